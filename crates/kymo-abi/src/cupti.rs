@@ -1,0 +1,40 @@
+//! The facts about CUPTI's activity records that the agent needs in order to forward them.
+
+/// `CUpti_ActivityKind` values.
+#[allow(missing_docs)]
+pub mod kind {
+    pub const MEMCPY: u32 = 1;
+    pub const MEMSET: u32 = 2;
+    pub const DRIVER: u32 = 4;
+    pub const RUNTIME: u32 = 5;
+    pub const DEVICE: u32 = 8;
+    pub const CONCURRENT_KERNEL: u32 = 10;
+    pub const MEMCPY_PEER: u32 = 22;
+}
+
+/// Whether records of this `cuptiGetVersion` can be read: CUDA 12 and 13.
+pub const fn is_supported(version: u32) -> bool {
+    matches!(version, 18..=99 | 130_000..=139_999)
+}
+
+/// The part of a record that Kymo reads. Later versions of a record only add to its end.
+#[derive(Clone, Copy, Debug)]
+pub struct Prefix {
+    /// How many bytes are forwarded.
+    pub bytes: usize,
+    /// The offset of a pointer to the record's name, if it has one.
+    pub name: Option<usize>,
+}
+
+/// The part to forward of a record of this kind, if any.
+pub const fn prefix(record_kind: u32) -> Option<Prefix> {
+    let (bytes, name) = match record_kind {
+        kind::DRIVER | kind::RUNTIME => (40, None),
+        kind::MEMCPY | kind::MEMSET => (48, None),
+        kind::MEMCPY_PEER => (64, None),
+        kind::CONCURRENT_KERNEL => (112, Some(104)),
+        kind::DEVICE => (144, Some(136)),
+        _ => return None,
+    };
+    Some(Prefix { bytes, name })
+}

@@ -1,0 +1,90 @@
+//! What passes over the socket while a process joins the recorder.
+//!
+//! ```text
+//! agent                          recorder
+//!   Hello, with the shared file ─►
+//!   then, when functions are traced, for each module:
+//!   Module                      ─►
+//!                               ◄─ Skip, or Reserve
+//!   Reserved                    ─►
+//!                               ◄─ Code, Patches
+//!   Applied                     ─►
+//! ```
+//!
+//! The agent then closes the socket and holds no descriptor.
+
+use crate::wire_enum;
+
+/// The variable that names the recorder: `F` or `-`, then its abstract socket's name.
+pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
+/// The first byte of [`RECORDER_VARIABLE`] when functions are traced.
+pub const TRACE_FUNCTIONS: u8 = b'F';
+/// The variable through which CUDA's driver calls the agent.
+pub const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+
+wire_enum! {
+    /// What a frame's words and payload mean.
+    Step {
+        /// Ring count, ticks, parent's pid, whether forked. Payload: the executable's path, a
+        /// zero byte, and the arguments, each ended by a zero byte.
+        Hello = 1,
+        /// Load bias, first address, whether it is the executable, the probe's address.
+        Module = 2,
+        /// The module is left alone.
+        Skip = 3,
+        /// The bytes of memory needed within reach of the module.
+        Reserve = 4,
+        /// The address of that memory, or zero.
+        Reserved = 5,
+        /// The offset of `.eh_frame_hdr`. Payload: the contents of that memory.
+        Code = 6,
+        /// Payload: for each patch an address (`u64`), a length (`u8`), the old and new bytes.
+        Patches = 7,
+        /// Zero, or the error number that kept the module unchanged.
+        Applied = 8,
+    }
+}
+
+/// The head of one step; `payload_bytes` bytes follow it.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    /// What the frame means.
+    pub step: Step,
+    /// The numbers that the step describes.
+    pub words: [u64; 4],
+    /// The length of the payload.
+    pub payload_bytes: u32,
+}
+
+impl Frame {
+    /// The size of an encoded frame.
+    pub const BYTES: usize = 40;
+
+    /// A frame with one word and no payload.
+    pub const fn new(step: Step, word: u64) -> Self {
+        Self { step, words: [word, 0, 0, 0], payload_bytes: 0 }
+    }
+
+    /// The frame as it is sent.
+    pub fn encode(&self) -> [u8; Self::BYTES] {
+        let first = u64::from(self.step as u32) | u64::from(self.payload_bytes) << 32;
+        let mut bytes = [0; Self::BYTES];
+        for (slot, word) in
+            bytes.as_chunks_mut().0.iter_mut().zip([first].iter().chain(&self.words))
+        {
+            *slot = word.to_le_bytes();
+        }
+        bytes
+    }
+
+    /// The frame that was sent, unless its step is unknown.
+    pub fn decode(bytes: &[u8; Self::BYTES]) -> Option<Self> {
+        let (first, rest) = bytes.as_chunks().0.split_first()?;
+        let first = u64::from_le_bytes(*first);
+        Some(Self {
+            step: Step::from_wire(first as u32)?,
+            words: <[[u8; 8]; 4]>::try_from(rest).ok()?.map(u64::from_le_bytes),
+            payload_bytes: (first >> 32) as u32,
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! What the agent and the recorder share. Both are built together, so none of this is stable.
+//!
+//! - [`shared`]: the layout of the memory that a process shares with the recorder.
+//! - [`record`]: what threads write into their rings.
+//! - [`handshake`]: what passes over the socket while a process joins.
+//! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
+#![no_std]
+
+pub mod cupti;
+pub mod handshake;
+pub mod record;
+pub mod shared;
+
+/// Declares a `u32` enum that can be decoded from a number that another process wrote.
+macro_rules! wire_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $value:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u32)]
+        pub enum $name { $($(#[$doc])* $variant = $value,)* }
+
+        impl $name {
+            /// The variant with this number, if there is one.
+            #[inline]
+            pub const fn from_wire(value: u32) -> Option<Self> {
+                match value {
+                    $($value => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+pub(crate) use wire_enum;
+
+/// The clock that records are stamped with: the CPU's time-stamp counter.
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 CPU has `rdtsc`, and it touches no memory.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}

@@ -1,0 +1,143 @@
+//! What threads write into their rings.
+//!
+//! ```text
+//! byte 0        6        12     16
+//!      | value  | ticks  | site |      site = id << 2 | kind
+//! ```
+//!
+//! `value` is the stack pointer, or for a message the length of the payload that follows, padded
+//! to a whole record. The reader restores the top 16 bits of `ticks` from its own clock.
+
+use crate::wire_enum;
+
+/// The size of a record.
+pub const RECORD_BYTES: usize = 16;
+/// The longest payload of a message.
+pub const MAX_PAYLOAD: usize = 32 << 10;
+/// The bits of `value` and of `ticks` that a record keeps.
+pub const FIELD_MASK: u64 = (1 << 48) - 1;
+/// One more than the largest id that a site can carry.
+pub const SITE_IDS: u32 = 1 << 30;
+
+/// What a record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Kind {
+    /// A function was entered. The id names it.
+    Enter = 0,
+    /// A function is about to return or to make a tail call.
+    Exit = 1,
+    /// Control jumps to the frame at this stack pointer: an exception, `longjmp` or a fiber.
+    Resume = 2,
+    /// A payload follows. The id is a [`Message`].
+    Message = 3,
+}
+
+impl Kind {
+    /// The `site` field of a record of this kind.
+    pub const fn site(self, id: u32) -> u32 {
+        id << 2 | self as u32
+    }
+}
+
+wire_enum! {
+    /// What a payload holds. Numbers are little-endian.
+    Message {
+        /// The ring now belongs to this thread: its id (`u32`), then its name.
+        ThreadStart = 1,
+        /// The thread is ending: its name.
+        ThreadEnd = 2,
+        /// A fiber will run on this memory: address and size (`u64` each).
+        FiberStack = 3,
+        /// The thread's signal handlers will run on this memory: address and size.
+        SignalStack = 4,
+        /// Something cannot be recorded: a [`Notice`] (`u32`), then a number (`u64`).
+        Notice = 5,
+        /// CUPTI is recording: its version (`u32`).
+        CuptiStart = 6,
+        /// The name of an API call: record kind and callback id (`u32` each), then text.
+        CuptiCallName = 7,
+        /// A string that later records point to: its address (`u64`), then text.
+        CuptiString = 8,
+        /// Activity records, each after its length (`u32`).
+        CuptiRecords = 9,
+    }
+}
+
+wire_enum! {
+    /// What the agent could not record. The recorder puts it into words.
+    Notice {
+        /// Restartable sequences are unavailable, so every event takes the slow path.
+        NoFastPath = 1,
+        /// No libcupti was found.
+        CuptiMissing = 2,
+        /// libcupti has a version, the number, whose records are unknown.
+        CuptiVersion = 3,
+        /// CUPTI refused to record, with the number as its status.
+        CuptiRefused = 4,
+        /// CUPTI dropped this number of records.
+        CuptiDropped = 5,
+        /// The last flush did not finish in time.
+        CuptiFlushTimeout = 6,
+    }
+}
+
+/// One record, as it lies in a ring.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Record(pub [u64; 2]);
+
+impl Record {
+    /// Packs a record.
+    pub const fn new(site: u32, value: u64, ticks: u64) -> Self {
+        Self([value & FIELD_MASK | ticks << 48, (ticks & FIELD_MASK) >> 16 | (site as u64) << 32])
+    }
+
+    /// What the record says.
+    #[inline]
+    pub const fn kind(self) -> Kind {
+        match self.0[1] >> 32 & 3 {
+            0 => Kind::Enter,
+            1 => Kind::Exit,
+            2 => Kind::Resume,
+            _ => Kind::Message,
+        }
+    }
+
+    /// The function or the message type.
+    #[inline]
+    pub const fn id(self) -> u32 {
+        (self.0[1] >> 34) as u32
+    }
+
+    /// The stack pointer or the payload's length.
+    #[inline]
+    pub const fn value(self) -> u64 {
+        self.0[0] & FIELD_MASK
+    }
+
+    /// The record's time, given any time within 2^47 ticks (hours) of it.
+    #[inline]
+    pub const fn ticks(self, near: u64) -> u64 {
+        let low = self.0[0] >> 48 | self.0[1] << 16;
+        let signed_distance = (low.wrapping_sub(near) << 16) as i64 >> 16;
+        near.wrapping_add_signed(signed_distance)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_survive_packing_across_a_wrap_of_the_clock() {
+        let wrap = 5 << 48;
+        for (ticks, near) in [(wrap - 3, wrap + 900), (wrap + 3, wrap - 900), (77, 77)] {
+            let record = Record::new(Kind::Exit.site(SITE_IDS - 1), 0x7fff_1234_5678, ticks);
+            assert_eq!(record.kind(), Kind::Exit);
+            assert_eq!(record.id(), SITE_IDS - 1);
+            assert_eq!(record.value(), 0x7fff_1234_5678);
+            assert_eq!(record.ticks(near), ticks);
+        }
+    }
+}

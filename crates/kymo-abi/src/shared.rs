@@ -1,0 +1,69 @@
+//! The memory that one process image shares with the recorder.
+//!
+//! ```text
+//! | Header, with one RingControl a ring | 8 large rings | up to 4,088 small rings |
+//! ```
+//!
+//! A ring has one writer, the thread that claimed it, and one reader, the recorder. `head` and
+//! `tail` count bytes and never wrap. Bytes from `tail` to `head` belong to the recorder and the
+//! rest to the writer. The file is sparse, so a ring costs memory only once it is used.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+/// The most threads of one process that can record at the same time.
+pub const MAX_RINGS: usize = 4096;
+/// The size of every ring after the large ones.
+pub const SMALL_RING_BYTES: usize = 256 << 10;
+const LARGE_RINGS: usize = 8;
+const LARGE_RING_BYTES: usize = 4 << 20;
+
+/// The signal with which a writer wakes the recorder. Its default action is to do nothing.
+pub const DOORBELL_SIGNAL: i32 = 23; // SIGURG
+
+/// The start of the shared file.
+#[repr(C)]
+pub struct Header {
+    /// Advanced by the recorder for as long as it makes progress.
+    pub heartbeat: AtomicU64,
+    /// Set by the recorder before it sleeps; cleared by the writer that wakes it.
+    pub asleep: AtomicU32,
+    /// Set by the recorder when it wants no more records.
+    pub closed: AtomicU32,
+    /// How many rings have ever been claimed.
+    pub rings_used: AtomicU32,
+    /// The status passed to `exit`. Valid once `exit_ticks` is not zero.
+    pub exit_code: AtomicU32,
+    /// When the process called `exit`.
+    pub exit_ticks: AtomicU64,
+    /// Time that writers spent waiting for room.
+    pub wait_ticks: AtomicU64,
+    /// Counts the losses of threads for which no ring was left.
+    pub ringless: RingControl,
+    /// The positions in each ring.
+    pub rings: [RingControl; MAX_RINGS],
+}
+
+/// The positions in one ring. The two sides write to different cache lines.
+#[repr(C, align(64))]
+pub struct RingControl {
+    /// Bytes written. Storing it commits a record.
+    pub head: AtomicU64,
+    /// Records dropped because the ring stayed full.
+    pub lost: AtomicU64,
+    _rest_of_line: [u64; 6],
+    /// Bytes read.
+    pub tail: AtomicU64,
+}
+
+/// The size of ring `index`: a power of two.
+pub const fn ring_bytes(index: usize) -> usize {
+    if index < LARGE_RINGS { LARGE_RING_BYTES } else { SMALL_RING_BYTES }
+}
+
+/// Where ring `index` starts, which is also the size of a file with `index` rings.
+pub const fn ring_offset(index: usize) -> usize {
+    let large = if index < LARGE_RINGS { index } else { LARGE_RINGS };
+    size_of::<Header>().next_multiple_of(4096)
+        + large * LARGE_RING_BYTES
+        + (index - large) * SMALL_RING_BYTES
+}

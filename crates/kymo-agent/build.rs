@@ -1,0 +1,10 @@
+//! Link options of the agent.
+
+fn main() {
+    // Our constructor must run before those of the program's libraries, whose calls are traced.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,initfirst");
+    // The kernel may hold a pointer to the probe's descriptor.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // A hook that calls another hook means ours, even if the program defines that name too.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
+}

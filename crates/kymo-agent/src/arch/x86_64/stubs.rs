@@ -1,0 +1,105 @@
+//! Hooks that Rust cannot express: they must leave no frame, or take variable arguments.
+
+use core::arch::naked_asm;
+use core::mem::offset_of;
+
+use crate::thread::Thread;
+
+/// Exports `$name`. It passes its arguments to `$observer`, and then jumps to the address
+/// that this returns, with its own arguments and stack as they came.
+macro_rules! observe_then_forward {
+    ($name:ident, $observer:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                "call {observer}",
+                "mov r11, rax",
+                ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+                "pop \\register",
+                ".cfi_adjust_cfa_offset -8",
+                ".endr",
+                "jmp r11",
+                ".cfi_endproc",
+                observer = sym $observer,
+            )
+        }
+    };
+}
+pub(crate) use observe_then_forward;
+
+/// Exports `$name(first, ...)`, which calls `$target(first, array of the other arguments)`.
+macro_rules! variadic_as_array {
+    ($name:ident, $target:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            // The return address makes way, so that the registers join the stack arguments.
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "pop rax",
+                ".cfi_adjust_cfa_offset -8",
+                ".cfi_register rip, rax",
+                ".irp register, r9, r8, rcx, rdx, rsi, rax",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                ".cfi_rel_offset rip, 0",
+                "lea rsi, [rsp + 8]",
+                "call {target}",
+                "mov rcx, [rsp]",
+                "mov [rsp + 40], rcx",
+                "add rsp, 40",
+                ".cfi_adjust_cfa_offset -40",
+                ".cfi_rel_offset rip, 0",
+                "ret",
+                ".cfi_endproc",
+                target = sym $target,
+            )
+        }
+    };
+}
+pub(crate) use variadic_as_array;
+
+/// The child runs on the parent's memory, thread state included, so the thread is paused until
+/// the parent resumes. What the parent needs waits in registers, which the child cannot change.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vfork() {
+    naked_asm!(
+        ".cfi_startproc",
+        "pop rdi",
+        ".cfi_adjust_cfa_offset -8",
+        ".cfi_register rip, rdi",
+        "mov rsi, [rip + kymo_thread@GOTTPOFF]",
+        "mov r8, fs:[rsi + {paused}]",
+        "mov qword ptr fs:[rsi + {paused}], 1",
+        "mov qword ptr fs:[rsi + {fast}], 0",
+        "mov eax, {number}",
+        "syscall",
+        "test eax, eax",
+        "jnz 2f",
+        // A `ret` here would use up the parent's entry on a shadow stack.
+        "jmp rdi",
+        "2: mov fs:[rsi + {paused}], r8",
+        "push rdi",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_rel_offset rip, 0",
+        "mov edi, eax",
+        "jmp {result}",
+        ".cfi_endproc",
+        paused = const offset_of!(Thread, paused),
+        fast = const offset_of!(Thread, fast),
+        number = const libc::SYS_vfork,
+        result = sym vfork_result,
+    )
+}
+
+extern "C" fn vfork_result(result: i32) -> i32 {
+    if result < 0 { crate::hooks::fail(-result) } else { result }
+}

@@ -1,0 +1,138 @@
+//! What the agent learns once, at load: where the recorder is and what this program is called.
+//!
+//! It is copied, because programs clear their environment and overwrite their arguments.
+
+use core::cell::UnsafeCell;
+use core::ffi::{CStr, c_char};
+
+use kymo_abi::handshake::{CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
+
+use crate::sys::{self, syscall};
+
+/// Bytes in fixed storage, always followed by a zero.
+pub struct Text<const N: usize> {
+    bytes: [u8; N],
+    length: usize,
+}
+
+impl<const N: usize> Text<N> {
+    pub const EMPTY: Self = Self { bytes: [0; N], length: 0 };
+
+    /// Appends `more` if all of it fits.
+    pub fn push(&mut self, more: &[u8]) -> Option<()> {
+        let end = self.length + more.len();
+        self.bytes.get_mut(self.length..end).filter(|_| end < N)?.copy_from_slice(more);
+        self.length = end;
+        Some(())
+    }
+
+    /// Lets `read` fill at most `limit` bytes at the end.
+    fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
+        if let Some(room) = self.bytes.get_mut(self.length..(self.length + limit).min(N - 1)) {
+            self.length += read(room).unwrap_or(0);
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length).unwrap_or_default()
+    }
+
+    pub fn as_ptr(&self) -> *const c_char {
+        self.bytes.as_ptr().cast()
+    }
+}
+
+pub struct Config {
+    /// `NAME=value`, as it stood in the environment.
+    pub recorder_entry: Text<128>,
+    /// `NAME=value`; the value is this library's path.
+    pub cuda_entry: Text<4200>,
+    /// The payload of `Step::Hello`.
+    pub identity: Text<16384>,
+}
+
+impl Config {
+    fn recorder(&self) -> Option<(&u8, &[u8])> {
+        value_of(self.recorder_entry.as_bytes(), RECORDER_VARIABLE)?.split_first()
+    }
+
+    pub fn socket_name(&self) -> Option<&[u8]> {
+        Some(self.recorder()?.1)
+    }
+
+    pub fn traces_functions(&self) -> bool {
+        self.recorder().is_some_and(|(mode, _)| *mode == TRACE_FUNCTIONS)
+    }
+
+    pub fn agent_path(&self) -> &[u8] {
+        value_of(self.cuda_entry.as_bytes(), CUDA_VARIABLE).unwrap_or_default()
+    }
+}
+
+struct WrittenAtLoad(UnsafeCell<Config>);
+
+// SAFETY: only `load` writes it, before any other code of the agent reads it.
+unsafe impl Sync for WrittenAtLoad {}
+
+static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
+    recorder_entry: Text::EMPTY,
+    cuda_entry: Text::EMPTY,
+    identity: Text::EMPTY,
+}));
+
+pub fn get() -> &'static Config {
+    // SAFETY: see `WrittenAtLoad`.
+    unsafe { &*CONFIG.0.get() }
+}
+
+/// # Safety
+/// Call it once, from the constructor, with a valid environment.
+pub unsafe fn load(environment: *const *const c_char) {
+    // SAFETY: nothing else refers to the configuration yet.
+    let config = unsafe { &mut *CONFIG.0.get() };
+    // SAFETY: the caller's promise.
+    let mut all = unsafe { entries(environment) };
+    let Some(recorder) = all.find(|entry| value_of(entry, RECORDER_VARIABLE).is_some()) else {
+        return;
+    };
+    config.recorder_entry.push(recorder);
+    config.cuda_entry.push(CUDA_VARIABLE.as_bytes());
+    config.cuda_entry.push(b"=");
+    config.cuda_entry.push(own_path());
+
+    config.identity.append_with(4096, |room| {
+        // SAFETY: the kernel writes within `room`.
+        unsafe { syscall!(SYS_readlink, c"/proc/self/exe".as_ptr(), room.as_mut_ptr(), room.len()) }
+    });
+    config.identity.push(&[0]);
+    config.identity.append_with(8192, |room| sys::read_file(c"/proc/self/cmdline", room));
+}
+
+fn own_path() -> &'static [u8] {
+    // SAFETY: a zeroed `Dl_info` is valid, and the loader keeps the name while we are loaded.
+    unsafe {
+        let mut info: libc::Dl_info = core::mem::zeroed();
+        libc::dladdr((&raw const CONFIG).cast(), &mut info);
+        if info.dli_fname.is_null() { &[] } else { CStr::from_ptr(info.dli_fname).to_bytes() }
+    }
+}
+
+/// The strings of an environment.
+///
+/// # Safety
+/// `environment` is null or a null-terminated array of C strings that outlive `'a`.
+pub unsafe fn entries<'a>(mut environment: *const *const c_char) -> impl Iterator<Item = &'a [u8]> {
+    core::iter::from_fn(move || {
+        // SAFETY: the caller's promise; the walk stops at the terminator.
+        unsafe {
+            let entry = *environment.as_ref().filter(|entry| !entry.is_null())?;
+            environment = environment.add(1);
+            Some(CStr::from_ptr(entry).to_bytes())
+        }
+    })
+}
+
+/// The value in `entry`, if it sets the variable `name`.
+pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}

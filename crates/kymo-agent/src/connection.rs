@@ -1,0 +1,103 @@
+//! The short-lived socket over which a process joins the recorder.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use kymo_abi::handshake::Frame;
+
+use crate::sys::{Descriptor, Result, syscall};
+
+/// How long one send or receive may block.
+const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 2, tv_usec: 0 };
+/// How many timeouts a living recorder is given to plan one module.
+const MAX_TIMEOUTS: u32 = 60;
+
+pub struct Connection {
+    socket: Descriptor,
+    /// Zero if the recorder is outside our PID namespace.
+    pub recorder_pid: u32,
+}
+
+impl Connection {
+    /// Connects to the abstract socket `name`, if it belongs to this user or to root.
+    pub fn open(name: &[u8]) -> Result<Self> {
+        let mut address =
+            libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
+        for (slot, byte) in address.sun_path.iter_mut().skip(1).zip(name) {
+            *slot = *byte as i8;
+        }
+        let address_bytes = (3 + name.len()).min(size_of_val(&address));
+        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
+        let (timeout, mut peer_bytes) = (TIMEOUT, size_of_val(&peer) as u32);
+        // SAFETY: each pointer is to a local of the size passed with it.
+        unsafe {
+            let (kind, level) = (libc::SOCK_STREAM | libc::SOCK_CLOEXEC, libc::SOL_SOCKET);
+            let socket = Descriptor(syscall!(SYS_socket, libc::AF_UNIX, kind)?);
+            for option in [libc::SO_SNDTIMEO, libc::SO_RCVTIMEO] {
+                let bytes = size_of_val(&timeout);
+                syscall!(SYS_setsockopt, socket.0, level, option, &raw const timeout, bytes)?;
+            }
+            syscall!(SYS_connect, socket.0, &raw const address, address_bytes)?;
+            let option = libc::SO_PEERCRED;
+            syscall!(SYS_getsockopt, socket.0, level, option, &raw mut peer, &raw mut peer_bytes)?;
+            if peer.uid != 0 && peer.uid as usize != syscall!(SYS_geteuid)? {
+                return Err(libc::EPERM);
+            }
+            Ok(Self { socket, recorder_pid: peer.pid as u32 })
+        }
+    }
+
+    pub fn send(&self, frame: Frame) -> Result<()> {
+        self.send_with(frame, &[], None)
+    }
+
+    pub fn send_with(&self, frame: Frame, payload: &[u8], file: Option<&Descriptor>) -> Result<()> {
+        #[repr(C)]
+        struct Rights(libc::cmsghdr, i32);
+
+        let head = Frame { payload_bytes: payload.len() as u32, ..frame }.encode();
+        let mut parts = [&head[..], payload]
+            .map(|part| libc::iovec { iov_base: part.as_ptr() as *mut _, iov_len: part.len() });
+        // SAFETY: zeroed C structs are valid, and all that `message` points to outlives the call.
+        let sent = unsafe {
+            let mut message: libc::msghdr = core::mem::zeroed();
+            let mut rights: Rights = core::mem::zeroed();
+            message.msg_iov = parts.as_mut_ptr();
+            message.msg_iovlen = parts.len();
+            if let Some(file) = file {
+                rights.0.cmsg_len = size_of::<libc::cmsghdr>() + size_of::<i32>();
+                rights.0.cmsg_level = libc::SOL_SOCKET;
+                rights.0.cmsg_type = libc::SCM_RIGHTS;
+                rights.1 = file.0 as i32;
+                message.msg_control = (&raw mut rights).cast();
+                message.msg_controllen = size_of::<Rights>();
+            }
+            syscall!(SYS_sendmsg, self.socket.0, &raw const message, libc::MSG_NOSIGNAL)?
+        };
+        if sent == head.len() + payload.len() { Ok(()) } else { Err(libc::EIO) }
+    }
+
+    /// Waits for a frame for as long as the recorder's `heartbeat` advances, within a bound.
+    pub fn receive(&self, heartbeat: &AtomicU64) -> Result<Frame> {
+        let mut bytes = [0; Frame::BYTES];
+        self.fill(&mut bytes, heartbeat)?;
+        Frame::decode(&bytes).ok_or(libc::EPROTO)
+    }
+
+    pub fn fill(&self, mut buffer: &mut [u8], heartbeat: &AtomicU64) -> Result<()> {
+        let mut timeouts = 0;
+        while !buffer.is_empty() {
+            let beat = heartbeat.load(Relaxed);
+            // SAFETY: the kernel writes within `buffer`.
+            match unsafe { syscall!(SYS_read, self.socket.0, buffer.as_mut_ptr(), buffer.len()) } {
+                Ok(0) => return Err(libc::EPIPE),
+                Ok(read) => buffer = buffer.get_mut(read..).unwrap_or_default(),
+                Err(libc::EINTR) => {}
+                Err(libc::EAGAIN) if heartbeat.load(Relaxed) != beat && timeouts < MAX_TIMEOUTS => {
+                    timeouts += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Finds libcupti and its functions.
+
+use core::ffi::{CStr, c_char, c_void};
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::config::Text;
+use crate::{modules, sys};
+
+type Status = u32;
+type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+type Forward = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+
+pub struct Cupti {
+    pub get_version: unsafe extern "C" fn(*mut u32) -> Status,
+    pub get_call_name: unsafe extern "C" fn(u32, u32, *mut *const c_char) -> Status,
+    pub register_clock: unsafe extern "C" fn(extern "C" fn() -> u64) -> Status,
+    pub set_thread_id_type: unsafe extern "C" fn(u32) -> Status,
+    pub register_buffers: unsafe extern "C" fn(Lend, Forward) -> Status,
+    pub enable: unsafe extern "C" fn(u32) -> Status,
+    pub enable_runtime_call: Option<unsafe extern "C" fn(u32, u8) -> Status>,
+    pub enable_driver_call: Option<unsafe extern "C" fn(u32, u8) -> Status>,
+    pub next_record: unsafe extern "C" fn(*mut u8, usize, *mut *const u8) -> Status,
+    pub dropped_records: unsafe extern "C" fn(*mut c_void, u32, *mut usize) -> Status,
+    pub flush: unsafe extern "C" fn(u32) -> Status,
+}
+
+static LOADED: AtomicPtr<Cupti> = AtomicPtr::new(null_mut());
+
+const NAMES: [&[u8]; 2] = [b"libcupti.so.13", b"libcupti.so.12"];
+/// From the folder of libcudart: a toolkit or a CUDA 13 wheel, a CUDA 12 wheel, an older toolkit.
+const BESIDE_RUNTIME: [&[u8]; 3] = [b"/", b"/../../cuda_cupti/lib/", b"/../extras/CUPTI/lib64/"];
+const IN_TOOLKIT: [&[u8]; 3] = [b"/lib64/", b"/extras/CUPTI/lib64/", b"/lib/"];
+
+pub fn loaded() -> Option<&'static Cupti> {
+    // SAFETY: `load` publishes a filled table that is never freed.
+    unsafe { LOADED.load(Acquire).as_ref() }
+}
+
+pub fn load() -> Option<&'static Cupti> {
+    let library = find()?;
+    // SAFETY: each field has the type that CUPTI's headers give the function of that name, and
+    // the table's memory is new.
+    unsafe {
+        let cupti = Cupti {
+            get_version: function(library, c"cuptiGetVersion")?,
+            get_call_name: function(library, c"cuptiGetCallbackName")?,
+            register_clock: function(library, c"cuptiActivityRegisterTimestampCallback")?,
+            set_thread_id_type: function(library, c"cuptiSetThreadIdType")?,
+            register_buffers: function(library, c"cuptiActivityRegisterCallbacks")?,
+            enable: function(library, c"cuptiActivityEnable")?,
+            enable_runtime_call: function(library, c"cuptiActivityEnableRuntimeApi"),
+            enable_driver_call: function(library, c"cuptiActivityEnableDriverApi"),
+            next_record: function(library, c"cuptiActivityGetNextRecord")?,
+            dropped_records: function(library, c"cuptiActivityGetNumDroppedRecords")?,
+            flush: function(library, c"cuptiActivityFlushAll")?,
+        };
+        let table = sys::map_private(0, size_of::<Cupti>()).ok()? as *mut Cupti;
+        table.write(cupti);
+        LOADED.store(table, Release);
+    }
+    loaded()
+}
+
+/// # Safety
+/// `F` is the function's pointer type.
+unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let address = libc::dlsym(library, name.as_ptr());
+        (!address.is_null()).then(|| core::mem::transmute_copy(&address))
+    }
+}
+
+/// Prefers the program's own copy, as two copies in one process conflict.
+fn find() -> Option<*mut c_void> {
+    let search = |root: &[u8], folders: &[&[u8]]| {
+        folders.iter().find_map(|folder| NAMES.iter().find_map(|name| open(&[root, folder, name])))
+    };
+    let variable = |name: &CStr| {
+        // SAFETY: `getenv` returns null or a C string, which is used at once.
+        unsafe { libc::getenv(name.as_ptr()).as_ref().map(|it| CStr::from_ptr(it).to_bytes()) }
+    };
+    variable(c"KYMO_CUPTI_LIBRARY")
+        .and_then(|path| open(&[path]))
+        .or_else(|| open(&[loaded_module(b"libcupti")?.0]))
+        .or_else(|| search(loaded_module(b"libcudart")?.1, &BESIDE_RUNTIME))
+        .or_else(|| search(b"", &[b""]))
+        .or_else(|| search(variable(c"CUDA_HOME")?, &IN_TOOLKIT))
+        .or_else(|| search(variable(c"CUDA_PATH")?, &IN_TOOLKIT))
+        .or_else(|| search(b"/usr/local/cuda", &IN_TOOLKIT))
+}
+
+/// The path and the folder of a loaded library whose file name starts with `prefix`.
+fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u8])> {
+    let mut found = None;
+    modules::for_each(|info| {
+        // SAFETY: the loader keeps the name, and CUDA's libraries are not unloaded while in use.
+        let path = unsafe { info.dlpi_name.as_ref().map(|it| CStr::from_ptr(it).to_bytes()) };
+        let mut parts = path.unwrap_or_default().rsplitn(2, |byte| *byte == b'/');
+        if parts.next().is_some_and(|name| name.starts_with(prefix)) {
+            found = path.zip(parts.next());
+        }
+        found.is_none()
+    });
+    found
+}
+
+fn open(parts: &[&[u8]]) -> Option<*mut c_void> {
+    let mut path = Text::<4096>::EMPTY;
+    parts.iter().try_for_each(|part| path.push(part))?;
+    // SAFETY: `path` is terminated. A failure's message is cleared, as it is not the program's.
+    unsafe {
+        let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        libc::dlerror();
+        (!library.is_null()).then_some(library)
+    }
+}

@@ -1,0 +1,37 @@
+//! Notes when and how the process exits. Only its parent could otherwise tell.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::Next;
+use crate::arch::{observe_then_forward, weak_symbol};
+use crate::{cuda, process};
+
+static EXIT: Next = Next::new(c"_exit");
+
+pub fn prepare() {
+    type OnExit = extern "C" fn(extern "C" fn(c_int, *mut c_void), *mut c_void) -> c_int;
+    EXIT.address();
+    let on_exit = weak_symbol!("on_exit");
+    // SAFETY: that is the type of glibc's `on_exit`, and a null address is `None`.
+    if let Some(on_exit) = unsafe { core::mem::transmute::<usize, Option<OnExit>>(on_exit) } {
+        // Registered first, so it runs last.
+        on_exit(note_exit, core::ptr::null_mut());
+    }
+}
+
+extern "C" fn note_exit(code: c_int, _: *mut c_void) {
+    if let Some(process) = process::joined() {
+        process.header().exit_code.store(code as u32 & 0xff, Relaxed);
+        process.header().exit_ticks.store(kymo_abi::ticks(), Release);
+    }
+}
+
+extern "C" fn before_immediate_exit(code: c_int) -> usize {
+    cuda::flush_at_exit();
+    note_exit(code, core::ptr::null_mut());
+    EXIT.address()
+}
+
+observe_then_forward!(_exit, before_immediate_exit);
+observe_then_forward!(_Exit, before_immediate_exit);

@@ -1,0 +1,77 @@
+//! The libc functions that the agent stands in front of. Each one forwards to the next definition.
+
+mod environment;
+mod exec;
+mod exit;
+mod stacks;
+mod unwind;
+
+use core::ffi::{CStr, c_char, c_int};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub use unwind::{iterate_real_modules, register_trampolines};
+
+use crate::arch::weak_symbol;
+use crate::{process, thread};
+
+unsafe extern "C" {
+    pub static mut environ: *mut *mut c_char;
+}
+
+/// The definition of a function that comes after ours.
+pub struct Next {
+    name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl Next {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    /// Zero if there is none. The first call is not safe in a signal handler.
+    pub fn address(&self) -> usize {
+        let mut address = self.address.load(Relaxed);
+        if address == 0 {
+            // SAFETY: the name is terminated.
+            address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) } as usize;
+            self.address.store(address, Relaxed);
+        }
+        address
+    }
+
+    /// # Safety
+    /// `F` is the function's pointer type.
+    pub unsafe fn get<F: Copy>(&self) -> Option<F> {
+        let address = self.address();
+        // SAFETY: the caller's promise.
+        (address != 0).then(|| unsafe { core::mem::transmute_copy(&address) })
+    }
+}
+
+/// Fails as a libc function does.
+pub fn fail(error: c_int) -> c_int {
+    // SAFETY: libc gives each thread a valid `errno`.
+    unsafe { *libc::__errno_location() = error };
+    -1
+}
+
+/// Looks up now what hooks need where `dlsym` is unsafe, and registers our handlers with libc.
+pub fn install() {
+    let is_glibc = weak_symbol!("gnu_get_libc_version") != 0;
+    exec::prepare();
+    exit::prepare();
+    stacks::prepare(is_glibc);
+    unwind::prepare();
+    thread::watch_exits();
+
+    type Handler = Option<extern "C" fn()>;
+    // glibc links `pthread_atfork` statically, as a call to this; musl exports it.
+    let register = Next::new(if is_glibc { c"__register_atfork" } else { c"pthread_atfork" });
+    // SAFETY: both take three handlers. glibc's also takes a library handle, where null is valid.
+    unsafe {
+        if let Some(register) = register.get::<extern "C" fn(Handler, Handler, Handler, usize)>() {
+            register(None, None, Some(process::after_fork), 0);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The library that runs inside a profiled process.
+//!
+//! Rules for all code here:
+//!
+//! - Never panic, print, or wait without a bound. A failure ends the recording, not the program.
+//! - Anything that a probe can reach runs in signal handlers and freshly forked children. It
+//!   allocates nothing, takes no lock of libc's, and makes system calls directly, so `errno` stays.
+//! - Leave no descriptor open, and no signal disposition or mask changed.
+//! - Need only libc. Linking `std` would load the system's libgcc_s ahead of the program's own.
+//!
+//! Cargo's test and lint builds unwind, which needs `std`; the `agent` profile that ships does not.
+#![cfg_attr(panic = "abort", no_std)]
+#![warn(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod arch;
+mod config;
+mod connection;
+mod cuda;
+mod hooks;
+mod modules;
+mod process;
+mod ring;
+mod sys;
+mod thread;
+
+use core::ffi::{c_char, c_int};
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) = start;
+
+/// Runs before every other constructor, libc's included, as the library is linked `initfirst`.
+unsafe extern "C" fn start(_: c_int, _: *mut *mut c_char, environment: *mut *mut c_char) {
+    // SAFETY: constructors run one at a time. `environ` is unset only under glibc, which passes
+    // the environment as the third argument and later stores that same pointer itself.
+    unsafe {
+        if hooks::environ.is_null() {
+            hooks::environ = environment;
+        }
+        config::load(hooks::environ.cast_const().cast());
+    }
+    hooks::install();
+    process::start();
+}
+
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: `abort` has no preconditions. The lints above keep this unreachable.
+    unsafe { libc::abort() }
+}
+
+#[cfg(panic = "abort")]
+#[link(name = "c")]
+unsafe extern "C" {}

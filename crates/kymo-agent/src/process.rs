@@ -1,0 +1,198 @@
+//! The process's link to the recorder: joining it, also after `fork`, and handing out rings.
+
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+
+use kymo_abi::handshake::{Frame, Step};
+use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, ring_bytes, ring_offset};
+
+use crate::connection::Connection;
+use crate::ring::Writer;
+use crate::sys::{self, Descriptor, Result, syscall};
+use crate::{config, modules, thread};
+
+// `Process::state`. The kernel's wipe leaves zero.
+const FORKED: u32 = 0;
+const JOINING: u32 = 1;
+const JOINED: u32 = 2;
+const FAILED: u32 = 3;
+
+/// Lives in memory that reads as zero in a forked child, however that child was made. The child
+/// then maps a new one, so pointers that its thread inherited stay valid and stay zero.
+#[repr(C)]
+pub struct Process {
+    state: AtomicU32,
+    pid: u32,
+    recorder_pid: u32,
+    /// Whether the kernel does that wipe. If not, every event has to check the pid.
+    pub wiped_on_fork: bool,
+    header: *const Header,
+    ring_count: usize,
+    /// One more than the heartbeat at which a writer last gave up on the recorder.
+    pub gave_up_at: AtomicU64,
+    /// For threads that come when every ring is taken. It only counts.
+    ringless: Writer,
+    writers: [Writer; MAX_RINGS],
+}
+
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+static STOPPED: AtomicBool = AtomicBool::new(false);
+
+/// Joins the recorder as a new process image, and has the selected functions patched.
+pub fn start() {
+    thread::inside_agent(|thread| {
+        let Ok((process, connection)) = join(false) else { return };
+        thread.announce();
+        if config::get().traces_functions() {
+            // An error leaves the remaining modules unpatched, and the recorder reports that.
+            let _ = modules::patch_all(&connection, process.header());
+        }
+    });
+}
+
+/// Runs in the child of libc's `fork`, so that children that record nothing are still known.
+pub extern "C" fn after_fork() {
+    thread::inside_agent(|thread| {
+        let inherited = CURRENT.load(Acquire);
+        // SAFETY: a published `Process` is never unmapped, and a forked child has one thread.
+        unsafe {
+            if inherited.as_ref().is_some_and(|it| it.pid != 0 && it.pid != sys::pid()) {
+                inherited.write_bytes(0, 1);
+            }
+        }
+        thread.announce();
+    });
+}
+
+/// Whether nothing more will ever be recorded here.
+pub fn has_stopped() -> bool {
+    STOPPED.load(Relaxed)
+}
+
+/// The process, unless the caller only borrows its memory, as a `vfork` child does.
+pub fn joined() -> Option<&'static Process> {
+    // SAFETY: a published `Process` is never unmapped.
+    let process = unsafe { CURRENT.load(Acquire).as_ref()? };
+    (process.state.load(Acquire) == JOINED && process.pid == sys::pid()).then_some(process)
+}
+
+/// The process to record into. A forked child joins on first use.
+pub fn recording() -> Option<&'static Process> {
+    // SAFETY: a published `Process` is never unmapped.
+    let inherited = unsafe { CURRENT.load(Acquire).as_ref()? };
+    match inherited.state.compare_exchange(FORKED, JOINING, AcqRel, Acquire) {
+        Ok(_) if has_stopped() || join(true).is_err() => {
+            STOPPED.store(true, Relaxed);
+            inherited.state.store(FAILED, Release);
+        }
+        Err(JOINING) => _ = sys::wait_until(5000, || has_stopped() || joined().is_some()),
+        _ => {}
+    }
+    let process = joined()?;
+    if process.header().closed.load(Relaxed) != 0 {
+        STOPPED.store(true, Relaxed);
+        return None;
+    }
+    Some(process)
+}
+
+fn join(forked: bool) -> Result<(&'static Process, Connection)> {
+    let config = config::get();
+    let connection = Connection::open(config.socket_name().ok_or(libc::ENOENT)?)?;
+    let ring_count = affordable_rings();
+    let file = sealed_file(ring_offset(ring_count))?;
+    let words = [ring_count as u64, kymo_abi::ticks(), sys::parent_pid().into(), forked.into()];
+    let hello = Frame { step: Step::Hello, words, payload_bytes: 0 };
+    connection.send_with(hello, config.identity.as_bytes(), Some(&file))?;
+
+    let private = sys::map_private(0, size_of::<Process>())?;
+    // SAFETY: both mappings are new and ours alone, and a zeroed `Process` is valid.
+    unsafe {
+        let bytes = ring_offset(ring_count);
+        // Rings stay inaccessible until claimed, so that `mlockall` does not fill them.
+        let shared = syscall!(SYS_mmap, 0, bytes, libc::PROT_NONE, libc::MAP_SHARED, file.0)?;
+        syscall!(SYS_mprotect, shared, ring_offset(0), libc::PROT_READ | libc::PROT_WRITE)?;
+        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+            let _ = syscall!(SYS_madvise, shared, bytes, advice);
+        }
+        let process = &mut *(private as *mut Process);
+        process.wiped_on_fork =
+            syscall!(SYS_madvise, private, size_of::<Process>(), libc::MADV_WIPEONFORK).is_ok();
+        process.pid = sys::pid();
+        process.recorder_pid = connection.recorder_pid;
+        process.header = shared as *const Header;
+        process.ring_count = ring_count;
+        process.ringless.only_count(&process.header().ringless);
+        process.state.store(JOINED, Relaxed);
+        CURRENT.store(process, Release);
+        Ok((process, connection))
+    }
+}
+
+/// As many rings as fit in the file-size limit and in a sixteenth of the address-space limit.
+fn affordable_rings() -> usize {
+    let budget = (sys::limit(libc::RLIMIT_AS) / 16).min(sys::limit(libc::RLIMIT_FSIZE));
+    let mut count = MAX_RINGS;
+    while count > 0 && ring_offset(count) as u64 > budget {
+        count /= 2;
+    }
+    count
+}
+
+fn sealed_file(bytes: usize) -> Result<Descriptor> {
+    // Growing a file past the limit would raise SIGXFSZ.
+    if bytes as u64 > sys::limit(libc::RLIMIT_FSIZE) {
+        return Err(libc::EFBIG);
+    }
+    // SAFETY: the name is terminated, and the other arguments are numbers.
+    unsafe {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        let file = Descriptor(syscall!(SYS_memfd_create, c"kymo".as_ptr(), flags)?);
+        syscall!(SYS_ftruncate, file.0, bytes)?;
+        let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+        syscall!(SYS_fcntl, file.0, libc::F_ADD_SEALS, seals)?;
+        Ok(file)
+    }
+}
+
+impl Process {
+    pub fn header(&self) -> &'static Header {
+        // SAFETY: a joined process maps the header for good.
+        unsafe { &*self.header }
+    }
+
+    /// Wakes the recorder if it sleeps.
+    pub fn ring_doorbell(&self) {
+        if self.recorder_pid != 0 && self.header().asleep.swap(0, Relaxed) != 0 {
+            // SAFETY: the signal is ignored by default, so a reused pid comes to no harm.
+            let _ = unsafe { syscall!(SYS_kill, self.recorder_pid, DOORBELL_SIGNAL) };
+        }
+    }
+
+    /// A ring for the calling thread. Rings of ended threads come first, so that memory follows
+    /// the number of live threads.
+    pub fn claim(&'static self) -> &'static Writer {
+        let tid = sys::tid();
+        let used = self.header().rings_used.load(Relaxed) as usize;
+        let reuse = |also_unretired| {
+            self.writers.iter().take(used).find(|it| it.take_over(self.pid, tid, also_unretired))
+        };
+        reuse(false)
+            .or_else(|| self.unused_ring(tid))
+            .or_else(|| reuse(true))
+            .unwrap_or(&self.ringless)
+    }
+
+    fn unused_ring(&'static self, tid: u32) -> Option<&'static Writer> {
+        let header = self.header();
+        let next = |used: u32| ((used as usize) < self.ring_count).then_some(used + 1);
+        let index = header.rings_used.fetch_update(AcqRel, Acquire, next).ok()? as usize;
+        let (data, bytes) = (self.header as usize + ring_offset(index), ring_bytes(index));
+        // SAFETY: the ring lies inside our shared mapping.
+        unsafe { syscall!(SYS_mprotect, data, bytes, libc::PROT_READ | libc::PROT_WRITE).ok()? };
+        let writer = self.writers.get(index)?;
+        writer.open(header.rings.get(index)?, data, bytes, tid);
+        Some(writer)
+    }
+}

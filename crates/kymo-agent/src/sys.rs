@@ -1,0 +1,119 @@
+//! System calls made without libc, which may be traced, uninitialised, or in the middle of a call.
+
+use core::ffi::{CStr, c_int};
+
+/// A system call's result, or its error number.
+pub type Result<T = usize> = core::result::Result<T, c_int>;
+
+pub const PAGE: usize = 4096;
+
+/// Makes a system call. Arguments are cast to `usize`, and missing ones are zero.
+macro_rules! syscall {
+    ($number:ident $(, $argument:expr)* $(,)?) => {
+        $crate::arch::syscall(libc::$number, [$($argument as usize),*])
+    };
+}
+pub(crate) use syscall;
+
+pub fn pid() -> u32 {
+    // SAFETY: takes no arguments.
+    unsafe { syscall!(SYS_getpid) }.unwrap_or(0) as u32
+}
+
+pub fn parent_pid() -> u32 {
+    // SAFETY: takes no arguments.
+    unsafe { syscall!(SYS_getppid) }.unwrap_or(0) as u32
+}
+
+pub fn tid() -> u32 {
+    // SAFETY: takes no arguments.
+    unsafe { syscall!(SYS_gettid) }.unwrap_or(0) as u32
+}
+
+pub fn thread_is_gone(pid: u32, tid: u32) -> bool {
+    // SAFETY: signal 0 only checks that the thread exists.
+    unsafe { syscall!(SYS_tgkill, pid, tid, 0) == Err(libc::ESRCH) }
+}
+
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0u8; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name
+}
+
+pub fn sleep_micros(micros: i64) {
+    let time = libc::timespec { tv_sec: micros / 1_000_000, tv_nsec: micros % 1_000_000 * 1000 };
+    // SAFETY: `time` outlives the call.
+    let _ = unsafe { syscall!(SYS_nanosleep, &raw const time) };
+}
+
+/// Polls `done` each millisecond, at most `millis` times, and returns its last answer.
+pub fn wait_until(millis: u32, mut done: impl FnMut() -> bool) -> bool {
+    for _ in 0..millis {
+        if done() {
+            return true;
+        }
+        sleep_micros(1000);
+    }
+    done()
+}
+
+pub fn limit(resource: u32) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
+    // SAFETY: `limit` outlives the call.
+    let _ = unsafe { syscall!(SYS_getrlimit, resource, &raw mut limit) };
+    limit.rlim_cur
+}
+
+/// Maps zeroed private memory, near `hint` if that is free.
+pub fn map_private(hint: usize, bytes: usize) -> Result {
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: without MAP_FIXED no existing mapping is replaced.
+    unsafe { syscall!(SYS_mmap, hint, bytes, access, flags, -1isize) }
+}
+
+/// Reads the start of a file, and returns how much of `buffer` it filled.
+pub fn read_file(path: &CStr, buffer: &mut [u8]) -> Result {
+    // SAFETY: `path` is terminated, and the kernel writes within `buffer`.
+    unsafe {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
+        let file = Descriptor(syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)?);
+        syscall!(SYS_read, file.0, buffer.as_mut_ptr(), buffer.len())
+    }
+}
+
+/// A descriptor that is closed when dropped.
+pub struct Descriptor(pub usize);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        let _ = unsafe { syscall!(SYS_close, self.0) };
+    }
+}
+
+/// Blocks every signal on this thread until dropped.
+pub struct SignalsBlocked(u64);
+
+impl SignalsBlocked {
+    pub fn new() -> Self {
+        Self(set_signal_mask(u64::MAX))
+    }
+}
+
+impl Drop for SignalsBlocked {
+    fn drop(&mut self) {
+        set_signal_mask(self.0);
+    }
+}
+
+fn set_signal_mask(mask: u64) -> u64 {
+    let mut old = 0u64;
+    // SAFETY: both sets are the kernel's 8 bytes, and outlive the call.
+    let _ = unsafe {
+        syscall!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut old, 8)
+    };
+    old
+}

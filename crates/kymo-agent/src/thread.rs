@@ -1,0 +1,110 @@
+//! Each thread's state, and the slow path that every kind of record can take.
+
+use core::cell::Cell;
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use kymo_abi::record::{Message, Notice};
+
+use crate::arch;
+use crate::process::{self, Process};
+use crate::ring::Writer;
+use crate::sys::{self, SignalsBlocked};
+
+/// Thread-local, and all zero in a new thread.
+#[repr(C)]
+pub struct Thread {
+    /// The writer that the probe uses; none while `paused`.
+    pub fast: Cell<Option<&'static Writer>>,
+    /// Not zero while nothing may be recorded: in the agent, in a `vfork` child, after the end.
+    pub paused: Cell<u64>,
+    writer: Cell<Option<&'static Writer>>,
+    /// Registered with the kernel where libc has not registered its own.
+    pub rseq: arch::RseqArea,
+}
+
+const NO_KEY: u32 = u32::MAX;
+/// glibc stores the values of the first 32 keys without allocating.
+const KEYS_WITHOUT_ALLOCATION: u32 = 32;
+static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+static TOLD_NO_FAST_PATH: AtomicBool = AtomicBool::new(false);
+
+/// Arranges to hear when threads end.
+pub fn watch_exits() {
+    let mut key = NO_KEY;
+    // SAFETY: `key` outlives the call, and the destructor has the right type.
+    unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) };
+    if key < KEYS_WITHOUT_ALLOCATION {
+        EXIT_KEY.store(key, Relaxed);
+    }
+}
+
+unsafe extern "C" fn on_exit(_: *mut c_void) {
+    send(Message::ThreadEnd, &[&sys::thread_name()]);
+    arch::thread().writer.get().inspect(|writer| writer.retire());
+}
+
+/// Runs `work` safe from signal handlers and from the probes in any libc function that it calls.
+pub fn inside_agent(work: impl FnOnce(&Thread)) {
+    let _signals = SignalsBlocked::new();
+    let thread = arch::thread();
+    if thread.paused.get() != 0 {
+        return;
+    }
+    thread.paused.set(1);
+    thread.fast.set(None);
+    work(thread);
+    if !process::has_stopped() {
+        thread.fast.set(thread.writer.get());
+        thread.paused.set(0);
+    }
+}
+
+/// Sends a message through the calling thread's ring.
+pub fn send(message: Message, parts: &[&[u8]]) {
+    inside_agent(|thread| {
+        if let Some((process, writer)) = thread.announce() {
+            writer.message(process, message, parts);
+        }
+    });
+}
+
+pub fn notify(notice: Notice, number: u64) {
+    send(Message::Notice, &[&(notice as u32).to_le_bytes(), &number.to_le_bytes()]);
+}
+
+/// Writes the record that the probe could not. The probe has saved every register.
+pub extern "C" fn slow_path(site: u32, stack_pointer: u64) {
+    inside_agent(|thread| {
+        let Some((process, writer)) = thread.announce() else { return };
+        if writer.critical_section.get().is_null() {
+            match arch::critical_section_field(thread).filter(|_| process.wiped_on_fork) {
+                Some(field) => writer.critical_section.set(field),
+                None if TOLD_NO_FAST_PATH.swap(true, Relaxed) => {}
+                None => {
+                    let notice = (Notice::NoFastPath as u32).to_le_bytes();
+                    writer.message(process, Message::Notice, &[&notice, &[0; 8]]);
+                }
+            }
+        }
+        writer.write(process, site, stack_pointer, &[]);
+    });
+}
+
+impl Thread {
+    /// This thread's ring, claimed and made known to the recorder if it is not yet.
+    pub fn announce(&self) -> Option<(&'static Process, &'static Writer)> {
+        let process = process::recording()?;
+        let writer = self.writer.get().filter(|writer| writer.is_live()).unwrap_or_else(|| {
+            let key = EXIT_KEY.load(Relaxed);
+            if key != NO_KEY {
+                // SAFETY: the key is ours, and any pointer but null makes its destructor run.
+                unsafe { libc::pthread_setspecific(key, core::ptr::dangling()) };
+            }
+            process.claim()
+        });
+        self.writer.set(Some(writer));
+        writer.announce(process).then_some((process, writer))
+    }
+}
