@@ -18,6 +18,8 @@ pub const MAX_PAYLOAD: usize = 32 << 10;
 pub const FIELD_MASK: u64 = (1 << 48) - 1;
 /// One more than the largest id that a site can carry.
 pub const SITE_IDS: u32 = 1 << 30;
+/// The id of a [`Kind::Resume`] at a landing pad, which never changes stacks. Others have id 0.
+pub const LANDING_PAD: u32 = 1;
 
 /// What a record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,151 @@
+//! The framing that every file of a run shares: a header, then checksummed chunks.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+pub const FORMAT_VERSION: u32 = 1;
+const MAGIC: [u8; 4] = *b"KYMO";
+const FILE_HEADER_BYTES: u64 = 8;
+pub const HEADER_BYTES: usize = 36;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Catalog = 0,
+    Regions = 1,
+    Gpu = 2,
+    /// Every region event before `end` is stored.
+    Progress = 3,
+}
+
+const KINDS: [Kind; 4] = [Kind::Catalog, Kind::Regions, Kind::Gpu, Kind::Progress];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub kind: Kind,
+    /// The thread or process that the events belong to.
+    pub owner: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// Where a chunk lies, and what its payload must be.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk {
+    pub header: Header,
+    pub offset: u64,
+    length: u32,
+    checksum: u32,
+}
+
+impl Chunk {
+    pub fn bytes(&self) -> u64 {
+        HEADER_BYTES as u64 + u64::from(self.length)
+    }
+
+    fn decode(bytes: &[u8; HEADER_BYTES], offset: u64) -> Option<Self> {
+        let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
+        let time = |index| u64::from(word(index)) | u64::from(word(index + 1)) << 32;
+        let kind = *KINDS.get(word(0) as usize)?;
+        let header = Header { kind, owner: word(1), start: time(4), end: time(6) };
+        let chunk = Self { header, offset, length: word(2), checksum: word(3) };
+        (crc32fast::hash(&bytes[..32]) == word(8)).then_some(chunk)
+    }
+}
+
+/// A file that only ever holds whole chunks, unless its writer is killed.
+pub struct Appender {
+    file: File,
+    buffer: Vec<u8>,
+    pub bytes: u64,
+}
+
+impl Appender {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = File::create_new(path)?;
+        file.write_all_at([MAGIC, FORMAT_VERSION.to_le_bytes()].as_flattened(), 0)?;
+        Ok(Self { file, buffer: Vec::new(), bytes: FILE_HEADER_BYTES })
+    }
+
+    pub fn append(&mut self, header: Header, payload: &[u8]) -> io::Result<()> {
+        let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
+        let words = [header.kind as u32, header.owner, length, crc32fast::hash(payload)];
+        self.buffer.clear();
+        self.buffer.extend(words.map(u32::to_le_bytes).as_flattened());
+        self.buffer.extend([header.start, header.end].map(u64::to_le_bytes).as_flattened());
+        self.buffer.extend(crc32fast::hash(&self.buffer).to_le_bytes());
+        self.buffer.extend(payload);
+        let written = self.file.write_all_at(&self.buffer, self.bytes);
+        match written {
+            Ok(()) => self.bytes += self.buffer.len() as u64,
+            Err(_) => _ = self.file.set_len(self.bytes),
+        }
+        written
+    }
+}
+
+/// Reads a file's chunks in order, as far as they are whole.
+pub struct Scanner {
+    path: PathBuf,
+    file: BufReader<File>,
+    position: u64,
+    next: u64,
+    length: u64,
+}
+
+impl Scanner {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Error::unreadable(path))?;
+        let length = file.metadata().map_err(Error::unreadable(path))?.len();
+        let file = BufReader::new(file);
+        let mut scanner =
+            Self { path: path.into(), file, position: 0, next: FILE_HEADER_BYTES, length };
+        if length >= FILE_HEADER_BYTES {
+            let mut header = [[0; 4]; 2];
+            scanner.read(0, header.as_flattened_mut())?;
+            let version = u32::from_le_bytes(header[1]);
+            if header[0] != MAGIC || version == 0 {
+                return Err(scanner.corrupt(0));
+            }
+            if version > FORMAT_VERSION {
+                return Err(Error::Newer { path: path.into(), version });
+            }
+        }
+        Ok(scanner)
+    }
+
+    pub fn next(&mut self) -> Result<Option<Chunk>> {
+        if self.next + HEADER_BYTES as u64 > self.length {
+            return Ok(None);
+        }
+        let mut bytes = [0; HEADER_BYTES];
+        self.read(self.next, &mut bytes)?;
+        let chunk = Chunk::decode(&bytes, self.next).ok_or_else(|| self.corrupt(self.next))?;
+        self.next += chunk.bytes();
+        Ok((self.next <= self.length).then_some(chunk))
+    }
+
+    pub fn payload(&mut self, chunk: &Chunk, payload: &mut Vec<u8>) -> Result<()> {
+        payload.resize(chunk.length as usize, 0);
+        self.read(chunk.offset + HEADER_BYTES as u64, payload)?;
+        if crc32fast::hash(payload) != chunk.checksum {
+            return Err(self.corrupt(chunk.offset));
+        }
+        Ok(())
+    }
+
+    pub fn corrupt(&self, offset: u64) -> Error {
+        Error::Corrupt { path: self.path.clone(), offset }
+    }
+
+    fn read(&mut self, offset: u64, into: &mut [u8]) -> Result<()> {
+        if offset != self.position {
+            self.file.seek(SeekFrom::Start(offset)).map_err(Error::unreadable(&self.path))?;
+        }
+        self.position = offset + into.len() as u64;
+        self.file.read_exact(into).map_err(Error::unreadable(&self.path))
+    }
+}

@@ -1,0 +1,114 @@
+//! The layout of a run's directory.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use crate::{Error, Result};
+
+const PART_PREFIX: &str = "part-";
+
+pub fn catalog(part: &Path) -> PathBuf {
+    part.join("catalog")
+}
+
+pub fn segment(part: &Path, index: usize) -> PathBuf {
+    part.join(format!("events-{index:06}"))
+}
+
+pub fn parts(run: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut parts = Vec::new();
+    for entry in fs::read_dir(run)? {
+        let entry = entry?;
+        let is_named = entry.file_name().to_string_lossy().starts_with(PART_PREFIX);
+        if is_named && entry.path().is_dir() && catalog(&entry.path()).try_exists()? {
+            parts.push(entry.path());
+        }
+    }
+    parts.sort();
+    Ok(parts)
+}
+
+/// A new, empty part. Nothing that was in the run is touched before [`Self::commit`].
+pub struct Destination {
+    run: PathBuf,
+    part: PathBuf,
+    made_run: bool,
+    replaced: Vec<PathBuf>,
+}
+
+impl Destination {
+    /// Makes a part in `run`, which must be new or empty, or with `replace` may be a run.
+    pub fn at(run: &Path, replace: bool) -> Result<Self> {
+        if make_directory(run)? {
+            return Self::add_part(run, true, Vec::new());
+        }
+        if !run.is_dir() {
+            return Err(Error::Occupied(run.into()));
+        }
+        let old = parts(run).map_err(Error::unwritable(run))?;
+        if !old.is_empty() && !replace {
+            return Err(Error::RunExists(run.into()));
+        }
+        if old.is_empty() && fs::read_dir(run).map_err(Error::unwritable(run))?.next().is_some() {
+            return Err(Error::Occupied(run.into()));
+        }
+        Self::add_part(run, false, old)
+    }
+
+    /// Makes a run in the current directory: `STEM.kymo`, else `STEM-2.kymo`, and so on.
+    pub fn numbered(stem: &str) -> Result<Self> {
+        let (mut run, mut number) = (PathBuf::from(format!("{stem}.kymo")), 1);
+        while !make_directory(&run)? {
+            number += 1;
+            run = format!("{stem}-{number}.kymo").into();
+        }
+        Self::add_part(&run, true, Vec::new())
+    }
+
+    fn add_part(run: &Path, made_run: bool, replaced: Vec<PathBuf>) -> Result<Self> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let part = run.join(format!("{PART_PREFIX}{now:x}-{}", std::process::id()));
+        let destination = Self { run: run.into(), part, made_run, replaced };
+        if let Err(cause) = fs::create_dir(&destination.part) {
+            destination.remove_new_run();
+            return Err(Error::Unwritable { path: run.into(), cause });
+        }
+        Ok(destination)
+    }
+
+    /// The run's directory.
+    pub fn run(&self) -> &Path {
+        &self.run
+    }
+
+    pub(crate) fn part(&self) -> &Path {
+        &self.part
+    }
+
+    /// Removes the parts that this one replaces.
+    pub fn commit(&self) -> io::Result<()> {
+        self.replaced.iter().try_for_each(fs::remove_dir_all)
+    }
+
+    /// Leaves things as they were before.
+    pub fn abandon(self) {
+        let _ = fs::remove_dir_all(&self.part);
+        self.remove_new_run();
+    }
+
+    fn remove_new_run(&self) {
+        if self.made_run {
+            let _ = fs::remove_dir(&self.run);
+        }
+    }
+}
+
+/// False if something of that name exists.
+fn make_directory(path: &Path) -> Result<bool> {
+    match fs::create_dir(path) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(cause) => Err(Error::Unwritable { path: path.into(), cause }),
+    }
+}

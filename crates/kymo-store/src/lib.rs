@@ -1,0 +1,25 @@
+//! The event model and the run format. Every source writes a run, and every output reads one.
+//!
+//! [`PartWriter`] appends to one recorder's part. [`Run`] opens any number of parts, and streams
+//! their events to a [`Visitor`]. `docs/run-format.md` describes the bytes.
+
+mod catalog;
+mod chunk;
+mod directory;
+mod error;
+mod gpu;
+mod model;
+mod regions;
+mod replay;
+mod run;
+mod varint;
+mod writer;
+
+pub use directory::Destination;
+pub use error::{Error, Result};
+pub use gpu::{ApiCall, Dispatch, GpuEvent, GpuStream, Transfer, Work};
+pub use model::*;
+pub use regions::RegionStream;
+pub use replay::{Visitor, Window};
+pub use run::Run;
+pub use writer::{PartWriter, Stop};

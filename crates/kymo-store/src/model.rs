@@ -1,0 +1,169 @@
+//! What a run holds. Times are nanoseconds of the recording host's `CLOCK_MONOTONIC`.
+//!
+//! The serialised field names are part of the run format.
+#![allow(missing_docs)]
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// An index into [`crate::Run::names`].
+pub type NameId = u32;
+/// An index into [`crate::Run::processes`].
+pub type ProcessId = u32;
+/// An index into [`crate::Run::threads`].
+pub type ThreadId = u32;
+/// An index into [`crate::Run::devices`].
+pub type DeviceId = u32;
+
+/// Where a name comes from. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Category {
+    Host = 0,
+    CudaApi = 1,
+    CudaKernelDispatch = 2,
+    CudaMemoryCopy = 3,
+}
+
+impl Category {
+    /// Every category, in the order of their numbers.
+    pub const ALL: [Self; 4] =
+        [Self::Host, Self::CudaApi, Self::CudaKernelDispatch, Self::CudaMemoryCopy];
+
+    /// The word that reports and exports use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::CudaApi => "cuda_api",
+            Self::CudaKernelDispatch => "cuda_kernel_dispatch",
+            Self::CudaMemoryCopy => "cuda_memory_copy",
+        }
+    }
+}
+
+/// The demangled name of a region, kernel or copy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub category: Category,
+    pub text: String,
+}
+
+/// A span on a thread, or one slice of a span that was suspended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub name: NameId,
+    pub start: u64,
+    pub end: u64,
+    /// False for a slice that continues a call: after a fiber switch, or at a window's start.
+    pub is_call: bool,
+    pub ending: Ending,
+}
+
+/// Why a region ended. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Returned = 0,
+    /// It was left without a recorded exit, as by an exception or `longjmp`.
+    Unwound = 1,
+    /// It goes on later, or beyond the window.
+    Suspended = 2,
+    /// The process or the recording ended first.
+    Unfinished = 3,
+}
+
+impl Ending {
+    /// The word that exports use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Returned => "returned",
+            Self::Unwound => "unwound",
+            Self::Suspended => "suspended",
+            Self::Unfinished => "unfinished",
+        }
+    }
+}
+
+/// The machine on which a part was recorded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub machine_id: String,
+    pub kernel_release: String,
+    pub kernel_version: String,
+    pub architecture: String,
+}
+
+/// One instant on each of a host's clocks.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Anchor {
+    pub time: u64,
+    pub ticks: u64,
+    /// Nanoseconds since 1970.
+    pub wall: u64,
+}
+
+/// One process, through all its `exec`s.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    /// An index into [`crate::Run::hosts`], which the reader sets.
+    #[serde(skip)]
+    pub host: usize,
+    pub pid: u32,
+    pub parent_pid: u32,
+    /// The file name of its last executable.
+    pub name: String,
+    pub arguments: Vec<String>,
+    pub start: u64,
+    pub end: Option<u64>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+impl Process {
+    /// The arguments as one line.
+    pub fn command(&self) -> String {
+        self.arguments.join(" ")
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub name: String,
+    pub start: u64,
+    pub end: Option<u64>,
+}
+
+/// A GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// An index into [`crate::Run::hosts`], which the reader sets.
+    #[serde(skip)]
+    pub host: usize,
+    pub uuid: String,
+    pub vendor: String,
+    pub name: String,
+}
+
+/// How well the selected functions of one binary were instrumented.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    /// The build id in hexadecimal, or else another identity of the file.
+    pub identity: String,
+    pub exact: u64,
+    /// The names of functions with an exit that has no probe, by reason.
+    pub estimated: BTreeMap<String, Vec<String>>,
+    /// The names of functions that were not traced, by reason.
+    pub skipped: BTreeMap<String, Vec<String>>,
+}
+
+/// What recording cost and lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub lost_events: u64,
+    /// Time that the program's threads waited for room in their rings.
+    pub wait_ns: u64,
+    pub recorder_cpu_ns: u64,
+}

@@ -1,0 +1,217 @@
+//! Streams a run's events to a visitor, in memory that follows the open regions only.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use crate::chunk::{Chunk, Kind, Scanner};
+use crate::regions::{self, Event, Open};
+use crate::run::{Ids, Part};
+use crate::*;
+
+/// The span of time to read. Events that cross its ends are clipped.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// The first instant inside.
+    pub from: u64,
+    /// The first instant after.
+    pub to: u64,
+}
+
+impl Window {
+    /// All of a run.
+    pub const ALL: Self = Self { from: 0, to: u64::MAX };
+}
+
+/// Receives events. Each thread's regions come in order and balanced; threads come interleaved.
+pub trait Visitor {
+    /// What the visitor keeps for a thread. It is dropped, and later made anew, between regions.
+    type Thread;
+
+    /// Makes the state for a thread that has no open region.
+    fn thread(&mut self, id: ThreadId) -> Self::Thread;
+    /// A region begins.
+    fn enter(&mut self, thread: &mut Self::Thread, name: NameId, time: u64, is_call: bool);
+    /// The innermost region ends.
+    fn exit(&mut self, thread: &mut Self::Thread, region: Region);
+    /// GPU work, or a call that starts some.
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
+    /// Follows each chunk of `bytes` bytes. An error ends the replay.
+    fn progress(&mut self, _bytes: u64) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Run {
+    /// Shows `visitor` every event in `window`.
+    pub fn replay(&self, window: Window, visitor: &mut impl Visitor) -> Result<()> {
+        for part in &self.parts {
+            let (threads, skipped) = Default::default();
+            let ids = &part.ids;
+            Replay { ids, window, visitor, threads, skipped, known_until: 0 }.part(part)?;
+        }
+        visitor.progress(0).map_err(Error::Output)
+    }
+}
+
+struct Replay<'a, V: Visitor> {
+    ids: &'a Ids,
+    window: Window,
+    visitor: &'a mut V,
+    threads: BTreeMap<ThreadId, Stack<V::Thread>>,
+    /// Each thread's last chunk before the window. It says what is open if no other follows.
+    skipped: BTreeMap<u32, (&'a Path, Chunk)>,
+    known_until: u64,
+}
+
+struct Stack<T> {
+    open: Vec<Open>,
+    /// Present once the visitor has been shown the open regions.
+    shown: Option<T>,
+    time: u64,
+}
+
+impl<'a, V: Visitor> Replay<'a, V> {
+    fn part(mut self, part: &'a Part) -> Result<()> {
+        let mut payload = Vec::new();
+        'segments: for (path, _) in &part.segments {
+            let mut scanner = Scanner::open(path)?;
+            while let Some(chunk) = scanner.next()? {
+                if self.is_wanted(path, &chunk) {
+                    scanner.payload(&chunk, &mut payload)?;
+                    match self.decode(&chunk, &payload) {
+                        Some(()) => {}
+                        // The catalog is cut before the definitions that this chunk needs.
+                        None if part.closed_segment_bytes.is_none() => break 'segments,
+                        None => return Err(scanner.corrupt(chunk.offset)),
+                    }
+                }
+                self.visitor.progress(chunk.bytes()).map_err(Error::Output)?;
+            }
+        }
+        for (path, chunk) in std::mem::take(&mut self.skipped).into_values() {
+            Scanner::open(path)?.payload(&chunk, &mut payload)?;
+            self.decode(&chunk, &payload);
+        }
+        for (id, mut stack) in std::mem::take(&mut self.threads) {
+            let end = stack.time.max(self.known_until);
+            if end > self.window.from {
+                self.close(id, &mut stack, end);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_wanted(&mut self, path: &'a Path, chunk: &Chunk) -> bool {
+        let (header, Window { from, to }) = (chunk.header, self.window);
+        match header.kind {
+            Kind::Regions if header.end < from => {
+                self.skipped.insert(header.owner, (path, *chunk));
+                false
+            }
+            // A thread's chunks leave no time between them, so none that starts later is needed.
+            Kind::Regions => {
+                self.skipped.remove(&header.owner);
+                header.start < to
+            }
+            Kind::Gpu => header.end >= from && header.start < to,
+            Kind::Progress => {
+                self.known_until = header.end;
+                false
+            }
+            Kind::Catalog => false,
+        }
+    }
+
+    fn decode(&mut self, chunk: &Chunk, bytes: &[u8]) -> Option<()> {
+        let owner = chunk.header.owner as usize;
+        if chunk.header.kind == Kind::Gpu {
+            return self.gpu(*self.ids.processes.get(owner)?, bytes);
+        }
+        let id = *self.ids.threads.get(owner)?;
+        let mut events =
+            regions::Decoder { bytes, names: &self.ids.names, time: chunk.header.start };
+        let open = events.carried()?;
+        let mut stack = self.threads.remove(&id).unwrap_or(Stack { open, shown: None, time: 0 });
+        events.time = events.time.max(stack.time);
+        let result = self.regions(id, &mut stack, &mut events);
+        stack.time = events.time;
+        if !stack.open.is_empty() {
+            self.threads.insert(id, stack);
+        }
+        result
+    }
+
+    fn regions(
+        &mut self,
+        id: ThreadId,
+        stack: &mut Stack<V::Thread>,
+        events: &mut regions::Decoder,
+    ) -> Option<()> {
+        let Window { from, to } = self.window;
+        while !events.bytes.is_empty() {
+            let (event, time) = (events.event()?, events.time);
+            if time >= to {
+                self.close(id, stack, time);
+                break;
+            }
+            if stack.shown.is_none() && time >= from {
+                self.show(id, stack);
+            }
+            match event {
+                Event::Enter { name, is_call } => {
+                    stack.open.push(Open { name, is_call, start: time });
+                    if let Some(thread) = &mut stack.shown {
+                        self.visitor.enter(thread, name, time, is_call);
+                    }
+                }
+                Event::Exit(ending) => {
+                    let Open { name, is_call, start } = stack.open.pop()?;
+                    if let Some(thread) = &mut stack.shown {
+                        self.visitor
+                            .exit(thread, Region { name, start, end: time, is_call, ending });
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Tells the visitor of the regions that are open as the window begins.
+    #[cold]
+    fn show(&mut self, id: ThreadId, stack: &mut Stack<V::Thread>) {
+        let thread = stack.shown.insert(self.visitor.thread(id));
+        for open in &mut stack.open {
+            open.is_call &= open.start >= self.window.from;
+            open.start = open.start.max(self.window.from);
+            self.visitor.enter(thread, open.name, open.start, open.is_call);
+        }
+    }
+
+    /// Ends the open regions at `time`, or where the window ends.
+    #[cold]
+    fn close(&mut self, id: ThreadId, stack: &mut Stack<V::Thread>, time: u64) {
+        if stack.shown.is_none() && !stack.open.is_empty() {
+            self.show(id, stack);
+        }
+        let Some(thread) = &mut stack.shown else { return };
+        let ending = if time >= self.window.to { Ending::Suspended } else { Ending::Unfinished };
+        let end = time.min(self.window.to);
+        while let Some(Open { name, is_call, start }) = stack.open.pop() {
+            self.visitor.exit(thread, Region { name, start, end: end.max(start), is_call, ending });
+        }
+    }
+
+    fn gpu(&mut self, process: ProcessId, bytes: &[u8]) -> Option<()> {
+        let Window { from, to } = self.window;
+        let mut events = gpu::Decoder { bytes, ids: self.ids, last_start: 0 };
+        while !events.bytes.is_empty() {
+            let event = events.event()?;
+            if event.end >= from && event.start < to {
+                let (start, end) = (event.start.max(from), event.end.min(to));
+                self.visitor.gpu(process, &GpuEvent { start, end, ..event });
+            }
+        }
+        Some(())
+    }
+}

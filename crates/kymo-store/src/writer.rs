@@ -1,0 +1,207 @@
+//! Appends to one part of a run.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use rustc_hash::FxHashMap;
+
+use crate::catalog::Entry;
+use crate::chunk::{Appender, HEADER_BYTES, Header, Kind};
+use crate::*;
+
+const SEGMENT_BYTES: u64 = 256 << 20;
+/// Held on disk and given up when the disk fills, so that the part can still be closed.
+const SPARE_BYTES: usize = 64 << 10;
+/// Left for the closing definitions under a size limit.
+const CLOSING_BYTES: u64 = 4 << 10;
+
+/// Why a part takes no more events.
+#[derive(Debug)]
+pub enum Stop {
+    /// It has reached its size limit.
+    Limit,
+    /// A write failed.
+    Failed(io::Error),
+}
+
+/// Writing never fails once it has begun. The writer stops taking events instead, and says why.
+pub struct PartWriter {
+    folder: PathBuf,
+    catalog: Appender,
+    unwritten: Vec<u8>,
+    segment: Appender,
+    full_segments: Vec<u64>,
+    max_bytes: u64,
+    stop: Option<Stop>,
+    names: FxHashMap<Name, NameId>,
+    devices: Vec<Device>,
+    processes: u32,
+    threads: u32,
+}
+
+impl PartWriter {
+    /// Starts the part at `destination`, to hold at most about `max_bytes`.
+    pub fn create(
+        destination: &Destination,
+        host: Host,
+        anchor: Anchor,
+        max_bytes: u64,
+    ) -> Result<Self> {
+        let folder = destination.part();
+        let unwritable = Error::unwritable(destination.run());
+        let mut writer = Self {
+            folder: folder.into(),
+            catalog: Appender::create(&directory::catalog(folder)).map_err(&unwritable)?,
+            unwritten: Vec::new(),
+            segment: Appender::create(&directory::segment(folder, 0)).map_err(&unwritable)?,
+            full_segments: Vec::new(),
+            max_bytes,
+            stop: None,
+            names: FxHashMap::default(),
+            devices: Vec::new(),
+            processes: 0,
+            threads: 0,
+        };
+        writer.define(Entry::Start { host, anchor });
+        writer.write_catalog().map_err(unwritable)?;
+        // Without it the part merely ends cut.
+        let _ = fs::write(writer.spare(), vec![0xa5; SPARE_BYTES]);
+        Ok(writer)
+    }
+
+    /// The id of a name, which is defined on first use.
+    pub fn name(&mut self, category: Category, text: &str) -> NameId {
+        let next = self.names.len() as NameId;
+        *self.names.entry(Name { category, text: text.into() }).or_insert_with_key(|name| {
+            Entry::Name(name.clone()).encode(&mut self.unwritten);
+            next
+        })
+    }
+
+    /// The id of a device, which is defined on first use.
+    pub fn device(&mut self, device: Device) -> DeviceId {
+        let index = self.devices.iter().position(|known| *known == device).unwrap_or_else(|| {
+            self.define(Entry::Device(device.clone()));
+            self.devices.push(device);
+            self.devices.len() - 1
+        });
+        index as DeviceId
+    }
+
+    /// Defines a new process.
+    pub fn add_process(&mut self, process: &Process) -> ProcessId {
+        self.update_process(self.processes, process);
+        self.processes += 1;
+        self.processes - 1
+    }
+
+    /// Replaces what is known of a process.
+    pub fn update_process(&mut self, id: ProcessId, process: &Process) {
+        self.define(Entry::Process(id, process.clone()));
+    }
+
+    /// Defines a new thread.
+    pub fn add_thread(&mut self, thread: &Thread) -> ThreadId {
+        self.update_thread(self.threads, thread);
+        self.threads += 1;
+        self.threads - 1
+    }
+
+    /// Replaces what is known of a thread.
+    pub fn update_thread(&mut self, id: ThreadId, thread: &Thread) {
+        self.define(Entry::Thread(id, thread.clone()));
+    }
+
+    /// Notes how well a binary was instrumented.
+    pub fn module(&mut self, module: Module) {
+        self.define(Entry::Module(module));
+    }
+
+    /// Notes something that was asked for and not recorded, with its remedy.
+    pub fn gap(&mut self, message: String) {
+        self.define(Entry::Gap(message));
+    }
+
+    /// Replaces the totals.
+    pub fn totals(&mut self, totals: Totals) {
+        self.define(Entry::Totals(totals));
+    }
+
+    /// Declares that every region event before `time` has been written.
+    pub fn progress(&mut self, time: u64) {
+        self.write_events(Header { kind: Kind::Progress, owner: 0, start: time, end: time }, &[]);
+    }
+
+    /// Why events are no longer stored, once that is so.
+    pub fn stop(&self) -> Option<&Stop> {
+        self.stop.as_ref()
+    }
+
+    /// Marks the part as complete.
+    pub fn close(mut self, anchor: Anchor) -> io::Result<()> {
+        let _ = fs::remove_file(self.spare());
+        let segment_bytes = [&self.full_segments[..], &[self.segment.bytes]].concat();
+        self.define(Entry::Close { anchor, segment_bytes });
+        self.write_catalog()
+    }
+
+    /// Writes the definitions made so far.
+    pub fn flush(&mut self) {
+        if let Err(error) = self.write_catalog() {
+            self.fail(error);
+        }
+    }
+
+    pub(crate) fn write_events(&mut self, header: Header, payload: &[u8]) {
+        if self.stop.is_some() {
+            return;
+        }
+        self.flush();
+        let stored = self.full_segments.iter().sum::<u64>() + self.segment.bytes;
+        let needed = (HEADER_BYTES + payload.len()) as u64 + CLOSING_BYTES;
+        if stored + self.catalog.bytes + needed > self.max_bytes {
+            self.stop.get_or_insert(Stop::Limit);
+        }
+        if self.stop.is_none()
+            && let Err(error) = self.rotate().and_then(|()| self.segment.append(header, payload))
+        {
+            self.fail(error);
+        }
+    }
+
+    /// How large a chunk may grow: small under a small limit, so that the limit gets used.
+    pub(crate) fn chunk_bytes(&self) -> usize {
+        (self.max_bytes / 16).clamp(1 << 10, 64 << 10) as usize
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        if self.segment.bytes >= SEGMENT_BYTES {
+            let path = directory::segment(&self.folder, self.full_segments.len() + 1);
+            let full = std::mem::replace(&mut self.segment, Appender::create(&path)?);
+            self.full_segments.push(full.bytes);
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, entry: Entry) {
+        entry.encode(&mut self.unwritten);
+    }
+
+    fn write_catalog(&mut self) -> io::Result<()> {
+        if !self.unwritten.is_empty() {
+            let header = Header { kind: Kind::Catalog, owner: 0, start: 0, end: 0 };
+            self.catalog.append(header, &self.unwritten)?;
+            self.unwritten.clear();
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, error: io::Error) {
+        let _ = fs::remove_file(self.spare());
+        self.stop.get_or_insert(Stop::Failed(error));
+    }
+
+    fn spare(&self) -> PathBuf {
+        self.folder.join("spare")
+    }
+}
