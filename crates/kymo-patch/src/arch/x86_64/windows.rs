@@ -1,0 +1,264 @@
+//! Chooses which of a function's instructions move to trampolines.
+//!
+//! For each probe, in order of preference:
+//!
+//! 1. Five bytes that nothing jumps into.
+//! 2. Two such bytes, with a short jump to a *hop*: a long jump in spare bytes nearby.
+//! 3. Bytes that something jumps into, with those jumps pointed at the trampoline.
+
+use std::ops::Range;
+
+use super::body::{Body, Line};
+use super::link::{Head, Layout};
+use super::survey::{Jump, Survey};
+use crate::Status;
+
+const LONG_JUMP: u64 = 5;
+const SHORT_JUMP: u64 = 2;
+const MAX_INSTRUCTION: u64 = 15;
+/// How many lines before a probe's own a window may start.
+const MAX_LEAD: usize = 6;
+
+#[derive(Clone)]
+struct Window {
+    lines: Range<usize>,
+    head: Head,
+    /// The bytes after the head that no hop uses.
+    spare: Range<u64>,
+}
+
+#[derive(Clone)]
+struct Placer<'a> {
+    body: &'a Body<'a>,
+    survey: &'a Survey,
+    windows: Vec<Window>,
+    is_taken: Vec<bool>,
+    /// Long jumps that stay where they are, with a new target.
+    retargeted: Vec<Jump>,
+}
+
+/// Adds the windows of function number `id` to `layout`, or says why it has to be skipped.
+pub fn place(
+    body: &Body,
+    survey: &Survey,
+    id: u32,
+    layout: &mut Layout,
+) -> Result<Status, &'static str> {
+    let is_taken = vec![false; body.lines.len()];
+    let mut placer = Placer { body, survey, windows: Vec::new(), is_taken, retargeted: Vec::new() };
+    if !placer.cover(body.entry) {
+        return Err("its entry has no room for a jump");
+    }
+    let mut doubt = body.doubt;
+    let lines = || body.lines.iter().enumerate();
+    for (index, _) in lines().filter(|(_, line)| line.probes.exit) {
+        if !placer.cover(index) {
+            doubt = Some("an exit has no room for a jump");
+        }
+    }
+    if !placer.loops_to_entry().all(|jump| placer.redirect(jump)) {
+        return Err("it loops back to its entry, which would count as a call");
+    }
+    // Without this probe, unwound frames end at the next event instead.
+    for (index, _) in lines().filter(|(_, line)| line.probes.resume) {
+        placer.cover(index);
+    }
+    for window in placer.windows {
+        layout.add_window(body, window.lines, window.head, id);
+    }
+    placer.retargeted.iter().for_each(|jump| layout.add_retarget(body.code, *jump));
+    Ok(doubt.map_or(Status::Exact, Status::Estimated))
+}
+
+impl<'a> Placer<'a> {
+    fn line(&self, index: usize) -> &'a Line {
+        &self.body.lines[index]
+    }
+
+    fn bytes(&self, lines: &Range<usize>) -> Range<u64> {
+        self.line(lines.start).address()..self.line(lines.end - 1).end()
+    }
+
+    fn loops_to_entry(&self) -> impl Iterator<Item = Jump> + use<'a> {
+        let body = self.body;
+        let all = self.survey.jumps_to(self.line(body.entry).address()).iter().copied();
+        all.filter(|jump| body.holds(jump.source))
+    }
+
+    /// Moves line `index`, by any means.
+    fn cover(&mut self, index: usize) -> bool {
+        self.cover_cleanly(index) || self.cover_by_redirecting(index)
+    }
+
+    fn cover_cleanly(&mut self, index: usize) -> bool {
+        self.is_taken[index]
+            || self.extend_previous(index, false)
+            || [LONG_JUMP, SHORT_JUMP].into_iter().any(|bytes| {
+                self.starts(index).any(|start| {
+                    self.fit(start, index, bytes, false).is_some_and(|lines| self.open(lines))
+                })
+            })
+    }
+
+    fn cover_by_redirecting(&mut self, index: usize) -> bool {
+        let line = self.line(index);
+        let is_only_jumped_to =
+            !line.is_fallen_into && !self.survey.pinned.contains(line.address());
+        if is_only_jumped_to
+            && line.is_movable
+            && !line.flow.is_call()
+            && self.attempt(|it| {
+                it.add(index..index + 1, Head::None);
+                it.redirect_into(index..index + 1)
+            })
+        {
+            return true;
+        }
+        self.attempt(|it| it.extend_previous(index, true))
+            || [LONG_JUMP, SHORT_JUMP].into_iter().any(|bytes| {
+                self.starts(index).any(|start| {
+                    self.fit(start, index, bytes, true).is_some_and(|lines| {
+                        self.attempt(|it| {
+                            it.open(lines.clone()) && it.redirect_into(start + 1..lines.end)
+                        })
+                    })
+                })
+            })
+    }
+
+    /// Keeps the changes only if they succeed.
+    fn attempt(&mut self, change: impl FnOnce(&mut Self) -> bool) -> bool {
+        let mut changed = self.clone();
+        change(&mut changed).then(|| *self = changed).is_some()
+    }
+
+    fn starts(&self, index: usize) -> impl Iterator<Item = usize> + use<> {
+        (index.saturating_sub(MAX_LEAD)..=index).rev()
+    }
+
+    /// Whether line `index` can share a window with the one before it.
+    fn can_follow(&self, index: usize, redirects: bool) -> bool {
+        let Some(line) = self.body.lines.get(index) else { return false };
+        let is_target = self.survey.targets.contains(line.address());
+        line.is_movable
+            && !self.is_taken[index]
+            && !line.probes.enter
+            && self.line(index - 1).end() == line.address()
+            && !self.survey.pinned.contains(line.address())
+            && if is_target { redirects } else { line.is_fallen_into || line.is_dead }
+    }
+
+    /// The shortest window from line `start` that holds line `index` and at least `bytes` bytes.
+    fn fit(&self, start: usize, index: usize, bytes: u64, redirects: bool) -> Option<Range<usize>> {
+        let first = self.line(start);
+        if self.is_taken[start] || !first.is_movable || first.is_dead {
+            return None;
+        }
+        let mut end = start + 1;
+        while end <= index || self.line(end - 1).end() - first.address() < bytes {
+            end += self.can_follow(end, redirects).then_some(1)?;
+        }
+        // A window that ends in a call must be entered through its head: see `Head::Call`.
+        let length = self.line(end - 1).end() - first.address();
+        let has_loop = first.probes.enter && self.loops_to_entry().next().is_some();
+        let allows_call =
+            !redirects && !has_loop && (LONG_JUMP..=MAX_INSTRUCTION).contains(&length);
+        (allows_call || !self.line(end - 1).flow.is_call()).then_some(start..end)
+    }
+
+    /// Grows the window that ends shortly before line `index` to hold it.
+    fn extend_previous(&mut self, index: usize, redirects: bool) -> bool {
+        let Some(end) = self.starts(index).find(|it| *it > 0 && self.is_taken[it - 1]) else {
+            return false;
+        };
+        let fits = |it| self.can_follow(it, redirects) && !self.line(it).flow.is_call();
+        if !(end..=index).all(fits) {
+            return false;
+        }
+        let new_end = self.line(index).end();
+        let Some(window) = self.windows.iter_mut().find(|window| window.lines.end == end) else {
+            return false;
+        };
+        (window.lines.end, window.spare.end) = (index + 1, new_end);
+        self.is_taken[end..=index].fill(true);
+        self.redirect_into(end..index + 1)
+    }
+
+    /// Makes `lines` a window, unless it needs a hop and there is no room for one.
+    fn open(&mut self, lines: Range<usize>) -> bool {
+        let bytes = self.bytes(&lines);
+        let head = if self.line(lines.end - 1).flow.is_call() {
+            Head::Call
+        } else if bytes.end - bytes.start >= LONG_JUMP {
+            Head::Long
+        } else {
+            self.is_taken[lines.clone()].fill(true);
+            let hop = self.find_hop(bytes.start + SHORT_JUMP);
+            self.is_taken[lines.clone()].fill(false);
+            let Some(hop) = hop else { return false };
+            Head::Short { hop }
+        };
+        self.add(lines, head);
+        true
+    }
+
+    fn add(&mut self, lines: Range<usize>, head: Head) {
+        let bytes = self.bytes(&lines);
+        let used = match head {
+            Head::None => 0,
+            Head::Short { .. } => SHORT_JUMP,
+            Head::Long => LONG_JUMP,
+            Head::Call => bytes.end - bytes.start,
+        };
+        self.is_taken[lines.clone()].fill(true);
+        self.windows.push(Window { lines, head, spare: bytes.start + used..bytes.end });
+    }
+
+    /// Five bytes that a short jump ending at `from` can reach: left over in a window, in dead
+    /// filler, or freed by moving instructions that need no probe.
+    fn find_hop(&mut self, from: u64) -> Option<u64> {
+        let reach = from.saturating_sub(128)..from + 128;
+        let lines = &self.body.lines;
+        let near = lines.partition_point(|it| it.address() < reach.start)
+            ..lines.partition_point(|it| it.address() + LONG_JUMP < reach.end);
+        let has_room = |it: &Window| {
+            it.spare.start + LONG_JUMP <= it.spare.end && reach.contains(&it.spare.start)
+        };
+        if !self.windows.iter().any(has_room) {
+            let filler =
+                near.clone().find_map(|start| self.dead_run(start)).map(|it| (it, Head::None));
+            let (lines, head) = filler.or_else(|| {
+                let mut donors =
+                    near.filter_map(|start| self.fit(start, start, 2 * LONG_JUMP, false));
+                Some((donors.find(|it| !self.line(it.end - 1).flow.is_call())?, Head::Long))
+            })?;
+            self.add(lines, head);
+        }
+        let spare = &mut self.windows.iter_mut().find(|it| has_room(it))?.spare;
+        spare.start += LONG_JUMP;
+        Some(spare.start - LONG_JUMP)
+    }
+
+    fn dead_run(&self, start: usize) -> Option<Range<usize>> {
+        let is_free = |index: &usize| {
+            let line = self.line(*index);
+            line.is_dead && line.is_movable && !self.is_taken[*index]
+        };
+        let last = (start..self.body.lines.len()).take_while(is_free).last()?;
+        (self.line(last).end() - self.line(start).address() >= LONG_JUMP).then_some(start..last + 1)
+    }
+
+    fn redirect_into(&mut self, mut lines: Range<usize>) -> bool {
+        let survey = self.survey;
+        lines.all(|it| survey.jumps_to(self.line(it).address()).iter().all(|it| self.redirect(*it)))
+    }
+
+    /// Makes `jump` go to the moved copy of its target. A moved jump does so by itself.
+    fn redirect(&mut self, jump: Jump) -> bool {
+        if jump.is_long() {
+            self.retargeted.push(jump);
+            return true;
+        }
+        self.body.line_at(jump.source).is_some_and(|source| self.cover_cleanly(source))
+    }
+}

@@ -1,0 +1,30 @@
+//! Symbol names as their authors wrote them.
+
+/// The readable form of a Rust or C++ symbol. Any other name is returned as it is.
+pub fn demangle(symbol: &str) -> String {
+    // Rust's older scheme is valid C++ mangling too, so it is tried first.
+    if (symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h"))
+        && let Ok(name) = rustc_demangle::try_demangle(symbol)
+    {
+        return format!("{name:#}");
+    }
+    // Without the prefix, a C name such as `f` would be read as the type `float`.
+    let cpp = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
+    cpp.and_then(|it| it.demangle().ok()).unwrap_or_else(|| symbol.into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_language_gets_its_own_form() {
+        for (symbol, name) in [
+            ("_Z4axpyPfPKf", "axpy(float*, float const*)"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
+            ("f", "f"),
+            ("_Znot valid", "_Znot valid"),
+        ] {
+            assert_eq!(super::demangle(symbol), name);
+        }
+    }
+}

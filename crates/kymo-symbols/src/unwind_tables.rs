@@ -1,0 +1,89 @@
+//! What `.eh_frame` says about each stretch of code.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
+    Pointer, UnwindContext, UnwindSection, X86_64,
+};
+
+use crate::{Binary, landing_pads};
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The unwind information of one stretch of code.
+pub struct FrameEntry<'a>(FrameDescriptionEntry<Bytes<'a>, usize>);
+
+impl FrameEntry<'_> {
+    /// The code that it covers.
+    pub fn range(&self) -> Range<u64> {
+        self.0.initial_address()..self.0.end_address()
+    }
+
+    /// Whether this is the code through which signal handlers return.
+    pub fn is_signal_return(&self) -> bool {
+        self.0.is_signal_trampoline()
+    }
+
+    /// Where exceptions resume in this code, or `None` if its table cannot be read.
+    pub fn landing_pads(&self, binary: &Binary) -> Option<Vec<u64>> {
+        match self.0.lsda() {
+            None | Some(Pointer::Direct(0)) => Some(Vec::new()),
+            Some(Pointer::Direct(table)) => landing_pads::read(binary, table, self.range().start),
+            Some(Pointer::Indirect(_)) => None,
+        }
+    }
+}
+
+/// A binary's `.eh_frame`, as far as it can be read.
+pub struct UnwindTables<'a> {
+    section: EhFrame<Bytes<'a>>,
+    bases: BaseAddresses,
+    entries: Vec<FrameEntry<'a>>,
+    context: std::cell::RefCell<Box<UnwindContext<usize>>>,
+}
+
+impl<'a> UnwindTables<'a> {
+    /// Indexes the tables of `binary`.
+    pub fn read(binary: &Binary<'a>) -> Self {
+        let (address, bytes) =
+            binary.section(".eh_frame").map_or((0, &[][..]), |it| (it.address, it.bytes));
+        let section = EhFrame::new(bytes, LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        let (mut entries, mut common) = (Vec::new(), std::collections::BTreeMap::new());
+        let mut all = section.entries(&bases);
+        while let Ok(Some(entry)) = all.next() {
+            match entry {
+                CieOrFde::Cie(cie) => _ = common.insert(cie.offset(), cie),
+                CieOrFde::Fde(partial) => {
+                    let entry =
+                        partial.parse(|section, bases, offset| match common.get(&offset.0) {
+                            Some(cie) => Ok(cie.clone()),
+                            None => section.cie_from_offset(bases, offset),
+                        });
+                    entries.extend(entry.ok().filter(|it| it.len() > 0).map(FrameEntry));
+                }
+            }
+        }
+        entries.sort_by_key(|entry| entry.range().start);
+        Self { section, bases, entries, context: Default::default() }
+    }
+
+    /// Every entry, by address.
+    pub fn entries(&self) -> &[FrameEntry<'a>] {
+        &self.entries
+    }
+
+    /// The entry that covers `address`.
+    pub fn entry_at(&self, address: u64) -> Option<&FrameEntry<'a>> {
+        let after = self.entries.partition_point(|entry| entry.range().start <= address);
+        self.entries[..after].last().filter(|entry| entry.range().contains(&address))
+    }
+
+    /// Whether, at `address`, the stack holds more than the return address.
+    pub fn has_frame_at(&self, address: u64) -> Option<bool> {
+        let (entry, mut context) = (&self.entry_at(address)?.0, self.context.borrow_mut());
+        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);
+        Some(*row.ok()?.cfa() != CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 })
+    }
+}
