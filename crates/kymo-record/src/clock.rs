@@ -1,0 +1,125 @@
+//! Turns readings of the time-stamp counter into `CLOCK_MONOTONIC`.
+//!
+//! The mapping is a chain of straight segments, each aimed so as to correct the error of the last.
+//! It is continuous, rises, and never changes for a reading once given, so order is always kept.
+
+use std::time::Duration;
+
+use kymo_store::Anchor;
+use rustix::time::{ClockId, clock_gettime};
+
+const FIRST_SPAN: Duration = Duration::from_micros(500);
+const LONGEST_SPAN_NS: u64 = 1_000_000_000;
+const FRACTION_BITS: u32 = 32;
+
+pub fn read(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn now() -> u64 {
+    read(ClockId::Monotonic)
+}
+
+/// The closest of a few paired readings.
+pub fn anchor() -> Anchor {
+    let pair = || (kymo_abi::ticks(), now(), kymo_abi::ticks());
+    let pairs = [pair(), pair(), pair(), pair()].into_iter();
+    let (before, time, after) = pairs.min_by_key(|it| it.2.wrapping_sub(it.0)).unwrap_or_default();
+    Anchor { time, ticks: before.midpoint(after), wall: read(ClockId::Realtime) }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Segment {
+    ticks: u64,
+    length: u64,
+    time: u64,
+    /// Nanoseconds a tick, in fixed point.
+    rate: u64,
+}
+
+impl Segment {
+    #[inline(always)]
+    pub fn time(&self, ticks: u64) -> Option<u64> {
+        let offset = ticks.wrapping_sub(self.ticks);
+        (offset < self.length).then(|| self.time_after(offset))
+    }
+
+    #[inline(always)]
+    fn time_after(&self, ticks: u64) -> u64 {
+        self.time + ((u128::from(ticks) * u128::from(self.rate)) >> FRACTION_BITS) as u64
+    }
+}
+
+pub struct Clock {
+    first: Anchor,
+    segments: Vec<Segment>,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        let first = anchor();
+        std::thread::sleep(FIRST_SPAN);
+        let origin = Segment { ticks: first.ticks, length: 0, time: first.time, rate: 0 };
+        let mut clock = Self { first, segments: vec![origin] };
+        clock.extend(anchor());
+        clock
+    }
+
+    /// Adds a segment that reaches well past `now`.
+    fn extend(&mut self, now: Anchor) {
+        let last = self.segments[self.segments.len() - 1];
+        let (ticks, time) = (last.ticks + last.length, last.time_after(last.length));
+        let elapsed = now.time.saturating_sub(self.first.time).max(1);
+        let ticks_a_nanosecond = now.ticks.saturating_sub(self.first.ticks) as f64 / elapsed as f64;
+        let ahead = elapsed.min(LONGEST_SPAN_NS);
+        let end = now.ticks + (ahead as f64 * ticks_a_nanosecond) as u64;
+        let length = end.saturating_sub(ticks).max(1);
+        let span = u128::from((now.time + ahead).saturating_sub(time));
+        let rate = ((span << FRACTION_BITS) / u128::from(length)) as u64;
+        self.segments.push(Segment { ticks, length, time, rate });
+    }
+
+    /// The segment for `ticks`. One before the start or in the future gets the nearest.
+    pub fn segment(&mut self, ticks: u64) -> Segment {
+        let is_beyond = |last: &Segment, ticks| ticks >= last.ticks + last.length;
+        if let Some(last) = self.segments.last().filter(|last| is_beyond(last, ticks)) {
+            let now = anchor();
+            if is_beyond(last, now.ticks) {
+                self.extend(now);
+            }
+        }
+        self.segments[self.segments.partition_point(|it| it.ticks <= ticks).max(2) - 1]
+    }
+
+    pub fn time(&mut self, ticks: u64) -> u64 {
+        let segment = self.segment(ticks);
+        segment.time_after(ticks.saturating_sub(segment.ticks).min(segment.length))
+    }
+
+    /// The length of a span of `ticks`.
+    pub fn duration(&mut self, ticks: u64) -> u64 {
+        Segment { time: 0, ..self.segment(kymo_abi::ticks()) }.time_after(ticks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_keeps_its_time_and_lies_among_the_system_clock_readings_around_it() {
+        const SLACK_NS: u64 = 50_000;
+        let mut clock = Clock::start();
+        let mut seen = Vec::new();
+        for _ in 0..40 {
+            std::thread::sleep(Duration::from_millis(2));
+            let (before, ticks, after) = (now(), kymo_abi::ticks(), now());
+            let time = clock.time(ticks);
+            assert!((before - SLACK_NS..after + SLACK_NS).contains(&time));
+            seen.push((ticks, time));
+        }
+        assert!(seen.is_sorted_by_key(|(_, time)| *time));
+        assert!(seen.into_iter().all(|(ticks, time)| clock.time(ticks) == time));
+    }
+}

@@ -1,0 +1,24 @@
+//! Empties the rings of one process image, and turns their records into events.
+
+mod gpu;
+mod image;
+mod shared;
+mod stacks;
+mod threads;
+
+pub use image::Image;
+use kymo_store::PartWriter;
+pub use shared::Shared;
+pub use threads::Threads;
+
+use crate::clock::Clock;
+use crate::functions::Functions;
+use crate::gaps::Losses;
+
+/// What all images store into.
+pub struct Sink {
+    pub part: PartWriter,
+    pub clock: Clock,
+    pub functions: Functions,
+    pub losses: Losses,
+}

@@ -1,0 +1,146 @@
+//! Rebuilds a thread's regions from entries and exits, by their stack pointers.
+//!
+//! A frame is known by the stack pointer at its entry. A record from higher up therefore shows that
+//! it was left, by an exception or `longjmp`, and an exit belongs to the frame with its own pointer.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use kymo_store::{Ending, NameId, RegionStream};
+
+/// The place of a region that no record ends.
+const ROOT: u64 = u64::MAX;
+const EVERYWHERE: Range<u64> = 0..u64::MAX;
+
+/// The frames of a stack that is not running, innermost first.
+type Suspended = Vec<(u64, NameId)>;
+
+/// The fibers of a process, by the lowest address of their stacks. They can move between threads.
+#[derive(Default)]
+pub struct Fibers(BTreeMap<u64, (u64, Suspended)>);
+
+impl Fibers {
+    /// Fibers that used any of this memory before are gone.
+    pub fn declare(&mut self, stack: Range<u64>) {
+        while let Some((&start, _)) =
+            self.0.range(..stack.end).next_back().filter(|(_, (end, _))| *end > stack.start)
+        {
+            self.0.remove(&start);
+        }
+        self.0.insert(stack.start, (stack.end, Vec::new()));
+    }
+
+    fn holding(&self, pointer: u64) -> Option<Range<u64>> {
+        let (start, (end, _)) = self.0.range(..=pointer).next_back()?;
+        (pointer < *end).then_some(*start..*end)
+    }
+}
+
+pub struct ShadowStack {
+    pub regions: RegionStream,
+    /// The place of each open region; they descend.
+    places: Vec<u64>,
+    /// The running fiber's stack, or everywhere.
+    home: Range<u64>,
+    /// The thread's own frames, while a fiber runs.
+    own: Suspended,
+    pub signal_stack: Range<u64>,
+    /// Set where frames are open whose entries this thread did not record.
+    pub has_unseen_frames: bool,
+    pub unmatched_exits: u64,
+}
+
+impl ShadowStack {
+    pub fn new(regions: RegionStream) -> Self {
+        Self {
+            regions,
+            places: Vec::new(),
+            home: EVERYWHERE,
+            own: Vec::new(),
+            signal_stack: 0..0,
+            has_unseen_frames: false,
+            unmatched_exits: 0,
+        }
+    }
+
+    pub fn enter_root(&mut self, time: u64, name: NameId) {
+        self.enter(ROOT, time, name);
+    }
+
+    /// Where `pointer` lies in the order of frames, or `None` if it is outside the running fiber.
+    /// The signal stack counts as lowest, wherever it really is.
+    #[inline(always)]
+    pub fn place(&self, pointer: u64) -> Option<u64> {
+        if self.signal_stack.contains(&pointer) {
+            return Some(pointer - self.signal_stack.start);
+        }
+        self.home.contains(&pointer).then_some(pointer)
+    }
+
+    #[inline(always)]
+    pub fn enter(&mut self, place: u64, time: u64, name: NameId) {
+        self.unwind_to(place.saturating_add(1), time);
+        self.places.push(place);
+        self.regions.enter(time, name, true);
+    }
+
+    #[inline(always)]
+    pub fn exit(&mut self, place: u64, time: u64) {
+        self.unwind_to(place, time);
+        if self.places.pop_if(|top| *top == place).is_some() {
+            self.regions.exit(time, Ending::Returned);
+        } else if !self.has_unseen_frames || self.places.last().is_some_and(|top| *top != ROOT) {
+            self.unmatched_exits += 1;
+        }
+    }
+
+    /// Ends the frames below `place`.
+    #[inline(always)]
+    pub fn unwind_to(&mut self, place: u64, time: u64) {
+        while self.places.pop_if(|top| *top < place).is_some() {
+            self.regions.exit(time, Ending::Unwound);
+        }
+    }
+
+    /// Makes the stack that holds `pointer` the running one, and returns the pointer's place.
+    pub fn switch_to(&mut self, pointer: u64, time: u64, fibers: &mut Fibers) -> u64 {
+        let target = fibers.holding(pointer).unwrap_or(EVERYWHERE);
+        if target != self.home && !self.signal_stack.contains(&pointer) {
+            let mut leaving = Vec::new();
+            while let Some(place) = self.places.pop_if(|top| *top != ROOT) {
+                leaving
+                    .extend(self.regions.exit(time, Ending::Suspended).map(|name| (place, name)));
+            }
+            self.swap_frames(&mut leaving, fibers);
+            self.home = target;
+            let mut arriving = Vec::new();
+            self.swap_frames(&mut arriving, fibers);
+            for (place, name) in arriving.into_iter().rev() {
+                self.places.push(place);
+                self.regions.enter(time, name, false);
+            }
+        }
+        self.place(pointer).unwrap_or(pointer)
+    }
+
+    fn swap_frames(&mut self, frames: &mut Suspended, fibers: &mut Fibers) {
+        if self.home == EVERYWHERE {
+            std::mem::swap(frames, &mut self.own);
+        } else if let Some((_, stored)) = fibers.0.get_mut(&self.home.start) {
+            std::mem::swap(frames, stored);
+        }
+    }
+
+    /// Ends all but the root, as the thread is exiting. Its destructors may still record.
+    pub fn unwind_all(&mut self, time: u64) {
+        self.unwind_to(ROOT, time);
+        self.has_unseen_frames = true;
+    }
+
+    /// Ends what is still open. The root region has then run its course.
+    pub fn finish(&mut self, time: u64, root: Ending) {
+        while let Some(place) = self.places.pop() {
+            self.regions.exit(time, if place == ROOT { root } else { Ending::Unfinished });
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Why a recording cannot start.
+
+use std::ffi::OsString;
+use std::io;
+
+/// Each message gives the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("cannot run {0:?}: it was not found. Check the name, or give its path, such as ./app")]
+    NotFound(OsString),
+    #[error("cannot run {0:?}: {1}. Check that it is a program and may be executed (chmod +x)")]
+    NotExecutable(OsString, io::Error),
+    #[error(
+        "there is no private folder from which programs can load Kymo's agent (tried {0}). \
+         Set KYMO_CACHE_DIR to a writable folder that is not mounted noexec"
+    )]
+    NoAgentFolder(String),
+    #[error(
+        "the recorder cannot work: {0}. Check the limits on processes and open files (ulimit -a)"
+    )]
+    Setup(io::Error),
+    #[error(transparent)]
+    Store(#[from] kymo_store::Error),
+}

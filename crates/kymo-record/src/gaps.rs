@@ -1,0 +1,95 @@
+//! Counts what was not recorded, and puts it into words.
+
+use std::path::{Path, PathBuf};
+
+use kymo_abi::record::Notice;
+use kymo_store::{PartWriter, Stop};
+
+#[derive(Default)]
+pub struct Losses {
+    /// These two hold only what finished images lost.
+    pub lost_events: u64,
+    pub wait_ticks: u64,
+    pub unmatched_exits: u64,
+    pub damaged_rings: u64,
+    pub dropped_by_cupti: u64,
+    pub outliving_processes: u64,
+}
+
+impl Losses {
+    pub fn notice(&mut self, notice: u32, number: u64, part: &mut PartWriter) {
+        let Some(notice) = Notice::from_wire(notice) else { return };
+        part.gap(match notice {
+            Notice::CuptiDropped => return self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(number),
+            Notice::NoFastPath => "This kernel or sandbox has no restartable sequences, so each traced call \
+                 cost microseconds. Counts are exact; for true times, trace fewer functions".into(),
+            Notice::CuptiMissing => "GPU work is not recorded: libcupti was not found. Install the CUDA toolkit \
+                 or nvidia-cuda-cupti, or set KYMO_CUPTI_LIBRARY to its path".into(),
+            Notice::CuptiVersion => format!(
+                "GPU work is not recorded: libcupti has version {number}. Set KYMO_CUPTI_LIBRARY to one from CUDA 12 or 13"
+            ),
+            Notice::CuptiRefused => format!(
+                "GPU work is not recorded in full: CUPTI answered with error {number}. Turn off other \
+                 GPU profilers, and check that libcupti suits the driver"
+            ),
+            Notice::CuptiFlushTimeout => "CUPTI did not give up its last records in time, so the last \
+                 GPU work is missing. Synchronise before exiting".into(),
+        });
+    }
+
+    pub fn store(&self, part: &mut PartWriter) {
+        let gaps = [
+            (
+                self.lost_events,
+                "events were lost: the recorder was stopped or stuck, or a process had over 4,096 threads. Write to faster storage, or trace fewer functions",
+            ),
+            (self.dropped_by_cupti, "GPU records were dropped by CUPTI, for lack of memory"),
+            (
+                self.damaged_rings,
+                "times the program overwrote Kymo's shared memory, and records were discarded. Check it for stray writes",
+            ),
+            (
+                self.unmatched_exits,
+                "function exits had no matching entry, as when code switches stacks by itself or jumps between functions. Counts hold, but those functions' times may not",
+            ),
+            (
+                self.outliving_processes,
+                "process(es) were still running when the command ended, and are recorded only until then. Make the command wait for them",
+            ),
+        ];
+        for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
+            part.gap(format!("{count} {text}"));
+        }
+    }
+}
+
+pub fn stopped(stop: &Stop, seconds: f64) -> String {
+    let cause = match stop {
+        Stop::Limit => "the run reached --max-size. Raise that, or trace fewer functions".into(),
+        Stop::Failed(error) => format!(
+            "the run could not be written: {error}. Free some space, or choose another place with -o"
+        ),
+    };
+    format!("Recording stopped after {seconds:.3} s, while the program ran on: {cause}")
+}
+
+/// Why a command never loaded the agent.
+pub fn never_joined(program: &Path) -> String {
+    let folders = std::env::var_os("PATH").filter(|_| program.components().count() == 1);
+    let candidates = folders.iter().flat_map(std::env::split_paths).chain([PathBuf::new()]);
+    let file = candidates.map(|folder| folder.join(program)).find(|path| path.is_file());
+    let is_static = file.and_then(|path| std::fs::File::open(path).ok()).is_some_and(|file| {
+        // SAFETY: only the headers are read, at once.
+        let bytes = unsafe { memmap2::Mmap::map(&file) };
+        bytes.is_ok_and(|bytes| kymo_symbols::Binary::parse(&bytes).is_ok_and(|it| it.is_static()))
+    });
+    let cause = if is_static {
+        "it is statically linked. Link it dynamically"
+    } else {
+        "it is set-uid or 32-bit, or it ended before its libraries were loaded. Run a 64-bit copy that is not set-uid"
+    };
+    format!(
+        "The functions and GPU work of {} are not recorded, as it did not load Kymo's agent: {cause}",
+        program.display()
+    )
+}
