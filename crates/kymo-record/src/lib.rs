@@ -15,7 +15,7 @@ mod process;
 mod recorder;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
 pub use error::Error;
@@ -28,14 +28,22 @@ pub struct Options {
     pub program: OsString,
     /// Its arguments.
     pub arguments: Vec<OsString>,
-    /// The run to write. By default it is named after the program.
-    pub output: Option<PathBuf>,
+    /// The run to write.
+    pub output: Output,
     /// Whether an existing run is replaced.
     pub force: bool,
     /// The size at which the recording ends.
     pub max_bytes: u64,
     /// The functions to trace, if any.
     pub selection: Option<Selection>,
+}
+
+/// The name of a run.
+pub enum Output {
+    /// This path.
+    Named(PathBuf),
+    /// `STEM.kymo` in the current directory, with a number if that exists.
+    Numbered(String),
 }
 
 /// How a recording went.
@@ -55,11 +63,8 @@ pub fn record(options: &Options) -> Result<Outcome, Error> {
     let door = joining::Door::open().map_err(Error::Setup)?;
     let clock = clock::Clock::start();
     let destination = match &options.output {
-        Some(run) => Destination::at(run, options.force)?,
-        None => {
-            let stem = Path::new(&options.program).file_name().unwrap_or("run".as_ref());
-            Destination::numbered(&stem.to_string_lossy())?
-        }
+        Output::Named(run) => Destination::at(run, options.force)?,
+        Output::Numbered(stem) => Destination::numbered(stem)?,
     };
     let started =
         PartWriter::create(&destination, host::describe(), clock::anchor(), options.max_bytes)

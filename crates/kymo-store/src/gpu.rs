@@ -48,6 +48,12 @@ pub struct Dispatch {
     pub local_bytes_per_thread: u32,
 }
 
+impl Dispatch {
+    pub fn shared_bytes(&self) -> u64 {
+        u64::from(self.static_shared_bytes) + u64::from(self.dynamic_shared_bytes)
+    }
+}
+
 /// A transfer, or a fill of device memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transfer {

@@ -12,7 +12,7 @@ mod model;
 mod regions;
 mod replay;
 mod run;
-mod varint;
+pub mod varint;
 mod writer;
 
 pub use directory::Destination;

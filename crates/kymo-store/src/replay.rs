@@ -36,21 +36,27 @@ pub trait Visitor {
     fn exit(&mut self, thread: &mut Self::Thread, region: Region);
     /// GPU work, or a call that starts some.
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
-    /// Follows each chunk of `bytes` bytes. An error ends the replay.
-    fn progress(&mut self, _bytes: u64) -> io::Result<()> {
+    /// Follows each chunk. An error ends the replay.
+    fn checkpoint(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
 
 impl Run {
-    /// Shows `visitor` every event in `window`.
-    pub fn replay(&self, window: Window, visitor: &mut impl Visitor) -> Result<()> {
+    /// Shows `visitor` every event in `window`. `progress` hears of each chunk's size.
+    pub fn replay(
+        &self,
+        window: Window,
+        visitor: &mut impl Visitor,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
         for part in &self.parts {
             let (threads, skipped) = Default::default();
             let ids = &part.ids;
-            Replay { ids, window, visitor, threads, skipped, known_until: 0 }.part(part)?;
+            Replay { ids, window, visitor, threads, skipped, known_until: 0 }
+                .part(part, progress)?;
         }
-        visitor.progress(0).map_err(Error::Output)
+        visitor.checkpoint().map_err(Error::Output)
     }
 }
 
@@ -72,7 +78,7 @@ struct Stack<T> {
 }
 
 impl<'a, V: Visitor> Replay<'a, V> {
-    fn part(mut self, part: &'a Part) -> Result<()> {
+    fn part(mut self, part: &'a Part, progress: &mut dyn FnMut(u64)) -> Result<()> {
         let mut payload = Vec::new();
         'segments: for (path, _) in &part.segments {
             let mut scanner = Scanner::open(path)?;
@@ -86,7 +92,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
                         None => return Err(scanner.corrupt(chunk.offset)),
                     }
                 }
-                self.visitor.progress(chunk.bytes()).map_err(Error::Output)?;
+                self.visitor.checkpoint().map_err(Error::Output)?;
+                progress(chunk.bytes());
             }
         }
         for (path, chunk) in std::mem::take(&mut self.skipped).into_values() {

@@ -89,7 +89,7 @@ impl Run {
         self.parts.iter().all(Part::is_complete)
     }
 
-    /// The size of the events, which [`Visitor::progress`] adds up to.
+    /// The size of the events, which a replay's progress adds up to.
     pub fn event_bytes(&self) -> u64 {
         self.parts.iter().flat_map(|part| &part.segments).map(|(_, bytes)| bytes).sum()
     }

@@ -1,5 +1,6 @@
 //! Unsigned LEB128 numbers.
 
+/// Appends `value`.
 #[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
@@ -10,7 +11,7 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
 }
 
 #[inline(always)]
-pub fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let (mut value, mut shift) = (0, 0);
     loop {
         let byte = *bytes.split_off_first()?;
@@ -23,15 +24,15 @@ pub fn take(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 #[inline(always)]
-pub fn take_u32(bytes: &mut &[u8]) -> Option<u32> {
+pub(crate) fn take_u32(bytes: &mut &[u8]) -> Option<u32> {
     take(bytes)?.try_into().ok()
 }
 
 /// Maps a wrapping difference to a number that is small when the difference is near zero.
-pub fn zigzag(difference: u64) -> u64 {
+pub(crate) fn zigzag(difference: u64) -> u64 {
     difference << 1 ^ (difference as i64 >> 63) as u64
 }
 
-pub fn unzigzag(value: u64) -> u64 {
+pub(crate) fn unzigzag(value: u64) -> u64 {
     value >> 1 ^ (value & 1).wrapping_neg()
 }

@@ -1,0 +1,206 @@
+//! AMD's rocpd database. One set of tables holds every process of the run.
+
+mod definitions;
+mod schema;
+mod tables;
+
+use std::io;
+use std::path::Path;
+
+use definitions::Definitions;
+use kymo_store::*;
+use rusqlite::{Connection, OpenFlags, params};
+use tables::{Batch, Tables};
+
+const EVENT_COLUMNS: &str = "id, category_id, stack_id, parent_stack_id, correlation_id";
+
+pub struct Database<'a> {
+    run: &'a Run,
+    tables: Tables,
+    definitions: Definitions<'a>,
+    events: Batch<5>,
+    regions: Batch<7>,
+    dispatches: Batch<20>,
+    copies: Batch<13>,
+    /// The `extdata` of the few events that have some.
+    notes: Vec<(i64, String)>,
+    last_event: i64,
+    last_stack: i64,
+    last_dispatch: i64,
+    failure: Option<rusqlite::Error>,
+}
+
+/// A thread, and the `stack_id` of each of its open regions.
+pub struct Stack(ThreadId, Vec<i64>);
+
+impl<'a> Database<'a> {
+    pub fn create(run: &'a Run, path: &Path) -> io::Result<Self> {
+        let process = run.processes.first().map_or(0, |it| it.pid);
+        let guid = format!("{:016x}{process:08x}{:08x}", run.start.wall, run.processes.len());
+        let schema = schema::statements(&guid).map_err(io::Error::other)?;
+        let open = || {
+            let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+            let connection = Connection::open_with_flags(path, flags)?;
+            // A failed export is deleted, so nothing needs to be recoverable.
+            connection.execute_batch(
+                "PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+                 PRAGMA locking_mode = EXCLUSIVE; PRAGMA foreign_keys = OFF; BEGIN",
+            )?;
+            connection.execute_batch(&schema)?;
+            connection.set_prepared_statement_cache_capacity(32);
+            let tables = Tables { connection, guid };
+            Definitions::write(run, &tables).map(|definitions| (tables, definitions))
+        };
+        let (tables, definitions) = open().map_err(io::Error::other)?;
+        Ok(Self {
+            run,
+            tables,
+            definitions,
+            events: Batch::new("event", EVENT_COLUMNS),
+            regions: Batch::new("region", "nid, pid, tid, start, end, name_id, event_id"),
+            dispatches: Batch::new(
+                "kernel_dispatch",
+                "nid, pid, tid, start, end, event_id, region_name_id, agent_id, kernel_id, \
+                 dispatch_id, queue_id, stream_id, private_segment_size, group_segment_size, \
+                 workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, \
+                 grid_size_z",
+            ),
+            copies: Batch::new(
+                "memory_copy",
+                "nid, pid, tid, start, end, event_id, region_name_id, name_id, dst_agent_id, \
+                 src_agent_id, size, queue_id, stream_id",
+            ),
+            notes: Vec::new(),
+            last_event: 0,
+            last_stack: 0,
+            last_dispatch: 0,
+            failure: None,
+        })
+    }
+
+    #[inline]
+    fn event(&mut self, name: NameId, stack: i64, parent: i64) -> i64 {
+        let category = self.definitions.categories[self.run.names[name as usize].category as usize];
+        self.last_event += 1;
+        self.events.rows.push([self.last_event, category, stack, parent, 0]);
+        self.last_event
+    }
+
+    #[inline]
+    fn region(&mut self, thread: ThreadId, name: NameId, [start, end]: [u64; 2], event: i64) {
+        let [node, owner] = self.definitions.owner(self.run.threads[thread as usize].process);
+        let (tid, name) = (i64::from(thread) + 1, self.definitions.names[name as usize]);
+        self.regions.rows.push([node, owner, tid, start as i64, end as i64, name, event]);
+    }
+
+    fn gpu_row(&mut self, process: ProcessId, it: &GpuEvent) -> rusqlite::Result<()> {
+        // A call and its work share this. It lies above the ids of all other regions.
+        let stack = (i64::from(process) + 1) << 40 ^ it.correlation as i64;
+        let event =
+            self.event(it.name, stack, if matches!(it.work, Work::Call(_)) { 0 } else { stack });
+        let (known, tables) = (&mut self.definitions, &self.tables);
+        let ([node, owner], empty) = (known.owner(process), known.empty);
+        let fallback = known.first_threads[process as usize];
+        let tid = |launcher: Option<ThreadId>| launcher.map_or(fallback, |id| i64::from(id) + 1);
+        let (start, end) = (it.start as i64, it.end as i64);
+        match it.work {
+            Work::Call(call) => self.region(call.thread, it.name, [it.start, it.end], event),
+            Work::Dispatch(work) => {
+                let agent = known.agent(process, Some(work.device), tables)?;
+                let kernel = known.kernel(process, it.name, &work, tables)?;
+                let stream = known.stream(process, work.device, work.stream, tables)?;
+                let (local, shared) =
+                    (work.local_bytes_per_thread.into(), work.shared_bytes() as i64);
+                // rocpd counts a grid in threads, not blocks.
+                let ([x, y, z], [wide, high, deep]) =
+                    (work.block.map(i64::from), work.grid.map(i64::from));
+                self.last_dispatch += 1;
+                self.dispatches.rows.push([
+                    node,
+                    owner,
+                    tid(work.launcher),
+                    start,
+                    end,
+                    event,
+                    empty,
+                    agent,
+                    kernel,
+                    self.last_dispatch,
+                    stream,
+                    stream,
+                    local,
+                    shared,
+                    x,
+                    y,
+                    z,
+                    x * wide,
+                    y * high,
+                    z * deep,
+                ]);
+            }
+            Work::Copy(work) => {
+                let to = known.agent(process, work.destination, tables)?;
+                let from = known.agent(process, work.source, tables)?;
+                let stream = known.stream(process, work.device, work.stream, tables)?;
+                let (name, bytes) = (known.names[it.name as usize], work.bytes as i64);
+                let tid = tid(work.launcher);
+                self.copies.rows.push([
+                    node, owner, tid, start, end, event, empty, name, to, from, bytes, stream,
+                    stream,
+                ]);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_rows(&mut self) -> rusqlite::Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.events.write(&self.tables)?;
+        self.regions.write(&self.tables)?;
+        self.dispatches.write(&self.tables)?;
+        self.copies.write(&self.tables)?;
+        let sql = format!("UPDATE rocpd_event_{} SET extdata = ? WHERE id = ?", self.tables.guid);
+        let mut update = self.tables.connection.prepare_cached(&sql)?;
+        self.notes.drain(..).try_for_each(|(id, note)| update.execute(params![note, id]).map(drop))
+    }
+}
+
+impl Visitor for Database<'_> {
+    type Thread = Stack;
+
+    fn thread(&mut self, id: ThreadId) -> Stack {
+        Stack(id, Vec::new())
+    }
+
+    fn enter(&mut self, stack: &mut Stack, _: NameId, _: u64, _: bool) {
+        self.last_stack += 1;
+        stack.1.push(self.last_stack);
+    }
+
+    fn exit(&mut self, Stack(thread, open): &mut Stack, region: Region) {
+        let (own, parent) = (open.pop().unwrap_or(0), open.last().copied().unwrap_or(0));
+        let event = self.event(region.name, own, parent);
+        self.region(*thread, region.name, [region.start, region.end], event);
+        if region.ending != Ending::Returned || !region.is_call {
+            let note =
+                serde_json::json!({"ending": region.ending.as_str(), "continued": !region.is_call});
+            self.notes.push((event, note.to_string()));
+        }
+    }
+
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
+        if let Err(error) = self.gpu_row(process, event) {
+            self.failure.get_or_insert(error);
+        }
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.write_rows().map_err(io::Error::other)
+    }
+}
+
+impl crate::Writer for Database<'_> {
+    fn finish(self) -> io::Result<()> {
+        self.tables.connection.execute_batch("COMMIT").map_err(io::Error::other)
+    }
+}

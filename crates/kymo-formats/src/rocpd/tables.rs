@@ -1,0 +1,60 @@
+//! Inserts rows: many integers at a time for events, and one at a time for the rest.
+
+use rusqlite::{Connection, Result, ToSql};
+
+const ROWS_A_STATEMENT: usize = 128;
+
+pub struct Tables {
+    pub connection: Connection,
+    pub guid: String,
+}
+
+impl Tables {
+    fn statement(&self, table: &str, columns: &str, rows: usize) -> String {
+        let row = format!("({})", vec!["?"; columns.split(',').count()].join(","));
+        format!(
+            "INSERT INTO rocpd_{table}_{} ({columns}) VALUES {}",
+            self.guid,
+            vec![row; rows].join(",")
+        )
+    }
+
+    /// Returns the row's id.
+    pub fn insert(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
+        self.connection.prepare_cached(&self.statement(table, columns, 1))?.execute(values)?;
+        Ok(self.connection.last_insert_rowid())
+    }
+}
+
+/// Rows of `N` integers that wait to be inserted.
+pub struct Batch<const N: usize> {
+    table: &'static str,
+    columns: &'static str,
+    pub rows: Vec<[i64; N]>,
+}
+
+impl<const N: usize> Batch<N> {
+    pub fn new(table: &'static str, columns: &'static str) -> Self {
+        Self { table, columns, rows: Vec::new() }
+    }
+
+    pub fn write(&mut self, tables: &Tables) -> Result<()> {
+        let (whole, rest) =
+            self.rows.split_at(self.rows.len() / ROWS_A_STATEMENT * ROWS_A_STATEMENT);
+        for (rows, at_once) in [(whole, ROWS_A_STATEMENT), (rest, 1)] {
+            if rows.is_empty() {
+                continue;
+            }
+            let sql = tables.statement(self.table, self.columns, at_once);
+            let mut statement = tables.connection.prepare_cached(&sql)?;
+            for rows in rows.chunks(at_once) {
+                for (index, value) in rows.as_flattened().iter().enumerate() {
+                    statement.raw_bind_parameter(index + 1, value)?;
+                }
+                statement.raw_execute()?;
+            }
+        }
+        self.rows.clear();
+        Ok(())
+    }
+}

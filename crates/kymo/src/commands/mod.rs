@@ -1,0 +1,7 @@
+//! A file for each command.
+
+pub mod demo;
+pub mod demo_workload;
+pub mod export;
+pub mod report;
+pub mod run;

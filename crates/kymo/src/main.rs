@@ -1,0 +1,62 @@
+//! The `kymo` command.
+
+mod commands;
+mod output;
+mod reading;
+mod report;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{demo, export, report as report_command, run};
+
+/// Shows where the time of an unmodified Linux program goes.
+#[derive(Parser)]
+#[command(name = "kymo", version, after_help = "To see it work, run `kymo demo`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record it
+    Run(run::Arguments),
+    /// Summarise recorded runs
+    Report(report_command::Arguments),
+    /// Write recorded runs in another tool's format
+    Export(export::Arguments),
+    /// Profile a built-in workload, and say what to try next
+    Demo(demo::Arguments),
+    #[command(hide = true)]
+    DemoWorkload,
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // `run` exits with its program's status, so its own failures need a status apart.
+        Err(error)
+            if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|it| it == "run") =>
+        {
+            let _ = error.print();
+            return run::OWN_FAILURE.into();
+        }
+        Err(error) => error.exit(),
+    };
+    let result = match cli.command {
+        Command::Run(arguments) => return run::run(arguments),
+        Command::Report(arguments) => report_command::report(arguments),
+        Command::Export(arguments) => export::export(arguments),
+        Command::Demo(arguments) => demo::demo(arguments),
+        Command::DemoWorkload => commands::demo_workload::work(),
+    };
+    result.map_or_else(
+        |error| {
+            output::say(format_args!("error: {error}"));
+            ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,52 @@
+//! Writes to the terminal. A closed stream is no reason to panic.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+
+/// An error in how a command was used.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl Display for Usage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// One line on stderr.
+pub fn say(message: impl Display) {
+    let _ =
+        io::stderr().write_all(format!("kymo: {}\n", printable(&message.to_string())).as_bytes());
+}
+
+/// A result on stdout. A reader that has had enough, such as `head`, is not a failure.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write the result: {error}. Send it somewhere with free space")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Text from a program, with whatever a terminal would obey spelled out.
+pub fn printable(text: &str) -> String {
+    let is_obeyed = |it: char| {
+        it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let spell = |it: char| if is_obeyed(it) { it.escape_default().to_string() } else { it.into() };
+    text.chars().map(spell).collect()
+}
+
+/// A path as one word of a suggested command.
+pub fn shell_word(path: &std::path::Path) -> String {
+    let text = path.to_string_lossy();
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
+    if text.chars().all(|it| it.is_alphanumeric() || "_-./+".contains(it)) {
+        return text;
+    }
+    format!("'{}'", printable(&text).replace('\'', r"'\''"))
+}

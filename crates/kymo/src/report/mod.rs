@@ -1,0 +1,61 @@
+//! A run's summary, for people and for scripts.
+
+pub mod json;
+mod table;
+pub mod text;
+
+use std::collections::BTreeMap;
+
+use kymo_analysis::{MAX_PATHS, Summary};
+use kymo_store::{Category, Run};
+
+use crate::units::count;
+
+const REGIONS: [Category; 2] = [Category::Host, Category::CudaApi];
+const KERNELS: [Category; 1] = [Category::CudaKernelDispatch];
+const COPIES: [Category; 1] = [Category::CudaMemoryCopy];
+const EXAMPLES: usize = 3;
+
+#[derive(Default, serde::Serialize)]
+struct FunctionCounts {
+    exact: u64,
+    estimated: u64,
+    skipped: u64,
+}
+
+fn function_counts(run: &Run) -> FunctionCounts {
+    let sum =
+        |lists: &BTreeMap<_, Vec<_>>| lists.values().map(|names| names.len() as u64).sum::<u64>();
+    run.modules.iter().fold(FunctionCounts::default(), |all, module| FunctionCounts {
+        exact: all.exact + module.exact,
+        estimated: all.estimated + sum(&module.estimated),
+        skipped: all.skipped + sum(&module.skipped),
+    })
+}
+
+/// Everything that was asked for and is not in the report.
+fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
+    let mut gaps = run.gaps.clone();
+    for module in &run.modules {
+        let effects = [
+            (&module.skipped, "not traced, so their time counts for their callers"),
+            (&module.estimated, "counted exactly, but may seem to end late"),
+        ];
+        for (lists, effect) in effects {
+            gaps.extend(lists.iter().map(|(reason, names)| {
+                let examples = names[..names.len().min(EXAMPLES)].join(", ");
+                let more = if names.len() > EXAMPLES { ", …" } else { "" };
+                let (number, path) = (count(names.len() as u64), &module.path);
+                format!("{number} function(s) of {path} are {effect}: {reason} ({examples}{more})")
+            }));
+        }
+    }
+    if summary.is_some_and(|summary| summary.tree.is_folded()) {
+        gaps.push(format!(
+            "Call paths after the first {} are folded into [other]; totals by name are whole. \
+             Narrow the time with --from and --to",
+            count(MAX_PATHS as u64)
+        ));
+    }
+    gaps
+}

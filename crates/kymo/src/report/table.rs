@@ -1,0 +1,53 @@
+//! Columns of figures with a name at the end of each row, where its length disturbs nothing.
+
+use crate::output::printable;
+
+/// Template names can run to pages.
+const MAX_NAME: usize = 110;
+
+pub struct Table<const N: usize> {
+    title: &'static str,
+    rows: Vec<([String; N], String)>,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn new(title: &'static str, headings: [&str; N], name: &str) -> Self {
+        Self { title, rows: vec![(headings.map(Into::into), name.into())] }
+    }
+
+    pub fn row(&mut self, figures: [String; N], name: &str) {
+        self.rows.push((figures, shortened(name)));
+    }
+
+    /// A last row that says how many were left out, if any were.
+    pub fn more(&mut self, left_out: usize) {
+        if left_out > 0 {
+            self.row(std::array::from_fn(|_| String::new()), &format!("… and {left_out} more"));
+        }
+    }
+
+    /// Nothing, if it has no rows.
+    pub fn render(&self) -> String {
+        if self.rows.len() == 1 {
+            return String::new();
+        }
+        let width =
+            |column: usize| self.rows.iter().map(|(it, _)| it[column].chars().count()).max();
+        let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+        let mut text = format!("\n{}\n", self.title);
+        for (figures, name) in &self.rows {
+            text.extend(
+                figures.iter().zip(widths).map(|(figure, width)| format!("  {figure:>width$}")),
+            );
+            text += &format!("  {name}\n");
+        }
+        text
+    }
+}
+
+pub fn shortened(name: &str) -> String {
+    match name.char_indices().nth(MAX_NAME) {
+        Some((end, _)) => printable(&name[..end]) + "…",
+        None => printable(name),
+    }
+}
