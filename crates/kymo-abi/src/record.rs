@@ -118,12 +118,16 @@ impl Record {
         self.0[0] & FIELD_MASK
     }
 
+    /// The ticks from `earlier`, which is less than 2^48 ticks (a day) before, to the record.
+    #[inline]
+    pub const fn ticks_since(self, earlier: u64) -> u64 {
+        (self.0[0] >> 48 | self.0[1] << 16).wrapping_sub(earlier) & FIELD_MASK
+    }
+
     /// The record's time, given any time within 2^47 ticks (hours) of it.
     #[inline]
     pub const fn ticks(self, near: u64) -> u64 {
-        let low = self.0[0] >> 48 | self.0[1] << 16;
-        let signed_distance = (low.wrapping_sub(near) << 16) as i64 >> 16;
-        near.wrapping_add_signed(signed_distance)
+        near.wrapping_add_signed((self.ticks_since(near) << 16) as i64 >> 16)
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Node {
     pub total_ns: u64,
     /// The time in it alone.
     pub self_ns: u64,
+    /// Whether its name is also further up the path.
+    pub(crate) is_recursive: bool,
 }
 
 /// A tree of call paths.
@@ -53,18 +55,43 @@ impl CallTree {
         children
     }
 
-    #[inline]
-    pub(crate) fn child(&mut self, parent: NodeId, name: NameId) -> NodeId {
-        if parent != Self::ROOT && self.nodes[parent as usize].name.is_none_or(|it| it == name) {
-            return parent;
+    /// The node for `name` under `parent`, unless the tree is full.
+    #[inline(always)]
+    pub(crate) fn child(&mut self, parent: NodeId, name: NameId) -> Option<NodeId> {
+        self.children
+            .get(&(parent, Some(name)))
+            .copied()
+            .or_else(|| (self.nodes.len() <= MAX_PATHS).then(|| self.add(parent, Some(name))))
+    }
+
+    /// The `[other]` under `parent`.
+    pub(crate) fn other(&mut self, parent: NodeId) -> NodeId {
+        self.children.get(&(parent, None)).copied().unwrap_or_else(|| self.add(parent, None))
+    }
+
+    #[cold]
+    fn add(&mut self, parent: NodeId, name: Option<NameId>) -> NodeId {
+        let (id, is_recursive) =
+            (self.nodes.len() as NodeId, name.is_some_and(|it| self.is_on_path(parent, it)));
+        self.nodes.push(Node { name, parent, is_recursive, ..Node::default() });
+        self.children.insert((parent, name), id);
+        id
+    }
+
+    pub(crate) fn is_on_path(&self, mut id: NodeId, name: NameId) -> bool {
+        while id != Self::ROOT && self.nodes[id as usize].name != Some(name) {
+            id = self.nodes[id as usize].parent;
         }
-        if let Some(child) = self.children.get(&(parent, Some(name))) {
-            return *child;
+        id != Self::ROOT
+    }
+
+    /// Derives each node's own time from the totals.
+    pub(crate) fn finish(&mut self) {
+        for id in 1..self.nodes.len() {
+            let Node { parent, total_ns, .. } = self.nodes[id];
+            self.nodes[id].self_ns = total_ns;
+            let parent = &mut self.nodes[parent as usize];
+            parent.self_ns = parent.self_ns.saturating_sub(total_ns);
         }
-        let name = Some(name).filter(|_| self.nodes.len() <= MAX_PATHS);
-        *self.children.entry((parent, name)).or_insert_with(|| {
-            self.nodes.push(Node { name, parent, ..Node::default() });
-            self.nodes.len() as NodeId - 1
-        })
     }
 }

@@ -20,34 +20,29 @@ pub struct Totals {
     pub bytes: u64,
 }
 
-/// A visitor that sums up what it is shown.
+/// The sums of a run.
 pub struct Summary {
     /// By [`NameId`].
     pub totals: Vec<Totals>,
     /// The regions of all threads.
     pub tree: CallTree,
-    /// The time of the last event.
-    pub end: u64,
-}
-
-struct Frame {
-    name: NameId,
-    node: NodeId,
-    inner_ns: u64,
-}
-
-/// One thread's open regions.
-#[derive(Default)]
-pub struct Stack {
-    frames: Vec<Frame>,
-    /// How often each name is open, not counting direct recursion.
-    open: FxHashMap<NameId, u32>,
 }
 
 impl Summary {
-    /// An empty summary, for [`Run::replay`] to fill.
-    pub fn new(run: &Run) -> Self {
-        Self { totals: vec![Totals::default(); run.names.len()], tree: CallTree::new(), end: 0 }
+    /// Sums up `window` of `run`. `progress` hears of each chunk's size.
+    pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        let mut counter =
+            Counter { totals: vec![Totals::default(); run.names.len()], tree: CallTree::new() };
+        run.replay(window, &mut counter, progress)?;
+        let Counter { mut totals, mut tree } = counter;
+        tree.finish();
+        for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
+            let totals = &mut totals[name as usize];
+            totals.calls += node.calls;
+            totals.self_ns += node.self_ns;
+            totals.total_ns += if node.is_recursive { 0 } else { node.total_ns };
+        }
+        Ok(Self { totals, tree })
     }
 
     /// The names of these categories that occurred, the longest first.
@@ -63,51 +58,100 @@ impl Summary {
     }
 }
 
-impl Visitor for Summary {
-    type Thread = Stack;
+/// Counts regions in the tree only. Those that fold into `[other]` are also counted by name.
+struct Counter {
+    totals: Vec<Totals>,
+    tree: CallTree,
+}
 
-    fn thread(&mut self, _: ThreadId) -> Stack {
-        Stack::default()
+#[derive(Clone, Copy)]
+struct Frame {
+    name: NameId,
+    node: NodeId,
+    is_folded: bool,
+}
+
+impl Default for Frame {
+    fn default() -> Self {
+        Self { name: NameId::MAX, node: CallTree::ROOT, is_folded: false }
+    }
+}
+
+/// How often each name is open among a thread's folded regions.
+type Folded = FxHashMap<NameId, u32>;
+
+impl Counter {
+    #[cold]
+    fn enter_folded(&mut self, folded: &mut Folded, parent: Frame, name: NameId) -> NodeId {
+        *folded.entry(name).or_default() += 1;
+        if parent.is_folded { parent.node } else { self.tree.other(parent.node) }
     }
 
-    #[inline]
-    fn enter(&mut self, stack: &mut Stack, name: NameId, _: u64, _: bool) {
-        let node = match stack.frames.last() {
-            Some(caller) if caller.name == name => caller.node,
-            caller => {
-                *stack.open.entry(name).or_default() += 1;
-                self.tree.child(caller.map_or(CallTree::ROOT, |it| it.node), name)
+    #[cold]
+    fn exit_folded(
+        &mut self,
+        folded: &mut Folded,
+        parent: Frame,
+        frame: Frame,
+        is_call: bool,
+        duration: u64,
+    ) {
+        let open = folded.entry(frame.name).or_default();
+        *open = open.saturating_sub(1);
+        let is_outermost = *open == 0 && !self.tree.is_on_path(frame.node, frame.name);
+        let totals = &mut self.totals[frame.name as usize];
+        totals.calls += u64::from(is_call);
+        totals.total_ns += if is_outermost { duration } else { 0 };
+        // The caller's sum is below zero until the caller ends.
+        totals.self_ns = totals.self_ns.wrapping_add(duration);
+        if parent.is_folded {
+            let caller = &mut self.totals[parent.name as usize];
+            caller.self_ns = caller.self_ns.wrapping_sub(duration);
+        }
+    }
+}
+
+impl Visitor for Counter {
+    type Thread = Folded;
+    type Frame = Frame;
+
+    fn thread(&mut self, _: ThreadId) -> Folded {
+        Folded::default()
+    }
+
+    #[inline(always)]
+    fn enter(
+        &mut self,
+        folded: &mut Folded,
+        parent: Frame,
+        name: NameId,
+        _: u64,
+        _: bool,
+    ) -> Frame {
+        if !parent.is_folded {
+            if parent.name == name {
+                return parent;
             }
-        };
-        stack.frames.push(Frame { name, node, inner_ns: 0 });
+            if let Some(node) = self.tree.child(parent.node, name) {
+                return Frame { name, node, is_folded: false };
+            }
+        }
+        Frame { name, node: self.enter_folded(folded, parent, name), is_folded: true }
     }
 
-    #[inline]
-    fn exit(&mut self, stack: &mut Stack, region: Region) {
-        let Some(frame) = stack.frames.pop() else { return };
-        let duration = region.end - region.start;
-        let self_ns = duration.saturating_sub(frame.inner_ns);
-        let (totals, node) =
-            (&mut self.totals[frame.name as usize], &mut self.tree.nodes[frame.node as usize]);
-        totals.calls += u64::from(region.is_call);
-        totals.self_ns += self_ns;
-        totals.unfinished += u64::from(region.ending == Ending::Unfinished);
+    #[inline(always)]
+    fn exit(&mut self, folded: &mut Folded, parent: Frame, frame: Frame, region: Region) {
+        let (node, duration) =
+            (&mut self.tree.nodes[frame.node as usize], region.end - region.start);
         node.calls += u64::from(region.is_call);
-        node.self_ns += self_ns;
-
-        let caller = stack.frames.last_mut().map(|caller| {
-            caller.inner_ns += duration;
-            (caller.name, caller.node)
-        });
-        if caller.is_none_or(|(_, node)| node != frame.node) {
+        if frame.node != parent.node {
             node.total_ns += duration;
         }
-        if caller.is_none_or(|(name, _)| name != frame.name)
-            && let Some(open) = stack.open.get_mut(&frame.name)
-        {
-            *open -= 1;
-            totals.total_ns += if *open == 0 { duration } else { 0 };
-            self.end = self.end.max(region.end);
+        if region.ending == Ending::Unfinished {
+            self.totals[frame.name as usize].unfinished += 1;
+        }
+        if frame.is_folded {
+            self.exit_folded(folded, parent, frame, region.is_call, duration);
         }
     }
 
@@ -119,6 +163,5 @@ impl Visitor for Summary {
         if let Work::Copy(copy) = event.work {
             totals.bytes += copy.bytes;
         }
-        self.end = self.end.max(event.end);
     }
 }

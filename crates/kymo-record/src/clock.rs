@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
+use kymo_abi::record::Record;
 use kymo_store::Anchor;
 use rustix::time::{ClockId, clock_gettime};
 
 const FIRST_SPAN: Duration = Duration::from_micros(500);
 const LONGEST_SPAN_NS: u64 = 1_000_000_000;
-const FRACTION_BITS: u32 = 32;
+const FRACTION_BITS: u32 = 48;
 
 pub fn read(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
@@ -40,14 +41,15 @@ pub struct Segment {
 
 impl Segment {
     #[inline(always)]
-    pub fn time(&self, ticks: u64) -> Option<u64> {
-        let offset = ticks.wrapping_sub(self.ticks);
+    pub fn time(&self, record: Record) -> Option<u64> {
+        let offset = record.ticks_since(self.ticks);
         (offset < self.length).then(|| self.time_after(offset))
     }
 
     #[inline(always)]
     fn time_after(&self, ticks: u64) -> u64 {
-        self.time + ((u128::from(ticks) * u128::from(self.rate)) >> FRACTION_BITS) as u64
+        self.time
+            + ((u128::from(ticks << (64 - FRACTION_BITS)) * u128::from(self.rate)) >> 64) as u64
     }
 }
 

@@ -39,7 +39,7 @@ impl Tracked {
             (self.record.name, self.record.arguments) = (next.name, next.arguments);
             sink.part.update_process(self.id, &self.record);
         }
-        let root = (sink.part.name(Category::Host, &self.record.name), start);
+        let root = (sink.part.name(Category::Process, &self.record.name), start);
         self.image = Some(Image::new(shared, self.id, self.record.pid, is_fork, root));
     }
 

@@ -19,7 +19,7 @@ pub use directory::Destination;
 pub use error::{Error, Result};
 pub use gpu::{ApiCall, Dispatch, GpuEvent, GpuStream, Transfer, Work};
 pub use model::*;
-pub use regions::RegionStream;
+pub use regions::{RegionStream, Step};
 pub use replay::{Visitor, Window};
 pub use run::Run;
 pub use writer::{PartWriter, Stop};

@@ -23,17 +23,19 @@ pub enum Category {
     CudaApi = 1,
     CudaKernelDispatch = 2,
     CudaMemoryCopy = 3,
+    /// The root region of a process. Outputs show it as `host`.
+    Process = 4,
 }
 
 impl Category {
     /// Every category, in the order of their numbers.
-    pub const ALL: [Self; 4] =
-        [Self::Host, Self::CudaApi, Self::CudaKernelDispatch, Self::CudaMemoryCopy];
+    pub const ALL: [Self; 5] =
+        [Self::Host, Self::CudaApi, Self::CudaKernelDispatch, Self::CudaMemoryCopy, Self::Process];
 
     /// The word that reports and exports use.
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Host => "host",
+            Self::Host | Self::Process => "host",
             Self::CudaApi => "cuda_api",
             Self::CudaKernelDispatch => "cuda_kernel_dispatch",
             Self::CudaMemoryCopy => "cuda_memory_copy",

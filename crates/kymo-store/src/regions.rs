@@ -4,7 +4,7 @@
 //! Each event is `nanoseconds since the last << 2 | code`, and for some codes one more number.
 
 use crate::chunk::{Header, Kind};
-use crate::{Ending, NameId, PartWriter, ThreadId, varint};
+use crate::{Ending, NameId, PartWriter, Region, ThreadId, varint};
 
 const CALL: u64 = 0;
 const RETURN: u64 = 1;
@@ -13,17 +13,35 @@ const OTHER_END: u64 = 3;
 const ENDINGS: [Ending; 4] =
     [Ending::Returned, Ending::Unwound, Ending::Suspended, Ending::Unfinished];
 
-#[derive(Clone, Copy, Debug)]
-pub struct Open {
+/// What one burst may add: the bytes of events, and new levels of nesting.
+const BURST_BYTES: usize = 2048;
+const BURST_DEPTH: usize = 32;
+const LONGEST_EVENT: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Open<T> {
     pub name: NameId,
     pub is_call: bool,
     pub start: u64,
+    /// What the writer's or reader's user keeps with the region.
+    pub data: T,
+}
+
+/// A call or a return, for [`RegionStream::burst`].
+pub struct Step {
+    /// When it happened.
+    pub time: u64,
+    /// The function that is called, or `None` for a return.
+    pub name: Option<NameId>,
+    /// A call is placed below its caller, and a return at the place of its call.
+    pub place: u64,
 }
 
 /// Buffers the regions of one thread. Times never go back: an earlier one counts as the latest.
 pub struct RegionStream {
     thread: ThreadId,
-    open: Vec<Open>,
+    /// Each with its place, which is not stored.
+    open: Vec<Open<u64>>,
     payload: Vec<u8>,
     /// The length of the payload before its first event.
     carried_bytes: usize,
@@ -38,15 +56,51 @@ impl RegionStream {
     }
 
     /// Opens a region, or without `is_call` a later slice of one.
-    #[inline(always)]
-    pub fn enter(&mut self, time: u64, name: NameId, is_call: bool) {
+    pub fn enter(&mut self, time: u64, name: NameId, is_call: bool, place: u64) {
         self.event(time, if is_call { CALL } else { CONTINUE });
         varint::put(&mut self.payload, name.into());
-        self.open.push(Open { name, is_call, start: self.time });
+        self.open.push(Open { name, is_call, start: self.time, data: place });
+    }
+
+    /// The place of the innermost open region.
+    pub fn place(&self) -> Option<u64> {
+        self.open.last().map(|open| open.data)
+    }
+
+    /// Takes steps for as long as they nest plainly, up to a bound, and says how many.
+    ///
+    /// It does what [`Self::enter`] and [`Self::exit`] do, with all state in registers.
+    #[inline(always)]
+    pub fn burst(&mut self, steps: impl Iterator<Item = Step>) -> usize {
+        let (mut depth, mut time, mut taken) = (self.open.len(), self.time, 0);
+        let Some(mut top) = self.place() else { return 0 };
+        self.open.resize(depth + BURST_DEPTH, Open::default());
+        let (open, mut bytes, mut length) = (&mut self.open[..], [0; BURST_BYTES], 0);
+        for step in steps {
+            let Some(room) = bytes[length..].first_chunk_mut::<LONGEST_EVENT>() else { break };
+            let Some(elapsed) = step.time.checked_sub(time) else { break };
+            match step.name {
+                Some(name) if step.place < top && depth < open.len() => {
+                    let head = varint::put_at(room, 0, elapsed << 2 | CALL);
+                    length += varint::put_at(room, head, name.into());
+                    open[depth] = Open { name, is_call: true, start: step.time, data: step.place };
+                    (depth, top) = (depth + 1, step.place);
+                }
+                None if step.place == top && depth > 1 => {
+                    length += varint::put_at(room, 0, elapsed << 2 | RETURN);
+                    (depth, top) = (depth - 1, open[depth - 2].data);
+                }
+                _ => break,
+            }
+            (time, taken) = (step.time, taken + 1);
+        }
+        self.open.truncate(depth);
+        self.payload.extend(&bytes[..length]);
+        self.time = time;
+        taken
     }
 
     /// Ends the innermost open region, if there is one, and returns its name.
-    #[inline(always)]
     pub fn exit(&mut self, time: u64, ending: Ending) -> Option<NameId> {
         let name = self.open.pop()?.name;
         if ending == Ending::Returned {
@@ -58,7 +112,6 @@ impl RegionStream {
         Some(name)
     }
 
-    #[inline(always)]
     fn event(&mut self, time: u64, code: u64) {
         let elapsed = time.saturating_sub(self.time);
         self.time += elapsed;
@@ -90,12 +143,8 @@ impl RegionStream {
     }
 }
 
-pub enum Event {
-    Enter { name: NameId, is_call: bool },
-    Exit(Ending),
-}
-
 /// Decodes one chunk. Its methods return `None` for bytes that make no sense.
+#[derive(Clone, Copy)]
 pub struct Decoder<'a> {
     pub bytes: &'a [u8],
     /// The run's id for each of the part's names.
@@ -104,28 +153,59 @@ pub struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    pub fn carried(&mut self) -> Option<Vec<Open>> {
+    pub fn carried<T: Default>(&mut self) -> Option<Vec<Open<T>>> {
         (0..varint::take(&mut self.bytes)?)
             .map(|_| {
                 let tagged = varint::take(&mut self.bytes)?;
                 let start = self.time.checked_sub(varint::take(&mut self.bytes)?)?;
                 let name = *self.names.get((tagged >> 1) as usize)?;
-                Some(Open { name, is_call: tagged & 1 == 1, start })
+                Some(Open { name, is_call: tagged & 1 == 1, start, data: T::default() })
             })
             .collect()
     }
 
+    /// Applies the events before `until` to `open[1..=depth]`, which has room for all of them.
+    /// `enter` and `exit` get each region with its parent. Returns the new depth.
     #[inline(always)]
-    pub fn event(&mut self) -> Option<Event> {
-        let head = varint::take(&mut self.bytes)?;
-        self.time = self.time.checked_add(head >> 2)?;
-        if head & 3 == RETURN {
-            return Some(Event::Exit(Ending::Returned));
+    pub fn run<S, T: Copy>(
+        &mut self,
+        until: u64,
+        (open, mut depth): (&mut [Open<T>], usize),
+        state: &mut S,
+        enter: impl Fn(&mut S, T, NameId, u64, bool) -> T,
+        exit: impl Fn(&mut S, T, T, Region),
+    ) -> Option<usize> {
+        let Self { mut bytes, names, mut time } = *self;
+        while !bytes.is_empty() {
+            let mut rest = bytes;
+            let head = varint::take(&mut rest)?;
+            let now = time.checked_add(head >> 2)?;
+            if now >= until {
+                break;
+            }
+            if head & 1 == CALL {
+                let (name, is_call) =
+                    (*names.get(varint::take(&mut rest)? as usize)?, head & 3 == CALL);
+                let data = enter(state, open.get(depth)?.data, name, now, is_call);
+                depth += 1;
+                *open.get_mut(depth)? = Open { name, is_call, start: now, data };
+            } else {
+                let ending = match head & 3 {
+                    RETURN => Ending::Returned,
+                    _ => *ENDINGS.get(varint::take(&mut rest)? as usize)?,
+                };
+                let Open { name, is_call, start, data } = *open.get(depth)?;
+                depth = depth.checked_sub(1)?;
+                exit(
+                    state,
+                    open[depth].data,
+                    data,
+                    Region { name, start, end: now, is_call, ending },
+                );
+            }
+            (bytes, time) = (rest, now);
         }
-        let operand = varint::take(&mut self.bytes)? as usize;
-        Some(match head & 3 {
-            OTHER_END => Event::Exit(*ENDINGS.get(operand)?),
-            code => Event::Enter { name: *self.names.get(operand)?, is_call: code == CALL },
-        })
+        (self.bytes, self.time) = (bytes, time);
+        Some(depth)
     }
 }

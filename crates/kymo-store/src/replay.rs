@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use crate::chunk::{Chunk, Kind, Scanner};
-use crate::regions::{self, Event, Open};
+use crate::regions::{self, Open};
 use crate::run::{Ids, Part};
 use crate::*;
 
@@ -28,12 +28,28 @@ pub trait Visitor {
     /// What the visitor keeps for a thread. It is dropped, and later made anew, between regions.
     type Thread;
 
+    /// What it keeps for an open region. The default stands for the parent of the outermost.
+    type Frame: Copy + Default;
+
     /// Makes the state for a thread that has no open region.
     fn thread(&mut self, id: ThreadId) -> Self::Thread;
     /// A region begins.
-    fn enter(&mut self, thread: &mut Self::Thread, name: NameId, time: u64, is_call: bool);
+    fn enter(
+        &mut self,
+        thread: &mut Self::Thread,
+        parent: Self::Frame,
+        name: NameId,
+        time: u64,
+        is_call: bool,
+    ) -> Self::Frame;
     /// The innermost region ends.
-    fn exit(&mut self, thread: &mut Self::Thread, region: Region);
+    fn exit(
+        &mut self,
+        thread: &mut Self::Thread,
+        parent: Self::Frame,
+        frame: Self::Frame,
+        region: Region,
+    );
     /// GPU work, or a call that starts some.
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
     /// Follows each chunk. An error ends the replay.
@@ -51,9 +67,9 @@ impl Run {
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         for part in &self.parts {
-            let (threads, skipped) = Default::default();
+            let (threads, skipped, scratch) = Default::default();
             let ids = &part.ids;
-            Replay { ids, window, visitor, threads, skipped, known_until: 0 }
+            Replay { ids, window, visitor, threads, skipped, scratch, known_until: 0 }
                 .part(part, progress)?;
         }
         visitor.checkpoint().map_err(Error::Output)
@@ -64,16 +80,18 @@ struct Replay<'a, V: Visitor> {
     ids: &'a Ids,
     window: Window,
     visitor: &'a mut V,
-    threads: BTreeMap<ThreadId, Stack<V::Thread>>,
+    threads: BTreeMap<ThreadId, Stack<V>>,
+    /// Holds a thread's open regions during a chunk, with room for all that it can open.
+    scratch: Vec<Open<V::Frame>>,
     /// Each thread's last chunk before the window. It says what is open if no other follows.
     skipped: BTreeMap<u32, (&'a Path, Chunk)>,
     known_until: u64,
 }
 
-struct Stack<T> {
-    open: Vec<Open>,
+struct Stack<V: Visitor> {
+    open: Vec<Open<V::Frame>>,
     /// Present once the visitor has been shown the open regions.
-    shown: Option<T>,
+    shown: Option<V::Thread>,
     time: u64,
 }
 
@@ -152,60 +170,86 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn regions(
         &mut self,
         id: ThreadId,
-        stack: &mut Stack<V::Thread>,
+        stack: &mut Stack<V>,
         events: &mut regions::Decoder,
     ) -> Option<()> {
         let Window { from, to } = self.window;
-        while !events.bytes.is_empty() {
-            let (event, time) = (events.event()?, events.time);
-            if time >= to {
-                self.close(id, stack, time);
-                break;
+        if stack.shown.is_none() {
+            let (open, depth) = Self::lend(&mut self.scratch, &stack.open, events);
+            let depth =
+                events.run(from, (open, depth), &mut (), |_, it, _, _, _| it, |_, _, _, _| ())?;
+            stack.open = open[1..=depth].into();
+            if events.bytes.is_empty() {
+                return Some(());
             }
-            if stack.shown.is_none() && time >= from {
-                self.show(id, stack);
-            }
-            match event {
-                Event::Enter { name, is_call } => {
-                    stack.open.push(Open { name, is_call, start: time });
-                    if let Some(thread) = &mut stack.shown {
-                        self.visitor.enter(thread, name, time, is_call);
-                    }
-                }
-                Event::Exit(ending) => {
-                    let Open { name, is_call, start } = stack.open.pop()?;
-                    if let Some(thread) = &mut stack.shown {
-                        self.visitor
-                            .exit(thread, Region { name, start, end: time, is_call, ending });
-                    }
-                }
-            }
+            self.show(id, stack);
         }
-        Some(())
+        let (open, depth) = Self::lend(&mut self.scratch, &stack.open, events);
+        let depth = Self::visit(self.visitor, stack.shown.as_mut()?, events, to, open, depth);
+        // After senseless bytes the open regions are unknown, so they are dropped.
+        stack.open = open[1..=depth.unwrap_or(0)].into();
+        if !events.bytes.is_empty() {
+            self.close(id, stack, to);
+        }
+        depth.map(drop)
+    }
+
+    fn lend<'s>(
+        scratch: &'s mut Vec<Open<V::Frame>>,
+        open: &[Open<V::Frame>],
+        events: &regions::Decoder,
+    ) -> (&'s mut [Open<V::Frame>], usize) {
+        scratch.resize(scratch.len().max(2 + open.len() + events.bytes.len() / 2), Open::default());
+        scratch[1..=open.len()].copy_from_slice(open);
+        (scratch, open.len())
+    }
+
+    /// The hot loop. As a function of its own, its arguments are known not to overlap.
+    #[inline(never)]
+    fn visit(
+        visitor: &mut V,
+        thread: &mut V::Thread,
+        events: &mut regions::Decoder,
+        until: u64,
+        open: &mut [Open<V::Frame>],
+        depth: usize,
+    ) -> Option<usize> {
+        events.run(
+            until,
+            (open, depth),
+            &mut (visitor, thread),
+            #[inline(always)]
+            |(visitor, thread), parent, name, time, is_call| {
+                visitor.enter(thread, parent, name, time, is_call)
+            },
+            #[inline(always)]
+            |(visitor, thread), parent, frame, region| visitor.exit(thread, parent, frame, region),
+        )
     }
 
     /// Tells the visitor of the regions that are open as the window begins.
-    #[cold]
-    fn show(&mut self, id: ThreadId, stack: &mut Stack<V::Thread>) {
-        let thread = stack.shown.insert(self.visitor.thread(id));
+    fn show(&mut self, id: ThreadId, stack: &mut Stack<V>) {
+        let (thread, mut parent) =
+            (stack.shown.insert(self.visitor.thread(id)), Default::default());
         for open in &mut stack.open {
             open.is_call &= open.start >= self.window.from;
             open.start = open.start.max(self.window.from);
-            self.visitor.enter(thread, open.name, open.start, open.is_call);
+            open.data = self.visitor.enter(thread, parent, open.name, open.start, open.is_call);
+            parent = open.data;
         }
     }
 
     /// Ends the open regions at `time`, or where the window ends.
-    #[cold]
-    fn close(&mut self, id: ThreadId, stack: &mut Stack<V::Thread>, time: u64) {
-        if stack.shown.is_none() && !stack.open.is_empty() {
+    fn close(&mut self, id: ThreadId, stack: &mut Stack<V>, time: u64) {
+        if stack.shown.is_none() {
             self.show(id, stack);
         }
         let Some(thread) = &mut stack.shown else { return };
         let ending = if time >= self.window.to { Ending::Suspended } else { Ending::Unfinished };
-        let end = time.min(self.window.to);
-        while let Some(Open { name, is_call, start }) = stack.open.pop() {
-            self.visitor.exit(thread, Region { name, start, end: end.max(start), is_call, ending });
+        while let Some(Open { name, is_call, start, data }) = stack.open.pop() {
+            let parent = stack.open.last().map(|open| open.data).unwrap_or_default();
+            let end = time.clamp(start, self.window.to.max(start));
+            self.visitor.exit(thread, parent, data, Region { name, start, end, is_call, ending });
         }
     }
 

@@ -76,6 +76,12 @@ impl Run {
                 }
             }
         }
+        // The program `fib` may have a function `fib`, whose calls a query by name must find alone.
+        for name in run.names.iter_mut().filter(|name| name.category == Category::Process) {
+            if names.contains_key(&Name { category: Category::Host, text: name.text.clone() }) {
+                name.text += " [process]";
+            }
+        }
         if !run.is_complete() {
             let gap = "The run is cut: a recorder is still running or was killed, or a copy is \
                        partial. It is read as far as it goes";

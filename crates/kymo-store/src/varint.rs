@@ -10,17 +10,28 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// Writes `value` at `start`, and returns where it ends. The caller leaves room.
+#[inline(always)]
+pub(crate) fn put_at(out: &mut [u8; 16], mut start: usize, mut value: u64) -> usize {
+    while value >= 0x80 {
+        out[start % 16] = value as u8 | 0x80;
+        (start, value) = (start + 1, value >> 7);
+    }
+    out[start % 16] = value as u8;
+    start + 1
+}
+
 #[inline(always)]
 pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
-    let (mut value, mut shift) = (0, 0);
-    loop {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f).checked_shl(shift)?;
-        if byte < 0x80 {
-            return Some(value);
-        }
+    let mut byte = *bytes.split_off_first()?;
+    let (mut value, mut shift) = (u64::from(byte), 0);
+    while byte >= 0x80 {
+        byte = *bytes.split_off_first()?;
         shift += 7;
+        // Subtracting one clears the bit that announced this byte.
+        value = value.wrapping_add(u64::from(byte).wrapping_sub(1).checked_shl(shift)?);
     }
+    Some(value)
 }
 
 #[inline(always)]

@@ -66,7 +66,5 @@ pub fn progress(run: &Run, action: &'static str) -> impl FnMut(u64) + use<> {
 }
 
 pub fn summarise(run: &Run, window: Window) -> kymo_store::Result<Summary> {
-    let mut summary = Summary::new(run);
-    run.replay(window, &mut summary, &mut progress(run, "Reading"))?;
-    Ok(summary)
+    Summary::of(run, window, &mut progress(run, "Reading"))
 }

@@ -107,6 +107,7 @@ impl Sequence {
 
 impl Visitor for Trace<'_> {
     type Thread = Sequence;
+    type Frame = ();
 
     fn thread(&mut self, id: ThreadId) -> Sequence {
         let (track, origin) = (self.tracks.thread(id), self.run.start.time);
@@ -128,7 +129,7 @@ impl Visitor for Trace<'_> {
     }
 
     #[inline]
-    fn enter(&mut self, sequence: &mut Sequence, name: NameId, time: u64, is_call: bool) {
+    fn enter(&mut self, sequence: &mut Sequence, (): (), name: NameId, time: u64, is_call: bool) {
         let (elapsed, name) = (sequence.advance(time), (name, &self.run.names[name as usize]));
         sequence.begin(&mut self.out, elapsed, name, |out| {
             if is_call { out } else { number(out, "continued", 1) }
@@ -136,7 +137,7 @@ impl Visitor for Trace<'_> {
     }
 
     #[inline]
-    fn exit(&mut self, sequence: &mut Sequence, region: Region) {
+    fn exit(&mut self, sequence: &mut Sequence, (): (), (): (), region: Region) {
         let elapsed = sequence.advance(region.end);
         sequence.end(&mut self.out, elapsed, |out| match region.ending {
             Ending::Returned => out,

@@ -30,9 +30,6 @@ pub struct Database<'a> {
     failure: Option<rusqlite::Error>,
 }
 
-/// A thread, and the `stack_id` of each of its open regions.
-pub struct Stack(ThreadId, Vec<i64>);
-
 impl<'a> Database<'a> {
     pub fn create(run: &'a Run, path: &Path) -> io::Result<Self> {
         let process = run.processes.first().map_or(0, |it| it.pid);
@@ -166,19 +163,20 @@ impl<'a> Database<'a> {
 }
 
 impl Visitor for Database<'_> {
-    type Thread = Stack;
+    type Thread = ThreadId;
+    /// The region's `stack_id`.
+    type Frame = i64;
 
-    fn thread(&mut self, id: ThreadId) -> Stack {
-        Stack(id, Vec::new())
+    fn thread(&mut self, id: ThreadId) -> ThreadId {
+        id
     }
 
-    fn enter(&mut self, stack: &mut Stack, _: NameId, _: u64, _: bool) {
+    fn enter(&mut self, _: &mut ThreadId, _: i64, _: NameId, _: u64, _: bool) -> i64 {
         self.last_stack += 1;
-        stack.1.push(self.last_stack);
+        self.last_stack
     }
 
-    fn exit(&mut self, Stack(thread, open): &mut Stack, region: Region) {
-        let (own, parent) = (open.pop().unwrap_or(0), open.last().copied().unwrap_or(0));
+    fn exit(&mut self, thread: &mut ThreadId, parent: i64, own: i64, region: Region) {
         let event = self.event(region.name, own, parent);
         self.region(*thread, region.name, [region.start, region.end], event);
         if region.ending != Ending::Returned || !region.is_call {

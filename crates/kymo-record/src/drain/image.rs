@@ -7,14 +7,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use kymo_abi::record::{Kind, LANDING_PAD, MAX_PAYLOAD, Message, RECORD_BYTES};
-use kymo_store::{Ending, NameId, ProcessId, RegionStream};
+use kymo_abi::record::{Kind, LANDING_PAD, MAX_PAYLOAD, Message, RECORD_BYTES, Record};
+use kymo_store::{Ending, NameId, ProcessId, RegionStream, Step};
 
 use super::gpu::Gpu;
 use super::shared::Ring;
 use super::stacks::{Fibers, ShadowStack};
 use super::{Shared, Sink, Threads};
 use crate::clock::Segment;
+use crate::functions::UNNAMED;
 
 /// Records between two chances for the writer to go on.
 const BATCH: u64 = 8192;
@@ -141,39 +142,34 @@ impl Image {
 impl Reader {
     /// Takes entries and exits, up to a record that must be ordered, whose ticks it returns.
     fn take_calls(&mut self, ring: Ring, near: u64, sink: &mut Sink) -> Option<u64> {
-        let mut segment = Segment::default();
+        let mut released = self.tail;
         while self.tail < self.head {
-            let Some((_, stack)) = &mut self.owner else {
-                return Some(ring.record(self.tail).ticks(near));
-            };
-            let (mut taken, mut stop) = (0, None);
-            for record in ring.records(self.tail, self.head.min(self.tail + BATCH)) {
-                let ticks = record.ticks(near);
-                let time = segment.time(ticks).unwrap_or_else(|| {
-                    segment = sink.clock.segment(ticks);
-                    sink.clock.time(ticks)
-                });
-                match (record.kind(), stack.place(record.value())) {
-                    (Kind::Enter, Some(place)) => {
-                        stack.enter(place, time, sink.functions.name(record.id(), &mut sink.part));
-                    }
-                    (Kind::Exit, Some(place)) => stack.exit(place, time),
-                    (Kind::Resume, Some(place)) if record.id() == LANDING_PAD => {
-                        stack.unwind_to(place, time);
-                    }
-                    _ => {
-                        stop = Some(ticks);
-                        break;
-                    }
+            let record = ring.record(self.tail);
+            let ticks = record.ticks(near);
+            let Some((_, stack)) = &mut self.owner else { return Some(ticks) };
+            let time = sink.clock.time(ticks);
+            match (record.kind(), stack.place(record.value())) {
+                (Kind::Enter, Some(place)) => {
+                    stack.enter(place, time, sink.functions.name(record.id(), &mut sink.part));
                 }
-                taken += 1;
+                (Kind::Exit, Some(place)) => stack.exit(place, time),
+                (Kind::Resume, Some(place)) if record.id() == LANDING_PAD => {
+                    stack.unwind_to(place, time)
+                }
+                _ => return Some(ticks),
             }
-            self.tail += taken;
+            let records = ring.records(self.tail + 1, self.head);
+            self.tail += 1 + take_plain_calls(
+                records,
+                stack,
+                sink.clock.segment(ticks),
+                sink.functions.known_names(),
+            );
             stack.regions.flush_if_full(&mut sink.part);
-            if stop.is_some() {
-                return stop;
+            if self.tail - released >= BATCH {
+                released = self.tail;
+                ring.release(released);
             }
-            ring.release(self.tail);
         }
         None
     }
@@ -273,6 +269,28 @@ impl State {
         }
         Some(())
     }
+}
+
+/// The recorder's hot loop. It stops at the first record that is at all unusual.
+#[inline(never)]
+fn take_plain_calls(
+    records: impl Iterator<Item = Record>,
+    stack: &mut ShadowStack,
+    clock: Segment,
+    names: &[NameId],
+) -> u64 {
+    let plain = stack.plain();
+    let (lowest, span) = (plain.start, plain.end.saturating_sub(plain.start));
+    let steps = records.map_while(|record| {
+        let name = match record.kind() {
+            Kind::Enter => Some(*names.get(record.id() as usize).filter(|name| **name != UNNAMED)?),
+            Kind::Exit => None,
+            _ => return None,
+        };
+        let (place, time) = (record.value(), clock.time(record)?);
+        (place.wrapping_sub(lowest) < span).then_some(Step { time, name, place })
+    });
+    stack.regions.burst(steps) as u64
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -37,9 +37,8 @@ impl Fibers {
 }
 
 pub struct ShadowStack {
+    /// The places of its open regions descend.
     pub regions: RegionStream,
-    /// The place of each open region; they descend.
-    places: Vec<u64>,
     /// The running fiber's stack, or everywhere.
     home: Range<u64>,
     /// The thread's own frames, while a fiber runs.
@@ -54,7 +53,7 @@ impl ShadowStack {
     pub fn new(regions: RegionStream) -> Self {
         Self {
             regions,
-            places: Vec::new(),
+
             home: EVERYWHERE,
             own: Vec::new(),
             signal_stack: 0..0,
@@ -69,7 +68,6 @@ impl ShadowStack {
 
     /// Where `pointer` lies in the order of frames, or `None` if it is outside the running fiber.
     /// The signal stack counts as lowest, wherever it really is.
-    #[inline(always)]
     pub fn place(&self, pointer: u64) -> Option<u64> {
         if self.signal_stack.contains(&pointer) {
             return Some(pointer - self.signal_stack.start);
@@ -77,27 +75,32 @@ impl ShadowStack {
         self.home.contains(&pointer).then_some(pointer)
     }
 
-    #[inline(always)]
-    pub fn enter(&mut self, place: u64, time: u64, name: NameId) {
-        self.unwind_to(place.saturating_add(1), time);
-        self.places.push(place);
-        self.regions.enter(time, name, true);
+    /// The stack pointers around the innermost frame that are their own place.
+    pub fn plain(&self) -> Range<u64> {
+        let (home, signal) = (&self.home, &self.signal_stack);
+        match self.regions.place() {
+            Some(top) if top < signal.start => home.start..home.end.min(signal.start),
+            _ => home.start.max(signal.end)..home.end,
+        }
     }
 
-    #[inline(always)]
+    pub fn enter(&mut self, place: u64, time: u64, name: NameId) {
+        self.unwind_to(place.saturating_add(1), time);
+        self.regions.enter(time, name, true, place);
+    }
+
     pub fn exit(&mut self, place: u64, time: u64) {
         self.unwind_to(place, time);
-        if self.places.pop_if(|top| *top == place).is_some() {
+        if self.regions.place() == Some(place) {
             self.regions.exit(time, Ending::Returned);
-        } else if !self.has_unseen_frames || self.places.last().is_some_and(|top| *top != ROOT) {
+        } else if !self.has_unseen_frames || self.regions.place().is_some_and(|top| top != ROOT) {
             self.unmatched_exits += 1;
         }
     }
 
     /// Ends the frames below `place`.
-    #[inline(always)]
     pub fn unwind_to(&mut self, place: u64, time: u64) {
-        while self.places.pop_if(|top| *top < place).is_some() {
+        while self.regions.place().is_some_and(|top| top < place) {
             self.regions.exit(time, Ending::Unwound);
         }
     }
@@ -107,7 +110,7 @@ impl ShadowStack {
         let target = fibers.holding(pointer).unwrap_or(EVERYWHERE);
         if target != self.home && !self.signal_stack.contains(&pointer) {
             let mut leaving = Vec::new();
-            while let Some(place) = self.places.pop_if(|top| *top != ROOT) {
+            while let Some(place) = self.regions.place().filter(|top| *top != ROOT) {
                 leaving
                     .extend(self.regions.exit(time, Ending::Suspended).map(|name| (place, name)));
             }
@@ -116,8 +119,7 @@ impl ShadowStack {
             let mut arriving = Vec::new();
             self.swap_frames(&mut arriving, fibers);
             for (place, name) in arriving.into_iter().rev() {
-                self.places.push(place);
-                self.regions.enter(time, name, false);
+                self.regions.enter(time, name, false, place);
             }
         }
         self.place(pointer).unwrap_or(pointer)
@@ -139,7 +141,7 @@ impl ShadowStack {
 
     /// Ends what is still open. The root region has then run its course.
     pub fn finish(&mut self, time: u64, root: Ending) {
-        while let Some(place) = self.places.pop() {
+        while let Some(place) = self.regions.place() {
             self.regions.exit(time, if place == ROOT { root } else { Ending::Unfinished });
         }
     }

@@ -11,7 +11,7 @@ use modules::Modules;
 pub use modules::file_name;
 use regex::Regex;
 
-const UNNAMED: NameId = NameId::MAX;
+pub const UNNAMED: NameId = NameId::MAX;
 
 /// The functions to trace.
 #[derive(Clone)]
@@ -47,7 +47,11 @@ impl Functions {
         }
     }
 
-    #[inline(always)]
+    /// By probe id.
+    pub fn known_names(&self) -> &[NameId] {
+        &self.names
+    }
+
     pub fn name(&mut self, id: u32, part: &mut PartWriter) -> NameId {
         match self.names.get(id as usize) {
             Some(&name) if name != UNNAMED => name,

@@ -11,7 +11,7 @@ use kymo_store::{Category, Run};
 
 use crate::units::count;
 
-const REGIONS: [Category; 2] = [Category::Host, Category::CudaApi];
+const REGIONS: [Category; 3] = [Category::Process, Category::Host, Category::CudaApi];
 const KERNELS: [Category; 1] = [Category::CudaKernelDispatch];
 const COPIES: [Category; 1] = [Category::CudaMemoryCopy];
 const EXAMPLES: usize = 3;
