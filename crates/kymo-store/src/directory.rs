@@ -1,9 +1,11 @@
 //! The layout of a run's directory.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
+use crate::chunk::MAGIC;
 use crate::{Error, Result};
 
 const PART_PREFIX: &str = "part-";
@@ -21,12 +23,23 @@ pub fn parts(run: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in fs::read_dir(run)? {
         let entry = entry?;
         let is_named = entry.file_name().to_string_lossy().starts_with(PART_PREFIX);
-        if is_named && entry.path().is_dir() && catalog(&entry.path()).try_exists()? {
+        if is_named && entry.path().is_dir() && is_part(&entry.path())? {
             parts.push(entry.path());
         }
     }
     parts.sort();
     Ok(parts)
+}
+
+/// `--force` removes parts, so a folder that only has the name of one must not pass. A part's
+/// files may be cut, and one of them damaged.
+fn is_part(folder: &Path) -> io::Result<bool> {
+    let starts_right = |path: &Path| {
+        let mut start = Vec::new();
+        let read = fs::File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
+        read.is_ok() && MAGIC.starts_with(&start)
+    };
+    Ok(catalog(folder).try_exists()? && (starts_right(&catalog(folder)) || starts_right(&segment(folder, 0))))
 }
 
 /// A new, empty part. Nothing that was in the run is touched before [`Self::commit`].

@@ -1,0 +1,140 @@
+//! Writes synthetic runs, and reads them back whole, in windows, cut and damaged.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kymo_store::*;
+
+const END: u64 = 40_000;
+
+#[derive(Default)]
+struct Collected(Vec<(ThreadId, Region)>);
+
+impl Visitor for Collected {
+    type Thread = ThreadId;
+    type Frame = Option<u64>;
+
+    fn thread(&mut self, id: ThreadId) -> ThreadId {
+        id
+    }
+
+    fn enter(&mut self, _: &mut ThreadId, parent: Option<u64>, _: NameId, time: u64, _: bool) -> Option<u64> {
+        assert!(parent <= Some(time));
+        Some(time)
+    }
+
+    fn exit(&mut self, thread: &mut ThreadId, _: Option<u64>, start: Option<u64>, region: Region) {
+        assert!(start == Some(region.start) && region.start <= region.end);
+        self.0.push((*thread, region));
+    }
+
+    fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
+}
+
+fn sorted(mut regions: Vec<(ThreadId, Region)>) -> Vec<(ThreadId, Region)> {
+    regions.sort_by_key(|(thread, it)| (*thread, it.start, it.end, it.name, it.is_call, it.ending as u8));
+    regions
+}
+
+fn read(path: &Path, window: Window) -> Result<(bool, Vec<(ThreadId, Region)>)> {
+    let (run, mut collected) = (Run::open(&[path])?, Collected::default());
+    run.replay(window, &mut collected, &mut |_| ())?;
+    Ok((run.is_complete(), sorted(collected.0)))
+}
+
+/// Two threads walk up and down at random. Without `ends`, their last regions stay open.
+fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
+    let destination = Destination::at(path, false).unwrap();
+    let mut part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
+    part.add_process(&Process::default());
+    let mut threads = [(); 2].map(|()| (RegionStream::new(part.add_thread(&Thread::default()), 0), Vec::new()));
+    let (mut written, mut random, mut time) = (Vec::new(), 1u64, 0);
+    while time < END - 300 {
+        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        let [id, step, choice, flush, name] = [2, 300, 5, 20, 9].map(|it| (random >> 20) / it / it % it);
+        // The second thread falls silent halfway.
+        let id = if time > END / 2 { 0 } else { id as u32 };
+        let (stream, open) = &mut threads[id as usize];
+        time += step;
+        if let Some(region) = open.pop_if(|_| choice < 2) {
+            let ending = [Ending::Returned, Ending::Unwound][choice as usize];
+            stream.exit(time, ending);
+            written.push((id, Region { end: time, ending, ..region }));
+        } else {
+            let (name, is_call) = (part.name(Category::Host, &format!("f{name}")), choice != 4);
+            stream.enter(time, name, is_call, 0);
+            open.push(Region { name, start: time, end: END, is_call, ending: Ending::Unfinished });
+        }
+        if flush == 0 {
+            stream.flush(&mut part);
+        }
+    }
+    for (id, (mut stream, open)) in (0..).zip(threads) {
+        assert!(!open.is_empty());
+        while ends && stream.exit(END, Ending::Unfinished).is_some() {}
+        stream.flush(&mut part);
+        written.extend(open.into_iter().map(|region| (id, region)));
+    }
+    part.progress(END);
+    part.close(Anchor::default()).unwrap();
+    sorted(written)
+}
+
+fn files(run: &Path) -> Vec<PathBuf> {
+    let part = fs::read_dir(run).unwrap().next().unwrap().unwrap().path();
+    fs::read_dir(part).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn any_window_is_the_whole_run_clipped() {
+    for ends in [true, false] {
+        let folder = tempfile::tempdir().unwrap();
+        let written = write(folder.path(), ends);
+        assert_eq!(read(folder.path(), Window::ALL).unwrap(), (true, written.clone()));
+        let edges = written.iter().map(|(_, it)| it.start).chain((0..END).step_by(997));
+        for (from, to) in edges.flat_map(|from| [1, 500, END].map(|length| (from, from + length))) {
+            let inside = written.iter().filter(|(_, it)| it.start < to && it.end >= from);
+            let clipped = inside.map(|&(thread, it)| {
+                let ending = if it.end >= to { Ending::Suspended } else { it.ending };
+                let is_call = it.is_call && it.start >= from;
+                (thread, Region { start: it.start.max(from), end: it.end.min(to), is_call, ending, ..it })
+            });
+            assert_eq!(read(folder.path(), Window { from, to }).unwrap().1, sorted(clipped.collect()), "{from}..{to}");
+        }
+    }
+}
+
+#[test]
+fn a_run_cut_at_any_byte_gives_only_what_was_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let written = write(folder.path(), true);
+    for file in files(folder.path()) {
+        let (whole, mut most) = (fs::read(&file).unwrap(), 0);
+        for length in 0..whole.len() {
+            fs::write(&file, &whole[..length]).unwrap();
+            let (is_complete, regions) = read(folder.path(), Window::ALL).unwrap();
+            assert!(!is_complete && regions.len() >= most, "{file:?} at {length}");
+            assert!(regions.iter().all(|it| it.1.ending == Ending::Unfinished || written.contains(it)));
+            most = regions.len();
+        }
+        assert_eq!(most, written.len());
+        fs::write(&file, whole).unwrap();
+    }
+}
+
+#[test]
+fn a_change_to_any_byte_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), true);
+    for file in files(folder.path()) {
+        let whole = fs::read(&file).unwrap();
+        for offset in 0..whole.len() {
+            let mut bytes = whole.clone();
+            bytes[offset] ^= 0x10;
+            fs::write(&file, bytes).unwrap();
+            let result = read(folder.path(), Window::ALL);
+            assert!(matches!(result, Err(Error::Corrupt { .. } | Error::Newer { .. })), "{file:?} at {offset}");
+        }
+        fs::write(&file, whole).unwrap();
+    }
+}

@@ -1,0 +1,135 @@
+//! Records that were captured on an H100, replayed through the recorder's decoder.
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use kymo_gpu::{Context, CuptiDecoder, capture};
+use kymo_store::{Anchor, Destination, Host, PartWriter, Process, Thread, ThreadId};
+use serde_json::json;
+
+use crate::support::{Folder, Recorded, repository, shared_data};
+
+/// Stands in for the recorder, with a clock on which a tick is a nanosecond.
+struct Replay {
+    part: PartWriter,
+    threads: HashMap<u32, ThreadId>,
+}
+
+impl Context for Replay {
+    fn part(&mut self) -> &mut PartWriter {
+        &mut self.part
+    }
+
+    fn time(&mut self, ticks: u64) -> u64 {
+        ticks
+    }
+
+    fn thread(&mut self, tid: u32, start: u64) -> ThreadId {
+        let thread = Thread { tid, start, ..Thread::default() };
+        *self.threads.entry(tid).or_insert_with(|| self.part.add_thread(&thread))
+    }
+}
+
+/// `change` may damage the capture first.
+fn replay<'a>(folder: &'a Folder, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Recorded<'a> {
+    let file = std::fs::File::open(repository(&format!("crates/kymo/tests/captures/{name}.gz"))).unwrap();
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(file).read_to_end(&mut bytes).unwrap();
+    change(&mut bytes);
+
+    let destination = Destination::at(&folder.path("run.kymo"), true).unwrap();
+    destination.commit().unwrap();
+    let mut part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
+    let process = part.add_process(&Process { pid: 7, name: name.into(), ..Process::default() });
+    let (mut decoder, mut replay) = (CuptiDecoder::new(process), Replay { part, threads: HashMap::new() });
+    capture::decode(&bytes).for_each(|(message, payload)| decoder.message(message, payload, &mut replay));
+    decoder.finish(&mut replay.part);
+    replay.part.close(Anchor::default()).unwrap();
+    Recorded::new(folder, folder.command(&["true"]).output().unwrap())
+}
+
+#[test]
+fn fifty_thousand_dispatches_are_each_linked_to_an_earlier_launch() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "launch-empty-50000", |_| ());
+    // A kernel that had to be moved to follow its launch would be a gap.
+    assert_eq!(recorded.report["gaps"], json!([]));
+    let kernels: Vec<_> = recorded.list("kernels").iter().map(|it| json!([it["name"], it["calls"]])).collect();
+    assert_eq!(kernels, [json!(["empty()", 50_000])]);
+
+    let expected = ["50000|50000|1|cudaLaunchKernel|cuda_api|empty()|cuda_kernel_dispatch"];
+    let rocpd = "WITH r AS MATERIALIZED (SELECT * FROM regions)
+        SELECT COUNT(*), COUNT(DISTINCT r.id), MIN(k.start > r.start AND k.tid = r.tid), r.name, r.category,
+        k.name, k.category FROM kernels k JOIN r USING (stack_id)";
+    assert_eq!(recorded.rocpd(&[], &[rocpd]), expected);
+    let perfetto = "SELECT COUNT(*), COUNT(DISTINCT r.id), MIN(k.ts > r.ts), r.name, r.category, k.name, k.category
+        FROM flow JOIN slice r ON r.id = slice_out JOIN slice k ON k.id = slice_in";
+    assert_eq!(recorded.perfetto(&[], &[perfetto]), expected);
+}
+
+#[test]
+fn copies_and_kernels_keep_their_sizes_streams_and_threads() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "copies", |_| ());
+    let queries = [
+        "SELECT name, COUNT(*), MIN(size), MAX(size), src_agent_type, dst_agent_type, COUNT(DISTINCT tid),
+         COUNT(DISTINCT stream_id) FROM memory_copies GROUP BY name",
+        "SELECT name, COUNT(*), grid_x, grid_y, workgroup_x, COUNT(DISTINCT tid), COUNT(DISTINCT stream) FROM kernels",
+        "SELECT calls, STD_DEV >= 0, \"PERCENT (INC)\" FROM kernel_summary",
+        "SELECT name LIKE 'NVIDIA H100%', length(extdata ->> 'uuid') FROM rocpd_info_agent WHERE type = 'GPU'",
+        "PRAGMA foreign_key_check",
+    ];
+    let expected = [
+        "Memcpy DtoD|20|1048576|1048576|GPU|GPU|2|2",
+        "Memcpy DtoH|20|1048576|1048576|GPU|CPU|2|2",
+        "Memcpy HtoD|20|1048576|1048576|CPU|GPU|2|2",
+        "Memset|20|1048576|1048576|GPU|GPU|2|2",
+        "void scale<float>(float*, float)|20|262144|1|256|2|2",
+        "20|1|100.0",
+        "1|40",
+    ];
+    assert_eq!(recorded.rocpd(&[], &queries), expected);
+    assert_eq!(recorded.perfetto(&[], &["SELECT COUNT(*) FROM flow", "SELECT MAX(depth) FROM slice"]), ["100", "0"]);
+}
+
+#[test]
+fn pytorch_kernels_are_demangled_and_pass_amds_rules() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "train-start", |_| ());
+    let names: Vec<_> = recorded.list("kernels").iter().map(|it| it["name"].as_str().unwrap()).collect();
+    assert!(names.iter().any(|name| name.contains("at::native::")) && names.iter().any(|name| name.contains("gemm")));
+    assert_eq!(names.iter().find(|name| name.starts_with("_Z")), None);
+
+    let Some(rules) = shared_data("amd/validation-rules/default-rules.json") else { return };
+    let rules: serde_json::Value = serde_json::from_slice(&std::fs::read(rules).unwrap()).unwrap();
+    let tables = rules["required_tables"].as_array().unwrap();
+    let checks = tables.iter().filter_map(|table| Some((table["name"].as_str()?, table["validation_queries"].as_array()?)));
+    let checks = checks.flat_map(|(table, queries)| queries.iter().map(move |it| (table, it)));
+    let (queries, expected): (Vec<_>, Vec<_>) = checks
+        .filter(|(_, it)| it["comparison"] == "equals")
+        .map(|(table, it)| (it["query"].as_str().unwrap().replace("{table_name}", table), it["expected_result"].to_string()))
+        .unzip();
+    assert!(queries.len() >= 3);
+    assert_eq!(recorded.rocpd(&[], &queries.iter().map(String::as_str).collect::<Vec<_>>()), expected);
+}
+
+#[test]
+fn damaged_records_never_break_the_run() {
+    let folder = Folder::new();
+    for stride in [37, 101, 257, 1009] {
+        let recorded = replay(&folder, "copies", |bytes| {
+            let half = bytes.len() / 2;
+            bytes[half..].iter_mut().step_by(stride).for_each(|byte| *byte ^= 0x5a);
+        });
+        assert_eq!(recorded.report["complete"], true);
+    }
+}
+
+#[test]
+fn a_libcupti_of_an_unknown_version_is_a_gap() {
+    let folder = Folder::with("unknown_cupti.c");
+    folder.compile("cc -shared -fPIC", "unknown_cupti.c", "libcupti.so");
+    let output = folder.recording(&[], &["./app"]).env("KYMO_CUPTI_LIBRARY", "./libcupti.so").output().unwrap();
+    assert_eq!(output.stdout, b"1\n");
+    Recorded::new(&folder, output).assert_gap("version 990000");
+}

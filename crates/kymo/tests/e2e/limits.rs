@@ -1,0 +1,47 @@
+//! A limit ends the recording, and never the program.
+
+use crate::support::{Folder, KYMO, Recorded, succeed, text};
+
+const MANY: [&str; 3] = ["./app", "many", "3000000"];
+
+fn assert_stopped_early(recorded: &Recorded, cause: &str) {
+    assert!(recorded.output.status.success());
+    assert!(text(&recorded.output.stderr).contains("calls work 3000000"));
+    recorded.assert_gap(cause);
+    assert!((1..3_000_000).contains(&recorded.calls("work")));
+    assert_eq!(recorded.list("processes")[0]["exit_code"], 0);
+    assert_eq!(recorded.report["complete"], true);
+}
+
+#[test]
+fn max_size() {
+    let folder = Folder::with("endings.c");
+    for (size, bytes) in [("1M", 1 << 20), ("32K", 32 << 10)] {
+        assert_stopped_early(&folder.record(&["--functions", "--max-size", size], &MANY), "--max-size");
+        let stored = succeed(&mut folder.command(&["sh", "-c", "cat run.kymo/*/* | wc -c"]));
+        assert!((bytes / 2..=bytes).contains(&stored.trim().parse().unwrap()), "{stored}");
+    }
+}
+
+#[test]
+fn a_full_disk() {
+    let folder = Folder::with("endings.c");
+    let isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c"];
+    let mount = "mkdir -p small && mount -t tmpfs -o size=512k tmpfs small";
+    if !folder.command(&isolated).arg(mount).status().unwrap().success() {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must allow mount namespaces");
+        return eprintln!("skipped: this user cannot make a mount namespace");
+    }
+    let script = format!("{mount} && \"$0\" run --functions -o small/run.kymo \"$@\" && cp -r small/run.kymo .");
+    let mut command = folder.command(&isolated);
+    let output = command.args([&script, KYMO]).args(MANY).env("TMPDIR", folder.path("")).output();
+    assert_stopped_early(&Recorded::new(&folder, output.unwrap()), "No space left");
+}
+
+#[test]
+fn a_limit_on_file_size() {
+    let folder = Folder::with("endings.c");
+    let limited = ["prlimit", "--fsize=5000000", KYMO, "run", "--functions", "-o", "run.kymo"];
+    let output = folder.command(&limited).args(MANY).output().unwrap();
+    assert_stopped_early(&Recorded::new(&folder, output), "File too large");
+}

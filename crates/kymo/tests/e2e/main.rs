@@ -1,0 +1,15 @@
+//! Runs the `kymo` binary on real programs. `scripts/test` installs what these tests need.
+
+mod bad_input;
+mod exports;
+mod gpu;
+mod instrumentation;
+mod limits;
+mod lost_data;
+mod processes;
+mod real_code;
+mod recorder_dies;
+mod reports;
+mod signals;
+mod start_and_exit;
+mod support;

@@ -1,0 +1,118 @@
+//! A folder to work in, programs to profile, and ways to look at the result.
+
+mod live;
+mod recorded;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+pub use live::Live;
+pub use recorded::Recorded;
+
+pub const KYMO: &str = env!("CARGO_BIN_EXE_kymo");
+
+pub fn repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Something that `scripts/setup` installs.
+pub fn tool(name: &str) -> String {
+    let path = repository(&format!("target/tools/{name}"));
+    assert!(Path::new(&path).exists(), "{name} is missing: run scripts/setup");
+    path
+}
+
+/// Files made by AMD's tools, which lie beside the repository. CI must have them.
+pub fn shared_data(path: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(repository("../shared/data")).join(path);
+    if !path.exists() {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{path:?} is missing");
+        eprintln!("skipped: {path:?} is missing");
+    }
+    path.exists().then_some(path)
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+/// The output of a command that must succeed.
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}{}", text(&output.stdout), text(&output.stderr));
+    text(&output.stdout)
+}
+
+/// An exit status as a shell gives it.
+pub fn status(output: &Output) -> i32 {
+    use std::os::unix::process::ExitStatusExt;
+    output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap())
+}
+
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+    }
+
+    pub fn kymo(&self, arguments: &[&str]) -> Command {
+        self.command(&[&[KYMO], arguments].concat())
+    }
+
+    /// Compiles one of `tests/programs` to `./NAME`. `compiler` is a command with its flags.
+    pub fn compile(&self, compiler: &str, source: &str, name: &str) {
+        let source = Path::new(&repository("crates/kymo/tests/programs")).join(source);
+        let words: Vec<_> = compiler.split(' ').collect();
+        succeed(self.command(&words).arg(source).args(["-o", name]));
+    }
+
+    /// A folder with one of `tests/programs` as `./app`.
+    pub fn with(source: &str) -> Self {
+        let folder = Self::new();
+        folder.compile("cc -O2 -pthread", source, "app");
+        folder
+    }
+
+    pub fn with_fib() -> Self {
+        let folder = Self::new();
+        folder.compile("cc -O2 -g -fno-optimize-sibling-calls", &repository("workloads/fib.c"), "fib");
+        folder
+    }
+
+    /// `kymo run` into `run.kymo`.
+    pub fn recording(&self, options: &[&str], command: &[&str]) -> Command {
+        self.kymo(&[&["run", "-o", "run.kymo", "--force"], options, &["--"], command].concat())
+    }
+
+    pub fn record(&self, options: &[&str], command: &[&str]) -> Recorded<'_> {
+        Recorded::new(self, self.recording(options, command).output().unwrap())
+    }
+
+    /// Records a command, and checks that it does what it does alone.
+    pub fn record_unchanged(&self, options: &[&str], command: &[&str]) -> Recorded<'_> {
+        let alone = self.command(command).output().unwrap();
+        let recorded = self.record(options, command);
+        assert_eq!(text(&recorded.output.stdout), text(&alone.stdout), "{command:?}");
+        assert_eq!(status(&recorded.output), status(&alone), "{command:?}: {}", text(&recorded.output.stderr));
+        recorded
+    }
+
+    /// Traces every function, and checks behaviour, counts and balance.
+    pub fn trace(&self, command: &[&str]) -> Recorded<'_> {
+        let recorded = self.record_unchanged(&["--functions"], command);
+        recorded.assert_counts();
+        recorded.assert_no_gap("no matching entry");
+        recorded
+    }
+}

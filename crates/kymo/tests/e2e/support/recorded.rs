@@ -1,0 +1,127 @@
+//! A finished `run.kymo`, seen as users see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Output;
+
+use kymo_store::{GpuEvent, NameId, ProcessId, Region, Run, ThreadId, Visitor, Window};
+use serde_json::Value;
+
+use super::{Folder, repository, succeed, text, tool};
+
+pub struct Recorded<'a> {
+    folder: &'a Folder,
+    pub output: Output,
+    pub report: Value,
+}
+
+impl<'a> Recorded<'a> {
+    pub fn new(folder: &'a Folder, output: Output) -> Self {
+        assert!(folder.path("run.kymo").exists(), "{}", text(&output.stderr));
+        let report = succeed(&mut folder.kymo(&["report", "run.kymo", "--json"]));
+        Self { folder, output, report: serde_json::from_str(&report).unwrap() }
+    }
+
+    pub fn list(&self, key: &str) -> &[Value] {
+        self.report[key].as_array().unwrap()
+    }
+
+    /// A figure of the region called `name`, which is zero if there is none.
+    pub fn region(&self, name: &str, key: &str) -> u64 {
+        let found = self.list("regions").iter().filter(|it| it["name"] == name);
+        found.map(|it| it[key].as_u64().unwrap()).sum()
+    }
+
+    pub fn calls(&self, name: &str) -> u64 {
+        self.region(name, "calls")
+    }
+
+    fn has_gap(&self, words: &str) -> bool {
+        self.list("gaps").iter().any(|gap| gap.as_str().unwrap().contains(words))
+    }
+
+    pub fn assert_gap(&self, words: &str) {
+        assert!(self.has_gap(words), "no {words:?} in {:#}", self.report["gaps"]);
+    }
+
+    pub fn assert_no_gap(&self, words: &str) {
+        assert!(!self.has_gap(words), "{:#}", self.report["gaps"]);
+    }
+
+    /// Checks that the run is whole, and agrees with each "calls NAME N" that was printed.
+    pub fn assert_counts(&self) {
+        let (stderr, mut expected) = (text(&self.output.stderr), BTreeMap::new());
+        for line in stderr.lines().filter_map(|line| line.strip_prefix("calls ")) {
+            let (name, calls) = line.split_once(' ').unwrap();
+            *expected.entry(name).or_default() += calls.parse::<u64>().unwrap();
+        }
+        assert!(expected.values().any(|calls| *calls > 0), "the program counted nothing: {stderr}");
+        let found: BTreeMap<_, _> = expected.keys().map(|name| (*name, self.calls(name))).collect();
+        assert_eq!(found, expected, "{stderr}");
+        assert_eq!((&self.report["complete"], &self.report["lost_events"]), (&true.into(), &0.into()));
+    }
+
+    /// The nesting of all regions.
+    pub fn nesting(&self) -> Nesting {
+        let run = Run::open(&[self.folder.path("run.kymo")]).unwrap();
+        let mut nesting = Nesting::default();
+        run.replay(Window::ALL, &mut nesting, &mut |_| ()).unwrap();
+        nesting.names = run.names.into_iter().map(|name| name.text).collect();
+        nesting
+    }
+
+    pub fn export(&self, format: &str, options: &[&str]) -> &'static str {
+        let words = ["export", "run.kymo", "--format", format, "-o", "exported", "--force"];
+        succeed(self.folder.kymo(&words).args(options));
+        "exported"
+    }
+
+    /// The rows of queries on the rocpd export, by SQLite's own shell.
+    pub fn rocpd(&self, options: &[&str], queries: &[&str]) -> Vec<String> {
+        let mut shell = self.folder.command(&["sqlite3", self.export("rocpd", options)]);
+        succeed(shell.args(queries)).lines().map(Into::into).collect()
+    }
+
+    /// The rows of queries on the Perfetto export, by Perfetto's own engine, which must not complain.
+    pub fn perfetto(&self, options: &[&str], queries: &[&str]) -> Vec<String> {
+        let complaints = "SELECT 'complaint', name, value FROM stats WHERE severity != 'info' AND value > 0
+            UNION ALL SELECT 'complaint', name, dur FROM slice WHERE dur < 0";
+        let (python, script) = (tool("venv/bin/python"), repository("scripts/perfetto_query.py"));
+        let mut engine = self.folder.command(&[&python, &script, self.export("perfetto", options), complaints]);
+        let rows = succeed(engine.args(queries));
+        assert!(!rows.contains("complaint|"), "{rows}");
+        rows.lines().map(Into::into).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Nesting {
+    names: Vec<String>,
+    calls: BTreeSet<(NameId, Option<NameId>)>,
+    pub depth: usize,
+}
+
+impl Nesting {
+    /// The regions directly inside which `name` occurs, in order of name.
+    pub fn callers(&self, name: &str) -> Vec<&str> {
+        let calls = self.calls.iter().filter(|(callee, _)| self.names[*callee as usize] == name);
+        let callers = calls.map(|(_, caller)| caller.map_or("", |it| &self.names[it as usize]));
+        callers.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+impl Visitor for Nesting {
+    type Thread = ();
+    type Frame = (Option<NameId>, usize);
+
+    fn thread(&mut self, _: ThreadId) {}
+
+    fn enter(&mut self, (): &mut (), (caller, depth): Self::Frame, name: NameId, _: u64, _: bool) -> Self::Frame {
+        self.calls.insert((name, caller));
+        self.depth = self.depth.max(depth + 1);
+        (Some(name), depth + 1)
+    }
+
+    fn exit(&mut self, (): &mut (), _: Self::Frame, _: Self::Frame, _: Region) {}
+
+    fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
+}
