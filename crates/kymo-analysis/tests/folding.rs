@@ -33,7 +33,8 @@ impl Walk {
 fn totals_by_name_stay_exact_when_paths_fold() {
     let folder = tempfile::tempdir().unwrap();
     let destination = Destination::at(folder.path(), false).unwrap();
-    let mut part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
+    let mut part =
+        PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     part.add_process(&Process::default());
     (0..NAMES).for_each(|name| _ = part.name(Category::Host, &name.to_string()));
     let stream = RegionStream::new(part.add_thread(&Thread::default()), 0);
@@ -41,9 +42,11 @@ fn totals_by_name_stay_exact_when_paths_fold() {
     (0..NAMES).for_each(|name| walk.call(name, 10));
     walk.stream.flush(&mut part);
 
-    let summary = Summary::of(&Run::open(&[folder.path()]).unwrap(), Window::ALL, &mut |_| ()).unwrap();
+    let summary =
+        Summary::of(&Run::open(&[folder.path()]).unwrap(), Window::ALL, &mut |_| ()).unwrap();
     assert!(summary.tree.is_folded() && summary.tree.nodes.len() <= 2 * MAX_PATHS);
-    let totals: Vec<_> = summary.totals.iter().map(|it| [it.calls, it.total_ns, it.self_ns]).collect();
+    let totals: Vec<_> =
+        summary.totals.iter().map(|it| [it.calls, it.total_ns, it.self_ns]).collect();
     assert_eq!(totals, walk.expected);
     assert_eq!(summary.tree.nodes.iter().map(|node| node.self_ns).sum::<u64>(), walk.time);
 }

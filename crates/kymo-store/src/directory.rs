@@ -39,7 +39,8 @@ fn is_part(folder: &Path) -> io::Result<bool> {
         let read = fs::File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
         read.is_ok() && MAGIC.starts_with(&start)
     };
-    Ok(catalog(folder).try_exists()? && (starts_right(&catalog(folder)) || starts_right(&segment(folder, 0))))
+    Ok(catalog(folder).try_exists()?
+        && (starts_right(&catalog(folder)) || starts_right(&segment(folder, 0))))
 }
 
 /// A new, empty part. Nothing that was in the run is touched before [`Self::commit`].

@@ -18,7 +18,14 @@ impl Visitor for Collected {
         id
     }
 
-    fn enter(&mut self, _: &mut ThreadId, parent: Option<u64>, _: NameId, time: u64, _: bool) -> Option<u64> {
+    fn enter(
+        &mut self,
+        _: &mut ThreadId,
+        parent: Option<u64>,
+        _: NameId,
+        time: u64,
+        _: bool,
+    ) -> Option<u64> {
         assert!(parent <= Some(time));
         Some(time)
     }
@@ -32,7 +39,9 @@ impl Visitor for Collected {
 }
 
 fn sorted(mut regions: Vec<(ThreadId, Region)>) -> Vec<(ThreadId, Region)> {
-    regions.sort_by_key(|(thread, it)| (*thread, it.start, it.end, it.name, it.is_call, it.ending as u8));
+    regions.sort_by_key(|(thread, it)| {
+        (*thread, it.start, it.end, it.name, it.is_call, it.ending as u8)
+    });
     regions
 }
 
@@ -45,13 +54,16 @@ fn read(path: &Path, window: Window) -> Result<(bool, Vec<(ThreadId, Region)>)> 
 /// Two threads walk up and down at random. Without `ends`, their last regions stay open.
 fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
     let destination = Destination::at(path, false).unwrap();
-    let mut part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
+    let mut part =
+        PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     part.add_process(&Process::default());
-    let mut threads = [(); 2].map(|()| (RegionStream::new(part.add_thread(&Thread::default()), 0), Vec::new()));
+    let mut threads =
+        [(); 2].map(|()| (RegionStream::new(part.add_thread(&Thread::default()), 0), Vec::new()));
     let (mut written, mut random, mut time) = (Vec::new(), 1u64, 0);
     while time < END - 300 {
         random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        let [id, step, choice, flush, name] = [2, 300, 5, 20, 9].map(|it| (random >> 20) / it / it % it);
+        let [id, step, choice, flush, name] =
+            [2, 300, 5, 20, 9].map(|it| (random >> 20) / it / it % it);
         // The second thread falls silent halfway.
         let id = if time > END / 2 { 0 } else { id as u32 };
         let (stream, open) = &mut threads[id as usize];
@@ -97,9 +109,22 @@ fn any_window_is_the_whole_run_clipped() {
             let clipped = inside.map(|&(thread, it)| {
                 let ending = if it.end >= to { Ending::Suspended } else { it.ending };
                 let is_call = it.is_call && it.start >= from;
-                (thread, Region { start: it.start.max(from), end: it.end.min(to), is_call, ending, ..it })
+                (
+                    thread,
+                    Region {
+                        start: it.start.max(from),
+                        end: it.end.min(to),
+                        is_call,
+                        ending,
+                        ..it
+                    },
+                )
             });
-            assert_eq!(read(folder.path(), Window { from, to }).unwrap().1, sorted(clipped.collect()), "{from}..{to}");
+            assert_eq!(
+                read(folder.path(), Window { from, to }).unwrap().1,
+                sorted(clipped.collect()),
+                "{from}..{to}"
+            );
         }
     }
 }
@@ -114,7 +139,9 @@ fn a_run_cut_at_any_byte_gives_only_what_was_written() {
             fs::write(&file, &whole[..length]).unwrap();
             let (is_complete, regions) = read(folder.path(), Window::ALL).unwrap();
             assert!(!is_complete && regions.len() >= most, "{file:?} at {length}");
-            assert!(regions.iter().all(|it| it.1.ending == Ending::Unfinished || written.contains(it)));
+            assert!(
+                regions.iter().all(|it| it.1.ending == Ending::Unfinished || written.contains(it))
+            );
             most = regions.len();
         }
         assert_eq!(most, written.len());
@@ -133,7 +160,10 @@ fn a_change_to_any_byte_is_noticed() {
             bytes[offset] ^= 0x10;
             fs::write(&file, bytes).unwrap();
             let result = read(folder.path(), Window::ALL);
-            assert!(matches!(result, Err(Error::Corrupt { .. } | Error::Newer { .. })), "{file:?} at {offset}");
+            assert!(
+                matches!(result, Err(Error::Corrupt { .. } | Error::Newer { .. })),
+                "{file:?} at {offset}"
+            );
         }
         fs::write(&file, whole).unwrap();
     }

@@ -21,13 +21,23 @@ fn stored(folder: &Folder, name: &str) -> PathBuf {
 fn a_program_that_cannot_run_leaves_no_run_and_keeps_the_old_one() {
     let folder = Folder::with_fib();
     fs::write(folder.path("data"), "").unwrap();
-    assert_refused(&folder, &["run", "-o", "run.kymo", "--", "./absent"], 127, &["not found", "Check"]);
+    assert_refused(
+        &folder,
+        &["run", "-o", "run.kymo", "--", "./absent"],
+        127,
+        &["not found", "Check"],
+    );
     assert_refused(&folder, &["run", "-o", "run.kymo", "--", "./data"], 126, &["denied", "chmod"]);
     assert!(!folder.path("run.kymo").exists());
 
     let old = folder.record(&["--functions"], &["./fib", "10"]);
     assert_refused(&folder, &["run", "-o", "run.kymo", "--force", "--", "./absent"], 127, &[]);
-    assert_refused(&folder, &["run", "-o", "run.kymo", "--", "./fib", "5"], 125, &["exists", "--force"]);
+    assert_refused(
+        &folder,
+        &["run", "-o", "run.kymo", "--", "./fib", "5"],
+        125,
+        &["exists", "--force"],
+    );
     assert_eq!(Recorded::new(&folder, old.output).report, old.report);
     assert_eq!(folder.record(&["--functions"], &["./fib", "5"]).calls("fib"), 15);
 }
@@ -38,7 +48,12 @@ fn force_never_removes_what_is_not_a_run() {
     fs::create_dir_all(folder.path("thesis/part-1")).unwrap();
     fs::write(folder.path("thesis/part-1/catalog"), "years of work").unwrap();
     for output in ["thesis", "thesis/part-1/catalog", "."] {
-        assert_refused(&folder, &["run", "--force", "-o", output, "true"], 125, &["not a Kymo run", "-o"]);
+        assert_refused(
+            &folder,
+            &["run", "--force", "-o", output, "true"],
+            125,
+            &["not a Kymo run", "-o"],
+        );
     }
     assert_eq!(fs::read(folder.path("thesis/part-1/catalog")).unwrap(), b"years of work");
 }
@@ -70,13 +85,19 @@ fn an_export_overwrites_nothing_and_leaves_nothing_behind() {
     folder.record(&[], &["true"]);
     fs::write(folder.path("kept"), "mine").unwrap();
     for format in ["perfetto", "rocpd"] {
-        let export = |more: &[&'static str]| [&["export", "run.kymo", "--format", format], more].concat();
+        let export =
+            |more: &[&'static str]| [&["export", "run.kymo", "--format", format], more].concat();
         assert_refused(&folder, &export(&["-o", "kept"]), 1, &["exists", "--force"]);
         assert_refused(&folder, &export(&["-o", "run.kymo", "--force"]), 1, &["not a plain file"]);
         assert_refused(&folder, &export(&["-o", "absent/file"]), 1, &["cannot write", "-o"]);
         assert_refused(&folder, &export(&["-o", "new", "--from", "2", "--to", "1"]), 2, &["--to"]);
     }
-    assert_refused(&folder, &["export", "run.kymo", "--format", "pdf", "-o", "new"], 2, &["perfetto"]);
+    assert_refused(
+        &folder,
+        &["export", "run.kymo", "--format", "pdf", "-o", "new"],
+        2,
+        &["perfetto"],
+    );
     assert_eq!(fs::read(folder.path("kept")).unwrap(), b"mine");
     assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 2);
 }
@@ -94,7 +115,12 @@ fn runs_that_are_absent_corrupt_or_newer() {
             bytes[offset] ^= 1;
             fs::write(&path, bytes).unwrap();
             assert_refused(&folder, &["report", "run.kymo"], 1, &words);
-            assert_refused(&folder, &["export", "run.kymo", "--format", "rocpd", "-o", "db"], 1, &words);
+            assert_refused(
+                &folder,
+                &["export", "run.kymo", "--format", "rocpd", "-o", "db"],
+                1,
+                &words,
+            );
             assert!(!folder.path("db").exists());
         }
         fs::write(&path, whole).unwrap();
@@ -111,5 +137,8 @@ fn a_cut_run_opens_as_far_as_it_goes() {
     let cut = Recorded::new(&folder, whole.output);
     assert_eq!(cut.report["complete"], false);
     assert!((calls / 4..calls * 3 / 4).contains(&cut.calls("fib")));
-    assert_eq!(cut.perfetto(&[], &["SELECT COUNT(*) FROM slice WHERE name = 'fib'"]), [cut.calls("fib").to_string()]);
+    assert_eq!(
+        cut.perfetto(&[], &["SELECT COUNT(*) FROM slice WHERE name = 'fib'"]),
+        [cut.calls("fib").to_string()]
+    );
 }

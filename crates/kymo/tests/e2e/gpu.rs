@@ -32,17 +32,21 @@ impl Context for Replay {
 
 /// `change` may damage the capture first.
 fn replay<'a>(folder: &'a Folder, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Recorded<'a> {
-    let file = std::fs::File::open(repository(&format!("crates/kymo/tests/captures/{name}.gz"))).unwrap();
+    let file =
+        std::fs::File::open(repository(&format!("crates/kymo/tests/captures/{name}.gz"))).unwrap();
     let mut bytes = Vec::new();
     flate2::read::GzDecoder::new(file).read_to_end(&mut bytes).unwrap();
     change(&mut bytes);
 
     let destination = Destination::at(&folder.path("run.kymo"), true).unwrap();
     destination.commit().unwrap();
-    let mut part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
+    let mut part =
+        PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     let process = part.add_process(&Process { pid: 7, name: name.into(), ..Process::default() });
-    let (mut decoder, mut replay) = (CuptiDecoder::new(process), Replay { part, threads: HashMap::new() });
-    capture::decode(&bytes).for_each(|(message, payload)| decoder.message(message, payload, &mut replay));
+    let (mut decoder, mut replay) =
+        (CuptiDecoder::new(process), Replay { part, threads: HashMap::new() });
+    capture::decode(&bytes)
+        .for_each(|(message, payload)| decoder.message(message, payload, &mut replay));
     decoder.finish(&mut replay.part);
     replay.part.close(Anchor::default()).unwrap();
     Recorded::new(folder, folder.command(&["true"]).output().unwrap())
@@ -54,7 +58,8 @@ fn fifty_thousand_dispatches_are_each_linked_to_an_earlier_launch() {
     let recorded = replay(&folder, "launch-empty-50000", |_| ());
     // A kernel that had to be moved to follow its launch would be a gap.
     assert_eq!(recorded.report["gaps"], json!([]));
-    let kernels: Vec<_> = recorded.list("kernels").iter().map(|it| json!([it["name"], it["calls"]])).collect();
+    let kernels: Vec<_> =
+        recorded.list("kernels").iter().map(|it| json!([it["name"], it["calls"]])).collect();
     assert_eq!(kernels, [json!(["empty()", 50_000])]);
 
     let expected = ["50000|50000|1|cudaLaunchKernel|cuda_api|empty()|cuda_kernel_dispatch"];
@@ -89,28 +94,45 @@ fn copies_and_kernels_keep_their_sizes_streams_and_threads() {
         "1|40",
     ];
     assert_eq!(recorded.rocpd(&[], &queries), expected);
-    assert_eq!(recorded.perfetto(&[], &["SELECT COUNT(*) FROM flow", "SELECT MAX(depth) FROM slice"]), ["100", "0"]);
+    assert_eq!(
+        recorded.perfetto(&[], &["SELECT COUNT(*) FROM flow", "SELECT MAX(depth) FROM slice"]),
+        ["100", "0"]
+    );
 }
 
 #[test]
 fn pytorch_kernels_are_demangled_and_pass_amds_rules() {
     let folder = Folder::new();
     let recorded = replay(&folder, "train-start", |_| ());
-    let names: Vec<_> = recorded.list("kernels").iter().map(|it| it["name"].as_str().unwrap()).collect();
-    assert!(names.iter().any(|name| name.contains("at::native::")) && names.iter().any(|name| name.contains("gemm")));
+    let names: Vec<_> =
+        recorded.list("kernels").iter().map(|it| it["name"].as_str().unwrap()).collect();
+    assert!(
+        names.iter().any(|name| name.contains("at::native::"))
+            && names.iter().any(|name| name.contains("gemm"))
+    );
     assert_eq!(names.iter().find(|name| name.starts_with("_Z")), None);
 
     let Some(rules) = shared_data("amd/validation-rules/default-rules.json") else { return };
     let rules: serde_json::Value = serde_json::from_slice(&std::fs::read(rules).unwrap()).unwrap();
     let tables = rules["required_tables"].as_array().unwrap();
-    let checks = tables.iter().filter_map(|table| Some((table["name"].as_str()?, table["validation_queries"].as_array()?)));
+    let checks = tables.iter().filter_map(|table| {
+        Some((table["name"].as_str()?, table["validation_queries"].as_array()?))
+    });
     let checks = checks.flat_map(|(table, queries)| queries.iter().map(move |it| (table, it)));
     let (queries, expected): (Vec<_>, Vec<_>) = checks
         .filter(|(_, it)| it["comparison"] == "equals")
-        .map(|(table, it)| (it["query"].as_str().unwrap().replace("{table_name}", table), it["expected_result"].to_string()))
+        .map(|(table, it)| {
+            (
+                it["query"].as_str().unwrap().replace("{table_name}", table),
+                it["expected_result"].to_string(),
+            )
+        })
         .unzip();
     assert!(queries.len() >= 3);
-    assert_eq!(recorded.rocpd(&[], &queries.iter().map(String::as_str).collect::<Vec<_>>()), expected);
+    assert_eq!(
+        recorded.rocpd(&[], &queries.iter().map(String::as_str).collect::<Vec<_>>()),
+        expected
+    );
 }
 
 #[test]
@@ -129,7 +151,11 @@ fn damaged_records_never_break_the_run() {
 fn a_libcupti_of_an_unknown_version_is_a_gap() {
     let folder = Folder::with("unknown_cupti.c");
     folder.compile("cc -shared -fPIC", "unknown_cupti.c", "libcupti.so");
-    let output = folder.recording(&[], &["./app"]).env("KYMO_CUPTI_LIBRARY", "./libcupti.so").output().unwrap();
+    let output = folder
+        .recording(&[], &["./app"])
+        .env("KYMO_CUPTI_LIBRARY", "./libcupti.so")
+        .output()
+        .unwrap();
     assert_eq!(output.stdout, b"1\n");
     Recorded::new(&folder, output).assert_gap("version 990000");
 }

@@ -28,7 +28,9 @@ fn tail_calls_tables_cold_parts_and_every_kind_of_argument() {
         }
         assert!(nesting.depth <= 8, "{}", nesting.depth);
         assert_eq!(recorded.calls("frugal"), 20_000);
-        assert!(recorded.list("regions").iter().all(|it| !it["name"].to_string().contains(".cold")));
+        assert!(
+            recorded.list("regions").iter().all(|it| !it["name"].to_string().contains(".cold"))
+        );
     });
 }
 
@@ -88,7 +90,12 @@ fn hand_written_code_with_little_room() {
 #[test]
 fn rust_panics() {
     let folder = Folder::new();
-    for flags in ["-Copt-level=0", "-Copt-level=1", "-Copt-level=2", "-Copt-level=3 -Crelocation-model=static"] {
+    for flags in [
+        "-Copt-level=0",
+        "-Copt-level=1",
+        "-Copt-level=2",
+        "-Copt-level=3 -Crelocation-model=static",
+    ] {
         folder.compile(&format!("rustc --edition=2024 {flags}"), "panics.rs", "app");
         let nesting = folder.trace(&["./app"]).nesting();
         assert_eq!(nesting.callers("panics::fail"), ["panics::pass"]);
@@ -129,9 +136,13 @@ fn a_pattern_selects_functions_and_an_empty_choice_is_a_gap() {
     let folder = Folder::with("control_flow.c");
     let recorded = folder.record_unchanged(&["--functions=^(x87|vector)$"], &["./app"]);
     assert_eq!(recorded.report["functions"]["exact"], 2);
-    assert_eq!(["x87", "vector", "table", "main"].map(|it| recorded.calls(it)), [20_000, 20_000, 0, 0]);
+    assert_eq!(
+        ["x87", "vector", "table", "main"].map(|it| recorded.calls(it)),
+        [20_000, 20_000, 0, 0]
+    );
 
-    let recorded = folder.record_unchanged(&["--functions=absent", "--libraries", "libabsent"], &["./app"]);
+    let recorded =
+        folder.record_unchanged(&["--functions=absent", "--libraries", "libabsent"], &["./app"]);
     recorded.assert_gap("matches no function");
     recorded.assert_gap("matches no library");
 }

@@ -17,7 +17,10 @@ fn assert_stopped_early(recorded: &Recorded, cause: &str) {
 fn max_size() {
     let folder = Folder::with("endings.c");
     for (size, bytes) in [("1M", 1 << 20), ("32K", 32 << 10)] {
-        assert_stopped_early(&folder.record(&["--functions", "--max-size", size], &MANY), "--max-size");
+        assert_stopped_early(
+            &folder.record(&["--functions", "--max-size", size], &MANY),
+            "--max-size",
+        );
         let stored = succeed(&mut folder.command(&["sh", "-c", "cat run.kymo/*/* | wc -c"]));
         assert!((bytes / 2..=bytes).contains(&stored.trim().parse().unwrap()), "{stored}");
     }
@@ -32,7 +35,9 @@ fn a_full_disk() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must allow mount namespaces");
         return eprintln!("skipped: this user cannot make a mount namespace");
     }
-    let script = format!("{mount} && \"$0\" run --functions -o small/run.kymo \"$@\" && cp -r small/run.kymo .");
+    let script = format!(
+        "{mount} && \"$0\" run --functions -o small/run.kymo \"$@\" && cp -r small/run.kymo ."
+    );
     let mut command = folder.command(&isolated);
     let output = command.args([&script, KYMO]).args(MANY).env("TMPDIR", folder.path("")).output();
     assert_stopped_early(&Recorded::new(&folder, output.unwrap()), "No space left");

@@ -13,13 +13,18 @@ fn every_way_to_start_a_child() {
     let folder = Folder::with("processes.c");
     for mode in ["fork", "raw-fork", "fork-exec", "vfork", "spawn", "system", "popen", "bare"] {
         println!("{mode}");
-        let recorded = folder.record_unchanged(&["--functions=^(in_.*|split|main)$"], &["./app", mode]);
+        let recorded =
+            folder.record_unchanged(&["--functions=^(in_.*|split|main)$"], &["./app", mode]);
         recorded.assert_counts();
         assert_eq!(recorded.list("gaps").len(), 0, "{:#}", recorded.report["gaps"]);
         let codes: Vec<_> = recorded.list("processes").iter().map(|it| &it["exit_code"]).collect();
         assert_eq!(codes, [0, 7]);
-        let pids = "SELECT COUNT(DISTINCT pid) FROM regions WHERE name IN ('in_child', 'in_parent')";
-        assert_eq!(recorded.rocpd(&[], &[BY_PROCESS, pids]), ["in_child|70000", "in_parent|2000", "2"]);
+        let pids =
+            "SELECT COUNT(DISTINCT pid) FROM regions WHERE name IN ('in_child', 'in_parent')";
+        assert_eq!(
+            recorded.rocpd(&[], &[BY_PROCESS, pids]),
+            ["in_child|70000", "in_parent|2000", "2"]
+        );
     }
 }
 
@@ -39,7 +44,8 @@ fn a_killed_child_keeps_its_calls() {
 #[test]
 fn shell_wrappers() {
     let folder = Folder::with("processes.c");
-    let script = "for i in 1 2 3; do ./app child & done; wait; (./app fork | cat); exec env -i ./app child";
+    let script =
+        "for i in 1 2 3; do ./app child & done; wait; (./app fork | cat); exec env -i ./app child";
     for shell in ["sh", "bash"] {
         let recorded = folder.record_unchanged(&["--functions"], &[shell, "-c", script]);
         recorded.assert_counts();
@@ -61,7 +67,8 @@ fn python_multiprocessing() {
 fn a_child_that_outlives_the_command_is_a_gap_and_runs_on() {
     let folder = Folder::with("processes.c");
     let mut command = folder.recording(&["--functions"], &["./app", "outlive"]);
-    let mut kymo = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut kymo =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let input = kymo.stdin.take();
     let status = kymo.wait().unwrap();
     drop(input);

@@ -12,20 +12,34 @@ fn the_json_has_every_promised_key_and_its_times_add_up() {
         "complete": true, "lost_events": 0, "gaps": [], "threads": 1, "kernels": [], "findings": [],
         "functions": {"exact": 2, "estimated": 0, "skipped": 0},
     });
-    expected.as_object().unwrap().iter().for_each(|(key, it)| assert_eq!(&recorded.report[key], it, "{key}"));
-    assert!(recorded.report["samples"]["total"].is_u64() && recorded.report["samples"]["truncated"].is_u64());
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, it)| assert_eq!(&recorded.report[key], it, "{key}"));
+    assert!(
+        recorded.report["samples"]["total"].is_u64()
+            && recorded.report["samples"]["truncated"].is_u64()
+    );
     let process = &recorded.list("processes")[0];
     let pid = process["pid"].as_u64().unwrap();
-    assert_eq!(*process, json!({"pid": pid, "command": "./fib 33", "rank": null, "exit_code": 0, "signal": null}));
+    assert_eq!(
+        *process,
+        json!({"pid": pid, "command": "./fib 33", "rank": null, "exit_code": 0, "signal": null})
+    );
 
     assert_eq!(["fib", "main", "fib [process]"].map(|it| recorded.calls(it)), [11_405_773, 1, 1]);
     assert!(recorded.list("regions").iter().all(|it| it["category"] == "host"));
-    let [total, own] = ["total_ns", "self_ns"].map(|key| ["fib", "main"].map(|it| recorded.region(it, key)));
+    let [total, own] =
+        ["total_ns", "self_ns"].map(|key| ["fib", "main"].map(|it| recorded.region(it, key)));
     assert_eq!((total[0], total[1]), (own[0], own[0] + own[1]));
     // The program times the same call by the system's clock, from just outside it.
     let printed = String::from_utf8_lossy(&recorded.output.stdout);
     let inner = printed.trim().rsplit('=').next().unwrap().parse::<f64>().unwrap() * 1e9;
-    assert!(total[0] as f64 <= inner * 1.001 && inner <= total[1] as f64 * 1.001, "{inner} {total:?}");
+    assert!(
+        total[0] as f64 <= inner * 1.001 && inner <= total[1] as f64 * 1.001,
+        "{inner} {total:?}"
+    );
 }
 
 #[test]
@@ -34,7 +48,9 @@ fn mutual_recursion_counts_once() {
     folder.compile("cc -O0", "control_flow.c", "app");
     let recorded = folder.record(&["--functions=^(even|odd)$"], &["./app"]);
     let both = recorded.region("even", "self_ns") + recorded.region("odd", "self_ns");
-    assert!(recorded.region("even", "total_ns") <= both && recorded.region("odd", "total_ns") <= both);
+    assert!(
+        recorded.region("even", "total_ns") <= both && recorded.region("odd", "total_ns") <= both
+    );
 }
 
 #[test]
@@ -43,7 +59,9 @@ fn several_runs_add_up_and_one_named_twice_counts_once() {
     for run in ["a", "b"] {
         succeed(&mut folder.kymo(&["run", "--functions", "-o", run, "./fib", "10"]));
     }
-    let report: Value = serde_json::from_str(&succeed(&mut folder.kymo(&["report", "--json", "a", "b", "./a"]))).unwrap();
+    let report: Value =
+        serde_json::from_str(&succeed(&mut folder.kymo(&["report", "--json", "a", "b", "./a"])))
+            .unwrap();
     let fib = report["regions"].as_array().unwrap().iter().find(|it| it["name"] == "fib").unwrap();
     assert_eq!((&fib["calls"], &report["functions"]["exact"]), (&json!(354), &json!(2)));
 }
@@ -55,10 +73,17 @@ fn names_stay_text_in_terminals_and_exports() {
     std::fs::rename(folder.path("fib"), folder.path(name)).unwrap();
     let recorded = folder.record(&["--functions"], &[&format!("./{name}"), "3"]);
     let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
-    assert!(report.contains("DROP TABLE") && !report.contains('\x1b') && !recorded.output.stderr.contains(&0x1b));
+    assert!(
+        report.contains("DROP TABLE")
+            && !report.contains('\x1b')
+            && !recorded.output.stderr.contains(&0x1b)
+    );
     assert_eq!(recorded.calls(name), 1);
     let hex: String = name.bytes().map(|byte| format!("{byte:02X}")).collect();
-    assert_eq!(recorded.rocpd(&[], &["SELECT hex(name) FROM regions WHERE parent_stack_id = 0"]), [&*hex]);
+    assert_eq!(
+        recorded.rocpd(&[], &["SELECT hex(name) FROM regions WHERE parent_stack_id = 0"]),
+        [&*hex]
+    );
     assert_eq!(recorded.perfetto(&[], &["SELECT hex(name) FROM slice WHERE depth = 0"]), [hex]);
 }
 
@@ -69,6 +94,7 @@ fn the_demo_shows_its_threads_and_its_advice_works() {
     for words in ["5 threads", "Call tree", "Top regions", "240,000", "escape_time"] {
         assert!(shown.contains(words), "{shown}");
     }
-    let advice = shown.split_once("Try next\n").unwrap().1.lines().filter(|line| line.contains("demo.kymo"));
+    let advice =
+        shown.split_once("Try next\n").unwrap().1.lines().filter(|line| line.contains("demo.kymo"));
     assert_eq!(advice.map(|line| succeed(&mut folder.command(&["sh", "-c", line]))).count(), 3);
 }

@@ -8,7 +8,9 @@ use crate::support::{Folder, Live};
 fn a_signal_to_kymo_or_to_the_group_arrives_once() {
     let folder = Folder::with("endings.c");
     let mut live = Live::start(&folder);
-    for (signal, marker) in [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2].map(|it| (it, if it == SIGHUP { SIGINT } else { SIGHUP })) {
+    for (signal, marker) in [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2]
+        .map(|it| (it, if it == SIGHUP { SIGINT } else { SIGHUP }))
+    {
         for target in [-live.recorder, live.recorder] {
             live.signal(target, signal);
             assert_eq!(live.line(), format!("signal {signal}"));

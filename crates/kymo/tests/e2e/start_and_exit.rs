@@ -5,7 +5,14 @@ use crate::support::{Folder, KYMO, status, succeed, text};
 #[test]
 fn every_way_to_exit_keeps_the_status_and_the_calls() {
     let folder = Folder::with("start_and_exit.c");
-    let modes = [("plain", 0), ("constructor", 3), ("threads", 5), ("_exit", 6), ("main-exits", 0), ("handlers", 0)];
+    let modes = [
+        ("plain", 0),
+        ("constructor", 3),
+        ("threads", 5),
+        ("_exit", 6),
+        ("main-exits", 0),
+        ("handlers", 0),
+    ];
     for (mode, code) in modes {
         let recorded = folder.trace(&["./app", mode]);
         assert_eq!(status(&recorded.output), code, "{mode}");
@@ -18,7 +25,10 @@ fn exit_during_dlopen() {
     let folder = Folder::with("start_and_exit.c");
     folder.compile("cc -O2 -shared -fPIC", "library.c", "libexits.so");
     let recorded = folder.record_unchanged(&["--functions"], &["./app", "dlopen", "./libexits.so"]);
-    assert_eq!((status(&recorded.output), recorded.calls("work"), recorded.calls("at_exit")), (4, 2, 1));
+    assert_eq!(
+        (status(&recorded.output), recorded.calls("work"), recorded.calls("at_exit")),
+        (4, 2, 1)
+    );
 }
 
 #[test]
@@ -26,7 +36,8 @@ fn a_linked_library_is_patched_before_its_constructor_runs_and_exits() {
     let folder = Folder::new();
     folder.compile("cc -O2 -shared -fPIC", "library.c", "libexits.so");
     folder.compile("cc -O2 -Wl,--no-as-needed ./libexits.so", "start_and_exit.c", "app");
-    let recorded = folder.record_unchanged(&["--libraries", "libexits"], &["env", "EXIT_IN_LIBRARY=1", "./app"]);
+    let recorded = folder
+        .record_unchanged(&["--libraries", "libexits"], &["env", "EXIT_IN_LIBRARY=1", "./app"]);
     recorded.assert_counts();
     assert_eq!((status(&recorded.output), recorded.calls("library_starts")), (4, 1));
 }
@@ -42,7 +53,10 @@ fn dispositions_masks_and_descriptors_are_those_of_the_parent() {
         let script = format!("{parent} \"$@\" ./app state");
         let alone = succeed(&mut folder.command(&["sh", "-c", &script, "sh"]));
         for options in [&["run"][..], &["run", "--functions"]] {
-            assert_eq!(succeed(folder.command(&["sh", "-c", &script, "sh", KYMO]).args(options)), alone);
+            assert_eq!(
+                succeed(folder.command(&["sh", "-c", &script, "sh", KYMO]).args(options)),
+                alone
+            );
         }
         alone
     });
@@ -52,7 +66,8 @@ fn dispositions_masks_and_descriptors_are_those_of_the_parent() {
 #[test]
 fn input_passes_through_and_the_summary_stays_off_stdout() {
     let folder = Folder::new();
-    let output = folder.command(&["sh", "-c", "echo hello | \"$0\" run cat", KYMO]).output().unwrap();
+    let output =
+        folder.command(&["sh", "-c", "echo hello | \"$0\" run cat", KYMO]).output().unwrap();
     assert_eq!(text(&output.stdout), "hello\n");
     assert!(text(&output.stderr).contains("kymo report cat.kymo"));
 }

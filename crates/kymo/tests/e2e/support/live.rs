@@ -17,7 +17,11 @@ pub struct Live<'a> {
 impl<'a> Live<'a> {
     pub fn start(folder: &'a Folder) -> Self {
         let mut command = folder.recording(&["--functions"], &["./app", "serve"]);
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut kymo = command.spawn().unwrap();
         let lines = BufReader::new(kymo.stdout.take().unwrap()).lines();
         let mut live = Self { folder, recorder: kymo.id() as i32, kymo, lines, program: 0 };

@@ -39,7 +39,12 @@ pub fn text(bytes: &[u8]) -> String {
 /// The output of a command that must succeed.
 pub fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}{}", text(&output.stdout), text(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}{}",
+        text(&output.stdout),
+        text(&output.stderr)
+    );
     text(&output.stdout)
 }
 
@@ -86,7 +91,11 @@ impl Folder {
 
     pub fn with_fib() -> Self {
         let folder = Self::new();
-        folder.compile("cc -O2 -g -fno-optimize-sibling-calls", &repository("workloads/fib.c"), "fib");
+        folder.compile(
+            "cc -O2 -g -fno-optimize-sibling-calls",
+            &repository("workloads/fib.c"),
+            "fib",
+        );
         folder
     }
 
@@ -104,7 +113,12 @@ impl Folder {
         let alone = self.command(command).output().unwrap();
         let recorded = self.record(options, command);
         assert_eq!(text(&recorded.output.stdout), text(&alone.stdout), "{command:?}");
-        assert_eq!(status(&recorded.output), status(&alone), "{command:?}: {}", text(&recorded.output.stderr));
+        assert_eq!(
+            status(&recorded.output),
+            status(&alone),
+            "{command:?}: {}",
+            text(&recorded.output.stderr)
+        );
         recorded
     }
 

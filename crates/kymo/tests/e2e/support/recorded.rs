@@ -57,7 +57,10 @@ impl<'a> Recorded<'a> {
         assert!(expected.values().any(|calls| *calls > 0), "the program counted nothing: {stderr}");
         let found: BTreeMap<_, _> = expected.keys().map(|name| (*name, self.calls(name))).collect();
         assert_eq!(found, expected, "{stderr}");
-        assert_eq!((&self.report["complete"], &self.report["lost_events"]), (&true.into(), &0.into()));
+        assert_eq!(
+            (&self.report["complete"], &self.report["lost_events"]),
+            (&true.into(), &0.into())
+        );
     }
 
     /// The nesting of all regions.
@@ -83,10 +86,12 @@ impl<'a> Recorded<'a> {
 
     /// The rows of queries on the Perfetto export, by Perfetto's own engine, which must not complain.
     pub fn perfetto(&self, options: &[&str], queries: &[&str]) -> Vec<String> {
-        let complaints = "SELECT 'complaint', name, value FROM stats WHERE severity != 'info' AND value > 0
+        let complaints =
+            "SELECT 'complaint', name, value FROM stats WHERE severity != 'info' AND value > 0
             UNION ALL SELECT 'complaint', name, dur FROM slice WHERE dur < 0";
         let (python, script) = (tool("venv/bin/python"), repository("scripts/perfetto_query.py"));
-        let mut engine = self.folder.command(&[&python, &script, self.export("perfetto", options), complaints]);
+        let mut engine =
+            self.folder.command(&[&python, &script, self.export("perfetto", options), complaints]);
         let rows = succeed(engine.args(queries));
         assert!(!rows.contains("complaint|"), "{rows}");
         rows.lines().map(Into::into).collect()
@@ -115,7 +120,14 @@ impl Visitor for Nesting {
 
     fn thread(&mut self, _: ThreadId) {}
 
-    fn enter(&mut self, (): &mut (), (caller, depth): Self::Frame, name: NameId, _: u64, _: bool) -> Self::Frame {
+    fn enter(
+        &mut self,
+        (): &mut (),
+        (caller, depth): Self::Frame,
+        name: NameId,
+        _: u64,
+        _: bool,
+    ) -> Self::Frame {
         self.calls.insert((name, caller));
         self.depth = self.depth.max(depth + 1);
         (Some(name), depth + 1)

@@ -1,0 +1,108 @@
+//! A scratch folder in which commands are run and timed.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+pub fn repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The least of each figure over some rounds.
+pub fn best<const N: usize>(
+    rounds: usize,
+    mut round: impl FnMut() -> Result<[f64; N]>,
+) -> Result<[f64; N]> {
+    (0..rounds).try_fold([f64::INFINITY; N], |least, _| {
+        let figures = round()?;
+        Ok(std::array::from_fn(|index| least[index].min(figures[index])))
+    })
+}
+
+/// What a finished command took.
+pub struct Cost {
+    pub seconds: f64,
+    /// Of its largest process.
+    pub peak_megabytes: f64,
+}
+
+pub struct Workbench {
+    folder: tempfile::TempDir,
+    kymo: PathBuf,
+}
+
+impl Workbench {
+    pub fn new() -> Result<Self> {
+        let kymo = std::env::current_exe()?.with_file_name("kymo");
+        Ok(Self { folder: tempfile::tempdir()?, kymo })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs a command whose first words are `line`, with its output going to the file `stdout`.
+    pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
+        let mut words = line.split(' ');
+        let program = words.next().filter(|it| *it != "kymo").map_or(&*self.kymo, Path::new);
+        let mut command = Command::new(program);
+        command.args(words).args(more).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+            .stdout(File::create(self.path("stdout"))?)
+            .stderr(File::create(self.path("stderr"))?);
+        let began = Instant::now();
+        let child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
+        let mut status = 0;
+        // SAFETY: a zeroed `rusage` is valid, and the call only fills it and `status`.
+        let usage = unsafe {
+            let mut usage = std::mem::zeroed();
+            libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
+            usage
+        };
+        let seconds = began.elapsed().as_secs_f64();
+        ensure!(status == 0, "{command:?} failed: {}", self.text("stderr")?);
+        Ok(Cost { seconds, peak_megabytes: usage.ru_maxrss as f64 * 1024e-6 })
+    }
+
+    pub fn seconds(&self, line: &str) -> Result<f64> {
+        Ok(self.run(line, &[])?.seconds)
+    }
+
+    /// The time that a workload measured around its own work, and printed as `inner=SECONDS`.
+    pub fn inner_seconds(&self, line: &str) -> Result<f64> {
+        self.run(line, &[])?;
+        let output = self.text("stdout")?;
+        Ok(output.split_once("inner=").context("the workload gave no time")?.1.trim().parse()?)
+    }
+
+    pub fn text(&self, name: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.path(name))?).into())
+    }
+
+    pub fn report(&self, run: &str) -> Result<Value> {
+        self.run("kymo report --json", &[run])?;
+        Ok(serde_json::from_str(&self.text("stdout")?)?)
+    }
+
+    /// Compiles `workloads/NAME.c` to `./NAME`.
+    pub fn compile(&self, name: &str, flags: &str) -> Result<()> {
+        let source = repository(&format!("workloads/{name}.c"));
+        self.run(&format!("cc -O2 -g {flags} -o {name}"), &[&source]).map(drop)
+    }
+
+    /// Removes a file or a folder, and waits for the disk, so that no later command pays for it.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.run("rm -rf", &[name])?;
+        self.run("sync -f .", &[]).map(drop)
+    }
+
+    /// The size of a file, or of all that is in a folder.
+    pub fn bytes(&self, name: &str) -> Result<f64> {
+        self.run("du -sb", &[name])?;
+        Ok(self.text("stdout")?.split_whitespace().next().unwrap_or_default().parse()?)
+    }
+}
