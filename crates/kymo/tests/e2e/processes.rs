@@ -56,10 +56,10 @@ fn shell_wrappers() {
 #[test]
 fn python_multiprocessing() {
     let (folder, script) = (Folder::new(), repository("crates/kymo/tests/programs/pool.py"));
-    let options = ["--functions=^Py_GetRecursionLimit$", "--libraries", "libpython"];
+    let options = ["--functions=^PyFloat_GetMin$", "--libraries", "libpython"];
     let recorded = folder.record_unchanged(&options, &[&tool("python"), &script]);
     assert!(recorded.output.status.success());
-    assert_eq!(recorded.calls("Py_GetRecursionLimit"), 12_000);
+    assert_eq!(recorded.calls("PyFloat_GetMin"), 12_000);
     assert!(recorded.list("processes").len() >= 7);
 }
 

@@ -5,7 +5,7 @@ import multiprocessing
 
 
 def work(calls):
-    return sum(ctypes.pythonapi.Py_GetRecursionLimit() for _ in range(calls))
+    return len([ctypes.pythonapi.PyFloat_GetMin() for _ in range(calls)])
 
 
 if __name__ == "__main__":

@@ -55,12 +55,16 @@ int main(int argc, char **argv) {
         execle(argv[0], argv[0], "child", NULL, nothing);
     } else if (MODE("outlive")) {
         // The child goes on when its input ends, which the test does after Kymo has exited.
+        int started[2];
+        if (pipe(started)) return 1;
         if (!split(argc, argv)) {
+            close(started[1]);
             getchar();
             for (int i = 0; i < 1000000; i++) in_child();
             return !puts("the child finished");
         }
-        return 0;
+        close(started[1]);
+        return read(started[0], command, 1);
     }
     wait(&status);
     for (int i = 0; i < 1000; i++) in_parent();

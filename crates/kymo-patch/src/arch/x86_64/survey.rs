@@ -221,7 +221,7 @@ impl Survey {
     }
 
     fn read_table(&mut self, code: &Code, index: usize, table: u64, base: u64, own: &Range<u64>) {
-        for entry in code.binary.bytes_from(table).as_chunks().0 {
+        for (position, entry) in code.binary.bytes_from(table).as_chunks().0.iter().enumerate() {
             let target = base.wrapping_add_signed(i32::from_le_bytes(*entry).into());
             if !self.boundaries.contains(target) {
                 break;
@@ -230,7 +230,8 @@ impl Survey {
             if base != table {
                 self.address_taken.insert(target);
             }
-            if own.contains(&table) {
+            // The instructions at a label can pass for one entry by chance.
+            if own.contains(&table) && position > 0 {
                 self.doubts.insert(index, "it holds a jump table among its instructions");
             }
         }
