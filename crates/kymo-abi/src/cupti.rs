@@ -38,3 +38,10 @@ pub const fn prefix(record_kind: u32) -> Option<Prefix> {
     };
     Some(Prefix { bytes, name })
 }
+
+/// The file names of libcupti, the newest first.
+pub const LIBRARIES: [&[u8]; 2] = [b"libcupti.so.13", b"libcupti.so.12"];
+/// Where CUDA's toolkit usually is.
+pub const TOOLKIT: &[u8] = b"/usr/local/cuda";
+/// The folders of a toolkit that may hold libcupti.
+pub const IN_TOOLKIT: [&[u8]; 3] = [b"/lib64/", b"/extras/CUPTI/lib64/", b"/lib/"];

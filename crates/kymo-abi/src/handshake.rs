@@ -15,7 +15,8 @@
 
 use crate::wire_enum;
 
-/// The variable that names the recorder: `F` or `-`, then its abstract socket's name.
+/// The variable that names the recorder: `F` or `-`, the period of sampling timers in nanoseconds
+/// or zero, a colon, and its abstract socket's name.
 pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
 /// The first byte of [`RECORDER_VARIABLE`] when functions are traced.
 pub const TRACE_FUNCTIONS: u8 = b'F';

@@ -63,6 +63,9 @@ wire_enum! {
         CuptiString = 8,
         /// Activity records, each after its length (`u32`).
         CuptiRecords = 9,
+        /// A timer's sample: the CPU time since the last (`u64`), the general registers and the
+        /// program counter as in a signal's context, and the stack from its pointer up.
+        Sample = 10,
     }
 }
 

@@ -56,8 +56,17 @@ impl Config {
         value_of(self.recorder_entry.as_bytes(), RECORDER_VARIABLE)?.split_first()
     }
 
+    fn field(&self, index: usize) -> Option<&[u8]> {
+        self.recorder()?.1.split(|byte| *byte == b':').nth(index)
+    }
+
     pub fn socket_name(&self) -> Option<&[u8]> {
-        Some(self.recorder()?.1)
+        self.field(1)
+    }
+
+    /// In nanoseconds, if the agent is to sample.
+    pub fn timer_period(&self) -> Option<i64> {
+        str::from_utf8(self.field(0)?).ok()?.parse().ok().filter(|period| *period > 0)
     }
 
     pub fn traces_functions(&self) -> bool {

@@ -5,7 +5,7 @@
 //! - Never panic, print, or wait without a bound. A failure ends the recording, not the program.
 //! - Anything that a probe can reach runs in signal handlers and freshly forked children. It
 //!   allocates nothing, takes no lock of libc's, and makes system calls directly, so `errno` stays.
-//! - Leave no descriptor open, and no signal disposition or mask changed.
+//! - Leave no descriptor open, and no signal disposition or mask changed. `timer` is the exception.
 //! - Need only libc. Linking `std` would load the system's libgcc_s ahead of the program's own.
 //!
 //! Cargo's test and lint builds unwind, which needs `std`; the `agent` profile that ships does not.
@@ -22,6 +22,7 @@ mod process;
 mod ring;
 mod sys;
 mod thread;
+mod timer;
 
 use core::ffi::{c_char, c_int};
 
@@ -41,6 +42,7 @@ unsafe extern "C" fn start(_: c_int, _: *mut *mut c_char, environment: *mut *mut
     }
     hooks::install();
     process::start();
+    timer::install();
 }
 
 #[cfg(panic = "abort")]

@@ -63,6 +63,7 @@ pub extern "C" fn after_fork() {
         }
         thread.announce();
     });
+    crate::timer::start();
 }
 
 /// Whether nothing more will ever be recorded here.

@@ -11,6 +11,7 @@ use crate::arch;
 use crate::process::{self, Process};
 use crate::ring::Writer;
 use crate::sys::{self, SignalsBlocked};
+use crate::timer::{self, Timer};
 
 /// Thread-local, and all zero in a new thread.
 #[repr(C)]
@@ -22,6 +23,7 @@ pub struct Thread {
     writer: Cell<Option<&'static Writer>>,
     /// Registered with the kernel where libc has not registered its own.
     pub rseq: arch::RseqArea,
+    pub timer: Timer,
 }
 
 const NO_KEY: u32 = u32::MAX;
@@ -41,6 +43,7 @@ pub fn watch_exits() {
 }
 
 unsafe extern "C" fn on_exit(_: *mut c_void) {
+    timer::stop();
     send(Message::ThreadEnd, &[&sys::thread_name()]);
     arch::thread().writer.get().inspect(|writer| writer.retire());
 }

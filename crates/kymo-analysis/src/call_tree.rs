@@ -1,29 +1,42 @@
 //! The call paths of all threads, merged by name.
 
-use kymo_store::NameId;
+use kymo_store::{NameId, Run};
 use rustc_hash::FxHashMap;
 
-/// Paths beyond this many fold into `[other]`.
+/// In a summary, paths beyond this many fold into `[other]`.
 pub const MAX_PATHS: usize = 200_000;
 
 /// An index into [`CallTree::nodes`].
 pub type NodeId = u32;
 
-/// One call path. A function that calls itself directly stays in its node.
+/// One call path. Among regions, a function that calls itself directly stays in its node.
 #[derive(Default)]
 pub struct Node {
     /// `None` for the root and for `[other]`.
     pub name: Option<NameId>,
     /// The root is its own parent.
     pub parent: NodeId,
-    /// How often the path was entered.
+    /// How often the path was entered, or how many stacks pass through it.
     pub calls: u64,
-    /// The time in it, and in what it called.
-    pub total_ns: u64,
-    /// The time in it alone.
-    pub self_ns: u64,
+    /// How many stacks end in it.
+    pub own_calls: u64,
+    /// The time or the weight in it, and in what it called.
+    pub total: u64,
+    /// That in it alone.
+    pub own: u64,
     /// Whether its name is also further up the path.
     pub(crate) is_recursive: bool,
+}
+
+impl Node {
+    /// Its name.
+    pub fn text<'a>(&self, run: &'a Run) -> &'a str {
+        text(self.name, run)
+    }
+}
+
+fn text(name: Option<NameId>, run: &Run) -> &str {
+    name.map_or("[other]", |name| run.text(name))
 }
 
 /// A tree of call paths.
@@ -31,14 +44,32 @@ pub struct CallTree {
     /// The root comes first, and a parent before its children.
     pub nodes: Vec<Node>,
     children: FxHashMap<(NodeId, Option<NameId>), NodeId>,
+    max_paths: usize,
 }
 
 impl CallTree {
     /// The node above every thread's outermost regions.
     pub const ROOT: NodeId = 0;
 
-    pub(crate) fn new() -> Self {
-        Self { nodes: vec![Node::default()], children: FxHashMap::default() }
+    pub(crate) fn new(max_paths: usize) -> Self {
+        Self { nodes: vec![Node::default()], children: FxHashMap::default(), max_paths }
+    }
+
+    pub(crate) fn names_outwards(&self, id: NodeId) -> impl Iterator<Item = Option<NameId>> {
+        let ids = std::iter::successors(Some(id), |id| Some(self.nodes[*id as usize].parent));
+        ids.take_while(|id| *id != Self::ROOT).map(|id| self.nodes[id as usize].name)
+    }
+
+    /// The names that lead to a node, the outermost first.
+    pub fn path<'a>(&self, id: NodeId, run: &'a Run) -> Vec<&'a str> {
+        let mut names: Vec<_> = self.names_outwards(id).map(|name| text(name, run)).collect();
+        names.reverse();
+        names
+    }
+
+    /// In a tree of stacks, it has the totals.
+    pub fn root(&self) -> &Node {
+        &self.nodes[Self::ROOT as usize]
     }
 
     /// Whether some paths were folded into `[other]`.
@@ -49,7 +80,7 @@ impl CallTree {
     /// The children of each node, the longest first.
     pub fn children(&self) -> Vec<Vec<NodeId>> {
         let mut order: Vec<_> = (1..self.nodes.len() as NodeId).collect();
-        order.sort_by_key(|id| std::cmp::Reverse(self.nodes[*id as usize].total_ns));
+        order.sort_by_key(|id| std::cmp::Reverse(self.nodes[*id as usize].total));
         let mut children = vec![Vec::new(); self.nodes.len()];
         order.into_iter().for_each(|id| children[self.nodes[id as usize].parent as usize].push(id));
         children
@@ -61,7 +92,7 @@ impl CallTree {
         self.children
             .get(&(parent, Some(name)))
             .copied()
-            .or_else(|| (self.nodes.len() <= MAX_PATHS).then(|| self.add(parent, Some(name))))
+            .or_else(|| (self.nodes.len() <= self.max_paths).then(|| self.add(parent, Some(name))))
     }
 
     /// The `[other]` under `parent`.
@@ -78,20 +109,17 @@ impl CallTree {
         id
     }
 
-    pub(crate) fn is_on_path(&self, mut id: NodeId, name: NameId) -> bool {
-        while id != Self::ROOT && self.nodes[id as usize].name != Some(name) {
-            id = self.nodes[id as usize].parent;
-        }
-        id != Self::ROOT
+    pub(crate) fn is_on_path(&self, id: NodeId, name: NameId) -> bool {
+        self.names_outwards(id).any(|it| it == Some(name))
     }
 
     /// Derives each node's own time from the totals.
     pub(crate) fn finish(&mut self) {
         for id in 1..self.nodes.len() {
-            let Node { parent, total_ns, .. } = self.nodes[id];
-            self.nodes[id].self_ns = total_ns;
+            let Node { parent, total, .. } = self.nodes[id];
+            self.nodes[id].own = total;
             let parent = &mut self.nodes[parent as usize];
-            parent.self_ns = parent.self_ns.saturating_sub(total_ns);
+            parent.own = parent.own.saturating_sub(total);
         }
     }
 }

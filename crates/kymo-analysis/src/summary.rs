@@ -3,7 +3,8 @@
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use crate::{CallTree, NodeId};
+use crate::profile::Profiler;
+use crate::{CallTree, MAX_PATHS, NodeId, Profile};
 
 /// The sums for one region, kernel or kind of copy.
 #[derive(Clone, Copy, Default)]
@@ -26,23 +27,28 @@ pub struct Summary {
     pub totals: Vec<Totals>,
     /// The regions of all threads.
     pub tree: CallTree,
+    /// Samples, waits and counters.
+    pub profile: Profile,
 }
 
 impl Summary {
     /// Sums up `window` of `run`. `progress` hears of each chunk's size.
     pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let mut counter =
-            Counter { totals: vec![Totals::default(); run.names.len()], tree: CallTree::new() };
-        run.replay(window, &mut counter, progress)?;
-        let Counter { mut totals, mut tree } = counter;
+        let mut tally = Tally {
+            totals: vec![Totals::default(); run.names.len()],
+            tree: CallTree::new(MAX_PATHS),
+            profiler: Profiler::new(run),
+        };
+        run.replay(window, &mut tally, progress)?;
+        let Tally { mut totals, mut tree, profiler } = tally;
         tree.finish();
         for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
             let totals = &mut totals[name as usize];
             totals.calls += node.calls;
-            totals.self_ns += node.self_ns;
-            totals.total_ns += if node.is_recursive { 0 } else { node.total_ns };
+            totals.self_ns += node.own;
+            totals.total_ns += if node.is_recursive { 0 } else { node.total };
         }
-        Ok(Self { totals, tree })
+        Ok(Self { totals, tree, profile: profiler.finish() })
     }
 
     /// The names of these categories that occurred, the longest first.
@@ -59,9 +65,10 @@ impl Summary {
 }
 
 /// Counts regions in the tree only. Those that fold into `[other]` are also counted by name.
-struct Counter {
+struct Tally<'a> {
     totals: Vec<Totals>,
     tree: CallTree,
+    profiler: Profiler<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +87,7 @@ impl Default for Frame {
 /// How often each name is open among a thread's folded regions.
 type Folded = FxHashMap<NameId, u32>;
 
-impl Counter {
+impl Tally<'_> {
     #[cold]
     fn enter_folded(&mut self, folded: &mut Folded, parent: Frame, name: NameId) -> NodeId {
         *folded.entry(name).or_default() += 1;
@@ -111,7 +118,21 @@ impl Counter {
     }
 }
 
-impl Visitor for Counter {
+impl Observer for Tally<'_> {
+    fn sample(&mut self, it: &Sample) {
+        self.profiler.sample(it);
+    }
+
+    fn span(&mut self, it: &Span) {
+        self.profiler.span(it);
+    }
+
+    fn reading(&mut self, it: &Reading) {
+        self.profiler.reading(it);
+    }
+}
+
+impl Visitor for Tally<'_> {
     type Thread = Folded;
     type Frame = Frame;
 
@@ -145,7 +166,7 @@ impl Visitor for Counter {
             (&mut self.tree.nodes[frame.node as usize], region.end - region.start);
         node.calls += u64::from(region.is_call);
         if frame.node != parent.node {
-            node.total_ns += duration;
+            node.total += duration;
         }
         if region.ending == Ending::Unfinished {
             self.totals[frame.name as usize].unfinished += 1;

@@ -48,5 +48,5 @@ fn totals_by_name_stay_exact_when_paths_fold() {
     let totals: Vec<_> =
         summary.totals.iter().map(|it| [it.calls, it.total_ns, it.self_ns]).collect();
     assert_eq!(totals, walk.expected);
-    assert_eq!(summary.tree.nodes.iter().map(|node| node.self_ns).sum::<u64>(), walk.time);
+    assert_eq!(summary.tree.nodes.iter().map(|node| node.own).sum::<u64>(), walk.time);
 }

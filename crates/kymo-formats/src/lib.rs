@@ -1,12 +1,22 @@
-//! Writes runs in other tools' formats. Each writer streams, so its memory stays flat.
+//! Writes runs in other tools' formats. The writers stream, so that their memory stays flat.
 
+mod chrome;
+mod firefox;
+mod folded;
 mod perfetto;
+mod pprof;
+mod protobuf;
 mod rocpd;
+mod timeline;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use kymo_store::{Error, Run, Visitor, Window};
+use kymo_store::{Error, Observer, Run, Visitor, Window};
+
+/// Where a format lists call paths, those beyond this many fold into `[other]`.
+const MAX_PATHS: usize = 1_000_000;
 
 /// A format that runs can be exported to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +25,14 @@ pub enum Format {
     Perfetto,
     /// AMD's SQLite database.
     Rocpd,
+    /// Chrome's trace events.
+    Chrome,
+    /// Lines of stacks with their sample counts.
+    Folded,
+    /// Google's profile.
+    Pprof,
+    /// The Firefox Profiler's profile.
+    Firefox,
 }
 
 /// Writes `window` of `run` to the empty file at `path`. `progress` hears of each chunk's size.
@@ -25,22 +43,35 @@ pub fn export(
     path: &Path,
     progress: &mut dyn FnMut(u64),
 ) -> kymo_store::Result<()> {
-    fn write(
-        run: &Run,
-        window: Window,
-        writer: io::Result<impl Writer>,
-        progress: &mut dyn FnMut(u64),
-    ) -> kymo_store::Result<()> {
-        let mut writer = writer.map_err(Error::Output)?;
-        run.replay(window, &mut writer, progress)?;
-        writer.finish().map_err(Error::Output)
-    }
+    let (job, file) = (Job { run, window, progress }, || File::create(path).map_err(Error::Output));
     match format {
-        Format::Perfetto => write(run, window, perfetto::Trace::create(run, path), progress),
-        Format::Rocpd => write(run, window, rocpd::Database::create(run, path), progress),
+        Format::Perfetto => job.timeline(perfetto::Trace::new(run, file()?)),
+        Format::Rocpd => job.timeline(rocpd::Database::create(run, path).map_err(Error::Output)?),
+        Format::Chrome => job.timeline(chrome::Trace::new(run, file()?)),
+        Format::Folded => job.profile(folded::Folded::new(run, file()?)),
+        Format::Pprof => job.profile(pprof::Profile::new(run, file()?)),
+        Format::Firefox => job.profile(firefox::Profile::new(run, file()?)),
     }
 }
 
-trait Writer: Visitor {
+struct Job<'a> {
+    run: &'a Run,
+    window: Window,
+    progress: &'a mut dyn FnMut(u64),
+}
+
+impl Job<'_> {
+    fn timeline(self, mut writer: impl Writer + Visitor) -> kymo_store::Result<()> {
+        self.run.replay(self.window, &mut writer, self.progress)?;
+        writer.finish().map_err(Error::Output)
+    }
+
+    fn profile(self, mut writer: impl Writer) -> kymo_store::Result<()> {
+        self.run.observe(self.window, &mut writer, self.progress)?;
+        writer.finish().map_err(Error::Output)
+    }
+}
+
+trait Writer: Observer {
     fn finish(self) -> io::Result<()>;
 }

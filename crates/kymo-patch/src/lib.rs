@@ -74,6 +74,8 @@ pub struct Linked {
     pub unwind_index: usize,
     /// The payload of `Step::Patches`.
     pub patches: Vec<u8>,
+    /// Jumps that lie in another instruction's place, and the address that each stands for.
+    pub hops: Vec<(u64, u64)>,
 }
 
 impl Plan {

@@ -20,6 +20,15 @@ pub enum Error {
         "the recorder cannot work: {0}. Check the limits on processes and open files (ulimit -a)"
     )]
     Setup(io::Error),
+    #[error("cannot attach to {0}: there is no such process, or it has ended. {1}")]
+    NoProcess(u32, String),
+    #[error("cannot attach to {tid}: it is a thread. Attach to its process, {pid}")]
+    IsThread { tid: u32, pid: u32 },
+    #[error(
+        "cannot attach to {0}: it is not yours, or it is protected or part of the kernel. Run Kymo \
+         as its user or as root. {1}"
+    )]
+    NotOurs(u32, String),
     #[error(transparent)]
     Store(#[from] kymo_store::Error),
 }

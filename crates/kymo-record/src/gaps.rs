@@ -10,6 +10,7 @@ pub struct Losses {
     /// These two hold only what finished images lost.
     pub lost_events: u64,
     pub wait_ticks: u64,
+    pub lost_samples: u64,
     pub unmatched_exits: u64,
     pub damaged_rings: u64,
     pub dropped_by_cupti: u64,
@@ -43,6 +44,10 @@ impl Losses {
                 self.lost_events,
                 "events were lost: the recorder was stopped or stuck, or a process had over 4,096 threads. Write to faster storage, or trace fewer functions",
             ),
+            (
+                self.lost_samples,
+                "samples and thread switches were lost, as the recorder did not keep up. Lower --frequency, leave it a free CPU, or raise ulimit -l for larger buffers",
+            ),
             (self.dropped_by_cupti, "GPU records were dropped by CUPTI, for lack of memory"),
             (
                 self.damaged_rings,
@@ -71,6 +76,16 @@ pub fn stopped(stop: &Stop, seconds: f64) -> String {
         ),
     };
     format!("Recording stopped after {seconds:.3} s, while the program ran on: {cause}")
+}
+
+/// Present if a noticeable part of the CPU time was the kernel's.
+pub fn unsampled_kernel(usage: libc::rusage) -> Option<String> {
+    let [user, kernel] =
+        [usage.ru_utime, usage.ru_stime].map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6);
+    (kernel > 0.1 && kernel > user / 10.0).then(|| format!(
+        "{kernel:.1} s of CPU time in the kernel, beside {user:.1} s in the program, gave no samples. \
+         Set kernel.perf_event_paranoid to 1 to charge it to the calling stacks"
+    ))
 }
 
 /// Why a command never loaded the agent.

@@ -1,9 +1,12 @@
-//! Launches a program with the agent in it, and stores what its processes record.
+//! Launches a program with the agent in it, or attaches to one, and stores what it does.
 //!
-//! One thread does all storing. Other threads only plan patches, so that a process that waits for
-//! its plan never holds up the rings of the others.
+//! One thread does all storing. Others plan patches, sample, find names and read counters, so that
+//! none of those holds up the program's rings, and slow storage holds up none of them.
 
+mod arch;
 mod clock;
+mod counters;
+mod doctor;
 mod drain;
 mod error;
 mod functions;
@@ -11,23 +14,31 @@ mod gaps;
 mod host;
 mod joining;
 mod launch;
+mod news;
+mod perf;
+mod proc;
 mod process;
+mod processes;
 mod recorder;
+mod sampling;
+mod start;
+mod target;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
+pub use doctor::{Check, examine_machine};
 pub use error::Error;
 pub use functions::Selection;
-use kymo_store::{Destination, PartWriter};
+pub use perf::{Event, Rate, Trigger, max_frequency};
+pub use sampling::ThreadChoice;
+pub use start::{attach, record};
+
+/// Samples a second, unless the user chooses.
+pub const DEFAULT_FREQUENCY: u32 = 1000;
 
 /// What to record, and where.
 pub struct Options {
-    /// The program.
-    pub program: OsString,
-    /// Its arguments.
-    pub arguments: Vec<OsString>,
     /// The run to write.
     pub output: Output,
     /// Whether an existing run is replaced.
@@ -36,13 +47,21 @@ pub struct Options {
     pub max_bytes: u64,
     /// The functions to trace, if any.
     pub selection: Option<Selection>,
+    /// What causes samples, if stacks are sampled.
+    pub trigger: Option<Trigger>,
+    /// The threads to sample, if not all.
+    pub threads: Option<ThreadChoice>,
+    /// What to count in each thread.
+    pub cpu_counters: Vec<Event>,
 }
 
 /// The name of a run.
 pub enum Output {
     /// This path.
     Named(PathBuf),
-    /// `STEM.kymo` in the current directory, with a number if that exists.
+    /// `PROGRAM.kymo` in the current directory, with a number if that exists.
+    AfterProgram,
+    /// The same with another stem.
     Numbered(String),
 }
 
@@ -50,41 +69,8 @@ pub enum Output {
 pub struct Outcome {
     /// The run's directory.
     pub run: PathBuf,
-    /// How the program ended.
-    pub status: ExitStatus,
+    /// How the program ended, if Kymo launched it.
+    pub status: Option<ExitStatus>,
     /// Problems that could not be written into the run itself.
     pub warnings: Vec<String>,
-}
-
-/// Runs the program to its end. Call it once, before starting any thread.
-pub fn record(options: &Options) -> Result<Outcome, Error> {
-    let signals = launch::Signals::take_over().map_err(Error::Setup)?;
-    let agent = launch::unpack_agent()?;
-    let door = joining::Door::open().map_err(Error::Setup)?;
-    let clock = clock::Clock::start();
-    let destination = match &options.output {
-        Output::Named(run) => Destination::at(run, options.force)?,
-        Output::Numbered(stem) => Destination::numbered(stem)?,
-    };
-    let started =
-        PartWriter::create(&destination, host::describe(), clock::anchor(), options.max_bytes)
-            .map_err(Error::from)
-            .and_then(|part| Ok((part, launch::spawn(options, &agent, door.name())?)));
-    let (part, child) = match started {
-        Ok(started) => started,
-        Err(error) => {
-            destination.abandon();
-            return Err(error);
-        }
-    };
-
-    let mut warnings = Vec::new();
-    if let Err(error) = destination.commit() {
-        warnings.push(format!(
-            "the replaced run could not be removed ({error}), so it is still part of this one"
-        ));
-    }
-    let recorder = recorder::Recorder::new(options, part, clock, door, signals, child);
-    let status = recorder.run(&mut warnings).map_err(Error::Setup)?;
-    Ok(Outcome { run: destination.run().into(), status, warnings })
 }

@@ -4,14 +4,21 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use kymo_store::{Category, Ending, Process, ProcessId};
+use kymo_store::{Category, Ending, PartWriter, Process, ProcessId};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::drain::{Image, Shared, Sink, Threads};
+use crate::proc::Stat;
 
 pub struct Tracked {
-    id: ProcessId,
-    record: Process,
+    pub id: ProcessId,
+    pub record: Process,
+    /// When the name and the arguments in the record were true.
+    named_at: u64,
+    /// When the sampler saw its last thread end.
+    pub last_seen: Option<u64>,
+    /// When it was found to have ended.
+    pub ended_at: Option<u64>,
     /// Readable once the process has ended. Old kernels have none, nor does a process long gone.
     handle: Option<OwnedFd>,
     pub threads: Threads,
@@ -23,7 +30,8 @@ impl Tracked {
         let id = sink.part.add_process(&record);
         let pid = Pid::from_raw(record.pid as i32);
         let handle = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        Self { id, record, handle, threads: Threads::new(id), image: None }
+        let (named_at, last_seen, ended_at, image) = Default::default();
+        Self { id, record, named_at, last_seen, ended_at, handle, threads: Threads::new(id), image }
     }
 
     /// Ends the last image, if there is one, where the one that `next` describes starts.
@@ -35,12 +43,27 @@ impl Tracked {
             }
             None => self.record.start,
         };
-        if (&next.name, &next.arguments) != (&self.record.name, &self.record.arguments) {
-            (self.record.name, self.record.arguments) = (next.name, next.arguments);
-            sink.part.update_process(self.id, &self.record);
-        }
+        self.rename(next.name, next.arguments, next.start, &mut sink.part);
         let root = (sink.part.name(Category::Process, &self.record.name), start);
         self.image = Some(Image::new(shared, self.id, self.record.pid, is_fork, root));
+    }
+
+    /// An `exec` as the sampler saw it. The agent's word is better, and comes later.
+    pub fn exec(&mut self, name: String, arguments: Vec<String>, time: u64, part: &mut PartWriter) {
+        // Without arguments, the name is the kernel's, which is cut short.
+        let is_news = !arguments.is_empty() || !self.record.name.starts_with(&name);
+        if time > self.named_at && is_news {
+            let arguments = if arguments.is_empty() { vec![name.clone()] } else { arguments };
+            self.rename(name, arguments, time, part);
+        }
+    }
+
+    fn rename(&mut self, name: String, arguments: Vec<String>, time: u64, part: &mut PartWriter) {
+        self.named_at = time;
+        if (&name, &arguments) != (&self.record.name, &self.record.arguments) {
+            (self.record.name, self.record.arguments) = (name, arguments);
+            part.update_process(self.id, &self.record);
+        }
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -51,30 +74,13 @@ impl Tracked {
         self.image.as_mut().is_some_and(|image| image.drain(&mut self.threads, sink))
     }
 
-    /// For a process without a descriptor, this is the only way to know.
-    pub fn is_gone(&self) -> bool {
-        // A main thread that has exited shows as a zombie while the others run on.
-        self.stat_fields().is_none_or(|it| {
-            it.first().is_some_and(|state| state == "Z")
-                && it.get(17).is_some_and(|threads| threads == "1")
-        })
-    }
-
-    /// The fields of `/proc/PID/stat` from the third, the state, on.
-    fn stat_fields(&self) -> Option<Vec<String>> {
-        let stat = std::fs::read(format!("/proc/{}/stat", self.record.pid)).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        Some(stat.rsplit_once(')')?.1.split_whitespace().map(Into::into).collect())
-    }
-
     /// How a process that is not our child ended. It shows in `/proc` until it is reaped, and from
     /// Linux 6.15 on its descriptor afterwards.
     fn status_from_kernel(&self) -> Option<ExitStatus> {
         const GET_INFO: libc::Ioctl = 0xc040_ff0b;
         const INFO_EXIT: u32 = 1 << 3;
-        let as_zombie =
-            self.stat_fields().filter(|it| it.first().is_some_and(|state| state == "Z"));
-        let raw = as_zombie.and_then(|fields| fields.get(49)?.parse().ok()).or_else(|| {
+        let as_zombie = Stat::of(self.record.pid).filter(|stat| stat.is_in("Z"));
+        let raw = as_zombie.and_then(|stat| Some(stat.number(52)? as i32)).or_else(|| {
             let mut info = [0u32; 16];
             info[0] = INFO_EXIT;
             // SAFETY: the request names a struct of 64 bytes: a mask first, the status last.
@@ -86,25 +92,27 @@ impl Tracked {
     }
 
     /// Stores the end of a process that was found ended at `now`.
-    pub fn end(mut self, status: Option<ExitStatus>, now: u64, sink: &mut Sink) {
+    pub fn end(&mut self, status: Option<ExitStatus>, now: u64, sink: &mut Sink) {
         let exit = self.image.as_ref().and_then(Image::exit);
         let by_agent = exit.map(|(code, _)| ExitStatus::from_raw(code << 8));
-        let status =
-            status.or_else(|| self.status_from_kernel().filter(|it| !it.success())).or(by_agent);
+        let status = status
+            .or_else(|| self.status_from_kernel().filter(|it| !it.success() || by_agent.is_none()))
+            .or(by_agent);
         self.record.exit_code = status.and_then(|it| it.code());
         self.record.signal = status.and_then(|it| it.signal());
-        let end = exit.map_or(now, |(_, ticks)| sink.clock.time(ticks));
+        (self.ended_at, self.handle) = (Some(now), None);
+        let end = exit.map_or(self.last_seen.unwrap_or(now), |(_, ticks)| sink.clock.time(ticks));
         let root = if self.record.signal.is_some() { Ending::Unfinished } else { Ending::Returned };
         self.record.end = Some(end);
         sink.part.update_process(self.id, &self.record);
-        if let Some(image) = self.image {
+        if let Some(image) = self.image.take() {
             image.finish(end, root, &mut self.threads, sink);
         }
     }
 
     /// Stops recording a process that runs on.
-    pub fn abandon(mut self, now: u64, sink: &mut Sink) {
-        if let Some(image) = self.image {
+    pub fn abandon(&mut self, now: u64, sink: &mut Sink) {
+        if let Some(image) = self.image.take() {
             image.close();
             image.finish(now, Ending::Unfinished, &mut self.threads, sink);
         }

@@ -2,18 +2,31 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Anchor, Category, Device, Host, Module, Name, Process, Thread, Totals, varint};
+use crate::*;
 
 const NAME: u8 = 0;
 const JSON: u8 = 1;
+const LOCATION: u8 = 2;
+const FRAMES: u8 = 3;
+const PATH: u8 = 4;
 
-/// Names and devices are numbered in order. A later process or thread replaces an earlier one
-/// with its number, and later totals replace earlier ones.
+/// Names, devices, counters, locations and paths are numbered in order. A later process or thread
+/// replaces an earlier one with its number, and later totals replace earlier ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     #[serde(skip)]
     Name(Name),
+    #[serde(skip)]
+    Location {
+        module: NameId,
+        address: u64,
+    },
+    /// It comes some time after its location, as debug information is slow to read.
+    #[serde(skip)]
+    Frames(LocationId, Vec<Frame>),
+    #[serde(skip)]
+    Path(Stack),
     Start {
         host: Host,
         anchor: Anchor,
@@ -22,6 +35,8 @@ pub enum Entry {
     Thread(u32, Thread),
     Device(Device),
     Module(Module),
+    Counter(Counter),
+    Sampling(Sampling),
     Gap(String),
     Totals(Totals),
     Close {
@@ -34,6 +49,12 @@ impl Entry {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (tag, body) = match self {
             Self::Name(name) => (NAME, [&[name.category as u8], name.text.as_bytes()].concat()),
+            Self::Location { module, address } => (LOCATION, numbers([(*module).into(), *address])),
+            Self::Frames(id, frames) => {
+                let frames = frames.iter().flat_map(Frame::numbers);
+                (FRAMES, numbers([(*id).into()].into_iter().chain(frames)))
+            }
+            Self::Path(path) => (PATH, numbers(path.numbers())),
             other => (JSON, serde_json::to_vec(other).expect("entries have only string keys")),
         };
         out.push(tag);
@@ -44,15 +65,33 @@ impl Entry {
     pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let tag = *bytes.split_off_first()?;
         let length = varint::take(bytes)? as usize;
-        let body = bytes.split_off(..length)?;
+        let body = &mut bytes.split_off(..length)?;
         match tag {
             NAME => {
                 let (category, text) = body.split_first()?;
                 let category = *Category::ALL.get(*category as usize)?;
                 Some(Self::Name(Name { category, text: str::from_utf8(text).ok()?.into() }))
             }
+            LOCATION => Some(Self::Location {
+                module: varint::take_u32(body)?,
+                address: varint::take(body)?,
+            }),
+            FRAMES => {
+                let (id, mut frames) = (varint::take_u32(body)?, Vec::with_capacity(1));
+                while !body.is_empty() {
+                    frames.push(Frame::decode(body)?);
+                }
+                Some(Self::Frames(id, frames))
+            }
+            PATH => Stack::decode(body).map(Self::Path),
             JSON => serde_json::from_slice(body).ok(),
             _ => None,
         }
     }
+}
+
+fn numbers(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    numbers.into_iter().for_each(|number| varint::put(&mut bytes, number));
+    bytes
 }

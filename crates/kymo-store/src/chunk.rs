@@ -19,9 +19,11 @@ pub enum Kind {
     Gpu = 2,
     /// Every region event before `end` is stored.
     Progress = 3,
+    Observations = 4,
 }
 
-const KINDS: [Kind; 4] = [Kind::Catalog, Kind::Regions, Kind::Gpu, Kind::Progress];
+const KINDS: [Kind; 5] =
+    [Kind::Catalog, Kind::Regions, Kind::Gpu, Kind::Progress, Kind::Observations];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {

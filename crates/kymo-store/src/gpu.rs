@@ -182,9 +182,9 @@ impl Decoder<'_> {
     }
 
     fn optional_id(&mut self, known: &[u32]) -> Option<Option<u32>> {
-        match self.number()? {
-            0 => Some(None),
-            id => known.get(id as usize - 1).map(|id| Some(*id)),
+        match varint::take_optional(&mut self.bytes)? {
+            None => Some(None),
+            Some(id) => known.get(id as usize).map(|id| Some(*id)),
         }
     }
 }

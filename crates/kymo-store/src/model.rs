@@ -15,6 +15,8 @@ pub type ProcessId = u32;
 pub type ThreadId = u32;
 /// An index into [`crate::Run::devices`].
 pub type DeviceId = u32;
+/// An index into [`crate::Run::counters`].
+pub type CounterId = u32;
 
 /// Where a name comes from. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -25,17 +27,25 @@ pub enum Category {
     CudaMemoryCopy = 3,
     /// The root region of a process. Outputs show it as `host`.
     Process = 4,
+    /// A function, source file or binary in a stack.
+    Symbol = 5,
 }
 
 impl Category {
     /// Every category, in the order of their numbers.
-    pub const ALL: [Self; 5] =
-        [Self::Host, Self::CudaApi, Self::CudaKernelDispatch, Self::CudaMemoryCopy, Self::Process];
+    pub const ALL: [Self; 6] = [
+        Self::Host,
+        Self::CudaApi,
+        Self::CudaKernelDispatch,
+        Self::CudaMemoryCopy,
+        Self::Process,
+        Self::Symbol,
+    ];
 
     /// The word that reports and exports use.
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Host | Self::Process => "host",
+            Self::Host | Self::Process | Self::Symbol => "host",
             Self::CudaApi => "cuda_api",
             Self::CudaKernelDispatch => "cuda_kernel_dispatch",
             Self::CudaMemoryCopy => "cuda_memory_copy",
@@ -161,10 +171,45 @@ pub struct Module {
     pub skipped: BTreeMap<String, Vec<String>>,
 }
 
+/// A quantity that is read from time to time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    pub name: String,
+    /// `B`, `ns`, `Hz`, `%`, or nothing for a count.
+    pub unit: String,
+    /// The word that exports use for its source.
+    pub category: String,
+    /// Whether its readings are increases, which add up.
+    pub is_total: bool,
+}
+
+/// What triggers samples.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub event: String,
+    /// Whether weights are nanoseconds of CPU time.
+    pub is_clock: bool,
+}
+
+impl Sampling {
+    /// The category of its samples in exports.
+    pub fn category(&self) -> &'static str {
+        if self.is_clock { "timer_sampling" } else { "overflow_sampling" }
+    }
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self { event: "cpu-clock".into(), is_clock: true }
+    }
+}
+
 /// What recording cost and lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     pub lost_events: u64,
+    /// Samples and changes of state that the kernel had no room for.
+    pub lost_samples: u64,
     /// Time that the program's threads waited for room in their rings.
     pub wait_ns: u64,
     pub recorder_cpu_ns: u64,

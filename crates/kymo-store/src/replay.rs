@@ -1,7 +1,7 @@
 //! Streams a run's events to a visitor, in memory that follows the open regions only.
 
 use std::collections::BTreeMap;
-use std::io;
+
 use std::path::Path;
 
 use crate::chunk::{Chunk, Kind, Scanner};
@@ -23,42 +23,17 @@ impl Window {
     pub const ALL: Self = Self { from: 0, to: u64::MAX };
 }
 
-/// Receives events. Each thread's regions come in order and balanced; threads come interleaved.
-pub trait Visitor {
-    /// What the visitor keeps for a thread. It is dropped, and later made anew, between regions.
-    type Thread;
-
-    /// What it keeps for an open region. The default stands for the parent of the outermost.
-    type Frame: Copy + Default;
-
-    /// Makes the state for a thread that has no open region.
-    fn thread(&mut self, id: ThreadId) -> Self::Thread;
-    /// A region begins.
-    fn enter(
-        &mut self,
-        thread: &mut Self::Thread,
-        parent: Self::Frame,
-        name: NameId,
-        time: u64,
-        is_call: bool,
-    ) -> Self::Frame;
-    /// The innermost region ends.
-    fn exit(
-        &mut self,
-        thread: &mut Self::Thread,
-        parent: Self::Frame,
-        frame: Self::Frame,
-        region: Region,
-    );
-    /// GPU work, or a call that starts some.
-    fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
-    /// Follows each chunk. An error ends the replay.
-    fn checkpoint(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl Run {
+    /// As [`Self::replay`], for samples, threads' states and counters only.
+    pub fn observe(
+        &self,
+        window: Window,
+        observer: &mut impl Observer,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        self.replay(window, &mut visitor::Only(observer), progress)
+    }
+
     /// Shows `visitor` every event in `window`. `progress` hears of each chunk's size.
     pub fn replay(
         &self,
@@ -67,9 +42,9 @@ impl Run {
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         for part in &self.parts {
-            let (threads, skipped, scratch) = Default::default();
+            let (threads, skipped, scratch, lasting) = Default::default();
             let ids = &part.ids;
-            Replay { ids, window, visitor, threads, skipped, scratch, known_until: 0 }
+            Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 }
                 .part(part, progress)?;
         }
         visitor.checkpoint().map_err(Error::Output)
@@ -80,15 +55,17 @@ struct Replay<'a, V: Visitor> {
     ids: &'a Ids,
     window: Window,
     visitor: &'a mut V,
-    threads: BTreeMap<ThreadId, Stack<V>>,
+    threads: BTreeMap<ThreadId, OpenRegions<V>>,
     /// Holds a thread's open regions during a chunk, with room for all that it can open.
     scratch: Vec<Open<V::Frame>>,
     /// Each thread's last chunk before the window. It says what is open if no other follows.
     skipped: BTreeMap<u32, (&'a Path, Chunk)>,
+    /// The pieces so far of spans that go on.
+    lasting: BTreeMap<ThreadId, Span>,
     known_until: u64,
 }
 
-struct Stack<V: Visitor> {
+struct OpenRegions<V: Visitor> {
     open: Vec<Open<V::Frame>>,
     /// Present once the visitor has been shown the open regions.
     shown: Option<V::Thread>,
@@ -124,12 +101,14 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 self.close(id, &mut stack, end);
             }
         }
+        self.lasting.values().for_each(|span| self.visitor.span(span));
         Ok(())
     }
 
     fn is_wanted(&mut self, path: &'a Path, chunk: &Chunk) -> bool {
         let (header, Window { from, to }) = (chunk.header, self.window);
         match header.kind {
+            Kind::Regions | Kind::Gpu if !V::READS_REGIONS => false,
             Kind::Regions if header.end < from => {
                 self.skipped.insert(header.owner, (path, *chunk));
                 false
@@ -139,7 +118,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 self.skipped.remove(&header.owner);
                 header.start < to
             }
-            Kind::Gpu => header.end >= from && header.start < to,
+            Kind::Gpu | Kind::Observations => header.end >= from && header.start < to,
             Kind::Progress => {
                 self.known_until = header.end;
                 false
@@ -150,14 +129,17 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn decode(&mut self, chunk: &Chunk, bytes: &[u8]) -> Option<()> {
         let owner = chunk.header.owner as usize;
-        if chunk.header.kind == Kind::Gpu {
-            return self.gpu(*self.ids.processes.get(owner)?, bytes);
+        match chunk.header.kind {
+            Kind::Gpu => return self.gpu(*self.ids.processes.get(owner)?, bytes),
+            Kind::Observations => return self.observations(bytes),
+            _ => {}
         }
         let id = *self.ids.threads.get(owner)?;
         let mut events =
             regions::Decoder { bytes, names: &self.ids.names, time: chunk.header.start };
         let open = events.carried()?;
-        let mut stack = self.threads.remove(&id).unwrap_or(Stack { open, shown: None, time: 0 });
+        let mut stack =
+            self.threads.remove(&id).unwrap_or(OpenRegions { open, shown: None, time: 0 });
         events.time = events.time.max(stack.time);
         let result = self.regions(id, &mut stack, &mut events);
         stack.time = events.time;
@@ -170,7 +152,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn regions(
         &mut self,
         id: ThreadId,
-        stack: &mut Stack<V>,
+        stack: &mut OpenRegions<V>,
         events: &mut regions::Decoder,
     ) -> Option<()> {
         let Window { from, to } = self.window;
@@ -228,7 +210,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     /// Tells the visitor of the regions that are open as the window begins.
-    fn show(&mut self, id: ThreadId, stack: &mut Stack<V>) {
+    fn show(&mut self, id: ThreadId, stack: &mut OpenRegions<V>) {
         let (thread, mut parent) =
             (stack.shown.insert(self.visitor.thread(id)), Default::default());
         for open in &mut stack.open {
@@ -240,7 +222,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     /// Ends the open regions at `time`, or where the window ends.
-    fn close(&mut self, id: ThreadId, stack: &mut Stack<V>, time: u64) {
+    fn close(&mut self, id: ThreadId, stack: &mut OpenRegions<V>, time: u64) {
         if stack.shown.is_none() {
             self.show(id, stack);
         }
@@ -250,6 +232,40 @@ impl<'a, V: Visitor> Replay<'a, V> {
             let parent = stack.open.last().map(|open| open.data).unwrap_or_default();
             let end = time.clamp(start, self.window.to.max(start));
             self.visitor.exit(thread, parent, data, Region { name, start, end, is_call, ending });
+        }
+    }
+
+    fn observations(&mut self, mut bytes: &[u8]) -> Option<()> {
+        let (Window { from, to }, mut last) = (self.window, Default::default());
+        while !bytes.is_empty() {
+            match observations::decode(&mut bytes, &mut last, self.ids)? {
+                Observation::Sample(it) if (from..to).contains(&it.time) => {
+                    self.visitor.sample(&it)
+                }
+                Observation::Reading(it) if (from..to).contains(&it.time) => {
+                    self.visitor.reading(&it);
+                }
+                Observation::Span(it) if it.end > from && it.start < to => {
+                    self.span(Span { start: it.start.max(from), end: it.end.min(to), ..it });
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
+    fn span(&mut self, mut span: Span) {
+        match self.lasting.remove(&span.thread) {
+            Some(earlier) if (earlier.end, earlier.state) == (span.start, span.state) => {
+                span.start = earlier.start;
+            }
+            Some(earlier) => self.visitor.span(&earlier),
+            None => {}
+        }
+        if span.goes_on {
+            self.lasting.insert(span.thread, span);
+        } else {
+            self.visitor.span(&span);
         }
     }
 

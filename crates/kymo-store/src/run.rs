@@ -1,6 +1,7 @@
 //! Opens runs, and merges the catalogs of their parts.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
@@ -21,11 +22,15 @@ pub struct Run {
     pub devices: Vec<Device>,
     /// One for each identity.
     pub modules: Vec<Module>,
+    pub counters: Vec<Counter>,
+    pub stacks: Stacks,
+    pub sampling: Sampling,
     pub gaps: Vec<String>,
     pub totals: Totals,
     /// When the first part began.
     pub start: Anchor,
     pub(crate) parts: Vec<Part>,
+    is_sampled: bool,
 }
 
 /// The run's id for each of a part's.
@@ -35,6 +40,28 @@ pub struct Ids {
     pub processes: Vec<ProcessId>,
     pub threads: Vec<ThreadId>,
     pub devices: Vec<DeviceId>,
+    pub counters: Vec<CounterId>,
+    pub host: Option<usize>,
+    locations: Range<LocationId>,
+    paths: Range<PathId>,
+}
+
+impl Ids {
+    fn name(&self, id: NameId) -> Option<NameId> {
+        self.names.get(id as usize).copied()
+    }
+
+    fn location(&self, id: LocationId) -> Option<LocationId> {
+        self.locations.clone().nth(id as usize)
+    }
+
+    pub fn stack(&self, stack: Stack) -> Option<Stack> {
+        let callers = match stack.callers {
+            Some(id) => Some(self.paths.clone().nth(id as usize)?),
+            None => None,
+        };
+        Some(Stack { callers, leaf: self.location(stack.leaf)? })
+    }
 }
 
 #[derive(Default)]
@@ -44,7 +71,6 @@ pub struct Part {
     pub segments: Vec<(PathBuf, u64)>,
     /// What the recorder wrote, if it closed the part.
     pub closed_segment_bytes: Option<Vec<u64>>,
-    host: Option<usize>,
     totals: Totals,
 }
 
@@ -76,6 +102,7 @@ impl Run {
                 }
             }
         }
+        run.name_bare_locations(&mut names);
         // The program `fib` may have a function `fib`, whose calls a query by name must find alone.
         for name in run.names.iter_mut().filter(|name| name.category == Category::Process) {
             if names.contains_key(&Name { category: Category::Host, text: name.text.clone() }) {
@@ -100,8 +127,31 @@ impl Run {
         self.parts.iter().flat_map(|part| &part.segments).map(|(_, bytes)| bytes).sum()
     }
 
+    /// The text of a name.
+    pub fn text(&self, id: NameId) -> &str {
+        &self.names[id as usize].text
+    }
+
+    /// Gives a frame to each location that has none: a marker, or code without symbols.
+    fn name_bare_locations(&mut self, known: &mut FxHashMap<Name, NameId>) {
+        for location in self.stacks.locations.iter_mut().filter(|it| it.frames.is_empty()) {
+            let module = &self.names[location.module as usize].text;
+            let text = match location.address {
+                0 => module.clone(),
+                address => format!("{}+{address:#x}", module.rsplit('/').next().unwrap_or(module)),
+            };
+            let function =
+                intern(Name { category: Category::Symbol, text }, &mut self.names, known);
+            location.frames =
+                vec![Frame { kind: FrameKind::Native, function, file: None, line: 0 }];
+        }
+    }
+
     fn add_part(&mut self, folder: &Path, names: &mut FxHashMap<Name, NameId>) -> Result<()> {
         let mut part = Part::default();
+        let [locations, paths] = [self.stacks.locations.len(), self.stacks.paths.len()];
+        part.ids.locations = locations as u32..locations as u32;
+        part.ids.paths = paths as u32..paths as u32;
         let mut catalog = Scanner::open(&directory::catalog(folder))?;
         let mut payload = Vec::new();
         while let Some(chunk) = catalog.next()? {
@@ -129,6 +179,7 @@ impl Run {
             }
         }
         self.totals.lost_events += part.totals.lost_events;
+        self.totals.lost_samples += part.totals.lost_samples;
         self.totals.wait_ns += part.totals.wait_ns;
         self.totals.recorder_cpu_ns += part.totals.recorder_cpu_ns;
         self.parts.push(part);
@@ -143,20 +194,43 @@ impl Run {
         names: &mut FxHashMap<Name, NameId>,
     ) -> Option<()> {
         match entry {
-            Entry::Name(name) => {
-                part.ids.names.push(*names.entry(name).or_insert_with_key(|name| {
-                    self.names.push(name.clone());
-                    self.names.len() as NameId - 1
-                }));
+            Entry::Name(name) => part.ids.names.push(intern(name, &mut self.names, names)),
+            Entry::Location { module, address } => {
+                let module = part.ids.name(module)?;
+                self.stacks.locations.push(Location { module, address, frames: Vec::new() });
+                part.ids.locations.end += 1;
+            }
+            Entry::Frames(id, mut frames) => {
+                for frame in &mut frames {
+                    for name in frame.file.iter_mut().chain([&mut frame.function]) {
+                        *name = part.ids.name(*name)?;
+                    }
+                }
+                self.stacks.locations[part.ids.location(id)? as usize].frames = frames;
+            }
+            Entry::Path(path) => {
+                self.stacks.paths.push(part.ids.stack(path)?);
+                part.ids.paths.end += 1;
+            }
+            Entry::Counter(counter) => {
+                part.ids.counters.push(index_or_push(&mut self.counters, counter) as CounterId);
+            }
+            Entry::Sampling(sampling) => {
+                if self.is_sampled && sampling != self.sampling {
+                    let gap = "These runs sampled different events, whose weights do not add up. \
+                               Read them one at a time";
+                    index_or_push(&mut self.gaps, gap.into());
+                }
+                (self.sampling, self.is_sampled) = (sampling, true);
             }
             Entry::Start { host, anchor } => {
                 if self.hosts.is_empty() || anchor.time < self.start.time {
                     self.start = anchor;
                 }
-                part.host = Some(index_or_push(&mut self.hosts, host));
+                part.ids.host = Some(index_or_push(&mut self.hosts, host));
             }
             Entry::Process(id, process) => {
-                let process = Process { host: part.host?, ..process };
+                let process = Process { host: part.ids.host?, ..process };
                 add_or_replace(&mut self.processes, &mut part.ids.processes, id, process)?;
             }
             Entry::Thread(id, mut thread) => {
@@ -164,7 +238,7 @@ impl Run {
                 add_or_replace(&mut self.threads, &mut part.ids.threads, id, thread)?;
             }
             Entry::Device(device) => {
-                let device = Device { host: part.host?, ..device };
+                let device = Device { host: part.ids.host?, ..device };
                 part.ids.devices.push(index_or_push(&mut self.devices, device) as DeviceId);
             }
             Entry::Module(module) => {
@@ -178,6 +252,13 @@ impl Run {
         }
         Some(())
     }
+}
+
+fn intern(name: Name, all: &mut Vec<Name>, known: &mut FxHashMap<Name, NameId>) -> NameId {
+    *known.entry(name).or_insert_with_key(|name| {
+        all.push(name.clone());
+        all.len() as NameId - 1
+    })
 }
 
 fn index_or_push<T: PartialEq>(all: &mut Vec<T>, item: T) -> usize {

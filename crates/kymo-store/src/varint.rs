@@ -39,6 +39,15 @@ pub(crate) fn take_u32(bytes: &mut &[u8]) -> Option<u32> {
     take(bytes)?.try_into().ok()
 }
 
+/// An id that may be absent, as a number.
+pub(crate) fn optional(id: Option<u32>) -> u64 {
+    id.map_or(0, |id| u64::from(id) + 1)
+}
+
+pub(crate) fn take_optional(bytes: &mut &[u8]) -> Option<Option<u32>> {
+    Some(take_u32(bytes)?.checked_sub(1))
+}
+
 /// Maps a wrapping difference to a number that is small when the difference is near zero.
 pub(crate) fn zigzag(difference: u64) -> u64 {
     difference << 1 ^ (difference as i64 >> 63) as u64

@@ -35,6 +35,7 @@ pub struct PartWriter {
     stop: Option<Stop>,
     names: FxHashMap<Name, NameId>,
     devices: Vec<Device>,
+    counters: FxHashMap<String, CounterId>,
     processes: u32,
     threads: u32,
 }
@@ -59,6 +60,7 @@ impl PartWriter {
             stop: None,
             names: FxHashMap::default(),
             devices: Vec::new(),
+            counters: FxHashMap::default(),
             processes: 0,
             threads: 0,
         };
@@ -86,6 +88,37 @@ impl PartWriter {
             self.devices.len() - 1
         });
         index as DeviceId
+    }
+
+    /// The id of a counter, which is defined when its name is first used.
+    pub fn counter(&mut self, counter: &Counter) -> CounterId {
+        self.counters.get(&counter.name).copied().unwrap_or_else(|| {
+            let id = self.counters.len() as CounterId;
+            self.counters.insert(counter.name.clone(), id);
+            self.define(Entry::Counter(counter.clone()));
+            id
+        })
+    }
+
+    /// Defines the next location.
+    pub fn add_location(&mut self, module: &str, address: u64) {
+        let module = self.name(Category::Symbol, module);
+        self.define(Entry::Location { module, address });
+    }
+
+    /// Says what code is at a location.
+    pub fn describe_location(&mut self, id: LocationId, frames: Vec<Frame>) {
+        self.define(Entry::Frames(id, frames));
+    }
+
+    /// Defines the next path.
+    pub fn add_path(&mut self, path: Stack) {
+        self.define(Entry::Path(path));
+    }
+
+    /// Notes what triggers samples.
+    pub fn sampling(&mut self, sampling: Sampling) {
+        self.define(Entry::Sampling(sampling));
     }
 
     /// Defines a new process.

@@ -10,6 +10,8 @@ const END: u64 = 40_000;
 #[derive(Default)]
 struct Collected(Vec<(ThreadId, Region)>);
 
+impl Observer for Collected {}
+
 impl Visitor for Collected {
     type Thread = ThreadId;
     type Frame = Option<u64>;

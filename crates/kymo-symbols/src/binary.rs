@@ -115,9 +115,15 @@ impl<'a> Binary<'a> {
 
     /// The symbols in code, by address. Of several at one address, the best known comes first.
     pub fn code_symbols(&self) -> Vec<Symbol<'a>> {
+        // A file of debug information has the sections' headers, and not their bytes.
+        let is_code = |index, address: u64| {
+            self.file.section_by_index(index).is_ok_and(|section| {
+                section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_EXECINSTR)
+                    && address.wrapping_sub(section.address()) < section.size()
+            })
+        };
         let mut symbols: Vec<_> = (self.file.symbols().chain(self.file.dynamic_symbols()))
-            .filter(|it| it.section_index().is_some())
-            .filter(|it| self.section_at(it.address()).is_some_and(|section| section.is_code))
+            .filter(|it| it.section_index().is_some_and(|index| is_code(index, it.address())))
             .filter(|it| ![elf::STT_TLS, elf::STT_SECTION].contains(&it.elf_symbol().st_type()))
             .map(|it| {
                 let symbol = Symbol {

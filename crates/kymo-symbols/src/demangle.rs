@@ -1,12 +1,15 @@
 //! Symbol names as their authors wrote them.
 
-/// The readable form of a Rust or C++ symbol. Any other name is returned as it is.
+/// The readable form of a Rust, C++ or Fortran symbol. Any other name is returned as it is.
 pub fn demangle(symbol: &str) -> String {
     // Rust's older scheme is valid C++ mangling too, so it is tried first.
     if (symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h"))
         && let Ok(name) = rustc_demangle::try_demangle(symbol)
     {
         return format!("{name:#}");
+    }
+    if let Some((module, name)) = symbol.strip_prefix("__").and_then(|it| it.split_once("_MOD_")) {
+        return format!("{module}::{name}");
     }
     // Without the prefix, a C name such as `f` would be read as the type `float`.
     let cpp = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
@@ -21,6 +24,7 @@ mod tests {
             ("_Z4axpyPfPKf", "axpy(float*, float const*)"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
+            ("__solver_MOD_relax", "solver::relax"),
             ("f", "f"),
             ("_Znot valid", "_Znot valid"),
         ] {

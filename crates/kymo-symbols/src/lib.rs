@@ -1,10 +1,18 @@
 //! What an ELF binary says about its code. Addresses are those in the file, before loading.
 
+mod arch;
 mod binary;
+mod code_file;
 mod demangle;
 mod landing_pads;
+mod source;
+mod unwind;
 mod unwind_tables;
 
+pub use arch::{Call, Registers};
 pub use binary::{Binary, Error, Section, Symbol};
+pub use code_file::CodeFile;
 pub use demangle::demangle;
+pub use source::{JitMap, SourceFrame, SourceIndex};
+pub use unwind::{Memory, Rule};
 pub use unwind_tables::{FrameEntry, UnwindTables};

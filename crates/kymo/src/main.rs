@@ -3,13 +3,14 @@
 mod commands;
 mod output;
 mod reading;
+mod recording;
 mod report;
 mod units;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{demo, export, report as report_command, run};
+use commands::{attach, demo, doctor, export, report as report_command, run};
 
 /// Shows where the time of an unmodified Linux program goes.
 #[derive(Parser)]
@@ -23,10 +24,14 @@ struct Cli {
 enum Command {
     /// Run a program and record it
     Run(run::Arguments),
+    /// Sample a running process, and leave it running
+    Attach(attach::Arguments),
     /// Summarise recorded runs
     Report(report_command::Arguments),
     /// Write recorded runs in another tool's format
     Export(export::Arguments),
+    /// Say what this machine allows, and how to get the rest
+    Doctor(doctor::Arguments),
     /// Profile a built-in workload, and say what to try next
     Demo(demo::Arguments),
     #[command(hide = true)]
@@ -49,6 +54,8 @@ fn main() -> ExitCode {
         Command::Run(arguments) => return run::run(arguments),
         Command::Report(arguments) => report_command::report(arguments),
         Command::Export(arguments) => export::export(arguments),
+        Command::Attach(arguments) => attach::attach(arguments),
+        Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Demo(arguments) => demo::demo(arguments),
         Command::DemoWorkload => commands::demo_workload::work(),
     };

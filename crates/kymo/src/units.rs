@@ -34,6 +34,18 @@ pub fn size(bytes: u64) -> String {
     scaled(bytes, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
 
+/// A counter's value.
+pub fn quantity(value: f64, unit: &str) -> String {
+    let whole = value.round() as u64;
+    match unit {
+        "B" => size(whole),
+        "ns" => duration(whole),
+        "Hz" => scaled(whole, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
+        "" => count(whole),
+        unit => format!("{} {}", count(whole), crate::output::printable(unit)),
+    }
+}
+
 fn scaled(value: u64, step: f64, units: &[&str]) -> String {
     let power =
         (1..units.len()).take_while(|power| value as f64 >= step.powi(*power as i32)).count();

@@ -5,6 +5,8 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use kymo_abi::cupti::{IN_TOOLKIT, LIBRARIES, TOOLKIT};
+
 use crate::config::Text;
 use crate::{modules, sys};
 
@@ -28,10 +30,8 @@ pub struct Cupti {
 
 static LOADED: AtomicPtr<Cupti> = AtomicPtr::new(null_mut());
 
-const NAMES: [&[u8]; 2] = [b"libcupti.so.13", b"libcupti.so.12"];
 /// From the folder of libcudart: a toolkit or a CUDA 13 wheel, a CUDA 12 wheel, an older toolkit.
 const BESIDE_RUNTIME: [&[u8]; 3] = [b"/", b"/../../cuda_cupti/lib/", b"/../extras/CUPTI/lib64/"];
-const IN_TOOLKIT: [&[u8]; 3] = [b"/lib64/", b"/extras/CUPTI/lib64/", b"/lib/"];
 
 pub fn loaded() -> Option<&'static Cupti> {
     // SAFETY: `load` publishes a filled table that is never freed.
@@ -76,7 +76,9 @@ unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
 /// Prefers the program's own copy, as two copies in one process conflict.
 fn find() -> Option<*mut c_void> {
     let search = |root: &[u8], folders: &[&[u8]]| {
-        folders.iter().find_map(|folder| NAMES.iter().find_map(|name| open(&[root, folder, name])))
+        folders
+            .iter()
+            .find_map(|folder| LIBRARIES.iter().find_map(|name| open(&[root, folder, name])))
     };
     let variable = |name: &CStr| {
         // SAFETY: `getenv` returns null or a C string, which is used at once.
@@ -89,7 +91,7 @@ fn find() -> Option<*mut c_void> {
         .or_else(|| search(b"", &[b""]))
         .or_else(|| search(variable(c"CUDA_HOME")?, &IN_TOOLKIT))
         .or_else(|| search(variable(c"CUDA_PATH")?, &IN_TOOLKIT))
-        .or_else(|| search(b"/usr/local/cuda", &IN_TOOLKIT))
+        .or_else(|| search(TOOLKIT, &IN_TOOLKIT))
 }
 
 /// The path and the folder of a loaded library whose file name starts with `prefix`.

@@ -4,6 +4,7 @@ mod environment;
 mod exec;
 mod exit;
 mod stacks;
+mod threads;
 mod unwind;
 
 use core::ffi::{CStr, c_char, c_int};
@@ -62,6 +63,7 @@ pub fn install() {
     exec::prepare();
     exit::prepare();
     stacks::prepare(is_glibc);
+    threads::prepare();
     unwind::prepare();
     thread::watch_exits();
 

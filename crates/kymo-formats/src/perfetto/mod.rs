@@ -1,19 +1,22 @@
 //! Perfetto's protobuf trace, encoded directly.
 //!
 //! Each thread gets a packet sequence whose defaults name its track and an incremental clock, so
-//! that an event takes about 13 bytes. GPU events come out of order, and carry whole timestamps.
+//! that an event takes about 13 bytes. Other events come out of order, and carry whole timestamps.
 
-mod proto;
+mod fields;
+mod observations;
 mod tracks;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
 
+use fields::{TRACE_PACKET, annotation, clock, event, packet};
 use kymo_store::*;
-use proto::{Encoder, TRACE_PACKET, annotation, clock, event, packet};
 use rustc_hash::FxHashSet;
 use tracks::Tracks;
+
+use crate::protobuf::Encoder;
+use crate::timeline::{Levels, Place, STATE_CATEGORY};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -23,7 +26,24 @@ pub struct Trace<'a> {
     out: Encoder,
     tracks: Tracks<'a>,
     sequences: u32,
-    gpu: Sequence,
+    unordered: Sequence,
+    stacks: observations::Interned,
+    levels: Levels,
+}
+
+/// A slice's name, with its id and that of its category.
+struct Label<'a>(&'a str, u32, u32);
+
+impl<'a> Label<'a> {
+    #[inline(always)]
+    fn of(id: NameId, run: &'a Run) -> Self {
+        let name = &run.names[id as usize];
+        Self(&name.text, id, name.category as u32)
+    }
+
+    fn of_state(state: State, run: &Run) -> Self {
+        Self(state.as_str(), run.names.len() as u32 + state as u32, Category::ALL.len() as u32)
+    }
 }
 
 pub struct Sequence {
@@ -33,11 +53,11 @@ pub struct Sequence {
 }
 
 impl<'a> Trace<'a> {
-    pub fn create(run: &'a Run, path: &Path) -> io::Result<Self> {
-        let mut out = Encoder::default();
-        let gpu = Sequence::start(2, 0, &mut out, |out| out);
+    pub fn new(run: &'a Run, file: File) -> Self {
+        let (mut out, stacks, levels) = Default::default();
+        let unordered = Sequence::start(2, 0, &mut out, |out| out);
         let tracks = Tracks::new(run, &mut out);
-        Ok(Self { run, file: File::create(path)?, out, tracks, sequences: gpu.id, gpu })
+        Self { run, file, out, tracks, sequences: unordered.id, unordered, stacks, levels }
     }
 }
 
@@ -52,8 +72,10 @@ impl Sequence {
             out.number(packet::SEQUENCE_ID, id)
                 .number(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED);
             out.message(packet::INTERNED_DATA, |out| {
-                Category::ALL.into_iter().fold(out, |out, category| {
-                    intern(out, packet::INTERNED_CATEGORIES, category as u32, category.as_str())
+                let categories =
+                    Category::ALL.map(Category::as_str).into_iter().chain([STATE_CATEGORY]);
+                (0..).zip(categories).fold(out, |out, (id, category)| {
+                    intern(out, packet::INTERNED_CATEGORIES, id, category)
                 })
             });
             fill(out)
@@ -74,19 +96,19 @@ impl Sequence {
         &mut self,
         out: &mut Encoder,
         timestamp: u64,
-        (id, name): (NameId, &Name),
+        Label(name, id, category): Label,
         fill: impl FnOnce(&mut Encoder) -> &mut Encoder,
     ) {
         out.message(TRACE_PACKET, |out| {
             out.number(packet::TIMESTAMP, timestamp).number(packet::SEQUENCE_ID, self.id);
             if self.interned.insert(id) {
                 out.message(packet::INTERNED_DATA, |out| {
-                    intern(out, packet::INTERNED_NAMES, id, &name.text)
+                    intern(out, packet::INTERNED_NAMES, id, name)
                 });
             }
             out.message(packet::TRACK_EVENT, |out| {
                 out.number(event::TYPE, event::BEGIN).number(event::NAME_ID, id + 1);
-                fill(out.number(event::CATEGORY_ID, name.category as u32 + 1))
+                fill(out.number(event::CATEGORY_ID, category + 1))
             })
         });
     }
@@ -110,7 +132,7 @@ impl Visitor for Trace<'_> {
     type Frame = ();
 
     fn thread(&mut self, id: ThreadId) -> Sequence {
-        let (track, origin) = (self.tracks.thread(id), self.run.start.time);
+        let (track, origin) = (tracks::of_thread(id, self.run), self.run.start.time);
         self.sequences += 1;
         Sequence::start(self.sequences, origin, &mut self.out, |out| {
             out.message(packet::DEFAULTS, |out| {
@@ -130,7 +152,7 @@ impl Visitor for Trace<'_> {
 
     #[inline]
     fn enter(&mut self, sequence: &mut Sequence, (): (), name: NameId, time: u64, is_call: bool) {
-        let (elapsed, name) = (sequence.advance(time), (name, &self.run.names[name as usize]));
+        let (elapsed, name) = (sequence.advance(time), Label::of(name, self.run));
         sequence.begin(&mut self.out, elapsed, name, |out| {
             if is_call { out } else { number(out, "continued", 1) }
         });
@@ -146,9 +168,9 @@ impl Visitor for Trace<'_> {
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let track = self.tracks.lane(process, it, &mut self.out);
-        let name = (it.name, &self.run.names[it.name as usize]);
-        self.gpu.begin(&mut self.out, it.start, name, |out| {
+        let track = self.tracks.lane(Place::of(process, it), [it.start, it.end], &mut self.out);
+        let name = Label::of(it.name, self.run);
+        self.unordered.begin(&mut self.out, it.start, name, |out| {
             out.number(event::TRACK, track);
             out.fixed(event::FLOW_ID, (u64::from(process) + 1) << 40 ^ it.correlation);
             let size = |[x, y, z]: [u32; 3]| format!("{x}x{y}x{z}");
@@ -163,15 +185,7 @@ impl Visitor for Trace<'_> {
                 }
             }
         });
-        self.gpu.end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
-    }
-
-    fn checkpoint(&mut self) -> io::Result<()> {
-        if self.out.0.len() >= BUFFER_BYTES {
-            self.file.write_all(&self.out.0)?;
-            self.out.0.clear();
-        }
-        Ok(())
+        self.unordered.end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
     }
 }
 

@@ -1,104 +1,85 @@
-//! The tracks of a trace: one for each process and thread, and lanes for GPU work.
+//! The tracks of a trace: one for each process, thread and counter, and lanes for other slices.
 
-use kymo_store::{Category, DeviceId, GpuEvent, ProcessId, Run, ThreadId, Work};
-use rustc_hash::{FxHashMap, FxHashSet};
+use kymo_store::{CounterId, Owner, Run, ThreadId};
+use rustc_hash::FxHashMap;
 
-use super::proto::{Encoder, TRACE_PACKET, packet, track};
-
-/// Above every real process and thread id.
-const SUBSTITUTE_IDS: u32 = 1 << 23;
-
-#[derive(PartialEq, Eq, Hash)]
-enum Place {
-    Calls(ThreadId),
-    Stream(ProcessId, DeviceId, u32, Category),
-}
+use super::fields::{TRACE_PACKET, packet, track};
+use crate::protobuf::Encoder;
+use crate::timeline::{Lanes, Place, SystemIds};
 
 pub struct Tracks<'a> {
     run: &'a Run,
+    pub ids: SystemIds,
     next_id: u64,
-    /// Each lane's track, and the end of its last slice. Slices on one track must not overlap.
-    lanes: FxHashMap<Place, Vec<(u64, u64)>>,
+    lanes: Lanes,
+    counters: FxHashMap<(CounterId, Owner), u64>,
 }
 
 impl<'a> Tracks<'a> {
     /// Describes the processes and threads.
     pub fn new(run: &'a Run, out: &mut Encoder) -> Self {
-        let next_id = (1 + run.processes.len() + run.threads.len()) as u64;
-        let tracks = Self { run, next_id, lanes: FxHashMap::default() };
-        // Perfetto merges equal ids, which hosts, runs and long recordings can repeat.
-        let mut used = FxHashSet::default();
-        let mut unique = |id: u32| {
-            let id = if used.contains(&id) { SUBSTITUTE_IDS + used.len() as u32 } else { id };
-            used.insert(id);
-            id
-        };
-        let pids: Vec<_> = run.processes.iter().map(|process| unique(process.pid)).collect();
+        let ids = SystemIds::new(run);
         for (id, process) in (0..).zip(&run.processes) {
-            describe(out, tracks.process(id), |out| {
+            describe(out, 1 + id, |out| {
                 out.message(track::PROCESS, |out| {
-                    out.number(track::PID, pids[id as usize])
+                    out.number(track::PID, ids.pids[id as usize])
                         .text(track::PROCESS_NAME, &process.name)
                 })
             });
         }
-        for (id, thread) in (0..).zip(&run.threads) {
-            let (process, pid) =
-                (&run.processes[thread.process as usize], pids[thread.process as usize]);
-            let tid = if thread.tid == process.pid { pid } else { unique(thread.tid) };
-            describe(out, tracks.thread(id), |out| {
+        for ((id, thread), [pid, tid]) in (0..).zip(&run.threads).zip(&ids.threads) {
+            describe(out, of_thread(id, run), |out| {
                 out.message(track::THREAD, |out| {
-                    out.number(track::PID, pid)
-                        .number(track::TID, tid)
+                    out.number(track::PID, *pid)
+                        .number(track::TID, *tid)
                         .text(track::THREAD_NAME, &thread.name)
                 })
             });
         }
-        tracks
+        let next_id = (1 + run.processes.len() + run.threads.len()) as u64;
+        Self { run, ids, next_id, lanes: Lanes::default(), counters: FxHashMap::default() }
     }
 
-    fn process(&self, id: ProcessId) -> u64 {
-        1 + u64::from(id)
+    /// A track that is free for `times`, which is described if it is new.
+    pub fn lane(&mut self, place: Place, times: [u64; 2], out: &mut Encoder) -> u64 {
+        self.lanes.take(place, times, || {
+            add(&mut self.next_id, place.owner(), self.run, out, |out| {
+                out.text(track::NAME, &place.name(self.run))
+            })
+        })
     }
 
-    pub fn thread(&self, id: ThreadId) -> u64 {
-        1 + self.run.processes.len() as u64 + u64::from(id)
+    pub fn counter(&mut self, id: CounterId, owner: Owner, out: &mut Encoder) -> u64 {
+        let counter = &self.run.counters[id as usize];
+        *self.counters.entry((id, owner)).or_insert_with(|| {
+            add(&mut self.next_id, owner, self.run, out, |out| {
+                out.text(track::NAME, &counter.name);
+                out.message(track::COUNTER, |out| out.text(track::UNIT_NAME, &counter.unit))
+            })
+        })
     }
+}
 
-    /// A track that is free for `event`, which is described if it is new.
-    pub fn lane(&mut self, process: ProcessId, event: &GpuEvent, out: &mut Encoder) -> u64 {
-        let category = self.run.names[event.name as usize].category;
-        let (place, parent) = match event.work {
-            Work::Call(call) => (Place::Calls(call.thread), self.thread(call.thread)),
-            Work::Dispatch(it) => {
-                (Place::Stream(process, it.device, it.stream, category), self.process(process))
-            }
-            Work::Copy(it) => {
-                (Place::Stream(process, it.device, it.stream, category), self.process(process))
-            }
-        };
-        let lanes = self.lanes.entry(place).or_default();
-        if let Some(lane) = lanes.iter_mut().find(|(_, end)| *end <= event.start) {
-            lane.1 = event.end;
-            return lane.0;
-        }
-        let on_stream = |device: DeviceId, stream, what| {
-            format!(
-                "GPU {device} ({}) stream {stream} {what}",
-                self.run.devices[device as usize].name
-            )
-        };
-        let name = match event.work {
-            Work::Call(_) => "GPU calls".into(),
-            Work::Dispatch(it) => on_stream(it.device, it.stream, "kernels"),
-            Work::Copy(it) => on_stream(it.device, it.stream, "copies"),
-        };
-        let id = self.next_id;
-        self.next_id += 1;
-        lanes.push((id, event.end));
-        describe(out, id, |out| out.number(track::PARENT, parent).text(track::NAME, &name));
-        id
-    }
+pub fn of_thread(id: ThreadId, run: &Run) -> u64 {
+    1 + run.processes.len() as u64 + u64::from(id)
+}
+
+fn add(
+    next_id: &mut u64,
+    owner: Owner,
+    run: &Run,
+    out: &mut Encoder,
+    fill: impl FnOnce(&mut Encoder) -> &mut Encoder,
+) -> u64 {
+    describe(out, *next_id, |out| {
+        fill(match owner {
+            Owner::Host(_) => out,
+            Owner::Process(id) => out.number(track::PARENT, 1 + id),
+            Owner::Thread(id) => out.number(track::PARENT, of_thread(id, run)),
+        })
+    });
+    *next_id += 1;
+    *next_id - 1
 }
 
 fn describe(out: &mut Encoder, id: u64, fill: impl FnOnce(&mut Encoder) -> &mut Encoder) {

@@ -34,13 +34,7 @@ impl<'a> Definitions<'a> {
         for (tag, value) in [("schema_version", "3"), ("uuid", &uuid), ("guid", &tables.guid)] {
             tables.insert("metadata", "tag, value", params![tag, value])?;
         }
-        let mut ids = FxHashMap::default();
-        let mut string = |text: &'a str| match ids.get(text) {
-            Some(id) => Ok(*id),
-            None => tables
-                .insert("string", "string", params![text])
-                .inspect(|id| _ = ids.insert(text, *id)),
-        };
+        let string = |text| tables.string(text);
         let mut definitions = Self {
             run,
             empty: string("")?,

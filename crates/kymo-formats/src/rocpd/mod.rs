@@ -1,6 +1,7 @@
 //! AMD's rocpd database. One set of tables holds every process of the run.
 
 mod definitions;
+mod observations;
 mod schema;
 mod tables;
 
@@ -22,6 +23,8 @@ pub struct Database<'a> {
     regions: Batch<7>,
     dispatches: Batch<20>,
     copies: Batch<13>,
+    samples: Batch<3>,
+    known: observations::Known,
     /// The `extdata` of the few events that have some.
     notes: Vec<(i64, String)>,
     last_event: i64,
@@ -67,6 +70,8 @@ impl<'a> Database<'a> {
                 "nid, pid, tid, start, end, event_id, region_name_id, name_id, dst_agent_id, \
                  src_agent_id, size, queue_id, stream_id",
             ),
+            samples: Batch::new("sample", "track_id, timestamp, event_id"),
+            known: Default::default(),
             notes: Vec::new(),
             last_event: 0,
             last_stack: 0,
@@ -150,12 +155,20 @@ impl<'a> Database<'a> {
         Ok(())
     }
 
+    /// A failure is reported at the next checkpoint.
+    fn attempt(&mut self, work: impl FnOnce(&mut Self) -> rusqlite::Result<()>) {
+        if let Err(error) = work(self) {
+            self.failure.get_or_insert(error);
+        }
+    }
+
     fn write_rows(&mut self) -> rusqlite::Result<()> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.events.write(&self.tables)?;
         self.regions.write(&self.tables)?;
         self.dispatches.write(&self.tables)?;
         self.copies.write(&self.tables)?;
+        self.samples.write(&self.tables)?;
         let sql = format!("UPDATE rocpd_event_{} SET extdata = ? WHERE id = ?", self.tables.guid);
         let mut update = self.tables.connection.prepare_cached(&sql)?;
         self.notes.drain(..).try_for_each(|(id, note)| update.execute(params![note, id]).map(drop))
@@ -187,13 +200,7 @@ impl Visitor for Database<'_> {
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
-        if let Err(error) = self.gpu_row(process, event) {
-            self.failure.get_or_insert(error);
-        }
-    }
-
-    fn checkpoint(&mut self) -> io::Result<()> {
-        self.write_rows().map_err(io::Error::other)
+        self.attempt(|it| it.gpu_row(process, event));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Inserts rows: many integers at a time for events, and one at a time for the rest.
 
-use rusqlite::{Connection, Result, ToSql};
+use rusqlite::{Connection, OptionalExtension, Result, ToSql};
 
 const ROWS_A_STATEMENT: usize = 128;
 
@@ -17,6 +17,14 @@ impl Tables {
             self.guid,
             vec![row; rows].join(",")
         )
+    }
+
+    /// The id of a string, which is inserted if it is new.
+    pub fn string(&self, text: &str) -> Result<i64> {
+        let mut find =
+            self.connection.prepare_cached("SELECT id FROM rocpd_string WHERE string = ?")?;
+        let known = find.query_row([text], |row| row.get(0)).optional()?;
+        known.map_or_else(|| self.insert("string", "string", &[&text]), Ok)
     }
 
     /// Returns the row's id.

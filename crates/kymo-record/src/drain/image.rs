@@ -16,6 +16,8 @@ use super::stacks::{Fibers, ShadowStack};
 use super::{Shared, Sink, Threads};
 use crate::clock::Segment;
 use crate::functions::UNNAMED;
+use crate::proc::Task;
+use crate::sampling::Hint;
 
 /// Records between two chances for the writer to go on.
 const BATCH: u64 = 8192;
@@ -253,6 +255,10 @@ impl State {
                 let (tid, stack) = reader.owner.as_mut()?;
                 stack.unwind_all(time);
                 threads.end(*tid, text(payload), time, &mut sink.part);
+            }
+            Message::Sample => {
+                let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
+                sink.hints.send(time, || Hint::TimerSample(task, payload.into()));
             }
             Message::FiberStack => self.fibers.declare(memory()?),
             Message::SignalStack => reader.owner.as_mut()?.1.signal_stack = memory()?,

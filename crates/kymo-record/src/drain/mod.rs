@@ -14,11 +14,13 @@ pub use threads::Threads;
 use crate::clock::Clock;
 use crate::functions::Functions;
 use crate::gaps::Losses;
+use crate::sampling::Hints;
 
 /// What all images store into.
 pub struct Sink {
     pub part: PartWriter,
     pub clock: Clock,
     pub functions: Functions,
+    pub hints: Hints,
     pub losses: Losses,
 }

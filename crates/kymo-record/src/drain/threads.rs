@@ -3,8 +3,8 @@
 use kymo_store::{PartWriter, ProcessId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
-/// Ended threads are remembered for a while, as GPU records name them late.
-const MAX_ENDED: usize = 4096;
+/// Ended threads are remembered for a while, as samples and GPU records name them late.
+const MAX_ENDED: usize = 16_384;
 
 pub struct Threads {
     process: ProcessId,
@@ -20,12 +20,9 @@ impl Threads {
     /// The thread that had `tid` at `time`, which is defined if it is new.
     pub fn find(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) -> ThreadId {
         let is_current = |thread: &Thread| thread.end.is_none_or(|end| time <= end);
-        if let Some((id, thread)) = self.known.get_mut(&tid).filter(|(_, it)| is_current(it)) {
-            if !name.is_empty() && thread.name != name {
-                thread.name = name.into();
-                part.update_thread(*id, thread);
-            }
-            return *id;
+        if let Some(&(id, _)) = self.known.get(&tid).filter(|(_, it)| is_current(it)) {
+            self.rename(tid, name, part);
+            return id;
         }
         let thread =
             Thread { process: self.process, tid, name: name.into(), start: time, end: None };
@@ -34,11 +31,32 @@ impl Threads {
         id
     }
 
+    /// The kernel's word that a thread began, which may come after the agent's.
+    pub fn start(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) {
+        let is_new =
+            self.known.get(&tid).is_none_or(|(_, it)| it.end.is_some_and(|end| end < time));
+        self.find(tid, if is_new { name } else { "" }, time, part);
+    }
+
+    /// The last thread that had `tid`.
+    pub fn latest(&self, tid: u32) -> Option<ThreadId> {
+        self.known.get(&tid).map(|(id, _)| *id)
+    }
+
+    pub fn rename(&mut self, tid: u32, name: &str, part: &mut PartWriter) {
+        if let Some((id, thread)) =
+            self.known.get_mut(&tid).filter(|(_, it)| it.name != name && !name.is_empty())
+        {
+            thread.name = name.into();
+            part.update_thread(*id, thread);
+        }
+    }
+
     pub fn end(&mut self, tid: u32, name: String, time: u64, part: &mut PartWriter) {
         let Some((id, thread)) = self.known.get_mut(&tid) else { return };
-        (thread.name, thread.end) = (name, Some(time));
+        self.ended.extend(thread.end.is_none().then_some((tid, *id)));
+        (thread.name, thread.end) = (name, thread.end.max(Some(time)));
         part.update_thread(*id, thread);
-        self.ended.push_back((tid, *id));
         if self.ended.len() > MAX_ENDED
             && let Some((tid, id)) = self.ended.pop_front()
             && self.known.get(&tid).is_some_and(|known| known.0 == id)

@@ -1,35 +1,39 @@
 //! The recorder's side of patching one process. `kymo_abi::handshake` shows the steps.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kymo_abi::handshake::{Frame, Step};
-use kymo_patch::Placement;
+use kymo_patch::{Linked, Placement};
+use kymo_symbols::CodeFile;
 
 use super::modules::{Modules, Planned};
+use crate::sampling::{Hint, Hints, Trampolines};
+use crate::{clock, proc};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn serve(mut socket: UnixStream, pid: u32, modules: &Modules) {
+pub fn serve(mut socket: UnixStream, pid: u32, modules: &Modules, hints: &Hints) {
     let mut serve_all = || -> io::Result<()> {
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         let maps = fs::read(format!("/proc/{pid}/maps"))?;
         // The agent hangs up after its last module.
         while let Ok([bias, address, is_executable, probe]) = receive(&mut socket, Step::Module) {
-            let planned = mapped_file(&maps, address).and_then(|path| {
-                let is_executable = is_executable != 0;
-                modules.plan(path, is_executable, || open(pid, path, is_executable))
-            });
+            let mapped = proc::mappings(&maps).find(|it| it.addresses.contains(&address));
+            let planned =
+                mapped.and_then(|it| modules.plan(it.path, is_executable != 0, || it.open(pid)));
             match planned.filter(|it| !it.plan.is_empty()) {
                 None => send(&mut socket, Step::Skip, 0, &[])?,
                 Some(planned) => {
                     let placement = Placement { bias, area: 0, probe, first_id: planned.first_id };
-                    let applied = apply(&mut socket, &planned, placement);
+                    let applied = apply(&mut socket, &planned, placement, |area, linked| {
+                        hints.send(clock::now(), || {
+                            Hint::Trampolines(pid, trampolines(area, linked))
+                        });
+                    });
                     modules.note_result(
                         &planned,
                         applied.unwrap_or_else(|error| {
@@ -46,11 +50,21 @@ pub fn serve(mut socket: UnixStream, pid: u32, modules: &Modules) {
     }
 }
 
-/// The inner error says why the agent left the module unchanged.
+fn trampolines(area: u64, linked: &Linked) -> Trampolines {
+    let code = CodeFile::generated(linked.area.clone(), linked.unwind_index as u64);
+    Trampolines {
+        addresses: area..area + linked.area.len() as u64,
+        code,
+        hops: linked.hops.clone(),
+    }
+}
+
+/// `on_linked` comes before the code can run. The inner error says why the module is unchanged.
 fn apply(
     socket: &mut UnixStream,
     planned: &Planned,
     placement: Placement,
+    on_linked: impl FnOnce(u64, &Linked),
 ) -> io::Result<Result<(), String>> {
     send(socket, Step::Reserve, planned.plan.area_bytes() as u64, &[])?;
     let [area, ..] = receive(socket, Step::Reserved)?;
@@ -58,6 +72,7 @@ fn apply(
         return Ok(Err("there is no free address space within 2 GiB of it".into()));
     }
     let linked = planned.plan.link(Placement { area, ..placement });
+    on_linked(area, &linked);
     send(socket, Step::Code, linked.unwind_index as u64, &linked.area)?;
     send(socket, Step::Patches, 0, &linked.patches)?;
     Ok(match receive(socket, Step::Applied)?[0] as i32 {
@@ -83,24 +98,4 @@ fn receive(socket: &mut UnixStream, step: Step) -> io::Result<[u64; 4]> {
     socket.read_exact(&mut bytes)?;
     let frame = Frame::decode(&bytes).filter(|frame| frame.step == step);
     Ok(frame.ok_or(io::ErrorKind::InvalidData)?.words)
-}
-
-/// The path in the line of `/proc/PID/maps` that holds `address`.
-fn mapped_file(maps: &[u8], address: u64) -> Option<&Path> {
-    maps.split(|byte| *byte == b'\n').find_map(|line| {
-        let mut fields = line.splitn(6, |byte| *byte == b' ');
-        let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        let path = fields.nth(4)?.trim_ascii_start();
-        range.contains(&address).then(|| Path::new(std::ffi::OsStr::from_bytes(path)))
-    })
-}
-
-/// Opens a file as the process sees it, which may be from inside a container.
-fn open(pid: u32, path: &Path, is_executable: bool) -> io::Result<File> {
-    let process = PathBuf::from(format!("/proc/{pid}"));
-    File::open(process.join("root").join(path.strip_prefix("/").unwrap_or(path))).or_else(|_| {
-        // The executable may have been deleted, and some sandboxes hide `root`.
-        File::open(if is_executable { process.join("exe") } else { path.into() })
-    })
 }

@@ -11,6 +11,8 @@ use modules::Modules;
 pub use modules::file_name;
 use regex::Regex;
 
+use crate::sampling::Hints;
+
 pub const UNNAMED: NameId = NameId::MAX;
 
 /// The functions to trace.
@@ -35,12 +37,12 @@ impl Functions {
     }
 
     /// Patches the process at the other end of `socket`, on a thread of its own.
-    pub fn patch(&self, socket: UnixStream, pid: u32) {
+    pub fn patch(&self, socket: UnixStream, pid: u32, hints: Hints) {
         if self.modules.selection.is_none() {
             return;
         }
         let modules = self.modules.clone();
-        let work = move || exchange::serve(socket, pid, &modules);
+        let work = move || exchange::serve(socket, pid, &modules, &hints);
         if let Err(error) = std::thread::Builder::new().spawn(work) {
             self.modules
                 .gap(format!("A process ran untraced, as no thread could plan for it: {error}"));

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -83,10 +83,8 @@ impl Modules {
             return None;
         }
         self.state().matched_patterns.extend(matching);
-        let opened = open().and_then(|file| Ok((file.metadata()?, file)));
-        let (it, file) = opened.inspect_err(|error| self.refuse(&path, error)).ok()?;
-        let key =
-            [it.dev(), it.ino(), it.size(), (it.ctime() * 1_000_000_000 + it.ctime_nsec()) as u64];
+        let opened = open().and_then(|file| Ok((crate::proc::file_identity(&file)?, file)));
+        let (key, file) = opened.inspect_err(|error| self.refuse(&path, error)).ok()?;
         let slot = self.state().slots.entry(key).or_default().clone();
         let make =
             || self.make(selection, &path, &file).inspect_err(|error| self.refuse(&path, error));

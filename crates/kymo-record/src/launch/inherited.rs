@@ -4,12 +4,15 @@ use std::ffi::{c_char, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 /// The dispositions that Rust's runtime or the recorder change.
 const CHANGED: [c_int; 3] = [libc::SIGPIPE, libc::SIGCHLD, libc::SIGXFSZ];
 
 struct Inherited {
     dispositions: [libc::sighandler_t; 3],
     mask: libc::sigset_t,
+    file_limit: Rlimit,
     /// Rust's runtime opens `/dev/null` in place of these.
     is_stream_closed: [bool; 3],
     /// The start and end of the memory that holds the arguments.
@@ -38,6 +41,7 @@ unsafe extern "C" fn note(count: c_int, arguments: *const *const c_char) {
         Inherited {
             dispositions: CHANGED.map(disposition),
             mask,
+            file_limit: getrlimit(Resource::Nofile),
             is_stream_closed: [0, 1, 2].map(|stream| libc::fcntl(stream, libc::F_GETFD) < 0),
             arguments: extent
                 .map_or((0, 0), |(a, z)| (*a as usize, *z as usize + libc::strlen(*z))),
@@ -59,6 +63,7 @@ pub fn restore() -> std::io::Result<()> {
         }
         libc::sigprocmask(libc::SIG_SETMASK, &inherited.mask, null_mut());
     }
+    let _ = setrlimit(Resource::Nofile, inherited.file_limit);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ mod inherited;
 mod signals;
 mod witness;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -16,18 +16,39 @@ use kymo_abi::handshake::{CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use signals::Signals;
 
-use crate::{Error, Options};
+use crate::Error;
+
+/// What the agent needs to know.
+pub struct Contact<'a> {
+    pub agent: &'a Path,
+    pub socket: &'a str,
+    pub traces_functions: bool,
+    pub timer_period: Option<u64>,
+}
+
+/// The recorder holds descriptors for each live process, CPU and binary.
+pub fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
 
 /// Returns the child, and the ticks at its start.
-pub fn spawn(options: &Options, agent: &Path, socket: &str) -> Result<(Child, u64), Error> {
+pub fn spawn(
+    program: &OsStr,
+    arguments: &[OsString],
+    contact: &Contact,
+) -> Result<(Child, u64), Error> {
+    let Contact { agent, socket, traces_functions, timer_period } = *contact;
     // The user's own preloads stay first: a sanitizer's runtime insists on it.
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
-    let mode = if options.selection.is_some() { TRACE_FUNCTIONS as char } else { '-' };
+    let mode = if traces_functions { TRACE_FUNCTIONS as char } else { '-' };
 
-    let mut command = Command::new(&options.program);
-    command.args(&options.arguments);
-    command.env("LD_PRELOAD", preload).env(RECORDER_VARIABLE, format!("{mode}{socket}"));
+    let period = timer_period.unwrap_or(0);
+
+    let mut command = Command::new(program);
+    command.args(arguments);
+    command.env("LD_PRELOAD", preload).env(RECORDER_VARIABLE, format!("{mode}{period}:{socket}"));
     if env::var_os(CUDA_VARIABLE).is_none() {
         command.env(CUDA_VARIABLE, agent);
     }
@@ -35,13 +56,9 @@ pub fn spawn(options: &Options, agent: &Path, socket: &str) -> Result<(Child, u6
     unsafe { command.pre_exec(inherited::restore) };
     let ticks = kymo_abi::ticks();
     let child = command.spawn().map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => Error::NotFound(options.program.clone()),
+        io::ErrorKind::NotFound => Error::NotFound(program.into()),
         io::ErrorKind::WouldBlock => Error::Setup(cause),
-        _ => Error::NotExecutable(options.program.clone(), cause),
+        _ => Error::NotExecutable(program.into(), cause),
     })?;
-
-    // The recorder holds a descriptor for each live process.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     Ok((child, ticks))
 }

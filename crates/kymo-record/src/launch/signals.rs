@@ -56,8 +56,13 @@ impl Signals {
         self.held.first().map(|(_, due)| *due)
     }
 
-    /// Sends `child`, which has not been reaped, the signals that it did not get by itself.
-    pub fn forward(&mut self, child: u32) {
+    /// Whether one of the signals has come that would be forwarded.
+    pub fn has_any(&mut self) -> bool {
+        self.collect();
+        !self.held.is_empty()
+    }
+
+    fn collect(&mut self) {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         while self.queue.read_exact(&mut info).is_ok() {
             let signal = i32::from(info[0]);
@@ -65,6 +70,11 @@ impl Signals {
                 self.held.push((signal, Instant::now() + GRACE));
             }
         }
+    }
+
+    /// Sends `child`, which has not been reaped, the signals that it did not get by itself.
+    pub fn forward(&mut self, child: u32) {
+        self.collect();
         for (signal, _) in self.held.extract_if(.., |(_, due)| *due <= Instant::now()) {
             let went_to_group = self.witness.saw(signal);
             // SAFETY: these take only numbers, and an unreaped child keeps its pid.

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
-use kymo_record::{Options, Output, Selection};
+use anyhow::{anyhow, bail};
+use kymo_record::{DEFAULT_FREQUENCY, Options, Output, Rate, Selection, Trigger};
 use kymo_store::{Run, Window};
 use regex::Regex;
 
-use super::run::DEFAULT_MAX_SIZE;
 use crate::output::{print, shell_word};
+use crate::recording::{DEFAULT_EVENT, DEFAULT_MAX_SIZE};
 use crate::report::text;
 use crate::{reading, units};
 
@@ -25,19 +25,21 @@ pub struct Arguments {
 pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
     let functions =
         Some(Regex::new("^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$")?);
-    let outcome = kymo_record::record(&Options {
-        program: std::env::current_exe()?.into(),
-        arguments: vec!["demo-workload".into()],
+    let event = DEFAULT_EVENT.parse().map_err(|error: String| anyhow!(error))?;
+    let options = Options {
         output: arguments.output.map_or(Output::Numbered("demo".into()), Output::Named),
         force: arguments.force,
         max_bytes: units::parse_size(DEFAULT_MAX_SIZE).map_err(|error| anyhow!(error))?,
         selection: Some(Selection { functions, libraries: Vec::new() }),
-    })?;
-    ensure!(
-        outcome.status.success(),
-        "the workload ended with {}. Please report this",
-        outcome.status
-    );
+        trigger: Some(Trigger { event, rate: Rate::Frequency(DEFAULT_FREQUENCY) }),
+        threads: None,
+        cpu_counters: Vec::new(),
+    };
+    let program = std::env::current_exe()?;
+    let outcome = kymo_record::record(&options, program.as_ref(), &["demo-workload".into()])?;
+    if let Some(status) = outcome.status.filter(|status| !status.success()) {
+        bail!("the workload ended with {status}. Please report this");
+    }
     let run = Run::open(&[&outcome.run])?;
     print(&text::full(&run, &reading::summarise(&run, Window::ALL)?))?;
 
@@ -49,6 +51,6 @@ pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
          {kymo} export {path} --format perfetto -o demo.pftrace   # open it at ui.perfetto.dev\n  \
          {kymo} export {path} --format rocpd -o demo.db           # sqlite3 demo.db 'SELECT * FROM top'\n  \
          {kymo} report {path} --json\n  \
-         {kymo} run --functions -- ./your-program\n"
+         {kymo} run -- ./your-program                                # add --functions for every call\n"
     ))
 }

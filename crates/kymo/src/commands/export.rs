@@ -32,6 +32,14 @@ enum Format {
     Perfetto,
     /// AMD's SQLite database
     Rocpd,
+    /// Chrome's trace events, as JSON
+    Chrome,
+    /// Stacks with their on-CPU sample counts, for flame graphs
+    Folded,
+    /// Samples and waits for Google's pprof
+    Pprof,
+    /// Samples and waits for profiler.firefox.com
+    Firefox,
 }
 
 pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow::Result<()> {
@@ -48,7 +56,20 @@ pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow:
     let format = match format {
         Format::Perfetto => kymo_formats::Format::Perfetto,
         Format::Rocpd => kymo_formats::Format::Rocpd,
+        Format::Chrome => kymo_formats::Format::Chrome,
+        Format::Folded => kymo_formats::Format::Folded,
+        Format::Pprof => kymo_formats::Format::Pprof,
+        Format::Firefox => kymo_formats::Format::Firefox,
     };
+    if matches!(
+        format,
+        kymo_formats::Format::Folded | kymo_formats::Format::Pprof | kymo_formats::Format::Firefox
+    ) && run.stacks.locations.is_empty()
+    {
+        say(
+            "warning: this format holds samples, and the run has none. Record for longer, without --no-sample",
+        );
+    }
     let unwritable = |cause| Error::Unwritable { path: output.clone(), cause };
     // The name appears only once the file is whole.
     let target = path::absolute(&output).map_err(unwritable)?;

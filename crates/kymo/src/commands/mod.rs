@@ -1,7 +1,9 @@
 //! A file for each command.
 
+pub mod attach;
 pub mod demo;
 pub mod demo_workload;
+pub mod doctor;
 pub mod export;
 pub mod report;
 pub mod run;

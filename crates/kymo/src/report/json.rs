@@ -1,7 +1,7 @@
 //! `kymo report --json`. Scripts rely on these keys: add to them, and never change them.
 
-use kymo_analysis::Summary;
-use kymo_store::Run;
+use kymo_analysis::{Profile, Summary};
+use kymo_store::{Owner, Run};
 use serde_json::{Value, json};
 
 use super::{COPIES, KERNELS, REGIONS, function_counts, gaps};
@@ -35,9 +35,80 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "kernels": Value::from_iter(kernels),
         "copies": Value::from_iter(copies),
         "functions": function_counts(run),
-        "samples": {"total": 0, "truncated": 0},
+        "samples": samples(run, &summary.profile),
+        "waits": waits(run, &summary.profile),
+        "per_thread": threads(run, &summary.profile),
+        "counters": counters(run, &summary.profile),
         "findings": [],
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
     Ok(serde_json::to_string_pretty(&report)? + "\n")
+}
+
+fn samples(run: &Run, profile: &Profile) -> Value {
+    let functions = profile.functions(run).into_iter().map(|(name, [own, total])| {
+        json!({
+            "name": run.text(name), "self": own.samples, "total": total.samples,
+            "self_weight": own.weight, "total_weight": total.weight,
+        })
+    });
+    let lines = profile.lines(run).into_iter().map(|((function, file, line), it)| {
+        json!({
+            "function": run.text(function), "file": run.text(file), "line": line,
+            "self": it.samples, "self_weight": it.weight,
+        })
+    });
+    json!({
+        "total": profile.on_cpu.root().calls,
+        "truncated": profile.truncated,
+        "lost": run.totals.lost_samples,
+        "event": run.sampling.event,
+        "weight": profile.on_cpu.root().total,
+        "functions": Value::from_iter(functions),
+        "lines": Value::from_iter(lines),
+    })
+}
+
+fn waits(run: &Run, Profile { off_cpu, waits, .. }: &Profile) -> Value {
+    let stacks = off_cpu.stack_ends().into_iter().map(|(id, it)| {
+        json!({"stack": off_cpu.path(id, run), "count": it.own_calls, "total_ns": it.own})
+    });
+    json!({
+        "total_ns": off_cpu.root().total + waits.unknown_ns,
+        "estimated_ns": waits.estimated_ns,
+        "unknown_ns": waits.unknown_ns,
+        "stacks": Value::from_iter(stacks),
+    })
+}
+
+fn threads(run: &Run, profile: &Profile) -> Value {
+    Value::from_iter(run.threads.iter().zip(&profile.threads).map(|(thread, it)| {
+        let [running, preempted, blocked] = it.state_ns;
+        let functions = it.functions.iter().map(|(name, it)| json!({"name": run.text(*name), "self": it.samples}));
+        json!({
+            "pid": run.processes[thread.process as usize].pid, "tid": thread.tid, "name": thread.name,
+            "running_ns": running, "preempted_ns": preempted, "blocked_ns": blocked,
+            "samples": it.all.samples, "functions": Value::from_iter(functions),
+        })
+    }))
+}
+
+fn counters(run: &Run, profile: &Profile) -> Value {
+    Value::from_iter(profile.counters.iter().map(|((id, owner), it)| {
+        let (process, thread) = match *owner {
+            Owner::Host(_) => (None, None),
+            Owner::Process(process) => (Some(process), None),
+            Owner::Thread(id) => {
+                run.threads.get(id as usize).map(|it| (it.process, it.tid)).unzip()
+            }
+        };
+        let counter = &run.counters[*id as usize];
+        let level = |value: f64| (!counter.is_total).then_some(value);
+        json!({
+            "name": counter.name, "unit": counter.unit,
+            "pid": process.map(|id| run.processes[id as usize].pid), "tid": thread,
+            "total": counter.is_total.then_some(it.sum),
+            "min": level(it.least), "mean": level(it.mean()), "max": level(it.most),
+        })
+    }))
 }

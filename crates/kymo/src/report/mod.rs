@@ -1,8 +1,10 @@
 //! A run's summary, for people and for scripts.
 
 pub mod json;
+mod profile;
 mod table;
 pub mod text;
+mod tree;
 
 use std::collections::BTreeMap;
 
@@ -50,9 +52,10 @@ fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
             }));
         }
     }
-    if summary.is_some_and(|summary| summary.tree.is_folded()) {
+    let trees = summary.iter().flat_map(|it| [&it.tree, &it.profile.on_cpu, &it.profile.off_cpu]);
+    if trees.into_iter().any(|tree| tree.is_folded()) {
         gaps.push(format!(
-            "Call paths after the first {} are folded into [other]; totals by name are whole. \
+            "Call paths after the first {} are folded into [other]; regions' totals and functions' own samples are whole. \
              Narrow the time with --from and --to",
             count(MAX_PATHS as u64)
         ));

@@ -19,11 +19,30 @@ impl<const N: usize> Table<N> {
         self.rows.push((figures, shortened(name)));
     }
 
+    /// A row for each of the first `rows` of `all`.
+    pub fn first_rows<T>(
+        &mut self,
+        all: Vec<T>,
+        rows: usize,
+        describe: impl Fn(T) -> ([String; N], String),
+    ) {
+        let left_out = all.len().saturating_sub(rows);
+        all.into_iter()
+            .take(rows)
+            .map(describe)
+            .for_each(|(figures, name)| self.row(figures, &name));
+        self.more(left_out);
+    }
+
     /// A last row that says how many were left out, if any were.
     pub fn more(&mut self, left_out: usize) {
         if left_out > 0 {
-            self.row(std::array::from_fn(|_| String::new()), &format!("… and {left_out} more"));
+            self.note(&format!("… and {left_out} more"));
         }
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.row(std::array::from_fn(|_| String::new()), text);
     }
 
     /// Nothing, if it has no rows.

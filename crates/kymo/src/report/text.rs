@@ -1,33 +1,54 @@
 //! The report for a terminal.
 
-use kymo_analysis::{CallTree, NodeId, Summary};
-use kymo_store::{Process, Run};
+use kymo_analysis::Summary;
+use kymo_store::{Category, Process, Run};
 
 use super::table::{Table, shortened};
-use super::{COPIES, KERNELS, REGIONS, function_counts, gaps};
+use super::tree::tree;
+use super::{COPIES, KERNELS, REGIONS, function_counts, gaps, profile};
 use crate::output::printable;
 use crate::units::{count, duration, size};
 
 const FULL_ROWS: usize = 15;
 const BRIEF_ROWS: usize = 5;
-const TREE_ROWS: usize = 40;
 
 pub fn full(run: &Run, summary: &Summary) -> String {
-    let lists = lists(run, summary, FULL_ROWS);
+    let sampled = &summary.profile;
     [
-        overview(run),
+        overview(run, Some(summary)),
         processes(run),
+        profile::threads(run, sampled, FULL_ROWS),
+        profile::functions(run, sampled, FULL_ROWS),
+        profile::trees(run, sampled),
+        profile::lines(run, sampled, FULL_ROWS),
+        profile::waits(run, sampled, BRIEF_ROWS),
+        profile::wait_tree(run, sampled),
         call_tree(run, summary),
-        lists,
+        lists(run, summary, FULL_ROWS),
+        profile::counters(run, sampled, FULL_ROWS),
         gap_list(run, Some(summary), usize::MAX),
     ]
     .concat()
 }
 
-/// What `kymo run` ends with.
+/// What a recording ends with.
 pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
-    let lists = summary.map(|summary| lists(run, summary, BRIEF_ROWS)).unwrap_or_default();
-    ["\n".into(), overview(run), lists, gap_list(run, None, BRIEF_ROWS), "\n".into()].concat()
+    let lists = summary.map(|it| {
+        let sampled =
+            [profile::functions, profile::waits].map(|list| list(run, &it.profile, BRIEF_ROWS));
+        sampled.concat() + &lists(run, it, BRIEF_ROWS)
+    });
+    format!(
+        "\n{}{}{}\n",
+        overview(run, summary),
+        lists.unwrap_or_default(),
+        gap_list(run, None, BRIEF_ROWS)
+    )
+}
+
+/// Whether there are any beside the processes' roots, which say nothing new.
+fn has_regions(run: &Run, summary: &Summary) -> bool {
+    !summary.ranked(run, &[Category::Host, Category::CudaApi]).is_empty()
 }
 
 fn counted(number: usize, one: &str, many: &str) -> String {
@@ -46,7 +67,7 @@ fn lifetime(process: &Process) -> Option<String> {
     process.end.map(|end| duration(end.saturating_sub(process.start)))
 }
 
-fn overview(run: &Run) -> String {
+fn overview(run: &Run, summary: Option<&Summary>) -> String {
     let Some(command) = run.processes.first() else { return "No process was recorded.\n".into() };
     let facts = [
         Some(status(command)),
@@ -57,6 +78,7 @@ fn overview(run: &Run) -> String {
     ];
     let facts: Vec<_> = facts.into_iter().flatten().collect();
     let mut text = format!("{}\n  {}\n", shortened(&command.command()), facts.join(", "));
+    text.extend(summary.map(|summary| profile::totals(run, &summary.profile)));
     if !run.modules.is_empty() {
         let it = function_counts(run);
         let [exact, estimated, skipped] = [it.exact, it.estimated, it.skipped].map(count);
@@ -71,59 +93,37 @@ fn overview(run: &Run) -> String {
 
 fn processes(run: &Run) -> String {
     let mut table = Table::new("Processes", ["pid", "time", "status"], "command");
-    for it in run.processes.iter().take(FULL_ROWS).filter(|_| run.processes.len() > 1) {
-        table
-            .row([it.pid.to_string(), lifetime(it).unwrap_or_default(), status(it)], &it.command());
-    }
-    table.more(run.processes.len().saturating_sub(FULL_ROWS));
+    let all = run.processes.iter().filter(|_| run.processes.len() > 1);
+    table.first_rows(all.collect(), FULL_ROWS, |it| {
+        ([it.pid.to_string(), lifetime(it).unwrap_or_default(), status(it)], it.command())
+    });
     table.render()
 }
 
 fn call_tree(run: &Run, summary: &Summary) -> String {
-    let (nodes, children) = (&summary.tree.nodes, summary.tree.children());
-    // A parent is never shorter than its child and comes first, so the longest form a tree.
-    let mut longest: Vec<_> = (1..nodes.len() as NodeId).collect();
-    longest.sort_by_key(|id| std::cmp::Reverse(nodes[*id as usize].total_ns));
-    longest.truncate(TREE_ROWS);
-
-    let mut table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
-    let mut pending = vec![(CallTree::ROOT, 0)];
-    while let Some((id, depth)) = pending.pop() {
-        let node = &nodes[id as usize];
-        if id != CallTree::ROOT {
-            let name = node.name.map_or("[other]", |name| &run.names[name as usize].text);
-            let figures = [duration(node.total_ns), duration(node.self_ns), count(node.calls)];
-            table.row(figures, &format!("{}{name}", "  ".repeat(depth - 1)));
-        }
-        let shown = children[id as usize].iter().filter(|child| longest.contains(child));
-        pending.extend(shown.rev().map(|child| (*child, depth + 1)));
+    if !has_regions(run, summary) {
+        return String::new();
     }
-    table.more(nodes.len() - 1 - longest.len());
-    table.render()
+    let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
+    tree(table, &summary.tree, run, |it| [duration(it.total), duration(it.own), count(it.calls)])
 }
 
 fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut ranked = summary.ranked(run, &REGIONS);
+    let mut ranked = summary.ranked(run, if has_regions(run, summary) { &REGIONS } else { &[] });
     ranked.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.self_ns));
     let mut regions = Table::new("Top regions", ["self", "total", "calls"], "region");
-    for (name, it) in ranked.iter().take(rows) {
+    regions.first_rows(ranked, rows, |(name, it)| {
         let flag = if it.unfinished > 0 { " [unfinished]" } else { "" };
-        regions.row(
-            [duration(it.self_ns), duration(it.total_ns), count(it.calls)],
-            &(name.text.clone() + flag),
-        );
-    }
-    regions.more(ranked.len().saturating_sub(rows));
+        ([duration(it.self_ns), duration(it.total_ns), count(it.calls)], name.text.clone() + flag)
+    });
 
-    let ranked = summary.ranked(run, &KERNELS);
     let mut kernels = Table::new("Top kernels", ["total", "mean", "calls"], "kernel");
-    for (name, it) in ranked.iter().take(rows) {
-        kernels.row(
+    kernels.first_rows(summary.ranked(run, &KERNELS), rows, |(name, it)| {
+        (
             [duration(it.total_ns), duration(it.total_ns / it.calls.max(1)), count(it.calls)],
-            &name.text,
-        );
-    }
-    kernels.more(ranked.len().saturating_sub(rows));
+            name.text.clone(),
+        )
+    });
 
     let mut copies = Table::new("Copies", ["total", "size", "calls"], "kind");
     for (name, it) in summary.ranked(run, &COPIES) {

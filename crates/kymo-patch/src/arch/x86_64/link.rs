@@ -121,9 +121,14 @@ impl Layout {
             linker.point(field, field + 4, linker.resolve(target, loops));
         }
         let patches = linker.patches(&heads);
+        let hops = self.windows.iter().filter_map(|window| match window.head {
+            Head::Short { hop } => Some((linker.loaded(hop), linker.loaded(window.code.start))),
+            _ => None,
+        });
+        let hops = hops.collect();
         let Linker { mut area, tables, .. } = linker;
         let unwind_index = tables.append_to(&mut area);
-        Linked { area, unwind_index, patches }
+        Linked { area, unwind_index, patches, hops }
     }
 }
 

@@ -114,6 +114,8 @@ impl Nesting {
     }
 }
 
+impl kymo_store::Observer for Nesting {}
+
 impl Visitor for Nesting {
     type Thread = ();
     type Frame = (Option<NameId>, usize);

@@ -1,0 +1,143 @@
+//! Samples a thread by a timer on its CPU time, for where the recorder may not use perf.
+//!
+//! The signal is one that is ignored by default, and each sample sets the timer for the next. A
+//! program that takes the signal over thus gets at most one of ours in each thread.
+
+use core::cell::Cell;
+use core::ffi::{c_int, c_void};
+
+use kymo_abi::record::Message;
+
+use crate::sys::{self, SignalsBlocked, syscall};
+use crate::{arch, config, thread};
+
+const SIGNAL: c_int = libc::SIGURG;
+const STACK_BYTES: usize = 16 << 10;
+/// The general registers and the program counter come first in a signal's context.
+const REGISTER_BYTES: usize = 17 * 8;
+
+/// All zero is a thread without one.
+#[repr(C)]
+pub struct Timer {
+    id: Cell<c_int>,
+    /// Where the stack is copied to: a handler may have little stack of its own.
+    scratch: Cell<usize>,
+    cpu_time: Cell<i64>,
+}
+
+fn handler() -> usize {
+    // SAFETY: a zeroed action is valid, and the call only fills it.
+    unsafe {
+        let mut action: libc::sigaction = core::mem::zeroed();
+        libc::sigaction(SIGNAL, core::ptr::null(), &mut action);
+        action.sa_sigaction
+    }
+}
+
+pub fn install() {
+    if config::get().timer_period().is_none() {
+        return;
+    }
+    // SAFETY: a zeroed action is valid, and the handler has the type that the flags say.
+    thread::inside_agent(|_| unsafe {
+        let mut action: libc::sigaction = core::mem::zeroed();
+        action.sa_sigaction = on_signal as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        libc::sigaction(SIGNAL, &action, core::ptr::null_mut());
+    });
+    start();
+}
+
+/// For a new thread, and for the thread of a forked child, which inherits no timer.
+pub fn start() {
+    if config::get().timer_period().is_none() {
+        return;
+    }
+    thread::inside_agent(|thread| {
+        // Announcing also arranges for `stop` to be called.
+        if handler() == on_signal as *const () as usize && thread.announce().is_some() {
+            let _ = thread.timer.create();
+        }
+    });
+}
+
+pub fn stop() {
+    let timer = &arch::thread().timer;
+    if timer.scratch.get() != 0 {
+        let _signals = SignalsBlocked::new();
+        // SAFETY: both are this thread's own, and its handler cannot run now.
+        unsafe {
+            let _ = syscall!(SYS_timer_delete, timer.id.get());
+            let _ = syscall!(SYS_munmap, timer.scratch.replace(0), STACK_BYTES);
+        }
+    }
+}
+
+impl Timer {
+    fn create(&self) -> sys::Result<()> {
+        let inherited = self.scratch.replace(0);
+        // SAFETY: a zeroed event is valid, and the kernel writes only the id.
+        unsafe {
+            let mut event: libc::sigevent = core::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
+            event.sigev_notify_thread_id = sys::tid() as c_int;
+            let clock = libc::CLOCK_THREAD_CPUTIME_ID;
+            syscall!(SYS_timer_create, clock, &raw const event, self.id.as_ptr())?;
+        }
+        self.scratch.set(if inherited == 0 {
+            sys::map_private(0, STACK_BYTES)?
+        } else {
+            inherited
+        });
+        self.set();
+        Ok(())
+    }
+
+    /// Returns the CPU time since it was last set.
+    fn set(&self) -> i64 {
+        let (period, mut now) = (config::get().timer_period().unwrap_or(0), [0i64; 2]);
+        let setting = [0, 0, period / 1_000_000_000, period % 1_000_000_000];
+        // SAFETY: the arrays are laid out as a `timespec` and an `itimerspec`.
+        unsafe {
+            let _ = syscall!(SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &raw mut now);
+            let _ = syscall!(SYS_timer_settime, self.id.get(), 0, &raw const setting);
+        }
+        let [seconds, nanoseconds] = now;
+        let now = seconds * 1_000_000_000 + nanoseconds;
+        now - self.cpu_time.replace(now)
+    }
+
+    /// The kernel does the copying, as only it can tell safely where the stack ends.
+    fn copy_stack(&self, pointer: usize) -> &[u8] {
+        let (to, from) = ([self.scratch.get(), STACK_BYTES], [pointer, STACK_BYTES]);
+        // SAFETY: the arrays are laid out as `iovec`s, and the scratch memory is that large.
+        unsafe {
+            let copied =
+                syscall!(SYS_process_vm_readv, sys::tid(), &raw const to, 1, &raw const from, 1);
+            core::slice::from_raw_parts(self.scratch.get() as *const u8, copied.unwrap_or(0))
+        }
+    }
+}
+
+unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes both.
+    let (code, context) = unsafe { ((*info).si_code, &*context.cast::<libc::ucontext_t>()) };
+    let registers = &context.uc_mcontext.gregs;
+    thread::inside_agent(|thread| {
+        if code != libc::SI_TIMER || thread.timer.scratch.get() == 0 {
+            return;
+        }
+        let Some((process, writer)) = thread.announce() else { return };
+        let stack = thread.timer.copy_stack(registers[libc::REG_RSP as usize] as usize);
+        // SAFETY: the context has at least that many bytes of registers.
+        let bytes =
+            unsafe { core::slice::from_raw_parts(registers.as_ptr().cast(), REGISTER_BYTES) };
+        writer.message(
+            process,
+            Message::Sample,
+            &[&thread.timer.set().to_le_bytes(), bytes, stack],
+        );
+        // The rest of a deep stack is read from outside, so the sooner the better.
+        process.ring_doorbell();
+    });
+}

@@ -1,0 +1,196 @@
+//! Chrome's trace events, as JSON. Times are microseconds from the start of the run.
+
+use std::fmt::{self, Display, Write as _};
+use std::fs::File;
+use std::io::{self, Write};
+
+use kymo_analysis::{CallTree, Recursion, StackTree};
+use kymo_store::*;
+use serde_json::json;
+
+use crate::timeline::{self, Lanes, Levels, Place, STATE_CATEGORY, SystemIds};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+pub struct Trace<'a> {
+    run: &'a Run,
+    out: Events,
+    ids: SystemIds,
+    /// The `name` and `cat` members for each name.
+    labels: Vec<String>,
+    lanes: Lanes,
+    levels: Levels,
+    frames: StackTree<'a>,
+}
+
+struct Events {
+    file: File,
+    text: String,
+    origin: u64,
+    is_first: bool,
+}
+
+struct Micros(u64);
+
+impl Display for Micros {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+    }
+}
+
+impl Events {
+    /// `members` are further ones, each after a comma.
+    fn add(&mut self, phase: char, [pid, tid]: [u32; 2], time: u64, members: fmt::Arguments) {
+        let comma = if std::mem::take(&mut self.is_first) { "" } else { "," };
+        let time = Micros(time.saturating_sub(self.origin));
+        let _ = writeln!(
+            self.text,
+            r#"{comma}{{"ph":"{phase}","pid":{pid},"tid":{tid},"ts":{time}{members}}}"#
+        );
+    }
+
+    fn name(&mut self, kind: &str, ids: [u32; 2], name: &str) {
+        self.add(
+            'M',
+            ids,
+            0,
+            format_args!(r#","name":"{kind}_name","args":{}"#, json!({"name": name})),
+        );
+    }
+
+    fn spill(&mut self, least: usize) -> io::Result<()> {
+        if self.text.len() >= least {
+            self.file.write_all(self.text.as_bytes())?;
+            self.text.clear();
+        }
+        Ok(())
+    }
+}
+
+fn label(name: &str, category: &str) -> String {
+    format!(r#","name":{},"cat":"{category}""#, json!(name))
+}
+
+impl<'a> Trace<'a> {
+    pub fn new(run: &'a Run, file: File) -> Self {
+        let text = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n".into();
+        let (mut out, ids) =
+            (Events { file, text, origin: run.start.time, is_first: true }, SystemIds::new(run));
+        run.processes
+            .iter()
+            .zip(&ids.pids)
+            .for_each(|(it, pid)| out.name("process", [*pid; 2], &it.name));
+        run.threads
+            .iter()
+            .zip(&ids.threads)
+            .for_each(|(it, ids)| out.name("thread", *ids, &it.name));
+        let labels = run.names.iter().map(|it| label(&it.text, it.category.as_str())).collect();
+        let frames = StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS);
+        Self { run, out, ids, labels, lanes: Lanes::default(), levels: Levels::default(), frames }
+    }
+
+    /// A slice that is not a region. Its lane passes for a thread.
+    fn slice(&mut self, place: Place, [start, end]: [u64; 2], members: &str) {
+        let pid = self.ids.pids[timeline::process_of(place.owner(), self.run) as usize];
+        let tid = self.lanes.take(place, [start, end], || {
+            let mut name = place.name(self.run);
+            if let Owner::Thread(thread) = place.owner() {
+                name = format!("{name} of {}", self.run.threads[thread as usize].tid);
+            }
+            self.ids.unused += 1;
+            self.out.name("thread", [pid, self.ids.unused], &name);
+            self.ids.unused.into()
+        });
+        self.out.add(
+            'X',
+            [pid, tid as u32],
+            start,
+            format_args!(r#","dur":{}{members}"#, Micros(end - start)),
+        );
+    }
+}
+
+impl Visitor for Trace<'_> {
+    type Thread = [u32; 2];
+    type Frame = ();
+
+    fn thread(&mut self, id: ThreadId) -> [u32; 2] {
+        self.ids.threads[id as usize]
+    }
+
+    fn enter(&mut self, ids: &mut [u32; 2], (): (), name: NameId, time: u64, is_call: bool) {
+        let note = if is_call { "" } else { r#","args":{"continued":1}"# };
+        self.out.add('B', *ids, time, format_args!("{}{note}", self.labels[name as usize]));
+    }
+
+    fn exit(&mut self, ids: &mut [u32; 2], (): (), (): (), Region { end, ending, .. }: Region) {
+        match ending {
+            Ending::Returned => self.out.add('E', *ids, end, format_args!("")),
+            _ => self.out.add(
+                'E',
+                *ids,
+                end,
+                format_args!(r#","args":{{"ending":"{}"}}"#, ending.as_str()),
+            ),
+        }
+    }
+
+    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+        let members = format!(
+            r#"{},"args":{{"correlation":{}}}"#,
+            self.labels[it.name as usize], it.correlation
+        );
+        self.slice(Place::of(process, it), [it.start, it.end], &members);
+    }
+}
+
+impl Observer for Trace<'_> {
+    fn sample(&mut self, it: &Sample) {
+        let (run, frame) = (self.run, self.frames.add(it.stack, it.weight));
+        let arguments = json!({"function": run.text(run.stacks.innermost(it.stack).function)});
+        let members = format_args!(
+            r#"{},"s":"t","sf":{frame},"args":{arguments}"#,
+            label("sample", run.sampling.category())
+        );
+        self.out.add('i', self.ids.threads[it.thread as usize], it.time, members);
+    }
+
+    fn span(&mut self, it: &Span) {
+        let stack = timeline::wait_text(it, self.run)
+            .map(|stack| format!(r#","args":{}"#, json!({"stack": stack})));
+        let members = label(it.state.as_str(), STATE_CATEGORY) + &stack.unwrap_or_default();
+        self.slice(Place::States(it.thread), [it.start, it.end], &members);
+    }
+
+    fn reading(&mut self, it: &Reading) {
+        let pid = self.ids.pids[timeline::process_of(it.owner, self.run) as usize];
+        let (name, value) =
+            (json!(timeline::counter_name(it, self.run)), json!(self.levels.after(it, self.run)));
+        self.out.add(
+            'C',
+            [pid; 2],
+            it.time,
+            format_args!(r#","name":{name},"args":{{"value":{value}}}"#),
+        );
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.out.spill(BUFFER_BYTES)
+    }
+}
+
+impl crate::Writer for Trace<'_> {
+    fn finish(mut self) -> io::Result<()> {
+        self.out.text += "],\"stackFrames\":{\n";
+        for (id, node) in self.frames.finish().nodes.iter().enumerate().skip(1) {
+            let mut frame = json!({"name": node.text(self.run)});
+            if node.parent != CallTree::ROOT {
+                frame["parent"] = node.parent.into();
+            }
+            self.out.text += &format!("{}\"{id}\":{frame}\n", if id > 1 { "," } else { "" });
+            self.out.spill(BUFFER_BYTES)?;
+        }
+        self.out.text += "}}\n";
+        self.out.spill(0)
+    }
+}

@@ -1,0 +1,112 @@
+//! Samples and counters, which rocpd stores alike: as instants on a track, each with an event.
+
+use std::io;
+
+use kymo_store::*;
+use rusqlite::{Result, params};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::Database;
+use crate::timeline::{Levels, process_of};
+
+/// Past this many, stacks are forgotten and get new events.
+const MAX_STACKS: usize = 200_000;
+
+#[derive(Default)]
+pub struct Known {
+    /// Samples with one stack share its event, as that is large.
+    events: FxHashMap<Stack, i64>,
+    thread_tracks: FxHashMap<ThreadId, i64>,
+    /// The track, the counter's row and its category.
+    counters: FxHashMap<(CounterId, Owner), [i64; 3]>,
+    levels: Levels,
+}
+
+impl Database<'_> {
+    fn track(&self, owner: Owner, name: &str) -> Result<i64> {
+        let [node, process] = self.definitions.owner(process_of(owner, self.run));
+        let thread = if let Owner::Thread(id) = owner { Some(id + 1) } else { None };
+        self.tables.insert(
+            "track",
+            "nid, pid, tid, name_id",
+            params![node, process, thread, self.tables.string(name)?],
+        )
+    }
+
+    fn stack_event(&mut self, stack: Stack) -> Result<i64> {
+        if let Some(event) = self.known.events.get(&stack) {
+            return Ok(*event);
+        }
+        let run = self.run;
+        let describe = |it: &Frame| json!({"name": run.text(it.function), "file": it.file.map(|it| run.text(it)), "line": it.line});
+        let frames = json!({"frames": Value::from_iter(run.stacks.frames_of(stack).map(describe))});
+        let (line, category) =
+            (describe(run.stacks.innermost(stack)), self.tables.string(run.sampling.category())?);
+        self.last_event += 1;
+        self.tables.insert(
+            "event",
+            &format!("{}, call_stack, line_info", super::EVENT_COLUMNS),
+            params![self.last_event, category, 0, 0, 0, frames.to_string(), line.to_string()],
+        )?;
+        if self.known.events.len() >= MAX_STACKS {
+            self.known.events.clear();
+        }
+        self.known.events.insert(stack, self.last_event);
+        Ok(self.last_event)
+    }
+
+    fn sample_row(&mut self, it: &Sample) -> Result<()> {
+        if !self.known.thread_tracks.contains_key(&it.thread) {
+            let name = format!("Thread {} (S)", self.run.threads[it.thread as usize].tid);
+            self.known
+                .thread_tracks
+                .insert(it.thread, self.track(Owner::Thread(it.thread), &name)?);
+        }
+        let event = self.stack_event(it.stack)?;
+        self.samples.rows.push([self.known.thread_tracks[&it.thread], it.time as i64, event]);
+        Ok(())
+    }
+
+    fn reading_row(&mut self, it: &Reading) -> Result<()> {
+        let (key, counter) = ((it.counter, it.owner), &self.run.counters[it.counter as usize]);
+        if !self.known.counters.contains_key(&key) {
+            let process = process_of(it.owner, self.run);
+            let ([node, owner], agent) = (
+                self.definitions.owner(process),
+                self.definitions.agent(process, None, &self.tables)?,
+            );
+            let (Counter { name, unit, .. }, kind) =
+                (counter, if counter.is_total { "ACCUM" } else { "ABS" });
+            let row = self.tables.insert(
+                "info_pmc",
+                "nid, pid, agent_id, target_arch, name, symbol, units, value_type, is_constant, is_derived",
+                params![node, owner, agent, "CPU", name, name, unit, kind, 0, 0],
+            )?;
+            let rows = [self.track(it.owner, name)?, row, self.tables.string(&counter.category)?];
+            self.known.counters.insert(key, rows);
+        }
+        let ([track, row, category], value) =
+            (self.known.counters[&key], self.known.levels.after(it, self.run));
+        self.last_event += 1;
+        self.events.rows.push([self.last_event, category, 0, 0, 0]);
+        self.samples.rows.push([track, it.time as i64, self.last_event]);
+        self.tables
+            .insert("pmc_event", "event_id, pmc_id, value", params![self.last_event, row, value])
+            .map(drop)
+    }
+}
+
+impl Observer for Database<'_> {
+    fn sample(&mut self, sample: &Sample) {
+        self.attempt(|it| it.sample_row(sample));
+    }
+
+    fn reading(&mut self, reading: &Reading) {
+        self.attempt(|it| it.reading_row(reading));
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.write_rows().map_err(io::Error::other)
+    }
+}

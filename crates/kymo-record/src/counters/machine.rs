@@ -1,0 +1,112 @@
+//! The counters of the whole machine: CPU frequency, network interfaces and RDMA ports.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Past;
+use super::ledger::Ledger;
+use crate::news::{News, Subject};
+use crate::{host, proc};
+
+const ROOT_VARIABLE: &str = "KYMO_SYSFS_ROOT";
+/// Reading it can interrupt each CPU.
+const FREQUENCY_PERIOD: Duration = Duration::from_secs(1);
+/// These count words of four bytes.
+const RDMA_DATA: [(&str, &str); 2] =
+    [("port_rcv_data", "rx_bytes"), ("port_xmit_data", "tx_bytes")];
+/// Errors, and then congestion. Which of them a port has depends on its driver.
+const RDMA_EVENTS: [&str; 16] = [
+    "counters/symbol_error",
+    "counters/link_downed",
+    "counters/link_error_recovery",
+    "counters/port_rcv_errors",
+    "counters/port_xmit_discards",
+    "counters/local_link_integrity_errors",
+    "counters/excessive_buffer_overrun_errors",
+    "hw_counters/out_of_buffer",
+    "hw_counters/out_of_sequence",
+    "hw_counters/packet_seq_err",
+    "hw_counters/local_ack_timeout_err",
+    "hw_counters/rnr_nak_retry_err",
+    "counters/port_xmit_wait",
+    "hw_counters/np_cnp_sent",
+    "hw_counters/rp_cnp_handled",
+    "hw_counters/np_ecn_marked_roce_packets",
+];
+
+/// `/sys`, or what stands in for it: the folder itself, or one that holds it.
+fn sysfs() -> PathBuf {
+    let root = std::env::var_os(ROOT_VARIABLE).filter(|it| !it.is_empty());
+    let root = root.map_or("/".into(), PathBuf::from);
+    Some(root.join("sys")).filter(|it| it.is_dir()).unwrap_or(root)
+}
+
+/// Each port's name and folder.
+pub fn rdma_ports() -> Vec<(String, PathBuf)> {
+    let class = sysfs().join("class/infiniband");
+    let ports_of = |device: String| {
+        let ports = class.join(&device).join("ports");
+        proc::names_in(&ports).into_iter().map(move |it| (format!("{device}:{it}"), ports.join(it)))
+    };
+    proc::names_in(&class).into_iter().flat_map(ports_of).collect()
+}
+
+/// The mean over the CPUs that the program may use, in hertz.
+pub fn cpu_frequency() -> Option<f64> {
+    let (cpus, folder) = (host::usable_cpus(), sysfs().join("devices/system/cpu"));
+    let scaled =
+        |cpu| proc::number::<f64>(folder.join(format!("cpu{cpu}/cpufreq/scaling_cur_freq")));
+    let mut all: Vec<_> = cpus.iter().filter_map(scaled).map(|kilohertz| kilohertz * 1e3).collect();
+    if all.is_empty() {
+        let info = proc::text("/proc/cpuinfo")?;
+        let values = info.lines().filter_map(|line| line.strip_prefix("cpu MHz")?.split_once(':'));
+        all.extend(values.filter_map(|(_, it)| it.trim().parse::<f64>().ok()).map(|it| it * 1e6));
+    }
+    let mean = all.iter().sum::<f64>() / all.len() as f64;
+    Some(mean.round()).filter(|it| it.is_finite())
+}
+
+pub struct Machine {
+    ledger: Ledger,
+    ports: Vec<(String, PathBuf)>,
+    frequency_due: Instant,
+}
+
+impl Machine {
+    pub fn new() -> Self {
+        let ledger = Ledger::new(Subject::Host, Past::IsLeftOut);
+        Self { ledger, ports: rdma_ports(), frequency_due: Instant::now() }
+    }
+
+    pub fn read(&mut self, is_last: bool, news: &mut Vec<News>) {
+        self.read_network(news);
+        for (port, folder) in &self.ports {
+            let data =
+                RDMA_DATA.map(|(file, name)| (Path::new("counters").join(file), name, "B", 4));
+            let events =
+                RDMA_EVENTS.map(|it| (it.into(), it.rsplit('/').next().unwrap_or(it), "", 1));
+            for (file, name, unit, scale) in data.into_iter().chain(events) {
+                let Some(sum) = proc::number::<u64>(folder.join(file)) else { continue };
+                let label = [&format!("rdma {port} {name}"), unit, "process_sampling"];
+                self.ledger.shown_total(label, sum.saturating_mul(scale), news);
+            }
+        }
+        if !is_last && Instant::now() >= self.frequency_due {
+            self.frequency_due = Instant::now() + FREQUENCY_PERIOD;
+            let label = ["cpu_frequency", "Hz", "cpu_frequency"];
+            cpu_frequency().into_iter().for_each(|hertz| self.ledger.level(label, hertz, news));
+        }
+    }
+
+    fn read_network(&mut self, news: &mut Vec<News>) {
+        let table = proc::text("/proc/net/dev").unwrap_or_default();
+        for (interface, columns) in table.lines().filter_map(|line| line.rsplit_once(':')) {
+            for (column, name) in [(0, "rx_bytes"), (8, "tx_bytes")] {
+                let sum = columns.split_whitespace().nth(column).and_then(|it| it.parse().ok());
+                let label =
+                    [&format!("network {} {name}", interface.trim()), "B", "process_sampling"];
+                sum.into_iter().for_each(|sum| self.ledger.total(label, sum, news));
+            }
+        }
+    }
+}

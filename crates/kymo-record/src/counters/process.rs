@@ -1,0 +1,124 @@
+//! The CPU time, memory, faults, switches and disk traffic of one process.
+
+use rustc_hash::FxHashMap;
+
+use super::Past;
+use super::ledger::{Label, Ledger};
+use crate::clock;
+use crate::news::{News, Subject};
+use crate::proc::{self, Stat};
+
+/// The unit of times in `stat`, on every architecture that Kymo runs on.
+const TICK_NS: u64 = 10_000_000;
+const PEAK: Label = ["peak_memory", "B", "process_memory_hwm"];
+const MEMORY: [(&str, Label); 3] = [
+    ("VmRSS", ["resident_memory", "B", "process_sampling"]),
+    ("VmHWM", PEAK),
+    ("VmSize", ["virtual_memory", "B", "process_virtual_memory"]),
+];
+/// Summed over threads: the process's own files have only its main thread's switches, and its
+/// children's traffic too.
+const BY_THREAD: [Label; 3] = [
+    ["context_switches", "", "process_context_switch"],
+    ["disk_read_bytes", "B", "process_sampling"],
+    ["disk_write_bytes", "B", "process_sampling"],
+];
+
+pub struct ProcessCounters {
+    pid: u32,
+    ledger: Ledger,
+    /// When it started, which tells it from a later process with its id.
+    birth: Option<u64>,
+    /// The time of the last reading, and the CPU time then.
+    cpu: Option<(u64, u64)>,
+    threads: FxHashMap<u32, [u64; 3]>,
+    sums: [u64; 3],
+    pub last_usage: Option<Box<libc::rusage>>,
+}
+
+impl ProcessCounters {
+    pub fn new(pid: u32, past: Past) -> Self {
+        let (birth, threads, sums, last_usage) = Default::default();
+        let (ledger, cpu) = (Ledger::new(Subject::Process(pid), past), cpu_time(pid));
+        Self { pid, ledger, birth, cpu, threads, sums, last_usage }
+    }
+
+    /// `None` once it is gone.
+    pub fn read(&mut self, news: &mut Vec<News>) -> Option<()> {
+        let stat = Stat::of(self.pid)?;
+        (stat.number(22)? == *self.birth.get_or_insert(stat.number(22)?)).then_some(())?;
+        let [minor, major, user, kernel] = [10, 12, 14, 15].map(|it| stat.number(it).unwrap_or(0));
+        for (label, sum) in [
+            (["user_cpu_time", "ns", "process_user_cpu_time"], user * TICK_NS),
+            (["kernel_cpu_time", "ns", "process_kernel_cpu_time"], kernel * TICK_NS),
+            (["page_faults", "", "process_page_fault"], minor + major),
+            (["major_page_faults", "", "process_page_fault"], major),
+        ] {
+            self.ledger.shown_total(label, sum, news);
+        }
+        let cpu = cpu_time(self.pid);
+        if let Some(((then, before), (now, after))) = std::mem::replace(&mut self.cpu, cpu).zip(cpu)
+        {
+            let percent = 100 * after.saturating_sub(before) / (now - then).max(1);
+            self.ledger.level(["cpu_use", "%", "process_sampling"], percent as f64, news);
+        }
+        self.read_threads(news);
+        if let Some(usage) = self.last_usage.take() {
+            self.take_usage(&usage, news);
+        }
+        for (label, sum) in BY_THREAD.into_iter().zip(self.sums) {
+            self.ledger.shown_total(label, sum, news);
+        }
+        Some(())
+    }
+
+    fn read_threads(&mut self, news: &mut Vec<News>) {
+        let (mut threads, mut has_read_memory) = (FxHashMap::default(), false);
+        for task in proc::tasks(self.pid) {
+            let [status, io] =
+                ["status", "io"].map(|it| proc::text(task.path(it)).unwrap_or_default());
+            // Any thread shows it, unless that one has ended.
+            if !has_read_memory {
+                for (key, label) in MEMORY {
+                    let Some(kibibytes) = proc::field(&status, key) else { continue };
+                    self.ledger.level(label, kibibytes as f64 * 1024.0, news);
+                    has_read_memory = true;
+                }
+            }
+            let field = |text, key| proc::field(text, key).unwrap_or(0);
+            let switches = field(&status, "voluntary_ctxt_switches")
+                + field(&status, "nonvoluntary_ctxt_switches");
+            let now = [switches, field(&io, "read_bytes"), field(&io, "write_bytes")];
+            let mut seen = self.threads.get(&task.tid).copied().unwrap_or_default();
+            for ((sum, seen), now) in self.sums.iter_mut().zip(&mut seen).zip(now) {
+                *sum += now.saturating_sub(*seen);
+                *seen = now.max(*seen);
+            }
+            threads.insert(task.tid, seen);
+        }
+        self.threads = threads;
+    }
+
+    /// Adds what happened between the last reading and the end.
+    fn take_usage(&mut self, usage: &libc::rusage, news: &mut Vec<News>) {
+        let whole =
+            [usage.ru_nvcsw + usage.ru_nivcsw, usage.ru_inblock * 512, usage.ru_oublock * 512];
+        self.sums = std::array::from_fn(|index| self.sums[index].max(whole[index] as u64));
+        // The peak includes the time before `exec`, when the process was a copy of Kymo.
+        let own = proc::text("/proc/self/status").and_then(|it| proc::field(&it, "VmHWM"));
+        if own.is_some_and(|own| own < usage.ru_maxrss as u64) {
+            self.ledger.level(PEAK, usage.ru_maxrss as f64 * 1024.0, news);
+        }
+    }
+}
+
+/// The time now, and the CPU time of all the process's threads.
+fn cpu_time(pid: u32) -> Option<(u64, u64)> {
+    let (mut id, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call fills a local.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut id) == 0
+            && libc::clock_gettime(id, &mut time) == 0
+    };
+    is_read.then(|| (clock::now(), time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64))
+}

@@ -1,0 +1,176 @@
+//! Tries what Kymo needs of this machine, and says how to get what is missing.
+
+use std::ffi::{CStr, CString, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use kymo_abi::cupti;
+
+use crate::perf::{self, Event, Rate, Session, Trigger};
+use crate::proc::{self, Task};
+use crate::{DEFAULT_FREQUENCY, counters, launch, sampling};
+
+/// One thing that was tried.
+pub struct Check {
+    /// A fixed word for it.
+    pub name: &'static str,
+    /// What works, or else what is lost and the remedy.
+    pub result: Result<String, String>,
+}
+
+/// Call it before starting any thread.
+pub fn examine_machine() -> Vec<Check> {
+    let agent =
+        launch::unpack_agent().map(|path| format!("programs load it from {}", path.display()));
+    let frequency = counters::cpu_frequency().map(|hertz| format!("{:.0} MHz", hertz / 1e6));
+    let ports: Vec<_> = counters::rdma_ports().into_iter().map(|(name, _)| name).collect();
+    let checks = [
+        ("agent", agent.map_err(|error| error.to_string())),
+        ("perf", sampling_by_perf()),
+        ("kernel time", kernel_time()),
+        ("ptrace", reading_a_child()),
+        ("attach", attaching()),
+        ("cpu counters", hardware_counters()),
+        ("cpu frequency", frequency.ok_or("the kernel does not show it. Load a cpufreq driver".into())),
+        ("rdma", Some(ports.join(", ")).filter(|it| !it.is_empty()).ok_or(
+            "no port was found. If there is one, load its driver, and in a container mount /sys/class/infiniband".into(),
+        )),
+        ("gpus", gpus()),
+        ("cupti", cupti_library()),
+    ];
+    checks.into_iter().map(|(name, result)| Check { name, result }).collect()
+}
+
+fn sampling_by_perf() -> Result<String, String> {
+    let opened = Event::clock().allowed().and_then(|event| {
+        let trigger = Trigger { event, rate: Rate::Frequency(DEFAULT_FREQUENCY) };
+        Session::open(Some(&trigger), 0, false).map_err(|error| perf::explain(&error))
+    });
+    opened
+        .map(|_| format!("stacks are sampled from outside, at up to {} Hz", perf::max_frequency()))
+        .map_err(|cause| format!("sampling falls back to timers: {cause}"))
+}
+
+fn kernel_time() -> Result<String, String> {
+    match Event::clock().allowed() {
+        Ok(event) if event.is_user_only() => {
+            Err("it gives no samples. Set kernel.perf_event_paranoid to 1, with sysctl".into())
+        }
+        _ => Ok("it is charged to the calling stack".into()),
+    }
+}
+
+fn hardware_counters() -> Result<String, String> {
+    "cycles".parse::<Event>()?.allowed().map(|_| "cycles can be counted".into())
+}
+
+fn reading_a_child() -> Result<String, String> {
+    static WORD: u64 = 1;
+    // SAFETY: the child only sleeps, for a bounded time, and is killed and reaped here.
+    let result = unsafe {
+        match libc::fork() {
+            -1 => Err(std::io::Error::last_os_error()),
+            0 => libc::_exit(libc::sleep(10) as i32),
+            child => {
+                let read = sampling::read_memory(child as u32, &raw const WORD as u64, &mut [0; 8]);
+                let result = read.and_then(|_| sampling::position(Task::main(child as u32)));
+                libc::kill(child, libc::SIGKILL);
+                libc::waitpid(child, std::ptr::null_mut(), 0);
+                result
+            }
+        }
+    };
+    result.map(|_| "waits and deep stacks can be read".into()).map_err(|error| {
+        format!(
+            "waits get no stacks, and deep stacks are truncated ({error}). Set \
+             kernel.yama.ptrace_scope to 1 or 0; in a container, add --cap-add SYS_PTRACE"
+        )
+    })
+}
+
+fn attaching() -> Result<String, String> {
+    const CAP_SYS_PTRACE: u32 = 19;
+    let status = proc::text("/proc/self/status").unwrap_or_default();
+    let granted = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    let is_privileged = granted.is_some_and(|bits| bits >> CAP_SYS_PTRACE & 1 == 1);
+    match proc::number("/proc/sys/kernel/yama/ptrace_scope").unwrap_or(0) {
+        0..3 if is_privileged => Ok("any process can be read".into()),
+        0 => Ok("your own processes can be read".into()),
+        scope => Err(format!(
+            "an attached process's waits get no stacks, as kernel.yama.ptrace_scope is {scope}. Set it to 0, or use `kymo run`"
+        )),
+    }
+}
+
+/// # Safety
+/// `F` is the function's pointer type, and the library may be loaded.
+unsafe fn function<F>(library: &[u8], name: &CStr) -> Option<F> {
+    // SAFETY: both names are terminated, and the rest is the caller's promise.
+    unsafe {
+        let library = libc::dlopen(CString::new(library).ok()?.as_ptr(), libc::RTLD_NOW);
+        let address = (!library.is_null()).then(|| libc::dlsym(library, name.as_ptr()))?;
+        (!address.is_null()).then(|| std::mem::transmute_copy::<*mut c_void, F>(&address))
+    }
+}
+
+fn gpus() -> Result<String, String> {
+    const DRIVER: &[u8] = b"libcuda.so.1";
+    // SAFETY: these are the types in CUDA's header.
+    let functions = unsafe {
+        function::<extern "C" fn(u32) -> u32>(DRIVER, c"cuInit").zip(function::<
+            extern "C" fn(&mut [u8; 256], i32, i32) -> u32,
+        >(
+            DRIVER, c"cuDeviceGetName"
+        ))
+    };
+    let Some((start, get_name)) = functions else {
+        return Err(match Path::new("/dev/kfd").exists() {
+            true => "there is an AMD GPU, and only NVIDIA's are recorded. Use rocprofv3 for it",
+            false => "no NVIDIA driver was found. If there is a GPU, install it; in a container, add --gpus all",
+        }
+        .into());
+    };
+    if let error @ 1.. = start(0) {
+        return Err(format!(
+            "NVIDIA's driver gives error {error}. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        ));
+    }
+    let name = |device| {
+        let mut text = [0; 256];
+        (get_name(&mut text, 255, device) == 0).then_some(())?;
+        Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned())
+    };
+    Ok((0..).map_while(name).collect::<Vec<_>>().join(", "))
+}
+
+fn cupti_library() -> Result<String, String> {
+    let variable = |name| std::env::var_os(name).map(|it| it.as_bytes().to_vec());
+    let roots = [variable("CUDA_HOME"), variable("CUDA_PATH"), Some(cupti::TOOLKIT.into())];
+    let folders =
+        roots.iter().flatten().flat_map(|root| cupti::IN_TOOLKIT.map(|it| [root, it].concat()));
+    let paths = [Vec::new()]
+        .into_iter()
+        .chain(folders)
+        .flat_map(|it| cupti::LIBRARIES.map(|name| [&it, name].concat()));
+    let found = variable("KYMO_CUPTI_LIBRARY").into_iter().chain(paths).find_map(|path| {
+        // SAFETY: this is the type in CUPTI's header.
+        let get_version =
+            unsafe { function::<extern "C" fn(&mut u32) -> u32>(&path, c"cuptiGetVersion")? };
+        let mut version = 0;
+        (get_version(&mut version) == 0)
+            .then(|| (String::from_utf8_lossy(&path).into_owned(), version))
+    });
+    match found {
+        Some((path, version)) if cupti::is_supported(version) => {
+            Ok(format!("{path}, version {version}"))
+        }
+        Some((path, version)) => Err(format!(
+            "{path} has version {version}. Set KYMO_CUPTI_LIBRARY to one from CUDA 12 or 13"
+        )),
+        None => Err("GPU work is recorded only in programs that ship libcupti, as PyTorch does. \
+                     Install the CUDA toolkit, or set KYMO_CUPTI_LIBRARY"
+            .into()),
+    }
+}

@@ -1,0 +1,93 @@
+//! The ring into which the kernel writes one CPU's records.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
+
+const PAGE: usize = 4096;
+
+pub struct Ring {
+    pub event: OwnedFd,
+    mapping: MmapRaw,
+    tail: u64,
+    head: u64,
+}
+
+impl Ring {
+    /// `bytes` is a power of two. A refusal to lock that much memory gives `ENOMEM`.
+    pub fn map(event: OwnedFd, bytes: usize) -> io::Result<Self> {
+        let mapping = MmapOptions::new().len(PAGE + bytes).map_raw(&event);
+        let mapping = mapping.map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM) => io::Error::from_raw_os_error(libc::ENOMEM),
+            _ => error,
+        })?;
+        Ok(Self { event, mapping, tail: 0, head: 0 })
+    }
+
+    fn position(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: it is an aligned field of the first page.
+        unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
+    }
+
+    /// Takes note of what has been written until now.
+    pub fn refresh(&mut self) {
+        self.head =
+            self.position(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+    }
+
+    /// Unread bytes from `start` on, as far as `length` or the ring's end.
+    fn bytes(&self, start: u64, length: usize) -> &[u8] {
+        let capacity = self.mapping.len() - PAGE;
+        let offset = start as usize & (capacity - 1);
+        // SAFETY: they lie in the ring, and the kernel leaves unread bytes alone.
+        unsafe {
+            let first = self.mapping.as_ptr().add(PAGE + offset);
+            std::slice::from_raw_parts(first, length.min(capacity - offset))
+        }
+    }
+
+    /// Records are made of whole words, so a word never wraps.
+    fn word(&self, offset: u64) -> u64 {
+        self.bytes(self.tail + offset, 8).try_into().map_or(0, u64::from_le_bytes)
+    }
+
+    fn next_length(&self) -> u64 {
+        (self.word(0) >> 48).max(8)
+    }
+
+    /// The time of the next record, if there is one.
+    pub fn next_time(&self) -> Option<u64> {
+        (self.tail < self.head).then(|| match self.word(0) as u32 {
+            PERF_RECORD_SAMPLE => self.word(16),
+            _ => self.word(self.next_length() - 8),
+        })
+    }
+
+    /// Lends the next record to `take`, and then gives its room back.
+    pub fn pop(&mut self, scratch: &mut Vec<u8>, take: impl FnOnce(&[u8])) {
+        let length = self.next_length() as usize;
+        let mut record = self.bytes(self.tail, length);
+        if record.len() < length {
+            scratch.clear();
+            scratch.extend(record);
+            scratch.extend(self.bytes(0, length - record.len()));
+            record = scratch;
+        }
+        take(record);
+        self.release(self.tail + length as u64);
+    }
+
+    pub fn discard(&mut self) {
+        self.refresh();
+        self.release(self.head);
+    }
+
+    fn release(&mut self, tail: u64) {
+        self.tail = tail;
+        self.position(offset_of!(perf_event_mmap_page, data_tail)).store(tail, Ordering::Release);
+    }
+}

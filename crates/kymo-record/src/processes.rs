@@ -1,0 +1,177 @@
+//! The processes of a recording, as the agent and the observers each report them.
+//!
+//! The two are not in step, so a process that has ended stays until the observers are past its end.
+
+use std::collections::BTreeMap;
+
+use kymo_store::{
+    Category, Frame, FrameKind, Observation, ObservationStream, Owner, Process, Reading, Sample,
+    Span, ThreadId,
+};
+use kymo_symbols::SourceFrame;
+
+use crate::counters::{Past, Poller};
+use crate::drain::{Image, Sink};
+use crate::functions::file_name;
+use crate::joining::Hello;
+use crate::news::{News, Subject};
+use crate::proc::Task;
+use crate::process::Tracked;
+use crate::sampling::Hint;
+
+/// How long after its end a process may still be read or polled.
+const LINGER_NS: u64 = 1_000_000_000;
+
+pub struct Processes {
+    /// By pid.
+    pub all: BTreeMap<u32, Tracked>,
+    /// The one whose end ends the recording.
+    root: u32,
+    pub count: usize,
+    pub poller: Option<Poller>,
+    observations: ObservationStream,
+    /// How far the sampler has come, if there is one.
+    pub horizon: Option<u64>,
+}
+
+impl Processes {
+    pub fn new(root: Process, past: Past, poller: Option<Poller>, sink: &mut Sink) -> Self {
+        let (all, observations, horizon) = Default::default();
+        let mut processes = Self { all, root: root.pid, count: 0, poller, observations, horizon };
+        processes.add(root, past, sink);
+        processes
+    }
+
+    /// The process that had this id at its start, which is added if it is new.
+    fn add(&mut self, record: Process, past: Past, sink: &mut Sink) -> &mut Tracked {
+        if self
+            .all
+            .get(&record.pid)
+            .is_some_and(|it| it.ended_at.is_some_and(|end| end < record.start))
+        {
+            self.all.remove(&record.pid);
+        }
+        self.all.entry(record.pid).or_insert_with(|| {
+            self.count += 1;
+            self.poller.as_ref().inspect(|poller| poller.watch(record.pid, past));
+            Tracked::new(record, sink)
+        })
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.all.values().filter_map(|process| process.image.as_ref())
+    }
+
+    pub fn join(&mut self, hello: Hello, sink: &mut Sink) {
+        let Hello { pid, parent_pid, is_fork, arguments, .. } = hello;
+        let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
+        let record = Process { pid, parent_pid, name, arguments, start, ..Process::default() };
+        sink.hints.send(start, || Hint::Image { pid, is_fork });
+        self.add(record.clone(), Past::Counts, sink).start_image(
+            record,
+            hello.shared,
+            is_fork,
+            sink,
+        );
+        if !is_fork {
+            sink.functions.patch(hello.socket, pid, sink.hints.clone());
+        }
+    }
+
+    /// Stores the end of a process other than the root.
+    pub fn end(&mut self, pid: u32, now: u64, sink: &mut Sink) {
+        if let Some(process) = self.all.get_mut(&pid).filter(|_| pid != self.root) {
+            process.end(None, now, sink);
+        }
+    }
+
+    pub fn flush(&mut self, now: u64, sink: &mut Sink) {
+        self.all
+            .values_mut()
+            .filter_map(|it| it.image.as_mut())
+            .for_each(|image| image.flush(sink));
+        self.observations.flush(&mut sink.part);
+        let horizon = self.horizon.unwrap_or(now);
+        self.all.retain(|_, it| it.ended_at.is_none_or(|end| horizon < end + LINGER_NS));
+    }
+
+    fn thread(&self, task: Task) -> Option<ThreadId> {
+        self.all.get(&task.pid)?.threads.latest(task.tid)
+    }
+
+    /// `None` if it concerns something that is no longer known.
+    pub fn take(&mut self, news: News, sink: &mut Sink) -> Option<()> {
+        let part = &mut sink.part;
+        match news {
+            News::Sample(pid, it) => {
+                let thread = self.thread(Task { pid, tid: it.thread })?;
+                self.observations.push(Observation::Sample(Sample { thread, ..it }), part);
+            }
+            News::Span(pid, it) => {
+                let thread = self.thread(Task { pid, tid: it.thread })?;
+                self.observations.push(Observation::Span(Span { thread, ..it }), part);
+            }
+            News::Reading { counter, subject, time, value } => {
+                let owner = match subject {
+                    Subject::Host => Owner::Host(0),
+                    Subject::Process(pid) => Owner::Process(self.all.get(&pid)?.id),
+                    Subject::Thread(task) => Owner::Thread(self.thread(task)?),
+                };
+                let reading = Reading { counter: part.counter(&counter), owner, time, value };
+                self.observations.push(Observation::Reading(reading), part);
+            }
+            // Once events have stopped, their definitions must not fill the disk either.
+            News::Location(..)
+            | News::Frames(..)
+            | News::Path(_)
+            | News::ProcessStart { .. }
+            | News::ThreadStart { .. }
+                if part.stop().is_some() => {}
+            News::Location(module, address) => part.add_location(&module, address),
+            News::Frames(location, frames) => describe(location, frames, part),
+            News::Path(path) => part.add_path(path),
+            News::ProcessStart { pid, parent_pid, time } => {
+                let parent = self.all.get(&parent_pid).map(|it| &it.record);
+                let (name, arguments) = parent
+                    .map(|it| (it.name.clone(), it.arguments.clone()))
+                    .or_else(|| crate::proc::command(pid))
+                    .unwrap_or_default();
+                let record =
+                    Process { pid, parent_pid, name, arguments, start: time, ..Process::default() };
+                self.add(record, Past::Counts, sink);
+            }
+            News::Exec { pid, name, arguments, time } => {
+                self.all.get_mut(&pid)?.exec(name, arguments, time, part)
+            }
+            News::ProcessEnd { pid, time } => self.all.get_mut(&pid)?.last_seen = Some(time),
+            News::ThreadStart { task, name, time } => {
+                self.all.get_mut(&task.pid)?.threads.start(task.tid, &name, time, part);
+            }
+            News::ThreadName { task, name } => {
+                self.all.get_mut(&task.pid)?.threads.rename(task.tid, &name, part)
+            }
+            News::ThreadEnd { task, name, time } => {
+                self.all.get_mut(&task.pid)?.threads.end(task.tid, name, time, part)
+            }
+            News::LostSamples(count) => sink.losses.lost_samples += count,
+            News::Gap(message) => part.gap(message),
+            News::Horizon(time) => self.horizon = Some(time),
+        }
+        Some(())
+    }
+}
+
+fn describe(location: u32, frames: Vec<SourceFrame>, part: &mut kymo_store::PartWriter) {
+    let mut inlined = frames.len();
+    let stored = frames.into_iter().map(|it| {
+        inlined -= 1;
+        Frame {
+            kind: if inlined > 0 { FrameKind::Inlined } else { FrameKind::Native },
+            function: part.name(Category::Symbol, &it.function),
+            file: it.file.map(|file| part.name(Category::Symbol, &file)),
+            line: it.line,
+        }
+    });
+    let stored = stored.collect();
+    part.describe_location(location, stored);
+}

@@ -1,0 +1,133 @@
+//! The code that processes have mapped. Each binary is opened once for all of them.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kymo_symbols::CodeFile;
+use rustc_hash::FxHashMap;
+
+use crate::proc::{self, Mapped};
+
+/// Past this many, binaries that no process has mapped are closed.
+const MAX_OPEN: usize = 512;
+
+pub struct Module {
+    pub id: u32,
+    pub name: Arc<str>,
+    pub code: Arc<CodeFile>,
+    pub kind: ModuleKind,
+}
+
+#[derive(PartialEq)]
+pub enum ModuleKind {
+    Binary,
+    /// A binary that could not be opened, and why.
+    Unreadable(String),
+    Agent,
+    Trampolines,
+    /// Anonymous code of the process with this id.
+    Jit(u32),
+}
+
+pub struct Modules {
+    agent: Option<PathBuf>,
+    /// Ids outlast their modules, so that locations are found again.
+    ids: FxHashMap<[u64; 4], u32>,
+    open: FxHashMap<u32, Rc<Module>>,
+    last_id: u32,
+    vdso: Option<Rc<Module>>,
+}
+
+impl Modules {
+    pub fn new(agent: Option<PathBuf>) -> Self {
+        let agent = agent.and_then(|path| path.canonicalize().ok());
+        Self { agent, ids: Default::default(), open: Default::default(), last_id: 0, vdso: None }
+    }
+
+    pub fn add(&mut self, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
+        self.last_id += 1;
+        module(self.last_id, code, kind)
+    }
+
+    /// `None` for memory that no binary stands behind.
+    pub fn find(&mut self, pid: u32, mapped: &Mapped) -> Option<Rc<Module>> {
+        let name = mapped.path.to_string_lossy();
+        if name == "[vdso]" {
+            let known = self.vdso.take();
+            self.vdso = known.or_else(|| Some(self.add(own_vdso()?, ModuleKind::Binary)));
+            return self.vdso.clone();
+        }
+        let is_anonymous =
+            ["//anon", "/anon_", "/dev/zero", "/SYSV"].iter().any(|it| name.starts_with(it));
+        if is_anonymous || !name.starts_with('/') {
+            return None;
+        }
+        match self.open_file(pid, mapped) {
+            Ok(module) => Some(module).filter(|it| it.code.is_elf()),
+            Err(_) if name.starts_with("/memfd:") => None,
+            Err(error) => {
+                let kind = ModuleKind::Unreadable(error.to_string());
+                Some(self.add(CodeFile::image(&name, Vec::new()), kind))
+            }
+        }
+    }
+
+    fn open_file(&mut self, pid: u32, mapped: &Mapped) -> std::io::Result<Rc<Module>> {
+        let file = mapped.open(pid)?;
+        let id = *self.ids.entry(proc::file_identity(&file)?).or_insert_with(|| {
+            self.last_id += 1;
+            self.last_id
+        });
+        if let Some(module) = self.open.get(&id) {
+            return Ok(module.clone());
+        }
+        if self.open.len() >= MAX_OPEN {
+            self.open.retain(|_, module| Rc::strong_count(module) > 1);
+        }
+        let is_agent = self.agent.as_deref() == Some(mapped.path);
+        let kind = if is_agent { ModuleKind::Agent } else { ModuleKind::Binary };
+        // SAFETY: the recorder has called `survive_shrinking_files`.
+        let code = unsafe { CodeFile::map(mapped.path, file)? };
+        Ok(self.open.entry(id).or_insert(module(id, code, kind)).clone())
+    }
+}
+
+fn module(id: u32, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
+    Rc::new(Module { id, name: code.path().to_string_lossy().into(), code: code.into(), kind })
+}
+
+/// Every 64-bit process of one kernel has the same.
+fn own_vdso() -> Option<CodeFile> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let range = proc::mappings(&maps).find(|it| it.path == Path::new("[vdso]"))?.addresses;
+    // SAFETY: the vDSO is readable, and stays mapped.
+    let bytes = unsafe {
+        std::slice::from_raw_parts(range.start as *const u8, (range.end - range.start) as usize)
+    };
+    Some(CodeFile::image("[vdso]", bytes.into()))
+}
+
+/// Makes a mapped file read as zeros past its end, as when a library is overwritten in place.
+pub fn survive_shrinking_files() {
+    extern "C" fn fill(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: the kernel passes a valid `info`. A page that gives this fault has no contents,
+        // so nothing is lost by replacing it.
+        unsafe {
+            let page = (*info).si_addr().map_addr(|address| address & !4095);
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+            if (*info).si_code != libc::BUS_ADRERR
+                || libc::mmap(page, 4096, libc::PROT_READ, flags, -1, 0) != page
+            {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+        }
+    }
+    // SAFETY: a zeroed action is valid, and the handler makes only system calls.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (fill as *const () as usize, libc::SA_SIGINFO);
+        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+    }
+}

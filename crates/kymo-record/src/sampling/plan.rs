@@ -1,0 +1,125 @@
+//! Settles how to observe: as asked, or else as nearly so as this machine allows.
+
+use std::io;
+
+use kymo_store::{PartWriter, Sampling};
+
+use crate::perf::{self, Event, Rate, Session, Trigger};
+use crate::{DEFAULT_FREQUENCY, Options, proc};
+
+pub struct Plan {
+    /// Without one, `/proc` is polled.
+    pub session: Option<Session>,
+    /// The threads that the session was opened on, if it attached.
+    pub joined: Vec<proc::Task>,
+    pub is_sampling: bool,
+    /// Whether time in the kernel gives no samples.
+    pub misses_kernel: bool,
+    /// The period of the agent's timers, in nanoseconds, if they stand in for perf.
+    pub timer_period: Option<u64>,
+    pub counted: Vec<Event>,
+    gaps: Vec<String>,
+    sampling: Sampling,
+}
+
+impl Plan {
+    /// For the next child, or for the process `attached`. `None` if there is nothing to observe.
+    pub fn new(options: &Options, attached: Option<u32>) -> Option<Self> {
+        let mut gaps = Vec::new();
+        let allow = |event: &Event| {
+            let refuse = |cause| gaps.push(format!("{} is not counted: {cause}", event.name));
+            event.allowed().map_err(refuse).ok()
+        };
+        let counted: Vec<_> = options.cpu_counters.iter().filter_map(allow).collect();
+        if options.trigger.is_none() && options.cpu_counters.is_empty() {
+            return None;
+        }
+        let trigger = options.trigger.as_ref().map(|wanted| allowed(wanted, &mut gaps));
+        let mut joined = Vec::new();
+        let session = open(trigger.as_ref(), attached, !counted.is_empty(), &mut joined);
+        let mut plan = Self {
+            joined,
+            is_sampling: trigger.is_some(),
+            misses_kernel: trigger
+                .as_ref()
+                .is_some_and(|it| it.event.is_user_only() && it.event.is_clock()),
+            timer_period: None,
+            counted,
+            gaps,
+            sampling: Sampling::default(),
+            session: None,
+        };
+        match (session, trigger) {
+            (Ok(session), trigger) => {
+                plan.session = Some(session);
+                if let Some(Trigger { event, .. }) = trigger {
+                    plan.sampling = Sampling { is_clock: event.is_clock(), event: event.name };
+                }
+            }
+            (Err(error), Some(trigger)) => {
+                plan.do_without_perf(&error, &trigger, attached.is_some())
+            }
+            (Err(_), None) => {}
+        }
+        Some(plan)
+    }
+
+    fn do_without_perf(&mut self, error: &io::Error, trigger: &Trigger, is_attached: bool) {
+        let period = trigger.period().filter(|_| trigger.event.is_clock());
+        self.timer_period = Some(period.unwrap_or(1_000_000_000 / u64::from(DEFAULT_FREQUENCY)));
+        self.misses_kernel = false;
+        let effect = match is_attached {
+            true => "Running threads are not sampled, and waits are only estimated",
+            false => {
+                "Stacks are sampled by CPU-time timers, which use SIGURG, tick at most at the kernel's \
+                 rate (often 250 Hz) and miss static programs, and waits are only estimated"
+            }
+        };
+        self.gaps.push(format!("{effect}: {}", perf::explain(error)));
+    }
+
+    pub fn store(&mut self, part: &mut PartWriter) {
+        self.gaps.drain(..).for_each(|gap| part.gap(gap));
+        if self.is_sampling {
+            part.sampling(self.sampling.clone());
+        }
+    }
+}
+
+fn allowed(wanted: &Trigger, gaps: &mut Vec<String>) -> Trigger {
+    let clock = || Event::clock().allowed().unwrap_or(Event::clock());
+    let mut trigger = match wanted.event.allowed() {
+        Ok(event) => Trigger { event, rate: wanted.rate },
+        Err(_) if wanted.event.is_clock() => wanted.clone(),
+        Err(cause) => {
+            gaps.push(format!("CPU time is sampled instead of {}: {cause}", wanted.event.name));
+            Trigger { event: clock(), rate: Rate::Frequency(DEFAULT_FREQUENCY) }
+        }
+    };
+    if let Rate::Frequency(frequency) = &mut trigger.rate {
+        *frequency = perf::max_frequency().min(*frequency);
+    }
+    trigger
+}
+
+fn open(
+    trigger: Option<&Trigger>,
+    attached: Option<u32>,
+    has_bell: bool,
+    joined: &mut Vec<proc::Task>,
+) -> io::Result<Session> {
+    let Some(pid) = attached else { return Session::open(trigger, 0, has_bell) };
+    let mut session = None;
+    for task in proc::tasks(pid) {
+        let result = match &mut session {
+            None => Session::open(trigger, task.tid, has_bell).map(|opened| session = Some(opened)),
+            Some(session) => session.join(task.tid),
+        };
+        match result {
+            Ok(()) => joined.push(task),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    session.ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+}

@@ -1,0 +1,114 @@
+//! Turns a thread's registers and stack into a numbered stack of the run.
+//!
+//! A sample holds only the inner end of a deep stack. The outer frames change slowly, so they are
+//! read from the thread a few milliseconds later, if it still holds the sample's last frames.
+
+use kymo_store::Stack;
+use kymo_symbols::{Memory, Registers};
+
+use super::memory::{Live, Snapshot};
+use super::paths::{Marker, Paths};
+use super::space::AddressSpace;
+use super::walk::{Step, Walk};
+
+/// Frames that must agree where two parts of a stack are joined.
+const OVERLAP: usize = 4;
+/// How old an earlier stack may be, to stand in for memory that has changed or is gone.
+const MAX_AGE_NS: u64 = 100_000_000;
+
+/// The last deep stack of a thread.
+#[derive(Default)]
+pub struct Earlier {
+    steps: Vec<Step>,
+    /// When its outer frames were read.
+    read_at: u64,
+}
+
+impl Earlier {
+    /// Completes `steps`, if their last frames are among these.
+    fn complete(&self, steps: &mut Vec<Step>) -> bool {
+        let overlap = &steps[steps.len().saturating_sub(OVERLAP).max(1).min(steps.len() - 1)..];
+        let found = self.steps.windows(overlap.len()).position(|it| it == overlap);
+        found
+            .map(|start| start + overlap.len())
+            .inspect(|end| steps.extend(&self.steps[*end..]))
+            .is_some()
+    }
+}
+
+/// A sample's registers and stack.
+pub struct Taken<'a> {
+    pub tid: u32,
+    pub time: u64,
+    pub registers: Registers,
+    pub stack: &'a [u8],
+    pub is_in_kernel: bool,
+}
+
+#[derive(Default)]
+pub struct Unwinder {
+    pub paths: Paths,
+    pub live: Live,
+    steps: Vec<Step>,
+}
+
+impl Unwinder {
+    /// Also says whether the stack is whole.
+    pub fn sample(
+        &mut self,
+        space: &mut AddressSpace,
+        taken: &Taken,
+        earlier: &mut Earlier,
+    ) -> (Stack, bool) {
+        let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
+        if taken.is_in_kernel && !walk.is_in_code() {
+            return (Stack { callers: None, leaf: self.paths.marker(Marker::Kernel) }, true);
+        }
+        let mut snapshot =
+            Snapshot { start: taken.registers.sp(), bytes: taken.stack, fell_short: false };
+        let is_whole = walk.run(&mut snapshot)
+            || snapshot.fell_short
+                && complete(&mut walk, self.live.of(taken.tid), taken.time, earlier)
+            || walk.has_passed_main();
+        (self.intern(is_whole), is_whole)
+    }
+
+    /// The stack of a thread that is not running, and whether it is whole.
+    pub fn blocked(
+        &mut self,
+        space: &mut AddressSpace,
+        tid: u32,
+        registers: Registers,
+    ) -> (Stack, bool) {
+        let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, registers);
+        let is_whole = walk.run(self.live.of(tid)) || walk.has_passed_main();
+        (self.intern(is_whole), is_whole)
+    }
+
+    fn intern(&mut self, is_whole: bool) -> Stack {
+        let agent = self.paths.marker(Marker::Agent);
+        let root = (!is_whole).then(|| self.paths.marker(Marker::Truncated));
+        let mut shown = self.steps.iter().filter_map(|step| step.location);
+        let leaf = shown.next().unwrap_or(agent);
+        self.paths.stack(root.into_iter().chain(shown.rev().filter(|it| *it != agent)), leaf)
+    }
+}
+
+fn complete(walk: &mut Walk, live: &mut Live, time: u64, earlier: &mut Earlier) -> bool {
+    // Memory that was read after the sample is closer to it in time than a new read would be.
+    if earlier.read_at >= time && earlier.complete(walk.steps) {
+        return true;
+    }
+    let sampled = walk.steps.len();
+    let returns =
+        walk.steps[sampled.saturating_sub(OVERLAP)..].iter().filter(|step| step.is_return);
+    let is_intact =
+        returns.into_iter().all(|step| live.word(step.sp.wrapping_sub(8)) == Some(step.pc));
+    if is_intact && (walk.run(live) || walk.has_passed_main()) {
+        earlier.steps.clone_from(walk.steps);
+        earlier.read_at = crate::clock::now();
+        return true;
+    }
+    walk.steps.truncate(sampled);
+    earlier.read_at + MAX_AGE_NS >= time && earlier.complete(walk.steps)
+}

@@ -1,0 +1,131 @@
+//! Follows a stack outwards, through one kind of memory.
+
+use std::rc::Rc;
+
+use kymo_store::LocationId;
+use kymo_symbols::{Call, Memory, Registers, Rule};
+
+use super::paths::{Marker, Paths};
+use super::space::{AddressSpace, Site};
+
+const MAX_FRAMES: usize = 16_384;
+/// How far above its least possible place a frame pointer is looked for.
+const SEARCH_BYTES: u64 = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Step {
+    pub pc: u64,
+    pub sp: u64,
+    pub is_return: bool,
+    /// `None` for a trampoline.
+    pub location: Option<LocationId>,
+}
+
+pub struct Walk<'a> {
+    pub space: &'a mut AddressSpace,
+    pub paths: &'a mut Paths,
+    /// Innermost first.
+    pub steps: &'a mut Vec<Step>,
+    /// Those of the last step.
+    registers: Registers,
+    site: Option<Rc<Site>>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn start(
+        space: &'a mut AddressSpace,
+        paths: &'a mut Paths,
+        steps: &'a mut Vec<Step>,
+        registers: Registers,
+    ) -> Self {
+        let (pc, sp) = (registers.pc(), registers.sp());
+        let site = space.site(pc, false, paths);
+        let location =
+            site.as_ref().map_or_else(|| Some(paths.marker(Marker::Unknown)), |it| it.location);
+        steps.clear();
+        steps.push(Step { pc, sp, is_return: false, location });
+        Self { space, paths, steps, registers, site }
+    }
+
+    pub fn is_in_code(&self) -> bool {
+        self.site.is_some()
+    }
+
+    /// Goes as far as `memory` allows, and says whether that was to the outermost frame.
+    pub fn run(&mut self, memory: &mut impl Memory) -> bool {
+        let Some(mut site) = self.site.clone() else { return false };
+        let mut last = self.steps[self.steps.len() - 1];
+        let is_whole = loop {
+            let tabled = site.rule.as_ref().filter(|_| site.function.is_some());
+            if tabled.is_some_and(Rule::is_outermost) {
+                break true;
+            }
+            let caller = match tabled {
+                Some(rule) => rule
+                    .caller(&self.registers, memory)
+                    .or_else(|| self.search(&site, rule, memory)),
+                None => self.guess(&site, memory),
+            };
+            let Some(caller) = caller.filter(|_| self.steps.len() < MAX_FRAMES) else {
+                // The ABI marks the outermost frame with a frame pointer of zero.
+                break tabled.is_none() && self.registers.fp() == Some(0);
+            };
+            let (pc, sp) = (caller.pc(), caller.sp());
+            let is_return = !tabled.is_some_and(Rule::is_interruption);
+            if pc == 0 || is_return && sp < last.sp {
+                break pc == 0 && tabled.is_some();
+            }
+            if (pc, is_return) != (last.pc, last.is_return) {
+                let Some(next) = self.space.site(pc, is_return, self.paths) else { break false };
+                site = next;
+            }
+            (last, self.registers) = (Step { pc, sp, is_return, location: site.location }, caller);
+            self.steps.push(last);
+        };
+        self.site = Some(site);
+        is_whole
+    }
+
+    /// Whether `main` has been passed. What calls it may have no tables, and is of no interest.
+    pub fn has_passed_main(&mut self) -> bool {
+        self.steps.iter().rev().take(4).any(|step| {
+            let site = self.space.site(step.pc, step.is_return, self.paths);
+            site.is_some_and(|site| site.module.code.is_in_main(site.address))
+        })
+    }
+
+    /// For code without tables. A guess counts only if it leads to the end of a call.
+    #[cold]
+    fn guess(&self, site: &Site, memory: &mut impl Memory) -> Option<Registers> {
+        let by_frame_pointer = Rule::by_frame_pointer();
+        site.rule.iter().chain([&by_frame_pointer]).find_map(|rule| {
+            let caller = rule.caller(&self.registers, memory)?;
+            let is_above = caller.sp() > self.registers.sp();
+            (is_above && self.space.call_before(caller.pc()).is_some()).then_some(caller)
+        })
+    }
+
+    /// Finds a frame pointer that the kernel does not show, as for a blocked thread.
+    #[cold]
+    fn search(&self, site: &Site, rule: &Rule, memory: &mut impl Memory) -> Option<Registers> {
+        let function = site.function.filter(|_| self.registers.fp().is_none())?;
+        let prologue = site.module.code.prologue_bytes(function, site.address);
+        let lowest = self.registers.sp().checked_add(prologue)?;
+        for candidate in (lowest..lowest.checked_add(SEARCH_BYTES)?).step_by(8) {
+            memory.word(candidate)?;
+            let Some(caller) = rule.caller(&self.registers.with_fp(candidate), memory) else {
+                continue;
+            };
+            // Above the expected place lie local arrays, with return addresses left from before.
+            let is_plausible = |call: (Call, u32)| {
+                candidate == lowest
+                    || call == (Call::Direct(function), site.module.id)
+                    || call.0 == Call::Indirect && candidate % 16 == 0
+            };
+            if self.space.call_before(caller.pc()).is_some_and(is_plausible) {
+                return Some(caller);
+            }
+        }
+        None
+    }
+}

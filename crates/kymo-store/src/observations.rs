@@ -1,0 +1,203 @@
+//! What is seen of a program from outside: samples, thread states and counters, and their encoding.
+//!
+//! Each is a tag, the change in time from the one before, and its own numbers.
+#![allow(missing_docs)]
+
+use crate::chunk::{Header, Kind};
+use crate::run::Ids;
+use crate::{CounterId, PartWriter, ProcessId, Stack, ThreadId, varint};
+
+// A tag's low two bits. The bits above them hold flags and small choices.
+const SAMPLE: u8 = 0;
+const SPAN: u8 = 1;
+const READING: u8 = 2;
+
+const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
+
+/// The stack of a running thread, at an instant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    pub thread: ThreadId,
+    pub time: u64,
+    pub stack: Stack,
+    /// How much of the sampled event it stands for: nanoseconds, if that is a clock.
+    pub weight: u64,
+    /// Whether its outer frames are missing.
+    pub is_truncated: bool,
+}
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Running = 0,
+    /// Able to run, and waiting for a CPU.
+    Preempted = 1,
+    Blocked = 2,
+}
+
+impl State {
+    /// The word that exports use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Preempted => "preempted",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+/// A time that a thread spent in one state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub thread: ThreadId,
+    pub start: u64,
+    pub end: u64,
+    pub state: State,
+    /// Where it waited, if that is known.
+    pub stack: Option<Stack>,
+    /// Whether the stack was taken from an earlier short wait, as this one ended too soon.
+    pub is_estimated: bool,
+    /// Whether the state lasts on. Long spans are stored in pieces, which a replay joins.
+    pub goes_on: bool,
+}
+
+/// What a counter belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Owner {
+    /// An index into [`crate::Run::hosts`], which the reader sets.
+    Host(usize),
+    Process(ProcessId),
+    Thread(ThreadId),
+}
+
+/// A counter's value, or for a total its increase since the last reading.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    pub counter: CounterId,
+    pub owner: Owner,
+    pub time: u64,
+    pub value: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Observation {
+    Sample(Sample),
+    Span(Span),
+    Reading(Reading),
+}
+
+/// Buffers the observations of all threads.
+pub struct ObservationStream {
+    header: Header,
+    payload: Vec<u8>,
+    last: Last,
+}
+
+/// What differences are taken from.
+#[derive(Default)]
+pub struct Last {
+    time: u64,
+    weight: u64,
+}
+
+impl Default for ObservationStream {
+    fn default() -> Self {
+        let header = Header { kind: Kind::Observations, owner: 0, start: u64::MAX, end: 0 };
+        Self { header, payload: Vec::new(), last: Last::default() }
+    }
+}
+
+impl ObservationStream {
+    pub fn push(&mut self, observation: Observation, part: &mut PartWriter) {
+        let flag = |is_set: bool, bit: u8| u8::from(is_set) << bit;
+        match observation {
+            Observation::Sample(it) => {
+                self.begin(SAMPLE | flag(it.is_truncated, 2), it.time, it.time);
+                let change = varint::zigzag(it.weight.wrapping_sub(self.last.weight));
+                self.last.weight = it.weight;
+                self.put([it.thread.into(), change]);
+                self.put(it.stack.numbers());
+            }
+            Observation::Span(it) => {
+                let flags =
+                    flag(it.stack.is_some(), 2) | flag(it.is_estimated, 3) | flag(it.goes_on, 4);
+                self.begin(SPAN | flags | (it.state as u8) << 5, it.start, it.end);
+                self.put([it.thread.into(), it.end.saturating_sub(it.start)]);
+                self.put(it.stack.into_iter().flat_map(Stack::numbers));
+            }
+            Observation::Reading(it) => {
+                let (scope, id) = match it.owner {
+                    Owner::Host(_) => (0, 0),
+                    Owner::Process(id) => (1, id),
+                    Owner::Thread(id) => (2, id),
+                };
+                let is_whole = it.value as u64 as f64 == it.value;
+                self.begin(READING | flag(is_whole, 2) | scope << 5, it.time, it.time);
+                let value = if is_whole { it.value as u64 } else { it.value.to_bits() };
+                self.put([it.counter.into(), id.into(), value]);
+            }
+        }
+        if self.payload.len() >= part.chunk_bytes() {
+            self.flush(part);
+        }
+    }
+
+    fn begin(&mut self, tag: u8, start: u64, end: u64) {
+        self.payload.push(tag);
+        self.put([varint::zigzag(start.wrapping_sub(self.last.time))]);
+        self.last.time = start;
+        self.header.start = self.header.start.min(start);
+        self.header.end = self.header.end.max(end);
+    }
+
+    fn put(&mut self, numbers: impl IntoIterator<Item = u64>) {
+        numbers.into_iter().for_each(|number| varint::put(&mut self.payload, number));
+    }
+
+    pub fn flush(&mut self, part: &mut PartWriter) {
+        if !self.payload.is_empty() {
+            part.write_events(self.header, &self.payload);
+            *self = Self::default();
+        }
+    }
+}
+
+/// Decodes one, and turns the part's ids into the run's. `None` for bytes that make no sense.
+pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observation> {
+    let id = |bytes: &mut &[u8], known: &[u32]| known.get(varint::take(bytes)? as usize).copied();
+    let stack = |bytes: &mut &[u8]| ids.stack(Stack::decode(bytes)?);
+    let tag = *bytes.split_off_first()?;
+    let flag = |bit: u8| tag >> bit & 1 == 1;
+    last.time = last.time.wrapping_add(varint::unzigzag(varint::take(bytes)?));
+    let time = last.time;
+    Some(match tag & 3 {
+        SAMPLE => {
+            let thread = id(bytes, &ids.threads)?;
+            last.weight = last.weight.wrapping_add(varint::unzigzag(varint::take(bytes)?));
+            let (stack, weight) = (stack(bytes)?, last.weight);
+            Observation::Sample(Sample { thread, time, stack, weight, is_truncated: flag(2) })
+        }
+        SPAN => Observation::Span(Span {
+            thread: id(bytes, &ids.threads)?,
+            start: time,
+            end: time.checked_add(varint::take(bytes)?)?,
+            state: *STATES.get(usize::from(tag >> 5))?,
+            stack: if flag(2) { Some(stack(bytes)?) } else { None },
+            is_estimated: flag(3),
+            goes_on: flag(4),
+        }),
+        READING => {
+            let counter = id(bytes, &ids.counters)?;
+            let owner = match tag >> 5 {
+                0 => varint::take(bytes).and(ids.host).map(Owner::Host)?,
+                1 => Owner::Process(id(bytes, &ids.processes)?),
+                2 => Owner::Thread(id(bytes, &ids.threads)?),
+                _ => return None,
+            };
+            let value = varint::take(bytes)?;
+            let value = if flag(2) { value as f64 } else { f64::from_bits(value) };
+            Observation::Reading(Reading { counter, owner, time, value })
+        }
+        _ => return None,
+    })
+}

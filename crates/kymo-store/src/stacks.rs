@@ -1,0 +1,100 @@
+//! Call stacks, shared between samples as a tree of paths, and the code that they point to.
+#![allow(missing_docs)]
+
+use crate::{NameId, varint};
+
+/// An index into [`Stacks::locations`].
+pub type LocationId = u32;
+/// An index into [`Stacks::paths`].
+pub type PathId = u32;
+
+/// A location, and the path of calls that led to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stack {
+    pub callers: Option<PathId>,
+    pub leaf: LocationId,
+}
+
+/// An instruction. For a caller, it is the last byte of the call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Location {
+    /// The path of its binary. Markers such as `[truncated]` have their name here.
+    pub module: NameId,
+    /// As in the file, before loading. Zero for a marker.
+    pub address: u64,
+    /// Innermost first. A reader always finds at least one.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub kind: FrameKind,
+    pub function: NameId,
+    pub file: Option<NameId>,
+    /// Zero if unknown.
+    pub line: u32,
+}
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    Native = 0,
+    /// It was inlined into the frame after it.
+    Inlined = 1,
+    Python = 2,
+    Gpu = 3,
+}
+
+const FRAME_KINDS: [FrameKind; 4] =
+    [FrameKind::Native, FrameKind::Inlined, FrameKind::Python, FrameKind::Gpu];
+
+/// All the stacks of a run.
+#[derive(Default)]
+pub struct Stacks {
+    pub locations: Vec<Location>,
+    /// A path comes after that of its callers.
+    pub paths: Vec<Stack>,
+}
+
+impl Stacks {
+    /// Innermost first.
+    pub fn locations_of(&self, stack: Stack) -> impl Iterator<Item = LocationId> {
+        let outwards = |stack: &Stack| Some(self.paths[stack.callers? as usize]);
+        std::iter::successors(Some(stack), outwards).map(|stack| stack.leaf)
+    }
+
+    /// Innermost first, inlined ones included.
+    pub fn frames_of(&self, stack: Stack) -> impl Iterator<Item = &Frame> {
+        self.locations_of(stack).flat_map(|id| &self.locations[id as usize].frames)
+    }
+
+    /// The frame that was running.
+    pub fn innermost(&self, stack: Stack) -> &Frame {
+        &self.locations[stack.leaf as usize].frames[0]
+    }
+}
+
+impl Stack {
+    pub(crate) fn numbers(self) -> [u64; 2] {
+        [varint::optional(self.callers), self.leaf.into()]
+    }
+
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self { callers: varint::take_optional(bytes)?, leaf: varint::take_u32(bytes)? })
+    }
+}
+
+impl Frame {
+    pub(crate) fn numbers(&self) -> [u64; 4] {
+        [self.kind as u64, self.function.into(), varint::optional(self.file), self.line.into()]
+    }
+
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self {
+            kind: *FRAME_KINDS.get(varint::take(bytes)? as usize)?,
+            function: varint::take_u32(bytes)?,
+            file: varint::take_optional(bytes)?,
+            line: varint::take_u32(bytes)?,
+        })
+    }
+}

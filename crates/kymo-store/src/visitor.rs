@@ -1,0 +1,85 @@
+//! What a replay shows events to.
+
+use std::io;
+
+use crate::{GpuEvent, NameId, ProcessId, Reading, Region, Sample, Span, ThreadId};
+
+/// Receives what was seen of a program from outside.
+pub trait Observer {
+    /// A sample. Those of one thread come in order.
+    fn sample(&mut self, _: &Sample) {}
+    /// A thread's state. Those of one thread come in order, and do not overlap.
+    fn span(&mut self, _: &Span) {}
+    /// A counter's reading. Those of one counter and owner come in order.
+    fn reading(&mut self, _: &Reading) {}
+    /// Follows each chunk. An error ends the replay.
+    fn checkpoint(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Receives events. Each thread's regions come in order and balanced; threads come interleaved.
+pub trait Visitor: Observer {
+    /// If not, regions and GPU work are not even read.
+    const READS_REGIONS: bool = true;
+
+    /// What the visitor keeps for a thread. It is dropped, and later made anew, between regions.
+    type Thread;
+
+    /// What it keeps for an open region. The default stands for the parent of the outermost.
+    type Frame: Copy + Default;
+
+    /// Makes the state for a thread that has no open region.
+    fn thread(&mut self, id: ThreadId) -> Self::Thread;
+    /// A region begins.
+    fn enter(
+        &mut self,
+        thread: &mut Self::Thread,
+        parent: Self::Frame,
+        name: NameId,
+        time: u64,
+        is_call: bool,
+    ) -> Self::Frame;
+    /// The innermost region ends.
+    fn exit(
+        &mut self,
+        thread: &mut Self::Thread,
+        parent: Self::Frame,
+        frame: Self::Frame,
+        region: Region,
+    );
+    /// GPU work, or a call that starts some.
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
+}
+
+/// An observer, as a visitor that wants nothing else.
+pub struct Only<'a, O>(pub &'a mut O);
+
+impl<O: Observer> Observer for Only<'_, O> {
+    fn sample(&mut self, sample: &Sample) {
+        self.0.sample(sample);
+    }
+
+    fn span(&mut self, span: &Span) {
+        self.0.span(span);
+    }
+
+    fn reading(&mut self, reading: &Reading) {
+        self.0.reading(reading);
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.0.checkpoint()
+    }
+}
+
+impl<O: Observer> Visitor for Only<'_, O> {
+    const READS_REGIONS: bool = false;
+    type Thread = ();
+    type Frame = ();
+
+    fn thread(&mut self, _: ThreadId) {}
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {}
+    fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
+    fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
+}

@@ -1,0 +1,161 @@
+//! A binary that a sampled process has mapped. Opening it reads its headers only.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use memmap2::Mmap;
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
+
+use crate::arch::{self, Call};
+use crate::unwind::{Rule, Tables};
+
+enum Contents {
+    Mapped(File, Mmap),
+    Copied(Vec<u8>),
+}
+
+/// Code with its unwind tables. Damage to the file gives absent answers, never an error.
+pub struct CodeFile {
+    path: PathBuf,
+    contents: Contents,
+    /// The address of each loaded segment, and its place in the file.
+    segments: Vec<(u64, Range<u64>)>,
+    indexed: Option<Tables>,
+    /// Slow to prepare, so they wait until the index has failed.
+    other_tables: OnceLock<Vec<Tables>>,
+    main: OnceLock<Range<u64>>,
+}
+
+impl CodeFile {
+    /// Maps `file`, which the process knows as `path`.
+    ///
+    /// # Safety
+    /// The caller survives a file that shrinks while it is mapped, which raises SIGBUS.
+    pub unsafe fn map(path: &Path, file: File) -> std::io::Result<Self> {
+        // SAFETY: the caller's promise. Every offset that is read from the bytes is checked.
+        let bytes = unsafe { Mmap::map(&file)? };
+        Ok(Self::from_elf(path, Contents::Mapped(file, bytes)))
+    }
+
+    /// An ELF image that has no file, such as the vDSO.
+    pub fn image(name: &str, bytes: Vec<u8>) -> Self {
+        Self::from_elf(name.as_ref(), Contents::Copied(bytes))
+    }
+
+    /// Bytes that start at address zero, and have `.eh_frame_hdr` at `index`.
+    pub fn generated(bytes: Vec<u8>, index: u64) -> Self {
+        let segments = vec![(0, 0..bytes.len() as u64)];
+        Self { segments, indexed: Some(Tables::Indexed(index)), ..Self::image("", bytes) }
+    }
+
+    fn from_elf(path: &Path, contents: Contents) -> Self {
+        let (segments, indexed, other_tables, main) = Default::default();
+        let mut code = Self { path: path.into(), contents, segments, indexed, other_tables, main };
+        let header = elf::FileHeader64::<LittleEndian>::parse(code.bytes());
+        let headers = header.and_then(|it| it.program_headers(LittleEndian, code.bytes()));
+        let of_type = |wanted| {
+            headers.unwrap_or_default().iter().filter(move |it| it.p_type(LittleEndian) == wanted)
+        };
+        let segments = of_type(elf::PT_LOAD).map(|it| {
+            let (start, bytes) = it.file_range(LittleEndian);
+            (it.p_vaddr(LittleEndian), start..start.saturating_add(bytes))
+        });
+        let index = of_type(elf::PT_GNU_EH_FRAME).next().map(|it| it.p_vaddr(LittleEndian));
+        (code.segments, code.indexed) = (segments.collect(), index.map(Tables::Indexed));
+        code
+    }
+
+    /// Whether it has anything to load.
+    pub fn is_elf(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
+    /// Its path in the process, or its name.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A path that opens this very file, even if it has since been replaced.
+    pub(crate) fn present_path(&self) -> Option<PathBuf> {
+        let Contents::Mapped(file, _) = &self.contents else { return None };
+        let identity = |it: std::fs::Metadata| (it.dev(), it.ino());
+        let is_same = self.path.metadata().ok().map(identity) == file.metadata().ok().map(identity);
+        Some(if is_same {
+            self.path.clone()
+        } else {
+            format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match &self.contents {
+            Contents::Mapped(_, bytes) => bytes,
+            Contents::Copied(bytes) => bytes,
+        }
+    }
+
+    /// The address of the byte at `offset` in the file.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let (address, place) = self.segments.iter().find(|(_, it)| it.contains(&offset))?;
+        Some(address.wrapping_add(offset - place.start))
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    fn loaded(&self, address: u64) -> &[u8] {
+        let found = self.segments.iter().find_map(|(start, place)| {
+            let offset = place.start.checked_add(address.checked_sub(*start)?)?;
+            self.bytes().get(offset as usize..place.end as usize).filter(|it| !it.is_empty())
+        });
+        found.unwrap_or_default()
+    }
+
+    fn sections(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+        ElfFile64::parse(self.bytes()).ok()
+    }
+
+    /// The function around `address` and the rule there, if the tables know them.
+    pub fn look_up(&self, address: u64) -> Option<(Range<u64>, Rule)> {
+        let look_up = |tables: &Tables| tables.look_up(|it| self.loaded(it), address);
+        self.indexed.as_ref().and_then(look_up).or_else(|| {
+            self.other_tables.get_or_init(|| self.read_other_tables()).iter().find_map(look_up)
+        })
+    }
+
+    fn read_other_tables(&self) -> Vec<Tables> {
+        let Some(file) = self.sections() else { return Vec::new() };
+        let bare = file.section_by_name(".eh_frame").filter(|_| self.indexed.is_none());
+        let bare = bare.and_then(|it| Some(Tables::bare(it.address(), it.data().ok()?)));
+        let debug = file.section_by_name(".debug_frame").and_then(|it| it.uncompressed_data().ok());
+        bare.into_iter().chain(debug.map(|bytes| Tables::debug(bytes.into()))).collect()
+    }
+
+    /// A rule for code that has no tables, from what it does before it returns.
+    pub fn guess_rule(&self, address: u64) -> Option<Rule> {
+        arch::rule_from_code(&|it| self.loaded(it), address)
+    }
+
+    /// The call that returns to `address`, if there is one.
+    pub fn call_before(&self, address: u64) -> Option<Call> {
+        arch::call_before(&|it| self.loaded(it), address)
+    }
+
+    /// The least distance from the stack pointer up to the frame pointer, at `pc` in `function`.
+    pub fn prologue_bytes(&self, function: u64, pc: u64) -> u64 {
+        arch::prologue_bytes(&|it| self.loaded(it), function, pc)
+    }
+
+    /// Whether `address` is in the function `main`.
+    pub fn is_in_main(&self, address: u64) -> bool {
+        let find = || {
+            let file = self.sections()?;
+            let main = file.symbol_by_name("main")?;
+            Some(main.address()..main.address().saturating_add(main.size()))
+        };
+        self.main.get_or_init(|| find().unwrap_or_default()).contains(&address)
+    }
+}

@@ -1,0 +1,103 @@
+//! Addresses to functions, files and lines.
+
+mod debug_files;
+mod jit_map;
+mod symbols;
+
+use std::sync::Arc;
+
+use addr2line::Loader;
+pub use jit_map::JitMap;
+use symbols::Symbols;
+
+use crate::{CodeFile, demangle};
+
+/// One function's place in its source.
+#[derive(Debug, Default)]
+#[allow(missing_docs)]
+pub struct SourceFrame {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: u32,
+}
+
+/// The symbols and the debug information of one binary.
+pub struct SourceIndex {
+    code: Arc<CodeFile>,
+    symbols: Vec<Symbols>,
+    dwarf: Option<Loader>,
+    /// Why files and lines are missing, though the binary promises them.
+    pub problem: Option<String>,
+}
+
+impl SourceIndex {
+    /// Finds the debug information of `code`, also in the `debug_folders`.
+    ///
+    /// # Safety
+    /// As for [`CodeFile::map`].
+    pub unsafe fn open(code: Arc<CodeFile>, debug_folders: &[std::path::PathBuf]) -> Self {
+        // SAFETY: the caller's promise.
+        let separate = unsafe { debug_files::find(&code, debug_folders) }.map(Arc::new);
+        let described = separate.as_ref().unwrap_or(&code);
+        let dwarf = described
+            .present_path()
+            .filter(|_| debug_files::has_dwarf(described))
+            .map(|it| Loader::new_with_sup(it, debug_files::supplement(described, debug_folders)));
+        let problem = dwarf.as_ref().and_then(|it| it.as_ref().err()).map(ToString::to_string);
+        let symbols = separate.into_iter().chain([code.clone()]).map(Symbols::read).collect();
+        Self { code, symbols, dwarf: dwarf.and_then(Result::ok), problem }
+    }
+
+    /// The functions at `address`, innermost first. All but the last were inlined.
+    pub fn frames(&mut self, address: u64) -> Vec<SourceFrame> {
+        let (mut frames, is_fortran) = self.described_frames(address).unwrap_or_else(|error| {
+            self.problem.get_or_insert(error.to_string());
+            Default::default()
+        });
+        let mut outermost = frames.pop().unwrap_or_default();
+        // A symbol is the name that users know: libc's own name for `write` is `__GI___libc_write`.
+        if let Some(symbol) = self.symbols.iter().find_map(|it| it.name_at(address)) {
+            outermost.function = readable(&symbol, is_fortran);
+        }
+        frames.push(outermost);
+        for frame in frames.iter_mut().filter(|it| it.function.is_empty()) {
+            let start = self.code.look_up(address).map_or(address, |(code, _)| code.start);
+            let file = self.code.path().file_name().unwrap_or_default();
+            frame.function = format!("{}+{start:#x}", file.display());
+        }
+        frames
+    }
+
+    fn described_frames(
+        &self,
+        address: u64,
+    ) -> Result<(Vec<SourceFrame>, bool), Box<dyn std::error::Error>> {
+        let (mut frames, mut is_fortran) = (Vec::new(), false);
+        let Some(dwarf) = &self.dwarf else { return Ok((frames, is_fortran)) };
+        let mut found = dwarf.find_frames(address)?;
+        while let Some(frame) = found.next()? {
+            let (function, place) = (frame.function.as_ref(), frame.location.as_ref());
+            let language = function.and_then(|it| it.language?.static_string());
+            is_fortran = language.is_some_and(|it| it.contains("Fortran"));
+            let name = function.map(|it| it.raw_name()).transpose()?;
+            frames.push(SourceFrame {
+                function: readable(&name.unwrap_or_default(), is_fortran),
+                file: place.and_then(|it| it.file).map(Into::into),
+                line: place.and_then(|it| it.line).unwrap_or(0),
+            });
+        }
+        Ok((frames, is_fortran))
+    }
+}
+
+/// The function that a symbol belongs to, without what compilers add to its parts and copies.
+fn readable(symbol: &str, is_fortran: bool) -> String {
+    const ADDITIONS: [&str; 7] =
+        [".cold", ".constprop.", ".isra.", ".part.", ".llvm.", ".lto_priv.", "@"];
+    let end = ADDITIONS.iter().filter_map(|it| symbol.find(it)).filter(|end| *end > 0).min();
+    let name = demangle(&symbol[..end.unwrap_or(symbol.len())]);
+    match name.strip_suffix('_') {
+        Some(bare) if is_fortran && !bare.ends_with('_') => bare.into(),
+        _ => name,
+    }
+}

@@ -1,0 +1,118 @@
+//! What the commands that record have in common.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use kymo_record::{
+    DEFAULT_FREQUENCY, Event, Options, Outcome, Output, Rate, ThreadChoice, Trigger,
+};
+use kymo_store::{Run, Window};
+
+use crate::output::{Usage, say, shell_word};
+use crate::report::text;
+use crate::{reading, units};
+
+pub const DEFAULT_MAX_SIZE: &str = "10G";
+pub const DEFAULT_EVENT: &str = "cpu-clock";
+/// A larger run is not read back at the end, so that the job is not kept waiting.
+const QUICK_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The run to write [default: PROGRAM.kymo, numbered if that exists]
+    #[arg(short, long, value_name = "RUN")]
+    output: Option<PathBuf>,
+    /// Replace the run if it exists
+    #[arg(long)]
+    force: bool,
+    /// End the recording, but not the program, when the run is this large
+    #[arg(long, value_name = "SIZE", default_value = DEFAULT_MAX_SIZE, value_parser = units::parse_size)]
+    max_size: u64,
+    /// Take no stack samples, and record no waits
+    #[arg(long)]
+    no_sample: bool,
+    /// Samples in each second that a thread runs [default: 1000]
+    #[arg(long, value_name = "HZ", allow_negative_numbers = true, value_parser = parse_frequency)]
+    frequency: Option<u32>,
+    /// Sample on this event, such as page-faults or cache-misses
+    #[arg(long, value_name = "EVENT", default_value = DEFAULT_EVENT)]
+    sample_event: Event,
+    /// Sample once in this many events, instead of at a frequency
+    #[arg(long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    sample_period: Option<u64>,
+    /// Sample only these threads: numbers in order of creation (0,2-4), or a pattern for names
+    #[arg(long, value_name = "THREADS")]
+    sample_threads: Option<ThreadChoice>,
+    /// Count these events in each thread, by perf's or PAPI's names
+    #[arg(long, value_name = "EVENT,...", value_parser = parse_events)]
+    cpu_counters: Vec<Vec<Event>>,
+}
+
+fn parse_frequency(text: &str) -> Result<u32, String> {
+    let (most, wanted) =
+        (kymo_record::max_frequency(), text.parse::<f64>().ok().filter(|it| !it.is_nan()));
+    let nearest = wanted.unwrap_or(DEFAULT_FREQUENCY.into()).round().clamp(1.0, most.into());
+    if wanted == Some(nearest) {
+        return Ok(nearest as u32);
+    }
+    Err(format!(
+        "this machine samples at whole rates from 1 to {most} Hz (kernel.perf_event_max_sample_rate). \
+         Use {nearest}, or --no-sample for none"
+    ))
+}
+
+/// A comma between slashes belongs to its event, as in `cpu/event=0x3c,edge/`.
+fn parse_events(list: &str) -> Result<Vec<Event>, String> {
+    let mut is_inside = false;
+    let names = list.split(|it| {
+        is_inside ^= it == '/';
+        it == ',' && !is_inside
+    });
+    names.map(|name| name.trim().parse().map_err(|error| format!("{name:?}: {error}"))).collect()
+}
+
+impl Settings {
+    pub fn into_options(self) -> Result<Options, Usage> {
+        let least = 1_000_000_000 / u64::from(kymo_record::max_frequency());
+        if self.sample_event.is_clock() && self.sample_period.is_some_and(|period| period < least) {
+            return Err(Usage(format!(
+                "a clock's --sample-period is in nanoseconds, and this machine allows no less than {least}. Use that or more"
+            )));
+        }
+        let frequency = Rate::Frequency(self.frequency.unwrap_or(DEFAULT_FREQUENCY));
+        let trigger = Trigger {
+            event: self.sample_event,
+            rate: self.sample_period.map_or(frequency, Rate::Period),
+        };
+        let mut cpu_counters = self.cpu_counters.concat();
+        cpu_counters.sort_by(|a, b| a.name.cmp(&b.name));
+        cpu_counters.dedup();
+        Ok(Options {
+            output: self.output.map_or(Output::AfterProgram, Output::Named),
+            force: self.force,
+            max_bytes: self.max_size,
+            selection: None,
+            trigger: (!self.no_sample).then_some(trigger),
+            threads: self.sample_threads.filter(|_| !self.no_sample),
+            cpu_counters,
+        })
+    }
+}
+
+/// Prints the summary, on stderr.
+pub fn conclude(outcome: &Outcome) {
+    outcome.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    if let Err(error) = summarise(&outcome.run) {
+        say(format_args!("warning: {error}"));
+    }
+}
+
+fn summarise(path: &Path) -> kymo_store::Result<()> {
+    let run = Run::open(&[path])?;
+    let is_quick = run.event_bytes() <= QUICK_BYTES;
+    let summary = is_quick.then(|| reading::summarise(&run, Window::ALL)).transpose()?;
+    let _ = std::io::stderr().write_all(text::brief(&run, summary.as_ref()).as_bytes());
+    let (path, size) = (shell_word(path), units::size(run.event_bytes()));
+    say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
+    Ok(())
+}
