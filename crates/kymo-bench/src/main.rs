@@ -5,6 +5,7 @@
 mod bare_insert;
 mod memory;
 mod row;
+mod sampling;
 mod start_up;
 mod tracing;
 mod workbench;
@@ -16,10 +17,11 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// `memory` is first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 4] = [
+const SECTIONS: [(&str, Section); 5] = [
     ("memory", memory::measure),
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
+    ("sampling", sampling::measure),
     ("start-up", start_up::measure),
 ];
 

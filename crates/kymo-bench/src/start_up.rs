@@ -1,5 +1,7 @@
 //! What it costs to start, and how much of a real program gets patched.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use crate::row::Row;
@@ -10,9 +12,13 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         std::fs::copy(repository(&format!("target/tools/{tool}")), bench.path(tool))?;
     }
     let fresh = |line: &str| bench.remove("run").and_then(|()| bench.seconds(line));
-    let [nothing, plain, patched, peer_plain, peer_patched] = best(15, || {
+    // The kernel takes longer over the first perf event after a second without any, as users have it.
+    let [nothing] = best(5, || {
+        std::thread::sleep(Duration::from_millis(1500));
+        Ok([1e3 * fresh("kymo run -o run -- true")?])
+    })?;
+    let [plain, patched, peer_plain, peer_patched] = best(15, || {
         Ok([
-            fresh("kymo run -o run -- true")?,
             fresh("kymo run -o run -- ./sqlite3 -version")?,
             fresh("kymo run -o run --functions -- ./sqlite3 -version")?,
             fresh("uftrace record -d run --force ./sqlite3 -version")?,

@@ -66,6 +66,7 @@ impl Processes {
         let Hello { pid, parent_pid, is_fork, arguments, .. } = hello;
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
         let record = Process { pid, parent_pid, name, arguments, start, ..Process::default() };
+        let reserved = hello.shared.bytes();
         sink.hints.send(start, || Hint::Image { pid, is_fork });
         self.add(record.clone(), Past::Counts, sink).start_image(
             record,
@@ -73,6 +74,7 @@ impl Processes {
             is_fork,
             sink,
         );
+        self.poller.as_ref().inspect(|poller| poller.reserved(pid, reserved));
         if !is_fork {
             sink.functions.patch(hello.socket, pid, sink.hints.clone());
         }

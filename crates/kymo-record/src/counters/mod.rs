@@ -26,6 +26,7 @@ const PAUSE_FACTOR: u32 = 30;
 
 enum Order {
     Watch(u32, Past),
+    Reserved(u32, u64),
     /// With the kernel's last word on a process that had no children.
     Finish(Option<(u32, Box<libc::rusage>)>),
 }
@@ -53,6 +54,11 @@ impl Poller {
         let _ = self.orders.send(Order::Watch(pid, past));
     }
 
+    /// Says how much of a process's address space is the agent's.
+    pub fn reserved(&self, pid: u32, bytes: u64) {
+        let _ = self.orders.send(Order::Reserved(pid, bytes));
+    }
+
     /// Returns once the last readings have been posted.
     pub fn finish(self, usage: Option<(u32, libc::rusage)>) {
         let _ = self.orders.send(Order::Finish(usage.map(|(pid, it)| (pid, it.into()))));
@@ -67,10 +73,10 @@ fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox) {
         let mut is_last = false;
         match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(Order::Watch(pid, past)) => {
-                processes.insert(pid, ProcessCounters::new(pid, past));
-                if Instant::now() < due {
-                    continue;
-                }
+                _ = processes.insert(pid, ProcessCounters::new(pid, past))
+            }
+            Ok(Order::Reserved(pid, bytes)) => {
+                _ = processes.entry(pid).and_modify(|it| it.reserved = Some(bytes))
             }
             Ok(Order::Finish(usage)) => {
                 is_last = true;
@@ -81,6 +87,9 @@ fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox) {
             Err(error) => is_last = error == mpsc::RecvTimeoutError::Disconnected,
         }
         let began = Instant::now();
+        if !is_last && began < due {
+            continue;
+        }
         if is_last || !mailbox.is_full() {
             processes.retain(|_, process| process.read(&mut news).is_some());
             machine.read(is_last, &mut news);

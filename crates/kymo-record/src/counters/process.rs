@@ -10,12 +10,12 @@ use crate::proc::{self, Stat};
 
 /// The unit of times in `stat`, on every architecture that Kymo runs on.
 const TICK_NS: u64 = 10_000_000;
+/// The kernel brings the CPU time of a running thread up to date only at its ticks.
+const SHORTEST_CPU_SPAN_NS: u64 = 50_000_000;
+const VIRTUAL: Label = ["virtual_memory", "B", "process_virtual_memory"];
 const PEAK: Label = ["peak_memory", "B", "process_memory_hwm"];
-const MEMORY: [(&str, Label); 3] = [
-    ("VmRSS", ["resident_memory", "B", "process_sampling"]),
-    ("VmHWM", PEAK),
-    ("VmSize", ["virtual_memory", "B", "process_virtual_memory"]),
-];
+const MEMORY: [(&str, Label); 3] =
+    [("VmRSS", ["resident_memory", "B", "process_sampling"]), ("VmHWM", PEAK), ("VmSize", VIRTUAL)];
 /// Summed over threads: the process's own files have only its main thread's switches, and its
 /// children's traffic too.
 const BY_THREAD: [Label; 3] = [
@@ -33,14 +33,16 @@ pub struct ProcessCounters {
     cpu: Option<(u64, u64)>,
     threads: FxHashMap<u32, [u64; 3]>,
     sums: [u64; 3],
+    /// The address space that the agent reserves, which is not the program's. Unknown at first.
+    pub reserved: Option<u64>,
     pub last_usage: Option<Box<libc::rusage>>,
 }
 
 impl ProcessCounters {
     pub fn new(pid: u32, past: Past) -> Self {
-        let (birth, threads, sums, last_usage) = Default::default();
+        let (birth, threads, sums, reserved, last_usage) = Default::default();
         let (ledger, cpu) = (Ledger::new(Subject::Process(pid), past), cpu_time(pid));
-        Self { pid, ledger, birth, cpu, threads, sums, last_usage }
+        Self { pid, ledger, birth, cpu, threads, sums, reserved, last_usage }
     }
 
     /// `None` once it is gone.
@@ -56,10 +58,12 @@ impl ProcessCounters {
         ] {
             self.ledger.shown_total(label, sum, news);
         }
-        let cpu = cpu_time(self.pid);
-        if let Some(((then, before), (now, after))) = std::mem::replace(&mut self.cpu, cpu).zip(cpu)
+        if let Some(((then, before), (now, after))) = self.cpu.zip(cpu_time(self.pid))
+            && now - then >= SHORTEST_CPU_SPAN_NS
         {
-            let percent = 100 * after.saturating_sub(before) / (now - then).max(1);
+            self.cpu = Some((now, after));
+            self.reserved.get_or_insert(0);
+            let percent = 100 * after.saturating_sub(before) / (now - then);
             self.ledger.level(["cpu_use", "%", "process_sampling"], percent as f64, news);
         }
         self.read_threads(news);
@@ -81,7 +85,15 @@ impl ProcessCounters {
             if !has_read_memory {
                 for (key, label) in MEMORY {
                     let Some(kibibytes) = proc::field(&status, key) else { continue };
-                    self.ledger.level(label, kibibytes as f64 * 1024.0, news);
+                    let (bytes, own) =
+                        (kibibytes * 1024, if label == VIRTUAL { self.reserved } else { Some(0) });
+                    if let Some(own) = own {
+                        self.ledger.level(
+                            label,
+                            bytes.checked_sub(own).unwrap_or(bytes) as f64,
+                            news,
+                        );
+                    }
                     has_read_memory = true;
                 }
             }

@@ -35,6 +35,10 @@ impl Shared {
         Ok(Self { mapping: MmapOptions::new().len(bytes).map_raw(file)?, ring_count })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.mapping.len() as u64
+    }
+
     pub fn header(&self) -> &Header {
         // SAFETY: the mapping starts with a header, and any bytes are valid for its atomics.
         unsafe { &*self.mapping.as_ptr().cast() }

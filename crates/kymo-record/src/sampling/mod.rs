@@ -4,6 +4,7 @@
 
 mod blocked;
 mod choice;
+mod jit;
 mod memory;
 mod modules;
 mod naming;

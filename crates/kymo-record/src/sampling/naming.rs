@@ -1,24 +1,26 @@
 //! Finds the functions and lines of locations, on a thread of its own: that can take seconds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, BufReader};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kymo_store::LocationId;
-use kymo_symbols::{CodeFile, JitMap, SourceFrame, SourceIndex};
+use kymo_symbols::{CodeFile, SourceFrame, SourceIndex};
 
+use super::jit::Jit;
 use crate::news::{Mailbox, News};
-use crate::proc;
 
 const FOLDERS_VARIABLE: &str = "KYMO_DEBUG_DIRS";
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+/// Unpacking the C library's debug information takes longer than a short program does. So the
+/// system's is read only once the run is this old, and a shorter run gets its symbols alone.
+const SYSTEM_DELAY: Duration = Duration::from_millis(400);
 const MAX_OPEN: usize = 64;
-const JIT_RETRY: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Request {
@@ -71,20 +73,30 @@ impl Naming {
     }
 }
 
-#[derive(Default)]
-struct Jit {
-    file: Option<File>,
-    map: JitMap,
-    /// A compiler may list its code some time after it runs.
-    unnamed: Vec<(LocationId, u64)>,
+struct Open {
+    code: Arc<CodeFile>,
+    /// `None` once it has panicked.
+    index: Option<SourceIndex>,
+    has_dwarf: bool,
+}
+
+/// What to do about a binary whose debug information is the system's.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum System {
+    #[default]
+    PutOff,
+    Read,
+    Skip,
 }
 
 #[derive(Default)]
 struct Namer {
     mailbox: Mailbox,
     folders: Vec<PathBuf>,
-    /// The last used is last. An index that has panicked is `None`.
-    open: Vec<(Arc<CodeFile>, Option<SourceIndex>)>,
+    system: System,
+    put_off: Vec<Request>,
+    /// The last used is last.
+    open: Vec<Open>,
     jits: BTreeMap<u32, Jit>,
     complaints: BTreeSet<String>,
     news: Vec<News>,
@@ -93,16 +105,21 @@ struct Namer {
 impl Namer {
     fn new(mailbox: Mailbox) -> Self {
         let own = std::env::var_os(FOLDERS_VARIABLE);
-        let folders = own.iter().flat_map(std::env::split_paths).chain(["/usr/lib/debug".into()]);
+        let folders = own.iter().flat_map(std::env::split_paths).chain([SYSTEM_FOLDER.into()]);
         Self { mailbox, folders: folders.collect(), ..Self::default() }
     }
 
     fn run(&mut self, inbox: &Receiver<Vec<Request>>) {
-        let mut is_last = false;
+        let (began, mut is_last) = (Instant::now(), false);
         while !is_last {
-            let requests = inbox.recv_timeout(JIT_RETRY);
+            let requests = inbox.recv_timeout(RETRY);
             is_last = matches!(requests, Err(RecvTimeoutError::Disconnected));
-            requests.into_iter().flatten().for_each(|request| self.name(request));
+            let mut requests = requests.unwrap_or_default();
+            if self.system == System::PutOff && (is_last || began.elapsed() >= SYSTEM_DELAY) {
+                self.system = if is_last { System::Skip } else { System::Read };
+                requests.append(&mut self.put_off);
+            }
+            requests.into_iter().for_each(|request| self.name(request));
             for (pid, jit) in self.jits.iter_mut().filter(|(_, it)| !it.unnamed.is_empty()) {
                 jit.name(*pid, is_last, &mut self.news);
             }
@@ -110,24 +127,26 @@ impl Namer {
         }
     }
 
-    fn name(&mut self, Request { location, origin, address }: Request) {
-        match origin {
-            Origin::Jit(pid) => self.jits.entry(pid).or_default().unnamed.push((location, address)),
-            Origin::Unreadable(path, cause) => self.complain(&path, format!(
+    fn name(&mut self, request: Request) {
+        let Request { location, address, .. } = request;
+        match &request.origin {
+            Origin::Jit(pid) => self.jits.entry(*pid).or_default().unnamed.push((location, address)),
+            Origin::Unreadable(path, cause) => self.complain(path, format!(
                 "Sampled code in {path} has no names, and its stacks may be truncated: {cause}. \
                  Leave the file in place while the program runs"
             )),
-            Origin::Binary(code) => match self.frames(&code, address) {
-                (frames, None) => self.news.push(News::Frames(location, frames)),
-                (frames, Some(problem)) => {
-                    self.news.push(News::Frames(location, frames));
-                    let path = code.path().to_string_lossy();
-                    self.complain(&path, format!(
-                        "Some names and lines of {path} are missing: its debug information is \
-                         damaged ({problem}). Rebuild it"
-                    ));
+            Origin::Binary(code) => {
+                let mut open = self.take_open(code);
+                let is_system = open.index.as_ref().is_some_and(|it| it.debug_path().starts_with(SYSTEM_FOLDER));
+                match self.system {
+                    System::PutOff if is_system => self.put_off.push(request),
+                    system => {
+                        let frames = self.frames(&mut open, address, !is_system || system == System::Read);
+                        self.news.push(News::Frames(location, frames));
+                    }
                 }
-            },
+                self.open.push(open);
+            }
         }
     }
 
@@ -137,56 +156,40 @@ impl Namer {
         }
     }
 
-    fn frames(&mut self, code: &Arc<CodeFile>, address: u64) -> (Vec<SourceFrame>, Option<String>) {
-        let known = self.open.iter().rposition(|(it, _)| Arc::ptr_eq(it, code));
-        let index = known.map(|known| self.open.remove(known).1).unwrap_or_else(|| {
-            // SAFETY: the recorder has called `survive_shrinking_files`.
-            let open = || unsafe { SourceIndex::open(code.clone(), &self.folders) };
-            catch_unwind(AssertUnwindSafe(open)).ok()
-        });
-        let found = index.and_then(|mut index| {
-            let frames = catch_unwind(AssertUnwindSafe(|| index.frames(address))).ok()?;
-            Some((index, frames))
-        });
-        let (mut index, frames) = found.unzip();
-        let problem =
-            index.as_mut().map_or(Some("it cannot be read".into()), |it| it.problem.take());
-        self.open.drain(..self.open.len().saturating_sub(MAX_OPEN));
-        self.open.push((code.clone(), index));
-        (frames.unwrap_or_default(), problem)
-    }
-}
-
-impl Jit {
-    fn name(&mut self, pid: u32, is_last: bool, news: &mut Vec<News>) {
-        self.file = self.file.take().or_else(|| open_jit_map(pid));
-        self.file.take_if(|file| self.map.read(BufReader::new(file)).is_err());
-        if is_last {
-            self.map.end_line();
+    fn take_open(&mut self, code: &Arc<CodeFile>) -> Open {
+        if let Some(known) = self.open.iter().rposition(|it| Arc::ptr_eq(&it.code, code)) {
+            return self.open.remove(known);
         }
-        self.unnamed.retain(|(location, address)| {
-            let name = self.map.name_at(*address).or(is_last.then_some("[jit]"));
-            let frame =
-                name.map(|it| SourceFrame { function: it.into(), ..SourceFrame::default() });
-            news.extend(frame.map(|frame| News::Frames(*location, vec![frame])));
-            name.is_none()
-        });
+        self.open.drain(..self.open.len().saturating_sub(MAX_OPEN));
+        // SAFETY: the recorder has called `survive_shrinking_files`.
+        let open = || unsafe { SourceIndex::open(code.clone(), &self.folders) };
+        Open {
+            code: code.clone(),
+            index: catch_unwind(AssertUnwindSafe(open)).ok(),
+            has_dwarf: false,
+        }
     }
-}
 
-/// In a container, the process has another id and another `/tmp`.
-fn open_jit_map(pid: u32) -> Option<File> {
-    let status = proc::text(format!("/proc/{pid}/status")).unwrap_or_default();
-    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    let inside = ids.and_then(|ids| ids.split_whitespace().last());
-    let inside = inside.map(|id| format!("/proc/{pid}/root/tmp/perf-{id}.map"));
-    let user = rustix::process::geteuid().as_raw();
-    inside.into_iter().chain([format!("/tmp/perf-{pid}.map")]).find_map(|path| {
-        // Anyone can put a link, a pipe or their own text under that name.
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
-        let found = file.metadata().ok()?;
-        let owners = [Some(user.into()), proc::field(&status, "Uid")];
-        (found.is_file() && owners.contains(&Some(found.uid().into()))).then_some(file)
-    })
+    fn frames(&mut self, open: &mut Open, address: u64, wants_dwarf: bool) -> Vec<SourceFrame> {
+        let mut look_up = |mut index: SourceIndex| {
+            if wants_dwarf && !std::mem::replace(&mut open.has_dwarf, true) {
+                index.load_dwarf(&self.folders);
+            }
+            (index.frames(address), index.problem.take(), Some(index))
+        };
+        let found = open
+            .index
+            .take()
+            .and_then(|index| catch_unwind(AssertUnwindSafe(|| look_up(index))).ok());
+        let (frames, problem, index) =
+            found.unwrap_or((Vec::new(), Some("it cannot be read".into()), None));
+        open.index = index;
+        if let Some(problem) = problem {
+            let path = open.code.path().to_string_lossy();
+            self.complain(&path, format!(
+                "Some names and lines of {path} are missing: its debug information is damaged ({problem}). Rebuild it"
+            ));
+        }
+        frames
+    }
 }

@@ -4,6 +4,7 @@ mod debug_files;
 mod jit_map;
 mod symbols;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::Loader;
@@ -25,27 +26,40 @@ pub struct SourceFrame {
 pub struct SourceIndex {
     code: Arc<CodeFile>,
     symbols: Vec<Symbols>,
+    /// The file that holds the debug information.
+    described: Arc<CodeFile>,
     dwarf: Option<Loader>,
     /// Why files and lines are missing, though the binary promises them.
     pub problem: Option<String>,
 }
 
 impl SourceIndex {
-    /// Finds the debug information of `code`, also in the `debug_folders`.
+    /// Reads the symbols of `code`, and finds its debug information, also in the `debug_folders`.
     ///
     /// # Safety
     /// As for [`CodeFile::map`].
-    pub unsafe fn open(code: Arc<CodeFile>, debug_folders: &[std::path::PathBuf]) -> Self {
+    pub unsafe fn open(code: Arc<CodeFile>, debug_folders: &[PathBuf]) -> Self {
         // SAFETY: the caller's promise.
         let separate = unsafe { debug_files::find(&code, debug_folders) }.map(Arc::new);
-        let described = separate.as_ref().unwrap_or(&code);
-        let dwarf = described
-            .present_path()
-            .filter(|_| debug_files::has_dwarf(described))
-            .map(|it| Loader::new_with_sup(it, debug_files::supplement(described, debug_folders)));
-        let problem = dwarf.as_ref().and_then(|it| it.as_ref().err()).map(ToString::to_string);
+        let described = separate.clone().unwrap_or(code.clone());
         let symbols = separate.into_iter().chain([code.clone()]).map(Symbols::read).collect();
-        Self { code, symbols, dwarf: dwarf.and_then(Result::ok), problem }
+        Self { code, symbols, described, dwarf: None, problem: None }
+    }
+
+    /// Where its debug information is.
+    pub fn debug_path(&self) -> &Path {
+        self.described.path()
+    }
+
+    /// Adds files, lines and inlined functions to what [`Self::frames`] gives.
+    pub fn load_dwarf(&mut self, debug_folders: &[PathBuf]) {
+        let described = &self.described;
+        if let Some(path) = described.present_path().filter(|_| debug_files::has_dwarf(described)) {
+            match Loader::new_with_sup(path, debug_files::supplement(described, debug_folders)) {
+                Ok(dwarf) => self.dwarf = Some(dwarf),
+                Err(error) => self.problem = Some(error.to_string()),
+            }
+        }
     }
 
     /// The functions at `address`, innermost first. All but the last were inlined.

@@ -8,6 +8,8 @@ use kymo_store::Run;
 use super::table::Table;
 
 const TREE_ROWS: usize = 40;
+/// Less than one part in this many is left out of a tree of stacks.
+const SMALLEST_SHARE: u64 = 100;
 /// What is shown at each end of a long chain.
 const CHAIN_ROWS: usize = 6;
 /// Deeper levels start from the left again.
@@ -47,7 +49,8 @@ pub fn tree<const N: usize>(
             id = chain[CHAIN_ROWS + levels];
             shown.insert(id);
         }
-        frontier.extend(children[id as usize].iter().map(|child| (node(*child).total, *child)));
+        let below = children[id as usize].iter().map(|child| (node(*child).total, *child));
+        frontier.extend(below.filter(|(total, _)| *total >= tree.root().total / SMALLEST_SHARE));
     }
 
     let mut pending = vec![(CallTree::ROOT, 0)];

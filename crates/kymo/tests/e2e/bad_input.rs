@@ -3,15 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::support::{Folder, Recorded, status, succeed, text};
-
-fn assert_refused(folder: &Folder, arguments: &[&str], code: i32, words: &[&str]) {
-    let output = folder.kymo(arguments).output().unwrap();
-    let message = text(&output.stderr);
-    assert_eq!((status(&output), &*text(&output.stdout)), (code, ""), "{arguments:?}: {message}");
-    assert_eq!(message.matches("error:").count(), 1, "{message}");
-    assert!(words.iter().all(|word| message.contains(word)), "{message}");
-}
+use crate::support::{Folder, Recorded, assert_refused, succeed};
 
 fn stored(folder: &Folder, name: &str) -> PathBuf {
     fs::read_dir(folder.path("run.kymo")).unwrap().next().unwrap().unwrap().path().join(name)
@@ -73,6 +65,13 @@ fn bad_options_stop_before_the_program_starts() {
         ("--functions=(", ["unclosed group", "regular expression"]),
         ("--libraries=*.so", ["--libraries", "regular expression"]),
         ("--max-size=lots", ["--max-size", "500M"]),
+        ("--frequency=0", ["from 1 to", "Use 1,"]),
+        ("--frequency=9999999", ["perf_event_max_sample_rate", "Use"]),
+        ("--frequency=fast", ["from 1 to", "Use 1000,"]),
+        ("--sample-period=5", ["nanoseconds", "no less than"]),
+        ("--sample-event=page-fautls", ["no event", "nearest are page-faults"]),
+        ("--cpu-counters=cycles,PAPI_TOT_CYCLES", ["PAPI_TOT_CYCLES", "nearest are PAPI_TOT_CYC"]),
+        ("--sample-threads=3-1", ["0,2-4", "regular expression"]),
     ] {
         assert_refused(&folder, &["run", option, "--", "touch", "ran"], 125, &words);
     }

@@ -39,7 +39,8 @@ fn threads_fibers_and_unwound_regions_export_whole() {
         let rocpd = "SELECT COUNT(*) - TOTAL(extdata ->> 'continued') = {calls}, COUNT(DISTINCT tid), SUM(duration),
             MIN(start), COUNT(extdata ->> 'ending' NOT IN ('returned') OR NULL) FROM regions";
         let perfetto = "SELECT COUNT(*) - COUNT(EXTRACT_ARG(arg_set_id, 'debug.continued')) = {calls},
-            COUNT(DISTINCT track_id), SUM(dur), MIN(ts), COUNT(EXTRACT_ARG(arg_set_id, 'debug.ending')) FROM slice";
+            COUNT(DISTINCT track_id), SUM(dur), MIN(ts), COUNT(EXTRACT_ARG(arg_set_id, 'debug.ending')) FROM slice
+            WHERE category = 'host'";
         let [rocpd, perfetto] =
             [rocpd, perfetto].map(|it| it.replace("{calls}", &calls.to_string()));
         let rows = recorded.rocpd(&[], &[&rocpd]);
@@ -68,7 +69,10 @@ fn a_window_holds_its_calls_and_the_regions_around_them() {
         expected
     );
     assert_eq!(
-        recorded.perfetto(&window, &["SELECT COUNT(*), MIN(ts), MAX(ts + dur) FROM slice"]),
+        recorded.perfetto(
+            &window,
+            &["SELECT COUNT(*), MIN(ts), MAX(ts + dur) FROM slice WHERE category = 'host'"]
+        ),
         expected
     );
 }

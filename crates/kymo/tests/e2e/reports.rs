@@ -84,7 +84,11 @@ fn names_stay_text_in_terminals_and_exports() {
         recorded.rocpd(&[], &["SELECT hex(name) FROM regions WHERE parent_stack_id = 0"]),
         [&*hex]
     );
-    assert_eq!(recorded.perfetto(&[], &["SELECT hex(name) FROM slice WHERE depth = 0"]), [hex]);
+    assert_eq!(
+        recorded
+            .perfetto(&[], &["SELECT hex(name) FROM slice WHERE depth = 0 AND category = 'host'"]),
+        [hex]
+    );
 }
 
 #[test]

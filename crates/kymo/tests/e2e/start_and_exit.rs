@@ -47,7 +47,7 @@ fn dispositions_masks_and_descriptors_are_those_of_the_parent() {
     let folder = Folder::with("start_and_exit.c");
     let parents = [
         "exec",
-        "exec 7</dev/null 0<&-; exec env --ignore-signal=PIPE,CHLD,HUP,XFSZ --block-signal=USR1,URG",
+        "ulimit -Sn 200; exec 7</dev/null 0<&-; exec env --ignore-signal=PIPE,CHLD,HUP,XFSZ --block-signal=USR1,URG",
     ];
     let states = parents.map(|parent| {
         let script = format!("{parent} \"$@\" ./app state");

@@ -37,6 +37,7 @@ static void print_inherited_state(void) {
         if (strstr(line, "SigBlk") || strstr(line, "SigIgn") || strstr(line, "SigCgt") || strstr(line, "Threads"))
             dprintf(1, "%s", line);
     fclose(status);
+    dprintf(1, "%ld files\n", sysconf(_SC_OPEN_MAX));
     DIR *descriptors = opendir("/proc/self/fd");
     for (struct dirent *it; (it = readdir(descriptors));)
         if (atoi(it->d_name) != dirfd(descriptors)) dprintf(1, "%s ", it->d_name);

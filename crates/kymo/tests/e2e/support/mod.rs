@@ -2,6 +2,7 @@
 
 mod live;
 mod recorded;
+mod sampled;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -54,6 +55,14 @@ pub fn status(output: &Output) -> i32 {
     output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap())
 }
 
+pub fn assert_refused(folder: &Folder, arguments: &[&str], code: i32, words: &[&str]) {
+    let output = folder.kymo(arguments).output().unwrap();
+    let message = text(&output.stderr);
+    assert_eq!((status(&output), &*text(&output.stdout)), (code, ""), "{arguments:?}: {message}");
+    assert_eq!(message.matches("error:").count(), 1, "{message}");
+    assert!(words.iter().all(|word| message.contains(word)), "{message}");
+}
+
 pub struct Folder(tempfile::TempDir);
 
 impl Folder {
@@ -97,6 +106,46 @@ impl Folder {
             "fib",
         );
         folder
+    }
+
+    /// A folder with `workloads/deep.c` as `./deep`.
+    pub fn with_deep(flags: &str) -> Self {
+        let folder = Self::new();
+        folder.compile(
+            &format!("cc -O2 -g -fomit-frame-pointer {flags}"),
+            &repository("workloads/deep.c"),
+            "deep",
+        );
+        folder
+    }
+
+    pub fn shell(&self, script: &str) -> String {
+        succeed(&mut self.command(&["sh", "-ec", script]))
+    }
+
+    /// The words that run a copy of Kymo as a user without privileges.
+    pub fn unprivileged(&self) -> Vec<&'static str> {
+        std::fs::copy(KYMO, self.path("kymo")).unwrap();
+        let is_root = self.shell("chmod 777 .; id -u") == "0\n";
+        let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+        nobody
+            .into_iter()
+            .filter(|_| is_root)
+            .chain(["env", "KYMO_CACHE_DIR=cache", "./kymo"])
+            .collect()
+    }
+
+    /// Records with `kymo`, which are the words that start it. The command must succeed.
+    pub fn record_by(&self, kymo: &[&str], options: &[&str], command: &[&str]) -> Recorded<'_> {
+        let words = [kymo, &["run", "-o", "run.kymo", "--force"], options, &["--"], command];
+        let output = self.command(&words.concat()).output().unwrap();
+        assert!(output.status.success(), "{}{}", text(&output.stdout), text(&output.stderr));
+        Recorded::new(self, output)
+    }
+
+    /// Records a command that must succeed.
+    pub fn sample(&self, options: &[&str], command: &[&str]) -> Recorded<'_> {
+        self.record_by(&[KYMO], options, command)
     }
 
     /// `kymo run` into `run.kymo`.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Folder, repository, succeed, text, tool};
 
 pub struct Recorded<'a> {
-    folder: &'a Folder,
+    pub(super) folder: &'a Folder,
     pub output: Output,
     pub report: Value,
 }
@@ -86,12 +86,16 @@ impl<'a> Recorded<'a> {
 
     /// The rows of queries on the Perfetto export, by Perfetto's own engine, which must not complain.
     pub fn perfetto(&self, options: &[&str], queries: &[&str]) -> Vec<String> {
+        self.in_perfetto("perfetto", options, queries)
+    }
+
+    pub fn in_perfetto(&self, format: &str, options: &[&str], queries: &[&str]) -> Vec<String> {
         let complaints =
             "SELECT 'complaint', name, value FROM stats WHERE severity != 'info' AND value > 0
             UNION ALL SELECT 'complaint', name, dur FROM slice WHERE dur < 0";
         let (python, script) = (tool("venv/bin/python"), repository("scripts/perfetto_query.py"));
         let mut engine =
-            self.folder.command(&[&python, &script, self.export("perfetto", options), complaints]);
+            self.folder.command(&[&python, &script, self.export(format, options), complaints]);
         let rows = succeed(engine.args(queries));
         assert!(!rows.contains("complaint|"), "{rows}");
         rows.lines().map(Into::into).collect()

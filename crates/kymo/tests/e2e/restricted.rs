@@ -1,0 +1,96 @@
+//! Where the system refuses something, Kymo records what it can and names the remedy.
+
+use serde_json::Value;
+
+use crate::support::{Folder, KYMO, succeed};
+
+const WITHOUT_PERF: [&str; 3] = ["./deny", "298", KYMO];
+const WITHOUT_READING: [&str; 3] = ["./deny", "310", KYMO];
+
+fn sandboxed(folder: Folder) -> Folder {
+    folder.compile("cc", "deny.c", "deny");
+    folder
+}
+
+#[test]
+fn without_perf_timers_sample_every_thread_and_child() {
+    let folder = sandboxed(Folder::with("running.c"));
+    let recorded = folder.record_by(&WITHOUT_PERF, &[], &["./app", "family"]);
+    recorded.assert_gap("CPU-time timers");
+    for (name, seconds) in [("named", 0.3), ("in_child", 0.1), ("leaf", 0.5)] {
+        let sampled = recorded.function(name, "total_weight") / 1e9;
+        assert!((0.7..1.2).contains(&(sampled / seconds)), "{name}: {:?}", recorded.folded().0);
+    }
+    let recorded =
+        folder.record_by(&WITHOUT_PERF, &["--cpu-counters", "faults"], &["./app", "signals"]);
+    recorded.assert_gap("faults is not counted");
+    recorded.folded().assert_share("read_clock", "main;read_clock", 1.0);
+}
+
+#[test]
+fn without_perf_deep_stacks_are_whole_under_tracing_too() {
+    let folder = sandboxed(Folder::with_deep("-DPAD=1024"));
+    folder
+        .record_by(&WITHOUT_PERF, &["--functions"], &["./deep", "500", "600"])
+        .assert_deep(500, 0.98);
+}
+
+#[test]
+fn without_perf_waits_are_charged_and_sleeps_stay_whole() {
+    let folder = sandboxed(Folder::with("waiting.c"));
+    folder.record_by(&WITHOUT_PERF, &[], &["./app", "mutex"]).assert_mutex_wait();
+    let recorded = folder.record_by(&WITHOUT_PERF, &[], &["./app", "whole"]);
+    assert!(
+        recorded.printed().is_empty() && recorded.samples("total") > 20,
+        "{:?}",
+        recorded.printed()
+    );
+    let signals = folder.record_by(&WITHOUT_PERF, &[], &["./app", "own-handler"]).printed();
+    assert!(["0", "1"].contains(&&*signals[0]), "{signals:?}");
+}
+
+#[test]
+fn without_reading_memory_deep_stacks_are_marked() {
+    let folder = sandboxed(Folder::with_deep("-DPAD=1024"));
+    let recorded = folder.record_by(&WITHOUT_READING, &[], &["./deep", "500", "50"]);
+    recorded.assert_gap("ptrace");
+    recorded.assert_deep(500, 0.0);
+    folder.record_by(&WITHOUT_READING, &[], &["./deep", "2", "50"]).assert_deep(2, 1.0);
+}
+
+#[test]
+fn with_little_lockable_memory() {
+    let folder = Folder::with_deep("-DPAD=64");
+    let kymo = [&["prlimit", "--memlock=65536"], &folder.unprivileged()[..]].concat();
+    folder.record_by(&kymo, &[], &["./deep", "200", "300"]).assert_deep(200, 0.98);
+}
+
+#[test]
+fn samples_that_a_stopped_recorder_misses_are_counted() {
+    let folder = Folder::with("running.c");
+    let script = "kill -STOP $PPID; ./app split; kill -CONT $PPID; sleep 0.2; ./app leaf";
+    let recorded = folder.sample(&[], &["sh", "-c", script]);
+    recorded.assert_gap("samples and thread switches were lost");
+    assert!(recorded.samples("lost") + recorded.samples("total") > 1800);
+    assert!(recorded.folded().count("main;leaf") > 80);
+}
+
+#[test]
+fn the_doctor_tells_what_is_refused() {
+    let folder = sandboxed(Folder::new());
+    let check = |kymo: &[&str], name: &str| {
+        let checks: Value =
+            serde_json::from_str(&succeed(folder.command(kymo).args(["doctor", "--json"])))
+                .unwrap();
+        let check =
+            checks["checks"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
+        (check["ok"] == true, check["detail"].as_str().unwrap().contains("--cap-add"))
+    };
+    assert_eq!(["perf", "ptrace"].map(|it| check(&[KYMO], it)), [(true, false); 2]);
+    assert_eq!(
+        [check(&WITHOUT_PERF, "perf"), check(&WITHOUT_READING, "ptrace")],
+        [(false, true); 2]
+    );
+    let shown = succeed(&mut folder.kymo(&["doctor"]));
+    assert!(["cpu counters", "gpus", "cupti"].iter().all(|it| shown.contains(it)), "{shown}");
+}

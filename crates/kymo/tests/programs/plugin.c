@@ -1,0 +1,29 @@
+// With NAME, a library whose one function has that name. Without, a program that loads each
+// library that it is given at the same address, runs it, and unloads it.
+#include "spin.h"
+
+#ifdef NAME
+KEPT void NAME(void) { SPIN(0.15); }
+void run(void) { NAME(); STAY; }
+#ifdef HUGE
+__asm__(".text; .skip 500000000");
+#endif
+#else
+#include <dlfcn.h>
+
+int main(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        // Anything but a path is a command.
+        if (argv[i][0] != '.') {
+            fflush(stdout);
+            if (system(argv[i])) return 1;
+            continue;
+        }
+        void *library = dlopen(argv[i], RTLD_NOW);
+        void (*run)(void) = dlsym(library, "run");
+        printf("%p\n", run);
+        run();
+        dlclose(library);
+    }
+}
+#endif
