@@ -1,6 +1,6 @@
 //! Measures Kymo beside its peers and the hardware's limits. `scripts/bench` runs it.
 //!
-//! Times drift on a shared machine, so the things compared take turns, and the best round counts.
+//! Times drift on a shared machine, so the things compared take turns over several rounds.
 
 mod bare_insert;
 mod memory;

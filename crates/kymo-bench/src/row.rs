@@ -31,10 +31,14 @@ impl Row {
         self.peer(name, value).ratio("peer", value, share)
     }
 
+    /// The best that is possible.
+    pub fn limit(self, name: &str, value: f64) -> Self {
+        Self { limit: format!("{} ({name})", self.figure(value)), ..self }
+    }
+
     /// The best that is possible, which Kymo's figure may exceed by at most `factor`.
     pub fn within_limit(self, name: &str, value: f64, factor: f64) -> Self {
-        let limit = format!("{} ({name})", self.figure(value));
-        Self { limit, ..self }.ratio("limit", value, factor)
+        self.limit(name, value).ratio("limit", value, factor)
     }
 
     pub fn at_most(self, bound: f64) -> Self {

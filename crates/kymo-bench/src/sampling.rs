@@ -5,45 +5,65 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 
 use crate::row::Row;
-use crate::workbench::{Workbench, best};
+use crate::workbench::Workbench;
 
 const KYMO: &str = "kymo run -o deep.kymo";
-const PERF: &str = "perf record --call-graph dwarf -e cpu-clock -N -o perf.data";
-/// About a second of spinning.
-const DEEP: &str = "./deep 200 500";
+const BARE_PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data";
+const PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data --call-graph dwarf";
+/// Millions of turns: about a quarter of a second.
+const SHORT: u32 = 150;
+const ROUNDS: usize = 41;
 
-pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
-    bench.compile("deep", "-fomit-frame-pointer -DPAD=64")?;
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// The seconds alone, and then at each rate with Kymo, with perf, and with samples without stacks.
+fn round(bench: &Workbench) -> Result<(f64, Vec<f64>)> {
     let inner = |tool: String| {
-        bench.remove("deep.kymo")?;
         bench.remove("perf.data")?;
-        bench.inner_seconds(format!("{tool} {DEEP}").trim_start())
+        bench.inner_seconds(format!("{tool} ./deep 200 {SHORT}").trim_start())
     };
-    let by_kymo = |rate: u32| {
-        let seconds = inner(format!("{KYMO} --frequency {rate} --"))?;
+    let (alone, mut sampled) = (inner(String::new())?, Vec::new());
+    for rate in [1000.0, 10_000.0] {
+        sampled.push(inner(format!("{KYMO} --force --frequency {rate} --"))?);
         let samples = &bench.report("deep.kymo")?["samples"];
         // A figure counts only if it was not had by sampling less.
-        let is_full = samples["total"].as_f64() > Some(0.9 * seconds * f64::from(rate));
-        ensure!(is_full && samples["lost"] == 0, "samples are missing: {}", samples["total"]);
-        Ok(seconds)
-    };
-    let by_perf = |rate: u32| inner(format!("{PERF} -F {rate} --"));
-    let [alone, sampled @ ..] = best(9, || {
-        Ok([
-            inner(String::new())?,
-            by_kymo(1000)?,
-            by_perf(1000)?,
-            by_kymo(10_000)?,
-            by_perf(10_000)?,
-        ])
-    })?;
-    let [usual, peer_usual, fast, peer_fast] =
-        sampled.map(|seconds| 100.0 * (seconds / alone - 1.0));
+        let is_full = samples["total"].as_f64() > Some(0.5 * alone * rate) && samples["lost"] == 0;
+        ensure!(is_full, "samples are missing: {} in {alone} s", samples["total"]);
+        for perf in [PERF, BARE_PERF] {
+            sampled.push(inner(format!("{perf} -F {rate} --"))?);
+        }
+    }
+    Ok((alone, sampled))
+}
+
+pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
+    const LIMIT: &str = "interrupts alone";
+    bench.compile("deep", "-fomit-frame-pointer -DPAD=64")?;
+    // The differences are smaller than the machine's drift, so each round is compared with itself.
+    let rounds = (0..ROUNDS).map(|_| round(bench)).collect::<Result<Vec<_>>>()?;
+    let [usual, peer_usual, bare_usual, fast, peer_fast, bare_fast] =
+        std::array::from_fn(|index| {
+            median(
+                rounds
+                    .iter()
+                    .map(|(alone, sampled)| 100.0 * (sampled[index] / alone - 1.0))
+                    .collect(),
+            )
+        });
+    let alone = median(rounds.iter().map(|(alone, _)| *alone).collect());
     let mut rows = vec![
-        Row::new("Slowdown, sampling at 1 kHz", usual, "%").peer("perf", peer_usual).at_most(2.0),
-        Row::new("Slowdown, sampling at 10 kHz", fast, "%").within_peer("perf", peer_fast, 1.0),
+        Row::new("Slowdown, sampling at 1 kHz", usual, "%")
+            .peer("perf", peer_usual)
+            .limit(LIMIT, bare_usual)
+            .at_most(2.0),
+        Row::new("Slowdown, sampling at 10 kHz", fast, "%")
+            .within_peer("perf", peer_fast, 1.0)
+            .limit(LIMIT, bare_fast),
     ];
-    rows.extend(long_run(bench, (500.0 * 10.0 / alone) as u64)?);
+    rows.extend(long_run(bench, (f64::from(SHORT) * 10.0 / alone) as u64)?);
     rows.push(whole_stacks(bench, 200, 64)?.at_least(99.9));
     rows.push(whole_stacks(bench, 500, 1024)?.at_least(99.0));
     Ok(rows)

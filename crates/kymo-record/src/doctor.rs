@@ -6,9 +6,9 @@ use std::path::Path;
 
 use kymo_abi::cupti;
 
-use crate::perf::{self, Event, Rate, Session, Trigger};
+use crate::perf::{self, Event, Session, Trigger};
 use crate::proc::{self, Task};
-use crate::{DEFAULT_FREQUENCY, counters, launch, sampling};
+use crate::{counters, launch, sampling};
 
 /// One thing that was tried.
 pub struct Check {
@@ -43,7 +43,7 @@ pub fn examine_machine() -> Vec<Check> {
 
 fn sampling_by_perf() -> Result<String, String> {
     let opened = Event::clock().allowed().and_then(|event| {
-        let trigger = Trigger { event, rate: Rate::Frequency(DEFAULT_FREQUENCY) };
+        let trigger = Trigger { event, ..Trigger::default() };
         Session::open(Some(&trigger), 0, false).map_err(|error| perf::explain(&error))
     });
     opened

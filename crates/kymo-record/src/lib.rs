@@ -30,7 +30,7 @@ use std::process::ExitStatus;
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
 pub use functions::Selection;
-pub use perf::{Event, Rate, Trigger, max_frequency};
+pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
 pub use sampling::ThreadChoice;
 pub use start::{attach, record};
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use kymo_record::{
-    DEFAULT_FREQUENCY, Event, Options, Outcome, Output, Rate, ThreadChoice, Trigger,
+    DEFAULT_FREQUENCY, Event, Options, Outcome, Output, Rate, STACK_BYTES, ThreadChoice, Trigger,
 };
 use kymo_store::{Run, Window};
 
@@ -13,7 +13,6 @@ use crate::report::text;
 use crate::{reading, units};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
-pub const DEFAULT_EVENT: &str = "cpu-clock";
 /// A larger run is not read back at the end, so that the job is not kept waiting.
 const QUICK_BYTES: u64 = 64 << 20;
 
@@ -35,11 +34,14 @@ pub struct Settings {
     #[arg(long, value_name = "HZ", allow_negative_numbers = true, value_parser = parse_frequency)]
     frequency: Option<u32>,
     /// Sample on this event, such as page-faults or cache-misses
-    #[arg(long, value_name = "EVENT", default_value = DEFAULT_EVENT)]
+    #[arg(long, value_name = "EVENT", default_value = "cpu-clock")]
     sample_event: Event,
     /// Sample once in this many events, instead of at a frequency
     #[arg(long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     sample_period: Option<u64>,
+    /// Copy this much stack with each sample; the rest is read a moment later [default: 40K, less at higher rates]
+    #[arg(long, value_name = "SIZE", value_parser = parse_stack_copy)]
+    stack_copy: Option<usize>,
     /// Sample only these threads: numbers in order of creation (0,2-4), or a pattern for names
     #[arg(long, value_name = "THREADS")]
     sample_threads: Option<ThreadChoice>,
@@ -58,6 +60,15 @@ fn parse_frequency(text: &str) -> Result<u32, String> {
     Err(format!(
         "this machine samples at whole rates from 1 to {most} Hz (kernel.perf_event_max_sample_rate). \
          Use {nearest}, or --no-sample for none"
+    ))
+}
+
+fn parse_stack_copy(text: &str) -> Result<usize, String> {
+    let bytes = Some(units::parse_size(text)? as usize).filter(|it| STACK_BYTES.contains(it));
+    bytes.ok_or(format!(
+        "write a size from {}K to {}K",
+        STACK_BYTES.start() >> 10,
+        STACK_BYTES.end() >> 10
     ))
 }
 
@@ -83,6 +94,7 @@ impl Settings {
         let trigger = Trigger {
             event: self.sample_event,
             rate: self.sample_period.map_or(frequency, Rate::Period),
+            stack_copy: self.stack_copy,
         };
         let mut cpu_counters = self.cpu_counters.concat();
         cpu_counters.sort_by(|a, b| a.name.cmp(&b.name));

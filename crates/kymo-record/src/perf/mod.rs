@@ -11,7 +11,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 pub use events::Event;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 pub use records::{Record, RecordKind};
-pub use session::{Rate, Session, Trigger};
+pub use session::{Rate, STACK_BYTES, Session, Trigger};
 
 use crate::proc;
 

@@ -10,11 +10,12 @@ use perf_event_open_sys::ioctls;
 
 use super::ring::Ring;
 use super::{Event, Record, open, records};
-use crate::{arch, host};
+use crate::{DEFAULT_FREQUENCY, arch, host};
 
 const ALL_RINGS_BYTES: usize = 64 << 20;
 const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=4 << 20;
-const STACK_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=32 << 10;
+/// How much of the stack a sample can bring. A record cannot be longer than 64 KiB.
+pub const STACK_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=63 << 10;
 /// A ring holds this fraction of a second's samples, where the smallest copy of a stack allows.
 const RING_FILLS_A_SECOND: usize = 20;
 /// The program pays for the copying, so higher rates copy less.
@@ -36,6 +37,14 @@ pub struct Trigger {
     pub event: Event,
     /// How often it does.
     pub rate: Rate,
+    /// How much of the stack comes with a sample, if that is not to follow from the rate.
+    pub stack_copy: Option<usize>,
+}
+
+impl Default for Trigger {
+    fn default() -> Self {
+        Self { event: Event::clock(), rate: Rate::Frequency(DEFAULT_FREQUENCY), stack_copy: None }
+    }
 }
 
 impl Trigger {
@@ -54,7 +63,7 @@ impl Trigger {
             Rate::Period(_) => usize::MAX,
         };
         let affordable = COPIED_BYTES_A_SECOND.min(ring_bytes * RING_FILLS_A_SECOND);
-        let bytes = (affordable / frequency.max(1)).min(ring_bytes / 8);
+        let bytes = self.stack_copy.unwrap_or(affordable / frequency.max(1)).min(ring_bytes / 8);
         bytes.clamp(*STACK_BYTES.start(), *STACK_BYTES.end()) & !7
     }
 }

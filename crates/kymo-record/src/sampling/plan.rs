@@ -89,11 +89,11 @@ impl Plan {
 fn allowed(wanted: &Trigger, gaps: &mut Vec<String>) -> Trigger {
     let clock = || Event::clock().allowed().unwrap_or(Event::clock());
     let mut trigger = match wanted.event.allowed() {
-        Ok(event) => Trigger { event, rate: wanted.rate },
+        Ok(event) => Trigger { event, ..*wanted },
         Err(_) if wanted.event.is_clock() => wanted.clone(),
         Err(cause) => {
             gaps.push(format!("CPU time is sampled instead of {}: {cause}", wanted.event.name));
-            Trigger { event: clock(), rate: Rate::Frequency(DEFAULT_FREQUENCY) }
+            Trigger { event: clock(), ..Trigger::default() }
         }
     };
     if let Rate::Frequency(frequency) = &mut trigger.rate {

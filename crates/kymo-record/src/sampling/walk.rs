@@ -67,8 +67,9 @@ impl<'a> Walk<'a> {
                 None => self.guess(&site, memory),
             };
             let Some(caller) = caller.filter(|_| self.steps.len() < MAX_FRAMES) else {
-                // The ABI marks the outermost frame with a frame pointer of zero.
-                break tabled.is_none() && self.registers.fp() == Some(0);
+                // The ABI ends the chain of frame pointers with a zero.
+                let is_last = |fp| fp == 0 || fp >= last.sp && memory.word(fp) == Some(0);
+                break tabled.is_none() && self.registers.fp().is_some_and(is_last);
             };
             let (pc, sp) = (caller.pc(), caller.sp());
             let is_return = !tabled.is_some_and(Rule::is_interruption);

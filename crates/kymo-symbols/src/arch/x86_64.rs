@@ -205,6 +205,15 @@ impl Way {
             None => stack_change(instruction)?,
         };
         self.highest = self.highest.max(self.offset);
+        // Go reloads the frame pointer, and does not pop it.
+        let loaded = instruction.memory_displacement64() as i64 + self.offset;
+        if instruction.mnemonic() == Mnemonic::Mov
+            && writes(instruction, Register::RBP)
+            && instruction.memory_base() == Register::RSP
+            && loaded >= self.highest
+        {
+            self.saved.push((FP, loaded));
+        }
         self.is_fp_changed |= writes(instruction, Register::RBP);
         Some(self)
     }

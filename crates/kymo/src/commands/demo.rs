@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
-use kymo_record::{DEFAULT_FREQUENCY, Options, Output, Rate, Selection, Trigger};
+use kymo_record::{Options, Output, Selection, Trigger};
 use kymo_store::{Run, Window};
 use regex::Regex;
 
 use crate::output::{print, shell_word};
-use crate::recording::{DEFAULT_EVENT, DEFAULT_MAX_SIZE};
+use crate::recording::DEFAULT_MAX_SIZE;
 use crate::report::text;
 use crate::{reading, units};
 
@@ -25,13 +25,12 @@ pub struct Arguments {
 pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
     let functions =
         Some(Regex::new("^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$")?);
-    let event = DEFAULT_EVENT.parse().map_err(|error: String| anyhow!(error))?;
     let options = Options {
         output: arguments.output.map_or(Output::Numbered("demo".into()), Output::Named),
         force: arguments.force,
         max_bytes: units::parse_size(DEFAULT_MAX_SIZE).map_err(|error| anyhow!(error))?,
         selection: Some(Selection { functions, libraries: Vec::new() }),
-        trigger: Some(Trigger { event, rate: Rate::Frequency(DEFAULT_FREQUENCY) }),
+        trigger: Some(Trigger::default()),
         threads: None,
         cpu_counters: Vec::new(),
     };

@@ -17,6 +17,8 @@ const REGIONS: [Category; 3] = [Category::Process, Category::Host, Category::Cud
 const KERNELS: [Category; 1] = [Category::CudaKernelDispatch];
 const COPIES: [Category; 1] = [Category::CudaMemoryCopy];
 const EXAMPLES: usize = 3;
+/// Truncated samples are a gap from this many on, if they are also one in fifty.
+const NOTABLE_TRUNCATED: u64 = 10;
 
 #[derive(Default, serde::Serialize)]
 struct FunctionCounts {
@@ -51,6 +53,15 @@ fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
                 format!("{number} function(s) of {path} are {effect}: {reason} ({examples}{more})")
             }));
         }
+    }
+    if let Some(profile) = summary.map(|summary| &summary.profile)
+        && profile.truncated >= NOTABLE_TRUNCATED.max(profile.on_cpu.root().calls / 50)
+    {
+        gaps.push(format!(
+            "{} samples lack their outer frames, and stand under [truncated]: their stacks are deep \
+             and change quickly, or their code has no unwind tables. Try --stack-copy 63K",
+            count(profile.truncated)
+        ));
     }
     let trees = summary.iter().flat_map(|it| [&it.tree, &it.profile.on_cpu, &it.profile.off_cpu]);
     if trees.into_iter().any(|tree| tree.is_folded()) {

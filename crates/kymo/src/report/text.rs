@@ -42,7 +42,7 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
         "\n{}{}{}\n",
         overview(run, summary),
         lists.unwrap_or_default(),
-        gap_list(run, None, BRIEF_ROWS)
+        gap_list(run, summary, BRIEF_ROWS)
     )
 }
 

@@ -68,6 +68,7 @@ fn bad_options_stop_before_the_program_starts() {
         ("--frequency=0", ["from 1 to", "Use 1,"]),
         ("--frequency=9999999", ["perf_event_max_sample_rate", "Use"]),
         ("--frequency=fast", ["from 1 to", "Use 1000,"]),
+        ("--stack-copy=1M", ["4K", "63K"]),
         ("--sample-period=5", ["nanoseconds", "no less than"]),
         ("--sample-event=page-fautls", ["no event", "nearest are page-faults"]),
         ("--cpu-counters=cycles,PAPI_TOT_CYCLES", ["PAPI_TOT_CYCLES", "nearest are PAPI_TOT_CYC"]),

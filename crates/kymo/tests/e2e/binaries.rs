@@ -36,6 +36,20 @@ fn each_language() {
 }
 
 #[test]
+fn go_with_its_tables_and_by_frame_pointers() {
+    let (folder, source) = (Folder::new(), repository("crates/kymo/tests/programs/inlined.go"));
+    folder.shell(&format!("HOME=$PWD go build -o app '{source}'; strip -g -o bare app"));
+    assert_hot(
+        &folder.sample(&[], &["./app"]),
+        "inlined.go",
+        "runtime.main;main.main;main.outer;main.inner",
+    );
+    let recorded = folder.sample(&[], &["./bare"]);
+    recorded.folded().assert_share("main.outer", "runtime.main;main.main;main.outer", 0.99);
+    assert!(recorded.samples("truncated") * 10 < recorded.samples("total"));
+}
+
+#[test]
 fn each_way_to_build_and_to_keep_debug_information() {
     let apart = "objcopy --only-keep-debug app app.debug; strip app";
     let linked = format!("{apart}; objcopy --add-gnu-debuglink=app.debug app");

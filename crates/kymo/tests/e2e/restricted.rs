@@ -55,6 +55,9 @@ fn without_reading_memory_deep_stacks_are_marked() {
     let recorded = folder.record_by(&WITHOUT_READING, &[], &["./deep", "500", "50"]);
     recorded.assert_gap("ptrace");
     recorded.assert_deep(500, 0.0);
+    recorded.assert_gap("--stack-copy");
+    let options = ["--frequency", "5000", "--stack-copy", "63K"];
+    folder.record_by(&WITHOUT_READING, &options, &["./deep", "40", "50"]).assert_deep(40, 1.0);
     folder.record_by(&WITHOUT_READING, &[], &["./deep", "2", "50"]).assert_deep(2, 1.0);
 }
 
