@@ -128,7 +128,8 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
             return;
         }
         let Some((process, writer)) = thread.announce() else { return };
-        let stack = thread.timer.copy_stack(registers[libc::REG_RSP as usize] as usize);
+        let Some(pointer) = registers.get(libc::REG_RSP as usize) else { return };
+        let stack = thread.timer.copy_stack(*pointer as usize);
         // SAFETY: the context has at least that many bytes of registers.
         let bytes =
             unsafe { core::slice::from_raw_parts(registers.as_ptr().cast(), REGISTER_BYTES) };

@@ -65,10 +65,10 @@ impl CuptiDecoder {
                 let name = Text::new(&without_version(&text));
                 self.call_names.insert((key as u32, (key >> 32) as u32), name);
             }
-            (Message::CuptiString, Some((address, text))) => {
-                if self.strings.get(&address).is_none_or(|known| known.text != text) {
-                    self.strings.insert(address, Text::new(&text));
-                }
+            (Message::CuptiString, Some((address, text)))
+                if self.strings.get(&address).is_none_or(|known| known.text != text) =>
+            {
+                self.strings.insert(address, Text::new(&text));
             }
             (Message::CuptiRecords, _) => {
                 while let Some(record) = Record::take(&mut payload) {

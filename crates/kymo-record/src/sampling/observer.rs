@@ -1,6 +1,7 @@
 //! Follows the program's processes and threads through their records, and tells what they did.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 
 use kymo_store::{Sample, State};
@@ -129,9 +130,8 @@ impl Observer {
     /// Starts to follow a thread whose start was not seen.
     pub fn adopt(&mut self, task: Task, time: u64) {
         if !self.knows(task) {
-            if !self.processes.contains_key(&task.pid) {
-                self.processes
-                    .insert(task.pid, Process { reload_at: Some(0), ..Process::default() });
+            if let Entry::Vacant(entry) = self.processes.entry(task.pid) {
+                entry.insert(Process { reload_at: Some(0), ..Process::default() });
                 self.tell([News::ProcessStart { pid: task.pid, parent_pid: 0, time }]);
             }
             self.add_thread(task, task.name(), time);

@@ -100,5 +100,6 @@ fn the_demo_shows_its_threads_and_its_advice_works() {
     }
     let advice =
         shown.split_once("Try next\n").unwrap().1.lines().filter(|line| line.contains("demo.kymo"));
-    assert_eq!(advice.map(|line| succeed(&mut folder.command(&["sh", "-c", line]))).count(), 3);
+    let results: Vec<_> = advice.map(|line| folder.shell(line)).collect();
+    assert_eq!(results.len(), 3);
 }
