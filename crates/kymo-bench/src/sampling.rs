@@ -12,7 +12,7 @@ const BARE_PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.d
 const PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data --call-graph dwarf";
 /// Millions of turns: about a quarter of a second.
 const SHORT: u32 = 150;
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 61;
 
 fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
@@ -20,10 +20,10 @@ fn median(mut figures: Vec<f64>) -> f64 {
 }
 
 /// The seconds alone, and then at each rate with Kymo, with perf, and with samples without stacks.
-fn round(bench: &Workbench) -> Result<(f64, Vec<f64>)> {
+fn round(bench: &Workbench, cpu: u32) -> Result<(f64, Vec<f64>)> {
     let inner = |tool: String| {
         bench.remove("perf.data")?;
-        bench.inner_seconds(format!("{tool} ./deep 200 {SHORT}").trim_start())
+        bench.inner_seconds(format!("{tool} taskset -c {cpu} ./deep 200 {SHORT}").trim_start())
     };
     let (alone, mut sampled) = (inner(String::new())?, Vec::new());
     for rate in [1000.0, 10_000.0] {
@@ -43,7 +43,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     const LIMIT: &str = "interrupts alone";
     bench.compile("deep", "-fomit-frame-pointer -DPAD=64")?;
     // The differences are smaller than the machine's drift, so each round is compared with itself.
-    let rounds = (0..ROUNDS).map(|_| round(bench)).collect::<Result<Vec<_>>>()?;
+    // CPUs differ in speed too, so the workload keeps to one.
+    // SAFETY: it takes no arguments.
+    let cpu = unsafe { libc::sched_getcpu() } as u32;
+    let rounds = (0..ROUNDS).map(|_| round(bench, cpu)).collect::<Result<Vec<_>>>()?;
     let [usual, peer_usual, bare_usual, fast, peer_fast, bare_fast] =
         std::array::from_fn(|index| {
             median(

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader};
-use object::{Architecture, LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol, elf};
+use object::read::elf::{ElfFile64, ElfSymbol64, ProgramHeader, SectionHeader};
+use object::{
+    Architecture, LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol, ObjectSymbolTable,
+    SymbolIndex, elf,
+};
 
 /// Why a file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,9 @@ pub struct Symbol<'a> {
     pub size: u64,
     /// False for a plain label or for data.
     pub is_function: bool,
+    pub(crate) section_end: u64,
+    /// Of several at one address, the best known has the least.
+    pub(crate) rank: (bool, bool, bool, usize),
 }
 
 /// A parsed executable or shared library.
@@ -115,30 +121,48 @@ impl<'a> Binary<'a> {
 
     /// The symbols in code, by address. Of several at one address, the best known comes first.
     pub fn code_symbols(&self) -> Vec<Symbol<'a>> {
-        // A file of debug information has the sections' headers, and not their bytes.
-        let is_code = |index, address: u64| {
-            self.file.section_by_index(index).is_ok_and(|section| {
-                section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_EXECINSTR)
-                    && address.wrapping_sub(section.address()) < section.size()
-            })
+        let mut symbols: Vec<_> =
+            (0..self.symbol_count()).filter_map(|it| self.code_symbol(it)).collect();
+        symbols.sort_by_key(|symbol| (symbol.address, symbol.rank));
+        symbols
+    }
+
+    /// The same by address and number only, which leaves their names unread.
+    pub(crate) fn code_symbol_places(&self) -> Vec<(u64, usize)> {
+        let place = |number| Some((self.symbol_in_code(number)?.0.address(), number));
+        let mut places: Vec<_> = (0..self.symbol_count()).filter_map(place).collect();
+        places.sort_unstable();
+        places
+    }
+
+    pub(crate) fn code_symbol(&self, number: usize) -> Option<Symbol<'a>> {
+        let (it, section_end) = self.symbol_in_code(number)?;
+        let (name, address, size) = (it.name().unwrap_or_default(), it.address(), it.size());
+        let is_function = [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&it.elf_symbol().st_type());
+        let underscores = name.bytes().take_while(|byte| *byte == b'_').count();
+        let rank = (!is_function, size == 0, it.is_local(), underscores);
+        Some(Symbol { name, address, size, is_function, section_end, rank })
+    }
+
+    /// The dynamic symbols are numbered after the others.
+    fn symbol_count(&self) -> usize {
+        self.file.elf_symbol_table().len() + self.file.elf_dynamic_symbol_table().len()
+    }
+
+    /// With the end of its section.
+    fn symbol_in_code(&self, number: usize) -> Option<(ElfSymbol64<'a, '_, LittleEndian>, u64)> {
+        let symbol = match number.checked_sub(self.file.elf_symbol_table().len()) {
+            None => self.file.symbol_by_index(SymbolIndex(number)),
+            Some(index) => self.file.dynamic_symbol_table()?.symbol_by_index(SymbolIndex(index)),
         };
-        let mut symbols: Vec<_> = (self.file.symbols().chain(self.file.dynamic_symbols()))
-            .filter(|it| it.section_index().is_some_and(|index| is_code(index, it.address())))
-            .filter(|it| ![elf::STT_TLS, elf::STT_SECTION].contains(&it.elf_symbol().st_type()))
-            .map(|it| {
-                let symbol = Symbol {
-                    name: it.name().unwrap_or_default(),
-                    address: it.address(),
-                    size: it.size(),
-                    is_function: [elf::STT_FUNC, elf::STT_GNU_IFUNC]
-                        .contains(&it.elf_symbol().st_type()),
-                };
-                let underscores = symbol.name.bytes().take_while(|byte| *byte == b'_').count();
-                let rank = (!symbol.is_function, symbol.size == 0, it.is_local(), underscores);
-                (rank, symbol)
-            })
-            .collect();
-        symbols.sort_by_key(|(rank, symbol)| (symbol.address, *rank));
-        symbols.into_iter().map(|(_, symbol)| symbol).collect()
+        let symbol = symbol.ok()?;
+        // A file of debug information has the sections' headers, and not their bytes.
+        let section = self.file.section_by_index(symbol.section_index()?).ok()?;
+        let addresses = section.address()..section.address().saturating_add(section.size());
+        let is_code =
+            section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_EXECINSTR)
+                && addresses.contains(&symbol.address())
+                && ![elf::STT_TLS, elf::STT_SECTION].contains(&symbol.elf_symbol().st_type());
+        is_code.then_some((symbol, addresses.end))
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
@@ -29,6 +30,8 @@ pub struct CodeFile {
     /// Slow to prepare, so they wait until the index has failed.
     other_tables: OnceLock<Vec<Tables>>,
     main: OnceLock<Range<u64>>,
+    /// Whether it has been read since its pages were last let go.
+    is_touched: AtomicBool,
 }
 
 impl CodeFile {
@@ -54,8 +57,9 @@ impl CodeFile {
     }
 
     fn from_elf(path: &Path, contents: Contents) -> Self {
-        let (segments, indexed, other_tables, main) = Default::default();
-        let mut code = Self { path: path.into(), contents, segments, indexed, other_tables, main };
+        let (segments, indexed, other_tables, main, is_touched) = Default::default();
+        let mut code =
+            Self { path: path.into(), contents, segments, indexed, other_tables, main, is_touched };
         let header = elf::FileHeader64::<LittleEndian>::parse(code.bytes());
         let headers = header.and_then(|it| it.program_headers(LittleEndian, code.bytes()));
         let of_type = |wanted| {
@@ -92,7 +96,18 @@ impl CodeFile {
         })
     }
 
+    /// Unmaps the pages that were read. Each read maps many, which would count as our memory.
+    pub fn release_pages(&self) {
+        if let (Contents::Mapped(_, bytes), true) =
+            (&self.contents, self.is_touched.swap(false, Relaxed))
+        {
+            // SAFETY: nothing writes to the mapping, so its pages come back as they were.
+            let _ = unsafe { bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
+        self.is_touched.store(true, Relaxed);
         match &self.contents {
             Contents::Mapped(_, bytes) => bytes,
             Contents::Copied(bytes) => bytes,

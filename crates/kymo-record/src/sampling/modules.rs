@@ -73,6 +73,10 @@ impl Modules {
         }
     }
 
+    pub fn release_pages(&self) {
+        self.open.values().for_each(|module| module.code.release_pages());
+    }
+
     fn open_file(&mut self, pid: u32, mapped: &Mapped) -> std::io::Result<Rc<Module>> {
         let file = mapped.open(pid)?;
         let id = *self.ids.entry(proc::file_identity(&file)?).or_insert_with(|| {

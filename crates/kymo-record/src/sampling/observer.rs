@@ -299,6 +299,7 @@ impl Observer {
 
     /// Tells what has gathered in threads that run on. `is_last` ends their spans.
     pub fn report_progress(&mut self, time: u64, is_last: bool) {
+        self.modules.release_pages();
         let news = &mut self.unwinder.paths.news;
         for (tid, thread) in &mut self.threads {
             let states = &mut thread.states;

@@ -71,7 +71,7 @@ impl SourceIndex {
         let mut outermost = frames.pop().unwrap_or_default();
         // A symbol is the name that users know: libc's own name for `write` is `__GI___libc_write`.
         if let Some(symbol) = self.symbols.iter().find_map(|it| it.name_at(address)) {
-            outermost.function = readable(&symbol, is_fortran);
+            outermost.function = readable(symbol, is_fortran);
         }
         frames.push(outermost);
         for frame in frames.iter_mut().filter(|it| it.function.is_empty()) {

@@ -106,6 +106,14 @@ fn without_symbols_or_unwind_tables() {
 }
 
 #[test]
+fn code_without_a_symbol_never_gets_its_neighbours_name() {
+    let folder = Folder::with("running.c");
+    let folded = folder.sample(&[], &["./app", "nameless"]).folded();
+    let (hottest, _) = folded.0.iter().max_by_key(|(_, samples)| samples).unwrap();
+    assert!(hottest.contains(";main;app+0x"), "{hottest}");
+}
+
+#[test]
 fn damaged_debug_information_costs_names_and_never_the_run() {
     let folder = Folder::new();
     folder.compile("gcc -O2 -g", "inlined.c", "app");

@@ -26,6 +26,11 @@ KEPT void read_clock(void) {
         for (int i = 0; i < 10000; i++) WALL_NOW;
 }
 
+// A symbol without a size, as `_init` is, and in the next section a loop without a symbol.
+extern void (*const nameless)(long);
+__asm__(".pushsection .first, \"ax\"; sizeless: ret; .section .second, \"ax\"; 1: dec %rdi; jnz 1b; ret;"
+        ".section .data; nameless: .quad 1b; .popsection");
+
 KEPT void *named(void *name) {
     pthread_setname_np(pthread_self(), name);
     leaf(0.1);
@@ -100,6 +105,7 @@ int main(int argc, char **argv) {
         if (!fork()) in_child(), execl(argv[0], argv[0], "leaf", NULL);
         wait(NULL);
     }
+    if (MODE("nameless")) nameless(200000000);
     if (MODE("leaf")) leaf(0.1);
     if (MODE("relay")) {
         for (int round = 0; round < 2; round++, print_parents_peak_memory())
