@@ -19,20 +19,27 @@ use kymo_store::{Error, Observer, Run, Visitor, Window};
 const MAX_PATHS: usize = 1_000_000;
 
 /// A format that runs can be exported to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
-    /// Perfetto's protobuf trace.
+    /// A timeline for ui.perfetto.dev
     Perfetto,
-    /// AMD's SQLite database.
+    /// AMD's SQLite database
     Rocpd,
-    /// Chrome's trace events.
+    /// Chrome's trace events, as JSON
     Chrome,
-    /// Lines of stacks with their sample counts.
+    /// Stacks with their on-CPU sample counts, for flame graphs
     Folded,
-    /// Google's profile.
+    /// Samples and waits for Google's pprof
     Pprof,
-    /// The Firefox Profiler's profile.
+    /// Samples and waits for profiler.firefox.com
     Firefox,
+}
+
+impl Format {
+    /// Whether it leaves out regions and GPU work.
+    pub fn holds_only_samples(self) -> bool {
+        matches!(self, Self::Folded | Self::Pprof | Self::Firefox)
+    }
 }
 
 /// Writes `window` of `run` to the empty file at `path`. `progress` hears of each chunk's size.

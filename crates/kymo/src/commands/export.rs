@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::bail;
+use kymo_formats::Format;
 use kymo_store::Error;
 
 use crate::output::{say, shell_word};
@@ -26,22 +27,6 @@ pub struct Arguments {
     force: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// A timeline for ui.perfetto.dev
-    Perfetto,
-    /// AMD's SQLite database
-    Rocpd,
-    /// Chrome's trace events, as JSON
-    Chrome,
-    /// Stacks with their on-CPU sample counts, for flame graphs
-    Folded,
-    /// Samples and waits for Google's pprof
-    Pprof,
-    /// Samples and waits for profiler.firefox.com
-    Firefox,
-}
-
 pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow::Result<()> {
     let (run, window) = source.open()?;
     match output.symlink_metadata() {
@@ -53,19 +38,7 @@ pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow:
         ),
         _ => {}
     }
-    let format = match format {
-        Format::Perfetto => kymo_formats::Format::Perfetto,
-        Format::Rocpd => kymo_formats::Format::Rocpd,
-        Format::Chrome => kymo_formats::Format::Chrome,
-        Format::Folded => kymo_formats::Format::Folded,
-        Format::Pprof => kymo_formats::Format::Pprof,
-        Format::Firefox => kymo_formats::Format::Firefox,
-    };
-    if matches!(
-        format,
-        kymo_formats::Format::Folded | kymo_formats::Format::Pprof | kymo_formats::Format::Firefox
-    ) && run.stacks.locations.is_empty()
-    {
+    if format.holds_only_samples() && run.stacks.locations.is_empty() {
         say(
             "warning: this format holds samples, and the run has none. Record for longer, without --no-sample",
         );
