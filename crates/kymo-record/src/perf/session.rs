@@ -12,12 +12,15 @@ use super::ring::Ring;
 use super::{Event, Record, open, records};
 use crate::{DEFAULT_FREQUENCY, arch, host};
 
-const ALL_RINGS_BYTES: usize = 64 << 20;
+/// Locking and freeing this much takes about 10 ms of each run.
+const ALL_RINGS_BYTES: usize = 32 << 20;
+/// What each CPU gets however many there are. Any user may lock that.
+const USUAL_RING_BYTES: usize = 512 << 10;
 const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=4 << 20;
 /// How much of the stack a sample can bring. A record cannot be longer than 64 KiB.
 pub const STACK_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=63 << 10;
 /// A ring holds this fraction of a second's samples, where the smallest copy of a stack allows.
-const RING_FILLS_A_SECOND: usize = 20;
+const RING_FILLS_A_SECOND: usize = 40;
 /// The program pays for the copying, so higher rates copy less.
 const COPIED_BYTES_A_SECOND: usize = 40 << 20;
 
@@ -109,7 +112,11 @@ impl Session {
     pub fn open(trigger: Option<&Trigger>, tid: u32, has_bell: bool) -> io::Result<Self> {
         let usual = host::usable_cpus();
         let share = 1 << (ALL_RINGS_BYTES / usual.len().max(1)).ilog2();
-        let mut bytes = if trigger.is_some() { share.min(*RING_BYTES.end()) } else { 256 << 10 };
+        let mut bytes = if trigger.is_some() {
+            USUAL_RING_BYTES.max(share).min(*RING_BYTES.end())
+        } else {
+            256 << 10
+        };
         loop {
             match Self::open_with(trigger, tid, has_bell, bytes, &usual) {
                 Err(error)
