@@ -79,3 +79,12 @@ fn a_child_that_outlives_the_command_is_a_gap_and_runs_on() {
     recorded.assert_gap("still running");
     assert_eq!((recorded.calls("in_parent"), recorded.calls("in_child")), (1000, 0));
 }
+
+#[test]
+fn children_that_never_load_the_agent_are_known_from_the_kernel() {
+    let folder = Folder::new();
+    folder.compile("cc -O2 -static", "processes.c", "app");
+    let recorded = folder.sample(&[], &["sh", "-c", "./app fork; sleep 1 >/dev/null 2>&1 &"]);
+    recorded.assert_gap("1 process(es) were still running");
+    assert_eq!(recorded.list("processes").len(), 4);
+}

@@ -39,8 +39,9 @@ fn cpython_passes_its_own_tests() {
     ];
     let suites = suites.map(|name| format!("test.test_{name}"));
     let python = tool("python");
-    let command: Vec<_> =
-        [&python, "-m", "unittest"].into_iter().chain(suites.iter().map(String::as_str)).collect();
+    // One of its tests needs SIGINT, which a shell turns off in background jobs.
+    let start = ["env", "--default-signal=INT", &python, "-m", "unittest"];
+    let command: Vec<_> = start.into_iter().chain(suites.iter().map(String::as_str)).collect();
     let recorded = folder.record_unchanged(&["--libraries", "libpython"], &command);
     let stderr = text(&recorded.output.stderr);
     assert!(recorded.output.status.success(), "{stderr}");
