@@ -31,7 +31,7 @@ pub fn serve(mut socket: UnixStream, pid: u32, modules: &Modules, hints: &Hints)
                     let placement = Placement { bias, area: 0, probe, first_id: planned.first_id };
                     let applied = apply(&mut socket, &planned, placement, |area, linked| {
                         hints.send(clock::now(), || {
-                            Hint::Trampolines(pid, trampolines(area, linked))
+                            Hint::Trampolines(pid, trampolines(area, linked).into())
                         });
                     });
                     modules.note_result(

@@ -43,7 +43,7 @@ pub enum Hint {
         pid: u32,
         is_fork: bool,
     },
-    Trampolines(u32, Trampolines),
+    Trampolines(u32, Box<Trampolines>),
     /// The payload of `Message::Sample`.
     TimerSample(Task, Vec<u8>),
     /// The recording ends. This comes last.

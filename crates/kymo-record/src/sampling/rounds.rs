@@ -162,7 +162,7 @@ impl Follower {
 
     fn hint(&mut self, time: u64, hint: Hint) {
         match (hint, &mut self.polling) {
-            (Hint::Trampolines(pid, code), _) => self.observer.add_trampolines(pid, code),
+            (Hint::Trampolines(pid, code), _) => self.observer.add_trampolines(pid, *code),
             (Hint::Image { pid, is_fork }, Some(polling)) => {
                 polling.watch(pid);
                 let (task, parent) =
