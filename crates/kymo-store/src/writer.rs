@@ -190,11 +190,7 @@ impl PartWriter {
             return;
         }
         self.flush();
-        let stored = self.full_segments.iter().sum::<u64>() + self.segment.bytes;
-        let needed = (HEADER_BYTES + payload.len()) as u64 + CLOSING_BYTES;
-        if stored + self.catalog.bytes + needed > self.max_bytes {
-            self.stop.get_or_insert(Stop::Limit);
-        }
+        self.check_room(HEADER_BYTES + payload.len());
         if self.stop.is_none()
             && let Err(error) = self.rotate().and_then(|()| self.segment.append(header, payload))
         {
@@ -216,8 +212,17 @@ impl PartWriter {
         Ok(())
     }
 
+    fn check_room(&mut self, more: usize) {
+        let stored =
+            self.full_segments.iter().sum::<u64>() + self.segment.bytes + self.catalog.bytes;
+        if stored + (self.unwritten.len() + more) as u64 + CLOSING_BYTES > self.max_bytes {
+            self.stop.get_or_insert(Stop::Limit);
+        }
+    }
+
     fn define(&mut self, entry: Entry) {
         entry.encode(&mut self.unwritten);
+        self.check_room(0);
     }
 
     fn write_catalog(&mut self) -> io::Result<()> {

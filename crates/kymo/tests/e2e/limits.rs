@@ -50,3 +50,10 @@ fn a_limit_on_file_size() {
     let output = folder.command(&limited).args(MANY).output().unwrap();
     assert_stopped_early(&Recorded::new(&folder, output), "File too large");
 }
+
+#[test]
+fn max_size_counts_the_names_and_paths_of_samples() {
+    let folder = Folder::with_deep("-DPAD=16");
+    folder.sample(&["--max-size", "16K"], &["./deep", "10000", "200"]).assert_gap("--max-size");
+    assert!(folder.shell("cat run.kymo/*/* | wc -c").trim().parse::<u32>().unwrap() <= 16 << 10);
+}
