@@ -15,6 +15,7 @@ pub struct Ring {
     mapping: MmapRaw,
     tail: u64,
     head: u64,
+    released: u64,
 }
 
 impl Ring {
@@ -25,7 +26,7 @@ impl Ring {
             Some(libc::EPERM) => io::Error::from_raw_os_error(libc::ENOMEM),
             _ => error,
         })?;
-        Ok(Self { event, mapping, tail: 0, head: 0 })
+        Ok(Self { event, mapping, tail: 0, head: 0, released: 0 })
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {
@@ -67,7 +68,7 @@ impl Ring {
         })
     }
 
-    /// Lends the next record to `take`, and then gives its room back.
+    /// Lends the next record to `take`.
     pub fn pop(&mut self, scratch: &mut Vec<u8>, take: impl FnOnce(&[u8])) {
         let length = self.next_length() as usize;
         let mut record = self.bytes(self.tail, length);
@@ -78,16 +79,23 @@ impl Ring {
             record = scratch;
         }
         take(record);
-        self.release(self.tail + length as u64);
+        self.tail += length as u64;
+        // The writer reads the tail for each record, so changing it often would slow the program.
+        if self.tail - self.released >= (self.mapping.len() / 8) as u64 {
+            self.release();
+        }
     }
 
     pub fn discard(&mut self) {
         self.refresh();
-        self.release(self.head);
+        self.tail = self.head;
+        self.release();
     }
 
-    fn release(&mut self, tail: u64) {
-        self.tail = tail;
-        self.position(offset_of!(perf_event_mmap_page, data_tail)).store(tail, Ordering::Release);
+    /// Gives the room of all that was read back.
+    pub fn release(&mut self) {
+        self.released = self.tail;
+        self.position(offset_of!(perf_event_mmap_page, data_tail))
+            .store(self.tail, Ordering::Release);
     }
 }

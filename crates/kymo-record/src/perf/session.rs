@@ -191,7 +191,10 @@ impl Session {
             ring.pop(&mut self.scratch, |bytes| {
                 records::parse(bytes, self.period).into_iter().for_each(&mut take);
             });
-            waiting.extend(next(ring, index));
+            match next(ring, index) {
+                Some(next) => waiting.push(next),
+                None => ring.release(),
+            }
         }
     }
 }
