@@ -23,6 +23,9 @@ pub const TRACE_FUNCTIONS: u8 = b'F';
 /// The variable through which CUDA's driver calls the agent.
 pub const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
+/// Without it, AddressSanitizer ends a program in which any library is loaded before its own.
+pub const ASAN_OPTION: &core::ffi::CStr = c"verify_asan_link_order=0";
+
 wire_enum! {
     /// What a frame's words and payload mean.
     Step {

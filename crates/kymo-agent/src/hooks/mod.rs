@@ -77,3 +77,9 @@ pub fn install() {
         }
     }
 }
+
+/// For a program that replaces the `ASAN_OPTIONS` that the recorder gave it.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    kymo_abi::handshake::ASAN_OPTION.as_ptr()
+}

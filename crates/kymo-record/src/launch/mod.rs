@@ -6,17 +6,20 @@ mod signals;
 mod witness;
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::{env, io};
 
 pub use agent_file::unpack_agent;
-use kymo_abi::handshake::{CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
+use kymo_abi::handshake::{ASAN_OPTION, CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use signals::Signals;
 
 use crate::Error;
+
+const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
 
 /// What the agent needs to know.
 pub struct Contact<'a> {
@@ -39,7 +42,7 @@ pub fn spawn(
     contact: &Contact,
 ) -> Result<(Child, u64), Error> {
     let Contact { agent, socket, traces_functions, timer_period } = *contact;
-    // The user's own preloads stay first: a sanitizer's runtime insists on it.
+    // The user's own preloads stay first.
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
     let mode = if traces_functions { TRACE_FUNCTIONS as char } else { '-' };
@@ -49,6 +52,9 @@ pub fn spawn(
     let mut command = Command::new(program);
     command.args(arguments);
     command.env("LD_PRELOAD", preload).env(RECORDER_VARIABLE, format!("{mode}{period}:{socket}"));
+    let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
+    sanitizer.extend(env::var_os(ASAN_VARIABLE).into_iter().flat_map(|own| [":".into(), own]));
+    command.env(ASAN_VARIABLE, sanitizer);
     if env::var_os(CUDA_VARIABLE).is_none() {
         command.env(CUDA_VARIABLE, agent);
     }

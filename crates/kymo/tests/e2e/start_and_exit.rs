@@ -80,3 +80,20 @@ fn very_short_programs_are_always_recorded() {
         assert_eq!((recorded.calls("true"), recorded.list("gaps").len()), (1, 0));
     }
 }
+
+#[test]
+fn programs_that_are_built_with_a_sanitizer() {
+    let folder = Folder::new();
+    for sanitizer in ["address", "undefined", "leak"] {
+        folder.compile(&format!("gcc -O1 -pthread -fsanitize={sanitizer}"), "running.c", "app");
+        for command in
+            [&["./app", "family"][..], &["env", "ASAN_OPTIONS=verbosity=0", "./app", "family"]]
+        {
+            assert_eq!(
+                folder.sample(&["--functions=^leaf$"], command).calls("leaf"),
+                5,
+                "{sanitizer}"
+            );
+        }
+    }
+}
