@@ -49,6 +49,8 @@ pub struct Config {
     pub cuda_entry: Text<4200>,
     /// The payload of `Step::Hello`.
     pub identity: Text<16384>,
+    /// In nanoseconds, if the agent is to sample.
+    pub timer_period: Option<i64>,
 }
 
 impl Config {
@@ -62,11 +64,6 @@ impl Config {
 
     pub fn socket_name(&self) -> Option<&[u8]> {
         self.field(1)
-    }
-
-    /// In nanoseconds, if the agent is to sample.
-    pub fn timer_period(&self) -> Option<i64> {
-        str::from_utf8(self.field(0)?).ok()?.parse().ok().filter(|period| *period > 0)
     }
 
     pub fn traces_functions(&self) -> bool {
@@ -87,6 +84,7 @@ static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     recorder_entry: Text::EMPTY,
     cuda_entry: Text::EMPTY,
     identity: Text::EMPTY,
+    timer_period: None,
 }));
 
 pub fn get() -> &'static Config {
@@ -105,6 +103,8 @@ pub unsafe fn load(environment: *const *const c_char) {
         return;
     };
     config.recorder_entry.push(recorder);
+    let period = config.field(0).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    config.timer_period = period.filter(|period| *period > 0);
     config.cuda_entry.push(CUDA_VARIABLE.as_bytes());
     config.cuda_entry.push(b"=");
     config.cuda_entry.push(own_path());

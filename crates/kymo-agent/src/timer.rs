@@ -35,7 +35,7 @@ fn handler() -> usize {
 }
 
 pub fn install() {
-    if config::get().timer_period().is_none() {
+    if config::get().timer_period.is_none() {
         return;
     }
     // SAFETY: a zeroed action is valid, and the handler has the type that the flags say.
@@ -50,7 +50,7 @@ pub fn install() {
 
 /// For a new thread, and for the thread of a forked child, which inherits no timer.
 pub fn start() {
-    if config::get().timer_period().is_none() {
+    if config::get().timer_period.is_none() {
         return;
     }
     thread::inside_agent(|thread| {
@@ -95,7 +95,7 @@ impl Timer {
 
     /// Returns the CPU time since it was last set.
     fn set(&self) -> i64 {
-        let (period, mut now) = (config::get().timer_period().unwrap_or(0), [0i64; 2]);
+        let (period, mut now) = (config::get().timer_period.unwrap_or(0), [0i64; 2]);
         let setting = [0, 0, period / 1_000_000_000, period % 1_000_000_000];
         // SAFETY: the arrays are laid out as a `timespec` and an `itimerspec`.
         unsafe {

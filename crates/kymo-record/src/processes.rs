@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use kymo_store::{
     Category, Frame, FrameKind, Observation, ObservationStream, Owner, Process, Reading, Sample,
-    Span, ThreadId,
+    Span, ThreadId, file_name,
 };
 use kymo_symbols::SourceFrame;
 
 use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
-use crate::functions::file_name;
+
 use crate::joining::Hello;
 use crate::news::{News, Subject};
 use crate::proc::Task;

@@ -4,12 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use kymo_store::{Destination, PartWriter, Process};
+use kymo_store::{Destination, PartWriter, Process, file_name};
 
 use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
 use crate::drain::Sink;
-use crate::functions::{Functions, file_name};
+use crate::functions::Functions;
 use crate::joining::Door;
 use crate::launch::{self, Signals};
 use crate::news::Mailbox;

@@ -214,3 +214,8 @@ pub struct Totals {
     pub wait_ns: u64,
     pub recorder_cpu_ns: u64,
 }
+
+/// The last part of a path that is held as text.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -138,7 +138,7 @@ impl Run {
             let module = &self.names[location.module as usize].text;
             let text = match location.address {
                 0 => module.clone(),
-                address => format!("{}+{address:#x}", module.rsplit('/').next().unwrap_or(module)),
+                address => format!("{}+{address:#x}", file_name(module)),
             };
             let function =
                 intern(Name { category: Category::Symbol, text }, &mut self.names, known);

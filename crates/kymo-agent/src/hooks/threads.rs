@@ -30,7 +30,7 @@ unsafe extern "C" fn pthread_create(
         };
         // Not the program's allocator, which may be what is creating this thread.
         let Some(page) =
-            config::get().timer_period().and_then(|_| sys::map_private(0, sys::PAGE).ok())
+            config::get().timer_period.and_then(|_| sys::map_private(0, sys::PAGE).ok())
         else {
             return next(handle, attributes, routine, argument);
         };

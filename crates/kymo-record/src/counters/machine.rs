@@ -83,8 +83,7 @@ impl Machine {
         for (port, folder) in &self.ports {
             let data =
                 RDMA_DATA.map(|(file, name)| (Path::new("counters").join(file), name, "B", 4));
-            let events =
-                RDMA_EVENTS.map(|it| (it.into(), it.rsplit('/').next().unwrap_or(it), "", 1));
+            let events = RDMA_EVENTS.map(|it| (it.into(), kymo_store::file_name(it), "", 1));
             for (file, name, unit, scale) in data.into_iter().chain(events) {
                 let Some(sum) = proc::number::<u64>(folder.join(file)) else { continue };
                 let label = [&format!("rdma {port} {name}"), unit, "process_sampling"];

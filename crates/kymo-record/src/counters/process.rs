@@ -82,21 +82,7 @@ impl ProcessCounters {
             let [status, io] =
                 ["status", "io"].map(|it| proc::text(task.path(it)).unwrap_or_default());
             // Any thread shows it, unless that one has ended.
-            if !has_read_memory {
-                for (key, label) in MEMORY {
-                    let Some(kibibytes) = proc::field(&status, key) else { continue };
-                    let (bytes, own) =
-                        (kibibytes * 1024, if label == VIRTUAL { self.reserved } else { Some(0) });
-                    if let Some(own) = own {
-                        self.ledger.level(
-                            label,
-                            bytes.checked_sub(own).unwrap_or(bytes) as f64,
-                            news,
-                        );
-                    }
-                    has_read_memory = true;
-                }
-            }
+            has_read_memory = has_read_memory || self.read_memory(&status, news).is_some();
             let field = |text, key| proc::field(text, key).unwrap_or(0);
             let switches = field(&status, "voluntary_ctxt_switches")
                 + field(&status, "nonvoluntary_ctxt_switches");
@@ -109,6 +95,17 @@ impl ProcessCounters {
             threads.insert(task.tid, seen);
         }
         self.threads = threads;
+    }
+
+    fn read_memory(&mut self, status: &str, news: &mut Vec<News>) -> Option<()> {
+        for (key, label) in MEMORY {
+            let bytes = proc::field(status, key)? * 1024;
+            let Some(own) = (if label == VIRTUAL { self.reserved } else { Some(0) }) else {
+                continue;
+            };
+            self.ledger.level(label, bytes.checked_sub(own).unwrap_or(bytes) as f64, news);
+        }
+        Some(())
     }
 
     /// Adds what happened between the last reading and the end.

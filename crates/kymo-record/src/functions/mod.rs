@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use kymo_store::{Category, NameId, PartWriter};
 use modules::Modules;
-pub use modules::file_name;
+
 use regex::Regex;
 
 use crate::sampling::Hints;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use kymo_abi::record::SITE_IDS;
 use kymo_patch::{Function, Plan, Status};
-use kymo_store::Module;
+use kymo_store::{Module, file_name};
 use kymo_symbols::{Binary, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -191,8 +191,4 @@ impl Planned {
 
 fn function_name(path: &str, address: u64, symbol: Option<&str>) -> String {
     symbol.map_or_else(|| format!("{}+{address:#x}", file_name(path)), demangle)
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

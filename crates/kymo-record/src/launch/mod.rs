@@ -46,7 +46,6 @@ pub fn spawn(
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
     let mode = if traces_functions { TRACE_FUNCTIONS as char } else { '-' };
-
     let period = timer_period.unwrap_or(0);
 
     let mut command = Command::new(program);

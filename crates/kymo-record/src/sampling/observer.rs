@@ -11,7 +11,7 @@ use super::modules::Modules;
 use super::space::{AddressSpace, Trampolines};
 use super::states::States;
 use super::unwinder::{Earlier, Taken, Unwinder};
-use super::{ThreadChoice, blocked};
+use super::{Plan, ThreadChoice, blocked};
 use crate::clock;
 use crate::counters::ThreadCounters;
 use crate::news::News;
@@ -48,7 +48,7 @@ struct Thread {
 #[derive(Default)]
 pub struct Shortfalls {
     pub throttles: u64,
-    pub is_memory_refused: bool,
+
     pub uncounted_threads: u64,
     pub has_chosen_thread: bool,
 }
@@ -58,6 +58,8 @@ pub struct Observer {
     counted: Vec<Event>,
     /// Whether `/proc` is the only source of mappings.
     is_polled: bool,
+    /// If not, threads are followed only for their counters, and have no states.
+    pub is_sampling: bool,
     modules: Modules,
     processes: FxHashMap<u32, Process>,
     /// By tid.
@@ -69,16 +71,12 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn new(
-        choice: Option<ThreadChoice>,
-        counted: Vec<Event>,
-        agent: Option<PathBuf>,
-        is_polled: bool,
-    ) -> Self {
+    pub fn new(plan: &Plan, choice: Option<ThreadChoice>, agent: Option<PathBuf>) -> Self {
         Self {
             choice,
-            counted,
-            is_polled,
+            counted: plan.counted.clone(),
+            is_polled: plan.session.is_none(),
+            is_sampling: plan.sampling.is_some(),
             modules: Modules::new(agent),
             processes: Default::default(),
             threads: Default::default(),
@@ -149,6 +147,7 @@ impl Observer {
         }
         let name = self.threads.get(&parent.tid).map(|it| it.name.clone());
         self.add_thread(task, name.unwrap_or_default(), time);
+        self.switch(task.tid, Some(State::Preempted), time);
     }
 
     fn add_thread(&mut self, task: Task, name: String, time: u64) {
@@ -189,6 +188,7 @@ impl Observer {
     fn exec(&mut self, task: Task, name: String, time: u64) {
         self.processes.entry(task.pid).or_default();
         self.rename(task, name.clone(), time);
+        self.switch(task.tid, Some(State::Running), time);
         // The thread that called it has taken the main thread's id.
         if self.processes.get(&task.pid).is_some_and(|it| it.live_threads > 1) {
             self.end_threads(time, |it| it.pid == task.pid && it.tid != task.tid);
@@ -228,7 +228,7 @@ impl Observer {
     }
 
     pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.is_sampling) else { return };
         let span = thread.states.change(tid, state, time).filter(|_| thread.is_chosen);
         if let Some((State::Blocked, since)) = thread.states.present().filter(|_| thread.is_chosen)
         {
@@ -294,7 +294,6 @@ impl Observer {
                 }
             });
         }
-        self.shortfalls.is_memory_refused = self.unwinder.live.is_refused;
     }
 
     /// Tells what has gathered in threads that run on. `is_last` ends their spans.

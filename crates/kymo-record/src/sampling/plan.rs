@@ -12,14 +12,14 @@ pub struct Plan {
     pub session: Option<Session>,
     /// The threads that the session was opened on, if it attached.
     pub joined: Vec<proc::Task>,
-    pub is_sampling: bool,
+    /// `None` if only counters are wanted.
+    pub sampling: Option<Sampling>,
     /// Whether time in the kernel gives no samples.
     pub misses_kernel: bool,
     /// The period of the agent's timers, in nanoseconds, if they stand in for perf.
     pub timer_period: Option<u64>,
     pub counted: Vec<Event>,
     gaps: Vec<String>,
-    sampling: Sampling,
 }
 
 impl Plan {
@@ -39,22 +39,20 @@ impl Plan {
         let session = open(trigger.as_ref(), attached, !counted.is_empty(), &mut joined);
         let mut plan = Self {
             joined,
-            is_sampling: trigger.is_some(),
+            sampling: trigger.as_ref().map(|_| Sampling::default()),
             misses_kernel: trigger
                 .as_ref()
                 .is_some_and(|it| it.event.is_user_only() && it.event.is_clock()),
             timer_period: None,
             counted,
             gaps,
-            sampling: Sampling::default(),
             session: None,
         };
         match (session, trigger) {
             (Ok(session), trigger) => {
                 plan.session = Some(session);
-                if let Some(Trigger { event, .. }) = trigger {
-                    plan.sampling = Sampling { is_clock: event.is_clock(), event: event.name };
-                }
+                plan.sampling = trigger
+                    .map(|it| Sampling { is_clock: it.event.is_clock(), event: it.event.name });
             }
             (Err(error), Some(trigger)) => {
                 plan.do_without_perf(&error, &trigger, attached.is_some())
@@ -80,9 +78,7 @@ impl Plan {
 
     pub fn store(&mut self, part: &mut PartWriter) {
         self.gaps.drain(..).for_each(|gap| part.gap(gap));
-        if self.is_sampling {
-            part.sampling(self.sampling.clone());
-        }
+        self.sampling.iter().for_each(|sampling| part.sampling(sampling.clone()));
     }
 }
 

@@ -7,12 +7,11 @@ use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use kymo_store::State;
 use kymo_symbols::Registers;
 use rustix::event::{Timespec, epoll};
 
 use super::naming::Naming;
-use super::observer::{Observer, Shortfalls};
+use super::observer::Observer;
 use super::polling::{self, Polling};
 use super::{Hint, Plan, ThreadChoice};
 use crate::news::{Mailbox, News};
@@ -36,7 +35,6 @@ pub fn alarms(bell: &OwnedFd, session: Option<&Session>) -> io::Result<OwnedFd> 
 
 pub struct Rounds {
     session: Option<Session>,
-    is_sampling: bool,
     follower: Follower,
     hints: Receiver<(u64, Hint)>,
     /// Those that are not due yet.
@@ -45,9 +43,8 @@ pub struct Rounds {
 
 struct Follower {
     observer: Observer,
-    /// Present if there is no session.
+    /// Present if there is no session to sample with.
     polling: Option<Polling>,
-    has_states: bool,
 }
 
 impl Rounds {
@@ -57,12 +54,12 @@ impl Rounds {
         (pid, agent): (u32, Option<PathBuf>),
         hints: Receiver<(u64, Hint)>,
     ) -> Self {
-        let Plan { session, is_sampling, counted, joined, .. } = plan;
-        let mut polling = session.is_none().then(Polling::default);
+        let observer = Observer::new(&plan, choice, agent);
+        let Plan { session, joined, .. } = plan;
+        let mut polling = (session.is_none() && observer.is_sampling).then(Polling::default);
         polling.iter_mut().for_each(|polling| polling.watch(pid));
-        let observer = Observer::new(choice, counted, agent, session.is_none());
-        let follower = Follower { observer, polling, has_states: is_sampling };
-        let mut rounds = Self { session, is_sampling, follower, hints, waiting: VecDeque::new() };
+        let follower = Follower { observer, polling };
+        let mut rounds = Self { session, follower, hints, waiting: VecDeque::new() };
         if !joined.is_empty() {
             rounds.catch_up(pid, joined);
         }
@@ -75,7 +72,7 @@ impl Rounds {
             for task in joined.drain(..) {
                 let (state, now) = (polling::look_at(task).map(|it| it.0), clock::now());
                 self.follower.observer.adopt(task, now);
-                self.follower.observer.switch(task.tid, state.filter(|_| self.is_sampling), now);
+                self.follower.observer.switch(task.tid, state, now);
             }
             // A thread shows in `/proc` just before the record that says it inherited our events.
             let listed = proc::tasks(pid);
@@ -97,7 +94,7 @@ impl Rounds {
         if let Some(session) = session {
             session.drain(until, |record| {
                 hint_until(record.time, follower);
-                follower.take(record);
+                follower.observer.take(record);
             });
         }
         hint_until(until, follower);
@@ -120,10 +117,7 @@ impl Rounds {
             if is_last || !mailbox.is_full() {
                 self.drain(now);
                 let Follower { observer, polling, .. } = &mut self.follower;
-                polling
-                    .iter_mut()
-                    .filter(|_| self.is_sampling)
-                    .for_each(|it| it.look(observer, now));
+                polling.iter_mut().for_each(|it| it.look(observer, now));
                 observer.read_waits();
                 if is_last || now >= progress_due {
                     observer.report_progress(now, is_last);
@@ -140,26 +134,12 @@ impl Rounds {
             }
         }
         drop(self.session);
-        gaps(&self.follower.observer.shortfalls).for_each(|gap| mailbox.gap(gap));
+        gaps(&self.follower.observer).for_each(|gap| mailbox.gap(gap));
         naming.finish(mailbox);
     }
 }
 
 impl Follower {
-    fn take(&mut self, record: Record) {
-        let Record { task, time, .. } = record;
-        // No record of a switch comes with these.
-        let state = match record.kind {
-            RecordKind::Start { .. } => Some(State::Preempted),
-            RecordKind::Name { is_exec: true, .. } => Some(State::Running),
-            _ => None,
-        };
-        self.observer.take(record);
-        if state.is_some() && self.has_states {
-            self.observer.switch(task.tid, state, time);
-        }
-    }
-
     fn hint(&mut self, time: u64, hint: Hint) {
         match (hint, &mut self.polling) {
             (Hint::Trampolines(pid, code), _) => self.observer.add_trampolines(pid, *code),
@@ -195,13 +175,14 @@ fn timer_sample(payload: &[u8]) -> Option<RecordKind<'_>> {
     })
 }
 
-fn gaps(it: &Shortfalls) -> impl Iterator<Item = String> {
+fn gaps(observer: &Observer) -> impl Iterator<Item = String> {
+    let it = &observer.shortfalls;
     let gaps = [
         (it.throttles > 0).then(|| format!(
             "The kernel paused sampling {} times, as it took too long, so samples are missing. Lower the rate",
             it.throttles
         )),
-        it.is_memory_refused.then(|| {
+        observer.unwinder.live.is_refused.then(|| {
             "Some waits have no stacks, and deep stacks are truncated: reading the program's memory is \
              refused. It needs ptrace permission; `kymo doctor` says more".into()
         }),

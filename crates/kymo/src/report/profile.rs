@@ -58,7 +58,7 @@ pub fn trees(run: &Run, profile: &Profile) -> String {
 pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
     let mut table = Table::new("Hot lines", ["self", "share"], "line");
     table.first_rows(profile.lines(run), rows, |((function, file, line), it)| {
-        let file = run.text(file).rsplit('/').next().unwrap_or_default();
+        let file = kymo_store::file_name(run.text(file));
         let figures = [amount(it.weight, run), percent(it.weight, &profile.on_cpu)];
         (figures, format!("{file}:{line}  {}", run.text(function)))
     });
