@@ -50,7 +50,7 @@ pub struct Shortfalls {
     pub throttles: u64,
 
     pub uncounted_threads: u64,
-    pub has_chosen_thread: bool,
+    pub is_choice_unmatched: bool,
 }
 
 pub struct Observer {
@@ -73,6 +73,7 @@ pub struct Observer {
 impl Observer {
     pub fn new(plan: &Plan, choice: Option<ThreadChoice>, agent: Option<PathBuf>) -> Self {
         Self {
+            shortfalls: Shortfalls { is_choice_unmatched: choice.is_some(), ..Default::default() },
             choice,
             counted: plan.counted.clone(),
             is_polled: plan.session.is_none(),
@@ -82,7 +83,6 @@ impl Observer {
             threads: Default::default(),
             unread_waits: Default::default(),
             unwinder: Default::default(),
-            shortfalls: Default::default(),
         }
     }
 
@@ -171,7 +171,7 @@ impl Observer {
     fn is_chosen(&mut self, number: u32, name: &str) -> bool {
         let is_chosen =
             name != OWN_THREAD && self.choice.as_ref().is_none_or(|it| it.includes(number, name));
-        self.shortfalls.has_chosen_thread |= is_chosen;
+        self.shortfalls.is_choice_unmatched &= !is_chosen;
         is_chosen
     }
 

@@ -57,7 +57,11 @@ impl Plan {
             (Err(error), Some(trigger)) => {
                 plan.do_without_perf(&error, &trigger, attached.is_some())
             }
-            (Err(_), None) => {}
+            (Err(error), None) => {
+                let refuse =
+                    |it: Event| format!("{} is not counted: {}", it.name, perf::explain(&error));
+                plan.gaps.extend(plan.counted.drain(..).map(refuse));
+            }
         }
         Some(plan)
     }

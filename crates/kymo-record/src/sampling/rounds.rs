@@ -190,7 +190,7 @@ fn gaps(observer: &Observer) -> impl Iterator<Item = String> {
             "{} thread(s) have no CPU counters: they ended at once, or there are too many open files (ulimit -Hn)",
             it.uncounted_threads
         )),
-        (!it.has_chosen_thread).then(|| {
+        it.is_choice_unmatched.then(|| {
             "--sample-threads matches no thread. `kymo report` lists their names, and numbers start at 0".into()
         }),
     ];

@@ -28,6 +28,18 @@ fn without_perf_timers_sample_every_thread_and_child() {
 }
 
 #[test]
+fn counters_alone_give_one_gap_whichever_step_is_refused() {
+    let folder = sandboxed(Folder::with("running.c"));
+    folder.compile("cc -shared -fPIC", "no_rings.c", "no_rings.so");
+    for kymo in [WITHOUT_PERF, ["env", "LD_PRELOAD=./no_rings.so", KYMO]] {
+        let recorded =
+            folder.record_by(&kymo, &["--no-sample", "--cpu-counters", "faults"], &["./app"]);
+        recorded.assert_gap("faults is not counted");
+        assert_eq!(recorded.list("gaps").len(), 1, "{:#}", recorded.report["gaps"]);
+    }
+}
+
+#[test]
 fn without_perf_deep_stacks_are_whole_under_tracing_too() {
     let folder = sandboxed(Folder::with_deep("-DPAD=1024"));
     folder
