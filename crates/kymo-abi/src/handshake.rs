@@ -1,9 +1,9 @@
-//! What passes over the socket while a process joins the recorder.
+//! What passes over the recorder's socket.
 //!
 //! ```text
 //! agent                          recorder
 //!   Hello, with the shared file ─►
-//!   then, when functions are traced, for each module:
+//!   then for each module that may have functions to trace:
 //!   Module                      ─►
 //!                               ◄─ Skip, or Reserve
 //!   Reserved                    ─►
@@ -11,7 +11,8 @@
 //!   Applied                     ─►
 //! ```
 //!
-//! The agent then closes the socket and holds no descriptor.
+//! The agent then closes the socket and holds no descriptor. For a library that is loaded later,
+//! it connects again and starts at `Module`.
 
 use crate::wire_enum;
 
@@ -23,29 +24,52 @@ pub const TRACE_FUNCTIONS: u8 = b'F';
 /// The variable through which CUDA's driver calls the agent.
 pub const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
+/// Where an ELF header has its flags, which x86-64 does not use.
+pub const ELF_FLAGS: core::ops::Range<usize> = 48..52;
+/// The flags of a file that carries its plan. Rewritten files rely on this value.
+pub const INSTRUMENTED: [u8; 4] = *b"KYMO";
+/// The function, `int (const char *socket)`, that makes an injected agent join. It returns zero or
+/// an error number.
+pub const ATTACH_FUNCTION: &str = "kymo_attach";
+
+/// The bits of the third word of [`Step::Module`].
+pub mod module {
+    /// It is the program itself.
+    pub const EXECUTABLE: u64 = 1;
+    /// Its code may be running, so the agent cannot patch it.
+    pub const RUNNING: u64 = 2;
+    /// Its file carries a plan.
+    pub const INSTRUMENTED: u64 = 4;
+}
+
 /// Without it, AddressSanitizer ends a program in which any library is loaded before its own.
 pub const ASAN_OPTION: &core::ffi::CStr = c"verify_asan_link_order=0";
 
 wire_enum! {
     /// What a frame's words and payload mean.
     Step {
-        /// Ring count, ticks, parent's pid, whether forked. Payload: the executable's path, a
-        /// zero byte, and the arguments, each ended by a zero byte.
+        /// Ring count, ticks, parent's pid, and for a fork the pid of the process that it is a copy
+        /// of. Payload: the executable's path and then the arguments, each ended by a zero byte.
         Hello = 1,
-        /// Load bias, first address, whether it is the executable, the probe's address.
+        /// Load bias, first address, the bits in [`module`], the probe's address.
         Module = 2,
         /// The module is left alone.
         Skip = 3,
-        /// The bytes of memory needed within reach of the module.
+        /// The bytes of trampolines needed within reach of the module, the bytes of counters before
+        /// them, and a key for their contents. With the counters' file, if there are any.
+        /// Payload: a [`crate::meter::Metric`] for each thing to measure in regions.
         Reserve = 4,
-        /// The address of that memory, or zero.
+        /// The address of the trampolines, or zero, and whether they are there from before.
         Reserved = 5,
-        /// The offset of `.eh_frame_hdr`. Payload: the contents of that memory.
+        /// The offset of `.eh_frame_hdr`. Payload: the trampolines, unless they are there.
         Code = 6,
         /// Payload: for each patch an address (`u64`), a length (`u8`), the old and new bytes.
         Patches = 7,
         /// Zero, or the error number that kept the module unchanged.
         Applied = 8,
+
+        /// From `kymo control`: a number for its wish. The answer has the same step.
+        Control = 9,
     }
 }
 

@@ -2,12 +2,14 @@
 //!
 //! - [`shared`]: the layout of the memory that a process shares with the recorder.
 //! - [`record`]: what threads write into their rings.
-//! - [`handshake`]: what passes over the socket while a process joins.
+//! - [`handshake`]: what passes over the socket while a process joins or loads a library.
+//! - [`meter`]: what can be measured in regions.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
 #![no_std]
 
 pub mod cupti;
 pub mod handshake;
+pub mod meter;
 pub mod record;
 pub mod shared;
 

@@ -21,6 +21,10 @@ pub const SITE_IDS: u32 = 1 << 30;
 /// The id of a [`Kind::Resume`] at a landing pad, which never changes stacks. Others have id 0.
 pub const LANDING_PAD: u32 = 1;
 
+/// A loop's records have a stack pointer this much lower than the true one. That places the loop
+/// below its function and above what it calls, and tells it from both.
+pub const LOOP_OFFSET: u64 = 4;
+
 /// What a record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -66,6 +70,8 @@ wire_enum! {
         /// A timer's sample: the CPU time since the last (`u64`), the general registers and the
         /// program counter as in a signal's context, and the stack from its pointer up.
         Sample = 10,
+        /// The value of each metric (`u64`), for the record that follows.
+        Metrics = 11,
     }
 }
 
@@ -84,6 +90,8 @@ wire_enum! {
         CuptiDropped = 5,
         /// The last flush did not finish in time.
         CuptiFlushTimeout = 6,
+        /// A thread cannot count a region's event, with the number as the error.
+        NoCounter = 7,
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Header {
     pub asleep: AtomicU32,
     /// Set by the recorder when it wants no more records.
     pub closed: AtomicU32,
+    /// Set by the recorder while no window is open or near, so that costly sources can rest.
+    pub resting: AtomicU32,
     /// How many rings have ever been claimed.
     pub rings_used: AtomicU32,
     /// The status passed to `exit`. Valid once `exit_ticks` is not zero.

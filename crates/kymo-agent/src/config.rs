@@ -62,12 +62,14 @@ impl Config {
         self.recorder()?.1.split(|byte| *byte == b':').nth(index)
     }
 
-    pub fn socket_name(&self) -> Option<&[u8]> {
-        self.field(1)
+    /// Whether `kymo run` started this process or an ancestor.
+    pub fn is_launched(&self) -> bool {
+        self.field(1).is_some()
     }
 
+    /// Whether every module is offered, and not only those that carry a plan.
     pub fn traces_functions(&self) -> bool {
-        self.recorder().is_some_and(|(mode, _)| *mode == TRACE_FUNCTIONS)
+        self.recorder().is_none_or(|(mode, _)| *mode == TRACE_FUNCTIONS)
     }
 
     pub fn agent_path(&self) -> &[u8] {
@@ -87,6 +89,11 @@ static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     timer_period: None,
 }));
 
+/// That of the last recorder to attach, or else of the one that launched the program.
+pub fn socket_name() -> Option<&'static [u8]> {
+    crate::attach::socket_name().or_else(|| get().field(1))
+}
+
 pub fn get() -> &'static Config {
     // SAFETY: see `WrittenAtLoad`.
     unsafe { &*CONFIG.0.get() }
@@ -99,10 +106,8 @@ pub unsafe fn load(environment: *const *const c_char) {
     let config = unsafe { &mut *CONFIG.0.get() };
     // SAFETY: the caller's promise.
     let mut all = unsafe { entries(environment) };
-    let Some(recorder) = all.find(|entry| value_of(entry, RECORDER_VARIABLE).is_some()) else {
-        return;
-    };
-    config.recorder_entry.push(recorder);
+    let recorder = all.find(|entry| value_of(entry, RECORDER_VARIABLE).is_some());
+    config.recorder_entry.push(recorder.unwrap_or_default());
     let period = config.field(0).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     config.timer_period = period.filter(|period| *period > 0);
     config.cuda_entry.push(CUDA_VARIABLE.as_bytes());

@@ -4,12 +4,16 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::handshake::Frame;
 
+use crate::config;
 use crate::sys::{Descriptor, Result, syscall};
 
 /// How long one send or receive may block.
 const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 2, tv_usec: 0 };
 /// How many timeouts a living recorder is given to plan one module.
 const MAX_TIMEOUTS: u32 = 60;
+
+#[repr(C)]
+struct Rights(libc::cmsghdr, i32);
 
 pub struct Connection {
     socket: Descriptor,
@@ -18,8 +22,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to the abstract socket `name`, if it belongs to this user or to root.
-    pub fn open(name: &[u8]) -> Result<Self> {
+    /// Connects to the recorder, if it belongs to this user or to root.
+    pub fn open() -> Result<Self> {
+        let name = config::socket_name().ok_or(libc::ENOENT)?;
         let mut address =
             libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
         for (slot, byte) in address.sun_path.iter_mut().skip(1).zip(name) {
@@ -51,9 +56,6 @@ impl Connection {
     }
 
     pub fn send_with(&self, frame: Frame, payload: &[u8], file: Option<&Descriptor>) -> Result<()> {
-        #[repr(C)]
-        struct Rights(libc::cmsghdr, i32);
-
         let head = Frame { payload_bytes: payload.len() as u32, ..frame }.encode();
         let mut parts = [&head[..], payload]
             .map(|part| libc::iovec { iov_base: part.as_ptr() as *mut _, iov_len: part.len() });
@@ -77,18 +79,42 @@ impl Connection {
     }
 
     /// Waits for a frame for as long as the recorder's `heartbeat` advances, within a bound.
-    pub fn receive(&self, heartbeat: &AtomicU64) -> Result<Frame> {
+    pub fn receive(&self, heartbeat: &AtomicU64) -> Result<(Frame, Option<Descriptor>)> {
         let mut bytes = [0; Frame::BYTES];
-        self.fill(&mut bytes, heartbeat)?;
-        Frame::decode(&bytes).ok_or(libc::EPROTO)
+        let file = self.fill_with_file(&mut bytes, heartbeat)?;
+        Ok((Frame::decode(&bytes).ok_or(libc::EPROTO)?, file))
     }
 
-    pub fn fill(&self, mut buffer: &mut [u8], heartbeat: &AtomicU64) -> Result<()> {
-        let mut timeouts = 0;
+    pub fn fill(&self, buffer: &mut [u8], heartbeat: &AtomicU64) -> Result<()> {
+        self.fill_with_file(buffer, heartbeat).map(drop)
+    }
+
+    fn read(&self, buffer: &mut [u8], file: &mut Option<Descriptor>) -> Result {
+        let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        // SAFETY: zeroed C structs are valid, and the kernel writes only where `message` points.
+        unsafe {
+            let (mut message, mut rights): (libc::msghdr, Rights) = core::mem::zeroed();
+            (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+            (message.msg_control, message.msg_controllen) =
+                ((&raw mut rights).cast(), size_of::<Rights>());
+            let read =
+                syscall!(SYS_recvmsg, self.socket.0, &raw mut message, libc::MSG_CMSG_CLOEXEC)?;
+            if message.msg_controllen > 0 && rights.0.cmsg_type == libc::SCM_RIGHTS {
+                *file = Some(Descriptor(rights.1 as usize));
+            }
+            Ok(read)
+        }
+    }
+
+    fn fill_with_file(
+        &self,
+        mut buffer: &mut [u8],
+        heartbeat: &AtomicU64,
+    ) -> Result<Option<Descriptor>> {
+        let (mut timeouts, mut file) = (0, None);
         while !buffer.is_empty() {
             let beat = heartbeat.load(Relaxed);
-            // SAFETY: the kernel writes within `buffer`.
-            match unsafe { syscall!(SYS_read, self.socket.0, buffer.as_mut_ptr(), buffer.len()) } {
+            match self.read(buffer, &mut file) {
                 Ok(0) => return Err(libc::EPIPE),
                 Ok(read) => buffer = buffer.get_mut(read..).unwrap_or_default(),
                 Err(libc::EINTR) => {}
@@ -98,6 +124,6 @@ impl Connection {
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        Ok(file)
     }
 }

@@ -5,7 +5,8 @@
 //! - Never panic, print, or wait without a bound. A failure ends the recording, not the program.
 //! - Anything that a probe can reach runs in signal handlers and freshly forked children. It
 //!   allocates nothing, takes no lock of libc's, and makes system calls directly, so `errno` stays.
-//! - Leave no descriptor open, and no signal disposition or mask changed. `timer` is the exception.
+//! - Leave no descriptor open, and no signal disposition or mask changed. `timer` and `meter` are
+//!   the exceptions.
 //! - Need only libc. Linking `std` would load the system's libgcc_s ahead of the program's own.
 //!
 //! Cargo's test and lint builds unwind, which needs `std`; the `agent` profile that ships does not.
@@ -13,11 +14,15 @@
 #![warn(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod arch;
+mod areas;
+mod attach;
 mod config;
 mod connection;
 mod cuda;
 mod hooks;
+mod meter;
 mod modules;
+mod patching;
 mod process;
 mod ring;
 mod sys;

@@ -10,7 +10,7 @@ use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, ring_bytes, ring_offs
 use crate::connection::Connection;
 use crate::ring::Writer;
 use crate::sys::{self, Descriptor, Result, syscall};
-use crate::{config, modules, thread};
+use crate::{config, patching, thread};
 
 // `Process::state`. The kernel's wipe leaves zero.
 const FORKED: u32 = 0;
@@ -30,13 +30,15 @@ pub struct Process {
     header: *const Header,
     ring_count: usize,
     /// One more than the heartbeat at which a writer last gave up on the recorder.
-    pub gave_up_at: AtomicU64,
+    gave_up_at: AtomicU64,
     /// For threads that come when every ring is taken. It only counts.
     ringless: Writer,
     writers: [Writer; MAX_RINGS],
 }
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+/// That of the last process to join. A forked child inherits it, even if that parent has ended.
+static LAST_PID: AtomicU32 = AtomicU32::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
 
 /// Joins the recorder as a new process image, and has the selected functions patched.
@@ -44,10 +46,7 @@ pub fn start() {
     thread::inside_agent(|thread| {
         let Ok((process, connection)) = join(false) else { return };
         thread.announce();
-        if config::get().traces_functions() {
-            // An error leaves the remaining modules unpatched, and the recorder reports that.
-            let _ = modules::patch_all(&connection, process.header());
-        }
+        patching::offer_all(&connection, process, false);
     });
 }
 
@@ -66,7 +65,7 @@ pub extern "C" fn after_fork() {
     crate::timer::start();
 }
 
-/// Whether nothing more will ever be recorded here.
+/// Whether nothing more is recorded here, until a recorder attaches.
 pub fn has_stopped() -> bool {
     STOPPED.load(Relaxed)
 }
@@ -98,12 +97,12 @@ pub fn recording() -> Option<&'static Process> {
     Some(process)
 }
 
-fn join(forked: bool) -> Result<(&'static Process, Connection)> {
-    let config = config::get();
-    let connection = Connection::open(config.socket_name().ok_or(libc::ENOENT)?)?;
+pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
+    let (config, connection) = (config::get(), Connection::open()?);
     let ring_count = affordable_rings();
     let file = sealed_file(ring_offset(ring_count))?;
-    let words = [ring_count as u64, kymo_abi::ticks(), sys::parent_pid().into(), forked.into()];
+    let origin = LAST_PID.swap(sys::pid(), Relaxed) * u32::from(forked);
+    let words = [ring_count as u64, kymo_abi::ticks(), sys::parent_pid().into(), origin.into()];
     let hello = Frame { step: Step::Hello, words, payload_bytes: 0 };
     connection.send_with(hello, config.identity.as_bytes(), Some(&file))?;
 
@@ -127,6 +126,7 @@ fn join(forked: bool) -> Result<(&'static Process, Connection)> {
         process.ringless.only_count(&process.header().ringless);
         process.state.store(JOINED, Relaxed);
         CURRENT.store(process, Release);
+        STOPPED.store(false, Relaxed);
         Ok((process, connection))
     }
 }
@@ -161,6 +161,41 @@ impl Process {
     pub fn header(&self) -> &'static Header {
         // SAFETY: a joined process maps the header for good.
         unsafe { &*self.header }
+    }
+
+    /// Whether no window is open or near.
+    pub fn is_resting(&self) -> bool {
+        self.header().resting.load(Relaxed) != 0
+    }
+
+    /// Stops waiting for the recorder, until it shows a sign of life.
+    pub fn give_up(&self) {
+        self.gave_up_at.store(self.header().heartbeat.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.gave_up_at.load(Relaxed) == self.header().heartbeat.load(Relaxed) + 1
+    }
+
+    /// Whether the recorder is there, and still wants records.
+    pub fn has_recorder(&self) -> bool {
+        self.header().closed.load(Relaxed) == 0
+            && !sys::thread_is_gone(self.recorder_pid, self.recorder_pid)
+    }
+
+    pub fn owns(&self, writer: &Writer) -> bool {
+        self.writers.as_ptr_range().contains(&(writer as _))
+            || core::ptr::eq(writer, &self.ringless)
+    }
+
+    /// Sends every thread to the slow path, where it finds the process that has replaced this one.
+    /// Rings that were claimed stay mapped, as a thread may be stopped in the middle of a record.
+    pub fn retire(&self) {
+        let used = self.header().rings_used.swap(self.ring_count as u32, AcqRel) as usize;
+        self.writers.iter().take(used).chain([&self.ringless]).for_each(Writer::bar);
+        let [start, end] = [used.min(self.ring_count), self.ring_count].map(ring_offset);
+        // SAFETY: these rings were never claimed, and now cannot be.
+        let _ = unsafe { syscall!(SYS_munmap, self.header as usize + start, end - start) };
     }
 
     /// Wakes the recorder if it sleeps.

@@ -4,10 +4,11 @@
 //! here with signals blocked, waits for room if it must, and moves the limit on.
 
 use core::cell::Cell;
+use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, RECORD_BYTES, Record};
+use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
 use kymo_abi::shared::RingControl;
 
 use crate::process::Process;
@@ -25,14 +26,14 @@ const STRIDES: u64 = 8;
 #[repr(C)]
 pub struct Writer {
     /// The owner's `rseq_cs` field, or null to keep the probe off this writer.
-    pub critical_section: Cell<*mut u64>,
+    pub critical_section: AtomicPtr<u64>,
     pub control: Cell<Option<&'static RingControl>>,
     /// The head at which the probe must stop, negated so that testing it changes no flags.
     pub negated_limit: Cell<u64>,
     /// Added to the head, this gives the next record's address.
     pub origin: Cell<u64>,
     /// The ring's control while events are dropped, which lasts until its tail moves.
-    pub dropping: Cell<Option<&'static RingControl>>,
+    pub dropping: AtomicPtr<RingControl>,
     pub stuck_tail: Cell<u64>,
     data: Cell<usize>,
     bytes: Cell<u64>,
@@ -51,12 +52,22 @@ impl Writer {
     }
 
     pub fn only_count(&self, control: &'static RingControl) {
-        self.dropping.set(Some(control));
+        self.set_dropping(Some(control));
     }
 
-    /// False for a writer that a forked child inherited.
-    pub fn is_live(&self) -> bool {
-        self.control.get().or(self.dropping.get()).is_some()
+    fn dropping(&self) -> Option<&'static RingControl> {
+        // SAFETY: only `set_dropping` stores it.
+        unsafe { self.dropping.load(Relaxed).as_ref() }
+    }
+
+    fn set_dropping(&self, control: Option<&'static RingControl>) {
+        self.dropping.store(control.map_or(null_mut(), |it| from_ref(it).cast_mut()), Relaxed);
+    }
+
+    /// Keeps the probe off it. Any thread may call this.
+    pub fn bar(&self) {
+        self.critical_section.store(null_mut(), Relaxed);
+        self.set_dropping(None);
     }
 
     /// The owner is ending, though its other destructors may still record.
@@ -74,7 +85,7 @@ impl Writer {
         if taken {
             self.retired.store(false, Release);
             self.announced.set(false);
-            self.critical_section.set(core::ptr::null_mut());
+            self.critical_section.store(null_mut(), Relaxed);
         }
         taken
     }
@@ -95,10 +106,18 @@ impl Writer {
             && self.write(process, Kind::Message.site(message as u32), bytes as u64, parts)
     }
 
+    pub fn notice(&self, process: &Process, notice: Notice, number: u64) {
+        self.message(
+            process,
+            Message::Notice,
+            &[&(notice as u32).to_le_bytes(), &number.to_le_bytes()],
+        );
+    }
+
     /// Appends a record and its payload, or counts it as lost.
     pub fn write(&self, process: &Process, site: u32, value: u64, parts: &[&[u8]]) -> bool {
         let Some(control) = self.control.get() else {
-            self.dropping.get().inspect(|control| _ = control.lost.fetch_add(1, Relaxed));
+            self.dropping().inspect(|control| _ = control.lost.fetch_add(1, Relaxed));
             return false;
         };
         let payload: usize = parts.iter().map(|part| part.len()).sum();
@@ -106,11 +125,11 @@ impl Writer {
         let end = start + (RECORD_BYTES + payload.next_multiple_of(RECORD_BYTES)) as u64;
         if !self.wait_for_room(process, control, end) {
             control.lost.fetch_add(1, Relaxed);
-            self.dropping.set(Some(control));
+            self.set_dropping(Some(control));
             self.negated_limit.set(start.wrapping_neg());
             return false;
         }
-        self.dropping.set(None);
+        self.set_dropping(None);
 
         let record = Record::new(site, value, kymo_abi::ticks()).0.map(u64::to_le_bytes);
         let mut position = start;
@@ -156,9 +175,9 @@ impl Writer {
             silent = if beat == last_beat { silent + 1 } else { 0 };
             last_beat = beat;
             if silent > PATIENCE {
-                process.gave_up_at.store(beat + 1, Relaxed);
+                process.give_up();
             }
-            if process.gave_up_at.load(Relaxed) == beat + 1 || header.closed.load(Relaxed) != 0 {
+            if process.has_given_up() || header.closed.load(Relaxed) != 0 {
                 break;
             }
             process.ring_doorbell();

@@ -42,6 +42,14 @@ pub fn thread_name() -> [u8; 16] {
     name
 }
 
+/// In nanoseconds.
+pub fn thread_cpu_time() -> i64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills `now`.
+    let _ = unsafe { syscall!(SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &raw mut now) };
+    now.tv_sec * 1_000_000_000 + now.tv_nsec
+}
+
 pub fn sleep_micros(micros: i64) {
     let time = libc::timespec { tv_sec: micros / 1_000_000, tv_nsec: micros % 1_000_000 * 1000 };
     // SAFETY: `time` outlives the call.

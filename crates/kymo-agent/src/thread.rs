@@ -7,11 +7,12 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use kymo_abi::record::{Message, Notice};
 
-use crate::arch;
+use crate::meter::{self, Meter};
 use crate::process::{self, Process};
 use crate::ring::Writer;
 use crate::sys::{self, SignalsBlocked};
 use crate::timer::{self, Timer};
+use crate::{arch, config};
 
 /// Thread-local, and all zero in a new thread.
 #[repr(C)]
@@ -24,6 +25,7 @@ pub struct Thread {
     /// Registered with the kernel where libc has not registered its own.
     pub rseq: arch::RseqArea,
     pub timer: Timer,
+    meter: Meter,
 }
 
 const NO_KEY: u32 = u32::MAX;
@@ -44,6 +46,7 @@ pub fn watch_exits() {
 
 unsafe extern "C" fn on_exit(_: *mut c_void) {
     timer::stop();
+    inside_agent(|thread| thread.meter.close());
     send(Message::ThreadEnd, &[&sys::thread_name()]);
     arch::thread().writer.get().inspect(|writer| writer.retire());
 }
@@ -58,7 +61,8 @@ pub fn inside_agent(work: impl FnOnce(&Thread)) {
     thread.paused.set(1);
     thread.fast.set(None);
     work(thread);
-    if !process::has_stopped() {
+    // Another recorder may attach later.
+    if !process::has_stopped() || !config::get().is_launched() {
         thread.fast.set(thread.writer.get());
         thread.paused.set(0);
     }
@@ -74,21 +78,22 @@ pub fn send(message: Message, parts: &[&[u8]]) {
 }
 
 pub fn notify(notice: Notice, number: u64) {
-    send(Message::Notice, &[&(notice as u32).to_le_bytes(), &number.to_le_bytes()]);
+    inside_agent(|thread| {
+        thread.announce().inspect(|(process, writer)| writer.notice(process, notice, number));
+    });
 }
 
 /// Writes the record that the probe could not. The probe has saved every register.
 pub extern "C" fn slow_path(site: u32, stack_pointer: u64) {
     inside_agent(|thread| {
         let Some((process, writer)) = thread.announce() else { return };
-        if writer.critical_section.get().is_null() {
+        if meter::is_on() {
+            thread.meter.report(process, writer);
+        } else if writer.critical_section.load(Relaxed).is_null() {
             match arch::critical_section_field(thread).filter(|_| process.wiped_on_fork) {
-                Some(field) => writer.critical_section.set(field),
+                Some(field) => writer.critical_section.store(field, Relaxed),
                 None if TOLD_NO_FAST_PATH.swap(true, Relaxed) => {}
-                None => {
-                    let notice = (Notice::NoFastPath as u32).to_le_bytes();
-                    writer.message(process, Message::Notice, &[&notice, &[0; 8]]);
-                }
+                None => writer.notice(process, Notice::NoFastPath, 0),
             }
         }
         writer.write(process, site, stack_pointer, &[]);
@@ -99,7 +104,8 @@ impl Thread {
     /// This thread's ring, claimed and made known to the recorder if it is not yet.
     pub fn announce(&self) -> Option<(&'static Process, &'static Writer)> {
         let process = process::recording()?;
-        let writer = self.writer.get().filter(|writer| writer.is_live()).unwrap_or_else(|| {
+        let own = self.writer.get().filter(|writer| process.owns(writer));
+        let writer = own.unwrap_or_else(|| {
             let key = EXIT_KEY.load(Relaxed);
             if key != NO_KEY {
                 // SAFETY: the key is ours, and any pointer but null makes its destructor run.

@@ -95,15 +95,10 @@ impl Timer {
 
     /// Returns the CPU time since it was last set.
     fn set(&self) -> i64 {
-        let (period, mut now) = (config::get().timer_period.unwrap_or(0), [0i64; 2]);
+        let (period, now) = (config::get().timer_period.unwrap_or(0), sys::thread_cpu_time());
         let setting = [0, 0, period / 1_000_000_000, period % 1_000_000_000];
-        // SAFETY: the arrays are laid out as a `timespec` and an `itimerspec`.
-        unsafe {
-            let _ = syscall!(SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &raw mut now);
-            let _ = syscall!(SYS_timer_settime, self.id.get(), 0, &raw const setting);
-        }
-        let [seconds, nanoseconds] = now;
-        let now = seconds * 1_000_000_000 + nanoseconds;
+        // SAFETY: the array is laid out as an `itimerspec`.
+        let _ = unsafe { syscall!(SYS_timer_settime, self.id.get(), 0, &raw const setting) };
         now - self.cpu_time.replace(now)
     }
 
@@ -128,6 +123,10 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
             return;
         }
         let Some((process, writer)) = thread.announce() else { return };
+        if process.is_resting() {
+            thread.timer.set();
+            return;
+        }
         let Some(pointer) = registers.get(libc::REG_RSP as usize) else { return };
         let stack = thread.timer.copy_stack(*pointer as usize);
         // SAFETY: the context has at least that many bytes of registers.

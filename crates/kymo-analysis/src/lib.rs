@@ -1,11 +1,15 @@
 //! Call trees and statistics, in memory that follows distinct names and call paths.
 
 mod call_tree;
+mod coverage;
 mod profile;
 mod stack_tree;
 mod summary;
+mod thread_paths;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
+pub use coverage::{Covered, finest_points};
 pub use profile::{CounterTotals, Profile, Share, ThreadTotals, WaitTotals};
 pub use stack_tree::{Recursion, StackTree};
 pub use summary::{Summary, Totals};
+pub use thread_paths::{PathNode, Stats, ThreadPaths};

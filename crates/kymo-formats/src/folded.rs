@@ -28,7 +28,7 @@ impl crate::Writer for Folded<'_> {
     fn finish(self) -> io::Result<()> {
         let (tree, mut out) = (self.tree.finish(), BufWriter::new(self.file));
         // The format has no escapes, and Rust's array types hold semicolons.
-        let plain = |text: &str| text.replace(';', ",").replace(char::is_control, " ");
+        let plain = |text: &str| crate::one_line(text).replace(';', ",");
         for (id, node) in tree.stack_ends() {
             let names: Vec<_> = tree.path(id, self.run).into_iter().map(plain).collect();
             writeln!(out, "{} {}", names.join(";"), node.own_calls)?;

@@ -1,25 +1,29 @@
 //! Writes runs in other tools' formats. The writers stream, so that their memory stays flat.
 
 mod chrome;
+mod coverage;
 mod firefox;
 mod folded;
+mod lcov;
 mod perfetto;
 mod pprof;
 mod protobuf;
 mod rocpd;
 mod timeline;
+mod timemory;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use kymo_store::{Error, Observer, Run, Visitor, Window};
+use kymo_analysis::ThreadPaths;
+use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.
 const MAX_PATHS: usize = 1_000_000;
 
 /// A format that runs can be exported to.
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     /// A timeline for ui.perfetto.dev
     Perfetto,
@@ -33,13 +37,71 @@ pub enum Format {
     Pprof,
     /// Samples and waits for profiler.firefox.com
     Firefox,
+    /// Traced call paths as timemory's JSON, for Hatchet
+    Timemory,
+    /// The same as a table
+    TimemoryText,
+    /// Coverage as rocprofiler-systems' JSON
+    Coverage,
+    /// Coverage with a line for each function or block
+    CoverageText,
+    /// Coverage for lcov and genhtml
+    Lcov,
 }
 
 impl Format {
-    /// Whether it leaves out regions and GPU work.
-    pub fn holds_only_samples(self) -> bool {
-        matches!(self, Self::Folded | Self::Pprof | Self::Firefox)
+    /// Those that hold coverage.
+    pub const COVERAGE: [Self; 3] = [Self::Coverage, Self::CoverageText, Self::Lcov];
+
+    /// What its file is called inside a run.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Perfetto => "trace.pftrace",
+            Self::Rocpd => "rocpd.db",
+            Self::Chrome => "chrome.json",
+            Self::Folded => "stacks.folded",
+            Self::Pprof => "profile.pb.gz",
+            Self::Firefox => "firefox.json",
+            Self::Timemory => "wall_clock.json",
+            Self::TimemoryText => "wall_clock.txt",
+            Self::Coverage => "coverage.json",
+            Self::CoverageText => "coverage.txt",
+            Self::Lcov => "coverage.info",
+        }
     }
+
+    /// If `run` has nothing of what the format holds: that, and how to get it.
+    pub fn lack(self, run: &Run) -> Option<[&'static str; 2]> {
+        let has_calls = || run.names.iter().any(|it| it.category == Category::Host);
+        match self {
+            Self::Folded | Self::Pprof | Self::Firefox if run.stacks.locations.is_empty() => {
+                Some(["samples", "Record for longer, without --no-sample"])
+            }
+            Self::Timemory | Self::TimemoryText if !has_calls() => {
+                Some(["traced calls", "Record with --functions"])
+            }
+            _ if Self::COVERAGE.contains(&self) && run.points.is_empty() => {
+                Some(["coverage", "Record with --coverage"])
+            }
+            Self::Lcov if run.points.iter().all(|it| it.lines.is_empty()) => {
+                Some(["source lines", "Build with -g"])
+            }
+            _ => None,
+        }
+    }
+}
+
+/// For formats that have no escapes.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+fn buffered(
+    file: File,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> kymo_store::Result<()> {
+    let mut out = BufWriter::new(file);
+    write(&mut out).and_then(|()| out.flush()).map_err(Error::Output)
 }
 
 /// Writes `window` of `run` to the empty file at `path`. `progress` hears of each chunk's size.
@@ -58,6 +120,15 @@ pub fn export(
         Format::Folded => job.profile(folded::Folded::new(run, file()?)),
         Format::Pprof => job.profile(pprof::Profile::new(run, file()?)),
         Format::Firefox => job.profile(firefox::Profile::new(run, file()?)),
+        Format::Timemory => {
+            job.paths().and_then(|it| buffered(file()?, |out| timemory::json::write(&it, out)))
+        }
+        Format::TimemoryText => {
+            job.paths().and_then(|it| buffered(file()?, |out| timemory::text::write(&it, out)))
+        }
+        Format::Coverage => buffered(file()?, |out| coverage::json(run, out)),
+        Format::CoverageText => buffered(file()?, |out| coverage::text(run, out)),
+        Format::Lcov => buffered(file()?, |out| lcov::write(run, out)),
     }
 }
 
@@ -67,7 +138,11 @@ struct Job<'a> {
     progress: &'a mut dyn FnMut(u64),
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn paths(self) -> kymo_store::Result<timemory::Profile<'a>> {
+        Ok(timemory::Profile::new(self.run, ThreadPaths::of(self.run, self.window, self.progress)?))
+    }
+
     fn timeline(self, mut writer: impl Writer + Visitor) -> kymo_store::Result<()> {
         self.run.replay(self.window, &mut writer, self.progress)?;
         writer.finish().map_err(Error::Output)

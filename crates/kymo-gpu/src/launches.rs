@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use kymo_store::{GpuEvent, ThreadId, Work};
+use kymo_store::{GpuEvent, GpuStream, PartWriter, ThreadId, Work};
 
 /// Far more than a device's queues hold, so the oldest call is no longer needed.
 const MAX_CALLS: usize = 1 << 17;
@@ -28,8 +28,8 @@ pub struct Launches {
 }
 
 impl Launches {
-    /// Takes any event, and passes on those that are ready.
-    pub fn add(&mut self, event: GpuEvent, mut emit: impl FnMut(&GpuEvent)) {
+    /// Takes any event, and writes those that are ready.
+    pub fn add(&mut self, event: GpuEvent, stream: &mut GpuStream, part: &mut PartWriter) {
         if let Work::Call(call) = event.work {
             let call = Call { thread: call.thread, start: event.start };
             let known = self.calls.entry(event.correlation).or_insert(call);
@@ -37,28 +37,41 @@ impl Launches {
             if self.calls.len() > MAX_CALLS {
                 self.calls.pop_first();
             }
-            return emit(&event);
+            if part.gate().admits(event.start) {
+                stream.push(&event, part);
+            }
+            return;
         }
         self.waiting.push_back((event, 0));
-        self.release(|_, waiting| waiting > MAX_WAITING, emit);
+        self.release(|_, waiting| waiting > MAX_WAITING, stream, part);
     }
 
     /// Passes on what has found its call or waited long enough, or with `all` everything.
-    pub fn flush(&mut self, all: bool, emit: impl FnMut(&GpuEvent)) {
+    pub fn flush(&mut self, all: bool, stream: &mut GpuStream, part: &mut PartWriter) {
         self.waiting.iter_mut().for_each(|(_, age)| *age += 1);
-        self.release(|age, _| all || age > MAX_AGE, emit);
+        self.release(|age, _| all || age > MAX_AGE, stream, part);
     }
 
-    /// Work leaves in the order in which it came.
-    fn release(&mut self, is_due: impl Fn(u32, usize) -> bool, mut emit: impl FnMut(&GpuEvent)) {
+    /// Work leaves in the order in which it came. It is recorded if its call is.
+    fn release(
+        &mut self,
+        is_due: impl Fn(u32, usize) -> bool,
+        stream: &mut GpuStream,
+        part: &mut PartWriter,
+    ) {
         while let Some(&(mut event, age)) = self.waiting.front() {
-            match self.calls.get(&event.correlation) {
-                Some(call) => self.link(&mut event, *call),
-                None if is_due(age, self.waiting.len()) => self.unlinked += 1,
+            let call = self.calls.get(&event.correlation).copied();
+            let is_recorded = part.gate().admits(call.map_or(event.start, |call| call.start));
+            match call {
+                _ if !is_recorded && (call.is_some() || age > 1) => {}
+                Some(call) => self.link(&mut event, call),
+                None if is_due(age, self.waiting.len()) => self.unlinked += u64::from(is_recorded),
                 None => break,
             }
             self.waiting.pop_front();
-            emit(&event);
+            if is_recorded {
+                stream.push(&event, part);
+            }
         }
     }
 

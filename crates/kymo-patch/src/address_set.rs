@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-#[derive(Clone)]
 pub struct AddressSet {
     range: Range<u64>,
     words: Vec<u64>,
@@ -30,6 +29,10 @@ impl AddressSet {
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
         self.place(address).is_some_and(|(word, bit)| self.words[word] & bit != 0)
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(own, other)| *own |= other);
     }
 
     pub fn any_in(&self, mut addresses: Range<u64>) -> bool {

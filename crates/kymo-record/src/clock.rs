@@ -22,6 +22,17 @@ pub fn now() -> u64 {
     read(ClockId::Monotonic)
 }
 
+/// That of all of a process's threads.
+pub fn cpu_time(pid: u32) -> Option<u64> {
+    let (mut id, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call fills a local.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut id) == 0
+            && libc::clock_gettime(id, &mut time) == 0
+    };
+    is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
 /// The closest of a few paired readings.
 pub fn anchor() -> Anchor {
     let pair = || (kymo_abi::ticks(), now(), kymo_abi::ticks());
@@ -44,6 +55,16 @@ impl Segment {
     pub fn time(&self, record: Record) -> Option<u64> {
         let offset = record.ticks_since(self.ticks);
         (offset < self.length).then(|| self.time_after(offset))
+    }
+
+    /// The part of it that is before `time`.
+    pub fn before(self, time: u64) -> Self {
+        if time > self.time_after(self.length) {
+            return self;
+        }
+        let ticks = (u128::from(time.saturating_sub(self.time)) << FRACTION_BITS)
+            / u128::from(self.rate.max(1));
+        Self { length: self.length.min(ticks as u64), ..self }
     }
 
     #[inline(always)]

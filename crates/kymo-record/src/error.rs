@@ -1,7 +1,8 @@
-//! Why a recording cannot start.
+//! Why a recording cannot start or be reached, or a file cannot be instrumented.
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 
 /// Each message gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,18 @@ pub enum Error {
          as its user or as root. {1}"
     )]
     NotOurs(u32, String),
+    #[error("cannot read {0:?}: {1}. Check the path and its permissions")]
+    Unreadable(PathBuf, io::Error),
+    #[error("cannot instrument {0:?}: {1}")]
+    Refused(PathBuf, kymo_patch::Refusal),
+    #[error("nothing in {0:?} is selected: {1}")]
+    NothingSelected(PathBuf, String),
+    #[error(
+        "no recorder answers for {0}. It has ended, or it runs on another host or as another user"
+    )]
+    NoRecorder(String),
+    #[error("no run is named, and this command does not run under Kymo. Name the run's directory")]
+    NoRunNamed,
     #[error(transparent)]
     Store(#[from] kymo_store::Error),
 }

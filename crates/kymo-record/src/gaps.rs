@@ -1,6 +1,6 @@
 //! Counts what was not recorded, and puts it into words.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use kymo_abi::record::Notice;
 use kymo_store::{PartWriter, Stop};
@@ -24,6 +24,10 @@ impl Losses {
             Notice::CuptiDropped => return self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(number),
             Notice::NoFastPath => "This kernel or sandbox has no restartable sequences, so each traced call \
                  cost microseconds. Counts are exact; for true times, trace fewer functions".into(),
+            Notice::NoCounter => format!(
+                "Some threads' regions lack an event of --region-metrics: {}",
+                crate::perf::explain(&std::io::Error::from_raw_os_error(number as i32))
+            ),
             Notice::CuptiMissing => "GPU work is not recorded: libcupti was not found. Install the CUDA toolkit \
                  or nvidia-cuda-cupti, or set KYMO_CUPTI_LIBRARY to its path".into(),
             Notice::CuptiVersion => format!(
@@ -90,14 +94,10 @@ pub fn unsampled_kernel(usage: libc::rusage) -> Option<String> {
 
 /// Why a command never loaded the agent.
 pub fn never_joined(program: &Path) -> String {
-    let folders = std::env::var_os("PATH").filter(|_| program.components().count() == 1);
-    let candidates = folders.iter().flat_map(std::env::split_paths).chain([PathBuf::new()]);
-    let file = candidates.map(|folder| folder.join(program)).find(|path| path.is_file());
-    let is_static = file.and_then(|path| std::fs::File::open(path).ok()).is_some_and(|file| {
-        // SAFETY: only the headers are read, at once.
-        let bytes = unsafe { memmap2::Mmap::map(&file) };
-        bytes.is_ok_and(|bytes| kymo_symbols::Binary::parse(&bytes).is_ok_and(|it| it.is_static()))
-    });
+    let path = crate::launch::locate(program);
+    let file = std::fs::File::open(&path).and_then(|file| crate::mapping::code_file(&path, file));
+    let is_static =
+        file.is_ok_and(|it| kymo_symbols::Binary::parse(it.bytes()).is_ok_and(|it| it.is_static()));
     let cause = if is_static {
         "it is statically linked. Link it dynamically"
     } else {

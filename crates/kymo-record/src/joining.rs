@@ -1,6 +1,6 @@
-//! The socket at which process images join the recording.
+//! The socket at which process images join the recording, and at which it is controlled.
 
-use std::io::{self, IoSliceMut, Read};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
@@ -8,32 +8,48 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use kymo_abi::handshake::{Frame, Step};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
+};
 
+use crate::control::Request;
 use crate::drain::Shared;
 
-const MAX_IDENTITY: u32 = 16 << 10;
+const MAX_PAYLOAD: u32 = 16 << 10;
 /// How long a connection may stay silent.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A payload is sent with its frame, so reading it should not wait at all.
+const READ_TIMEOUT: Duration = Duration::from_millis(100);
+
 /// A process image's first words.
 pub struct Hello {
-    pub socket: UnixStream,
     pub shared: Shared,
     pub pid: u32,
     pub parent_pid: u32,
     pub ticks: u64,
-    /// A forked child has its parent's patches and open frames.
-    pub is_fork: bool,
+    /// A forked child has the patches and the open frames of this process.
+    pub forked_from: Option<u32>,
     pub executable: String,
     pub arguments: Vec<String>,
 }
 
+pub enum Arrival {
+    Image(Hello),
+    /// A process, by its id, has modules to offer.
+    Modules(UnixStream, u32),
+    Control(Request),
+}
+
 pub struct Door {
     name: String,
+    /// Another user whose processes may join: that of a process that root has attached to.
+    pub guest: Option<u32>,
     listener: UnixListener,
-    /// In order of arrival, so that a process's `fork` is seen before its `exec`.
-    silent: Vec<(UnixStream, u32, Instant)>,
+    /// In order of arrival, so that a process's `fork` is seen before its `exec`. Each has
+    /// its pid, when it came, and whether it has joined.
+    silent: Vec<(UnixStream, u32, Instant, bool)>,
 }
 
 impl Door {
@@ -43,7 +59,7 @@ impl Door {
         let name = format!("kymo-{:032x}", u128::from_ne_bytes(random));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { name, listener, silent: Vec::new() })
+        Ok(Self { name, guest: None, listener, silent: Vec::new() })
     }
 
     pub fn name(&self) -> &str {
@@ -54,62 +70,108 @@ impl Door {
         self.silent.iter().map(|(socket, ..)| socket.as_fd()).chain([self.listener.as_fd()])
     }
 
-    /// The images that have spoken since the last call, and the reasons for those turned away.
-    pub fn admit(&mut self) -> Vec<io::Result<Hello>> {
+    /// Those that have spoken since the last call, and the reasons for those turned away.
+    pub fn admit(&mut self) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
         while let Ok((socket, _)) = self.listener.accept() {
             match sockopt::socket_peercred(&socket) {
-                Ok(peer) if peer.uid == rustix::process::geteuid() => {
-                    self.silent.push((socket, peer.pid.as_raw_pid() as u32, Instant::now()));
+                Ok(peer)
+                    if peer.uid == rustix::process::geteuid()
+                        || Some(peer.uid.as_raw()) == self.guest =>
+                {
+                    let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
+                    self.silent.push((socket, peer.pid.as_raw_pid() as u32, Instant::now(), false));
                 }
                 _ => arrivals.push(Err(io::Error::other("it belongs to another user"))),
             }
         }
-        for (socket, pid, since) in std::mem::take(&mut self.silent) {
-            let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
-            match rustix::net::recv(&socket, &mut [0], flags) {
+        for (socket, pid, since, has_spoken) in std::mem::take(&mut self.silent) {
+            let mut step = peek(&socket);
+            let has_joined = step == Ok(Some(Step::Hello));
+            if has_joined {
+                arrivals.push(read_hello(&socket, pid).map(Arrival::Image));
+                step = peek(&socket);
+            }
+            match step {
                 Err(rustix::io::Errno::AGAIN) if since.elapsed() < PATIENCE => {
-                    self.silent.push((socket, pid, since));
+                    self.silent.push((socket, pid, since, has_spoken || has_joined));
                 }
-                _ => arrivals.push(read_hello(socket, pid)),
+                Ok(Some(Step::Module)) => arrivals.push(Ok(Arrival::Modules(socket, pid))),
+                Ok(Some(Step::Control)) => {
+                    arrivals.extend(Request::read(socket).ok().map(|it| Ok(Arrival::Control(it))))
+                }
+                _ if has_spoken || has_joined => {}
+                _ => arrivals.push(Err(no_memory())),
             }
         }
         arrivals
     }
 }
 
-fn read_hello(mut socket: UnixStream, pid: u32) -> io::Result<Hello> {
+fn peek(socket: &UnixStream) -> rustix::io::Result<Option<Step>> {
+    let mut head = [0; Frame::BYTES];
+    rustix::net::recv(socket, &mut head, RecvFlags::PEEK | RecvFlags::DONTWAIT)?;
+    Ok(Frame::decode(&head).map(|frame| frame.step))
+}
+
+pub fn send(
+    mut socket: &UnixStream,
+    step: Step,
+    words: [u64; 4],
+    payload: &[u8],
+    file: Option<BorrowedFd>,
+) -> io::Result<()> {
+    let head = Frame { step, words, payload_bytes: payload.len() as u32 }.encode();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if file.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+    }
+    let sent = sendmsg(socket, &[IoSlice::new(&head)], &mut control, SendFlags::NOSIGNAL)?;
+    socket.write_all(&head[sent..])?;
+    socket.write_all(payload)
+}
+
+/// The words and the payload of the next frame, which must be `step`.
+pub fn receive(mut socket: &UnixStream, step: Step) -> io::Result<([u64; 4], Vec<u8>)> {
+    let mut head = [0; Frame::BYTES];
+    socket.read_exact(&mut head)?;
+    let frame =
+        Frame::decode(&head).filter(|it| it.step == step && it.payload_bytes <= MAX_PAYLOAD);
+    let frame = frame.ok_or(io::ErrorKind::InvalidData)?;
+    let mut payload = vec![0; frame.payload_bytes as usize];
+    socket.read_exact(&mut payload)?;
+    Ok((frame.words, payload))
+}
+
+fn no_memory() -> io::Error {
+    io::Error::other("it sent no shared memory. Check its limits on files and memory (ulimit -a)")
+}
+
+fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
     let mut head = [0; Frame::BYTES];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-    recvmsg(&socket, &mut [IoSliceMut::new(&mut head)], &mut control, flags)?;
+    recvmsg(socket, &mut [IoSliceMut::new(&mut head)], &mut control, flags)?;
     let file = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
     });
-    let frame = Frame::decode(&head)
-        .filter(|it| it.step == Step::Hello && it.payload_bytes <= MAX_IDENTITY);
-    let (frame, file) = frame.zip(file).ok_or_else(|| {
-        io::Error::other(
-            "it sent no shared memory. Check its limits on files and memory (ulimit -a)",
-        )
-    })?;
-
-    // The payload was sent with the frame, so this does not wait.
+    let frame =
+        Frame::decode(&head).filter(|it| it.step == Step::Hello && it.payload_bytes <= MAX_PAYLOAD);
+    let (frame, file) = frame.zip(file).ok_or_else(no_memory)?;
     let mut identity = vec![0; frame.payload_bytes as usize];
-    socket.set_read_timeout(Some(Duration::from_millis(100)))?;
     socket.read_exact(&mut identity)?;
     let identity = identity.strip_suffix(&[0]).unwrap_or(&identity);
     let mut words = identity.split(|byte| *byte == 0).map(|it| String::from_utf8_lossy(it).into());
-    let [ring_count, ticks, parent_pid, is_fork] = frame.words;
+    let [ring_count, ticks, parent_pid, origin] = frame.words;
     Ok(Hello {
-        socket,
         shared: Shared::map(&file, ring_count as usize)?,
         pid,
         parent_pid: parent_pid as u32,
         ticks,
-        is_fork: is_fork != 0,
+        forked_from: Some(origin as u32).filter(|pid| *pid != 0),
         executable: words.next().unwrap_or_default(),
         arguments: words.collect(),
     })

@@ -5,6 +5,7 @@
 
 mod arch;
 mod clock;
+mod control;
 mod counters;
 mod doctor;
 mod drain;
@@ -14,7 +15,11 @@ mod gaps;
 mod host;
 mod joining;
 mod launch;
+mod live;
+mod mapping;
+mod metrics;
 mod news;
+mod offline;
 mod perf;
 mod proc;
 mod process;
@@ -22,22 +27,31 @@ mod processes;
 mod recorder;
 mod sampling;
 mod start;
+mod steering;
 mod target;
+mod windows;
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
+use kymo_store::Destination;
+
+pub use control::{Controlled, Wish, control};
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
-pub use functions::Selection;
+pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
+pub use metrics::{MAX_METRICS, RegionMetric};
+pub use offline::{Instrumented, Listing, Origin, instrument, simulate};
 pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
 pub use sampling::ThreadChoice;
 pub use start::{attach, record};
+pub use windows::{Period, Schedule, ScheduleClock, Trigger as RegionTrigger};
 
 /// Samples a second, unless the user chooses.
 pub const DEFAULT_FREQUENCY: u32 = 1000;
 
 /// What to record, and where.
+#[derive(Default)]
 pub struct Options {
     /// The run to write.
     pub output: Output,
@@ -47,6 +61,16 @@ pub struct Options {
     pub max_bytes: u64,
     /// The functions to trace, if any.
     pub selection: Option<Selection>,
+    /// Whether an instrumented file gets the plan that it carries, even where `selection` covers it.
+    pub prefers_carried: bool,
+    /// The share of the time that recording may cost.
+    pub budget: Option<f64>,
+    /// What to measure in regions.
+    pub region_metrics: Vec<RegionMetric>,
+    /// When to record.
+    pub schedule: Schedule,
+    /// How many nanoseconds before the end are kept, if not all.
+    pub last: Option<u64>,
     /// What causes samples, if stacks are sampled.
     pub trigger: Option<Trigger>,
     /// The threads to sample, if not all.
@@ -55,11 +79,23 @@ pub struct Options {
     pub cpu_counters: Vec<Event>,
 }
 
+impl Output {
+    fn make(&self, program: &str, force: bool) -> kymo_store::Result<Destination> {
+        match self {
+            Self::Named(run) => Destination::at(run, force),
+            Self::AfterProgram => Destination::numbered(program),
+            Self::Numbered(stem) => Destination::numbered(stem),
+        }
+    }
+}
+
 /// The name of a run.
+#[derive(Default)]
 pub enum Output {
     /// This path.
     Named(PathBuf),
     /// `PROGRAM.kymo` in the current directory, with a number if that exists.
+    #[default]
     AfterProgram,
     /// The same with another stem.
     Numbered(String),

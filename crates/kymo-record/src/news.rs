@@ -59,6 +59,8 @@ pub enum News {
     Gap(String),
     /// All that threads did before this time has been told.
     Horizon(u64),
+    /// The same, with the names, for the sync of this number.
+    Synced(u64),
 }
 
 #[derive(Clone, Copy)]

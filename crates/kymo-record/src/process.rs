@@ -8,6 +8,7 @@ use kymo_store::{Category, Ending, PartWriter, Process, ProcessId};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::drain::{Image, Shared, Sink, Threads};
+use crate::functions::Code;
 use crate::proc::Stat;
 
 pub struct Tracked {
@@ -23,6 +24,7 @@ pub struct Tracked {
     handle: Option<OwnedFd>,
     pub threads: Threads,
     pub image: Option<Image>,
+    pub code: Code,
 }
 
 impl Tracked {
@@ -30,14 +32,24 @@ impl Tracked {
         let id = sink.part.add_process(&record);
         let pid = Pid::from_raw(record.pid as i32);
         let handle = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        let (named_at, last_seen, ended_at, image) = Default::default();
-        Self { id, record, named_at, last_seen, ended_at, handle, threads: Threads::new(id), image }
+        let (named_at, last_seen, ended_at, image, code) = Default::default();
+        Self {
+            id,
+            record,
+            named_at,
+            last_seen,
+            ended_at,
+            handle,
+            threads: Threads::new(id),
+            image,
+            code,
+        }
     }
 
     /// Ends the last image, if there is one, where the one that `next` describes starts.
     pub fn start_image(&mut self, next: Process, shared: Shared, is_fork: bool, sink: &mut Sink) {
         let start = match self.image.take() {
-            Some(image) => {
+            Some(mut image) => {
                 image.finish(next.start, Ending::Returned, &mut self.threads, sink);
                 next.start
             }
@@ -105,7 +117,7 @@ impl Tracked {
         let root = if self.record.signal.is_some() { Ending::Unfinished } else { Ending::Returned };
         self.record.end = Some(end);
         sink.part.update_process(self.id, &self.record);
-        if let Some(image) = self.image.take() {
+        if let Some(mut image) = self.image.take() {
             image.finish(end, root, &mut self.threads, sink);
         }
     }
@@ -113,8 +125,7 @@ impl Tracked {
     /// Stops recording a process that runs on.
     pub fn abandon(&mut self, now: u64, sink: &mut Sink) {
         if let Some(image) = self.image.take() {
-            image.close();
-            image.finish(now, Ending::Unfinished, &mut self.threads, sink);
+            image.abandon(now, &mut self.threads, sink);
         }
     }
 }

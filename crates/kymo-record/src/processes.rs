@@ -12,6 +12,8 @@ use kymo_symbols::SourceFrame;
 
 use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
+use crate::functions::Modules;
+use crate::live;
 
 use crate::joining::Hello;
 use crate::news::{News, Subject};
@@ -32,12 +34,15 @@ pub struct Processes {
     observations: ObservationStream,
     /// How far the sampler has come, if there is one.
     pub horizon: Option<u64>,
+    /// The last of [`Hints::sync`](crate::sampling::Hints::sync) that it has answered.
+    pub synced: u64,
 }
 
 impl Processes {
     pub fn new(root: Process, past: Past, poller: Option<Poller>, sink: &mut Sink) -> Self {
-        let (all, observations, horizon) = Default::default();
-        let mut processes = Self { all, root: root.pid, count: 0, poller, observations, horizon };
+        let (all, observations, horizon, synced) = Default::default();
+        let mut processes =
+            Self { all, root: root.pid, count: 0, poller, observations, horizon, synced };
         processes.add(root, past, sink);
         processes
     }
@@ -62,21 +67,64 @@ impl Processes {
         self.all.values().filter_map(|process| process.image.as_ref())
     }
 
+    pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
+        self.all.values_mut().filter_map(|process| process.image.as_mut())
+    }
+
     pub fn join(&mut self, hello: Hello, sink: &mut Sink) {
-        let Hello { pid, parent_pid, is_fork, arguments, .. } = hello;
+        let Hello { pid, parent_pid, forked_from, arguments, .. } = hello;
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
         let record = Process { pid, parent_pid, name, arguments, start, ..Process::default() };
-        let reserved = hello.shared.bytes();
-        sink.hints.send(start, || Hint::Image { pid, is_fork });
-        self.add(record.clone(), Past::Counts, sink).start_image(
-            record,
-            hello.shared,
-            is_fork,
-            sink,
-        );
+        let (reserved, modules) = (hello.shared.bytes(), &sink.functions.modules);
+        self.take_installed(modules);
+        let inherited = forked_from
+            .and_then(|pid| Some(self.all.get(&pid)?.code.copy(modules.wanted_version())));
+        sink.hints.send(start, || Hint::Image { pid, forked_from });
+        let process = self.add(record.clone(), Past::Counts, sink);
+        inherited.into_iter().for_each(|code| process.code = code);
+        process.start_image(record, hello.shared, forked_from.is_some(), sink);
         self.poller.as_ref().inspect(|poller| poller.reserved(pid, reserved));
-        if !is_fork {
-            sink.functions.patch(hello.socket, pid, sink.hints.clone());
+    }
+
+    pub fn take_installed(&mut self, modules: &Modules) {
+        for (pid, installed) in modules.take_installed() {
+            self.all
+                .get_mut(&pid)
+                .into_iter()
+                .for_each(|process| process.code.add(installed.clone()));
+        }
+    }
+
+    /// Patches and restores functions, as they are wanted now.
+    pub fn update_code(&mut self, sink: &Sink) {
+        let (modules, version) = (&sink.functions.modules, sink.functions.modules.wanted_version());
+        self.take_installed(modules);
+        for (pid, Tracked { image, code, .. }) in &mut self.all {
+            image.as_ref().inspect(|image| {
+                code.update(*pid, version, modules, || sink.functions.ids_of(&image.open_names()))
+            });
+        }
+    }
+
+    /// Gives up the functions that make a process overspend. All before `now` has been drained.
+    pub fn keep_budget(&mut self, now: u64, sink: &mut Sink) {
+        let Some(budget) = &sink.budget else { return };
+        let check = |(pid, it): (&u32, &mut Tracked)| {
+            Some((*pid, budget.check(&mut it.image.as_mut()?.account, *pid, now)?))
+        };
+        for (pid, overspent) in self.all.iter_mut().filter_map(check).collect::<Vec<_>>() {
+            if !sink.functions.has_retired()
+                && let Err(error) = live::can_stop(pid)
+            {
+                sink.budget = None;
+                return sink.part.gap(format!(
+                    "--budget is not kept, as no function can be unpatched: {}",
+                    live::explain(&error)
+                ));
+            }
+            let open = self.images().flat_map(|image| image.open_laps(now));
+            let names = budget.retire(overspent, open, now, &mut sink.functions, &mut sink.part);
+            self.images_mut().for_each(|image| image.give_up(&names, now));
         }
     }
 
@@ -88,10 +136,7 @@ impl Processes {
     }
 
     pub fn flush(&mut self, now: u64, sink: &mut Sink) {
-        self.all
-            .values_mut()
-            .filter_map(|it| it.image.as_mut())
-            .for_each(|image| image.flush(sink));
+        self.images_mut().for_each(|image| image.flush(sink));
         self.observations.flush(&mut sink.part);
         let horizon = self.horizon.unwrap_or(now);
         self.all.retain(|_, it| it.ended_at.is_none_or(|end| horizon < end + LINGER_NS));
@@ -157,6 +202,7 @@ impl Processes {
             }
             News::LostSamples(count) => sink.losses.lost_samples += count,
             News::Gap(message) => part.gap(message),
+            News::Synced(number) => self.synced = number,
             News::Horizon(time) => self.horizon = Some(time),
         }
         Some(())

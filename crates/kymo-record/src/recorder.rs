@@ -9,11 +9,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
 use crate::drain::{Image, Sink};
-use crate::joining::Door;
+use crate::joining::{Arrival, Door};
 use crate::launch::Signals;
 use crate::news::Mailbox;
 use crate::processes::Processes;
 use crate::sampling::Sampler;
+use crate::steering::Steering;
 use crate::target::{self, End, Target};
 use crate::{clock, gaps};
 
@@ -22,7 +23,9 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
     pub sink: Sink,
+    /// `None` once nothing more may join.
     pub door: Option<Door>,
+    pub steering: Steering,
     pub signals: Signals,
     pub target: Target,
     pub processes: Processes,
@@ -37,11 +40,17 @@ pub struct Progress {
     began: Instant,
     totals: Totals,
     has_stopped: bool,
+    flushed_until: u64,
 }
 
 impl Progress {
     pub fn start() -> Self {
-        Self { began: Instant::now(), totals: Totals::default(), has_stopped: false }
+        Self {
+            began: Instant::now(),
+            totals: Totals::default(),
+            has_stopped: false,
+            flushed_until: 0,
+        }
     }
 }
 
@@ -51,39 +60,46 @@ impl Recorder {
         let mut next_flush = Instant::now() + FLUSH_PERIOD;
         let mut ended = Vec::new();
         let end = loop {
-            let now = self.now();
             let is_flush_due = Instant::now() >= next_flush;
-            if is_flush_due {
+            if is_flush_due || self.steering.is_asked() {
                 self.take_news();
+            }
+            if is_flush_due {
                 let all = self.processes.all.iter();
                 let unwatched =
                     all.filter(|(_, it)| it.descriptor().is_none() && it.ended_at.is_none());
                 ended.extend(unwatched.map(|(pid, _)| *pid).filter(|pid| target::is_gone(*pid)));
             }
-            if let Some(end) =
-                self.target.check(&mut self.signals, ended.contains(&self.target.pid()))?
-            {
+            let (has_ended, has_windows_left) =
+                (ended.contains(&self.target.pid()), !self.steering.windows.is_over());
+            if let Some(end) = self.target.check(&mut self.signals, has_ended, has_windows_left)? {
                 break end;
             }
             // All that a process said before it ended is taken first.
             self.admit();
+            let ripe = self.steering.take_ripe(self.processes.synced);
+            let now = self.settle();
             ended.drain(..).for_each(|pid| self.processes.end(pid, now, &mut self.sink));
             let is_busy = self.drain();
-            if is_flush_due {
-                self.flush(now);
+            self.steering.act(&mut self.processes, &mut self.sink);
+            if is_flush_due || !ripe.is_empty() {
+                self.flush(now, !ripe.is_empty());
+                self.steering.answer(ripe, &self.sink);
                 next_flush = Instant::now() + FLUSH_PERIOD;
             }
-            if self.progress.has_stopped && self.door.is_none() {
+            if self.progress.has_stopped && self.target.is_attached() {
                 break End::Left;
             }
-            let deadlines = [self.signals.deadline(), self.target.deadline()].into_iter().flatten();
+            let deadlines =
+                [self.signals.deadline(), self.steering.deadline()].into_iter().flatten();
             ended = self.wait(Some(deadlines.fold(next_flush, Instant::min)).filter(|_| !is_busy));
         };
         Ok(self.finish(end, warnings))
     }
 
-    fn now(&mut self) -> u64 {
-        self.sink.clock.time(kymo_abi::ticks())
+    /// Returns the time.
+    fn settle(&mut self) -> u64 {
+        self.steering.settle(&mut self.processes, &mut self.sink)
     }
 
     /// Sleeps until there is work or until `deadline`, if one is given. Returns the ended pids.
@@ -110,17 +126,26 @@ impl Recorder {
     fn admit(&mut self) {
         for arrival in self.door.iter_mut().flat_map(Door::admit) {
             match arrival {
-                Ok(hello) if self.progress.has_stopped => {
+                Ok(Arrival::Image(hello)) if self.progress.has_stopped => {
                     hello.shared.header().closed.store(1, std::sync::atomic::Ordering::Relaxed);
                 }
-                Ok(hello) => self.processes.join(hello, &mut self.sink),
+                Ok(Arrival::Image(hello)) => self.processes.join(hello, &mut self.sink),
+                Ok(Arrival::Modules(..)) if self.progress.has_stopped => {}
+                Ok(Arrival::Modules(socket, pid)) => {
+                    self.sink.functions.patch(socket, pid, self.sink.hints.clone())
+                }
+                Ok(Arrival::Control(request)) => {
+                    self.steering.take(request, &mut self.processes, &mut self.sink)
+                }
                 Err(error) => self.sink.part.gap(format!("A process is not recorded: {error}")),
             }
         }
     }
 
     fn take_news(&mut self) {
-        for news in self.mailbox.collect() {
+        let all = self.mailbox.collect();
+        self.settle();
+        for news in all {
             self.processes.take(news, &mut self.sink);
         }
     }
@@ -144,6 +169,7 @@ impl Recorder {
     }
 
     fn stop_observing(&mut self, usage: Option<(u32, libc::rusage)>) {
+        self.sink.hints = Default::default();
         self.sampler.take().into_iter().for_each(|sampler| sampler.finish(&self.mailbox));
         self.take_news();
         let usage = usage.filter(|_| self.processes.count == 1);
@@ -153,16 +179,27 @@ impl Recorder {
     }
 
     /// Writes all that has been drained, which is everything from before `now`.
-    fn flush(&mut self, now: u64) {
-        self.sink.functions.store_news(&mut self.sink.part);
+    fn flush(&mut self, now: u64, is_urgent: bool) {
+        let since = std::mem::replace(&mut self.progress.flushed_until, now);
+        // A pause is no progress: a flight recorder keeps what came before it.
+        let has_recorded = self.sink.part.gate().first_open(since..now).is_some();
+        if has_recorded {
+            self.sink.part.forget_old(now);
+        }
+        self.sink.functions.store_news(is_urgent, &mut self.sink.part);
         self.processes.flush(now, &mut self.sink);
         let (totals, stored) = (self.current_totals(), self.progress.totals);
         if (totals.lost_events, totals.lost_samples) != (stored.lost_events, stored.lost_samples) {
             self.sink.part.totals(totals);
             self.progress.totals = totals;
         }
-        self.sink.part.progress(now);
+        if has_recorded {
+            self.sink.part.progress(now);
+        }
         self.sink.part.flush();
+        if self.steering.is_resting() {
+            self.sink.part.close_for_now(totals, clock::anchor());
+        }
     }
 
     fn current_totals(&mut self) -> Totals {
@@ -181,8 +218,13 @@ impl Recorder {
     }
 
     fn finish(mut self, end: End, warnings: &mut Vec<String>) -> Option<ExitStatus> {
-        let (now, root) = (self.now(), self.target.pid());
         self.admit();
+        if self.target.is_attached() {
+            self.door = None;
+
+            self.steering.leave(&mut self.processes, &mut self.sink);
+        }
+        let (now, root) = (self.settle(), self.target.pid());
         self.drain();
         let (status, usage) = match &end {
             End::Exited(status, usage) => (Some(*status), Some(**usage)),
@@ -209,9 +251,10 @@ impl Recorder {
                 process.abandon(now, &mut self.sink);
             }
         }
-        self.processes.flush(now, &mut self.sink);
+        self.sink.functions.modules.note_empty_selections();
+        self.flush(now, true);
         self.notice_stop();
-        self.sink.functions.finish(&mut self.sink.part);
+        self.steering.finish(&mut self.sink);
         self.sink.losses.store(&mut self.sink.part);
         let totals = self.current_totals();
         self.sink.part.totals(totals);

@@ -1,23 +1,25 @@
 //! Sets a recording up. Nothing that exists is touched before the target is known to be there.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, mpsc};
 
 use kymo_store::{Destination, PartWriter, Process, file_name};
 
 use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
 use crate::drain::Sink;
-use crate::functions::Functions;
+use crate::functions::{Budget, Functions, Modules};
 use crate::joining::Door;
 use crate::launch::{self, Signals};
 use crate::news::Mailbox;
 use crate::processes::Processes;
 use crate::recorder::{Progress, Recorder};
 use crate::sampling::{Plan, Sampler};
+use crate::steering::{Injection, Steering};
 use crate::target::{self, Target};
-use crate::{Error, Options, Outcome, Output, host};
+use crate::{Error, Options, Outcome, host, live, metrics, offline};
 
 /// Runs a program to its end. Call it once, before starting any thread.
 pub fn record(
@@ -26,8 +28,28 @@ pub fn record(
     arguments: &[OsString],
 ) -> Result<Outcome, Error> {
     let signals = Signals::take_over().map_err(Error::Setup)?;
+    // The child inherits its perf events from this thread, which is sampled whenever they are
+    // switched on again. So this one only waits, and one that was started before them records.
+    std::thread::scope(|scope| {
+        let (sender, launched) = mpsc::channel::<(Setup, Process, Target)>();
+        let work =
+            move || launched.recv().ok().map(|(setup, root, target)| setup.run(root, target));
+        let recorder =
+            std::thread::Builder::new().name("kymo-recorder".into()).spawn_scoped(scope, work);
+        let recorder = recorder.map_err(Error::Setup)?;
+        let _ = sender.send(launch_program(options, signals, program, arguments)?);
+        let outcome = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        outcome.expect("it was sent its work")
+    })
+}
+
+fn launch_program<'a>(
+    options: &'a Options,
+    signals: Signals,
+    program: &OsStr,
+    arguments: &[OsString],
+) -> Result<(Setup<'a>, Process, Target), Error> {
     let agent = launch::unpack_agent()?;
-    let door = Door::open().map_err(Error::Setup)?;
     let words = [program].into_iter().chain(arguments.iter().map(|it| &**it));
     let mut root = Process {
         parent_pid: std::process::id(),
@@ -35,21 +57,17 @@ pub fn record(
         arguments: words.map(|word| word.to_string_lossy().into()).collect(),
         ..Process::default()
     };
-    let mut setup = Setup::new(options, signals, &root.name, None)?;
+    let mut setup = Setup::new(options, signals, Some(agent.clone()), &root.name, None)?;
     let contact = launch::Contact {
         agent: &agent,
-        socket: door.name(),
+        socket: setup.door.name(),
         traces_functions: options.selection.is_some(),
         timer_period: setup.plan.as_ref().and_then(|plan| plan.timer_period),
     };
     match launch::spawn(program, arguments, &contact) {
         Ok((child, ticks)) => {
             (root.pid, root.start) = (child.id(), setup.clock.time(ticks));
-            setup.run(
-                root,
-                Target::Launched { child, program: program.into() },
-                Some((door, agent)),
-            )
+            Ok((setup, root, Target::Launched { child, program: program.into() }))
         }
         Err(error) => {
             setup.destination.abandon();
@@ -58,25 +76,50 @@ pub fn record(
     }
 }
 
-/// Observes a running process for `duration`, or until it ends or a signal comes. It runs on.
+/// Observes a running process until its last window closes, it ends or a signal comes. It runs on.
 /// `on_start` is called when recording begins. Call this once, before starting any thread.
 pub fn attach(
     options: &Options,
     pid: u32,
-    duration: Option<Duration>,
     on_start: impl FnOnce(&Process),
 ) -> Result<Outcome, Error> {
     let root = target::examine(pid)?;
     let signals = Signals::take_over().map_err(Error::Setup)?;
-    let setup = Setup::new(options, signals, &root.name, Some(pid))?;
+    let agent = options.selection.as_ref().map(|_| launch::unpack_agent()).transpose()?;
+    let mut setup = Setup::new(options, signals, agent, &root.name, Some(pid))?;
+    setup.door.guest = std::fs::metadata(format!("/proc/{pid}")).ok().map(|it| it.uid());
     on_start(&root);
-    let until = duration.and_then(|duration| Instant::now().checked_add(duration));
-    setup.run(Process { start: clock::now(), ..root }, Target::Attached { pid, until }, None)
+    setup.run(Process { start: clock::now(), ..root }, Target::Attached { pid })
+}
+
+/// Plans first, so that the borrowed thread is held up no longer than it must be.
+fn inject(
+    pid: u32,
+    agent: PathBuf,
+    socket: String,
+    modules: Arc<Modules>,
+) -> std::io::Result<Injection> {
+    std::thread::Builder::new().name("kymo-inject".into()).spawn(move || {
+        for (subject, is_executable) in offline::loaded_by(pid) {
+            let (file, kind) = (subject.file.clone(), [is_executable, subject.is_instrumented()]);
+            let is_refused = is_executable && subject.binary().is_err();
+            modules.plan(file.path(), kind, || Ok(subject));
+            if is_refused {
+                return;
+            }
+        }
+        if let Err(cause) = live::inject(pid, &agent, &socket) {
+            modules.gap(format!("The functions of process {pid} are not traced: {cause}"));
+        }
+        launch::wake_recorder();
+    })
 }
 
 struct Setup<'a> {
     options: &'a Options,
     signals: Signals,
+    door: Door,
+    agent: Option<PathBuf>,
     clock: Clock,
     destination: Destination,
     part: PartWriter,
@@ -87,21 +130,22 @@ impl<'a> Setup<'a> {
     fn new(
         options: &'a Options,
         signals: Signals,
+        agent: Option<PathBuf>,
         program: &str,
         attached: Option<u32>,
     ) -> Result<Self, Error> {
         launch::raise_file_limit();
-        let clock = Clock::start();
-        let destination = match &options.output {
-            Output::Named(run) => Destination::at(run, options.force)?,
-            Output::AfterProgram => Destination::numbered(program)?,
-            Output::Numbered(stem) => Destination::numbered(stem)?,
-        };
+        let (door, clock) = (Door::open().map_err(Error::Setup)?, Clock::start());
+        let destination = options.output.make(program, options.force)?;
         // The first event takes the kernel milliseconds to open, which are not the program's.
         let (before, plan) = (clock::anchor(), Plan::new(options, attached));
         let start = if attached.is_some() { before } else { clock::anchor() };
         match PartWriter::create(&destination, host::describe(), start, options.max_bytes) {
-            Ok(part) => Ok(Self { options, signals, clock, destination, part, plan }),
+            Ok(part) => {
+                // Without it, `kymo control` finds no recorder, and says so.
+                let _ = std::fs::write(kymo_store::control_file(&destination), door.name());
+                Ok(Self { options, signals, door, agent, clock, destination, part, plan })
+            }
             Err(error) => {
                 destination.abandon();
                 Err(error.into())
@@ -110,23 +154,23 @@ impl<'a> Setup<'a> {
     }
 
     /// From here on the program runs, so what fails becomes a gap.
-    fn run(
-        self,
-        root: Process,
-        target: Target,
-        agent: Option<(Door, PathBuf)>,
-    ) -> Result<Outcome, Error> {
-        let Self { options, signals, clock, destination, mut part, mut plan } = self;
-        let ((door, agent), mailbox) = (agent.unzip(), Mailbox::default());
-        let past = if agent.is_some() { Past::Counts } else { Past::IsLeftOut };
+    fn run(self, root: Process, target: Target) -> Result<Outcome, Error> {
+        let Self { options, signals, door, agent, clock, destination, mut part, mut plan } = self;
+        let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start);
+        let past = if target.is_attached() { Past::IsLeftOut } else { Past::Counts };
         let without = |what: &str, error: std::io::Error| {
             mailbox.gap(format!("{what} are not recorded: {error}. Check the limits (ulimit -a)"));
         };
         plan.iter_mut().for_each(|plan| plan.store(&mut part));
+        options.last.into_iter().for_each(|span| part.keep_last(span));
         let misses_kernel = plan.as_ref().is_some_and(|plan| plan.misses_kernel);
         let sampler = plan.and_then(|plan| {
-            let sampler =
-                Sampler::start(plan, options.threads.clone(), (root.pid, agent), mailbox.clone());
+            let sampler = Sampler::start(
+                plan,
+                options.threads.clone(),
+                (pid, agent.clone()),
+                mailbox.clone(),
+            );
             sampler.map_err(|error| without("Samples", error)).ok()
         });
         let poller =
@@ -139,13 +183,30 @@ impl<'a> Setup<'a> {
             ));
         }
         let hints = sampler.as_ref().map(|it| it.hints.clone()).unwrap_or_default();
-        let functions = Functions::new(options.selection.clone());
-        let mut sink = Sink { part, clock, functions, hints, losses: Default::default() };
-        let (processes, progress) =
-            (Processes::new(root, past, poller, &mut sink), Progress::start());
+        let functions = Functions::new(Modules::new(
+            options,
+            metrics::define(&options.region_metrics, &mut part),
+        ));
+        let (budget, losses) =
+            (options.budget.map(|it| Budget::new(it, options)), Default::default());
+        let mut sink = Sink { part, clock, functions, hints, losses, budget, settled_until: 0 };
+        let processes = Processes::new(root, past, poller, &mut sink);
+
+        let control_file = kymo_store::control_file(&destination);
+        let mut steering = Steering::new(
+            options.schedule.clone(),
+            control_file.canonicalize().unwrap_or(control_file),
+        );
+        if let Some(agent) = agent.filter(|_| target.is_attached()) {
+            let injection = inject(pid, agent, door.name().into(), sink.functions.modules.clone());
+            steering.injection = injection.map_err(|error| without("Functions", error)).ok();
+        }
+        steering.begin(start, &processes, &mut sink);
+        let (door, progress) = (Some(door), Progress::start());
         let recorder = Recorder {
             sink,
             door,
+            steering,
             signals,
             target,
             processes,

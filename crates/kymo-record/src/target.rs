@@ -4,7 +4,6 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
-use std::time::Instant;
 
 use crate::Error;
 use crate::launch::Signals;
@@ -12,7 +11,7 @@ use crate::proc::{self, Stat};
 
 pub enum Target {
     Launched { child: Child, program: PathBuf },
-    Attached { pid: u32, until: Option<Instant> },
+    Attached { pid: u32 },
 }
 
 pub enum End {
@@ -27,29 +26,30 @@ impl Target {
     pub fn pid(&self) -> u32 {
         match self {
             Self::Launched { child, .. } => child.id(),
-            Self::Attached { pid, .. } => *pid,
+            Self::Attached { pid } => *pid,
         }
     }
 
+    pub fn is_attached(&self) -> bool {
+        matches!(self, Self::Attached { .. })
+    }
+
     /// Deals with signals, and says whether the recording is over.
-    pub fn check(&mut self, signals: &mut Signals, has_ended: bool) -> io::Result<Option<End>> {
+    pub fn check(
+        &mut self,
+        signals: &mut Signals,
+        has_ended: bool,
+        has_windows_left: bool,
+    ) -> io::Result<Option<End>> {
         match self {
             Self::Launched { child, .. } => {
                 signals.forward(child.id());
                 exit_of(child.id())
             }
             Self::Attached { .. } if has_ended => Ok(Some(End::Gone)),
-            Self::Attached { until, .. } => {
-                let is_over = signals.has_any() || until.is_some_and(|it| it <= Instant::now());
-                Ok(is_over.then_some(End::Left))
+            Self::Attached { .. } => {
+                Ok((signals.has_any() || !has_windows_left).then_some(End::Left))
             }
-        }
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        match self {
-            Self::Launched { .. } => None,
-            Self::Attached { until, .. } => *until,
         }
     }
 
@@ -71,7 +71,10 @@ fn exit_of(pid: u32) -> io::Result<Option<End>> {
             return Err(io::Error::last_os_error());
         }
         let raw = info.si_status() << if info.si_code == libc::CLD_EXITED { 8 } else { 0 };
-        Ok((info.si_pid() != 0).then(|| End::Exited(ExitStatus::from_raw(raw), usage.into())))
+        // A child that another of our threads traces also reports its stops.
+        let has_ended =
+            [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code);
+        Ok(has_ended.then(|| End::Exited(ExitStatus::from_raw(raw), usage.into())))
     }
 }
 

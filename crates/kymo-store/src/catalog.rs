@@ -9,8 +9,11 @@ const JSON: u8 = 1;
 const LOCATION: u8 = 2;
 const FRAMES: u8 = 3;
 const PATH: u8 = 4;
+const EDGE: u8 = 5;
+const POINT: u8 = 6;
+const HITS: u8 = 7;
 
-/// Names, devices, counters, locations and paths are numbered in order. A later process or thread
+/// Names, devices, counters, locations, paths and points are numbered in order. A later process or thread
 /// replaces an earlier one with its number, and later totals replace earlier ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +30,14 @@ pub enum Entry {
     Frames(LocationId, Vec<Frame>),
     #[serde(skip)]
     Path(Stack),
+    /// The recording stops, or if it has stopped, starts.
+    #[serde(skip)]
+    Edge(u64),
+    #[serde(skip)]
+    Point(Point),
+    /// Points, and how often each has run since the last such entry.
+    #[serde(skip)]
+    Hits(Vec<[u64; 2]>),
     Start {
         host: Host,
         anchor: Anchor,
@@ -37,10 +48,16 @@ pub enum Entry {
     Module(Module),
     Counter(Counter),
     Sampling(Sampling),
+    RegionMetrics(Vec<Counter>),
+    Unpatched(Unpatched),
+    /// Only this many nanoseconds before the last progress are kept.
+    Last(u64),
     Gap(String),
     Totals(Totals),
+    /// Any entry after it opens the part again.
     Close {
         anchor: Anchor,
+        first_segment: usize,
         segment_bytes: Vec<u64>,
     },
 }
@@ -55,6 +72,9 @@ impl Entry {
                 (FRAMES, numbers([(*id).into()].into_iter().chain(frames)))
             }
             Self::Path(path) => (PATH, numbers(path.numbers())),
+            Self::Edge(time) => (EDGE, numbers([*time])),
+            Self::Point(point) => (POINT, numbers(point.numbers())),
+            Self::Hits(hits) => (HITS, numbers(hits.iter().flatten().copied())),
             other => (JSON, serde_json::to_vec(other).expect("entries have only string keys")),
         };
         out.push(tag);
@@ -84,6 +104,15 @@ impl Entry {
                 Some(Self::Frames(id, frames))
             }
             PATH => Stack::decode(body).map(Self::Path),
+            EDGE => varint::take(body).map(Self::Edge),
+            POINT => Point::decode(body).map(Self::Point),
+            HITS => {
+                let mut hits = Vec::new();
+                while !body.is_empty() {
+                    hits.push([varint::take(body)?, varint::take(body)?]);
+                }
+                Some(Self::Hits(hits))
+            }
             JSON => serde_json::from_slice(body).ok(),
             _ => None,
         }

@@ -34,6 +34,10 @@ pub struct Header {
     pub end: u64,
 }
 
+impl Header {
+    pub const CATALOG: Self = Self { kind: Kind::Catalog, owner: 0, start: 0, end: 0 };
+}
+
 /// Where a chunk lies, and what its payload must be.
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk {
@@ -70,6 +74,21 @@ impl Appender {
         let file = File::create_new(path)?;
         file.write_all_at([MAGIC, FORMAT_VERSION.to_le_bytes()].as_flattened(), 0)?;
         Ok(Self { file, buffer: Vec::new(), bytes: FILE_HEADER_BYTES })
+    }
+
+    /// A new file with the chunks that `source` had when it was opened.
+    pub fn copy(mut source: Scanner, path: &Path) -> Result<Self> {
+        let mut bytes = FILE_HEADER_BYTES;
+        while let Some(chunk) = source.next()? {
+            bytes += chunk.bytes();
+        }
+        let mut copy = || {
+            let mut appender = Self { bytes, ..Self::create(path)? };
+            source.file.rewind()?;
+            io::copy(&mut source.file.by_ref().take(bytes), &mut appender.file)?;
+            Ok(appender)
+        };
+        copy().map_err(Error::unwritable(path))
     }
 
     pub fn append(&mut self, header: Header, payload: &[u8]) -> io::Result<()> {
@@ -117,6 +136,11 @@ impl Scanner {
             }
         }
         Ok(scanner)
+    }
+
+    /// Leaves out what lies beyond `bytes`.
+    pub fn up_to(self, bytes: u64) -> Self {
+        Self { length: self.length.min(bytes), ..self }
     }
 
     pub fn next(&mut self) -> Result<Option<Chunk>> {

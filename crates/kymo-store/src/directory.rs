@@ -9,16 +9,45 @@ use crate::chunk::MAGIC;
 use crate::{Error, Result};
 
 const PART_PREFIX: &str = "part-";
+const SEGMENT_PREFIX: &str = "events-";
+const CONTROL: &str = "control";
 
 pub fn catalog(part: &Path) -> PathBuf {
     part.join("catalog")
 }
 
 pub fn segment(part: &Path, index: usize) -> PathBuf {
-    part.join(format!("events-{index:06}"))
+    part.join(format!("{SEGMENT_PREFIX}{index:06}"))
 }
 
-pub fn parts(run: &Path) -> io::Result<Vec<PathBuf>> {
+/// The lowest index of a segment that is there.
+pub fn first_segment(part: &Path) -> usize {
+    let index =
+        |name: std::ffi::OsString| name.to_str()?.strip_prefix(SEGMENT_PREFIX)?.parse().ok();
+    let entries = fs::read_dir(part).into_iter().flatten().flatten();
+    entries.filter_map(|it| index(it.file_name())).min().unwrap_or(0)
+}
+
+/// Where the recorder of a new part says how to reach it.
+pub fn control_file(destination: &Destination) -> PathBuf {
+    destination.part.join(CONTROL)
+}
+
+/// The same for each part of a run, whether or not its recorder is still there.
+pub fn control_files(run: &Path) -> Result<Vec<PathBuf>> {
+    Ok(parts_of_run(run)?.into_iter().map(|part| part.join(CONTROL)).collect())
+}
+
+/// There is at least one.
+pub fn parts_of_run(run: &Path) -> Result<Vec<PathBuf>> {
+    let parts = match parts(run) {
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => Vec::new(),
+        parts => parts.map_err(Error::unreadable(run))?,
+    };
+    if parts.is_empty() { Err(Error::NotARun(run.into())) } else { Ok(parts) }
+}
+
+fn parts(run: &Path) -> io::Result<Vec<PathBuf>> {
     let mut parts = Vec::new();
     for entry in fs::read_dir(run)? {
         let entry = entry?;

@@ -133,7 +133,7 @@ impl GpuStream {
 /// Decodes one chunk, and turns the part's ids into the run's.
 pub struct Decoder<'a> {
     pub bytes: &'a [u8],
-    pub ids: &'a crate::run::Ids,
+    pub ids: &'a crate::part::Ids,
     pub last_start: u64,
 }
 

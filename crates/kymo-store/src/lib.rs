@@ -5,27 +5,35 @@
 
 mod catalog;
 mod chunk;
+mod coverage;
 mod directory;
 mod error;
+mod gate;
 mod gpu;
 mod model;
 mod observations;
+mod part;
 mod regions;
 mod replay;
 mod run;
+mod segments;
+mod snapshot;
 mod stacks;
 pub mod varint;
 mod visitor;
 mod writer;
 
-pub use directory::Destination;
+pub use coverage::Point;
+pub use directory::{Destination, control_file, control_files};
 pub use error::{Error, Result};
+pub use gate::Gate;
 pub use gpu::{ApiCall, Dispatch, GpuEvent, GpuStream, Transfer, Work};
 pub use model::*;
 pub use observations::{Observation, ObservationStream, Owner, Reading, Sample, Span, State};
-pub use regions::{RegionStream, Step};
+pub use regions::{Lap, RegionStream, Step};
 pub use replay::Window;
 pub use run::Run;
+pub use snapshot::snapshot;
 pub use stacks::{Frame, FrameKind, Location, LocationId, PathId, Stack, Stacks};
 pub use visitor::{Observer, Visitor};
 pub use writer::{PartWriter, Stop};

@@ -171,6 +171,15 @@ pub struct Module {
     pub skipped: BTreeMap<String, Vec<String>>,
 }
 
+/// A function or loop that was no longer traced from some time on, to keep within a budget.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Unpatched {
+    pub name: NameId,
+    pub time: u64,
+    /// The mean duration of its calls until then.
+    pub mean_ns: u64,
+}
+
 /// A quantity that is read from time to time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Counter {

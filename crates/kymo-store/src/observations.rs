@@ -4,7 +4,7 @@
 #![allow(missing_docs)]
 
 use crate::chunk::{Header, Kind};
-use crate::run::Ids;
+use crate::part::Ids;
 use crate::{CounterId, PartWriter, ProcessId, Stack, ThreadId, varint};
 
 // A tag's low two bits. The bits above them hold flags and small choices.
@@ -108,7 +108,34 @@ impl Default for ObservationStream {
 }
 
 impl ObservationStream {
+    /// Adds what of it lies in the part's windows.
     pub fn push(&mut self, observation: Observation, part: &mut PartWriter) {
+        match observation {
+            Observation::Span(mut rest) => {
+                while let Some(open) = part.gate().first_open(rest.start..rest.end) {
+                    let goes_on = rest.goes_on && open.end == rest.end;
+                    self.add(
+                        Observation::Span(Span {
+                            start: open.start,
+                            end: open.end,
+                            goes_on,
+                            ..rest
+                        }),
+                        part,
+                    );
+                    rest.start = open.end;
+                }
+            }
+            Observation::Sample(Sample { time, .. })
+            | Observation::Reading(Reading { time, .. }) => {
+                if part.gate().admits(time) {
+                    self.add(observation, part);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, observation: Observation, part: &mut PartWriter) {
         let flag = |is_set: bool, bit: u8| u8::from(is_set) << bit;
         match observation {
             Observation::Sample(it) => {

@@ -13,6 +13,9 @@ const OTHER_END: u64 = 3;
 const ENDINGS: [Ending; 4] =
     [Ending::Returned, Ending::Unwound, Ending::Suspended, Ending::Unfinished];
 
+/// In place of an ending: the metrics of the innermost region follow, and then its end.
+const MEASURES: u64 = 4;
+
 /// What one burst may add: the bytes of events, and new levels of nesting.
 const BURST_BYTES: usize = 2048;
 const BURST_DEPTH: usize = 32;
@@ -37,6 +40,21 @@ pub struct Step {
     pub place: u64,
 }
 
+/// A region that has ended.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Lap {
+    pub name: NameId,
+    pub is_call: bool,
+    pub duration: u64,
+}
+
+impl<T> Open<T> {
+    fn lap(&self, end: u64) -> Lap {
+        Lap { name: self.name, is_call: self.is_call, duration: end.saturating_sub(self.start) }
+    }
+}
+
 /// Buffers the regions of one thread. Times never go back: an earlier one counts as the latest.
 pub struct RegionStream {
     thread: ThreadId,
@@ -47,12 +65,45 @@ pub struct RegionStream {
     carried_bytes: usize,
     start: u64,
     time: u64,
+    /// The file of its last chunk, if files are deleted.
+    segment: Option<usize>,
+    /// The latest values of the metrics, and those at the start of each open region.
+    meter: Vec<Option<u64>>,
+    meter_at_start: Vec<Option<u64>>,
+    /// If this is present, each region that ends is added to it.
+    pub laps: Option<Vec<Lap>>,
 }
 
 impl RegionStream {
     /// A stream for a thread that starts at `time`.
     pub fn new(thread: ThreadId, time: u64) -> Self {
-        Self { thread, open: Vec::new(), payload: vec![0], carried_bytes: 1, start: time, time }
+        let (open, segment, meter, meter_at_start, laps) = Default::default();
+        let (payload, carried_bytes, start) = (vec![0], 1, time);
+        Self {
+            thread,
+            open,
+            payload,
+            carried_bytes,
+            start,
+            time,
+            segment,
+            meter,
+            meter_at_start,
+            laps,
+        }
+    }
+
+    /// Takes the thread's metrics as they are now. Regions that are open at the first call count from it.
+    pub fn measure(&mut self, values: Vec<Option<u64>>) {
+        if values.len() != self.meter.len() {
+            self.meter_at_start = values.repeat(self.open.len());
+        }
+        self.meter = values;
+    }
+
+    /// The open regions, as if they ended at `time`. The outermost comes first.
+    pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
+        self.open.iter().map(move |open| open.lap(time.max(self.time)))
     }
 
     /// Opens a region, or without `is_call` a later slice of one.
@@ -60,6 +111,7 @@ impl RegionStream {
         self.event(time, if is_call { CALL } else { CONTINUE });
         varint::put(&mut self.payload, name.into());
         self.open.push(Open { name, is_call, start: self.time, data: place });
+        self.meter_at_start.extend(&self.meter);
     }
 
     /// The place of the innermost open region.
@@ -72,6 +124,21 @@ impl RegionStream {
     /// It does what [`Self::enter`] and [`Self::exit`] do, with all state in registers.
     #[inline(always)]
     pub fn burst(&mut self, steps: impl Iterator<Item = Step>) -> usize {
+        if !self.meter.is_empty() {
+            return 0;
+        }
+        let Some(mut laps) = self.laps.take() else { return self.burst_with(steps, |_| ()) };
+        let taken = self.burst_with(steps, |lap| laps.push(lap));
+        self.laps = Some(laps);
+        taken
+    }
+
+    #[inline(always)]
+    fn burst_with(
+        &mut self,
+        steps: impl Iterator<Item = Step>,
+        mut on_lap: impl FnMut(Lap),
+    ) -> usize {
         let (mut depth, mut time, mut taken) = (self.open.len(), self.time, 0);
         let Some(mut top) = self.place() else { return 0 };
         self.open.resize(depth + BURST_DEPTH, Open::default());
@@ -88,6 +155,7 @@ impl RegionStream {
                 }
                 None if step.place == top && depth > 1 => {
                     length += varint::put_at(room, 0, elapsed << 2 | RETURN);
+                    open.get(depth - 1).inspect(|it| on_lap(it.lap(step.time)));
                     (depth, top) = (depth - 1, open[depth - 2].data);
                 }
                 _ => break,
@@ -102,14 +170,28 @@ impl RegionStream {
 
     /// Ends the innermost open region, if there is one, and returns its name.
     pub fn exit(&mut self, time: u64, ending: Ending) -> Option<NameId> {
-        let name = self.open.pop()?.name;
+        let lap = self.open.pop()?.lap(time.max(self.time));
+        self.laps.iter_mut().for_each(|laps| laps.push(lap));
+        if !self.meter.is_empty() {
+            self.write_measures(time);
+        }
         if ending == Ending::Returned {
             self.event(time, RETURN);
         } else {
             self.event(time, OTHER_END);
             self.payload.push(ending as u8);
         }
-        Some(name)
+        Some(lap.name)
+    }
+
+    fn write_measures(&mut self, time: u64) {
+        self.event(time, OTHER_END);
+        self.payload.extend([MEASURES as u8, self.meter.len() as u8]);
+        let at_start = self.meter_at_start.drain(self.open.len() * self.meter.len()..);
+        for (before, now) in at_start.zip(&self.meter) {
+            let increase = before.zip(*now).and_then(|(before, now)| now.checked_sub(before));
+            varint::put(&mut self.payload, increase.map_or(0, |it| it.saturating_add(1)));
+        }
     }
 
     fn event(&mut self, time: u64, code: u64) {
@@ -125,14 +207,15 @@ impl RegionStream {
         }
     }
 
-    /// Writes whatever has gathered.
+    /// Writes whatever has gathered. Open regions are repeated before their file is deleted.
     pub fn flush(&mut self, part: &mut PartWriter) {
-        if self.payload.len() == self.carried_bytes {
+        let is_safe = self.open.is_empty() || self.segment == part.passing_segment();
+        if self.payload.len() == self.carried_bytes && is_safe {
             return;
         }
         let (owner, start, end) = (self.thread, self.start, self.time);
         part.write_events(Header { kind: Kind::Regions, owner, start, end }, &self.payload);
-        self.start = end;
+        (self.start, self.segment) = (end, part.passing_segment());
         self.payload.clear();
         varint::put(&mut self.payload, self.open.len() as u64);
         for open in &self.open {
@@ -165,7 +248,8 @@ impl Decoder<'_> {
     }
 
     /// Applies the events before `until` to `open[1..=depth]`, which has room for all of them.
-    /// `enter` and `exit` get each region with its parent. Returns the new depth.
+    /// `enter` and `exit` get each region with its parent, and `measure` its metrics by index.
+    /// Returns the new depth.
     #[inline(always)]
     pub fn run<S, T: Copy>(
         &mut self,
@@ -174,6 +258,7 @@ impl Decoder<'_> {
         state: &mut S,
         enter: impl Fn(&mut S, T, NameId, u64, bool) -> T,
         exit: impl Fn(&mut S, T, T, Region),
+        measure: impl Fn(&mut S, usize, u64),
     ) -> Option<usize> {
         let Self { mut bytes, names, mut time } = *self;
         while !bytes.is_empty() {
@@ -192,7 +277,14 @@ impl Decoder<'_> {
             } else {
                 let ending = match head & 3 {
                     RETURN => Ending::Returned,
-                    _ => *ENDINGS.get(varint::take(&mut rest)? as usize)?,
+                    _ => match varint::take(&mut rest)? {
+                        MEASURES => {
+                            (bytes, time) =
+                                (measures(rest, |index, it| measure(state, index, it))?, now);
+                            continue;
+                        }
+                        ending => *ENDINGS.get(ending as usize)?,
+                    },
                 };
                 let Open { name, is_call, start, data } = *open.get(depth)?;
                 depth = depth.checked_sub(1)?;
@@ -208,4 +300,13 @@ impl Decoder<'_> {
         (self.bytes, self.time) = (bytes, time);
         Some(depth)
     }
+}
+
+/// Returns the bytes after them.
+#[cold]
+fn measures(mut bytes: &[u8], mut take: impl FnMut(usize, u64)) -> Option<&[u8]> {
+    for index in 0..varint::take(&mut bytes)? as usize {
+        varint::take(&mut bytes)?.checked_sub(1).into_iter().for_each(|value| take(index, value));
+    }
+    Some(bytes)
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use std::path::Path;
 
-use crate::chunk::{Chunk, Kind, Scanner};
+use crate::chunk::{Chunk, Kind};
+use crate::part::{Ids, Part};
 use crate::regions::{self, Open};
-use crate::run::{Ids, Part};
 use crate::*;
 
 /// The span of time to read. Events that cross its ends are clipped.
@@ -43,7 +43,11 @@ impl Run {
     ) -> Result<()> {
         for part in &self.parts {
             let (threads, skipped, scratch, lasting) = Default::default();
-            let ids = &part.ids;
+            let (ids, from) = (&part.ids, window.from.max(part.kept_from));
+            if from >= window.to {
+                continue;
+            }
+            let window = Window { from, ..window };
             Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 }
                 .part(part, progress)?;
         }
@@ -75,15 +79,15 @@ struct OpenRegions<V: Visitor> {
 impl<'a, V: Visitor> Replay<'a, V> {
     fn part(mut self, part: &'a Part, progress: &mut dyn FnMut(u64)) -> Result<()> {
         let mut payload = Vec::new();
-        'segments: for (path, _) in &part.segments {
-            let mut scanner = Scanner::open(path)?;
+        'segments: for (path, bytes) in &part.segments {
+            let Some(mut scanner) = part.scanner(path, *bytes)? else { continue };
             while let Some(chunk) = scanner.next()? {
                 if self.is_wanted(path, &chunk) {
                     scanner.payload(&chunk, &mut payload)?;
                     match self.decode(&chunk, &payload) {
                         Some(()) => {}
                         // The catalog is cut before the definitions that this chunk needs.
-                        None if part.closed_segment_bytes.is_none() => break 'segments,
+                        None if part.closed.is_none() => break 'segments,
                         None => return Err(scanner.corrupt(chunk.offset)),
                     }
                 }
@@ -92,7 +96,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
             }
         }
         for (path, chunk) in std::mem::take(&mut self.skipped).into_values() {
-            Scanner::open(path)?.payload(&chunk, &mut payload)?;
+            let Some(mut scanner) = part.scanner(path, u64::MAX)? else { continue };
+            scanner.payload(&chunk, &mut payload)?;
             self.decode(&chunk, &payload);
         }
         for (id, mut stack) in std::mem::take(&mut self.threads) {
@@ -158,8 +163,14 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let Window { from, to } = self.window;
         if stack.shown.is_none() {
             let (open, depth) = Self::lend(&mut self.scratch, &stack.open, events);
-            let depth =
-                events.run(from, (open, depth), &mut (), |_, it, _, _, _| it, |_, _, _, _| ())?;
+            let depth = events.run(
+                from,
+                (open, depth),
+                &mut (),
+                |_, it, _, _, _| it,
+                |_, _, _, _| (),
+                |_, _, _| (),
+            )?;
             stack.open = open[1..=depth].into();
             if events.bytes.is_empty() {
                 return Some(());
@@ -167,7 +178,15 @@ impl<'a, V: Visitor> Replay<'a, V> {
             self.show(id, stack);
         }
         let (open, depth) = Self::lend(&mut self.scratch, &stack.open, events);
-        let depth = Self::visit(self.visitor, stack.shown.as_mut()?, events, to, open, depth);
+        let depth = Self::visit(
+            self.visitor,
+            stack.shown.as_mut()?,
+            events,
+            &self.ids.metrics,
+            to,
+            open,
+            depth,
+        );
         // After senseless bytes the open regions are unknown, so they are dropped.
         stack.open = open[1..=depth.unwrap_or(0)].into();
         if !events.bytes.is_empty() {
@@ -192,6 +211,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         visitor: &mut V,
         thread: &mut V::Thread,
         events: &mut regions::Decoder,
+        metrics: &[usize],
         until: u64,
         open: &mut [Open<V::Frame>],
         depth: usize,
@@ -206,6 +226,12 @@ impl<'a, V: Visitor> Replay<'a, V> {
             },
             #[inline(always)]
             |(visitor, thread), parent, frame, region| visitor.exit(thread, parent, frame, region),
+            |(visitor, thread), index, increase| {
+                metrics
+                    .get(index)
+                    .into_iter()
+                    .for_each(|it| visitor.measure(thread, *it, increase));
+            },
         )
     }
 

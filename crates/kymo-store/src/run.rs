@@ -1,13 +1,12 @@
 //! Opens runs, and merges the catalogs of their parts.
 
-use std::io;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
 use crate::catalog::Entry;
 use crate::chunk::Scanner;
+use crate::part::{Ids, Part};
 use crate::*;
 
 /// The definitions of one or more runs. Their events stay on disk until [`Run::replay`].
@@ -25,60 +24,22 @@ pub struct Run {
     pub counters: Vec<Counter>,
     pub stacks: Stacks,
     pub sampling: Sampling,
+    /// What is measured in regions, beside their time.
+    pub region_metrics: Vec<Counter>,
+    /// The names whose counts are partial.
+    pub unpatched: Vec<Unpatched>,
+    /// What was counted for coverage.
+    pub points: Vec<Point>,
+    /// What was recorded and kept, if that is not all.
+    pub windows: Option<Vec<Window>>,
     pub gaps: Vec<String>,
     pub totals: Totals,
     /// When the first part began.
     pub start: Anchor,
     pub(crate) parts: Vec<Part>,
     is_sampled: bool,
-}
-
-/// The run's id for each of a part's.
-#[derive(Default)]
-pub struct Ids {
-    pub names: Vec<NameId>,
-    pub processes: Vec<ProcessId>,
-    pub threads: Vec<ThreadId>,
-    pub devices: Vec<DeviceId>,
-    pub counters: Vec<CounterId>,
-    pub host: Option<usize>,
-    locations: Range<LocationId>,
-    paths: Range<PathId>,
-}
-
-impl Ids {
-    fn name(&self, id: NameId) -> Option<NameId> {
-        self.names.get(id as usize).copied()
-    }
-
-    fn location(&self, id: LocationId) -> Option<LocationId> {
-        self.locations.clone().nth(id as usize)
-    }
-
-    pub fn stack(&self, stack: Stack) -> Option<Stack> {
-        let callers = match stack.callers {
-            Some(id) => Some(self.paths.clone().nth(id as usize)?),
-            None => None,
-        };
-        Some(Stack { callers, leaf: self.location(stack.leaf)? })
-    }
-}
-
-#[derive(Default)]
-pub struct Part {
-    pub ids: Ids,
-    /// The files to read, with their sizes. None follows one that is cut short.
-    pub segments: Vec<(PathBuf, u64)>,
-    /// What the recorder wrote, if it closed the part.
-    pub closed_segment_bytes: Option<Vec<u64>>,
-    totals: Totals,
-}
-
-impl Part {
-    fn is_complete(&self) -> bool {
-        let found = self.segments.iter().map(|(_, bytes)| bytes);
-        self.closed_segment_bytes.as_ref().is_some_and(|written| found.eq(written))
-    }
+    /// By module, function, address and kind, so that the counts of several parts add up.
+    point_ids: FxHashMap<(NameId, NameId, u64, bool), usize>,
 }
 
 impl Run {
@@ -87,14 +48,7 @@ impl Run {
         let mut run = Self::default();
         let (mut seen, mut names) = (Vec::new(), FxHashMap::default());
         for path in paths.iter().map(AsRef::as_ref) {
-            let parts = match directory::parts(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotADirectory => Vec::new(),
-                parts => parts.map_err(Error::unreadable(path))?,
-            };
-            if parts.is_empty() {
-                return Err(Error::NotARun(path.into()));
-            }
-            for folder in parts {
+            for folder in directory::parts_of_run(path)? {
                 let real = folder.canonicalize().map_err(Error::unreadable(&folder))?;
                 if !seen.contains(&real) {
                     seen.push(real);
@@ -125,6 +79,11 @@ impl Run {
     /// The size of the events, which a replay's progress adds up to.
     pub fn event_bytes(&self) -> u64 {
         self.parts.iter().flat_map(|part| &part.segments).map(|(_, bytes)| bytes).sum()
+    }
+
+    /// Whether a thread is the first of its process.
+    pub fn is_main(&self, thread: &Thread) -> bool {
+        thread.tid == self.processes[thread.process as usize].pid
     }
 
     /// The text of a name.
@@ -163,27 +122,26 @@ impl Run {
                     .ok_or_else(|| catalog.corrupt(chunk.offset))?;
             }
         }
-        for index in 0.. {
-            let path = directory::segment(folder, index);
-            let bytes = match path.metadata() {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => break,
-                metadata => metadata.map_err(Error::unreadable(&path))?.len(),
-            };
-            let written = part.closed_segment_bytes.as_ref().map(|all| all.get(index).copied());
-            if written == Some(None) {
-                break;
-            }
-            part.segments.push((path, bytes));
-            if written.flatten().is_some_and(|written| bytes < written) {
-                break;
-            }
-        }
+        part.find_segments(folder)?;
+        part.windows().into_iter().for_each(|it| self.windows.get_or_insert_default().extend(it));
         self.totals.lost_events += part.totals.lost_events;
         self.totals.lost_samples += part.totals.lost_samples;
         self.totals.wait_ns += part.totals.wait_ns;
         self.totals.recorder_cpu_ns += part.totals.recorder_cpu_ns;
         self.parts.push(part);
         Ok(())
+    }
+
+    fn add_point(&mut self, mut point: Point, ids: &Ids) -> Option<usize> {
+        let files = point.lines.iter_mut().map(|(file, _)| file);
+        for name in files.chain([&mut point.module, &mut point.function]) {
+            *name = ids.name(*name)?;
+        }
+        let key = (point.module, point.function, point.address, point.is_block);
+        Some(*self.point_ids.entry(key).or_insert_with(|| {
+            self.points.push(point);
+            self.points.len() - 1
+        }))
     }
 
     /// `None` if the entry refers to something undefined.
@@ -193,6 +151,7 @@ impl Run {
         part: &mut Part,
         names: &mut FxHashMap<Name, NameId>,
     ) -> Option<()> {
+        part.closed = None;
         match entry {
             Entry::Name(name) => part.ids.names.push(intern(name, &mut self.names, names)),
             Entry::Location { module, address } => {
@@ -227,6 +186,7 @@ impl Run {
                 if self.hosts.is_empty() || anchor.time < self.start.time {
                     self.start = anchor;
                 }
+                part.start = anchor.time;
                 part.ids.host = Some(index_or_push(&mut self.hosts, host));
             }
             Entry::Process(id, process) => {
@@ -248,7 +208,25 @@ impl Run {
             }
             Entry::Gap(gap) => _ = index_or_push(&mut self.gaps, gap),
             Entry::Totals(totals) => part.totals = totals,
-            Entry::Close { segment_bytes, .. } => part.closed_segment_bytes = Some(segment_bytes),
+            Entry::RegionMetrics(metrics) => {
+                let ids = metrics.into_iter().map(|it| index_or_push(&mut self.region_metrics, it));
+                part.ids.metrics = ids.collect();
+            }
+            Entry::Unpatched(it) => {
+                self.unpatched.push(Unpatched { name: part.ids.name(it.name)?, ..it })
+            }
+            Entry::Point(point) => part.ids.points.push(self.add_point(point, &part.ids)?),
+            Entry::Hits(hits) => {
+                for [point, increase] in hits {
+                    let count = &mut self.points[*part.ids.points.get(point as usize)?].count;
+                    *count = count.saturating_add(increase);
+                }
+            }
+            Entry::Edge(time) => part.edges.push(time),
+            Entry::Last(span) => part.span = Some(span),
+            Entry::Close { first_segment, segment_bytes, .. } => {
+                part.closed = Some((first_segment, segment_bytes))
+            }
         }
         Some(())
     }

@@ -48,6 +48,8 @@ pub trait Visitor: Observer {
         frame: Self::Frame,
         region: Region,
     );
+    /// By how much one of [`crate::Run::region_metrics`] rose in the region that is about to end.
+    fn measure(&mut self, _: &mut Self::Thread, _metric: usize, _increase: u64) {}
     /// GPU work, or a call that starts some.
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
 }

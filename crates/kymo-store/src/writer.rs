@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::catalog::Entry;
 use crate::chunk::{Appender, HEADER_BYTES, Header, Kind};
+use crate::segments::Segments;
 use crate::*;
 
-const SEGMENT_BYTES: u64 = 256 << 20;
 /// Held on disk and given up when the disk fills, so that the part can still be closed.
 const SPARE_BYTES: usize = 64 << 10;
 /// Left for the closing definitions under a size limit.
@@ -29,8 +29,10 @@ pub struct PartWriter {
     folder: PathBuf,
     catalog: Appender,
     unwritten: Vec<u8>,
-    segment: Appender,
-    full_segments: Vec<u64>,
+    segments: Segments,
+    gate: Gate,
+    /// Whether nothing has been written since the part was last closed.
+    is_closed: bool,
     max_bytes: u64,
     stop: Option<Stop>,
     names: FxHashMap<Name, NameId>,
@@ -38,6 +40,7 @@ pub struct PartWriter {
     counters: FxHashMap<String, CounterId>,
     processes: u32,
     threads: u32,
+    points: u64,
 }
 
 impl PartWriter {
@@ -54,8 +57,9 @@ impl PartWriter {
             folder: folder.into(),
             catalog: Appender::create(&directory::catalog(folder)).map_err(&unwritable)?,
             unwritten: Vec::new(),
-            segment: Appender::create(&directory::segment(folder, 0)).map_err(&unwritable)?,
-            full_segments: Vec::new(),
+            segments: Segments::create(folder).map_err(&unwritable)?,
+            gate: Gate::default(),
+            is_closed: false,
             max_bytes,
             stop: None,
             names: FxHashMap::default(),
@@ -63,6 +67,7 @@ impl PartWriter {
             counters: FxHashMap::default(),
             processes: 0,
             threads: 0,
+            points: 0,
         };
         writer.define(Entry::Start { host, anchor });
         writer.write_catalog().map_err(unwritable)?;
@@ -76,6 +81,7 @@ impl PartWriter {
         let next = self.names.len() as NameId;
         *self.names.entry(Name { category, text: text.into() }).or_insert_with_key(|name| {
             Entry::Name(name.clone()).encode(&mut self.unwritten);
+            self.is_closed = false;
             next
         })
     }
@@ -150,6 +156,62 @@ impl PartWriter {
         self.define(Entry::Module(module));
     }
 
+    /// Defines points of coverage, and returns the number of the first.
+    pub fn add_points(&mut self, points: Vec<Point>) -> u64 {
+        let first = self.points;
+        self.points += points.len() as u64;
+        points.into_iter().for_each(|point| self.define(Entry::Point(point)));
+        first
+    }
+
+    /// Adds to the counts of points.
+    pub fn add_hits(&mut self, hits: Vec<[u64; 2]>) {
+        self.define(Entry::Hits(hits));
+    }
+
+    /// Says what [`RegionStream::measure`] is given.
+    pub fn region_metrics(&mut self, metrics: Vec<Counter>) {
+        self.define(Entry::RegionMetrics(metrics));
+    }
+
+    /// Notes that a name's counts are partial.
+    pub fn unpatched(&mut self, unpatched: Unpatched) {
+        self.define(Entry::Unpatched(unpatched));
+    }
+
+    /// The windows so far. Sources leave out what it does not admit.
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    /// Opens or closes a window at `time`, unless that is its state already.
+    pub fn set_open(&mut self, is_open: bool, time: u64) {
+        if is_open != self.gate.is_open() {
+            let edge = self.gate.switch(time);
+            self.define(Entry::Edge(edge));
+        }
+    }
+
+    /// Makes it a flight recorder, of which readers see the last `span` nanoseconds.
+    pub fn keep_last(&mut self, span: u64) {
+        self.segments.span = Some(span);
+        self.define(Entry::Last(span));
+    }
+
+    /// Deletes the events that a flight recorder no longer needs. Flush every stream after it.
+    pub fn forget_old(&mut self, now: u64) {
+        if self.stop.is_none()
+            && let Err(error) = self.segments.forget_old(now)
+        {
+            self.fail(error);
+        }
+    }
+
+    /// The index of the file that events go to, if earlier ones will be deleted.
+    pub(crate) fn passing_segment(&self) -> Option<usize> {
+        self.segments.span.map(|_| self.segments.current_index())
+    }
+
     /// Notes something that was asked for and not recorded, with its remedy.
     pub fn gap(&mut self, message: String) {
         self.define(Entry::Gap(message));
@@ -173,9 +235,23 @@ impl PartWriter {
     /// Marks the part as complete.
     pub fn close(mut self, anchor: Anchor) -> io::Result<()> {
         let _ = fs::remove_file(self.spare());
-        let segment_bytes = [&self.full_segments[..], &[self.segment.bytes]].concat();
-        self.define(Entry::Close { anchor, segment_bytes });
+        self.define_close(anchor);
         self.write_catalog()
+    }
+
+    /// Marks the part as complete, until more is written.
+    pub fn close_for_now(&mut self, totals: Totals, anchor: Anchor) {
+        if !self.is_closed && self.stop.is_none() {
+            self.totals(totals);
+            self.define_close(anchor);
+            self.flush();
+        }
+    }
+
+    fn define_close(&mut self, anchor: Anchor) {
+        let (first_segment, segment_bytes) = (self.segments.first, self.segments.sizes().collect());
+        self.define(Entry::Close { anchor, first_segment, segment_bytes });
+        self.is_closed = true;
     }
 
     /// Writes the definitions made so far.
@@ -191,8 +267,9 @@ impl PartWriter {
         }
         self.flush();
         self.check_room(HEADER_BYTES + payload.len());
+        self.is_closed = false;
         if self.stop.is_none()
-            && let Err(error) = self.rotate().and_then(|()| self.segment.append(header, payload))
+            && let Err(error) = self.segments.append(header, payload)
         {
             self.fail(error);
         }
@@ -203,18 +280,8 @@ impl PartWriter {
         (self.max_bytes / 16).clamp(1 << 10, 64 << 10) as usize
     }
 
-    fn rotate(&mut self) -> io::Result<()> {
-        if self.segment.bytes >= SEGMENT_BYTES {
-            let path = directory::segment(&self.folder, self.full_segments.len() + 1);
-            let full = std::mem::replace(&mut self.segment, Appender::create(&path)?);
-            self.full_segments.push(full.bytes);
-        }
-        Ok(())
-    }
-
     fn check_room(&mut self, more: usize) {
-        let stored =
-            self.full_segments.iter().sum::<u64>() + self.segment.bytes + self.catalog.bytes;
+        let stored = self.segments.sizes().sum::<u64>() + self.catalog.bytes;
         if stored + (self.unwritten.len() + more) as u64 + CLOSING_BYTES > self.max_bytes {
             self.stop.get_or_insert(Stop::Limit);
         }
@@ -222,13 +289,13 @@ impl PartWriter {
 
     fn define(&mut self, entry: Entry) {
         entry.encode(&mut self.unwritten);
+        self.is_closed = false;
         self.check_room(0);
     }
 
     fn write_catalog(&mut self) -> io::Result<()> {
         if !self.unwritten.is_empty() {
-            let header = Header { kind: Kind::Catalog, owner: 0, start: 0, end: 0 };
-            self.catalog.append(header, &self.unwritten)?;
+            self.catalog.append(Header::CATALOG, &self.unwritten)?;
             self.unwritten.clear();
         }
         Ok(())

@@ -4,17 +4,21 @@ use std::ops::Range;
 
 use object::read::elf::{ElfFile64, ElfSymbol64, ProgramHeader, SectionHeader};
 use object::{
-    Architecture, LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol, ObjectSymbolTable,
-    SymbolIndex, elf,
+    LittleEndian, Object, ObjectKind, ObjectSection, ObjectSymbol, ObjectSymbolTable,
+    RelocationTarget, SymbolIndex, elf,
 };
 
 /// Why a file cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("it is not a readable 64-bit ELF file ({0})")]
+    #[error(
+        "it is not an ELF file. Name an executable or a shared library, not a script or an archive"
+    )]
+    NotElf,
+    #[error("it is truncated or damaged ({0}). Build or copy it again")]
     Unreadable(#[from] object::Error),
-    #[error("it is not built for x86-64")]
+    #[error("it is built for another CPU. Use a build for x86-64")]
     OtherArchitecture,
 }
 
@@ -57,10 +61,14 @@ pub struct Binary<'a> {
 impl<'a> Binary<'a> {
     /// Reads the headers of the file whose contents are `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
-        let file = ElfFile64::<LittleEndian>::parse(bytes)?;
-        if file.architecture() != Architecture::X86_64 {
+        if !bytes.starts_with(b"\x7fELF") {
+            return Err(Error::NotElf);
+        }
+        // Its class, byte order and machine: 64-bit, little-endian, x86-64.
+        if bytes.get(..20).is_some_and(|it| [it[4], it[5], it[18], it[19]] != [2, 1, 62, 0]) {
             return Err(Error::OtherArchitecture);
         }
+        let file = ElfFile64::<LittleEndian>::parse(bytes)?;
         let mut sections = Vec::new();
         for section in file.sections() {
             let flags = section.elf_section_header().sh_flags(LittleEndian);
@@ -93,9 +101,49 @@ impl<'a> Binary<'a> {
         self.file.kind() == ObjectKind::Dynamic
     }
 
-    /// Whether it runs without the dynamic loader.
+    /// Whether it has been linked, unlike an object file or a core dump.
+    pub fn is_linked(&self) -> bool {
+        matches!(self.file.kind(), ObjectKind::Dynamic | ObjectKind::Executable)
+    }
+
+    /// The path of the dynamic loader that it asks for.
+    pub fn loader(&self) -> Option<&'a [u8]> {
+        let mut headers = self.file.elf_program_headers().iter();
+        headers.find_map(|it| it.interpreter(LittleEndian, self.file.data()).ok()?)
+    }
+
+    /// Whether it is a program that runs without the dynamic loader.
     pub fn is_static(&self) -> bool {
-        self.file.elf_program_headers().iter().all(|it| it.p_type(LittleEndian) != elf::PT_INTERP)
+        const FLAGS_1: u64 = 0x6fff_fffb;
+        const PIE: u64 = 1 << 27;
+        let dynamic = self.section(".dynamic").map_or(&[][..], |it| it.bytes);
+        let mut entries =
+            dynamic.as_chunks().0.as_chunks().0.iter().map(|it| it.map(u64::from_le_bytes));
+        let is_program = !self.is_position_independent()
+            || entries.any(|[tag, value]| tag == FLAGS_1 && value & PIE != 0);
+        is_program && self.loader().is_none()
+    }
+
+    /// The contents of a section, which need not be loaded.
+    pub fn contents(&self, name: &str) -> Option<&'a [u8]> {
+        self.file.section_by_name(name)?.data().ok()
+    }
+
+    /// The words that the loader fills with the address of a symbol, and its name.
+    pub fn imports(&self) -> impl Iterator<Item = (u64, &'a str)> {
+        self.file.dynamic_relocations().into_iter().flatten().filter_map(|(address, it)| {
+            let RelocationTarget::Symbol(index) = it.target() else { return None };
+            Some((
+                address,
+                self.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?,
+            ))
+        })
+    }
+
+    /// The address of a symbol that it exports.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        let mut all = self.file.dynamic_symbols();
+        all.find(|it| it.is_definition() && it.name() == Ok(name)).map(|it| it.address())
     }
 
     /// The loaded sections, by address.

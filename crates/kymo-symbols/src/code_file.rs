@@ -84,9 +84,15 @@ impl CodeFile {
         &self.path
     }
 
+    /// The file that it maps, if it maps one.
+    pub fn file(&self) -> Option<&File> {
+        let Contents::Mapped(file, _) = &self.contents else { return None };
+        Some(file)
+    }
+
     /// A path that opens this very file, even if it has since been replaced.
     pub(crate) fn present_path(&self) -> Option<PathBuf> {
-        let Contents::Mapped(file, _) = &self.contents else { return None };
+        let file = self.file()?;
         let identity = |it: std::fs::Metadata| (it.dev(), it.ino());
         let is_same = self.path.metadata().ok().map(identity) == file.metadata().ok().map(identity);
         Some(if is_same {
@@ -106,7 +112,8 @@ impl CodeFile {
         }
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
         self.is_touched.store(true, Relaxed);
         match &self.contents {
             Contents::Mapped(_, bytes) => bytes,

@@ -13,6 +13,6 @@ pub use arch::{Call, Registers};
 pub use binary::{Binary, Error, Section, Symbol};
 pub use code_file::CodeFile;
 pub use demangle::demangle;
-pub use source::{JitMap, SourceFrame, SourceIndex};
+pub use source::{JitMap, SYSTEM_DEBUG_FOLDER, SourceFrame, SourceIndex};
 pub use unwind::{Memory, Rule};
 pub use unwind_tables::{FrameEntry, UnwindTables};

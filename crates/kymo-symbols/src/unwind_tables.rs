@@ -1,5 +1,6 @@
 //! What `.eh_frame` says about each stretch of code.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use gimli::{
@@ -40,7 +41,6 @@ pub struct UnwindTables<'a> {
     section: EhFrame<Bytes<'a>>,
     bases: BaseAddresses,
     entries: Vec<FrameEntry<'a>>,
-    context: std::cell::RefCell<Box<UnwindContext<usize>>>,
 }
 
 impl<'a> UnwindTables<'a> {
@@ -66,7 +66,7 @@ impl<'a> UnwindTables<'a> {
             }
         }
         entries.sort_by_key(|entry| entry.range().start);
-        Self { section, bases, entries, context: Default::default() }
+        Self { section, bases, entries }
     }
 
     /// Every entry, by address.
@@ -82,8 +82,13 @@ impl<'a> UnwindTables<'a> {
 
     /// Whether, at `address`, the stack holds more than the return address.
     pub fn has_frame_at(&self, address: u64) -> Option<bool> {
-        let (entry, mut context) = (&self.entry_at(address)?.0, self.context.borrow_mut());
-        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);
-        Some(*row.ok()?.cfa() != CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 })
+        thread_local!(static CONTEXT: RefCell<Box<UnwindContext<usize>>> = Default::default());
+        let entry = &self.entry_at(address)?.0;
+        CONTEXT.with_borrow_mut(|context| {
+            let row = entry.unwind_info_for_address(&self.section, &self.bases, context, address);
+            Some(
+                *row.ok()?.cfa() != CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 },
+            )
+        })
     }
 }

@@ -1,16 +1,19 @@
 //! The `kymo` command.
 
 mod commands;
+mod exporting;
 mod output;
 mod reading;
 mod recording;
 mod report;
+mod selecting;
+mod timing;
 mod units;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{attach, demo, doctor, export, report as report_command, run};
+use commands::{attach, control, demo, doctor, export, instrument, report as report_command, run};
 
 /// Shows where the time of an unmodified Linux program goes.
 #[derive(Parser)]
@@ -24,8 +27,12 @@ struct Cli {
 enum Command {
     /// Run a program and record it
     Run(run::Arguments),
-    /// Sample a running process, and leave it running
+    /// Record a running process, and leave it running
     Attach(attach::Arguments),
+    /// Write a copy of a binary that records its functions under `kymo run`
+    Instrument(instrument::Arguments),
+    /// Start, stop or dump a recording from outside
+    Control(control::Arguments),
     /// Summarise recorded runs
     Report(report_command::Arguments),
     /// Write recorded runs in another tool's format
@@ -55,6 +62,8 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report_command::report(arguments),
         Command::Export(arguments) => export::export(arguments),
         Command::Attach(arguments) => attach::attach(arguments),
+        Command::Instrument(arguments) => instrument::instrument(arguments),
+        Command::Control(arguments) => control::control(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Demo(arguments) => demo::demo(arguments),
         Command::DemoWorkload => commands::demo_workload::work(),

@@ -3,14 +3,17 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
+use kymo_formats::Format;
 use kymo_record::{
-    DEFAULT_FREQUENCY, Event, Options, Outcome, Output, Rate, STACK_BYTES, ThreadChoice, Trigger,
+    DEFAULT_FREQUENCY, Event, MAX_METRICS, Options, Outcome, Output, Rate, RegionMetric, Rules,
+    STACK_BYTES, Selection, ThreadChoice, Trigger,
 };
 use kymo_store::{Run, Window};
 
 use crate::output::{Usage, say, shell_word};
 use crate::report::text;
-use crate::{reading, units};
+use crate::{exporting, reading, selecting, timing, units};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
 /// A larger run is not read back at the end, so that the job is not kept waiting.
@@ -27,6 +30,9 @@ pub struct Settings {
     /// End the recording, but not the program, when the run is this large
     #[arg(long, value_name = "SIZE", default_value = DEFAULT_MAX_SIZE, value_parser = units::parse_size)]
     max_size: u64,
+    /// Export into the run's directory when it ends
+    #[arg(long, value_name = "FORMAT,...", value_delimiter = ',', hide_possible_values = true)]
+    pub format: Vec<Format>,
     /// Take no stack samples, and record no waits
     #[arg(long)]
     no_sample: bool,
@@ -46,8 +52,18 @@ pub struct Settings {
     #[arg(long, value_name = "THREADS")]
     sample_threads: Option<ThreadChoice>,
     /// Count these events in each thread, by perf's or PAPI's names
-    #[arg(long, value_name = "EVENT,...", value_parser = parse_events)]
+    #[arg(long, value_name = "EVENT,...", value_parser = parse_list::<Event>)]
     cpu_counters: Vec<Vec<Event>>,
+    /// Trace functions, and unpatch short, hot ones until recording costs at most this share of the time
+    #[arg(long, value_name = "PERCENT", value_parser = parse_budget, conflicts_with = "coverage")]
+    budget: Option<f64>,
+    /// Trace functions, and measure these in each call: cpu-time, peak-memory, page-faults, or events
+    #[arg(long, value_name = "METRIC,...", value_parser = parse_list::<RegionMetric>)]
+    region_metrics: Vec<Vec<RegionMetric>>,
+    #[command(flatten)]
+    timing: timing::Flags,
+    #[command(flatten)]
+    pub selection: selecting::Flags,
 }
 
 fn parse_frequency(text: &str) -> Result<u32, String> {
@@ -72,8 +88,14 @@ fn parse_stack_copy(text: &str) -> Result<usize, String> {
     ))
 }
 
+fn parse_budget(text: &str) -> Result<f64, String> {
+    let percent =
+        text.trim_end_matches('%').parse().ok().filter(|it: &f64| *it > 0.0 && *it <= 100.0);
+    Ok(percent.ok_or("write a percentage above 0 and up to 100, such as 5")? / 100.0)
+}
+
 /// A comma between slashes belongs to its event, as in `cpu/event=0x3c,edge/`.
-fn parse_events(list: &str) -> Result<Vec<Event>, String> {
+fn parse_list<T: std::str::FromStr<Err = String>>(list: &str) -> Result<Vec<T>, String> {
     let mut is_inside = false;
     let names = list.split(|it| {
         is_inside ^= it == '/';
@@ -99,11 +121,36 @@ impl Settings {
         let mut cpu_counters = self.cpu_counters.concat();
         cpu_counters.sort_by(|a, b| a.name.cmp(&b.name));
         cpu_counters.dedup();
+        let mut region_metrics = Vec::new();
+        for metric in self.region_metrics.concat() {
+            region_metrics.extend((!region_metrics.contains(&metric)).then_some(metric));
+        }
+        if region_metrics.len() > MAX_METRICS {
+            return Err(Usage(format!(
+                "--region-metrics takes at most {MAX_METRICS}. Measure the rest in another run"
+            )));
+        }
+
+        let (last, schedule) = (self.timing.last, self.timing.into_schedule());
+        let triggers = Vec::from_iter(schedule.trigger.as_ref().map(|it| it.region().clone()));
+        let chosen = self.selection.into_selection();
+        let prefers_carried = chosen.is_none();
+        let all = (self.budget.is_some() || !region_metrics.is_empty()).then(selecting::everything);
+        let only_triggers = (!triggers.is_empty()).then(|| Selection {
+            functions: Rules { include: triggers.clone(), ..Rules::default() },
+            ..selecting::everything()
+        });
+        let selection = chosen.or(all).or(only_triggers).map(|it| Selection { triggers, ..it });
         Ok(Options {
             output: self.output.map_or(Output::AfterProgram, Output::Named),
             force: self.force,
             max_bytes: self.max_size,
-            selection: None,
+            selection,
+            prefers_carried,
+            budget: self.budget,
+            region_metrics,
+            schedule,
+            last,
             trigger: (!self.no_sample).then_some(trigger),
             threads: self.sample_threads.filter(|_| !self.no_sample),
             cpu_counters,
@@ -111,19 +158,30 @@ impl Settings {
     }
 }
 
-/// Prints the summary, on stderr.
-pub fn conclude(outcome: &Outcome) {
+/// Exports, and prints the summary on stderr.
+pub fn conclude(outcome: &Outcome, formats: &[Format]) {
     outcome.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-    if let Err(error) = summarise(&outcome.run) {
+    if let Err(error) = summarise(&outcome.run, formats) {
         say(format_args!("warning: {error}"));
     }
 }
 
-fn summarise(path: &Path) -> kymo_store::Result<()> {
+fn summarise(path: &Path, formats: &[Format]) -> kymo_store::Result<()> {
     let run = Run::open(&[path])?;
     let is_quick = run.event_bytes() <= QUICK_BYTES;
     let summary = is_quick.then(|| reading::summarise(&run, Window::ALL)).transpose()?;
     let _ = std::io::stderr().write_all(text::brief(&run, summary.as_ref()).as_bytes());
+    for format in Format::value_variants() {
+        let file = path.join(format.file_name());
+        if !formats.contains(format)
+            && (run.points.is_empty() || !Format::COVERAGE.contains(format))
+        {
+            // It would be an export of the run that this one has replaced.
+            let _ = std::fs::remove_file(file);
+        } else if let Err(error) = exporting::export(&run, Window::ALL, *format, &file, true) {
+            say(format_args!("warning: {error}"));
+        }
+    }
     let (path, size) = (shell_word(path), units::size(run.event_bytes()));
     say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
     Ok(())

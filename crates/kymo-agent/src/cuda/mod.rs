@@ -24,6 +24,9 @@ const MAX_CALLBACK_ID: u32 = 2048;
 /// The calls that start work. Tracing the others would double the cost.
 const LAUNCH_PREFIXES: [&[u8]; 4] = [b"Launch", b"GraphLaunch", b"Memcpy", b"Memset"];
 
+const WORK: [u32; 4] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMCPY_PEER, kind::MEMSET];
+const APIS: [u32; 2] = [kind::RUNTIME, kind::DRIVER];
+
 /// The process that runs the flusher. A forked child has none.
 static FLUSHER_PID: AtomicU32 = AtomicU32::new(0);
 static STATE: AtomicU32 = AtomicU32::new(RUNNING);
@@ -56,45 +59,59 @@ fn start() -> Result<(), (Notice, u32)> {
         check((cupti.register_clock)(clock))?;
         check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
         check((cupti.register_buffers)(buffers::lend, buffers::forward))?;
-        for kind in
-            [kind::DEVICE, kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMCPY_PEER, kind::MEMSET]
-        {
-            check((cupti.enable)(kind))?;
+        check((cupti.enable)(kind::DEVICE))?;
+    }
+    for api in APIS {
+        for (id, name) in launch_calls(cupti, api) {
+            thread::send(Message::CuptiCallName, &[&api.to_le_bytes(), &id.to_le_bytes(), name]);
         }
     }
+    let switched = switch(cupti, true);
     start_flusher(cupti).map_err(|error| (Notice::CuptiRefused, error))?;
-    check(enable_launch_calls(cupti, kind::RUNTIME))?;
-    check(enable_launch_calls(cupti, kind::DRIVER))
+    check(switched)
 }
 
 extern "C" fn clock() -> u64 {
     kymo_abi::ticks()
 }
 
-/// Names the launching calls of one API to the recorder, which ignores all others.
-fn enable_launch_calls(cupti: &Cupti, api: u32) -> u32 {
-    let (domain, prefix, enable_one): (u32, &[u8], _) = match api {
-        kind::DRIVER => (1, b"cu", cupti.enable_driver_call),
-        _ => (2, b"cuda", cupti.enable_runtime_call),
-    };
-    for id in 1..MAX_CALLBACK_ID {
+/// The ids and names of the calls of one API that start work. The recorder ignores all others.
+fn launch_calls(cupti: &Cupti, api: u32) -> impl Iterator<Item = (u32, &[u8])> {
+    let (domain, prefix): (u32, &[u8]) =
+        if api == kind::DRIVER { (1, b"cu") } else { (2, b"cuda") };
+    (1..MAX_CALLBACK_ID).filter_map(move |id| {
         let mut name = null();
         // SAFETY: on success CUPTI points `name` at a static string.
         let name = unsafe {
-            if (cupti.get_call_name)(domain, id, &mut name) != 0 || name.is_null() {
-                continue;
-            }
+            ((cupti.get_call_name)(domain, id, &mut name) == 0 && !name.is_null()).then_some(())?;
             CStr::from_ptr(name).to_bytes()
         };
-        let verb = name.strip_prefix(prefix).unwrap_or_default();
-        if LAUNCH_PREFIXES.iter().any(|launch| verb.starts_with(launch)) {
-            thread::send(Message::CuptiCallName, &[&api.to_le_bytes(), &id.to_le_bytes(), name]);
-            // SAFETY: takes two numbers.
-            enable_one.inspect(|enable| _ = unsafe { enable(id, 1) });
+        let verb = name.strip_prefix(prefix)?;
+        LAUNCH_PREFIXES.iter().any(|launch| verb.starts_with(launch)).then_some((id, name))
+    })
+}
+
+/// Starts or stops the records of work and of calls. Returns the first status that is not zero.
+fn switch(cupti: &Cupti, is_on: bool) -> u32 {
+    let switch_kind = if is_on { cupti.enable } else { cupti.disable };
+    let one_by_one = [cupti.enable_runtime_call, cupti.enable_driver_call];
+    let mut failure = 0;
+    // SAFETY: all of these take only numbers.
+    unsafe {
+        for (kind, switch_one) in
+            WORK.map(|it| (it, None)).into_iter().chain(APIS.into_iter().zip(one_by_one))
+        {
+            match switch_one {
+                Some(switch) => {
+                    launch_calls(cupti, kind).for_each(|(id, _)| _ = switch(id, is_on.into()))
+                }
+                // Older versions can only switch a whole API.
+                None if failure == 0 => failure = switch_kind(kind),
+                None => {}
+            }
         }
     }
-    // SAFETY: takes a number. Older versions can only enable a whole API.
-    if enable_one.is_some() { 0 } else { unsafe { (cupti.enable)(api) } }
+    failure
 }
 
 fn start_flusher(cupti: &'static Cupti) -> Result<(), u32> {
@@ -128,11 +145,19 @@ extern "C" fn flush_periodically(cupti: *mut c_void) -> *mut c_void {
     unsafe {
         let (cupti, period) = (&*cupti.cast::<Cupti>(), FLUSH_PERIOD);
         let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr());
+        let mut is_on = true;
         loop {
             let word = STATE.as_ptr();
             let _ = syscall!(SYS_futex, word, libc::FUTEX_WAIT, RUNNING, &raw const period);
             if STATE.load(Acquire) != RUNNING {
                 break;
+            }
+            if process::joined().is_some_and(|it| it.is_resting() == is_on) {
+                is_on = !is_on;
+                match switch(cupti, is_on) {
+                    0 => {}
+                    status => thread::notify(Notice::CuptiRefused, status.into()),
+                }
             }
             (cupti.flush)(0);
         }

@@ -31,7 +31,7 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
     let is_ours =
         |value| value_of(config.recorder_entry.as_bytes(), RECORDER_VARIABLE) == Some(value);
     let is_whole = is_preloaded && value(RECORDER_VARIABLE).and(value(CUDA_VARIABLE)).is_some();
-    if config.socket_name().is_none() || is_whole || !value(RECORDER_VARIABLE).is_none_or(is_ours) {
+    if !config.is_launched() || is_whole || !value(RECORDER_VARIABLE).is_none_or(is_ours) {
         return launch(given);
     }
 

@@ -3,6 +3,7 @@
 mod environment;
 mod exec;
 mod exit;
+mod loading;
 mod stacks;
 mod threads;
 mod unwind;
@@ -10,7 +11,7 @@ mod unwind;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use unwind::{iterate_real_modules, register_trampolines};
+pub use unwind::iterate_real_modules;
 
 use crate::arch::weak_symbol;
 use crate::{process, thread};

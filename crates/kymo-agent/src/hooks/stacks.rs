@@ -5,7 +5,11 @@ use libc::{stack_t, ucontext_t};
 
 use super::{Next, fail};
 use crate::arch::{self, observe_then_forward};
-use crate::{config, thread};
+use crate::{areas, config, thread};
+
+fn is_tracing() -> bool {
+    config::get().traces_functions() || areas::any()
+}
 
 /// Exports `$name`, which shows its first argument to `$note` when functions are traced.
 macro_rules! noted {
@@ -16,7 +20,7 @@ macro_rules! noted {
             pub static NEXT: Next = Next::new($symbol);
 
             unsafe extern "C" fn observe(argument: usize) -> usize {
-                if config::get().traces_functions() {
+                if is_tracing() {
                     // SAFETY: the program passed it to the real function, which needs it valid.
                     unsafe { $note(argument as _) };
                 }
@@ -68,7 +72,7 @@ fn note_stack(message: Message, stack: &stack_t) {
 }
 
 unsafe extern "C" fn before_swap(_: *mut ucontext_t, target: *const ucontext_t) -> usize {
-    if config::get().traces_functions() {
+    if is_tracing() {
         // SAFETY: the program passed it to `swapcontext`.
         unsafe { note_switch(target) };
     }
@@ -85,7 +89,7 @@ unsafe extern "C" fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> i32 
         let next = SIGALTSTACK.get::<unsafe extern "C" fn(*const stack_t, *mut stack_t) -> i32>();
         let Some(next) = next else { return fail(libc::ENOSYS) };
         let result = next(new, old);
-        if result == 0 && !new.is_null() && config::get().traces_functions() {
+        if result == 0 && !new.is_null() && is_tracing() {
             let mut current = core::mem::zeroed();
             next(core::ptr::null(), &mut current);
             note_stack(Message::SignalStack, &current);

@@ -6,23 +6,15 @@
 
 use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::Next;
 use crate::arch::weak_symbol;
-use crate::modules;
+use crate::{areas, modules};
 
 type Visitor = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
 
-const MAX_AREAS: usize = 1024;
-
-/// Start, length and the offset of `.eh_frame_hdr`.
-static AREAS: [[AtomicUsize; 3]; MAX_AREAS] =
-    [const { [const { AtomicUsize::new(0) }; 3] }; MAX_AREAS];
-static AREA_COUNT: AtomicUsize = AtomicUsize::new(0);
 static ITERATE: Next = Next::new(c"dl_iterate_phdr");
 static FIND: Next = Next::new(c"_dl_find_object");
 
@@ -36,22 +28,6 @@ pub fn prepare() {
     if libc_can_find() {
         FIND.address();
     }
-}
-
-/// Called by one thread at a time.
-pub fn register_trampolines(start: usize, length: usize, unwind_index: usize) {
-    let count = AREA_COUNT.load(Relaxed);
-    if let Some(area) = AREAS.get(count) {
-        area.iter().zip([start, length, unwind_index]).for_each(|(to, it)| to.store(it, Relaxed));
-        AREA_COUNT.store(count + 1, Release);
-    }
-}
-
-fn areas() -> impl Iterator<Item = [usize; 3]> {
-    AREAS
-        .iter()
-        .take(AREA_COUNT.load(Acquire))
-        .map(|area| area.each_ref().map(|it| it.load(Relaxed)))
 }
 
 /// # Safety
@@ -71,7 +47,7 @@ unsafe extern "C" fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int
     if result != 0 {
         return result;
     }
-    for [start, _, _] in areas() {
+    for start in areas::all().map(|it| it.addresses.start) {
         // SAFETY: a zeroed `dl_phdr_info` is valid, and `visit` is told which fields are set.
         let result = unsafe {
             let mut info: dl_phdr_info = core::mem::zeroed();
@@ -121,7 +97,7 @@ unsafe extern "C" fn _dl_find_object(address: usize, result: *mut FoundObject) -
             found.is_none()
         });
     }
-    let trampolines = areas().map(|[start, length, index]| (start..start + length, start + index));
+    let trampolines = areas::all().map(|it| (it.addresses, it.unwind_index));
     let Some((extent, unwind_index)) =
         found.into_iter().chain(trampolines).find(|(extent, _)| extent.contains(&address))
     else {

@@ -82,13 +82,13 @@ impl CuptiDecoder {
 
     /// Writes what is ready. Call it every 100 ms.
     pub fn flush(&mut self, part: &mut PartWriter) {
-        self.launches.flush(false, |event| self.stream.push(event, part));
+        self.launches.flush(false, &mut self.stream, part);
         self.stream.flush(part);
     }
 
     /// Writes the rest, and the gaps.
     pub fn finish(mut self, part: &mut PartWriter) {
-        self.launches.flush(true, |event| self.stream.push(event, part));
+        self.launches.flush(true, &mut self.stream, part);
         self.stream.flush(part);
         let Launches { unlinked, shifted, largest_shift, .. } = self.launches;
         let shift = format!(
@@ -138,7 +138,7 @@ impl CuptiDecoder {
         };
         let correlation = record.correlation().into();
         let event = GpuEvent { name, start, end: end.max(start), correlation, work };
-        self.launches.add(event, |event| self.stream.push(event, context.part()));
+        self.launches.add(event, &mut self.stream, context.part());
     }
 
     fn dispatch(&mut self, record: Record, part: &mut PartWriter) -> (NameId, Work) {

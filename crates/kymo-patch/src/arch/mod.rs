@@ -2,4 +2,4 @@
 
 mod x86_64;
 
-pub use x86_64::{Layout, plan};
+pub use x86_64::*;

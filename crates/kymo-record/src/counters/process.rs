@@ -123,11 +123,5 @@ impl ProcessCounters {
 
 /// The time now, and the CPU time of all the process's threads.
 fn cpu_time(pid: u32) -> Option<(u64, u64)> {
-    let (mut id, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: each call fills a local.
-    let is_read = unsafe {
-        libc::clock_getcpuclockid(pid as i32, &mut id) == 0
-            && libc::clock_gettime(id, &mut time) == 0
-    };
-    is_read.then(|| (clock::now(), time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64))
+    clock::cpu_time(pid).map(|cpu| (clock::now(), cpu))
 }

@@ -30,7 +30,7 @@ impl ThreadCounters {
                 (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
             let counter = Counter {
                 name: event.name.clone(),
-                unit: if event.is_clock() { "ns" } else { "" }.into(),
+                unit: event.unit().into(),
                 category: "thread_hardware_counter".into(),
                 is_total: true,
             };

@@ -7,25 +7,25 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use kymo_abi::record::{Kind, LANDING_PAD, MAX_PAYLOAD, Message, RECORD_BYTES, Record};
-use kymo_store::{Ending, NameId, ProcessId, RegionStream, Step};
+use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
+use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, RECORD_BYTES};
+use kymo_store::{Ending, Lap, NameId, ProcessId, RegionStream};
+use rustc_hash::FxHashSet;
 
 use super::gpu::Gpu;
+use super::reader::{Reader, must_wait, take_step};
 use super::shared::Ring;
 use super::stacks::{Fibers, ShadowStack};
 use super::{Shared, Sink, Threads};
-use crate::clock::Segment;
-use crate::functions::UNNAMED;
+use crate::functions::Account;
 use crate::proc::Task;
 use crate::sampling::Hint;
-
-/// Records between two chances for the writer to go on.
-const BATCH: u64 = 8192;
 
 pub struct Image {
     shared: Shared,
     readers: Vec<Reader>,
     state: State,
+    pub account: Account,
 }
 
 /// What the rings of an image have in common.
@@ -33,18 +33,10 @@ struct State {
     process: ProcessId,
     pid: u32,
     is_fork: bool,
-    /// The root region's name and start, until the first thread opens it.
+    /// The root region's name and start, until the main thread opens it.
     root: Option<(NameId, u64)>,
     fibers: Fibers,
     gpu: Option<Gpu>,
-}
-
-#[derive(Default)]
-struct Reader {
-    tail: u64,
-    head: u64,
-    /// The system id and the stack of the ring's present owner.
-    owner: Option<(u32, ShadowStack)>,
 }
 
 impl Image {
@@ -57,7 +49,7 @@ impl Image {
     ) -> Self {
         let state =
             State { process, pid, is_fork, root: Some(root), fibers: Fibers::default(), gpu: None };
-        Self { shared, readers: Vec::new(), state }
+        Self { shared, readers: Vec::new(), state, account: Account::default() }
     }
 
     /// Takes what has been written, and says whether any ring had much.
@@ -65,7 +57,7 @@ impl Image {
         self.shared.header().heartbeat.fetch_add(1, Relaxed);
         // Whatever led to a record from before this instant was committed before the heads are read.
         let horizon = kymo_abi::ticks();
-        self.readers.resize_with(self.shared.rings_used().max(self.readers.len()), Reader::default);
+        self.add_readers();
         let mut is_busy = false;
         for (index, reader) in self.readers.iter_mut().enumerate() {
             let ring = self.shared.ring(index);
@@ -83,18 +75,71 @@ impl Image {
             waiting.extend(stop.map(|ticks| Reverse((ticks, index))));
         }
         while let Some(Reverse((ticks, index))) = waiting.pop() {
-            // A record from the future can only be a damaged one, which must not block its ring.
-            if ticks > horizon && ticks <= kymo_abi::ticks() {
+            if must_wait(ticks > horizon, ticks) {
                 continue;
             }
             let (reader, ring) = (&mut self.readers[index], self.shared.ring(index));
             self.state.take_ordered(reader, ring, sink.clock.time(ticks), threads, sink);
             waiting.extend(reader.take_calls(ring, horizon, sink).map(|it| Reverse((it, index))));
         }
-        for (index, reader) in self.readers.iter().enumerate() {
+        for (index, reader) in self.readers.iter_mut().enumerate() {
             self.shared.ring(index).release(reader.tail);
+            let laps = reader.owner.as_mut().and_then(|(_, stack)| stack.regions.laps.as_mut());
+            match (laps, &mut sink.budget) {
+                (Some(laps), Some(budget)) => budget.charge(&mut self.account, index, laps),
+                (laps, _) => laps.into_iter().for_each(Vec::clear),
+            }
         }
         is_busy
+    }
+
+    /// As [`Reader::find_crossings`]. Returns how many threads are then inside.
+    pub fn find_crossings(
+        &mut self,
+        ids: &[u32],
+        horizon: u64,
+        found: &mut Vec<(u64, isize)>,
+    ) -> usize {
+        self.add_readers();
+        let readers = self.readers.iter_mut().enumerate();
+        readers
+            .map(|(index, it)| {
+                usize::from(it.find_crossings(self.shared.ring(index), ids, horizon, found))
+            })
+            .sum()
+    }
+
+    fn add_readers(&mut self) {
+        self.readers.resize_with(self.shared.rings_used().max(self.readers.len()), Reader::default);
+    }
+
+    fn stacks(&self) -> impl Iterator<Item = &ShadowStack> {
+        self.readers.iter().filter_map(|reader| Some(&reader.owner.as_ref()?.1))
+    }
+
+    /// The regions that are running, as if they ended at `time`.
+    pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
+        self.stacks().flat_map(move |stack| stack.regions.open_laps(time))
+    }
+
+    /// Those of suspended regions too.
+    pub fn open_names(&self) -> FxHashSet<NameId> {
+        self.stacks().flat_map(ShadowStack::names).chain(self.state.fibers.names()).collect()
+    }
+
+    /// Ends the open regions of these names, whose exits will not be recorded.
+    pub fn give_up(&mut self, names: &[NameId], time: u64) {
+        let stacks = self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut());
+        stacks.for_each(|(_, stack)| stack.give_up(names, time));
+        self.state.fibers.give_up(names);
+    }
+
+    pub fn has_gpu(&self) -> bool {
+        self.state.gpu.is_some()
+    }
+
+    pub fn set_resting(&self, is_resting: bool) {
+        self.shared.header().resting.store(is_resting.into(), Relaxed);
     }
 
     /// Asks writers to ring the doorbell when they have much, or tells them not to.
@@ -105,6 +150,13 @@ impl Image {
     /// Tells writers that nothing more is wanted.
     pub fn close(&self) {
         self.shared.header().closed.store(1, Relaxed);
+    }
+
+    /// As [`Self::finish`], for a process that runs on.
+    pub fn abandon(mut self, time: u64, threads: &mut Threads, sink: &mut Sink) {
+        self.close();
+        self.finish(time, Ending::Unfinished, threads, sink);
+        self.shared.free_rings();
     }
 
     /// The status and the time of a call to `exit`.
@@ -129,8 +181,10 @@ impl Image {
     }
 
     /// Takes the last records, and ends the open regions at `time`.
-    pub fn finish(mut self, time: u64, root: Ending, threads: &mut Threads, sink: &mut Sink) {
+    pub fn finish(&mut self, time: u64, root: Ending, threads: &mut Threads, sink: &mut Sink) {
+        let settled_until = std::mem::replace(&mut sink.settled_until, u64::MAX);
         self.drain(threads, sink);
+        sink.settled_until = settled_until;
         self.readers.iter_mut().for_each(|reader| reader.disown(time, root, sink));
         if let Some(gpu) = self.state.gpu.take() {
             gpu.decoder.finish(&mut sink.part);
@@ -138,56 +192,6 @@ impl Image {
         let (lost, wait_ticks) = self.losses();
         sink.losses.lost_events = sink.losses.lost_events.saturating_add(lost);
         sink.losses.wait_ticks = sink.losses.wait_ticks.saturating_add(wait_ticks);
-    }
-}
-
-impl Reader {
-    /// Takes entries and exits, up to a record that must be ordered, whose ticks it returns.
-    fn take_calls(&mut self, ring: Ring, near: u64, sink: &mut Sink) -> Option<u64> {
-        let mut released = self.tail;
-        while self.tail < self.head {
-            let record = ring.record(self.tail);
-            let ticks = record.ticks(near);
-            let Some((_, stack)) = &mut self.owner else { return Some(ticks) };
-            let time = sink.clock.time(ticks);
-            match (record.kind(), stack.place(record.value())) {
-                (Kind::Enter, Some(place)) => {
-                    stack.enter(place, time, sink.functions.name(record.id(), &mut sink.part));
-                }
-                (Kind::Exit, Some(place)) => stack.exit(place, time),
-                (Kind::Resume, Some(place)) if record.id() == LANDING_PAD => {
-                    stack.unwind_to(place, time)
-                }
-                _ => return Some(ticks),
-            }
-            let records = ring.records(self.tail + 1, self.head);
-            self.tail += 1 + take_plain_calls(
-                records,
-                stack,
-                sink.clock.segment(ticks),
-                sink.functions.known_names(),
-            );
-            stack.regions.flush_if_full(&mut sink.part);
-            if self.tail - released >= BATCH {
-                released = self.tail;
-                ring.release(released);
-            }
-        }
-        None
-    }
-
-    fn discard(&mut self, ring: Ring, sink: &mut Sink) {
-        sink.losses.damaged_rings += 1;
-        self.tail = self.head;
-        ring.release(self.tail);
-    }
-
-    fn disown(&mut self, time: u64, root: Ending, sink: &mut Sink) {
-        if let Some((_, mut stack)) = self.owner.take() {
-            stack.finish(time, root);
-            stack.regions.flush(&mut sink.part);
-            sink.losses.unmatched_exits += stack.unmatched_exits;
-        }
     }
 }
 
@@ -215,13 +219,7 @@ impl State {
             self.message(reader, message, payload, time, threads, sink);
         } else if let Some((_, stack)) = &mut reader.owner {
             let place = stack.switch_to(record.value(), time, &mut self.fibers);
-            match record.kind() {
-                Kind::Enter => {
-                    stack.enter(place, time, sink.functions.name(record.id(), &mut sink.part))
-                }
-                Kind::Exit => stack.exit(place, time),
-                _ => stack.unwind_to(place, time),
-            }
+            take_step(stack, record, place, time, sink);
             stack.regions.flush_if_full(&mut sink.part);
         } else {
             sink.losses.lost_events += 1;
@@ -243,12 +241,15 @@ impl State {
         match message {
             Message::ThreadStart => {
                 reader.disown(time, Ending::Returned, sink);
-                let (tid, root) = (number(0)? as u32, self.root.take());
+                let tid = number(0)? as u32;
+                let root = self.root.take_if(|_| tid == self.pid);
                 let start = root.map_or(time, |(_, start)| start);
                 let id = threads.find(tid, &text(payload.get(4..)?), start, &mut sink.part);
                 let mut stack = ShadowStack::new(RegionStream::new(id, start));
                 stack.has_unseen_frames = self.is_fork && tid == self.pid;
-                root.inspect(|(name, _)| stack.enter_root(start, *name));
+                stack.regions.laps = sink.budget.as_ref().map(|_| Vec::new());
+                root.filter(|_| sink.part.gate().admits(start))
+                    .inspect(|(name, _)| stack.enter_root(start, *name));
                 reader.owner = Some((tid, stack));
             }
             Message::ThreadEnd => {
@@ -259,6 +260,12 @@ impl State {
             Message::Sample => {
                 let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
                 sink.hints.send(time, || Hint::TimerSample(task, payload.into()));
+            }
+            Message::Metrics => {
+                let values = payload.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
+                let values =
+                    values.take(MAX_METRICS).map(|it| Some(it).filter(|it| *it != UNKNOWN));
+                reader.owner.as_mut()?.1.regions.measure(values.collect());
             }
             Message::FiberStack => self.fibers.declare(memory()?),
             Message::SignalStack => reader.owner.as_mut()?.1.signal_stack = memory()?,
@@ -275,28 +282,6 @@ impl State {
         }
         Some(())
     }
-}
-
-/// The recorder's hot loop. It stops at the first record that is at all unusual.
-#[inline(never)]
-fn take_plain_calls(
-    records: impl Iterator<Item = Record>,
-    stack: &mut ShadowStack,
-    clock: Segment,
-    names: &[NameId],
-) -> u64 {
-    let plain = stack.plain();
-    let (lowest, span) = (plain.start, plain.end.saturating_sub(plain.start));
-    let steps = records.map_while(|record| {
-        let name = match record.kind() {
-            Kind::Enter => Some(*names.get(record.id() as usize).filter(|name| **name != UNNAMED)?),
-            Kind::Exit => None,
-            _ => return None,
-        };
-        let (place, time) = (record.value(), clock.time(record)?);
-        (place.wrapping_sub(lowest) < span).then_some(Step { time, name, place })
-    });
-    stack.regions.burst(steps) as u64
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod image;
+mod reader;
 mod shared;
 mod stacks;
 mod threads;
@@ -12,7 +13,7 @@ pub use shared::Shared;
 pub use threads::Threads;
 
 use crate::clock::Clock;
-use crate::functions::Functions;
+use crate::functions::{Budget, Functions};
 use crate::gaps::Losses;
 use crate::sampling::Hints;
 
@@ -23,4 +24,7 @@ pub struct Sink {
     pub functions: Functions,
     pub hints: Hints,
     pub losses: Losses,
+    pub budget: Option<Budget>,
+    /// Records from this time on must wait, as it is not known yet whether a window is open for them.
+    pub settled_until: u64,
 }

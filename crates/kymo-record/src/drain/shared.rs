@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use kymo_abi::record::{RECORD_BYTES, Record};
 use kymo_abi::shared::{Header, MAX_RINGS, RingControl, ring_bytes, ring_offset};
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 
 pub struct Shared {
@@ -56,6 +56,15 @@ impl Shared {
             std::slice::from_raw_parts(start.cast(), ring_bytes(index) / RECORD_BYTES)
         };
         Ring { control: &self.header().rings[index], records }
+    }
+
+    /// Gives back their memory, which a process that runs on would otherwise keep.
+    pub fn free_rings(&self) {
+        let (start, end) = (ring_offset(0), ring_offset(self.rings_used()));
+        // SAFETY: they then read as zeros, and nothing that is read from them is trusted.
+        let _ = unsafe {
+            self.mapping.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
+        };
     }
 
     pub fn lost(&self) -> u64 {

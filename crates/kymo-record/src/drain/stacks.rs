@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use kymo_abi::record::LOOP_OFFSET;
 use kymo_store::{Ending, NameId, RegionStream};
 
 /// The place of a region that no record ends.
@@ -28,6 +29,16 @@ impl Fibers {
             self.0.remove(&start);
         }
         self.0.insert(stack.start, (stack.end, Vec::new()));
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = NameId> {
+        self.0.values().flat_map(|(_, frames)| frames).map(|(_, name)| *name)
+    }
+
+    pub fn give_up(&mut self, names: &[NameId]) {
+        self.0
+            .values_mut()
+            .for_each(|(_, frames)| frames.retain(|(_, name)| !names.contains(name)));
     }
 
     fn holding(&self, pointer: u64) -> Option<Range<u64>> {
@@ -63,7 +74,7 @@ impl ShadowStack {
     }
 
     pub fn enter_root(&mut self, time: u64, name: NameId) {
-        self.enter(ROOT, time, name);
+        self.enter(ROOT, time, Some(name));
     }
 
     /// Where `pointer` lies in the order of frames, or `None` if it is outside the running fiber.
@@ -84,9 +95,10 @@ impl ShadowStack {
         }
     }
 
-    pub fn enter(&mut self, place: u64, time: u64, name: NameId) {
+    /// A call without a name is not recorded, but shows that frames have ended.
+    pub fn enter(&mut self, place: u64, time: u64, name: Option<NameId>) {
         self.unwind_to(place.saturating_add(1), time);
-        self.regions.enter(time, name, true, place);
+        name.into_iter().for_each(|name| self.regions.enter(time, name, true, place));
     }
 
     pub fn exit(&mut self, place: u64, time: u64) {
@@ -94,8 +106,40 @@ impl ShadowStack {
         if self.regions.place() == Some(place) {
             self.regions.exit(time, Ending::Returned);
         } else if !self.has_unseen_frames || self.regions.place().is_some_and(|top| top != ROOT) {
-            self.unmatched_exits += 1;
+            // The place after a loop is also reached when the loop is skipped.
+            self.unmatched_exits += u64::from(place % 8 != LOOP_OFFSET);
         }
+    }
+
+    /// Those of its open regions, and of its own while a fiber runs.
+    pub fn names(&self) -> impl Iterator<Item = NameId> {
+        self.regions.open_laps(0).map(|it| it.name).chain(self.own.iter().map(|(_, name)| *name))
+    }
+
+    /// Ends the regions of these names. Those inside them go on in a new slice.
+    pub fn give_up(&mut self, names: &[NameId], time: u64) {
+        self.own.retain(|(_, name)| !names.contains(name));
+        let affected =
+            self.regions.open_laps(time).skip_while(|it| !names.contains(&it.name)).count();
+        let mut frames = self.suspend(affected, time);
+        frames.retain(|(_, name)| !names.contains(name));
+        self.resume(frames, time);
+    }
+
+    /// At most `count` frames, and never the root.
+    fn suspend(&mut self, count: usize, time: u64) -> Suspended {
+        let next = || {
+            let place = self.regions.place().filter(|top| *top != ROOT)?;
+            Some((place, self.regions.exit(time, Ending::Suspended)?))
+        };
+        std::iter::from_fn(next).take(count).collect()
+    }
+
+    fn resume(&mut self, frames: Suspended, time: u64) {
+        frames
+            .into_iter()
+            .rev()
+            .for_each(|(place, name)| self.regions.enter(time, name, false, place));
     }
 
     /// Ends the frames below `place`.
@@ -109,18 +153,12 @@ impl ShadowStack {
     pub fn switch_to(&mut self, pointer: u64, time: u64, fibers: &mut Fibers) -> u64 {
         let target = fibers.holding(pointer).unwrap_or(EVERYWHERE);
         if target != self.home && !self.signal_stack.contains(&pointer) {
-            let mut leaving = Vec::new();
-            while let Some(place) = self.regions.place().filter(|top| *top != ROOT) {
-                leaving
-                    .extend(self.regions.exit(time, Ending::Suspended).map(|name| (place, name)));
-            }
+            let mut leaving = self.suspend(usize::MAX, time);
             self.swap_frames(&mut leaving, fibers);
             self.home = target;
             let mut arriving = Vec::new();
             self.swap_frames(&mut arriving, fibers);
-            for (place, name) in arriving.into_iter().rev() {
-                self.regions.enter(time, name, false, place);
-            }
+            self.resume(arriving, time);
         }
         self.place(pointer).unwrap_or(pointer)
     }

@@ -1,101 +1,143 @@
 //! The recorder's side of patching one process. `kymo_abi::handshake` shows the steps.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
-use kymo_abi::handshake::{Frame, Step};
-use kymo_patch::{Linked, Placement};
+use kymo_abi::handshake::{Step, module};
+use kymo_patch::{Linked, Patches, Placement};
 use kymo_symbols::CodeFile;
 
-use super::modules::{Modules, Planned};
+use super::installed::{FOREIGN_CODE, Installed};
+use super::modules::{Modules, Wanted};
+use super::planned::Planned;
+use crate::joining::{receive, send};
+use crate::proc::{self, Mapped};
 use crate::sampling::{Hint, Hints, Trampolines};
-use crate::{clock, proc};
+use crate::{clock, launch, live, mapping};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn serve(mut socket: UnixStream, pid: u32, modules: &Modules, hints: &Hints) {
-    let mut serve_all = || -> io::Result<()> {
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        let maps = fs::read(format!("/proc/{pid}/maps"))?;
-        // The agent hangs up after its last module.
-        while let Ok([bias, address, is_executable, probe]) = receive(&mut socket, Step::Module) {
-            let mapped = proc::mappings(&maps).find(|it| it.addresses.contains(&address));
-            let planned =
-                mapped.and_then(|it| modules.plan(it.path, is_executable != 0, || it.open(pid)));
-            match planned.filter(|it| !it.plan.is_empty()) {
-                None => send(&mut socket, Step::Skip, 0, &[])?,
-                Some(planned) => {
-                    let placement = Placement { bias, area: 0, probe, first_id: planned.first_id };
-                    let applied = apply(&mut socket, &planned, placement, |area, linked| {
-                        hints.send(clock::now(), || {
-                            Hint::Trampolines(pid, trampolines(area, linked).into())
-                        });
-                    });
-                    modules.note_result(
-                        &planned,
-                        applied.unwrap_or_else(|error| {
-                            Err(format!("its process ended or gave up waiting ({error})"))
-                        }),
-                    );
-                }
-            }
-        }
-        Ok(())
-    };
-    if let Err(error) = serve_all() {
+pub fn serve(socket: UnixStream, pid: u32, modules: &Modules, hints: &Hints) {
+    if let Err(error) = (Exchange { socket, pid, modules, hints }).serve() {
         modules.gap(format!("A process ran with some of its functions untraced: {error}"));
     }
 }
 
-fn trampolines(area: u64, linked: &Linked) -> Trampolines {
-    let code = CodeFile::generated(linked.area.clone(), linked.unwind_index as u64);
-    Trampolines {
-        addresses: area..area + linked.area.len() as u64,
-        code,
-        hops: linked.hops.clone(),
-    }
+struct Exchange<'a> {
+    socket: UnixStream,
+    pid: u32,
+    modules: &'a Modules,
+    hints: &'a Hints,
 }
 
-/// `on_linked` comes before the code can run. The inner error says why the module is unchanged.
-fn apply(
-    socket: &mut UnixStream,
-    planned: &Planned,
-    placement: Placement,
-    on_linked: impl FnOnce(u64, &Linked),
-) -> io::Result<Result<(), String>> {
-    send(socket, Step::Reserve, planned.plan.area_bytes() as u64, &[])?;
-    let [area, ..] = receive(socket, Step::Reserved)?;
-    if area == 0 {
-        return Ok(Err("there is no free address space within 2 GiB of it".into()));
-    }
-    let linked = planned.plan.link(Placement { area, ..placement });
-    on_linked(area, &linked);
-    send(socket, Step::Code, linked.unwind_index as u64, &linked.area)?;
-    send(socket, Step::Patches, 0, &linked.patches)?;
-    Ok(match receive(socket, Step::Applied)?[0] as i32 {
-        0 => Ok(()),
-        libc::ESTALE => {
-            Err("its code in memory differs from the file. Remove other tools that patch it".into())
+impl Exchange<'_> {
+    fn serve(self) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(PATIENCE))?;
+        self.socket.set_write_timeout(Some(PATIENCE))?;
+        let maps = fs::read(format!("/proc/{}/maps", self.pid))?;
+        // The agent hangs up after its last module.
+        while let Ok(([bias, address, bits, probe], _)) = receive(&self.socket, Step::Module) {
+            let kind = [module::EXECUTABLE, module::INSTRUMENTED].map(|bit| bits & bit != 0);
+            let plan = |it: &Mapped| {
+                self.modules.plan(it.path, kind, || mapping::subject(it.path, it.open(self.pid)?))
+            };
+            let mapped = proc::mappings(&maps).find(|it| it.addresses.contains(&address));
+            match mapped.and_then(|it| Some((plan(&it).filter(|it| !it.plan.is_empty())?, it))) {
+                None => send(&self.socket, Step::Skip, [0; 4], &self.modules.metrics, None)?,
+                Some((planned, mapped)) => {
+                    let placement = Placement { bias, area: 0, probe, first_id: planned.first_id };
+                    let applied =
+                        self.apply(&planned, &mapped, placement, bits & module::RUNNING != 0);
+                    let ended =
+                        |error| Err(format!("its process ended or gave up waiting ({error})"));
+                    self.modules.note_result(&planned, applied.unwrap_or_else(ended));
+                }
+            }
         }
-        error => Err(format!(
-            "the system forbids changing its code: {}. Check SELinux and similar policies",
-            io::Error::from_raw_os_error(error)
-        )),
-    })
+        Ok(())
+    }
+
+    /// The inner error says why the module is unchanged.
+    fn apply(
+        &self,
+        planned: &Arc<Planned>,
+        mapped: &Mapped,
+        placement: Placement,
+        is_running: bool,
+    ) -> io::Result<Result<(), String>> {
+        let (socket, plan) = (&self.socket, &planned.plan);
+        let words = [plan.area_bytes() as u64, plan.counter_bytes() as u64, planned.key, 0];
+        let counters = planned.counters.as_ref().map(|it| it.file.as_fd());
+        send(socket, Step::Reserve, words, &self.modules.metrics, counters)?;
+        let ([start, is_known, ..], _) = receive(socket, Step::Reserved)?;
+        if start == 0 {
+            return Ok(Err("there is no free address space within 2 GiB of it".into()));
+        }
+        let Linked { area, unwind_index, patches } =
+            plan.link(Placement { area: start, ..placement });
+        let code = if is_known == 0 { &area[..] } else { &[] };
+        send(socket, Step::Code, [unwind_index as u64, 0, 0, 0], code, None)?;
+
+        // Both must be known before the code can run, and so before the process can fork.
+        let state = (!is_running).then(|| self.first_state(planned));
+        let payload = state.as_ref().map(|(_, is_on)| encode(&patches, is_on)).unwrap_or_default();
+        let hops = patches.hops().into();
+        let installed = Installed::new(planned.clone(), patches, mapped, (start, &area), state);
+        let is_ready = installed.is_ready.clone();
+        self.modules.install(self.pid, installed);
+        self.hints.send(clock::now(), || {
+            let addresses = start..start + area.len() as u64;
+            let code = CodeFile::generated(area, unwind_index as u64);
+            Hint::Trampolines(self.pid, Trampolines { addresses, code, hops }.into())
+        });
+
+        send(socket, Step::Patches, [0; 4], &payload, None)?;
+        Ok(match receive(socket, Step::Applied)?.0[0] as i32 {
+            0 => {
+                is_ready.get_or_init(|| ());
+                launch::wake_recorder();
+                Ok(())
+            }
+            libc::ESTALE => Err(FOREIGN_CODE.into()),
+            error => Err(format!(
+                "the system forbids changing its code: {}. Check SELinux and similar policies",
+                io::Error::from_raw_os_error(error)
+            )),
+        })
+    }
+
+    /// The version of what is wanted, and the functions that the agent is to patch for it.
+    fn first_state(&self, planned: &Planned) -> (u64, Vec<bool>) {
+        let mut wanted = self.modules.wanted();
+        if wanted.is_resting
+            && let Err(error) = live::can_stop(self.pid)
+        {
+            self.modules.gap(format!(
+                "Traced functions cost as much between windows as in them: {}",
+                live::explain(&error)
+            ));
+            wanted = Wanted { is_resting: false, ..wanted };
+        }
+        (wanted.version, wanted.of(planned, &Default::default()))
+    }
 }
 
-fn send(socket: &mut UnixStream, step: Step, word: u64, payload: &[u8]) -> io::Result<()> {
-    let frame = Frame { payload_bytes: payload.len() as u32, ..Frame::new(step, word) };
-    socket.write_all(&frame.encode())?;
-    socket.write_all(payload)
-}
-
-fn receive(socket: &mut UnixStream, step: Step) -> io::Result<[u64; 4]> {
-    let mut bytes = [0; Frame::BYTES];
-    socket.read_exact(&mut bytes)?;
-    let frame = Frame::decode(&bytes).filter(|frame| frame.step == step);
-    Ok(frame.ok_or(io::ErrorKind::InvalidData)?.words)
+/// The payload of `Step::Patches`.
+fn encode(patches: &Patches, is_on: &[bool]) -> Vec<u8> {
+    let mut payload = Vec::new();
+    for edit in patches.edits().filter(|edit| is_on[edit.function]) {
+        for (offset, (old, new)) in
+            (0..).step_by(255).zip(edit.old.chunks(255).zip(edit.new.chunks(255)))
+        {
+            payload.extend((edit.address + offset).to_le_bytes());
+            payload.push(old.len() as u8);
+            payload.extend(old);
+            payload.extend(new);
+        }
+    }
+    payload
 }

@@ -1,46 +1,46 @@
 //! Function tracing: which modules are patched, their plans, and the names behind probe ids.
 
+mod budget;
+mod coverage;
 mod exchange;
+mod installed;
 mod modules;
+mod planned;
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+pub use budget::{Account, Budget};
+pub use installed::Code;
 use kymo_store::{Category, NameId, PartWriter};
-use modules::Modules;
-
-use regex::Regex;
+pub use modules::Modules;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::sampling::Hints;
 
-pub const UNNAMED: NameId = NameId::MAX;
-
-/// The functions to trace.
-#[derive(Clone)]
-pub struct Selection {
-    /// Matched against demangled names. `None` selects all.
-    pub functions: Option<Regex>,
-    /// Matched against the paths of shared libraries. The executable is always included.
-    pub libraries: Vec<Regex>,
-}
+const UNNAMED: NameId = NameId::MAX;
+/// In place of the name of a function that a budget has given up. Real names are below it.
+pub const RETIRED: NameId = NameId::MAX - 1;
 
 /// The storing thread's side of function tracing.
 pub struct Functions {
-    modules: Arc<Modules>,
+    pub modules: Arc<Modules>,
     /// By probe id. A function is demangled and defined when it first runs.
     names: Vec<NameId>,
+    /// The other way round. Functions in several files may share a name.
+    ids: FxHashMap<NameId, Vec<u32>>,
+    retired: FxHashSet<NameId>,
+    tallies: coverage::Tallies,
 }
 
 impl Functions {
-    pub fn new(selection: Option<Selection>) -> Self {
-        Self { modules: Arc::new(Modules::new(selection)), names: Vec::new() }
+    pub fn new(modules: Modules) -> Self {
+        let (names, ids, retired, tallies) = Default::default();
+        Self { modules: modules.into(), names, ids, retired, tallies }
     }
 
     /// Patches the process at the other end of `socket`, on a thread of its own.
     pub fn patch(&self, socket: UnixStream, pid: u32, hints: Hints) {
-        if self.modules.selection.is_none() {
-            return;
-        }
         let modules = self.modules.clone();
         let work = move || exchange::serve(socket, pid, &modules, &hints);
         if let Err(error) = std::thread::Builder::new().spawn(work) {
@@ -54,33 +54,70 @@ impl Functions {
         &self.names
     }
 
-    pub fn name(&mut self, id: u32, part: &mut PartWriter) -> NameId {
-        match self.names.get(id as usize) {
+    /// `None` if it is no longer recorded.
+    pub fn name(&mut self, id: u32, part: &mut PartWriter) -> Option<NameId> {
+        let name = match self.names.get(id as usize) {
             Some(&name) if name != UNNAMED => name,
             _ => self.define(id, part),
-        }
+        };
+        (name != RETIRED).then_some(name)
     }
 
     #[cold]
     fn define(&mut self, id: u32, part: &mut PartWriter) -> NameId {
         // Only a program that overwrites its ring can give an id that has no function.
-        let Some(text) = self.modules.function_name(id) else {
+        let Some((planned, index)) = self.modules.function(id) else {
             return part.name(Category::Host, "[unknown]");
         };
+        let name = part.name(Category::Host, &planned.name(index));
         self.names.resize(self.names.len().max(id as usize + 1), UNNAMED);
-        self.names[id as usize] = part.name(Category::Host, &text);
+        self.names[id as usize] = name;
+        self.ids.entry(name).or_default().push(id);
+        if self.retired.contains(&name) {
+            self.retire(name, part);
+        }
         self.names[id as usize]
     }
 
-    /// Stores what the planning threads have learned.
-    pub fn store_news(&self, part: &mut PartWriter) {
-        let (modules, gaps) = self.modules.take_news();
-        modules.into_iter().for_each(|module| part.module(module));
-        gaps.into_iter().for_each(|gap| part.gap(gap));
+    pub fn has_retired(&self) -> bool {
+        !self.retired.is_empty()
     }
 
-    pub fn finish(&self, part: &mut PartWriter) {
-        self.modules.note_empty_selections();
-        self.store_news(part);
+    /// A loop goes only with its function, and a function that opens windows never does.
+    fn may_retire(&self, name: NameId) -> bool {
+        let may =
+            |id: &u32| self.modules.function(*id).is_some_and(|(it, index)| it.may_retire(index));
+        !self.retired.contains(&name) && self.ids.get(&name).is_some_and(|ids| ids.iter().all(may))
+    }
+
+    /// Gives up the functions of this name and their loops. Returns the names that are new to that.
+    fn retire(&mut self, name: NameId, part: &mut PartWriter) -> Vec<NameId> {
+        let mut names = Vec::new();
+        for id in self.ids.get(&name).cloned().unwrap_or_default() {
+            let Some((planned, index)) = self.modules.function(id) else { continue };
+            for id in (id..).take(1 + planned.loops_after(index)) {
+                let name =
+                    part.name(Category::Host, &planned.name((id - planned.first_id) as usize));
+                names.extend(self.retired.insert(name).then_some(name));
+                self.names.resize(self.names.len().max(id as usize + 1), UNNAMED);
+                self.names[id as usize] = RETIRED;
+                self.modules.want(|wanted| _ = wanted.retired.insert(id));
+            }
+        }
+        names
+    }
+
+    /// The probe ids behind these names.
+    pub fn ids_of(&self, names: &FxHashSet<NameId>) -> FxHashSet<u32> {
+        names.iter().filter_map(|name| self.ids.get(name)).flatten().copied().collect()
+    }
+
+    /// Stores what the planning threads have learned. Coverage is stored when due, or if `is_urgent`.
+    pub fn store_news(&mut self, is_urgent: bool, part: &mut PartWriter) {
+        let news = self.modules.take_news();
+        news.modules.into_iter().for_each(|module| part.module(module));
+        news.gaps.into_iter().for_each(|gap| part.gap(gap));
+        news.covered.into_iter().for_each(|covered| self.tallies.add(covered, part));
+        self.tallies.store(is_urgent, part);
     }
 }

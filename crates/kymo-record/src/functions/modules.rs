@@ -1,34 +1,69 @@
 //! Each binary's plan, made once and shared by every process that loads it.
 
-use std::fs::File;
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use kymo_abi::record::SITE_IDS;
-use kymo_patch::{Function, Plan, Status};
-use kymo_store::{Module, file_name};
-use kymo_symbols::{Binary, demangle};
+use kymo_patch::{PLANNER, Pattern, Selection, Subject};
+use kymo_store::Module;
+use kymo_symbols::CodeFile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Selection;
+use super::coverage::{Counters, Lines};
+use super::installed::Installed;
+use super::planned::Planned;
+use crate::{Options, proc};
 
-pub struct Planned {
-    pub plan: Plan,
-    pub first_id: u32,
-    path: String,
-    identity: String,
-    is_reported: AtomicBool,
-}
+/// How many binaries are kept open, to suggest names from.
+const MAX_SEARCHED: usize = 16;
 
 /// Processes that start together wait for one plan instead of making one each.
 type Slot = Arc<OnceLock<Option<Arc<Planned>>>>;
 
 pub struct Modules {
-    pub selection: Option<Selection>,
+    selection: Option<Selection>,
+    prefers_carried: bool,
+    trigger: Option<Pattern>,
+    /// What the agent is to measure in regions.
+    pub metrics: Vec<u8>,
     state: Mutex<State>,
+}
+
+/// What should be patched now.
+#[derive(Clone, Default)]
+pub struct Wanted {
+    /// It rises with each change.
+    pub version: u64,
+    /// Whether no window is open or near.
+    pub is_resting: bool,
+    /// Whether the recorder is about to leave a process that runs on.
+    pub is_leaving: bool,
+    /// The probe ids that a budget has given up.
+    pub retired: FxHashSet<u32>,
+}
+
+impl Wanted {
+    /// For each function of a plan. `open` has the ids of regions whose exits are still to come.
+    pub fn of(&self, planned: &Planned, open: &FxHashSet<u32>) -> Vec<bool> {
+        let is_wanted = |id| {
+            let is_traced = !self.retired.contains(&id) && (!self.is_resting || open.contains(&id));
+            !self.is_leaving && (is_traced || planned.counters.is_some())
+        };
+        planned.plan.with_needs(
+            (planned.first_id..).take(planned.plan.functions.len()).map(is_wanted).collect(),
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct News {
+    pub modules: Vec<Module>,
+    pub gaps: Vec<String>,
+    pub covered: Vec<(Arc<Planned>, Lines)>,
 }
 
 #[derive(Default)]
@@ -38,88 +73,150 @@ struct State {
     /// In order of `first_id`.
     planned: Vec<Arc<Planned>>,
     next_id: u32,
-    matched_patterns: FxHashSet<usize>,
-    new_modules: Vec<Module>,
-    new_gaps: Vec<String>,
+    trigger_ids: Vec<u32>,
+    wanted: Wanted,
+    installed: Vec<(u32, Installed)>,
+    /// The paths of all that were offered, and the last that the selection was tried on.
+    offered: BTreeSet<String>,
+    searched: Vec<Arc<CodeFile>>,
+    told: FxHashSet<String>,
+    news: News,
 }
 
 impl Modules {
-    pub fn new(selection: Option<Selection>) -> Self {
-        Self { selection, state: Mutex::default() }
+    pub fn new(options: &Options, metrics: Vec<u8>) -> Self {
+        Self {
+            selection: options.selection.clone(),
+            prefers_carried: options.prefers_carried,
+            trigger: options.schedule.trigger.as_ref().map(|it| it.region().clone()),
+            metrics,
+            state: Mutex::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Each is told once.
     pub fn gap(&self, message: String) {
-        self.state().new_gaps.push(message);
+        let state = &mut *self.state();
+        state.news.gaps.extend(state.told.insert(message.clone()).then_some(message));
     }
 
-    fn refuse(&self, path: &str, reason: &dyn std::fmt::Display) {
+    pub fn refuse(&self, path: &str, reason: &dyn std::fmt::Display) {
         self.gap(format!("The functions of {path} are not traced: {reason}"));
     }
 
-    pub fn take_news(&self) -> (Vec<Module>, Vec<String>) {
-        let state = &mut *self.state();
-        (std::mem::take(&mut state.new_modules), std::mem::take(&mut state.new_gaps))
+    pub fn take_news(&self) -> News {
+        std::mem::take(&mut self.state().news)
     }
 
-    /// The plan for the binary at `path`, if it is selected and can be patched.
+    pub fn wanted(&self) -> Wanted {
+        self.state().wanted.clone()
+    }
+
+    pub fn wanted_version(&self) -> u64 {
+        self.state().wanted.version
+    }
+
+    pub fn want(&self, change: impl FnOnce(&mut Wanted)) {
+        let wanted = &mut self.state().wanted;
+        change(wanted);
+        wanted.version += 1;
+    }
+
+    pub fn install(&self, pid: u32, installed: Installed) {
+        self.state().installed.push((pid, installed));
+    }
+
+    /// With their pids.
+    pub fn take_installed(&self) -> Vec<(u32, Installed)> {
+        std::mem::take(&mut self.state().installed)
+    }
+
+    /// In order.
+    pub fn trigger_ids(&self) -> Vec<u32> {
+        self.state().trigger_ids.clone()
+    }
+
+    /// The plan for the binary at `path`, if it is selected or instrumented, and can be patched.
     pub fn plan(
         &self,
         path: &Path,
-        is_executable: bool,
-        open: impl FnOnce() -> io::Result<File>,
+        [is_executable, is_instrumented]: [bool; 2],
+        open: impl FnOnce() -> io::Result<Subject>,
     ) -> Option<Arc<Planned>> {
-        let (selection, path) = (self.selection.as_ref()?, path.to_string_lossy());
-        let name = file_name(&path);
-        let patterns = selection.libraries.iter().enumerate();
-        let matching = patterns.filter(|(_, pattern)| {
-            pattern.is_match(name) || pattern.as_str().contains('/') && pattern.is_match(&path)
-        });
-        let matching: Vec<_> = matching.map(|(index, _)| index).collect();
-        if matching.is_empty() && !is_executable {
+        let path = path.to_string_lossy();
+        self.state().offered.insert(path.to_string());
+        let selection =
+            self.selection.as_ref().filter(|it| is_executable || it.covers_library(&path));
+        let selection = selection.filter(|_| !(is_instrumented && self.prefers_carried));
+        if selection.is_none() && !is_instrumented {
             return None;
         }
-        self.state().matched_patterns.extend(matching);
-        let opened = open().and_then(|file| Ok((crate::proc::file_identity(&file)?, file)));
-        let (key, file) = opened.inspect_err(|error| self.refuse(&path, error)).ok()?;
-        let slot = self.state().slots.entry(key).or_default().clone();
-        let make =
-            || self.make(selection, &path, &file).inspect_err(|error| self.refuse(&path, error));
+        let opened = open().and_then(|it| {
+            Ok((proc::file_identity(it.file.file().ok_or(io::ErrorKind::NotFound)?)?, it))
+        });
+        let (file, subject) = opened.inspect_err(|error| self.refuse(&path, error)).ok()?;
+        let slot = self.state().slots.entry(file).or_default().clone();
+        let make = || {
+            self.make(selection, &path, &subject, file)
+                .inspect_err(|error| self.refuse(&path, error))
+        };
         slot.get_or_init(|| make().ok()).clone()
     }
 
+    /// Without a selection, the plan is the one that the file carries.
     fn make(
         &self,
-        selection: &Selection,
+        selection: Option<&Selection>,
         path: &str,
-        file: &File,
+        subject: &Subject,
+        file: [u64; 4],
     ) -> Result<Arc<Planned>, Box<dyn std::error::Error>> {
-        // SAFETY: the file is mapped by a running program, which would not survive a change either.
-        let bytes = unsafe { memmap2::Mmap::map(file)? };
-        let binary = Binary::parse(&bytes)?;
-        let plan = Plan::new(&binary, |address, symbol| {
-            selection.functions.as_ref().is_none_or(|pattern| {
-                let name = function_name(path, address, symbol);
-                // `^solve$` should find the C++ function `solve(int)`.
-                let bare = name.split_once('(').map(|(bare, _)| bare);
-                [Some(&*name), bare].into_iter().flatten().any(|it| pattern.is_match(it))
-            })
-        })?;
-        let identity =
-            binary.build_id().unwrap_or_else(|| format!("crc32-{:08x}", crc32fast::hash(&bytes)));
+        let plan = selection.map_or_else(|| subject.carried_plan(), |it| subject.plan(it))?;
+        let checksum = || format!("crc32-{:08x}", crc32fast::hash(subject.file.bytes()));
+        let identity = subject.binary()?.build_id().unwrap_or_else(checksum);
+        let is_trigger = |index: &usize| {
+            let function = &plan.functions[*index];
+            !function.is_loop
+                && self
+                    .trigger
+                    .as_ref()
+                    .is_some_and(|it| it.matches_function(&function.plain_name(path)))
+        };
+        let triggers: Vec<_> = (0..plan.functions.len()).filter(is_trigger).collect();
+        let is_covered = !plan.points.is_empty();
+        let counters = is_covered.then(|| Counters::create(plan.counter_bytes())).transpose()?;
+        let lines = is_covered.then(|| Lines::find(&plan, subject));
+        subject.file.release_pages();
 
         let mut state = self.state();
         let first_id = state.next_id;
         let next_id =
             first_id.checked_add(plan.functions.len() as u32).filter(|id| *id <= SITE_IDS);
         state.next_id = next_id.ok_or("too many functions are selected. Select fewer")?;
-        let is_reported = AtomicBool::new(false);
-        let planned =
-            Arc::new(Planned { plan, first_id, path: path.into(), identity, is_reported });
+        state.trigger_ids.extend(triggers.iter().map(|index| first_id + *index as u32));
+        // Counters belong to one recording.
+        let (mut key, owner) = (DefaultHasher::new(), is_covered.then(crate::clock::now));
+        (PLANNER, file, selection.map(Selection::to_json), first_id, owner).hash(&mut key);
+        let (path, key, is_reported) = (path.into(), key.finish(), false.into());
+        let planned = Arc::new(Planned {
+            plan,
+            first_id,
+            path,
+            identity,
+            key,
+            triggers,
+            counters,
+            is_reported,
+        });
         state.planned.push(planned.clone());
+        state.news.covered.extend(lines.map(|lines| (planned.clone(), lines)));
+        let excess = (state.searched.len() + 1).saturating_sub(MAX_SEARCHED);
+        state.searched.drain(..excess);
+        state.searched.push(subject.file.clone());
         drop(state);
         if planned.plan.is_empty() {
             self.note_result(&planned, Ok(()));
@@ -132,63 +229,37 @@ impl Modules {
         if let Err(reason) = &result {
             self.refuse(&planned.path, reason);
         }
-        if planned.is_reported.swap(true, Relaxed) || planned.plan.functions.is_empty() {
-            return;
+        if !planned.is_reported.swap(true, Relaxed) && !planned.plan.functions.is_empty() {
+            let (module, gaps) = planned.describe(result.is_ok());
+            let news = &mut self.state().news;
+            news.modules.push(module);
+            news.gaps.extend(gaps);
         }
-        let (path, identity) = (planned.path.clone(), planned.identity.clone());
-        let mut module = Module { path, identity, ..Module::default() };
-        for function in &planned.plan.functions {
-            let status = if result.is_ok() {
-                function.status
-            } else {
-                Status::Skipped("the patches were not applied")
-            };
-            let (lists, reason) = match status {
-                Status::Exact => {
-                    module.exact += 1;
-                    continue;
-                }
-                Status::Estimated(reason) => (&mut module.estimated, reason),
-                Status::Skipped(reason) => (&mut module.skipped, reason),
-            };
-            lists.entry(reason.into()).or_default().push(planned.name_of(function));
-        }
-        self.state().new_modules.push(module);
     }
 
-    pub fn function_name(&self, id: u32) -> Option<String> {
+    /// The plan that holds a probe id, and the function's index there.
+    pub fn function(&self, id: u32) -> Option<(Arc<Planned>, usize)> {
         let state = self.state();
         let planned =
             state.planned[..state.planned.partition_point(|it| it.first_id <= id)].last()?;
-        Some(planned.name_of(planned.plan.functions.get((id - planned.first_id) as usize)?))
+        let index = (id - planned.first_id) as usize;
+        (index < planned.plan.functions.len()).then(|| (planned.clone(), index))
     }
 
     pub fn note_empty_selections(&self) {
-        let Some(selection) = &self.selection else { return };
         let state = &mut *self.state();
-        for (index, pattern) in selection.libraries.iter().enumerate() {
-            if !state.matched_patterns.contains(&index) {
-                state.new_gaps.push(format!(
-                    "--libraries '{pattern}' matches no library that was loaded at start. `ldd` lists \
-                     those; to trace one that is opened later, add it to LD_PRELOAD"
-                ));
-            }
+        let Some(selection) = self.selection.as_ref().filter(|_| !state.planned.is_empty()) else {
+            return;
+        };
+        let names = || state.searched.iter().flat_map(|file| kymo_patch::function_names(file));
+        let complaints =
+            selection.complaints(names, &Vec::from_iter(state.offered.iter().cloned()));
+        if complaints.is_empty() && state.next_id == 0 {
+            state
+                .news
+                .gaps
+                .push("No function is selected. --simulate gives the reason for each".into());
         }
-        if state.next_id == 0 && !state.planned.is_empty() {
-            state.new_gaps.push(match &selection.functions {
-                Some(pattern) => format!("--functions='{pattern}' matches no function. `nm -C` lists them; an inlined one has no code of its own"),
-                None => "No functions were found. Use a build with symbols or unwind tables".into(),
-            });
-        }
+        state.news.gaps.extend(complaints);
     }
-}
-
-impl Planned {
-    fn name_of(&self, function: &Function) -> String {
-        function_name(&self.path, function.address, function.symbol.as_deref())
-    }
-}
-
-fn function_name(path: &str, address: u64, symbol: Option<&str>) -> String {
-    symbol.map_or_else(|| format!("{}+{address:#x}", file_name(path)), demangle)
 }

@@ -10,7 +10,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::Error;
 
-static AGENT: &[u8] = include_bytes!(env!("KYMO_AGENT_LIBRARY"));
+pub static AGENT: &[u8] = include_bytes!(env!("KYMO_AGENT_LIBRARY"));
 
 /// The agent's path, in the first folder that will do.
 pub fn unpack_agent() -> Result<PathBuf, Error> {

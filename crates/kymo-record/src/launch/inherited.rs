@@ -6,11 +6,16 @@ use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The dispositions that Rust's runtime or the recorder change.
-const CHANGED: [c_int; 3] = [libc::SIGPIPE, libc::SIGCHLD, libc::SIGXFSZ];
+/// glibc takes it over when the first thread starts, and its own functions refuse to touch it.
+const SIGSETXID: c_int = 33;
+/// The dispositions that Rust's runtime, libc or the recorder change.
+const CHANGED: [c_int; 4] = [libc::SIGPIPE, libc::SIGCHLD, libc::SIGXFSZ, SIGSETXID];
+
+/// The kernel's `struct sigaction`.
+type Action = [usize; 4];
 
 struct Inherited {
-    dispositions: [libc::sighandler_t; 3],
+    dispositions: [Action; 4],
     mask: libc::sigset_t,
     file_limit: Rlimit,
     /// Rust's runtime opens `/dev/null` in place of these.
@@ -31,10 +36,10 @@ unsafe extern "C" fn note(count: c_int, arguments: *const *const c_char) {
     let inherited = unsafe {
         let mut mask = std::mem::zeroed();
         libc::sigprocmask(libc::SIG_SETMASK, null(), &mut mask);
-        let disposition = |signal| {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, null(), &mut action);
-            action.sa_sigaction
+        let disposition = |signal: c_int| {
+            let mut action = Action::default();
+            libc::syscall(libc::SYS_rt_sigaction, signal, null::<Action>(), &raw mut action, 8);
+            action
         };
         let all = std::slice::from_raw_parts(arguments, count as usize);
         let extent = all.first().zip(all.last());
@@ -56,7 +61,13 @@ pub fn restore() -> std::io::Result<()> {
     // SAFETY: an inherited disposition is "default" or "ignore", and the child uses no stream.
     unsafe {
         for (signal, disposition) in CHANGED.into_iter().zip(inherited.dispositions) {
-            libc::signal(signal, disposition);
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                signal,
+                &raw const disposition,
+                null::<Action>(),
+                8,
+            );
         }
         for (stream, _) in (0..).zip(inherited.is_stream_closed).filter(|(_, closed)| *closed) {
             libc::close(stream);

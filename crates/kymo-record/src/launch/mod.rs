@@ -8,14 +8,14 @@ mod witness;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::{env, io};
 
-pub use agent_file::unpack_agent;
+pub use agent_file::{AGENT, unpack_agent};
 use kymo_abi::handshake::{ASAN_OPTION, CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use signals::Signals;
+pub use signals::{Signals, wake_recorder};
 
 use crate::Error;
 
@@ -27,6 +27,13 @@ pub struct Contact<'a> {
     pub socket: &'a str,
     pub traces_functions: bool,
     pub timer_period: Option<u64>,
+}
+
+/// The file that a shell would run.
+pub fn locate(program: &Path) -> PathBuf {
+    let folders = env::var_os("PATH").filter(|_| program.components().count() == 1);
+    let mut candidates = folders.iter().flat_map(env::split_paths).map(|it| it.join(program));
+    candidates.find(|path| path.is_file()).unwrap_or(program.into())
 }
 
 /// The recorder holds descriptors for each live process, CPU and binary.

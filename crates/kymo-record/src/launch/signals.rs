@@ -30,6 +30,12 @@ pub fn set_of(signals: &[i32]) -> libc::sigset_t {
     }
 }
 
+/// Ends the storing thread's sleep, from any other thread.
+pub fn wake_recorder() {
+    // SAFETY: it takes only numbers.
+    unsafe { libc::kill(libc::getpid(), DOORBELL_SIGNAL) };
+}
+
 impl Signals {
     pub fn take_over() -> io::Result<Self> {
         let set = set_of(&[&FORWARDED[..], &[libc::SIGCHLD, DOORBELL_SIGNAL]].concat());

@@ -97,6 +97,17 @@ impl Event {
         attributes
     }
 
+    /// Its attributes, as far as `config2`.
+    pub(crate) fn first_attributes(&self) -> [u64; PERF_ATTR_SIZE_VER1 as usize / 8] {
+        let attributes = perf_event_attr { size: PERF_ATTR_SIZE_VER1, ..self.attributes() };
+        // SAFETY: the struct is longer than that, and has no padding.
+        unsafe { std::mem::transmute_copy(&attributes) }
+    }
+
+    pub(crate) fn unit(&self) -> &'static str {
+        if self.is_clock() { "ns" } else { "" }
+    }
+
     /// As much of it as this machine lets us count, or why none, with the remedy.
     pub(crate) fn allowed(&self) -> Result<Self, String> {
         let attempt = |event: Self| {

@@ -169,6 +169,15 @@ impl Session {
         Ok(())
     }
 
+    /// Switches the records on or off, in all threads. `exec` switches them on by itself.
+    pub fn switch(&self, is_on: bool) {
+        for event in self.records.rings.iter().map(|(_, ring)| &ring.event).chain(&self.joined) {
+            let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+            // SAFETY: it is a perf event.
+            unsafe { request(event.as_raw_fd(), 0) };
+        }
+    }
+
     /// Each becomes readable when it should be drained without delay.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let sets = self.bell.iter().chain([&self.records]);

@@ -41,28 +41,51 @@ pub enum Hint {
     /// A process image has started.
     Image {
         pid: u32,
-        is_fork: bool,
+        forked_from: Option<u32>,
     },
     Trampolines(u32, Box<Trampolines>),
     /// The payload of `Message::Sample`.
     TimerSample(Task, Vec<u8>),
+    /// Whether to stop taking records for a while.
+    Rest(bool),
+    /// All until now is to be told, and then `News::Synced` with this number.
+    Sync(u64),
     /// The recording ends. This comes last.
     Stop,
 }
 
 /// The way to the sampler, from any thread. It leads nowhere if there is no sampler.
 #[derive(Clone, Default)]
-pub struct Hints(Option<mpsc::Sender<(u64, Hint)>>);
+pub struct Hints(Option<(HintSender, Arc<OwnedFd>)>);
+
+type HintSender = mpsc::Sender<(u64, Hint)>;
 
 impl Hints {
     pub fn send(&self, time: u64, hint: impl FnOnce() -> Hint) {
-        self.0.as_ref().inspect(|sender| _ = sender.send((time, hint())));
+        self.0.as_ref().inspect(|(sender, _)| _ = sender.send((time, hint())));
+    }
+
+    /// Says whether there is a sampler.
+    fn send_at_once(&self, hint: Hint) -> bool {
+        self.send(clock::now(), || hint);
+        self.0
+            .as_ref()
+            .inspect(|(_, bell)| _ = rustix::io::write(&**bell, &1u64.to_ne_bytes()))
+            .is_some()
+    }
+
+    pub fn rest(&self, is_resting: bool) {
+        self.send_at_once(Hint::Rest(is_resting));
+    }
+
+    /// Says whether an answer will come.
+    pub fn sync(&self, number: u64) -> bool {
+        self.send_at_once(Hint::Sync(number))
     }
 }
 
 pub struct Sampler {
     pub hints: Hints,
-    bell: Arc<OwnedFd>,
     thread: JoinHandle<()>,
 }
 
@@ -74,7 +97,6 @@ impl Sampler {
         (pid, agent): (u32, Option<PathBuf>),
         mailbox: Mailbox,
     ) -> io::Result<Self> {
-        modules::survive_shrinking_files();
         let ((sender, hints), bell) =
             (mpsc::channel(), Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
         let alarms = rounds::alarms(&bell, plan.session.as_ref())?;
@@ -82,13 +104,12 @@ impl Sampler {
         let thread = std::thread::Builder::new().name("kymo-sampler".into()).spawn(move || {
             Rounds::new(plan, choice, (pid, agent), hints).run(&alarms, naming, &mailbox);
         })?;
-        Ok(Self { hints: Hints(Some(sender)), bell, thread })
+        Ok(Self { hints: Hints(Some((sender, bell))), thread })
     }
 
     /// Returns once everything until now has been posted.
     pub fn finish(self, mailbox: &Mailbox) {
-        self.hints.send(clock::now(), || Hint::Stop);
-        let _ = rustix::io::write(&*self.bell, &1u64.to_ne_bytes());
+        self.hints.send_at_once(Hint::Stop);
         if self.thread.join().is_err() {
             mailbox.gap("Sampling ended early, through a fault in Kymo. Please report it".into());
         }

@@ -91,8 +91,7 @@ impl Modules {
         }
         let is_agent = self.agent.as_deref() == Some(mapped.path);
         let kind = if is_agent { ModuleKind::Agent } else { ModuleKind::Binary };
-        // SAFETY: the recorder has called `survive_shrinking_files`.
-        let code = unsafe { CodeFile::map(mapped.path, file)? };
+        let code = crate::mapping::code_file(mapped.path, file)?;
         Ok(self.open.entry(id).or_insert(module(id, code, kind)).clone())
     }
 }
@@ -110,28 +109,4 @@ fn own_vdso() -> Option<CodeFile> {
         std::slice::from_raw_parts(range.start as *const u8, (range.end - range.start) as usize)
     };
     Some(CodeFile::image("[vdso]", bytes.into()))
-}
-
-/// Makes a mapped file read as zeros past its end, as when a library is overwritten in place.
-pub fn survive_shrinking_files() {
-    extern "C" fn fill(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-        // SAFETY: the kernel passes a valid `info`. A page that gives this fault has no contents,
-        // so nothing is lost by replacing it.
-        unsafe {
-            let page = (*info).si_addr().map_addr(|address| address & !4095);
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-            if (*info).si_code != libc::BUS_ADRERR
-                || libc::mmap(page, 4096, libc::PROT_READ, flags, -1, 0) != page
-            {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::raise(signal);
-            }
-        }
-    }
-    // SAFETY: a zeroed action is valid, and the handler makes only system calls.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (fill as *const () as usize, libc::SA_SIGINFO);
-        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
-    }
 }

@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use kymo_store::LocationId;
-use kymo_symbols::{CodeFile, SourceFrame, SourceIndex};
+use kymo_symbols::{CodeFile, SYSTEM_DEBUG_FOLDER, SourceFrame, SourceIndex};
 
 use super::jit::Jit;
 use crate::news::{Mailbox, News};
 
-const FOLDERS_VARIABLE: &str = "KYMO_DEBUG_DIRS";
-const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// Unpacking the C library's debug information takes longer than a short program does. So the
 /// system's is read only once the run is this old, and a shorter run gets its symbols alone.
 const SYSTEM_DELAY: Duration = Duration::from_millis(400);
@@ -37,8 +35,11 @@ pub enum Origin {
     Jit(u32),
 }
 
+/// With the number of a sync to answer afterwards.
+type Batch = (Vec<Request>, Option<u64>);
+
 pub struct Naming {
-    requests: Sender<Vec<Request>>,
+    requests: Sender<Batch>,
     /// Closes when all is done.
     done: Receiver<()>,
 }
@@ -47,7 +48,7 @@ impl Naming {
     pub fn start(mailbox: Mailbox) -> io::Result<Self> {
         let ((requests, inbox), (working, done)) = (mpsc::channel(), mpsc::channel());
         std::thread::Builder::new().name("kymo-names".into()).spawn(move || {
-            let mut namer = Namer::new(mailbox);
+            let mut namer = Namer { mailbox, ..Namer::default() };
             namer.run(&inbox);
             drop(working);
         })?;
@@ -55,9 +56,9 @@ impl Naming {
     }
 
     /// The locations must have been posted.
-    pub fn request(&self, requests: Vec<Request>) {
-        if !requests.is_empty() {
-            let _ = self.requests.send(requests);
+    pub fn request(&self, requests: Vec<Request>, sync: Option<u64>) {
+        if !requests.is_empty() || sync.is_some() {
+            let _ = self.requests.send((requests, sync));
         }
     }
 
@@ -92,7 +93,7 @@ enum System {
 #[derive(Default)]
 struct Namer {
     mailbox: Mailbox,
-    folders: Vec<PathBuf>,
+
     system: System,
     put_off: Vec<Request>,
     /// The last used is last.
@@ -103,19 +104,15 @@ struct Namer {
 }
 
 impl Namer {
-    fn new(mailbox: Mailbox) -> Self {
-        let own = std::env::var_os(FOLDERS_VARIABLE);
-        let folders = own.iter().flat_map(std::env::split_paths).chain([SYSTEM_FOLDER.into()]);
-        Self { mailbox, folders: folders.collect(), ..Self::default() }
-    }
-
-    fn run(&mut self, inbox: &Receiver<Vec<Request>>) {
+    fn run(&mut self, inbox: &Receiver<Batch>) {
         let (began, mut is_last) = (Instant::now(), false);
         while !is_last {
             let requests = inbox.recv_timeout(RETRY);
             is_last = matches!(requests, Err(RecvTimeoutError::Disconnected));
-            let mut requests = requests.unwrap_or_default();
-            if self.system == System::PutOff && (is_last || began.elapsed() >= SYSTEM_DELAY) {
+            let (mut requests, sync) = requests.unwrap_or_default();
+            if self.system == System::PutOff
+                && (is_last || sync.is_some() || began.elapsed() >= SYSTEM_DELAY)
+            {
                 self.system = if is_last { System::Skip } else { System::Read };
                 requests.append(&mut self.put_off);
             }
@@ -123,6 +120,7 @@ impl Namer {
             for (pid, jit) in self.jits.iter_mut().filter(|(_, it)| !it.unnamed.is_empty()) {
                 jit.name(*pid, is_last, &mut self.news);
             }
+            self.news.extend(sync.map(News::Synced));
             self.mailbox.post(&mut self.news);
         }
     }
@@ -137,7 +135,7 @@ impl Namer {
             )),
             Origin::Binary(code) => {
                 let mut open = self.take_open(code);
-                let is_system = open.index.as_ref().is_some_and(|it| it.debug_path().starts_with(SYSTEM_FOLDER));
+                let is_system = open.index.as_ref().is_some_and(|it| it.debug_path().starts_with(SYSTEM_DEBUG_FOLDER));
                 match self.system {
                     System::PutOff if is_system => self.put_off.push(request),
                     system => {
@@ -161,8 +159,8 @@ impl Namer {
             return self.open.remove(known);
         }
         self.open.drain(..self.open.len().saturating_sub(MAX_OPEN));
-        // SAFETY: the recorder has called `survive_shrinking_files`.
-        let open = || unsafe { SourceIndex::open(code.clone(), &self.folders) };
+        // SAFETY: a binary with debug files came through `mapping`, which sees to that.
+        let open = || unsafe { SourceIndex::open(code.clone()) };
         Open {
             code: code.clone(),
             index: catch_unwind(AssertUnwindSafe(open)).ok(),
@@ -173,7 +171,7 @@ impl Namer {
     fn frames(&mut self, open: &mut Open, address: u64, wants_dwarf: bool) -> Vec<SourceFrame> {
         let mut look_up = |mut index: SourceIndex| {
             if wants_dwarf && !std::mem::replace(&mut open.has_dwarf, true) {
-                index.load_dwarf(&self.folders);
+                index.load_dwarf();
             }
             (index.frames(address), index.problem.take(), Some(index))
         };

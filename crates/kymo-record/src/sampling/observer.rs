@@ -220,11 +220,26 @@ impl Observer {
         ended.into_iter().for_each(|task| self.end(task.tid, time));
     }
 
-    /// Any kind of record may be among the lost, so what they would have changed is found anew.
     fn lose(&mut self, count: u64, time: u64) {
         self.tell([News::LostSamples(count)]);
+        self.distrust(time);
+    }
+
+    /// Any kind of record may have been missed, so what they would have changed is found anew.
+    pub fn distrust(&mut self, time: u64) {
         self.processes.values_mut().for_each(|process| process.reload_at = Some(0));
         self.end_threads(time, |task| !std::path::Path::new(&task.path("")).exists());
+    }
+
+    /// Ends every thread's state, as its changes will be missed.
+    pub fn forget_states(&mut self, time: u64) {
+        Vec::from_iter(self.threads.keys().copied())
+            .into_iter()
+            .for_each(|tid| self.switch(tid, None, time));
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.keys().copied().collect()
     }
 
     pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {

@@ -20,7 +20,10 @@ use crate::proc::{self, Task};
 use crate::{arch, clock};
 
 const ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const RESTING_ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const PROGRESS_NS: u64 = 100_000_000;
+/// While it rests, ended threads are looked for this often.
+const SWEEP_NS: u64 = 2_000_000_000;
 
 /// What ends a pause early.
 pub fn alarms(bell: &OwnedFd, session: Option<&Session>) -> io::Result<OwnedFd> {
@@ -35,6 +38,7 @@ pub fn alarms(bell: &OwnedFd, session: Option<&Session>) -> io::Result<OwnedFd> 
 
 pub struct Rounds {
     session: Option<Session>,
+    root: u32,
     follower: Follower,
     hints: Receiver<(u64, Hint)>,
     /// Those that are not due yet.
@@ -45,6 +49,8 @@ struct Follower {
     observer: Observer,
     /// Present if there is no session to sample with.
     polling: Option<Polling>,
+    /// When to look for ended threads next, while the kernel's records are switched off.
+    resting: Option<u64>,
 }
 
 impl Rounds {
@@ -58,8 +64,8 @@ impl Rounds {
         let Plan { session, joined, .. } = plan;
         let mut polling = (session.is_none() && observer.is_sampling).then(Polling::default);
         polling.iter_mut().for_each(|polling| polling.watch(pid));
-        let follower = Follower { observer, polling };
-        let mut rounds = Self { session, follower, hints, waiting: VecDeque::new() };
+        let follower = Follower { observer, polling, resting: None };
+        let mut rounds = Self { session, root: pid, follower, hints, waiting: VecDeque::new() };
         if !joined.is_empty() {
             rounds.catch_up(pid, joined);
         }
@@ -70,9 +76,7 @@ impl Rounds {
     fn catch_up(&mut self, pid: u32, mut joined: Vec<Task>) {
         while !joined.is_empty() {
             for task in joined.drain(..) {
-                let (state, now) = (polling::look_at(task).map(|it| it.0), clock::now());
-                self.follower.observer.adopt(task, now);
-                self.follower.observer.switch(task.tid, state, now);
+                self.follower.look_at(task);
             }
             // A thread shows in `/proc` just before the record that says it inherited our events.
             let listed = proc::tasks(pid);
@@ -92,21 +96,47 @@ impl Rounds {
             }
         };
         if let Some(session) = session {
+            let (own, mut has_records) = (std::process::id(), false);
             session.drain(until, |record| {
                 hint_until(record.time, follower);
-                follower.observer.take(record);
+                has_records = true;
+                if record.task.pid != own {
+                    follower.observer.take(record);
+                }
             });
+            if has_records && follower.resting.is_some() {
+                session.switch(false);
+            }
         }
         hint_until(until, follower);
+    }
+
+    fn rest(&mut self, is_resting: bool) {
+        self.follower.resting = is_resting.then_some(0);
+        let Some(session) = &self.session else { return };
+        session.switch(!is_resting);
+        let now = clock::now();
+        self.drain(now);
+        self.follower.observer.forget_states(now);
+        if !is_resting {
+            self.follower.observer.distrust(now);
+            let mut pids = self.follower.observer.pids();
+            pids.extend((!pids.contains(&self.root)).then_some(self.root));
+            pids.into_iter().flat_map(proc::tasks).for_each(|task| self.follower.look_at(task));
+            // A thread that was being created may have missed the first.
+            self.session.iter().for_each(|session| session.switch(true));
+        }
     }
 
     pub fn run(mut self, alarms: &OwnedFd, naming: Naming, mailbox: &Mailbox) {
         let (mut is_last, mut progress_due) = (false, 0);
         while !is_last {
-            let mut now = clock::now();
-            for (time, hint) in self.hints.try_iter() {
+            let (mut now, mut sync) = (clock::now(), None);
+            while let Ok((time, hint)) = self.hints.try_recv() {
                 match hint {
                     Hint::Stop => (is_last, now) = (true, clock::now()),
+                    Hint::Sync(number) => (sync, now) = (Some(number), clock::now()),
+                    Hint::Rest(is_resting) => self.rest(is_resting),
                     // When storage is behind, these would pile up.
                     Hint::TimerSample(..) if mailbox.is_full() => {
                         mailbox.post(&mut vec![News::LostSamples(1)])
@@ -114,23 +144,31 @@ impl Rounds {
                     hint => self.waiting.push_back((time, hint)),
                 }
             }
-            if is_last || !mailbox.is_full() {
+            if is_last || sync.is_some() || !mailbox.is_full() {
                 self.drain(now);
-                let Follower { observer, polling, .. } = &mut self.follower;
+                let Follower { observer, polling, resting } = &mut self.follower;
                 polling.iter_mut().for_each(|it| it.look(observer, now));
+                if resting.is_some_and(|due| due <= now) {
+                    *resting = Some(now + SWEEP_NS);
+                    observer.distrust(now);
+                }
                 observer.read_waits();
-                if is_last || now >= progress_due {
+                if is_last || sync.is_some() || now >= progress_due {
                     observer.report_progress(now, is_last);
                     progress_due = now + PROGRESS_NS;
                 }
                 let paths = &mut observer.unwinder.paths;
                 paths.news.push(News::Horizon(now));
                 mailbox.post(&mut paths.news);
-                naming.request(std::mem::take(&mut paths.unnamed));
+                naming.request(std::mem::take(&mut paths.unnamed), sync);
             }
             if !is_last {
                 let mut ready = [const { std::mem::MaybeUninit::uninit() }; 64];
-                let _ = epoll::wait(alarms, &mut ready, Some(&ROUND));
+                let _ = epoll::wait(
+                    alarms,
+                    &mut ready,
+                    Some(if self.follower.resting.is_some() { &RESTING_ROUND } else { &ROUND }),
+                );
             }
         }
         drop(self.session);
@@ -140,18 +178,34 @@ impl Rounds {
 }
 
 impl Follower {
+    fn look_at(&mut self, task: Task) {
+        if let Some((state, _)) = polling::look_at(task) {
+            let now = clock::now();
+            self.observer.rename(task, task.name(), now);
+            self.observer.switch(task.tid, Some(state), now);
+        }
+    }
+
+    /// Stands in for the kernel's record of a `fork` or an `exec`.
+    fn start_image(&mut self, pid: u32, forked_from: Option<u32>, time: u64) {
+        let task = Task::main(pid);
+        let kind = match forked_from {
+            Some(_) if self.observer.knows(task) => return,
+            Some(parent) => RecordKind::Start { parent: Task::main(parent) },
+            None => RecordKind::Name { name: task.name(), is_exec: true },
+        };
+        self.observer.take(Record { task, time, kind });
+    }
+
     fn hint(&mut self, time: u64, hint: Hint) {
         match (hint, &mut self.polling) {
             (Hint::Trampolines(pid, code), _) => self.observer.add_trampolines(pid, *code),
-            (Hint::Image { pid, is_fork }, Some(polling)) => {
+            (Hint::Image { pid, forked_from }, Some(polling)) => {
                 polling.watch(pid);
-                let (task, parent) =
-                    (Task::main(pid), proc::Stat::of(pid).and_then(|it| it.number(4)));
-                let kind = match parent.filter(|_| is_fork) {
-                    Some(parent) => RecordKind::Start { parent: Task::main(parent as u32) },
-                    None => RecordKind::Name { name: task.name(), is_exec: true },
-                };
-                self.observer.take(Record { task, time, kind });
+                self.start_image(pid, forked_from, time);
+            }
+            (Hint::Image { pid, forked_from }, None) if self.resting.is_some() => {
+                self.start_image(pid, forked_from, time);
             }
             (Hint::TimerSample(task, payload), Some(polling)) => {
                 polling.watch(task.pid);

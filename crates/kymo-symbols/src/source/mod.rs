@@ -13,6 +13,15 @@ use symbols::Symbols;
 
 use crate::{CodeFile, demangle};
 
+/// Where distributions install debug information.
+pub const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
+const FOLDERS_VARIABLE: &str = "KYMO_DEBUG_DIRS";
+
+fn debug_folders() -> Vec<PathBuf> {
+    let own = std::env::var_os(FOLDERS_VARIABLE);
+    own.iter().flat_map(std::env::split_paths).chain([SYSTEM_DEBUG_FOLDER.into()]).collect()
+}
+
 /// One function's place in its source.
 #[derive(Debug, Default)]
 #[allow(missing_docs)]
@@ -34,13 +43,13 @@ pub struct SourceIndex {
 }
 
 impl SourceIndex {
-    /// Reads the symbols of `code`, and finds its debug information, also in the `debug_folders`.
+    /// Reads the symbols of `code`, and finds its debug information.
     ///
     /// # Safety
     /// As for [`CodeFile::map`].
-    pub unsafe fn open(code: Arc<CodeFile>, debug_folders: &[PathBuf]) -> Self {
+    pub unsafe fn open(code: Arc<CodeFile>) -> Self {
         // SAFETY: the caller's promise.
-        let separate = unsafe { debug_files::find(&code, debug_folders) }.map(Arc::new);
+        let separate = unsafe { debug_files::find(&code, &debug_folders()) }.map(Arc::new);
         let described = separate.clone().unwrap_or(code.clone());
         let symbols = separate.into_iter().chain([code.clone()]).map(Symbols::read).collect();
         Self { code, symbols, described, dwarf: None, problem: None }
@@ -52,10 +61,10 @@ impl SourceIndex {
     }
 
     /// Adds files, lines and inlined functions to what [`Self::frames`] gives.
-    pub fn load_dwarf(&mut self, debug_folders: &[PathBuf]) {
+    pub fn load_dwarf(&mut self) {
         let described = &self.described;
         if let Some(path) = described.present_path().filter(|_| debug_files::has_dwarf(described)) {
-            match Loader::new_with_sup(path, debug_files::supplement(described, debug_folders)) {
+            match Loader::new_with_sup(path, debug_files::supplement(described, &debug_folders())) {
                 Ok(dwarf) => self.dwarf = Some(dwarf),
                 Err(error) => self.problem = Some(error.to_string()),
             }
@@ -80,6 +89,22 @@ impl SourceIndex {
             frame.function = format!("{}+{start:#x}", file.display());
         }
         frames
+    }
+
+    /// The file and line at `address`, in the function that holds it and not in one inlined there.
+    pub fn place(&self, address: u64) -> Option<(&str, u32)> {
+        let (mut frames, mut last) = (self.dwarf.as_ref()?.find_frames(address).ok()?, None);
+        while let Some(frame) = frames.next().ok()? {
+            last = frame.location;
+        }
+        last.and_then(|it| it.file.zip(it.line))
+    }
+
+    /// The files and lines that `code` was compiled from, in order of address.
+    pub fn lines(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = (&str, u32)> {
+        let rows =
+            self.dwarf.as_ref().and_then(|it| it.find_location_range(code.start, code.end).ok());
+        rows.into_iter().flatten().filter_map(|(_, _, it)| it.file.zip(it.line))
     }
 
     fn described_frames(

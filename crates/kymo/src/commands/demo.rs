@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail};
 use kymo_record::{Options, Output, Selection, Trigger};
 use kymo_store::{Run, Window};
-use regex::Regex;
 
 use crate::output::{print, shell_word};
 use crate::recording::DEFAULT_MAX_SIZE;
 use crate::report::text;
-use crate::{reading, units};
+use crate::{reading, selecting, units};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,16 +22,15 @@ pub struct Arguments {
 }
 
 pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
-    let functions =
-        Some(Regex::new("^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$")?);
+    let pattern = "^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$".parse();
+    let pattern = Some(pattern.map_err(|error: String| anyhow!(error))?);
     let options = Options {
         output: arguments.output.map_or(Output::Numbered("demo".into()), Output::Named),
         force: arguments.force,
         max_bytes: units::parse_size(DEFAULT_MAX_SIZE).map_err(|error| anyhow!(error))?,
-        selection: Some(Selection { functions, libraries: Vec::new() }),
+        selection: Some(Selection { pattern, ..selecting::everything() }),
         trigger: Some(Trigger::default()),
-        threads: None,
-        cpu_counters: Vec::new(),
+        ..Options::default()
     };
     let program = std::env::current_exe()?;
     let outcome = kymo_record::record(&options, program.as_ref(), &["demo-workload".into()])?;

@@ -1,9 +1,11 @@
 //! A file for each command.
 
 pub mod attach;
+pub mod control;
 pub mod demo;
 pub mod demo_workload;
 pub mod doctor;
 pub mod export;
+pub mod instrument;
 pub mod report;
 pub mod run;

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
-use kymo_record::{Error, Options, Outcome, Selection};
-use regex::Regex;
+use kymo_record::{Error, Origin};
 
 use crate::output::say;
 use crate::recording::{self, Settings};
+use crate::selecting;
 
 pub const OWN_FAILURE: u8 = 125;
 
@@ -16,33 +16,19 @@ pub const OWN_FAILURE: u8 = 125;
 pub struct Arguments {
     #[command(flatten)]
     settings: Settings,
-    /// Trace the executable's functions: all, or those whose names match
-    #[arg(long, value_name = "REGEX", num_args = 0..=1, require_equals = true, value_parser = parse_pattern)]
-    functions: Option<Option<Regex>>,
-    /// Also trace the functions of shared libraries whose file names match; implies --functions
-    #[arg(long, value_name = "REGEX", value_parser = parse_pattern)]
-    libraries: Vec<Regex>,
     /// The program and its arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(
+        value_name = "COMMAND",
+        required = true,
+        trailing_var_arg = true,
+        help_heading = "Arguments"
+    )]
     command: Vec<OsString>,
-}
-
-fn parse_pattern(text: &str) -> Result<Regex, String> {
-    Regex::new(text).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{cause}. Write a regular expression: .* matches anything, and \\ makes a symbol literal")
-    })
 }
 
 pub fn run(arguments: Arguments) -> ExitCode {
     match record(arguments) {
-        Ok(outcome) => {
-            recording::conclude(&outcome);
-            let status =
-                outcome.status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
-            status.map_or(OWN_FAILURE, |status| status as u8).into()
-        }
+        Ok(status) => status.into(),
         Err(error) => {
             say(format_args!("error: {error}"));
             ExitCode::from(match error.downcast_ref() {
@@ -54,12 +40,15 @@ pub fn run(arguments: Arguments) -> ExitCode {
     }
 }
 
-fn record(
-    Arguments { settings, functions, libraries, command }: Arguments,
-) -> anyhow::Result<Outcome> {
-    let traces_functions = functions.is_some() || !libraries.is_empty();
-    let selection =
-        traces_functions.then(|| Selection { functions: functions.flatten(), libraries });
-    let options = Options { selection, ..settings.into_options()? };
-    Ok(kymo_record::record(&options, &command[0], &command[1..])?)
+/// Returns the exit status.
+fn record(Arguments { settings, command }: Arguments) -> anyhow::Result<u8> {
+    let (formats, simulates) = (settings.format.clone(), settings.selection.simulate);
+    let options = settings.into_options()?;
+    if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
+        return selecting::simulate(Origin::Program(&command[0]), selection).map(|()| 0);
+    }
+    let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
+    recording::conclude(&outcome, &formats);
+    let status = outcome.status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
+    Ok(status.map_or(OWN_FAILURE, |status| status as u8))
 }

@@ -1,10 +1,10 @@
 //! `kymo report --json`. Scripts rely on these keys: add to them, and never change them.
 
-use kymo_analysis::{Profile, Summary};
+use kymo_analysis::{Covered, Profile, Summary};
 use kymo_store::{Owner, Run};
 use serde_json::{Value, json};
 
-use super::{COPIES, KERNELS, REGIONS, function_counts, gaps};
+use super::{COPIES, KERNELS, REGIONS, function_counts, gaps, unpatched, windows};
 
 pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
     let processes = run.processes.iter().map(|it| {
@@ -13,10 +13,12 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
             "exit_code": it.exit_code, "signal": it.signal,
         })
     });
+    let unpatched = unpatched(run);
     let regions = summary.ranked(run, &REGIONS).into_iter().map(|(name, it)| {
         json!({
             "name": name.text, "category": name.category.as_str(), "calls": it.calls,
             "total_ns": it.total_ns, "self_ns": it.self_ns, "unfinished": it.unfinished,
+            "partial": unpatched.contains_key(&*name.text),
         })
     });
     let kernels = summary.ranked(run, &KERNELS).into_iter();
@@ -24,6 +26,18 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         .map(|(name, it)| json!({"name": name.text, "calls": it.calls, "total_ns": it.total_ns}));
     let copies = summary.ranked(run, &COPIES).into_iter().map(|(name, it)| {
         json!({"name": name.text, "calls": it.calls, "total_ns": it.total_ns, "bytes": it.bytes})
+    });
+    let given_up = unpatched.iter().map(|(name, it)| {
+        json!({"name": name, "at_ns": it.time.saturating_sub(run.start.time), "mean_ns": it.mean_ns})
+    });
+    let windows = windows(run).map(|all| {
+        Value::from_iter(all.into_iter().map(|(from, to)| json!({"from_ns": from, "to_ns": to})))
+    });
+    let coverage = Covered::by_module(run).into_iter().map(|(module, [functions, blocks])| {
+        json!({
+            "module": run.text(module), "functions": functions.all, "functions_hit": functions.hit,
+            "blocks": blocks.all, "blocks_hit": blocks.hit,
+        })
     });
     let report = json!({
         "complete": run.is_complete(),
@@ -35,6 +49,9 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "kernels": Value::from_iter(kernels),
         "copies": Value::from_iter(copies),
         "functions": function_counts(run),
+        "unpatched": Value::from_iter(given_up),
+        "windows": windows,
+        "coverage": Value::from_iter(coverage),
         "samples": samples(run, &summary.profile),
         "waits": waits(run, &summary.profile),
         "per_thread": threads(run, &summary.profile),

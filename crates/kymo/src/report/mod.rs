@@ -9,7 +9,7 @@ mod tree;
 use std::collections::BTreeMap;
 
 use kymo_analysis::{MAX_PATHS, Summary};
-use kymo_store::{Category, Run};
+use kymo_store::{Category, Run, Unpatched};
 
 use crate::units::count;
 
@@ -37,6 +37,18 @@ fn function_counts(run: &Run) -> FunctionCounts {
     })
 }
 
+/// By name.
+fn unpatched(run: &Run) -> BTreeMap<&str, Unpatched> {
+    run.unpatched.iter().map(|it| (run.text(it.name), *it)).collect()
+}
+
+/// In nanoseconds from the start. One that was still open has no end.
+fn windows(run: &Run) -> Option<Vec<(u64, Option<u64>)>> {
+    let since = |time: u64| time.saturating_sub(run.start.time);
+    let all = run.windows.as_ref()?.iter();
+    Some(all.map(|it| (since(it.from), (it.to != u64::MAX).then(|| since(it.to)))).collect())
+}
+
 /// Everything that was asked for and is not in the report.
 fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
     let mut gaps = run.gaps.clone();
@@ -53,6 +65,13 @@ fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
                 format!("{number} function(s) of {path} are {effect}: {reason} ({examples}{more})")
             }));
         }
+    }
+    if !run.unpatched.is_empty() {
+        gaps.push(format!(
+            "{} function(s) and loop(s) were unpatched to keep within --budget. Their counts are partial, \
+             and their later time counts for their callers. Raise it, or select fewer",
+            count(unpatched(run).len() as u64)
+        ));
     }
     if let Some(profile) = summary.map(|summary| &summary.profile)
         && profile.truncated >= NOTABLE_TRUNCATED.max(profile.on_cpu.root().calls / 50)

@@ -1,11 +1,11 @@
 //! The report for a terminal.
 
-use kymo_analysis::Summary;
+use kymo_analysis::{Covered, Summary};
 use kymo_store::{Category, Process, Run};
 
 use super::table::{Table, shortened};
 use super::tree::tree;
-use super::{COPIES, KERNELS, REGIONS, function_counts, gaps, profile};
+use super::{COPIES, KERNELS, REGIONS, function_counts, gaps, profile, unpatched, windows};
 use crate::output::printable;
 use crate::units::{count, duration, size};
 
@@ -25,6 +25,8 @@ pub fn full(run: &Run, summary: &Summary) -> String {
         profile::wait_tree(run, sampled),
         call_tree(run, summary),
         lists(run, summary, FULL_ROWS),
+        given_up(run),
+        coverage(run, FULL_ROWS),
         profile::counters(run, sampled, FULL_ROWS),
         gap_list(run, Some(summary), usize::MAX),
     ]
@@ -36,7 +38,7 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
     let lists = summary.map(|it| {
         let sampled =
             [profile::functions, profile::waits].map(|list| list(run, &it.profile, BRIEF_ROWS));
-        sampled.concat() + &lists(run, it, BRIEF_ROWS)
+        sampled.concat() + &lists(run, it, BRIEF_ROWS) + &coverage(run, BRIEF_ROWS)
     });
     format!(
         "\n{}{}{}\n",
@@ -78,6 +80,7 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
     ];
     let facts: Vec<_> = facts.into_iter().flatten().collect();
     let mut text = format!("{}\n  {}\n", shortened(&command.command()), facts.join(", "));
+    text.extend(windows(run).map(|all| format!("  recorded: {}\n", window_list(&all))));
     text.extend(summary.map(|summary| profile::totals(run, &summary.profile)));
     if !run.modules.is_empty() {
         let it = function_counts(run);
@@ -89,6 +92,52 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
         text += &format!("  the recorder used {cpu} of CPU, and threads waited {wait} for it\n");
     }
     text
+}
+
+fn window_list(all: &[(u64, Option<u64>)]) -> String {
+    let seconds = |time: u64| format!("{:.3} s", time as f64 / 1e9);
+    let text = |(from, to): &(u64, Option<u64>)| {
+        format!("{} to {}", seconds(*from), to.map_or("the end".into(), seconds))
+    };
+    match all {
+        [] => "nothing".into(),
+        [first, _, _, .., last] => format!(
+            "{} windows, from {} until {}",
+            count(all.len() as u64),
+            text(first),
+            text(last)
+        ),
+        _ => Vec::from_iter(all.iter().map(text)).join(", "),
+    }
+}
+
+/// A count that is partial is a lower bound.
+fn calls(number: u64, is_partial: bool) -> String {
+    format!("{}{}", if is_partial { "≥ " } else { "" }, count(number))
+}
+
+fn given_up(run: &Run) -> String {
+    let mut table =
+        Table::new("Unpatched to keep within the budget", ["after", "mean"], "function");
+    for it in &run.unpatched {
+        table.row(
+            [duration(it.time.saturating_sub(run.start.time)), duration(it.mean_ns)],
+            run.text(it.name),
+        );
+    }
+    table.render()
+}
+
+fn coverage(run: &Run, rows: usize) -> String {
+    let figure = |it: Covered| match it.all {
+        0 => String::new(),
+        _ => format!("{} of {} ({:.1}%)", count(it.hit), count(it.all), 100.0 * it.share()),
+    };
+    let mut table = Table::new("Coverage", ["functions", "blocks"], "binary");
+    table.first_rows(Vec::from_iter(Covered::by_module(run)), rows, |(module, it)| {
+        (it.map(figure), run.text(module).into())
+    });
+    table.render()
 }
 
 fn processes(run: &Run) -> String {
@@ -105,16 +154,26 @@ fn call_tree(run: &Run, summary: &Summary) -> String {
         return String::new();
     }
     let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
-    tree(table, &summary.tree, run, |it| [duration(it.total), duration(it.own), count(it.calls)])
+    let partial = unpatched(run);
+    tree(table, &summary.tree, run, |it| {
+        [duration(it.total), duration(it.own), calls(it.calls, partial.contains_key(it.text(run)))]
+    })
 }
 
 fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut ranked = summary.ranked(run, if has_regions(run, summary) { &REGIONS } else { &[] });
     ranked.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.self_ns));
     let mut regions = Table::new("Top regions", ["self", "total", "calls"], "region");
+    let partial = unpatched(run);
     regions.first_rows(ranked, rows, |(name, it)| {
-        let flag = if it.unfinished > 0 { " [unfinished]" } else { "" };
-        ([duration(it.self_ns), duration(it.total_ns), count(it.calls)], name.text.clone() + flag)
+        let is_partial = partial.contains_key(&*name.text);
+        let flags = [(it.unfinished > 0, " [unfinished]"), (is_partial, " [partial]")];
+        let flags =
+            String::from_iter(flags.into_iter().filter_map(|(applies, it)| applies.then_some(it)));
+        (
+            [duration(it.self_ns), duration(it.total_ns), calls(it.calls, is_partial)],
+            name.text.clone() + &flags,
+        )
     });
 
     let mut kernels = Table::new("Top kernels", ["total", "mean", "calls"], "kernel");

@@ -1,43 +1,20 @@
 //! `kymo attach`, on processes that each test starts.
 
-use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use crate::support::{Folder, Recorded, assert_refused, status, text};
+use crate::support::{Folder, PTRACE, Recorded, Server, assert_refused, status, succeed, text};
 
-/// `running.c serve`, which ends with its input.
-struct Server(Child, Lines<BufReader<ChildStdout>>);
-
-impl Server {
-    fn start(folder: &Folder) -> Self {
-        let mut command = folder.command(&["./app", "serve"]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let mut server = Self(child, lines);
-        server.expect("ready");
-        server
-    }
-
-    fn pid(&self) -> String {
-        self.0.id().to_string()
-    }
-
-    fn expect(&mut self, line: &str) {
-        assert_eq!(self.1.next().unwrap().unwrap(), line);
-    }
-
-    fn finish(mut self) {
-        self.0.stdin = None;
-        self.expect("done");
-        assert!(self.0.wait().unwrap().success());
-    }
+fn serve(folder: &Folder) -> Server {
+    Server::start(folder.command(&["./app", "serve"]))
 }
 
 /// Returns once it is recording.
-fn attach(folder: &Folder, server: &Server) -> Child {
+fn attach(folder: &Folder, server: &Server, options: &[&str]) -> Child {
     let mut kymo = folder
-        .kymo(&["attach", &server.pid(), "-o", "run.kymo"])
+        .kymo(&["attach", &server.pid(), "-o", "run.kymo", "--force"])
+        .args(options)
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
@@ -49,7 +26,7 @@ fn attach(folder: &Folder, server: &Server) -> Child {
 #[test]
 fn for_a_duration() {
     let folder = Folder::with("running.c");
-    let server = Server::start(&folder);
+    let server = serve(&folder);
     let output = folder
         .kymo(&["attach", &server.pid(), "-o", "run.kymo", "--duration", "0.6"])
         .output()
@@ -69,10 +46,9 @@ fn for_a_duration() {
 #[test]
 fn until_a_signal_and_into_new_threads() {
     let folder = Folder::with("running.c");
-    let mut server = Server::start(&folder);
-    let kymo = attach(&folder, &server);
-    writeln!(server.0.stdin.as_ref().unwrap(), "new").unwrap();
-    server.expect("started");
+    let mut server = serve(&folder);
+    let kymo = attach(&folder, &server, &[]);
+    assert_eq!(server.ask("new"), "started");
     std::thread::sleep(Duration::from_millis(500));
     folder.shell(&format!("kill -INT {}", kymo.id()));
     let recorded = Recorded::new(&folder, kymo.wait_with_output().unwrap());
@@ -88,8 +64,8 @@ fn until_a_signal_and_into_new_threads() {
 #[test]
 fn until_the_process_ends() {
     let folder = Folder::with("running.c");
-    let server = Server::start(&folder);
-    let kymo = attach(&folder, &server);
+    let server = serve(&folder);
+    let kymo = attach(&folder, &server, &[]);
     std::thread::sleep(Duration::from_millis(200));
     server.finish();
     let recorded = Recorded::new(&folder, kymo.wait_with_output().unwrap());
@@ -99,7 +75,7 @@ fn until_the_process_ends() {
 #[test]
 fn a_process_that_is_gone_a_thread_or_not_ours() {
     let folder = Folder::with("running.c");
-    let server = Server::start(&folder);
+    let server = serve(&folder);
     let pid = server.pid();
     let thread = folder.shell(&format!("ls /proc/{pid}/task | grep -vx {pid}"));
     assert_refused(&folder, &["attach", thread.trim()], 1, &["is a thread", &pid]);
@@ -112,4 +88,97 @@ fn a_process_that_is_gone_a_thread_or_not_ours() {
     server.finish();
     assert_refused(&folder, &["attach", &pid], 1, &["no such process", "ps x"]);
     assert!(!folder.path("app.kymo").exists());
+}
+
+fn trace_briefly<'a>(folder: &'a Folder, server: &Server, options: &[&str]) -> Recorded<'a> {
+    let words = ["attach", &server.pid(), "-o", "run.kymo", "--force", "--duration", "0.1"];
+    Recorded::new(folder, folder.kymo(&words).args(options).output().unwrap())
+}
+
+#[test]
+fn functions_twenty_times_on_eight_busy_threads() {
+    let folder = Folder::with("busy.c");
+    let mut server = serve(&folder);
+    let choices: [&[&str]; 4] = [
+        &["--functions"],
+        &["--loops"],
+        &["--functions", "--coverage", "block"],
+        &["--libraries", "libc"],
+    ];
+    for options in choices.into_iter().cycle().take(20) {
+        let recorded = trace_briefly(&folder, &server, options);
+        assert!(
+            recorded.output.status.success() && recorded.calls("compute") > 10,
+            "{:#}",
+            recorded.report["gaps"]
+        );
+        assert_eq!(
+            (&recorded.report["lost_events"], &recorded.report["complete"]),
+            (&0.into(), &true.into())
+        );
+        assert!(recorded.nesting().callers("fib").iter().any(|it| it.starts_with("compute")));
+        assert_eq!(server.ask("code"), "original");
+    }
+    server.finish();
+}
+
+#[test]
+fn functions_of_a_process_that_only_waits() {
+    let folder = Folder::with("busy.c");
+    let mut server = Server::start(folder.command(&["./app", "idle"]));
+    let kymo = attach(&folder, &server, &["--functions"]);
+    server.await_answer("code", "patched");
+    server.await_answer("code", "patched");
+    let words = ["attach", &server.pid(), "-o", "second.kymo", "--duration", "0.1", "--functions"];
+    assert!(text(&folder.kymo(&words).output().unwrap().stderr).contains("another Kymo"));
+    folder.shell(&format!("kill -INT {}", kymo.id()));
+    assert!(Recorded::new(&folder, kymo.wait_with_output().unwrap()).calls("is_changed") > 0);
+    assert_eq!(server.ask("code"), "original");
+    server.finish();
+}
+
+#[test]
+fn a_process_survives_a_recorder_that_is_killed_at_any_step() {
+    let folder = Folder::with("busy.c");
+    for mode in ["idle", "busy"] {
+        let mut server = Server::start(folder.command(&["./app", mode]));
+        for step in 0..25 {
+            let mut kymo = attach(&folder, &server, &["--functions", "--no-sample"]);
+            std::thread::sleep(Duration::from_micros(step * step * 60));
+            kymo.kill().unwrap();
+            kymo.wait().unwrap();
+            server.ask("code");
+        }
+        // Its threads wait two seconds for the last recorder.
+        std::thread::sleep(Duration::from_millis(2500));
+        trace_briefly(&folder, &server, &["--functions"]).assert_no_gap("not traced");
+        assert_eq!(server.ask("code"), "original");
+        server.finish();
+    }
+}
+
+#[test]
+fn a_process_that_cannot_take_the_agent_is_sampled_and_says_why() {
+    let folder = Folder::with("busy.c");
+    let server = serve(&folder);
+    let words = ["attach", &server.pid(), "-o", "run.kymo", "--duration", "0.2", "--functions"];
+    succeed(folder.command(&folder.denying(PTRACE)).args(words));
+    folder.recorded().assert_gap("ptrace is refused");
+    assert!(folder.recorded().samples("total") > 0);
+    let listing =
+        succeed(&mut folder.kymo(&["attach", &server.pid(), "--simulate", "--functions=^mix$"]));
+    assert!(
+        listing.contains(": 1 of ") && listing.contains("mix: it matches --functions"),
+        "{listing}"
+    );
+    server.finish();
+
+    for (compiler, cause) in
+        [("cc -static", "statically linked"), ("musl-gcc", "does not use glibc")]
+    {
+        folder.compile(&format!("{compiler} -O2 -pthread"), "busy.c", "app");
+        let server = serve(&folder);
+        trace_briefly(&folder, &server, &["--functions"]).assert_gap(cause);
+        server.finish();
+    }
 }

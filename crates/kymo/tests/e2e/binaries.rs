@@ -208,3 +208,20 @@ fn a_run_keeps_its_names_when_the_binary_is_gone() {
     let recorded = folder.sample(&[], &["sh", "-c", "./app leaf & sleep 0.05; rm app; wait"]);
     assert!(recorded.folded().count("main;leaf") > 80);
 }
+
+#[test]
+fn libraries_are_traced_from_their_constructors_on_each_time_they_are_opened() {
+    let folder = with_plugins(&["first -DSECONDS=0", "second -DSECONDS=0"]);
+    let steps = [&["./app"][..], &["./first.so", "./second.so"].repeat(600)].concat();
+    let calls =
+        |recorded: &Recorded| ["on_load", "run", "first", "second"].map(|it| recorded.calls(it));
+    let recorded = folder.sample(&["--libraries", "first|second"], &steps);
+    assert_eq!(calls(&recorded), [1200, 1200, 600, 600]);
+    assert_eq!(recorded.nesting().callers("run"), ["main"]);
+
+    folder.instrument("second.so", "rewritten.so", &[]);
+    assert_eq!(
+        calls(&folder.sample(&[], &["./app", "./first.so", "./rewritten.so"])),
+        [1, 1, 0, 1]
+    );
+}

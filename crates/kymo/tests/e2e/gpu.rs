@@ -49,7 +49,7 @@ fn replay<'a>(folder: &'a Folder, name: &str, change: impl FnOnce(&mut Vec<u8>))
         .for_each(|(message, payload)| decoder.message(message, payload, &mut replay));
     decoder.finish(&mut replay.part);
     replay.part.close(Anchor::default()).unwrap();
-    Recorded::new(folder, folder.command(&["true"]).output().unwrap())
+    folder.recorded()
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use crate::support::{Folder, Recorded, succeed};
 
-/// Traces `source` as each compiler builds it at each level, and has `check` look at the run.
+/// Traces `source` as each compiler builds it at each level, at launch and rewritten, and has
+/// `check` look at the runs. Then it adds the probes of loops and blocks.
 fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
     let folder = Folder::new();
     let compilers = if source.ends_with(".cpp") { ["g++", "clang++"] } else { ["gcc", "clang"] };
@@ -15,6 +16,13 @@ fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
             let recorded = folder.trace(&["./app"]);
             assert_eq!(recorded.report["functions"]["skipped"], 0, "{:#}", recorded.report["gaps"]);
             check(&recorded);
+
+            folder.instrument("app", "app.inst", &[]);
+            folder.shell("mv app.inst app");
+            let recorded = folder.trace_with(&[], &["./app"]);
+            check(&recorded);
+            let recorded = folder.trace_with(&["--loops", "--coverage", "block"], &["./app"]);
+            recorded.assert_counts_are_covered();
         }
     }
 }

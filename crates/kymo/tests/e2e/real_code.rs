@@ -11,20 +11,54 @@ fn assert_nearly_all_exact(recorded: &Recorded, at_least: u64) {
     recorded.assert_no_gap("no matching entry");
 }
 
-#[test]
-fn the_sqlite_shell() {
-    let (folder, script) =
-        (Folder::new(), format!(".read {}", repository("workloads/queries.sql")));
-    let recorded =
-        folder.record_unchanged(&["--functions"], &[&tool("sqlite3"), ":memory:", &script]);
+fn check_sqlite(folder: &Folder, options: &[&str], shell: &str) {
+    let script = format!(".read {}", repository("workloads/queries.sql"));
+    let recorded = folder.record_unchanged(options, &[shell, ":memory:", &script]);
     assert!(text(&recorded.output.stdout).ends_with("KYMO\nok\n"));
     assert_nearly_all_exact(&recorded, 1500);
     assert!(recorded.list("regions").len() > 500 && recorded.nesting().depth < 100);
 }
 
 #[test]
-fn cpython_passes_its_own_tests() {
+fn the_sqlite_shell() {
     let folder = Folder::new();
+    check_sqlite(&folder, &["--functions"], &tool("sqlite3"));
+    folder.instrument(&tool("sqlite3"), "sqlite3", &[]);
+    check_sqlite(&folder, &[], "./sqlite3");
+    check_sqlite(&folder, &["--loops", "--coverage", "block"], &tool("sqlite3"));
+    folder.recorded().assert_counts_are_covered();
+}
+
+#[test]
+fn cpython_passes_its_own_tests() {
+    check_cpython(&Folder::new(), &["--libraries", "libpython"]);
+}
+
+#[test]
+fn rewritten_cpython_passes_them_too() {
+    let folder = Folder::new();
+    let library =
+        folder.shell(&format!("ldd '{}' | awk '/libpython/ {{print $3}}'", tool("python")));
+    folder.instrument(library.trim(), kymo_store::file_name(library.trim()), &["--loops"]);
+    check_cpython(&folder, &[]);
+}
+
+#[test]
+fn clang_compiles_with_a_rewritten_llvm() {
+    let (folder, source) = (Folder::new(), repository("workloads/fib.c"));
+    let library = folder.shell("ldd $(command -v clang) | awk '/libLLVM/ {print $3}'");
+    folder.instrument(library.trim(), kymo_store::file_name(library.trim()), &[]);
+    let compile = ["env", "LD_LIBRARY_PATH=.", "clang", "-O2", "-S", "-o-", &source];
+    let recorded = folder.record_unchanged(&[], &compile);
+    assert_eq!(
+        text(&recorded.output.stdout),
+        folder.shell(&format!("clang -O2 -S -o- '{source}'"))
+    );
+    assert_nearly_all_exact(&recorded, 50_000);
+    assert!(recorded.list("regions").len() > 5000);
+}
+
+fn check_cpython(folder: &Folder, options: &[&str]) {
     let suites = [
         "grammar",
         "generators",
@@ -40,9 +74,9 @@ fn cpython_passes_its_own_tests() {
     let suites = suites.map(|name| format!("test.test_{name}"));
     let python = tool("python");
     // One of its tests needs SIGINT, which a shell turns off in background jobs.
-    let start = ["env", "--default-signal=INT", &python, "-m", "unittest"];
+    let start = ["env", "--default-signal=INT", "LD_LIBRARY_PATH=.", &python, "-m", "unittest"];
     let command: Vec<_> = start.into_iter().chain(suites.iter().map(String::as_str)).collect();
-    let recorded = folder.record_unchanged(&["--libraries", "libpython"], &command);
+    let recorded = folder.record_unchanged(options, &command);
     let stderr = text(&recorded.output.stderr);
     assert!(recorded.output.status.success(), "{stderr}");
     let passed = stderr.split_once("\nRan ").unwrap().1.split(' ').next().unwrap();

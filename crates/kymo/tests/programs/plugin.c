@@ -2,9 +2,15 @@
 // library that it is given at the same address, runs it, and unloads it.
 #include "spin.h"
 
+#ifndef SECONDS
+#define SECONDS 0.15
+#endif
+
 #ifdef NAME
-KEPT void NAME(void) { SPIN(0.15); }
+
+KEPT void NAME(void) { SPIN(SECONDS); }
 void run(void) { NAME(); STAY; }
+KEPT __attribute__((constructor)) void on_load(void) { STAY; }
 #ifdef HUGE
 __asm__(".text; .skip 500000000");
 #endif

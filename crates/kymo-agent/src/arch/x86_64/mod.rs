@@ -8,7 +8,7 @@ use core::cell::UnsafeCell;
 use core::ffi::c_long;
 
 pub use probe::{probe, record_at};
-pub(crate) use stubs::{observe_then_forward, variadic_as_array};
+pub(crate) use stubs::{observe_then_forward, variadic_as_array, with_return_address};
 
 use crate::sys::{self, syscall};
 use crate::thread::Thread;

@@ -66,6 +66,25 @@ macro_rules! variadic_as_array {
 }
 pub(crate) use variadic_as_array;
 
+/// Exports `$name()`, which calls `$target(its return address)`.
+macro_rules! with_return_address {
+    ($name:ident, $target:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "endbr64",
+                "mov rdi, [rsp]",
+                "jmp {target}",
+                ".cfi_endproc",
+                target = sym $target,
+            )
+        }
+    };
+}
+pub(crate) use with_return_address;
+
 /// The child runs on the parent's memory, thread state included, so the thread is paused until
 /// the parent resumes. What the parent needs waits in registers, which the child cannot change.
 #[unsafe(naked)]

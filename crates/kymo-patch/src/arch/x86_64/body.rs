@@ -12,7 +12,7 @@ use crate::units::{Code, Role};
 const LOOK_BACK: usize = 24;
 
 /// The probes that run before an instruction.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Probes {
     pub enter: bool,
     /// For a conditional jump, only when it is taken.
@@ -90,8 +90,16 @@ impl<'a> Body<'a> {
         self.parts.iter().any(|part| part.contains(&address))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.end - part.start).sum()
+    }
+
+    pub fn starts_part(&self, address: u64) -> bool {
+        self.parts.iter().any(|part| part.start == address)
+    }
+
     /// An `endbr64` stays where indirect jumps land, and the probe comes after it.
-    fn probe_line(&self, index: usize) -> usize {
+    pub fn probe_line(&self, index: usize) -> usize {
         let is_marker = self.lines[index].instruction.code() == Opcode::Endbr64;
         (index + usize::from(is_marker)).min(self.lines.len() - 1)
     }

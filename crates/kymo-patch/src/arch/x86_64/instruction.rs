@@ -5,7 +5,7 @@ use iced_x86::{
 };
 
 /// Where control goes next.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Flow {
     Next,
     Return,

@@ -1,111 +1,45 @@
-//! Turns windows into trampolines and patches, for one process's addresses.
+//! Turns windows into trampolines, for one process's addresses.
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use kymo_abi::record::{Kind, LANDING_PAD};
-use rustc_hash::FxHashMap;
+use kymo_abi::record::{Kind, LANDING_PAD, LOOP_OFFSET};
 
-use super::body::{Body, Probes};
-use super::instruction::{Flow, decoder};
-use super::survey::Jump;
+use super::instruction::Flow;
+use super::layout::{Action, Head, Layout, Mark, Moment, Moved, Window};
+use super::patches::Patches;
 use super::unwind::{HEADERS_BYTES, Tables};
-use crate::units::Code;
-use crate::{Linked, Placement};
 
 const RED_ZONE: i32 = 128;
 const PROBE_SLOT: usize = HEADERS_BYTES;
-const TRAP: u8 = 0xcc;
-const JUMP: u8 = 0xe9;
+pub const TRAP: u8 = 0xcc;
+pub const JUMP: u8 = 0xe9;
 
-/// What overwrites the start of a window.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Head {
-    /// Nothing arrives there any more.
-    None,
-    Short {
-        hop: u64,
-    },
-    Long,
-    /// The window ends in a call, and becomes one long call to the trampoline. The CPU then holds
-    /// the true return address, for its predictor and for a shadow stack.
-    Call,
+/// Where things lie in one process.
+#[derive(Clone, Copy, Default)]
+pub struct Placement {
+    /// What is added to the file's addresses.
+    pub bias: u64,
+    /// The start of the memory for trampolines, within 2 GiB of all of the binary.
+    pub area: u64,
+    /// The agent's probe.
+    pub probe: u64,
+    /// The id of the first function.
+    pub first_id: u32,
 }
 
-struct Moved {
-    address: u64,
-    bytes: Range<usize>,
-    flow: Flow,
-    probes: Probes,
-    /// Where in its bytes an address relative to the instruction stands, and that address.
-    relative: Option<(usize, u64)>,
-    /// Whether it jumps back to its own function's entry, and so skips the probe there.
-    loops: bool,
-}
-
-struct Window {
-    code: Range<u64>,
-    bytes: Range<usize>,
-    moved: Range<usize>,
-    head: Head,
-    function: u32,
-}
-
-/// All windows of a binary, with the bytes that they replace.
-#[derive(Default)]
-pub struct Layout {
-    windows: Vec<Window>,
-    moved: Vec<Moved>,
-    retargets: Vec<(Jump, [u8; 4])>,
-    bytes: Vec<u8>,
+/// A plan, as bytes for one process.
+pub struct Linked {
+    /// The contents of the trampolines' memory. It starts with two ELF program headers.
+    pub area: Vec<u8>,
+    /// The offset of `.eh_frame_hdr` in `area`.
+    pub unwind_index: usize,
+    /// What leads to the trampolines.
+    pub patches: Patches,
 }
 
 impl Layout {
-    pub(super) fn add_window(
-        &mut self,
-        body: &Body,
-        lines: Range<usize>,
-        head: Head,
-        function: u32,
-    ) {
-        let lines = &body.lines[lines];
-        let code = lines[0].address()..lines[lines.len() - 1].end();
-        let (first_byte, first_moved) = (self.bytes.len(), self.moved.len());
-        self.bytes.extend(body.code.bytes(code.clone()));
-        for line in lines.iter().filter(|line| !line.is_dead) {
-            let start = first_byte + (line.address() - code.start) as usize;
-            let bytes = start..start + line.instruction.len();
-            let relative = line.instruction.is_ip_rel_memory_operand().then(|| {
-                let mut decoder = decoder(&self.bytes[bytes.clone()], line.address());
-                let again = decoder.decode();
-                (
-                    decoder.get_constant_offsets(&again).displacement_offset(),
-                    again.ip_rel_memory_address(),
-                )
-            });
-            let loops = line.flow.jump_target() == Some(body.lines[body.entry].address());
-            let (address, flow, probes) = (line.address(), line.flow, line.probes);
-            self.moved.push(Moved { address, bytes, flow, probes, relative, loops });
-        }
-        let (bytes, moved) = (first_byte..self.bytes.len(), first_moved..self.moved.len());
-        self.windows.push(Window { code, bytes, moved, head, function });
-    }
-
-    pub(super) fn add_retarget(&mut self, code: &Code, jump: Jump) {
-        let end = jump.source + u64::from(jump.length);
-        if let Some(old) = code.bytes(end - 4..end).first_chunk() {
-            self.retargets.push((jump, *old));
-        }
-    }
-
-    /// Drops the retargeting of jumps that have moved since.
-    pub(super) fn finish(&mut self) {
-        self.windows.sort_unstable_by_key(|window| window.code.start);
-        let windows = &self.windows;
-        self.retargets.retain(|(jump, ..)| window_at(windows, jump.source).is_none());
-    }
-
-    pub fn link(&self, placement: Placement) -> Linked {
-        let mut area = Vec::with_capacity(self.windows.len() * 160);
+    pub fn link(self: &Arc<Self>, placement: Placement) -> Linked {
+        let mut area = Vec::with_capacity(self.area_bytes());
         area.resize(PROBE_SLOT, 0);
         area.extend(placement.probe.to_le_bytes());
         let mut linker = Linker {
@@ -113,28 +47,21 @@ impl Layout {
             placement,
             area,
             tables: Tables::new(),
-            labels: FxHashMap::with_capacity_and_hasher(self.moved.len(), Default::default()),
+            labels: vec![0; self.moved.len()],
             jumps: Vec::new(),
+            marks: &self.marks,
         };
         let heads: Vec<_> = self.windows.iter().map(|window| linker.trampoline(window)).collect();
         for (field, target, loops) in std::mem::take(&mut linker.jumps) {
             linker.point(field, field + 4, linker.resolve(target, loops));
         }
-        let patches = linker.patches(&heads);
-        let hops = self.windows.iter().filter_map(|window| match window.head {
-            Head::Short { hop } => Some((linker.loaded(hop), linker.loaded(window.code.start))),
-            _ => None,
-        });
-        let hops = hops.collect();
-        let Linker { mut area, tables, .. } = linker;
+        let targets: Vec<_> =
+            self.retargets.iter().map(|it| linker.resolve(it.target, true)).collect();
+        let Linker { mut area, tables, labels, .. } = linker;
         let unwind_index = tables.append_to(&mut area);
-        Linked { area, unwind_index, patches, hops }
+        let patches = Patches::new(self.clone(), placement, &heads, &targets, labels);
+        Linked { area, unwind_index, patches }
     }
-}
-
-fn window_at(windows: &[Window], address: u64) -> Option<usize> {
-    let index = windows.partition_point(|window| window.code.start <= address).checked_sub(1)?;
-    windows[index].code.contains(&address).then_some(index)
 }
 
 struct Linker<'a> {
@@ -142,10 +69,12 @@ struct Linker<'a> {
     placement: Placement,
     area: Vec<u8>,
     tables: Tables,
-    /// Where each moved instruction now is, and whether an entry probe comes before that.
-    labels: FxHashMap<u64, (u64, bool)>,
+    /// The offset of each moved instruction, which is after any entry probe and before the others.
+    labels: Vec<u32>,
     /// Displacements to fill in: their offset, the original target, and `Moved::loops`.
     jumps: Vec<(usize, u64, bool)>,
+    /// Those that are still to come.
+    marks: &'a [Mark],
 }
 
 impl Linker<'_> {
@@ -158,8 +87,13 @@ impl Linker<'_> {
     }
 
     fn resolve(&self, target: u64, loops: bool) -> u64 {
-        match self.labels.get(&target) {
-            Some((label, is_entry)) if loops || !is_entry => *label,
+        match self.layout.moved_at(target) {
+            Some((window, index))
+                if window.head != Head::Call
+                    && (loops || !self.layout.moved[index].probes.enter) =>
+            {
+                self.placement.area + u64::from(self.labels[index])
+            }
             _ => self.loaded(target),
         }
     }
@@ -182,19 +116,24 @@ impl Linker<'_> {
             self.tables.depth(self.area.len(), 8);
             self.move_stack(8, 0);
         }
-        for it in moved {
+        let (id, traces) = (self.placement.first_id + window.function, self.layout.traces_calls);
+        for (it, index) in moved.iter().zip(window.moved.clone()) {
             self.tables.stands_for(self.area.len(), self.loaded(it.address));
-            let id = self.placement.first_id + window.function;
-            if it.probes.enter {
-                self.probe(Kind::Enter.site(id));
+            if it.probes.enter && traces {
+                self.probe(Kind::Enter.site(id), 0);
             }
-            if window.head != Head::Call {
-                self.labels.insert(it.address, (self.here(), it.probes.enter));
+            self.marks(it, Moment::Called);
+            self.labels[index] = self.area.len() as u32;
+            if it.probes.resume && traces {
+                self.probe(Kind::Resume.site(LANDING_PAD), 0);
             }
-            if it.probes.resume {
-                self.probe(Kind::Resume.site(LANDING_PAD));
+            self.marks(it, Moment::Before);
+            self.instruction(it, (it.probes.exit && traces).then_some(Kind::Exit.site(id)));
+            if self.has_marks(it, Moment::After) {
+                let next = it.address + it.bytes.len() as u64;
+                self.tables.stands_for(self.area.len(), self.loaded(next));
+                self.marks(it, Moment::After);
             }
-            self.instruction(it, it.probes.exit.then_some(Kind::Exit.site(id)));
         }
         if last.flow.falls_through() && !last.flow.is_call() {
             let next = last.address + last.bytes.len() as u64;
@@ -206,21 +145,20 @@ impl Linker<'_> {
     }
 
     fn instruction(&mut self, moved: &Moved, exit: Option<u32>) {
-        match (moved.flow, exit) {
-            (Flow::Branch(target, condition), None) => {
+        if let Flow::Branch(target, condition) = moved.flow {
+            if exit.is_none() && !self.has_marks(moved, Moment::Jumping) {
                 return self.jump(&[0x0f, 0x80 | condition], target, moved.loops);
             }
-            (Flow::Branch(target, condition), Some(site)) => {
-                self.area.extend([0x70 | (condition ^ 1), 0]);
-                let skipped = self.area.len();
-                self.probe(site);
-                self.jump(&[JUMP], target, false);
-                self.area[skipped - 1] = (self.area.len() - skipped) as u8;
-                return;
-            }
-            (_, Some(site)) => self.probe(site),
-            _ if moved.flow.is_call() => self.push_return_address(moved),
-            _ => {}
+            self.area.extend([0x70 | (condition ^ 1), 0]);
+            let skipped = self.area.len();
+            self.leave(moved, exit);
+            self.jump(&[JUMP], target, moved.loops);
+            self.area[skipped - 1] = (self.area.len() - skipped) as u8;
+            return;
+        }
+        self.leave(moved, exit);
+        if moved.flow.is_call() {
+            self.push_return_address(moved);
         }
         if let Flow::Jump(target) | Flow::Call(target) = moved.flow {
             return self.jump(&[JUMP], target, moved.loops);
@@ -260,13 +198,49 @@ impl Linker<'_> {
         }
     }
 
-    fn probe(&mut self, site: u32) {
-        self.move_stack(-RED_ZONE, RED_ZONE);
+    /// The probes for when it returns or jumps.
+    fn leave(&mut self, moved: &Moved, exit: Option<u32>) {
+        self.marks(moved, Moment::Jumping);
+        exit.into_iter().for_each(|site| self.probe(site, 0));
+    }
+
+    fn has_marks(&self, moved: &Moved, moment: Moment) -> bool {
+        self.marks.first().is_some_and(|it| (it.address, it.moment) == (moved.address, moment))
+    }
+
+    fn marks(&mut self, moved: &Moved, moment: Moment) {
+        while self.has_marks(moved, moment) {
+            let (first, lower) = (self.placement.first_id, LOOP_OFFSET as i32);
+            match self.marks[0].action {
+                Action::LeaveLoop => self.probe(Kind::Exit.site(first), lower),
+                Action::EnterLoop(id) => self.probe(Kind::Enter.site(first + id), lower),
+                Action::Count(counter) => self.count(counter),
+            }
+            self.marks = &self.marks[1..];
+        }
+    }
+
+    /// The record's stack pointer is `lower` than the program's.
+    fn probe(&mut self, site: u32, lower: i32) {
+        let depth = RED_ZONE + lower;
+        self.move_stack(-depth, depth);
         self.area.push(0x68); // push site
-        self.emit(&site.to_le_bytes(), RED_ZONE + 8);
+        self.emit(&site.to_le_bytes(), depth + 8);
         self.area.extend([0xff, 0x15]); // call [rip + slot]
         self.area.extend(displacement(self.area.len() as u64 + 4, PROBE_SLOT as u64));
-        self.move_stack(RED_ZONE + 8, 0);
+        self.move_stack(depth + 8, 0);
+    }
+
+    /// Adds one to a counter, with the flags kept in `ax` meanwhile.
+    fn count(&mut self, counter: u32) {
+        let offset = (8 * u64::from(counter)).wrapping_sub(self.layout.counter_bytes() as u64);
+        self.move_stack(-RED_ZONE, RED_ZONE);
+        self.emit(&[0x50], RED_ZONE + 8); // push rax
+        self.area.extend([0x0f, 0x90, 0xc0, 0x9f]); // seto al; lahf
+        self.area.extend([0xf0, 0x48, 0xff, 0x05]); // lock inc qword [rip + counter]
+        self.area.extend(displacement(self.area.len() as u64 + 4, offset));
+        self.emit(&[0x04, 0x7f, 0x9e, 0x58], RED_ZONE); // add al, 127; sahf; pop rax
+        self.move_stack(RED_ZONE, 0);
     }
 
     fn push_return_address(&mut self, call: &Moved) {
@@ -277,54 +251,8 @@ impl Linker<'_> {
         self.area.extend([0x48, 0x89, 0x44, 0x24, 8]); // mov [rsp + 8], rax
         self.emit(&[0x58], 8); // pop rax
     }
-
-    fn patches(&self, heads: &[u64]) -> Vec<u8> {
-        let Layout { windows, retargets, bytes: old, .. } = self.layout;
-        let mut new = vec![TRAP; old.len()];
-        let mut write = |index: usize, address: u64, parts: [&[u8]; 2]| {
-            let window: &Window = &windows[index];
-            let start = window.bytes.start + (address - window.code.start) as usize;
-            new[start..].iter_mut().zip(parts.into_iter().flatten()).for_each(|(to, it)| *to = *it);
-        };
-        for (index, (window, &head)) in windows.iter().zip(heads).enumerate() {
-            let start = window.code.start;
-            let from = |end| displacement(self.loaded(end), head);
-            match window.head {
-                Head::None => {}
-                Head::Long => write(index, start, [&[JUMP], &from(start + 5)]),
-                Head::Short { hop } => {
-                    write(index, start, [&[0xeb], &[hop.wrapping_sub(start + 2) as u8]]);
-                    let host = window_at(windows, hop).expect("a hop lies in a window");
-                    write(host, hop, [&[JUMP], &from(hop + 5)]);
-                }
-                Head::Call => {
-                    // Segment prefixes mean nothing here, and make one instruction of the window.
-                    write(index, start, [&[0x2e; 10][..window.bytes.len() - 5], &[]]);
-                    write(index, window.code.end - 5, [&[0xe8], &from(window.code.end)]);
-                }
-            }
-        }
-
-        let mut patches = Vec::with_capacity(windows.len() * 24);
-        let mut add = |address: u64, old: &[u8], new: &[u8]| {
-            for (index, (old, new)) in old.chunks(255).zip(new.chunks(255)).enumerate() {
-                patches.extend(self.loaded(address + 255 * index as u64).to_le_bytes());
-                patches.push(old.len() as u8);
-                patches.extend(old);
-                patches.extend(new);
-            }
-        };
-        for window in windows {
-            add(window.code.start, &old[window.bytes.clone()], &new[window.bytes.clone()]);
-        }
-        for (jump, old) in retargets {
-            let end = jump.source + u64::from(jump.length);
-            add(end - 4, old, &displacement(self.loaded(end), self.resolve(jump.target, true)));
-        }
-        patches
-    }
 }
 
-fn displacement(from: u64, to: u64) -> [u8; 4] {
+pub fn displacement(from: u64, to: u64) -> [u8; 4] {
     (to.wrapping_sub(from) as u32).to_le_bytes()
 }

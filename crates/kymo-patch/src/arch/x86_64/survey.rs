@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::instruction::{Flow, decoder, is_filler};
 use crate::address_set::AddressSet;
+use crate::parallel;
 use crate::units::{Code, Role};
 
 /// A direct jump, which can be pointed elsewhere.
@@ -32,47 +33,86 @@ pub struct Survey {
     /// Pinned because something holds the address itself.
     pub address_taken: AddressSet,
     pub landing_pads: AddressSet,
+    /// Pinned because a table of offsets leads there.
+    pub cases: AddressSet,
     /// The targets of `jumps`.
     pub targets: AddressSet,
     /// Why a unit must not be touched.
     pub doubts: FxHashMap<usize, &'static str>,
     /// The fragments of each function.
     pub fragments: FxHashMap<usize, Vec<usize>>,
+    /// Those that may lead into a wanted function.
     jumps: Vec<Jump>,
     boundaries: AddressSet,
     /// Jumps from one unit to an address in another.
     links: Vec<(usize, u64)>,
     /// Units that jump indirectly or load a label, with the addresses that they compute.
     computed: Vec<(usize, Vec<u64>)>,
+    /// Addresses in code that instructions hold.
+    constants: Vec<u64>,
 }
 
 impl Survey {
-    pub fn of(code: &mut Code) -> Self {
-        let set = AddressSet::new(code.span.start..code.span.end + 1);
-        let mut survey = Self {
-            pinned: set.clone(),
-            address_taken: set.clone(),
-            landing_pads: set.clone(),
-            targets: set.clone(),
-            boundaries: set,
-            doubts: Default::default(),
-            fragments: Default::default(),
-            jumps: Vec::with_capacity((code.span.end - code.span.start) as usize / 16),
-            links: Vec::new(),
-            computed: Vec::new(),
-        };
-        let mut constants = Vec::new();
-        for index in 0..code.units.len() {
-            survey.decode(code, index, &mut constants);
-        }
+    /// `wanted` says of each unit whether it may get probes.
+    pub fn of(code: &mut Code, wanted: &[bool]) -> Self {
+        let shares = parallel::shares(code.units.len(), |units| {
+            let mut survey = Self::empty(code);
+            for index in units {
+                // A function without a name may turn out to be a fragment.
+                let unit = &code.units[index];
+                let is_idle =
+                    !wanted[index] && unit.role == Role::Function && unit.symbol.is_some();
+                survey.decode(code, index, is_idle);
+            }
+            survey
+        });
+        let mut survey =
+            shares.into_iter().reduce(Self::merged).unwrap_or_else(|| Self::empty(code));
         code.symbols.iter().for_each(|symbol| survey.pinned.insert(symbol.address));
-        constants.into_iter().for_each(|address| survey.take_address(address));
+        std::mem::take(&mut survey.constants)
+            .into_iter()
+            .for_each(|address| survey.take_address(address));
+        survey.pin_doubtful_jumps(code);
         survey.read_pointers(code);
         survey.read_landing_pads(code);
         survey.read_jump_tables(code);
         survey.adopt_fragments(code);
         survey.jumps.sort_unstable_by_key(|jump| jump.target);
         survey
+    }
+
+    fn empty(code: &Code) -> Self {
+        let set = || AddressSet::new(code.span.start..code.span.end + 1);
+        let (doubts, fragments, jumps, links, computed, constants) = Default::default();
+        let [pinned, address_taken, landing_pads, cases, targets, boundaries] =
+            [(); 6].map(|()| set());
+        Self {
+            pinned,
+            address_taken,
+            landing_pads,
+            cases,
+            targets,
+            doubts,
+            fragments,
+            jumps,
+            boundaries,
+            links,
+            computed,
+            constants,
+        }
+    }
+
+    /// Adds what decoding found in later units.
+    fn merged(mut self, mut other: Self) -> Self {
+        self.pinned.add_all(&other.pinned);
+        self.targets.add_all(&other.targets);
+        self.boundaries.add_all(&other.boundaries);
+        self.doubts.extend(other.doubts);
+        self.jumps.append(&mut other.jumps);
+        self.links.append(&mut other.links);
+        self.computed.append(&mut other.computed);
+        self.constants.append(&mut other.constants);
+        self
     }
 
     pub fn jumps_to(&self, target: u64) -> &[Jump] {
@@ -87,12 +127,12 @@ impl Survey {
         self.pinned.contains(address) || self.targets.contains(address)
     }
 
-    fn decode(&mut self, code: &Code, index: usize, constants: &mut Vec<u64>) {
+    /// The jumps inside a unit that `is_idle` are of no use.
+    fn decode(&mut self, code: &Code, index: usize, is_idle: bool) {
         let unit = &code.units[index];
         let restartable = code.binary.section("__rseq_cs").map_or(0..0, |it| it.range());
         let has_absolute_addresses = !code.binary.is_position_independent();
-        let (first_jump, mut computed, mut jumps_indirectly) =
-            (self.jumps.len(), Vec::new(), false);
+        let (mut computed, mut jumps_indirectly) = (Vec::new(), false);
         let mut decoder = decoder(code.bytes(unit.code.start..unit.limit), unit.code.start);
         let mut instruction = Instruction::default();
         self.pinned.insert(unit.code.start);
@@ -108,13 +148,13 @@ impl Survey {
             }
             match flow {
                 Flow::Jump(target) | Flow::Branch(target, _) if is_known_code => {
-                    self.jumps.push(Jump {
-                        target,
-                        source: address,
-                        length: instruction.len() as u8,
-                    });
+                    let (is_inside, length) =
+                        (unit.code.contains(&target), instruction.len() as u8);
+                    if !(is_inside && is_idle) {
+                        self.jumps.push(Jump { target, source: address, length });
+                    }
                     self.targets.insert(target);
-                    if !unit.code.contains(&target) {
+                    if !is_inside {
                         self.links.push((index, target));
                     }
                 }
@@ -133,7 +173,7 @@ impl Survey {
                 let operand = *used.insert(instruction.memory_displacement64());
                 if instruction.mnemonic() == Mnemonic::Lea {
                     computed.push(operand);
-                    constants.extend(code.span.contains(&operand).then_some(operand));
+                    self.constants.extend(code.span.contains(&operand).then_some(operand));
                 } else if code.span.contains(&operand)
                     && !is_filler(&instruction)
                     && let Some(read) = code.unit_at(operand)
@@ -145,17 +185,14 @@ impl Survey {
                 }
             } else if has_absolute_addresses {
                 used = immediate(&instruction);
-                constants.extend(used.filter(|value| code.span.contains(value)));
+                self.constants.extend(used.filter(|value| code.span.contains(value)));
                 computed.extend(used.filter(|value| *value >= code.span.start));
             }
             if used.is_some_and(|address| restartable.contains(&address)) {
                 self.doubts.insert(index, "it has a restartable sequence, which cannot move");
             }
         }
-        // What may be data must not be rewritten as if it were a jump.
-        if self.doubts.contains_key(&index) {
-            self.jumps.drain(first_jump..).for_each(|jump| self.pinned.insert(jump.target));
-        }
+
         // A table's address may be loaded in one part of a function and used in another.
         if !computed.is_empty()
             && (jumps_indirectly
@@ -165,6 +202,16 @@ impl Survey {
             computed.sort_unstable();
             computed.dedup();
             self.computed.push((index, computed));
+        }
+    }
+
+    /// What may be data must not be rewritten as if it were a jump.
+    fn pin_doubtful_jumps(&mut self, code: &Code) {
+        let mut doubtful = AddressSet::new(code.span.clone());
+        let all = self.doubts.keys().flat_map(|unit| code.units[*unit].code.clone());
+        all.for_each(|address| doubtful.insert(address));
+        for jump in self.jumps.extract_if(.., |jump| doubtful.contains(jump.source)) {
+            self.pinned.insert(jump.target);
         }
     }
 
@@ -227,6 +274,7 @@ impl Survey {
                 break;
             }
             self.pinned.insert(target);
+            self.cases.insert(target);
             if base != table {
                 self.address_taken.insert(target);
             }

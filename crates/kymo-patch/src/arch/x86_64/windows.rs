@@ -9,9 +9,8 @@
 use std::ops::Range;
 
 use super::body::{Body, Line};
-use super::link::{Head, Layout};
+use super::layout::{Head, Layout};
 use super::survey::{Jump, Survey};
-use crate::Status;
 
 const LONG_JUMP: u64 = 5;
 const SHORT_JUMP: u64 = 2;
@@ -28,7 +27,7 @@ struct Window {
 }
 
 #[derive(Clone)]
-struct Placer<'a> {
+pub struct Placer<'a> {
     body: &'a Body<'a>,
     survey: &'a Survey,
     windows: Vec<Window>,
@@ -37,40 +36,42 @@ struct Placer<'a> {
     retargeted: Vec<Jump>,
 }
 
-/// Adds the windows of function number `id` to `layout`, or says why it has to be skipped.
-pub fn place(
-    body: &Body,
-    survey: &Survey,
-    id: u32,
-    layout: &mut Layout,
-) -> Result<Status, &'static str> {
-    let is_taken = vec![false; body.lines.len()];
-    let mut placer = Placer { body, survey, windows: Vec::new(), is_taken, retargeted: Vec::new() };
-    if !placer.cover(body.entry) {
-        return Err("its entry has no room for a jump");
+impl<'a> Placer<'a> {
+    pub fn new(body: &'a Body, survey: &'a Survey) -> Self {
+        let is_taken = vec![false; body.lines.len()];
+        Self { body, survey, windows: Vec::new(), is_taken, retargeted: Vec::new() }
     }
-    let mut doubt = body.doubt;
-    let lines = || body.lines.iter().enumerate();
-    for (index, _) in lines().filter(|(_, line)| line.probes.exit) {
-        if !placer.cover(index) {
-            doubt = Some("an exit has no room for a jump");
+
+    /// For a function that has windows already, at the addresses that `is_taken` accepts.
+    pub fn around(body: &'a Body, survey: &'a Survey, is_taken: impl Fn(u64) -> bool) -> Self {
+        Self {
+            is_taken: body.lines.iter().map(|it| is_taken(it.address())).collect(),
+            ..Self::new(body, survey)
         }
     }
-    if !placer.loops_to_entry().all(|jump| placer.redirect(jump)) {
-        return Err("it loops back to its entry, which would count as a call");
-    }
-    // Without this probe, unwound frames end at the next event instead.
-    for (index, _) in lines().filter(|(_, line)| line.probes.resume) {
-        placer.cover(index);
-    }
-    for window in placer.windows {
-        layout.add_window(body, window.lines, window.head, id);
-    }
-    placer.retargeted.iter().for_each(|jump| layout.add_retarget(body.code, *jump));
-    Ok(doubt.map_or(Status::Exact, Status::Estimated))
-}
 
-impl<'a> Placer<'a> {
+    /// Moves line `index` by a short jump, to a hop in another function.
+    pub fn cover_through(&mut self, index: usize, lender: &mut Placer) -> bool {
+        let mut windows =
+            self.starts(index).filter_map(|start| self.fit(start, index, SHORT_JUMP, false));
+        let lines = windows.find(|it| !self.line(it.end - 1).flow.is_call());
+        let hop = lines.as_ref().and_then(|it| lender.find_hop(self.bytes(it).start + SHORT_JUMP));
+        lines.zip(hop).map(|(lines, hop)| self.add(lines, Head::Short { hop })).is_some()
+    }
+
+    /// Adds its windows to `layout`, as those of function number `id`.
+    pub fn finish(self, id: u32, layout: &mut Layout) {
+        for window in self.windows {
+            layout.add_window(self.body, window.lines, window.head, id);
+        }
+        self.retargeted.iter().for_each(|jump| layout.add_retarget(self.body.code, *jump, id));
+    }
+
+    /// Makes the jumps back to the entry skip the probe there.
+    pub fn redirect_loops_to_entry(&mut self) -> bool {
+        self.loops_to_entry().all(|jump| self.redirect(jump))
+    }
+
     fn line(&self, index: usize) -> &'a Line {
         &self.body.lines[index]
     }
@@ -79,18 +80,18 @@ impl<'a> Placer<'a> {
         self.line(lines.start).address()..self.line(lines.end - 1).end()
     }
 
-    fn loops_to_entry(&self) -> impl Iterator<Item = Jump> + use<'a> {
+    pub fn loops_to_entry(&self) -> impl Iterator<Item = Jump> + use<'a> {
         let body = self.body;
         let all = self.survey.jumps_to(self.line(body.entry).address()).iter().copied();
         all.filter(|jump| body.holds(jump.source))
     }
 
     /// Moves line `index`, by any means.
-    fn cover(&mut self, index: usize) -> bool {
+    pub fn cover(&mut self, index: usize) -> bool {
         self.cover_cleanly(index) || self.cover_by_redirecting(index)
     }
 
-    fn cover_cleanly(&mut self, index: usize) -> bool {
+    pub fn cover_cleanly(&mut self, index: usize) -> bool {
         self.is_taken[index]
             || self.extend_previous(index, false)
             || [LONG_JUMP, SHORT_JUMP].into_iter().any(|bytes| {
@@ -127,7 +128,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Keeps the changes only if they succeed.
-    fn attempt(&mut self, change: impl FnOnce(&mut Self) -> bool) -> bool {
+    pub fn attempt(&mut self, change: impl FnOnce(&mut Self) -> bool) -> bool {
         let mut changed = self.clone();
         change(&mut changed).then(|| *self = changed).is_some()
     }

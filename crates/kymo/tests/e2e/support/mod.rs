@@ -3,14 +3,18 @@
 mod live;
 mod recorded;
 mod sampled;
+mod server;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 pub use live::Live;
 pub use recorded::Recorded;
+pub use server::Server;
 
 pub const KYMO: &str = env!("CARGO_BIN_EXE_kymo");
+
+pub const PTRACE: &str = "101";
 
 pub fn repository(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
@@ -148,6 +152,26 @@ impl Folder {
         self.record_by(&[KYMO], options, command)
     }
 
+    /// Rewrites `input` as `output`.
+    pub fn instrument(&self, input: &str, output: &str, options: &[&str]) {
+        succeed(self.kymo(&["instrument", input, "-o", output, "--force"]).args(options));
+    }
+
+    /// The words that run Kymo in a stand-in for a sandbox that refuses one system call.
+    pub fn denying(&self, call: &'static str) -> [&'static str; 3] {
+        self.compile("cc", "deny.c", "deny");
+        ["./deny", call, KYMO]
+    }
+
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_slice(&std::fs::read(self.path(name)).unwrap()).unwrap()
+    }
+
+    /// `run.kymo` as it is now.
+    pub fn recorded(&self) -> Recorded<'_> {
+        Recorded::new(self, self.command(&["true"]).output().unwrap())
+    }
+
     /// `kymo run` into `run.kymo`.
     pub fn recording(&self, options: &[&str], command: &[&str]) -> Command {
         self.kymo(&[&["run", "-o", "run.kymo", "--force"], options, &["--"], command].concat())
@@ -173,7 +197,11 @@ impl Folder {
 
     /// Traces every function, and checks behaviour, counts and balance.
     pub fn trace(&self, command: &[&str]) -> Recorded<'_> {
-        let recorded = self.record_unchanged(&["--functions"], command);
+        self.trace_with(&["--functions"], command)
+    }
+
+    pub fn trace_with(&self, options: &[&str], command: &[&str]) -> Recorded<'_> {
+        let recorded = self.record_unchanged(options, command);
         recorded.assert_counts();
         recorded.assert_no_gap("no matching entry");
         recorded

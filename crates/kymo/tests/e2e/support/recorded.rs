@@ -35,6 +35,23 @@ impl<'a> Recorded<'a> {
         self.region(name, "calls")
     }
 
+    /// In order of name.
+    pub fn region_names(&self) -> Vec<&str> {
+        let names = self.list("regions").iter().map(|it| it["name"].as_str().unwrap());
+        names.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The start and the end of each, in seconds from the first process's start.
+    pub fn windows(&self) -> Vec<[f64; 2]> {
+        let run = Run::open(&[self.folder.path("run.kymo")]).unwrap();
+        let origin = (run.processes[0].start - run.start.time) as f64;
+        let seconds = |it: &Value| it.as_f64().map_or(f64::INFINITY, |it| (it - origin) / 1e9);
+        self.list("windows")
+            .iter()
+            .map(|it| [seconds(&it["from_ns"]), seconds(&it["to_ns"])])
+            .collect()
+    }
+
     fn has_gap(&self, words: &str) -> bool {
         self.list("gaps").iter().any(|gap| gap.as_str().unwrap().contains(words))
     }
@@ -61,6 +78,17 @@ impl<'a> Recorded<'a> {
             (&self.report["complete"], &self.report["lost_events"]),
             (&true.into(), &0.into())
         );
+    }
+
+    /// Checks that coverage counts each function's calls as tracing does.
+    pub fn assert_counts_are_covered(&self) {
+        let (run, mut counts) =
+            (Run::open(&[self.folder.path("run.kymo")]).unwrap(), BTreeMap::new());
+        for point in run.points.iter().filter(|it| !it.is_block) {
+            *counts.entry(run.text(point.function)).or_default() += point.count;
+        }
+        assert!(run.points.iter().any(|it| it.is_block && it.count > 0));
+        assert_eq!(counts, counts.keys().map(|name| (*name, self.calls(name))).collect());
     }
 
     /// The nesting of all regions.

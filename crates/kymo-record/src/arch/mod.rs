@@ -1,6 +1,11 @@
 //! How the kernel lays out the registers of x86-64.
 
+mod calls;
+mod stopped;
+
+pub use calls::{Attachment, ReturnFrame, SIGRETURN, attach_code};
 use kymo_symbols::Registers;
+pub use stopped::{Context, saved_pcs};
 
 /// Where each register stands in a list, in the order of DWARF's numbers.
 pub type Order = [usize; Registers::COUNT];

@@ -1,0 +1,40 @@
+//! The memory that holds trampolines. It is never freed, as a thread may be running in it.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+const MAX_AREAS: usize = 1024;
+
+pub struct Area {
+    pub addresses: Range<usize>,
+    /// The address of `.eh_frame_hdr`.
+    pub unwind_index: usize,
+    /// The start of its module, and the recorder's key for its contents.
+    pub identity: [usize; 2],
+}
+
+/// The start comes first, and is zero until the rest is there.
+static AREAS: [[AtomicUsize; 5]; MAX_AREAS] =
+    [const { [const { AtomicUsize::new(0) }; 5] }; MAX_AREAS];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+pub fn register(Area { addresses, unwind_index, identity: [module, key] }: Area) {
+    if let Some([start, rest @ ..]) = AREAS.get(COUNT.fetch_add(1, Relaxed)) {
+        let words = [addresses.end, unwind_index, module, key];
+        rest.iter().zip(words).for_each(|(to, it)| to.store(it, Relaxed));
+        start.store(addresses.start, Release);
+    }
+}
+
+pub fn any() -> bool {
+    COUNT.load(Relaxed) > 0
+}
+
+pub fn all() -> impl Iterator<Item = Area> {
+    AREAS.iter().take(COUNT.load(Relaxed)).filter_map(|[start, rest @ ..]| {
+        let start = Some(start.load(Acquire)).filter(|start| *start != 0)?;
+        let [end, unwind_index, module, key] = rest.each_ref().map(|it| it.load(Relaxed));
+        Some(Area { addresses: start..end, unwind_index, identity: [module, key] })
+    })
+}

@@ -1,0 +1,9 @@
+//! Hears of each library that `dlopen` loads, after its relocation and before its constructors.
+//!
+//! The `_init` of every library that is linked against glibc calls `__gmon_start__`, if that exists.
+//! A hook on `dlopen` itself would come too late, and would change whose run path is searched.
+
+use crate::arch::with_return_address;
+use crate::patching;
+
+with_return_address!(__gmon_start__, patching::offer_loaded);

@@ -1,0 +1,114 @@
+//! One thread under ptrace. Its stops are polled for, so that no exit status is ever consumed.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use libc::{c_uint, ptrace};
+
+use crate::arch::Context;
+use crate::proc::{Stat, Task};
+
+const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+const XSAVE_NOTE: usize = 0x202;
+const LARGEST_XSAVE: usize = 16 << 10;
+/// A running thread stops within microseconds.
+const QUICK_POLLS: u32 = 50;
+const POLL: Duration = Duration::from_micros(100);
+
+/// It is let go when dropped. One that has not stopped is let go when the tracing thread ends.
+pub struct Tracee {
+    pub task: Task,
+    /// The signal that it stopped for, which it must still get.
+    signal: i32,
+}
+
+pub fn has_ended(task: Task) -> bool {
+    Stat::read(task.path("stat")).is_none_or(|it| it.is_in("Z") || it.is_in("X"))
+}
+
+fn request(request: c_uint, task: Task, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: each caller passes what its request takes, with room for what the kernel writes.
+    match unsafe { ptrace(request, task.tid, address, data) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+impl Tracee {
+    /// Traces it without stopping it. `None` if it has ended.
+    pub fn seize(task: Task) -> io::Result<Option<Self>> {
+        match request(libc::PTRACE_SEIZE, task, 0, libc::PTRACE_O_TRACESYSGOOD as usize) {
+            Err(_) if has_ended(task) => Ok(None),
+            result => result.map(|()| Some(Self { task, signal: 0 })),
+        }
+    }
+
+    pub fn interrupt(&self) {
+        let _ = request(libc::PTRACE_INTERRUPT, self.task, 0, 0);
+    }
+
+    /// Its registers once it has stopped, or `None` if it ends instead.
+    pub fn wait(&mut self, deadline: Instant) -> io::Result<Option<Context>> {
+        for polls in 0.. {
+            // SAFETY: zeroed C structs are valid.
+            let (mut info, mut context): (libc::siginfo_t, Context) = unsafe { std::mem::zeroed() };
+            if request(libc::PTRACE_GETSIGINFO, self.task, 0, &raw mut info as usize).is_ok()
+                && request(libc::PTRACE_GETREGS, self.task, 0, &raw mut context as usize).is_ok()
+            {
+                let is_ours = info.si_code >> 8 == libc::PTRACE_EVENT_STOP
+                    || (info.si_signo, info.si_code) == (libc::SIGTRAP, SYSCALL_STOP);
+                self.signal = if is_ours { 0 } else { info.si_signo };
+                return Ok(Some(context));
+            }
+            match polls {
+                ..QUICK_POLLS => std::thread::yield_now(),
+                _ if has_ended(self.task) => return Ok(None),
+                _ if Instant::now() > deadline => break,
+                _ => std::thread::sleep(POLL),
+            }
+        }
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    pub fn has_signal(&self) -> bool {
+        self.signal != 0
+    }
+
+    pub fn set_context(&self, context: &Context) -> io::Result<()> {
+        request(libc::PTRACE_SETREGS, self.task, 0, &raw const *context as usize)
+    }
+
+    /// Lets it run to the start or the end of its next system call.
+    pub fn run_to_call(&mut self) -> io::Result<()> {
+        request(libc::PTRACE_SYSCALL, self.task, 0, std::mem::take(&mut self.signal) as usize)
+    }
+
+    pub fn vectors(&self) -> io::Result<Vec<u8>> {
+        let mut area = vec![0; LARGEST_XSAVE];
+        let mut part = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
+        request(libc::PTRACE_GETREGSET, self.task, XSAVE_NOTE, &raw mut part as usize)?;
+        area.truncate(part.iov_len);
+        Ok(area)
+    }
+
+    pub fn set_vectors(&self, area: &[u8]) -> io::Result<()> {
+        let mut part =
+            libc::iovec { iov_base: area.as_ptr().cast_mut().cast(), iov_len: area.len() };
+        request(libc::PTRACE_SETREGSET, self.task, XSAVE_NOTE, &raw mut part as usize)
+    }
+
+    pub fn signal_mask(&self) -> io::Result<u64> {
+        let mut mask = 0;
+        request(libc::PTRACE_GETSIGMASK, self.task, 8, &raw mut mask as usize).map(|()| mask)
+    }
+
+    pub fn set_signal_mask(&self, mask: u64) -> io::Result<()> {
+        request(libc::PTRACE_SETSIGMASK, self.task, 8, &raw const mask as usize)
+    }
+}
+
+impl Drop for Tracee {
+    fn drop(&mut self) {
+        let _ = request(libc::PTRACE_DETACH, self.task, 0, self.signal as usize);
+    }
+}

@@ -1,0 +1,123 @@
+//! What a reader knows of one part: its ids, and its files of events.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::chunk::{Kind, Scanner};
+use crate::*;
+
+/// The run's id for each of a part's.
+#[derive(Default)]
+pub struct Ids {
+    pub names: Vec<NameId>,
+    pub processes: Vec<ProcessId>,
+    pub threads: Vec<ThreadId>,
+    pub devices: Vec<DeviceId>,
+    pub counters: Vec<CounterId>,
+    pub host: Option<usize>,
+    pub metrics: Vec<usize>,
+    pub points: Vec<usize>,
+    pub locations: Range<LocationId>,
+    pub paths: Range<PathId>,
+}
+
+impl Ids {
+    pub fn name(&self, id: NameId) -> Option<NameId> {
+        self.names.get(id as usize).copied()
+    }
+
+    pub fn location(&self, id: LocationId) -> Option<LocationId> {
+        self.locations.clone().nth(id as usize)
+    }
+
+    pub fn stack(&self, stack: Stack) -> Option<Stack> {
+        let callers = match stack.callers {
+            Some(id) => Some(self.paths.clone().nth(id as usize)?),
+            None => None,
+        };
+        Some(Stack { callers, leaf: self.location(stack.leaf)? })
+    }
+}
+
+#[derive(Default)]
+pub struct Part {
+    pub ids: Ids,
+    /// The files to read, with their sizes. None follows one that is cut short.
+    pub segments: Vec<(PathBuf, u64)>,
+    /// The index of the first file and the size of each, if the recorder closed the part.
+    pub closed: Option<(usize, Vec<u64>)>,
+    /// How many nanoseconds a flight recorder keeps.
+    pub span: Option<u64>,
+    /// Earlier events are not shown, as some of them are deleted.
+    pub kept_from: u64,
+    pub start: u64,
+    pub edges: Vec<u64>,
+    pub totals: Totals,
+}
+
+impl Part {
+    pub fn is_complete(&self) -> bool {
+        let found = self.segments.iter().map(|(_, bytes)| bytes);
+        self.closed.as_ref().is_some_and(|(_, written)| found.eq(written))
+    }
+
+    /// Once the catalog has been read.
+    pub fn find_segments(&mut self, folder: &Path) -> Result<()> {
+        let first = match (&self.closed, self.span) {
+            (Some((first, _)), _) => *first,
+            (None, Some(_)) => directory::first_segment(folder),
+            (None, None) => 0,
+        };
+        let written = self.closed.as_ref().map(|(_, sizes)| sizes);
+        for index in 0..written.map_or(usize::MAX, Vec::len) {
+            let path = directory::segment(folder, first.saturating_add(index));
+            let bytes = match path.metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+                metadata => metadata.map_err(Error::unreadable(&path))?.len(),
+            };
+            // A recorder that has paused may write on while we read.
+            let written = written.map_or(bytes, |sizes| sizes[index]);
+            self.segments.push((path, bytes.min(written)));
+            if bytes < written {
+                break;
+            }
+        }
+        if let Some(span) = self.span {
+            self.kept_from = self.last_progress()?.saturating_sub(span);
+        }
+        Ok(())
+    }
+
+    /// `None` for a file that a flight recorder has just deleted.
+    pub fn scanner(&self, path: &Path, bytes: u64) -> Result<Option<Scanner>> {
+        match Scanner::open(path) {
+            Err(_) if self.span.is_some() && !path.exists() => Ok(None),
+            scanner => Ok(Some(scanner?.up_to(bytes))),
+        }
+    }
+
+    fn last_progress(&self) -> Result<u64> {
+        let mut last = None;
+        for (path, bytes) in self.segments.iter().rev() {
+            let Some(mut scanner) = self.scanner(path, *bytes)? else { break };
+            while let Some(chunk) = scanner.next()? {
+                last = last.max((chunk.header.kind == Kind::Progress).then_some(chunk.header.end));
+            }
+            if last.is_some() {
+                break;
+            }
+        }
+        Ok(last.unwrap_or(0))
+    }
+
+    /// The stretches that are recorded and kept, unless that is the whole part.
+    pub fn windows(&self) -> Option<Vec<Window>> {
+        let start = self.start.max(self.kept_from);
+        let edges = [&[0], &self.edges[..], &[u64::MAX]].concat();
+        let all =
+            edges.as_chunks().0.iter().map(|&[from, to]| Window { from: from.max(start), to });
+        (start > self.start || !self.edges.is_empty())
+            .then(|| all.filter(|it| it.from < it.to).collect())
+    }
+}

@@ -1,0 +1,30 @@
+//! Copies a run that is being recorded into one that is closed.
+
+use std::path::Path;
+
+use crate::catalog::Entry;
+use crate::chunk::{Appender, Header, Scanner};
+use crate::{Anchor, Destination, Error, Result, directory};
+
+/// Copies what has been written of the part that has the control file `control`.
+pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Result<()> {
+    let (from, to) = (control.parent().unwrap_or(control), destination.part());
+    // All are opened first: a flight recorder deletes old ones, and the catalog must be the newest.
+    let mut sources = Vec::new();
+    let mut index = directory::first_segment(from);
+    while sources.is_empty() || directory::segment(from, index).exists() {
+        match Scanner::open(&directory::segment(from, index)) {
+            Ok(source) => sources.push(source),
+            Err(_) if directory::first_segment(from) > index => sources.clear(),
+            Err(error) => return Err(error),
+        }
+        index += 1;
+    }
+    let path = directory::catalog(to);
+    let mut catalog = Appender::copy(Scanner::open(&directory::catalog(from))?, &path)?;
+    let copy = |(index, source)| Ok(Appender::copy(source, &directory::segment(to, index))?.bytes);
+    let segment_bytes = sources.into_iter().enumerate().map(copy).collect::<Result<_>>()?;
+    let mut close = Vec::new();
+    Entry::Close { anchor, first_segment: 0, segment_bytes }.encode(&mut close);
+    catalog.append(Header::CATALOG, &close).map_err(Error::unwritable(&path))
+}

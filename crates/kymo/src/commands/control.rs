@@ -1,0 +1,54 @@
+//! `kymo control`
+
+use std::path::PathBuf;
+
+use kymo_record::{Output, Wish};
+
+use crate::output::{Usage, print, printable};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    action: Action,
+    /// The run that is being recorded [default: the one that this command is part of]
+    run: Option<PathBuf>,
+    /// The run that `dump` writes [default: RUN-dump.kymo, numbered if that exists]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Replace that run if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Action {
+    /// Open a window
+    Start,
+    /// Close the window, and leave the run complete
+    Stop,
+    /// Copy what has been recorded into a run of its own, and print its name
+    Dump,
+    /// Print "recording" or "paused"
+    Status,
+}
+
+pub fn control(Arguments { action, run, output, force }: Arguments) -> anyhow::Result<()> {
+    if output.is_some() && action != Action::Dump {
+        return Err(Usage("only `dump` writes a run. Leave -o out".into()).into());
+    }
+    let wish = match action {
+        Action::Start => Wish::Start,
+        Action::Stop => Wish::Stop,
+        Action::Dump => Wish::Flush,
+        Action::Status => Wish::Status,
+    };
+    let recorder = kymo_record::control(run.as_deref(), wish)?;
+    match action {
+        Action::Start | Action::Stop => Ok(()),
+        Action::Status => print(if recorder.is_recording { "recording\n" } else { "paused\n" }),
+        Action::Dump => {
+            let copy =
+                recorder.copy_to(&output.map_or(Output::AfterProgram, Output::Named), force)?;
+            print(&(printable(&copy.to_string_lossy()) + "\n"))
+        }
+    }
+}
