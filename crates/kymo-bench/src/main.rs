@@ -3,7 +3,9 @@
 //! Times drift on a shared machine, so the things compared take turns over several rounds.
 
 mod bare_insert;
+mod budget;
 mod memory;
+mod rewriting;
 mod row;
 mod sampling;
 mod start_up;
@@ -17,12 +19,14 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// `memory` is first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 5] = [
+const SECTIONS: [(&str, Section); 7] = [
     ("memory", memory::measure),
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
     ("sampling", sampling::measure),
     ("start-up", start_up::measure),
+    ("rewriting", rewriting::measure),
+    ("budget", budget::measure),
 ];
 
 fn main() -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 
 use crate::row::Row;
-use crate::workbench::Workbench;
+use crate::workbench::{Workbench, median, slowdowns};
 
 const KYMO: &str = "kymo run -o deep.kymo";
 const BARE_PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data";
@@ -14,18 +14,14 @@ const PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data -
 const SHORT: u32 = 150;
 const ROUNDS: usize = 61;
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
 /// The seconds alone, and then at each rate with Kymo, with perf, and with samples without stacks.
-fn round(bench: &Workbench, cpu: u32) -> Result<(f64, Vec<f64>)> {
+fn round(bench: &Workbench, cpu: u32) -> Result<Vec<f64>> {
     let inner = |tool: String| {
         bench.remove("perf.data")?;
         bench.inner_seconds(format!("{tool} taskset -c {cpu} ./deep 200 {SHORT}").trim_start())
     };
-    let (alone, mut sampled) = (inner(String::new())?, Vec::new());
+    let alone = inner(String::new())?;
+    let mut sampled = vec![alone];
     for rate in [1000.0, 10_000.0] {
         sampled.push(inner(format!("{KYMO} --force --frequency {rate} --"))?);
         let samples = &bench.report("deep.kymo")?["samples"];
@@ -36,27 +32,18 @@ fn round(bench: &Workbench, cpu: u32) -> Result<(f64, Vec<f64>)> {
             sampled.push(inner(format!("{perf} -F {rate} --"))?);
         }
     }
-    Ok((alone, sampled))
+    Ok(sampled)
 }
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     const LIMIT: &str = "interrupts alone";
     bench.compile("deep", "-fomit-frame-pointer -DPAD=64")?;
-    // The differences are smaller than the machine's drift, so each round is compared with itself.
-    // CPUs differ in speed too, so the workload keeps to one.
+    // CPUs differ in speed, so the workload keeps to one.
     // SAFETY: it takes no arguments.
     let cpu = unsafe { libc::sched_getcpu() } as u32;
     let rounds = (0..ROUNDS).map(|_| round(bench, cpu)).collect::<Result<Vec<_>>>()?;
-    let [usual, peer_usual, bare_usual, fast, peer_fast, bare_fast] =
-        std::array::from_fn(|index| {
-            median(
-                rounds
-                    .iter()
-                    .map(|(alone, sampled)| 100.0 * (sampled[index] / alone - 1.0))
-                    .collect(),
-            )
-        });
-    let alone = median(rounds.iter().map(|(alone, _)| *alone).collect());
+    let [usual, peer_usual, bare_usual, fast, peer_fast, bare_fast] = slowdowns(&rounds);
+    let alone = median(rounds.iter().map(|it| it[0]).collect());
     let mut rows = vec![
         Row::new("Slowdown, sampling at 1 kHz", usual, "%")
             .peer("perf", peer_usual)

@@ -23,6 +23,19 @@ pub fn best<const N: usize>(
     })
 }
 
+pub fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// In percent, for each figure but the first: the median of how much longer it is than the first of
+/// its own round. Such differences are smaller than the machine's drift.
+pub fn slowdowns<const N: usize>(rounds: &[Vec<f64>]) -> [f64; N] {
+    std::array::from_fn(|index| {
+        median(rounds.iter().map(|it| 100.0 * (it[index + 1] / it[0] - 1.0)).collect())
+    })
+}
+
 /// What a finished command took.
 pub struct Cost {
     pub seconds: f64,

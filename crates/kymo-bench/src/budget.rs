@@ -1,0 +1,44 @@
+//! `--budget 5` on SQLite, as the time of the whole command.
+
+use anyhow::{Result, ensure};
+
+use crate::row::Row;
+use crate::workbench::{Workbench, median, repository, slowdowns};
+
+const ROUNDS: usize = 11;
+
+pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
+    let (shell, script) = (
+        repository("target/tools/sqlite3"),
+        format!(".read {}", repository("workloads/orders.sql")),
+    );
+    let (mut rounds, mut longest_mean) = (Vec::new(), 0.0f64);
+    for _ in 0..ROUNDS {
+        let mut answers = Vec::new();
+        let mut seconds = |line| {
+            bench.remove("run")?;
+            let seconds = bench.run(line, &[&shell, ":memory:", &script])?.seconds;
+            answers.extend(bench.text("stdout")?.split("inner=").next().map(String::from));
+            anyhow::Ok(seconds)
+        };
+        let commands = ["env", "kymo run -o run --", "kymo run -o run --functions --budget 5 --"];
+        rounds.push(commands.map(&mut seconds).into_iter().collect::<Result<Vec<_>>>()?);
+        ensure!(answers.iter().all(|it| *it == answers[0]), "SQLite's answers changed");
+        let report = bench.report("run")?;
+        ensure!(report["lost_events"] == 0, "events were lost");
+        let means = report["unpatched"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["mean_ns"].as_f64());
+        longest_mean = means.fold(longest_mean, f64::max);
+    }
+    let ([sampled, budgeted], alone) =
+        (slowdowns(&rounds), median(rounds.iter().map(|it| it[0]).collect()));
+    Ok(vec![
+        Row::new(&format!("Slowdown, `--budget 5` on {alone:.1} s of SQLite"), budgeted, "%")
+            .limit("no functions", sampled)
+            .at_most(7.0),
+        Row::new("Longest mean of an unpatched function", longest_mean / 1e3, "µs").at_most(100.0),
+    ])
+}
