@@ -10,6 +10,8 @@ pub mod kind {
     pub const DEVICE: u32 = 8;
     pub const CONCURRENT_KERNEL: u32 = 10;
     pub const MEMCPY_PEER: u32 = 22;
+    pub const UNIFIED_MEMORY: u32 = 25;
+    pub const MEMORY: u32 = 49;
 }
 
 /// Whether records of this `cuptiGetVersion` can be read: CUDA 12 and 13.
@@ -30,14 +32,18 @@ pub struct Prefix {
 pub const fn prefix(record_kind: u32) -> Option<Prefix> {
     let (bytes, name) = match record_kind {
         kind::DRIVER | kind::RUNTIME => (40, None),
-        kind::MEMCPY | kind::MEMSET => (48, None),
-        kind::MEMCPY_PEER => (64, None),
-        kind::CONCURRENT_KERNEL => (112, Some(104)),
+        kind::MEMCPY | kind::MEMSET => (72, None),
+        kind::MEMCPY_PEER => (80, None),
+        kind::UNIFIED_MEMORY | kind::MEMORY => (64, None),
+        kind::CONCURRENT_KERNEL => (152, Some(104)),
         kind::DEVICE => (144, Some(136)),
         _ => return None,
     };
     Some(Prefix { bytes, name })
 }
+
+/// How much of a call's arguments is forwarded. No call has more.
+pub const ARGUMENT_BYTES: usize = 128;
 
 /// The file names of libcupti, the newest first.
 pub const LIBRARIES: [&[u8]; 2] = [b"libcupti.so.13", b"libcupti.so.12"];

@@ -16,13 +16,23 @@
 
 use crate::wire_enum;
 
-/// The variable that names the recorder: `F` or `-`, the period of sampling timers in nanoseconds
-/// or zero, a colon, and its abstract socket's name.
+/// The variable that names the recorder: the letters in [`wish`] that apply, the period of sampling
+/// timers in nanoseconds or zero, a colon, and its abstract socket's name.
 pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
-/// The first byte of [`RECORDER_VARIABLE`] when functions are traced.
-pub const TRACE_FUNCTIONS: u8 = b'F';
-/// The variable through which CUDA's driver calls the agent.
-pub const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+/// The variables through which CUDA's driver and NVTX call the agent. Their value is its path.
+pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+
+/// What the recorder wants of the agent.
+pub mod wish {
+    /// Every module is offered.
+    pub const FUNCTIONS: u8 = b'F';
+    /// Every CUDA call is recorded, with its arguments.
+    pub const ALL_GPU_CALLS: u8 = b'A';
+    /// Each launch comes with its stack.
+    pub const LAUNCH_STACKS: u8 = b'L';
+    /// Each node of a graph comes with its stack.
+    pub const GRAPH_STACKS: u8 = b'G';
+}
 
 /// Where an ELF header has its flags, which x86-64 does not use.
 pub const ELF_FLAGS: core::ops::Range<usize> = 48..52;

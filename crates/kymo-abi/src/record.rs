@@ -72,6 +72,21 @@ wire_enum! {
         Sample = 10,
         /// The value of each metric (`u64`), for the record that follows.
         Metrics = 11,
+        /// A marker: a [`Marker`], the name of its domain, a zero byte, and its text.
+        Marker = 12,
+        /// The program asks for recording to start (1) or to stop (0), as one byte.
+        ProfilerSwitch = 13,
+        /// A context has been made on the device with this ordinal (`u32`).
+        CuptiContext = 14,
+        /// A stream's id (`u64`), then its name.
+        CuptiStreamName = 15,
+        /// A node of a graph: its id, that of the node that it copies or zero, and the thread's
+        /// (`u64` each).
+        CuptiGraphNode = 16,
+        /// A call's record kind, callback id and correlation id (`u32` each), then its arguments.
+        CuptiArguments = 17,
+        /// As a sample, but it starts with a correlation id or a graph node's.
+        LaunchStack = 18,
     }
 }
 
@@ -92,6 +107,62 @@ wire_enum! {
         CuptiFlushTimeout = 6,
         /// A thread cannot count a region's event, with the number as the error.
         NoCounter = 7,
+        /// The program has begun to use CUPTI itself.
+        CuptiTaken = 8,
+        /// CUPTI refused to report unified memory, with the number as its status.
+        NoUnifiedMemory = 9,
+    }
+}
+
+wire_enum! {
+    /// What a marker does.
+    MarkerKind {
+        /// A range begins inside the thread's last of this domain.
+        Push = 1,
+        /// That range ends.
+        Pop = 2,
+        /// A range begins that any thread may end.
+        Start = 3,
+        /// That range ends.
+        End = 4,
+        /// An instant.
+        Mark = 5,
+    }
+}
+
+/// The head of [`Message::Marker`].
+#[derive(Clone, Copy)]
+pub struct Marker {
+    /// What it does.
+    pub kind: MarkerKind,
+    /// When.
+    pub ticks: u64,
+    /// The thread's system id.
+    pub tid: u32,
+    /// For a push or a pop, it stands for the domain; for a start or an end, for the range.
+    pub key: u64,
+    /// The size of a collective's message.
+    pub bytes: Option<u64>,
+}
+
+impl Marker {
+    /// As it is sent.
+    pub fn encode(self) -> [[u8; 8]; 4] {
+        let first = u64::from(self.tid) << 32 | self.kind as u64;
+        [first, self.ticks, self.key, self.bytes.unwrap_or(u64::MAX)].map(u64::to_le_bytes)
+    }
+
+    /// With its domain and its text.
+    pub fn decode(payload: &[u8]) -> Option<(Self, [&[u8]; 2])> {
+        let [first, ticks, key, bytes] =
+            payload.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
+        let (kind, bytes) =
+            (MarkerKind::from_wire(first as u32)?, (bytes != u64::MAX).then_some(bytes));
+        let mut texts = payload.get(32..)?.splitn(2, |byte| *byte == 0);
+        Some((
+            Self { kind, ticks, tid: (first >> 32) as u32, key, bytes },
+            [texts.next()?, texts.next()?],
+        ))
     }
 }
 

@@ -5,7 +5,7 @@
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 
-use kymo_abi::handshake::{CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
+use kymo_abi::handshake::{INJECTION_VARIABLES, RECORDER_VARIABLE, wish};
 
 use crate::sys::{self, syscall};
 
@@ -45,8 +45,8 @@ impl<const N: usize> Text<N> {
 pub struct Config {
     /// `NAME=value`, as it stood in the environment.
     pub recorder_entry: Text<128>,
-    /// `NAME=value`; the value is this library's path.
-    pub cuda_entry: Text<4200>,
+    /// `NAME=value` for each of `INJECTION_VARIABLES`.
+    pub injection_entries: [Text<4200>; 2],
     /// The payload of `Step::Hello`.
     pub identity: Text<16384>,
     /// In nanoseconds, if the agent is to sample.
@@ -54,12 +54,15 @@ pub struct Config {
 }
 
 impl Config {
-    fn recorder(&self) -> Option<(&u8, &[u8])> {
-        value_of(self.recorder_entry.as_bytes(), RECORDER_VARIABLE)?.split_first()
+    fn field(&self, index: usize) -> Option<&[u8]> {
+        value_of(self.recorder_entry.as_bytes(), RECORDER_VARIABLE)?
+            .split(|byte| *byte == b':')
+            .nth(index)
     }
 
-    fn field(&self, index: usize) -> Option<&[u8]> {
-        self.recorder()?.1.split(|byte| *byte == b':').nth(index)
+    /// For one of the letters in `wish`.
+    pub fn wants(&self, letter: u8) -> bool {
+        self.field(0).is_some_and(|letters| letters.contains(&letter))
     }
 
     /// Whether `kymo run` started this process or an ancestor.
@@ -69,11 +72,12 @@ impl Config {
 
     /// Whether every module is offered, and not only those that carry a plan.
     pub fn traces_functions(&self) -> bool {
-        self.recorder().is_none_or(|(mode, _)| *mode == TRACE_FUNCTIONS)
+        !self.is_launched() || self.wants(wish::FUNCTIONS)
     }
 
     pub fn agent_path(&self) -> &[u8] {
-        value_of(self.cuda_entry.as_bytes(), CUDA_VARIABLE).unwrap_or_default()
+        let ([entry, _], [name, _]) = (&self.injection_entries, INJECTION_VARIABLES);
+        value_of(entry.as_bytes(), name).unwrap_or_default()
     }
 }
 
@@ -84,7 +88,7 @@ unsafe impl Sync for WrittenAtLoad {}
 
 static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     recorder_entry: Text::EMPTY,
-    cuda_entry: Text::EMPTY,
+    injection_entries: [Text::EMPTY, Text::EMPTY],
     identity: Text::EMPTY,
     timer_period: None,
 }));
@@ -108,11 +112,13 @@ pub unsafe fn load(environment: *const *const c_char) {
     let mut all = unsafe { entries(environment) };
     let recorder = all.find(|entry| value_of(entry, RECORDER_VARIABLE).is_some());
     config.recorder_entry.push(recorder.unwrap_or_default());
-    let period = config.field(0).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    let period = config.field(0).and_then(|it| {
+        str::from_utf8(it).ok()?.trim_start_matches(|it: char| it.is_ascii_uppercase()).parse().ok()
+    });
     config.timer_period = period.filter(|period| *period > 0);
-    config.cuda_entry.push(CUDA_VARIABLE.as_bytes());
-    config.cuda_entry.push(b"=");
-    config.cuda_entry.push(own_path());
+    for (entry, name) in config.injection_entries.iter_mut().zip(INJECTION_VARIABLES) {
+        [name.as_bytes(), b"=", own_path()].into_iter().for_each(|part| _ = entry.push(part));
+    }
 
     config.identity.append_with(4096, |room| {
         // SAFETY: the kernel writes within `room`.

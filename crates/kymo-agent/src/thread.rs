@@ -26,6 +26,10 @@ pub struct Thread {
     pub rseq: arch::RseqArea,
     pub timer: Timer,
     meter: Meter,
+    /// How many NVTX ranges it has pushed.
+    pub range_depth: Cell<i32>,
+    /// The correlation id of the last launch whose stack it sent.
+    pub last_launch: Cell<u32>,
 }
 
 const NO_KEY: u32 = u32::MAX;

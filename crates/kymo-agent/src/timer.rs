@@ -9,12 +9,10 @@ use core::ffi::{c_int, c_void};
 use kymo_abi::record::Message;
 
 use crate::sys::{self, SignalsBlocked, syscall};
-use crate::{arch, config, thread};
+use crate::{arch, config, stack, thread};
 
 const SIGNAL: c_int = libc::SIGURG;
 const STACK_BYTES: usize = 16 << 10;
-/// The general registers and the program counter come first in a signal's context.
-const REGISTER_BYTES: usize = 17 * 8;
 
 /// All zero is a thread without one.
 #[repr(C)]
@@ -101,17 +99,6 @@ impl Timer {
         let _ = unsafe { syscall!(SYS_timer_settime, self.id.get(), 0, &raw const setting) };
         now - self.cpu_time.replace(now)
     }
-
-    /// The kernel does the copying, as only it can tell safely where the stack ends.
-    fn copy_stack(&self, pointer: usize) -> &[u8] {
-        let (to, from) = ([self.scratch.get(), STACK_BYTES], [pointer, STACK_BYTES]);
-        // SAFETY: the arrays are laid out as `iovec`s, and the scratch memory is that large.
-        unsafe {
-            let copied =
-                syscall!(SYS_process_vm_readv, sys::tid(), &raw const to, 1, &raw const from, 1);
-            core::slice::from_raw_parts(self.scratch.get() as *const u8, copied.unwrap_or(0))
-        }
-    }
 }
 
 unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -128,10 +115,15 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
             return;
         }
         let Some(pointer) = registers.get(libc::REG_RSP as usize) else { return };
-        let stack = thread.timer.copy_stack(*pointer as usize);
+        // SAFETY: the scratch memory is that large, and this thread's own.
+        let scratch = unsafe {
+            core::slice::from_raw_parts_mut(thread.timer.scratch.get() as *mut _, STACK_BYTES)
+        };
+        let stack = stack::copy(*pointer as usize, scratch);
         // SAFETY: the context has at least that many bytes of registers.
-        let bytes =
-            unsafe { core::slice::from_raw_parts(registers.as_ptr().cast(), REGISTER_BYTES) };
+        let bytes = unsafe {
+            core::slice::from_raw_parts(registers.as_ptr().cast(), size_of::<arch::Registers>())
+        };
         writer.message(
             process,
             Message::Sample,

@@ -2,6 +2,7 @@
 
 mod call_tree;
 mod coverage;
+mod gpu_trees;
 mod profile;
 mod stack_tree;
 mod summary;
@@ -9,6 +10,7 @@ mod thread_paths;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
 pub use coverage::{Covered, finest_points};
+pub use gpu_trees::range_path;
 pub use profile::{CounterTotals, Profile, Share, ThreadTotals, WaitTotals};
 pub use stack_tree::{Recursion, StackTree};
 pub use summary::{Summary, Totals};

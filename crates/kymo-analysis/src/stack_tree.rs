@@ -37,6 +37,24 @@ impl<'a> StackTree<'a> {
 
     /// Counts a stack, and returns its node.
     pub fn add(&mut self, stack: Stack, weight: u64) -> NodeId {
+        self.add_below(Some(stack), [], weight)
+    }
+
+    /// The same for a stack that goes on in `names`, the outermost first.
+    pub fn add_below(
+        &mut self,
+        stack: Option<Stack>,
+        names: impl IntoIterator<Item = NameId>,
+        weight: u64,
+    ) -> NodeId {
+        let top = stack.map_or(CallTree::ROOT, |stack| self.node_of(stack));
+        let node =
+            names.into_iter().fold(top, |parent, name| self.tree.child_or_other(parent, name));
+        self.tree.count(node, 1, weight);
+        node
+    }
+
+    fn node_of(&mut self, stack: Stack) -> NodeId {
         let (mut unplaced, mut path) = (Vec::new(), stack.callers.map(|id| id as usize));
         while let Some(id) = path.filter(|id| self.path_nodes[*id].is_none()) {
             unplaced.push(id);
@@ -47,9 +65,7 @@ impl<'a> StackTree<'a> {
             node = self.descend(node, self.stacks.paths[id]);
             self.path_nodes[id] = Some(node);
         }
-        node = self.descend(node, stack);
-        self.tree.count(node, 1, weight);
-        node
+        self.descend(node, stack)
     }
 
     fn descend(&mut self, parent: NodeId, stack: Stack) -> NodeId {

@@ -3,6 +3,7 @@
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
+use crate::gpu_trees::GpuTrees;
 use crate::profile::Profiler;
 use crate::{CallTree, MAX_PATHS, NodeId, Profile};
 
@@ -17,7 +18,7 @@ pub struct Totals {
     pub self_ns: u64,
     /// Regions that were still open when their process or the recording ended.
     pub unfinished: u64,
-    /// For copies.
+    /// For copies, allocations and collectives.
     pub bytes: u64,
 }
 
@@ -29,18 +30,25 @@ pub struct Summary {
     pub tree: CallTree,
     /// Samples, waits and counters.
     pub profile: Profile,
+    /// The kernels and copies that were launched inside marked ranges.
+    pub gpu_by_range: CallTree,
+    /// Those whose launches have stacks.
+    pub gpu_by_stack: CallTree,
 }
 
 impl Summary {
     /// Sums up `window` of `run`. `progress` hears of each chunk's size.
     pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let mut tally = Tally {
+            run,
             totals: vec![Totals::default(); run.names.len()],
             tree: CallTree::new(MAX_PATHS),
             profiler: Profiler::new(run),
+            gpu: GpuTrees::new(run),
         };
         run.replay(window, &mut tally, progress)?;
-        let Tally { mut totals, mut tree, profiler } = tally;
+        let Tally { mut totals, mut tree, profiler, gpu, .. } = tally;
+        let [gpu_by_range, gpu_by_stack] = gpu.finish();
         tree.finish();
         for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
             let totals = &mut totals[name as usize];
@@ -48,7 +56,7 @@ impl Summary {
             totals.self_ns += node.own;
             totals.total_ns += if node.is_recursive { 0 } else { node.total };
         }
-        Ok(Self { totals, tree, profile: profiler.finish() })
+        Ok(Self { totals, tree, profile: profiler.finish(), gpu_by_range, gpu_by_stack })
     }
 
     /// The names of these categories that occurred, the longest first.
@@ -66,9 +74,11 @@ impl Summary {
 
 /// Counts regions in the tree only. Those that fold into `[other]` are also counted by name.
 struct Tally<'a> {
+    run: &'a Run,
     totals: Vec<Totals>,
     tree: CallTree,
     profiler: Profiler<'a>,
+    gpu: GpuTrees<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -177,12 +187,17 @@ impl Visitor for Tally<'_> {
     }
 
     fn gpu(&mut self, _: ProcessId, event: &GpuEvent) {
+        let inner_ns = match event.work {
+            Work::Projection { .. } => return,
+            Work::Range(it) => it.inner_ns,
+            _ => 0,
+        };
+        let is_recursive = self.run.range_names(event.origin.range).any(|name| name == event.name);
         let totals = &mut self.totals[event.name as usize];
         totals.calls += 1;
-        totals.total_ns += event.end - event.start;
-        totals.self_ns += event.end - event.start;
-        if let Work::Copy(copy) = event.work {
-            totals.bytes += copy.bytes;
-        }
+        totals.total_ns += if is_recursive { 0 } else { event.duration() };
+        totals.self_ns += event.duration().saturating_sub(inner_ns);
+        totals.bytes = totals.bytes.saturating_add(event.bytes().unwrap_or(0));
+        self.gpu.add(event);
     }
 }

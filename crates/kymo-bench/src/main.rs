@@ -4,6 +4,7 @@
 
 mod bare_insert;
 mod budget;
+mod gpu;
 mod memory;
 mod rewriting;
 mod row;
@@ -12,7 +13,7 @@ mod start_up;
 mod tracing;
 mod workbench;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use row::Row;
 use workbench::Workbench;
 
@@ -29,17 +30,27 @@ const SECTIONS: [(&str, Section); 7] = [
     ("budget", budget::measure),
 ];
 
+/// These need a GPU, and run only when they are named.
+const GPU_SECTIONS: [(&str, Section); 3] = [
+    ("gpu-launches", gpu::launches),
+    ("gpu-training", gpu::training),
+    ("gpu-agreement", gpu::agreement),
+];
+
 fn main() -> Result<()> {
-    let chosen: Vec<_> = std::env::args().skip(1).collect();
-    let names = SECTIONS.map(|(name, _)| name);
-    if let Some(unknown) = chosen.iter().find(|it| !names.contains(&it.as_str())) {
-        bail!("there is no section {unknown:?}. Choose from: {}", names.join(", "));
-    }
+    let all = [&SECTIONS[..], &GPU_SECTIONS].concat();
+    let find = |word: String| {
+        all.iter().copied().find(|(name, _)| *name == word).with_context(|| {
+            format!(
+                "there is no section {word:?}. Choose from: {}",
+                Vec::from_iter(all.iter().map(|it| it.0)).join(", ")
+            )
+        })
+    };
+    let chosen = std::env::args().skip(1).map(find).collect::<Result<Vec<_>>>()?;
     println!("{}", row::HEADING);
-    for (name, measure) in SECTIONS {
-        if chosen.is_empty() || chosen.iter().any(|it| it == name) {
-            measure(&Workbench::new()?)?.iter().for_each(|row| println!("{row}"));
-        }
+    for (_, measure) in if chosen.is_empty() { SECTIONS.into() } else { chosen } {
+        measure(&Workbench::new()?)?.iter().for_each(|row| println!("{row}"));
     }
     Ok(())
 }

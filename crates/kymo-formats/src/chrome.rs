@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use kymo_analysis::{CallTree, Recursion, StackTree};
 use kymo_store::*;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::timeline::{self, Lanes, Levels, Place, STATE_CATEGORY, SystemIds};
 
@@ -21,6 +21,8 @@ pub struct Trace<'a> {
     lanes: Lanes,
     levels: Levels,
     frames: StackTree<'a>,
+    /// Those of the next call.
+    arguments: Map<String, Value>,
 }
 
 struct Events {
@@ -86,13 +88,22 @@ impl<'a> Trace<'a> {
             .for_each(|(it, ids)| out.name("thread", *ids, &it.name));
         let labels = run.names.iter().map(|it| label(&it.text, it.category.as_str())).collect();
         let frames = StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS);
-        Self { run, out, ids, labels, lanes: Lanes::default(), levels: Levels::default(), frames }
+        Self {
+            run,
+            out,
+            ids,
+            labels,
+            lanes: Lanes::default(),
+            levels: Levels::default(),
+            frames,
+            arguments: Map::new(),
+        }
     }
 
     /// A slice that is not a region. Its lane passes for a thread.
     fn slice(&mut self, place: Place, [start, end]: [u64; 2], members: &str) {
         let pid = self.ids.pids[timeline::process_of(place.owner(), self.run) as usize];
-        let tid = self.lanes.take(place, [start, end], || {
+        let (tid, start) = self.lanes.take(place, [start, end], || {
             let mut name = place.name(self.run);
             if let Owner::Thread(thread) = place.owner() {
                 name = format!("{name} of {}", self.run.threads[thread as usize].tid);
@@ -135,12 +146,25 @@ impl Visitor for Trace<'_> {
         }
     }
 
+    fn arguments(&mut self, arguments: Arguments) {
+        self.arguments.extend(arguments.texts().map(|(it, value)| (it.name.clone(), value.into())));
+    }
+
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let members = format!(
-            r#"{},"args":{{"correlation":{}}}"#,
-            self.labels[it.name as usize], it.correlation
+        let mut arguments = std::mem::take(&mut self.arguments);
+        arguments.extend(
+            timeline::details(it, self.run).into_iter().map(|(key, it)| (key.into(), json!(it))),
         );
-        self.slice(Place::of(process, it), [it.start, it.end], &members);
+        arguments
+            .extend((it.correlation != 0).then(|| ("correlation".into(), it.correlation.into())));
+        let label = match it.work {
+            Work::Projection { .. } => {
+                &label(self.run.text(it.name), timeline::PROJECTION_CATEGORY)
+            }
+            _ => &self.labels[it.name as usize],
+        };
+        let members = format!(r#"{label},"args":{}"#, Value::Object(arguments));
+        self.slice(Place::of(process, it, self.run), [it.start, it.end], &members);
     }
 }
 

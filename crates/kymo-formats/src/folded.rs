@@ -1,26 +1,56 @@
-//! Folded stacks, for flame graphs: a line for each stack, root first, with its on-CPU samples.
+//! Folded stacks, for flame graphs: a line for each stack, root first, with its on-CPU samples
+//! or its GPU time.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use kymo_analysis::{Recursion, StackTree};
-use kymo_store::{Observer, Run, Sample};
+use kymo_analysis::{Recursion, StackTree, range_path};
+use kymo_store::*;
 
 pub struct Folded<'a> {
     run: &'a Run,
     file: File,
     tree: StackTree<'a>,
+    is_of_gpu: bool,
 }
 
 impl<'a> Folded<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
-        Self { run, file, tree: StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS) }
+        Self {
+            run,
+            file,
+            tree: StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS),
+            is_of_gpu: false,
+        }
+    }
+
+    pub fn of_gpu_work(self) -> Self {
+        Self { is_of_gpu: true, ..self }
     }
 }
 
 impl Observer for Folded<'_> {
     fn sample(&mut self, sample: &Sample) {
-        self.tree.add(sample.stack, sample.weight);
+        if !self.is_of_gpu {
+            self.tree.add(sample.stack, 1);
+        }
+    }
+}
+
+impl Visitor for Folded<'_> {
+    type Thread = ();
+    type Frame = ();
+
+    fn thread(&mut self, _: ThreadId) {}
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {}
+    fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
+
+    fn gpu(&mut self, _: ProcessId, it: &GpuEvent) {
+        if it.stream().is_some() {
+            let names =
+                if it.origin.stack.is_some() { vec![it.name] } else { range_path(it, self.run) };
+            self.tree.add_below(it.origin.stack, names, it.duration());
+        }
     }
 }
 
@@ -31,7 +61,7 @@ impl crate::Writer for Folded<'_> {
         let plain = |text: &str| crate::one_line(text).replace(';', ",");
         for (id, node) in tree.stack_ends() {
             let names: Vec<_> = tree.path(id, self.run).into_iter().map(plain).collect();
-            writeln!(out, "{} {}", names.join(";"), node.own_calls)?;
+            writeln!(out, "{} {}", names.join(";"), node.own)?;
         }
         out.flush()
     }

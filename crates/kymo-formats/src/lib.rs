@@ -9,6 +9,8 @@ mod perfetto;
 mod pprof;
 mod protobuf;
 mod rocpd;
+mod rocprofv3;
+mod text;
 mod timeline;
 mod timemory;
 
@@ -18,6 +20,8 @@ use std::path::Path;
 
 use kymo_analysis::ThreadPaths;
 use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
+
+pub use rocpd::validation;
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.
 const MAX_PATHS: usize = 1_000_000;
@@ -33,6 +37,12 @@ pub enum Format {
     Chrome,
     /// Stacks with their on-CPU sample counts, for flame graphs
     Folded,
+    /// Launch stacks, or else NVTX ranges, with the nanoseconds of their GPU work
+    FoldedGpu,
+    /// A folder of rocprofv3's tables and statistics
+    Csv,
+    /// rocprofv3's JSON
+    Json,
     /// Samples and waits for Google's pprof
     Pprof,
     /// Samples and waits for profiler.firefox.com
@@ -60,6 +70,9 @@ impl Format {
             Self::Rocpd => "rocpd.db",
             Self::Chrome => "chrome.json",
             Self::Folded => "stacks.folded",
+            Self::FoldedGpu => "gpu.folded",
+            Self::Csv => "csv",
+            Self::Json => "results.json",
             Self::Pprof => "profile.pb.gz",
             Self::Firefox => "firefox.json",
             Self::Timemory => "wall_clock.json",
@@ -68,6 +81,11 @@ impl Format {
             Self::CoverageText => "coverage.txt",
             Self::Lcov => "coverage.info",
         }
+    }
+
+    /// Whether it is a folder of files.
+    pub fn is_folder(self) -> bool {
+        self == Self::Csv
     }
 
     /// If `run` has nothing of what the format holds: that, and how to get it.
@@ -79,6 +97,17 @@ impl Format {
             }
             Self::Timemory | Self::TimemoryText if !has_calls() => {
                 Some(["traced calls", "Record with --functions"])
+            }
+            Self::FoldedGpu if run.devices.is_empty() => {
+                Some(["GPU work", "Record a program that uses a GPU"])
+            }
+            Self::Csv | Self::Json
+                if run.names.iter().all(|it| rocprofv3::Domain::of(it.category).is_none()) =>
+            {
+                Some([
+                    "GPU work, markers and traced calls",
+                    "Record with --functions, or choose another format",
+                ])
             }
             _ if Self::COVERAGE.contains(&self) && run.points.is_empty() => {
                 Some(["coverage", "Record with --coverage"])
@@ -104,7 +133,7 @@ fn buffered(
     write(&mut out).and_then(|()| out.flush()).map_err(Error::Output)
 }
 
-/// Writes `window` of `run` to the empty file at `path`. `progress` hears of each chunk's size.
+/// Writes `window` of `run` to the empty file or folder at `path`. `progress` hears of each chunk's size.
 pub fn export(
     run: &Run,
     window: Window,
@@ -118,6 +147,12 @@ pub fn export(
         Format::Rocpd => job.timeline(rocpd::Database::create(run, path).map_err(Error::Output)?),
         Format::Chrome => job.timeline(chrome::Trace::new(run, file()?)),
         Format::Folded => job.profile(folded::Folded::new(run, file()?)),
+        Format::FoldedGpu => job.timeline(folded::Folded::new(run, file()?).of_gpu_work()),
+        Format::Csv => job.timeline(rocprofv3::Export::new(run, rocprofv3::Csv::new(path))),
+        Format::Json => job.timeline(rocprofv3::Export::new(
+            run,
+            rocprofv3::Json::new(path).map_err(Error::Output)?,
+        )),
         Format::Pprof => job.profile(pprof::Profile::new(run, file()?)),
         Format::Firefox => job.profile(firefox::Profile::new(run, file()?)),
         Format::Timemory => {

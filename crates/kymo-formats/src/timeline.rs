@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const SUBSTITUTE_IDS: u32 = 1 << 23;
 /// The category of threads' states.
 pub const STATE_CATEGORY: &str = "thread_state";
-/// The frames that a wait shows.
-const WAIT_FRAMES: usize = 16;
+/// The frames that a wait or a launch shows.
+const SHOWN_FRAMES: usize = 16;
 
 /// Viewers merge equal ids, which hosts, runs and long recordings can repeat.
 pub struct SystemIds {
@@ -43,24 +43,44 @@ impl SystemIds {
 pub enum Place {
     States(ThreadId),
     Calls(ThreadId),
-    Stream(ProcessId, DeviceId, u32, Category),
+    /// By domain, for those that nest.
+    Ranges(ThreadId, Option<NameId>),
+    Stream(ProcessId, DeviceId, u32, Row),
+    Memory(ProcessId, Category),
+}
+
+/// What is shown of a stream.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Row {
+    Kernels,
+    Copies,
+    /// By depth.
+    Ranges(u32),
 }
 
 impl Place {
-    pub fn of(process: ProcessId, event: &GpuEvent) -> Self {
-        match event.work {
-            Work::Call(call) => Self::Calls(call.thread),
-            Work::Dispatch(it) => {
-                Self::Stream(process, it.device, it.stream, Category::CudaKernelDispatch)
+    pub fn of(process: ProcessId, event: &GpuEvent, run: &Run) -> Self {
+        let category = run.names[event.name as usize].category;
+        match (event.work, event.origin.thread) {
+            (Work::Call, Some(thread)) => Self::Calls(thread),
+            (Work::Range(it), Some(thread)) => Self::Ranges(thread, it.domain),
+            (Work::Dispatch(it), _) => Self::Stream(process, it.device, it.stream, Row::Kernels),
+            (Work::Copy(it), _) if category != Category::CudaPageMigration => {
+                Self::Stream(process, it.device, it.stream, Row::Copies)
             }
-            Work::Copy(it) => Self::Stream(process, it.device, it.stream, Category::CudaMemoryCopy),
+            (Work::Projection { device, stream, depth }, _) => {
+                Self::Stream(process, device, stream, Row::Ranges(depth))
+            }
+            _ => Self::Memory(process, category),
         }
     }
 
     pub fn owner(self) -> Owner {
         match self {
-            Self::States(thread) | Self::Calls(thread) => Owner::Thread(thread),
-            Self::Stream(process, ..) => Owner::Process(process),
+            Self::States(thread) | Self::Calls(thread) | Self::Ranges(thread, _) => {
+                Owner::Thread(thread)
+            }
+            Self::Stream(process, ..) | Self::Memory(process, _) => Owner::Process(process),
         }
     }
 
@@ -68,33 +88,117 @@ impl Place {
         match self {
             Self::States(_) => "State".into(),
             Self::Calls(_) => "GPU calls".into(),
-            Self::Stream(_, device, stream, category) => {
-                let what = if category == Category::CudaMemoryCopy { "copies" } else { "kernels" };
+            Self::Ranges(_, None) => "Ranges across threads".into(),
+            Self::Ranges(_, Some(domain)) => {
+                format!("Ranges {}", run.text(domain)).trim_end().into()
+            }
+            Self::Memory(_, Category::CudaPageMigration) => "Unified memory".into(),
+            Self::Memory(..) => "GPU allocations".into(),
+            Self::Stream(process, device, stream, row) => {
+                let what = match row {
+                    Row::Kernels => "kernels".into(),
+                    Row::Copies => "copies".into(),
+                    Row::Ranges(depth) => format!("ranges {depth}"),
+                };
+                let own = run.stream_names.get(&(process, stream)).map(|name| format!(" ({name})"));
                 format!(
-                    "GPU {device} ({}) stream {stream} {what}",
-                    run.devices[device as usize].name
+                    "{} stream {stream}{} {what}",
+                    device_label(device, run),
+                    own.unwrap_or_default()
                 )
             }
         }
     }
 }
 
-/// Rows on which slices do not overlap.
+fn device_label(id: DeviceId, run: &Run) -> String {
+    format!("GPU {id} ({})", run.devices[id as usize].name)
+}
+
+/// Rows on which slices nest, or else do not overlap.
 #[derive(Default)]
-pub struct Lanes(FxHashMap<Place, Vec<(u64, u64)>>);
+pub struct Lanes {
+    /// The id of each, and until when it is busy.
+    lanes: FxHashMap<Place, Vec<(u64, u64)>>,
+    /// Where slices nest: the earliest start, and the last time that it was drawn at.
+    first_starts: FxHashMap<Place, [u64; 2]>,
+}
 
 impl Lanes {
-    /// The id of a lane that is free from `start`. `add` gives that of a new one.
-    pub fn take(&mut self, place: Place, [start, end]: [u64; 2], add: impl FnOnce() -> u64) -> u64 {
-        let lanes = self.0.entry(place).or_default();
-        let index =
-            lanes.iter().position(|(_, busy_until)| *busy_until <= start).unwrap_or_else(|| {
+    /// The id of a lane with room for a slice, and the start to draw. `add` gives a new lane's id.
+    pub fn take(
+        &mut self,
+        place: Place,
+        [mut start, end]: [u64; 2],
+        add: impl FnOnce() -> u64,
+    ) -> (u64, u64) {
+        let nests = matches!(place, Place::Calls(_) | Place::Ranges(_, Some(_)));
+        let lanes = self.lanes.entry(place).or_default();
+        let index = lanes
+            .iter()
+            .position(|(_, busy_until)| nests || *busy_until <= start)
+            .unwrap_or_else(|| {
                 lanes.push((add(), 0));
                 lanes.len() - 1
             });
         lanes[index].1 = end;
-        lanes[index].0
+        if nests {
+            // A window gives slices one start. The inner come first, and viewers would swap their ends.
+            let [first, drawn] = self.first_starts.entry(place).or_insert([u64::MAX; 2]);
+            if start <= *first {
+                (*first, *drawn) = (start, start.min(drawn.saturating_sub(1)));
+                start = *drawn;
+            }
+        }
+        (lanes[index].0, start)
     }
+}
+
+/// The category of a range as a stream saw it.
+pub const PROJECTION_CATEGORY: &str = "gpu_projection";
+
+/// What is shown beside a slice.
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+pub enum Detail {
+    Number(u64),
+    Text(String),
+}
+
+/// Those of an event, apart from a call's arguments.
+pub fn details(event: &GpuEvent, run: &Run) -> Vec<(&'static str, Detail)> {
+    let (size, mut all) = (|[x, y, z]: [u32; 3]| Detail::Text(format!("{x}x{y}x{z}")), Vec::new());
+    match event.work {
+        Work::Dispatch(it) => all.extend([
+            ("grid", size(it.grid)),
+            ("block", size(it.block)),
+            ("registers", Detail::Number(it.registers.into())),
+            ("shared_bytes", Detail::Number(it.shared_bytes())),
+        ]),
+        Work::Allocation(Allocation { address, .. }) | Work::Fault { address, .. } => {
+            all.push(("address", Detail::Text(format!("{address:#x}"))))
+        }
+        _ => {}
+    }
+    all.extend(event.bytes().map(|it| ("bytes", Detail::Number(it))));
+    let Origin { range, stack, node, .. } = event.origin;
+    let ranges = [
+        ("range", range.filter(|_| event.stream().is_some())),
+        ("captured_in", node.and_then(|it| it.range)),
+    ];
+    all.extend(
+        ranges.into_iter().filter_map(|(key, id)| Some((key, Detail::Text(range_text(id?, run))))),
+    );
+    all.extend(node.map(|it| ("graph_node", Detail::Number(it.id))));
+    all.extend(stack.map(|it| ("stack", Detail::Text(stack_text(it, run)))));
+    all
+}
+
+/// Its path, the outermost first.
+fn range_text(id: RangeId, run: &Run) -> String {
+    let mut names = Vec::from_iter(run.range_names(Some(id)).map(|it| run.text(it)));
+    names.reverse();
+    names.join(" > ")
 }
 
 /// The values that counters are drawn with.
@@ -117,6 +221,7 @@ pub fn process_of(owner: Owner, run: &Run) -> ProcessId {
         Owner::Host(host) => {
             run.processes.iter().position(|it| it.host == host).unwrap_or(0) as ProcessId
         }
+        Owner::Device(id) => process_of(Owner::Host(run.devices[id as usize].host), run),
         Owner::Process(process) => process,
         Owner::Thread(thread) => run.threads[thread as usize].process,
     }
@@ -127,12 +232,17 @@ pub fn counter_name(reading: &Reading, run: &Run) -> String {
     let name = &run.counters[reading.counter as usize].name;
     match reading.owner {
         Owner::Thread(thread) => format!("{name} [{}]", run.threads[thread as usize].tid),
+        Owner::Device(id) => format!("{name} [{id}]"),
         _ => name.clone(),
     }
 }
 
 /// The inner frames of a wait whose stack was read, as one line.
 pub fn wait_text(span: &Span, run: &Run) -> Option<String> {
-    let frames = run.stacks.frames_of(span.stack.filter(|_| !span.is_estimated)?);
-    Some(frames.take(WAIT_FRAMES).map(|it| run.text(it.function)).collect::<Vec<_>>().join(" < "))
+    span.stack.filter(|_| !span.is_estimated).map(|it| stack_text(it, run))
+}
+
+fn stack_text(stack: Stack, run: &Run) -> String {
+    let frames = run.stacks.frames_of(stack).take(SHOWN_FRAMES);
+    frames.map(|it| run.text(it.function)).collect::<Vec<_>>().join(" < ")
 }

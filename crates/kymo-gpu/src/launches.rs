@@ -1,25 +1,43 @@
-//! Ties device work to the call that started it. Either record can arrive first.
+//! Ties device work to the call that started it, and to that call's ranges and stack. They can
+//! arrive in any order.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
-use kymo_store::{GpuEvent, GpuStream, PartWriter, ThreadId, Work};
+use kymo_store::{GpuEvent, GpuStream, GraphNode, PartWriter, RangeId, Stack, ThreadId};
+
+use crate::markers::Instance;
+use crate::projections::Projections;
 
 /// Far more than a device's queues hold, so the oldest call is no longer needed.
 const MAX_CALLS: usize = 1 << 17;
 const MAX_WAITING: usize = 1 << 17;
+const MAX_NODES: usize = 1 << 20;
 /// How many flushes work waits for a call that has not returned.
 const MAX_AGE: u32 = 50;
 
-#[derive(Clone, Copy)]
 struct Call {
-    thread: ThreadId,
+    thread: Option<ThreadId>,
     start: u64,
+    range: Option<Rc<Instance>>,
+}
+
+/// The stack of a launch or of a capture. It is unwound elsewhere, which takes a moment.
+#[derive(Clone, Copy, PartialEq)]
+enum Unwound {
+    Awaited,
+    Known(Option<Stack>),
 }
 
 #[derive(Default)]
 pub struct Launches {
     calls: BTreeMap<u64, Call>,
+    /// By id: the node that was first made, and the ranges in which that was.
+    nodes: BTreeMap<u64, (u64, Option<RangeId>)>,
+    /// By correlation id, and by node.
+    stacks: [BTreeMap<u64, Unwound>; 2],
     waiting: VecDeque<(GpuEvent, u32)>,
+    projections: Projections,
     /// Work whose call was never seen.
     pub unlinked: u64,
     /// Work that seemed to start before its call, as the device's clock is only estimated.
@@ -27,29 +45,52 @@ pub struct Launches {
     pub largest_shift: u64,
 }
 
+fn insert_bounded<V>(map: &mut BTreeMap<u64, V>, key: u64, value: V, most: usize) {
+    map.insert(key, value);
+    if map.len() > most {
+        map.pop_first();
+    }
+}
+
 impl Launches {
-    /// Takes any event, and writes those that are ready.
-    pub fn add(&mut self, event: GpuEvent, stream: &mut GpuStream, part: &mut PartWriter) {
-        if let Work::Call(call) = event.work {
-            let call = Call { thread: call.thread, start: event.start };
-            let known = self.calls.entry(event.correlation).or_insert(call);
-            known.start = known.start.min(event.start);
-            if self.calls.len() > MAX_CALLS {
-                self.calls.pop_first();
-            }
-            if part.gate().admits(event.start) {
-                stream.push(&event, part);
-            }
-            return;
+    /// Of two calls with one id, the outer counts.
+    pub fn add_call(&mut self, event: &GpuEvent, range: Option<Rc<Instance>>) {
+        if self.calls.get(&event.correlation).is_none_or(|known| event.start < known.start) {
+            let call = Call { thread: event.origin.thread, start: event.start, range };
+            insert_bounded(&mut self.calls, event.correlation, call, MAX_CALLS);
         }
+    }
+
+    pub fn add_node(&mut self, id: u64, copy_of: u64, range: Option<RangeId>) {
+        let source = self.nodes.get(&copy_of).copied().unwrap_or((id, range));
+        insert_bounded(&mut self.nodes, id, source, MAX_NODES);
+    }
+
+    /// `key` is a correlation id or, if it is larger than any of those, a node's.
+    pub fn set_stack(&mut self, key: u64, stack: Option<Option<Stack>>) {
+        let (is_node, stack) =
+            (key > u32::MAX.into(), stack.map_or(Unwound::Awaited, Unwound::Known));
+        insert_bounded(
+            &mut self.stacks[usize::from(is_node)],
+            key,
+            stack,
+            if is_node { MAX_NODES } else { MAX_CALLS },
+        );
+    }
+
+    /// Takes work, and writes what is ready.
+    pub fn add(&mut self, event: GpuEvent, stream: &mut GpuStream, part: &mut PartWriter) {
         self.waiting.push_back((event, 0));
         self.release(|_, waiting| waiting > MAX_WAITING, stream, part);
     }
 
-    /// Passes on what has found its call or waited long enough, or with `all` everything.
+    /// Writes what has found its call or waited long enough, or with `all` everything.
     pub fn flush(&mut self, all: bool, stream: &mut GpuStream, part: &mut PartWriter) {
         self.waiting.iter_mut().for_each(|(_, age)| *age += 1);
         self.release(|age, _| all || age > MAX_AGE, stream, part);
+        if all {
+            self.projections.finish().for_each(|ended| ended.write(stream, part));
+        }
     }
 
     /// Work leaves in the order in which it came. It is recorded if its call is.
@@ -60,32 +101,41 @@ impl Launches {
         part: &mut PartWriter,
     ) {
         while let Some(&(mut event, age)) = self.waiting.front() {
-            let call = self.calls.get(&event.correlation).copied();
+            let call = self.calls.get(&event.correlation);
             let is_recorded = part.gate().admits(call.map_or(event.start, |call| call.start));
-            match call {
-                _ if !is_recorded && (call.is_some() || age > 1) => {}
-                Some(call) => self.link(&mut event, call),
-                None if is_due(age, self.waiting.len()) => self.unlinked += u64::from(is_recorded),
-                None => break,
+            let source = event.origin.node.and_then(|node| self.nodes.get(&node.id)).copied();
+            let [by_call, by_node] = &self.stacks;
+            let stack = source
+                .and_then(|(first, _)| by_node.get(&first))
+                .or(by_call.get(&event.correlation));
+            // Only what runs on a stream must have a call, and one between windows may have none.
+            let needs_call = event.stream().is_some() && is_recorded;
+            let is_ready =
+                (call.is_some() || !needs_call && age > 1) && stack != Some(&Unwound::Awaited);
+            if !is_ready && !is_due(age, self.waiting.len()) {
+                break;
             }
             self.waiting.pop_front();
-            if is_recorded {
-                stream.push(&event, part);
+            if !is_recorded {
+                continue;
             }
-        }
-    }
-
-    fn link(&mut self, event: &mut GpuEvent, call: Call) {
-        match &mut event.work {
-            Work::Dispatch(dispatch) => dispatch.launcher = Some(call.thread),
-            Work::Copy(copy) => copy.launcher = Some(call.thread),
-            Work::Call(_) => {}
-        }
-        if event.start < call.start {
-            let shift = call.start - event.start;
-            (event.start, event.end) = (call.start, event.end + shift);
-            self.shifted += 1;
-            self.largest_shift = self.largest_shift.max(shift);
+            let (origin, range) = (&mut event.origin, call.and_then(|call| call.range.as_ref()));
+            (origin.thread, origin.range) =
+                (call.and_then(|call| call.thread), range.map(|it| it.path));
+            origin.node =
+                origin.node.map(|node| GraphNode { range: source.and_then(|it| it.1), ..node });
+            origin.stack = if let Some(Unwound::Known(stack)) = stack { *stack } else { None };
+            self.unlinked += u64::from(needs_call && call.is_none());
+            if let shift @ 1.. = call.map_or(0, |call| call.start.saturating_sub(event.start)) {
+                (event.start, event.end) = (event.start + shift, event.end + shift);
+                (self.shifted, self.largest_shift) =
+                    (self.shifted + 1, self.largest_shift.max(shift));
+            }
+            stream.push(&event, part);
+            self.projections
+                .add(&event, range)
+                .into_iter()
+                .for_each(|ended| ended.write(stream, part));
         }
     }
 }

@@ -3,9 +3,13 @@
 pub mod capture;
 mod cupti;
 mod launches;
+mod markers;
+mod memory;
+mod projections;
 
 pub use cupti::CuptiDecoder;
-use kymo_store::{PartWriter, ThreadId};
+use kymo_store::{Device, DeviceId, PartWriter, ThreadId};
+pub use markers::marker_name;
 
 /// What a decoder needs from the recorder of one process.
 pub trait Context {
@@ -13,6 +17,8 @@ pub trait Context {
     fn part(&mut self) -> &mut PartWriter;
     /// The run's time for a reading of the time-stamp counter.
     fn time(&mut self, ticks: u64) -> u64;
+    /// Hears that the process uses a device.
+    fn uses(&mut self, _: DeviceId, _: &Device) {}
     /// The thread with this system id, which was running at `time`.
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId;
 }

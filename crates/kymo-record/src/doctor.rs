@@ -37,6 +37,7 @@ pub fn examine_machine() -> Vec<Check> {
         )),
         ("gpus", gpus()),
         ("cupti", cupti_library()),
+("gpu metrics", crate::offered_metrics().filter(|it| !it.is_empty()).map(|it| format!("NVML gives {}", it.len())).ok_or("NVML does not answer. If there is a GPU, check that nvidia-smi works".into())),
     ];
     checks.into_iter().map(|(name, result)| Check { name, result }).collect()
 }

@@ -15,11 +15,11 @@ pub struct Losses {
     pub damaged_rings: u64,
     pub dropped_by_cupti: u64,
     pub outliving_processes: u64,
+    pub lost_launch_stacks: u64,
 }
 
 impl Losses {
-    pub fn notice(&mut self, notice: u32, number: u64, part: &mut PartWriter) {
-        let Some(notice) = Notice::from_wire(notice) else { return };
+    pub fn notice(&mut self, notice: Notice, number: u64, part: &mut PartWriter) {
         part.gap(match notice {
             Notice::CuptiDropped => return self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(number),
             Notice::NoFastPath => "This kernel or sandbox has no restartable sequences, so each traced call \
@@ -37,6 +37,10 @@ impl Losses {
                 "GPU work is not recorded in full: CUPTI answered with error {number}. Turn off other \
                  GPU profilers, and check that libcupti suits the driver"
             ),
+            // It is a gap only in a program that has such memory, which its decoder knows.
+            Notice::NoUnifiedMemory => return,
+            Notice::CuptiTaken => "The program started a GPU profiler of its own, such as torch.profiler. CUPTI \
+                 serves one tool, so Kymo recorded no GPU work from then on. Turn that profiler off".into(),
             Notice::CuptiFlushTimeout => "CUPTI did not give up its last records in time, so the last \
                  GPU work is missing. Synchronise before exiting".into(),
         });
@@ -52,7 +56,14 @@ impl Losses {
                 self.lost_samples,
                 "samples and thread switches were lost, as the recorder did not keep up. Lower --frequency, leave it a free CPU, or raise ulimit -l for larger buffers",
             ),
-            (self.dropped_by_cupti, "GPU records were dropped by CUPTI, for lack of memory"),
+            (
+                self.dropped_by_cupti,
+                "GPU records were dropped by CUPTI, for lack of memory. Free some, or record a shorter window",
+            ),
+            (
+                self.lost_launch_stacks,
+                "GPU launches have no stack, as the recorder did not keep up. Leave it a free CPU",
+            ),
             (
                 self.damaged_rings,
                 "times the program overwrote Kymo's shared memory, and records were discarded. Check it for stray writes",

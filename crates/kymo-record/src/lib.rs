@@ -7,6 +7,7 @@ mod arch;
 mod clock;
 mod control;
 mod counters;
+mod devices;
 mod doctor;
 mod drain;
 mod error;
@@ -37,6 +38,7 @@ use std::process::ExitStatus;
 use kymo_store::Destination;
 
 pub use control::{Controlled, Wish, control};
+pub use devices::offered_metrics;
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
@@ -77,6 +79,10 @@ pub struct Options {
     pub threads: Option<ThreadChoice>,
     /// What to count in each thread.
     pub cpu_counters: Vec<Event>,
+    /// Whether every GPU call is recorded, with its arguments.
+    pub all_gpu_calls: bool,
+    /// Whether each launch of GPU work gets its stack.
+    pub launch_stacks: bool,
 }
 
 impl Output {

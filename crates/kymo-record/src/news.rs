@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use kymo_store::{Counter, LocationId, Sample, Span, Stack};
+use kymo_store::{Counter, DeviceId, LocationId, Sample, Span, Stack};
 use kymo_symbols::SourceFrame;
 
 use crate::proc::Task;
@@ -49,6 +49,12 @@ pub enum News {
     /// With the pid.
     Sample(u32, Sample),
     Span(u32, Span),
+    /// The answer to each `Hint::Launch`.
+    LaunchStack {
+        pid: u32,
+        key: u64,
+        stack: Option<Stack>,
+    },
     Reading {
         counter: Arc<Counter>,
         subject: Subject,
@@ -68,6 +74,7 @@ pub enum Subject {
     Host,
     Process(u32),
     Thread(Task),
+    Device(DeviceId),
 }
 
 #[derive(Clone, Default)]

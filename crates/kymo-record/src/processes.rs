@@ -137,6 +137,11 @@ impl Processes {
 
     pub fn flush(&mut self, now: u64, sink: &mut Sink) {
         self.images_mut().for_each(|image| image.flush(sink));
+        let is_sampling = sink.hints.lead_somewhere();
+        for (gpu, end) in sink.ended_gpus.extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
+        {
+            gpu.decoder.finish(end, &mut sink.part);
+        }
         self.observations.flush(&mut sink.part);
         let horizon = self.horizon.unwrap_or(now);
         self.all.retain(|_, it| it.ended_at.is_none_or(|end| horizon < end + LINGER_NS));
@@ -161,6 +166,7 @@ impl Processes {
             News::Reading { counter, subject, time, value } => {
                 let owner = match subject {
                     Subject::Host => Owner::Host(0),
+                    Subject::Device(id) => Owner::Device(id),
                     Subject::Process(pid) => Owner::Process(self.all.get(&pid)?.id),
                     Subject::Thread(task) => Owner::Thread(self.thread(task)?),
                 };
@@ -199,6 +205,17 @@ impl Processes {
             }
             News::ThreadEnd { task, name, time } => {
                 self.all.get_mut(&task.pid)?.threads.end(task.tid, name, time, part)
+            }
+            News::LaunchStack { pid, key, stack } => {
+                // Answers come in order, so those for an image that has ended come first.
+                let ended = sink
+                    .ended_gpus
+                    .iter_mut()
+                    .map(|(gpu, _)| gpu)
+                    .find(|it| it.pid == pid && it.awaited > 0);
+                ended
+                    .or_else(|| self.all.get_mut(&pid)?.image.as_mut()?.gpu())?
+                    .take_stack(key, stack);
             }
             News::LostSamples(count) => sink.losses.lost_samples += count,
             News::Gap(message) => part.gap(message),

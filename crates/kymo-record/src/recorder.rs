@@ -170,6 +170,7 @@ impl Recorder {
 
     fn stop_observing(&mut self, usage: Option<(u32, libc::rusage)>) {
         self.sink.hints = Default::default();
+        self.sink.devices.finish();
         self.sampler.take().into_iter().for_each(|sampler| sampler.finish(&self.mailbox));
         self.take_news();
         let usage = usage.filter(|_| self.processes.count == 1);

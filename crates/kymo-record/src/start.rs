@@ -5,10 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
+use kymo_abi::handshake::wish;
 use kymo_store::{Destination, PartWriter, Process, file_name};
 
 use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
+use crate::devices::Monitor;
 use crate::drain::Sink;
 use crate::functions::{Budget, Functions, Modules};
 use crate::joining::Door;
@@ -58,10 +60,18 @@ fn launch_program<'a>(
         ..Process::default()
     };
     let mut setup = Setup::new(options, signals, Some(agent.clone()), &root.name, None)?;
+    let wishes = [
+        (wish::FUNCTIONS, options.selection.is_some()),
+        (wish::ALL_GPU_CALLS, options.all_gpu_calls),
+        (wish::LAUNCH_STACKS, options.launch_stacks),
+        (wish::GRAPH_STACKS, setup.plan.is_some()),
+    ];
     let contact = launch::Contact {
         agent: &agent,
         socket: setup.door.name(),
-        traces_functions: options.selection.is_some(),
+        wishes: &String::from_iter(
+            wishes.into_iter().filter_map(|(letter, applies)| applies.then_some(letter as char)),
+        ),
         timer_period: setup.plan.as_ref().and_then(|plan| plan.timer_period),
     };
     match launch::spawn(program, arguments, &contact) {
@@ -189,7 +199,18 @@ impl<'a> Setup<'a> {
         ));
         let (budget, losses) =
             (options.budget.map(|it| Budget::new(it, options)), Default::default());
-        let mut sink = Sink { part, clock, functions, hints, losses, budget, settled_until: 0 };
+        let (devices, ended_gpus) = (Monitor::new(mailbox.clone()), Vec::new());
+        let mut sink = Sink {
+            part,
+            clock,
+            functions,
+            hints,
+            losses,
+            budget,
+            devices,
+            ended_gpus,
+            settled_until: 0,
+        };
         let processes = Processes::new(root, past, poller, &mut sink);
 
         let control_file = kymo_store::control_file(&destination);

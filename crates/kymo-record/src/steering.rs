@@ -87,9 +87,12 @@ impl Steering {
     }
 
     fn follow_region(&mut self, horizon: u64, processes: &mut Processes, sink: &mut Sink) {
+        let Some(trigger) = &self.windows.schedule.trigger else { return };
         let (ids, mut crossings) = (sink.functions.modules.trigger_ids(), Vec::new());
-        let inside =
-            processes.images_mut().map(|it| it.find_crossings(&ids, horizon, &mut crossings)).sum();
+        let inside = processes
+            .images_mut()
+            .map(|it| it.find_crossings((trigger, &ids), horizon, &mut crossings))
+            .sum();
         crossings.sort_by_key(|(ticks, _)| *ticks);
         for (ticks, change) in crossings {
             let time = sink.clock.time(ticks);
@@ -211,10 +214,10 @@ impl Steering {
         if !self.windows.has_opened {
             let cause = match &self.windows.schedule {
                 Schedule { starts_paused: true, .. } => "`kymo control start` never came".into(),
-                Schedule { trigger: Some(it), .. } => {
-                    format!("no traced function that matches '{}' was entered in time", it.region())
-                }
-                _ => "the run ended within the delay. Shorten that".into(),
+                Schedule { trigger: Some(it), .. } => it.region().map_or("the program did not call cudaProfilerStart".into(), |it| {
+ format!("no traced function or marked range that matches '{it}' was entered in time")
+}),
+_ => "the run ended within the delay. Shorten that".into(),
             };
             sink.part.gap(format!("Nothing was recorded, as no window opened: {cause}"));
         }

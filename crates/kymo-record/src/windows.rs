@@ -38,13 +38,17 @@ pub enum Trigger {
     StartAt(Pattern),
     /// A window is open only while some thread is inside it.
     During(Pattern),
+    /// A window is open only from `cudaProfilerStart` to `cudaProfilerStop`.
+    ProfilerCalls,
 }
 
 impl Trigger {
     /// The names that it stands for.
-    pub fn region(&self) -> &Pattern {
-        let (Self::StartAt(pattern) | Self::During(pattern)) = self;
-        pattern
+    pub fn region(&self) -> Option<&Pattern> {
+        match self {
+            Self::StartAt(pattern) | Self::During(pattern) => Some(pattern),
+            Self::ProfilerCalls => None,
+        }
     }
 }
 
@@ -168,16 +172,19 @@ impl Windows {
     }
 
     fn apply(&mut self, time: u64, part: &mut PartWriter) {
-        let needs_region = matches!(self.schedule.trigger, Some(Trigger::During(_)));
         let is_open =
-            matches!(self.phase, Phase::Open { .. }) && (self.inside > 0 || !needs_region);
+            matches!(self.phase, Phase::Open { .. }) && (self.inside > 0 || !self.needs_region());
         self.has_opened |= is_open;
         part.set_open(is_open, if self.has_opened { time } else { 0 });
     }
 
     /// Whether entries of the trigger matter now.
     pub fn watches_region(&self) -> bool {
-        self.phase == Phase::Awaiting || matches!(self.schedule.trigger, Some(Trigger::During(_)))
+        self.phase == Phase::Awaiting || self.needs_region()
+    }
+
+    fn needs_region(&self) -> bool {
+        matches!(self.schedule.trigger, Some(Trigger::During(_) | Trigger::ProfilerCalls))
     }
 
     pub fn threads_inside(&self) -> usize {

@@ -13,7 +13,7 @@ const EDGE: u8 = 5;
 const POINT: u8 = 6;
 const HITS: u8 = 7;
 
-/// Names, devices, counters, locations, paths and points are numbered in order. A later process or thread
+/// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order. A later process or thread
 /// replaces an earlier one with its number, and later totals replace earlier ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +48,13 @@ pub enum Entry {
     Module(Module),
     Counter(Counter),
     Sampling(Sampling),
+    Range(RangePath),
+    Signature(Vec<Parameter>),
+    StreamName {
+        process: ProcessId,
+        stream: u32,
+        name: String,
+    },
     RegionMetrics(Vec<Counter>),
     Unpatched(Unpatched),
     /// Only this many nanoseconds before the last progress are kept.

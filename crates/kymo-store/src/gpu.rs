@@ -1,42 +1,82 @@
-//! GPU work, the calls that start it, and their encoding. Events are stored as they arrive, which
-//! is not in order of time.
+//! GPU work, the calls that start it, marked ranges, and their encoding. Events are stored as they
+//! arrive, which is not in order of time.
 #![allow(missing_docs)]
 
 use crate::chunk::{Header, Kind};
-use crate::{DeviceId, NameId, PartWriter, ProcessId, ThreadId, varint};
+use crate::part::Ids;
+use crate::varint::{self, optional};
+use crate::{DeviceId, NameId, PartWriter, ProcessId, RangeId, Stack, ThreadId};
 
+// A tag's low bits.
 const CALL: u8 = 0;
 const DISPATCH: u8 = 1;
 const COPY: u8 = 2;
+const ALLOCATION: u8 = 3;
+const FAULT: u8 = 4;
+const RANGE: u8 = 5;
+const PROJECTION: u8 = 6;
+const WORK_BITS: u8 = 15;
+// Its flags, for what follows the thread.
+const HAS_RANGE: u8 = 16;
+const HAS_STACK: u8 = 32;
+const HAS_NODE: u8 = 64;
+const HAS_ARGUMENTS: u8 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GpuEvent {
     pub name: NameId,
     pub start: u64,
     pub end: u64,
-    /// Within a process, a call and the work that it starts share this number.
+    /// Within a process, a call and the work that it starts share this number. Zero is none.
     pub correlation: u64,
+    pub origin: Origin,
     pub work: Work,
+}
+
+/// Where an event comes from, as far as that is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Origin {
+    /// The thread that it happened on, or that launched it.
+    pub thread: Option<ThreadId>,
+    /// The ranges that were open there.
+    pub range: Option<RangeId>,
+    /// For the node of a graph, that of its capture.
+    pub stack: Option<Stack>,
+    pub node: Option<GraphNode>,
+}
+
+/// What a replay of a graph runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GraphNode {
+    pub id: u64,
+    /// The ranges in which it was captured.
+    pub range: Option<RangeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
-    Call(ApiCall),
+    /// A call on the host.
+    Call,
     Dispatch(Dispatch),
     Copy(Transfer),
-}
-
-/// A call on the host that starts work on a device.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ApiCall {
-    pub thread: ThreadId,
+    Allocation(Allocation),
+    /// Of unified memory, on a device or else on the host.
+    Fault {
+        device: Option<DeviceId>,
+        address: u64,
+    },
+    Range(MarkedRange),
+    /// From the first to the last work on a stream that one range launched.
+    Projection {
+        device: DeviceId,
+        stream: u32,
+        depth: u32,
+    },
 }
 
 /// One execution of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dispatch {
-    /// The thread that launched it, if the call was recorded.
-    pub launcher: Option<ThreadId>,
     pub device: DeviceId,
     pub stream: u32,
     /// Counted in blocks.
@@ -49,16 +89,19 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
+    /// The grid as AMD's formats count it.
+    pub fn grid_threads(&self) -> [u64; 3] {
+        std::array::from_fn(|axis| u64::from(self.grid[axis]) * u64::from(self.block[axis]))
+    }
+
     pub fn shared_bytes(&self) -> u64 {
         u64::from(self.static_shared_bytes) + u64::from(self.dynamic_shared_bytes)
     }
 }
 
-/// A transfer, or a fill of device memory.
+/// A transfer, a fill of device memory, or a migration.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transfer {
-    /// The thread that asked for it, if the call was recorded.
-    pub launcher: Option<ThreadId>,
     /// The device whose stream does the work.
     pub device: DeviceId,
     pub stream: u32,
@@ -67,6 +110,51 @@ pub struct Transfer {
     /// `None` is the host.
     pub destination: Option<DeviceId>,
     pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allocation {
+    /// `None` is the host.
+    pub device: Option<DeviceId>,
+    pub address: u64,
+    pub bytes: u64,
+    pub is_release: bool,
+}
+
+/// A range that the program has marked, or an instant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MarkedRange {
+    /// Within one domain and thread, ranges nest. `None` for one that need not.
+    pub domain: Option<NameId>,
+    /// The time in the ranges directly inside it.
+    pub inner_ns: u64,
+    /// The size of a collective's message.
+    pub bytes: Option<u64>,
+}
+
+impl GpuEvent {
+    pub fn duration(&self) -> u64 {
+        self.end - self.start
+    }
+
+    /// The device and the stream, for what runs on one.
+    pub fn stream(&self) -> Option<(DeviceId, u32)> {
+        match self.work {
+            Work::Dispatch(Dispatch { device, stream, .. })
+            | Work::Copy(Transfer { device, stream, .. }) => Some((device, stream)),
+            _ => None,
+        }
+    }
+
+    pub fn bytes(&self) -> Option<u64> {
+        match self.work {
+            Work::Copy(Transfer { bytes, .. }) | Work::Allocation(Allocation { bytes, .. }) => {
+                Some(bytes)
+            }
+            Work::Range(it) => it.bytes,
+            _ => None,
+        }
+    }
 }
 
 /// Buffers the GPU events of one process.
@@ -83,42 +171,87 @@ impl GpuStream {
     }
 
     pub fn push(&mut self, event: &GpuEvent, part: &mut PartWriter) {
-        let common = [
+        self.push_with(event, None, part);
+    }
+
+    /// `arguments` has what [`PartWriter::add_signature`] gave, and the values.
+    pub fn push_with(
+        &mut self,
+        event: &GpuEvent,
+        arguments: Option<(u32, &[u64])>,
+        part: &mut PartWriter,
+    ) {
+        let (tag, Origin { thread, range, stack, node }) = (self.payload.len(), event.origin);
+        self.payload.push(0);
+        let change = varint::zigzag(event.start.wrapping_sub(self.last_start));
+        self.put([
             event.name.into(),
-            varint::zigzag(event.start.wrapping_sub(self.last_start)),
+            change,
             event.end.saturating_sub(event.start),
             event.correlation,
+            optional(thread),
+        ]);
+        let flags = [
+            range.map(|it| self.flagged(HAS_RANGE, [it.into()])),
+            stack.map(|it| self.flagged(HAS_STACK, it.numbers())),
+            node.map(|it| self.flagged(HAS_NODE, [it.id, optional(it.range)])),
+            arguments.map(|(id, values)| {
+                self.flagged(
+                    HAS_ARGUMENTS,
+                    [id.into(), values.len() as u64].iter().chain(values).copied(),
+                )
+            }),
         ];
-        let mut put = |tag, small: &[u32], large: &[u64]| {
-            self.payload.push(tag);
-            let small = small.iter().map(|number| u64::from(*number));
-            for number in common.into_iter().chain(small).chain(large.iter().copied()) {
-                varint::put(&mut self.payload, number);
-            }
-        };
-        let optional = |id: Option<u32>| id.map_or(0, |id| id + 1);
-        match event.work {
-            Work::Call(call) => put(CALL, &[call.thread], &[]),
-            Work::Dispatch(it) => {
-                let place = [optional(it.launcher), it.device, it.stream];
-                let memory =
-                    [it.static_shared_bytes, it.dynamic_shared_bytes, it.local_bytes_per_thread];
-                put(
-                    DISPATCH,
-                    [place, it.grid, it.block, memory].as_flattened(),
-                    &[it.registers.into()],
-                );
-            }
-            Work::Copy(it) => {
-                let [launcher, from, to] = [it.launcher, it.source, it.destination].map(optional);
-                put(COPY, &[launcher, it.device, it.stream, from, to], &[it.bytes]);
-            }
-        }
+        self.payload[tag] = self.put_work(event.work) | flags.into_iter().flatten().sum::<u8>();
         self.last_start = event.start;
         self.header.start = self.header.start.min(event.start);
         self.header.end = self.header.end.max(event.end);
         if self.payload.len() >= part.chunk_bytes() {
             self.flush(part);
+        }
+    }
+
+    fn put(&mut self, numbers: impl IntoIterator<Item = u64>) {
+        numbers.into_iter().for_each(|number| varint::put(&mut self.payload, number));
+    }
+
+    /// Returns `bits`.
+    fn flagged(&mut self, bits: u8, numbers: impl IntoIterator<Item = u64>) -> u8 {
+        self.put(numbers);
+        bits
+    }
+
+    fn put_work(&mut self, work: Work) -> u8 {
+        match work {
+            Work::Call => CALL,
+            Work::Dispatch(it) => {
+                let memory =
+                    [it.static_shared_bytes, it.dynamic_shared_bytes, it.local_bytes_per_thread];
+                let all = [[it.device, it.stream, it.registers], it.grid, it.block, memory];
+                self.flagged(DISPATCH, all.into_iter().flatten().map(u64::from))
+            }
+            Work::Copy(it) => self.flagged(
+                COPY,
+                [
+                    it.device.into(),
+                    it.stream.into(),
+                    optional(it.source),
+                    optional(it.destination),
+                    it.bytes,
+                ],
+            ),
+            Work::Allocation(it) => self.flagged(
+                ALLOCATION,
+                [optional(it.device), it.address, it.bytes, it.is_release.into()],
+            ),
+            Work::Fault { device, address } => self.flagged(FAULT, [optional(device), address]),
+            Work::Range(it) => self.flagged(
+                RANGE,
+                [optional(it.domain), it.inner_ns, it.bytes.map_or(0, |it| it.saturating_add(1))],
+            ),
+            Work::Projection { device, stream, depth } => {
+                self.flagged(PROJECTION, [device, stream, depth].map(u64::from))
+            }
         }
     }
 
@@ -133,44 +266,84 @@ impl GpuStream {
 /// Decodes one chunk, and turns the part's ids into the run's.
 pub struct Decoder<'a> {
     pub bytes: &'a [u8],
-    pub ids: &'a crate::part::Ids,
+    pub ids: &'a Ids,
     pub last_start: u64,
+    /// Those of the last event: an index into the part's signatures, and the values.
+    pub arguments: Option<(usize, Vec<u64>)>,
 }
 
 impl Decoder<'_> {
     /// `None` for bytes that make no sense.
     pub fn event(&mut self) -> Option<GpuEvent> {
-        let ids = self.ids;
-        let tag = *self.bytes.split_off_first()?;
+        let (ids, tag) = (self.ids, *self.bytes.split_off_first()?);
         let name = self.id(&ids.names)?;
-        let start = self.last_start.wrapping_add(varint::unzigzag(varint::take(&mut self.bytes)?));
-        let end = start.checked_add(varint::take(&mut self.bytes)?)?;
-        let correlation = varint::take(&mut self.bytes)?;
-        self.last_start = start;
-        let work = match tag {
-            CALL => Work::Call(ApiCall { thread: self.id(&ids.threads)? }),
+        let start = self.last_start.wrapping_add(varint::unzigzag(self.long()?));
+        let (end, correlation) = (start.checked_add(self.long()?)?, self.long()?);
+        let mut origin = Origin { thread: self.optional_id(&ids.threads)?, ..Origin::default() };
+        if tag & HAS_RANGE != 0 {
+            origin.range = Some(self.id(&ids.ranges)?);
+        }
+        if tag & HAS_STACK != 0 {
+            origin.stack = Some(ids.stack(Stack::decode(&mut self.bytes)?)?);
+        }
+        if tag & HAS_NODE != 0 {
+            origin.node =
+                Some(GraphNode { id: self.long()?, range: self.optional_id(&ids.ranges)? });
+        }
+        (self.last_start, self.arguments) = (start, None);
+        if tag & HAS_ARGUMENTS != 0 {
+            self.arguments = Some((
+                self.long()? as usize,
+                (0..self.long()?).map(|_| self.long()).collect::<Option<_>>()?,
+            ));
+        }
+        Some(GpuEvent { name, start, end, correlation, origin, work: self.work(tag & WORK_BITS)? })
+    }
+
+    fn work(&mut self, tag: u8) -> Option<Work> {
+        let devices = &self.ids.devices;
+        Some(match tag {
+            CALL => Work::Call,
             DISPATCH => Work::Dispatch(Dispatch {
-                launcher: self.optional_id(&ids.threads)?,
-                device: self.id(&ids.devices)?,
+                device: self.id(devices)?,
                 stream: self.number()?,
+                registers: self.number()?,
                 grid: [self.number()?, self.number()?, self.number()?],
                 block: [self.number()?, self.number()?, self.number()?],
                 static_shared_bytes: self.number()?,
                 dynamic_shared_bytes: self.number()?,
                 local_bytes_per_thread: self.number()?,
-                registers: self.number()?,
             }),
             COPY => Work::Copy(Transfer {
-                launcher: self.optional_id(&ids.threads)?,
-                device: self.id(&ids.devices)?,
+                device: self.id(devices)?,
                 stream: self.number()?,
-                source: self.optional_id(&ids.devices)?,
-                destination: self.optional_id(&ids.devices)?,
-                bytes: varint::take(&mut self.bytes)?,
+                source: self.optional_id(devices)?,
+                destination: self.optional_id(devices)?,
+                bytes: self.long()?,
             }),
+            ALLOCATION => Work::Allocation(Allocation {
+                device: self.optional_id(devices)?,
+                address: self.long()?,
+                bytes: self.long()?,
+                is_release: self.long()? != 0,
+            }),
+            FAULT => Work::Fault { device: self.optional_id(devices)?, address: self.long()? },
+            RANGE => Work::Range(MarkedRange {
+                domain: self.optional_id(&self.ids.names)?,
+                inner_ns: self.long()?,
+                bytes: self.long()?.checked_sub(1),
+            }),
+            PROJECTION => Work::Projection {
+                device: self.id(devices)?,
+                stream: self.number()?,
+                depth: self.number()?,
+            },
             _ => return None,
-        };
-        Some(GpuEvent { name, start, end, correlation, work })
+        })
+    }
+
+    fn long(&mut self) -> Option<u64> {
+        varint::take(&mut self.bytes)
     }
 
     fn number(&mut self) -> Option<u32> {

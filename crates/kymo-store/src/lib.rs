@@ -3,6 +3,7 @@
 //! [`PartWriter`] appends to one recorder's part. [`Run`] opens any number of parts, and streams
 //! their events to a [`Visitor`]. `docs/run-format.md` describes the bytes.
 
+mod arguments;
 mod catalog;
 mod chunk;
 mod coverage;
@@ -23,11 +24,14 @@ pub mod varint;
 mod visitor;
 mod writer;
 
+pub use arguments::{Arguments, Form, Parameter};
 pub use coverage::Point;
 pub use directory::{Destination, control_file, control_files};
 pub use error::{Error, Result};
 pub use gate::Gate;
-pub use gpu::{ApiCall, Dispatch, GpuEvent, GpuStream, Transfer, Work};
+pub use gpu::{
+    Allocation, Dispatch, GpuEvent, GpuStream, GraphNode, MarkedRange, Origin, Transfer, Work,
+};
 pub use model::*;
 pub use observations::{Observation, ObservationStream, Owner, Reading, Sample, Span, State};
 pub use regions::{Lap, RegionStream, Step};

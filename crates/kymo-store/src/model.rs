@@ -18,6 +18,9 @@ pub type DeviceId = u32;
 /// An index into [`crate::Run::counters`].
 pub type CounterId = u32;
 
+/// An index into [`crate::Run::ranges`].
+pub type RangeId = u32;
+
 /// Where a name comes from. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Category {
@@ -29,17 +32,26 @@ pub enum Category {
     Process = 4,
     /// A function, source file or binary in a stack.
     Symbol = 5,
+    Nvtx = 6,
+    Nccl = 7,
+    CudaMemoryAllocation = 8,
+    /// Unified memory's migrations and faults.
+    CudaPageMigration = 9,
 }
 
 impl Category {
     /// Every category, in the order of their numbers.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::Host,
         Self::CudaApi,
         Self::CudaKernelDispatch,
         Self::CudaMemoryCopy,
         Self::Process,
         Self::Symbol,
+        Self::Nvtx,
+        Self::Nccl,
+        Self::CudaMemoryAllocation,
+        Self::CudaPageMigration,
     ];
 
     /// The word that reports and exports use.
@@ -49,6 +61,10 @@ impl Category {
             Self::CudaApi => "cuda_api",
             Self::CudaKernelDispatch => "cuda_kernel_dispatch",
             Self::CudaMemoryCopy => "cuda_memory_copy",
+            Self::Nvtx => "nvtx",
+            Self::Nccl => "nccl",
+            Self::CudaMemoryAllocation => "cuda_memory_allocation",
+            Self::CudaPageMigration => "cuda_page_migration",
         }
     }
 }
@@ -156,6 +172,13 @@ pub struct Device {
     pub uuid: String,
     pub vendor: String,
     pub name: String,
+}
+
+/// A marked range, inside those that were open around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RangePath {
+    pub parent: Option<RangeId>,
+    pub name: NameId,
 }
 
 /// How well the selected functions of one binary were instrumented.

@@ -5,7 +5,7 @@
 
 use crate::chunk::{Header, Kind};
 use crate::part::Ids;
-use crate::{CounterId, PartWriter, ProcessId, Stack, ThreadId, varint};
+use crate::{CounterId, DeviceId, PartWriter, ProcessId, Stack, ThreadId, varint};
 
 // A tag's low two bits. The bits above them hold flags and small choices.
 const SAMPLE: u8 = 0;
@@ -68,6 +68,7 @@ pub enum Owner {
     Host(usize),
     Process(ProcessId),
     Thread(ThreadId),
+    Device(DeviceId),
 }
 
 /// A counter's value, or for a total its increase since the last reading.
@@ -157,6 +158,7 @@ impl ObservationStream {
                     Owner::Host(_) => (0, 0),
                     Owner::Process(id) => (1, id),
                     Owner::Thread(id) => (2, id),
+                    Owner::Device(id) => (3, id),
                 };
                 let is_whole = it.value as u64 as f64 == it.value;
                 self.begin(READING | flag(is_whole, 2) | scope << 5, it.time, it.time);
@@ -219,6 +221,7 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
                 0 => varint::take(bytes).and(ids.host).map(Owner::Host)?,
                 1 => Owner::Process(id(bytes, &ids.processes)?),
                 2 => Owner::Thread(id(bytes, &ids.threads)?),
+                3 => Owner::Device(id(bytes, &ids.devices)?),
                 _ => return None,
             };
             let value = varint::take(bytes)?;

@@ -17,6 +17,8 @@ pub struct Ids {
     pub counters: Vec<CounterId>,
     pub host: Option<usize>,
     pub metrics: Vec<usize>,
+    pub ranges: Vec<RangeId>,
+    pub signatures: Vec<Vec<Parameter>>,
     pub points: Vec<usize>,
     pub locations: Range<LocationId>,
     pub paths: Range<PathId>,

@@ -297,11 +297,17 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn gpu(&mut self, process: ProcessId, bytes: &[u8]) -> Option<()> {
         let Window { from, to } = self.window;
-        let mut events = gpu::Decoder { bytes, ids: self.ids, last_start: 0 };
+        let mut events = gpu::Decoder { bytes, ids: self.ids, last_start: 0, arguments: None };
         while !events.bytes.is_empty() {
             let event = events.event()?;
             if event.end >= from && event.start < to {
                 let (start, end) = (event.start.max(from), event.end.min(to));
+                if let Some((signature, values)) = &events.arguments {
+                    self.visitor.arguments(Arguments {
+                        parameters: self.ids.signatures.get(*signature)?,
+                        values,
+                    });
+                }
                 self.visitor.gpu(process, &GpuEvent { start, end, ..event });
             }
         }

@@ -24,6 +24,10 @@ pub struct Run {
     pub counters: Vec<Counter>,
     pub stacks: Stacks,
     pub sampling: Sampling,
+    /// A path comes after its parent.
+    pub ranges: Vec<RangePath>,
+    /// By process and stream.
+    pub stream_names: FxHashMap<(ProcessId, u32), String>,
     /// What is measured in regions, beside their time.
     pub region_metrics: Vec<Counter>,
     /// The names whose counts are partial.
@@ -84,6 +88,12 @@ impl Run {
     /// Whether a thread is the first of its process.
     pub fn is_main(&self, thread: &Thread) -> bool {
         thread.tid == self.processes[thread.process as usize].pid
+    }
+
+    /// The names of a range and of those around it, the innermost first.
+    pub fn range_names(&self, id: Option<RangeId>) -> impl Iterator<Item = NameId> {
+        let path = |id: Option<RangeId>| id.map(|id| self.ranges[id as usize]);
+        std::iter::successors(path(id), move |it| path(it.parent)).map(|it| it.name)
     }
 
     /// The text of a name.
@@ -208,6 +218,17 @@ impl Run {
             }
             Entry::Gap(gap) => _ = index_or_push(&mut self.gaps, gap),
             Entry::Totals(totals) => part.totals = totals,
+            Entry::Range(RangePath { parent, name }) => {
+                let parent = parent
+                    .map_or(Some(None), |id| part.ids.ranges.get(id as usize).copied().map(Some))?;
+                part.ids.ranges.push(self.ranges.len() as RangeId);
+                self.ranges.push(RangePath { parent, name: part.ids.name(name)? });
+            }
+            Entry::Signature(parameters) => part.ids.signatures.push(parameters),
+            Entry::StreamName { process, stream, name } => {
+                self.stream_names
+                    .insert((*part.ids.processes.get(process as usize)?, stream), name);
+            }
             Entry::RegionMetrics(metrics) => {
                 let ids = metrics.into_iter().map(|it| index_or_push(&mut self.region_metrics, it));
                 part.ids.metrics = ids.collect();

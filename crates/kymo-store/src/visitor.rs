@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{GpuEvent, NameId, ProcessId, Reading, Region, Sample, Span, ThreadId};
+use crate::{Arguments, GpuEvent, NameId, ProcessId, Reading, Region, Sample, Span, ThreadId};
 
 /// Receives what was seen of a program from outside.
 pub trait Observer {
@@ -50,7 +50,9 @@ pub trait Visitor: Observer {
     );
     /// By how much one of [`crate::Run::region_metrics`] rose in the region that is about to end.
     fn measure(&mut self, _: &mut Self::Thread, _metric: usize, _increase: u64) {}
-    /// GPU work, or a call that starts some.
+    /// The arguments of the call that comes next.
+    fn arguments(&mut self, _: Arguments) {}
+    /// GPU work, a call that starts some, or a marked range.
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
 }
 

@@ -41,6 +41,8 @@ pub struct PartWriter {
     processes: u32,
     threads: u32,
     points: u64,
+    ranges: FxHashMap<RangePath, RangeId>,
+    signatures: u32,
 }
 
 impl PartWriter {
@@ -68,6 +70,8 @@ impl PartWriter {
             processes: 0,
             threads: 0,
             points: 0,
+            ranges: FxHashMap::default(),
+            signatures: 0,
         };
         writer.define(Entry::Start { host, anchor });
         writer.write_catalog().map_err(unwritable)?;
@@ -104,6 +108,27 @@ impl PartWriter {
             self.define(Entry::Counter(counter.clone()));
             id
         })
+    }
+
+    /// The id of a range's path, which is defined on first use.
+    pub fn range(&mut self, path: RangePath) -> RangeId {
+        self.ranges.get(&path).copied().unwrap_or_else(|| {
+            self.define(Entry::Range(path));
+            self.ranges.insert(path, self.ranges.len() as RangeId);
+            self.ranges.len() as RangeId - 1
+        })
+    }
+
+    /// Defines the parameters of a call, and returns their number.
+    pub fn add_signature(&mut self, parameters: Vec<Parameter>) -> u32 {
+        self.define(Entry::Signature(parameters));
+        self.signatures += 1;
+        self.signatures - 1
+    }
+
+    /// Notes what the program calls a stream.
+    pub fn name_stream(&mut self, process: ProcessId, stream: u32, name: String) {
+        self.define(Entry::StreamName { process, stream, name });
     }
 
     /// Defines the next location.

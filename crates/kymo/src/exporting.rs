@@ -1,13 +1,13 @@
 //! Writes files whose names appear only once they are whole.
 
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path};
 
 use anyhow::bail;
 use kymo_formats::Format;
 use kymo_store::{Error, Run, Window};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::output::{say, shell_word};
 use crate::{reading, units};
@@ -38,10 +38,7 @@ pub fn write_whole(
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(target.parent().unwrap_or(Path::new("/")))
         .map_err(|error| unwritable(error.kind().into()))?;
-    write(&file).map_err(|error| match error {
-        Error::Output(cause) => unwritable(cause),
-        other => other,
-    })?;
+    write(&file).map_err(|error| naming(output, error))?;
     let kept = if force { file.persist(&target) } else { file.persist_noclobber(&target) };
     let bytes = kept.map_err(|it| unwritable(it.error))?.metadata()?.len();
     say(format_args!("wrote {} ({})", shell_word(output), units::size(bytes)));
@@ -55,17 +52,51 @@ pub fn export(
     output: &Path,
     force: bool,
 ) -> anyhow::Result<()> {
-    check_place(output, force)?;
+    if !format.is_folder() {
+        check_place(output, force)?;
+    }
     if let Some([what, remedy]) = format.lack(run) {
         say(format_args!("warning: this format holds {what}, and the run has none. {remedy}"));
     }
-    write_whole(output, force, 0o666, |file| {
-        kymo_formats::export(
-            run,
-            window,
-            format,
-            file.path(),
-            &mut reading::progress(run, "Exporting"),
-        )
-    })
+    let write = |path: &Path| {
+        kymo_formats::export(run, window, format, path, &mut reading::progress(run, "Exporting"))
+    };
+    if format.is_folder() {
+        fill_folder(output, force, write)
+    } else {
+        write_whole(output, force, 0o666, |file| write(file.path()))
+    }
+}
+
+/// Adds files to a folder, which is made if need be. What else is in it stays.
+fn fill_folder(
+    output: &Path,
+    force: bool,
+    write: impl FnOnce(&Path) -> kymo_store::Result<()>,
+) -> anyhow::Result<()> {
+    if output.exists() && !output.is_dir() {
+        bail!(
+            "this format is a folder of files, and {output:?} is not one. Choose another name with -o"
+        );
+    }
+    let unwritable = |cause| Error::Unwritable { path: output.into(), cause };
+    fs::create_dir_all(output).map_err(unwritable)?;
+    let staged = TempDir::with_prefix_in("kymo-export-", output)
+        .map_err(|it| unwritable(it.kind().into()))?;
+    write(staged.path()).map_err(|error| naming(output, error))?;
+    let files = fs::read_dir(&staged)?.collect::<Result<Vec<_>, _>>()?;
+    files.iter().try_for_each(|it| check_place(&output.join(it.file_name()), force))?;
+    files
+        .iter()
+        .try_for_each(|it| fs::rename(it.path(), output.join(it.file_name())))
+        .map_err(unwritable)?;
+    say(format_args!("wrote {} file(s) into {}", files.len(), shell_word(output)));
+    Ok(())
+}
+
+fn naming(output: &Path, error: Error) -> Error {
+    match error {
+        Error::Output(cause) => Error::Unwritable { path: output.into(), cause },
+        other => other,
+    }
 }

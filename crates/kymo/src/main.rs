@@ -13,7 +13,9 @@ mod units;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{attach, control, demo, doctor, export, instrument, report as report_command, run};
+use commands::{
+    attach, control, demo, doctor, export, instrument, report as report_command, run, validate,
+};
 
 /// Shows where the time of an unmodified Linux program goes.
 #[derive(Parser)]
@@ -37,6 +39,8 @@ enum Command {
     Report(report_command::Arguments),
     /// Write recorded runs in another tool's format
     Export(export::Arguments),
+    /// Check a rocpd database against validation rules
+    Validate(validate::Arguments),
     /// Say what this machine allows, and how to get the rest
     Doctor(doctor::Arguments),
     /// Profile a built-in workload, and say what to try next
@@ -64,15 +68,15 @@ fn main() -> ExitCode {
         Command::Attach(arguments) => attach::attach(arguments),
         Command::Instrument(arguments) => instrument::instrument(arguments),
         Command::Control(arguments) => control::control(arguments),
+        Command::Validate(arguments) => return validate::validate(arguments).unwrap_or_else(fail),
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Demo(arguments) => demo::demo(arguments),
         Command::DemoWorkload => commands::demo_workload::work(),
     };
-    result.map_or_else(
-        |error| {
-            output::say(format_args!("error: {error}"));
-            ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    result.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: anyhow::Error) -> ExitCode {
+    output::say(format_args!("error: {error}"));
+    ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })
 }

@@ -60,10 +60,24 @@ pub struct Settings {
     /// Trace functions, and measure these in each call: cpu-time, peak-memory, page-faults, or events
     #[arg(long, value_name = "METRIC,...", value_parser = parse_list::<RegionMetric>)]
     region_metrics: Vec<Vec<RegionMetric>>,
+    /// Which of CUDA's calls to record
+    #[arg(long, value_name = "CALLS", default_value = "work")]
+    gpu_api: GpuApi,
+    /// Record the stack from which each kernel and copy is launched
+    #[arg(long)]
+    launch_stacks: bool,
     #[command(flatten)]
     timing: timing::Flags,
     #[command(flatten)]
     pub selection: selecting::Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum GpuApi {
+    /// Those that start or wait for work, and those that allocate
+    Work,
+    /// All runtime and driver calls, with their arguments
+    All,
 }
 
 fn parse_frequency(text: &str) -> Result<u32, String> {
@@ -132,7 +146,8 @@ impl Settings {
         }
 
         let (last, schedule) = (self.timing.last, self.timing.into_schedule());
-        let triggers = Vec::from_iter(schedule.trigger.as_ref().map(|it| it.region().clone()));
+        let triggers =
+            Vec::from_iter(schedule.trigger.as_ref().and_then(|it| it.region().cloned()));
         let chosen = self.selection.into_selection();
         let prefers_carried = chosen.is_none();
         let all = (self.budget.is_some() || !region_metrics.is_empty()).then(selecting::everything);
@@ -154,6 +169,8 @@ impl Settings {
             trigger: (!self.no_sample).then_some(trigger),
             threads: self.sample_threads.filter(|_| !self.no_sample),
             cpu_counters,
+            all_gpu_calls: self.gpu_api == GpuApi::All,
+            launch_stacks: self.launch_stacks,
         })
     }
 }
@@ -173,16 +190,23 @@ fn summarise(path: &Path, formats: &[Format]) -> kymo_store::Result<()> {
     let _ = std::io::stderr().write_all(text::brief(&run, summary.as_ref()).as_bytes());
     for format in Format::value_variants() {
         let file = path.join(format.file_name());
-        if !formats.contains(format)
-            && (run.points.is_empty() || !Format::COVERAGE.contains(format))
+        // What is there is an export of the run that this one has replaced.
+        let _ = if format.is_folder() { remove_tables(&file) } else { std::fs::remove_file(&file) };
+        if (formats.contains(format) || !run.points.is_empty() && Format::COVERAGE.contains(format))
+            && let Err(error) = exporting::export(&run, Window::ALL, *format, &file, true)
         {
-            // It would be an export of the run that this one has replaced.
-            let _ = std::fs::remove_file(file);
-        } else if let Err(error) = exporting::export(&run, Window::ALL, *format, &file, true) {
             say(format_args!("warning: {error}"));
         }
     }
     let (path, size) = (shell_word(path), units::size(run.event_bytes()));
     say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
     Ok(())
+}
+
+fn remove_tables(folder: &Path) -> std::io::Result<()> {
+    let files = folder.read_dir()?.flatten().map(|it| it.path());
+    files
+        .filter(|it| it.extension().is_some_and(|it| it == "csv"))
+        .try_for_each(std::fs::remove_file)?;
+    std::fs::remove_dir(folder)
 }

@@ -22,12 +22,15 @@ pub struct Flags {
     /// What those seconds are measured on
     #[arg(long, default_value = "wall")]
     clock: Clock,
-    /// Start recording, or the delay, when a function that matches is first entered
+    /// Start recording, or the delay, when a function or NVTX range that matches is first entered
     #[arg(long, value_name = "REGEX")]
     start_at: Option<Pattern>,
-    /// Record only while some thread is inside a function that matches
+    /// Record only while some thread is inside a function or NVTX range that matches
     #[arg(long, value_name = "REGEX", conflicts_with = "start_at")]
     during: Option<Pattern>,
+    /// Record only from cudaProfilerStart to cudaProfilerStop
+    #[arg(long, conflicts_with_all = ["start_at", "during"])]
+    profiler_api: bool,
     /// Record nothing before `kymo control start`
     #[arg(long, conflicts_with_all = ["delay", "start_at"])]
     start_paused: bool,
@@ -75,7 +78,8 @@ impl Flags {
             trigger: self
                 .start_at
                 .map(RegionTrigger::StartAt)
-                .or(self.during.map(RegionTrigger::During)),
+                .or(self.during.map(RegionTrigger::During))
+                .or(self.profiler_api.then_some(RegionTrigger::ProfilerCalls)),
         }
     }
 }

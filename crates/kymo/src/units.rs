@@ -39,6 +39,8 @@ pub fn quantity(value: f64, unit: &str) -> String {
     let whole = value.round() as u64;
     match unit {
         "B" => size(whole),
+        "B/s" => size(whole) + "/s",
+        "GT/s" => format!("{value:.1} {unit}"),
         "ns" => duration(whole),
         "Hz" => scaled(whole, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
         "" => count(whole),

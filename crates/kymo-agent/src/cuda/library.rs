@@ -14,6 +14,8 @@ type Status = u32;
 type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type Forward = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
+type Callback = unsafe extern "C" fn(usize, u32, u32, *const c_void);
+
 pub struct Cupti {
     pub get_version: unsafe extern "C" fn(*mut u32) -> Status,
     pub get_call_name: unsafe extern "C" fn(u32, u32, *mut *const c_char) -> Status,
@@ -27,6 +29,13 @@ pub struct Cupti {
     pub next_record: unsafe extern "C" fn(*mut u8, usize, *mut *const u8) -> Status,
     pub dropped_records: unsafe extern "C" fn(*mut c_void, u32, *mut usize) -> Status,
     pub flush: unsafe extern "C" fn(u32) -> Status,
+    pub subscribe: unsafe extern "C" fn(*mut usize, Callback, usize) -> Status,
+    pub unsubscribe: unsafe extern "C" fn(usize) -> Status,
+    pub enable_callback: unsafe extern "C" fn(u32, usize, u32, u32) -> Status,
+    pub get_device_id: unsafe extern "C" fn(*mut c_void, *mut u32) -> Status,
+    pub get_stream_id: unsafe extern "C" fn(*mut c_void, *mut c_void, u8, *mut u32) -> Status,
+    pub get_node_id: unsafe extern "C" fn(*mut c_void, *mut u64) -> Status,
+    pub configure_unified_memory: unsafe extern "C" fn(*mut [u32; 4], u32) -> Status,
 }
 
 static LOADED: AtomicPtr<Cupti> = AtomicPtr::new(null_mut());
@@ -57,6 +66,16 @@ pub fn load() -> Option<&'static Cupti> {
             next_record: function(library, c"cuptiActivityGetNextRecord")?,
             dropped_records: function(library, c"cuptiActivityGetNumDroppedRecords")?,
             flush: function(library, c"cuptiActivityFlushAll")?,
+            subscribe: function(library, c"cuptiSubscribe")?,
+            unsubscribe: function(library, c"cuptiUnsubscribe")?,
+            enable_callback: function(library, c"cuptiEnableCallback")?,
+            get_device_id: function(library, c"cuptiGetDeviceId")?,
+            get_stream_id: function(library, c"cuptiGetStreamIdEx")?,
+            get_node_id: function(library, c"cuptiGetGraphNodeId")?,
+            configure_unified_memory: function(
+                library,
+                c"cuptiActivityConfigureUnifiedMemoryCounter",
+            )?,
         };
         let table = sys::map_private(0, size_of::<Cupti>()).ok()? as *mut Cupti;
         table.write(cupti);
@@ -67,7 +86,7 @@ pub fn load() -> Option<&'static Cupti> {
 
 /// # Safety
 /// `F` is the function's pointer type.
-unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
+pub unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
     // SAFETY: the caller's promise.
     unsafe {
         let address = libc::dlsym(library, name.as_ptr());
@@ -76,7 +95,7 @@ unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
 }
 
 /// Prefers the program's own copy, as two copies in one process conflict.
-fn find() -> Option<*mut c_void> {
+pub fn find() -> Option<*mut c_void> {
     let search = |root: &[u8], folders: &[&[u8]]| {
         folders
             .iter()

@@ -1,31 +1,32 @@
 //! Records CUDA work through CUPTI. The driver calls in here when the program first uses it.
 
 mod buffers;
+mod callbacks;
+mod calls;
 mod library;
+mod rivals;
 
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{c_int, c_void};
 use core::ptr::{null, null_mut};
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use calls::APIS;
 use kymo_abi::cupti::{self, kind};
 use kymo_abi::record::{Message, Notice};
+use library::Cupti;
 
 use crate::sys::{self, SignalsBlocked, syscall};
 use crate::{process, thread};
-use library::Cupti;
 
 const FLUSH_PERIOD: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 const EXIT_FLUSH_MILLIS: u32 = 10_000;
 const FORCED_FLUSH: u32 = 1;
+const DEFAULT_THREAD_IDS: u32 = 0;
 const SYSTEM_THREAD_IDS: u32 = 1;
-/// More than the number of functions in either API.
-const MAX_CALLBACK_ID: u32 = 2048;
-/// The calls that start work. Tracing the others would double the cost.
-const LAUNCH_PREFIXES: [&[u8]; 4] = [b"Launch", b"GraphLaunch", b"Memcpy", b"Memset"];
-
 const WORK: [u32; 4] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMCPY_PEER, kind::MEMSET];
-const APIS: [u32; 2] = [kind::RUNTIME, kind::DRIVER];
+/// These are needed between windows too, to know the devices and the memory in use.
+const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
 
 /// The process that runs the flusher. A forked child has none.
 static FLUSHER_PID: AtomicU32 = AtomicU32::new(0);
@@ -33,11 +34,14 @@ static STATE: AtomicU32 = AtomicU32::new(RUNNING);
 const RUNNING: u32 = 0;
 const EXITING: u32 = 1;
 const FLUSHED: u32 = 2;
+/// Whether the program uses CUPTI itself.
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
     if process::joined().is_some()
         && FLUSHER_PID.load(Relaxed) == 0
+        && !IS_TAKEN.load(Relaxed)
         && let Err((notice, number)) = start()
     {
         thread::notify(notice, number.into());
@@ -55,63 +59,92 @@ fn start() -> Result<(), (Notice, u32)> {
         if !cupti::is_supported(version) {
             return Err((Notice::CuptiVersion, version));
         }
+        // It fails if another tool has come first, which is then left undisturbed.
+        check(callbacks::subscribe(cupti))?;
         thread::send(Message::CuptiStart, &[&version.to_le_bytes()]);
         check((cupti.register_clock)(clock))?;
         check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
         check((cupti.register_buffers)(buffers::lend, buffers::forward))?;
-        check((cupti.enable)(kind::DEVICE))?;
+        ALWAYS.into_iter().try_for_each(|kind| check((cupti.enable)(kind)))?;
     }
     for api in APIS {
-        for (id, name) in launch_calls(cupti, api) {
-            thread::send(Message::CuptiCallName, &[&api.to_le_bytes(), &id.to_le_bytes(), name]);
+        for (id, name) in api.recorded_calls(cupti) {
+            thread::send(
+                Message::CuptiCallName,
+                &[&api.kind.to_le_bytes(), &id.to_le_bytes(), name],
+            );
         }
     }
-    let switched = switch(cupti, true);
+    let switched = switch_on(cupti);
     start_flusher(cupti).map_err(|error| (Notice::CuptiRefused, error))?;
     check(switched)
 }
 
+/// CUPTI keeps it for good, so a profiler that comes after us gets the default clock through it.
 extern "C" fn clock() -> u64 {
-    kymo_abi::ticks()
+    if STATE.load(Relaxed) != FLUSHED {
+        return kymo_abi::ticks();
+    }
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills `now`.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-/// The ids and names of the calls of one API that start work. The recorder ignores all others.
-fn launch_calls(cupti: &Cupti, api: u32) -> impl Iterator<Item = (u32, &[u8])> {
-    let (domain, prefix): (u32, &[u8]) =
-        if api == kind::DRIVER { (1, b"cu") } else { (2, b"cuda") };
-    (1..MAX_CALLBACK_ID).filter_map(move |id| {
-        let mut name = null();
-        // SAFETY: on success CUPTI points `name` at a static string.
-        let name = unsafe {
-            ((cupti.get_call_name)(domain, id, &mut name) == 0 && !name.is_null()).then_some(())?;
-            CStr::from_ptr(name).to_bytes()
-        };
-        let verb = name.strip_prefix(prefix)?;
-        LAUNCH_PREFIXES.iter().any(|launch| verb.starts_with(launch)).then_some((id, name))
-    })
-}
-
-/// Starts or stops the records of work and of calls. Returns the first status that is not zero.
-fn switch(cupti: &Cupti, is_on: bool) -> u32 {
-    let switch_kind = if is_on { cupti.enable } else { cupti.disable };
-    let one_by_one = [cupti.enable_runtime_call, cupti.enable_driver_call];
-    let mut failure = 0;
+/// Starts the records of work and of calls. Returns a status that is not zero, if there is one.
+fn switch_on(cupti: &Cupti) -> u32 {
     // SAFETY: all of these take only numbers.
     unsafe {
-        for (kind, switch_one) in
-            WORK.map(|it| (it, None)).into_iter().chain(APIS.into_iter().zip(one_by_one))
+        let mut failure =
+            WORK.into_iter().fold(0, |failure, kind| failure.max((cupti.enable)(kind)));
+        for (api, enable_one) in
+            APIS.into_iter().zip([cupti.enable_runtime_call, cupti.enable_driver_call])
         {
-            match switch_one {
-                Some(switch) => {
-                    launch_calls(cupti, kind).for_each(|(id, _)| _ = switch(id, is_on.into()))
-                }
-                // Older versions can only switch a whole API.
-                None if failure == 0 => failure = switch_kind(kind),
-                None => {}
+            match enable_one {
+                Some(enable) => api.recorded_calls(cupti).for_each(|(id, _)| _ = enable(id, 1)),
+                // Older versions can only enable a whole API.
+                None => failure = failure.max((cupti.enable)(api.kind)),
             }
         }
+        failure
     }
-    failure
+}
+
+fn switch_off(cupti: &Cupti) {
+    for kind in WORK.into_iter().chain(APIS.map(|api| api.kind)) {
+        // SAFETY: it takes a number.
+        unsafe { (cupti.disable)(kind) };
+    }
+}
+
+/// Ends our use of CUPTI, and leaves it as it was found.
+fn give_up() {
+    if IS_TAKEN.swap(true, Relaxed) {
+        return;
+    }
+    thread::notify(Notice::CuptiTaken, 0);
+    flush_at_exit();
+    if let Some(cupti) = library::loaded().filter(|_| FLUSHER_PID.load(Relaxed) == sys::pid()) {
+        switch_off(cupti);
+        // SAFETY: these take only numbers.
+        unsafe {
+            ALWAYS
+                .into_iter()
+                .chain([kind::UNIFIED_MEMORY])
+                .for_each(|kind| _ = (cupti.disable)(kind));
+            (cupti.flush)(FORCED_FLUSH);
+            (cupti.set_thread_id_type)(DEFAULT_THREAD_IDS);
+        }
+        callbacks::unsubscribe(cupti);
+    }
+}
+
+pub fn name_stream(stream: *mut c_void, name: &[u8]) {
+    let (Some(cupti), mut id) = (library::loaded(), 0) else { return };
+    // SAFETY: CUPTI checks the handle, and fills only `id`.
+    if unsafe { (cupti.get_stream_id)(null_mut(), stream, 0, &mut id) } == 0 {
+        thread::send(Message::CuptiStreamName, &[&u64::from(id).to_le_bytes(), name]);
+    }
 }
 
 fn start_flusher(cupti: &'static Cupti) -> Result<(), u32> {
@@ -154,9 +187,10 @@ extern "C" fn flush_periodically(cupti: *mut c_void) -> *mut c_void {
             }
             if process::joined().is_some_and(|it| it.is_resting() == is_on) {
                 is_on = !is_on;
-                match switch(cupti, is_on) {
-                    0 => {}
-                    status => thread::notify(Notice::CuptiRefused, status.into()),
+                if !is_on {
+                    switch_off(cupti);
+                } else if let status @ 1.. = switch_on(cupti) {
+                    thread::notify(Notice::CuptiRefused, status.into());
                 }
             }
             (cupti.flush)(0);

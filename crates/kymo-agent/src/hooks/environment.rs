@@ -3,7 +3,7 @@
 use core::ffi::c_char;
 use core::ptr::null;
 
-use kymo_abi::handshake::{CUDA_VARIABLE, RECORDER_VARIABLE};
+use kymo_abi::handshake::{INJECTION_VARIABLES, RECORDER_VARIABLE};
 
 use crate::config::{self, entries, value_of};
 use crate::sys::{self, syscall};
@@ -30,14 +30,21 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
     // Another value means that this is a recorder, which has chosen its own child's environment.
     let is_ours =
         |value| value_of(config.recorder_entry.as_bytes(), RECORDER_VARIABLE) == Some(value);
-    let is_whole = is_preloaded && value(RECORDER_VARIABLE).and(value(CUDA_VARIABLE)).is_some();
+    let ([cuda, nvtx], [cuda_entry, nvtx_entry]) = (INJECTION_VARIABLES, &config.injection_entries);
+    let missing = [
+        (RECORDER_VARIABLE, config.recorder_entry.as_ptr()),
+        (cuda, cuda_entry.as_ptr()),
+        (nvtx, nvtx_entry.as_ptr()),
+    ]
+    .map(|(name, entry)| value(name).is_none().then_some(entry));
+    let is_whole = is_preloaded && missing.iter().all(Option::is_none);
     if !config.is_launched() || is_whole || !value(RECORDER_VARIABLE).is_none_or(is_ours) {
         return launch(given);
     }
 
     let separator: &[u8] = if preload.is_empty() { b"" } else { b":" };
     let new_preload = [PRELOAD.as_bytes(), b"=", preload, separator, config.agent_path(), b"\0"];
-    let pointers = all().count() + 4;
+    let pointers = all().count() + missing.len() + 2;
     let words = pointers + new_preload.iter().map(|part| part.len()).sum::<usize>().div_ceil(8);
     with_scratch(words, |scratch| {
         let Some((list, text)) = scratch.and_then(|it| it.split_at_mut_checked(pointers)) else {
@@ -49,12 +56,9 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
             unsafe { text.add(offset).write(*byte) };
         }
         let kept = all().filter(|entry| is_preloaded || value_of(entry, PRELOAD).is_none());
-        let added = [
-            (!is_preloaded).then_some(text.cast_const().cast()),
-            value(RECORDER_VARIABLE).is_none().then_some(config.recorder_entry.as_ptr()),
-            value(CUDA_VARIABLE).is_none().then_some(config.cuda_entry.as_ptr()),
-        ];
-        let strings = kept.map(|entry| entry.as_ptr().cast()).chain(added.into_iter().flatten());
+        let added =
+            [(!is_preloaded).then_some(text.cast_const().cast())].into_iter().chain(missing);
+        let strings = kept.map(|entry| entry.as_ptr().cast()).chain(added.flatten());
         list.iter_mut().zip(strings).for_each(|(slot, string)| *slot = string);
         launch(list.as_ptr())
     })

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use tracks::Tracks;
 
 use crate::protobuf::Encoder;
-use crate::timeline::{Levels, Place, STATE_CATEGORY};
+use crate::timeline::{Detail, Levels, PROJECTION_CATEGORY, Place, STATE_CATEGORY, details};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -29,6 +29,8 @@ pub struct Trace<'a> {
     unordered: Sequence,
     stacks: observations::Interned,
     levels: Levels,
+    /// Those of the next call.
+    arguments: Vec<(String, String)>,
 }
 
 /// A slice's name, with its id and that of its category.
@@ -54,10 +56,20 @@ pub struct Sequence {
 
 impl<'a> Trace<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
-        let (mut out, stacks, levels) = Default::default();
+        let (mut out, stacks, levels, arguments) = Default::default();
         let unordered = Sequence::start(2, 0, &mut out, |out| out);
         let tracks = Tracks::new(run, &mut out);
-        Self { run, file, out, tracks, sequences: unordered.id, unordered, stacks, levels }
+        Self {
+            run,
+            file,
+            out,
+            tracks,
+            sequences: unordered.id,
+            unordered,
+            stacks,
+            levels,
+            arguments,
+        }
     }
 }
 
@@ -72,8 +84,10 @@ impl Sequence {
             out.number(packet::SEQUENCE_ID, id)
                 .number(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED);
             out.message(packet::INTERNED_DATA, |out| {
-                let categories =
-                    Category::ALL.map(Category::as_str).into_iter().chain([STATE_CATEGORY]);
+                let categories = Category::ALL
+                    .map(Category::as_str)
+                    .into_iter()
+                    .chain([STATE_CATEGORY, PROJECTION_CATEGORY]);
                 (0..).zip(categories).fold(out, |out, (id, category)| {
                     intern(out, packet::INTERNED_CATEGORIES, id, category)
                 })
@@ -167,23 +181,27 @@ impl Visitor for Trace<'_> {
         });
     }
 
+    fn arguments(&mut self, arguments: Arguments) {
+        self.arguments.extend(arguments.texts().map(|(it, value)| (it.name.clone(), value)));
+    }
+
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let track = self.tracks.lane(Place::of(process, it), [it.start, it.end], &mut self.out);
-        let name = Label::of(it.name, self.run);
-        self.unordered.begin(&mut self.out, it.start, name, |out| {
+        let (track, start) =
+            self.tracks.lane(Place::of(process, it, self.run), [it.start, it.end], &mut self.out);
+        let mut label = Label::of(it.name, self.run);
+        if let Work::Projection { .. } = it.work {
+            label.2 = Category::ALL.len() as u32 + 1;
+        }
+        self.unordered.begin(&mut self.out, start, label, |out| {
             out.number(event::TRACK, track);
-            out.fixed(event::FLOW_ID, (u64::from(process) + 1) << 40 ^ it.correlation);
-            let size = |[x, y, z]: [u32; 3]| format!("{x}x{y}x{z}");
-            match it.work {
-                Work::Call(_) => out,
-                Work::Copy(copy) => number(out, "bytes", copy.bytes),
-                Work::Dispatch(kernel) => {
-                    text(out, "grid", &size(kernel.grid));
-                    text(out, "block", &size(kernel.block));
-                    number(out, "registers", kernel.registers.into());
-                    number(out, "shared_bytes", kernel.shared_bytes())
-                }
+            if it.correlation != 0 {
+                out.fixed(event::FLOW_ID, (u64::from(process) + 1) << 40 ^ it.correlation);
             }
+            self.arguments.drain(..).for_each(|(name, value)| _ = text(out, &name, &value));
+            details(it, self.run).into_iter().fold(out, |out, (name, detail)| match detail {
+                Detail::Number(value) => number(out, name, value),
+                Detail::Text(value) => text(out, name, &value),
+            })
         });
         self.unordered.end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
     }

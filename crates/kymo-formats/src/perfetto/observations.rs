@@ -98,7 +98,8 @@ impl Observer for Trace<'_> {
     }
 
     fn span(&mut self, it: &Span) {
-        let track = self.tracks.lane(Place::States(it.thread), [it.start, it.end], &mut self.out);
+        let (track, _) =
+            self.tracks.lane(Place::States(it.thread), [it.start, it.end], &mut self.out);
         self.unordered.begin(&mut self.out, it.start, Label::of_state(it.state, self.run), |out| {
             out.number(event::TRACK, track);
             wait_text(it, self.run).iter().fold(out, |out, stack| text(out, "stack", stack))

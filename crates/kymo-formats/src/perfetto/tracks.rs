@@ -40,8 +40,8 @@ impl<'a> Tracks<'a> {
         Self { run, ids, next_id, lanes: Lanes::default(), counters: FxHashMap::default() }
     }
 
-    /// A track that is free for `times`, which is described if it is new.
-    pub fn lane(&mut self, place: Place, times: [u64; 2], out: &mut Encoder) -> u64 {
+    /// As [`Lanes::take`]. A new track is described.
+    pub fn lane(&mut self, place: Place, times: [u64; 2], out: &mut Encoder) -> (u64, u64) {
         self.lanes.take(place, times, || {
             add(&mut self.next_id, place.owner(), self.run, out, |out| {
                 out.text(track::NAME, &place.name(self.run))
@@ -53,7 +53,10 @@ impl<'a> Tracks<'a> {
         let counter = &self.run.counters[id as usize];
         *self.counters.entry((id, owner)).or_insert_with(|| {
             add(&mut self.next_id, owner, self.run, out, |out| {
-                out.text(track::NAME, &counter.name);
+                match owner {
+                    Owner::Device(id) => out.text(track::NAME, &format!("{} [{id}]", counter.name)),
+                    _ => out.text(track::NAME, &counter.name),
+                };
                 out.message(track::COUNTER, |out| out.text(track::UNIT_NAME, &counter.unit))
             })
         })
@@ -73,7 +76,7 @@ fn add(
 ) -> u64 {
     describe(out, *next_id, |out| {
         fill(match owner {
-            Owner::Host(_) => out,
+            Owner::Host(_) | Owner::Device(_) => out,
             Owner::Process(id) => out.number(track::PARENT, 1 + id),
             Owner::Thread(id) => out.number(track::PARENT, of_thread(id, run)),
         })

@@ -163,7 +163,8 @@ impl<'a> Definitions<'a> {
         stream: u32,
         tables: &Tables,
     ) -> Result<i64> {
-        self.once(process, Key::Stream(device, stream), |_, [node, owner]| {
+        self.once(process, Key::Stream(device, stream), |it, [node, owner]| {
+            let name = it.run.stream_names.get(&(process, stream)).cloned();
             tables.insert(
                 "info_queue",
                 "nid, pid, name",
@@ -172,7 +173,7 @@ impl<'a> Definitions<'a> {
             tables.insert(
                 "info_stream",
                 "nid, pid, name",
-                params![node, owner, format!("Stream {stream}")],
+                params![node, owner, name.unwrap_or(format!("Stream {stream}"))],
             )
         })
     }

@@ -1,9 +1,11 @@
 //! AMD's rocpd database. One set of tables holds every process of the run.
 
 mod definitions;
+mod gpu;
 mod observations;
 mod schema;
 mod tables;
+pub mod validation;
 
 use std::io;
 use std::path::Path;
@@ -27,6 +29,8 @@ pub struct Database<'a> {
     known: observations::Known,
     /// The `extdata` of the few events that have some.
     notes: Vec<(i64, String)>,
+    /// The name, the type and the value of each of the next call.
+    arguments: Vec<[String; 3]>,
     last_event: i64,
     last_stack: i64,
     last_dispatch: i64,
@@ -73,6 +77,7 @@ impl<'a> Database<'a> {
             samples: Batch::new("sample", "track_id, timestamp, event_id"),
             known: Default::default(),
             notes: Vec::new(),
+            arguments: Vec::new(),
             last_event: 0,
             last_stack: 0,
             last_dispatch: 0,
@@ -93,66 +98,6 @@ impl<'a> Database<'a> {
         let [node, owner] = self.definitions.owner(self.run.threads[thread as usize].process);
         let (tid, name) = (i64::from(thread) + 1, self.definitions.names[name as usize]);
         self.regions.rows.push([node, owner, tid, start as i64, end as i64, name, event]);
-    }
-
-    fn gpu_row(&mut self, process: ProcessId, it: &GpuEvent) -> rusqlite::Result<()> {
-        // A call and its work share this. It lies above the ids of all other regions.
-        let stack = (i64::from(process) + 1) << 40 ^ it.correlation as i64;
-        let event =
-            self.event(it.name, stack, if matches!(it.work, Work::Call(_)) { 0 } else { stack });
-        let (known, tables) = (&mut self.definitions, &self.tables);
-        let ([node, owner], empty) = (known.owner(process), known.empty);
-        let fallback = known.first_threads[process as usize];
-        let tid = |launcher: Option<ThreadId>| launcher.map_or(fallback, |id| i64::from(id) + 1);
-        let (start, end) = (it.start as i64, it.end as i64);
-        match it.work {
-            Work::Call(call) => self.region(call.thread, it.name, [it.start, it.end], event),
-            Work::Dispatch(work) => {
-                let agent = known.agent(process, Some(work.device), tables)?;
-                let kernel = known.kernel(process, it.name, &work, tables)?;
-                let stream = known.stream(process, work.device, work.stream, tables)?;
-                let (local, shared) =
-                    (work.local_bytes_per_thread.into(), work.shared_bytes() as i64);
-                // rocpd counts a grid in threads, not blocks.
-                let ([x, y, z], [wide, high, deep]) =
-                    (work.block.map(i64::from), work.grid.map(i64::from));
-                self.last_dispatch += 1;
-                self.dispatches.rows.push([
-                    node,
-                    owner,
-                    tid(work.launcher),
-                    start,
-                    end,
-                    event,
-                    empty,
-                    agent,
-                    kernel,
-                    self.last_dispatch,
-                    stream,
-                    stream,
-                    local,
-                    shared,
-                    x,
-                    y,
-                    z,
-                    x * wide,
-                    y * high,
-                    z * deep,
-                ]);
-            }
-            Work::Copy(work) => {
-                let to = known.agent(process, work.destination, tables)?;
-                let from = known.agent(process, work.source, tables)?;
-                let stream = known.stream(process, work.device, work.stream, tables)?;
-                let (name, bytes) = (known.names[it.name as usize], work.bytes as i64);
-                let tid = tid(work.launcher);
-                self.copies.rows.push([
-                    node, owner, tid, start, end, event, empty, name, to, from, bytes, stream,
-                    stream,
-                ]);
-            }
-        }
-        Ok(())
     }
 
     /// A failure is reported at the next checkpoint.
@@ -197,6 +142,12 @@ impl Visitor for Database<'_> {
                 serde_json::json!({"ending": region.ending.as_str(), "continued": !region.is_call});
             self.notes.push((event, note.to_string()));
         }
+    }
+
+    fn arguments(&mut self, arguments: Arguments) {
+        self.arguments.extend(
+            arguments.texts().map(|(it, value)| [it.name.clone(), it.type_name.clone(), value]),
+        );
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {

@@ -8,18 +8,50 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::Database;
-use crate::timeline::{Levels, process_of};
+use crate::timeline::{Levels, counter_name, process_of};
 
 /// Past this many, stacks are forgotten and get new events.
 const MAX_STACKS: usize = 200_000;
+
+/// Its name, and its size in ours.
+type Unit<'a> = (&'a str, f64);
+
+/// By the start of its name: a device metric's symbol, and its unit if that is not ours.
+const DEVICE_METRICS: [(&str, &str, Option<Unit>); 16] = [
+    ("device_busy_gfx", "GFX Busy", None),
+    ("device_busy_umc", "UMC Busy", None),
+    ("device_busy_mm", "MM Busy", None),
+    ("device_temp", "Temp", None),
+    ("device_power", "Pow", None),
+    ("device_memory_usage", "MemUsg", Some(("MB", 1e6))),
+    ("device_vcn_activity", "VcnAct", None),
+    ("device_jpeg_activity", "JpegAct", None),
+    ("device_xgmi_link_width", "XgmiLinkWidth", None),
+    ("device_xgmi_link_speed", "XgmiLinkSpeed", None),
+    ("device_xgmi_read_data", "XgmiRead", Some(("KB", 1e3))),
+    ("device_xgmi_write_data", "XgmiWrite", Some(("KB", 1e3))),
+    ("device_pcie_link_width", "PcieLinkWidth", None),
+    ("device_pcie_link_speed", "PcieLinkSpeed", None),
+    ("device_pcie_bandwidth_acc", "PcieBwAcc", Some(("MB", 1e6))),
+    ("device_pcie_bandwidth_inst", "PcieBwInst", Some(("MB/s", 1e6))),
+];
+
+/// A counter's symbol and unit in rocpd.
+fn spelling(counter: &Counter) -> (String, Unit<'_>) {
+    let own = (&*counter.unit, 1.0);
+    let known = DEVICE_METRICS.iter().find_map(|(name, symbol, unit)| {
+        Some((format!("{symbol}{}", counter.name.strip_prefix(name)?), unit.unwrap_or(own)))
+    });
+    known.unwrap_or((counter.name.clone(), own))
+}
 
 #[derive(Default)]
 pub struct Known {
     /// Samples with one stack share its event, as that is large.
     events: FxHashMap<Stack, i64>,
     thread_tracks: FxHashMap<ThreadId, i64>,
-    /// The track, the counter's row and its category.
-    counters: FxHashMap<(CounterId, Owner), [i64; 3]>,
+    /// The track, the counter's row and its category, and the size of its unit.
+    counters: FxHashMap<(CounterId, Owner), ([i64; 3], f64)>,
     levels: Levels,
 }
 
@@ -34,7 +66,7 @@ impl Database<'_> {
         )
     }
 
-    fn stack_event(&mut self, stack: Stack) -> Result<i64> {
+    pub(super) fn stack_event(&mut self, stack: Stack) -> Result<i64> {
         if let Some(event) = self.known.events.get(&stack) {
             return Ok(*event);
         }
@@ -72,22 +104,27 @@ impl Database<'_> {
         let (key, counter) = ((it.counter, it.owner), &self.run.counters[it.counter as usize]);
         if !self.known.counters.contains_key(&key) {
             let process = process_of(it.owner, self.run);
+            let device = if let Owner::Device(id) = it.owner { Some(id) } else { None };
             let ([node, owner], agent) = (
                 self.definitions.owner(process),
-                self.definitions.agent(process, None, &self.tables)?,
+                self.definitions.agent(process, device, &self.tables)?,
             );
-            let (Counter { name, unit, .. }, kind) =
-                (counter, if counter.is_total { "ACCUM" } else { "ABS" });
+            let ((symbol, (unit, scale)), kind) =
+                (spelling(counter), if counter.is_total { "ACCUM" } else { "ABS" });
+            let (name, target) = (&counter.name, if device.is_some() { "GPU" } else { "CPU" });
             let row = self.tables.insert(
-                "info_pmc",
-                "nid, pid, agent_id, target_arch, name, symbol, units, value_type, is_constant, is_derived",
-                params![node, owner, agent, "CPU", name, name, unit, kind, 0, 0],
-            )?;
-            let rows = [self.track(it.owner, name)?, row, self.tables.string(&counter.category)?];
-            self.known.counters.insert(key, rows);
+ "info_pmc",
+ "nid, pid, agent_id, target_arch, name, symbol, units, value_type, is_constant, is_derived",
+ params![node, owner, agent, target, name, symbol, unit, kind, 0, 0],
+)?;
+            let track =
+                self.track(it.owner, &device.map_or(name.clone(), |_| counter_name(it, self.run)))?;
+            self.known
+                .counters
+                .insert(key, ([track, row, self.tables.string(&counter.category)?], scale));
         }
-        let ([track, row, category], value) =
-            (self.known.counters[&key], self.known.levels.after(it, self.run));
+        let ([track, row, category], scale) = self.known.counters[&key];
+        let value = self.known.levels.after(it, self.run) / scale;
         self.last_event += 1;
         self.events.rows.push([self.last_event, category, 0, 0, 0]);
         self.samples.rows.push([track, it.time as i64, self.last_event]);

@@ -46,6 +46,12 @@ impl<const N: usize> Batch<N> {
         Self { table, columns, rows: Vec::new() }
     }
 
+    /// A row from its pieces, which have `N` values together.
+    pub fn push(&mut self, pieces: &[&[i64]]) {
+        let mut values = pieces.iter().copied().flatten();
+        self.rows.push(std::array::from_fn(|_| *values.next().expect("a value for each column")));
+    }
+
     pub fn write(&mut self, tables: &Tables) -> Result<()> {
         let (whole, rest) =
             self.rows.split_at(self.rows.len() / ROWS_A_STATEMENT * ROWS_A_STATEMENT);

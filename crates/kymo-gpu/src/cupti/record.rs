@@ -2,11 +2,24 @@
 
 use kymo_abi::cupti::{self, kind};
 
-/// A record that is at least as long as its kind's prefix.
+/// A record of a known kind. Fields beyond its end are zero.
 #[derive(Clone, Copy)]
 pub struct Record<'a>(&'a [u8]);
 
+pub const MANAGED: &str = "managed";
+
+/// What unified memory did.
+#[derive(PartialEq)]
+pub enum Paging {
+    /// With its cause.
+    Migration(Direction, &'static str),
+    HostFault,
+    /// With the device's ordinal.
+    DeviceFault(u32),
+}
+
 /// Which ends of a copy are devices, and its name.
+#[derive(PartialEq)]
 pub struct Direction {
     pub name: &'static str,
     pub source: Option<u32>,
@@ -18,12 +31,11 @@ impl<'a> Record<'a> {
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let length = u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?);
         let record = bytes.split_off(..length as usize)?;
-        let prefix = cupti::prefix(u32::from_le_bytes(*record.first_chunk()?))?;
-        (record.len() >= prefix.bytes).then_some(Self(record))
+        cupti::prefix(u32::from_le_bytes(*record.first_chunk()?)).map(|_| Self(record))
     }
 
     fn array<const N: usize>(self, offset: usize) -> [u8; N] {
-        std::array::from_fn(|index| self.0[offset + index])
+        std::array::from_fn(|index| self.0.get(offset + index).copied().unwrap_or(0))
     }
 
     fn word(self, offset: usize) -> u32 {
@@ -48,7 +60,13 @@ impl<'a> Record<'a> {
 
     /// Start and end. Both are zero for work that had not finished.
     pub fn ticks(self) -> [u64; 2] {
-        if self.is_call() { [8, 16] } else { [16, 24] }.map(|offset| self.long(offset))
+        let offsets = match self.kind() {
+            kind::DRIVER | kind::RUNTIME => [8, 16],
+            kind::MEMORY => [32, 32],
+            kind::UNIFIED_MEMORY if self.paging() == Some(Paging::HostFault) => [16, 16],
+            _ => [16, 24],
+        };
+        offsets.map(|offset| self.long(offset))
     }
 
     pub fn correlation(self) -> u32 {
@@ -56,6 +74,7 @@ impl<'a> Record<'a> {
             kind::CONCURRENT_KERNEL => 92,
             kind::MEMCPY | kind::MEMSET => 44,
             kind::MEMCPY_PEER => 60,
+            kind::MEMORY => 12,
             _ => 32,
         })
     }
@@ -69,6 +88,50 @@ impl<'a> Record<'a> {
     /// The address of the name of a kernel or a device.
     pub fn name_address(self) -> u64 {
         cupti::prefix(self.kind()).and_then(|it| it.name).map_or(0, |offset| self.long(offset))
+    }
+
+    /// The node of a graph that this work is a replay of.
+    pub fn graph_node(self) -> Option<u64> {
+        let offset = match self.kind() {
+            kind::CONCURRENT_KERNEL => 144,
+            kind::MEMCPY_PEER => 72,
+            _ => 64,
+        };
+        Some(self.long(offset)).filter(|id| *id != 0)
+    }
+
+    /// The kind of memory, and whether it lies on a device.
+    pub fn memory_kind(self) -> (&'static str, bool) {
+        match self.word(8) {
+            1 | 2 => ("host", false),
+            5 | 7 => (MANAGED, true),
+            _ => ("device", true),
+        }
+    }
+
+    /// The device's ordinal, the address, the size, and whether it is a release.
+    pub fn allocation(self) -> (u32, u64, u64, bool) {
+        (self.word(52), self.long(16), self.long(24), self.word(4) == 2)
+    }
+
+    pub fn paging(self) -> Option<Paging> {
+        let (source, destination) = (Some(self.word(40)), Some(self.word(44)));
+        let (name, source, destination) = match self.word(4) {
+            1 => ("HtoD", None, destination),
+            2 => ("DtoH", source, None),
+            8 => ("DtoD", source, destination),
+            3 => return Some(Paging::HostFault),
+            4 => return source.map(Paging::DeviceFault),
+            _ => return None,
+        };
+        let causes =
+            ["unknown cause", "requested", "fault", "prefetch", "eviction", "frequent access"];
+        let cause = causes.get(self.word(56) as usize).unwrap_or(&causes[0]);
+        Some(Paging::Migration(Direction { name, source, destination }, cause))
+    }
+
+    pub fn paged_address(self) -> u64 {
+        self.long(32)
     }
 
     pub fn callback_id(self) -> u32 {
@@ -102,7 +165,7 @@ impl<'a> Record<'a> {
 
     pub fn direction(self) -> Direction {
         let device = Some(self.place().0);
-        let (name, source, destination) = match (self.kind(), self.0[4]) {
+        let (name, source, destination) = match (self.kind(), self.array::<1>(4)[0]) {
             (kind::MEMSET, _) => ("Memset", device, device),
             (kind::MEMCPY_PEER, _) => ("Memcpy PtoP", Some(self.word(44)), Some(self.word(52))),
             (_, 1 | 3) => ("Memcpy HtoD", None, device),

@@ -5,9 +5,10 @@ use std::io::Write;
 
 use kymo_abi::record::Message;
 use kymo_gpu::{Context, CuptiDecoder};
-use kymo_store::{PartWriter, ProcessId, ThreadId};
+use kymo_store::{Device, DeviceId, PartWriter, ProcessId, Stack, ThreadId};
 
 use super::{Sink, Threads};
+use crate::proc::Task;
 
 /// Names a file that also gets the messages, with the pid added to its name.
 const CAPTURE_VARIABLE: &str = "KYMO_GPU_CAPTURE";
@@ -15,6 +16,11 @@ const CAPTURE_VARIABLE: &str = "KYMO_GPU_CAPTURE";
 pub struct Gpu {
     pub decoder: CuptiDecoder,
     capture: Option<File>,
+    pub pid: u32,
+    /// Whether CUPTI records, and not only NVTX.
+    pub has_started: bool,
+    /// How many stacks the sampler has yet to unwind.
+    pub awaited: usize,
 }
 
 impl Gpu {
@@ -25,7 +31,24 @@ impl Gpu {
                 |error| part.gap(format!("{CAPTURE_VARIABLE}: cannot create {path:?}: {error}"));
             File::create_new(&path).map_err(failed).ok()
         });
-        Self { decoder: CuptiDecoder::new(process), capture }
+        Self { decoder: CuptiDecoder::new(process), capture, pid, has_started: false, awaited: 0 }
+    }
+
+    /// Has the stack in a `Message::LaunchStack` unwound.
+    pub fn unwind(&mut self, task: Task, payload: &[u8], time: u64, sink: &mut Sink) -> Option<()> {
+        let key = u64::from_le_bytes(*payload.first_chunk()?);
+        if sink.hints.unwind_launch(time, task, key, &payload[8..]) {
+            self.awaited += 1;
+            self.decoder.await_stack(key);
+        } else {
+            sink.losses.lost_launch_stacks += 1;
+        }
+        Some(())
+    }
+
+    pub fn take_stack(&mut self, key: u64, stack: Option<Stack>) {
+        self.awaited = self.awaited.saturating_sub(1);
+        self.decoder.stack(key, stack);
     }
 
     pub fn message(
@@ -37,6 +60,7 @@ impl Gpu {
     ) {
         self.capture
             .take_if(|file| file.write_all(&kymo_gpu::capture::encode(message, payload)).is_err());
+        self.has_started |= message == Message::CuptiStart;
         self.decoder.message(message, payload, &mut Borrowed { threads, sink });
     }
 }
@@ -53,6 +77,10 @@ impl Context for Borrowed<'_> {
 
     fn time(&mut self, ticks: u64) -> u64 {
         self.sink.clock.time(ticks)
+    }
+
+    fn uses(&mut self, id: DeviceId, device: &Device) {
+        self.sink.devices.watch(id, &device.uuid);
     }
 
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId {

@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
-use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, RECORD_BYTES};
+use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
 use kymo_store::{Ending, Lap, NameId, ProcessId, RegionStream};
 use rustc_hash::FxHashSet;
 
@@ -16,15 +16,18 @@ use super::gpu::Gpu;
 use super::reader::{Reader, must_wait, take_step};
 use super::shared::Ring;
 use super::stacks::{Fibers, ShadowStack};
+use super::triggers::Marked;
 use super::{Shared, Sink, Threads};
 use crate::functions::Account;
 use crate::proc::Task;
 use crate::sampling::Hint;
+use crate::windows::Trigger;
 
 pub struct Image {
     shared: Shared,
     readers: Vec<Reader>,
     state: State,
+    marked: Marked,
     pub account: Account,
 }
 
@@ -49,7 +52,13 @@ impl Image {
     ) -> Self {
         let state =
             State { process, pid, is_fork, root: Some(root), fibers: Fibers::default(), gpu: None };
-        Self { shared, readers: Vec::new(), state, account: Account::default() }
+        Self {
+            shared,
+            readers: Vec::new(),
+            state,
+            marked: Marked::default(),
+            account: Account::default(),
+        }
     }
 
     /// Takes what has been written, and says whether any ring had much.
@@ -93,20 +102,25 @@ impl Image {
         is_busy
     }
 
-    /// As [`Reader::find_crossings`]. Returns how many threads are then inside.
+    /// As [`Reader::find_crossings`], and for markers too. Returns how many regions are then open.
     pub fn find_crossings(
         &mut self,
-        ids: &[u32],
+        (trigger, ids): (&Trigger, &[u32]),
         horizon: u64,
         found: &mut Vec<(u64, isize)>,
     ) -> usize {
         self.add_readers();
-        let readers = self.readers.iter_mut().enumerate();
-        readers
-            .map(|(index, it)| {
-                usize::from(it.find_crossings(self.shared.ring(index), ids, horizon, found))
-            })
-            .sum()
+        let (mut inside, mut messages) = (0, Vec::new());
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            inside += usize::from(reader.find_crossings(
+                self.shared.ring(index),
+                ids,
+                horizon,
+                found,
+                &mut messages,
+            ));
+        }
+        inside + self.marked.follow(messages, trigger, found)
     }
 
     fn add_readers(&mut self) {
@@ -135,7 +149,11 @@ impl Image {
     }
 
     pub fn has_gpu(&self) -> bool {
-        self.state.gpu.is_some()
+        self.state.gpu.as_ref().is_some_and(|it| it.has_started)
+    }
+
+    pub fn gpu(&mut self) -> Option<&mut Gpu> {
+        self.state.gpu.as_mut()
     }
 
     pub fn set_resting(&self, is_resting: bool) {
@@ -186,9 +204,7 @@ impl Image {
         self.drain(threads, sink);
         sink.settled_until = settled_until;
         self.readers.iter_mut().for_each(|reader| reader.disown(time, root, sink));
-        if let Some(gpu) = self.state.gpu.take() {
-            gpu.decoder.finish(&mut sink.part);
-        }
+        sink.ended_gpus.extend(self.state.gpu.take().map(|gpu| (gpu, time)));
         let (lost, wait_ticks) = self.losses();
         sink.losses.lost_events = sink.losses.lost_events.saturating_add(lost);
         sink.losses.wait_ticks = sink.losses.wait_ticks.saturating_add(wait_ticks);
@@ -196,6 +212,10 @@ impl Image {
 }
 
 impl State {
+    fn gpu(&mut self, sink: &mut Sink) -> &mut Gpu {
+        self.gpu.get_or_insert_with(|| Gpu::new(self.process, self.pid, &mut sink.part))
+    }
+
     fn take_ordered(
         &mut self,
         reader: &mut Reader,
@@ -213,9 +233,7 @@ impl State {
             let Some(message) = Message::from_wire(record.id()).filter(|_| is_whole) else {
                 return reader.discard(ring, sink);
             };
-            let words: Vec<_> =
-                (start..reader.tail).map(|at| ring.record(at).0.map(u64::to_le_bytes)).collect();
-            let payload = &words.as_flattened().as_flattened()[..bytes];
+            let payload = &ring.payload(start, bytes);
             self.message(reader, message, payload, time, threads, sink);
         } else if let Some((_, stack)) = &mut reader.owner {
             let place = stack.switch_to(record.value(), time, &mut self.fibers);
@@ -269,16 +287,27 @@ impl State {
             }
             Message::FiberStack => self.fibers.declare(memory()?),
             Message::SignalStack => reader.owner.as_mut()?.1.signal_stack = memory()?,
-            Message::Notice => sink.losses.notice(number(0)? as u32, number(4)?, &mut sink.part),
-            Message::CuptiStart
+            Message::Notice => {
+                let (notice, number) = (Notice::from_wire(number(0)? as u32)?, number(4)?);
+                if notice == Notice::NoUnifiedMemory {
+                    self.gpu(sink).decoder.unified_memory_refusal = Some(number);
+                }
+                sink.losses.notice(notice, number, &mut sink.part);
+            }
+            Message::LaunchStack => {
+                let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
+                self.gpu(sink).unwind(task, payload, time, sink)?;
+            }
+            Message::ProfilerSwitch => {}
+            Message::Marker
+            | Message::CuptiStart
             | Message::CuptiCallName
             | Message::CuptiString
-            | Message::CuptiRecords => {
-                let gpu = self
-                    .gpu
-                    .get_or_insert_with(|| Gpu::new(self.process, self.pid, &mut sink.part));
-                gpu.message(message, payload, threads, sink);
-            }
+            | Message::CuptiRecords
+            | Message::CuptiContext
+            | Message::CuptiStreamName
+            | Message::CuptiGraphNode
+            | Message::CuptiArguments => self.gpu(sink).message(message, payload, threads, sink),
         }
         Some(())
     }

@@ -6,13 +6,16 @@ mod reader;
 mod shared;
 mod stacks;
 mod threads;
+mod triggers;
 
+pub use gpu::Gpu;
 pub use image::Image;
 use kymo_store::PartWriter;
 pub use shared::Shared;
 pub use threads::Threads;
 
 use crate::clock::Clock;
+use crate::devices::Monitor;
 use crate::functions::{Budget, Functions};
 use crate::gaps::Losses;
 use crate::sampling::Hints;
@@ -25,6 +28,9 @@ pub struct Sink {
     pub hints: Hints,
     pub losses: Losses,
     pub budget: Option<Budget>,
+    pub devices: Monitor,
+    /// Those of ended images, with the time of that end. They wait for the stacks of their launches.
+    pub ended_gpus: Vec<(Gpu, u64)>,
     /// Records from this time on must wait, as it is not known yet whether a window is open for them.
     pub settled_until: u64,
 }

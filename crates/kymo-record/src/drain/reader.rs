@@ -6,6 +6,7 @@ use kymo_store::{Ending, NameId, Step};
 use super::Sink;
 use super::shared::Ring;
 use super::stacks::ShadowStack;
+use super::triggers::Sent;
 use crate::clock::Segment;
 use crate::functions::RETIRED;
 
@@ -64,13 +65,14 @@ impl Reader {
     }
 
     /// Adds the ticks at which the thread enters (1) or leaves (-1) one of the functions `ids`, up
-    /// to `horizon`. Says whether it is then inside.
+    /// to `horizon`. Says whether it is then inside. `messages` gets those that may open a window too.
     pub fn find_crossings(
         &mut self,
         ring: Ring,
         ids: &[u32],
         horizon: u64,
         found: &mut Vec<(u64, isize)>,
+        messages: &mut Vec<Sent>,
     ) -> bool {
         self.searched = self.searched.max(self.tail);
         let head = ring.head().min(self.tail + ring.capacity());
@@ -93,7 +95,17 @@ impl Reader {
             };
             found.extend(self.trigger_place.take_if(has_left).map(|_| (ticks, -1)));
             if kind == Kind::Message {
-                self.searched += (value as usize).min(MAX_PAYLOAD).div_ceil(RECORD_BYTES) as u64;
+                let bytes = (value as usize).min(MAX_PAYLOAD);
+                if let Some(message @ (Message::Marker | Message::ProfilerSwitch)) =
+                    Message::from_wire(record.id())
+                {
+                    messages.push(Sent {
+                        ticks,
+                        message,
+                        payload: ring.payload(self.searched, bytes),
+                    });
+                }
+                self.searched += bytes.div_ceil(RECORD_BYTES) as u64;
             } else if kind == Kind::Enter
                 && self.trigger_place.is_none()
                 && ids.binary_search(&record.id()).is_ok()

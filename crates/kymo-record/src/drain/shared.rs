@@ -99,6 +99,16 @@ impl<'a> Ring<'a> {
         )
     }
 
+    /// The bytes of a message, from its first record on.
+    pub fn payload(&self, start: u64, bytes: usize) -> Vec<u8> {
+        let records = (start..)
+            .take(bytes.div_ceil(RECORD_BYTES))
+            .map(|at| self.record(at).0.map(u64::to_le_bytes));
+        let mut payload = Vec::from_iter(records).into_flattened().into_flattened();
+        payload.truncate(bytes);
+        payload
+    }
+
     /// Gives the writer everything before `tail`, and wakes it if it may be waiting for room.
     pub fn release(&self, tail: u64) {
         let before =

@@ -88,7 +88,7 @@ impl Modules {
         Self {
             selection: options.selection.clone(),
             prefers_carried: options.prefers_carried,
-            trigger: options.schedule.trigger.as_ref().map(|it| it.region().clone()),
+            trigger: options.schedule.trigger.as_ref().and_then(|it| it.region().cloned()),
             metrics,
             state: Mutex::default(),
         }
@@ -254,7 +254,8 @@ impl Modules {
         let names = || state.searched.iter().flat_map(|file| kymo_patch::function_names(file));
         let complaints =
             selection.complaints(names, &Vec::from_iter(state.offered.iter().cloned()));
-        if complaints.is_empty() && state.next_id == 0 {
+        // A trigger may be a marked range.
+        if complaints.is_empty() && state.next_id == 0 && self.trigger.is_none() {
             state
                 .news
                 .gaps

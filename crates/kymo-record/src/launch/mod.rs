@@ -13,7 +13,7 @@ use std::process::{Child, Command};
 use std::{env, io};
 
 pub use agent_file::{AGENT, unpack_agent};
-use kymo_abi::handshake::{ASAN_OPTION, CUDA_VARIABLE, RECORDER_VARIABLE, TRACE_FUNCTIONS};
+use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use signals::{Signals, wake_recorder};
 
@@ -25,7 +25,8 @@ const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
 pub struct Contact<'a> {
     pub agent: &'a Path,
     pub socket: &'a str,
-    pub traces_functions: bool,
+    /// Letters from [`kymo_abi::handshake::wish`].
+    pub wishes: &'a str,
     pub timer_period: Option<u64>,
 }
 
@@ -48,22 +49,24 @@ pub fn spawn(
     arguments: &[OsString],
     contact: &Contact,
 ) -> Result<(Child, u64), Error> {
-    let Contact { agent, socket, traces_functions, timer_period } = *contact;
+    let Contact { agent, socket, wishes, timer_period } = *contact;
     // The user's own preloads stay first.
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
-    let mode = if traces_functions { TRACE_FUNCTIONS as char } else { '-' };
     let period = timer_period.unwrap_or(0);
 
     let mut command = Command::new(program);
     command.args(arguments);
-    command.env("LD_PRELOAD", preload).env(RECORDER_VARIABLE, format!("{mode}{period}:{socket}"));
+    command.env("LD_PRELOAD", preload).env(RECORDER_VARIABLE, format!("{wishes}{period}:{socket}"));
     let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
     sanitizer.extend(env::var_os(ASAN_VARIABLE).into_iter().flat_map(|own| [":".into(), own]));
     command.env(ASAN_VARIABLE, sanitizer);
-    if env::var_os(CUDA_VARIABLE).is_none() {
-        command.env(CUDA_VARIABLE, agent);
-    }
+    command.envs(
+        INJECTION_VARIABLES
+            .into_iter()
+            .filter(|name| env::var_os(name).is_none())
+            .map(|name| (name, agent)),
+    );
     // SAFETY: `restore` makes only system calls, which are safe between `fork` and `exec`.
     unsafe { command.pre_exec(inherited::restore) };
     let ticks = kymo_abi::ticks();

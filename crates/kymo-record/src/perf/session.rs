@@ -216,9 +216,9 @@ fn attributes(trigger: Option<&Trigger>, stack_bytes: usize) -> perf_event_attr 
     it.set_sample_id_all(1);
     it.set_comm(1);
     it.set_comm_exec(1);
-    let Some(trigger) = trigger else { return it };
     it.set_mmap(1);
     it.set_mmap2(1);
+    let Some(trigger) = trigger else { return it };
     it.set_context_switch(1);
     it.sample_type |= (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER) as u64;
     (it.sample_regs_user, it.sample_stack_user) = (arch::PERF_MASK, stack_bytes as u32);

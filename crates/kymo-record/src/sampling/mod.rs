@@ -23,6 +23,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 pub use blocked::position;
 pub use choice::ThreadChoice;
@@ -36,6 +37,11 @@ use crate::clock;
 use crate::news::Mailbox;
 use crate::proc::Task;
 
+/// Launches that may wait to be unwound, each with up to 32 KiB.
+const MAX_LAUNCHES: usize = 1024;
+/// How long the recorder waits for room among them. The program then waits for its ring.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);
+
 /// What the sampler learns from the agent.
 pub enum Hint {
     /// A process image has started.
@@ -46,6 +52,7 @@ pub enum Hint {
     Trampolines(u32, Box<Trampolines>),
     /// The payload of `Message::Sample`.
     TimerSample(Task, Vec<u8>),
+    Launch(Launch),
     /// Whether to stop taking records for a while.
     Rest(bool),
     /// All until now is to be told, and then `News::Synced` with this number.
@@ -54,24 +61,67 @@ pub enum Hint {
     Stop,
 }
 
+/// A stack from which GPU work was launched.
+pub struct Launch {
+    task: Task,
+    key: u64,
+    /// The registers, and then the stack.
+    state: Vec<u8>,
+    /// Its copies count the launches that wait.
+    _ticket: Arc<()>,
+}
+
 /// The way to the sampler, from any thread. It leads nowhere if there is no sampler.
 #[derive(Clone, Default)]
-pub struct Hints(Option<(HintSender, Arc<OwnedFd>)>);
+pub struct Hints {
+    way: Option<(HintSender, Arc<OwnedFd>)>,
+    tickets: Arc<()>,
+    /// Whether the last wait for room was in vain.
+    is_stuck: bool,
+}
 
 type HintSender = mpsc::Sender<(u64, Hint)>;
 
 impl Hints {
+    pub fn lead_somewhere(&self) -> bool {
+        self.way.is_some()
+    }
+
     pub fn send(&self, time: u64, hint: impl FnOnce() -> Hint) {
-        self.0.as_ref().inspect(|(sender, _)| _ = sender.send((time, hint())));
+        self.way.as_ref().inspect(|(sender, _)| _ = sender.send((time, hint())));
     }
 
     /// Says whether there is a sampler.
     fn send_at_once(&self, hint: Hint) -> bool {
         self.send(clock::now(), || hint);
-        self.0
+        self.wake()
+    }
+
+    fn wake(&self) -> bool {
+        self.way
             .as_ref()
             .inspect(|(_, bell)| _ = rustix::io::write(&**bell, &1u64.to_ne_bytes()))
             .is_some()
+    }
+
+    /// Says whether an answer will come.
+    pub fn unwind_launch(&mut self, time: u64, task: Task, key: u64, state: &[u8]) -> bool {
+        let (began, is_full) = (Instant::now(), || Arc::strong_count(&self.tickets) > MAX_LAUNCHES);
+        while is_full() && !self.is_stuck && began.elapsed() < LAUNCH_PATIENCE && self.wake() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        self.is_stuck = is_full();
+        if !self.is_stuck {
+            self.send(time, || {
+                Hint::Launch(Launch {
+                    task,
+                    key,
+                    state: state.into(),
+                    _ticket: self.tickets.clone(),
+                })
+            });
+        }
+        !self.is_stuck && self.lead_somewhere()
     }
 
     pub fn rest(&self, is_resting: bool) {
@@ -104,7 +154,7 @@ impl Sampler {
         let thread = std::thread::Builder::new().name("kymo-sampler".into()).spawn(move || {
             Rounds::new(plan, choice, (pid, agent), hints).run(&alarms, naming, &mailbox);
         })?;
-        Ok(Self { hints: Hints(Some((sender, bell))), thread })
+        Ok(Self { hints: Hints { way: Some((sender, bell)), ..Hints::default() }, thread })
     }
 
     /// Returns once everything until now has been posted.

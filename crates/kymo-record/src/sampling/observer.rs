@@ -25,6 +25,9 @@ const OWN_THREAD: &str = "kymo-flush";
 /// How long a process's mappings are trusted, when the kernel does not report changes.
 const MAPS_LIFETIME_NS: u64 = 50_000_000;
 
+/// How long those of an ended image are kept.
+const PAST_SPACE_NS: u64 = 2_000_000_000;
+
 #[derive(Default)]
 struct Process {
     space: AddressSpace,
@@ -32,6 +35,22 @@ struct Process {
     created_threads: u32,
     /// Set when records of its mappings may be missing: the time at which to read them.
     reload_at: Option<u64>,
+}
+
+impl Process {
+    fn space_at(
+        &mut self,
+        time: u64,
+        task: Task,
+        is_polled: bool,
+        modules: &mut Modules,
+    ) -> &mut AddressSpace {
+        if self.reload_at.is_some_and(|due| due <= time) {
+            self.space.reload(task, modules);
+            self.reload_at = is_polled.then_some(time + MAPS_LIFETIME_NS);
+        }
+        &mut self.space
+    }
 }
 
 struct Thread {
@@ -57,11 +76,13 @@ pub struct Observer {
     choice: Option<ThreadChoice>,
     counted: Vec<Event>,
     /// Whether `/proc` is the only source of mappings.
-    is_polled: bool,
+    pub is_polled: bool,
     /// If not, threads are followed only for their counters, and have no states.
     pub is_sampling: bool,
     modules: Modules,
     processes: FxHashMap<u32, Process>,
+    /// With the pid and the time of their end. The stacks of launches come later than that.
+    past_spaces: VecDeque<(u32, u64, AddressSpace)>,
     /// By tid.
     threads: FxHashMap<u32, Thread>,
     /// Waits whose stacks have not been read, by thread and start, oldest first.
@@ -80,6 +101,7 @@ impl Observer {
             is_sampling: plan.sampling.is_some(),
             modules: Modules::new(agent),
             processes: Default::default(),
+            past_spaces: Default::default(),
             threads: Default::default(),
             unread_waits: Default::default(),
             unwinder: Default::default(),
@@ -193,10 +215,8 @@ impl Observer {
         if self.processes.get(&task.pid).is_some_and(|it| it.live_threads > 1) {
             self.end_threads(time, |it| it.pid == task.pid && it.tid != task.tid);
         }
-        if let Some(process) = self.processes.get_mut(&task.pid) {
-            (process.space, process.reload_at) =
-                (AddressSpace::default(), self.is_polled.then_some(0));
-        }
+        self.retire_space(task.pid, time);
+        self.processes.entry(task.pid).or_default().reload_at = self.is_polled.then_some(0);
         let (name, arguments) = proc::command(task.pid).unwrap_or((name, Vec::new()));
         self.tell([News::Exec { pid: task.pid, name, arguments, time }]);
     }
@@ -209,6 +229,7 @@ impl Observer {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         process.live_threads = process.live_threads.saturating_sub(1);
         if process.live_threads == 0 {
+            self.retire_space(task.pid, time);
             self.processes.remove(&task.pid);
             self.tell([News::ProcessEnd { pid: task.pid, time }]);
         }
@@ -259,18 +280,16 @@ impl Observer {
         time: u64,
         work: impl FnOnce(&mut Thread, &mut AddressSpace, &mut Unwinder),
     ) {
-        let Some(thread) = self.threads.get_mut(&tid).filter(|it| it.is_chosen) else { return };
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
         let process = self.processes.entry(thread.task.pid).or_default();
-        if process.reload_at.is_some_and(|due| due <= time) {
-            process.space.reload(thread.task, &mut self.modules);
-            process.reload_at = self.is_polled.then_some(time + MAPS_LIFETIME_NS);
-        }
-        work(thread, &mut process.space, &mut self.unwinder);
+        let space = process.space_at(time, thread.task, self.is_polled, &mut self.modules);
+        work(thread, space, &mut self.unwinder);
     }
 
     fn sample(&mut self, taken: Taken, weight: u64) {
         // The registers are gone in a thread's last moments.
-        if taken.registers.pc() == 0 && taken.is_in_kernel {
+        let is_chosen = self.threads.get(&taken.tid).is_some_and(|it| it.is_chosen);
+        if !is_chosen || taken.registers.pc() == 0 && taken.is_in_kernel {
             return;
         }
         self.with_stack_of(taken.tid, taken.time, |thread, space, unwinder| {
@@ -284,6 +303,38 @@ impl Observer {
             };
             unwinder.paths.news.push(News::Sample(thread.task.pid, sample));
         });
+    }
+
+    /// Always answers, as the launch's work is held back until then.
+    pub fn launch(&mut self, task: Task, key: u64, taken: Option<Taken>) {
+        let mut unwind = |taken: Taken| {
+            let space = match self
+                .past_spaces
+                .iter_mut()
+                .find(|(pid, until, _)| *pid == task.pid && *until >= taken.time)
+            {
+                Some((.., space)) => space,
+                None => self.processes.get_mut(&task.pid)?.space_at(
+                    taken.time,
+                    task,
+                    self.is_polled,
+                    &mut self.modules,
+                ),
+            };
+            let earlier = self.threads.get_mut(&task.tid).map(|it| &mut it.earlier);
+            Some(self.unwinder.launch(space, &taken, earlier.unwrap_or(&mut Earlier::default())))
+        };
+        let stack = taken.and_then(&mut unwind);
+        self.tell([News::LaunchStack { pid: task.pid, key, stack }]);
+    }
+
+    fn retire_space(&mut self, pid: u32, time: u64) {
+        while self.past_spaces.pop_front_if(|(_, until, _)| *until + PAST_SPACE_NS < time).is_some()
+        {
+        }
+        if let Some(process) = self.processes.get_mut(&pid) {
+            self.past_spaces.push_back((pid, time, std::mem::take(&mut process.space).copy()));
+        }
     }
 
     /// Reads the stacks of threads that are blocked now.

@@ -12,7 +12,7 @@ pub struct Plan {
     pub session: Option<Session>,
     /// The threads that the session was opened on, if it attached.
     pub joined: Vec<proc::Task>,
-    /// `None` if only counters are wanted.
+    /// `None` if only counters or the stacks of launches are wanted.
     pub sampling: Option<Sampling>,
     /// Whether time in the kernel gives no samples.
     pub misses_kernel: bool,
@@ -31,7 +31,7 @@ impl Plan {
             event.allowed().map_err(refuse).ok()
         };
         let counted: Vec<_> = options.cpu_counters.iter().filter_map(allow).collect();
-        if options.trigger.is_none() && options.cpu_counters.is_empty() {
+        if options.trigger.is_none() && options.cpu_counters.is_empty() && !options.launch_stacks {
             return None;
         }
         let trigger = options.trigger.as_ref().map(|wanted| allowed(wanted, &mut gaps));

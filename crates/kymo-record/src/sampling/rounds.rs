@@ -13,7 +13,8 @@ use rustix::event::{Timespec, epoll};
 use super::naming::Naming;
 use super::observer::Observer;
 use super::polling::{self, Polling};
-use super::{Hint, Plan, ThreadChoice};
+use super::unwinder::Taken;
+use super::{Hint, Launch, Plan, ThreadChoice};
 use crate::news::{Mailbox, News};
 use crate::perf::{Record, RecordKind, Session};
 use crate::proc::{self, Task};
@@ -118,6 +119,7 @@ impl Rounds {
         let now = clock::now();
         self.drain(now);
         self.follower.observer.forget_states(now);
+        self.follower.observer.is_polled = is_resting;
         if !is_resting {
             self.follower.observer.distrust(now);
             let mut pids = self.follower.observer.pids();
@@ -204,8 +206,18 @@ impl Follower {
                 polling.watch(pid);
                 self.start_image(pid, forked_from, time);
             }
-            (Hint::Image { pid, forked_from }, None) if self.resting.is_some() => {
+            (Hint::Image { pid, forked_from }, None) if self.observer.is_polled => {
                 self.start_image(pid, forked_from, time);
+            }
+            (Hint::Launch(Launch { task, key, state, .. }), _) => {
+                let taken = thread_state(&state).map(|(registers, stack)| Taken {
+                    tid: task.tid,
+                    time,
+                    registers,
+                    stack,
+                    is_in_kernel: false,
+                });
+                self.observer.launch(task, key, taken);
             }
             (Hint::TimerSample(task, payload), Some(polling)) => {
                 polling.watch(task.pid);
@@ -217,10 +229,15 @@ impl Follower {
     }
 }
 
+/// The registers and the stack that the agent has copied.
+fn thread_state(bytes: &[u8]) -> Option<(Registers, &[u8])> {
+    let (registers, stack) = bytes.split_at_checked(8 * Registers::COUNT)?;
+    Some((arch::registers(registers, arch::SIGNAL_ORDER)?, stack))
+}
+
 fn timer_sample(payload: &[u8]) -> Option<RecordKind<'_>> {
     let (weight, rest) = payload.split_first_chunk()?;
-    let (registers, stack) = rest.split_at_checked(8 * Registers::COUNT)?;
-    let registers = arch::registers(registers, arch::SIGNAL_ORDER)?;
+    let (registers, stack) = thread_state(rest)?;
     Some(RecordKind::Sample {
         registers,
         stack,

@@ -7,6 +7,7 @@ use kymo_store::Stack;
 use kymo_symbols::{Memory, Registers};
 
 use super::memory::{Live, Snapshot};
+use super::modules::ModuleKind;
 use super::paths::{Marker, Paths};
 use super::space::AddressSpace;
 use super::walk::{Step, Walk};
@@ -15,6 +16,8 @@ use super::walk::{Step, Walk};
 const OVERLAP: usize = 4;
 /// How old an earlier stack may be, to stand in for memory that has changed or is gone.
 const MAX_AGE_NS: u64 = 100_000_000;
+
+const DRIVER_LIBRARIES: [&str; 2] = ["libcupti.", "libcuda."];
 
 /// The last deep stack of a thread.
 #[derive(Default)]
@@ -64,13 +67,29 @@ impl Unwinder {
         if taken.is_in_kernel && !walk.is_in_code() {
             return (Stack { callers: None, leaf: self.paths.marker(Marker::Kernel) }, true);
         }
-        let mut snapshot =
-            Snapshot { start: taken.registers.sp(), bytes: taken.stack, fell_short: false };
-        let is_whole = walk.run(&mut snapshot)
-            || snapshot.fell_short
-                && complete(&mut walk, self.live.of(taken.tid), taken.time, earlier)
-            || walk.has_passed_main();
+        let is_whole = finish(&mut walk, taken, &mut self.live, earlier);
         (self.intern(is_whole), is_whole)
+    }
+
+    /// The stack of a launch, without the frames through which the driver has called the agent.
+    pub fn launch(
+        &mut self,
+        space: &mut AddressSpace,
+        taken: &Taken,
+        earlier: &mut Earlier,
+    ) -> Stack {
+        let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
+        let is_whole = finish(&mut walk, taken, &mut self.live, earlier);
+        let is_between = |step: &&Step| {
+            space.site(step.pc, step.is_return, &mut self.paths).is_some_and(|site| {
+                let name = kymo_store::file_name(&site.module.name);
+                site.module.kind == ModuleKind::Agent
+                    || DRIVER_LIBRARIES.iter().any(|it| name.starts_with(it))
+            })
+        };
+        let between = self.steps.iter().take_while(is_between).count();
+        self.steps.drain(..between);
+        self.intern(is_whole)
     }
 
     /// The stack of a thread that is not running, and whether it is whole.
@@ -92,6 +111,15 @@ impl Unwinder {
         let leaf = shown.next().unwrap_or(agent);
         self.paths.stack(root.into_iter().chain(shown.rev().filter(|it| *it != agent)), leaf)
     }
+}
+
+/// Says whether the stack is whole.
+fn finish(walk: &mut Walk, taken: &Taken, live: &mut Live, earlier: &mut Earlier) -> bool {
+    let mut snapshot =
+        Snapshot { start: taken.registers.sp(), bytes: taken.stack, fell_short: false };
+    walk.run(&mut snapshot)
+        || snapshot.fell_short && complete(walk, live.of(taken.tid), taken.time, earlier)
+        || walk.has_passed_main()
 }
 
 fn complete(walk: &mut Walk, live: &mut Live, time: u64, earlier: &mut Earlier) -> bool {

@@ -1,8 +1,8 @@
 //! `kymo attach`
 
-use kymo_record::Origin;
+use kymo_record::{Origin, RegionTrigger};
 
-use crate::output::say;
+use crate::output::{Usage, say};
 use crate::recording::{self, Settings};
 use crate::selecting;
 
@@ -18,6 +18,12 @@ pub struct Arguments {
 pub fn attach(Arguments { pid, settings }: Arguments) -> anyhow::Result<()> {
     let (formats, simulates) = (settings.format.clone(), settings.selection.simulate);
     let options = settings.into_options()?;
+    if options.all_gpu_calls
+        || options.launch_stacks
+        || matches!(options.schedule.trigger, Some(RegionTrigger::ProfilerCalls))
+    {
+        return Err(Usage("CUDA loads its tools only at its start, so `attach` records no GPU work. Use `kymo run`".into()).into());
+    }
     if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
         return selecting::simulate(Origin::Process(pid), selection);
     }

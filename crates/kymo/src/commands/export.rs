@@ -14,7 +14,7 @@ pub struct Arguments {
     /// The format to write
     #[arg(long)]
     format: Format,
-    /// The file to write
+    /// The file to write, or for csv the folder
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Replace the file if it exists

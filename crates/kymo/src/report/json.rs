@@ -1,10 +1,13 @@
 //! `kymo report --json`. Scripts rely on these keys: add to them, and never change them.
 
-use kymo_analysis::{Covered, Profile, Summary};
+use kymo_analysis::{CallTree, Covered, Node, Profile, Summary};
 use kymo_store::{Owner, Run};
 use serde_json::{Value, json};
 
-use super::{COPIES, KERNELS, REGIONS, function_counts, gaps, unpatched, windows};
+use super::{
+    ALLOCATIONS, COLLECTIVES, COPIES, KERNELS, PAGING, REGIONS, function_counts, gaps, unpatched,
+    windows,
+};
 
 pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
     let processes = run.processes.iter().map(|it| {
@@ -24,9 +27,13 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
     let kernels = summary.ranked(run, &KERNELS).into_iter();
     let kernels = kernels
         .map(|(name, it)| json!({"name": name.text, "calls": it.calls, "total_ns": it.total_ns}));
-    let copies = summary.ranked(run, &COPIES).into_iter().map(|(name, it)| {
+    let sized = |categories: &[_]| {
+        Value::from_iter(summary.ranked(run, categories).into_iter().map(|(name, it)| {
         json!({"name": name.text, "calls": it.calls, "total_ns": it.total_ns, "bytes": it.bytes})
-    });
+}))
+    };
+    let devices =
+        run.devices.iter().map(|it| json!({"name": it.name, "vendor": it.vendor, "uuid": it.uuid}));
     let given_up = unpatched.iter().map(|(name, it)| {
         json!({"name": name, "at_ns": it.time.saturating_sub(run.start.time), "mean_ns": it.mean_ns})
     });
@@ -47,7 +54,13 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "processes": Value::from_iter(processes),
         "regions": Value::from_iter(regions),
         "kernels": Value::from_iter(kernels),
-        "copies": Value::from_iter(copies),
+        "copies": sized(&COPIES),
+        "allocations": sized(&ALLOCATIONS),
+        "unified_memory": sized(&PAGING),
+        "collectives": sized(&COLLECTIVES),
+        "gpu_by_range": paths(&summary.gpu_by_range, run),
+        "gpu_by_stack": paths(&summary.gpu_by_stack, run),
+        "devices": Value::from_iter(devices),
         "functions": function_counts(run),
         "unpatched": Value::from_iter(given_up),
         "windows": windows,
@@ -86,15 +99,17 @@ fn samples(run: &Run, profile: &Profile) -> Value {
     })
 }
 
+fn paths(tree: &CallTree, run: &Run) -> Value {
+    let describe = |(id, it): (_, &Node)| json!({"stack": tree.path(id, run), "count": it.own_calls, "total_ns": it.own});
+    tree.stack_ends().into_iter().map(describe).collect()
+}
+
 fn waits(run: &Run, Profile { off_cpu, waits, .. }: &Profile) -> Value {
-    let stacks = off_cpu.stack_ends().into_iter().map(|(id, it)| {
-        json!({"stack": off_cpu.path(id, run), "count": it.own_calls, "total_ns": it.own})
-    });
     json!({
         "total_ns": off_cpu.root().total + waits.unknown_ns,
         "estimated_ns": waits.estimated_ns,
         "unknown_ns": waits.unknown_ns,
-        "stacks": Value::from_iter(stacks),
+        "stacks": paths(off_cpu, run),
     })
 }
 
@@ -113,7 +128,7 @@ fn threads(run: &Run, profile: &Profile) -> Value {
 fn counters(run: &Run, profile: &Profile) -> Value {
     Value::from_iter(profile.counters.iter().map(|((id, owner), it)| {
         let (process, thread) = match *owner {
-            Owner::Host(_) => (None, None),
+            Owner::Host(_) | Owner::Device(_) => (None, None),
             Owner::Process(process) => (Some(process), None),
             Owner::Thread(id) => {
                 run.threads.get(id as usize).map(|it| (it.process, it.tid)).unzip()
@@ -124,6 +139,7 @@ fn counters(run: &Run, profile: &Profile) -> Value {
         json!({
             "name": counter.name, "unit": counter.unit,
             "pid": process.map(|id| run.processes[id as usize].pid), "tid": thread,
+            "device": if let Owner::Device(id) = owner { Some(id) } else { None },
             "total": counter.is_total.then_some(it.sum),
             "min": level(it.least), "mean": level(it.mean()), "max": level(it.most),
         })

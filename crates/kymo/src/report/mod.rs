@@ -1,5 +1,6 @@
 //! A run's summary, for people and for scripts.
 
+mod gpu;
 pub mod json;
 mod profile;
 mod table;
@@ -13,9 +14,13 @@ use kymo_store::{Category, Run, Unpatched};
 
 use crate::units::count;
 
-const REGIONS: [Category; 3] = [Category::Process, Category::Host, Category::CudaApi];
+const REGIONS: [Category; 5] =
+    [Category::Process, Category::Host, Category::CudaApi, Category::Nvtx, Category::Nccl];
 const KERNELS: [Category; 1] = [Category::CudaKernelDispatch];
 const COPIES: [Category; 1] = [Category::CudaMemoryCopy];
+const ALLOCATIONS: [Category; 1] = [Category::CudaMemoryAllocation];
+const PAGING: [Category; 1] = [Category::CudaPageMigration];
+const COLLECTIVES: [Category; 1] = [Category::Nccl];
 const EXAMPLES: usize = 3;
 /// Truncated samples are a gap from this many on, if they are also one in fifty.
 const NOTABLE_TRUNCATED: u64 = 10;
@@ -82,7 +87,9 @@ fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
             count(profile.truncated)
         ));
     }
-    let trees = summary.iter().flat_map(|it| [&it.tree, &it.profile.on_cpu, &it.profile.off_cpu]);
+    let trees = summary.iter().flat_map(|it| {
+        [&it.tree, &it.profile.on_cpu, &it.profile.off_cpu, &it.gpu_by_range, &it.gpu_by_stack]
+    });
     if trees.into_iter().any(|tree| tree.is_folded()) {
         gaps.push(format!(
             "Call paths after the first {} are folded into [other]; regions' totals and functions' own samples are whole. \

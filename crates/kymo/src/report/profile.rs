@@ -110,7 +110,9 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
 pub fn counters(run: &Run, profile: &Profile, rows: usize) -> String {
     // For each counter, the sum of its owners' totals and the highest of their levels.
     let (mut merged, mut by_thread) = (BTreeMap::<_, [f64; 2]>::new(), Vec::new());
-    for ((id, owner), it) in &profile.counters {
+    for ((id, owner), it) in
+        profile.counters.iter().filter(|((_, owner), _)| !matches!(owner, Owner::Device(_)))
+    {
         let [sum, most] = merged.entry(*id).or_default();
         (*sum, *most) = (*sum + it.sum, most.max(it.most));
         if let Owner::Thread(thread) = owner {

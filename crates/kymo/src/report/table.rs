@@ -6,13 +6,13 @@ use crate::output::printable;
 const MAX_NAME: usize = 110;
 
 pub struct Table<const N: usize> {
-    title: &'static str,
+    title: String,
     rows: Vec<([String; N], String)>,
 }
 
 impl<const N: usize> Table<N> {
-    pub fn new(title: &'static str, headings: [&str; N], name: &str) -> Self {
-        Self { title, rows: vec![(headings.map(Into::into), name.into())] }
+    pub fn new(title: &str, headings: [&str; N], name: &str) -> Self {
+        Self { title: printable(title), rows: vec![(headings.map(Into::into), name.into())] }
     }
 
     pub fn row(&mut self, figures: [String; N], name: &str) {

@@ -5,9 +5,9 @@ use kymo_store::{Category, Process, Run};
 
 use super::table::{Table, shortened};
 use super::tree::tree;
-use super::{COPIES, KERNELS, REGIONS, function_counts, gaps, profile, unpatched, windows};
+use super::{REGIONS, function_counts, gaps, gpu, profile, unpatched, windows};
 use crate::output::printable;
-use crate::units::{count, duration, size};
+use crate::units::{count, duration};
 
 const FULL_ROWS: usize = 15;
 const BRIEF_ROWS: usize = 5;
@@ -25,6 +25,7 @@ pub fn full(run: &Run, summary: &Summary) -> String {
         profile::wait_tree(run, sampled),
         call_tree(run, summary),
         lists(run, summary, FULL_ROWS),
+        gpu::details(run, summary),
         given_up(run),
         coverage(run, FULL_ROWS),
         profile::counters(run, sampled, FULL_ROWS),
@@ -50,7 +51,7 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
 
 /// Whether there are any beside the processes' roots, which say nothing new.
 fn has_regions(run: &Run, summary: &Summary) -> bool {
-    !summary.ranked(run, &[Category::Host, Category::CudaApi]).is_empty()
+    !summary.ranked(run, &REGIONS[1..]).is_empty()
 }
 
 fn counted(number: usize, one: &str, many: &str) -> String {
@@ -150,7 +151,7 @@ fn processes(run: &Run) -> String {
 }
 
 fn call_tree(run: &Run, summary: &Summary) -> String {
-    if !has_regions(run, summary) {
+    if summary.ranked(run, &[Category::Host]).is_empty() {
         return String::new();
     }
     let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
@@ -176,19 +177,7 @@ fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
         )
     });
 
-    let mut kernels = Table::new("Top kernels", ["total", "mean", "calls"], "kernel");
-    kernels.first_rows(summary.ranked(run, &KERNELS), rows, |(name, it)| {
-        (
-            [duration(it.total_ns), duration(it.total_ns / it.calls.max(1)), count(it.calls)],
-            name.text.clone(),
-        )
-    });
-
-    let mut copies = Table::new("Copies", ["total", "size", "calls"], "kind");
-    for (name, it) in summary.ranked(run, &COPIES) {
-        copies.row([duration(it.total_ns), size(it.bytes), count(it.calls)], &name.text);
-    }
-    [regions.render(), kernels.render(), copies.render()].concat()
+    regions.render() + &gpu::lists(run, summary, rows)
 }
 
 fn gap_list(run: &Run, summary: Option<&Summary>, rows: usize) -> String {

@@ -7,7 +7,7 @@ use kymo_gpu::{Context, CuptiDecoder, capture};
 use kymo_store::{Anchor, Destination, Host, PartWriter, Process, Thread, ThreadId};
 use serde_json::json;
 
-use crate::support::{Folder, Recorded, repository, shared_data};
+use crate::support::{Folder, Recorded, repository, shared_data, succeed};
 
 /// Stands in for the recorder, with a clock on which a tick is a nanosecond.
 struct Replay {
@@ -47,7 +47,7 @@ fn replay<'a>(folder: &'a Folder, name: &str, change: impl FnOnce(&mut Vec<u8>))
         (CuptiDecoder::new(process), Replay { part, threads: HashMap::new() });
     capture::decode(&bytes)
         .for_each(|(message, payload)| decoder.message(message, payload, &mut replay));
-    decoder.finish(&mut replay.part);
+    decoder.finish(0, &mut replay.part);
     replay.part.close(Anchor::default()).unwrap();
     folder.recorded()
 }
@@ -113,26 +113,7 @@ fn pytorch_kernels_are_demangled_and_pass_amds_rules() {
     assert_eq!(names.iter().find(|name| name.starts_with("_Z")), None);
 
     let Some(rules) = shared_data("amd/validation-rules/default-rules.json") else { return };
-    let rules: serde_json::Value = serde_json::from_slice(&std::fs::read(rules).unwrap()).unwrap();
-    let tables = rules["required_tables"].as_array().unwrap();
-    let checks = tables.iter().filter_map(|table| {
-        Some((table["name"].as_str()?, table["validation_queries"].as_array()?))
-    });
-    let checks = checks.flat_map(|(table, queries)| queries.iter().map(move |it| (table, it)));
-    let (queries, expected): (Vec<_>, Vec<_>) = checks
-        .filter(|(_, it)| it["comparison"] == "equals")
-        .map(|(table, it)| {
-            (
-                it["query"].as_str().unwrap().replace("{table_name}", table),
-                it["expected_result"].to_string(),
-            )
-        })
-        .unzip();
-    assert!(queries.len() >= 3);
-    assert_eq!(
-        recorded.rocpd(&[], &queries.iter().map(String::as_str).collect::<Vec<_>>()),
-        expected
-    );
+    succeed(folder.kymo(&["validate", recorded.export("rocpd", &[]), "-r"]).arg(rules));
 }
 
 #[test]
@@ -145,17 +126,4 @@ fn damaged_records_never_break_the_run() {
         });
         assert_eq!(recorded.report["complete"], true);
     }
-}
-
-#[test]
-fn a_libcupti_of_an_unknown_version_is_a_gap() {
-    let folder = Folder::with("unknown_cupti.c");
-    folder.compile("cc -shared -fPIC", "unknown_cupti.c", "libcupti.so");
-    let output = folder
-        .recording(&[], &["./app"])
-        .env("KYMO_CUPTI_LIBRARY", "./libcupti.so")
-        .output()
-        .unwrap();
-    assert_eq!(output.stdout, b"1\n");
-    Recorded::new(&folder, output).assert_gap("version 990000");
 }

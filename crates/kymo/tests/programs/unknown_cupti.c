@@ -14,6 +14,13 @@ UNUSED(cuptiActivityDisable)
 UNUSED(cuptiActivityGetNextRecord)
 UNUSED(cuptiActivityGetNumDroppedRecords)
 UNUSED(cuptiActivityFlushAll)
+UNUSED(cuptiSubscribe)
+UNUSED(cuptiUnsubscribe)
+UNUSED(cuptiEnableCallback)
+UNUSED(cuptiGetDeviceId)
+UNUSED(cuptiGetStreamIdEx)
+UNUSED(cuptiGetGraphNodeId)
+UNUSED(cuptiActivityConfigureUnifiedMemoryCounter)
 
 int main(void) {
     int (*initialize)(void) = dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection");

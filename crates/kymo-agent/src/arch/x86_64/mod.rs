@@ -125,6 +125,36 @@ pub unsafe fn jump_buffer_stack(buffer: *const u64) -> u64 {
     saved.rotate_right(17) ^ guard
 }
 
+/// The general registers and the program counter, in the order of a signal's context.
+pub type Registers = [u64; 17];
+
+/// As far as unwinding needs them. They hold for as long as the caller's frame does.
+#[inline(always)]
+pub fn registers() -> Registers {
+    let mut all = Registers::default();
+    // SAFETY: it writes only within `all`.
+    unsafe {
+        asm!(
+            ".irp register, 12, 13, 14, 15",
+            "mov [rdi + 8 * (\\register - 8)], r\\register",
+            ".endr",
+            "mov [rdi + 8 * {rbp}], rbp",
+            "mov [rdi + 8 * {rbx}], rbx",
+            "mov [rdi + 8 * {rsp}], rsp",
+            "lea rax, [rip]",
+            "mov [rdi + 8 * {rip}], rax",
+            in("rdi") all.as_mut_ptr(), out("rax") _,
+            rbp = const libc::REG_RBP, rbx = const libc::REG_RBX, rsp = const libc::REG_RSP, rip = const libc::REG_RIP,
+            options(nostack, preserves_flags),
+        );
+    }
+    all
+}
+
+pub fn stack_pointer(registers: &Registers) -> usize {
+    registers.get(libc::REG_RSP as usize).map_or(0, |it| *it as usize)
+}
+
 /// The stack pointer that `setcontext` will restore.
 pub fn context_stack(context: &libc::ucontext_t) -> u64 {
     context.uc_mcontext.gregs.get(libc::REG_RSP as usize).map_or(0, |it| *it as u64)

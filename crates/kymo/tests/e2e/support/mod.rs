@@ -1,5 +1,6 @@
 //! A folder to work in, programs to profile, and ways to look at the result.
 
+mod gpu;
 mod live;
 mod recorded;
 mod sampled;
@@ -8,6 +9,7 @@ mod server;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+pub use gpu::ON_STAND_INS;
 pub use live::Live;
 pub use recorded::Recorded;
 pub use server::Server;

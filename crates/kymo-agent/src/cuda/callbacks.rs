@@ -1,0 +1,151 @@
+//! What CUPTI tells only as it happens: graphs, contexts, arguments, and where launches come from.
+
+use core::ffi::{CStr, c_char, c_void};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
+use kymo_abi::handshake::wish;
+use kymo_abi::record::{Message, Notice};
+
+use super::calls::{APIS, Api};
+use super::library::{self, Cupti};
+use crate::{config, process, stack, sys, thread};
+
+const RESOURCES: u32 = 3;
+const CONTEXT_CREATED: u32 = 1;
+const DRIVER_STARTED: u32 = 5;
+const NODE_CREATED: u32 = 13;
+const NODE_CLONED: u32 = 20;
+/// Migrations to the device, to the host and between devices, and the faults of the CPU and the GPU.
+const UNIFIED_MEMORY_COUNTERS: [u32; 5] = [1, 2, 8, 3, 4];
+const ALL_DEVICES: u32 = 2;
+
+static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+
+/// `CUpti_CallbackData`
+#[repr(C)]
+struct Call {
+    is_exit: u32,
+    name: *const c_char,
+    arguments: *const [u8; ARGUMENT_BYTES],
+    _result_to_data: [usize; 5],
+    correlation: u32,
+}
+
+/// `CUpti_ResourceData`, with the start of a `CUpti_GraphData`.
+#[repr(C)]
+struct Resource {
+    context: *mut c_void,
+    _stream: usize,
+    graphs_and_nodes: *const [*mut c_void; 4],
+}
+
+/// Returns CUPTI's status.
+pub fn subscribe(cupti: &Cupti) -> u32 {
+    let (mut handle, config) = (0, config::get());
+    // SAFETY: the callback is static, and the other arguments are numbers.
+    unsafe {
+        if let failure @ 1.. = (cupti.subscribe)(&mut handle, on_event, 0) {
+            return failure;
+        }
+        SUBSCRIBER.store(handle, Relaxed);
+        for id in [CONTEXT_CREATED, DRIVER_STARTED, NODE_CREATED, NODE_CLONED] {
+            (cupti.enable_callback)(1, handle, RESOURCES, id);
+        }
+        for api in APIS {
+            let is_wanted = |(_, name): &(u32, &[u8])| {
+                config.wants(wish::ALL_GPU_CALLS)
+                    || api.switches_profiler(name).is_some()
+                    || config.wants(wish::LAUNCH_STACKS) && api.is_launch(name)
+            };
+            api.calls(cupti)
+                .filter(is_wanted)
+                .for_each(|(id, _)| _ = (cupti.enable_callback)(1, handle, api.domain, id));
+        }
+    }
+    0
+}
+
+pub fn unsubscribe(cupti: &Cupti) {
+    if let handle @ 1.. = SUBSCRIBER.swap(0, Relaxed) {
+        // SAFETY: the handle is CUPTI's own.
+        unsafe { (cupti.unsubscribe)(handle) };
+    }
+}
+
+unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c_void) {
+    // SAFETY: CUPTI passes the data of that domain.
+    unsafe {
+        match (APIS.into_iter().find(|api| api.domain == domain), library::loaded()) {
+            (Some(api), _) => on_call(api, id, &*data.cast()),
+            (None, Some(cupti)) if id == DRIVER_STARTED => watch_unified_memory(cupti),
+            (None, Some(cupti)) => on_resource(cupti, id, &*data.cast()),
+            (None, None) => {}
+        }
+    }
+}
+
+unsafe fn on_call(api: Api, id: u32, call: &Call) {
+    // SAFETY: the name is a C string. The arguments lie on the stack, below the caller's frames.
+    let (name, arguments) =
+        unsafe { (CStr::from_ptr(call.name).to_bytes(), call.arguments.as_ref()) };
+    if call.is_exit != 0 {
+        return;
+    }
+    if let Some(is_on) = api.switches_profiler(name) {
+        thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+    }
+    if process::joined().is_none_or(|it| it.is_resting()) {
+        return;
+    }
+    if let Some(arguments) = arguments.filter(|_| config::get().wants(wish::ALL_GPU_CALLS)) {
+        let head = [api.kind, id, call.correlation].map(u32::to_le_bytes);
+        thread::send(Message::CuptiArguments, &[head.as_flattened(), arguments]);
+    }
+    // A call of the runtime goes on to one of the driver, with the same id.
+    if config::get().wants(wish::LAUNCH_STACKS)
+        && api.is_launch(name)
+        && crate::arch::thread().last_launch.replace(call.correlation) != call.correlation
+    {
+        stack::send(call.correlation.into());
+    }
+}
+
+unsafe fn on_resource(cupti: &Cupti, id: u32, resource: &Resource) {
+    // SAFETY: the handles are those that CUPTI has just passed, and the results go to locals.
+    unsafe {
+        let mut device = 0;
+        if id == CONTEXT_CREATED && (cupti.get_device_id)(resource.context, &mut device) == 0 {
+            return thread::send(Message::CuptiContext, &[&device.to_le_bytes()]);
+        }
+        let Some([_, _, node, original]) =
+            resource.graphs_and_nodes.as_ref().filter(|_| id != CONTEXT_CREATED)
+        else {
+            return;
+        };
+        let mut words = [0, 0, sys::tid().into()];
+        (cupti.get_node_id)(*node, &mut words[0]);
+        if id == NODE_CLONED {
+            (cupti.get_node_id)(*original, &mut words[1]);
+        }
+        thread::send(Message::CuptiGraphNode, &[words.map(u64::to_le_bytes).as_flattened()]);
+        if id == NODE_CREATED && config::get().wants(wish::GRAPH_STACKS) {
+            stack::send(words[0]);
+        }
+    }
+}
+
+/// It can be set up only between the driver's start and its first context.
+fn watch_unified_memory(cupti: &Cupti) {
+    let mut counters = UNIFIED_MEMORY_COUNTERS.map(|counter| [ALL_DEVICES, counter, 0, 1]);
+    // SAFETY: the array has that many of CUPTI's configurations.
+    let status = unsafe {
+        match (cupti.configure_unified_memory)(counters.as_mut_ptr(), counters.len() as u32) {
+            0 => (cupti.enable)(kind::UNIFIED_MEMORY),
+            failure => failure,
+        }
+    };
+    if status != 0 {
+        thread::notify(Notice::NoUnifiedMemory, status.into());
+    }
+}

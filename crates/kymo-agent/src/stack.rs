@@ -1,0 +1,35 @@
+//! Copies the calling thread's stack, for the recorder to unwind.
+
+use core::mem::MaybeUninit;
+
+use kymo_abi::record::{MAX_PAYLOAD, Message};
+
+use crate::arch::{self, Registers};
+use crate::sys::{self, syscall};
+use crate::thread;
+
+/// The kernel does the copying, as only it can tell safely where the stack ends.
+pub fn copy(pointer: usize, into: &mut [MaybeUninit<u8>]) -> &[u8] {
+    let (to, from) = ([into.as_mut_ptr() as usize, into.len()], [pointer, into.len()]);
+    // SAFETY: the arrays are laid out as `iovec`s, and the kernel fills as much as it says.
+    unsafe {
+        let copied =
+            syscall!(SYS_process_vm_readv, sys::tid(), &raw const to, 1, &raw const from, 1);
+        core::slice::from_raw_parts(into.as_ptr().cast(), copied.unwrap_or(0))
+    }
+}
+
+/// Sends `Message::LaunchStack`.
+#[inline(never)]
+pub fn send(key: u64) {
+    send_from(key, &arch::registers());
+}
+
+/// Its buffer lies below what it copies.
+#[inline(never)]
+fn send_from(key: u64, registers: &Registers) {
+    let mut buffer = [MaybeUninit::uninit(); MAX_PAYLOAD - 8 - size_of::<Registers>()];
+    let stack = copy(arch::stack_pointer(registers), &mut buffer);
+    let registers = registers.map(u64::to_le_bytes);
+    thread::send(Message::LaunchStack, &[&key.to_le_bytes(), registers.as_flattened(), stack]);
+}

@@ -1,0 +1,154 @@
+//! Checks a rocpd database against AMD's validation rules, without changing anything.
+
+mod rules;
+
+use std::cell::LazyCell;
+use std::path::Path;
+
+pub use rules::Rules;
+use rules::{Query, Table};
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+use serde_json::Value;
+
+/// How one check went.
+#[derive(Clone, Copy, PartialEq)]
+#[allow(missing_docs)]
+pub enum Verdict {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+/// Tells each check's verdict and its words to `tell`. An error means that checking cannot go on.
+///
+/// `offered` gives the names of this machine's GPU metrics, if they can be found.
+pub fn check(
+    database: &Path,
+    rules: &[Rules],
+    offered: fn() -> Option<Vec<String>>,
+    tell: &mut dyn FnMut(Verdict, String),
+) -> Result<(), String> {
+    let unreadable = |error| {
+        format!(
+            "cannot read {database:?} as a database: {error}. Make one with `kymo export --format rocpd`"
+        )
+    };
+    let (connection, names) = open(database).map_err(unreadable)?;
+    let mut checker = Checker { connection, offered: LazyCell::new(offered), tell };
+    for table in rules.iter().flat_map(|it| &it.required_tables) {
+        let matching: Vec<_> = names.iter().filter(|name| table.matches(name)).collect();
+        if matching.is_empty() {
+            checker.judge(false, format!("{table}: there is no such table or view"));
+        }
+        matching.into_iter().try_for_each(|name| checker.table(table, name))?;
+    }
+    Ok(())
+}
+
+/// With the names of its tables and views.
+fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
+    // A path that starts with `file:` would be taken for a URI.
+    let mut connection =
+        Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name";
+    let names =
+        connection.prepare(list)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    // A connection that is read-only still lets ATTACH and VACUUM INTO make files.
+    connection.authorizer(Some(|it: AuthContext| match it.action {
+        AuthAction::Attach { .. } | AuthAction::Unknown { .. } => Authorization::Deny,
+        _ => Authorization::Allow,
+    }))?;
+    Ok((connection, names))
+}
+
+struct Checker<'a> {
+    connection: Connection,
+    offered: LazyCell<Option<Vec<String>>>,
+    tell: &'a mut dyn FnMut(Verdict, String),
+}
+
+impl Checker<'_> {
+    fn judge(&mut self, has_passed: bool, words: String) {
+        (self.tell)(if has_passed { Verdict::Passed } else { Verdict::Failed }, words);
+    }
+
+    fn table(&mut self, table: &Table, name: &str) -> Result<(), String> {
+        let shape = self.shape(table, &format!("\"{}\"", name.replace('"', "\"\"")));
+        let (Ok(words) | Err(words)) = &shape;
+        self.judge(shape.is_ok(), format!("{name}: {words}"));
+        table
+            .validation_queries
+            .iter()
+            .filter(|_| shape.is_ok())
+            .try_for_each(|query| self.query(query, name))
+    }
+
+    fn shape(&self, table: &Table, quoted: &str) -> Result<String, String> {
+        let all = self
+            .connection
+            .prepare(&format!("SELECT * FROM {quoted}"))
+            .map_err(|it| it.to_string())?;
+        let (columns, least) = (Vec::from_iter(all.column_names()), table.min_rows);
+        let missing = Vec::from_iter(
+            table.required_columns.iter().map(|it| &**it).filter(|it| !columns.contains(it)),
+        );
+        if !missing.is_empty() {
+            return Err(format!("it lacks the column(s) {}", missing.join(", ")));
+        }
+        let count = format!("SELECT COUNT(*) FROM (SELECT 1 FROM {quoted} LIMIT {least})");
+        match self
+            .connection
+            .query_row(&count, [], |row| row.get::<_, i64>(0))
+            .map_err(|it| it.to_string())?
+        {
+            rows if rows < least.into() => Err(format!("it has {rows} row(s), and needs {least}")),
+            _ => Ok(format!("it has its columns, and at least {least} row(s)")),
+        }
+    }
+
+    fn query(&mut self, query: &Query, name: &str) -> Result<(), String> {
+        let Query { description, expected_result: expected, comparison, .. } = query;
+        if let Some(metric) = &query.requires
+            && self
+                .offered
+                .as_ref()
+                .is_some_and(|all| all.iter().all(|it| !it.contains(&metric.to_lowercase())))
+        {
+            (self.tell)(
+                Verdict::Skipped,
+                format!("{name}: {description}: no GPU here has {metric}"),
+            );
+            return Ok(());
+        }
+        match self.value_of(&query.query.replace("{table_name}", name)) {
+            Ok(found) => {
+                let holds = comparison.holds(&found, expected).ok_or_else(|| {
+                    format!("{name}: {description}: {found} and {expected} have no order. Make the query give a number, as with COALESCE")
+                })?;
+                let words = if holds { description } else { &query.error_message };
+                self.judge(
+                    holds,
+                    format!("{name}: {words} (found {found}, wanted {comparison} {expected})"),
+                )
+            }
+            Err(error) => self.judge(false, format!("{name}: {description}: {error}")),
+        };
+        Ok(())
+    }
+
+    fn value_of(&self, sql: &str) -> Result<Value, Box<dyn std::error::Error>> {
+        let mut statement = self.connection.prepare(sql)?;
+        if !statement.readonly() {
+            return Err("a rule may only read. Write a SELECT".into());
+        }
+        let column = statement.column_index("count").unwrap_or(0);
+        Ok(match statement.query([])?.next()?.map(|row| row.get_ref(column)).transpose()? {
+            None | Some(ValueRef::Null) => Value::Null,
+            Some(ValueRef::Integer(it)) => it.into(),
+            Some(ValueRef::Real(it)) => it.into(),
+            Some(ValueRef::Text(it) | ValueRef::Blob(it)) => String::from_utf8_lossy(it).into(),
+        })
+    }
+}

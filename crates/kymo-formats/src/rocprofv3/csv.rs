@@ -1,0 +1,204 @@
+//! The tables, as `PID_NAME.csv`.
+
+use std::cmp::Reverse;
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+use kymo_store::{Device, Run, Work};
+
+use super::spool::{Key, Spool};
+use super::statistics::Statistics;
+use super::{Domain, Layout, Record, Totals, agent};
+
+const KERNELS: &str = "Kind Agent_Id Queue_Id Stream_Id Thread_Id Dispatch_Id Kernel_Id Kernel_Name \
+    Correlation_Id Start_Timestamp End_Timestamp LDS_Block_Size Scratch_Size VGPR_Count \
+    Accum_VGPR_Count SGPR_Count Workgroup_Size_X Workgroup_Size_Y Workgroup_Size_Z Grid_Size_X \
+    Grid_Size_Y Grid_Size_Z";
+const CALLS: &str =
+    "Domain Function Process_Id Thread_Id Correlation_Id Start_Timestamp End_Timestamp";
+const COPIES: &str = "Kind Direction Stream_Id Source_Agent_Id Destination_Agent_Id Correlation_Id \
+    Start_Timestamp End_Timestamp";
+const ALLOCATIONS: &str = "Kind Operation Agent_Id Allocation_Size Address Correlation_Id \
+    Start_Timestamp End_Timestamp";
+const STATISTICS: &str = "Name Calls TotalDurationNs AverageNs Percentage MinNs MaxNs StdDev";
+const AGENTS: &str = "Node_Id Logical_Node_Id Agent_Type Cpu_Cores_Count Simd_Count Cpu_Core_Id_Base Simd_Id_Base \
+    Max_Waves_Per_Simd Lds_Size_In_Kb Gds_Size_In_Kb Num_Gws Wave_Front_Size Num_Xcc Cu_Count \
+    Array_Count Num_Shader_Banks Simd_Arrays_Per_Engine Cu_Per_Simd_Array Simd_Per_Cu \
+    Max_Slots_Scratch_Cu Gfx_Target_Version Vendor_Id Device_Id Location_Id Domain \
+    Drm_Render_Minor Num_Sdma_Engines Num_Sdma_Xgmi_Engines Num_Sdma_Queues_Per_Engine \
+    Num_Cp_Queues Max_Engine_Clk_Ccompute Max_Engine_Clk_Fcompute Sdma_Fw_Version Fw_Version \
+    Capability Cu_Per_Engine Max_Waves_Per_Cu Family_Id Workgroup_Max_Size Grid_Max_Size \
+    Local_Mem_Size Hive_Id Gpu_Id Workgroup_Max_Dim_X Workgroup_Max_Dim_Y Workgroup_Max_Dim_Z \
+    Grid_Max_Dim_X Grid_Max_Dim_Y Grid_Max_Dim_Z Name Vendor_Name Product_Name Model_Name";
+/// Those between the type and the names, which describe AMD's hardware.
+const AGENT_NUMBERS: usize = 46;
+
+pub struct Csv(Spool);
+
+/// A cell that a spreadsheet will not run.
+struct Text<'a>(&'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let guard = if self.0.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        write!(out, "\"{guard}{}\"", crate::one_line(self.0).replace('"', "\"\""))
+    }
+}
+
+/// As C writes it.
+fn scientific(value: f64, decimals: usize) -> String {
+    let text = format!("{value:.decimals$e}");
+    let (digits, power) = text.split_once('e').unwrap_or((&text, "0"));
+    format!("{digits}e{:+03}", power.parse().unwrap_or(0))
+}
+
+fn real(value: f64) -> String {
+    if value > 0.01 { format!("{value:.6}") } else { scientific(value, 8) }
+}
+
+fn percentage(value: f64) -> String {
+    match value {
+        1.0.. => format!("{value:.2}"),
+        _ if value > 0.01 => format!("{value:.4}"),
+        _ => scientific(value, 3),
+    }
+}
+
+impl Csv {
+    pub fn new(folder: &Path) -> Self {
+        Self(Spool::new(folder.into()))
+    }
+
+    fn heading(&mut self, key: Key, columns: &str) {
+        self.0.add(key, format_args!("\"{}\"", columns.replace(' ', "\",\"")));
+    }
+
+    fn statistics(&mut self, key: Key, mut rows: Vec<(&str, &Statistics)>) {
+        self.heading(key, STATISTICS);
+        rows.sort_by_key(|(name, it)| (Reverse(it.total), *name));
+        let all = rows.iter().map(|(_, it)| it.total as f64).sum::<f64>().max(1.0);
+        for (name, it @ Statistics { calls, total, least, most, .. }) in rows {
+            let (mean, share, spread) = (
+                real(it.mean),
+                percentage(100.0 * *total as f64 / all),
+                real(it.variance().sqrt()),
+            );
+            self.0.add(
+                key,
+                format_args!(
+                    "{},{calls},{total},{mean},{share},{least},{most},{spread}",
+                    Text(name)
+                ),
+            );
+        }
+    }
+
+    fn agents(&mut self, key: Key, host: usize, run: &Run) {
+        self.heading(key, AGENTS);
+        let unknown = "0,".repeat(AGENT_NUMBERS);
+        self.0.add(key, format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#));
+        for (id, Device { name, vendor, .. }) in
+            (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
+        {
+            let (name, vendor) = (Text(name), Text(vendor));
+            self.0.add(
+                key,
+                format_args!(r#"{id},{id},"GPU",{unknown}{name},{vendor},{name},{name}"#),
+            );
+        }
+    }
+}
+
+impl Layout for Csv {
+    fn spool(&mut self) -> &mut Spool {
+        &mut self.0
+    }
+
+    fn record(
+        &mut self,
+        &Record { domain, name, operation, pid, tid, correlation, serial, event }: &Record,
+    ) {
+        let (stem, kind, _) = domain.spelling();
+        let (key, kind, name) = ((pid, stem, "_trace.csv"), Text(kind), Text(name));
+        if serial == 1 {
+            self.heading(
+                key,
+                match domain {
+                    Domain::Kernels => KERNELS,
+                    Domain::Copies => COPIES,
+                    Domain::Allocations => ALLOCATIONS,
+                    _ => CALLS,
+                },
+            );
+        }
+        let times = format_args!("{correlation},{},{}", event.start, event.end);
+        let label = |device| format!("\"Agent {}\"", agent(device));
+        match event.work {
+            Work::Dispatch(it) => {
+                let (agent, stream, kernel) = (label(Some(it.device)), it.stream, operation + 1);
+                let (shared, local) = (
+                    u64::from(it.static_shared_bytes).next_multiple_of(512),
+                    it.local_bytes_per_thread,
+                );
+                let (registers, [x, y, z], [wide, high, deep]) =
+                    (it.registers, it.block, it.grid_threads());
+                self.0.add(
+                    key,
+                    format_args!(
+                        "{kind},{agent},{stream},{stream},{tid},{serial},{kernel},{name},{times},\
+                     {shared},{local},{registers},0,0,{x},{y},{z},{wide},{high},{deep}"
+                    ),
+                );
+            }
+            Work::Copy(it) => {
+                let (stream, from, to) = (it.stream, label(it.source), label(it.destination));
+                self.0.add(key, format_args!("{kind},{name},{stream},{from},{to},{times}"));
+            }
+            Work::Allocation(it) => {
+                let agent = if it.is_release { "\"\"".into() } else { label(it.device) };
+                self.0.add(
+                    key,
+                    format_args!(
+                        "{kind},{name},{agent},{},\"{:#018x}\",{times}",
+                        it.bytes, it.address
+                    ),
+                );
+            }
+            _ => self.0.add(key, format_args!("{kind},{name},{pid},{tid},{times}")),
+        }
+    }
+
+    fn finish(mut self, run: &Run, processes: Vec<(u32, Totals)>) -> io::Result<()> {
+        for (process, (pid, totals)) in
+            run.processes.iter().zip(processes).filter(|(_, (_, it))| !it.domains.is_empty())
+        {
+            for (domain, names) in &totals.domains {
+                self.statistics(
+                    (pid, domain.spelling().0, "_stats.csv"),
+                    names.each.iter().map(|(name, it)| (*name, it)).collect(),
+                );
+            }
+            let domains =
+                totals.domains.iter().map(|(domain, it)| (domain.summary_name(), &it.all));
+            self.statistics((pid, "domain", "_stats.csv"), domains.collect());
+            self.agents((pid, "agent", "_info.csv"), process.host, run);
+            self.0.write_if_full()?;
+        }
+        self.0.write()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_have_rocprofv3s_digits() {
+        assert_eq!(
+            [0.0, 0.005, 0.5, 12.0].map(real),
+            ["0.00000000e+00", "5.00000000e-03", "0.500000", "12.000000"]
+        );
+        assert_eq!([0.00075, 0.5, 85.154].map(percentage), ["7.500e-04", "0.5000", "85.15"]);
+    }
+}

@@ -1,0 +1,203 @@
+//! The ranges that a process marks, and which of them were open on a thread at some time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use kymo_abi::record::{Marker, MarkerKind};
+use kymo_store::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Context;
+
+/// A program may put a step's number into each name.
+const MAX_NAMES: usize = 200_000;
+/// A program may push and never pop.
+const MAX_DEPTH: usize = 256;
+const MAX_STARTED: usize = 1 << 20;
+/// The record of a launch comes well within this time.
+const HISTORY_NS: u64 = 5_000_000_000;
+const COLLECTIVES_DOMAIN: &[u8] = b"NCCL";
+
+/// One pushed range, inside those around it.
+pub struct Instance {
+    pub parent: Option<Rc<Instance>>,
+    pub path: RangeId,
+    pub name: NameId,
+}
+
+struct Open {
+    key: u64,
+    event: GpuEvent,
+    instance: Rc<Instance>,
+}
+
+#[derive(Default)]
+struct ThreadRanges {
+    open: Vec<Open>,
+    /// How many more are open, which are too deep to be kept.
+    excess: usize,
+    /// The innermost range from each time on.
+    history: VecDeque<(u64, Option<Rc<Instance>>)>,
+}
+
+#[derive(Default)]
+pub struct Markers {
+    threads: FxHashMap<ThreadId, ThreadRanges>,
+    started: BTreeMap<u64, GpuEvent>,
+    names: FxHashSet<String>,
+    /// How many have lost their names, or were not kept at all.
+    pub overflowed: u64,
+    pub last_time: u64,
+}
+
+/// What a marker's regions are called, given its domain and its text.
+pub fn marker_name([domain, text]: [&[u8]; 2]) -> String {
+    let text = String::from_utf8_lossy(text);
+    match domain {
+        b"" | COLLECTIVES_DOMAIN => text.into(),
+        _ => format!("{}:{text}", String::from_utf8_lossy(domain)),
+    }
+}
+
+fn write(event: GpuEvent, end: u64, stream: &mut GpuStream, part: &mut PartWriter) {
+    if part.gate().admits(event.start) {
+        stream.push(&GpuEvent { end: end.max(event.start), ..event }, part);
+    }
+}
+
+impl Markers {
+    pub fn take(
+        &mut self,
+        marker: Marker,
+        texts: [&[u8]; 2],
+        stream: &mut GpuStream,
+        context: &mut impl Context,
+    ) {
+        let time = context.time(marker.ticks);
+        let (thread, part) = (context.thread(marker.tid, time), context.part());
+        self.last_time = self.last_time.max(time);
+        let mut event = || {
+            let (category, mut name) = (
+                if texts[0] == COLLECTIVES_DOMAIN { Category::Nccl } else { Category::Nvtx },
+                marker_name(texts),
+            );
+            if self.names.len() < MAX_NAMES {
+                self.names.insert(name.clone());
+            } else if !self.names.contains(&name) {
+                (name, self.overflowed) = ("[other]".into(), self.overflowed + 1);
+            }
+            let domain = (marker.kind != MarkerKind::Start)
+                .then(|| part.name(Category::Symbol, &String::from_utf8_lossy(texts[0])));
+            let (work, origin) = (
+                Work::Range(MarkedRange { domain, inner_ns: 0, bytes: marker.bytes }),
+                Origin { thread: Some(thread), ..Origin::default() },
+            );
+            GpuEvent {
+                name: part.name(category, &name),
+                start: time,
+                end: time,
+                correlation: 0,
+                origin,
+                work,
+            }
+        };
+        match marker.kind {
+            MarkerKind::Mark => write(event(), time, stream, part),
+            MarkerKind::Start => {
+                self.started.insert(marker.key, event());
+                self.overflowed += u64::from(
+                    self.started.len() > MAX_STARTED && self.started.pop_first().is_some(),
+                );
+            }
+            MarkerKind::End => self
+                .started
+                .remove(&marker.key)
+                .into_iter()
+                .for_each(|it| write(it, time, stream, part)),
+            MarkerKind::Push => {
+                let event = event();
+                self.overflowed += u64::from(
+                    !self.threads.entry(thread).or_default().push(marker.key, event, part),
+                );
+            }
+            MarkerKind::Pop => {
+                self.threads.entry(thread).or_default().pop(marker.key, time, stream, part)
+            }
+        }
+    }
+
+    pub fn open_at(&self, thread: ThreadId, time: u64) -> Option<Rc<Instance>> {
+        let history = &self.threads.get(&thread)?.history;
+        history.get(history.partition_point(|(since, _)| *since <= time).checked_sub(1)?)?.1.clone()
+    }
+
+    /// Forgets the threads whose ranges ended long ago.
+    pub fn forget_idle(&mut self) {
+        let is_recent = |it: &ThreadRanges| {
+            it.history.back().is_some_and(|(time, _)| time + HISTORY_NS > self.last_time)
+        };
+        self.threads.retain(|_, it| !it.open.is_empty() || is_recent(it));
+    }
+
+    /// Ends the ranges that are still open.
+    pub fn finish(&mut self, time: u64, stream: &mut GpuStream, part: &mut PartWriter) {
+        for ranges in self.threads.values_mut() {
+            while let Some(key) = ranges.open.last().map(|it| it.key) {
+                ranges.pop(key, time, stream, part);
+            }
+        }
+        std::mem::take(&mut self.started)
+            .into_values()
+            .for_each(|it| write(it, time, stream, part));
+    }
+}
+
+impl ThreadRanges {
+    /// Says whether it is kept.
+    fn push(&mut self, key: u64, mut event: GpuEvent, part: &mut PartWriter) -> bool {
+        if self.open.len() == MAX_DEPTH {
+            self.excess += 1;
+            return false;
+        }
+        event.origin.range = self.open.last().map(|it| it.instance.path);
+        self.open.push(Open {
+            key,
+            event,
+            instance: self.inside(self.open.len(), event.name, part),
+        });
+        self.note(event.start);
+        true
+    }
+
+    /// An instance inside the first `depth` of the open ranges.
+    fn inside(&self, depth: usize, name: NameId, part: &mut PartWriter) -> Rc<Instance> {
+        let parent = self.open[..depth].last().map(|it| it.instance.clone());
+        let path = part.range(RangePath { parent: parent.as_ref().map(|it| it.path), name });
+        Rc::new(Instance { parent, path, name })
+    }
+
+    fn pop(&mut self, key: u64, time: u64, stream: &mut GpuStream, part: &mut PartWriter) {
+        if let Some(excess) = self.excess.checked_sub(1) {
+            return self.excess = excess;
+        }
+        let Some(index) = self.open.iter().rposition(|it| it.key == key) else { return };
+        let event = self.open.remove(index).event;
+        write(event, time, stream, part);
+        let parent = self.open[..index].iter_mut().rfind(|it| it.key == key);
+        if let Some(Work::Range(parent)) = parent.map(|it| &mut it.event.work) {
+            parent.inner_ns += time.saturating_sub(event.start);
+        }
+        // Ranges of other domains go on without it.
+        for depth in index..self.open.len() {
+            self.open[depth].instance = self.inside(depth, self.open[depth].event.name, part);
+        }
+        self.note(time);
+    }
+
+    fn note(&mut self, time: u64) {
+        self.history.push_back((time, self.open.last().map(|it| it.instance.clone())));
+        while self.history.get(1).is_some_and(|(next, _)| next + HISTORY_NS < time) {
+            self.history.pop_front();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+// Uses cupti_stand_in.c and NVTX's real headers. Usage: app WHAT [VISIBLE_DEVICES]
+#include <cupti.h>
+#include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtCudaRt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+void start_driver(const char *), launch(const char *), move_memory(void), capture(void), replay(void);
+void switch_profiler(int), overflow(size_t);
+
+#define KEPT __attribute__((noinline))
+KEPT void forward(int count) { while (count--) launch("_Z5scalePf"); }
+KEPT void backward(void) { launch("=reduce \"all\""); }
+KEPT void build_graph(void) { capture(); }
+
+static void step(void) {
+    nvtxRangePushA("step");
+    nvtxRangePushA("forward");
+    forward(2);
+    nvtxRangePop();
+    backward();
+    nvtxRangePop();
+}
+
+int main(int argc, char **argv) {
+#define IS(what) !strcmp(argv[1], what)
+    start_driver(argc > 2 ? argv[2] : "ab");
+    nvtxNameCudaStreamA((void *)7, "compute");
+    if (IS("train")) step(), step(), move_memory();
+    if (IS("flood")) forward(20000);
+    if (IS("idle")) forward(1), usleep(700000);
+    if (IS("overflow")) overflow(12), forward(1);
+    if (IS("killed")) forward(5), usleep(400000), raise(SIGKILL);
+    if (IS("graph")) {
+        nvtxRangePushA("captured");
+        build_graph();
+        nvtxRangePop();
+        forward(1);
+        usleep(1500000);
+        switch_profiler(1);
+        nvtxRangePushA("replays");
+        for (int i = 0; i < 3; i++) replay();
+        nvtxRangePop();
+        switch_profiler(0);
+        usleep(50000);
+    }
+    if (IS("rival")) {
+        CUpti_SubscriberHandle handle;
+        forward(3);
+        printf("%d\n", cuptiSubscribe(&handle, (CUpti_CallbackFunc)puts, 0));
+        forward(3);
+    }
+}
