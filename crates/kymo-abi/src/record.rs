@@ -14,6 +14,8 @@ use crate::wire_enum;
 pub const RECORD_BYTES: usize = 16;
 /// The longest payload of a message.
 pub const MAX_PAYLOAD: usize = 32 << 10;
+/// The most that is copied of a launch's stack. cuBLAS alone has frames of tens of kilobytes.
+pub const MAX_LAUNCH_BYTES: usize = 256 << 10;
 /// The bits of `value` and of `ticks` that a record keeps.
 pub const FIELD_MASK: u64 = (1 << 48) - 1;
 /// One more than the largest id that a site can carry.
@@ -85,8 +87,10 @@ wire_enum! {
         CuptiGraphNode = 16,
         /// A call's record kind, callback id and correlation id (`u32` each), then its arguments.
         CuptiArguments = 17,
-        /// As a sample, but it starts with a correlation id or a graph node's.
+        /// A correlation id or a graph node's, and the registers as in a sample. It follows its stack.
         LaunchStack = 18,
+        /// The next bytes of that stack, from its pointer up.
+        StackPiece = 19,
     }
 }
 

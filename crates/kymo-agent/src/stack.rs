@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use kymo_abi::record::{MAX_PAYLOAD, Message};
+use kymo_abi::record::{MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message};
 
 use crate::arch::{self, Registers};
 use crate::sys::{self, syscall};
@@ -28,8 +28,20 @@ pub fn send(key: u64) {
 /// Its buffer lies below what it copies.
 #[inline(never)]
 fn send_from(key: u64, registers: &Registers) {
-    let mut buffer = [MaybeUninit::uninit(); MAX_PAYLOAD - 8 - size_of::<Registers>()];
-    let stack = copy(arch::stack_pointer(registers), &mut buffer);
-    let registers = registers.map(u64::to_le_bytes);
-    thread::send(Message::LaunchStack, &[&key.to_le_bytes(), registers.as_flattened(), stack]);
+    let (mut buffer, start) =
+        ([MaybeUninit::uninit(); MAX_PAYLOAD], arch::stack_pointer(registers));
+    // libc puts a thread's own data just above its stack.
+    let own_data = core::ptr::from_ref(arch::thread()) as usize;
+    let end = start + own_data.checked_sub(start).unwrap_or(MAX_LAUNCH_BYTES).min(MAX_LAUNCH_BYTES);
+    for from in (start..end).step_by(MAX_PAYLOAD) {
+        let piece = copy(from, buffer.get_mut(..MAX_PAYLOAD.min(end - from)).unwrap_or_default());
+        thread::send(Message::StackPiece, &[piece]);
+        if piece.len() < MAX_PAYLOAD {
+            break;
+        }
+    }
+    thread::send(
+        Message::LaunchStack,
+        &[&key.to_le_bytes(), registers.map(u64::to_le_bytes).as_flattened()],
+    );
 }

@@ -34,11 +34,21 @@ fn printed(bench: &Workbench, key: &str) -> Result<f64> {
     Ok(value.with_context(|| format!("the workload gave no {key}"))?.parse()?)
 }
 
-/// The median of the first column, and by how much each other's exceeds it.
-fn added<const N: usize>(rounds: &[Vec<f64>]) -> (f64, [f64; N]) {
-    eprintln!("Rounds: {rounds:?}");
+/// The median without a tool, and by how much that with each tool exceeds it. They take turns.
+fn added<const N: usize>(
+    rounds: usize,
+    tools: [&str; N],
+    mut measure: impl FnMut(&str) -> Result<f64>,
+) -> Result<(f64, [f64; N])> {
+    let round = |_| {
+        let figures =
+            ["env"].into_iter().chain(tools).map(&mut measure).collect::<Result<Vec<_>>>()?;
+        eprintln!("{figures:?}");
+        Ok(figures)
+    };
+    let rounds = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
     let column = |index: usize| median(rounds.iter().map(|it| it[index]).collect());
-    (column(0), std::array::from_fn(|index| column(index + 1) - column(0)))
+    Ok((column(0), std::array::from_fn(|index| column(index + 1) - column(0))))
 }
 
 fn list<'a>(report: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
@@ -58,10 +68,8 @@ pub fn launches(bench: &Workbench) -> Result<Vec<Row>> {
         );
         Ok(figure)
     };
-    let round =
-        |_| ["env", BARE, NSYS, UNSAMPLED, DEFAULTS].map(microseconds).into_iter().collect();
     let (alone, [bare, nsys, unsampled, defaults]) =
-        added(&(0..LAUNCH_ROUNDS).map(round).collect::<Result<Vec<_>>>()?);
+        added(LAUNCH_ROUNDS, [BARE, NSYS, UNSAMPLED, DEFAULTS], microseconds)?;
 
     bench.run(&format!("{DEFAULTS} ./memory upload {GIGABYTES}"), &[])?;
     let report = bench.report("run")?;
@@ -83,15 +91,15 @@ pub fn launches(bench: &Workbench) -> Result<Vec<Row>> {
 
 pub fn training(bench: &Workbench) -> Result<Vec<Row>> {
     let (script, mut delays) = (repository("workloads/train.py"), Vec::new());
-    let mut milliseconds = |tool: &str| {
+    let milliseconds = |tool: &str| {
         bench.run(&format!("{tool} sh -ec"), &["python3 \"$0\"; date +ended=%s.%N", &script])?;
         let delay = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64() - printed(bench, "ended=")?;
+        eprintln!("{delay:.3} s after the exit: {tool}");
         delays.extend(tool.starts_with("kymo").then_some(delay));
         printed(bench, "ms_per_step=")
     };
-    let round = |_| ["env", NSYS, DEFAULTS, UNSAMPLED].map(&mut milliseconds).into_iter().collect();
-    let (alone, [nsys, defaults, unsampled]) =
-        added(&(0..TRAINING_ROUNDS).map(round).collect::<Result<Vec<_>>>()?);
+    let (alone, [nsys, unsampled, defaults]) =
+        added(TRAINING_ROUNDS, [NSYS, UNSAMPLED, DEFAULTS], milliseconds)?;
     Ok(vec![
         Row::new(
             &format!("Added to a training step of {alone:.1} ms, `--no-sample`"),

@@ -59,10 +59,13 @@ impl Api {
 
     /// The recorder ignores all others.
     pub fn recorded_calls(self, cupti: &Cupti) -> impl Iterator<Item = (u32, &[u8])> {
-        let wants_all = config::get().wants(wish::ALL_GPU_CALLS);
-        self.calls(cupti).filter(move |(_, name)| {
-            wants_all || self.is_launch(name) || self.is_any(name, &OTHERS)
-        })
+        self.calls(cupti).filter(move |(_, name)| self.is_recorded(name))
+    }
+
+    pub fn is_recorded(self, name: &[u8]) -> bool {
+        config::get().wants(wish::ALL_GPU_CALLS)
+            || self.is_launch(name)
+            || self.is_any(name, &OTHERS)
     }
 
     pub fn is_launch(self, name: &[u8]) -> bool {

@@ -19,7 +19,8 @@ use library::Cupti;
 use crate::sys::{self, SignalsBlocked, syscall};
 use crate::{process, thread};
 
-const FLUSH_PERIOD: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// A buffer comes back once all its work is done, so a record waits for up to two periods.
+const FLUSH_PERIOD: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const EXIT_FLUSH_MILLIS: u32 = 10_000;
 const FORCED_FLUSH: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
@@ -75,7 +76,7 @@ fn start() -> Result<(), (Notice, u32)> {
             );
         }
     }
-    let switched = switch_on(cupti);
+    let switched = switch_on(cupti, false);
     start_flusher(cupti).map_err(|error| (Notice::CuptiRefused, error))?;
     check(switched)
 }
@@ -92,18 +93,24 @@ extern "C" fn clock() -> u64 {
 }
 
 /// Starts the records of work and of calls. Returns a status that is not zero, if there is one.
-fn switch_on(cupti: &Cupti) -> u32 {
+fn switch_on(cupti: &Cupti, was_off: bool) -> u32 {
     // SAFETY: all of these take only numbers.
     unsafe {
         let mut failure =
             WORK.into_iter().fold(0, |failure, kind| failure.max((cupti.enable)(kind)));
-        for (api, enable_one) in
+        for (api, switch_one) in
             APIS.into_iter().zip([cupti.enable_runtime_call, cupti.enable_driver_call])
         {
-            match enable_one {
-                Some(enable) => api.recorded_calls(cupti).for_each(|(id, _)| _ = enable(id, 1)),
-                // Older versions can only enable a whole API.
-                None => failure = failure.max((cupti.enable)(api.kind)),
+            match switch_one {
+                Some(switch) if !was_off => {
+                    api.recorded_calls(cupti).for_each(|(id, _)| _ = switch(id, 1))
+                }
+                // Single calls cannot be enabled a second time, nor at all in older versions.
+                _ => {
+                    failure = failure.max((cupti.enable)(api.kind));
+                    let others = api.calls(cupti).filter(|(_, name)| !api.is_recorded(name));
+                    others.for_each(|(id, _)| _ = switch_one.map(|switch| switch(id, 0)));
+                }
             }
         }
         failure
@@ -189,7 +196,7 @@ extern "C" fn flush_periodically(cupti: *mut c_void) -> *mut c_void {
                 is_on = !is_on;
                 if !is_on {
                     switch_off(cupti);
-                } else if let status @ 1.. = switch_on(cupti) {
+                } else if let status @ 1.. = switch_on(cupti, true) {
                     thread::notify(Notice::CuptiRefused, status.into());
                 }
             }

@@ -1,6 +1,6 @@
 //! Takes the program's NVTX calls. Each library that uses NVTX calls in here once, GPU or not.
 
-mod sizes;
+mod payloads;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null;
@@ -80,7 +80,7 @@ impl Words for *const Attributes {
 
     unsafe fn size(self) -> Option<u64> {
         // SAFETY: the caller's promise.
-        unsafe { sizes::of(self.as_ref()?) }
+        unsafe { payloads::message_size(self.as_ref()?) }
     }
 }
 

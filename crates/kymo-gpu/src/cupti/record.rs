@@ -105,6 +105,7 @@ impl<'a> Record<'a> {
         match self.word(8) {
             1 | 2 => ("host", false),
             5 | 7 => (MANAGED, true),
+            6 => ("static device", true),
             _ => ("device", true),
         }
     }

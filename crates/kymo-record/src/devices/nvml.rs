@@ -12,7 +12,7 @@ use nvml_wrapper_sys::bindings::{
 };
 use rustc_hash::FxHashMap;
 
-use super::Metric;
+use super::{Metric, TICK};
 
 /// In GT/s, from the first generation on.
 const PCIE_SPEEDS: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
@@ -139,7 +139,7 @@ impl<'a> Card<'a> {
                 .checked_sub(it.counts[way])
                 .unwrap_or((counts[way].wrapping_sub(it.counts[way]) as u32).into())
         });
-        let seconds = (now - it.seen_at).as_secs_f64().max(1e-3);
+        let seconds = (now - it.seen_at).max(TICK).as_secs_f64();
         let is_late = it.bytes_a_second * seconds > u32::MAX.into();
         it.unreported = [0, 1].map(|way| it.unreported[way].saturating_add(more[way]));
         (it.counts, it.seen_at, it.bytes_a_second) =

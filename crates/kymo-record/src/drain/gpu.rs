@@ -34,16 +34,14 @@ impl Gpu {
         Self { decoder: CuptiDecoder::new(process), capture, pid, has_started: false, awaited: 0 }
     }
 
-    /// Has the stack in a `Message::LaunchStack` unwound.
-    pub fn unwind(&mut self, task: Task, payload: &[u8], time: u64, sink: &mut Sink) -> Option<()> {
-        let key = u64::from_le_bytes(*payload.first_chunk()?);
-        if sink.hints.unwind_launch(time, task, key, &payload[8..]) {
+    /// Has the stack of a launch unwound. `state` holds the registers, and then the stack.
+    pub fn unwind(&mut self, task: Task, key: u64, state: Vec<u8>, time: u64, sink: &mut Sink) {
+        if sink.hints.unwind_launch(time, task, key, state) {
             self.awaited += 1;
             self.decoder.await_stack(key);
         } else {
             sink.losses.lost_launch_stacks += 1;
         }
-        Some(())
     }
 
     pub fn take_stack(&mut self, key: u64, stack: Option<Stack>) {

@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
-use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
+use kymo_abi::record::{Kind, MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
 use kymo_store::{Ending, Lap, NameId, ProcessId, RegionStream};
 use rustc_hash::FxHashSet;
 
@@ -296,8 +296,11 @@ impl State {
             }
             Message::LaunchStack => {
                 let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
-                self.gpu(sink).unwind(task, payload, time, sink)?;
+                let state = [payload.get(8..)?, &std::mem::take(&mut reader.copied_stack)].concat();
+                self.gpu(sink).unwind(task, number(0)?, state, time, sink);
             }
+            Message::StackPiece if reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
+            Message::StackPiece => reader.copied_stack.extend_from_slice(payload),
             Message::ProfilerSwitch => {}
             Message::Marker
             | Message::CuptiStart

@@ -19,6 +19,8 @@ pub struct Reader {
     pub head: u64,
     /// The system id and the stack of the ring's present owner.
     pub owner: Option<(u32, ShadowStack)>,
+    /// The pieces so far of the stack of a launch.
+    pub copied_stack: Vec<u8>,
     /// How far it has been searched for the region that opens windows, and where that is open.
     searched: u64,
     trigger_place: Option<u64>,

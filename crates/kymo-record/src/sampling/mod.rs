@@ -37,8 +37,8 @@ use crate::clock;
 use crate::news::Mailbox;
 use crate::proc::Task;
 
-/// Launches that may wait to be unwound, each with up to 32 KiB.
-const MAX_LAUNCHES: usize = 1024;
+/// Launches that may wait to be unwound, each with its stack.
+const MAX_LAUNCHES: usize = 256;
 /// How long the recorder waits for room among them. The program then waits for its ring.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -105,7 +105,7 @@ impl Hints {
     }
 
     /// Says whether an answer will come.
-    pub fn unwind_launch(&mut self, time: u64, task: Task, key: u64, state: &[u8]) -> bool {
+    pub fn unwind_launch(&mut self, time: u64, task: Task, key: u64, state: Vec<u8>) -> bool {
         let (began, is_full) = (Instant::now(), || Arc::strong_count(&self.tickets) > MAX_LAUNCHES);
         while is_full() && !self.is_stuck && began.elapsed() < LAUNCH_PATIENCE && self.wake() {
             std::thread::sleep(Duration::from_micros(200));
@@ -113,12 +113,7 @@ impl Hints {
         self.is_stuck = is_full();
         if !self.is_stuck {
             self.send(time, || {
-                Hint::Launch(Launch {
-                    task,
-                    key,
-                    state: state.into(),
-                    _ticket: self.tickets.clone(),
-                })
+                Hint::Launch(Launch { task, key, state, _ticket: self.tickets.clone() })
             });
         }
         !self.is_stuck && self.lead_somewhere()

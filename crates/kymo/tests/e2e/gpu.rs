@@ -127,3 +127,71 @@ fn damaged_records_never_break_the_run() {
         assert_eq!(recorded.report["complete"], true);
     }
 }
+
+#[test]
+fn each_dispatch_of_a_graph_is_tied_to_its_replay_and_its_capture() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "graph", |_| ());
+    assert_eq!(recorded.report["gaps"], json!([]));
+    assert_eq!(
+        recorded.rows("gpu_by_range", &["stack", "count"]),
+        ["replay;left side;left()|3200", "replay;right side;right()|3200"]
+    );
+    let queries = [
+  "WITH r AS MATERIALIZED (SELECT * FROM regions WHERE name = 'cudaGraphLaunch')
+        SELECT COUNT(*), MIN(n), MAX(n), MIN(is_later) FROM (SELECT COUNT(*) n, MIN(k.start > r.start) is_later
+        FROM kernels k JOIN r USING (stack_id) GROUP BY r.id)",
+  "SELECT COUNT(DISTINCT extdata ->> 'graph_node_id') FROM rocpd_event",
+  "SELECT stream FROM kernels WHERE name = 'outside()' ORDER BY start",
+ ];
+    assert_eq!(recorded.rocpd(&[], &queries), ["100|64|64|1", "64", "first", "second"]);
+}
+
+#[test]
+fn unified_memory_goes_to_the_device_and_back() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "managed", |_| ());
+    for way in ["HtoD", "DtoH"] {
+        let bytes = |cause| {
+            recorded.named("unified_memory", &format!("Migration {way} ({cause})"))["bytes"]
+                .as_u64()
+                .unwrap()
+        };
+        assert_eq!(bytes("fault") + bytes("prefetch"), 8 << 20);
+    }
+    let faults = "SELECT name, COUNT(*) FROM slice WHERE name GLOB '*page fault' GROUP BY 1";
+    assert_eq!(recorded.perfetto(&[], &[faults]), ["CPU page fault|48", "GPU page fault|19"]);
+}
+
+#[test]
+fn nccls_collectives_have_their_sizes_and_their_work() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "collectives", |_| ());
+    assert_eq!(
+        recorded.rows("collectives", &["name", "calls", "bytes"])[..2],
+        ["ncclAllGather|5|5242880", "ncclAllReduce|5|5242880"]
+    );
+    assert!(
+        recorded
+            .rows("gpu_by_range", &["stack", "count"])
+            .contains(&"exchange;ncclAllGather;Memcpy DtoD|5".into())
+    );
+}
+
+#[test]
+fn all_calls_pass_amds_rules_for_hip_under_cudas_category() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "copies-all-calls", |_| ());
+    let sizes = "SELECT DISTINCT value FROM region_args a JOIN regions r USING (id) WHERE r.name = 'cudaMemcpyAsync' AND a.name = 'count'";
+    assert_eq!(recorded.rocpd(&[], &[sizes]), ["1048576"]);
+
+    let Some(path) = shared_data("amd/validation-rules/hip-api-rules.json") else { return };
+    let (rules, database) =
+        (std::fs::read_to_string(&path).unwrap(), recorded.export("rocpd", &[]));
+    std::fs::write(folder.path("rules.json"), rules.replace("rocm_hip_api", "cuda_api")).unwrap();
+    succeed(&mut folder.kymo(&["validate", database, "-r", "rules.json"]));
+    assert_eq!(
+        folder.kymo(&["validate", database, "-r"]).arg(path).output().unwrap().status.code(),
+        Some(65)
+    );
+}

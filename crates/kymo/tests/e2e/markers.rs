@@ -13,6 +13,7 @@ fn ranges_nest_by_domain_and_recursion_counts_once() {
     let folder = folder();
     let recorded = folder.record_unchanged(&[], &["./app"]);
     let names = [
+        "[payload]",
         "app",
         "before",
         "between",
@@ -30,6 +31,9 @@ fn ranges_nest_by_domain_and_recursion_counts_once() {
         [recorded.region("nest", "self_ns"), recorded.region("outer é", "self_ns")],
         [nest, outer - nest]
     );
+
+    let order = "SELECT MAX(end) < (SELECT start FROM regions WHERE name = 'inside') FROM regions WHERE name IN ('solver:sweep', '[payload]')";
+    assert_eq!(recorded.rocpd(&[], &[order]), ["1"]);
 
     let depths = "SELECT name, depth FROM slice WHERE category = 'nvtx' AND dur > 1e6 AND name GLOB '[nos]*' ORDER BY dur DESC";
     let expected = ["solver:sweep|0", "outer é|0", "nest|1", "nest|2", "nest|3"];

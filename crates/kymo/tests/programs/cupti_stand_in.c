@@ -40,9 +40,10 @@ API(GetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const char **nam
 API(ActivityRegisterTimestampCallback, (CUpti_TimestampCallbackFunc clock), now = clock)
 API(SetThreadIdType, (CUpti_ActivityThreadIdType type), )
 API(ActivityRegisterCallbacks, (CUpti_BuffersCallbackRequestFunc a, CUpti_BuffersCallbackCompleteFunc b), lend = a; complete = b)
-API(ActivityEnable, (CUpti_ActivityKind kind), kinds[kind] = 1)
+API(ActivityEnable, (CUpti_ActivityKind kind), kinds[kind] = 1; if (kind == KIND(RUNTIME)) memset((char *)calls, 1, sizeof calls))
 API(ActivityDisable, (CUpti_ActivityKind kind), kinds[kind] = 0; if (kind == KIND(RUNTIME)) memset((char *)calls, 0, sizeof calls))
-API(ActivityEnableRuntimeApi, (CUpti_CallbackId id, uint8_t on), calls[id] = on)
+// As in the real one, a call cannot be enabled a second time.
+API(ActivityEnableRuntimeApi, (CUpti_CallbackId id, uint8_t on), static char was[2048]; if (!on || !was[id]++) calls[id] = on)
 API(ActivityGetNumDroppedRecords, (CUcontext context, uint32_t stream, size_t *count), *count = dropped; dropped = 0)
 API(Subscribe, (CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *data),
     if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; subscriber = function; *handle = (void *)1)

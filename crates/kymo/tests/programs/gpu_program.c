@@ -11,7 +11,10 @@ void start_driver(const char *), launch(const char *), move_memory(void), captur
 void switch_profiler(int), overflow(size_t);
 
 #define KEPT __attribute__((noinline))
-KEPT void forward(int count) { while (count--) launch("_Z5scalePf"); }
+KEPT void forward(int count) {
+    volatile char large_frame[100000];
+    for (large_frame[0] = 0; count--;) launch("_Z5scalePf");
+}
 KEPT void backward(void) { launch("=reduce \"all\""); }
 KEPT void build_graph(void) { capture(); }
 
@@ -29,7 +32,7 @@ int main(int argc, char **argv) {
     start_driver(argc > 2 ? argv[2] : "ab");
     nvtxNameCudaStreamA((void *)7, "compute");
     if (IS("train")) step(), step(), move_memory();
-    if (IS("flood")) forward(20000);
+    if (IS("flood")) forward(5000);
     if (IS("idle")) forward(1), usleep(700000);
     if (IS("overflow")) overflow(12), forward(1);
     if (IS("killed")) forward(5), usleep(400000), raise(SIGKILL);

@@ -1,5 +1,6 @@
 // NVTX's real headers, with no GPU: nested ranges, domains, marks, and a range across threads.
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -25,7 +26,9 @@ int main(void) {
     nest(3);
     nvtxRangePop();
     nvtxMarkA("between");
-    nvtxDomainRangePop(domain);
+    nvtxRangePopPayload(domain, NULL, 0);
+    nvtxRangePushPayload(NULL, NULL, 0);
+    nvtxRangePop();
 
     pthread_t other;
     nvtxRangeId_t range = nvtxRangeStartA("handed on");

@@ -1,11 +1,11 @@
-//! The size of NCCL's collectives, which it gives through NVTX's payload extension. Its layouts
+//! NVTX's payload extension, through which NCCL gives the size of its collectives. Its layouts
 //! change between versions, so the field is found by its name.
 
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::{Attributes, Handle};
+use super::{Attributes, Handle, end_in, mark_in, pop_in, push_in, start_in};
 
 const PAYLOAD_MODULE: u16 = 2;
 const EXTENDED_PAYLOAD: u32 = 0xdfbd_0009;
@@ -77,7 +77,7 @@ unsafe extern "C" fn register(_: Handle, schema: *const Schema) -> u64 {
 
 /// # Safety
 /// `attributes` is valid as NVTX documents.
-pub unsafe fn of(attributes: &Attributes) -> Option<u64> {
+pub unsafe fn message_size(attributes: &Attributes) -> Option<u64> {
     (attributes.payload_type == EXTENDED_PAYLOAD && attributes.payload_count > 0).then_some(())?;
     // SAFETY: such a payload points to a schema's id, a size, and that many bytes.
     unsafe {
@@ -92,15 +92,40 @@ pub unsafe fn of(attributes: &Attributes) -> Option<u64> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: *const Extension) -> c_int {
-    // SAFETY: NVTX passes its tables. The first slot of this module registers schemas.
+    // Events whose text is inside a payload get a fixed one. NCCL pushes plainly, and pops here.
+    let functions = [
+        (0, register as *const ()),
+        (2, mark as *const ()),
+        (3, push as *const ()),
+        (4, pop_in as *const ()),
+        (5, start as *const ()),
+        (6, end_in as *const ()),
+    ];
+    // SAFETY: NVTX passes its tables, each with that many slots. The payloads that these functions
+    // do not declare are their last arguments, which the caller keeps.
     unsafe {
         let extension =
             extension.as_ref().filter(|it| it.module == PAYLOAD_MODULE && it.segment_count > 0);
-        if let Some(segment) =
-            extension.and_then(|it| it.segments.as_ref()).filter(|it| it.slot_count > 0)
+        let Some(segment) = extension.and_then(|it| it.segments.as_ref()) else { return 1 };
+        for (slot, function) in functions.into_iter().filter(|(slot, _)| *slot < segment.slot_count)
         {
-            segment.slots.write(register as *const () as usize);
+            segment.slots.add(slot).write(function as usize);
         }
     }
     1
+}
+
+macro_rules! unnamed {
+    ($($name:ident = $full:ident -> $result:ty;)*) => {$(
+        unsafe extern "C" fn $name(domain: Handle) -> $result {
+            // SAFETY: NVTX passes on the program's domain, and the text is static.
+            unsafe { $full(domain, c"[payload]".as_ptr()) }
+        }
+    )*};
+}
+
+unnamed! {
+    mark = mark_in -> ();
+    push = push_in -> c_int;
+    start = start_in -> u64;
 }
