@@ -19,8 +19,9 @@ use crate::wire_enum;
 /// The variable that names the recorder: the letters in [`wish`] that apply, the period of sampling
 /// timers in nanoseconds or zero, a colon, and its abstract socket's name.
 pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
-/// The variables through which CUDA's driver and NVTX call the agent. Their value is its path.
-pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+/// The variables through which CUDA's driver, NVTX and Kokkos call the agent. Their value is its path.
+pub const INJECTION_VARIABLES: [&str; 3] =
+    ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS"];
 
 /// What the recorder wants of the agent.
 pub mod wish {
@@ -32,6 +33,8 @@ pub mod wish {
     pub const LAUNCH_STACKS: u8 = b'L';
     /// Each node of a graph comes with its stack.
     pub const GRAPH_STACKS: u8 = b'G';
+    /// Calls that wait for a lock are wrapped.
+    pub const LOCKS: u8 = b'W';
 }
 
 /// Where an ELF header has its flags, which x86-64 does not use.

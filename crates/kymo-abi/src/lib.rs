@@ -3,6 +3,7 @@
 //! - [`shared`]: the layout of the memory that a process shares with the recorder.
 //! - [`record`]: what threads write into their rings.
 //! - [`handshake`]: what passes over the socket while a process joins or loads a library.
+//! - [`runtime`]: the records of wrapped calls and of regions that a program names.
 //! - [`meter`]: what can be measured in regions.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
 #![no_std]
@@ -11,6 +12,7 @@ pub mod cupti;
 pub mod handshake;
 pub mod meter;
 pub mod record;
+pub mod runtime;
 pub mod shared;
 
 /// Declares a `u32` enum that can be decoded from a number that another process wrote.

@@ -91,6 +91,22 @@ wire_enum! {
         LaunchStack = 18,
         /// The next bytes of that stack, from its pointer up.
         StackPiece = 19,
+        /// A slot and a [`crate::runtime::Library`] (`u32` each), the address in a file of the code
+        /// that the name is to mention or zero (`u64`), its text, a zero byte, and that file's path.
+        Name = 20,
+        /// A [`crate::runtime::Detail`].
+        Detail = 21,
+        /// MPI has started: the world's handle, the rank, the size, and whether several threads
+        /// may call it (`u64` each).
+        Rank = 22,
+        /// A handle, a [`crate::runtime::Birth`], a size, and a first rank (`u64` each). Then the
+        /// world's rank (`i32`) for that one and the next ones.
+        Communicator = 23,
+        /// For the innermost region: a [`crate::runtime::ValueKind`] and a value (`u64` each), the
+        /// name, a zero byte, and any text.
+        Annotation = 24,
+        /// Whether the thread's functions are traced, and whether that holds for later threads too.
+        Tracing = 25,
     }
 }
 
@@ -115,6 +131,14 @@ wire_enum! {
         CuptiTaken = 8,
         /// CUPTI refused to report unified memory, with the number as its status.
         NoUnifiedMemory = 9,
+        /// The program's MPI has an ABI that is not known.
+        UnknownMpi = 10,
+        /// A region had a null or empty name.
+        Nameless = 11,
+        /// The program has an OpenMP tool of its own.
+        OtherOpenMpTool = 12,
+        /// Some calls cannot be wrapped, with the number as the error.
+        Unwrapped = 13,
     }
 }
 

@@ -26,6 +26,11 @@ impl<const N: usize> Text<N> {
         Some(())
     }
 
+    /// Appends as much of `more` as fits.
+    pub fn push_some(&mut self, more: &[u8]) {
+        self.push(more.get(..N - 1 - self.length).unwrap_or(more));
+    }
+
     /// Lets `read` fill at most `limit` bytes at the end.
     fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
         if let Some(room) = self.bytes.get_mut(self.length..(self.length + limit).min(N - 1)) {
@@ -46,7 +51,7 @@ pub struct Config {
     /// `NAME=value`, as it stood in the environment.
     pub recorder_entry: Text<128>,
     /// `NAME=value` for each of `INJECTION_VARIABLES`.
-    pub injection_entries: [Text<4200>; 2],
+    pub injection_entries: [Text<4200>; INJECTION_VARIABLES.len()],
     /// The payload of `Step::Hello`.
     pub identity: Text<16384>,
     /// In nanoseconds, if the agent is to sample.
@@ -76,7 +81,7 @@ impl Config {
     }
 
     pub fn agent_path(&self) -> &[u8] {
-        let ([entry, _], [name, _]) = (&self.injection_entries, INJECTION_VARIABLES);
+        let ([entry, ..], [name, ..]) = (&self.injection_entries, INJECTION_VARIABLES);
         value_of(entry.as_bytes(), name).unwrap_or_default()
     }
 }
@@ -88,7 +93,7 @@ unsafe impl Sync for WrittenAtLoad {}
 
 static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     recorder_entry: Text::EMPTY,
-    injection_entries: [Text::EMPTY, Text::EMPTY],
+    injection_entries: [Text::EMPTY; INJECTION_VARIABLES.len()],
     identity: Text::EMPTY,
     timer_period: None,
 }));

@@ -26,6 +26,7 @@ mod nvtx;
 mod patching;
 mod process;
 mod ring;
+mod runtime;
 mod stack;
 mod sys;
 mod thread;
@@ -50,6 +51,7 @@ unsafe extern "C" fn start(_: c_int, _: *mut *mut c_char, environment: *mut *mut
     hooks::install();
     process::start();
     timer::install();
+    runtime::imports::wrap_all();
 }
 
 #[cfg(panic = "abort")]

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
+use kymo_abi::runtime::NAME_SLOTS;
 use kymo_abi::shared::RingControl;
 
 use crate::process::Process;
@@ -21,6 +22,8 @@ const MAX_WAITS: u32 = 6000;
 const WAIT: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 /// The probe may fill this fraction of the ring before it checks on the recorder.
 const STRIDES: u64 = 8;
+
+pub type NameKeys = [Cell<u64>; NAME_SLOTS as usize];
 
 /// Only the owning thread touches the cells. All zero is a valid writer with no ring.
 #[repr(C)]
@@ -35,6 +38,8 @@ pub struct Writer {
     /// The ring's control while events are dropped, which lasts until its tail moves.
     pub dropping: AtomicPtr<RingControl>,
     pub stuck_tail: Cell<u64>,
+    /// The key of the name in each slot, once it has one.
+    pub names: Cell<Option<&'static NameKeys>>,
     data: Cell<usize>,
     bytes: Cell<u64>,
     /// Whether the recorder has been told who the owner is.
@@ -62,6 +67,16 @@ impl Writer {
 
     fn set_dropping(&self, control: Option<&'static RingControl>) {
         self.dropping.store(control.map_or(null_mut(), |it| from_ref(it).cast_mut()), Relaxed);
+    }
+
+    pub fn owner(&self) -> u32 {
+        self.owner.load(Relaxed)
+    }
+
+    /// Counts an event as lost, if the ring is still as full as when the last one was.
+    pub fn drops_at_once(&self) -> bool {
+        let stuck = self.dropping().filter(|it| it.tail.load(Relaxed) == self.stuck_tail.get());
+        stuck.inspect(|it| _ = it.lost.fetch_add(1, Relaxed)).is_some()
     }
 
     /// Keeps the probe off it. Any thread may call this.

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
 
 use crate::meter::{self, Meter};
 use crate::process::{self, Process};
@@ -30,8 +30,10 @@ pub struct Thread {
     pub range_depth: Cell<i32>,
     /// The correlation id of the last launch whose stack it sent.
     pub last_launch: Cell<u32>,
+    pub calls: crate::runtime::Calls,
 }
 
+const SHORT_MESSAGE_RECORDS: usize = 12;
 const NO_KEY: u32 = u32::MAX;
 /// glibc stores the values of the first 32 keys without allocating.
 const KEYS_WITHOUT_ALLOCATION: u32 = 32;
@@ -50,6 +52,7 @@ pub fn watch_exits() {
 
 unsafe extern "C" fn on_exit(_: *mut c_void) {
     timer::stop();
+    arch::thread().calls.flush_polls(kymo_abi::ticks());
     inside_agent(|thread| thread.meter.close());
     send(Message::ThreadEnd, &[&sys::thread_name()]);
     arch::thread().writer.get().inspect(|writer| writer.retire());
@@ -72,13 +75,60 @@ pub fn inside_agent(work: impl FnOnce(&Thread)) {
     }
 }
 
-/// Sends a message through the calling thread's ring.
-pub fn send(message: Message, parts: &[&[u8]]) {
-    inside_agent(|thread| {
-        if let Some((process, writer)) = thread.announce() {
-            writer.message(process, message, parts);
+/// Sends a message through the calling thread's ring. A short one takes no system call.
+pub fn send(message: Message, parts: &[&[u8]]) -> bool {
+    let (site, bytes) =
+        (Kind::Message.site(message as u32), parts.iter().map(|part| part.len()).sum::<usize>());
+    let mut records = [Record::new(site, bytes as u64, kymo_abi::ticks()); SHORT_MESSAGE_RECORDS];
+    if let Some(all @ [_, ..]) = records.get_mut(..1 + bytes.div_ceil(RECORD_BYTES)) {
+        let mut to = all.as_mut_ptr().wrapping_add(1).cast::<u8>();
+        for part in parts {
+            // SAFETY: `all` has room for every part after its first record.
+            unsafe { to.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+            to = to.wrapping_add(part.len());
         }
+        if arch::try_append(all) {
+            return true;
+        }
+    }
+    bytes <= MAX_PAYLOAD && write_slowly(site, bytes as u64, parts)
+}
+
+/// Writes an entry or an exit.
+#[inline(always)]
+pub fn record(site: u32, value: u64, ticks: u64) {
+    if !arch::try_append(&[Record::new(site, value, ticks)]) {
+        write_slowly(site, value, &[]);
+    }
+}
+
+#[cold]
+pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
+    let (thread, mut is_written) = (arch::thread(), false);
+    if thread.paused.get() != 0 || thread.fast.get().is_some_and(Writer::drops_at_once) {
+        return false;
+    }
+    inside_agent(|thread| {
+        let Some((process, writer)) = thread.announce() else { return };
+        if meter::is_on() {
+            if parts.is_empty() {
+                thread.meter.report(process, writer);
+            }
+        } else if writer.critical_section.load(Relaxed).is_null() {
+            match arch::critical_section_field(thread).filter(|_| process.wiped_on_fork) {
+                Some(field) => writer.critical_section.store(field, Relaxed),
+                None if !parts.is_empty() || TOLD_NO_FAST_PATH.swap(true, Relaxed) => {}
+                None => writer.notice(process, Notice::NoFastPath, 0),
+            }
+        }
+        is_written = writer.write(process, site, value, parts);
     });
+    is_written
+}
+
+/// The calling thread's system id.
+pub fn id() -> u32 {
+    arch::thread().fast.get().map(Writer::owner).filter(|it| *it != 0).unwrap_or_else(sys::tid)
 }
 
 pub fn notify(notice: Notice, number: u64) {
@@ -89,19 +139,7 @@ pub fn notify(notice: Notice, number: u64) {
 
 /// Writes the record that the probe could not. The probe has saved every register.
 pub extern "C" fn slow_path(site: u32, stack_pointer: u64) {
-    inside_agent(|thread| {
-        let Some((process, writer)) = thread.announce() else { return };
-        if meter::is_on() {
-            thread.meter.report(process, writer);
-        } else if writer.critical_section.load(Relaxed).is_null() {
-            match arch::critical_section_field(thread).filter(|_| process.wiped_on_fork) {
-                Some(field) => writer.critical_section.store(field, Relaxed),
-                None if TOLD_NO_FAST_PATH.swap(true, Relaxed) => {}
-                None => writer.notice(process, Notice::NoFastPath, 0),
-            }
-        }
-        writer.write(process, site, stack_pointer, &[]);
-    });
+    write_slowly(site, stack_pointer, &[]);
 }
 
 impl Thread {

@@ -10,7 +10,7 @@ pub const MAX_PATHS: usize = 200_000;
 pub type NodeId = u32;
 
 /// One call path. Among regions, a function that calls itself directly stays in its node.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Node {
     /// `None` for the root and for `[other]`.
     pub name: Option<NameId>,
@@ -40,9 +40,11 @@ fn text(name: Option<NameId>, run: &Run) -> &str {
 }
 
 /// A tree of call paths.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct CallTree {
     /// The root comes first, and a parent before its children.
     pub nodes: Vec<Node>,
+    #[serde(skip)]
     children: FxHashMap<(NodeId, Option<NameId>), NodeId>,
     max_paths: usize,
 }
@@ -111,6 +113,27 @@ impl CallTree {
 
     pub(crate) fn is_on_path(&self, id: NodeId, name: NameId) -> bool {
         self.names_outwards(id).any(|it| it == Some(name))
+    }
+
+    /// Adds another run's tree, given this run's id for each of its names.
+    pub(crate) fn absorb(&mut self, other: Self, names: &[NameId]) {
+        let mut ids: Vec<NodeId> = Vec::new();
+        for node in other.nodes {
+            let parent = ids.get(node.parent as usize).copied();
+            let id = parent.map_or(Self::ROOT, |parent| match node.name {
+                Some(name) => self.child_or_other(parent, names[name as usize]),
+                None => self.other(parent),
+            });
+            let own = &mut self.nodes[id as usize];
+            // What folds into one node is counted where it enters that.
+            if parent != Some(id) {
+                (own.calls, own.total) =
+                    (own.calls + node.calls, own.total.saturating_add(node.total));
+            }
+            (own.own_calls, own.own) =
+                (own.own_calls + node.own_calls, own.own.saturating_add(node.own));
+            ids.push(id);
+        }
     }
 
     /// Derives each node's own time from the totals.

@@ -2,16 +2,22 @@
 
 mod call_tree;
 mod coverage;
+mod digest;
 mod gpu_trees;
 mod profile;
+mod ranks;
+mod runtimes;
 mod stack_tree;
 mod summary;
 mod thread_paths;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
 pub use coverage::{Covered, finest_points};
+pub use digest::store_digest;
 pub use gpu_trees::range_path;
 pub use profile::{CounterTotals, Profile, Share, ThreadTotals, WaitTotals};
+pub use ranks::{Ranks, Spread, Straggler};
+pub use runtimes::{LockWait, OpenCall, Runtimes};
 pub use stack_tree::{Recursion, StackTree};
 pub use summary::{Summary, Totals};
 pub use thread_paths::{PathNode, Stats, ThreadPaths};

@@ -9,7 +9,9 @@ use rustc_hash::FxHashMap;
 use crate::{CallTree, MAX_PATHS, Recursion, StackTree};
 
 /// Some samples.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct Share {
     /// The sum of their weights.
     pub weight: u64,
@@ -25,7 +27,7 @@ impl std::ops::AddAssign for Share {
 }
 
 /// One thread's sums.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct ThreadTotals {
     /// All its samples.
     pub all: Share,
@@ -36,7 +38,7 @@ pub struct ThreadTotals {
 }
 
 /// The readings of one counter and owner.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs)]
 pub struct CounterTotals {
     /// For a total, its increase.
@@ -45,22 +47,29 @@ pub struct CounterTotals {
     pub most: f64,
     /// The sum of each value times the time for which it held.
     area: f64,
-    first_time: u64,
-    last: Reading,
+    elapsed: u64,
+    last_time: u64,
+    last_value: f64,
 }
 
 impl CounterTotals {
     /// Over time.
     pub fn mean(&self) -> f64 {
-        match self.last.time.saturating_sub(self.first_time) {
-            0 => self.last.value,
+        match self.elapsed {
+            0 => self.last_value,
             time => self.area / time as f64,
         }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        (self.least, self.most) = (self.least.min(other.least), self.most.max(other.most));
+        (self.sum, self.area, self.elapsed) =
+            (self.sum + other.sum, self.area + other.area, self.elapsed + other.elapsed);
     }
 }
 
 /// The time that threads were blocked.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct WaitTotals {
     /// Whose stack is that of an earlier short wait.
     pub estimated_ns: u64,
@@ -69,6 +78,7 @@ pub struct WaitTotals {
 }
 
 /// The sums of a run's observations.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Profile {
     /// The samples of all threads. The root has their totals.
     pub on_cpu: CallTree,
@@ -82,15 +92,16 @@ pub struct Profile {
     pub threads: Vec<ThreadTotals>,
     /// By counter and owner.
     pub counters: BTreeMap<(CounterId, Owner), CounterTotals>,
-    by_location: Vec<Share>,
+    /// By the function that was running, its file and its line.
+    by_line: FxHashMap<(NameId, Option<NameId>, u32), Share>,
 }
 
 impl Profile {
     /// The samples in each function itself, and with its callees. The most of its own first.
-    pub fn functions(&self, run: &Run) -> Vec<(NameId, [Share; 2])> {
+    pub fn functions(&self) -> Vec<(NameId, [Share; 2])> {
         let mut all = FxHashMap::<NameId, [Share; 2]>::default();
-        for (frame, share) in self.innermost_frames(run) {
-            all.entry(frame.function).or_default()[0] += share;
+        for (&(function, ..), &share) in &self.by_line {
+            all.entry(function).or_default()[0] += share;
         }
         for node in self.on_cpu.nodes.iter().filter(|node| !node.is_recursive) {
             let share = Share { weight: node.total, samples: node.calls };
@@ -101,19 +112,43 @@ impl Profile {
     }
 
     /// The samples on each known line, by function, file and number. The most first.
-    pub fn lines(&self, run: &Run) -> Vec<((NameId, NameId, u32), Share)> {
+    pub fn lines(&self) -> Vec<((NameId, NameId, u32), Share)> {
         let mut all = FxHashMap::<_, Share>::default();
-        for (frame, share) in self.innermost_frames(run) {
-            if let Some(file) = frame.file.filter(|_| frame.line > 0) {
-                *all.entry((frame.function, file, frame.line)).or_default() += share;
+        for (&(function, file, line), &share) in &self.by_line {
+            if let Some(file) = file.filter(|_| line > 0) {
+                *all.entry((function, file, line)).or_default() += share;
             }
         }
         ranked(all)
     }
 
-    fn innermost_frames<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = (&'a Frame, Share)> {
-        let all = run.stacks.locations.iter().zip(&self.by_location);
-        all.filter(|(_, share)| share.samples > 0).map(|(it, share)| (&it.frames[0], *share))
+    /// Adds that of one part.
+    pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
+        let name = |id: NameId| names[id as usize];
+        self.on_cpu.absorb(other.on_cpu, names);
+        self.off_cpu.absorb(other.off_cpu, names);
+        self.truncated += other.truncated;
+        self.waits.estimated_ns += other.waits.estimated_ns;
+        self.waits.unknown_ns += other.waits.unknown_ns;
+        for (id, mut thread) in ids.threads.iter().zip(other.threads) {
+            thread.functions.iter_mut().for_each(|(function, _)| *function = name(*function));
+            self.threads[*id as usize] = thread;
+        }
+        for ((counter, owner), totals) in other.counters {
+            let owner = match owner {
+                Owner::Host(_) => Owner::Host(ids.host.unwrap_or(0)),
+                Owner::Process(id) => Owner::Process(ids.processes[id as usize]),
+                Owner::Thread(id) => Owner::Thread(ids.threads[id as usize]),
+                Owner::Device(id) => Owner::Device(ids.devices[id as usize]),
+            };
+            self.counters
+                .entry((ids.counters[counter as usize], owner))
+                .and_modify(|it| it.absorb(totals))
+                .or_insert(totals);
+        }
+        for ((function, file, line), share) in other.by_line {
+            *self.by_line.entry((name(function), file.map(name), line)).or_default() += share;
+        }
     }
 }
 
@@ -128,6 +163,7 @@ pub struct Profiler<'a> {
     on_cpu: StackTree<'a>,
     off_cpu: StackTree<'a>,
     by_thread: FxHashMap<(ThreadId, NameId), Share>,
+    by_location: Vec<Share>,
     profile: Profile,
 }
 
@@ -142,14 +178,28 @@ impl<'a> Profiler<'a> {
             waits: WaitTotals::default(),
             threads: vec![ThreadTotals::default(); run.threads.len()],
             counters: BTreeMap::new(),
-            by_location: vec![Share::default(); run.stacks.locations.len()],
+            by_line: FxHashMap::default(),
         };
-        Self { stacks: &run.stacks, on_cpu, off_cpu, by_thread: FxHashMap::default(), profile }
+        let by_location = vec![Share::default(); run.stacks.locations.len()];
+        Self {
+            stacks: &run.stacks,
+            on_cpu,
+            off_cpu,
+            by_thread: FxHashMap::default(),
+            by_location,
+            profile,
+        }
     }
 
     pub fn finish(mut self) -> Profile {
         for ((thread, function), share) in ranked(self.by_thread) {
             self.profile.threads[thread as usize].functions.push((function, share));
+        }
+        for (location, share) in
+            self.stacks.locations.iter().zip(self.by_location).filter(|(_, it)| it.samples > 0)
+        {
+            let Frame { function, file, line, .. } = location.frames[0];
+            *self.profile.by_line.entry((function, file, line)).or_default() += share;
         }
         Profile { on_cpu: self.on_cpu.finish(), off_cpu: self.off_cpu.finish(), ..self.profile }
     }
@@ -160,7 +210,7 @@ impl Observer for Profiler<'_> {
         let share = Share { weight: it.weight, samples: 1 };
         self.on_cpu.add(it.stack, it.weight);
         self.profile.truncated += u64::from(it.is_truncated);
-        self.profile.by_location[it.stack.leaf as usize] += share;
+        self.by_location[it.stack.leaf as usize] += share;
         self.profile.threads[it.thread as usize].all += share;
         *self
             .by_thread
@@ -186,12 +236,18 @@ impl Observer for Profiler<'_> {
             least: value,
             most: value,
             area: 0.0,
-            first_time: time,
-            last: *it,
+            elapsed: 0,
+            last_time: time,
+            last_value: value,
         };
         let totals = self.profile.counters.entry((it.counter, it.owner)).or_insert(first);
-        totals.area += totals.last.value * time.saturating_sub(totals.last.time) as f64;
-        (totals.least, totals.most) = (totals.least.min(value), totals.most.max(value));
-        (totals.sum, totals.last) = (totals.sum + value, *it);
+        let elapsed = time.saturating_sub(totals.last_time);
+        totals.absorb(CounterTotals {
+            sum: value,
+            area: totals.last_value * elapsed as f64,
+            elapsed,
+            ..first
+        });
+        (totals.last_time, totals.last_value) = (time, value);
     }
 }

@@ -90,7 +90,7 @@ impl<'a> StackTree<'a> {
 }
 
 impl CallTree {
-    fn child_or_other(&mut self, parent: NodeId, name: NameId) -> NodeId {
+    pub(crate) fn child_or_other(&mut self, parent: NodeId, name: NameId) -> NodeId {
         if parent != Self::ROOT && self.nodes[parent as usize].name.is_none() {
             return parent;
         }

@@ -5,10 +5,11 @@ use rustc_hash::FxHashMap;
 
 use crate::gpu_trees::GpuTrees;
 use crate::profile::Profiler;
+use crate::runtimes::{self, LockWait, OpenCall, Runtimes};
 use crate::{CallTree, MAX_PATHS, NodeId, Profile};
 
 /// The sums for one region, kernel or kind of copy.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
     /// Calls or dispatches.
     pub calls: u64,
@@ -18,11 +19,12 @@ pub struct Totals {
     pub self_ns: u64,
     /// Regions that were still open when their process or the recording ended.
     pub unfinished: u64,
-    /// For copies, allocations and collectives.
+    /// What it has moved or allocated.
     pub bytes: u64,
 }
 
 /// The sums of a run.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Summary {
     /// By [`NameId`].
     pub totals: Vec<Totals>,
@@ -34,6 +36,8 @@ pub struct Summary {
     pub gpu_by_range: CallTree,
     /// Those whose launches have stacks.
     pub gpu_by_stack: CallTree,
+    /// Messages, locks, and what each rank did.
+    pub runtimes: Runtimes,
 }
 
 impl Summary {
@@ -45,9 +49,10 @@ impl Summary {
             tree: CallTree::new(MAX_PATHS),
             profiler: Profiler::new(run),
             gpu: GpuTrees::new(run),
+            runtimes: Runtimes::default(),
         };
         run.replay(window, &mut tally, progress)?;
-        let Tally { mut totals, mut tree, profiler, gpu, .. } = tally;
+        let Tally { mut totals, mut tree, profiler, gpu, runtimes, .. } = tally;
         let [gpu_by_range, gpu_by_stack] = gpu.finish();
         tree.finish();
         for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
@@ -56,7 +61,28 @@ impl Summary {
             totals.self_ns += node.own;
             totals.total_ns += if node.is_recursive { 0 } else { node.total };
         }
-        Ok(Self { totals, tree, profile: profiler.finish(), gpu_by_range, gpu_by_stack })
+        Ok(Self { totals, tree, profile: profiler.finish(), gpu_by_range, gpu_by_stack, runtimes })
+    }
+
+    /// Adds that of one part, given the run's id for each of its names.
+    pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
+        for (name, more) in names.iter().zip(other.totals) {
+            let it = &mut self.totals[*name as usize];
+            let sums = [
+                &mut it.calls,
+                &mut it.total_ns,
+                &mut it.self_ns,
+                &mut it.unfinished,
+                &mut it.bytes,
+            ];
+            let more = [more.calls, more.total_ns, more.self_ns, more.unfinished, more.bytes];
+            sums.into_iter().zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        }
+        self.tree.absorb(other.tree, names);
+        self.gpu_by_range.absorb(other.gpu_by_range, names);
+        self.gpu_by_stack.absorb(other.gpu_by_stack, names);
+        self.profile.absorb(other.profile, ids, names);
+        self.runtimes.absorb(other.runtimes, ids, names);
     }
 
     /// The names of these categories that occurred, the longest first.
@@ -79,6 +105,7 @@ struct Tally<'a> {
     tree: CallTree,
     profiler: Profiler<'a>,
     gpu: GpuTrees<'a>,
+    runtimes: Runtimes,
 }
 
 #[derive(Clone, Copy)]
@@ -97,7 +124,51 @@ impl Default for Frame {
 /// How often each name is open among a thread's folded regions.
 type Folded = FxHashMap<NameId, u32>;
 
+struct ThreadTally {
+    id: ThreadId,
+    process: ProcessId,
+    rank: Option<u32>,
+    folded: Folded,
+    /// What its innermost region has waited for.
+    wait: Option<LockWait>,
+    /// Whether the end of a region needs more than the tree.
+    is_watched: bool,
+}
+
 impl Tally<'_> {
+    #[inline(never)]
+    fn exit_watched(&mut self, thread: &mut ThreadTally, is_outermost: bool, region: Region) {
+        let duration = region.end - region.start;
+        thread
+            .wait
+            .take()
+            .into_iter()
+            .for_each(|wait| self.runtimes.add_waits(wait, [1, duration]));
+        self.add_to_rank(
+            thread.process,
+            region.name,
+            [region.is_call.into(), if is_outermost { duration } else { 0 }],
+        );
+        thread.is_watched = thread.rank.is_some();
+    }
+
+    fn add_to_rank(&mut self, process: ProcessId, name: NameId, sums: [u64; 2]) {
+        if self.run.processes[process as usize].rank.is_some() {
+            runtimes::add(self.runtimes.by_process.entry((process, name)).or_default(), sums);
+        }
+    }
+
+    #[cold]
+    fn exit_unfinished(&mut self, thread: ThreadId, Region { name, start, end, .. }: Region) {
+        self.totals[name as usize].unfinished += 1;
+        if self.run.names[name as usize].category != Category::Process {
+            self.runtimes
+                .open_calls
+                .entry(thread)
+                .or_insert(OpenCall { name, duration: end - start });
+        }
+    }
+
     #[cold]
     fn enter_folded(&mut self, folded: &mut Folded, parent: Frame, name: NameId) -> NodeId {
         *folded.entry(name).or_default() += 1;
@@ -143,17 +214,46 @@ impl Observer for Tally<'_> {
 }
 
 impl Visitor for Tally<'_> {
-    type Thread = Folded;
+    type Thread = ThreadTally;
     type Frame = Frame;
 
-    fn thread(&mut self, _: ThreadId) -> Folded {
-        Folded::default()
+    fn thread(&mut self, id: ThreadId) -> ThreadTally {
+        let (process, rank) = (self.run.threads[id as usize].process, self.run.process_of(id).rank);
+        ThreadTally {
+            id,
+            process,
+            rank,
+            folded: Folded::default(),
+            wait: None,
+            is_watched: rank.is_some(),
+        }
+    }
+
+    fn note(&mut self, thread: &mut ThreadTally, frame: Frame, note: Note) {
+        let totals = &mut self.totals[frame.name as usize];
+        totals.bytes = totals.bytes.saturating_add(note.bytes());
+        match note {
+            Note::Polls { count, total_ns } => {
+                // Its region takes no time, and counts as one of them.
+                let more = count.saturating_sub(1);
+                (totals.calls, totals.total_ns) = (totals.calls + more, totals.total_ns + total_ns);
+                totals.self_ns = totals.self_ns.wrapping_add(total_ns);
+                self.add_to_rank(thread.process, frame.name, [more, total_ns]);
+            }
+            Note::Wait { address, holder } => {
+                (thread.wait, thread.is_watched) = (
+                    Some(LockWait { process: thread.process, call: frame.name, address, holder }),
+                    true,
+                );
+            }
+            _ => thread.rank.into_iter().for_each(|rank| self.runtimes.add_traffic(rank, note)),
+        }
     }
 
     #[inline(always)]
     fn enter(
         &mut self,
-        folded: &mut Folded,
+        thread: &mut ThreadTally,
         parent: Frame,
         name: NameId,
         _: u64,
@@ -167,26 +267,30 @@ impl Visitor for Tally<'_> {
                 return Frame { name, node, is_folded: false };
             }
         }
-        Frame { name, node: self.enter_folded(folded, parent, name), is_folded: true }
+        Frame { name, node: self.enter_folded(&mut thread.folded, parent, name), is_folded: true }
     }
 
     #[inline(always)]
-    fn exit(&mut self, folded: &mut Folded, parent: Frame, frame: Frame, region: Region) {
+    fn exit(&mut self, thread: &mut ThreadTally, parent: Frame, frame: Frame, region: Region) {
         let (node, duration) =
             (&mut self.tree.nodes[frame.node as usize], region.end - region.start);
         node.calls += u64::from(region.is_call);
         if frame.node != parent.node {
             node.total += duration;
         }
+        if thread.is_watched {
+            let is_outermost = frame.is_folded || frame.node != parent.node && !node.is_recursive;
+            self.exit_watched(thread, is_outermost, region);
+        }
         if region.ending == Ending::Unfinished {
-            self.totals[frame.name as usize].unfinished += 1;
+            self.exit_unfinished(thread.id, region);
         }
         if frame.is_folded {
-            self.exit_folded(folded, parent, frame, region.is_call, duration);
+            self.exit_folded(&mut thread.folded, parent, frame, region.is_call, duration);
         }
     }
 
-    fn gpu(&mut self, _: ProcessId, event: &GpuEvent) {
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
         let inner_ns = match event.work {
             Work::Projection { .. } => return,
             Work::Range(it) => it.inner_ns,
@@ -199,5 +303,6 @@ impl Visitor for Tally<'_> {
         totals.self_ns += event.duration().saturating_sub(inner_ns);
         totals.bytes = totals.bytes.saturating_add(event.bytes().unwrap_or(0));
         self.gpu.add(event);
+        self.add_to_rank(process, event.name, [1, if is_recursive { 0 } else { event.duration() }]);
     }
 }

@@ -6,8 +6,10 @@ mod bare_insert;
 mod budget;
 mod gpu;
 mod memory;
+mod renumbering;
 mod rewriting;
 mod row;
+mod runtimes;
 mod sampling;
 mod start_up;
 mod tracing;
@@ -20,7 +22,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// `memory` is first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 9] = [
     ("memory", memory::measure),
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
@@ -28,6 +30,8 @@ const SECTIONS: [(&str, Section); 7] = [
     ("start-up", start_up::measure),
     ("rewriting", rewriting::measure),
     ("budget", budget::measure),
+    ("runtimes", runtimes::calls),
+    ("ranks", runtimes::many_parts),
 ];
 
 /// These need a GPU, and run only when they are named.

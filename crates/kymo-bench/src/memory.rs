@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::row::Row;
-use crate::tracing::{FIB_FLAGS, ensure_calls};
+use crate::tracing::FIB_FLAGS;
 use crate::workbench::Workbench;
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
@@ -26,7 +26,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
                 Row::new(&format!("Memory, `fib({argument})`: {step}"), peak, "MB").at_most(150.0),
             );
         }
-        ensure_calls(bench, calls)?;
+        bench.ensure_calls("fib.kymo", "fib", calls)?;
     }
     Ok(rows)
 }

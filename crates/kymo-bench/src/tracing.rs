@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::bare_insert;
 use crate::row::Row;
@@ -14,19 +14,10 @@ const CALLS: u64 = 11_405_773;
 const KYMO: &str = "kymo run --functions -o fib.kymo -- ./fib 33";
 const UFTRACE: &str = "uftrace record -P. -d fib.uftrace ./fib 33";
 
-/// A figure counts only if nothing was lost to get it.
-pub fn ensure_calls(bench: &Workbench, calls: u64) -> Result<()> {
-    let report = bench.report("fib.kymo")?;
-    let mut regions = report["regions"].as_array().into_iter().flatten();
-    let is_exact = regions.any(|it| it["name"] == "fib" && it["calls"] == calls);
-    ensure!(is_exact && report["lost_events"] == 0, "calls were lost: {report}");
-    Ok(())
-}
-
 /// Two readings of the time-stamp counter for each call.
-fn clock_seconds() -> f64 {
+pub fn clock_seconds(calls: u64) -> f64 {
     let began = Instant::now();
-    (0..2 * CALLS).for_each(|_| _ = black_box(kymo_abi::ticks()));
+    (0..2 * calls).for_each(|_| _ = black_box(kymo_abi::ticks()));
     began.elapsed().as_secs_f64()
 }
 
@@ -35,9 +26,9 @@ pub fn recording(bench: &Workbench) -> Result<Vec<Row>> {
     let seconds = best(7, || {
         bench.remove("fib.kymo")?;
         bench.remove("fib.uftrace")?;
-        let (alone, clock) = (bench.inner_seconds("./fib 33")?, clock_seconds());
+        let (alone, clock) = (bench.inner_seconds("./fib 33")?, clock_seconds(CALLS));
         let kymo = bench.inner_seconds(KYMO)?;
-        ensure_calls(bench, CALLS)?;
+        bench.ensure_calls("fib.kymo", "fib", CALLS)?;
         Ok([alone, clock, kymo, bench.inner_seconds(UFTRACE)?])
     })?;
     let [alone, clock, kymo, uftrace] = seconds.map(|it| it * 1e9 / CALLS as f64);
@@ -55,7 +46,7 @@ pub fn recording(bench: &Workbench) -> Result<Vec<Row>> {
 pub fn reading(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("fib", FIB_FLAGS)?;
     bench.seconds(KYMO)?;
-    ensure_calls(bench, CALLS)?;
+    bench.ensure_calls("fib.kymo", "fib", CALLS)?;
     bench.seconds(UFTRACE)?;
     let writing = |line: &str| {
         bench.remove("stdout")?;

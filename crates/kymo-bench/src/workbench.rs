@@ -60,8 +60,8 @@ impl Workbench {
 
     /// Runs a command whose first words are `line`, with its output going to the file `stdout`.
     pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
-        let mut words = line.split(' ');
-        let program = words.next().filter(|it| *it != "kymo").map_or(&*self.kymo, Path::new);
+        let mut words = line.split(' ').map(|it| if it == "kymo" { &self.kymo } else { Path::new(it) });
+        let program = words.next().context("the command is empty")?;
         let mut command = Command::new(program);
         command.args(words).args(more).current_dir(self.folder.path()).stdin(Stdio::null());
         command
@@ -99,6 +99,15 @@ impl Workbench {
     pub fn report(&self, run: &str) -> Result<Value> {
         self.run("kymo report --json", &[run])?;
         Ok(serde_json::from_str(&self.text("stdout")?)?)
+    }
+
+    /// A figure counts only if nothing was lost to get it.
+    pub fn ensure_calls(&self, run: &str, name: &str, calls: u64) -> Result<()> {
+        let report = self.report(run)?;
+        let mut regions = report["regions"].as_array().into_iter().flatten();
+        let is_exact = regions.any(|it| it["name"] == name && it["calls"] == calls);
+        ensure!(is_exact && report["lost_events"] == 0, "calls of {name} were lost");
+        Ok(())
     }
 
     /// Compiles `workloads/NAME.c` to `./NAME`.

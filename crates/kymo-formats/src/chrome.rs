@@ -8,6 +8,7 @@ use kymo_analysis::{CallTree, Recursion, StackTree};
 use kymo_store::*;
 use serde_json::{Map, Value, json};
 
+use crate::details::{self, Notes};
 use crate::timeline::{self, Lanes, Levels, Place, STATE_CATEGORY, SystemIds};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -81,7 +82,7 @@ impl<'a> Trace<'a> {
         run.processes
             .iter()
             .zip(&ids.pids)
-            .for_each(|(it, pid)| out.name("process", [*pid; 2], &it.name));
+            .for_each(|(it, pid)| out.name("process", [*pid; 2], &it.label()));
         run.threads
             .iter()
             .zip(&ids.threads)
@@ -122,28 +123,48 @@ impl<'a> Trace<'a> {
 }
 
 impl Visitor for Trace<'_> {
-    type Thread = [u32; 2];
-    type Frame = ();
+    type Thread = ([u32; 2], Notes);
+    /// Its depth.
+    type Frame = u32;
 
-    fn thread(&mut self, id: ThreadId) -> [u32; 2] {
-        self.ids.threads[id as usize]
+    fn thread(&mut self, id: ThreadId) -> Self::Thread {
+        (self.ids.threads[id as usize], Notes::default())
     }
 
-    fn enter(&mut self, ids: &mut [u32; 2], (): (), name: NameId, time: u64, is_call: bool) {
+    fn enter(
+        &mut self,
+        (ids, _): &mut Self::Thread,
+        depth: u32,
+        name: NameId,
+        time: u64,
+        is_call: bool,
+    ) -> u32 {
         let note = if is_call { "" } else { r#","args":{"continued":1}"# };
         self.out.add('B', *ids, time, format_args!("{}{note}", self.labels[name as usize]));
+        depth + 1
     }
 
-    fn exit(&mut self, ids: &mut [u32; 2], (): (), (): (), Region { end, ending, .. }: Region) {
-        match ending {
-            Ending::Returned => self.out.add('E', *ids, end, format_args!("")),
-            _ => self.out.add(
-                'E',
-                *ids,
-                end,
-                format_args!(r#","args":{{"ending":"{}"}}"#, ending.as_str()),
-            ),
+    fn note(&mut self, (_, notes): &mut Self::Thread, depth: u32, note: Note) {
+        notes.add(depth, note);
+    }
+
+    fn exit(
+        &mut self,
+        (ids, notes): &mut Self::Thread,
+        _: u32,
+        depth: u32,
+        Region { end, ending, .. }: Region,
+    ) {
+        if ending == Ending::Returned && !notes.has(depth) {
+            return self.out.add('E', *ids, end, format_args!(""));
         }
+        let known = details::note_details(&notes.take(depth), self.run)
+            .into_iter()
+            .map(|(key, it)| (key, json!(it)));
+        let arguments = Value::from_iter(
+            known.chain((ending != Ending::Returned).then(|| ("ending", ending.as_str().into()))),
+        );
+        self.out.add('E', *ids, end, format_args!(r#","args":{arguments}"#));
     }
 
     fn arguments(&mut self, arguments: Arguments) {
@@ -153,7 +174,7 @@ impl Visitor for Trace<'_> {
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         let mut arguments = std::mem::take(&mut self.arguments);
         arguments.extend(
-            timeline::details(it, self.run).into_iter().map(|(key, it)| (key.into(), json!(it))),
+            details::details(it, self.run).into_iter().map(|(key, it)| (key.into(), json!(it))),
         );
         arguments
             .extend((it.correlation != 0).then(|| ("correlation".into(), it.correlation.into())));
@@ -180,7 +201,7 @@ impl Observer for Trace<'_> {
     }
 
     fn span(&mut self, it: &Span) {
-        let stack = timeline::wait_text(it, self.run)
+        let stack = details::wait_text(it, self.run)
             .map(|stack| format!(r#","args":{}"#, json!({"stack": stack})));
         let members = label(it.state.as_str(), STATE_CATEGORY) + &stack.unwrap_or_default();
         self.slice(Place::States(it.thread), [it.start, it.end], &members);

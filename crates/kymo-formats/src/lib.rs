@@ -2,9 +2,11 @@
 
 mod chrome;
 mod coverage;
+mod details;
 mod firefox;
 mod folded;
 mod lcov;
+mod parquet;
 mod perfetto;
 mod pprof;
 mod protobuf;
@@ -43,6 +45,8 @@ pub enum Format {
     Csv,
     /// rocprofv3's JSON
     Json,
+    /// A folder of tables by rank, for DuckDB and Spark
+    Parquet,
     /// Samples and waits for Google's pprof
     Pprof,
     /// Samples and waits for profiler.firefox.com
@@ -73,6 +77,7 @@ impl Format {
             Self::FoldedGpu => "gpu.folded",
             Self::Csv => "csv",
             Self::Json => "results.json",
+            Self::Parquet => "parquet",
             Self::Pprof => "profile.pb.gz",
             Self::Firefox => "firefox.json",
             Self::Timemory => "wall_clock.json",
@@ -85,12 +90,14 @@ impl Format {
 
     /// Whether it is a folder of files.
     pub fn is_folder(self) -> bool {
-        self == Self::Csv
+        matches!(self, Self::Csv | Self::Parquet)
     }
 
     /// If `run` has nothing of what the format holds: that, and how to get it.
     pub fn lack(self, run: &Run) -> Option<[&'static str; 2]> {
-        let has_calls = || run.names.iter().any(|it| it.category == Category::Host);
+        let has_calls = || {
+            run.names.iter().any(|it| it.category.is_region() && it.category != Category::Process)
+        };
         match self {
             Self::Folded | Self::Pprof | Self::Firefox if run.stacks.locations.is_empty() => {
                 Some(["samples", "Record for longer, without --no-sample"])
@@ -153,6 +160,7 @@ pub fn export(
             run,
             rocprofv3::Json::new(path).map_err(Error::Output)?,
         )),
+        Format::Parquet => job.timeline(parquet::Tables::new(run, path)),
         Format::Pprof => job.profile(pprof::Profile::new(run, file()?)),
         Format::Firefox => job.profile(firefox::Profile::new(run, file()?)),
         Format::Timemory => {

@@ -7,8 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const SUBSTITUTE_IDS: u32 = 1 << 23;
 /// The category of threads' states.
 pub const STATE_CATEGORY: &str = "thread_state";
-/// The frames that a wait or a launch shows.
-const SHOWN_FRAMES: usize = 16;
 
 /// Viewers merge equal ids, which hosts, runs and long recordings can repeat.
 pub struct SystemIds {
@@ -157,50 +155,6 @@ impl Lanes {
 /// The category of a range as a stream saw it.
 pub const PROJECTION_CATEGORY: &str = "gpu_projection";
 
-/// What is shown beside a slice.
-#[derive(serde::Serialize)]
-#[serde(untagged)]
-pub enum Detail {
-    Number(u64),
-    Text(String),
-}
-
-/// Those of an event, apart from a call's arguments.
-pub fn details(event: &GpuEvent, run: &Run) -> Vec<(&'static str, Detail)> {
-    let (size, mut all) = (|[x, y, z]: [u32; 3]| Detail::Text(format!("{x}x{y}x{z}")), Vec::new());
-    match event.work {
-        Work::Dispatch(it) => all.extend([
-            ("grid", size(it.grid)),
-            ("block", size(it.block)),
-            ("registers", Detail::Number(it.registers.into())),
-            ("shared_bytes", Detail::Number(it.shared_bytes())),
-        ]),
-        Work::Allocation(Allocation { address, .. }) | Work::Fault { address, .. } => {
-            all.push(("address", Detail::Text(format!("{address:#x}"))))
-        }
-        _ => {}
-    }
-    all.extend(event.bytes().map(|it| ("bytes", Detail::Number(it))));
-    let Origin { range, stack, node, .. } = event.origin;
-    let ranges = [
-        ("range", range.filter(|_| event.stream().is_some())),
-        ("captured_in", node.and_then(|it| it.range)),
-    ];
-    all.extend(
-        ranges.into_iter().filter_map(|(key, id)| Some((key, Detail::Text(range_text(id?, run))))),
-    );
-    all.extend(node.map(|it| ("graph_node", Detail::Number(it.id))));
-    all.extend(stack.map(|it| ("stack", Detail::Text(stack_text(it, run)))));
-    all
-}
-
-/// Its path, the outermost first.
-fn range_text(id: RangeId, run: &Run) -> String {
-    let mut names = Vec::from_iter(run.range_names(Some(id)).map(|it| run.text(it)));
-    names.reverse();
-    names.join(" > ")
-}
-
 /// The values that counters are drawn with.
 #[derive(Default)]
 pub struct Levels(FxHashMap<(CounterId, Owner), f64>);
@@ -235,14 +189,4 @@ pub fn counter_name(reading: &Reading, run: &Run) -> String {
         Owner::Device(id) => format!("{name} [{id}]"),
         _ => name.clone(),
     }
-}
-
-/// The inner frames of a wait whose stack was read, as one line.
-pub fn wait_text(span: &Span, run: &Run) -> Option<String> {
-    span.stack.filter(|_| !span.is_estimated).map(|it| stack_text(it, run))
-}
-
-fn stack_text(stack: Stack, run: &Run) -> String {
-    let frames = run.stacks.frames_of(stack).take(SHOWN_FRAMES);
-    frames.map(|it| run.text(it.function)).collect::<Vec<_>>().join(" < ")
 }

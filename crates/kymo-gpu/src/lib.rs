@@ -19,6 +19,8 @@ pub trait Context {
     fn time(&mut self, ticks: u64) -> u64;
     /// Hears that the process uses a device.
     fn uses(&mut self, _: DeviceId, _: &Device) {}
+    /// Hears of the start and the end of the next collective of some kind.
+    fn meets(&mut self, _kind: u64, _times: [u64; 2]) {}
     /// The thread with this system id, which was running at `time`.
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId;
 }

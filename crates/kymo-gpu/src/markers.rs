@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use kymo_abi::record::{Marker, MarkerKind};
+use kymo_abi::runtime::ROCTX_DOMAIN;
 use kymo_store::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -47,6 +48,8 @@ pub struct Markers {
     names: FxHashSet<String>,
     /// How many have lost their names, or were not kept at all.
     pub overflowed: u64,
+    /// How many pops had no push.
+    pub unbalanced: u64,
     pub last_time: u64,
 }
 
@@ -54,7 +57,7 @@ pub struct Markers {
 pub fn marker_name([domain, text]: [&[u8]; 2]) -> String {
     let text = String::from_utf8_lossy(text);
     match domain {
-        b"" | COLLECTIVES_DOMAIN => text.into(),
+        b"" | COLLECTIVES_DOMAIN | ROCTX_DOMAIN => text.into(),
         _ => format!("{}:{text}", String::from_utf8_lossy(domain)),
     }
 }
@@ -77,10 +80,12 @@ impl Markers {
         let (thread, part) = (context.thread(marker.tid, time), context.part());
         self.last_time = self.last_time.max(time);
         let mut event = || {
-            let (category, mut name) = (
-                if texts[0] == COLLECTIVES_DOMAIN { Category::Nccl } else { Category::Nvtx },
-                marker_name(texts),
-            );
+            let category = match texts[0] {
+                COLLECTIVES_DOMAIN => Category::Nccl,
+                ROCTX_DOMAIN => Category::Roctx,
+                _ => Category::Nvtx,
+            };
+            let mut name = marker_name(texts);
             if self.names.len() < MAX_NAMES {
                 self.names.insert(name.clone());
             } else if !self.names.contains(&name) {
@@ -121,7 +126,9 @@ impl Markers {
                 );
             }
             MarkerKind::Pop => {
-                self.threads.entry(thread).or_default().pop(marker.key, time, stream, part)
+                self.unbalanced += u64::from(
+                    !self.threads.entry(thread).or_default().pop(marker.key, time, stream, part),
+                );
             }
         }
     }
@@ -176,11 +183,13 @@ impl ThreadRanges {
         Rc::new(Instance { parent, path, name })
     }
 
-    fn pop(&mut self, key: u64, time: u64, stream: &mut GpuStream, part: &mut PartWriter) {
+    /// Says whether there was a range.
+    fn pop(&mut self, key: u64, time: u64, stream: &mut GpuStream, part: &mut PartWriter) -> bool {
         if let Some(excess) = self.excess.checked_sub(1) {
-            return self.excess = excess;
+            self.excess = excess;
+            return true;
         }
-        let Some(index) = self.open.iter().rposition(|it| it.key == key) else { return };
+        let Some(index) = self.open.iter().rposition(|it| it.key == key) else { return false };
         let event = self.open.remove(index).event;
         write(event, time, stream, part);
         let parent = self.open[..index].iter_mut().rfind(|it| it.key == key);
@@ -192,6 +201,7 @@ impl ThreadRanges {
             self.open[depth].instance = self.inside(depth, self.open[depth].event.name, part);
         }
         self.note(time);
+        true
     }
 
     fn note(&mut self, time: u64) {

@@ -50,7 +50,7 @@ impl Controlled {
             return Err(kymo_store::Error::Occupied(self.run().into()).into());
         }
         let stem = self.run().file_stem().unwrap_or_default().to_string_lossy();
-        let destination = output.make(&format!("{stem}-dump"), force)?;
+        let destination = output.make(&format!("{stem}-dump"), force, None)?;
         if let Err(error) = kymo_store::snapshot(&self.control_file, &destination, clock::anchor())
         {
             destination.abandon();
@@ -73,9 +73,11 @@ pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
             vec![value.and_then(|it| Some(it.split_once(':')?.1.into())).ok_or(Error::NoRunNamed)?]
         }
     };
-    let answer = sockets
+    let mut answers = sockets
         .iter()
-        .find_map(|socket| ask(socket.trim_start_matches('\u{feff}').trim(), wish).ok());
+        .filter_map(|socket| ask(socket.trim_start_matches('\u{feff}').trim(), wish).ok());
+    // Each rank on this host has a recorder.
+    let answer = answers.next().inspect(|_| answers.for_each(drop));
     answer.ok_or_else(|| {
         Error::NoRecorder(run.map_or("this command".into(), |run| format!("{run:?}")))
     })

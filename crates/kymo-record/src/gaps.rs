@@ -5,6 +5,8 @@ use std::path::Path;
 use kymo_abi::record::Notice;
 use kymo_store::{PartWriter, Stop};
 
+use crate::names::Names;
+
 #[derive(Default)]
 pub struct Losses {
     /// These two hold only what finished images lost.
@@ -16,6 +18,11 @@ pub struct Losses {
     pub dropped_by_cupti: u64,
     pub outliving_processes: u64,
     pub lost_launch_stacks: u64,
+    pub unbalanced_pops: u64,
+    pub nameless_regions: u64,
+    pub deep_regions: u64,
+    /// Whether a program has switched its own tracing off, which leaves exits unmatched.
+    pub has_muted: bool,
 }
 
 impl Losses {
@@ -41,12 +48,21 @@ impl Losses {
             Notice::NoUnifiedMemory => return,
             Notice::CuptiTaken => "The program started a GPU profiler of its own, such as torch.profiler. CUPTI \
                  serves one tool, so Kymo recorded no GPU work from then on. Turn that profiler off".into(),
+            Notice::Nameless => return self.nameless_regions += 1,
+            Notice::UnknownMpi => "MPI's calls are not recorded: its binary interface is neither Open MPI's nor \
+                 MPICH's. Trace them as plain functions, with --libraries mpi".into(),
+            Notice::OtherOpenMpTool => "OpenMP's regions are not recorded, as the program has an OMPT tool of its \
+                 own. Unset OMP_TOOL_LIBRARIES, or unlink that tool".into(),
+            Notice::Unwrapped => format!(
+                "Some calls of parallel runtimes are not recorded, as they could not be wrapped: {}. Please report it",
+                std::io::Error::from_raw_os_error(number as i32)
+            ),
             Notice::CuptiFlushTimeout => "CUPTI did not give up its last records in time, so the last \
                  GPU work is missing. Synchronise before exiting".into(),
         });
     }
 
-    pub fn store(&self, part: &mut PartWriter) {
+    pub fn store(&self, names: &Names, part: &mut PartWriter) {
         let gaps = [
             (
                 self.lost_events,
@@ -63,6 +79,26 @@ impl Losses {
             (
                 self.lost_launch_stacks,
                 "GPU launches have no stack, as the recorder did not keep up. Leave it a free CPU",
+            ),
+            (
+                self.unbalanced_pops,
+                "pop(s) of regions had no push, and are ignored. Check that they balance",
+            ),
+            (
+                self.deep_regions,
+                "region(s) began inside 1,024 others, and are left out. Check that each is ended",
+            ),
+            (
+                self.nameless_regions,
+                "name(s) of regions were null or empty, and stand as [unnamed]",
+            ),
+            (
+                names.mangled,
+                "name(s) of regions are not UTF-8, and have their other bytes replaced",
+            ),
+            (
+                names.folded,
+                "regions stand as [other], as there are too many names. Keep numbers out of them",
             ),
             (
                 self.damaged_rings,

@@ -1,6 +1,8 @@
 //! Facts about this machine.
 
 use kymo_store::Host;
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::proc;
 
@@ -13,6 +15,12 @@ pub fn describe() -> Host {
         kernel_release: text(system.release()),
         kernel_version: text(system.version()),
         architecture: text(system.machine()),
+        clock: ["/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"]
+            .into_iter()
+            .filter_map(proc::text)
+            .flat_map(|it| Vec::from_iter(it.split_whitespace().map(String::from)))
+            .collect::<Vec<_>>()
+            .join(" "),
     }
 }
 
@@ -27,4 +35,15 @@ pub fn usable_cpus() -> Vec<u32> {
     let list =
         status.lines().find_map(|line| proc::ranges(line.strip_prefix("Cpus_allowed_list:")?));
     list.unwrap_or(vec![0..=0]).into_iter().flatten().collect()
+}
+
+/// Moves all of the recorder's threads, and so its later ones, to these CPUs.
+pub fn move_to(cpus: &[u32]) -> std::io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter()
+        .map(|it| *it as usize)
+        .filter(|it| *it < CpuSet::MAX_CPU)
+        .for_each(|it| set.set(it));
+    let mut threads = proc::tasks(std::process::id()).into_iter();
+    Ok(threads.try_for_each(|it| sched_setaffinity(Pid::from_raw(it.tid as i32), &set))?)
 }

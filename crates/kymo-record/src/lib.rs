@@ -14,14 +14,17 @@ mod error;
 mod functions;
 mod gaps;
 mod host;
+mod job;
 mod joining;
 mod launch;
 mod live;
 mod mapping;
 mod metrics;
+mod names;
 mod news;
 mod offline;
 mod perf;
+mod placement;
 mod proc;
 mod process;
 mod processes;
@@ -35,16 +38,19 @@ mod windows;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use kymo_store::Destination;
+use kymo_store::{Destination, RankSet};
 
 pub use control::{Controlled, Wish, control};
 pub use devices::offered_metrics;
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
+pub use job::Job;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
+pub use launch::run_unrecorded;
 pub use metrics::{MAX_METRICS, RegionMetric};
 pub use offline::{Instrumented, Listing, Origin, instrument, simulate};
 pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
+pub use placement::{Output, expand, suffixed};
 pub use sampling::ThreadChoice;
 pub use start::{attach, record};
 pub use windows::{Period, Schedule, ScheduleClock, Trigger as RegionTrigger};
@@ -83,36 +89,38 @@ pub struct Options {
     pub all_gpu_calls: bool,
     /// Whether each launch of GPU work gets its stack.
     pub launch_stacks: bool,
-}
-
-impl Output {
-    fn make(&self, program: &str, force: bool) -> kymo_store::Result<Destination> {
-        match self {
-            Self::Named(run) => Destination::at(run, force),
-            Self::AfterProgram => Destination::numbered(program),
-            Self::Numbered(stem) => Destination::numbered(stem),
-        }
-    }
-}
-
-/// The name of a run.
-#[derive(Default)]
-pub enum Output {
-    /// This path.
-    Named(PathBuf),
-    /// `PROGRAM.kymo` in the current directory, with a number if that exists.
-    #[default]
-    AfterProgram,
-    /// The same with another stem.
-    Numbered(String),
+    /// Whether waits for pthread's locks are recorded.
+    pub locks: bool,
+    /// Whether Kokkos is also told of the agent in the way of its versions before 4.
+    pub old_kokkos: bool,
+    /// The launch that this recorder is a rank of.
+    pub job: Option<Job>,
+    /// The ranks to record, if not all.
+    pub ranks: Option<RankSet>,
+    /// A folder to record into, from which the part is moved at the end.
+    pub spool: Option<PathBuf>,
+    /// The CPUs that the recorder runs on, if not the program's.
+    pub recorder_cpus: Option<Vec<u32>>,
 }
 
 /// How a recording went.
 pub struct Outcome {
-    /// The run's directory.
-    pub run: PathBuf,
+    /// The run, and this recorder's part of it.
+    pub destination: Destination,
     /// How the program ended, if Kymo launched it.
     pub status: Option<ExitStatus>,
     /// Problems that could not be written into the run itself.
     pub warnings: Vec<String>,
+}
+
+/// The CPUs of a list such as `0,4-7`, if this machine has them all.
+pub fn parse_cpus(list: &str) -> Result<Vec<u32>, String> {
+    let online = host::online_cpus();
+    let ranges = proc::ranges(list).filter(|all| {
+        all.iter().all(|it| !it.is_empty() && it.clone().all(|cpu| online.contains(&cpu)))
+    });
+    let advice = || {
+        format!("write CPUs such as 0,2-3. This machine's go up to {}", online.last().unwrap_or(&0))
+    };
+    Ok(ranges.filter(|it| !it.is_empty()).ok_or_else(advice)?.into_iter().flatten().collect())
 }

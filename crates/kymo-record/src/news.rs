@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use kymo_store::{Counter, DeviceId, LocationId, Sample, Span, Stack};
+use kymo_store::{Category, Counter, DeviceId, LocationId, NameId, Sample, Span, Stack};
 use kymo_symbols::SourceFrame;
 
 use crate::proc::Task;
@@ -60,6 +60,11 @@ pub enum News {
         subject: Subject,
         time: u64,
         value: f64,
+    },
+    BetterName {
+        name: NameId,
+        category: Category,
+        text: String,
     },
     LostSamples(u64),
     Gap(String),

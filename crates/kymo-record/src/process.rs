@@ -55,6 +55,7 @@ impl Tracked {
             }
             None => self.record.start,
         };
+        next.rank.into_iter().for_each(|rank| self.set_rank(rank, next.ranks, &mut sink.part));
         self.rename(next.name, next.arguments, next.start, &mut sink.part);
         let root = (sink.part.name(Category::Process, &self.record.name), start);
         self.image = Some(Image::new(shared, self.id, self.record.pid, is_fork, root));
@@ -83,7 +84,27 @@ impl Tracked {
     }
 
     pub fn drain(&mut self, sink: &mut Sink) -> bool {
-        self.image.as_mut().is_some_and(|image| image.drain(&mut self.threads, sink))
+        let is_busy = self.image.as_mut().is_some_and(|image| image.drain(&mut self.threads, sink));
+        self.take_mpi_rank(&mut sink.part);
+        is_busy
+    }
+
+    /// MPI's word counts for more than the environment's.
+    fn take_mpi_rank(&mut self, part: &mut PartWriter) {
+        // A program that starts MPI alone is its rank 0 of 1, whatever job it runs in.
+        let place = self
+            .image
+            .as_ref()
+            .and_then(Image::mpi_place)
+            .filter(|[_, size]| *size > 1 || self.record.rank.is_none());
+        place.into_iter().for_each(|[rank, size]| self.set_rank(rank, Some(size), part));
+    }
+
+    fn set_rank(&mut self, rank: u32, ranks: Option<u32>, part: &mut PartWriter) {
+        if (self.record.rank, self.record.ranks) != (Some(rank), ranks) {
+            (self.record.rank, self.record.ranks) = (Some(rank), ranks);
+            part.update_process(self.id, &self.record);
+        }
     }
 
     /// How a process that is not our child ended. It shows in `/proc` until it is reaped, and from
@@ -117,9 +138,9 @@ impl Tracked {
         let root = if self.record.signal.is_some() { Ending::Unfinished } else { Ending::Returned };
         self.record.end = Some(end);
         sink.part.update_process(self.id, &self.record);
-        if let Some(mut image) = self.image.take() {
-            image.finish(end, root, &mut self.threads, sink);
-        }
+        self.image.iter_mut().for_each(|image| image.finish(end, root, &mut self.threads, sink));
+        self.take_mpi_rank(&mut sink.part);
+        self.image = None;
     }
 
     /// Stops recording a process that runs on.

@@ -13,7 +13,7 @@ use kymo_symbols::SourceFrame;
 use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
 use crate::functions::Modules;
-use crate::live;
+use crate::{job, live};
 
 use crate::joining::Hello;
 use crate::news::{News, Subject};
@@ -48,7 +48,7 @@ impl Processes {
     }
 
     /// The process that had this id at its start, which is added if it is new.
-    fn add(&mut self, record: Process, past: Past, sink: &mut Sink) -> &mut Tracked {
+    fn add(&mut self, mut record: Process, past: Past, sink: &mut Sink) -> &mut Tracked {
         if self
             .all
             .get(&record.pid)
@@ -56,6 +56,13 @@ impl Processes {
         {
             self.all.remove(&record.pid);
         }
+        let inherited = self
+            .all
+            .get(&record.parent_pid)
+            .or(self.all.get(&self.root))
+            .map(|it| (it.record.rank, it.record.ranks));
+        (record.rank, record.ranks) =
+            inherited.filter(|_| record.rank.is_none()).unwrap_or((record.rank, record.ranks));
         self.all.entry(record.pid).or_insert_with(|| {
             self.count += 1;
             self.poller.as_ref().inspect(|poller| poller.watch(record.pid, past));
@@ -74,7 +81,17 @@ impl Processes {
     pub fn join(&mut self, hello: Hello, sink: &mut Sink) {
         let Hello { pid, parent_pid, forked_from, arguments, .. } = hello;
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
-        let record = Process { pid, parent_pid, name, arguments, start, ..Process::default() };
+        let (rank, ranks) = job::place_of(pid).unzip();
+        let record = Process {
+            pid,
+            parent_pid,
+            name,
+            arguments,
+            start,
+            rank,
+            ranks: ranks.flatten(),
+            ..Process::default()
+        };
         let (reserved, modules) = (hello.shared.bytes(), &sink.functions.modules);
         self.take_installed(modules);
         let inherited = forked_from
@@ -216,6 +233,10 @@ impl Processes {
                 ended
                     .or_else(|| self.all.get_mut(&pid)?.image.as_mut()?.gpu())?
                     .take_stack(key, stack);
+            }
+            News::BetterName { name, category, text } => {
+                let better = part.name(category, &text);
+                part.alias(name, better);
             }
             News::LostSamples(count) => sink.losses.lost_samples += count,
             News::Gap(message) => part.gap(message),

@@ -252,11 +252,13 @@ impl Recorder {
                 process.abandon(now, &mut self.sink);
             }
         }
+        self.sink.names.finish();
+        self.take_news();
         self.sink.functions.modules.note_empty_selections();
         self.flush(now, true);
         self.notice_stop();
         self.steering.finish(&mut self.sink);
-        self.sink.losses.store(&mut self.sink.part);
+        self.sink.losses.store(&self.sink.names, &mut self.sink.part);
         let totals = self.current_totals();
         self.sink.part.totals(totals);
         if let Err(error) = self.sink.part.close(clock::anchor()) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use kymo_abi::handshake::wish;
-use kymo_store::{Destination, PartWriter, Process, file_name};
+use kymo_store::{Launch, PartWriter, Process, file_name};
 
 use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
@@ -15,7 +15,9 @@ use crate::drain::Sink;
 use crate::functions::{Budget, Functions, Modules};
 use crate::joining::Door;
 use crate::launch::{self, Signals};
+use crate::names::Names;
 use crate::news::Mailbox;
+use crate::placement::Placement;
 use crate::processes::Processes;
 use crate::recorder::{Progress, Recorder};
 use crate::sampling::{Plan, Sampler};
@@ -55,6 +57,8 @@ fn launch_program<'a>(
     let words = [program].into_iter().chain(arguments.iter().map(|it| &**it));
     let mut root = Process {
         parent_pid: std::process::id(),
+        rank: options.job.map(|it| it.rank),
+        ranks: options.job.and_then(|it| it.size),
         name: file_name(&program.to_string_lossy()).into(),
         arguments: words.map(|word| word.to_string_lossy().into()).collect(),
         ..Process::default()
@@ -65,6 +69,7 @@ fn launch_program<'a>(
         (wish::ALL_GPU_CALLS, options.all_gpu_calls),
         (wish::LAUNCH_STACKS, options.launch_stacks),
         (wish::GRAPH_STACKS, setup.plan.is_some()),
+        (wish::LOCKS, options.locks),
     ];
     let contact = launch::Contact {
         agent: &agent,
@@ -72,6 +77,7 @@ fn launch_program<'a>(
         wishes: &String::from_iter(
             wishes.into_iter().filter_map(|(letter, applies)| applies.then_some(letter as char)),
         ),
+        old_kokkos: options.old_kokkos,
         timer_period: setup.plan.as_ref().and_then(|plan| plan.timer_period),
     };
     match launch::spawn(program, arguments, &contact) {
@@ -80,7 +86,7 @@ fn launch_program<'a>(
             Ok((setup, root, Target::Launched { child, program: program.into() }))
         }
         Err(error) => {
-            setup.destination.abandon();
+            setup.placement.abandon();
             Err(error)
         }
     }
@@ -131,7 +137,7 @@ struct Setup<'a> {
     door: Door,
     agent: Option<PathBuf>,
     clock: Clock,
-    destination: Destination,
+    placement: Placement,
     part: PartWriter,
     plan: Option<Plan>,
 }
@@ -146,18 +152,18 @@ impl<'a> Setup<'a> {
     ) -> Result<Self, Error> {
         launch::raise_file_limit();
         let (door, clock) = (Door::open().map_err(Error::Setup)?, Clock::start());
-        let destination = options.output.make(program, options.force)?;
+        let placement = Placement::new(options, program)?;
         // The first event takes the kernel milliseconds to open, which are not the program's.
         let (before, plan) = (clock::anchor(), Plan::new(options, attached));
         let start = if attached.is_some() { before } else { clock::anchor() };
-        match PartWriter::create(&destination, host::describe(), start, options.max_bytes) {
+        match PartWriter::create(placement.current(), host::describe(), start, options.max_bytes) {
             Ok(part) => {
                 // Without it, `kymo control` finds no recorder, and says so.
-                let _ = std::fs::write(kymo_store::control_file(&destination), door.name());
-                Ok(Self { options, signals, door, agent, clock, destination, part, plan })
+                let _ = std::fs::write(kymo_store::control_file(placement.current()), door.name());
+                Ok(Self { options, signals, door, agent, clock, placement, part, plan })
             }
             Err(error) => {
-                destination.abandon();
+                placement.abandon();
                 Err(error.into())
             }
         }
@@ -165,12 +171,19 @@ impl<'a> Setup<'a> {
 
     /// From here on the program runs, so what fails becomes a gap.
     fn run(self, root: Process, target: Target) -> Result<Outcome, Error> {
-        let Self { options, signals, door, agent, clock, destination, mut part, mut plan } = self;
+        let Self { options, signals, door, agent, clock, placement, mut part, mut plan } = self;
         let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start);
         let past = if target.is_attached() { Past::IsLeftOut } else { Past::Counts };
         let without = |what: &str, error: std::io::Error| {
             mailbox.gap(format!("{what} are not recorded: {error}. Check the limits (ulimit -a)"));
         };
+        if let Some(Err(error)) = options.recorder_cpus.as_deref().map(host::move_to) {
+            part.gap(format!("The recorder stays on the program's CPUs: {error}. Choose --recorder-cpus that the job may use"));
+        }
+        let launch = options.job.map(|it| it.id);
+        if launch.is_some() || options.ranks.is_some() {
+            part.launch(Launch { id: launch.unwrap_or(start), chosen: options.ranks.clone() });
+        }
         plan.iter_mut().for_each(|plan| plan.store(&mut part));
         options.last.into_iter().for_each(|span| part.keep_last(span));
         let misses_kernel = plan.as_ref().is_some_and(|plan| plan.misses_kernel);
@@ -184,10 +197,10 @@ impl<'a> Setup<'a> {
             sampler.map_err(|error| without("Samples", error)).ok()
         });
         let poller =
-            Poller::start(mailbox.clone()).map_err(|error| without("Counters", error)).ok();
+            Poller::start(mailbox.clone(), launch).map_err(|error| without("Counters", error)).ok();
 
         let mut warnings = Vec::new();
-        if let Err(error) = destination.commit() {
+        if let Err(error) = placement.home.commit() {
             warnings.push(format!(
                 "the replaced run could not be removed ({error}), so it is still part of this one"
             ));
@@ -199,13 +212,15 @@ impl<'a> Setup<'a> {
         ));
         let (budget, losses) =
             (options.budget.map(|it| Budget::new(it, options)), Default::default());
-        let (devices, ended_gpus) = (Monitor::new(mailbox.clone()), Vec::new());
+        let (devices, ended_gpus, names) =
+            (Monitor::new(mailbox.clone(), launch), Vec::new(), Names::new(mailbox.clone()));
         let mut sink = Sink {
             part,
             clock,
             functions,
             hints,
             losses,
+            names,
             budget,
             devices,
             ended_gpus,
@@ -213,7 +228,7 @@ impl<'a> Setup<'a> {
         };
         let processes = Processes::new(root, past, poller, &mut sink);
 
-        let control_file = kymo_store::control_file(&destination);
+        let control_file = kymo_store::control_file(placement.current());
         let mut steering = Steering::new(
             options.schedule.clone(),
             control_file.canonicalize().unwrap_or(control_file),
@@ -237,6 +252,7 @@ impl<'a> Setup<'a> {
             progress,
         };
         let status = recorder.run(&mut warnings).map_err(Error::Setup)?;
-        Ok(Outcome { run: destination.run().into(), status, warnings })
+        warnings.extend(placement.bring_home());
+        Ok(Outcome { destination: placement.home, status, warnings })
     }
 }

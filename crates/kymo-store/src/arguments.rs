@@ -26,6 +26,18 @@ pub enum Form {
 }
 
 impl Form {
+    /// How its values are shown.
+    pub fn text(self, values: &[u64]) -> String {
+        match (self, values) {
+            (Self::Address, [value]) => format!("{value:#x}"),
+            (Self::Signed, [value]) => (*value as i64).to_string(),
+            (Self::Real, [value]) => f64::from_bits(*value).to_string(),
+            (_, [value]) => value.to_string(),
+            (_, [x, y, z]) => format!("{{x={x}, y={y}, z={z}}}"),
+            _ => "{...}".into(),
+        }
+    }
+
     /// How many values it takes.
     pub fn width(self) -> usize {
         match self {
@@ -47,16 +59,8 @@ impl<'a> Arguments<'a> {
     /// Each parameter, with the text of its value.
     pub fn texts(self) -> impl Iterator<Item = (&'a Parameter, String)> {
         let mut values = self.values;
-        self.parameters.iter().map_while(move |it| {
-            let text = match (it.form, values.split_off(..it.form.width())?) {
-                (Form::Address, [value]) => format!("{value:#x}"),
-                (Form::Signed, [value]) => (*value as i64).to_string(),
-                (Form::Real, [value]) => f64::from_bits(*value).to_string(),
-                (_, [value]) => value.to_string(),
-                (_, [x, y, z]) => format!("{{x={x}, y={y}, z={z}}}"),
-                _ => "{...}".into(),
-            };
-            Some((it, text))
-        })
+        self.parameters
+            .iter()
+            .map_while(move |it| Some((it, it.form.text(values.split_off(..it.form.width())?))))
     }
 }

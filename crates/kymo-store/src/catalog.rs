@@ -12,6 +12,7 @@ const PATH: u8 = 4;
 const EDGE: u8 = 5;
 const POINT: u8 = 6;
 const HITS: u8 = 7;
+const MEETING: u8 = 8;
 
 /// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order. A later process or thread
 /// replaces an earlier one with its number, and later totals replace earlier ones.
@@ -38,6 +39,11 @@ pub enum Entry {
     /// Points, and how often each has run since the last such entry.
     #[serde(skip)]
     Hits(Vec<[u64; 2]>),
+    #[serde(skip)]
+    Meeting(Meeting),
+    Launch(Launch),
+    /// The first name is to be read as the second, which took longer to find.
+    Alias(NameId, NameId),
     Start {
         host: Host,
         anchor: Anchor,
@@ -82,11 +88,23 @@ impl Entry {
             Self::Edge(time) => (EDGE, numbers([*time])),
             Self::Point(point) => (POINT, numbers(point.numbers())),
             Self::Hits(hits) => (HITS, numbers(hits.iter().flatten().copied())),
+            Self::Meeting(it) => (MEETING, numbers(it.numbers())),
             other => (JSON, serde_json::to_vec(other).expect("entries have only string keys")),
         };
         out.push(tag);
         varint::put(out, body.len() as u64);
         out.extend(body);
+    }
+
+    /// Passes over the next entry if it defines a stack, and says so.
+    pub fn skip_stack(bytes: &mut &[u8]) -> bool {
+        let Some((&(LOCATION | FRAMES | PATH), mut rest)) = bytes.split_first() else {
+            return false;
+        };
+        varint::take(&mut rest)
+            .and_then(|length| rest.get(length as usize..))
+            .map(|after| *bytes = after)
+            .is_some()
     }
 
     pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
@@ -120,6 +138,7 @@ impl Entry {
                 }
                 Some(Self::Hits(hits))
             }
+            MEETING => Meeting::decode(body).map(Self::Meeting),
             JSON => serde_json::from_slice(body).ok(),
             _ => None,
         }

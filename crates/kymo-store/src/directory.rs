@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 const PART_PREFIX: &str = "part-";
 const SEGMENT_PREFIX: &str = "events-";
+const FINISHED_PREFIX: &str = "finished-";
 const CONTROL: &str = "control";
 
 pub fn catalog(part: &Path) -> PathBuf {
@@ -84,7 +85,7 @@ impl Destination {
     /// Makes a part in `run`, which must be new or empty, or with `replace` may be a run.
     pub fn at(run: &Path, replace: bool) -> Result<Self> {
         if make_directory(run)? {
-            return Self::add_part(run, true, Vec::new());
+            return Self::add_part(run, "", true, Vec::new());
         }
         if !run.is_dir() {
             return Err(Error::Occupied(run.into()));
@@ -96,22 +97,71 @@ impl Destination {
         if old.is_empty() && fs::read_dir(run).map_err(Error::unwritable(run))?.next().is_some() {
             return Err(Error::Occupied(run.into()));
         }
-        Self::add_part(run, false, old)
+        Self::add_part(run, "", false, old)
     }
 
-    /// Makes a run in the current directory: `STEM.kymo`, else `STEM-2.kymo`, and so on.
+    /// The same for one rank of a launch. The run may hold parts of its other ranks.
+    ///
+    /// Ranks do this at once, without a lock: each sees who a part belongs to from its name alone.
+    pub fn joining(run: &Path, (launch, rank): (u64, u32), replace: bool) -> Result<Self> {
+        let (made_run, tag) = (make_directory(run)?, format!("{launch:016x}-"));
+        let own = format!("{tag}{rank:07}-");
+        if !run.is_dir() {
+            return Err(Error::Occupied(run.into()));
+        }
+        let (mut old, mut is_run, mut is_empty) = (Vec::new(), false, true);
+        for entry in fs::read_dir(run).map_err(Error::unwritable(run))?.flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let part = name.strip_prefix(PART_PREFIX);
+            let is_other = part.is_some_and(|it| !it.starts_with(&tag) || it.starts_with(&own));
+            (is_run, is_empty) = (is_run || part.is_some(), false);
+            old.extend((is_other && is_part(&entry.path()).unwrap_or(false)).then(|| entry.path()));
+        }
+        match (is_run || is_empty, old.is_empty() || replace) {
+            (false, _) => Err(Error::Occupied(run.into())),
+            (_, false) => Err(Error::RunExists(run.into())),
+            _ => Self::add_part(run, &own, made_run, old),
+        }
+    }
+
+    /// Notes that a rank is done. It is true for one rank alone, once `expected` are.
+    pub fn is_last_of(&self, (launch, rank): (u64, u32), expected: usize) -> bool {
+        let folder = self.run.join(format!("{FINISHED_PREFIX}{launch:016x}"));
+        let _ = make_directory(&folder).map(|_| fs::write(folder.join(rank.to_string()), ""));
+        let taken = self.part.join("finished");
+        let is_last = fs::read_dir(&folder).is_ok_and(|all| all.count() >= expected)
+            && fs::rename(&folder, &taken).is_ok();
+        let _ = fs::remove_dir_all(taken);
+        is_last
+    }
+
+    /// Replaces this part's files with those of `spool`, which is then removed.
+    pub fn take_from(&self, spool: &Self) -> io::Result<()> {
+        let mut names = fs::read_dir(&spool.part)?
+            .map(|it| Ok(it?.file_name()))
+            .collect::<io::Result<Vec<_>>>()?;
+        // Until the catalog comes, readers find the one that says where the spool is.
+        names.sort_by_key(|name| name == "catalog");
+        for name in names {
+            fs::copy(spool.part.join(&name), self.part.join("partial"))?;
+            fs::rename(self.part.join("partial"), self.part.join(name))?;
+        }
+        fs::remove_dir_all(&spool.run)
+    }
+
+    /// Makes a run: `STEM.kymo`, else `STEM-2.kymo`, and so on.
     pub fn numbered(stem: &str) -> Result<Self> {
         let (mut run, mut number) = (PathBuf::from(format!("{stem}.kymo")), 1);
         while !make_directory(&run)? {
             number += 1;
             run = format!("{stem}-{number}.kymo").into();
         }
-        Self::add_part(&run, true, Vec::new())
+        Self::add_part(&run, "", true, Vec::new())
     }
 
-    fn add_part(run: &Path, made_run: bool, replaced: Vec<PathBuf>) -> Result<Self> {
+    fn add_part(run: &Path, owner: &str, made_run: bool, replaced: Vec<PathBuf>) -> Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let part = run.join(format!("{PART_PREFIX}{now:x}-{}", std::process::id()));
+        let part = run.join(format!("{PART_PREFIX}{owner}{now:x}-{}", std::process::id()));
         let destination = Self { run: run.into(), part, made_run, replaced };
         if let Err(cause) = fs::create_dir(&destination.part) {
             destination.remove_new_run();
@@ -125,13 +175,18 @@ impl Destination {
         &self.run
     }
 
-    pub(crate) fn part(&self) -> &Path {
+    /// The part's directory.
+    pub fn part(&self) -> &Path {
         &self.part
     }
 
     /// Removes the parts that this one replaces.
     pub fn commit(&self) -> io::Result<()> {
-        self.replaced.iter().try_for_each(fs::remove_dir_all)
+        // Other ranks remove the same ones.
+        let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+        self.replaced.iter().try_for_each(|part| {
+            fs::remove_dir_all(part).or_else(|it| if is_gone(&it) { Ok(()) } else { Err(it) })
+        })
     }
 
     /// Leaves things as they were before.

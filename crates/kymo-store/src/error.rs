@@ -34,6 +34,8 @@ pub enum Error {
          of that file there (truncate -s {offset}) to read what comes before"
     )]
     Corrupt { path: PathBuf, offset: u64 },
+    #[error("{0:?} has changed while it was read. Read the run again")]
+    Changed(PathBuf),
     /// A visitor could not write its output.
     #[error(transparent)]
     Output(io::Error),

@@ -3,6 +3,7 @@
 //! [`PartWriter`] appends to one recorder's part. [`Run`] opens any number of parts, and streams
 //! their events to a [`Visitor`]. `docs/run-format.md` describes the bytes.
 
+mod alignment;
 mod arguments;
 mod catalog;
 mod chunk;
@@ -12,18 +13,22 @@ mod error;
 mod gate;
 mod gpu;
 mod model;
+mod notes;
 mod observations;
 mod part;
+mod ranks;
 mod regions;
 mod replay;
 mod run;
 mod segments;
+mod shifted;
 mod snapshot;
 mod stacks;
 pub mod varint;
 mod visitor;
 mod writer;
 
+pub use alignment::{Alignment, Basis, Meeting};
 pub use arguments::{Arguments, Form, Parameter};
 pub use coverage::Point;
 pub use directory::{Destination, control_file, control_files};
@@ -33,10 +38,13 @@ pub use gpu::{
     Allocation, Dispatch, GpuEvent, GpuStream, GraphNode, MarkedRange, Origin, Transfer, Work,
 };
 pub use model::*;
+pub use notes::{Note, Transmission, fingerprint};
 pub use observations::{Observation, ObservationStream, Owner, Reading, Sample, Span, State};
+pub use part::{Ids, Part};
+pub use ranks::{Launch, RankSet, rank_list};
 pub use regions::{Lap, RegionStream, Step};
 pub use replay::Window;
-pub use run::Run;
+pub use run::{Purpose, Run};
 pub use snapshot::snapshot;
 pub use stacks::{Frame, FrameKind, Location, LocationId, PathId, Stack, Stacks};
 pub use visitor::{Observer, Visitor};

@@ -37,11 +37,21 @@ pub enum Category {
     CudaMemoryAllocation = 8,
     /// Unified memory's migrations and faults.
     CudaPageMigration = 9,
+    Mpi = 10,
+    OpenMp = 11,
+    Kokkos = 12,
+    Pthread = 13,
+    Numa = 14,
+    Ucx = 15,
+    Shmem = 16,
+    VaApi = 17,
+    User = 18,
+    Roctx = 19,
 }
 
 impl Category {
     /// Every category, in the order of their numbers.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 20] = [
         Self::Host,
         Self::CudaApi,
         Self::CudaKernelDispatch,
@@ -52,7 +62,29 @@ impl Category {
         Self::Nccl,
         Self::CudaMemoryAllocation,
         Self::CudaPageMigration,
+        Self::Mpi,
+        Self::OpenMp,
+        Self::Kokkos,
+        Self::Pthread,
+        Self::Numa,
+        Self::Ucx,
+        Self::Shmem,
+        Self::VaApi,
+        Self::User,
+        Self::Roctx,
     ];
+
+    /// Whether its names are those of spans on the host's threads.
+    pub fn is_region(self) -> bool {
+        !matches!(
+            self,
+            Self::Symbol
+                | Self::CudaKernelDispatch
+                | Self::CudaMemoryCopy
+                | Self::CudaMemoryAllocation
+                | Self::CudaPageMigration
+        )
+    }
 
     /// The word that reports and exports use.
     pub fn as_str(self) -> &'static str {
@@ -65,6 +97,16 @@ impl Category {
             Self::Nccl => "nccl",
             Self::CudaMemoryAllocation => "cuda_memory_allocation",
             Self::CudaPageMigration => "cuda_page_migration",
+            Self::Mpi => "mpi",
+            Self::OpenMp => "ompt",
+            Self::Kokkos => "kokkos",
+            Self::Pthread => "pthread",
+            Self::Numa => "numa",
+            Self::Ucx => "ucx",
+            Self::Shmem => "shmem",
+            Self::VaApi => "vaapi",
+            Self::User => "user",
+            Self::Roctx => "rocm_marker_api",
         }
     }
 }
@@ -119,6 +161,9 @@ pub struct Host {
     pub kernel_release: String,
     pub kernel_version: String,
     pub architecture: String,
+    /// Tells the clocks of one machine apart: by boot, and by time namespace.
+    #[serde(default)]
+    pub clock: String,
 }
 
 /// One instant on each of a host's clocks.
@@ -136,6 +181,9 @@ pub struct Process {
     /// An index into [`crate::Run::hosts`], which the reader sets.
     #[serde(skip)]
     pub host: usize,
+    /// The same for the processes of one launch. The reader sets it.
+    #[serde(skip)]
+    pub job: u64,
     pub pid: u32,
     pub parent_pid: u32,
     /// The file name of its last executable.
@@ -145,9 +193,20 @@ pub struct Process {
     pub end: Option<u64>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
+    /// Its place in a parallel job, which its children share.
+    #[serde(default)]
+    pub rank: Option<u32>,
+    /// How many ranks that job has.
+    #[serde(default)]
+    pub ranks: Option<u32>,
 }
 
 impl Process {
+    /// Its name, with its rank.
+    pub fn label(&self) -> String {
+        self.rank.map_or(self.name.clone(), |rank| format!("{} rank {rank}", self.name))
+    }
+
     /// The arguments as one line.
     pub fn command(&self) -> String {
         self.arguments.join(" ")

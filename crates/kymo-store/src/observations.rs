@@ -62,7 +62,9 @@ pub struct Span {
 }
 
 /// What a counter belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Owner {
     /// An index into [`crate::Run::hosts`], which the reader sets.
     Host(usize),

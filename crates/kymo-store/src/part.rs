@@ -9,6 +9,7 @@ use crate::*;
 
 /// The run's id for each of a part's.
 #[derive(Default)]
+#[allow(missing_docs)]
 pub struct Ids {
     pub names: Vec<NameId>,
     pub processes: Vec<ProcessId>,
@@ -25,15 +26,15 @@ pub struct Ids {
 }
 
 impl Ids {
-    pub fn name(&self, id: NameId) -> Option<NameId> {
+    pub(crate) fn name(&self, id: NameId) -> Option<NameId> {
         self.names.get(id as usize).copied()
     }
 
-    pub fn location(&self, id: LocationId) -> Option<LocationId> {
+    pub(crate) fn location(&self, id: LocationId) -> Option<LocationId> {
         self.locations.clone().nth(id as usize)
     }
 
-    pub fn stack(&self, stack: Stack) -> Option<Stack> {
+    pub(crate) fn stack(&self, stack: Stack) -> Option<Stack> {
         let callers = match stack.callers {
             Some(id) => Some(self.paths.clone().nth(id as usize)?),
             None => None,
@@ -42,30 +43,56 @@ impl Ids {
     }
 }
 
+/// What one recorder has written.
 #[derive(Default)]
 pub struct Part {
+    /// Where it is.
+    pub folder: PathBuf,
+    /// What its definitions are called in the run.
     pub ids: Ids,
     /// The files to read, with their sizes. None follows one that is cut short.
-    pub segments: Vec<(PathBuf, u64)>,
+    pub(crate) segments: Vec<(PathBuf, u64)>,
     /// The index of the first file and the size of each, if the recorder closed the part.
-    pub closed: Option<(usize, Vec<u64>)>,
+    pub(crate) closed: Option<(usize, Vec<u64>)>,
     /// How many nanoseconds a flight recorder keeps.
-    pub span: Option<u64>,
+    pub(crate) span: Option<u64>,
     /// Earlier events are not shown, as some of them are deleted.
-    pub kept_from: u64,
-    pub start: u64,
-    pub edges: Vec<u64>,
-    pub totals: Totals,
+    pub(crate) kept_from: u64,
+    /// When it began, on its own clock.
+    pub anchor: Anchor,
+    pub(crate) edges: Vec<u64>,
+    pub(crate) totals: Totals,
+    /// The one that its recorder was started in.
+    pub launch: Option<Launch>,
+    /// Those that its recorder chose, on its own clock.
+    pub meetings: Vec<Meeting>,
+    pub(crate) unpatched: Vec<Unpatched>,
 }
 
 impl Part {
+    /// The same for the parts of one launch. A recorder that runs the launcher has a job to itself.
+    pub(crate) fn job(&self) -> u64 {
+        self.launch.as_ref().map_or(self.anchor.wall, |it| it.id)
+    }
+
+    /// The size of its events.
+    pub fn event_bytes(&self) -> u64 {
+        self.segments.iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// Whether some of its processes are left out.
+    pub fn is_narrowed(&self) -> bool {
+        self.ids.processes.contains(&crate::ranks::HIDDEN)
+    }
+
+    /// Whether its recorder closed it, and all that it wrote is here.
     pub fn is_complete(&self) -> bool {
         let found = self.segments.iter().map(|(_, bytes)| bytes);
         self.closed.as_ref().is_some_and(|(_, written)| found.eq(written))
     }
 
     /// Once the catalog has been read.
-    pub fn find_segments(&mut self, folder: &Path) -> Result<()> {
+    pub(crate) fn find_segments(&mut self, folder: &Path) -> Result<()> {
         let first = match (&self.closed, self.span) {
             (Some((first, _)), _) => *first,
             (None, Some(_)) => directory::first_segment(folder),
@@ -92,7 +119,7 @@ impl Part {
     }
 
     /// `None` for a file that a flight recorder has just deleted.
-    pub fn scanner(&self, path: &Path, bytes: u64) -> Result<Option<Scanner>> {
+    pub(crate) fn scanner(&self, path: &Path, bytes: u64) -> Result<Option<Scanner>> {
         match Scanner::open(path) {
             Err(_) if self.span.is_some() && !path.exists() => Ok(None),
             scanner => Ok(Some(scanner?.up_to(bytes))),
@@ -114,12 +141,12 @@ impl Part {
     }
 
     /// The stretches that are recorded and kept, unless that is the whole part.
-    pub fn windows(&self) -> Option<Vec<Window>> {
-        let start = self.start.max(self.kept_from);
+    pub(crate) fn windows(&self) -> Option<Vec<Window>> {
+        let start = self.anchor.time.max(self.kept_from);
         let edges = [&[0], &self.edges[..], &[u64::MAX]].concat();
         let all =
             edges.as_chunks().0.iter().map(|&[from, to]| Window { from: from.max(start), to });
-        (start > self.start || !self.edges.is_empty())
+        (start > self.anchor.time || !self.edges.is_empty())
             .then(|| all.filter(|it| it.from < it.to).collect())
     }
 }

@@ -4,7 +4,7 @@
 //! Each event is `nanoseconds since the last << 2 | code`, and for some codes one more number.
 
 use crate::chunk::{Header, Kind};
-use crate::{Ending, NameId, PartWriter, Region, ThreadId, varint};
+use crate::{Ending, NameId, Note, PartWriter, Region, ThreadId, varint};
 
 const CALL: u64 = 0;
 const RETURN: u64 = 1;
@@ -15,6 +15,8 @@ const ENDINGS: [Ending; 4] =
 
 /// In place of an ending: the metrics of the innermost region follow, and then its end.
 const MEASURES: u64 = 4;
+/// The same for a note on the innermost region, which takes no time.
+const NOTE: u64 = 5;
 
 /// What one burst may add: the bytes of events, and new levels of nesting.
 const BURST_BYTES: usize = 2048;
@@ -107,6 +109,7 @@ impl RegionStream {
     }
 
     /// Opens a region, or without `is_call` a later slice of one.
+    #[inline]
     pub fn enter(&mut self, time: u64, name: NameId, is_call: bool, place: u64) {
         self.event(time, if is_call { CALL } else { CONTINUE });
         varint::put(&mut self.payload, name.into());
@@ -114,7 +117,20 @@ impl RegionStream {
         self.meter_at_start.extend(&self.meter);
     }
 
+    /// Adds to what is known of the innermost open region.
+    #[inline]
+    pub fn note(&mut self, note: Note) {
+        self.payload.extend([OTHER_END as u8, NOTE as u8]);
+        note.encode(&mut self.payload);
+    }
+
+    /// The place and the name of each open region, the innermost first.
+    pub fn open_places(&self) -> impl Iterator<Item = (u64, NameId)> {
+        self.open.iter().rev().map(|open| (open.data, open.name))
+    }
+
     /// The place of the innermost open region.
+    #[inline]
     pub fn place(&self) -> Option<u64> {
         self.open.last().map(|open| open.data)
     }
@@ -169,6 +185,7 @@ impl RegionStream {
     }
 
     /// Ends the innermost open region, if there is one, and returns its name.
+    #[inline]
     pub fn exit(&mut self, time: u64, ending: Ending) -> Option<NameId> {
         let lap = self.open.pop()?.lap(time.max(self.time));
         self.laps.iter_mut().for_each(|laps| laps.push(lap));
@@ -194,6 +211,7 @@ impl RegionStream {
         }
     }
 
+    #[inline]
     fn event(&mut self, time: u64, code: u64) {
         let elapsed = time.saturating_sub(self.time);
         self.time += elapsed;
@@ -226,6 +244,14 @@ impl RegionStream {
     }
 }
 
+/// What concerns the innermost region.
+pub enum Extra<T> {
+    /// A metric's index, and its increase.
+    Measure(usize, u64),
+    /// With the region's data.
+    Note(T, Note),
+}
+
 /// Decodes one chunk. Its methods return `None` for bytes that make no sense.
 #[derive(Clone, Copy)]
 pub struct Decoder<'a> {
@@ -248,7 +274,7 @@ impl Decoder<'_> {
     }
 
     /// Applies the events before `until` to `open[1..=depth]`, which has room for all of them.
-    /// `enter` and `exit` get each region with its parent, and `measure` its metrics by index.
+    /// `enter` and `exit` get each region with its parent, and `measure` what else is known of it.
     /// Returns the new depth.
     #[inline(always)]
     pub fn run<S, T: Copy>(
@@ -258,7 +284,7 @@ impl Decoder<'_> {
         state: &mut S,
         enter: impl Fn(&mut S, T, NameId, u64, bool) -> T,
         exit: impl Fn(&mut S, T, T, Region),
-        measure: impl Fn(&mut S, usize, u64),
+        measure: impl Fn(&mut S, Extra<T>),
     ) -> Option<usize> {
         let Self { mut bytes, names, mut time } = *self;
         while !bytes.is_empty() {
@@ -279,8 +305,21 @@ impl Decoder<'_> {
                     RETURN => Ending::Returned,
                     _ => match varint::take(&mut rest)? {
                         MEASURES => {
-                            (bytes, time) =
-                                (measures(rest, |index, it| measure(state, index, it))?, now);
+                            (bytes, time) = (
+                                measures(rest, |index, it| {
+                                    measure(state, Extra::Measure(index, it))
+                                })?,
+                                now,
+                            );
+                            continue;
+                        }
+                        NOTE => {
+                            let note;
+                            (note, bytes) = take_note(rest, names)?;
+                            measure(
+                                state,
+                                Extra::Note(open.get(depth).filter(|_| depth > 0)?.data, note),
+                            );
                             continue;
                         }
                         ending => *ENDINGS.get(ending as usize)?,
@@ -309,4 +348,10 @@ fn measures(mut bytes: &[u8], mut take: impl FnMut(usize, u64)) -> Option<&[u8]>
         varint::take(&mut bytes)?.checked_sub(1).into_iter().for_each(|value| take(index, value));
     }
     Some(bytes)
+}
+
+/// With the bytes after it.
+#[cold]
+fn take_note<'a>(mut bytes: &'a [u8], names: &[NameId]) -> Option<(Note, &'a [u8])> {
+    Some((Note::decode(&mut bytes, names)?, bytes))
 }

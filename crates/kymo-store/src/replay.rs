@@ -6,7 +6,9 @@ use std::path::Path;
 
 use crate::chunk::{Chunk, Kind};
 use crate::part::{Ids, Part};
-use crate::regions::{self, Open};
+use crate::ranks::HIDDEN;
+use crate::regions::{self, Extra, Open};
+use crate::shifted::Shifted;
 use crate::*;
 
 /// The span of time to read. Events that cross its ends are clipped.
@@ -42,16 +44,34 @@ impl Run {
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         for part in &self.parts {
-            let (threads, skipped, scratch, lasting) = Default::default();
-            let (ids, from) = (&part.ids, window.from.max(part.kept_from));
-            if from >= window.to {
-                continue;
+            match part.ids.host.and_then(|host| self.alignments.get(host)).filter(|it| it.moves()) {
+                Some(clock) => {
+                    let window =
+                        Window { from: clock.own_time(window.from), to: clock.own_time(window.to) };
+                    part.replay(window, &mut Shifted { visitor, clock }, progress)?;
+                }
+                None => part.replay(window, visitor, progress)?,
             }
-            let window = Window { from, ..window };
-            Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 }
-                .part(part, progress)?;
         }
         visitor.checkpoint().map_err(Error::Output)
+    }
+}
+
+impl Part {
+    /// All times are on its own clock.
+    pub(crate) fn replay(
+        &self,
+        window: Window,
+        visitor: &mut impl Visitor,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        let (threads, skipped, scratch, lasting) = Default::default();
+        let (ids, window) = (&self.ids, Window { from: window.from.max(self.kept_from), ..window });
+        if window.from >= window.to {
+            return Ok(());
+        }
+        Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 }
+            .part(self, progress)
     }
 }
 
@@ -114,6 +134,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let (header, Window { from, to }) = (chunk.header, self.window);
         match header.kind {
             Kind::Regions | Kind::Gpu if !V::READS_REGIONS => false,
+            Kind::Regions if self.ids.threads.get(header.owner as usize) == Some(&HIDDEN) => false,
+            Kind::Gpu if self.ids.processes.get(header.owner as usize) == Some(&HIDDEN) => false,
             Kind::Regions if header.end < from => {
                 self.skipped.insert(header.owner, (path, *chunk));
                 false
@@ -169,7 +191,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 &mut (),
                 |_, it, _, _, _| it,
                 |_, _, _, _| (),
-                |_, _, _| (),
+                |_, _| (),
             )?;
             stack.open = open[1..=depth].into();
             if events.bytes.is_empty() {
@@ -226,11 +248,12 @@ impl<'a, V: Visitor> Replay<'a, V> {
             },
             #[inline(always)]
             |(visitor, thread), parent, frame, region| visitor.exit(thread, parent, frame, region),
-            |(visitor, thread), index, increase| {
-                metrics
+            |(visitor, thread), extra| match extra {
+                Extra::Measure(index, increase) => metrics
                     .get(index)
                     .into_iter()
-                    .for_each(|it| visitor.measure(thread, *it, increase));
+                    .for_each(|it| visitor.measure(thread, *it, increase)),
+                Extra::Note(frame, note) => visitor.note(thread, frame, note),
             },
         )
     }
@@ -265,6 +288,12 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let (Window { from, to }, mut last) = (self.window, Default::default());
         while !bytes.is_empty() {
             match observations::decode(&mut bytes, &mut last, self.ids)? {
+                Observation::Sample(Sample { thread: HIDDEN, .. })
+                | Observation::Span(Span { thread: HIDDEN, .. })
+                | Observation::Reading(Reading {
+                    owner: Owner::Thread(HIDDEN) | Owner::Process(HIDDEN),
+                    ..
+                }) => {}
                 Observation::Sample(it) if (from..to).contains(&it.time) => {
                     self.visitor.sample(&it)
                 }

@@ -1,13 +1,24 @@
 //! Opens runs, and merges the catalogs of their parts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::Entry;
 use crate::chunk::Scanner;
 use crate::part::{Ids, Part};
 use crate::*;
+
+/// What a run is opened for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To add up its parts' own summaries, if it has several parts.
+    Outline,
+    /// To replay it.
+    Events,
+    /// To show its messages, for which clocks are aligned by all of them.
+    Timeline,
+}
 
 /// The definitions of one or more runs. Their events stay on disk until [`Run::replay`].
 #[derive(Default)]
@@ -40,7 +51,12 @@ pub struct Run {
     pub totals: Totals,
     /// When the first part began.
     pub start: Anchor,
-    pub(crate) parts: Vec<Part>,
+    pub parts: Vec<Part>,
+    /// By host. Times here, and those that a replay shows, are already aligned.
+    pub alignments: Vec<Alignment>,
+    /// Whether stacks are left out, so that samples cannot be read.
+    pub is_outline: bool,
+    name_ids: FxHashMap<Name, NameId>,
     is_sampled: bool,
     /// By module, function, address and kind, so that the counts of several parts add up.
     point_ids: FxHashMap<(NameId, NameId, u64, bool), usize>,
@@ -49,17 +65,41 @@ pub struct Run {
 impl Run {
     /// Opens every part of the runs at `paths`. A part that is named twice is read once.
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
-        let mut run = Self::default();
-        let (mut seen, mut names) = (Vec::new(), FxHashMap::default());
+        Self::open_for(paths, Purpose::Events)
+    }
+
+    /// The same, with no more work than `purpose` needs.
+    pub fn open_for(paths: &[impl AsRef<Path>], purpose: Purpose) -> Result<Self> {
+        let (mut seen, mut folders) = (FxHashSet::default(), Vec::new());
         for path in paths.iter().map(AsRef::as_ref) {
             for folder in directory::parts_of_run(path)? {
                 let real = folder.canonicalize().map_err(Error::unreadable(&folder))?;
-                if !seen.contains(&real) {
-                    seen.push(real);
-                    run.add_part(&folder, &mut names)?;
-                }
+                folders.extend(seen.insert(real).then_some(folder));
             }
         }
+        Self::of_parts(
+            &folders,
+            if purpose == Purpose::Outline && folders.len() == 1 {
+                Purpose::Events
+            } else {
+                purpose
+            },
+        )
+    }
+
+    /// One part, as a run whose ids are the part's own.
+    pub fn open_part(folder: &Path) -> Result<Self> {
+        Self::of_parts(&[folder.into()], Purpose::Events)
+    }
+
+    fn of_parts(folders: &[PathBuf], purpose: Purpose) -> Result<Self> {
+        let (mut run, mut names) = (
+            Self { is_outline: purpose == Purpose::Outline, ..Self::default() },
+            FxHashMap::default(),
+        );
+        folders.iter().try_for_each(|folder| run.add_part(folder, &mut names))?;
+        run.align(run.all_meetings(purpose == Purpose::Timeline)?);
+        run.note_absent_ranks();
         run.name_bare_locations(&mut names);
         // The program `fib` may have a function `fib`, whose calls a query by name must find alone.
         for name in run.names.iter_mut().filter(|name| name.category == Category::Process) {
@@ -72,7 +112,24 @@ impl Run {
                        partial. It is read as far as it goes";
             run.gaps.insert(0, gap.into());
         }
+        let chosen = Vec::from_iter(
+            run.parts.iter().map(|part| part.launch.clone().and_then(|it| it.chosen)),
+        );
+        run.keep(|part, it| {
+            it.rank.zip(chosen[part].as_ref()).is_none_or(|(rank, chosen)| chosen.contains(rank))
+        });
+        run.name_ids = names;
         Ok(run)
+    }
+
+    /// The id of a name, which is added if it is new.
+    pub fn intern(&mut self, name: Name) -> NameId {
+        intern(name, &mut self.names, &mut self.name_ids)
+    }
+
+    /// That of a thread.
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self.processes[self.threads[thread as usize].process as usize]
     }
 
     /// Whether every recorder closed its part, and all that they wrote is here.
@@ -82,7 +139,7 @@ impl Run {
 
     /// The size of the events, which a replay's progress adds up to.
     pub fn event_bytes(&self) -> u64 {
-        self.parts.iter().flat_map(|part| &part.segments).map(|(_, bytes)| bytes).sum()
+        self.parts.iter().map(Part::event_bytes).sum()
     }
 
     /// Whether a thread is the first of its process.
@@ -117,7 +174,7 @@ impl Run {
     }
 
     fn add_part(&mut self, folder: &Path, names: &mut FxHashMap<Name, NameId>) -> Result<()> {
-        let mut part = Part::default();
+        let mut part = Part { folder: folder.into(), ..Part::default() };
         let [locations, paths] = [self.stacks.locations.len(), self.stacks.paths.len()];
         part.ids.locations = locations as u32..locations as u32;
         part.ids.paths = paths as u32..paths as u32;
@@ -127,13 +184,17 @@ impl Run {
             catalog.payload(&chunk, &mut payload)?;
             let mut bytes = &payload[..];
             while !bytes.is_empty() {
+                if self.is_outline && Entry::skip_stack(&mut bytes) {
+                    part.closed = None;
+                    continue;
+                }
                 Entry::decode(&mut bytes)
                     .and_then(|entry| self.define(entry, &mut part, names))
                     .ok_or_else(|| catalog.corrupt(chunk.offset))?;
             }
         }
         part.find_segments(folder)?;
-        part.windows().into_iter().for_each(|it| self.windows.get_or_insert_default().extend(it));
+
         self.totals.lost_events += part.totals.lost_events;
         self.totals.lost_samples += part.totals.lost_samples;
         self.totals.wait_ns += part.totals.wait_ns;
@@ -193,14 +254,11 @@ impl Run {
                 (self.sampling, self.is_sampled) = (sampling, true);
             }
             Entry::Start { host, anchor } => {
-                if self.hosts.is_empty() || anchor.time < self.start.time {
-                    self.start = anchor;
-                }
-                part.start = anchor.time;
+                part.anchor = anchor;
                 part.ids.host = Some(index_or_push(&mut self.hosts, host));
             }
             Entry::Process(id, process) => {
-                let process = Process { host: part.ids.host?, ..process };
+                let process = Process { host: part.ids.host?, job: part.job(), ..process };
                 add_or_replace(&mut self.processes, &mut part.ids.processes, id, process)?;
             }
             Entry::Thread(id, mut thread) => {
@@ -234,7 +292,7 @@ impl Run {
                 part.ids.metrics = ids.collect();
             }
             Entry::Unpatched(it) => {
-                self.unpatched.push(Unpatched { name: part.ids.name(it.name)?, ..it })
+                part.unpatched.push(Unpatched { name: part.ids.name(it.name)?, ..it })
             }
             Entry::Point(point) => part.ids.points.push(self.add_point(point, &part.ids)?),
             Entry::Hits(hits) => {
@@ -242,6 +300,11 @@ impl Run {
                     let count = &mut self.points[*part.ids.points.get(point as usize)?].count;
                     *count = count.saturating_add(increase);
                 }
+            }
+            Entry::Meeting(meeting) => part.meetings.push(meeting),
+            Entry::Launch(launch) => part.launch = Some(launch),
+            Entry::Alias(name, better) => {
+                *part.ids.names.get_mut(name as usize)? = part.ids.name(better)?
             }
             Entry::Edge(time) => part.edges.push(time),
             Entry::Last(span) => part.span = Some(span),

@@ -21,8 +21,9 @@ pub(crate) fn put_at(out: &mut [u8; 16], mut start: usize, mut value: u64) -> us
     start + 1
 }
 
+/// Removes one from the start of `bytes`.
 #[inline(always)]
-pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut byte = *bytes.split_off_first()?;
     let (mut value, mut shift) = (u64::from(byte), 0);
     while byte >= 0x80 {

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::{Arguments, GpuEvent, NameId, ProcessId, Reading, Region, Sample, Span, ThreadId};
+use crate::{
+    Arguments, GpuEvent, NameId, Note, ProcessId, Reading, Region, Sample, Span, ThreadId,
+};
 
 /// Receives what was seen of a program from outside.
 pub trait Observer {
@@ -50,6 +52,8 @@ pub trait Visitor: Observer {
     );
     /// By how much one of [`crate::Run::region_metrics`] rose in the region that is about to end.
     fn measure(&mut self, _: &mut Self::Thread, _metric: usize, _increase: u64) {}
+    /// A note on the innermost region.
+    fn note(&mut self, _: &mut Self::Thread, _: Self::Frame, _: Note) {}
     /// The arguments of the call that comes next.
     fn arguments(&mut self, _: Arguments) {}
     /// GPU work, a call that starts some, or a marked range.

@@ -131,6 +131,21 @@ impl PartWriter {
         self.define(Entry::StreamName { process, stream, name });
     }
 
+    /// Has readers show `better` wherever `name` is used.
+    pub fn alias(&mut self, name: NameId, better: NameId) {
+        self.define(Entry::Alias(name, better));
+    }
+
+    /// Notes the launch that the part belongs to.
+    pub fn launch(&mut self, launch: Launch) {
+        self.define(Entry::Launch(launch));
+    }
+
+    /// Notes something by which clocks can be aligned.
+    pub fn meeting(&mut self, meeting: Meeting) {
+        self.define(Entry::Meeting(meeting));
+    }
+
     /// Defines the next location.
     pub fn add_location(&mut self, module: &str, address: u64) {
         let module = self.name(Category::Symbol, module);

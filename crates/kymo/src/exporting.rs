@@ -1,8 +1,9 @@
 //! Writes files whose names appear only once they are whole.
 
 use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::bail;
 use kymo_formats::Format;
@@ -84,14 +85,48 @@ fn fill_folder(
     let staged = TempDir::with_prefix_in("kymo-export-", output)
         .map_err(|it| unwritable(it.kind().into()))?;
     write(staged.path()).map_err(|error| naming(output, error))?;
-    let files = fs::read_dir(&staged)?.collect::<Result<Vec<_>, _>>()?;
-    files.iter().try_for_each(|it| check_place(&output.join(it.file_name()), force))?;
-    files
-        .iter()
-        .try_for_each(|it| fs::rename(it.path(), output.join(it.file_name())))
-        .map_err(unwritable)?;
-    say(format_args!("wrote {} file(s) into {}", files.len(), shell_word(output)));
+    let mut pieces = Vec::new();
+    list_pieces(staged.path(), Path::new(""), &mut pieces)?;
+    if let Some(taken) = pieces.iter().map(|it| output.join(it)).find(|it| it.exists() && !force) {
+        bail!("{taken:?} already exists. Choose another name with -o, or replace it with --force");
+    }
+    for piece in &pieces {
+        let (from, to) = (staged.path().join(piece), output.join(piece));
+        if from.is_dir() {
+            let _ = remove_tables(&to);
+        }
+        to.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::rename(from, &to))
+            .map_err(unwritable)?;
+    }
+    say(format_args!("wrote {} table(s) into {}", pieces.len(), shell_word(output)));
     Ok(())
+}
+
+/// The files at the top, and the partitions of tables, which are replaced whole.
+fn list_pieces(root: &Path, folder: &Path, pieces: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(root.join(folder))? {
+        let piece = folder.join(entry?.file_name());
+        if folder == Path::new("") && root.join(&piece).is_dir() {
+            list_pieces(root, &piece, pieces)?
+        } else {
+            pieces.push(piece)
+        }
+    }
+    Ok(())
+}
+
+/// Removes an exported folder, unless it holds something else.
+pub fn remove_tables(folder: &Path) -> io::Result<()> {
+    for entry in folder.read_dir()?.flatten() {
+        if entry.file_type()?.is_dir() {
+            remove_tables(&entry.path())?;
+        } else if entry.path().extension().is_some_and(|it| it == "csv" || it == "parquet") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    fs::remove_dir(folder)
 }
 
 fn naming(output: &Path, error: Error) -> Error {

@@ -1,6 +1,7 @@
 //! The `kymo` command.
 
 mod commands;
+mod concluding;
 mod exporting;
 mod output;
 mod reading;

@@ -1,11 +1,12 @@
 //! What every command that reads runs has in common.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
-use kymo_store::{Run, Window};
+use kymo_store::{Purpose, RankSet, Run, Window};
 
 use crate::output::{Usage, say};
 use crate::units::parse_seconds;
@@ -24,16 +25,42 @@ pub struct Source {
     /// Leave out what happened from this many seconds on
     #[arg(long, value_name = "S", value_parser = parse_seconds)]
     to: Option<u64>,
+    /// Read only these ranks, such as 0,4-7
+    #[arg(long, value_name = "RANKS")]
+    ranks: Option<RankSet>,
 }
 
 impl Source {
-    pub fn open(&self) -> anyhow::Result<(Run, Window)> {
+    pub fn summarise(&self) -> anyhow::Result<(Run, Summary)> {
+        let is_whole = self.from.is_none() && self.to.is_none();
+        let (run, window) = self.open(if is_whole { Purpose::Outline } else { Purpose::Events })?;
+        summarise(run, window, || self.open_quietly(Purpose::Events))
+    }
+
+    fn open_quietly(&self, purpose: Purpose) -> anyhow::Result<Run> {
+        let mut run = Run::open_for(&self.runs, purpose)?;
+        if let Some(chosen) = &self.ranks {
+            let known = BTreeSet::from_iter(run.processes.iter().filter_map(|it| it.rank));
+            if !known.iter().any(|rank| chosen.contains(*rank)) {
+                let known =
+                    if known.is_empty() { "none".into() } else { kymo_store::rank_list(known) };
+                return Err(Usage(format!(
+                    "--ranks matches no rank of the run, which has {known}"
+                ))
+                .into());
+            }
+            run.keep(|_, it| it.rank.is_some_and(|rank| chosen.contains(rank)));
+        }
+        Ok(run)
+    }
+
+    pub fn open(&self, purpose: Purpose) -> anyhow::Result<(Run, Window)> {
         if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
             return Err(
                 Usage("the window is empty. Give a --to that is later than --from".into()).into()
             );
         }
-        let run = Run::open(&self.runs)?;
+        let run = self.open_quietly(purpose)?;
         if !run.is_complete() {
             say("warning: the run is cut, and is read as far as it goes");
         }
@@ -65,6 +92,22 @@ pub fn progress(run: &Run, action: &'static str) -> impl FnMut(u64) + use<> {
     }
 }
 
-pub fn summarise(run: &Run, window: Window) -> kymo_store::Result<Summary> {
-    Summary::of(run, window, &mut progress(run, "Reading"))
+/// An outline is added up from its parts' own summaries if they serve. Otherwise it is opened again.
+pub fn summarise(
+    mut run: Run,
+    window: Window,
+    open_whole: impl FnOnce() -> anyhow::Result<Run>,
+) -> anyhow::Result<(Run, Summary)> {
+    if run.is_outline {
+        let mut progress = progress(&run, "Reading");
+        if !run.parts.iter().any(|it| it.is_narrowed()) {
+            match Summary::of_parts(&mut run, &mut progress) {
+                Err(kymo_store::Error::Changed(_)) => {}
+                summary => return Ok((run, summary?)),
+            }
+        }
+        run = open_whole()?;
+    }
+    let summary = Summary::of(&run, window, &mut progress(&run, "Reading"))?;
+    Ok((run, summary))
 }

@@ -1,27 +1,26 @@
 //! What the commands that record have in common.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use kymo_formats::Format;
 use kymo_record::{
-    DEFAULT_FREQUENCY, Event, MAX_METRICS, Options, Outcome, Output, Rate, RegionMetric, Rules,
+    DEFAULT_FREQUENCY, Event, Job, MAX_METRICS, Options, Output, Rate, RegionMetric, Rules,
     STACK_BYTES, Selection, ThreadChoice, Trigger,
 };
-use kymo_store::{Run, Window};
+use kymo_store::RankSet;
 
-use crate::output::{Usage, say, shell_word};
-use crate::report::text;
-use crate::{exporting, reading, selecting, timing, units};
+use crate::output::Usage;
+use crate::{selecting, timing, units};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
-/// A larger run is not read back at the end, so that the job is not kept waiting.
-const QUICK_BYTES: u64 = 64 << 20;
+
+/// Under its own name, clap takes it for one value.
+type Cpus = Vec<u32>;
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The run to write [default: PROGRAM.kymo, numbered if that exists]
+    /// The run to write [default: PROGRAM.kymo, numbered if that exists]. %job%, %rank% and %hostname% are replaced
     #[arg(short, long, value_name = "RUN")]
     output: Option<PathBuf>,
     /// Replace the run if it exists
@@ -66,6 +65,21 @@ pub struct Settings {
     /// Record the stack from which each kernel and copy is launched
     #[arg(long)]
     launch_stacks: bool,
+    /// Record waits for mutexes, read-write and spin locks, condition variables and barriers
+    #[arg(long)]
+    locks: bool,
+    /// Also hook into a Kokkos older than version 4
+    #[arg(long)]
+    kokkos: bool,
+    /// Record only these ranks of a parallel job, such as 0,4-7
+    #[arg(long, value_name = "RANKS")]
+    ranks: Option<RankSet>,
+    /// Record into this folder, on the node's own storage, and move the result into the run at the end
+    #[arg(long, value_name = "DIR")]
+    spool: Option<PathBuf>,
+    /// Run the recorder on these CPUs, such as 0,2-3, and so off the program's
+    #[arg(long, value_name = "CPUS", value_parser = kymo_record::parse_cpus)]
+    recorder_cpus: Option<Cpus>,
     #[command(flatten)]
     timing: timing::Flags,
     #[command(flatten)]
@@ -171,42 +185,12 @@ impl Settings {
             cpu_counters,
             all_gpu_calls: self.gpu_api == GpuApi::All,
             launch_stacks: self.launch_stacks,
+            locks: self.locks,
+            old_kokkos: self.kokkos,
+            job: Job::find(),
+            ranks: self.ranks,
+            spool: self.spool,
+            recorder_cpus: self.recorder_cpus,
         })
     }
-}
-
-/// Exports, and prints the summary on stderr.
-pub fn conclude(outcome: &Outcome, formats: &[Format]) {
-    outcome.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-    if let Err(error) = summarise(&outcome.run, formats) {
-        say(format_args!("warning: {error}"));
-    }
-}
-
-fn summarise(path: &Path, formats: &[Format]) -> kymo_store::Result<()> {
-    let run = Run::open(&[path])?;
-    let is_quick = run.event_bytes() <= QUICK_BYTES;
-    let summary = is_quick.then(|| reading::summarise(&run, Window::ALL)).transpose()?;
-    let _ = std::io::stderr().write_all(text::brief(&run, summary.as_ref()).as_bytes());
-    for format in Format::value_variants() {
-        let file = path.join(format.file_name());
-        // What is there is an export of the run that this one has replaced.
-        let _ = if format.is_folder() { remove_tables(&file) } else { std::fs::remove_file(&file) };
-        if (formats.contains(format) || !run.points.is_empty() && Format::COVERAGE.contains(format))
-            && let Err(error) = exporting::export(&run, Window::ALL, *format, &file, true)
-        {
-            say(format_args!("warning: {error}"));
-        }
-    }
-    let (path, size) = (shell_word(path), units::size(run.event_bytes()));
-    say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
-    Ok(())
-}
-
-fn remove_tables(folder: &Path) -> std::io::Result<()> {
-    let files = folder.read_dir()?.flatten().map(|it| it.path());
-    files
-        .filter(|it| it.extension().is_some_and(|it| it == "csv"))
-        .try_for_each(std::fs::remove_file)?;
-    std::fs::remove_dir(folder)
 }

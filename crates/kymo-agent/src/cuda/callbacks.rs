@@ -116,7 +116,7 @@ unsafe fn on_resource(cupti: &Cupti, id: u32, resource: &Resource) {
     unsafe {
         let mut device = 0;
         if id == CONTEXT_CREATED && (cupti.get_device_id)(resource.context, &mut device) == 0 {
-            return thread::send(Message::CuptiContext, &[&device.to_le_bytes()]);
+            thread::send(Message::CuptiContext, &[&device.to_le_bytes()]);
         }
         let Some([_, _, node, original]) =
             resource.graphs_and_nodes.as_ref().filter(|_| id != CONTEXT_CREATED)

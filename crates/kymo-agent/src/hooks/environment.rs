@@ -30,7 +30,8 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
     // Another value means that this is a recorder, which has chosen its own child's environment.
     let is_ours =
         |value| value_of(config.recorder_entry.as_bytes(), RECORDER_VARIABLE) == Some(value);
-    let ([cuda, nvtx], [cuda_entry, nvtx_entry]) = (INJECTION_VARIABLES, &config.injection_entries);
+    let ([cuda, nvtx, _], [cuda_entry, nvtx_entry, _]) =
+        (INJECTION_VARIABLES, &config.injection_entries);
     let missing = [
         (RECORDER_VARIABLE, config.recorder_entry.as_ptr()),
         (cuda, cuda_entry.as_ptr()),

@@ -4,6 +4,11 @@
 //! A hook on `dlopen` itself would come too late, and would change whose run path is searched.
 
 use crate::arch::with_return_address;
-use crate::patching;
+use crate::{patching, runtime};
 
-with_return_address!(__gmon_start__, patching::offer_loaded);
+extern "C" fn on_load(address: usize) {
+    patching::offer_loaded(address);
+    runtime::imports::wrap_loaded(address);
+}
+
+with_return_address!(__gmon_start__, on_load);

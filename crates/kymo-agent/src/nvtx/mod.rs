@@ -10,7 +10,7 @@ use kymo_abi::record::{Marker, MarkerKind, Message};
 use libc::wchar_t;
 
 use crate::config::Text;
-use crate::{arch, cuda, sys, thread};
+use crate::{arch, cuda, thread};
 
 const MAX_TEXT: usize = 1024;
 // `NvtxCallbackModule`
@@ -51,7 +51,7 @@ impl Words for *const c_char {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise.
         let text = unsafe { self.as_ref().map_or(&[][..], |it| CStr::from_ptr(it).to_bytes()) };
-        into.push(text.get(..MAX_TEXT - 1).unwrap_or(text));
+        into.push_some(text);
     }
 }
 
@@ -98,8 +98,16 @@ unsafe fn text(words: impl Words) -> Text<MAX_TEXT> {
 unsafe fn send(kind: MarkerKind, key: u64, domain: Handle, words: impl Words) {
     // SAFETY: the caller's promise.
     let (bytes, domain, text) = unsafe { (words.size(), text(domain), text(words)) };
-    let head = Marker { kind, ticks: kymo_abi::ticks(), tid: sys::tid(), key, bytes }.encode();
-    thread::send(Message::Marker, &[head.as_flattened(), domain.as_bytes(), &[0], text.as_bytes()]);
+    send_marker(kind, key, bytes, [domain.as_bytes(), text.as_bytes()]);
+}
+
+pub fn send_marker(kind: MarkerKind, key: u64, bytes: Option<u64>, [domain, text]: [&[u8]; 2]) {
+    let head = Marker { kind, ticks: kymo_abi::ticks(), tid: thread::id(), key, bytes }.encode();
+    thread::send(Message::Marker, &[head.as_flattened(), domain, &[0], text]);
+}
+
+pub fn new_range_id() -> u64 {
+    LAST_RANGE.fetch_add(1, Relaxed) + 1
 }
 
 unsafe extern "C" fn mark_in<W: Words>(domain: Handle, words: W) {
@@ -122,7 +130,7 @@ extern "C" fn pop_in(domain: Handle) -> c_int {
 }
 
 unsafe extern "C" fn start_in<W: Words>(domain: Handle, words: W) -> u64 {
-    let id = LAST_RANGE.fetch_add(1, Relaxed) + 1;
+    let id = new_range_id();
     // SAFETY: as above.
     unsafe { send(MarkerKind::Start, id, domain, words) };
     id

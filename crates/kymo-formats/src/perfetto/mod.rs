@@ -15,8 +15,9 @@ use kymo_store::*;
 use rustc_hash::FxHashSet;
 use tracks::Tracks;
 
+use crate::details::{Detail, Notes, arrows, details, note_details};
 use crate::protobuf::Encoder;
-use crate::timeline::{Detail, Levels, PROJECTION_CATEGORY, Place, STATE_CATEGORY, details};
+use crate::timeline::{Levels, PROJECTION_CATEGORY, Place, STATE_CATEGORY};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -43,6 +44,14 @@ impl<'a> Label<'a> {
         Self(&name.text, id, name.category as u32)
     }
 
+    fn of_message(is_sent: bool, run: &Run) -> Self {
+        Self(
+            if is_sent { "send" } else { "receive" },
+            run.names.len() as u32 + 3 + u32::from(is_sent),
+            Category::ALL.len() as u32 + 2,
+        )
+    }
+
     fn of_state(state: State, run: &Run) -> Self {
         Self(state.as_str(), run.names.len() as u32 + state as u32, Category::ALL.len() as u32)
     }
@@ -52,6 +61,9 @@ pub struct Sequence {
     id: u32,
     time: u64,
     interned: FxHashSet<NameId>,
+    thread: ThreadId,
+
+    notes: Notes,
 }
 
 impl<'a> Trace<'a> {
@@ -71,6 +83,25 @@ impl<'a> Trace<'a> {
             arguments,
         }
     }
+
+    /// An arrow needs a slice at each end, so a message is a slice without length inside its call.
+    #[cold]
+    fn exit_with_notes(&mut self, sequence: &mut Sequence, depth: u32, region: Region) {
+        let notes = sequence.notes.take(depth);
+        let track = tracks::of_thread(sequence.thread, self.run);
+        for (id, note, time) in arrows(&notes, sequence.thread, region, self.run) {
+            let label = Label::of_message(matches!(note, Note::Send(_)), self.run);
+            self.unordered.begin(&mut self.out, time, label, |out| {
+                out.number(event::TRACK, track).fixed(event::FLOW_ID, id);
+                note_details(&[note], self.run).into_iter().fold(out, detail)
+            });
+            self.unordered.end(&mut self.out, time, |out| out.number(event::TRACK, track));
+        }
+        let elapsed = sequence.advance(region.end);
+        sequence.end(&mut self.out, elapsed, |out| {
+            note_details(&notes, self.run).into_iter().fold(ending(out, region), detail)
+        });
+    }
 }
 
 impl Sequence {
@@ -84,17 +115,18 @@ impl Sequence {
             out.number(packet::SEQUENCE_ID, id)
                 .number(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED);
             out.message(packet::INTERNED_DATA, |out| {
-                let categories = Category::ALL
-                    .map(Category::as_str)
-                    .into_iter()
-                    .chain([STATE_CATEGORY, PROJECTION_CATEGORY]);
+                let categories = Category::ALL.map(Category::as_str).into_iter().chain([
+                    STATE_CATEGORY,
+                    PROJECTION_CATEGORY,
+                    "message",
+                ]);
                 (0..).zip(categories).fold(out, |out, (id, category)| {
                     intern(out, packet::INTERNED_CATEGORIES, id, category)
                 })
             });
             fill(out)
         });
-        Self { id, time, interned: FxHashSet::default() }
+        Self { id, time, interned: FxHashSet::default(), thread: 0, notes: Notes::default() }
     }
 
     /// The time since the last event.
@@ -143,12 +175,13 @@ impl Sequence {
 
 impl Visitor for Trace<'_> {
     type Thread = Sequence;
-    type Frame = ();
+    /// Its depth.
+    type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Sequence {
         let (track, origin) = (tracks::of_thread(id, self.run), self.run.start.time);
         self.sequences += 1;
-        Sequence::start(self.sequences, origin, &mut self.out, |out| {
+        let sequence = Sequence::start(self.sequences, origin, &mut self.out, |out| {
             out.message(packet::DEFAULTS, |out| {
                 out.number(packet::TIMESTAMP_CLOCK, clock::PRIVATE);
                 out.message(packet::TRACK_EVENT, |out| out.number(event::TRACK, track))
@@ -161,24 +194,37 @@ impl Visitor for Trace<'_> {
                     })
                 })
             })
-        })
+        });
+        Sequence { thread: id, ..sequence }
     }
 
     #[inline]
-    fn enter(&mut self, sequence: &mut Sequence, (): (), name: NameId, time: u64, is_call: bool) {
+    fn enter(
+        &mut self,
+        sequence: &mut Sequence,
+        depth: u32,
+        name: NameId,
+        time: u64,
+        is_call: bool,
+    ) -> u32 {
         let (elapsed, name) = (sequence.advance(time), Label::of(name, self.run));
         sequence.begin(&mut self.out, elapsed, name, |out| {
             if is_call { out } else { number(out, "continued", 1) }
         });
+        depth + 1
+    }
+
+    fn note(&mut self, sequence: &mut Sequence, depth: u32, note: Note) {
+        sequence.notes.add(depth, note);
     }
 
     #[inline]
-    fn exit(&mut self, sequence: &mut Sequence, (): (), (): (), region: Region) {
+    fn exit(&mut self, sequence: &mut Sequence, _: u32, depth: u32, region: Region) {
+        if sequence.notes.has(depth) {
+            return self.exit_with_notes(sequence, depth, region);
+        }
         let elapsed = sequence.advance(region.end);
-        sequence.end(&mut self.out, elapsed, |out| match region.ending {
-            Ending::Returned => out,
-            other => text(out, "ending", other.as_str()),
-        });
+        sequence.end(&mut self.out, elapsed, |out| ending(out, region));
     }
 
     fn arguments(&mut self, arguments: Arguments) {
@@ -198,10 +244,7 @@ impl Visitor for Trace<'_> {
                 out.fixed(event::FLOW_ID, (u64::from(process) + 1) << 40 ^ it.correlation);
             }
             self.arguments.drain(..).for_each(|(name, value)| _ = text(out, &name, &value));
-            details(it, self.run).into_iter().fold(out, |out, (name, detail)| match detail {
-                Detail::Number(value) => number(out, name, value),
-                Detail::Text(value) => text(out, name, &value),
-            })
+            details(it, self.run).into_iter().fold(out, detail)
         });
         self.unordered.end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
     }
@@ -230,4 +273,20 @@ fn text<'a>(out: &'a mut Encoder, name: &str, value: &str) -> &'a mut Encoder {
     out.message(event::ANNOTATION, |out| {
         out.text(annotation::NAME, name).text(annotation::TEXT, value)
     })
+}
+
+fn detail<'a>(out: &'a mut Encoder, (name, detail): (&str, Detail)) -> &'a mut Encoder {
+    match detail {
+        Detail::Number(value) => number(out, name, value),
+        Detail::Text(value) => text(out, name, &value),
+    }
+}
+
+#[inline(always)]
+fn ending(out: &mut Encoder, region: Region) -> &mut Encoder {
+    if region.ending == Ending::Returned {
+        out
+    } else {
+        text(out, "ending", region.ending.as_str())
+    }
 }

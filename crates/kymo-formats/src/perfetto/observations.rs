@@ -7,8 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fields::{TRACE_PACKET, event, packet, stack};
 use super::{BUFFER_BYTES, Label, Trace, intern, text};
+use crate::details::wait_text;
 use crate::protobuf::Encoder;
-use crate::timeline::{Place, wait_text};
+use crate::timeline::Place;
 
 /// Past this many, stacks are forgotten and defined again.
 const MAX_STACKS: usize = 200_000;

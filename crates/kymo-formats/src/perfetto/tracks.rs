@@ -23,7 +23,7 @@ impl<'a> Tracks<'a> {
             describe(out, 1 + id, |out| {
                 out.message(track::PROCESS, |out| {
                     out.number(track::PID, ids.pids[id as usize])
-                        .text(track::PROCESS_NAME, &process.name)
+                        .text(track::PROCESS_NAME, &process.label())
                 })
             });
         }

@@ -83,7 +83,7 @@ impl<'a> Definitions<'a> {
         for (id, it) in (0..).zip(&self.run.processes) {
             let (start, end) = (it.start as i64, it.end.map(|end| end as i64));
             let status =
-                serde_json::json!({"exit_code": it.exit_code, "signal": it.signal}).to_string();
+                serde_json::json!({"exit_code": it.exit_code, "signal": it.signal, "rank": it.rank}).to_string();
             tables.insert(
                 "info_process",
                 "nid, ppid, pid, init, fini, start, end, command, extdata",

@@ -85,13 +85,7 @@ impl Database<'_> {
         }
         let event = self.event(it.name, stack, if it.stream().is_some() { stack } else { 0 });
         self.notes.extend((!note.is_empty()).then(|| (event, Value::Object(note).to_string())));
-        for (position, [name, type_name, value]) in (0i64..).zip(self.arguments.drain(..)) {
-            self.tables.insert(
-                "arg",
-                "event_id, position, type, name, value",
-                params![event, position, type_name, name, value],
-            )?;
-        }
+        self.argument_rows(event)?;
         Ok(event)
     }
 }

@@ -15,6 +15,8 @@ use kymo_store::*;
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
 
+use crate::details::{Detail, Notes, note_details};
+
 const EVENT_COLUMNS: &str = "id, category_id, stack_id, parent_stack_id, correlation_id";
 
 pub struct Database<'a> {
@@ -100,6 +102,20 @@ impl<'a> Database<'a> {
         self.regions.rows.push([node, owner, tid, start as i64, end as i64, name, event]);
     }
 
+    fn argument_rows(&mut self, event: i64) -> rusqlite::Result<()> {
+        (0i64..).zip(self.arguments.drain(..)).try_for_each(
+            |(position, [name, type_name, value])| {
+                self.tables
+                    .insert(
+                        "arg",
+                        "event_id, position, type, name, value",
+                        params![event, position, type_name, name, value],
+                    )
+                    .map(drop)
+            },
+        )
+    }
+
     /// A failure is reported at the next checkpoint.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> rusqlite::Result<()>) {
         if let Err(error) = work(self) {
@@ -121,22 +137,38 @@ impl<'a> Database<'a> {
 }
 
 impl Visitor for Database<'_> {
-    type Thread = ThreadId;
+    type Thread = (ThreadId, Notes<i64>);
     /// The region's `stack_id`.
     type Frame = i64;
 
-    fn thread(&mut self, id: ThreadId) -> ThreadId {
-        id
+    fn thread(&mut self, id: ThreadId) -> Self::Thread {
+        (id, Notes::default())
     }
 
-    fn enter(&mut self, _: &mut ThreadId, _: i64, _: NameId, _: u64, _: bool) -> i64 {
+    fn note(&mut self, (_, notes): &mut Self::Thread, own: i64, note: Note) {
+        notes.add(own, note);
+    }
+
+    fn enter(&mut self, _: &mut Self::Thread, _: i64, _: NameId, _: u64, _: bool) -> i64 {
         self.last_stack += 1;
         self.last_stack
     }
 
-    fn exit(&mut self, thread: &mut ThreadId, parent: i64, own: i64, region: Region) {
+    fn exit(&mut self, (thread, notes): &mut Self::Thread, parent: i64, own: i64, region: Region) {
         let event = self.event(region.name, own, parent);
         self.region(*thread, region.name, [region.start, region.end], event);
+        if notes.has(own) {
+            let describe = |(name, value): (&str, Detail)| {
+                [
+                    name.into(),
+                    if matches!(value, Detail::Number(_)) { "uint64_t" } else { "string" }.into(),
+                    value.to_string(),
+                ]
+            };
+            self.arguments
+                .extend(note_details(&notes.take(own), self.run).into_iter().map(describe));
+            self.attempt(|it| it.argument_rows(event));
+        }
         if region.ending != Ending::Returned || !region.is_call {
             let note =
                 serde_json::json!({"ending": region.ending.as_str(), "continued": !region.is_call});

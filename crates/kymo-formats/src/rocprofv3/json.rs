@@ -87,12 +87,13 @@ impl Layout for Json {
                 "operation": among(&ALLOCATIONS), "agent_id": handle(agent(it.device)),
                 "address": it.address, "allocation_size": it.bytes,
             }),
-            Work::Range(it) if domain == Domain::Markers => {
+            work if domain == Domain::Markers => {
+                let nests = !matches!(work, Work::Range(it) if it.domain.is_none());
                 self.spool.add(
                     (pid, stem, ".texts"),
                     format_args!("{comma}{}", json!({"key": correlation, "value": name})),
                 );
-                json!({"operation": if event.duration() == 0 { 0 } else if it.domain.is_some() { 1 } else { 2 }})
+                json!({"operation": if event.duration() == 0 { 0 } else if nests { 1 } else { 2 }})
             }
             _ => json!({"operation": operation}),
         };

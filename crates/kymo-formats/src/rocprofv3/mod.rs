@@ -44,12 +44,13 @@ impl Domain {
         Some(match category {
             Category::CudaKernelDispatch => Self::Kernels,
             Category::CudaApi => Self::Calls,
-            Category::Nvtx => Self::Markers,
+            Category::Nvtx | Category::Roctx | Category::User | Category::Kokkos => Self::Markers,
             Category::Nccl => Self::Collectives,
             Category::CudaMemoryCopy => Self::Copies,
             Category::CudaMemoryAllocation => Self::Allocations,
-            Category::Host => Self::Functions,
+
             Category::Process | Category::Symbol | Category::CudaPageMigration => return None,
+            _ => Self::Functions,
         })
     }
 

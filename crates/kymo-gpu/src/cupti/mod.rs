@@ -149,6 +149,10 @@ impl CuptiDecoder {
             (unlinked, "GPU operations have no recorded call that launched them"),
             (shifted, &shift),
             (
+                self.markers.unbalanced,
+                "pop(s) of marked ranges had no push, and are ignored. Check that they balance",
+            ),
+            (
                 self.markers.overflowed,
                 "NVTX ranges are unnamed or left out: there are too many names, or too many that never end",
             ),
@@ -202,7 +206,15 @@ impl CuptiDecoder {
                     .then(|| self.stream.push(&event, context.part()));
             }
             kind::MEMORY => (event(self.allocation(record, start, context)), None),
-            kind::CONCURRENT_KERNEL => (event(self.dispatch(record, context)), node),
+            kind::CONCURRENT_KERNEL => {
+                let event = event(self.dispatch(record, context));
+                self.strings
+                    .get(&record.name_address())
+                    .and_then(|(text, _)| collective_channel(text))
+                    .into_iter()
+                    .for_each(|it| context.meets(it, [start, end]));
+                (event, node)
+            }
             _ => {
                 let ((ordinal, stream), direction) = (record.place(), record.direction());
                 let work =
@@ -330,4 +342,12 @@ impl CuptiDecoder {
 
 fn nvidia(uuid: String, name: String) -> Device {
     Device { host: 0, uuid, vendor: "NVIDIA".into(), name }
+}
+
+/// For a kernel of NCCL that no rank leaves before all have come: a number for its kind.
+fn collective_channel(kernel: &str) -> Option<u64> {
+    let rest = kernel.get(..32).unwrap_or(kernel).find("nccl").map(|start| &kernel[start..])?;
+    (1..)
+        .zip(["Kernel_AllReduce", "Kernel_AllGather", "Kernel_ReduceScatter"])
+        .find_map(|(kind, name)| rest.contains(name).then_some(kind))
 }

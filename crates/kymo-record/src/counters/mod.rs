@@ -16,6 +16,7 @@ pub use machine::{cpu_frequency, rdma_ports};
 use process::ProcessCounters;
 pub use threads::ThreadCounters;
 
+use crate::job::Claim;
 use crate::news::Mailbox;
 
 /// The first pause doubles up to the period, so that short programs get readings too.
@@ -44,10 +45,14 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn start(mailbox: Mailbox) -> io::Result<Self> {
+    /// Of the recorders of one `launch` on a host, one reads the machine's counters.
+    pub fn start(mailbox: Mailbox, launch: Option<u64>) -> io::Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let thread = std::thread::Builder::new().name("kymo-counters".into());
-        Ok(Self { orders, thread: thread.spawn(move || poll(&inbox, &mailbox))? })
+        Ok(Self {
+            orders,
+            thread: thread.spawn(move || poll(&inbox, &mailbox, Claim::of("machine", launch)))?,
+        })
     }
 
     pub fn watch(&self, pid: u32, past: Past) {
@@ -66,8 +71,8 @@ impl Poller {
     }
 }
 
-fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox) {
-    let (mut machine, mut processes) = (Machine::new(), BTreeMap::new());
+fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox, claim: Option<Claim>) {
+    let (mut machine, mut processes) = (claim.as_ref().map(|_| Machine::new()), BTreeMap::new());
     let (mut pause, mut due, mut news) = (FIRST_PAUSE, Instant::now(), Vec::new());
     loop {
         let mut is_last = false;
@@ -92,7 +97,7 @@ fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox) {
         }
         if is_last || !mailbox.is_full() {
             processes.retain(|_, process| process.read(&mut news).is_some());
-            machine.read(is_last, &mut news);
+            machine.iter_mut().for_each(|it| it.read(is_last, &mut news));
             mailbox.post(&mut news);
         }
         if is_last {

@@ -12,6 +12,7 @@ use nvml_wrapper::Nvml;
 use rustc_hash::FxHashMap;
 
 use crate::clock;
+use crate::job::Claim;
 use crate::news::{Mailbox, News, Subject};
 
 /// PCIe's counters have 32 bits, which a fast link runs through in 70 ms.
@@ -31,7 +32,9 @@ struct Metric {
 
 pub struct Monitor {
     mailbox: Mailbox,
+    launch: Option<u64>,
     watched: Vec<DeviceId>,
+    claims: Vec<Claim>,
     /// The way to the thread, and a channel that closes when that is done.
     thread: Option<(Sender<Order>, Receiver<()>)>,
 }
@@ -40,16 +43,18 @@ pub struct Monitor {
 type Order = (DeviceId, String);
 
 impl Monitor {
-    pub fn new(mailbox: Mailbox) -> Self {
-        Self { mailbox, watched: Vec::new(), thread: None }
+    pub fn new(mailbox: Mailbox, launch: Option<u64>) -> Self {
+        Self { mailbox, launch, watched: Vec::new(), claims: Vec::new(), thread: None }
     }
 
-    /// A device is polled once, however many processes use it.
+    /// A device is polled once, however many processes and ranks use it.
     pub fn watch(&mut self, id: DeviceId, uuid: &str) {
         if self.watched.contains(&id) {
             return;
         }
         self.watched.push(id);
+        let Some(claim) = Claim::of(uuid, self.launch) else { return };
+        self.claims.push(claim);
         let (orders, _) = self.thread.get_or_insert_with(|| {
             let ((orders, inbox), (alive, done), mailbox) =
                 (mpsc::channel(), mpsc::channel(), self.mailbox.clone());

@@ -7,6 +7,7 @@ use kymo_abi::record::Message;
 use kymo_gpu::{Context, CuptiDecoder};
 use kymo_store::{Device, DeviceId, PartWriter, ProcessId, Stack, ThreadId};
 
+use super::meetings::{Channel, Meetings};
 use super::{Sink, Threads};
 use crate::proc::Task;
 
@@ -17,6 +18,7 @@ pub struct Gpu {
     pub decoder: CuptiDecoder,
     capture: Option<File>,
     pub pid: u32,
+    pub meetings: Meetings,
     /// Whether CUPTI records, and not only NVTX.
     pub has_started: bool,
     /// How many stacks the sampler has yet to unwind.
@@ -31,7 +33,14 @@ impl Gpu {
                 |error| part.gap(format!("{CAPTURE_VARIABLE}: cannot create {path:?}: {error}"));
             File::create_new(&path).map_err(failed).ok()
         });
-        Self { decoder: CuptiDecoder::new(process), capture, pid, has_started: false, awaited: 0 }
+        Self {
+            decoder: CuptiDecoder::new(process),
+            capture,
+            pid,
+            meetings: Meetings::default(),
+            has_started: false,
+            awaited: 0,
+        }
     }
 
     /// Has the stack of a launch unwound. `state` holds the registers, and then the stack.
@@ -59,13 +68,18 @@ impl Gpu {
         self.capture
             .take_if(|file| file.write_all(&kymo_gpu::capture::encode(message, payload)).is_err());
         self.has_started |= message == Message::CuptiStart;
-        self.decoder.message(message, payload, &mut Borrowed { threads, sink });
+        self.decoder.message(
+            message,
+            payload,
+            &mut Borrowed { threads, sink, meetings: &mut self.meetings },
+        );
     }
 }
 
 struct Borrowed<'a> {
     threads: &'a mut Threads,
     sink: &'a mut Sink,
+    meetings: &'a mut Meetings,
 }
 
 impl Context for Borrowed<'_> {
@@ -79,6 +93,13 @@ impl Context for Borrowed<'_> {
 
     fn uses(&mut self, id: DeviceId, device: &Device) {
         self.sink.devices.watch(id, &device.uuid);
+    }
+
+    fn meets(&mut self, kind: u64, times: [u64; 2]) {
+        // Ranks miss different ones around a pause, and would count differently.
+        if !self.sink.part.gate().has_edges() {
+            self.meetings.add(Channel::GpuCollectives(kind), times, &mut self.sink.part);
+        }
     }
 
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId {

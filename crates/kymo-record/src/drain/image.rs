@@ -7,20 +7,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
-use kymo_abi::record::{Kind, MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
-use kymo_store::{Ending, Lap, NameId, ProcessId, RegionStream};
+use kymo_store::{Ending, Lap, NameId, ProcessId};
 use rustc_hash::FxHashSet;
 
 use super::gpu::Gpu;
-use super::reader::{Reader, must_wait, take_step};
-use super::shared::Ring;
-use super::stacks::{Fibers, ShadowStack};
+use super::ordered::State;
+use super::reader::{Reader, must_wait};
+use super::stacks::ShadowStack;
 use super::triggers::Marked;
 use super::{Shared, Sink, Threads};
 use crate::functions::Account;
-use crate::proc::Task;
-use crate::sampling::Hint;
 use crate::windows::Trigger;
 
 pub struct Image {
@@ -31,17 +27,6 @@ pub struct Image {
     pub account: Account,
 }
 
-/// What the rings of an image have in common.
-struct State {
-    process: ProcessId,
-    pid: u32,
-    is_fork: bool,
-    /// The root region's name and start, until the main thread opens it.
-    root: Option<(NameId, u64)>,
-    fibers: Fibers,
-    gpu: Option<Gpu>,
-}
-
 impl Image {
     pub fn new(
         shared: Shared,
@@ -50,8 +35,7 @@ impl Image {
         is_fork: bool,
         root: (NameId, u64),
     ) -> Self {
-        let state =
-            State { process, pid, is_fork, root: Some(root), fibers: Fibers::default(), gpu: None };
+        let state = State::new(process, pid, is_fork, root);
         Self {
             shared,
             readers: Vec::new(),
@@ -80,7 +64,8 @@ impl Image {
 
         let mut waiting = BinaryHeap::new();
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            let stop = reader.take_calls(self.shared.ring(index), horizon, sink);
+            let stop =
+                reader.take_calls(self.shared.ring(index), horizon, &mut self.state.mpi, sink);
             waiting.extend(stop.map(|ticks| Reverse((ticks, index))));
         }
         while let Some(Reverse((ticks, index))) = waiting.pop() {
@@ -89,7 +74,11 @@ impl Image {
             }
             let (reader, ring) = (&mut self.readers[index], self.shared.ring(index));
             self.state.take_ordered(reader, ring, sink.clock.time(ticks), threads, sink);
-            waiting.extend(reader.take_calls(ring, horizon, sink).map(|it| Reverse((it, index))));
+            waiting.extend(
+                reader
+                    .take_calls(ring, horizon, &mut self.state.mpi, sink)
+                    .map(|it| Reverse((it, index))),
+            );
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
             self.shared.ring(index).release(reader.tail);
@@ -112,13 +101,13 @@ impl Image {
         self.add_readers();
         let (mut inside, mut messages) = (0, Vec::new());
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            inside += usize::from(reader.find_crossings(
+            inside += reader.find_crossings(
                 self.shared.ring(index),
-                ids,
+                (trigger, ids),
                 horizon,
                 found,
                 &mut messages,
-            ));
+            );
         }
         inside + self.marked.follow(messages, trigger, found)
     }
@@ -146,6 +135,11 @@ impl Image {
         let stacks = self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut());
         stacks.for_each(|(_, stack)| stack.give_up(names, time));
         self.state.fibers.give_up(names);
+    }
+
+    /// Its rank and the number of ranks, once MPI has started.
+    pub fn mpi_place(&self) -> Option<[u32; 2]> {
+        self.state.mpi.place
     }
 
     pub fn has_gpu(&self) -> bool {
@@ -204,118 +198,11 @@ impl Image {
         self.drain(threads, sink);
         sink.settled_until = settled_until;
         self.readers.iter_mut().for_each(|reader| reader.disown(time, root, sink));
+        self.state.mpi.meetings.finish(&mut sink.part);
+        self.state.gpu.iter_mut().for_each(|gpu| gpu.meetings.finish(&mut sink.part));
         sink.ended_gpus.extend(self.state.gpu.take().map(|gpu| (gpu, time)));
         let (lost, wait_ticks) = self.losses();
         sink.losses.lost_events = sink.losses.lost_events.saturating_add(lost);
         sink.losses.wait_ticks = sink.losses.wait_ticks.saturating_add(wait_ticks);
     }
-}
-
-impl State {
-    fn gpu(&mut self, sink: &mut Sink) -> &mut Gpu {
-        self.gpu.get_or_insert_with(|| Gpu::new(self.process, self.pid, &mut sink.part))
-    }
-
-    fn take_ordered(
-        &mut self,
-        reader: &mut Reader,
-        ring: Ring,
-        time: u64,
-        threads: &mut Threads,
-        sink: &mut Sink,
-    ) {
-        let record = ring.record(reader.tail);
-        reader.tail += 1;
-        if record.kind() == Kind::Message {
-            let (bytes, start) = (record.value() as usize, reader.tail);
-            reader.tail += bytes.div_ceil(RECORD_BYTES) as u64;
-            let is_whole = bytes <= MAX_PAYLOAD && reader.tail <= reader.head;
-            let Some(message) = Message::from_wire(record.id()).filter(|_| is_whole) else {
-                return reader.discard(ring, sink);
-            };
-            let payload = &ring.payload(start, bytes);
-            self.message(reader, message, payload, time, threads, sink);
-        } else if let Some((_, stack)) = &mut reader.owner {
-            let place = stack.switch_to(record.value(), time, &mut self.fibers);
-            take_step(stack, record, place, time, sink);
-            stack.regions.flush_if_full(&mut sink.part);
-        } else {
-            sink.losses.lost_events += 1;
-        }
-    }
-
-    fn message(
-        &mut self,
-        reader: &mut Reader,
-        message: Message,
-        payload: &[u8],
-        time: u64,
-        threads: &mut Threads,
-        sink: &mut Sink,
-    ) -> Option<()> {
-        let number =
-            |offset: usize| Some(u64::from_le_bytes(*payload.get(offset..)?.first_chunk()?));
-        let memory = || Some(number(0)?..number(0)?.checked_add(number(8)?)?);
-        match message {
-            Message::ThreadStart => {
-                reader.disown(time, Ending::Returned, sink);
-                let tid = number(0)? as u32;
-                let root = self.root.take_if(|_| tid == self.pid);
-                let start = root.map_or(time, |(_, start)| start);
-                let id = threads.find(tid, &text(payload.get(4..)?), start, &mut sink.part);
-                let mut stack = ShadowStack::new(RegionStream::new(id, start));
-                stack.has_unseen_frames = self.is_fork && tid == self.pid;
-                stack.regions.laps = sink.budget.as_ref().map(|_| Vec::new());
-                root.filter(|_| sink.part.gate().admits(start))
-                    .inspect(|(name, _)| stack.enter_root(start, *name));
-                reader.owner = Some((tid, stack));
-            }
-            Message::ThreadEnd => {
-                let (tid, stack) = reader.owner.as_mut()?;
-                stack.unwind_all(time);
-                threads.end(*tid, text(payload), time, &mut sink.part);
-            }
-            Message::Sample => {
-                let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
-                sink.hints.send(time, || Hint::TimerSample(task, payload.into()));
-            }
-            Message::Metrics => {
-                let values = payload.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
-                let values =
-                    values.take(MAX_METRICS).map(|it| Some(it).filter(|it| *it != UNKNOWN));
-                reader.owner.as_mut()?.1.regions.measure(values.collect());
-            }
-            Message::FiberStack => self.fibers.declare(memory()?),
-            Message::SignalStack => reader.owner.as_mut()?.1.signal_stack = memory()?,
-            Message::Notice => {
-                let (notice, number) = (Notice::from_wire(number(0)? as u32)?, number(4)?);
-                if notice == Notice::NoUnifiedMemory {
-                    self.gpu(sink).decoder.unified_memory_refusal = Some(number);
-                }
-                sink.losses.notice(notice, number, &mut sink.part);
-            }
-            Message::LaunchStack => {
-                let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
-                let state = [payload.get(8..)?, &std::mem::take(&mut reader.copied_stack)].concat();
-                self.gpu(sink).unwind(task, number(0)?, state, time, sink);
-            }
-            Message::StackPiece if reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
-            Message::StackPiece => reader.copied_stack.extend_from_slice(payload),
-            Message::ProfilerSwitch => {}
-            Message::Marker
-            | Message::CuptiStart
-            | Message::CuptiCallName
-            | Message::CuptiString
-            | Message::CuptiRecords
-            | Message::CuptiContext
-            | Message::CuptiStreamName
-            | Message::CuptiGraphNode
-            | Message::CuptiArguments => self.gpu(sink).message(message, payload, threads, sink),
-        }
-        Some(())
-    }
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into()
 }

@@ -2,7 +2,11 @@
 
 mod gpu;
 mod image;
+mod meetings;
+mod mpi;
+mod ordered;
 mod reader;
+mod runtime;
 mod shared;
 mod stacks;
 mod threads;
@@ -18,6 +22,7 @@ use crate::clock::Clock;
 use crate::devices::Monitor;
 use crate::functions::{Budget, Functions};
 use crate::gaps::Losses;
+use crate::names::Names;
 use crate::sampling::Hints;
 
 /// What all images store into.
@@ -27,6 +32,7 @@ pub struct Sink {
     pub functions: Functions,
     pub hints: Hints,
     pub losses: Losses,
+    pub names: Names,
     pub budget: Option<Budget>,
     pub devices: Monitor,
     /// Those of ended images, with the time of that end. They wait for the stacks of their launches.

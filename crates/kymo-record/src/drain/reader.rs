@@ -1,12 +1,15 @@
 //! The reading of one ring, as far as it concerns no other.
 
-use kymo_abi::record::{Kind, LANDING_PAD, MAX_PAYLOAD, Message, RECORD_BYTES, Record};
+use kymo_abi::record::{Kind, LANDING_PAD, Message, Record};
+use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, LOWEST_POINTER};
 use kymo_store::{Ending, NameId, Step};
 
 use super::Sink;
+use super::mpi::Mpi;
+use super::runtime::Runtime;
 use super::shared::Ring;
 use super::stacks::ShadowStack;
-use super::triggers::Sent;
+use super::triggers::Search;
 use crate::clock::Segment;
 use crate::functions::RETIRED;
 
@@ -21,9 +24,8 @@ pub struct Reader {
     pub owner: Option<(u32, ShadowStack)>,
     /// The pieces so far of the stack of a launch.
     pub copied_stack: Vec<u8>,
-    /// How far it has been searched for the region that opens windows, and where that is open.
-    searched: u64,
-    trigger_place: Option<u64>,
+    pub runtime: Runtime,
+    pub search: Search,
 }
 
 /// Whether a record is too recent. One from the future is damaged, and must not block its ring.
@@ -33,7 +35,13 @@ pub fn must_wait(is_late: bool, ticks: u64) -> bool {
 
 impl Reader {
     /// Takes entries and exits, up to a record that must be ordered, whose ticks it returns.
-    pub fn take_calls(&mut self, ring: Ring, near: u64, sink: &mut Sink) -> Option<u64> {
+    pub fn take_calls(
+        &mut self,
+        ring: Ring,
+        near: u64,
+        mpi: &mut Mpi,
+        sink: &mut Sink,
+    ) -> Option<u64> {
         let mut released = self.tail;
         while self.tail < self.head {
             let record = ring.record(self.tail);
@@ -42,18 +50,31 @@ impl Reader {
             if must_wait(time >= sink.settled_until, ticks) {
                 return None;
             }
+            let before = self.tail;
+            if record.id() >= FIRST_SLOT || kind == Kind::Message {
+                self.take_runtime(ring, [ticks, time], mpi, sink);
+            }
+            if self.tail != before {
+                if self.tail - released >= BATCH {
+                    released = self.tail;
+                    ring.release(released);
+                }
+                continue;
+            }
             let Some((_, stack)) = &mut self.owner else { return Some(ticks) };
             let is_own =
                 kind != Kind::Message && (kind != Kind::Resume || record.id() == LANDING_PAD);
-            let Some(place) = stack.place(record.value()).filter(|_| is_own) else {
+            let place =
+                stack.place(record.value()).or((record.value() < LOWEST_POINTER).then_some(0));
+            let Some(place) = place.filter(|_| is_own) else {
                 return Some(ticks);
             };
-            take_step(stack, record, place, time, sink);
+            take_step(stack, &mut self.runtime, record, [place, time], sink);
 
             let (records, (is_open, edge)) =
                 (ring.records(self.tail + 1, self.head), sink.part.gate().at(time));
             let clock = sink.clock.segment(ticks).before(edge.min(sink.settled_until));
-            self.tail += 1 + match is_open {
+            self.tail += 1 + match is_open && !stack.is_muted {
                 true => take_plain_calls(records, stack, clock, sink.functions.known_names()),
                 false => skip_plain_calls(records, stack, clock),
             };
@@ -66,57 +87,46 @@ impl Reader {
         None
     }
 
-    /// Adds the ticks at which the thread enters (1) or leaves (-1) one of the functions `ids`, up
-    /// to `horizon`. Says whether it is then inside. `messages` gets those that may open a window too.
-    pub fn find_crossings(
+    /// Takes the wrapped calls and named regions that come next, while their times are plain.
+    fn take_runtime(
         &mut self,
         ring: Ring,
-        ids: &[u32],
-        horizon: u64,
-        found: &mut Vec<(u64, isize)>,
-        messages: &mut Vec<Sent>,
-    ) -> bool {
-        self.searched = self.searched.max(self.tail);
-        let head = ring.head().min(self.tail + ring.capacity());
-        while self.searched < head {
-            let record = ring.record(self.searched);
-            let (ticks, kind, value) = (record.ticks(horizon), record.kind(), record.value());
-            if must_wait(ticks > horizon, ticks) {
-                break;
-            }
-            self.searched += 1;
-            let place =
-                self.owner.as_ref().and_then(|(_, stack)| stack.place(value)).unwrap_or(value);
-            let has_left = |open: &mut u64| match kind {
-                Kind::Enter | Kind::Exit => place >= *open,
-                Kind::Resume => place > *open,
-                Kind::Message => matches!(
-                    Message::from_wire(record.id()),
-                    Some(Message::ThreadStart | Message::ThreadEnd)
-                ),
-            };
-            found.extend(self.trigger_place.take_if(has_left).map(|_| (ticks, -1)));
-            if kind == Kind::Message {
-                let bytes = (value as usize).min(MAX_PAYLOAD);
-                if let Some(message @ (Message::Marker | Message::ProfilerSwitch)) =
-                    Message::from_wire(record.id())
-                {
-                    messages.push(Sent {
-                        ticks,
-                        message,
-                        payload: ring.payload(self.searched, bytes),
-                    });
+        [ticks, time]: [u64; 2],
+        mpi: &mut Mpi,
+        sink: &mut Sink,
+    ) {
+        let Some((_, stack)) = &mut self.owner else { return };
+        let (is_open, edge) = sink.part.gate().at(time);
+        let clock = sink.clock.segment(ticks).before(edge.min(sink.settled_until));
+        let mut records = ring.records(self.tail, self.head.min(self.tail + BATCH));
+        while let Some((record, time)) = records.next().and_then(|it| Some((it, clock.time(it)?))) {
+            match record.kind() {
+                Kind::Enter | Kind::Exit if record.id() >= FIRST_SLOT => {
+                    let Some(place) = (record.value() < LOWEST_POINTER)
+                        .then_some(0)
+                        .or(stack.place(record.value()))
+                    else {
+                        break;
+                    };
+                    self.runtime.step(record, (place, time), is_open, stack, &mut sink.losses);
                 }
-                self.searched += bytes.div_ceil(RECORD_BYTES) as u64;
-            } else if kind == Kind::Enter
-                && self.trigger_place.is_none()
-                && ids.binary_search(&record.id()).is_ok()
-            {
-                self.trigger_place = Some(place);
-                found.push((ticks, 1));
+                Kind::Message if record.id() == Message::Detail as u32 => {
+                    let Some((Record([a, b]), Record([c, d]))) = records.next().zip(records.next())
+                    else {
+                        break;
+                    };
+                    let is_own = |it: &Detail| {
+                        mpi.is_funneled || matches!(it.deed, Deed::Bytes | Deed::Polls | Deed::Wait)
+                    };
+                    let Some(detail) = Detail::decode([a, b, c, d]).filter(is_own) else { break };
+                    self.runtime.detail(detail, time, stack, mpi, sink);
+                    self.tail += 2;
+                }
+                _ => break,
             }
+            self.tail += 1;
         }
-        self.trigger_place.is_some()
+        stack.regions.flush_if_full(&mut sink.part);
     }
 
     pub fn discard(&mut self, ring: Ring, sink: &mut Sink) {
@@ -126,11 +136,15 @@ impl Reader {
     }
 
     pub fn disown(&mut self, time: u64, root: Ending, sink: &mut Sink) {
+        self.runtime.forget_regions();
         if let Some((_, mut stack)) = self.owner.take() {
             stack.finish(time, root);
             stack.regions.flush(&mut sink.part);
             // Otherwise entries were left out on purpose.
-            if !sink.part.gate().has_edges() && !sink.functions.has_retired() {
+            if !sink.part.gate().has_edges()
+                && !sink.functions.has_retired()
+                && !sink.losses.has_muted
+            {
                 sink.losses.unmatched_exits += stack.unmatched_exits;
             }
         }
@@ -138,10 +152,23 @@ impl Reader {
 }
 
 /// A region is recorded if it is entered inside a window.
-pub fn take_step(stack: &mut ShadowStack, record: Record, place: u64, time: u64, sink: &mut Sink) {
+pub fn take_step(
+    stack: &mut ShadowStack,
+    runtime: &mut Runtime,
+    record: Record,
+    [place, time]: [u64; 2],
+    sink: &mut Sink,
+) {
     match record.kind() {
+        Kind::Enter | Kind::Exit if record.id() >= FIRST_SLOT => runtime.step(
+            record,
+            (place, time),
+            sink.part.gate().admits(time),
+            stack,
+            &mut sink.losses,
+        ),
         Kind::Enter => {
-            let is_admitted = sink.part.gate().admits(time);
+            let is_admitted = sink.part.gate().admits(time) && !stack.is_muted;
             stack.enter(
                 place,
                 time,
@@ -166,7 +193,7 @@ fn take_plain_calls(
     let steps = records.map_while(|record| {
         let name = match record.kind() {
             Kind::Enter => Some(*names.get(record.id() as usize).filter(|name| **name < RETIRED)?),
-            Kind::Exit => None,
+            Kind::Exit if record.id() < FIRST_SLOT => None,
             _ => return None,
         };
         let (place, time) = (record.value(), clock.time(record)?);
@@ -185,6 +212,7 @@ fn skip_plain_calls(
     let below = plain.start..plain.end.min(stack.regions.place().unwrap_or(u64::MAX));
     let is_plain = |it: &Record| {
         matches!(it.kind(), Kind::Enter | Kind::Exit)
+            && it.id() < FIRST_SLOT
             && below.contains(&it.value())
             && clock.time(*it).is_some()
     };

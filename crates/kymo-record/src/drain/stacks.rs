@@ -11,7 +11,13 @@ use kymo_store::{Ending, NameId, RegionStream};
 
 /// The place of a region that no record ends.
 const ROOT: u64 = u64::MAX;
+/// A floating region stands this far below the frame that it is in. Frames' places are even.
+const FLOATING: u64 = 1;
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
+
+fn floats(place: u64) -> bool {
+    place % 2 == FLOATING && place != ROOT
+}
 
 /// The frames of a stack that is not running, innermost first.
 type Suspended = Vec<(u64, NameId)>;
@@ -58,6 +64,8 @@ pub struct ShadowStack {
     /// Set where frames are open whose entries this thread did not record.
     pub has_unseen_frames: bool,
     pub unmatched_exits: u64,
+    /// Whether the program has switched the tracing of its functions off.
+    pub is_muted: bool,
 }
 
 impl ShadowStack {
@@ -70,6 +78,7 @@ impl ShadowStack {
             signal_stack: 0..0,
             has_unseen_frames: false,
             unmatched_exits: 0,
+            is_muted: false,
         }
     }
 
@@ -81,7 +90,7 @@ impl ShadowStack {
     /// The signal stack counts as lowest, wherever it really is.
     pub fn place(&self, pointer: u64) -> Option<u64> {
         if self.signal_stack.contains(&pointer) {
-            return Some(pointer - self.signal_stack.start);
+            return Some(pointer - self.signal_stack.start / 16 * 16);
         }
         self.home.contains(&pointer).then_some(pointer)
     }
@@ -96,19 +105,80 @@ impl ShadowStack {
     }
 
     /// A call without a name is not recorded, but shows that frames have ended.
+    #[inline]
     pub fn enter(&mut self, place: u64, time: u64, name: Option<NameId>) {
         self.unwind_to(place.saturating_add(1), time);
         name.into_iter().for_each(|name| self.regions.enter(time, name, true, place));
     }
 
+    /// A region that no frame's end ends. It is cut into slices if it outlasts the frames around it.
+    #[inline]
+    pub fn push_floating(&mut self, time: u64, name: NameId) {
+        self.regions.enter(time, name, true, self.floating_place());
+    }
+
+    #[inline]
+    pub fn pop_floating(&mut self, time: u64, name: NameId) {
+        let Some(inside) =
+            self.regions.open_places().position(|(place, own)| own == name && floats(place))
+        else {
+            return;
+        };
+        if inside == 0 {
+            self.regions.exit(time, Ending::Returned);
+            return;
+        }
+        let frames = self.suspend(inside, time);
+        self.regions.exit(time, Ending::Returned);
+        self.resume(frames, time);
+    }
+
+    #[inline]
+    fn floating_place(&self) -> u64 {
+        match self.regions.place().unwrap_or(ROOT) {
+            top if floats(top) => top,
+            top => (top & !FLOATING).saturating_sub(FLOATING),
+        }
+    }
+
+    fn float_again(&mut self, names: Vec<NameId>, time: u64) {
+        names
+            .into_iter()
+            .rev()
+            .for_each(|name| self.regions.enter(time, name, false, self.floating_place()));
+    }
+
+    /// Ends the frames below `place`, and returns the floating regions among them, the innermost first.
+    #[cold]
+    fn end_below(&mut self, place: u64, time: u64) -> Vec<NameId> {
+        let mut floating = Vec::new();
+        while let Some(top) = self.regions.place().filter(|top| *top < place) {
+            let name = self
+                .regions
+                .exit(time, if floats(top) { Ending::Suspended } else { Ending::Unwound });
+            floating.extend(name.filter(|_| floats(top)));
+        }
+        floating
+    }
+
+    #[inline]
     pub fn exit(&mut self, place: u64, time: u64) {
-        self.unwind_to(place, time);
         if self.regions.place() == Some(place) {
             self.regions.exit(time, Ending::Returned);
-        } else if !self.has_unseen_frames || self.regions.place().is_some_and(|top| top != ROOT) {
+        } else {
+            self.exit_from_inside(place, time);
+        }
+    }
+
+    fn exit_from_inside(&mut self, place: u64, time: u64) {
+        let floating = self.end_below(place, time);
+        if self.regions.place() == Some(place) {
+            self.regions.exit(time, Ending::Returned);
+        } else if !self.has_unseen_frames || self.regions.open_places().any(|(it, _)| it % 2 == 0) {
             // The place after a loop is also reached when the loop is skipped.
             self.unmatched_exits += u64::from(place % 8 != LOOP_OFFSET);
         }
+        self.float_again(floating, time);
     }
 
     /// Those of its open regions, and of its own while a fiber runs.
@@ -143,9 +213,12 @@ impl ShadowStack {
     }
 
     /// Ends the frames below `place`.
+    #[inline]
     pub fn unwind_to(&mut self, place: u64, time: u64) {
-        while self.regions.place().is_some_and(|top| top < place) {
-            self.regions.exit(time, Ending::Unwound);
+        // A floating region stays while the frame that it is in does.
+        if self.regions.place().is_some_and(|top| top.saturating_add(top % 2) < place) {
+            let floating = self.end_below(place, time);
+            self.float_again(floating, time);
         }
     }
 
@@ -173,7 +246,7 @@ impl ShadowStack {
 
     /// Ends all but the root, as the thread is exiting. Its destructors may still record.
     pub fn unwind_all(&mut self, time: u64) {
-        self.unwind_to(ROOT, time);
+        self.unwind_to(ROOT - 1, time);
         self.has_unseen_frames = true;
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use kymo_abi::record::SITE_IDS;
+use kymo_abi::runtime::FIRST_SLOT;
 use kymo_patch::{PLANNER, Pattern, Selection, Subject};
 use kymo_store::Module;
 use kymo_symbols::CodeFile;
@@ -195,7 +195,7 @@ impl Modules {
         let mut state = self.state();
         let first_id = state.next_id;
         let next_id =
-            first_id.checked_add(plan.functions.len() as u32).filter(|id| *id <= SITE_IDS);
+            first_id.checked_add(plan.functions.len() as u32).filter(|id| *id <= FIRST_SLOT);
         state.next_id = next_id.ok_or("too many functions are selected. Select fewer")?;
         state.trigger_ids.extend(triggers.iter().map(|index| first_id + *index as u32));
         // Counters belong to one recording.

@@ -19,6 +19,7 @@ pub use signals::{Signals, wake_recorder};
 
 use crate::Error;
 
+const OLD_KOKKOS_VARIABLE: &str = "KOKKOS_PROFILE_LIBRARY";
 const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
 
 /// What the agent needs to know.
@@ -28,6 +29,7 @@ pub struct Contact<'a> {
     /// Letters from [`kymo_abi::handshake::wish`].
     pub wishes: &'a str,
     pub timer_period: Option<u64>,
+    pub old_kokkos: bool,
 }
 
 /// The file that a shell would run.
@@ -49,7 +51,7 @@ pub fn spawn(
     arguments: &[OsString],
     contact: &Contact,
 ) -> Result<(Child, u64), Error> {
-    let Contact { agent, socket, wishes, timer_period } = *contact;
+    let Contact { agent, socket, wishes, timer_period, old_kokkos } = *contact;
     // The user's own preloads stay first.
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
@@ -61,19 +63,33 @@ pub fn spawn(
     let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
     sanitizer.extend(env::var_os(ASAN_VARIABLE).into_iter().flat_map(|own| [":".into(), own]));
     command.env(ASAN_VARIABLE, sanitizer);
-    command.envs(
-        INJECTION_VARIABLES
-            .into_iter()
-            .filter(|name| env::var_os(name).is_none())
-            .map(|name| (name, agent)),
-    );
+    // Kokkos refuses to start if its two variables differ.
+    let is_free = |name: &&str| {
+        env::var_os(name).is_none()
+            && !(name.starts_with("KOKKOS") && env::var_os(OLD_KOKKOS_VARIABLE).is_some())
+    };
+    let names = INJECTION_VARIABLES
+        .into_iter()
+        .chain((old_kokkos && is_free(&"KOKKOS_TOOLS_LIBS")).then_some(OLD_KOKKOS_VARIABLE));
+    command.envs(names.filter(is_free).map(|name| (name, agent)));
     // SAFETY: `restore` makes only system calls, which are safe between `fork` and `exec`.
     unsafe { command.pre_exec(inherited::restore) };
     let ticks = kymo_abi::ticks();
-    let child = command.spawn().map_err(|cause| match cause.kind() {
+    Ok((command.spawn().map_err(|cause| refusal(program, cause))?, ticks))
+}
+
+/// Becomes the program. It returns only if that fails.
+pub fn run_unrecorded(program: &OsStr, arguments: &[OsString]) -> Error {
+    let mut command = Command::new(program);
+    // SAFETY: there is no `fork`, so anything may run before `exec`.
+    unsafe { command.args(arguments).pre_exec(inherited::restore) };
+    refusal(program, command.exec())
+}
+
+fn refusal(program: &OsStr, cause: io::Error) -> Error {
+    match cause.kind() {
         io::ErrorKind::NotFound => Error::NotFound(program.into()),
         io::ErrorKind::WouldBlock => Error::Setup(cause),
         _ => Error::NotExecutable(program.into(), cause),
-    })?;
-    Ok((child, ticks))
+    }
 }

@@ -3,7 +3,7 @@
 use kymo_record::{Origin, RegionTrigger};
 
 use crate::output::{Usage, say};
-use crate::recording::{self, Settings};
+use crate::recording::Settings;
 use crate::selecting;
 
 #[derive(clap::Args)]
@@ -27,12 +27,15 @@ pub fn attach(Arguments { pid, settings }: Arguments) -> anyhow::Result<()> {
     if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
         return selecting::simulate(Origin::Process(pid), selection);
     }
+    if options.locks {
+        return Err(Usage("calls are wrapped when a program starts, so `attach` records no locks. Use `kymo run`, or read its waits in the report".into()).into());
+    }
     let outcome = kymo_record::attach(&options, pid, |process| {
         say(format_args!(
             "attached to {pid} ({}). Ctrl-C ends the recording, and not the process",
             process.name
         ));
     })?;
-    recording::conclude(&outcome, &formats);
+    crate::concluding::conclude(&outcome, &options, &formats);
     Ok(())
 }

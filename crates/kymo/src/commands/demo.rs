@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
+use kymo_analysis::Summary;
 use kymo_record::{Options, Output, Selection, Trigger};
 use kymo_store::{Run, Window};
 
@@ -37,11 +38,14 @@ pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(status) = outcome.status.filter(|status| !status.success()) {
         bail!("the workload ended with {status}. Please report this");
     }
-    let run = Run::open(&[&outcome.run])?;
-    print(&text::full(&run, &reading::summarise(&run, Window::ALL)?))?;
+    let run = Run::open(&[outcome.destination.run()])?;
+    print(&text::full(
+        &run,
+        &Summary::of(&run, Window::ALL, &mut reading::progress(&run, "Reading"))?,
+    ))?;
 
     let kymo = std::env::args_os().next().map_or("kymo".into(), |it| shell_word(it.as_ref()));
-    let path = shell_word(&outcome.run);
+    let path = shell_word(outcome.destination.run());
     print(&format!(
         "\nFour threads drew strips of the Mandelbrot set, and the middle strips took longest.\n\
          \nTry next\n  \

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use kymo_formats::Format;
+use kymo_record::Job;
+use kymo_store::Purpose;
 
 use crate::exporting;
 use crate::reading::Source;
@@ -14,7 +16,7 @@ pub struct Arguments {
     /// The format to write
     #[arg(long)]
     format: Format,
-    /// The file to write, or for csv the folder
+    /// The file to write, or for csv and parquet the folder
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Replace the file if it exists
@@ -23,6 +25,23 @@ pub struct Arguments {
 }
 
 pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow::Result<()> {
-    let (run, window) = source.open()?;
-    exporting::export(&run, window, format, &output, force)
+    let (mut run, window) = source.open(if format == Format::Perfetto {
+        Purpose::Timeline
+    } else {
+        Purpose::Events
+    })?;
+    let job = Job::find();
+    let mut path = kymo_record::expand(&output, job);
+    // Under a launcher, each rank takes its share of the parts.
+    if let Some(Job { rank, size: Some(size @ 2..), .. }) = job {
+        let parts = run.parts.len();
+        run.keep(|part, _| part % size as usize == rank as usize);
+        if run.parts.is_empty() {
+            return Ok(());
+        }
+        if parts > 1 && !format.is_folder() && !output.to_string_lossy().contains("%rank%") {
+            path = kymo_record::suffixed(&path, &format!("-{rank}"));
+        }
+    }
+    exporting::export(&run, window, format, &path, force)
 }

@@ -1,6 +1,6 @@
 //! `kymo report`
 
-use crate::reading::{self, Source};
+use crate::reading::Source;
 use crate::report::{json, text};
 
 #[derive(clap::Args)]
@@ -13,8 +13,7 @@ pub struct Arguments {
 }
 
 pub fn report(arguments: Arguments) -> anyhow::Result<()> {
-    let (run, window) = arguments.source.open()?;
-    let summary = reading::summarise(&run, window)?;
+    let (run, summary) = arguments.source.summarise()?;
     let report =
         if arguments.json { json::render(&run, &summary)? } else { text::full(&run, &summary) };
     crate::output::print(&report)

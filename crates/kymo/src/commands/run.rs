@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use kymo_record::{Error, Origin};
 
 use crate::output::say;
-use crate::recording::{self, Settings};
+use crate::recording::Settings;
 use crate::selecting;
 
 pub const OWN_FAILURE: u8 = 125;
@@ -47,8 +47,15 @@ fn record(Arguments { settings, command }: Arguments) -> anyhow::Result<u8> {
     if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
         return selecting::simulate(Origin::Program(&command[0]), selection).map(|()| 0);
     }
+    if options
+        .job
+        .zip(options.ranks.as_ref())
+        .is_some_and(|(job, chosen)| !chosen.contains(job.rank))
+    {
+        return Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into());
+    }
     let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
-    recording::conclude(&outcome, &formats);
+    crate::concluding::conclude(&outcome, &options, &formats);
     let status = outcome.status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
     Ok(status.map_or(OWN_FAILURE, |status| status as u8))
 }

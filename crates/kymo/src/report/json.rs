@@ -5,22 +5,22 @@ use kymo_store::{Owner, Run};
 use serde_json::{Value, json};
 
 use super::{
-    ALLOCATIONS, COLLECTIVES, COPIES, KERNELS, PAGING, REGIONS, function_counts, gaps, unpatched,
-    windows,
+    ALLOCATIONS, COLLECTIVES, COPIES, KERNELS, PAGING, function_counts, gaps, parallel, regions,
+    unpatched, windows,
 };
 
 pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
     let processes = run.processes.iter().map(|it| {
         json!({
-            "pid": it.pid, "command": it.command(), "rank": null,
+            "pid": it.pid, "command": it.command(), "rank": it.rank, "host": run.hosts[it.host].name,
             "exit_code": it.exit_code, "signal": it.signal,
         })
     });
     let unpatched = unpatched(run);
-    let regions = summary.ranked(run, &REGIONS).into_iter().map(|(name, it)| {
+    let regions = summary.ranked(run, &regions()).into_iter().map(|(name, it)| {
         json!({
             "name": name.text, "category": name.category.as_str(), "calls": it.calls,
-            "total_ns": it.total_ns, "self_ns": it.self_ns, "unfinished": it.unfinished,
+            "total_ns": it.total_ns, "self_ns": it.self_ns, "unfinished": it.unfinished, "bytes": it.bytes,
             "partial": unpatched.contains_key(&*name.text),
         })
     });
@@ -46,7 +46,7 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
             "blocks": blocks.all, "blocks_hit": blocks.hit,
         })
     });
-    let report = json!({
+    let mut report = json!({
         "complete": run.is_complete(),
         "lost_events": run.totals.lost_events,
         "gaps": gaps(run, Some(summary)),
@@ -69,20 +69,20 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "waits": waits(run, &summary.profile),
         "per_thread": threads(run, &summary.profile),
         "counters": counters(run, &summary.profile),
-        "findings": [],
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
+    parallel::members(run, summary).into_iter().for_each(|(key, value)| report[key] = value);
     Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
 
 fn samples(run: &Run, profile: &Profile) -> Value {
-    let functions = profile.functions(run).into_iter().map(|(name, [own, total])| {
+    let functions = profile.functions().into_iter().map(|(name, [own, total])| {
         json!({
             "name": run.text(name), "self": own.samples, "total": total.samples,
             "self_weight": own.weight, "total_weight": total.weight,
         })
     });
-    let lines = profile.lines(run).into_iter().map(|((function, file, line), it)| {
+    let lines = profile.lines().into_iter().map(|((function, file, line), it)| {
         json!({
             "function": run.text(function), "file": run.text(file), "line": line,
             "self": it.samples, "self_weight": it.weight,

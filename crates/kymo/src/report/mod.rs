@@ -2,6 +2,7 @@
 
 mod gpu;
 pub mod json;
+mod parallel;
 mod profile;
 mod table;
 pub mod text;
@@ -14,8 +15,6 @@ use kymo_store::{Category, Run, Unpatched};
 
 use crate::units::count;
 
-const REGIONS: [Category; 5] =
-    [Category::Process, Category::Host, Category::CudaApi, Category::Nvtx, Category::Nccl];
 const KERNELS: [Category; 1] = [Category::CudaKernelDispatch];
 const COPIES: [Category; 1] = [Category::CudaMemoryCopy];
 const ALLOCATIONS: [Category; 1] = [Category::CudaMemoryAllocation];
@@ -40,6 +39,10 @@ fn function_counts(run: &Run) -> FunctionCounts {
         estimated: all.estimated + sum(&module.estimated),
         skipped: all.skipped + sum(&module.skipped),
     })
+}
+
+fn regions() -> Vec<Category> {
+    Category::ALL.into_iter().filter(|it| it.is_region()).collect()
 }
 
 /// By name.

@@ -33,7 +33,7 @@ pub fn totals(run: &Run, profile: &Profile) -> String {
 
 pub fn functions(run: &Run, profile: &Profile, rows: usize) -> String {
     let mut table = Table::new("Top functions on CPU", ["self", "share", "total"], "function");
-    let all = profile.functions(run).into_iter().filter(|(_, [own, _])| own.samples > 0);
+    let all = profile.functions().into_iter().filter(|(_, [own, _])| own.samples > 0);
     table.first_rows(all.collect(), rows, |(name, [own, total])| {
         let figures = [
             amount(own.weight, run),
@@ -57,7 +57,7 @@ pub fn trees(run: &Run, profile: &Profile) -> String {
 
 pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
     let mut table = Table::new("Hot lines", ["self", "share"], "line");
-    table.first_rows(profile.lines(run), rows, |((function, file, line), it)| {
+    table.first_rows(profile.lines(), rows, |((function, file, line), it)| {
         let file = kymo_store::file_name(run.text(file));
         let figures = [amount(it.weight, run), percent(it.weight, &profile.on_cpu)];
         (figures, format!("{file}:{line}  {}", run.text(function)))
@@ -102,7 +102,8 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
             format!("  {}% {}", share.samples * 100 / it.all.samples, run.text(*name))
         });
         let figures = [thread.tid.to_string(), running, preempted, blocked, count(it.all.samples)];
-        (figures, thread.name.clone() + &top.unwrap_or_default())
+        let rank = run.processes[thread.process as usize].rank.map(|rank| format!(" rank {rank}"));
+        (figures, format!("{}{}{}", thread.name, rank.unwrap_or_default(), top.unwrap_or_default()))
     });
     table.render()
 }

@@ -1,11 +1,13 @@
 //! The report for a terminal.
 
+use std::collections::BTreeSet;
+
 use kymo_analysis::{Covered, Summary};
 use kymo_store::{Category, Process, Run};
 
 use super::table::{Table, shortened};
 use super::tree::tree;
-use super::{REGIONS, function_counts, gaps, gpu, profile, unpatched, windows};
+use super::{function_counts, gaps, gpu, parallel, profile, regions, unpatched, windows};
 use crate::output::printable;
 use crate::units::{count, duration};
 
@@ -16,6 +18,8 @@ pub fn full(run: &Run, summary: &Summary) -> String {
     let sampled = &summary.profile;
     [
         overview(run, Some(summary)),
+        parallel::findings(run, summary),
+        parallel::ranks(run, summary, FULL_ROWS),
         processes(run),
         profile::threads(run, sampled, FULL_ROWS),
         profile::functions(run, sampled, FULL_ROWS),
@@ -25,6 +29,7 @@ pub fn full(run: &Run, summary: &Summary) -> String {
         profile::wait_tree(run, sampled),
         call_tree(run, summary),
         lists(run, summary, FULL_ROWS),
+        parallel::details(run, summary, FULL_ROWS),
         gpu::details(run, summary),
         given_up(run),
         coverage(run, FULL_ROWS),
@@ -39,7 +44,11 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
     let lists = summary.map(|it| {
         let sampled =
             [profile::functions, profile::waits].map(|list| list(run, &it.profile, BRIEF_ROWS));
-        sampled.concat() + &lists(run, it, BRIEF_ROWS) + &coverage(run, BRIEF_ROWS)
+        parallel::findings(run, it)
+            + &parallel::ranks(run, it, BRIEF_ROWS)
+            + &sampled.concat()
+            + &lists(run, it, BRIEF_ROWS)
+            + &coverage(run, BRIEF_ROWS)
     });
     format!(
         "\n{}{}{}\n",
@@ -51,7 +60,7 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
 
 /// Whether there are any beside the processes' roots, which say nothing new.
 fn has_regions(run: &Run, summary: &Summary) -> bool {
-    !summary.ranked(run, &REGIONS[1..]).is_empty()
+    summary.ranked(run, &regions()).iter().any(|(name, _)| name.category != Category::Process)
 }
 
 fn counted(number: usize, one: &str, many: &str) -> String {
@@ -76,12 +85,16 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
         Some(status(command)),
         lifetime(command),
         Some(counted(run.processes.len(), "process", "processes")),
+        Some(BTreeSet::from_iter(run.processes.iter().filter_map(|it| it.rank)).len())
+            .filter(|it| *it > 0)
+            .map(|it| counted(it, "rank", "ranks")),
         Some(counted(run.threads.len(), "thread", "threads")),
         Some(format!("{} events lost", count(run.totals.lost_events))),
     ];
     let facts: Vec<_> = facts.into_iter().flatten().collect();
     let mut text = format!("{}\n  {}\n", shortened(&command.command()), facts.join(", "));
     text.extend(windows(run).map(|all| format!("  recorded: {}\n", window_list(&all))));
+    text += &parallel::clocks(run);
     text.extend(summary.map(|summary| profile::totals(run, &summary.profile)));
     if !run.modules.is_empty() {
         let it = function_counts(run);
@@ -145,13 +158,22 @@ fn processes(run: &Run) -> String {
     let mut table = Table::new("Processes", ["pid", "time", "status"], "command");
     let all = run.processes.iter().filter(|_| run.processes.len() > 1);
     table.first_rows(all.collect(), FULL_ROWS, |it| {
-        ([it.pid.to_string(), lifetime(it).unwrap_or_default(), status(it)], it.command())
+        (
+            [it.pid.to_string(), lifetime(it).unwrap_or_default(), status(it)],
+            it.rank.map_or(String::new(), |rank| format!("rank {rank}: ")) + &it.command(),
+        )
     });
     table.render()
 }
 
 fn call_tree(run: &Run, summary: &Summary) -> String {
-    if summary.ranked(run, &[Category::Host]).is_empty() {
+    if summary
+        .tree
+        .nodes
+        .iter()
+        .filter_map(|it| it.name)
+        .all(|it| run.names[it as usize].category == Category::Process)
+    {
         return String::new();
     }
     let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
@@ -162,7 +184,8 @@ fn call_tree(run: &Run, summary: &Summary) -> String {
 }
 
 fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut ranked = summary.ranked(run, if has_regions(run, summary) { &REGIONS } else { &[] });
+    let mut ranked =
+        if has_regions(run, summary) { summary.ranked(run, &regions()) } else { Vec::new() };
     ranked.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.self_ns));
     let mut regions = Table::new("Top regions", ["self", "total", "calls"], "region");
     let partial = unpatched(run);

@@ -32,6 +32,7 @@ int main(int argc, char **argv) {
     start_driver(argc > 2 ? argv[2] : "ab");
     nvtxNameCudaStreamA((void *)7, "compute");
     if (IS("train")) step(), step(), move_memory();
+    for (int i = 0; IS("collectives") && i < 20; i++) usleep(5000), launch("_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LLv");
     if (IS("flood")) forward(5000);
     if (IS("idle")) forward(1), usleep(700000);
     if (IS("overflow")) overflow(12), forward(1);

@@ -1,12 +1,15 @@
 //! x86-64: system calls, thread-local storage, restartable sequences and libc's saved contexts.
 
+mod append;
 mod probe;
 mod stubs;
+pub mod thunks;
 
 use core::arch::{asm, global_asm};
 use core::cell::UnsafeCell;
 use core::ffi::c_long;
 
+pub use append::try_append;
 pub use probe::{probe, record_at};
 pub(crate) use stubs::{observe_then_forward, variadic_as_array, with_return_address};
 

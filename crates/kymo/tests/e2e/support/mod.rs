@@ -2,6 +2,8 @@
 
 mod gpu;
 mod live;
+mod mpi;
+mod reclocked;
 mod recorded;
 mod sampled;
 mod server;
@@ -11,6 +13,8 @@ use std::process::{Command, Output, Stdio};
 
 pub use gpu::ON_STAND_INS;
 pub use live::Live;
+pub use mpi::{Mpi, alone, as_rank};
+pub use reclocked::reclock;
 pub use recorded::Recorded;
 pub use server::Server;
 

@@ -80,6 +80,26 @@ impl<'a> Recorded<'a> {
         );
     }
 
+    /// Checks calls and bytes against the file that `tally.h` has written, and removes that.
+    pub fn assert_tallies(&self) {
+        let (mut expected, path) = (BTreeMap::<_, u64>::new(), self.folder.path("tallies"));
+        let tallies = std::fs::read_to_string(&path).unwrap();
+        for line in tallies.lines() {
+            let [key, name, number] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+            *expected.entry((name, key)).or_default() += number.parse::<u64>().unwrap();
+        }
+        let found = expected
+            .iter()
+            .map(|(&(name, key), wanted)| (name, key, *wanted, self.region(name, key)));
+        assert_eq!(Vec::from_iter(found.filter(|it| it.2 != it.3)), [], "expected, and found");
+        assert!(
+            expected.len() > 4
+                && self.report["complete"] == true
+                && self.report["lost_events"] == 0
+        );
+        std::fs::remove_file(path).unwrap();
+    }
+
     /// Checks that coverage counts each function's calls as tracing does.
     pub fn assert_counts_are_covered(&self) {
         let (run, mut counts) =

@@ -1,0 +1,93 @@
+//! Numbered functions that stand in for any function whose arguments are integers and pointers.
+
+use core::arch::global_asm;
+
+use crate::runtime::wrappers::dispatch;
+
+pub const COUNT: usize = 4096;
+const BYTES: usize = 16;
+
+/// The six registers, and eight words from the stack. No wrapped function takes more.
+pub type Arguments = [usize; 14];
+
+global_asm!(
+    ".pushsection .text.kymo_thunks, \"ax\"",
+    ".balign {bytes}",
+    ".globl kymo_thunks",
+    ".hidden kymo_thunks",
+    "kymo_thunks:",
+    ".cfi_startproc",
+    ".set kymo_thunk, 0",
+    ".rept {count}",
+    "endbr64",
+    // mov r11d, kymo_thunk
+    ".byte 0x41, 0xbb",
+    ".long kymo_thunk",
+    "jmp 2f",
+    ".balign {bytes}",
+    ".set kymo_thunk, kymo_thunk + 1",
+    ".endr",
+    "2: sub rsp, 120",
+    ".cfi_adjust_cfa_offset 120",
+    "mov [rsp], rdi",
+    "mov [rsp + 8], rsi",
+    "mov [rsp + 16], rdx",
+    "mov [rsp + 24], rcx",
+    "mov [rsp + 32], r8",
+    "mov [rsp + 40], r9",
+    ".irp offset, 0, 8, 16, 24, 32, 40, 48, 56",
+    "mov rax, [rsp + 128 + \\offset]",
+    "mov [rsp + 48 + \\offset], rax",
+    ".endr",
+    "mov edi, r11d",
+    "mov rsi, rsp",
+    "lea rdx, [rsp + 120]",
+    "call {dispatch}",
+    "add rsp, 120",
+    ".cfi_adjust_cfa_offset -120",
+    "ret",
+    ".cfi_endproc",
+    ".popsection",
+    bytes = const BYTES,
+    count = const COUNT,
+    dispatch = sym dispatch,
+);
+
+unsafe extern "C" {
+    safe static kymo_thunks: u8;
+}
+
+/// That of the thunk that calls `dispatch(index, arguments, the stack pointer at its entry)`.
+pub fn address(index: usize) -> usize {
+    &raw const kymo_thunks as usize + index * BYTES
+}
+
+/// # Safety
+/// `function` takes a prefix of these arguments, and they are valid for it.
+#[inline(always)]
+pub unsafe fn call(
+    function: usize,
+    &[a, b, c, d, e, f, g, h, i, j, k, l, m, n]: &Arguments,
+) -> usize {
+    type Word = usize;
+    type Widest = unsafe extern "C" fn(
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+    ) -> Word;
+    // SAFETY: the caller's promise. A C function ignores arguments beyond its own.
+    unsafe {
+        core::mem::transmute::<usize, Widest>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+    }
+}

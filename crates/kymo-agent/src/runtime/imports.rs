@@ -1,0 +1,103 @@
+//! Points each module's imports of the functions in [`TABLES`] at their wrappers.
+//!
+//! The agent does not export those names. A program that looks for MPI would find it, every lock
+//! would pay even when none is traced, and a library that is opened locally could not be reached.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use kymo_abi::handshake::wish;
+use kymo_abi::record::Notice;
+use kymo_abi::runtime::Library;
+
+use super::elf::{self, Import, Module};
+use super::tables::{Function, TABLES};
+use super::{mpi, user, wrappers};
+use crate::sys::{self, PAGE, syscall};
+use crate::{config, modules, process, thread};
+
+/// How many modules were loaded at the start. Their symbols are global.
+static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+pub fn wrap_all() {
+    if config::get().is_launched() && process::joined().is_some() {
+        let mut count = 0;
+        elf::search(|index, module| {
+            count = index + 1;
+            wrap(module);
+            None::<()>
+        });
+        AT_START.store(count, Relaxed);
+    }
+}
+
+/// For the module that holds `address`, if it is new.
+pub fn wrap_loaded(address: usize) {
+    let first = AT_START.load(Relaxed);
+    elf::search(|index, module| {
+        (index >= first && modules::extent(module.info).contains(&address)).then(|| wrap(module))
+    });
+}
+
+fn wrap(module: &Module) {
+    if modules::extent(module.info).contains(&(&raw const AT_START as usize)) {
+        return;
+    }
+    user::bind(module);
+    let wants_locks = config::get().wants(wish::LOCKS);
+    for import in module.imports() {
+        let function = TABLES
+            .iter()
+            .filter(|it| wants_locks || !it.is_about_locks)
+            .find_map(|table| table.find(import.name));
+        if let Some((function, real)) =
+            function.and_then(|it| Some((it, target(module, &import, it)?)))
+            && let Err(error) = wrappers::thunk_for(function, real)
+                .ok_or(libc::ENOSPC)
+                .and_then(|thunk| store(module, import.slot, thunk))
+        {
+            thread::notify(Notice::Unwrapped, error as u64);
+        }
+    }
+}
+
+/// The function that the import stands for, if that is certain and is to be wrapped.
+fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
+    // SAFETY: the slot lies in the module's global offset table.
+    let (bound, version) = (unsafe { import.slot.read() }, module.version_of(import));
+    let is_lazy = modules::extent(module.info).contains(&bound);
+    let (place, real, is_llvms) = elf::search(|index, it| {
+        let address =
+            it.defines(import.name, version).filter(|address| is_lazy || *address == bound)?;
+        Some((index, address, it.defines(b"__kmpc_fork_call", None).is_some()))
+    })?;
+    let has_rival = || {
+        elf::search(|index, it| it.defines(import.name, version).filter(|_| index > place))
+            .is_some()
+    };
+    let is_certain = !is_lazy || place < AT_START.load(Relaxed) || !has_rival();
+    let is_wanted = match function.table.library {
+        Library::Mpi => mpi::prepare(),
+        // That one reports through OMPT.
+        Library::OpenMp => !is_llvms,
+        _ => true,
+    };
+    (is_certain && is_wanted).then_some(real)
+}
+
+fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<()> {
+    let (page, bias) = (slot as usize & !(PAGE - 1), module.info.dlpi_addr);
+    let is_sealed = modules::segments(module.info).iter().any(|it| {
+        let [start, end] = [it.p_vaddr, it.p_vaddr + it.p_memsz]
+            .map(|it| bias.wrapping_add(it) as usize & !(PAGE - 1));
+        it.p_type == libc::PT_GNU_RELRO && (start..end).contains(&page)
+    });
+    // SAFETY: the page is writable for the store, and the thunk behaves as the function does.
+    unsafe {
+        let protect = |access| {
+            if is_sealed { syscall!(SYS_mprotect, page, PAGE, access).map(drop) } else { Ok(()) }
+        };
+        protect(libc::PROT_READ | libc::PROT_WRITE)?;
+        slot.write_volatile(value);
+        protect(libc::PROT_READ)
+    }
+}

@@ -1,0 +1,121 @@
+//! Records the calls of parallel runtimes, and the regions that a program names.
+
+mod elf;
+pub mod imports;
+mod kokkos;
+mod locks;
+mod mpi;
+mod names;
+mod ompt;
+mod tables;
+mod user;
+pub mod wrappers;
+
+use core::cell::Cell;
+
+use kymo_abi::record::{Kind, Message, Record};
+use kymo_abi::runtime::{BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, Library};
+use kymo_abi::ticks;
+use names::Name;
+
+use crate::{arch, thread};
+
+/// Failed polls are told at least this often: about every 10 ms.
+const POLLING_TICKS: u64 = 1 << 25;
+
+/// What a thread knows of its wrapped calls. All zero is valid.
+pub struct Calls {
+    /// The stack pointer of the library call that it is in. What that calls is not recorded.
+    outer: Cell<u64>,
+    polls: Cell<Option<Polls>>,
+}
+
+/// Those of one function that have failed, one after the other.
+#[derive(Clone, Copy)]
+struct Polls {
+    function: &'static wrappers::Wrapper,
+    count: u64,
+    ticks: u64,
+    since: u64,
+}
+
+impl Calls {
+    #[inline(always)]
+    pub fn flush_polls(&self, now: u64) {
+        if self.polls.get().is_some() {
+            self.tell_polls(now);
+        }
+    }
+
+    #[cold]
+    fn tell_polls(&self, now: u64) {
+        let Some(it) = self.polls.take() else { return };
+        it.function.with_name(|name| push_at(name, now));
+        tell(Detail { request: it.count, bytes: it.ticks, ..Detail::of(Deed::Polls) }, now);
+        thread::record(Kind::Exit.site(FIRST_SLOT), it.function.library() as u64, now);
+    }
+
+    fn add_failed_poll(&self, function: &'static wrappers::Wrapper, [start, end]: [u64; 2]) {
+        if self.polls.get().is_some_and(|it| {
+            !core::ptr::eq(it.function, function) || end.wrapping_sub(it.since) > POLLING_TICKS
+        }) {
+            self.tell_polls(start);
+        }
+        let it = self.polls.get().unwrap_or(Polls { function, count: 0, ticks: 0, since: start });
+        self.polls.set(Some(Polls {
+            count: it.count + 1,
+            ticks: it.ticks + end.saturating_sub(start),
+            ..it
+        }));
+    }
+}
+
+#[inline(always)]
+fn tell(detail: Detail, now: u64) {
+    let (site, words @ [a, b, c, d]) =
+        (Kind::Message.site(Message::Detail as u32), detail.encode());
+    if !arch::try_append(&[
+        Record::new(site, Detail::BYTES as u64, now),
+        Record([a, b]),
+        Record([c, d]),
+    ]) {
+        thread::write_slowly(
+            site,
+            Detail::BYTES as u64,
+            &[words.map(u64::to_le_bytes).as_flattened()],
+        );
+    }
+}
+
+/// Begins a floating region.
+#[inline(always)]
+fn push(name: Name) {
+    push_at(name, ticks());
+}
+
+#[inline(always)]
+fn push_at(name: Name, now: u64) {
+    name.record(Kind::Enter, BY_NAME, now);
+}
+
+#[inline(always)]
+fn pop_named(name: Name) {
+    name.record(Kind::Exit, BY_NAME, ticks());
+}
+
+/// Ends a library's innermost floating region.
+#[inline(always)]
+fn pop(library: Library) {
+    thread::record(Kind::Exit.site(FIRST_SLOT), library as u64, ticks());
+}
+
+/// The same where its start may have had no hook.
+fn pop_if_any(library: Library) {
+    thread::record(Kind::Exit.site(FIRST_SLOT), library as u64 + IF_ANY, ticks());
+}
+
+/// A floating region that takes no time.
+fn mark(name: Name) {
+    let now = ticks();
+    [Kind::Enter, Kind::Exit].into_iter().for_each(|kind| name.record(kind, BY_NAME, now));
+}

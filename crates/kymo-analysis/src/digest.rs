@@ -1,0 +1,86 @@
+//! A part's own summary, which spares a report its events. It is only a cache: one that is missing,
+//! damaged or of another version is made again.
+
+use std::path::Path;
+
+use kymo_store::{Category, Error, Name, Part, Result, Run, Window};
+use serde::{Deserialize, Serialize};
+
+use crate::Summary;
+
+const FILE: &str = "summary";
+/// Change it with any type that a summary holds, or with how it is counted.
+const LAYOUT: u32 = 1;
+
+/// Its ids are the part's own.
+#[derive(Serialize, Deserialize)]
+struct Digest {
+    event_bytes: u64,
+    /// Those that a reader adds to the part's, for code without symbols.
+    later_names: Vec<String>,
+    summary: Summary,
+}
+
+impl Digest {
+    fn make(folder: &Path, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        let run = Run::open_part(folder)?;
+        let own = run.parts.first().map_or(0, |part| part.ids.names.len());
+        let later_names = run.names.iter().skip(own).map(|it| it.text.clone()).collect();
+        Ok(Self {
+            event_bytes: run.event_bytes(),
+            later_names,
+            summary: Summary::of(&run, Window::ALL, progress)?,
+        })
+    }
+
+    fn seal(body: &[u8]) -> Vec<u8> {
+        [LAYOUT, crc32fast::hash(body)].map(u32::to_le_bytes).concat()
+    }
+
+    fn load(part: &Part) -> Option<Self> {
+        let bytes = std::fs::read(part.folder.join(FILE)).ok()?;
+        let (_, body) =
+            bytes.split_at_checked(8).filter(|(seal, body)| *seal == Self::seal(body))?;
+        postcard::from_bytes(body).ok().filter(|it: &Self| it.fits(part))
+    }
+
+    /// It does not if the part has grown or been cut since.
+    fn fits(&self, part: &Part) -> bool {
+        self.event_bytes == part.event_bytes()
+            && self.summary.totals.len() == part.ids.names.len() + self.later_names.len()
+            && self.summary.profile.threads.len() == part.ids.threads.len()
+    }
+}
+
+/// Writes that of a part that is closed.
+pub fn store_digest(part: &Path) -> Result<()> {
+    let (path, digest) = (part.join(FILE), Digest::make(part, &mut |_| ())?);
+    let body = postcard::to_stdvec(&digest).expect("every length is known");
+    std::fs::write(&path, [Digest::seal(&body), body].concat())
+        .map_err(|cause| Error::Unwritable { path, cause })
+}
+
+impl Summary {
+    /// That of a whole run, from its parts' own. It may be an outline, and none of its parts is narrowed.
+    pub fn of_parts(run: &mut Run, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        let parts = std::mem::take(&mut run.parts);
+        let mut all = Self::of(run, Window::ALL, progress)?;
+        for part in &parts {
+            let digest = match Digest::load(part) {
+                Some(digest) => digest,
+                None => Some(Digest::make(&part.folder, progress)?)
+                    .filter(|it| it.fits(part))
+                    .ok_or_else(|| Error::Changed(part.folder.clone()))?,
+            };
+            let later = digest
+                .later_names
+                .into_iter()
+                .map(|text| run.intern(Name { category: Category::Symbol, text }));
+            let names = Vec::from_iter(part.ids.names.iter().copied().chain(later));
+            all.totals.resize(run.names.len(), Default::default());
+            all.absorb(digest.summary, &part.ids, &names);
+        }
+        run.parts = parts;
+        Ok(all)
+    }
+}

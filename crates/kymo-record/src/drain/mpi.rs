@@ -1,0 +1,164 @@
+//! Follows a process's communicators and requests, to say which message each call sent or received.
+
+use std::rc::Rc;
+
+use kymo_abi::runtime::{Birth, Deed, Detail};
+use kymo_store::{Note, PartWriter, Transmission, fingerprint};
+use rustc_hash::FxHashMap;
+
+use super::meetings::{Channel, Meetings};
+
+/// A program may use each tag once, and may never complete its requests.
+const MAX_ENTRIES: usize = 1 << 19;
+
+#[derive(Clone)]
+struct Communicator {
+    id: u32,
+    /// The world's rank for each of its own, unless it is the world.
+    ranks: Option<Rc<[i32]>>,
+    is_between: bool,
+}
+
+impl Communicator {
+    fn world_rank(&self, peer: i32) -> Option<u32> {
+        let own = u32::try_from(peer).ok()?;
+        self.ranks.as_ref().map_or(Some(own), |ranks| u32::try_from(*ranks.get(own as usize)?).ok())
+    }
+}
+
+struct Request {
+    communicator: Communicator,
+    /// The message of a persistent send.
+    message: Option<Detail>,
+    is_persistent: bool,
+    is_active: bool,
+}
+
+#[derive(Default)]
+pub struct Mpi {
+    /// Its rank, and the number of ranks.
+    pub place: Option<[u32; 2]>,
+    /// Whether only one thread calls MPI, so that its ring can be read without regard to others.
+    pub is_funneled: bool,
+    /// By handle. Windows stand here too.
+    communicators: FxHashMap<u64, Communicator>,
+    /// How many have been made of each group.
+    made: FxHashMap<u64, u64>,
+    arriving: Vec<i32>,
+    requests: FxHashMap<u64, Request>,
+    /// By whether they are sent, their peer, tag and communicator.
+    counts: FxHashMap<(bool, [u32; 3]), u64>,
+    pub meetings: Meetings,
+}
+
+impl Mpi {
+    pub fn start(&mut self, [world, rank, size, is_threaded]: [u64; 4]) {
+        (self.place, self.is_funneled) = (Some([rank as u32, size as u32]), is_threaded == 0);
+        self.communicators.insert(world, Communicator { id: 0, ranks: None, is_between: false });
+    }
+
+    pub fn describe(
+        &mut self,
+        [handle, birth, size, first]: [u64; 4],
+        ranks: &[[u8; 4]],
+    ) -> Option<()> {
+        self.arriving.truncate(first as usize);
+        self.arriving.extend(ranks.iter().map(|it| i32::from_le_bytes(*it)));
+        (self.arriving.len() as u64 == size).then_some(())?;
+        let (birth, ranks) =
+            (Birth::from_wire(birth as u32)?, Some(Rc::from(std::mem::take(&mut self.arriving))));
+        if birth == Birth::Found
+            && self.communicators.get(&handle).is_some_and(|it| it.ranks == ranks)
+        {
+            return None;
+        }
+        let group = fingerprint(&Vec::from_iter(
+            ranks.iter().flat_map(|it| it.iter()).map(|it| *it as u64),
+        ));
+        // The ranks of a group make its communicators in one order.
+        let words = match birth {
+            Birth::Made => [group, *self.made.entry(group).and_modify(|it| *it += 1).or_insert(1)],
+            Birth::Found => [group, 0],
+            Birth::Between => [0, 0],
+        };
+        let id = (fingerprint(&words) as u32).max(1);
+        self.communicators
+            .insert(handle, Communicator { id, ranks, is_between: birth == Birth::Between })
+            .map(drop)
+    }
+
+    /// `times` are those of the call.
+    #[inline]
+    pub fn take(&mut self, detail: Detail, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
+        let Detail { deed, request, bytes, .. } = detail;
+        let named = self.communicators.get(&detail.communicator);
+        let (is_sent, id, peer, it) = match deed {
+            Deed::Send | Deed::Receive => {
+                (deed == Deed::Send, named?.id, named?.world_rank(detail.peer)?, detail)
+            }
+            Deed::Post | Deed::PrepareSend | Deed::PrepareReceive
+                if self.requests.len() < MAX_ENTRIES =>
+            {
+                let (communicator, message) =
+                    (named?.clone(), (deed == Deed::PrepareSend).then_some(detail));
+                let is_active = deed == Deed::Post;
+                self.requests.insert(
+                    request,
+                    Request { communicator, message, is_persistent: !is_active, is_active },
+                );
+                return None;
+            }
+            Deed::Start => {
+                let started = self.requests.get_mut(&request)?;
+                started.is_active = started.message.is_none();
+                (
+                    true,
+                    started.communicator.id,
+                    started.communicator.world_rank(started.message?.peer)?,
+                    started.message?,
+                )
+            }
+            Deed::Complete => {
+                let done = self.requests.get_mut(&request).filter(|it| it.is_active)?;
+                let (id, peer) = (done.communicator.id, done.communicator.world_rank(detail.peer));
+                done.is_active = false;
+                if !done.is_persistent {
+                    self.requests.remove(&request);
+                }
+                (false, id, peer?, detail)
+            }
+            Deed::Free => return self.requests.remove(&request).and(None),
+            Deed::Window => return self.communicators.insert(request, named?.clone()).and(None),
+            Deed::Put | Deed::Get => {
+                return Some(Note::Access {
+                    is_write: deed == Deed::Put,
+                    peer: named?.world_rank(detail.peer)?,
+                    bytes,
+                });
+            }
+            Deed::Collective => {
+                let communicator = named?.id;
+                if detail.tag == 1 && !named?.is_between {
+                    self.meetings.add(Channel::Communicator(communicator), times, part);
+                }
+                return Some(Note::Collective { communicator, bytes });
+            }
+            _ => return None,
+        };
+        let ([rank, _], key) = (self.place?, (is_sent, [peer, it.tag as u32, id]));
+        self.meetings.add(
+            Channel::Messages(if is_sent { [rank, peer] } else { [peer, rank] }, is_sent),
+            times,
+            part,
+        );
+        let count = if self.counts.len() < MAX_ENTRIES {
+            Some(self.counts.entry(key).or_default())
+        } else {
+            self.counts.get_mut(&key)
+        };
+        let number = count.map_or(0, |it| std::mem::replace(it, *it + 1) + 1);
+        let message =
+            Transmission { peer, tag: it.tag as u32, communicator: id, bytes: it.bytes, number };
+        Some(if is_sent { Note::Send(message) } else { Note::Receive(message) })
+    }
+}

@@ -1,0 +1,133 @@
+//! The names that programs and their runtimes give to regions. Where one mentions a place in the
+//! code, its source is found on another thread, as that can take seconds.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use kymo_store::{Category, NameId, PartWriter, file_name};
+use kymo_symbols::SourceIndex;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::news::{Mailbox, News};
+
+/// A program may put a step's number into each name.
+const MAX_NAMES: usize = 200_000;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+struct Request {
+    name: NameId,
+    category: Category,
+    text: String,
+    path: PathBuf,
+    file: File,
+    address: u64,
+}
+
+pub struct Names {
+    mailbox: Mailbox,
+    known: FxHashSet<(Category, String)>,
+    /// The way to the thread, and a channel that closes when that is done.
+    finder: Option<(Sender<Request>, Receiver<()>)>,
+    /// How many distinct ones were not UTF-8, and how many came after there were too many.
+    pub mangled: u64,
+    pub folded: u64,
+}
+
+impl Names {
+    pub fn new(mailbox: Mailbox) -> Self {
+        Self { mailbox, known: FxHashSet::default(), finder: None, mangled: 0, folded: 0 }
+    }
+
+    /// `source` has a process, the path of one of its files, and an address there.
+    pub fn id(
+        &mut self,
+        category: Category,
+        bytes: &[u8],
+        source: Option<(u32, &[u8], u64)>,
+        part: &mut PartWriter,
+    ) -> NameId {
+        let text = String::from_utf8_lossy(bytes);
+        let source = source
+            .map(|(pid, path, address)| (open(pid, Path::new(OsStr::from_bytes(path))), address));
+        let key = match &source {
+            Some(((path, _), address)) => {
+                (category, format!("{text} {}+{address:#x}", file_name(&path.to_string_lossy())))
+            }
+            None => (category, text.to_string()),
+        };
+        if self.known.len() >= MAX_NAMES && !self.known.contains(&key) {
+            self.folded += 1;
+            return part.name(category, "[other]");
+        }
+        let name = part.name(category, &key.1);
+        if self.known.insert(key) {
+            self.mangled += u64::from(text.as_bytes() != bytes);
+            if let Some(((path, Some(file)), address)) = source {
+                self.ask(Request { name, category, text: text.into(), path, file, address });
+            }
+        }
+        name
+    }
+
+    fn ask(&mut self, request: Request) {
+        let (requests, _) = self.finder.get_or_insert_with(|| {
+            let ((requests, inbox), (alive, done), mailbox) =
+                (mpsc::channel(), mpsc::channel(), self.mailbox.clone());
+            // Without the thread, names keep their addresses.
+            let _ = std::thread::Builder::new()
+                .name("kymo-sources".into())
+                .spawn(move || find_sources(&inbox, &mailbox, alive));
+            (requests, done)
+        });
+        let _ = requests.send(request);
+    }
+
+    /// Returns once all sources have been posted, or that has taken too long.
+    pub fn finish(&mut self) {
+        self.finder
+            .take()
+            .map(|(_, done)| done)
+            .into_iter()
+            .for_each(|done| _ = done.recv_timeout(PATIENCE));
+    }
+}
+
+/// As the process sees it, while that lives.
+fn open(pid: u32, path: &Path) -> (PathBuf, Option<File>) {
+    let through = |link: &str| {
+        Path::new(&format!("/proc/{pid}/{link}")).join(path.strip_prefix("/").unwrap_or(path))
+    };
+    let own = through(if path.is_absolute() { "root" } else { "cwd" });
+    (path.into(), File::open(own).or_else(|_| File::open(path)).ok())
+}
+
+fn find_sources(inbox: &Receiver<Request>, mailbox: &Mailbox, _alive: Sender<()>) {
+    let mut indexes = FxHashMap::default();
+    for Request { name, category, text, path, file, address } in inbox {
+        let find = || {
+            let index = indexes.entry(path.clone()).or_insert_with(|| {
+                // SAFETY: the file comes through `mapping`, which sees to that.
+                let mut index = unsafe {
+                    SourceIndex::open(crate::mapping::code_file(&path, file).ok()?.into())
+                };
+                index.load_dwarf();
+                Some(index)
+            });
+            index.as_mut()?.frames(address).into_iter().next()
+        };
+        if let Ok(Some(frame)) = catch_unwind(AssertUnwindSafe(find)) {
+            // Without a line, the address tells a function's regions apart.
+            let place =
+                frame.file.filter(|_| frame.line > 0).map_or(format!("{address:#x}"), |file| {
+                    format!("{}:{}", file_name(&file), frame.line)
+                });
+            let text = format!("{text} {} ({place})", frame.function);
+            mailbox.post(&mut vec![News::BetterName { name, category, text }]);
+        }
+    }
+}

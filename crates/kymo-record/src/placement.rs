@@ -1,0 +1,138 @@
+//! Where a recording goes: the run's name, the part in it, and perhaps a spool on the way.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use kymo_store::{Destination, PartWriter, Result};
+
+use crate::job::Job;
+use crate::{Options, clock, host};
+
+/// The name of a run.
+#[derive(Default)]
+pub enum Output {
+    /// This path, in which `%job%`, `%rank%` and `%hostname%` are replaced.
+    Named(PathBuf),
+    /// `PROGRAM.kymo` in the current directory, with a number if that exists, or with the job's.
+    #[default]
+    AfterProgram,
+    /// The same with another stem.
+    Numbered(String),
+}
+
+/// `path` with `suffix` before its extension.
+pub fn suffixed(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(suffix);
+    name.extend(path.extension().into_iter().flat_map(|it| [".".as_ref(), it]));
+    path.with_file_name(name)
+}
+
+/// `path` with its `%` names replaced.
+pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
+    let values = [
+        ("%job%", Job::name(job)),
+        ("%rank%", job.map_or(0, |it| it.rank).to_string()),
+        ("%hostname%", host::describe().name),
+    ];
+    let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
+    while !rest.is_empty() {
+        let found = values.iter().find(|(key, _)| rest.starts_with(key.as_bytes()));
+        let (taken, text) = found.map_or((1, rest[..1].into()), |(key, value)| {
+            (key.len(), value.replace('/', "_").into_bytes())
+        });
+        expanded.extend(text);
+        rest = &rest[taken..];
+    }
+    OsString::from_vec(expanded).into()
+}
+
+impl Output {
+    /// Whether all ranks write into one run.
+    pub fn is_shared(&self) -> bool {
+        !matches!(self, Self::Named(path) if ["%rank%", "%hostname%"].iter().any(|it| path.to_string_lossy().contains(it)))
+    }
+
+    pub(crate) fn make(&self, program: &str, force: bool, job: Option<Job>) -> Result<Destination> {
+        let run = match (self, job) {
+            (Self::Named(path), _) => expand(path, job),
+            (Self::Numbered(stem), _) => return Destination::numbered(stem),
+            (Self::AfterProgram, None | Some(Job { size: Some(1), .. })) => {
+                return Destination::numbered(program);
+            }
+            // Ranks cannot agree on a free number.
+            (Self::AfterProgram, Some(job)) => {
+                format!("{program}-{:08x}.kymo", job.id as u32).into()
+            }
+        };
+        let run = match Job::restarts() {
+            0 => run,
+            restarts => suffixed(&run, &format!("-restart{restarts}")),
+        };
+        if matches!(self, Self::Named(path) if path.parent() != run.parent()) {
+            // A failure shows when the run is made.
+            let _ = run.parent().map(std::fs::create_dir_all);
+        }
+        job.map_or_else(
+            || Destination::at(&run, force),
+            |it| Destination::joining(&run, (it.id, it.rank), force),
+        )
+    }
+}
+
+pub struct Placement {
+    pub home: Destination,
+    spool: Option<Destination>,
+}
+
+impl Placement {
+    pub fn new(options: &Options, program: &str) -> Result<Self> {
+        let home = options.output.make(program, options.force, options.job)?;
+        match options.spool.as_ref().map(|folder| spool(folder, &home, options.job)).transpose() {
+            Ok(spool) => Ok(Self { home, spool }),
+            Err(error) => {
+                home.abandon();
+                Err(error)
+            }
+        }
+    }
+
+    /// Where the part is written.
+    pub fn current(&self) -> &Destination {
+        self.spool.as_ref().unwrap_or(&self.home)
+    }
+
+    pub fn abandon(self) {
+        self.spool.into_iter().chain([self.home]).for_each(Destination::abandon);
+    }
+
+    /// Returns a warning if the part stays in the spool.
+    pub fn bring_home(&self) -> Option<String> {
+        let spool = self.spool.as_ref()?;
+        let error = self.home.take_from(spool).err()?;
+        Some(format!(
+            "the recording could not be moved into the run ({error}). It stays in {:?}",
+            spool.run()
+        ))
+    }
+}
+
+/// Leaves word at home, for the case that the recorder is killed.
+fn spool(folder: &Path, home: &Destination, job: Option<Job>) -> Result<Destination> {
+    let folder = std::path::absolute(expand(folder, job)).unwrap_or(folder.into());
+    let _ = std::fs::create_dir_all(&folder);
+    let spool = Destination::at(
+        &folder.join(home.part().file_name().unwrap_or_default()).with_extension("kymo"),
+        false,
+    )?;
+    let (host, path) = (host::describe(), spool.run().display());
+    let gap = format!(
+        "A part is still in its spool, {path} on {}. Name that beside this run, or move its part here",
+        host.name
+    );
+    let mut word = PartWriter::create(home, host, clock::anchor(), u64::MAX)?;
+    word.gap(gap);
+    word.flush();
+    Ok(spool)
+}

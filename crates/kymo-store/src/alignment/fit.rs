@@ -1,0 +1,119 @@
+//! The line that one clock's offset from the run's follows. All numbers are nanoseconds.
+
+/// No clock that works drifts faster.
+const MAX_DRIFT: f64 = 1e-3;
+/// A drift that explains less than this is taken for noise.
+const NOISE: f64 = 10_000.0;
+
+/// A time on that clock, and an offset.
+pub type Point = [f64; 2];
+
+#[derive(Default)]
+pub struct Evidence {
+    /// The offset was at least this, or a message would have arrived before it was sent.
+    pub floors: Vec<Point>,
+    pub ceilings: Vec<Point>,
+    /// It was about this, as ranks leave a collective together.
+    pub guesses: Vec<Point>,
+}
+
+pub struct Line {
+    pub offset: f64,
+    pub drift: f64,
+    /// How far off it can be, if there are bounds on both sides.
+    pub error: Option<f64>,
+    /// By how much the bounds contradict each other.
+    pub conflict: f64,
+}
+
+/// The drift at which a cost with one minimum is least, unless none is nearly as good.
+fn best_drift(cost: impl Fn(f64) -> f64, is_as_good: impl Fn(f64, f64) -> bool) -> f64 {
+    let [mut low, mut high] = [-MAX_DRIFT, MAX_DRIFT];
+    for _ in 0..48 {
+        let [left, right] = [low + (high - low) / 3.0, high - (high - low) / 3.0];
+        if cost(left) < cost(right) { high = right } else { low = left }
+    }
+    if is_as_good(cost(0.0), cost(low)) { 0.0 } else { low }
+}
+
+fn levelled(points: &[Point], drift: f64) -> impl Iterator<Item = f64> {
+    points.iter().map(move |[time, offset]| offset - drift * time)
+}
+
+impl Evidence {
+    fn band(&self, drift: f64) -> [f64; 2] {
+        [
+            levelled(&self.floors, drift).fold(f64::NEG_INFINITY, f64::max),
+            levelled(&self.ceilings, drift).fold(f64::INFINITY, f64::min),
+        ]
+    }
+
+    fn median_guess(&self, drift: f64) -> f64 {
+        let mut all = Vec::from_iter(levelled(&self.guesses, drift));
+        *all.select_nth_unstable_by(self.guesses.len() / 2, f64::total_cmp).1
+    }
+
+    /// Where the evidence leaves it open, the offset is zero.
+    pub fn fit(&self) -> Line {
+        let overlap = |drift| self.band(drift)[0] - self.band(drift)[1];
+        let is_bounded = overlap(0.0).is_finite();
+        let mut drift = if is_bounded {
+            best_drift(overlap, |none, best| none <= best + NOISE && (none <= 0.0 || best > 0.0))
+        } else {
+            0.0
+        };
+        let mut offset = if is_bounded { self.band(drift).iter().sum::<f64>() / 2.0 } else { 0.0 };
+        // A rank that is always late leaves one side of the band far away.
+        if !self.guesses.is_empty() && overlap(drift) < -2.0 * NOISE {
+            let scatter = |drift| {
+                let median = self.median_guess(drift);
+                levelled(&self.guesses, drift).map(|it| (it - median).abs()).sum::<f64>()
+                    / self.guesses.len() as f64
+            };
+            let guessed = best_drift(scatter, |none, best| none <= best + NOISE / 2.0);
+            drift = if overlap(guessed) <= 0.0 { guessed } else { drift };
+            offset = self.median_guess(drift);
+        }
+        let [floor, ceiling] = self.band(drift);
+        if floor <= ceiling {
+            // A message takes at least this long, and rounding must not undo the order.
+            let margin = ((ceiling - floor) / 2.0).min(100.0);
+            offset = offset.max(floor + margin).min(ceiling - margin);
+        }
+        let error = is_bounded.then(|| (offset - floor).abs().max((ceiling - offset).abs()));
+        Line { offset, drift, error, conflict: (floor - ceiling).max(0.0) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Made-up barriers, a tenth of a second apart, to which the other rank comes this late.
+    fn barriers(lateness: f64) -> Evidence {
+        let at = |error: f64| {
+            Vec::from_iter(
+                (0..50)
+                    .map(|step| f64::from(step) * 1e8)
+                    .map(|time| [time, 7e6 + 2e-4 * time + error]),
+            )
+        };
+        Evidence { floors: at(-lateness - 2e3), ceilings: at(2e3), guesses: at(500.0) }
+    }
+
+    #[test]
+    fn a_rank_that_is_always_late_does_not_pull_the_clock() {
+        for lateness in [0.0, 2e7] {
+            let line = barriers(lateness).fit();
+            assert!((line.offset - 7e6).abs() < 1e3 && (line.drift - 2e-4).abs() < 1e-7);
+            assert!(line.error.is_some_and(|it| it >= lateness));
+        }
+    }
+
+    #[test]
+    fn messages_in_one_direction_move_a_clock_only_as_far_as_they_must() {
+        let fit = |floor| Evidence { floors: vec![[0.0, floor]], ..Evidence::default() }.fit();
+        assert_eq!([fit(-5e3).offset, fit(5e3).offset], [0.0, 5100.0]);
+        assert_eq!(fit(5e3).error, None);
+    }
+}

@@ -1,0 +1,52 @@
+//! The two ends of messages, as meetings.
+
+use crate::*;
+
+/// About this many are kept of a whole run, so that memory stays flat.
+const MAX_ENDS: usize = 1 << 20;
+
+struct Ends<'a> {
+    run: &'a Run,
+    room: usize,
+    found: Vec<Meeting>,
+}
+
+/// The first of each part. Times are on its own clock.
+pub fn of(part: &Part, run: &Run) -> Result<Vec<Meeting>> {
+    let mut ends = Ends { run, room: MAX_ENDS / run.parts.len(), found: Vec::new() };
+    part.replay(Window::ALL, &mut ends, &mut |_| ())?;
+    Ok(ends.found)
+}
+
+impl Observer for Ends<'_> {}
+
+impl Visitor for Ends<'_> {
+    /// Its rank, and the notes on its innermost region.
+    type Thread = (Option<u32>, Vec<Note>);
+    type Frame = ();
+
+    fn thread(&mut self, id: ThreadId) -> Self::Thread {
+        (self.run.process_of(id).rank, Vec::new())
+    }
+
+    fn enter(&mut self, _: &mut Self::Thread, (): (), _: NameId, _: u64, _: bool) {}
+
+    fn note(&mut self, (_, notes): &mut Self::Thread, (): (), note: Note) {
+        notes.push(note);
+    }
+
+    fn exit(&mut self, (rank, notes): &mut Self::Thread, (): (), (): (), region: Region) {
+        for note in notes.drain(..).take(self.room.saturating_sub(self.found.len())) {
+            let is_sent = matches!(note, Note::Send(_));
+            let (arrived, left) =
+                (is_sent.then_some(region.start), (!is_sent).then_some(region.end));
+            self.found.extend(rank.and_then(|rank| note.message_id(rank)).map(|key| Meeting {
+                key,
+                arrived,
+                left,
+            }));
+        }
+    }
+
+    fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
+}

@@ -1,0 +1,227 @@
+//! Puts the hosts of a run on the clock of its first: by what their ranks did together, and else
+//! by wall time.
+
+mod fit;
+mod messages;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fit::Evidence;
+
+use crate::{Anchor, Result, Run, fingerprint, varint};
+
+/// One rank's side of something that no rank left before the others had arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Meeting {
+    /// The same on every side.
+    pub key: u64,
+    /// `None` for the receiver of a message.
+    pub arrived: Option<u64>,
+    /// `None` for its sender.
+    pub left: Option<u64>,
+}
+
+impl Meeting {
+    pub(crate) fn numbers(self) -> [u64; 3] {
+        [self.key, self.arrived.unwrap_or(0), self.left.unwrap_or(0)]
+    }
+
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let key = varint::take(bytes)?;
+        let [arrived, left] =
+            [varint::take(bytes)?, varint::take(bytes)?].map(|it| Some(it).filter(|it| *it != 0));
+        Some(Self { key, arrived, left })
+    }
+}
+
+/// What a host's clock is aligned by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Basis {
+    /// It is the run's.
+    Reference,
+    /// Messages and collectives.
+    Communication,
+    /// The hosts' own idea of the time of day.
+    WallTime,
+}
+
+/// How one host's clock relates to the run's.
+#[derive(Clone, Copy)]
+pub struct Alignment {
+    /// What it rests on.
+    pub basis: Basis,
+    /// How far off it can be, where that is known.
+    pub error_ns: Option<u64>,
+    /// What is added to a time at `origin`.
+    pub offset_ns: i64,
+    /// And for each nanosecond after that.
+    pub drift: f64,
+    origin: u64,
+}
+
+impl Alignment {
+    pub(crate) fn moves(&self) -> bool {
+        self.offset_ns != 0 || self.drift != 0.0
+    }
+
+    /// The run's time for one of the host's.
+    pub fn run_time(&self, own: u64) -> u64 {
+        let drifted = (own.wrapping_sub(self.origin) as i64 as f64 * self.drift) as i64;
+        own.saturating_add_signed(self.offset_ns.saturating_add(drifted))
+    }
+
+    pub(crate) fn own_time(&self, time: u64) -> u64 {
+        if time == 0 || time == u64::MAX {
+            return time;
+        }
+        let near = time.saturating_sub_signed(self.offset_ns);
+        near.saturating_add_signed(time.wrapping_sub(self.run_time(near)) as i64)
+    }
+}
+
+/// By key: each side, with its host.
+type Meetings = BTreeMap<u64, Vec<(usize, Meeting)>>;
+
+impl Run {
+    /// Those in the catalogs, which are a few, and perhaps every message, which takes a pass over the events.
+    pub(crate) fn all_meetings(&self, with_messages: bool) -> Result<Meetings> {
+        let mut all = Meetings::new();
+        for part in self.parts.iter().filter(|_| self.hosts.len() > 1) {
+            let (Some(host), job) = (part.ids.host, part.job()) else { continue };
+            let mut add =
+                |it: Meeting| all.entry(fingerprint(&[job, it.key])).or_default().push((host, it));
+            part.meetings.iter().copied().for_each(&mut add);
+            if with_messages {
+                messages::of(part, self)?.into_iter().for_each(add);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Finds each host's alignment, and moves the definitions' times to the run's clock.
+    pub(crate) fn align(&mut self, meetings: Meetings) {
+        let anchor_of = |host| {
+            self.parts
+                .iter()
+                .find(|it| it.ids.host == Some(host))
+                .map_or(Anchor::default(), |it| it.anchor)
+        };
+        let (to_wall, first) = (|it: Anchor| it.wall.wrapping_sub(it.time), anchor_of(0));
+        let by_wall = |host| {
+            let (own, basis) =
+                (anchor_of(host), if host == 0 { Basis::Reference } else { Basis::WallTime });
+            let offset_ns = to_wall(own).wrapping_sub(to_wall(first)) as i64;
+            Alignment {
+                basis,
+                error_ns: (host == 0).then_some(0),
+                offset_ns,
+                drift: 0.0,
+                origin: own.time,
+            }
+        };
+        let mut clocks = Vec::from_iter((0..self.hosts.len()).map(by_wall));
+        let conflict = refine(
+            &mut clocks,
+            meetings
+                .into_values()
+                .filter(|sides| sides.iter().any(|it| it.0 != sides[0].0))
+                .collect(),
+        );
+        if conflict >= 1e3 {
+            self.gaps.push(format!(
+                "The hosts' clocks cannot be aligned exactly, so some messages seem to arrive up to {:.0} µs before \
+                 they were sent. A clock has jumped or changed its rate: read a shorter run",
+                conflict / 1e3
+            ));
+        }
+        for process in &mut self.processes {
+            process
+                .end
+                .iter_mut()
+                .chain([&mut process.start])
+                .for_each(|it| *it = clocks[process.host].run_time(*it));
+        }
+        for thread in &mut self.threads {
+            let clock = clocks[self.processes[thread.process as usize].host];
+            thread
+                .end
+                .iter_mut()
+                .chain([&mut thread.start])
+                .for_each(|it| *it = clock.run_time(*it));
+        }
+        let mut starts = Vec::new();
+        for (part, clock) in
+            self.parts.iter().filter_map(|part| Some((part, clocks[part.ids.host?])))
+        {
+            starts.push(Anchor { time: clock.run_time(part.anchor.time), ..part.anchor });
+            self.unpatched.extend(
+                part.unpatched
+                    .iter()
+                    .map(|it| crate::Unpatched { time: clock.run_time(it.time), ..*it }),
+            );
+            if let Some(own) = part.windows() {
+                let moved = |time| if time == u64::MAX { time } else { clock.run_time(time) };
+                self.windows.get_or_insert_default().extend(
+                    own.into_iter()
+                        .map(|it| crate::Window { from: moved(it.from), to: moved(it.to) }),
+                );
+            }
+        }
+        self.start = starts.into_iter().min_by_key(|it| it.time).unwrap_or_default();
+        self.alignments = clocks;
+    }
+}
+
+/// Aligns host after host with those before it. Returns the worst contradiction.
+fn refine(clocks: &mut [Alignment], meetings: Vec<Vec<(usize, Meeting)>>) -> f64 {
+    let mut by_host = vec![Vec::new(); clocks.len()];
+    for (index, sides) in meetings.iter().enumerate() {
+        sides.iter().for_each(|(host, side)| by_host[*host].push((index, *side)));
+    }
+    // Of each meeting's aligned sides: the last arrival, the first departure, and their error.
+    let mut known: Vec<Option<(Meeting, Option<u64>)>> = vec![None; meetings.len()];
+    let (mut left, mut near, mut conflict) =
+        (BTreeSet::from_iter(0..clocks.len()), BTreeSet::new(), 0.0f64);
+    while let Some(host) = near.pop_first().or(left.first().copied()) {
+        left.remove(&host);
+        let (clock, mut evidence, mut inherited) = (&mut clocks[host], Evidence::default(), None);
+        for (own, (others, error)) in
+            by_host[host].iter().filter_map(|(index, own)| Some((own, known[*index]?)))
+        {
+            let point = |own: Option<u64>, other: Option<u64>| {
+                Some(
+                    [own?.wrapping_sub(clock.origin), other?.wrapping_sub(clock.run_time(own?))]
+                        .map(|it| it as i64 as f64),
+                )
+            };
+            evidence.floors.extend(point(own.left, others.arrived));
+            evidence.ceilings.extend(point(own.arrived, others.left));
+            evidence.guesses.extend(point(own.left, others.left));
+            inherited = inherited.into_iter().chain(error).min();
+        }
+        if !(evidence.floors.is_empty() && evidence.ceilings.is_empty()) {
+            let line = evidence.fit();
+            let error_ns = line.error.zip(inherited).map(|(own, inherited)| own as u64 + inherited);
+            let offset_ns = clock.offset_ns.saturating_add(line.offset as i64);
+            *clock = Alignment {
+                basis: Basis::Communication,
+                error_ns,
+                offset_ns,
+                drift: line.drift,
+                ..*clock
+            };
+            conflict = conflict.max(line.conflict);
+        }
+        for (index, own) in &by_host[host] {
+            let [arrived, departed] =
+                [own.arrived, own.left].map(|it| it.map(|it| clock.run_time(it)));
+            let (all, _) = known[*index].get_or_insert_with(|| {
+                near.extend(meetings[*index].iter().map(|it| it.0).filter(|it| left.contains(it)));
+                (Meeting { key: 0, arrived, left: departed }, clock.error_ns)
+            });
+            (all.arrived, all.left) =
+                (all.arrived.max(arrived), all.left.into_iter().chain(departed).min());
+        }
+    }
+    conflict
+}

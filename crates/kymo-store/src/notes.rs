@@ -1,0 +1,150 @@
+//! What is known of a region beside its time, and its encoding: a kind, a count, and numbers.
+#![allow(missing_docs)]
+
+use crate::{Form, NameId, varint};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Note {
+    /// It has begun to send a message.
+    Send(Transmission),
+    /// It has received one.
+    Receive(Transmission),
+    /// It has written to a peer's memory, or read from it.
+    Access {
+        is_write: bool,
+        peer: u32,
+        bytes: u64,
+    },
+    /// What this rank has brought to a collective.
+    Collective {
+        communicator: u32,
+        bytes: u64,
+    },
+    Bytes(u64),
+    /// It stands for this many polls that failed, which took this long in all.
+    Polls {
+        count: u64,
+        total_ns: u64,
+    },
+    /// It has waited for a lock, a condition or a barrier. The other thread's system id may be zero.
+    Wait {
+        address: u64,
+        holder: u32,
+    },
+    /// A value that the program has given it. A text has no form, and is a name.
+    Annotation {
+        name: NameId,
+        form: Option<Form>,
+        value: u64,
+    },
+}
+
+/// One end of a message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Transmission {
+    /// The other end's rank in the world.
+    pub peer: u32,
+    pub tag: u32,
+    /// The same on all its ranks. The world is zero.
+    pub communicator: u32,
+    pub bytes: u64,
+    /// Its place among those with this sender, receiver, tag and communicator, from one. Zero if unknown.
+    pub number: u64,
+}
+
+const FORMS: [Option<Form>; 5] =
+    [None, Some(Form::Address), Some(Form::Signed), Some(Form::Unsigned), Some(Form::Real)];
+
+/// A number that stands for these. Those in runs rely on it.
+pub fn fingerprint(words: &[u64]) -> u64 {
+    words.iter().fold(0x6b79_6d6f, |hash, word| {
+        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    })
+}
+
+impl Note {
+    pub fn bytes(self) -> u64 {
+        match self {
+            Self::Send(Transmission { bytes, .. })
+            | Self::Receive(Transmission { bytes, .. })
+            | Self::Access { bytes, .. }
+            | Self::Collective { bytes, .. }
+            | Self::Bytes(bytes) => bytes,
+            _ => 0,
+        }
+    }
+
+    /// For a note of `rank`: what both ends of its message have in common, and no other message.
+    pub fn message_id(self, rank: u32) -> Option<u64> {
+        let (it, [from, to]) = match self {
+            Self::Send(it) => (it, [rank, it.peer]),
+            Self::Receive(it) => (it, [it.peer, rank]),
+            _ => return None,
+        };
+        (it.number > 0).then(|| {
+            fingerprint(&[from.into(), to.into(), it.tag.into(), it.communicator.into(), it.number])
+        })
+    }
+
+    #[inline]
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
+        let mut put = |kind, numbers: &[u64]| {
+            out.extend([kind, numbers.len() as u8]);
+            numbers.iter().for_each(|number| varint::put(out, *number));
+        };
+        match self {
+            Self::Send(it) | Self::Receive(it) => {
+                put(
+                    u8::from(matches!(self, Self::Receive(_))),
+                    &[it.peer.into(), it.tag.into(), it.communicator.into(), it.bytes, it.number],
+                );
+            }
+            Self::Access { is_write, peer, bytes } => {
+                put(2, &[is_write.into(), peer.into(), bytes])
+            }
+            Self::Collective { communicator, bytes } => put(3, &[communicator.into(), bytes]),
+            Self::Bytes(bytes) => put(4, &[bytes]),
+            Self::Polls { count, total_ns } => put(5, &[count, total_ns]),
+            Self::Wait { address, holder } => put(6, &[address, holder.into()]),
+            Self::Annotation { name, form, value } => put(
+                7,
+                &[name.into(), FORMS.iter().position(|it| *it == form).unwrap_or(1) as u64, value],
+            ),
+        }
+    }
+
+    /// `names` has the run's id for each of the part's.
+    pub(crate) fn decode(bytes: &mut &[u8], names: &[NameId]) -> Option<Self> {
+        let (kind, mut numbers) = (varint::take(bytes)?, [0; 5]);
+        for number in numbers.get_mut(..varint::take(bytes)? as usize)? {
+            *number = varint::take(bytes)?;
+        }
+        let [a, b, c, d, e] = numbers;
+        let message = Transmission {
+            peer: a as u32,
+            tag: b as u32,
+            communicator: c as u32,
+            bytes: d,
+            number: e,
+        };
+        Some(match kind {
+            0 => Self::Send(message),
+            1 => Self::Receive(message),
+            2 => Self::Access { is_write: a != 0, peer: b as u32, bytes: c },
+            3 => Self::Collective { communicator: a as u32, bytes: b },
+            4 => Self::Bytes(a),
+            5 => Self::Polls { count: a, total_ns: b },
+            6 => Self::Wait { address: a, holder: b as u32 },
+            7 => {
+                let (name, form) = (*names.get(a as usize)?, *FORMS.get(b as usize)?);
+                Self::Annotation {
+                    name,
+                    form,
+                    value: if form.is_some() { c } else { (*names.get(c as usize)?).into() },
+                }
+            }
+            _ => return None,
+        })
+    }
+}

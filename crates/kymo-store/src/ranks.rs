@@ -1,0 +1,170 @@
+//! The ranks of a run: which launch they belong to, which are missing, and which are read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Process, Run};
+
+/// In place of the id of a process or a thread that is left out.
+pub const HIDDEN: u32 = u32::MAX;
+const LISTED_RANGES: usize = 20;
+
+/// One start of a parallel job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The same for all its recorders, and no others.
+    pub id: u64,
+    /// The ranks that are recorded, if not all.
+    pub chosen: Option<RankSet>,
+}
+
+/// Some ranks, as the first and the last of each range.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankSet(Vec<[u32; 2]>);
+
+impl RankSet {
+    /// Whether it has this one.
+    pub fn contains(&self, rank: u32) -> bool {
+        self.0.iter().any(|[first, last]| (*first..=*last).contains(&rank))
+    }
+}
+
+impl FromStr for RankSet {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some([first.trim().parse().ok()?, last.trim().parse().ok()?])
+                .filter(|[first, last]| first <= last)
+        };
+        text.split(',')
+            .map(range)
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or("write ranks such as 0,4-7")
+    }
+}
+
+/// `rank 3`, or `ranks 0-2, 5`. They come in order.
+pub fn rank_list(ranks: impl IntoIterator<Item = u32>) -> String {
+    let ranks = Vec::from_iter(ranks);
+    let text = |run: &[u32]| {
+        if let [only] = run {
+            only.to_string()
+        } else {
+            format!("{}-{}", run[0], run[run.len() - 1])
+        }
+    };
+    let mut ranges = Vec::from_iter(ranks.chunk_by(|a, b| a + 1 == *b).map(text));
+    if ranges.len() > LISTED_RANGES {
+        ranges.splice(LISTED_RANGES.., [format!("… ({} in all)", ranks.len())]);
+    }
+    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges.join(", "))
+}
+
+#[derive(Default)]
+struct Job<'a> {
+    size: u32,
+    chosen: Option<&'a RankSet>,
+    seen: BTreeSet<u32>,
+    cut: BTreeSet<u32>,
+    killed: BTreeMap<i32, BTreeSet<u32>>,
+}
+
+impl Run {
+    pub(crate) fn note_absent_ranks(&mut self) {
+        let mut jobs = BTreeMap::<_, Job>::new();
+        for part in &self.parts {
+            for (process, rank) in part
+                .ids
+                .processes
+                .iter()
+                .map(|id| &self.processes[*id as usize])
+                .filter_map(|it| Some((it, it.rank?)))
+            {
+                let job = jobs.entry(part.job()).or_default();
+                (job.size, job.chosen) = (
+                    job.size.max(process.ranks.unwrap_or(0)),
+                    part.launch.as_ref().and_then(|it| it.chosen.as_ref()),
+                );
+                job.cut.extend((!part.is_complete()).then_some(rank));
+                // Its later processes are its children, which it may kill as it likes.
+                if job.seen.insert(rank)
+                    && let Some(signal) = process.signal
+                {
+                    job.killed.entry(signal).or_default().insert(rank);
+                }
+            }
+        }
+        if jobs.len() > 1 {
+            self.gaps.push(format!(
+                "These parts come from {} different jobs. Their ranks are added up by number, and their \
+                 messages are not matched. Read one job at a time",
+                jobs.len()
+            ));
+        }
+        for Job { size, chosen, seen, cut, killed } in jobs.into_values() {
+            let is_missing =
+                |rank: &u32| !seen.contains(rank) && chosen.is_none_or(|it| it.contains(*rank));
+            let missing = BTreeSet::from_iter((0..size.min(1 << 24)).filter(is_missing));
+            let mut tell = |ranks: BTreeSet<u32>, words: &str| {
+                self.gaps
+                    .extend((!ranks.is_empty()).then(|| words.replace("{}", &rank_list(ranks))))
+            };
+            tell(
+                missing,
+                "There is no record of {}. Start `kymo run` on every rank, under the launcher, with an -o that all nodes share",
+            );
+            tell(cut, "The record of {} is cut: its recorder was killed, or still runs");
+            killed
+                .into_iter()
+                .for_each(|(signal, ranks)| tell(ranks, &format!("Signal {signal} killed {{}}")));
+        }
+    }
+
+    /// Leaves out the other processes, given the index of each one's part. Parts without any go.
+    pub fn keep(&mut self, is_kept: impl Fn(usize, &Process) -> bool) {
+        let mut kept = vec![false; self.processes.len()];
+        for (index, part) in self.parts.iter().enumerate() {
+            part.ids
+                .processes
+                .iter()
+                .filter(|id| **id != HIDDEN)
+                .for_each(|id| kept[*id as usize] = is_kept(index, &self.processes[*id as usize]));
+        }
+        if !kept.contains(&false) {
+            return;
+        }
+        let processes = compact(&mut self.processes, |index, _| kept[index]);
+        let threads = compact(&mut self.threads, |_, it| kept[it.process as usize]);
+        self.threads.iter_mut().for_each(|it| it.process = processes[it.process as usize]);
+        self.stream_names = self
+            .stream_names
+            .drain()
+            .map(|((process, stream), name)| ((processes[process as usize], stream), name))
+            .collect();
+        for part in &mut self.parts {
+            for (ids, new) in
+                [(&mut part.ids.processes, &processes), (&mut part.ids.threads, &threads)]
+            {
+                ids.iter_mut()
+                    .for_each(|id| *id = new.get(*id as usize).copied().unwrap_or(HIDDEN));
+            }
+        }
+        self.parts.retain(|part| part.ids.processes.iter().any(|id| *id != HIDDEN));
+    }
+}
+
+/// Returns the new id of each.
+fn compact<T>(all: &mut Vec<T>, is_kept: impl Fn(usize, &T) -> bool) -> Vec<u32> {
+    let (mut ids, mut next) = (Vec::new(), 0..);
+    all.retain(|it| {
+        let id = is_kept(ids.len(), it).then(|| next.next()).flatten();
+        ids.push(id.unwrap_or(HIDDEN));
+        id.is_some()
+    });
+    ids
+}

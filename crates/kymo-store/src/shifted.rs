@@ -1,0 +1,75 @@
+//! Shows a visitor the events of a host whose clock is not the run's.
+
+use std::io;
+
+use crate::*;
+
+pub struct Shifted<'a, V> {
+    pub visitor: &'a mut V,
+    pub clock: &'a Alignment,
+}
+
+impl<V: Visitor> Observer for Shifted<'_, V> {
+    fn sample(&mut self, it: &Sample) {
+        self.visitor.sample(&Sample { time: self.clock.run_time(it.time), ..*it });
+    }
+
+    fn span(&mut self, it: &Span) {
+        self.visitor.span(&Span {
+            start: self.clock.run_time(it.start),
+            end: self.clock.run_time(it.end),
+            ..*it
+        });
+    }
+
+    fn reading(&mut self, it: &Reading) {
+        self.visitor.reading(&Reading { time: self.clock.run_time(it.time), ..*it });
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.visitor.checkpoint()
+    }
+}
+
+impl<V: Visitor> Visitor for Shifted<'_, V> {
+    const READS_REGIONS: bool = V::READS_REGIONS;
+    type Thread = V::Thread;
+    type Frame = V::Frame;
+
+    fn thread(&mut self, id: ThreadId) -> V::Thread {
+        self.visitor.thread(id)
+    }
+
+    fn enter(
+        &mut self,
+        thread: &mut V::Thread,
+        parent: V::Frame,
+        name: NameId,
+        time: u64,
+        is_call: bool,
+    ) -> V::Frame {
+        self.visitor.enter(thread, parent, name, self.clock.run_time(time), is_call)
+    }
+
+    fn exit(&mut self, thread: &mut V::Thread, parent: V::Frame, frame: V::Frame, it: Region) {
+        let [start, end] = [it.start, it.end].map(|time| self.clock.run_time(time));
+        self.visitor.exit(thread, parent, frame, Region { start, end, ..it });
+    }
+
+    fn measure(&mut self, thread: &mut V::Thread, metric: usize, increase: u64) {
+        self.visitor.measure(thread, metric, increase);
+    }
+
+    fn note(&mut self, thread: &mut V::Thread, frame: V::Frame, note: Note) {
+        self.visitor.note(thread, frame, note);
+    }
+
+    fn arguments(&mut self, arguments: Arguments) {
+        self.visitor.arguments(arguments);
+    }
+
+    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+        let [start, end] = [it.start, it.end].map(|time| self.clock.run_time(time));
+        self.visitor.gpu(process, &GpuEvent { start, end, ..*it });
+    }
+}

@@ -1,0 +1,80 @@
+//! What follows a recording: the exports, and the summary on stderr.
+
+use std::io::Write;
+use std::path::Path;
+
+use clap::ValueEnum;
+use kymo_formats::Format;
+use kymo_record::{Job, Options, Outcome};
+use kymo_store::{Purpose, Run, Window};
+
+use crate::output::{say, shell_word};
+use crate::report::text;
+use crate::{exporting, reading, units};
+
+/// A larger part is not read back for the summary, so that the job is not kept waiting.
+const QUICK_BYTES: u64 = 64 << 20;
+
+pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
+    outcome.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    let warn = |error| say(format_args!("warning: {error}"));
+    if let Some(job) = options.job {
+        // Ranks do this side by side, so that no report has to do it for all of them.
+        kymo_analysis::store_digest(outcome.destination.part())
+            .map_err(Into::into)
+            .unwrap_or_else(warn);
+        if !speaks_for_all(job, outcome, options) {
+            return;
+        }
+    }
+    summarise(outcome.destination.run(), formats).unwrap_or_else(warn);
+}
+
+/// The last rank to end does, unless ranks have runs of their own.
+fn speaks_for_all(Job { id, rank, size }: Job, outcome: &Outcome, options: &Options) -> bool {
+    let is_chosen = |rank: &u32| options.ranks.as_ref().is_none_or(|it| it.contains(*rank));
+    match size.filter(|_| options.output.is_shared()) {
+        Some(size) => {
+            outcome.destination.is_last_of((id, rank), (0..size).filter(is_chosen).count())
+        }
+        None => !(0..rank).any(|it| is_chosen(&it)),
+    }
+}
+
+fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
+    let run = Run::open_for(&[path], Purpose::Outline)?;
+    let (size, has_coverage) = (units::size(run.event_bytes()), !run.points.is_empty());
+    let brief = if run.is_outline || run.event_bytes() <= QUICK_BYTES {
+        let (run, summary) = reading::summarise(run, Window::ALL, || Ok(Run::open(&[path])?))?;
+        text::brief(&run, Some(&summary))
+    } else {
+        text::brief(&run, None)
+    };
+    let _ = std::io::stderr().write_all(brief.as_bytes());
+    let is_wanted =
+        |format| formats.contains(format) || has_coverage && Format::COVERAGE.contains(format);
+    let whole = Format::value_variants()
+        .iter()
+        .any(is_wanted)
+        .then(|| Run::open_for(&[path], Purpose::Timeline))
+        .transpose()?;
+    for format in Format::value_variants() {
+        // What is there is an export of the run that this one has replaced.
+        let file = path.join(format.file_name());
+        let _ = if format.is_folder() {
+            exporting::remove_tables(&file)
+        } else {
+            std::fs::remove_file(&file)
+        };
+        if let Some(Err(error)) = whole
+            .as_ref()
+            .filter(|_| is_wanted(format))
+            .map(|run| exporting::export(run, Window::ALL, *format, &file, true))
+        {
+            say(format_args!("warning: {error}"));
+        }
+    }
+    let path = shell_word(path);
+    say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
+    Ok(())
+}
