@@ -23,7 +23,11 @@ pub fn multiply(run: &Path, large: &Path, ranks: u32) -> Result<()> {
         }
         let catalog = edit_catalog(&fs::read(part.join("catalog"))?, |entry| {
             let host = format!("made-up-{}", rank / RANKS_A_HOST);
-            let changes = [("/process/1/rank", rank.into()), ("/process/1/ranks", ranks.into()), ("/start/host/name", host.into())];
+            let changes = [
+                ("/process/1/rank", rank.into()),
+                ("/process/1/ranks", ranks.into()),
+                ("/start/host/name", host.into()),
+            ];
             for (place, value) in changes {
                 if let Some(old) = entry.pointer_mut(place) {
                     *old = value;
@@ -38,7 +42,8 @@ pub fn multiply(run: &Path, large: &Path, ranks: u32) -> Result<()> {
 fn edit_catalog(mut bytes: &[u8], edit: impl Fn(&mut Value)) -> Option<Vec<u8>> {
     let mut edited = bytes.split_off(..FILE_HEADER_BYTES)?.to_vec();
     while let Some(header) = bytes.split_off(..CHUNK_HEADER_BYTES) {
-        let mut words = Vec::from_iter(header.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)));
+        let mut words =
+            Vec::from_iter(header.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)));
         let payload = edit_entries(bytes.split_off(..words[2] as usize)?, &edit)?;
         (words[2], words[3]) = (payload.len() as u32, crc32fast::hash(&payload));
         let header = Vec::from_iter(words[..8].iter().flat_map(|it| it.to_le_bytes()));

@@ -25,7 +25,10 @@ const MPIS: [(&str, &str, &str); 2] = [
 
 /// Builds `./messages`, and returns the words that start it, up to the number of ranks.
 fn build(bench: &Workbench, (_, suffix, flags): (&str, &str, &str)) -> Result<String> {
-    bench.run(&format!("mpicc.{suffix} -O2 -g -o messages"), &[&repository("workloads/messages.c")])?;
+    bench.run(
+        &format!("mpicc.{suffix} -O2 -g -o messages"),
+        &[&repository("workloads/messages.c")],
+    )?;
     Ok(format!("mpirun.{suffix} {flags} -n"))
 }
 
@@ -35,19 +38,30 @@ pub fn calls(bench: &Workbench) -> Result<Vec<Row>> {
     let cases = [
         ("a user region", "compute_forces", "env".into(), "", "./wrapped region"),
         ("`pthread_mutex_lock`", "pthread_mutex_lock", "env".into(), " --locks", "./wrapped lock"),
-        ("`MPI_Send`", "MPI_Send", format!("{launcher} 1 --bind-to none"), "", "./messages nowhere"),
+        (
+            "`MPI_Send`",
+            "MPI_Send",
+            format!("{launcher} 1 --bind-to none"),
+            "",
+            "./messages nowhere",
+        ),
     ];
     let mut rows = Vec::new();
     for (what, name, prefix, flags, command) in cases {
         let seconds = best(7, || {
             let alone = bench.inner_seconds(&format!("{prefix} {command} {CALLS}"))?;
             let clock = clock_seconds(CALLS);
-            let kymo = bench.inner_seconds(&format!("{prefix} {KYMO}{flags} -- {command} {CALLS}"))?;
+            let kymo =
+                bench.inner_seconds(&format!("{prefix} {KYMO}{flags} -- {command} {CALLS}"))?;
             bench.ensure_calls("run", name, CALLS)?;
             Ok([alone, clock, kymo])
         })?;
         let [alone, clock, kymo] = seconds.map(|it| it * 1e9 / CALLS as f64);
-        rows.push(Row::new(&format!("Time added by {what}"), kymo - alone, "ns").within_limit("two `rdtsc`", clock, 3.0));
+        rows.push(Row::new(&format!("Time added by {what}"), kymo - alone, "ns").within_limit(
+            "two `rdtsc`",
+            clock,
+            3.0,
+        ));
     }
     for mpi in MPIS {
         rows.push(ping_pong(bench, mpi)?);
@@ -57,7 +71,9 @@ pub fn calls(bench: &Workbench) -> Result<Vec<Row>> {
 
 fn ping_pong(bench: &Workbench, mpi: (&str, &str, &str)) -> Result<Row> {
     let launcher = build(bench, mpi)?;
-    let seconds = |kymo: &str| bench.inner_seconds(&format!("{launcher} 2 {kymo}./messages ping-pong {ROUND_TRIPS}"));
+    let seconds = |kymo: &str| {
+        bench.inner_seconds(&format!("{launcher} 2 {kymo}./messages ping-pong {ROUND_TRIPS}"))
+    };
     let round = |_| {
         let seconds = vec![seconds("")?, seconds(&format!("{KYMO} --no-sample -- "))?];
         bench.ensure_calls("run", "MPI_Recv", 2 * ROUND_TRIPS).map(|()| seconds)
@@ -65,7 +81,8 @@ fn ping_pong(bench: &Workbench, mpi: (&str, &str, &str)) -> Result<Row> {
     let rounds = (0..21).map(round).collect::<Result<Vec<_>>>()?;
     let latency = median(rounds.iter().map(|it| it[0] * 1e6 / (2 * ROUND_TRIPS) as f64).collect());
     let [rise] = slowdowns(&rounds);
-    Ok(Row::new(&format!("Rise of a 4 KiB ping-pong's {latency:.2} µs, {}", mpi.0), rise, "%").at_most(15.0))
+    Ok(Row::new(&format!("Rise of a 4 KiB ping-pong's {latency:.2} µs, {}", mpi.0), rise, "%")
+        .at_most(15.0))
 }
 
 pub fn many_parts(bench: &Workbench) -> Result<Vec<Row>> {

@@ -60,7 +60,8 @@ impl Workbench {
 
     /// Runs a command whose first words are `line`, with its output going to the file `stdout`.
     pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
-        let mut words = line.split(' ').map(|it| if it == "kymo" { &self.kymo } else { Path::new(it) });
+        let mut words =
+            line.split(' ').map(|it| if it == "kymo" { &self.kymo } else { Path::new(it) });
         let program = words.next().context("the command is empty")?;
         let mut command = Command::new(program);
         command.args(words).args(more).current_dir(self.folder.path()).stdin(Stdio::null());

@@ -126,7 +126,9 @@ fn find_sources(inbox: &Receiver<Request>, mailbox: &Mailbox, _alive: Sender<()>
                 frame.file.filter(|_| frame.line > 0).map_or(format!("{address:#x}"), |file| {
                     format!("{}:{}", file_name(&file), frame.line)
                 });
-            let text = format!("{text} {} ({place})", frame.function);
+            // GCC moves a construct's code into a function that is named after its own.
+            let function = frame.function.split("._omp_fn.").next().unwrap_or_default();
+            let text = format!("{text} {function} ({place})");
             mailbox.post(&mut vec![News::BetterName { name, category, text }]);
         }
     }

@@ -163,15 +163,14 @@ fn the_recorder_moves_to_its_cpus_and_the_program_stays() {
         format!("sleep 0.3; {own}; grep -h Cpus_allowed_list /proc/$PPID/task/*/status | uniq");
     let recorded = folder.sample(&["--recorder-cpus", last], &["sh", "-c", &script]);
     assert_eq!(text(&recorded.output.stdout), format!("{all}Cpus_allowed_list:\t{last}\n"));
-    folder
-        .sample(&["--recorder-cpus", "1000"], &["true"])
-        .assert_gap("stays on the program's CPUs");
-    assert_refused(
-        &folder,
-        &["run", "--recorder-cpus", "first", "--", "true"],
-        2,
-        &["--recorder-cpus"],
-    );
+    for cpus in ["first", "100000"] {
+        assert_refused(
+            &folder,
+            &["run", "--recorder-cpus", cpus, "--", "true"],
+            125,
+            &["CPUs such as"],
+        );
+    }
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn perfetto_shows_a_process_for_each_rank_and_an_arrow_for_each_message() {
     let recorded = Mpi::Open.record(&folder, 2, &[], &["./app"]);
     let queries = [
         "SELECT name FROM process WHERE pid > 0 ORDER BY name",
-        "SELECT COUNT(*) FROM flow JOIN thread_slice a ON a.id = slice_out JOIN thread_slice b ON b.id = slice_in WHERE a.upid != b.upid",
+        "SELECT COUNT(*) FROM flow JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in WHERE a.track_id != b.track_id",
         "SELECT EXTRACT_ARG(arg_set_id, 'debug.peer'), EXTRACT_ARG(arg_set_id, 'debug.tag'), EXTRACT_ARG(arg_set_id, 'debug.bytes'),
             EXTRACT_ARG(arg_set_id, 'debug.communicator') FROM slice WHERE name = 'MPI_Recv' ORDER BY 1",
         "SELECT COUNT(*) < 100, SUM(EXTRACT_ARG(arg_set_id, 'debug.failed_polls')) FROM slice WHERE name = 'MPI_Test'",

@@ -10,7 +10,8 @@ fn names_of(recorded: &Recorded, category: &str) -> Vec<String> {
 
 #[test]
 fn openmp_is_named_by_source_under_both_runtimes() {
-    for compiler in ["gcc", "clang"] {
+    // GCC gives the start of a loop the line of its region, and a task that of its first statement.
+    for (compiler, loop_line, task_line) in [("gcc", 7, 14), ("clang", 9, 13)] {
         let folder = Folder::new();
         folder.compile(&format!("{compiler} -O2 -g -fopenmp"), "openmp.c", "app");
         let recorded = folder.record_unchanged(&[], &["./app"]);
@@ -25,13 +26,14 @@ fn openmp_is_named_by_source_under_both_runtimes() {
         let found = [
             ("parallel", 7),
             ("implicit_task", 7),
-            ("loop", 9),
+            ("loop", loop_line),
             ("barrier", 11),
-            ("task", 13),
+            ("task", task_line),
             ("taskwait", 16),
         ]
         .map(|(kind, line)| calls(kind, line));
         assert_eq!(found, [5, 15, 15, 15, 30, 15], "{compiler}: {names:#?}");
+        assert_eq!(recorded.calls("omp_parallel solve (openmp.c:7)"), 5, "{names:#?}");
         recorded.assert_no_gap("pop(s)");
         assert_eq!(
             recorded.perfetto(
@@ -139,6 +141,8 @@ fn openshmem_is_counted() {
     folder.compile("oshcc -O2", "shmem.c", "app");
     let output = Mpi::Open
         .launch(&folder, 2, &[KYMO, "run", "-o", "run.kymo", "--", "./app"])
+        // With that component, Open MPI 4.1 crashes in `shmem_finalize`, profiled or not.
+        .env("OMPI_MCA_memory", "^patcher")
         .output()
         .unwrap();
     assert_eq!(text(&output.stdout), "5\n", "{}", text(&output.stderr));

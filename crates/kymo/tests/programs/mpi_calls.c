@@ -60,9 +60,9 @@ static void reversed_with_holes(void) {
     MPI_Datatype strided;
     CALL(MPI_Comm_split, 0, WORLD, 0, -rank, &reversed);
     MPI_Type_vector(3, 2, 5, MPI_INT, &strided);
-    MPI_Type_commit(&strided);
+    CALL(MPI_Type_commit, 0, &strided);
     CALL(MPI_Sendrecv_replace, 48, out, 1, strided, size - 1 - next, 7, size - 1 - last, 7, reversed, MPI_STATUS_IGNORE);
-    MPI_Type_free(&strided);
+    CALL(MPI_Type_free, 0, &strided);
     CALL(MPI_Comm_free, 0, &reversed);
     sum += out[5];
 }
@@ -100,6 +100,8 @@ static void windows_and_files(void) {
 
     CALL(MPI_File_open, 0, WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
     CALL(MPI_File_write_at_all, 200, file, rank * 200, out, 50, MPI_INT, MPI_STATUS_IGNORE);
+    // Another rank may have written on its behalf.
+    CALL(MPI_File_sync, 0, file), CALL(MPI_Barrier, 0, WORLD), CALL(MPI_File_sync, 0, file);
     CALL(MPI_File_read_at, 100, file, rank * 200, in, 25, MPI_INT, MPI_STATUS_IGNORE);
     CALL(MPI_File_close, 0, &file);
     sum += in[24];

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-__attribute__((noinline)) void open_step(void) { kymo_begin("step"), __asm__ volatile(""); }
+__attribute__((noinline)) void open_step(void) { kymo_begin("step"); __asm__ volatile(""); }
 
 int main(int argc, char **argv) {
     char name[2000];

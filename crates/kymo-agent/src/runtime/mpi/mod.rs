@@ -113,7 +113,8 @@ pub const FUNCTIONS: &[(super::tables::Shape, &str)] = &[
     (Plain, "Finalize Abort Probe Mrecv Imrecv Cancel Buffer_attach Buffer_detach Comm_idup Comm_spawn
         Comm_spawn_multiple Comm_accept Comm_connect Neighbor_alltoall Neighbor_alltoallv
         Neighbor_alltoallw Ineighbor_alltoall Ineighbor_alltoallv Ineighbor_alltoallw Reduce_local Pack
-        Unpack Alloc_mem Free_mem Win_free Win_fence Win_lock Win_unlock Win_lock_all Win_unlock_all
+        Unpack Type_commit Type_free Alloc_mem Free_mem
+        Win_free Win_fence Win_lock Win_unlock Win_lock_all Win_unlock_all
         Win_flush Win_flush_all Win_flush_local Win_flush_local_all Win_sync Win_start Win_complete
         Win_post Win_wait Win_attach Win_detach File_open File_close File_delete File_sync File_seek
         File_seek_shared File_set_view File_set_size File_preallocate File_read_all_end
