@@ -183,7 +183,11 @@ impl Visitor for Builder<'_> {
 
         let thread = &self.run.threads[open.thread as usize];
         let unborn = &mut self.unborn[thread.process as usize];
-        if !unborn.is_empty() && self.run.is_main(thread) {
+        // It is chance whether a thread begins in `pthread_create`, in `pthread_join` or between them.
+        if !unborn.is_empty()
+            && self.run.is_main(thread)
+            && self.run.names[region.name as usize].category != Category::Pthread
+        {
             let [first, last] =
                 [region.start, region.end].map(|time| unborn.partition_point(|it| it.0 < time));
             self.birthplaces.extend(unborn.drain(first..last).map(|(_, thread)| (thread, id)));

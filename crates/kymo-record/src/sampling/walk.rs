@@ -112,21 +112,27 @@ impl<'a> Walk<'a> {
         let function = site.function.filter(|_| self.registers.fp().is_none())?;
         let prologue = site.module.code.prologue_bytes(function, site.address);
         let lowest = self.registers.sp().checked_add(prologue)?;
+        let mut by_pointer = None;
         for candidate in (lowest..lowest.checked_add(SEARCH_BYTES)?).step_by(8) {
-            memory.word(candidate)?;
+            if memory.word(candidate).is_none() {
+                break;
+            }
             let Some(caller) = rule.caller(&self.registers.with_fp(candidate), memory) else {
                 continue;
             };
             // Above the expected place lie local arrays, with return addresses left from before.
-            let is_plausible = |call: (Call, u32)| {
-                candidate == lowest
-                    || call == (Call::Direct(function), site.module.id)
-                    || call.0 == Call::Indirect && candidate % 16 == 0
-            };
-            if self.space.call_before(caller.pc()).is_some_and(is_plausible) {
-                return Some(caller);
+            // Any indirect call among those would pass, so a direct one goes first.
+            match self.space.call_before(caller.pc()) {
+                Some(_) if candidate == lowest => return Some(caller),
+                Some(call) if call == (Call::Direct(function), site.module.id) => {
+                    return Some(caller);
+                }
+                Some((Call::Indirect, _)) if candidate % 16 == 0 => {
+                    by_pointer = by_pointer.or(Some(caller))
+                }
+                _ => {}
             }
         }
-        None
+        by_pointer
     }
 }

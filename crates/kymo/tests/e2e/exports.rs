@@ -40,7 +40,7 @@ fn threads_fibers_and_unwound_regions_export_whole() {
             MIN(start), COUNT(extdata ->> 'ending' NOT IN ('returned') OR NULL) FROM regions";
         let perfetto = "SELECT COUNT(*) - COUNT(EXTRACT_ARG(arg_set_id, 'debug.continued')) = {calls},
             COUNT(DISTINCT track_id), SUM(dur), MIN(ts), COUNT(EXTRACT_ARG(arg_set_id, 'debug.ending')) FROM slice
-            WHERE category = 'host'";
+            WHERE category IN ('host', 'pthread')";
         let [rocpd, perfetto] =
             [rocpd, perfetto].map(|it| it.replace("{calls}", &calls.to_string()));
         let rows = recorded.rocpd(&[], &[&rocpd]);

@@ -22,6 +22,8 @@ fn ranges_nest_by_domain_and_recursion_counts_once() {
         "left open",
         "nest",
         "outer é",
+        "pthread_create",
+        "pthread_join",
         "solver:sweep",
     ];
     assert_eq!(recorded.region_names(), names);
@@ -52,12 +54,17 @@ fn ranges_open_windows() {
     let folder = folder();
     let cases = [
         ("--during", "^nest$", &["nest"][..]),
-        ("--during", "handed", &["handed on", "inside"]),
-        ("--start-at", "^handed on$", &["handed on", "inside", "left open"]),
+        ("--during", "handed", &["handed on", "inside", "pthread_create", "pthread_join"]),
+        (
+            "--start-at",
+            "^handed on$",
+            &["handed on", "inside", "left open", "pthread_create", "pthread_join"],
+        ),
     ];
     for (flag, pattern, names) in cases {
         let recorded = folder.record_unchanged(&[flag, pattern], &["./app"]);
         assert_eq!(recorded.region_names(), names);
-        assert_eq!(recorded.report["gaps"], serde_json::json!([]));
+        recorded.assert_gap("1 pop(s)");
+        assert_eq!(recorded.list("gaps").len(), 1);
     }
 }

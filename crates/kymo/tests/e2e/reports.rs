@@ -22,10 +22,10 @@ fn the_json_has_every_promised_key_and_its_times_add_up() {
             && recorded.report["samples"]["truncated"].is_u64()
     );
     let process = &recorded.list("processes")[0];
-    let pid = process["pid"].as_u64().unwrap();
+    let (pid, host) = (process["pid"].as_u64().unwrap(), folder.shell("uname -n"));
     assert_eq!(
         *process,
-        json!({"pid": pid, "command": "./fib 33", "rank": null, "exit_code": 0, "signal": null})
+        json!({"pid": pid, "command": "./fib 33", "rank": null, "host": host.trim(), "exit_code": 0, "signal": null})
     );
 
     assert_eq!(["fib", "main", "fib [process]"].map(|it| recorded.calls(it)), [11_405_773, 1, 1]);

@@ -18,8 +18,13 @@ KEPT void wait_for_lock(void) {
 KEPT void *waiter(void *unused) { wait_for_lock(); return unused; }
 KEPT void hold_lock(void) { sleep(1); pthread_mutex_unlock(&mutex); STAY; }
 
-// Leaves return addresses in the memory that the next call's array will cover.
-KEPT void litter(int depth) { if (depth) litter(depth - 1); STAY; }
+// Leaves the return addresses of direct and indirect calls in the memory that the next call's array will cover.
+KEPT void litter(int depth) {
+    void (*volatile by_pointer)(int) = litter;
+    if (depth % 2) litter(depth - 1);
+    else if (depth) by_pointer(depth - 1);
+    STAY;
+}
 KEPT void wait_under_array(int bytes) {
     *(volatile char *)alloca(bytes) = 0;
     usleep(200000);
@@ -59,7 +64,7 @@ int main(int argc, char **argv) {
         hold_lock();
         pthread_join(thread, NULL);
     }
-    if (MODE("array")) litter(50), wait_under_array(1000);
+    if (MODE("array")) usleep(1), litter(50), wait_under_array(1000);
     if (MODE("short")) {
         double longer = 0, start = WALL_NOW, end;
         while ((end = WALL_NOW) < start + 2.5) short_wait(), longer += WALL_NOW - end, shorter_wait();
