@@ -97,7 +97,7 @@ pub fn send(message: Message, parts: &[&[u8]]) -> bool {
 /// Writes an entry or an exit.
 #[inline(always)]
 pub fn record(site: u32, value: u64, ticks: u64) {
-    if !arch::try_append(&[Record::new(site, value, ticks)]) {
+    if !arch::try_append_one(Record::new(site, value, ticks)) {
         write_slowly(site, value, &[]);
     }
 }

@@ -8,7 +8,7 @@ use crate::tracing::clock_seconds;
 use crate::workbench::{Workbench, best, median, repository, slowdowns};
 
 const CALLS: u64 = 5_000_000;
-const ROUND_TRIPS: u64 = 100_000;
+const ROUND_TRIPS: u64 = 300_000;
 const PARTS: u32 = 1024;
 const STEPS: u64 = 2000;
 const KYMO: &str = "kymo run -o run --force";

@@ -222,7 +222,6 @@ impl Recorder {
         self.admit();
         if self.target.is_attached() {
             self.door = None;
-
             self.steering.leave(&mut self.processes, &mut self.sink);
         }
         let (now, root) = (self.settle(), self.target.pid());

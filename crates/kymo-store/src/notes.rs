@@ -87,12 +87,9 @@ impl Note {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(self, out: &mut Vec<u8>) {
-        let mut put = |kind, numbers: &[u64]| {
-            out.extend([kind, numbers.len() as u8]);
-            numbers.iter().for_each(|number| varint::put(out, *number));
-        };
+        let mut put = |kind, numbers: &[u64]| put_note(out, kind, numbers);
         match self {
             Self::Send(it) | Self::Receive(it) => {
                 put(
@@ -147,4 +144,16 @@ impl Note {
             _ => return None,
         })
     }
+}
+
+/// It takes its room at once, as each push would store the vector's length.
+#[inline(always)]
+fn put_note(out: &mut Vec<u8>, kind: u8, numbers: &[u64]) {
+    const ROOM: usize = 64;
+    let start = out.len();
+    out.extend_from_slice(&[0; ROOM]);
+    let Some(room) = out.last_chunk_mut::<ROOM>() else { return };
+    [room[0], room[1]] = [kind, numbers.len() as u8];
+    let length = numbers.iter().fold(2, |at, number| varint::put_at(room, at, *number));
+    out.truncate(start + length);
 }

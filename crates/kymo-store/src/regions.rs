@@ -109,16 +109,18 @@ impl RegionStream {
     }
 
     /// Opens a region, or without `is_call` a later slice of one.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, time: u64, name: NameId, is_call: bool, place: u64) {
         self.event(time, if is_call { CALL } else { CONTINUE });
         varint::put(&mut self.payload, name.into());
         self.open.push(Open { name, is_call, start: self.time, data: place });
-        self.meter_at_start.extend(&self.meter);
+        if !self.meter.is_empty() {
+            self.meter_at_start.extend(&self.meter);
+        }
     }
 
     /// Adds to what is known of the innermost open region.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, note: Note) {
         self.payload.extend([OTHER_END as u8, NOTE as u8]);
         note.encode(&mut self.payload);
@@ -185,7 +187,7 @@ impl RegionStream {
     }
 
     /// Ends the innermost open region, if there is one, and returns its name.
-    #[inline]
+    #[inline(always)]
     pub fn exit(&mut self, time: u64, ending: Ending) -> Option<NameId> {
         let lap = self.open.pop()?.lap(time.max(self.time));
         self.laps.iter_mut().for_each(|laps| laps.push(lap));
@@ -201,6 +203,7 @@ impl RegionStream {
         Some(lap.name)
     }
 
+    #[cold]
     fn write_measures(&mut self, time: u64) {
         self.event(time, OTHER_END);
         self.payload.extend([MEASURES as u8, self.meter.len() as u8]);
@@ -211,7 +214,7 @@ impl RegionStream {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, time: u64, code: u64) {
         let elapsed = time.saturating_sub(self.time);
         self.time += elapsed;

@@ -12,12 +12,16 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
 
 /// Writes `value` at `start`, and returns where it ends. The caller leaves room.
 #[inline(always)]
-pub(crate) fn put_at(out: &mut [u8; 16], mut start: usize, mut value: u64) -> usize {
+pub(crate) fn put_at<const ROOM: usize>(
+    out: &mut [u8; ROOM],
+    mut start: usize,
+    mut value: u64,
+) -> usize {
     while value >= 0x80 {
-        out[start % 16] = value as u8 | 0x80;
+        out[start % ROOM] = value as u8 | 0x80;
         (start, value) = (start + 1, value >> 7);
     }
-    out[start % 16] = value as u8;
+    out[start % ROOM] = value as u8;
     start + 1
 }
 

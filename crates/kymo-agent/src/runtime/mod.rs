@@ -26,7 +26,8 @@ const POLLING_TICKS: u64 = 1 << 25;
 /// What a thread knows of its wrapped calls. All zero is valid.
 pub struct Calls {
     /// The stack pointer of the library call that it is in. What that calls is not recorded.
-    outer: Cell<u64>,
+    /// After an exception it is stale, which shows once a call comes from as far up.
+    pub outer: Cell<u64>,
     polls: Cell<Option<Polls>>,
 }
 
@@ -72,13 +73,8 @@ impl Calls {
 
 #[inline(always)]
 fn tell(detail: Detail, now: u64) {
-    let (site, words @ [a, b, c, d]) =
-        (Kind::Message.site(Message::Detail as u32), detail.encode());
-    if !arch::try_append(&[
-        Record::new(site, Detail::BYTES as u64, now),
-        Record([a, b]),
-        Record([c, d]),
-    ]) {
+    let (site, words) = (Kind::Message.site(Message::Detail as u32), detail.encode());
+    if !arch::try_append_with(Record::new(site, Detail::BYTES as u64, now), words) {
         thread::write_slowly(
             site,
             Detail::BYTES as u64,

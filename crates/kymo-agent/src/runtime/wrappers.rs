@@ -18,16 +18,19 @@ use crate::{arch, thread};
 pub struct Wrapper {
     key: AtomicU64,
     real: AtomicUsize,
+    /// The same if it is not recorded inside another library's call, and else zero.
+    pub when_nested: AtomicUsize,
     table: AtomicPtr<Table>,
     shape: AtomicPtr<Shape>,
     /// The two pieces of the name, as addresses and lengths.
     pieces: [[AtomicUsize; 2]; 2],
 }
 
-static WRAPPERS: [Wrapper; thunks::COUNT] = [const {
+pub static WRAPPERS: [Wrapper; thunks::COUNT] = [const {
     Wrapper {
         key: AtomicU64::new(0),
         real: AtomicUsize::new(0),
+        when_nested: AtomicUsize::new(0),
         table: AtomicPtr::new(null_mut()),
         shape: AtomicPtr::new(null_mut()),
         pieces: [const { [const { AtomicUsize::new(0) }; 2] }; 2],
@@ -53,6 +56,12 @@ pub fn thunk_for(function: Function, real: usize) -> Option<usize> {
             {
                 address.store(piece.as_ptr() as usize, Relaxed);
                 length.store(piece.len(), Relaxed);
+            }
+            if matches!(
+                function.shape,
+                Shape::Plain | Shape::Sized(..) | Shape::Progress | Shape::Mpi(_)
+            ) {
+                it.when_nested.store(real, Relaxed);
             }
             it.real.swap(real, AcqRel);
         }
@@ -146,9 +155,12 @@ impl Call<'_> {
     #[inline(always)]
     fn enter(&self, now: u64, code: usize) {
         arch::thread().calls.flush_polls(now);
-        self.wrapper.with_name(|name| {
-            if code == 0 { name } else { name.at(code) }.record(Kind::Enter, self.place, now)
-        });
+        self.wrapper.with_name(
+            #[inline(always)]
+            |name| {
+                if code == 0 { name } else { name.at(code) }.record(Kind::Enter, self.place, now)
+            },
+        );
     }
 
     #[inline(always)]
@@ -177,14 +189,10 @@ impl Call<'_> {
         unsafe { *(self.place as *const usize) - 1 }
     }
 
-    /// One of a library that may call another, as MPI does UCX. Only the outer is recorded.
+    /// One of a library that may call another, as MPI does UCX. The thunks pass the inner ones on.
     #[inline(always)]
     fn outermost(&mut self, record: impl FnOnce(&mut Self) -> usize) -> usize {
         let outer = &arch::thread().calls.outer;
-        // After an exception the mark is stale, which shows once a call comes from as far up.
-        if self.place < outer.get() {
-            return self.forward();
-        }
         outer.set(self.place);
         let result = record(self);
         outer.set(0);

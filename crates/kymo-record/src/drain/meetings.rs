@@ -1,8 +1,6 @@
 //! Chooses the messages and collectives by which clocks are aligned. Every rank chooses the same
 //! ones without asking the others: by their numbers, ever more sparsely, and the last.
 
-use std::collections::VecDeque;
-
 use kymo_store::{Meeting, PartWriter, fingerprint};
 use rustc_hash::FxHashMap;
 
@@ -20,15 +18,25 @@ pub enum Channel {
     GpuCollectives(u64),
 }
 
-#[derive(Default)]
 struct Series {
+    channel: Channel,
     count: u64,
-    /// Those that are not stored, with their numbers.
-    last: VecDeque<(u64, [u64; 2])>,
+    /// The times of the last ones, by their numbers modulo its length.
+    last: [[u64; 2]; LAST],
 }
 
+#[derive(Clone, Copy)]
+pub struct SeriesId(u32);
+
 #[derive(Default)]
-pub struct Meetings(FxHashMap<Channel, Series>);
+pub struct Meetings {
+    ids: FxHashMap<Channel, SeriesId>,
+    all: Vec<Series>,
+}
+
+fn is_chosen(number: u64) -> bool {
+    number.trailing_zeros() + DENSITY >= number.ilog2()
+}
 
 fn meeting(channel: Channel, number: u64, [start, end]: [u64; 2]) -> Meeting {
     let (words, is_sender) = match channel {
@@ -45,31 +53,38 @@ fn meeting(channel: Channel, number: u64, [start, end]: [u64; 2]) -> Meeting {
 }
 
 impl Meetings {
-    #[inline]
+    /// `None` if there are too many.
+    pub fn series(&mut self, channel: Channel) -> Option<SeriesId> {
+        if self.all.len() >= MAX_CHANNELS && channel != Channel::Communicator(0) {
+            return self.ids.get(&channel).copied();
+        }
+        Some(*self.ids.entry(channel).or_insert_with(|| {
+            self.all.push(Series { channel, count: 0, last: Default::default() });
+            SeriesId(self.all.len() as u32 - 1)
+        }))
+    }
+
     pub fn add(&mut self, channel: Channel, times: [u64; 2], part: &mut PartWriter) {
-        let has_room = self.0.len() < MAX_CHANNELS || channel == Channel::Communicator(0);
-        let Some(series) = (if has_room {
-            Some(self.0.entry(channel).or_default())
-        } else {
-            self.0.get_mut(&channel)
-        }) else {
-            return;
-        };
+        if let Some(id) = self.series(channel) {
+            self.add_to(id, times, part);
+        }
+    }
+
+    #[inline(always)]
+    pub fn add_to(&mut self, SeriesId(id): SeriesId, times: [u64; 2], part: &mut PartWriter) {
+        let Some(series) = self.all.get_mut(id as usize) else { return };
         series.count += 1;
-        if series.count.trailing_zeros() + DENSITY >= series.count.ilog2() {
-            part.meeting(meeting(channel, series.count, times));
-        } else {
-            series.last.drain(..usize::from(series.last.len() == LAST));
-            series.last.push_back((series.count, times));
+        series.last[series.count as usize % LAST] = times;
+        if is_chosen(series.count) {
+            part.meeting(meeting(series.channel, series.count, times));
         }
     }
 
     pub fn finish(&mut self, part: &mut PartWriter) {
-        for (channel, series) in self.0.drain() {
-            series
-                .last
-                .into_iter()
-                .for_each(|(number, times)| part.meeting(meeting(channel, number, times)));
+        for Series { channel, count, last } in std::mem::take(self).all {
+            for number in (1..=count).rev().take(LAST).filter(|it| !is_chosen(*it)) {
+                part.meeting(meeting(channel, number, last[number as usize % LAST]));
+            }
         }
     }
 }

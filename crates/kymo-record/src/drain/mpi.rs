@@ -6,7 +6,7 @@ use kymo_abi::runtime::{Birth, Deed, Detail};
 use kymo_store::{Note, PartWriter, Transmission, fingerprint};
 use rustc_hash::FxHashMap;
 
-use super::meetings::{Channel, Meetings};
+use super::meetings::{Channel, Meetings, SeriesId};
 
 /// A program may use each tag once, and may never complete its requests.
 const MAX_ENTRIES: usize = 1 << 19;
@@ -34,26 +34,34 @@ struct Request {
     is_active: bool,
 }
 
+/// The messages with one direction, peer, tag and communicator.
+struct Route {
+    count: u64,
+    series: Option<SeriesId>,
+}
+
 #[derive(Default)]
 pub struct Mpi {
     /// Its rank, and the number of ranks.
     pub place: Option<[u32; 2]>,
     /// Whether only one thread calls MPI, so that its ring can be read without regard to others.
     pub is_funneled: bool,
+    /// The handle of the world.
+    world: Option<u64>,
     /// By handle. Windows stand here too.
     communicators: FxHashMap<u64, Communicator>,
     /// How many have been made of each group.
     made: FxHashMap<u64, u64>,
     arriving: Vec<i32>,
     requests: FxHashMap<u64, Request>,
-    /// By whether they are sent, their peer, tag and communicator.
-    counts: FxHashMap<(bool, [u32; 3]), u64>,
+    routes: FxHashMap<u128, Route>,
     pub meetings: Meetings,
 }
 
 impl Mpi {
     pub fn start(&mut self, [world, rank, size, is_threaded]: [u64; 4]) {
         (self.place, self.is_funneled) = (Some([rank as u32, size as u32]), is_threaded == 0);
+        self.world = Some(world);
         self.communicators.insert(world, Communicator { id: 0, ranks: None, is_between: false });
     }
 
@@ -88,8 +96,18 @@ impl Mpi {
     }
 
     /// `times` are those of the call.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, detail: Detail, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
+        if matches!(detail.deed, Deed::Send | Deed::Receive)
+            && self.world == Some(detail.communicator)
+        {
+            let peer = u32::try_from(detail.peer).ok()?;
+            return self.transmit(detail.deed == Deed::Send, [0, peer], detail, times, part);
+        }
+        self.take_any(detail, times, part)
+    }
+
+    fn take_any(&mut self, detail: Detail, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
         let Detail { deed, request, bytes, .. } = detail;
         let named = self.communicators.get(&detail.communicator);
         let (is_sent, id, peer, it) = match deed {
@@ -145,20 +163,45 @@ impl Mpi {
             }
             _ => return None,
         };
-        let ([rank, _], key) = (self.place?, (is_sent, [peer, it.tag as u32, id]));
-        self.meetings.add(
-            Channel::Messages(if is_sent { [rank, peer] } else { [peer, rank] }, is_sent),
-            times,
-            part,
-        );
-        let count = if self.counts.len() < MAX_ENTRIES {
-            Some(self.counts.entry(key).or_default())
-        } else {
-            self.counts.get_mut(&key)
+        self.transmit(is_sent, [id, peer], it, times, part)
+    }
+
+    #[inline(always)]
+    fn transmit(
+        &mut self,
+        is_sent: bool,
+        [communicator, peer]: [u32; 2],
+        Detail { tag, bytes, .. }: Detail,
+        times: [u64; 2],
+        part: &mut PartWriter,
+    ) -> Option<Note> {
+        let key = [is_sent.into(), peer, tag as u32, communicator]
+            .into_iter()
+            .fold(0, |key, it| key << 32 | u128::from(it));
+        let (number, series) = match self.routes.get_mut(&key) {
+            Some(route) => {
+                route.count += 1;
+                (route.count, route.series)
+            }
+            None => self.add_route(key, is_sent, peer)?,
         };
-        let number = count.map_or(0, |it| std::mem::replace(it, *it + 1) + 1);
-        let message =
-            Transmission { peer, tag: it.tag as u32, communicator: id, bytes: it.bytes, number };
+        series.inspect(|id| self.meetings.add_to(*id, times, part));
+        let message = Transmission { peer, tag: tag as u32, communicator, bytes, number };
         Some(if is_sent { Note::Send(message) } else { Note::Receive(message) })
+    }
+
+    /// Returns the number of its first message, which is zero if there is no room to count.
+    #[cold]
+    fn add_route(
+        &mut self,
+        key: u128,
+        is_sent: bool,
+        peer: u32,
+    ) -> Option<(u64, Option<SeriesId>)> {
+        let ([rank, _], has_room) = (self.place?, self.routes.len() < MAX_ENTRIES);
+        let ends = if is_sent { [rank, peer] } else { [peer, rank] };
+        let series = self.meetings.series(Channel::Messages(ends, is_sent));
+        self.routes.extend(has_room.then_some((key, Route { count: 1, series })));
+        Some((has_room.into(), series))
     }
 }

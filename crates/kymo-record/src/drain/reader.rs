@@ -88,6 +88,7 @@ impl Reader {
     }
 
     /// Takes the wrapped calls and named regions that come next, while their times are plain.
+    #[inline(never)]
     fn take_runtime(
         &mut self,
         ring: Ring,

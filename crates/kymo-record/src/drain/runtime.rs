@@ -152,9 +152,9 @@ impl Runtime {
             Deed::Wait => Some(Note::Wait { address: detail.request, holder: detail.tag as u32 }),
             _ => mpi.take(detail, [start, time], &mut sink.part),
         };
-        note.filter(|_| is_recorded && stack.regions.place().is_some())
-            .into_iter()
-            .for_each(|note| stack.regions.note(note));
+        if let Some(note) = note.filter(|_| is_recorded && stack.regions.place().is_some()) {
+            stack.regions.note(note);
+        }
     }
 
     pub fn annotate(&self, payload: &[u8], stack: &mut ShadowStack, sink: &mut Sink) -> Option<()> {

@@ -72,7 +72,6 @@ impl ShadowStack {
     pub fn new(regions: RegionStream) -> Self {
         Self {
             regions,
-
             home: EVERYWHERE,
             own: Vec::new(),
             signal_stack: 0..0,
@@ -105,10 +104,12 @@ impl ShadowStack {
     }
 
     /// A call without a name is not recorded, but shows that frames have ended.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, place: u64, time: u64, name: Option<NameId>) {
         self.unwind_to(place.saturating_add(1), time);
-        name.into_iter().for_each(|name| self.regions.enter(time, name, true, place));
+        if let Some(name) = name {
+            self.regions.enter(time, name, true, place);
+        }
     }
 
     /// A region that no frame's end ends. It is cut into slices if it outlasts the frames around it.
@@ -161,7 +162,7 @@ impl ShadowStack {
         floating
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn exit(&mut self, place: u64, time: u64) {
         if self.regions.place() == Some(place) {
             self.regions.exit(time, Ending::Returned);

@@ -9,7 +9,7 @@ use core::arch::{asm, global_asm};
 use core::cell::UnsafeCell;
 use core::ffi::c_long;
 
-pub use append::try_append;
+pub use append::{try_append, try_append_one, try_append_with};
 pub use probe::{probe, record_at};
 pub(crate) use stubs::{observe_then_forward, variadic_as_array, with_return_address};
 

@@ -1,8 +1,10 @@
 //! Numbered functions that stand in for any function whose arguments are integers and pointers.
 
 use core::arch::global_asm;
+use core::mem::offset_of;
 
-use crate::runtime::wrappers::dispatch;
+use crate::runtime::wrappers::{WRAPPERS, Wrapper, dispatch};
+use crate::thread::Thread;
 
 pub const COUNT: usize = 4096;
 const BYTES: usize = 16;
@@ -27,7 +29,17 @@ global_asm!(
     ".balign {bytes}",
     ".set kymo_thunk, kymo_thunk + 1",
     ".endr",
-    "2: sub rsp, 120",
+    // Inside another wrapped call, some go straight on. MPI polls UCX in its tightest loop.
+    "2: mov rax, [rip + kymo_thread@GOTTPOFF]",
+    "cmp rsp, fs:[rax + {outer}]",
+    "jae 3f",
+    "imul eax, r11d, {wrapper_bytes}",
+    "lea r10, [rip + {wrappers}]",
+    "mov r10, [r10 + rax + {when_nested}]",
+    "test r10, r10",
+    "jz 3f",
+    "jmp r10",
+    "3: sub rsp, 120",
     ".cfi_adjust_cfa_offset 120",
     "mov [rsp], rdi",
     "mov [rsp + 8], rsi",
@@ -50,6 +62,10 @@ global_asm!(
     ".popsection",
     bytes = const BYTES,
     count = const COUNT,
+    outer = const offset_of!(Thread, calls.outer),
+    wrappers = sym WRAPPERS,
+    wrapper_bytes = const size_of::<Wrapper>(),
+    when_nested = const offset_of!(Wrapper, when_nested),
     dispatch = sym dispatch,
 );
 
@@ -65,29 +81,14 @@ pub fn address(index: usize) -> usize {
 /// # Safety
 /// `function` takes a prefix of these arguments, and they are valid for it.
 #[inline(always)]
-pub unsafe fn call(
-    function: usize,
-    &[a, b, c, d, e, f, g, h, i, j, k, l, m, n]: &Arguments,
-) -> usize {
-    type Word = usize;
-    type Widest = unsafe extern "C" fn(
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-        Word,
-    ) -> Word;
+pub unsafe fn call(function: usize, arguments: &Arguments) -> usize {
+    type W = usize;
+    type Widest = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> W;
     // SAFETY: the caller's promise. A C function ignores arguments beyond its own.
     unsafe {
+        // Word by word, as they were just stored: a wider load would wait for those stores.
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] =
+            arguments.each_ref().map(|it| core::ptr::read_volatile(it));
         core::mem::transmute::<usize, Widest>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
     }
 }

@@ -147,6 +147,17 @@ fn bytes(call: &Call, abi: &Abi, count: u8) -> u64 {
 #[inline(always)]
 pub fn run(call: &mut Call, shape: Shape) -> usize {
     let Some(abi) = abi::get() else { return call.forward() };
+    // A message's latency is what is noticed first.
+    if let Shape::Message(Deed::Send) = shape {
+        return call.run(
+            #[inline(always)]
+            |call, result| {
+                if result as i32 == 0 {
+                    call.tell(message(call, abi, Deed::Send, 5))
+                }
+            },
+        );
+    }
     let mut own_status = Status::default();
     let status = match shape {
         Shape::Complete(which, is_poll) => return requests::complete(call, abi, which, is_poll),
@@ -172,34 +183,43 @@ pub fn run(call: &mut Call, shape: Shape) -> usize {
     call.poll(|call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0, describe)
 }
 
+/// The one that the first five arguments describe. `at` is the communicator's.
 #[inline(always)]
-fn describe(call: &Call, abi: &Abi, shape: Shape, freed: u64) {
-    let message = |deed, at| Detail {
+fn message(call: &Call, abi: &Abi, deed: Deed, at: u8) -> Detail {
+    Detail {
         peer: call.int(3),
         tag: call.int(4),
         communicator: communicator(call, abi, at),
         bytes: bytes(call, abi, 1),
         ..Detail::of(deed)
-    };
-    // SAFETY: the call has filled that status.
-    let received = |at, status| Detail {
+    }
+}
+
+#[inline(always)]
+fn received(call: &Call, abi: &Abi, at: u8, status: u8) -> Detail {
+    Detail {
         communicator: communicator(call, abi, at),
+        // SAFETY: the call has filled that status.
         ..unsafe { abi.message_in(call.word(status), 0, Deed::Receive) }
-    };
+    }
+}
+
+#[inline(always)]
+fn describe(call: &Call, abi: &Abi, shape: Shape, freed: u64) {
     let about = |deed, request| call.tell(Detail { request, ..Detail::of(deed) });
     match shape {
         Shape::Init => communicators::announce_rank(abi),
-        Shape::Message(Deed::Send) => call.tell(message(Deed::Send, 5)),
+
         Shape::Message(deed) => {
-            call.tell(Detail { request: pointee(call, abi, 6, 0), ..message(deed, 5) })
+            call.tell(Detail { request: pointee(call, abi, 6, 0), ..message(call, abi, deed, 5) })
         }
         Shape::Receive(also_sends, at, status) => {
             if also_sends {
-                call.tell(message(Deed::Send, at));
+                call.tell(message(call, abi, Deed::Send, at));
             }
-            call.tell(received(at, status));
+            call.tell(received(call, abi, at, status));
         }
-        Shape::Probe(true) => call.tell(received(2, 5)),
+        Shape::Probe(true) => call.tell(received(call, abi, 2, 5)),
         Shape::Start => about(Deed::Start, pointee(call, abi, 0, 0)),
         Shape::StartAll => (0..call.int(0).max(0) as usize)
             .for_each(|index| about(Deed::Start, pointee(call, abi, 1, index))),
