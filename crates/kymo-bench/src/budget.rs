@@ -21,7 +21,11 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
             answers.extend(bench.text("stdout")?.split("inner=").next().map(String::from));
             anyhow::Ok(seconds)
         };
-        let commands = ["env", "kymo run -o run --", "kymo run -o run --functions --budget 5 --"];
+        let commands = [
+            "env",
+            "kymo run -o run --budget 5 --functions=^main$ --",
+            "kymo run -o run --functions --budget 5 --",
+        ];
         rounds.push(commands.map(&mut seconds).into_iter().collect::<Result<Vec<_>>>()?);
         ensure!(answers.iter().all(|it| *it == answers[0]), "SQLite's answers changed");
         let report = bench.report("run")?;
@@ -37,7 +41,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         (slowdowns(&rounds), median(rounds.iter().map(|it| it[0]).collect()));
     Ok(vec![
         Row::new(&format!("Slowdown, `--budget 5` on {alone:.1} s of SQLite"), budgeted, "%")
-            .limit("no functions", sampled)
+            .limit("only `main` traced", sampled)
             .at_most(7.0),
         Row::new("Longest mean of an unpatched function", longest_mean / 1e3, "µs").at_most(100.0),
     ])

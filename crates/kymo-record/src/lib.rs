@@ -44,6 +44,7 @@ pub use control::{Controlled, Wish, control};
 pub use devices::offered_metrics;
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
+pub use functions::default_frequency;
 pub use job::Job;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
 pub use launch::run_unrecorded;

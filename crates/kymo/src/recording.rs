@@ -35,7 +35,7 @@ pub struct Settings {
     /// Take no stack samples, and record no waits
     #[arg(long)]
     no_sample: bool,
-    /// Samples in each second that a thread runs [default: 1000]
+    /// Samples in each second that a thread runs [default: 1000, or less to fit --budget]
     #[arg(long, value_name = "HZ", allow_negative_numbers = true, value_parser = parse_frequency)]
     frequency: Option<u32>,
     /// Sample on this event, such as page-faults or cache-misses
@@ -140,7 +140,8 @@ impl Settings {
                 "a clock's --sample-period is in nanoseconds, and this machine allows no less than {least}. Use that or more"
             )));
         }
-        let frequency = Rate::Frequency(self.frequency.unwrap_or(DEFAULT_FREQUENCY));
+        let frequency =
+            Rate::Frequency(self.frequency.unwrap_or(kymo_record::default_frequency(self.budget)));
         let trigger = Trigger {
             event: self.sample_event,
             rate: self.sample_period.map_or(frequency, Rate::Period),

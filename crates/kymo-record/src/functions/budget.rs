@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Functions;
 use crate::perf::Rate;
-use crate::{Options, clock};
+use crate::{DEFAULT_FREQUENCY, Options, clock};
 
 /// A function whose calls take longer on average is never given up.
 const LONGEST_MEAN_NS: u64 = 100_000;
@@ -24,6 +24,17 @@ const SAMPLE_NS: f64 = 25_000.0;
 const MEASURED_CALL_NS: f64 = 3000.0;
 /// Tracing gets at least this much of the budget, whatever sampling costs.
 const LEAST_SHARE: f64 = 0.4;
+/// Sampling gets at most this much, unless its rate is given.
+const SAMPLING_SHARE: f64 = 0.2;
+/// And this much is kept for what is not counted: the start, the stops to unpatch, and the recorder.
+const RESERVE: f64 = 0.3;
+
+/// The rate of sampling where none is given. `budget` is a share of the time.
+pub fn default_frequency(budget: Option<f64>) -> u32 {
+    let affordable =
+        budget.map_or(u32::MAX, |it| (it * SAMPLING_SHARE * 1e9 / SAMPLE_NS).round() as u32);
+    affordable.clamp(1, DEFAULT_FREQUENCY)
+}
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -68,7 +79,8 @@ impl Budget {
             Rate::Frequency(frequency) => frequency.into(),
             Rate::Period(period) => 1e9 / period as f64,
         });
-        let allowance = (budget - samples_a_second * SAMPLE_NS / 1e9).max(budget * LEAST_SHARE);
+        let allowance = (budget * (1.0 - RESERVE) - samples_a_second * SAMPLE_NS / 1e9)
+            .max(budget * LEAST_SHARE);
         let call_ns = if options.region_metrics.is_empty() { call_ns() } else { MEASURED_CALL_NS };
         Self { allowance, call_ns, sums: Vec::new() }
     }

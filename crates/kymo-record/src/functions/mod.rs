@@ -10,7 +10,7 @@ mod planned;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-pub use budget::{Account, Budget};
+pub use budget::{Account, Budget, default_frequency};
 pub use installed::Code;
 use kymo_store::{Category, NameId, PartWriter};
 pub use modules::Modules;

@@ -39,6 +39,20 @@ fn short_hot_functions_go_and_the_others_stay_exact() {
 }
 
 #[test]
+fn sampling_slows_down_to_fit_unless_its_rate_is_given() {
+    let folder = Folder::with_fib();
+    for (options, period_ns) in [
+        (&["--budget", "5"][..], 2_500_000),
+        (&["--budget", "50"], 1_000_000),
+        (&["--budget", "5", "--frequency", "2000"], 500_000),
+    ] {
+        let samples = &folder.sample(options, &["./fib", "35"]).report["samples"];
+        let [weight, total] = ["weight", "total"].map(|it| samples[it].as_u64().unwrap());
+        assert_eq!(weight / total, period_ns, "{options:?}");
+    }
+}
+
+#[test]
 fn sqlite_gives_the_same_answers() {
     let (folder, script) =
         (Folder::new(), format!(".read {}", repository("workloads/queries.sql")));
