@@ -56,6 +56,8 @@ const LAUNCHERS: [Launcher; 5] = [
         identity: &["PMIX_NAMESPACE"],
     },
 ];
+/// Such a step is the shell of `salloc` or `sbatch`, which has the allocation's number of tasks and is alone.
+const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
 const BATCH_IDENTITY: [&str; 2] = ["SLURM_JOB_ID", "SLURM_RESTART_COUNT"];
 
 /// This process's place in a launch.
@@ -80,7 +82,9 @@ fn launcher(
     LAUNCHERS.iter().find_map(|it| {
         let size = number(it.size)
             .or_else(|| number("SLURM_NTASKS").filter(|_| it.rank == "SLURM_PROCID"));
-        variable(it.sign).and(number(it.rank)).map(|rank| (it, rank, size))
+        let is_shell = it.sign == "SLURM_STEP_ID"
+            && number(it.sign).is_none_or(|step| step >= FIRST_RESERVED_STEP);
+        variable(it.sign).filter(|_| !is_shell).and(number(it.rank)).map(|rank| (it, rank, size))
     })
 }
 

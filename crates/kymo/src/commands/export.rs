@@ -7,6 +7,7 @@ use kymo_record::Job;
 use kymo_store::Purpose;
 
 use crate::exporting;
+use crate::output::say;
 use crate::reading::Source;
 
 #[derive(clap::Args)]
@@ -35,6 +36,11 @@ pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow:
     // Under a launcher, each rank takes its share of the parts.
     if let Some(Job { rank, size: Some(size @ 2..), .. }) = job {
         let parts = run.parts.len();
+        if rank == 0 && parts > 1 {
+            say(format_args!(
+                "this is one of {size} ranks, and each exports its share of the {parts} parts"
+            ));
+        }
         run.keep(|part, _| part % size as usize == rank as usize);
         if run.parts.is_empty() {
             return Ok(());

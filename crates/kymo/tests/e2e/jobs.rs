@@ -185,7 +185,21 @@ fn ranks_share_an_export() {
             4,
         )
     };
-    launch((0..4).map(export));
+    assert_eq!(launch((0..4).map(export)).matches("its share of the 3 parts").count(), 1);
     let counts = folder.shell("for db in out*; do echo $db $(sqlite3 $db \"SELECT COUNT(*) FROM regions WHERE name = 'fib'\"); done");
     assert_eq!(counts, "out-0.db 177\nout-1.db 177\nout-2.db 177\n");
+}
+
+#[test]
+fn the_shell_of_an_allocation_is_no_rank() {
+    let folder = Folder::with_fib();
+    for step in ["4294967290", "-5"] {
+        let mut commands =
+            Vec::from_iter(job(&folder, 1, 8, &["-o", "run.kymo", "--force"]).take(1));
+        commands[0].env("SLURM_STEP_ID", step);
+        assert!(launch(commands).contains("Next:"));
+        let recorded = folder.recorded();
+        assert!(recorded.list("ranks").is_empty());
+        recorded.assert_no_gap("rank");
+    }
 }
