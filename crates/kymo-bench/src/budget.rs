@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::row::Row;
 use crate::workbench::{Workbench, median, repository, slowdowns};
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 25;
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let (shell, script) = (

@@ -158,7 +158,8 @@ impl Budget {
     }
 }
 
-/// Twice the two readings of the clock. Amid real code, cache misses cost about as much as they do.
+/// Three times the two readings of the clock. Amid real code, cache misses cost about as much as they
+/// do, and so does reading the call back for the summary.
 fn call_ns() -> f64 {
     const READINGS: u32 = 1000;
     let once = || {
@@ -166,5 +167,5 @@ fn call_ns() -> f64 {
         (0..READINGS).for_each(|_| _ = black_box(kymo_abi::ticks()));
         clock::now() - began
     };
-    4.0 * once().min(once()).min(once()) as f64 / f64::from(READINGS)
+    6.0 * once().min(once()).min(once()) as f64 / f64::from(READINGS)
 }
