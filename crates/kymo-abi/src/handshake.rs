@@ -55,6 +55,17 @@ pub mod module {
     pub const INSTRUMENTED: u64 = 4;
 }
 
+/// Launchers give a process its rank in these. The agent sends them, as a process may end or overwrite
+/// its environment before the recorder has looked.
+#[rustfmt::skip]
+pub const RANK_VARIABLES: [&str; 14] = [
+    "MASTER_PORT", "RANK", "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK", "PMI_SIZE",
+    "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS",
+    "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SIZE",
+];
+
 /// Without it, AddressSanitizer ends a program in which any library is loaded before its own.
 pub const ASAN_OPTION: &core::ffi::CStr = c"verify_asan_link_order=0";
 
@@ -62,7 +73,8 @@ wire_enum! {
     /// What a frame's words and payload mean.
     Step {
         /// Ring count, ticks, parent's pid, and for a fork the pid of the process that it is a copy
-        /// of. Payload: the executable's path and then the arguments, each ended by a zero byte.
+        /// of. Payload, each ended by a zero byte: the executable's path, `NAME=value` for each of
+        /// [`RANK_VARIABLES`] that is set, an empty text, and the arguments.
         Hello = 1,
         /// Load bias, first address, the bits in [`module`], the probe's address.
         Module = 2,

@@ -5,7 +5,7 @@
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 
-use kymo_abi::handshake::{INJECTION_VARIABLES, RECORDER_VARIABLE, wish};
+use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, wish};
 
 use crate::sys::{self, syscall};
 
@@ -129,6 +129,15 @@ pub unsafe fn load(environment: *const *const c_char) {
         // SAFETY: the kernel writes within `room`.
         unsafe { syscall!(SYS_readlink, c"/proc/self/exe".as_ptr(), room.as_mut_ptr(), room.len()) }
     });
+    config.identity.push(&[0]);
+    for name in RANK_VARIABLES {
+        // SAFETY: the caller's promise.
+        if let Some(entry) = unsafe { entries(environment) }.find(|it| value_of(it, name).is_some())
+        {
+            config.identity.push(entry.get(..128).unwrap_or(entry));
+            config.identity.push(&[0]);
+        }
+    }
     config.identity.push(&[0]);
     config.identity.append_with(8192, |room| sys::read_file(c"/proc/self/cmdline", room));
 }

@@ -88,16 +88,12 @@ fn launcher(
     })
 }
 
-/// The rank of another process, and the number of ranks.
-pub fn place_of(pid: u32) -> Option<(u32, Option<u32>)> {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+/// The rank of a process that has these `NAME=value`, and the number of ranks.
+pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
     let value = |name: &str| {
-        environment
-            .split(|byte| *byte == 0)
-            .find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        variables.iter().find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
     };
-    launcher(|name| Some(String::from_utf8_lossy(value(name)?).into()))
-        .map(|(_, rank, size)| (rank, size))
+    launcher(value).map(|(_, rank, size)| (rank, size))
 }
 
 /// MPICH's launcher puts no id into the environment, but each of its proxies has its address.
@@ -158,6 +154,18 @@ impl Claim {
         match SocketAddr::from_abstract_name(name).and_then(|it| UnixDatagram::bind_addr(&it)) {
             Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => None,
             socket => Some(Self { _socket: socket.ok().map(Into::into) }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kymo_abi::handshake::RANK_VARIABLES;
+
+    #[test]
+    fn the_agent_sends_every_launchers_variables() {
+        for name in super::LAUNCHERS.iter().flat_map(|it| [it.sign, it.rank, it.size]) {
+            assert!(RANK_VARIABLES.contains(&name), "{name}");
         }
     }
 }

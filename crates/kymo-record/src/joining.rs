@@ -32,6 +32,8 @@ pub struct Hello {
     /// A forked child has the patches and the open frames of this process.
     pub forked_from: Option<u32>,
     pub executable: String,
+    /// `NAME=value` for the variables that give its rank.
+    pub variables: Vec<String>,
     pub arguments: Vec<String>,
 }
 
@@ -173,6 +175,7 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
         ticks,
         forked_from: Some(origin as u32).filter(|pid| *pid != 0),
         executable: words.next().unwrap_or_default(),
+        variables: words.by_ref().take_while(|it: &String| !it.is_empty()).collect(),
         arguments: words.collect(),
     })
 }

@@ -13,13 +13,12 @@ use kymo_symbols::SourceFrame;
 use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
 use crate::functions::Modules;
-use crate::{job, live};
-
 use crate::joining::Hello;
 use crate::news::{News, Subject};
 use crate::proc::Task;
 use crate::process::Tracked;
 use crate::sampling::Hint;
+use crate::{job, live};
 
 /// How long after its end a process may still be read or polled.
 const LINGER_NS: u64 = 1_000_000_000;
@@ -81,7 +80,7 @@ impl Processes {
     pub fn join(&mut self, hello: Hello, sink: &mut Sink) {
         let Hello { pid, parent_pid, forked_from, arguments, .. } = hello;
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
-        let (rank, ranks) = job::place_of(pid).unzip();
+        let (rank, ranks) = job::place_of(&hello.variables).unzip();
         let record = Process {
             pid,
             parent_pid,

@@ -125,7 +125,10 @@ fn torchrun_gives_ranks_inside_and_outside_kymo() {
     let ranks = |kymo: &str| format!("for rank in 0 1; do {variables} {kymo} ./fib 25; done");
     folder.shell(&ranks(&format!("{} run -o run.kymo --", crate::support::KYMO)));
     assert_eq!(folder.recorded().rows("ranks", &["rank"]), ["0", "1"]);
-    let outside = folder.sample(&[], &["sh", "-c", &ranks("").replace("SIZE=2", "SIZE=4")]);
+    // They have ended before the recorder hears of them.
+    let script =
+        format!("kill -STOP $PPID; {}; kill -CONT $PPID", ranks("").replace("SIZE=2", "SIZE=4"));
+    let outside = folder.sample(&[], &["sh", "-c", &script]);
     assert_eq!(outside.rows("ranks", &["rank"]), ["0", "1"]);
     outside.assert_gap("no record of ranks 2-3");
 }
