@@ -23,6 +23,7 @@ use std::path::Path;
 use kymo_analysis::ThreadPaths;
 use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 
+pub use parquet::PARQUET_TABLES;
 pub use rocpd::validation;
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.

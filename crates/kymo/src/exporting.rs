@@ -1,5 +1,6 @@
 //! Writes files whose names appear only once they are whole.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -90,11 +91,13 @@ fn fill_folder(
     if let Some(taken) = pieces.iter().map(|it| output.join(it)).find(|it| it.exists() && !force) {
         bail!("{taken:?} already exists. Choose another name with -o, or replace it with --force");
     }
+    // A rank's old partitions all go, even in the tables for which it now has no rows.
+    let partitions = BTreeSet::from_iter(pieces.iter().filter_map(|it| it.iter().nth(1)));
+    for table in kymo_formats::PARQUET_TABLES.into_iter().filter(|_| force) {
+        partitions.iter().for_each(|it| _ = remove_tables(&output.join(table).join(it)));
+    }
     for piece in &pieces {
         let (from, to) = (staged.path().join(piece), output.join(piece));
-        if from.is_dir() {
-            let _ = remove_tables(&to);
-        }
         to.parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| fs::rename(from, &to))
@@ -102,6 +105,20 @@ fn fill_folder(
     }
     say(format_args!("wrote {} table(s) into {}", pieces.len(), shell_word(output)));
     Ok(())
+}
+
+/// Partitions that are in a Parquet folder already stay, and a query would add them in.
+pub fn warn_of_other_ranks(run: &Run, output: &Path) {
+    let own = BTreeSet::from_iter(run.processes.iter().map(|it| it.rank.map_or(-1, i64::from)));
+    let rank = |it: fs::DirEntry| it.file_name().to_str()?.strip_prefix("rank=")?.parse().ok();
+    let tables = kymo_formats::PARQUET_TABLES.into_iter().flat_map(|it| output.join(it).read_dir());
+    let all = BTreeSet::from_iter(tables.flatten().flatten().filter_map(rank));
+    if let others @ 1.. = all.difference(&own).count() {
+        say(format_args!(
+            "warning: {} also holds {others} rank(s) of another export, which queries will count. Choose a new folder with -o to keep them apart",
+            shell_word(output)
+        ));
+    }
 }
 
 /// The files at the top, and the partitions of tables, which are replaced whole.

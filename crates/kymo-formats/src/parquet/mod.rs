@@ -22,6 +22,10 @@ const MESSAGES: Table =
 const SAMPLES: Table = ("samples", "pid tid time_ns function weight");
 const COUNTERS: Table = ("counters", "pid name unit time_ns value");
 
+/// The folders that an export may have.
+pub const PARQUET_TABLES: [&str; 6] =
+    [PROCESSES.0, REGIONS.0, GPU_WORK.0, MESSAGES.0, SAMPLES.0, COUNTERS.0];
+
 pub struct Tables<'a> {
     run: &'a Run,
     store: Store,

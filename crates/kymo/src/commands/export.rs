@@ -33,6 +33,9 @@ pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow:
     })?;
     let job = Job::find();
     let mut path = kymo_record::expand(&output, job);
+    if format == Format::Parquet && job.is_none_or(|it| it.rank == 0) {
+        exporting::warn_of_other_ranks(&run, &path);
+    }
     // Under a launcher, each rank takes its share of the parts.
     if let Some(Job { rank, size: Some(size @ 2..), .. }) = job {
         let parts = run.parts.len();
@@ -45,7 +48,8 @@ pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow:
         if run.parts.is_empty() {
             return Ok(());
         }
-        if parts > 1 && !format.is_folder() && !output.to_string_lossy().contains("%rank%") {
+        // Other formats name their files by pid, which hosts may have in common.
+        if parts > 1 && format != Format::Parquet && !output.to_string_lossy().contains("%rank%") {
             path = kymo_record::suffixed(&path, &format!("-{rank}"));
         }
     }

@@ -194,6 +194,23 @@ fn ranks_share_an_export() {
 }
 
 #[test]
+fn folders_do_not_mix_exports_silently() {
+    let folder = Folder::with_fib();
+    let export =
+        |format| folder.kymo(&["export", "run.kymo", "--format", format, "-o", format, "--force"]);
+    launch(job(&folder, 1, 3, &RUN));
+    launch((0..2).map(|rank| as_rank(export("csv"), 2, rank, 2)));
+    assert_eq!(folder.shell("echo csv*; ls csv*/*_function_trace.csv | wc -l"), "csv-0 csv-1\n3\n");
+
+    assert!(!launch([export("parquet")]).contains("warning"));
+    // As if that run had used a GPU.
+    folder.shell("cp -r parquet/regions parquet/gpu_work");
+    launch(job(&folder, 3, 2, &["-o", "run.kymo", "--force"]));
+    assert!(launch([export("parquet")]).contains("also holds 1 rank(s) of another export"));
+    assert_eq!(folder.shell("ls parquet/gpu_work"), "rank=2\n");
+}
+
+#[test]
 fn the_shell_of_an_allocation_is_no_rank() {
     let folder = Folder::with_fib();
     for step in ["4294967290", "-5"] {
