@@ -15,4 +15,4 @@ pub use code_file::CodeFile;
 pub use demangle::demangle;
 pub use source::{JitMap, SYSTEM_DEBUG_FOLDER, SourceFrame, SourceIndex};
 pub use unwind::{Memory, Rule};
-pub use unwind_tables::{FrameEntry, UnwindTables};
+pub use unwind_tables::{FrameEntry, FrameRules, UnwindTables};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    Pointer, UnwindContext, UnwindSection, X86_64,
+    Pointer, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, X86_64,
 };
 
 use crate::{Binary, landing_pads};
@@ -35,6 +35,10 @@ impl FrameEntry<'_> {
         }
     }
 }
+
+/// How an unwinder finds the caller and its registers, at some address.
+#[derive(PartialEq)]
+pub struct FrameRules(CfaRule<usize>, Vec<(Register, RegisterRule<usize>)>);
 
 /// A binary's `.eh_frame`, as far as it can be read.
 pub struct UnwindTables<'a> {
@@ -82,13 +86,31 @@ impl<'a> UnwindTables<'a> {
 
     /// Whether, at `address`, the stack holds more than the return address.
     pub fn has_frame_at(&self, address: u64) -> Option<bool> {
+        let bare = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
+        self.with_row(address, |row| *row.cfa() != bare)
+    }
+
+    /// The rules that hold at `address`, if any do.
+    pub fn rules_at(&self, address: u64) -> Option<FrameRules> {
+        self.with_row(address, |row| {
+            let mut saved = Vec::from_iter(row.registers().cloned());
+            saved.sort_unstable_by_key(|(register, _)| *register);
+            FrameRules(row.cfa().clone(), saved)
+        })
+    }
+
+    fn with_row<T>(
+        &self,
+        address: u64,
+        read: impl FnOnce(&UnwindTableRow<usize>) -> T,
+    ) -> Option<T> {
         thread_local!(static CONTEXT: RefCell<Box<UnwindContext<usize>>> = Default::default());
         let entry = &self.entry_at(address)?.0;
         CONTEXT.with_borrow_mut(|context| {
-            let row = entry.unwind_info_for_address(&self.section, &self.bases, context, address);
-            Some(
-                *row.ok()?.cfa() != CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 },
-            )
+            entry
+                .unwind_info_for_address(&self.section, &self.bases, context, address)
+                .ok()
+                .map(read)
         })
     }
 }

@@ -1,10 +1,9 @@
 //! Full tracing leaves programs as they are, with exact counts and balanced regions.
 
-use crate::support::{Folder, Recorded, succeed};
+use crate::support::{Folder, Recorded, succeed, text};
 
-/// Traces `source` as each compiler builds it at each level, at launch and rewritten, and has
-/// `check` look at the runs. Then it adds the probes of loops and blocks.
-fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
+/// Builds `source` as `app` with each compiler at each level, and calls `test` on each.
+fn with_each_build(source: &str, test: impl Fn(&Folder)) {
     let folder = Folder::new();
     let compilers = if source.ends_with(".cpp") { ["g++", "clang++"] } else { ["gcc", "clang"] };
     let levels = ["-O0", "-O1", "-O2", "-O3", "-Os -fcf-protection"];
@@ -13,18 +12,26 @@ fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
             let build = format!("{compiler} {level} {position} -pthread");
             println!("{build}");
             folder.compile(&build, source, "app");
-            let recorded = folder.trace(&["./app"]);
-            assert_eq!(recorded.report["functions"]["skipped"], 0, "{:#}", recorded.report["gaps"]);
-            check(&recorded);
-
-            folder.instrument("app", "app.inst", &[]);
-            folder.shell("mv app.inst app");
-            let recorded = folder.trace_with(&[], &["./app"]);
-            check(&recorded);
-            let recorded = folder.trace_with(&["--loops", "--coverage", "block"], &["./app"]);
-            recorded.assert_counts_are_covered();
+            test(&folder);
         }
     }
+}
+
+/// Traces each build, at launch and rewritten, and has `check` look at the runs. Then it adds the
+/// probes of loops and blocks.
+fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
+    with_each_build(source, |folder| {
+        let recorded = folder.trace(&["./app"]);
+        assert_eq!(recorded.report["functions"]["skipped"], 0, "{:#}", recorded.report["gaps"]);
+        check(&recorded);
+
+        folder.instrument("app", "app.inst", &[]);
+        folder.shell("mv app.inst app");
+        let recorded = folder.trace_with(&[], &["./app"]);
+        check(&recorded);
+        let recorded = folder.trace_with(&["--loops", "--coverage", "block"], &["./app"]);
+        recorded.assert_counts_are_covered();
+    });
 }
 
 #[test]
@@ -81,6 +88,17 @@ fn fibers_that_move_between_threads() {
 #[test]
 fn signal_handlers_and_backtraces_at_any_instruction() {
     for_each_build("backtraces.c", |recorded| assert!(recorded.nesting().depth <= 7));
+}
+
+#[test]
+fn backtraces_at_every_single_step() {
+    with_each_build("stepping.c", |folder| {
+        for options in [&["--functions"][..], &["--functions", "--loops", "--coverage", "block"]] {
+            let recorded = folder.record_unchanged(options, &["./app"]);
+            assert_eq!(text(&recorded.output.stdout), "stepped 1, broken 0\n");
+            assert!(recorded.calls("on_step") > 300);
+        }
+    });
 }
 
 #[test]

@@ -55,7 +55,7 @@ impl<'a> Placer<'a> {
         let mut windows =
             self.starts(index).filter_map(|start| self.fit(start, index, SHORT_JUMP, false));
         let lines = windows.find(|it| !self.line(it.end - 1).flow.is_call());
-        let hop = lines.as_ref().and_then(|it| lender.find_hop(self.bytes(it).start + SHORT_JUMP));
+        let hop = lines.as_ref().and_then(|it| lender.find_hop(self.bytes(it).start));
         lines.zip(hop).map(|(lines, hop)| self.add(lines, Head::Short { hop })).is_some()
     }
 
@@ -194,7 +194,7 @@ impl<'a> Placer<'a> {
             Head::Long
         } else {
             self.is_taken[lines.clone()].fill(true);
-            let hop = self.find_hop(bytes.start + SHORT_JUMP);
+            let hop = self.find_hop(bytes.start);
             self.is_taken[lines.clone()].fill(false);
             let Some(hop) = hop else { return false };
             Head::Short { hop }
@@ -204,40 +204,49 @@ impl<'a> Placer<'a> {
     }
 
     fn add(&mut self, lines: Range<usize>, head: Head) {
-        let bytes = self.bytes(&lines);
+        self.is_taken[lines.clone()].fill(true);
+        self.windows.push(Window { spare: self.spare(&lines, head), lines, head });
+    }
+
+    fn spare(&self, lines: &Range<usize>, head: Head) -> Range<u64> {
+        let bytes = self.bytes(lines);
         let used = match head {
             Head::None => 0,
             Head::Short { .. } => SHORT_JUMP,
             Head::Long => LONG_JUMP,
             Head::Call => bytes.end - bytes.start,
         };
-        self.is_taken[lines.clone()].fill(true);
-        self.windows.push(Window { lines, head, spare: bytes.start + used..bytes.end });
+        bytes.start + used..bytes.end
     }
 
-    /// Five bytes that a short jump ending at `from` can reach: left over in a window, in dead
-    /// filler, or freed by moving instructions that need no probe.
-    fn find_hop(&mut self, from: u64) -> Option<u64> {
-        let reach = from.saturating_sub(128)..from + 128;
-        let lines = &self.body.lines;
+    /// Five bytes that a short jump at `source` can reach: left over in a window, in dead filler,
+    /// or freed by moving instructions that need no probe.
+    ///
+    /// A signal may interrupt the hop, and its handler then unwinds by the rules for the hop's
+    /// address. So they must be those of `source`.
+    fn find_hop(&mut self, source: u64) -> Option<u64> {
+        let (lines, tables) = (&self.body.lines, &self.body.code.tables);
+        let reach = (source + SHORT_JUMP).saturating_sub(128)..source + SHORT_JUMP + 128;
         let near = lines.partition_point(|it| it.address() < reach.start)
             ..lines.partition_point(|it| it.address() + LONG_JUMP < reach.end);
-        let has_room = |it: &Window| {
-            it.spare.start + LONG_JUMP <= it.spare.end && reach.contains(&it.spare.start)
+        let rules = tables.rules_at(source);
+        let room_in = |spare: Range<u64>| {
+            (spare.start..spare.end.saturating_sub(LONG_JUMP - 1))
+                .find(|it| reach.contains(it) && tables.rules_at(*it) == rules)
         };
-        if !self.windows.iter().any(has_room) {
-            let filler =
-                near.clone().find_map(|start| self.dead_run(start)).map(|it| (it, Head::None));
-            let (lines, head) = filler.or_else(|| {
-                let mut donors =
-                    near.filter_map(|start| self.fit(start, start, 2 * LONG_JUMP, false));
-                Some((donors.find(|it| !self.line(it.end - 1).flow.is_call())?, Head::Long))
-            })?;
+        if self.windows.iter().all(|it| room_in(it.spare.clone()).is_none()) {
+            let fillers =
+                near.clone().filter_map(|start| Some((self.dead_run(start)?, Head::None)));
+            let donors = near.filter_map(|start| self.fit(start, start, 2 * LONG_JUMP, false));
+            let donors = donors.filter(|it| !self.line(it.end - 1).flow.is_call());
+            let (lines, head) = fillers
+                .chain(donors.map(|it| (it, Head::Long)))
+                .find(|(lines, head)| room_in(self.spare(lines, *head)).is_some())?;
             self.add(lines, head);
         }
-        let spare = &mut self.windows.iter_mut().find(|it| has_room(it))?.spare;
-        spare.start += LONG_JUMP;
-        Some(spare.start - LONG_JUMP)
+        self.windows.iter_mut().find_map(|window| {
+            room_in(window.spare.clone()).inspect(|hop| window.spare.start = hop + LONG_JUMP)
+        })
     }
 
     fn dead_run(&self, start: usize) -> Option<Range<usize>> {
