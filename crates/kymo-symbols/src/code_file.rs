@@ -15,6 +15,9 @@ use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
 use crate::arch::{self, Call};
 use crate::unwind::{Rule, Tables};
 
+/// The headers and the build id lie in this many first bytes.
+const HEAD_BYTES: usize = 1024;
+
 enum Contents {
     Mapped(File, Mmap),
     Copied(Vec<u8>),
@@ -24,6 +27,8 @@ enum Contents {
 pub struct CodeFile {
     path: PathBuf,
     contents: Contents,
+    /// How the file began when it was opened.
+    head: Vec<u8>,
     /// The address of each loaded segment, and its place in the file.
     segments: Vec<(u64, Range<u64>)>,
     indexed: Option<Tables>,
@@ -57,9 +62,18 @@ impl CodeFile {
     }
 
     fn from_elf(path: &Path, contents: Contents) -> Self {
-        let (segments, indexed, other_tables, main, is_touched) = Default::default();
-        let mut code =
-            Self { path: path.into(), contents, segments, indexed, other_tables, main, is_touched };
+        let (head, segments, indexed, other_tables, main, is_touched) = Default::default();
+        let mut code = Self {
+            path: path.into(),
+            contents,
+            head,
+            segments,
+            indexed,
+            other_tables,
+            main,
+            is_touched,
+        };
+        code.head = code.bytes().iter().take(HEAD_BYTES).copied().collect();
         let header = elf::FileHeader64::<LittleEndian>::parse(code.bytes());
         let headers = header.and_then(|it| it.program_headers(LittleEndian, code.bytes()));
         let of_type = |wanted| {
@@ -77,6 +91,11 @@ impl CodeFile {
     /// Whether it has anything to load.
     pub fn is_elf(&self) -> bool {
         !self.segments.is_empty()
+    }
+
+    /// Whether the file now holds something else, as after `cp` onto it.
+    pub fn is_overwritten(&self) -> bool {
+        !self.bytes().starts_with(&self.head)
     }
 
     /// Its path in the process, or its name.

@@ -128,24 +128,40 @@ impl Namer {
     fn name(&mut self, request: Request) {
         let Request { location, address, .. } = request;
         match &request.origin {
-            Origin::Jit(pid) => self.jits.entry(*pid).or_default().unnamed.push((location, address)),
-            Origin::Unreadable(path, cause) => self.complain(path, format!(
-                "Sampled code in {path} has no names, and its stacks may be truncated: {cause}. \
-                 Leave the file in place while the program runs"
-            )),
+            Origin::Jit(pid) => {
+                self.jits.entry(*pid).or_default().unnamed.push((location, address))
+            }
+            Origin::Unreadable(path, cause) => self.cannot_name(path, cause),
+            Origin::Binary(code) if code.is_overwritten() => {
+                self.cannot_name(&code.path().to_string_lossy(), "it was overwritten");
+            }
             Origin::Binary(code) => {
                 let mut open = self.take_open(code);
-                let is_system = open.index.as_ref().is_some_and(|it| it.debug_path().starts_with(SYSTEM_DEBUG_FOLDER));
+                let is_system = open
+                    .index
+                    .as_ref()
+                    .is_some_and(|it| it.debug_path().starts_with(SYSTEM_DEBUG_FOLDER));
                 match self.system {
                     System::PutOff if is_system => self.put_off.push(request),
                     system => {
-                        let frames = self.frames(&mut open, address, !is_system || system == System::Read);
+                        let frames =
+                            self.frames(&mut open, address, !is_system || system == System::Read);
                         self.news.push(News::Frames(location, frames));
                     }
                 }
                 self.open.push(open);
             }
         }
+    }
+
+    fn cannot_name(&mut self, path: &str, cause: &str) {
+        self.complain(
+            path,
+            format!(
+                "Sampled code in {path} has no names, and its stacks may be truncated: {cause}. \
+             Leave the file in place while the program runs"
+            ),
+        );
     }
 
     fn complain(&mut self, path: &str, message: String) {

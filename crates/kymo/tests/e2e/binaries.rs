@@ -163,6 +163,11 @@ fn with_plugins(libraries: &[&str]) -> Folder {
     folder
 }
 
+/// Runs `command` once the recorder has named all samples so far, which a dump waits for.
+fn once_named(command: &str) -> String {
+    format!("'{KYMO}' control dump run.kymo >/dev/null && {command}")
+}
+
 #[test]
 fn libraries_that_reuse_an_address_or_a_file() {
     let folder = with_plugins(&["first", "second", "third"]);
@@ -171,9 +176,9 @@ fn libraries_that_reuse_an_address_or_a_file() {
         "./app",
         "./first.so",
         "./second.so",
-        "sleep 0.3; cp third.so first.so",
+        &once_named("cp third.so first.so"),
         "./first.so",
-        ": >first.so",
+        &once_named(": >first.so"),
     ];
     let recorded = folder.sample(&[], &steps);
     assert_eq!(recorded.printed()[0], recorded.printed()[1]);
@@ -184,11 +189,26 @@ fn libraries_that_reuse_an_address_or_a_file() {
 }
 
 #[test]
+fn a_file_that_is_overwritten_before_it_is_read_lends_no_names() {
+    let folder = with_plugins(&["first"]);
+    // The byte is padding in the header, so the code still runs.
+    let change = once_named("printf x | dd of=first.so bs=1 seek=15 conv=notrunc");
+    let recorded = folder.record_by(
+        &["env", &format!("ONCE_LOADED={change}"), KYMO],
+        &[],
+        &["./app", "./first.so"],
+    );
+    recorded.assert_gap("it was overwritten");
+    assert_eq!(recorded.folded().count("main;run;first"), 0);
+}
+
+#[test]
 fn a_library_of_500_megabytes_costs_only_what_is_sampled() {
-    let folder = with_plugins(&["huge -DHUGE"]);
+    let folder = with_plugins(&["huge -DHUGE -DSECONDS=0.6"]);
     let peak = "sleep 0.5; awk '/VmHWM/ {print $2}' /proc/$(awk '/PPid/ {print $2}' /proc/$PPID/status)/status";
     let recorded = folder.sample(&["--functions"], &["./app", "./huge.so", peak]);
-    assert!(recorded.folded().count("main;run;huge") > 100);
+    let folded = recorded.folded();
+    assert!(folded.count("main;run;huge") > 400, "{:?} {}", folded.0, recorded.report["gaps"]);
     assert!(recorded.printed()[1].parse::<u64>().unwrap() < 150_000, "{:?}", recorded.printed());
 }
 
