@@ -184,7 +184,7 @@ fn libraries_that_reuse_an_address_or_a_file() {
     assert_eq!(recorded.printed()[0], recorded.printed()[1]);
     let folded = recorded.folded();
     for name in ["first", "second", "third"] {
-        assert!((120..180).contains(&folded.count(&format!("main;run;{name}"))), "{:?}", folded.0);
+        assert!((640..960).contains(&folded.count(&format!("main;run;{name}"))), "{:?}", folded.0);
     }
 }
 
@@ -204,11 +204,11 @@ fn a_file_that_is_overwritten_before_it_is_read_lends_no_names() {
 
 #[test]
 fn a_library_of_500_megabytes_costs_only_what_is_sampled() {
-    let folder = with_plugins(&["huge -DHUGE -DSECONDS=0.6"]);
+    let folder = with_plugins(&["huge -DHUGE"]);
     let peak = "sleep 0.5; awk '/VmHWM/ {print $2}' /proc/$(awk '/PPid/ {print $2}' /proc/$PPID/status)/status";
     let recorded = folder.sample(&["--functions"], &["./app", "./huge.so", peak]);
     let folded = recorded.folded();
-    assert!(folded.count("main;run;huge") > 400, "{:?} {}", folded.0, recorded.report["gaps"]);
+    assert!(folded.count("main;run;huge") > 540, "{:?} {}", folded.0, recorded.report["gaps"]);
     assert!(recorded.printed()[1].parse::<u64>().unwrap() < 150_000, "{:?}", recorded.printed());
 }
 

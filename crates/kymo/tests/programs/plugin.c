@@ -3,7 +3,8 @@
 #include "spin.h"
 
 #ifndef SECONDS
-#define SECONDS 0.15
+// Long enough for its samples to be counted though a hypervisor stalls the CPU for 100 ms.
+#define SECONDS 0.8
 #endif
 
 #ifdef NAME
