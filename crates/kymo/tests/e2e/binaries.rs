@@ -225,8 +225,8 @@ fn generated_code_is_named_by_its_map() {
 #[test]
 fn a_run_keeps_its_names_when_the_binary_is_gone() {
     let folder = Folder::with("running.c");
-    let recorded = folder.sample(&[], &["sh", "-c", "./app leaf & sleep 0.05; rm app; wait"]);
-    assert!(recorded.folded().count("main;leaf") > 80);
+    let recorded = folder.sample(&[], &["sh", "-c", "./app leaf 0.8 & sleep 0.2; rm app; wait"]);
+    assert!(recorded.folded().count("main;leaf") > 640);
 }
 
 #[test]

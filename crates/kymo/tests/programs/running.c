@@ -106,7 +106,7 @@ int main(int argc, char **argv) {
         wait(NULL);
     }
     if (MODE("nameless")) nameless(200000000);
-    if (MODE("leaf")) leaf(0.1);
+    if (MODE("leaf")) leaf(argc > 2 ? atof(argv[2]) : 0.1);
     if (MODE("relay")) {
         for (int round = 0; round < 2; round++, print_parents_peak_memory())
             for (int i = 0; i < 25000; i++) pthread_create(threads, NULL, brief, NULL), pthread_join(*threads, NULL);
