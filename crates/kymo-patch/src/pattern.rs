@@ -15,6 +15,8 @@ const NEAR_NAMES: usize = 3;
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     regex: Regex,
+    /// What the mangled symbol of every match holds.
+    spelled_out: Option<String>,
     has_matched: Arc<AtomicBool>,
 }
 
@@ -31,6 +33,11 @@ impl Pattern {
     /// `^solve$` also finds the C++ function `solve(int)`.
     pub fn matches_function(&self, name: &str) -> bool {
         self.matches(name) || name.contains('(') && self.matches(without_parameters(name))
+    }
+
+    /// False if the function cannot match. That saves demangling, which is slow in a large library.
+    pub(crate) fn may_match_symbol(&self, symbol: &str) -> bool {
+        !symbol.starts_with("_Z") || self.spelled_out.as_ref().is_none_or(|it| symbol.contains(it))
     }
 
     /// Only a pattern with a slash sees the folders.
@@ -61,6 +68,16 @@ impl Pattern {
     }
 }
 
+/// The last word of a pattern such as `^mesh::solve$`. Mangling abbreviates operators and `std`.
+fn spelled_out(pattern: &str) -> Option<&str> {
+    let words = pattern.strip_prefix('^')?.strip_suffix('$')?.rsplit("::");
+    let is_plain = |word: &str| {
+        !["operator", "std"].contains(&word)
+            && word.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+    };
+    words.clone().next().filter(|_| words.clone().all(is_plain))
+}
+
 fn without_parameters(name: &str) -> &str {
     let mut openings = name.match_indices('(').map(|(start, _)| start);
     &name[..openings.find(|it| !name[*it..].starts_with("(anonymous")).unwrap_or(name.len())]
@@ -75,7 +92,11 @@ impl FromStr for Pattern {
             let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("{cause}. Write a regular expression: .* matches anything, and \\ makes a symbol literal")
         })?;
-        Ok(Self { regex, has_matched: Arc::default() })
+        Ok(Self {
+            regex,
+            spelled_out: spelled_out(text).map(Into::into),
+            has_matched: Arc::default(),
+        })
     }
 }
 
@@ -96,5 +117,30 @@ impl From<Pattern> for String {
 impl Display for Pattern {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.regex.fmt(out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Pattern, without_parameters};
+
+    #[test]
+    fn no_symbol_of_the_cpp_library_is_ruled_out_by_its_own_name() {
+        let run = std::process::Command::new("sh")
+            .args(["-c", "nm -Dj --without-symbol-versions $(g++ -print-file-name=libstdc++.so)"])
+            .output();
+        let symbols = String::from_utf8(run.unwrap().stdout).unwrap();
+        let mut ruling_out = 0;
+        for symbol in symbols.lines().chain(["_ZN4mesh4GridclEi", "_ZN4mesh4GridC1Ev"]) {
+            let name = kymo_symbols::demangle(symbol);
+            let text = format!("^{}$", regex::escape(without_parameters(&name)));
+            let pattern: Pattern = text.parse().unwrap();
+            assert!(
+                pattern.matches_function(&name) && pattern.may_match_symbol(symbol),
+                "{symbol}"
+            );
+            ruling_out += usize::from(!pattern.may_match_symbol("_Z5otherv"));
+        }
+        assert!(ruling_out > 100, "{ruling_out}");
     }
 }

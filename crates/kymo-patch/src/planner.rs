@@ -97,9 +97,10 @@ impl Subject {
         }
         let survey = Survey::of(&mut code, &wanted);
         let callees = (!selection.callees.is_empty()).then(|| {
-            Callees::find(&code, |name| {
-                let name = demangle(name);
-                any(&selection.callees, |it| it.matches_function(&name))
+            Callees::find(&code, |symbol| {
+                any(&selection.callees, |it| {
+                    it.may_match_symbol(symbol) && it.matches_function(&demangle(symbol))
+                })
             })
         });
         let (mut draft, mut judged) = (Draft::new(&code, &survey, selection), Vec::new());
@@ -142,7 +143,7 @@ impl Subject {
             let (unit, file) = (&units[index], files.get(index).copied().flatten());
             let name = || plan::name(path, unit.code.start, unit.symbol);
             (unit.role == Role::Function)
-                .then(|| selection.by_name(name, &[path, file.unwrap_or(path)]))
+                .then(|| selection.by_name(unit.symbol, name, &[path, file.unwrap_or(path)]))
         };
         parallel::shares(units.len(), |share| share.map(judge).collect::<Vec<_>>()).concat()
     }

@@ -130,9 +130,17 @@ impl Selection {
         [self.floors, self.loop_floors] != [Floors::default(); 2]
     }
 
-    pub(crate) fn by_name(&self, name: impl FnOnce() -> String, files: &[&str]) -> ByName {
+    pub(crate) fn by_name(
+        &self,
+        symbol: Option<&str>,
+        name: impl FnOnce() -> String,
+        files: &[&str],
+    ) -> ByName {
+        let Rules { include, exclude, restrict } = &self.functions;
+        let mut patterns =
+            [include, exclude, restrict, &self.triggers].into_iter().flatten().chain(&self.pattern);
         let needs_name =
-            self.pattern.is_some() || !self.functions.is_empty() || !self.triggers.is_empty();
+            patterns.any(|pattern| symbol.is_none_or(|it| pattern.may_match_symbol(it)));
         let name = needs_name.then(name).unwrap_or_default();
         let matches = |it: &Pattern| it.matches_function(&name);
         let [is_included, is_excluded, is_inside] = self.functions.judge(matches);
