@@ -239,14 +239,29 @@ impl<'a> Placer<'a> {
                 near.clone().filter_map(|start| Some((self.dead_run(start)?, Head::None)));
             let donors = near.filter_map(|start| self.fit(start, start, 2 * LONG_JUMP, false));
             let donors = donors.filter(|it| !self.line(it.end - 1).flow.is_call());
-            let (lines, head) = fillers
+            let new = fillers
                 .chain(donors.map(|it| (it, Head::Long)))
-                .find(|(lines, head)| room_in(self.spare(lines, *head)).is_some())?;
-            self.add(lines, head);
+                .find(|(lines, head)| room_in(self.spare(lines, *head)).is_some());
+            match new {
+                Some((lines, head)) => self.add(lines, head),
+                None => self.grow_until(|spare| room_in(spare).is_some()),
+            }
         }
         self.windows.iter_mut().find_map(|window| {
             room_in(window.spare.clone()).inspect(|hop| window.spare.start = hop + LONG_JUMP)
         })
+    }
+
+    /// Grows one window, if that can give it spare bytes that are `enough`.
+    fn grow_until(&mut self, enough: impl Fn(Range<u64>) -> bool) {
+        let last_line = self.windows.iter().find_map(|window| {
+            (window.lines.end..window.lines.end + MAX_LEAD)
+                .take_while(|it| self.can_follow(*it, false) && !self.line(*it).flow.is_call())
+                .find(|it| enough(window.spare.start..self.line(*it).end()))
+        });
+        if let Some(index) = last_line {
+            self.extend_previous(index, false);
+        }
     }
 
     fn dead_run(&self, start: usize) -> Option<Range<usize>> {
