@@ -132,10 +132,16 @@ impl Mapped<'_> {
         let is_it =
             |path: &&Path| path.metadata().is_ok_and(|it| it.is_file() && it.ino() == self.inode);
         // Layered file systems may number a file differently in the two places.
-        let by_name = || [&inside, path].into_iter().find(|it| it.is_file());
-        fs::File::open(
-            all.into_iter().find(is_it).or_else(by_name).ok_or(std::io::ErrorKind::NotFound)?,
-        )
+        let by_name = [&inside, path].into_iter().filter(|it| it.is_file());
+        // The ways through `/proc` close as the process ends, and then the next is tried.
+        let mut opened = Err(std::io::ErrorKind::NotFound.into());
+        for candidate in all.filter(is_it).chain(by_name) {
+            opened = fs::File::open(candidate);
+            if opened.is_ok() || candidate.exists() {
+                break;
+            }
+        }
+        opened
     }
 }
 
@@ -153,4 +159,19 @@ pub fn ranges(list: &str) -> Option<Vec<std::ops::RangeInclusive<u32>>> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     list.trim().split(',').map(range).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_mapped_file_opens_at_any_moment_of_its_process_ending() {
+        let maps = std::fs::read("/proc/self/maps").unwrap();
+        let own = super::mappings(&maps).find(|it| it.is_code).unwrap();
+        for _ in 0..200 {
+            let mut child = std::process::Command::new("true").spawn().unwrap();
+            while child.try_wait().unwrap().is_none() {
+                own.open(child.id()).unwrap();
+            }
+        }
+    }
 }
