@@ -80,10 +80,15 @@ KEPT void serve(void) {
     dprintf(1, "done\n");
 }
 
+// A helper program would be sampled too, and its libraries' debug information would count.
 static void print_parents_peak_memory(void) {
-    char command[80];
-    sprintf(command, "awk '/VmHWM/ {print $2}' /proc/%d/status", getppid());
-    if (system(command)) exit(1);
+    char text[256];
+    long peak;
+    sprintf(text, "/proc/%d/status", getppid());
+    FILE *status = fopen(text, "r");
+    while (fgets(text, sizeof text, status))
+        if (sscanf(text, "VmHWM: %ld", &peak) == 1) printf("%ld\n", peak);
+    fclose(status);
 }
 
 int main(int argc, char **argv) {
