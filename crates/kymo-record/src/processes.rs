@@ -214,7 +214,7 @@ impl Processes {
             }
             News::ProcessEnd { pid, time } => self.all.get_mut(&pid)?.last_seen = Some(time),
             News::ThreadStart { task, name, time } => {
-                self.all.get_mut(&task.pid)?.threads.start(task.tid, &name, time, part);
+                self.all.get_mut(&task.pid)?.threads.start(task, &name, time, part);
             }
             News::ThreadName { task, name } => {
                 self.all.get_mut(&task.pid)?.threads.rename(task.tid, &name, part)

@@ -3,6 +3,8 @@
 use kymo_store::{PartWriter, ProcessId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
+use crate::proc::Task;
+
 /// Ended threads are remembered for a while, as samples and GPU records name them late.
 const MAX_ENDED: usize = 16_384;
 
@@ -32,10 +34,17 @@ impl Threads {
     }
 
     /// The kernel's word that a thread began, which may come after the agent's.
-    pub fn start(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) {
+    pub fn start(&mut self, Task { pid, tid }: Task, name: &str, time: u64, part: &mut PartWriter) {
         let is_new =
             self.known.get(&tid).is_none_or(|(_, it)| it.end.is_some_and(|end| end < time));
         self.find(tid, if is_new { name } else { "" }, time, part);
+        // The agent sees a thread only once it has had a CPU. A main thread begins with its process.
+        if let Some((id, thread)) =
+            self.known.get_mut(&tid).filter(|(_, it)| time < it.start && tid != pid)
+        {
+            thread.start = time;
+            part.update_thread(*id, thread);
+        }
     }
 
     /// The last thread that had `tid`.

@@ -29,6 +29,18 @@ fn assert_totals(folder: &Folder, recorded: &Recorded, recursive: &[&str]) {
 const EXPORT: [&str; 3] = ["--functions", "--format", "timemory,timemory-text"];
 
 #[test]
+fn a_thread_stands_where_it_was_created_and_not_where_it_first_ran() {
+    let folder = Folder::with("phases.c");
+    // On one CPU, it mostly first runs when its creator waits in `step`.
+    let cpu = folder.shell("awk '/Cpus_allowed_list/ {print $2 + 0}' /proc/self/status");
+    for _ in 0..10 {
+        folder.sample(&EXPORT, &["taskset", "-c", cpu.trim(), "./app", "steps"]);
+        let table = folder.shell("cat run.kymo/wall_clock.txt");
+        assert!(table.contains("| |1>>>   |_helper "), "{table}");
+    }
+}
+
+#[test]
 fn hatchet_has_the_reports_totals() {
     let folder = Folder::with("loops.c");
     assert_totals(&folder, &folder.sample(&EXPORT, &["./app"]), &[]);
@@ -46,7 +58,6 @@ fn hatchet_has_the_reports_totals() {
     folder.compile("cc -O2 -pthread", "phases.c", "app");
     assert_totals(&folder, &folder.sample(&EXPORT, &["./app", "ticks", "0.1"]), &[]);
     assert_totals(&folder, &folder.sample(&EXPORT, &["./app", "steps"]), &[]);
-    assert!(folder.shell("cat run.kymo/wall_clock.txt").contains("| |1>>>   |_helper "));
 
     folder.compile("cc -O2 -pthread", "endings.c", "app");
     assert_totals(&folder, &folder.sample(&EXPORT, &["./app", "deep"]), &["deep"]);
