@@ -1,6 +1,6 @@
 //! Puts each function of a binary before the selection, and plans those that it accepts.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::sync::Arc;
 
 use kymo_symbols::{Binary, CodeFile, SourceIndex, UnwindTables, demangle};
@@ -98,8 +98,9 @@ impl Subject {
         let survey = Survey::of(&mut code, &wanted);
         let callees = (!selection.callees.is_empty()).then(|| {
             Callees::find(&code, |symbol| {
+                let name = LazyCell::new(|| demangle(symbol));
                 any(&selection.callees, |it| {
-                    it.may_match_symbol(symbol) && it.matches_function(&demangle(symbol))
+                    it.may_match_symbol(symbol) && it.matches_function(&name)
                 })
             })
         });

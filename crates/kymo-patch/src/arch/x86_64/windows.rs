@@ -220,7 +220,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Five bytes that a short jump at `source` can reach: left over in a window, in dead filler,
-    /// or freed by moving instructions that need no probe.
+    /// or freed by moving more instructions.
     ///
     /// A signal may interrupt the hop, and its handler then unwinds by the rules for the hop's
     /// address. So they must be those of `source`.
