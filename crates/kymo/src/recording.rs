@@ -53,7 +53,7 @@ pub struct Settings {
     /// Count these events in each thread, by perf's or PAPI's names
     #[arg(long, value_name = "EVENT,...", value_parser = parse_list::<Event>)]
     cpu_counters: Vec<Vec<Event>>,
-    /// Trace functions, and unpatch short, hot ones until recording costs at most this share of the time
+    /// Trace functions, and unpatch short, hot ones until the estimated cost fits this share of the time
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget, conflicts_with = "coverage")]
     budget: Option<f64>,
     /// Trace functions, and measure these in each call: cpu-time, peak-memory, page-faults, or events
