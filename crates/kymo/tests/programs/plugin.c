@@ -9,7 +9,7 @@
 
 #ifdef NAME
 
-KEPT void NAME(void) { SPIN(SECONDS); }
+KEPT void NAME(void) { WORK(SECONDS); }
 void run(void) { NAME(); STAY; }
 KEPT __attribute__((constructor)) void on_load(void) { STAY; }
 #ifdef HUGE

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-KEPT void seventy(void) { SPIN(0.0217); }
-KEPT void thirty(void) { SPIN(0.0093); }
-KEPT void leaf(double duration) { SPIN(duration); }
+KEPT void seventy(void) { WORK(0.0217); }
+KEPT void thirty(void) { WORK(0.0093); }
+KEPT void leaf(double duration) { WORK(duration); }
 
 KEPT void descend(int depth, double duration) {
     volatile char pad[1024];
@@ -22,8 +22,8 @@ KEPT void second_way(void) { descend(100, 0.1); STAY; }
 KEPT void handler(int signal) { leaf(0.1); STAY; }
 KEPT void interrupted(int signal) { raise(signal); STAY; }
 KEPT void read_clock(void) {
-    for (double end = CPU_NOW + 0.2; CPU_NOW < end;)
-        for (int i = 0; i < 10000; i++) WALL_NOW;
+    FOR_WORKING_TIME(0.2)
+        for (int i = 0; i < 2000; i++) WALL_NOW;
 }
 
 // A symbol without a size, as `_init` is, and in the next section a loop without a symbol.
@@ -57,7 +57,7 @@ KEPT void run_generated(int lists_it) {
     int access = PROT_READ | PROT_WRITE | PROT_EXEC;
     void (*loop)(long) = mmap(NULL, 4096, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(loop, code, sizeof code);
-    for (double end = CPU_NOW + 0.2; CPU_NOW < end;) loop(1000000);
+    FOR_WORKING_TIME(0.2) loop(200000);
     char path[64];
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = lists_it ? fopen(path, "wx") : NULL;
@@ -92,7 +92,7 @@ static void print_parents_peak_memory(void) {
 }
 
 int main(int argc, char **argv) {
-    pthread_t threads[3];
+    pthread_t thread;
     if (MODE("split"))
         for (int i = 0; i < 60; i++) seventy(), thirty();
     if (MODE("ways"))
@@ -105,8 +105,8 @@ int main(int argc, char **argv) {
     }
     if (MODE("family")) {
         char *names[] = {"alpha", "beta", "gamma"};
-        for (int i = 0; i < 3; i++) pthread_create(&threads[i], NULL, named, names[i]), usleep(20000);
-        for (int i = 0; i < 3; i++) pthread_join(threads[i], NULL);
+        // In turn: threads that share a CPU share its timer too, and can take each other's samples.
+        for (int i = 0; i < 3; i++) pthread_create(&thread, NULL, named, names[i]), pthread_join(thread, NULL);
         if (!fork()) in_child(), execl(argv[0], argv[0], "leaf", NULL);
         wait(NULL);
     }
@@ -114,10 +114,10 @@ int main(int argc, char **argv) {
     if (MODE("leaf")) leaf(argc > 2 ? atof(argv[2]) : 0.1);
     if (MODE("relay")) {
         for (int round = 0; round < 2; round++, print_parents_peak_memory())
-            for (int i = 0; i < 25000; i++) pthread_create(threads, NULL, brief, NULL), pthread_join(*threads, NULL);
+            for (int i = 0; i < 25000; i++) pthread_create(&thread, NULL, brief, NULL), pthread_join(thread, NULL);
         leaf(0.1);
     }
-    if (MODE("touch")) pthread_create(threads, NULL, toucher, (void *)atol(argv[2])), pthread_join(*threads, NULL);
+    if (MODE("touch")) pthread_create(&thread, NULL, toucher, (void *)atol(argv[2])), pthread_join(thread, NULL);
     if (MODE("generated")) run_generated(argc > 2);
     if (MODE("serve")) serve();
     STAY;

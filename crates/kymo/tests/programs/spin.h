@@ -16,5 +16,13 @@ static inline double seconds(clockid_t clock) {
     for (double end = CPU_NOW + (duration); CPU_NOW < end;)                                        \
         for (long turn = 0; turn < 200000; turn++) __asm__ volatile("")
 
+// A virtual CPU can stand still for 100 ms, which counts as the thread's time and gives one sample.
+// So that samples can be counted, no turn of this loop counts for more than a millisecond.
+#define FOR_WORKING_TIME(duration)                                                                 \
+    for (double left = (duration), then = CPU_NOW, now; left > 0;                                  \
+         now = CPU_NOW, left -= now - then < 1e-3 ? now - then : 1e-3, then = now)
+#define WORK(duration)                                                                             \
+    FOR_WORKING_TIME(duration) for (long turn = 0; turn < 200000; turn++) __asm__ volatile("")
+
 // Keeps the call before it from becoming a jump.
 #define STAY __asm__ volatile("")
