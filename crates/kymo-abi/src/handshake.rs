@@ -17,17 +17,30 @@
 use crate::wire_enum;
 
 /// The variable that names the recorder: the letters in [`wish`] that apply, the period of sampling
-/// timers in nanoseconds or zero, a colon, and its abstract socket's name.
+/// timers in nanoseconds or zero, and then the fields in [`field`], each after a colon.
 pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
 /// The variables through which CUDA's driver, NVTX and Kokkos call the agent. Their value is its path.
 pub const INJECTION_VARIABLES: [&str; 3] =
     ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS"];
 
+/// The places of the fields in [`RECORDER_VARIABLE`].
+pub mod field {
+    /// The name of the recorder's abstract socket.
+    pub const SOCKET: usize = 1;
+    /// What to count in each dispatch, between commas.
+    pub const DISPATCH_COUNTERS: usize = 2;
+    /// What to count on each device over time.
+    pub const DEVICE_COUNTERS: usize = 3;
+    /// The method of PC sampling, by rocprofiler-sdk's number, a comma, and its interval. Zero leaves
+    /// either to the agent.
+    pub const PC_SAMPLING: usize = 4;
+}
+
 /// What the recorder wants of the agent.
 pub mod wish {
     /// Every module is offered.
     pub const FUNCTIONS: u8 = b'F';
-    /// Every CUDA call is recorded, with its arguments.
+    /// Every call of CUDA, HIP and HSA is recorded, with its arguments.
     pub const ALL_GPU_CALLS: u8 = b'A';
     /// Each launch comes with its stack.
     pub const LAUNCH_STACKS: u8 = b'L';

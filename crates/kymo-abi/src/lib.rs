@@ -6,12 +6,14 @@
 //! - [`runtime`]: the records of wrapped calls and of regions that a program names.
 //! - [`meter`]: what can be measured in regions.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
+//! - [`rocprofiler`]: the same for AMD's.
 #![no_std]
 
 pub mod cupti;
 pub mod handshake;
 pub mod meter;
 pub mod record;
+pub mod rocprofiler;
 pub mod runtime;
 pub mod shared;
 

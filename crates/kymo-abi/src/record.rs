@@ -107,6 +107,10 @@ wire_enum! {
         Annotation = 24,
         /// Whether the thread's functions are traced, and whether that holds for later threads too.
         Tracing = 25,
+        /// Items of [`crate::rocprofiler`].
+        Rocm = 26,
+        /// A code object's id (`u64`), and the next of its bytes.
+        CodeBytes = 27,
     }
 }
 
@@ -124,7 +128,7 @@ wire_enum! {
         /// CUPTI dropped this number of records.
         CuptiDropped = 5,
         /// The last flush did not finish in time.
-        CuptiFlushTimeout = 6,
+        FlushTimeout = 6,
         /// A thread cannot count a region's event, with the number as the error.
         NoCounter = 7,
         /// The program has begun to use CUPTI itself.
@@ -139,6 +143,10 @@ wire_enum! {
         OtherOpenMpTool = 12,
         /// Some calls cannot be wrapped, with the number as the error.
         Unwrapped = 13,
+        /// The program uses ROCm, and no rocprofiler-sdk was found.
+        RocmSdkMissing = 14,
+        /// rocprofiler-sdk has a version, the number, whose records are unknown.
+        RocmSdkVersion = 15,
     }
 }
 

@@ -5,7 +5,7 @@
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 
-use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, wish};
+use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, field, wish};
 
 use crate::sys::{self, syscall};
 
@@ -42,6 +42,11 @@ impl<const N: usize> Text<N> {
         self.bytes.get(..self.length).unwrap_or_default()
     }
 
+    /// Appends at most `limit` bytes of `more` and a zero byte, if those fit.
+    pub fn push_field(&mut self, more: &[u8], limit: usize) -> Option<()> {
+        self.push(more.get(..limit).unwrap_or(more)).and_then(|()| self.push(&[0]))
+    }
+
     pub fn as_ptr(&self) -> *const c_char {
         self.bytes.as_ptr().cast()
     }
@@ -49,7 +54,7 @@ impl<const N: usize> Text<N> {
 
 pub struct Config {
     /// `NAME=value`, as it stood in the environment.
-    pub recorder_entry: Text<128>,
+    pub recorder_entry: Text<4096>,
     /// `NAME=value` for each of `INJECTION_VARIABLES`.
     pub injection_entries: [Text<4200>; INJECTION_VARIABLES.len()],
     /// The payload of `Step::Hello`.
@@ -59,7 +64,8 @@ pub struct Config {
 }
 
 impl Config {
-    fn field(&self, index: usize) -> Option<&[u8]> {
+    /// For one of the places in `field`.
+    pub fn field(&self, index: usize) -> Option<&[u8]> {
         value_of(self.recorder_entry.as_bytes(), RECORDER_VARIABLE)?
             .split(|byte| *byte == b':')
             .nth(index)
@@ -72,7 +78,7 @@ impl Config {
 
     /// Whether `kymo run` started this process or an ancestor.
     pub fn is_launched(&self) -> bool {
-        self.field(1).is_some()
+        self.field(field::SOCKET).is_some()
     }
 
     /// Whether every module is offered, and not only those that carry a plan.
@@ -100,7 +106,7 @@ static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
 
 /// That of the last recorder to attach, or else of the one that launched the program.
 pub fn socket_name() -> Option<&'static [u8]> {
-    crate::attach::socket_name().or_else(|| get().field(1))
+    crate::attach::socket_name().or_else(|| get().field(field::SOCKET))
 }
 
 pub fn get() -> &'static Config {

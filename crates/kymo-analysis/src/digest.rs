@@ -10,7 +10,7 @@ use crate::Summary;
 
 const FILE: &str = "summary";
 /// Change it with any type that a summary holds, or with how it is counted.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 /// Its ids are the part's own.
 #[derive(Serialize, Deserialize)]

@@ -45,7 +45,9 @@ fn communicates(Name { category, text }: &Name) -> bool {
     match category {
         Category::Mpi => !text.starts_with("MPI_Init") && !text.starts_with("MPI_File"),
         Category::Shmem => !text.starts_with("shmem_init"),
-        Category::CudaKernelDispatch => text.starts_with("nccl"),
+        Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
+            text.starts_with("nccl") || text.starts_with("rccl")
+        }
         _ => false,
     }
 }

@@ -4,6 +4,7 @@ use kymo_store::*;
 use rustc_hash::FxHashMap;
 
 use crate::gpu_trees::GpuTrees;
+use crate::hardware::Hardware;
 use crate::profile::Profiler;
 use crate::runtimes::{self, LockWait, OpenCall, Runtimes};
 use crate::{CallTree, MAX_PATHS, NodeId, Profile};
@@ -38,6 +39,8 @@ pub struct Summary {
     pub gpu_by_stack: CallTree,
     /// Messages, locks, and what each rank did.
     pub runtimes: Runtimes,
+    /// GPUs' counters and PC samples.
+    pub hardware: Hardware,
 }
 
 impl Summary {
@@ -50,9 +53,11 @@ impl Summary {
             profiler: Profiler::new(run),
             gpu: GpuTrees::new(run),
             runtimes: Runtimes::default(),
+            hardware: Hardware::default(),
+            counts: Vec::new(),
         };
         run.replay(window, &mut tally, progress)?;
-        let Tally { mut totals, mut tree, profiler, gpu, runtimes, .. } = tally;
+        let Tally { mut totals, mut tree, profiler, gpu, runtimes, hardware, .. } = tally;
         let [gpu_by_range, gpu_by_stack] = gpu.finish();
         tree.finish();
         for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
@@ -61,7 +66,15 @@ impl Summary {
             totals.self_ns += node.own;
             totals.total_ns += if node.is_recursive { 0 } else { node.total };
         }
-        Ok(Self { totals, tree, profile: profiler.finish(), gpu_by_range, gpu_by_stack, runtimes })
+        Ok(Self {
+            totals,
+            tree,
+            profile: profiler.finish(),
+            gpu_by_range,
+            gpu_by_stack,
+            runtimes,
+            hardware,
+        })
     }
 
     /// Adds that of one part, given the run's id for each of its names.
@@ -83,6 +96,7 @@ impl Summary {
         self.gpu_by_stack.absorb(other.gpu_by_stack, names);
         self.profile.absorb(other.profile, ids, names);
         self.runtimes.absorb(other.runtimes, ids, names);
+        self.hardware.absorb(other.hardware, ids, names);
     }
 
     /// The names of these categories that occurred, the longest first.
@@ -106,6 +120,9 @@ struct Tally<'a> {
     profiler: Profiler<'a>,
     gpu: GpuTrees<'a>,
     runtimes: Runtimes,
+    hardware: Hardware,
+    /// Those of the dispatch that comes next.
+    counts: Vec<(String, f64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -290,7 +307,18 @@ impl Visitor for Tally<'_> {
         }
     }
 
+    fn arguments(&mut self, arguments: Arguments) {
+        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
+    }
+
+    fn pc_sample(&mut self, _: ProcessId, sample: &PcSample) {
+        self.hardware.add_sample(sample);
+    }
+
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
+        self.counts
+            .drain(..)
+            .for_each(|(name, value)| self.hardware.add_count(event.name, name, value));
         let inner_ns = match event.work {
             Work::Projection { .. } => return,
             Work::Range(it) => it.inner_ns,

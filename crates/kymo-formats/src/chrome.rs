@@ -168,7 +168,8 @@ impl Visitor for Trace<'_> {
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.arguments.extend(arguments.texts().map(|(it, value)| (it.name.clone(), value.into())));
+        self.arguments
+            .extend(arguments.texts(self.run).map(|(it, value)| (it.name.clone(), value.into())));
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {

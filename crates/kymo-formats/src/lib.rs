@@ -106,11 +106,16 @@ impl Format {
             Self::Timemory | Self::TimemoryText if !has_calls() => {
                 Some(["traced calls", "Record with --functions"])
             }
-            Self::FoldedGpu if run.devices.is_empty() => {
+            Self::FoldedGpu
+                if !run.names.iter().any(|it| {
+                    [Category::KERNELS, Category::COPIES].as_flattened().contains(&it.category)
+                }) =>
+            {
                 Some(["GPU work", "Record a program that uses a GPU"])
             }
             Self::Csv | Self::Json
-                if run.names.iter().all(|it| rocprofv3::Domain::of(it.category).is_none()) =>
+                if run.instructions.is_empty()
+                    && run.names.iter().all(|it| rocprofv3::Domain::of(it.category).is_none()) =>
             {
                 Some([
                     "GPU work, markers and traced calls",

@@ -29,6 +29,15 @@ enum Unwound {
     Known(Option<Stack>),
 }
 
+/// A signature's number, and the values.
+pub type Values = Option<(u32, Vec<u64>)>;
+
+struct Waiting {
+    event: GpuEvent,
+    counts: Values,
+    age: u32,
+}
+
 #[derive(Default)]
 pub struct Launches {
     calls: BTreeMap<u64, Call>,
@@ -36,7 +45,7 @@ pub struct Launches {
     nodes: BTreeMap<u64, (u64, Option<RangeId>)>,
     /// By correlation id, and by node.
     stacks: [BTreeMap<u64, Unwound>; 2],
-    waiting: VecDeque<(GpuEvent, u32)>,
+    waiting: VecDeque<Waiting>,
     projections: Projections,
     /// Work whose call was never seen.
     pub unlinked: u64,
@@ -79,14 +88,20 @@ impl Launches {
     }
 
     /// Takes work, and writes what is ready.
-    pub fn add(&mut self, event: GpuEvent, stream: &mut GpuStream, part: &mut PartWriter) {
-        self.waiting.push_back((event, 0));
+    pub fn add(
+        &mut self,
+        event: GpuEvent,
+        counts: Values,
+        stream: &mut GpuStream,
+        part: &mut PartWriter,
+    ) {
+        self.waiting.push_back(Waiting { event, counts, age: 0 });
         self.release(|_, waiting| waiting > MAX_WAITING, stream, part);
     }
 
     /// Writes what has found its call or waited long enough, or with `all` everything.
     pub fn flush(&mut self, all: bool, stream: &mut GpuStream, part: &mut PartWriter) {
-        self.waiting.iter_mut().for_each(|(_, age)| *age += 1);
+        self.waiting.iter_mut().for_each(|it| it.age += 1);
         self.release(|age, _| all || age > MAX_AGE, stream, part);
         if all {
             self.projections.finish().for_each(|ended| ended.write(stream, part));
@@ -100,7 +115,7 @@ impl Launches {
         stream: &mut GpuStream,
         part: &mut PartWriter,
     ) {
-        while let Some(&(mut event, age)) = self.waiting.front() {
+        while let Some(&Waiting { mut event, age, .. }) = self.waiting.front() {
             let call = self.calls.get(&event.correlation);
             let is_recorded = part.gate().admits(call.map_or(event.start, |call| call.start));
             let source = event.origin.node.and_then(|node| self.nodes.get(&node.id)).copied();
@@ -108,20 +123,22 @@ impl Launches {
             let stack = source
                 .and_then(|(first, _)| by_node.get(&first))
                 .or(by_call.get(&event.correlation));
-            // Only what runs on a stream must have a call, and one between windows may have none.
-            let needs_call = event.stream().is_some() && is_recorded;
+            // Only what runs on a stream must have a call. One between windows may have none, and
+            // so may one that knows its thread, as ROCm's can be launched without HIP.
+            let needs_call =
+                event.stream().is_some() && is_recorded && event.origin.thread.is_none();
             let is_ready =
                 (call.is_some() || !needs_call && age > 1) && stack != Some(&Unwound::Awaited);
             if !is_ready && !is_due(age, self.waiting.len()) {
                 break;
             }
-            self.waiting.pop_front();
+            let counts = self.waiting.pop_front().and_then(|it| it.counts);
             if !is_recorded {
                 continue;
             }
             let (origin, range) = (&mut event.origin, call.and_then(|call| call.range.as_ref()));
             (origin.thread, origin.range) =
-                (call.and_then(|call| call.thread), range.map(|it| it.path));
+                (call.and_then(|call| call.thread).or(origin.thread), range.map(|it| it.path));
             origin.node =
                 origin.node.map(|node| GraphNode { range: source.and_then(|it| it.1), ..node });
             origin.stack = if let Some(Unwound::Known(stack)) = stack { *stack } else { None };
@@ -131,7 +148,7 @@ impl Launches {
                 (self.shifted, self.largest_shift) =
                     (self.shifted + 1, self.largest_shift.max(shift));
             }
-            stream.push(&event, part);
+            stream.push_with(&event, counts.as_ref().map(|(id, values)| (*id, &values[..])), part);
             self.projections
                 .add(&event, range)
                 .into_iter()

@@ -2,14 +2,18 @@
 
 pub mod capture;
 mod cupti;
+mod decoder;
+mod events;
 mod launches;
 mod markers;
 mod memory;
 mod projections;
+mod rocm;
 
-pub use cupti::CuptiDecoder;
+pub use decoder::Decoder;
 use kymo_store::{Device, DeviceId, PartWriter, ThreadId};
 pub use markers::marker_name;
+pub use rocm::SampledCode;
 
 /// What a decoder needs from the recorder of one process.
 pub trait Context {

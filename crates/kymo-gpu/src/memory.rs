@@ -14,7 +14,7 @@ impl MemoryInUse {
     pub fn change(
         &mut self,
         process: ProcessId,
-        time: u64,
+        (time, category): (u64, Category),
         allocation: Allocation,
         part: &mut PartWriter,
     ) {
@@ -26,10 +26,7 @@ impl MemoryInUse {
             bytes.saturating_add(allocation.bytes)
         };
         *last = time.max(*last);
-        let (name, category) = (
-            format!("gpu_memory_in_use [{device}]"),
-            Category::CudaMemoryAllocation.as_str().into(),
-        );
+        let (name, category) = (format!("gpu_memory_in_use [{device}]"), category.as_str().into());
         let counter = part.counter(&Counter { name, unit: "B".into(), category, is_total: false });
         let reading =
             Reading { counter, owner: Owner::Process(process), time: *last, value: *bytes as f64 };

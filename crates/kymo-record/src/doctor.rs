@@ -2,13 +2,12 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use kymo_abi::cupti;
+use kymo_abi::{cupti, rocprofiler};
 
 use crate::perf::{self, Event, Session, Trigger};
 use crate::proc::{self, Task};
-use crate::{counters, launch, sampling};
+use crate::{counters, devices, disassembly, launch, sampling};
 
 /// One thing that was tried.
 pub struct Check {
@@ -37,7 +36,8 @@ pub fn examine_machine() -> Vec<Check> {
         )),
         ("gpus", gpus()),
         ("cupti", cupti_library()),
-("gpu metrics", crate::offered_metrics().filter(|it| !it.is_empty()).map(|it| format!("NVML gives {}", it.len())).ok_or("NVML does not answer. If there is a GPU, check that nvidia-smi works".into())),
+        ("rocprofiler", rocprofiler_library()),
+        ("gpu metrics", gpu_metrics()),
     ];
     checks.into_iter().map(|(name, result)| Check { name, result }).collect()
 }
@@ -127,11 +127,10 @@ fn gpus() -> Result<String, String> {
         ))
     };
     let Some((start, get_name)) = functions else {
-        return Err(match Path::new("/dev/kfd").exists() {
-            true => "there is an AMD GPU, and only NVIDIA's are recorded. Use rocprofv3 for it",
-            false => "no NVIDIA driver was found. If there is a GPU, install it; in a container, add --gpus all",
-        }
-        .into());
+        let amd = Vec::from_iter(devices::amd_gpus().into_iter().map(|it| it.name));
+        return Some(amd.join(", ")).filter(|it| !it.is_empty()).ok_or(
+            "no driver of NVIDIA or AMD was found. If there is a GPU, install it; in a container, add --gpus all, or --device /dev/kfd --device /dev/dri".into(),
+        );
     };
     if let error @ 1.. = start(0) {
         return Err(format!(
@@ -146,8 +145,52 @@ fn gpus() -> Result<String, String> {
     Ok((0..).map_while(name).collect::<Vec<_>>().join(", "))
 }
 
+fn gpu_metrics() -> Result<String, String> {
+    let names = crate::offered_metrics().filter(|it| !it.is_empty());
+    let lack = "neither NVML nor amdgpu's files give any. If there is a GPU, check that nvidia-smi or amd-smi works";
+    names.map(|it| format!("the drivers give {}", it.len())).ok_or(lack.into())
+}
+
+fn variable(name: &str) -> Option<Vec<u8>> {
+    std::env::var_os(name).map(|it| it.as_bytes().to_vec())
+}
+
+fn rocprofiler_library() -> Result<String, String> {
+    const UNTRIED: &str = "Recording on AMD GPUs is untried on hardware";
+    let roots = [variable("ROCM_PATH"), Some(b"/opt/rocm".into())];
+    let folders =
+        roots.iter().flatten().map(|root| [root, &b"/lib/"[..]].concat()).chain([Vec::new()]);
+    let paths = folders.flat_map(|it| rocprofiler::LIBRARIES.map(|name| [&it, name].concat()));
+    let found =
+        variable("ROCPROFILER_REGISTER_LIBRARY").into_iter().chain(paths).find_map(|path| {
+            // SAFETY: this is the type in the SDK's header.
+            let get_version = unsafe {
+                function::<extern "C" fn(&mut u32, &mut u32, &mut u32) -> u32>(
+                    &path,
+                    c"rocprofiler_get_version",
+                )?
+            };
+            let [mut major, mut minor, mut patch] = [0; 3];
+            get_version(&mut major, &mut minor, &mut patch);
+            Some((
+                major,
+                format!("{}, version {major}.{minor}.{patch}", String::from_utf8_lossy(&path)),
+            ))
+        });
+    let tool = disassembly::find_tool()
+        .map_or("no llvm-objdump for PC samples".into(), |it| it.display().to_string());
+    match found {
+        Some((major, it)) if rocprofiler::is_supported(major.saturating_mul(10000)) => {
+            Ok(format!("{it}, with {tool}. {UNTRIED}"))
+        }
+        Some((_, it)) => Err(format!("{it}, is not 1.x. Use ROCm 7. {UNTRIED}")),
+        None => Err(format!(
+            "work on AMD GPUs is recorded only in programs that ship rocprofiler-sdk. Install it from ROCm 7, or set ROCM_PATH. {UNTRIED}"
+        )),
+    }
+}
+
 fn cupti_library() -> Result<String, String> {
-    let variable = |name| std::env::var_os(name).map(|it| it.as_bytes().to_vec());
     let roots = [variable("CUDA_HOME"), variable("CUDA_PATH"), Some(cupti::TOOLKIT.into())];
     let folders =
         roots.iter().flatten().flat_map(|root| cupti::IN_TOOLKIT.map(|it| [root, it].concat()));

@@ -5,6 +5,7 @@ use std::path::Path;
 use kymo_abi::record::Notice;
 use kymo_store::{PartWriter, Stop};
 
+use crate::GpuCounting;
 use crate::names::Names;
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct Losses {
     pub deep_regions: u64,
     /// Whether a program has switched its own tracing off, which leaves exits unmatched.
     pub has_muted: bool,
+    /// What was asked of GPUs, until one that can give it is used.
+    pub unserved_counting: Option<GpuCounting>,
 }
 
 impl Losses {
@@ -57,8 +60,14 @@ impl Losses {
                 "Some calls of parallel runtimes are not recorded, as they could not be wrapped: {}. Please report it",
                 std::io::Error::from_raw_os_error(number as i32)
             ),
-            Notice::CuptiFlushTimeout => "CUPTI did not give up its last records in time, so the last \
-                 GPU work is missing. Synchronise before exiting".into(),
+            Notice::FlushTimeout => "The GPU's profiling library did not give up its last records in time, so \
+                 the last GPU work is missing. Synchronise before exiting".into(),
+            Notice::RocmSdkMissing => "GPU work is not recorded: librocprofiler-sdk was not found. Install ROCm's \
+                 rocprofiler-sdk package, or set ROCPROFILER_REGISTER_LIBRARY to its path".into(),
+            Notice::RocmSdkVersion => format!(
+                "GPU work is not recorded: rocprofiler-sdk has version {}.{}.{}, and Kymo needs a complete 1.x. Use ROCm 7",
+                number / 10000, number / 100 % 100, number % 100
+            ),
         });
     }
 
@@ -116,6 +125,7 @@ impl Losses {
         for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
             part.gap(format!("{count} {text}"));
         }
+        self.unserved_counting.iter().for_each(|it| part.gap(it.unserved()));
     }
 }
 

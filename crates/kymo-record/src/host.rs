@@ -47,3 +47,10 @@ pub fn move_to(cpus: &[u32]) -> std::io::Result<()> {
     let mut threads = proc::tasks(std::process::id()).into_iter();
     Ok(threads.try_for_each(|it| sched_setaffinity(Pid::from_raw(it.tid as i32), &set))?)
 }
+
+/// `/sys`, or what stands in for it: the folder itself, or one that holds it.
+pub fn sysfs() -> std::path::PathBuf {
+    let root = std::env::var_os("KYMO_SYSFS_ROOT").filter(|it| !it.is_empty());
+    let root = root.map_or("/".into(), std::path::PathBuf::from);
+    Some(root.join("sys")).filter(|it| it.is_dir()).unwrap_or(root)
+}

@@ -8,11 +8,13 @@ mod clock;
 mod control;
 mod counters;
 mod devices;
+mod disassembly;
 mod doctor;
 mod drain;
 mod error;
 mod functions;
 mod gaps;
+mod gpu_counting;
 mod host;
 mod job;
 mod joining;
@@ -45,6 +47,7 @@ pub use devices::offered_metrics;
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
 pub use functions::default_frequency;
+pub use gpu_counting::{GpuCounters, GpuCounting, PcMethod};
 pub use job::Job;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
 pub use launch::run_unrecorded;
@@ -88,6 +91,8 @@ pub struct Options {
     pub cpu_counters: Vec<Event>,
     /// Whether every GPU call is recorded, with its arguments.
     pub all_gpu_calls: bool,
+    /// What the GPUs' hardware measures.
+    pub gpu_counting: Option<GpuCounting>,
     /// Whether each launch of GPU work gets its stack.
     pub launch_stacks: bool,
     /// Whether waits for pthread's locks are recorded.

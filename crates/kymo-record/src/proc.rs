@@ -41,6 +41,12 @@ pub fn field(text: &str, key: &str) -> Option<u64> {
     value.split_whitespace().next()?.parse().ok()
 }
 
+/// One that a process was started with.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let all = text(format!("/proc/{pid}/environ"))?;
+    all.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
+}
+
 /// The names in a folder, in order.
 pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

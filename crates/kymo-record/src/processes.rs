@@ -156,7 +156,7 @@ impl Processes {
         let is_sampling = sink.hints.lead_somewhere();
         for (gpu, end) in sink.ended_gpus.extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
         {
-            gpu.decoder.finish(end, &mut sink.part);
+            gpu.finish(end, &mut sink.disassembly, &mut sink.part);
         }
         self.observations.flush(&mut sink.part);
         let horizon = self.horizon.unwrap_or(now);

@@ -255,6 +255,7 @@ impl Recorder {
         self.take_news();
         self.sink.functions.modules.note_empty_selections();
         self.flush(now, true);
+        std::mem::take(&mut self.sink.disassembly).store(&mut self.sink.part);
         self.notice_stop();
         self.steering.finish(&mut self.sink);
         self.sink.losses.store(&self.sink.names, &mut self.sink.part);

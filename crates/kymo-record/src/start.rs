@@ -13,6 +13,7 @@ use crate::counters::{Past, Poller};
 use crate::devices::Monitor;
 use crate::drain::Sink;
 use crate::functions::{Budget, Functions, Modules};
+use crate::gaps::Losses;
 use crate::joining::Door;
 use crate::launch::{self, Signals};
 use crate::names::Names;
@@ -23,7 +24,7 @@ use crate::recorder::{Progress, Recorder};
 use crate::sampling::{Plan, Sampler};
 use crate::steering::{Injection, Steering};
 use crate::target::{self, Target};
-use crate::{Error, Options, Outcome, host, live, metrics, offline};
+use crate::{Error, Options, Outcome, host, live, metrics, offline, proc};
 
 /// Runs a program to its end. Call it once, before starting any thread.
 pub fn record(
@@ -77,6 +78,7 @@ fn launch_program<'a>(
         wishes: &String::from_iter(
             wishes.into_iter().filter_map(|(letter, applies)| applies.then_some(letter as char)),
         ),
+        gpu_counting: options.gpu_counting.as_ref(),
         old_kokkos: options.old_kokkos,
         timer_period: setup.plan.as_ref().and_then(|plan| plan.timer_period),
     };
@@ -210,10 +212,13 @@ impl<'a> Setup<'a> {
             options,
             metrics::define(&options.region_metrics, &mut part),
         ));
-        let (budget, losses) =
-            (options.budget.map(|it| Budget::new(it, options)), Default::default());
-        let (devices, ended_gpus, names) =
-            (Monitor::new(mailbox.clone(), launch), Vec::new(), Names::new(mailbox.clone()));
+        let budget = options.budget.map(|it| Budget::new(it, options));
+        let losses =
+            Losses { unserved_counting: options.gpu_counting.clone(), ..Losses::default() };
+        let (mut devices, names) =
+            (Monitor::new(mailbox.clone(), launch), Names::new(mailbox.clone()));
+        let owner = if target.is_attached() { pid } else { std::process::id() };
+        devices.watch_amd(|name| proc::variable(owner, name), &mut part);
         let mut sink = Sink {
             part,
             clock,
@@ -223,7 +228,8 @@ impl<'a> Setup<'a> {
             names,
             budget,
             devices,
-            ended_gpus,
+            ended_gpus: Vec::new(),
+            disassembly: Default::default(),
             settled_until: 0,
         };
         let processes = Processes::new(root, past, poller, &mut sink);

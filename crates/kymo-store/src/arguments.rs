@@ -1,9 +1,15 @@
 //! The arguments of calls. Their values are stored as numbers, and get their text when read.
 #![allow(missing_docs)]
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+use crate::{Category, NameId, PartWriter, Run};
+
+/// A struct's text differs with each of its members.
+const MAX_TEXTS: usize = 200_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Parameter {
     pub name: String,
     /// As its language writes it.
@@ -11,7 +17,7 @@ pub struct Parameter {
     pub form: Form,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
     Address,
@@ -23,6 +29,10 @@ pub enum Form {
     Triple,
     /// A struct, which has no value.
     Opaque,
+    /// A name of the part.
+    Text,
+    /// The bits of an `f64`: what a hardware counter has counted in a dispatch.
+    Count,
 }
 
 impl Form {
@@ -31,11 +41,21 @@ impl Form {
         match (self, values) {
             (Self::Address, [value]) => format!("{value:#x}"),
             (Self::Signed, [value]) => (*value as i64).to_string(),
-            (Self::Real, [value]) => f64::from_bits(*value).to_string(),
+            (Self::Real | Self::Count, [value]) => f64::from_bits(*value).to_string(),
             (_, [value]) => value.to_string(),
             (_, [x, y, z]) => format!("{{x={x}, y={y}, z={z}}}"),
             _ => "{...}".into(),
         }
+    }
+
+    /// A text as a number, if that is shown as the same text.
+    fn number(text: &str) -> Option<(Self, u64)> {
+        let (form, value) = match text.strip_prefix("0x") {
+            Some(digits) => (Self::Address, u64::from_str_radix(digits, 16).ok()?),
+            None if text.starts_with('-') => (Self::Signed, text.parse::<i64>().ok()? as u64),
+            None => (Self::Unsigned, text.parse().ok()?),
+        };
+        (form.text(&[value]) == text).then_some((form, value))
     }
 
     /// How many values it takes.
@@ -53,14 +73,102 @@ impl Form {
 pub struct Arguments<'a> {
     pub parameters: &'a [Parameter],
     pub values: &'a [u64],
+    /// The run's id for each of the part's names.
+    pub(crate) names: &'a [NameId],
 }
 
 impl<'a> Arguments<'a> {
-    /// Each parameter, with the text of its value.
-    pub fn texts(self) -> impl Iterator<Item = (&'a Parameter, String)> {
+    fn each(self) -> impl Iterator<Item = (&'a Parameter, &'a [u64])> {
         let mut values = self.values;
-        self.parameters
-            .iter()
-            .map_while(move |it| Some((it, it.form.text(values.split_off(..it.form.width())?))))
+        self.parameters.iter().map_while(move |it| Some((it, values.split_off(..it.form.width())?)))
+    }
+
+    /// Each parameter, with the text of its value.
+    pub fn texts(self, run: &Run) -> impl Iterator<Item = (&'a Parameter, String)> {
+        self.each().map(move |(it, values)| {
+            let name =
+                (it.form == Form::Text).then(|| self.names.get(values[0] as usize)).flatten();
+            (it, name.map_or_else(|| it.form.text(values), |id| run.text(*id).into()))
+        })
+    }
+
+    /// Each hardware counter's name and value.
+    pub fn counts(self) -> impl Iterator<Item = (&'a str, f64)> {
+        let counts = self.each().filter(|(it, _)| it.form == Form::Count);
+        counts.map(|(it, values)| (&*it.name, f64::from_bits(values[0])))
+    }
+}
+
+/// For sources that name the parameters with each event. Its results are for [`crate::GpuStream::push_with`].
+#[derive(Default)]
+pub struct Signatures {
+    known: FxHashMap<Vec<Parameter>, u32>,
+    texts: usize,
+    /// How many values stand as `[other]`.
+    folded: u64,
+}
+
+impl Signatures {
+    /// From the type, the name and the text of each.
+    pub fn of_texts(
+        &mut self,
+        all: &[[impl AsRef<str>; 3]],
+        part: &mut PartWriter,
+    ) -> Option<(u32, Vec<u64>)> {
+        let describe = |[type_name, name, text]: [&str; 3]| {
+            let (form, value) =
+                Form::number(text).unwrap_or_else(|| (Form::Text, self.text(text, part).into()));
+            (Parameter { name: name.into(), type_name: type_name.into(), form }, value)
+        };
+        let both = all.iter().map(|it| it.each_ref().map(AsRef::as_ref)).map(describe).unzip();
+        self.define(both, part)
+    }
+
+    /// From the name and the value of each hardware counter.
+    pub fn of_counts<'a>(
+        &mut self,
+        all: impl Iterator<Item = (&'a str, f64)>,
+        part: &mut PartWriter,
+    ) -> Option<(u32, Vec<u64>)> {
+        let parameter = |name: &str| Parameter {
+            name: name.into(),
+            type_name: "double".into(),
+            form: Form::Count,
+        };
+        self.define(all.map(|(name, value)| (parameter(name), value.to_bits())).unzip(), part)
+    }
+
+    /// Notes what was left out.
+    pub fn finish(&self, part: &mut PartWriter) {
+        if self.folded > 0 {
+            part.gap(format!(
+                "{} arguments stand as [other], as over {MAX_TEXTS} different ones are not numbers. Record a shorter window",
+                self.folded
+            ));
+        }
+    }
+
+    fn text(&mut self, text: &str, part: &mut PartWriter) -> NameId {
+        part.known_name(Category::Symbol, text).unwrap_or_else(|| {
+            let is_kept = self.texts < MAX_TEXTS;
+            (self.texts, self.folded) = (self.texts + 1, self.folded + u64::from(!is_kept));
+            part.name(Category::Symbol, if is_kept { text } else { "[other]" })
+        })
+    }
+
+    fn define(
+        &mut self,
+        (parameters, values): (Vec<Parameter>, Vec<u64>),
+        part: &mut PartWriter,
+    ) -> Option<(u32, Vec<u64>)> {
+        (!values.is_empty()).then(|| {
+            (
+                *self
+                    .known
+                    .entry(parameters)
+                    .or_insert_with_key(|it| part.add_signature(it.clone())),
+                values,
+            )
+        })
     }
 }

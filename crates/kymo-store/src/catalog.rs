@@ -14,8 +14,8 @@ const POINT: u8 = 6;
 const HITS: u8 = 7;
 const MEETING: u8 = 8;
 
-/// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order. A later process or thread
-/// replaces an earlier one with its number, and later totals replace earlier ones.
+/// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order. A later process, thread
+/// or instruction replaces an earlier one with its number, and a later start or totals replace earlier ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
@@ -61,6 +61,14 @@ pub enum Entry {
         stream: u32,
         name: String,
     },
+    CodeObject {
+        process: ProcessId,
+        id: u64,
+        object: CodeObject,
+    },
+    Instruction(InstructionId, Instruction),
+    /// Those since the last such entry.
+    PcLosses(ProcessId, PcLosses),
     RegionMetrics(Vec<Counter>),
     Unpatched(Unpatched),
     /// Only this many nanoseconds before the last progress are kept.

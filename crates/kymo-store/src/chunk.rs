@@ -20,10 +20,11 @@ pub enum Kind {
     /// Every region event before `end` is stored.
     Progress = 3,
     Observations = 4,
+    PcSamples = 5,
 }
 
-const KINDS: [Kind; 5] =
-    [Kind::Catalog, Kind::Regions, Kind::Gpu, Kind::Progress, Kind::Observations];
+const KINDS: [Kind; 6] =
+    [Kind::Catalog, Kind::Regions, Kind::Gpu, Kind::Progress, Kind::Observations, Kind::PcSamples];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {

@@ -124,6 +124,11 @@ impl Destination {
         }
     }
 
+    /// One more part in the same run. Commit or abandon this one after it.
+    pub fn sibling(&self) -> Result<Self> {
+        Self::add_part(&self.run, "", false, Vec::new())
+    }
+
     /// Notes that a rank is done. It is true for one rank alone, once `expected` are.
     pub fn is_last_of(&self, (launch, rank): (u64, u32), expected: usize) -> bool {
         let folder = self.run.join(format!("{FINISHED_PREFIX}{launch:016x}"));

@@ -1,26 +1,9 @@
-//! GPU work, the calls that start it, marked ranges, and their encoding. Events are stored as they
-//! arrive, which is not in order of time.
+//! GPU work, the calls that start it, and marked ranges.
 #![allow(missing_docs)]
 
-use crate::chunk::{Header, Kind};
-use crate::part::Ids;
-use crate::varint::{self, optional};
-use crate::{DeviceId, NameId, PartWriter, ProcessId, RangeId, Stack, ThreadId};
+use serde::{Deserialize, Serialize};
 
-// A tag's low bits.
-const CALL: u8 = 0;
-const DISPATCH: u8 = 1;
-const COPY: u8 = 2;
-const ALLOCATION: u8 = 3;
-const FAULT: u8 = 4;
-const RANGE: u8 = 5;
-const PROJECTION: u8 = 6;
-const WORK_BITS: u8 = 15;
-// Its flags, for what follows the thread.
-const HAS_RANGE: u8 = 16;
-const HAS_STACK: u8 = 32;
-const HAS_NODE: u8 = 64;
-const HAS_ARGUMENTS: u8 = 128;
+use crate::{Category, DeviceId, NameId, RangeId, Stack, ThreadId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GpuEvent {
@@ -53,7 +36,7 @@ pub struct GraphNode {
     pub range: Option<RangeId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Work {
     /// A call on the host.
     Call,
@@ -75,7 +58,7 @@ pub enum Work {
 }
 
 /// One execution of a kernel.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dispatch {
     pub device: DeviceId,
     pub stream: u32,
@@ -86,12 +69,46 @@ pub struct Dispatch {
     pub static_shared_bytes: u32,
     pub dynamic_shared_bytes: u32,
     pub local_bytes_per_thread: u32,
+    pub packet: Option<Packet>,
+}
+
+/// What is known of a dispatch where the runtime shows its queues, as ROCm does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Packet {
+    /// Its number in its process, or zero.
+    pub id: u64,
+    pub queue: u32,
+    pub code_object: u32,
+    pub scalar_registers: u32,
+    pub accumulation_registers: u32,
+    /// How many threads the last block lacks, on each axis.
+    pub short_by: [u32; 3],
 }
 
 impl Dispatch {
+    /// With a grid that is counted in threads, and need not be whole blocks.
+    pub fn with_sizes(self, threads: [u64; 3], block: [u32; 3]) -> Self {
+        let blocks =
+            |axis: usize| threads[axis].div_ceil(block[axis].max(1).into()).min(u32::MAX.into());
+        let short_by = std::array::from_fn(|axis| {
+            (blocks(axis) * u64::from(block[axis])).saturating_sub(threads[axis]) as u32
+        });
+        let packet = Some(Packet { short_by, ..self.packet.unwrap_or_default() });
+        Self { grid: std::array::from_fn(|axis| blocks(axis) as u32), block, packet, ..self }
+    }
+
+    /// Its hardware queue, for which its stream stands where that is not known.
+    pub fn queue(&self) -> u32 {
+        self.packet.map_or(self.stream, |it| it.queue)
+    }
+
     /// The grid as AMD's formats count it.
     pub fn grid_threads(&self) -> [u64; 3] {
-        std::array::from_fn(|axis| u64::from(self.grid[axis]) * u64::from(self.block[axis]))
+        let short_by = self.packet.unwrap_or_default().short_by;
+        std::array::from_fn(|axis| {
+            (u64::from(self.grid[axis]) * u64::from(self.block[axis]))
+                .saturating_sub(short_by[axis].into())
+        })
     }
 
     pub fn shared_bytes(&self) -> u64 {
@@ -100,7 +117,7 @@ impl Dispatch {
 }
 
 /// A transfer, a fill of device memory, or a migration.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transfer {
     /// The device whose stream does the work.
     pub device: DeviceId,
@@ -112,7 +129,7 @@ pub struct Transfer {
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Allocation {
     /// `None` is the host.
     pub device: Option<DeviceId>,
@@ -122,7 +139,7 @@ pub struct Allocation {
 }
 
 /// A range that the program has marked, or an instant.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MarkedRange {
     /// Within one domain and thread, ranges nest. `None` for one that need not.
     pub domain: Option<NameId>,
@@ -130,6 +147,32 @@ pub struct MarkedRange {
     pub inner_ns: u64,
     /// The size of a collective's message.
     pub bytes: Option<u64>,
+}
+
+impl Transfer {
+    /// For sources that have no names of their own for copies.
+    pub fn name(&self) -> &'static str {
+        match (self.source, self.destination) {
+            (None, None) => "Memcpy HtoH",
+            (None, Some(_)) => "Memcpy HtoD",
+            (Some(_), None) => "Memcpy DtoH",
+            (source, destination) if source == destination => "Memcpy DtoD",
+            _ => "Memcpy PtoP",
+        }
+    }
+}
+
+impl Allocation {
+    /// For sources that have no names of their own for memory.
+    pub fn name(&self, category: Category) -> String {
+        let memory = match self.device {
+            _ if category == Category::RocmScratchMemory => "scratch ",
+            Some(_) => "device ",
+            None if self.is_release && self.bytes == 0 => "",
+            None => "host ",
+        };
+        format!("{} {memory}memory", if self.is_release { "Free" } else { "Allocate" })
+    }
 }
 
 impl GpuEvent {
@@ -153,211 +196,6 @@ impl GpuEvent {
             }
             Work::Range(it) => it.bytes,
             _ => None,
-        }
-    }
-}
-
-/// Buffers the GPU events of one process.
-pub struct GpuStream {
-    header: Header,
-    payload: Vec<u8>,
-    last_start: u64,
-}
-
-impl GpuStream {
-    pub fn new(process: ProcessId) -> Self {
-        let header = Header { kind: Kind::Gpu, owner: process, start: u64::MAX, end: 0 };
-        Self { header, payload: Vec::new(), last_start: 0 }
-    }
-
-    pub fn push(&mut self, event: &GpuEvent, part: &mut PartWriter) {
-        self.push_with(event, None, part);
-    }
-
-    /// `arguments` has what [`PartWriter::add_signature`] gave, and the values.
-    pub fn push_with(
-        &mut self,
-        event: &GpuEvent,
-        arguments: Option<(u32, &[u64])>,
-        part: &mut PartWriter,
-    ) {
-        let (tag, Origin { thread, range, stack, node }) = (self.payload.len(), event.origin);
-        self.payload.push(0);
-        let change = varint::zigzag(event.start.wrapping_sub(self.last_start));
-        self.put([
-            event.name.into(),
-            change,
-            event.end.saturating_sub(event.start),
-            event.correlation,
-            optional(thread),
-        ]);
-        let flags = [
-            range.map(|it| self.flagged(HAS_RANGE, [it.into()])),
-            stack.map(|it| self.flagged(HAS_STACK, it.numbers())),
-            node.map(|it| self.flagged(HAS_NODE, [it.id, optional(it.range)])),
-            arguments.map(|(id, values)| {
-                self.flagged(
-                    HAS_ARGUMENTS,
-                    [id.into(), values.len() as u64].iter().chain(values).copied(),
-                )
-            }),
-        ];
-        self.payload[tag] = self.put_work(event.work) | flags.into_iter().flatten().sum::<u8>();
-        self.last_start = event.start;
-        self.header.start = self.header.start.min(event.start);
-        self.header.end = self.header.end.max(event.end);
-        if self.payload.len() >= part.chunk_bytes() {
-            self.flush(part);
-        }
-    }
-
-    fn put(&mut self, numbers: impl IntoIterator<Item = u64>) {
-        numbers.into_iter().for_each(|number| varint::put(&mut self.payload, number));
-    }
-
-    /// Returns `bits`.
-    fn flagged(&mut self, bits: u8, numbers: impl IntoIterator<Item = u64>) -> u8 {
-        self.put(numbers);
-        bits
-    }
-
-    fn put_work(&mut self, work: Work) -> u8 {
-        match work {
-            Work::Call => CALL,
-            Work::Dispatch(it) => {
-                let memory =
-                    [it.static_shared_bytes, it.dynamic_shared_bytes, it.local_bytes_per_thread];
-                let all = [[it.device, it.stream, it.registers], it.grid, it.block, memory];
-                self.flagged(DISPATCH, all.into_iter().flatten().map(u64::from))
-            }
-            Work::Copy(it) => self.flagged(
-                COPY,
-                [
-                    it.device.into(),
-                    it.stream.into(),
-                    optional(it.source),
-                    optional(it.destination),
-                    it.bytes,
-                ],
-            ),
-            Work::Allocation(it) => self.flagged(
-                ALLOCATION,
-                [optional(it.device), it.address, it.bytes, it.is_release.into()],
-            ),
-            Work::Fault { device, address } => self.flagged(FAULT, [optional(device), address]),
-            Work::Range(it) => self.flagged(
-                RANGE,
-                [optional(it.domain), it.inner_ns, it.bytes.map_or(0, |it| it.saturating_add(1))],
-            ),
-            Work::Projection { device, stream, depth } => {
-                self.flagged(PROJECTION, [device, stream, depth].map(u64::from))
-            }
-        }
-    }
-
-    pub fn flush(&mut self, part: &mut PartWriter) {
-        if !self.payload.is_empty() {
-            part.write_events(self.header, &self.payload);
-            *self = Self::new(self.header.owner);
-        }
-    }
-}
-
-/// Decodes one chunk, and turns the part's ids into the run's.
-pub struct Decoder<'a> {
-    pub bytes: &'a [u8],
-    pub ids: &'a Ids,
-    pub last_start: u64,
-    /// Those of the last event: an index into the part's signatures, and the values.
-    pub arguments: Option<(usize, Vec<u64>)>,
-}
-
-impl Decoder<'_> {
-    /// `None` for bytes that make no sense.
-    pub fn event(&mut self) -> Option<GpuEvent> {
-        let (ids, tag) = (self.ids, *self.bytes.split_off_first()?);
-        let name = self.id(&ids.names)?;
-        let start = self.last_start.wrapping_add(varint::unzigzag(self.long()?));
-        let (end, correlation) = (start.checked_add(self.long()?)?, self.long()?);
-        let mut origin = Origin { thread: self.optional_id(&ids.threads)?, ..Origin::default() };
-        if tag & HAS_RANGE != 0 {
-            origin.range = Some(self.id(&ids.ranges)?);
-        }
-        if tag & HAS_STACK != 0 {
-            origin.stack = Some(ids.stack(Stack::decode(&mut self.bytes)?)?);
-        }
-        if tag & HAS_NODE != 0 {
-            origin.node =
-                Some(GraphNode { id: self.long()?, range: self.optional_id(&ids.ranges)? });
-        }
-        (self.last_start, self.arguments) = (start, None);
-        if tag & HAS_ARGUMENTS != 0 {
-            self.arguments = Some((
-                self.long()? as usize,
-                (0..self.long()?).map(|_| self.long()).collect::<Option<_>>()?,
-            ));
-        }
-        Some(GpuEvent { name, start, end, correlation, origin, work: self.work(tag & WORK_BITS)? })
-    }
-
-    fn work(&mut self, tag: u8) -> Option<Work> {
-        let devices = &self.ids.devices;
-        Some(match tag {
-            CALL => Work::Call,
-            DISPATCH => Work::Dispatch(Dispatch {
-                device: self.id(devices)?,
-                stream: self.number()?,
-                registers: self.number()?,
-                grid: [self.number()?, self.number()?, self.number()?],
-                block: [self.number()?, self.number()?, self.number()?],
-                static_shared_bytes: self.number()?,
-                dynamic_shared_bytes: self.number()?,
-                local_bytes_per_thread: self.number()?,
-            }),
-            COPY => Work::Copy(Transfer {
-                device: self.id(devices)?,
-                stream: self.number()?,
-                source: self.optional_id(devices)?,
-                destination: self.optional_id(devices)?,
-                bytes: self.long()?,
-            }),
-            ALLOCATION => Work::Allocation(Allocation {
-                device: self.optional_id(devices)?,
-                address: self.long()?,
-                bytes: self.long()?,
-                is_release: self.long()? != 0,
-            }),
-            FAULT => Work::Fault { device: self.optional_id(devices)?, address: self.long()? },
-            RANGE => Work::Range(MarkedRange {
-                domain: self.optional_id(&self.ids.names)?,
-                inner_ns: self.long()?,
-                bytes: self.long()?.checked_sub(1),
-            }),
-            PROJECTION => Work::Projection {
-                device: self.id(devices)?,
-                stream: self.number()?,
-                depth: self.number()?,
-            },
-            _ => return None,
-        })
-    }
-
-    fn long(&mut self) -> Option<u64> {
-        varint::take(&mut self.bytes)
-    }
-
-    fn number(&mut self) -> Option<u32> {
-        varint::take_u32(&mut self.bytes)
-    }
-
-    fn id(&mut self, known: &[u32]) -> Option<u32> {
-        known.get(self.number()? as usize).copied()
-    }
-
-    fn optional_id(&mut self, known: &[u32]) -> Option<Option<u32>> {
-        match varint::take_optional(&mut self.bytes)? {
-            None => Some(None),
-            Some(id) => known.get(id as usize).map(|id| Some(*id)),
         }
     }
 }

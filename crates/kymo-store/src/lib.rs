@@ -6,16 +6,20 @@
 mod alignment;
 mod arguments;
 mod catalog;
+mod category;
 mod chunk;
 mod coverage;
 mod directory;
 mod error;
 mod gate;
 mod gpu;
+mod gpu_code;
+mod gpu_stream;
 mod model;
 mod notes;
 mod observations;
 mod part;
+mod pc_samples;
 mod ranks;
 mod regions;
 mod replay;
@@ -29,18 +33,22 @@ mod visitor;
 mod writer;
 
 pub use alignment::{Alignment, Basis, Meeting};
-pub use arguments::{Arguments, Form, Parameter};
+pub use arguments::{Arguments, Form, Parameter, Signatures};
+pub use category::Category;
 pub use coverage::Point;
 pub use directory::{Destination, control_file, control_files};
 pub use error::{Error, Result};
 pub use gate::Gate;
 pub use gpu::{
-    Allocation, Dispatch, GpuEvent, GpuStream, GraphNode, MarkedRange, Origin, Transfer, Work,
+    Allocation, Dispatch, GpuEvent, GraphNode, MarkedRange, Origin, Packet, Transfer, Work,
 };
+pub use gpu_code::{CodeObject, GpuCode, Instruction, InstructionId, PcLosses};
+pub use gpu_stream::GpuStream;
 pub use model::*;
 pub use notes::{Note, Transmission, fingerprint};
 pub use observations::{Observation, ObservationStream, Owner, Reading, Sample, Span, State};
 pub use part::{Ids, Part};
+pub use pc_samples::{Issue, PcSample, PcStream, Wave};
 pub use ranks::{Launch, RankSet, rank_list};
 pub use regions::{Lap, RegionStream, Step};
 pub use replay::Window;

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Category, GpuCode};
+
 /// An index into [`crate::Run::names`].
 pub type NameId = u32;
 /// An index into [`crate::Run::processes`].
@@ -20,96 +22,6 @@ pub type CounterId = u32;
 
 /// An index into [`crate::Run::ranges`].
 pub type RangeId = u32;
-
-/// Where a name comes from. The numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Category {
-    Host = 0,
-    CudaApi = 1,
-    CudaKernelDispatch = 2,
-    CudaMemoryCopy = 3,
-    /// The root region of a process. Outputs show it as `host`.
-    Process = 4,
-    /// A function, source file or binary in a stack.
-    Symbol = 5,
-    Nvtx = 6,
-    Nccl = 7,
-    CudaMemoryAllocation = 8,
-    /// Unified memory's migrations and faults.
-    CudaPageMigration = 9,
-    Mpi = 10,
-    OpenMp = 11,
-    Kokkos = 12,
-    Pthread = 13,
-    Numa = 14,
-    Ucx = 15,
-    Shmem = 16,
-    VaApi = 17,
-    User = 18,
-    Roctx = 19,
-}
-
-impl Category {
-    /// Every category, in the order of their numbers.
-    pub const ALL: [Self; 20] = [
-        Self::Host,
-        Self::CudaApi,
-        Self::CudaKernelDispatch,
-        Self::CudaMemoryCopy,
-        Self::Process,
-        Self::Symbol,
-        Self::Nvtx,
-        Self::Nccl,
-        Self::CudaMemoryAllocation,
-        Self::CudaPageMigration,
-        Self::Mpi,
-        Self::OpenMp,
-        Self::Kokkos,
-        Self::Pthread,
-        Self::Numa,
-        Self::Ucx,
-        Self::Shmem,
-        Self::VaApi,
-        Self::User,
-        Self::Roctx,
-    ];
-
-    /// Whether its names are those of spans on the host's threads.
-    pub fn is_region(self) -> bool {
-        !matches!(
-            self,
-            Self::Symbol
-                | Self::CudaKernelDispatch
-                | Self::CudaMemoryCopy
-                | Self::CudaMemoryAllocation
-                | Self::CudaPageMigration
-        )
-    }
-
-    /// The word that reports and exports use.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Host | Self::Process | Self::Symbol => "host",
-            Self::CudaApi => "cuda_api",
-            Self::CudaKernelDispatch => "cuda_kernel_dispatch",
-            Self::CudaMemoryCopy => "cuda_memory_copy",
-            Self::Nvtx => "nvtx",
-            Self::Nccl => "nccl",
-            Self::CudaMemoryAllocation => "cuda_memory_allocation",
-            Self::CudaPageMigration => "cuda_page_migration",
-            Self::Mpi => "mpi",
-            Self::OpenMp => "ompt",
-            Self::Kokkos => "kokkos",
-            Self::Pthread => "pthread",
-            Self::Numa => "numa",
-            Self::Ucx => "ucx",
-            Self::Shmem => "shmem",
-            Self::VaApi => "vaapi",
-            Self::User => "user",
-            Self::Roctx => "rocm_marker_api",
-        }
-    }
-}
 
 /// The demangled name of a region, kernel or copy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -199,6 +111,9 @@ pub struct Process {
     /// How many ranks that job has.
     #[serde(default)]
     pub ranks: Option<u32>,
+    /// The reader gathers it from entries of its own.
+    #[serde(skip)]
+    pub gpu_code: GpuCode,
 }
 
 impl Process {
@@ -228,9 +143,58 @@ pub struct Device {
     /// An index into [`crate::Run::hosts`], which the reader sets.
     #[serde(skip)]
     pub host: usize,
+    /// Or its PCI address.
     pub uuid: String,
     pub vendor: String,
     pub name: String,
+    /// Such as `gfx942`, if it is known.
+    #[serde(default)]
+    pub architecture: String,
+    /// Its sizes and ids, by its vendor's names for them.
+    #[serde(default)]
+    pub properties: BTreeMap<String, u64>,
+}
+
+impl Device {
+    pub const AMD: &str = "AMD";
+    /// The properties that are kept of an AMD GPU, by the names that KFD and rocprofiler-sdk share.
+    pub const AMD_PROPERTIES: [&str; 14] = [
+        "simd_count",
+        "max_waves_per_simd",
+        "lds_size_in_kb",
+        "wave_front_size",
+        "num_xcc",
+        "array_count",
+        "simd_arrays_per_engine",
+        "simd_per_cu",
+        "gfx_target_version",
+        "vendor_id",
+        "device_id",
+        "location_id",
+        "domain",
+        "drm_render_minor",
+    ];
+
+    /// An AMD GPU. It is known by its PCI address, which the partitions of a card do not share, or
+    /// else by `number`.
+    pub fn amd(number: u64, product: &str, property: impl Fn(&str) -> Option<u64>) -> Self {
+        let address = property("location_id").filter(|it| *it != 0).map(|it| {
+            let domain = property("domain").unwrap_or(0);
+            format!("{domain:04x}:{:02x}:{:02x}.{}", it >> 8, it >> 3 & 31, it & 7)
+        });
+        let architecture =
+            property("gfx_target_version").filter(|it| *it != 0).map_or(String::new(), |it| {
+                format!("gfx{}{}{:x}", it / 10000, it / 100 % 100, it % 100)
+            });
+        let name =
+            [product, &architecture].into_iter().find(|it| !it.is_empty()).unwrap_or("GPU").into();
+        let properties = Self::AMD_PROPERTIES
+            .into_iter()
+            .filter_map(|key| Some((key.into(), property(key)?)))
+            .collect();
+        let uuid = address.unwrap_or(format!("agent-{number}"));
+        Self { host: 0, uuid, vendor: Self::AMD.into(), name, architecture, properties }
+    }
 }
 
 /// A marked range, inside those that were open around it.

@@ -21,6 +21,7 @@ pub struct Ids {
     pub ranges: Vec<RangeId>,
     pub signatures: Vec<Vec<Parameter>>,
     pub points: Vec<usize>,
+    pub instructions: Vec<InstructionId>,
     pub locations: Range<LocationId>,
     pub paths: Range<PathId>,
 }

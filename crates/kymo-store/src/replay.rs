@@ -133,9 +133,13 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn is_wanted(&mut self, path: &'a Path, chunk: &Chunk) -> bool {
         let (header, Window { from, to }) = (chunk.header, self.window);
         match header.kind {
-            Kind::Regions | Kind::Gpu if !V::READS_REGIONS => false,
+            Kind::Regions | Kind::Gpu | Kind::PcSamples if !V::READS_REGIONS => false,
             Kind::Regions if self.ids.threads.get(header.owner as usize) == Some(&HIDDEN) => false,
-            Kind::Gpu if self.ids.processes.get(header.owner as usize) == Some(&HIDDEN) => false,
+            Kind::Gpu | Kind::PcSamples
+                if self.ids.processes.get(header.owner as usize) == Some(&HIDDEN) =>
+            {
+                false
+            }
             Kind::Regions if header.end < from => {
                 self.skipped.insert(header.owner, (path, *chunk));
                 false
@@ -145,7 +149,9 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 self.skipped.remove(&header.owner);
                 header.start < to
             }
-            Kind::Gpu | Kind::Observations => header.end >= from && header.start < to,
+            Kind::Gpu | Kind::PcSamples | Kind::Observations => {
+                header.end >= from && header.start < to
+            }
             Kind::Progress => {
                 self.known_until = header.end;
                 false
@@ -158,6 +164,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let owner = chunk.header.owner as usize;
         match chunk.header.kind {
             Kind::Gpu => return self.gpu(*self.ids.processes.get(owner)?, bytes),
+            Kind::PcSamples => return self.pc_samples(*self.ids.processes.get(owner)?, bytes),
             Kind::Observations => return self.observations(bytes),
             _ => {}
         }
@@ -324,9 +331,22 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }
     }
 
+    fn pc_samples(&mut self, process: ProcessId, mut bytes: &[u8]) -> Option<()> {
+        let mut time = 0;
+        while !bytes.is_empty() {
+            let sample = pc_samples::decode(&mut bytes, time, self.ids)?;
+            time = sample.time;
+            if (self.window.from..self.window.to).contains(&time) {
+                self.visitor.pc_sample(process, &sample);
+            }
+        }
+        Some(())
+    }
+
     fn gpu(&mut self, process: ProcessId, bytes: &[u8]) -> Option<()> {
         let Window { from, to } = self.window;
-        let mut events = gpu::Decoder { bytes, ids: self.ids, last_start: 0, arguments: None };
+        let mut events =
+            gpu_stream::Decoder { bytes, ids: self.ids, last_start: 0, arguments: None };
         while !events.bytes.is_empty() {
             let event = events.event()?;
             if event.end >= from && event.start < to {
@@ -335,6 +355,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                     self.visitor.arguments(Arguments {
                         parameters: self.ids.signatures.get(*signature)?,
                         values,
+                        names: &self.ids.names,
                     });
                 }
                 self.visitor.gpu(process, &GpuEvent { start, end, ..event });

@@ -39,6 +39,8 @@ pub struct Run {
     pub ranges: Vec<RangePath>,
     /// By process and stream.
     pub stream_names: FxHashMap<(ProcessId, u32), String>,
+    /// Those of devices that were sampled.
+    pub instructions: Vec<Instruction>,
     /// What is measured in regions, beside their time.
     pub region_metrics: Vec<Counter>,
     /// The names whose counts are partial.
@@ -215,6 +217,10 @@ impl Run {
         }))
     }
 
+    fn gpu_code(&mut self, process: ProcessId, part: &Part) -> Option<&mut GpuCode> {
+        Some(&mut self.processes[*part.ids.processes.get(process as usize)? as usize].gpu_code)
+    }
+
     /// `None` if the entry refers to something undefined.
     fn define(
         &mut self,
@@ -258,7 +264,9 @@ impl Run {
                 part.ids.host = Some(index_or_push(&mut self.hosts, host));
             }
             Entry::Process(id, process) => {
-                let process = Process { host: part.ids.host?, job: part.job(), ..process };
+                let gpu_code = self.gpu_code(id, part).map(std::mem::take).unwrap_or_default();
+                let process =
+                    Process { host: part.ids.host?, job: part.job(), gpu_code, ..process };
                 add_or_replace(&mut self.processes, &mut part.ids.processes, id, process)?;
             }
             Entry::Thread(id, mut thread) => {
@@ -287,6 +295,14 @@ impl Run {
                 self.stream_names
                     .insert((*part.ids.processes.get(process as usize)?, stream), name);
             }
+            Entry::CodeObject { process, id, object } => {
+                let device = *part.ids.devices.get(object.device as usize)?;
+                self.gpu_code(process, part)?.objects.insert(id, CodeObject { device, ..object });
+            }
+            Entry::Instruction(id, it) => {
+                add_or_replace(&mut self.instructions, &mut part.ids.instructions, id, it)?
+            }
+            Entry::PcLosses(process, more) => self.gpu_code(process, part)?.losses += more,
             Entry::RegionMetrics(metrics) => {
                 let ids = metrics.into_iter().map(|it| index_or_push(&mut self.region_metrics, it));
                 part.ids.metrics = ids.collect();

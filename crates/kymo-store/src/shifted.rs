@@ -68,6 +68,10 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
         self.visitor.arguments(arguments);
     }
 
+    fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
+        self.visitor.pc_sample(process, &PcSample { time: self.clock.run_time(it.time), ..*it });
+    }
+
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         let [start, end] = [it.start, it.end].map(|time| self.clock.run_time(time));
         self.visitor.gpu(process, &GpuEvent { start, end, ..*it });

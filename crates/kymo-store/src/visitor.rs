@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::{
-    Arguments, GpuEvent, NameId, Note, ProcessId, Reading, Region, Sample, Span, ThreadId,
+    Arguments, GpuEvent, NameId, Note, PcSample, ProcessId, Reading, Region, Sample, Span, ThreadId,
 };
 
 /// Receives what was seen of a program from outside.
@@ -54,10 +54,12 @@ pub trait Visitor: Observer {
     fn measure(&mut self, _: &mut Self::Thread, _metric: usize, _increase: u64) {}
     /// A note on the innermost region.
     fn note(&mut self, _: &mut Self::Thread, _: Self::Frame, _: Note) {}
-    /// The arguments of the call that comes next.
+    /// The arguments of the call that comes next, or the counters of the dispatch.
     fn arguments(&mut self, _: Arguments) {}
     /// GPU work, a call that starts some, or a marked range.
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
+    /// An instruction that a device was running.
+    fn pc_sample(&mut self, _: ProcessId, _: &PcSample) {}
 }
 
 /// An observer, as a visitor that wants nothing else.

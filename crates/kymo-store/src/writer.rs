@@ -43,6 +43,7 @@ pub struct PartWriter {
     points: u64,
     ranges: FxHashMap<RangePath, RangeId>,
     signatures: u32,
+    instructions: InstructionId,
 }
 
 impl PartWriter {
@@ -72,6 +73,7 @@ impl PartWriter {
             points: 0,
             ranges: FxHashMap::default(),
             signatures: 0,
+            instructions: 0,
         };
         writer.define(Entry::Start { host, anchor });
         writer.write_catalog().map_err(unwritable)?;
@@ -90,13 +92,24 @@ impl PartWriter {
         })
     }
 
-    /// The id of a device, which is defined on first use.
+    /// The id of a name that has been used.
+    pub(crate) fn known_name(&self, category: Category, text: &str) -> Option<NameId> {
+        self.names.get(&Name { category, text: text.into() }).copied()
+    }
+
+    /// Says when the part began, for a source that learns that late.
+    pub fn restart(&mut self, host: Host, anchor: Anchor) {
+        self.define(Entry::Start { host, anchor });
+    }
+
+    /// The id of a device, which is defined on first use. Its first description stays.
     pub fn device(&mut self, device: Device) -> DeviceId {
-        let index = self.devices.iter().position(|known| *known == device).unwrap_or_else(|| {
-            self.define(Entry::Device(device.clone()));
-            self.devices.push(device);
-            self.devices.len() - 1
-        });
+        let index =
+            self.devices.iter().position(|known| known.uuid == device.uuid).unwrap_or_else(|| {
+                self.define(Entry::Device(device.clone()));
+                self.devices.push(device);
+                self.devices.len() - 1
+            });
         index as DeviceId
     }
 
@@ -129,6 +142,30 @@ impl PartWriter {
     /// Notes what the program calls a stream.
     pub fn name_stream(&mut self, process: ProcessId, stream: u32, name: String) {
         self.define(Entry::StreamName { process, stream, name });
+    }
+
+    /// Notes a binary that a process has loaded on a device.
+    pub fn code_object(&mut self, process: ProcessId, id: u64, object: CodeObject) {
+        self.define(Entry::CodeObject { process, id, object });
+    }
+
+    /// Defines a new instruction.
+    pub fn add_instruction(&mut self, instruction: Instruction) -> InstructionId {
+        self.update_instruction(self.instructions, instruction);
+        self.instructions += 1;
+        self.instructions - 1
+    }
+
+    /// Replaces what is known of an instruction.
+    pub fn update_instruction(&mut self, id: InstructionId, instruction: Instruction) {
+        self.define(Entry::Instruction(id, instruction));
+    }
+
+    /// Adds to the PC samples that a process has lost.
+    pub fn lose_pc_samples(&mut self, process: ProcessId, losses: PcLosses) {
+        if losses != PcLosses::default() {
+            self.define(Entry::PcLosses(process, losses));
+        }
     }
 
     /// Has readers show `better` wherever `name` is used.

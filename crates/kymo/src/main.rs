@@ -3,6 +3,7 @@
 mod commands;
 mod concluding;
 mod exporting;
+mod gpu_flags;
 mod output;
 mod reading;
 mod recording;

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use clap::ValueEnum;
 use kymo_formats::Format;
 use kymo_record::{
     DEFAULT_FREQUENCY, Event, Job, MAX_METRICS, Options, Output, Rate, RegionMetric, Rules,
@@ -11,7 +10,7 @@ use kymo_record::{
 use kymo_store::RankSet;
 
 use crate::output::Usage;
-use crate::{selecting, timing, units};
+use crate::{gpu_flags, selecting, timing, units};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
 
@@ -59,12 +58,6 @@ pub struct Settings {
     /// Trace functions, and measure these in each call: cpu-time, peak-memory, page-faults, or events
     #[arg(long, value_name = "METRIC,...", value_parser = parse_list::<RegionMetric>)]
     region_metrics: Vec<Vec<RegionMetric>>,
-    /// Which of CUDA's calls to record
-    #[arg(long, value_name = "CALLS", default_value = "work")]
-    gpu_api: GpuApi,
-    /// Record the stack from which each kernel and copy is launched
-    #[arg(long)]
-    launch_stacks: bool,
     /// Record waits for mutexes, read-write and spin locks, condition variables and barriers
     #[arg(long)]
     locks: bool,
@@ -81,17 +74,11 @@ pub struct Settings {
     #[arg(long, value_name = "CPUS", value_parser = kymo_record::parse_cpus)]
     recorder_cpus: Option<Cpus>,
     #[command(flatten)]
+    gpu: gpu_flags::Flags,
+    #[command(flatten)]
     timing: timing::Flags,
     #[command(flatten)]
     pub selection: selecting::Flags,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum GpuApi {
-    /// Those that start or wait for work, and those that allocate
-    Work,
-    /// All runtime and driver calls, with their arguments
-    All,
 }
 
 fn parse_frequency(text: &str) -> Result<u32, String> {
@@ -184,8 +171,9 @@ impl Settings {
             trigger: (!self.no_sample).then_some(trigger),
             threads: self.sample_threads.filter(|_| !self.no_sample),
             cpu_counters,
-            all_gpu_calls: self.gpu_api == GpuApi::All,
-            launch_stacks: self.launch_stacks,
+            all_gpu_calls: self.gpu.wants_all_calls(),
+            gpu_counting: self.gpu.counting()?,
+            launch_stacks: self.gpu.launch_stacks,
             locks: self.locks,
             old_kokkos: self.kokkos,
             job: Job::find(),

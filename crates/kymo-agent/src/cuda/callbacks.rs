@@ -55,8 +55,8 @@ pub fn subscribe(cupti: &Cupti) -> u32 {
         for api in APIS {
             let is_wanted = |(_, name): &(u32, &[u8])| {
                 config.wants(wish::ALL_GPU_CALLS)
-                    || api.switches_profiler(name).is_some()
-                    || config.wants(wish::LAUNCH_STACKS) && api.is_launch(name)
+                    || api.verb(name).switches_profiler().is_some()
+                    || config.wants(wish::LAUNCH_STACKS) && api.verb(name).is_launch()
             };
             api.calls(cupti)
                 .filter(is_wanted)
@@ -92,7 +92,7 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     if call.is_exit != 0 {
         return;
     }
-    if let Some(is_on) = api.switches_profiler(name) {
+    if let Some(is_on) = api.verb(name).switches_profiler() {
         thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
     }
     if process::joined().is_none_or(|it| it.is_resting()) {
@@ -104,7 +104,7 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     }
     // A call of the runtime goes on to one of the driver, with the same id.
     if config::get().wants(wish::LAUNCH_STACKS)
-        && api.is_launch(name)
+        && api.verb(name).is_launch()
         && crate::arch::thread().last_launch.replace(call.correlation) != call.correlation
     {
         stack::send(call.correlation.into());

@@ -4,30 +4,12 @@ use core::ffi::CStr;
 use core::ptr::null;
 
 use kymo_abi::cupti::kind;
-use kymo_abi::handshake::wish;
 
 use super::library::Cupti;
-use crate::config;
+use crate::gpu_calls::Verb;
 
 /// More than the number of functions in either API.
 const MAX_CALLBACK_ID: u32 = 2048;
-const LAUNCHES: [&str; 4] = ["Launch", "GraphLaunch", "Memcpy", "Memset"];
-/// With the launches, the calls that start or wait for work. Tracing all would double the cost.
-const OTHERS: [&str; 13] = [
-    "DeviceSynchronize",
-    "CtxSynchronize",
-    "StreamSynchronize",
-    "EventSynchronize",
-    "StreamWaitEvent",
-    "Malloc",
-    "MemAlloc",
-    "HostAlloc",
-    "MemHostAlloc",
-    "Free",
-    "MemFree",
-    "MemPrefetch",
-    "GraphInstantiate",
-];
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Api {
@@ -59,27 +41,10 @@ impl Api {
 
     /// The recorder ignores all others.
     pub fn recorded_calls(self, cupti: &Cupti) -> impl Iterator<Item = (u32, &[u8])> {
-        self.calls(cupti).filter(move |(_, name)| self.is_recorded(name))
+        self.calls(cupti).filter(move |(_, name)| self.verb(name).is_recorded())
     }
 
-    pub fn is_recorded(self, name: &[u8]) -> bool {
-        config::get().wants(wish::ALL_GPU_CALLS)
-            || self.is_launch(name)
-            || self.is_any(name, &OTHERS)
-    }
-
-    pub fn is_launch(self, name: &[u8]) -> bool {
-        self.is_any(name, &LAUNCHES)
-    }
-
-    /// Whether it is then on.
-    pub fn switches_profiler(self, name: &[u8]) -> Option<bool> {
-        self.is_any(name, &["ProfilerStart", "ProfilerStop"])
-            .then(|| self.is_any(name, &["ProfilerStart"]))
-    }
-
-    fn is_any(self, name: &[u8], verbs: &[&str]) -> bool {
-        let verb = name.strip_prefix(self.prefix.as_bytes()).unwrap_or_default();
-        verbs.iter().any(|it| verb.starts_with(it.as_bytes()))
+    pub fn verb(self, name: &[u8]) -> Verb<'_> {
+        Verb::of(name, self.prefix)
     }
 }

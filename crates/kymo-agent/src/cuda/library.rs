@@ -1,14 +1,13 @@
 //! Finds libcupti and its functions.
 
-use core::ffi::{CStr, c_char, c_void};
+use core::ffi::{c_char, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use kymo_abi::cupti::{IN_TOOLKIT, LIBRARIES, TOOLKIT};
 
-use crate::config::Text;
-use crate::{modules, sys};
+use crate::libraries::{self, function, loaded_module, variable};
 
 type Status = u32;
 type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
@@ -50,8 +49,7 @@ pub fn loaded() -> Option<&'static Cupti> {
 
 pub fn load() -> Option<&'static Cupti> {
     let library = find()?;
-    // SAFETY: each field has the type that CUPTI's headers give the function of that name, and
-    // the table's memory is new.
+    // SAFETY: each field has the type that CUPTI's headers give the function of that name.
     unsafe {
         let cupti = Cupti {
             get_version: function(library, c"cuptiGetVersion")?,
@@ -77,21 +75,9 @@ pub fn load() -> Option<&'static Cupti> {
                 c"cuptiActivityConfigureUnifiedMemoryCounter",
             )?,
         };
-        let table = sys::map_private(0, size_of::<Cupti>()).ok()? as *mut Cupti;
-        table.write(cupti);
-        LOADED.store(table, Release);
+        LOADED.store(libraries::keep(cupti)?, Release);
     }
     loaded()
-}
-
-/// # Safety
-/// `F` is the function's pointer type.
-pub unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let address = libc::dlsym(library, name.as_ptr());
-        (!address.is_null()).then(|| core::mem::transmute_copy(&address))
-    }
 }
 
 /// Prefers the program's own copy, as two copies in one process conflict.
@@ -100,10 +86,6 @@ pub fn find() -> Option<*mut c_void> {
         folders
             .iter()
             .find_map(|folder| LIBRARIES.iter().find_map(|name| open(&[root, folder, name])))
-    };
-    let variable = |name: &CStr| {
-        // SAFETY: `getenv` returns null or a C string, which is used at once.
-        unsafe { libc::getenv(name.as_ptr()).as_ref().map(|it| CStr::from_ptr(it).to_bytes()) }
     };
     variable(c"KYMO_CUPTI_LIBRARY")
         .and_then(|path| open(&[path]))
@@ -115,28 +97,6 @@ pub fn find() -> Option<*mut c_void> {
         .or_else(|| search(TOOLKIT, &IN_TOOLKIT))
 }
 
-/// The path and the folder of a loaded library whose file name starts with `prefix`.
-fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u8])> {
-    let mut found = None;
-    modules::for_each(|info| {
-        // SAFETY: the loader keeps the name, and CUDA's libraries are not unloaded while in use.
-        let path = unsafe { info.dlpi_name.as_ref().map(|it| CStr::from_ptr(it).to_bytes()) };
-        let mut parts = path.unwrap_or_default().rsplitn(2, |byte| *byte == b'/');
-        if parts.next().is_some_and(|name| name.starts_with(prefix)) {
-            found = path.zip(parts.next());
-        }
-        found.is_none()
-    });
-    found
-}
-
 fn open(parts: &[&[u8]]) -> Option<*mut c_void> {
-    let mut path = Text::<4096>::EMPTY;
-    parts.iter().try_for_each(|part| path.push(part))?;
-    // SAFETY: `path` is terminated. A failure's message is cleared, as it is not the program's.
-    unsafe {
-        let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-        libc::dlerror();
-        (!library.is_null()).then_some(library)
-    }
+    libraries::open(parts, libc::RTLD_NOW | libc::RTLD_LOCAL)
 }

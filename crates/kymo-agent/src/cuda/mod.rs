@@ -7,21 +7,19 @@ mod library;
 mod rivals;
 
 use core::ffi::{c_int, c_void};
-use core::ptr::{null, null_mut};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use calls::APIS;
 use kymo_abi::cupti::{self, kind};
 use kymo_abi::record::{Message, Notice};
 use library::Cupti;
 
-use crate::sys::{self, SignalsBlocked, syscall};
+use crate::flusher::Flusher;
 use crate::{process, thread};
 
 /// A buffer comes back once all its work is done, so a record waits for up to two periods.
-const FLUSH_PERIOD: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-const EXIT_FLUSH_MILLIS: u32 = 10_000;
+const FLUSH_MILLIS: i64 = 50;
 const FORCED_FLUSH: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
 const SYSTEM_THREAD_IDS: u32 = 1;
@@ -29,19 +27,14 @@ const WORK: [u32; 4] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMCPY_PEER
 /// These are needed between windows too, to know the devices and the memory in use.
 const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
 
-/// The process that runs the flusher. A forked child has none.
-static FLUSHER_PID: AtomicU32 = AtomicU32::new(0);
-static STATE: AtomicU32 = AtomicU32::new(RUNNING);
-const RUNNING: u32 = 0;
-const EXITING: u32 = 1;
-const FLUSHED: u32 = 2;
+pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
 /// Whether the program uses CUPTI itself.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
     if process::joined().is_some()
-        && FLUSHER_PID.load(Relaxed) == 0
+        && !FLUSHER.has_started()
         && !IS_TAKEN.load(Relaxed)
         && let Err((notice, number)) = start()
     {
@@ -77,13 +70,15 @@ fn start() -> Result<(), (Notice, u32)> {
         }
     }
     let switched = switch_on(cupti, false);
-    start_flusher(cupti).map_err(|error| (Notice::CuptiRefused, error))?;
+    FLUSHER.start().map_err(|error| (Notice::CuptiRefused, error))?;
+    // SAFETY: the handler is static.
+    unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
     check(switched)
 }
 
 /// CUPTI keeps it for good, so a profiler that comes after us gets the default clock through it.
 extern "C" fn clock() -> u64 {
-    if STATE.load(Relaxed) != FLUSHED {
+    if !FLUSHER.has_ended() {
         return kymo_abi::ticks();
     }
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -108,7 +103,7 @@ fn switch_on(cupti: &Cupti, was_off: bool) -> u32 {
                 // Single calls cannot be enabled a second time, nor at all in older versions.
                 _ => {
                     failure = failure.max((cupti.enable)(api.kind));
-                    let others = api.calls(cupti).filter(|(_, name)| !api.is_recorded(name));
+                    let others = api.calls(cupti).filter(|(_, name)| !api.verb(name).is_recorded());
                     others.for_each(|(id, _)| _ = switch_one.map(|switch| switch(id, 0)));
                 }
             }
@@ -130,8 +125,8 @@ fn give_up() {
         return;
     }
     thread::notify(Notice::CuptiTaken, 0);
-    flush_at_exit();
-    if let Some(cupti) = library::loaded().filter(|_| FLUSHER_PID.load(Relaxed) == sys::pid()) {
+    FLUSHER.end();
+    if let Some(cupti) = library::loaded().filter(|_| FLUSHER.is_in_this_process()) {
         switch_off(cupti);
         // SAFETY: these take only numbers.
         unsafe {
@@ -154,23 +149,6 @@ pub fn name_stream(stream: *mut c_void, name: &[u8]) {
     }
 }
 
-fn start_flusher(cupti: &'static Cupti) -> Result<(), u32> {
-    // The thread inherits this mask, so it never takes a signal meant for the program.
-    let _signals = SignalsBlocked::new();
-    let mut handle = 0;
-    // SAFETY: `flush_periodically` gets a pointer to a static, and the exit handler is static.
-    unsafe {
-        let argument = core::ptr::from_ref(cupti).cast_mut().cast();
-        match libc::pthread_create(&mut handle, null(), flush_periodically, argument) {
-            0 => libc::pthread_detach(handle),
-            error => return Err(error as u32),
-        };
-        FLUSHER_PID.store(sys::pid(), Relaxed);
-        __cxa_atexit(at_exit, null_mut(), null_mut());
-    }
-    Ok(())
-}
-
 unsafe extern "C" {
     fn __cxa_atexit(
         run: extern "C" fn(*mut c_void),
@@ -180,47 +158,24 @@ unsafe extern "C" {
 }
 
 /// CUPTI's own periodic flush returns only full buffers, which a crash would lose.
-extern "C" fn flush_periodically(cupti: *mut c_void) -> *mut c_void {
-    // SAFETY: `cupti` is static, and the system calls get a static name and a local timeout.
-    unsafe {
-        let (cupti, period) = (&*cupti.cast::<Cupti>(), FLUSH_PERIOD);
-        let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr());
-        let mut is_on = true;
-        loop {
-            let word = STATE.as_ptr();
-            let _ = syscall!(SYS_futex, word, libc::FUTEX_WAIT, RUNNING, &raw const period);
-            if STATE.load(Acquire) != RUNNING {
-                break;
+fn flush_periodically() {
+    let (Some(cupti), mut is_on) = (library::loaded(), true) else { return };
+    while FLUSHER.rest(FLUSH_MILLIS) {
+        if process::joined().is_some_and(|it| it.is_resting() == is_on) {
+            is_on = !is_on;
+            if !is_on {
+                switch_off(cupti);
+            } else if let status @ 1.. = switch_on(cupti, true) {
+                thread::notify(Notice::CuptiRefused, status.into());
             }
-            if process::joined().is_some_and(|it| it.is_resting() == is_on) {
-                is_on = !is_on;
-                if !is_on {
-                    switch_off(cupti);
-                } else if let status @ 1.. = switch_on(cupti, true) {
-                    thread::notify(Notice::CuptiRefused, status.into());
-                }
-            }
-            (cupti.flush)(0);
         }
-        (cupti.flush)(FORCED_FLUSH);
+        // SAFETY: it takes a number.
+        unsafe { (cupti.flush)(0) };
     }
-    STATE.store(FLUSHED, Release);
-    null_mut()
+    // SAFETY: the same.
+    unsafe { (cupti.flush)(FORCED_FLUSH) };
 }
 
 extern "C" fn at_exit(_: *mut c_void) {
-    flush_at_exit();
-}
-
-/// The flusher does the work, so that a lock that the exiting thread holds cannot hang the exit.
-pub fn flush_at_exit() {
-    if FLUSHER_PID.load(Relaxed) != sys::pid() {
-        return;
-    }
-    let _ = STATE.compare_exchange(RUNNING, EXITING, Release, Relaxed);
-    // SAFETY: the futex is a static.
-    let _ = unsafe { syscall!(SYS_futex, STATE.as_ptr(), libc::FUTEX_WAKE, 1) };
-    if !sys::wait_until(EXIT_FLUSH_MILLIS, || STATE.load(Acquire) == FLUSHED) {
-        thread::notify(Notice::CuptiFlushTimeout, 0);
-    }
+    FLUSHER.end();
 }

@@ -15,8 +15,8 @@ extern "C" fn missing() -> u32 {
 fn give_way(name: &CStr) -> usize {
     super::give_up();
     // SAFETY: only its address is used.
-    let real =
-        library::find().and_then(|library| unsafe { library::function::<usize>(library, name) });
+    let real = library::find()
+        .and_then(|library| unsafe { crate::libraries::function::<usize>(library, name) });
     real.unwrap_or(missing as *const () as usize)
 }
 

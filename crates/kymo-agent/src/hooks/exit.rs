@@ -28,7 +28,8 @@ extern "C" fn note_exit(code: c_int, _: *mut c_void) {
 }
 
 extern "C" fn before_immediate_exit(code: c_int) -> usize {
-    cuda::flush_at_exit();
+    cuda::FLUSHER.end();
+    crate::rocm::FLUSHER.end();
     note_exit(code, core::ptr::null_mut());
     EXIT.address()
 }

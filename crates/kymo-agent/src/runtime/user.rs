@@ -152,9 +152,7 @@ pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
     let has_text = !matches!(kind, MarkerKind::Pop | MarkerKind::End);
     // SAFETY: those calls take a C string.
     let text = if has_text { unsafe { bytes(call.word(0) as *const c_char) } } else { &[] };
-    let send = |key| {
-        nvtx::send_marker(kind, key, None, [ROCTX_DOMAIN, text.get(..MAX_TEXT).unwrap_or(text)])
-    };
+    let send = |key| send_roctx(kind, key, text);
     match kind {
         // A library that no tool has bound gives every range one id.
         MarkerKind::Start => {
@@ -165,5 +163,16 @@ pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
         MarkerKind::End => send(call.word(0) as u64),
         _ => send(1),
     }
-    if kind == MarkerKind::End { 0 } else { call.forward() }
+    if kind == MarkerKind::End {
+        return 0;
+    }
+    let is_inside = &crate::arch::thread().is_in_roctx;
+    is_inside.set(true);
+    let result = call.forward();
+    is_inside.set(false);
+    result
+}
+
+pub fn send_roctx(kind: MarkerKind, key: u64, text: &[u8]) {
+    nvtx::send_marker(kind, key, None, [ROCTX_DOMAIN, text.get(..MAX_TEXT).unwrap_or(text)]);
 }

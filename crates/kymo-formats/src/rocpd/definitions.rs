@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use kymo_store::{Category, DeviceId, Dispatch, NameId, ProcessId, Run};
+use kymo_store::{Category, DeviceId, Dispatch, NameId, Packet, ProcessId, Run};
 use rusqlite::{Result, params};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -12,8 +12,10 @@ use super::tables::Tables;
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Agent(Option<DeviceId>),
-    CodeObject(DeviceId),
-    Kernel(DeviceId, NameId, [u32; 3]),
+    CodeObject(DeviceId, u32),
+    Kernel(DeviceId, NameId, [u32; 6]),
+    Counter(DeviceId, String),
+    Queue(DeviceId, u32),
     Stream(DeviceId, u32),
 }
 
@@ -146,16 +148,51 @@ impl<'a> Definitions<'a> {
             let gpu = device.map(|device| &it.run.devices[device as usize]);
             let (kind, name) = gpu.map_or(("CPU", "CPU"), |gpu| ("GPU", &gpu.name));
             let (index, vendor) = (device.map_or(0, |it| it + 1), gpu.map(|gpu| &gpu.vendor));
-            let extra = serde_json::json!({"uuid": gpu.map(|gpu| &gpu.uuid)}).to_string();
+            let mut extra = serde_json::json!(gpu.map(|gpu| gpu.properties.clone()).unwrap_or_default());
+            extra["uuid"] = gpu.map(|gpu| &*gpu.uuid).into();
+            let architecture = gpu.map(|gpu| &*gpu.architecture).filter(|it| !it.is_empty()).unwrap_or(name);
             tables.insert(
                 "info_agent",
                 "nid, pid, type, absolute_index, logical_index, type_index, name, model_name, product_name, vendor_name, extdata",
-                params![node, owner, kind, index, index, device.unwrap_or(0), name, name, name, vendor, extra],
+                params![node, owner, kind, index, index, device.unwrap_or(0), architecture, name, name, vendor, extra.to_string()],
             )
         })
     }
 
-    /// The id of both the stream and its queue: CUDA does not show hardware queues.
+    pub fn queue(
+        &mut self,
+        process: ProcessId,
+        device: DeviceId,
+        queue: u32,
+        tables: &Tables,
+    ) -> Result<i64> {
+        self.once(process, Key::Queue(device, queue), |_, [node, owner]| {
+            tables.insert(
+                "info_queue",
+                "nid, pid, name",
+                params![node, owner, format!("Queue {queue}")],
+            )
+        })
+    }
+
+    /// One that is counted in dispatches.
+    pub fn counter(
+        &mut self,
+        process: ProcessId,
+        device: DeviceId,
+        name: String,
+        tables: &Tables,
+    ) -> Result<i64> {
+        self.once(process, Key::Counter(device, name.clone()), |it, [node, owner]| {
+            let agent = it.agent(process, Some(device), tables)?;
+            tables.insert(
+                "info_pmc",
+                "nid, pid, agent_id, target_arch, name, symbol, component, value_type",
+                params![node, owner, agent, "GPU", name, name, "rocm", "ABS"],
+            )
+        })
+    }
+
     pub fn stream(
         &mut self,
         process: ProcessId,
@@ -165,11 +202,6 @@ impl<'a> Definitions<'a> {
     ) -> Result<i64> {
         self.once(process, Key::Stream(device, stream), |it, [node, owner]| {
             let name = it.run.stream_names.get(&(process, stream)).cloned();
-            tables.insert(
-                "info_queue",
-                "nid, pid, name",
-                params![node, owner, format!("Queue {stream}")],
-            )?;
             tables.insert(
                 "info_stream",
                 "nid, pid, name",
@@ -192,16 +224,46 @@ impl<'a> Definitions<'a> {
             local_bytes_per_thread: local,
             ..
         } = *dispatch;
-        self.once(process, Key::Kernel(device, name, [registers, shared, local]), |it, [node, owner]| {
-            let code = it.once(process, Key::CodeObject(device), |it, _| {
-                let agent = it.agent(process, Some(device), tables)?;
-                tables.insert("info_code_object", "nid, pid, agent_id", params![node, owner, agent])
-            })?;
-            let name = &it.run.names[name as usize].text;
+        let Packet {
+            code_object,
+            scalar_registers: scalar,
+            accumulation_registers: accumulation,
+            ..
+        } = dispatch.packet.unwrap_or_default();
+        let key = Key::Kernel(
+            device,
+            name,
+            [registers, shared, local, code_object, scalar, accumulation],
+        );
+        self.once(process, key, |it, [node, owner]| {
+            let (code, name) = (it.code_object(process, device, code_object, tables)?, it.run.text(name));
+            let [scalar, accumulation] = [scalar, accumulation].map(|it| dispatch.packet.and(Some(it)));
             tables.insert(
                 "info_kernel_symbol",
-                "nid, pid, code_object_id, kernel_name, display_name, group_segment_size, private_segment_size, arch_vgpr_count",
-                params![node, owner, code, name, name, shared, local, registers],
+                "nid, pid, code_object_id, kernel_name, display_name, group_segment_size, private_segment_size, arch_vgpr_count, sgpr_count, accum_vgpr_count",
+                params![node, owner, code, name, name, shared, local, registers, scalar, accumulation],
+            )
+        })
+    }
+
+    fn code_object(
+        &mut self,
+        process: ProcessId,
+        device: DeviceId,
+        id: u32,
+        tables: &Tables,
+    ) -> Result<i64> {
+        self.once(process, Key::CodeObject(device, id), |it, [node, owner]| {
+            let agent = it.agent(process, Some(device), tables)?;
+            let object = it.run.processes[process as usize].gpu_code.objects.get(&id.into());
+            let (uri, storage) = object.map(|it| (&it.uri, it.storage())).unzip();
+            let [base, size, delta] = object.map_or([None; 3], |it| {
+                [it.load_base as i64, it.load_size as i64, it.load_delta].map(Some)
+            });
+            tables.insert(
+                "info_code_object",
+                "nid, pid, agent_id, uri, load_base, load_size, load_delta, storage_type",
+                params![node, owner, agent, uri, base, size, delta, storage],
             )
         })
     }

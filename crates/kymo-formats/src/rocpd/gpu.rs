@@ -26,10 +26,23 @@ impl Database<'_> {
                 let agent = known.agent(process, Some(work.device), tables)?;
                 let kernel = known.kernel(process, it.name, &work, tables)?;
                 let stream = known.stream(process, work.device, work.stream, tables)?;
+                let queue = known.queue(process, work.device, work.queue(), tables)?;
                 let (local, shared) =
                     (work.local_bytes_per_thread.into(), work.shared_bytes() as i64);
                 self.last_dispatch += 1;
-                let own = [agent, kernel, self.last_dispatch, stream, stream, local, shared];
+                let id = work
+                    .packet
+                    .filter(|it| it.id != 0)
+                    .map_or(self.last_dispatch, |it| it.id as i64);
+                for (name, value) in self.counts.drain(..) {
+                    let counter = known.counter(process, work.device, name, tables)?;
+                    tables.insert(
+                        "pmc_event",
+                        "event_id, pmc_id, value",
+                        params![event, counter, value],
+                    )?;
+                }
+                let own = [agent, kernel, id, queue, stream, local, shared];
                 let sizes = [work.block.map(i64::from), work.grid_threads().map(|it| it as i64)];
                 self.dispatches.push(&[&head, &own, sizes.as_flattened()]);
             }
@@ -37,7 +50,8 @@ impl Database<'_> {
                 let to = known.agent(process, work.destination, tables)?;
                 let from = known.agent(process, work.source, tables)?;
                 let stream = known.stream(process, work.device, work.stream, tables)?;
-                self.copies.push(&[&head, &[name, to, from, work.bytes as i64, stream, stream]]);
+                let queue = known.queue(process, work.device, work.stream, tables)?;
+                self.copies.push(&[&head, &[name, to, from, work.bytes as i64, queue, stream]]);
             }
             Work::Allocation(work) => {
                 let (agent, kind) = (
@@ -45,11 +59,14 @@ impl Database<'_> {
                     if work.is_release { "FREE" } else { "ALLOC" },
                 );
                 let (address, bytes) = (work.address as i64, work.bytes as i64);
+                let is_scratch =
+                    self.run.names[it.name as usize].category == Category::RocmScratchMemory;
+                let level = if is_scratch { "SCRATCH" } else { "REAL" };
                 tables.insert(
                     "memory_allocate",
                     "nid, pid, tid, agent_id, type, level, start, end, address, size, event_id",
                     params![
-                        node, owner, tid, agent, kind, "REAL", start, end, address, bytes, event
+                        node, owner, tid, agent, kind, level, start, end, address, bytes, event
                     ],
                 )?;
             }

@@ -33,6 +33,8 @@ pub struct Database<'a> {
     notes: Vec<(i64, String)>,
     /// The name, the type and the value of each of the next call.
     arguments: Vec<[String; 3]>,
+    /// Those of the next dispatch.
+    counts: Vec<(String, f64)>,
     last_event: i64,
     last_stack: i64,
     last_dispatch: i64,
@@ -80,6 +82,7 @@ impl<'a> Database<'a> {
             known: Default::default(),
             notes: Vec::new(),
             arguments: Vec::new(),
+            counts: Vec::new(),
             last_event: 0,
             last_stack: 0,
             last_dispatch: 0,
@@ -177,9 +180,10 @@ impl Visitor for Database<'_> {
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.arguments.extend(
-            arguments.texts().map(|(it, value)| [it.name.clone(), it.type_name.clone(), value]),
-        );
+        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
+        let texts = arguments.texts(self.run).filter(|(it, _)| it.form != Form::Count);
+        self.arguments
+            .extend(texts.map(|(it, value)| [it.name.clone(), it.type_name.clone(), value]));
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {

@@ -5,11 +5,11 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
-use kymo_store::{Device, Run, Work};
+use kymo_store::{Device, DeviceId, Dispatch, Packet, PcSample, Run, Work};
 
 use super::spool::{Key, Spool};
 use super::statistics::Statistics;
-use super::{Domain, Layout, Record, Totals, agent};
+use super::{Domain, Layout, Record, Sampled, Totals, agent, waves};
 
 const KERNELS: &str = "Kind Agent_Id Queue_Id Stream_Id Thread_Id Dispatch_Id Kernel_Id Kernel_Name \
     Correlation_Id Start_Timestamp End_Timestamp LDS_Block_Size Scratch_Size VGPR_Count \
@@ -21,6 +21,14 @@ const COPIES: &str = "Kind Direction Stream_Id Source_Agent_Id Destination_Agent
     Start_Timestamp End_Timestamp";
 const ALLOCATIONS: &str = "Kind Operation Agent_Id Allocation_Size Address Correlation_Id \
     Start_Timestamp End_Timestamp";
+const SCRATCH: &str = "Kind Operation Agent_Id Queue_Id Thread_Id Alloc_Flags Start_Timestamp End_Timestamp Allocation_Size";
+const COUNTS: &str = "Correlation_Id Dispatch_Id Agent_Id Queue_Id Process_Id Thread_Id Grid_Size Kernel_Id \
+    Kernel_Name Workgroup_Size LDS_Block_Size Scratch_Size VGPR_Count Accum_VGPR_Count SGPR_Count \
+    Counter_Name Counter_Value Start_Timestamp End_Timestamp";
+const SAMPLES: &str =
+    "Sample_Timestamp Exec_Mask Dispatch_Id Instruction Instruction_Comment Correlation_Id";
+const ISSUES: &str = " Wave_Issued_Instruction Instruction_Type Stall_Reason Wave_Count";
+const SAMPLE_TOTALS: &str = "Valid_Samples Invalid_Samples Dropped_Samples";
 const STATISTICS: &str = "Name Calls TotalDurationNs AverageNs Percentage MinNs MaxNs StdDev";
 const AGENTS: &str = "Node_Id Logical_Node_Id Agent_Type Cpu_Cores_Count Simd_Count Cpu_Core_Id_Base Simd_Id_Base \
     Max_Waves_Per_Simd Lds_Size_In_Kb Gds_Size_In_Kb Num_Gws Wave_Front_Size Num_Xcc Cu_Count \
@@ -55,6 +63,10 @@ fn scientific(value: f64, decimals: usize) -> String {
 
 fn real(value: f64) -> String {
     if value > 0.01 { format!("{value:.6}") } else { scientific(value, 8) }
+}
+
+fn label(device: Option<DeviceId>) -> String {
+    format!("\"Agent {}\"", agent(device))
 }
 
 fn percentage(value: f64) -> String {
@@ -98,14 +110,57 @@ impl Csv {
         self.heading(key, AGENTS);
         let unknown = "0,".repeat(AGENT_NUMBERS);
         self.0.add(key, format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#));
-        for (id, Device { name, vendor, .. }) in
+        for (id, Device { name, vendor, architecture, properties, .. }) in
             (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
         {
-            let (name, vendor) = (Text(name), Text(vendor));
+            let columns = AGENTS.split(' ').skip(3).take(AGENT_NUMBERS);
+            let known = String::from_iter(
+                columns.map(|it| format!("{},", properties.get(&it.to_lowercase()).unwrap_or(&0))),
+            );
+            let (architecture, name, vendor) = (
+                Text(if architecture.is_empty() { name } else { architecture }),
+                Text(name),
+                Text(vendor),
+            );
             self.0.add(
                 key,
-                format_args!(r#"{id},{id},"GPU",{unknown}{name},{vendor},{name},{name}"#),
+                format_args!(r#"{id},{id},"GPU",{known}{architecture},{vendor},{name},{name}"#),
             );
+        }
+    }
+
+    fn dispatch(&mut self, key: Key, record: &Record, it: Dispatch) {
+        let &Record { name, operation, pid, tid, correlation, event, .. } = record;
+        let (agent, queue, stream, id, kernel, name) = (
+            label(Some(it.device)),
+            it.queue(),
+            it.stream,
+            record.dispatch_id(&it),
+            operation + 1,
+            Text(name),
+        );
+        let Packet { scalar_registers, accumulation_registers, .. } = it.packet.unwrap_or_default();
+        let shared = u64::from(it.static_shared_bytes).next_multiple_of(512);
+        let resources = format_args!(
+            "{shared},{},{},{accumulation_registers},{scalar_registers}",
+            it.local_bytes_per_thread, it.registers
+        );
+        let (times, [x, y, z], [wide, high, deep]) =
+            (format_args!("{},{}", event.start, event.end), it.block, it.grid_threads());
+        self.0.add(key, format_args!(
+            "\"KERNEL_DISPATCH\",{agent},{queue},{stream},{tid},{id},{kernel},{name},{correlation},{times},\
+             {resources},{x},{y},{z},{wide},{high},{deep}"
+        ));
+        let key = (pid, "counter", "_collection.csv");
+        if record.has_first_counts {
+            self.heading(key, COUNTS);
+        }
+        let [grid, block] = [it.grid_threads(), it.block.map(u64::from)]
+            .map(|it| it.into_iter().fold(1, u64::saturating_mul));
+        for &(_, counter, value) in record.counts {
+            let (counter, value) =
+                (Text(counter), if value >= 1.0 { real(value) } else { scientific(value, 8) });
+            self.0.add(key, format_args!("{correlation},{id},{agent},{queue},{pid},{tid},{grid},{kernel},{name},{block},{resources},{counter},{value},{times}"));
         }
     }
 }
@@ -115,12 +170,40 @@ impl Layout for Csv {
         &mut self.0
     }
 
-    fn record(
-        &mut self,
-        &Record { domain, name, operation, pid, tid, correlation, serial, event }: &Record,
-    ) {
-        let (stem, kind, _) = domain.spelling();
-        let (key, kind, name) = ((pid, stem, "_trace.csv"), Text(kind), Text(name));
+    fn sample(&mut self, it: &Sampled, run: &Run) {
+        let &PcSample { time, instruction, dispatch, correlation, wave, issue } = it.sample;
+        let key = (
+            it.pid,
+            "pc_sampling",
+            if issue.is_some() { "_stochastic.csv" } else { "_host_trap.csv" },
+        );
+        if it.is_first {
+            self.heading(key, &[SAMPLES, issue.map_or("", |_| ISSUES)].concat());
+        }
+        let issue = issue.map_or(String::new(), |it| {
+            let [kind, stall] = waves::issue_names(it, run);
+            format!(",{},{},{},{}", u8::from(it.is_issued), Text(&kind), Text(&stall), it.waves)
+        });
+        let instruction = &run.instructions[instruction as usize];
+        let (text, comment) = (
+            it.index.map(|_| instruction.label()).unwrap_or_default(),
+            waves::comment(instruction),
+        );
+        self.0.add(
+            key,
+            format_args!(
+                "{time},{},{dispatch},{},{},{correlation}{issue}",
+                wave.lanes,
+                Text(&text),
+                Text(&comment)
+            ),
+        );
+    }
+
+    fn record(&mut self, record: &Record) {
+        let &Record { domain, category, name, pid, tid, correlation, serial, event, .. } = record;
+        let (key, kind, name) =
+            ((pid, domain.stem(), "_trace.csv"), Text(domain.kind(category, name)), Text(name));
         if serial == 1 {
             self.heading(
                 key,
@@ -128,27 +211,19 @@ impl Layout for Csv {
                     Domain::Kernels => KERNELS,
                     Domain::Copies => COPIES,
                     Domain::Allocations => ALLOCATIONS,
+                    Domain::Scratch => SCRATCH,
                     _ => CALLS,
                 },
             );
         }
         let times = format_args!("{correlation},{},{}", event.start, event.end);
-        let label = |device| format!("\"Agent {}\"", agent(device));
         match event.work {
-            Work::Dispatch(it) => {
-                let (agent, stream, kernel) = (label(Some(it.device)), it.stream, operation + 1);
-                let (shared, local) = (
-                    u64::from(it.static_shared_bytes).next_multiple_of(512),
-                    it.local_bytes_per_thread,
-                );
-                let (registers, [x, y, z], [wide, high, deep]) =
-                    (it.registers, it.block, it.grid_threads());
+            Work::Dispatch(it) => self.dispatch(key, record, it),
+            Work::Allocation(it) if domain == Domain::Scratch => {
+                let (agent, start, end) = (label(it.device), event.start, event.end);
                 self.0.add(
                     key,
-                    format_args!(
-                        "{kind},{agent},{stream},{stream},{tid},{serial},{kernel},{name},{times},\
-                     {shared},{local},{registers},0,0,{x},{y},{z},{wide},{high},{deep}"
-                    ),
+                    format_args!("{kind},{name},{agent},0,{tid},0,{start},{end},{}", it.bytes),
                 );
             }
             Work::Copy(it) => {
@@ -170,17 +245,25 @@ impl Layout for Csv {
     }
 
     fn finish(mut self, run: &Run, processes: Vec<(u32, Totals)>) -> io::Result<()> {
-        for (process, (pid, totals)) in
-            run.processes.iter().zip(processes).filter(|(_, (_, it))| !it.domains.is_empty())
-        {
+        for (process, (pid, totals)) in run.processes.iter().zip(processes) {
+            if let Some([valid, invalid, dropped]) = totals.pc_samples(process) {
+                let key = (pid, "pc_sampling", "_totals.csv");
+                self.heading(key, SAMPLE_TOTALS);
+                self.0.add(key, format_args!("{valid},{invalid},{dropped}"));
+            }
+            if totals.domains.is_empty() {
+                continue;
+            }
             for (domain, names) in &totals.domains {
                 self.statistics(
-                    (pid, domain.spelling().0, "_stats.csv"),
+                    (pid, domain.stem(), "_stats.csv"),
                     names.each.iter().map(|(name, it)| (*name, it)).collect(),
                 );
             }
-            let domains =
-                totals.domains.iter().map(|(domain, it)| (domain.summary_name(), &it.all));
+            let domains = totals
+                .domains
+                .iter()
+                .map(|(domain, it)| (domain.summary_name(it.category), &it.all));
             self.statistics((pid, "domain", "_stats.csv"), domains.collect());
             self.agents((pid, "agent", "_info.csv"), process.host, run);
             self.0.write_if_full()?;

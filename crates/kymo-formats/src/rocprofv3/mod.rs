@@ -1,14 +1,18 @@
 //! rocprofv3's CSV and JSON. Both list each process's events by domain, with statistics.
 
 mod csv;
+pub mod domain;
 mod json;
 mod spool;
 mod statistics;
+pub mod waves;
 
 use std::collections::BTreeMap;
 use std::io;
 
 pub use csv::Csv;
+pub use domain::Domain;
+use indexmap::IndexSet;
 pub use json::Json;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
@@ -17,74 +21,7 @@ use statistics::Statistics;
 
 /// The ids of markers and functions lie above those of the vendor's calls.
 const OWN_IDS: u64 = 1 << 32;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Domain {
-    Kernels,
-    Calls,
-    Markers,
-    Collectives,
-    Copies,
-    Allocations,
-    Functions,
-}
-
-impl Domain {
-    const ALL: [Self; 7] = [
-        Self::Kernels,
-        Self::Calls,
-        Self::Markers,
-        Self::Collectives,
-        Self::Copies,
-        Self::Allocations,
-        Self::Functions,
-    ];
-
-    pub fn of(category: Category) -> Option<Self> {
-        Some(match category {
-            Category::CudaKernelDispatch => Self::Kernels,
-            Category::CudaApi => Self::Calls,
-            Category::Nvtx | Category::Roctx | Category::User | Category::Kokkos => Self::Markers,
-            Category::Nccl => Self::Collectives,
-            Category::CudaMemoryCopy => Self::Copies,
-            Category::CudaMemoryAllocation => Self::Allocations,
-
-            Category::Process | Category::Symbol | Category::CudaPageMigration => return None,
-            _ => Self::Functions,
-        })
-    }
-
-    fn summary_name(self) -> &'static str {
-        if self == Self::Markers { "MARKER_API" } else { self.spelling().1 }
-    }
-
-    /// The stem of its files, its kind, and that kind's number.
-    fn spelling(self) -> (&'static str, &'static str, usize) {
-        match self {
-            Self::Kernels => ("kernel", "KERNEL_DISPATCH", 11),
-            Self::Calls => ("hip_api", "CUDA_API", 21),
-            Self::Markers => ("marker_api", "MARKER_CORE_RANGE_API", 32),
-            Self::Collectives => ("rccl_api", "RCCL_API", 14),
-            Self::Copies => ("memory_copy", "MEMORY_COPY", 10),
-            Self::Allocations => ("memory_allocation", "MEMORY_ALLOCATION", 16),
-            Self::Functions => ("function", "HOST_FUNCTION", 33),
-        }
-    }
-}
-
-const DIRECTIONS: [&str; 5] = [
-    "MEMORY_COPY_NONE",
-    "MEMORY_COPY_HOST_TO_HOST",
-    "MEMORY_COPY_HOST_TO_DEVICE",
-    "MEMORY_COPY_DEVICE_TO_HOST",
-    "MEMORY_COPY_DEVICE_TO_DEVICE",
-];
-const ALLOCATIONS: [&str; 4] = [
-    "MEMORY_ALLOCATION_NONE",
-    "MEMORY_ALLOCATION_ALLOCATE",
-    "MEMORY_ALLOCATION_VMEM_ALLOCATE",
-    "MEMORY_ALLOCATION_FREE",
-];
+pub const METHODS: [&str; 2] = ["host_trap", "stochastic"];
 
 /// The host is agent 0, and the devices follow.
 fn agent(device: Option<DeviceId>) -> u32 {
@@ -94,7 +31,8 @@ fn agent(device: Option<DeviceId>) -> u32 {
 /// One event.
 pub struct Record<'a> {
     domain: Domain,
-    /// Of a call or a kernel, the user's text, or one of [`DIRECTIONS`] and [`ALLOCATIONS`].
+    category: Category,
+    /// Of a call or a kernel, the user's text, or [`Domain::operation`].
     name: &'a str,
     /// The name's number in its process and domain. A kernel's id is this plus one.
     operation: usize,
@@ -104,6 +42,33 @@ pub struct Record<'a> {
     /// Its number in its process and domain, from one.
     serial: u64,
     event: &'a GpuEvent,
+    arguments: &'a [(Parameter, String)],
+    /// Each with its number in the process.
+    counts: &'a [(usize, &'a str, f64)],
+    /// Whether no earlier dispatch of its process has any.
+    has_first_counts: bool,
+}
+
+impl Record<'_> {
+    fn dispatch_id(&self, dispatch: &Dispatch) -> u64 {
+        dispatch.packet.map(|it| it.id).filter(|it| *it != 0).unwrap_or(self.serial)
+    }
+}
+
+/// One PC sample.
+pub struct Sampled<'a> {
+    pid: u32,
+    sample: &'a PcSample,
+    /// Its instruction's number in its process, unless that is stray.
+    index: Option<usize>,
+    /// Whether no earlier one of its process has its method.
+    is_first: bool,
+}
+
+impl Sampled<'_> {
+    fn method(&self) -> &'static str {
+        METHODS[usize::from(self.sample.issue.is_some())]
+    }
 }
 
 /// What is known of a process once all its events have been seen.
@@ -112,10 +77,24 @@ pub struct Totals<'a> {
     domains: BTreeMap<Domain, Names<'a>>,
     /// One dispatch of each kernel, in order of their ids.
     kernels: Vec<Dispatch>,
+    /// Both in order of their numbers.
+    counters: IndexSet<String>,
+    instructions: IndexSet<InstructionId>,
+    /// By method.
+    samples: [u64; 2],
 }
 
-#[derive(Default)]
+impl Totals<'_> {
+    /// The valid, invalid and dropped ones, if there are any.
+    fn pc_samples(&self, process: &Process) -> Option<[u64; 3]> {
+        let PcLosses { invalid, dropped } = process.gpu_code.losses;
+        Some([self.samples.iter().sum(), invalid, dropped]).filter(|it| *it != [0; 3])
+    }
+}
+
 struct Names<'a> {
+    /// That of the first.
+    category: Category,
     all: Statistics,
     /// In order of their numbers.
     each: Vec<(&'a str, Statistics)>,
@@ -125,6 +104,7 @@ struct Names<'a> {
 pub trait Layout {
     fn spool(&mut self) -> &mut Spool;
     fn record(&mut self, record: &Record);
+    fn sample(&mut self, sampled: &Sampled, run: &Run);
     /// `processes` has the pid that each goes by.
     fn finish(self, run: &Run, processes: Vec<(u32, Totals)>) -> io::Result<()>;
 }
@@ -134,6 +114,9 @@ pub struct Export<'a, L> {
     layout: L,
     processes: Vec<(u32, Totals<'a>)>,
     last_id: u64,
+    /// Those of the next event.
+    arguments: Vec<(Parameter, String)>,
+    counts: Vec<(String, f64)>,
 }
 
 impl<'a, L: Layout> Export<'a, L> {
@@ -143,7 +126,7 @@ impl<'a, L: Layout> Export<'a, L> {
             .into_iter()
             .map(|pid| (pid, Totals::default()))
             .collect();
-        Self { run, layout, processes, last_id: OWN_IDS }
+        Self { run, layout, processes, last_id: OWN_IDS, arguments: Vec::new(), counts: Vec::new() }
     }
 }
 
@@ -171,21 +154,38 @@ impl<L: Layout> Visitor for Export<'_, L> {
         );
     }
 
+    fn arguments(&mut self, arguments: Arguments) {
+        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
+        let texts = arguments.texts(self.run).filter(|(it, _)| it.form != Form::Count);
+        self.arguments.extend(texts.map(|(it, text)| (it.clone(), text)));
+    }
+
+    fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
+        let (pid, totals) = &mut self.processes[process as usize];
+        let is_known = !self.run.instructions[sample.instruction as usize].is_stray();
+        let index = is_known.then(|| totals.instructions.insert_full(sample.instruction).0);
+        let count = &mut totals.samples[usize::from(sample.issue.is_some())];
+        *count += 1;
+        self.layout.sample(&Sampled { pid: *pid, sample, index, is_first: *count == 1 }, self.run);
+    }
+
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
+        let (arguments, counts) =
+            (std::mem::take(&mut self.arguments), std::mem::take(&mut self.counts));
         let (own, (pid, totals)) =
             (&self.run.names[event.name as usize], &mut self.processes[process as usize]);
-        let Some(domain) = Domain::of(own.category) else { return };
-        let name = match event.work {
-            Work::Projection { .. } => return,
-            Work::Copy(it) => {
-                DIRECTIONS[1
-                    + 2 * usize::from(it.source.is_some())
-                    + usize::from(it.destination.is_some())]
-            }
-            Work::Allocation(it) => ALLOCATIONS[if it.is_release { 3 } else { 1 }],
-            _ => &own.text,
-        };
-        let names = totals.domains.entry(domain).or_default();
+        let is_shown = !matches!(event.work, Work::Projection { .. });
+        let Some(domain) = Domain::of(own.category).filter(|_| is_shown) else { return };
+        let (name, category) = (domain.operation(event).unwrap_or(&own.text), own.category);
+        let has_first_counts = totals.counters.is_empty() && !counts.is_empty();
+        let counts =
+            Vec::from_iter(counts.iter().map(|(name, value)| {
+                (totals.counters.insert_full(name.clone()).0, &**name, *value)
+            }));
+        let names = totals.domains.entry(domain).or_insert_with(|| {
+            let (all, each, numbers) = Default::default();
+            Names { category, all, each, numbers }
+        });
         let operation = *names.numbers.entry(name).or_insert_with(|| {
             names.each.push((name, Statistics::default()));
             if let Work::Dispatch(dispatch) = event.work {
@@ -201,6 +201,7 @@ impl<L: Layout> Visitor for Export<'_, L> {
         let tid = event.origin.thread.map_or(*pid, |id| self.run.threads[id as usize].tid);
         self.layout.record(&Record {
             domain,
+            category,
             name,
             operation,
             pid: *pid,
@@ -208,6 +209,9 @@ impl<L: Layout> Visitor for Export<'_, L> {
             correlation,
             serial: names.all.calls,
             event,
+            arguments: &arguments,
+            counts: &counts,
+            has_first_counts,
         });
     }
 }

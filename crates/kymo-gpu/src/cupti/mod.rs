@@ -1,72 +1,39 @@
-//! Decodes what the agent forwards from CUPTI and NVTX, for one process.
+//! Decodes what the agent forwards from CUPTI.
 
 mod calls;
 mod record;
 
 use calls::Calls;
 use kymo_abi::cupti::kind;
-use kymo_abi::record::{Marker, Message};
+use kymo_abi::record::Message;
 use kymo_store::*;
 use record::{Direction, MANAGED, Paging, Record};
 use rustc_hash::FxHashMap;
 
 use crate::Context;
-use crate::launches::Launches;
-use crate::markers::Markers;
-use crate::memory::MemoryInUse;
+use crate::events::Events;
 
 /// The state of one process's CUDA recording.
-pub struct CuptiDecoder {
-    process: ProcessId,
-    stream: GpuStream,
-    launches: Launches,
-    markers: Markers,
-    memory: MemoryInUse,
+#[derive(Default)]
+pub struct Cupti {
     calls: Calls,
     /// By address in the process. Each becomes a name when first used.
     strings: FxHashMap<u64, (String, Option<NameId>)>,
     /// By the process's ordinal: those that it can see, and those that it uses.
     described: FxHashMap<u32, Device>,
     devices: FxHashMap<u32, Option<DeviceId>>,
-    unfinished: u64,
-    unreadable: u64,
     has_managed_memory: bool,
     /// CUPTI's status, if it will not report unified memory.
     pub unified_memory_refusal: Option<u64>,
 }
 
-impl CuptiDecoder {
-    /// A decoder whose events belong to `process`.
-    pub fn new(process: ProcessId) -> Self {
-        let (launches, markers, memory, calls, strings, described, devices) = Default::default();
-        let (unfinished, unreadable, has_managed_memory, unified_memory_refusal) =
-            Default::default();
-        Self {
-            process,
-            stream: GpuStream::new(process),
-            launches,
-            markers,
-            memory,
-            calls,
-            strings,
-            described,
-            devices,
-            unfinished,
-            unreadable,
-            has_managed_memory,
-            unified_memory_refusal,
-        }
-    }
-
-    /// Takes one of the agent's messages about GPUs and markers.
-    pub fn message(&mut self, message: Message, payload: &[u8], context: &mut impl Context) {
-        self.unreadable += u64::from(self.decode(message, payload, context).is_none());
-    }
-
-    fn decode(
+impl Cupti {
+    /// `None` if it makes no sense.
+    pub fn decode(
         &mut self,
         message: Message,
         mut payload: &[u8],
+        events: &mut Events,
         context: &mut impl Context,
     ) -> Option<()> {
         let word = |index: usize| Some(u32::from_le_bytes(*payload.as_chunks().0.get(index)?));
@@ -88,20 +55,18 @@ impl CuptiDecoder {
                     *known = (text, None);
                 }
             }
-            Message::CuptiStreamName => context.part().name_stream(self.process, word(0)?, text()?),
+            Message::CuptiStreamName => {
+                context.part().name_stream(events.process, word(0)?, text()?)
+            }
             Message::CuptiContext => self.start_using(word(0)?, context),
             Message::CuptiGraphNode => {
-                let thread = context.thread(long(2)? as u32, self.markers.last_time);
-                let range = self.markers.open_at(thread, u64::MAX).map(|it| it.path);
-                self.launches.add_node(long(0)?, long(1)?, range);
-            }
-            Message::Marker => {
-                let (marker, texts) = Marker::decode(payload)?;
-                self.markers.take(marker, texts, &mut self.stream, context);
+                let thread = context.thread(long(2)? as u32, events.markers.last_time);
+                let range = events.markers.open_at(thread, u64::MAX).map(|it| it.path);
+                events.launches.add_node(long(0)?, long(1)?, range);
             }
             Message::CuptiRecords => {
                 while !payload.is_empty() {
-                    self.record(Record::take(&mut payload)?, context);
+                    self.record(Record::take(&mut payload)?, events, context);
                 }
             }
             _ => {}
@@ -109,63 +74,19 @@ impl CuptiDecoder {
         Some(())
     }
 
-    /// Holds back the work of a `Message::LaunchStack` that starts with `key`, for [`Self::stack`].
-    pub fn await_stack(&mut self, key: u64) {
-        self.launches.set_stack(key, None);
-    }
-
-    /// Takes what that message was unwound to.
-    pub fn stack(&mut self, key: u64, stack: Option<Stack>) {
-        self.launches.set_stack(key, Some(stack));
-    }
-
-    /// Writes what is ready. Call it every 100 ms.
-    pub fn flush(&mut self, part: &mut PartWriter) {
-        self.launches.flush(false, &mut self.stream, part);
-        self.markers.forget_idle();
-        self.stream.flush(part);
-        self.memory.flush(part);
-    }
-
-    /// Writes the rest, and the gaps. The process ended at `time`.
-    pub fn finish(mut self, time: u64, part: &mut PartWriter) {
-        self.launches.flush(true, &mut self.stream, part);
-        self.markers.finish(time, &mut self.stream, part);
-        self.flush(part);
-        let Launches { unlinked, shifted, largest_shift, .. } = self.launches;
-        let shift = format!(
-            "GPU operations seemed to start before their launch, and were moved later by at most \
-             {largest_shift} ns. Their durations are unchanged"
-        );
-        let gaps = [
-            (
-                self.unfinished,
-                "GPU operations had not finished when their recording ended, so they have no times. Synchronise before exiting",
-            ),
-            (
-                self.unreadable,
-                "batches of CUPTI records could not be decoded. Please report this with the CUDA version",
-            ),
-            (unlinked, "GPU operations have no recorded call that launched them"),
-            (shifted, &shift),
-            (
-                self.markers.unbalanced,
-                "pop(s) of marked ranges had no push, and are ignored. Check that they balance",
-            ),
-            (
-                self.markers.overflowed,
-                "NVTX ranges are unnamed or left out: there are too many names, or too many that never end",
-            ),
-        ];
-        for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
-            part.gap(format!("{count} {text}"));
-        }
+    /// Writes the gaps.
+    pub fn finish(self, part: &mut PartWriter) {
         if let Some(status) = self.unified_memory_refusal.filter(|_| self.has_managed_memory) {
             part.gap(format!("Unified memory's faults and migrations are not recorded: CUPTI answered with error {status}. They need a whole GPU that no other tool watches"));
         }
     }
 
-    fn record(&mut self, record: Record, context: &mut impl Context) -> Option<()> {
+    fn record(
+        &mut self,
+        record: Record,
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> Option<()> {
         if record.kind() == kind::DEVICE {
             let (name, ordinal) = (
                 self.strings.get(&record.name_address()).map(|it| it.0.clone()),
@@ -176,7 +97,7 @@ impl CuptiDecoder {
         }
         let ticks = record.ticks();
         if ticks.contains(&0) {
-            self.unfinished += u64::from(!record.is_call());
+            events.unfinished += u64::from(!record.is_call());
             return None;
         }
         let ([start, end], correlation) =
@@ -194,7 +115,9 @@ impl CuptiDecoder {
             kind::DRIVER | kind::RUNTIME => {
                 let name =
                     self.calls.name((record.kind(), record.callback_id()), context.part())?;
-                self.call(record, event((name, Work::Call)), context);
+                let arguments =
+                    self.calls.take_arguments((record.kind(), record.callback_id()), correlation);
+                events.call(event((name, Work::Call)), record.calling_tid(), arguments, context);
                 return Some(());
             }
             kind::UNIFIED_MEMORY => {
@@ -203,9 +126,9 @@ impl CuptiDecoder {
                     .part()
                     .gate()
                     .admits(start)
-                    .then(|| self.stream.push(&event, context.part()));
+                    .then(|| events.stream.push(&event, context.part()));
             }
-            kind::MEMORY => (event(self.allocation(record, start, context)), None),
+            kind::MEMORY => (event(self.allocation(record, start, events, context)), None),
             kind::CONCURRENT_KERNEL => {
                 let event = event(self.dispatch(record, context));
                 self.strings
@@ -222,27 +145,12 @@ impl CuptiDecoder {
                 (event((context.part().name(Category::CudaMemoryCopy, direction.name), work)), node)
             }
         };
-        self.launches.add(
+        events.work(
             GpuEvent { origin: Origin { node, ..Origin::default() }, ..event },
-            &mut self.stream,
+            None,
             context.part(),
         );
         Some(())
-    }
-
-    fn call(&mut self, record: Record, mut event: GpuEvent, context: &mut impl Context) {
-        let thread = context.thread(record.calling_tid(), event.start);
-        event.origin.thread = Some(thread);
-        self.launches.add_call(&event, self.markers.open_at(thread, event.start));
-        let arguments =
-            self.calls.take_arguments((record.kind(), record.callback_id()), record.correlation());
-        if context.part().gate().admits(event.start) {
-            self.stream.push_with(
-                &event,
-                arguments.as_ref().map(|(id, values)| (*id, &values[..])),
-                context.part(),
-            );
-        }
     }
 
     fn dispatch(&mut self, record: Record, context: &mut impl Context) -> (NameId, Work) {
@@ -263,6 +171,7 @@ impl CuptiDecoder {
             static_shared_bytes,
             dynamic_shared_bytes,
             local_bytes_per_thread,
+            packet: None,
         };
         (name, Work::Dispatch(dispatch))
     }
@@ -289,6 +198,7 @@ impl CuptiDecoder {
         &mut self,
         record: Record,
         time: u64,
+        events: &mut Events,
         context: &mut impl Context,
     ) -> (NameId, Work) {
         let ((memory, is_on_device), (ordinal, address, bytes, is_release)) =
@@ -296,7 +206,12 @@ impl CuptiDecoder {
         let device = is_on_device.then(|| self.device(ordinal, context));
         let allocation = Allocation { device, address, bytes, is_release };
         self.has_managed_memory |= memory == MANAGED;
-        self.memory.change(self.process, time, allocation, context.part());
+        events.memory.change(
+            events.process,
+            (time, Category::CudaMemoryAllocation),
+            allocation,
+            context.part(),
+        );
         let name = format!("{} {memory} memory", if is_release { "Free" } else { "Allocate" });
         (context.part().name(Category::CudaMemoryAllocation, &name), Work::Allocation(allocation))
     }
@@ -341,7 +256,7 @@ impl CuptiDecoder {
 }
 
 fn nvidia(uuid: String, name: String) -> Device {
-    Device { host: 0, uuid, vendor: "NVIDIA".into(), name }
+    Device { uuid, vendor: "NVIDIA".into(), name, ..Device::default() }
 }
 
 /// For a kernel of NCCL that no rank leaves before all have come: a number for its kind.

@@ -8,7 +8,6 @@ use super::ledger::Ledger;
 use crate::news::{News, Subject};
 use crate::{host, proc};
 
-const ROOT_VARIABLE: &str = "KYMO_SYSFS_ROOT";
 /// Reading it can interrupt each CPU.
 const FREQUENCY_PERIOD: Duration = Duration::from_secs(1);
 /// These count words of four bytes.
@@ -34,16 +33,9 @@ const RDMA_EVENTS: [&str; 16] = [
     "hw_counters/np_ecn_marked_roce_packets",
 ];
 
-/// `/sys`, or what stands in for it: the folder itself, or one that holds it.
-fn sysfs() -> PathBuf {
-    let root = std::env::var_os(ROOT_VARIABLE).filter(|it| !it.is_empty());
-    let root = root.map_or("/".into(), PathBuf::from);
-    Some(root.join("sys")).filter(|it| it.is_dir()).unwrap_or(root)
-}
-
 /// Each port's name and folder.
 pub fn rdma_ports() -> Vec<(String, PathBuf)> {
-    let class = sysfs().join("class/infiniband");
+    let class = host::sysfs().join("class/infiniband");
     let ports_of = |device: String| {
         let ports = class.join(&device).join("ports");
         proc::names_in(&ports).into_iter().map(move |it| (format!("{device}:{it}"), ports.join(it)))
@@ -53,7 +45,7 @@ pub fn rdma_ports() -> Vec<(String, PathBuf)> {
 
 /// The mean over the CPUs that the program may use, in hertz.
 pub fn cpu_frequency() -> Option<f64> {
-    let (cpus, folder) = (host::usable_cpus(), sysfs().join("devices/system/cpu"));
+    let (cpus, folder) = (host::usable_cpus(), host::sysfs().join("devices/system/cpu"));
     let scaled =
         |cpu| proc::number::<f64>(folder.join(format!("cpu{cpu}/cpufreq/scaling_cur_freq")));
     let mut all: Vec<_> = cpus.iter().filter_map(scaled).map(|kilohertz| kilohertz * 1e3).collect();

@@ -1,15 +1,20 @@
 //! Polls the GPUs that the program uses. It has a thread of its own, as a driver can be slow.
 
+mod amdgpu;
 mod nvml;
+mod readings;
 
+use std::cell::OnceCell;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use kymo_store::{Counter, DeviceId};
-use nvml::Card;
+use amdgpu::topology;
+use kymo_store::{Counter, Device, DeviceId, PartWriter};
 use nvml_wrapper::Nvml;
-use rustc_hash::FxHashMap;
+use readings::Metric;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::clock;
 use crate::job::Claim;
@@ -22,12 +27,12 @@ const TICKS_A_READING: u64 = 4;
 const TICKS_A_SLOW_READING: u64 = 40;
 const LAST_READING_PATIENCE: Duration = Duration::from_millis(500);
 
-/// One value, for a total its increase.
-struct Metric {
-    name: String,
-    unit: &'static str,
-    is_total: bool,
-    value: f64,
+trait Card {
+    /// The word that exports use for the source of its metrics.
+    fn category(&self) -> &'static str;
+    /// Call it at each tick. Returns a gap, if there is one.
+    fn follow(&mut self) -> Option<String>;
+    fn read(&mut self, with_slow: bool) -> Vec<Metric>;
 }
 
 pub struct Monitor {
@@ -39,36 +44,63 @@ pub struct Monitor {
     thread: Option<(Sender<Order>, Receiver<()>)>,
 }
 
-/// With the UUID.
-type Order = (DeviceId, String);
+enum Source {
+    /// With the UUID.
+    Nvml(String),
+    Sysfs(PathBuf),
+}
+
+type Order = (DeviceId, Source);
 
 impl Monitor {
     pub fn new(mailbox: Mailbox, launch: Option<u64>) -> Self {
         Self { mailbox, launch, watched: Vec::new(), claims: Vec::new(), thread: None }
     }
 
+    /// Polls the AMD GPUs that a process may use. Their files are there whether it has a runtime or not.
+    pub fn watch_amd(&mut self, variable: impl Fn(&str) -> Option<String>, part: &mut PartWriter) {
+        let mut cards = FxHashSet::default();
+        for gpu in topology::visible(topology::all(), variable)
+            .into_iter()
+            .filter(|it| cards.insert(it.folder.clone()))
+        {
+            let name = gpu.device.uuid.clone();
+            self.order(part.device(gpu.device), &name, Source::Sysfs(gpu.folder));
+        }
+    }
+
+    /// Hears that a process uses a device.
+    pub fn watch(&mut self, id: DeviceId, device: &Device) {
+        if device.vendor != Device::AMD {
+            self.order(id, &device.uuid, Source::Nvml(device.uuid.clone()));
+        } else if !self.watched.contains(&id)
+            && let Some(gpu) = topology::all().into_iter().find(|it| it.device.uuid == device.uuid)
+        {
+            self.order(id, &device.uuid, Source::Sysfs(gpu.folder));
+        }
+    }
+
     /// A device is polled once, however many processes and ranks use it.
-    pub fn watch(&mut self, id: DeviceId, uuid: &str) {
+    fn order(&mut self, id: DeviceId, name: &str, source: Source) {
         if self.watched.contains(&id) {
             return;
         }
         self.watched.push(id);
-        let Some(claim) = Claim::of(uuid, self.launch) else { return };
+        let Some(claim) = Claim::of(name, self.launch) else { return };
         self.claims.push(claim);
         let (orders, _) = self.thread.get_or_insert_with(|| {
             let ((orders, inbox), (alive, done), mailbox) =
                 (mpsc::channel(), mpsc::channel(), self.mailbox.clone());
-            let work = move || match Nvml::init() {
-                Ok(nvml) => poll(&nvml, &inbox, &mailbox, alive),
-                Err(error) => mailbox.gap(unavailable(&error)),
-            };
+            let work = move || poll(&inbox, &mailbox, alive);
             if let Err(error) = std::thread::Builder::new().name("kymo-devices".into()).spawn(work)
             {
-                self.mailbox.gap(unavailable(&error));
+                self.mailbox.gap(format!(
+                    "GPU metrics are not recorded: {error}. Check the limits (ulimit -a)"
+                ));
             }
             (orders, done)
         });
-        let _ = orders.send((id, uuid.into()));
+        let _ = orders.send((id, source));
     }
 
     /// Returns once the last readings have been posted, or the driver has taken too long.
@@ -87,25 +119,41 @@ fn unavailable(cause: &dyn std::fmt::Display) -> String {
     )
 }
 
-fn poll(nvml: &Nvml, inbox: &Receiver<Order>, mailbox: &Mailbox, _alive: Sender<()>) {
+fn open<'a>(
+    source: Source,
+    nvml: &'a OnceCell<Result<Nvml, String>>,
+) -> Result<Box<dyn Card + 'a>, String> {
+    Ok(match source {
+        Source::Sysfs(folder) => Box::new(amdgpu::Card::new(folder)),
+        Source::Nvml(uuid) => {
+            let nvml =
+                nvml.get_or_init(|| Nvml::init().map_err(|error| unavailable(&error))).as_ref()?;
+            Box::new(
+                nvml::Card::find(nvml, &uuid)
+                    .map_err(|error| unavailable(&format_args!("{uuid}: {error}")))?,
+            )
+        }
+    })
+}
+
+fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox, alive: Sender<()>) {
+    let nvml = OnceCell::new();
+    // No one waits for the library to shut down.
+    let _alive = alive;
     let (mut cards, mut counters) = (Vec::new(), FxHashMap::<String, Arc<Counter>>::default());
-    let (mut due, mut has_missed) = (Instant::now(), false);
+    let (mut due, mut gaps) = (Instant::now(), FxHashSet::default());
+    let mut gap = |text: String| gaps.insert(text.clone()).then(|| mailbox.gap(text));
     for tick in 0.. {
         let is_last = match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok((id, uuid)) => {
-                match Card::find(nvml, &uuid) {
-                    Ok(card) => cards.push((id, card)),
-                    Err(error) => mailbox.gap(unavailable(&format_args!("{uuid}: {error}"))),
-                }
+            Ok((id, source)) => {
+                cards.extend(open(source, &nvml).map_err(&mut gap).map(|card| (id, card)));
                 false
             }
             Err(error) => error == RecvTimeoutError::Disconnected,
         };
         due = Instant::now() + TICK;
         for (id, card) in &mut cards {
-            if card.follow_traffic() && !std::mem::replace(&mut has_missed, true) {
-                mailbox.gap("Some PCIe traffic may be uncounted, as the GPU was polled too late. Leave the recorder a free CPU".into());
-            }
+            card.follow().and_then(&mut gap);
             if is_last || tick % TICKS_A_READING == 0 && !mailbox.is_full() {
                 let (metrics, time) =
                     (card.read(is_last || tick % TICKS_A_SLOW_READING == 0), clock::now());
@@ -114,7 +162,7 @@ fn poll(nvml: &Nvml, inbox: &Receiver<Order>, mailbox: &Mailbox, _alive: Sender<
                         Counter {
                             name: name.clone(),
                             unit: unit.into(),
-                            category: "nvml".into(),
+                            category: card.category().into(),
                             is_total,
                         }
                         .into()
@@ -130,18 +178,24 @@ fn poll(nvml: &Nvml, inbox: &Receiver<Order>, mailbox: &Mailbox, _alive: Sender<
             }
         }
         if is_last {
-            return;
+            return cards.iter_mut().for_each(|(_, card)| _ = card.follow().and_then(&mut gap));
         }
     }
 }
 
 /// The names of the metrics that this machine's GPUs have. `None` if that cannot be told.
 pub fn offered_metrics() -> Option<Vec<String>> {
-    let (nvml, mut names) = (Nvml::init().ok()?, Vec::new());
-    for index in 0..nvml.device_count().ok()? {
-        names.extend(
-            Card::new(nvml.device_by_index(index).ok()?).read(true).into_iter().map(|it| it.name),
-        );
+    let (nvml, mut cards) = (Nvml::init().ok(), Vec::<Box<dyn Card>>::new());
+    if let Some(nvml) = &nvml {
+        for index in 0..nvml.device_count().ok()? {
+            cards.push(Box::new(nvml::Card::new(nvml.device_by_index(index).ok()?)));
+        }
     }
-    Some(names)
+    cards.extend(topology::all().into_iter().map(|it| Box::new(amdgpu::Card::new(it.folder)) as _));
+    let is_known = nvml.is_some() || !cards.is_empty();
+    is_known.then(|| cards.iter_mut().flat_map(|it| it.read(true)).map(|it| it.name).collect())
+}
+
+pub fn amd_gpus() -> Vec<Device> {
+    topology::all().into_iter().map(|it| it.device).collect()
 }

@@ -10,9 +10,9 @@ use nvml_wrapper_sys::bindings::field_id::*;
 use nvml_wrapper_sys::bindings::{
     nvmlFieldValue_t, nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT,
 };
-use rustc_hash::FxHashMap;
 
-use super::{Metric, TICK};
+use super::TICK;
+use super::readings::{Metric, Metrics, Sums};
 
 /// In GT/s, from the first generation on.
 const PCIE_SPEEDS: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
@@ -37,8 +37,7 @@ pub struct Card<'a> {
     card: Device<'a>,
     links: Vec<u32>,
     traffic: Option<Traffic>,
-    /// The last value of each sum that the driver keeps.
-    sums: FxHashMap<String, f64>,
+    sums: Sums,
 }
 
 /// PCIe's bytes, received and sent.
@@ -49,24 +48,6 @@ struct Traffic {
     bytes_a_second: f64,
     unreported: [u64; 2],
     reported_at: Instant,
-}
-
-#[derive(Default)]
-struct Metrics(Vec<Metric>);
-
-impl Metrics {
-    fn level(&mut self, name: &str, unit: &'static str, value: Option<impl Into<f64>>) {
-        self.0.extend(value.map(|it| Metric {
-            name: name.into(),
-            unit,
-            is_total: false,
-            value: it.into(),
-        }));
-    }
-
-    fn increase(&mut self, name: String, unit: &'static str, value: f64) {
-        self.0.push(Metric { name, unit, is_total: true, value });
-    }
 }
 
 impl<'a> Card<'a> {
@@ -82,7 +63,7 @@ impl<'a> Card<'a> {
             .mig_parent_device()
             .unwrap_or_else(|_| unsafe { Device::new(instance.handle(), instance.nvml()) });
         let mut found =
-            Self { instance, card, links: Vec::new(), traffic: None, sums: FxHashMap::default() };
+            Self { instance, card, links: Vec::new(), traffic: None, sums: Sums::default() };
         let links = found.field(NVML_FI_DEV_NVLINK_LINK_COUNT).unwrap_or(0).min(MAX_LINKS) as u32;
         found.links = (0..links)
             .filter(|it| found.card.link_wrapper_for(*it).is_active().unwrap_or(false))
@@ -119,7 +100,7 @@ impl<'a> Card<'a> {
     }
 
     /// Call it often. Says whether the counters may have gone round unseen.
-    pub fn follow_traffic(&mut self) -> bool {
+    fn follow_traffic(&mut self) -> bool {
         let [Some(received), Some(sent)] = self
             .fields(&[(NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0), (NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0)])
             [..]
@@ -152,45 +133,6 @@ impl<'a> Card<'a> {
             (0, 0, self.card.nvml().lib().nvmlDeviceGetJpgUtilization.as_ref().ok()?);
         // SAFETY: it fills only these two.
         (unsafe { call(self.card.handle(), &mut percent, &mut period) } == 0).then_some(percent)
-    }
-
-    pub fn read(&mut self, with_slow: bool) -> Vec<Metric> {
-        let (mut all, card) = (Metrics::default(), &self.card);
-        let busy = card.utilization_rates().ok();
-        all.level("device_busy_gfx", "%", busy.as_ref().map(|it| it.gpu));
-        all.level("device_busy_umc", "%", busy.map(|it| it.memory));
-        all.level(
-            "device_memory_usage",
-            "B",
-            self.instance.memory_info().ok().map(|it| it.used as f64),
-        );
-        all.level("device_power", "W", card.power_usage().ok().map(|it| f64::from(it) / 1e3));
-        all.level("device_temp", "°C", card.temperature(TemperatureSensor::Gpu).ok());
-        for (name, clock) in CLOCKS {
-            all.level(name, "Hz", card.clock_info(clock).ok().map(|it| f64::from(it) * 1e6));
-        }
-        let reasons = card.current_throttle_reasons().ok();
-        for (name, bits) in THROTTLES {
-            all.level(name, "", reasons.map(|it| u8::from(it.intersects(bits))));
-        }
-        let video = [card.decoder_utilization(), card.encoder_utilization()]
-            .map(|it| it.ok().map(|it| it.utilization));
-        all.level("device_vcn_activity_0", "%", video[0]);
-        all.level("device_vcn_activity_1", "%", video[1]);
-        all.level("device_busy_mm", "%", video[0].max(video[1]));
-        all.level("device_jpeg_activity_0", "%", self.jpeg_activity());
-        if let Some(millijoules) = with_slow.then(|| card.total_energy_consumption().ok()).flatten()
-        {
-            self.sum("device_energy".into(), "J", millijoules as f64 / 1e3, &mut all);
-        }
-        self.read_pcie(&mut all);
-        self.read_links(&mut all);
-        all.0
-    }
-
-    fn sum(&mut self, name: String, unit: &'static str, value: f64, all: &mut Metrics) {
-        let last = self.sums.insert(name.clone(), value).unwrap_or(value);
-        all.increase(name, unit, (value - last).max(0.0));
     }
 
     fn read_pcie(&mut self, all: &mut Metrics) {
@@ -234,9 +176,58 @@ impl<'a> Card<'a> {
             let wanted = Vec::from_iter(self.links.iter().map(|link| (id, *link)));
             for ((_, link), kibibytes) in wanted.iter().zip(self.fields(&wanted)) {
                 kibibytes.into_iter().for_each(|it| {
-                    self.sum(format!("device_xgmi_{way}_data_{link}"), "B", it as f64 * 1024.0, all)
+                    all.sum(
+                        format!("device_xgmi_{way}_data_{link}"),
+                        "B",
+                        it as f64 * 1024.0,
+                        &mut self.sums,
+                    )
                 });
             }
         }
+    }
+}
+
+impl super::Card for Card<'_> {
+    fn category(&self) -> &'static str {
+        "nvml"
+    }
+
+    fn follow(&mut self) -> Option<String> {
+        self.follow_traffic().then(|| "Some PCIe traffic may be uncounted, as the GPU was polled too late. Leave the recorder a free CPU".into())
+    }
+
+    fn read(&mut self, with_slow: bool) -> Vec<Metric> {
+        let (mut all, card) = (Metrics::default(), &self.card);
+        let busy = card.utilization_rates().ok();
+        all.level("device_busy_gfx", "%", busy.as_ref().map(|it| it.gpu));
+        all.level("device_busy_umc", "%", busy.map(|it| it.memory));
+        all.level(
+            "device_memory_usage",
+            "B",
+            self.instance.memory_info().ok().map(|it| it.used as f64),
+        );
+        all.level("device_power", "W", card.power_usage().ok().map(|it| f64::from(it) / 1e3));
+        all.level("device_temp", "°C", card.temperature(TemperatureSensor::Gpu).ok());
+        for (name, clock) in CLOCKS {
+            all.level(name, "Hz", card.clock_info(clock).ok().map(|it| f64::from(it) * 1e6));
+        }
+        let reasons = card.current_throttle_reasons().ok();
+        for (name, bits) in THROTTLES {
+            all.level(name, "", reasons.map(|it| u8::from(it.intersects(bits))));
+        }
+        let video = [card.decoder_utilization(), card.encoder_utilization()]
+            .map(|it| it.ok().map(|it| it.utilization));
+        all.level("device_vcn_activity_0", "%", video[0]);
+        all.level("device_vcn_activity_1", "%", video[1]);
+        all.level("device_busy_mm", "%", video[0].max(video[1]));
+        all.level("device_jpeg_activity_0", "%", self.jpeg_activity());
+        if let Some(millijoules) = with_slow.then(|| card.total_energy_consumption().ok()).flatten()
+        {
+            all.sum("device_energy".into(), "J", millijoules as f64 / 1e3, &mut self.sums);
+        }
+        self.read_pcie(&mut all);
+        self.read_links(&mut all);
+        all.0
     }
 }

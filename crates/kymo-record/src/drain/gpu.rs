@@ -4,22 +4,24 @@ use std::fs::File;
 use std::io::Write;
 
 use kymo_abi::record::Message;
-use kymo_gpu::{Context, CuptiDecoder};
+use kymo_gpu::{Context, Decoder};
 use kymo_store::{Device, DeviceId, PartWriter, ProcessId, Stack, ThreadId};
 
 use super::meetings::{Channel, Meetings};
 use super::{Sink, Threads};
+use crate::disassembly::{Copies, Disassembly};
 use crate::proc::Task;
 
 /// Names a file that also gets the messages, with the pid added to its name.
 const CAPTURE_VARIABLE: &str = "KYMO_GPU_CAPTURE";
 
 pub struct Gpu {
-    pub decoder: CuptiDecoder,
+    pub decoder: Decoder,
+    copies: Copies,
     capture: Option<File>,
     pub pid: u32,
     pub meetings: Meetings,
-    /// Whether CUPTI records, and not only NVTX.
+    /// Whether GPU work is recorded, and not only markers.
     pub has_started: bool,
     /// How many stacks the sampler has yet to unwind.
     pub awaited: usize,
@@ -34,7 +36,8 @@ impl Gpu {
             File::create_new(&path).map_err(failed).ok()
         });
         Self {
-            decoder: CuptiDecoder::new(process),
+            decoder: Decoder::new(process),
+            copies: Copies::default(),
             capture,
             pid,
             meetings: Meetings::default(),
@@ -58,6 +61,16 @@ impl Gpu {
         self.decoder.stack(key, stack);
     }
 
+    /// Takes a `Message::CodeBytes`. A failure shows when the code is wanted.
+    pub fn keep_code(&mut self, payload: &[u8]) {
+        let _ = self.copies.add(payload);
+    }
+
+    /// The process ended at `time`.
+    pub fn finish(self, time: u64, disassembly: &mut Disassembly, part: &mut PartWriter) {
+        disassembly.add(self.decoder.finish(time, part), self.copies);
+    }
+
     pub fn message(
         &mut self,
         message: Message,
@@ -67,7 +80,8 @@ impl Gpu {
     ) {
         self.capture
             .take_if(|file| file.write_all(&kymo_gpu::capture::encode(message, payload)).is_err());
-        self.has_started |= message == Message::CuptiStart;
+        self.has_started |= matches!(message, Message::CuptiStart | Message::Rocm);
+        sink.losses.unserved_counting.take_if(|_| message == Message::Rocm);
         self.decoder.message(
             message,
             payload,
@@ -92,7 +106,7 @@ impl Context for Borrowed<'_> {
     }
 
     fn uses(&mut self, id: DeviceId, device: &Device) {
-        self.sink.devices.watch(id, &device.uuid);
+        self.sink.devices.watch(id, device);
     }
 
     fn meets(&mut self, kind: u64, times: [u64; 2]) {

@@ -20,6 +20,7 @@ pub use threads::Threads;
 
 use crate::clock::Clock;
 use crate::devices::Monitor;
+use crate::disassembly::Disassembly;
 use crate::functions::{Budget, Functions};
 use crate::gaps::Losses;
 use crate::names::Names;
@@ -37,6 +38,7 @@ pub struct Sink {
     pub devices: Monitor,
     /// Those of ended images, with the time of that end. They wait for the stacks of their launches.
     pub ended_gpus: Vec<(Gpu, u64)>,
+    pub disassembly: Disassembly,
     /// Records from this time on must wait, as it is not known yet whether a window is open for them.
     pub settled_until: u64,
 }

@@ -114,7 +114,7 @@ impl State {
             Message::Notice => {
                 let (notice, number) = (Notice::from_wire(number(0)? as u32)?, number(4)?);
                 if notice == Notice::NoUnifiedMemory {
-                    self.gpu(sink).decoder.unified_memory_refusal = Some(number);
+                    self.gpu(sink).decoder.refuse_unified_memory(number);
                 }
                 sink.losses.notice(notice, number, &mut sink.part);
             }
@@ -144,7 +144,9 @@ impl State {
                 (reader.owner.as_mut()?.1.is_muted, sink.losses.has_muted) = (!is_on, true);
                 self.is_muted = if is_inherited { !is_on } else { self.is_muted };
             }
+            Message::CodeBytes => self.gpu(sink).keep_code(payload),
             Message::Marker
+            | Message::Rocm
             | Message::CuptiStart
             | Message::CuptiCallName
             | Message::CuptiString

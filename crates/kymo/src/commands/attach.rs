@@ -20,9 +20,10 @@ pub fn attach(Arguments { pid, settings }: Arguments) -> anyhow::Result<()> {
     let options = settings.into_options()?;
     if options.all_gpu_calls
         || options.launch_stacks
+        || options.gpu_counting.is_some()
         || matches!(options.schedule.trigger, Some(RegionTrigger::ProfilerCalls))
     {
-        return Err(Usage("CUDA loads its tools only at its start, so `attach` records no GPU work. Use `kymo run`".into()).into());
+        return Err(Usage("CUDA and ROCm load their tools only at their start, so `attach` records no GPU work. Use `kymo run`".into()).into());
     }
     if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
         return selecting::simulate(Origin::Process(pid), selection);

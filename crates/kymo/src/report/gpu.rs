@@ -1,35 +1,38 @@
 //! The parts of the terminal's report that concern GPUs.
 
 use kymo_analysis::{Node, Profile, Summary};
-use kymo_store::{Owner, Run};
+use kymo_store::{Category, Owner, Run};
 
+use super::hardware;
 use super::table::Table;
 use super::tree::tree;
-use super::{ALLOCATIONS, COLLECTIVES, COPIES, KERNELS, PAGING};
 use crate::units::{count, duration, quantity, size};
 
 pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut kernels = Table::new("Top kernels", ["total", "mean", "calls"], "kernel");
-    kernels.first_rows(summary.ranked(run, &KERNELS), rows, |(name, it)| {
+    kernels.first_rows(summary.ranked(run, &Category::KERNELS), rows, |(name, it)| {
         (
             [duration(it.total_ns), duration(it.total_ns / it.calls.max(1)), count(it.calls)],
             name.text.clone(),
         )
     });
     let moves = [
-        ("Copies", "total", COPIES),
-        ("Unified memory", "total", PAGING),
-        ("Collectives", "on the host", COLLECTIVES),
+        ("Copies", "total", &Category::COPIES[..]),
+        ("Unified memory", "total", &Category::PAGING[..]),
+        ("Collectives", "on the host", &Category::COLLECTIVES[..]),
     ];
     let moves = moves.map(|(title, time, categories)| {
         let mut table = Table::new(title, [time, "size", "calls"], "kind");
-        table.first_rows(summary.ranked(run, &categories), 2 * rows, |(name, it)| {
+        table.first_rows(summary.ranked(run, categories), 2 * rows, |(name, it)| {
             let bytes = if it.bytes > 0 { size(it.bytes) } else { String::new() };
             ([duration(it.total_ns), bytes, count(it.calls)], name.text.clone())
         });
         table.render()
     });
-    kernels.render() + &moves.concat()
+    kernels.render()
+        + &moves.concat()
+        + &hardware::counters(run, summary, rows)
+        + &hardware::samples(run, summary, rows)
 }
 
 pub fn details(run: &Run, summary: &Summary) -> String {
@@ -37,7 +40,7 @@ pub fn details(run: &Run, summary: &Summary) -> String {
     let by_range = Table::new("GPU time by range", ["total", "operations"], "range");
     let by_stack = Table::new("GPU time by launch stack", ["total", "operations"], "function");
     let mut allocations = Table::new("GPU allocations", ["size", "calls"], "kind");
-    for (name, it) in summary.ranked(run, &ALLOCATIONS) {
+    for (name, it) in summary.ranked(run, &Category::ALLOCATIONS) {
         allocations.row([size(it.bytes), count(it.calls)], &name.text);
     }
     [

@@ -1,13 +1,10 @@
 //! `kymo report --json`. Scripts rely on these keys: add to them, and never change them.
 
 use kymo_analysis::{CallTree, Covered, Node, Profile, Summary};
-use kymo_store::{Owner, Run};
+use kymo_store::{Category, Owner, Run};
 use serde_json::{Value, json};
 
-use super::{
-    ALLOCATIONS, COLLECTIVES, COPIES, KERNELS, PAGING, function_counts, gaps, parallel, regions,
-    unpatched, windows,
-};
+use super::{function_counts, gaps, hardware, parallel, regions, unpatched, windows};
 
 pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
     let processes = run.processes.iter().map(|it| {
@@ -24,7 +21,7 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
             "partial": unpatched.contains_key(&*name.text),
         })
     });
-    let kernels = summary.ranked(run, &KERNELS).into_iter();
+    let kernels = summary.ranked(run, &Category::KERNELS).into_iter();
     let kernels = kernels
         .map(|(name, it)| json!({"name": name.text, "calls": it.calls, "total_ns": it.total_ns}));
     let sized = |categories: &[_]| {
@@ -33,7 +30,7 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
 }))
     };
     let devices =
-        run.devices.iter().map(|it| json!({"name": it.name, "vendor": it.vendor, "uuid": it.uuid}));
+        run.devices.iter().map(|it| json!({"name": it.name, "vendor": it.vendor, "uuid": it.uuid, "architecture": it.architecture}));
     let given_up = unpatched.iter().map(|(name, it)| {
         json!({"name": name, "at_ns": it.time.saturating_sub(run.start.time), "mean_ns": it.mean_ns})
     });
@@ -54,10 +51,10 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "processes": Value::from_iter(processes),
         "regions": Value::from_iter(regions),
         "kernels": Value::from_iter(kernels),
-        "copies": sized(&COPIES),
-        "allocations": sized(&ALLOCATIONS),
-        "unified_memory": sized(&PAGING),
-        "collectives": sized(&COLLECTIVES),
+        "copies": sized(&Category::COPIES),
+        "allocations": sized(&Category::ALLOCATIONS),
+        "unified_memory": sized(&Category::PAGING),
+        "collectives": sized(&Category::COLLECTIVES),
         "gpu_by_range": paths(&summary.gpu_by_range, run),
         "gpu_by_stack": paths(&summary.gpu_by_stack, run),
         "devices": Value::from_iter(devices),
@@ -71,7 +68,8 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "counters": counters(run, &summary.profile),
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
-    parallel::members(run, summary).into_iter().for_each(|(key, value)| report[key] = value);
+    let more = parallel::members(run, summary).into_iter().chain(hardware::members(run, summary));
+    more.for_each(|(key, value)| report[key] = value);
     Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
 

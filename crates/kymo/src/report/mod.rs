@@ -1,6 +1,7 @@
 //! A run's summary, for people and for scripts.
 
 mod gpu;
+mod hardware;
 pub mod json;
 mod parallel;
 mod profile;
@@ -15,11 +16,6 @@ use kymo_store::{Category, Run, Unpatched};
 
 use crate::units::count;
 
-const KERNELS: [Category; 1] = [Category::CudaKernelDispatch];
-const COPIES: [Category; 1] = [Category::CudaMemoryCopy];
-const ALLOCATIONS: [Category; 1] = [Category::CudaMemoryAllocation];
-const PAGING: [Category; 1] = [Category::CudaPageMigration];
-const COLLECTIVES: [Category; 1] = [Category::Nccl];
 const EXAMPLES: usize = 3;
 /// Truncated samples are a gap from this many on, if they are also one in fifty.
 const NOTABLE_TRUNCATED: u64 = 10;

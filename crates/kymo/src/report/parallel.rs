@@ -116,7 +116,7 @@ fn lock_waits(summary: &Summary) -> Vec<(&LockWait, &[u64; 2])> {
 pub fn details(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut moved = Table::new("Calls that move or allocate data", ["size", "calls"], "call");
     let mut sized = summary.ranked(run, &super::regions());
-    sized.retain(|(name, it)| it.bytes > 0 && name.category != Category::Nccl);
+    sized.retain(|(name, it)| it.bytes > 0 && !Category::COLLECTIVES.contains(&name.category));
     sized.sort_by_key(|(_, it)| Reverse(it.bytes));
     moved.first_rows(sized, rows, |(name, it)| {
         ([size(it.bytes), count(it.calls)], name.text.clone())

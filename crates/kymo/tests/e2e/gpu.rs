@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Read;
 
-use kymo_gpu::{Context, CuptiDecoder, capture};
+use kymo_gpu::{Context, Decoder, capture};
 use kymo_store::{Anchor, Destination, Host, PartWriter, Process, Thread, ThreadId};
 use serde_json::json;
 
@@ -44,7 +44,7 @@ fn replay<'a>(folder: &'a Folder, name: &str, change: impl FnOnce(&mut Vec<u8>))
         PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     let process = part.add_process(&Process { pid: 7, name: name.into(), ..Process::default() });
     let (mut decoder, mut replay) =
-        (CuptiDecoder::new(process), Replay { part, threads: HashMap::new() });
+        (Decoder::new(process), Replay { part, threads: HashMap::new() });
     capture::decode(&bytes)
         .for_each(|(message, payload)| decoder.message(message, payload, &mut replay));
     decoder.finish(0, &mut replay.part);

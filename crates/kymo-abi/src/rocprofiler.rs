@@ -1,0 +1,102 @@
+//! What the agent forwards from rocprofiler-sdk.
+//!
+//! A [`Message::Rocm`](crate::record::Message::Rocm) holds items: an [`Item`] (`u32`), the lengths
+//! of a record and of a text (`u16` each), and those two. Words are `u64`, and a text's fields each
+//! end with a zero byte.
+
+use crate::wire_enum;
+
+/// The most counters that can be chosen at once.
+pub const MAX_COUNTERS: usize = 32;
+/// The longest name of a counter.
+pub const MAX_COUNTER_NAME: usize = 100;
+/// No more of a record is forwarded.
+pub const MAX_RECORD_BYTES: usize = 320;
+
+/// The file names of the SDK.
+pub const LIBRARIES: [&[u8]; 2] = [b"librocprofiler-sdk.so.1", b"librocprofiler-sdk.so"];
+
+/// Whether the layouts of this version, as the SDK numbers it, are known.
+pub const fn is_supported(version: u32) -> bool {
+    version / 10000 == 1
+}
+
+wire_enum! {
+    /// What a record and its text are.
+    Item {
+        /// One instant in ticks and on the SDK's clock. The chosen counters, between commas.
+        Start = 1,
+        /// The SDK's record. The product's name.
+        Agent = 2,
+        /// The SDK's record. The URI.
+        CodeObject = 3,
+        /// The SDK's record. The symbol.
+        Kernel = 4,
+        /// An [`Api`], the correlation id, the thread, the start and the end. The function, and then
+        /// the type, the name and the value of each argument.
+        Call = 5,
+        /// The SDK's record.
+        Dispatch = 6,
+        /// The SDK's record.
+        Copy = 7,
+        /// The SDK's record. The operation's name.
+        Allocation = 8,
+        /// The SDK's record. The operation's name.
+        Scratch = 9,
+        /// The id of a dispatch whose counts will come.
+        Counting = 10,
+        /// That id, and each counter's value as an `f64`, which is NaN if the device lacks it.
+        Counts = 11,
+        /// An agent, the time, a bit for each counter that is derived, and the values so far.
+        DeviceCounts = 12,
+        /// The SDK's record.
+        HostTrapSample = 13,
+        /// The SDK's record.
+        StochasticSample = 14,
+        /// Nothing.
+        InvalidSample = 15,
+        /// Whether a buffer holds PC samples, and how many records it has dropped so far.
+        Dropped = 16,
+        /// A [`Service`], and the SDK's status. That status in words.
+        Refusal = 17,
+        /// The index of a chosen counter that a device lacks. The names of those that it has.
+        UnknownCounter = 18,
+    }
+}
+
+wire_enum! {
+    /// A library whose calls are recorded.
+    #[allow(missing_docs)]
+    Api {
+        Hip = 0,
+        Hsa = 1,
+        Rccl = 2,
+        RocDecode = 3,
+        RocJpeg = 4,
+    }
+}
+
+wire_enum! {
+    /// What the SDK may refuse.
+    #[allow(missing_docs)]
+    Service {
+        Tracing = 0,
+        DispatchCounting = 1,
+        DeviceCounting = 2,
+        PcSampling = 3,
+    }
+}
+
+impl Item {
+    /// What precedes a record and a text of these lengths, each of which is below 2^16.
+    pub fn head(self, record: usize, text: usize) -> [u8; 8] {
+        (self as u64 | (record as u64) << 32 | (text as u64) << 48).to_le_bytes()
+    }
+
+    /// Removes one from the start of `bytes`, with its record and its text.
+    pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<(Self, &'a [u8], &'a [u8])> {
+        let head = u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?);
+        let record = bytes.split_off(..usize::from((head >> 32) as u16))?;
+        Some((Self::from_wire(head as u32)?, record, bytes.split_off(..(head >> 48) as usize)?))
+    }
+}

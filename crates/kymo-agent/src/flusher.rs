@@ -1,0 +1,91 @@
+//! A thread that empties a vendor's buffers, as those would be lost in a crash.
+
+use core::ffi::c_void;
+use core::ptr::{null, null_mut};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sys::{self, SignalsBlocked, syscall};
+
+const LAST_FLUSH_MILLIS: u32 = 10_000;
+const RUNNING: u32 = 0;
+const ENDING: u32 = 1;
+const ENDED: u32 = 2;
+
+pub struct Flusher {
+    /// It flushes for as long as [`Self::rest`] says so, and then once more.
+    work: fn(),
+    /// The process that runs it. A forked child has none.
+    pid: AtomicU32,
+    state: AtomicU32,
+}
+
+impl Flusher {
+    pub const fn new(work: fn()) -> Self {
+        Self { work, pid: AtomicU32::new(0), state: AtomicU32::new(RUNNING) }
+    }
+
+    /// Fails with an error number.
+    pub fn start(&'static self) -> Result<(), u32> {
+        // The thread inherits this mask, so it never takes a signal meant for the program.
+        let _signals = SignalsBlocked::new();
+        let mut handle = 0;
+        // SAFETY: `run` gets a pointer to a static.
+        unsafe {
+            let argument = core::ptr::from_ref(self).cast_mut().cast();
+            match libc::pthread_create(&mut handle, null(), Self::run, argument) {
+                0 => libc::pthread_detach(handle),
+                error => return Err(error as u32),
+            };
+        }
+        self.pid.store(sys::pid(), Relaxed);
+        Ok(())
+    }
+
+    extern "C" fn run(this: *mut c_void) -> *mut c_void {
+        // SAFETY: `start` passes a static, and the name is one too.
+        let this = unsafe {
+            let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr());
+            &*this.cast::<Self>()
+        };
+        (this.work)();
+        this.state.store(ENDED, Release);
+        null_mut()
+    }
+
+    /// Sleeps for less than a second, and says whether to go on.
+    pub fn rest(&self, millis: i64) -> bool {
+        let period = libc::timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 };
+        // SAFETY: the futex and the timeout outlive the call.
+        let _ = unsafe {
+            syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAIT, RUNNING, &raw const period)
+        };
+        self.state.load(Acquire) == RUNNING
+    }
+
+    /// In this process, or in one that it is a copy of.
+    pub fn has_started(&self) -> bool {
+        self.pid.load(Relaxed) != 0
+    }
+
+    pub fn is_in_this_process(&self) -> bool {
+        self.pid.load(Relaxed) == sys::pid()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.load(Acquire) == ENDED
+    }
+
+    /// The thread does the last flush, so that a lock that the caller holds cannot hang the exit.
+    pub fn end(&self) {
+        if !self.is_in_this_process() {
+            return;
+        }
+        let _ = self.state.compare_exchange(RUNNING, ENDING, Release, Relaxed);
+        // SAFETY: the futex outlives the call.
+        let _ = unsafe { syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAKE, 1) };
+        if !sys::wait_until(LAST_FLUSH_MILLIS, || self.has_ended()) {
+            crate::thread::notify(kymo_abi::record::Notice::FlushTimeout, 0);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Takes the agent's messages about GPUs and markers, for one process.
+
+use kymo_abi::record::{Marker, Message};
+use kymo_store::{PartWriter, ProcessId, Stack};
+
+use crate::cupti::Cupti;
+use crate::events::Events;
+use crate::rocm::Rocm;
+use crate::{Context, SampledCode};
+
+/// The state of one process's GPU recording.
+pub struct Decoder {
+    events: Events,
+    cupti: Cupti,
+    rocm: Rocm,
+    unreadable: u64,
+}
+
+impl Decoder {
+    /// A decoder whose events belong to `process`.
+    pub fn new(process: ProcessId) -> Self {
+        Self {
+            events: Events::new(process),
+            cupti: Cupti::default(),
+            rocm: Rocm::new(process),
+            unreadable: 0,
+        }
+    }
+
+    /// Takes the next one.
+    pub fn message(&mut self, message: Message, payload: &[u8], context: &mut impl Context) {
+        let events = &mut self.events;
+        let decoded = match message {
+            Message::Marker => Marker::decode(payload).map(|(marker, texts)| {
+                events.markers.take(marker, texts, &mut events.stream, context)
+            }),
+            Message::Rocm => self.rocm.decode(payload, events, context),
+            _ => self.cupti.decode(message, payload, events, context),
+        };
+        self.unreadable += u64::from(decoded.is_none());
+    }
+
+    /// Hears that CUPTI will not report unified memory.
+    pub fn refuse_unified_memory(&mut self, status: u64) {
+        self.cupti.unified_memory_refusal = Some(status);
+    }
+
+    /// Holds back the work of a `Message::LaunchStack` that starts with `key`, for [`Self::stack`].
+    pub fn await_stack(&mut self, key: u64) {
+        self.events.launches.set_stack(key, None);
+    }
+
+    /// Takes what that message was unwound to.
+    pub fn stack(&mut self, key: u64, stack: Option<Stack>) {
+        self.events.launches.set_stack(key, Some(stack));
+    }
+
+    /// Writes what is ready. Call it every 100 ms.
+    pub fn flush(&mut self, part: &mut PartWriter) {
+        self.events.flush(part);
+        self.rocm.flush(part);
+    }
+
+    /// Writes the rest, and the gaps. The process ended at `time`. Returns what is left to disassemble.
+    pub fn finish(mut self, time: u64, part: &mut PartWriter) -> Vec<SampledCode> {
+        let sampled = self.rocm.finish(&mut self.events, part);
+        self.events.finish(time, part);
+        self.cupti.finish(part);
+        if self.unreadable > 0 {
+            part.gap(format!(
+                "{} batches of GPU records could not be decoded. Please report this with the version of CUDA or ROCm",
+                self.unreadable
+            ));
+        }
+        sampled
+    }
+}

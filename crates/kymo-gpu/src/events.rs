@@ -1,0 +1,87 @@
+//! Where every vendor's events go, to be linked with each other and with marked ranges.
+
+use kymo_store::{GpuEvent, GpuStream, PartWriter, ProcessId};
+
+use crate::Context;
+use crate::launches::{Launches, Values};
+use crate::markers::Markers;
+use crate::memory::MemoryInUse;
+
+/// Those of one process.
+pub struct Events {
+    pub process: ProcessId,
+    pub stream: GpuStream,
+    pub launches: Launches,
+    pub markers: Markers,
+    pub memory: MemoryInUse,
+    /// Work that came without times.
+    pub unfinished: u64,
+}
+
+impl Events {
+    pub fn new(process: ProcessId) -> Self {
+        let (launches, markers, memory, unfinished) = Default::default();
+        Self { process, stream: GpuStream::new(process), launches, markers, memory, unfinished }
+    }
+
+    pub fn call(
+        &mut self,
+        mut event: GpuEvent,
+        tid: u32,
+        arguments: Values,
+        context: &mut impl Context,
+    ) {
+        let (thread, part) = (context.thread(tid, event.start), context.part());
+        event.origin.thread = Some(thread);
+        self.launches.add_call(&event, self.markers.open_at(thread, event.start));
+        if part.gate().admits(event.start) {
+            self.stream.push_with(
+                &event,
+                arguments.as_ref().map(|(id, values)| (*id, &values[..])),
+                part,
+            );
+        }
+    }
+
+    pub fn work(&mut self, event: GpuEvent, counts: Values, part: &mut PartWriter) {
+        self.launches.add(event, counts, &mut self.stream, part);
+    }
+
+    pub fn flush(&mut self, part: &mut PartWriter) {
+        self.launches.flush(false, &mut self.stream, part);
+        self.markers.forget_idle();
+        self.stream.flush(part);
+        self.memory.flush(part);
+    }
+
+    /// Writes the rest, and the gaps.
+    pub fn finish(mut self, time: u64, part: &mut PartWriter) {
+        self.launches.flush(true, &mut self.stream, part);
+        self.markers.finish(time, &mut self.stream, part);
+        self.flush(part);
+        let Launches { unlinked, shifted, largest_shift, .. } = self.launches;
+        let shift = format!(
+            "GPU operations seemed to start before their launch, and were moved later by at most \
+             {largest_shift} ns. Their durations are unchanged"
+        );
+        let gaps = [
+            (
+                self.unfinished,
+                "GPU operations had not finished when their recording ended, so they have no times. Synchronise before exiting",
+            ),
+            (unlinked, "GPU operations have no recorded call that launched them"),
+            (shifted, &shift),
+            (
+                self.markers.unbalanced,
+                "pop(s) of marked ranges had no push, and are ignored. Check that they balance",
+            ),
+            (
+                self.markers.overflowed,
+                "marked ranges are unnamed or left out: there are too many names, or too many that never end",
+            ),
+        ];
+        for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
+            part.gap(format!("{count} {text}"));
+        }
+    }
+}

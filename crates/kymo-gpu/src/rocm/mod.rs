@@ -1,0 +1,194 @@
+//! Decodes what the agent forwards from rocprofiler-sdk.
+
+mod code;
+mod counts;
+mod pc_samples;
+mod record;
+mod refusals;
+mod work;
+
+use code::Code;
+pub use code::SampledCode;
+use counts::Counts;
+use kymo_abi::rocprofiler::{Api, Item, Service};
+use kymo_store::*;
+use record::Record;
+use rustc_hash::FxHashMap;
+
+use crate::Context;
+use crate::events::Events;
+
+/// The state of one process's ROCm recording.
+pub struct Rocm {
+    process: ProcessId,
+    /// What turns the SDK's times into the run's.
+    offset: u64,
+    /// By agent. Each gets its id when it is first used.
+    gpus: FxHashMap<u64, (Device, Option<DeviceId>)>,
+    code: Code,
+    counts: Counts,
+    signatures: Signatures,
+    /// By address, as a release says no more than that.
+    allocations: FxHashMap<u64, Allocation>,
+    samples: PcStream,
+    /// Those that have not been written yet.
+    losses: PcLosses,
+    /// By the buffers for work, and for samples.
+    dropped: [u64; 2],
+}
+
+impl Rocm {
+    pub fn new(process: ProcessId) -> Self {
+        let (offset, gpus, code, counts, signatures, allocations, losses, dropped) =
+            Default::default();
+        Self {
+            process,
+            offset,
+            gpus,
+            code,
+            counts,
+            signatures,
+            allocations,
+            samples: PcStream::new(process),
+            losses,
+            dropped,
+        }
+    }
+
+    /// `None` if some of it makes no sense.
+    pub fn decode(
+        &mut self,
+        mut items: &[u8],
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> Option<()> {
+        let mut is_whole = true;
+        while !items.is_empty() {
+            let (item, record, text) = Item::take(&mut items)?;
+            is_whole &= self
+                .item(item, Record(record), &String::from_utf8_lossy(text), events, context)
+                .is_some();
+        }
+        is_whole.then_some(())
+    }
+
+    fn item(
+        &mut self,
+        item: Item,
+        record: Record,
+        text: &str,
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> Option<()> {
+        match item {
+            Item::Start => {
+                self.offset = context.time(record.long(0)?).wrapping_sub(record.long(8)?);
+                self.counts.names = text.split_terminator(',').map(Into::into).collect();
+            }
+            Item::Agent => {
+                self.gpus.extend(record.long(8).zip(record.gpu(text).map(|it| (it, None))))
+            }
+            Item::CodeObject => self.code.load(record, text)?,
+            Item::Kernel => self.code.define_kernel(record, text)?,
+            Item::Call => self.call(record, text, events, context)?,
+            Item::Dispatch => self.dispatch(record, events, context)?,
+            Item::Copy => self.copy(record, events, context)?,
+            Item::Allocation => self.allocation(record, text, events, context)?,
+            Item::Scratch => self.scratch(record, text, events, context)?,
+            Item::Counting => self.counts.expect(record.long(0)?, events, context.part()),
+            Item::Counts => {
+                self.counts.take(record.long(0)?, record.reals(8).collect(), events, context.part())
+            }
+            Item::DeviceCounts => {
+                let [agent, time, derived] = record.longs(0)?;
+                let (device, time) = (self.device(agent, context)?, self.time(time));
+                self.counts.take_reading((device, time), derived, record.reals(24), context.part());
+            }
+            Item::HostTrapSample | Item::StochasticSample => {
+                self.pc_sample(item, record, context)?
+            }
+            Item::InvalidSample => self.losses.invalid += 1,
+            Item::Dropped => {
+                let [is_for_samples, so_far] = record.longs(0)?;
+                let before =
+                    std::mem::replace(self.dropped.get_mut(is_for_samples as usize)?, so_far);
+                self.losses.dropped += is_for_samples * so_far.saturating_sub(before);
+            }
+            Item::Refusal => context.part().gap(refusals::of_service(
+                Service::from_wire(record.word(0)?)?,
+                record.long(8)?,
+                text,
+            )),
+            Item::UnknownCounter => context
+                .part()
+                .gap(refusals::of_counter(self.counts.names.get(record.long(0)? as usize)?, text)),
+        }
+        Some(())
+    }
+
+    fn time(&self, own: u64) -> u64 {
+        own.wrapping_add(self.offset)
+    }
+
+    /// `None` for the host.
+    fn device(&mut self, agent: u64, context: &mut impl Context) -> Option<DeviceId> {
+        let (device, id) = self.gpus.get_mut(&agent)?;
+        Some(*id.get_or_insert_with(|| {
+            let id = context.part().device(device.clone());
+            context.uses(id, device);
+            id
+        }))
+    }
+
+    /// Has a code object stored, once it is of use.
+    fn use_code(&mut self, id: u64, context: &mut impl Context) -> Option<()> {
+        let (agent, object) = self.code.first_use(id)?;
+        let device = self.device(agent, context)?;
+        context.part().code_object(self.process, id, CodeObject { device, ..object });
+        Some(())
+    }
+
+    fn call(
+        &mut self,
+        record: Record,
+        text: &str,
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> Option<()> {
+        let ([api, correlation, tid, start, end], part) = (record.longs(0)?, context.part());
+        let category = match Api::from_wire(api as u32)? {
+            Api::Hip => Category::HipApi,
+            Api::Hsa => Category::HsaApi,
+            Api::Rccl => Category::Rccl,
+            Api::RocDecode => Category::RocDecode,
+            Api::RocJpeg => Category::RocJpeg,
+        };
+        let fields = Vec::from_iter(text.split_terminator('\0'));
+        let (name, arguments) = fields.split_first()?;
+        let (name, arguments) =
+            (part.name(category, name), self.signatures.of_texts(arguments.as_chunks().0, part));
+        let [start, end] = [start, end.max(start)].map(|it| self.time(it));
+        let event =
+            GpuEvent { name, start, end, correlation, origin: Origin::default(), work: Work::Call };
+        events.call(event, tid as u32, arguments, context);
+        Some(())
+    }
+
+    pub fn flush(&mut self, part: &mut PartWriter) {
+        self.samples.flush(part);
+        self.counts.flush(part);
+        part.lose_pc_samples(self.process, std::mem::take(&mut self.losses));
+    }
+
+    pub fn finish(mut self, events: &mut Events, part: &mut PartWriter) -> Vec<SampledCode> {
+        self.flush(part);
+        self.counts.finish(events, part);
+        self.signatures.finish(part);
+        for (count, what) in
+            self.dropped.into_iter().zip(["GPU records", "PC samples"]).filter(|it| it.0 > 0)
+        {
+            part.gap(format!("{count} {what} were dropped by rocprofiler-sdk. Leave the recorder a free CPU, or record less"));
+        }
+        self.code.finish()
+    }
+}
