@@ -1,10 +1,11 @@
-//! Writes runs in other tools' formats. The writers stream, so that their memory stays flat.
+//! Writes runs in other tools' formats, and reads some of those. All of it streams, so that memory stays flat.
 
 mod chrome;
 mod coverage;
 mod details;
 mod firefox;
 mod folded;
+mod import;
 mod lcov;
 mod parquet;
 mod perfetto;
@@ -23,6 +24,7 @@ use std::path::Path;
 use kymo_analysis::ThreadPaths;
 use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 
+pub use import::{Import, ImportError, ImportOptions};
 pub use parquet::PARQUET_TABLES;
 pub use rocpd::validation;
 

@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, NameId, PartWriter, Run};
+use crate::{Category, NameId, Note, PartWriter, Run};
 
 /// A struct's text differs with each of its members.
 const MAX_TEXTS: usize = 200_000;
@@ -136,6 +136,13 @@ impl Signatures {
             form: Form::Count,
         };
         self.define(all.map(|(name, value)| (parameter(name), value.to_bits())).unzip(), part)
+    }
+
+    /// The same for one value on a region.
+    pub fn annotation(&mut self, name: &str, text: &str, part: &mut PartWriter) -> Note {
+        let (form, value) = Form::number(text).unzip();
+        let value = value.unwrap_or_else(|| self.text(text, part).into());
+        Note::Annotation { name: self.text(name, part), form, value }
     }
 
     /// Notes what was left out.

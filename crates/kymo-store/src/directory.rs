@@ -39,6 +39,11 @@ pub fn control_files(run: &Path) -> Result<Vec<PathBuf>> {
     Ok(parts_of_run(run)?.into_iter().map(|part| part.join(CONTROL)).collect())
 }
 
+/// Whether it is a directory with at least one part.
+pub fn is_run(path: &Path) -> bool {
+    parts(path).is_ok_and(|it| !it.is_empty())
+}
+
 /// There is at least one.
 pub fn parts_of_run(run: &Path) -> Result<Vec<PathBuf>> {
     let parts = match parts(run) {

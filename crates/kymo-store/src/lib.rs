@@ -36,7 +36,7 @@ pub use alignment::{Alignment, Basis, Meeting};
 pub use arguments::{Arguments, Form, Parameter, Signatures};
 pub use category::Category;
 pub use coverage::Point;
-pub use directory::{Destination, control_file, control_files};
+pub use directory::{Destination, control_file, control_files, is_run};
 pub use error::{Error, Result};
 pub use gate::Gate;
 pub use gpu::{

@@ -16,7 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    attach, control, demo, doctor, export, instrument, report as report_command, run, validate,
+    attach, control, demo, doctor, export, import, instrument, report as report_command, run,
+    validate,
 };
 
 /// Shows where the time of an unmodified Linux program goes.
@@ -41,6 +42,8 @@ enum Command {
     Report(report_command::Arguments),
     /// Write recorded runs in another tool's format
     Export(export::Arguments),
+    /// Turn files of rocprofv3, rocpd, Chrome or torch.profiler into a run
+    Import(import::Arguments),
     /// Check a rocpd database against validation rules
     Validate(validate::Arguments),
     /// Say what this machine allows, and how to get the rest
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => return run::run(arguments),
         Command::Report(arguments) => report_command::report(arguments),
         Command::Export(arguments) => export::export(arguments),
+        Command::Import(arguments) => import::import(arguments),
         Command::Attach(arguments) => attach::attach(arguments),
         Command::Instrument(arguments) => instrument::instrument(arguments),
         Command::Control(arguments) => control::control(arguments),

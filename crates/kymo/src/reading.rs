@@ -1,12 +1,15 @@
 //! What every command that reads runs has in common.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
-use kymo_store::{Purpose, RankSet, Run, Window};
+use kymo_formats::{Import, ImportOptions};
+use kymo_store::{Destination, Purpose, RankSet, Run, Window};
+use tempfile::TempDir;
 
 use crate::output::{Usage, say};
 use crate::units::parse_seconds;
@@ -16,7 +19,7 @@ const BAR_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// The directories that `kymo run` wrote
+    /// The directories that `kymo run` wrote, or files that `kymo import` takes
     #[arg(value_name = "RUN", required = true)]
     runs: Vec<PathBuf>,
     /// Leave out what happened before this many seconds into the run
@@ -28,6 +31,9 @@ pub struct Source {
     /// Read only these ranks, such as 0,4-7
     #[arg(long, value_name = "RANKS")]
     ranks: Option<RankSet>,
+    /// The run that other tools' files have become, for as long as the command lasts.
+    #[arg(skip)]
+    imported: OnceCell<TempDir>,
 }
 
 impl Source {
@@ -37,8 +43,29 @@ impl Source {
         summarise(run, window, || self.open_quietly(Purpose::Events))
     }
 
+    /// The runs that were named, and one for all the files.
+    fn folders(&self) -> anyhow::Result<Vec<&Path>> {
+        let (files, mut runs): (Vec<_>, Vec<_>) = self
+            .runs
+            .iter()
+            .map(PathBuf::as_path)
+            .partition(|it| it.exists() && !kymo_store::is_run(it));
+        if !files.is_empty() && self.imported.get().is_none() {
+            let found = Import::of(&files)?;
+            let folder = TempDir::with_prefix("kymo-import-").map_err(|error| {
+                anyhow::anyhow!(
+                    "cannot make a temporary run: {error}. Set TMPDIR, or use `kymo import`"
+                )
+            })?;
+            import(&found, Destination::at(folder.path(), false)?, ImportOptions::default())?;
+            self.imported.get_or_init(|| folder);
+        }
+        runs.extend(self.imported.get().map(TempDir::path));
+        Ok(runs)
+    }
+
     fn open_quietly(&self, purpose: Purpose) -> anyhow::Result<Run> {
-        let mut run = Run::open_for(&self.runs, purpose)?;
+        let mut run = Run::open_for(&self.folders()?, purpose)?;
         if let Some(chosen) = &self.ranks {
             let known = BTreeSet::from_iter(run.processes.iter().filter_map(|it| it.rank));
             if !known.iter().any(|rank| chosen.contains(*rank)) {
@@ -73,6 +100,25 @@ impl Source {
             say(format_args!("warning: --from is after the end of the run, at {seconds:.3} s"));
         }
         Ok((run, window))
+    }
+}
+
+/// Returns the number of records. A failure leaves things as they were.
+pub fn import(
+    files: &Import,
+    destination: Destination,
+    options: ImportOptions,
+) -> anyhow::Result<u64> {
+    files
+        .skipped()
+        .iter()
+        .for_each(|(path, reason)| say(format_args!("skipped {path:?}: {reason}")));
+    match files.write(&destination, options) {
+        Ok(records) => Ok(destination.commit().map(|()| records)?),
+        Err(error) => {
+            destination.abandon();
+            Err(error.into())
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use std::path::Path;
 
 use definitions::Definitions;
 use kymo_store::*;
+pub use observations::own_unit;
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
 

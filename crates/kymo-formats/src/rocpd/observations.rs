@@ -45,6 +45,14 @@ fn spelling(counter: &Counter) -> (String, Unit<'_>) {
     known.unwrap_or((counter.name.clone(), own))
 }
 
+/// Our unit for a counter that rocpd has in `unit`, and the size of that in ours.
+pub fn own_unit<'a>(name: &str, unit: &'a str) -> Unit<'a> {
+    match DEVICE_METRICS.iter().find(|it| name.starts_with(it.0)).and_then(|it| it.2) {
+        Some((theirs, size)) => (if theirs.ends_with("/s") { "B/s" } else { "B" }, size),
+        None => (unit, 1.0),
+    }
+}
+
 #[derive(Default)]
 pub struct Known {
     /// Samples with one stack share its event, as that is large.

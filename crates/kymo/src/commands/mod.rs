@@ -6,6 +6,7 @@ pub mod demo;
 pub mod demo_workload;
 pub mod doctor;
 pub mod export;
+pub mod import;
 pub mod instrument;
 pub mod report;
 pub mod run;

@@ -134,7 +134,9 @@ fn together_with_function_tracing() {
 
 #[test]
 fn memory_follows_the_live_threads() {
-    let folder = Folder::with("running.c");
+    // The C library's debug information would add 40 MB, at a time that depends on the load.
+    let folder = Folder::new();
+    folder.compile("cc -O2 -pthread -static", "running.c", "app");
     let recorded = folder.sample(&[], &["./app", "relay"]);
     let own = recorded
         .list("per_thread")

@@ -1,0 +1,180 @@
+//! Splits a table into cells, however it was saved.
+//!
+//! rocprofv3 does not escape the quotes in names, which no CSV crate reads back.
+
+use std::io::BufRead;
+use std::path::Path;
+
+use crate::import::error::{ImportError, Result};
+use crate::import::input::{self, Text};
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+/// How many lines may come before the header, and how many one row may have.
+const MAX_LINES: u64 = 50;
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+/// Those that hold the user's text.
+const TEXT_COLUMNS: [&str; 3] = ["kernel_name", "function", "instruction_comment"];
+
+pub struct Rows {
+    text: Text,
+    pub line: u64,
+    /// Whether the last line had its line end.
+    pub is_terminated: bool,
+    pub delimiter: char,
+    /// In lower case, with `_` between words.
+    pub columns: Vec<String>,
+}
+
+/// The first cell of `text`, and what follows its delimiter. `None` if its quotes are not CSV's.
+fn first_cell(text: &str, delimiter: char) -> Option<(String, Option<&str>)> {
+    let Some(mut rest) = text.trim_start_matches(' ').strip_prefix('"') else {
+        let (cell, rest) =
+            text.split_once(delimiter).map_or((text, None), |(cell, rest)| (cell, Some(rest)));
+        return Some((cell.trim().into(), rest));
+    };
+    let mut cell = String::new();
+    loop {
+        let (piece, after) = rest.split_once('"')?;
+        cell += piece;
+        match after.strip_prefix('"') {
+            Some(after) => (cell, rest) = (cell + "\"", after),
+            None if after.trim_matches(' ').is_empty() => return Some((cell, None)),
+            None => {
+                return Some((cell, Some(after.trim_start_matches(' ').strip_prefix(delimiter)?)));
+            }
+        }
+    }
+}
+
+/// Up to `most` cells, and what follows them.
+fn split(text: &str, delimiter: char, most: usize) -> Option<(Vec<String>, Option<&str>)> {
+    let (mut cells, mut rest) = (Vec::new(), Some(text));
+    while let Some(text) = rest.filter(|_| cells.len() < most) {
+        let cell;
+        (cell, rest) = first_cell(text, delimiter)?;
+        cells.push(cell);
+    }
+    Some((cells, rest))
+}
+
+fn column_name(cell: &str) -> String {
+    cell.trim().trim_start_matches('\u{feff}').to_lowercase().replace([' ', '-'], "_")
+}
+
+impl Rows {
+    /// Moves past the first line whose columns `recognise` knows.
+    pub fn open<T>(
+        path: &Path,
+        recognise: impl Fn(&[String]) -> Option<T>,
+    ) -> Result<Option<(T, Self)>> {
+        let mut rows = Self {
+            text: input::open(path)?,
+            line: 0,
+            is_terminated: true,
+            delimiter: ',',
+            columns: Vec::new(),
+        };
+        while let Some(line) =
+            rows.read_line().map_err(|it| it.at(rows.line))?.filter(|_| rows.line <= MAX_LINES)
+        {
+            for delimiter in DELIMITERS {
+                let (cells, _) = split(&line, delimiter, usize::MAX).unwrap_or_default();
+                let mut columns = Vec::from_iter(cells.iter().map(|it| column_name(it)));
+                while columns.pop_if(|it| it.is_empty()).is_some() {}
+                if let Some(known) = recognise(&columns) {
+                    return Ok(Some((known, Self { delimiter, columns, ..rows })));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn read_line(&mut self) -> Result<Option<String>> {
+        let mut line = Vec::new();
+        self.line += 1;
+        loop {
+            let bytes = self.text.fill_buf()?;
+            let length =
+                bytes.iter().position(|it| matches!(it, b'\n' | b'\r')).unwrap_or(bytes.len());
+            let ending = bytes.get(length).copied();
+            if bytes.is_empty() && line.is_empty() {
+                return Ok(None);
+            }
+            line.extend(&bytes[..length]);
+            self.text.consume(length + usize::from(ending.is_some()));
+            if line.len() > MAX_LINE_BYTES {
+                return Err(ImportError::past_limit(format_args!(
+                    "the line has over {} MiB",
+                    MAX_LINE_BYTES >> 20
+                )));
+            }
+            if ending == Some(b'\r') && self.text.fill_buf()?.first() == Some(&b'\n') {
+                self.text.consume(1);
+            }
+            if ending.is_some() || length == 0 {
+                self.is_terminated = ending.is_some();
+                return Ok(Some(crate::text::decode(&line)));
+            }
+        }
+    }
+
+    /// A cell for each column. Blank lines, comments and repeats of the header are passed over.
+    pub fn next(&mut self) -> Result<Option<Vec<String>>> {
+        while let Some(line) = self.read_line()? {
+            let is_blank = line
+                .chars()
+                .all(|it| it.is_whitespace() || [self.delimiter, '"', '\u{1a}'].contains(&it));
+            if is_blank || line.starts_with('#') {
+                continue;
+            }
+            let first_line = self.line;
+            let cells = self.whole_row(line).map_err(|it| it.at(first_line))?;
+            if !cells.iter().zip(&self.columns).all(|(cell, name)| column_name(cell) == *name) {
+                return Ok(Some(cells));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A text in quotes may go on in the next lines.
+    fn whole_row(&mut self, mut text: String) -> Result<Vec<String>> {
+        let (found, wanted) =
+            (split(&text, self.delimiter, usize::MAX).map(|it| it.0.len()), self.columns.len());
+        for _ in 0..MAX_LINES {
+            if let Some(cells) = self.cells(&text) {
+                return Ok(cells);
+            }
+            let is_open = text.matches('"').count() % 2 == 1;
+            match self.read_line()?.filter(|_| is_open && text.len() < MAX_LINE_BYTES) {
+                Some(more) => text = text + "\n" + &more,
+                None => break,
+            }
+        }
+        Err(ImportError::damaged(match found {
+            Some(found) if found > wanted => {
+                format!("the row has {found} cells, and the header {wanted}")
+            }
+            Some(found) => {
+                format!("the row is cut: it has {found} cell(s), and the header {wanted}")
+            }
+            None => "the row is cut, or its quotes do not pair".into(),
+        }))
+    }
+
+    fn cells(&self, text: &str) -> Option<Vec<String>> {
+        let (wanted, delimiter) = (self.columns.len(), self.delimiter);
+        let is_padding = |rest: &str| rest.chars().all(|it| [delimiter, ' ', '"'].contains(&it));
+        let plain = split(text, delimiter, wanted)
+            .filter(|(cells, rest)| cells.len() == wanted && rest.is_none_or(is_padding));
+        plain.map(|it| it.0).or_else(|| {
+            // The other cells are counted from both ends, and what remains is the text.
+            let place = self.columns.iter().position(|it| TEXT_COLUMNS.contains(&&**it))?;
+            let (mut cells, rest) = split(text, delimiter, place)?;
+            let mut after = Vec::from_iter(rest?.rsplitn(wanted - place, delimiter));
+            let own = after.pop()?.strip_prefix('"')?.strip_suffix('"')?;
+            cells.push(own.into());
+            cells.extend(after.iter().rev().map(|it| it.trim().trim_matches('"').to_owned()));
+            (cells.len() == wanted && !own.contains('\n')).then_some(cells)
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Opens a file for reading, whatever its compression and encoding, and tells its kind.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+use super::error::{ImportError, Result};
+
+const BUFFER_BYTES: usize = 64 << 10;
+const SQLITE: &[u8] = b"SQLite format 3\0";
+const GZIP: &[u8] = &[0x1f, 0x8b];
+
+pub type Text = BufReader<Box<dyn Read>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Database,
+    Json,
+    /// Any other text.
+    Table,
+}
+
+fn buffered(reader: impl Read + 'static) -> Text {
+    BufReader::with_capacity(BUFFER_BYTES, Box::new(reader))
+}
+
+/// Its bytes, unpacked. UTF-16 becomes UTF-8, and a byte order mark is dropped.
+pub fn open(path: &Path) -> Result<Text> {
+    // Opening a pipe would wait, and files are read twice.
+    if !path.metadata()?.is_file() {
+        return Err(ImportError::new("it is not a regular file. Save it to one first"));
+    }
+    let mut bytes = buffered(File::open(path)?);
+    if bytes.fill_buf()?.starts_with(GZIP) {
+        bytes = buffered(MultiGzDecoder::new(bytes));
+    }
+    let unmarked = match bytes.fill_buf()? {
+        [1..0x80, 0, 1..0x80, 0, ..] => Some(encoding_rs::UTF_16LE),
+        [0, 1..0x80, 0, 1..0x80, ..] => Some(encoding_rs::UTF_16BE),
+        _ => None,
+    };
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Ok(buffered(decoder.encoding(unmarked).utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+pub fn syntax(path: &Path) -> Result<Syntax> {
+    let mut start = Vec::new();
+    open(path)?.take(4096).read_to_end(&mut start)?;
+    let refusal = match start.trim_ascii_start() {
+        [] if start.len() < 4096 => "it is empty. Check that the tool that wrote it ran to its end",
+        [] | [b'{' | b'[', ..] => return Ok(Syntax::Json),
+        _ if start.starts_with(SQLITE) => {
+            let mut packing = [0; 2];
+            File::open(path)?.read_exact(&mut packing)?;
+            if packing != GZIP {
+                return Ok(Syntax::Database);
+            }
+            "it is a packed database. Unpack it with gunzip"
+        }
+        [b'P', b'K', 3, 4, ..] => "it is an archive or a workbook. Unpack it, or save it as CSV",
+        text if text.contains(&0) => return Err(foreign()),
+        _ => return Ok(Syntax::Table),
+    };
+    Err(ImportError::new(refusal))
+}
+
+/// For a file of another kind.
+pub fn foreign() -> ImportError {
+    ImportError::new(
+        "it is not a Kymo run, a rocpd database, rocprofv3's CSV or JSON, or a Chrome trace. Name one of those",
+    )
+}

@@ -1,0 +1,180 @@
+//! Finds what to read in the files and folders that were named.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::csv::{self, Group, Table};
+use super::cursor::Cursor;
+use super::error::{ImportError, Result};
+use super::input::{self, Syntax};
+use super::{chrome, rocpd, tool_json};
+
+/// rocprofv3 writes to `DIR/pmc_N/HOST/`.
+const MAX_DEPTH: usize = 3;
+const EXTENSIONS: [&str; 4] = ["csv", "tsv", "db", "json"];
+
+pub enum Source {
+    Database(PathBuf),
+    ToolJson(PathBuf),
+    Chrome(PathBuf),
+    Tables(Group),
+}
+
+#[derive(Default)]
+pub struct Sources {
+    pub all: Vec<Source>,
+    pub skipped: Vec<(PathBuf, String)>,
+    seen: BTreeSet<PathBuf>,
+    /// By their paths up to the ends of their prefixes. Each process has a prefix of its own.
+    outputs: BTreeMap<PathBuf, Output>,
+}
+
+/// What rocprofv3 has written for one process, perhaps in several formats.
+#[derive(Default)]
+struct Output {
+    json: Option<PathBuf>,
+    database: Option<PathBuf>,
+    tables: Vec<(Table, PathBuf)>,
+}
+
+/// Its name without `.gz`, in two parts. The extension is in lower case.
+fn split_name(path: &Path) -> (String, String) {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    (stem.into(), extension.to_lowercase())
+}
+
+impl Sources {
+    pub fn find(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut sources = Self::default();
+        for path in paths.iter().map(AsRef::as_ref) {
+            sources.add_named(path).map_err(|it| it.within(path))?;
+        }
+        std::mem::take(&mut sources.outputs)
+            .into_iter()
+            .for_each(|(prefix, it)| sources.choose(&prefix, it));
+        Ok(sources)
+    }
+
+    fn add_named(&mut self, path: &Path) -> Result<()> {
+        let refusal = if kymo_store::is_run(path) {
+            "it is a Kymo run already. Reports and exports take it beside other runs and files"
+        } else if !path.is_dir() {
+            return if self.add_file(path)? { Ok(()) } else { Err(input::foreign().at(1)) };
+        } else if self.add_folder(path, MAX_DEPTH)? {
+            return Ok(());
+        } else {
+            "it is not a Kymo run, and has no rocpd, rocprofv3 or Chrome files. Name a directory that `kymo run` or rocprofv3 wrote"
+        };
+        Err(ImportError::new(refusal))
+    }
+
+    /// Whether it has any file of a known kind.
+    fn add_folder(&mut self, folder: &Path, depth: usize) -> Result<bool> {
+        let entries = folder.read_dir()?.map(|it| Ok(it?.path()));
+        let mut has_any = false;
+        for path in entries.collect::<Result<BTreeSet<_>>>()? {
+            let (stem, extension) = split_name(&path);
+            let result = match path.is_dir() {
+                _ if stem.is_empty() || stem.starts_with('.') => continue,
+                true if depth > 1 && !kymo_store::is_run(&path) => {
+                    self.add_folder(&path, depth - 1)
+                }
+                false if EXTENSIONS.contains(&&*extension) => self.add_file(&path),
+                _ => continue,
+            };
+            if result.map_err(|it| it.within(&path))? {
+                has_any = true;
+            } else if !path.is_dir() {
+                self.skipped.push((path, "it is of no kind that Kymo reads".into()));
+            }
+        }
+        Ok(has_any)
+    }
+
+    /// Whether it is of a known kind.
+    fn add_file(&mut self, file: &Path) -> Result<bool> {
+        let (syntax, path, (stem, _)) = (input::syntax(file)?, file.to_owned(), split_name(file));
+        let real = file.canonicalize()?;
+        if !self.seen.insert(real) {
+            return Ok(true);
+        }
+        let folder = std::path::absolute(file)?.with_file_name("");
+        let key = |prefix: &str| folder.join(format!("{prefix}_"));
+        let prefix = stem.strip_suffix("_results").map(key);
+        let output = prefix.map(|it| self.outputs.entry(it).or_default());
+        match syntax {
+            Syntax::Database if !rocpd::is_rocpd(file)? => return Ok(false),
+            Syntax::Database => match output.filter(|it| it.database.is_none()) {
+                Some(output) => output.database = Some(path),
+                None => self.all.push(Source::Database(path)),
+            },
+            Syntax::Json => match (Cursor::open(file)?.read(is_tool_json)?, output) {
+                (None, _) => return Ok(false),
+                (Some(false), _) => self.all.push(Source::Chrome(path)),
+                (Some(true), None) => self.all.push(Source::ToolJson(path)),
+                (Some(true), Some(output)) => {
+                    self.skipped.extend(
+                        output.json.replace(path).map(|it| (it, "it is there twice".into())),
+                    );
+                }
+            },
+            Syntax::Table => match csv::table_of(file)? {
+                None => return Ok(false),
+                Some(Table::Summary) => {
+                    self.skipped.push((path, "it is a summary, without events".into()))
+                }
+                Some(table) => self
+                    .outputs
+                    .entry(key(csv::prefix(&stem)))
+                    .or_default()
+                    .tables
+                    .push((table, path)),
+            },
+        }
+        Ok(true)
+    }
+
+    /// Takes the fullest format, so that nothing counts twice. Databases have no PC samples.
+    fn choose(&mut self, prefix: &Path, Output { json, database, mut tables }: Output) {
+        let has_samples = tables.iter().any(|it| it.0 == Table::Samples);
+        let mut rest =
+            Vec::from_iter(database.iter().chain(tables.iter().map(|it| &it.1)).cloned());
+        let source = match (json, database) {
+            (Some(path), _) => Source::ToolJson(path),
+            (None, Some(path)) if !has_samples => {
+                rest.retain(|it| *it != path);
+                Source::Database(path)
+            }
+            _ if tables.is_empty() => return,
+            (None, database) => {
+                rest = Vec::from_iter(database);
+                tables.sort();
+                let pid = split_name(prefix).0.trim_end_matches('_').parse().ok();
+                Source::Tables(Group { pid, tables })
+            }
+        };
+        self.all.push(source);
+        self.skipped.extend(
+            rest.into_iter().map(|it| (it, "its events are read in another format".into())),
+        );
+    }
+}
+
+/// False for a Chrome trace, and `None` for other JSON.
+fn is_tool_json(cursor: &mut Cursor) -> Result<Option<bool>> {
+    if cursor.peek()? == Some(b'[') {
+        cursor.enter(b'[')?;
+        let is_event = cursor.has_item()? && cursor.value::<serde_json::Value>()?["ph"].is_string();
+        return Ok(is_event.then_some(false));
+    }
+    cursor.enter(b'{')?;
+    while let Some(key) = cursor.key()? {
+        if [tool_json::TOP_KEY, chrome::EVENTS_KEY].contains(&&*key) {
+            return Ok(Some(key == tool_json::TOP_KEY));
+        }
+        cursor.skip()?;
+    }
+    Ok(None)
+}
