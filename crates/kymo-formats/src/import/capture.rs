@@ -279,6 +279,9 @@ impl Capture {
         for (id, has_thread) in (0..).zip(has_thread) {
             let it = &mut self.processes[id as usize];
             (it.start, it.end) = it.end.map_or((start, Some(start)), |_| (it.start, it.end));
+            if it.arguments.is_empty() {
+                it.arguments.push(it.name.clone());
+            }
             self.part.update_process(id, it);
             let pid = it.pid;
             if !has_thread {

@@ -187,6 +187,10 @@ impl Reader<'_> {
             self.processes.insert(key, id);
             return id;
         }
+        // Its own spans have words for ids, and some Python threads have none.
+        if self.is_host_known && number(&it.pid).is_none_or(|it| it == 0) {
+            return self.host_process();
+        }
         *self.processes.entry(key).or_insert_with(|| self.capture.add_process(pid, Vec::new()))
     }
 
@@ -408,7 +412,6 @@ impl Reader<'_> {
                 .labels
                 .remove(&(key.clone(), None))
                 .unwrap_or_else(|| format!("process {key}"));
-            process.arguments = vec![process.name.clone()];
             keys.insert(*id, key);
         }
         for ((process, tid), id) in self.threads {

@@ -142,7 +142,10 @@ impl Nesting {
                 remember(&mut self.allocations, it.address, *it)
             }
             Work::Allocation(it) => {
-                if let Some(known) = self.allocations.remove(&it.address).filter(|_| it.bytes == 0)
+                if let Some(known) = self
+                    .allocations
+                    .remove(&it.address)
+                    .filter(|known| it.bytes == 0 || it.device != known.device)
                 {
                     *it = Allocation { is_release: true, ..known };
                     let category = Category::RocmMemoryAllocation;

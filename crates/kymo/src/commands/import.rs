@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kymo_formats::{Import, ImportOptions};
-use kymo_store::Destination;
+use kymo_store::{Destination, Run};
 
 use crate::output::{say, shell_word};
 use crate::{reading, units};
@@ -32,9 +32,11 @@ pub fn import(Arguments { files, output, force, trust_times }: Arguments) -> any
             &files[0].file_prefix().map_or("imported".into(), |it| it.to_string_lossy()),
         )?,
     };
-    let path = shell_word(destination.run());
+    let folder = destination.run().to_owned();
     let records =
         reading::import(&import, destination, ImportOptions { trusts_times: trust_times })?;
-    say(format_args!("wrote {path} ({} records). Next: kymo report {path}", units::count(records)));
+    Run::open(&[&folder])?.gaps.iter().for_each(|gap| say(format_args!("warning: {gap}")));
+    let (path, records) = (shell_word(&folder), units::count(records));
+    say(format_args!("wrote {path} from {records} record(s). Next: kymo report {path}"));
     Ok(())
 }

@@ -71,7 +71,7 @@ fn status(process: &Process) -> String {
     match (process.exit_code, process.signal) {
         (Some(code), _) => format!("exit {code}"),
         (_, Some(signal)) => format!("signal {signal}"),
-        _ => "end not recorded".into(),
+        _ => "exit not recorded".into(),
     }
 }
 
@@ -101,7 +101,7 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
         let [exact, estimated, skipped] = [it.exact, it.estimated, it.skipped].map(count);
         text += &format!("  functions: {exact} exact, {estimated} estimated, {skipped} skipped\n");
     }
-    if run.is_complete() {
+    if run.is_complete() && run.totals != Default::default() {
         let [cpu, wait] = [run.totals.recorder_cpu_ns, run.totals.wait_ns].map(duration);
         text += &format!("  the recorder used {cpu} of CPU, and threads waited {wait} for it\n");
     }

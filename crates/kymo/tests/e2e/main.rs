@@ -1,5 +1,6 @@
 //! Runs the `kymo` binary on real programs. `scripts/test` installs what these tests need.
 
+mod amd_metrics;
 mod attach;
 mod bad_input;
 mod binaries;
@@ -12,6 +13,9 @@ mod exports;
 mod gpu;
 mod gpu_metrics;
 mod gpu_stand_in;
+mod import;
+mod import_chrome;
+mod import_csv;
 mod instrumentation;
 mod jobs;
 mod limits;
@@ -25,6 +29,7 @@ mod recorder_dies;
 mod reports;
 mod restricted;
 mod rewriting;
+mod rocm_stand_in;
 mod rocprofv3;
 mod runtimes;
 mod sample_exports;

@@ -164,17 +164,23 @@ impl Rows {
     fn cells(&self, text: &str) -> Option<Vec<String>> {
         let (wanted, delimiter) = (self.columns.len(), self.delimiter);
         let is_padding = |rest: &str| rest.chars().all(|it| [delimiter, ' ', '"'].contains(&it));
-        let plain = split(text, delimiter, wanted)
-            .filter(|(cells, rest)| cells.len() == wanted && rest.is_none_or(is_padding));
-        plain.map(|it| it.0).or_else(|| {
-            // The other cells are counted from both ends, and what remains is the text.
-            let place = self.columns.iter().position(|it| TEXT_COLUMNS.contains(&&**it))?;
-            let (mut cells, rest) = split(text, delimiter, place)?;
-            let mut after = Vec::from_iter(rest?.rsplitn(wanted - place, delimiter));
-            let own = after.pop()?.strip_prefix('"')?.strip_suffix('"')?;
-            cells.push(own.into());
-            cells.extend(after.iter().rev().map(|it| it.trim().trim_matches('"').to_owned()));
-            (cells.len() == wanted && !own.contains('\n')).then_some(cells)
-        })
+        match split(text, delimiter, wanted) {
+            Some((cells, rest)) if rest.is_none_or(is_padding) => {
+                (cells.len() == wanted).then_some(cells)
+            }
+            _ => self.cells_around_text(text),
+        }
+    }
+
+    /// For a text with bare quotes. The other cells are counted from both ends, and it is what remains.
+    fn cells_around_text(&self, row: &str) -> Option<Vec<String>> {
+        let (wanted, place) =
+            (self.columns.len(), self.columns.iter().position(|it| TEXT_COLUMNS.contains(&&**it))?);
+        let (mut cells, rest) = split(row, self.delimiter, place)?;
+        let mut after = Vec::from_iter(rest?.rsplitn(wanted - place, self.delimiter));
+        let text = after.pop()?.strip_prefix('"')?.strip_suffix('"')?;
+        cells.push(text.into());
+        cells.extend(after.iter().rev().map(|it| it.trim().trim_matches('"').to_owned()));
+        (cells.len() == wanted && !text.contains('\n')).then_some(cells)
     }
 }

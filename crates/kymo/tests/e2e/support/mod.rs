@@ -1,6 +1,7 @@
 //! A folder to work in, programs to profile, and ways to look at the result.
 
 mod gpu;
+mod imported;
 mod live;
 mod mpi;
 mod reclocked;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 pub use gpu::ON_STAND_INS;
+pub use imported::amd_file;
 pub use live::Live;
 pub use mpi::{Mpi, alone, as_rank};
 pub use reclocked::reclock;
