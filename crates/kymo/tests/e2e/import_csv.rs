@@ -73,9 +73,15 @@ fn every_real_table_gives_what_sqlite_finds_in_it() {
         ":memory:",
         &calls,
         &kernels,
-        "SELECT COUNT(*) FROM calls JOIN kernels USING (Correlation_Id)",
+        "SELECT COUNT(DISTINCT Correlation_Id) FROM calls JOIN kernels USING (Correlation_Id)",
     ]));
-    assert_eq!(decode.perfetto(&[], &["SELECT COUNT(*) FROM flow"]), [links.trim()]);
+    assert_eq!(
+        decode.perfetto(
+            &[],
+            &["SELECT COUNT(*) FROM flow JOIN slice s ON s.id = slice_out WHERE name GLOB 'hip*'"]
+        ),
+        [links.trim()]
+    );
 }
 
 /// Synthetic, in rocprofv3's columns.

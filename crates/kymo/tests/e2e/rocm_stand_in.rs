@@ -66,7 +66,8 @@ fn a_real_mi300x_capture_comes_out_as_it_went_in_and_passes_amds_rules() {
     let queries = [
         "SELECT name, start - (SELECT MIN(start) FROM regions WHERE name GLOB '*hip*'), duration FROM regions WHERE name GLOB '*hip*' ORDER BY start",
         "SELECT arg_position, arg_type, arg_name, arg_value FROM events_args a JOIN regions r USING (event_id) WHERE name GLOB '*hip*' ORDER BY start, 1",
-        "SELECT k.name, r.name, k.start - r.start, k.duration, dispatch_id, queue, grid_x, workgroup_x, lds_size, k.sgpr_count, vgpr_count, accum_vgpr_count
+        // Demanglers differ in how they write a template's numbers.
+        "SELECT replace(replace(replace(k.name, '(unsigned int)', ''), 'u,', ','), 'u>', '>'), r.name, k.start - r.start, k.duration, dispatch_id, queue, grid_x, workgroup_x, lds_size, k.sgpr_count, vgpr_count, accum_vgpr_count
          FROM kernels k JOIN regions r USING (stack_id) ORDER BY k.start",
     ];
     let rows = recorded.rocpd(&[], &queries);
