@@ -39,10 +39,20 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     }
     let ([sampled, budgeted], alone) =
         (slowdowns(&rounds), median(rounds.iter().map(|it| it[0]).collect()));
+    // Other tenants only ever add time, so the fastest rounds show the cost without them.
+    let fastest =
+        [0, 1, 2].map(|index| rounds.iter().map(|it| it[index]).fold(f64::INFINITY, f64::min));
+    let [quiet_sampled, quiet_budgeted] = slowdowns(&[fastest.into()]);
     Ok(vec![
         Row::new(&format!("Slowdown, `--budget 5` on {alone:.1} s of SQLite"), budgeted, "%")
             .limit("only `main` traced", sampled)
             .at_most(7.0),
+        Row::new(
+            &format!("The same between the fastest rounds, on {:.1} s", fastest[0]),
+            quiet_budgeted,
+            "%",
+        )
+        .limit("only `main` traced", quiet_sampled),
         Row::new("Longest mean of an unpatched function", longest_mean / 1e3, "µs").at_most(100.0),
     ])
 }

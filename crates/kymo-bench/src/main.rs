@@ -5,6 +5,7 @@
 mod bare_insert;
 mod budget;
 mod gpu;
+mod importing;
 mod memory;
 mod renumbering;
 mod rewriting;
@@ -21,9 +22,10 @@ use workbench::Workbench;
 
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
-/// `memory` is first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 9] = [
+/// Those that measure memory are first, as a child's peak starts from its parent's.
+const SECTIONS: [(&str, Section); 10] = [
     ("memory", memory::measure),
+    ("import", importing::measure),
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
     ("sampling", sampling::measure),

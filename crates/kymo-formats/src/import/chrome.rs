@@ -160,7 +160,7 @@ impl Reader<'_> {
             if !cursor.has_item()? {
                 return cursor.finish();
             }
-            if cursor.peek()?.is_some_and(|it| it != b']') {
+            if cursor.peek()?.is_some() {
                 self.add(cursor.value()?)?;
             }
         }

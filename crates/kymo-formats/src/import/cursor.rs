@@ -134,7 +134,8 @@ impl Cursor {
         if !is_first {
             self.expect(b',')?;
         }
-        Ok(true)
+        // Writers that append events leave a comma after the last.
+        Ok(self.peek()? != Some(closing) || !self.take(closing)?)
     }
 
     /// Moves to the next item of the list, or else leaves that.
@@ -182,15 +183,13 @@ impl Cursor {
         self.scan(true)?;
         // Tools copy names into their JSON byte for byte.
         let text = String::from_utf8_lossy(&self.value);
-        serde_json::from_str(&text)
-            .or_else(|_| serde_json::from_str(&text.replace('\t', " ")))
-            .map_err(|error| {
-                let cause = error.to_string();
-                let cause = cause.rsplit_once(" at line ").map_or(&*cause, |it| it.0);
-                let cause = String::from_iter(cause.chars().take(200));
-                ImportError::damaged(format_args!("the JSON is not as expected: {cause}"))
-                    .at(first_line + (error.line() as u64).saturating_sub(1))
-            })
+        serde_json::from_str(&text).map_err(|error| {
+            let cause = error.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |it| it.0);
+            let cause = String::from_iter(cause.chars().take(200));
+            ImportError::damaged(format_args!("the JSON is not as expected: {cause}"))
+                .at(first_line + (error.line() as u64).saturating_sub(1))
+        })
     }
 
     /// Shows `take` each item of a list.

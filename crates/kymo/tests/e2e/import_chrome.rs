@@ -42,7 +42,7 @@ fn torch_profilers_gpu_work_belongs_to_the_calls_that_launched_it() {
         {"ph": "X", "cat": "Trace", "name": "PyTorch Profiler (0)", "pid": "Spans", "tid": "PyTorch Profiler", "ts": 1234567890000, "dur": 500},
         {"ph": "f", "cat": "ac2g", "id": 9, "pid": 3, "tid": 7, "ts": 1234567890150},
         {"ph": "M", "name": "process_name", "pid": 3, "args": {"name": "GPU 3"}},
-        {"ph": "M", "name": "process_name", "pid": 40, "args": {"name": "python3"}}
+        {"ph": "M", "name": "process_name", "pid": 40, "args": {"name": "python3"}},
     ], "baseTimeNanoseconds": 1735000000000000000}"#;
     let folder = Folder::new();
     folder.write("trace.json", trace);

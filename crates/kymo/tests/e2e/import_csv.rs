@@ -189,6 +189,8 @@ fn tables_that_were_saved_again_give_the_same() {
         format!("sep=,\nMy kernels,,,\n\n{header}\n,,,,,,,\n{rows}\n\n"),
         format!("{header}\n{}", rows.replacen('\n', &format!("\n{header}\n"), 1)),
         clean.replace('\n', ",,\n"),
+        format!("{clean}# checked\nTotal,3,,1088,,1234.75,3100303706093668,3100303706117676\n"),
+        clean.replace("1024", "1.024E+03").replace("1234.5", "\"1\u{a0}234,5\""),
         clean
             .lines()
             .enumerate()
@@ -243,6 +245,8 @@ fn rounded_and_cut_tables_are_refused_with_their_cause() {
             clean.replace("End_Timestamp", "End"),
             "line 1: the header lacks the column end_timestamp",
         ),
+        (clean.replace("Agent 2,2", "#REF!,#REF!"), "line 3: dispatch_id has \"#REF!\""),
+        (clean.replace("0.25", "NaN"), "line 3: counter_value has \"NaN\""),
         (header.into(), "holds no events"),
         ("name,age\nx,1\n".into(), "line 1: it is not a Kymo run"),
     ];

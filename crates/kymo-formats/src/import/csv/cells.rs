@@ -78,10 +78,12 @@ impl Cells<'_> {
 
     /// `None` if the column is missing, or the cell empty.
     pub fn optional(&self, names: &str) -> Result<Option<u64>> {
-        if self.is_scientific(names) {
+        let value = (!self.bare(names).is_empty()).then(|| self.whole(names)).transpose()?;
+        // With an exponent, final zeros may stand for any digits.
+        if self.is_scientific(names) && value.is_some_and(|it| it > 0 && it % 10 == 0) {
             return Err(self.refusal(names, "a spreadsheet has rounded"));
         }
-        (!self.bare(names).is_empty()).then(|| self.whole(names)).transpose()
+        Ok(value)
     }
 
     pub fn long(&self, names: &str) -> Result<u64> {
@@ -93,7 +95,7 @@ impl Cells<'_> {
     }
 
     pub fn real(&self, names: &str) -> Result<f64> {
-        let text = self.bare(names);
+        let text = &self.bare(names).replace(char::is_whitespace, "");
         let (commas, points) = (text.matches(',').count(), text.matches('.').count());
         let is_fraction = commas == 1 && text.rfind(',') > text.rfind('.');
         // `1,234` may be either, and then goes with the delimiter.
@@ -104,7 +106,10 @@ impl Cells<'_> {
         } else {
             text.replace(',', "")
         };
-        text.parse().map_err(|_| self.refusal(names, "is not a number"))
+        text.parse()
+            .ok()
+            .filter(|it: &f64| it.is_finite())
+            .ok_or_else(|| self.refusal(names, "is not a number"))
     }
 
     pub fn time(&self, names: &str, seen: &mut Precision) -> Result<u64> {

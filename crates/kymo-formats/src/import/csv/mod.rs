@@ -37,19 +37,21 @@ pub enum Table {
 }
 
 /// The columns that tell each kind, and the others that it must have.
-const TABLES: [(Table, &str, &str); 11] = [
+const TABLES: [(Table, &str, &str); 13] = [
     (Table::Agents, "node_id agent_type", ""),
     (Table::Calls, "domain function", "start_timestamp end_timestamp"),
+    (Table::Calls, "domain correlation_id", "function"),
     (Table::Counters, "counter_name counter_value", "kernel_name start_timestamp end_timestamp"),
     (Table::Kernels, "kernel_name start_timestamp", "end_timestamp"),
+    (Table::Kernels, "kind dispatch_id", "kernel_name start_timestamp"),
     (
         Table::Copies,
         "direction source_agent_id",
         "destination_agent_id start_timestamp end_timestamp",
     ),
     (Table::Scratch, "operation alloc_flags", "start_timestamp end_timestamp"),
-    (Table::Allocations, "operation allocation_size", "start_timestamp end_timestamp"),
-    (Table::Samples, "sample_timestamp instruction", ""),
+    (Table::Allocations, "operation address", "allocation_size start_timestamp end_timestamp"),
+    (Table::Samples, "exec_mask", "sample_timestamp instruction"),
     (Table::SampleTotals, "valid_samples invalid_samples", ""),
     (Table::Summary, "calls totaldurationns", ""),
     (Table::Summary, "workload_name gpu_model", ""),

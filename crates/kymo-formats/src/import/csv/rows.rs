@@ -118,22 +118,32 @@ impl Rows {
         }
     }
 
-    /// A cell for each column. Blank lines, comments and repeats of the header are passed over.
+    /// A cell for each column. Blank lines, comments, totals and repeats of the header are passed over.
     pub fn next(&mut self) -> Result<Option<Vec<String>>> {
         while let Some(line) = self.read_line()? {
             let is_blank = line
                 .chars()
                 .all(|it| it.is_whitespace() || [self.delimiter, '"', '\u{1a}'].contains(&it));
-            if is_blank || line.starts_with('#') {
+            if is_blank || line.starts_with('#') && self.cells(&line).is_none() {
                 continue;
             }
             let first_line = self.line;
             let cells = self.whole_row(line).map_err(|it| it.at(first_line))?;
-            if !cells.iter().zip(&self.columns).all(|(cell, name)| column_name(cell) == *name) {
+            let is_header =
+                cells.iter().zip(&self.columns).all(|(cell, name)| column_name(cell) == *name);
+            if !is_header && !self.is_total(&cells) {
                 return Ok(Some(cells));
             }
         }
         Ok(None)
+    }
+
+    fn is_total(&self, cells: &[String]) -> bool {
+        let label = cells.iter().zip(&self.columns).find(|(cell, _)| !cell.is_empty());
+        label.is_some_and(|(cell, column)| {
+            !TEXT_COLUMNS.contains(&&**column)
+                && ["total", "grand_total", "sum"].contains(&&*column_name(cell))
+        })
     }
 
     /// A text in quotes may go on in the next lines.
