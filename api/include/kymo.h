@@ -1,4 +1,4 @@
-/* Named regions and marks for Kymo's timeline, from C and C++.
+/* Named regions and marks for Kymo's timeline, and progress points, from C and C++.
  *
  * There is nothing to link, but for -ldl with a glibc older than 2.34. Without Kymo, every call does
  * nothing. Names are UTF-8, and need not outlive the call.
@@ -55,6 +55,24 @@ static inline void kymo_end(void) {
 static inline void kymo_mark(const char *name) {
     static void *known;
     kymo_internal_tell(kymo_internal_find(&known, "kymo_agent_mark"), name);
+}
+
+/* For `kymo causal`: one piece of work is done. */
+static inline void kymo_progress(const char *name) {
+    static void *known;
+    kymo_internal_tell(kymo_internal_find(&known, "kymo_agent_progress"), name);
+}
+
+/* For `kymo causal`: a request has come, whose latency matters. */
+static inline void kymo_arrive(const char *name) {
+    static void *known;
+    kymo_internal_tell(kymo_internal_find(&known, "kymo_agent_arrive"), name);
+}
+
+/* One of that name has been served, on any thread. */
+static inline void kymo_depart(const char *name) {
+    static void *known;
+    kymo_internal_tell(kymo_internal_find(&known, "kymo_agent_depart"), name);
 }
 
 #ifdef __cplusplus

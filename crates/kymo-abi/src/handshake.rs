@@ -34,6 +34,8 @@ pub mod field {
     /// The method of PC sampling, by rocprofiler-sdk's number, a comma, and its interval. Zero leaves
     /// either to the agent.
     pub const PC_SAMPLING: usize = 4;
+    /// In a causal run, the path of the file that holds the [`crate::causal::Lab`].
+    pub const CAUSAL_FILE: usize = 5;
 }
 
 /// What the recorder wants of the agent.

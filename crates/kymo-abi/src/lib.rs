@@ -5,10 +5,12 @@
 //! - [`handshake`]: what passes over the socket while a process joins or loads a library.
 //! - [`runtime`]: the records of wrapped calls and of regions that a program names.
 //! - [`meter`]: what can be measured in regions.
+//! - [`causal`]: the memory and the rules of causal experiments.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
 //! - [`rocprofiler`]: the same for AMD's.
 #![no_std]
 
+pub mod causal;
 pub mod cupti;
 pub mod handshake;
 pub mod meter;

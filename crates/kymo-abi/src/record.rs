@@ -147,6 +147,12 @@ wire_enum! {
         RocmSdkMissing = 14,
         /// rocprofiler-sdk has a version, the number, whose records are unknown.
         RocmSdkVersion = 15,
+        /// A process or a thread cannot take part in causal experiments.
+        NoExperiments = 16,
+        /// One is sampled for those by a timer, as perf is refused.
+        CoarseExperiments = 17,
+        /// The program has tried to handle their signal, which is the number.
+        SignalReserved = 18,
     }
 }
 

@@ -5,8 +5,8 @@
 //! - Never panic, print, or wait without a bound. A failure ends the recording, not the program.
 //! - Anything that a probe can reach runs in signal handlers and freshly forked children. It
 //!   allocates nothing, takes no lock of libc's, and makes system calls directly, so `errno` stays.
-//! - Leave no descriptor open, and no signal disposition or mask changed. `timer` and `meter` are
-//!   the exceptions.
+//! - Leave no descriptor open, and no signal disposition or mask changed. `timer`, `meter` and
+//!   `causal` are the exceptions.
 //! - Need only libc. Linking `std` would load the system's libgcc_s ahead of the program's own.
 //!
 //! Cargo's test and lint builds unwind, which needs `std`; the `agent` profile that ships does not.
@@ -16,6 +16,7 @@
 mod arch;
 mod areas;
 mod attach;
+mod causal;
 mod config;
 mod connection;
 mod cuda;
@@ -55,6 +56,7 @@ unsafe extern "C" fn start(_: c_int, _: *mut *mut c_char, environment: *mut *mut
     hooks::install();
     process::start();
     timer::install();
+    causal::install();
     runtime::imports::wrap_all();
 }
 

@@ -63,6 +63,7 @@ pub extern "C" fn after_fork() {
         thread.announce();
     });
     crate::timer::start();
+    crate::causal::start_thread(crate::causal::settled());
 }
 
 /// Whether nothing more is recorded here, until a recorder attaches.

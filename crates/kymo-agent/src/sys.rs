@@ -43,11 +43,39 @@ pub fn thread_name() -> [u8; 16] {
 }
 
 /// In nanoseconds.
-pub fn thread_cpu_time() -> i64 {
+fn read_clock(clock: libc::clockid_t) -> i64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call only fills `now`.
-    let _ = unsafe { syscall!(SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &raw mut now) };
+    let _ = unsafe { syscall!(SYS_clock_gettime, clock, &raw mut now) };
     now.tv_sec * 1_000_000_000 + now.tv_nsec
+}
+
+pub fn now() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC) as u64
+}
+
+pub fn thread_cpu_time() -> i64 {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// Returns the id of a timer on this thread's CPU time, which sends it `signal`.
+pub fn cpu_timer(signal: c_int) -> Result<c_int> {
+    let mut id = 0;
+    // SAFETY: a zeroed event is valid, and the kernel writes only the id.
+    unsafe {
+        let mut event: libc::sigevent = core::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+        event.sigev_notify_thread_id = tid() as c_int;
+        syscall!(SYS_timer_create, libc::CLOCK_THREAD_CPUTIME_ID, &raw const event, &raw mut id)?;
+    }
+    Ok(id)
+}
+
+/// Has it go off once.
+pub fn set_timer(id: c_int, nanoseconds: i64) {
+    let setting = [0, 0, nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000];
+    // SAFETY: the array is laid out as an `itimerspec`.
+    let _ = unsafe { syscall!(SYS_timer_settime, id, 0, &raw const setting) };
 }
 
 pub fn sleep_micros(micros: i64) {

@@ -25,6 +25,7 @@ pub struct Thread {
     /// Registered with the kernel where libc has not registered its own.
     pub rseq: arch::RseqArea,
     pub timer: Timer,
+    pub causal: crate::causal::Subject,
     meter: Meter,
     /// How many NVTX ranges it has pushed.
     pub range_depth: Cell<i32>,
@@ -56,6 +57,7 @@ pub fn watch_exits() {
 
 unsafe extern "C" fn on_exit(_: *mut c_void) {
     timer::stop();
+    crate::causal::end_thread();
     arch::thread().calls.flush_polls(kymo_abi::ticks());
     inside_agent(|thread| thread.meter.close());
     send(Message::ThreadEnd, &[&sys::thread_name()]);

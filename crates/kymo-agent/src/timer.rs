@@ -74,14 +74,7 @@ pub fn stop() {
 impl Timer {
     fn create(&self) -> sys::Result<()> {
         let inherited = self.scratch.replace(0);
-        // SAFETY: a zeroed event is valid, and the kernel writes only the id.
-        unsafe {
-            let mut event: libc::sigevent = core::mem::zeroed();
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
-            event.sigev_notify_thread_id = sys::tid() as c_int;
-            let clock = libc::CLOCK_THREAD_CPUTIME_ID;
-            syscall!(SYS_timer_create, clock, &raw const event, self.id.as_ptr())?;
-        }
+        self.id.set(sys::cpu_timer(SIGNAL)?);
         self.scratch.set(if inherited == 0 {
             sys::map_private(0, STACK_BYTES)?
         } else {
@@ -94,9 +87,7 @@ impl Timer {
     /// Returns the CPU time since it was last set.
     fn set(&self) -> i64 {
         let (period, now) = (config::get().timer_period.unwrap_or(0), sys::thread_cpu_time());
-        let setting = [0, 0, period / 1_000_000_000, period % 1_000_000_000];
-        // SAFETY: the array is laid out as an `itimerspec`.
-        let _ = unsafe { syscall!(SYS_timer_settime, self.id.get(), 0, &raw const setting) };
+        sys::set_timer(self.id.get(), period);
         now - self.cpu_time.replace(now)
     }
 }

@@ -1,6 +1,7 @@
 //! Call trees and statistics, in memory that follows distinct names and call paths.
 
 mod call_tree;
+mod causal;
 mod coverage;
 mod digest;
 mod gpu_trees;
@@ -13,6 +14,7 @@ mod summary;
 mod thread_paths;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
+pub use causal::{Causal, Curve, Gain, Ranking};
 pub use coverage::{Covered, finest_points};
 pub use digest::store_digest;
 pub use gpu_trees::range_path;

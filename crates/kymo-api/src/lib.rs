@@ -1,4 +1,4 @@
-//! Named regions and marks for Kymo's timeline. Without Kymo, they do nothing.
+//! Named regions and marks for Kymo's timeline, and progress points. Without Kymo, they do nothing.
 //!
 //! ```
 //! for _ in 0..3 {
@@ -16,6 +16,10 @@ struct Agent {
     begin: Named,
     end: extern "C" fn(),
     mark: Named,
+    /// An older agent lacks these.
+    progress: Option<Named>,
+    arrive: Option<Named>,
+    depart: Option<Named>,
 }
 
 /// It ends when it is dropped. The regions of a thread nest, so do not hold one across an `await`.
@@ -25,19 +29,39 @@ pub struct Region(PhantomData<*const ()>);
 /// Begins a region on this thread.
 #[inline]
 pub fn region(name: &str) -> Region {
-    if let Some(agent) = agent() {
-        // SAFETY: it reads that many bytes, and only during the call.
-        unsafe { (agent.begin)(name.as_ptr(), name.len()) }
-    }
+    tell(name, |it| Some(it.begin));
     Region(PhantomData)
 }
 
 /// Notes an instant.
 #[inline]
 pub fn mark(name: &str) {
-    if let Some(agent) = agent() {
+    tell(name, |it| Some(it.mark));
+}
+
+/// For `kymo causal`: one piece of work is done.
+#[inline]
+pub fn progress(name: &str) {
+    tell(name, |it| it.progress);
+}
+
+/// For `kymo causal`: a request has come, whose latency matters.
+#[inline]
+pub fn arrive(name: &str) {
+    tell(name, |it| it.arrive);
+}
+
+/// One request of that name has been served, on any thread.
+#[inline]
+pub fn depart(name: &str) {
+    tell(name, |it| it.depart);
+}
+
+#[inline]
+fn tell(name: &str, function: impl FnOnce(&Agent) -> Option<Named>) {
+    if let Some(function) = agent().and_then(function) {
         // SAFETY: it reads that many bytes, and only during the call.
-        unsafe { (agent.mark)(name.as_ptr(), name.len()) }
+        unsafe { function(name.as_ptr(), name.len()) }
     }
 }
 
@@ -72,6 +96,9 @@ fn find() -> Option<Agent> {
             begin: named(c"kymo_agent_begin")?,
             end: function(c"kymo_agent_end")?,
             mark: named(c"kymo_agent_mark")?,
+            progress: named(c"kymo_agent_progress"),
+            arrive: named(c"kymo_agent_arrive"),
+            depart: named(c"kymo_agent_depart"),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Writes runs in other tools' formats, and reads some of those. All of it streams, so that memory stays flat.
 
+mod causal;
 mod chrome;
 mod coverage;
 mod details;
@@ -64,11 +65,18 @@ pub enum Format {
     CoverageText,
     /// Coverage for lcov and genhtml
     Lcov,
+    /// Causal experiments as rocprofiler-systems' JSON
+    Causal,
+    /// The same for Coz's viewer
+    Coz,
 }
 
 impl Format {
     /// Those that hold coverage.
     pub const COVERAGE: [Self; 3] = [Self::Coverage, Self::CoverageText, Self::Lcov];
+
+    /// Those that hold causal experiments.
+    pub const CAUSAL: [Self; 2] = [Self::Causal, Self::Coz];
 
     /// What its file is called inside a run.
     pub fn file_name(self) -> &'static str {
@@ -88,6 +96,8 @@ impl Format {
             Self::Coverage => "coverage.json",
             Self::CoverageText => "coverage.txt",
             Self::Lcov => "coverage.info",
+            Self::Causal => "experiments.json",
+            Self::Coz => "experiments.coz",
         }
     }
 
@@ -126,6 +136,11 @@ impl Format {
             }
             _ if Self::COVERAGE.contains(&self) && run.points.is_empty() => {
                 Some(["coverage", "Record with --coverage"])
+            }
+            Self::Causal | Self::Coz
+                if run.parts.iter().all(|it| it.trial.experiments.is_empty()) =>
+            {
+                Some(["causal experiments", "Record with `kymo causal`"])
             }
             Self::Lcov if run.points.iter().all(|it| it.lines.is_empty()) => {
                 Some(["source lines", "Build with -g"])
@@ -179,6 +194,8 @@ pub fn export(
         }
         Format::Coverage => buffered(file()?, |out| coverage::json(run, out)),
         Format::CoverageText => buffered(file()?, |out| coverage::text(run, out)),
+        Format::Causal => buffered(file()?, |out| causal::json(run, out)),
+        Format::Coz => buffered(file()?, |out| causal::coz(run, out)),
         Format::Lcov => buffered(file()?, |out| lcov::write(run, out)),
     }
 }

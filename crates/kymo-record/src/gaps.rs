@@ -62,6 +62,13 @@ impl Losses {
             ),
             Notice::FlushTimeout => "The GPU's profiling library did not give up its last records in time, so \
                  the last GPU work is missing. Synchronise before exiting".into(),
+            Notice::NoExperiments => "Some threads are neither sampled nor paused, so the predictions may be wrong. Check \
+                 that they can read the recorder's /proc/PID/fd, and their limits (ulimit -a)".into(),
+            Notice::CoarseExperiments => "Some threads are sampled only at the kernel's tick rate, as perf is refused, which \
+                 blurs predictions for short periods. `kymo doctor` gives the remedy".into(),
+            Notice::SignalReserved => format!(
+                "The program was kept from changing the handler of signal {number}, which the experiments use. If it needs that signal, change its number"
+            ),
             Notice::RocmSdkMissing => "GPU work is not recorded: librocprofiler-sdk was not found. Install ROCm's \
                  rocprofiler-sdk package, or set ROCPROFILER_REGISTER_LIBRARY to its path".into(),
             Notice::RocmSdkVersion => format!(

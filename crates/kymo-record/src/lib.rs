@@ -4,6 +4,7 @@
 //! none of those holds up the program's rings, and slow storage holds up none of them.
 
 mod arch;
+mod causal;
 mod clock;
 mod control;
 mod counters;
@@ -42,6 +43,7 @@ use std::process::ExitStatus;
 
 use kymo_store::{Destination, RankSet};
 
+pub use causal::{Experiments, Filter, Scope};
 pub use control::{Controlled, Wish, control};
 pub use devices::offered_metrics;
 pub use doctor::{Check, examine_machine};
@@ -93,6 +95,8 @@ pub struct Options {
     pub all_gpu_calls: bool,
     /// What the GPUs' hardware measures.
     pub gpu_counting: Option<GpuCounting>,
+    /// What to try, in a causal run.
+    pub experiments: Option<Experiments>,
     /// Whether each launch of GPU work gets its stack.
     pub launch_stacks: bool,
     /// Whether waits for pthread's locks are recorded.

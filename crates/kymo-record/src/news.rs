@@ -66,6 +66,7 @@ pub enum News {
         category: Category,
         text: String,
     },
+    Trial(kymo_store::TrialStep),
     LostSamples(u64),
     Gap(String),
     /// All that threads did before this time has been told.

@@ -19,6 +19,8 @@ pub enum Output {
     AfterProgram,
     /// The same with another stem.
     Numbered(String),
+    /// A run that gains a part.
+    Existing(PathBuf),
 }
 
 /// `path` with `suffix` before its extension.
@@ -57,6 +59,7 @@ impl Output {
     pub(crate) fn make(&self, program: &str, force: bool, job: Option<Job>) -> Result<Destination> {
         let run = match (self, job) {
             (Self::Named(path), _) => expand(path, job),
+            (Self::Existing(run), _) => return Destination::added_to(run),
             (Self::Numbered(stem), _) => return Destination::numbered(stem),
             (Self::AfterProgram, None | Some(Job { size: Some(1), .. })) => {
                 return Destination::numbered(program);

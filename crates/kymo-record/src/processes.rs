@@ -193,6 +193,7 @@ impl Processes {
             News::Location(..)
             | News::Frames(..)
             | News::Path(_)
+            | News::Trial(_)
             | News::ProcessStart { .. }
             | News::ThreadStart { .. }
                 if part.stop().is_some() => {}
@@ -237,6 +238,7 @@ impl Processes {
                 let better = part.name(category, &text);
                 part.alias(name, better);
             }
+            News::Trial(step) => part.trial_step(step),
             News::LostSamples(count) => sink.losses.lost_samples += count,
             News::Gap(message) => part.gap(message),
             News::Synced(number) => self.synced = number,

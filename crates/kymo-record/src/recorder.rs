@@ -8,6 +8,7 @@ use kymo_store::Totals;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
+use crate::causal::Experimenter;
 use crate::drain::{Image, Sink};
 use crate::joining::{Arrival, Door};
 use crate::launch::Signals;
@@ -31,6 +32,7 @@ pub struct Recorder {
     pub processes: Processes,
     pub mailbox: Mailbox,
     pub sampler: Option<Sampler>,
+    pub experimenter: Option<Experimenter>,
     /// Whether time in the kernel gives no samples.
     pub misses_kernel: bool,
     pub progress: Progress,
@@ -170,6 +172,7 @@ impl Recorder {
 
     fn stop_observing(&mut self, usage: Option<(u32, libc::rusage)>) {
         self.sink.hints = Default::default();
+        self.experimenter.take().into_iter().for_each(|it| it.finish(&self.mailbox));
         self.sink.devices.finish();
         self.sampler.take().into_iter().for_each(|sampler| sampler.finish(&self.mailbox));
         self.take_news();

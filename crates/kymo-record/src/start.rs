@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use kymo_abi::handshake::wish;
 use kymo_store::{Launch, PartWriter, Process, file_name};
 
+use crate::causal::{Experimenter, SharedLab};
 use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
 use crate::devices::Monitor;
@@ -24,7 +25,7 @@ use crate::recorder::{Progress, Recorder};
 use crate::sampling::{Plan, Sampler};
 use crate::steering::{Injection, Steering};
 use crate::target::{self, Target};
-use crate::{Error, Options, Outcome, host, live, metrics, offline, proc};
+use crate::{Error, GpuCounting, Options, Outcome, host, live, metrics, offline, proc};
 
 /// Runs a program to its end. Call it once, before starting any thread.
 pub fn record(
@@ -78,7 +79,12 @@ fn launch_program<'a>(
         wishes: &String::from_iter(
             wishes.into_iter().filter_map(|(letter, applies)| applies.then_some(letter as char)),
         ),
-        gpu_counting: options.gpu_counting.as_ref(),
+        fields: &setup
+            .lab
+            .as_ref()
+            .map(SharedLab::fields)
+            .or(options.gpu_counting.as_ref().map(GpuCounting::fields))
+            .unwrap_or_default(),
         old_kokkos: options.old_kokkos,
         timer_period: setup.plan.as_ref().and_then(|plan| plan.timer_period),
     };
@@ -142,6 +148,7 @@ struct Setup<'a> {
     placement: Placement,
     part: PartWriter,
     plan: Option<Plan>,
+    lab: Option<SharedLab>,
 }
 
 impl<'a> Setup<'a> {
@@ -154,6 +161,12 @@ impl<'a> Setup<'a> {
     ) -> Result<Self, Error> {
         launch::raise_file_limit();
         let (door, clock) = (Door::open().map_err(Error::Setup)?, Clock::start());
+        let lab = options
+            .experiments
+            .as_ref()
+            .map(SharedLab::create)
+            .transpose()
+            .map_err(Error::Setup)?;
         let placement = Placement::new(options, program)?;
         // The first event takes the kernel milliseconds to open, which are not the program's.
         let (before, plan) = (clock::anchor(), Plan::new(options, attached));
@@ -162,7 +175,7 @@ impl<'a> Setup<'a> {
             Ok(part) => {
                 // Without it, `kymo control` finds no recorder, and says so.
                 let _ = std::fs::write(kymo_store::control_file(placement.current()), door.name());
-                Ok(Self { options, signals, door, agent, clock, placement, part, plan })
+                Ok(Self { options, signals, door, agent, clock, placement, part, plan, lab })
             }
             Err(error) => {
                 placement.abandon();
@@ -173,7 +186,8 @@ impl<'a> Setup<'a> {
 
     /// From here on the program runs, so what fails becomes a gap.
     fn run(self, root: Process, target: Target) -> Result<Outcome, Error> {
-        let Self { options, signals, door, agent, clock, placement, mut part, mut plan } = self;
+        let Self { options, signals, door, agent, clock, placement, mut part, mut plan, lab } =
+            self;
         let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start);
         let past = if target.is_attached() { Past::IsLeftOut } else { Past::Counts };
         let without = |what: &str, error: std::io::Error| {
@@ -212,6 +226,11 @@ impl<'a> Setup<'a> {
             options,
             metrics::define(&options.region_metrics, &mut part),
         ));
+        let experimenter = options.experiments.clone().zip(lab).and_then(|(wishes, lab)| {
+            let started =
+                Experimenter::start(wishes, lab, start, functions.modules.clone(), mailbox.clone());
+            started.map_err(|error| without("Experiments", error)).ok()
+        });
         let budget = options.budget.map(|it| Budget::new(it, options));
         let losses =
             Losses { unserved_counting: options.gpu_counting.clone(), ..Losses::default() };
@@ -254,6 +273,7 @@ impl<'a> Setup<'a> {
             processes,
             mailbox,
             sampler,
+            experimenter,
             misses_kernel,
             progress,
         };

@@ -69,6 +69,7 @@ pub enum Entry {
     Instruction(InstructionId, Instruction),
     /// Those since the last such entry.
     PcLosses(ProcessId, PcLosses),
+    Causal(TrialStep),
     RegionMetrics(Vec<Counter>),
     Unpatched(Unpatched),
     /// Only this many nanoseconds before the last progress are kept.

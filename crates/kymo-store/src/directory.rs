@@ -129,6 +129,11 @@ impl Destination {
         }
     }
 
+    /// Makes one more part in a run that exists.
+    pub fn added_to(run: &Path) -> Result<Self> {
+        parts_of_run(run).and_then(|_| Self::add_part(run, "", false, Vec::new()))
+    }
+
     /// One more part in the same run. Commit or abandon this one after it.
     pub fn sibling(&self) -> Result<Self> {
         Self::add_part(&self.run, "", false, Vec::new())

@@ -67,6 +67,8 @@ pub struct Part {
     pub launch: Option<Launch>,
     /// Those that its recorder chose, on its own clock.
     pub meetings: Vec<Meeting>,
+    /// Its causal experiments.
+    pub trial: Trial,
     pub(crate) unpatched: Vec<Unpatched>,
 }
 

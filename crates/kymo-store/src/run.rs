@@ -317,6 +317,7 @@ impl Run {
                     *count = count.saturating_add(increase);
                 }
             }
+            Entry::Causal(step) => part.trial.add(step)?,
             Entry::Meeting(meeting) => part.meetings.push(meeting),
             Entry::Launch(launch) => part.launch = Some(launch),
             Entry::Alias(name, better) => {

@@ -251,6 +251,11 @@ impl PartWriter {
         self.define(Entry::RegionMetrics(metrics));
     }
 
+    /// Adds to the causal experiments.
+    pub fn trial_step(&mut self, step: TrialStep) {
+        self.define(Entry::Causal(step));
+    }
+
     /// Notes that a name's counts are partial.
     pub fn unpatched(&mut self, unpatched: Unpatched) {
         self.define(Entry::Unpatched(unpatched));

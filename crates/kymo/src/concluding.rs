@@ -44,6 +44,7 @@ fn speaks_for_all(Job { id, rank, size }: Job, outcome: &Outcome, options: &Opti
 fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
     let run = Run::open_for(&[path], Purpose::Outline)?;
     let (size, has_coverage) = (units::size(run.event_bytes()), !run.points.is_empty());
+    let has_experiments = Format::Causal.lack(&run).is_none();
     let brief = if run.is_outline || run.event_bytes() <= QUICK_BYTES {
         let (run, summary) = reading::summarise(run, Window::ALL, || Ok(Run::open(&[path])?))?;
         text::brief(&run, Some(&summary))
@@ -51,8 +52,11 @@ fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
         text::brief(&run, None)
     };
     let _ = std::io::stderr().write_all(brief.as_bytes());
-    let is_wanted =
-        |format| formats.contains(format) || has_coverage && Format::COVERAGE.contains(format);
+    let is_wanted = |format| {
+        formats.contains(format)
+            || has_coverage && Format::COVERAGE.contains(format)
+            || has_experiments && Format::CAUSAL.contains(format)
+    };
     let whole = Format::value_variants()
         .iter()
         .any(is_wanted)

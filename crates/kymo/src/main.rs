@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    attach, control, demo, doctor, export, import, instrument, report as report_command, run,
-    validate,
+    attach, causal, control, demo, doctor, export, import, instrument, report as report_command,
+    run, validate,
 };
 
 /// Shows where the time of an unmodified Linux program goes.
@@ -34,6 +34,8 @@ enum Command {
     Run(run::Arguments),
     /// Record a running process, and leave it running
     Attach(attach::Arguments),
+    /// Run a program, and predict what speeding up its code would gain
+    Causal(causal::Arguments),
     /// Write a copy of a binary that records its functions under `kymo run`
     Instrument(instrument::Arguments),
     /// Start, stop or dump a recording from outside
@@ -57,9 +59,10 @@ enum Command {
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // `run` exits with its program's status, so its own failures need a status apart.
+        // These exit with their program's status, so their own failures need a status apart.
         Err(error)
-            if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|it| it == "run") =>
+            if error.use_stderr()
+                && std::env::args_os().nth(1).is_some_and(|it| it == "run" || it == "causal") =>
         {
             let _ = error.print();
             return run::OWN_FAILURE.into();
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
     };
     let result = match cli.command {
         Command::Run(arguments) => return run::run(arguments),
+        Command::Causal(arguments) => return run::exit_code(causal::causal(arguments)),
         Command::Report(arguments) => report_command::report(arguments),
         Command::Export(arguments) => export::export(arguments),
         Command::Import(arguments) => import::import(arguments),

@@ -173,6 +173,7 @@ impl Settings {
             cpu_counters,
             all_gpu_calls: self.gpu.wants_all_calls(),
             gpu_counting: self.gpu.counting()?,
+            experiments: None,
             launch_stacks: self.gpu.launch_stacks,
             locks: self.locks,
             old_kokkos: self.kokkos,

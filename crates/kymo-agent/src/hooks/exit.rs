@@ -22,6 +22,7 @@ pub fn prepare() {
 
 extern "C" fn note_exit(code: c_int, _: *mut c_void) {
     if let Some(process) = process::joined() {
+        crate::causal::end_thread();
         process.header().exit_code.store(code as u32 & 0xff, Relaxed);
         process.header().exit_ticks.store(kymo_abi::ticks(), Release);
     }

@@ -1,9 +1,9 @@
-//! Gives each new thread a sampling timer, where those are used.
+//! Gives each new thread a sampling timer, where those are used, and its place in causal experiments.
 
 use core::ffi::{c_int, c_void};
 
 use super::Next;
-use crate::{config, sys, timer};
+use crate::{causal, config, sys, timer};
 
 type Opaque = *mut c_void;
 type Routine = unsafe extern "C" fn(Opaque) -> Opaque;
@@ -29,12 +29,11 @@ unsafe extern "C" fn pthread_create(
             return libc::EAGAIN;
         };
         // Not the program's allocator, which may be what is creating this thread.
-        let Some(page) =
-            config::get().timer_period.and_then(|_| sys::map_private(0, sys::PAGE).ok())
-        else {
+        let is_wanted = config::get().timer_period.is_some() || causal::lab().is_some();
+        let Some(page) = is_wanted.then(|| sys::map_private(0, sys::PAGE).ok()).flatten() else {
             return next(handle, attributes, routine, argument);
         };
-        (page as *mut (Routine, Opaque)).write((routine, argument));
+        (page as *mut (Routine, Opaque, u64)).write((routine, argument, causal::settled()));
         let result = next(handle, attributes, begin, page as Opaque);
         if result != 0 {
             let _ = sys::syscall!(SYS_munmap, page, sys::PAGE);
@@ -46,9 +45,10 @@ unsafe extern "C" fn pthread_create(
 unsafe extern "C" fn begin(page: Opaque) -> Opaque {
     // SAFETY: `pthread_create` filled the page for this thread alone.
     unsafe {
-        let (routine, argument) = page.cast::<(Routine, Opaque)>().read();
+        let (routine, argument, settled) = page.cast::<(Routine, Opaque, u64)>().read();
         let _ = sys::syscall!(SYS_munmap, page, sys::PAGE);
         timer::start();
+        causal::start_thread(settled);
         routine(argument)
     }
 }

@@ -10,7 +10,7 @@ use kymo_abi::record::Notice;
 use kymo_abi::runtime::Library;
 
 use super::elf::{self, Import, Module};
-use super::tables::{Function, TABLES};
+use super::tables::{CAUSAL_TABLES, Function, TABLES};
 use super::{mpi, user, wrappers};
 use crate::sys::{self, PAGE, syscall};
 use crate::{config, modules, process, thread};
@@ -44,8 +44,9 @@ fn wrap(module: &Module) {
     }
     user::bind(module);
     let wants_locks = config::get().wants(wish::LOCKS);
+    let tables = if crate::causal::lab().is_some() { &CAUSAL_TABLES[..] } else { &TABLES };
     for import in module.imports() {
-        let function = TABLES
+        let function = tables
             .iter()
             .filter(|it| wants_locks || !it.is_about_locks)
             .find_map(|table| table.find(import.name));

@@ -18,7 +18,8 @@ use kymo_abi::runtime::{BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, Library};
 use kymo_abi::ticks;
 use names::Name;
 pub use names::bytes;
-pub use user::send_roctx;
+pub use tables::Shape;
+pub use user::{counted, send_roctx};
 
 use crate::{arch, thread};
 

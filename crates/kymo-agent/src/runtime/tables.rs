@@ -4,6 +4,7 @@ use kymo_abi::record::MarkerKind;
 use kymo_abi::runtime::Library;
 
 use super::{locks, mpi};
+use crate::causal::blocking;
 
 /// What a wrapper does. Arguments are counted from zero.
 #[derive(Clone, Copy)]
@@ -18,6 +19,7 @@ pub enum Shape {
     AtCaller,
     Mpi(mpi::Shape),
     Lock(locks::Shape),
+    Causal(blocking::Shape),
     Marker(MarkerKind),
     /// It tells profilers to record, or not to.
     Switch(bool),
@@ -83,6 +85,9 @@ impl Table {
 
 /// libgomp's calls are shown under the names that OMPT's events have.
 static OPENMP_NAMES: Table = Table::new(Library::OpenMp, "omp_", &[]);
+
+/// A causal run wraps these, and no others.
+pub static CAUSAL_TABLES: [Table; 1] = [Table::new(Library::Pthread, "", blocking::FUNCTIONS)];
 
 #[rustfmt::skip]
 pub static TABLES: [Table; 10] = [

@@ -2,6 +2,7 @@
 
 use core::ffi::{c_char, c_int};
 
+use kymo_abi::causal::Visit;
 use kymo_abi::record::{MarkerKind, Message, Notice};
 use kymo_abi::runtime::{Library, ROCTX_DOMAIN, ValueKind};
 
@@ -25,7 +26,7 @@ fn named(text: &[u8], record: impl FnOnce(Name)) {
 
 /// # Safety
 /// `text` is null, or has that many bytes.
-unsafe fn counted<'a>(text: *const u8, length: usize) -> &'a [u8] {
+pub unsafe fn counted<'a>(text: *const u8, length: usize) -> &'a [u8] {
     // SAFETY: the caller's promise.
     if text.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(text, length) } }
 }
@@ -89,7 +90,7 @@ extern "C" fn trace<const IS_ON: bool, const IS_INHERITED: bool>() -> c_int {
 }
 
 macro_rules! region_callbacks {
-    ($($plain:ident, $annotated:ident: $before:expr, $after:expr;)*) => {$(
+    ($($plain:ident, $annotated:ident: $visit:ident, $before:expr, $after:expr;)*) => {$(
         unsafe extern "C" fn $plain(text: *const c_char) -> c_int {
             // SAFETY: there are no annotations.
             unsafe { $annotated(text, core::ptr::null(), 0) }
@@ -98,7 +99,12 @@ macro_rules! region_callbacks {
         #[inline(always)]
         unsafe extern "C" fn $annotated(text: *const c_char, annotations: *const Annotation, count: usize) -> c_int {
             // SAFETY: the program passes null or a C string, and null or that many annotations.
-            named(unsafe { bytes(text) }, |name| unsafe {
+            let text = unsafe { bytes(text) };
+            if crate::causal::visit(Visit::$visit, text) {
+                return 0;
+            }
+            // SAFETY: the same.
+            named(text, |name| unsafe {
                 $before(name);
                 (0..count.min(MAX_ANNOTATIONS)).filter(|_| !annotations.is_null()).for_each(|index| annotate(&*annotations.add(index)));
                 $after(name);
@@ -109,9 +115,9 @@ macro_rules! region_callbacks {
 }
 
 region_callbacks! {
-    push_plain, push_annotated: push, core::convert::identity;
-    pop_plain, pop_annotated: core::convert::identity, pop_named;
-    progress_plain, progress_annotated: push, pop_named;
+    push_plain, push_annotated: Arrival, push, core::convert::identity;
+    pop_plain, pop_annotated: Departure, core::convert::identity, pop_named;
+    progress_plain, progress_annotated: Throughput, push, pop_named;
 }
 
 /// # Safety

@@ -216,6 +216,7 @@ pub extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: u64) ->
         }),
         Shape::Mpi(shape) => call.outermost(|call| mpi::run(call, shape)),
         Shape::Lock(shape) => locks::run(&mut call, shape),
+        Shape::Causal(shape) => crate::causal::blocking::run(&mut call, shape),
         Shape::Marker(kind) => user::roctx(&call, kind),
         Shape::Switch(is_on) => {
             thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);

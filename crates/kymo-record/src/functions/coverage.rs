@@ -31,7 +31,7 @@ impl Counters {
         Ok(Self { mapping: MmapRaw::map_raw(&file)?, file })
     }
 
-    fn all(&self) -> &[AtomicU64] {
+    pub fn all(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned and cannot shrink, and any bytes are valid for atomics.
         unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().cast(), self.mapping.len() / 8) }
     }

@@ -27,6 +27,8 @@ type Slot = Arc<OnceLock<Option<Arc<Planned>>>>;
 pub struct Modules {
     selection: Option<Selection>,
     prefers_carried: bool,
+    /// Whether counted calls are the progress of a causal run, and no coverage.
+    counts_progress: bool,
     trigger: Option<Pattern>,
     /// What the agent is to measure in regions.
     pub metrics: Vec<u8>,
@@ -88,6 +90,7 @@ impl Modules {
         Self {
             selection: options.selection.clone(),
             prefers_carried: options.prefers_carried,
+            counts_progress: options.experiments.is_some(),
             trigger: options.schedule.trigger.as_ref().and_then(|it| it.region().cloned()),
             metrics,
             state: Mutex::default(),
@@ -189,7 +192,7 @@ impl Modules {
         let triggers: Vec<_> = (0..plan.functions.len()).filter(is_trigger).collect();
         let is_covered = !plan.points.is_empty();
         let counters = is_covered.then(|| Counters::create(plan.counter_bytes())).transpose()?;
-        let lines = is_covered.then(|| Lines::find(&plan, subject));
+        let lines = (is_covered && !self.counts_progress).then(|| Lines::find(&plan, subject));
         subject.file.release_pages();
 
         let mut state = self.state();
@@ -246,6 +249,18 @@ impl Modules {
         (index < planned.plan.functions.len()).then(|| (planned.clone(), index))
     }
 
+    /// How often each function that has a counter has been called.
+    pub fn counted_calls(&self) -> Vec<(String, u64)> {
+        let mut all = Vec::new();
+        for Planned { plan, path, counters, .. } in self.state().planned.iter().map(|it| &**it) {
+            let counts = plan.points.iter().zip(counters.iter().flat_map(Counters::all));
+            all.extend(counts.map(|(it, count)| {
+                (plan.functions[it.function as usize].plain_name(path), count.load(Relaxed))
+            }));
+        }
+        all
+    }
+
     pub fn note_empty_selections(&self) {
         let state = &mut *self.state();
         let Some(selection) = self.selection.as_ref().filter(|_| !state.planned.is_empty()) else {
@@ -261,6 +276,18 @@ impl Modules {
                 .gaps
                 .push("No function is selected. --simulate gives the reason for each".into());
         }
-        state.news.gaps.extend(complaints);
+        let as_asked = |it: String| match it
+            .strip_prefix("--function-include")
+            .filter(|_| self.counts_progress)
+        {
+            Some(rest) => format!(
+                "--progress{}",
+                rest.replace("--simulate lists all; an", "An")
+                    .replace("--libraries", "--binary-scope")
+            ),
+            None => it,
+        };
+        let is_asked = |it: &String| !(self.counts_progress && it.starts_with("--libraries"));
+        state.news.gaps.extend(complaints.into_iter().filter(is_asked).map(as_asked));
     }
 }

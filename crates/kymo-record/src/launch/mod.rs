@@ -17,7 +17,7 @@ use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use signals::{Signals, wake_recorder};
 
-use crate::{Error, GpuCounting};
+use crate::Error;
 
 const OLD_KOKKOS_VARIABLE: &str = "KOKKOS_PROFILE_LIBRARY";
 const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
@@ -29,7 +29,8 @@ pub struct Contact<'a> {
     /// Letters from [`kymo_abi::handshake::wish`].
     pub wishes: &'a str,
     pub timer_period: Option<u64>,
-    pub gpu_counting: Option<&'a GpuCounting>,
+    /// Those after the socket's, each after a colon.
+    pub fields: &'a str,
     pub old_kokkos: bool,
 }
 
@@ -52,18 +53,17 @@ pub fn spawn(
     arguments: &[OsString],
     contact: &Contact,
 ) -> Result<(Child, u64), Error> {
-    let Contact { agent, socket, wishes, timer_period, gpu_counting, old_kokkos } = *contact;
+    let Contact { agent, socket, wishes, timer_period, fields, old_kokkos } = *contact;
     // The user's own preloads stay first.
     let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
     preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
-    let (period, counting) =
-        (timer_period.unwrap_or(0), gpu_counting.map(GpuCounting::fields).unwrap_or_default());
+    let period = timer_period.unwrap_or(0);
 
     let mut command = Command::new(program);
     command.args(arguments);
     command
         .env("LD_PRELOAD", preload)
-        .env(RECORDER_VARIABLE, format!("{wishes}{period}:{socket}{counting}"));
+        .env(RECORDER_VARIABLE, format!("{wishes}{period}:{socket}{fields}"));
     let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
     sanitizer.extend(env::var_os(ASAN_VARIABLE).into_iter().flat_map(|own| [":".into(), own]));
     command.env(ASAN_VARIABLE, sanitizer);

@@ -107,6 +107,13 @@ impl SourceIndex {
         rows.into_iter().flatten().filter_map(|(_, _, it)| it.file.zip(it.line))
     }
 
+    /// The addresses in `code` at which the line may change.
+    pub fn row_starts(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = u64> {
+        let rows =
+            self.dwarf.as_ref().and_then(|it| it.find_location_range(code.start, code.end).ok());
+        rows.into_iter().flatten().map(|(start, ..)| start)
+    }
+
     fn described_frames(
         &self,
         address: u64,

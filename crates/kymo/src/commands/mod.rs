@@ -1,6 +1,7 @@
 //! A file for each command.
 
 pub mod attach;
+pub mod causal;
 pub mod control;
 pub mod demo;
 pub mod demo_workload;

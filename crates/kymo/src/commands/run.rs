@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
-use kymo_record::{Error, Origin};
+use kymo_record::{Error, Origin, Outcome};
 
 use crate::output::say;
 use crate::recording::Settings;
@@ -27,7 +27,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> ExitCode {
-    match record(arguments) {
+    exit_code(record(arguments))
+}
+
+/// For the commands that exit as their program does.
+pub fn exit_code(result: anyhow::Result<u8>) -> ExitCode {
+    match result {
         Ok(status) => status.into(),
         Err(error) => {
             say(format_args!("error: {error}"));
@@ -56,6 +61,10 @@ fn record(Arguments { settings, command }: Arguments) -> anyhow::Result<u8> {
     }
     let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
     crate::concluding::conclude(&outcome, &options, &formats);
+    Ok(status_of(&outcome))
+}
+
+pub fn status_of(outcome: &Outcome) -> u8 {
     let status = outcome.status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
-    Ok(status.map_or(OWN_FAILURE, |status| status as u8))
+    status.map_or(OWN_FAILURE, |status| status as u8)
 }

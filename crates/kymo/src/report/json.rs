@@ -4,7 +4,7 @@ use kymo_analysis::{CallTree, Covered, Node, Profile, Summary};
 use kymo_store::{Category, Owner, Run};
 use serde_json::{Value, json};
 
-use super::{function_counts, gaps, hardware, parallel, regions, unpatched, windows};
+use super::{causal, function_counts, gaps, hardware, parallel, regions, unpatched, windows};
 
 pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
     let processes = run.processes.iter().map(|it| {
@@ -69,7 +69,7 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
     let more = parallel::members(run, summary).into_iter().chain(hardware::members(run, summary));
-    more.for_each(|(key, value)| report[key] = value);
+    more.chain(causal::members(run)).for_each(|(key, value)| report[key] = value);
     Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
 

@@ -1,5 +1,6 @@
 //! A run's summary, for people and for scripts.
 
+mod causal;
 mod gpu;
 mod hardware;
 pub mod json;

@@ -7,7 +7,7 @@ use kymo_store::{Category, Process, Run};
 
 use super::table::{Table, shortened};
 use super::tree::tree;
-use super::{function_counts, gaps, gpu, parallel, profile, regions, unpatched, windows};
+use super::{causal, function_counts, gaps, gpu, parallel, profile, regions, unpatched, windows};
 use crate::output::printable;
 use crate::units::{count, duration};
 
@@ -19,6 +19,7 @@ pub fn full(run: &Run, summary: &Summary) -> String {
     [
         overview(run, Some(summary)),
         parallel::findings(run, summary),
+        causal::predictions(run, usize::MAX),
         parallel::ranks(run, summary, FULL_ROWS),
         processes(run),
         profile::threads(run, sampled, FULL_ROWS),
@@ -45,6 +46,7 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
         let sampled =
             [profile::functions, profile::waits].map(|list| list(run, &it.profile, BRIEF_ROWS));
         parallel::findings(run, it)
+            + &causal::predictions(run, FULL_ROWS)
             + &parallel::ranks(run, it, BRIEF_ROWS)
             + &sampled.concat()
             + &lists(run, it, BRIEF_ROWS)

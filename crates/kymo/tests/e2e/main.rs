@@ -5,6 +5,7 @@ mod attach;
 mod bad_input;
 mod binaries;
 mod budget;
+mod causal;
 mod clocks;
 mod control;
 mod counters;

@@ -1,0 +1,141 @@
+//! The calls by which threads wait for each other, and those that could take the signal away.
+//!
+//! A thread pauses before it wakes another, so the one that is woken need not. A wait that ends by the
+//! clock or from outside was no longer than it would have been, and its pauses are still owed.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use kymo_abi::causal::{Lab, SIGNAL};
+use kymo_abi::record::Notice;
+
+use super::{catch_up, exclusively, lab};
+use crate::runtime::Shape::Causal;
+use crate::runtime::wrappers::Call;
+use crate::sys::syscall;
+use crate::thread;
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Wakes,
+    /// It waits for another thread, which has woken it if it returns this or less, but not -1 with an error.
+    Waits(i32),
+    /// The same for `pthread_barrier_wait`, whose -1 is no error.
+    Meets,
+    /// It waits for a descriptor. With true, that is its first argument.
+    Reads(bool),
+    /// It may wake a reader, and may wait for room.
+    Writes,
+    Sleeps,
+    /// libc's `syscall`, by which Rust and C++ use futexes.
+    Any,
+    /// It changes the mask of signals.
+    Masks,
+    /// It sets a signal's handler. With true, a null second argument only asks for it.
+    Handles(bool),
+}
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[(crate::runtime::Shape, &str)] = &[
+    (Causal(Shape::Wakes), "pthread_mutex_unlock pthread_rwlock_unlock pthread_spin_unlock pthread_cond_signal
+        pthread_cond_broadcast pthread_kill pthread_sigqueue sem_post kill sigqueue mtx_unlock cnd_signal cnd_broadcast"),
+    (Causal(Shape::Waits(0)), "pthread_join pthread_timedjoin_np pthread_clockjoin_np pthread_mutex_lock
+        pthread_mutex_timedlock pthread_mutex_clocklock pthread_rwlock_rdlock pthread_rwlock_timedrdlock
+        pthread_rwlock_clockrdlock pthread_rwlock_wrlock pthread_rwlock_timedwrlock pthread_rwlock_clockwrlock
+        pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait sem_wait sem_timedwait sem_clockwait
+        sigwait mtx_lock mtx_timedlock cnd_wait cnd_timedwait"),
+    (Causal(Shape::Waits(i32::MAX)), "wait waitpid waitid wait3 wait4 sigwaitinfo sigtimedwait"),
+    (Causal(Shape::Meets), "pthread_barrier_wait"),
+    (Causal(Shape::Reads(true)), "read __read_chk readv recv __recv_chk recvfrom __recvfrom_chk recvmsg accept accept4 eventfd_read"),
+    (Causal(Shape::Reads(false)), "poll __poll_chk ppoll __ppoll_chk select pselect epoll_wait epoll_pwait epoll_pwait2"),
+    (Causal(Shape::Writes), "write writev send sendto sendmsg connect eventfd_write"),
+    (Causal(Shape::Sleeps), "sleep usleep nanosleep clock_nanosleep"),
+    (Causal(Shape::Any), "syscall"),
+    (Causal(Shape::Masks), "sigprocmask pthread_sigmask"),
+    (Causal(Shape::Handles(true)), "sigaction"),
+    (Causal(Shape::Handles(false)), "signal __sysv_signal"),
+];
+
+pub fn run(call: &mut Call, shape: Shape) -> usize {
+    let Some(lab) = lab() else { return call.forward() };
+    match shape {
+        Shape::Wakes | Shape::Sleeps => around(call, |_| false),
+        Shape::Waits(most) => around(call, |result| (0..=most).contains(&result)),
+        Shape::Meets => around(call, |_| true),
+        Shape::Reads(has_descriptor) => {
+            let writes = lab.writes.load(Relaxed);
+            let is_own = |result| {
+                result > 0
+                    && lab.writes.load(Relaxed) != writes
+                    && (!has_descriptor || is_channel(call.int(0)))
+            };
+            around(call, is_own)
+        }
+        Shape::Writes => write(call, lab),
+        Shape::Any if call.word(0) as i64 != libc::SYS_futex => call.forward(),
+        Shape::Any => {
+            let waits = matches!(
+                call.int(2) & libc::FUTEX_CMD_MASK,
+                libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET | libc::FUTEX_LOCK_PI
+            );
+            around(call, |result| waits && result == 0)
+        }
+        Shape::Masks => without_signal(call),
+        Shape::Handles(can_ask) if call.int(0) != SIGNAL || can_ask && call.word(1) == 0 => {
+            call.forward()
+        }
+        Shape::Handles(_) => {
+            thread::notify(Notice::SignalReserved, SIGNAL as u64);
+            0
+        }
+    }
+}
+
+/// `is_woken` gets the result, and says whether one of the program's own threads has ended the wait.
+#[inline]
+fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
+    catch_up();
+    let result = call.forward();
+    if lab().is_some_and(|lab| lab.owed(super::settled()) > 0) {
+        let is_woken = is_woken(result as i32);
+        exclusively(|own, lab| {
+            if is_woken {
+                own.settled.set(lab.after_waking(own.settled.get()))
+            } else {
+                own.pause(lab)
+            }
+        });
+    }
+    result
+}
+
+/// A write that had to wait for room was woken by the reader.
+fn write(call: &Call, lab: &Lab) -> usize {
+    let is_channel = is_channel(call.int(0));
+    if is_channel {
+        catch_up();
+        lab.writes.fetch_add(1, Relaxed);
+    }
+    around(call, |_| is_channel)
+}
+
+/// Whether it is a pipe, a socket or an event, and so may lead to another thread.
+fn is_channel(descriptor: i32) -> bool {
+    // SAFETY: a zeroed `stat` is valid, and the call only fills it.
+    unsafe {
+        let mut status: libc::stat = core::mem::zeroed();
+        syscall!(SYS_fstat, descriptor, &raw mut status).is_ok()
+            && matches!(status.st_mode & libc::S_IFMT, 0 | libc::S_IFIFO | libc::S_IFSOCK)
+    }
+}
+
+fn without_signal(call: &mut Call) -> usize {
+    // SAFETY: the program passes null or a set.
+    let Some(mut set) = (unsafe { (call.word(1) as *const libc::sigset_t).as_ref() }).copied()
+    else {
+        return call.forward();
+    };
+    // SAFETY: a set begins with a word that has a bit for each signal.
+    unsafe { *(&raw mut set).cast::<u64>() &= !(1 << (SIGNAL - 1)) };
+    call.replace(1, &raw const set as usize);
+    call.forward()
+}

@@ -1,0 +1,89 @@
+//! Sends a thread the signal as it uses CPU time. Neither way interrupts a system call.
+
+use core::cell::Cell;
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use kymo_abi::causal::{PERIOD_NS, SIGNAL};
+use kymo_abi::record::Notice;
+
+use crate::sys::{self, Descriptor, PAGE, syscall};
+
+const SOFTWARE: u64 = 1;
+const TASK_CLOCK: u64 = 1;
+const USER_ONLY: u64 = 1 << 5 | 1 << 6;
+const CLOSE_ON_EXEC: usize = 8;
+const SET_SIGNAL: c_int = 10;
+const SET_OWNER: c_int = 15;
+const OWNER_IS_THREAD: u32 = 0;
+
+static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
+
+/// All zero is none.
+pub struct Clock {
+    /// That of a perf event. It keeps the event alive without a descriptor, which the program could close.
+    page: Cell<usize>,
+    /// Its id plus one. It ticks only as often as the kernel does.
+    timer: Cell<c_int>,
+}
+
+impl Clock {
+    /// Returns what the recorder should hear.
+    pub fn start(&self, may_use_perf: bool) -> Option<Notice> {
+        self.page.set(may_use_perf.then(open_event).and_then(Result::ok).unwrap_or(0));
+        self.timer.set(0);
+        if self.page.get() != 0 {
+            return None;
+        }
+        let notice = match sys::cpu_timer(SIGNAL) {
+            Ok(id) => {
+                self.timer.set(id + 1);
+                self.rewind();
+                may_use_perf.then_some(Notice::CoarseExperiments)?
+            }
+            Err(_) => Notice::NoExperiments,
+        };
+        (!HAS_COMPLAINED.swap(true, Relaxed)).then_some(notice)
+    }
+
+    /// Follows each signal.
+    pub fn rewind(&self) {
+        if self.timer.get() != 0 {
+            sys::set_timer(self.timer.get() - 1, PERIOD_NS as i64);
+        }
+    }
+
+    pub fn stop(&self) {
+        // SAFETY: both are this thread's own.
+        unsafe {
+            if let page @ 1.. = self.page.replace(0) {
+                let _ = syscall!(SYS_munmap, page, PAGE);
+            }
+            if let timer @ 1.. = self.timer.replace(0) {
+                let _ = syscall!(SYS_timer_delete, timer - 1);
+            }
+        }
+    }
+}
+
+/// Returns its page.
+fn open_event() -> sys::Result {
+    // A `perf_event_attr` of the first version: type and size, event, period, two formats, and flags.
+    let attributes = [SOFTWARE | 64 << 32, TASK_CLOCK, PERIOD_NS, 0, 0, USER_ONLY, 0, 0];
+    let owner = [OWNER_IS_THREAD, sys::tid()];
+    // SAFETY: the arrays have the kernel's layouts, and outlive the calls.
+    unsafe {
+        let event = Descriptor(syscall!(
+            SYS_perf_event_open,
+            &raw const attributes,
+            0,
+            -1isize,
+            -1isize,
+            CLOSE_ON_EXEC
+        )?);
+        syscall!(SYS_fcntl, event.0, SET_SIGNAL, SIGNAL)?;
+        syscall!(SYS_fcntl, event.0, SET_OWNER, &raw const owner)?;
+        syscall!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC)?;
+        syscall!(SYS_mmap, 0, PAGE, libc::PROT_READ, libc::MAP_SHARED, event.0)
+    }
+}

@@ -1,0 +1,191 @@
+//! Causal profiling: samples each thread by a signal, and pauses it while others run the selected code.
+
+pub mod blocking;
+mod clock;
+mod points;
+
+use core::cell::Cell;
+use core::ffi::{CStr, c_int, c_void};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use clock::Clock;
+use kymo_abi::causal::{Lab, SIGNAL};
+use kymo_abi::handshake::field;
+use kymo_abi::record::Notice;
+pub use points::visit;
+
+use crate::config::{self, Text};
+use crate::sys::{self, Descriptor, syscall};
+use crate::{arch, thread};
+
+/// A sample stands for the CPU time since the last, unless the signal was held up for longer than this.
+const MOST_A_SAMPLE: u64 = 20_000_000;
+/// So that a pause ends soon after its experiment does.
+const LONGEST_SLEEP: u64 = 5_000_000;
+
+static LAB: AtomicPtr<Lab> = AtomicPtr::new(core::ptr::null_mut());
+
+/// All zero is a thread that takes no part.
+pub struct Subject {
+    clock: Clock,
+    settled: Cell<u64>,
+    pid: Cell<u32>,
+    /// At its last sample.
+    cpu_time: Cell<i64>,
+    address: Cell<u64>,
+    /// Keeps the signal's handler out while the thread settles its account.
+    is_busy: Cell<bool>,
+}
+
+/// `None` unless this is a causal run.
+#[inline(always)]
+pub fn lab() -> Option<&'static Lab> {
+    // SAFETY: the mapping is never removed.
+    unsafe { LAB.load(Relaxed).as_ref() }
+}
+
+pub fn install() {
+    let Some(path) = config::get().field(field::CAUSAL_FILE) else { return };
+    let mut name = Text::<64>::EMPTY;
+    name.push(path);
+    // SAFETY: a text ends with a zero byte.
+    let lab = match map(unsafe { CStr::from_ptr(name.as_ptr()) }) {
+        Ok(lab) => lab,
+        Err(error) => return thread::notify(Notice::NoExperiments, error as u64),
+    };
+    LAB.store(lab, Relaxed);
+    // SAFETY: a zeroed action is valid, and the handlers have the type that the flags say.
+    unsafe {
+        let (mut action, mut own): (libc::sigaction, libc::sigaction) = core::mem::zeroed();
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        action.sa_sigaction = on_signal as *const () as usize;
+        libc::sigaction(SIGNAL, &action, core::ptr::null_mut());
+        // If a thread keeps the signal blocked until its queue is full, the kernel sends this one.
+        if libc::sigaction(libc::SIGIO, core::ptr::null(), &mut own) == 0
+            && own.sa_sigaction == libc::SIG_DFL
+        {
+            action.sa_sigaction = ignore as *const () as usize;
+            libc::sigaction(libc::SIGIO, &action, core::ptr::null_mut());
+        }
+    }
+    start_thread(self::lab().map_or(0, |it| it.after_waking(0)));
+}
+
+extern "C" fn ignore(_: c_int) {}
+
+fn map(path: &CStr) -> sys::Result<*mut Lab> {
+    // SAFETY: the path is terminated, and the file is sealed at that size.
+    unsafe {
+        let file = Descriptor(syscall!(
+            SYS_openat,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            libc::O_RDWR | libc::O_CLOEXEC
+        )?);
+        // The number may have gone to another process since the recorder ended.
+        let seals = syscall!(SYS_fcntl, file.0, libc::F_GET_SEALS)? as c_int;
+        if seals & libc::F_SEAL_SHRINK == 0
+            || syscall!(SYS_lseek, file.0, 0, libc::SEEK_END)? != size_of::<Lab>()
+        {
+            return Err(libc::ESTALE);
+        }
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        syscall!(SYS_mmap, 0, size_of::<Lab>(), access, libc::MAP_SHARED, file.0)
+            .map(|it| it as *mut Lab)
+    }
+}
+
+/// For a thread that is about to be created.
+pub fn settled() -> u64 {
+    arch::thread().causal.settled.get()
+}
+
+/// Also for the thread of a forked child, which inherits no clock.
+pub fn start_thread(settled: u64) {
+    let Some(lab) = lab() else { return };
+    thread::inside_agent(|thread| {
+        let own = &thread.causal;
+        own.settled.set(settled);
+        own.pid.set(sys::pid());
+        own.cpu_time.set(sys::thread_cpu_time());
+        // Announcing also arranges for `end_thread` to be called.
+        if let Some((process, writer)) = thread.announce()
+            && let Some(notice) = own.clock.start(lab.wants_timers.load(Relaxed) == 0)
+        {
+            writer.notice(process, notice, 0);
+        }
+    });
+    let set = 1u64 << (SIGNAL - 1);
+    // SAFETY: the set is the kernel's 8 bytes.
+    let _ = unsafe { syscall!(SYS_rt_sigprocmask, libc::SIG_UNBLOCK, &raw const set, 0, 8) };
+}
+
+/// Its end may wake another thread.
+pub fn end_thread() {
+    exclusively(|own, lab| {
+        own.clock.stop();
+        own.account(lab);
+        own.pause(lab);
+    });
+}
+
+/// Pauses for as long as the thread owes.
+#[inline]
+pub fn catch_up() {
+    if lab().is_some_and(|lab| lab.owed(settled()) > 0) {
+        exclusively(Subject::pause);
+    }
+}
+
+fn exclusively(work: impl FnOnce(&Subject, &Lab)) {
+    let own = &arch::thread().causal;
+    if let Some(lab) = lab().filter(|_| own.pid.get() != 0 && !own.is_busy.replace(true)) {
+        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        work(own, lab);
+        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        own.is_busy.set(false);
+    }
+}
+
+impl Subject {
+    /// Takes the CPU time since the last sample as spent at its address.
+    fn account(&self, lab: &Lab) {
+        let now = sys::thread_cpu_time();
+        let time = ((now - self.cpu_time.replace(now)) as u64).min(MOST_A_SAMPLE);
+        if lab.is_selected(self.pid.get().into(), self.address.get())
+            && sys::now() < lab.deadline.load(Relaxed)
+        {
+            lab.selected.fetch_add(1, Relaxed);
+            self.settled.set(lab.after_selected(self.settled.get(), time));
+        }
+    }
+
+    /// More may fall due meanwhile. What it sleeps too long counts towards the next pause.
+    fn pause(&self, lab: &Lab) {
+        while let owed @ 1.. = lab.owed(self.settled.get()) {
+            let start = sys::now();
+            if start >= lab.deadline.load(Relaxed) {
+                return self.settled.set(lab.after_waking(self.settled.get()));
+            }
+            let before = lab.after_pause(self.settled.get(), 0);
+            sys::sleep_micros(owed.min(LONGEST_SLEEP).div_ceil(1000) as i64);
+            let time = sys::now() - start;
+            self.settled.set(before.saturating_add(time));
+            lab.paused.fetch_add(time, Relaxed);
+        }
+    }
+}
+
+unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes it.
+    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
+    let address = registers.get(libc::REG_RIP as usize).map_or(0, |it| *it as u64);
+    exclusively(|own, lab| {
+        own.address.set(address);
+        lab.add_sample(own.pid.get().into(), address);
+        own.account(lab);
+        own.pause(lab);
+    });
+    arch::thread().causal.clock.rewind();
+}

@@ -1,0 +1,47 @@
+//! Progress points. Programs are built against the exported functions, which must keep their names and types.
+
+use core::ffi::{c_char, c_int};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use kymo_abi::causal::Visit;
+
+use super::{catch_up, lab};
+use crate::runtime::{bytes, counted};
+
+/// Says whether this is a causal run.
+#[inline]
+pub fn visit(kind: Visit, name: &[u8]) -> bool {
+    let Some(lab) = lab() else { return false };
+    catch_up();
+    lab.point(kind, name).inspect(|it| _ = it.visits.fetch_add(1, Relaxed));
+    true
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kymo_agent_progress(text: *const u8, length: usize) {
+    // SAFETY: the header and the crate pass a name with its length.
+    visit(Visit::Throughput, unsafe { counted(text, length) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kymo_agent_arrive(text: *const u8, length: usize) {
+    // SAFETY: the same.
+    visit(Visit::Arrival, unsafe { counted(text, length) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kymo_agent_depart(text: *const u8, length: usize) {
+    // SAFETY: the same.
+    visit(Visit::Departure, unsafe { counted(text, length) });
+}
+
+/// Coz's header looks for this, and does nothing if it gets null.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _coz_get_counter(
+    kind: c_int,
+    name: *const c_char,
+) -> Option<&'static AtomicU64> {
+    // SAFETY: it passes a C string.
+    Some(&lab()?.point(Visit::from_wire(kind as u32)?, unsafe { bytes(name) })?.visits)
+}
