@@ -1,5 +1,6 @@
 // Two threads a round, one of which works twice as long as the other.
-// rounds SECONDS [LONG SHORT]: the work is in percent of the long thread's. It prints the seconds of a round.
+// rounds SECONDS [LONG SHORT [background]]: the work is in percent of the long thread's. In the background, a
+// third thread is busy throughout, and nothing waits for it. It prints the seconds of a round.
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,11 @@ static void *short_work(void *percent) {
     return NULL;
 }
 
+static void *background_work(void *unused) {
+    for (long x = 7;;) STEP(x);
+    return unused;
+}
+
 __attribute__((noinline)) void run_round(long long_percent, long short_percent) {
     pthread_t threads[2];
     pthread_create(&threads[0], NULL, long_work, (void *)long_percent);
@@ -41,6 +47,8 @@ static double now(void) {
 }
 
 int main(int argc, char **argv) {
+    pthread_t background;
+    if (argc > 4) pthread_create(&background, NULL, background_work, NULL);
     double start = now(), rounds = 0;
     for (; now() < start + atof(argv[1]); rounds++) run_round(argc > 3 ? atol(argv[2]) : 100, argc > 3 ? atol(argv[3]) : 50);
     printf("inner=%.9f\n", (now() - start) / rounds);

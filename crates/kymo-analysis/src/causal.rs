@@ -42,6 +42,8 @@ pub struct Ranking<'a> {
     pub point: &'a str,
     pub is_latency: bool,
     pub curves: Vec<Curve<'a>>,
+    /// The candidates that have a twentieth of the samples or more, and no curve.
+    pub untried: Vec<&'a str>,
 }
 
 impl Ranking<'_> {
@@ -160,6 +162,13 @@ impl Causal {
         self.tries.values().sum()
     }
 
+    fn untried(&self, table: &Table) -> Vec<&str> {
+        let least = self.samples.values().sum::<u64>() / 20;
+        let notable =
+            self.samples.iter().filter(|(name, it)| **it > least && !table.contains_key(*name));
+        notable.map(|it| &**it.0).collect()
+    }
+
     /// Throughput comes before latency, and the most visited point first.
     pub fn rankings(&self) -> Vec<Ranking<'_>> {
         let visits = |table: &Table| {
@@ -175,6 +184,7 @@ impl Causal {
                 point,
                 is_latency: *is_latency,
                 curves: curves(table),
+                untried: self.untried(table),
             })
             .collect()
     }

@@ -3,14 +3,39 @@
 
 use std::path::Path;
 
-use kymo_store::{Category, Error, Name, Part, Result, Run, Window};
+use kymo_store::*;
 use serde::{Deserialize, Serialize};
 
 use crate::Summary;
 
 const FILE: &str = "summary";
 /// Change it with any type that a summary holds, or with how it is counted.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
+
+/// The run's ids and times for those of a part's own summary.
+pub struct Renaming<'a> {
+    pub part: &'a Ids,
+    pub names: &'a [NameId],
+    clock: Option<&'a Alignment>,
+}
+
+impl Renaming<'_> {
+    pub fn name(&self, id: NameId) -> NameId {
+        self.names[id as usize]
+    }
+
+    pub fn process(&self, id: ProcessId) -> ProcessId {
+        self.part.processes[id as usize]
+    }
+
+    pub fn thread(&self, id: ThreadId) -> ThreadId {
+        self.part.threads[id as usize]
+    }
+
+    pub fn time(&self, own: u64) -> u64 {
+        self.clock.map_or(own, |it| it.run_time(own))
+    }
+}
 
 /// Its ids are the part's own.
 #[derive(Serialize, Deserialize)]
@@ -78,7 +103,8 @@ impl Summary {
                 .map(|text| run.intern(Name { category: Category::Symbol, text }));
             let names = Vec::from_iter(part.ids.names.iter().copied().chain(later));
             all.totals.resize(run.names.len(), Default::default());
-            all.absorb(digest.summary, &part.ids, &names);
+            let clock = part.ids.host.and_then(|it| run.alignments.get(it));
+            all.absorb(digest.summary, &Renaming { part: &part.ids, names: &names, clock });
         }
         run.parts = parts;
         Ok(all)

@@ -1,27 +1,49 @@
-//! Call trees and statistics, in memory that follows distinct names and call paths.
+//! Call trees, statistics and findings, in memory that follows distinct names and call paths.
 
 mod call_tree;
 mod causal;
+mod causes;
 mod coverage;
+mod critical_path;
+pub mod details;
+mod difference;
 mod digest;
+mod findings;
 mod gpu_trees;
+mod gpu_use;
 mod hardware;
+mod instances;
 mod profile;
 mod ranks;
+mod repeats;
 mod runtimes;
 mod stack_tree;
+mod stays;
 mod summary;
+mod tally;
+mod teams;
 mod thread_paths;
+mod throttling;
+pub mod timeline;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
 pub use causal::{Causal, Curve, Gain, Ranking};
 pub use coverage::{Covered, finest_points};
+pub use critical_path::{CriticalPath, Leg};
+pub use difference::{Change, Subject, changes};
 pub use digest::store_digest;
+pub use findings::{Fault, Finding, findings};
 pub use gpu_trees::range_path;
+pub use gpu_use::{GpuUse, Idle};
 pub use hardware::{Counted, Hardware, Hits};
-pub use profile::{CounterTotals, Profile, Share, ThreadTotals, WaitTotals};
+pub use instances::{Instances, MAX_INSTANCES};
+pub use profile::{CounterTotals, Profile, Share, Site, ThreadTotals, WaitTotals};
 pub use ranks::{Ranks, Spread, Straggler};
+pub use repeats::{Instance, Repeated};
 pub use runtimes::{LockWait, OpenCall, Runtimes};
 pub use stack_tree::{Recursion, StackTree};
+pub use stays::Actor;
 pub use summary::{Summary, Totals};
+pub use teams::Loss;
 pub use thread_paths::{PathNode, Stats, ThreadPaths};
+pub use throttling::{REASONS, Throttling};

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
+use crate::causes::{CAUSES, Cause, Stand};
 use crate::{CallTree, MAX_PATHS, Recursion, StackTree};
 
 /// Some samples.
@@ -35,6 +36,9 @@ pub struct ThreadTotals {
     pub state_ns: [u64; 3],
     /// The samples in each function itself, the most first.
     pub functions: Vec<(NameId, Share)>,
+    /// By cause: the time in which it was blocked, and the weight of the samples in which it spun.
+    pub(crate) blocked_ns: [u64; CAUSES],
+    pub(crate) spun: [u64; CAUSES],
 }
 
 /// The readings of one counter and owner.
@@ -93,10 +97,24 @@ pub struct Profile {
     /// By counter and owner.
     pub counters: BTreeMap<(CounterId, Owner), CounterTotals>,
     /// By the function that was running, its file and its line.
-    by_line: FxHashMap<(NameId, Option<NameId>, u32), Share>,
+    by_line: FxHashMap<Site, Share>,
+    /// By function, by how much its samples inside waits outnumber its others.
+    waiting: FxHashMap<NameId, i64>,
+    /// By function, how often a thread's samples have passed to it from another.
+    pub(crate) streaks: FxHashMap<NameId, u64>,
+    /// The time that each caller has waited for locks.
+    pub(crate) lock_callers: FxHashMap<Site, u64>,
 }
 
+/// A function, with a file and a line if those are known.
+pub type Site = (NameId, Option<NameId>, u32);
+
 impl Profile {
+    /// Whether a function mostly runs as a part of some wait.
+    pub fn is_waiting(&self, function: NameId) -> bool {
+        self.waiting.get(&function).is_some_and(|it| *it > 0)
+    }
+
     /// The samples in each function itself, and with its callees. The most of its own first.
     pub fn functions(&self) -> Vec<(NameId, [Share; 2])> {
         let mut all = FxHashMap::<NameId, [Share; 2]>::default();
@@ -149,6 +167,17 @@ impl Profile {
         for ((function, file, line), share) in other.by_line {
             *self.by_line.entry((name(function), file.map(name), line)).or_default() += share;
         }
+        for ((function, file, line), time) in other.lock_callers {
+            *self.lock_callers.entry((name(function), file.map(name), line)).or_default() += time;
+        }
+        other
+            .waiting
+            .into_iter()
+            .for_each(|(id, it)| *self.waiting.entry(name(id)).or_default() += it);
+        other
+            .streaks
+            .into_iter()
+            .for_each(|(id, it)| *self.streaks.entry(name(id)).or_default() += it);
     }
 }
 
@@ -164,6 +193,8 @@ pub struct Profiler<'a> {
     off_cpu: StackTree<'a>,
     by_thread: FxHashMap<(ThreadId, NameId), Share>,
     by_location: Vec<Share>,
+    /// By thread, the function of its last sample.
+    last: Vec<Option<NameId>>,
     profile: Profile,
 }
 
@@ -179,6 +210,9 @@ impl<'a> Profiler<'a> {
             threads: vec![ThreadTotals::default(); run.threads.len()],
             counters: BTreeMap::new(),
             by_line: FxHashMap::default(),
+            waiting: FxHashMap::default(),
+            streaks: FxHashMap::default(),
+            lock_callers: FxHashMap::default(),
         };
         let by_location = vec![Share::default(); run.stacks.locations.len()];
         Self {
@@ -187,6 +221,7 @@ impl<'a> Profiler<'a> {
             off_cpu,
             by_thread: FxHashMap::default(),
             by_location,
+            last: vec![None; run.threads.len()],
             profile,
         }
     }
@@ -203,22 +238,39 @@ impl<'a> Profiler<'a> {
         }
         Profile { on_cpu: self.on_cpu.finish(), off_cpu: self.off_cpu.finish(), ..self.profile }
     }
-}
 
-impl Observer for Profiler<'_> {
-    fn sample(&mut self, it: &Sample) {
+    fn add_lock_wait(&mut self, stand: Stand, time: u64) {
+        if let Some(it) = stand.caller.filter(|_| stand.cause == Some(Cause::Lock)) {
+            *self.profile.lock_callers.entry((it.function, it.file, it.line)).or_default() += time;
+        }
+    }
+
+    pub fn sample(&mut self, it: &Sample, stand: Stand) {
+        let function = self.stacks.innermost(it.stack).function;
+        if self.last[it.thread as usize].replace(function) != Some(function) {
+            *self.profile.streaks.entry(function).or_default() += 1;
+        }
+        *self.profile.waiting.entry(function).or_default() +=
+            if stand.cause.is_some() { 1 } else { -1 };
+        if let Some(cause) = stand.cause {
+            let spun = &mut self.profile.threads[it.thread as usize].spun[cause as usize];
+            *spun = spun.saturating_add(it.weight);
+            self.add_lock_wait(stand, it.weight);
+        }
         let share = Share { weight: it.weight, samples: 1 };
         self.on_cpu.add(it.stack, it.weight);
         self.profile.truncated += u64::from(it.is_truncated);
         self.by_location[it.stack.leaf as usize] += share;
         self.profile.threads[it.thread as usize].all += share;
-        *self
-            .by_thread
-            .entry((it.thread, self.stacks.innermost(it.stack).function))
-            .or_default() += share;
+        *self.by_thread.entry((it.thread, function)).or_default() += share;
     }
 
-    fn span(&mut self, it: &Span) {
+    pub fn span(&mut self, it: &Span, stand: Stand) {
+        if let Some(cause) = stand.cause.filter(|_| it.state == State::Blocked) {
+            self.profile.threads[it.thread as usize].blocked_ns[cause as usize] +=
+                it.end - it.start;
+            self.add_lock_wait(stand, it.end - it.start);
+        }
         let (duration, waits) = (it.end - it.start, &mut self.profile.waits);
         self.profile.threads[it.thread as usize].state_ns[it.state as usize] += duration;
         waits.estimated_ns += if it.is_estimated { duration } else { 0 };
@@ -229,7 +281,7 @@ impl Observer for Profiler<'_> {
         }
     }
 
-    fn reading(&mut self, it: &Reading) {
+    pub fn reading(&mut self, it: &Reading) {
         let Reading { time, value, .. } = *it;
         let first = CounterTotals {
             sum: 0.0,

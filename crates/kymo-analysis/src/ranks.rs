@@ -24,6 +24,7 @@ pub struct Spread {
 }
 
 /// The rank that others wait for.
+#[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub struct Straggler {
     pub rank: u32,
@@ -46,7 +47,7 @@ fn communicates(Name { category, text }: &Name) -> bool {
         Category::Mpi => !text.starts_with("MPI_Init") && !text.starts_with("MPI_File"),
         Category::Shmem => !text.starts_with("shmem_init"),
         Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
-            text.starts_with("nccl") || text.starts_with("rccl")
+            crate::gpu_use::is_collective(text)
         }
         _ => false,
     }

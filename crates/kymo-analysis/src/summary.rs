@@ -1,13 +1,14 @@
-//! Totals for each name, and the call tree, from one pass over a run.
+//! Totals for each name, and the call tree.
+
+use std::collections::BTreeMap;
 
 use kymo_store::*;
-use rustc_hash::FxHashMap;
 
-use crate::gpu_trees::GpuTrees;
-use crate::hardware::Hardware;
-use crate::profile::Profiler;
-use crate::runtimes::{self, LockWait, OpenCall, Runtimes};
-use crate::{CallTree, MAX_PATHS, NodeId, Profile};
+use crate::digest::Renaming;
+use crate::gpu_use::GpuUses;
+use crate::repeats::Repeats;
+use crate::stays::Stays;
+use crate::{CallTree, Hardware, Profile, Runtimes, Throttling};
 
 /// The sums for one region, kernel or kind of copy.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
@@ -41,44 +42,22 @@ pub struct Summary {
     pub runtimes: Runtimes,
     /// GPUs' counters and PC samples.
     pub hardware: Hardware,
+    pub(crate) repeats: Repeats,
+    pub(crate) stays: Stays,
+    pub(crate) gpu_use: GpuUses,
+    pub(crate) throttling: BTreeMap<DeviceId, Throttling>,
+    /// The window that was asked for.
+    pub(crate) window: [u64; 2],
+    /// The times of the first and the last event, for processes whose own are not known.
+    pub(crate) events: [u64; 2],
+    /// Whether nothing was left out.
+    pub(crate) is_whole: bool,
 }
 
 impl Summary {
-    /// Sums up `window` of `run`. `progress` hears of each chunk's size.
-    pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let mut tally = Tally {
-            run,
-            totals: vec![Totals::default(); run.names.len()],
-            tree: CallTree::new(MAX_PATHS),
-            profiler: Profiler::new(run),
-            gpu: GpuTrees::new(run),
-            runtimes: Runtimes::default(),
-            hardware: Hardware::default(),
-            counts: Vec::new(),
-        };
-        run.replay(window, &mut tally, progress)?;
-        let Tally { mut totals, mut tree, profiler, gpu, runtimes, hardware, .. } = tally;
-        let [gpu_by_range, gpu_by_stack] = gpu.finish();
-        tree.finish();
-        for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
-            let totals = &mut totals[name as usize];
-            totals.calls += node.calls;
-            totals.self_ns += node.own;
-            totals.total_ns += if node.is_recursive { 0 } else { node.total };
-        }
-        Ok(Self {
-            totals,
-            tree,
-            profile: profiler.finish(),
-            gpu_by_range,
-            gpu_by_stack,
-            runtimes,
-            hardware,
-        })
-    }
-
     /// Adds that of one part, given the run's id for each of its names.
-    pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
+    pub(crate) fn absorb(&mut self, other: Self, renaming: &Renaming) {
+        let Renaming { part: ids, names, .. } = *renaming;
         for (name, more) in names.iter().zip(other.totals) {
             let it = &mut self.totals[*name as usize];
             let sums = [
@@ -97,6 +76,45 @@ impl Summary {
         self.profile.absorb(other.profile, ids, names);
         self.runtimes.absorb(other.runtimes, ids, names);
         self.hardware.absorb(other.hardware, ids, names);
+        self.repeats.absorb(other.repeats, renaming);
+        self.stays.absorb(other.stays, renaming);
+        self.gpu_use.absorb(other.gpu_use, renaming);
+        self.throttling
+            .extend(other.throttling.into_iter().map(|(id, it)| (ids.devices[id as usize], it)));
+        if other.events[0] <= other.events[1] {
+            let [first, last] = other.events.map(|it| renaming.time(it));
+            self.events = [self.events[0].min(first), self.events[1].max(last)];
+        }
+    }
+
+    /// From the first process's start to the last one's end, inside the window.
+    pub fn extent(&self, run: &Run) -> Window {
+        let started = run.processes.iter().map(|it| it.start).filter(|it| *it > 0);
+        let from = started.fold(self.events[0], u64::min).max(self.window[0]);
+        let to = run
+            .processes
+            .iter()
+            .filter_map(|it| it.end)
+            .fold(self.events[1], u64::max)
+            .min(self.window[1]);
+        Window { from: from.min(to), to }
+    }
+
+    /// The time that was both recorded and read.
+    pub(crate) fn seen(&self, run: &Run) -> Stretches {
+        let recorded = || Stretches::new(run.windows.clone().unwrap_or(vec![Window::ALL]));
+        run.within.as_ref().map_or_else(recorded, |it| it.of(None).clone())
+    }
+
+    /// How long that is.
+    pub fn elapsed(&self, run: &Run) -> u64 {
+        let Window { from, to } = self.extent(run);
+        self.seen(run).overlap(from, to)
+    }
+
+    /// What launching threads did while their GPUs waited for it, in nanoseconds.
+    pub fn host_work(&self) -> &CallTree {
+        &self.gpu_use.host_work
     }
 
     /// The names of these categories that occurred, the longest first.
@@ -109,228 +127,5 @@ impl Summary {
             .collect();
         ranked.sort_by_key(|(name, totals)| (std::cmp::Reverse(totals.total_ns), &name.text));
         ranked
-    }
-}
-
-/// Counts regions in the tree only. Those that fold into `[other]` are also counted by name.
-struct Tally<'a> {
-    run: &'a Run,
-    totals: Vec<Totals>,
-    tree: CallTree,
-    profiler: Profiler<'a>,
-    gpu: GpuTrees<'a>,
-    runtimes: Runtimes,
-    hardware: Hardware,
-    /// Those of the dispatch that comes next.
-    counts: Vec<(String, f64)>,
-}
-
-#[derive(Clone, Copy)]
-struct Frame {
-    name: NameId,
-    node: NodeId,
-    is_folded: bool,
-}
-
-impl Default for Frame {
-    fn default() -> Self {
-        Self { name: NameId::MAX, node: CallTree::ROOT, is_folded: false }
-    }
-}
-
-/// How often each name is open among a thread's folded regions.
-type Folded = FxHashMap<NameId, u32>;
-
-struct ThreadTally {
-    id: ThreadId,
-    process: ProcessId,
-    rank: Option<u32>,
-    folded: Folded,
-    /// What its innermost region has waited for.
-    wait: Option<LockWait>,
-    /// Whether the end of a region needs more than the tree.
-    is_watched: bool,
-}
-
-impl Tally<'_> {
-    #[inline(never)]
-    fn exit_watched(&mut self, thread: &mut ThreadTally, is_outermost: bool, region: Region) {
-        let duration = region.end - region.start;
-        thread
-            .wait
-            .take()
-            .into_iter()
-            .for_each(|wait| self.runtimes.add_waits(wait, [1, duration]));
-        self.add_to_rank(
-            thread.process,
-            region.name,
-            [region.is_call.into(), if is_outermost { duration } else { 0 }],
-        );
-        thread.is_watched = thread.rank.is_some();
-    }
-
-    fn add_to_rank(&mut self, process: ProcessId, name: NameId, sums: [u64; 2]) {
-        if self.run.processes[process as usize].rank.is_some() {
-            runtimes::add(self.runtimes.by_process.entry((process, name)).or_default(), sums);
-        }
-    }
-
-    #[cold]
-    fn exit_unfinished(&mut self, thread: ThreadId, Region { name, start, end, .. }: Region) {
-        self.totals[name as usize].unfinished += 1;
-        if self.run.names[name as usize].category != Category::Process {
-            self.runtimes
-                .open_calls
-                .entry(thread)
-                .or_insert(OpenCall { name, duration: end - start });
-        }
-    }
-
-    #[cold]
-    fn enter_folded(&mut self, folded: &mut Folded, parent: Frame, name: NameId) -> NodeId {
-        *folded.entry(name).or_default() += 1;
-        if parent.is_folded { parent.node } else { self.tree.other(parent.node) }
-    }
-
-    #[cold]
-    fn exit_folded(
-        &mut self,
-        folded: &mut Folded,
-        parent: Frame,
-        frame: Frame,
-        is_call: bool,
-        duration: u64,
-    ) {
-        let open = folded.entry(frame.name).or_default();
-        *open = open.saturating_sub(1);
-        let is_outermost = *open == 0 && !self.tree.is_on_path(frame.node, frame.name);
-        let totals = &mut self.totals[frame.name as usize];
-        totals.calls += u64::from(is_call);
-        totals.total_ns += if is_outermost { duration } else { 0 };
-        // The caller's sum is below zero until the caller ends.
-        totals.self_ns = totals.self_ns.wrapping_add(duration);
-        if parent.is_folded {
-            let caller = &mut self.totals[parent.name as usize];
-            caller.self_ns = caller.self_ns.wrapping_sub(duration);
-        }
-    }
-}
-
-impl Observer for Tally<'_> {
-    fn sample(&mut self, it: &Sample) {
-        self.profiler.sample(it);
-    }
-
-    fn span(&mut self, it: &Span) {
-        self.profiler.span(it);
-    }
-
-    fn reading(&mut self, it: &Reading) {
-        self.profiler.reading(it);
-    }
-}
-
-impl Visitor for Tally<'_> {
-    type Thread = ThreadTally;
-    type Frame = Frame;
-
-    fn thread(&mut self, id: ThreadId) -> ThreadTally {
-        let (process, rank) = (self.run.threads[id as usize].process, self.run.process_of(id).rank);
-        ThreadTally {
-            id,
-            process,
-            rank,
-            folded: Folded::default(),
-            wait: None,
-            is_watched: rank.is_some(),
-        }
-    }
-
-    fn note(&mut self, thread: &mut ThreadTally, frame: Frame, note: Note) {
-        let totals = &mut self.totals[frame.name as usize];
-        totals.bytes = totals.bytes.saturating_add(note.bytes());
-        match note {
-            Note::Polls { count, total_ns } => {
-                // Its region takes no time, and counts as one of them.
-                let more = count.saturating_sub(1);
-                (totals.calls, totals.total_ns) = (totals.calls + more, totals.total_ns + total_ns);
-                totals.self_ns = totals.self_ns.wrapping_add(total_ns);
-                self.add_to_rank(thread.process, frame.name, [more, total_ns]);
-            }
-            Note::Wait { address, holder } => {
-                (thread.wait, thread.is_watched) = (
-                    Some(LockWait { process: thread.process, call: frame.name, address, holder }),
-                    true,
-                );
-            }
-            _ => thread.rank.into_iter().for_each(|rank| self.runtimes.add_traffic(rank, note)),
-        }
-    }
-
-    #[inline(always)]
-    fn enter(
-        &mut self,
-        thread: &mut ThreadTally,
-        parent: Frame,
-        name: NameId,
-        _: u64,
-        _: bool,
-    ) -> Frame {
-        if !parent.is_folded {
-            if parent.name == name {
-                return parent;
-            }
-            if let Some(node) = self.tree.child(parent.node, name) {
-                return Frame { name, node, is_folded: false };
-            }
-        }
-        Frame { name, node: self.enter_folded(&mut thread.folded, parent, name), is_folded: true }
-    }
-
-    #[inline(always)]
-    fn exit(&mut self, thread: &mut ThreadTally, parent: Frame, frame: Frame, region: Region) {
-        let (node, duration) =
-            (&mut self.tree.nodes[frame.node as usize], region.end - region.start);
-        node.calls += u64::from(region.is_call);
-        if frame.node != parent.node {
-            node.total += duration;
-        }
-        if thread.is_watched {
-            let is_outermost = frame.is_folded || frame.node != parent.node && !node.is_recursive;
-            self.exit_watched(thread, is_outermost, region);
-        }
-        if region.ending == Ending::Unfinished {
-            self.exit_unfinished(thread.id, region);
-        }
-        if frame.is_folded {
-            self.exit_folded(&mut thread.folded, parent, frame, region.is_call, duration);
-        }
-    }
-
-    fn arguments(&mut self, arguments: Arguments) {
-        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
-    }
-
-    fn pc_sample(&mut self, _: ProcessId, sample: &PcSample) {
-        self.hardware.add_sample(sample);
-    }
-
-    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
-        self.counts
-            .drain(..)
-            .for_each(|(name, value)| self.hardware.add_count(event.name, name, value));
-        let inner_ns = match event.work {
-            Work::Projection { .. } => return,
-            Work::Range(it) => it.inner_ns,
-            _ => 0,
-        };
-        let is_recursive = self.run.range_names(event.origin.range).any(|name| name == event.name);
-        let totals = &mut self.totals[event.name as usize];
-        totals.calls += 1;
-        totals.total_ns += if is_recursive { 0 } else { event.duration() };
-        totals.self_ns += event.duration().saturating_sub(inner_ns);
-        totals.bytes = totals.bytes.saturating_add(event.bytes().unwrap_or(0));
-        self.gpu.add(event);
-        self.add_to_rank(process, event.name, [1, if is_recursive { 0 } else { event.duration() }]);
     }
 }

@@ -6,19 +6,25 @@ use crate::row::Row;
 use crate::workbench::{Workbench, median, repository, slowdowns};
 
 const ROUNDS: usize = 25;
+/// The script is repeated until it takes this long.
+const LEAST_SECONDS: f64 = 5.5;
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let (shell, script) = (
         repository("target/tools/sqlite3"),
         format!(".read {}", repository("workloads/orders.sql")),
     );
+    let once = [":memory:", &script, ".open :memory:"];
+    let repeats = (LEAST_SECONDS / bench.run(&shell, &once)?.seconds).ceil() as usize;
+    let command = [&[&shell, once[0]][..], &once[1..].repeat(repeats)].concat();
     let (mut rounds, mut longest_mean) = (Vec::new(), 0.0f64);
     for _ in 0..ROUNDS {
         let mut answers = Vec::new();
         let mut seconds = |line| {
             bench.remove("run")?;
-            let seconds = bench.run(line, &[&shell, ":memory:", &script])?.seconds;
-            answers.extend(bench.text("stdout")?.split("inner=").next().map(String::from));
+            let seconds = bench.run(line, &command)?.seconds;
+            let output = bench.text("stdout")?;
+            answers.push(String::from_iter(output.lines().filter(|it| !it.starts_with("inner="))));
             anyhow::Ok(seconds)
         };
         let commands = [

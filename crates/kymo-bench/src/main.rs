@@ -4,6 +4,7 @@
 
 mod bare_insert;
 mod budget;
+mod causal;
 mod gpu;
 mod importing;
 mod memory;
@@ -23,7 +24,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("tracing", tracing::recording),
@@ -34,6 +35,7 @@ const SECTIONS: [(&str, Section); 10] = [
     ("budget", budget::measure),
     ("runtimes", runtimes::calls),
     ("ranks", runtimes::many_parts),
+    ("causal", causal::measure),
 ];
 
 /// These need a GPU, and run only when they are named.

@@ -3,7 +3,6 @@
 mod causal;
 mod chrome;
 mod coverage;
-mod details;
 mod firefox;
 mod folded;
 mod import;
@@ -15,19 +14,18 @@ mod protobuf;
 mod rocpd;
 mod rocprofv3;
 mod text;
-mod timeline;
 mod timemory;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use kymo_analysis::ThreadPaths;
+use kymo_analysis::{ThreadPaths, details, timeline};
 use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 
 pub use import::{Import, ImportError, ImportOptions};
 pub use parquet::PARQUET_TABLES;
-pub use rocpd::validation;
+pub use rocpd::{query, validation};
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.
 const MAX_PATHS: usize = 1_000_000;

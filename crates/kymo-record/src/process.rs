@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 
 use kymo_store::{Category, Ending, PartWriter, Process, ProcessId};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::thread::sched_getaffinity;
 
 use crate::drain::{Image, Shared, Sink, Threads};
 use crate::functions::Code;
@@ -29,8 +30,9 @@ pub struct Tracked {
 
 impl Tracked {
     pub fn new(record: Process, sink: &mut Sink) -> Self {
-        let id = sink.part.add_process(&record);
         let pid = Pid::from_raw(record.pid as i32);
+        let record = Process { cpus: sched_getaffinity(pid).ok().map(|it| it.count()), ..record };
+        let id = sink.part.add_process(&record);
         let handle = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let (named_at, last_seen, ended_at, image, code) = Default::default();
         Self {

@@ -4,7 +4,7 @@
 macro_rules! categories {
     ($($(#[$doc:meta])* $variant:ident = $number:literal, $word:literal;)*) => {
         /// Where a name comes from. The numbers are stored.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub enum Category { $($(#[$doc])* $variant = $number,)* }
 
         impl Category {

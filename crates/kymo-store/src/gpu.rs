@@ -127,6 +127,8 @@ pub struct Transfer {
     /// `None` is the host.
     pub destination: Option<DeviceId>,
     pub bytes: u64,
+    /// Whether one end is known to be host memory that is not pinned.
+    pub is_pageable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

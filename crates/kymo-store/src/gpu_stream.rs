@@ -15,6 +15,7 @@ const RANGE: u8 = 5;
 const PROJECTION: u8 = 6;
 /// A dispatch, and then its packet.
 const QUEUED_DISPATCH: u8 = 7;
+const PAGEABLE_COPY: u8 = 8;
 const WORK_BITS: u8 = 15;
 // Its flags, for what follows the thread.
 const HAS_RANGE: u8 = 16;
@@ -105,7 +106,7 @@ impl GpuStream {
                 })
             }
             Work::Copy(it) => self.flagged(
-                COPY,
+                if it.is_pageable { PAGEABLE_COPY } else { COPY },
                 [
                     it.device.into(),
                     it.stream.into(),
@@ -189,7 +190,8 @@ impl Decoder<'_> {
                 local_bytes_per_thread: self.number()?,
                 packet: if tag == DISPATCH { None } else { Some(self.packet()?) },
             }),
-            COPY => Work::Copy(Transfer {
+            COPY | PAGEABLE_COPY => Work::Copy(Transfer {
+                is_pageable: tag == PAGEABLE_COPY,
                 device: self.id(devices)?,
                 stream: self.number()?,
                 source: self.optional_id(devices)?,

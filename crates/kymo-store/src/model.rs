@@ -111,6 +111,9 @@ pub struct Process {
     /// How many ranks that job has.
     #[serde(default)]
     pub ranks: Option<u32>,
+    /// How many CPUs it was allowed at its start.
+    #[serde(default)]
+    pub cpus: Option<u32>,
     /// The reader gathers it from entries of its own.
     #[serde(skip)]
     pub gpu_code: GpuCode,

@@ -9,6 +9,7 @@ use crate::part::{Ids, Part};
 use crate::ranks::HIDDEN;
 use crate::regions::{self, Extra, Open};
 use crate::shifted::Shifted;
+use crate::within::Clipped;
 use crate::*;
 
 /// The span of time to read. Events that cross its ends are clipped.
@@ -44,23 +45,43 @@ impl Run {
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         for part in &self.parts {
-            match part.ids.host.and_then(|host| self.alignments.get(host)).filter(|it| it.moves()) {
-                Some(clock) => {
-                    let window =
-                        Window { from: clock.own_time(window.from), to: clock.own_time(window.to) };
-                    part.replay(window, &mut Shifted { visitor, clock }, progress)?;
-                }
-                None => part.replay(window, visitor, progress)?,
-            }
+            self.replay_part(part, None, window, visitor, progress)?;
         }
         visitor.checkpoint().map_err(Error::Output)
+    }
+
+    pub(crate) fn clock_of(&self, part: &Part) -> Option<&Alignment> {
+        self.alignments.get(part.ids.host?)
+    }
+
+    pub(crate) fn replay_part(
+        &self,
+        part: &Part,
+        piece: Option<&Piece>,
+        window: Window,
+        visitor: &mut impl Visitor,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        let Some(clock) = self.clock_of(part).filter(|it| it.moves() || self.within.is_some())
+        else {
+            return part.replay_some(piece, window, visitor, progress);
+        };
+        let window = Window { from: clock.own_time(window.from), to: clock.own_time(window.to) };
+        match &self.within {
+            Some(within) => {
+                let visitor = &mut Clipped::new(visitor, self, within);
+                part.replay_some(piece, window, &mut Shifted { visitor, clock }, progress)
+            }
+            None => part.replay_some(piece, window, &mut Shifted { visitor, clock }, progress),
+        }
     }
 }
 
 impl Part {
-    /// All times are on its own clock.
-    pub(crate) fn replay(
+    /// One piece, or all. Times are on its own clock.
+    pub(crate) fn replay_some(
         &self,
+        piece: Option<&Piece>,
         window: Window,
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
@@ -70,8 +91,12 @@ impl Part {
         if window.from >= window.to {
             return Ok(());
         }
-        Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 }
-            .part(self, progress)
+        let replay =
+            Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 };
+        match piece {
+            Some(piece) => replay.piece(self, piece),
+            None => replay.part(self, progress),
+        }
     }
 }
 
@@ -120,6 +145,24 @@ impl<'a, V: Visitor> Replay<'a, V> {
             scanner.payload(&chunk, &mut payload)?;
             self.decode(&chunk, &payload);
         }
+        self.finish()
+    }
+
+    fn piece(mut self, part: &Part, piece: &Piece) -> Result<()> {
+        let ((path, bytes), mut payload) = (&part.segments[piece.segment], Vec::new());
+        let Some(mut scanner) = part.scanner(path, *bytes)? else { return Ok(()) };
+        scanner.payload(&piece.chunk, &mut payload)?;
+        if self.decode(&piece.chunk, &payload).is_none() && part.closed.is_some() {
+            return Err(scanner.corrupt(piece.chunk.offset));
+        }
+        match piece.known_until {
+            Some(time) => self.known_until = time,
+            None => self.window.to = self.window.to.min(piece.chunk.header.end),
+        }
+        self.finish()
+    }
+
+    fn finish(mut self) -> Result<()> {
         for (id, mut stack) in std::mem::take(&mut self.threads) {
             let end = stack.time.max(self.known_until);
             if end > self.window.from {
@@ -349,7 +392,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
             gpu_stream::Decoder { bytes, ids: self.ids, last_start: 0, arguments: None };
         while !events.bytes.is_empty() {
             let event = events.event()?;
-            if event.end >= from && event.start < to {
+            if event.end >= from && event.start < to && self.visitor.admits(process, &event) {
                 let (start, end) = (event.start.max(from), event.end.min(to));
                 if let Some((signature, values)) = &events.arguments {
                     self.visitor.arguments(Arguments {

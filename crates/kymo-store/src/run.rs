@@ -49,6 +49,8 @@ pub struct Run {
     pub points: Vec<Point>,
     /// What was recorded and kept, if that is not all.
     pub windows: Option<Vec<Window>>,
+    /// If this is set, replays show nothing else.
+    pub within: Option<Within>,
     pub gaps: Vec<String>,
     pub totals: Totals,
     /// When the first part began.

@@ -9,6 +9,12 @@ pub struct Shifted<'a, V> {
     pub clock: &'a Alignment,
 }
 
+impl<V> Shifted<'_, V> {
+    fn moved(&self, it: &GpuEvent) -> GpuEvent {
+        GpuEvent { start: self.clock.run_time(it.start), end: self.clock.run_time(it.end), ..*it }
+    }
+}
+
 impl<V: Visitor> Observer for Shifted<'_, V> {
     fn sample(&mut self, it: &Sample) {
         self.visitor.sample(&Sample { time: self.clock.run_time(it.time), ..*it });
@@ -64,6 +70,10 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
         self.visitor.note(thread, frame, note);
     }
 
+    fn admits(&mut self, process: ProcessId, it: &GpuEvent) -> bool {
+        self.visitor.admits(process, &self.moved(it))
+    }
+
     fn arguments(&mut self, arguments: Arguments) {
         self.visitor.arguments(arguments);
     }
@@ -73,7 +83,6 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let [start, end] = [it.start, it.end].map(|time| self.clock.run_time(time));
-        self.visitor.gpu(process, &GpuEvent { start, end, ..*it });
+        self.visitor.gpu(process, &self.moved(it));
     }
 }

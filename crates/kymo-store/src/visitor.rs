@@ -54,6 +54,10 @@ pub trait Visitor: Observer {
     fn measure(&mut self, _: &mut Self::Thread, _metric: usize, _increase: u64) {}
     /// A note on the innermost region.
     fn note(&mut self, _: &mut Self::Thread, _: Self::Frame, _: Note) {}
+    /// Whether it wants this event, which comes next if so.
+    fn admits(&mut self, _: ProcessId, _: &GpuEvent) -> bool {
+        true
+    }
     /// The arguments of the call that comes next, or the counters of the dispatch.
     fn arguments(&mut self, _: Arguments) {}
     /// GPU work, a call that starts some, or a marked range.

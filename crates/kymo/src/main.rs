@@ -11,13 +11,14 @@ mod report;
 mod selecting;
 mod timing;
 mod units;
+mod within;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    attach, causal, control, demo, doctor, export, import, instrument, report as report_command,
-    run, validate,
+    attach, causal, control, demo, diff, doctor, export, import, instrument, query,
+    report as report_command, run, validate, view,
 };
 
 /// Shows where the time of an unmodified Linux program goes.
@@ -42,6 +43,12 @@ enum Command {
     Control(control::Arguments),
     /// Summarise recorded runs
     Report(report_command::Arguments),
+    /// Show recorded runs on a timeline, in a browser
+    View(view::Arguments),
+    /// Say what has become slower or faster between two runs
+    Diff(diff::Arguments),
+    /// Ask recorded runs a question in SQL
+    Query(query::Arguments),
     /// Write recorded runs in another tool's format
     Export(export::Arguments),
     /// Turn files of rocprofv3, rocpd, Chrome or torch.profiler into a run
@@ -73,6 +80,9 @@ fn main() -> ExitCode {
         Command::Run(arguments) => return run::run(arguments),
         Command::Causal(arguments) => return run::exit_code(causal::causal(arguments)),
         Command::Report(arguments) => report_command::report(arguments),
+        Command::View(arguments) => view::view(arguments),
+        Command::Diff(arguments) => diff::diff(arguments),
+        Command::Query(arguments) => query::query(arguments),
         Command::Export(arguments) => export::export(arguments),
         Command::Import(arguments) => import::import(arguments),
         Command::Attach(arguments) => attach::attach(arguments),

@@ -21,10 +21,15 @@ pub fn say(message: impl Display) {
         io::stderr().write_all(format!("kymo: {}\n", printable(&message.to_string())).as_bytes());
 }
 
-/// A result on stdout. A reader that has had enough, such as `head`, is not a failure.
+/// A result on stdout.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    unless_closed(out.write_all(text.as_bytes()).and_then(|()| out.flush()))
+}
+
+/// A reader of stdout that has had enough, such as `head`, is not a failure.
+pub fn unless_closed(written: io::Result<()>) -> anyhow::Result<()> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             anyhow::bail!("cannot write the result: {error}. Send it somewhere with free space")
         }

@@ -22,6 +22,15 @@ pub struct Source {
     /// The directories that `kymo run` wrote, or files that `kymo import` takes
     #[arg(value_name = "RUN", required = true)]
     runs: Vec<PathBuf>,
+    #[command(flatten)]
+    filters: Filters,
+    /// The run that other tools' files have become, for as long as the command lasts.
+    #[arg(skip)]
+    imported: OnceCell<TempDir>,
+}
+
+#[derive(clap::Args, Clone)]
+pub struct Filters {
     /// Leave out what happened before this many seconds into the run
     #[arg(long, value_name = "S", value_parser = parse_seconds)]
     from: Option<u64>,
@@ -31,15 +40,34 @@ pub struct Source {
     /// Read only these ranks, such as 0,4-7
     #[arg(long, value_name = "RANKS")]
     ranks: Option<RankSet>,
-    /// The run that other tools' files have become, for as long as the command lasts.
-    #[arg(skip)]
-    imported: OnceCell<TempDir>,
+    /// Read only the time inside this region, or inside its instances N to M, which count from 1
+    #[arg(long, value_name = "REGION[:N-M]")]
+    within: Option<String>,
+}
+
+impl Filters {
+    fn keeps_all_time(&self) -> bool {
+        self.from.is_none() && self.to.is_none() && self.within.is_none()
+    }
 }
 
 impl Source {
+    pub fn new(run: PathBuf, filters: Filters) -> Self {
+        Self { runs: vec![run], filters, imported: OnceCell::new() }
+    }
+
+    /// The one path that was named, if all of it is to be read.
+    pub fn unfiltered(&self) -> Option<&Path> {
+        (self.runs.len() == 1 && self.filters.keeps_all_time() && self.filters.ranks.is_none())
+            .then(|| &*self.runs[0])
+    }
+
     pub fn summarise(&self) -> anyhow::Result<(Run, Summary)> {
-        let is_whole = self.from.is_none() && self.to.is_none();
-        let (run, window) = self.open(if is_whole { Purpose::Outline } else { Purpose::Events })?;
+        let (run, window) = self.open(if self.filters.keeps_all_time() {
+            Purpose::Outline
+        } else {
+            Purpose::Events
+        })?;
         summarise(run, window, || self.open_quietly(Purpose::Events))
     }
 
@@ -66,7 +94,7 @@ impl Source {
 
     fn open_quietly(&self, purpose: Purpose) -> anyhow::Result<Run> {
         let mut run = Run::open_for(&self.folders()?, purpose)?;
-        if let Some(chosen) = &self.ranks {
+        if let Some(chosen) = &self.filters.ranks {
             let known = BTreeSet::from_iter(run.processes.iter().filter_map(|it| it.rank));
             if !known.iter().any(|rank| chosen.contains(*rank)) {
                 let known =
@@ -82,17 +110,19 @@ impl Source {
     }
 
     pub fn open(&self, purpose: Purpose) -> anyhow::Result<(Run, Window)> {
-        if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
+        let Filters { from, to, within, .. } = &self.filters;
+        if to.is_some_and(|to| to <= from.unwrap_or(0)) {
             return Err(
                 Usage("the window is empty. Give a --to that is later than --from".into()).into()
             );
         }
-        let run = self.open_quietly(purpose)?;
+        let mut run = self.open_quietly(purpose)?;
+        run.within = within.as_ref().map(|it| crate::within::find(it, &run)).transpose()?;
         if !run.is_complete() {
             say("warning: the run is cut, and is read as far as it goes");
         }
         let at = |offset: u64| run.start.time.saturating_add(offset);
-        let window = Window { from: self.from.map_or(0, at), to: self.to.map_or(u64::MAX, at) };
+        let window = Window { from: from.map_or(0, at), to: to.map_or(u64::MAX, at) };
         if let Some(end) = run.processes.iter().try_fold(0, |end, it| Some(it.end?.max(end)))
             && end < window.from
         {

@@ -3,7 +3,8 @@
 //! A thread pauses before it wakes another, so the one that is woken need not. A wait that ends by the
 //! clock or from outside was no longer than it would have been, and its pauses are still owed.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::compiler_fence;
 
 use kymo_abi::causal::{Lab, SIGNAL};
 use kymo_abi::record::Notice;
@@ -94,6 +95,8 @@ pub fn run(call: &mut Call, shape: Shape) -> usize {
 #[inline]
 fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
     catch_up();
+    let is_waiting = &crate::arch::thread().causal.is_waiting;
+    is_waiting.set(true);
     let result = call.forward();
     if lab().is_some_and(|lab| lab.owed(super::settled()) > 0) {
         let is_woken = is_woken(result as i32);
@@ -105,6 +108,8 @@ fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
             }
         });
     }
+    compiler_fence(SeqCst);
+    is_waiting.set(false);
     result
 }
 

@@ -6,8 +6,8 @@ mod points;
 
 use core::cell::Cell;
 use core::ffi::{CStr, c_int, c_void};
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicPtr, compiler_fence};
 
 use clock::Clock;
 use kymo_abi::causal::{Lab, SIGNAL};
@@ -36,6 +36,8 @@ pub struct Subject {
     address: Cell<u64>,
     /// Keeps the signal's handler out while the thread settles its account.
     is_busy: Cell<bool>,
+    /// Whether it is in a call that may wait. Until that returns, it is not known what it owes.
+    is_waiting: Cell<bool>,
 }
 
 /// `None` unless this is a causal run.
@@ -141,9 +143,9 @@ pub fn catch_up() {
 fn exclusively(work: impl FnOnce(&Subject, &Lab)) {
     let own = &arch::thread().causal;
     if let Some(lab) = lab().filter(|_| own.pid.get() != 0 && !own.is_busy.replace(true)) {
-        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        compiler_fence(SeqCst);
         work(own, lab);
-        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        compiler_fence(SeqCst);
         own.is_busy.set(false);
     }
 }
@@ -185,7 +187,9 @@ unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut 
         own.address.set(address);
         lab.add_sample(own.pid.get().into(), address);
         own.account(lab);
-        own.pause(lab);
+        if !own.is_waiting.get() {
+            own.pause(lab);
+        }
     });
     arch::thread().causal.clock.rewind();
 }

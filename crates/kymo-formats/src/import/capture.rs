@@ -153,7 +153,7 @@ impl Capture {
     ) -> Event {
         let [source, destination] = ends;
         let device = destination.or(source).unwrap_or_else(|| self.gpus.any(&mut self.part));
-        let it = Transfer { device, stream, source, destination, bytes };
+        let it = Transfer { device, stream, source, destination, bytes, is_pageable: false };
         let name = self.part.name(Category::COPIES[self.gpus.vendor(device)], it.name());
         Event::new(process, name, times, Shape::Work(Work::Copy(it)))
     }

@@ -388,6 +388,7 @@ impl Reader<'_> {
                 source,
                 destination,
                 bytes: value(&["bytes"]),
+                is_pageable: name.contains("Pageable"),
             });
             let name =
                 self.capture.part.name(Category::COPIES[self.capture.gpus.vendor(device)], &name);

@@ -3,6 +3,7 @@
 mod definitions;
 mod gpu;
 mod observations;
+pub mod query;
 mod schema;
 mod tables;
 pub mod validation;

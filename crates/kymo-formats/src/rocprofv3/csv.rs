@@ -45,7 +45,7 @@ const AGENT_NUMBERS: usize = 46;
 pub struct Csv(Spool);
 
 /// A cell that a spreadsheet will not run.
-struct Text<'a>(&'a str);
+pub struct Text<'a>(pub &'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

@@ -10,7 +10,7 @@ pub mod waves;
 use std::collections::BTreeMap;
 use std::io;
 
-pub use csv::Csv;
+pub use csv::{Csv, Text};
 pub use domain::Domain;
 use indexmap::IndexSet;
 pub use json::Json;

@@ -191,6 +191,7 @@ impl Cupti {
             source,
             destination,
             bytes,
+            is_pageable: direction.is_pageable,
         })
     }
 

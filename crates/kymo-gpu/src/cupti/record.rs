@@ -7,6 +7,8 @@ use kymo_abi::cupti::{self, kind};
 pub struct Record<'a>(&'a [u8]);
 
 pub const MANAGED: &str = "managed";
+/// Among the kinds of memory at the ends of a copy.
+const PAGEABLE: u8 = 1;
 
 /// What unified memory did.
 #[derive(PartialEq)]
@@ -24,6 +26,7 @@ pub struct Direction {
     pub name: &'static str,
     pub source: Option<u32>,
     pub destination: Option<u32>,
+    pub is_pageable: bool,
 }
 
 impl<'a> Record<'a> {
@@ -128,7 +131,7 @@ impl<'a> Record<'a> {
         let causes =
             ["unknown cause", "requested", "fault", "prefetch", "eviction", "frequent access"];
         let cause = causes.get(self.word(56) as usize).unwrap_or(&causes[0]);
-        Some(Paging::Migration(Direction { name, source, destination }, cause))
+        Some(Paging::Migration(Direction { name, source, destination, is_pageable: false }, cause))
     }
 
     pub fn paged_address(self) -> u64 {
@@ -175,7 +178,9 @@ impl<'a> Record<'a> {
             (_, 9) => ("Memcpy HtoH", None, None),
             _ => ("Memcpy", device, device),
         };
-        Direction { name, source, destination }
+        let is_pageable =
+            source.is_some() != destination.is_some() && self.array::<2>(5).contains(&PAGEABLE);
+        Direction { name, source, destination, is_pageable }
     }
 
     pub fn device_ordinal(self) -> u32 {

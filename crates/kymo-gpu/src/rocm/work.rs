@@ -68,7 +68,14 @@ impl Rocm {
         // Some GPU's engine also copies within the host, and the SDK does not say whose.
         let device =
             destination.or(source).or_else(|| self.device(*self.gpus.keys().min()?, context))?;
-        let copy = Transfer { device, stream: stream as u32, source, destination, bytes };
+        let copy = Transfer {
+            device,
+            stream: stream as u32,
+            source,
+            destination,
+            bytes,
+            is_pageable: false,
+        };
         let name = context.part().name(Category::RocmMemoryCopy, copy.name());
         let event =
             self.event((name, Work::Copy(copy)), [correlation, tid, start, end], events, context);

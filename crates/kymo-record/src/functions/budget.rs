@@ -23,11 +23,11 @@ const SAVING_NS: f64 = 1e9;
 const SAMPLE_NS: f64 = 25_000.0;
 const MEASURED_CALL_NS: f64 = 3000.0;
 /// Tracing gets at least this much of the budget, whatever sampling costs.
-const LEAST_SHARE: f64 = 0.4;
+const LEAST_SHARE: f64 = 0.3;
 /// Sampling gets at most this much, unless its rate is given.
 const SAMPLING_SHARE: f64 = 0.2;
 /// And this much is kept for what is not counted: the start, the stops to unpatch, and the recorder.
-const RESERVE: f64 = 0.3;
+const RESERVE: f64 = 0.5;
 
 /// The rate of sampling where none is given. `budget` is a share of the time.
 pub fn default_frequency(budget: Option<f64>) -> u32 {

@@ -14,7 +14,7 @@ struct Ends<'a> {
 /// The first of each part. Times are on its own clock.
 pub fn of(part: &Part, run: &Run) -> Result<Vec<Meeting>> {
     let mut ends = Ends { run, room: MAX_ENDS / run.parts.len(), found: Vec::new() };
-    part.replay(Window::ALL, &mut ends, &mut |_| ())?;
+    part.replay_some(None, Window::ALL, &mut ends, &mut |_| ())?;
     Ok(ends.found)
 }
 

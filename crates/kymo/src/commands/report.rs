@@ -1,6 +1,16 @@
 //! `kymo report`
 
-use crate::reading::Source;
+use std::io::Write;
+use std::path::PathBuf;
+
+use kymo_analysis::Summary;
+use kymo_store::{Error, Purpose};
+use kymo_view::Index;
+use serde_json::Value;
+
+use crate::exporting;
+use crate::output::print;
+use crate::reading::{self, Source};
 use crate::report::{json, text};
 
 #[derive(clap::Args)]
@@ -10,11 +20,33 @@ pub struct Arguments {
     /// Print whole lists as JSON
     #[arg(long)]
     json: bool,
+    /// Write one page for a browser, which needs no other file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "html")]
+    force: bool,
 }
 
-pub fn report(arguments: Arguments) -> anyhow::Result<()> {
-    let (run, summary) = arguments.source.summarise()?;
-    let report =
-        if arguments.json { json::render(&run, &summary)? } else { text::full(&run, &summary) };
-    crate::output::print(&report)
+pub fn report(Arguments { source, json, html, force }: Arguments) -> anyhow::Result<()> {
+    let print_json = |report: &Value| print(&format!("{report:#}\n"));
+    let Some(file) = html else {
+        let (run, summary) = source.summarise()?;
+        return if json {
+            print_json(&json::of(&run, &summary))
+        } else {
+            print(&text::full(&run, &summary))
+        };
+    };
+    exporting::check_place(&file, force)?;
+    let (run, window) = source.open(Purpose::Events)?;
+    let summary = Summary::of(&run, window, &mut reading::progress(&run, "Reading"))?;
+    let mut index = Index::of(&run, window, &mut reading::progress(&run, "Drawing"))?;
+    let (report, mut heading) = (json::of(&run, &summary), text::heading(&run));
+    heading["findings"] = report["findings"].clone();
+    let page = kymo_view::report_page(&run, &summary, &mut index, heading, &report)?;
+    exporting::write_whole(&file, force, 0o666, |mut file| {
+        file.write_all(page.as_bytes()).map_err(Error::Output)
+    })?;
+    if json { print_json(&report) } else { Ok(()) }
 }

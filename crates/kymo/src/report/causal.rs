@@ -5,6 +5,7 @@ use kymo_store::Run;
 use serde_json::{Value, json};
 
 use super::table::Table;
+use crate::output::printable;
 use crate::units::count;
 
 pub fn predictions(run: &Run, rows: usize) -> String {
@@ -12,7 +13,7 @@ pub fn predictions(run: &Run, rows: usize) -> String {
     causal
         .rankings()
         .iter()
-        .map(|it| table(it, &causal, rows) + &format!("  {}\n", verdict(it)))
+        .map(|it| table(it, &causal, rows) + &format!("  {}\n", printable(&verdict(it))))
         .collect()
 }
 
@@ -52,7 +53,7 @@ fn table(ranking: &Ranking, causal: &Causal, rows: usize) -> String {
 
 pub fn verdict(ranking: &Ranking) -> String {
     let remedy = "Run for longer, or add runs with --repeat or --append";
-    match ranking.settled() {
+    let places = match ranking.settled() {
         _ if ranking.curves.iter().all(|it| it.gain().is_none()) => {
             format!("There is too little data for a prediction. {remedy}")
         }
@@ -60,6 +61,10 @@ pub fn verdict(ranking: &Ranking) -> String {
         0 => format!("The ranking is not settled. {remedy}"),
         1 => format!("The first place is settled, and the others are not. {remedy}"),
         some => format!("The first {some} places are settled, and the others are not. {remedy}"),
+    };
+    match &ranking.untried[..] {
+        [] => places,
+        names => format!("{places}. Not tried: {}", names.join(", ")),
     }
 }
 
@@ -82,7 +87,7 @@ pub fn members(run: &Run) -> [(&'static str, Value); 2] {
         let undecided = it.curves.iter().filter(|it| it.gain().is_none()).map(|it| it.selection);
         json!({
             "name": it.point, "latency": it.is_latency, "settled": it.settled() == it.curves.len() && !it.curves.is_empty(),
-            "verdict": verdict(it), "too_little_data": Value::from_iter(undecided),
+            "verdict": verdict(it), "too_little_data": Value::from_iter(undecided), "untried": it.untried,
         })
     });
     [("causal", predictions.into()), ("progress_points", points.collect())]

@@ -4,9 +4,12 @@ use kymo_analysis::{CallTree, Covered, Node, Profile, Summary};
 use kymo_store::{Category, Owner, Run};
 use serde_json::{Value, json};
 
-use super::{causal, function_counts, gaps, hardware, parallel, regions, unpatched, windows};
+use super::{
+    causal, course, findings, function_counts, gaps, hardware, parallel, regions, unpatched,
+    windows,
+};
 
-pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
+pub fn of(run: &Run, summary: &Summary) -> Value {
     let processes = run.processes.iter().map(|it| {
         json!({
             "pid": it.pid, "command": it.command(), "rank": it.rank, "host": run.hosts[it.host].name,
@@ -47,6 +50,7 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "complete": run.is_complete(),
         "lost_events": run.totals.lost_events,
         "gaps": gaps(run, Some(summary)),
+        "findings": findings::as_json(run, summary),
         "threads": run.threads.len(),
         "processes": Value::from_iter(processes),
         "regions": Value::from_iter(regions),
@@ -69,8 +73,10 @@ pub fn render(run: &Run, summary: &Summary) -> serde_json::Result<String> {
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
     let more = parallel::members(run, summary).into_iter().chain(hardware::members(run, summary));
-    more.chain(causal::members(run)).for_each(|(key, value)| report[key] = value);
-    Ok(serde_json::to_string_pretty(&report)? + "\n")
+    more.chain(causal::members(run))
+        .chain(course::members(run, summary))
+        .for_each(|(key, value)| report[key] = value);
+    report
 }
 
 fn samples(run: &Run, profile: &Profile) -> Value {

@@ -1,6 +1,9 @@
 //! A run's summary, for people and for scripts.
 
 mod causal;
+mod course;
+pub mod difference;
+pub mod findings;
 mod gpu;
 mod hardware;
 pub mod json;

@@ -8,37 +8,10 @@ use kymo_store::{Basis, Category, Run, Thread, rank_list};
 use serde_json::{Value, json};
 
 use super::table::Table;
-use crate::output::printable;
 use crate::units::{count, duration, size};
 
 /// The matrix is drawn for at most this many ranks.
 const MATRIX_RANKS: usize = 8;
-
-#[derive(serde::Serialize)]
-struct Finding {
-    kind: &'static str,
-    message: String,
-    cost_ns: u64,
-    rank: u32,
-}
-
-fn find(run: &Run, summary: &Summary) -> Vec<Finding> {
-    Vec::from_iter(Ranks::of(run, summary).straggler(run).map(|it| {
-        let (rank, lost, call) = (it.rank, duration(it.cost_ns), run.text(it.call));
-        let message = format!(
-            "The others wait for rank {rank}: they communicate for {lost} longer than it does, mostly in {call}. \
-             See what it does with `kymo report --ranks {rank}`"
-        );
-        Finding { kind: "rank_straggler", message, cost_ns: it.cost_ns, rank }
-    }))
-}
-
-pub fn findings(run: &Run, summary: &Summary) -> String {
-    let lines = String::from_iter(
-        find(run, summary).iter().map(|it| format!("  - {}\n", printable(&it.message))),
-    );
-    if lines.is_empty() { lines } else { format!("\nFindings\n{lines}") }
-}
 
 /// A line for the overview.
 pub fn clocks(run: &Run) -> String {
@@ -177,7 +150,7 @@ fn matrix(summary: &Summary, rows: usize) -> String {
 }
 
 /// The members that these parts add to the JSON.
-pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 7] {
+pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 6] {
     let ranks = Ranks::of(run, summary);
     let each = ranks.all.iter().map(|(rank, [elapsed, wait])| json!({"rank": rank, "elapsed_ns": elapsed, "communication_ns": wait}));
     let spreads = ranks.spreads().into_iter().map(|(name, it)| json!({
@@ -204,7 +177,6 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 7] {
         json!({"host": host.name, "basis": basis, "offset_ns": it.offset_ns, "drift_ppm": it.drift * 1e6, "error_ns": it.error_ns})
     });
     [
-        ("findings", json!(find(run, summary))),
         ("ranks", each.collect()),
         ("over_ranks", spreads.collect()),
         ("communication", messages.collect()),

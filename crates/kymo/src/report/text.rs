@@ -7,7 +7,10 @@ use kymo_store::{Category, Process, Run};
 
 use super::table::{Table, shortened};
 use super::tree::tree;
-use super::{causal, function_counts, gaps, gpu, parallel, profile, regions, unpatched, windows};
+use super::{
+    causal, course, findings, function_counts, gaps, gpu, parallel, profile, regions, unpatched,
+    windows,
+};
 use crate::output::printable;
 use crate::units::{count, duration};
 
@@ -18,7 +21,9 @@ pub fn full(run: &Run, summary: &Summary) -> String {
     let sampled = &summary.profile;
     [
         overview(run, Some(summary)),
-        parallel::findings(run, summary),
+        findings::text(run, summary),
+        course::critical_path(run, summary, BRIEF_ROWS),
+        course::repeated(run, summary, BRIEF_ROWS),
         causal::predictions(run, usize::MAX),
         parallel::ranks(run, summary, FULL_ROWS),
         processes(run),
@@ -45,7 +50,7 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
     let lists = summary.map(|it| {
         let sampled =
             [profile::functions, profile::waits].map(|list| list(run, &it.profile, BRIEF_ROWS));
-        parallel::findings(run, it)
+        findings::text(run, it)
             + &causal::predictions(run, FULL_ROWS)
             + &parallel::ranks(run, it, BRIEF_ROWS)
             + &sampled.concat()
@@ -81,8 +86,7 @@ fn lifetime(process: &Process) -> Option<String> {
     process.end.map(|end| duration(end.saturating_sub(process.start)))
 }
 
-fn overview(run: &Run, summary: Option<&Summary>) -> String {
-    let Some(command) = run.processes.first() else { return "No process was recorded.\n".into() };
+fn facts(command: &Process, run: &Run) -> Vec<String> {
     let facts = [
         Some(status(command)),
         lifetime(command),
@@ -93,8 +97,24 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
         Some(counted(run.threads.len(), "thread", "threads")),
         Some(format!("{} events lost", count(run.totals.lost_events))),
     ];
-    let facts: Vec<_> = facts.into_iter().flatten().collect();
-    let mut text = format!("{}\n  {}\n", shortened(&command.command()), facts.join(", "));
+    facts.into_iter().flatten().collect()
+}
+
+/// What stands at the top of a page.
+pub fn heading(run: &Run) -> serde_json::Value {
+    let (command, mut facts) = run
+        .processes
+        .first()
+        .map(|it| (shortened(&it.command()), facts(it, run)))
+        .unwrap_or_default();
+    facts.extend((!run.is_complete()).then(|| "the run is cut".into()));
+    serde_json::json!({"command": command, "facts": facts})
+}
+
+fn overview(run: &Run, summary: Option<&Summary>) -> String {
+    let Some(command) = run.processes.first() else { return "No process was recorded.\n".into() };
+    let mut text =
+        format!("{}\n  {}\n", shortened(&command.command()), facts(command, run).join(", "));
     text.extend(windows(run).map(|all| format!("  recorded: {}\n", window_list(&all))));
     text += &parallel::clocks(run);
     text.extend(summary.map(|summary| profile::totals(run, &summary.profile)));

@@ -7,9 +7,8 @@ use std::path::Path;
 
 pub use rules::Rules;
 use rules::{Query, Table};
-use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::Connection;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
 /// How one check went.
@@ -35,7 +34,7 @@ pub fn check(
             "cannot read {database:?} as a database: {error}. Make one with `kymo export --format rocpd`"
         )
     };
-    let (connection, names) = open(database).map_err(unreadable)?;
+    let (connection, names) = super::query::open(database).map_err(unreadable)?;
     let mut checker = Checker { connection, offered: LazyCell::new(offered), tell };
     for table in rules.iter().flat_map(|it| &it.required_tables) {
         let matching: Vec<_> = names.iter().filter(|name| table.matches(name)).collect();
@@ -45,22 +44,6 @@ pub fn check(
         matching.into_iter().try_for_each(|name| checker.table(table, name))?;
     }
     Ok(())
-}
-
-/// With the names of its tables and views.
-fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
-    // A path that starts with `file:` would be taken for a URI.
-    let mut connection =
-        Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name";
-    let names =
-        connection.prepare(list)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    // A connection that is read-only still lets ATTACH and VACUUM INTO make files.
-    connection.authorizer(Some(|it: AuthContext| match it.action {
-        AuthAction::Attach { .. } | AuthAction::Unknown { .. } => Authorization::Deny,
-        _ => Authorization::Allow,
-    }))?;
-    Ok((connection, names))
 }
 
 struct Checker<'a> {

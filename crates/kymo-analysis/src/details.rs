@@ -1,4 +1,5 @@
 //! What timelines show beside a slice.
+#![allow(missing_docs)]
 
 use kymo_store::*;
 
@@ -110,7 +111,8 @@ pub fn wait_text(span: &Span, run: &Run) -> Option<String> {
     span.stack.filter(|_| !span.is_estimated).map(|it| stack_text(it, run))
 }
 
-fn stack_text(stack: Stack, run: &Run) -> String {
+/// Its inner frames, as one line.
+pub fn stack_text(stack: Stack, run: &Run) -> String {
     let frames = run.stacks.frames_of(stack).take(SHOWN_FRAMES);
     frames.map(|it| run.text(it.function)).collect::<Vec<_>>().join(" < ")
 }

@@ -1,4 +1,5 @@
 //! What the timeline formats have in common: ids, lanes and running totals.
+#![allow(missing_docs)]
 
 use kymo_store::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -37,7 +38,9 @@ impl SystemIds {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum Place {
     States(ThreadId),
     Calls(ThreadId),
@@ -48,7 +51,9 @@ pub enum Place {
 }
 
 /// What is shown of a stream.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum Row {
     Kernels,
     Copies,

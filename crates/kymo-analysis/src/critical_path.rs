@@ -1,0 +1,254 @@
+//! The chain of work that ends last. It is followed backwards, from each wait to whoever has ended it.
+//!
+//! The kernel does not tell an unprivileged user who wakes whom. A join, a child's end, a message and a
+//! stream's work name the other side. Otherwise it is the one that has itself waited the least meanwhile.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use kymo_store::{ProcessId, Run, Stretches, ThreadId, Window};
+use rustc_hash::FxHashMap;
+
+use crate::Summary;
+use crate::causes::Cause;
+use crate::stays::{Actor, QUEUED_NS, Stay};
+
+/// How far the recorded end of a thread or a process may be from the waking that it causes.
+const SLACK_NS: u64 = 5_000_000;
+/// Only so many of a process's threads are asked whether they have ended a wait.
+const MOST_PEERS: usize = 256;
+
+/// The time that one actor has on the path.
+#[derive(Clone, Copy, Default)]
+pub struct Leg {
+    /// All of it.
+    pub total_ns: u64,
+    /// In waits that nothing recorded has ended, and in communication.
+    pub waiting_ns: u64,
+}
+
+/// It adds up to the time that was read.
+#[derive(Default)]
+pub struct CriticalPath {
+    /// The longest first.
+    pub legs: Vec<(Actor, Leg)>,
+    /// How often it passes from one actor to another.
+    pub handovers: u64,
+}
+
+#[derive(Default)]
+struct Waits {
+    /// In order, and apart.
+    all: Vec<Stay>,
+    covered: Stretches,
+    /// Whether it ever waits for another thread.
+    is_cooperating: bool,
+}
+
+struct Walk<'a> {
+    run: &'a Run,
+    window: Window,
+    waits: Vec<Waits>,
+    /// By process, and then by their ends.
+    work: FxHashMap<ProcessId, Vec<Stay>>,
+    threads: Vec<Vec<ThreadId>>,
+    children: Vec<Vec<ThreadId>>,
+    /// By process, those that live the longest.
+    peers: Vec<Vec<ThreadId>>,
+    mains: Vec<Option<ThreadId>>,
+    parents: Vec<Option<ProcessId>>,
+    /// By job and rank, a thread that communicates.
+    ranks: BTreeMap<(u64, u32), ThreadId>,
+}
+
+impl CriticalPath {
+    /// That of what `summary` has read.
+    pub fn of(run: &Run, summary: &Summary) -> Self {
+        let walk = Walk::new(run, summary);
+        let (mut legs, mut handovers, seen) = (BTreeMap::<_, Leg>::new(), 0, summary.seen(run));
+        let mut last = None;
+        walk.follow(|actor, from, to, is_waiting| {
+            let (leg, time) = (legs.entry(actor).or_default(), seen.overlap(from, to));
+            leg.total_ns += time;
+            leg.waiting_ns += if is_waiting { time } else { 0 };
+            handovers += u64::from(last.replace(actor).is_some_and(|it| it != actor));
+        });
+        let mut legs = Vec::from_iter(legs.into_iter().filter(|it| it.1.total_ns > 0));
+        legs.sort_by_key(|it| Reverse(it.1.total_ns));
+        Self { legs, handovers }
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn new(run: &'a Run, summary: &Summary) -> Self {
+        let count = run.processes.len();
+        let mut walk = Self {
+            run,
+            window: summary.extent(run),
+            waits: run.threads.iter().map(|_| Waits::default()).collect(),
+            work: FxHashMap::default(),
+            threads: vec![Vec::new(); count],
+            children: vec![Vec::new(); count],
+            peers: Vec::new(),
+            mains: vec![None; count],
+            parents: Vec::new(),
+            ranks: BTreeMap::new(),
+        };
+        let mut stays = summary.stays.all.clone();
+        stays.sort_unstable_by_key(|it| (it.start, Reverse(it.end), it.actor, it.cause));
+        stays.into_iter().for_each(|it| walk.add(it));
+        walk.work.values_mut().for_each(|all| all.sort_by_key(|it| it.end));
+        for own in &mut walk.waits {
+            own.covered = Stretches::new(
+                own.all.iter().map(|it| Window { from: it.start, to: it.end }).collect(),
+            );
+        }
+        let by_pid = FxHashMap::from_iter(
+            run.processes.iter().zip(0..).map(|(it, id)| ((it.host, it.pid), id)),
+        );
+        walk.parents = (0..)
+            .zip(&run.processes)
+            .map(|(id, it)| by_pid.get(&(it.host, it.parent_pid)).copied().filter(|it| *it < id))
+            .collect();
+        let mut by_end = Vec::from_iter(0..run.threads.len() as ThreadId);
+        by_end.sort_by_key(|id| walk.life(*id).to);
+        for (id, it) in by_end.into_iter().map(|id| (id, &run.threads[id as usize])) {
+            walk.threads[it.process as usize].push(id);
+            if run.is_main(it) || walk.mains[it.process as usize].is_none() {
+                walk.mains[it.process as usize] = Some(id);
+            }
+            if let Some(parent) = walk.parents[it.process as usize].filter(|_| run.is_main(it)) {
+                walk.children[parent as usize].push(id);
+            }
+        }
+        walk.peers = walk.threads.clone();
+        for all in &mut walk.peers {
+            all.sort_by_key(|id| Reverse(summary.profile.threads[*id as usize].state_ns[0]));
+            all.truncate(MOST_PEERS);
+        }
+        walk
+    }
+
+    fn add(&mut self, stay: Stay) {
+        let id = match stay.actor {
+            Actor::Stream(process, ..) => return self.work.entry(process).or_default().push(stay),
+            Actor::Thread(id) => id,
+        };
+        let (own, process) = (&mut self.waits[id as usize], self.run.process_of(id));
+        own.is_cooperating |= stay.cause <= Cause::Signal;
+        if let Some(rank) = process.rank.filter(|_| stay.cause == Cause::Peer) {
+            self.ranks.entry((process.job, rank)).or_insert(id);
+        }
+        if own.all.last().is_none_or(|last| last.end <= stay.start) {
+            own.all.push(stay);
+        }
+    }
+
+    fn life(&self, id: ThreadId) -> Window {
+        let (it, process) = (&self.run.threads[id as usize], self.run.process_of(id));
+        let to = it.end.or(process.end).unwrap_or(u64::MAX).min(self.window.to);
+        Window { from: it.start.max(self.window.from), to }
+    }
+
+    /// Tells of each stretch, the last first, and whether it is a wait.
+    fn follow(&self, mut tell: impl FnMut(Actor, u64, u64, bool)) -> Option<()> {
+        // A launcher outlives its ranks, and does not wait for them in a way that shows.
+        let ends = self
+            .mains
+            .iter()
+            .flatten()
+            .copied()
+            .filter(|id| self.life(*id).from < self.life(*id).to);
+        let mut id = ends.max_by_key(|id| {
+            (self.run.process_of(*id).rank.is_some(), self.life(*id).to, Reverse(*id))
+        })?;
+        let mut time = self.life(id).to;
+        // After a handover, a wait that is under way is the new thread's own: it came last.
+        let mut is_new = false;
+        loop {
+            let (waits, born) = (&self.waits[id as usize].all, self.life(id).from);
+            let Some(wait) = waits[..waits.partition_point(|it| it.start < time)].last() else {
+                tell(Actor::Thread(id), born, time, false);
+                (id, time) =
+                    (self.creator(id).filter(|_| born > self.window.from)?, time.min(born));
+                is_new = true;
+                continue;
+            };
+            let wait = Stay { end: wait.end.min(time), ..*wait };
+            tell(Actor::Thread(id), wait.end, time, false);
+            let may_leave = !std::mem::take(&mut is_new) || wait.end < time;
+            time = wait.end;
+            if let Some(last) =
+                self.last_work(id, wait).filter(|_| may_leave && wait.cause == Cause::Gpu)
+            {
+                let mut work = Some(last);
+                while let Some(it) = work {
+                    tell(it.actor, it.start, time, false);
+                    (id, time, is_new) = (it.other.unwrap_or(id), it.start, true);
+                    work = self.last_work(
+                        id,
+                        Stay { start: time.saturating_sub(QUEUED_NS), end: time, ..it },
+                    );
+                }
+            } else if let Some(other) = may_leave.then(|| self.waker(id, wait)).flatten() {
+                (id, is_new) = (other, true);
+            } else {
+                tell(Actor::Thread(id), wait.start, time, true);
+                time = wait.start;
+            }
+        }
+    }
+
+    fn creator(&self, id: ThreadId) -> Option<ThreadId> {
+        let process = self.run.threads[id as usize].process as usize;
+        self.mains[process]
+            .filter(|it| *it != id)
+            .or_else(|| self.mains[self.parents[process]? as usize])
+    }
+
+    /// What has ended last on its process's streams during `wait`.
+    fn last_work(&self, id: ThreadId, wait: Stay) -> Option<Stay> {
+        let all = self.work.get(&self.run.threads[id as usize].process)?;
+        let last = all[..all.partition_point(|it| it.end <= wait.end)].last();
+        last.filter(|it| it.end > wait.start && it.start < wait.end).copied()
+    }
+
+    /// The one of `all`, which are in the order of their ends, that has ended as `wait` did.
+    fn ended(&self, all: &[ThreadId], id: ThreadId, wait: Stay) -> Option<ThreadId> {
+        let after = all.partition_point(|it| self.life(*it).to < wait.end);
+        let near = all[after.saturating_sub(1)..all.len().min(after + 1)].iter().copied();
+        let distance = |it: &ThreadId| self.life(*it).to.abs_diff(wait.end);
+        near.filter(|it| *it != id && distance(it) < SLACK_NS && self.life(*it).from < wait.end)
+            .min_by_key(distance)
+    }
+
+    fn waker(&self, id: ThreadId, wait: Stay) -> Option<ThreadId> {
+        let (process, job) =
+            (self.run.threads[id as usize].process as usize, self.run.process_of(id).job);
+        let worked = |other: &ThreadId| {
+            let Window { from, to } = self.life(*other);
+            let (from, to) = (from.max(wait.start), to.min(wait.end));
+            to.saturating_sub(from) - self.waits[*other as usize].covered.overlap(from, to)
+        };
+        let has_worked =
+            |other: &ThreadId| *other != id && worked(other) > (wait.end - wait.start) / 4;
+        let busiest = || {
+            let all = self.peers[process].iter().copied().filter(has_worked);
+            all.max_by_key(|it| (self.waits[*it as usize].is_cooperating, worked(it)))
+        };
+        match (wait.cause, wait.other) {
+            (Cause::Peer, Some(rank)) => {
+                self.ranks.get(&(job, rank)).copied().filter(|it| *it != id)
+            }
+            (Cause::Peer, None) => self
+                .ranks
+                .range((job, 0)..=(job, u32::MAX))
+                .map(|it| *it.1)
+                .filter(has_worked)
+                .max_by_key(worked),
+            (Cause::Join, _) => self.ended(&self.threads[process], id, wait).or_else(busiest),
+            (Cause::Lock | Cause::Barrier | Cause::Signal, _) => busiest(),
+            (Cause::Gpu | Cause::Outside, _) => self.ended(&self.children[process], id, wait),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What is worth fixing, and by how much the program would then end sooner.
+
+use std::cmp::Reverse;
+
+use kymo_store::{Category, DeviceId, NameId, Owner, ProcessId, Run};
+use rustc_hash::FxHashMap;
+
+use crate::causes::Cause;
+use crate::gpu_use::{SMALL_NS, is_collective};
+use crate::{
+    Actor, CriticalPath, GpuUse, Idle, Loss, NodeId, Ranks, Site, Straggler, Summary, Throttling,
+    teams,
+};
+
+/// A finding costs at least this share of the time, and this long.
+const LEAST_SHARE: f64 = 0.1;
+const LEAST_NS: u64 = 20_000_000;
+/// Some function is always the first. It is a finding from this share of the time on.
+const HOT_SHARE: f64 = 0.4;
+/// In bytes a nanosecond: PCIe 4.0 with 16 lanes, and what a lane gives for each GT/s.
+const USUAL_LINK_RATE: f64 = 25.0;
+const RATE_BY_TRANSFER: f64 = 0.1;
+
+/// A fault, with its evidence.
+#[allow(missing_docs)]
+pub enum Fault<'a> {
+    /// Also a kernel.
+    HotFunction(NameId),
+    /// With the caller that waits the longest, and the time that all threads wait.
+    LockContention(Loss, Option<Site>, u64),
+    ThreadImbalance(Loss),
+    Oversubscription(Loss),
+    /// With what it mostly runs.
+    RankStraggler(Straggler, Option<NameId>),
+    /// By [`Idle`], with a node of [`Summary::host_work`].
+    GpuIdle(ProcessId, [u64; 4], Option<NodeId>),
+    /// With the most frequent.
+    SmallKernels(&'a GpuUse, Option<NameId>),
+    /// With the bytes a nanosecond that pinned memory would give.
+    PageableCopy(&'a GpuUse, f64),
+    ExposedCommunication(&'a GpuUse),
+    GpuThrottled(DeviceId, &'a Throttling),
+}
+
+/// The costs of several may overlap.
+#[allow(missing_docs)]
+pub struct Finding<'a> {
+    pub cost_ns: u64,
+    pub fault: Fault<'a>,
+}
+
+/// The costliest first.
+pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec<Finding<'a>> {
+    let elapsed = summary.elapsed(run) as f64;
+    let [locks, imbalance, crowding] = teams::losses(run, summary);
+    let sites = summary.profile.lock_callers.iter();
+    let site = sites.clone().max_by_key(|(frame, time)| (**time, **frame)).map(|it| *it.0);
+    let mut all = vec![
+        (locks.cost_ns, Fault::LockContention(locks, site, sites.map(|it| it.1).sum())),
+        (imbalance.cost_ns, Fault::ThreadImbalance(imbalance)),
+        (crowding.cost_ns, Fault::Oversubscription(crowding)),
+    ];
+    all.extend(gpu_faults(run, summary));
+    all.retain(|it| it.0 >= LEAST_NS.max((elapsed * LEAST_SHARE) as u64));
+    all.extend(Ranks::of(run, summary).straggler(run).map(|it| {
+        let threads = (0..)
+            .zip(&summary.profile.threads)
+            .filter(|own| run.process_of(own.0).rank == Some(it.rank));
+        let functions =
+            threads.flat_map(|it| &it.1.functions).filter(|it| !summary.profile.is_waiting(it.0));
+        (it.cost_ns, Fault::RankStraggler(it, functions.max_by_key(|it| it.1).map(|it| it.0)))
+    }));
+    // Where a fault is the reason that some code is on the path, it names that code.
+    let is_explained = |name: NameId| {
+        all.iter().any(|(_, fault)| match fault {
+            Fault::LockContention(it, ..)
+            | Fault::ThreadImbalance(it)
+            | Fault::Oversubscription(it) => it.function == Some(name),
+            Fault::RankStraggler(_, function) | Fault::SmallKernels(_, function) => {
+                *function == Some(name)
+            }
+            Fault::GpuIdle(.., node) => {
+                node.is_some_and(|it| summary.host_work().nodes[it as usize].name == Some(name))
+            }
+            Fault::GpuThrottled(..) | Fault::ExposedCommunication(_) => {
+                Category::KERNELS.contains(&run.names[name as usize].category)
+            }
+            _ => false,
+        })
+    };
+    let is_hot = |(name, time): &(NameId, u64)| {
+        *time >= LEAST_NS.max((elapsed * HOT_SHARE) as u64) && !is_explained(*name)
+    };
+    let mut hot = Vec::from_iter(on_path(run, summary, path).into_iter().filter(is_hot));
+    hot.sort_unstable();
+    all.extend(hot.into_iter().map(|(name, time)| (time, Fault::HotFunction(name))));
+    all.sort_by_key(|it| Reverse(it.0));
+    all.into_iter().map(|(cost_ns, fault)| Finding { cost_ns, fault }).collect()
+}
+
+/// The time of each function and kernel on the path. An actor's is shared out as all its time is.
+fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> FxHashMap<NameId, u64> {
+    let (mut all, [mut on_threads, mut on_streams]) = (FxHashMap::default(), [0; 2]);
+    let mut share_out = |time: u64, parts: Vec<(NameId, u64)>| {
+        let scale = (time as f64 / parts.iter().map(|it| it.1 as f64).sum::<f64>()).min(1.0);
+        parts
+            .into_iter()
+            .for_each(|(name, it)| *all.entry(name).or_default() += (it as f64 * scale) as u64);
+    };
+    for (actor, leg) in &path.legs {
+        let (Actor::Thread(id), time) = (actor, leg.total_ns - leg.waiting_ns) else {
+            on_streams += leg.total_ns;
+            continue;
+        };
+        on_threads += time;
+        let own = summary.profile.threads[*id as usize].functions.iter();
+        let working = own.filter(|it| run.sampling.is_clock && !summary.profile.is_waiting(it.0));
+        share_out(time, working.map(|(name, it)| (*name, it.weight)).collect());
+    }
+    let own_times = |categories: &[Category]| {
+        let all = (0..).zip(run.names.iter().zip(&summary.totals));
+        Vec::from_iter(
+            all.filter(|(_, (name, _))| categories.contains(&name.category))
+                .map(|(id, it)| (id, it.1.self_ns)),
+        )
+    };
+    if summary.profile.on_cpu.root().calls == 0 {
+        share_out(on_threads, own_times(&[Category::Host, Category::Process]));
+    }
+    share_out(on_streams, own_times([Category::KERNELS, Category::COPIES].as_flattened()));
+    all.retain(|name, _| {
+        let it = &run.names[*name as usize];
+        it.category != Category::Process
+            && !Category::COPIES.contains(&it.category)
+            && !is_collective(&it.text)
+            && Cause::of(it).is_none()
+    });
+    all
+}
+
+/// Processes run side by side, so each is that of the one that loses the most.
+fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
+    let highest = |name: &str| {
+        let all = summary.profile.counters.iter().filter(|((id, owner), _)| {
+            matches!(owner, Owner::Device(_)) && run.counters[*id as usize].name == name
+        });
+        all.map(|it| it.1.most).reduce(f64::max)
+    };
+    let link = highest("device_pcie_link_width").zip(highest("device_pcie_link_speed"));
+    let link = link
+        .map(|(width, speed)| width * speed * RATE_BY_TRANSFER)
+        .filter(|it| *it > 0.0)
+        .unwrap_or(USUAL_LINK_RATE);
+    let kernels = (0..)
+        .zip(&summary.totals)
+        .filter(|(id, _)| Category::KERNELS.contains(&run.names[*id as usize].category));
+    let small = kernels
+        .filter(|(_, it)| it.total_ns < it.calls * SMALL_NS)
+        .max_by_key(|it| it.1.calls)
+        .map(|it| it.0);
+    let stack = summary.host_work().stack_ends().first().map(|it| it.0);
+    let of_process = |(process, it): (&ProcessId, &'a GpuUse)| {
+        let rate = if it.pinned[1] > 0 { it.pinned[0] as f64 / it.pinned[1] as f64 } else { link };
+        let staging = (it.pageable_exposed_ns as f64
+            * (1.0 - it.pageable[0] as f64 / rate / it.pageable[1].max(1) as f64))
+            as u64;
+        let mut idle = it.idle_ns;
+        idle[Idle::Copy as usize] = idle[Idle::Copy as usize].saturating_sub(staging);
+        [
+            (idle.iter().sum(), Fault::GpuIdle(*process, idle, stack)),
+            (it.small_ns, Fault::SmallKernels(it, small)),
+            (staging, Fault::PageableCopy(it, rate)),
+            (it.exposed_ns.min(it.computing_ns), Fault::ExposedCommunication(it)),
+        ]
+    };
+    let worst = |kind| {
+        summary
+            .gpu_use
+            .by_process
+            .iter()
+            .filter_map(|it| of_process(it).into_iter().nth(kind))
+            .max_by_key(|it| it.0)
+    };
+    let throttled = summary
+        .throttling
+        .iter()
+        .map(|(device, it)| (it.lost_ns(), Fault::GpuThrottled(*device, it)));
+    (0..4).filter_map(worst).chain(throttled.max_by_key(|it| it.0)).collect()
+}

@@ -1,0 +1,174 @@
+//! What threads that work side by side lose to locks, to uneven shares, and to a lack of CPUs.
+
+use kymo_store::{NameId, Run, State, ThreadId, Window};
+
+use crate::Summary;
+use crate::causes::Cause;
+
+/// One thread's nanoseconds.
+#[derive(Clone, Copy)]
+struct Member {
+    id: ThreadId,
+    life: Window,
+    work: f64,
+    locked: f64,
+    at_barrier: f64,
+    preempted: f64,
+    /// Blocked for any other reason.
+    idle: f64,
+    function: Option<NameId>,
+}
+
+/// Time that would be saved, with the team that loses the most of it.
+#[derive(Clone, Copy, Default)]
+#[allow(missing_docs)]
+pub struct Loss {
+    pub cost_ns: u64,
+    pub threads: usize,
+    pub cpus: Option<u32>,
+    pub busiest: ThreadId,
+    /// What that one mostly runs.
+    pub function: Option<NameId>,
+    /// Its work, and the mean.
+    pub work_ns: [u64; 2],
+    worst_ns: u64,
+}
+
+/// To locks, to imbalance, and to oversubscription. Each is that of the process that loses the most.
+pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
+    let (mut members, extent) = (vec![Vec::new(); run.processes.len()], summary.extent(run));
+    for (id, it) in (0..).zip(&run.threads) {
+        let life = Window {
+            from: it.start.max(extent.from),
+            to: it.end.unwrap_or(u64::MAX).min(extent.to),
+        };
+        members[it.process as usize].push(Member::of(id, life, summary));
+    }
+    let (mut worst, seen) = ([Loss::default(); 3], summary.seen(run));
+    for (process, mut all) in run.processes.iter().zip(members) {
+        let main = all
+            .iter()
+            .position(|it| run.is_main(&run.threads[it.id as usize]))
+            .map(|it| all.remove(it));
+        let length = |it: Window| seen.overlap(it.from, it.to) as f64;
+        all.retain(|it| {
+            it.work + it.locked + it.at_barrier + it.preempted > length(it.life) / 50.0
+        });
+        let teams = by_lifetime(all);
+        let together: f64 = teams.iter().map(|it| length(it.0)).sum();
+        let mut sums = [Loss::default(); 3];
+        let is_alone = teams.is_empty();
+        for (life, mut team) in teams {
+            team.extend(
+                main.map(|it| it.during(together, length(life)))
+                    .filter(|it| it.work + it.locked > length(life) / 10.0),
+            );
+            judge(&team, process.cpus).into_iter().zip(&mut sums).for_each(|(it, sum)| sum.add(it));
+        }
+        if let Some(main) = main.filter(|_| is_alone) {
+            sums[2] = judge(&[main], process.cpus)[2];
+        }
+        for (own, worst) in sums.into_iter().zip(&mut worst) {
+            *worst = if own.cost_ns > worst.cost_ns { own } else { *worst };
+        }
+    }
+    worst
+}
+
+impl Loss {
+    fn add(&mut self, other: Self) {
+        *self = Self {
+            cost_ns: self.cost_ns + other.cost_ns,
+            ..if other.worst_ns > self.worst_ns { other } else { *self }
+        };
+    }
+}
+
+impl Member {
+    fn of(id: ThreadId, life: Window, summary: &Summary) -> Self {
+        let it = &summary.profile.threads[id as usize];
+        let state = |state: State| it.state_ns[state as usize] as f64;
+        // Samples do not see the kernel, so they only say how the running time is shared.
+        let scale = state(State::Running) / it.all.weight.max(1) as f64;
+        let lost = |cause: Cause| {
+            it.blocked_ns[cause as usize] as f64 + it.spun[cause as usize] as f64 * scale
+        };
+        let [locked, at_barrier] = [Cause::Lock, Cause::Barrier].map(lost);
+        let work = state(State::Running) - it.spun.iter().sum::<u64>() as f64 * scale;
+        let idle = state(State::Running) + state(State::Blocked) - work - locked - at_barrier;
+        let function =
+            it.functions.iter().map(|it| it.0).find(|it| !summary.profile.is_waiting(*it));
+        Self {
+            id,
+            life,
+            work,
+            locked,
+            at_barrier,
+            preempted: state(State::Preempted),
+            idle,
+            function,
+        }
+    }
+
+    /// The main thread's share in one team. It is taken to work alone before it waits for any.
+    fn during(self, all_teams: f64, team: f64) -> Self {
+        let share = team / all_teams.max(1.0);
+        let work = (all_teams - self.idle - self.locked - self.at_barrier - self.preempted)
+            .clamp(0.0, self.work.max(0.0));
+        let [work, locked, at_barrier, preempted] =
+            [work, self.locked, self.at_barrier, self.preempted].map(|it| it * share);
+        Self { work, locked, at_barrier, preempted, idle: 0.0, ..self }
+    }
+}
+
+/// Threads whose lives overlap, with the time that they span.
+fn by_lifetime(mut all: Vec<Member>) -> Vec<(Window, Vec<Member>)> {
+    all.sort_by_key(|it| it.life.from);
+    let mut teams: Vec<(Window, Vec<_>)> = Vec::new();
+    for it in all {
+        match teams.last_mut() {
+            Some((life, team)) if it.life.from < life.to => {
+                life.to = life.to.max(it.life.to);
+                team.push(it);
+            }
+            _ => teams.push((it.life, vec![it])),
+        }
+    }
+    teams
+}
+
+fn judge(team: &[Member], cpus: Option<u32>) -> [Loss; 3] {
+    let Some(busiest) = team.iter().max_by(|a, b| a.work.total_cmp(&b.work)) else {
+        return Default::default();
+    };
+    let most = |all: &[Member], figure: &dyn Fn(&Member) -> f64| {
+        all.iter().map(figure).fold(0.0, f64::max)
+    };
+    let total = |all: &[Member]| all.iter().map(|it| it.work).sum::<f64>();
+    let (shared, preempted) =
+        (total(team) / cpus.map_or(f64::INFINITY, f64::from), most(team, &|it| it.preempted));
+
+    let unlocked = shared.max(most(team, &|it| it.work + it.preempted));
+    let locks = most(team, &|it| it.work + it.preempted + it.locked) - unlocked;
+
+    // A thread that mostly waits for something else has another job.
+    let is_peer =
+        |it: &&Member| it.function == busiest.function || it.idle < it.work + it.at_barrier;
+    let peers = Vec::from_iter(team.iter().filter(is_peer).copied());
+    let mean = total(&peers) / peers.len() as f64;
+    let uneven = most(&peers, &|it| it.work + (it.at_barrier - preempted).max(0.0)) - mean;
+    let imbalance =
+        uneven.min(most(&peers, &|it| it.work + it.at_barrier + it.preempted) - mean.max(shared));
+
+    [(locks, team.len()), (imbalance, peers.len()), (preempted, team.len())].map(
+        |(cost, threads)| Loss {
+            cost_ns: cost as u64,
+            worst_ns: cost as u64,
+            threads,
+            cpus,
+            busiest: busiest.id,
+            function: busiest.function,
+            work_ns: [busiest.work as u64, mean as u64],
+        },
+    )
+}

@@ -1,0 +1,106 @@
+//! The chunks of a run, for readers that jump about in it.
+
+use std::collections::BTreeMap;
+
+use crate::chunk::{Chunk, Kind};
+use crate::ranks::HIDDEN;
+use crate::*;
+
+/// What a piece holds.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[allow(missing_docs)]
+pub enum Content {
+    Regions(ThreadId),
+    Gpu(ProcessId),
+    /// Those of the part with this index.
+    Observations(usize),
+}
+
+/// Events that can be read without any others. The pieces of a thread's regions leave no time between them.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Piece {
+    pub content: Content,
+    pub start: u64,
+    pub end: u64,
+    pub(crate) part: usize,
+    pub(crate) segment: usize,
+    pub(crate) chunk: Chunk,
+    /// For a thread's last regions: until when those that it leaves open are known to last.
+    pub(crate) known_until: Option<u64>,
+}
+
+impl Piece {
+    /// Its size on disk.
+    pub fn bytes(&self) -> u64 {
+        self.chunk.bytes()
+    }
+}
+
+impl Run {
+    /// All of them, in the order in which they are stored.
+    pub fn pieces(&self) -> Result<Vec<Piece>> {
+        let mut all = Vec::new();
+        for (index, part) in self.parts.iter().enumerate() {
+            let (first, mut last_regions, mut known_until) = (all.len(), BTreeMap::new(), 0);
+            for (segment, (path, bytes)) in part.segments.iter().enumerate() {
+                let Some(mut scanner) = part.scanner(path, *bytes)? else { continue };
+                while let Some(chunk) = scanner.next()? {
+                    let (start, end) = (chunk.header.start, chunk.header.end);
+                    let owner = |ids: &[u32]| {
+                        ids.get(chunk.header.owner as usize).copied().filter(|it| *it != HIDDEN)
+                    };
+                    let content = match chunk.header.kind {
+                        Kind::Regions => owner(&part.ids.threads).map(Content::Regions),
+                        Kind::Gpu => owner(&part.ids.processes).map(Content::Gpu),
+                        Kind::Observations => Some(Content::Observations(index)),
+                        Kind::Progress => {
+                            known_until = end;
+                            None
+                        }
+                        Kind::Catalog | Kind::PcSamples => None,
+                    };
+                    if let Some(Content::Regions(thread)) = content {
+                        last_regions.insert(thread, all.len());
+                    }
+                    all.extend(content.map(|content| Piece {
+                        content,
+                        start,
+                        end,
+                        part: index,
+                        segment,
+                        chunk,
+                        known_until: None,
+                    }));
+                }
+            }
+            for (thread, last) in last_regions {
+                let it: &mut Piece = &mut all[last];
+                it.known_until = Some(known_until);
+                it.end = if self.threads[thread as usize].end.is_some() {
+                    it.end
+                } else {
+                    it.end.max(known_until)
+                };
+            }
+            if let Some(clock) = self.clock_of(part) {
+                all[first..].iter_mut().for_each(|it| {
+                    (it.start, it.end) = (clock.run_time(it.start), clock.run_time(it.end))
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    /// As [`Self::replay`]. Regions that the piece leaves open end with it, as suspended.
+    pub fn replay_piece(
+        &self,
+        piece: &Piece,
+        window: Window,
+        visitor: &mut impl Visitor,
+    ) -> Result<()> {
+        self.replay_part(&self.parts[piece.part], Some(piece), window, visitor, &mut |_| ())
+    }
+}

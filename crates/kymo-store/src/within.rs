@@ -1,0 +1,251 @@
+//! Narrows a replay to many stretches of time, such as the instances of one region.
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use crate::*;
+
+/// The launches that are remembered, at least, for the work that follows them.
+const LAUNCHES: usize = 1 << 17;
+
+/// Stretches of time, in order and apart.
+#[derive(Clone, Default)]
+pub struct Stretches {
+    all: Vec<Window>,
+    /// The length of those before each.
+    before: Vec<u64>,
+}
+
+impl Stretches {
+    /// Those that touch are joined.
+    pub fn new(mut all: Vec<Window>) -> Self {
+        all.sort_unstable_by_key(|it| it.from);
+        all.dedup_by(|later, earlier| {
+            let touches = later.from <= earlier.to;
+            earlier.to = if touches { earlier.to.max(later.to) } else { earlier.to };
+            touches
+        });
+        let lengths = all.iter().map(|it| it.to - it.from);
+        let before =
+            lengths.scan(0, |sum, it| Some(std::mem::replace(sum, it.saturating_add(*sum))));
+        Self { before: before.collect(), all }
+    }
+
+    /// How much of the time from `from` to `to` lies inside.
+    pub fn overlap(&self, from: u64, to: u64) -> u64 {
+        let until = |time: u64| {
+            let last = self.all.partition_point(|it| it.from < time).checked_sub(1);
+            last.map_or(0, |it| self.before[it] + self.all[it].to.min(time) - self.all[it].from)
+        };
+        until(to).saturating_sub(until(from))
+    }
+
+    /// Those that end after `time`.
+    fn after(&self, time: u64) -> &[Window] {
+        &self.all[self.all.partition_point(|it| it.to <= time)..]
+    }
+
+    fn contains(&self, time: u64) -> bool {
+        self.after(time).first().is_some_and(|it| it.from <= time)
+    }
+}
+
+/// What is read of each process. One that has no stretch of its own follows all the others.
+pub struct Within {
+    own: FxHashMap<ProcessId, Stretches>,
+    all: Stretches,
+}
+
+impl Within {
+    /// From the stretches of each process that has any.
+    pub fn new(own: FxHashMap<ProcessId, Vec<Window>>) -> Self {
+        let all = Stretches::new(own.values().flatten().copied().collect());
+        Self { own: own.into_iter().map(|(id, it)| (id, Stretches::new(it))).collect(), all }
+    }
+
+    /// Those of a process, or of all.
+    pub fn of(&self, process: Option<ProcessId>) -> &Stretches {
+        process.and_then(|it| self.own.get(&it)).unwrap_or(&self.all)
+    }
+}
+
+pub(crate) struct Clipped<'a, V> {
+    visitor: &'a mut V,
+    run: &'a Run,
+    within: &'a Within,
+    /// Whether each call was inside: the newer ones, and the older.
+    launches: [FxHashMap<(ProcessId, u64), bool>; 2],
+}
+
+pub(crate) struct ClippedThread<'a, V: Visitor> {
+    inner: V::Thread,
+    /// The current stretch, and those after it.
+    coming: &'a [Window],
+    is_inside: bool,
+    /// As they are shown now.
+    open: Vec<(V::Frame, Region)>,
+}
+
+impl<'a, V: Visitor> Clipped<'a, V> {
+    pub fn new(visitor: &'a mut V, run: &'a Run, within: &'a Within) -> Self {
+        Self { visitor, run, within, launches: Default::default() }
+    }
+
+    fn of_thread(&self, id: ThreadId) -> &'a Stretches {
+        self.within.of(Some(self.run.threads[id as usize].process))
+    }
+
+    /// Passes the edges up to `time`. A stretch that ends just then stays open for an exit.
+    fn advance(&mut self, thread: &mut ClippedThread<V>, time: u64, is_exit: bool) {
+        if thread.open.is_empty() {
+            thread.coming = &thread.coming[thread.coming.partition_point(|it| it.to <= time)..];
+            thread.is_inside = false;
+        }
+        while let Some(Window { from, to }) = thread.coming.first().copied() {
+            if !thread.is_inside {
+                if from > time || is_exit && from == time {
+                    return;
+                }
+                let mut parent = Default::default();
+                for (frame, it) in &mut thread.open {
+                    (it.is_call, it.start) = (it.is_call && it.start >= from, from);
+                    *frame =
+                        self.visitor.enter(&mut thread.inner, parent, it.name, from, it.is_call);
+                    parent = *frame;
+                }
+                thread.is_inside = true;
+            }
+            if to > time || is_exit && to == time {
+                return;
+            }
+            for depth in (0..thread.open.len()).rev() {
+                let (frame, it) = thread.open[depth];
+                let parent = thread.open[..depth].last().map(|it| it.0).unwrap_or_default();
+                let slice = Region { end: to, ending: Ending::Suspended, ..it };
+                self.visitor.exit(&mut thread.inner, parent, frame, slice);
+            }
+            (thread.coming, thread.is_inside) = (&thread.coming[1..], false);
+        }
+    }
+}
+
+impl<V: Visitor> Observer for Clipped<'_, V> {
+    fn sample(&mut self, it: &Sample) {
+        if self.of_thread(it.thread).contains(it.time) {
+            self.visitor.sample(it);
+        }
+    }
+
+    fn span(&mut self, it: &Span) {
+        for own in
+            self.of_thread(it.thread).after(it.start).iter().take_while(|own| own.from < it.end)
+        {
+            self.visitor.span(&Span {
+                start: it.start.max(own.from),
+                end: it.end.min(own.to),
+                ..*it
+            });
+        }
+    }
+
+    fn reading(&mut self, it: &Reading) {
+        let stretches = match it.owner {
+            Owner::Thread(id) => self.of_thread(id),
+            Owner::Process(id) => self.within.of(Some(id)),
+            Owner::Host(_) | Owner::Device(_) => self.within.of(None),
+        };
+        if stretches.contains(it.time) {
+            self.visitor.reading(it);
+        }
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.visitor.checkpoint()
+    }
+}
+
+impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
+    const READS_REGIONS: bool = V::READS_REGIONS;
+    type Thread = ClippedThread<'a, V>;
+    type Frame = ();
+
+    fn thread(&mut self, id: ThreadId) -> Self::Thread {
+        let (inner, coming) = (self.visitor.thread(id), self.of_thread(id).after(0));
+        ClippedThread { inner, coming, is_inside: false, open: Vec::new() }
+    }
+
+    fn enter(
+        &mut self,
+        thread: &mut Self::Thread,
+        (): (),
+        name: NameId,
+        start: u64,
+        is_call: bool,
+    ) {
+        self.advance(thread, start, false);
+        let mut frame = thread.open.last().map(|it| it.0).unwrap_or_default();
+        if thread.is_inside {
+            frame = self.visitor.enter(&mut thread.inner, frame, name, start, is_call);
+        }
+        thread
+            .open
+            .push((frame, Region { name, start, end: start, is_call, ending: Ending::Returned }));
+    }
+
+    fn exit(&mut self, thread: &mut Self::Thread, (): (), (): (), it: Region) {
+        self.advance(thread, it.end, true);
+        if let Some((frame, shown)) = thread.open.pop().filter(|_| thread.is_inside) {
+            let parent = thread.open.last().map(|it| it.0).unwrap_or_default();
+            self.visitor.exit(
+                &mut thread.inner,
+                parent,
+                frame,
+                Region { end: it.end, ending: it.ending, ..shown },
+            );
+        }
+    }
+
+    fn measure(&mut self, thread: &mut Self::Thread, metric: usize, increase: u64) {
+        if thread.is_inside && thread.open.last().is_some_and(|it| it.1.is_call) {
+            self.visitor.measure(&mut thread.inner, metric, increase);
+        }
+    }
+
+    fn note(&mut self, thread: &mut Self::Thread, (): (), note: Note) {
+        if let Some((frame, _)) = thread.open.last().filter(|it| thread.is_inside && it.1.is_call) {
+            self.visitor.note(&mut thread.inner, *frame, note);
+        }
+    }
+
+    /// Work belongs to the time of its launch, however late it runs.
+    fn admits(&mut self, process: ProcessId, it: &GpuEvent) -> bool {
+        let (key, is_inside) =
+            ((process, it.correlation), self.within.of(Some(process)).contains(it.start));
+        if it.work == Work::Call && it.correlation != 0 {
+            if self.launches[0].len() >= LAUNCHES {
+                self.launches = [Default::default(), std::mem::take(&mut self.launches[0])];
+            }
+            self.launches[0].insert(key, is_inside);
+        }
+        *self
+            .launches
+            .iter()
+            .find_map(|all| all.get(&key).filter(|_| it.stream().is_some()))
+            .unwrap_or(&is_inside)
+    }
+
+    fn arguments(&mut self, arguments: Arguments) {
+        self.visitor.arguments(arguments);
+    }
+
+    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+        self.visitor.gpu(process, it);
+    }
+
+    fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
+        if self.within.of(Some(process)).contains(it.time) {
+            self.visitor.pc_sample(process, it);
+        }
+    }
+}

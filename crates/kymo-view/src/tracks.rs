@@ -1,0 +1,112 @@
+//! The tracks of a timeline, and what they and their slices are called.
+
+use kymo_analysis::timeline::{self, Place};
+use kymo_store::*;
+use serde::{Deserialize, Serialize};
+
+const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
+/// Template names can run to pages.
+const MAX_NAME: usize = 300;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Track {
+    Regions(ThreadId),
+    Place(Place),
+    Samples(ThreadId),
+    Counter(CounterId, Owner),
+}
+
+impl Track {
+    /// With the event's row in it.
+    pub fn of(process: ProcessId, event: &GpuEvent, run: &Run) -> (Self, usize) {
+        match Place::of(process, event, run) {
+            place @ Place::Ranges(_, Some(_)) => {
+                (Self::Place(place), run.range_names(event.origin.range).count())
+            }
+            Place::Stream(process, device, stream, timeline::Row::Ranges(depth)) => (
+                Self::Place(Place::Stream(process, device, stream, timeline::Row::Ranges(0))),
+                depth as usize,
+            ),
+            place => (Self::Place(place), 0),
+        }
+    }
+
+    fn owner(self) -> Owner {
+        match self {
+            Self::Regions(thread) | Self::Samples(thread) => Owner::Thread(thread),
+            Self::Place(place) => place.owner(),
+            Self::Counter(_, owner) => owner,
+        }
+    }
+
+    /// Processes come by rank, each with its streams, then its threads, and then its counters.
+    pub fn order(self, run: &Run) -> impl Ord + use<> {
+        let process = timeline::process_of(self.owner(), run);
+        let group = match self.owner() {
+            Owner::Host(_) | Owner::Device(_) => Err(self.owner()),
+            _ => Ok((run.processes[process as usize].rank.unwrap_or(u32::MAX), process)),
+        };
+        (
+            group,
+            matches!(self, Self::Counter(..)),
+            self.owner(),
+            !matches!(self, Self::Place(Place::States(_))),
+            self,
+        )
+    }
+
+    pub fn group(self, run: &Run) -> String {
+        match self.owner() {
+            Owner::Host(id) => format!("Machine {}", run.hosts[id].name),
+            Owner::Device(id) => format!("GPU {id} ({})", run.devices[id as usize].name),
+            owner => {
+                let process = &run.processes[timeline::process_of(owner, run) as usize];
+                format!("{} ({})", process.label(), process.pid)
+            }
+        }
+    }
+
+    pub fn label(self, run: &Run) -> String {
+        let what = match self {
+            Self::Regions(_) => "regions".into(),
+            Self::Samples(_) => "samples".into(),
+            Self::Place(Place::States(_)) => "state".into(),
+            Self::Place(Place::Stream(process, device, stream, row)) => {
+                let name = Place::Stream(process, device, stream, row).name(run);
+                name.replacen(&format!(" ({})", run.devices[device as usize].name), "", 1)
+                    .trim_end_matches(" 0")
+                    .into()
+            }
+            Self::Place(place) => place.name(run),
+            Self::Counter(id, _) => run.counters[id as usize].name.clone(),
+        };
+        match self.owner() {
+            Owner::Thread(id) => {
+                format!("{} {} {what}", run.threads[id as usize].name, run.threads[id as usize].tid)
+            }
+            _ => what,
+        }
+    }
+}
+
+/// States are numbered after the run's names.
+pub fn name_of_state(state: State, run: &Run) -> NameId {
+    run.names.len() as NameId + state as NameId
+}
+
+/// Its text and its category.
+pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
+    match run.names.get(name as usize) {
+        Some(it) => [shortened(&it.text), it.category.as_str()],
+        None => [STATES[name as usize - run.names.len()].as_str(), timeline::STATE_CATEGORY],
+    }
+}
+
+pub fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_NAME)]
+}
+
+/// The time that a sample stands for.
+pub fn times_of(it: &Sample, run: &Run) -> [u64; 2] {
+    [it.time.saturating_sub(if run.sampling.is_clock { it.weight } else { 0 }), it.time]
+}
