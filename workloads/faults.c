@@ -20,7 +20,7 @@
 
 WORK(parse, 3) WORK(plan, 5) WORK(solve, 7) WORK(render, 9) WORK(planted, 11)
 
-enum { ROUNDS = 40 };
+enum { ROUNDS = 20 };
 static int is_planted;
 static const char *kind;
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
@@ -31,7 +31,7 @@ static pthread_barrier_t barrier;
 static void usual(long units) { parse(units), plan(units), solve(units), render(units); }
 
 __attribute__((noinline)) void update_table(pthread_mutex_t *lock) {
-    pthread_mutex_lock(lock), usual(2), pthread_mutex_unlock(lock);
+    pthread_mutex_lock(lock), usual(3), pthread_mutex_unlock(lock);
     __asm__ volatile("");
 }
 
@@ -40,8 +40,8 @@ static void *worker(void *argument) {
     for (int round = 0; round < ROUNDS; round++) {
         if (IS("lock")) update_table(&locks[is_planted ? 0 : index]);
         // The longer share changes hands, so that the threads' sums are the same.
-        if (IS("imbalance")) usual(!is_planted ? 3 : index == round % 2 ? 5 : 1), pthread_barrier_wait(&barrier);
-        if (IS("oversubscription")) usual(2);
+        if (IS("imbalance")) usual(!is_planted ? 5 : index == round % 2 ? 9 : 1), pthread_barrier_wait(&barrier);
+        if (IS("oversubscription")) usual(3);
     }
     return NULL;
 }
@@ -72,10 +72,10 @@ int main(int argc, char **argv) {
     double start = now();
     if (IS("lock") || IS("imbalance") || IS("oversubscription")) run_threads();
     for (int round = 0; round < ROUNDS; round++) {
-        if (IS("hot")) usual(1), planted(is_planted ? 10 : 0);
-        if (IS("regression") && round % 10 == 0) usual(30), planted(is_planted ? 96 : 80);
+        if (IS("hot")) usual(2), planted(is_planted ? 20 : 0);
+        if (IS("regression") && round % 5 == 0) usual(30), planted(is_planted ? 96 : 80);
 #ifdef WITH_MPI
-        usual(1), planted(is_planted && rank == 1 ? 8 : 0), MPI_Barrier(MPI_COMM_WORLD);
+        usual(4), planted(is_planted && rank == 1 ? 30 : 0), MPI_Barrier(MPI_COMM_WORLD);
 #endif
     }
     if (rank == 0) printf("inner=%.6f\n", now() - start);

@@ -41,7 +41,7 @@ struct Waits {
     /// In order, and apart.
     all: Vec<Stay>,
     covered: Stretches,
-    /// Whether it ever waits for another thread.
+    /// Whether it ever waits for another thread or rank.
     is_cooperating: bool,
 }
 
@@ -99,9 +99,11 @@ impl<'a> Walk<'a> {
         stays.into_iter().for_each(|it| walk.add(it));
         walk.work.values_mut().for_each(|all| all.sort_by_key(|it| it.end));
         for own in &mut walk.waits {
-            own.covered = Stretches::new(
-                own.all.iter().map(|it| Window { from: it.start, to: it.end }).collect(),
-            );
+            // A thread that others wait for is at fault for its sleeps too.
+            let waits =
+                own.all.iter().filter(|it| it.cause != Cause::Outside || !own.is_cooperating);
+            own.covered =
+                Stretches::new(waits.map(|it| Window { from: it.start, to: it.end }).collect());
         }
         let by_pid = FxHashMap::from_iter(
             run.processes.iter().zip(0..).map(|(it, id)| ((it.host, it.pid), id)),
@@ -135,7 +137,7 @@ impl<'a> Walk<'a> {
             Actor::Thread(id) => id,
         };
         let (own, process) = (&mut self.waits[id as usize], self.run.process_of(id));
-        own.is_cooperating |= stay.cause <= Cause::Signal;
+        own.is_cooperating |= stay.cause <= Cause::Peer;
         if let Some(rank) = process.rank.filter(|_| stay.cause == Cause::Peer) {
             self.ranks.entry((process.job, rank)).or_insert(id);
         }
@@ -163,35 +165,35 @@ impl<'a> Walk<'a> {
             (self.run.process_of(*id).rank.is_some(), self.life(*id).to, Reverse(*id))
         })?;
         let mut time = self.life(id).to;
-        // After a handover, a wait that is under way is the new thread's own: it came last.
-        let mut is_new = false;
+        // Threads may seem to wait for each other. Then the wait is the last one's own.
+        let mut handovers = (time, 0);
         loop {
             let (waits, born) = (&self.waits[id as usize].all, self.life(id).from);
             let Some(wait) = waits[..waits.partition_point(|it| it.start < time)].last() else {
                 tell(Actor::Thread(id), born, time, false);
                 (id, time) =
                     (self.creator(id).filter(|_| born > self.window.from)?, time.min(born));
-                is_new = true;
                 continue;
             };
             let wait = Stay { end: wait.end.min(time), ..*wait };
             tell(Actor::Thread(id), wait.end, time, false);
-            let may_leave = !std::mem::take(&mut is_new) || wait.end < time;
             time = wait.end;
+            handovers = (time, if handovers.0 == time { handovers.1 + 1 } else { 0 });
+            let may_leave = handovers.1 < 4;
             if let Some(last) =
                 self.last_work(id, wait).filter(|_| may_leave && wait.cause == Cause::Gpu)
             {
                 let mut work = Some(last);
                 while let Some(it) = work {
                     tell(it.actor, it.start, time, false);
-                    (id, time, is_new) = (it.other.unwrap_or(id), it.start, true);
+                    (id, time) = (it.other.unwrap_or(id), it.start);
                     work = self.last_work(
                         id,
                         Stay { start: time.saturating_sub(QUEUED_NS), end: time, ..it },
                     );
                 }
             } else if let Some(other) = may_leave.then(|| self.waker(id, wait)).flatten() {
-                (id, is_new) = (other, true);
+                id = other;
             } else {
                 tell(Actor::Thread(id), wait.start, time, true);
                 time = wait.start;
@@ -213,12 +215,12 @@ impl<'a> Walk<'a> {
         last.filter(|it| it.end > wait.start && it.start < wait.end).copied()
     }
 
-    /// The one of `all`, which are in the order of their ends, that has ended as `wait` did.
-    fn ended(&self, all: &[ThreadId], id: ThreadId, wait: Stay) -> Option<ThreadId> {
+    /// The one of `all`, which are in the order of their ends, that has ended nearest to the end of `wait`.
+    fn ended(&self, all: &[ThreadId], id: ThreadId, wait: Stay, slack: u64) -> Option<ThreadId> {
         let after = all.partition_point(|it| self.life(*it).to < wait.end);
         let near = all[after.saturating_sub(1)..all.len().min(after + 1)].iter().copied();
         let distance = |it: &ThreadId| self.life(*it).to.abs_diff(wait.end);
-        near.filter(|it| *it != id && distance(it) < SLACK_NS && self.life(*it).from < wait.end)
+        near.filter(|it| *it != id && distance(it) < slack && self.life(*it).from < wait.end)
             .min_by_key(distance)
     }
 
@@ -246,9 +248,14 @@ impl<'a> Walk<'a> {
                 .map(|it| *it.1)
                 .filter(has_worked)
                 .max_by_key(worked),
-            (Cause::Join, _) => self.ended(&self.threads[process], id, wait).or_else(busiest),
+            // On a busy machine, the one that joins may get a CPU long after the other's end.
+            (Cause::Join, _) => self
+                .ended(&self.threads[process], id, wait, SLACK_NS + wait.end - wait.start)
+                .or_else(busiest),
             (Cause::Lock | Cause::Barrier | Cause::Signal, _) => busiest(),
-            (Cause::Gpu | Cause::Outside, _) => self.ended(&self.children[process], id, wait),
+            (Cause::Gpu | Cause::Outside, _) => {
+                self.ended(&self.children[process], id, wait, SLACK_NS)
+            }
         }
     }
 }

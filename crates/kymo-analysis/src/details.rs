@@ -26,6 +26,9 @@ pub fn details(event: &GpuEvent, run: &Run) -> Vec<(&'static str, Detail)> {
         Work::Allocation(Allocation { address, .. }) | Work::Fault { address, .. } => {
             all.push(("address", Detail::Text(format!("{address:#x}"))))
         }
+        Work::Copy(it) if it.is_pageable => {
+            all.push(("host_memory", Detail::Text("pageable".into())))
+        }
         _ => {}
     }
     all.extend(event.bytes().map(|it| ("bytes", Detail::Number(it))));

@@ -63,33 +63,32 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
     all.extend(gpu_faults(run, summary));
     all.retain(|it| it.0 >= LEAST_NS.max((elapsed * LEAST_SHARE) as u64));
     all.extend(Ranks::of(run, summary).straggler(run).map(|it| {
-        let threads = (0..)
-            .zip(&summary.profile.threads)
-            .filter(|own| run.process_of(own.0).rank == Some(it.rank));
-        let functions =
-            threads.flat_map(|it| &it.1.functions).filter(|it| !summary.profile.is_waiting(it.0));
-        (it.cost_ns, Fault::RankStraggler(it, functions.max_by_key(|it| it.1).map(|it| it.0)))
+        let threads =
+            (0..run.threads.len() as u32).filter(|id| run.process_of(*id).rank == Some(it.rank));
+        let function =
+            threads.filter_map(|id| summary.profile.chief_function(id)).max_by_key(|it| it.1);
+        (it.cost_ns, Fault::RankStraggler(it, function.map(|it| it.0)))
     }));
     // Where a fault is the reason that some code is on the path, it names that code.
-    let is_explained = |name: NameId| {
-        all.iter().any(|(_, fault)| match fault {
+    let is_explained = |name: NameId, time: u64| {
+        all.iter().any(|(cost, fault)| match fault {
             Fault::LockContention(it, ..)
             | Fault::ThreadImbalance(it)
-            | Fault::Oversubscription(it) => it.function == Some(name),
-            Fault::RankStraggler(_, function) | Fault::SmallKernels(_, function) => {
-                *function == Some(name)
+            | Fault::Oversubscription(it) => {
+                it.threads > 1
+                    && summary.profile.chief_function(it.busiest).is_some_and(|it| it.0 == name)
             }
+            Fault::RankStraggler(_, function) => *function == Some(name),
+            _ if Category::KERNELS.contains(&run.names[name as usize].category) => 2 * cost >= time,
             Fault::GpuIdle(.., node) => {
                 node.is_some_and(|it| summary.host_work().nodes[it as usize].name == Some(name))
-            }
-            Fault::GpuThrottled(..) | Fault::ExposedCommunication(_) => {
-                Category::KERNELS.contains(&run.names[name as usize].category)
             }
             _ => false,
         })
     };
     let is_hot = |(name, time): &(NameId, u64)| {
-        *time >= LEAST_NS.max((elapsed * HOT_SHARE) as u64) && !is_explained(*name)
+        *time >= LEAST_NS.max(((elapsed - crowding.cost_ns as f64) * HOT_SHARE) as u64)
+            && !is_explained(*name, *time)
     };
     let mut hot = Vec::from_iter(on_path(run, summary, path).into_iter().filter(is_hot));
     hot.sort_unstable();

@@ -110,6 +110,15 @@ pub struct Profile {
 pub type Site = (NameId, Option<NameId>, u32);
 
 impl Profile {
+    /// The function that has a third or more of a thread's work, if that has more than a few samples.
+    pub fn chief_function(&self, thread: ThreadId) -> Option<(NameId, Share)> {
+        let mut working =
+            self.threads[thread as usize].functions.iter().filter(|it| !self.is_waiting(it.0));
+        let first = working.next()?;
+        (first.1.samples >= 10.max(working.map(|it| it.1.samples).sum::<u64>() / 2))
+            .then_some(*first)
+    }
+
     /// Whether a function mostly runs as a part of some wait.
     pub fn is_waiting(&self, function: NameId) -> bool {
         self.waiting.get(&function).is_some_and(|it| *it > 0)

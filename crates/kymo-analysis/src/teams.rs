@@ -14,6 +14,8 @@ struct Member {
     locked: f64,
     at_barrier: f64,
     preempted: f64,
+    /// The part of that in which it had more to do than to spin in a wait.
+    held_up: f64,
     /// Blocked for any other reason.
     idle: f64,
     function: Option<NameId>,
@@ -27,8 +29,6 @@ pub struct Loss {
     pub threads: usize,
     pub cpus: Option<u32>,
     pub busiest: ThreadId,
-    /// What that one mostly runs.
-    pub function: Option<NameId>,
     /// Its work, and the mean.
     pub work_ns: [u64; 2],
     worst_ns: u64,
@@ -68,6 +68,15 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
         if let Some(main) = main.filter(|_| is_alone) {
             sums[2] = judge(&[main], process.cpus)[2];
         }
+        // Where the recorder has no CPU to itself, the waits for it are not the program's fault.
+        let cpus = process
+            .cpus
+            .filter(|it| sums[2].threads >= *it as usize)
+            .map_or(f64::INFINITY, f64::from);
+        let lifetime = process.end.unwrap_or(extent.to).saturating_sub(process.start).max(1) as f64;
+        let recorder = run.totals.recorder_cpu_ns as f64 / run.parts.len().max(1) as f64
+            * (length(extent) / lifetime).min(1.0);
+        sums[2].cost_ns = sums[2].cost_ns.saturating_sub((recorder / cpus) as u64);
         for (own, worst) in sums.into_iter().zip(&mut worst) {
             *worst = if own.cost_ns > worst.cost_ns { own } else { *worst };
         }
@@ -98,13 +107,15 @@ impl Member {
         let idle = state(State::Running) + state(State::Blocked) - work - locked - at_barrier;
         let function =
             it.functions.iter().map(|it| it.0).find(|it| !summary.profile.is_waiting(*it));
+        let preempted = state(State::Preempted);
         Self {
             id,
             life,
             work,
             locked,
             at_barrier,
-            preempted: state(State::Preempted),
+            preempted,
+            held_up: preempted * work / state(State::Running).max(1.0),
             idle,
             function,
         }
@@ -117,7 +128,15 @@ impl Member {
             .clamp(0.0, self.work.max(0.0));
         let [work, locked, at_barrier, preempted] =
             [work, self.locked, self.at_barrier, self.preempted].map(|it| it * share);
-        Self { work, locked, at_barrier, preempted, idle: 0.0, ..self }
+        Self {
+            work,
+            locked,
+            at_barrier,
+            preempted,
+            held_up: self.held_up * share,
+            idle: 0.0,
+            ..self
+        }
     }
 }
 
@@ -160,14 +179,13 @@ fn judge(team: &[Member], cpus: Option<u32>) -> [Loss; 3] {
     let imbalance =
         uneven.min(most(&peers, &|it| it.work + it.at_barrier + it.preempted) - mean.max(shared));
 
-    [(locks, team.len()), (imbalance, peers.len()), (preempted, team.len())].map(
+    [(locks, team.len()), (imbalance, peers.len()), (most(team, &|it| it.held_up), team.len())].map(
         |(cost, threads)| Loss {
             cost_ns: cost as u64,
             worst_ns: cost as u64,
             threads,
             cpus,
             busiest: busiest.id,
-            function: busiest.function,
             work_ns: [busiest.work as u64, mean as u64],
         },
     )

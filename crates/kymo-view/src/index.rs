@@ -5,7 +5,6 @@ use std::path::Path;
 
 use kymo_store::*;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::cells::{Cell, MAX_DEPTH, Mark, Paths, coarsened};
 use crate::painter::Painter;
@@ -15,7 +14,7 @@ use crate::tracks::Track;
 const LAYOUT: u64 = 1;
 const FILE: &str = "index";
 /// A smaller run is indexed faster than anyone notices.
-const WORTH_KEEPING: u64 = 32 << 20;
+const WORTH_KEEPING: u64 = 16 << 20;
 const MAX_CELLS: usize = 1 << 21;
 /// A piece is cut into so many bins, and one more for so many bytes.
 const LEAST_BINS: u64 = 32;
@@ -141,35 +140,6 @@ impl Index {
 
     pub(crate) fn position(&self, track: Track) -> Option<usize> {
         self.entries.iter().position(|it| it.track == track)
-    }
-
-    /// The tracks, and the time that they span. Times in pages count from the run's start.
-    pub(crate) fn outline(&self, run: &Run) -> Value {
-        let cells = || self.entries.iter().flat_map(|it| &it.lanes).flatten();
-        let extent = [cells().map(|it| it.start).min(), cells().map(|it| it.end).max()]
-            .map(|it| since(it.unwrap_or(run.start.time), run));
-        let describe = |(id, Entry { track, lanes, .. }): (usize, &Entry)| {
-            let (mut rows, mut highest, mut busy_ns) = (1, 0.0f32, 0.0);
-            for (row, cell) in
-                lanes.iter().enumerate().flat_map(|(row, all)| all.iter().map(move |it| (row, it)))
-            {
-                match cell.mark {
-                    Mark::Path { path, busy, .. } => {
-                        (rows, busy_ns) =
-                            (rows.max(row + self.paths.depth(path)), busy_ns + f64::from(busy))
-                    }
-                    Mark::Level([_, most, _]) => highest = highest.max(most),
-                }
-            }
-            let counter = match track {
-                Track::Counter(id, _) => Some(&run.counters[*id as usize]),
-                _ => None,
-            };
-            let counter = counter
-                .map(|it| json!({"unit": it.unit, "highest": highest, "isIncrease": it.is_total}));
-            json!({"id": id, "group": track.group(run), "label": track.label(run), "rows": rows, "busy": busy_ns, "counter": counter})
-        };
-        json!({"extent": extent, "tracks": Value::from_iter(self.entries.iter().enumerate().map(describe))})
     }
 }
 

@@ -6,6 +6,9 @@ use kymo_store::*;
 
 use crate::tracks::{Track, name_of_state, times_of};
 
+/// The row of a sample's innermost frame, where only that is shown.
+const INNERMOST: usize = 1 << 20;
+
 #[derive(Clone)]
 pub struct Item {
     pub track: Track,
@@ -40,7 +43,8 @@ impl Observer for Scan<'_> {
     fn sample(&mut self, it: &Sample) {
         let (frames, [start, end]) =
             (Vec::from_iter(self.run.stacks.frames_of(it.stack)), times_of(it, self.run));
-        for (row, frame) in frames.into_iter().rev().enumerate() {
+        for (row, frame) in frames.iter().copied().rev().enumerate().chain([(INNERMOST, frames[0])])
+        {
             (self.take)(Item {
                 track: Track::Samples(it.thread),
                 row,

@@ -7,6 +7,7 @@ mod cells;
 mod flames;
 mod index;
 mod items;
+mod outline;
 mod page;
 mod painter;
 mod picture;

@@ -143,10 +143,11 @@ impl Visitor for Painter<'_> {
 
     #[inline(always)]
     fn exit(&mut self, brush: &mut Box<Brush>, parent: u32, depth: u32, it: Region) {
-        if it.end >= brush.edge
-            || parent == 0
-            || it.ending == Ending::Suspended && it.end > brush.painted
-        {
+        let is_due = match it.ending {
+            Ending::Suspended => it.end > brush.painted,
+            _ => it.end >= brush.edge || parent == 0,
+        };
+        if is_due {
             self.look(brush, depth as usize, it.end);
         }
         (brush.last, brush.kept) = (it.end, brush.kept.min(parent as usize));

@@ -32,7 +32,8 @@ pub struct Picture<'a> {
 }
 
 impl Index {
-    /// Each of `tracks` has a position, and how many rows are wanted of it.
+    /// Each of `tracks` has a position, and how many rows are wanted of it. With none, it has
+    /// one with the innermost frames.
     pub(crate) fn picture<'a>(
         &mut self,
         run: &'a Run,
@@ -40,7 +41,7 @@ impl Index {
         range: Window,
         columns: u64,
     ) -> Result<Picture<'a>> {
-        let width = (range.to.saturating_sub(range.from) / columns.max(1)).max(1);
+        let width = (range.to.saturating_sub(range.from) / columns.max(1)).clamp(1, 1 << 56);
         let range =
             Window { from: range.from.max(self.window[0]), to: range.to.min(self.window[1]) };
         // A sample is drawn before its time, and a counter's level holds from the reading before.
@@ -74,7 +75,7 @@ impl Index {
             tracks.iter().filter_map(|it| Some((self.entries.get(it.0)?, *it)))
         {
             let mut drawing = Drawing::default();
-            for (row, coarse) in entry.lanes.iter().enumerate().take(rows) {
+            for (row, coarse) in entry.lanes.iter().enumerate().take(rows.max(1)) {
                 let is_counter = matches!(coarse.first(), Some(Cell { mark: Mark::Level(_), .. }));
                 let mut cells = if decoded.contains(&entry.content) {
                     let mut cells = painted.remove(&(entry.track, row)).unwrap_or_default();
@@ -133,7 +134,10 @@ impl Layout<'_> {
                 }
             };
             paths.spell(path, &mut names);
-            names.truncate(self.rows - first_row);
+            match self.rows {
+                0 => drop(names.drain(..names.len().saturating_sub(1))),
+                rows => names.truncate(rows - first_row),
+            }
             // Samples do not come exactly one period apart.
             let slack = if usize::from(kept) == crate::cells::MAX_DEPTH {
                 (cell.end - cell.start) / 2

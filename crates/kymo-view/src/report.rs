@@ -17,7 +17,6 @@ const MOST_ROWS: usize = 200;
 const MOST_MEMBERS: usize = 8;
 const MOST_TRACKS: usize = 48;
 const MOST_COUNTERS: usize = 24;
-const MOST_DEPTH: usize = 24;
 const MOST_SLICES: usize = 40_000;
 const MOST_BYTES: usize = 3 << 20;
 const MATRIX_SIDE: usize = 64;
@@ -33,7 +32,10 @@ pub fn report_page(
     let list = |key| {
         let all =
             report.pointer(&format!("/{key}")).and_then(Value::as_array).map_or(&[][..], |it| it);
-        let rows = all.iter().take(if key == "causal" { 4 * MOST_ROWS } else { MOST_ROWS });
+        let mut rows = Vec::from_iter(all);
+        // Only threads are not in order of weight already.
+        rows.sort_by_key(|it| std::cmp::Reverse(it["running_ns"].as_u64()));
+        let rows = rows.into_iter().take(if key == "causal" { 4 * MOST_ROWS } else { MOST_ROWS });
         (
             String::from(key),
             json!({"count": all.len(), "rows": Value::from_iter(rows.map(|it| bounded(it, key == "gaps")))}),
@@ -69,11 +71,18 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
     let all = outline["tracks"].as_array().cloned().unwrap_or_default();
     let (counters, mut others): (Vec<_>, Vec<_>) =
         (0..all.len()).partition(|it| all[*it]["counter"].is_object());
-    others.sort_by_key(|it| std::cmp::Reverse(all[*it]["busy"].as_f64().unwrap_or(0.0) as u64));
+    others.sort_by_key(|it| {
+        (
+            all[*it]["isIdle"] == true,
+            std::cmp::Reverse(all[*it]["busy"].as_f64().unwrap_or(0.0) as u64),
+        )
+    });
     // The machine's and the devices' come last.
     let counters = counters.into_iter().rev().take(MOST_COUNTERS);
     let chosen = BTreeSet::from_iter(others.into_iter().take(MOST_TRACKS).chain(counters));
-    let tracks = Vec::from_iter(chosen.iter().map(|it| (*it, MOST_DEPTH)));
+    let number = |track: usize, key: &str| all[track][key].as_u64().unwrap_or(0) as usize;
+    let tracks =
+        Vec::from_iter(chosen.iter().map(|it| (number(*it, "id"), number(*it, "foldedRows"))));
     let [from, to] = [0, 1].map(|it| {
         run.start.time.saturating_add_signed(outline["extent"][it].as_i64().unwrap_or(0))
     });
@@ -95,7 +104,7 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
         .as_array_mut()
         .into_iter()
         .flatten()
-        .for_each(|it| it["rows"] = it["rows"].as_u64().min(Some(MOST_DEPTH as u64)).into());
+        .for_each(|it| it["rows"] = it["foldedRows"].clone());
     Ok(outline)
 }
 

@@ -31,7 +31,7 @@ impl Track {
         }
     }
 
-    fn owner(self) -> Owner {
+    pub fn owner(self) -> Owner {
         match self {
             Self::Regions(thread) | Self::Samples(thread) => Owner::Thread(thread),
             Self::Place(place) => place.owner(),
@@ -39,20 +39,14 @@ impl Track {
         }
     }
 
-    /// Processes come by rank, each with its streams, then its threads, and then its counters.
+    /// Processes come by rank, each with its streams and then its threads.
     pub fn order(self, run: &Run) -> impl Ord + use<> {
         let process = timeline::process_of(self.owner(), run);
         let group = match self.owner() {
             Owner::Host(_) | Owner::Device(_) => Err(self.owner()),
             _ => Ok((run.processes[process as usize].rank.unwrap_or(u32::MAX), process)),
         };
-        (
-            group,
-            matches!(self, Self::Counter(..)),
-            self.owner(),
-            !matches!(self, Self::Place(Place::States(_))),
-            self,
-        )
+        (group, self.owner(), !matches!(self, Self::Place(Place::States(_))), self)
     }
 
     pub fn group(self, run: &Run) -> String {

@@ -1,5 +1,6 @@
 // The report's smaller pictures: causal curves, the communication matrix, and annotated source.
 import { blank, keepDrawn, make, showTip } from "./dom.js";
+import { withCode } from "./findings.js";
 import { palette } from "./palette.js";
 import { count, percent, size } from "./units.js";
 
@@ -48,7 +49,7 @@ export function causalCurves(predictions, { name, latency, verdict }) {
   const limits = [20 * Math.max(-5, Math.floor(Math.min(-0.1, ...gains))), 20 * Math.ceil(Math.max(0.1, ...gains))];
   const curves = [...new Set(own.map((it) => it.selection))].map((code) => curve(own.filter((it) => it.selection === code), limits));
   const words = `The fall in the ${latency ? "latency" : "period"} of ${name}, by how much faster the code is made, with 95% intervals. ${verdict}.`;
-  return make("div", {}, make("p", { className: "note" }, words), make("div", { className: "curves" }, ...curves));
+  return make("div", {}, make("p", { className: "note" }, ...withCode(words)), make("div", { className: "curves" }, ...curves));
 }
 
 /** @param {Matrix} matrix */

@@ -3,7 +3,7 @@ import { fitText } from "./dom.js";
 import { instant, quantity } from "./units.js";
 
 /** @typedef {{unit: string, highest: number, isIncrease: boolean}} Counter */
-/** @typedef {{id: number, group: string, label: string, rows: number, counter: Counter | null}} Track */
+/** @typedef {{id: number, group: string, label: string, rows: number, foldedRows: number, isIdle: boolean, counter: Counter | null}} Track */
 /** @typedef {[start: number, end: number, name: number, cover: number]} Slice */
 /** @typedef {[time: number, least: number, most: number, last: number]} Level */
 /** @typedef {{tracks: Record<number, {rows: Slice[][], levels: Level[]}>, names: Record<number, [string, string]>}} Picture */
@@ -13,6 +13,8 @@ import { instant, quantity } from "./units.js";
 export const LABELS = 230;
 export const RULER = 24;
 export const ROW = 17;
+/** How often counters are read. A reading that says nothing new is not stored. */
+const READING_PERIOD = 1e8;
 
 /** @param {Sheet} sheet */
 export function drawRuler({ pen, colours, from, to, width, height, x }) {
@@ -67,10 +69,12 @@ export function drawLevels({ pen, colours, width, x }, levels, { unit, highest, 
   Object.assign(pen, { fillStyle: colours.accent, strokeStyle: colours.accent, globalAlpha: 0.22 });
   levels.forEach(([time, , most, last], index) => {
     // An increase has happened before its reading, and a level holds after it.
-    const other = levels[index + (isIncrease ? -1 : 1)]?.[0] ?? time;
-    const [left, right, level] = [clamped(Math.min(time, other)), clamped(Math.max(time, other)), y(isIncrease ? most : last)];
-    pen.fillRect(left, level, right - left, bottom - level);
-    if (right > LABELS) [y(most), level].forEach((at) => line.lineTo(left, at));
+    const times = isIncrease ? [Math.max(levels[index - 1]?.[0] ?? 0, time - READING_PERIOD), time] : [time, levels[index + 1]?.[0] ?? Infinity];
+    const [[left, right], level] = [times.map(clamped), y(isIncrease ? most : last)];
+    if (right <= LABELS) return;
+    pen.fillRect(left, level, Math.max(1, right - left), bottom - level);
+    if (isIncrease) line.moveTo(left, level);
+    [y(most), level].forEach((at) => line.lineTo(left, at));
     line.lineTo(right, level);
   });
   pen.globalAlpha = 1;

@@ -3,6 +3,12 @@ import { duration } from "./units.js";
 
 /** @typedef {{kind: string, message: string, next_step: string, cost_ns: number, share: number}} Finding */
 
+/**
+ * Sets commands and flags apart.
+ * @param {string} text
+ */
+export const withCode = (text) => text.split(/(`[^`]+`|--[a-z-]+)/).map((it, index) => (index % 2 ? make("code", {}, it.replaceAll("`", "")) : it));
+
 /** @param {Finding[]} findings */
 export function findingList(findings) {
   if (findings.length === 0) return make("p", { className: "note" }, "No single fault stands out.");
@@ -11,7 +17,7 @@ export function findingList(findings) {
       "li",
       {},
       make("div", { className: "cost" }, make("b", {}, duration(it.cost_ns)), `${Math.round(it.share)}% of the time`),
-      make("div", {}, make("h3", {}, it.kind.replaceAll("_", " ").replace("gpu", "GPU")), make("p", {}, it.message), make("p", { className: "next" }, it.next_step)),
+      make("div", {}, make("h3", {}, it.kind.replaceAll("_", " ").replace("gpu", "GPU")), make("p", {}, it.message), make("p", { className: "next" }, ...withCode(it.next_step))),
     );
   return make("ol", { className: "findings" }, ...findings.map(card));
 }

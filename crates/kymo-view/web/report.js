@@ -1,7 +1,7 @@
 // The page of `kymo report --html`.
 import { annotatedSource, causalCurves, messageMatrix } from "./charts.js";
 import { header, make, pageData } from "./dom.js";
-import { findingList } from "./findings.js";
+import { findingList, withCode } from "./findings.js";
 import { flameGraphs } from "./flame.js";
 import { sortableTable } from "./table.js";
 import { TABLES } from "./tables.js";
@@ -27,7 +27,7 @@ function overviewOf(ofCounters) {
   const tracks = overview.tracks.filter((/** @type {import("./drawing.js").Track} */ it) => Boolean(it.counter) === ofCounters);
   if (tracks.length === 0) return [];
   const leftOut = overview.leftOut ? `, and ${overview.leftOut} more tracks` : "";
-  const note = make("p", { className: "note" }, `An overview. Ctrl and the wheel zoom. kymo view has every event${leftOut}.`);
+  const note = make("p", { className: "note" }, ...withCode(`An overview. Ctrl and the wheel zoom. \`kymo view\` has every event${leftOut}.`));
   return [new Timeline({ extent: overview.extent, tracks }, async () => overview.picture).element, note];
 }
 
@@ -38,6 +38,8 @@ addSection("Timeline", overviewOf(false));
 addSection("Flame graph", flames.length > 0 ? [flameGraphs(flames)] : []);
 addSection("Source", sources.map(annotatedSource));
 addSection("Messages", matrix.cells.length > 0 ? [messageMatrix(matrix)] : []);
-for (const [title, key, columns] of TABLES) addSection(title, lists[key].count > 0 ? [sortableTable(lists[key], columns)] : []);
+for (const [title, key, columns, isTelling] of TABLES) {
+  addSection(title, lists[key].count > 0 && (isTelling?.(lists[key].rows) ?? true) ? [sortableTable(lists[key], columns)] : []);
+}
 addSection("Counters", overviewOf(true));
 addSection("Gaps", lists.gaps.rows.map((/** @type {string} */ it) => make("p", {}, it)));

@@ -18,7 +18,7 @@ export function sortableTable(list, columns) {
   const [rows, body] = [[...list.rows], make("tbody")];
   const used = columns.filter((column) => rows.some((row) => valueOf(row, column) || (valueOf(row, column) === 0 && !column[2])));
   const highest = used.map((column) => Math.max(...rows.map((row) => valueOf(row, column) || 0)));
-  const barred = used.findIndex((column) => column[2]);
+  const barred = rows[0].unit === undefined ? used.findIndex((column) => column[2]) : -1;
   let shown = FIRST_ROWS;
 
   /** @type {(row: Row, column: Column, index: number) => HTMLElement} */

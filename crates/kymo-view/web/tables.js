@@ -1,4 +1,5 @@
-// The tables of the report: each has a title, its list in `kymo report --json`, and its columns.
+// The tables of the report: each has a title, its list in `kymo report --json`, its columns, and
+// perhaps a test of whether its rows say anything.
 import { count, duration, percent, quantity, size } from "./units.js";
 
 /** @typedef {import("./table.js").Column} Column */
@@ -8,9 +9,9 @@ import { count, duration, percent, quantity, size } from "./units.js";
 const TIMED = [["total", "total_ns", duration], ["mean", (it) => it.total_ns / (it.calls || 1), duration], ["calls", "calls", count], ["size", "bytes", size]];
 const inOwnUnit = (/** @type {number} */ value, /** @type {Row} */ row) => quantity(value, row.unit);
 
-/** @type {[title: string, list: string, columns: Column[]][]} */
+/** @type {[title: string, list: string, columns: Column[], isTelling?: (rows: Row[]) => boolean][]} */
 export const TABLES = [
-  ["Critical path", "critical_path/legs", [["thread or stream", "name"], ["mostly in", "function"], ["time", "total_ns", duration], ["share", "share", percent], ["waiting", "waiting_ns", duration]]],
+  ["Critical path", "critical_path/legs", [["thread or stream", "name"], ["mostly in", "function"], ["time", "total_ns", duration], ["share", "share", percent], ["waiting", "waiting_ns", duration]], (rows) => rows.length > 1],
   ["Repeated regions", "repeated", [["region", "name"], ["median", "median_ns", duration], ["99th percentile", "p99_ns", duration], ["slowest", "max_ns", duration], ["slowest at", "slowest_at_ns", duration], ["calls", "calls", count]]],
   ["Functions", "samples/functions", [["function", "name"], ["own samples", "self", count], ["with callees", "total", count]]],
   ["Regions", "regions", [["region", "name"], ["category", "category"], ["self", "self_ns", duration], ...TIMED]],
@@ -22,7 +23,7 @@ export const TABLES = [
   ["Over the ranks", "over_ranks", [["region or kernel", "name"], ["max", "max_ns", duration], ["mean", "mean_ns", duration], ["min", "min_ns", duration], ["longest at rank", "max_rank"]]],
   ["Waits", "waits/stacks", [["stack, innermost first", (it) => it.stack.join(" < ")], ["blocked", "total_ns", duration], ["waits", "count", count]]],
   ["Locks", "locks", [["call", "call"], ["object", "address"], ["holder", "holder_tid"], ["waited", "total_ns", duration], ["waits", "waits", count]]],
-  ["Threads", "per_thread", [["thread", (it) => `${it.name} ${it.tid}`], ["top function", (it) => it.functions[0]?.name], ["running", "running_ns", duration], ["pre-empted", "preempted_ns", duration], ["blocked", "blocked_ns", duration]]],
+  ["Threads", "per_thread", [["thread", (it) => `${it.name} ${it.tid}`], ["top function", (it) => it.functions[0]?.name], ["running", "running_ns", duration], ["pre-empted", "preempted_ns", duration], ["blocked", "blocked_ns", duration]], (rows) => rows[0].running_ns > 0],
   ["Processes", "processes", [["command", "command"], ["pid", "pid"], ["rank", "rank"], ["host", "host"], ["exit code", "exit_code"], ["signal", "signal"]]],
   ["Counter totals", "counters", [["counter", "name"], ["pid", "pid"], ["tid", "tid"], ["GPU", "device"], ["total", "total", inOwnUnit], ["mean", "mean", inOwnUnit], ["highest", "max", inOwnUnit]]],
 ];

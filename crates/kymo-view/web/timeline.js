@@ -7,10 +7,10 @@ import { duration, instant, quantity } from "./units.js";
 /** @typedef {import("./drawing.js").Track} Track */
 /** @typedef {import("./drawing.js").Picture} Picture */
 /** @typedef {import("./drawing.js").Spot} Spot */
-/** @typedef {{top: number, height: number, group: string, track?: Track, rows: number}} Band */
+/** @typedef {{top: number, height: number, group: string, track?: Track, rows: number}} Band with no rows, it shows the innermost frames */
 /** @typedef {(tracks: string, from: number, to: number, columns: number) => Promise<Picture>} PictureSource */
 
-const FOLDED_ROWS = 10;
+const INNERMOST_ROW = 2 ** 20;
 const GROUP_HEIGHT = 24;
 const SHORTEST_VIEW = 50;
 const COLUMN = 1.5;
@@ -29,6 +29,8 @@ export class Timeline {
   range = null;
   /** @type {(Spot & {arrows?: {isTarget: boolean, spot: Spot}[]}) | null} */
   picked = null;
+  from = 0;
+  to = 0;
   wanted = "";
   asked = "";
   isAsking = false;
@@ -46,6 +48,7 @@ export class Timeline {
     [this.from, this.to] = [this.extent[0], this.extent[1]];
     this.tracks = tracks;
     this.source = source;
+    tracks.filter((it) => it.isIdle).forEach((it) => this.toggled.add(it.group));
     this.arrange();
     this.listen();
     keepDrawn(this.element, () => this.update());
@@ -70,8 +73,8 @@ export class Timeline {
     for (const track of this.tracks) {
       const { group } = track;
       if (group !== this.bands.at(-1)?.group) add({ group, height: GROUP_HEIGHT, rows: 0 });
-      const rows = track.counter ? 2 : this.toggled.has(track.id) ? track.rows : Math.min(track.rows, FOLDED_ROWS);
-      if (!this.toggled.has(group)) add({ group, track, rows, height: rows * ROW + 5 });
+      const rows = track.counter ? 2 : this.toggled.has(track.id) ? track.rows : track.foldedRows;
+      if (!this.toggled.has(group)) add({ group, track, rows, height: Math.max(1, rows) * ROW + 5 });
     }
     this.content.style.height = `${top}px`;
   }
@@ -105,7 +108,7 @@ export class Timeline {
   reveal(spot) {
     const track = this.tracks.find((it) => it.id === spot.track);
     if (track) this.toggled.delete(track.group);
-    if (track && spot.row >= FOLDED_ROWS) this.toggled.add(track.id);
+    if (track && spot.row >= track.foldedRows) this.toggled.add(track.id);
     this.arrange();
     this.element.scrollTop += (this.middleOf(spot) ?? 0) - this.element.clientHeight / 2;
     const margin = 2 * (spot.end - spot.start);
@@ -115,7 +118,7 @@ export class Timeline {
   /** @param {Spot} spot */
   middleOf({ track, row }) {
     const band = this.bands.find((it) => it.track?.id === track);
-    return band && band.top + 2 + (Math.min(row, band.rows - 1) + 0.5) * ROW - this.element.scrollTop;
+    return band && band.top + 2 + (Math.min(row, Math.max(0, band.rows - 1)) + 0.5) * ROW - this.element.scrollTop;
   }
 
   async update() {
@@ -153,11 +156,11 @@ export class Timeline {
         continue;
       }
       fitText(pen, track.label, 20, top + 2 + ROW / 2, LABELS - 26);
-      pen.fillStyle = colours.accent;
-      if (track.rows > FOLDED_ROWS) pen.fillText(rows < track.rows ? `show all ${track.rows} rows` : "show fewer rows", 20, top + 1.6 * ROW);
+      pen.fillStyle = colours.faint;
+      if (track.rows > track.foldedRows) pen.fillText(rows < track.rows ? "▸" : "▾", 9, top + 2 + ROW / 2);
       const drawing = this.picture.tracks[track.id];
       if (track.counter) drawLevels(sheet, drawing?.levels ?? [], track.counter, top + 2);
-      drawing?.rows.slice(0, rows).forEach((it, row) => drawSlices(sheet, it, this.picture.names, top + 2 + row * ROW, this.wanted));
+      drawing?.rows.slice(0, rows || 1).forEach((it, row) => drawSlices(sheet, it, this.picture.names, top + 2 + row * ROW, this.wanted));
     }
     pen.save();
     pen.clip(new Path2D(`M${LABELS},0 H${width} V${height} H${LABELS} z`));
@@ -211,7 +214,7 @@ export class Timeline {
     const { band, row, time, slice } = this.under(event);
     [this.range, this.picked] = [null, null];
     if (band?.track && slice) {
-      this.onPick(band.track.id, row, Math.round(Math.min(slice[1], Math.max(slice[0], time))));
+      this.onPick(band.track.id, band.rows === 0 ? INNERMOST_ROW : row, Math.round(Math.min(slice[1], Math.max(slice[0], time))));
     } else if (band && (!band.track || event.offsetX < LABELS)) {
       const key = band.track?.id ?? band.group;
       if (!this.toggled.delete(key)) this.toggled.add(key);

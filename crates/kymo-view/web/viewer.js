@@ -68,7 +68,7 @@ searchBox.oninput = () => {
   timeline.wanted = searchBox.value.toLowerCase();
   timeline.draw();
 };
-searchBox.onkeydown = async ({ key }) => {
+searchBox.onkeydown = async (/** @type {KeyboardEvent} */ { key }) => {
   if (key === "Escape") timeline.element.focus();
   if (key !== "Enter" || !searchBox.value) return;
   const after = (/** @type {number} */ time) => ask("search", { text: searchBox.value, from: time });

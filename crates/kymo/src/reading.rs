@@ -56,6 +56,14 @@ impl Source {
         Self { runs: vec![run], filters, imported: OnceCell::new() }
     }
 
+    /// For a command that has an argument after its runs. clap would allow no flag before that.
+    pub fn take_last_word(&mut self) -> Option<String> {
+        (self.runs.len() > 1)
+            .then(|| self.runs.pop())
+            .flatten()
+            .map(|it| it.to_string_lossy().into())
+    }
+
     /// The one path that was named, if all of it is to be read.
     pub fn unfiltered(&self) -> Option<&Path> {
         (self.runs.len() == 1 && self.filters.keeps_all_time() && self.filters.ranks.is_none())

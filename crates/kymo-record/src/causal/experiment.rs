@@ -302,7 +302,7 @@ impl<'a> Bench<'a> {
             0 if self.wishes.scope.by_line && self.atlas.has_met_binary && !self.atlas.has_met_line => {
                 Some("The code that ran has no debug information, which --mode line needs. Build with -g, or pass --mode function".into())
             }
-            0 => Some("The scope is empty: no sample fell into it. Widen --binary-scope, --source-scope and --function-scope; `kymo run` shows what runs".into()),
+            some if some == 0 || share == 0 && self.experiments == 0 => Some("The scope is empty: next to no sample fell into it. Widen --binary-scope, --source-scope and --function-scope; `kymo run` shows what runs".into()),
             _ => (share < 50).then(|| format!("Only {share}% of the samples fell into the scope, and no other code was tried. For libraries, pass --binary-scope")),
         };
         let others = [

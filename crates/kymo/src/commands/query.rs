@@ -17,14 +17,12 @@ const MEASURED_ROWS: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(
+    override_usage = "kymo query [OPTIONS] <RUN>... <SQL>",
     after_help = "For example: kymo query app.kymo 'SELECT name, COUNT(*) FROM regions GROUP BY name'"
 )]
 pub struct Arguments {
     #[command(flatten)]
     source: Source,
-    /// Statements that read the views of rocpd
-    #[arg(value_name = "SQL")]
-    sql: String,
     /// How to print the rows
     #[arg(long, default_value = "table")]
     format: Layout,
@@ -44,9 +42,13 @@ enum Layout {
     Json,
 }
 
-pub fn query(Arguments { source, sql, format, csv, json }: Arguments) -> anyhow::Result<()> {
+pub fn query(Arguments { mut source, format, csv, json }: Arguments) -> anyhow::Result<()> {
+    let sql = source.take_last_word().unwrap_or_default();
     if sql.trim_matches([' ', '\t', '\r', '\n', ';']).is_empty() {
-        return Err(Usage("the query is empty. Try 'SELECT * FROM top'".into()).into());
+        return Err(Usage(
+            "the query is missing or empty. Try: kymo query RUN 'SELECT * FROM top'".into(),
+        )
+        .into());
     }
     let layout = [(csv, Layout::Csv), (json, Layout::Json)]
         .into_iter()

@@ -17,13 +17,10 @@ fn describe<'a>(actor: Actor, run: &'a Run, summary: &Summary) -> (String, Optio
             (format!("GPU {device} stream {stream}{}", rank(process)), None)
         }
         Actor::Thread(id) => {
-            let (it, mut functions) = (
-                &run.threads[id as usize],
-                summary.profile.threads[id as usize].functions.iter().map(|it| it.0),
-            );
+            let (it, function) = (&run.threads[id as usize], summary.profile.chief_function(id));
             (
                 format!("{} {}{}", it.name, it.tid, rank(it.process)),
-                functions.find(|it| !summary.profile.is_waiting(*it)).map(|it| run.text(it)),
+                function.map(|it| run.text(it.0)),
             )
         }
     }

@@ -44,13 +44,16 @@ fn place((function, file, line): Site, run: &Run) -> String {
     shortened(run.text(function)) + &source.unwrap_or_default()
 }
 
-fn mostly_in(function: Option<NameId>, run: &Run) -> String {
-    function.map_or(String::new(), |it| format!(", mostly in {}", shortened(run.text(it))))
+fn works_in(function: Option<NameId>, run: &Run) -> String {
+    function
+        .map_or(String::new(), |it| format!(". The work is chiefly in {}", shortened(run.text(it))))
 }
 
 fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) -> Words {
     let (cost, text) = (duration(*cost_ns), |name: Option<NameId>| name.map(|it| run.text(it)));
-    let team = |it: &Loss| json!({"threads": it.threads, "tid": run.threads[it.busiest as usize].tid, "function": text(it.function), "cpus": it.cpus});
+    let chief = |it: &Loss| summary.profile.chief_function(it.busiest).map(|it| it.0);
+    let chiefly = |it: &Loss| works_in(chief(it), run);
+    let team = |it: &Loss| json!({"threads": it.threads, "tid": run.threads[it.busiest as usize].tid, "function": text(chief(it)), "cpus": it.cpus});
     match fault {
         Fault::HotFunction(name) => {
             let line = summary.profile.lines().into_iter().map(|it| it.0).find(|it| it.0 == *name);
@@ -74,10 +77,10 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
             let site =
                 site.map_or(String::new(), |it| format!(", the longest in {}", place(it, run)));
             let message = format!(
-                "{} threads wait {} in all for locks{site}. They work{}",
+                "{} threads wait {} in all for locks{site}{}",
                 it.threads,
                 duration(*waited),
-                mostly_in(it.function, run).trim_start_matches(',')
+                chiefly(it)
             );
             words(
                 "lock_contention",
@@ -89,12 +92,17 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
         Fault::ThreadImbalance(it) => {
             let (thread, [most, mean]) =
                 (&run.threads[it.busiest as usize], it.work_ns.map(duration));
+            let slowest = match it.work_ns[0] < it.work_ns[1] + it.work_ns[1] / 10 {
+                true => format!("which is not always the same. Each works for about {mean}"),
+                false => format!(
+                    "{} ({}). The mean is {mean} of work, and it has {most}",
+                    thread.tid, thread.name
+                ),
+            };
             let message = format!(
-                "{} threads wait for the slowest among them. The busiest, {} ({}), works for {most}{}, and the mean is {mean}",
+                "{} threads wait for the slowest among them, {slowest}{}",
                 it.threads,
-                thread.tid,
-                thread.name,
-                mostly_in(it.function, run)
+                chiefly(it)
             );
             words(
                 "thread_imbalance",
@@ -107,9 +115,9 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
             let cpus =
                 it.cpus.map_or(String::new(), |it| format!(", and was started with {it} CPU(s)"));
             let message = format!(
-                "Threads that could run wait {cost} for a CPU{}. The process has {} at work{cpus}",
-                mostly_in(it.function, run),
-                it.threads
+                "Threads that could run wait {cost} for a CPU. The process has {} at work{cpus}{}",
+                it.threads,
+                chiefly(it)
             );
             words(
                 "oversubscription",
@@ -120,9 +128,7 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
         }
         Fault::RankStraggler(it, function) => {
             let (rank, call) = (it.rank, run.text(it.call));
-            let works = function.map_or(String::new(), |it| {
-                format!(". It works mostly in {}", shortened(run.text(it)))
-            });
+            let works = works_in(*function, run);
             let message = format!(
                 "The others wait for rank {rank}: they communicate for {cost} longer than it does, mostly in {call}{works}"
             );

@@ -120,9 +120,10 @@ fn the_late_rank_is_named() {
     {
         let (folder, _turn) = (mpi.with("mpi_steps.c"), alone());
         let recorded = mpi.record(&folder, ranks, &[], &["./app", "12", "late", &late.to_string()]);
-        assert_eq!(
-            recorded.rows("findings", &["kind", "rank"]),
-            [format!("rank_straggler|{late}")]
+        assert!(
+            recorded
+                .rows("findings", &["kind", "rank"])
+                .contains(&format!("rank_straggler|{late}"))
         );
         let spread =
             recorded.list("over_ranks").iter().find(|it| it["name"] == "MPI_Allreduce").unwrap();

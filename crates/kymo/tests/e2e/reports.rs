@@ -9,7 +9,7 @@ fn the_json_has_every_promised_key_and_its_times_add_up() {
     let folder = Folder::with_fib();
     let recorded = folder.record(&["--functions"], &["./fib", "33"]);
     let expected = json!({
-        "complete": true, "lost_events": 0, "gaps": [], "threads": 1, "kernels": [], "findings": [],
+        "complete": true, "lost_events": 0, "gaps": [], "threads": 1, "kernels": [],
         "functions": {"exact": 2, "estimated": 0, "skipped": 0},
     });
     expected

@@ -1,5 +1,6 @@
 //! A folder to work in, programs to profile, and ways to look at the result.
 
+mod captures;
 mod gpu;
 mod imported;
 mod live;
@@ -8,10 +9,12 @@ mod reclocked;
 mod recorded;
 mod sampled;
 mod server;
+mod synthetic;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+pub use captures::replay;
 pub use gpu::ON_STAND_INS;
 pub use imported::amd_file;
 pub use live::Live;
@@ -19,6 +22,7 @@ pub use mpi::{Mpi, alone, as_rank};
 pub use reclocked::reclock;
 pub use recorded::Recorded;
 pub use server::Server;
+pub use synthetic::Synthetic;
 
 pub const KYMO: &str = env!("CARGO_BIN_EXE_kymo");
 
