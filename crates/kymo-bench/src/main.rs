@@ -5,6 +5,7 @@
 mod bare_insert;
 mod budget;
 mod causal;
+mod findings;
 mod gpu;
 mod importing;
 mod memory;
@@ -15,6 +16,7 @@ mod runtimes;
 mod sampling;
 mod start_up;
 mod tracing;
+mod viewer;
 mod workbench;
 
 use anyhow::{Context, Result};
@@ -24,7 +26,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("tracing", tracing::recording),
@@ -36,6 +38,8 @@ const SECTIONS: [(&str, Section); 11] = [
     ("runtimes", runtimes::calls),
     ("ranks", runtimes::many_parts),
     ("causal", causal::measure),
+    ("findings", findings::measure),
+    ("viewer", viewer::measure),
 ];
 
 /// These need a GPU, and run only when they are named.

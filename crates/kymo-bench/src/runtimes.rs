@@ -14,7 +14,7 @@ const STEPS: u64 = 2000;
 const KYMO: &str = "kymo run -o run --force";
 
 /// By the suffix of Debian's tools, with the words that start ranks on this machine alone.
-const MPIS: [(&str, &str, &str); 2] = [
+pub const MPIS: [(&str, &str, &str); 2] = [
     (
         "Open MPI",
         "openmpi",

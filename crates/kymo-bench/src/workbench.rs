@@ -58,8 +58,8 @@ impl Workbench {
         self.folder.path().join(name)
     }
 
-    /// Runs a command whose first words are `line`, with its output going to the file `stdout`.
-    pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
+    /// A command whose first words are `line`, with its output going to the file `stdout`.
+    pub fn command(&self, line: &str, more: &[&str]) -> Result<Command> {
         let mut words =
             line.split(' ').map(|it| if it == "kymo" { &self.kymo } else { Path::new(it) });
         let program = words.next().context("the command is empty")?;
@@ -68,8 +68,13 @@ impl Workbench {
         command
             .stdout(File::create(self.path("stdout"))?)
             .stderr(File::create(self.path("stderr"))?);
+        Ok(command)
+    }
+
+    pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
+        let mut command = self.command(line, more)?;
         let began = Instant::now();
-        let child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
+        let child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
         let mut status = 0;
         // SAFETY: a zeroed `rusage` is valid, and the call only fills it and `status`.
         let usage = unsafe {
