@@ -168,14 +168,14 @@ impl<'a> Walk<'a> {
         // Threads may seem to wait for each other. Then the wait is the last one's own.
         let mut handovers = (time, 0);
         loop {
-            let (waits, born) = (&self.waits[id as usize].all, self.life(id).from);
-            let Some(wait) = waits[..waits.partition_point(|it| it.start < time)].last() else {
+            let Some(wait) = self.last_wait(id, time) else {
+                let born = self.life(id).from;
                 tell(Actor::Thread(id), born, time, false);
                 (id, time) =
                     (self.creator(id).filter(|_| born > self.window.from)?, time.min(born));
                 continue;
             };
-            let wait = Stay { end: wait.end.min(time), ..*wait };
+            let wait = Stay { end: wait.end.min(time), ..wait };
             tell(Actor::Thread(id), wait.end, time, false);
             time = wait.end;
             handovers = (time, if handovers.0 == time { handovers.1 + 1 } else { 0 });
@@ -193,12 +193,24 @@ impl<'a> Walk<'a> {
                     );
                 }
             } else if let Some(other) = may_leave.then(|| self.waker(id, wait)).flatten() {
+                // One that has gone on to a wait of its own did its part before that.
+                if let Some(next) =
+                    self.last_wait(other, time).filter(|it| it.end > time && it.start > wait.start)
+                {
+                    tell(Actor::Thread(id), next.start, time, true);
+                    time = next.start;
+                }
                 id = other;
             } else {
                 tell(Actor::Thread(id), wait.start, time, true);
                 time = wait.start;
             }
         }
+    }
+
+    fn last_wait(&self, id: ThreadId, before: u64) -> Option<Stay> {
+        let all = &self.waits[id as usize].all;
+        all[..all.partition_point(|it| it.start < before)].last().copied()
     }
 
     fn creator(&self, id: ThreadId) -> Option<ThreadId> {

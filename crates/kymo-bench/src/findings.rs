@@ -13,7 +13,10 @@ const RUN: &str = "kymo run -o run --force --";
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("faults", "-pthread")?;
     let (_, mpi, flags) = MPIS[1];
-    bench.run(&format!("mpicc.{mpi} -O2 -g -DWITH_MPI -o ranks"), &[&repository("workloads/faults.c")])?;
+    bench.run(
+        &format!("mpicc.{mpi} -O2 -g -DWITH_MPI -o ranks"),
+        &[&repository("workloads/faults.c")],
+    )?;
     let mpirun = format!("mpirun.{mpi} {flags} -n 2");
     let mut rows = Vec::new();
     for (kind, launcher, program) in [
@@ -59,7 +62,8 @@ fn regression(bench: &Workbench) -> Result<[Row; 2]> {
     let (mut found, mut passed) = (0.0, 0.0);
     for _ in 0..ROUNDS {
         for (run, variant) in [("a", " repaired"), ("same", " repaired"), ("b", "")] {
-            bench.run(&format!("kymo run -o {run} --force -- ./faults regression{variant}"), &[])?;
+            bench
+                .run(&format!("kymo run -o {run} --force -- ./faults regression{variant}"), &[])?;
         }
         bench.run("kymo diff a b --json", &[])?;
         let first = &serde_json::from_str::<Value>(&bench.text("stdout")?)?["changes"][0];

@@ -35,7 +35,9 @@ impl Viewer {
         let address = self.address.trim().strip_prefix("http://").and_then(|it| it.split_once('/'));
         let (socket, token) = address.context("the viewer gave no address")?;
         let (mut stream, mut reply) = (TcpStream::connect(socket)?, String::new());
-        stream.write_all(format!("GET /{token}{route} HTTP/1.0\r\nHost: {socket}\r\n\r\n").as_bytes())?;
+        stream.write_all(
+            format!("GET /{token}{route} HTTP/1.0\r\nHost: {socket}\r\n\r\n").as_bytes(),
+        )?;
         stream.read_to_string(&mut reply)?;
         ensure!(reply.starts_with("HTTP/1.0 200"), "the viewer refused {route}");
         Ok(reply.split_once("\r\n\r\n").unwrap_or_default().1.into())

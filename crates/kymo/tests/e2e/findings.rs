@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use crate::support::{Folder, Mpi, Recorded, Synthetic, alone, replay, repository, text};
+use crate::support::{Folder, Mpi, Recorded, Synthetic, replay, repository, take_all_cpus, text};
 
 fn find<'a>(recorded: &'a Recorded, kind: &str) -> Option<&'a Value> {
     recorded.list("findings").iter().find(|it| it["kind"] == kind)
 }
 
-/// Other tests take CPUs away, and enough of that hides any fault.
+/// Other programs may take CPUs away, and enough of that hides any fault.
 fn fairly_undisturbed<'a>(folder: &'a Folder, command: &[&str]) -> Recorded<'a> {
     let is_quiet = |it: &Recorded| {
         find(it, "oversubscription").is_none_or(|it| it["share"].as_f64() < Some(45.0))
@@ -21,7 +21,8 @@ fn fairly_undisturbed<'a>(folder: &'a Folder, command: &[&str]) -> Recorded<'a> 
 
 #[test]
 fn each_fault_of_threads_is_found_until_it_is_repaired() {
-    let (folder, _turn) = (Folder::new(), alone());
+    take_all_cpus();
+    let folder = Folder::new();
     folder.compile("cc -O2 -g -pthread", &repository("workloads/faults.c"), "app");
     for (fault, kind, evidence) in [
         ("hot", "hot_function", "planted (faults.c:"),
@@ -62,7 +63,8 @@ fn share_of(recorded: &Recorded, is_wanted: impl Fn(&Value) -> bool) -> f64 {
 
 #[test]
 fn the_critical_path_leads_through_what_is_waited_for() {
-    let (folder, _turn) = (Folder::new(), alone());
+    take_all_cpus();
+    let folder = Folder::new();
     folder.compile("cc -O2 -pthread", &repository("workloads/rounds.c"), "app");
     let recorded = folder.sample(&[], &["sh", "-c", "./app 0.6 400 20 background; true"]);
     assert_eq!(

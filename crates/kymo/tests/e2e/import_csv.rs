@@ -245,7 +245,7 @@ fn rounded_and_cut_tables_are_refused_with_their_cause() {
             clean.replace("End_Timestamp", "End"),
             "line 1: the header lacks the column end_timestamp",
         ),
-        (clean.replace("Agent 2,2", "#REF!,#REF!"), "line 3: dispatch_id has \"#REF!\""),
+        (clean.replace("\"Agent 2\",2", "#REF!,#REF!"), "line 3: dispatch_id has \"#REF!\""),
         (clean.replace("0.25", "NaN"), "line 3: counter_value has \"NaN\""),
         (header.into(), "holds no events"),
         ("name,age\nx,1\n".into(), "line 1: it is not a Kymo run"),

@@ -6,7 +6,9 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Folder, Mpi, Synthetic, alone, assert_refused, replay, repository, succeed};
+use crate::support::{
+    Folder, Mpi, Synthetic, assert_refused, replay, repository, succeed, take_all_cpus,
+};
 
 /// `kymo view run.kymo`
 struct Viewer {
@@ -72,6 +74,7 @@ fn click_through_viewer(folder: &Folder, name: &str, events: &[&str]) {
 
 #[test]
 fn a_cpu_run_with_a_hostile_name() {
+    take_all_cpus();
     let (folder, name) = (Folder::new(), "<img src=x onerror=alert(1)></script><!--");
     folder.compile("cc -O2 -g -pthread", &repository("workloads/faults.c"), "app");
     succeed(&mut folder.command(&[
@@ -98,16 +101,16 @@ fn a_cpu_run_with_a_hostile_name() {
 
 #[test]
 fn an_mpi_run_has_its_matrix_and_arrows() {
+    take_all_cpus();
     let folder = Mpi::Open.with("mpi_steps.c");
-    let turn = alone();
     Mpi::Open.record(&folder, 4, &[], &["./app", "8", "late", "2"]);
-    drop(turn);
     click_through_report(&folder, "mpi", &["Rank straggler", "Messages", "Over the ranks"]);
     click_through_viewer(&folder, "mpi", &["MPI_Sendrecv_replace", "MPI_Sendrecv_replace"]);
 }
 
 #[test]
 fn pytorchs_kernels_lead_to_their_launches() {
+    take_all_cpus();
     let folder = Folder::new();
     replay(&folder, "train-start", |_| ());
     click_through_report(&folder, "pytorch", &["GPU idle", "Kernels"]);
@@ -116,6 +119,7 @@ fn pytorchs_kernels_lead_to_their_launches() {
 
 #[test]
 fn causal_experiments_have_curves() {
+    take_all_cpus();
     let folder = Folder::new();
     folder.compile("cc -O2 -pthread", &repository("workloads/rounds.c"), "app");
     succeed(&mut folder.kymo(&[

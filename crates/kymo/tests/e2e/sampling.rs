@@ -47,7 +47,7 @@ fn seventy_to_thirty() {
     let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
     let section = |title| report.split_once(title).unwrap().1.split_once("\n\n").unwrap().0;
     let order = |title| ["seventy", "main"].map(|it| section(title).find(it).unwrap());
-    assert!(!order("top-down").is_sorted() && order("bottom-up").is_sorted(), "{report}");
+    assert!(!order(", top-down").is_sorted() && order(", bottom-up").is_sorted(), "{report}");
     assert!(
         section("Threads").contains("% seventy")
             && text(&recorded.output.stderr).contains("seventy")

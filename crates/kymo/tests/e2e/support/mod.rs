@@ -10,6 +10,7 @@ mod recorded;
 mod sampled;
 mod server;
 mod synthetic;
+mod turns;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -18,11 +19,12 @@ pub use captures::replay;
 pub use gpu::ON_STAND_INS;
 pub use imported::amd_file;
 pub use live::Live;
-pub use mpi::{Mpi, alone, as_rank};
+pub use mpi::{Mpi, as_rank};
 pub use reclocked::reclock;
 pub use recorded::Recorded;
 pub use server::Server;
 pub use synthetic::Synthetic;
+pub use turns::{alone, take_all_cpus};
 
 pub const KYMO: &str = env!("CARGO_BIN_EXE_kymo");
 
@@ -83,6 +85,7 @@ pub struct Folder(tempfile::TempDir);
 
 impl Folder {
     pub fn new() -> Self {
+        turns::share_cpus();
         Self(tempfile::tempdir().unwrap())
     }
 

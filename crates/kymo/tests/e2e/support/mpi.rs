@@ -1,15 +1,8 @@
 //! Debian's two MPIs, on this machine alone, and a stand-in for other launchers.
 
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Folder, KYMO, Recorded, text};
-
-/// Ranks spin while they wait, so jobs take turns.
-pub fn alone() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mpi {
