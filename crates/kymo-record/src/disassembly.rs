@@ -173,10 +173,8 @@ fn parse(listing: &str) -> impl Iterator<Item = (u64, Instruction)> {
             current.source = place.into();
         } else if let Some((_, symbol)) = line.strip_suffix(">:").and_then(|it| it.split_once(" <"))
         {
-            current = Instruction {
-                function: kymo_symbols::demangle(symbol).into(),
-                ..Instruction::default()
-            };
+            current =
+                Instruction { function: kymo_symbols::demangle(symbol), ..Instruction::default() };
         }
         let (text, rest) = line.strip_prefix('\t')?.split_once("// ")?;
         let address = u64::from_str_radix(rest.split_once(':')?.0, 16).ok()?;

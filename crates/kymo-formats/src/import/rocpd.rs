@@ -128,7 +128,6 @@ impl Tables<'_> {
         // The first of a name wins.
         let columns = query
             .column_names()
-            .into_iter()
             .map(String::from)
             .enumerate()
             .rev()

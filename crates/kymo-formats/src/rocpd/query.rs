@@ -61,7 +61,7 @@ pub fn run(database: &Path, sql: &str, sink: &mut dyn Sink) -> Result<(), String
             return Err("a query can only read. To change a copy, make one with `kymo export --format rocpd`".into());
         }
         let count = statement.column_count();
-        sink.columns(statement.column_names().into_iter().map(Into::into).collect());
+        sink.columns(statement.column_names().map(Into::into).collect());
         let mut rows = statement.query([]).map_err(explain)?;
         while let Some(row) = rows.next().map_err(explain)? {
             if !sink.row((0..count).map(|it| value(row.get_ref_unwrap(it))).collect()) {

@@ -38,7 +38,7 @@ struct Kernel {
 impl Kernel {
     fn text(&self) -> String {
         // The symbol is that of its descriptor.
-        kymo_symbols::demangle(self.symbol.strip_suffix(".kd").unwrap_or(&self.symbol)).into()
+        kymo_symbols::demangle(self.symbol.strip_suffix(".kd").unwrap_or(&self.symbol))
     }
 }
 
