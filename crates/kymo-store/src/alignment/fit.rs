@@ -53,8 +53,26 @@ impl Evidence {
         *all.select_nth_unstable_by(self.guesses.len() / 2, f64::total_cmp).1
     }
 
-    /// Where the evidence leaves it open, the offset is zero.
-    pub fn fit(&self) -> Line {
+    /// The farthest that any line within the bounds gets from this one, at time zero or at `end`.
+    fn error(&self, [offset, drift]: [f64; 2], end: f64) -> f64 {
+        let fits = |drift| self.band(drift).is_sorted();
+        let farthest = |mut beyond: f64| {
+            let mut within = drift;
+            for _ in 0..32 {
+                let middle = within.midpoint(beyond);
+                if fits(middle) { within = middle } else { beyond = middle }
+            }
+            within
+        };
+        let others = fits(drift).then(|| [-MAX_DRIFT, MAX_DRIFT].map(farthest));
+        let distances = others.into_iter().flatten().chain([drift]).flat_map(|other| {
+            self.band(other).into_iter().flat_map(move |it| [it - offset, it - offset + (other - drift) * end])
+        });
+        distances.map(f64::abs).fold(0.0, f64::max)
+    }
+
+    /// Where the evidence leaves it open, the offset is zero. The clock is needed until `end`.
+    pub fn fit(&self, end: f64) -> Line {
         let overlap = |drift| self.band(drift)[0] - self.band(drift)[1];
         let is_bounded = overlap(0.0).is_finite();
         let mut drift = if is_bounded {
@@ -80,7 +98,7 @@ impl Evidence {
             let margin = ((ceiling - floor) / 2.0).min(100.0);
             offset = offset.max(floor + margin).min(ceiling - margin);
         }
-        let error = is_bounded.then(|| (offset - floor).abs().max((ceiling - offset).abs()));
+        let error = is_bounded.then(|| self.error([offset, drift], end));
         Line { offset, drift, error, conflict: (floor - ceiling).max(0.0) }
     }
 }
@@ -104,15 +122,25 @@ mod tests {
     #[test]
     fn a_rank_that_is_always_late_does_not_pull_the_clock() {
         for lateness in [0.0, 2e7] {
-            let line = barriers(lateness).fit();
+            let line = barriers(lateness).fit(5e9);
             assert!((line.offset - 7e6).abs() < 1e3 && (line.drift - 2e-4).abs() < 1e-7);
             assert!(line.error.is_some_and(|it| it >= lateness));
         }
     }
 
     #[test]
+    fn the_stated_error_holds_long_before_and_after_the_evidence() {
+        for drift in [0.0, 1e-7, -4e-7, 2e-4] {
+            let at = |error: f64| Vec::from_iter([4e9, 5e9].map(|time| [time, drift * time + error]));
+            let line = Evidence { floors: at(-500.0), ceilings: at(900.0), guesses: vec![] }.fit(2e10);
+            let error = |time: f64| (line.offset + (line.drift - drift) * time).abs();
+            assert!(line.error.is_some_and(|it| (error(0.0).max(error(2e10))..5e4).contains(&it)));
+        }
+    }
+
+    #[test]
     fn messages_in_one_direction_move_a_clock_only_as_far_as_they_must() {
-        let fit = |floor| Evidence { floors: vec![[0.0, floor]], ..Evidence::default() }.fit();
+        let fit = |floor| Evidence { floors: vec![[0.0, floor]], ..Evidence::default() }.fit(0.0);
         assert_eq!([fit(-5e3).offset, fit(5e3).offset], [0.0, 5100.0]);
         assert_eq!(fit(5e3).error, None);
     }

@@ -120,8 +120,11 @@ impl Run {
             }
         };
         let mut clocks = Vec::from_iter((0..self.hosts.len()).map(by_wall));
+        let mut ends = vec![0; clocks.len()];
+        self.processes.iter().for_each(|it| ends[it.host] = it.end.unwrap_or(0).max(ends[it.host]));
         let conflict = refine(
             &mut clocks,
+            &ends,
             meetings
                 .into_values()
                 .filter(|sides| sides.iter().any(|it| it.0 != sides[0].0))
@@ -173,7 +176,7 @@ impl Run {
 }
 
 /// Aligns host after host with those before it. Returns the worst contradiction.
-fn refine(clocks: &mut [Alignment], meetings: Vec<Vec<(usize, Meeting)>>) -> f64 {
+fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meeting)>>) -> f64 {
     let mut by_host = vec![Vec::new(); clocks.len()];
     for (index, sides) in meetings.iter().enumerate() {
         sides.iter().for_each(|(host, side)| by_host[*host].push((index, *side)));
@@ -200,7 +203,8 @@ fn refine(clocks: &mut [Alignment], meetings: Vec<Vec<(usize, Meeting)>>) -> f64
             inherited = inherited.into_iter().chain(error).min();
         }
         if !(evidence.floors.is_empty() && evidence.ceilings.is_empty()) {
-            let line = evidence.fit();
+            let last = by_host[host].iter().filter_map(|(_, it)| it.left).fold(ends[host], u64::max);
+            let line = evidence.fit(last.saturating_sub(clock.origin) as f64);
             let error_ns = line.error.zip(inherited).map(|(own, inherited)| own as u64 + inherited);
             let offset_ns = clock.offset_ns.saturating_add(line.offset as i64);
             *clock = Alignment {

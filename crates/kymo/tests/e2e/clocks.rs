@@ -38,7 +38,7 @@ fn offset_and_drift_are_recovered_from_mpi() {
                 clock.error_ns
             );
             assert!(error(start).max(error(end)) < 100_000);
-            assert!(clock.error_ns.unwrap() >= error(start.midpoint(end)));
+            assert!(clock.error_ns.unwrap() >= error(start).max(error(end)));
         }
         let recorded = folder.recorded();
         assert_eq!(recorded.rows("clocks", &["basis"]), ["communication", "reference"]);
