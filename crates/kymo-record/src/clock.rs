@@ -22,6 +22,11 @@ pub fn now() -> u64 {
     read(ClockId::Monotonic)
 }
 
+/// That of the calling thread.
+pub fn own_cpu_time() -> u64 {
+    read(ClockId::ThreadCPUTime)
+}
+
 /// That of all of a process's threads.
 pub fn cpu_time(pid: u32) -> Option<u64> {
     let (mut id, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });

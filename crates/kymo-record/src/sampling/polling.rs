@@ -9,7 +9,8 @@ use super::observer::Observer;
 use crate::clock;
 use crate::proc::{self, Stat, Task};
 
-/// The pause after a look is this many times as long as the look took.
+/// The pause after a look is this many times as long as the CPU time of the shorter of the last two.
+/// A look that was held up must not leave the threads unwatched.
 const PAUSE_FACTOR: u64 = 30;
 
 /// A thread's state, with the program counter and the stack pointer that tell its waits apart.
@@ -31,6 +32,7 @@ pub struct Polling {
     /// By pid, and then by tid. A thread that is gone stays for one more look, for its last samples.
     processes: BTreeMap<u32, BTreeMap<u32, Option<Seen>>>,
     due: u64,
+    last_cost: u64,
 }
 
 impl Polling {
@@ -42,6 +44,7 @@ impl Polling {
         if now < self.due {
             return;
         }
+        let began = clock::own_cpu_time();
         for (pid, before) in &mut self.processes {
             let found =
                 proc::tasks(*pid).into_iter().filter_map(|task| Some((task, look_at(task)?)));
@@ -63,6 +66,7 @@ impl Polling {
             *before = threads;
         }
         self.processes.retain(|_, threads| !threads.is_empty());
-        self.due = now + (clock::now() - now) * PAUSE_FACTOR;
+        let cost = clock::own_cpu_time().saturating_sub(began);
+        self.due = now + cost.min(std::mem::replace(&mut self.last_cost, cost)) * PAUSE_FACTOR;
     }
 }

@@ -49,8 +49,9 @@ fn seventy_to_thirty() {
     let order = |title| ["seventy", "main"].map(|it| section(title).find(it).unwrap());
     assert!(!order(", top-down").is_sorted() && order(", bottom-up").is_sorted(), "{report}");
     assert!(
-        section("Threads").contains("% seventy")
-            && text(&recorded.output.stderr).contains("seventy")
+        section("name, and top function").contains("% seventy")
+            && text(&recorded.output.stderr).contains("seventy"),
+        "{report}"
     );
 }
 
