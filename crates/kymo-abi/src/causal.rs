@@ -11,8 +11,8 @@ use crate::wire_enum;
 
 /// The real-time signal that is kept from the program.
 pub const SIGNAL: i32 = 62;
-/// The CPU time between a thread's samples.
-pub const PERIOD_NS: u64 = 1_000_000;
+/// The CPU time between a thread's samples. In a virtual machine each can cost 50 µs.
+pub const PERIOD_NS: u64 = 2_000_000;
 /// The most pieces that the selected code can have, in all processes.
 pub const MAX_RANGES: usize = 1 << 14;
 /// How many samples can wait for the recorder.

@@ -59,7 +59,11 @@ fn coz_prediction(bench: &Workbench, speedup: u32) -> Result<f64> {
     }
     let (profile, mut sums, mut experiment) = (bench.text("profile.coz")?, BTreeMap::new(), None);
     for line in profile.lines() {
-        let field = |key| line.split('\t').find_map(|it| it.strip_prefix(key)?.parse::<f64>().ok());
+        let field = |key| {
+            let text = line.split('\t').find_map(|it| it.strip_prefix(key))?;
+            // Coz prints a duration as unsigned, even when its pauses exceed the time.
+            text.parse::<u64>().map(|it| it as i64 as f64).or_else(|_| text.parse()).ok()
+        };
         experiment = field("speedup=").zip(field("duration=")).or(experiment);
         if let Some(((speedup, duration), visits)) = experiment.zip(field("delta=")) {
             let sum = sums.entry(speedup > 0.0).or_insert([0.0; 2]);

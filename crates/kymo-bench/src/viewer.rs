@@ -15,7 +15,7 @@ use crate::workbench::Workbench;
 /// Those of `fib(38)`.
 const CALLS: u64 = 126_491_971;
 /// A wide screen, with every row of the call stack open.
-const PICTURE: &str = "picture?columns=1920&tracks=0:64,1:64,2:64,3:2,4:2,5:2,6:2";
+const TRACKS: usize = 40;
 
 struct Viewer {
     kymo: Child,
@@ -46,7 +46,9 @@ impl Viewer {
     /// Returns the seconds that it took.
     fn draw(&self, from: u64, to: u64) -> Result<f64> {
         let began = Instant::now();
-        let picture = self.get(&format!("{PICTURE}&from={from}&to={to}"))?;
+        let tracks = Vec::from_iter((0..TRACKS).map(|it| format!("{it}:64"))).join(",");
+        let picture =
+            self.get(&format!("picture?columns=1920&tracks={tracks}&from={from}&to={to}"))?;
         let seconds = began.elapsed().as_secs_f64();
         let picture: Value = serde_json::from_str(&picture)?;
         let mut names = picture["names"].as_object().into_iter().flatten();
