@@ -14,8 +14,16 @@ const GENERAL: [Register; 16] = {
 };
 
 const LONGEST_CALL: usize = 7;
-/// Instructions to follow in search of a return.
-const SEARCH_STEPS: usize = 2000;
+/// Instructions to follow in search of a return. OpenBLAS's kernels have thousands.
+const SEARCH_STEPS: usize = 20_000;
+/// A bit for each register that a call keeps.
+const KEPT: u16 = 1 << 3 | 1 << FP | 0xf << 12;
+
+/// The targets of the conditional branches with 32-bit distances in `code`, which lies at `address`.
+pub fn far_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    let all = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    all.filter(|it| it.is_jcc_near()).map(|it| it.near_branch_target())
+}
 
 /// The registers of one frame, by DWARF's numbers. Some may be unknown.
 #[derive(Clone, Copy, Default)]
@@ -93,6 +101,10 @@ fn number(register: Register) -> Option<u8> {
     GENERAL.iter().position(|it| *it == register).map(|it| it as u8)
 }
 
+fn kept(register: Register) -> Option<u8> {
+    number(register).filter(|it| KEPT >> it & 1 != 0)
+}
+
 fn writes(instruction: &Instruction, register: Register) -> bool {
     instruction.op0_kind() == OpKind::Register
         && instruction.op0_register().full_register() == register
@@ -146,14 +158,14 @@ struct Way {
     offset: i64,
     /// How high it has been. What is popped from below this was pushed on the way.
     highest: i64,
-    is_fp_changed: bool,
+    /// A bit for each register that has been written to.
+    changed: u16,
     saved: Vec<(u8, i64)>,
 }
 
 /// Derives the rule at `address` by following the code to a return.
 pub fn rule_from_code<'a>(code: &impl Code<'a>, address: u64) -> Option<Rule> {
-    let first =
-        Way { address, base: SP, offset: 0, highest: 0, is_fp_changed: false, saved: Vec::new() };
+    let first = Way { address, base: SP, offset: 0, highest: 0, changed: 0, saved: Vec::new() };
     let (mut ways, mut seen) = (vec![first], std::collections::HashSet::new());
     while let Some(mut way) = ways.pop().filter(|_| seen.len() < SEARCH_STEPS) {
         let Some(instruction) = instructions(code, way.address).next() else { continue };
@@ -182,17 +194,16 @@ impl Way {
     fn apply(mut self, instruction: &Instruction) -> Option<Self> {
         let is_leave = instruction.mnemonic() == Mnemonic::Leave;
         let from_frame = match instruction.mnemonic() {
-            _ if is_leave => Some(0),
+            _ if is_leave => Some((FP, 0)),
             _ if !writes(instruction, Register::RSP) => None,
-            Mnemonic::Mov => (instruction.op1_register() == Register::RBP).then_some(0),
-            Mnemonic::Lea if instruction.memory_base() == Register::RBP => {
-                Some(instruction.memory_displacement64() as i64)
-            }
+            Mnemonic::Mov => kept(instruction.op1_register()).zip(Some(0)),
+            Mnemonic::Lea => kept(instruction.memory_base())
+                .zip(Some(instruction.memory_displacement64() as i64)),
             _ => None,
         };
-        if let Some(offset) = from_frame {
-            (!self.is_fp_changed).then_some(())?;
-            (self.base, self.offset, self.highest) = (FP, offset, offset);
+        if let Some((base, offset)) = from_frame {
+            (self.changed >> base & 1 == 0).then_some(())?;
+            (self.base, self.offset, self.highest) = (base, offset, offset);
             self.saved.clear();
         }
         let popped = match instruction.mnemonic() {
@@ -205,16 +216,19 @@ impl Way {
             None => stack_change(instruction)?,
         };
         self.highest = self.highest.max(self.offset);
-        // Go reloads the frame pointer, and does not pop it.
+        let target = instruction.op0_register().full_register();
+        let written = kept(target).filter(|_| writes(instruction, target));
+        // Go and hand-written code reload registers, and do not pop them.
         let loaded = instruction.memory_displacement64() as i64 + self.offset;
-        if instruction.mnemonic() == Mnemonic::Mov
-            && writes(instruction, Register::RBP)
+        if let Some(register) = written
+            && instruction.mnemonic() == Mnemonic::Mov
             && instruction.memory_base() == Register::RSP
             && loaded >= self.highest
         {
-            self.saved.push((FP, loaded));
+            self.saved.retain(|it| it.0 != register);
+            self.saved.push((register, loaded));
         }
-        self.is_fp_changed |= writes(instruction, Register::RBP);
+        self.changed |= written.map_or(0, |it| 1 << it);
         Some(self)
     }
 
