@@ -50,6 +50,12 @@ pub mod wish {
     pub const GRAPH_STACKS: u8 = b'G';
     /// Calls that wait for a lock are wrapped.
     pub const LOCKS: u8 = b'W';
+    /// Python's calls are traced.
+    pub const PYTHON: u8 = b'P';
+    /// So are its calls of built-in functions.
+    pub const PYTHON_BUILTINS: u8 = b'C';
+    /// Each comes with its arguments.
+    pub const PYTHON_ARGUMENTS: u8 = b'V';
 }
 
 /// Where an ELF header has its flags, which x86-64 does not use.

@@ -4,6 +4,7 @@
 //! - [`record`]: what threads write into their rings.
 //! - [`handshake`]: what passes over the socket while a process joins or loads a library.
 //! - [`runtime`]: the records of wrapped calls and of regions that a program names.
+//! - [`python`]: where CPython keeps its frames, and the records of its calls.
 //! - [`meter`]: what can be measured in regions.
 //! - [`causal`]: the memory and the rules of causal experiments.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
@@ -14,6 +15,7 @@ pub mod causal;
 pub mod cupti;
 pub mod handshake;
 pub mod meter;
+pub mod python;
 pub mod record;
 pub mod rocprofiler;
 pub mod runtime;

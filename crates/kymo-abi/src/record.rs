@@ -93,6 +93,7 @@ wire_enum! {
         StackPiece = 19,
         /// A slot and a [`crate::runtime::Library`] (`u32` each), the address in a file of the code
         /// that the name is to mention or zero (`u64`), its text, a zero byte, and that file's path.
+        /// A Python function has its number in place of the address.
         Name = 20,
         /// A [`crate::runtime::Detail`].
         Detail = 21,
@@ -111,6 +112,8 @@ wire_enum! {
         Rocm = 26,
         /// A code object's id (`u64`), and the next of its bytes.
         CodeBytes = 27,
+        /// The next Python frames of a launch, from the innermost out, as [`crate::python::Activation`]s.
+        PythonFrames = 28,
     }
 }
 
@@ -153,6 +156,14 @@ wire_enum! {
         CoarseExperiments = 17,
         /// The program has tried to handle their signal, which is the number.
         SignalReserved = 18,
+        /// The calls of this Python cannot be traced.
+        UnknownPython = 19,
+        /// Python's calls have used half of a thread's stack, and deeper ones are not traced.
+        DeepPython = 20,
+        /// There are too many built-in functions to number.
+        ManyBuiltins = 21,
+        /// This Python evaluates `__getitem__` without its hook.
+        InlinedSubscripts = 22,
     }
 }
 

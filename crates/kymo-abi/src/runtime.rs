@@ -9,7 +9,7 @@ use crate::record::SITE_IDS;
 use crate::wire_enum;
 
 /// How many names a ring has at once.
-pub const NAME_SLOTS: u32 = 1024;
+pub const NAME_SLOTS: u32 = 4096;
 /// The id of the first slot. Functions' ids lie below.
 pub const FIRST_SLOT: u32 = SITE_IDS - NAME_SLOTS;
 
@@ -38,6 +38,8 @@ wire_enum! {
         User = 9,
         /// These overlap Kokkos's other regions freely.
         KokkosSection = 10,
+        /// Its records have a [`crate::python::passage`] in place of the stack pointer.
+        Python = 11,
     }
 }
 
@@ -127,6 +129,9 @@ wire_enum! {
         Between = 3,
     }
 }
+
+/// Added to a [`ValueKind`], for an argument of the Python call that has just begun.
+pub const OF_LAST_CALL: u64 = 1 << 32;
 
 wire_enum! {
     /// What the value of an annotation is.

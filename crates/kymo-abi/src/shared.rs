@@ -8,7 +8,9 @@
 //! `tail` count bytes and never wrap. Bytes from `tail` to `head` belong to the recorder and the
 //! rest to the writer. The file is sparse, so a ring costs memory only once it is used.
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use crate::python::SWITCHES;
 
 /// The most threads of one process that can record at the same time.
 pub const MAX_RINGS: usize = 4096;
@@ -43,6 +45,21 @@ pub struct Header {
     pub ringless: RingControl,
     /// The positions in each ring.
     pub rings: [RingControl; MAX_RINGS],
+    /// A bit for each Python function, by its number, which the recorder sets if it wants no more of it.
+    switches: [AtomicU64; SWITCHES / 64],
+}
+
+impl Header {
+    /// Whether the calls of this Python function would be discarded.
+    #[inline]
+    pub fn is_switched_off(&self, number: usize) -> bool {
+        self.switches.get(number / 64).is_some_and(|it| it.load(Relaxed) >> (number % 64) & 1 != 0)
+    }
+
+    /// Tells the agent that they are.
+    pub fn switch_off(&self, number: usize) {
+        self.switches.get(number / 64).inspect(|it| _ = it.fetch_or(1 << (number % 64), Relaxed));
+    }
 }
 
 /// The positions in one ring. The two sides write to different cache lines.

@@ -61,6 +61,12 @@ pub struct Config {
     pub identity: Text<16384>,
     /// In nanoseconds, if the agent is to sample.
     pub timer_period: Option<i64>,
+    /// A bit for each capital letter that is a wish.
+    wishes: u32,
+}
+
+const fn wish_bit(letter: u8) -> u32 {
+    1 << (letter % 32)
 }
 
 impl Config {
@@ -72,8 +78,9 @@ impl Config {
     }
 
     /// For one of the letters in `wish`.
+    #[inline(always)]
     pub fn wants(&self, letter: u8) -> bool {
-        self.field(0).is_some_and(|letters| letters.contains(&letter))
+        self.wishes & wish_bit(letter) != 0
     }
 
     /// Whether `kymo run` started this process or an ancestor.
@@ -102,6 +109,7 @@ static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     injection_entries: [Text::EMPTY; INJECTION_VARIABLES.len()],
     identity: Text::EMPTY,
     timer_period: None,
+    wishes: 0,
 }));
 
 /// That of the last recorder to attach, or else of the one that launched the program.
@@ -126,6 +134,8 @@ pub unsafe fn load(environment: *const *const c_char) {
     let period = config.field(0).and_then(|it| {
         str::from_utf8(it).ok()?.trim_start_matches(|it: char| it.is_ascii_uppercase()).parse().ok()
     });
+    let letters = config.field(0).unwrap_or_default().iter().filter(|it| it.is_ascii_uppercase());
+    config.wishes = letters.fold(0, |all, letter| all | wish_bit(*letter));
     config.timer_period = period.filter(|period| *period > 0);
     for (entry, name) in config.injection_entries.iter_mut().zip(INJECTION_VARIABLES) {
         [name.as_bytes(), b"=", own_path()].into_iter().for_each(|part| _ = entry.push(part));

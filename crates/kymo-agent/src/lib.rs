@@ -29,6 +29,7 @@ mod modules;
 mod nvtx;
 mod patching;
 mod process;
+mod python;
 mod ring;
 mod rocm;
 mod runtime;

@@ -78,6 +78,14 @@ pub fn joined() -> Option<&'static Process> {
     (process.state.load(Acquire) == JOINED && process.pid == sys::pid()).then_some(process)
 }
 
+/// The shared header, without a system call. `None` in a forked child until it has joined.
+#[inline(always)]
+pub fn header() -> Option<&'static Header> {
+    // SAFETY: a published `Process` is never unmapped.
+    let process = unsafe { CURRENT.load(Acquire).as_ref()? };
+    (process.wiped_on_fork && process.state.load(Acquire) == JOINED).then(|| process.header())
+}
+
 /// The process to record into. A forked child joins on first use.
 pub fn recording() -> Option<&'static Process> {
     // SAFETY: a published `Process` is never unmapped.

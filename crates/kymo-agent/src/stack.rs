@@ -22,6 +22,7 @@ pub fn copy(pointer: usize, into: &mut [MaybeUninit<u8>]) -> &[u8] {
 /// Sends `Message::LaunchStack`.
 #[inline(never)]
 pub fn send(key: u64) {
+    crate::python::send_frames();
     send_from(key, &arch::registers());
 }
 

@@ -36,6 +36,7 @@ pub struct Thread {
     /// That of the HIP call that it is in.
     pub hip_stream: Cell<u32>,
     pub calls: crate::runtime::Calls,
+    pub python: crate::python::Tracer,
 }
 
 const SHORT_MESSAGE_RECORDS: usize = 12;

@@ -5,10 +5,12 @@
 mod bare_insert;
 mod budget;
 mod causal;
+mod collective;
 mod findings;
 mod gpu;
 mod importing;
 mod memory;
+mod python;
 mod renumbering;
 mod rewriting;
 mod row;
@@ -26,7 +28,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("tracing", tracing::recording),
@@ -37,6 +39,8 @@ const SECTIONS: [(&str, Section); 13] = [
     ("budget", budget::measure),
     ("runtimes", runtimes::calls),
     ("ranks", runtimes::many_parts),
+    ("python", python::measure),
+    ("collective", collective::measure),
     ("causal", causal::measure),
     ("findings", findings::measure),
     ("viewer", viewer::measure),

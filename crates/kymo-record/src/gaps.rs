@@ -69,6 +69,14 @@ impl Losses {
             Notice::SignalReserved => format!(
                 "The program was kept from changing the handler of signal {number}, which the experiments use. If it needs that signal, change its number"
             ),
+            Notice::UnknownPython => "Python's calls are not traced in an interpreter that Kymo does not know. \
+                 Use CPython 3.9 to 3.14 with the GIL".into(),
+            Notice::DeepPython => "Python's calls were not traced while a thread had used over half of its \
+                 stack, so some are missing. Raise ulimit -s or threading.stack_size, or use Python 3.12 or later".into(),
+            Notice::InlinedSubscripts => "Most calls of __getitem__ methods are missing, as Python 3.11.0 to 3.11.3 \
+                 hide them from tools. Use 3.11.4 or later".into(),
+            Notice::ManyBuiltins => "Some calls of Python's built-in functions are not traced, as there are over \
+                 10,000 such functions. Trace their library with --libraries".into(),
             Notice::RocmSdkMissing => "GPU work is not recorded: librocprofiler-sdk was not found. Install ROCm's \
                  rocprofiler-sdk package, or set ROCPROFILER_REGISTER_LIBRARY to its path".into(),
             Notice::RocmSdkVersion => format!(

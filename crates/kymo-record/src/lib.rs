@@ -48,7 +48,7 @@ pub use control::{Controlled, Wish, control};
 pub use devices::offered_metrics;
 pub use doctor::{Check, examine_machine};
 pub use error::Error;
-pub use functions::default_frequency;
+pub use functions::{PythonChoice, default_frequency};
 pub use gpu_counting::{GpuCounters, GpuCounting, PcMethod};
 pub use job::Job;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
@@ -77,6 +77,10 @@ pub struct Options {
     pub selection: Option<Selection>,
     /// Whether an instrumented file gets the plan that it carries, even where `selection` covers it.
     pub prefers_carried: bool,
+    /// The Python calls to trace, if any.
+    pub python: Option<PythonChoice>,
+    /// Whether stacks show the frames of Python's interpreter, and none of Python's.
+    pub native_stacks: bool,
     /// The share of the time that recording may cost.
     pub budget: Option<f64>,
     /// What to measure in regions.

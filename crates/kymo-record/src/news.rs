@@ -44,6 +44,7 @@ pub enum News {
     /// The next location, by its module and address.
     Location(Arc<str>, u64),
     Frames(LocationId, Vec<SourceFrame>),
+    PythonFrame(LocationId, SourceFrame),
     /// The next path.
     Path(Stack),
     /// With the pid.

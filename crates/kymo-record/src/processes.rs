@@ -129,7 +129,8 @@ impl Processes {
             Some((*pid, budget.check(&mut it.image.as_mut()?.account, *pid, now)?))
         };
         for (pid, overspent) in self.all.iter_mut().filter_map(check).collect::<Vec<_>>() {
-            if !sink.functions.has_retired()
+            if sink.functions.has_patched()
+                && !sink.functions.has_retired()
                 && let Err(error) = live::can_stop(pid)
             {
                 sink.budget = None;
@@ -192,13 +193,17 @@ impl Processes {
             // Once events have stopped, their definitions must not fill the disk either.
             News::Location(..)
             | News::Frames(..)
+            | News::PythonFrame(..)
             | News::Path(_)
             | News::Trial(_)
             | News::ProcessStart { .. }
             | News::ThreadStart { .. }
                 if part.stop().is_some() => {}
             News::Location(module, address) => part.add_location(&module, address),
-            News::Frames(location, frames) => describe(location, frames, part),
+            News::Frames(location, frames) => describe(location, frames, FrameKind::Native, part),
+            News::PythonFrame(location, frame) => {
+                describe(location, vec![frame], FrameKind::Python, part)
+            }
             News::Path(path) => part.add_path(path),
             News::ProcessStart { pid, parent_pid, time } => {
                 let parent = self.all.get(&parent_pid).map(|it| &it.record);
@@ -248,12 +253,17 @@ impl Processes {
     }
 }
 
-fn describe(location: u32, frames: Vec<SourceFrame>, part: &mut kymo_store::PartWriter) {
+fn describe(
+    location: u32,
+    frames: Vec<SourceFrame>,
+    kind: FrameKind,
+    part: &mut kymo_store::PartWriter,
+) {
     let mut inlined = frames.len();
     let stored = frames.into_iter().map(|it| {
         inlined -= 1;
         Frame {
-            kind: if inlined > 0 { FrameKind::Inlined } else { FrameKind::Native },
+            kind: if inlined > 0 { FrameKind::Inlined } else { kind },
             function: part.name(Category::Symbol, &it.function),
             file: it.file.map(|file| part.name(Category::Symbol, &file)),
             line: it.line,

@@ -261,6 +261,7 @@ impl Recorder {
         std::mem::take(&mut self.sink.disassembly).store(&mut self.sink.part);
         self.notice_stop();
         self.steering.finish(&mut self.sink);
+        self.sink.functions.python.gap().inspect(|it| self.sink.part.gap((*it).into()));
         self.sink.losses.store(&self.sink.names, &mut self.sink.part);
         let totals = self.current_totals();
         self.sink.part.totals(totals);

@@ -25,7 +25,9 @@ use crate::recorder::{Progress, Recorder};
 use crate::sampling::{Plan, Sampler};
 use crate::steering::{Injection, Steering};
 use crate::target::{self, Target};
-use crate::{Error, GpuCounting, Options, Outcome, host, live, metrics, offline, proc};
+use crate::{
+    Error, GpuCounting, Options, Outcome, PythonChoice, host, live, metrics, offline, proc,
+};
 
 /// Runs a program to its end. Call it once, before starting any thread.
 pub fn record(
@@ -77,7 +79,10 @@ fn launch_program<'a>(
         agent: &agent,
         socket: setup.door.name(),
         wishes: &String::from_iter(
-            wishes.into_iter().filter_map(|(letter, applies)| applies.then_some(letter as char)),
+            wishes
+                .into_iter()
+                .chain(PythonChoice::wishes(options.python.as_ref()))
+                .filter_map(|(letter, applies)| applies.then_some(letter as char)),
         ),
         fields: &setup
             .lab
@@ -222,10 +227,10 @@ impl<'a> Setup<'a> {
             ));
         }
         let hints = sampler.as_ref().map(|it| it.hints.clone()).unwrap_or_default();
-        let functions = Functions::new(Modules::new(
-            options,
-            metrics::define(&options.region_metrics, &mut part),
-        ));
+        let functions = Functions::new(
+            Modules::new(options, metrics::define(&options.region_metrics, &mut part)),
+            options.python.clone(),
+        );
         let experimenter = options.experiments.clone().zip(lab).and_then(|(wishes, lab)| {
             let started =
                 Experimenter::start(wishes, lab, start, functions.modules.clone(), mailbox.clone());

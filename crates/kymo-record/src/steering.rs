@@ -214,7 +214,7 @@ impl Steering {
         if !self.windows.has_opened {
             let cause = match &self.windows.schedule {
                 Schedule { starts_paused: true, .. } => "`kymo control start` never came".into(),
-                Schedule { trigger: Some(it), .. } => it.region().map_or("the program did not call cudaProfilerStart".into(), |it| {
+                Schedule { trigger: Some(it), .. } => it.region().map_or("the program did not call cudaProfilerStart, roctxProfilerResume or kymo.start".into(), |it| {
  format!("no traced function or marked range that matches '{it}' was entered in time")
 }),
 _ => "the run ended within the delay. Shorten that".into(),

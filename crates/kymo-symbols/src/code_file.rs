@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, elf};
 
 use crate::arch::{self, Call};
 use crate::unwind::{Rule, Tables};
@@ -188,6 +188,47 @@ impl CodeFile {
     /// The least distance from the stack pointer up to the frame pointer, at `pc` in `function`.
     pub fn prologue_bytes(&self, function: u64, pc: u64) -> u64 {
         arch::prologue_bytes(&|it| self.loaded(it), function, pc)
+    }
+
+    /// The addresses of a symbol that other binaries can use. In a static program, any symbol's.
+    pub fn exported(&self, name: &str) -> Option<Range<u64>> {
+        let file = self.sections()?;
+        let (symbols, sections) = (file.elf_dynamic_symbol_table(), file.elf_section_table());
+        let index = match sections.gnu_hash(LittleEndian, self.bytes()).ok().flatten() {
+            Some((table, _)) if symbols.len() > 1 => {
+                let (hash, versions) = (elf::gnu_hash(name.as_bytes()), Default::default());
+                table
+                    .find(LittleEndian, name.as_bytes(), hash, None, symbols, &versions)
+                    .map(|it| it.0)
+            }
+            _ => None,
+        };
+        let symbol = match index {
+            Some(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok(),
+            None if symbols.len() > 1 && file.section_by_name(".gnu.hash").is_some() => None,
+            None => file.dynamic_symbols().chain(file.symbols()).find(|it| it.name() == Ok(name)),
+        };
+        symbol
+            .filter(|it| !it.is_undefined())
+            .map(|it| it.address()..it.address().saturating_add(it.size()))
+    }
+
+    /// The eight bytes at `address`, as they are before relocation.
+    pub fn word_at(&self, address: u64) -> Option<u64> {
+        self.loaded(address).first_chunk().copied().map(u64::from_le_bytes)
+    }
+
+    /// Where the compiler has put the seldom used code of a large function. That has no symbol once
+    /// stripped, but most of the branches that leave the function go there.
+    pub fn cold_part(&self, function: &Range<u64>) -> Option<Range<u64>> {
+        const LEAST_BRANCHES: usize = 16;
+        let code = self.loaded(function.start).get(..(function.end - function.start) as usize)?;
+        let leaves = |target: &u64| !function.contains(target) && !self.loaded(*target).is_empty();
+        let mut targets = Vec::from_iter(arch::far_branches(code, function.start).filter(leaves));
+        targets.sort_unstable();
+        let (part, _) = self.look_up(*targets.get(targets.len() / 2)?)?;
+        let inside = targets.iter().filter(|it| part.contains(it)).count();
+        (inside >= LEAST_BRANCHES.max(targets.len() / 2)).then_some(part)
     }
 
     /// Whether `address` is in the function `main`.

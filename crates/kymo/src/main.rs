@@ -1,10 +1,12 @@
 //! The `kymo` command.
 
+mod collective;
 mod commands;
 mod concluding;
 mod exporting;
 mod gpu_flags;
 mod output;
+mod python_flags;
 mod reading;
 mod recording;
 mod report;
@@ -55,6 +57,8 @@ enum Command {
     Import(import::Arguments),
     /// Check a rocpd database against validation rules
     Validate(validate::Arguments),
+    /// Measure Broadcast or AllGather between ranks, as nccl-tests does
+    Collective(commands::collective::Arguments),
     /// Say what this machine allows, and how to get the rest
     Doctor(doctor::Arguments),
     /// Profile a built-in workload, and say what to try next
@@ -89,6 +93,9 @@ fn main() -> ExitCode {
         Command::Instrument(arguments) => instrument::instrument(arguments),
         Command::Control(arguments) => control::control(arguments),
         Command::Validate(arguments) => return validate::validate(arguments).unwrap_or_else(fail),
+        Command::Collective(arguments) => {
+            return commands::collective::collective(arguments).unwrap_or_else(fail);
+        }
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Demo(arguments) => demo::demo(arguments),
         Command::DemoWorkload => commands::demo_workload::work(),

@@ -10,7 +10,7 @@ use kymo_record::{
 use kymo_store::RankSet;
 
 use crate::output::Usage;
-use crate::{gpu_flags, selecting, timing, units};
+use crate::{gpu_flags, python_flags, selecting, timing, units};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
 
@@ -75,6 +75,8 @@ pub struct Settings {
     recorder_cpus: Option<Cpus>,
     #[command(flatten)]
     gpu: gpu_flags::Flags,
+    #[command(flatten)]
+    python: python_flags::Flags,
     #[command(flatten)]
     timing: timing::Flags,
     #[command(flatten)]
@@ -152,7 +154,10 @@ impl Settings {
             Vec::from_iter(schedule.trigger.as_ref().and_then(|it| it.region().cloned()));
         let chosen = self.selection.into_selection();
         let prefers_carried = chosen.is_none();
-        let all = (self.budget.is_some() || !region_metrics.is_empty()).then(selecting::everything);
+        let (native_stacks, python) =
+            (self.python.native_stacks, self.python.into_choice(&triggers));
+        let all = (self.budget.is_some() && python.is_none() || !region_metrics.is_empty())
+            .then(selecting::everything);
         let only_triggers = (!triggers.is_empty()).then(|| Selection {
             functions: Rules { include: triggers.clone(), ..Rules::default() },
             ..selecting::everything()
@@ -164,6 +169,8 @@ impl Settings {
             max_bytes: self.max_size,
             selection,
             prefers_carried,
+            python,
+            native_stacks,
             budget: self.budget,
             region_metrics,
             schedule,

@@ -43,6 +43,7 @@ fn wrap(module: &Module) {
         return;
     }
     user::bind(module);
+    crate::python::bind(module, AT_START.load(Relaxed) == usize::MAX);
     let wants_locks = config::get().wants(wish::LOCKS);
     let tables = if crate::causal::lab().is_some() { &CAUSAL_TABLES[..] } else { &TABLES };
     for import in module.imports() {

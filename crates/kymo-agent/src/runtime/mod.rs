@@ -13,11 +13,11 @@ pub mod wrappers;
 
 use core::cell::Cell;
 
+pub use elf::{Module, find as find_symbol};
 use kymo_abi::record::{Kind, Message, Record};
 use kymo_abi::runtime::{BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, Library};
 use kymo_abi::ticks;
-use names::Name;
-pub use names::bytes;
+pub use names::{Name, bytes, mix};
 pub use tables::Shape;
 pub use user::{counted, send_roctx};
 

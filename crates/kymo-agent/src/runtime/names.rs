@@ -65,14 +65,15 @@ impl<'a> Name<'a> {
 
     #[inline(always)]
     pub fn record(self, kind: Kind, value: u64, ticks: u64) {
-        let known = arch::thread()
-            .fast
-            .get()
-            .and_then(|it| it.names.get())
-            .and_then(|keys| self.find(keys, self.key | 1));
-        if let Some(slot) = known.or_else(|| self.define()) {
+        if let Some(slot) = self.slot().or_else(|| self.define(|| locate(self.code))) {
             thread::record(kind.site(FIRST_SLOT + slot), value, ticks);
         }
+    }
+
+    /// That which it has in the thread's ring.
+    #[inline(always)]
+    pub fn slot(&self) -> Option<u32> {
+        self.find(arch::thread().fast.get()?.names.get()?, self.key | 1)
     }
 
     /// The first of its possible slots that holds `wanted`.
@@ -82,9 +83,10 @@ impl<'a> Name<'a> {
         slots.find(|slot| keys.get(*slot as usize).is_some_and(|it| it.get() == wanted))
     }
 
+    /// Gives it a slot. `source` has a file's path, and a place in that.
     #[cold]
     #[inline(never)]
-    fn define(&self) -> Option<u32> {
+    pub fn define<'b>(&self, source: impl FnOnce() -> (&'b [u8], u64)) -> Option<u32> {
         let own = arch::thread();
         if own.paused.get() != 0
             || process::has_stopped()
@@ -105,8 +107,7 @@ impl<'a> Name<'a> {
             writer.names.set(Some(keys));
             let evicted =
                 ((self.key >> 32) as u32 ^ ((kymo_abi::ticks() >> 8) as u32 % WAYS)) % NAME_SLOTS;
-            let (slot, (path, address)) =
-                (self.find(keys, 0).unwrap_or(evicted), locate(self.code));
+            let (slot, (path, address)) = (self.find(keys, 0).unwrap_or(evicted), source());
             let head =
                 [u64::from(slot) | (self.library as u64) << 32, address].map(u64::to_le_bytes);
             if writer.message(

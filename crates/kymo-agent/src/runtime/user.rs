@@ -31,7 +31,7 @@ pub unsafe fn counted<'a>(text: *const u8, length: usize) -> &'a [u8] {
     if text.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(text, length) } }
 }
 
-// Programs are built against these three. They must keep their names and types.
+// Programs are built against these. They must keep their names and types.
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_begin(text: *const u8, length: usize) {
@@ -48,6 +48,22 @@ extern "C" fn kymo_agent_end() {
 unsafe extern "C" fn kymo_agent_mark(text: *const u8, length: usize) {
     // SAFETY: the same.
     named(unsafe { counted(text, length) }, mark);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn kymo_agent_switch(is_on: bool) {
+    thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn kymo_agent_trace(is_on: bool, is_inherited: bool) {
+    thread::send(Message::Tracing, &[&[is_on.into(), is_inherited.into()]]);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kymo_agent_end_named(text: *const u8, length: usize) {
+    // SAFETY: the same.
+    named(unsafe { counted(text, length) }, pop_named);
 }
 
 /// `rocprofsys_annotation_t`
@@ -85,7 +101,7 @@ pub fn bind(module: &Module) {
 }
 
 extern "C" fn trace<const IS_ON: bool, const IS_INHERITED: bool>() -> c_int {
-    thread::send(Message::Tracing, &[&[IS_ON.into(), IS_INHERITED.into()]]);
+    kymo_agent_trace(IS_ON, IS_INHERITED);
     0
 }
 

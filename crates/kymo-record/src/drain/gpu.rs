@@ -46,8 +46,15 @@ impl Gpu {
         }
     }
 
-    /// Has the stack of a launch unwound. `state` holds the registers, and then the stack.
-    pub fn unwind(&mut self, task: Task, key: u64, state: Vec<u8>, time: u64, sink: &mut Sink) {
+    /// Has the stack of a launch unwound. `state` holds the registers and then the stack, and any Python frames.
+    pub fn unwind(
+        &mut self,
+        task: Task,
+        key: u64,
+        state: (Vec<u8>, Vec<kymo_abi::python::Activation>),
+        time: u64,
+        sink: &mut Sink,
+    ) {
         if sink.hints.unwind_launch(time, task, key, state) {
             self.awaited += 1;
             self.decoder.await_stack(key);

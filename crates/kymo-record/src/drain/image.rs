@@ -88,6 +88,7 @@ impl Image {
                 (laps, _) => laps.into_iter().for_each(Vec::clear),
             }
         }
+        self.state.unwanted.drain(..).for_each(|it| self.shared.header().switch_off(it));
         is_busy
     }
 
@@ -135,6 +136,9 @@ impl Image {
         let stacks = self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut());
         stacks.for_each(|(_, stack)| stack.give_up(names, time));
         self.state.fibers.give_up(names);
+        self.readers.iter_mut().for_each(|reader| reader.runtime.give_up(names));
+        let retired = self.state.python_names.extract_if(|_, name| names.contains(name));
+        retired.for_each(|(number, _)| self.shared.header().switch_off(number));
     }
 
     /// Its rank and the number of ranks, once MPI has started.

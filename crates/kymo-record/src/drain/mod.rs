@@ -5,6 +5,7 @@ mod image;
 mod meetings;
 mod mpi;
 mod ordered;
+mod python;
 mod reader;
 mod runtime;
 mod shared;

@@ -1,13 +1,16 @@
 //! The records that can concern other threads than their own: messages, and switches of stacks.
 
 use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
+use kymo_abi::python::{Activation, MAX_FRAMES, SWITCHES};
 use kymo_abi::record::{Kind, MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
-use kymo_abi::runtime::Detail;
+use kymo_abi::runtime::{Detail, Library};
 use kymo_store::{Ending, NameId, ProcessId, RegionStream};
+use rustc_hash::FxHashMap;
 
 use super::gpu::Gpu;
 use super::mpi::Mpi;
 use super::reader::{Reader, take_step};
+use super::runtime::Definition;
 use super::shared::Ring;
 use super::stacks::{Fibers, ShadowStack};
 use super::{Sink, Threads};
@@ -24,14 +27,28 @@ pub struct State {
     pub fibers: Fibers,
     pub gpu: Option<Gpu>,
     pub mpi: Mpi,
+    /// The names of Python's functions by their numbers, and the numbers that are yet to be switched off.
+    pub python_names: FxHashMap<usize, NameId>,
+    pub unwanted: Vec<usize>,
     /// Whether threads start with their functions untraced.
     is_muted: bool,
 }
 
 impl State {
     pub fn new(process: ProcessId, pid: u32, is_fork: bool, root: (NameId, u64)) -> Self {
-        let (fibers, gpu, mpi, is_muted) = Default::default();
-        Self { process, pid, is_fork, root: Some(root), fibers, gpu, mpi, is_muted }
+        let (fibers, gpu, mpi, python_names, unwanted, is_muted) = Default::default();
+        Self {
+            process,
+            pid,
+            is_fork,
+            root: Some(root),
+            fibers,
+            gpu,
+            mpi,
+            python_names,
+            unwanted,
+            is_muted,
+        }
     }
 
     fn gpu(&mut self, sink: &mut Sink) -> &mut Gpu {
@@ -121,12 +138,30 @@ impl State {
             Message::LaunchStack => {
                 let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
                 let state = [payload.get(8..)?, &std::mem::take(&mut reader.copied_stack)].concat();
-                self.gpu(sink).unwind(task, number(0)?, state, time, sink);
+                let frames = std::mem::take(&mut reader.python_frames);
+                self.gpu(sink).unwind(task, number(0)?, (state, frames), time, sink);
+            }
+            Message::PythonFrames if reader.python_frames.len() >= MAX_FRAMES => {}
+            Message::PythonFrames => {
+                let frames = payload.as_chunks().0.as_chunks().0.iter();
+                reader
+                    .python_frames
+                    .extend(frames.map(|it| Activation::decode(it.map(u64::from_le_bytes))));
             }
             Message::StackPiece if reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
             Message::StackPiece => reader.copied_stack.extend_from_slice(payload),
             Message::ProfilerSwitch => {}
-            Message::Name => reader.runtime.define(payload, self.pid, sink)?,
+            Message::Name => {
+                let it = Definition::decode(payload)?;
+                let (name, number) =
+                    (reader.runtime.define(&it, self.pid, sink), it.address as usize);
+                if it.library == Library::Python && (1..SWITCHES).contains(&number) {
+                    match name {
+                        Some(name) => _ = self.python_names.insert(number, name),
+                        None => self.unwanted.push(number),
+                    }
+                }
+            }
             Message::Detail => reader.runtime.detail(
                 Detail::decode(words()?)?,
                 time,

@@ -1,5 +1,6 @@
 //! The reading of one ring, as far as it concerns no other.
 
+use kymo_abi::python::Activation;
 use kymo_abi::record::{Kind, LANDING_PAD, Message, Record};
 use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, LOWEST_POINTER};
 use kymo_store::{Ending, NameId, Step};
@@ -24,6 +25,7 @@ pub struct Reader {
     pub owner: Option<(u32, ShadowStack)>,
     /// The pieces so far of the stack of a launch.
     pub copied_stack: Vec<u8>,
+    pub python_frames: Vec<Activation>,
     pub runtime: Runtime,
     pub search: Search,
 }

@@ -1,10 +1,12 @@
 //! The records of wrapped calls and named regions, in one ring.
 
+use kymo_abi::python::passage;
 use kymo_abi::record::{Kind, Record};
 use kymo_abi::runtime::{
-    BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, ValueKind,
+    BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, OF_LAST_CALL,
+    ValueKind,
 };
-use kymo_store::{Category, Form, NameId, Note};
+use kymo_store::{Category, Ending, Form, NameId, Note};
 
 use super::Sink;
 use super::mpi::Mpi;
@@ -25,6 +27,7 @@ struct Floating {
 pub struct Runtime {
     slots: Vec<Option<(NameId, Library)>>,
     floating: Vec<Floating>,
+    python: super::python::Calls,
     /// How many more are open, which are too deep to be kept.
     excess: usize,
     /// The start of the last region, and whether it is recorded. Details are about that one.
@@ -42,6 +45,7 @@ pub fn category(library: Library) -> Category {
         Library::Shmem => Category::Shmem,
         Library::VaApi => Category::VaApi,
         Library::User => Category::User,
+        Library::Python => Category::Python,
     }
 }
 
@@ -71,20 +75,30 @@ fn words_and_texts(payload: &[u8]) -> Option<([u64; 2], [&[u8]; 2])> {
 }
 
 impl Runtime {
-    pub fn define(&mut self, payload: &[u8], pid: u32, sink: &mut Sink) -> Option<()> {
-        let it = Definition::decode(payload)?;
+    /// Returns its name, unless its calls are not wanted.
+    pub fn define(&mut self, it: &Definition, pid: u32, sink: &mut Sink) -> Option<NameId> {
+        let mut id = |source| sink.names.id(category(it.library), it.text, source, &mut sink.part);
+        let name = match it.library {
+            Library::Python => {
+                let [name, path] = [it.text, it.path].map(String::from_utf8_lossy);
+                sink.functions.python.admit(&name, &path, || id(None))
+            }
+            _ => Some(id((it.address != 0).then_some((pid, it.path, it.address)))),
+        };
         self.slots.resize(self.slots.len().max(it.slot + 1), None);
-        let source = (it.address != 0).then_some((pid, it.path, it.address));
-        self.slots[it.slot] = Some((
-            sink.names.id(category(it.library), it.text, source, &mut sink.part),
-            it.library,
-        ));
-        Some(())
+        self.slots[it.slot] = name.map(|name| (name, it.library));
+        name
+    }
+
+    /// Ignores the Python functions of these names from now on.
+    pub fn give_up(&mut self, names: &[NameId]) {
+        self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|(name, _)| names.contains(name)));
+        self.python.give_up(names);
     }
 
     /// The ring has a new owner, which keeps its slots.
     pub fn forget_regions(&mut self) {
-        (self.floating, self.excess, self.last) = Default::default();
+        (self.floating, self.python, self.excess, self.last) = Default::default();
     }
 
     /// An entry or an exit at `place`, which is that of a call's frame.
@@ -99,7 +113,15 @@ impl Runtime {
     ) {
         let named = self.slots.get((record.id() - FIRST_SLOT) as usize).copied().flatten();
         let is_frame = record.value() >= LOWEST_POINTER;
-        if record.kind() == Kind::Enter {
+        if !is_frame && record.value() >= passage::PLAIN {
+            let call = named.map(|(name, _)| (name, record.value()));
+            if record.kind() == Kind::Enter {
+                self.last = (time, is_admitted && !stack.is_muted && call.is_some());
+                call.inspect(|it| self.python.enter(*it, time, self.last.1, stack));
+            } else {
+                call.inspect(|it| self.python.exit(*it, time, stack));
+            }
+        } else if record.kind() == Kind::Enter {
             let Some((name, library)) = named else { return };
             let is_recorded = is_admitted && (is_frame || self.floating.len() < MAX_FLOATING);
             self.last = (time, is_recorded);
@@ -111,7 +133,7 @@ impl Runtime {
                 }
                 false => {
                     self.floating.push(Floating { name, library, is_recorded });
-                    is_recorded.then(|| stack.push_floating(time, name));
+                    is_recorded.then(|| stack.push_floating(time, name, true));
                 }
             }
         } else if is_frame {
@@ -124,7 +146,9 @@ impl Runtime {
                 library => it.library as u64 == library % IF_ANY,
             };
             match self.floating.iter().rposition(is_it).map(|index| self.floating.remove(index)) {
-                Some(it) => _ = it.is_recorded.then(|| stack.pop_floating(time, it.name)),
+                Some(it) => {
+                    _ = it.is_recorded.then(|| stack.pop_floating(time, it.name, Ending::Returned))
+                }
                 None => {
                     losses.unbalanced_pops +=
                         u64::from(record.value() < IF_ANY && !stack.has_unseen_frames)
@@ -159,7 +183,9 @@ impl Runtime {
 
     pub fn annotate(&self, payload: &[u8], stack: &mut ShadowStack, sink: &mut Sink) -> Option<()> {
         let ([kind, number], [name, text]) = words_and_texts(payload)?;
-        self.floating.last().filter(|it| it.is_recorded).and(stack.regions.place())?;
+        let is_recorded =
+            if kind & OF_LAST_CALL != 0 { self.last.1 } else { self.floating.last()?.is_recorded };
+        stack.regions.place().filter(|_| is_recorded)?;
         let mut id = |text| sink.names.id(Category::Symbol, text, None, &mut sink.part);
         let (form, value) = match ValueKind::from_wire(kind as u32)? {
             ValueKind::Signed => (Some(Form::Signed), number),

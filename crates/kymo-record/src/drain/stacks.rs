@@ -114,23 +114,23 @@ impl ShadowStack {
 
     /// A region that no frame's end ends. It is cut into slices if it outlasts the frames around it.
     #[inline]
-    pub fn push_floating(&mut self, time: u64, name: NameId) {
-        self.regions.enter(time, name, true, self.floating_place());
+    pub fn push_floating(&mut self, time: u64, name: NameId, is_call: bool) {
+        self.regions.enter(time, name, is_call, self.floating_place());
     }
 
     #[inline]
-    pub fn pop_floating(&mut self, time: u64, name: NameId) {
+    pub fn pop_floating(&mut self, time: u64, name: NameId, ending: Ending) {
         let Some(inside) =
             self.regions.open_places().position(|(place, own)| own == name && floats(place))
         else {
             return;
         };
         if inside == 0 {
-            self.regions.exit(time, Ending::Returned);
+            self.regions.exit(time, ending);
             return;
         }
         let frames = self.suspend(inside, time);
-        self.regions.exit(time, Ending::Returned);
+        self.regions.exit(time, ending);
         self.resume(frames, time);
     }
 

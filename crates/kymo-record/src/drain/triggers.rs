@@ -1,7 +1,7 @@
 //! Looks ahead in rings for the functions, regions, markers and calls that open windows.
 
 use kymo_abi::record::{Kind, MAX_PAYLOAD, Marker, MarkerKind, Message, RECORD_BYTES, Record};
-use kymo_abi::runtime::{FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library};
+use kymo_abi::runtime::{BY_NAME, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reader::{Reader, must_wait};
@@ -43,7 +43,7 @@ impl Search {
                 .extend(slot.map(|&(library, matches)| (record.id(), library, matches)));
         }
         let is_it = |&(id, library, _): &(u32, Library, bool)| {
-            if record.value() == 0 {
+            if record.value() % IF_ANY == BY_NAME {
                 id == record.id()
             } else {
                 library as u64 == record.value() % IF_ANY

@@ -22,6 +22,8 @@ const SAVING_NS: f64 = 1e9;
 /// An interrupt in a virtual machine, with its copy of the stack.
 const SAMPLE_NS: f64 = 25_000.0;
 const MEASURED_CALL_NS: f64 = 3000.0;
+/// What the interpreter adds, to tell of a call.
+const PYTHON_HOOK_NS: f64 = 100.0;
 /// Tracing gets at least this much of the budget, whatever sampling costs.
 const LEAST_SHARE: f64 = 0.3;
 /// Sampling gets at most this much, unless its rate is given.
@@ -82,6 +84,7 @@ impl Budget {
         let allowance = (budget * (1.0 - RESERVE) - samples_a_second * SAMPLE_NS / 1e9)
             .max(budget * LEAST_SHARE);
         let call_ns = if options.region_metrics.is_empty() { call_ns() } else { MEASURED_CALL_NS };
+        let call_ns = call_ns + if options.python.is_some() { PYTHON_HOOK_NS } else { 0.0 };
         Self { allowance, call_ns, sums: Vec::new() }
     }
 

@@ -6,6 +6,7 @@ mod exchange;
 mod installed;
 mod modules;
 mod planned;
+mod python;
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use budget::{Account, Budget, default_frequency};
 pub use installed::Code;
 use kymo_store::{Category, NameId, PartWriter};
 pub use modules::Modules;
+pub use python::PythonChoice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::sampling::Hints;
@@ -31,12 +33,20 @@ pub struct Functions {
     ids: FxHashMap<NameId, Vec<u32>>,
     retired: FxHashSet<NameId>,
     tallies: coverage::Tallies,
+    pub python: python::Python,
 }
 
 impl Functions {
-    pub fn new(modules: Modules) -> Self {
+    pub fn new(modules: Modules, python: Option<PythonChoice>) -> Self {
         let (names, ids, retired, tallies) = Default::default();
-        Self { modules: modules.into(), names, ids, retired, tallies }
+        Self {
+            modules: modules.into(),
+            names,
+            ids,
+            retired,
+            tallies,
+            python: python::Python::new(python),
+        }
     }
 
     /// Patches the process at the other end of `socket`, on a thread of its own.
@@ -79,6 +89,11 @@ impl Functions {
         self.names[id as usize]
     }
 
+    /// Whether a patched function has run.
+    pub fn has_patched(&self) -> bool {
+        !self.ids.is_empty()
+    }
+
     pub fn has_retired(&self) -> bool {
         !self.retired.is_empty()
     }
@@ -87,11 +102,17 @@ impl Functions {
     fn may_retire(&self, name: NameId) -> bool {
         let may =
             |id: &u32| self.modules.function(*id).is_some_and(|(it, index)| it.may_retire(index));
-        !self.retired.contains(&name) && self.ids.get(&name).is_some_and(|ids| ids.iter().all(may))
+        self.python.retired.get(&name) == Some(&false)
+            || !self.retired.contains(&name)
+                && self.ids.get(&name).is_some_and(|ids| ids.iter().all(may))
     }
 
     /// Gives up the functions of this name and their loops. Returns the names that are new to that.
     fn retire(&mut self, name: NameId, part: &mut PartWriter) -> Vec<NameId> {
+        if let Some(is_retired) = self.python.retired.get_mut(&name) {
+            *is_retired = true;
+            return vec![name];
+        }
         let mut names = Vec::new();
         for id in self.ids.get(&name).cloned().unwrap_or_default() {
             let Some((planned, index)) = self.modules.function(id) else { continue };

@@ -12,6 +12,7 @@ mod observer;
 mod paths;
 mod plan;
 mod polling;
+mod python;
 mod rounds;
 mod space;
 mod states;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 
 pub use blocked::position;
 pub use choice::ThreadChoice;
+use kymo_abi::python::Activation;
 pub use memory::read_memory;
 pub use plan::Plan;
 use rounds::Rounds;
@@ -67,6 +69,7 @@ pub struct Launch {
     key: u64,
     /// The registers, and then the stack.
     state: Vec<u8>,
+    frames: Vec<Activation>,
     /// Its copies count the launches that wait.
     _ticket: Arc<()>,
 }
@@ -105,7 +108,13 @@ impl Hints {
     }
 
     /// Says whether an answer will come.
-    pub fn unwind_launch(&mut self, time: u64, task: Task, key: u64, state: Vec<u8>) -> bool {
+    pub fn unwind_launch(
+        &mut self,
+        time: u64,
+        task: Task,
+        key: u64,
+        (state, frames): (Vec<u8>, Vec<Activation>),
+    ) -> bool {
         let (began, is_full) = (Instant::now(), || Arc::strong_count(&self.tickets) > MAX_LAUNCHES);
         while is_full() && !self.is_stuck && began.elapsed() < LAUNCH_PATIENCE && self.wake() {
             std::thread::sleep(Duration::from_micros(200));
@@ -113,7 +122,7 @@ impl Hints {
         self.is_stuck = is_full();
         if !self.is_stuck {
             self.send(time, || {
-                Hint::Launch(Launch { task, key, state, _ticket: self.tickets.clone() })
+                Hint::Launch(Launch { task, key, state, frames, _ticket: self.tickets.clone() })
             });
         }
         !self.is_stuck && self.lead_somewhere()

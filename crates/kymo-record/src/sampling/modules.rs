@@ -1,5 +1,6 @@
 //! The code that processes have mapped. Each binary is opened once for all of them.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use kymo_symbols::CodeFile;
 use rustc_hash::FxHashMap;
 
+use super::python::Interpreter;
 use crate::proc::{self, Mapped};
 
 /// Past this many, binaries that no process has mapped are closed.
@@ -17,6 +19,14 @@ pub struct Module {
     pub name: Arc<str>,
     pub code: Arc<CodeFile>,
     pub kind: ModuleKind,
+    /// Looked for when its code is first seen to run.
+    interpreter: OnceCell<Option<Interpreter>>,
+}
+
+impl Module {
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        self.interpreter.get_or_init(|| Interpreter::find(&self.code)).as_ref()
+    }
 }
 
 #[derive(PartialEq)]
@@ -32,6 +42,7 @@ pub enum ModuleKind {
 
 pub struct Modules {
     agent: Option<PathBuf>,
+    shows_python: bool,
     /// Ids outlast their modules, so that locations are found again.
     ids: FxHashMap<[u64; 4], u32>,
     open: FxHashMap<u32, Rc<Module>>,
@@ -40,14 +51,21 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn new(agent: Option<PathBuf>) -> Self {
+    pub fn new(agent: Option<PathBuf>, shows_python: bool) -> Self {
         let agent = agent.and_then(|path| path.canonicalize().ok());
-        Self { agent, ids: Default::default(), open: Default::default(), last_id: 0, vdso: None }
+        Self {
+            agent,
+            shows_python,
+            ids: Default::default(),
+            open: Default::default(),
+            last_id: 0,
+            vdso: None,
+        }
     }
 
     pub fn add(&mut self, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
         self.last_id += 1;
-        module(self.last_id, code, kind)
+        self.module(self.last_id, code, kind)
     }
 
     /// `None` for memory that no binary stands behind.
@@ -92,12 +110,15 @@ impl Modules {
         let is_agent = self.agent.as_deref() == Some(mapped.path);
         let kind = if is_agent { ModuleKind::Agent } else { ModuleKind::Binary };
         let code = crate::mapping::code_file(mapped.path, file)?;
-        Ok(self.open.entry(id).or_insert(module(id, code, kind)).clone())
+        let module = self.module(id, code, kind);
+        Ok(self.open.entry(id).or_insert(module).clone())
     }
-}
 
-fn module(id: u32, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
-    Rc::new(Module { id, name: code.path().to_string_lossy().into(), code: code.into(), kind })
+    fn module(&self, id: u32, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
+        let interpreter = if self.shows_python { OnceCell::new() } else { None.into() };
+        let name = code.path().to_string_lossy().into();
+        Rc::new(Module { id, name, code: code.into(), kind, interpreter })
+    }
 }
 
 /// Every 64-bit process of one kernel has the same.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 
+use kymo_abi::python::Activation;
 use kymo_store::{Sample, State};
 use rustc_hash::FxHashMap;
 
@@ -99,7 +100,7 @@ impl Observer {
             counted: plan.counted.clone(),
             is_polled: plan.session.is_none(),
             is_sampling: plan.sampling.is_some(),
-            modules: Modules::new(agent),
+            modules: Modules::new(agent, plan.shows_python),
             processes: Default::default(),
             past_spaces: Default::default(),
             threads: Default::default(),
@@ -306,7 +307,7 @@ impl Observer {
     }
 
     /// Always answers, as the launch's work is held back until then.
-    pub fn launch(&mut self, task: Task, key: u64, taken: Option<Taken>) {
+    pub fn launch(&mut self, task: Task, key: u64, taken: Option<Taken>, frames: &[Activation]) {
         let mut unwind = |taken: Taken| {
             let space = match self
                 .past_spaces
@@ -322,7 +323,13 @@ impl Observer {
                 ),
             };
             let earlier = self.threads.get_mut(&task.tid).map(|it| &mut it.earlier);
-            Some(self.unwinder.launch(space, &taken, earlier.unwrap_or(&mut Earlier::default())))
+            let sent = (task.pid, frames);
+            Some(self.unwinder.launch(
+                space,
+                &taken,
+                sent,
+                earlier.unwrap_or(&mut Earlier::default()),
+            ))
         };
         let stack = taken.and_then(&mut unwind);
         self.tell([News::LaunchStack { pid: task.pid, key, stack }]);
@@ -350,7 +357,8 @@ impl Observer {
             self.with_stack_of(tid, since, |thread, space, unwinder| {
                 match blocked::position(thread.task) {
                     Ok(Some(registers)) => {
-                        let (stack, is_whole) = unwinder.blocked(space, tid, registers);
+                        let (stack, is_whole) =
+                            unwinder.blocked(space, tid, registers, &mut thread.earlier);
                         thread.states.saw(stack, is_whole, clock::now());
                     }
                     Ok(None) => {}

@@ -1,7 +1,11 @@
 //! Numbers locations and call paths, and tells the run of each new one.
 
+use std::sync::Arc;
+
+use indexmap::IndexSet;
 use kymo_store::{LocationId, PathId, Stack};
-use rustc_hash::FxHashMap;
+use kymo_symbols::SourceFrame;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::modules::{Module, ModuleKind};
 use super::naming::{Origin, Request};
@@ -21,15 +25,23 @@ pub enum Marker {
     /// Work of the kernel that belongs to no code of the program, as during `exec`.
     Kernel,
     Unknown,
+    /// Below Python frames that were read after their thread had left the call that was sampled.
+    Unconfirmed,
 }
 
-const MARKERS: [&str; 5] = ["[truncated]", "[other]", "[kymo]", "[kernel]", "[unknown]"];
+const MARKERS: [&str; 6] =
+    ["[truncated]", "[other]", "[kymo]", "[kernel]", "[unknown]", "[unconfirmed]"];
+/// The module of all Python code.
+const SCRIPTS: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Paths {
     /// By module and address. Markers are in module zero.
     locations: FxHashMap<(u32, u64), LocationId>,
     paths: FxHashMap<Stack, PathId>,
+    /// The names and files of Python functions.
+    scripts: IndexSet<(String, String)>,
+    unknown_pythons: FxHashSet<Arc<str>>,
     is_folded: bool,
     /// What is yet to be posted. Events go here too, as they must follow their definitions.
     pub news: Vec<News>,
@@ -62,6 +74,42 @@ impl Paths {
         };
         self.unnamed.push(Request { location, origin, address });
         location
+    }
+
+    /// The number of a Python function.
+    pub fn script(&mut self, function: String, file: String) -> u32 {
+        let key = (function, file);
+        match self.scripts.len() < MAX_LOCATIONS {
+            true => self.scripts.insert_full(key).0 as u32,
+            false => self.scripts.get_index_of(&key).unwrap_or(MAX_LOCATIONS) as u32,
+        }
+    }
+
+    pub fn script_line(&mut self, script: u32, line: u32) -> LocationId {
+        let key = (SCRIPTS, u64::from(script) << 32 | u64::from(line));
+        if let Some(id) = self.locations.get(&key) {
+            return *id;
+        }
+        let has_room = self.locations.len() < MAX_LOCATIONS;
+        let Some((function, file)) =
+            self.scripts.get_index(script as usize).filter(|_| has_room).cloned()
+        else {
+            return self.fold();
+        };
+        let location = self.locations.len() as LocationId;
+        self.locations.insert(key, location);
+        self.news.push(News::Location(file.as_str().into(), line.into()));
+        self.news
+            .push(News::PythonFrame(location, SourceFrame { function, file: Some(file), line }));
+        location
+    }
+
+    pub fn cannot_read_python(&mut self, path: &Arc<str>) {
+        if self.unknown_pythons.insert(path.clone()) {
+            self.news.push(News::Gap(format!(
+                "Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.14 with the GIL"
+            )));
+        }
     }
 
     fn fold(&mut self) -> LocationId {

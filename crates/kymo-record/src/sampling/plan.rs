@@ -19,6 +19,8 @@ pub struct Plan {
     /// The period of the agent's timers, in nanoseconds, if they stand in for perf.
     pub timer_period: Option<u64>,
     pub counted: Vec<Event>,
+    /// Whether Python's frames replace its interpreter's.
+    pub shows_python: bool,
     gaps: Vec<String>,
 }
 
@@ -45,6 +47,7 @@ impl Plan {
                 .is_some_and(|it| it.event.is_user_only() && it.event.is_clock()),
             timer_period: None,
             counted,
+            shows_python: !options.native_stacks,
             gaps,
             session: None,
         };

@@ -209,7 +209,7 @@ impl Follower {
             (Hint::Image { pid, forked_from }, None) if self.observer.is_polled => {
                 self.start_image(pid, forked_from, time);
             }
-            (Hint::Launch(Launch { task, key, state, .. }), _) => {
+            (Hint::Launch(Launch { task, key, state, frames, .. }), _) => {
                 let taken = thread_state(&state).map(|(registers, stack)| Taken {
                     tid: task.tid,
                     time,
@@ -217,7 +217,7 @@ impl Follower {
                     stack,
                     is_in_kernel: false,
                 });
-                self.observer.launch(task, key, taken);
+                self.observer.launch(task, key, taken, &frames);
             }
             (Hint::TimerSample(task, payload), Some(polling)) => {
                 polling.watch(task.pid);
@@ -254,7 +254,7 @@ fn gaps(observer: &Observer) -> impl Iterator<Item = String> {
             it.throttles
         )),
         observer.unwinder.live.is_refused.then(|| {
-            "Some waits have no stacks, and deep stacks are truncated: reading the program's memory is \
+            "Some waits have no stacks, deep stacks are truncated, and any Python frames are missing: reading the program's memory is \
              refused. It needs ptrace permission; `kymo doctor` says more".into()
         }),
         (it.uncounted_threads > 0).then(|| format!(

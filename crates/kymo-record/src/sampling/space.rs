@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::modules::{Module, ModuleKind, Modules};
 use super::paths::{Marker, Paths};
+use super::python::{self, Role};
 use crate::proc::{self, Mapped};
 
 const MAX_SITES: usize = 50_000;
@@ -42,6 +43,7 @@ pub struct Site {
     pub function: Option<u64>,
     /// From the tables if they have the function, and else a guess.
     pub rule: Option<Rule>,
+    pub role: Role,
 }
 
 #[derive(Default)]
@@ -53,6 +55,8 @@ pub struct AddressSpace {
     jit: Option<Rc<Module>>,
     /// By address, and whether that is a return address.
     sites: FxHashMap<(u64, bool), Rc<Site>>,
+    /// Known once its evaluator has been seen.
+    pub python: Option<python::Process>,
 }
 
 fn holding(mappings: &BTreeMap<u64, Mapping>, address: u64) -> Option<&Mapping> {
@@ -78,7 +82,13 @@ impl AddressSpace {
     /// That of a forked child.
     pub fn copy(&self) -> Self {
         let (mappings, trampolines) = (self.mappings.clone(), self.trampolines.clone());
-        Self { mappings, trampolines, hops: self.hops.clone(), ..Self::default() }
+        Self {
+            mappings,
+            trampolines,
+            hops: self.hops.clone(),
+            python: self.python.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn map(&mut self, pid: u32, mapped: &Mapped, modules: &mut Modules) {
@@ -156,11 +166,31 @@ impl AddressSpace {
             ModuleKind::Agent => Some(paths.marker(Marker::Agent)),
             _ => Some(paths.location(module, address)),
         };
-        let site = Rc::new(Site { module: module.clone(), address, location, function, rule });
+        let module = module.clone();
+        let role = self.role(&module, address, inside.wrapping_sub(address), paths);
+        let site = Rc::new(Site { module, address, location, function, rule, role });
         if self.sites.len() >= MAX_SITES {
             self.sites.clear();
         }
         self.sites.insert((pc, is_return), site.clone());
         Some(site)
+    }
+
+    /// `bias` is the distance from addresses in the file to those in the process.
+    fn role(&mut self, module: &Module, address: u64, bias: u64, paths: &mut Paths) -> Role {
+        if matches!(module.kind, ModuleKind::Agent | ModuleKind::Trampolines) {
+            return Role::Own;
+        }
+        let Some(interpreter) = module.interpreter() else { return Role::Foreign };
+        let Some(version) = interpreter.version else {
+            paths.cannot_read_python(&module.name);
+            return Role::Foreign;
+        };
+        let (role, runtime) =
+            (interpreter.role_at(address), interpreter.runtime.wrapping_add(bias));
+        if role == Role::Evaluator {
+            self.python.get_or_insert_with(|| python::Process::new(version, runtime));
+        }
+        role
     }
 }

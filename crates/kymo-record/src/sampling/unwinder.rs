@@ -3,12 +3,14 @@
 //! A sample holds only the inner end of a deep stack. The outer frames change slowly, so they are
 //! read from the thread a few milliseconds later, if it still holds the sample's last frames.
 
+use kymo_abi::python::Activation;
 use kymo_store::Stack;
 use kymo_symbols::{Memory, Registers};
 
 use super::memory::{Live, Snapshot};
 use super::modules::ModuleKind;
 use super::paths::{Marker, Paths};
+use super::python::{self, Evaluations, Readings, Role};
 use super::space::AddressSpace;
 use super::walk::{Step, Walk};
 
@@ -19,12 +21,13 @@ const MAX_AGE_NS: u64 = 100_000_000;
 
 const DRIVER_LIBRARIES: [&str; 2] = ["libcupti.", "libcuda."];
 
-/// The last deep stack of a thread.
+/// The last deep stack of a thread, and its last Python frames.
 #[derive(Default)]
 pub struct Earlier {
     steps: Vec<Step>,
     /// When its outer frames were read.
     read_at: u64,
+    python: Readings,
 }
 
 impl Earlier {
@@ -68,7 +71,13 @@ impl Unwinder {
             return (Stack { callers: None, leaf: self.paths.marker(Marker::Kernel) }, true);
         }
         let is_whole = finish(&mut walk, taken, &mut self.live, earlier);
-        (self.intern(is_whole), is_whole)
+        let (moment, readings) = ((taken.tid, taken.time), &mut earlier.python);
+        let python = space.python.as_mut().and_then(|it| {
+            readings.for_sample((it, &mut self.paths), moment, &self.steps, is_whole)
+        });
+        let stack = self.intern(is_whole, python);
+        self.live.is_refused |= readings.is_refused;
+        (stack, is_whole)
     }
 
     /// The stack of a launch, without the frames through which the driver has called the agent.
@@ -76,6 +85,7 @@ impl Unwinder {
         &mut self,
         space: &mut AddressSpace,
         taken: &Taken,
+        (pid, frames): (u32, &[Activation]),
         earlier: &mut Earlier,
     ) -> Stack {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
@@ -89,7 +99,14 @@ impl Unwinder {
         };
         let between = self.steps.iter().take_while(is_between).count();
         self.steps.drain(..between);
-        self.intern(is_whole)
+        let has_python =
+            !frames.is_empty() && self.steps.iter().any(|it| it.role == Role::Evaluator);
+        let python = space
+            .python
+            .as_mut()
+            .filter(|_| has_python)
+            .map(|it| it.locate_sent(pid, frames, &mut self.paths));
+        self.intern(is_whole, python.as_ref().map(|it| (it, true)))
     }
 
     /// The stack of a thread that is not running, and whether it is whole.
@@ -98,15 +115,31 @@ impl Unwinder {
         space: &mut AddressSpace,
         tid: u32,
         registers: Registers,
+        earlier: &mut Earlier,
     ) -> (Stack, bool) {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, registers);
         let is_whole = walk.run(self.live.of(tid)) || walk.has_passed_main();
-        (self.intern(is_whole), is_whole)
+        let python = space.python.as_mut().and_then(|it| {
+            earlier.python.for_wait((it, &mut self.paths), tid, &self.steps, is_whole)
+        });
+        (
+            self.intern(is_whole, python.as_ref().map(|(it, is_confirmed)| (it, *is_confirmed))),
+            is_whole,
+        )
     }
 
-    fn intern(&mut self, is_whole: bool) -> Stack {
+    /// `python` has frames for its evaluators, and says whether they are confirmed.
+    fn intern(&mut self, is_whole: bool, python: Option<(&Evaluations, bool)>) -> Stack {
         let agent = self.paths.marker(Marker::Agent);
         let root = (!is_whole).then(|| self.paths.marker(Marker::Truncated));
+        if let Some((evaluations, is_confirmed)) = python {
+            let doubt = (!is_confirmed).then(|| self.paths.marker(Marker::Unconfirmed));
+            let mut merged = python::merge(&self.steps, is_whole, evaluations, doubt);
+            merged.extend(self.steps.iter().find_map(|it| it.location).filter(|it| *it == agent));
+            if let Some(leaf) = merged.pop() {
+                return self.paths.stack(root.into_iter().chain(merged), leaf);
+            }
+        }
         let mut shown = self.steps.iter().filter_map(|step| step.location);
         let leaf = shown.next().unwrap_or(agent);
         self.paths.stack(root.into_iter().chain(shown.rev().filter(|it| *it != agent)), leaf)

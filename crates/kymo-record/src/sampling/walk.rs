@@ -6,6 +6,7 @@ use kymo_store::LocationId;
 use kymo_symbols::{Call, Memory, Registers, Rule};
 
 use super::paths::{Marker, Paths};
+use super::python::Role;
 use super::space::{AddressSpace, Site};
 
 const MAX_FRAMES: usize = 16_384;
@@ -19,6 +20,7 @@ pub struct Step {
     pub is_return: bool,
     /// `None` for a trampoline.
     pub location: Option<LocationId>,
+    pub role: Role,
 }
 
 pub struct Walk<'a> {
@@ -43,7 +45,8 @@ impl<'a> Walk<'a> {
         let location =
             site.as_ref().map_or_else(|| Some(paths.marker(Marker::Unknown)), |it| it.location);
         steps.clear();
-        steps.push(Step { pc, sp, is_return: false, location });
+        let role = site.as_ref().map_or(Role::Foreign, |it| it.role);
+        steps.push(Step { pc, sp, is_return: false, location, role });
         Self { space, paths, steps, registers, site }
     }
 
@@ -80,7 +83,8 @@ impl<'a> Walk<'a> {
                 let Some(next) = self.space.site(pc, is_return, self.paths) else { break false };
                 site = next;
             }
-            (last, self.registers) = (Step { pc, sp, is_return, location: site.location }, caller);
+            (last, self.registers) =
+                (Step { pc, sp, is_return, location: site.location, role: site.role }, caller);
             self.steps.push(last);
         };
         self.site = Some(site);

@@ -66,7 +66,9 @@ impl Evidence {
         };
         let others = fits(drift).then(|| [-MAX_DRIFT, MAX_DRIFT].map(farthest));
         let distances = others.into_iter().flatten().chain([drift]).flat_map(|other| {
-            self.band(other).into_iter().flat_map(move |it| [it - offset, it - offset + (other - drift) * end])
+            self.band(other)
+                .into_iter()
+                .flat_map(move |it| [it - offset, it - offset + (other - drift) * end])
         });
         distances.map(f64::abs).fold(0.0, f64::max)
     }
@@ -131,8 +133,10 @@ mod tests {
     #[test]
     fn the_stated_error_holds_long_before_and_after_the_evidence() {
         for drift in [0.0, 1e-7, -4e-7, 2e-4] {
-            let at = |error: f64| Vec::from_iter([4e9, 5e9].map(|time| [time, drift * time + error]));
-            let line = Evidence { floors: at(-500.0), ceilings: at(900.0), guesses: vec![] }.fit(2e10);
+            let at =
+                |error: f64| Vec::from_iter([4e9, 5e9].map(|time| [time, drift * time + error]));
+            let line =
+                Evidence { floors: at(-500.0), ceilings: at(900.0), guesses: vec![] }.fit(2e10);
             let error = |time: f64| (line.offset + (line.drift - drift) * time).abs();
             assert!(line.error.is_some_and(|it| (error(0.0).max(error(2e10))..5e4).contains(&it)));
         }

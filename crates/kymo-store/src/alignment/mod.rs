@@ -203,7 +203,8 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
             inherited = inherited.into_iter().chain(error).min();
         }
         if !(evidence.floors.is_empty() && evidence.ceilings.is_empty()) {
-            let last = by_host[host].iter().filter_map(|(_, it)| it.left).fold(ends[host], u64::max);
+            let last =
+                by_host[host].iter().filter_map(|(_, it)| it.left).fold(ends[host], u64::max);
             let line = evidence.fit(last.saturating_sub(clock.origin) as f64);
             let error_ns = line.error.zip(inherited).map(|(own, inherited)| own as u64 + inherited);
             let offset_ns = clock.offset_ns.saturating_add(line.offset as i64);

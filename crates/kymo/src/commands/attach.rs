@@ -31,6 +31,9 @@ pub fn attach(Arguments { pid, settings }: Arguments) -> anyhow::Result<()> {
     if options.locks {
         return Err(Usage("calls are wrapped when a program starts, so `attach` records no locks. Use `kymo run`, or read its waits in the report".into()).into());
     }
+    if options.python.is_some() {
+        return Err(Usage("Python's calls are hooked when it starts, so `attach` traces none. Use `kymo run`, or read its sampled Python frames".into()).into());
+    }
     let outcome = kymo_record::attach(&options, pid, |process| {
         say(format_args!(
             "attached to {pid} ({}). Ctrl-C ends the recording, and not the process",

@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod causal;
+pub mod collective;
 pub mod control;
 pub mod demo;
 pub mod demo_workload;

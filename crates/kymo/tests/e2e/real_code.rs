@@ -31,7 +31,9 @@ fn the_sqlite_shell() {
 
 #[test]
 fn cpython_passes_its_own_tests() {
-    check_cpython(&Folder::new(), &["--libraries", "libpython"]);
+    let folder = Folder::new();
+    check_cpython(&folder, &["--libraries", "libpython", "--python"]);
+    assert!(folder.recorded().calls("TestCase.run") >= 300);
 }
 
 #[test]

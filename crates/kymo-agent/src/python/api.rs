@@ -1,0 +1,154 @@
+//! The interpreter's functions, and its objects.
+
+use core::ffi::{c_char, c_int, c_void};
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use kymo_abi::python::Version;
+
+use crate::libraries;
+use crate::runtime::{Module, counted, find_symbol};
+
+/// A `PyObject`, or any other structure of the interpreter's.
+pub type Object = *mut c_void;
+pub type Evaluator = unsafe extern "C" fn(Object, Object, c_int) -> Object;
+pub type Profiler = unsafe extern "C" fn(Object, Object, c_int, Object) -> c_int;
+
+macro_rules! api {
+    (
+        functions { $($function:ident = $($name:literal)|+: fn($($argument:tt)*) $(-> $result:ty)?;)* }
+        objects { $($object:ident = $symbol:literal;)* }
+    ) => {
+        pub struct Api {
+            pub version: Version,
+            $(pub $function: unsafe extern "C" fn($($argument)*) $(-> $result)?,)*
+            $(pub $object: Object,)*
+        }
+
+        impl Api {
+            fn find(version: Version, module: &Module) -> Option<Self> {
+                let first = |names: &[&str]| names.iter().find_map(|it| module.defines(it.as_bytes(), None));
+                Some(Self {
+                    version,
+                    // SAFETY: these are the functions' types in every known version.
+                    $($function: unsafe {
+                        core::mem::transmute::<usize, unsafe extern "C" fn($($argument)*) $(-> $result)?>(first(&[$($name),+])?)
+                    },)*
+                    // An executable has its own copy of each object that it names.
+                    $($object: find_symbol($symbol.as_bytes())? as Object,)*
+                })
+            }
+        }
+    };
+}
+
+api! {
+    functions {
+        interpreter = "PyInterpreterState_Get": fn() -> Object;
+        main_interpreter = "PyInterpreterState_Main": fn() -> Object;
+        thread_state = "PyThreadState_Get": fn() -> Object;
+        evaluate = "_PyEval_EvalFrameDefault": fn(Object, Object, c_int) -> Object;
+        evaluator = "_PyInterpreterState_GetEvalFrameFunc": fn(Object) -> Evaluator;
+        set_evaluator = "_PyInterpreterState_SetEvalFrameFunc": fn(Object, Evaluator);
+        set_profiler = "PyEval_SetProfile": fn(Profiler, Object);
+        new_extra = "PyUnstable_Eval_RequestCodeExtraIndex" | "_PyEval_RequestCodeExtraIndex":
+            fn(Option<unsafe extern "C" fn(Object)>) -> isize;
+        extra = "PyUnstable_Code_GetExtra" | "_PyCode_GetExtra": fn(Object, isize, *mut Object) -> c_int;
+        set_extra = "PyUnstable_Code_SetExtra" | "_PyCode_SetExtra": fn(Object, isize, Object) -> c_int;
+        of_sys = "PySys_GetObject": fn(*const c_char) -> Object;
+        attribute = "PyObject_GetAttrString": fn(Object, *const c_char) -> Object;
+        call_method = "PyObject_CallMethod": fn(Object, *const c_char, *const c_char, ...) -> Object;
+        new_function = "PyCFunction_NewEx": fn(*mut c_void, Object, Object) -> Object;
+        format = "PyUnicode_FromFormat": fn(*const c_char, ...) -> Object;
+        utf8 = "PyUnicode_AsUTF8AndSize": fn(Object, *mut isize) -> *const u8;
+        integer = "PyLong_AsLongLongAndOverflow": fn(Object, *mut c_int) -> i64;
+        real = "PyFloat_AsDouble": fn(Object) -> f64;
+        tuple_size = "PyTuple_Size": fn(Object) -> isize;
+        tuple_item = "PyTuple_GetItem": fn(Object, isize) -> Object;
+        keep = "Py_IncRef": fn(Object);
+        release = "Py_DecRef": fn(Object);
+        clear_error = "PyErr_Clear": fn();
+        take_error = "PyErr_Fetch": fn(*mut Object, *mut Object, *mut Object);
+        restore_error = "PyErr_Restore": fn(Object, Object, Object);
+    }
+    objects {
+        none = "_Py_NoneStruct";
+        truth = "_Py_TrueStruct";
+        bool_type = "PyBool_Type";
+        integer_type = "PyLong_Type";
+        real_type = "PyFloat_Type";
+        text_type = "PyUnicode_Type";
+        cell_type = "PyCell_Type";
+        code_type = "PyCode_Type";
+        function_type = "PyCFunction_Type";
+        method_type = "PyCMethod_Type";
+        descriptor_type = "PyMethodDescr_Type";
+    }
+}
+
+static API: AtomicPtr<Api> = AtomicPtr::new(null_mut());
+
+/// # Safety
+/// `object` has a field of that type at that offset.
+#[inline(always)]
+pub unsafe fn field<T>(object: Object, offset: u64) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { object.byte_add(offset as usize).cast::<T>().read() }
+}
+
+/// # Safety
+/// `object` is a live `PyObject`.
+#[inline(always)]
+pub unsafe fn type_of(object: Object) -> Object {
+    // SAFETY: the caller's promise.
+    unsafe { field(object, 8) }
+}
+
+pub fn some(object: Object) -> Option<Object> {
+    (!object.is_null()).then_some(object)
+}
+
+impl Api {
+    pub fn load(version: Version, module: &Module) -> Option<()> {
+        API.store(libraries::keep(Self::find(version, module)?)?, Release);
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn get() -> Option<&'static Self> {
+        // SAFETY: it is null, or points to memory that is never freed or changed.
+        unsafe { API.load(Acquire).as_ref() }
+    }
+
+    /// Runs `work` with the program's exception put aside, and drops any that it raises itself.
+    ///
+    /// # Safety
+    /// The thread holds the GIL.
+    pub unsafe fn quietly<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (mut kind, mut value, mut traceback) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: the caller's promise. The three references pass out and back in.
+        unsafe {
+            (self.take_error)(&mut kind, &mut value, &mut traceback);
+            let result = work();
+            (self.restore_error)(kind, value, traceback);
+            result
+        }
+    }
+
+    /// # Safety
+    /// It is called inside `quietly`, and `text` is null or a string that outlives `'a`.
+    pub unsafe fn text<'a>(&self, text: Object) -> &'a [u8] {
+        let mut length = 0;
+        // SAFETY: the caller's promise. The string keeps those bytes.
+        unsafe {
+            match some(text).map(|it| (self.utf8)(it, &mut length)).filter(|it| !it.is_null()) {
+                Some(start) => counted(start, length as usize),
+                None => {
+                    (self.clear_error)();
+                    b"?"
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The arguments of a Python call. Only plain values are read, as `repr` would run the program's code.
+
+use kymo_abi::handshake::wish;
+use kymo_abi::record::Message;
+use kymo_abi::runtime::{OF_LAST_CALL, ValueKind};
+
+use super::api::{Api, Object, field, some, type_of};
+use crate::runtime::bytes;
+use crate::{config, thread};
+
+const MAX_ARGUMENTS: i32 = 16;
+const MAX_TEXT: usize = 96;
+
+/// # Safety
+/// The thread holds the GIL, and `frame` gives one that has just begun to run `code`.
+#[inline(always)]
+pub unsafe fn tell(api: &Api, code: Object, frame: impl FnOnce() -> Option<Object>) {
+    if config::get().wants(wish::PYTHON_ARGUMENTS) {
+        // SAFETY: the caller's promise.
+        frame().inspect(|frame| unsafe { api.quietly(|| tell_all(api, code, *frame)) });
+    }
+}
+
+#[cold]
+unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
+    let version = api.version;
+    // SAFETY: the caller's promise. The frame has a variable for each argument, and the code its name.
+    unsafe {
+        let count =
+            [0, 8].map(|it| field::<i32>(code, version.code_arguments() + it)).iter().sum::<i32>();
+        for index in 0..count.min(MAX_ARGUMENTS) {
+            let name = (api.tuple_item)(field(code, version.code_variables()), index as isize);
+            // 3.14 tags its references.
+            let stored = field::<usize>(frame, version.frame_locals() + 8 * index as u64) & !7;
+            let value = some(stored as Object)
+                .and_then(|it| some(if type_of(it) == api.cell_type { field(it, 16) } else { it }));
+            let Some((kind, number, [open, text, close])) = value.map(|it| describe(api, it))
+            else {
+                continue;
+            };
+            let head = [kind as u64 | OF_LAST_CALL, number].map(u64::to_le_bytes);
+            thread::send(
+                Message::Annotation,
+                &[head.as_flattened(), shorten(api.text(name)), &[0], open, shorten(text), close],
+            );
+        }
+    }
+}
+
+/// It is cut between characters.
+fn shorten(text: &[u8]) -> &[u8] {
+    let end = (0..=MAX_TEXT).rfind(|it| text.get(*it).is_none_or(|byte| byte & 0xc0 != 0x80));
+    text.get(..end.unwrap_or(0)).unwrap_or(text)
+}
+
+unsafe fn describe<'a>(api: &Api, value: Object) -> (ValueKind, u64, [&'a [u8]; 3]) {
+    let (plain, mut overflow) = (|text| (ValueKind::Text, 0, [&[][..], text, &[]]), 0);
+    // SAFETY: the value is alive, and each function gets its exact type. `tp_name` is at 24.
+    unsafe {
+        let kind = type_of(value);
+        let integer = (kind == api.integer_type).then(|| (api.integer)(value, &mut overflow));
+        match integer.filter(|_| overflow == 0) {
+            Some(number) => (ValueKind::Signed, number as u64, [&[]; 3]),
+            None if kind == api.real_type => {
+                (ValueKind::Real, (api.real)(value).to_bits(), [&[]; 3])
+            }
+            None if kind == api.text_type => plain(api.text(value)),
+            None if kind == api.bool_type => {
+                plain(if value == api.truth { b"True" } else { b"False" })
+            }
+            None if value == api.none => plain(b"None"),
+            None => (ValueKind::Text, 0, [b"<", bytes(field(kind, 24)), b">"]),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Numbers and names Python's functions, and writes the records of their calls.
+
+use core::cell::Cell;
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicIsize, AtomicUsize};
+
+use kymo_abi::python::passage;
+use kymo_abi::record::{Kind, Message};
+use kymo_abi::runtime::{FIRST_SLOT, Library, OF_LAST_CALL, ValueKind};
+use kymo_abi::ticks;
+
+use super::api::{Api, Object, field, some, type_of};
+use super::builtins;
+use crate::runtime::{Name, counted, mix};
+use crate::{arch, process, thread};
+
+const MAX_PATH: usize = 4096;
+/// `CO_NEWLOCALS`, which functions have and classes and modules lack.
+const IS_FUNCTION: i32 = 2;
+
+/// The places in each code object's `co_extra` for its number, and before 3.11 for its qualified name.
+static NUMBER_INDEX: AtomicIsize = AtomicIsize::new(-1);
+static NAME_INDEX: AtomicIsize = AtomicIsize::new(-1);
+static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(builtins::NUMBERS);
+
+/// What a thread knows of its Python calls. All zero is valid.
+pub struct Tracer {
+    /// How many of the innermost began while no window was open or near.
+    passed_over: Cell<u32>,
+    /// The lower half of its stack: an address and a size.
+    pub(super) deep_end: Cell<[usize; 2]>,
+}
+
+/// A Python function by its code object, or a built-in one.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub object: Object,
+    pub number: usize,
+}
+
+/// # Safety
+/// The thread holds the GIL.
+pub unsafe fn prepare(api: &Api) -> Option<()> {
+    // SAFETY: the caller's promise. `Py_DecRef` accepts null.
+    unsafe {
+        NUMBER_INDEX.store((api.new_extra)(None), Relaxed);
+        if api.version.minor() < 11 {
+            NAME_INDEX.store((api.new_extra)(Some(api.release)), Relaxed);
+        }
+    }
+    (NUMBER_INDEX.load(Relaxed) >= 0).then_some(())
+}
+
+/// # Safety
+/// The thread holds the GIL, and `code` is a code object.
+#[inline(always)]
+unsafe fn extra(api: &Api, code: Object, index: &AtomicIsize) -> Option<Object> {
+    let (mut found, index) = (null_mut(), Some(index.load(Relaxed)).filter(|it| *it >= 0)?);
+    // SAFETY: the caller's promise.
+    unsafe { (api.extra)(code, index, &mut found) };
+    some(found)
+}
+
+/// # Safety
+/// As for `extra`.
+unsafe fn qualified_name(api: &Api, code: Object) -> Object {
+    // SAFETY: the caller's promise.
+    unsafe { extra(api, code, &NAME_INDEX).unwrap_or_else(|| field(code, api.version.code_name())) }
+}
+
+/// Before 3.11 a code object has only its bare name. But the code that defines it always runs first.
+///
+/// # Safety
+/// As for `extra`, inside `quietly`.
+unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
+    // SAFETY: the caller's promise. Each new name belongs to its code object.
+    unsafe {
+        let own: Object = field(code, api.version.code_name());
+        let pattern = match api.text(own) {
+            b"<module>" => return None,
+            [b'<', ..] if api.text(own) != b"<lambda>" => c"%U.%U",
+            _ if field::<i32>(code, api.version.code_flags()) & IS_FUNCTION == 0 => c"%U.%U",
+            _ => c"%U.<locals>.%U",
+        };
+        let constants = field(code, api.version.code_constants());
+        let all = (0..(api.tuple_size)(constants)).map(|it| (api.tuple_item)(constants, it));
+        for child in all.filter(|it| type_of(*it) == api.code_type) {
+            let bare: Object = field(child, api.version.code_name());
+            let name = some((api.format)(pattern.as_ptr(), qualified_name(api, code), bare))?;
+            (api.set_extra)(child, NAME_INDEX.load(Relaxed), name);
+        }
+        Some(())
+    }
+}
+
+impl Function {
+    /// # Safety
+    /// As for `extra`.
+    #[inline(always)]
+    pub unsafe fn of_code(api: &Api, code: Object) -> Self {
+        // SAFETY: the caller's promise.
+        let number = unsafe {
+            extra(api, code, &NUMBER_INDEX).map_or_else(|| number(api, code), |it| it as usize)
+        };
+        Self { object: code, number }
+    }
+
+    /// Whether the recorder has said that it wants no more of it.
+    #[inline(always)]
+    pub fn is_switched_off(self) -> bool {
+        process::header().is_some_and(|it| it.is_switched_off(self.number))
+    }
+
+    /// Says whether it was recorded.
+    ///
+    /// # Safety
+    /// The thread holds the GIL, and the function's object is alive.
+    #[inline(always)]
+    pub unsafe fn enter(self, api: &Api, passage: u64) -> bool {
+        let is_resting = process::header().is_some_and(|it| it.resting.load(Relaxed) != 0);
+        let passed_over = &arch::thread().python.passed_over;
+        // The recorder ignores the exits of those that are forgotten here.
+        passed_over.set(if is_resting { passed_over.get().saturating_add(1) } else { 0 });
+        // SAFETY: the caller's promise.
+        !is_resting && unsafe { self.record(api, Kind::Enter, passage) }
+    }
+
+    /// # Safety
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn exit(self, api: &Api, passage: u64) {
+        let passed_over = &arch::thread().python.passed_over;
+        match passed_over.get().checked_sub(1) {
+            Some(rest) => passed_over.set(rest),
+            // SAFETY: the caller's promise.
+            None => _ = unsafe { self.record(api, Kind::Exit, passage) },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn record(self, api: &Api, kind: Kind, passage: u64) -> bool {
+        // SAFETY: the caller's promise.
+        let slot = self.name(&[]).slot().or_else(|| unsafe { self.define(api) });
+        slot.inspect(|it| thread::record(kind.site(FIRST_SLOT + it), passage, ticks())).is_some()
+    }
+
+    #[inline(always)]
+    fn name<'a>(self, pieces: &'a [&'a [u8]]) -> Name<'a> {
+        Name::with_key(
+            Library::Python,
+            pieces,
+            mix(Library::Python as u64, (self.number as u64) << 8),
+        )
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn define(self, api: &Api) -> Option<u32> {
+        let tell = |name: &[u8], path: &[u8]| {
+            let source = (path.get(..MAX_PATH).unwrap_or(path), self.number as u64);
+            self.name(&[name]).define(|| source)
+        };
+        if process::has_stopped() {
+            return None;
+        }
+        // SAFETY: the caller's promise. The object holds each string, but for the one that is released.
+        unsafe {
+            api.quietly(|| {
+                if self.number >= builtins::NUMBERS {
+                    let file = field(self.object, api.version.code_file());
+                    return tell(api.text(qualified_name(api, self.object)), api.text(file));
+                }
+                let name = builtins::name(api, self.object);
+                let slot = tell(api.text(name), &[]);
+                (api.release)(name);
+                slot
+            })
+        }
+    }
+}
+
+#[cold]
+unsafe fn number(api: &Api, code: Object) -> usize {
+    let number = NEXT_NUMBER.fetch_add(1, Relaxed);
+    // SAFETY: the caller's promise. Nothing frees or follows what is stored at that index.
+    unsafe {
+        api.quietly(|| {
+            (api.set_extra)(code, NUMBER_INDEX.load(Relaxed), number as Object);
+            (NAME_INDEX.load(Relaxed) >= 0).then(|| qualify_children(api, code));
+        });
+    }
+    number
+}
+
+/// For the `rocprofsys` package, which chooses and names calls itself. It must keep its name and type.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kymo_agent_python_call(text: *const u8, length: usize, is_entry: bool) {
+    // SAFETY: the package passes a name with its length.
+    let text = unsafe { counted(text, length) };
+    let kind = if is_entry { Kind::Enter } else { Kind::Exit };
+    Name::new(Library::Python, &[text]).record(kind, passage::PLAIN, ticks());
+}
+
+/// The same, for the call that it has just begun. `text` has a name, a zero byte, and any value.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kymo_agent_python_annotation(
+    text: *const u8,
+    length: usize,
+    is_number: bool,
+    number: i32,
+) {
+    let kind = if is_number { ValueKind::Signed } else { ValueKind::Text };
+    let head = [kind as u64 | OF_LAST_CALL, number as u64].map(u64::to_le_bytes);
+    // SAFETY: the package passes a text with its length.
+    thread::send(
+        Message::Annotation,
+        &[head.as_flattened(), unsafe { counted(text, length.min(MAX_PATH)) }],
+    );
+}

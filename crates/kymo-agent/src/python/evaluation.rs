@@ -1,0 +1,131 @@
+//! The hook of 3.9 to 3.11: it stands in for the function that evaluates a frame.
+
+use core::ffi::c_int;
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
+use kymo_abi::record::Notice;
+
+use super::api::{Api, Object, field};
+use super::calls::{self, Function};
+use super::{arguments, builtins};
+use crate::{arch, thread};
+
+/// The flags of generators, coroutines and asynchronous generators.
+const CAN_SUSPEND: i32 = 0x20 | 0x80 | 0x200;
+
+static HAS_GONE_DEEP: AtomicBool = AtomicBool::new(false);
+
+/// # Safety
+/// The thread holds the GIL.
+pub unsafe fn install(api: &Api) -> Option<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if (api.evaluator)((api.interpreter)()) as usize != evaluate as *const () as usize {
+            calls::prepare(api)?;
+            (api.set_evaluator)((api.interpreter)(), evaluate);
+        }
+    }
+    Some(())
+}
+
+unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Object {
+    let Some(api) = Api::get() else { return null_mut() };
+    // SAFETY: the interpreter holds the GIL, and keeps the frame and its code until this has returned.
+    unsafe {
+        if is_deep(&raw const throws as usize) {
+            return evaluate_untraced(api, state, frame, throws);
+        }
+        builtins::watch_thread(api, state);
+        let code = field(frame, api.version.frame_code());
+        let can_suspend = field::<i32>(code, api.version.code_flags()) & CAN_SUSPEND != 0;
+        let function = Function::of_code(api, code);
+        if function.is_switched_off() || can_suspend && only_makes_generator(api, frame) {
+            return (api.evaluate)(state, frame, throws);
+        }
+        let is_resumed = can_suspend && has_begun(api, frame, code);
+        if function.enter(api, if is_resumed { INTERIM } else { PLAIN }) && !is_resumed {
+            arguments::tell(api, code, || Some(frame));
+        }
+        let result = (api.evaluate)(state, frame, throws);
+        let passage = match result.is_null() {
+            true => RAISED,
+            false if can_suspend && is_suspended(api, frame) => INTERIM,
+            false => PLAIN,
+        };
+        function.exit(api, passage);
+        result
+    }
+}
+
+/// In 3.11 the call that makes a generator runs its first instruction, in a frame of the thread's.
+unsafe fn only_makes_generator(api: &Api, frame: Object) -> bool {
+    // SAFETY: the caller passes a frame.
+    api.version.minor() == 11 && unsafe { field::<u8>(frame, api.version.frame_owner()) } == 0
+}
+
+unsafe fn has_begun(api: &Api, frame: Object, code: Object) -> bool {
+    const FIRST_TRACEABLE: u64 = 168;
+    let position = api.version.frame_position();
+    // SAFETY: the caller passes a frame and its code.
+    unsafe {
+        if api.version.minor() < 11 {
+            return field::<i32>(frame, position) >= 0;
+        }
+        let first = api.version.code_bytecode() + 2 * field::<i32>(code, FIRST_TRACEABLE) as u64;
+        field::<u64>(frame, position) >= code as u64 + first
+    }
+}
+
+unsafe fn is_suspended(api: &Api, frame: Object) -> bool {
+    // SAFETY: these are `f_stacktop`, `f_state`, and `gi_frame_state` of the generator around the frame.
+    unsafe {
+        match api.version.minor() {
+            9 => field::<usize>(frame, 72) != 0,
+            10 => field::<i8>(frame, 108) == -1,
+            _ => field::<i8>(frame.byte_sub(5), 0) < 0,
+        }
+    }
+}
+
+/// Traced calls use the thread's stack, and in 3.11 others do not. They must not overflow it.
+#[inline(always)]
+fn is_deep(pointer: usize) -> bool {
+    let deep_end = &arch::thread().python.deep_end;
+    if deep_end.get() == [0; 2] {
+        deep_end.set(lower_half_of_stack().unwrap_or([1, 0]));
+    }
+    let [start, size] = deep_end.get();
+    pointer.wrapping_sub(start) < size
+}
+
+#[cold]
+#[inline(never)]
+fn lower_half_of_stack() -> Option<[usize; 2]> {
+    // SAFETY: the attributes are filled before they are read, and destroyed after.
+    unsafe {
+        let (mut attributes, mut start, mut size) = (core::mem::zeroed(), null_mut(), 0);
+        (libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0).then_some(())?;
+        libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+        libc::pthread_attr_destroy(&mut attributes);
+        Some([start as usize, size / 2])
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn evaluate_untraced(api: &Api, state: Object, frame: Object, throws: c_int) -> Object {
+    if !HAS_GONE_DEEP.swap(true, Relaxed) {
+        thread::notify(Notice::DeepPython, 0);
+    }
+    // SAFETY: as in `evaluate`.
+    unsafe {
+        let interpreter = (api.interpreter)();
+        let present = (api.evaluator)(interpreter);
+        (api.set_evaluator)(interpreter, api.evaluate);
+        let result = (api.evaluate)(state, frame, throws);
+        (api.set_evaluator)(interpreter, present);
+        result
+    }
+}

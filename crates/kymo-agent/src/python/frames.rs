@@ -1,0 +1,67 @@
+//! The calling thread's Python frames. By the time that the sampler could read them, they would have moved on.
+
+use core::ffi::c_int;
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use kymo_abi::python::Version;
+use kymo_abi::record::Message;
+
+use crate::runtime::Module;
+use crate::{libraries, thread};
+
+const FRAMES_A_MESSAGE: usize = 64;
+
+struct Interpreter {
+    version: Version,
+    own_state: unsafe extern "C" fn() -> u64,
+    is_ending: unsafe extern "C" fn() -> c_int,
+}
+
+static INTERPRETER: AtomicPtr<Interpreter> = AtomicPtr::new(null_mut());
+
+/// `module` is never unloaded.
+pub fn bind(version: Version, module: &Module) {
+    let find = |name: &[u8]| module.defines(name, None);
+    let functions = find(b"PyGILState_GetThisThreadState")
+        .zip(find(b"Py_IsFinalizing").or_else(|| find(b"_Py_IsFinalizing")));
+    // SAFETY: those are the functions' types.
+    let interpreter = functions.map(|(own_state, is_ending)| unsafe {
+        Interpreter {
+            version,
+            own_state: core::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(own_state),
+            is_ending: core::mem::transmute::<usize, unsafe extern "C" fn() -> c_int>(is_ending),
+        }
+    });
+    INTERPRETER.store(interpreter.and_then(libraries::keep).unwrap_or(null_mut()), Release);
+}
+
+/// Sends `Message::PythonFrames`, if the thread has any.
+pub fn send() {
+    // SAFETY: neither function needs the GIL, or an interpreter that has started.
+    let found = unsafe {
+        INTERPRETER
+            .load(Acquire)
+            .as_ref()
+            .filter(|it| (it.is_ending)() == 0)
+            .map(|it| (it.version, (it.own_state)()))
+    };
+    let Some((version, state)) = found.filter(|(_, state)| *state != 0) else { return };
+    let tell = |frames: &[[[u8; 8]; 2]]| {
+        thread::send(Message::PythonFrames, &[frames.as_flattened().as_flattened()])
+    };
+    let (mut frames, mut count) = ([[[0; 8]; 2]; FRAMES_A_MESSAGE], 0);
+    // SAFETY: only a thread itself changes its chain of frames, until the interpreter ends.
+    let word = &mut |address| Some(unsafe { (address as *const u64).read() });
+    version.walk(state, word, |frame| {
+        frames
+            .iter_mut()
+            .skip(count)
+            .take(1)
+            .for_each(|it| *it = frame.encode().map(u64::to_le_bytes));
+        count = (count + 1) % FRAMES_A_MESSAGE;
+        (count == 0).then(|| tell(&frames));
+    });
+    frames.get(..count).filter(|it| !it.is_empty()).map(tell);
+}

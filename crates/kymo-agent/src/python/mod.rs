@@ -1,0 +1,90 @@
+//! Traces Python's calls, and tells the Python frames of GPU launches.
+//!
+//! All of it but `frames` runs with the GIL, as an extension module's code does.
+
+mod api;
+mod arguments;
+mod builtins;
+mod calls;
+mod evaluation;
+mod frames;
+mod monitoring;
+
+use core::ffi::c_char;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use api::{Api, Object};
+pub use calls::Tracer;
+pub use frames::send as send_frames;
+use kymo_abi::handshake::wish;
+use kymo_abi::python::{EVALUATOR, Version};
+use kymo_abi::record::Notice;
+
+use crate::runtime::{Module, bytes};
+use crate::{config, thread};
+
+type Initializer = unsafe extern "C" fn() -> Object;
+
+/// `struct _inittab`
+#[repr(C)]
+struct BuiltInModule {
+    name: *const c_char,
+    initialize: Initializer,
+}
+
+static IS_BOUND: AtomicBool = AtomicBool::new(false);
+static INITIALIZE_POSIX: AtomicUsize = AtomicUsize::new(0);
+
+/// Prepares for `module`, if it is the process's first interpreter. That has not started yet.
+pub fn bind(module: &Module, stays_loaded: bool) {
+    let find = |name: &str| module.defines(name.as_bytes(), None);
+    if find(EVALUATOR).is_none() || IS_BOUND.swap(true, Relaxed) {
+        return;
+    }
+    // SAFETY: `Py_Version` is an `unsigned long`.
+    let number = find("Py_Version").map(|it| unsafe { (it as *const u64).read() });
+    let version = Version::of(|name| find(name).is_some(), number);
+    version.filter(|_| stays_loaded).inspect(|it| frames::bind(*it, module));
+    if !config::get().wants(wish::PYTHON) {
+        return;
+    }
+    if version.and_then(|it| await_start(it, module)).is_none() {
+        thread::notify(Notice::UnknownPython, 0);
+    } else if number.is_some_and(|it| (0x030b_0000..0x030b_0400).contains(&it)) {
+        thread::notify(Notice::InlinedSubscripts, 0);
+    }
+}
+
+/// Every interpreter imports `posix` as it starts, with the GIL and before any code of the program's.
+/// An audit hook would come as early, but it would stay, and freeing it ends `python -X dev`.
+fn await_start(version: Version, module: &Module) -> Option<()> {
+    let table = module.defines(b"PyImport_Inittab", None)? as *const *mut BuiltInModule;
+    Api::load(version, module)?;
+    // SAFETY: that is a writable list which a null name ends, and embedders may change it until the start.
+    unsafe {
+        let entries = (0..).map(|index| table.read().add(index));
+        let posix = entries
+            .take_while(|it| !(**it).name.is_null())
+            .find(|it| bytes((**it).name) == b"posix")?;
+        INITIALIZE_POSIX.store((*posix).initialize as usize, Relaxed);
+        (*posix).initialize = start;
+    }
+    Some(())
+}
+
+unsafe extern "C" fn start() -> Object {
+    // SAFETY: the interpreter holds the GIL and has no exception, and the address is its own function's.
+    unsafe {
+        if let Some(api) = Api::get().filter(|it| (it.interpreter)() == (it.main_interpreter)()) {
+            let install = match api.version.minor() {
+                ..12 => evaluation::install,
+                _ => monitoring::install,
+            };
+            if install(api).is_none() {
+                (api.clear_error)();
+                thread::notify(Notice::UnknownPython, 0);
+            }
+        }
+        core::mem::transmute::<usize, Initializer>(INITIALIZE_POSIX.load(Relaxed))()
+    }
+}

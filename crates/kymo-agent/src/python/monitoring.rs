@@ -1,0 +1,154 @@
+//! The hook of 3.12 and later: a tool of `sys.monitoring`.
+
+use core::ffi::{CStr, c_char, c_int};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
+
+use super::api::{Api, Object, field, some};
+use super::calls::{self, Function};
+use super::{arguments, builtins};
+use crate::libraries;
+
+/// Debuggers, coverage tools, profilers and optimisers have 0, 1, 2 and 5.
+const TOOL: c_int = 4;
+const METH_VARARGS: c_int = 1;
+/// Where a built-in function has its entry point.
+const VECTORCALL: usize = 48;
+
+static DISABLE: AtomicPtr<core::ffi::c_void> = AtomicPtr::new(null_mut());
+
+type Callback = unsafe extern "C" fn(Object, *const Object, usize, Object) -> Object;
+
+/// Only the first four can be disabled for one function.
+const EVENTS: [(&CStr, Callback); 6] = [
+    (c"PY_START", on_code::<true, PLAIN, true>),
+    (c"PY_RESUME", on_code::<true, INTERIM, true>),
+    (c"PY_RETURN", on_code::<false, PLAIN, true>),
+    (c"PY_YIELD", on_code::<false, INTERIM, true>),
+    (c"PY_THROW", on_code::<true, INTERIM, false>),
+    (c"PY_UNWIND", on_code::<false, RAISED, false>),
+];
+const BUILTIN_EVENTS: [(&CStr, Callback); 3] = [
+    (c"CALL", on_call::<true, PLAIN>),
+    (c"C_RETURN", on_call::<false, PLAIN>),
+    (c"C_RAISE", on_call::<false, RAISED>),
+];
+
+/// `PyMethodDef`
+#[repr(C)]
+struct Method {
+    name: *const c_char,
+    body: unsafe extern "C" fn(Object, Object) -> Object,
+    flags: c_int,
+    documentation: *const c_char,
+}
+
+/// # Safety
+/// The thread holds the GIL. A failure leaves an exception.
+pub unsafe fn install(api: &Api) -> Option<()> {
+    // SAFETY: the caller's promise. Each format suits its arguments, and the few references are kept for good.
+    unsafe {
+        let monitoring = some((api.of_sys)(c"monitoring".as_ptr()))?;
+        if some((api.call_method)(monitoring, c"get_tool".as_ptr(), c"i".as_ptr(), TOOL))?
+            != api.none
+        {
+            return Some(());
+        }
+        calls::prepare(api)?;
+        DISABLE.store(some((api.attribute)(monitoring, c"DISABLE".as_ptr()))?, Relaxed);
+        some((api.call_method)(
+            monitoring,
+            c"use_tool_id".as_ptr(),
+            c"is".as_ptr(),
+            TOOL,
+            c"kymo".as_ptr(),
+        ))?;
+        let method = Method {
+            name: c"kymo".as_ptr(),
+            body: nothing,
+            flags: METH_VARARGS,
+            documentation: null_mut(),
+        };
+        let (method, events) =
+            (libraries::keep(method)?, some((api.attribute)(monitoring, c"events".as_ptr()))?);
+        let mut all = 0;
+        for (name, callback) in
+            EVENTS.iter().chain(BUILTIN_EVENTS.iter().filter(|_| builtins::are_wanted()))
+        {
+            let event =
+                (api.integer)(some((api.attribute)(events, name.as_ptr()))?, &mut 0) as c_int;
+            let function = some((api.new_function)(method.cast(), null_mut(), null_mut()))?;
+            // The usual entry point counts towards the limit of recursion.
+            function.byte_add(VECTORCALL).cast::<Callback>().write(*callback);
+            some((api.call_method)(
+                monitoring,
+                c"register_callback".as_ptr(),
+                c"iiO".as_ptr(),
+                TOOL,
+                event,
+                function,
+            ))?;
+            all |= event;
+        }
+        some((api.call_method)(monitoring, c"set_events".as_ptr(), c"ii".as_ptr(), TOOL, all))
+            .map(drop)
+    }
+}
+
+/// `None` needs no reference in these versions.
+extern "C" fn nothing(_: Object, _: Object) -> Object {
+    Api::get().map_or(null_mut(), |api| api.none)
+}
+
+/// The argument at `index`, unless the program has found the callback and called it with fewer.
+#[inline(always)]
+unsafe fn argument(all: *const Object, count: usize, index: usize) -> Option<Object> {
+    // SAFETY: the caller passes a vectorcall's arguments. The count's top bit is a flag.
+    (index < count << 1 >> 1).then(|| unsafe { all.add(index).read() })
+}
+
+unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN_DISABLE: bool>(
+    _: Object,
+    all: *const Object,
+    count: usize,
+    _: Object,
+) -> Object {
+    let Some(api) = Api::get() else { return null_mut() };
+    // SAFETY: the interpreter holds the GIL and the code object, and the frame is the thread's own.
+    unsafe {
+        let Some(code) =
+            argument(all, count, 0).filter(|it| super::api::type_of(*it) == api.code_type)
+        else {
+            return api.none;
+        };
+        let function = Function::of_code(api, code);
+        if function.is_switched_off() {
+            let answer = if CAN_DISABLE { DISABLE.load(Relaxed) } else { api.none };
+            (api.keep)(answer);
+            return answer;
+        }
+        if !IS_ENTRY {
+            function.exit(api, PASSAGE);
+        } else if function.enter(api, PASSAGE) && PASSAGE == PLAIN {
+            arguments::tell(api, code, || {
+                let word = &mut |address| Some(field(address as Object, 0));
+                some(api.version.innermost((api.thread_state)() as u64, word)? as Object)
+            });
+        }
+        api.none
+    }
+}
+
+unsafe extern "C" fn on_call<const IS_ENTRY: bool, const PASSAGE: u64>(
+    _: Object,
+    all: *const Object,
+    count: usize,
+    _: Object,
+) -> Object {
+    let Some(api) = Api::get() else { return null_mut() };
+    // SAFETY: the interpreter holds the GIL and what is called.
+    unsafe { argument(all, count, 2).inspect(|it| builtins::pass(api, *it, IS_ENTRY, PASSAGE)) };
+    api.none
+}

@@ -1,0 +1,98 @@
+//! Measures the crossovers between tiers, and keeps them for this machine.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kymo_collective::{Crossovers, Group, Operation, Settings, Tier, Trial};
+
+use super::flags::Sweep;
+use crate::output::{print, printable, say};
+
+const ROUNDS: usize = 5;
+/// Each measurement moves about this much, in 3 to 2000 operations.
+const BYTES_A_TRIAL: u64 = 32 << 20;
+const LARGEST_LL: u64 = 64 << 10;
+
+/// A home folder may be shared by many machines.
+fn path(sweep: &Sweep) -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let folder = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))?;
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let name = format!(
+        "{}-host-{}-{}.json",
+        host.trim().replace('/', "_"),
+        sweep.collective.name(),
+        sweep.ranks
+    );
+    Some(folder.join("kymo/collective").join(name))
+}
+
+pub fn load(sweep: &Sweep) -> Option<(PathBuf, Settings)> {
+    let path = path(sweep).filter(|it| it.exists())?;
+    let read = || {
+        anyhow::Ok(serde_json::from_str::<Crossovers>(
+            std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'),
+        )?)
+    };
+    let warn = |error: &_| {
+        say(format_args!("warning: {} is ignored: {error}. Run --tune again", path.display()))
+    };
+    let crossovers = read().inspect_err(warn).ok()?;
+    Some((path, crossovers.into()))
+}
+
+/// The best of some rounds in which the tiers take turns.
+fn times(group: &mut Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
+    let (collective, root, is_in_place) = (sweep.collective, sweep.roots[0], sweep.placements[1]);
+    let repeats = (BYTES_A_TRIAL / bytes).clamp(3, 2000);
+    let trial = Trial { warm_ups: 1, repeats, is_blocking: false, checks: 0, element_bytes: 1 };
+    let mut least = vec![f64::INFINITY; collective.tiers().len()];
+    for _ in 0..ROUNDS {
+        for (tier, least) in collective.tiers().iter().zip(&mut least) {
+            if *tier != Tier::Ll || bytes <= LARGEST_LL {
+                let plan = Settings { tier: Some(*tier), ..sweep.settings }.plan(
+                    collective,
+                    bytes,
+                    1,
+                    sweep.ranks,
+                );
+                let all = group
+                    .measure(Operation { collective, bytes, root, is_in_place, plan }, trial)?;
+                *least = least.min(all.iter().map(|it| it.seconds).fold(0.0, f64::max));
+            }
+        }
+    }
+    Ok(least)
+}
+
+pub fn tune(group: &mut Group, sweep: &Sweep) -> Result<()> {
+    let path = path(sweep)
+        .context("there is nowhere to keep the thresholds. Set HOME or XDG_CONFIG_HOME")?;
+    let mut sizes =
+        Vec::from_iter(sweep.sizes.iter().map(|it| sweep.elements(*it, 1)).filter(|it| *it > 0));
+    sizes.sort_unstable();
+    anyhow::ensure!(!sizes.is_empty(), "every size is zero, so there is nothing to tune. Raise -e");
+    let names =
+        String::from_iter(sweep.collective.tiers().iter().map(|it| format!("{:>11}", it.name())));
+    print(&format!("# Tuning, in microseconds\n#  bytes a rank{names}\n"))?;
+    let mut all = Vec::new();
+    for bytes in sizes {
+        let times = times(group, sweep, bytes)?;
+        let show = |it: &f64| {
+            if it.is_finite() { format!("{:>11.2}", it * 1e6) } else { format!("{:>11}", "N/A") }
+        };
+        print(&format!("#{bytes:>14}{}\n", String::from_iter(times.iter().map(show))))?;
+        all.push((bytes, times));
+    }
+    let crossovers = kymo_collective::crossovers(sweep.collective, &all);
+    let save = || {
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)?;
+        let file = tempfile::NamedTempFile::new_in(folder)?;
+        serde_json::to_writer_pretty(&file, &crossovers)?;
+        anyhow::Ok(file.persist(&path)?)
+    };
+    print(&format!("# Best: {}\n", serde_json::to_string(&crossovers)?))?;
+    let shown = printable(&path.to_string_lossy());
+    save().map(drop).map_err(|error| anyhow::anyhow!("cannot write {shown}: {error}. Set XDG_CONFIG_HOME, or give the thresholds above as flags"))
+}

@@ -1,0 +1,177 @@
+//! `kymo collective`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use kymo_collective::{Collective, Group, Operation, Room, Settings, Trial};
+use serde_json::json;
+
+pub use crate::collective::flags::Flags as Arguments;
+use crate::collective::flags::{Loops, Sweep};
+use crate::collective::table::{Cell, HEADING, Row, Totals};
+use crate::collective::tuned;
+use crate::output::{print, printable, say};
+
+/// As in nccl-tests.
+const FAILED: u8 = 7;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|it| it.to_string_lossy().into())
+}
+
+pub fn collective(arguments: Arguments) -> Result<ExitCode> {
+    let (mut sweep, loops) = (arguments.sweep()?, &arguments.loops);
+    let (inherited, warnings) = kymo_collective::from_variables(sweep.collective, variable);
+    warnings.iter().for_each(|it| say(format_args!("warning: {it}")));
+    sweep.settings = sweep.settings.or(inherited);
+    let json = loops.output_file.as_deref().map(Json::create).transpose()?;
+
+    let (ranks, output_bytes) = (sweep.ranks, sweep.sizes.iter().copied().max().unwrap_or(0));
+    let input_bytes =
+        if sweep.placements[0] { output_bytes / sweep.collective.parts(ranks) } else { 0 };
+    // SAFETY: this command starts no thread.
+    let mut group =
+        unsafe { Group::start(Room { ranks, input_bytes, output_bytes }, sweep.timeout)? };
+    if kymo_collective::wants_self_test(variable) {
+        group.self_test()?;
+    }
+    if arguments.tune {
+        tuned::tune(&mut group, &sweep)?;
+    }
+    let tuned = tuned::load(&sweep);
+    let settings = sweep.settings.or(tuned.as_ref().map(|it| it.1).unwrap_or_default());
+    let source = tuned
+        .map(|(path, _)| format!("# Tuned thresholds: {}\n", printable(&path.to_string_lossy())));
+    print(&format!(
+        "{}{}{HEADING}",
+        source.unwrap_or_default(),
+        preamble(&sweep, &settings, loops, &group)
+    ))?;
+
+    let (mut totals, mut rows) = (Totals::default(), Vec::new());
+    let measured = measure(&mut group, &sweep, &settings, loops, |row| {
+        totals.add(&row);
+        print(&row.line())?;
+        rows.extend(json.is_some().then_some(row));
+        Ok(())
+    });
+    let ended = measured.and_then(|()| Ok(group.finish()?));
+    let results = json!({
+        "collective": sweep.collective.name(), "transport": "host", "ranks": ranks, "complete": ended.is_ok(),
+        "results": rows, "failed_checks": totals.failed_checks, "average_busbw": totals.mean_busbw(),
+    });
+    json.map(|it| it.write(&results)).transpose()?;
+    ended?;
+    let wanted = variable("NCCL_TESTS_MIN_BW").and_then(|it| it.trim().parse().ok());
+    let (footer, has_passed) = totals.footer(sweep.collective, wanted);
+    print(&footer)?;
+    Ok(if has_passed { ExitCode::SUCCESS } else { FAILED.into() })
+}
+
+/// It is made first, so that a bad path does not cost a run.
+struct Json<'a>(&'a std::path::Path, tempfile::NamedTempFile);
+
+impl<'a> Json<'a> {
+    fn refusal(path: &std::path::Path, error: impl std::fmt::Display) -> anyhow::Error {
+        anyhow!("cannot write {}: {error}. Choose another -J", path.display())
+    }
+
+    fn create(path: &'a std::path::Path) -> Result<Self> {
+        anyhow::ensure!(!path.exists() || path.is_file(), Self::refusal(path, "it is not a file"));
+        let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let file = tempfile::Builder::new().permissions(readable).tempfile_in(folder);
+        Ok(Self(path, file.map_err(|error| Self::refusal(path, error.kind()))?))
+    }
+
+    fn write(self, results: &serde_json::Value) -> Result<()> {
+        std::fs::write(self.1.path(), format!("{results:#}\n"))
+            .map_err(|error| Self::refusal(self.0, error))?;
+        self.1.persist(self.0).map(drop).map_err(|error| Self::refusal(self.0, error))
+    }
+}
+
+fn preamble(sweep: &Sweep, settings: &Settings, loops: &Loops, group: &Group) -> String {
+    let (element_bytes, mut tiers) = (sweep.types[0].1, Vec::new());
+    for size in &sweep.sizes {
+        let elements = sweep.elements(*size, element_bytes);
+        tiers.push((
+            settings.plan(sweep.collective, elements, element_bytes, sweep.ranks).tier,
+            size,
+        ));
+    }
+    tiers.dedup_by_key(|it| it.0);
+    let tiers = Vec::from_iter(
+        tiers.iter().take(8).map(|(tier, size)| format!("{} from {size}", tier.name())),
+    );
+    let ranks = group
+        .pids()
+        .enumerate()
+        .map(|(rank, pid)| format!("#  Rank {rank:2} Pid {pid:6} on host memory\n"));
+    format!(
+        "# {} ranks: {} warmup iters: {} iters: {} agg iters: {} validation: {}\n# Tiers: {}\n#\n# Using devices\n{}",
+        sweep.collective.name(),
+        sweep.ranks,
+        loops.warmup_iters,
+        loops.iters,
+        loops.agg_iters,
+        loops.check,
+        tiers.join(", "),
+        String::from_iter(ranks),
+    )
+}
+
+fn measure(
+    group: &mut Group,
+    sweep: &Sweep,
+    settings: &Settings,
+    loops: &Loops,
+    mut show: impl FnMut(Row) -> Result<()>,
+) -> Result<()> {
+    let (collective, cycles) =
+        (sweep.collective, (1..).take_while(|it| loops.run_cycles == 0 || *it <= loops.run_cycles));
+    let [warm_ups, repeats] =
+        [loops.warmup_iters, loops.iters].map(|it| u64::from(it) * u64::from(loops.agg_iters));
+    for &(kind, element_bytes) in cycles.flat_map(|_| &sweep.types) {
+        let trial = Trial {
+            warm_ups,
+            repeats,
+            is_blocking: loops.blocking != 0,
+            checks: loops.check,
+            element_bytes,
+        };
+        for (&root, &size) in
+            sweep.roots.iter().flat_map(|root| sweep.sizes.iter().map(move |size| (root, size)))
+        {
+            let count = sweep.elements(size, element_bytes);
+            let (bytes, plan) = (
+                count * element_bytes,
+                settings.plan(collective, count, element_bytes, sweep.ranks),
+            );
+            let size = bytes * collective.parts(sweep.ranks);
+            let mut cell =
+                |is_in_place: bool| {
+                    let operation = Operation { collective, bytes, root, is_in_place, plan };
+                    let all = sweep.placements[usize::from(is_in_place)]
+                        .then(|| group.measure(operation, trial))
+                        .transpose()?;
+                    anyhow::Ok(all.map(|all| {
+                        Cell::new(collective, size, &all, loops.average, loops.check > 0)
+                    }))
+                };
+            let (out_of_place, in_place) = (cell(false)?, cell(true)?);
+            let root = if collective == Collective::Broadcast { root.into() } else { -1 };
+            show(Row {
+                size,
+                count,
+                r#type: kind,
+                root,
+                tier: plan.tier.name(),
+                blocks: plan.blocks,
+                out_of_place,
+                in_place,
+            })?;
+        }
+    }
+    Ok(())
+}

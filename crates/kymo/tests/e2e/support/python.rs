@@ -1,0 +1,25 @@
+//! The interpreters that `scripts/setup` installs.
+
+use super::{repository, tool};
+
+/// One from conda-forge, which takes `micromamba` to install. CI must have them.
+pub fn conda_python(version: &str) -> Option<String> {
+    let path = repository(&format!("target/tools/pythons/{version}/bin/python"));
+    let exists = std::path::Path::new(&path).exists();
+    if !exists {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{path} is missing");
+        eprintln!("skipped: {path} is missing");
+    }
+    exists.then_some(path)
+}
+
+/// The distribution's, in a shared library, and those that `KYMO_PYTHONS` names, which are static.
+pub fn pythons() -> impl Iterator<Item = String> {
+    let versions = std::env::var("KYMO_PYTHONS").unwrap_or("3.9 3.12 3.14".into());
+    let all = Vec::from_iter(versions.split(' ').filter_map(conda_python));
+    all.into_iter().chain([tool("python")]).inspect(|it| eprintln!("with {it}"))
+}
+
+pub fn script(name: &str) -> String {
+    repository(&format!("crates/kymo/tests/programs/{name}"))
+}
