@@ -1,12 +1,13 @@
 //! A binary that a sampled process has mapped. Opening it reads its headers only.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
@@ -17,6 +18,7 @@ use crate::unwind::{Rule, Tables};
 
 /// The headers and the build id lie in this many first bytes.
 const HEAD_BYTES: usize = 1024;
+const MAX_GUESSES: usize = 20_000;
 
 enum Contents {
     Mapped(File, Mmap),
@@ -35,6 +37,8 @@ pub struct CodeFile {
     /// Slow to prepare, so they wait until the index has failed.
     other_tables: OnceLock<Vec<Tables>>,
     main: OnceLock<Range<u64>>,
+    /// They cut later searches short.
+    guessed: Mutex<BTreeMap<u64, Rule>>,
     /// Whether it has been read since its pages were last let go.
     is_touched: AtomicBool,
 }
@@ -62,7 +66,7 @@ impl CodeFile {
     }
 
     fn from_elf(path: &Path, contents: Contents) -> Self {
-        let (head, segments, indexed, other_tables, main, is_touched) = Default::default();
+        let (head, segments, indexed, other_tables, main, guessed, is_touched) = Default::default();
         let mut code = Self {
             path: path.into(),
             contents,
@@ -71,6 +75,7 @@ impl CodeFile {
             indexed,
             other_tables,
             main,
+            guessed,
             is_touched,
         };
         code.head = code.bytes().iter().take(HEAD_BYTES).copied().collect();
@@ -177,7 +182,12 @@ impl CodeFile {
 
     /// A rule for code that has no tables, from what it does before it returns.
     pub fn guess_rule(&self, address: u64) -> Option<Rule> {
-        arch::rule_from_code(&|it| self.loaded(it), address)
+        let mut guessed = self.guessed.lock().ok()?;
+        let rule = arch::rule_from_code(&|it| self.loaded(it), address, &guessed)?;
+        if guessed.len() < MAX_GUESSES {
+            guessed.insert(address, rule.clone());
+        }
+        Some(rule)
     }
 
     /// The call that returns to `address`, if there is one.

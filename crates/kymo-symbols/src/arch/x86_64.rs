@@ -1,5 +1,7 @@
 //! x86-64 registers, and what instructions reveal of a frame where the tables do not.
 
+use std::collections::BTreeMap;
+
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::unwind::{Rule, Source};
@@ -163,14 +165,21 @@ struct Way {
     saved: Vec<(u8, i64)>,
 }
 
-/// Derives the rule at `address` by following the code to a return.
-pub fn rule_from_code<'a>(code: &impl Code<'a>, address: u64) -> Option<Rule> {
+/// Derives the rule at `address` by following the code to a return, or to an address whose rule is `known`.
+pub fn rule_from_code<'a>(
+    code: &impl Code<'a>,
+    address: u64,
+    known: &BTreeMap<u64, Rule>,
+) -> Option<Rule> {
     let first = Way { address, base: SP, offset: 0, highest: 0, changed: 0, saved: Vec::new() };
     let (mut ways, mut seen) = (vec![first], std::collections::HashSet::new());
     while let Some(mut way) = ways.pop().filter(|_| seen.len() < SEARCH_STEPS) {
         let Some(instruction) = instructions(code, way.address).next() else { continue };
         if !seen.insert(way.address) {
             continue;
+        }
+        if let Some(rule) = known.get(&way.address).filter(|it| way.has_kept(it)) {
+            return Some(rule.clone());
         }
         way.address = instruction.next_ip();
         let jumped = |way: &Way| Way { address: instruction.near_branch_target(), ..way.clone() };
@@ -190,6 +199,13 @@ pub fn rule_from_code<'a>(code: &impl Code<'a>, address: u64) -> Option<Rule> {
 }
 
 impl Way {
+    /// Whether all that the rule builds on is as it was at the start.
+    fn has_kept(&self, rule: &Rule) -> bool {
+        (self.base, self.offset, self.highest) == (SP, 0, 0)
+            && self.saved.is_empty()
+            && rule.base().is_some_and(|it| self.changed >> it & 1 == 0)
+    }
+
     /// `None` if the stack pointer can no longer be followed.
     fn apply(mut self, instruction: &Instruction) -> Option<Self> {
         let is_leave = instruction.mnemonic() == Mnemonic::Leave;

@@ -47,6 +47,11 @@ impl Rule {
         arch::frame_pointer_rule()
     }
 
+    /// The register that the frame is found by, if it is that simple.
+    pub(crate) fn base(&self) -> Option<u8> {
+        if let Source::Register(number, _) = self.frame { Some(number) } else { None }
+    }
+
     /// Whether the code has no caller, as at the start of a thread.
     pub fn is_outermost(&self) -> bool {
         self.changed.iter().all(|(register, source)| *register != PC || *source == Source::Unknown)

@@ -98,7 +98,8 @@ fn trace_briefly<'a>(folder: &'a Folder, server: &Server, options: &[&str]) -> R
 #[test]
 fn functions_twenty_times_on_eight_busy_threads() {
     let folder = Folder::with("busy.c");
-    let mut server = serve(&folder);
+    // Together, its threads get about as much CPU as each reader of the runs does.
+    let mut server = Server::start(folder.command(&["nice", "-n", "8", "./app", "serve"]));
     let choices: [&[&str]; 4] = [
         &["--functions"],
         &["--loops"],

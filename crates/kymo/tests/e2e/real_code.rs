@@ -32,8 +32,8 @@ fn the_sqlite_shell() {
 #[test]
 fn cpython_passes_its_own_tests() {
     let folder = Folder::new();
-    check_cpython(&folder, &["--libraries", "libpython", "--python"]);
-    assert!(folder.recorded().calls("TestCase.run") >= 300);
+    let recorded = check_cpython(&folder, &["--libraries", "libpython", "--python"]);
+    assert!(recorded.calls("TestCase.run") >= 300);
 }
 
 #[test]
@@ -60,12 +60,14 @@ fn clang_compiles_with_a_rewritten_llvm() {
     assert!(recorded.list("regions").len() > 5000);
 }
 
-fn check_cpython(folder: &Folder, options: &[&str]) {
+fn check_cpython<'a>(folder: &'a Folder, options: &[&str]) -> Recorded<'a> {
     let suites = [
         "grammar",
         "generators",
-        "coroutines",
-        "tuple",
+        "yield_from",
+        "raise",
+        "super",
+        "property",
         "class",
         "with",
         "scope",
@@ -85,4 +87,5 @@ fn check_cpython(folder: &Folder, options: &[&str]) {
     assert!(passed.parse::<u32>().unwrap() >= 300, "{stderr}");
     assert_nearly_all_exact(&recorded, 4000);
     assert!(recorded.calls("_PyEval_EvalFrameDefault") > 1000);
+    recorded
 }

@@ -15,12 +15,16 @@ KEPT int depth_here(void **last) {
     return depth;
 }
 
+// Counted from the end of a handler, which on a slow machine would otherwise leave no time for the rest.
+#define INTERRUPT_SOON() setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 100}}, NULL)
+
 KEPT void handler(int signal) {
     COUNT();
     void *last;
     depth_here(&last);
     broken += last != outermost;
     interruptions += signal == SIGALRM;
+    INTERRUPT_SOON();
 }
 
 KEPT long leaf(long n) { COUNT(); return n * 3; }
@@ -32,7 +36,7 @@ KEPT int nested(int n) { COUNT(); return (n ? nested(n - 1) : depth_here(&outerm
 int main(void) {
     printf("depth %d\n", nested(0));
     signal(SIGALRM, handler);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 150}, {0, 150}}, NULL);
+    INTERRUPT_SOON();
     for (volatile long sum = 0; interruptions < 600;) sum += middle(sum & 7);
     signal(SIGALRM, SIG_IGN);
     printf("broken %d\n", broken);
