@@ -122,7 +122,7 @@ impl Losses {
             ),
             (
                 names.folded,
-                "regions stand as [other], as there are too many names. Keep numbers out of them",
+                "regions or arguments stand as [other], as there are too many names. Keep numbers out of them",
             ),
             (
                 self.damaged_rings,

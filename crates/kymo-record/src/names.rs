@@ -60,7 +60,9 @@ impl Names {
             }
             None => (category, text.to_string()),
         };
-        if self.known.len() >= MAX_NAMES && !self.known.contains(&key) {
+        // The texts of arguments must leave room for the names of regions.
+        let limit = if category == Category::Symbol { MAX_NAMES / 2 } else { MAX_NAMES };
+        if self.known.len() >= limit && !self.known.contains(&key) {
             self.folded += 1;
             return part.name(category, "[other]");
         }

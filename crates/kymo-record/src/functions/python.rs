@@ -73,7 +73,7 @@ impl Python {
         self.choice.as_ref().filter(|_| !self.has_chosen).map(|_| match self.has_run {
             true => "No Python function that ran matches the selection. Patterns see qualified names, \
                      such as Model.forward, and the names of files",
-            false => "--python traced no calls, as no CPython ran while the recording was on. Check the command",
+            false => "--python traced no calls, as no known CPython ran while the recording was on. Check the command",
         })
     }
 }

@@ -1,5 +1,7 @@
 //! `kymo collective`
 
+use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
@@ -10,7 +12,7 @@ pub use crate::collective::flags::Flags as Arguments;
 use crate::collective::flags::{Loops, Sweep};
 use crate::collective::table::{Cell, HEADING, Row, Totals};
 use crate::collective::tuned;
-use crate::output::{print, printable, say};
+use crate::output::{print, printable, say, unless_closed};
 
 /// As in nccl-tests.
 const FAILED: u8 = 7;
@@ -24,7 +26,6 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     let (inherited, warnings) = kymo_collective::from_variables(sweep.collective, variable);
     warnings.iter().for_each(|it| say(format_args!("warning: {it}")));
     sweep.settings = sweep.settings.or(inherited);
-    let json = loops.output_file.as_deref().map(Json::create).transpose()?;
 
     let (ranks, output_bytes) = (sweep.ranks, sweep.sizes.iter().copied().max().unwrap_or(0));
     let input_bytes =
@@ -35,6 +36,7 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     if kymo_collective::wants_self_test(variable) {
         group.self_test()?;
     }
+    let json = loops.output_file.as_deref().map(Json::create).transpose()?;
     if arguments.tune {
         tuned::tune(&mut group, &sweep)?;
     }
@@ -51,9 +53,11 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     let (mut totals, mut rows) = (Totals::default(), Vec::new());
     let measured = measure(&mut group, &sweep, &settings, loops, |row| {
         totals.add(&row);
-        print(&row.line())?;
+        let written = std::io::stdout().write_all(row.line().as_bytes());
         rows.extend(json.is_some().then_some(row));
-        Ok(())
+        // Endless cycles end with their reader.
+        let goes_on = written.is_ok() || loops.run_cycles != 0;
+        unless_closed(written).map(|()| goes_on)
     });
     let ended = measured.and_then(|()| Ok(group.finish()?));
     let results = json!({
@@ -68,26 +72,22 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     Ok(if has_passed { ExitCode::SUCCESS } else { FAILED.into() })
 }
 
-/// It is made first, so that a bad path does not cost a run.
-struct Json<'a>(&'a std::path::Path, tempfile::NamedTempFile);
+/// The file of `-J`.
+struct Json<'a>(&'a Path);
 
 impl<'a> Json<'a> {
-    fn refusal(path: &std::path::Path, error: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!("cannot write {}: {error}. Choose another -J", path.display())
-    }
-
-    fn create(path: &'a std::path::Path) -> Result<Self> {
-        anyhow::ensure!(!path.exists() || path.is_file(), Self::refusal(path, "it is not a file"));
-        let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let file = tempfile::Builder::new().permissions(readable).tempfile_in(folder);
-        Ok(Self(path, file.map_err(|error| Self::refusal(path, error.kind()))?))
+    /// It is tried first, so that a bad path does not cost a run.
+    fn create(path: &'a Path) -> Result<Self> {
+        let opened = std::fs::File::options().append(true).create(true).open(path);
+        opened.map(|_| Self(path)).map_err(|error| Self(path).refusal(error))
     }
 
     fn write(self, results: &serde_json::Value) -> Result<()> {
-        std::fs::write(self.1.path(), format!("{results:#}\n"))
-            .map_err(|error| Self::refusal(self.0, error))?;
-        self.1.persist(self.0).map(drop).map_err(|error| Self::refusal(self.0, error))
+        std::fs::write(self.0, format!("{results:#}\n")).map_err(|error| self.refusal(error))
+    }
+
+    fn refusal(self, error: std::io::Error) -> anyhow::Error {
+        anyhow!("cannot write {}: {error}. Choose another -J", self.0.display())
     }
 }
 
@@ -126,7 +126,7 @@ fn measure(
     sweep: &Sweep,
     settings: &Settings,
     loops: &Loops,
-    mut show: impl FnMut(Row) -> Result<()>,
+    mut show: impl FnMut(Row) -> Result<bool>,
 ) -> Result<()> {
     let (collective, cycles) =
         (sweep.collective, (1..).take_while(|it| loops.run_cycles == 0 || *it <= loops.run_cycles));
@@ -161,7 +161,7 @@ fn measure(
                 };
             let (out_of_place, in_place) = (cell(false)?, cell(true)?);
             let root = if collective == Collective::Broadcast { root.into() } else { -1 };
-            show(Row {
+            let row = Row {
                 size,
                 count,
                 r#type: kind,
@@ -170,7 +170,10 @@ fn measure(
                 blocks: plan.blocks,
                 out_of_place,
                 in_place,
-            })?;
+            };
+            if !show(row)? {
+                return Ok(());
+            }
         }
     }
     Ok(())

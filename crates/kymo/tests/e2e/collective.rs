@@ -92,6 +92,11 @@ fn the_table_is_that_of_nccl_tests() {
         table.matches("#  Rank").count() == 4 && table.contains("# Out of bounds values : 0 OK\n")
     );
 
+    let endless = format!("XDG_CONFIG_HOME=. timeout 60 '{KYMO}' collective broadcast -e 1K -N 0");
+    assert_eq!(
+        folder.shell(&format!("exec 3>&1; {{ {endless}; echo $? >&3; }} | head -n 20 >first")),
+        "0\n"
+    );
     let slow =
         collective(&folder, "broadcast -e 1K").env("NCCL_TESTS_MIN_BW", "1e9").output().unwrap();
     assert!(status(&slow) == 7 && text(&slow.stdout).contains(" FAILED\n#\n"));

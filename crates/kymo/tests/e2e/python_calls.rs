@@ -83,6 +83,14 @@ fn calls_of_c_functions_and_arguments() {
 }
 
 #[test]
+fn arguments_do_not_crowd_out_the_names_of_functions() {
+    let (folder, options) = (Folder::new(), ["--python-arguments", "--no-sample"]);
+    let recorded = folder.sample(&options, &[&tool("python"), &script("calling.py"), "many_texts"]);
+    assert_eq!(["take", "slow"].map(|it| recorded.calls(it)), [210_000, 1]);
+    recorded.assert_gap("arguments stand as [other]");
+}
+
+#[test]
 fn filters_windows_and_budgets_apply() {
     let (folder, calling) = (Folder::new(), script("calling.py"));
     for python in [pythons().nth(1).unwrap_or(tool("python")), tool("python")] {
@@ -105,7 +113,7 @@ fn filters_windows_and_budgets_apply() {
         assert!(recorded.calls("leaf") < 1_500_000 && recorded.calls("work") == 300);
         assert_eq!(recorded.nesting().callers("slow"), ["hot"]);
     }
-    folder.sample(&TRACED, &["true"]).assert_gap("no CPython ran");
+    folder.sample(&TRACED, &["true"]).assert_gap("no known CPython ran");
 }
 
 fn with_packages<'a>(python: &'a str, path: &'a str, words: &[&'a str]) -> Vec<&'a str> {

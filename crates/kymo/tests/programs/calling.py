@@ -143,6 +143,16 @@ def details():
         leaf()
 
 
+def many_texts():
+    for number in range(210_000):
+        take(f"text {number}")
+    slow()
+
+
+def take(text):
+    pass
+
+
 def slow():
     time.sleep(0.001)
 
