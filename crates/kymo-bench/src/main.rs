@@ -31,6 +31,7 @@ type Section = fn(&Workbench) -> Result<Vec<Row>>;
 const SECTIONS: [(&str, Section); 15] = [
     ("memory", memory::measure),
     ("import", importing::measure),
+    ("ranks", runtimes::many_parts),
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
     ("sampling", sampling::measure),
@@ -38,7 +39,6 @@ const SECTIONS: [(&str, Section); 15] = [
     ("rewriting", rewriting::measure),
     ("budget", budget::measure),
     ("runtimes", runtimes::calls),
-    ("ranks", runtimes::many_parts),
     ("python", python::measure),
     ("collective", collective::measure),
     ("causal", causal::measure),

@@ -54,5 +54,6 @@ fn read(path: &Path, run: &Run) -> Option<(String, bool)> {
     let bytes = std::fs::read(path).ok()?;
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|it| it.into_bytes().into_iter().map(char::from).collect());
-    Some((text.trim_start_matches('\u{feff}').into(), is_newer))
+    // Compilers count a lone carriage return as the end of a line too.
+    Some((text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), is_newer))
 }

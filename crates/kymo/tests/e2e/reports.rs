@@ -103,3 +103,16 @@ fn the_demo_shows_its_threads_and_its_advice_works() {
     let results: Vec<_> = advice.map(|line| folder.shell(line)).collect();
     assert_eq!(results.len(), 3);
 }
+
+#[test]
+fn annotated_source_is_right_whatever_ends_its_lines() {
+    let folder = Folder::new();
+    for end in ["\n", "\r\n", "\r"] {
+        let lines = ["def hot():", "    for _ in range(8000000): pass", "hot()", ""];
+        std::fs::write(folder.path("hot.py"), lines.join(end)).unwrap();
+        folder.sample(&[], &["/usr/bin/python3", "hot.py"]);
+        succeed(&mut folder.kymo(&["report", "run.kymo", "--html", "page.html", "--force"]));
+        let page = std::fs::read_to_string(folder.path("page.html")).unwrap();
+        assert!(page.contains(&format!("\"{}\"],[3,", lines[1])), "{end:?}");
+    }
+}
