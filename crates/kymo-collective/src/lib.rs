@@ -12,7 +12,7 @@ mod tuning;
 mod variables;
 
 pub use host::{Error, Group, MAX_RANKS, Room};
-pub use policy::{Collective, MAX_SEGMENT, Plan, Settings, Tier};
+pub use policy::{Collective, MAX_LL_BYTES, MAX_SEGMENT, Plan, Settings, Tier};
 use serde::{Deserialize, Serialize};
 pub use tuning::{Crossovers, crossovers};
 pub use variables::{from_variables, wants_self_test};

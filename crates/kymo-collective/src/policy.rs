@@ -6,7 +6,8 @@ const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 /// The longest single copy. A copy engine's length has 30 bits, and some stall well before that.
 pub const MAX_SEGMENT: u64 = 128 * MIB;
-const MAX_LL_BYTES: u64 = 64 * KIB;
+/// The most that the policy gives to [`Tier::Ll`].
+pub const MAX_LL_BYTES: u64 = 64 * KIB;
 const MAX_RING_BLOCKS: u64 = 128;
 const MAX_CHUNKS: u64 = 256;
 const LEAST_POOL: u64 = 16;

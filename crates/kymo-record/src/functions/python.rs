@@ -5,8 +5,9 @@ use kymo_patch::Pattern;
 use kymo_store::NameId;
 use rustc_hash::FxHashMap;
 
-/// Their functions only pass regions on.
-const OWN_PACKAGES: [&str; 2] = ["/kymo/__init__.py", "/rocprofsys/"];
+/// Those of `api/python` whose functions only pass regions on.
+const OWN_FILES: [&str; 3] =
+    ["/kymo/__init__.py", "/rocprofsys/profiler.py", "/rocprofsys/user.py"];
 
 /// A function is traced if it matches one pattern of each list of wanted ones that is not empty, and
 /// no excluded one.
@@ -37,11 +38,11 @@ impl PythonChoice {
         let (by_name, by_path) =
             (|it: &Pattern| it.matches_function(name), |it: &Pattern| it.matches_file(path));
         let is_wanted = (self.functions.is_empty() || self.functions.iter().any(by_name))
-            & (self.modules.is_empty() || self.modules.iter().any(by_path));
+            && (self.modules.is_empty() || self.modules.iter().any(by_path));
         is_wanted
             && !self.excluded_functions.iter().any(by_name)
             && !self.excluded_modules.iter().any(by_path)
-            && !OWN_PACKAGES.iter().any(|it| path.contains(it))
+            && !OWN_FILES.iter().any(|it| path.ends_with(it))
     }
 }
 

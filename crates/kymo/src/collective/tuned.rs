@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kymo_collective::{Crossovers, Group, Operation, Settings, Tier, Trial};
+use kymo_collective::{Crossovers, Group, MAX_LL_BYTES, Operation, Settings, Tier, Trial};
 
 use super::flags::Sweep;
 use crate::output::{print, printable, say};
@@ -11,7 +11,6 @@ use crate::output::{print, printable, say};
 const ROUNDS: usize = 5;
 /// Each measurement moves about this much, in 3 to 2000 operations.
 const BYTES_A_TRIAL: u64 = 32 << 20;
-const LARGEST_LL: u64 = 64 << 10;
 
 /// A home folder may be shared by many machines.
 fn path(sweep: &Sweep) -> Option<PathBuf> {
@@ -49,7 +48,7 @@ fn times(group: &mut Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
     let mut least = vec![f64::INFINITY; collective.tiers().len()];
     for _ in 0..ROUNDS {
         for (tier, least) in collective.tiers().iter().zip(&mut least) {
-            if *tier != Tier::Ll || bytes <= LARGEST_LL {
+            if *tier != Tier::Ll || bytes <= MAX_LL_BYTES {
                 let plan = Settings { tier: Some(*tier), ..sweep.settings }.plan(
                     collective,
                     bytes,

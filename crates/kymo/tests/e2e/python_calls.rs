@@ -91,6 +91,20 @@ fn arguments_do_not_crowd_out_the_names_of_functions() {
 }
 
 #[test]
+fn a_script_is_traced_in_a_folder_that_is_named_like_kymos_packages() {
+    let folder = Folder::new();
+    for name in ["kymo", "rocprofsys"] {
+        folder.shell(&format!("mkdir {name}; cp '{}' {name}", script("calling.py")));
+        let (python, copy) = (tool("python"), format!("{name}/calling.py"));
+        assert_eq!(
+            folder.sample(&TRACED, &[&python, &copy, "details"]).calls("shown"),
+            1,
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn filters_windows_and_budgets_apply() {
     let (folder, calling) = (Folder::new(), script("calling.py"));
     for python in [pythons().nth(1).unwrap_or(tool("python")), tool("python")] {
