@@ -52,8 +52,10 @@ fn ratios(bench: &Workbench, collective: &str, repeats: u32, sizes: &[String]) -
     bench.run(&format!("{MPICH} {collective} {repeats} {}", sizes.join(" ")), &[])?;
     let theirs = bench.text("stdout")?.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
     // No tuned thresholds are in this folder.
-    let options =
-        format!("-O 0 -c 0 -w {repeats} -n {repeats} -J own.json --sizes {}", sizes.join(","));
+    let options = format!(
+        "--transport host -O 0 -c 0 -w {repeats} -n {repeats} -J own.json --sizes {}",
+        sizes.join(",")
+    );
     let mut command = bench.command(&format!("kymo collective {collective} {options}"), &[])?;
     anyhow::ensure!(
         command.env("XDG_CONFIG_HOME", bench.path("")).status()?.success(),

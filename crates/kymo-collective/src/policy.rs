@@ -11,6 +11,7 @@ pub const MAX_LL_BYTES: u64 = 64 * KIB;
 const MAX_RING_BLOCKS: u64 = 128;
 const MAX_CHUNKS: u64 = 256;
 const LEAST_POOL: u64 = 16;
+const STORED_PUT: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -75,6 +76,8 @@ pub struct Plan {
     pub chunks: u32,
     /// The longest put.
     pub segment: u64,
+    /// A put up to this size is not worth a copy engine, and is stored.
+    pub stored_put: u64,
 }
 
 /// What is unset takes its default. Sizes are in bytes, and those of AllGather are one rank's part.
@@ -84,7 +87,7 @@ pub struct Settings {
     pub tier: Option<Tier>,
     /// The largest size that cores store, for this collective. Zero leaves them none.
     pub threshold: Option<u64>,
-    /// The same for both collectives.
+    /// The same for both collectives, and also [`Plan::stored_put`].
     pub global_threshold: Option<u64>,
     /// The largest size of [`Tier::Ll`]. Zero turns it off.
     pub ll_max: Option<u64>,
@@ -100,6 +103,8 @@ pub struct Settings {
     pub blocks: Option<u64>,
     /// How many blocks have signals.
     pub pool: Option<u64>,
+    /// How many of a rank's can run at once, which bounds every tier's.
+    pub resident: Option<u64>,
     /// Below [`MAX_SEGMENT`].
     pub segment: Option<u64>,
 }
@@ -118,6 +123,7 @@ impl Settings {
             ring_blocks: self.ring_blocks.or(other.ring_blocks),
             blocks: self.blocks.or(other.blocks),
             pool: self.pool.or(other.pool),
+            resident: self.resident.or(other.resident),
             segment: self.segment.or(other.segment),
         }
     }
@@ -160,18 +166,19 @@ impl Settings {
         let ladder =
             |blocks| pinned(self.blocks, self.pool.unwrap_or(0).max(LEAST_POOL)).unwrap_or(blocks);
         let blocks = match tier {
-            Tier::Ring => {
-                1 << pinned(self.ring_blocks, MAX_RING_BLOCKS).unwrap_or(MAX_RING_BLOCKS).ilog2()
-            }
+            Tier::Ring => pinned(self.ring_blocks, MAX_RING_BLOCKS).unwrap_or(MAX_RING_BLOCKS),
             Tier::Ll => ladder(1),
             Tier::Direct => ladder(16),
             Tier::Scatter if bytes / ranks <= self.threshold(collective) => ladder(16),
             Tier::Scatter | Tier::Flat => ladder(4),
         };
+        let blocks = pinned(self.resident, blocks).unwrap_or(blocks);
+        let blocks = if tier == Tier::Ring { 1 << blocks.ilog2() } else { blocks };
         let chunks = pinned(self.ring_chunks, MAX_CHUNKS)
             .unwrap_or((bytes / blocks / (64 * KIB)).clamp(16, MAX_CHUNKS));
         let segment = pinned(self.segment, MAX_SEGMENT).unwrap_or(MAX_SEGMENT);
-        Plan { tier, blocks: blocks as u32, chunks: chunks as u32, segment }
+        let stored_put = self.global_threshold.unwrap_or(STORED_PUT);
+        Plan { tier, blocks: blocks as u32, chunks: chunks as u32, segment, stored_put }
     }
 }
 
@@ -257,5 +264,9 @@ mod tests {
         assert_eq!(blocks(pin(u64::MAX, None)), [(Flat, 16), (Ring, 128)]);
         assert_eq!(blocks(pin(100, Some(40))), [(Flat, 40), (Ring, 64)]);
         assert_eq!(blocks(pin(0, Some(2))), [(Flat, 4), (Ring, 128)]);
+        assert_eq!(
+            blocks(Settings { resident: Some(33), ..pin(64, Some(64)) }),
+            [(Flat, 33), (Ring, 32)]
+        );
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::rings::rings;
-use crate::{Collective, Operation, Tier};
+use crate::{Collective, Operation, Plan, Tier};
 
 /// Pieces begin at multiples of this, so that no two ranks write one cache line.
 const ALIGNMENT: u64 = 64;
@@ -55,12 +55,20 @@ struct Schedule {
     operation: Operation,
     rank: u32,
     ranks: u32,
+    /// Which of how many workers in the rank takes the steps.
+    lane: [u32; 2],
     steps: Vec<Step>,
 }
 
 /// Those of one rank.
 pub fn steps(operation: Operation, rank: u32, ranks: u32) -> Vec<Step> {
-    let mut it = Schedule { operation, rank, ranks, steps: Vec::new() };
+    lane_steps(operation, rank, ranks, [0, 1])
+}
+
+/// Those of one of several workers, among which a rank deals out the stripes of [`Tier::Ring`].
+/// Each signals only to its own like in other ranks. The other tiers have just one lane.
+pub fn lane_steps(operation: Operation, rank: u32, ranks: u32, lane: [u32; 2]) -> Vec<Step> {
+    let mut it = Schedule { operation, rank, ranks, lane, steps: Vec::new() };
     match (operation.collective, operation.plan.tier) {
         (Collective::AllGather, _) => it.gather(),
         (_, Tier::Ll) => it.publish(),
@@ -83,8 +91,8 @@ impl Schedule {
     }
 
     fn transfer(&mut self, from: impl Fn(u64) -> Source, peer: u32, to: Range<u64>) {
-        let is_put = matches!(self.operation.plan.tier, Tier::Flat | Tier::Scatter);
-        let segment = self.operation.plan.segment;
+        let Plan { tier, segment, stored_put, .. } = self.operation.plan;
+        let is_put = matches!(tier, Tier::Flat | Tier::Scatter) && to.end - to.start > stored_put;
         self.steps.extend(to.clone().step_by(segment as usize).map(|start| {
             let it =
                 Transfer { from: from(start), peer, to: start, bytes: segment.min(to.end - start) };
@@ -104,7 +112,8 @@ impl Schedule {
 
     fn fill_own_output(&mut self) {
         if self.is_root() && !self.operation.is_in_place {
-            self.transfer(Source::Input, self.rank, 0..self.operation.bytes);
+            let [lane, lanes] = self.lane;
+            self.transfer(Source::Input, self.rank, piece(&(0..self.operation.bytes), lane, lanes));
         }
     }
 
@@ -158,13 +167,15 @@ impl Schedule {
             let hops = position(&ring, self.rank);
             (hops as u32, (hops > 0).then(|| ring[hops - 1]), (hops < last).then(|| ring[hops + 1]))
         };
-        let places =
-            Vec::from_iter(rings(self.ranks).into_iter().take(plan.blocks as usize).map(place));
-        self.steps.extend(places.iter().filter_map(|it| it.1).map(Step::Signal));
+        let places = Vec::from_iter(rings(self.ranks).into_iter().map(place));
+        let blocks = (self.lane[0]..plan.blocks).step_by(self.lane[1] as usize);
+        let stripes = Vec::from_iter(blocks.map(|it| (it, places[it as usize % places.len()])));
+        let used = places.iter().filter(|place| stripes.iter().any(|it| it.1 == **place));
+        self.steps.extend(used.clone().filter_map(|it| it.1).map(Step::Signal));
         // A rank's next in one ring is its previous in another, and both kinds of signal share a count.
-        self.steps.extend(places.iter().filter_map(|it| it.2).map(Step::Await));
+        self.steps.extend(used.filter_map(|it| it.2).map(Step::Await));
         for round in 0..plan.chunks + self.ranks - 1 {
-            for (block, &(hops, previous, next)) in (0..plan.blocks).zip(places.iter().cycle()) {
+            for &(block, (hops, previous, next)) in &stripes {
                 let Some(chunk) = round.checked_sub(hops).filter(|it| *it < plan.chunks) else {
                     continue;
                 };
@@ -218,5 +229,18 @@ mod tests {
             })
         };
         assert_eq!(puts, Vec::from_iter((0..41).map(|it| put(it * MAX_SEGMENT))));
+    }
+
+    #[test]
+    fn a_short_put_is_stored() {
+        let is_stored = |global_threshold, bytes| {
+            let collective = Collective::Broadcast;
+            let plan = Settings { tier: Some(Tier::Flat), global_threshold, ..Settings::default() }
+                .plan(collective, bytes, 1, 2);
+            let operation = Operation { collective, bytes, root: 0, is_in_place: true, plan };
+            matches!(steps(operation, 0, 2)[1], Step::Store(_))
+        };
+        assert!(is_stored(None, 128) && !is_stored(None, 129));
+        assert!(is_stored(Some(4096), 4096) && !is_stored(Some(0), 1));
     }
 }

@@ -6,21 +6,9 @@ use std::io;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::Error;
+use crate::{Error, GUARD_BYTES, Room};
 
 const PAGE: u64 = 4096;
-/// After each output buffer's end, for checks to find stray writes in.
-pub const GUARD_BYTES: u64 = 64;
-
-/// What each rank needs.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Room {
-    pub ranks: u32,
-    /// Zero if all operations are in place.
-    pub input_bytes: u64,
-    pub output_bytes: u64,
-}
 
 pub fn file(bytes: u64) -> io::Result<File> {
     let file = File::from(memfd_create("kymo-collective", MemfdFlags::CLOEXEC)?);

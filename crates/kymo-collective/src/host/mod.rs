@@ -14,43 +14,19 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use board::Board;
-pub use memory::Room;
 use rank::{Order, Reply};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use crate::{Measurement, Operation, Trial};
+use crate::{Error, Group, Measurement, Operation, Room, Trial};
 
 /// The signals grow with its square.
 pub const MAX_RANKS: u32 = 256;
-const SELF_TEST_TRIES: u64 = 3;
 /// Orders and replies are padded to this.
 const MESSAGE_BYTES: usize = 128;
 
-/// Each ends all ranks.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs)]
-pub enum Error {
-    #[error(
-        "the buffers need {needed} MiB, and {free} MiB are free. Use a smaller size or fewer ranks, or only -O 0"
-    )]
-    Memory { needed: u128, free: u64 },
-    #[error("the ranks cannot be started: {0}. Check the limits (ulimit -a)")]
-    Start(#[from] io::Error),
-    #[error("rank {0} has ended ({1}), and so all others are ended")]
-    Ended(u32, ExitStatus),
-    #[error(
-        "rank {0} has not answered for {1:?}, and so all are ended. If it is only slow, raise --timeout"
-    )]
-    Silent(u32, Duration),
-    #[error(
-        "rank {to} has failed the self-test: what rank {from} wrote to it did not arrive. Check that they can share memory"
-    )]
-    Unconnected { from: u32, to: u32 },
-}
-
-/// Ranks that wait for work. Dropping it ends them.
-pub struct Group {
+/// Ranks that are processes.
+pub struct HostGroup {
     board: Board,
     timeout: Duration,
     /// A process is `None` once it has been reaped.
@@ -69,11 +45,11 @@ fn receive<T: serde::de::DeserializeOwned>(mut socket: &UnixStream) -> io::Resul
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-impl Group {
+impl HostGroup {
     /// `timeout` bounds every wait of one rank for another.
     ///
     /// # Safety
-    /// The process has one thread, as the ranks are forks of it.
+    /// The ranks are forks, so no other thread may run Rust code: it could hold a lock of theirs.
     pub unsafe fn start(room: Room, timeout: Duration) -> Result<Self, Error> {
         let file = room.allocate()?;
         let mut group = Self { board: Board::new(room.ranks)?, timeout, members: Vec::new() };
@@ -93,38 +69,6 @@ impl Group {
         }
         group.ask(&Order::Prepare)?;
         Ok(group)
-    }
-
-    /// In order of rank.
-    pub fn pids(&self) -> impl Iterator<Item = i32> {
-        self.members.iter().map(|it| Pid::as_raw(it.0))
-    }
-
-    /// Each rank writes to all others, and reads what they wrote.
-    pub fn self_test(&mut self) -> Result<(), Error> {
-        let mut result = Ok(());
-        for stamp in 1..=SELF_TEST_TRIES {
-            let missed =
-                (0..).zip(self.ask(&Order::SelfTest(stamp))?).find_map(|(to, reply)| match reply {
-                    Reply::Missed(from) => Some(Error::Unconnected { from, to }),
-                    _ => None,
-                });
-            result = missed.map_or(Ok(()), Err);
-            if result.is_ok() {
-                break;
-            }
-        }
-        result
-    }
-
-    /// In order of rank. The operation must fit the room.
-    pub fn measure(
-        &mut self,
-        operation: Operation,
-        trial: Trial,
-    ) -> Result<Vec<Measurement>, Error> {
-        let measured = |it| if let Reply::Measured(it) = it { it } else { Measurement::default() };
-        Ok(self.ask(&Order::Measure(operation, trial))?.into_iter().map(measured).collect())
     }
 
     fn ask(&mut self, order: &Order) -> Result<Vec<Reply>, Error> {
@@ -162,9 +106,30 @@ impl Group {
         });
         ExitStatus::from_raw(ended.map_or(0, |(_, status)| status.as_raw()))
     }
+}
 
-    /// Lets the ranks end by themselves.
-    pub fn finish(mut self) -> Result<(), Error> {
+impl Group for HostGroup {
+    fn gpus(&self) -> usize {
+        0
+    }
+
+    fn places(&self) -> Vec<(i32, String)> {
+        self.members.iter().map(|it| (Pid::as_raw(it.0), "host memory".into())).collect()
+    }
+
+    fn missed_link(&mut self, stamp: u64) -> Result<Option<[u32; 2]>, Error> {
+        Ok((0..).zip(self.ask(&Order::SelfTest(stamp))?).find_map(|(to, reply)| match reply {
+            Reply::Missed(from) => Some([from, to]),
+            _ => None,
+        }))
+    }
+
+    fn measure(&mut self, operation: Operation, trial: Trial) -> Result<Vec<Measurement>, Error> {
+        let measured = |it| if let Reply::Measured(it) = it { it } else { Measurement::default() };
+        Ok(self.ask(&Order::Measure(operation, trial))?.into_iter().map(measured).collect())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<(), Error> {
         self.ask(&Order::Leave)?;
         for (pid, socket) in self.members.drain(..) {
             drop(socket);
@@ -174,7 +139,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for HostGroup {
     fn drop(&mut self) {
         self.members
             .iter()

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::board::Board;
 use super::link::{Link, TimedOut};
-use super::memory::{Buffers, GUARD_BYTES, Room};
+use super::memory::Buffers;
 use super::{receive, send};
 use crate::schedule::{Step, steps};
-use crate::{Collective, Measurement, Operation, Trial, pattern};
+use crate::{GUARD_BYTES, Measurement, Operation, Room, Trial, pattern};
 
 /// How long a rank with a CPU of its own waits without a nap, which would add to the time.
 const SPIN: Duration = Duration::from_millis(200);
@@ -133,9 +133,8 @@ impl Rank<'_> {
     fn measure(&mut self, operation: Operation, trial: Trial) -> Result<Measurement, TimedOut> {
         let (steps, bytes) =
             (steps(operation, self.link.rank, self.ranks()), operation.output_bytes(self.ranks()));
-        let name =
-            format!("{} {} {bytes} B", operation.collective.name(), operation.plan.tier.name());
-        let places = (self.link.buffers.room.output_bytes / bytes.max(1)).max(1);
+        let name = operation.name(self.ranks());
+        let places = self.link.buffers.room.places(&operation);
         let repeat = |link: &mut Link, count| {
             link.barrier()?;
             let start = Instant::now();
@@ -151,7 +150,7 @@ impl Rank<'_> {
         repeat(&mut self.link, trial.warm_ups)?;
         let seconds = repeat(&mut self.link, trial.repeats)?.as_secs_f64() / trial.repeats as f64;
         let checks = (0..trial.checks).map(|_| self.check(operation, &steps, trial.element_bytes));
-        Ok(Measurement { seconds, wrong_elements: checks.sum::<Result<_, _>>()? })
+        Ok(Measurement { seconds, wrong_elements: checks.sum::<Result<_, _>>()?, on_device: None })
     }
 
     /// Runs the steps on new data, and counts the wrong elements and the stray bytes after them.
@@ -164,10 +163,7 @@ impl Rank<'_> {
         let _region = kymo_api::region("check");
         self.checks += 1;
         let (rank, part, checks) = (self.link.rank, operation.bytes, self.checks);
-        let owners = match operation.collective {
-            Collective::Broadcast => operation.root..operation.root + 1,
-            Collective::AllGather => 0..self.ranks(),
-        };
+        let owners = operation.owners(self.ranks());
         let output = |link: &Link, owner: u32, bytes| {
             link.buffers.output(rank, u64::from(owner - owners.start) * part, bytes)
         };

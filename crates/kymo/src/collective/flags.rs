@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use kymo_collective::{Collective, MAX_RANKS, MAX_SEGMENT, Settings};
 
+use super::gpu_flags::GpuFlags;
 use crate::output::Usage;
 use crate::units;
 
@@ -30,14 +31,14 @@ enum Which {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Transport {
+pub enum Transport {
     /// Ranks are processes that share memory
     Host,
-    /// Not available yet
+    /// Ranks are spread over the GPUs, and share them where there are fewer
     Cuda,
 }
 
-fn switch() -> clap::builder::RangedI64ValueParser<u8> {
+pub fn switch() -> clap::builder::RangedI64ValueParser<u8> {
     clap::value_parser!(u8).range(0..=1)
 }
 
@@ -49,9 +50,9 @@ fn size_or_zero(text: &str) -> Result<u64, String> {
 #[command(rename_all = "snake_case")]
 pub struct Flags {
     collective: Which,
-    /// What carries the data
-    #[arg(long, default_value = "host")]
-    transport: Transport,
+    /// What carries the data [default: cuda where there is a GPU]
+    #[arg(long)]
+    transport: Option<Transport>,
     /// How many ranks take part [default: 2, or -t times -g]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS as i64))]
     ranks: Option<u32>,
@@ -70,6 +71,8 @@ pub struct Flags {
     maxbytes: Option<u64>,
     #[command(flatten)]
     pub loops: Loops,
+    #[command(flatten)]
+    pub gpu: GpuFlags,
     #[command(flatten)]
     policy: Policy,
 }
@@ -137,17 +140,11 @@ pub struct Loops {
     /// How many blocks have signals
     #[arg(short = 'V', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=127))]
     device_cta_count: Option<u64>,
-    // Buffers are always registered, the algorithms are always these, and the host's time is its CPU's.
+    // Buffers are always registered, and the algorithms are always these.
     #[arg(short = 'R', long, hide = true)]
     local_register: Option<u8>,
     #[arg(short = 'D', long, hide = true)]
     device_implementation: Option<u8>,
-    #[arg(short = 'C', long, hide = true)]
-    report_cputime: Option<u8>,
-    #[arg(short = 'G', long, hide = true, default_value = "0")]
-    cudagraph: u32,
-    #[arg(short = 'B', long, hide = true, default_value = "0")]
-    device_timing: u32,
 }
 
 #[derive(clap::Args)]
@@ -176,7 +173,7 @@ struct Policy {
     /// The chunks of each stripe, up to 256
     #[arg(long, value_name = "N")]
     ring_chunks: Option<u64>,
-    /// The blocks of the other tiers, up to -V. A host's rank is one core whatever it is
+    /// The blocks of the other tiers, up to -V. Copy engines and the host have no use for them
     #[arg(long, value_name = "N")]
     blocks: Option<u64>,
     /// The longest single copy, from 4K to 128M [default: 128M]
@@ -187,6 +184,8 @@ struct Policy {
 /// What the flags ask for, checked against each other.
 pub struct Sweep {
     pub collective: Collective,
+    /// `None` leaves it to the machine.
+    pub transport: Option<Transport>,
     pub ranks: u32,
     /// Of the result.
     pub sizes: Vec<u64>,
@@ -277,16 +276,16 @@ impl Flags {
             ring_blocks,
             blocks,
             pool,
+            resident: None,
             segment,
         })
     }
 
     pub fn sweep(&self) -> Result<Sweep, Usage> {
         let it = &self.loops;
-        if self.transport == Transport::Cuda || it.cudagraph != 0 || it.device_timing != 0 {
-            return refuse(
-                "there is no CUDA transport yet, which -G and -B need too. Use --transport host",
-            );
+        let needed = self.gpu.need_cuda().then_some(Transport::Cuda);
+        if needed.is_some() && self.transport == Some(Transport::Host) {
+            return refuse("-G and -B need a GPU. Leave them out, or use --transport cuda");
         }
         let collective = match self.collective {
             Which::Broadcast => Collective::Broadcast,
@@ -326,6 +325,7 @@ impl Flags {
         }
         Ok(Sweep {
             collective,
+            transport: self.transport.or(needed),
             ranks,
             sizes: self.sizes()?,
             granule: if collective == Collective::AllGather && self.sizes.is_empty() {

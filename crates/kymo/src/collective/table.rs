@@ -1,6 +1,6 @@
 //! The results, in the table of nccl-tests and as JSON.
 
-use kymo_collective::{Collective, Measurement};
+use kymo_collective::{Collective, Measurement, Rounds};
 use serde::Serialize;
 
 pub const HEADING: &str = "\
@@ -35,11 +35,48 @@ impl Cell {
             2 => times.fold(f64::INFINITY, f64::min),
             _ => times.fold(0.0, f64::max),
         };
+        let wrong = is_checked.then(|| all.iter().map(|it| it.wrong_elements).sum());
+        Self { wrong, ..Self::timed(collective, size, ranks, seconds) }
+    }
+
+    fn timed(collective: Collective, size: u64, ranks: f64, seconds: f64) -> Self {
         let algbw = size as f64 / seconds.max(1e-12) / 1e9;
         let busbw =
             algbw * if collective == Collective::AllGather { (ranks - 1.0) / ranks } else { 1.0 };
-        let wrong = is_checked.then(|| all.iter().map(|it| it.wrong_elements).sum());
-        Self { time_us: seconds * 1e6, algbw, busbw, wrong }
+        Self { time_us: seconds * 1e6, algbw, busbw, wrong: None }
+    }
+}
+
+/// The slowest rank's time by its GPU's clock.
+#[derive(Clone, Copy, Serialize)]
+pub struct DeviceCell {
+    pub time_us: f64,
+    pub algbw: f64,
+    pub busbw: f64,
+    blocks: u32,
+    r#loop: u32,
+    skip: u32,
+}
+
+impl DeviceCell {
+    pub fn new(
+        collective: Collective,
+        size: u64,
+        all: &[Measurement],
+        rounds: Rounds,
+    ) -> Option<Self> {
+        let times = all.iter().filter_map(|it| it.on_device);
+        let slowest = times.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
+        let Cell { time_us, algbw, busbw, .. } =
+            Cell::timed(collective, size, all.len() as f64, slowest.seconds);
+        Some(Self {
+            time_us,
+            algbw,
+            busbw,
+            blocks: slowest.blocks,
+            r#loop: rounds.timed,
+            skip: rounds.skipped,
+        })
     }
 }
 
@@ -54,6 +91,8 @@ pub struct Row {
     pub blocks: u32,
     pub out_of_place: Option<Cell>,
     pub in_place: Option<Cell>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<DeviceCell>,
 }
 
 /// With as many of two decimals as fit, or else an exponent.
@@ -78,6 +117,20 @@ fn significant(value: f64) -> String {
 impl Row {
     pub fn cells(&self) -> impl Iterator<Item = Cell> + use<> {
         [self.out_of_place, self.in_place].into_iter().flatten()
+    }
+
+    /// That of rccl-tests, which call AllGather's tiers LSA and SDMA.
+    pub fn device_line(&self, collective: Collective) -> Option<String> {
+        let DeviceCell { time_us, algbw, busbw, blocks, r#loop: timed, skip } = self.device?;
+        let (name, tier) = match (collective, self.tier) {
+            (Collective::Broadcast, _) => ("bcast", ""),
+            (_, "direct") => ("ag", "tier LSA  "),
+            _ => ("ag", "tier SDMA  "),
+        };
+        Some(format!(
+            "#[{name}-devtime] size {} B  {tier}ctas {blocks}  loop {timed} skip {skip}  devtime {time_us:.2} us  algbw {algbw:.2} GB/s  busbw {busbw:.2} GB/s\n",
+            self.size
+        ))
     }
 
     pub fn line(&self) -> String {

@@ -9,16 +9,17 @@ use super::flags::Sweep;
 use crate::output::{print, printable, say};
 
 const ROUNDS: usize = 5;
-/// Each measurement moves about this much, in 3 to 2000 operations.
-const BYTES_A_TRIAL: u64 = 32 << 20;
+/// Each measurement takes about this long, in 3 to 2000 operations. Tiers differ a hundredfold.
+const SECONDS_A_TRIAL: f64 = 0.005;
 
 /// A home folder may be shared by many machines.
-fn path(sweep: &Sweep) -> Option<PathBuf> {
+fn path(group: &dyn Group, sweep: &Sweep) -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
     let folder = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))?;
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let transport = if group.gpus() == 0 { "host".into() } else { format!("cuda{}", group.gpus()) };
     let name = format!(
-        "{}-host-{}-{}.json",
+        "{}-{transport}-{}-{}.json",
         host.trim().replace('/', "_"),
         sweep.collective.name(),
         sweep.ranks
@@ -26,8 +27,8 @@ fn path(sweep: &Sweep) -> Option<PathBuf> {
     Some(folder.join("kymo/collective").join(name))
 }
 
-pub fn load(sweep: &Sweep) -> Option<(PathBuf, Settings)> {
-    let path = path(sweep).filter(|it| it.exists())?;
+pub fn load(group: &dyn Group, sweep: &Sweep) -> Option<(PathBuf, Settings)> {
+    let path = path(group, sweep).filter(|it| it.exists())?;
     let read = || {
         anyhow::Ok(serde_json::from_str::<Crossovers>(
             std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'),
@@ -41,12 +42,19 @@ pub fn load(sweep: &Sweep) -> Option<(PathBuf, Settings)> {
 }
 
 /// The best of some rounds in which the tiers take turns.
-fn times(group: &mut Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
+fn times(group: &mut dyn Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
     let (collective, root, is_in_place) = (sweep.collective, sweep.roots[0], sweep.placements[1]);
-    let repeats = (BYTES_A_TRIAL / bytes).clamp(3, 2000);
-    let trial = Trial { warm_ups: 1, repeats, is_blocking: false, checks: 0, element_bytes: 1 };
+    let trial = |seconds: f64| Trial {
+        warm_ups: 1,
+        repeats: ((SECONDS_A_TRIAL / seconds) as u64).clamp(3, 2000),
+        is_blocking: false,
+        checks: 0,
+        element_bytes: 1,
+        cuda: Default::default(),
+    };
+    // The first round only finds how many operations that makes.
     let mut least = vec![f64::INFINITY; collective.tiers().len()];
-    for _ in 0..ROUNDS {
+    for round in 0..=ROUNDS {
         for (tier, least) in collective.tiers().iter().zip(&mut least) {
             if *tier != Tier::Ll || bytes <= MAX_LL_BYTES {
                 let plan = Settings { tier: Some(*tier), ..sweep.settings }.plan(
@@ -55,17 +63,20 @@ fn times(group: &mut Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
                     1,
                     sweep.ranks,
                 );
-                let all = group
-                    .measure(Operation { collective, bytes, root, is_in_place, plan }, trial)?;
-                *least = least.min(all.iter().map(|it| it.seconds).fold(0.0, f64::max));
+                let all = group.measure(
+                    Operation { collective, bytes, root, is_in_place, plan },
+                    trial(*least),
+                )?;
+                let seconds = all.iter().map(|it| it.seconds).fold(0.0, f64::max);
+                *least = if round <= 1 { seconds } else { least.min(seconds) };
             }
         }
     }
     Ok(least)
 }
 
-pub fn tune(group: &mut Group, sweep: &Sweep) -> Result<()> {
-    let path = path(sweep)
+pub fn tune(group: &mut dyn Group, sweep: &Sweep) -> Result<()> {
+    let path = path(group, sweep)
         .context("there is nowhere to keep the thresholds. Set HOME or XDG_CONFIG_HOME")?;
     let mut sizes =
         Vec::from_iter(sweep.sizes.iter().map(|it| sweep.elements(*it, 1)).filter(|it| *it > 0));

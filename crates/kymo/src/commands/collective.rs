@@ -5,12 +5,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use kymo_collective::{Collective, Group, Operation, Room, Settings, Trial};
+use kymo_collective::{Collective, Group, Operation, Settings, Trial};
 use serde_json::json;
 
 pub use crate::collective::flags::Flags as Arguments;
 use crate::collective::flags::{Loops, Sweep};
-use crate::collective::table::{Cell, HEADING, Row, Totals};
+use crate::collective::start::start;
+use crate::collective::table::{Cell, DeviceCell, HEADING, Row, Totals};
 use crate::collective::tuned;
 use crate::output::{print, printable, say, unless_closed};
 
@@ -27,33 +28,32 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     warnings.iter().for_each(|it| say(format_args!("warning: {it}")));
     sweep.settings = sweep.settings.or(inherited);
 
-    let (ranks, output_bytes) = (sweep.ranks, sweep.sizes.iter().copied().max().unwrap_or(0));
-    let input_bytes =
-        if sweep.placements[0] { output_bytes / sweep.collective.parts(ranks) } else { 0 };
-    // SAFETY: this command starts no thread.
-    let mut group =
-        unsafe { Group::start(Room { ranks, input_bytes, output_bytes }, sweep.timeout)? };
+    let mut group = start(&sweep)?;
+    sweep.settings.resident = group.resident_blocks();
+    let transport = if group.gpus() == 0 { "host" } else { "cuda" };
     if kymo_collective::wants_self_test(variable) {
         group.self_test()?;
     }
     let json = loops.output_file.as_deref().map(Json::create).transpose()?;
     if arguments.tune {
-        tuned::tune(&mut group, &sweep)?;
+        tuned::tune(&mut *group, &sweep)?;
     }
-    let tuned = tuned::load(&sweep);
+    let tuned = tuned::load(&*group, &sweep);
     let settings = sweep.settings.or(tuned.as_ref().map(|it| it.1).unwrap_or_default());
     let source = tuned
         .map(|(path, _)| format!("# Tuned thresholds: {}\n", printable(&path.to_string_lossy())));
     print(&format!(
         "{}{}{HEADING}",
         source.unwrap_or_default(),
-        preamble(&sweep, &settings, loops, &group)
+        preamble(&sweep, &settings, loops, &*group)
     ))?;
 
     let (mut totals, mut rows) = (Totals::default(), Vec::new());
-    let measured = measure(&mut group, &sweep, &settings, loops, |row| {
+    let measured = measure(&mut *group, &sweep, &settings, &arguments, |row| {
         totals.add(&row);
-        let written = std::io::stdout().write_all(row.line().as_bytes());
+        let added = row.device_line(sweep.collective).filter(|_| arguments.gpu.device_timing == 1);
+        let written =
+            std::io::stdout().write_all((row.line() + &added.unwrap_or_default()).as_bytes());
         rows.extend(json.is_some().then_some(row));
         // Endless cycles end with their reader.
         let goes_on = written.is_ok() || loops.run_cycles != 0;
@@ -61,7 +61,7 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     });
     let ended = measured.and_then(|()| Ok(group.finish()?));
     let results = json!({
-        "collective": sweep.collective.name(), "transport": "host", "ranks": ranks, "complete": ended.is_ok(),
+        "collective": sweep.collective.name(), "transport": transport, "ranks": sweep.ranks, "complete": ended.is_ok(),
         "results": rows, "failed_checks": totals.failed_checks, "average_busbw": totals.mean_busbw(),
     });
     json.map(|it| it.write(&results)).transpose()?;
@@ -91,7 +91,7 @@ impl<'a> Json<'a> {
     }
 }
 
-fn preamble(sweep: &Sweep, settings: &Settings, loops: &Loops, group: &Group) -> String {
+fn preamble(sweep: &Sweep, settings: &Settings, loops: &Loops, group: &dyn Group) -> String {
     let (element_bytes, mut tiers) = (sweep.types[0].1, Vec::new());
     for size in &sweep.sizes {
         let elements = sweep.elements(*size, element_bytes);
@@ -105,9 +105,10 @@ fn preamble(sweep: &Sweep, settings: &Settings, loops: &Loops, group: &Group) ->
         tiers.iter().take(8).map(|(tier, size)| format!("{} from {size}", tier.name())),
     );
     let ranks = group
-        .pids()
+        .places()
+        .into_iter()
         .enumerate()
-        .map(|(rank, pid)| format!("#  Rank {rank:2} Pid {pid:6} on host memory\n"));
+        .map(|(rank, (pid, place))| format!("#  Rank {rank:2} Pid {pid:6} on {place}\n"));
     format!(
         "# {} ranks: {} warmup iters: {} iters: {} agg iters: {} validation: {}\n# Tiers: {}\n#\n# Using devices\n{}",
         sweep.collective.name(),
@@ -122,10 +123,10 @@ fn preamble(sweep: &Sweep, settings: &Settings, loops: &Loops, group: &Group) ->
 }
 
 fn measure(
-    group: &mut Group,
+    group: &mut dyn Group,
     sweep: &Sweep,
     settings: &Settings,
-    loops: &Loops,
+    Arguments { loops, gpu, .. }: &Arguments,
     mut show: impl FnMut(Row) -> Result<bool>,
 ) -> Result<()> {
     let (collective, cycles) =
@@ -139,6 +140,7 @@ fn measure(
             is_blocking: loops.blocking != 0,
             checks: loops.check,
             element_bytes,
+            cuda: Default::default(),
         };
         for (&root, &size) in
             sweep.roots.iter().flat_map(|root| sweep.sizes.iter().map(move |size| (root, size)))
@@ -149,17 +151,23 @@ fn measure(
                 settings.plan(collective, count, element_bytes, sweep.ranks),
             );
             let size = bytes * collective.parts(sweep.ranks);
-            let mut cell =
-                |is_in_place: bool| {
-                    let operation = Operation { collective, bytes, root, is_in_place, plan };
-                    let all = sweep.placements[usize::from(is_in_place)]
-                        .then(|| group.measure(operation, trial))
-                        .transpose()?;
-                    anyhow::Ok(all.map(|all| {
-                        Cell::new(collective, size, &all, loops.average, loops.check > 0)
-                    }))
-                };
-            let (out_of_place, in_place) = (cell(false)?, cell(true)?);
+            let (mut cells, mut device) = ([None; 2], None);
+            for index in (0..2).filter(|it| sweep.placements[*it]) {
+                let operation =
+                    Operation { collective, bytes, root, is_in_place: index == 1, plan };
+                let cuda = gpu.trial(size, cells[0].is_none());
+                let all = group.measure(operation, Trial { cuda, ..trial })?;
+                let is_checked = loops.check > 0 || cuda.rounds.is_some_and(|it| it.is_checked);
+                let mut cell = Cell::new(collective, size, &all, loops.average, is_checked);
+                let timed = cuda.rounds.and_then(|it| DeviceCell::new(collective, size, &all, it));
+                if let Some(DeviceCell { time_us, algbw, busbw, .. }) =
+                    timed.filter(|_| gpu.device_timing == 2)
+                {
+                    cell = Cell { time_us, algbw, busbw, ..cell };
+                }
+                (cells[index], device) = (Some(cell), device.or(timed));
+            }
+            let [out_of_place, in_place] = cells;
             let root = if collective == Collective::Broadcast { root.into() } else { -1 };
             let row = Row {
                 size,
@@ -170,6 +178,7 @@ fn measure(
                 blocks: plan.blocks,
                 out_of_place,
                 in_place,
+                device,
             };
             if !show(row)? {
                 return Ok(());

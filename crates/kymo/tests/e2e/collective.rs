@@ -1,5 +1,7 @@
 //! `kymo collective`, on the host.
 
+mod cuda;
+
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -9,16 +11,22 @@ use crate::support::{Folder, KYMO, alone, assert_refused, status, succeed, text}
 fn collective(folder: &Folder, line: &str) -> Command {
     let mut command = folder.kymo(&["collective"]);
     command.args(line.split(' ')).env("XDG_CONFIG_HOME", folder.path("config"));
+    // Real GPUs are hidden. The folder may have stand-ins.
+    command.env("CUDA_VISIBLE_DEVICES", "").env("LD_LIBRARY_PATH", folder.path(""));
     command
 }
 
 /// The results of a run in which every byte was checked and right.
-fn checked(folder: &Folder, line: &str) -> Vec<Value> {
-    succeed(collective(folder, line).args(["-d", "uint8", "-n", "1", "-w", "0", "-J", "out.json"]));
+fn checked(folder: &Folder, command: &mut Command) -> Vec<Value> {
+    succeed(command.args(["-d", "uint8", "-n", "1", "-w", "0", "-J", "out.json"]));
     let results = folder.json("out.json")["results"].as_array().unwrap().clone();
     let cells = results.iter().flat_map(|it| [&it["in_place"], &it["out_of_place"]]);
-    assert!(cells.filter(|it| !it.is_null()).all(|it| it["wrong"] == 0), "{line}");
+    assert!(cells.filter(|it| !it.is_null()).all(|it| it["wrong"] == 0), "{command:?}");
     results
+}
+
+fn checked_line(folder: &Folder, line: &str) -> Vec<Value> {
+    checked(folder, &mut collective(folder, line))
 }
 
 fn around(edges: &[u64]) -> String {
@@ -38,7 +46,7 @@ fn every_tier_is_right_for_every_number_of_ranks_and_root() {
                 "broadcast --ranks {ranks} -r all --segment 4K --tier {tier} --sizes {}",
                 list(1)
             );
-            let results = checked(&folder, &line);
+            let results = checked_line(&folder, &line);
             assert!(
                 results.len() == sizes.len() * ranks
                     && results.iter().all(|it| tier.starts_with(it["tier"].as_str().unwrap()))
@@ -49,7 +57,7 @@ fn every_tier_is_right_for_every_number_of_ranks_and_root() {
                 "allgather --ranks {ranks} --segment 4K --tier {tier} --sizes {}",
                 list(ranks as u64)
             );
-            assert!(checked(&folder, &line).iter().map(|it| &it["count"]).eq(&sizes));
+            assert!(checked_line(&folder, &line).iter().map(|it| &it["count"]).eq(&sizes));
         }
     }
 }
@@ -65,14 +73,14 @@ fn each_threshold_and_the_segments_edge_are_straddled() {
         around(&[2048, 256 << 10, 2 << 20, 32 << 20])
     );
     assert_eq!(
-        tiers(checked(&folder, &line)),
+        tiers(checked_line(&folder, &line)),
         "direct ll direct direct direct flat flat scatter scatter scatter ring ring"
     );
     assert_eq!(
-        tiers(checked(&folder, "allgather --sizes 65534,65536,65538")),
+        tiers(checked_line(&folder, "allgather --sizes 65534,65536,65538")),
         "direct direct flat"
     );
-    checked(&folder, &format!("broadcast -O 0 --tier flat --sizes {}", around(&[128 << 20])));
+    checked_line(&folder, &format!("broadcast -O 0 --tier flat --sizes {}", around(&[128 << 20])));
 }
 
 #[test]
@@ -92,7 +100,9 @@ fn the_table_is_that_of_nccl_tests() {
         table.matches("#  Rank").count() == 4 && table.contains("# Out of bounds values : 0 OK\n")
     );
 
-    let endless = format!("XDG_CONFIG_HOME=. timeout 60 '{KYMO}' collective broadcast -e 1K -N 0");
+    let endless = format!(
+        "XDG_CONFIG_HOME=. timeout 60 '{KYMO}' collective broadcast --transport host -e 1K -N 0"
+    );
     assert_eq!(
         folder.shell(&format!("exec 3>&1; {{ {endless}; echo $? >&3; }} | head -n 20 >first")),
         "0\n"
@@ -162,6 +172,7 @@ fn a_profile_has_its_ranks_tiers_and_bytes() {
     let command = [
         "env",
         "XDG_CONFIG_HOME=.",
+        "CUDA_VISIBLE_DEVICES=",
         KYMO,
         "collective",
         "broadcast",
@@ -189,7 +200,8 @@ fn bad_input_is_refused_before_anything_starts() {
         ("broadcast -r 2", 2, "0 to 1"),
         ("broadcast -d real", 2, "bfloat16"),
         ("allgather --tier ring", 2, "direct, flat"),
-        ("broadcast --transport cuda", 2, "--transport host"),
+        ("broadcast --transport host -G 2", 2, "--transport cuda"),
+        ("broadcast -B 1 -L 0", 2, "1.."),
         ("broadcast -J missing/out.json", 1, "another -J"),
         ("broadcast --sizes 9999999T", 1, "MiB are free"),
     ] {
