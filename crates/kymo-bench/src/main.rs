@@ -8,6 +8,8 @@ mod causal;
 mod collective;
 mod findings;
 mod gpu;
+mod gpu_collective;
+mod gpu_collective_checks;
 mod importing;
 mod memory;
 mod python;
@@ -47,10 +49,13 @@ const SECTIONS: [(&str, Section); 15] = [
 ];
 
 /// These need a GPU, and run only when they are named.
-const GPU_SECTIONS: [(&str, Section); 3] = [
+const GPU_SECTIONS: [(&str, Section); 6] = [
     ("gpu-launches", gpu::launches),
     ("gpu-training", gpu::training),
     ("gpu-agreement", gpu::agreement),
+    ("gpu-collective", gpu_collective::speed),
+    ("gpu-collective-bytes", gpu_collective_checks::bytes),
+    ("gpu-collective-faults", gpu_collective_checks::faults),
 ];
 
 fn main() -> Result<()> {
