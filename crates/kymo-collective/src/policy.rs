@@ -172,10 +172,12 @@ impl Settings {
             Tier::Scatter if bytes / ranks <= self.threshold(collective) => ladder(16),
             Tier::Scatter | Tier::Flat => ladder(4),
         };
-        let blocks = pinned(self.resident, blocks).unwrap_or(blocks);
-        let blocks = if tier == Tier::Ring { 1 << blocks.ilog2() } else { blocks };
+        let whole = |blocks: u64| if tier == Tier::Ring { 1 << blocks.ilog2() } else { blocks };
+        let (wanted, blocks) =
+            (whole(blocks), whole(pinned(self.resident, blocks).unwrap_or(blocks)));
+        // Stripes that stand for several get their chunks too, as longer chunks are slower.
         let chunks = pinned(self.ring_chunks, MAX_CHUNKS)
-            .unwrap_or((bytes / blocks / (64 * KIB)).clamp(16, MAX_CHUNKS));
+            .unwrap_or((bytes / blocks / (64 * KIB)).clamp(16, MAX_CHUNKS * wanted / blocks));
         let segment = pinned(self.segment, MAX_SEGMENT).unwrap_or(MAX_SEGMENT);
         let stored_put = self.global_threshold.unwrap_or(STORED_PUT);
         Plan { tier, blocks: blocks as u32, chunks: chunks as u32, segment, stored_put }
@@ -234,6 +236,11 @@ mod tests {
             [32 * MIB, 512 * MIB, 1 << 40]
                 .map(|it| Settings::default().plan(Broadcast, it, 1, 8).chunks),
             [16, 64, 256]
+        );
+        let crowded = Settings { resident: Some(33), ..Settings::default() };
+        assert_eq!(
+            [32 * MIB, 2048 * MIB, 1 << 40].map(|it| crowded.plan(Broadcast, it, 1, 8).chunks),
+            [16, 1024, 1024]
         );
     }
 
