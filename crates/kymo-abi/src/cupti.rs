@@ -42,6 +42,34 @@ pub const fn prefix(record_kind: u32) -> Option<Prefix> {
     Some(Prefix { bytes, name })
 }
 
+/// No [`Prefix`] has more bytes.
+pub const LONGEST_PREFIX: usize = 152;
+
+/// How far CUPTI has got with a record in a buffer that it still holds.
+#[derive(Clone, Copy, PartialEq)]
+#[allow(missing_docs)]
+pub enum Progress {
+    Finished,
+    Unfinished,
+    /// Its fields do not tell.
+    Unknown,
+}
+
+/// `word` reads the four bytes at an offset of a record whose memory was zero before.
+pub fn progress(word: impl Fn(usize) -> u32) -> Progress {
+    // The upper halves of its times, and for a call its id, its thread and its correlation id.
+    let needed: &[usize] = match word(0) {
+        kind::DRIVER | kind::RUNTIME => &[12, 20, 4, 28, 32],
+        kind::CONCURRENT_KERNEL | kind::MEMCPY | kind::MEMCPY_PEER | kind::MEMSET => &[20, 28],
+        kind::DEVICE | kind::MEMORY => return Progress::Unknown,
+        _ => &[],
+    };
+    match !needed.is_empty() && needed.iter().all(|offset| word(*offset) != 0) {
+        true => Progress::Finished,
+        false => Progress::Unfinished,
+    }
+}
+
 /// How much of a call's arguments is forwarded. No call has more.
 pub const ARGUMENT_BYTES: usize = 128;
 

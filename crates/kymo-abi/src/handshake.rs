@@ -36,6 +36,12 @@ pub mod field {
     pub const PC_SAMPLING: usize = 4;
     /// In a causal run, the path of the file that holds the [`crate::causal::Lab`].
     pub const CAUSAL_FILE: usize = 5;
+    /// Which launches of each kernel are counted, from 1 on: `FIRST-LAST`, between commas.
+    pub const COUNTED_LAUNCHES: usize = 6;
+    /// The microseconds between two readings of a device's counters.
+    pub const DEVICE_MICROS: usize = 7;
+    /// The architecture of AMD's GPUs, for the counters that the agent defines.
+    pub const ARCHITECTURE: usize = 8;
 }
 
 /// What the recorder wants of the agent.
@@ -56,6 +62,10 @@ pub mod wish {
     pub const PYTHON_BUILTINS: u8 = b'C';
     /// Each comes with its arguments.
     pub const PYTHON_ARGUMENTS: u8 = b'V';
+    /// A kernel is counted only if the recorder wants its name.
+    pub const KERNEL_NAMES: u8 = b'K';
+    /// Each instance of a counter is sent, and not only their sum.
+    pub const INSTANCES: u8 = b'I';
 }
 
 /// Where an ELF header has its flags, which x86-64 does not use.
@@ -116,6 +126,8 @@ wire_enum! {
 
         /// From `kymo control`: a number for its wish. The answer has the same step.
         Control = 9,
+        /// Payload: a kernel's symbol. The answer has the same step, and says whether to count it.
+        Kernel = 10,
     }
 }
 

@@ -9,16 +9,20 @@
 //! - [`causal`]: the memory and the rules of causal experiments.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
 //! - [`rocprofiler`]: the same for AMD's.
+//! - [`cupti_profiler`]: CUPTI's functions for counters, which both sides call.
+//! - [`serialiser`]: the rules by which counted kernels take turns.
 #![no_std]
 
 pub mod causal;
 pub mod cupti;
+pub mod cupti_profiler;
 pub mod handshake;
 pub mod meter;
 pub mod python;
 pub mod record;
 pub mod rocprofiler;
 pub mod runtime;
+pub mod serialiser;
 pub mod shared;
 
 /// Declares a `u32` enum that can be decoded from a number that another process wrote.

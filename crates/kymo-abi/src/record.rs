@@ -114,6 +114,28 @@ wire_enum! {
         CodeBytes = 27,
         /// The next Python frames of a launch, from the innermost out, as [`crate::python::Activation`]s.
         PythonFrames = 28,
+        /// A [`crate::rocprofiler::Service`] (`u64`) that CUPTI is to give, and its counters between commas.
+        CuptiService = 29,
+        /// The status (`u64`) with which CUPTI has ended that service, and that status in words.
+        CuptiRefusal = 30,
+        /// The name of a chosen counter that a device lacks.
+        CuptiUnknownCounter = 31,
+        /// The correlation id (`u64`) of a dispatch whose counts will come.
+        CuptiCounting = 32,
+        /// That id, ticks from after its end, and `f64`s: one for each counter that can be chosen, and
+        /// the nanoseconds of a replayed kernel. Those that are not known are NaN.
+        CuptiCounts = 33,
+        /// A device's ordinal (`u64`). Then for each span its start and end in ticks, and what each
+        /// chosen counter has counted in it (`f64`).
+        CuptiReadings = 34,
+        /// The number (`u64`) and the name of a reason why a warp stalls.
+        CuptiStallReason = 35,
+        /// The id and the size (`u64` each) of a binary whose [`Self::CodeBytes`] follow.
+        CuptiCode = 36,
+        /// An ordinal, ticks, and how many samples were dropped and were in the driver's own code. Then
+        /// for each place a binary, the address of a function's name, an offset in that, and a reason
+        /// in the upper half of the number of its samples (`u64` each).
+        CuptiPcSamples = 37,
     }
 }
 
@@ -164,6 +186,16 @@ wire_enum! {
         ManyBuiltins = 21,
         /// This Python evaluates `__getitem__` without its hook.
         InlinedSubscripts = 22,
+        /// Kernels in graphs, or beside the capture of one, are not counted.
+        UncountedGraphs = 23,
+        /// Nor are those of a device's second context.
+        UncountedContext = 24,
+        /// Nor are NCCL's.
+        UncountedCollectives = 25,
+        /// A device's work did not end within this number of seconds, so it is no longer counted.
+        CountingStalled = 26,
+        /// The buffer for a device's counters has overflowed.
+        ReadingsDropped = 27,
     }
 }
 

@@ -13,6 +13,12 @@ pub const MAX_COUNTER_NAME: usize = 100;
 /// No more of a record is forwarded.
 pub const MAX_RECORD_BYTES: usize = 320;
 
+/// Those in which a counter has instances. The SDK numbers them from 1.
+pub const DIMENSIONS: [&str; 7] =
+    ["XCC", "AID", "SHADER_ENGINE", "AGENT", "SHADER_ARRAY", "WGP", "INSTANCE"];
+/// A chosen counter `NAME__HIGH_RES` or `NAME__LOW_RES` is `NAME`, accumulated by the hardware.
+pub const RESOLUTIONS: [&str; 2] = ["HIGH_RES", "LOW_RES"];
+
 /// The file names of the SDK.
 pub const LIBRARIES: [&[u8]; 2] = [b"librocprofiler-sdk.so.1", b"librocprofiler-sdk.so"];
 
@@ -61,6 +67,9 @@ wire_enum! {
         Refusal = 17,
         /// The index of a chosen counter that a device lacks. The names of those that it has.
         UnknownCounter = 18,
+        /// The first word of the counts that follow. Then for each instance its index in each of the
+        /// [`DIMENSIONS`] and its counter's (a byte each), and its value (`f64`).
+        Instances = 19,
     }
 }
 

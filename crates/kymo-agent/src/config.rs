@@ -77,6 +77,10 @@ impl Config {
             .nth(index)
     }
 
+    pub fn number(&self, index: usize) -> Option<usize> {
+        str::from_utf8(self.field(index)?).ok()?.parse().ok()
+    }
+
     /// For one of the letters in `wish`.
     #[inline(always)]
     pub fn wants(&self, letter: u8) -> bool {

@@ -51,6 +51,20 @@ impl<'a> Verb<'a> {
         self.is_any(&LAUNCHES)
     }
 
+    pub fn runs_kernel(self) -> bool {
+        self.is_any(&["LaunchKernel", "LaunchCooperativeKernel"])
+    }
+
+    pub fn runs_graph(self) -> bool {
+        self.is_any(&["GraphLaunch"])
+    }
+
+    /// Whether a stream is then being captured.
+    pub fn captures(self) -> Option<bool> {
+        let begins = self.is_any(&["StreamBeginCapture"]);
+        (begins || self.is_any(&["StreamEndCapture"])).then_some(begins)
+    }
+
     /// Whether it is then on.
     pub fn switches_profiler(self) -> Option<bool> {
         self.is_any(&["ProfilerStart", "ProfilerStop"]).then(|| self.is_any(&["ProfilerStart"]))

@@ -31,6 +31,8 @@ pub struct Thread {
     pub range_depth: Cell<i32>,
     /// The correlation id of the last launch whose stack it sent.
     pub last_launch: Cell<u32>,
+    /// Whether it is reading a kernel's counts from CUPTI.
+    pub is_collecting: Cell<bool>,
     /// Whether it is in the wrapper of a ROCTx call, which rocprofiler-sdk then reports again.
     pub is_in_roctx: Cell<bool>,
     /// That of the HIP call that it is in.

@@ -166,7 +166,10 @@ fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
         let mut idle = it.idle_ns;
         idle[Idle::Copy as usize] = idle[Idle::Copy as usize].saturating_sub(staging);
         [
-            (idle.iter().sum(), Fault::GpuIdle(*process, idle, stack)),
+            (
+                idle.iter().sum::<u64>().saturating_sub(it.recording_ns),
+                Fault::GpuIdle(*process, idle, stack),
+            ),
             (it.small_ns, Fault::SmallKernels(it, small)),
             (staging, Fault::PageableCopy(it, rate)),
             (it.exposed_ns.min(it.computing_ns), Fault::ExposedCommunication(it)),

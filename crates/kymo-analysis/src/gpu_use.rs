@@ -15,6 +15,8 @@ const REORDERED: usize = 1 << 17;
 pub const SMALL_NS: u64 = 10_000;
 /// Between two launches, a host that takes longer does more than launch.
 const HOST_WORK_NS: u64 = 100_000;
+/// Of a launch's time, this much is that of recording it. On H100 and H200 hosts it is 25 to 40%.
+const RECORDING_PERCENT: u64 = 30;
 /// Smaller copies say nothing of the link's rate.
 const LARGE_COPY: u64 = 1 << 20;
 const MOST_STACKS_A_GAP: usize = 4096;
@@ -40,7 +42,9 @@ pub struct GpuUse {
     pub exposed_ns: u64,
     /// How many kernels are small.
     pub small_kernels: u64,
-    /// Their time, and that of waiting for their launches.
+    /// How much of the idle time an unprofiled run would not have, by estimate.
+    pub recording_ns: u64,
+    /// The time of small kernels, and that of waiting for their launches in an unprofiled run.
     pub small_ns: u64,
     /// The bytes of copies from or to pageable memory, and their time with that of their calls.
     pub pageable: [u64; 2],
@@ -304,6 +308,8 @@ impl Sweep {
         is_small: bool,
         host_work: &mut StackTree,
     ) {
+        let recording = gap.launching * RECORDING_PERCENT / 100;
+        self.sums.recording_ns += recording;
         let idle = &mut self.sums.idle_ns;
         let around = if gap.follows_stall { Idle::Synchronisation } else { Idle::Launch };
         let is_host_work = gap.outside_calls >= HOST_WORK_NS;
@@ -318,7 +324,7 @@ impl Sweep {
                 host_work.add(stack, (gap.outside_calls as f64 * f64::from(weight) / all) as u64);
             }
         } else if is_small && !gap.follows_stall {
-            self.sums.small_ns += gap.launching + gap.outside_calls;
+            self.sums.small_ns += gap.launching - recording + gap.outside_calls;
         }
     }
 }

@@ -70,10 +70,11 @@ impl Hardware {
 
     pub(crate) fn add_sample(&mut self, sample: &PcSample) {
         let hits = self.instructions.entry(sample.instruction).or_default();
-        hits.samples += 1;
+        let count = u64::from(sample.count);
+        hits.samples += count;
         match sample.issue {
-            Some(it) if it.is_issued => hits.issued += 1,
-            Some(it) => *hits.stalls.entry(it.stall).or_default() += 1,
+            Some(it) if it.is_issued => hits.issued += count,
+            Some(it) => *hits.stalls.entry(it.stall).or_default() += count,
             None => {}
         }
     }

@@ -8,6 +8,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const SUBSTITUTE_IDS: u32 = 1 << 23;
 /// The category of threads' states.
 pub const STATE_CATEGORY: &str = "thread_state";
+/// The track of a process's PC samples, and their category.
+pub const PC_SAMPLES: &str = "GPU PC samples";
+pub const PC_SAMPLE_CATEGORY: &str = "gpu_pc_sample";
+
+/// What a PC sample says, beside its count.
+pub fn pc_sample_texts(it: &PcSample, run: &Run) -> Vec<(&'static str, String)> {
+    let place = &run.instructions[it.instruction as usize];
+    let state = it.issue.map_or("", |it| if it.is_issued { "issued" } else { run.text(it.stall) });
+    let texts = [
+        ("function", place.function.clone()),
+        ("source", place.source.clone()),
+        ("instruction", place.label()),
+        ("state", state.into()),
+    ];
+    texts.into_iter().filter(|it| !it.1.is_empty()).collect()
+}
 
 /// Viewers merge equal ids, which hosts, runs and long recordings can repeat.
 pub struct SystemIds {

@@ -8,6 +8,7 @@ use crate::runtimes::MPIS;
 use crate::workbench::{Workbench, median, repository};
 
 const ROUNDS: usize = 9;
+const GPU_ROUNDS: usize = 3;
 const RUN: &str = "kymo run -o run --force --";
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
@@ -26,20 +27,38 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         ("oversubscription", "env", "./faults oversubscription"),
         ("rank_straggler", &mpirun, "./ranks straggler"),
     ] {
-        rows.extend(fault(bench, kind, launcher, program)?);
+        rows.extend(fault(bench, kind, [launcher, program], ROUNDS)?);
     }
     rows.extend(regression(bench)?);
     Ok(rows)
 }
 
-fn fault(bench: &Workbench, kind: &str, launcher: &str, program: &str) -> Result<[Row; 2]> {
+pub fn of_gpus(bench: &Workbench) -> Result<Vec<Row>> {
+    crate::gpu::compile(bench, "faults.cu", "-g -o faults")?;
+    let faults = [
+        ("hot_function", "./faults hot"),
+        ("gpu_idle", "./faults idle"),
+        ("small_kernels", "./faults small"),
+        ("pageable_copy", "./faults pageable"),
+    ];
+    let rows =
+        faults.into_iter().map(|(kind, program)| fault(bench, kind, ["env", program], GPU_ROUNDS));
+    Ok(rows.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+fn fault(
+    bench: &Workbench,
+    kind: &str,
+    [launcher, program]: [&str; 2],
+    rounds: usize,
+) -> Result<[Row; 2]> {
     let findings = |variant: &str| {
         bench.run(&format!("{launcher} {RUN} {program}{variant}"), &[])?;
         anyhow::Ok(bench.report("run")?["findings"].as_array().cloned().unwrap_or_default())
     };
     let alone = |variant: &str| bench.inner_seconds(&format!("{launcher} {program}{variant}"));
     let (mut costs, mut savings, mut right) = (Vec::new(), Vec::new(), 0.0);
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         savings.push(1e3 * (alone("")? - alone(" repaired")?));
         let (planted, repaired) = (findings("")?, findings(" repaired")?);
         let place = |all: &[Value]| all.iter().position(|it| it["kind"] == kind);
@@ -50,12 +69,12 @@ fn fault(bench: &Workbench, kind: &str, launcher: &str, program: &str) -> Result
     let error = format!("`{kind}`: error of its cost, where the repair saves {saving:.0} ms");
     Ok([
         Row::new(&error, 100.0 * (cost / saving - 1.0).abs(), "%").at_most(25.0),
-        share_of_rounds("It is first, and gone after the repair", right),
+        share_of_rounds("It is first, and gone after the repair", right / rounds as f64),
     ])
 }
 
-fn share_of_rounds(measure: &str, right: f64) -> Row {
-    Row::new(measure, 100.0 * right / ROUNDS as f64, "% of runs").at_least(100.0)
+fn share_of_rounds(measure: &str, share: f64) -> Row {
+    Row::new(measure, 100.0 * share, "% of runs").at_least(100.0)
 }
 
 fn regression(bench: &Workbench) -> Result<[Row; 2]> {
@@ -71,7 +90,7 @@ fn regression(bench: &Workbench) -> Result<[Row; 2]> {
         passed += f64::from(bench.run("kymo diff a same --fail-above 10", &[]).is_ok());
     }
     Ok([
-        share_of_rounds("`diff` ranks a function first that is 20% slower", found),
-        share_of_rounds("`diff --fail-above 10` passes the same program", passed),
+        share_of_rounds("`diff` ranks a function first that is 20% slower", found / ROUNDS as f64),
+        share_of_rounds("`diff --fail-above 10` passes the same program", passed / ROUNDS as f64),
     ])
 }

@@ -11,14 +11,14 @@ use crate::workbench::{Workbench, median, repository};
 
 const NSYS: &str = "nsys profile -t cuda,nvtx -s none --cpuctxsw=none -f true -o peer";
 const BARE: &str = "env CUDA_INJECTION64_PATH=./bare.so";
-const UNSAMPLED: &str = "kymo run --force -o run --no-sample --";
-const DEFAULTS: &str = "kymo run --force -o run --";
+pub const UNSAMPLED: &str = "kymo run --force -o run --no-sample --";
+pub const DEFAULTS: &str = "kymo run --force -o run --";
 const LAUNCHES: u64 = 100_000;
 const LAUNCH_ROUNDS: usize = 7;
 const TRAINING_ROUNDS: usize = 3;
 const GIGABYTES: f64 = 40.0;
 
-fn compile(bench: &Workbench, source: &str, flags: &str) -> Result<()> {
+pub fn compile(bench: &Workbench, source: &str, flags: &str) -> Result<()> {
     bench
         .run(
             &format!("nvcc -O2 -arch=native {flags}"),
@@ -28,14 +28,14 @@ fn compile(bench: &Workbench, source: &str, flags: &str) -> Result<()> {
 }
 
 /// The figure that a workload prints after `key`.
-fn printed(bench: &Workbench, key: &str) -> Result<f64> {
+pub fn printed(bench: &Workbench, key: &str) -> Result<f64> {
     let output = bench.text("stdout")?;
     let value = output.split_once(key).and_then(|(_, rest)| rest.split_whitespace().next());
     Ok(value.with_context(|| format!("the workload gave no {key}"))?.parse()?)
 }
 
 /// The median without a tool, and by how much that with each tool exceeds it. They take turns.
-fn added<const N: usize>(
+pub fn added<const N: usize>(
     rounds: usize,
     tools: [&str; N],
     mut measure: impl FnMut(&str) -> Result<f64>,
@@ -51,7 +51,7 @@ fn added<const N: usize>(
     Ok((column(0), std::array::from_fn(|index| column(index + 1) - column(0))))
 }
 
-fn list<'a>(report: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+pub fn list<'a>(report: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     report[key].as_array().into_iter().flatten()
 }
 
@@ -84,8 +84,7 @@ pub fn launches(bench: &Workbench) -> Result<Vec<Row>> {
             .within_limit("bare CUPTI", bare, 1.1),
         Row::new("The same with the defaults", defaults, "µs").within_peer("nsys", nsys, 1.0),
         Row::new(&format!("PCIe's counter beyond {GIGABYTES} GB of copies"), excess, "%")
-            .at_least(-10.0)
-            .at_most(10.0),
+            .within(10.0),
     ])
 }
 
@@ -135,8 +134,7 @@ pub fn agreement(bench: &Workbench) -> Result<Vec<Row>> {
         )
         .at_least(100.0),
         Row::new("Kernel time beyond torch.profiler's", 100.0 * (own_ns / peer_ns - 1.0), "%")
-            .at_least(-3.0)
-            .at_most(3.0),
+            .within(3.0),
     ])
 }
 

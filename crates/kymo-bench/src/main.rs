@@ -10,6 +10,8 @@ mod findings;
 mod gpu;
 mod gpu_collective;
 mod gpu_collective_checks;
+mod gpu_counters;
+mod gpu_hazards;
 mod importing;
 mod memory;
 mod python;
@@ -49,10 +51,15 @@ const SECTIONS: [(&str, Section); 15] = [
 ];
 
 /// These need a GPU, and run only when they are named.
-const GPU_SECTIONS: [(&str, Section); 6] = [
+const GPU_SECTIONS: [(&str, Section); 11] = [
     ("gpu-launches", gpu::launches),
     ("gpu-training", gpu::training),
     ("gpu-agreement", gpu::agreement),
+    ("gpu-hazards", gpu_hazards::measure),
+    ("gpu-dispatch-counters", gpu_counters::dispatches),
+    ("gpu-device-counters", gpu_counters::devices),
+    ("gpu-pc-sampling", gpu_counters::instructions),
+    ("gpu-findings", findings::of_gpus),
     ("gpu-collective", gpu_collective::speed),
     ("gpu-collective-bytes", gpu_collective_checks::bytes),
     ("gpu-collective-faults", gpu_collective_checks::faults),

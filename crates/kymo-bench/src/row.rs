@@ -51,6 +51,16 @@ impl Row {
         self.target(text, is_met)
     }
 
+    /// The figure is a difference in percent, either way.
+    pub fn within(self, bound: f64) -> Self {
+        self.at_least(-bound).at_most(bound)
+    }
+
+    pub fn exactly(self, value: f64) -> Self {
+        let (text, is_met) = (format!("= {value}"), self.kymo == value);
+        self.target(text, is_met)
+    }
+
     fn ratio(self, other: &str, value: f64, most: f64) -> Self {
         let text = format!("{:.3} of {other}, ≤ {most}", self.kymo / value);
         let is_met = self.kymo <= value * most;

@@ -107,6 +107,17 @@ impl Workbench {
         Ok(serde_json::from_str(&self.text("stdout")?)?)
     }
 
+    /// The one number that a query gives.
+    pub fn query(&self, run: &str, sql: &str) -> Result<f64> {
+        self.run("kymo query --csv", &[run, sql])?;
+        let answer = self.text("stdout")?;
+        answer
+            .lines()
+            .last()
+            .and_then(|it| it.parse().ok())
+            .with_context(|| format!("{sql} gave {answer:?}"))
+    }
+
     /// A figure counts only if nothing was lost to get it.
     pub fn ensure_calls(&self, run: &str, name: &str, calls: u64) -> Result<()> {
         let report = self.report(run)?;

@@ -26,6 +26,7 @@ use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 pub use import::{Import, ImportError, ImportOptions};
 pub use parquet::PARQUET_TABLES;
 pub use rocpd::{query, validation};
+pub use text::read_text;
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.
 const MAX_PATHS: usize = 1_000_000;

@@ -1,12 +1,14 @@
 //! Takes the agent's messages about GPUs and markers, for one process.
 
+use std::sync::Arc;
+
 use kymo_abi::record::{Marker, Message};
 use kymo_store::{PartWriter, ProcessId, Stack};
 
 use crate::cupti::Cupti;
 use crate::events::Events;
 use crate::rocm::Rocm;
-use crate::{Context, SampledCode};
+use crate::{Context, Formulas, SampledCode};
 
 /// The state of one process's GPU recording.
 pub struct Decoder {
@@ -27,6 +29,11 @@ impl Decoder {
         }
     }
 
+    /// Has it show these in place of what the hardware counts.
+    pub fn derive(&mut self, formulas: Arc<Formulas>) {
+        self.events.counts.formulas = formulas;
+    }
+
     /// Takes the next one.
     pub fn message(&mut self, message: Message, payload: &[u8], context: &mut impl Context) {
         let events = &mut self.events;
@@ -37,6 +44,7 @@ impl Decoder {
             Message::Rocm => self.rocm.decode(payload, events, context),
             _ => self.cupti.decode(message, payload, events, context),
         };
+        events.advance(context.part());
         self.unreadable += u64::from(decoded.is_none());
     }
 
@@ -62,10 +70,10 @@ impl Decoder {
     }
 
     /// Writes the rest, and the gaps. The process ended at `time`. Returns what is left to disassemble.
-    pub fn finish(mut self, time: u64, part: &mut PartWriter) -> Vec<SampledCode> {
-        let sampled = self.rocm.finish(&mut self.events, part);
+    pub fn finish(self, time: u64, part: &mut PartWriter) -> Vec<SampledCode> {
+        let mut sampled = self.rocm.finish(part);
         self.events.finish(time, part);
-        self.cupti.finish(part);
+        sampled.extend(self.cupti.finish(part));
         if self.unreadable > 0 {
             part.gap(format!(
                 "{} batches of GPU records could not be decoded. Please report this with the version of CUDA or ROCm",

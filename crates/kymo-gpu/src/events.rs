@@ -1,8 +1,9 @@
 //! Where every vendor's events go, to be linked with each other and with marked ranges.
 
-use kymo_store::{GpuEvent, GpuStream, PartWriter, ProcessId};
+use kymo_store::{GpuEvent, GpuStream, PartWriter, PcStream, ProcessId};
 
 use crate::Context;
+use crate::counts::Counts;
 use crate::launches::{Launches, Values};
 use crate::markers::Markers;
 use crate::memory::MemoryInUse;
@@ -14,14 +15,17 @@ pub struct Events {
     pub launches: Launches,
     pub markers: Markers,
     pub memory: MemoryInUse,
+    pub counts: Counts,
+    pub samples: PcStream,
     /// Work that came without times.
     pub unfinished: u64,
 }
 
 impl Events {
     pub fn new(process: ProcessId) -> Self {
-        let (launches, markers, memory, unfinished) = Default::default();
-        Self { process, stream: GpuStream::new(process), launches, markers, memory, unfinished }
+        let (launches, markers, memory, counts, unfinished) = Default::default();
+        let (stream, samples) = (GpuStream::new(process), PcStream::new(process));
+        Self { process, stream, launches, markers, memory, counts, samples, unfinished }
     }
 
     pub fn call(
@@ -43,11 +47,21 @@ impl Events {
         }
     }
 
-    pub fn work(&mut self, event: GpuEvent, counts: Values, part: &mut PartWriter) {
-        self.launches.add(event, counts, &mut self.stream, part);
+    pub fn work(&mut self, event: GpuEvent, part: &mut PartWriter) {
+        self.counts.add(None, event, true, part);
+    }
+
+    /// Links the work that has its counts, or needs none.
+    pub fn advance(&mut self, part: &mut PartWriter) {
+        for (event, counts) in self.counts.ready.drain(..) {
+            self.launches.add(event, counts, &mut self.stream, part);
+        }
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
+        self.counts.flush(false, part);
+        self.advance(part);
+        self.samples.flush(part);
         self.launches.flush(false, &mut self.stream, part);
         self.markers.forget_idle();
         self.stream.flush(part);
@@ -56,6 +70,8 @@ impl Events {
 
     /// Writes the rest, and the gaps.
     pub fn finish(mut self, time: u64, part: &mut PartWriter) {
+        self.counts.flush(true, part);
+        self.advance(part);
         self.launches.flush(true, &mut self.stream, part);
         self.markers.finish(time, &mut self.stream, part);
         self.flush(part);

@@ -1,8 +1,11 @@
 //! Vendors' records in, the event model out. It needs no GPU, so captured records replay anywhere.
 
 pub mod capture;
+mod counts;
 mod cupti;
 mod decoder;
+mod derived;
+mod estimates;
 mod events;
 mod launches;
 mod markers;
@@ -11,9 +14,32 @@ mod projections;
 mod rocm;
 
 pub use decoder::Decoder;
-use kymo_store::{Device, DeviceId, PartWriter, ThreadId};
+pub use derived::{Definition, Definitions, Formulas};
+use kymo_store::{CodeObject, Device, DeviceId, Instruction, InstructionId, PartWriter, ThreadId};
 pub use markers::marker_name;
-pub use rocm::SampledCode;
+
+/// Sampled instructions beyond these stand as one, at address zero.
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+const NEAR_NAMES: usize = 3;
+
+/// The instructions of one code object that have samples.
+#[allow(missing_docs)]
+pub struct SampledCode {
+    pub id: u64,
+    pub object: CodeObject,
+    pub instructions: Vec<(InstructionId, Instruction)>,
+    /// In NVIDIA's code an offset lies within a function. These are their symbols, one an instruction.
+    pub symbols: Vec<String>,
+}
+
+/// The few counters that are most like one that is not known.
+pub fn nearest_names<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let name = name.to_uppercase();
+    let mut near =
+        Vec::from_iter(known.map(|it| (strsim::jaro_winkler(&it.to_uppercase(), &name), it)));
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    near.into_iter().take(NEAR_NAMES).map(|it| it.1).collect()
+}
 
 /// What a decoder needs from the recorder of one process.
 pub trait Context {

@@ -107,7 +107,7 @@ fn attaching() -> Result<String, String> {
 
 /// # Safety
 /// `F` is the function's pointer type, and the library may be loaded.
-unsafe fn function<F>(library: &[u8], name: &CStr) -> Option<F> {
+pub unsafe fn function<F>(library: &[u8], name: &CStr) -> Option<F> {
     // SAFETY: both names are terminated, and the rest is the caller's promise.
     unsafe {
         let library = libc::dlopen(CString::new(library).ok()?.as_ptr(), libc::RTLD_NOW);
@@ -177,7 +177,7 @@ fn rocprofiler_library() -> Result<String, String> {
                 format!("{}, version {major}.{minor}.{patch}", String::from_utf8_lossy(&path)),
             ))
         });
-    let tool = disassembly::find_tool()
+    let tool = disassembly::amd::find_tool()
         .map_or("no llvm-objdump for PC samples".into(), |it| it.display().to_string());
     match found {
         Some((major, it)) if rocprofiler::is_supported(major.saturating_mul(10000)) => {
@@ -190,7 +190,8 @@ fn rocprofiler_library() -> Result<String, String> {
     }
 }
 
-fn cupti_library() -> Result<String, String> {
+/// The path and the version of the libcupti that a program gets if it has none of its own.
+pub fn find_cupti() -> Option<(Vec<u8>, u32)> {
     let roots = [variable("CUDA_HOME"), variable("CUDA_PATH"), Some(cupti::TOOLKIT.into())];
     let folders =
         roots.iter().flatten().flat_map(|root| cupti::IN_TOOLKIT.map(|it| [root, it].concat()));
@@ -198,15 +199,18 @@ fn cupti_library() -> Result<String, String> {
         .into_iter()
         .chain(folders)
         .flat_map(|it| cupti::LIBRARIES.map(|name| [&it, name].concat()));
-    let found = variable("KYMO_CUPTI_LIBRARY").into_iter().chain(paths).find_map(|path| {
+    variable("KYMO_CUPTI_LIBRARY").into_iter().chain(paths).find_map(|path| {
         // SAFETY: this is the type in CUPTI's header.
         let get_version =
             unsafe { function::<extern "C" fn(&mut u32) -> u32>(&path, c"cuptiGetVersion")? };
         let mut version = 0;
-        (get_version(&mut version) == 0)
-            .then(|| (String::from_utf8_lossy(&path).into_owned(), version))
-    });
-    match found {
+        (get_version(&mut version) == 0).then_some((path, version))
+    })
+}
+
+fn cupti_library() -> Result<String, String> {
+    match find_cupti().map(|(path, version)| (String::from_utf8_lossy(&path).into_owned(), version))
+    {
         Some((path, version)) if cupti::is_supported(version) => {
             Ok(format!("{path}, version {version}"))
         }

@@ -24,8 +24,9 @@ pub struct Losses {
     pub deep_regions: u64,
     /// Whether a program has switched its own tracing off, which leaves exits unmatched.
     pub has_muted: bool,
-    /// What was asked of GPUs, until one that can give it is used.
-    pub unserved_counting: Option<GpuCounting>,
+    /// What was asked of GPUs, and whether a process has used one that can give it.
+    pub counting: Option<GpuCounting>,
+    pub is_counting_served: bool,
 }
 
 impl Losses {
@@ -77,6 +78,13 @@ impl Losses {
                  hide them from tools. Use 3.11.4 or later".into(),
             Notice::ManyBuiltins => "Some calls of Python's built-in functions are not traced, as there are over \
                  10,000 such functions. Trace their library with --libraries".into(),
+            Notice::UncountedGraphs => "Kernels in CUDA graphs, or launched while one is captured, have no counters. Use --device-counters for those".into(),
+            Notice::UncountedContext => "Only the kernels of a device's first context have counters. Use --device-counters for the others".into(),
+            Notice::UncountedCollectives => "NCCL's kernels have no counters, as they wait for their peers. Use --device-counters for those".into(),
+            Notice::CountingStalled => format!(
+                "A GPU's work did not end within {number} s, so its kernels are not counted from then on. If kernels wait for each other, leave them out with --exclude-kernels"
+            ),
+            Notice::ReadingsDropped => "Some readings of a GPU's counters are lost, as their buffer overflowed. Raise --device-interval".into(),
             Notice::RocmSdkMissing => "GPU work is not recorded: librocprofiler-sdk was not found. Install ROCm's \
                  rocprofiler-sdk package, or set ROCPROFILER_REGISTER_LIBRARY to its path".into(),
             Notice::RocmSdkVersion => format!(
@@ -140,7 +148,10 @@ impl Losses {
         for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
             part.gap(format!("{count} {text}"));
         }
-        self.unserved_counting.iter().for_each(|it| part.gap(it.unserved()));
+        self.counting
+            .iter()
+            .filter_map(|it| it.gap(self.is_counting_served))
+            .for_each(|it| part.gap(it));
     }
 }
 

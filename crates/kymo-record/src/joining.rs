@@ -42,6 +42,8 @@ pub enum Arrival {
     /// A process, by its id, has modules to offer.
     Modules(UnixStream, u32),
     Control(Request),
+    /// A process asks whether to count the kernel with this symbol.
+    Kernel(UnixStream, String),
 }
 
 pub struct Door {
@@ -101,6 +103,11 @@ impl Door {
                 Ok(Some(Step::Module)) => arrivals.push(Ok(Arrival::Modules(socket, pid))),
                 Ok(Some(Step::Control)) => {
                     arrivals.extend(Request::read(socket).ok().map(|it| Ok(Arrival::Control(it))))
+                }
+                Ok(Some(Step::Kernel)) => {
+                    let symbol = receive(&socket, Step::Kernel)
+                        .map(|it| String::from_utf8_lossy(&it.1).into());
+                    arrivals.extend(symbol.ok().map(|it| Ok(Arrival::Kernel(socket, it))))
                 }
                 _ if has_spoken || has_joined => {}
                 _ => arrivals.push(Err(no_memory())),

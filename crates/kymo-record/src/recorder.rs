@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use kymo_abi::handshake::Step;
 use kymo_store::Totals;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
@@ -138,6 +139,11 @@ impl Recorder {
                 }
                 Ok(Arrival::Control(request)) => {
                     self.steering.take(request, &mut self.processes, &mut self.sink)
+                }
+                Ok(Arrival::Kernel(socket, symbol)) => {
+                    let kernels = self.sink.losses.counting.as_ref().and_then(|it| it.kernels());
+                    let answer = [kernels.is_some_and(|it| it.includes(&symbol)).into(), 0, 0, 0];
+                    let _ = crate::joining::send(&socket, Step::Kernel, answer, &[], None);
                 }
                 Err(error) => self.sink.part.gap(format!("A process is not recorded: {error}")),
             }

@@ -82,6 +82,7 @@ fn launch_program<'a>(
             wishes
                 .into_iter()
                 .chain(PythonChoice::wishes(options.python.as_ref()))
+                .chain(GpuCounting::wishes(options.gpu_counting.as_ref()))
                 .filter_map(|(letter, applies)| applies.then_some(letter as char)),
         ),
         fields: &setup
@@ -237,8 +238,7 @@ impl<'a> Setup<'a> {
             started.map_err(|error| without("Experiments", error)).ok()
         });
         let budget = options.budget.map(|it| Budget::new(it, options));
-        let losses =
-            Losses { unserved_counting: options.gpu_counting.clone(), ..Losses::default() };
+        let losses = Losses { counting: options.gpu_counting.clone(), ..Losses::default() };
         let (mut devices, names) =
             (Monitor::new(mailbox.clone(), launch), Names::new(mailbox.clone()));
         let owner = if target.is_attached() { pid } else { std::process::id() };

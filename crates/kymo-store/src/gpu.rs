@@ -86,6 +86,9 @@ pub struct Packet {
 }
 
 impl Dispatch {
+    /// It ends the name of a count that is worked out from those of the whole device.
+    pub const ESTIMATE: &str = " (estimate)";
+
     /// With a grid that is counted in threads, and need not be whole blocks.
     pub fn with_sizes(self, threads: [u64; 3], block: [u32; 3]) -> Self {
         let blocks =

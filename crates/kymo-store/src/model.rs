@@ -178,6 +178,16 @@ impl Device {
         "drm_render_minor",
     ];
 
+    /// The same of one of NVIDIA's.
+    pub const NVIDIA_PROPERTIES: [&str; 6] = [
+        "sm_count",
+        "max_warps_per_sm",
+        "warp_size",
+        "clock_hertz",
+        "l2_bytes",
+        "memory_bytes_per_second",
+    ];
+
     /// An AMD GPU. It is known by its PCI address, which the partitions of a card do not share, or
     /// else by `number`.
     pub fn amd(number: u64, product: &str, property: impl Fn(&str) -> Option<u64>) -> Self {

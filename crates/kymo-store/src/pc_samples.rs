@@ -11,10 +11,14 @@ use crate::{InstructionId, NameId, PartWriter, ProcessId, varint};
 
 const HAS_ISSUE: u64 = 1;
 const IS_ISSUED: u64 = 2;
+/// Above those flags is its count, less one.
+const COUNT_SHIFT: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PcSample {
     pub time: u64,
+    /// How many it stands for. NVIDIA's come summed, up to `time`, with no wave and no dispatch.
+    pub count: u32,
     pub instruction: InstructionId,
     /// The [`crate::Packet::id`] of its dispatch, or zero.
     pub dispatch: u64,
@@ -77,10 +81,11 @@ impl PcStream {
             place,
         ]);
         put(&[it.instruction, x, y, z, index_in_block].map(u64::from));
+        let count = u64::from(it.count.saturating_sub(1)) << COUNT_SHIFT;
         match it.issue {
-            None => put(&[0]),
+            None => put(&[count]),
             Some(it) => {
-                put(&[HAS_ISSUE | if it.is_issued { IS_ISSUED } else { 0 }]);
+                put(&[count | HAS_ISSUE | if it.is_issued { IS_ISSUED } else { 0 }]);
                 put(&[it.kind, it.stall, it.waves, it.pipelines].map(u64::from));
                 put(&[varint::optional(it.memory)]);
             }
@@ -120,6 +125,7 @@ pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &Ids) -> Option<PcSample> 
     let (block, index_in_block) = ([x, y, z].map(|it| it as u32), index_in_block as u32);
     Some(PcSample {
         time: last_time.wrapping_add(varint::unzigzag(change)),
+        count: u32::try_from((flags >> COUNT_SHIFT) + 1).ok()?,
         instruction: *ids.instructions.get(instruction as usize)?,
         dispatch,
         correlation,

@@ -3,6 +3,7 @@
 mod arch;
 mod binary;
 mod code_file;
+mod cubin;
 mod demangle;
 mod landing_pads;
 mod source;
@@ -12,6 +13,7 @@ mod unwind_tables;
 pub use arch::{Call, Registers};
 pub use binary::{Binary, Error, Section, Symbol};
 pub use code_file::CodeFile;
+pub use cubin::CubinLines;
 pub use demangle::demangle;
 pub use source::{JitMap, SYSTEM_DEBUG_FOLDER, SourceFrame, SourceIndex};
 pub use unwind::{Memory, Rule};

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    attach, causal, control, demo, diff, doctor, export, import, instrument, query,
+    attach, causal, control, demo, diff, doctor, export, import, instrument, list, query,
     report as report_command, run, validate, view,
 };
 
@@ -59,6 +59,8 @@ enum Command {
     Validate(validate::Arguments),
     /// Measure Broadcast or AllGather between ranks, as nccl-tests does
     Collective(commands::collective::Arguments),
+    /// Show what can be chosen
+    List(list::Arguments),
     /// Say what this machine allows, and how to get the rest
     Doctor(doctor::Arguments),
     /// Profile a built-in workload, and say what to try next
@@ -96,6 +98,7 @@ fn main() -> ExitCode {
         Command::Collective(arguments) => {
             return commands::collective::collective(arguments).unwrap_or_else(fail);
         }
+        Command::List(arguments) => list::list(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Demo(arguments) => demo::demo(arguments),
         Command::DemoWorkload => commands::demo_workload::work(),

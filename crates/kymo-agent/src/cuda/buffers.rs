@@ -1,28 +1,43 @@
 //! Lends CUPTI its buffers, and forwards what it writes there to the recorder, undecoded.
+//!
+//! CUPTI gives a buffer back only when all the work in it is done, which after a burst of launches
+//! can take minutes. What has finished is forwarded from it meanwhile, or a crash would lose it.
 
-use core::ffi::{CStr, c_char, c_void};
+use core::ffi::{c_char, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use kymo_abi::cupti;
+use kymo_abi::cupti::{self, Progress};
 use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
 
-use super::library;
+use super::library::{self, Cupti};
 use crate::config::Text;
 use crate::sys::{self, syscall};
-use crate::thread;
+use crate::{runtime, thread};
 
 const BUFFER_BYTES: usize = 1 << 20;
+/// After each buffer is a bit for each word of it, set where a record has been forwarded early.
+const MAPPED_BYTES: usize = BUFFER_BYTES + BUFFER_BYTES / 64;
 const BATCH_BYTES: usize = 8 << 10;
+/// In the address of a lent buffer: it was already out at the last flush, and it is being read.
+const IS_OLD: usize = 1;
+const IS_READ: usize = 2;
+const READING_MILLIS: u32 = 10_000;
 
 /// Buffers kept for reuse, which spares the launching thread their page faults.
 static SPARE: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+static LENT: [AtomicUsize; 128] = [const { AtomicUsize::new(0) }; 128];
+
+fn put(slots: &[AtomicUsize], address: usize) -> bool {
+    slots.iter().any(|slot| slot.compare_exchange(0, address, AcqRel, Relaxed).is_ok())
+}
 
 pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_records: *mut usize) {
     let spare = SPARE.iter().map(|slot| slot.swap(0, AcqRel)).find(|address| *address != 0);
     // With no buffer CUPTI drops records and counts them.
-    let address = spare.or_else(|| sys::map_private(0, BUFFER_BYTES).ok());
+    let address = spare.or_else(|| sys::map_private(0, MAPPED_BYTES).ok());
+    address.map(|it| put(&LENT, it));
     // SAFETY: CUPTI passes three valid pointers.
     unsafe {
         *buffer = address.map_or(null_mut(), |address| address as *mut u8);
@@ -38,25 +53,98 @@ pub unsafe extern "C" fn forward(
     _: usize,
     valid_bytes: usize,
 ) {
-    let Some(cupti) = library::loaded() else { return };
-    let mut batch = Batch { records: Text::EMPTY, sent_names: [null(); 251] };
-    let (mut record, mut dropped) = (null(), 0);
-    // SAFETY: CUPTI returns a buffer from `lend`, and steps `record` through its records.
-    unsafe {
-        while (cupti.next_record)(buffer, valid_bytes, &mut record) == 0 {
-            batch.add(record);
-        }
-        (cupti.dropped_records)(context, stream, &mut dropped);
+    let Some(cupti) = library::loaded().filter(|_| !buffer.is_null()) else { return };
+    let slot = LENT.iter().find(|it| it.load(Acquire) & !(IS_OLD | IS_READ) == buffer as usize);
+    let take_back = |slot: &AtomicUsize| {
+        slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0)).is_ok()
+    };
+    if !sys::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
+        return thread::notify(Notice::FlushTimeout, 0);
     }
-    batch.send();
+    let mut dropped = 0;
+    // SAFETY: CUPTI returns a buffer from `lend`, which is now this thread's alone.
+    unsafe {
+        send_new(buffer, records(cupti, buffer, valid_bytes));
+        (cupti.dropped_records)(context, stream, &mut dropped);
+        // Old records would pass for new ones while it is lent again.
+        buffer.write_bytes(0, valid_bytes.min(BUFFER_BYTES));
+        buffer.add(BUFFER_BYTES).write_bytes(0, MAPPED_BYTES - BUFFER_BYTES);
+        if !put(&SPARE, buffer as usize) {
+            let _ = syscall!(SYS_munmap, buffer, MAPPED_BYTES);
+        }
+    }
     if dropped != 0 {
         thread::notify(Notice::CuptiDropped, dropped as u64);
     }
-    if !SPARE.iter().any(|slot| slot.compare_exchange(0, buffer as usize, AcqRel, Relaxed).is_ok())
-    {
-        // SAFETY: CUPTI is done with the buffer, which `lend` mapped.
-        let _ = unsafe { syscall!(SYS_munmap, buffer, BUFFER_BYTES) };
+}
+
+/// Call it after each flush, which gives finished work its times.
+pub fn forward_finished(cupti: &Cupti) {
+    for slot in &LENT {
+        let age =
+            |it: usize| (it != 0).then_some(it | if it & IS_OLD == 0 { IS_OLD } else { IS_READ });
+        let Some(old) = slot.fetch_update(AcqRel, Acquire, age).ok().filter(|it| it & IS_OLD != 0)
+        else {
+            continue;
+        };
+        let buffer = (old & !IS_OLD) as *mut u8;
+        // SAFETY: the buffer stays mapped while it is marked, and has zeros after its last record.
+        // CUPTI may be writing one, which `progress` tells from its fields that are still zero.
+        unsafe {
+            let progress = |record: *const u8| {
+                cupti::progress(|offset| record.add(offset).cast::<u32>().read_volatile())
+            };
+            let all = || records(cupti, buffer, BUFFER_BYTES - cupti::LONGEST_PREFIX);
+            let last = all().filter(|it| progress(*it) == Progress::Finished).last();
+            let is_whole = |it: &*const u8| match progress(*it) {
+                Progress::Finished => true,
+                Progress::Unfinished => false,
+                Progress::Unknown => Some(*it) < last,
+            };
+            send_new(buffer, all().filter(is_whole));
+        }
+        slot.store(old, Release);
     }
+}
+
+/// # Safety
+/// The buffer is from `lend`, and has that many bytes.
+unsafe fn records(cupti: &Cupti, buffer: *mut u8, bytes: usize) -> impl Iterator<Item = *const u8> {
+    let mut record = null();
+    core::iter::from_fn(move || {
+        // SAFETY: CUPTI steps `record` through the buffer, and each record starts with its kind.
+        let is_one = unsafe {
+            (cupti.next_record)(buffer, bytes, &mut record) == 0
+                && record.cast::<u32>().read_volatile() != 0
+        };
+        is_one.then_some(record)
+    })
+}
+
+/// # Safety
+/// The records are whole and in this buffer from `lend`, which no other thread forwards from.
+unsafe fn send_new(buffer: *mut u8, records: impl Iterator<Item = *const u8>) {
+    let mut batch = Batch { records: Text::EMPTY, sent_names: [null(); 251] };
+    for record in records {
+        let word = (record as usize - buffer as usize) % BUFFER_BYTES / 8;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (marks, mark) = (&mut *buffer.add(BUFFER_BYTES + word / 8), 1 << (word % 8));
+            if core::mem::replace(marks, *marks | mark) & mark == 0 {
+                batch.add(record);
+            }
+        }
+    }
+    batch.send();
+}
+
+/// # Safety
+/// It is null or a C string.
+pub unsafe fn send_string(address: *const c_char) {
+    // SAFETY: the caller's promise.
+    let text = unsafe { runtime::bytes(address) };
+    let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
+    thread::send(Message::CuptiString, &[&(address as u64).to_le_bytes(), text]);
 }
 
 struct Batch {
@@ -82,9 +170,7 @@ impl Batch {
             && core::mem::replace(sent, name) != name
         {
             // SAFETY: as above.
-            let text = unsafe { CStr::from_ptr(name) }.to_bytes();
-            let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
-            thread::send(Message::CuptiString, &[&(name as u64).to_le_bytes(), text]);
+            unsafe { send_string(name) };
         }
         if self.records.as_bytes().len() + 4 + bytes.len() >= BATCH_BYTES {
             self.send();

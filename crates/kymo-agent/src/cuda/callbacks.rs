@@ -1,19 +1,24 @@
 //! What CUPTI tells only as it happens: graphs, contexts, arguments, and where launches come from.
 
 use core::ffi::{CStr, c_char, c_void};
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
 use kymo_abi::handshake::wish;
 use kymo_abi::record::{Message, Notice};
+use kymo_abi::rocprofiler::Service;
 
 use super::calls::{APIS, Api};
+use super::hardware;
 use super::library::{self, Cupti};
-use crate::{config, process, stack, sys, thread};
+use crate::{config, process, runtime, stack, sys, thread};
 
 const RESOURCES: u32 = 3;
 const CONTEXT_CREATED: u32 = 1;
+const CONTEXT_ENDING: u32 = 2;
 const DRIVER_STARTED: u32 = 5;
+const CODE_LOADED: u32 = 6;
+const CODE_UNLOADING: u32 = 7;
 const NODE_CREATED: u32 = 13;
 const NODE_CLONED: u32 = 20;
 /// Migrations to the device, to the host and between devices, and the faults of the CPU and the GPU.
@@ -21,6 +26,7 @@ const UNIFIED_MEMORY_COUNTERS: [u32; 5] = [1, 2, 8, 3, 4];
 const ALL_DEVICES: u32 = 2;
 
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 
 /// `CUpti_CallbackData`
 #[repr(C)]
@@ -28,16 +34,31 @@ struct Call {
     is_exit: u32,
     name: *const c_char,
     arguments: *const [u8; ARGUMENT_BYTES],
-    _result_to_data: [usize; 5],
+    result: *const u32,
+    /// Only the launch of a kernel has it.
+    symbol: *const c_char,
+    context: *mut c_void,
+    _context_id: u32,
+    /// Ours, from the entry to the exit.
+    kept: *mut u64,
     correlation: u32,
 }
 
-/// `CUpti_ResourceData`, with the start of a `CUpti_GraphData`.
+/// `CUpti_ResourceData`
 #[repr(C)]
 struct Resource {
     context: *mut c_void,
     _stream: usize,
-    graphs_and_nodes: *const [*mut c_void; 4],
+    /// A `CUpti_GraphData`, which starts with two graphs and two nodes, or a [`Module`].
+    details: *const c_void,
+}
+
+/// `CUpti_ModuleResourceData`
+#[repr(C)]
+struct Module {
+    _id: u32,
+    bytes: usize,
+    binary: *const u8,
 }
 
 /// Returns CUPTI's status.
@@ -49,14 +70,18 @@ pub fn subscribe(cupti: &Cupti) -> u32 {
             return failure;
         }
         SUBSCRIBER.store(handle, Relaxed);
-        for id in [CONTEXT_CREATED, DRIVER_STARTED, NODE_CREATED, NODE_CLONED] {
+        let always = [CONTEXT_CREATED, CONTEXT_ENDING, DRIVER_STARTED, NODE_CREATED, NODE_CLONED];
+        let of_code = [CODE_LOADED, CODE_UNLOADING].into_iter();
+        for id in of_code.filter(|_| hardware::is_wanted(Service::PcSampling)).chain(always) {
             (cupti.enable_callback)(1, handle, RESOURCES, id);
         }
+        IS_COUNTING.store(hardware::is_wanted(Service::DispatchCounting), Relaxed);
         for api in APIS {
             let is_wanted = |(_, name): &(u32, &[u8])| {
                 config.wants(wish::ALL_GPU_CALLS)
                     || api.verb(name).switches_profiler().is_some()
                     || config.wants(wish::LAUNCH_STACKS) && api.verb(name).is_launch()
+                    || is_gated(api, name)
             };
             api.calls(cupti)
                 .filter(is_wanted)
@@ -85,10 +110,24 @@ unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c_voi
     }
 }
 
+fn is_gated(api: Api, name: &[u8]) -> bool {
+    IS_COUNTING.load(Relaxed) && api.kind == kind::DRIVER && hardware::is_gated(api.verb(name))
+}
+
 unsafe fn on_call(api: Api, id: u32, call: &Call) {
     // SAFETY: the name is a C string. The arguments lie on the stack, below the caller's frames.
     let (name, arguments) =
         unsafe { (CStr::from_ptr(call.name).to_bytes(), call.arguments.as_ref()) };
+    if is_gated(api, name) {
+        let verb = api.verb(name);
+        // SAFETY: a launch has a symbol, an exit has a result, and every call has a place for our word.
+        unsafe {
+            let kernel = verb.runs_kernel().then(|| runtime::bytes(call.symbol));
+            let result = (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |it| *it));
+            let place = (call.context, call.correlation);
+            call.kept.as_mut().map(|kept| hardware::on_call((verb, kernel), place, result, kept));
+        }
+    }
     if call.is_exit != 0 {
         return;
     }
@@ -111,18 +150,33 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     }
 }
 
-unsafe fn on_resource(cupti: &Cupti, id: u32, resource: &Resource) {
+unsafe fn on_resource(cupti: &Cupti, id: u32, &Resource { context, details, .. }: &Resource) {
+    let mut device = 0;
+    // SAFETY: the handles and the details are those that CUPTI has just passed for this id.
+    unsafe {
+        match id {
+            CONTEXT_CREATED if (cupti.get_device_id)(context, &mut device) == 0 => {
+                thread::send(Message::CuptiContext, &[&device.to_le_bytes()]);
+                hardware::on_context(context, device);
+            }
+            CONTEXT_ENDING => hardware::on_context_end(context),
+            CODE_UNLOADING => hardware::on_unload(context),
+            CODE_LOADED => {
+                let module = details.cast::<Module>().as_ref().filter(|it| !it.binary.is_null());
+                module
+                    .map(|it| hardware::on_load(core::slice::from_raw_parts(it.binary, it.bytes)));
+            }
+            NODE_CREATED | NODE_CLONED if !details.is_null() => {
+                on_node(cupti, id, &*details.cast())
+            }
+            _ => {}
+        }
+    }
+}
+
+unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void; 4]) {
     // SAFETY: the handles are those that CUPTI has just passed, and the results go to locals.
     unsafe {
-        let mut device = 0;
-        if id == CONTEXT_CREATED && (cupti.get_device_id)(resource.context, &mut device) == 0 {
-            thread::send(Message::CuptiContext, &[&device.to_le_bytes()]);
-        }
-        let Some([_, _, node, original]) =
-            resource.graphs_and_nodes.as_ref().filter(|_| id != CONTEXT_CREATED)
-        else {
-            return;
-        };
         let mut words = [0, 0, sys::tid().into()];
         (cupti.get_node_id)(*node, &mut words[0]);
         if id == NODE_CLONED {

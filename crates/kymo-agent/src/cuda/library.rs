@@ -35,6 +35,8 @@ pub struct Cupti {
     pub get_stream_id: unsafe extern "C" fn(*mut c_void, *mut c_void, u8, *mut u32) -> Status,
     pub get_node_id: unsafe extern "C" fn(*mut c_void, *mut u64) -> Status,
     pub configure_unified_memory: unsafe extern "C" fn(*mut [u32; 4], u32) -> Status,
+    pub get_result_string: Option<unsafe extern "C" fn(Status, *mut *const c_char) -> Status>,
+    pub get_code_id: Option<unsafe extern "C" fn(*mut [u64; 4]) -> Status>,
 }
 
 static LOADED: AtomicPtr<Cupti> = AtomicPtr::new(null_mut());
@@ -74,6 +76,8 @@ pub fn load() -> Option<&'static Cupti> {
                 library,
                 c"cuptiActivityConfigureUnifiedMemoryCounter",
             )?,
+            get_result_string: function(library, c"cuptiGetResultString"),
+            get_code_id: function(library, c"cuptiGetCubinCrc"),
         };
         LOADED.store(libraries::keep(cupti)?, Release);
     }

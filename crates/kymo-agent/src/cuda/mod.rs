@@ -3,6 +3,7 @@
 mod buffers;
 mod callbacks;
 mod calls;
+mod hardware;
 mod library;
 mod rivals;
 
@@ -18,7 +19,7 @@ use library::Cupti;
 use crate::flusher::Flusher;
 use crate::{process, thread};
 
-/// A buffer comes back once all its work is done, so a record waits for up to two periods.
+/// A record waits for up to two periods.
 const FLUSH_MILLIS: i64 = 50;
 const FORCED_FLUSH: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
@@ -56,6 +57,7 @@ fn start() -> Result<(), (Notice, u32)> {
         // It fails if another tool has come first, which is then left undisturbed.
         check(callbacks::subscribe(cupti))?;
         thread::send(Message::CuptiStart, &[&version.to_le_bytes()]);
+        hardware::load();
         check((cupti.register_clock)(clock))?;
         check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
         check((cupti.register_buffers)(buffers::lend, buffers::forward))?;
@@ -171,8 +173,11 @@ fn flush_periodically() {
         }
         // SAFETY: it takes a number.
         unsafe { (cupti.flush)(0) };
+        buffers::forward_finished(cupti);
+        hardware::flush();
     }
-    // SAFETY: the same.
+    hardware::finish();
+    // SAFETY: it takes a number.
     unsafe { (cupti.flush)(FORCED_FLUSH) };
 }
 

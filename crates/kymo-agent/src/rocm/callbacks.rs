@@ -224,6 +224,7 @@ unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
         let record = Record::at(event.payload);
         match name {
             b"CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER" => {
+                super::counting::on_kernel(record.word(8), record.word(24));
                 super::send(Item::Kernel, record.0, record.text(24))
             }
             b"CODE_OBJECT_LOAD" => {

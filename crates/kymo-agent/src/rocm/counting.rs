@@ -4,12 +4,14 @@
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::handshake::field;
+use kymo_abi::handshake::{field, wish};
 use kymo_abi::rocprofiler::{Item, MAX_COUNTER_NAME, MAX_COUNTERS, Service};
 
 use super::agents::MAX_GPUS;
+use super::formulas::Instances;
 use super::sdk::{self, Count, CounterInfo, Dispatch, Sdk, SetConfig, Status, check};
 use crate::config::{self, Text};
+use crate::kernel_filter::{self, Kernel};
 use crate::runtime::bytes;
 use crate::sys;
 
@@ -142,19 +144,21 @@ impl Choice {
         counts: impl Iterator<Item = &'a Count>,
     ) {
         let mut sums = [None; MAX_COUNTERS];
+        let wanted = head.first().filter(|_| config::get().wants(wish::INSTANCES));
+        let mut instances = wanted.and_then(|key| Instances::new(*key));
         for count in counts {
             let mut id = 0;
             // SAFETY: it fills only `id`.
             if unsafe { (sdk.query_record_counter_id)(count.instance, &mut id) } == 0
-                && let Some((_, sum)) = self
-                    .counters
-                    .iter()
-                    .zip(&mut sums)
-                    .find(|(it, _)| it.load(Relaxed) == id.wrapping_add(1))
+                && let Some((index, (_, sum))) = (0..)
+                    .zip(self.counters.iter().zip(&mut sums))
+                    .find(|(_, (it, _))| it.load(Relaxed) == id.wrapping_add(1))
             {
                 *sum = Some(sum.unwrap_or(0.0) + count.value);
+                instances.iter_mut().for_each(|it| it.add(index, count));
             }
         }
+        instances.iter_mut().for_each(Instances::send);
         let mut record = Text::<{ 8 * (MAX_COUNTERS + 4) }>::EMPTY;
         let values = sums.map(|it| it.unwrap_or(f64::NAN).to_bits());
         head.iter().chain(&values).for_each(|word| _ = record.push(&word.to_le_bytes()));
@@ -190,8 +194,22 @@ unsafe extern "C" fn match_names(
     0
 }
 
+/// `symbol` stays while the kernel is loaded.
+pub fn on_kernel(id: u64, symbol: u64) {
+    if let Some(kernel) = kernel_filter::is_on().then(|| Kernel::numbered(id)).flatten() {
+        kernel.name.store(symbol, Relaxed);
+    }
+}
+
+fn is_chosen(id: u64) -> bool {
+    // SAFETY: a kernel that is launched is loaded, so its symbol is still there.
+    Kernel::numbered(id).is_some_and(|it| it.launch(unsafe { bytes(it.name.load(Relaxed) as _) }))
+}
+
 unsafe extern "C" fn on_dispatch(dispatch: Dispatch, config: *mut u64, _: *mut u64, _: usize) {
-    if let Some(choice) = choice_of(dispatch.agent).filter(|_| super::is_recording()) {
+    if let Some(choice) = choice_of(dispatch.agent).filter(|_| super::is_recording())
+        && (!kernel_filter::is_on() || is_chosen(dispatch.kernel))
+    {
         // SAFETY: the SDK passes the place for it.
         unsafe { config.write(choice.config.load(Relaxed)) };
         super::send_words(Item::Counting, [dispatch.id], &[]);

@@ -4,22 +4,24 @@ mod agents;
 mod buffers;
 mod callbacks;
 mod counting;
+mod formulas;
 mod loading;
 mod pc_sampling;
 mod sdk;
 
 use core::ffi::{c_char, c_int};
 
+use kymo_abi::handshake::field;
 use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
 use kymo_abi::rocprofiler::{self, Item, Service};
 use sdk::{Sdk, Status};
 
 use crate::flusher::Flusher;
-use crate::{process, runtime, thread};
+use crate::{config, process, runtime, thread};
 
-/// Device counters are read this often.
-const TICK_MILLIS: i64 = 10;
-const TICKS_A_FLUSH: u32 = 5;
+const FLUSH_MILLIS: usize = 50;
+/// Device counters are read this often, unless the user says otherwise.
+const READING_MILLIS: usize = 10;
 
 pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
 
@@ -63,6 +65,7 @@ unsafe extern "C" fn rocprofiler_configure(
 extern "C" fn initialize(_: usize, _: usize) -> c_int {
     let Some(sdk) = sdk::loaded() else { return 0 };
     send_words(Item::Start, instant(sdk), counting::chosen());
+    report(Service::DispatchCounting, formulas::define_accumulations());
     let gpus = agents::describe(sdk);
     let traced = sdk.new_context().and_then(|context| {
         report(Service::Tracing, callbacks::configure(sdk, context));
@@ -90,13 +93,18 @@ fn instant(sdk: &Sdk) -> [u64; 2] {
 fn flush_periodically() {
     let Some(sdk) = sdk::loaded() else { return };
     let mut devices = counting::DeviceReader::new();
-    let ticks_a_rest = if devices.is_some() { 1 } else { TICKS_A_FLUSH };
-    let mut ticks = 0;
-    while FLUSHER.rest(TICK_MILLIS * i64::from(ticks_a_rest)) {
-        devices.take_if(|it| !it.read(sdk));
-        ticks = (ticks + ticks_a_rest) % TICKS_A_FLUSH;
-        if ticks == 0 {
+    let chosen = config::get().number(field::DEVICE_MICROS).map(|it| it.div_ceil(1000));
+    let period = devices.as_ref().map_or(FLUSH_MILLIS, |_| chosen.unwrap_or(READING_MILLIS));
+    let (rest, mut since_reading, mut since_flush) = (period.min(FLUSH_MILLIS), 0, 0);
+    while FLUSHER.rest(rest as i64) {
+        (since_reading, since_flush) = (since_reading + rest, since_flush + rest);
+        if since_reading >= period {
+            devices.take_if(|it| !it.read(sdk));
+            since_reading = 0;
+        }
+        if since_flush >= FLUSH_MILLIS {
             buffers::flush(sdk);
+            since_flush = 0;
         }
     }
     buffers::flush(sdk);

@@ -54,7 +54,8 @@ pub struct Header {
 pub struct Dispatch {
     _size_to_info_size: [u64; 6],
     pub agent: u64,
-    _queue_and_kernel: [u64; 2],
+    _queue: u64,
+    pub kernel: u64,
     pub id: u64,
     _rest: [u64; 11],
 }

@@ -38,12 +38,15 @@ pub mod event {
     pub const ANNOTATION: u32 = 4;
     pub const TYPE: u32 = 9;
     pub const NAME_ID: u32 = 10;
+    pub const CATEGORY: u32 = 22;
+    pub const NAME: u32 = 23;
     pub const TRACK: u32 = 11;
     pub const VALUE: u32 = 44;
     pub const FLOW_ID: u32 = 47;
 
     pub const BEGIN: u64 = 1;
     pub const END: u64 = 2;
+    pub const INSTANT: u64 = 3;
     pub const COUNTER: u64 = 4;
 }
 

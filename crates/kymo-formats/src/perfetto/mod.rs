@@ -17,7 +17,7 @@ use tracks::Tracks;
 
 use crate::details::{Detail, Notes, arrows, details, note_details};
 use crate::protobuf::Encoder;
-use crate::timeline::{Levels, PROJECTION_CATEGORY, Place, STATE_CATEGORY};
+use crate::timeline::{self, Levels, PROJECTION_CATEGORY, Place, STATE_CATEGORY};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -230,6 +230,25 @@ impl Visitor for Trace<'_> {
     fn arguments(&mut self, arguments: Arguments) {
         self.arguments
             .extend(arguments.texts(self.run).map(|(it, value)| (it.name.clone(), value)));
+    }
+
+    fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
+        let track = self.tracks.pc_samples(process, &mut self.out);
+        let (place, texts) = (
+            &self.run.instructions[it.instruction as usize],
+            timeline::pc_sample_texts(it, self.run),
+        );
+        let name = if place.source.is_empty() { &place.label() } else { &place.source };
+        self.out.message(TRACE_PACKET, |out| {
+            out.number(packet::TIMESTAMP, it.time).number(packet::SEQUENCE_ID, self.unordered.id);
+            out.message(packet::TRACK_EVENT, |out| {
+                out.number(event::TYPE, event::INSTANT).number(event::TRACK, track);
+                out.text(event::NAME, name).text(event::CATEGORY, timeline::PC_SAMPLE_CATEGORY);
+                texts
+                    .iter()
+                    .fold(number(out, "count", it.count.into()), |out, it| text(out, it.0, &it.1))
+            })
+        });
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {

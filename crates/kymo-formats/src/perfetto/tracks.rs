@@ -1,11 +1,11 @@
 //! The tracks of a trace: one for each process, thread and counter, and lanes for other slices.
 
-use kymo_store::{CounterId, Owner, Run, ThreadId};
+use kymo_store::{CounterId, Owner, ProcessId, Run, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::fields::{TRACE_PACKET, packet, track};
 use crate::protobuf::Encoder;
-use crate::timeline::{Lanes, Place, SystemIds};
+use crate::timeline::{Lanes, PC_SAMPLES, Place, SystemIds};
 
 pub struct Tracks<'a> {
     run: &'a Run,
@@ -13,6 +13,7 @@ pub struct Tracks<'a> {
     next_id: u64,
     lanes: Lanes,
     counters: FxHashMap<(CounterId, Owner), u64>,
+    pc_samples: FxHashMap<ProcessId, u64>,
 }
 
 impl<'a> Tracks<'a> {
@@ -37,7 +38,8 @@ impl<'a> Tracks<'a> {
             });
         }
         let next_id = (1 + run.processes.len() + run.threads.len()) as u64;
-        Self { run, ids, next_id, lanes: Lanes::default(), counters: FxHashMap::default() }
+        let (lanes, counters, pc_samples) = Default::default();
+        Self { run, ids, next_id, lanes, counters, pc_samples }
     }
 
     /// As [`Lanes::take`]. A new track is described.
@@ -45,6 +47,14 @@ impl<'a> Tracks<'a> {
         self.lanes.take(place, times, || {
             add(&mut self.next_id, place.owner(), self.run, out, |out| {
                 out.text(track::NAME, &place.name(self.run))
+            })
+        })
+    }
+
+    pub fn pc_samples(&mut self, process: ProcessId, out: &mut Encoder) -> u64 {
+        *self.pc_samples.entry(process).or_insert_with(|| {
+            add(&mut self.next_id, Owner::Process(process), self.run, out, |out| {
+                out.text(track::NAME, PC_SAMPLES)
             })
         })
     }

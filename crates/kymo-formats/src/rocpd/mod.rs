@@ -188,6 +188,10 @@ impl Visitor for Database<'_> {
             .extend(texts.map(|(it, value)| [it.name.clone(), it.type_name.clone(), value]));
     }
 
+    fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
+        self.attempt(|it| it.pc_sample_row(process, sample));
+    }
+
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
         self.attempt(|it| it.gpu_row(process, event));
     }

@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::Database;
-use crate::timeline::{Levels, counter_name, process_of};
+use crate::timeline::{
+    Levels, PC_SAMPLE_CATEGORY, PC_SAMPLES, counter_name, pc_sample_texts, process_of,
+};
 
 /// Past this many, stacks are forgotten and get new events.
 const MAX_STACKS: usize = 200_000;
@@ -58,6 +60,7 @@ pub struct Known {
     /// Samples with one stack share its event, as that is large.
     events: FxHashMap<Stack, i64>,
     thread_tracks: FxHashMap<ThreadId, i64>,
+    pc_tracks: FxHashMap<ProcessId, i64>,
     /// The track, the counter's row and its category, and the size of its unit.
     counters: FxHashMap<(CounterId, Owner), ([i64; 3], f64)>,
     levels: Levels,
@@ -105,6 +108,22 @@ impl Database<'_> {
         }
         let event = self.stack_event(it.stack)?;
         self.samples.rows.push([self.known.thread_tracks[&it.thread], it.time as i64, event]);
+        Ok(())
+    }
+
+    /// The view `samples` needs a thread, so they are on the first of their process.
+    pub(super) fn pc_sample_row(&mut self, process: ProcessId, it: &PcSample) -> Result<()> {
+        if !self.known.pc_tracks.contains_key(&process) {
+            let first = (0..).zip(&self.run.threads).find(|it| it.1.process == process);
+            let owner = first.map_or(Owner::Process(process), |it| Owner::Thread(it.0));
+            self.known.pc_tracks.insert(process, self.track(owner, PC_SAMPLES)?);
+        }
+        let mut details = Value::from_iter(pc_sample_texts(it, self.run));
+        details["count"] = it.count.into();
+        self.last_event += 1;
+        self.events.rows.push([self.last_event, self.tables.string(PC_SAMPLE_CATEGORY)?, 0, 0, 0]);
+        self.notes.push((self.last_event, details.to_string()));
+        self.samples.rows.push([self.known.pc_tracks[&process], it.time as i64, self.last_event]);
         Ok(())
     }
 

@@ -171,7 +171,7 @@ impl Layout for Csv {
     }
 
     fn sample(&mut self, it: &Sampled, run: &Run) {
-        let &PcSample { time, instruction, dispatch, correlation, wave, issue } = it.sample;
+        let &PcSample { time, instruction, dispatch, correlation, wave, issue, .. } = it.sample;
         let key = (
             it.pid,
             "pc_sampling",

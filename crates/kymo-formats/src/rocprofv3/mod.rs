@@ -165,8 +165,11 @@ impl<L: Layout> Visitor for Export<'_, L> {
         let is_known = !self.run.instructions[sample.instruction as usize].is_stray();
         let index = is_known.then(|| totals.instructions.insert_full(sample.instruction).0);
         let count = &mut totals.samples[usize::from(sample.issue.is_some())];
-        *count += 1;
-        self.layout.sample(&Sampled { pid: *pid, sample, index, is_first: *count == 1 }, self.run);
+        for _ in 0..sample.count {
+            *count += 1;
+            self.layout
+                .sample(&Sampled { pid: *pid, sample, index, is_first: *count == 1 }, self.run);
+        }
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {

@@ -1,22 +1,29 @@
 //! Decodes what the agent forwards from CUPTI.
 
 mod calls;
+mod hardware;
 mod record;
 
 use calls::Calls;
+use hardware::Hardware;
 use kymo_abi::cupti::kind;
 use kymo_abi::record::Message;
+use kymo_abi::rocprofiler::Service;
 use kymo_store::*;
 use record::{Direction, MANAGED, Paging, Record};
 use rustc_hash::FxHashMap;
 
-use crate::Context;
 use crate::events::Events;
+use crate::{Context, SampledCode};
+
+/// CUPTI launches it after each kernel that it counts.
+const OWN_KERNEL: &str = "WaitNs";
 
 /// The state of one process's CUDA recording.
 #[derive(Default)]
 pub struct Cupti {
     calls: Calls,
+    hardware: Hardware,
     /// By address in the process. Each becomes a name when first used.
     strings: FxHashMap<u64, (String, Option<NameId>)>,
     /// By the process's ordinal: those that it can see, and those that it uses.
@@ -69,16 +76,18 @@ impl Cupti {
                     self.record(Record::take(&mut payload)?, events, context);
                 }
             }
-            _ => {}
+            Message::CuptiStart | Message::CodeBytes => {}
+            _ => self.decode_hardware(message, payload, events, context)?,
         }
         Some(())
     }
 
-    /// Writes the gaps.
-    pub fn finish(self, part: &mut PartWriter) {
+    /// Writes the gaps, and returns what is left to disassemble.
+    pub fn finish(self, part: &mut PartWriter) -> Vec<SampledCode> {
         if let Some(status) = self.unified_memory_refusal.filter(|_| self.has_managed_memory) {
             part.gap(format!("Unified memory's faults and migrations are not recorded: CUPTI answered with error {status}. They need a whole GPU that no other tool watches"));
         }
+        self.hardware.finish()
     }
 
     fn record(
@@ -92,16 +101,30 @@ impl Cupti {
                 self.strings.get(&record.name_address()).map(|it| it.0.clone()),
                 record.device_ordinal(),
             );
-            self.described.insert(ordinal, nvidia(record.device_uuid(), name.unwrap_or_default()));
+            let properties = Device::NVIDIA_PROPERTIES
+                .map(String::from)
+                .into_iter()
+                .zip(record.device_properties());
+            let device = nvidia(record.device_uuid(), name.unwrap_or_default());
+            self.described.insert(ordinal, Device { properties: properties.collect(), ..device });
             return self.devices.contains_key(&ordinal).then(|| self.start_using(ordinal, context));
         }
         let ticks = record.ticks();
-        if ticks.contains(&0) {
+        let is_counting = self.hardware.service == Some(Service::DispatchCounting)
+            && record.kind() == kind::CONCURRENT_KERNEL;
+        if is_counting
+            && self.strings.get(&record.name_address()).is_some_and(|it| it.0 == OWN_KERNEL)
+        {
+            return None;
+        }
+        let (id, has_times) =
+            (is_counting.then(|| record.correlation().into()), !ticks.contains(&0));
+        if !has_times && !id.is_some_and(|it| events.counts.expects(it)) {
             events.unfinished += u64::from(!record.is_call());
             return None;
         }
         let ([start, end], correlation) =
-            (ticks.map(|ticks| context.time(ticks)), record.correlation());
+            (ticks.map(|it| if has_times { context.time(it) } else { 0 }), record.correlation());
         let event = |(name, work)| GpuEvent {
             name,
             start,
@@ -145,11 +168,11 @@ impl Cupti {
                 (event((context.part().name(Category::CudaMemoryCopy, direction.name), work)), node)
             }
         };
-        events.work(
-            GpuEvent { origin: Origin { node, ..Origin::default() }, ..event },
-            None,
-            context.part(),
-        );
+        if let Some((device, _)) = event.stream() {
+            events.counts.describe(device, self.described.get(&record.place().0));
+        }
+        let event = GpuEvent { origin: Origin { node, ..Origin::default() }, ..event };
+        events.counts.add(id, event, has_times, context.part());
         Some(())
     }
 

@@ -187,6 +187,20 @@ impl<'a> Record<'a> {
         self.word(112)
     }
 
+    /// Those of [`kymo_store::Device::NVIDIA_PROPERTIES`].
+    pub fn device_properties(self) -> [u64; 6] {
+        let [multiprocessors, warps, warp_size, kilohertz, cache] =
+            [44, 52, 32, 36, 28].map(|it| u64::from(self.word(it)));
+        [
+            multiprocessors,
+            warps,
+            warp_size,
+            kilohertz * 1000,
+            cache,
+            self.long(8).saturating_mul(1000),
+        ]
+    }
+
     /// As `nvidia-smi` writes it.
     pub fn device_uuid(self) -> String {
         let hex = format!("{:032x}", u128::from_be_bytes(self.array(120)));

@@ -6,17 +6,7 @@ use kymo_store::*;
 use rustc_hash::FxHashMap;
 
 use super::Record;
-
-/// Those beyond stand as one, at address zero.
-const MAX_INSTRUCTIONS: usize = 1 << 20;
-
-/// The instructions of one code object that have samples.
-#[allow(missing_docs)]
-pub struct SampledCode {
-    pub id: u64,
-    pub object: CodeObject,
-    pub instructions: Vec<(InstructionId, Instruction)>,
-}
+use crate::{MAX_INSTRUCTIONS, SampledCode};
 
 struct Loaded {
     agent: u64,
@@ -127,6 +117,7 @@ impl Code {
                 id,
                 object: loaded.object.clone(),
                 instructions,
+                symbols: Vec::new(),
             })
         };
         self.objects.iter().filter_map(sampled).collect()

@@ -1,22 +1,23 @@
 //! Decodes what the agent forwards from rocprofiler-sdk.
 
 mod code;
-mod counts;
+mod counters;
 mod pc_samples;
 mod record;
 mod refusals;
 mod work;
 
 use code::Code;
-pub use code::SampledCode;
-use counts::Counts;
-use kymo_abi::rocprofiler::{Api, Item, Service};
+use counters::Counters;
+use kymo_abi::rocprofiler::{Api, Item, MAX_COUNTERS, Service};
 use kymo_store::*;
 use record::Record;
 use rustc_hash::FxHashMap;
 
-use crate::Context;
 use crate::events::Events;
+use crate::{Context, SampledCode};
+
+const COUNTERS: &str = "rocm_counter_collection";
 
 /// The state of one process's ROCm recording.
 pub struct Rocm {
@@ -26,11 +27,10 @@ pub struct Rocm {
     /// By agent. Each gets its id when it is first used.
     gpus: FxHashMap<u64, (Device, Option<DeviceId>)>,
     code: Code,
-    counts: Counts,
+    counters: Counters,
     signatures: Signatures,
     /// By address, as a release says no more than that.
     allocations: FxHashMap<u64, Allocation>,
-    samples: PcStream,
     /// Those that have not been written yet.
     losses: PcLosses,
     /// By the buffers for work, and for samples.
@@ -39,20 +39,9 @@ pub struct Rocm {
 
 impl Rocm {
     pub fn new(process: ProcessId) -> Self {
-        let (offset, gpus, code, counts, signatures, allocations, losses, dropped) =
+        let (offset, gpus, code, counters, signatures, allocations, losses, dropped) =
             Default::default();
-        Self {
-            process,
-            offset,
-            gpus,
-            code,
-            counts,
-            signatures,
-            allocations,
-            samples: PcStream::new(process),
-            losses,
-            dropped,
-        }
+        Self { process, offset, gpus, code, counters, signatures, allocations, losses, dropped }
     }
 
     /// `None` if some of it makes no sense.
@@ -83,7 +72,10 @@ impl Rocm {
         match item {
             Item::Start => {
                 self.offset = context.time(record.long(0)?).wrapping_sub(record.long(8)?);
-                self.counts.names = text.split_terminator(',').map(Into::into).collect();
+                events.counts.names =
+                    text.split_terminator(',').take(MAX_COUNTERS).map(Into::into).collect();
+                events.counts.has_instances =
+                    events.counts.formulas.first_with_instances().is_some();
             }
             Item::Agent => {
                 self.gpus.extend(record.long(8).zip(record.gpu(text).map(|it| (it, None))))
@@ -95,17 +87,28 @@ impl Rocm {
             Item::Copy => self.copy(record, events, context)?,
             Item::Allocation => self.allocation(record, text, events, context)?,
             Item::Scratch => self.scratch(record, text, events, context)?,
-            Item::Counting => self.counts.expect(record.long(0)?, events, context.part()),
+            Item::Counting => events.counts.expect(record.long(0)?, context.part()),
+            Item::Instances => self.counters.add_instances(record)?,
             Item::Counts => {
-                self.counts.take(record.long(0)?, record.reals(8).collect(), events, context.part())
+                let id = record.long(0)?;
+                events.counts.take(
+                    id,
+                    self.counters.take(id, record.reals(8)),
+                    None,
+                    context.part(),
+                )
             }
             Item::DeviceCounts => {
-                let [agent, time, derived] = record.longs(0)?;
-                let (device, time) = (self.device(agent, context)?, self.time(time));
-                self.counts.take_reading((device, time), derived, record.reals(24), context.part());
+                let [agent, time, levels] = record.longs(0)?;
+                let (device, end) = (self.device(agent, context)?, self.time(time));
+                let mut values = self.counters.take(agent, record.reals(24));
+                let start = self.counters.since_last(device, end, levels, &mut values);
+                events.counts.levels = levels;
+                events.counts.describe(device, self.gpus.get(&agent).map(|it| &it.0));
+                events.counts.add_span(device, [start, end], values, COUNTERS, context.part());
             }
             Item::HostTrapSample | Item::StochasticSample => {
-                self.pc_sample(item, record, context)?
+                self.pc_sample(item, record, &mut events.samples, context)?
             }
             Item::InvalidSample => self.losses.invalid += 1,
             Item::Dropped => {
@@ -119,9 +122,10 @@ impl Rocm {
                 record.long(8)?,
                 text,
             )),
-            Item::UnknownCounter => context
-                .part()
-                .gap(refusals::of_counter(self.counts.names.get(record.long(0)? as usize)?, text)),
+            Item::UnknownCounter => context.part().gap(refusals::of_counter(
+                events.counts.names.get(record.long(0)? as usize)?,
+                text,
+            )),
         }
         Some(())
     }
@@ -175,14 +179,11 @@ impl Rocm {
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
-        self.samples.flush(part);
-        self.counts.flush(part);
         part.lose_pc_samples(self.process, std::mem::take(&mut self.losses));
     }
 
-    pub fn finish(mut self, events: &mut Events, part: &mut PartWriter) -> Vec<SampledCode> {
+    pub fn finish(mut self, part: &mut PartWriter) -> Vec<SampledCode> {
         self.flush(part);
-        self.counts.finish(events, part);
         self.signatures.finish(part);
         for (count, what) in
             self.dropped.into_iter().zip(["GPU records", "PC samples"]).filter(|it| it.0 > 0)

@@ -1,7 +1,7 @@
 //! The two kinds of PC samples.
 
 use kymo_abi::rocprofiler::Item;
-use kymo_store::{Category, Issue, PartWriter, PcSample, Wave};
+use kymo_store::{Category, Issue, PartWriter, PcSample, PcStream, Wave};
 
 use super::{Record, Rocm};
 use crate::Context;
@@ -18,6 +18,7 @@ impl Rocm {
         &mut self,
         item: Item,
         record: Record,
+        samples: &mut PcStream,
         context: &mut impl Context,
     ) -> Option<()> {
         let is_stochastic = item == Item::StochasticSample;
@@ -37,8 +38,10 @@ impl Rocm {
             let part = context.part();
             let issue = if is_stochastic { Some(issue(record, part)?) } else { None };
             let instruction = self.code.instruction([code_object, offset], part);
-            self.samples
-                .push(&PcSample { time, instruction, dispatch, correlation, wave, issue }, part);
+            samples.push(
+                &PcSample { time, count: 1, instruction, dispatch, correlation, wave, issue },
+                part,
+            );
         }
         Some(())
     }

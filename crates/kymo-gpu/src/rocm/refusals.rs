@@ -6,7 +6,6 @@ const NOT_IMPLEMENTED: u64 = 17;
 const NOT_AVAILABLE: u64 = 37;
 const EXCEEDS_HARDWARE: u64 = 38;
 const PERMISSION_DENIED: u64 = 40;
-const NEAR_NAMES: usize = 3;
 
 pub fn of_service(service: Service, status: u64, words: &str) -> String {
     let what = match service {
@@ -31,10 +30,7 @@ pub fn of_service(service: Service, status: u64, words: &str) -> String {
 
 /// `known` has a zero byte after each name.
 pub fn of_counter(name: &str, known: &str) -> String {
-    let likeness = |it: &&str| strsim::jaro_winkler(&it.to_uppercase(), &name.to_uppercase());
-    let mut near = Vec::from_iter(known.split_terminator('\0'));
-    near.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-    near.truncate(NEAR_NAMES);
+    let near = crate::nearest_names(name, known.split_terminator('\0'));
     let remedy = if near.is_empty() {
         "It has none at all".into()
     } else {

@@ -52,7 +52,8 @@ impl Rocm {
         if let Some(event) =
             self.event((name, work), [correlation, tid, start, end], events, context)
         {
-            self.counts.add_dispatch(id, event, events, context.part());
+            events.counts.describe(dispatch.device, self.gpus.get(&agent).map(|it| &it.0));
+            events.counts.add(Some(id), event, true, context.part());
         }
         Some(())
     }
@@ -79,7 +80,7 @@ impl Rocm {
         let name = context.part().name(Category::RocmMemoryCopy, copy.name());
         let event =
             self.event((name, Work::Copy(copy)), [correlation, tid, start, end], events, context);
-        event.into_iter().for_each(|it| events.work(it, None, context.part()));
+        event.into_iter().for_each(|it| events.work(it, context.part()));
         Some(())
     }
 
@@ -144,6 +145,6 @@ impl Rocm {
     ) {
         let name = context.part().name(category, &it.name(category));
         let event = self.event((name, Work::Allocation(it)), head, events, context);
-        event.into_iter().for_each(|it| events.work(it, None, context.part()));
+        event.into_iter().for_each(|it| events.work(it, context.part()));
     }
 }

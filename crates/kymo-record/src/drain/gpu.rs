@@ -28,7 +28,9 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(process: ProcessId, pid: u32, part: &mut PartWriter) -> Self {
+    pub fn new(process: ProcessId, pid: u32, Sink { part, losses, .. }: &mut Sink) -> Self {
+        let mut decoder = Decoder::new(process);
+        losses.counting.iter().filter_map(|it| it.formulas()).for_each(|it| decoder.derive(it));
         let capture = std::env::var_os(CAPTURE_VARIABLE).and_then(|mut path| {
             path.push(format!(".{pid}"));
             let failed =
@@ -36,7 +38,7 @@ impl Gpu {
             File::create_new(&path).map_err(failed).ok()
         });
         Self {
-            decoder: Decoder::new(process),
+            decoder,
             copies: Copies::default(),
             capture,
             pid,
@@ -68,11 +70,6 @@ impl Gpu {
         self.decoder.stack(key, stack);
     }
 
-    /// Takes a `Message::CodeBytes`. A failure shows when the code is wanted.
-    pub fn keep_code(&mut self, payload: &[u8]) {
-        let _ = self.copies.add(payload);
-    }
-
     /// The process ended at `time`.
     pub fn finish(self, time: u64, disassembly: &mut Disassembly, part: &mut PartWriter) {
         disassembly.add(self.decoder.finish(time, part), self.copies);
@@ -88,7 +85,13 @@ impl Gpu {
         self.capture
             .take_if(|file| file.write_all(&kymo_gpu::capture::encode(message, payload)).is_err());
         self.has_started |= matches!(message, Message::CuptiStart | Message::Rocm);
-        sink.losses.unserved_counting.take_if(|_| message == Message::Rocm);
+        sink.losses.is_counting_served |= matches!(message, Message::CuptiService | Message::Rocm);
+        match message {
+            Message::CuptiCode => self.copies.restart(payload),
+            // A failure shows when the code is wanted.
+            Message::CodeBytes => _ = self.copies.add(payload),
+            _ => {}
+        }
         self.decoder.message(
             message,
             payload,

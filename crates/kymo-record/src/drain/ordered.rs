@@ -52,7 +52,7 @@ impl State {
     }
 
     fn gpu(&mut self, sink: &mut Sink) -> &mut Gpu {
-        self.gpu.get_or_insert_with(|| Gpu::new(self.process, self.pid, &mut sink.part))
+        self.gpu.get_or_insert_with(|| Gpu::new(self.process, self.pid, sink))
     }
 
     pub fn take_ordered(
@@ -179,7 +179,6 @@ impl State {
                 (reader.owner.as_mut()?.1.is_muted, sink.losses.has_muted) = (!is_on, true);
                 self.is_muted = if is_inherited { !is_on } else { self.is_muted };
             }
-            Message::CodeBytes => self.gpu(sink).keep_code(payload),
             Message::Marker
             | Message::Rocm
             | Message::CuptiStart
@@ -189,6 +188,16 @@ impl State {
             | Message::CuptiContext
             | Message::CuptiStreamName
             | Message::CuptiGraphNode
+            | Message::CodeBytes
+            | Message::CuptiService
+            | Message::CuptiRefusal
+            | Message::CuptiUnknownCounter
+            | Message::CuptiCounting
+            | Message::CuptiCounts
+            | Message::CuptiReadings
+            | Message::CuptiStallReason
+            | Message::CuptiCode
+            | Message::CuptiPcSamples
             | Message::CuptiArguments => self.gpu(sink).message(message, payload, threads, sink),
         }
         Some(())

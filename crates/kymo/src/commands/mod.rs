@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod export;
 pub mod import;
 pub mod instrument;
+pub mod list;
 pub mod query;
 pub mod report;
 pub mod run;

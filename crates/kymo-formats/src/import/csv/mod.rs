@@ -330,7 +330,7 @@ impl Reader<'_> {
         self.capture.add_sample(
             process,
             instruction,
-            PcSample { time, instruction: 0, dispatch, correlation, wave, issue },
+            PcSample { time, count: 1, instruction: 0, dispatch, correlation, wave, issue },
         )
     }
 }

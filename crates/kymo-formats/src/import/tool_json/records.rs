@@ -248,7 +248,7 @@ impl Records<'_> {
         self.capture.add_sample(
             self.process,
             instruction,
-            PcSample { time, instruction: 0, dispatch, correlation, wave, issue },
+            PcSample { time, count: 1, instruction: 0, dispatch, correlation, wave, issue },
         )
     }
 }

@@ -1,11 +1,10 @@
-//! Gives sampled GPU instructions their text and source line, through llvm-objdump.
+//! AMD's instructions get both from llvm-objdump.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -13,78 +12,31 @@ use kymo_gpu::SampledCode;
 use kymo_store::{Instruction, PartWriter};
 use rustc_hash::FxHashMap;
 
+use super::{Copies, read_at};
+
 const TOOL: &str = "llvm-objdump";
 const LONGEST_INSTRUCTION: u64 = 32;
 /// Across more than this, starting the tool again is faster than reading on.
 const LONGEST_STRIDE: u64 = 256 << 10;
 
-/// The code objects that a process has loaded from memory.
-#[derive(Default)]
-pub struct Copies {
-    file: Option<File>,
-    bytes: u64,
-    /// By code object: where each piece is in the file, and its length.
-    pieces: FxHashMap<u64, Vec<(u64, usize)>>,
-}
-
-impl Copies {
-    /// Takes a `Message::CodeBytes`.
-    pub fn add(&mut self, payload: &[u8]) -> io::Result<()> {
-        let (id, piece) = payload.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
-        let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
-        self.file.insert(file).write_all_at(piece, self.bytes)?;
-        self.pieces.entry(u64::from_le_bytes(*id)).or_default().push((self.bytes, piece.len()));
-        self.bytes += piece.len() as u64;
-        Ok(())
-    }
-
-    fn read(&self, id: u64) -> io::Result<Vec<u8>> {
-        let (file, pieces) = self
-            .file
-            .as_ref()
-            .zip(self.pieces.get(&id))
-            .ok_or(io::Error::other("no copy of it could be kept"))?;
-        let pieces = pieces.iter().map(|(offset, length)| read_at(file, *offset, *length));
-        Ok(pieces.collect::<io::Result<Vec<_>>>()?.concat())
-    }
-}
-
-fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; length];
-    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
-}
-
-/// What waits for the end of the recording, as the tool would hold up the rings.
-#[derive(Default)]
-pub struct Disassembly(Vec<(Vec<SampledCode>, Copies)>);
-
 /// By address in the file. Only the texts of each are set.
 type Listing = BTreeMap<u64, Instruction>;
 
-impl Disassembly {
-    /// Takes those of one process.
-    pub fn add(&mut self, sampled: Vec<SampledCode>, copies: Copies) {
-        self.0.extend((!sampled.is_empty()).then_some((sampled, copies)));
+pub(super) fn store(all: &[(&SampledCode, &Copies)], part: &mut PartWriter) {
+    if all.is_empty() {
+        return;
     }
-
-    pub fn store(self, part: &mut PartWriter) {
-        if self.0.is_empty() {
-            return;
-        }
-        let Some(tool) = find_tool() else {
-            return part.gap(format!("PC samples have no disassembly or source lines: {TOOL} was not found. Set ROCM_PATH to ROCm's folder"));
-        };
-        // Each device and each process loads the same binaries.
-        let mut listings = FxHashMap::default();
-        let all =
-            self.0.iter().flat_map(|(sampled, copies)| sampled.iter().map(move |it| (it, copies)));
-        let failures = Vec::from_iter(all.filter_map(|(code, copies)| {
-            Some((&code.object.uri, describe(code, copies, &tool, &mut listings, part).err()?))
-        }));
-        if let Some((uri, error)) = failures.first() {
-            let (count, tool) = (failures.len(), tool.display());
-            part.gap(format!("The PC samples of {count} code object(s) have no disassembly, such as {uri}: {error}. Check that {tool} knows this GPU"));
-        }
+    let Some(tool) = find_tool() else {
+        return part.gap(format!("PC samples have no disassembly or source lines: {TOOL} was not found. Set ROCM_PATH to ROCm's folder"));
+    };
+    // Each device and each process loads the same binaries.
+    let mut listings = FxHashMap::default();
+    let failures = Vec::from_iter(all.iter().filter_map(|(code, copies)| {
+        Some((&code.object.uri, describe(code, copies, &tool, &mut listings, part).err()?))
+    }));
+    if let Some((uri, error)) = failures.first() {
+        let (count, tool) = (failures.len(), tool.display());
+        part.gap(format!("The PC samples of {count} code object(s) have no disassembly, such as {uri}: {error}. Check that {tool} knows this GPU"));
     }
 }
 

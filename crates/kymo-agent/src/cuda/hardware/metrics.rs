@@ -1,0 +1,83 @@
+//! The chosen counters, as one device's chip knows them.
+
+use core::ffi::{CStr, c_char};
+
+use kymo_abi::cupti_profiler::{Evaluator, Function, Profiler, Result, Scope};
+use kymo_abi::record::Message;
+use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, MAX_COUNTERS};
+
+use super::Memory;
+use crate::thread;
+
+/// A kernel that is replayed has no times in the trace, so its duration is counted too.
+const DURATION: &CStr = c"gpu__time_duration.sum";
+const UNKNOWN_NAME: u32 = 17;
+const NAME_BYTES: usize = MAX_COUNTER_NAME + 1;
+
+/// Each chosen counter's, or NaN if the chip lacks it, and then the duration.
+pub type Values = [f64; MAX_COUNTERS + 1];
+
+pub struct Metrics {
+    evaluator: Evaluator,
+    /// Those that the chip has, and the place of each in [`Values`].
+    names: [*const c_char; MAX_COUNTERS + 1],
+    places: [usize; MAX_COUNTERS + 1],
+    count: usize,
+    /// What `names` points into.
+    _texts: Memory,
+    pub configuration: Memory,
+    pub passes: usize,
+}
+
+pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
+    super::wanted().map_or(&[][..], |it| it.1).split(|it| *it == b',').take(MAX_COUNTERS)
+}
+
+impl Metrics {
+    pub fn new(profiler: &Profiler, scope: Scope, ordinal: u32) -> Result<Self> {
+        profiler.initialize()?;
+        let evaluator = profiler.evaluator(scope, profiler.chip(ordinal)?)?;
+        let (mut names, mut places) = ([DURATION.as_ptr(); _], [MAX_COUNTERS; _]);
+        let (mut texts, mut count) = (Memory::new(MAX_COUNTERS * NAME_BYTES)?, 0);
+        let mut slots = names.iter_mut().zip(&mut places);
+        for (place, (name, text)) in chosen().zip(texts.as_mut().chunks_mut(NAME_BYTES)).enumerate()
+        {
+            text.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
+            let text = CStr::from_bytes_until_nul(text).unwrap_or_default();
+            if profiler.add(evaluator, text).is_err() {
+                thread::send(Message::CuptiUnknownCounter, &[name]);
+            } else if let Some(slot) = slots.next() {
+                (*slot.0, *slot.1, count) = (text.as_ptr(), place, count + 1);
+            }
+        }
+        if count == 0 {
+            return Err(UNKNOWN_NAME);
+        }
+        let (mut configuration, mut passes) = profiler.configuration(evaluator, Memory::new)?;
+        if passes > 1 && scope == Scope::Dispatches {
+            profiler.add(evaluator, DURATION)?;
+            (configuration, passes) = profiler.configuration(evaluator, Memory::new)?;
+            count += 1;
+        }
+        Ok(Self { evaluator, names, places, count, _texts: texts, configuration, passes })
+    }
+
+    /// The address and the length of the list of names.
+    pub fn list(&self) -> [usize; 2] {
+        [self.names.as_ptr() as usize, self.count]
+    }
+
+    /// Those of one range or sample in an image of CUPTI's.
+    pub fn evaluate(&self, profiler: &Profiler, image: &Memory, index: usize) -> Result<Values> {
+        let ([mut found, mut values], [names, count]) =
+            ([[f64::NAN; MAX_COUNTERS + 1]; 2], self.list());
+        let results = found.as_mut_ptr() as usize;
+        let fields = [self.evaluator.0, image.address, image.bytes, index, names, count, results];
+        // SAFETY: there is room for a value for each name.
+        unsafe { profiler.call(Function::ProfilerHostEvaluateToGpuValues, fields) }?;
+        for (place, value) in self.places.iter().zip(found).take(count) {
+            values.get_mut(*place).into_iter().for_each(|it| *it = value);
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,91 @@
+//! Which launches of which kernels are counted. The recorder judges each name, once.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU64};
+
+use kymo_abi::handshake::{Frame, Step, field, wish};
+
+use crate::connection::Connection;
+use crate::{config, process};
+
+const MAX_KERNELS: usize = 1 << 16;
+const MAX_PROBES: usize = 64;
+const MAX_NAME: usize = 16 << 10;
+const UNJUDGED: u8 = 0;
+const WANTED: u8 = 1;
+const UNWANTED: u8 = 2;
+
+pub struct Kernel {
+    /// Zero in a free slot.
+    key: AtomicU64,
+    /// For a vendor that names a kernel only when it is loaded: the address of that name.
+    pub name: AtomicU64,
+    verdict: AtomicU8,
+    launches: AtomicU64,
+}
+
+static KERNELS: [Kernel; MAX_KERNELS] = [const {
+    Kernel {
+        key: AtomicU64::new(0),
+        name: AtomicU64::new(0),
+        verdict: AtomicU8::new(UNJUDGED),
+        launches: AtomicU64::new(0),
+    }
+}; MAX_KERNELS];
+
+fn mix(so_far: u64, word: u64) -> u64 {
+    (so_far.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn ranges() -> &'static [u8] {
+    config::get().field(field::COUNTED_LAUNCHES).unwrap_or_default()
+}
+
+pub fn is_on() -> bool {
+    config::get().wants(wish::KERNEL_NAMES) || !ranges().is_empty()
+}
+
+impl Kernel {
+    /// `None` if there are too many.
+    pub fn numbered(id: u64) -> Option<&'static Self> {
+        let key = mix(1, id).max(1);
+        let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
+        slots.filter_map(|index| KERNELS.get(index)).find(|it| {
+            it.key.load(Relaxed) == key
+                || it.key.compare_exchange(0, key, Relaxed, Relaxed).unwrap_or_else(|it| it) == 0
+                || it.key.load(Relaxed) == key
+        })
+    }
+
+    pub fn named(name: &[u8]) -> Option<&'static Self> {
+        let (words, rest) = name.as_chunks();
+        let words = words.iter().map(|it| u64::from_le_bytes(*it));
+        Self::numbered(words.chain(rest.iter().map(|it| u64::from(*it))).fold(0, mix))
+    }
+
+    /// Says whether this next launch is counted.
+    pub fn launch(&self, name: &[u8]) -> bool {
+        if self.verdict.load(Relaxed) == UNJUDGED {
+            let is_wanted = !config::get().wants(wish::KERNEL_NAMES) || ask(name) == Some(true);
+            self.verdict.store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
+        }
+        self.verdict.load(Relaxed) == WANTED && is_in_range(self.launches.fetch_add(1, Relaxed) + 1)
+    }
+}
+
+fn is_in_range(launch: u64) -> bool {
+    let holds = |range: &str| {
+        let (first, last) = range.split_once('-')?;
+        Some((first.parse().ok()?..=last.parse().ok()?).contains(&launch))
+    };
+    let all = str::from_utf8(ranges()).unwrap_or_default();
+    all.is_empty() || all.split(',').any(|it| holds(it) == Some(true))
+}
+
+fn ask(name: &[u8]) -> Option<bool> {
+    let (connection, name) = (Connection::open().ok()?, name.get(..MAX_NAME).unwrap_or(name));
+    connection.send_with(Frame::new(Step::Kernel, 0), name, None).ok()?;
+    let (Frame { words: [answer, ..], .. }, _) =
+        connection.receive(&process::header()?.heartbeat).ok()?;
+    Some(answer != 0)
+}
