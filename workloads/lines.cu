@@ -3,12 +3,13 @@
 //   lines streams N             N kernels of a millisecond on each of four streams
 //   lines mixed N               N kernels that read 536,870,912 bytes, and N that read half as much
 //   lines signalled N           N kernels that wait for the host, which answers after each launch
-//   lines killed N              queues N kernels, says after a second how many have run, and is killed
+//   lines killed N              launches N kernels of 2 ms; after a second, says how many have run and is killed
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 #include <unistd.h>
 
 #define IS(name) (!strcmp(argv[1], name))
@@ -21,13 +22,13 @@ template <bool is_memory> __global__ void planted(unsigned *words) {
         for (int i = 0; i < 64; i++) x = (words[x % WORDS] + x) * 2654435761u + 1; // slow memory
     else
         for (int i = 0; i < 2048; i++) y = __sinf(y) + 1; // slow arithmetic
-    if (x == 1 && y < 0) words[0] = 1;
+    if (x == 1 || y == -1) words[0] = 1;
 }
 
 __device__ void spend(long cycles) { for (long start = clock64(); clock64() - start < cycles;); }
 __global__ void last() { spend(2000000); }
 __global__ void beside() { spend(2000000); }
-__global__ void queued(volatile int *done) { spend(10000000), *done = *done + 1; }
+__global__ void queued(volatile int *done) { spend(4000000), *done = *done + 1; }
 
 // It gives up after some seconds, so that a profiler that holds up the host cannot hang the GPU.
 __global__ void await(volatile int *flag) {
@@ -48,6 +49,9 @@ int main(int argc, char **argv) {
     *flag = 0;
     for (auto &stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
 
+    auto end_it = [=] { sleep(1), printf("finished=%d\n", *flag), fflush(stdout), raise(SIGKILL); };
+    if (IS("killed")) std::thread(end_it).detach();
+
     auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < atoi(argv[2]); i++) {
         if (IS("memory")) planted<true><<<1024, 256>>>(words);
@@ -65,7 +69,6 @@ int main(int argc, char **argv) {
         }
     }
     if (IS("memory") || IS("arithmetic")) last<<<128, 32>>>();
-    if (IS("killed")) sleep(1), printf("finished=%d\n", *flag), fflush(stdout), raise(SIGKILL);
     if (cudaDeviceSynchronize()) return 1;
     std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
     printf("us_per_launch=%.3f\n", took.count() / atoi(argv[2]));

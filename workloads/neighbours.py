@@ -2,11 +2,14 @@
 
 neighbours.py loader         DataLoader workers feed the GPU
 neighbours.py collectives    NCCL on one rank, inside an NVTX range
+neighbours.py mixture        kernels that are bound by memory, by arithmetic and by tensor cores
 neighbours.py profiler       torch.profiler counts 100 kernels, after 10 that it does not see
 neighbours.py kernels FILE   runs a script under torch.profiler; prints each kernel's calls and time
+neighbours.py stacks FILE    runs a script under torch.profiler with stacks, which are thrown away
 """
 
 import json
+import os
 import runpy
 import sys
 from collections.abc import Callable
@@ -34,6 +37,13 @@ def collectives() -> None:
     torch.distributed.destroy_process_group()
 
 
+def mixture() -> None:
+    values = torch.ones(4096, 4096, device="cuda")
+    halves = values.bfloat16()
+    results = [values @ values, halves @ halves, values + values, values.softmax(1), values.erf()]
+    print([result[0, 0].item() for result in results])
+
+
 def profile(work: Callable[[], object]) -> dict[str, list[int]]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as recording:
         work()
@@ -57,6 +67,13 @@ def profiler() -> None:
 
 def kernels(script: str) -> None:
     print(json.dumps(profile(lambda: runpy.run_path(script))))
+
+
+def stacks(script: str) -> None:
+    with torch.profiler.profile(with_stack=True):
+        runpy.run_path(script)
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":

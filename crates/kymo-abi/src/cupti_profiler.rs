@@ -10,6 +10,10 @@ pub type Result<T> = core::result::Result<T, u32>;
 
 /// The status of a function that this CUPTI lacks.
 pub const NOT_IMPLEMENTED: u32 = 11;
+/// CUPTI opens these by name, and so misses those that lie beside it off the library path.
+pub const COMPANIONS: [&[u8]; 2] = [b"libnvperf_host.so", b"libnvperf_target.so"];
+/// How many counters an evaluator can have: all that can be chosen, and a duration.
+pub const MAX_NAMES: usize = crate::rocprofiler::MAX_COUNTERS + 1;
 
 macro_rules! functions {
     ($($name:ident $(- $unused:literal)?,)*) => {
@@ -82,7 +86,6 @@ struct Parameters<const N: usize>(usize, usize, [usize; N]);
 pub struct Profiler([Option<unsafe extern "C" fn(*mut c_void) -> u32>; FUNCTIONS.len()]);
 
 /// What turns counters' names into a configuration, and what was counted into values.
-#[derive(Clone, Copy)]
 pub struct Evaluator(pub usize);
 
 impl Profiler {
@@ -130,26 +133,34 @@ impl Profiler {
         }
     }
 
-    /// One that counts nothing yet.
-    pub fn evaluator(&self, scope: Scope, chip: &CStr) -> Result<Evaluator> {
-        let fields = [scope as usize, chip.as_ptr() as usize, 0, 0];
-        // SAFETY: the name outlives the call, and the image of available counters may be null.
-        let [.., handle] = unsafe { self.call(Function::ProfilerHostInitialize, fields) }?;
-        Ok(Evaluator(handle))
+    /// One that counts these. It fails if the chip lacks any. They must be added together, or
+    /// they are spread over more passes.
+    pub fn evaluator(&self, scope: Scope, chip: &CStr, names: &[&CStr]) -> Result<Evaluator> {
+        let mut pointers = [core::ptr::null(); MAX_NAMES];
+        pointers.iter_mut().zip(names).for_each(|(pointer, name)| *pointer = name.as_ptr());
+        // SAFETY: the names outlive the calls, and the image of available counters may be null.
+        unsafe {
+            let fields = [scope as usize, chip.as_ptr() as usize, 0, 0];
+            let [.., handle] = self.call(Function::ProfilerHostInitialize, fields)?;
+            if !names.is_empty() {
+                let fields = [handle, pointers.as_ptr() as usize, names.len().min(MAX_NAMES)];
+                self.call(Function::ProfilerHostConfigAddMetrics, fields)
+                    .inspect_err(|_| self.discard(Evaluator(handle)))?;
+            }
+            Ok(Evaluator(handle))
+        }
     }
 
-    /// Has it count one more. It fails for a name that the chip lacks.
-    pub fn add(&self, Evaluator(handle): Evaluator, name: &CStr) -> Result<()> {
-        let names = [name.as_ptr()];
-        let fields = [handle, names.as_ptr() as usize, 1];
-        // SAFETY: the list has one name.
-        unsafe { self.call(Function::ProfilerHostConfigAddMetrics, fields) }.map(drop)
+    /// Frees it.
+    pub fn discard(&self, Evaluator(handle): Evaluator) {
+        // SAFETY: the handle is CUPTI's own, and this was its only copy.
+        let _ = unsafe { self.call(Function::ProfilerHostDeinitialize, [handle]) };
     }
 
     /// Its configuration, in the memory that `allocate` gives for a size, and the passes that it takes.
     pub fn configuration<B: AsMut<[u8]>>(
         &self,
-        Evaluator(handle): Evaluator,
+        &Evaluator(handle): &Evaluator,
         allocate: impl FnOnce(usize) -> Result<B>,
     ) -> Result<(B, usize)> {
         // SAFETY: the buffer is passed with its own size.

@@ -52,6 +52,8 @@ pub mod wish {
     pub const ALL_GPU_CALLS: u8 = b'A';
     /// Each launch comes with its stack.
     pub const LAUNCH_STACKS: u8 = b'L';
+    /// The recorder must read the mappings for those stacks while the process lives, as perf is denied.
+    pub const LINGER: u8 = b'M';
     /// Each node of a graph comes with its stack.
     pub const GRAPH_STACKS: u8 = b'G';
     /// Calls that wait for a lock are wrapped.
@@ -62,6 +64,8 @@ pub mod wish {
     pub const PYTHON_BUILTINS: u8 = b'C';
     /// Each comes with its arguments.
     pub const PYTHON_ARGUMENTS: u8 = b'V';
+    /// PyTorch's operators and modules are marked.
+    pub const TORCH: u8 = b'T';
     /// A kernel is counted only if the recorder wants its name.
     pub const KERNEL_NAMES: u8 = b'K';
     /// Each instance of a counter is sent, and not only their sum.

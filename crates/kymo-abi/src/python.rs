@@ -27,6 +27,8 @@ pub struct Version(u8);
 /// A frame that is running.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Activation {
+    /// Its own address, which is not sent.
+    pub frame: u64,
     /// The address of its code object.
     pub code: u64,
     /// How many bytes into the bytecode it is.
@@ -43,7 +45,7 @@ impl Activation {
 
     /// The one that was sent.
     pub fn decode([code, rest]: [u64; 2]) -> Self {
-        Self { code, offset: (rest >> 1) as u32, is_entry: rest & 1 != 0 }
+        Self { frame: 0, code, offset: (rest >> 1) as u32, is_entry: rest & 1 != 0 }
     }
 }
 
@@ -165,7 +167,7 @@ impl Version {
             };
             let done = held.map(|it| Activation { is_entry: it.is_entry || is_shim, ..it });
             done.into_iter().for_each(&mut visit);
-            held = (!is_shim).then_some(Activation { code, offset, is_entry });
+            held = (!is_shim).then_some(Activation { frame, code, offset, is_entry });
             frame = field(self.frame_previous())?;
         }
         None

@@ -136,6 +136,8 @@ wire_enum! {
         /// for each place a binary, the address of a function's name, an offset in that, and a reason
         /// in the upper half of the number of its samples (`u64` each).
         CuptiPcSamples = 37,
+        /// In place of [`Self::StackPiece`]s: the words that link its frames, each after its offset.
+        StackWords = 38,
     }
 }
 
@@ -196,6 +198,8 @@ wire_enum! {
         CountingStalled = 26,
         /// The buffer for a device's counters has overflowed.
         ReadingsDropped = 27,
+        /// This PyTorch cannot be observed.
+        UnknownTorch = 28,
     }
 }
 
@@ -212,6 +216,10 @@ wire_enum! {
         End = 4,
         /// An instant.
         Mark = 5,
+        /// The thread's innermost range is the operator whose backward one will have this key.
+        Forward = 6,
+        /// It is that backward one.
+        Backward = 7,
     }
 }
 

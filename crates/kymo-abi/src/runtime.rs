@@ -144,3 +144,8 @@ wire_enum! {
         Text = 5,
     }
 }
+
+/// The domain of PyTorch's ranges.
+pub const TORCH_DOMAIN: &[u8] = b"PyTorch";
+/// Their key, which is the address of no domain of NVTX.
+pub const TORCH_KEY: u64 = 3;

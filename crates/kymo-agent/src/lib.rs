@@ -39,6 +39,7 @@ mod stack;
 mod sys;
 mod thread;
 mod timer;
+mod torch;
 
 use core::ffi::{c_char, c_int};
 

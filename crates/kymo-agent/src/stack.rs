@@ -1,4 +1,4 @@
-//! Copies the calling thread's stack, for the recorder to unwind.
+//! Sends the calling thread's stack, for the recorder to unwind.
 
 use core::mem::MaybeUninit;
 
@@ -7,6 +7,29 @@ use kymo_abi::record::{MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message};
 use crate::arch::{self, Registers};
 use crate::sys::{self, syscall};
 use crate::thread;
+
+/// Its address and its size, which is zero if libc does not know it. The first call allocates.
+#[inline(always)]
+pub fn own() -> [usize; 2] {
+    let known = &arch::thread().stack;
+    if known.get() == [0; 2] {
+        known.set(ask_libc().unwrap_or([1, 0]));
+    }
+    known.get()
+}
+
+#[cold]
+#[inline(never)]
+fn ask_libc() -> Option<[usize; 2]> {
+    // SAFETY: the attributes are filled before they are read, and destroyed after.
+    unsafe {
+        let (mut attributes, mut start, mut size) = (core::mem::zeroed(), core::ptr::null_mut(), 0);
+        (libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0).then_some(())?;
+        libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
+        libc::pthread_attr_destroy(&mut attributes);
+        Some([start as usize, size])
+    }
+}
 
 /// The kernel does the copying, as only it can tell safely where the stack ends.
 pub fn copy(pointer: usize, into: &mut [MaybeUninit<u8>]) -> &[u8] {
@@ -23,12 +46,41 @@ pub fn copy(pointer: usize, into: &mut [MaybeUninit<u8>]) -> &[u8] {
 #[inline(never)]
 pub fn send(key: u64) {
     crate::python::send_frames();
-    send_from(key, &arch::registers());
+    let registers = arch::registers();
+    if send_words(&registers).is_none() {
+        send_all(&registers);
+    }
+    thread::send(
+        Message::LaunchStack,
+        &[&key.to_le_bytes(), registers.map(u64::to_le_bytes).as_flattened()],
+    );
+}
+
+/// Only the words that link the frames. A stack under cuBLAS has a hundred times as many.
+#[inline(never)]
+fn send_words(registers: &Registers) -> Option<()> {
+    let ([bottom, size], start) = (own(), arch::stack_pointer(registers));
+    let top = (start.wrapping_sub(bottom) < size)
+        .then(|| (bottom + size).min(start + MAX_LAUNCH_BYTES))?;
+    let (mut words, mut count) = ([MaybeUninit::<[u64; 2]>::uninit(); MAX_PAYLOAD / 16], 0);
+    // SAFETY: the caller's frame lies in the thread's own stack. Only what was written is sent.
+    unsafe {
+        arch::walk(registers, top as u64, |address, value| {
+            words.get_mut(count)?.write([address - start as u64, value]);
+            count += 1;
+            Some(())
+        })?;
+        thread::send(
+            Message::StackWords,
+            &[core::slice::from_raw_parts(words.as_ptr().cast(), 16 * count)],
+        );
+    }
+    Some(())
 }
 
 /// Its buffer lies below what it copies.
 #[inline(never)]
-fn send_from(key: u64, registers: &Registers) {
+fn send_all(registers: &Registers) {
     let (mut buffer, start) =
         ([MaybeUninit::uninit(); MAX_PAYLOAD], arch::stack_pointer(registers));
     // libc puts a thread's own data just above its stack.
@@ -41,8 +93,4 @@ fn send_from(key: u64, registers: &Registers) {
             break;
         }
     }
-    thread::send(
-        Message::LaunchStack,
-        &[&key.to_le_bytes(), registers.map(u64::to_le_bytes).as_flattened()],
-    );
 }

@@ -39,6 +39,9 @@ pub struct Thread {
     pub hip_stream: Cell<u32>,
     pub calls: crate::runtime::Calls,
     pub python: crate::python::Tracer,
+    pub torch: crate::torch::Ranges,
+    /// The address and the size of its stack, once they have been needed.
+    pub stack: Cell<[usize; 2]>,
 }
 
 const SHORT_MESSAGE_RECORDS: usize = 12;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{Category, DeviceId, NameId, Owner, ProcessId, Run};
+use kymo_store::{Category, DeviceId, Dispatch, NameId, Owner, ProcessId, Run};
 use rustc_hash::FxHashMap;
 
 use crate::causes::Cause;
@@ -60,7 +60,10 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
         (imbalance.cost_ns, Fault::ThreadImbalance(imbalance)),
         (crowding.cost_ns, Fault::Oversubscription(crowding)),
     ];
-    all.extend(gpu_faults(run, summary));
+    // Counting a kernel leaves its GPU idle for far longer than the program would.
+    if summary.hardware.counts.keys().all(|it| it.1.ends_with(Dispatch::ESTIMATE)) {
+        all.extend(gpu_faults(run, summary));
+    }
     all.retain(|it| it.0 >= LEAST_NS.max((elapsed * LEAST_SHARE) as u64));
     all.extend(Ranks::of(run, summary).straggler(run).map(|it| {
         let threads =

@@ -112,6 +112,44 @@ pub fn training(bench: &Workbench) -> Result<Vec<Row>> {
     ])
 }
 
+pub fn python(bench: &Workbench) -> Result<Vec<Row>> {
+    /// It is in the script, so the command needs only to differ from the others.
+    const PEER: &str = "env --";
+    let [script, neighbours] =
+        ["train.py", "neighbours.py"].map(|it| repository(&format!("workloads/{it}")));
+    let milliseconds = |tool: &str| {
+        let words: &[&str] =
+            if tool == PEER { &[&neighbours, "stacks", &script] } else { &[&script] };
+        bench.run(&format!("{tool} python3"), words)?;
+        printed(bench, "ms_per_step=")
+    };
+    let (alone, [peer, own]) =
+        added(TRAINING_ROUNDS, [PEER, "kymo run --force -o run --launch-stacks --"], milliseconds)?;
+    let report = bench.report("run")?;
+    let time = |key, is_wanted: &dyn Fn(&str) -> bool| {
+        let has = |it: &&Value| {
+            it["stack"]
+                .as_array()
+                .is_none_or(|all| all.iter().filter_map(Value::as_str).any(is_wanted))
+        };
+        list(&report, key).filter(has).filter_map(|it| it["total_ns"].as_f64()).sum::<f64>()
+    };
+    // Backward operators run on a thread that has no Python frames, so nothing counts twice.
+    let placed = time("gpu_by_stack", &|it| it == "<module>")
+        + time("gpu_by_range", &|it| it == "[backward]");
+    let all = time("kernels", &|_| true) + time("copies", &|_| true);
+    Ok(vec![
+        Row::new(&format!("Added to a step of {alone:.1} ms, `--launch-stacks`"), own, "ms")
+            .within_peer("torch.profiler with stacks", peer, 0.333),
+        Row::new(
+            "GPU time under a Python line, or a backward operator with its forward one",
+            100.0 * placed / all,
+            "%",
+        )
+        .at_least(95.0),
+    ])
+}
+
 pub fn agreement(bench: &Workbench) -> Result<Vec<Row>> {
     let script = repository("workloads/train.py");
     bench.run(&format!("{UNSAMPLED} python3"), &[&script])?;

@@ -10,7 +10,6 @@ use crate::workbench::{Workbench, repository};
 const REPLAYED: &str =
     "WITH r AS MATERIALIZED (SELECT * FROM regions WHERE name = 'cudaGraphLaunch')
     SELECT COUNT(*) FROM kernels k JOIN r USING (stack_id) WHERE k.start > r.start";
-const KILLS: usize = 5;
 
 fn gaps_with(report: &Value, text: &str) -> f64 {
     list(report, "gaps").filter(|it| it.as_str().is_some_and(|it| it.contains(text))).count() as f64
@@ -36,13 +35,15 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     ];
 
     let mut lost = 0f64;
-    for _ in 0..KILLS {
-        let status = bench.command(&format!("{DEFAULTS} ./lines killed 800"), &[])?.status()?;
+    // The program is then waiting for all of them, or for room in the queue.
+    for launches in [900, 900, 3000, 3000] {
+        let status =
+            bench.command(&format!("{DEFAULTS} ./lines killed {launches}"), &[])?.status()?;
         let (finished, report) = (printed(bench, "finished=")?, bench.report("run")?);
         let [calls, time] =
             ["calls", "total_ns"].map(|it| report["kernels"][0][it].as_f64().unwrap_or(0.0));
         ensure!(
-            status.code() == Some(137) && finished < 800.0 && calls > 0.0,
+            status.code() == Some(137) && finished < 900.0 && calls > 0.0,
             "no burst was cut, or all of it is lost"
         );
         lost = lost.max((finished - calls) * time / calls / 1e6);

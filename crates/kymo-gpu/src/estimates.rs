@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 /// Six seconds at the usual rate. Work that is longer has no estimate.
 const MAX_SPANS: usize = 1 << 16;
-/// For so many flushes, work waits for its spans, and then for other work that shares them.
+/// For so many flushes, work waits for its spans, and for other work that may share them. That
+/// has mostly come soon after any later work has.
 const MAX_AGE: u32 = 20;
 const SETTLING: u32 = 2;
 
@@ -36,6 +37,8 @@ struct Waiting {
 pub struct Estimator {
     spans: FxHashMap<DeviceId, VecDeque<Span>>,
     waiting: VecDeque<Waiting>,
+    /// The latest start of any work.
+    latest: u64,
 }
 
 impl Estimator {
@@ -48,6 +51,7 @@ impl Estimator {
     }
 
     pub fn add_work(&mut self, event: GpuEvent) {
+        self.latest = self.latest.max(event.start);
         self.waiting.push_back(Waiting { event, age: 0, placed: None });
     }
 
@@ -63,8 +67,10 @@ impl Estimator {
                 it.placed = Some(it.age);
             }
         }
-        let is_due =
-            |it: &&Waiting| is_last || it.age >= it.placed.map_or(MAX_AGE, |age| age + SETTLING);
+        let is_settled = |it: &Waiting| {
+            it.event.end <= self.latest && it.placed.is_some_and(|age| it.age >= age + SETTLING)
+        };
+        let is_due = |it: &&Waiting| is_last || it.age >= MAX_AGE || is_settled(it);
         let due = self.waiting.iter().take_while(is_due).count();
         let estimate = |Waiting { event, .. }| {
             let mut sums = Vec::new();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use kymo_abi::record::{Marker, MarkerKind};
-use kymo_abi::runtime::ROCTX_DOMAIN;
+use kymo_abi::runtime::{ROCTX_DOMAIN, TORCH_DOMAIN, TORCH_KEY};
 use kymo_store::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,6 +18,10 @@ const MAX_STARTED: usize = 1 << 20;
 /// The record of a launch comes well within this time.
 const HISTORY_NS: u64 = 5_000_000_000;
 const COLLECTIVES_DOMAIN: &[u8] = b"NCCL";
+/// How many forward operators are remembered for their backward ones, twice over at most.
+const MAX_FORWARDS: usize = 1 << 17;
+/// In the path of a backward operator, what precedes that of its forward one.
+const BACKWARD_OF: &str = "[backward]";
 
 /// One pushed range, inside those around it.
 pub struct Instance {
@@ -30,6 +34,8 @@ struct Open {
     key: u64,
     event: GpuEvent,
     instance: Rc<Instance>,
+    /// For a backward operator.
+    forward: Option<Rc<Instance>>,
 }
 
 #[derive(Default)]
@@ -46,6 +52,8 @@ pub struct Markers {
     threads: FxHashMap<ThreadId, ThreadRanges>,
     started: BTreeMap<u64, GpuEvent>,
     names: FxHashSet<String>,
+    /// By key: the newer ones, and the older.
+    forwards: [FxHashMap<u64, Rc<Instance>>; 2],
     /// How many have lost their names, or were not kept at all.
     pub overflowed: u64,
     /// How many pops had no push.
@@ -57,7 +65,7 @@ pub struct Markers {
 pub fn marker_name([domain, text]: [&[u8]; 2]) -> String {
     let text = String::from_utf8_lossy(text);
     match domain {
-        b"" | COLLECTIVES_DOMAIN | ROCTX_DOMAIN => text.into(),
+        b"" | COLLECTIVES_DOMAIN | ROCTX_DOMAIN | TORCH_DOMAIN => text.into(),
         _ => format!("{}:{text}", String::from_utf8_lossy(domain)),
     }
 }
@@ -83,6 +91,7 @@ impl Markers {
             let category = match texts[0] {
                 COLLECTIVES_DOMAIN => Category::Nccl,
                 ROCTX_DOMAIN => Category::Roctx,
+                TORCH_DOMAIN => Category::PyTorch,
                 _ => Category::Nvtx,
             };
             let mut name = marker_name(texts);
@@ -126,9 +135,24 @@ impl Markers {
                 );
             }
             MarkerKind::Pop => {
-                self.unbalanced += u64::from(
-                    !self.threads.entry(thread).or_default().pop(marker.key, time, stream, part),
-                );
+                let is_open =
+                    self.threads.entry(thread).or_default().pop(marker.key, time, stream, part);
+                // A forked child pops PyTorch's ranges of its parent.
+                self.unbalanced += u64::from(!is_open && marker.key != TORCH_KEY);
+            }
+            MarkerKind::Forward => {
+                let [newer, older] = &mut self.forwards;
+                if newer.len() == MAX_FORWARDS {
+                    *older = std::mem::take(newer);
+                }
+                let innermost = self.threads.get(&thread).and_then(|it| it.open.last());
+                newer.extend(innermost.map(|it| (marker.key, it.instance.clone())));
+            }
+            MarkerKind::Backward => {
+                let forward = self.forwards.iter().find_map(|it| it.get(&marker.key));
+                if let Some((ranges, forward)) = self.threads.get_mut(&thread).zip(forward) {
+                    ranges.tie(forward.clone(), time, part);
+                }
             }
         }
     }
@@ -150,7 +174,9 @@ impl Markers {
     pub fn finish(&mut self, time: u64, stream: &mut GpuStream, part: &mut PartWriter) {
         for ranges in self.threads.values_mut() {
             while let Some(key) = ranges.open.last().map(|it| it.key) {
-                ranges.pop(key, time, stream, part);
+                // A module's end is told only with the next operator.
+                let last = ranges.history.back().filter(|_| key == TORCH_KEY);
+                ranges.pop(key, last.map_or(time, |it| it.0), stream, part);
             }
         }
         std::mem::take(&mut self.started)
@@ -167,20 +193,39 @@ impl ThreadRanges {
             return false;
         }
         event.origin.range = self.open.last().map(|it| it.instance.path);
-        self.open.push(Open {
-            key,
-            event,
-            instance: self.inside(self.open.len(), event.name, part),
-        });
+        let instance = self.inside(self.open.len(), event.name, None, part);
+        self.open.push(Open { key, event, instance, forward: None });
         self.note(event.start);
         true
     }
 
+    /// Makes the innermost range the backward operator of `forward`.
+    fn tie(&mut self, forward: Rc<Instance>, time: u64, part: &mut PartWriter) {
+        let Some(Open { key, mut event, .. }) = self.open.pop() else { return };
+        let instance = self.inside(self.open.len(), event.name, Some(&forward), part);
+        event.origin.range = Some(forward.path);
+        self.open.push(Open { key, event, instance, forward: Some(forward) });
+        self.note(time);
+    }
+
     /// An instance inside the first `depth` of the open ranges.
-    fn inside(&self, depth: usize, name: NameId, part: &mut PartWriter) -> Rc<Instance> {
+    fn inside(
+        &self,
+        depth: usize,
+        name: NameId,
+        forward: Option<&Rc<Instance>>,
+        part: &mut PartWriter,
+    ) -> Rc<Instance> {
         let parent = self.open[..depth].last().map(|it| it.instance.clone());
-        let path = part.range(RangePath { parent: parent.as_ref().map(|it| it.path), name });
-        Rc::new(Instance { parent, path, name })
+        let mut names = Vec::from_iter(
+            std::iter::successors(forward, |it| it.parent.as_ref()).map(|it| it.name),
+        );
+        names.extend(forward.map(|_| part.name(Category::Symbol, BACKWARD_OF)));
+        let outer =
+            names.into_iter().rev().fold(parent.as_ref().map(|it| it.path), |parent, name| {
+                Some(part.range(RangePath { parent, name }))
+            });
+        Rc::new(Instance { parent, path: part.range(RangePath { parent: outer, name }), name })
     }
 
     /// Says whether there was a range.
@@ -198,7 +243,8 @@ impl ThreadRanges {
         }
         // Ranges of other domains go on without it.
         for depth in index..self.open.len() {
-            self.open[depth].instance = self.inside(depth, self.open[depth].event.name, part);
+            let Open { event, forward, .. } = &self.open[depth];
+            self.open[depth].instance = self.inside(depth, event.name, forward.as_ref(), part);
         }
         self.note(time);
         true

@@ -116,8 +116,9 @@ pub unsafe fn function<F>(library: &[u8], name: &CStr) -> Option<F> {
     }
 }
 
+pub const DRIVER: &[u8] = b"libcuda.so.1";
+
 fn gpus() -> Result<String, String> {
-    const DRIVER: &[u8] = b"libcuda.so.1";
     // SAFETY: these are the types in CUDA's header.
     let functions = unsafe {
         function::<extern "C" fn(u32) -> u32>(DRIVER, c"cuInit").zip(function::<

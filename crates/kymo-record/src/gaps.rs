@@ -78,6 +78,7 @@ impl Losses {
                  hide them from tools. Use 3.11.4 or later".into(),
             Notice::ManyBuiltins => "Some calls of Python's built-in functions are not traced, as there are over \
                  10,000 such functions. Trace their library with --libraries".into(),
+            Notice::UnknownTorch => "PyTorch's operators are not recorded, as its version is not known. Use 2.1 or later, or mark ranges with torch.cuda.nvtx".into(),
             Notice::UncountedGraphs => "Kernels in CUDA graphs, or launched while one is captured, have no counters. Use --device-counters for those".into(),
             Notice::UncountedContext => "Only the kernels of a device's first context have counters. Use --device-counters for the others".into(),
             Notice::UncountedCollectives => "NCCL's kernels have no counters, as they wait for their peers. Use --device-counters for those".into(),

@@ -104,6 +104,8 @@ pub struct Options {
     pub experiments: Option<Experiments>,
     /// Whether each launch of GPU work gets its stack.
     pub launch_stacks: bool,
+    /// Whether PyTorch's operators and modules are marked.
+    pub torch: bool,
     /// Whether waits for pthread's locks are recorded.
     pub locks: bool,
     /// Whether Kokkos is also told of the agent in the way of its versions before 4.

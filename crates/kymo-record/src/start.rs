@@ -72,7 +72,12 @@ fn launch_program<'a>(
         (wish::FUNCTIONS, options.selection.is_some()),
         (wish::ALL_GPU_CALLS, options.all_gpu_calls),
         (wish::LAUNCH_STACKS, options.launch_stacks),
+        (
+            wish::LINGER,
+            options.launch_stacks && setup.plan.as_ref().is_some_and(|it| it.session.is_none()),
+        ),
         (wish::GRAPH_STACKS, setup.plan.is_some()),
+        (wish::TORCH, options.torch),
         (wish::LOCKS, options.locks),
     ];
     let contact = launch::Contact {

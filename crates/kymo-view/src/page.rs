@@ -13,8 +13,9 @@ const SHARED: [&str; 7] = [
     include_str!("../web/drawing.js"),
     include_str!("../web/timeline.js"),
 ];
-pub const REPORT: [&str; 4] = [
+pub const REPORT: [&str; 5] = [
     include_str!("../web/table.js"),
+    include_str!("../web/roofline.js"),
     include_str!("../web/charts.js"),
     include_str!("../web/tables.js"),
     include_str!("../web/report.js"),

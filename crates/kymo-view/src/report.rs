@@ -11,7 +11,7 @@ use crate::{Index, flames, page, source};
 
 /// The lists of `report --json` that are shown.
 const LISTS: &str = "critical_path/legs repeated samples/functions regions kernels copies collectives waits/stacks per_thread \
-    over_ranks locks gpu_counters pc_samples/lines counters processes causal progress_points gaps";
+    over_ranks locks gpu_counters roofline pc_samples/lines pc_samples/instructions counters processes causal progress_points gaps";
 const MOST_ROWS: usize = 200;
 /// Of a list inside a row, such as a stack.
 const MOST_MEMBERS: usize = 8;

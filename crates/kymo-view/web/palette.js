@@ -14,6 +14,7 @@ const HUES = /** @type {Record<string, [number, number]>} */ ({
   rocm_memory_copy: [45, 20],
   nvtx: [270, 70],
   user: [270, 70],
+  pytorch: [300, 80],
   flame: [28, 46],
 });
 const STATE_COLOURS = /** @type {Record<string, string>} */ ({ running: "--running", preempted: "--preempted", blocked: "--line" });

@@ -3,6 +3,7 @@ import { annotatedSource, causalCurves, messageMatrix } from "./charts.js";
 import { header, make, pageData } from "./dom.js";
 import { findingList, withCode } from "./findings.js";
 import { flameGraphs } from "./flame.js";
+import { roofline } from "./roofline.js";
 import { sortableTable } from "./table.js";
 import { TABLES } from "./tables.js";
 import { Timeline } from "./timeline.js";
@@ -37,6 +38,7 @@ addSection("Causal experiments", lists.progress_points.rows.map((/** @type {any}
 addSection("Timeline", overviewOf(false));
 addSection("Flame graph", flames.length > 0 ? [flameGraphs(flames)] : []);
 addSection("Source", sources.map(annotatedSource));
+addSection("Roofline", lists.roofline.count > 0 ? [roofline(lists.roofline.rows)] : []);
 addSection("Messages", matrix.cells.length > 0 ? [messageMatrix(matrix)] : []);
 for (const [title, key, columns, isTelling] of TABLES) {
   addSection(title, lists[key].count > 0 && (isTelling?.(lists[key].rows) ?? true) ? [sortableTable(lists[key], columns)] : []);

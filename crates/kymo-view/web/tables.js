@@ -7,6 +7,8 @@ import { count, duration, percent, quantity, size } from "./units.js";
 
 /** @type {Column[]} */
 const TIMED = [["total", "total_ns", duration], ["mean", (it) => it.total_ns / (it.calls || 1), duration], ["calls", "calls", count], ["size", "bytes", size]];
+/** @type {Column} */
+const STALL = ["commonest stall", (it) => Object.keys(it.stalls).sort((a, b) => it.stalls[b] - it.stalls[a])[0]];
 const inOwnUnit = (/** @type {number} */ value, /** @type {Row} */ row) => quantity(value, row.unit);
 
 /** @type {[title: string, list: string, columns: Column[], isTelling?: (rows: Row[]) => boolean][]} */
@@ -19,7 +21,8 @@ export const TABLES = [
   ["Copies", "copies", [["kind", "name"], ...TIMED]],
   ["Collectives", "collectives", [["call", "name"], ...TIMED]],
   ["GPU counters", "gpu_counters", [["kernel", "kernel"], ["counter", "counter"], ["mean", "mean", count], ["highest", "max", count], ["dispatches", "dispatches", count]]],
-  ["GPU lines", "pc_samples/lines", [["line", "source"], ["function", "function"], ["samples", "samples", count], ["issued", "issued", count]]],
+  ["GPU lines", "pc_samples/lines", [["line", "source"], ["function", "function"], ["samples", "samples", count], ["issued", "issued", count], STALL]],
+  ["GPU instructions", "pc_samples/instructions", [["instruction", "instruction"], ["line", "source"], ["samples", "samples", count], STALL]],
   ["Over the ranks", "over_ranks", [["region or kernel", "name"], ["max", "max_ns", duration], ["mean", "mean_ns", duration], ["min", "min_ns", duration], ["longest at rank", "max_rank"]]],
   ["Waits", "waits/stacks", [["stack, innermost first", (it) => it.stack.join(" < ")], ["blocked", "total_ns", duration], ["waits", "count", count]]],
   ["Locks", "locks", [["call", "call"], ["object", "address"], ["holder", "holder_tid"], ["waited", "total_ns", duration], ["waits", "waits", count]]],

@@ -154,8 +154,8 @@ impl Settings {
             Vec::from_iter(schedule.trigger.as_ref().and_then(|it| it.region().cloned()));
         let chosen = self.selection.into_selection();
         let prefers_carried = chosen.is_none();
-        let (native_stacks, python) =
-            (self.python.native_stacks, self.python.into_choice(&triggers));
+        let (native_stacks, wants_torch, python) =
+            (self.python.native_stacks, self.python.torch, self.python.into_choice(&triggers));
         let all = (self.budget.is_some() && python.is_none() || !region_metrics.is_empty())
             .then(selecting::everything);
         let only_triggers = (!triggers.is_empty()).then(|| Selection {
@@ -169,6 +169,7 @@ impl Settings {
             max_bytes: self.max_size,
             selection,
             prefers_carried,
+            torch: wants_torch || python.is_some() || self.gpu.launch_stacks,
             python,
             native_stacks,
             budget: self.budget,

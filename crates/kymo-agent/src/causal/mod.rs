@@ -48,7 +48,9 @@ pub fn lab() -> Option<&'static Lab> {
 }
 
 pub fn install() {
-    let Some(path) = config::get().field(field::CAUSAL_FILE) else { return };
+    let Some(path) = config::get().field(field::CAUSAL_FILE).filter(|it| !it.is_empty()) else {
+        return;
+    };
     let mut name = Text::<64>::EMPTY;
     name.push(path);
     // SAFETY: a text ends with a zero byte.

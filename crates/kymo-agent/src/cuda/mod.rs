@@ -13,14 +13,16 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use calls::APIS;
 use kymo_abi::cupti::{self, kind};
+use kymo_abi::handshake::wish;
 use kymo_abi::record::{Message, Notice};
 use library::Cupti;
 
 use crate::flusher::Flusher;
-use crate::{process, thread};
+use crate::{config, process, sys, thread};
 
 /// A record waits for up to two periods.
 const FLUSH_MILLIS: i64 = 50;
+const LINGER_MICROS: i64 = 200_000;
 const FORCED_FLUSH: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
 const SYSTEM_THREAD_IDS: u32 = 1;
@@ -73,9 +75,14 @@ fn start() -> Result<(), (Notice, u32)> {
     }
     let switched = switch_on(cupti, false);
     FLUSHER.start().map_err(|error| (Notice::CuptiRefused, error))?;
+    await_exit();
+    check(switched)
+}
+
+/// The last flush then comes before the end of all that exists by now.
+fn await_exit() {
     // SAFETY: the handler is static.
     unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
-    check(switched)
 }
 
 /// CUPTI keeps it for good, so a profiler that comes after us gets the default clock through it.
@@ -179,6 +186,9 @@ fn flush_periodically() {
     hardware::finish();
     // SAFETY: it takes a number.
     unsafe { (cupti.flush)(FORCED_FLUSH) };
+    if config::get().wants(wish::LINGER) {
+        sys::sleep_micros(LINGER_MICROS);
+    }
 }
 
 extern "C" fn at_exit(_: *mut c_void) {

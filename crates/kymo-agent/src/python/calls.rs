@@ -28,8 +28,6 @@ static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(builtins::NUMBERS);
 pub struct Tracer {
     /// How many of the innermost began while no window was open or near.
     passed_over: Cell<u32>,
-    /// The lower half of its stack: an address and a size.
-    pub(super) deep_end: Cell<[usize; 2]>,
 }
 
 /// A Python function by its code object, or a built-in one.

@@ -10,7 +10,7 @@ use kymo_abi::record::Notice;
 use super::api::{Api, Object, field};
 use super::calls::{self, Function};
 use super::{arguments, builtins};
-use crate::{arch, thread};
+use crate::{stack, thread};
 
 /// The flags of generators, coroutines and asynchronous generators.
 const CAN_SUSPEND: i32 = 0x20 | 0x80 | 0x200;
@@ -92,25 +92,8 @@ unsafe fn is_suspended(api: &Api, frame: Object) -> bool {
 /// Traced calls use the thread's stack, and in 3.11 others do not. They must not overflow it.
 #[inline(always)]
 fn is_deep(pointer: usize) -> bool {
-    let deep_end = &arch::thread().python.deep_end;
-    if deep_end.get() == [0; 2] {
-        deep_end.set(lower_half_of_stack().unwrap_or([1, 0]));
-    }
-    let [start, size] = deep_end.get();
-    pointer.wrapping_sub(start) < size
-}
-
-#[cold]
-#[inline(never)]
-fn lower_half_of_stack() -> Option<[usize; 2]> {
-    // SAFETY: the attributes are filled before they are read, and destroyed after.
-    unsafe {
-        let (mut attributes, mut start, mut size) = (core::mem::zeroed(), null_mut(), 0);
-        (libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0).then_some(())?;
-        libc::pthread_attr_getstack(&attributes, &mut start, &mut size);
-        libc::pthread_attr_destroy(&mut attributes);
-        Some([start as usize, size / 2])
-    }
+    let [start, size] = stack::own();
+    pointer.wrapping_sub(start) < size / 2
 }
 
 #[cold]

@@ -5,10 +5,11 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::python::Version;
+use kymo_abi::python::{Activation, Version};
 use kymo_abi::record::Message;
 
-use crate::runtime::Module;
+use super::api::{Object, field, some, type_of};
+use crate::runtime::{Module, bytes, counted};
 use crate::{libraries, thread};
 
 const FRAMES_A_MESSAGE: usize = 64;
@@ -37,8 +38,8 @@ pub fn bind(version: Version, module: &Module) {
     INTERPRETER.store(interpreter.and_then(libraries::keep).unwrap_or(null_mut()), Release);
 }
 
-/// Sends `Message::PythonFrames`, if the thread has any.
-pub fn send() {
+/// Shows `visit` the thread's frames, from the innermost out.
+fn walk(mut visit: impl FnMut(Version, Activation)) {
     // SAFETY: neither function needs the GIL, or an interpreter that has started.
     let found = unsafe {
         INTERPRETER
@@ -47,14 +48,41 @@ pub fn send() {
             .filter(|it| (it.is_ending)() == 0)
             .map(|it| (it.version, (it.own_state)()))
     };
-    let Some((version, state)) = found.filter(|(_, state)| *state != 0) else { return };
+    if let Some((version, state)) = found.filter(|(_, state)| *state != 0) {
+        // SAFETY: only a thread itself changes its chain of frames, until the interpreter ends.
+        let word = &mut |address| Some(unsafe { (address as *const u64).read() });
+        version.walk(state, word, |frame| visit(version, frame));
+    }
+}
+
+/// For each running call of a method with this name: its frame, its `self`, and the name of that one's class.
+pub fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) {
+    const LENGTH: u64 = 16;
+    const TYPE_NAME: u64 = 24;
+    // SAFETY: a frame keeps its code and its first variable, whose class has a name. A string has at
+    // least a byte for each character. Each is used before the frame ends.
+    walk(|version, Activation { code, frame, .. }| unsafe {
+        let name: Object = field(code as Object, version.code_name());
+        let text =
+            counted(name.byte_add(version.ascii_text() as usize).cast(), field(name, LENGTH));
+        // 3.14 tags its references.
+        if text.ends_with(method)
+            && field::<i32>(code as Object, version.code_arguments()) > 0
+            && let Some(receiver) =
+                some((field::<usize>(frame as Object, version.frame_locals()) & !7) as Object)
+        {
+            visit(frame, receiver as u64, bytes(field(type_of(receiver), TYPE_NAME)));
+        }
+    });
+}
+
+/// Sends `Message::PythonFrames`, if the thread has any.
+pub fn send() {
     let tell = |frames: &[[[u8; 8]; 2]]| {
         thread::send(Message::PythonFrames, &[frames.as_flattened().as_flattened()])
     };
     let (mut frames, mut count) = ([[[0; 8]; 2]; FRAMES_A_MESSAGE], 0);
-    // SAFETY: only a thread itself changes its chain of frames, until the interpreter ends.
-    let word = &mut |address| Some(unsafe { (address as *const u64).read() });
-    version.walk(state, word, |frame| {
+    walk(|_, frame| {
         frames
             .iter_mut()
             .skip(count)

@@ -44,6 +44,9 @@ fn wrap(module: &Module) {
     }
     user::bind(module);
     crate::python::bind(module, AT_START.load(Relaxed) == usize::MAX);
+    if AT_START.load(Relaxed) != usize::MAX {
+        crate::torch::bind(module);
+    }
     let wants_locks = config::get().wants(wish::LOCKS);
     let tables = if crate::causal::lab().is_some() { &CAUSAL_TABLES[..] } else { &TABLES };
     for import in module.imports() {

@@ -3,7 +3,7 @@ sets:
   memory: [dram_read_bytes, dram_write_bytes, dram_gigabytes_per_second, dram_percent_of_peak]
   compute: [instructions, instructions_per_cycle, tensor_percent]
   occupancy: [occupancy_percent]
-  roofline: [flops, dram_bytes, flops_per_byte, gigaflops_per_second, peak_gigaflops_per_second,
+  roofline: [flops, tensor_flops, dram_bytes, flops_per_byte, gigaflops_per_second, peak_gigaflops_per_second,
     peak_tensor_gigaflops_per_second, peak_gigabytes_per_second]
 
 dram_read_bytes:

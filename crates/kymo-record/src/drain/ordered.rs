@@ -150,6 +150,14 @@ impl State {
             }
             Message::StackPiece if reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
             Message::StackPiece => reader.copied_stack.extend_from_slice(payload),
+            Message::StackWords => {
+                for [offset, word] in payload.as_chunks::<8>().0.as_chunks().0 {
+                    let offset =
+                        Some(usize::from_le_bytes(*offset)).filter(|it| *it < MAX_LAUNCH_BYTES)?;
+                    reader.copied_stack.resize(reader.copied_stack.len().max(offset + 8), 0);
+                    reader.copied_stack[offset..offset + 8].copy_from_slice(word);
+                }
+            }
             Message::ProfilerSwitch => {}
             Message::Name => {
                 let it = Definition::decode(payload)?;

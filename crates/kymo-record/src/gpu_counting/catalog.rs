@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::io::{self, Read, Write};
 
-use kymo_abi::cupti_profiler::{Evaluator, Function, Profiler, Scope};
+use kymo_abi::cupti_profiler::{COMPANIONS, Evaluator, Function, Profiler, Scope};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +40,8 @@ impl Catalog {
         let listed = ask_cupti(|profiler| {
             let chip =
                 chip.clone().or_else(|| Some(profiler.chip(0).ok()?.to_str().ok()?.into()))?;
-            let evaluator = evaluator(profiler, &chip, is_of_devices)?;
-            let kinds = (0..KINDS).map(|kind| CounterKind::list(profiler, evaluator, kind));
+            let evaluator = evaluator(profiler, &chip, is_of_devices, &[])?;
+            let kinds = (0..KINDS).map(|kind| CounterKind::list(profiler, &evaluator, kind));
             Some(Self { kinds: kinds.collect::<Option<_>>()?, chip })
         });
         listed.unwrap_or_else(|| Self {
@@ -74,22 +74,43 @@ impl Catalog {
     /// How many passes a device takes for these.
     pub(super) fn passes(&self, names: &[String]) -> Option<usize> {
         ask_cupti(|profiler| {
-            let evaluator = evaluator(profiler, &self.chip, true)?;
-            names
-                .iter()
-                .try_for_each(|it| profiler.add(evaluator, &CString::new(&**it).ok()?).ok())?;
-            Some(profiler.configuration(evaluator, |size| Ok(vec![0; size])).ok()?.1)
+            let evaluator = evaluator(profiler, &self.chip, true, names)?;
+            Some(profiler.configuration(&evaluator, |size| Ok(vec![0; size])).ok()?.1)
         })
     }
 }
 
-fn evaluator(profiler: &Profiler, chip: &str, is_of_devices: bool) -> Option<Evaluator> {
+fn evaluator(
+    profiler: &Profiler,
+    chip: &str,
+    is_of_devices: bool,
+    names: &[String],
+) -> Option<Evaluator> {
     let scope = if is_of_devices { Scope::Devices } else { Scope::Dispatches };
-    profiler.evaluator(scope, &CString::new(chip.to_uppercase()).ok()?).ok()
+    let names = names.iter().map(|it| CString::new(&**it).ok()).collect::<Option<Vec<_>>>()?;
+    let names = Vec::from_iter(names.iter().map(|it| &**it));
+    profiler.evaluator(scope, &CString::new(chip.to_uppercase()).ok()?, &names).ok()
+}
+
+/// The libcupti that a program gets if it has none of its own.
+fn start_cupti() -> Option<Profiler> {
+    let (path, _) = doctor::find_cupti()?;
+    let folder = &path[..path.iter().rposition(|it| *it == b'/').map_or(0, |it| it + 1)];
+    // SAFETY: CUPTI's functions each take one pointer, `cuInit` takes flags, and no library is closed.
+    unsafe {
+        COMPANIONS
+            .into_iter()
+            .for_each(|it| _ = doctor::function::<usize>(&[folder, it].concat(), c""));
+        doctor::function::<extern "C" fn(u32) -> u32>(doctor::DRIVER, c"cuInit")
+            .map(|start| start(0));
+        let profiler = Profiler::load(|name| doctor::function(&path, name));
+        let _ = profiler.initialize();
+        Some(profiler)
+    }
 }
 
 impl CounterKind {
-    fn list(profiler: &Profiler, Evaluator(handle): Evaluator, kind: usize) -> Option<Self> {
+    fn list(profiler: &Profiler, &Evaluator(handle): &Evaluator, kind: usize) -> Option<Self> {
         // SAFETY: the fields are those in CUPTI's header. It gives lists with their lengths, and
         // texts that are null or C strings, all of which last as long as the evaluator.
         unsafe {
@@ -131,12 +152,7 @@ fn ask_cupti<T: Serialize + DeserializeOwned>(
     // SAFETY: this process has one thread, so its copy may do anything.
     let child = unsafe { libc::fork() };
     if child == 0 {
-        let answer = doctor::find_cupti().and_then(|(path, _)| {
-            // SAFETY: each function takes one pointer, and the library is never closed.
-            let profiler = unsafe { Profiler::load(|name| doctor::function(&path, name)) };
-            let _ = profiler.initialize();
-            postcard::to_stdvec(&ask(&profiler)?).ok()
-        });
+        let answer = start_cupti().and_then(|it| postcard::to_stdvec(&ask(&it)?).ok());
         let _ = writer.write_all(&answer.unwrap_or_default());
         // SAFETY: it ends the copy without running the handlers of its original.
         unsafe { libc::_exit(0) };

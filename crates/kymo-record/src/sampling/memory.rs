@@ -5,6 +5,8 @@ use std::io;
 use kymo_symbols::Memory;
 
 const FIRST_READ: usize = 4 << 10;
+/// As much as a sample can hold.
+const HOLE_BYTES: usize = 64 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
 fn word_in(bytes: &[u8], start: u64, address: u64) -> Option<u64> {
@@ -43,6 +45,15 @@ impl Live {
     pub fn of(&mut self, tid: u32) -> &mut Self {
         (self.tid, self.filled, self.next_read) = (tid, 0, FIRST_READ);
         self
+    }
+
+    /// The kernel's copy of a stack stops at a page that was never touched, as in a large local array.
+    /// Reading it maps the shared page of zeros there, so the next copy goes on.
+    pub fn fill_hole(&mut self, end_of_copy: u64) {
+        if end_of_copy.is_multiple_of(FIRST_READ as u64) {
+            self.next_read = HOLE_BYTES;
+            self.read(end_of_copy);
+        }
     }
 
     fn read(&mut self, address: u64) {

@@ -150,9 +150,12 @@ impl Unwinder {
 fn finish(walk: &mut Walk, taken: &Taken, live: &mut Live, earlier: &mut Earlier) -> bool {
     let mut snapshot =
         Snapshot { start: taken.registers.sp(), bytes: taken.stack, fell_short: false };
-    walk.run(&mut snapshot)
-        || snapshot.fell_short && complete(walk, live.of(taken.tid), taken.time, earlier)
-        || walk.has_passed_main()
+    if walk.run(&mut snapshot) {
+        return true;
+    } else if snapshot.fell_short {
+        live.of(taken.tid).fill_hole(snapshot.start + taken.stack.len() as u64);
+    }
+    snapshot.fell_short && complete(walk, live, taken.time, earlier) || walk.has_passed_main()
 }
 
 fn complete(walk: &mut Walk, live: &mut Live, time: u64, earlier: &mut Earlier) -> bool {

@@ -20,6 +20,7 @@ pub fn attach(Arguments { pid, settings }: Arguments) -> anyhow::Result<()> {
     let options = settings.into_options()?;
     if options.all_gpu_calls
         || options.launch_stacks
+        || options.torch
         || options.gpu_counting.is_some()
         || matches!(options.schedule.trigger, Some(RegionTrigger::ProfilerCalls))
     {

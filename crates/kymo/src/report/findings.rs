@@ -158,8 +158,9 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
                 causes.iter().map(|it| format!("{} for {}", duration(times[*it]), IDLE[*it][1])),
             );
             let message = format!(
-                "The GPU of {} runs no kernel for {cost}. It waits {}{}",
+                "The GPU of {} runs no kernel for {}. It waits {}{}",
                 process.label(),
+                duration(times.iter().sum()),
                 Vec::from_iter(parts).join(", "),
                 frames.map_or(String::new(), |it| format!(". The host is mostly in {it}"))
             );

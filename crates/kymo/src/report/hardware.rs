@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use kymo_analysis::{Counted, Hits, Summary};
+use kymo_analysis::{Counted, Hits, Summary, roofline};
 use kymo_store::{Instruction, NameId, PcLosses, Run};
 use serde_json::{Value, json};
 
@@ -38,7 +38,16 @@ pub fn counters(run: &Run, summary: &Summary, rows: usize) -> String {
     table.first_rows(counts(run, summary), 2 * rows, |(kernel, counter, it)| {
         ([number(it.mean()), number(it.most), count(it.dispatches)], format!("{counter}  {kernel}"))
     });
-    table.render()
+    let mut roofs =
+        Table::new("Roofline", ["GFLOP/s", "FLOP a byte", "of its roof", "bound by"], "kernel");
+    roofs.first_rows(roofline(run, summary), rows, |it| {
+        let share = format!("{:.1}%", it.percent_of_roof);
+        (
+            [number(it.gigaflops_per_second), number(it.flops_per_byte), share, it.bound.into()],
+            it.kernel.into(),
+        )
+    });
+    roofs.render() + &table.render()
 }
 
 pub fn samples(run: &Run, summary: &Summary, rows: usize) -> String {
@@ -71,7 +80,7 @@ pub fn samples(run: &Run, summary: &Summary, rows: usize) -> String {
         + &table("Hot GPU instructions", summary.hardware.instructions(run), Instruction::label)
 }
 
-pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 2] {
+pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 3] {
     let counters = counts(run, summary).into_iter().map(|(kernel, counter, it)| {
         json!({
             "kernel": kernel, "counter": counter, "dispatches": it.dispatches,
@@ -93,5 +102,9 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 2] {
         "lines": Value::from_iter(summary.hardware.lines(run).into_iter().map(describe)),
         "instructions": Value::from_iter(instructions),
     });
-    [("gpu_counters", counters.collect()), ("pc_samples", samples)]
+    [
+        ("gpu_counters", counters.collect()),
+        ("pc_samples", samples),
+        ("roofline", json!(roofline(run, summary))),
+    ]
 }

@@ -95,6 +95,17 @@ fn launches_have_their_stacks_with_or_without_sampling_and_in_children() {
             folder.record_by(kymo, &options, &["sh", "-c", "./app flood; ./app flood; true"]);
         assert_eq!(recorded.launch_stacks(), ["forward;scale(float*)|10000"], "{options:?}");
     }
+    let stacks = folder.on_stand_ins(&["--launch-stacks"], &["./app", "unusual"]).launch_stacks();
+    assert!(
+        stacks.len() == 2 && stacks.contains(&"with_array;forward;scale(float*)|2".into()),
+        "{stacks:?}"
+    );
+    assert!(
+        stacks
+            .iter()
+            .any(|it| it.contains("raise;") && it.ends_with("in_handler;forward;scale(float*)|1")),
+        "{stacks:?}"
+    );
 }
 
 #[test]
@@ -127,10 +138,17 @@ fn what_is_lost_is_said_and_the_rest_is_kept() {
     recorded.assert_gap("12 GPU records were dropped");
     assert_eq!(recorded.report["lost_events"], 12);
 
-    let output =
-        folder.recording(&[], &["./app", "killed"]).env("LD_LIBRARY_PATH", ".").output().unwrap();
-    assert_eq!(status(&output), 137);
-    assert_eq!(Recorded::new(&folder, output).rows("kernels", &["calls"]), ["5"]);
+    for ending in ["killed", "killed-in-burst"] {
+        let output =
+            folder.recording(&[], &["./app", ending]).env("LD_LIBRARY_PATH", ".").output().unwrap();
+        assert_eq!(status(&output), 137);
+        assert_eq!(Recorded::new(&folder, output).rows("kernels", &["calls"]), ["5"], "{ending}");
+    }
+    // What is forwarded early is not forwarded again.
+    let recorded = folder.on_stand_ins(&[], &["./app", "burst"]);
+    assert_eq!(recorded.rows("kernels", &["name", "calls"]), ["held|1", "scale(float*)|8"]);
+    assert_eq!(recorded.calls("cudaLaunchKernel"), 9);
+    ["GPU operations", "CUPTI"].into_iter().for_each(|it| recorded.assert_no_gap(it));
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn every_version_has_its_frames_among_the_native_ones() {
 #[test]
 fn numpy_has_its_python_callers() {
     let (folder, python) = (Folder::new(), tool("venv/bin/python"));
-    let command = [&python, &repository("workloads/numeric.py"), "4", "1500"];
+    let command = [&python, &repository("workloads/numeric.py"), "250"];
     assert_callers(&folder.sample(&[], &command), "dgemm", &["main", "step", "linear"]);
     let native = folder.sample(&["--native-stacks"], &[command[0], command[1], "30"]).folded();
     assert!(native.count("linear") == 0 && native.count("_PyEval_EvalFrameDefault") > 10);

@@ -199,6 +199,45 @@ fn counters_come_with_their_dispatches_or_over_time() {
     );
 }
 
+#[test]
+fn derived_counters_see_instances_and_properties_in_the_chosen_kernels() {
+    let folder = folder(&[MACHINE, TWO_DISPATCHES].concat());
+    let counters = [
+        ("ONE[0]", "select(SQ_WAVES, [DIMENSION_XCC=[1], DIMENSION_INSTANCE=[0]]) * 0.5"),
+        (
+            "BY_CHIPLET",
+            "reduce(reduce(SQ_WAVES, sum, [DIMENSION_INSTANCE]), max) * wave_front_size",
+        ),
+        ("LEVEL", "accumulate(SQ_WAVES, HIGH_RES)"),
+    ];
+    let entry = |(name, text)| {
+        format!(
+            "  - {{name: '{name}', definitions: [{{architectures: [gfx942], expression: '{text}'}}]}}\n"
+        )
+    };
+    folder.write(
+        "mine.yaml",
+        format!("rocprofiler-sdk:\n  counters:\n{}", counters.map(entry).concat()),
+    );
+    let count = |names: &str, more: &[&str]| {
+        let options = [&["--extra-counters", "mine.yaml", "--gpu-counters", names], more].concat();
+        folder.record_by(
+            &[&["env", "KYMO_GPU_CHIP=gfx942"][..], &KYMO_ON_STAND_IN].concat(),
+            &options,
+            &["./app"],
+        )
+    };
+    let counts = |it: Recorded| it.rows("gpu_counters", &["counter", "dispatches", "max"]);
+    assert_eq!(counts(count("ONE[0],BY_CHIPLET", &[])), ["BY_CHIPLET|2|1280.0", "ONE[0]|2|10.0"]);
+    assert_eq!(
+        counts(count("ONE[0]", &["--kernel-launches", "1", "--kernels", "."])),
+        ["ONE[0]|1|5.0"]
+    );
+    assert!(counts(count("ONE[0]", &["--exclude-kernels", "."])).is_empty());
+    let defined = "{name: SQ_WAVES__HIGH_RES, description: '', properties: [], definitions: [{architectures: [gfx942], expression: 'accumulate(SQ_WAVES, HIGH_RES)'}]}";
+    assert!(count("LEVEL", &[]).printed().join(" ").contains(defined));
+}
+
 /// With samples in a code object that clang has built, in a file and in memory, and outside of any.
 fn sampled_folder() -> Folder {
     let folder = folder("");

@@ -24,6 +24,10 @@ static const char *const NAMES[2048] = {
     NAME(cudaGetDevice_v3020),    NAME(cudaGraphLaunch_v10000), NAME(cudaProfilerStart_v4000),
     NAME(cudaProfilerStop_v4000),
 };
+static const char *const DRIVER_NAMES[2048] = {
+#define DRIVER_NAME(name) [CUPTI_DRIVER_TRACE_CBID_##name] = #name
+    DRIVER_NAME(cuLaunchKernel), DRIVER_NAME(cuStreamBeginCapture_v2), DRIVER_NAME(cuStreamEndCapture),
+};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc lend;
 static CUpti_BuffersCallbackCompleteFunc complete;
@@ -33,10 +37,11 @@ static volatile char kinds[128], calls[2048], callbacks[8][2048];
 static uint8_t *buffer;
 static size_t room, used, dropped;
 static uint32_t correlation;
+static Kernel *unfinished;
 
 #define API(name, parameters, action) CUptiResult cupti##name parameters { action; return 0; }
 API(GetVersion, (uint32_t *version), *version = CUPTI_API_VERSION)
-API(GetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const char **name), *name = domain == RUNTIME ? NAMES[id] : 0)
+API(GetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const char **name), *name = (domain == RUNTIME ? NAMES : DRIVER_NAMES)[id])
 API(ActivityRegisterTimestampCallback, (CUpti_TimestampCallbackFunc clock), now = clock)
 API(SetThreadIdType, (CUpti_ActivityThreadIdType type), )
 API(ActivityRegisterCallbacks, (CUpti_BuffersCallbackRequestFunc a, CUpti_BuffersCallbackCompleteFunc b), lend = a; complete = b)
@@ -60,9 +65,10 @@ API(ActivityGetNextRecord, (uint8_t *start, size_t bytes, CUpti_Activity **recor
 
 static void hand_over(void) {
     if (buffer) complete(0, 0, buffer, room, used);
-    buffer = 0;
+    buffer = 0, unfinished = 0;
 }
-API(ActivityFlushAll, (uint32_t flags), pthread_mutex_lock(&lock); hand_over(); pthread_mutex_unlock(&lock))
+// As in the real one, a buffer with unfinished work comes back only by force.
+API(ActivityFlushAll, (uint32_t flags), pthread_mutex_lock(&lock); if (flags || !unfinished) hand_over(); pthread_mutex_unlock(&lock))
 
 static void add(const void *record, size_t bytes) {
     size_t most;
@@ -96,7 +102,8 @@ void start_driver(const char *visible) {
     initialize();
     tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, &(CUpti_ResourceData){0});
     for (uint32_t id = 0; visible[id]; id++)
-        RECORD(CUpti_ActivityDevice5, DEVICE, .id = id, .uuid.bytes[15] = visible[id], .name = "Stand-in");
+        RECORD(CUpti_ActivityDevice5, DEVICE, .id = id, .uuid.bytes[15] = visible[id], .name = "Stand-in", .numMultiprocessors = 132,
+               .maxWarpsPerMultiprocessor = 64, .numThreadsPerWarp = 32, .globalMemoryBandwidth = 5);
     tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, &(CUpti_ResourceData){.context = (void *)1});
 }
 
@@ -111,6 +118,14 @@ void launch(const char *name) {
     call(CALL(cudaGetDevice_v3020), &(cudaGetDevice_v3020_params){0});
     dispatch(name, call(CALL(cudaLaunchKernel_v7000), &arguments), 0);
 }
+
+// Its kernel runs until `release`.
+void hold(void) {
+    call(CALL(cudaLaunchKernel_v7000), &(cudaLaunchKernel_v7000_params){0});
+    RECORD(Kernel, CONCURRENT_KERNEL, .correlationId = correlation, .name = "held");
+    unfinished = (Kernel *)(buffer + used - SLOT);
+}
+void release(void) { unfinished->start = now(), unfinished->end = now(), unfinished = 0; }
 
 void move_memory(void) {
     uint64_t start = call(CALL(cudaMemcpy_v3020), &(cudaMemcpy_v3020_params){.count = 1000});

@@ -8,13 +8,19 @@
 #include <unistd.h>
 
 void start_driver(const char *), launch(const char *), move_memory(void), capture(void), replay(void);
-void switch_profiler(int), overflow(size_t);
+void switch_profiler(int), overflow(size_t), hold(void), release(void);
 
 #define KEPT __attribute__((noinline))
 KEPT void forward(int count) {
     volatile char large_frame[100000];
     for (large_frame[0] = 0; count--;) launch("_Z5scalePf");
 }
+// Its frame is found through the frame pointer.
+KEPT void with_array(int size) {
+    volatile char array[size];
+    array[0] = 0, forward(1), array[0] = 1;
+}
+KEPT void in_handler(int signal) { forward(1); }
 KEPT void backward(void) { launch("=reduce \"all\""); }
 KEPT void build_graph(void) { capture(); }
 
@@ -34,9 +40,12 @@ int main(int argc, char **argv) {
     if (IS("train")) step(), step(), move_memory();
     for (int i = 0; IS("collectives") && i < 20; i++) usleep(5000), launch("_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LLv");
     if (IS("flood")) forward(5000);
+    if (IS("unusual")) with_array(argc * 999), with_array(argc * 77), signal(SIGUSR1, in_handler), raise(SIGUSR1);
     if (IS("idle")) forward(1), usleep(700000);
     if (IS("overflow")) overflow(12), forward(1);
     if (IS("killed")) forward(5), usleep(400000), raise(SIGKILL);
+    if (IS("killed-in-burst")) hold(), forward(5), usleep(600000), raise(SIGKILL);
+    if (IS("burst")) hold(), forward(5), usleep(300000), forward(2), release(), usleep(200000), forward(1);
     if (IS("graph")) {
         nvtxRangePushA("captured");
         build_graph();

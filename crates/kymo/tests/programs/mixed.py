@@ -10,15 +10,15 @@ library = ctypes.CDLL("./libnative_work.so")
 
 
 def first():
-    library.native_first(ctypes.c_double(0.04))
+    library.native_first(ctypes.c_double(0.001))
 
 
 def second():
-    library.native_second(ctypes.c_double(0.04))
+    library.native_second(ctypes.c_double(0.001))
 
 
 def take_turns():
-    for _ in range(5):
+    for _ in range(200):
         first()
         second()
 

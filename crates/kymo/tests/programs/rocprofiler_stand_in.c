@@ -140,6 +140,15 @@ API(query_counter_info)(R(counter_id) id, R(counter_info_version_id) version, vo
 
 API(query_record_counter_id)(uint64_t instance, R(counter_id) *id) { return id->handle = instance / INSTANCES, 0; }
 
+// Each counter's instances are two on each of two chiplets.
+API(query_record_dimension_position)(uint64_t instance, uint64_t dimension, size_t *position) {
+    return *position = dimension == 1 ? instance % INSTANCES / 2 : dimension == 7 ? instance % 2 : 0, 0;
+}
+
+API(load_counter_definition)(const char *yaml, size_t size, R(counter_flag) flags) {
+    return printf("%d %.*s", flags, (int)size, yaml), 0;
+}
+
 // A configuration has a bit for each counter.
 API(create_counter_config)(R(agent_id) agent, R(counter_id) *ids, size_t count, R(counter_config_id) *config) {
     if (count > MOST_COUNTERS) return ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT;

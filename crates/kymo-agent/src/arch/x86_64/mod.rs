@@ -1,6 +1,7 @@
 //! x86-64: system calls, thread-local storage, restartable sequences and libc's saved contexts.
 
 mod append;
+mod frames;
 mod probe;
 mod stubs;
 pub mod thunks;
@@ -10,6 +11,7 @@ use core::cell::UnsafeCell;
 use core::ffi::c_long;
 
 pub use append::{try_append, try_append_one, try_append_with};
+pub use frames::{forget_rules, walk};
 pub use probe::{probe, record_at};
 pub(crate) use stubs::{observe_then_forward, variadic_as_array, with_return_address};
 

@@ -296,7 +296,9 @@ impl Session {
                 profiler.call(Function::RangeProfilerPushRange, fields)?;
             }
         }
-        self.correlation = correlation;
+        if core::mem::replace(&mut self.correlation, correlation) == 0 {
+            crate::cuda::await_exit();
+        }
         thread::send(Message::CuptiCounting, &[&u64::from(correlation).to_le_bytes()]);
         Ok(())
     }
@@ -315,6 +317,7 @@ impl Session {
             profiler.call(Function::RangeProfilerDecodeData, [self.handle, 0])?;
         }
         let values = self.metrics.evaluate(profiler, &self.image, 0)?.map(f64::to_le_bytes);
+        super::after_use();
         let head = [self.correlation.into(), ticks].map(u64::to_le_bytes);
         thread::send(Message::CuptiCounts, &[head.as_flattened(), values.as_flattened()]);
         Ok(())

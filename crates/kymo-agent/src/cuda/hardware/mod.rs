@@ -8,12 +8,12 @@ mod metrics;
 
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 pub use dispatches::{is_gated, on_call};
 pub use instructions::{on_load, on_unload};
-use kymo_abi::cupti_profiler::{Profiler, Result};
+use kymo_abi::cupti_profiler::{COMPANIONS, Profiler, Result};
 use kymo_abi::handshake::field;
 use kymo_abi::record::Message;
 use kymo_abi::rocprofiler::Service;
@@ -23,6 +23,7 @@ use crate::sys::{self, syscall};
 use crate::{config, libraries, runtime, thread};
 
 const MAX_DEVICES: usize = 64;
+const EARLY_USES: usize = 64;
 const OUT_OF_MEMORY: u32 = 8;
 
 static PROFILER: AtomicPtr<Profiler> = AtomicPtr::new(null_mut());
@@ -47,6 +48,11 @@ pub fn is_wanted(service: Service) -> bool {
 
 pub fn load() -> Option<()> {
     let ((service, chosen), library) = (wanted()?, library::find()?);
+    if let Some((_, folder)) = libraries::loaded_module(b"libcupti") {
+        COMPANIONS
+            .into_iter()
+            .for_each(|it| _ = libraries::open(&[folder, b"/", it], libc::RTLD_NOW));
+    }
     // SAFETY: the library is libcupti, and it is never closed.
     let profiler = unsafe { Profiler::load(|name| libraries::function(library, name)) };
     PROFILER.store(libraries::keep(profiler)?, Release);
@@ -67,6 +73,7 @@ pub fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
         Service::PcSampling => instructions::start(profiler, ordinal, context),
         _ => Ok(()),
     });
+    super::await_exit();
     Some(())
 }
 
@@ -90,6 +97,16 @@ pub fn flush() {
         dispatches::flush(profiler, ordinal);
         report(devices::flush(profiler, ordinal, false));
         report(instructions::flush(profiler, ordinal, false));
+        after_use();
+    }
+}
+
+/// CUPTI makes some of what it needs only at the first use, and each of those is destroyed at the exit
+/// before any older handler runs.
+fn after_use() {
+    static LEFT: AtomicUsize = AtomicUsize::new(EARLY_USES);
+    if LEFT.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1)).is_ok() {
+        super::await_exit();
     }
 }
 

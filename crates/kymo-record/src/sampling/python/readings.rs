@@ -157,6 +157,10 @@ impl Readings {
                     Some((start, heap.bytes(start, below + above)?))
                 },
             )?;
+            // If the thread has moved on meanwhile, that piece may be of another call.
+            heap.forget();
+            let is_still = process.frames(&mut heap, state).is_some_and(|it| it == frames);
+            let stack = if is_still { stack } else { Default::default() };
             self.state = Some(state);
             let root = frames.last()?.code;
             (std::mem::replace(&mut self.root, root) == root).then_some(())?;

@@ -1,0 +1,151 @@
+//! How to step from a frame to its caller's, for the frames that compilers usually make.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, X86_64,
+};
+
+use super::Registers;
+use crate::modules;
+
+const SET_BITS: u32 = 14;
+const RULE_BITS: u32 = 31;
+const FROM_POINTER: u64 = 1;
+const OUTERMOST: u64 = 2;
+/// It cannot be told in this form.
+const UNUSUAL: u64 = 4;
+
+/// Each entry has the bits of an address that do not pick its set, above that address's rule.
+static RULES: [[AtomicU64; 4]; 1 << SET_BITS] = [const { [const { AtomicU64::new(0) }; 4] }; _];
+static IS_FILLED: AtomicU64 = AtomicU64::new(0);
+
+/// Flags, then in words: how far below the frame's top its caller's frame pointer is saved, or zero (8
+/// bits), and how far that top is above the stack pointer or the frame pointer.
+#[derive(Clone, Copy)]
+struct Rule(u64);
+
+struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(Register, RegisterRule<usize>); 24];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
+
+/// New code may lie where other code was.
+pub fn forget_rules() {
+    if IS_FILLED.swap(0, Relaxed) != 0 {
+        RULES
+            .as_flattened()
+            .iter()
+            .filter(|it| it.load(Relaxed) != 0)
+            .for_each(|it| it.store(0, Relaxed));
+    }
+}
+
+/// Shows `keep` the address and the value of each word of the stack that unwinding it needs. `None`
+/// if a frame is unusual or lies beyond `top`.
+///
+/// # Safety
+/// The registers are those of a caller's frame, and its stack is mapped up to `top`.
+pub unsafe fn walk(
+    registers: &Registers,
+    top: u64,
+    mut keep: impl FnMut(u64, u64) -> Option<()>,
+) -> Option<()> {
+    let [mut sp, mut fp, mut pc] = [libc::REG_RSP, libc::REG_RBP, libc::REG_RIP]
+        .map(|it| registers.get(it as usize).map_or(0, |it| *it));
+    loop {
+        let Rule(rule) = Rule::at(pc);
+        if rule & (OUTERMOST | UNUSUAL) != 0 {
+            return (rule & OUTERMOST != 0).then_some(());
+        }
+        let end = if rule & FROM_POINTER == 0 { sp } else { fp }.checked_add(8 * (rule >> 11))?;
+        let mut word = |below: u64| {
+            let address = end.checked_sub(8 * below).filter(|it| *it >= sp && end <= top)?;
+            // SAFETY: it lies between a live frame and `top`.
+            let value = unsafe { (address as *const u64).read_unaligned() };
+            keep(address, value).map(|()| value)
+        };
+        if let below @ 1.. = rule >> 3 & 0xff {
+            fp = word(below)?;
+        }
+        // A call may be the last instruction of its function.
+        (pc, sp) = (word(1)?.checked_sub(1)?, end);
+    }
+}
+
+impl Rule {
+    fn at(pc: u64) -> Self {
+        let (tag, set) = (pc >> SET_BITS, RULES.get(pc as usize % RULES.len()));
+        let Some(set) = set.filter(|_| (1..1 << (64 - RULE_BITS)).contains(&tag)) else {
+            return Self(UNUSUAL);
+        };
+        if let Some(entry) = set.iter().map(|it| it.load(Relaxed)).find(|it| it >> RULE_BITS == tag)
+        {
+            return Self(entry % (1 << RULE_BITS));
+        }
+        let rule = Self::look_up(pc).unwrap_or(Self(UNUSUAL));
+        let slot = set.iter().find(|it| it.load(Relaxed) == 0).or(set.get(tag as usize % 4));
+        slot.inspect(|it| it.store(tag << RULE_BITS | rule.0, Relaxed));
+        IS_FILLED.store(1, Relaxed);
+        rule
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(pc: u64) -> Option<Self> {
+        let mut rule = None;
+        modules::for_each(|info| {
+            let holds = modules::loaded(info).any(|it| it.0.contains(&(pc as usize)));
+            rule = holds.then(|| Self::read(info, pc)).flatten();
+            !holds
+        });
+        rule
+    }
+
+    fn read(info: &libc::dl_phdr_info, pc: u64) -> Option<Self> {
+        let bytes_from = |address: u64| {
+            let is_in = |it: &(core::ops::Range<usize>, u32)| {
+                it.1 & libc::PF_R != 0 && it.0.contains(&(address as usize))
+            };
+            let end = modules::loaded(info).find(is_in)?.0.end;
+            // SAFETY: the segment is readable, and stays while the loader shows its module.
+            Some(unsafe {
+                core::slice::from_raw_parts(address as *const u8, end - address as usize)
+            })
+        };
+        let index = modules::segments(info).iter().find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
+        let index = info.dlpi_addr.wrapping_add(index.p_vaddr);
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index);
+        let header = EhFrameHdr::new(bytes_from(index)?, LittleEndian).parse(&bases, 8).ok()?;
+        let start = header.eh_frame_ptr().direct().ok()?;
+        let (section, bases) =
+            (EhFrame::new(bytes_from(start)?, LittleEndian), bases.set_eh_frame(start));
+        let entry =
+            header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
+        let mut context = UnwindContext::<usize, OnStack>::new_in();
+        let row = entry.unwind_info_for_address(&section, &bases, &mut context, pc).ok()?;
+
+        let words = |bytes: i64, bits: u32| {
+            u64::try_from(bytes / 8).ok().filter(|it| bytes % 8 == 0 && it >> bits == 0)
+        };
+        match row.register(X86_64::RA) {
+            None | Some(RegisterRule::Undefined) => return Some(Self(OUTERMOST)),
+            Some(RegisterRule::Offset(-8)) if !entry.is_signal_trampoline() => {}
+            _ => return None,
+        }
+        let saved = match row.register(X86_64::RBP) {
+            None | Some(RegisterRule::SameValue) => 0,
+            Some(RegisterRule::Offset(offset)) => words(offset.checked_neg()?, 8)?,
+            _ => return None,
+        };
+        let (base, offset) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (0, offset),
+            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => (FROM_POINTER, offset),
+            _ => return None,
+        };
+        Some(Self(base | saved << 3 | words(offset, RULE_BITS - 11)? << 11))
+    }
+}

@@ -1,0 +1,54 @@
+//! PyTorch's operators and modules, on the real PyTorch for CPUs.
+
+use crate::support::{Folder, conda_python, script, succeed};
+
+#[test]
+fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_operator() {
+    let Some(python) = conda_python("torch") else { return };
+    let (folder, model) = (Folder::with_stand_ins(13), script("model.py"));
+    let alone = succeed(std::process::Command::new(&python).arg(&model));
+    // PyTorch's own profiler would take CUPTI if it found a GPU.
+    let recorded =
+        folder.on_stand_ins(&["--launch-stacks"], &[&python, &model, "./libcupti.so.13"]);
+    assert_eq!(recorded.printed().join(" "), alone.trim());
+    assert_eq!(recorded.list("processes").len(), 2);
+    ["pop(s)", "PyTorch"].into_iter().for_each(|it| recorded.assert_no_gap(it));
+
+    let names = [
+        "nn.Module: Block",
+        "nn.Module: Linear",
+        "nn.Module: ReLU",
+        "aten::linear",
+        "AddmmBackward0",
+        "marked",
+        "Optimizer.step#SGD.step",
+    ];
+    assert_eq!(names.map(|it| recorded.calls(it)), [3, 6, 4, 6, 6, 3, 3]);
+    assert_eq!(
+        recorded.rows("gpu_by_range", &["stack", "count"]),
+        [
+            "[backward];nn.Module: Block;Launching;LaunchingBackward;backwards|3",
+            "nn.Module: Block;Launching;forwards|3"
+        ]
+    );
+    let stacks = recorded.rows("gpu_by_stack", &["stack"]);
+    assert!(
+        stacks.iter().any(|it| it.contains("<module>;")
+            && it.contains(";Block.forward;")
+            && it.ends_with("forwards")),
+        "{stacks:?}"
+    );
+
+    let queries = [
+        "SELECT DISTINCT GROUP_CONCAT(a.name, ' > ') FROM slice s JOIN ancestor_slice(s.id) a WHERE s.name = 'aten::addmm' AND s.category = 'pytorch' GROUP BY s.id",
+        // A module ends with its last operator, and not when the next one begins.
+        "SELECT MAX(dur) < 4e8 FROM slice WHERE name = 'nn.Module: ReLU'",
+    ];
+    assert_eq!(
+        recorded.perfetto(&[], &queries),
+        [
+            "nn.Module: Block > marked > nn.Module: Sequential > nn.Module: Linear > aten::linear",
+            "1"
+        ]
+    );
+}
