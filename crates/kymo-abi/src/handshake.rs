@@ -68,6 +68,8 @@ pub mod wish {
     pub const TORCH: u8 = b'T';
     /// A kernel is counted only if the recorder wants its name.
     pub const KERNEL_NAMES: u8 = b'K';
+    /// Only the launches in [`super::field::COUNTED_LAUNCHES`] are.
+    pub const KERNEL_LAUNCHES: u8 = b'N';
     /// Each instance of a counter is sent, and not only their sum.
     pub const INSTANCES: u8 = b'I';
 }

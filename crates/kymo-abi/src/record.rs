@@ -16,6 +16,8 @@ pub const RECORD_BYTES: usize = 16;
 pub const MAX_PAYLOAD: usize = 32 << 10;
 /// The most that is copied of a launch's stack. cuBLAS alone has frames of tens of kilobytes.
 pub const MAX_LAUNCH_BYTES: usize = 256 << 10;
+/// The bit that marks the id of a stack which several launches have. Newer ids are higher.
+pub const SHARED_STACK: u64 = 1 << 63;
 /// The bits of `value` and of `ticks` that a record keeps.
 pub const FIELD_MASK: u64 = (1 << 48) - 1;
 /// One more than the largest id that a site can carry.
@@ -87,7 +89,8 @@ wire_enum! {
         CuptiGraphNode = 16,
         /// A call's record kind, callback id and correlation id (`u32` each), then its arguments.
         CuptiArguments = 17,
-        /// A correlation id or a graph node's, and the registers as in a sample. It follows its stack.
+        /// A correlation id, a graph node's, or a [`SHARED_STACK`]'s. Then the registers as in a sample.
+        /// It follows its stack.
         LaunchStack = 18,
         /// The next bytes of that stack, from its pointer up.
         StackPiece = 19,
@@ -138,6 +141,8 @@ wire_enum! {
         CuptiPcSamples = 37,
         /// In place of [`Self::StackPiece`]s: the words that link its frames, each after its offset.
         StackWords = 38,
+        /// A correlation id or a graph node's, and the id under which its stack has been sent.
+        SameStack = 39,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which launches of which kernels are counted. The recorder judges each name, once.
 
+use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU64};
 
@@ -42,7 +43,7 @@ fn ranges() -> &'static [u8] {
 }
 
 pub fn is_on() -> bool {
-    config::get().wants(wish::KERNEL_NAMES) || !ranges().is_empty()
+    [wish::KERNEL_NAMES, wish::KERNEL_LAUNCHES].into_iter().any(|it| config::get().wants(it))
 }
 
 impl Kernel {
@@ -69,17 +70,22 @@ impl Kernel {
             let is_wanted = !config::get().wants(wish::KERNEL_NAMES) || ask(name) == Some(true);
             self.verdict.store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
         }
-        self.verdict.load(Relaxed) == WANTED && is_in_range(self.launches.fetch_add(1, Relaxed) + 1)
+        if self.verdict.load(Relaxed) != WANTED {
+            return false;
+        }
+        let launch = self.launches.fetch_add(1, Relaxed) + 1;
+        if !ranges().is_empty() && chosen_launches().all(|it| *it.end() < launch) {
+            self.verdict.store(UNWANTED, Relaxed);
+        }
+        ranges().is_empty() || chosen_launches().any(|it| it.contains(&launch))
     }
 }
 
-fn is_in_range(launch: u64) -> bool {
-    let holds = |range: &str| {
+fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
+    str::from_utf8(ranges()).unwrap_or_default().split(',').filter_map(|range| {
         let (first, last) = range.split_once('-')?;
-        Some((first.parse().ok()?..=last.parse().ok()?).contains(&launch))
-    };
-    let all = str::from_utf8(ranges()).unwrap_or_default();
-    all.is_empty() || all.split(',').any(|it| holds(it) == Some(true))
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    })
 }
 
 fn ask(name: &[u8]) -> Option<bool> {

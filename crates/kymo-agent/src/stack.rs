@@ -1,12 +1,19 @@
 //! Sends the calling thread's stack, for the recorder to unwind.
 
 use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::record::{MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message};
+use kymo_abi::record::{MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, SHARED_STACK};
 
 use crate::arch::{self, Registers};
+use crate::runtime::mix;
 use crate::sys::{self, syscall};
 use crate::thread;
+
+const HASH_BITS: u32 = 40;
+
+/// The ids of the stacks that have been sent, in sets by their hashes.
+static SENT: [[AtomicU64; 4]; 2048] = [const { [const { AtomicU64::new(0) }; 4] }; _];
 
 /// Its address and its size, which is zero if libc does not know it. The first call allocates.
 #[inline(always)]
@@ -42,40 +49,59 @@ pub fn copy(pointer: usize, into: &mut [MaybeUninit<u8>]) -> &[u8] {
     }
 }
 
-/// Sends `Message::LaunchStack`.
+/// Sends the stack of the launch or the graph's node with this key.
 #[inline(never)]
 pub fn send(key: u64) {
-    crate::python::send_frames();
     let registers = arch::registers();
-    if send_words(&registers).is_none() {
-        send_all(&registers);
+    let conclude = |id: u64| {
+        crate::python::send_frames();
+        thread::send(
+            Message::LaunchStack,
+            &[&id.to_le_bytes(), registers.map(u64::to_le_bytes).as_flattened()],
+        );
+    };
+    match send_links(&registers) {
+        Some((id, is_new)) => {
+            is_new.then(|| conclude(id));
+            thread::send(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()]);
+        }
+        None => {
+            send_all(&registers);
+            conclude(key);
+        }
     }
-    thread::send(
-        Message::LaunchStack,
-        &[&key.to_le_bytes(), registers.map(u64::to_le_bytes).as_flattened()],
-    );
 }
 
-/// Only the words that link the frames. A stack under cuBLAS has a hundred times as many.
+/// Sends the words that link the frames, unless it has done so of late. Unwinding each launch's stack
+/// would take the recorder longer than the launch takes. Returns the stack's id, and whether that is new.
 #[inline(never)]
-fn send_words(registers: &Registers) -> Option<()> {
+fn send_links(registers: &Registers) -> Option<(u64, bool)> {
     let ([bottom, size], start) = (own(), arch::stack_pointer(registers));
     let top = (start.wrapping_sub(bottom) < size)
         .then(|| (bottom + size).min(start + MAX_LAUNCH_BYTES))?;
     let (mut words, mut count) = ([MaybeUninit::<[u64; 2]>::uninit(); MAX_PAYLOAD / 16], 0);
-    // SAFETY: the caller's frame lies in the thread's own stack. Only what was written is sent.
+    let mut hash = mix(thread::id().into(), crate::python::hash_frames());
+    // SAFETY: the caller's frame lies in the thread's own stack.
     unsafe {
-        arch::walk(registers, top as u64, |address, value| {
+        arch::walk(registers, top as u64, |address, value, is_return| {
             words.get_mut(count)?.write([address - start as u64, value]);
-            count += 1;
+            (count, hash) = (count + 1, if is_return { mix(hash, value) } else { hash });
             Some(())
         })?;
+    }
+    // Code comes and goes at an address, so an id lasts only a second or two.
+    let id = SHARED_STACK | kymo_abi::ticks() >> 32 << HASH_BITS | hash >> (64 - HASH_BITS);
+    let set = SENT.get(hash as usize % SENT.len())?;
+    let is_new = set.iter().all(|it| it.load(Relaxed) != id);
+    if is_new {
+        set.iter().min_by_key(|it| it.load(Relaxed)).inspect(|it| it.store(id, Relaxed));
+        // SAFETY: that many have been written.
         thread::send(
             Message::StackWords,
-            &[core::slice::from_raw_parts(words.as_ptr().cast(), 16 * count)],
+            &[unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), 16 * count) }],
         );
     }
-    Some(())
+    Some((id, is_new))
 }
 
 /// Its buffer lies below what it copies.

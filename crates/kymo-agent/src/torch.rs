@@ -55,6 +55,9 @@ pub struct Ranges {
     module_count: Cell<u16>,
     /// Each has a hash of its call, and how many operators are around it.
     modules: [Cell<[u16; 2]>; MAX_MODULES],
+    /// The call in Python for which they were read, and how many operators were open around it.
+    site: Cell<u64>,
+    site_depth: Cell<u16>,
     /// When the last operator ended. A module that has returned since is taken to have ended then.
     last_end: Cell<u64>,
 }
@@ -166,6 +169,12 @@ impl Ranges {
     }
 
     fn follow_modules(&self) {
+        // Most operators are called by another one.
+        let site = python::site();
+        if self.site.replace(site) == site && self.operators.get() > self.site_depth.get() {
+            return;
+        }
+        self.site_depth.set(self.operators.get());
         // They come from the innermost out, so the outermost are those that stay in the ring.
         let (mut ring, mut count) = ([(0, &[][..]); MAX_MODULES], 0);
         python::receivers(MODULE_CALL, |frame, module, class| {

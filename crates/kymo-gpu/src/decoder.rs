@@ -7,6 +7,7 @@ use kymo_store::{PartWriter, ProcessId, Stack};
 
 use crate::cupti::Cupti;
 use crate::events::Events;
+use crate::launches::Unwound;
 use crate::rocm::Rocm;
 use crate::{Context, Formulas, SampledCode};
 
@@ -41,6 +42,10 @@ impl Decoder {
             Message::Marker => Marker::decode(payload).map(|(marker, texts)| {
                 events.markers.take(marker, texts, &mut events.stream, context)
             }),
+            Message::SameStack => payload.as_chunks().0.first_chunk().map(|both| {
+                let [key, id] = both.map(u64::from_le_bytes);
+                events.launches.set_stack(key, Unwound::Shared(id))
+            }),
             Message::Rocm => self.rocm.decode(payload, events, context),
             _ => self.cupti.decode(message, payload, events, context),
         };
@@ -55,12 +60,12 @@ impl Decoder {
 
     /// Holds back the work of a `Message::LaunchStack` that starts with `key`, for [`Self::stack`].
     pub fn await_stack(&mut self, key: u64) {
-        self.events.launches.set_stack(key, None);
+        self.events.launches.set_stack(key, Unwound::Awaited);
     }
 
     /// Takes what that message was unwound to.
     pub fn stack(&mut self, key: u64, stack: Option<Stack>) {
-        self.events.launches.set_stack(key, Some(stack));
+        self.events.launches.set_stack(key, Unwound::Known(stack));
     }
 
     /// Writes what is ready. Call it every 100 ms.

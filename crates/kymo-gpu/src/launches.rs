@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use kymo_abi::record::SHARED_STACK;
 use kymo_store::{GpuEvent, GpuStream, GraphNode, PartWriter, RangeId, Stack, ThreadId};
 
 use crate::markers::Instance;
@@ -24,9 +25,11 @@ struct Call {
 
 /// The stack of a launch or of a capture. It is unwound elsewhere, which takes a moment.
 #[derive(Clone, Copy, PartialEq)]
-enum Unwound {
+pub enum Unwound {
     Awaited,
     Known(Option<Stack>),
+    /// That with this id.
+    Shared(u64),
 }
 
 /// A signature's number, and the values.
@@ -43,8 +46,10 @@ pub struct Launches {
     calls: BTreeMap<u64, Call>,
     /// By id: the node that was first made, and the ranges in which that was.
     nodes: BTreeMap<u64, (u64, Option<RangeId>)>,
-    /// By correlation id, and by node.
-    stacks: [BTreeMap<u64, Unwound>; 2],
+    /// By correlation id, by node, and by the id of a shared one.
+    stacks: [BTreeMap<u64, Unwound>; 3],
+    /// Nodes whose stacks may still be shared ones.
+    new_nodes: Vec<u64>,
     waiting: VecDeque<Waiting>,
     projections: Projections,
     /// Work whose call was never seen.
@@ -75,16 +80,27 @@ impl Launches {
         insert_bounded(&mut self.nodes, id, source, MAX_NODES);
     }
 
-    /// `key` is a correlation id or, if it is larger than any of those, a node's.
-    pub fn set_stack(&mut self, key: u64, stack: Option<Option<Stack>>) {
-        let (is_node, stack) =
-            (key > u32::MAX.into(), stack.map_or(Unwound::Awaited, Unwound::Known));
-        insert_bounded(
-            &mut self.stacks[usize::from(is_node)],
-            key,
-            stack,
-            if is_node { MAX_NODES } else { MAX_CALLS },
-        );
+    /// `key` is a correlation id, a node's if it is larger than any of those, or a shared stack's.
+    pub fn set_stack(&mut self, key: u64, stack: Unwound) {
+        let (index, most) = match key {
+            SHARED_STACK.. => (2, MAX_CALLS),
+            0x1_0000_0000.. => {
+                self.new_nodes.push(key);
+                (1, MAX_NODES)
+            }
+            _ => (0, MAX_CALLS),
+        };
+        insert_bounded(&mut self.stacks[index], key, stack, most);
+    }
+
+    /// A graph is replayed long after the shared stacks of its capture are forgotten.
+    fn keep_stacks_of_nodes(&mut self) {
+        let [_, by_node, shared] = &mut self.stacks;
+        self.new_nodes.retain(|node| {
+            let Some(Unwound::Shared(id)) = by_node.get(node) else { return false };
+            let stack = shared.get(id).copied().unwrap_or(Unwound::Known(None));
+            stack == Unwound::Awaited || by_node.insert(*node, stack).is_none()
+        });
     }
 
     /// Takes work, and writes what is ready.
@@ -102,6 +118,7 @@ impl Launches {
     /// Writes what has found its call or waited long enough, or with `all` everything.
     pub fn flush(&mut self, all: bool, stream: &mut GpuStream, part: &mut PartWriter) {
         self.waiting.iter_mut().for_each(|it| it.age += 1);
+        self.keep_stacks_of_nodes();
         self.release(|age, _| all || age > MAX_AGE, stream, part);
         if all {
             self.projections.finish().for_each(|ended| ended.write(stream, part));
@@ -119,10 +136,13 @@ impl Launches {
             let call = self.calls.get(&event.correlation);
             let is_recorded = part.gate().admits(call.map_or(event.start, |call| call.start));
             let source = event.origin.node.and_then(|node| self.nodes.get(&node.id)).copied();
-            let [by_call, by_node] = &self.stacks;
+            let [by_call, by_node, shared] = &self.stacks;
             let stack = source
                 .and_then(|(first, _)| by_node.get(&first))
-                .or(by_call.get(&event.correlation));
+                .or(by_call.get(&event.correlation))
+                .and_then(
+                    |it| if let Unwound::Shared(id) = it { shared.get(id) } else { Some(it) },
+                );
             // Only what runs on a stream must have a call. One between windows may have none, and
             // so may one that knows its thread, as ROCm's can be launched without HIP.
             let needs_call =

@@ -9,7 +9,7 @@ use kymo_abi::python::{Activation, Version};
 use kymo_abi::record::Message;
 
 use super::api::{Object, field, some, type_of};
-use crate::runtime::{Module, bytes, counted};
+use crate::runtime::{Module, bytes, counted, mix};
 use crate::{libraries, thread};
 
 const FRAMES_A_MESSAGE: usize = 64;
@@ -38,17 +38,17 @@ pub fn bind(version: Version, module: &Module) {
     INTERPRETER.store(interpreter.and_then(libraries::keep).unwrap_or(null_mut()), Release);
 }
 
+fn own_state() -> Option<(Version, u64)> {
+    // SAFETY: neither function needs the GIL, or an interpreter that has started.
+    unsafe {
+        let interpreter = INTERPRETER.load(Acquire).as_ref().filter(|it| (it.is_ending)() == 0)?;
+        Some((interpreter.version, (interpreter.own_state)())).filter(|it| it.1 != 0)
+    }
+}
+
 /// Shows `visit` the thread's frames, from the innermost out.
 fn walk(mut visit: impl FnMut(Version, Activation)) {
-    // SAFETY: neither function needs the GIL, or an interpreter that has started.
-    let found = unsafe {
-        INTERPRETER
-            .load(Acquire)
-            .as_ref()
-            .filter(|it| (it.is_ending)() == 0)
-            .map(|it| (it.version, (it.own_state)()))
-    };
-    if let Some((version, state)) = found.filter(|(_, state)| *state != 0) {
+    if let Some((version, state)) = own_state() {
         // SAFETY: only a thread itself changes its chain of frames, until the interpreter ends.
         let word = &mut |address| Some(unsafe { (address as *const u64).read() });
         version.walk(state, word, |frame| visit(version, frame));
@@ -74,6 +74,23 @@ pub fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) 
             visit(frame, receiver as u64, bytes(field(type_of(receiver), TYPE_NAME)));
         }
     });
+}
+
+pub fn hash() -> u64 {
+    let mut hash = 0;
+    walk(|_, frame| hash = frame.encode().into_iter().fold(hash, mix));
+    hash
+}
+
+/// A hash of the innermost frame and its instruction.
+pub fn site() -> u64 {
+    // SAFETY: as in `walk`.
+    let word = &mut |address| Some(unsafe { (address as *const u64).read() });
+    let hash = |(version, state): (Version, u64)| {
+        let frame = version.innermost(state, word).filter(|it| *it != 0)?;
+        Some(mix(frame, word(frame + version.frame_position())?))
+    };
+    own_state().and_then(hash).unwrap_or(0)
 }
 
 /// Sends `Message::PythonFrames`, if the thread has any.

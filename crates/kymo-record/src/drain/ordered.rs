@@ -189,6 +189,7 @@ impl State {
             }
             Message::Marker
             | Message::Rocm
+            | Message::SameStack
             | Message::CuptiStart
             | Message::CuptiCallName
             | Message::CuptiString

@@ -51,10 +51,11 @@ impl GpuCounting {
         if let Self::Dispatches(_, it) = self { Some(it) } else { None }
     }
 
-    pub(crate) fn wishes(choice: Option<&Self>) -> [(u8, bool); 2] {
+    pub(crate) fn wishes(choice: Option<&Self>) -> [(u8, bool); 3] {
         let (kernels, counters) = (choice.and_then(Self::kernels), choice.and_then(Self::counters));
         [
             (wish::KERNEL_NAMES, kernels.is_some_and(|it| it.wanted.len() + it.excluded.len() > 0)),
+            (wish::KERNEL_LAUNCHES, kernels.is_some_and(|it| !it.launches.is_empty())),
             (
                 wish::INSTANCES,
                 counters.is_some_and(|it| it.formulas.first_with_instances().is_some()),

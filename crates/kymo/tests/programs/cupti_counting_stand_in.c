@@ -57,7 +57,7 @@ PM(GetCounterDataSize, it->counterDataSize = 2)
 PARAMS(PmSamplingCounterDataImageInitialize, PmSampling_CounterDataImage_Initialize, it->pCounterData[1] = 0)
 PM(Start)
 PM(Stop)
-// The image holds one reading, and is full until the last.
+// Each image gets one reading, and is said to be full until the last.
 PM(DecodeData, int *done = &readings[(size_t)it->pPmSamplingObject];
    if (*done < 3) it->pCounterDataImage[0] = 100, it->pCounterDataImage[1] = 1, it->decodeStopReason = ++*done < 3)
 PM(GetCounterDataInfo, it->numCompletedSamples = it->pCounterDataImage[1])

@@ -44,15 +44,15 @@ pub fn forget_rules() {
     }
 }
 
-/// Shows `keep` the address and the value of each word of the stack that unwinding it needs. `None`
-/// if a frame is unusual or lies beyond `top`.
+/// Shows `keep` the address and the value of each word of the stack that unwinding it needs, and whether
+/// that is a return address. `None` if a frame is unusual or lies beyond `top`.
 ///
 /// # Safety
 /// The registers are those of a caller's frame, and its stack is mapped up to `top`.
 pub unsafe fn walk(
     registers: &Registers,
     top: u64,
-    mut keep: impl FnMut(u64, u64) -> Option<()>,
+    mut keep: impl FnMut(u64, u64, bool) -> Option<()>,
 ) -> Option<()> {
     let [mut sp, mut fp, mut pc] = [libc::REG_RSP, libc::REG_RBP, libc::REG_RIP]
         .map(|it| registers.get(it as usize).map_or(0, |it| *it));
@@ -66,7 +66,7 @@ pub unsafe fn walk(
             let address = end.checked_sub(8 * below).filter(|it| *it >= sp && end <= top)?;
             // SAFETY: it lies between a live frame and `top`.
             let value = unsafe { (address as *const u64).read_unaligned() };
-            keep(address, value).map(|()| value)
+            keep(address, value, below == 1).map(|()| value)
         };
         if let below @ 1.. = rule >> 3 & 0xff {
             fp = word(below)?;

@@ -114,7 +114,8 @@ impl Sampler {
             if samples > 0 {
                 self.clear(profiler)?;
             }
-            if ending as u32 != IMAGE_IS_FULL {
+            // CUPTI does not always say that the image is full.
+            if ending as u32 != IMAGE_IS_FULL && samples < IMAGE_SAMPLES / 2 {
                 break;
             }
         }
