@@ -11,6 +11,8 @@ const MAX_SPANS: usize = 1 << 16;
 /// has mostly come soon after any later work has.
 const MAX_AGE: u32 = 20;
 const SETTLING: u32 = 2;
+/// Spans need not meet exactly. Work that lies further in lost ones has no estimate.
+const COVERED_SHARE: f64 = 0.95;
 
 struct Span {
     start: u64,
@@ -90,13 +92,15 @@ impl Estimator {
     }
 }
 
-/// The spans that the work lies in, if they hold all of it.
+/// The spans that the work lies in, if they hold it.
 fn covering<'a>(
     all: &'a mut FxHashMap<DeviceId, VecDeque<Span>>,
     work: &GpuEvent,
 ) -> Option<impl Iterator<Item = &'a mut Span> + use<'a>> {
     let (spans, end) = (all.get_mut(&work.stream()?.0)?, work.end);
-    let is_covered = spans.front()?.start <= work.start && end <= spans.back()?.end;
-    let first = spans.partition_point(|it| it.end <= work.start);
-    is_covered.then(|| spans.range_mut(first..).take_while(move |it| it.start < end))
+    let [first, last] = [work.start + 1, end].map(|time| spans.partition_point(|it| it.end < time));
+    spans.get(last).filter(|_| first <= last)?;
+    let covered: u64 = spans.range(first..=last).map(|it| it.overlap(work)).sum();
+    (covered as f64 >= COVERED_SHARE * work.duration() as f64)
+        .then(|| spans.range_mut(first..=last))
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{Folder, KYMO, Recorded, status, succeed, text, tool};
 
 const COUNTED: [&str; 2] = ["--gpu-counters", "kernels.sum"];
+const DEVICES: [&str; 4] = ["--device-counters", "a.sum", "--device-interval", "250"];
 
 fn simulated(version: u32) -> Folder {
     let folder = Folder::new();
@@ -62,17 +63,17 @@ fn a_counted_kernel_has_its_device_to_itself_and_holds_up_no_other() {
 fn each_service_fits_the_headers_of_cuda_12_and_13_and_a_refusal_leaves_the_trace() {
     let services: [&[&str]; 3] = [
         &["--gpu-counters", "unknown.sum,mine", "--extra-counters", "mine.yaml"],
-        &["--device-counters", "a.sum", "--device-interval", "250"],
+        &DEVICES,
         &["--pc-sampling"],
     ];
     for version in [12, 13] {
         let folder = simulated(version);
         folder.write("mine.yaml", "mine: {architectures: {nvidia: {expression: a.sum * sm_count / max_warps_per_sm + warp_size + memory_bytes_per_second}}}");
-        let [dispatches, devices, samples] =
-            services.map(|it| folder.on_stand_ins(it, &["./app", "peers"]));
+        let [dispatches, devices, samples] = [(0, "peers"), (1, "decoded"), (2, "peers")]
+            .map(|(service, what)| folder.on_stand_ins(services[service], &["./app", what]));
         assert_eq!(counts(&dispatches), ["await|mine|1|5034.0625", "set|mine|1|5034.0625"]);
         dispatches.assert_gap("no counter unknown.sum");
-        assert_eq!(devices.named("counters", "a.sum")["total"], 300.0);
+        assert_eq!(devices.named("counters", "a.sum")["total"], 600.0);
         let samples = &samples.report["pc_samples"];
         assert_eq!(
             json!([
@@ -98,6 +99,26 @@ fn each_service_fits_the_headers_of_cuda_12_and_13_and_a_refusal_leaves_the_trac
             recorded.assert_gap(remedy);
             assert_eq!(recorded.rows("kernels", &["name", "calls"]), ["await|1", "set|1"]);
         }
+    }
+}
+
+#[test]
+fn readings_that_pile_up_come_once_or_are_said_to_be_lost() {
+    let folder = simulated(13);
+    for (readings, is_whole) in [(3, true), (20_000, true), (40_000, false)] {
+        let recorded = folder.record_by(
+            &["env", &format!("READINGS={readings}"), "LD_LIBRARY_PATH=.", KYMO],
+            &DEVICES,
+            &["./app", "decoded"],
+        );
+        assert_eq!(
+            recorded.named("counters", "a.sum")["total"] == 200.0 * readings as f64,
+            is_whole
+        );
+        assert_eq!(
+            recorded.report["gaps"].to_string().contains("Raise --device-interval"),
+            !is_whole
+        );
     }
 }
 

@@ -48,20 +48,25 @@ RANGE(PopRange, while (DEVICE.running) usleep(100))
 RANGE(Stop, assert(DEVICE.is_counting--))
 RANGE(DecodeData, *images[(size_t)it->pRangeProfilerObject] = DEVICE.started)
 
-// Each reading has 100 of each counter, and there are three on each device.
-static int readings[2];
+// Each reading has 100 of each counter, and lasts a tick. A device gives READINGS of them at each of
+// the first two decodings. As in the real one, they are appended, and what does not fit is lost.
+static struct { uint64_t start, room, first, count, decodings; } samplers[2];
+typedef struct { uint8_t value; uint32_t count; } Image;
+#define SAMPLER samplers[(size_t)it->pPmSamplingObject]
 PM(Enable, if (failure()) return failure(); it->pPmSamplingObject = (void *)it->deviceIndex)
 PM(Disable)
 PM(SetConfig, assert(it->samplingInterval == 250000 && it->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL))
-PM(GetCounterDataSize, it->counterDataSize = 2)
-PARAMS(PmSamplingCounterDataImageInitialize, PmSampling_CounterDataImage_Initialize, it->pCounterData[1] = 0)
-PM(Start)
+PM(GetCounterDataSize, SAMPLER.room = it->maxSamples, it->counterDataSize = 8 * it->maxSamples)
+PARAMS(PmSamplingCounterDataImageInitialize, PmSampling_CounterDataImage_Initialize, assert(it->counterDataSize == 8 * SAMPLER.room);
+       *(Image *)it->pCounterData = (Image){100}; SAMPLER.first = SAMPLER.count)
+PM(Start, SAMPLER.start = now(); usleep(1000))
 PM(Stop)
-// Each image gets one reading, and is said to be full until the last.
-PM(DecodeData, int *done = &readings[(size_t)it->pPmSamplingObject];
-   if (*done < 3) it->pCounterDataImage[0] = 100, it->pCounterDataImage[1] = 1, it->decodeStopReason = ++*done < 3)
-PM(GetCounterDataInfo, it->numCompletedSamples = it->pCounterDataImage[1])
-PARAMS(PmSamplingCounterDataGetSampleInfo, PmSampling_CounterData_GetSampleInfo, it->startTimestamp = now(); it->endTimestamp = now())
+PM(DecodeData, uint64_t fresh = SAMPLER.decodings++ < 2 ? atoi(getenv("READINGS") ?: "3") : 0, held = (SAMPLER.count += fresh) - SAMPLER.first;
+   it->decodeStopReason = held > SAMPLER.room; ((Image *)it->pCounterDataImage)->count = held > SAMPLER.room ? SAMPLER.room : held)
+PM(GetCounterDataInfo, it->numCompletedSamples = ((Image *)it->pCounterDataImage)->count)
+PARAMS(PmSamplingCounterDataGetSampleInfo, PmSampling_CounterData_GetSampleInfo,
+       it->startTimestamp = SAMPLER.start + SAMPLER.first + it->sampleIndex; it->endTimestamp = it->startTimestamp + 1)
+int has_decoded_twice(void) { return *(volatile uint64_t *)&samplers[0].decodings >= 2; }
 
 // Its only samples come when it is disabled.
 static CUpti_PCSamplingData *last[3];

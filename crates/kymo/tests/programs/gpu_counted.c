@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 void start_driver(const char *), start_second_device(void), set_capture(int), synchronise(void);
+int has_decoded_twice(void);
 void launch_on(int device, const char *name, void (*body)(void));
 
 static _Atomic int flag, has_seen_it;
@@ -33,6 +34,10 @@ int main(int argc, char **argv) {
         launch_on(0, "before", work);
         set_capture(1), launch_on(0, "captured", work), usleep(120000), set_capture(0);
         launch_on(0, "ncclDevKernel_AllReduce", work), launch_on(0, "after", work);
+    }
+    if (IS("decoded")) {
+        launch_on(0, "before", work);
+        while (!has_decoded_twice()) usleep(1000);
     }
     synchronise();
     printf("%d\n", has_seen_it);

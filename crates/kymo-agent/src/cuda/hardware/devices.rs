@@ -1,5 +1,7 @@
 //! Counts on whole devices over time, through CUPTI's PM sampling.
 
+use core::ops::Range;
+
 use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
 use kymo_abi::handshake::field;
 use kymo_abi::record::{Message, Notice};
@@ -12,10 +14,12 @@ use crate::{process, thread};
 
 const USUAL_MICROS: usize = 100;
 const HARDWARE_BYTES: usize = 128 << 20;
-/// Clearing an image takes time for each of them.
-const IMAGE_SAMPLES: usize = 1024;
-/// So many images hold all that the hardware's buffer can.
-const MAX_IMAGES: usize = 256;
+/// What does not fit the image is lost, so it has room for three seconds, as far as memory allows.
+const MAX_IMAGE_SAMPLES: usize = 1 << 15;
+const MAX_IMAGE_BYTES: usize = 256 << 20;
+const TRIAL_SAMPLES: usize = 1024;
+/// Clearing it takes long, and is put off until this part of it is used.
+const USED_PART: usize = 8;
 const IMAGE_IS_FULL: u32 = 1;
 const BY_CYCLES: usize = 0;
 const BY_TIME: usize = 1;
@@ -25,8 +29,11 @@ struct Sampler {
     metrics: Metrics,
     handle: usize,
     image: Memory,
-    /// The first sample reaches back to before this.
-    start: u64,
+    /// How many samples the image has room for, and how many of those in it have been sent.
+    room: usize,
+    sent: usize,
+    /// When the last of them ended.
+    end: u64,
 }
 
 static SAMPLERS: [Guarded<Option<Sampler>>; MAX_DEVICES] =
@@ -77,63 +84,66 @@ impl Sampler {
             };
             // Turing and the A100 have no timer for it. A cycle of theirs is a little under a nanosecond.
             configure(BY_TIME).or_else(|_| configure(BY_CYCLES))?;
-            let fields = [handle, names, count, IMAGE_SAMPLES, 0];
-            let [.., bytes] = profiler.call(Function::PmSamplingGetCounterDataSize, fields)?;
-            let mut sampler = Self { metrics, handle, image: Memory::new(bytes)?, start: 0 };
+            let size = |samples| {
+                let fields = [handle, names, count, samples, 0];
+                profiler.call(Function::PmSamplingGetCounterDataSize, fields).map(|[.., it]| it)
+            };
+            let room = (MAX_IMAGE_BYTES * TRIAL_SAMPLES / size(TRIAL_SAMPLES)?.max(1))
+                .min(MAX_IMAGE_SAMPLES);
+            // CUPTI lays an image out for the number that it was last asked about.
+            let image = Memory::new(size(room)?)?;
+            let mut sampler = Self { metrics, handle, image, room, sent: 0, end: 0 };
             sampler.clear(profiler)?;
-            sampler.start = kymo_abi::ticks();
+            // The first sample reaches back to before this.
+            sampler.end = kymo_abi::ticks();
             profiler.call(Function::PmSamplingStart, [handle])?;
             Ok(sampler)
         }
     }
 
-    fn clear(&self, profiler: &Profiler) -> Result<()> {
+    fn clear(&mut self, profiler: &Profiler) -> Result<()> {
         let fields = [self.handle, self.image.bytes, self.image.address];
+        self.sent = 0;
         // SAFETY: the image is passed with its size.
         unsafe { profiler.call(Function::PmSamplingCounterDataImageInitialize, fields) }.map(drop)
     }
 
-    fn forward(&self, profiler: &Profiler, ordinal: usize) -> Result<()> {
+    fn forward(&mut self, profiler: &Profiler, ordinal: usize) -> Result<()> {
         let Memory { address, bytes } = self.image;
-        for _ in 0..MAX_IMAGES {
-            // SAFETY: the image is passed with its size.
-            let ([.., ending], [.., samples]) = unsafe {
-                (
-                    profiler
-                        .call(Function::PmSamplingDecodeData, [self.handle, address, bytes, 0])?,
-                    profiler
-                        .call(Function::PmSamplingGetCounterDataInfo, [address, bytes, 0, 0, 0])?,
-                )
-            };
-            if (ending >> 32) as u8 != 0 {
-                thread::notify(Notice::ReadingsDropped, 0);
-            }
-            if process::joined().is_some_and(|it| !it.is_resting()) {
-                self.send(profiler, ordinal, samples)?;
-            }
-            if samples > 0 {
-                self.clear(profiler)?;
-            }
-            // CUPTI does not always say that the image is full.
-            if ending as u32 != IMAGE_IS_FULL && samples < IMAGE_SAMPLES / 2 {
-                break;
-            }
+        // SAFETY: the image is passed with its size.
+        let ([.., ending], [.., samples]) = unsafe {
+            (
+                profiler.call(Function::PmSamplingDecodeData, [self.handle, address, bytes, 0])?,
+                profiler.call(Function::PmSamplingGetCounterDataInfo, [address, bytes, 0, 0, 0])?,
+            )
+        };
+        if (ending >> 32) as u8 != 0 || ending as u32 == IMAGE_IS_FULL || samples >= self.room {
+            thread::notify(Notice::ReadingsDropped, 0);
         }
-        Ok(())
+        let new = core::mem::replace(&mut self.sent, samples)..samples;
+        if process::joined().is_some_and(|it| !it.is_resting()) {
+            self.send(profiler, ordinal, new)?;
+        }
+        if samples > self.room / USED_PART { self.clear(profiler) } else { Ok(()) }
     }
 
-    fn send(&self, profiler: &Profiler, ordinal: usize, samples: usize) -> Result<()> {
+    fn send(&mut self, profiler: &Profiler, ordinal: usize, new: Range<usize>) -> Result<()> {
         let (head, count) = (ordinal.to_le_bytes(), metrics::chosen().count());
         let room = (BATCH_BYTES - 1) / (8 * (2 + count));
-        for first in (0..samples).step_by(room.max(1)) {
+        for first in new.clone().step_by(room.max(1)) {
             let mut batch = Text::<BATCH_BYTES>::EMPTY;
-            for index in (first..samples).take(room) {
+            for index in (first..new.end).take(room) {
                 let fields = [self.handle, self.image.address, self.image.bytes, index, 0, 0];
                 // SAFETY: the image has that sample.
                 let [.., start, end] =
                     unsafe { profiler.call(Function::PmSamplingCounterDataGetSampleInfo, fields) }?;
+                let times = [self.end.max(start as u64), end as u64];
+                // Some that follow a loss or the stop cover no time.
+                if times[0] >= times[1] {
+                    continue;
+                }
+                self.end = times[1];
                 let values = self.metrics.evaluate(profiler, &self.image, index)?.map(f64::to_bits);
-                let times = [self.start.max(start as u64), end as u64];
                 for word in times.iter().chain(values.iter().take(count)) {
                     batch.push(&word.to_le_bytes());
                 }
