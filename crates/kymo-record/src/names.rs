@@ -105,7 +105,10 @@ fn open(pid: u32, path: &Path) -> (PathBuf, Option<File>) {
         Path::new(&format!("/proc/{pid}/{link}")).join(path.strip_prefix("/").unwrap_or(path))
     };
     let own = through(if path.is_absolute() { "root" } else { "cwd" });
-    (path.into(), File::open(own).or_else(|_| File::open(path)).ok())
+    // Opening a pipe or a device could wait for ever.
+    let file =
+        [&own, path].into_iter().filter(|it| it.is_file()).find_map(|it| File::open(it).ok());
+    (path.into(), file)
 }
 
 fn find_sources(inbox: &Receiver<Request>, mailbox: &Mailbox, _alive: Sender<()>) {

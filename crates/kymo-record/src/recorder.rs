@@ -264,7 +264,7 @@ impl Recorder {
         self.take_news();
         self.sink.functions.modules.note_empty_selections();
         self.flush(now, true);
-        std::mem::take(&mut self.sink.disassembly).store(&mut self.sink.part);
+        std::mem::take(&mut self.sink.disassembly).store(None, &mut self.sink.part);
         self.notice_stop();
         self.steering.finish(&mut self.sink);
         self.sink.functions.python.gap().inspect(|it| self.sink.part.gap((*it).into()));

@@ -1,6 +1,7 @@
 //! The layout of a run's directory.
 
 use std::io::Read;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -95,6 +96,9 @@ impl Destination {
         if !run.is_dir() {
             return Err(Error::Occupied(run.into()));
         }
+        if replace {
+            remove_empty_parts(run);
+        }
         let old = parts(run).map_err(Error::unwritable(run))?;
         if !old.is_empty() && !replace {
             return Err(Error::RunExists(run.into()));
@@ -178,7 +182,7 @@ impl Destination {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let part = run.join(format!("{PART_PREFIX}{owner}{now:x}-{}", std::process::id()));
         let destination = Self { run: run.into(), part, made_run, replaced };
-        if let Err(cause) = fs::create_dir(&destination.part) {
+        if let Err(cause) = make_private(&destination.part) {
             destination.remove_new_run();
             return Err(Error::Unwritable { path: run.into(), cause });
         }
@@ -217,9 +221,21 @@ impl Destination {
     }
 }
 
+/// A run has commands, paths and names, which are for its user to share.
+fn make_private(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().mode(0o700).create(path)
+}
+
+/// Those of recorders that were killed before their first write. Only empty folders can go.
+fn remove_empty_parts(run: &Path) {
+    let entries = fs::read_dir(run).into_iter().flatten().flatten();
+    let named = entries.filter(|it| it.file_name().to_string_lossy().starts_with(PART_PREFIX));
+    named.for_each(|it| _ = fs::remove_dir(it.path()));
+}
+
 /// False if something of that name exists.
 fn make_directory(path: &Path) -> Result<bool> {
-    match fs::create_dir(path) {
+    match make_private(path) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(cause) => Err(Error::Unwritable { path: path.into(), cause }),

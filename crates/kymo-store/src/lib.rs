@@ -26,6 +26,7 @@ mod ranks;
 mod regions;
 mod replay;
 mod run;
+mod secrets;
 mod segments;
 mod shifted;
 mod snapshot;

@@ -86,7 +86,8 @@ impl PartWriter {
     pub fn name(&mut self, category: Category, text: &str) -> NameId {
         let next = self.names.len() as NameId;
         *self.names.entry(Name { category, text: text.into() }).or_insert_with_key(|name| {
-            Entry::Name(name.clone()).encode(&mut self.unwritten);
+            let text = secrets::mask_values(&name.text);
+            Entry::Name(Name { category, text }).encode(&mut self.unwritten);
             self.is_closed = false;
             next
         })
@@ -213,7 +214,8 @@ impl PartWriter {
 
     /// Replaces what is known of a process.
     pub fn update_process(&mut self, id: ProcessId, process: &Process) {
-        self.define(Entry::Process(id, process.clone()));
+        let arguments = process.arguments.iter().map(|it| secrets::mask_argument(it)).collect();
+        self.define(Entry::Process(id, Process { arguments, ..process.clone() }));
     }
 
     /// Defines a new thread.
@@ -296,7 +298,7 @@ impl PartWriter {
 
     /// Notes something that was asked for and not recorded, with its remedy.
     pub fn gap(&mut self, message: String) {
-        self.define(Entry::Gap(message));
+        self.define(Entry::Gap(secrets::mask_values(&message)));
     }
 
     /// Replaces the totals.

@@ -6,7 +6,9 @@ mod nvidia;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
+use kymo_abi::record::Message;
 use kymo_gpu::SampledCode;
 use kymo_store::PartWriter;
 use rustc_hash::FxHashMap;
@@ -21,19 +23,26 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Takes a `Message::CodeBytes`.
-    pub fn add(&mut self, payload: &[u8]) -> io::Result<()> {
+    /// Takes any message of the process, and keeps what it has of a code object.
+    pub fn take(&mut self, message: Message, payload: &[u8]) {
+        match message {
+            // The pieces that follow are a new copy.
+            Message::CuptiCode => {
+                payload.first_chunk().map(|id| self.pieces.remove(&u64::from_le_bytes(*id)));
+            }
+            // A failure shows when the code is wanted.
+            Message::CodeBytes => _ = self.add(payload),
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, payload: &[u8]) -> io::Result<()> {
         let (id, piece) = payload.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
         self.file.insert(file).write_all_at(piece, self.bytes)?;
         self.pieces.entry(u64::from_le_bytes(*id)).or_default().push((self.bytes, piece.len()));
         self.bytes += piece.len() as u64;
         Ok(())
-    }
-
-    /// The pieces that follow are a new copy.
-    pub fn restart(&mut self, payload: &[u8]) {
-        payload.first_chunk().map(|id| self.pieces.remove(&u64::from_le_bytes(*id)));
     }
 
     fn read(&self, id: u64) -> io::Result<Vec<u8>> {
@@ -62,13 +71,15 @@ impl Disassembly {
         self.0.extend((!sampled.is_empty()).then_some((sampled, copies)));
     }
 
-    pub fn store(self, part: &mut PartWriter) {
+    /// Without a path, nvdisasm is looked for.
+    pub fn store(self, nvdisasm: Option<PathBuf>, part: &mut PartWriter) {
         let all =
             self.0.iter().flat_map(|(sampled, copies)| sampled.iter().map(move |it| (it, copies)));
         let (of_amd, of_nvidia): (Vec<_>, Vec<_>) = all.partition(|it| it.0.symbols.is_empty());
         amd::store(&of_amd, part);
         nvidia::store(
             of_nvidia.into_iter().map(|(code, copies)| (code, copies.read(code.id))),
+            nvdisasm,
             part,
         );
     }

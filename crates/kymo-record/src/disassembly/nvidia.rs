@@ -26,9 +26,10 @@ fn find_tool() -> Option<PathBuf> {
 /// Each comes with its binary.
 pub fn store<'a>(
     all: impl Iterator<Item = (&'a SampledCode, io::Result<Vec<u8>>)>,
+    tool: Option<PathBuf>,
     part: &mut PartWriter,
 ) {
-    let (tool, mut has_lines, mut failure) = (find_tool(), None, None);
+    let (tool, mut has_lines, mut failure) = (tool.or_else(find_tool), None, None);
     for (code, binary) in all {
         let lines = binary.as_ref().ok().and_then(|it| CubinLines::parse(it));
         let places = code.symbols.iter().zip(&code.instructions);

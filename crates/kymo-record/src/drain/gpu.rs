@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 
 use kymo_abi::record::Message;
 use kymo_gpu::{Context, Decoder};
@@ -35,7 +36,13 @@ impl Gpu {
             path.push(format!(".{pid}"));
             let failed =
                 |error| part.gap(format!("{CAPTURE_VARIABLE}: cannot create {path:?}: {error}"));
-            File::create_new(&path).map_err(failed).ok()
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&path)
+                .map_err(failed)
+                .ok()
         });
         Self {
             decoder,
@@ -86,12 +93,7 @@ impl Gpu {
             .take_if(|file| file.write_all(&kymo_gpu::capture::encode(message, payload)).is_err());
         self.has_started |= matches!(message, Message::CuptiStart | Message::Rocm);
         sink.losses.is_counting_served |= matches!(message, Message::CuptiService | Message::Rocm);
-        match message {
-            Message::CuptiCode => self.copies.restart(payload),
-            // A failure shows when the code is wanted.
-            Message::CodeBytes => _ = self.copies.add(payload),
-            _ => {}
-        }
+        self.copies.take(message, payload);
         self.decoder.message(
             message,
             payload,

@@ -1,5 +1,6 @@
 //! Empties the rings of one process image, and turns their records into events.
 
+mod detached;
 mod gpu;
 mod image;
 mod meetings;
@@ -13,6 +14,7 @@ mod stacks;
 mod threads;
 mod triggers;
 
+pub use detached::drain_records;
 pub use gpu::Gpu;
 pub use image::Image;
 use kymo_store::PartWriter;

@@ -27,7 +27,9 @@ class Launching(torch.autograd.Function):
 class Block(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8))
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8)
+        )
 
     def forward(self, values):
         with torch.profiler.record_function("marked"):

@@ -16,7 +16,7 @@ mod turns;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-pub use captures::replay;
+pub use captures::{Capture, captured, replay};
 pub use gpu::ON_STAND_INS;
 pub use imported::amd_file;
 pub use live::Live;

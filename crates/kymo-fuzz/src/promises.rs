@@ -1,0 +1,71 @@
+//! What reports and exports rely on, once a run has been opened.
+
+use std::path::Path;
+
+use kymo_formats::Format;
+use kymo_store::{
+    GpuEvent, NameId, Observer, ProcessId, Reading, Region, Result, Run, Sample, Span, ThreadId,
+    Visitor, Window,
+};
+
+struct Checker<'a> {
+    run: &'a Run,
+    events: u64,
+}
+
+impl Checker<'_> {
+    fn count(&mut self, is_right: bool) {
+        assert!(is_right);
+        self.events += 1;
+    }
+
+    fn has_thread(&self, id: ThreadId) -> bool {
+        (id as usize) < self.run.threads.len()
+    }
+}
+
+impl Observer for Checker<'_> {
+    fn sample(&mut self, it: &Sample) {
+        self.count(self.has_thread(it.thread));
+    }
+
+    fn span(&mut self, it: &Span) {
+        self.count(self.has_thread(it.thread) && it.start <= it.end);
+    }
+
+    fn reading(&mut self, it: &Reading) {
+        self.count((it.counter as usize) < self.run.counters.len());
+    }
+}
+
+impl Visitor for Checker<'_> {
+    type Thread = ();
+    /// A region's start.
+    type Frame = u64;
+
+    fn thread(&mut self, id: ThreadId) {
+        assert!(self.has_thread(id));
+    }
+
+    fn enter(&mut self, (): &mut (), parent: u64, name: NameId, time: u64, _: bool) -> u64 {
+        assert!(parent <= time && (name as usize) < self.run.names.len());
+        time
+    }
+
+    fn exit(&mut self, (): &mut (), _: u64, start: u64, region: Region) {
+        self.count(start == region.start && start <= region.end);
+    }
+
+    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+        self.count((process as usize) < self.run.processes.len() && it.start <= it.end);
+    }
+}
+
+/// Returns the number of events. An export then follows every id.
+pub fn check(path: &Path) -> Result<u64> {
+    let run = Run::open(&[path])?;
+    let mut checker = Checker { run: &run, events: 0 };
+    run.replay(Window::ALL, &mut checker, &mut |_| ())?;
+    kymo_formats::export(&run, Window::ALL, Format::Perfetto, &path.join("export"), &mut |_| ())?;
+    Ok(checker.events)
+}

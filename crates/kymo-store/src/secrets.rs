@@ -1,0 +1,60 @@
+//! Keeps what looks like a secret out of a run. The environment is not stored, but commands repeat it.
+
+use std::sync::LazyLock;
+
+const MASK: &str = "***";
+/// A shorter value would also match by chance.
+const MIN_BYTES: usize = 8;
+
+/// The longest are first, as one may hold another.
+static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let secret = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        let value = value.to_str()?;
+        let is_whole = is_secret(name.to_str()?) && !value.starts_with('/');
+        let secret = if is_whole { value } else { &value[password(value)?] };
+        (secret.len() >= MIN_BYTES).then(|| secret.to_owned())
+    };
+    let mut values = Vec::from_iter(std::env::vars_os().filter_map(secret));
+    values.sort_by_key(|it| std::cmp::Reverse(it.len()));
+    values
+});
+
+/// `HF_TOKEN` and `--api-key` are, and `--max-tokens` and `TOKEN_LIMIT` are not.
+fn is_secret(name: &str) -> bool {
+    let name = name.trim_start_matches('-').to_ascii_uppercase().replace('-', "_");
+    ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE"].iter().any(|it| name.contains(it))
+        || ["TOKEN", "_KEY", "APIKEY", "_AUTH", "_PWD", "CREDENTIALS"]
+            .iter()
+            .any(|it| name.ends_with(it))
+}
+
+/// Where that of `scheme://user:password@host` is.
+fn password(text: &str) -> Option<std::ops::Range<usize>> {
+    let start = text.find("://")? + 3;
+    let (account, _) = text[start..].split(['/', ' ']).next()?.rsplit_once('@')?;
+    Some(start + account.find(':')? + 1..start + account.len())
+}
+
+/// Without the values of this process's own secret variables.
+pub fn mask_values(text: &str) -> String {
+    VALUES.iter().fold(text.into(), |text: String, it| text.replace(it, MASK))
+}
+
+/// Also without the value of any `NAME=value` that is named like a secret. It may be a shell's script.
+pub fn mask_argument(argument: &str) -> String {
+    let mut text = mask_values(argument);
+    password(&text).into_iter().for_each(|it| text.replace_range(it, MASK));
+    let mut next = 0;
+    while let Some(sign) = text[next..].find('=').map(|it| next + it) {
+        next = sign + 1;
+        let is_in_name = |it: char| it.is_ascii_alphanumeric() || "_-".contains(it);
+        let (name, value) = (text[..sign].trim_end_matches(is_in_name).len(), &text[next..]);
+        let length = match value.chars().next().filter(|_| is_secret(&text[name..sign])) {
+            None | Some('/' | '$') => continue,
+            Some(quote @ ('"' | '\'')) => value[1..].find(quote).map(|it| it + 2),
+            _ => value.find(char::is_whitespace),
+        };
+        text.replace_range(next..next + length.unwrap_or(value.len()), MASK);
+    }
+    text
+}

@@ -1,0 +1,68 @@
+//! What a run holds is its user's alone, and holds no secrets. Those here are made up.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+
+use crate::support::{Folder, KYMO, Live, succeed, text};
+
+#[test]
+fn secrets_are_in_no_run_and_no_export_and_the_program_still_has_them() {
+    let folder = Folder::new();
+    folder.write("app.py", "import sys\ndef use(key): print(key)\nuse(sys.argv[1])\n");
+    let variables = [
+        "env",
+        "MY_TOKEN=hidden-one",
+        "DATABASE=db://me:hidden-two@here/all",
+        "A_KEY=/kept/path",
+        KYMO,
+    ];
+    let script = "PGPASSWORD='hidden three' API_KEY=$OTHER /usr/bin/python3 app.py \"$@\"";
+    let arguments = [
+        ("hidden-one", "***"),
+        ("a:hidden-two:b", "a:***:b"),
+        ("--api-key=hidden4", "--api-key=***"),
+        ("Aws_Secret_Access_Key=hidden5=", "Aws_Secret_Access_Key=***"),
+        ("https://me:hidden6@here/a@b", "https://me:***@here/a@b"),
+        ("--max-tokens=512", "--max-tokens=512"),
+        ("/kept/path", "/kept/path"),
+    ];
+    let command = [&["sh", "-c", script, "sh"][..], &arguments.map(|it| it.0)].concat();
+    let recorded = folder.record_by(&variables, &["--python", "--python-arguments"], &command);
+    assert_eq!(text(&recorded.output.stdout), "hidden-one\n");
+    let masked = script.replace("'hidden three'", "***");
+    let expected = format!("sh -c {masked} sh {}", arguments.map(|it| it.1).join(" "));
+    assert_eq!(recorded.list("processes")[0]["command"], expected);
+    assert!(recorded.calls("use") == 1 && !text(&recorded.output.stderr).contains("hidden"));
+    for format in ["rocpd", "perfetto", "chrome", "json", "firefox", "timemory"] {
+        recorded.export(format, &[]);
+        assert_eq!(folder.shell("grep -rl hidden . || true"), "");
+    }
+    // Text can be found there in that way.
+    folder.shell("grep -q max-tokens run.kymo/*/catalog");
+}
+
+#[test]
+fn another_user_reaches_no_run_no_socket_and_no_shared_memory() {
+    let folder = Folder::with("endings.c");
+    let stranger = folder.unprivileged();
+    let mut live = Live::start(&folder);
+    assert_eq!(folder.shell("stat -c %a run.kymo run.kymo/part-*"), "700\n700\n");
+    let socket = folder.shell("cat run.kymo/*/control");
+    UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket.trim()).unwrap()).unwrap();
+    // Only root can become another user.
+    if let Some(user) = stranger.get(..4).filter(|it| it[0] == "setpriv") {
+        let attempt = |words: &[&str]| folder.command(&[user, words].concat()).output().unwrap();
+        let address = format!("KYMO_RECORDER={}:{}", live.recorder, socket.trim());
+        let status = ["env", &address, "./kymo", "control", "status"];
+        succeed(&mut folder.command(&status));
+        let memory = format!("/proc/{}/map_files", live.program);
+        for words in [&status[..], &["./kymo", "report", "run.kymo"], &["ls", &memory]] {
+            assert!(!attempt(words).status.success(), "{words:?}");
+        }
+    }
+    let shared =
+        folder.shell(&format!("awk '$2 ~ /s$/ {{ print $6 }}' /proc/{}/maps", live.program));
+    assert!(!shared.is_empty() && shared.lines().all(|it| it.starts_with("/memfd:")), "{shared}");
+    live.work(5);
+    assert_eq!(live.finish().1.calls("work"), 5);
+}

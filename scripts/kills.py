@@ -1,0 +1,139 @@
+"""Kills a program, its recorder or both at random moments, and checks what is left.
+
+Usage: kills.py [--kymo PATH] [--seed N] [ROUNDS]
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import ctypes
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SET_CHILD_SUBREAPER = 36
+# A program whose recorder has died waits 2 s for it, once.
+PATIENCE_SECONDS = 60
+OPTIONS = [[], ["--functions"], ["--functions", "--locks", "--last", "1"], ["--budget", "5"]]
+VICTIMS = ["program", "recorder", "both"]
+
+
+def children(pid: int) -> list[int]:
+    try:
+        lists = [it.read_text() for it in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return []
+    return [int(child) for child in " ".join(lists).split()]
+
+
+def kill_program(recorder: int) -> None:
+    """It may not have started yet, or may have ended."""
+    for child in children(recorder):
+        try:
+            handle = os.pidfd_open(child)
+        except ProcessLookupError:
+            continue
+        try:
+            if Path(f"/proc/{child}/comm").read_text() == "fib\n" and child in children(recorder):
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
+        except OSError:
+            pass
+        os.close(handle)
+
+
+def all_have_ended(deadline: float) -> bool:
+    """Orphans become this process's children, so there is none left when it has none."""
+    while time.monotonic() < deadline:
+        try:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                time.sleep(0.002)
+        except ChildProcessError:
+            return True
+    return False
+
+
+def shared_memory() -> set[str]:
+    """That which can outlive a process."""
+    segments = Path("/proc/sysvipc/shm").read_text().splitlines()
+    return {*os.listdir("/dev/shm"), *(it.split()[1] for it in segments)}
+
+
+def play(kymo: str, folder: Path, options: list[str], victim: str, delay: float) -> str:
+    """Returns what came of it, or exits with the fault."""
+    run, memory = folder / "run.kymo", shared_memory()
+    shutil.rmtree(run, ignore_errors=True)
+    command = [kymo, "run", "-o", str(run), *options, "--", "./fib", "31" if options else "37"]
+    with open(folder / "stdout", "w") as stdout:
+        recorder = subprocess.Popen(
+            command, cwd=folder, stdout=stdout, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+    time.sleep(delay)
+    if victim == "program":
+        kill_program(recorder.pid)
+    else:
+        (os.killpg if victim == "both" else os.kill)(recorder.pid, signal.SIGKILL)
+
+    def require(is_so: object, fault: str) -> None:
+        if not is_so:
+            sys.exit(f"{fault}, after killing {victim} {delay:.4f} s into {command}")
+
+    if not all_have_ended(time.monotonic() + PATIENCE_SECONDS):
+        os.killpg(recorder.pid, signal.SIGKILL)
+        require(False, "A process hangs or is left over")
+    require(shared_memory() <= memory, "Shared memory is left over")
+    has_finished = "inner=" in (folder / "stdout").read_text()
+    if not any(run.glob("*/catalog")):
+        require(not has_finished and victim != "program", "There is no run")
+        return "killed before it had begun a run"
+    read = subprocess.run(
+        [kymo, "report", run, "--json"], check=False, capture_output=True, text=True
+    )
+    require(read.returncode == 0, f"The run is unreadable: {read.stderr}")
+    report = json.loads(read.stdout)
+    require(report["complete"] or victim != "program", "The run is cut")
+    require(report["complete"] or "cut" in report["gaps"][0], "The run does not say that it is cut")
+    has_run = report["samples"]["total"] > 0 or len(report["regions"]) > 1
+    require(has_finished or victim != "recorder" or not has_run, "The program did not run on")
+    state = "whole" if report["complete"] else "cut"
+    return f"the run is {state}, and the program {'finished' if has_finished else 'did not finish'}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rounds", nargs="?", type=int, default=1000)
+    parser.add_argument("--kymo", default=REPOSITORY / "target/release/kymo")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    kymo = shutil.which(arguments.kymo)
+    if kymo is None:
+        parser.error(f"{arguments.kymo} is missing. Run `cargo build --release`, or give --kymo")
+    if ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        sys.exit("Orphans cannot be adopted here, so leftover processes would not be seen.")
+
+    chance, outcomes = random.Random(arguments.seed), collections.Counter[str]()
+    with tempfile.TemporaryDirectory(prefix="kymo-kills-") as name:
+        flags = ["-O2", "-fno-inline", "-fno-optimize-sibling-calls"]
+        subprocess.run(
+            ["cc", *flags, "-o", f"{name}/fib", REPOSITORY / "workloads/fib.c"], check=True
+        )
+        for _ in range(arguments.rounds):
+            # Much happens in the first milliseconds, so those get more than their share.
+            options, delay = chance.choice(OPTIONS), 0.25 * chance.random() ** 2
+            victim = chance.choice(VICTIMS)
+            outcome = play(os.path.abspath(kymo), Path(name), options, victim, delay)
+            outcomes[f"{victim}: {outcome}"] += 1
+    for outcome, count in sorted(outcomes.items()):
+        print(f"{count:5} {outcome}")
+
+
+if __name__ == "__main__":
+    main()
