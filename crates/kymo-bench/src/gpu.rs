@@ -13,7 +13,6 @@ const NSYS: &str = "nsys profile -t cuda,nvtx -s none --cpuctxsw=none -f true -o
 const BARE: &str = "env CUDA_INJECTION64_PATH=./bare.so";
 pub const UNSAMPLED: &str = "kymo run --force -o run --no-sample --";
 pub const DEFAULTS: &str = "kymo run --force -o run --";
-const WITH_STACKS: &str = "kymo run --force -o run --launch-stacks --";
 const LAUNCHES: u64 = 100_000;
 const LAUNCH_ROUNDS: usize = 7;
 const TRAINING_ROUNDS: usize = 3;
@@ -90,40 +89,42 @@ pub fn launches(bench: &Workbench) -> Result<Vec<Row>> {
 }
 
 pub fn training(bench: &Workbench) -> Result<Vec<Row>> {
-    /// The peer is in the script, so its command needs only to differ from the others.
-    const PROFILER: &str = "env --";
-    let [script, neighbours] =
-        ["train.py", "neighbours.py"].map(|it| repository(&format!("workloads/{it}")));
-    let mut delays = Vec::new();
+    let (script, mut delays) = (repository("workloads/train.py"), Vec::new());
     let milliseconds = |tool: &str| {
-        let around: &[&str] = if tool == PROFILER { &[&neighbours, "stacks"] } else { &[] };
-        let words = [&["python3 \"$@\"; date +ended=%s.%N", "sh"], around, &[&script]].concat();
-        bench.run(&format!("{tool} sh -ec"), &words)?;
+        bench.run(&format!("{tool} sh -ec"), &["python3 \"$0\"; date +ended=%s.%N", &script])?;
         let delay = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64() - printed(bench, "ended=")?;
-        let figure = printed(bench, "ms_per_step=")?;
-        eprintln!("{figure} ms a step, and {delay:.3} s after the exit: {tool}");
+        eprintln!("{delay:.3} s after the exit: {tool}");
         delays.extend(tool.starts_with("kymo").then_some(delay));
-        Ok(figure)
+        printed(bench, "ms_per_step=")
     };
-    let tools = [NSYS, UNSAMPLED, DEFAULTS, PROFILER, WITH_STACKS];
-    let (alone, [nsys, unsampled, defaults, profiler, with_stacks]) =
-        added(TRAINING_ROUNDS, tools, milliseconds)?;
-    let first = format!("Added to a training step of {alone:.1} ms, `--no-sample`");
+    let (alone, [nsys, unsampled, defaults]) =
+        added(TRAINING_ROUNDS, [NSYS, UNSAMPLED, DEFAULTS], milliseconds)?;
     Ok(vec![
-        Row::new(&first, unsampled, "ms").within_peer("nsys", nsys, 0.6),
+        Row::new(
+            &format!("Added to a training step of {alone:.1} ms, `--no-sample`"),
+            unsampled,
+            "ms",
+        )
+        .within_peer("nsys", nsys, 0.6),
         Row::new("The same with the defaults", defaults, "ms").within_peer("nsys", nsys, 1.0),
-        Row::new("The same with `--launch-stacks`", with_stacks, "ms").within_peer(
-            "torch.profiler with stacks",
-            profiler,
-            0.333,
-        ),
-        placed_time(bench)?,
         Row::new("From exit to summary, the slowest", delays.into_iter().fold(0.0, f64::max), "s")
             .at_most(1.0),
     ])
 }
 
-fn placed_time(bench: &Workbench) -> Result<Row> {
+pub fn python(bench: &Workbench) -> Result<Vec<Row>> {
+    /// It is in the script, so the command needs only to differ from the others.
+    const PEER: &str = "env --";
+    let [script, neighbours] =
+        ["train.py", "neighbours.py"].map(|it| repository(&format!("workloads/{it}")));
+    let milliseconds = |tool: &str| {
+        let words: &[&str] =
+            if tool == PEER { &[&neighbours, "stacks", &script] } else { &[&script] };
+        bench.run(&format!("{tool} python3"), words)?;
+        printed(bench, "ms_per_step=")
+    };
+    let (alone, [peer, own]) =
+        added(TRAINING_ROUNDS, [PEER, "kymo run --force -o run --launch-stacks --"], milliseconds)?;
     let report = bench.report("run")?;
     let time = |key, is_wanted: &dyn Fn(&str) -> bool| {
         let has = |it: &&Value| {
@@ -137,8 +138,16 @@ fn placed_time(bench: &Workbench) -> Result<Row> {
     let placed = time("gpu_by_stack", &|it| it == "<module>")
         + time("gpu_by_range", &|it| it == "[backward]");
     let all = time("kernels", &|_| true) + time("copies", &|_| true);
-    let measure = "GPU time under a Python line, or a backward operator with its forward one";
-    Ok(Row::new(measure, 100.0 * placed / all, "%").at_least(95.0))
+    Ok(vec![
+        Row::new(&format!("Added to a step of {alone:.1} ms, `--launch-stacks`"), own, "ms")
+            .within_peer("torch.profiler with stacks", peer, 0.333),
+        Row::new(
+            "GPU time under a Python line, or a backward operator with its forward one",
+            100.0 * placed / all,
+            "%",
+        )
+        .at_least(95.0),
+    ])
 }
 
 pub fn agreement(bench: &Workbench) -> Result<Vec<Row>> {

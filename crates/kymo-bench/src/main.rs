@@ -51,10 +51,11 @@ const SECTIONS: [(&str, Section); 15] = [
 ];
 
 /// These need a GPU, and run only when they are named.
-const GPU_SECTIONS: [(&str, Section); 11] = [
+const GPU_SECTIONS: [(&str, Section); 12] = [
     ("gpu-launches", gpu::launches),
     ("gpu-training", gpu::training),
     ("gpu-agreement", gpu::agreement),
+    ("gpu-python", gpu::python),
     ("gpu-hazards", gpu_hazards::measure),
     ("gpu-dispatch-counters", gpu_counters::dispatches),
     ("gpu-device-counters", gpu_counters::devices),
