@@ -46,7 +46,7 @@ def tiled() -> None:
     global tl
     import triton.language as tl
 
-    def square(values: Any) -> None:
+    def square(values: tl.tensor) -> None:
         places = values + tl.program_id(0) * 256 + tl.arange(0, 256)
         tl.store(places, tl.load(places) * tl.load(places) % 1009)
 

@@ -342,7 +342,7 @@ impl Visitor for Tally<'_> {
             Work::Range(it) => it.inner_ns,
             _ => 0,
         };
-        let is_recursive = self.run.range_names(event.origin.range).any(|name| name == event.name);
+        let is_recursive = self.run.is_recursive(event);
         let totals = &mut self.totals[event.name as usize];
         totals.calls += 1;
         totals.total_ns += if is_recursive { 0 } else { event.duration() };

@@ -54,7 +54,10 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
         all.retain(|it| {
             it.work + it.locked + it.at_barrier + it.preempted > length(it.life) / 50.0
         });
-        let teams = by_lifetime(all);
+        let mut teams = by_lifetime(all);
+        // A pool that is given next to nothing waits at a barrier too, as OpenMP's does under PyTorch.
+        teams
+            .retain(|(_, team)| team.iter().any(|it| it.work + it.locked >= it.at_barrier / 100.0));
         let together: f64 = teams.iter().map(|it| length(it.0)).sum();
         let mut sums = [Loss::default(); 3];
         let is_alone = teams.is_empty();

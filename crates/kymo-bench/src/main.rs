@@ -15,6 +15,7 @@ mod gpu_hazards;
 mod importing;
 mod memory;
 mod python;
+mod refusals;
 mod renumbering;
 mod rewriting;
 mod row;
@@ -32,7 +33,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 16] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("ranks", runtimes::many_parts),
@@ -48,6 +49,7 @@ const SECTIONS: [(&str, Section); 15] = [
     ("causal", causal::measure),
     ("findings", findings::measure),
     ("viewer", viewer::measure),
+    ("refusals", refusals::measure),
 ];
 
 /// These need a GPU, and run only when they are named.

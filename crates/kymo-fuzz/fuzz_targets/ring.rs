@@ -1,4 +1,6 @@
 //! The entry for libFuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = kymo_fuzz::ring(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    kymo_fuzz::ring(input);
+});

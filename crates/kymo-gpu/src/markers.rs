@@ -20,8 +20,6 @@ const HISTORY_NS: u64 = 5_000_000_000;
 const COLLECTIVES_DOMAIN: &[u8] = b"NCCL";
 /// How many forward operators are remembered for their backward ones, twice over at most.
 const MAX_FORWARDS: usize = 1 << 17;
-/// In the path of a backward operator, what precedes that of its forward one.
-const BACKWARD_OF: &str = "[backward]";
 
 /// One pushed range, inside those around it.
 pub struct Instance {
@@ -220,7 +218,7 @@ impl ThreadRanges {
         let mut names = Vec::from_iter(
             std::iter::successors(forward, |it| it.parent.as_ref()).map(|it| it.name),
         );
-        names.extend(forward.map(|_| part.name(Category::Symbol, BACKWARD_OF)));
+        names.extend(forward.map(|_| part.name(Category::Symbol, RangePath::BACKWARD)));
         let outer =
             names.into_iter().rev().fold(parent.as_ref().map(|it| it.path), |parent, name| {
                 Some(part.range(RangePath { parent, name }))

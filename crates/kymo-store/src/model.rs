@@ -217,6 +217,11 @@ pub struct RangePath {
     pub name: NameId,
 }
 
+impl RangePath {
+    /// In the path of a backward operator, the name that precedes the path of its forward one.
+    pub const BACKWARD: &str = "[backward]";
+}
+
 /// How well the selected functions of one binary were instrumented.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Module {

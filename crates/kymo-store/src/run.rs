@@ -157,6 +157,16 @@ impl Run {
         std::iter::successors(path(id), move |it| path(it.parent)).map(|it| it.name)
     }
 
+    /// Whether a range lies inside one of its own name.
+    pub fn is_recursive(&self, event: &GpuEvent) -> bool {
+        let around = || self.range_names(event.origin.range);
+        let is_backward = || around().any(|it| self.text(it) == RangePath::BACKWARD);
+        // A backward operator's path goes through its forward ones, which had ended by then.
+        let mut operators = around().take_while(|it| self.text(*it).starts_with("aten::"));
+        around().any(|it| it == event.name)
+            && (!is_backward() || operators.any(|it| it == event.name))
+    }
+
     /// The text of a name.
     pub fn text(&self, id: NameId) -> &str {
         &self.names[id as usize].text

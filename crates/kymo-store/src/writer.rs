@@ -36,6 +36,7 @@ pub struct PartWriter {
     max_bytes: u64,
     stop: Option<Stop>,
     names: FxHashMap<Name, NameId>,
+    name_bytes: usize,
     devices: Vec<Device>,
     counters: FxHashMap<String, CounterId>,
     processes: u32,
@@ -66,6 +67,7 @@ impl PartWriter {
             max_bytes,
             stop: None,
             names: FxHashMap::default(),
+            name_bytes: 0,
             devices: Vec::new(),
             counters: FxHashMap::default(),
             processes: 0,
@@ -87,6 +89,7 @@ impl PartWriter {
         let next = self.names.len() as NameId;
         *self.names.entry(Name { category, text: text.into() }).or_insert_with_key(|name| {
             let text = secrets::mask_values(&name.text);
+            self.name_bytes += text.len();
             Entry::Name(Name { category, text }).encode(&mut self.unwritten);
             self.is_closed = false;
             next
@@ -193,6 +196,11 @@ impl PartWriter {
     /// Says what code is at a location.
     pub fn describe_location(&mut self, id: LocationId, frames: Vec<Frame>) {
         self.define(Entry::Frames(id, frames));
+    }
+
+    /// The length of all names so far, which are held in memory.
+    pub fn name_bytes(&self) -> usize {
+        self.name_bytes
     }
 
     /// Defines the next path.

@@ -10,7 +10,7 @@ use kymo_record::{CounterDefinitions, GpuCounters, GpuCounting, KernelChoice, Pa
 use crate::output::Usage;
 
 /// rocprofiler-sdk's whole list of counters is under a megabyte.
-const MAX_YAML_BYTES: u64 = 8 << 20;
+const MAX_YAML_BYTES: u64 = 4 << 20;
 
 type Launches = Vec<RangeInclusive<u64>>;
 

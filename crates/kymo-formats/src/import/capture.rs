@@ -13,8 +13,11 @@ use super::staging::{Event, Shape, Staging};
 
 /// As nanoseconds since 1970, the year 2116.
 const MAX_TIME: u64 = 1 << 62;
+/// Each of these is reached within a gigabyte of memory.
+const MAX_PROCESSES: usize = 1 << 16;
 const MAX_THREADS: usize = 1 << 20;
-const MAX_NAMES: NameId = 1 << 23;
+const MAX_NAMES: usize = 1 << 21;
+const MAX_NAME_BYTES: usize = 128 << 20;
 
 pub struct Capture {
     pub part: PartWriter,
@@ -190,10 +193,15 @@ impl Capture {
             self.leave_out("event(s) that end before they start");
             return Ok(());
         }
-        if event.name >= MAX_NAMES || self.threads.len().max(self.processes.len()) > MAX_THREADS {
-            return Err(ImportError::past_limit(format_args!(
-                "it has over {MAX_NAMES} names or {MAX_THREADS} threads"
-            )));
+        for (count, most, what) in [
+            (self.processes.len(), MAX_PROCESSES, "processes"),
+            (self.threads.len(), MAX_THREADS, "threads"),
+            (event.name as usize, MAX_NAMES, "names"),
+            (self.part.name_bytes(), MAX_NAME_BYTES, "bytes of names"),
+        ] {
+            if count > most {
+                return Err(ImportError::past_limit(format_args!("it has over {most} {what}")));
+            }
         }
         self.count(event.process, times)?;
         if let Some(it) = event.thread.map(|id| &mut self.threads[id as usize]) {

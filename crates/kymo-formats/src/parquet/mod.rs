@@ -127,8 +127,7 @@ impl Visitor for Tables<'_> {
         match (it.work, it.origin.thread, it.stream()) {
             (Work::Call | Work::Range(_), Some(thread), _) => {
                 let inner_ns = if let Work::Range(range) = it.work { range.inner_ns } else { 0 };
-                let is_recursive =
-                    self.run.range_names(it.origin.range).any(|name| name == it.name);
+                let is_recursive = self.run.is_recursive(it);
                 let sums = [
                     1,
                     if is_recursive { 0 } else { it.duration() },

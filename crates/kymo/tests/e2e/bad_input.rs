@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::support::{Folder, Recorded, assert_refused, succeed};
+use crate::support::{Folder, KYMO, Recorded, assert_refused, status, succeed, text};
 
 fn stored(folder: &Folder, name: &str) -> PathBuf {
     fs::read_dir(folder.path("run.kymo")).unwrap().next().unwrap().unwrap().path().join(name)
@@ -141,4 +141,27 @@ fn a_cut_run_opens_as_far_as_it_goes() {
         cut.perfetto(&[], &["SELECT COUNT(*) FROM slice WHERE name = 'fib'"]),
         [cut.calls("fib").to_string()]
     );
+}
+
+/// The benchmark has the limits that take seconds to reach.
+#[test]
+fn input_without_end_is_refused_within_a_gigabyte() {
+    let folder = Folder::new();
+    let events = |event: &str, count| {
+        let all = (0..count).map(|it: u32| event.replace('N', &it.to_string()));
+        format!("[{}]", Vec::from_iter(all).join(","))
+    };
+    folder.write("processes.json", events(r#"{"ph":"i","ts":1,"pid":N}"#, 70_000));
+    folder.shell("truncate -s 2G huge.csv");
+    for (arguments, words) in [
+        ("import processes.json -o run.kymo", "over 65536 processes"),
+        ("import huge.csv -o run.kymo", "huge.csv"),
+        ("validate a.db -r /dev/zero", "over 4 MiB"),
+        ("run --gpu-counters a --extra-counters /dev/zero -- true", "over 4 MiB"),
+    ] {
+        let mut capped = folder.command(&["prlimit", "--as=1000000000", KYMO]);
+        let output = capped.args(arguments.split(' ')).output().unwrap();
+        let said = text(&output.stderr);
+        assert!(matches!(status(&output), 1 | 125) && said.contains(words), "{arguments}: {said}");
+    }
 }

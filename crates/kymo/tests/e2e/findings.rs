@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::{Folder, Mpi, Recorded, Synthetic, replay, repository, take_all_cpus, text};
+use crate::support::{
+    Capture, Folder, Mpi, Recorded, Synthetic, replay, repository, take_all_cpus, text,
+};
 
 fn find<'a>(recorded: &'a Recorded, kind: &str) -> Option<&'a Value> {
     recorded.list("findings").iter().find(|it| it["kind"] == kind)
@@ -47,6 +49,15 @@ fn each_fault_of_threads_is_found_until_it_is_repaired() {
         folder.sample(&[], &["./app", "oversubscription"]).list("findings")[0]["kind"],
         "oversubscription"
     );
+}
+
+#[test]
+fn a_pool_that_is_given_no_work_is_no_imbalance() {
+    let folder = Folder::new();
+    folder.compile("cc -O1 -fopenmp", "idle_pool.c", "app");
+    let recorded = folder.sample(&[], &["env", "OMP_WAIT_POLICY=passive", "./app"]);
+    assert!(recorded.report["threads"] == 4 && find(&recorded, "hot_function").is_some());
+    assert_eq!(find(&recorded, "thread_imbalance"), None);
 }
 
 fn share_of(recorded: &Recorded, is_wanted: impl Fn(&Value) -> bool) -> f64 {
@@ -181,6 +192,26 @@ fn the_path_follows_a_synchronisation_onto_its_stream_and_back() {
         }
     });
     assert_eq!([3, 4].map(|stream| share_of(&recorded, |it| it["stream"] == stream)), [75.0, 0.0]);
+}
+
+/// The savings are those that the benchmark has measured without Kymo, on the machine of the captures.
+#[test]
+fn each_fault_on_an_h100_comes_first_and_costs_what_its_repair_saves() {
+    let folder = Folder::new();
+    for (fault, kind, saved_ms) in [
+        ("hot", "hot_function", 800.0),
+        ("idle", "gpu_idle", 321.0),
+        ("pageable", "pageable_copy", 694.0),
+        // A tenth of it is kept.
+        ("small", "small_kernels", 41.6),
+    ] {
+        let [planted, repaired] = ["", "-repaired"]
+            .map(|it| Capture::timed(&format!("fault-{fault}{it}"), &[]).replay(&folder));
+        let first = &planted.list("findings")[0];
+        let error = first["cost_ns"].as_f64().unwrap() / 1e6 / saved_ms - 1.0;
+        assert!(first["kind"] == kind && error.abs() < 0.25, "{:#}", planted.report["findings"]);
+        assert_eq!(find(&repaired, kind), None);
+    }
 }
 
 #[test]

@@ -189,7 +189,7 @@ fn what_cannot_be_counted_is_refused_before_the_program_starts() {
         ("--gpu-counters most --extra-counters mine.yaml", "single instances"),
         ("--gpu-counters level --extra-counters mine.yaml", "only AMD's GPUs can accumulate"),
         ("--gpu-counters a --extra-counters bad.yaml", "at column 9"),
-        ("--gpu-counters a --extra-counters /dev/zero", "over 8 MiB"),
+        ("--gpu-counters a --extra-counters /dev/zero", "over 4 MiB"),
         ("--gpu-counters memory --kernel-launches 3-1", "counted from 1"),
         (
             "--device-counters lts__t_sector_hit_rate.pct,dram__throughput.avg.pct_of_peak_sustained_elapsed,memory,occupancy",

@@ -1,5 +1,7 @@
 //! The agent and the recorder on a stand-in for CUPTI, which is built with CUPTI's real headers.
 
+use kymo_abi::record::Message;
+
 use crate::support::{Folder, ON_STAND_INS, Recorded, status};
 
 #[test]
@@ -106,6 +108,21 @@ fn launches_have_their_stacks_with_or_without_sampling_and_in_children() {
             .any(|it| it.contains("raise;") && it.ends_with("in_handler;forward;scale(float*)|1")),
         "{stacks:?}"
     );
+}
+
+/// A stack that is sent whole costs a launch a hundred times as much.
+#[test]
+fn the_agent_itself_follows_each_kind_of_frame_that_compilers_make() {
+    let folder = Folder::with_stand_ins(13);
+    folder.shell("readelf --debug-dump=frames app | grep -q 'def_cfa_expression (DW_OP_breg6'");
+    let kymo = [&["env", "KYMO_GPU_CAPTURE=capture"][..], &ON_STAND_INS].concat();
+    assert_eq!(
+        folder.record_by(&kymo, &["--launch-stacks"], &["./app", "linked"]).launch_stacks(),
+        ["", "realigned;", "with_array;"].map(|it| format!("{it}forward;scale(float*)|1"))
+    );
+    let capture = std::fs::read(folder.path(folder.shell("ls capture.*").trim())).unwrap();
+    let linked = kymo_gpu::capture::decode(&capture).filter(|it| it.0 == Message::SameStack);
+    assert_eq!(linked.count(), 3);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod exports;
 mod faults;
 mod findings;
 mod gpu;
+mod gpu_counted;
 mod gpu_counters;
 mod gpu_metrics;
 mod gpu_stand_in;

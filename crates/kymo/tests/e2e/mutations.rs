@@ -70,7 +70,7 @@ fn packed(run: &Path) -> Vec<Vec<u8>> {
 fn runs() {
     let folder = Folder::new();
     let mut seeds = packed(Path::new(&repository("crates/kymo/tests/runs/version-1")));
-    for name in ["copies", "managed"] {
+    for name in ["copies", "managed", "counted"] {
         Capture::timed(name, &[]).replay(&folder);
         seeds.extend(packed(&folder.path("run.kymo")));
     }
@@ -103,7 +103,7 @@ fn rings() {
         message(Message::ThreadEnd, b"worker"),
     ];
     let mut seeds = vec![synthetic.concat()];
-    for name in ["copies", "managed"] {
+    for name in ["copies", "managed", "counted", "device-counted-mixed", "pc-memory"] {
         let bytes = captured(name);
         let messages = kymo_gpu::capture::decode(&bytes).flat_map(|it| message(it.0, it.1));
         seeds.push(start.iter().copied().chain(messages).collect());

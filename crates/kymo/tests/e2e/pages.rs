@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Folder, Mpi, Synthetic, assert_refused, replay, repository, succeed, take_all_cpus,
+    Capture, Folder, Mpi, Synthetic, assert_refused, replay, repository, succeed, take_all_cpus,
 };
 
 /// `kymo view run.kymo`
@@ -115,6 +115,16 @@ fn pytorchs_kernels_lead_to_their_launches() {
     replay(&folder, "train-start", |_| ());
     click_through_report(&folder, "pytorch", &["GPU idle", "Kernels"]);
     click_through_viewer(&folder, "pytorch", &["layer_norm", "Launch"]);
+}
+
+#[test]
+fn counted_and_sampled_kernels_have_a_roofline_and_hot_lines() {
+    take_all_cpus();
+    let folder = Folder::new();
+    Capture::timed("roofline", &["roofline"]).replay(&folder);
+    click_through_report(&folder, "roofline", &["Roofline", "SoftMax", "89.7"]);
+    Capture::timed("pc-memory", &[]).replay(&folder);
+    click_through_report(&folder, "lines", &["lines.cu:22", "long_scoreboard", "IADD3"]);
 }
 
 #[test]

@@ -31,6 +31,10 @@ fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_oper
             "nn.Module: Block;Launching;forwards|3"
         ]
     );
+    // An operator that its own backward one calls is not inside itself.
+    assert!(
+        recorded.list("regions").iter().all(|it| it["self_ns"].as_u64() <= it["total_ns"].as_u64())
+    );
     let stacks = recorded.rows("gpu_by_stack", &["stack"]);
     assert!(
         stacks.iter().any(|it| it.contains("<module>;")

@@ -20,6 +20,12 @@ KEPT void with_array(int size) {
     volatile char array[size];
     array[0] = 0, forward(1), array[0] = 1;
 }
+// GCC aligns this frame anew, and describes it by expressions.
+KEPT void realigned(int size, int b, int c, int d, int e, int f, int on_stack) {
+    _Alignas(64) volatile char aligned[64];
+    volatile char array[size];
+    array[0] = aligned[0] = on_stack, forward(1), array[0] = aligned[0];
+}
 KEPT void in_handler(int signal) { forward(1); }
 KEPT void backward(void) { launch("=reduce \"all\""); }
 KEPT void build_graph(void) { capture(); }
@@ -41,6 +47,7 @@ int main(int argc, char **argv) {
     for (int i = 0; IS("collectives") && i < 20; i++) usleep(5000), launch("_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LLv");
     if (IS("flood")) forward(5000);
     if (IS("unusual")) with_array(argc * 999), with_array(argc * 77), signal(SIGUSR1, in_handler), raise(SIGUSR1);
+    if (IS("linked")) with_array(argc * 99), realigned(argc, 0, 0, 0, 0, 0, argc), forward(1);
     if (IS("idle")) forward(1), usleep(700000);
     if (IS("overflow")) overflow(12), forward(1);
     if (IS("killed")) forward(5), usleep(400000), raise(SIGKILL);

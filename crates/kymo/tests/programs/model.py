@@ -34,7 +34,7 @@ class Block(torch.nn.Module):
     def forward(self, values):
         with torch.profiler.record_function("marked"):
             values = self.layers(values)
-        return Launching.apply(values)
+        return Launching.apply(values.t().t())
 
 
 library and library.start_driver(b"a")

@@ -3,8 +3,9 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow, X86_64,
+    BaseAddresses, CfaRule, DW_OP_breg6, DW_OP_deref, EhFrame, EhFrameHdr, LittleEndian, Reader,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+    X86_64,
 };
 
 use super::Registers;
@@ -12,8 +13,12 @@ use crate::modules;
 
 const SET_BITS: u32 = 14;
 const RULE_BITS: u32 = 31;
+/// The kinds of rule. A frame's top lies above the stack pointer, or above the frame pointer.
+const FROM_STACK: u64 = 0;
 const FROM_POINTER: u64 = 1;
-const OUTERMOST: u64 = 2;
+/// GCC has aligned the frame anew, as in cuBLAS, and saved that top below the frame pointer.
+const REALIGNED: u64 = 2;
+const OUTERMOST: u64 = 3;
 /// It cannot be told in this form.
 const UNUSUAL: u64 = 4;
 
@@ -21,8 +26,8 @@ const UNUSUAL: u64 = 4;
 static RULES: [[AtomicU64; 4]; 1 << SET_BITS] = [const { [const { AtomicU64::new(0) }; 4] }; _];
 static IS_FILLED: AtomicU64 = AtomicU64::new(0);
 
-/// Flags, then in words: how far below the frame's top its caller's frame pointer is saved, or zero (8
-/// bits), and how far that top is above the stack pointer or the frame pointer.
+/// Its kind (3 bits). Then in words: how far below the frame's top its caller's frame pointer is saved,
+/// or zero (8 bits), and the distance that its kind speaks of.
 #[derive(Clone, Copy)]
 struct Rule(u64);
 
@@ -58,21 +63,28 @@ pub unsafe fn walk(
         .map(|it| registers.get(it as usize).map_or(0, |it| *it));
     loop {
         let Rule(rule) = Rule::at(pc);
-        if rule & (OUTERMOST | UNUSUAL) != 0 {
-            return (rule & OUTERMOST != 0).then_some(());
-        }
-        let end = if rule & FROM_POINTER == 0 { sp } else { fp }.checked_add(8 * (rule >> 11))?;
-        let mut word = |below: u64| {
-            let address = end.checked_sub(8 * below).filter(|it| *it >= sp && end <= top)?;
+        let (distance, saved) = (8 * (rule >> 11), 8 * (rule >> 3 & 0xff));
+        let mut word = |address: u64, is_return: bool| {
+            (sp..=top.checked_sub(8)?).contains(&address).then_some(())?;
             // SAFETY: it lies between a live frame and `top`.
             let value = unsafe { (address as *const u64).read_unaligned() };
-            keep(address, value, below == 1).map(|()| value)
+            keep(address, value, is_return).map(|()| value)
         };
-        if let below @ 1.. = rule >> 3 & 0xff {
-            fp = word(below)?;
+        let end = match rule & 7 {
+            FROM_STACK => sp.checked_add(distance)?,
+            FROM_POINTER => fp.checked_add(distance)?,
+            REALIGNED => {
+                let end = word(fp.checked_sub(distance)?, false)?;
+                fp = word(fp, false)?;
+                end
+            }
+            kind => return (kind == OUTERMOST).then_some(()),
+        };
+        if saved != 0 {
+            fp = word(end.checked_sub(saved)?, false)?;
         }
         // A call may be the last instruction of its function.
-        (pc, sp) = (word(1)?.checked_sub(1)?, end);
+        (pc, sp) = (word(end.checked_sub(8)?, true)?.checked_sub(1)?, end);
     }
 }
 
@@ -136,13 +148,24 @@ impl Rule {
             Some(RegisterRule::Offset(-8)) if !entry.is_signal_trampoline() => {}
             _ => return None,
         }
+        if let (CfaRule::Expression(top), Some(RegisterRule::Expression(saved))) =
+            (row.cfa(), row.register(X86_64::RBP))
+        {
+            let (mut top, saved) = (top.get(&section).ok()?.0, saved.get(&section).ok()?.0);
+            let (base, offset) = (top.read_u8().ok()?, top.read_sleb128().ok()?);
+            let is_gccs = base == DW_OP_breg6.0
+                && top.slice() == [DW_OP_deref.0]
+                && saved.slice() == [DW_OP_breg6.0, 0];
+            let distance = words(offset.checked_neg()?, RULE_BITS - 11)?;
+            return is_gccs.then_some(Self(REALIGNED | distance << 11));
+        }
         let saved = match row.register(X86_64::RBP) {
             None | Some(RegisterRule::SameValue) => 0,
             Some(RegisterRule::Offset(offset)) => words(offset.checked_neg()?, 8)?,
             _ => return None,
         };
         let (base, offset) = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (0, offset),
+            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (FROM_STACK, offset),
             CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => (FROM_POINTER, offset),
             _ => return None,
         };

@@ -7,6 +7,8 @@ use std::path::Path;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
+const MAX_BYTES: u64 = 4 << 20;
+
 /// The rules of one file.
 #[derive(Deserialize)]
 #[serde(expecting = "an object with the key required_tables")]
@@ -82,10 +84,10 @@ pub enum Comparison {
 impl Rules {
     /// An error names the file, and the line if it has one.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|error| {
+        let text = crate::read_text(path, MAX_BYTES).map_err(|error| {
             format!("cannot read the rules {path:?}: {error}. Name a file with -r")
         })?;
-        serde_json::from_str(&crate::text::decode(&bytes)).map_err(|error| {
+        serde_json::from_str(&text).map_err(|error| {
             format!("the rules {path:?} are malformed: {error}. Correct that place")
         })
     }

@@ -66,7 +66,7 @@ pub fn replay<'a>(
 impl<'a> Capture<'a> {
     /// One whose durations are true, as its clock's rate is known.
     pub fn timed(name: &'a str, counters: &'a [&'a str]) -> Self {
-        Self { name, counters, ticks_per_micro: 2700 }
+        Self { name, counters, ticks_per_micro: 2000 }
     }
 
     pub fn replay(self, folder: &Folder) -> Recorded<'_> {
