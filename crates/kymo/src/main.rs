@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    attach, causal, control, demo, diff, doctor, export, import, instrument, list, query,
+    attach, causal, compat, control, demo, diff, doctor, export, import, instrument, list, query,
     report as report_command, run, validate, view,
 };
 
@@ -59,6 +59,8 @@ enum Command {
     Validate(validate::Arguments),
     /// Measure Broadcast or AllGather between ranks, as nccl-tests does
     Collective(commands::collective::Arguments),
+    /// Stand in for the rocprof-sys commands and rocprofv3, or install links under their names
+    Compat(compat::Arguments),
     /// Show what can be chosen
     List(list::Arguments),
     /// Say what this machine allows, and how to get the rest
@@ -70,6 +72,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(arguments) = compat::Arguments::by_own_name() {
+        return compat::compat(arguments);
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // These exit with their program's status, so their own failures need a status apart.
@@ -85,6 +90,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Run(arguments) => return run::run(arguments),
         Command::Causal(arguments) => return run::exit_code(causal::causal(arguments)),
+        Command::Compat(arguments) => return compat::compat(arguments),
         Command::Report(arguments) => report_command::report(arguments),
         Command::View(arguments) => view::view(arguments),
         Command::Diff(arguments) => diff::diff(arguments),

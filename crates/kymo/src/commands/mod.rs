@@ -3,6 +3,7 @@
 pub mod attach;
 pub mod causal;
 pub mod collective;
+pub mod compat;
 pub mod control;
 pub mod demo;
 pub mod demo_workload;

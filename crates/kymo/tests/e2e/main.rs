@@ -8,6 +8,7 @@ mod budget;
 mod causal;
 mod clocks;
 mod collective;
+mod compat;
 mod control;
 mod counters;
 mod coverage;

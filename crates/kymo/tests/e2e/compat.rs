@@ -1,0 +1,1 @@
+//! Kymo under the names of rocprofiler-systems' commands and of rocprofv3.
