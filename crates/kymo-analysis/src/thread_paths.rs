@@ -20,11 +20,25 @@ pub struct Stats {
 }
 
 impl Stats {
-    fn add(&mut self, value: u64) {
-        self.least = if self.count == 0 { value } else { self.least.min(value) };
-        (self.count, self.sum, self.most) =
-            (self.count + 1, self.sum.saturating_add(value), self.most.max(value));
-        self.squares += value as f64 * value as f64;
+    /// Of `count` calls that each have `value`.
+    pub fn of_equal(count: u64, value: f64) -> Self {
+        let (sum, each) = (value * count as f64, if count > 0 { value as u64 } else { 0 });
+        Self { count, sum: sum as u64, least: each, most: each, squares: value * sum }
+    }
+
+    /// Takes in one call.
+    pub fn add(&mut self, value: u64) {
+        let squares = value as f64 * value as f64;
+        self.merge(Self { count: 1, sum: value, least: value, most: value, squares });
+    }
+
+    /// Takes in the calls of `other`.
+    pub fn merge(&mut self, other: Self) {
+        if other.count > 0 {
+            self.least = if self.count == 0 { other.least } else { self.least.min(other.least) };
+        }
+        (self.count, self.sum) = (self.count + other.count, self.sum.saturating_add(other.sum));
+        (self.most, self.squares) = (self.most.max(other.most), self.squares + other.squares);
     }
 
     /// Zero without any.
@@ -63,13 +77,23 @@ pub struct ThreadPaths {
 impl ThreadPaths {
     /// Those in `window` of `run`. `progress` hears of each chunk's size.
     pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        Self::without(&[], run, window, progress)
+    }
+
+    /// The same as if the names that are set in `hidden` had not been traced.
+    pub fn without(
+        hidden: &[bool],
+        run: &Run,
+        window: Window,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self> {
         let mut unborn = vec![Vec::new(); run.processes.len()];
         for (id, thread) in (0..).zip(&run.threads).filter(|(_, it)| !run.is_main(it)) {
             unborn[thread.process as usize].push((thread.start, id));
         }
         unborn.iter_mut().for_each(|threads| threads.sort_unstable());
         let (nodes, ids, outermost, birthplaces) = Default::default();
-        let mut builder = Builder { run, nodes, ids, outermost, unborn, birthplaces };
+        let mut builder = Builder { run, hidden, nodes, ids, outermost, unborn, birthplaces };
         run.replay(window, &mut builder, progress)?;
 
         let Builder { mut nodes, mut outermost, birthplaces, .. } = builder;
@@ -97,6 +121,7 @@ impl ThreadPaths {
 
 struct Builder<'a> {
     run: &'a Run,
+    hidden: &'a [bool],
     nodes: Vec<PathNode>,
     ids: FxHashMap<(ThreadId, Option<usize>, Option<NameId>), usize>,
     outermost: Vec<usize>,
@@ -109,6 +134,8 @@ struct Builder<'a> {
 struct Frame {
     node: Option<usize>,
     depth: usize,
+    /// If so, the rest is its caller's.
+    is_hidden: bool,
 }
 
 struct Open {
@@ -146,6 +173,9 @@ impl Visitor for Builder<'_> {
     }
 
     fn enter(&mut self, open: &mut Open, parent: Frame, name: NameId, _: u64, _: bool) -> Frame {
+        if self.hidden.get(name as usize) == Some(&true) {
+            return Frame { is_hidden: true, ..parent };
+        }
         open.callees.resize(open.callees.len() + open.measures.len(), 0);
         let (thread, name) = (open.thread, Some(name));
         let has_room =
@@ -154,10 +184,15 @@ impl Visitor for Builder<'_> {
             return Frame {
                 node: Some(self.node(thread, parent.node, name)),
                 depth: parent.depth + 1,
+                is_hidden: false,
             };
         }
         let other = self.node(thread, None, None);
-        Frame { node: Some(self.node(thread, Some(other), name)), depth: MAX_DEPTH }
+        Frame {
+            node: Some(self.node(thread, Some(other), name)),
+            depth: MAX_DEPTH,
+            is_hidden: false,
+        }
     }
 
     fn measure(&mut self, open: &mut Open, metric: usize, increase: u64) {
@@ -165,6 +200,9 @@ impl Visitor for Builder<'_> {
     }
 
     fn exit(&mut self, open: &mut Open, _: Frame, frame: Frame, region: Region) {
+        if frame.is_hidden {
+            return open.measures.fill(None);
+        }
         let (Some(id), width) = (frame.node, open.measures.len()) else { return };
         let (node, own) = (&mut self.nodes[id], open.callees.len() - width);
         node.calls += u64::from(region.is_call);

@@ -13,6 +13,7 @@ mod pprof;
 mod protobuf;
 mod rocpd;
 mod rocprofv3;
+mod sieve;
 mod text;
 mod timemory;
 
@@ -20,13 +21,16 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use kymo_analysis::{ThreadPaths, details, timeline};
+use kymo_analysis::{details, timeline};
 use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 
 pub use import::{Import, ImportError, ImportOptions};
 pub use parquet::PARQUET_TABLES;
 pub use rocpd::{query, validation};
+pub use rocprofv3::{DomainStatistics, Statistics, domain_statistics};
+pub use sieve::{Sieve, export_sifted};
 pub use text::read_text;
+pub use timemory::{Profile, Shape};
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.
 const MAX_PATHS: usize = 1_000_000;
@@ -186,10 +190,10 @@ pub fn export(
         Format::Pprof => job.profile(pprof::Profile::new(run, file()?)),
         Format::Firefox => job.profile(firefox::Profile::new(run, file()?)),
         Format::Timemory => {
-            job.paths().and_then(|it| buffered(file()?, |out| timemory::json::write(&it, out)))
+            job.paths().and_then(|it| buffered(file()?, |out| it.write_json(None, out)))
         }
         Format::TimemoryText => {
-            job.paths().and_then(|it| buffered(file()?, |out| timemory::text::write(&it, out)))
+            job.paths().and_then(|it| buffered(file()?, |out| it.write_text(None, out)))
         }
         Format::Coverage => buffered(file()?, |out| coverage::json(run, out)),
         Format::CoverageText => buffered(file()?, |out| coverage::text(run, out)),
@@ -206,8 +210,9 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn paths(self) -> kymo_store::Result<timemory::Profile<'a>> {
-        Ok(timemory::Profile::new(self.run, ThreadPaths::of(self.run, self.window, self.progress)?))
+    fn paths(self) -> kymo_store::Result<Profile<'a>> {
+        let paths = kymo_analysis::ThreadPaths::of(self.run, self.window, self.progress)?;
+        Ok(Profile::of_paths(self.run, paths, Shape::default()))
     }
 
     fn timeline(self, mut writer: impl Writer + Visitor) -> kymo_store::Result<()> {

@@ -42,7 +42,11 @@ const AGENTS: &str = "Node_Id Logical_Node_Id Agent_Type Cpu_Cores_Count Simd_Co
 /// Those between the type and the names, which describe AMD's hardware.
 const AGENT_NUMBERS: usize = 46;
 
-pub struct Csv(Spool);
+pub struct Csv {
+    spool: Spool,
+    /// Whether agents are `GPU 0` and `CPU 0`, and not `Agent 1` and `Agent 0`.
+    pub has_typed_agents: bool,
+}
 
 /// A cell that a spreadsheet will not run.
 pub struct Text<'a>(pub &'a str);
@@ -65,10 +69,6 @@ fn real(value: f64) -> String {
     if value > 0.01 { format!("{value:.6}") } else { scientific(value, 8) }
 }
 
-fn label(device: Option<DeviceId>) -> String {
-    format!("\"Agent {}\"", agent(device))
-}
-
 fn percentage(value: f64) -> String {
     match value {
         1.0.. => format!("{value:.2}"),
@@ -79,11 +79,19 @@ fn percentage(value: f64) -> String {
 
 impl Csv {
     pub fn new(folder: &Path) -> Self {
-        Self(Spool::new(folder.into()))
+        Self { spool: Spool::new(folder.into()), has_typed_agents: false }
+    }
+
+    fn label(&self, device: Option<DeviceId>) -> String {
+        match (self.has_typed_agents, device) {
+            (false, _) => format!("\"Agent {}\"", agent(device)),
+            (true, Some(id)) => format!("\"GPU {id}\""),
+            (true, None) => "\"CPU 0\"".into(),
+        }
     }
 
     fn heading(&mut self, key: Key, columns: &str) {
-        self.0.add(key, format_args!("\"{}\"", columns.replace(' ', "\",\"")));
+        self.spool.add(key, format_args!("\"{}\"", columns.replace(' ', "\",\"")));
     }
 
     fn statistics(&mut self, key: Key, mut rows: Vec<(&str, &Statistics)>) {
@@ -96,7 +104,7 @@ impl Csv {
                 percentage(100.0 * *total as f64 / all),
                 real(it.variance().sqrt()),
             );
-            self.0.add(
+            self.spool.add(
                 key,
                 format_args!(
                     "{},{calls},{total},{mean},{share},{least},{most},{spread}",
@@ -109,7 +117,7 @@ impl Csv {
     fn agents(&mut self, key: Key, host: usize, run: &Run) {
         self.heading(key, AGENTS);
         let unknown = "0,".repeat(AGENT_NUMBERS);
-        self.0.add(key, format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#));
+        self.spool.add(key, format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#));
         for (id, Device { name, vendor, architecture, properties, .. }) in
             (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
         {
@@ -122,7 +130,7 @@ impl Csv {
                 Text(name),
                 Text(vendor),
             );
-            self.0.add(
+            self.spool.add(
                 key,
                 format_args!(r#"{id},{id},"GPU",{known}{architecture},{vendor},{name},{name}"#),
             );
@@ -132,7 +140,7 @@ impl Csv {
     fn dispatch(&mut self, key: Key, record: &Record, it: Dispatch) {
         let &Record { name, operation, pid, tid, correlation, event, .. } = record;
         let (agent, queue, stream, id, kernel, name) = (
-            label(Some(it.device)),
+            self.label(Some(it.device)),
             it.queue(),
             it.stream,
             record.dispatch_id(&it),
@@ -147,7 +155,7 @@ impl Csv {
         );
         let (times, [x, y, z], [wide, high, deep]) =
             (format_args!("{},{}", event.start, event.end), it.block, it.grid_threads());
-        self.0.add(key, format_args!(
+        self.spool.add(key, format_args!(
             "\"KERNEL_DISPATCH\",{agent},{queue},{stream},{tid},{id},{kernel},{name},{correlation},{times},\
              {resources},{x},{y},{z},{wide},{high},{deep}"
         ));
@@ -160,14 +168,14 @@ impl Csv {
         for &(_, counter, value) in record.counts {
             let (counter, value) =
                 (Text(counter), if value >= 1.0 { real(value) } else { scientific(value, 8) });
-            self.0.add(key, format_args!("{correlation},{id},{agent},{queue},{pid},{tid},{grid},{kernel},{name},{block},{resources},{counter},{value},{times}"));
+            self.spool.add(key, format_args!("{correlation},{id},{agent},{queue},{pid},{tid},{grid},{kernel},{name},{block},{resources},{counter},{value},{times}"));
         }
     }
 }
 
 impl Layout for Csv {
     fn spool(&mut self) -> &mut Spool {
-        &mut self.0
+        &mut self.spool
     }
 
     fn sample(&mut self, it: &Sampled, run: &Run) {
@@ -189,7 +197,7 @@ impl Layout for Csv {
             it.index.map(|_| instruction.label()).unwrap_or_default(),
             waves::comment(instruction),
         );
-        self.0.add(
+        self.spool.add(
             key,
             format_args!(
                 "{time},{},{dispatch},{},{},{correlation}{issue}",
@@ -220,19 +228,20 @@ impl Layout for Csv {
         match event.work {
             Work::Dispatch(it) => self.dispatch(key, record, it),
             Work::Allocation(it) if domain == Domain::Scratch => {
-                let (agent, start, end) = (label(it.device), event.start, event.end);
-                self.0.add(
+                let (agent, start, end) = (self.label(it.device), event.start, event.end);
+                self.spool.add(
                     key,
                     format_args!("{kind},{name},{agent},0,{tid},0,{start},{end},{}", it.bytes),
                 );
             }
             Work::Copy(it) => {
-                let (stream, from, to) = (it.stream, label(it.source), label(it.destination));
-                self.0.add(key, format_args!("{kind},{name},{stream},{from},{to},{times}"));
+                let (stream, from, to) =
+                    (it.stream, self.label(it.source), self.label(it.destination));
+                self.spool.add(key, format_args!("{kind},{name},{stream},{from},{to},{times}"));
             }
             Work::Allocation(it) => {
-                let agent = if it.is_release { "\"\"".into() } else { label(it.device) };
-                self.0.add(
+                let agent = if it.is_release { "\"\"".into() } else { self.label(it.device) };
+                self.spool.add(
                     key,
                     format_args!(
                         "{kind},{name},{agent},{},\"{:#018x}\",{times}",
@@ -240,7 +249,7 @@ impl Layout for Csv {
                     ),
                 );
             }
-            _ => self.0.add(key, format_args!("{kind},{name},{pid},{tid},{times}")),
+            _ => self.spool.add(key, format_args!("{kind},{name},{pid},{tid},{times}")),
         }
     }
 
@@ -249,7 +258,7 @@ impl Layout for Csv {
             if let Some([valid, invalid, dropped]) = totals.pc_samples(process) {
                 let key = (pid, "pc_sampling", "_totals.csv");
                 self.heading(key, SAMPLE_TOTALS);
-                self.0.add(key, format_args!("{valid},{invalid},{dropped}"));
+                self.spool.add(key, format_args!("{valid},{invalid},{dropped}"));
             }
             if totals.domains.is_empty() {
                 continue;
@@ -266,9 +275,9 @@ impl Layout for Csv {
                 .map(|(domain, it)| (domain.summary_name(it.category), &it.all));
             self.statistics((pid, "domain", "_stats.csv"), domains.collect());
             self.agents((pid, "agent", "_info.csv"), process.host, run);
-            self.0.write_if_full()?;
+            self.spool.write_if_full()?;
         }
-        self.0.write()
+        self.spool.write()
     }
 }
 

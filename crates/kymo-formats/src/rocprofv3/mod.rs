@@ -5,6 +5,7 @@ pub mod domain;
 mod json;
 mod spool;
 mod statistics;
+mod summary;
 pub mod waves;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,8 @@ pub use json::Json;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 use spool::Spool;
-use statistics::Statistics;
+pub use statistics::Statistics;
+pub use summary::{DomainStatistics, domain_statistics};
 
 /// The ids of markers and functions lie above those of the vendor's calls.
 const OWN_IDS: u64 = 1 << 32;

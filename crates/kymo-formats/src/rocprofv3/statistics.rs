@@ -1,6 +1,8 @@
 //! The spread of some durations.
 
-#[derive(Default)]
+/// Of durations, in nanoseconds.
+#[derive(Clone, Default)]
+#[allow(missing_docs)]
 pub struct Statistics {
     pub calls: u64,
     pub total: u64,
@@ -12,7 +14,7 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    pub fn add(&mut self, duration: u64) {
+    pub(crate) fn add(&mut self, duration: u64) {
         self.least = if self.calls == 0 { duration } else { self.least.min(duration) };
         (self.calls, self.total, self.most) =
             (self.calls + 1, self.total.saturating_add(duration), self.most.max(duration));
@@ -20,11 +22,12 @@ impl Statistics {
         self.squares += (duration as f64 - before) * (duration as f64 - self.mean);
     }
 
+    /// Of the sample.
     pub fn variance(&self) -> f64 {
         self.squares.max(0.0) / (self.calls.max(2) - 1) as f64
     }
 
-    pub fn sum_of_squares(&self) -> f64 {
+    pub(crate) fn sum_of_squares(&self) -> f64 {
         self.squares + self.mean * self.total as f64
     }
 }

@@ -32,10 +32,8 @@ impl Filling {
 
     pub fn new(profile: &Profile) -> Self {
         let (ids, present, threads) = Default::default();
-        let (mut it, ranks) = (
-            Self { paths: vec![Path::default()], ids, present, threads },
-            profile.run.processes.len(),
-        );
+        let (mut it, ranks) =
+            (Self { paths: vec![Path::default()], ids, present, threads }, profile.ranks());
         let mut rows = FxHashSet::default();
         for rank in 0..ranks {
             let mut above = vec![Self::TOP];

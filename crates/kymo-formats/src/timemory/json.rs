@@ -7,12 +7,12 @@ use kymo_analysis::{PathNode, Stats};
 use serde_json::{Value, json};
 
 use super::filling::Filling;
-use super::{Metric, Profile, metrics};
+use super::{Metric, Profile};
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
     let filling = Filling::new(profile);
     out.write_all(br#"{"timemory":{"#)?;
-    list(out, metrics(profile.run), |out, metric| {
+    list(out, profile.chosen(only), |out, metric| {
         write!(out, "{}:", json!(metric.name))?;
         Document { profile, filling: &filling, metric }.write(out)
     })?;
@@ -36,7 +36,7 @@ fn open(out: &mut impl Write, object: Value) -> io::Result<()> {
 }
 
 /// Never zero, which marks a placeholder.
-fn hash(name: &str) -> u64 {
+pub fn hash(name: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);
     hasher.finish().max(1)
@@ -54,15 +54,15 @@ struct Place<'a> {
 struct Document<'a> {
     profile: &'a Profile<'a>,
     filling: &'a Filling,
-    metric: Metric<'a>,
+    metric: &'a Metric<'a>,
 }
 
 impl Document<'_> {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Metric { name, description, unit, scale, .. } = self.metric;
-        let (ranks, threads) = (self.profile.run.processes.len(), self.profile.thread_count);
+        let Metric { name, description, unit, scale, .. } = *self.metric;
+        let (ranks, threads) = (self.profile.ranks(), self.profile.thread_count);
         let mut properties = json!({"enum": name.to_uppercase(), "id": name, "ids": [name]});
-        if self.metric.index == 0 {
+        if name == "wall_clock" {
             (properties["value"], properties["ids"]) =
                 (json!(78), json!(["real_clock", "virtual_clock", name]));
         }
@@ -73,12 +73,18 @@ impl Document<'_> {
             "mpi_size": ranks, "upcxx_size": 1, "process_count": ranks, "num_ranks": ranks,
         });
         open(out, head)?;
-        out.write_all(b",\n\"ranks\":[")?;
-        list(out, 0..ranks, |out, rank| self.flat(rank, out))?;
-        // Hatchet reads several threads only under the second name.
-        write!(out, "],\n\"{}\":[", if ranks.max(threads) == 1 { "graph" } else { "mpi" })?;
-        list(out, 0..ranks, |out, rank| self.nested(rank, out))?;
-        out.write_all(b"]}")
+        if self.profile.shape.has_rows {
+            out.write_all(b",\n\"ranks\":[")?;
+            list(out, 0..ranks, |out, rank| self.flat(rank, out))?;
+            out.write_all(b"]")?;
+        }
+        if self.profile.shape.has_tree {
+            // Hatchet reads several threads only under the second name.
+            write!(out, ",\n\"{}\":[", if ranks.max(threads) == 1 { "graph" } else { "mpi" })?;
+            list(out, 0..ranks, |out, rank| self.nested(rank, out))?;
+            out.write_all(b"]")?;
+        }
+        out.write_all(b"}")
     }
 
     fn figures(&self, calls: u64, it: Stats) -> Value {

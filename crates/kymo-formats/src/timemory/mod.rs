@@ -1,13 +1,21 @@
 //! timemory's profiles, as rocprofiler-systems writes them: a row for each thread and call path.
 
 mod filling;
-pub mod json;
-pub mod text;
+mod json;
+mod sampled;
+mod shape;
+mod text;
 
-use kymo_analysis::{PathNode, ThreadPaths};
-use kymo_store::{NameId, Run};
+use std::io::{self, Write};
+
+use kymo_analysis::{PathNode, Stats, ThreadPaths};
+use kymo_store::{NameId, Result, Run, Window};
+pub use shape::Shape;
+
+use crate::Sieve;
 
 /// How one metric is called and shown.
+#[derive(Clone, Copy)]
 struct Metric<'a> {
     /// An index into [`PathNode::stats`].
     index: usize,
@@ -18,29 +26,36 @@ struct Metric<'a> {
     scale: u64,
 }
 
-fn metrics(run: &Run) -> impl Iterator<Item = Metric<'_>> {
-    let others = run.region_metrics.iter().map(|it| (&*it.name, &*it.unit));
-    [("wall_clock", "ns")].into_iter().chain(others).enumerate().map(|(index, (name, unit))| {
+impl<'a> Metric<'a> {
+    fn new(index: usize, (name, unit): (&'a str, &str), shape: &Shape) -> Self {
         let description = match name {
             "wall_clock" => "Real-clock timer (i.e. wall-clock timer)",
-            "thread_cpu_clock" => "CPU time of the calling thread",
+            "thread_cpu_clock" | "cpu_clock" => "CPU time of the calling thread",
+            "cpu_util" => "CPU time of the calling thread, in percent of the elapsed time",
             "peak_rss" => "Growth of the peak resident set size",
             "page_faults" => "Page faults of the calling thread",
+            "trip_count" => "Number of calls, or of samples",
+            "sampling_wall_clock" => "Elapsed time that the samples stand for",
+            "sampling_cpu_clock" => "CPU time that the samples stand for",
+            "sampling_percent" => "Share of the frames in a thread's samples",
             _ => name,
         };
         let (unit, scale) = match unit {
-            "ns" => ("sec", 1_000_000_000),
-            "B" => ("MB", 1_000_000),
+            "ns" => shape.time_unit,
+            "B" => shape.memory_unit,
+            "%" => ("%", sampled::PERCENT),
             _ => ("", 1),
         };
-        Metric { index, name, description, unit, scale }
-    })
+        Self { index, name, description, unit, scale }
+    }
 }
 
 /// A run's paths, with its processes as ranks.
 pub struct Profile<'a> {
     run: &'a Run,
     paths: ThreadPaths,
+    shape: Shape,
+    metrics: Vec<Metric<'a>>,
     /// Each thread's number in its process, where the main thread's is zero.
     numbers: Vec<usize>,
     /// The most of any process.
@@ -48,17 +63,83 @@ pub struct Profile<'a> {
 }
 
 impl<'a> Profile<'a> {
-    pub fn new(run: &'a Run, paths: ThreadPaths) -> Self {
+    /// Of the regions that pass `sieve`: `wall_clock`, the run's other metrics, and those that follow from them.
+    pub fn of_regions(run: &'a Run, sieve: &Sieve, shape: Shape) -> Result<Self> {
+        let paths = ThreadPaths::without(&sieve.hidden_names, run, Window::ALL, &mut |_| ())?;
+        let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
+        it.derive(("trip_count", ""), |node| [Stats::of_equal(node.calls, 1.0); 2]);
+        if let Some(cpu) = it.metrics.iter().position(|it| it.name == "thread_cpu_clock") {
+            it.derive(("cpu_clock", "ns"), |node| node.stats[cpu]);
+            it.derive(("cpu_util", "%"), |node| {
+                let share = |side: usize| {
+                    node.stats[cpu][side].sum as f64 / node.stats[0][side].sum.max(1) as f64
+                };
+                [0, 1].map(|side| Stats::of_equal(1, share(side) * (100 * sampled::PERCENT) as f64))
+            });
+        }
+        Ok(it)
+    }
+
+    /// Adds a metric, by its name and unit.
+    fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> [Stats; 2]) {
+        self.paths.nodes.iter_mut().for_each(|node| node.stats.push(figures(node)));
+        self.metrics.push(Metric::new(self.metrics.len(), metric, &self.shape));
+    }
+
+    pub(crate) fn of_paths(run: &'a Run, paths: ThreadPaths, shape: Shape) -> Self {
+        let others = run.region_metrics.iter().map(|it| (&*it.name, &*it.unit));
+        Self::new(run, paths, shape, [("wall_clock", "ns")].into_iter().chain(others))
+    }
+
+    /// `metrics` are names and units, in the order of the nodes' figures.
+    fn new(
+        run: &'a Run,
+        paths: ThreadPaths,
+        shape: Shape,
+        metrics: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
         let mut thread_counts = vec![1; run.processes.len()];
         let number = |thread: &kymo_store::Thread| {
             let count = &mut thread_counts[thread.process as usize];
-            if run.is_main(thread) { 0 } else { std::mem::replace(count, *count + 1) }
+            let is_first = shape.merges_threads || run.is_main(thread);
+            if is_first { 0 } else { std::mem::replace(count, *count + 1) }
         };
         let numbers = run.threads.iter().map(number).collect();
-        Self { run, paths, numbers, thread_count: thread_counts.into_iter().max().unwrap_or(1) }
+        let metrics =
+            (0..).zip(metrics).map(|(index, it)| Metric::new(index, it, &shape)).collect();
+        let thread_count = thread_counts.into_iter().max().unwrap_or(1);
+        Self { run, paths, shape, metrics, numbers, thread_count }
     }
 
-    fn name(&self, name: Option<NameId>) -> &str {
+    /// Such as `wall_clock`.
+    pub fn metric_names(&self) -> Vec<&'a str> {
+        self.metrics.iter().map(|it| it.name).collect()
+    }
+
+    /// The `hash` of the rows that have this name.
+    pub fn hash(name: &str) -> u64 {
+        json::hash(name)
+    }
+
+    /// One metric, or all.
+    pub fn write_json(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+        json::write(self, only, out)
+    }
+
+    /// The same as tables.
+    pub fn write_text(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+        text::write(self, only, out)
+    }
+
+    fn chosen(&self, only: Option<&str>) -> impl Iterator<Item = &Metric<'a>> {
+        self.metrics.iter().filter(move |it| only.is_none_or(|name| it.name == name))
+    }
+
+    fn ranks(&self) -> usize {
+        self.paths.roots.len()
+    }
+
+    fn name(&self, name: Option<NameId>) -> &'a str {
         name.map_or("[other]", |name| self.run.text(name))
     }
 
@@ -66,10 +147,13 @@ impl<'a> Profile<'a> {
     fn prefix(&self, rank: usize, node: &PathNode, depth: usize) -> String {
         let padded =
             |number: usize, count: usize| format!("|{number:00$}", (count - 1).to_string().len());
-        let ranks = self.run.processes.len();
+        let ranks = self.ranks();
         let rank = if ranks > 1 { padded(rank, ranks) } else { String::new() };
         let indent = depth.checked_sub(1).map(|it| "  ".repeat(it) + "|_").unwrap_or_default();
-        let thread = padded(self.numbers[node.thread as usize], self.thread_count);
+        let thread = match self.shape.merges_threads {
+            true => String::new(),
+            false => padded(self.numbers[node.thread as usize], self.thread_count),
+        };
         format!("{rank}{thread}>>> {indent}{}", self.name(node.name))
     }
 }

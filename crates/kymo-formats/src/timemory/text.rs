@@ -2,21 +2,20 @@
 
 use std::io::{self, Write};
 
-use super::{Metric, Profile, metrics};
+use super::{Metric, Profile};
 use crate::one_line;
 
-const MAX_LABEL: usize = 120;
 const HEADINGS: [&str; 12] = [
     "LABEL", "COUNT", "DEPTH", "METRIC", "UNITS", "SUM", "MEAN", "MIN", "MAX", "VAR", "STDDEV",
     "% SELF",
 ];
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    for metric in metrics(profile.run) {
+pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+    for metric in profile.chosen(only) {
         let widen = |widths: [usize; 12], row: [String; 12]| {
             std::array::from_fn(|column| widths[column].max(row[column].chars().count()))
         };
-        let mut widths = rows(profile, &metric).fold(HEADINGS.map(str::len), widen);
+        let mut widths = rows(profile, metric).fold(HEADINGS.map(str::len), widen);
         let title = one_line(metric.description).to_uppercase();
         let inside = (widths.iter().sum::<usize>() + 3 * widths.len() - 1).max(title.len());
         widths[0] = inside + 1 - widths[1..].iter().sum::<usize>() - 3 * widths.len();
@@ -27,7 +26,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             "{rule}\n|{title:^inside$}|\n{rule}\n|{}\n{rule}",
             String::from_iter(headings)
         )?;
-        for [label, figures @ ..] in rows(profile, &metric) {
+        for [label, figures @ ..] in rows(profile, metric) {
             let figures =
                 figures.iter().zip(&widths[1..]).map(|(it, width)| format!(" {it:>width$} |"));
             writeln!(out, "| {label:<0$} |{1}", widths[0], String::from_iter(figures))?;
@@ -38,7 +37,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 }
 
 fn rows(profile: &Profile, metric: &Metric) -> impl Iterator<Item = [String; 12]> {
-    let all = (0..profile.run.processes.len())
+    let all = (0..profile.ranks())
         .flat_map(|rank| profile.paths.depth_first(rank).map(move |it| (rank, it)));
     all.map(|(rank, (node, depth))| {
         let ([it, own], scale) = (node.stats[metric.index], metric.scale as f64);
@@ -51,9 +50,12 @@ fn rows(profile: &Profile, metric: &Metric) -> impl Iterator<Item = [String; 12]
             it.variance().sqrt(),
         ];
         let [sum, mean, least, most, variance, deviation] =
-            figures.map(|it| format!("{:.6}", it / scale));
+            figures.map(|it| format!("{:.*}", profile.shape.decimals, it / scale));
         [
-            one_line(&profile.prefix(rank, node, depth)).chars().take(MAX_LABEL).collect(),
+            one_line(&profile.prefix(rank, node, depth))
+                .chars()
+                .take(profile.shape.max_label)
+                .collect(),
             node.calls.to_string(),
             depth.to_string(),
             one_line(metric.name),

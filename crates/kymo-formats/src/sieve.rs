@@ -1,0 +1,185 @@
+//! Exports only some of a run. AMD's tools choose as they record, where Kymo records all that is cheap.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use kymo_store::*;
+
+use crate::{Format, Job, Writer, perfetto, rocpd, rocprofv3};
+
+/// What is written. In each list, an id that is past its end is shown.
+pub struct Sieve {
+    /// By [`NameId`]. What happens inside a hidden region moves up to its caller.
+    pub hidden_names: Vec<bool>,
+    /// By [`CounterId`].
+    pub hidden_counters: Vec<bool>,
+    /// By [`DeviceId`], for their counters.
+    pub hidden_devices: Vec<bool>,
+    /// When samples are shown.
+    pub samples: Window,
+    /// When counters are.
+    pub readings: Window,
+    /// Whether threads' states and waits come with the samples.
+    pub has_states: bool,
+    /// Whether calls keep their arguments and notes.
+    pub has_annotations: bool,
+    /// By [`RangeId`], what a kernel that is launched there is called instead.
+    pub kernel_names: Vec<NameId>,
+    /// Whether `csv` numbers CPUs and GPUs apart.
+    pub has_typed_agents: bool,
+}
+
+impl Default for Sieve {
+    /// Lets everything through.
+    fn default() -> Self {
+        Self {
+            hidden_names: Vec::new(),
+            hidden_counters: Vec::new(),
+            hidden_devices: Vec::new(),
+            samples: Window::ALL,
+            readings: Window::ALL,
+            has_states: true,
+            has_annotations: true,
+            kernel_names: Vec::new(),
+            has_typed_agents: false,
+        }
+    }
+}
+
+impl Sieve {
+    pub(crate) fn around<V>(&self, inner: V) -> Sifted<'_, V> {
+        Sifted { sieve: self, inner }
+    }
+}
+
+/// As [`crate::export`]. The sieve is for `perfetto`, `rocpd`, `csv` and `json`; other formats are whole.
+pub fn export_sifted(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
+    let job = Job { run, window: Window::ALL, progress: &mut |_| () };
+    match format {
+        Format::Perfetto => {
+            let file = File::create(path).map_err(Error::Output)?;
+            job.timeline(sieve.around(perfetto::Trace::new(run, file)))
+        }
+        Format::Rocpd => {
+            job.timeline(sieve.around(rocpd::Database::create(run, path).map_err(Error::Output)?))
+        }
+        Format::Csv => {
+            let mut layout = rocprofv3::Csv::new(path);
+            layout.has_typed_agents = sieve.has_typed_agents;
+            job.timeline(sieve.around(rocprofv3::Export::new(run, layout)))
+        }
+        Format::Json => {
+            let layout = rocprofv3::Json::new(path).map_err(Error::Output)?;
+            job.timeline(sieve.around(rocprofv3::Export::new(run, layout)))
+        }
+        _ => crate::export(run, job.window, format, path, job.progress),
+    }
+}
+
+pub(crate) struct Sifted<'a, V> {
+    sieve: &'a Sieve,
+    pub inner: V,
+}
+
+fn is_hidden(list: &[bool], id: u32) -> bool {
+    list.get(id as usize) == Some(&true)
+}
+
+impl<V: Observer> Observer for Sifted<'_, V> {
+    fn sample(&mut self, it: &Sample) {
+        if (self.sieve.samples.from..self.sieve.samples.to).contains(&it.time) {
+            self.inner.sample(it);
+        }
+    }
+
+    fn span(&mut self, it: &Span) {
+        let (start, end) =
+            (it.start.max(self.sieve.samples.from), it.end.min(self.sieve.samples.to));
+        if self.sieve.has_states && start < end {
+            self.inner.span(&Span { start, end, ..*it });
+        }
+    }
+
+    fn reading(&mut self, it: &Reading) {
+        let Sieve { hidden_counters, hidden_devices, readings, .. } = self.sieve;
+        if (readings.from..readings.to).contains(&it.time)
+            && !is_hidden(hidden_counters, it.counter)
+            && !matches!(it.owner, Owner::Device(id) if is_hidden(hidden_devices, id))
+        {
+            self.inner.reading(it);
+        }
+    }
+
+    fn checkpoint(&mut self) -> io::Result<()> {
+        self.inner.checkpoint()
+    }
+}
+
+impl<V: Visitor> Visitor for Sifted<'_, V> {
+    type Thread = V::Thread;
+    /// The innermost that is shown, and whether the region itself is hidden.
+    type Frame = (V::Frame, bool);
+
+    fn thread(&mut self, id: ThreadId) -> V::Thread {
+        self.inner.thread(id)
+    }
+
+    fn enter(
+        &mut self,
+        thread: &mut V::Thread,
+        (parent, _): Self::Frame,
+        name: NameId,
+        time: u64,
+        is_call: bool,
+    ) -> Self::Frame {
+        match is_hidden(&self.sieve.hidden_names, name) {
+            true => (parent, true),
+            false => (self.inner.enter(thread, parent, name, time, is_call), false),
+        }
+    }
+
+    fn exit(
+        &mut self,
+        thread: &mut V::Thread,
+        (parent, _): Self::Frame,
+        (frame, is_hidden): Self::Frame,
+        region: Region,
+    ) {
+        if !is_hidden {
+            self.inner.exit(thread, parent, frame, region);
+        }
+    }
+
+    fn note(&mut self, thread: &mut V::Thread, (frame, is_hidden): Self::Frame, note: Note) {
+        if self.sieve.has_annotations && !is_hidden {
+            self.inner.note(thread, frame, note);
+        }
+    }
+
+    fn admits(&mut self, _: ProcessId, it: &GpuEvent) -> bool {
+        !is_hidden(&self.sieve.hidden_names, it.name) && !matches!(it.work, Work::Projection { .. })
+    }
+
+    fn arguments(&mut self, arguments: Arguments) {
+        if self.sieve.has_annotations || arguments.counts().next().is_some() {
+            self.inner.arguments(arguments);
+        }
+    }
+
+    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+        let range = it.origin.range.filter(|_| matches!(it.work, Work::Dispatch(_)));
+        let name = range.and_then(|id| self.sieve.kernel_names.get(id as usize));
+        self.inner.gpu(process, &GpuEvent { name: *name.unwrap_or(&it.name), ..*it });
+    }
+
+    fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
+        self.inner.pc_sample(process, it);
+    }
+}
+
+impl<W: Writer> Writer for Sifted<'_, W> {
+    fn finish(self) -> io::Result<()> {
+        self.inner.finish()
+    }
+}
