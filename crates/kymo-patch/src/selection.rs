@@ -2,6 +2,8 @@
 //!
 //! Rewritten files hold a [`Selection`] as JSON, so its field names never change.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Pattern;
@@ -35,6 +37,9 @@ pub struct Selection {
     pub coverage: Option<Coverage>,
     /// What is added to the names of regions.
     pub label: Option<Label>,
+    /// What `rocprof-sys-instrument` has stored for `rocprof-sys-run`. It selects nothing.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub stored_settings: BTreeMap<String, String>,
 }
 
 /// Patterns for one kind of name.

@@ -55,7 +55,10 @@ pub use kymo_gpu::Definitions as CounterDefinitions;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
 pub use launch::run_unrecorded;
 pub use metrics::{MAX_METRICS, RegionMetric};
-pub use offline::{Instrumented, Listing, Origin, instrument, simulate};
+pub use offline::{
+    Instrumented, Listing, Origin, binaries_of, carried_selection, instrument,
+    instrument_allowing_none, simulate, source_files,
+};
 pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
 pub use placement::{Output, expand, suffixed};
 pub use sampling::ThreadChoice;
@@ -96,6 +99,8 @@ pub struct Options {
     pub threads: Option<ThreadChoice>,
     /// What to count in each thread.
     pub cpu_counters: Vec<Event>,
+    /// The time between two readings of the processes' and the machine's counters, if not 100 ms.
+    pub counter_period: Option<std::time::Duration>,
     /// Whether every GPU call is recorded, with its arguments.
     pub all_gpu_calls: bool,
     /// What the GPUs' hardware measures.

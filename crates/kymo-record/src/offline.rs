@@ -52,6 +52,22 @@ fn open(path: &Path) -> Result<Subject, Error> {
 
 /// Plans for the binary at `path`, which is only read.
 pub fn instrument<'a>(path: &Path, selection: &'a Selection) -> Result<Instrumented<'a>, Error> {
+    let planned = instrument_allowing_none(path, selection)?;
+    if planned.plan.is_empty() {
+        let cause = planned
+            .complaints
+            .first()
+            .map_or("--simulate gives the reason for each function", |it| it);
+        return Err(Error::NothingSelected(path.into(), cause.into()));
+    }
+    Ok(planned)
+}
+
+/// The same, where a plan without any function will do.
+pub fn instrument_allowing_none<'a>(
+    path: &Path,
+    selection: &'a Selection,
+) -> Result<Instrumented<'a>, Error> {
     let (subject, refuse) = (open(path)?, |refusal| Error::Refused(path.into(), refusal));
     if subject.binary().is_ok() && subject.is_instrumented() {
         return Err(refuse(Refusal::AlreadyInstrumented));
@@ -59,15 +75,23 @@ pub fn instrument<'a>(path: &Path, selection: &'a Selection) -> Result<Instrumen
     let plan = subject.plan(selection).map_err(refuse)?;
     let complaints = selection
         .complaints(|| function_names(&subject.file).into_iter(), &[path.to_string_lossy().into()]);
-    if plan.is_empty() {
-        let cause =
-            complaints.first().map_or("--simulate gives the reason for each function", |it| it);
-        return Err(Error::NothingSelected(path.into(), cause.into()));
-    }
     Ok(Instrumented { subject, selection, plan, complaints })
 }
 
+/// The selection that a program carries, if it is an instrumented file.
+pub fn carried_selection(program: &OsStr) -> Option<Selection> {
+    let subject = open(&launch::locate(program.as_ref())).ok().filter(Subject::is_instrumented)?;
+    Some(subject.carried_selection().ok()?.0)
+}
+
+/// The source file of each function, where the binary at `path` has debug information.
+pub fn source_files(path: &Path, functions: &[Verdict]) -> Result<Vec<Option<String>>, Error> {
+    let subject = open(path)?;
+    Ok(functions.iter().map(|it| Some(subject.source().place(it.address)?.0.into())).collect())
+}
+
 /// Where the binaries of a simulation come from.
+#[derive(Clone, Copy)]
 pub enum Origin<'a> {
     /// This file alone.
     File(&'a Path),
@@ -85,9 +109,14 @@ pub struct Listing {
     pub complaints: Vec<String>,
 }
 
-/// It runs nothing of the program's.
-pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error> {
-    let (first, libraries) = match origin {
+/// The path of the executable, and then those of its libraries.
+pub fn binaries_of(origin: Origin) -> Result<Vec<PathBuf>, Error> {
+    let (first, libraries) = subjects(origin)?;
+    Ok([first].iter().chain(&libraries).map(|it| it.file.path().into()).collect())
+}
+
+fn subjects(origin: Origin) -> Result<(Subject, Vec<Subject>), Error> {
+    Ok(match origin {
         Origin::File(path) => (open(path)?, Vec::new()),
         Origin::Program(program) => {
             let path = launch::locate(program.as_ref());
@@ -104,7 +133,12 @@ pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error>
                 .ok_or(Error::NotOurs(pid, String::new()))?;
             (all.remove(first).0, all.into_iter().map(|it| it.0).collect())
         }
-    };
+    })
+}
+
+/// It runs nothing of the program's.
+pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error> {
+    let (first, libraries) = subjects(origin)?;
     let path = |it: &Subject| it.file.path().to_string_lossy().into_owned();
     let paths: Vec<_> = [&first].into_iter().chain(&libraries).map(path).collect();
     let covered: Vec<_> =

@@ -223,8 +223,9 @@ impl<'a> Setup<'a> {
             );
             sampler.map_err(|error| without("Samples", error)).ok()
         });
-        let poller =
-            Poller::start(mailbox.clone(), launch).map_err(|error| without("Counters", error)).ok();
+        let poller = Poller::start(mailbox.clone(), launch, options.counter_period)
+            .map_err(|error| without("Counters", error))
+            .ok();
 
         let mut warnings = Vec::new();
         if let Err(error) = placement.home.commit() {

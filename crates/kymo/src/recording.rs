@@ -179,6 +179,7 @@ impl Settings {
             trigger: (!self.no_sample).then_some(trigger),
             threads: self.sample_threads.filter(|_| !self.no_sample),
             cpu_counters,
+            counter_period: None,
             all_gpu_calls: self.gpu.wants_all_calls(),
             gpu_counting: self.gpu.counting()?,
             experiments: None,

@@ -111,6 +111,7 @@ impl Flags {
             },
             coverage: self.coverage.map(coverage),
             label: self.label.into_iter().map(label).max(),
+            ..Selection::default()
         };
         (has_functions || simulate || selection.to_json() != everything().to_json())
             .then_some(selection)

@@ -46,12 +46,17 @@ pub struct Poller {
 
 impl Poller {
     /// Of the recorders of one `launch` on a host, one reads the machine's counters.
-    pub fn start(mailbox: Mailbox, launch: Option<u64>) -> io::Result<Self> {
+    pub fn start(
+        mailbox: Mailbox,
+        launch: Option<u64>,
+        period: Option<Duration>,
+    ) -> io::Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let thread = std::thread::Builder::new().name("kymo-counters".into());
         Ok(Self {
             orders,
-            thread: thread.spawn(move || poll(&inbox, &mailbox, Claim::of("machine", launch)))?,
+            thread: thread
+                .spawn(move || poll(&inbox, &mailbox, Claim::of("machine", launch), period))?,
         })
     }
 
@@ -71,9 +76,15 @@ impl Poller {
     }
 }
 
-fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox, claim: Option<Claim>) {
+fn poll(
+    inbox: &Receiver<Order>,
+    mailbox: &Mailbox,
+    claim: Option<Claim>,
+    period: Option<Duration>,
+) {
     let (mut machine, mut processes) = (claim.as_ref().map(|_| Machine::new()), BTreeMap::new());
-    let (mut pause, mut due, mut news) = (FIRST_PAUSE, Instant::now(), Vec::new());
+    let (mut pause, mut due, mut news) =
+        (period.unwrap_or(FIRST_PAUSE), Instant::now(), Vec::new());
     loop {
         let mut is_last = false;
         match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
@@ -103,7 +114,7 @@ fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox, claim: Option<Claim>) {
         if is_last {
             return;
         }
-        due = Instant::now() + pause.max(began.elapsed() * PAUSE_FACTOR).min(PERIOD * 10);
-        pause = PERIOD.min(pause * 2);
+        due = Instant::now() + pause.max((began.elapsed() * PAUSE_FACTOR).min(PERIOD * 10));
+        pause = period.unwrap_or(PERIOD.min(pause * 2));
     }
 }

@@ -200,6 +200,13 @@ fn tracepoint(name: &str) -> Option<Event> {
     Some(Event::new(name, PERF_TYPE_TRACEPOINT, id))
 }
 
+impl Event {
+    /// The fixed names, each with whether this machine counts it.
+    pub fn listed() -> Vec<(String, bool)> {
+        generic().into_iter().map(|it| (it.name.clone(), it.allowed().is_ok())).collect()
+    }
+}
+
 impl FromStr for Event {
     type Err = String;
 

@@ -1,10 +1,18 @@
 //! `kymo compat`, and the binary under the names of AMD's tools.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::output::say;
+use anyhow::{Result, anyhow};
+use clap::{Args, Command, FromArgMatches};
+use kymo_record::{Options, Outcome};
+use kymo_store::Run;
+
+use super::{causal, list, run};
+use crate::output::{self, printable};
+use crate::recording::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,6 +32,65 @@ impl Arguments {
 }
 
 pub fn compat(Arguments { words }: Arguments) -> ExitCode {
-    say(format_args!("error: {:?} has no translation. Use `kymo run`", words[0]));
-    ExitCode::from(2)
+    run::exit_code(kymo_compat::act_as(&words[0].to_string_lossy(), &words[1..], &Own))
+}
+
+/// Reads words that a translation has made. Kymo's usage would not help the user there.
+fn parse<T: Args + FromArgMatches>(flags: &[String], rest: &[OsString]) -> Result<T> {
+    let words = flags.iter().map(OsString::from).chain(rest.iter().cloned());
+    let matches =
+        T::augment_args(Command::new("kymo").no_binary_name(true)).try_get_matches_from(words);
+    matches.and_then(|it| T::from_arg_matches(&it)).map_err(|error| {
+        let message = error.to_string();
+        let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        anyhow!("in Kymo's terms, {cause}")
+    })
+}
+
+fn printable_lines(text: &str) -> String {
+    text.lines().map(|line| printable(line) + "\n").collect()
+}
+
+struct Own;
+
+impl kymo_compat::Kymo for Own {
+    fn options(&self, flags: &[String]) -> Result<Options> {
+        Ok(parse::<Settings>(flags, &[])?.into_options()?)
+    }
+
+    fn causal(&self, flags: &[String], command: &[OsString]) -> Result<u8> {
+        causal::causal(parse(flags, &[&["--".into()], command].concat())?)
+    }
+
+    fn list(&self, words: &[String]) -> Result<()> {
+        list::list(parse(words, &[])?)
+    }
+
+    fn status_of(&self, outcome: &Outcome) -> u8 {
+        run::status_of(outcome)
+    }
+
+    fn gaps(&self, run: &Run) -> Vec<String> {
+        crate::report::gaps(run, None)
+    }
+
+    fn summarise(&self, outcome: &Outcome) {
+        crate::concluding::conclude(outcome, &Options::default(), &[]);
+    }
+
+    fn quoted(&self, word: &str) -> String {
+        output::shell_word(word.as_ref())
+    }
+
+    fn say(&self, line: &str) {
+        output::say(line);
+    }
+
+    fn print(&self, text: &str) -> Result<()> {
+        output::print(&printable_lines(text))
+    }
+
+    fn print_aside(&self, text: &str) {
+        let _ = std::io::stderr().write_all(printable_lines(text).as_bytes());
+    }
 }

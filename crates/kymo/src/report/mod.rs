@@ -58,7 +58,7 @@ fn windows(run: &Run) -> Option<Vec<(u64, Option<u64>)>> {
 }
 
 /// Everything that was asked for and is not in the report.
-fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
+pub fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
     let mut gaps = run.gaps.clone();
     for module in &run.modules {
         let effects = [

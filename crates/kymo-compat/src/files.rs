@@ -1,0 +1,126 @@
+//! Reads the files that people write, and writes files whose names appear only once they are whole.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use kymo_formats::{Format, Sieve};
+use kymo_store::Run;
+use serde_json::Value;
+
+/// A `metadata.json` of a large program has some megabytes.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// A file's text, in any usual encoding, with line feeds for its line ends.
+pub struct Text {
+    pub path: String,
+    pub text: String,
+}
+
+impl Text {
+    pub fn read(path: &str) -> Result<Self> {
+        let text = kymo_formats::read_text(path.as_ref(), MAX_BYTES)
+            .map_err(|error| anyhow!("cannot read {path}: {error}"))?;
+        Ok(Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") })
+    }
+
+    /// Each line without its comment, after its place.
+    pub fn lines(&self) -> impl Iterator<Item = (String, &str)> {
+        let lines = (1..).zip(self.text.lines()).map(|(number, line)| {
+            let begins_word =
+                |at: &usize| line[..*at].chars().last().is_none_or(char::is_whitespace);
+            let comment = line.match_indices('#').map(|it| it.0).find(begins_word);
+            (format!("{}:{number}", self.path), line[..comment.unwrap_or(line.len())].trim())
+        });
+        lines.filter(|it| !it.1.is_empty())
+    }
+
+    /// Its keys are in lower case.
+    pub fn json(&self) -> Result<Value> {
+        let parsed = serde_json::from_str(&self.text).map_err(|error| {
+            anyhow!("{}:{}: this is not JSON: {error}", self.path, error.line())
+        })?;
+        Ok(with_plain_keys(parsed))
+    }
+
+    /// The file and line of the last of `keys` in JSON or YAML. Each is looked for after the one before.
+    pub fn place_of(&self, keys: &[&str]) -> String {
+        let end_of = |start: usize, key: &&str| {
+            let pattern = format!(r#"(?im)(^|["'{{,\s])\s*{}\s*["']?\s*:"#, regex::escape(key));
+            let found =
+                regex::Regex::new(&pattern).ok().and_then(|it| it.find_at(&self.text, start));
+            found.map_or(start, |it| it.end())
+        };
+        let end = keys.iter().fold(0, end_of);
+        format!("{}:{}", self.path, 1 + self.text[..end].matches('\n').count())
+    }
+}
+
+pub fn with_plain_keys(value: Value) -> Value {
+    match value {
+        Value::Object(all) => all
+            .into_iter()
+            .map(|(key, it)| (key.trim().to_lowercase(), with_plain_keys(it)))
+            .collect(),
+        Value::Array(all) => all.into_iter().map(with_plain_keys).collect(),
+        other => other,
+    }
+}
+
+/// A value of JSON as the words of a flag.
+pub fn words_of(value: &Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(all) => all.iter().flat_map(words_of).collect(),
+        Value::String(text) => vec![text.trim().into()],
+        other => vec![other.to_string()],
+    }
+}
+
+pub fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("cannot write {path:?}: {cause}. Check the folder's permissions and free space")
+}
+
+/// Returns that folder.
+pub fn make_parent(path: &Path) -> Result<&Path> {
+    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
+    Ok(folder)
+}
+
+/// `fill` is given an empty file, which then replaces `path`.
+pub fn replace(path: &Path, mode: u32, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let folder = make_parent(path)?;
+    // A device or a pipe, such as /dev/null, is written to and stays.
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        return fill(path).map_err(|error| cannot_write(path, error));
+    }
+    let write = || -> Result<()> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("kymo-export-").permissions(Permissions::from_mode(mode));
+        let staged = builder.tempfile_in(folder)?.into_temp_path();
+        fill(&staged)?;
+        Ok(staged.persist(path)?)
+    };
+    write().map_err(|error| cannot_write(path, error))
+}
+
+pub fn write_with(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> Result<()> {
+    replace(path, 0o666, |staged| {
+        let mut out = BufWriter::new(File::create(staged)?);
+        Ok(write(&mut out).and_then(|()| out.flush())?)
+    })
+}
+
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    write_with(path, |out| out.write_all(contents.as_ref()))
+}
+
+pub fn export(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
+    replace(path, 0o666, |staged| Ok(kymo_formats::export_sifted(run, sieve, format, staged)?))
+}

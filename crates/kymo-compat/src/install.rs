@@ -1,0 +1,89 @@
+//! `kymo compat install`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::tool::Tool;
+use crate::{NAMES, bundled, files, flags};
+
+const FLAGS: &str = "--force | | | Replace files that are not Kymo's";
+/// It names what an earlier installation has put there, and a later one may replace.
+const MANIFEST: &str = "share/kymo/compat-files";
+
+enum Entry {
+    File(&'static [u8]),
+    Link(PathBuf),
+}
+
+fn entries() -> Result<Vec<(String, Entry)>> {
+    let binary = std::env::current_exe()?;
+    let mut all = Vec::from(NAMES.map(|it| (format!("bin/{it}"), Entry::Link(binary.clone()))));
+    for (folder, files) in [
+        ("include", bundled::HEADERS),
+        ("lib", bundled::LIBRARIES),
+        ("lib/cmake", bundled::CMAKE),
+        ("lib/python/site-packages", bundled::PYTHON),
+    ] {
+        all.extend(
+            files.iter().map(|(path, bytes)| (format!("{folder}/{path}"), Entry::File(bytes))),
+        );
+    }
+    for (name, _) in bundled::LIBRARIES {
+        let unversioned = Path::new("lib").join(name).with_extension("");
+        all.push((unversioned.to_string_lossy().into(), Entry::Link(name.into())));
+    }
+    Ok(all)
+}
+
+impl Entry {
+    fn is_at(&self, path: &Path) -> bool {
+        match self {
+            Self::File(bytes) => path.is_file() && fs::read(path).is_ok_and(|it| it == *bytes),
+            Self::Link(target) => path == target || path.read_link().is_ok_and(|it| it == *target),
+        }
+    }
+
+    fn put(&self, path: &Path) -> Result<()> {
+        match self {
+            Self::File(bytes) => files::write(path, bytes),
+            Self::Link(target) => {
+                files::make_parent(path)?;
+                // If it stays, the next call says so.
+                let _ = fs::remove_file(path);
+                std::os::unix::fs::symlink(target, path).map_err(|it| files::cannot_write(path, it))
+            }
+        }
+    }
+}
+
+pub fn main(tool: &Tool) -> Result<u8> {
+    let Some(line) = tool.read(flags::table(FLAGS), "DIR")? else { return Ok(0) };
+    let [prefix] = &line.rest[..] else { bail!("name one folder, as in: kymo compat install DIR") };
+    let (prefix, mut entries) = (std::path::absolute(prefix)?, entries()?);
+    let manifest = crate::words::text_of(entries.iter().map(|it| it.0.clone()));
+    entries.retain(|(name, entry)| !entry.is_at(&prefix.join(name)));
+
+    let earlier = fs::read_to_string(prefix.join(MANIFEST)).unwrap_or_default();
+    let is_foreign = |name: &&String| {
+        prefix.join(name).symlink_metadata().is_ok() && !earlier.lines().any(|it| it == *name)
+    };
+    if let Some(name) = entries.iter().map(|it| &it.0).find(is_foreign)
+        && !line.has("--force")
+    {
+        let path = prefix.join(name);
+        bail!("{path:?} is not Kymo's. Choose another folder, or replace it with --force");
+    }
+    files::write(&prefix.join(MANIFEST), manifest)?;
+    entries.iter().try_for_each(|(name, entry)| entry.put(&prefix.join(name)))?;
+
+    let settings =
+        [("PATH", "/bin"), ("CMAKE_PREFIX_PATH", ""), ("PYTHONPATH", "/lib/python/site-packages")];
+    tool.kymo.say("installed. To use it:");
+    for (name, folder) in settings {
+        let folder = tool.kymo.quoted(&format!("{}{folder}", prefix.display()));
+        tool.kymo.print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
+    }
+    Ok(0)
+}

@@ -1,0 +1,205 @@
+//! The `%key%` names in paths.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow, bail};
+use chrono::{DateTime, Local};
+use kymo_record::Job;
+use kymo_store::file_name;
+use regex::{Captures, Regex};
+use rustix::process;
+
+use crate::tool::variable;
+use crate::words::{nearest, rows};
+
+pub const DEFAULT_TIME_FORMAT: &str = "%F_%H.%M";
+/// A file's name may have 255 bytes, and gains an ending.
+const MAX_NAME_BYTES: usize = 200;
+const SHORT_KEYS: [(&str, &str); 5] =
+    [("m", "argt_hash"), ("p", "pid"), ("j", "job"), ("r", "rank"), ("s", "size")];
+
+/// `%p` is a key only where no longer name goes on from it.
+static KEY: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = [
+        r"%(?<source>env|cfg)\{(?<name>[^}]*)\}%",
+        r"\$(?<source2>env|cfg)\{(?<name2>[^}]*)\}",
+        r"%(?<long>[a-z]{2}[a-z0-9_]*)%",
+        r"%(?<short>[mpjrs])",
+    ];
+    Regex::new(&forms.join("|")).expect("it is valid")
+});
+
+/// Each key with its meaning.
+pub fn described() -> impl Iterator<Item = [&'static str; 2]> {
+    rows(include_str!("../tables/keys.txt"))
+}
+
+#[derive(Clone)]
+pub struct Keys {
+    pub command: Vec<String>,
+    /// By default this process's, which is the one that a shell's `$!` has.
+    pub pid: u32,
+    pub job: Option<Job>,
+    pub started: DateTime<Local>,
+    pub time_format: String,
+    /// For `%cfg{NAME}%`.
+    pub settings: BTreeMap<String, String>,
+}
+
+pub fn formatted(time: &DateTime<Local>, format: &str) -> Result<String> {
+    let mut text = String::new();
+    write!(text, "{}", time.format(format)).map_err(|_| {
+        anyhow!("{format:?} is not a format of strftime, such as {DEFAULT_TIME_FORMAT}")
+    })?;
+    Ok(text)
+}
+
+impl Keys {
+    pub fn of(command: &[OsString]) -> Self {
+        Self {
+            command: command.iter().map(|it| it.to_string_lossy().into()).collect(),
+            pid: std::process::id(),
+            job: Job::find(),
+            started: Local::now(),
+            time_format: DEFAULT_TIME_FORMAT.into(),
+            settings: BTreeMap::new(),
+        }
+    }
+
+    /// No value adds a level to the path, leads to a parent, or makes the path absolute.
+    pub fn path(&self, template: &str) -> Result<String> {
+        let mut names = Vec::new();
+        for (index, name) in template.split('/').enumerate() {
+            if name == "%cwd%" && index == 0 {
+                names.push(".".into());
+            } else if KEY.is_match(name) {
+                let mut name = self.replaced(name, |value| {
+                    let flat = value.replace(|it: char| it == '/' || it.is_control(), "_");
+                    flat.trim_start_matches('_').into()
+                })?;
+                name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+                names.push(match &*name {
+                    "." | ".." => "_".repeat(name.len()),
+                    "" if index == 0 && template.contains('/') => ".".into(),
+                    _ => name,
+                });
+            } else {
+                names.push(name.into());
+            }
+        }
+        Ok(names.join("/"))
+    }
+
+    /// For a file that is only read, so values keep their slashes.
+    pub fn input_path(&self, template: &str) -> Result<String> {
+        self.replaced(template, |value| value)
+    }
+
+    fn replaced(&self, text: &str, clean: impl Fn(String) -> String) -> Result<String> {
+        let (mut result, mut end) = (String::new(), 0);
+        for found in KEY.captures_iter(text) {
+            let whole = found.get_match();
+            result += &text[end..whole.start()];
+            result += &clean(self.value_of(&found)?);
+            end = whole.end();
+        }
+        Ok(result + &text[end..])
+    }
+
+    fn value_of(&self, found: &Captures) -> Result<String> {
+        let group = |names: &[&str]| names.iter().find_map(|it| Some(found.name(it)?.as_str()));
+        let name = group(&["name", "name2"]).unwrap_or_default();
+        match group(&["source", "source2"]) {
+            Some("env") => return Ok(variable(name).unwrap_or_default()),
+            Some(_) => return self.setting(name),
+            None => {}
+        }
+        let short = SHORT_KEYS.iter().find(|it| Some(it.0) == group(&["short"]));
+        let key = short.map(|it| it.1).or(group(&["long"])).unwrap_or_default();
+        let hashed = key.strip_suffix("_hash").and_then(|it| self.of_command(it));
+        match hashed.map(|it| format!("{:x}", md5::compute(it))).or(self.of_command(key)) {
+            Some(value) => Ok(value),
+            None => self.of_process(key),
+        }
+    }
+
+    fn setting(&self, name: &str) -> Result<String> {
+        let name = name.to_uppercase();
+        let name = name.trim_start_matches("ROCPROFSYS_");
+        let known = self.settings.keys().map(|it| &**it);
+        self.settings.get(name).cloned().ok_or_else(|| {
+            anyhow!("there is no setting {name} to put in. The nearest is {}", nearest(name, known))
+        })
+    }
+
+    fn of_command(&self, key: &str) -> Option<String> {
+        let (program, arguments) =
+            self.command.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
+        let line = |first: &str| [&[first.into()], arguments].concat().join("_");
+        Some(match key {
+            "tag" => file_name(program).into(),
+            "argv" => line(program),
+            "argt" => line(file_name(program)),
+            "args" => arguments.join("_"),
+            _ => {
+                let index: usize = key.strip_prefix("arg")?.parse().ok()?;
+                self.command.get(index).cloned().unwrap_or_default()
+            }
+        })
+    }
+
+    fn of_process(&self, key: &str) -> Result<String> {
+        let rank = variable("SLURM_PROCID").or(self.job.map(|it| it.rank.to_string()));
+        let parent = std::os::unix::process::parent_id();
+        Ok(match key {
+            "pid" => self.pid.to_string(),
+            "ppid" => parent.to_string(),
+            "pgid" => process::getpgrp().as_raw_pid().to_string(),
+            "psid" => process::Pid::as_raw(process::getsid(None).ok()).to_string(),
+            "psize" => {
+                let list =
+                    std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"));
+                list.unwrap_or_default().split_whitespace().count().max(1).to_string()
+            }
+            "job" => variable("SLURM_JOB_ID").unwrap_or("0".into()),
+            "rank" => rank.unwrap_or("0".into()),
+            "size" => self.job.and_then(|it| it.size).unwrap_or(1).to_string(),
+            "nid" => rank.unwrap_or(self.pid.to_string()),
+            "hostname" => rustix::system::uname().nodename().to_string_lossy().into(),
+            "cwd" => std::env::current_dir()?.to_string_lossy().into(),
+            "launch_time" => formatted(&self.started, &self.time_format)?,
+            "launch_date" => formatted(&self.started, "%F")?,
+            _ => {
+                let near = nearest(&format!("%{key}%"), described().map(|it| it[0]));
+                bail!("there is no key %{key}%. The nearest is {near}")
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::{Component, Path};
+
+    use super::*;
+
+    #[test]
+    fn no_value_leads_out_of_its_folder() {
+        let values = ["", ".", "..", "/", "/etc", "../..", "_..", "/..", "..\n", "%arg0%"];
+        let templates =
+            ["%arg1%/x", "a/%arg1%/x", "a/.%arg1%", "a/%arg1%%arg2%/x", "%arg1%%arg2%/x"];
+        for (value, template) in
+            values.iter().flat_map(|it| templates.map(|template| (it, template)))
+        {
+            let keys = Keys::of(&["../app", value, value].map(Into::into));
+            let path = keys.path(template).unwrap();
+            let parts = Vec::from_iter(Path::new(&path).components());
+            let is_inside = |it: &Component| matches!(it, Component::Normal(_) | Component::CurDir);
+            assert!(parts.iter().all(is_inside), "{template} with {value:?} is {path}");
+            assert_eq!(path.matches('/').count(), template.matches('/').count(), "{path}");
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! `rocprof-sys-avail`
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use kymo_record::{Catalog, CounterDefinitions, Event};
+use regex::{Regex, RegexBuilder};
+
+use super::settings::{DEFINITIONS, Definition, PREFIX, Settings};
+use super::{components, config};
+use crate::files;
+use crate::flags::{self, Line};
+use crate::keys::{self, Keys};
+use crate::tool::Tool;
+use crate::words::{aligned, items, one_of, text_of};
+
+const OTHER_CATEGORIES: [&str; 3] = ["component", "CPU", "GPU"];
+
+struct Row {
+    name: String,
+    /// Of a setting, or else whether it is available.
+    value: String,
+    is_available: bool,
+    description: String,
+    category: &'static str,
+}
+
+impl Row {
+    fn new(name: &str, is_available: bool, description: &str, category: &'static str) -> Self {
+        let value = is_available.to_string();
+        Self { name: name.into(), value, is_available, description: description.into(), category }
+    }
+
+    fn of_setting(it: &Definition, settings: &Settings) -> Self {
+        let help = if it.has_effect { it.help.into() } else { format!("No effect. {}", it.help) };
+        let row = Self::new(&format!("{PREFIX}{}", it.name), it.has_effect, &help, it.category);
+        Self { value: settings.text(it.name).into(), ..row }
+    }
+}
+
+struct Filter {
+    rows: Vec<Regex>,
+    categories: Vec<Regex>,
+    only_available: bool,
+}
+
+fn categories() -> BTreeSet<&'static str> {
+    DEFINITIONS.iter().map(|it| it.category).chain(OTHER_CATEGORIES).collect()
+}
+
+impl Filter {
+    fn of(line: &Line) -> Result<Self> {
+        let compile = |text: &str| {
+            let regex =
+                RegexBuilder::new(text).case_insensitive(line.is_on("--ignore-case")).build();
+            regex.map_err(|_| anyhow!("{text:?} is not a regular expression"))
+        };
+        let free = line.rest.iter().map(|it| compile(&it.to_string_lossy()));
+        let known = Vec::from_iter(categories()).join(",");
+        let named = line.values("--categories").into_iter().map(|it| {
+            let name = it.rsplit("::").next().unwrap_or(it);
+            compile(&format!(
+                "^{}$",
+                one_of(name, &known).map_err(|it| anyhow!("--categories: {it}"))?
+            ))
+        });
+        Ok(Self {
+            rows: line
+                .values("--filter")
+                .into_iter()
+                .map(compile)
+                .chain(free)
+                .collect::<Result<_>>()?,
+            categories: line
+                .values("--category-filter")
+                .into_iter()
+                .map(compile)
+                .chain(named)
+                .collect::<Result<_>>()?,
+            only_available: line.is_on("--available"),
+        })
+    }
+
+    fn takes_category(&self, category: &str) -> bool {
+        self.categories.is_empty() || self.categories.iter().any(|it| it.is_match(category))
+    }
+
+    fn takes(&self, row: &Row) -> bool {
+        let matches = |it: &Regex| it.is_match(&row.name) || it.is_match(&row.description);
+        (self.rows.is_empty() || self.rows.iter().any(matches))
+            && self.takes_category(row.category)
+            && (row.is_available || !self.only_available)
+    }
+}
+
+pub fn main(tool: &Tool) -> Result<u8> {
+    let table = flags::table(include_str!("../../tables/avail.txt"));
+    let Some(line) = tool.read(table, "[REGEX...]")? else { return Ok(0) };
+    let mut keys = Keys::of(&[line.value("--tag").unwrap_or(tool.name).into()]);
+    let (mut settings, filter) = (Settings::new(tool), Filter::of(&line)?);
+    settings.complete(&mut keys)?;
+    let shows_idle = line.is_on("--advanced") || line.is_on("--all");
+    let chosen = DEFINITIONS.iter().filter(|it| it.has_effect || shows_idle);
+    let chosen = Vec::from_iter(chosen.filter(|it| filter.takes(&Row::of_setting(it, &settings))));
+    if line.has("--generate-config") {
+        return generate(&settings, &chosen, &line).map(|()| 0);
+    }
+    let text = if line.has("--list-categories") {
+        text_of(categories().into_iter().map(Into::into))
+    } else if line.has("--list-domains") {
+        text_of(items(Definition::of("ROCM_DOMAINS").kind).skip(1).map(Into::into))
+    } else if line.has("--list-keys") || line.is_on("--expand-keys") {
+        let row = |[key, meaning]: [&str; 2]| {
+            let value = line.is_on("--expand-keys").then(|| keys.input_path(key)).transpose()?;
+            Ok([key.to_owned(), meaning.into()].into_iter().chain(value).collect())
+        };
+        text_of(aligned(&keys::described().map(row).collect::<Result<Vec<_>>>()?, "  "))
+    } else {
+        tables(&line, &filter, chosen.iter().map(|it| Row::of_setting(it, &settings)).collect())?
+    };
+    match line.value("--output") {
+        Some(path) => files::write(path.as_ref(), text),
+        None => tool.kymo.print(&text),
+    }
+    .map(|()| 0)
+}
+
+fn generate(settings: &Settings, chosen: &[&Definition], line: &Line) -> Result<()> {
+    let name = line.value("--generate-config").unwrap_or("rocprof-sys-config");
+    let (stem, own) = name
+        .rsplit_once('.')
+        .filter(|it| ["cfg", "txt", "json", "xml"].contains(&it.1))
+        .unwrap_or((name, "cfg"));
+    let own_format = if own == "cfg" { "txt" } else { own };
+    let formats = Some(line.values("--config-format"))
+        .filter(|it| !it.is_empty())
+        .unwrap_or(vec![own_format]);
+    let path_of = |format: &str| {
+        let extension = match format {
+            "txt" if own != "txt" => "cfg",
+            _ => format,
+        };
+        PathBuf::from(format!("{stem}.{extension}"))
+    };
+    for path in formats.iter().map(|it| path_of(it)) {
+        ensure!(
+            line.is_on("--force") || !path.exists(),
+            "{path:?} already exists. Replace it with --force"
+        );
+    }
+    let is_explained = line.is_on("--description") || line.is_on("--all");
+    formats.iter().try_for_each(|format| {
+        files::write(&path_of(format), config::written(settings, chosen, format, is_explained))?;
+        settings.tool.say_written(&path_of(format));
+        Ok(())
+    })
+}
+
+fn component_rows() -> Vec<Row> {
+    let measured =
+        components::MEASURED.iter().map(|it| Row::new(it.name, true, it.description, "component"));
+    measured
+        .chain(
+            components::UNMEASURED
+                .map(|it| Row::new(it, false, "Kymo does not measure it", "component")),
+        )
+        .collect()
+}
+
+fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {
+    let cpu =
+        Event::listed().into_iter().map(|(name, it)| Row::new(&name, it, "For PAPI_EVENTS", "CPU"));
+    let mut rows = Vec::from_iter(cpu);
+    if filter.takes_category("GPU") {
+        let (catalog, derived) = (
+            Catalog::load(None, false),
+            CounterDefinitions::shipped().map_err(anyhow::Error::msg)?,
+        );
+        let (chip, has_gpu) = (catalog.architectures(), !catalog.chip.is_empty());
+        rows.extend(
+            derived.of_chip(&chip).map(|it| Row::new(&it.name, has_gpu, &it.description, "GPU")),
+        );
+        let own = catalog.kinds.iter().flat_map(|it| &it.counters);
+        rows.extend(own.map(|[name, _, description]| Row::new(name, true, description, "GPU")));
+    }
+    Ok(rows)
+}
+
+fn tables(line: &Line, filter: &Filter, settings: Vec<Row>) -> Result<String> {
+    let wants = |flag| line.is_on(flag) || line.is_on("--all");
+    let mut all = Vec::new();
+    if wants("--components") {
+        all.push((["COMPONENT", "AVAILABLE"], component_rows()));
+    }
+    if wants("--hw-counters") {
+        all.push((["HARDWARE COUNTER", "AVAILABLE"], counter_rows(filter)?));
+    }
+    if wants("--settings") || all.is_empty() {
+        all.push((["ENVIRONMENT VARIABLE", "VALUE"], settings));
+    }
+    let has_category =
+        line.is_on("--all") || line.has("--categories") && line.values("--categories").is_empty();
+    let columns = [true, !line.is_on("--brief"), wants("--description"), has_category];
+    let cells = |all: [&str; 4]| {
+        Vec::from_iter(all.into_iter().zip(columns).filter(|it| it.1).map(|it| it.0.to_owned()))
+    };
+    let mut tables = Vec::new();
+    for ([first, second], mut rows) in all {
+        rows.retain(|it| filter.takes(it));
+        if line.is_on("--alphabetical") {
+            rows.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        let heading = cells([first, second, "DESCRIPTION", "CATEGORY"]);
+        let body = rows.iter().map(|it| cells([&it.name, &it.value, &it.description, it.category]));
+        tables.extend(
+            (!rows.is_empty()).then(|| table(line, [heading].into_iter().chain(body).collect())),
+        );
+    }
+    ensure!(!tables.is_empty(), "nothing matches. Try a shorter pattern, or -i");
+    Ok(tables.join("\n"))
+}
+
+fn table(line: &Line, mut rows: Vec<Vec<String>>) -> String {
+    if line.is_on("--csv") || line.has("--csv-separator") {
+        let separator = line.value("--csv-separator").unwrap_or(",");
+        let cell = |it: &String| match it.contains(separator) || it.contains(['"', '\n']) {
+            true => format!("\"{}\"", it.replace('"', "\"\"")),
+            false => it.clone(),
+        };
+        return text_of(
+            rows.iter().map(|row| Vec::from_iter(row.iter().map(cell)).join(separator)),
+        );
+    }
+    rows.insert(1, vec!["---".into(); rows[0].len()]);
+    text_of(aligned(&rows, " | ").iter().map(|it| format!("| {it} |")))
+}

@@ -1,0 +1,61 @@
+//! The names of the files: `OUTPUT_PATH/[TIME/][PREFIX]NAME[-PID_OR_RANK].EXTENSION`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::settings::Settings;
+use crate::keys::{Keys, formatted};
+
+pub struct Folder {
+    /// With the time, and a final slash.
+    path: String,
+    prefix: String,
+    /// With its dash, or empty.
+    suffix: String,
+}
+
+impl Folder {
+    pub fn new(settings: &Settings, keys: &Keys) -> Result<Self> {
+        let time = settings.blame("TIME_FORMAT", formatted(&keys.started, &keys.time_format))?;
+        let expanded = |name| settings.blame(name, keys.path(settings.text(name)));
+        let mut path =
+            Some(expanded("OUTPUT_PATH")?).filter(|it| !it.is_empty()).unwrap_or(".".into());
+        path = path.trim_end_matches('/').to_owned() + "/";
+        if settings.is_on("TIME_OUTPUT") {
+            path += &format!("{time}/");
+        }
+        let own = keys.job.map_or(keys.pid, |it| it.rank);
+        let suffix = if settings.is_on("USE_PID") { format!("-{own}") } else { String::new() };
+        Ok(Self { path, prefix: expanded("OUTPUT_PREFIX")?, suffix })
+    }
+
+    /// That of this process.
+    pub fn file(&self, name: &str, extension: &str) -> PathBuf {
+        self.shared(&format!("{name}{}.{extension}", self.suffix))
+    }
+
+    /// That of all ranks.
+    pub fn shared(&self, name: &str) -> PathBuf {
+        [&self.path, &self.prefix, name].concat().into()
+    }
+
+    /// A prefix that ends in a dash belongs to the files' names, and any other to the folder's.
+    pub fn below(&self, folder: &str) -> Self {
+        let (path, prefix) = match self.prefix.ends_with('-') {
+            true => (format!("{}{folder}/", self.path), self.prefix.clone()),
+            false => (format!("{}{}{folder}/", self.path, self.prefix), String::new()),
+        };
+        Self { path, prefix, suffix: self.suffix.clone() }
+    }
+
+    pub fn trace(&self, settings: &Settings, keys: &Keys) -> Result<PathBuf> {
+        let name = settings.blame("PERFETTO_FILE", keys.path(settings.text("PERFETTO_FILE")))?;
+        let extension = Path::new(&name).extension().and_then(|it| it.to_str());
+        Ok(match extension {
+            _ if name.starts_with('/') => name.into(),
+            Some(it) => self.file(&name[..name.len() - it.len() - 1], it),
+            None => self.file(&name, "proto"),
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! The kinds of values that settings take.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kymo_record::{Event, Pattern};
+
+use super::{shown, windows};
+use crate::words::{self, boolean, items, one_of};
+
+/// Checks `text`, and gives each value one spelling. `kind` is as in the table of settings.
+pub fn normalise(kind: &str, text: &str) -> Result<String> {
+    let (kind, choices) = kind.split_once(' ').unwrap_or((kind, ""));
+    let each = |spell: &dyn Fn(&str) -> Result<String>| -> Result<String> {
+        Ok(items(text).map(spell).collect::<Result<Vec<_>>>()?.join(","))
+    };
+    let wrong = |form: &str| format!("write {form}, not {text:?}");
+    Ok(match kind {
+        "bool" => boolean(text).with_context(|| wrong("on or off"))?.to_string(),
+        "integer" => text.parse::<i64>().ok().with_context(|| wrong("a whole number"))?.to_string(),
+        "count" => {
+            text.parse::<u32>().ok().with_context(|| wrong("a whole number from 0"))?.to_string()
+        }
+        "number" => {
+            let number = text.parse::<f64>().ok().filter(|it| it.abs() <= words::MAX_SECONDS);
+            number.with_context(|| wrong("a number"))?.to_string()
+        }
+        "seconds" => words::seconds(text)?.to_string(),
+        "one" => one_of(text, choices)?.into(),
+        "some" => each(&|it| Ok(one_of(it, choices)?.into()))?,
+        "categories" => each(&|it| Ok(one_of(it, shown::CATEGORIES)?.into()))?,
+        "devices" if one_of(text, "all,none").is_ok() => text.to_lowercase(),
+        "ids" | "devices" => each(&|it| words::ids(it).map(|_| it.into()))?,
+        "clock" => windows::is_cpu_clock(text).map(|_| text.to_uppercase())?,
+        "periods" => each(&|it| windows::Period::read(it, 0.0).map(|_| it.to_lowercase()))?,
+        "events" => each(&|it| event(it).map(|_| it.into()))?,
+        "speedups" => speedups(text)?,
+        "patterns" => {
+            for it in patterns(text) {
+                it.parse::<Pattern>().map_err(|error| anyhow!("{it:?}: {error}"))?;
+            }
+            text.into()
+        }
+        "list" => each(&|it| Ok(it.into()))?,
+        "text" => text.into(),
+        _ => unreachable!("the table of settings has the kind {kind}"),
+    })
+}
+
+pub fn patterns(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\t', ';', '"', '\'']).map(str::trim).filter(|it| !it.is_empty())
+}
+
+pub enum Counted<'a> {
+    /// By Kymo's name.
+    Cpu(String),
+    /// Something about this interface.
+    Network(&'a str),
+}
+
+/// From PAPI's names, such as `PAPI_TOT_CYC`, `perf::PERF_COUNT_HW_CACHE_MISSES` and `net:::eth0:rx:byte`.
+pub fn event(name: &str) -> Result<Counted<'_>> {
+    if let Some(rest) = name.strip_prefix("net:::") {
+        return Ok(Counted::Network(rest.split(':').next().unwrap_or(rest)));
+    }
+    let plain = name.to_lowercase();
+    let own = plain.strip_prefix("perf::").map_or(name.into(), |it| {
+        let prefixes = ["perf_count_hw_", "perf_count_sw_"];
+        let it = prefixes.iter().find_map(|prefix| it.strip_prefix(prefix)).unwrap_or(it);
+        let short = [
+            ("page_faults_min", "minor-faults"),
+            ("page_faults_maj", "major-faults"),
+            ("ref_cpu_cycles", "ref-cycles"),
+        ];
+        short.iter().find(|pair| pair.0 == it).map_or(it.replace('_', "-"), |pair| pair.1.into())
+    });
+    Ok(Counted::Cpu(own.parse::<Event>().map_err(|error| anyhow!("{name:?}: {error}"))?.name))
+}
+
+/// Each percentage of `0,10,20-50` or `20-50:10`.
+fn speedups(text: &str) -> Result<String> {
+    let mut all = BTreeSet::new();
+    for item in items(text) {
+        let (range, step) = item.split_once(':').unwrap_or((item, "5"));
+        let (Ok(ranges), Ok(step @ 1..)) = (words::ids(range), step.parse::<usize>()) else {
+            bail!("write percentages such as 0,10,20-50, not {item:?}");
+        };
+        ensure!(ranges.iter().all(|it| *it.end() <= 100), "{item:?} is over 100 percent");
+        all.extend(ranges.into_iter().flat_map(|it| it.step_by(step)));
+    }
+    Ok(Vec::from_iter(all.iter().map(u32::to_string)).join(","))
+}

@@ -1,0 +1,23 @@
+//! The commands of rocprofiler-systems.
+
+pub mod attach;
+pub mod avail;
+pub mod causal;
+mod components;
+mod config;
+mod difference;
+mod folder;
+mod function_lists;
+pub mod instrument;
+mod kinds;
+mod metadata;
+mod outputs;
+mod presets;
+pub mod python;
+mod recording;
+pub mod run;
+mod sampling;
+mod settings;
+mod shown;
+mod windows;
+mod xml;

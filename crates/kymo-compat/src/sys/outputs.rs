@@ -1,0 +1,215 @@
+//! Exports a run into the output folder.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kymo_formats::{Format, Profile, Shape, Sieve};
+use kymo_store::{Purpose, Run};
+use serde_json::json;
+
+use super::difference::Earlier;
+use super::folder::Folder;
+use super::recording::Recording;
+use super::settings::Settings;
+use super::{components, metadata, sampling, shown};
+use crate::files;
+
+const TIME_UNITS: [(&str, u64); 6] = [
+    ("nsec", 1),
+    ("usec", 1_000),
+    ("msec", 1_000_000),
+    ("sec", 1_000_000_000),
+    ("min", 60_000_000_000),
+    ("hr", 3_600_000_000_000),
+];
+const MEMORY_UNITS: [(&str, u64); 9] = [
+    ("B", 1),
+    ("KB", 1_000),
+    ("MB", 1_000_000),
+    ("GB", 1_000_000_000),
+    ("TB", 1_000_000_000_000),
+    ("KiB", 1 << 10),
+    ("MiB", 1 << 20),
+    ("GiB", 1 << 30),
+    ("TiB", 1 << 40),
+];
+/// More would show only noise.
+const MAX_DECIMALS: usize = 20;
+
+/// A file, as `metadata.json` lists it.
+pub struct Written {
+    pub kind: &'static str,
+    pub key: String,
+    pub path: PathBuf,
+}
+
+pub struct Outputs<'a> {
+    recording: &'a Recording<'a>,
+    settings: &'a Settings<'a>,
+    folder: &'a Folder,
+    trace: PathBuf,
+    earlier: Option<Earlier>,
+}
+
+fn shape(settings: &Settings) -> Shape {
+    let (usual, number) = (Shape::default(), |name| settings.number(name) as usize);
+    let unit = |all: &[(&'static str, u64)], name| {
+        all.iter().copied().find(|it| it.0.starts_with(settings.text(name)))
+    };
+    Shape {
+        is_flat: settings.is_on("FLAT_PROFILE"),
+        merges_threads: settings.is_on("COLLAPSE_THREADS"),
+        merges_processes: settings.is_on("COLLAPSE_PROCESSES"),
+        max_depth: number("MAX_DEPTH"),
+        max_label: number("MAX_WIDTH"),
+        decimals: number("TIMING_PRECISION").min(MAX_DECIMALS),
+        time_unit: unit(&TIME_UNITS, "TIMING_UNITS").unwrap_or(usual.time_unit),
+        memory_unit: unit(&MEMORY_UNITS, "MEMORY_UNITS").unwrap_or(usual.memory_unit),
+        has_rows: settings.is_on("JSON_OUTPUT"),
+        has_tree: settings.is_on("TREE_OUTPUT"),
+    }
+}
+
+impl<'a> Outputs<'a> {
+    /// Finds what is wrong with the settings before the program runs.
+    pub fn plan(recording: &'a Recording<'a>, folder: &'a Folder) -> Result<Self> {
+        let Recording { settings, keys, .. } = recording;
+        let (trace, earlier) = (folder.trace(settings, keys)?, Earlier::find(settings, keys)?);
+        Ok(Self { recording, settings, folder, trace, earlier })
+    }
+
+    pub fn write(&self, mut run: Run) -> Result<()> {
+        let (settings, folder, mut written) = (self.settings, self.folder, Vec::new());
+        let sieve = shown::sieve(settings, &mut run, self.recording.keeps_parameters);
+        let is_covered = !run.points.is_empty();
+        if settings.text("MODE") == "coverage" && !is_covered {
+            settings.tool.warn(
+                "nothing was counted. Select functions with rocprof-sys-instrument -M coverage",
+            );
+        }
+        for (is_wanted, format, kind, key, path) in [
+            (settings.is_on("TRACE"), Format::Perfetto, "protobuf", "perfetto", self.trace.clone()),
+            (
+                settings.is_on("USE_ROCPD"),
+                Format::Rocpd,
+                "rocpd",
+                "rocpd",
+                folder.file("rocpd", "db"),
+            ),
+            (is_covered, Format::Coverage, "json", "coverage", folder.file("coverage", "json")),
+            (is_covered, Format::CoverageText, "text", "coverage", folder.file("coverage", "txt")),
+        ] {
+            if is_wanted {
+                files::export(&run, &sieve, format, &path)?;
+                written.push(Written { kind, key: key.into(), path });
+            }
+        }
+        if settings.is_on("PROFILE") {
+            self.write_profiles(&run, &sieve, &mut written)?;
+        }
+
+        let names = run.names.iter().zip(&sieve.hidden_names);
+        let regions = names.filter(|(it, is_hidden)| it.category.is_region() && !**is_hidden);
+        let functions =
+            BTreeMap::from_iter(regions.map(|(it, _)| (&it.text, [Profile::hash(&it.text)])));
+        let metadata = metadata::document(settings, &self.recording.keys, &run, &written);
+        for (name, contents) in [("functions", json!(functions)), ("metadata", metadata)] {
+            let (path, document) =
+                (folder.file(name, "json"), json!({"rocprofiler-systems": {name: contents}}));
+            files::write(&path, format!("{document:#}\n"))?;
+            written.push(Written { kind: "json", key: name.into(), path });
+        }
+        written.iter().for_each(|it| self.announce(&it.path));
+        Ok(())
+    }
+
+    fn announce(&self, path: &Path) {
+        if self.settings.verbosity() >= 0 {
+            self.settings.tool.say_written(path);
+        }
+    }
+
+    /// Writes one trace of all the ranks in `run`.
+    pub fn merge(&self, run: &Path) -> Result<()> {
+        if self.settings.is_on("TRACE") {
+            let (mut run, path) =
+                (Run::open_for(&[run], Purpose::Timeline)?, self.folder.shared("merged.proto"));
+            let sieve = shown::sieve(self.settings, &mut run, self.recording.keeps_parameters);
+            files::export(&run, &sieve, Format::Perfetto, &path)?;
+            self.announce(&path);
+        }
+        Ok(())
+    }
+
+    fn write_profiles(&self, run: &Run, sieve: &Sieve, written: &mut Vec<Written>) -> Result<()> {
+        let (settings, wanted) = (self.settings, components::metrics(self.settings));
+        // The differences are made from the rows.
+        let shape = Shape {
+            has_rows: self.earlier.is_some() || shape(settings).has_rows,
+            ..shape(settings)
+        };
+        let mut profiles = vec![Profile::of_regions(run, sieve, shape)?];
+        if settings.is_on("USE_SAMPLING") {
+            profiles.extend(Profile::of_samples(run, sieve, shape)?);
+        }
+        let counts_calls = wanted.iter().any(|it| it == "trip_count");
+        for (index, profile) in profiles.iter().enumerate() {
+            let is_wanted = |name: &&str| match *name {
+                _ if index == 0 => wanted.iter().any(|it| it == name),
+                "trip_count" => !counts_calls,
+                "sampling_cpu_clock" => sampling::has_cpu_clock(settings),
+                "sampling_wall_clock" => run.sampling.is_clock || sieve.has_states,
+                _ => true,
+            };
+            let mut names = profile.metric_names().into_iter().filter(is_wanted);
+            names.try_for_each(|name| self.write_profile(profile, name, written))?;
+        }
+        Ok(())
+    }
+
+    fn write_profile(
+        &self,
+        profile: &Profile,
+        metric: &str,
+        written: &mut Vec<Written>,
+    ) -> Result<()> {
+        let (settings, name) = (self.settings, metric.replace('/', "_"));
+        let mut place = |kind, name: &str, extension| {
+            let path = self.folder.file(name, extension);
+            written.push(Written { kind, key: name.into(), path: path.clone() });
+            path
+        };
+        if settings.is_on("COUT_OUTPUT") {
+            let mut table = Vec::new();
+            profile.write_text(Some(metric), &mut table)?;
+            settings.tool.kymo.print(&String::from_utf8_lossy(&table))?;
+        }
+        if !settings.is_on("FILE_OUTPUT") {
+            return Ok(());
+        }
+        // Before the files, which may replace the earlier ones.
+        if let Some(earlier) = &self.earlier {
+            let mut own = Vec::new();
+            profile.write_json(Some(metric), &mut own)?;
+            match earlier.difference(&name, metric, &own) {
+                Ok([json, text]) => {
+                    files::write(&place("json", &format!("{name}.diff"), "json"), json)?;
+                    files::write(&place("text", &format!("{name}.diff"), "txt"), text)?;
+                }
+                Err(error) => settings.tool.warn(format_args!("{name} is not compared: {error}")),
+            }
+        }
+        if settings.is_on("JSON_OUTPUT") || settings.is_on("TREE_OUTPUT") {
+            files::write_with(&place("json", &name, "json"), |out| {
+                profile.write_json(Some(metric), out)
+            })?;
+        }
+        if settings.is_on("TEXT_OUTPUT") {
+            files::write_with(&place("text", &name, "txt"), |out| {
+                profile.write_text(Some(metric), out)
+            })?;
+        }
+        Ok(())
+    }
+}

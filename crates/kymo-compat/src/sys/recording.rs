@@ -1,0 +1,185 @@
+//! Records as the settings say, and writes the files.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use kymo_record::{Options, Outcome, Output};
+
+use super::folder::Folder;
+use super::outputs::Outputs;
+use super::settings::Settings;
+use super::{causal, components, sampling, shown, windows};
+use crate::keys::Keys;
+use crate::tool::become_command;
+
+/// The most readings of the counters in a second.
+const MAX_COUNTER_RATE: f64 = 1000.0;
+/// Each item of a setting that Kymo has no source for.
+const UNRECORDED: [(&str, &str); 3] = [
+    ("ROCM_DOMAINS", "hipfile_api"),
+    ("ROCM_DOMAINS", "rocshmem_api"),
+    ("AMD_SMI_METRICS", "sdma_usage"),
+];
+
+pub struct Recording<'a> {
+    /// They are complete.
+    pub settings: Settings<'a>,
+    pub keys: Keys,
+    /// Kymo's flags that choose functions.
+    pub selection: Vec<String>,
+    /// Whether the names of regions have them.
+    pub keeps_parameters: bool,
+}
+
+impl<'a> Recording<'a> {
+    pub fn new(mut settings: Settings<'a>, mut keys: Keys) -> Result<Self> {
+        settings.complete(&mut keys)?;
+        Ok(Self { settings, keys, selection: Vec::new(), keeps_parameters: false })
+    }
+
+    /// Returns the exit status.
+    pub fn launch(&self, command: &[OsString]) -> Result<u8> {
+        if !self.settings.is_on("ENABLED") {
+            return become_command(command);
+        } else if self.settings.text("MODE") == "causal" {
+            return causal::run_once(&self.settings, &self.keys, command);
+        }
+        let record = |options: &_| Ok(kymo_record::record(options, &command[0], &command[1..])?);
+        let outcome = self.record(&[self.flags()?, self.runtime_flags()].concat(), record)?;
+        Ok(self.settings.tool.kymo.status_of(&outcome))
+    }
+
+    /// `on_start` is called once a SIGINT only ends the recording.
+    pub fn attach(&self, on_start: impl FnOnce()) -> Result<()> {
+        let (pid, kymo) = (self.keys.pid, self.settings.tool.kymo);
+        let announce = |it: &kymo_store::Process| {
+            kymo.say(&format!("attached to {pid} ({})", it.name));
+            on_start();
+        };
+        self.record(&self.flags()?, |it| Ok(kymo_record::attach(it, pid, announce)?)).map(drop)
+    }
+
+    fn record(
+        &self,
+        flags: &[String],
+        record: impl FnOnce(&Options) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        let Self { settings, keys, .. } = self;
+        let (tool, folder) = (settings.tool, Folder::new(settings, keys)?);
+        let outputs = Outputs::plan(self, &folder)?;
+        let path = self.run_path(&folder);
+        let mut options = tool.kymo.options(flags)?;
+        (options.output, options.force) = (Output::Named(path.clone()), true);
+        // Kymo's `--region-metrics` would trace every function.
+        options.selection = options.selection.filter(|_| !self.selection.is_empty());
+        let rate = settings.number("PROCESS_SAMPLING_FREQ").min(MAX_COUNTER_RATE);
+        options.counter_period =
+            (rate > 0.0).then(|| Duration::from_secs_f64(rate.recip().min(3600.0)));
+        if settings.verbosity() >= 1 {
+            tool.say_translation("run", flags);
+        }
+
+        let outcome = tool.in_folder_of(&path, || record(&options))?;
+        let run = tool.open(&outcome, &options)?;
+        let is_whole = run.is_complete() && run.totals.lost_events == 0;
+        let mut speaks = options.job.is_none();
+        outputs.write(run)?;
+        if let Some(job) = options.job
+            && outcome
+                .destination
+                .is_last_of((job.id, job.rank), job.size.unwrap_or(u32::MAX) as usize)
+        {
+            outputs.merge(outcome.destination.run())?;
+            speaks = true;
+        }
+        if speaks && settings.verbosity() >= 1 {
+            tool.kymo.summarise(&outcome);
+        } else if speaks && settings.verbosity() == 0 {
+            let run = tool.kymo.quoted(&outcome.destination.run().to_string_lossy());
+            tool.kymo.say(&format!("for what to fix: kymo report {run}"));
+        }
+        ensure!(
+            is_whole || !settings.is_on("CI"),
+            "{}: the run lacks events",
+            settings.place("CI")
+        );
+        Ok(outcome)
+    }
+
+    /// The ranks of a job share one.
+    fn run_path(&self, folder: &Folder) -> PathBuf {
+        if self.keys.job.is_some() { folder.shared("run.kymo") } else { folder.file("run", "kymo") }
+    }
+
+    /// Those that `kymo attach` takes too.
+    fn flags(&self) -> Result<Vec<String>> {
+        let settings = &self.settings;
+        let (timing, mut flags) = (windows::flags(settings)?, sampling::flags(settings)?);
+        let is_sampled_longer = settings.number("SAMPLING_DURATION")
+            != settings.number("TRACE_DURATION")
+            || sampling::delay(settings) < settings.number("TRACE_DELAY")
+            || !settings.text("TRACE_PERIODS").is_empty();
+        if !timing.is_empty()
+            && settings.is_on("USE_SAMPLING")
+            && is_sampled_longer
+            && settings.is_set("USE_SAMPLING")
+        {
+            settings.tool.notice("samples are taken only inside the trace's windows");
+        }
+        flags.extend(
+            timing.into_iter().chain(self.selection.clone()).chain(components::flags(settings)),
+        );
+        flags.extend(
+            components::cpu_events(settings).iter().map(|it| format!("--cpu-counters={it}")),
+        );
+        if settings.text("PERFETTO_FILL_POLICY") == "ring_buffer" {
+            settings.notice(
+                "PERFETTO_FILL_POLICY",
+                "the trace is kept whole. `kymo run --last` keeps only its end",
+            );
+        } else if settings.is_set("PERFETTO_BUFFER_SIZE_KB") && settings.is_on("TRACE") {
+            flags.push(format!(
+                "--max-size={}K",
+                settings.number("PERFETTO_BUFFER_SIZE_KB").max(1.0)
+            ));
+        }
+        if !["all", "none"].contains(&settings.text("SAMPLING_CPUS")) {
+            settings.notice(
+                "SAMPLING_CPUS",
+                "the frequency is the mean of all CPUs that the program may use",
+            );
+        }
+        for (name, item) in UNRECORDED.into_iter().filter(|it| settings.lists(it.0, it.1)) {
+            settings.notice(name, &format!("Kymo does not record {item}"));
+        }
+        Ok(flags)
+    }
+
+    /// Those for what is hooked when a program starts.
+    fn runtime_flags(&self) -> Vec<String> {
+        let settings = &self.settings;
+        let all_calls = ["hip_api", "hip_runtime_api", "hip_compiler_api"];
+        let has_hsa = settings
+            .list("ROCM_DOMAINS")
+            .any(|it| it.starts_with("hsa_") && settings.traces_domain(&[it]));
+        let wishes = [
+            (
+                "--locks",
+                shown::LOCKS.iter().any(|it| settings.is_on(it.1) && settings.is_set(it.1)),
+            ),
+            ("--kokkos", settings.is_on("USE_KOKKOSP")),
+            ("--gpu-api=all", has_hsa || settings.traces_domain(&all_calls)),
+        ];
+        let mut flags = Vec::from_iter(wishes.iter().filter(|it| it.1).map(|it| it.0.to_owned()));
+        for event in settings.list("ROCM_EVENTS").filter(|_| settings.is_on("USE_ROCM")) {
+            let (name, device) = event.split_once(':').unwrap_or((event, ""));
+            if !device.is_empty() {
+                settings.notice("ROCM_EVENTS", "each counter is read on every GPU");
+            }
+            flags.push(format!("--gpu-counters={name}"));
+        }
+        flags
+    }
+}

@@ -1,0 +1,189 @@
+//! What the files show of a run. Kymo records all that is cheap, and the settings choose among it.
+
+use kymo_formats::Sieve;
+use kymo_store::{Category, Counter, FrameKind, Name, Run, Window};
+
+use super::kinds::{self, Counted};
+use super::settings::Settings;
+use super::{sampling, windows};
+use crate::words::{self, without_parameters};
+
+/// The values of `ENABLE_CATEGORIES` and `DISABLE_CATEGORIES`.
+pub const CATEGORIES: &str = "host user python pthread mpi ompt kokkos numa vaapi rccl ucx shmem pytorch \
+    timer_sampling overflow_sampling sampling rocm rocm_hip_api rocm_hsa_api rocm_marker_api rocm_rccl_api \
+    rocm_rocdecode_api rocm_rocjpeg_api rocm_kernel_dispatch rocm_memory_copy rocm_memory_allocation \
+    rocm_hip_stream rocm_scratch_memory rocm_page_migration rocm_counter_collection amd_smi device_busy_gfx \
+    device_busy_umc device_busy_mm device_temp device_power device_memory_usage device_vcn_activity \
+    device_jpeg_activity process_sampling process_page_fault process_virtual_memory process_memory_hwm \
+    process_context_switch process_user_cpu_time process_kernel_cpu_time thread_wall_time thread_cpu_time \
+    thread_page_fault thread_peak_memory thread_context_switch thread_hardware_counter cpu_frequency \
+    comm_data kernel_hardware_counter causal";
+/// The start of a device's counter after `device_`, and its item in `AMD_SMI_METRICS`.
+const DEVICE_METRICS: [(&str, &str); 10] = [
+    ("busy", "busy"),
+    ("temp", "temp"),
+    ("power", "power"),
+    ("memory_usage", "mem_usage"),
+    ("vcn_activity", "vcn_activity"),
+    ("jpeg_activity", "jpeg_activity"),
+    ("xgmi", "xgmi"),
+    ("pcie", "pcie"),
+    ("clock_gfx", "gfx_clock"),
+    ("clock_memory", "mem_clock"),
+];
+/// Each start of a function's name after `pthread_`, and its setting.
+pub const LOCKS: [(&str, &str); 4] = [
+    ("mutex", "TRACE_THREAD_LOCKS"),
+    ("rwlock", "TRACE_THREAD_RW_LOCKS"),
+    ("spin", "TRACE_THREAD_SPIN_LOCKS"),
+    ("barrier", "TRACE_THREAD_BARRIERS"),
+];
+
+/// The items of `ROCM_DOMAINS` that each ask for a name, and AMD's category for it.
+fn gpu_domains(Name { category, text }: &Name) -> Option<(&'static [&'static str], &'static str)> {
+    use Category::*;
+    Some(match category {
+        HipApi if text.starts_with("__hip") => (&["hip_api", "hip_compiler_api"], "rocm_hip_api"),
+        HipApi | CudaApi => (&["hip_api", "hip_runtime_api"], "rocm_hip_api"),
+        HsaApi => match crate::v3::hsa_part(text) {
+            "amd" => (&["hsa_api", "hsa_amd_ext_api"], "rocm_hsa_api"),
+            "image" => (&["hsa_api", "hsa_image_ext_api"], "rocm_hsa_api"),
+            "finalizer" => (&["hsa_api", "hsa_finalize_ext_api"], "rocm_hsa_api"),
+            _ => (&["hsa_api", "hsa_core_api"], "rocm_hsa_api"),
+        },
+        Roctx | Nvtx => (&["marker_api", "roctx"], "rocm_marker_api"),
+        RocmKernelDispatch | CudaKernelDispatch => (&["kernel_dispatch"], "rocm_kernel_dispatch"),
+        RocmMemoryCopy | CudaMemoryCopy => (&["memory_copy"], "rocm_memory_copy"),
+        RocmMemoryAllocation | CudaMemoryAllocation => {
+            (&["memory_allocation"], "rocm_memory_allocation")
+        }
+        RocmScratchMemory => (&["scratch_memory"], "rocm_scratch_memory"),
+        CudaPageMigration => (&["page_migration", "kfd_events"], "rocm_page_migration"),
+        Rccl | Nccl => (&["rccl_api"], "rocm_rccl_api"),
+        RocDecode => (&["rocdecode_api"], "rocm_rocdecode_api"),
+        RocJpeg => (&["rocjpeg_api"], "rocm_rocjpeg_api"),
+        VaApi => (&["rocdecode_api", "rocjpeg_api"], "vaapi"),
+        _ => return None,
+    })
+}
+
+impl Settings<'_> {
+    /// Something may count for several categories.
+    fn shows_category(&self, categories: &[&str]) -> bool {
+        let names = |setting| categories.iter().any(|it| self.lists(setting, it));
+        !names("DISABLE_CATEGORIES")
+            && (names("ENABLE_CATEGORIES") || self.text("ENABLE_CATEGORIES").is_empty())
+    }
+
+    pub fn traces_domain(&self, domains: &[&str]) -> bool {
+        self.is_on("USE_ROCM") && domains.iter().any(|it| self.lists("ROCM_DOMAINS", it))
+    }
+
+    fn shows_name(&self, name: &Name) -> bool {
+        if let Some((domains, category)) = gpu_domains(name) {
+            let is_collective = Category::COLLECTIVES.contains(&name.category);
+            let is_wanted = self.traces_domain(domains)
+                || is_collective && self.is_on("USE_RCCLP")
+                || Category::KERNELS.contains(&name.category)
+                    && !self.text("ROCM_EVENTS").is_empty();
+            let group = if is_collective { "rccl" } else { "rocm" };
+            return is_wanted && self.shows_category(&[category, "rocm", group]);
+        }
+        let switch = match name.category {
+            Category::Mpi => Some("USE_MPIP"),
+            Category::OpenMp => Some("USE_OMPT"),
+            Category::Kokkos => Some("USE_KOKKOSP"),
+            Category::Ucx => Some("USE_UCX"),
+            Category::Shmem => Some("USE_SHMEM"),
+            Category::Pthread if name.text.contains("join") => Some("TRACE_THREAD_JOIN"),
+            Category::Pthread if name.text.starts_with("pthread_cond") => {
+                Some("TRACE_THREAD_LOCKS")
+            }
+            Category::Pthread => {
+                let rest = name.text.trim_start_matches("pthread_");
+                LOCKS.iter().find(|it| rest.starts_with(it.0)).map(|it| it.1)
+            }
+            _ => None,
+        };
+        switch.is_none_or(|it| self.is_on(it)) && self.shows_category(&[name.category.as_str()])
+    }
+
+    fn shows_device_metric(&self, name: &str) -> bool {
+        let item = DEVICE_METRICS.iter().find(|it| name.starts_with(it.0)).map_or("all", |it| it.1);
+        self.is_on("USE_AMD_SMI")
+            && ["all", item].iter().any(|it| self.lists("AMD_SMI_METRICS", it))
+    }
+
+    fn shows_interface(&self, interface: &str) -> bool {
+        let names =
+            |event| matches!(kinds::event(event), Ok(Counted::Network(it)) if it == interface);
+        self.text("NETWORK_INTERFACE") == interface || self.list("PAPI_EVENTS").any(names)
+    }
+
+    fn shows_counter(&self, Counter { name, category, .. }: &Counter) -> bool {
+        let (is_polled, mut words) = (self.is_on("USE_PROCESS_SAMPLING"), name.split(' '));
+        let (is_wanted, group) = match words.next().unwrap_or_default() {
+            _ if category == "thread_hardware_counter" => (true, "sampling"),
+            "gpu_memory_in_use" => (self.traces_domain(&["memory_allocation"]), "rocm"),
+            "network" => {
+                (words.next().is_some_and(|it| self.shows_interface(it)), "process_sampling")
+            }
+            "rdma" => return false,
+            name if name.starts_with("device_") => {
+                (is_polled && self.shows_device_metric(&name["device_".len()..]), "amd_smi")
+            }
+            name => {
+                let has_cpus = name != "cpu_frequency" || self.text("SAMPLING_CPUS") != "none";
+                (is_polled && self.is_on("CPU_FREQ_ENABLED") && has_cpus, "process_sampling")
+            }
+        };
+        let own =
+            words::items(CATEGORIES).find(|it| name.starts_with(it) && it.starts_with("device_"));
+        is_wanted && self.shows_category(&[own.unwrap_or(category), group])
+    }
+
+    fn shows_device(&self, id: u32) -> bool {
+        let chosen = self.text("SAMPLING_GPUS");
+        chosen == "all" || words::ids(chosen).is_ok_and(|all| all.iter().any(|it| it.contains(&id)))
+    }
+}
+
+/// Counted from the start of the program. A duration of zero has no end.
+fn window(run: &Run, delay: f64, duration: f64) -> Window {
+    let start = run.processes.iter().map(|it| it.start).min().unwrap_or(0);
+    let nanoseconds = |seconds| (windows::polled(seconds) * 1e9) as u64;
+    let from = start + nanoseconds(delay);
+    Window { from, to: if duration > 0.0 { from + nanoseconds(duration) } else { u64::MAX } }
+}
+
+/// Also gives the run's names and stacks the form that they have in AMD's files.
+pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Sieve {
+    for name in run.names.iter_mut().filter(|it| it.category == Category::Host && !keeps_parameters)
+    {
+        name.text = without_parameters(&name.text);
+    }
+    if !settings.is_on("SAMPLING_INCLUDE_INLINES") {
+        let is_own = |kind| kind != FrameKind::Inlined;
+        let locations =
+            run.stacks.locations.iter_mut().filter(|it| it.frames.iter().any(|it| is_own(it.kind)));
+        locations.for_each(|it| it.frames.retain(|it| is_own(it.kind)));
+    }
+    let sampled = settings.number("SAMPLING_DURATION");
+    let polled = Some(settings.number("PROCESS_SAMPLING_DURATION")).filter(|it| *it >= 0.0);
+    let samples = match settings.shows_category(&[run.sampling.category(), "sampling"]) {
+        true => window(run, sampling::delay(settings), sampled),
+        false => Window { from: 0, to: 0 },
+    };
+    Sieve {
+        hidden_names: run.names.iter().map(|it| !settings.shows_name(it)).collect(),
+        hidden_counters: run.counters.iter().map(|it| !settings.shows_counter(it)).collect(),
+        hidden_devices: (0..run.devices.len() as u32)
+            .map(|id| !settings.shows_device(id))
+            .collect(),
+        samples,
+        readings: window(run, settings.number("PROCESS_SAMPLING_DELAY"), polled.unwrap_or(sampled)),
+        has_states: settings.is_on("USE_SAMPLING") && settings.is_on("SAMPLING_REALTIME"),
+        has_annotations: settings.is_on("PERFETTO_ANNOTATIONS"),
+        ..Sieve::default()
+    }
+}

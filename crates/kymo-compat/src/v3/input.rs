@@ -1,0 +1,168 @@
+//! Input files. Each job in one is a run of the program, with further flags.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+use yaml_rust2::{Yaml, YamlLoader};
+
+use super::Job;
+use crate::files::{Text, with_plain_keys, words_of};
+use crate::flags::{Given, Line};
+use crate::tool::Tool;
+use crate::words::{items, nearest, one_of};
+
+/// The lines of older tools that a text file may have.
+const IDLE_KEYS: [&str; 3] = ["gpu", "range", "kernel"];
+const GROUPS: &str = "pmc_groups";
+const NOT_KEYS: [&str; 4] = ["--input", "--help", "--version", "--list-avail"];
+
+/// There is at least one.
+pub fn jobs(tool: &Tool, line: &Line) -> Result<Vec<Job>> {
+    let Some(path) = line.value("--input") else {
+        return Ok(vec![Job { line: line.clone(), folder: String::new() }]);
+    };
+    let extension = one_of(path.rsplit('.').next().unwrap_or_default(), "txt,yaml,yml,json")
+        .map_err(|_| {
+            anyhow!("--input: the name {path:?} must end in .txt, .yaml, .yml or .json")
+        })?;
+    let file = Text::read(path)?;
+    let (stem, all) = match extension {
+        "txt" => ("pmc", of_text(tool, line, &file)?),
+        "json" => ("pass", of_document(tool, line, &file, &file.json()?)?),
+        _ => ("pass", of_document(tool, line, &file, &yaml(&file)?)?),
+    };
+    let form = if extension == "txt" {
+        "a line such as \"pmc: SQ_WAVES\""
+    } else {
+        "a list under \"jobs\""
+    };
+    ensure!(!all.is_empty(), "{path}:1: there is no job. Write {form}");
+    let is_lone = all.len() == 1 && all[0].iter().all(|it| it.flag.name() != "--pmc");
+    let job = |(number, given): (usize, Vec<Given>)| {
+        let folder = if is_lone { String::new() } else { format!("{stem}_{number}") };
+        Ok(Job { line: joined(tool, line, given)?, folder })
+    };
+    (1..).zip(all).map(job).collect()
+}
+
+fn joined(tool: &Tool, line: &Line, given: Vec<Given>) -> Result<Line> {
+    let (mut all, mut added) = (line.clone(), Line { given: Vec::new(), ..line.clone() });
+    for it in given {
+        let name = it.flag.name();
+        let words = |values: Vec<&str>| {
+            Vec::from_iter(values.into_iter().flat_map(items).map(String::from))
+        };
+        if !line.has(name) {
+            added.given.push(it);
+        } else if words(line.values(name)) != words(it.values.iter().map(|it| &**it).collect()) {
+            bail!("{} differs from {name} on the command line. Keep one", it.place);
+        }
+    }
+    tool.notice_idle_flags(&added);
+    all.given.extend(added.given);
+    Ok(all)
+}
+
+fn counters(line: &Line, names: &[String], place: &str) -> Result<Given> {
+    line.flag("--pmc").expect("it is in the table").with(names, place)
+}
+
+fn of_text(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Vec<Given>>> {
+    let mut jobs = Vec::new();
+    for (place, text) in file.lines() {
+        let text = text.split('#').next().unwrap_or(text);
+        let (key, rest) = text.split_once(':').unwrap_or((text, ""));
+        match &*key.trim().to_lowercase() {
+            "pmc" => {
+                let names = Vec::from_iter(items(rest).map(String::from));
+                jobs.push(vec![counters(line, &names, &format!("{place}: pmc"))?]);
+            }
+            key if IDLE_KEYS.contains(&key) && rest.trim().is_empty() => {}
+            key if IDLE_KEYS.contains(&key) => tool.notice(format_args!(
+                "{place}: {key} has no effect. Use --kernel-include-regex and --kernel-iteration-range"
+            )),
+            _ => tool.notice(format_args!("{place}: this line has no effect. A job's begins with pmc:")),
+        }
+    }
+    Ok(jobs)
+}
+
+fn yaml(file: &Text) -> Result<Value> {
+    fn plain(value: Yaml) -> Value {
+        match value {
+            Yaml::Hash(all) => all
+                .into_iter()
+                .map(|(key, it)| (words_of(&plain(key)).concat(), plain(it)))
+                .collect(),
+            Yaml::Array(all) => all.into_iter().map(plain).collect(),
+            Yaml::String(text) | Yaml::Real(text) => text.into(),
+            Yaml::Integer(number) => number.into(),
+            Yaml::Boolean(is_on) => is_on.into(),
+            _ => Value::Null,
+        }
+    }
+    // YAML has no tabs in its indentation, though editors put them there.
+    let documents =
+        YamlLoader::load_from_str(&file.text.replace('\t', "    ")).map_err(|error| {
+            anyhow!("{}:{}: this is not YAML: {}", file.path, error.marker().line(), error.info())
+        })?;
+    ensure!(
+        documents.len() <= 1,
+        "{}:1: it has several documents. Put all jobs into one",
+        file.path
+    );
+    Ok(with_plain_keys(documents.into_iter().next().map_or(Value::Null, plain)))
+}
+
+fn of_document(tool: &Tool, line: &Line, file: &Text, document: &Value) -> Result<Vec<Vec<Given>>> {
+    let mut tops = document.as_object().into_iter().flat_map(|it| it.keys());
+    if let Some(key) = tops.find(|it| *it != "jobs" && *it != "$schema") {
+        bail!("{}: there is no key {key:?} here. The nearest is jobs", file.place_of(&[key]));
+    }
+    let (entries, mut jobs) = (document["jobs"].as_array().map_or(&[][..], |it| it), Vec::new());
+    for (index, entry) in entries.iter().enumerate() {
+        let place_of = |key: &str| {
+            let earlier = entries[..index].iter().filter(|it| it.get(key).is_some());
+            let keys = Vec::from_iter(["jobs", key].into_iter().chain(earlier.map(|_| key)));
+            format!("{}: {key}", file.place_of(&keys))
+        };
+        let pairs = entry.as_object().with_context(|| {
+            format!(
+                "{}: job {} is not a list of keys and values",
+                file.place_of(&["jobs"]),
+                index + 1
+            )
+        })?;
+        let options = pairs.iter().filter(|it| it.0 != GROUPS);
+        let options =
+            options.filter_map(|(key, value)| option(line, key, value, &place_of(key)).transpose());
+        let given = options.collect::<Result<Vec<_>>>()?;
+        let Some(groups) = entry.get(GROUPS).filter(|it| !it.is_null()) else {
+            jobs.push(given);
+            continue;
+        };
+        let place = place_of(GROUPS);
+        ensure!(entry["pmc"].is_null(), "{place} cannot be used with pmc. Keep one");
+        let groups = groups.as_array().filter(|it| !it.is_empty());
+        tool.notice(format_args!("{place}: each group gets a run of its own"));
+        for group in
+            groups.with_context(|| format!("{place}: write a list of lists of counters"))?
+        {
+            jobs.push([&given[..], &[counters(line, &words_of(group), &place)?]].concat());
+        }
+    }
+    Ok(jobs)
+}
+
+fn option(line: &Line, key: &str, value: &Value, place: &str) -> Result<Option<Given>> {
+    let name = format!("--{}", key.replace('_', "-"));
+    let flag = line.flag(&name).filter(|_| !NOT_KEYS.contains(&&*name)).with_context(|| {
+        let names = line.flags.iter().flat_map(|it| &it.names).map(|it| &**it);
+        let known = names.filter(|it| it.starts_with("--") && !NOT_KEYS.contains(it));
+        let near = nearest(&name, known.chain(["--pmc-groups"]))[2..].replace('-', "_");
+        format!("{place} is no key of a job. The nearest is {near}")
+    })?;
+    ensure!(!value.is_object(), "{place} takes {}", flag.takes);
+    let words = words_of(value);
+    // Files often spell out an option that is not used.
+    (!words.iter().all(String::is_empty)).then(|| flag.with(&words, place)).transpose()
+}

@@ -1,0 +1,94 @@
+//! `rocprofv3`
+
+mod domains;
+mod input;
+mod outputs;
+mod summary;
+mod translation;
+
+use anyhow::Result;
+pub use domains::hsa_part;
+use kymo_record::Output;
+use outputs::Outputs;
+
+use crate::flags::{self, Line};
+use crate::tool::{self, Tool, variable};
+
+/// Each variable, and the flag whose default it is.
+const VARIABLES: [(&str, &str); 3] = [
+    ("ROCPROF_OUTPUT_PATH", "--output-directory"),
+    ("ROCPROF_OUTPUT_FILE_NAME", "--output-file"),
+    ("ROCPROF_OUTPUT_FORMAT", "--output-format"),
+];
+const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
+
+/// One run of the program.
+struct Job {
+    line: Line,
+    /// Such as `pmc_1`, or empty.
+    folder: String,
+}
+
+pub fn main(tool: &Tool) -> Result<u8> {
+    let table = flags::table(include_str!("../../tables/rocprofv3.txt"));
+    let Some(line) = tool.read(table, "-- COMMAND...")? else { return Ok(0) };
+    if line.is_on("--list-avail") {
+        if !line.rest.is_empty() {
+            tool.notice("--list-avail runs nothing");
+        }
+        let extra = line.value("--extra-counters").map(|it| format!("--extra-counters={it}"));
+        return tool
+            .kymo
+            .list(&Vec::from_iter(["counters".into()].into_iter().chain(extra)))
+            .map(|()| 0);
+    }
+    let (command, mut jobs) = (line.command()?, input::jobs(tool, &line)?);
+    // What is wrong with a later job stops the first too.
+    for job in &mut jobs {
+        take_variables(tool, &mut job.line)?;
+        translation::flags(tool, &job.line)?;
+        Outputs::plan(tool, job)?;
+    }
+    let job = &jobs[tool.pass.unwrap_or(0) % jobs.len()];
+    let (flags, outputs) = (translation::flags(tool, &job.line)?, Outputs::plan(tool, job)?);
+    prepare_environment(&job.line)?;
+    if job.line.value("--log-level").is_some_and(|it| !["fatal", "error", "warning"].contains(&it))
+    {
+        tool.say_translation("run", &flags);
+    }
+
+    let (mut options, path) = (tool.kymo.options(&flags)?, outputs.run_path()?);
+    (options.output, options.force) = (Output::Named(path.clone()), true);
+    let outcome = tool
+        .in_folder_of(&path, || Ok(kymo_record::record(&options, &command[0], &command[1..])?))?;
+    outputs.write(tool.open(&outcome, &options)?, &|| tool::own_part(&outcome, &options))?;
+    tool.go_on(tool.kymo.status_of(&outcome), jobs.len())
+}
+
+fn take_variables(tool: &Tool, line: &mut Line) -> Result<()> {
+    for (name, flag) in VARIABLES {
+        if let Some(value) = variable(name).filter(|_| !line.has(flag)) {
+            line.given.push(line.flag(flag).expect("it is in the table").with(&[value], name)?);
+        }
+    }
+    for name in std::env::vars_os().filter_map(|it| it.0.into_string().ok()) {
+        if name.starts_with("ROCPROF_") && VARIABLES.iter().all(|it| it.0 != name) {
+            tool.notice(format_args!("{name} has no effect. Use the flag"));
+        }
+    }
+    Ok(())
+}
+
+fn prepare_environment(line: &Line) -> Result<()> {
+    if line.is_on("--pc-sampling-beta-enabled") {
+        tool::export(BETA_VARIABLE, "1")?;
+    }
+    for library in line.values("--preload") {
+        let present = variable("LD_PRELOAD").unwrap_or_default();
+        // An earlier pass may have added it.
+        if !present.split([':', ' ']).any(|it| it == library) {
+            tool::export("LD_PRELOAD", format!("{present}:{library}").trim_start_matches(':'))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! Exports a run under rocprofv3's names, with a set of files for each process that has records.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use kymo_formats::{Format, Sieve};
+use kymo_store::{Category, Run};
+use serde_json::{Value, json};
+
+use super::{Job, domains, summary};
+use crate::files;
+use crate::flags::Line;
+use crate::keys::Keys;
+use crate::tool::Tool;
+use crate::words::without_parameters;
+
+/// Each that is one file, with the end of its name.
+const FILES: [(&str, Format, &str); 3] = [
+    ("json", Format::Json, "results.json"),
+    ("pftrace", Format::Perfetto, "results.pftrace"),
+    ("rocpd", Format::Rocpd, "results.db"),
+];
+
+pub struct Outputs<'a> {
+    tool: &'a Tool<'a>,
+    line: &'a Line,
+    job_folder: &'a str,
+    keys: Keys,
+    /// The flags of the domains.
+    traced: Vec<&'static str>,
+    formats: Vec<&'a str>,
+}
+
+/// `void ns::scale<2>(float*)` is `scale`.
+fn base_name(kernel: &str) -> String {
+    let mut depth = 0;
+    let outside = String::from_iter(without_parameters(kernel).chars().filter(|it| {
+        let was_inside = depth > 0;
+        depth += i32::from(*it == '<') - i32::from(*it == '>');
+        !was_inside && depth == 0
+    }));
+    outside.rsplit([' ', ':']).find(|it| !it.is_empty()).unwrap_or(kernel).into()
+}
+
+impl<'a> Outputs<'a> {
+    /// Finds what is wrong with the job before the program runs.
+    pub fn plan(tool: &'a Tool<'a>, Job { line, folder }: &'a Job) -> Result<Self> {
+        let mut formats = Some(line.values("--output-format"))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(vec!["rocpd"]);
+        if formats.contains(&"otf2") {
+            tool.notice("Kymo writes no OTF2, and a Perfetto trace in its place");
+            formats.push("pftrace");
+        }
+        if line.is_on("--stats") && !formats.contains(&"csv") {
+            tool.notice("--stats writes files only with --output-format csv. The JSON and the database always have statistics");
+        }
+        if line.value("--agent-index") == Some("absolute") {
+            tool.notice(
+                "--agent-index absolute has no effect. The host is agent 0, and its GPUs follow",
+            );
+        }
+        let mut traced = domains::traced(line);
+        traced.extend(line.is_on("--kokkos-trace").then_some("--kokkos-trace"));
+        let outputs =
+            Self { tool, line, job_folder: folder, keys: Keys::of(&line.rest), traced, formats };
+        if outputs.traced.is_empty() && !outputs.looks_inside_kernels() {
+            tool.notice("nothing is chosen, so the files will be empty. Add --runtime-trace");
+        }
+        outputs.run_path().map(|_| outputs)
+    }
+
+    fn looks_inside_kernels(&self) -> bool {
+        self.line.has("--pmc") || self.line.has("--pc-sampling-method")
+    }
+
+    /// What the paths of a process's files begin with.
+    fn stem(&self, pid: u32) -> Result<String> {
+        let keys = Keys { pid, ..self.keys.clone() };
+        let expanded = |flag, default| match self.line.uses(flag).last() {
+            Some(it) => keys.path(&it.values[0]).map_err(|error| anyhow!("{}: {error}", it.place)),
+            None => keys.path(default),
+        };
+        let (folder, name) =
+            (expanded("--output-directory", ".")?, expanded("--output-file", "%hostname%/%pid%")?);
+        // An absolute name stands for itself.
+        Ok(PathBuf::from(folder).join(self.job_folder).join(name + "_").to_string_lossy().into())
+    }
+
+    pub fn run_path(&self) -> Result<PathBuf> {
+        Ok((self.stem(self.keys.pid)? + "results.kymo").into())
+    }
+
+    /// Also gives the kernels the names that were asked for.
+    fn sieve(&self, run: &mut Run) -> Sieve {
+        let is_kernel = |it: &kymo_store::Name| Category::KERNELS.contains(&it.category);
+        for name in
+            run.names.iter_mut().filter(|it| is_kernel(it) && self.line.is_on("--truncate-kernels"))
+        {
+            name.text = base_name(&name.text);
+        }
+        let mut kernel_names = Vec::new();
+        let kind = run.names.iter().find(|it| is_kernel(it)).map(|it| it.category);
+        if let Some(category) =
+            kind.filter(|_| self.line.is_on("--kernel-rename") || self.line.is_on("--kokkos-trace"))
+        {
+            for range in run.ranges.clone() {
+                kernel_names.push(
+                    run.intern(kymo_store::Name { category, text: run.text(range.name).into() }),
+                );
+            }
+        }
+        let is_shown = |it| {
+            domains::flag_of(it).is_some_and(|flag| self.traced.contains(&&*flag))
+                || is_kernel(it) && self.looks_inside_kernels()
+        };
+        Sieve {
+            hidden_names: run.names.iter().map(|it| !is_shown(it)).collect(),
+            hidden_counters: vec![true; run.counters.len()],
+            kernel_names,
+            has_typed_agents: self.line.value("--agent-index") == Some("type-relative"),
+            ..Sieve::default()
+        }
+    }
+
+    /// `open` gives the run anew.
+    pub fn write(&self, mut run: Run, open: &dyn Fn() -> Result<Run>) -> Result<()> {
+        let sieve = self.sieve(&mut run);
+        let statistics = kymo_formats::domain_statistics(&run, &sieve)?;
+        let active = run.processes.iter().zip(&statistics).filter(|it| !it.1.is_empty());
+        let mut active =
+            Vec::from_iter(active.map(|(process, statistics)| (process, &statistics[..])));
+        if active.is_empty() {
+            self.tool.warn("the program did nothing of what was to be traced");
+            active.extend(run.processes.first().map(|it| (it, &[][..])));
+        }
+        let mut taken = BTreeSet::new();
+        for (process, statistics) in active {
+            let is_command = process.parent_pid == self.keys.pid;
+            let mut stem = self.stem(if is_command { self.keys.pid } else { process.pid })?;
+            if !taken.insert(stem.clone()) {
+                stem += &format!("{}_", process.pid);
+            }
+            let mut own = open()?;
+            own.keep(|_, it| (it.pid, it.start) == (process.pid, process.start));
+            self.write_process(own, &stem)?;
+            summary::write(self.tool, self.line, statistics, &stem)?;
+        }
+        Ok(())
+    }
+
+    fn write_process(&self, mut run: Run, stem: &str) -> Result<()> {
+        let (sieve, mut written) = (self.sieve(&mut run), Vec::new());
+        let mut place = |name: &str| {
+            written.push(PathBuf::from([stem, name].concat()));
+            written[written.len() - 1].clone()
+        };
+        for (_, format, name) in FILES.into_iter().filter(|it| self.formats.contains(&it.0)) {
+            files::export(&run, &sieve, format, &place(name))?;
+        }
+        if self.formats.contains(&"csv") {
+            let first = PathBuf::from([stem, "csv"].concat());
+            let folder = files::make_parent(&first)?;
+            let staged = tempfile::TempDir::with_prefix_in("kymo-export-", folder)
+                .map_err(|it| files::cannot_write(folder, it))?;
+            kymo_formats::export_sifted(&run, &sieve, Format::Csv, staged.path())?;
+            for table in staged.path().read_dir()? {
+                let (from, name) =
+                    table.map(|it| (it.path(), it.file_name().to_string_lossy().into_owned()))?;
+                // Kymo's names begin with the process's id.
+                if let Some((_, name)) = name.split_once('_').filter(|it| self.wants_table(it.1)) {
+                    let path = place(name);
+                    fs::rename(from, &path).map_err(|it| files::cannot_write(&path, it))?;
+                }
+            }
+        }
+        if self.line.is_on("--output-config") {
+            let options = self
+                .line
+                .given
+                .iter()
+                .map(|it| (it.flag.name()[2..].replace('-', "_"), json!(it.values)));
+            let options = options.filter(|it| it.0 != "input");
+            files::write(
+                &place("config.json"),
+                format!("{:#}\n", json!({"jobs": [Value::from_iter(options)]})),
+            )?;
+        }
+        written.sort();
+        written.iter().for_each(|it| self.tool.say_written(it));
+        Ok(())
+    }
+
+    fn wants_table(&self, name: &str) -> bool {
+        (self.line.is_on("--stats") || !name.ends_with("_stats.csv"))
+            && (self.traced.contains(&"--kernel-trace") || !name.starts_with("kernel_"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_base_name_has_no_scope_template_or_parameter() {
+        let names = [
+            "void ns::scale<Pair<1, (unsigned int)2> >(float*, A<3>)",
+            "(anonymous namespace)::scale(int)",
+            "scale",
+        ];
+        assert_eq!(names.map(super::base_name), ["scale"; 3]);
+    }
+}

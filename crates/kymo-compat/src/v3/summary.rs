@@ -1,0 +1,90 @@
+//! The statistics as text.
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kymo_formats::DomainStatistics;
+use regex::Regex;
+
+use crate::files;
+use crate::flags::Line;
+use crate::tool::Tool;
+use crate::words::{aligned, text_of};
+
+/// Each in nanoseconds.
+const UNITS: [(&str, f64); 4] = [("nsec", 1.0), ("usec", 1e3), ("msec", 1e6), ("sec", 1e9)];
+
+fn table(title: &str, domains: &[&DomainStatistics], (unit, scale): (&str, f64)) -> String {
+    let mut rows = Vec::from_iter(
+        domains.iter().flat_map(|all| all.each.iter().map(|(name, it)| (*name, all.domain, it))),
+    );
+    rows.sort_by_key(|(name, _, it)| (Reverse(it.total), *name));
+    let whole = domains.iter().map(|it| it.all.total as f64).sum::<f64>().max(1.0);
+    let heading = format!(
+        "NAME,DOMAIN,CALLS,DURATION ({unit}),AVERAGE ({unit}),PERCENT (INC),MIN ({unit}),MAX ({unit}),STDDEV"
+    );
+    let time =
+        |nanoseconds: f64| format!("{:.*}", scale.log10().round() as usize, nanoseconds / scale);
+    let body = rows.into_iter().map(|(name, domain, it)| {
+        vec![
+            name.replace(char::is_control, " "),
+            domain.into(),
+            it.calls.to_string(),
+            time(it.total as f64),
+            time(it.mean),
+            format!("{:.6}", 100.0 * it.total as f64 / whole),
+            time(it.least as f64),
+            time(it.most as f64),
+            time(it.variance().sqrt()),
+        ]
+    });
+    let cells =
+        Vec::from_iter([heading.split(',').map(String::from).collect()].into_iter().chain(body));
+    let mut lines = Vec::from_iter(aligned(&cells, " | ").iter().map(|it| format!("    | {it} |")));
+    lines.insert(1, format!("    |{}|", "-".repeat(lines[0].chars().count() - "    ||".len())));
+    format!("\n    ROCPROFV3 {title}SUMMARY:\n\n{}", text_of(lines))
+}
+
+/// The tables that `line` asks for, if any.
+pub fn write(tool: &Tool, line: &Line, domains: &[DomainStatistics], stem: &str) -> Result<()> {
+    let unit = UNITS
+        .into_iter()
+        .find(|it| Some(it.0) == line.value("--summary-units"))
+        .unwrap_or(UNITS[0]);
+    let mut text = String::new();
+    for it in domains.iter().filter(|_| line.is_on("--summary-per-domain")) {
+        text += &table(&format!("{} ", it.domain), &[it], unit);
+    }
+    for pattern in line.values("--summary-groups") {
+        let regex = Regex::new(pattern)?;
+        let group = Vec::from_iter(domains.iter().filter(|it| regex.is_match(it.domain)));
+        if group.is_empty() {
+            tool.warn(format_args!(
+                "--summary-groups '{pattern}' matches no domain that has records"
+            ));
+        } else {
+            text += &table(
+                &(Vec::from_iter(group.iter().map(|it| it.domain)).join(" + ") + " "),
+                &group,
+                unit,
+            );
+        }
+    }
+    if line.is_on("--summary") {
+        text += &table("", &Vec::from_iter(domains), unit);
+    }
+    match line.value("--summary-output-file") {
+        Some(_) if text.is_empty() => {
+            tool.warn("--summary-output-file has nothing to hold. Add --summary")
+        }
+        None | Some("stderr") => tool.kymo.print_aside(&text),
+        Some("stdout") => tool.kymo.print(&text)?,
+        Some(name) => {
+            let path = PathBuf::from(format!("{stem}{}.txt", name.trim_end_matches(".txt")));
+            files::write(&path, text)?;
+            tool.say_written(&path);
+        }
+    }
+    Ok(())
+}

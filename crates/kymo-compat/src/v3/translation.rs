@@ -1,0 +1,97 @@
+//! A job as the flags of `kymo run`.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kymo_record::KernelChoice;
+
+use super::{BETA_VARIABLE, domains};
+use crate::flags::Line;
+use crate::tool::{Tool, variable};
+use crate::words::{self, items};
+
+/// Each in seconds.
+const UNITS: [(&str, f64); 6] =
+    [("hour", 3600.0), ("min", 60.0), ("sec", 1.0), ("msec", 1e-3), ("usec", 1e-6), ("nsec", 1e-9)];
+const SHORTEST_WINDOW: f64 = 0.001;
+const PC_SAMPLING: [&str; 3] =
+    ["--pc-sampling-method", "--pc-sampling-unit", "--pc-sampling-interval"];
+/// Each that matters only for counters, and Kymo's name for it.
+const FOR_COUNTERS: [(&str, &str); 4] = [
+    ("--kernel-include-regex", "--kernels"),
+    ("--kernel-exclude-regex", "--exclude-kernels"),
+    ("--kernel-iteration-range", "--kernel-launches"),
+    ("--extra-counters", "--extra-counters"),
+];
+
+pub fn flags(tool: &Tool, line: &Line) -> Result<Vec<String>> {
+    let has_calls =
+        domains::traced(line).iter().any(|it| it.starts_with("--hip") || it.starts_with("--hsa"));
+    let wishes = [
+        ("--no-sample", true),
+        ("--gpu-api=all", has_calls),
+        ("--kokkos", line.is_on("--kokkos-trace")),
+        ("--profiler-api", line.is_on("--selected-regions")),
+    ];
+    let mut flags = Vec::from_iter(wishes.iter().filter(|it| it.1).map(|it| it.0.to_owned()));
+    flags.extend([periods(line)?, counters(tool, line)?, pc_sampling(line)?].concat());
+    Ok(flags)
+}
+
+fn periods(line: &Line) -> Result<Vec<String>> {
+    let unit = UNITS.iter().find(|it| Some(it.0) == line.value("--collection-period-unit"));
+    let seconds = |text: &str| {
+        Some(text.parse::<f64>().ok()? * unit.map_or(1.0, |it| it.1))
+            .filter(|it| (0.0..=words::MAX_SECONDS).contains(it))
+    };
+    let period = |text: &str| {
+        let [delay, duration, count] = Vec::from_iter(text.split(':'))[..] else { return None };
+        let duration = seconds(duration).filter(|it| *it >= SHORTEST_WINDOW)?;
+        Some(format!("--period={}:{duration}:{}", seconds(delay)?, count.parse::<u32>().ok()?))
+    };
+    let all = line.uses("--collection-period").flat_map(|given| {
+        given.values.iter().flat_map(|it| items(it)).map(move |text| {
+            period(text).with_context(|| {
+                format!("{}: write DELAY:DURATION:REPEAT, with a duration of 1 ms or more, not {text:?}", given.place)
+            })
+        })
+    });
+    all.collect()
+}
+
+fn counters(tool: &Tool, line: &Line) -> Result<Vec<String>> {
+    let mut flags =
+        Vec::from_iter(line.values("--pmc").iter().map(|it| format!("--gpu-counters={it}")));
+    for (name, own) in FOR_COUNTERS {
+        let Some(given) = line.uses(name).last() else { continue };
+        let mut value = given.values.join(",");
+        if !line.has("--pmc") {
+            tool.notice(format_args!("{} has no effect without counters", given.place));
+            continue;
+        } else if name == "--kernel-iteration-range" {
+            value = Vec::from_iter(items(&value.replace(['[', ']'], " "))).join(",");
+            KernelChoice::parse_launches(&value)
+                .map_err(|error| anyhow!("{}: {error}", given.place))?;
+        }
+        flags.push(format!("{own}={value}"));
+    }
+    Ok(flags)
+}
+
+fn pc_sampling(line: &Line) -> Result<Vec<String>> {
+    let Some(first) = PC_SAMPLING.iter().find_map(|it| line.uses(it).next()) else {
+        return Ok(Vec::new());
+    };
+    let place = &first.place;
+    let [Some(method), Some(unit), Some(interval)] = PC_SAMPLING.map(|it| line.value(it)) else {
+        bail!("{place}: PC sampling needs all of {}", PC_SAMPLING.join(", "));
+    };
+    let is_accepted = line.is_on("--pc-sampling-beta-enabled") || variable(BETA_VARIABLE).is_some();
+    ensure!(
+        is_accepted,
+        "{place}: PC sampling is a beta. Accept that with --pc-sampling-beta-enabled"
+    );
+    let own_unit = if method == "stochastic" { "cycles" } else { "time" };
+    ensure!(unit == own_unit, "{place}: the unit of {method} is {own_unit}, not {unit}");
+    ensure!(interval != "0", "{place}: write an interval above 0");
+    ensure!(!line.has("--pmc"), "{place}: PC sampling cannot be used with counters. Make two jobs");
+    Ok(vec![format!("--pc-sampling={method}"), format!("--pc-sampling-interval={interval}")])
+}

@@ -1,0 +1,113 @@
+//! The spellings that flags, variables and files share.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, bail};
+
+/// The one of `known` that is most like `word`.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let plain = |it: &str| it.trim_start_matches('-').to_lowercase();
+    let (word, mut known) = (plain(word), Vec::from_iter(known));
+    let likeness = |it: &str| {
+        let it = plain(it);
+        strsim::normalized_damerau_levenshtein(&word, &it) + strsim::jaro_winkler(&word, &it)
+    };
+    known.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+    known.first().copied().unwrap_or_default()
+}
+
+pub fn boolean(word: &str) -> Option<bool> {
+    match &*word.trim().to_lowercase() {
+        "on" | "true" | "yes" | "y" | "t" => Some(true),
+        "off" | "false" | "no" | "n" | "f" => Some(false),
+        number => number.parse::<i64>().ok().map(|it| it != 0),
+    }
+}
+
+/// The items of a list, which blanks, commas or semicolons part.
+pub fn items(list: &str) -> impl Iterator<Item = &str> + Clone {
+    list.split(|it: char| it.is_whitespace() || ",;".contains(it)).filter(|it| !it.is_empty())
+}
+
+/// `word` as the list `choices` spells it.
+pub fn one_of<'a>(word: &str, choices: &'a str) -> Result<&'a str> {
+    items(choices).find(|it| it.eq_ignore_ascii_case(word.trim())).with_context(|| {
+        format!("{word:?} is not a choice. The nearest is {}", nearest(word, items(choices)))
+    })
+}
+
+/// From `0,1,5-8`.
+pub fn ids(list: &str) -> Result<Vec<RangeInclusive<u32>>> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?).filter(|it| !it.is_empty())
+    };
+    let all = items(list).map(range).collect::<Option<_>>();
+    all.with_context(|| format!("write numbers such as 0,1,5-8, not {list:?}"))
+}
+
+/// The longest time that is taken. It also stands for "no end".
+pub const MAX_SECONDS: f64 = 1e9;
+
+pub fn seconds(word: &str) -> Result<f64> {
+    match word.trim().parse() {
+        Ok(number) if (0.0..=MAX_SECONDS).contains(&number) => Ok(number),
+        _ => bail!("write a time of 0 or more, such as 1.5, not {word:?}"),
+    }
+}
+
+/// The cells of each line of one of `tables/`.
+pub fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; N]> {
+    table.lines().filter(|it| !it.is_empty() && !it.starts_with('#')).map(|line| {
+        let cells = Vec::from_iter(line.splitn(N, '|').map(str::trim));
+        cells.try_into().unwrap_or_else(|_| panic!("a table's line lacks a cell: {line}"))
+    })
+}
+
+/// Rows as columns of even width.
+pub fn aligned(rows: &[Vec<String>], between: &str) -> Vec<String> {
+    let width = |column: usize| rows.iter().map(|it| it[column].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width));
+    let padded =
+        |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
+    rows.iter()
+        .map(|row| Vec::from_iter(row.iter().zip(&widths).map(padded)).join(between))
+        .collect()
+}
+
+/// Lines as a text.
+pub fn text_of(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|it| it.trim_end().to_owned() + "\n").collect()
+}
+
+/// A function's name as AMD's tools label it: `solve [grid.c]` for `solve(int) const [grid.c]`.
+pub fn without_parameters(name: &str) -> String {
+    let shorten = || {
+        let (head, tail) = name.rsplit_once(')')?;
+        let (qualifiers, label) = tail.split_at(tail.find(" [").unwrap_or(tail.len()));
+        items(qualifiers).all(|it| ["const", "volatile", "&", "&&"].contains(&it)).then_some(())?;
+        let mut depth = 1;
+        let start = head.rfind(|it| {
+            depth += i32::from(it == ')') - i32::from(it == '(');
+            depth == 0
+        })?;
+        (start > 0).then(|| [&head[..start], label].concat())
+    };
+    shorten().unwrap_or_else(|| name.into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_parameters_go() {
+        for (name, label) in [
+            ("solve(int (*)(long), char) const [grid.c:4]", "solve [grid.c:4]"),
+            ("Grid::operator()(int) [loop#1]", "Grid::operator() [loop#1]"),
+            ("(anonymous namespace)::tidy()", "(anonymous namespace)::tidy"),
+            ("(anonymous namespace)::tidy", "(anonymous namespace)::tidy"),
+            ("plain [a (copy).c]", "plain [a (copy).c]"),
+        ] {
+            assert_eq!(super::without_parameters(name), label);
+        }
+    }
+}
