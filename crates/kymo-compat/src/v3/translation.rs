@@ -11,6 +11,8 @@ use crate::words::{self, items};
 /// Each in seconds.
 const UNITS: [(&str, f64); 6] =
     [("hour", 3600.0), ("min", 60.0), ("sec", 1.0), ("msec", 1e-3), ("usec", 1e-6), ("nsec", 1e-9)];
+/// What the names of AMD's hardware counters begin with.
+const BLOCKS: [&str; 12] = ["SQ", "SQC", "GRBM", "TA", "TD", "TCP", "TCC", "TCA", "SPI", "CPC", "CPF", "GL2C"];
 const SHORTEST_WINDOW: f64 = 0.001;
 const PC_SAMPLING: [&str; 3] =
     ["--pc-sampling-method", "--pc-sampling-unit", "--pc-sampling-interval"];
@@ -57,9 +59,22 @@ fn periods(line: &Line) -> Result<Vec<String>> {
     all.collect()
 }
 
+/// AMD's hardware counters are in capitals, but for the word that says how instances are combined.
+fn in_amds_case(name: &str) -> String {
+    let upper = name.to_uppercase();
+    let is_amds = upper.split_once('_').is_some_and(|it| BLOCKS.contains(&it.0) && !it.1.starts_with('_'));
+    match upper.rsplit_once('_') {
+        _ if !is_amds => name.into(),
+        Some((stem, ending @ ("SUM" | "AVR" | "MIN" | "MAX"))) => format!("{stem}_{}", ending.to_lowercase()),
+        _ => upper,
+    }
+}
+
 fn counters(tool: &Tool, line: &Line) -> Result<Vec<String>> {
-    let mut flags =
-        Vec::from_iter(line.values("--pmc").iter().map(|it| format!("--gpu-counters={it}")));
+    // A user's own counters may be spelled in any way.
+    let spelled = |it: &str| if line.has("--extra-counters") { it.into() } else { in_amds_case(it) };
+    let names = line.values("--pmc").into_iter().flat_map(items).map(spelled);
+    let mut flags = Vec::from_iter(names.map(|it| format!("--gpu-counters={it}")));
     for (name, own) in FOR_COUNTERS {
         let Some(given) = line.uses(name).last() else { continue };
         let mut value = given.values.join(",");
@@ -94,4 +109,14 @@ fn pc_sampling(line: &Line) -> Result<Vec<String>> {
     ensure!(interval != "0", "{place}: write an interval above 0");
     ensure!(!line.has("--pmc"), "{place}: PC sampling cannot be used with counters. Make two jobs");
     Ok(vec![format!("--pc-sampling={method}"), format!("--pc-sampling-interval={interval}")])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_amds_hardware_counters_change_their_case() {
+        let names = ["sq_waves", "TCC_HIT_SUM", "VALUBusy", "sm__cycles_active.sum", "memory"];
+        let spelled = ["SQ_WAVES", "TCC_HIT_sum", "VALUBusy", "sm__cycles_active.sum", "memory"];
+        assert_eq!(names.map(super::in_amds_case), spelled);
+    }
 }

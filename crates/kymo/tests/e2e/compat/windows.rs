@@ -1,0 +1,75 @@
+//! Time windows, and AMD's four tests of them.
+
+use super::{Ran, Site};
+use crate::support::take_all_cpus;
+
+const SELECTION: &str = "-e -v 2 --caller-include inner -i 4096";
+const SETTINGS: &str = "@TRACE=ON @PROFILE=ON @USE_SAMPLING=OFF @USE_PROCESS_SAMPLING=OFF";
+/// The second window ends 0.1 s after `outer_d` is due, so a machine that stalls for longer changes the answer.
+const LATEST_NS: u64 = 90_000_000;
+const ATTEMPTS: usize = 8;
+
+/// How far behind its timetable the program was, at worst, when one of its calls ended.
+fn lag(ran: &Ran) -> u64 {
+    let ends = ran.column(
+        "SELECT CAST(r.end - p.start - 500000000 * (unicode(substr(r.name, 7)) - 96) AS TEXT)
+        FROM regions r, rocpd_info_process p WHERE r.name IN ('outer_a', 'outer_b', 'outer_c')",
+    );
+    ends.split(' ').map(|it| it.parse().unwrap_or(u64::MAX)).max().unwrap()
+}
+
+fn check(command: &str, root: &str) {
+    let site = Site::new();
+    site.compile("g++ -O0 -g", "time_window.cpp", "trace-time-window");
+    site.run(&format!("rocprof-sys-instrument {SELECTION} -o trace-time-window.inst -- ./trace-time-window"));
+    for (window, rows) in [
+        ("@TRACE_DURATION=1.25", format!("0:{root}*1 1:outer_a*1 1:outer_b*1 1:outer_c*1")),
+        ("@TRACE_DELAY=0.75 @TRACE_DURATION=0.75", "0:outer_c*1 0:outer_d*1".into()),
+    ] {
+        let attempt = |count| {
+            if count > 0 {
+                take_all_cpus();
+            }
+            let ran = site.run(&format!("{SETTINGS} @USE_ROCPD=ON {window} {command}"));
+            (ran.rows() == rows || lag(&ran) < LATEST_NS || count + 1 == ATTEMPTS).then_some(ran)
+        };
+        let ran = (0..ATTEMPTS).find_map(attempt).unwrap();
+        assert_eq!((ran.rows(), &*ran.stdout), (rows.clone(), "done\n"));
+        let slices = "SELECT depth || ':' || name || '*' || COUNT(*) FROM slice WHERE category = 'host'
+            GROUP BY name, depth ORDER BY MIN(ts)";
+        assert_eq!(ran.perfetto("perfetto-trace.proto", &[slices]).join(" "), rows);
+    }
+}
+
+#[test]
+fn amds_window_tests_on_a_rewritten_program() {
+    check("rocprof-sys-run -- ./trace-time-window.inst", "trace-time-window.inst");
+}
+
+#[test]
+fn amds_window_tests_at_run_time() {
+    check(&format!("rocprof-sys-instrument {SELECTION} -- ./trace-time-window"), "trace-time-window");
+}
+
+#[test]
+fn delays_durations_and_periods_gate_the_regions() {
+    let site = Site::with_app();
+    // `late` comes after a sleep of 0.3 s.
+    for (flags, regions) in [
+        ("-w 100", ""),
+        ("--trace-wait 100", ""),
+        ("-d 0.2", "app.inst"),
+        ("--trace-duration 0.2", "app.inst"),
+        ("--trace-wait 0.2", "late"),
+        ("--trace-wait 0.2 --trace-clock-id cputime", ""),
+        ("--trace-periods 0:0.1 0.1:100", "app.inst late"),
+        ("--periods 0:0.1:2,100", "app.inst"),
+    ] {
+        let ran = site.run(&format!("rocprof-sys-run -P {flags} -- ./app.inst nap"));
+        assert_eq!(ran.has_of("wall_clock", "app.inst late"), regions, "{flags}");
+    }
+    let line = "@TRACE_DURATION=2 @TRACE_PERIODS='0.75;1:0.25:0' @TRACE_PERIOD_CLOCK_ID=2 rocprof-sys-run -v 1 -- true";
+    let shown = site.run(line).stderr.replace('\'', "");
+    assert!(shown.contains("--period=0:2:1 --period=0.8:2:1 --period=1:0.3:0 --clock=cpu"), "{shown}");
+    site.refuses("@TRACE_PERIODS=1:soon rocprof-sys-run -- true", &["@TRACE_PERIODS", "\"soon\""]);
+}
