@@ -179,11 +179,15 @@ impl Line {
     fn separate(&self, word: &str) -> Result<Vec<(String, Flag)>> {
         let find = |name: String| Some((name.clone(), self.flag(&name)?.clone()));
         let letters = || word.chars().skip(1).map(|it| find(format!("-{it}"))).collect();
-        find(word.into()).map(|it| vec![it]).or_else(letters).with_context(|| {
-            let names = self.flags.iter().flat_map(|it| &it.names).map(|it| &**it);
-            let near = nearest(word, names.filter(|it| word.len() < 4 || it.len() > 2));
-            format!("there is no flag {word}. The nearest is {near}; --help lists all")
-        })
+        find(word.into())
+            .map(|it| vec![it])
+            .or_else(letters)
+            .filter(|it| !it.is_empty())
+            .with_context(|| {
+                let names = self.flags.iter().flat_map(|it| &it.names).map(|it| &**it);
+                let near = nearest(word, names.filter(|it| word.len() < 4 || it.len() > 2));
+                format!("there is no flag {word}. The nearest is {near}; --help lists all")
+            })
     }
 
     /// Each use of the flag with this long name.

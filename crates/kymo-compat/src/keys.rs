@@ -93,7 +93,7 @@ impl Keys {
         Ok(names.join("/"))
     }
 
-    /// For a file that is only read, so values keep their slashes.
+    /// For a file of settings or one that is only read. Values keep their slashes.
     pub fn input_path(&self, template: &str) -> Result<String> {
         self.replaced(template, |value| value)
     }

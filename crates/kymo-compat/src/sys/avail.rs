@@ -39,9 +39,35 @@ impl Row {
     }
 }
 
+/// Something passes if it matches one of the wanted, or there is none, and none of the others.
+#[derive(Default)]
+struct Patterns {
+    wanted: Vec<Regex>,
+    unwanted: Vec<Regex>,
+}
+
+impl Patterns {
+    fn add(&mut self, word: &str, line: &Line) -> Result<()> {
+        let (list, text) = match word.strip_prefix('~') {
+            Some(text) => (&mut self.unwanted, text),
+            None => (&mut self.wanted, word),
+        };
+        let regex = RegexBuilder::new(text).case_insensitive(line.is_on("--ignore-case")).build();
+        list.push(regex.map_err(|_| anyhow!("{text:?} is not a regular expression"))?);
+        Ok(())
+    }
+
+    fn take(&self, texts: &[&str]) -> bool {
+        let matches = |it: &Regex| texts.iter().any(|text| it.is_match(text));
+        (self.wanted.is_empty() || self.wanted.iter().any(matches))
+            && !self.unwanted.iter().any(matches)
+    }
+}
+
+#[derive(Default)]
 struct Filter {
-    rows: Vec<Regex>,
-    categories: Vec<Regex>,
+    rows: Patterns,
+    categories: Patterns,
     only_available: bool,
 }
 
@@ -50,46 +76,29 @@ fn categories() -> BTreeSet<&'static str> {
 }
 
 impl Filter {
-    fn of(line: &Line) -> Result<Self> {
-        let compile = |text: &str| {
-            let regex =
-                RegexBuilder::new(text).case_insensitive(line.is_on("--ignore-case")).build();
-            regex.map_err(|_| anyhow!("{text:?} is not a regular expression"))
-        };
-        let free = line.rest.iter().map(|it| compile(&it.to_string_lossy()));
+    fn of(tool: &Tool, line: &Line) -> Result<Self> {
+        let mut filter = Self { only_available: line.is_on("--available"), ..Self::default() };
+        let free = line.rest.iter().map(|it| it.to_string_lossy());
+        for word in free.chain(line.values("--filter").into_iter().map(Into::into)) {
+            filter.rows.add(&word, line)?;
+        }
+        for word in line.values("--category-filter") {
+            filter.categories.add(word, line)?;
+        }
         let known = Vec::from_iter(categories()).join(",");
-        let named = line.values("--categories").into_iter().map(|it| {
-            let name = it.rsplit("::").next().unwrap_or(it);
-            compile(&format!(
-                "^{}$",
-                one_of(name, &known).map_err(|it| anyhow!("--categories: {it}"))?
-            ))
-        });
-        Ok(Self {
-            rows: line
-                .values("--filter")
-                .into_iter()
-                .map(compile)
-                .chain(free)
-                .collect::<Result<_>>()?,
-            categories: line
-                .values("--category-filter")
-                .into_iter()
-                .map(compile)
-                .chain(named)
-                .collect::<Result<_>>()?,
-            only_available: line.is_on("--available"),
-        })
-    }
-
-    fn takes_category(&self, category: &str) -> bool {
-        self.categories.is_empty() || self.categories.iter().any(|it| it.is_match(category))
+        for word in line.values("--categories") {
+            match one_of(word.rsplit("::").next().unwrap_or(word), &known) {
+                Ok(name) => filter.categories.add(&format!("^{name}$"), line)?,
+                // AMD's tool has many more.
+                Err(error) => tool.notice(format_args!("--categories: {error}")),
+            }
+        }
+        Ok(filter)
     }
 
     fn takes(&self, row: &Row) -> bool {
-        let matches = |it: &Regex| it.is_match(&row.name) || it.is_match(&row.description);
-        (self.rows.is_empty() || self.rows.iter().any(matches))
-            && self.takes_category(row.category)
+        self.rows.take(&[&row.name, &row.description])
+            && self.categories.take(&[row.category])
             && (row.is_available || !self.only_available)
     }
 }
@@ -98,26 +107,34 @@ pub fn main(tool: &Tool) -> Result<u8> {
     let table = flags::table(include_str!("../../tables/avail.txt"));
     let Some(line) = tool.read(table, "[REGEX...]")? else { return Ok(0) };
     let mut keys = Keys::of(&[line.value("--tag").unwrap_or(tool.name).into()]);
-    let (mut settings, filter) = (Settings::new(tool), Filter::of(&line)?);
+    let (mut settings, filter) = (Settings::new(tool), Filter::of(tool, &line)?);
     settings.complete(&mut keys)?;
     let shows_idle = line.is_on("--advanced") || line.is_on("--all");
     let chosen = DEFINITIONS.iter().filter(|it| it.has_effect || shows_idle);
     let chosen = Vec::from_iter(chosen.filter(|it| filter.takes(&Row::of_setting(it, &settings))));
     if line.has("--generate-config") {
-        return generate(&settings, &chosen, &line).map(|()| 0);
+        let name =
+            keys.input_path(line.value("--generate-config").unwrap_or("rocprof-sys-config"))?;
+        return generate(&settings, &chosen, &line, &name).map(|()| 0);
     }
     let text = if line.has("--list-categories") {
         text_of(categories().into_iter().map(Into::into))
     } else if line.has("--list-domains") {
         text_of(items(Definition::of("ROCM_DOMAINS").kind).skip(1).map(Into::into))
-    } else if line.has("--list-keys") || line.is_on("--expand-keys") {
+    } else if line.has("--list-keys") {
         let row = |[key, meaning]: [&str; 2]| {
             let value = line.is_on("--expand-keys").then(|| keys.input_path(key)).transpose()?;
             Ok([key.to_owned(), meaning.into()].into_iter().chain(value).collect())
         };
         text_of(aligned(&keys::described().map(row).collect::<Result<Vec<_>>>()?, "  "))
     } else {
-        tables(&line, &filter, chosen.iter().map(|it| Row::of_setting(it, &settings)).collect())?
+        let mut rows = Vec::from_iter(chosen.iter().map(|it| Row::of_setting(it, &settings)));
+        let is_path =
+            |it: &&mut Row| ["_PATH", "_PREFIX", "_FILE"].iter().any(|end| it.name.ends_with(end));
+        for row in rows.iter_mut().filter(is_path).filter(|_| line.is_on("--expand-keys")) {
+            row.value = keys.path(&row.value)?;
+        }
+        tables(&line, &filter, rows)?
     };
     match line.value("--output") {
         Some(path) => files::write(path.as_ref(), text),
@@ -126,8 +143,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
     .map(|()| 0)
 }
 
-fn generate(settings: &Settings, chosen: &[&Definition], line: &Line) -> Result<()> {
-    let name = line.value("--generate-config").unwrap_or("rocprof-sys-config");
+fn generate(settings: &Settings, chosen: &[&Definition], line: &Line, name: &str) -> Result<()> {
     let (stem, own) = name
         .rsplit_once('.')
         .filter(|it| ["cfg", "txt", "json", "xml"].contains(&it.1))
@@ -172,7 +188,7 @@ fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {
     let cpu =
         Event::listed().into_iter().map(|(name, it)| Row::new(&name, it, "For PAPI_EVENTS", "CPU"));
     let mut rows = Vec::from_iter(cpu);
-    if filter.takes_category("GPU") {
+    if filter.categories.take(&["GPU"]) {
         let (catalog, derived) = (
             Catalog::load(None, false),
             CounterDefinitions::shipped().map_err(anyhow::Error::msg)?,

@@ -55,7 +55,8 @@ pub fn metrics(settings: &Settings) -> Vec<String> {
     let names = |it: &Component| {
         if it.needs == EVENTS { cpu_events(settings) } else { vec![it.name.into()] }
     };
-    chosen(settings).flat_map(names).collect()
+    // In a region, Kymo counts this event in a way of its own.
+    chosen(settings).flat_map(names).map(|it| it.replace("page-faults", "page_faults")).collect()
 }
 
 /// Those of `kymo run`.

@@ -186,8 +186,9 @@ pub fn written(
     format: &str,
     is_explained: bool,
 ) -> String {
-    let which = which.iter().copied().filter(|it| it.name != "CONFIG_FILE");
-    let document = || json!({"rocprofiler-systems": {"settings": metadata::settings(settings, which.clone())}});
+    let which = which.iter().copied().filter(|it| settings.belongs_in_file(it));
+    let described = || metadata::settings(settings, which.clone());
+    let document = || json!({"rocprofiler-systems": {"settings": described()}});
     let line = |it: &Definition| {
         let (name, value) = (format!("{PREFIX}{}", it.name), settings.text(it.name));
         let help = if is_explained { format!("\n# {}\n", it.help) } else { String::new() };

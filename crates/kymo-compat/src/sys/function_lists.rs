@@ -142,7 +142,7 @@ pub fn write(
         }
     }
     let patched = all.iter().filter(|it| it.is_patched()).count();
-    if settings.verbosity() >= 0 && settings.text("MODE") != "sampling" {
+    if settings.verbosity() >= 0 && line.value("--mode") != Some("sampling") {
         let advice = if patched == 0 { ". Lower -i, or name some with -I" } else { "" };
         settings
             .tool

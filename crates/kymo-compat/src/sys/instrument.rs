@@ -56,10 +56,19 @@ pub fn main(tool: &Tool) -> Result<u8> {
         _ => line.command()?.to_vec(),
     };
     ensure!(pid.is_none() || !line.has("--output"), "--pid cannot be used with --output. Keep one");
-    let origin = pid.map_or_else(|| Origin::Program(&command[0]), Origin::Process);
+    let target = find_library(&command[0]);
+    let origin = pid.map_or(Origin::Program(&target), Origin::Process);
     let binaries = kymo_record::binaries_of(origin)?;
     let output =
         line.has("--output").then(|| output_path(&line, &command[0], &binaries[0])).transpose()?;
+
+    let cannot_run = pid.is_none() && output.is_none() && is_library(&binaries[0]);
+    if cannot_run {
+        tool.notice(
+            "a library cannot be run, so its functions are only listed. Rewrite it with -o",
+        );
+    }
+    let simulates = cannot_run || line.is_on("--simulate");
 
     let mut keys = Keys::of(&command);
     keys.pid = pid.unwrap_or(keys.pid);
@@ -78,7 +87,10 @@ pub fn main(tool: &Tool) -> Result<u8> {
     recording.keeps_parameters = stored.contains_key(KEEPS_PARAMETERS);
     let has_libraries = output.is_none() && !line.is_on("--exe-only");
     let libraries = if has_libraries { &binaries[1..] } else { &[] };
-    recording.selection = selection_flags(tool, &line, recording.settings.text("MODE"), libraries)?;
+    // The settings of the moment are not those that a copy will run with.
+    let mode = if output.is_some() { "trace" } else { recording.settings.text("MODE") };
+    recording.selection =
+        selection_flags(tool, &line, line.value("--mode").unwrap_or(mode), libraries)?;
 
     let selection =
         tool.kymo.options(&recording.selection)?.selection.context("the flags select nothing")?;
@@ -87,12 +99,12 @@ pub fn main(tool: &Tool) -> Result<u8> {
     function_lists::write(&recording, &line, &listing, &selection)?;
     if let Some(complaint) = listing.complaints.first().filter(|_| line.is_on("--error")) {
         bail!("{complaint}");
-    } else if output.is_some() || line.is_on("--simulate") {
+    } else if output.is_some() || simulates {
         // A recording has them as gaps.
         listing.complaints.iter().for_each(|it| tool.warn(it));
     }
     match (output, pid) {
-        _ if line.is_on("--simulate") => Ok(0),
+        _ if simulates => Ok(0),
         (Some(output), _) => {
             rewrite(&binaries[0], &Selection { stored_settings: stored, ..selection }, &output)?;
             tool.say_written(&output);
@@ -138,6 +150,18 @@ pub fn take_stored(settings: &mut Settings, program: &OsStr) -> Result<bool> {
     Ok(keeps_parameters)
 }
 
+fn is_library(path: &Path) -> bool {
+    kymo_store::file_name(&path.to_string_lossy()).split('.').skip(1).any(|it| it == "so")
+}
+
+/// A library may be named as the loader would look for it.
+fn find_library(name: &OsString) -> OsString {
+    let is_sought = is_library(name.as_ref()) && !Path::new(name).exists();
+    let folders = std::env::var_os("LD_LIBRARY_PATH").filter(|_| is_sought);
+    let mut paths = folders.iter().flat_map(std::env::split_paths).map(|it| it.join(name));
+    paths.find(|it| it.is_file()).map_or(name.clone(), Into::into)
+}
+
 fn is_same_file(a: &Path, b: &Path) -> bool {
     let [a, b] = [a, b].map(|it| it.metadata().ok().map(|it| (it.dev(), it.ino())));
     a.is_some() && a == b
@@ -148,7 +172,7 @@ fn output_path(line: &Line, program: &OsString, input: &Path) -> Result<PathBuf>
     let path = match line.value("--output") {
         Some(path) => path.into(),
         None if name.symlink_metadata().is_err() => name,
-        None if name.to_string_lossy().contains(".so") => Path::new("instrumented").join(name),
+        None if is_library(&name) => Path::new("instrumented").join(name),
         None => name.with_added_extension("inst"),
     };
     ensure!(

@@ -41,8 +41,7 @@ pub fn settings<'a>(settings: &Settings, which: impl Iterator<Item = &'a Definit
 }
 
 pub fn document(own: &Settings, keys: &Keys, run: &Run, written: &[Written]) -> Value {
-    // What the files of settings said is among the others.
-    let mut settings = settings(own, DEFINITIONS.iter().filter(|it| it.name != "CONFIG_FILE"));
+    let mut settings = settings(own, DEFINITIONS.iter().filter(|it| own.belongs_in_file(it)));
     settings["command_line"] = json!(keys.command);
     let environment = std::env::vars_os().map(|(key, value)| {
         let (key, value) = (key.to_string_lossy(), value.to_string_lossy());

@@ -44,6 +44,9 @@ impl<'a> Recording<'a> {
         if !self.settings.is_on("ENABLED") {
             return become_command(command);
         } else if self.settings.text("MODE") == "causal" {
+            if !self.selection.is_empty() {
+                self.settings.notice("MODE", "a causal run traces no functions");
+            }
             return causal::run_once(&self.settings, &self.keys, command);
         }
         let record = |options: &_| Ok(kymo_record::record(options, &command[0], &command[1..])?);
@@ -83,7 +86,8 @@ impl<'a> Recording<'a> {
 
         let outcome = tool.in_folder_of(&path, || record(&options))?;
         let run = tool.open(&outcome, &options)?;
-        let is_whole = run.is_complete() && run.totals.lost_events == 0;
+        let has_stopped = run.gaps.iter().any(|it| it.starts_with("Recording stopped"));
+        let is_whole = run.is_complete() && run.totals.lost_events == 0 && !has_stopped;
         let mut speaks = options.job.is_none();
         outputs.write(run)?;
         if let Some(job) = options.job

@@ -240,7 +240,13 @@ impl<'a> Settings<'a> {
         self.source(name) > Some(Source::Implied)
     }
 
-    /// The names of those, each with its value.
+    /// Whether a file that is to give the settings back has it. What other files said is among
+    /// the rest, and naming the barriers, even with their default, would have all locks recorded.
+    pub fn belongs_in_file(&self, it: &Definition) -> bool {
+        it.name != "CONFIG_FILE" && (it.name != "TRACE_THREAD_BARRIERS" || self.is_set(it.name))
+    }
+
+    /// The names that the user has given values, each with its value.
     pub fn chosen(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let all = self.assigned.iter().filter(|it| self.is_set(it.0) && *it.0 != "CONFIG_FILE");
         all.map(|(name, it)| (*name, &*it.value))

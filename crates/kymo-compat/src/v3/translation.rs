@@ -12,7 +12,8 @@ use crate::words::{self, items};
 const UNITS: [(&str, f64); 6] =
     [("hour", 3600.0), ("min", 60.0), ("sec", 1.0), ("msec", 1e-3), ("usec", 1e-6), ("nsec", 1e-9)];
 /// What the names of AMD's hardware counters begin with.
-const BLOCKS: [&str; 12] = ["SQ", "SQC", "GRBM", "TA", "TD", "TCP", "TCC", "TCA", "SPI", "CPC", "CPF", "GL2C"];
+const BLOCKS: [&str; 12] =
+    ["SQ", "SQC", "GRBM", "TA", "TD", "TCP", "TCC", "TCA", "SPI", "CPC", "CPF", "GL2C"];
 const SHORTEST_WINDOW: f64 = 0.001;
 const PC_SAMPLING: [&str; 3] =
     ["--pc-sampling-method", "--pc-sampling-unit", "--pc-sampling-interval"];
@@ -62,17 +63,21 @@ fn periods(line: &Line) -> Result<Vec<String>> {
 /// AMD's hardware counters are in capitals, but for the word that says how instances are combined.
 fn in_amds_case(name: &str) -> String {
     let upper = name.to_uppercase();
-    let is_amds = upper.split_once('_').is_some_and(|it| BLOCKS.contains(&it.0) && !it.1.starts_with('_'));
+    let is_amds =
+        upper.split_once('_').is_some_and(|it| BLOCKS.contains(&it.0) && !it.1.starts_with('_'));
     match upper.rsplit_once('_') {
         _ if !is_amds => name.into(),
-        Some((stem, ending @ ("SUM" | "AVR" | "MIN" | "MAX"))) => format!("{stem}_{}", ending.to_lowercase()),
+        Some((stem, ending @ ("SUM" | "AVR" | "MIN" | "MAX"))) => {
+            format!("{stem}_{}", ending.to_lowercase())
+        }
         _ => upper,
     }
 }
 
 fn counters(tool: &Tool, line: &Line) -> Result<Vec<String>> {
     // A user's own counters may be spelled in any way.
-    let spelled = |it: &str| if line.has("--extra-counters") { it.into() } else { in_amds_case(it) };
+    let spelled =
+        |it: &str| if line.has("--extra-counters") { it.into() } else { in_amds_case(it) };
     let names = line.values("--pmc").into_iter().flat_map(items).map(spelled);
     let mut flags = Vec::from_iter(names.map(|it| format!("--gpu-counters={it}")));
     for (name, own) in FOR_COUNTERS {

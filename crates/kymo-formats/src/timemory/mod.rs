@@ -1,6 +1,7 @@
 //! timemory's profiles, as rocprofiler-systems writes them: a row for each thread and call path.
 
 mod filling;
+mod gpu_rows;
 mod json;
 mod sampled;
 mod shape;
@@ -63,9 +64,10 @@ pub struct Profile<'a> {
 }
 
 impl<'a> Profile<'a> {
-    /// Of the regions that pass `sieve`: `wall_clock`, the run's other metrics, and those that follow from them.
+    /// Of the regions and GPU events that pass `sieve`: `wall_clock`, the run's other metrics, and those that follow from them.
     pub fn of_regions(run: &'a Run, sieve: &Sieve, shape: Shape) -> Result<Self> {
         let paths = ThreadPaths::without(&sieve.hidden_names, run, Window::ALL, &mut |_| ())?;
+        let paths = gpu_rows::add(paths, run, sieve)?;
         let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
         it.derive(("trip_count", ""), |node| [Stats::of_equal(node.calls, 1.0); 2]);
         if let Some(cpu) = it.metrics.iter().position(|it| it.name == "thread_cpu_clock") {

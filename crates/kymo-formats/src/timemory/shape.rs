@@ -78,7 +78,11 @@ pub(super) struct Growing {
 
 impl Growing {
     pub fn new(ranks: usize) -> Self {
-        let paths = ThreadPaths { nodes: Vec::new(), roots: vec![Vec::new(); ranks] };
+        Self::beside(ThreadPaths { nodes: Vec::new(), roots: vec![Vec::new(); ranks] })
+    }
+
+    /// The nodes that `paths` has are never found again.
+    pub fn beside(paths: ThreadPaths) -> Self {
         Self { paths, ids: FxHashMap::default() }
     }
 

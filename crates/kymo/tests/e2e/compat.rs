@@ -44,7 +44,11 @@ impl Site {
     fn with_app() -> Self {
         let site = Self::new();
         site.compile("cc -O1 -g -shared -fPIC -DLIBRARY", "drop_in.c", "libown.so");
-        site.compile("cc -O1 -g -fopenmp -Wl,--no-as-needed,-rpath,$ORIGIN -L. -lown", "drop_in.c", "app");
+        site.compile(
+            "cc -O1 -g -fopenmp -Wl,--no-as-needed,-rpath,$ORIGIN -L. -lown",
+            "drop_in.c",
+            "app",
+        );
         site.run("rocprof-sys-instrument -o app.inst -R '^(small|medium|large|late|touch|burn)$' -- ./app");
         site
     }
@@ -52,7 +56,10 @@ impl Site {
     fn script(&self, line: &str) -> Command {
         let mut command = self.command(&["sh", "-ec", &line.replace('@', "ROCPROFSYS_")]);
         let path = format!("{}:{}", self.path("amd/bin").display(), std::env::var("PATH").unwrap());
-        command.env("PATH", path).env("HOME", self.path("")).env("KYMO_SYSFS_ROOT", self.path("sys"));
+        command
+            .env("PATH", path)
+            .env("HOME", self.path(""))
+            .env("KYMO_SYSFS_ROOT", self.path("sys"));
         command
     }
 
@@ -74,7 +81,12 @@ impl Site {
     #[track_caller]
     fn refuses(&self, line: &str, words: &[&str]) {
         let ran = self.attempt(line);
-        assert_eq!((ran.status, ran.stderr.matches("error:").count()), (125, 1), "{line}: {}", ran.stderr);
+        assert_eq!(
+            (ran.status, ran.stderr.matches("error:").count()),
+            (125, 1),
+            "{line}: {}",
+            ran.stderr
+        );
         words.iter().for_each(|it| _ = ran.says(it));
         assert!(!self.path("out").exists(), "{line}");
     }
@@ -91,13 +103,19 @@ struct Ran<'a> {
 impl Ran<'_> {
     #[track_caller]
     fn says(&self, words: &str) -> &Self {
-        assert!(self.stderr.contains(&words.replace('@', "ROCPROFSYS_")), "{}: no {words:?} in {}", self.line, self.stderr);
+        assert!(
+            self.stderr.contains(&words.replace('@', "ROCPROFSYS_")),
+            "{}: no {words:?} in {}",
+            self.line,
+            self.stderr
+        );
         self
     }
 
     /// The paths below `out`, in order, with a run as one.
     fn files(&self) -> String {
-        let found = self.site.shell("cd out; find . -name '*.kymo' -prune -print -o -type f -print");
+        let found =
+            self.site.shell("cd out; find . -name '*.kymo' -prune -print -o -type f -print");
         Vec::from_iter(BTreeSet::from_iter(found.lines().map(|it| &it[2..]))).join(" ")
     }
 
@@ -131,7 +149,8 @@ impl Ran<'_> {
     /// Those of `wanted` that a profile has.
     fn has_of(&self, metric: &str, wanted: &str) -> String {
         let graph = self.graph(metric);
-        let is_there = |name: &&str| graph.iter().any(|it| label(it).split(' ').next() == Some(name));
+        let is_there =
+            |name: &&str| graph.iter().any(|it| label(it).split(' ').next() == Some(name));
         Vec::from_iter(wanted.split(' ').filter(is_there)).join(" ")
     }
 
@@ -150,8 +169,12 @@ impl Ran<'_> {
 
     /// The rows of queries on a trace, by Perfetto's own engine.
     fn perfetto(&self, trace: &str, queries: &[&str]) -> Vec<String> {
-        let (python, script) = (crate::support::tool("venv/bin/python"), crate::support::repository("scripts/perfetto_query.py"));
-        let rows = succeed(self.site.command(&[&python, &script, &format!("out/{trace}")]).args(queries));
+        let (python, script) = (
+            crate::support::tool("venv/bin/python"),
+            crate::support::repository("scripts/perfetto_query.py"),
+        );
+        let rows =
+            succeed(self.site.command(&[&python, &script, &format!("out/{trace}")]).args(queries));
         rows.lines().map(Into::into).collect()
     }
 }
@@ -201,11 +224,17 @@ fn every_flag_and_setting_is_tried_or_gives_a_notice_and_is_in_the_docs() {
         ("rocprofv3", "rocprofv3", &[6], "-- true"),
     ] {
         let used = BTreeSet::from_iter(tests.iter().flat_map(|it| words(TESTS[*it])));
-        let (idle, working): (Vec<_>, Vec<_>) = table(name).into_iter().partition(|it| it[2] == "!");
+        let (idle, working): (Vec<_>, Vec<_>) =
+            table(name).into_iter().partition(|it| it[2] == "!");
         let untried = working.iter().filter(|row| !row[0].split(' ').any(|it| used.contains(it)));
         missing.extend(untried.map(|row| format!("{tool} {} has no test", row[0])));
-        let is_documented = |row: &&Vec<String>| row[0].split(' ').any(|it| it.len() > 2 && docs.contains(it));
-        missing.extend(idle.iter().filter(|it| !is_documented(it)).map(|row| format!("{} is not in the docs", row[0])));
+        let is_documented =
+            |row: &&Vec<String>| row[0].split(' ').any(|it| it.len() > 2 && docs.contains(it));
+        missing.extend(
+            idle.iter()
+                .filter(|it| !is_documented(it))
+                .map(|row| format!("{} is not in the docs", row[0])),
+        );
 
         let flags = Vec::from_iter(idle.iter().flat_map(|it| it[0].split(' ')));
         if !flags.is_empty() {
@@ -214,11 +243,19 @@ fn every_flag_and_setting_is_tried_or_gives_a_notice_and_is_in_the_docs() {
         }
     }
     let used = BTreeSet::from_iter(TESTS.into_iter().flat_map(words));
-    let (idle, working): (Vec<_>, Vec<_>) = table("settings").into_iter().partition(|it| it[4].starts_with('!'));
+    let (idle, working): (Vec<_>, Vec<_>) =
+        table("settings").into_iter().partition(|it| it[4].starts_with('!'));
     let untried = working.iter().filter(|it| !used.contains(&*format!("@{}", it[0])));
     missing.extend(untried.map(|it| format!("{} has no test", it[0])));
-    missing.extend(idle.iter().filter(|it| !docs.contains(&*it[0])).map(|it| format!("{} is not in the docs", it[0])));
-    let ran = site.run(&(String::from_iter(idle.iter().map(|it| format!("@{}=1 ", it[0]))) + "rocprof-sys-run -- true"));
+    missing.extend(
+        idle.iter()
+            .filter(|it| !docs.contains(&*it[0]))
+            .map(|it| format!("{} is not in the docs", it[0])),
+    );
+    let ran = site.run(
+        &(String::from_iter(idle.iter().map(|it| format!("@{}=1 ", it[0])))
+            + "rocprof-sys-run -- true"),
+    );
     idle.iter().for_each(|it| _ = ran.says(&format!("@{} has no effect. ", it[0])));
     assert!(missing.is_empty(), "{missing:#?}");
 }

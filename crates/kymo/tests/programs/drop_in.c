@@ -12,8 +12,8 @@ void in_library(void);
 static pthread_barrier_t barrier;
 
 KEPT void small(void) { NOPS(10); }
-KEPT void medium(void) { NOPS(200); small(); STAY; }
-KEPT void large(void) { NOPS(5000); medium(); STAY; }
+KEPT void medium(void) { NOPS(200); small(); NOPS(8); }
+KEPT void large(void) { NOPS(5000); medium(); NOPS(8); }
 KEPT void unused(void) { NOPS(10); }
 KEPT void looping(int turns) { while (turns--) { NOPS(100); small(); STAY; } }
 KEPT void late(void) { NOPS(10); }
@@ -22,7 +22,7 @@ static inline __attribute__((always_inline)) void inlined(void) { WORK(0.04); }
 KEPT void burn(void) { inlined(); }
 KEPT void *other_burn(void *it) { WORK(0.04); return it; }
 KEPT void nap(void) { usleep(300000); STAY; }
-KEPT void touch(void) { memset(sbrk(8 << 20), 1, 8 << 20); STAY; }
+KEPT void touch(void) { memset(sbrk(8 << 20), 1, 8 << 20); NOPS(8); }
 KEPT void *worker(void *it) { return pthread_barrier_wait(&barrier), small(), it; }
 
 static void runtimes(void) {

@@ -34,32 +34,65 @@ fn flags_beat_variables_which_beat_files() {
     assert!(rate(&site, "@SUPPRESS_CONFIG=on rocprof-sys-run").is_null());
 
     // From a file, PROFILE leaves the trace on.
-    write(&site, "profile.cfg", "@USE_TIMEMORY = on\n@OUTPUT_FILE = old.proto\n@PERFETTO_FILE = new.proto");
+    write(
+        &site,
+        "profile.cfg",
+        "@USE_TIMEMORY = on\n@OUTPUT_FILE = old.proto\n@PERFETTO_FILE = new.proto",
+    );
     let ran = site.run("rocprof-sys-run -c profile.cfg -- true");
-    assert_eq!(ran.says("profile.cfg:1: @USE_TIMEMORY is now called @PROFILE").results(), "new.proto wall_clock.json wall_clock.txt");
+    assert_eq!(
+        ran.says("profile.cfg:1: @USE_TIMEMORY is now called @PROFILE").results(),
+        "new.proto wall_clock.json wall_clock.txt"
+    );
 }
 
 #[test]
 fn each_flag_is_its_setting() {
     let site = Site::new();
     for (flags, variables) in [
-        ("--process-freq 2 --process-wait 3 --process-duration 4", "@PROCESS_SAMPLING_FREQ=2 @PROCESS_SAMPLING_DELAY=3 @PROCESS_SAMPLING_DURATION=4"),
-        ("--trace-fill-policy ring_buffer --sampling-duration 2", "@PERFETTO_FILL_POLICY=ring_buffer @SAMPLING_DURATION=2"),
-        ("--sample-realtime 5 6 1 3-4", "@USE_SAMPLING=1 @SAMPLING_REALTIME=y @SAMPLING_REALTIME_FREQ=5 @SAMPLING_REALTIME_DELAY=6 @SAMPLING_REALTIME_TIDS=1,3-4"),
-        ("-w 1 -d 2", "@TRACE_DELAY=1 @SAMPLING_DELAY=1 @CAUSAL_DELAY=1 @TRACE_DURATION=2 @SAMPLING_DURATION=2 @CAUSAL_DURATION=2"),
-        ("--rocm-domains hsa_api memory_copy --collapse-threads", "@ROCM_DOMAINS='hsa_api;memory_copy' @COLLAPSE_THREADS=T"),
+        (
+            "--process-freq 2 --process-wait 3 --process-duration 4",
+            "@PROCESS_SAMPLING_FREQ=2 @PROCESS_SAMPLING_DELAY=3 @PROCESS_SAMPLING_DURATION=4",
+        ),
+        (
+            "--trace-fill-policy ring_buffer --sampling-duration 2",
+            "@PERFETTO_FILL_POLICY=ring_buffer @SAMPLING_DURATION=2",
+        ),
+        (
+            "--sample-realtime 5 6 1 3-4",
+            "@USE_SAMPLING=1 @SAMPLING_REALTIME=y @SAMPLING_REALTIME_FREQ=5 @SAMPLING_REALTIME_DELAY=6 @SAMPLING_REALTIME_TIDS=1,3-4",
+        ),
+        (
+            "-w 1 -d 2",
+            "@TRACE_DELAY=1 @SAMPLING_DELAY=1 @CAUSAL_DELAY=1 @TRACE_DURATION=2 @SAMPLING_DURATION=2 @CAUSAL_DURATION=2",
+        ),
+        (
+            "--rocm-domains hsa_api memory_copy --collapse-threads",
+            "@ROCM_DOMAINS='hsa_api;memory_copy' @COLLAPSE_THREADS=T",
+        ),
     ] {
         let by_flags = chosen(&site, &format!("rocprof-sys-run {flags}"));
         assert_eq!(by_flags, chosen(&site, &format!("{variables} rocprof-sys-run")));
-        assert!(by_flags.matches("value").count() + by_flags.matches("enabled").count() >= 2, "{by_flags}");
+        assert!(
+            by_flags.matches("value").count() + by_flags.matches("enabled").count() >= 2,
+            "{by_flags}"
+        );
     }
 }
 
 #[test]
 fn a_text_file_has_variables_exports_and_includes() {
     let site = Site::with_app();
-    write(&site, "a.cfg", "# Remark\n$ON = yes\n$NAME = $env:OUTER\n$env:INNER = ${NAME}-x\n$env:OUTER = lost\n@CONFIG_FILE = b.cfg\n@OUTPUT_PREFIX = $NAME/ # why");
-    write(&site, "b.cfg", "@CONFIG_FILE = a.cfg:./b.cfg\n@USE_ROCPD $ON\n@OUTPUT_PREFIX = lost\n@STRICT_CONFIG = off\n@OWN = kept");
+    write(
+        &site,
+        "a.cfg",
+        "# Remark\n$ON = yes\n$NAME = $env:OUTER\n$env:INNER = ${NAME}-x\n$env:OUTER = lost\n@CONFIG_FILE = b.cfg\n@OUTPUT_PREFIX = $NAME/ # why",
+    );
+    write(
+        &site,
+        "b.cfg",
+        "@CONFIG_FILE = a.cfg:./b.cfg\n@USE_ROCPD $ON\n@OUTPUT_PREFIX = lost\n @STRICT_CONFIG = off\n@OWN = kept",
+    );
     let ran = site.run("OUTER=v rocprof-sys-run -c a.cfg -- ./app =INNER =OUTER =@OWN");
     assert_eq!(ran.says("b.cfg:5: there is no setting @OWN").stdout, "v-x\nv\nkept\n");
     assert!(ran.files().contains("v/rocpd.db"));
@@ -73,15 +106,31 @@ fn what_is_wrong_is_named_with_its_place() {
         ("a.cfg", "\nFOOBAR = ON", "a.cfg:2: there is no setting FOOBAR"),
         ("a.cfg", "@SAMPLING_FRQ = 1", "The nearest is @SAMPLING_FREQ"),
         ("a.cfg", "#\r\n\r\n@TRACE = maybe", "a.cfg:3: @TRACE: write on or off, not \"maybe\""),
-        ("a.cfg", "@ROCM_DOMAINS = hip_api kernel_dispach", "a.cfg:1: @ROCM_DOMAINS: \"kernel_dispach\" is not a choice. The nearest is kernel_dispatch"),
+        (
+            "a.cfg",
+            "@ROCM_DOMAINS = hip_api kernel_dispach",
+            "a.cfg:1: @ROCM_DOMAINS: \"kernel_dispach\" is not a choice. The nearest is kernel_dispatch",
+        ),
         ("a.cfg", "@TRACE_DELAY = -1", "a.cfg:1: @TRACE_DELAY"),
         ("a.cfg", "@USE_SAMPLING = on\n@SAMPLING_FREQ = 0", "a.cfg:2: @SAMPLING_FREQ"),
         ("a.cfg", "@PAPI_EVENTS = PAPI_TOT_CYK", "The nearest are PAPI_TOT_CYC"),
-        ("a.cfg", "$RATE = 1\n@SAMPLING_FREQ = $RAET", "a.cfg:2: no earlier line defines $RAET. The nearest is $RATE"),
+        (
+            "a.cfg",
+            "$RATE = 1\n@SAMPLING_FREQ = $RAET",
+            "a.cfg:2: no earlier line defines $RAET. The nearest is $RATE",
+        ),
         ("a.cfg", "\n@CONFIG_FILE = absent.cfg", "a.cfg:2: cannot read absent.cfg"),
-        ("a.cfg", "@OUTPUT_PREFIX = %tga%", "a.cfg:1: @OUTPUT_PREFIX: there is no key %tga%. The nearest is %tag%"),
+        (
+            "a.cfg",
+            "@OUTPUT_PREFIX = %tga%",
+            "a.cfg:1: @OUTPUT_PREFIX: there is no key %tga%. The nearest is %tag%",
+        ),
         ("a.cfg", &format!("$V0 = ab\n{doubling}"), "a.cfg:17: the value has over"),
-        ("a.json", "{\"x\": {\"settings\": {\n\"@MODE\": {\"value\": \"trace\"},\n\"@TRACE\": {\"value\": 1.5}}}}", "a.json:3: @TRACE"),
+        (
+            "a.json",
+            "{\"x\": {\"settings\": {\n\"@MODE\": {\"value\": \"trace\"},\n\"@TRACE\": {\"value\": 1.5}}}}",
+            "a.json:3: @TRACE",
+        ),
         ("a.json", "{\n\n,}", "a.json:3: this is not JSON"),
         ("a.xml", "<a><settings>\n<@TRAEC/></settings></a>", "a.xml:2: there is no setting @TRAEC"),
     ] {
@@ -91,6 +140,7 @@ fn what_is_wrong_is_named_with_its_place() {
     for (line, words) in [
         ("rocprof-sys-run -c absent.cfg -- true", "-c: cannot read absent.cfg"),
         ("rocprof-sys-run --profil -- true", "The nearest is --profile;"),
+        ("rocprof-sys-run -=x -- true", "there is no flag -."),
         ("rocprof-sys-run -PX -- true", "there is no flag -PX"),
         ("rocprof-sys-run -T maybe -- true", "-T takes [BOOL], and not \"maybe\""),
         ("rocprof-sys-run -o -- true", "-o needs PATH"),
@@ -101,11 +151,15 @@ fn what_is_wrong_is_named_with_its_place() {
         ("rocprof-sys-run -f \"$(printf '\\033[2J')\" -- true", "\\u{1b}[2J"),
         ("rocprof-sys-instrument -I '(' -- true", "-I: \"(\""),
         ("rocprofv3 --kernel-trce -- true", "The nearest is --kernel-trace"),
-        (&format!("{} compat rocprof-sys-rn", crate::support::KYMO), "The nearest is rocprof-sys-run"),
+        (
+            &format!("{} compat rocprof-sys-rn", crate::support::KYMO),
+            "The nearest is rocprof-sys-run",
+        ),
     ] {
         site.refuses(line, &[words]);
     }
-    site.run("@TRAEC=on rocprof-sys-run -- true").says("notice: the environment: there is no setting @TRAEC. The nearest is @TRACE");
+    site.run("@TRAEC=on rocprof-sys-run -- true")
+        .says("notice: the environment: there is no setting @TRAEC. The nearest is @TRACE");
 }
 
 /// A file as other editors and people save it. Values that are names keep their case, so `clean` has none.
@@ -114,23 +168,48 @@ pub fn untidy(clean: &str, is_indented: bool) -> Vec<Vec<u8>> {
     let spaced = if is_indented { spaced } else { spaced.replace("\n\n", "\n\n  ") };
     let all = format!("\u{feff}{}", spaced.to_uppercase().trim_end().replace('\n', "\r\n"));
     let wide = all.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let texts = [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), clean.to_lowercase(), spaced, clean.trim_end().into(), all];
+    let texts = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.to_lowercase(),
+        spaced,
+        clean.trim_end().into(),
+        all,
+    ];
     texts.into_iter().map(String::into_bytes).chain([wide]).collect()
 }
 
 #[test]
 fn untidy_files_give_the_same_settings() {
     let site = Site::new();
-    let expected = chosen(&site, "rocprof-sys-run --use-rocpd -f 12.5 --rocm-domains hsa_api marker_api");
+    let expected =
+        chosen(&site, "rocprof-sys-run --use-rocpd -f 12.5 --rocm-domains hsa_api marker_api");
     for (flag, name, clean) in [
-        ("-c", "a.cfg", "$ON = on\n@USE_ROCPD = $ON\n@SAMPLING_FREQ = 12.5\n@ROCM_DOMAINS = hsa_api, marker_api\n"),
-        ("-c", "a.json", "{\"rocprof-sys\": {\"settings\": {\n\"@USE_ROCPD\": {\"value\": \"on\"},\n\"@SAMPLING_FREQ\": {\"value\": 12.5},\n\"@ROCM_DOMAINS\": {\"value\": \"hsa_api,marker_api\"}}}}\n"),
-        ("--preset", "p.json", "{\"output\": {\"rocpd_output\": {\"enabled\": 1}},\n\"sampling\": {\"frequency_hz\": {\"value\": 12.5}},\n\"domains\": {\"rocm\": {\"api_domains\": {\"hsa_api\": {\"enabled\": 1}, \"marker_api\": {\"enabled\": 1}}}}}\n"),
+        (
+            "-c",
+            "a.cfg",
+            "$ON = on\n@USE_ROCPD = $ON\n@SAMPLING_FREQ = 12.5\n@ROCM_DOMAINS = hsa_api, marker_api\n",
+        ),
+        (
+            "-c",
+            "a.json",
+            "{\"rocprof-sys\": {\"settings\": {\n\"@USE_ROCPD\": {\"value\": \"on\"},\n\"@SAMPLING_FREQ\": {\"value\": 12.5},\n\"@ROCM_DOMAINS\": {\"value\": \"hsa_api,marker_api\"}}}}\n",
+        ),
+        (
+            "--preset",
+            "p.json",
+            "{\"output\": {\"rocpd_output\": {\"enabled\": 1}},\n\"sampling\": {\"frequency_hz\": {\"value\": 12.5}},\n\"domains\": {\"rocm\": {\"api_domains\": {\"hsa_api\": {\"enabled\": 1}, \"marker_api\": {\"enabled\": 1}}}}}\n",
+        ),
     ] {
         let clean = clean.replace('@', "ROCPROFSYS_");
         for bytes in untidy(&clean, false).into_iter().chain([clean.into_bytes()]) {
             site.write(name, &bytes);
-            assert_eq!(chosen(&site, &format!("rocprof-sys-run {flag} {name}")), expected, "{}", bytes.escape_ascii());
+            assert_eq!(
+                chosen(&site, &format!("rocprof-sys-run {flag} {name}")),
+                expected,
+                "{}",
+                bytes.escape_ascii()
+            );
         }
     }
 }
@@ -138,21 +217,30 @@ fn untidy_files_give_the_same_settings() {
 #[test]
 fn generated_files_give_the_settings_back() {
     let site = Site::new();
-    let settings = "@SAMPLING_FREQ=7 @OUTPUT_PREFIX='a <&> b' @CAUSAL_FUNCTION_SCOPE='^a$;b' @TRACE=off";
+    let settings =
+        "@SAMPLING_FREQ=7 @OUTPUT_PREFIX='a <&> b' @CAUSAL_FUNCTION_SCOPE='^a$;b' @TRACE=off";
     site.run(&format!("{settings} rocprof-sys-avail -G -F txt json xml --advanced -d"));
-    let listed = |start: &str| site.run(&format!("{start} rocprof-sys-avail --csv | grep -v CONFIG_FILE"));
+    let listed =
+        |start: &str| site.run(&format!("{start} rocprof-sys-avail --csv | grep -v CONFIG_FILE"));
     for extension in ["cfg", "json", "xml"] {
         let ran = listed(&format!("@CONFIG_FILE=rocprof-sys-config.{extension}"));
         assert_eq!((ran.stdout, &*ran.stderr), (listed(settings).stdout, ""));
     }
     site.refuses("rocprof-sys-avail -G", &["rocprof-sys-config.cfg", "--force"]);
-    site.run("rocprof-sys-avail -G --force; grep -q '^@SAMPLING_FREQ *= 300$' rocprof-sys-config.cfg");
+    site.run(
+        "rocprof-sys-avail -G --force; grep -q '^@SAMPLING_FREQ *= 300$' rocprof-sys-config.cfg",
+    );
 }
 
 #[test]
 fn presets_are_listed_explained_exported_and_found() {
     let site = Site::with_app();
-    let names = Vec::from_iter(site.run("rocprof-sys-run --list-presets").stdout.lines().map(|it| it.split(' ').next().unwrap().to_owned()));
+    let names = Vec::from_iter(
+        site.run("rocprof-sys-run --list-presets")
+            .stdout
+            .lines()
+            .map(|it| it.split(' ').next().unwrap().to_owned()),
+    );
     assert_eq!(names.len(), 11);
     let flat = "0:app.inst*1 0:large*1 0:medium*1 0:small*4";
     for (name, files, more) in [
@@ -168,9 +256,14 @@ fn presets_are_listed_explained_exported_and_found() {
         let words = if name == "trace-openmp" { "runtimes" } else { "" };
         let ran = site.run(&format!("rocprof-sys-run --preset {name} -v 1 -- ./app.inst {words}"));
         let results = ran.results();
-        let found = Vec::from_iter(["proto", "rocpd", "sampling", "wall_clock"].into_iter().filter(|it| results.contains(it)));
+        let found = Vec::from_iter(
+            ["proto", "rocpd", "sampling", "wall_clock"]
+                .into_iter()
+                .filter(|it| results.contains(it)),
+        );
         assert_eq!(found.join(" "), files, "{name}");
-        let rows = if files.contains("wall_clock") { ran.rows() } else { ran.text("functions.json") };
+        let rows =
+            if files.contains("wall_clock") { ran.rows() } else { ran.text("functions.json") };
         assert!((rows + &ran.stderr).contains(more), "{name}: {}", ran.stderr);
     }
     for name in names {
@@ -180,6 +273,9 @@ fn presets_are_listed_explained_exported_and_found() {
             std::collections::BTreeSet::from_iter(stdout.split([' ', ',', '\n']).map(String::from))
         };
         let own = explain("@PRESET_DIR=mine rocprof-sys-run --explain own");
-        assert!(own.len() > 4 && own == explain(&format!("rocprof-sys-run --explain={name}")), "{name}: {own:?}");
+        assert!(
+            own.len() > 4 && own == explain(&format!("rocprof-sys-run --explain={name}")),
+            "{name}: {own:?}"
+        );
     }
 }

@@ -30,7 +30,11 @@ sample|301000|1|0|4660|0
 pub fn with_stand_in() -> Site {
     let site = Site::new();
     site.compile("cc", "rocm_program.c", "app");
-    site.compile("cc -shared -fPIC -DVERSION=10000", "rocprofiler_stand_in.c", "librocprofiler-sdk.so.1");
+    site.compile(
+        "cc -shared -fPIC -DVERSION=10000",
+        "rocprofiler_stand_in.c",
+        "librocprofiler-sdk.so.1",
+    );
     site.write("script", SCRIPT);
     site
 }
@@ -46,8 +50,14 @@ fn domains_and_counters_are_shown_as_chosen() {
         ("rocprof-sys-run", "copy hipGetDevice hipLaunchKernel kernel scratch step"),
         ("@USE_ROCM=off rocprof-sys-run", ""),
         ("@USE_RCCLP=on rocprof-sys-run -E rocm", "ncclAllReduce"),
-        ("@ROCM_DOMAINS=hip_compiler_api,hsa_core_api,memory_allocation rocprof-sys-run", "__hipPushCallConfiguration allocation hsa_init"),
-        ("@ROCM_DOMAINS='rocdecode_api rocjpeg_api rccl_api' rocprof-sys-run", "ncclAllReduce rocDecDecodeFrame rocJpegDecode"),
+        (
+            "@ROCM_DOMAINS=hip_compiler_api,hsa_core_api,memory_allocation rocprof-sys-run",
+            "__hipPushCallConfiguration allocation hsa_init",
+        ),
+        (
+            "@ROCM_DOMAINS='rocdecode_api rocjpeg_api rccl_api' rocprof-sys-run",
+            "ncclAllReduce rocDecDecodeFrame rocJpegDecode",
+        ),
         ("rocprof-sys-run --sys-trace --rocm=kernel,marker", "kernel step"),
         ("@ENABLE_CATEGORIES=rocm_memory_copy rocprof-sys-run", "copy"),
         ("rocprof-sys-run --preset runtime-trace", runtime),
@@ -56,12 +66,21 @@ fn domains_and_counters_are_shown_as_chosen() {
     }
     assert_eq!(run("rocprof-sys-run --preset sys-trace").column(events).split(' ').count(), 12);
 
+    let profile = run("@ROCM_DOMAINS=marker_api,kernel_dispatch rocprof-sys-run -P");
+    assert_eq!(profile.has_of("wall_clock", "step void hipGetDevice"), "step void");
+    let kernel =
+        profile.graph("wall_clock").into_iter().find(|it| it["entry"]["laps"] == 2).unwrap();
+    assert_eq!(kernel["entry"]["accum"], 12_000);
+
     let arguments = "SELECT arg_name FROM events_args";
     assert_eq!(run("rocprof-sys-run").column(arguments), "bytes");
     assert_eq!(run("@PERFETTO_ANNOTATIONS=off rocprof-sys-run").column(arguments), "");
     let counted = run("@ROCM_EVENTS=SQ_WAVES:device=0 rocprof-sys-run");
     counted.says("each counter is read on every GPU");
-    assert_eq!(counted.column("SELECT counter_name || '=' || value FROM counters_collection"), "SQ_WAVES=40.0 SQ_WAVES=80.0");
+    assert_eq!(
+        counted.column("SELECT counter_name || '=' || value FROM counters_collection"),
+        "SQ_WAVES=40.0 SQ_WAVES=80.0"
+    );
     // The stand-in has neither counter, and says so.
     run("rocprof-sys-run --preset trace-hw-counters").says("VALUUtilization");
 }

@@ -28,31 +28,60 @@ fn functions_are_selected_in_amds_order() {
         assert_eq!(ran.has_of("wall_clock", OWN), expected, "{flags}");
     }
     let ran = site.run("@PROFILE=on @DEFAULT_MIN_INSTRUCTIONS=6000 rocprof-sys-instrument -I looping -l --label line -c './app burn'");
-    assert_eq!(ran.rows().split(" 1:pthread").next(), Some("0:app*1 1:looping [drop_in.c:18]*1 2:looping [loop#1] [drop_in.c:18]*1"));
-    site.run("rocprof-sys-instrument --simulate -I smal1 -- ./app").says("warning: --function-include 'smal1' matches no function");
-    assert_eq!(site.attempt("rocprof-sys-instrument -e -I smal1 -- ./app").says("error: --function-include").status, 125);
-    site.run("rocprof-sys-instrument -v --debug -- ./app").says("--min-instructions=1024").says("@DEBUG = true");
+    assert_eq!(
+        ran.rows().split(" 1:pthread").next(),
+        Some("0:app*1 1:looping [drop_in.c:18]*1 2:looping [loop#1] [drop_in.c:18]*1")
+    );
+    site.run("rocprof-sys-instrument --simulate -I smal1 -- ./app")
+        .says("warning: --function-include 'smal1' matches no function");
+    assert_eq!(
+        site.attempt("rocprof-sys-instrument -e -I smal1 -- ./app")
+            .says("error: --function-include")
+            .status,
+        125
+    );
+    site.run("rocprof-sys-instrument -v --debug -- ./app")
+        .says("--min-instructions=1024")
+        .says("@DEBUG = true");
 }
 
 #[test]
 fn a_copy_keeps_its_mode_settings_and_labels() {
     let site = Site::with_app();
-    site.write("kept.cfg", "ROCPROFSYS_PROFILE = on\nROCPROFSYS_TEXT_OUTPUT = off\n$env:FROM_FILE = b");
+    site.write(
+        "kept.cfg",
+        "ROCPROFSYS_PROFILE = on\nROCPROFSYS_TEXT_OUTPUT = off\n$env:FROM_FILE = b",
+    );
     site.run("rocprof-sys-instrument -o --env FROM_FLAG=a @USE_ROCPD=on -C kept.cfg -- ./app; rm kept.cfg; strip app.inst");
     let ran = site.run("rocprof-sys-run -- ./app.inst =FROM_FLAG =FROM_FILE");
-    assert_eq!([&ran.stdout, &ran.results(), &ran.rows()], ["a\nb\n", "rocpd.db wall_clock.json", "0:app.inst*1 1:large*1"]);
-    assert_eq!(site.run("@TEXT_OUTPUT=on rocprof-sys-run --use-rocpd off -- ./app.inst").results(), "wall_clock.json wall_clock.txt");
+    assert_eq!(
+        [&ran.stdout, &ran.results(), &ran.rows()],
+        ["a\nb\n", "rocpd.db wall_clock.json", "0:app.inst*1 1:large*1"]
+    );
+    assert_eq!(
+        site.run("@TEXT_OUTPUT=on rocprof-sys-run --use-rocpd off -- ./app.inst").results(),
+        "wall_clock.json wall_clock.txt"
+    );
 
     let ran = site.run("mkdir other; cd other; cp ../libown.so .; rocprof-sys-instrument -M sampling -o -- ../app; cd ..; @SAMPLING_DELAY=0 rocprof-sys-run -P -- other/app burn");
-    assert_eq!(["wall_clock", "sampling_cpu_clock"].map(|it| ran.has_of(it, "large burn")), ["", "burn"]);
+    assert_eq!(
+        ["wall_clock", "sampling_cpu_clock"].map(|it| ran.has_of(it, "large burn")),
+        ["", "burn"]
+    );
     let ran = site.run("rocprof-sys-instrument -o -- libown.so; LD_PRELOAD=instrumented/libown.so rocprof-sys-run -P -- ./app");
     assert_eq!(ran.rows(), "0:app*1 1:in_library*1");
+    site.run("cd amd; LD_LIBRARY_PATH=.. rocprof-sys-instrument -- libown.so")
+        .says("only listed")
+        .says("1 of ");
     site.refuses("rocprof-sys-instrument -o app -- ./app", &["is the input"]);
 
     site.write("typed.cpp", "int twice(int it) { return 2 * it; } int main() { return twice(0); }");
     for (label, row) in [("args", "twice(int)"), ("file return", "twice [typed.cpp]")] {
         let ran = site.run(&format!("c++ -g typed.cpp -o typed; rocprof-sys-instrument -R twice --label {label} -o -- ./typed; rocprof-sys-run -P ./typed.inst"));
-        assert_eq!((ran.rows(), ran.stderr.contains("--label return has no effect")), (format!("0:typed.inst*1 1:{row}*1"), label != "args"));
+        assert_eq!(
+            (ran.rows(), ran.stderr.contains("--label return has no effect")),
+            (format!("0:typed.inst*1 1:{row}*1"), label != "args")
+        );
     }
 }
 
@@ -61,23 +90,48 @@ fn functions_are_listed_and_covered() {
     let site = Site::with_app();
     let ran = site.run("@OUTPUT_PREFIX=p- rocprof-sys-instrument --simulate -R ^small --print-instrumented pair -- ./app =HOME");
     let lists = ["available", "excluded", "instrumented", "overlapping"];
-    assert_eq!(ran.files(), lists.map(|it| format!("instrumentation/p-{it}.json instrumentation/p-{it}.txt")).join(" "));
+    assert_eq!(
+        ran.files(),
+        lists.map(|it| format!("instrumentation/p-{it}.json instrumentation/p-{it}.txt")).join(" ")
+    );
     assert_eq!(ran.stdout, "[instrumented] [drop_in.c] --> [small][11]\n");
     let listed = &ran.json("instrumentation/p-instrumented.json")["rocprofsys"]["module_functions"];
-    assert!(listed[0]["function"] == "small" && listed[0]["address_range"] == 11 && listed[1].is_null(), "{listed}");
+    assert!(
+        listed[0]["function"] == "small" && listed[0]["address_range"] == 11 && listed[1].is_null(),
+        "{listed}"
+    );
     assert!(ran.text("instrumentation/p-excluded.txt").contains(" medium "));
 
     let prints = "--print-available modules --print-excluded functions+ --print-coverage --print-overlapping";
     let ran = site.run(&format!("rocprof-sys-instrument --simulate -R ^small --coverage {prints} --print-format xml --print-dir out/lists -- ./app"));
-    for line in ["[available] [drop_in.c]\n", "[excluded] [unused][11]\n", "[coverage] [small][11]\n"] {
-        assert!(ran.stdout.contains(line) && !ran.stdout.contains("[overlapping]"), "{}", ran.stdout);
+    for line in
+        ["[available] [drop_in.c]\n", "[excluded] [unused][11]\n", "[coverage] [small][11]\n"]
+    {
+        assert!(
+            ran.stdout.contains(line) && !ran.stdout.contains("[overlapping]"),
+            "{}",
+            ran.stdout
+        );
     }
-    assert!(ran.text("lists/coverage.xml").contains("<function>small</function>") && !ran.files().contains(".txt"));
+    assert!(
+        ran.text("lists/coverage.xml").contains("<function>small</function>")
+            && !ran.files().contains(".txt")
+    );
 
-    let summary = |ran: &super::Ran| ["count", "size"].map(|it| ran.json("coverage.json")["rocprofsys"]["coverage"]["summary"][it].as_u64().unwrap());
-    for start in ["rocprof-sys-instrument -M coverage", "@USE_CODE_COVERAGE=on rocprof-sys-instrument"] {
+    let summary = |ran: &super::Ran| {
+        ["count", "size"].map(|it| {
+            ran.json("coverage.json")["rocprofsys"]["coverage"]["summary"][it].as_u64().unwrap()
+        })
+    };
+    for start in
+        ["rocprof-sys-instrument -M coverage", "@USE_CODE_COVERAGE=on rocprof-sys-instrument"]
+    {
         let ran = site.run(&format!("{start} -R ^small ^unused -- ./app"));
-        assert!(summary(&ran) == [1, 2] && !ran.files().contains("perfetto") && ran.text("coverage.txt").contains("small"));
+        assert!(
+            summary(&ran) == [1, 2]
+                && !ran.files().contains("perfetto")
+                && ran.text("coverage.txt").contains("small")
+        );
     }
     let ran = site.run("rocprof-sys-instrument --coverage basic_block -R ^looping -o -- ./app; rocprof-sys-run -P ./app.inst");
     assert!(summary(&ran)[1] > 1 && ran.rows().contains("looping"));
@@ -88,9 +142,13 @@ fn a_running_process_is_traced() {
     let site = Site::with_app();
     let mut target = site.script("cat /dev/zero | ./app serve & echo $!; read line; kill $!");
     let mut target = target.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let lines = Vec::from_iter(BufReader::new(target.stdout.take().unwrap()).lines().take(2).map(Result::unwrap));
+    let lines = Vec::from_iter(
+        BufReader::new(target.stdout.take().unwrap()).lines().take(2).map(Result::unwrap),
+    );
     let pid = lines.iter().find(|it| *it != "ready").unwrap();
-    let line = format!("@PROFILE=on @TRACE_DURATION=0.3 rocprof-sys-instrument -p {pid} --coverage -R ^small");
+    let line = format!(
+        "@PROFILE=on @TRACE_DURATION=0.3 rocprof-sys-instrument -p {pid} --coverage -R ^small"
+    );
     let ran = site.attempt(&line);
     std::io::Write::write_all(&mut target.stdin.take().unwrap(), b"\n").unwrap();
     assert!(target.wait().unwrap().success(), "it ran on");

@@ -22,81 +22,157 @@ fn each_output_is_written_only_if_it_is_asked_for() {
         ("@PROFILE=on @TEXT_OUTPUT=off rocprof-sys-run", "wall_clock.json"),
         ("@PROFILE=on @FILE_OUTPUT=off rocprof-sys-run", ""),
         ("rocprof-sys-run --trace-file mine.pftrace", "mine.pftrace"),
-        ("@USE_PID=on @PERFETTO_FILE=$PWD/out/whole.proto @OUTPUT_PATH=elsewhere rocprof-sys-run", "whole.proto"),
+        (
+            "@USE_PID=on @PERFETTO_FILE=$PWD/out/whole.proto @OUTPUT_PATH=elsewhere rocprof-sys-run",
+            "whole.proto",
+        ),
     ] {
         assert_eq!(site.run(&format!("{start} -- ./app.inst")).results(), files, "{start}");
     }
     let ran = site.run("@COUT_OUTPUT=on @JSON_OUTPUT=off rocprof-sys-run -P -- ./app.inst");
-    let parts = |ran: &super::Ran| ["ranks", "graph"].map(|it| ran.json("wall_clock.json")["timemory"]["wall_clock"].get(it).is_some());
+    let parts = |ran: &super::Ran| {
+        ["ranks", "graph"]
+            .map(|it| ran.json("wall_clock.json")["timemory"]["wall_clock"].get(it).is_some())
+    };
     assert_eq!((&ran.stdout, parts(&ran)), (&ran.text("wall_clock.txt"), [false, true]));
-    assert_eq!(parts(&site.run("@TREE_OUTPUT=off rocprof-sys-run -P -- ./app.inst")), [true, false]);
+    assert_eq!(
+        parts(&site.run("@TREE_OUTPUT=off rocprof-sys-run -P -- ./app.inst")),
+        [true, false]
+    );
 
-    assert_eq!(site.run("@ENABLED=off rocprof-sys-run ./app =LD_PRELOAD; test ! -e out").stdout, "unset\n");
-    assert_eq!(site.run("rocprof-sys-run --hsa-interrupt 0 -- ./app =HSA_ENABLE_INTERRUPT").stdout, "0\n");
+    assert_eq!(
+        site.run("@ENABLED=off rocprof-sys-run ./app =LD_PRELOAD; test ! -e out").stdout,
+        "unset\n"
+    );
+    assert_eq!(
+        site.run("rocprof-sys-run --hsa-interrupt 0 -- ./app =HSA_ENABLE_INTERRUPT").stdout,
+        "0\n"
+    );
     assert_eq!(site.attempt("rocprof-sys-run ./app fail -- -P").status, 7);
-    assert_eq!((site.attempt("rocprof-sys-run ./absent").status, site.path("out").exists()), (127, false));
-    assert_eq!(site.run("rocprof-sys-run -P -- sh -c './app.inst; kill -9 $$' || echo $?").stdout, "137\n");
+    assert_eq!(
+        (site.attempt("rocprof-sys-run ./absent").status, site.path("out").exists()),
+        (127, false)
+    );
+    assert_eq!(
+        site.run("rocprof-sys-run -P -- sh -c './app.inst; kill -9 $$' || echo $?").stdout,
+        "137\n"
+    );
     assert!(site.json("out/wall_clock.json").to_string().contains("|_medium"));
 }
 
 #[test]
 fn profiles_have_the_shape_and_the_metrics_that_are_asked_for() {
     let site = Site::with_app();
-    let profile = |start: &str, words: &str| site.run(&format!("@PROFILE=on {start} -- ./app.inst {words}"));
+    let profile =
+        |start: &str, words: &str| site.run(&format!("@PROFILE=on {start} -- ./app.inst {words}"));
     assert_eq!(profile("rocprof-sys-run", "").rows(), ROWS);
     for start in ["rocprof-sys-run -F", "@FLAT_PROFILE=on rocprof-sys-run"] {
         assert_eq!(profile(start, "").rows(), "0:app.inst*1 0:large*1 0:medium*1 0:small*4");
     }
-    let ran = profile("@MAX_DEPTH=1 @MAX_WIDTH=10 @TIMING_UNITS=ms @TIMING_PRECISION=0 rocprof-sys-run", "");
+    let ran = profile(
+        "@MAX_DEPTH=1 @MAX_WIDTH=10 @TIMING_UNITS=ms @TIMING_PRECISION=0 rocprof-sys-run",
+        "",
+    );
     assert_eq!(ran.rows(), "0:app.inst*1 1:large*1 1:small*3");
     let table = ran.text("wall_clock.txt");
-    assert!(table.contains("| |0>>> |_la |") && table.contains(" msec ") && !table.contains(".000"), "{table}");
+    assert!(
+        table.contains("| |0>>> |_la |") && table.contains(" msec ") && !table.contains(".000"),
+        "{table}"
+    );
 
-    let counts = |start| Vec::from_iter(profile(start, "runtimes").rows().split(' ').filter(|it| it.starts_with("1:small")).map(String::from)).join(" ");
+    let counts = |start| {
+        Vec::from_iter(
+            profile(start, "runtimes")
+                .rows()
+                .split(' ')
+                .filter(|it| it.starts_with("1:small"))
+                .map(String::from),
+        )
+        .join(" ")
+    };
     assert_eq!(counts("rocprof-sys-run"), "1:small*3 1:small*1 1:small*1");
     assert_eq!(counts("@COLLAPSE_THREADS=on rocprof-sys-run"), "1:small*5");
     let twice = "rocprof-sys-run -P -- sh -c './app.inst; ./app.inst; :'";
     assert_eq!(site.run(twice).rows().matches(ROWS).count(), 2);
-    assert!(site.run(&format!("@COLLAPSE_PROCESSES=on @COLLAPSE_THREADS=on {twice}")).rows().contains("1:large*2"));
+    assert!(
+        site.run(&format!("@COLLAPSE_PROCESSES=on @COLLAPSE_THREADS=on {twice}"))
+            .rows()
+            .contains("1:large*2")
+    );
 
     let components = "trip_count,thread_cpu_clock,cpu_clock,cpu_util,peak_rss,papi_array,page_rss";
-    let settings = format!("@TIMEMORY_COMPONENTS={components} @PAPI_EVENTS=perf::page-faults @MEMORY_UNITS=KiB");
+    let settings = format!(
+        "@TIMEMORY_COMPONENTS={components} @PAPI_EVENTS=perf::page-faults @MEMORY_UNITS=KiB"
+    );
     let ran = profile(&format!("{settings} rocprof-sys-run --profile-format json"), "touch burn");
     ran.says("Kymo does not measure page_rss");
-    let files = "cpu_clock.json cpu_util.json page-faults.json peak_rss.json thread_cpu_clock.json trip_count.json";
+    let files = "cpu_clock.json cpu_util.json page_faults.json peak_rss.json thread_cpu_clock.json trip_count.json";
     assert_eq!(ran.results(), files);
-    let sum = |metric, name| ran.graph(metric).iter().rfind(|it| label(it) == name).unwrap()["entry"]["repr_data"].as_f64().unwrap();
-    assert!(sum("thread_cpu_clock", "burn") >= 0.04 && sum("cpu_clock", "burn") == sum("thread_cpu_clock", "burn"));
-    assert!(sum("cpu_util", "burn") > 0.0 && sum("page-faults", "touch") >= 4.0 && sum("peak_rss", "touch") > 1000.0);
+    let sum = |metric, name| {
+        ran.graph(metric).iter().rfind(|it| label(it) == name).unwrap()["entry"]["repr_data"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(
+        sum("thread_cpu_clock", "burn") >= 0.04
+            && sum("cpu_clock", "burn") == sum("thread_cpu_clock", "burn")
+    );
+    assert!(
+        sum("cpu_util", "burn") > 0.0
+            && sum("page_faults", "touch") >= 4.0
+            && sum("peak_rss", "touch") > 1000.0
+    );
     assert_eq!(sum("trip_count", "small"), 3.0);
     // Metrics select no function.
-    assert_eq!(site.run(&format!("{settings} rocprof-sys-run -P -- ./app")).graph("peak_rss").len(), 1);
+    assert_eq!(
+        site.run(&format!("{settings} rocprof-sys-run -P -- ./app")).graph("peak_rss").len(),
+        1
+    );
 }
 
 #[test]
 fn a_profile_is_compared_with_an_earlier_one() {
     let site = Site::with_app();
     site.run("@USE_PID=on @COLLAPSE_THREADS=on rocprof-sys-run -P -o before old- -- ./app.inst");
-    for start in ["rocprof-sys-run --profile-diff before old-", "@DIFF_OUTPUT=on @INPUT_PATH=before @INPUT_PREFIX=old- rocprof-sys-run"] {
+    for start in [
+        "rocprof-sys-run --profile-diff before old-",
+        "@DIFF_OUTPUT=on @INPUT_PATH=before @INPUT_PREFIX=old- rocprof-sys-run",
+    ] {
         let ran = site.run(&format!("@COLLAPSE_THREADS=on {start} -P -- ./app.inst runtimes"));
-        let rows = ran.json("wall_clock.diff.json")["timemory"]["wall_clock"]["ranks"][0]["graph"].clone();
-        assert_eq!(Value::from_iter(rows.as_array().unwrap().iter().map(|it| it["entry"]["laps"].clone())), json!([0, 0, 0, 0, 2]));
+        let rows =
+            ran.json("wall_clock.diff.json")["timemory"]["wall_clock"]["ranks"][0]["graph"].clone();
+        assert_eq!(
+            Value::from_iter(rows.as_array().unwrap().iter().map(|it| it["entry"]["laps"].clone())),
+            json!([0, 0, 0, 0, 2])
+        );
         assert!(ran.text("wall_clock.diff.txt").contains("| +2 "));
     }
-    site.refuses("rocprof-sys-run -P --profile-diff absent -- ./app", &["--profile-diff", "absent"]);
+    site.refuses(
+        "rocprof-sys-run -P --profile-diff absent -- ./app",
+        &["--profile-diff", "absent"],
+    );
 }
 
 #[test]
 fn a_trace_ends_at_its_size_unless_it_is_a_ring() {
     let site = Site::with_app();
     let many = "-- sh -c 'head -c 100000 /dev/zero | ./app.inst serve'";
-    let calls = |start: &str| site.run(&format!("{start} --use-rocpd {many}")).column("SELECT CAST(COUNT(*) AS TEXT) FROM regions WHERE name = 'small'");
+    let calls = |start: &str| {
+        site.run(&format!("{start} --use-rocpd {many}"))
+            .column("SELECT CAST(COUNT(*) AS TEXT) FROM regions WHERE name = 'small'")
+    };
     let many_fewer = |it: String| it.parse::<u32>().unwrap() < 100_000;
     assert!(many_fewer(calls("rocprof-sys-run --trace-buffer-size 1")));
-    let ran = site.run(&format!("@PERFETTO_BUFFER_SIZE_KB=1 @PERFETTO_FILL_POLICY=ring_buffer rocprof-sys-run -TP {many}"));
+    let ran = site.run(&format!(
+        "@PERFETTO_BUFFER_SIZE_KB=1 @PERFETTO_FILL_POLICY=ring_buffer rocprof-sys-run -TP {many}"
+    ));
     assert!(ran.says("kept whole").rows().contains("small*100003"));
-    // The recorder is stopped for longer than the program waits for it.
-    assert_eq!(site.attempt(&format!("@CI=on rocprof-sys-run --trace-buffer-size 1 {many}")).says("the run lacks events").status, 125);
+    assert_eq!(
+        site.attempt(&format!("@CI=on rocprof-sys-run --trace-buffer-size 1 {many}"))
+            .says("the run lacks events")
+            .status,
+        125
+    );
     site.run("@CI=on rocprof-sys-run -- ./app.inst");
 }
 
@@ -108,7 +184,10 @@ fn the_folder_has_amds_layout_and_its_keys() {
     let (time, _) = files.strip_prefix("rocprofsys-app-output/").unwrap().split_once('/').unwrap();
     assert_eq!(time.replace(|it: char| it.is_ascii_digit(), "0"), "0000-00-00_00.00");
     let names = ["functions-*.json", "metadata-*.json", "perfetto-trace-*.proto", "run-*.kymo"];
-    assert_eq!(files, names.map(|it| format!("rocprofsys-app-output/{time}/{}", it.replace('*', pid))).join(" "));
+    assert_eq!(
+        files,
+        names.map(|it| format!("rocprofsys-app-output/{time}/{}", it.replace('*', pid))).join(" ")
+    );
 
     let md5 = site.shell("printf app_a_b/c | md5sum | cut -c -32");
     let variables = "SLURM_JOB_ID=77 SLURM_PROCID=3 @TIME_FORMAT=at-%%";
@@ -116,20 +195,39 @@ fn the_folder_has_amds_layout_and_its_keys() {
         ("%tag%,%argt%,%args%,%arg2%,%arg9%,%argv%", "app,app_a_b_c,a_b_c,b_c,,._app_a_b_c"),
         ("%argt_hash%,%m", &format!("{0},{0}", md5.trim())),
         ("%job%,%j,%rank%,%r_%s,%nid%,%size%,%launch_time%", "77,77,3,3_1,3,1,at-%"),
-        ("%env{SHOWN}%,$env{SHOWN},%cfg{MODE}%,$cfg{@SAMPLING_FREQ}", "usr_bin_foo,usr_bin_foo,trace,300"),
+        (
+            "%env{SHOWN}%,$env{SHOWN},%cfg{MODE}%,$cfg{@SAMPLING_FREQ}",
+            "usr_bin_foo,usr_bin_foo,trace,300",
+        ),
     ] {
         let ran = site.run(&format!("{variables} SHOWN=/usr/bin/foo @TIME_OUTPUT=on @OUTPUT_PREFIX='{keys}/x-' rocprof-sys-run ./app a b/c"));
-        assert!(ran.files().contains(&format!("at-%/{name}/x-perfetto-trace.proto")), "{}", ran.files());
+        assert!(
+            ran.files().contains(&format!("at-%/{name}/x-perfetto-trace.proto")),
+            "{}",
+            ran.files()
+        );
     }
-    let ran = site.run("rocprof-sys-run -o out/%ppid%,%pgid%,%psid%,%psize%,%p true; cut -d ' ' -f 1,5,6 /proc/$$/stat");
-    assert!(ran.files().starts_with(&format!("{},1,", ran.stdout.trim().replace(' ', ","))), "{}", ran.files());
+    let ran = site.run("rocprof-sys-run -o out/%ppid%,%pgid%,%psid%,%psize%,%p -- true; cut -d ' ' -f 1,5,6 /proc/$$/stat");
+    assert!(
+        ran.files().starts_with(&format!("{},1,", ran.stdout.trim().replace(' ', ","))),
+        "{}",
+        ran.files()
+    );
 
     for value in ["..", "../..", "/tmp", ""] {
-        let line = format!("cd amd; V={value} @PERFETTO_FILE=%env{{V}}%/t.proto rocprof-sys-run -o ../out/in/%env{{V}}% %arg1%/ -- true '{value}'");
+        let line = format!(
+            "cd amd; V={value} @PERFETTO_FILE=%env{{V}}%/t.proto rocprof-sys-run -o ../out/in/%env{{V}}% %arg1%/ -- true '{value}'"
+        );
         let files = site.run(&line).files();
-        assert!(files.split(' ').count() == 4 && files.split(' ').all(|it| it.starts_with("in/")), "{files}");
+        assert!(
+            files.split(' ').count() == 4 && files.split(' ').all(|it| it.starts_with("in/")),
+            "{files}"
+        );
     }
-    site.refuses("rocprof-sys-run -o out/%rnak% -- true", &["-o: there is no key %rnak%. The nearest is %rank%"]);
+    site.refuses(
+        "rocprof-sys-run -o out/%rnak% -- true",
+        &["-o: there is no key %rnak%. The nearest is %rank%"],
+    );
     site.refuses("@TIME_FORMAT=%Q rocprof-sys-run -- true", &["@TIME_FORMAT"]);
 }
 
@@ -139,15 +237,34 @@ fn the_metadata_describes_the_run_and_serves_as_its_config() {
     let ran = site.run("SHOWN=yes MY_TOKEN=hush rocprof-sys-run -TP -f 7 -- ./app.inst");
     let metadata = &ran.json("metadata.json")["rocprofiler-systems"]["metadata"];
     let (info, rate) = (&metadata["info"], &metadata["settings"]["ROCPROFSYS_SAMPLING_FREQ"]);
-    assert_eq!(info["HW_CONCURRENCY"].to_string(), site.shell("grep -c ^processor /proc/cpuinfo").trim());
-    assert!(info["CPU_FEATURES"].as_array().unwrap().contains(&json!("sse2")) && info["ROCPROFSYS_VERSION"] == "1.2.0");
-    assert_eq!([&rate["value"], &rate["initial"], &rate["updated"]], [&json!(7), &json!(300), &json!(true)]);
+    assert_eq!(
+        info["HW_CONCURRENCY"].to_string(),
+        site.shell("grep -c ^processor /proc/cpuinfo").trim()
+    );
+    assert!(
+        info["CPU_FEATURES"].as_array().unwrap().contains(&json!("sse2"))
+            && info["ROCPROFSYS_VERSION"] == "1.2.0"
+    );
+    assert_eq!(
+        [&rate["value"], &rate["initial"], &rate["updated"]],
+        [&json!(7), &json!(300), &json!(true)]
+    );
     assert_eq!(metadata["settings"]["command_line"], json!(["./app.inst"]));
-    assert_eq!(metadata["output"]["protobuf"], json!([{"key": "perfetto", "value": ["out/perfetto-trace.proto"]}]));
-    assert!(metadata["environment"].as_array().unwrap().contains(&json!({"key": "SHOWN", "value": "yes"})));
+    assert_eq!(
+        metadata["output"]["protobuf"],
+        json!([{"key": "perfetto", "value": ["out/perfetto-trace.proto"]}])
+    );
+    assert!(
+        metadata["environment"]
+            .as_array()
+            .unwrap()
+            .contains(&json!({"key": "SHOWN", "value": "yes"}))
+    );
     assert!(!ran.text("metadata.json").contains("hush"));
     let functions = &ran.json("functions.json")["rocprofiler-systems"]["functions"];
-    ran.graph("wall_clock").iter().for_each(|it| assert_eq!(functions[label(it)], json!([it["hash"]])));
+    ran.graph("wall_clock")
+        .iter()
+        .for_each(|it| assert_eq!(functions[label(it)], json!([it["hash"]])));
 
     let files = ran.files();
     site.shell("mv out/metadata.json earlier.json");
@@ -161,9 +278,21 @@ fn verbosity_chooses_what_is_said() {
     let said = |start: &str| {
         let stderr = site.run(&format!("{start} -- true")).stderr;
         assert!(!stderr.contains('\x1b'));
-        ["wrote out/metadata.json", "kymo run --no-sample", "USE_PID = false (the environment"].iter().filter(|it| stderr.contains(**it)).count()
+        ["wrote out/metadata.json", "kymo run --no-sample", "USE_PID = false (the environment"]
+            .iter()
+            .filter(|it| stderr.contains(**it))
+            .count()
     };
-    let starts = ["@VERBOSE=-1 rocprof-sys-run", "@MONOCHROME=on rocprof-sys-run", "rocprof-sys-run -v 1", "rocprof-sys-run --debug --monochrome"];
+    let starts = [
+        "@VERBOSE=-1 rocprof-sys-run",
+        "@MONOCHROME=on rocprof-sys-run",
+        "rocprof-sys-run -v 1",
+        "rocprof-sys-run --debug --monochrome",
+    ];
     assert_eq!(starts.map(said), [0, 1, 2, 3]);
-    assert_eq!(["@LOG_LEVEL=error", "@LOG_LEVEL=DEBUG", "@DEBUG=on"].map(|it| said(&format!("{it} rocprof-sys-run"))), [0, 2, 3]);
+    assert_eq!(
+        ["@LOG_LEVEL=error", "@LOG_LEVEL=DEBUG", "@DEBUG=on"]
+            .map(|it| said(&format!("{it} rocprof-sys-run"))),
+        [0, 2, 3]
+    );
 }

@@ -18,11 +18,14 @@ fn tables<'a>(site: &'a Site, flags: &str) -> Ran<'a> {
 fn names(ran: &Ran) -> String {
     let files = ran.files();
     let all = files.split(' ').filter_map(|it| it.strip_prefix("t_")?.strip_suffix(".csv"));
-    Vec::from_iter(all.filter(|it| *it != "agent_info").map(|it| it.trim_end_matches("_trace"))).join(" ")
+    Vec::from_iter(all.filter(|it| *it != "agent_info").map(|it| it.trim_end_matches("_trace")))
+        .join(" ")
 }
 
 fn column(ran: &Ran, table: &str, column: &str) -> String {
-    ran.site.query_table(&format!("out/{table}.csv"), &format!("SELECT {column} FROM t ORDER BY 1")).join(" ")
+    ran.site
+        .query_table(&format!("out/{table}.csv"), &format!("SELECT {column} FROM t ORDER BY 1"))
+        .join(" ")
 }
 
 #[test]
@@ -33,7 +36,10 @@ fn each_domain_has_its_table() {
         ("--kernel-trace --stats", "domain_stats kernel_stats kernel"),
         ("--memory-copy-trace --marker-trace --rccl-trace", "marker_api memory_copy rccl_api"),
         ("--memory-allocation-trace --rocdecode-trace", "memory_allocation rocdecode_api"),
-        ("--scratch-memory-trace true --rocjpeg-trace --kernel-trace false", "rocjpeg_api scratch_memory"),
+        (
+            "--scratch-memory-trace true --rocjpeg-trace --kernel-trace false",
+            "rocjpeg_api scratch_memory",
+        ),
         ("-r", runtime),
         ("--runtime-trace --hip-trace off", &runtime.replace("hip_api ", "")),
         ("-s", &runtime.replace("hip_api", "hip_api hsa_api")),
@@ -41,12 +47,27 @@ fn each_domain_has_its_table() {
         assert_eq!(names(&tables(&site, flags)), expected, "{flags}");
     }
     for (flags, hip, hsa) in [
-        ("--hip-trace --hsa-trace", "__hipPushCallConfiguration hipGetDevice hipLaunchKernel", "hsa_amd_memory_fill hsa_ext_image_create hsa_ext_program_create hsa_init"),
-        ("--hip-runtime-trace --hsa-core-trace --hsa-image-trace", "hipGetDevice hipLaunchKernel", "hsa_ext_image_create hsa_init"),
-        ("--hip-compiler-trace --hsa-amd-trace --hsa-finalizer-trace", "__hipPushCallConfiguration", "hsa_amd_memory_fill hsa_ext_program_create"),
+        (
+            "--hip-trace --hsa-trace",
+            "__hipPushCallConfiguration hipGetDevice hipLaunchKernel",
+            "hsa_amd_memory_fill hsa_ext_image_create hsa_ext_program_create hsa_init",
+        ),
+        (
+            "--hip-runtime-trace --hsa-core-trace --hsa-image-trace",
+            "hipGetDevice hipLaunchKernel",
+            "hsa_ext_image_create hsa_init",
+        ),
+        (
+            "--hip-compiler-trace --hsa-amd-trace --hsa-finalizer-trace",
+            "__hipPushCallConfiguration",
+            "hsa_amd_memory_fill hsa_ext_program_create",
+        ),
     ] {
         let ran = tables(&site, flags);
-        assert_eq!(["t_hip_api_trace", "t_hsa_api_trace"].map(|it| column(&ran, it, "Function")), [hip, hsa]);
+        assert_eq!(
+            ["t_hip_api_trace", "t_hsa_api_trace"].map(|it| column(&ran, it, "Function")),
+            [hip, hsa]
+        );
     }
     let whole = "void mesh::scale<2>(float*)";
     for (flags, kernels) in [
@@ -73,16 +94,28 @@ fn files_have_rocprofv3s_names() {
     let ran = site.run("mkdir out; cp script out; cd out; LD_LIBRARY_PATH=.. rocprofv3 -r -- ../app & echo $! $(uname -n); wait; rm script");
     let (pid, host) = ran.stdout.lines().find_map(|it| it.split_once(' ')).unwrap();
     assert_eq!(ran.files(), format!("{host}/{pid}_results.db {host}/{pid}_results.kymo"));
-    assert_eq!(site.query(&format!("out/{host}/{pid}_results.db"), &["SELECT COUNT(*) FROM kernels"]), ["2"]);
+    assert_eq!(
+        site.query(&format!("out/{host}/{pid}_results.db"), &["SELECT COUNT(*) FROM kernels"]),
+        ["2"]
+    );
 
-    let variables = "LD_LIBRARY_PATH=. ROCPROF_OUTPUT_PATH=%cwd%/out ROCPROF_OUTPUT_FILE_NAME=%tag%/x";
+    let variables =
+        "LD_LIBRARY_PATH=. ROCPROF_OUTPUT_PATH=%cwd%/out ROCPROF_OUTPUT_FILE_NAME=%tag%/x";
     let ran = site.run(&format!("{variables} rocprofv3 --kernel-trace -f json pftrace --output-config --log-level info -- ./app"));
-    assert_eq!(ran.says("kymo run --no-sample").files(), "app/x_config.json app/x_results.json app/x_results.kymo app/x_results.pftrace");
+    assert_eq!(
+        ran.says("kymo run --no-sample").files(),
+        "app/x_config.json app/x_results.json app/x_results.kymo app/x_results.pftrace"
+    );
     let records = &ran.json("app/x_results.json")["rocprofiler-sdk-tool"][0]["buffer_records"];
-    assert_eq!(["kernel_dispatch", "memory_copy"].map(|it| records[it].as_array().unwrap().len()), [2, 0]);
+    assert_eq!(
+        ["kernel_dispatch", "memory_copy"].map(|it| records[it].as_array().unwrap().len()),
+        [2, 0]
+    );
     assert_eq!(ran.json("app/x_config.json")["jobs"][0]["kernel_trace"][0], "true");
 
-    let ran = site.run("LD_LIBRARY_PATH=. rocprofv3 --kernel-trace -d out -o t -f csv -- sh -c './app; ./app; :'");
+    let ran = site.run(
+        "LD_LIBRARY_PATH=. rocprofv3 --kernel-trace -d out -o t -f csv -- sh -c './app; ./app; :'",
+    );
     assert_eq!(ran.files().matches("_kernel_trace.csv").count(), 2);
     site.shell("cc -shared -xc /dev/null -o libown.so");
     let ran = site.run("rocprofv3 -r -d out --preload ./libown.so -- sh -c 'echo $LD_PRELOAD'");
@@ -94,28 +127,57 @@ fn summaries_go_where_they_are_sent() {
     let site = with_stand_in();
     let squeezed = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
     let ran = tables(&site, "--kernel-trace --memory-copy-trace -T -S");
-    assert!(squeezed(&ran.stderr).contains("| scale | KERNEL_DISPATCH | 2 | 12000 | 6000 | 92.307692 | 5000 | 7000 |"), "{}", ran.stderr);
+    assert!(
+        squeezed(&ran.stderr)
+            .contains("| scale | KERNEL_DISPATCH | 2 | 12000 | 6000 | 92.307692 | 5000 | 7000 |"),
+        "{}",
+        ran.stderr
+    );
     let ran = tables(&site, "--kernel-trace -T -D -u usec --summary-output-file stdout");
-    assert!(ran.stdout.contains("KERNEL_DISPATCH SUMMARY") && squeezed(&ran.stdout).contains("| 2 | 12.000 | 6.000 | 100.000000 |"));
-    let text = tables(&site, "-r --summary-groups 'KERNEL|COPY' --summary-output-file sums").text("t_sums.txt");
-    assert!(text.contains("KERNEL_DISPATCH + MEMORY_COPY SUMMARY") && !text.contains("HIP_API"), "{text}");
+    assert!(
+        ran.stdout.contains("KERNEL_DISPATCH SUMMARY")
+            && squeezed(&ran.stdout).contains("| 2 | 12.000 | 6.000 | 100.000000 |")
+    );
+    let text = tables(&site, "-r --summary-groups 'KERNEL|COPY' --summary-output-file sums")
+        .text("t_sums.txt");
+    assert!(
+        text.contains("KERNEL_DISPATCH + MEMORY_COPY SUMMARY") && !text.contains("HIP_API"),
+        "{text}"
+    );
 }
 
 #[test]
 fn counters_and_pc_samples_are_taken() {
     let site = with_stand_in();
-    let counts = |ran: &Ran, table| column(ran, table, "Counter_Name || '=' || CAST(Counter_Value AS INT)");
-    let ran = tables(&site, "--pmc SQ_WAVES VALUBusy --kernel-include-regex scale --kernel-iteration-range [2-3]");
-    assert_eq!((&*names(&ran), &*counts(&ran, "t_counter_collection")), ("counter_collection", "SQ_WAVES=80 VALUBusy=37"));
+    let counts =
+        |ran: &Ran, table| column(ran, table, "Counter_Name || '=' || CAST(Counter_Value AS INT)");
+    let ran = tables(
+        &site,
+        "--pmc SQ_WAVES VALUBusy --kernel-include-regex scale --kernel-iteration-range [2-3]",
+    );
+    assert_eq!(
+        (&*names(&ran), &*counts(&ran, "t_counter_collection")),
+        ("counter_collection", "SQ_WAVES=80 VALUBusy=37")
+    );
     assert_eq!(names(&tables(&site, "--pmc SQ_WAVES --kernel-exclude-regex scale")), "");
     site.write("own.yaml", "rocprofiler-sdk:\n  counters:\n  - {name: TWICE, definitions: [{architectures: [gfx942], expression: 'reduce(SQ_WAVES, sum) * 2'}]}");
     let on_chip = "export KYMO_GPU_CHIP=gfx942 LD_LIBRARY_PATH=.; rocprofv3 -E own.yaml";
-    assert_eq!(counts(&site.run(&format!("{on_chip} --pmc TWICE -d out -o t -f csv -- ./app")), "t_counter_collection"), "TWICE=160 TWICE=80");
+    assert_eq!(
+        counts(
+            &site.run(&format!("{on_chip} --pmc TWICE -d out -o t -f csv -- ./app")),
+            "t_counter_collection"
+        ),
+        "TWICE=160 TWICE=80"
+    );
     assert!(site.run(&format!("{on_chip} -L")).stdout.contains("TWICE"));
 
-    let sampling = "--pc-sampling-method stochastic --pc-sampling-unit cycles --pc-sampling-interval 1024";
+    let sampling =
+        "--pc-sampling-method stochastic --pc-sampling-unit cycles --pc-sampling-interval 1024";
     let ran = tables(&site, &format!("{sampling} --pc-sampling-beta-enabled"));
-    assert_eq!((&*ran.stdout, &*column(&ran, "t_pc_sampling_stochastic", "Dispatch_Id")), ("sampling 72 every 1024 cycles\ndone\n", "1"));
+    assert_eq!(
+        (&*ran.stdout, &*column(&ran, "t_pc_sampling_stochastic", "Dispatch_Id")),
+        ("sampling 72 every 1024 cycles\ndone\n", "1")
+    );
     site.refuses(&format!("rocprofv3 {sampling} -- ./app"), &["--pc-sampling-beta-enabled"]);
     site.refuses("rocprofv3 --pc-sampling-unit time -- ./app", &["needs all of"]);
 }
@@ -123,24 +185,50 @@ fn counters_and_pc_samples_are_taken() {
 #[test]
 fn each_job_of_an_input_file_is_a_run() {
     let site = with_stand_in();
-    site.write("a.txt", "# Two passes\npmc: SQ_WAVES # the first\ngpu:\nrange: 0:1\npmc : GRBM_COUNT\n");
+    site.write(
+        "a.txt",
+        "# Two passes\npmc: SQ_WAVES # the first\ngpu:\nrange: 0:1\npmc : GRBM_COUNT\n",
+    );
     let ran = tables(&site, "-i a.txt");
-    assert_eq!((&*ran.stdout, ran.stderr.matches("notice: a.txt:4: range has no effect").count()), ("done\ndone\n", 1));
-    let counter = |pass| column(&ran, &format!("{pass}/t_counter_collection"), "DISTINCT Counter_Name");
+    assert_eq!(
+        (&*ran.stdout, ran.stderr.matches("notice: a.txt:4: range has no effect").count()),
+        ("done\ndone\n", 1)
+    );
+    let counter =
+        |pass| column(&ran, &format!("{pass}/t_counter_collection"), "DISTINCT Counter_Name");
     assert_eq!(["pmc_1", "pmc_2"].map(counter), ["SQ_WAVES", "GRBM_COUNT"]);
     site.write("a.yaml", "jobs:\n- pmc_groups: [[SQ_WAVES], [GRBM_COUNT]]\n- kernel_trace: true\n  output_format: [csv]\n");
     tables(&site, "-i a.yaml").says("a.yaml:2: pmc_groups: each group gets a run of its own");
-    assert!(["pass_1", "pass_2"].map(counter) == ["SQ_WAVES", "GRBM_COUNT"] && site.path("out/pass_3/t_kernel_trace.csv").exists());
+    assert!(
+        ["pass_1", "pass_2"].map(counter) == ["SQ_WAVES", "GRBM_COUNT"]
+            && site.path("out/pass_3/t_kernel_trace.csv").exists()
+    );
     let ran = site.attempt("rocprofv3 -i a.txt -d out -- sh -c 'echo once; exit 3'");
     assert_eq!((ran.says("1 run(s) are left out").status, &*ran.stdout), (3, "once\n"));
 
     for (name, text, words) in [
-        ("b.yaml", "jobs:\n- stats: true\n- stats: true\n  kernel_trase: true", "b.yaml:4: kernel_trase is no key of a job. The nearest is kernel_trace"),
+        (
+            "b.yaml",
+            "jobs:\n- stats: true\n- stats: true\n  kernel_trase: true",
+            "b.yaml:4: kernel_trase is no key of a job. The nearest is kernel_trace",
+        ),
         ("b.yaml", "jobs:\n- stats: true\n- stats: maybe", "b.yaml:3: stats: write on or off"),
-        ("b.yaml", "jobs:\n- output_format: json", "b.yaml:2: output_format differs from --output-format"),
-        ("b.yaml", "jobs:\n- stats: true\n- collection_period: ['1:2']", "b.yaml:3: collection_period: write DELAY"),
+        (
+            "b.yaml",
+            "jobs:\n- output_format: json",
+            "b.yaml:2: output_format differs from --output-format",
+        ),
+        (
+            "b.yaml",
+            "jobs:\n- stats: true\n- collection_period: ['1:2']",
+            "b.yaml:3: collection_period: write DELAY",
+        ),
         ("b.yaml", "jobs:\n- [", "this is not YAML"),
-        ("b.json", "{\"jobs\": [{\"pmc\": [\"A\"],\n\"kernel_iteration_range\": \"[0]\"}]}", "b.json:2: kernel_iteration_range"),
+        (
+            "b.json",
+            "{\"jobs\": [{\"pmc\": [\"A\"],\n\"kernel_iteration_range\": \"[0]\"}]}",
+            "b.json:2: kernel_iteration_range",
+        ),
         ("b.json", "{\"job\": []}", "b.json:1: there is no key \"job\""),
         ("b.txt", "\npmc:", "b.txt:2: pmc needs COUNTER"),
         ("b.txt", "", "there is no job"),
@@ -151,7 +239,10 @@ fn each_job_of_an_input_file_is_a_run() {
     }
     if let Some(path) = amd_file("counters/mi300x/perfmon/pmc_perf_0.txt") {
         let ran = site.run(&format!("rocprofv3 -i {path} -d out --log-level info -- true"));
-        assert_eq!((ran.stderr.matches("--gpu-counters=").count(), ran.stderr.contains("notice")), (18, false));
+        assert_eq!(
+            (ran.stderr.matches("--gpu-counters=").count(), ran.stderr.contains("notice")),
+            (18, false)
+        );
     }
 }
 
@@ -159,15 +250,36 @@ fn each_job_of_an_input_file_is_a_run() {
 fn untidy_input_files_give_the_same_tables() {
     let site = with_stand_in();
     for (name, clean, table, expected) in [
-        ("a.txt", "gpu:\npmc: SQ_WAVES\n", "pmc_1/t_counter_collection", "void mesh::scale<2>(float*)"),
-        ("a.yml", "jobs:\n  - kernel_trace: true\n    truncate_kernels: yes\n    output_format: csv\n", "t_kernel_trace", "scale"),
-        ("a.json", "{\"jobs\": [{\"kernel_trace\": 1,\n\"truncate_kernels\": \"on\", \"output_format\": [\"csv\"]}]}\n", "t_kernel_trace", "scale"),
+        (
+            "a.txt",
+            "gpu:\npmc: SQ_WAVES\n",
+            "pmc_1/t_counter_collection",
+            "void mesh::scale<2>(float*)",
+        ),
+        (
+            "a.yml",
+            "jobs:\n  - kernel_trace: true\n    truncate_kernels: yes\n    output_format: csv\n",
+            "t_kernel_trace",
+            "scale",
+        ),
+        (
+            "a.json",
+            "{\"jobs\": [{\"kernel_trace\": 1,\n\"truncate_kernels\": \"on\", \"output_format\": [\"csv\"]}]}\n",
+            "t_kernel_trace",
+            "scale",
+        ),
     ] {
         for bytes in untidy(clean, name == "a.yml").into_iter().chain([clean.into()]) {
             site.write(name, &bytes);
             let ran = tables(&site, &format!("-i {name}"));
-            let found = ran.text(&format!("{table}.csv")).matches(&format!(",\"{expected}\",")).count();
-            assert_eq!((found, ran.stderr.contains("notice")), (2, false), "{}", bytes.escape_ascii());
+            let found =
+                ran.text(&format!("{table}.csv")).matches(&format!(",\"{expected}\",")).count();
+            assert_eq!(
+                (found, ran.stderr.contains("notice")),
+                (2, false),
+                "{}",
+                bytes.escape_ascii()
+            );
         }
     }
 }

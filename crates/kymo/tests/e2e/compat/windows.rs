@@ -21,7 +21,9 @@ fn lag(ran: &Ran) -> u64 {
 fn check(command: &str, root: &str) {
     let site = Site::new();
     site.compile("g++ -O0 -g", "time_window.cpp", "trace-time-window");
-    site.run(&format!("rocprof-sys-instrument {SELECTION} -o trace-time-window.inst -- ./trace-time-window"));
+    site.run(&format!(
+        "rocprof-sys-instrument {SELECTION} -o trace-time-window.inst -- ./trace-time-window"
+    ));
     for (window, rows) in [
         ("@TRACE_DURATION=1.25", format!("0:{root}*1 1:outer_a*1 1:outer_b*1 1:outer_c*1")),
         ("@TRACE_DELAY=0.75 @TRACE_DURATION=0.75", "0:outer_c*1 0:outer_d*1".into()),
@@ -35,7 +37,8 @@ fn check(command: &str, root: &str) {
         };
         let ran = (0..ATTEMPTS).find_map(attempt).unwrap();
         assert_eq!((ran.rows(), &*ran.stdout), (rows.clone(), "done\n"));
-        let slices = "SELECT depth || ':' || name || '*' || COUNT(*) FROM slice WHERE category = 'host'
+        let slices =
+            "SELECT depth || ':' || name || '*' || COUNT(*) FROM slice WHERE category = 'host'
             GROUP BY name, depth ORDER BY MIN(ts)";
         assert_eq!(ran.perfetto("perfetto-trace.proto", &[slices]).join(" "), rows);
     }
@@ -48,7 +51,10 @@ fn amds_window_tests_on_a_rewritten_program() {
 
 #[test]
 fn amds_window_tests_at_run_time() {
-    check(&format!("rocprof-sys-instrument {SELECTION} -- ./trace-time-window"), "trace-time-window");
+    check(
+        &format!("rocprof-sys-instrument {SELECTION} -- ./trace-time-window"),
+        "trace-time-window",
+    );
 }
 
 #[test]
@@ -70,6 +76,9 @@ fn delays_durations_and_periods_gate_the_regions() {
     }
     let line = "@TRACE_DURATION=2 @TRACE_PERIODS='0.75;1:0.25:0' @TRACE_PERIOD_CLOCK_ID=2 rocprof-sys-run -v 1 -- true";
     let shown = site.run(line).stderr.replace('\'', "");
-    assert!(shown.contains("--period=0:2:1 --period=0.8:2:1 --period=1:0.3:0 --clock=cpu"), "{shown}");
+    assert!(
+        shown.contains("--period=0:2:1 --period=0.8:2:1 --period=1:0.3:0 --clock=cpu"),
+        "{shown}"
+    );
     site.refuses("@TRACE_PERIODS=1:soon rocprof-sys-run -- true", &["@TRACE_PERIODS", "\"soon\""]);
 }
