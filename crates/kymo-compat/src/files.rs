@@ -47,11 +47,19 @@ impl Text {
 
     /// The file and line of the last of `keys` in JSON or YAML. Each is looked for after the one before.
     pub fn place_of(&self, keys: &[&str]) -> String {
+        let text = self.text.to_ascii_lowercase();
         let end_of = |start: usize, key: &&str| {
-            let pattern = format!(r#"(?im)(^|["'{{,\s])\s*{}\s*["']?\s*:"#, regex::escape(key));
-            let found =
-                regex::Regex::new(&pattern).ok().and_then(|it| it.find_at(&self.text, start));
-            found.map_or(start, |it| it.end())
+            let is_key = |end: &usize| {
+                let is_inside_word =
+                    text[..end - key.len()].ends_with(|it: char| it.is_alphanumeric() || it == '_');
+                !is_inside_word
+                    && text[*end..].trim_start_matches([' ', '\t', '"', '\'']).starts_with(':')
+            };
+            text[start..]
+                .match_indices(key)
+                .map(|it| start + it.0 + key.len())
+                .find(is_key)
+                .unwrap_or(start)
         };
         let end = keys.iter().fold(0, end_of);
         format!("{}:{}", self.path, 1 + self.text[..end].matches('\n').count())

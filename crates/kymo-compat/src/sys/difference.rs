@@ -100,7 +100,9 @@ impl Earlier {
                 format!("{sum:+.6}"),
             ]);
         }
-        let document = json!({"timemory": {metric: {"unit_repr": own["unit_repr"], "ranks": [{"rank": 0, "graph": graph}]}}});
+        let profile =
+            json!({"unit_repr": own["unit_repr"], "ranks": [{"rank": 0, "graph": graph}]});
+        let document = json!({"timemory": {metric: profile}});
         Ok([format!("{document}\n"), text_of(aligned(&table, " | "))])
     }
 }

@@ -19,6 +19,9 @@ const COLUMNS: &str = "StartAddress AddressRange #Instructions Ratio Linkage Vis
 /// Kymo does not select by linkage or visibility, and does not keep them.
 const UNKNOWN: &str = "unknown";
 
+/// Whether a list has a function.
+type Membership<'a> = &'a dyn Fn(&Function) -> bool;
+
 struct Function<'a> {
     verdict: &'a Verdict,
     /// Its source file, or else its binary.
@@ -114,7 +117,7 @@ pub fn write(
     let formats = Some(line.values("--print-format"))
         .filter(|it| !it.is_empty())
         .unwrap_or(vec!["txt", "json"]);
-    let lists: [(&str, &dyn Fn(&Function) -> bool); 5] = [
+    let lists: [(&str, Membership); 5] = [
         ("available", &|_| true),
         ("instrumented", &|it| it.is_patched() && selection.traces_calls),
         ("excluded", &|it| !it.is_patched()),

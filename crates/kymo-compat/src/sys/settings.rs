@@ -156,7 +156,9 @@ impl<'a> Settings<'a> {
         source: Source,
         place: &str,
     ) -> Result<()> {
-        let may_be_empty = it.default.is_empty() || ["text", "list"].contains(&it.kind);
+        let may_be_empty = it.default.is_empty()
+            || ["text", "list"].contains(&it.kind)
+            || it.name == "ROCM_DOMAINS";
         let value = match text.trim() {
             "" if it.kind == "devices" => "all".into(),
             "" if may_be_empty => String::new(),

@@ -100,11 +100,11 @@ fn yaml(file: &Text) -> Result<Value> {
             _ => Value::Null,
         }
     }
-    // YAML has no tabs in its indentation, though editors put them there.
-    let documents =
-        YamlLoader::load_from_str(&file.text.replace('\t', "    ")).map_err(|error| {
-            anyhow!("{}:{}: this is not YAML: {}", file.path, error.marker().line(), error.info())
-        })?;
+    // YAML takes neither for a blank, though editors and web pages put them in.
+    let text = file.text.replace('\t', "    ").replace('\u{a0}', " ");
+    let documents = YamlLoader::load_from_str(&text).map_err(|error| {
+        anyhow!("{}:{}: this is not YAML: {}", file.path, error.marker().line(), error.info())
+    })?;
     ensure!(
         documents.len() <= 1,
         "{}:1: it has several documents. Put all jobs into one",

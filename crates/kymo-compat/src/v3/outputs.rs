@@ -55,7 +55,7 @@ impl<'a> Outputs<'a> {
             formats.push("pftrace");
         }
         if line.is_on("--stats") && !formats.contains(&"csv") {
-            tool.notice("--stats writes files only with --output-format csv. The JSON and the database always have statistics");
+            tool.notice("--stats writes files only with --output-format csv");
         }
         if line.value("--agent-index") == Some("absolute") {
             tool.notice(

@@ -49,6 +49,7 @@ fn domains_and_counters_are_shown_as_chosen() {
     for (start, expected) in [
         ("rocprof-sys-run", "copy hipGetDevice hipLaunchKernel kernel scratch step"),
         ("@USE_ROCM=off rocprof-sys-run", ""),
+        ("@ROCM_DOMAINS= rocprof-sys-run", ""),
         ("@USE_RCCLP=on rocprof-sys-run -E rocm", "ncclAllReduce"),
         (
             "@ROCM_DOMAINS=hip_compiler_api,hsa_core_api,memory_allocation rocprof-sys-run",
