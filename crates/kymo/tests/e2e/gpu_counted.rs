@@ -111,7 +111,7 @@ fn the_planted_line_is_first_with_its_kind_of_stall_and_the_last_kernel_has_samp
         assert_eq!(
             recorded.perfetto(
                 &[],
-                &[&format!("SELECT COUNT(*) > 0 FROM args WHERE string_value {line}")]
+                &[&format!("SELECT COUNT(*) > 0 FROM slice WHERE name {line}")]
             ),
             is_there
         );
