@@ -42,19 +42,34 @@ mod timer;
 mod torch;
 
 use core::ffi::{c_char, c_int};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) = start;
+static CONSTRUCTOR: unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) = construct;
 
 /// Runs before every other constructor, libc's included, as the library is linked `initfirst`.
-unsafe extern "C" fn start(_: c_int, _: *mut *mut c_char, environment: *mut *mut c_char) {
+unsafe extern "C" fn construct(_: c_int, _: *mut *mut c_char, environment: *mut *mut c_char) {
     // SAFETY: constructors run one at a time. `environ` is unset only under glibc, which passes
     // the environment as the third argument and later stores that same pointer itself.
     unsafe {
         if hooks::environ.is_null() {
             hooks::environ = environment;
         }
+    }
+    start_once();
+}
+
+/// Only one library can be first, and before glibc 2.34 that is libpthread. The agent then starts
+/// from the `_init` of the next one after libc.
+fn start_once() {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    // SAFETY: until it has started only initialisers call this, and they run one at a time.
+    unsafe {
+        if HAS_STARTED.load(Relaxed) || hooks::environ.is_null() {
+            return;
+        }
+        HAS_STARTED.store(true, Relaxed);
         config::load(hooks::environ.cast_const().cast());
     }
     hooks::install();
@@ -71,6 +86,9 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
     unsafe { libc::abort() }
 }
 
+// Before glibc 2.34, `dlsym` and the threads have libraries of their own.
 #[cfg(panic = "abort")]
+#[link(name = "dl")]
+#[link(name = "pthread")]
 #[link(name = "c")]
 unsafe extern "C" {}

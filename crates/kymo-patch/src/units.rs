@@ -96,6 +96,8 @@ impl<'a> Code<'a> {
             // Unwinders recognise this code by its bytes.
             || self.tables.entry_at(code.start).is_some_and(|entry| entry.is_signal_return())
             || code.start == self.binary.entry() && symbol.is_none_or(|name| name == "_start")
+            // Older glibcs' start files have these empty functions, with no room for a probe.
+            || symbol.is_some_and(|it| it == "__libc_csu_fini" || it == "_dl_relocate_static_pie")
         {
             Role::Other
         } else if is_cold || self.tables.has_frame_at(code.start) == Some(true) {
