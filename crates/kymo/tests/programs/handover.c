@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 static const char *way;
-static atomic_int prepared, waiting, word;
+static atomic_int prepared, waiting, seen, word;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
 static pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
@@ -43,6 +43,7 @@ static void *work(void *first) {
         if (IS("rwlock")) pthread_rwlock_wrlock(&rwlock);
         prepared = round;
         while (waiting != round || !main_sleeps()) sched_yield();
+        seen = round;
         selected();
         if (IS("join")) return NULL;
         if (IS("mutex")) pthread_mutex_unlock(&mutex);
@@ -77,8 +78,9 @@ int main(int count, char **words) {
         if (IS("futex")) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, NULL);
         if (IS("poll")) poll(&(struct pollfd){ends[0], POLLIN}, 1, -1);
         if ((IS("pipe") || IS("socket") || IS("poll")) && read(ends[0], &byte, 1) != 1) abort();
-        if (IS("sleep") && usleep(20000)) abort();
-        if (IS("timeout") && poll(&(struct pollfd){ends[0], POLLIN}, 1, 20)) abort();
+        // On a busy machine the worker can miss a whole wait.
+        while ((IS("sleep") || IS("timeout")) && seen != round)
+            if (IS("sleep") ? usleep(20000) : poll(&(struct pollfd){ends[0], POLLIN}, 1, 20)) abort();
         waiting = 0;
         kymo_progress("round");
     }
