@@ -31,7 +31,7 @@ pub fn suffixed(path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name(name)
 }
 
-/// `path` with its `%` names replaced.
+/// `path` with its `%` names replaced, by values that cannot lead into another folder.
 pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
     let values = [
         ("%job%", Job::name(job)),
@@ -42,7 +42,8 @@ pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
     while !rest.is_empty() {
         let found = values.iter().find(|(key, _)| rest.starts_with(key.as_bytes()));
         let (taken, text) = found.map_or((1, rest[..1].into()), |(key, value)| {
-            (key.len(), value.replace('/', "_").into_bytes())
+            let is_dots = value.bytes().all(|it| it == b'.');
+            (key.len(), value.replace(if is_dots { '.' } else { '/' }, "_").into_bytes())
         });
         expanded.extend(text);
         rest = &rest[taken..];
