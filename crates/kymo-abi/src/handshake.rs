@@ -111,7 +111,8 @@ wire_enum! {
     Step {
         /// Ring count, ticks, parent's pid, and for a fork the pid of the process that it is a copy
         /// of. Payload, each ended by a zero byte: the executable's path, `NAME=value` for each of
-        /// [`RANK_VARIABLES`] that is set, an empty text, and the arguments.
+        /// [`RANK_VARIABLES`] that is set, an empty text, and the arguments. In a PID namespace that
+        /// the recorder is outside of, the upper half of the third word is the process's own pid.
         Hello = 1,
         /// Load bias, first address, the bits in [`module`], the probe's address.
         Module = 2,

@@ -111,7 +111,9 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     let ring_count = affordable_rings();
     let file = sealed_file(ring_offset(ring_count))?;
     let origin = LAST_PID.swap(sys::pid(), Relaxed) * u32::from(forked);
-    let words = [ring_count as u64, kymo_abi::ticks(), sys::parent_pid().into(), origin.into()];
+    let inner_pid = if connection.recorder_pid == 0 { sys::pid() } else { 0 };
+    let pids = u64::from(inner_pid) << 32 | u64::from(sys::parent_pid());
+    let words = [ring_count as u64, kymo_abi::ticks(), pids, origin.into()];
     let hello = Frame { step: Step::Hello, words, payload_bytes: 0 };
     connection.send_with(hello, config.identity.as_bytes(), Some(&file))?;
 

@@ -21,6 +21,11 @@ pub enum Error {
         "the recorder cannot work: {0}. Check the limits on processes and open files (ulimit -a)"
     )]
     Setup(io::Error),
+    #[error(
+        "/proc is missing, or shows the processes of another PID namespace. Mount it anew, as \
+         `bwrap --proc /proc` and `unshare --mount-proc` do"
+    )]
+    ForeignProc,
     #[error("cannot attach to {0}: there is no such process, or it has ended. {1}")]
     NoProcess(u32, String),
     #[error("cannot attach to {tid}: it is a thread. Attach to its process, {pid}")]

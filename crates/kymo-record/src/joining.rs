@@ -27,10 +27,12 @@ const READ_TIMEOUT: Duration = Duration::from_millis(100);
 pub struct Hello {
     pub shared: Shared,
     pub pid: u32,
+    /// The id that it sees, if it is in a PID namespace below ours. The next two are then of that one.
+    pub inner_pid: Option<u32>,
     pub parent_pid: u32,
-    pub ticks: u64,
     /// A forked child has the patches and the open frames of this process.
     pub forked_from: Option<u32>,
+    pub ticks: u64,
     pub executable: String,
     /// `NAME=value` for the variables that give its rank.
     pub variables: Vec<String>,
@@ -174,11 +176,12 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
     socket.read_exact(&mut identity)?;
     let identity = identity.strip_suffix(&[0]).unwrap_or(&identity);
     let mut words = identity.split(|byte| *byte == 0).map(|it| String::from_utf8_lossy(it).into());
-    let [ring_count, ticks, parent_pid, origin] = frame.words;
+    let [ring_count, ticks, pids, origin] = frame.words;
     Ok(Hello {
         shared: Shared::map(&file, ring_count as usize)?,
         pid,
-        parent_pid: parent_pid as u32,
+        inner_pid: Some((pids >> 32) as u32).filter(|pid| *pid != 0),
+        parent_pid: pids as u32,
         ticks,
         forked_from: Some(origin as u32).filter(|pid| *pid != 0),
         executable: words.next().unwrap_or_default(),

@@ -24,6 +24,7 @@ mod live;
 mod mapping;
 mod metrics;
 mod names;
+mod namespaces;
 mod news;
 mod offline;
 mod perf;
@@ -118,6 +119,8 @@ pub struct Options {
     pub spool: Option<PathBuf>,
     /// The CPUs that the recorder runs on, if not the program's.
     pub recorder_cpus: Option<Vec<u32>>,
+    /// What the caller knows will be missing, with its remedy.
+    pub known_gap: Option<String>,
 }
 
 /// How a recording went.

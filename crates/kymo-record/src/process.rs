@@ -63,6 +63,10 @@ impl Tracked {
         self.image = Some(Image::new(shared, self.id, self.record.pid, is_fork, root));
     }
 
+    pub fn has_joined_since(&self, time: u64) -> bool {
+        self.image.is_some() && self.named_at >= time
+    }
+
     /// An `exec` as the sampler saw it. The agent's word is better, and comes later.
     pub fn exec(&mut self, name: String, arguments: Vec<String>, time: u64, part: &mut PartWriter) {
         // Without arguments, the name is the kernel's, which is cut short.

@@ -3,6 +3,7 @@
 //! The two are not in step, so a process that has ended stays until the observers are past its end.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use kymo_store::{
     Category, Frame, FrameKind, Observation, ObservationStream, Owner, Process, Reading, Sample,
@@ -14,8 +15,9 @@ use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
 use crate::functions::Modules;
 use crate::joining::Hello;
+use crate::namespaces::{self, InnerIds};
 use crate::news::{News, Subject};
-use crate::proc::Task;
+use crate::proc::{Stat, Task};
 use crate::process::Tracked;
 use crate::sampling::Hint;
 use crate::{job, live};
@@ -35,13 +37,29 @@ pub struct Processes {
     pub horizon: Option<u64>,
     /// The last of [`Hints::sync`](crate::sampling::Hints::sync) that it has answered.
     pub synced: u64,
+    /// The agent that each new program is told to load, until one turns out to be cut off from it.
+    preloaded: Option<PathBuf>,
 }
 
 impl Processes {
-    pub fn new(root: Process, past: Past, poller: Option<Poller>, sink: &mut Sink) -> Self {
+    pub fn new(
+        root: Process,
+        past: Past,
+        poller: Option<Poller>,
+        preloaded: Option<PathBuf>,
+        sink: &mut Sink,
+    ) -> Self {
         let (all, observations, horizon, synced) = Default::default();
-        let mut processes =
-            Self { all, root: root.pid, count: 0, poller, observations, horizon, synced };
+        let mut processes = Self {
+            all,
+            root: root.pid,
+            count: 0,
+            poller,
+            observations,
+            horizon,
+            synced,
+            preloaded,
+        };
         processes.add(root, past, sink);
         processes
     }
@@ -77,8 +95,33 @@ impl Processes {
         self.all.values_mut().filter_map(|process| process.image.as_mut())
     }
 
-    pub fn join(&mut self, hello: Hello, sink: &mut Sink) {
-        let Hello { pid, parent_pid, forked_from, arguments, .. } = hello;
+    /// Whether a process cannot ring the doorbell, as our pid means nothing to it.
+    pub fn has_nested(&self) -> bool {
+        self.all.values().any(|it| it.image.is_some() && it.threads.inner.is_some())
+    }
+
+    /// Our ids for the parent and the origin of a process in another PID namespace.
+    fn outer_relatives(&self, hello: &Hello) -> (u32, Option<u32>) {
+        let live = self.all.get(&hello.pid).filter(|it| it.ended_at.is_none());
+        let parent = live.map(|it| it.record.parent_pid);
+        let parent = parent.or_else(|| Some(Stat::of(hello.pid)?.number(4)? as u32));
+        // Namespaces side by side use the same ids.
+        let outer = |inner: u32| {
+            let has_id =
+                |it: &&Tracked| it.threads.inner.as_ref().is_some_and(|it| it.pid == inner);
+            let all = self.all.values().filter(has_id).map(|it| &it.record);
+            all.max_by_key(|it| (Some(it.pid) == parent, it.start)).map(|it| it.pid)
+        };
+        // The first to join there is a copy of a process outside.
+        let origin = hello.forked_from.map(|it| outer(it).unwrap_or(it));
+        (parent.or_else(|| outer(hello.parent_pid)).unwrap_or(self.root), origin)
+    }
+
+    pub fn join(&mut self, mut hello: Hello, sink: &mut Sink) {
+        if hello.inner_pid.is_some() {
+            (hello.parent_pid, hello.forked_from) = self.outer_relatives(&hello);
+        }
+        let Hello { pid, inner_pid, parent_pid, forked_from, arguments, .. } = hello;
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
         let (rank, ranks) = job::place_of(&hello.variables).unzip();
         let record = Process {
@@ -98,6 +141,9 @@ impl Processes {
         sink.hints.send(start, || Hint::Image { pid, forked_from });
         let process = self.add(record.clone(), Past::Counts, sink);
         inherited.into_iter().for_each(|code| process.code = code);
+        if process.threads.inner.is_none() {
+            process.threads.inner = inner_pid.map(|inner| InnerIds::new(pid, inner));
+        }
         process.start_image(record, hello.shared, forked_from.is_some(), sink);
         self.poller.as_ref().inspect(|poller| poller.reserved(pid, reserved));
     }
@@ -216,7 +262,11 @@ impl Processes {
                 self.add(record, Past::Counts, sink);
             }
             News::Exec { pid, name, arguments, time } => {
-                self.all.get_mut(&pid)?.exec(name, arguments, time, part)
+                let process = self.all.get_mut(&pid)?;
+                let agent = self.preloaded.as_ref().filter(|_| !process.has_joined_since(time));
+                process.exec(name, arguments, time, part);
+                part.gap(namespaces::cut_off(&process.record, agent?)?);
+                self.preloaded = None;
             }
             News::ProcessEnd { pid, time } => self.all.get_mut(&pid)?.last_seen = Some(time),
             News::ThreadStart { task, name, time } => {

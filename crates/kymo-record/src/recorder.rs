@@ -22,6 +22,8 @@ use crate::{clock, gaps};
 
 /// A killed recorder loses at most what came since the last flush.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
+/// For processes that cannot wake the recorder. A large ring holds a few such periods of calls.
+const LOOK_PERIOD: Duration = Duration::from_millis(1);
 
 pub struct Recorder {
     pub sink: Sink,
@@ -93,8 +95,10 @@ impl Recorder {
             if self.progress.has_stopped && self.target.is_attached() {
                 break End::Left;
             }
-            let deadlines =
-                [self.signals.deadline(), self.steering.deadline()].into_iter().flatten();
+            let next_look = self.processes.has_nested().then(|| Instant::now() + LOOK_PERIOD);
+            let deadlines = [self.signals.deadline(), self.steering.deadline(), next_look]
+                .into_iter()
+                .flatten();
             ended = self.wait(Some(deadlines.fold(next_flush, Instant::min)).filter(|_| !is_busy));
         };
         Ok(self.finish(end, warnings))

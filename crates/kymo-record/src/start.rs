@@ -26,7 +26,8 @@ use crate::sampling::{Plan, Sampler};
 use crate::steering::{Injection, Steering};
 use crate::target::{self, Target};
 use crate::{
-    Error, GpuCounting, Options, Outcome, PythonChoice, host, live, metrics, offline, proc,
+    Error, GpuCounting, Options, Outcome, PythonChoice, host, live, metrics, namespaces, offline,
+    proc,
 };
 
 /// Runs a program to its end. Call it once, before starting any thread.
@@ -35,6 +36,7 @@ pub fn record(
     program: &OsStr,
     arguments: &[OsString],
 ) -> Result<Outcome, Error> {
+    namespaces::check_proc()?;
     let signals = Signals::take_over().map_err(Error::Setup)?;
     // The child inherits its perf events from this thread, which is sampled whenever they are
     // switched on again. So this one only waits, and one that was started before them records.
@@ -118,6 +120,7 @@ pub fn attach(
     pid: u32,
     on_start: impl FnOnce(&Process),
 ) -> Result<Outcome, Error> {
+    namespaces::check_proc()?;
     let root = target::examine(pid)?;
     let signals = Signals::take_over().map_err(Error::Setup)?;
     let agent = options.selection.as_ref().map(|_| launch::unpack_agent()).transpose()?;
@@ -207,6 +210,7 @@ impl<'a> Setup<'a> {
         if let Some(Err(error)) = options.recorder_cpus.as_deref().map(host::move_to) {
             part.gap(format!("The recorder stays on the program's CPUs: {error}. Choose --recorder-cpus that the job may use"));
         }
+        options.known_gap.iter().for_each(|gap| part.gap(gap.clone()));
         let launch = options.job.map(|it| it.id);
         if launch.is_some() || options.ranks.is_some() {
             part.launch(Launch { id: launch.unwrap_or(start), chosen: options.ranks.clone() });
@@ -261,7 +265,8 @@ impl<'a> Setup<'a> {
             disassembly: Default::default(),
             settled_until: 0,
         };
-        let processes = Processes::new(root, past, poller, &mut sink);
+        let preloaded = agent.clone().filter(|_| !target.is_attached());
+        let processes = Processes::new(root, past, poller, preloaded, &mut sink);
 
         let control_file = kymo_store::control_file(placement.current());
         let mut steering = Steering::new(

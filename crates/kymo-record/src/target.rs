@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
+use std::ptr::null_mut;
 
 use crate::Error;
 use crate::launch::Signals;
@@ -44,6 +45,9 @@ impl Target {
         match self {
             Self::Launched { child, .. } => {
                 signals.forward(child.id());
+                if std::process::id() == 1 {
+                    reap_orphans(child.id());
+                }
                 exit_of(child.id())
             }
             Self::Attached { .. } if has_ended => Ok(Some(End::Gone)),
@@ -60,6 +64,29 @@ impl Target {
     }
 }
 
+/// A container's first process inherits every orphan, and those that it leaves as zombies seem to live on.
+fn reap_orphans(command: u32) {
+    // SAFETY: a zeroed struct is valid, and the calls only fill it.
+    unsafe {
+        loop {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+            let pid = info.si_pid();
+            if !has_ended(&info)
+                || pid as u32 == command
+                || libc::waitpid(pid, null_mut(), libc::WNOHANG) != pid
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// A child that another of our threads traces also reports its stops.
+fn has_ended(info: &libc::siginfo_t) -> bool {
+    [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code)
+}
+
 fn exit_of(pid: u32) -> io::Result<Option<End>> {
     // SAFETY: zeroed structs are valid, and the call only fills them. libc's wrapper has no usage.
     unsafe {
@@ -71,10 +98,7 @@ fn exit_of(pid: u32) -> io::Result<Option<End>> {
             return Err(io::Error::last_os_error());
         }
         let raw = info.si_status() << if info.si_code == libc::CLD_EXITED { 8 } else { 0 };
-        // A child that another of our threads traces also reports its stops.
-        let has_ended =
-            [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code);
-        Ok(has_ended.then(|| End::Exited(ExitStatus::from_raw(raw), usage.into())))
+        Ok(has_ended(&info).then(|| End::Exited(ExitStatus::from_raw(raw), usage.into())))
     }
 }
 

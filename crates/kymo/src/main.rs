@@ -5,23 +5,29 @@ mod commands;
 mod concluding;
 mod exporting;
 mod gpu_flags;
+mod launchers;
 mod output;
 mod python_flags;
 mod reading;
 mod recording;
 mod report;
 mod selecting;
+mod settings;
 mod timing;
 mod units;
 mod within;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    attach, causal, compat, control, demo, diff, doctor, export, import, instrument, list, query,
-    report as report_command, run, validate, view,
+    attach, causal, compat, control, demo, diff, doctor, export, generate, import, instrument,
+    list, query, report as report_command, run, validate, view,
 };
+
+// With the unwinder linked in, the binary needs no libgcc_s, which small images lack.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
 
 /// Shows where the time of an unmodified Linux program goes.
 #[derive(Parser)]
@@ -63,6 +69,8 @@ enum Command {
     Compat(compat::Arguments),
     /// Show what can be chosen
     List(list::Arguments),
+    /// Write shell completions or man pages
+    Generate(generate::Arguments),
     /// Say what this machine allows, and how to get the rest
     Doctor(doctor::Arguments),
     /// Profile a built-in workload, and say what to try next
@@ -75,20 +83,27 @@ fn main() -> ExitCode {
     if let Some(arguments) = compat::Arguments::by_own_name() {
         return compat::compat(arguments);
     }
-    let cli = match Cli::try_parse() {
+    let mut words = Vec::from_iter(std::env::args_os());
+    // These exit with their program's status, so their own failures need a status apart.
+    let has_program = words.get(1).is_some_and(|it| it == "run" || it == "causal");
+    let settings = match settings::Resolved::of(Cli::command(), &words) {
+        Ok(settings) => settings,
+        Err(error) if has_program => return run::exit_code(Err(error.into())),
+        Err(error) => return fail(error.into()),
+    };
+    settings.announce();
+    let after_command = words.len().min(2);
+    words.splice(after_command..after_command, settings.added_flags());
+    let cli = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
-        // These exit with their program's status, so their own failures need a status apart.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os().nth(1).is_some_and(|it| it == "run" || it == "causal") =>
-        {
+        Err(error) if error.use_stderr() && has_program => {
             let _ = error.print();
             return run::OWN_FAILURE.into();
         }
         Err(error) => error.exit(),
     };
     let result = match cli.command {
-        Command::Run(arguments) => return run::run(arguments),
+        Command::Run(arguments) => return run::run(arguments, &settings.all_flags()),
         Command::Causal(arguments) => return run::exit_code(causal::causal(arguments)),
         Command::Compat(arguments) => return compat::compat(arguments),
         Command::Report(arguments) => report_command::report(arguments),
@@ -105,6 +120,7 @@ fn main() -> ExitCode {
             return commands::collective::collective(arguments).unwrap_or_else(fail);
         }
         Command::List(arguments) => list::list(arguments),
+        Command::Generate(arguments) => generate::generate(arguments, Cli::command()),
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Demo(arguments) => demo::demo(arguments),
         Command::DemoWorkload => commands::demo_workload::work(),

@@ -49,9 +49,16 @@ pub fn printable(text: &str) -> String {
 /// A path as one word of a suggested command.
 pub fn shell_word(path: &std::path::Path) -> String {
     let text = path.to_string_lossy();
-    let text = if text.starts_with('-') { format!("./{text}") } else { text.into() };
-    if text.chars().all(|it| it.is_alphanumeric() || "_-./+".contains(it)) {
-        return text;
+    quoted(if text.starts_with('-') { format!("./{text}") } else { text.into() }.as_ref())
+}
+
+/// Any other word of one.
+pub fn quoted(word: &std::ffi::OsStr) -> String {
+    let text = word.to_string_lossy();
+    // zsh expands a word that starts with `=`.
+    let is_plain = |it: char| it.is_alphanumeric() || "_-./+=:,".contains(it);
+    if text.chars().all(is_plain) && text.starts_with(|it| it != '=') {
+        return text.into();
     }
     format!("'{}'", printable(&text).replace('\'', r"'\''"))
 }

@@ -10,7 +10,7 @@ use kymo_record::{
 use kymo_store::RankSet;
 
 use crate::output::Usage;
-use crate::{gpu_flags, python_flags, selecting, timing, units};
+use crate::{gpu_flags, python_flags, selecting, settings, timing, units};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
 
@@ -81,6 +81,9 @@ pub struct Settings {
     timing: timing::Flags,
     #[command(flatten)]
     pub selection: selecting::Flags,
+    // What these stand for is among the other flags by the time that they are parsed.
+    #[command(flatten)]
+    _sources: settings::Sources,
 }
 
 fn parse_frequency(text: &str) -> Result<u32, String> {
@@ -189,6 +192,7 @@ impl Settings {
             ranks: self.ranks,
             spool: self.spool,
             recorder_cpus: self.recorder_cpus,
+            known_gap: None,
         })
     }
 }

@@ -43,10 +43,10 @@ pub struct Flags {
     /// Leave out functions with fewer bytes of code
     #[arg(long, value_name = "BYTES")]
     min_size: Option<u64>,
-    /// For functions with a loop, in place of the two floors above
+    /// For functions with a loop, in place of --min-instructions and --min-size
     #[arg(long, value_name = "N")]
     min_loop_instructions: Option<u64>,
-    /// Likewise
+    /// For functions with a loop, leave out those with fewer bytes of code
     #[arg(long, value_name = "BYTES")]
     min_loop_size: Option<u64>,
     /// Make regions of the outermost loops of selected functions

@@ -127,6 +127,7 @@ impl Context for Borrowed<'_> {
     }
 
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId {
+        let tid = self.threads.outer_id(tid);
         self.threads.find(tid, "", time, &mut self.sink.part)
     }
 }

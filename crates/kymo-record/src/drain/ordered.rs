@@ -99,7 +99,7 @@ impl State {
         match message {
             Message::ThreadStart => {
                 reader.disown(time, Ending::Returned, sink);
-                let tid = number(0)? as u32;
+                let tid = threads.outer_id(number(0)? as u32);
                 let root = self.root.take_if(|_| tid == self.pid);
                 let start = root.map_or(time, |(_, start)| start);
                 let id = threads.find(tid, &text(payload.get(4..)?), start, &mut sink.part);

@@ -3,6 +3,7 @@
 use kymo_store::{PartWriter, ProcessId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
+use crate::namespaces::InnerIds;
 use crate::proc::Task;
 
 /// Ended threads are remembered for a while, as samples and GPU records name them late.
@@ -12,11 +13,18 @@ pub struct Threads {
     process: ProcessId,
     known: FxHashMap<u32, (ThreadId, Thread)>,
     ended: std::collections::VecDeque<(u32, ThreadId)>,
+    /// Present if the process is in a PID namespace below ours.
+    pub inner: Option<InnerIds>,
 }
 
 impl Threads {
     pub fn new(process: ProcessId) -> Self {
-        Self { process, known: FxHashMap::default(), ended: Default::default() }
+        Self { process, known: FxHashMap::default(), ended: Default::default(), inner: None }
+    }
+
+    /// Our id for a thread that the process itself has named.
+    pub fn outer_id(&mut self, tid: u32) -> u32 {
+        self.inner.as_mut().map_or(tid, |ids| ids.translate(tid))
     }
 
     /// The thread that had `tid` at `time`, which is defined if it is new.

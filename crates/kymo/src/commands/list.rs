@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::gpu_flags;
 use crate::output::{self, printable};
+use crate::settings::{Resolved, Sources};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,6 +22,27 @@ pub struct Arguments {
 enum Kind {
     /// What --gpu-counters and --device-counters take
     Counters(Counters),
+    /// The settings of `run` and `attach`, with the values that files, variables and presets give them
+    Settings(Configured),
+    /// What --preset takes
+    Presets(Configured),
+}
+
+#[derive(clap::Args)]
+struct Configured {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+impl Configured {
+    fn print(&self, text: fn(&Resolved) -> String, json: fn(&Resolved) -> Value) -> Result<()> {
+        let resolved = self.sources.resolve()?;
+        resolved.warn();
+        output::print(&if self.json { format!("{:#}\n", json(&resolved)) } else { text(&resolved) })
+    }
 }
 
 #[derive(clap::Args)]
@@ -42,7 +64,15 @@ struct Counters {
     json: bool,
 }
 
-pub fn list(Arguments { kind: Kind::Counters(wishes) }: Arguments) -> Result<()> {
+pub fn list(Arguments { kind }: Arguments) -> Result<()> {
+    match kind {
+        Kind::Counters(wishes) => counters(wishes),
+        Kind::Settings(wishes) => wishes.print(Resolved::settings_text, Resolved::settings_json),
+        Kind::Presets(wishes) => wishes.print(Resolved::presets_text, Resolved::presets_json),
+    }
+}
+
+fn counters(wishes: Counters) -> Result<()> {
     let definitions = gpu_flags::definitions(&wishes.extra_counters)?;
     let catalog = Catalog::load(wishes.chip.clone(), wishes.device);
     let (chip, is_listed) = (catalog.architectures(), !catalog.kinds.is_empty());

@@ -10,6 +10,7 @@ pub mod demo_workload;
 pub mod diff;
 pub mod doctor;
 pub mod export;
+pub mod generate;
 pub mod import;
 pub mod instrument;
 pub mod list;

@@ -8,7 +8,7 @@ use kymo_record::{Error, Origin, Outcome};
 
 use crate::output::say;
 use crate::recording::Settings;
-use crate::selecting;
+use crate::{launchers, selecting};
 
 pub const OWN_FAILURE: u8 = 125;
 
@@ -26,8 +26,9 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub fn run(arguments: Arguments) -> ExitCode {
-    exit_code(record(arguments))
+/// `flags` spell the settings out, for a command that Kymo may suggest.
+pub fn run(arguments: Arguments, flags: &[OsString]) -> ExitCode {
+    exit_code(record(arguments, flags))
 }
 
 /// For the commands that exit as their program does.
@@ -46,9 +47,9 @@ pub fn exit_code(result: anyhow::Result<u8>) -> ExitCode {
 }
 
 /// Returns the exit status.
-fn record(Arguments { settings, command }: Arguments) -> anyhow::Result<u8> {
+fn record(Arguments { settings, command }: Arguments, flags: &[OsString]) -> anyhow::Result<u8> {
     let (formats, simulates) = (settings.format.clone(), settings.selection.simulate);
-    let options = settings.into_options()?;
+    let mut options = settings.into_options()?;
     if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
         return selecting::simulate(Origin::Program(&command[0]), selection).map(|()| 0);
     }
@@ -59,6 +60,9 @@ fn record(Arguments { settings, command }: Arguments) -> anyhow::Result<u8> {
     {
         return Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into());
     }
+    options.known_gap = launchers::advice(&command, flags);
+    // Now as well as in the summary, since the job may be long.
+    options.known_gap.iter().for_each(|advice| say(format_args!("warning: {advice}")));
     let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
     crate::concluding::conclude(&outcome, &options, &formats);
     Ok(status_of(&outcome))
