@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::output::quoted;
+use crate::output::{quoted, say};
 
 /// Where a container is to see Kymo, and the folder for the run.
 const KYMO_INSIDE: &str = "/kymo";
@@ -66,13 +66,16 @@ impl Syntax {
     }
 }
 
+/// Prints the corrected command, and returns the gap. That lacks the command, which may hold secrets.
 /// `None` if Kymo can follow `command`. `flags` are its own, each in one word.
-pub fn advice(command: &[OsString], flags: &[OsString]) -> Option<String> {
+pub fn advise(command: &[OsString], flags: &[OsString]) -> Option<String> {
     let launcher = Path::new(command.first()?).file_name()?.to_str()?;
     let kymo = std::env::current_exe().ok()?;
     let call = Call { command, flags, kymo: &kymo };
     let corrected = call.corrected(launcher)?;
-    Some(format!("Kymo cannot follow {launcher} to its program. Run this instead: {corrected}"))
+    let cause = format!("Kymo cannot follow {launcher} to its program");
+    say(format_args!("warning: {cause}. Run this instead: {corrected}"));
+    Some(format!("{cause}. Put `kymo run` just before that, as the warning at the start shows"))
 }
 
 struct Call<'a> {

@@ -60,9 +60,7 @@ fn record(Arguments { settings, command }: Arguments, flags: &[OsString]) -> any
     {
         return Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into());
     }
-    options.known_gap = launchers::advice(&command, flags);
-    // Now as well as in the summary, since the job may be long.
-    options.known_gap.iter().for_each(|advice| say(format_args!("warning: {advice}")));
+    options.known_gap = launchers::advise(&command, flags);
     let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
     crate::concluding::conclude(&outcome, &options, &formats);
     Ok(status_of(&outcome))

@@ -169,6 +169,7 @@ fn the_corrected_command_records_what_a_launcher_hides() {
             [launcher].into_iter().chain(words.split(' ')).chain(["10", "it's; $(false)"]);
         let recorded = folder.sample(&["--functions=^(fib|main)$"], &Vec::from_iter(command));
         recorded.assert_gap("cannot follow");
+        recorded.assert_no_gap("A=1");
         let said = text(&recorded.output.stderr);
         let (_, corrected) = said.lines().next().unwrap().split_once("instead: ").unwrap();
         folder.shell("rm -r run.kymo");
