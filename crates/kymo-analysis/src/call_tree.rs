@@ -74,6 +74,12 @@ impl CallTree {
         &self.nodes[Self::ROOT as usize]
     }
 
+    /// The innermost node that has over half of the total, unless that is the root.
+    pub fn innermost_majority(&self) -> Option<NodeId> {
+        let id = self.nodes.iter().rposition(|it| it.total > self.root().total / 2)? as NodeId;
+        (id != Self::ROOT).then_some(id)
+    }
+
     /// Whether some paths were folded into `[other]`.
     pub fn is_folded(&self) -> bool {
         self.nodes[1..].iter().any(|node| node.name.is_none())

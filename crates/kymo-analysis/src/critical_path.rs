@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::{ProcessId, Run, Stretches, ThreadId, Window};
+use kymo_store::{ProcessId, Run, Stretches, Thread, ThreadId, Window};
 use rustc_hash::FxHashMap;
 
 use crate::Summary;
@@ -79,6 +79,11 @@ impl CriticalPath {
     }
 }
 
+/// A long wait that ends just as another thread begins to wait for its own was ended by that thread.
+fn is_answer(wait: Stay, since: u64) -> bool {
+    100 * wait.end.abs_diff(since).max(SLACK_NS / 10) < wait.end - wait.start
+}
+
 impl<'a> Walk<'a> {
     fn new(run: &'a Run, summary: &Summary) -> Self {
         let count = run.processes.len();
@@ -113,6 +118,7 @@ impl<'a> Walk<'a> {
             .map(|(id, it)| by_pid.get(&(it.host, it.parent_pid)).copied().filter(|it| *it < id))
             .collect();
         let mut by_end = Vec::from_iter(0..run.threads.len() as ThreadId);
+        by_end.retain(|id| run.threads[*id as usize].name != Thread::OWN);
         by_end.sort_by_key(|id| walk.life(*id).to);
         for (id, it) in by_end.into_iter().map(|id| (id, &run.threads[id as usize])) {
             walk.threads[it.process as usize].push(id);
@@ -167,6 +173,8 @@ impl<'a> Walk<'a> {
         let mut time = self.life(id).to;
         // Threads may seem to wait for each other. Then the wait is the last one's own.
         let mut handovers = (time, 0);
+        // The last thread that was left for its waker, and the start of its wait.
+        let mut left = None;
         loop {
             let Some(wait) = self.last_wait(id, time) else {
                 let born = self.life(id).from;
@@ -200,7 +208,10 @@ impl<'a> Walk<'a> {
                     tell(Actor::Thread(id), next.start, time, true);
                     time = next.start;
                 }
-                id = other;
+                (left, id) = (Some((id, wait.start)), other);
+            } else if let Some((asker, since)) = left.take().filter(|it| is_answer(wait, it.1)) {
+                tell(Actor::Thread(id), since.min(time), time, true);
+                (id, time) = (asker, since.min(time));
             } else {
                 tell(Actor::Thread(id), wait.start, time, true);
                 time = wait.start;

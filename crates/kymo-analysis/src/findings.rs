@@ -160,7 +160,7 @@ fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
         .filter(|(_, it)| it.total_ns < it.calls * SMALL_NS)
         .max_by_key(|it| it.1.calls)
         .map(|it| it.0);
-    let stack = summary.host_work().stack_ends().first().map(|it| it.0);
+    let stack = summary.host_work().innermost_majority();
     let of_process = |(process, it): (&ProcessId, &'a GpuUse)| {
         let rate = if it.pinned[1] > 0 { it.pinned[0] as f64 / it.pinned[1] as f64 } else { link };
         let staging = (it.pageable_exposed_ns as f64

@@ -85,8 +85,15 @@ enum Change {
     /// With its thread, and whether it is small.
     Start(Activity, Option<ThreadId>, bool),
     End(Activity),
-    /// With the microseconds that it stands for.
-    Seen(ThreadId, Stack, u32),
+    Seen(Sighting),
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    thread: ThreadId,
+    stack: Stack,
+    micros: u32,
+    is_running: bool,
 }
 
 /// The time since a process's last kernel.
@@ -97,7 +104,9 @@ struct Gap {
     stalled: u64,
     outside_calls: u64,
     follows_stall: bool,
-    stacks: Vec<(ThreadId, Stack, u32)>,
+    /// The thread that has launched that kernel.
+    last_launcher: Option<ThreadId>,
+    stacks: Vec<Sighting>,
 }
 
 #[derive(Default)]
@@ -207,14 +216,17 @@ impl<'a> GpuSweeper<'a> {
     }
 
     /// A sample, or the middle of a wait.
-    pub fn add_stack(&mut self, thread: ThreadId, time: u64, stack: Stack, nanoseconds: u64) {
+    pub fn add_stack(
+        &mut self,
+        thread: ThreadId,
+        stack: Stack,
+        [time, length]: [u64; 2],
+        is_running: bool,
+    ) {
         if self.has_kernels {
-            let weight = u32::try_from(nanoseconds.div_ceil(1000)).unwrap_or(u32::MAX);
-            self.edges.push((
-                time,
-                self.run.threads[thread as usize].process,
-                Change::Seen(thread, stack, weight),
-            ));
+            let micros = u32::try_from(length.div_ceil(1000)).unwrap_or(u32::MAX);
+            let seen = Change::Seen(Sighting { thread, stack, micros, is_running });
+            self.edges.push((time, self.run.threads[thread as usize].process, seen));
             self.sweep_if_full();
         }
     }
@@ -278,7 +290,8 @@ impl Sweep {
             Change::Start(activity, thread, is_small) => {
                 self.under_way[activity as usize] += 1;
                 if matches!(activity, Activity::Kernel | Activity::Collective)
-                    && let Some(gap) = self.gap.replace(Gap::default())
+                    && let Some(gap) =
+                        self.gap.replace(Gap { last_launcher: thread, ..Gap::default() })
                 {
                     self.close(gap, thread, is_small, host_work);
                 }
@@ -290,11 +303,11 @@ impl Sweep {
                     .iter_mut()
                     .for_each(|it| it.follows_stall |= is_idle && activity == Activity::Stall);
             }
-            Change::Seen(thread, stack, weight) => {
+            Change::Seen(sighting) => {
                 if let Some(gap) =
                     self.gap.as_mut().filter(|it| is_idle && it.stacks.len() < MOST_STACKS_A_GAP)
                 {
-                    gap.stacks.push((thread, stack, weight));
+                    gap.stacks.push(sighting);
                 }
             }
         }
@@ -318,10 +331,15 @@ impl Sweep {
         idle[around as usize] += gap.launching;
         idle[if is_host_work { Idle::HostWork } else { around } as usize] += gap.outside_calls;
         if is_host_work {
-            gap.stacks.retain(|it| Some(it.0) == thread);
-            let all: f64 = gap.stacks.iter().map(|it| f64::from(it.2)).sum();
-            for (_, stack, weight) in gap.stacks {
-                host_work.add(stack, (gap.outside_calls as f64 * f64::from(weight) / all) as u64);
+            // Where one thread takes over from another, as autograd's does, it has only waited for that.
+            let launchers = [gap.last_launcher, thread];
+            gap.stacks.retain(|it| {
+                launchers.contains(&Some(it.thread))
+                    && (it.is_running || gap.last_launcher == thread)
+            });
+            let all: f64 = gap.stacks.iter().map(|it| f64::from(it.micros)).sum();
+            for Sighting { stack, micros, .. } in gap.stacks {
+                host_work.add(stack, (gap.outside_calls as f64 * f64::from(micros) / all) as u64);
             }
         } else if is_small && !gap.follows_stall {
             self.sums.small_ns += gap.launching - recording + gap.outside_calls;

@@ -219,7 +219,7 @@ impl Tally<'_> {
 impl Observer for Tally<'_> {
     fn sample(&mut self, it: &Sample) {
         self.profiler.sample(it, self.causes.of_stack(it.stack));
-        self.sweeper.add_stack(it.thread, it.time, it.stack, it.weight);
+        self.sweeper.add_stack(it.thread, it.stack, [it.time, it.weight], true);
         self.widen(it.time, it.time);
     }
 
@@ -232,7 +232,7 @@ impl Observer for Tally<'_> {
             let cause = stand.cause.unwrap_or(Cause::Outside);
             self.stays.add(Stay { start, end, actor: Actor::Thread(thread), cause, other: None });
             it.stack.into_iter().for_each(|it| {
-                self.sweeper.add_stack(thread, start.midpoint(end), it, end - start)
+                self.sweeper.add_stack(thread, it, [start.midpoint(end), end - start], false)
             });
         }
     }

@@ -140,6 +140,11 @@ pub struct Thread {
     pub end: Option<u64>,
 }
 
+impl Thread {
+    /// The name of the agent's own, in programs that use a GPU. It is not sampled.
+    pub const OWN: &str = "kymo-flush";
+}
+
 /// A GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {

@@ -9,6 +9,8 @@ import { count, duration, percent } from "./units.js";
  */
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM, LABELLED] = [820, 400, 74, 14, 40, 8];
+/** A label has no room for them. */
+const SCOPES = /^void |(\w+|\(anonymous namespace\))::/g;
 
 /**
  * The powers of ten around some values, and where a value lies between two places.
@@ -59,7 +61,7 @@ export function roofline(points) {
       pen.arc(left, top, radius(it), 0, 2 * Math.PI);
       pen.fill();
       pen.stroke();
-      if (rank < LABELLED) fitText(write("left", colours.text), it.kernel, left + radius(it) + 3, top + 9, Math.min(200, WIDTH - left - 12));
+      if (rank < LABELLED) fitText(write("left", colours.text), it.kernel.replace(SCOPES, ""), left + radius(it) + 3, top + 9, Math.min(200, WIDTH - left - 12));
     });
   });
   canvas.onmousemove = (event) => {

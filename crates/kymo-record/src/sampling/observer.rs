@@ -21,8 +21,6 @@ use crate::proc::{self, Task};
 
 /// The most waits whose stacks are read in one round.
 const READS_A_ROUND: usize = 48;
-/// The agent's own thread, in programs that use a GPU.
-const OWN_THREAD: &str = "kymo-flush";
 /// How long a process's mappings are trusted, when the kernel does not report changes.
 const MAPS_LIFETIME_NS: u64 = 50_000_000;
 
@@ -192,8 +190,8 @@ impl Observer {
     }
 
     fn is_chosen(&mut self, number: u32, name: &str) -> bool {
-        let is_chosen =
-            name != OWN_THREAD && self.choice.as_ref().is_none_or(|it| it.includes(number, name));
+        let is_chosen = name != kymo_store::Thread::OWN
+            && self.choice.as_ref().is_none_or(|it| it.includes(number, name));
         self.shortfalls.is_choice_unmatched &= !is_chosen;
         is_chosen
     }

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::support::{
-    Capture, Folder, Mpi, Recorded, Synthetic, replay, repository, take_all_cpus, text,
+    Capture, Folder, Mpi, ON_STAND_INS, Recorded, Synthetic, replay, repository, take_all_cpus,
+    text,
 };
 
 fn find<'a>(recorded: &'a Recorded, kind: &str) -> Option<&'a Value> {
@@ -101,6 +102,22 @@ fn the_critical_path_leads_through_what_is_waited_for() {
         * recorded.report["critical_path"]["total_ns"].as_f64().unwrap()
         / 100.0;
     assert!(late > 1e9, "{:#}", recorded.report["critical_path"]);
+}
+
+#[test]
+fn threads_that_only_serve_the_main_one_are_blamed_for_nothing() {
+    take_all_cpus();
+    let folder = Folder::with_stand_ins(13);
+    folder.compile("cc -O1 -pthread -Wl,--no-as-needed libcupti.so.13", "served.c", "app");
+    let recorded = folder.record_by(&ON_STAND_INS, &[], &["./app"]);
+    let main = &recorded.list("processes")[0]["pid"];
+    assert!(
+        share_of(&recorded, |it| it["tid"] == *main) > 70.0,
+        "{:#}",
+        recorded.report["critical_path"]
+    );
+    let idle = find(&recorded, "gpu_idle").unwrap();
+    assert!(idle["stack"].as_array().unwrap().contains(&"prepare".into()), "{idle:#}");
 }
 
 type Step = fn(&mut Synthetic, u64, bool) -> u64;

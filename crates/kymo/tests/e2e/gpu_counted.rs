@@ -32,7 +32,7 @@ fn each_axpy_has_its_blocks_and_bytes_in_every_export() {
         "SELECT CAST(SUM(value) AS INT) FROM counters_collection WHERE counter_name = '{BLOCKS}' AND start < end"
     );
     assert_eq!(recorded.rocpd(&[], &[&sum]), ["1310720"]);
-    let sum = "SELECT CAST(SUM(COALESCE(real_value, int_value)) AS INT) FROM slice JOIN args USING (arg_set_id) WHERE key GLOB '*sm__ctas_launched*'";
+    let sum = "SELECT CAST(SUM(CAST(string_value AS REAL)) AS INT) FROM slice JOIN args USING (arg_set_id) WHERE key GLOB '*sm__ctas_launched*'";
     assert_eq!(recorded.perfetto(&[], &[sum]), ["1310720"]);
     let sum =
         format!("SELECT CAST(SUM(Counter_Value) AS INT) FROM t WHERE Counter_Name = '{BLOCKS}'");
@@ -109,10 +109,7 @@ fn the_planted_line_is_first_with_its_kind_of_stall_and_the_last_kernel_has_samp
             is_there
         );
         assert_eq!(
-            recorded.perfetto(
-                &[],
-                &[&format!("SELECT COUNT(*) > 0 FROM slice WHERE name {line}")]
-            ),
+            recorded.perfetto(&[], &[&format!("SELECT COUNT(*) > 0 FROM slice WHERE name {line}")]),
             is_there
         );
         let table = folder.exported_table("pc_sampling_stochastic");

@@ -8,7 +8,7 @@
 #include <x86intrin.h>
 
 // Places in the header, in words, and the size of the first ring.
-enum { FIRST_HEAD = 24, FIRST_TAIL = 32, RING_WORDS = (4 << 20) / 8 };
+enum { RINGS_USED = 2, FIRST_HEAD = 24, FIRST_TAIL = 32, RING_WORDS = (4 << 20) / 8 };
 
 static uint64_t any(void) {
     uint64_t bits = (uint64_t)random() << 42 ^ (uint64_t)random() << 21 ^ random();
@@ -36,6 +36,7 @@ int main(int argc, char **argv) {
         start[FIRST_HEAD] = at * 8;
     }
     // The recorder still reads, which also shows that these were the right places.
+    start[RINGS_USED] = (uint64_t)1 << 32;
     uint64_t head = start[FIRST_HEAD] = (uint64_t)1 << 50;
     for (int i = 0; i < 30000 && start[FIRST_TAIL] != head; i++) usleep(1000);
     _exit(start[FIRST_TAIL] == head ? 7 : 1);
