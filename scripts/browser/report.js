@@ -8,7 +8,8 @@ const [file, name, ...texts] = process.argv.slice(2);
 await withPage(pathToFileURL(file).href, async (page, shoot) => {
   const whole = await settled(page);
   await shoot(`${name}-report`, true);
-  const shown = await page.locator("main").innerText();
+  const described = await page.locator("canvas").evaluateAll((all) => all.map((it) => it.getAttribute("aria-label")));
+  const shown = [await page.locator("main").innerText(), ...described].join("\n");
   texts.forEach((text) => assert.ok(shown.includes(text), `${text} is not in:\n${shown}`));
   assert.equal(await page.locator("img, script").count(), 2);
 

@@ -90,6 +90,8 @@ impl<'a> Code<'a> {
 
     fn unit(&self, code: Range<u64>, symbol: Option<&'a str>) -> Option<Unit<'a>> {
         let section = self.binary.section_at(code.start).filter(|section| section.is_code)?;
+        // A damaged length may wrap.
+        code.end.checked_sub(code.start)?;
         let is_cold = symbol.is_some_and(|name| name.split('.').skip(1).any(|it| it == "cold"));
         let role = if section.name.starts_with(".plt")
             || section.name == ".iplt"
