@@ -3,7 +3,7 @@
 use crate::wire_enum;
 
 /// The most metrics of one recording.
-pub const MAX_METRICS: usize = 8;
+pub const MAX_METRICS: usize = 16;
 /// The value of a metric that could not be read.
 pub const UNKNOWN: u64 = u64::MAX;
 
@@ -18,6 +18,14 @@ wire_enum! {
         PageFaults = 3,
         /// A perf event.
         Event = 4,
+        /// The thread's CPU time outside the kernel, in nanoseconds.
+        UserTime = 5,
+        /// The same inside the kernel.
+        SystemTime = 6,
+        /// The process's resident size, in bytes.
+        ResidentMemory = 7,
+        /// The size of its address space, in bytes.
+        VirtualMemory = 8,
     }
 }
 

@@ -17,6 +17,7 @@ use crate::sys::{self, Descriptor, Result, syscall};
 const WORDS: usize = size_of::<Metric>() / 8;
 const GET_ID: usize = 0x8008_2407;
 const CLOSE_ON_EXEC: usize = 8;
+const PAGE_BYTES: u64 = 4096;
 
 static METRICS: [[AtomicU64; WORDS]; MAX_METRICS] =
     [const { [const { AtomicU64::new(0) }; WORDS] }; MAX_METRICS];
@@ -57,11 +58,19 @@ impl Meter {
         }
         let (mut values, count) = ([[0; 8]; MAX_METRICS], COUNT.load(Acquire));
         let all = METRICS.iter().zip(&self.events).zip(&mut values).take(count);
+        // Several metrics share one reading.
+        let (mut known_usage, mut known_sizes) = (None, None);
+        let mut usage = || *known_usage.get_or_insert_with(usage);
+        let mut sizes = || *known_sizes.get_or_insert_with(memory_sizes);
         for (([source, attributes @ ..], event), value) in all {
             let reading = match Source::from_wire(source.load(Relaxed) as u32) {
                 Some(Source::CpuTime) => Some(sys::thread_cpu_time() as u64),
                 Some(Source::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
                 Some(Source::PageFaults) => usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64),
+                Some(Source::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
+                Some(Source::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
+                Some(Source::ResidentMemory) => sizes().map(|[_, resident]| resident),
+                Some(Source::VirtualMemory) => sizes().map(|[all, _]| all),
                 _ => {
                     if is_new && let Err(error) = open(attributes).map(|it| event.set(it)) {
                         writer.notice(process, Notice::NoCounter, error as u64);
@@ -92,6 +101,25 @@ fn usage() -> Option<libc::rusage> {
         let mut usage: libc::rusage = core::mem::zeroed();
         syscall!(SYS_getrusage, libc::RUSAGE_THREAD, &raw mut usage).ok().map(|_| usage)
     }
+}
+
+fn nanoseconds(time: libc::timeval) -> u64 {
+    (time.tv_sec as u64)
+        .wrapping_mul(1_000_000)
+        .wrapping_add(time.tv_usec as u64)
+        .wrapping_mul(1000)
+}
+
+/// The virtual and the resident one, in bytes. `/proc/self` has none once the main thread has ended.
+fn memory_sizes() -> Option<[u64; 2]> {
+    let mut text = [0; 48];
+    let length = sys::read_file(c"/proc/thread-self/statm", &mut text).ok()?;
+    let mut sizes = text.get(..length)?.split(|it| *it == b' ').map(|digits| {
+        let append =
+            |sum: u64, digit: &u8| sum.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
+        digits.iter().fold(0, append).wrapping_mul(PAGE_BYTES)
+    });
+    Some([sizes.next()?, sizes.next()?])
 }
 
 fn id_of(descriptor: usize) -> Result<u32> {

@@ -5,13 +5,17 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use kymo_formats::{Format, Sieve};
 use kymo_store::Run;
 use serde_json::Value;
 
 /// A `metadata.json` of a large program has some megabytes.
 const MAX_BYTES: u64 = 16 << 20;
+/// Of JSON or XML. A value takes far more memory than text.
+pub const MAX_VALUES: usize = 200_000;
+/// Finding one's place takes a pass through the file.
+const MAX_SETTINGS: usize = 4096;
 
 /// A file's text, in any usual encoding, with line feeds for its line ends.
 pub struct Text {
@@ -20,10 +24,28 @@ pub struct Text {
 }
 
 impl Text {
+    pub fn new(path: &str, text: &str) -> Self {
+        Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
+    }
+
     pub fn read(path: &str) -> Result<Self> {
-        let text = kymo_formats::read_text(path.as_ref(), MAX_BYTES)
+        Self::read_at_most(path, MAX_BYTES)
+    }
+
+    pub fn read_at_most(path: &str, bytes: u64) -> Result<Self> {
+        let text = kymo_formats::read_text(path.as_ref(), bytes)
             .map_err(|error| anyhow!("cannot read {path}: {error}"))?;
-        Ok(Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") })
+        Ok(Self::new(path, &text))
+    }
+
+    /// Fails if the file's `count` of `things` is over `most`.
+    pub fn limit(&self, count: usize, most: usize, things: &str) -> Result<()> {
+        ensure!(count <= most, "{}:1: it has over {most} {things}. Keep fewer", self.path);
+        Ok(())
+    }
+
+    pub fn limit_settings(&self, count: usize) -> Result<()> {
+        self.limit(count, MAX_SETTINGS, "settings")
     }
 
     /// Each line without its comment, after its place.
@@ -39,6 +61,7 @@ impl Text {
 
     /// Its keys are in lower case.
     pub fn json(&self) -> Result<Value> {
+        self.limit(self.text.matches(['{', '[', ',']).count(), MAX_VALUES, "values")?;
         let parsed = serde_json::from_str(&self.text).map_err(|error| {
             anyhow!("{}:{}: this is not JSON: {error}", self.path, error.line())
         })?;
@@ -73,6 +96,16 @@ pub fn with_plain_keys(value: Value) -> Value {
             .map(|(key, it)| (key.trim().to_lowercase(), with_plain_keys(it)))
             .collect(),
         Value::Array(all) => all.into_iter().map(with_plain_keys).collect(),
+        other => other,
+    }
+}
+
+/// With what looks like a secret masked in each text, as it is in a run.
+pub fn masked(value: Value) -> Value {
+    match value {
+        Value::Object(all) => all.into_iter().map(|(key, it)| (key, masked(it))).collect(),
+        Value::Array(all) => all.into_iter().map(masked).collect(),
+        Value::String(text) => kymo_store::mask_argument(&text).into(),
         other => other,
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use chrono::{DateTime, Local};
 use kymo_record::Job;
 use kymo_store::file_name;
@@ -18,6 +18,8 @@ use crate::words::{nearest, rows};
 pub const DEFAULT_TIME_FORMAT: &str = "%F_%H.%M";
 /// A file's name may have 255 bytes, and gains an ending.
 const MAX_NAME_BYTES: usize = 200;
+/// A long setting that is put in many times would otherwise fill the memory.
+const MAX_REPLACED_BYTES: usize = 16 << 20;
 const SHORT_KEYS: [(&str, &str); 5] =
     [("m", "argt_hash"), ("p", "pid"), ("j", "job"), ("r", "rank"), ("s", "size")];
 
@@ -104,6 +106,11 @@ impl Keys {
             let whole = found.get_match();
             result += &text[end..whole.start()];
             result += &clean(self.value_of(&found)?);
+            ensure!(
+                result.len() <= MAX_REPLACED_BYTES,
+                "its keys stand for over {} MiB",
+                MAX_REPLACED_BYTES >> 20
+            );
             end = whole.end();
         }
         Ok(result + &text[end..])

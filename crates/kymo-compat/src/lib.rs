@@ -4,6 +4,7 @@
 //! and exports the run under the names that AMD's tool gives. `tables/` has the flags and settings.
 
 mod bundled;
+mod dry;
 mod files;
 mod flags;
 mod install;
@@ -16,6 +17,7 @@ mod words;
 use std::ffi::OsString;
 
 use anyhow::{Result, bail};
+pub use dry::{check_config, check_input};
 use kymo_record::{Options, Outcome};
 use kymo_store::Run;
 use tool::Tool;
@@ -40,6 +42,15 @@ pub trait Kymo {
     fn causal(&self, flags: &[String], command: &[OsString]) -> Result<u8>;
     /// Runs `kymo list`.
     fn list(&self, words: &[String]) -> Result<()>;
+    /// Prints what to run instead, if `command` is a launcher that `tool` cannot follow. `output`
+    /// is the flag for the tool's folder, and that folder.
+    fn advise_on_launcher(
+        &self,
+        command: &[OsString],
+        tool: &str,
+        flags: &[OsString],
+        output: [&str; 2],
+    );
     /// The exit status of `kymo run`.
     fn status_of(&self, outcome: &Outcome) -> u8;
     /// What a run lacks, in words.

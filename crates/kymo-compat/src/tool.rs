@@ -24,6 +24,8 @@ pub struct Tool<'a> {
     pub name: &'a str,
     /// `None` in the process that the user started.
     pub pass: Option<usize>,
+    /// Whether settings are only read: no variable is set, and no event is looked up.
+    pub is_dry: bool,
     words: &'a [OsString],
     said: RefCell<BTreeSet<String>>,
 }
@@ -32,7 +34,7 @@ impl<'a> Tool<'a> {
     pub fn new(name: &'a str, words: &'a [OsString], kymo: &'a dyn Kymo) -> Self {
         let pass = words.first().and_then(|it| it.to_str()?.strip_prefix(PASS)?.parse().ok());
         let words = &words[usize::from(pass.is_some())..];
-        Self { kymo, name, pass, words, said: RefCell::default() }
+        Self { kymo, name, pass, is_dry: false, words, said: RefCell::default() }
     }
 
     /// `None` if help was all that was asked for. `operands` are what the usage shows after the options.
@@ -81,6 +83,14 @@ impl<'a> Tool<'a> {
         };
         let flags = Vec::from_iter(flags.iter().map(shown)).join(" ");
         self.kymo.say(&format!("this records as: kymo {command} {flags}"));
+    }
+
+    /// `command` is the end of its words. See [`Kymo::advise_on_launcher`].
+    pub fn advise_on_launcher(&self, command: &[OsString], output: [&str; 2]) {
+        if let Some(flags) = self.words.strip_suffix(command).filter(|_| self.pass.is_none()) {
+            let flags = flags.strip_suffix(&[OsString::from("--")]).unwrap_or(flags);
+            self.kymo.advise_on_launcher(command, self.name, flags, output);
+        }
     }
 
     /// The words that start this tool.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use kymo_store::*;
 
-use crate::{Format, Job, Writer, perfetto, rocpd, rocprofv3};
+use crate::{AgentIndex, Format, Job, Writer, perfetto, rocpd, rocprofv3};
 
 /// What is written. In each list, an id that is past its end is shown.
 pub struct Sieve {
@@ -26,8 +26,8 @@ pub struct Sieve {
     pub has_annotations: bool,
     /// By [`RangeId`], what a kernel that is launched there is called instead.
     pub kernel_names: Vec<NameId>,
-    /// Whether `csv` numbers CPUs and GPUs apart.
-    pub has_typed_agents: bool,
+    /// How `csv` names CPUs and GPUs.
+    pub agents: AgentIndex,
 }
 
 impl Default for Sieve {
@@ -42,7 +42,7 @@ impl Default for Sieve {
             has_states: true,
             has_annotations: true,
             kernel_names: Vec::new(),
-            has_typed_agents: false,
+            agents: AgentIndex::Relative,
         }
     }
 }
@@ -65,8 +65,7 @@ pub fn export_sifted(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> R
             job.timeline(sieve.around(rocpd::Database::create(run, path).map_err(Error::Output)?))
         }
         Format::Csv => {
-            let mut layout = rocprofv3::Csv::new(path);
-            layout.has_typed_agents = sieve.has_typed_agents;
+            let layout = rocprofv3::Csv::new(path).naming(sieve.agents, run);
             job.timeline(sieve.around(rocprofv3::Export::new(run, layout)))
         }
         Format::Json => {

@@ -92,3 +92,14 @@ pub fn rules(input: &[u8]) -> bool {
         Rules::read(path).inspect_err(|it| assert!(it.contains("input"))).is_ok()
     })
 }
+
+/// A config file or an input file of rocprofv3 is read, or refused with its name. The first byte
+/// says which: from `0` to `5`, settings as text, JSON or XML, and jobs as text, YAML or JSON.
+pub fn config(input: &[u8]) -> bool {
+    const NAMES: [&str; 6] = ["in.cfg", "in.json", "in.xml", "in.txt", "in.yaml", "in.json"];
+    let Some((first, contents)) = input.split_first() else { return false };
+    let form = usize::from(*first) % NAMES.len();
+    let check = if form < 3 { kymo_compat::check_config } else { kymo_compat::check_input };
+    let name = NAMES[form];
+    check(name, contents).inspect_err(|it| assert!(it.to_string().contains(name), "{it}")).is_ok()
+}

@@ -35,6 +35,11 @@ impl Decoder {
         self.events.counts.formulas = formulas;
     }
 
+    /// Has it name kernels by their symbols, as the runtime gives them.
+    pub fn keep_symbols(&mut self) {
+        (self.cupti.keeps_symbols, self.rocm.code.keeps_symbols) = (true, true);
+    }
+
     /// Takes the next one.
     pub fn message(&mut self, message: Message, payload: &[u8], context: &mut impl Context) {
         let events = &mut self.events;

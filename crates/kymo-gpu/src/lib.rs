@@ -12,11 +12,13 @@ mod markers;
 mod memory;
 mod projections;
 mod rocm;
+mod yaml;
 
 pub use decoder::Decoder;
 pub use derived::{Definition, Definitions, Formulas};
 use kymo_store::{CodeObject, Device, DeviceId, Instruction, InstructionId, PartWriter, ThreadId};
 pub use markers::marker_name;
+pub use yaml::load_yaml;
 
 /// Sampled instructions beyond these stand as one, at address zero.
 const MAX_INSTRUCTIONS: usize = 1 << 20;

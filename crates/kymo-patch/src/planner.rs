@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kymo_symbols::{Binary, CodeFile, SourceIndex, UnwindTables, demangle};
 
-use crate::arch::{Body, Callees, Draft, Survey};
+use crate::arch::{Body, Callees, Draft, Survey, listing};
 use crate::plan::{self, Function, Plan, Status};
 use crate::selection::{ByName, Choice, Facts, Label, Selection, any};
 use crate::units::{Code, Role, Unit};
@@ -65,6 +65,18 @@ impl Subject {
     /// The same, with the verdict on every function.
     pub fn simulate(&self, selection: &Selection) -> Result<Vec<Verdict>, Refusal> {
         Ok(self.examine(selection, true)?.1)
+    }
+
+    /// The instructions of each of `functions`, without those of its split-off parts.
+    pub fn instructions(&self, functions: &[Verdict]) -> Result<Vec<Vec<String>>, Refusal> {
+        let binary = self.binary()?;
+        let tables = UnwindTables::read(&binary);
+        let code = Code::divide(&binary, &tables)?;
+        let lines = |it: &Verdict| {
+            let range = code.units[code.unit_at(it.address)?].code.clone();
+            it.bytes_and_instructions.map(|_| listing(code.bytes(range.clone()), range.start))
+        };
+        Ok(functions.iter().map(|it| lines(it).unwrap_or_default()).collect())
     }
 
     /// Its headers, unless they show that it cannot be patched.

@@ -24,6 +24,7 @@ pub fn describe() -> Host {
     }
 }
 
+/// The numbers of the CPUs that this machine runs.
 pub fn online_cpus() -> Vec<u32> {
     let list = proc::text("/sys/devices/system/cpu/online").and_then(|it| proc::ranges(&it));
     list.map_or_else(usable_cpus, |ranges| ranges.into_iter().flatten().collect())

@@ -53,13 +53,14 @@ pub use drain::drain_records;
 pub use error::Error;
 pub use functions::{PythonChoice, default_frequency};
 pub use gpu_counting::{Catalog, CounterKind, GpuCounters, GpuCounting, KernelChoice, PcMethod};
+pub use host::online_cpus;
 pub use job::Job;
 pub use kymo_gpu::Definitions as CounterDefinitions;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
 pub use launch::run_unrecorded;
 pub use metrics::{MAX_METRICS, RegionMetric};
 pub use offline::{
-    Instrumented, Listing, Origin, binaries_of, carried_selection, instrument,
+    Instrumented, Listing, Origin, binaries_of, carried_selection, instructions, instrument,
     instrument_allowing_none, simulate, source_files,
 };
 pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
@@ -104,6 +105,10 @@ pub struct Options {
     pub cpu_counters: Vec<Event>,
     /// The time between two readings of the processes' and the machine's counters, if not 100 ms.
     pub counter_period: Option<std::time::Duration>,
+    /// The CPUs whose own frequencies are read, beside the mean.
+    pub single_cpus: Vec<u32>,
+    /// Whether kernels are named by their symbols.
+    pub mangled_kernels: bool,
     /// Whether every GPU call is recorded, with its arguments.
     pub all_gpu_calls: bool,
     /// What the GPUs' hardware measures.

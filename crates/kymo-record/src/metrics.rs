@@ -9,13 +9,17 @@ use kymo_store::{Counter, PartWriter};
 use crate::Event;
 
 /// What users write, and the name and the unit in a run.
-const BUILT_IN: [(&str, Source, [&str; 2]); 3] = [
+const BUILT_IN: [(&str, Source, [&str; 2]); 7] = [
     ("cpu-time", Source::CpuTime, ["thread_cpu_clock", "ns"]),
+    ("user-time", Source::UserTime, ["user_clock", "ns"]),
+    ("system-time", Source::SystemTime, ["system_clock", "ns"]),
+    ("resident-memory", Source::ResidentMemory, ["page_rss", "B"]),
+    ("virtual-memory", Source::VirtualMemory, ["virtual_memory", "B"]),
     ("peak-memory", Source::PeakMemory, ["peak_rss", "B"]),
     ("page-faults", Source::PageFaults, ["page_faults", ""]),
 ];
 
-/// `cpu-time`, `peak-memory`, `page-faults`, or an event.
+/// One of Kymo's own, such as `cpu-time`, or an event.
 #[derive(Clone, PartialEq)]
 pub struct RegionMetric(Kind);
 

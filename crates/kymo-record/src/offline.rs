@@ -90,6 +90,12 @@ pub fn source_files(path: &Path, functions: &[Verdict]) -> Result<Vec<Option<Str
     Ok(functions.iter().map(|it| Some(subject.source().place(it.address)?.0.into())).collect())
 }
 
+/// The instructions of each of those, as text.
+pub fn instructions(path: &Path, functions: &[Verdict]) -> Result<Vec<Vec<String>>, Error> {
+    // The verdicts show that the file has been accepted.
+    Ok(open(path)?.instructions(functions).unwrap_or_default())
+}
+
 /// Where the binaries of a simulation come from.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {

@@ -227,7 +227,7 @@ impl<'a> Setup<'a> {
             );
             sampler.map_err(|error| without("Samples", error)).ok()
         });
-        let poller = Poller::start(mailbox.clone(), launch, options.counter_period)
+        let poller = Poller::start(mailbox.clone(), launch, options)
             .map_err(|error| without("Counters", error))
             .ok();
 
@@ -262,6 +262,7 @@ impl<'a> Setup<'a> {
             names,
             budget,
             devices,
+            mangled_kernels: options.mangled_kernels,
             ended_gpus: Vec::new(),
             disassembly: Default::default(),
             settled_until: 0,

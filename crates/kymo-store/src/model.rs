@@ -160,8 +160,11 @@ pub struct Device {
 
 impl Device {
     pub const AMD: &str = "AMD";
+    /// The property that is an AMD GPU's number among all CPUs and GPUs of its host.
+    pub const NODE: &str = "node_id";
     /// The properties that are kept of an AMD GPU, by the names that KFD and rocprofiler-sdk share.
-    pub const AMD_PROPERTIES: [&str; 14] = [
+    pub const AMD_PROPERTIES: [&str; 15] = [
+        Self::NODE,
         "simd_count",
         "max_waves_per_simd",
         "lds_size_in_kb",

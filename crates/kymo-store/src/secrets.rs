@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 const MASK: &str = "***";
 /// A shorter value would also match by chance.
 const MIN_BYTES: usize = 8;
+/// In a dump of the environment, a name that only holds one of these is enough.
+const SUSPECT: [&str; 6] = ["TOKEN", "PASSW", "KEY", "CREDENTIAL", "AUTH", "COOKIE"];
 
 /// The longest are first, as one may hold another.
 static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -23,7 +25,7 @@ static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
 fn is_secret(name: &str) -> bool {
     let name = name.trim_start_matches('-').to_ascii_uppercase().replace('-', "_");
     ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE"].iter().any(|it| name.contains(it))
-        || ["TOKEN", "_KEY", "APIKEY", "_AUTH", "_PWD", "CREDENTIALS"]
+        || ["TOKEN", "_KEY", "APIKEY", "_AUTH", "_PWD", "CREDENTIAL", "CREDENTIALS", "COOKIE"]
             .iter()
             .any(|it| name.ends_with(it))
 }
@@ -57,4 +59,11 @@ pub fn mask_argument(argument: &str) -> String {
         text.replace_range(next..next + length.unwrap_or(value.len()), MASK);
     }
     text
+}
+
+/// A variable's value for a dump of the environment. Little is lost there, so any doubt masks it all.
+pub fn mask_variable(name: &str, value: &str) -> String {
+    let is_suspect = SUSPECT.iter().any(|it| name.to_uppercase().contains(it));
+    let has_login = value.contains("://") && value.contains('@');
+    if is_secret(name) || is_suspect || has_login { MASK.into() } else { mask_argument(value) }
 }

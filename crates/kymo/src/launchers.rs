@@ -66,19 +66,37 @@ impl Syntax {
     }
 }
 
+/// The command of Kymo's that is to record.
+#[derive(Clone, Copy)]
+pub enum Recorder<'a> {
+    Run,
+    /// One of `kymo compat`, with the flag for its folder and that folder.
+    FrontEnd {
+        tool: &'a str,
+        output: [&'a str; 2],
+    },
+}
+
 /// Prints the corrected command, and returns the gap. That lacks the command, which may hold secrets.
 /// `None` if Kymo can follow `command`. `flags` are its own, each in one word.
 pub fn advise(command: &[OsString], flags: &[OsString]) -> Option<String> {
-    let launcher = Path::new(command.first()?).file_name()?.to_str()?;
-    let kymo = std::env::current_exe().ok()?;
-    let call = Call { command, flags, kymo: &kymo };
-    let corrected = call.corrected(launcher)?;
-    let cause = format!("Kymo cannot follow {launcher} to its program");
-    say(format_args!("warning: {cause}. Run this instead: {corrected}"));
+    let cause = advise_as(Recorder::Run, command, flags)?;
     Some(format!("{cause}. Put `kymo run` just before that, as the warning at the start shows"))
 }
 
+/// The same for any recorder. It returns only the cause.
+pub fn advise_as(recorder: Recorder, command: &[OsString], flags: &[OsString]) -> Option<String> {
+    let launcher = Path::new(command.first()?).file_name()?.to_str()?;
+    let kymo = std::env::current_exe().ok()?;
+    let call = Call { recorder, command, flags, kymo: &kymo };
+    let corrected = call.corrected(launcher)?;
+    let cause = format!("Kymo cannot follow {launcher} to its program");
+    say(format_args!("warning: {cause}. Run this instead: {corrected}"));
+    Some(cause)
+}
+
 struct Call<'a> {
+    recorder: Recorder<'a>,
     command: &'a [OsString],
     flags: &'a [OsString],
     kymo: &'a Path,
@@ -120,33 +138,42 @@ impl Call<'_> {
 
     /// Kymo and the run's folder are mounted, so that the image needs nothing and the run outlasts it.
     fn with_mounts(&self, option: &str, verb: usize, image: usize) -> String {
-        let words = self.command;
+        let (words, (folder, flags)) = (self.command, self.redirected(image + 1));
+        let mount = |from: &Path, to: &str| {
+            [option.into(), [from.as_os_str(), to.as_ref()].join(OsStr::new(":"))]
+        };
+        let mounts =
+            [mount(self.kymo, &format!("{KYMO_INSIDE}:ro")), mount(&folder, OUTPUT_INSIDE)];
+        let start =
+            words[..=verb].iter().chain(mounts.as_flattened()).chain(&words[verb + 1..=image]);
+        self.around(image + 1, line(start), KYMO_INSIDE, &flags)
+    }
+
+    /// The folder to mount, and the flags that write into it.
+    fn redirected(&self, program: usize) -> (PathBuf, Vec<OsString>) {
+        if let Recorder::FrontEnd { output: [flag, folder], .. } = self.recorder {
+            // The folder's name may have keys, so it stays a folder below the current one.
+            let inside = Path::new(OUTPUT_INSIDE).join(folder.trim_start_matches('/'));
+            let flags = [self.flags, &[flag.into(), inside.into()]].concat();
+            return (std::env::current_dir().unwrap_or_default(), flags);
+        }
         let output_of = |flag: &OsString| {
             flag.as_bytes()
                 .strip_prefix(b"--output=")
                 .map(|it| PathBuf::from(OsStr::from_bytes(it)))
         };
-        let program = words.get(image + 1).and_then(|it| Path::new(it).file_name());
+        let program = self.command.get(program).and_then(|it| Path::new(it).file_name());
         let after_program =
             || Path::new(program.unwrap_or("program".as_ref())).with_added_extension("kymo");
         let run = self.flags.iter().find_map(output_of).unwrap_or_else(after_program);
         let run = std::path::absolute(&run).unwrap_or(run);
-        let mount = |from: &Path, to: &str| {
-            [option.into(), [from.as_os_str(), to.as_ref()].join(OsStr::new(":"))]
-        };
-        let mounts = [
-            mount(self.kymo, &format!("{KYMO_INSIDE}:ro")),
-            mount(run.parent().unwrap_or(&run), OUTPUT_INSIDE),
-        ];
-        let start =
-            words[..=verb].iter().chain(mounts.as_flattened()).chain(&words[verb + 1..=image]);
         let mut flags =
             Vec::from_iter(self.flags.iter().filter(|it| output_of(it).is_none()).cloned());
         flags.extend([
             "-o".into(),
             Path::new(OUTPUT_INSIDE).join(run.file_name().unwrap_or_default()).into(),
         ]);
-        self.around(image + 1, line(start), KYMO_INSIDE, &flags)
+        (run.parent().unwrap_or(&run).into(), flags)
     }
 
     /// `start`, and then Kymo with the words from `program` on.
@@ -155,7 +182,10 @@ impl Call<'_> {
             [] => "PROGRAM".into(),
             words => line(words),
         };
-        let own = ["run".into()];
+        let own = match self.recorder {
+            Recorder::Run => vec!["run".into()],
+            Recorder::FrontEnd { tool, .. } => vec!["compat".into(), tool.into()],
+        };
         format!("{start} {kymo} {} -- {program}", line(own.iter().chain(flags)))
     }
 }
@@ -167,7 +197,12 @@ mod tests {
     fn corrected(command: &str) -> Option<String> {
         let command = Vec::from_iter(command.split(' ').map(OsString::from));
         let flags = ["--locks".into(), "--output=/runs/a.kymo".into()];
-        let call = Call { command: &command, flags: &flags, kymo: "/bin/kymo".as_ref() };
+        let call = Call {
+            recorder: Recorder::Run,
+            command: &command,
+            flags: &flags,
+            kymo: "/bin/kymo".as_ref(),
+        };
         call.corrected(command[0].to_str()?)
     }
 

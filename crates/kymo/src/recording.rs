@@ -55,7 +55,7 @@ pub struct Settings {
     /// Trace functions, and unpatch short, hot ones until the estimated cost fits this share of the time
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget, conflicts_with = "coverage")]
     budget: Option<f64>,
-    /// Trace functions, and measure these in each call: cpu-time, peak-memory, page-faults, or events
+    /// Trace functions, and measure these in each call: cpu-time, user-time, system-time, resident-memory, virtual-memory, peak-memory, page-faults, or events
     #[arg(long, value_name = "METRIC,...", value_parser = parse_list::<RegionMetric>)]
     region_metrics: Vec<Vec<RegionMetric>>,
     /// Record waits for mutexes, read-write and spin locks, condition variables and barriers
@@ -183,6 +183,8 @@ impl Settings {
             threads: self.sample_threads.filter(|_| !self.no_sample),
             cpu_counters,
             counter_period: None,
+            single_cpus: Vec::new(),
+            mangled_kernels: false,
             all_gpu_calls: self.gpu.wants_all_calls(),
             gpu_counting: self.gpu.counting()?,
             experiments: None,

@@ -174,14 +174,8 @@ fn generate(settings: &Settings, chosen: &[&Definition], line: &Line, name: &str
 }
 
 fn component_rows() -> Vec<Row> {
-    let measured =
-        components::MEASURED.iter().map(|it| Row::new(it.name, true, it.description, "component"));
-    measured
-        .chain(
-            components::UNMEASURED
-                .map(|it| Row::new(it, false, "Kymo does not measure it", "component")),
-        )
-        .collect()
+    let row = |it: &components::Component| Row::new(it.name, true, it.description, "component");
+    components::MEASURED.iter().map(row).collect()
 }
 
 fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {

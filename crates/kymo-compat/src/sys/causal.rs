@@ -104,6 +104,8 @@ fn flags_of(settings: &Settings, keys: &Keys) -> Vec<String> {
             seconds => flags.push(format!("{flag}={}", windows::polled(seconds))),
         }
     }
+    let seed = settings.text("CAUSAL_RANDOM_SEED").parse::<i64>().ok().filter(|it| *it != 0);
+    flags.extend(seed.map(|it| format!("--seed={}", it.cast_unsigned())));
     let own = program_pattern(keys);
     for kind in ["binary", "source", "function"] {
         for rule in ["scope", "exclude"] {

@@ -23,19 +23,21 @@ const fn component(
     Component { name, needs, description }
 }
 
-pub const MEASURED: [Component; 9] = [
+pub const MEASURED: [Component; 13] = [
     component("wall_clock", "", "Elapsed time"),
     component("trip_count", "", "Calls"),
     component("thread_cpu_clock", "cpu-time", "The thread's CPU time"),
     component("cpu_clock", "cpu-time", "The same"),
     component("cpu_util", "cpu-time", "The thread's CPU time, in percent of the elapsed time"),
+    component("user_clock", "user-time", "The thread's CPU time outside the kernel"),
+    component("system_clock", "system-time", "The thread's CPU time inside the kernel"),
+    component("page_rss", "resident-memory", "The growth of the process's resident size"),
+    component("virtual_memory", "virtual-memory", "The growth of the process's address space"),
     component("peak_rss", "peak-memory", "The growth of the process's peak resident size"),
     component("page_faults", "page-faults", "The thread's page faults"),
     component("papi_array", EVENTS, "The events of PAPI_EVENTS, with a file for each"),
     component("papi_vector", EVENTS, "The same"),
 ];
-/// AMD's tool has these too, among others.
-pub const UNMEASURED: [&str; 4] = ["user_clock", "system_clock", "page_rss", "virtual_memory"];
 
 fn chosen<'a>(settings: &'a Settings) -> impl Iterator<Item = &'static Component> + 'a {
     MEASURED.iter().filter(|it| settings.is_on("PROFILE") && settings.lists(SETTING, it.name))

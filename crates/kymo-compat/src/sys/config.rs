@@ -40,8 +40,7 @@ pub fn read_all(settings: &mut Settings, keys: &Keys) -> Result<()> {
     }
     let (list, place) = (settings.text("CONFIG_FILE").to_owned(), settings.place("CONFIG_FILE"));
     let is_named = settings.is_set("CONFIG_FILE");
-    let mut reader =
-        Reader { settings, keys, variables: BTreeMap::new(), seen: BTreeSet::new(), depth: 0 };
+    let mut reader = Reader::new(settings, Some(keys));
     if is_named {
         return reader.read_list(&list, &place);
     }
@@ -52,19 +51,30 @@ pub fn read_all(settings: &mut Settings, keys: &Keys) -> Result<()> {
         .try_for_each(|it| reader.read(&it, "the home folder"))
 }
 
+/// Takes one file, without those that it includes.
+pub fn read_alone(settings: &mut Settings, file: &Text) -> Result<()> {
+    Reader::new(settings, None).read_text(file)
+}
+
 struct Reader<'a, 'b> {
     settings: &'a mut Settings<'b>,
-    keys: &'a Keys,
+    /// For the names of included files. Without them, none is read.
+    keys: Option<&'a Keys>,
     /// By their names in upper case.
     variables: BTreeMap<String, String>,
     seen: BTreeSet<PathBuf>,
     depth: usize,
 }
 
-impl Reader<'_, '_> {
+impl<'a, 'b> Reader<'a, 'b> {
+    fn new(settings: &'a mut Settings<'b>, keys: Option<&'a Keys>) -> Self {
+        Self { settings, keys, variables: BTreeMap::new(), seen: BTreeSet::new(), depth: 0 }
+    }
+
     fn read_list(&mut self, list: &str, place: &str) -> Result<()> {
+        let Some(keys) = self.keys else { return Ok(()) };
         for name in list.split([':', ';']).map(str::trim).filter(|it| !it.is_empty()) {
-            let path = self.keys.input_path(name).map_err(|error| anyhow!("{place}: {error}"))?;
+            let path = keys.input_path(name).map_err(|error| anyhow!("{place}: {error}"))?;
             // AMD's generated files name these, whether they exist or not.
             let is_usual = self.depth > 0 && USUAL.contains(&kymo_store::file_name(&path));
             if !is_usual || Path::new(&path).exists() {
@@ -84,19 +94,22 @@ impl Reader<'_, '_> {
             "{place}: includes go over {MAX_INCLUDE_DEPTH} deep"
         );
         let file = Text::read(path).map_err(|error| anyhow!("{place}: {error}"))?;
-        let name = kymo_store::file_name(path).to_lowercase();
         self.depth += 1;
-        if name.contains(".json") {
-            self.read_json(&file)?;
-        } else if name.contains(".xml") {
-            for (place, key, value) in xml::settings(&file)? {
-                self.take(&key, &value, &place)?;
-            }
-        } else {
-            file.lines().try_for_each(|(place, line)| self.read_line(line, &place))?;
-        }
+        self.read_text(&file)?;
         self.depth -= 1;
         Ok(())
+    }
+
+    fn read_text(&mut self, file: &Text) -> Result<()> {
+        let name = kymo_store::file_name(&file.path).to_lowercase();
+        if name.contains(".json") {
+            self.read_json(file)
+        } else if name.contains(".xml") {
+            xml::settings(file)?.iter().try_for_each(|(place, key, it)| self.take(key, it, place))
+        } else {
+            file.limit_settings(file.lines().count())?;
+            file.lines().try_for_each(|(place, line)| self.read_line(line, &place))
+        }
     }
 
     fn read_line(&mut self, line: &str, place: &str) -> Result<()> {
@@ -154,6 +167,7 @@ impl Reader<'_, '_> {
         }
         let is_setting = |key: &str| !["command_line", "cereal_class_version"].contains(&key);
         let mut entries = Vec::from_iter(lists.into_iter().flatten().filter(|it| is_setting(it.0)));
+        file.limit_settings(entries.len())?;
         // Keys have lost their order. What is included comes first, as the others then win.
         entries.sort_by_key(|(key, _)| !key.ends_with("_config_file"));
         for (key, entry) in entries {

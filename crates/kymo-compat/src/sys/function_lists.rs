@@ -28,6 +28,8 @@ struct Function<'a> {
     module: String,
     bytes: u64,
     instructions: u64,
+    /// Those as text, if they are asked for.
+    code: Option<Vec<String>>,
 }
 
 impl Function<'_> {
@@ -62,12 +64,14 @@ impl Function<'_> {
     }
 
     fn json(&self) -> Value {
-        json!({
+        let mut described = json!({
             "start_address": format!("{:#x}", self.verdict.address), "address_range": self.bytes,
             "num_instructions": self.instructions, "module": self.module, "function": self.name(),
             "signature": self.verdict.name, "linkage": UNKNOWN, "visibility": UNKNOWN,
             "heuristics": {"should_instrument": self.is_patched(), "reason": self.reason()},
-        })
+        });
+        self.code.iter().for_each(|it| described["instructions"] = json!(it));
+        described
     }
 
     /// `form` is a value of `--print-available`.
@@ -81,7 +85,11 @@ impl Function<'_> {
     }
 }
 
-fn functions<'a>(recording: &Recording, listing: &'a Listing) -> Result<Vec<Function<'a>>> {
+fn functions<'a>(
+    recording: &Recording,
+    line: &Line,
+    listing: &'a Listing,
+) -> Result<Vec<Function<'a>>> {
     let mut all = Vec::new();
     for (path, verdicts) in &listing.binaries {
         let verdicts = match verdicts {
@@ -94,11 +102,15 @@ fn functions<'a>(recording: &Recording, listing: &'a Listing) -> Result<Vec<Func
                 continue;
             }
         };
+        let code =
+            line.is_on("--print-instructions").then(|| kymo_record::instructions(path, verdicts));
+        let mut code = code.transpose()?.into_iter().flatten();
         for (verdict, source) in verdicts.iter().zip(kymo_record::source_files(path, verdicts)?) {
+            let code = code.next();
             // A loop has no size.
             let Some([bytes, instructions]) = verdict.bytes_and_instructions else { continue };
             let module = file_name(&source.unwrap_or(path.to_string_lossy().into())).into();
-            all.push(Function { verdict, module, bytes, instructions });
+            all.push(Function { verdict, module, bytes, instructions, code });
         }
     }
     Ok(all)
@@ -111,12 +123,17 @@ pub fn write(
     selection: &Selection,
 ) -> Result<()> {
     let Recording { settings, keys, .. } = recording;
-    let (all, folder) =
-        (functions(recording, listing)?, Folder::new(settings, keys)?.below("instrumentation"));
+    let (all, folder) = (
+        functions(recording, line, listing)?,
+        Folder::new(settings, keys)?.below("instrumentation"),
+    );
     let chosen_folder = line.value("--print-dir").map(|it| keys.path(it)).transpose()?;
     let formats = Some(line.values("--print-format"))
         .filter(|it| !it.is_empty())
         .unwrap_or(vec!["txt", "json"]);
+    if line.is_on("--print-instructions") && formats.iter().all(|it| *it == "txt") {
+        settings.tool.notice("--print-instructions needs --print-format json or xml");
+    }
     let lists: [(&str, Membership); 5] = [
         ("available", &|_| true),
         ("instrumented", &|it| it.is_patched() && selection.traces_calls),

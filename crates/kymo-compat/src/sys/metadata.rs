@@ -8,13 +8,12 @@ use serde_json::{Value, json};
 
 use super::outputs::Written;
 use super::settings::{DEFINITIONS, Definition, PREFIX, Settings};
+use crate::files::masked;
 use crate::keys::Keys;
 use crate::tool::variable;
 
 /// The version of AMD's tool whose files these are.
 const VERSION: [u32; 3] = [1, 2, 0];
-/// Profiles are passed around, so a variable whose name holds one of these keeps its value to itself.
-const SECRETS: [&str; 7] = ["TOKEN", "SECRET", "PASSW", "KEY", "CREDENTIAL", "AUTH", "COOKIE"];
 
 /// The flag of `rocprof-sys-run` that has a setting's name.
 pub fn flag_of(it: &Definition) -> String {
@@ -45,9 +44,7 @@ pub fn document(own: &Settings, keys: &Keys, run: &Run, written: &[Written]) -> 
     settings["command_line"] = json!(keys.command);
     let environment = std::env::vars_os().map(|(key, value)| {
         let (key, value) = (key.to_string_lossy(), value.to_string_lossy());
-        let has_login = value.contains("://") && value.contains('@');
-        let is_secret = has_login || SECRETS.iter().any(|it| key.to_uppercase().contains(it));
-        json!({"key": key, "value": if is_secret { "[hidden]" } else { &value }})
+        json!({"key": key, "value": kymo_store::mask_variable(&key, &value)})
     });
     let output = ["json", "text", "protobuf", "rocpd"].map(|kind| {
         let files = written.iter().filter(|it| it.kind == kind);
@@ -58,10 +55,10 @@ pub fn document(own: &Settings, keys: &Keys, run: &Run, written: &[Written]) -> 
             ),
         )
     });
-    json!({
+    masked(json!({
         "info": info(keys, run), "settings": settings, "environment": Value::from_iter(environment),
         "output": Value::from_iter(output),
-    })
+    }))
 }
 
 fn info(keys: &Keys, run: &Run) -> Value {

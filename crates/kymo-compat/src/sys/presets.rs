@@ -75,6 +75,7 @@ fn leaves<'a>(value: &'a Value, path: Vec<&'a str>, all: &mut Vec<(Vec<&'a str>,
 pub fn take(settings: &mut Settings, file: &Text, source: Source) -> Result<()> {
     let (document, mut all, mut lists) = (file.json()?, Vec::new(), BTreeMap::new());
     leaves(&document, Vec::new(), &mut all);
+    file.limit_settings(all.len())?;
     ensure!(document.is_object(), "{}:1: write an object, as --export-config does", file.path);
     for (path, value) in all {
         let (place, text) = (file.place_of(&path), words_of(value).join(";"));

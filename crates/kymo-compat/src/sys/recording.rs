@@ -13,6 +13,7 @@ use super::settings::Settings;
 use super::{causal, components, sampling, shown, windows};
 use crate::keys::Keys;
 use crate::tool::become_command;
+use crate::words;
 
 /// The most readings of the counters in a second.
 const MAX_COUNTER_RATE: f64 = 1000.0;
@@ -80,6 +81,7 @@ impl<'a> Recording<'a> {
         let rate = settings.number("PROCESS_SAMPLING_FREQ").min(MAX_COUNTER_RATE);
         options.counter_period =
             (rate > 0.0).then(|| Duration::from_secs_f64(rate.recip().min(3600.0)));
+        options.single_cpus = self.single_cpus()?;
         if settings.verbosity() >= 1 {
             tool.say_translation("run", flags);
         }
@@ -110,6 +112,24 @@ impl<'a> Recording<'a> {
             settings.place("CI")
         );
         Ok(outcome)
+    }
+
+    /// Those whose frequencies are shown. A script may have been written for a larger machine.
+    fn single_cpus(&self) -> Result<Vec<u32>> {
+        let (settings, mut cpus) = (&self.settings, kymo_record::online_cpus());
+        match settings.text("SAMPLING_CPUS") {
+            list if list == "none" || !settings.is_on("CPU_FREQ_ENABLED") => cpus.clear(),
+            "all" => {}
+            list => {
+                let chosen = words::ids(list)?;
+                let mut each = chosen.iter().cloned().flatten();
+                if let Some(absent) = each.find(|it| !cpus.contains(it)) {
+                    settings.notice("SAMPLING_CPUS", &format!("this machine has no CPU {absent}"));
+                }
+                cpus.retain(|cpu| chosen.iter().any(|it| it.contains(cpu)));
+            }
+        }
+        Ok(cpus)
     }
 
     /// The ranks of a job share one.
@@ -148,12 +168,6 @@ impl<'a> Recording<'a> {
                 "--max-size={}K",
                 settings.number("PERFETTO_BUFFER_SIZE_KB").max(1.0)
             ));
-        }
-        if !["all", "none"].contains(&settings.text("SAMPLING_CPUS")) {
-            settings.notice(
-                "SAMPLING_CPUS",
-                "the frequency is the mean of all CPUs that the program may use",
-            );
         }
         for (name, item) in UNRECORDED.into_iter().filter(|it| settings.lists(it.0, it.1)) {
             settings.notice(name, &format!("Kymo does not record {item}"));

@@ -120,6 +120,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
     if let Some(value) = line.value("--hsa-interrupt") {
         tool::export("HSA_ENABLE_INTERRUPT", value)?;
     }
+    tool.advise_on_launcher(&line.rest, ["--output-path", recording.settings.text("OUTPUT_PATH")]);
     recording.launch(line.command()?)
 }
 

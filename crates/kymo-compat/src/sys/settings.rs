@@ -163,6 +163,8 @@ impl<'a> Settings<'a> {
             "" if it.kind == "devices" => "all".into(),
             "" if may_be_empty => String::new(),
             "" => it.default.into(),
+            // The names of events are looked up in the kernel's files.
+            text if it.kind == "events" && self.tool.is_dry => text.into(),
             text => kinds::normalise(it.kind, text).map_err(|error| anyhow!("{place}: {error}"))?,
         };
         // A generated file has every key.
@@ -230,7 +232,11 @@ impl<'a> Settings<'a> {
     /// Sets a variable for the program, unless it is set.
     pub fn export(&mut self, name: &str, value: &str) -> Result<()> {
         self.exported.entry(name.into()).or_insert(value.into());
-        if std::env::var_os(name).is_some() { Ok(()) } else { tool::export(name, value) }
+        if self.tool.is_dry || std::env::var_os(name).is_some() {
+            Ok(())
+        } else {
+            tool::export(name, value)
+        }
     }
 
     pub fn source(&self, name: &str) -> Option<Source> {

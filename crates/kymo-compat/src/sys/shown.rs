@@ -132,8 +132,9 @@ impl Settings<'_> {
             name if name.starts_with("device_") => {
                 (is_polled && self.shows_device_metric(&name["device_".len()..]), "amd_smi")
             }
-            name => {
-                let has_cpus = name != "cpu_frequency" || self.text("SAMPLING_CPUS") != "none";
+            _ => {
+                // That is the mean. Of single CPUs, only the chosen are recorded.
+                let has_cpus = name != "cpu_frequency" || self.text("SAMPLING_CPUS") == "all";
                 (is_polled && self.is_on("CPU_FREQ_ENABLED") && has_cpus, "process_sampling")
             }
         };

@@ -5,7 +5,10 @@ use std::fmt::Write;
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
-use crate::files::{Text, words_of};
+use crate::files::{MAX_VALUES, Text, words_of};
+
+/// The parser compares each with all the others, and copies name spaces from element to element.
+const MAX_ATTRIBUTES: usize = 10_000;
 
 pub fn written(document: &Value) -> String {
     let mut text = String::from("<?xml version=\"1.0\" encoding=\"utf-8\"?>\n");
@@ -32,12 +35,16 @@ fn write_element(name: &str, value: &Value, depth: usize, text: &mut String) {
 
 /// The place, the key and the value of each setting in a file.
 pub fn settings(file: &Text) -> Result<Vec<(String, String, String)>> {
+    file.limit(file.text.matches('<').count(), MAX_VALUES, "tags")?;
+    file.limit(file.text.matches('=').count(), MAX_ATTRIBUTES, "attributes")?;
+    // It does not recurse, and it refuses a DTD, whose entities could multiply.
     let document = roxmltree::Document::parse(&file.text)
         .map_err(|error| anyhow!("{}:{}: this is not XML: {error}", file.path, error.pos().row))?;
     let is = |node: &roxmltree::Node, name| node.tag_name().name().eq_ignore_ascii_case(name);
     let lists = document.descendants().filter(|it| is(it, "settings"));
     let entries = lists.flat_map(|it| it.children()).filter(|it| it.is_element());
     let entries = entries.filter(|it| !is(it, "command_line") && !is(it, "cereal_class_version"));
+    file.limit_settings(entries.clone().count())?;
     let all = Vec::from_iter(entries.map(|it| {
         let place = format!("{}:{}", file.path, document.text_pos_at(it.range().start).row);
         let value = it.children().find(|it| is(it, "value")).unwrap_or(it).text();

@@ -1,8 +1,8 @@
 //! Input files. Each job in one is a run of the program, with further flags.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
-use yaml_rust2::{Yaml, YamlLoader};
+use serde_json::{Map, Value};
+use yaml_rust2::Yaml;
 
 use super::Job;
 use crate::files::{Text, with_plain_keys, words_of};
@@ -13,6 +13,11 @@ use crate::words::{items, nearest, one_of};
 /// The lines of older tools that a text file may have.
 const IDLE_KEYS: [&str; 3] = ["gpu", "range", "kernel"];
 const GROUPS: &str = "pmc_groups";
+const MAX_BYTES: u64 = 1 << 20;
+/// Each job has its own copy of the flags, and of the values that it shares with others.
+const MAX_JOBS: usize = 1000;
+const MAX_JOB_WORDS: usize = 4096;
+const MAX_JOB_BYTES: usize = 1 << 16;
 const NOT_KEYS: [&str; 4] = ["--input", "--help", "--version", "--list-avail"];
 
 /// There is at least one.
@@ -20,15 +25,21 @@ pub fn jobs(tool: &Tool, line: &Line) -> Result<Vec<Job>> {
     let Some(path) = line.value("--input") else {
         return Ok(vec![Job { line: line.clone(), folder: String::new() }]);
     };
-    let extension = one_of(path.rsplit('.').next().unwrap_or_default(), "txt,yaml,yml,json")
-        .map_err(|_| {
-            anyhow!("--input: the name {path:?} must end in .txt, .yaml, .yml or .json")
-        })?;
-    let file = Text::read(path)?;
+    extension(path)?;
+    jobs_of(tool, line, &Text::read_at_most(path, MAX_BYTES)?)
+}
+
+fn extension(path: &str) -> Result<&'static str> {
+    one_of(path.rsplit('.').next().unwrap_or_default(), "txt,yaml,yml,json")
+        .map_err(|_| anyhow!("--input: the name {path:?} must end in .txt, .yaml, .yml or .json"))
+}
+
+pub fn jobs_of(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Job>> {
+    let (path, extension) = (&file.path, extension(&file.path)?);
     let (stem, all) = match extension {
-        "txt" => ("pmc", of_text(tool, line, &file)?),
-        "json" => ("pass", of_document(tool, line, &file, &file.json()?)?),
-        _ => ("pass", of_document(tool, line, &file, &yaml(&file)?)?),
+        "txt" => ("pmc", of_text(tool, line, file)?),
+        "json" => ("pass", of_document(tool, line, file, &file.json()?)?),
+        _ => ("pass", of_document(tool, line, file, &yaml(file)?)?),
     };
     let form = if extension == "txt" {
         "a line such as \"pmc: SQ_WAVES\""
@@ -66,6 +77,15 @@ fn counters(line: &Line, names: &[String], place: &str) -> Result<Given> {
     line.flag("--pmc").expect("it is in the table").with(names, place)
 }
 
+fn add(jobs: &mut Vec<Vec<Given>>, job: Vec<Given>, file: &Text) -> Result<()> {
+    let words = || job.iter().flat_map(|it| &it.values);
+    file.limit(jobs.len() + 1, MAX_JOBS, "jobs")?;
+    file.limit(words().count(), MAX_JOB_WORDS, "values in a job")?;
+    file.limit(words().map(String::len).sum(), MAX_JOB_BYTES, "bytes in a job")?;
+    jobs.push(job);
+    Ok(())
+}
+
 fn of_text(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Vec<Given>>> {
     let mut jobs = Vec::new();
     for (place, text) in file.lines() {
@@ -74,7 +94,7 @@ fn of_text(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Vec<Given>>> {
         match &*key.trim().to_lowercase() {
             "pmc" => {
                 let names = Vec::from_iter(items(rest).map(String::from));
-                jobs.push(vec![counters(line, &names, &format!("{place}: pmc"))?]);
+                add(&mut jobs, vec![counters(line, &names, &format!("{place}: pmc"))?], file)?;
             }
             key if IDLE_KEYS.contains(&key) && rest.trim().is_empty() => {}
             key if IDLE_KEYS.contains(&key) => tool.notice(format_args!(
@@ -89,10 +109,17 @@ fn of_text(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Vec<Given>>> {
 fn yaml(file: &Text) -> Result<Value> {
     fn plain(value: Yaml) -> Value {
         match value {
-            Yaml::Hash(all) => all
-                .into_iter()
-                .map(|(key, it)| (words_of(&plain(key)).concat(), plain(it)))
-                .collect(),
+            Yaml::Hash(all) => {
+                let pairs =
+                    all.into_iter().map(|(key, it)| (words_of(&plain(key)).concat(), plain(it)));
+                let mut own = Map::from_iter(pairs);
+                // `<<: *other` takes in the keys that it lacks.
+                if let Some(Value::Object(other)) = own.get("<<").cloned() {
+                    own.remove("<<");
+                    other.into_iter().for_each(|(key, it)| _ = own.entry(key).or_insert(it));
+                }
+                own.into()
+            }
             Yaml::Array(all) => all.into_iter().map(plain).collect(),
             Yaml::String(text) | Yaml::Real(text) => text.into(),
             Yaml::Integer(number) => number.into(),
@@ -102,9 +129,8 @@ fn yaml(file: &Text) -> Result<Value> {
     }
     // YAML takes neither for a blank, though editors and web pages put them in.
     let text = file.text.replace('\t', "    ").replace('\u{a0}', " ");
-    let documents = YamlLoader::load_from_str(&text).map_err(|error| {
-        anyhow!("{}:{}: this is not YAML: {}", file.path, error.marker().line(), error.info())
-    })?;
+    let documents =
+        kymo_gpu::load_yaml(&text).map_err(|(line, it)| anyhow!("{}:{line}: {it}", file.path))?;
     ensure!(
         documents.len() <= 1,
         "{}:1: it has several documents. Put all jobs into one",
@@ -137,7 +163,7 @@ fn of_document(tool: &Tool, line: &Line, file: &Text, document: &Value) -> Resul
             options.filter_map(|(key, value)| option(line, key, value, &place_of(key)).transpose());
         let given = options.collect::<Result<Vec<_>>>()?;
         let Some(groups) = entry.get(GROUPS).filter(|it| !it.is_null()) else {
-            jobs.push(given);
+            add(&mut jobs, given, file)?;
             continue;
         };
         let place = place_of(GROUPS);
@@ -147,7 +173,11 @@ fn of_document(tool: &Tool, line: &Line, file: &Text, document: &Value) -> Resul
         for group in
             groups.with_context(|| format!("{place}: write a list of lists of counters"))?
         {
-            jobs.push([&given[..], &[counters(line, &words_of(group), &place)?]].concat());
+            add(
+                &mut jobs,
+                [&given[..], &[counters(line, &words_of(group), &place)?]].concat(),
+                file,
+            )?;
         }
     }
     Ok(jobs)

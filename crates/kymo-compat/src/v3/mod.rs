@@ -11,6 +11,7 @@ pub use domains::hsa_part;
 use kymo_record::Output;
 use outputs::Outputs;
 
+use crate::files::Text;
 use crate::flags::{self, Line};
 use crate::tool::{self, Tool, variable};
 
@@ -29,9 +30,18 @@ struct Job {
     folder: String,
 }
 
+fn table() -> Vec<flags::Flag> {
+    flags::table(include_str!("../../tables/rocprofv3.txt"))
+}
+
+/// Translates the jobs of an input file, and runs none.
+pub fn read_alone(tool: &Tool, file: &Text) -> Result<()> {
+    let jobs = input::jobs_of(tool, &Line::read(table(), &[], true)?, file)?;
+    jobs.iter().try_for_each(|it| translation::flags(tool, &it.line).map(drop))
+}
+
 pub fn main(tool: &Tool) -> Result<u8> {
-    let table = flags::table(include_str!("../../tables/rocprofv3.txt"));
-    let Some(line) = tool.read(table, "-- COMMAND...")? else { return Ok(0) };
+    let Some(line) = tool.read(table(), "-- COMMAND...")? else { return Ok(0) };
     if line.is_on("--list-avail") {
         if !line.rest.is_empty() {
             tool.notice("--list-avail runs nothing");
@@ -57,8 +67,12 @@ pub fn main(tool: &Tool) -> Result<u8> {
         tool.say_translation("run", &flags);
     }
 
+    let folder = job.line.value("--output-directory").unwrap_or_default();
+    tool.advise_on_launcher(command, ["--output-directory", folder]);
     let (mut options, path) = (tool.kymo.options(&flags)?, outputs.run_path()?);
     (options.output, options.force) = (Output::Named(path.clone()), true);
+    options.mangled_kernels =
+        job.line.is_on("--mangled-kernels") && !job.line.is_on("--truncate-kernels");
     let outcome = tool
         .in_folder_of(&path, || Ok(kymo_record::record(&options, &command[0], &command[1..])?))?;
     outputs.write(tool.open(&outcome, &options)?, &|| tool::own_part(&outcome, &options))?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use kymo_formats::{Format, Sieve};
+use kymo_formats::{AgentIndex, Format, Sieve};
 use kymo_store::{Category, Run};
 use serde_json::{Value, json};
 
@@ -56,11 +56,6 @@ impl<'a> Outputs<'a> {
         }
         if line.is_on("--stats") && !formats.contains(&"csv") {
             tool.notice("--stats writes files only with --output-format csv");
-        }
-        if line.value("--agent-index") == Some("absolute") {
-            tool.notice(
-                "--agent-index absolute has no effect. The host is agent 0, and its GPUs follow",
-            );
         }
         let mut traced = domains::traced(line);
         traced.extend(line.is_on("--kokkos-trace").then_some("--kokkos-trace"));
@@ -120,7 +115,11 @@ impl<'a> Outputs<'a> {
             hidden_names: run.names.iter().map(|it| !is_shown(it)).collect(),
             hidden_counters: vec![true; run.counters.len()],
             kernel_names,
-            has_typed_agents: self.line.value("--agent-index") == Some("type-relative"),
+            agents: match self.line.value("--agent-index") {
+                Some("absolute") => AgentIndex::Absolute,
+                Some("type-relative") => AgentIndex::TypeRelative,
+                _ => AgentIndex::Relative,
+            },
             ..Sieve::default()
         }
     }
@@ -185,7 +184,7 @@ impl<'a> Outputs<'a> {
             let options = options.filter(|it| it.0 != "input");
             files::write(
                 &place("config.json"),
-                format!("{:#}\n", json!({"jobs": [Value::from_iter(options)]})),
+                format!("{:#}\n", files::masked(json!({"jobs": [Value::from_iter(options)]}))),
             )?;
         }
         written.sort();

@@ -42,10 +42,27 @@ const AGENTS: &str = "Node_Id Logical_Node_Id Agent_Type Cpu_Cores_Count Simd_Co
 /// Those between the type and the names, which describe AMD's hardware.
 const AGENT_NUMBERS: usize = 46;
 
+/// What a table calls the CPUs and GPUs.
+#[derive(Clone, Copy)]
+pub enum AgentIndex {
+    /// `Agent N`, by `Logical_Node_Id`.
+    Relative,
+    /// The same by `Node_Id`.
+    Absolute,
+    /// `CPU 0` and `GPU N`.
+    TypeRelative,
+}
+
+/// A device that its driver has not numbered keeps its logical number.
+fn node((logical, device): (u32, &Device)) -> u64 {
+    device.properties.get(Device::NODE).copied().filter(|it| *it > 0).unwrap_or(logical.into())
+}
+
 pub struct Csv {
     spool: Spool,
-    /// Whether agents are `GPU 0` and `CPU 0`, and not `Agent 1` and `Agent 0`.
-    pub has_typed_agents: bool,
+    index: AgentIndex,
+    /// By device.
+    nodes: Vec<u64>,
 }
 
 /// A cell that a spreadsheet will not run.
@@ -79,14 +96,19 @@ fn percentage(value: f64) -> String {
 
 impl Csv {
     pub fn new(folder: &Path) -> Self {
-        Self { spool: Spool::new(folder.into()), has_typed_agents: false }
+        Self { spool: Spool::new(folder.into()), index: AgentIndex::Relative, nodes: Vec::new() }
+    }
+
+    pub fn naming(self, index: AgentIndex, run: &Run) -> Self {
+        Self { index, nodes: (1..).zip(&run.devices).map(node).collect(), ..self }
     }
 
     fn label(&self, device: Option<DeviceId>) -> String {
-        match (self.has_typed_agents, device) {
-            (false, _) => format!("\"Agent {}\"", agent(device)),
-            (true, Some(id)) => format!("\"GPU {id}\""),
-            (true, None) => "\"CPU 0\"".into(),
+        match (self.index, device) {
+            (AgentIndex::TypeRelative, Some(id)) => format!("\"GPU {id}\""),
+            (AgentIndex::TypeRelative, None) => "\"CPU 0\"".into(),
+            (AgentIndex::Absolute, Some(id)) => format!("\"Agent {}\"", self.nodes[id as usize]),
+            _ => format!("\"Agent {}\"", agent(device)),
         }
     }
 
@@ -118,9 +140,10 @@ impl Csv {
         self.heading(key, AGENTS);
         let unknown = "0,".repeat(AGENT_NUMBERS);
         self.spool.add(key, format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#));
-        for (id, Device { name, vendor, architecture, properties, .. }) in
+        for (id, device @ Device { name, vendor, architecture, properties, .. }) in
             (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
         {
+            let node = node((id, device));
             let columns = AGENTS.split(' ').skip(3).take(AGENT_NUMBERS);
             let known = String::from_iter(
                 columns.map(|it| format!("{},", properties.get(&it.to_lowercase()).unwrap_or(&0))),
@@ -132,7 +155,7 @@ impl Csv {
             );
             self.spool.add(
                 key,
-                format_args!(r#"{id},{id},"GPU",{known}{architecture},{vendor},{name},{name}"#),
+                format_args!(r#"{node},{id},"GPU",{known}{architecture},{vendor},{name},{name}"#),
             );
         }
     }

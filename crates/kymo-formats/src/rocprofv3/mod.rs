@@ -11,7 +11,7 @@ pub mod waves;
 use std::collections::BTreeMap;
 use std::io;
 
-pub use csv::{Csv, Text};
+pub use csv::{AgentIndex, Csv, Text};
 pub use domain::Domain;
 use indexmap::IndexSet;
 pub use json::Json;

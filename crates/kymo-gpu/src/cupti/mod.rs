@@ -30,6 +30,7 @@ pub struct Cupti {
     described: FxHashMap<u32, Device>,
     devices: FxHashMap<u32, Option<DeviceId>>,
     has_managed_memory: bool,
+    pub keeps_symbols: bool,
     /// CUPTI's status, if it will not report unified memory.
     pub unified_memory_refusal: Option<u64>,
 }
@@ -180,7 +181,8 @@ impl Cupti {
         let (text, name) =
             self.strings.entry(record.name_address()).or_insert_with(|| ("[kernel]".into(), None));
         let name = *name.get_or_insert_with(|| {
-            context.part().name(Category::CudaKernelDispatch, &kymo_symbols::demangle(text))
+            let text = if self.keeps_symbols { text.clone() } else { kymo_symbols::demangle(text) };
+            context.part().name(Category::CudaKernelDispatch, &text)
         });
         let (ordinal, stream) = record.place();
         let [static_shared_bytes, dynamic_shared_bytes, local_bytes_per_thread] =

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 use super::expression::{Expression, Fault};
+use crate::load_yaml;
 
 const SHIPPED: &str = include_str!("shipped.yaml");
-const MAX_YAML_NESTING: usize = 32;
 const LAYOUT: &str = "Write counters as in rocprofiler-sdk's counter_defs.yaml";
 /// So many characters are shown on each side of a fault.
 const EXCERPT: usize = 30;
@@ -61,28 +60,6 @@ fn entries(map: &Yaml) -> impl Iterator<Item = (&str, &Yaml)> {
     map.as_hash().into_iter().flatten().filter_map(|(key, it)| Some((key.as_str()?, it)))
 }
 
-/// The loader recurses, and copies what an alias names, so a small file could exhaust it.
-fn load(text: &str) -> Result<Vec<Yaml>, String> {
-    let (mut parser, mut depth) = (Parser::new_from_str(text), 0);
-    loop {
-        let (event, mark) = parser.next_token().map_err(|it| it.to_string())?;
-        match event {
-            Event::StreamEnd => {
-                return YamlLoader::load_from_str(text).map_err(|it| it.to_string());
-            }
-            Event::Alias(_) => {
-                return Err(format!("line {} has an alias, which is not read", mark.line()));
-            }
-            Event::SequenceStart(..) | Event::MappingStart(..) if depth == MAX_YAML_NESTING => {
-                return Err(format!("line {} is nested more than {depth} deep", mark.line()));
-            }
-            Event::SequenceStart(..) | Event::MappingStart(..) => depth += 1,
-            Event::SequenceEnd | Event::MappingEnd => depth -= 1,
-            _ => {}
-        }
-    }
-}
-
 impl Definitions {
     /// Kymo's own.
     pub fn shipped() -> Result<Self, String> {
@@ -92,7 +69,8 @@ impl Definitions {
 
     /// Takes those of a file.
     pub fn add(&mut self, file: &str, text: &str) -> Result<(), String> {
-        let documents = load(text).map_err(|it| format!("{file}: {it}. {LAYOUT}"))?;
+        let documents =
+            load_yaml(text).map_err(|(line, it)| format!("{file}: line {line}: {it}. {LAYOUT}"))?;
         let mut count = 0;
         for (key, it) in documents.iter().flat_map(entries) {
             let counters = it["counters"].as_vec().filter(|_| key == "rocprofiler-sdk");

@@ -99,7 +99,10 @@ fn faults_are_named_with_their_column() {
     assert_eq!(doubled, [Some((2f64.powi(60), true))]);
 
     for (yaml, message) in [
-        ("a: &x [1]\nb: *x", "line 2 has an alias"),
+        (
+            &*format!("a: &x {}\nb: [{}]", "x".repeat(1 << 20), "*x,".repeat(40)),
+            "line 2: it expands",
+        ),
         (&"- ".repeat(100_000), "nested more than 32"),
         ("a: [", "line 2"),
         ("", "defines no counter"),

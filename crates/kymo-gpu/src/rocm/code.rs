@@ -34,6 +34,7 @@ impl Kernel {
 
 #[derive(Default)]
 pub struct Code {
+    pub keeps_symbols: bool,
     objects: FxHashMap<u64, Loaded>,
     kernels: FxHashMap<u64, Kernel>,
     /// By code object and offset.
@@ -84,8 +85,10 @@ impl Code {
             .kernels
             .entry(id)
             .or_insert_with(|| Kernel { symbol: "[kernel]".into(), ..Kernel::default() });
-        let name =
-            kernel.name.unwrap_or_else(|| part.name(Category::RocmKernelDispatch, &kernel.text()));
+        let name = kernel.name.unwrap_or_else(|| {
+            let text = if self.keeps_symbols { kernel.symbol.clone() } else { kernel.text() };
+            part.name(Category::RocmKernelDispatch, &text)
+        });
         kernel.name = Some(name);
         (name, kernel.dispatch, kernel.packet)
     }

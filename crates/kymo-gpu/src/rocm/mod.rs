@@ -26,7 +26,7 @@ pub struct Rocm {
     offset: u64,
     /// By agent. Each gets its id when it is first used.
     gpus: FxHashMap<u64, (Device, Option<DeviceId>)>,
-    code: Code,
+    pub code: Code,
     counters: Counters,
     signatures: Signatures,
     /// By address, as a release says no more than that.

@@ -3,7 +3,7 @@
 use kymo_store::Device;
 
 /// The offset of each of an agent's properties, and how many bytes it has.
-const PROPERTIES: [(&str, usize, usize); 14] = [
+const PROPERTIES: [(&str, usize, usize); 15] = [
     ("simd_count", 24, 4),
     ("max_waves_per_simd", 48, 4),
     ("lds_size_in_kb", 52, 4),
@@ -18,6 +18,7 @@ const PROPERTIES: [(&str, usize, usize); 14] = [
     ("location_id", 108, 4),
     ("domain", 112, 4),
     ("drm_render_minor", 116, 4),
+    (Device::NODE, 280, 4),
 ];
 const GPU: u32 = 2;
 
@@ -71,6 +72,6 @@ impl Record<'_> {
                 .and_then(|&(_, offset, bytes)| self.number(offset, bytes))
         };
         (self.word(16)? == GPU)
-            .then(|| Device::amd(self.word(280).unwrap_or(0).into(), product, property))
+            .then(|| Device::amd(property(Device::NODE).unwrap_or(0), product, property))
     }
 }

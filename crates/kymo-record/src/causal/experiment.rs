@@ -264,12 +264,17 @@ impl<'a> Bench<'a> {
         }
         self.store_samples();
         self.look_until(self.now.time + LEAST_LENGTH)?;
+        let mut round = 0;
         while self.now.time < last {
             self.atlas.refresh();
             let running = self.store_samples();
             match planner::next_candidate(&self.wishes.history, running) {
                 Some(selection) => {
-                    for speedup in planner::round_of(&self.wishes.speedups, self.now.time) {
+                    round += 1;
+                    let seed = self.wishes.seed.map(|it| kymo_store::fingerprint(&[it, round]));
+                    for speedup in
+                        planner::round_of(&self.wishes.speedups, seed.unwrap_or(self.now.time))
+                    {
                         if self.now.time < last {
                             self.try_one(&selection, speedup)?;
                         }

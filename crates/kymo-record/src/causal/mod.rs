@@ -37,6 +37,8 @@ pub struct Experiments {
     pub delay: u64,
     /// For how many nanoseconds they go on, if not to the end.
     pub duration: Option<u64>,
+    /// What shuffles the speed-ups of each round, if not the clock.
+    pub seed: Option<u64>,
     /// What earlier runs have found.
     pub history: Causal,
 }

@@ -43,18 +43,29 @@ pub fn rdma_ports() -> Vec<(String, PathBuf)> {
     proc::names_in(&class).into_iter().flat_map(ports_of).collect()
 }
 
+/// CPUs with their frequencies in hertz: `cpus`, or all where there is no cpufreq driver.
+fn frequencies(cpus: &[u32]) -> Vec<(u32, f64)> {
+    let folder = host::sysfs().join("devices/system/cpu");
+    let scaled = |cpu: &u32| {
+        let path = folder.join(format!("cpu{cpu}/cpufreq/scaling_cur_freq"));
+        Some((*cpu, proc::number::<f64>(path)? * 1e3))
+    };
+    let mut all = Vec::from_iter(cpus.iter().filter_map(scaled));
+    if all.is_empty() {
+        let info = proc::text("/proc/cpuinfo").unwrap_or_default();
+        let each = |name: &'static str| {
+            let values = info.lines().filter_map(move |it| it.strip_prefix(name)?.split_once(':'));
+            values.filter_map(|(_, it)| it.trim().parse::<f64>().ok())
+        };
+        all.extend(each("processor").zip(each("cpu MHz")).map(|it| (it.0 as u32, it.1 * 1e6)));
+    }
+    all
+}
+
 /// The mean over the CPUs that the program may use, in hertz.
 pub fn cpu_frequency() -> Option<f64> {
-    let (cpus, folder) = (host::usable_cpus(), host::sysfs().join("devices/system/cpu"));
-    let scaled =
-        |cpu| proc::number::<f64>(folder.join(format!("cpu{cpu}/cpufreq/scaling_cur_freq")));
-    let mut all: Vec<_> = cpus.iter().filter_map(scaled).map(|kilohertz| kilohertz * 1e3).collect();
-    if all.is_empty() {
-        let info = proc::text("/proc/cpuinfo")?;
-        let values = info.lines().filter_map(|line| line.strip_prefix("cpu MHz")?.split_once(':'));
-        all.extend(values.filter_map(|(_, it)| it.trim().parse::<f64>().ok()).map(|it| it * 1e6));
-    }
-    let mean = all.iter().sum::<f64>() / all.len() as f64;
+    let all = frequencies(&host::usable_cpus());
+    let mean = all.iter().map(|it| it.1).sum::<f64>() / all.len() as f64;
     Some(mean.round()).filter(|it| it.is_finite())
 }
 
@@ -62,12 +73,13 @@ pub struct Machine {
     ledger: Ledger,
     ports: Vec<(String, PathBuf)>,
     frequency_due: Instant,
+    single_cpus: Vec<u32>,
 }
 
 impl Machine {
-    pub fn new() -> Self {
+    pub fn new(single_cpus: Vec<u32>) -> Self {
         let ledger = Ledger::new(Subject::Host, Past::IsLeftOut);
-        Self { ledger, ports: rdma_ports(), frequency_due: Instant::now() }
+        Self { ledger, ports: rdma_ports(), frequency_due: Instant::now(), single_cpus }
     }
 
     pub fn read(&mut self, is_last: bool, news: &mut Vec<News>) {
@@ -86,6 +98,18 @@ impl Machine {
             self.frequency_due = Instant::now() + FREQUENCY_PERIOD;
             let label = ["cpu_frequency", "Hz", "cpu_frequency"];
             cpu_frequency().into_iter().for_each(|hertz| self.ledger.level(label, hertz, news));
+            self.read_single_cpus(news);
+        }
+    }
+
+    fn read_single_cpus(&mut self, news: &mut Vec<News>) {
+        if self.single_cpus.is_empty() {
+            return;
+        }
+        let all = frequencies(&self.single_cpus).into_iter();
+        for (cpu, hertz) in all.filter(|it| self.single_cpus.contains(&it.0)) {
+            let label = [&format!("cpu_frequency {cpu}"), "Hz", "cpu_frequency"];
+            self.ledger.level(label, hertz.round(), news);
         }
     }
 

@@ -16,6 +16,7 @@ pub use machine::{cpu_frequency, rdma_ports};
 use process::ProcessCounters;
 pub use threads::ThreadCounters;
 
+use crate::Options;
 use crate::job::Claim;
 use crate::news::Mailbox;
 
@@ -46,17 +47,15 @@ pub struct Poller {
 
 impl Poller {
     /// Of the recorders of one `launch` on a host, one reads the machine's counters.
-    pub fn start(
-        mailbox: Mailbox,
-        launch: Option<u64>,
-        period: Option<Duration>,
-    ) -> io::Result<Self> {
+    pub fn start(mailbox: Mailbox, launch: Option<u64>, options: &Options) -> io::Result<Self> {
+        let (period, single_cpus) = (options.counter_period, options.single_cpus.clone());
         let (orders, inbox) = mpsc::channel();
         let thread = std::thread::Builder::new().name("kymo-counters".into());
         Ok(Self {
             orders,
-            thread: thread
-                .spawn(move || poll(&inbox, &mailbox, Claim::of("machine", launch), period))?,
+            thread: thread.spawn(move || {
+                poll(&inbox, &mailbox, Claim::of("machine", launch), period, single_cpus)
+            })?,
         })
     }
 
@@ -81,8 +80,10 @@ fn poll(
     mailbox: &Mailbox,
     claim: Option<Claim>,
     period: Option<Duration>,
+    single_cpus: Vec<u32>,
 ) {
-    let (mut machine, mut processes) = (claim.as_ref().map(|_| Machine::new()), BTreeMap::new());
+    let (mut machine, mut processes) =
+        (claim.as_ref().map(|_| Machine::new(single_cpus)), BTreeMap::new());
     let (mut pause, mut due, mut news) =
         (period.unwrap_or(FIRST_PAUSE), Instant::now(), Vec::new());
     loop {

@@ -48,6 +48,7 @@ pub fn drain_records(
         losses: Default::default(),
         names: Names::new(mailbox.clone()),
         budget: None,
+        mangled_kernels: false,
         devices: Monitor::new(mailbox, None),
         ended_gpus: Vec::new(),
         disassembly: Default::default(),

@@ -39,6 +39,7 @@ pub struct Sink {
     pub names: Names,
     pub budget: Option<Budget>,
     pub devices: Monitor,
+    pub mangled_kernels: bool,
     /// Those of ended images, with the time of that end. They wait for the stacks of their launches.
     pub ended_gpus: Vec<(Gpu, u64)>,
     pub disassembly: Disassembly,

@@ -52,6 +52,9 @@ pub struct Arguments {
     /// End the experiments, but not the program, after this many seconds of them
     #[arg(long, value_name = "S", value_parser = parse_seconds)]
     duration: Option<u64>,
+    /// Try the speed-ups in the order that this number gives [default: another in each run]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// What sends the signal
     #[arg(long, default_value = "auto")]
     backend: Backend,
@@ -150,6 +153,7 @@ impl Arguments {
             wants_timers: self.backend == Backend::Timer,
             delay: self.delay.unwrap_or(0),
             duration: self.duration,
+            seed: self.seed,
             history: earlier
                 .as_ref()
                 .map(|it| Run::open(&[it]))

@@ -11,6 +11,7 @@ use kymo_record::{Options, Outcome};
 use kymo_store::Run;
 
 use super::{causal, list, run};
+use crate::launchers::Recorder;
 use crate::output::{self, printable};
 use crate::recording::Settings;
 
@@ -64,6 +65,16 @@ impl kymo_compat::Kymo for Own {
 
     fn list(&self, words: &[String]) -> Result<()> {
         list::list(parse(words, &[])?)
+    }
+
+    fn advise_on_launcher(
+        &self,
+        command: &[OsString],
+        tool: &str,
+        flags: &[OsString],
+        output: [&str; 2],
+    ) {
+        crate::launchers::advise_as(Recorder::FrontEnd { tool, output }, command, flags);
     }
 
     fn status_of(&self, outcome: &Outcome) -> u8 {

@@ -101,7 +101,7 @@ fn counters(wishes: Counters) -> Result<()> {
     if !is_listed {
         output::say(match catalog.is_amd() {
             true => {
-                "AMD's own counters are known only once a program runs. `rocprofv3 -L` lists them"
+                "AMD's own counters are known only once a program runs. The rocprofv3 that comes with ROCm lists them with -L"
             }
             false => {
                 "the hardware's own counters are not listed: that needs the libcupti of CUDA 12.6 or later, and a GPU or a known --chip. See `kymo doctor`"

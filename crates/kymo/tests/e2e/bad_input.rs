@@ -153,11 +153,71 @@ fn input_without_end_is_refused_within_a_gigabyte() {
     };
     folder.write("processes.json", events(r#"{"ph":"i","ts":1,"pid":N}"#, 70_000));
     folder.shell("truncate -s 2G huge.csv");
+    let lines = |count: usize, line: &dyn Fn(usize) -> String| {
+        String::from_iter((1..=count).map(|it| line(it) + "\n"))
+    };
+    let aliases = |count, form: &str| {
+        let line = |it| format!("a{it}: &a{it} {}", form.replace('*', &format!("*a{}", it - 1)));
+        "a0: &a0 x\n".to_owned() + &lines(count, &line)
+    };
+    let entity = |it| format!("<!ENTITY a{it} '{}'>", format!("&a{};", it - 1).repeat(9));
+    let groups = format!("[{}[1]]", "[1],".repeat(900));
+    for (name, contents) in [
+        ("deep.yaml", "- ".repeat(100_000)),
+        ("doubling.yaml", aliases(60, "[*, *]")),
+        ("deepening.yaml", aliases(5000, "[*]")),
+        ("many.txt", "pmc: A\n".repeat(140_000)),
+        (
+            "shared.json",
+            format!(
+                r#"{{"jobs": [{{"preload": [{}1], "pmc_groups": {groups}}}]}}"#,
+                "1,".repeat(100_000)
+            ),
+        ),
+        ("deep.json", "[".repeat(100_000)),
+        ("wide.json", format!("[{}1]", r#"{"a":1},"#.repeat(2_000_000))),
+        ("deep.xml", "<a>".repeat(90_000) + &"</a>".repeat(90_000)),
+        ("wide.xml", format!("<settings>{}</settings>", "<a/>".repeat(100_000))),
+        ("spaces.xml", lines(60_000, &|it| format!("<a xmlns:n{it}='{it}'>"))),
+        (
+            "entities.xml",
+            format!("<!DOCTYPE a [<!ENTITY a0 'x'>{}]><a>&a9;</a>", lines(9, &entity)),
+        ),
+        (
+            "copies.cfg",
+            format!("$a = {}\n{}", "x".repeat(60_000), lines(30_000, &|it| format!("$a{it} = $a"))),
+        ),
+        (
+            "keys.cfg",
+            format!(
+                "ROCPROFSYS_INPUT_PREFIX = {}\nROCPROFSYS_OUTPUT_PREFIX = {}",
+                "x".repeat(1 << 20),
+                "%cfg{INPUT_PREFIX}%".repeat(2000)
+            ),
+        ),
+    ] {
+        folder.write(name, contents);
+    }
     for (arguments, words) in [
         ("import processes.json -o run.kymo", "over 65536 processes"),
         ("import huge.csv -o run.kymo", "huge.csv"),
         ("validate a.db -r /dev/zero", "over 4 MiB"),
         ("run --gpu-counters a --extra-counters /dev/zero -- true", "over 4 MiB"),
+        ("run --gpu-counters a --extra-counters doubling.yaml -- true", "over 32 MiB"),
+        ("compat rocprofv3 -i deep.yaml -- true", "deep.yaml:1: it is nested more than 32"),
+        ("compat rocprofv3 -i doubling.yaml -- true", "over 32 MiB"),
+        ("compat rocprofv3 -i deepening.yaml -- true", "deepening.yaml:33: it is nested"),
+        ("compat rocprofv3 -i many.txt -- true", "over 1000 jobs"),
+        ("compat rocprofv3 -i shared.json -- true", "over 4096 values in a job"),
+        ("compat rocprofv3 -i wide.json -- true", "over 1 MiB"),
+        ("compat rocprof-sys-run -c deep.json -- true", "recursion limit"),
+        ("compat rocprof-sys-run -c wide.json -- true", "over 200000 values"),
+        ("compat rocprof-sys-run -c deep.xml -- true", "no <settings>"),
+        ("compat rocprof-sys-run -c wide.xml -- true", "over 4096 settings"),
+        ("compat rocprof-sys-run -c spaces.xml -- true", "over 10000 attributes"),
+        ("compat rocprof-sys-run -c entities.xml -- true", "DTD"),
+        ("compat rocprof-sys-run -c copies.cfg -- true", "over 4096 settings"),
+        ("compat rocprof-sys-run -c keys.cfg -- true", "over 16 MiB"),
     ] {
         let mut capped = folder.command(&["prlimit", "--as=1000000000", KYMO]);
         let output = capped.args(arguments.split(' ')).output().unwrap();

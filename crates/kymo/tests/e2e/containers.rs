@@ -179,3 +179,26 @@ fn the_corrected_command_records_what_a_launcher_hides() {
         assert!(recorded.list("processes")[0]["command"].as_str().unwrap().contains("$(false)"));
     }
 }
+
+#[test]
+fn the_front_ends_correct_the_command_too() {
+    let folder = Folder::with_fib();
+    let (sys, v3) =
+        ("rocprof-sys-run --time-output off --use-pid off -o out", "rocprofv3 -r -d out -o t");
+    for (tool, launcher, script, words, run) in [
+        (sys, "./srun", SRUN, "-n 1 ./fib", "out/run.kymo"),
+        (sys, "./docker", ENGINE, "run --rm image /fib", "out/run.kymo"),
+        (v3, "./apptainer", ENGINE, "exec --cleanenv image /fib", "out/t_results.kymo"),
+    ] {
+        folder.write("script", format!("#!/bin/bash\n{script}"));
+        folder.shell(&format!("install script {launcher}"));
+        let said = folder
+            .shell(&format!("'{KYMO}' compat {tool} -- {launcher} {words} 10 2>&1; rm -r out"));
+        let (_, corrected) = said.lines().find_map(|it| it.split_once("instead: ")).unwrap();
+        let report =
+            folder.shell(&format!("{corrected} >&2 && '{KYMO}' report {run} --json && rm -r out"));
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let command = report["processes"][0]["command"].as_str().unwrap();
+        assert_eq!(command.trim_start_matches('.'), "/fib 10", "{corrected}");
+    }
+}

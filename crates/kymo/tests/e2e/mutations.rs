@@ -152,3 +152,18 @@ fn rules() {
     let rules = r#"{"required_tables": [{"name_prefix": "t_", "required_columns": ["a"], "min_rows": 1, "validation_queries": [{"description": "d", "error_message": "e", "query": "SELECT 1", "expected_result": 1, "comparison": "less_than"}]}]}"#;
     survives("rules", kymo_fuzz::rules, &[rules.into()], 1000);
 }
+
+#[test]
+fn configs() {
+    let seeds = [
+        "0$rate = 50 # Hz\n$env:KYMO_NEVER_SET = a\nROCPROFSYS_SAMPLING_FREQ = ${rate}\nROCPROFSYS_CONFIG_FILE = absent\nROCPROFSYS_TRACE_PERIODS 1:2:3:cputime\nROCPROFSYS_CAUSAL_FIXED_SPEEDUP = '0 10-30:10'\nROCPROFSYS_SAMPLING_CPUS = 0,2-3",
+        r#"1{"a": {"settings": {"ROCPROFSYS_TRACE": {"value": true}, "ROCPROFSYS_CAUSAL_SOURCE_SCOPE": ["a.c", "(b|c)+"]}}}"#,
+        r#"1{"sampling": {"timer": {"value": "realtime"}, "frequency_hz": {"value": 5}}, "domains": {"gpu": {"metrics": {"temp": {"enabled": true}}}}, "settings": {"ROCPROFSYS_CI": 1}}"#,
+        "2<a><settings><ROCPROFSYS_MODE><value>sampling</value></ROCPROFSYS_MODE><ROCPROFSYS_OUTPUT_PATH>a&amp;b</ROCPROFSYS_OUTPUT_PATH></settings></a>",
+        "3# Two\npmc: SQ_WAVES tcc_hit_sum\nrange: 0:1\npmc: GRBM_COUNT",
+        "4jobs:\n- &a {pmc: &b [SQ_WAVES], kernel_iteration_range: '[1-2]'}\n- {<<: *a, kernel_include_regex: a.*}\n- pmc_groups: [*b, [A]]\n",
+        r#"5{"jobs": [{"sys_trace": true, "collection_period": ["1:2:3"], "output_format": ["csv"]}]}"#,
+    ];
+    survives("config", kymo_fuzz::config, &seeds.map(Into::into), 1000);
+    assert!(std::env::var_os("KYMO_NEVER_SET").is_none());
+}

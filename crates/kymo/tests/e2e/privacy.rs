@@ -42,6 +42,31 @@ fn secrets_are_in_no_run_and_no_export_and_the_program_still_has_them() {
 }
 
 #[test]
+fn secrets_are_in_no_file_of_a_front_end() {
+    let folder = Folder::new();
+    let variables = "MY_TOKEN=hidden-one COPY=a:hidden-one KEYS=hidden2 OPTIONS=--password=hidden3 \
+        DATABASE=db://me:hidden4@here ROCPROFSYS_INPUT_PREFIX=hidden-one";
+    let command =
+        "sh -c 'echo $1' sh hidden-one --api-key=hidden5 https://me:hidden6@here --max-tokens=512";
+    for (tool, file) in [
+        (
+            "rocprof-sys-run -TPS --use-rocpd --time-output off --use-pid off -o out",
+            "metadata.json",
+        ),
+        (
+            "rocprofv3 -r -f csv json pftrace rocpd --summary-groups hidden-one --output-config -d out -o t",
+            "t_results.json",
+        ),
+    ] {
+        let said = folder.shell(&format!("{variables} '{KYMO}' compat {tool} -- {command}"));
+        assert_eq!(said, "hidden-one\n");
+        assert_eq!(folder.shell("grep -rl hidden out || true"), "", "{tool}");
+        // The rest of the command can be found there in that way.
+        folder.shell(&format!("grep -q max-tokens=512 out/{file} && rm -r out"));
+    }
+}
+
+#[test]
 fn another_user_reaches_no_run_no_socket_and_no_shared_memory() {
     let folder = Folder::with("endings.c");
     let stranger = folder.unprivileged();

@@ -132,7 +132,7 @@ dropped|3"
     ];
     let properties = json!({
         "array_count": 48, "device_id": 29857, "domain": 3, "drm_render_minor": 128, "gfx_target_version": 90402, "lds_size_in_kb": 64, "location_id": 0x2a00,
-        "max_waves_per_simd": 8, "num_xcc": 6, "simd_arrays_per_engine": 2, "simd_count": 1216, "simd_per_cu": 4, "vendor_id": 4098, "wave_front_size": 32,
+        "max_waves_per_simd": 8, "node_id": 2, "num_xcc": 6, "simd_arrays_per_engine": 2, "simd_count": 1216, "simd_per_cu": 4, "vendor_id": 4098, "wave_front_size": 32,
     });
     assert_eq!(
         recorded.rocpd(&[], &queries),

@@ -49,10 +49,11 @@ pub fn all() -> Vec<Gpu> {
     for (node, path) in nodes {
         // Those that a cgroup hides have none.
         let properties = text(path.join("properties")).unwrap_or_default();
-        let property = |key: &str| {
-            properties
+        let property = |key: &str| match key {
+            Device::NODE => Some(node),
+            _ => properties
                 .lines()
-                .find_map(|it| it.strip_prefix(key)?.strip_prefix(' ')?.trim().parse::<u64>().ok())
+                .find_map(|it| it.strip_prefix(key)?.strip_prefix(' ')?.trim().parse::<u64>().ok()),
         };
         if property("simd_count").unwrap_or(0) == 0 {
             continue;

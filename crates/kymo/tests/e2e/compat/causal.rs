@@ -127,3 +127,22 @@ fn scopes_and_times_choose_the_experiments() {
     assert_eq!(["", "--no-defaults"].map(named), [false, true]);
     site.refuses("rocprof-sys-causal -s 10 200 -- ./app 0", &["-s: \"200\" is over 100 percent"]);
 }
+
+#[test]
+fn a_seed_repeats_the_order_of_the_speedups() {
+    let site = with_progress();
+    // A busy machine fits fewer experiments into a run.
+    let first_three = |seconds: f64| {
+        let start = |(name, seed)| {
+            format!("@CAUSAL_RANDOM_SEED={seed} rocprof-sys-causal -o {name} -- ./app {seconds} & ")
+        };
+        let ran = site.run(&([("a", 7), ("b", 7), ("c", 8)].map(start).concat() + "wait"));
+        let order = |name| {
+            let all = records(&ran, name).first()?["experiments"].as_array()?.clone();
+            Some(Vec::from_iter(all.get(..3)?.iter().map(|it| it["virtual_speedup"].clone())))
+        };
+        Some([order("a")?, order("b")?, order("c")?])
+    };
+    let [a, b, c] = [0.8, 3.0, 12.0].into_iter().find_map(first_three).unwrap();
+    assert!(a == b && a != c, "{a:?} {b:?} {c:?}");
+}

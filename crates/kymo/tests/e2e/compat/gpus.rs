@@ -3,6 +3,7 @@
 use super::Site;
 
 const SCRIPT: &str = "agent|70|CPU|Some CPU|0|1
+agent|71|CPU|Other CPU|0|1
 agent|72|GPU|Stand-in GPU|0x2a00|1
 code|1|72|file://./absent#offset=0&size=1|0x7000000
 kernel|5|1|_ZN4mesh5scaleILi2EEEvPf.kd|512|32|24|4|0x7001500

@@ -100,7 +100,18 @@ fn functions_are_listed_and_covered() {
         listed[0]["function"] == "small" && listed[0]["address_range"] == 11 && listed[1].is_null(),
         "{listed}"
     );
+    assert!(listed[0]["instructions"].is_null());
     assert!(ran.text("instrumentation/p-excluded.txt").contains(" medium "));
+
+    let ran = site.run(
+        "rocprof-sys-instrument --simulate -R ^small ^looping -l --print-instructions -- ./app",
+    );
+    let listed = &ran.json("instrumentation/instrumented.json")["rocprofsys"]["module_functions"];
+    let small = listed.as_array().unwrap().iter().find(|it| it["function"] == "small").unwrap();
+    let start = u64::from_str_radix(&small["start_address"].as_str().unwrap()[2..], 16).unwrap();
+    let code = (start..).zip(["nop"; 10].into_iter().chain(["ret"]));
+    let code = code.map(|(address, it)| format!("{address:#x}: {it}"));
+    assert_eq!(small["instructions"], serde_json::Value::from_iter(code));
 
     let prints = "--print-available modules --print-excluded functions+ --print-coverage --print-overlapping";
     let ran = site.run(&format!("rocprof-sys-instrument --simulate -R ^small --coverage {prints} --print-format xml --print-dir out/lists -- ./app"));

@@ -30,14 +30,16 @@ fn avail_lists_what_is_asked_for() {
             "--csv -b -c settings::config -r FIG ~_FILE",
             "ENVIRONMENT VARIABLE\n@SUPPRESS_CONFIG\n@STRICT_CONFIG\n",
         ),
-        ("--csv -C _rss", "COMPONENT,AVAILABLE\npeak_rss,true\npage_rss,false\n"),
-        ("--csv -C -A _rss", "COMPONENT,AVAILABLE\npeak_rss,true\n"),
+        ("--csv -C _rss", "COMPONENT,AVAILABLE\npage_rss,true\npeak_rss,true\n"),
         ("--csv -H -c CPU -r ^page-faults", "HARDWARE COUNTER,AVAILABLE\npage-faults,true\n"),
         ("--csv -b --advanced THREADS_HINT", "ENVIRONMENT VARIABLE\n@NUM_THREADS_HINT\n"),
         ("--csv -b -O list USE_PID; cat list", "ENVIRONMENT VARIABLE\n@USE_PID\n"),
     ] {
         assert_eq!(listed(flags), expected, "{flags}");
     }
+    let events = listed("--csv -H -c CPU");
+    let available = events.split_inclusive('\n').filter(|it| !it.ends_with(",false\n"));
+    assert_eq!(listed("--csv -H -A -c CPU"), String::from_iter(available));
     assert_eq!(listed("-a").matches("| DESCRIPTION").count(), 3);
     assert!(
         listed("--list-categories").contains("\nsampling\n")

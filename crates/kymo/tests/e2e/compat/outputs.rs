@@ -100,12 +100,13 @@ fn profiles_have_the_shape_and_the_metrics_that_are_asked_for() {
             .contains("1:large*2")
     );
 
-    let components = "trip_count,thread_cpu_clock,cpu_clock,cpu_util,peak_rss,papi_array,page_rss";
+    let components =
+        "trip_count,thread_cpu_clock,cpu_clock,cpu_util,peak_rss,papi_array,read_bytes";
     let settings = format!(
         "@TIMEMORY_COMPONENTS={components} @PAPI_EVENTS=perf::page-faults @MEMORY_UNITS=KiB"
     );
     let ran = profile(&format!("{settings} rocprof-sys-run --profile-format json"), "touch burn");
-    ran.says("Kymo does not measure page_rss");
+    ran.says("Kymo does not measure read_bytes");
     let files = "cpu_clock.json cpu_util.json page_faults.json peak_rss.json thread_cpu_clock.json trip_count.json";
     assert_eq!(ran.results(), files);
     let sum = |metric, name| {
@@ -128,6 +129,25 @@ fn profiles_have_the_shape_and_the_metrics_that_are_asked_for() {
         site.run(&format!("{settings} rocprof-sys-run -P -- ./app")).graph("peak_rss").len(),
         1
     );
+}
+
+#[test]
+fn each_clock_and_each_size_has_what_a_function_used_of_it() {
+    let site = Site::new();
+    site.compile("cc -O1", "consuming.c", "app");
+    let components = "@TIMEMORY_COMPONENTS=user_clock,system_clock,page_rss,virtual_memory";
+    let ran = site.run(&format!(
+        "{components} @PROFILE=on @MEMORY_UNITS=MiB rocprof-sys-instrument -R '^(compute|copy|reserve|fill)$' -- ./app"
+    ));
+    let sum = |metric, name| {
+        let row = ran.graph(metric).into_iter().find(|it| label(it) == name).unwrap();
+        row["entry"]["repr_data"].as_f64().unwrap()
+    };
+    // They run until their clock has gone on by so much, however long that takes.
+    assert!(sum("user_clock", "compute") >= 0.03 && sum("system_clock", "copy") >= 0.03);
+    // The kernel counts resident pages in batches.
+    let in_steps = |metric| ["reserve", "fill"].map(|it| (sum(metric, it) / 32.0).round());
+    assert_eq!(["virtual_memory", "page_rss"].map(in_steps), [[1.0, 0.0], [0.0, 1.0]]);
 }
 
 #[test]

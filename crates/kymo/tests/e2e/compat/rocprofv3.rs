@@ -3,7 +3,7 @@
 use super::config::untidy;
 use super::gpus::with_stand_in;
 use super::{Ran, Site};
-use crate::support::amd_file;
+use crate::support::{Folder, ON_STAND_INS, amd_file, succeed};
 
 fn run<'a>(site: &'a Site, flags: &str) -> Ran<'a> {
     site.run(&format!("LD_LIBRARY_PATH=. rocprofv3 {flags} -- ./app"))
@@ -72,12 +72,14 @@ fn each_domain_has_its_table() {
     let whole = "void mesh::scale<2>(float*)";
     for (flags, kernels) in [
         ("", format!("Agent 1|{whole} Agent 1|{whole}")),
-        ("-T -A type-relative", "GPU 0|scale GPU 0|scale".into()),
+        ("-T -M -A type-relative", "GPU 0|scale GPU 0|scale".into()),
+        ("-M -A absolute", ["Agent 2|_ZN4mesh5scaleILi2EEEvPf.kd"; 2].join(" ")),
         ("--kernel-rename", format!("Agent 1|step Agent 1|{whole}")),
         ("--kokkos-trace", format!("Agent 1|step Agent 1|{whole}")),
     ] {
         let ran = tables(&site, &format!("--kernel-trace {flags}"));
         assert_eq!(column(&ran, "t_kernel_trace", "Agent_Id || '|' || Kernel_Name"), kernels);
+        assert_eq!(column(&ran, "t_agent_info", "Node_Id || '|' || Logical_Node_Id"), "0|0 2|1");
     }
     for (flags, expected) in [
         ("-P 0:1:1 --collection-period-unit hour", "kernel"),
@@ -86,6 +88,15 @@ fn each_domain_has_its_table() {
     ] {
         assert_eq!(names(&tables(&site, &format!("--kernel-trace {flags}"))), expected, "{flags}");
     }
+}
+
+#[test]
+fn nvidias_kernels_keep_their_symbols_too() {
+    let folder = Folder::with_stand_ins(13);
+    let words = "compat rocprofv3 --kernel-trace -M -f csv -d . -o t -- ./app train".split(' ');
+    succeed(&mut folder.command(&Vec::from_iter(ON_STAND_INS.into_iter().chain(words))));
+    let query = "SELECT DISTINCT Kernel_Name FROM t WHERE Kernel_Name LIKE '%scale%'";
+    assert_eq!(folder.query_table("t_kernel_trace.csv", query), ["_Z5scalePf"]);
 }
 
 #[test]
@@ -203,6 +214,13 @@ fn each_job_of_an_input_file_is_a_run() {
         ["pass_1", "pass_2"].map(counter) == ["SQ_WAVES", "GRBM_COUNT"]
             && site.path("out/pass_3/t_kernel_trace.csv").exists()
     );
+    site.write("a.yaml", "jobs:\n- &first {pmc: &waves [SQ_WAVES], truncate_kernels: on}\n- pmc: *waves\n- {<<: *first, pmc: GRBM_COUNT}\n");
+    let ran = tables(&site, "-i a.yaml");
+    let counted = |pass| {
+        let table = format!("pass_{pass}/t_counter_collection");
+        column(&ran, &table, "DISTINCT Counter_Name || '|' || (Kernel_Name = 'scale')")
+    };
+    assert_eq!([1, 2, 3].map(counted), ["SQ_WAVES|1", "SQ_WAVES|0", "GRBM_COUNT|1"]);
     let ran = site.attempt("rocprofv3 -i a.txt -d out -- sh -c 'echo once; exit 3'");
     assert_eq!((ran.says("1 run(s) are left out").status, &*ran.stdout), (3, "once\n"));
 

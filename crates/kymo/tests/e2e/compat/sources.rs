@@ -224,3 +224,26 @@ fn each_rank_writes_its_files_and_the_last_one_a_merged_trace() {
         assert!(table.contains(">>> app") && !table.contains("MPI_"), "{table}");
     }
 }
+
+#[test]
+fn each_chosen_cpu_has_its_own_frequency() {
+    let site = Site::new();
+    let cpus = kymo_record::online_cpus();
+    let kilohertz = |cpu: u32| 1000 + cpu;
+    for cpu in &cpus {
+        let path = format!("sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq");
+        site.write(&path, kilohertz(*cpu).to_string());
+    }
+    let query = "SELECT name || '=' || CAST(value AS INT) FROM rocpd_pmc_event
+        JOIN rocpd_info_pmc p ON p.id = pmc_id WHERE name LIKE 'cpu_frequency%'";
+    let shown = |cpu: u32| format!("cpu_frequency {cpu}={}000", kilohertz(cpu));
+    let last = cpus[cpus.len() - 1];
+    let ran = site.run(&format!("rocprof-sys-run --cpus {last} 99999 --use-rocpd -- sleep 0.3"));
+    assert_eq!(ran.says("has no CPU 99999").column(query), shown(last));
+    let all =
+        site.run("@SAMPLING_CPUS=all rocprof-sys-run -H --use-rocpd -- sleep 0.3").column(query);
+    assert!(
+        cpus.iter().all(|it| all.contains(&shown(*it))) && all.contains("cpu_frequency="),
+        "{all}"
+    );
+}
