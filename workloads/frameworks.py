@@ -2,7 +2,6 @@
 
 frameworks.py compiled    PyTorch trains under torch.compile, fed by DataLoader workers
 frameworks.py traced      JAX descends a gradient under jit
-frameworks.py tiled       Triton compiles and runs a kernel
 """
 
 import sys
@@ -36,25 +35,6 @@ def traced() -> None:
     for _ in range(50):
         weights = step(weights)
     print(weights.device.platform, f"{weights.mean():.3f}")
-
-
-def tiled() -> None:
-    import torch
-    import triton
-
-    # Triton reads a kernel's names from the module's globals.
-    global tl
-    import triton.language as tl
-
-    def square(values: tl.tensor) -> None:
-        places = values + tl.program_id(0) * 256 + tl.arange(0, 256)
-        tl.store(places, tl.load(places) * tl.load(places) % 1009)
-
-    values = torch.arange(1 << 14, device="cuda")
-    kernel = triton.jit(square)
-    for _ in range(50):
-        kernel[(64,)](values)
-    print(values.sum().item())
 
 
 if __name__ == "__main__":

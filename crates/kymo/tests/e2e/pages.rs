@@ -122,7 +122,11 @@ fn counted_and_sampled_kernels_have_a_roofline_and_hot_lines() {
     take_all_cpus();
     let folder = Folder::new();
     Capture::timed("roofline", &["roofline"]).replay(&folder);
-    click_through_report(&folder, "roofline", &["Roofline", "SoftMax", "89.7% of its roof, which is compute"]);
+    click_through_report(
+        &folder,
+        "roofline",
+        &["Roofline", "SoftMax", "89.7% of its roof, which is compute"],
+    );
     Capture::timed("pc-memory", &[]).replay(&folder);
     click_through_report(&folder, "lines", &["lines.cu:22", "long_scoreboard", "IADD3"]);
 }
