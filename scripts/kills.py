@@ -50,15 +50,20 @@ def kill_program(recorder: int) -> None:
         os.close(handle)
 
 
-def all_have_ended(deadline: float) -> bool:
-    """Orphans become this process's children, so there is none left when it has none."""
+def reap_all(deadline: float) -> dict[str, int] | None:
+    """Each status by its process's name, unless one lives on. Orphans become children here."""
+    statuses: dict[str, int] = {}
     while time.monotonic() < deadline:
         try:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                time.sleep(0.002)
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
-            return True
-    return False
+            return statuses
+        if ended is None:
+            time.sleep(0.002)
+        else:
+            name = Path(f"/proc/{ended.si_pid}/comm").read_text().strip()
+            statuses[name] = os.waitpid(ended.si_pid, 0)[1]
+    return None
 
 
 def shared_memory() -> set[str]:
@@ -86,9 +91,12 @@ def play(kymo: str, folder: Path, options: list[str], victim: str, delay: float)
         if not is_so:
             sys.exit(f"{fault}, after killing {victim} {delay:.4f} s into {command}")
 
-    if not all_have_ended(time.monotonic() + PATIENCE_SECONDS):
+    statuses = reap_all(time.monotonic() + PATIENCE_SECONDS)
+    if statuses is None:
         os.killpg(recorder.pid, signal.SIGKILL)
-        require(False, "A process hangs or is left over")
+    require(statuses is not None, "A process hangs or is left over")
+    is_harmed = victim == "recorder" and (statuses or {}).get("fib", 0) != 0
+    require(not is_harmed, f"The program did not run on to its end: {statuses}")
     require(shared_memory() <= memory, "Shared memory is left over")
     has_finished = "inner=" in (folder / "stdout").read_text()
     if not any(run.glob("*/catalog")):
@@ -101,8 +109,9 @@ def play(kymo: str, folder: Path, options: list[str], victim: str, delay: float)
     report = json.loads(read.stdout)
     require(report["complete"] or victim != "program", "The run is cut")
     require(report["complete"] or "cut" in report["gaps"][0], "The run does not say that it is cut")
-    has_run = report["samples"]["total"] > 0 or len(report["regions"]) > 1
-    require(has_finished or victim != "recorder" or not has_run, "The program did not run on")
+    if victim == "recorder" and not has_finished:
+        require("fib" not in (statuses or {}), "The program gave no result")
+        return "killed before it had started the program"
     state = "whole" if report["complete"] else "cut"
     return f"the run is {state}, and the program {'finished' if has_finished else 'did not finish'}"
 
