@@ -26,21 +26,34 @@ fn max_size() {
     }
 }
 
+/// Runs `script` after `mount`, in a mount namespace of its own. `$0` is Kymo.
+fn with_mounts<'a>(folder: &'a Folder, mount: &str, script: &str) -> Option<Recorded<'a>> {
+    let isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c"];
+    if !folder.command(&isolated).arg(mount).status().unwrap().success() {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must allow mount namespaces");
+        eprintln!("skipped: this user cannot make a mount namespace");
+        return None;
+    }
+    let mut command = folder.command(&isolated);
+    command.args([&format!("{mount} && {script}"), KYMO]).args(MANY).env("TMPDIR", folder.path(""));
+    Some(Recorded::new(folder, command.output().unwrap()))
+}
+
 #[test]
 fn a_full_disk() {
     let folder = Folder::with("endings.c");
-    let isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c"];
     let mount = "mkdir -p small && mount -t tmpfs -o size=512k tmpfs small";
-    if !folder.command(&isolated).arg(mount).status().unwrap().success() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must allow mount namespaces");
-        return eprintln!("skipped: this user cannot make a mount namespace");
-    }
-    let script = format!(
-        "{mount} && \"$0\" run --functions -o small/run.kymo \"$@\" && cp -r small/run.kymo ."
-    );
-    let mut command = folder.command(&isolated);
-    let output = command.args([&script, KYMO]).args(MANY).env("TMPDIR", folder.path("")).output();
-    assert_stopped_early(&Recorded::new(&folder, output.unwrap()), "No space left");
+    let script = r#""$0" run --functions -o small/run.kymo "$@" && cp -r small/run.kymo ."#;
+    with_mounts(&folder, mount, script).inspect(|it| assert_stopped_early(it, "No space left"));
+}
+
+#[test]
+fn a_full_dev_shm_and_a_noexec_temporary_folder_cost_nothing() {
+    let folder = Folder::with("endings.c");
+    let mount = "mkdir -p temporary && mount -t tmpfs -o noexec tmpfs temporary &&
+        mount -t tmpfs -o size=4k tmpfs /dev/shm && head -c 4096 /dev/zero >/dev/shm/all";
+    let script = r#"TMPDIR=temporary XDG_RUNTIME_DIR=$PWD "$0" run --functions -o run.kymo "$@""#;
+    with_mounts(&folder, mount, script).inspect(|it| it.assert_counts());
 }
 
 #[test]
