@@ -312,9 +312,11 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn show(&mut self, id: ThreadId, stack: &mut OpenRegions<V>) {
         let (thread, mut parent) =
             (stack.shown.insert(self.visitor.thread(id)), Default::default());
+        let mut earliest = self.window.from;
         for open in &mut stack.open {
             open.is_call &= open.start >= self.window.from;
-            open.start = open.start.max(self.window.from);
+            open.start = open.start.max(earliest);
+            earliest = open.start;
             open.data = self.visitor.enter(thread, parent, open.name, open.start, open.is_call);
             parent = open.data;
         }
