@@ -10,7 +10,6 @@ use chrono::{DateTime, Local};
 use kymo_record::Job;
 use kymo_store::file_name;
 use regex::{Captures, Regex};
-use rustix::process;
 
 use crate::tool::variable;
 use crate::words::{nearest, rows};
@@ -164,8 +163,10 @@ impl Keys {
         Ok(match key {
             "pid" => self.pid.to_string(),
             "ppid" => parent.to_string(),
-            "pgid" => process::getpgrp().as_raw_pid().to_string(),
-            "psid" => process::Pid::as_raw(process::getsid(None).ok()).to_string(),
+            // SAFETY: it takes nothing. A leader outside a container is 0, which rustix cannot hold.
+            "pgid" => unsafe { libc::getpgrp() }.to_string(),
+            // SAFETY: it takes a number.
+            "psid" => unsafe { libc::getsid(0) }.to_string(),
             "psize" => {
                 let list =
                     std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"));

@@ -86,9 +86,7 @@ pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
 fn ask(socket: &str, wish: Wish) -> io::Result<Controlled> {
     let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
     // Anyone can take the name of a recorder that has ended.
-    let (owner, user) =
-        (rustix::net::sockopt::socket_peercred(&socket)?.uid, rustix::process::geteuid());
-    if owner != user && !owner.is_root() {
+    if ![0, rustix::process::geteuid().as_raw()].contains(&crate::joining::peer_of(&socket)?.uid) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     socket.set_read_timeout(Some(PATIENCE))?;

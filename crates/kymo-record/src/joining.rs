@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use kymo_abi::handshake::{Frame, Step};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use rustix::process::geteuid;
 
 use crate::control::Request;
 use crate::drain::Shared;
@@ -80,13 +81,10 @@ impl Door {
     pub fn admit(&mut self) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
         while let Ok((socket, _)) = self.listener.accept() {
-            match sockopt::socket_peercred(&socket) {
-                Ok(peer)
-                    if peer.uid == rustix::process::geteuid()
-                        || Some(peer.uid.as_raw()) == self.guest =>
-                {
+            match peer_of(&socket) {
+                Ok(peer) if peer.uid == geteuid().as_raw() || Some(peer.uid) == self.guest => {
                     let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
-                    self.silent.push((socket, peer.pid.as_raw_pid() as u32, Instant::now(), false));
+                    self.silent.push((socket, peer.pid as u32, Instant::now(), false));
                 }
                 _ => arrivals.push(Err(io::Error::other("it belongs to another user"))),
             }
@@ -94,7 +92,10 @@ impl Door {
         for (socket, pid, since, has_spoken) in std::mem::take(&mut self.silent) {
             let mut step = peek(&socket);
             let has_joined = step == Ok(Some(Step::Hello));
-            if has_joined {
+            if has_joined && pid == 0 {
+                arrivals.push(Err(io::Error::other("it is outside Kymo's PID namespace")));
+                continue;
+            } else if has_joined {
                 arrivals.push(read_hello(&socket, pid).map(Arrival::Image));
                 step = peek(&socket);
             }
@@ -117,6 +118,18 @@ impl Door {
         }
         arrivals
     }
+}
+
+/// Who is at the other end. The pid is 0 for one outside our namespace, which rustix cannot hold.
+pub fn peer_of(socket: &UnixStream) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut bytes = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the call fills at most `bytes` of `peer`.
+    let status = unsafe {
+        let place = (&raw mut peer).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut bytes)
+    };
+    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
 }
 
 fn peek(socket: &UnixStream) -> rustix::io::Result<Option<Step>> {

@@ -65,6 +65,23 @@ fn as_pid_1_it_passes_the_signal_on_that_stops_a_container() {
     assert_eq!((status(&recorded.output), &recorded.report["complete"]), (143, &true.into()));
 }
 
+/// There the kernel gives their ids as 0.
+#[test]
+fn a_sessions_leader_and_a_controller_may_be_outside_the_container() {
+    let folder = Folder::with("running.c");
+    let inside = sandbox(&folder, "--as-pid-1 --tmpfs /tmp");
+    let keys = [KYMO, "compat", "rocprof-sys-run", "-o", "%ppid%,%pgid%,%psid%", "--", "true"];
+    succeed(&mut folder.command(&around(&inside, &keys)));
+    assert!(folder.path("0,0,0").is_dir());
+
+    let recording = [KYMO, "run", "-o", "run.kymo", "--", "./app", "serve"];
+    let server = Server::start(folder.command(&around(&inside, &recording)));
+    succeed(&mut folder.kymo(&["control", "stop", "run.kymo"]));
+    let inner = [KYMO, "control", "start", "run.kymo"];
+    succeed(&mut folder.command(&around(&inside, &inner)));
+    assert!(server.finish().status.success());
+}
+
 #[test]
 fn a_container_that_lacks_something_gets_the_remedy() {
     let folder = Folder::with_fib();
