@@ -70,6 +70,12 @@ wire_enum! {
         /// The first word of the counts that follow. Then for each instance its index in each of the
         /// [`DIMENSIONS`] and its counter's (a byte each), and its value (`f64`).
         Instances = 19,
+        /// The SDK's record. The operation's name.
+        Migration = 20,
+        /// The SDK's record.
+        PageFault = 21,
+        /// The SDK's record of a time in which a GPU's queues were stopped. The operation's name.
+        Eviction = 22,
     }
 }
 
@@ -82,6 +88,8 @@ wire_enum! {
         Rccl = 2,
         RocDecode = 3,
         RocJpeg = 4,
+        HipFile = 5,
+        RocShmem = 6,
     }
 }
 

@@ -84,7 +84,7 @@ impl Place {
             (Work::Call, Some(thread)) => Self::Calls(thread),
             (Work::Range(it), Some(thread)) => Self::Ranges(thread, it.domain),
             (Work::Dispatch(it), _) => Self::Stream(process, it.device, it.stream, Row::Kernels),
-            (Work::Copy(it), _) if category != Category::CudaPageMigration => {
+            (Work::Copy(it), _) if !Category::PAGING.contains(&category) => {
                 Self::Stream(process, it.device, it.stream, Row::Copies)
             }
             (Work::Projection { device, stream, depth }, _) => {
@@ -111,7 +111,9 @@ impl Place {
             Self::Ranges(_, Some(domain)) => {
                 format!("Ranges {}", run.text(domain)).trim_end().into()
             }
-            Self::Memory(_, Category::CudaPageMigration) => "Unified memory".into(),
+            Self::Memory(_, category) if Category::PAGING.contains(&category) => {
+                "Unified memory".into()
+            }
             Self::Memory(..) => "GPU allocations".into(),
             Self::Stream(process, device, stream, row) => {
                 let what = match row {

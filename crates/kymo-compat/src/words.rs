@@ -3,18 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail};
-
-/// The one of `known` that is most like `word`.
-pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
-    let plain = |it: &str| it.trim_start_matches('-').to_lowercase();
-    let (word, mut known) = (plain(word), Vec::from_iter(known));
-    let likeness = |it: &str| {
-        let it = plain(it);
-        strsim::normalized_damerau_levenshtein(&word, &it) + strsim::jaro_winkler(&word, &it)
-    };
-    known.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-    known.first().copied().unwrap_or_default()
-}
+pub use kymo_store::nearest;
 
 pub fn boolean(word: &str) -> Option<bool> {
     match &*word.trim().to_lowercase() {

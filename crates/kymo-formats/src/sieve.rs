@@ -9,6 +9,7 @@ use kymo_store::*;
 use crate::{AgentIndex, Format, Job, Writer, perfetto, rocpd, rocprofv3};
 
 /// What is written. In each list, an id that is past its end is shown.
+#[derive(Clone)]
 pub struct Sieve {
     /// By [`NameId`]. What happens inside a hidden region moves up to its caller.
     pub hidden_names: Vec<bool>,
@@ -16,7 +17,9 @@ pub struct Sieve {
     pub hidden_counters: Vec<bool>,
     /// By [`DeviceId`], for their counters.
     pub hidden_devices: Vec<bool>,
-    /// When samples are shown.
+    /// When anything is shown.
+    pub events: Window,
+    /// When samples are.
     pub samples: Window,
     /// When counters are.
     pub readings: Window,
@@ -37,6 +40,7 @@ impl Default for Sieve {
             hidden_names: Vec::new(),
             hidden_counters: Vec::new(),
             hidden_devices: Vec::new(),
+            events: Window::ALL,
             samples: Window::ALL,
             readings: Window::ALL,
             has_states: true,
@@ -55,7 +59,7 @@ impl Sieve {
 
 /// As [`crate::export`]. The sieve is for `perfetto`, `rocpd`, `csv` and `json`; other formats are whole.
 pub fn export_sifted(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
-    let job = Job { run, window: Window::ALL, progress: &mut |_| () };
+    let job = Job { run, window: sieve.events, progress: &mut |_| () };
     match format {
         Format::Perfetto => {
             let file = File::create(path).map_err(Error::Output)?;

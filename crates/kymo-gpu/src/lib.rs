@@ -22,7 +22,6 @@ pub use yaml::load_yaml;
 
 /// Sampled instructions beyond these stand as one, at address zero.
 const MAX_INSTRUCTIONS: usize = 1 << 20;
-const NEAR_NAMES: usize = 3;
 
 /// The instructions of one code object that have samples.
 #[allow(missing_docs)]
@@ -32,15 +31,6 @@ pub struct SampledCode {
     pub instructions: Vec<(InstructionId, Instruction)>,
     /// In NVIDIA's code an offset lies within a function. These are their symbols, one an instruction.
     pub symbols: Vec<String>,
-}
-
-/// The few counters that are most like one that is not known.
-pub fn nearest_names<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let name = name.to_uppercase();
-    let mut near =
-        Vec::from_iter(known.map(|it| (strsim::jaro_winkler(&it.to_uppercase(), &name), it)));
-    near.sort_by(|a, b| b.0.total_cmp(&a.0));
-    near.into_iter().take(NEAR_NAMES).map(|it| it.1).collect()
 }
 
 /// What a decoder needs from the recorder of one process.

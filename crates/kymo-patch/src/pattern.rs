@@ -78,7 +78,7 @@ fn spelled_out(pattern: &str) -> Option<&str> {
     words.clone().next().filter(|_| words.clone().all(is_plain))
 }
 
-fn without_parameters(name: &str) -> &str {
+pub fn without_parameters(name: &str) -> &str {
     let mut openings = name.match_indices('(').map(|(start, _)| start);
     &name[..openings.find(|it| !name[*it..].starts_with("(anonymous")).unwrap_or(name.len())]
 }

@@ -16,6 +16,8 @@ pub struct Function {
     pub address: u64,
     /// Its mangled name. A stripped binary may have none.
     pub(crate) symbol: Option<String>,
+    /// What precedes the name: the type of its result, if that is asked for.
+    pub(crate) prefix: String,
     /// What follows the name: a loop's number, and the label.
     pub(crate) suffix: String,
     /// Whether it is a loop.
@@ -32,7 +34,7 @@ impl Function {
 
     /// The name of its regions.
     pub fn name(&self, path: &str) -> String {
-        self.plain_name(path) + &self.suffix
+        format!("{}{}{}", self.prefix, self.plain_name(path), self.suffix)
     }
 }
 

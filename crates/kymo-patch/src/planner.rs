@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kymo_symbols::{Binary, CodeFile, SourceIndex, UnwindTables, demangle};
 
 use crate::arch::{Body, Callees, Draft, Survey, listing};
+use crate::pattern::without_parameters;
 use crate::plan::{self, Function, Plan, Status};
 use crate::selection::{ByName, Choice, Facts, Label, Selection, any};
 use crate::units::{Code, Role, Unit};
@@ -138,7 +139,10 @@ impl Subject {
             }
             judged.extend(size.map(|size| (unit, size, choice, first..draft.functions.len())));
         }
-        let plan = draft.finish();
+        let mut plan = draft.finish();
+        if selection.labels_results {
+            self.label_results(&mut plan.functions);
+        }
         let verdicts = judged.into_iter().flat_map(|(unit, size, choice, added)| {
             self.verdicts(unit, size, choice, &plan.functions[added])
         });
@@ -168,6 +172,17 @@ impl Subject {
             Some((_, None)) => format!(" [{}]", file_name(&self.path)),
             Some((Label::File, Some((file, _)))) => format!(" [{}]", file_name(file)),
             Some((Label::Line, Some((file, line)))) => format!(" [{}:{line}]", file_name(file)),
+        }
+    }
+
+    fn label_results(&self, functions: &mut [Function]) {
+        let types = self.source().result_types();
+        for it in functions {
+            // The symbol of a C++ template has that type already.
+            let is_template = without_parameters(&it.plain_name(&self.path)).ends_with('>');
+            if let Some(result) = types.get(&it.address).filter(|_| !is_template) {
+                it.prefix = format!("{result} ");
+            }
         }
     }
 

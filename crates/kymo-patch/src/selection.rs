@@ -37,6 +37,8 @@ pub struct Selection {
     pub coverage: Option<Coverage>,
     /// What is added to the names of regions.
     pub label: Option<Label>,
+    /// Whether they begin with the type of the result.
+    pub labels_results: bool,
     /// What `rocprof-sys-instrument` has stored for `rocprof-sys-run`. It selects nothing.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub stored_settings: BTreeMap<String, String>,

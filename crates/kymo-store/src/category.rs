@@ -55,6 +55,10 @@ categories! {
     Python = 29, "python";
     /// PyTorch's operators.
     PyTorch = 30, "pytorch";
+    HipFile = 31, "rocm_hipfile_api";
+    RocShmem = 32, "rocm_rocshmem_api";
+    /// Migrations, faults, and the stops of queues that they cause.
+    RocmPageMigration = 33, "rocm_page_migration";
 }
 
 impl Category {
@@ -62,7 +66,7 @@ impl Category {
     pub const COPIES: [Self; 2] = [Self::CudaMemoryCopy, Self::RocmMemoryCopy];
     pub const ALLOCATIONS: [Self; 3] =
         [Self::CudaMemoryAllocation, Self::RocmMemoryAllocation, Self::RocmScratchMemory];
-    pub const PAGING: [Self; 1] = [Self::CudaPageMigration];
+    pub const PAGING: [Self; 2] = [Self::CudaPageMigration, Self::RocmPageMigration];
     pub const COLLECTIVES: [Self; 2] = [Self::Nccl, Self::Rccl];
 
     /// Whether its names are those of spans on the host's threads.

@@ -52,7 +52,7 @@ pub struct Flags {
     /// Make regions of the outermost loops of selected functions
     #[arg(long)]
     loops: bool,
-    /// Add the source file, or the file and the line, to the names of regions
+    /// Add the source file, the file and the line, or the result's type to the names of regions
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     label: Vec<LabelFlag>,
     /// Count how often each selected function or basic block runs; it traces only with --functions
@@ -63,10 +63,11 @@ pub struct Flags {
     pub simulate: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum LabelFlag {
     File,
     Line,
+    Return,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -80,8 +81,9 @@ impl Flags {
     pub fn into_selection(self) -> Option<Selection> {
         let (has_functions, simulate) = (self.functions.is_some(), self.simulate);
         let label = |it| match it {
-            LabelFlag::File => Label::File,
-            LabelFlag::Line => Label::Line,
+            LabelFlag::File => Some(Label::File),
+            LabelFlag::Line => Some(Label::Line),
+            LabelFlag::Return => None,
         };
         let coverage = |it| match it {
             CoverageFlag::Function => Coverage::Function,
@@ -110,7 +112,8 @@ impl Flags {
                 bytes: self.min_loop_size,
             },
             coverage: self.coverage.map(coverage),
-            label: self.label.into_iter().map(label).max(),
+            labels_results: self.label.contains(&LabelFlag::Return),
+            label: self.label.into_iter().filter_map(label).max(),
             ..Selection::default()
         };
         (has_functions || simulate || selection.to_json() != everything().to_json())

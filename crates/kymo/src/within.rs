@@ -44,14 +44,13 @@ pub fn find(wish: &str, run: &Run) -> anyhow::Result<Within> {
         Instances::find(run, &named(name, run), numbers, &mut reading::progress(run, "Searching"))?;
     match (instances.chosen, instances.most()) {
         (_, 0) => {
-            let mut known = Vec::from_iter(
+            let known = kymo_store::near_names(
+                name,
                 run.names
                     .iter()
                     .filter(|it| it.category.is_region() && it.category != Category::Process)
                     .map(|it| &*it.text),
             );
-            known.sort_by_cached_key(|it| strsim::levenshtein(name, it));
-            known.truncate(3);
             let remedy = if known.is_empty() {
                 "Record with --functions, or mark it in the program".into()
             } else {

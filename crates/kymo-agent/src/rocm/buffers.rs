@@ -8,18 +8,21 @@ use kymo_abi::rocprofiler::Item;
 
 use super::sdk::{self, Header, Record, Sdk, Status, check};
 use crate::config::Text;
-use crate::thread;
+use crate::{libraries, thread};
 
 const BUFFER_BYTES: usize = 4 << 20;
 const BATCH_BYTES: usize = 8 << 10;
 const LOSSLESS: u32 = 2;
 const TRACING: u32 = 1;
 const PC_SAMPLING: u32 = 2;
-const WORK: [(&str, Item); 4] = [
+const WORK: [(&str, Item); 7] = [
     ("KERNEL_DISPATCH", Item::Dispatch),
     ("MEMORY_COPY", Item::Copy),
     ("MEMORY_ALLOCATION", Item::Allocation),
     ("SCRATCH_MEMORY", Item::Scratch),
+    ("KFD_PAGE_MIGRATE", Item::Migration),
+    ("KFD_PAGE_FAULT", Item::PageFault),
+    ("KFD_QUEUE", Item::Eviction),
 ];
 
 /// The number of each kind in `WORK`.
@@ -56,7 +59,10 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
             (sdk.configure_buffer_tracing_service)(context, kind, core::ptr::null(), 0, buffer)
         })
     };
-    WORK.into_iter().zip(&KINDS).map(watch).fold(Ok(()), Result::and)
+    // The driver's events cost a thread in the SDK, and pages move on demand only with this.
+    let pages_move = libraries::variable(c"HSA_XNACK") == Some(b"1");
+    let wanted = WORK.into_iter().zip(&KINDS).filter(|it| pages_move || !it.0.0.starts_with("KFD"));
+    wanted.map(watch).fold(Ok(()), Result::and)
 }
 
 pub fn flush(sdk: &Sdk) {
@@ -96,7 +102,7 @@ unsafe extern "C" fn forward(
     };
     for (item, kind, record) in records {
         let text = match item {
-            Item::Allocation | Item::Scratch => {
+            Item::Allocation | Item::Scratch | Item::Migration | Item::Eviction => {
                 sdk.buffers.operation(kind, (record.word(8) >> 32) as i32)
             }
             _ => &[],

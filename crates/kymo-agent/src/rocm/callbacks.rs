@@ -23,6 +23,9 @@ const APIS: [(&str, Api, bool); 8] = [
     ("ROCDECODE_API", Api::RocDecode, false),
     ("ROCJPEG_API", Api::RocJpeg, false),
 ];
+/// SDKs before 1.3 lack these.
+const NEWER_APIS: [(&str, Api); 2] =
+    [("HIPFILE_API", Api::HipFile), ("ROCSHMEM_API", Api::RocShmem)];
 const OTHERS: [(&str, OnEvent); 4] = [
     ("CODE_OBJECT", on_code),
     ("HIP_STREAM", on_stream),
@@ -69,7 +72,9 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
 
     let wants_all = config::get().wants(wish::ALL_GPU_CALLS);
     let apis = APIS.into_iter().filter(|(.., is_rare)| wants_all || !is_rare);
-    apis.map(|(name, api, _)| watch(name, &[], on_call, api as usize))
+    apis.map(|(name, api, _)| (name, api))
+        .chain(NEWER_APIS.into_iter().filter(|(name, _)| sdk.callbacks.kind(name).is_some()))
+        .map(|(name, api)| watch(name, &[], on_call, api as usize))
         .chain(OTHERS.into_iter().map(|(name, on_event)| watch(name, &[], on_event, 0)))
         .chain([follow_streams(sdk, context)])
         .fold(

@@ -248,14 +248,8 @@ fn selection_flags(
     flags.extend(line.values("--caller-include").iter().map(|it| format!("--caller-include={it}")));
     flags.extend(floors(line)?.map(|(name, least)| format!("--{name}={least}")));
     flags.extend(line.is_on("--instrument-loops").then(|| "--loops".into()));
-    for label in line.values("--label") {
-        match label {
-            "return" => tool
-                .notice("--label return has no effect. Symbols do not have the type of a result"),
-            "file" | "line" => flags.push(format!("--label={label}")),
-            _ => {}
-        }
-    }
+    let labels = line.values("--label").into_iter().filter(|it| *it != "args");
+    flags.extend(labels.map(|it| format!("--label={it}")));
     let own = libraries.iter().filter(|it| !is_systems(it));
     flags.extend(own.map(|it| format!("--libraries=^{}$", regex::escape(&it.to_string_lossy()))));
     flags.extend(NEVER.map(|it| format!("--function-exclude={it}")));

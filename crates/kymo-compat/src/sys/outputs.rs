@@ -88,8 +88,12 @@ impl<'a> Outputs<'a> {
                 "nothing was counted. Select functions with rocprof-sys-instrument -M coverage",
             );
         }
+        if settings.is_on("TRACE") {
+            self.write_trace(&run, &sieve, &self.trace)?;
+            let path = self.trace.clone();
+            written.push(Written { kind: "protobuf", key: "perfetto".into(), path });
+        }
         for (is_wanted, format, kind, key, path) in [
-            (settings.is_on("TRACE"), Format::Perfetto, "protobuf", "perfetto", self.trace.clone()),
             (
                 settings.is_on("USE_ROCPD"),
                 Format::Rocpd,
@@ -124,6 +128,18 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
+    fn write_trace(&self, run: &Run, sieve: &Sieve, path: &Path) -> Result<()> {
+        let (settings, mut sieve) = (self.settings, sieve.clone());
+        if settings.text("PERFETTO_FILL_POLICY") == "ring_buffer" {
+            let bytes = (settings.number("PERFETTO_BUFFER_SIZE_KB").max(1.0) as u64) << 10;
+            sieve.events.from = run.start_of_last(bytes)?;
+        }
+        if sieve.events.from > 0 {
+            settings.notice("PERFETTO_FILL_POLICY", "the trace has only the end of the run");
+        }
+        files::export(run, &sieve, Format::Perfetto, path)
+    }
+
     fn announce(&self, path: &Path) {
         if self.settings.verbosity() >= 0 {
             self.settings.tool.say_written(path);
@@ -136,7 +152,7 @@ impl<'a> Outputs<'a> {
             let (mut run, path) =
                 (Run::open_for(&[run], Purpose::Timeline)?, self.folder.shared("merged.proto"));
             let sieve = shown::sieve(self.settings, &mut run, self.recording.keeps_parameters);
-            files::export(&run, &sieve, Format::Perfetto, &path)?;
+            self.write_trace(&run, &sieve, &path)?;
             self.announce(&path);
         }
         Ok(())

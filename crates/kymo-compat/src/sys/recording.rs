@@ -17,12 +17,6 @@ use crate::words;
 
 /// The most readings of the counters in a second.
 const MAX_COUNTER_RATE: f64 = 1000.0;
-/// Each item of a setting that Kymo has no source for.
-const UNRECORDED: [(&str, &str); 3] = [
-    ("ROCM_DOMAINS", "hipfile_api"),
-    ("ROCM_DOMAINS", "rocshmem_api"),
-    ("AMD_SMI_METRICS", "sdma_usage"),
-];
 
 pub struct Recording<'a> {
     /// They are complete.
@@ -158,19 +152,14 @@ impl<'a> Recording<'a> {
         flags.extend(
             components::cpu_events(settings).iter().map(|it| format!("--cpu-counters={it}")),
         );
-        if settings.text("PERFETTO_FILL_POLICY") == "ring_buffer" {
-            settings.notice(
-                "PERFETTO_FILL_POLICY",
-                "the trace is kept whole. `kymo run --last` keeps only its end",
-            );
-        } else if settings.is_set("PERFETTO_BUFFER_SIZE_KB") && settings.is_on("TRACE") {
+        if settings.is_set("PERFETTO_BUFFER_SIZE_KB")
+            && settings.is_on("TRACE")
+            && settings.text("PERFETTO_FILL_POLICY") == "discard"
+        {
             flags.push(format!(
                 "--max-size={}K",
                 settings.number("PERFETTO_BUFFER_SIZE_KB").max(1.0)
             ));
-        }
-        for (name, item) in UNRECORDED.into_iter().filter(|it| settings.lists(it.0, it.1)) {
-            settings.notice(name, &format!("Kymo does not record {item}"));
         }
         Ok(flags)
     }

@@ -14,18 +14,20 @@ pub const CATEGORIES: &str = "host user python pthread mpi ompt kokkos numa vaap
     rocm_rocdecode_api rocm_rocjpeg_api rocm_kernel_dispatch rocm_memory_copy rocm_memory_allocation \
     rocm_hip_stream rocm_scratch_memory rocm_page_migration rocm_counter_collection amd_smi device_busy_gfx \
     device_busy_umc device_busy_mm device_temp device_power device_memory_usage device_vcn_activity \
+    rocm_hipfile_api rocm_rocshmem_api device_sdma_usage \
     device_jpeg_activity process_sampling process_page_fault process_virtual_memory process_memory_hwm \
     process_context_switch process_user_cpu_time process_kernel_cpu_time thread_wall_time thread_cpu_time \
     thread_page_fault thread_peak_memory thread_context_switch thread_hardware_counter cpu_frequency \
     comm_data kernel_hardware_counter causal";
 /// The start of a device's counter after `device_`, and its item in `AMD_SMI_METRICS`.
-const DEVICE_METRICS: [(&str, &str); 10] = [
+const DEVICE_METRICS: [(&str, &str); 11] = [
     ("busy", "busy"),
     ("temp", "temp"),
     ("power", "power"),
     ("memory_usage", "mem_usage"),
     ("vcn_activity", "vcn_activity"),
     ("jpeg_activity", "jpeg_activity"),
+    ("sdma_usage", "sdma_usage"),
     ("xgmi", "xgmi"),
     ("pcie", "pcie"),
     ("clock_gfx", "gfx_clock"),
@@ -58,10 +60,14 @@ fn gpu_domains(Name { category, text }: &Name) -> Option<(&'static [&'static str
             (&["memory_allocation"], "rocm_memory_allocation")
         }
         RocmScratchMemory => (&["scratch_memory"], "rocm_scratch_memory"),
-        CudaPageMigration => (&["page_migration", "kfd_events"], "rocm_page_migration"),
+        RocmPageMigration | CudaPageMigration => {
+            (&["page_migration", "kfd_events"], "rocm_page_migration")
+        }
         Rccl | Nccl => (&["rccl_api"], "rocm_rccl_api"),
         RocDecode => (&["rocdecode_api"], "rocm_rocdecode_api"),
         RocJpeg => (&["rocjpeg_api"], "rocm_rocjpeg_api"),
+        HipFile => (&["hipfile_api"], "rocm_hipfile_api"),
+        RocShmem => (&["rocshmem_api"], "rocm_rocshmem_api"),
         VaApi => (&["rocdecode_api", "rocjpeg_api"], "vaapi"),
         _ => return None,
     })

@@ -36,13 +36,15 @@ pub struct Capture {
 
 /// The category for a tool's word, such as `rocm_hip_api` or `HIP_RUNTIME_API_EXT`.
 pub fn category_of(word: &str) -> Category {
-    const KINDS: [(&str, Category); 8] = [
+    const KINDS: [(&str, Category); 10] = [
         ("HIP_", Category::HipApi),
         ("HSA_", Category::HsaApi),
         ("MARKER_", Category::Roctx),
         ("RCCL", Category::Rccl),
         ("ROCDECODE_", Category::RocDecode),
         ("ROCJPEG_", Category::RocJpeg),
+        ("HIPFILE_", Category::HipFile),
+        ("ROCSHMEM_", Category::RocShmem),
         ("OMPT", Category::OpenMp),
         ("CUDA_API", Category::CudaApi),
     ];
@@ -55,7 +57,9 @@ pub fn category_of(word: &str) -> Category {
 fn shape_of(category: Category) -> Shape {
     use Category::*;
     match category {
-        CudaApi | HipApi | HsaApi | Rccl | RocDecode | RocJpeg => Shape::Work(Work::Call),
+        CudaApi | HipApi | HsaApi | Rccl | RocDecode | RocJpeg | HipFile | RocShmem => {
+            Shape::Work(Work::Call)
+        }
         Nvtx | Roctx | Nccl => Shape::Marker,
         _ => Shape::Region,
     }

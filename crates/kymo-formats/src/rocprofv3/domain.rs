@@ -63,7 +63,8 @@ impl Domain {
             Category::CudaMemoryCopy | Category::RocmMemoryCopy => Self::Copies,
             Category::CudaMemoryAllocation | Category::RocmMemoryAllocation => Self::Allocations,
             Category::RocmScratchMemory => Self::Scratch,
-            Category::Process | Category::Symbol | Category::CudaPageMigration => return None,
+            Category::Process | Category::Symbol => return None,
+            _ if Category::PAGING.contains(&category) => return None,
             _ => Self::Functions,
         })
     }

@@ -2,6 +2,7 @@
 
 mod code;
 mod counters;
+mod paging;
 mod pc_samples;
 mod record;
 mod refusals;
@@ -87,6 +88,9 @@ impl Rocm {
             Item::Copy => self.copy(record, events, context)?,
             Item::Allocation => self.allocation(record, text, events, context)?,
             Item::Scratch => self.scratch(record, text, events, context)?,
+            Item::Migration | Item::PageFault | Item::Eviction => {
+                self.paging(item, record, text, events, context)?
+            }
             Item::Counting => events.counts.expect(record.long(0)?, context.part()),
             Item::Instances => self.counters.add_instances(record)?,
             Item::Counts => {
@@ -166,6 +170,8 @@ impl Rocm {
             Api::Rccl => Category::Rccl,
             Api::RocDecode => Category::RocDecode,
             Api::RocJpeg => Category::RocJpeg,
+            Api::HipFile => Category::HipFile,
+            Api::RocShmem => Category::RocShmem,
         };
         let fields = Vec::from_iter(text.split_terminator('\0'));
         let (name, arguments) = fields.split_first()?;

@@ -30,7 +30,7 @@ pub fn of_service(service: Service, status: u64, words: &str) -> String {
 
 /// `known` has a zero byte after each name.
 pub fn of_counter(name: &str, known: &str) -> String {
-    let near = crate::nearest_names(name, known.split_terminator('\0'));
+    let near = kymo_store::near_names(name, known.split_terminator('\0'));
     let remedy = if near.is_empty() {
         "It has none at all".into()
     } else {

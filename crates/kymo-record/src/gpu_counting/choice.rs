@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, MAX_COUNTERS, RESOLUTIONS};
-use kymo_gpu::{Definitions, Formulas, nearest_names};
+use kymo_gpu::{Definitions, Formulas};
 use kymo_patch::Pattern;
+use kymo_store::near_names;
 
 use super::Catalog;
 
@@ -80,7 +81,7 @@ fn check(
     // A name is first matched without its suffix, as all of them together are over a hundred thousand.
     let (stem, architectures) = (name.split('.').next().unwrap_or(name), catalog.architectures());
     let stems = catalog.kinds.iter().flat_map(|it| &it.counters).map(|it| &*it[0]);
-    let stems = nearest_names(stem, stems);
+    let stems = near_names(stem, stems);
     let whole =
         catalog.names(|it| if stems.contains(&stem) { it == stem } else { stems.contains(&it) });
     let derived =
@@ -90,7 +91,7 @@ fn check(
     } else {
         name.into()
     };
-    let near = nearest_names(&spelled, whole.iter().chain(derived).map(|it| &**it)).join(", ");
+    let near = near_names(&spelled, whole.iter().chain(derived).map(|it| &**it)).join(", ");
     let (chip, scope) = (&catalog.chip, if is_of_devices { " for whole devices" } else { "" });
     Err(format!(
         "{chip} has no counter {name}{scope}. The nearest names are {near}. `kymo list counters` has all"

@@ -211,7 +211,7 @@ impl FromStr for Event {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let mut known = generic();
+        let known = generic();
         let raw = || u64::from_str_radix(name.strip_prefix('r')?, 16).ok();
         let found = known.iter().find(|it| it.name.eq_ignore_ascii_case(name)).cloned();
         found
@@ -219,10 +219,7 @@ impl FromStr for Event {
             .or_else(|| of_device(name, DEVICES.as_ref()))
             .or_else(|| tracepoint(name))
             .ok_or_else(|| {
-                let likeness =
-                    |it: &Self| strsim::jaro_winkler(&it.name.to_lowercase(), &name.to_lowercase());
-                known.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-                let nearest: Vec<_> = known.iter().take(3).map(|it| &*it.name).collect();
+                let nearest = kymo_store::near_names(name, known.iter().map(|it| &*it.name));
                 format!(
                     "no event has this name. The nearest are {}. Raw codes (r01c2), PMU/NAME/ and, \
                      for root, tracepoints (GROUP:NAME) work too",

@@ -10,7 +10,7 @@ use object::{LittleEndian, Object};
 
 use crate::CodeFile;
 
-fn parse(code: &CodeFile) -> Option<ElfFile64<'_, LittleEndian>> {
+pub fn parse(code: &CodeFile) -> Option<ElfFile64<'_, LittleEndian>> {
     ElfFile64::parse(code.bytes()).ok()
 }
 

@@ -2,8 +2,10 @@
 
 mod debug_files;
 mod jit_map;
+mod result_types;
 mod symbols;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -69,6 +71,11 @@ impl SourceIndex {
                 Err(error) => self.problem = Some(error.to_string()),
             }
         }
+    }
+
+    /// The type that each function returns, by its address, as far as the debug information says.
+    pub fn result_types(&self) -> BTreeMap<u64, String> {
+        result_types::read(&self.described).unwrap_or_default()
     }
 
     /// The functions at `address`, innermost first. All but the last were inlined.

@@ -120,7 +120,7 @@ impl Resolved {
         let settings_of = |name: &OsString| {
             let name = table::normalised(&name.to_string_lossy());
             let preset = self.presets.get(&name).ok_or_else(|| {
-                let (near, _) = table::nearest(&name, self.presets.keys().map(String::as_str));
+                let near = kymo_store::nearest(&name, self.presets.keys().map(String::as_str));
                 let place = choice.origin.as_ref().map(|it| format!("{it}: ")).unwrap_or_default();
                 format!("{place}there is no preset {name:?}. The nearest is {near}; `kymo list presets` has all")
             })?;

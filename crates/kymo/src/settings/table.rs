@@ -45,12 +45,6 @@ pub fn normalised(name: &str) -> String {
     name.trim().trim_start_matches('-').to_lowercase().replace(['_', ' '], "-")
 }
 
-/// The most similar of `known`, and how similar it is, up to 1.
-pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> (&'a str, f64) {
-    let scored = known.map(|it| (it, strsim::jaro_winkler(it, &normalised(name))));
-    scored.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
-}
-
 fn switch(text: &str) -> Option<bool> {
     match &*text.trim().to_lowercase() {
         "true" | "on" | "yes" | "1" => Some(true),
@@ -70,7 +64,7 @@ impl Setting {
             if FLAGS_ONLY.contains(&&*wanted) {
                 return format!("{wanted} is not a setting. Give --{wanted} on the command line");
             }
-            let (near, _) = nearest(name, Self::all().map(Self::name));
+            let near = kymo_store::nearest(&normalised(name), Self::all().map(Self::name));
             format!(
                 "there is no setting {name:?}. The nearest is {near}; `kymo list settings` has all"
             )

@@ -1,6 +1,6 @@
 //! The settings among the `KYMO_*` variables.
 
-use super::table::{Assignment, Setting, VARIABLE_PREFIX, nearest};
+use super::table::{Assignment, Setting, VARIABLE_PREFIX, normalised};
 
 pub const CONFIG_VARIABLE: &str = "KYMO_CONFIG";
 /// The variables of the agent, the recorder and the tests, which are no settings and no mistakes.
@@ -19,7 +19,7 @@ const OTHERS: [&str; 12] = [
     "KYMO_ROCM_INCLUDE",
 ];
 /// A name that is less like any setting's is somebody's own, such as a script's `KYMO_BIN`.
-const MISSPELLED: f64 = 0.85;
+const MISSPELLED: f64 = 0.75;
 
 pub fn read(warnings: &mut Vec<String>) -> Result<Vec<Assignment>, String> {
     let mut assignments = Vec::new();
@@ -27,12 +27,13 @@ pub fn read(warnings: &mut Vec<String>) -> Result<Vec<Assignment>, String> {
         let variable = variable.to_string_lossy();
         let name = variable.strip_prefix(VARIABLE_PREFIX);
         let Some(name) = name.filter(|_| !OTHERS.contains(&&*variable)) else { continue };
-        let (near, likeness) = nearest(name, Setting::all().map(Setting::name));
+        let name = normalised(name);
+        let near = kymo_store::nearest(&name, Setting::all().map(Setting::name));
         let setting = Setting::named(near)?;
         if setting.variable() == variable {
             let not_text = |_| format!("{variable} is not UTF-8. Give it as --{near}");
             assignments.push(setting.assign(&[value.into_string().map_err(not_text)?], &variable)?);
-        } else if likeness >= MISSPELLED {
+        } else if kymo_store::likeness(&name, near) >= MISSPELLED {
             let near = setting.variable();
             warnings.push(format!("{variable} is not a setting. The nearest is {near}"));
         }

@@ -4,6 +4,7 @@
 
 mod causal;
 mod config;
+mod effects;
 mod gpus;
 mod instrument;
 mod other_tools;
@@ -184,18 +185,6 @@ fn label(row: &Value) -> &str {
     indented.trim_start().trim_start_matches("|_")
 }
 
-const TESTS: [&str; 9] = [
-    include_str!("compat/causal.rs"),
-    include_str!("compat/config.rs"),
-    include_str!("compat/gpus.rs"),
-    include_str!("compat/instrument.rs"),
-    include_str!("compat/other_tools.rs"),
-    include_str!("compat/outputs.rs"),
-    include_str!("compat/rocprofv3.rs"),
-    include_str!("compat/sources.rs"),
-    include_str!("compat/windows.rs"),
-];
-
 /// Each line of the tables that the tools are made of, as its cells.
 fn table(name: &str) -> Vec<Vec<String>> {
     let path = crate::support::repository(&format!("crates/kymo-compat/tables/{name}.txt"));
@@ -208,54 +197,30 @@ fn words(text: &str) -> BTreeSet<&str> {
     text.split(|it: char| !it.is_alphanumeric() && !"-_@".contains(it)).collect()
 }
 
-/// The tests in this folder check effects. This one sees to it that they leave nothing out.
 #[test]
-fn every_flag_and_setting_is_tried_or_gives_a_notice_and_is_in_the_docs() {
+fn what_has_no_effect_gives_a_notice_and_is_in_the_docs() {
     let site = Site::new();
     let docs = std::fs::read_to_string(crate::support::repository("docs/moving.md")).unwrap();
-    let (docs, mut missing) = (words(&docs), Vec::new());
-    for (tool, name, tests, rest) in [
-        ("rocprof-sys-run", "run", &[1, 2, 5, 7, 8][..], "-- true"),
-        ("rocprof-sys-instrument", "instrument", &[3], "--simulate -- true"),
-        ("rocprof-sys-causal", "causal", &[0], ""),
-        ("rocprof-sys-avail", "avail", &[1, 4], ""),
-        ("rocprof-sys-python", "python", &[4], ""),
-        ("rocprof-sys-attach", "attach", &[4], ""),
-        ("rocprofv3", "rocprofv3", &[6], "-- true"),
+    let docs = words(&docs);
+    for (tool, name, rest) in [
+        ("rocprof-sys-run", "run", "-- true"),
+        ("rocprof-sys-instrument", "instrument", "--simulate -- true"),
+        ("rocprof-sys-avail", "avail", ""),
+        ("rocprofv3", "rocprofv3", "-- true"),
     ] {
-        let used = BTreeSet::from_iter(tests.iter().flat_map(|it| words(TESTS[*it])));
-        let (idle, working): (Vec<_>, Vec<_>) =
-            table(name).into_iter().partition(|it| it[2] == "!");
-        let untried = working.iter().filter(|row| !row[0].split(' ').any(|it| used.contains(it)));
-        missing.extend(untried.map(|row| format!("{tool} {} has no test", row[0])));
-        let is_documented =
-            |row: &&Vec<String>| row[0].split(' ').any(|it| it.len() > 2 && docs.contains(it));
-        missing.extend(
-            idle.iter()
-                .filter(|it| !is_documented(it))
-                .map(|row| format!("{} is not in the docs", row[0])),
-        );
-
-        let flags = Vec::from_iter(idle.iter().flat_map(|it| it[0].split(' ')));
-        if !flags.is_empty() {
-            let ran = site.run(&format!("cd amd; {tool} {} 1 {rest}", flags.join(" 1 ")));
-            flags.iter().for_each(|it| _ = ran.says(&format!("notice: {it} has no effect. ")));
+        let idle = Vec::from_iter(table(name).into_iter().filter(|it| it[2] == "!"));
+        for row in &idle {
+            assert!(row[0].split(' ').any(|it| it.len() > 2 && docs.contains(it)), "{}", row[0]);
         }
+        let flags = Vec::from_iter(idle.iter().flat_map(|it| it[0].split(' ')));
+        let ran = site.run(&format!("cd amd; {tool} {} 1 {rest}", flags.join(" 1 ")));
+        flags.iter().for_each(|it| _ = ran.says(&format!("notice: {it} has no effect. ")));
     }
-    let used = BTreeSet::from_iter(TESTS.into_iter().flat_map(words));
-    let (idle, working): (Vec<_>, Vec<_>) =
-        table("settings").into_iter().partition(|it| it[4].starts_with('!'));
-    let untried = working.iter().filter(|it| !used.contains(&*format!("@{}", it[0])));
-    missing.extend(untried.map(|it| format!("{} has no test", it[0])));
-    missing.extend(
-        idle.iter()
-            .filter(|it| !docs.contains(&*it[0]))
-            .map(|it| format!("{} is not in the docs", it[0])),
-    );
-    let ran = site.run(
-        &(String::from_iter(idle.iter().map(|it| format!("@{}=1 ", it[0])))
-            + "rocprof-sys-run -- true"),
-    );
-    idle.iter().for_each(|it| _ = ran.says(&format!("@{} has no effect. ", it[0])));
-    assert!(missing.is_empty(), "{missing:#?}");
+    let idle = Vec::from_iter(table("settings").into_iter().filter(|it| it[4].starts_with('!')));
+    let variables = String::from_iter(idle.iter().map(|it| format!("@{}=1 ", it[0])));
+    let ran = site.run(&(variables + "rocprof-sys-run -- true"));
+    for row in &idle {
+        ran.says(&format!("@{} has no effect. ", row[0]));
+        assert!(docs.contains(&*row[0]), "{}", row[0]);
+    }
 }

@@ -81,6 +81,29 @@ fn a_real_mi300x_capture_comes_out_as_it_went_in_and_passes_amds_rules() {
 }
 
 #[test]
+fn unified_memory_is_recorded_where_pages_can_move() {
+    let folder = folder(&format!(
+        "{MACHINE}fault|1000|9000|ROCPROFILER_KFD_PAGE_FAULT_READ_FAULT_MIGRATED|72|0xa000
+migration|2000|8000|ROCPROFILER_KFD_PAGE_MIGRATE_PAGEFAULT_GPU|70|72|8192
+eviction|10000|14000|ROCPROFILER_KFD_QUEUE_EVICT_SVM|72
+migration|11000|13000|ROCPROFILER_KFD_PAGE_MIGRATE_PREFETCH|72|70|4096"
+    ));
+    let paging = |variable| {
+        let kymo = [&["env", variable], &KYMO_ON_STAND_IN[..]].concat();
+        let recorded = folder.record_by(&kymo, &[], &["./app"]);
+        recorded.rows("unified_memory", &["name", "total_ns", "bytes"])
+    };
+    assert!(paging("HSA_XNACK=0").is_empty());
+    let expected = [
+        "GPU page fault|8000|0",
+        "Migration DtoH (prefetch)|2000|4096",
+        "Migration HtoD (fault)|6000|8192",
+        "Queue eviction (SVM)|4000|0",
+    ];
+    assert_eq!(paging("HSA_XNACK=1"), expected);
+}
+
+#[test]
 fn each_kind_of_work_is_read_as_far_as_its_size_goes() {
     let script = format!(
         "{MACHINE}marker|roctxRangeStartA|loading|4\nmarker|roctxRangeStop||4\nmarker|roctxRangePushA|step|0\nstream|6

@@ -121,6 +121,27 @@ static void play_work(char **fields) {
     if (IS("dropped")) buffers[work_buffer].dropped = N(1);
 }
 
+#define DRIVERS(name) .size = sizeof it, .kind = kind_of(name), .operation = operation_of(name, fields[3]), \
+    .start_timestamp = origin + N(1), .end_timestamp = origin + N(2), .pid = getpid()
+
+// start|end|operation|agent, and a fault's address, or the agent and the bytes that a migration goes to
+static void play_paging(char **fields) {
+    if (IS("migration")) {
+        R(buffer_tracing_kfd_page_migrate_record) it = {
+            DRIVERS("KFD_PAGE_MIGRATE"), .src_agent = {N(4)}, .dst_agent = {N(5)}, .start_address.handle = 4096, .end_address.handle = 4096 + N(6),
+        };
+        put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
+    }
+    if (IS("fault")) {
+        R(buffer_tracing_kfd_page_fault_record) it = {DRIVERS("KFD_PAGE_FAULT"), .agent_id = {N(4)}, .address.handle = N(5)};
+        put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
+    }
+    if (IS("eviction")) {
+        R(buffer_tracing_kfd_queue_record) it = {DRIVERS("KFD_QUEUE"), .agent_id = {N(4)}};
+        put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
+    }
+}
+
 // time|dispatch|code object|offset|is issued
 static void play_sample(char **fields) {
     if (IS("sample") && sampling_method == ROCPROFILER_PC_SAMPLING_METHOD_HOST_TRAP) {
@@ -186,7 +207,7 @@ static void play(char **fields) {
     }
     if (IS("await readings"))
         while (__atomic_load_n(&device.reads, __ATOMIC_RELAXED) < 4) usleep(1000);
-    play_code(fields), play_work(fields), play_sample(fields);
+    play_code(fields), play_work(fields), play_paging(fields), play_sample(fields);
 }
 
 void stand_in_play(void) {

@@ -30,6 +30,10 @@ static struct Kind {
     {"HSA_CORE_API"}, {"HSA_AMD_EXT_API"}, {"HSA_IMAGE_EXT_API"}, {"HSA_FINALIZE_EXT_API"},
     {"MARKER_CORE_API"}, {"MARKER_CONTROL_API"}, {"HIP_STREAM"}, {"CODE_OBJECT"},
     {"SCRATCH_MEMORY"}, {"MEMORY_ALLOCATION"}, {"MEMORY_COPY"}, {"KERNEL_DISPATCH"},
+    {"KFD_PAGE_MIGRATE"}, {"KFD_PAGE_FAULT"}, {"KFD_QUEUE"},
+#if VERSION >= 10305
+    {"HIPFILE_API"}, {"ROCSHMEM_API"},
+#endif
 };
 static struct Buffer {
     R(buffer_tracing_cb) on_records;

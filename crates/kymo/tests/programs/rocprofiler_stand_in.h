@@ -62,6 +62,12 @@ typedef struct { WORK(Launch); TIMES; R(kernel_dispatch_info) dispatch_info; } R
 typedef struct { WORK(Launch); TIMES; Id dst_agent_id, src_agent_id; u64 bytes; Id addresses[2]; } R(buffer_tracing_memory_copy_record);
 typedef struct { WORK(Call); TIMES; Id agent_id, address; u64 allocation_size; } R(buffer_tracing_memory_allocation_record);
 typedef struct { WORK(Call); Id agent_id, queue_id; TIMES; u32 flags; u64 allocation_size; } R(buffer_tracing_scratch_memory_record);
+#define DRIVER u64 size; u32 kind, operation; u64 start_timestamp, end_timestamp; u32 pid
+typedef struct {
+    DRIVER; Id start_address, end_address, src_agent, dst_agent, prefetch_agent, preferred_agent; int32_t error_code;
+} R(buffer_tracing_kfd_page_migrate_record);
+typedef struct { DRIVER; Id agent_id, address; } R(buffer_tracing_kfd_page_fault_record);
+typedef struct { DRIVER; Id agent_id; } R(buffer_tracing_kfd_queue_record);
 
 typedef struct {
     u64 size, code_object_id; Id agent_id, hsa_agent; const char *uri; u64 load_base, load_size; int64_t load_delta;

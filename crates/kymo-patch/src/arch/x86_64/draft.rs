@@ -61,6 +61,7 @@ impl<'a> Draft<'a> {
         let function = |suffix, is_loop, status| Function {
             address,
             symbol: unit.symbol.map(Into::into),
+            prefix: String::new(),
             suffix,
             is_loop,
             status,

@@ -1,10 +1,12 @@
 //! The metrics of one AMD GPU, from its driver's files. The text files fill in what the table lacks.
 
+mod copy_engines;
 mod table;
 pub mod topology;
 
 use std::path::{Path, PathBuf};
 
+use copy_engines::CopyEngines;
 use table::{Field, Table, Value};
 
 use super::readings::{Metric, Metrics, Sums};
@@ -57,6 +59,7 @@ pub struct Card {
     /// Each with its metric's name and unit, and how many of its own units make one.
     files: Vec<(PathBuf, &'static str, &'static str, f64)>,
     sums: Sums,
+    copy_engines: CopyEngines,
     trouble: Option<String>,
 }
 
@@ -77,7 +80,8 @@ impl Card {
                 Some((hwmon.join(format!("{sensor}_input")), name, unit, scale))
             }));
         }
-        Self { folder, files, sums: Sums::default(), trouble: None }
+        let copy_engines = CopyEngines::of(&folder);
+        Self { folder, files, sums: Sums::default(), copy_engines, trouble: None }
     }
 
     fn read_files(&self, all: &mut Metrics) {
@@ -159,6 +163,9 @@ impl super::Card for Card {
             Err(_) => {}
         }
         self.read_files(&mut all);
+        if with_slow {
+            all.level("device_sdma_usage", "%", self.copy_engines.usage());
+        }
         let hotspot = all.0.iter().find(|it| it.name == "device_temp_hotspot").map(|it| it.value);
         all.level("device_temp", "°C", hotspot.filter(|_| !all.has("device_temp")));
         all.0

@@ -11,6 +11,8 @@ pub struct Gpu {
     pub device: Device,
     /// That of its card, which partitions share.
     pub folder: PathBuf,
+    /// What the names of its files in the folders of processes end with.
+    pub driver_id: Option<String>,
     /// As ROCR_VISIBLE_DEVICES writes it.
     unique_name: Option<String>,
 }
@@ -41,6 +43,7 @@ pub fn all() -> Vec<Gpu> {
         let describe = |(index, folder): (u64, PathBuf)| Gpu {
             device: Device::amd(index, &product(&folder), |_| None),
             folder,
+            driver_id: None,
             unique_name: None,
         };
         return (0..).zip(cards).map(describe).collect();
@@ -67,11 +70,13 @@ pub fn all() -> Vec<Gpu> {
             .into_iter()
             .flatten()
             .find(|it| is_card(it));
+        let driver_id = text(path.join("gpu_id"));
         let folder = folder.and_then(|it| it.canonicalize().ok()).unwrap_or(path);
         let unique_name = property("unique_id").map(|it| format!("GPU-{it:016x}"));
         gpus.push(Gpu {
             device: Device::amd(node, &product(&folder), property),
             folder,
+            driver_id,
             unique_name,
         });
     }

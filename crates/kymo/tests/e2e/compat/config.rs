@@ -47,40 +47,6 @@ fn flags_beat_variables_which_beat_files() {
 }
 
 #[test]
-fn each_flag_is_its_setting() {
-    let site = Site::new();
-    for (flags, variables) in [
-        (
-            "--process-freq 2 --process-wait 3 --process-duration 4",
-            "@PROCESS_SAMPLING_FREQ=2 @PROCESS_SAMPLING_DELAY=3 @PROCESS_SAMPLING_DURATION=4",
-        ),
-        (
-            "--trace-fill-policy ring_buffer --sampling-duration 2",
-            "@PERFETTO_FILL_POLICY=ring_buffer @SAMPLING_DURATION=2",
-        ),
-        (
-            "--sample-realtime 5 6 1 3-4",
-            "@USE_SAMPLING=1 @SAMPLING_REALTIME=y @SAMPLING_REALTIME_FREQ=5 @SAMPLING_REALTIME_DELAY=6 @SAMPLING_REALTIME_TIDS=1,3-4",
-        ),
-        (
-            "-w 1 -d 2",
-            "@TRACE_DELAY=1 @SAMPLING_DELAY=1 @CAUSAL_DELAY=1 @TRACE_DURATION=2 @SAMPLING_DURATION=2 @CAUSAL_DURATION=2",
-        ),
-        (
-            "--rocm-domains hsa_api memory_copy --collapse-threads",
-            "@ROCM_DOMAINS='hsa_api;memory_copy' @COLLAPSE_THREADS=T",
-        ),
-    ] {
-        let by_flags = chosen(&site, &format!("rocprof-sys-run {flags}"));
-        assert_eq!(by_flags, chosen(&site, &format!("{variables} rocprof-sys-run")));
-        assert!(
-            by_flags.matches("value").count() + by_flags.matches("enabled").count() >= 2,
-            "{by_flags}"
-        );
-    }
-}
-
-#[test]
 fn a_text_file_has_variables_exports_and_includes() {
     let site = Site::with_app();
     write(
@@ -146,6 +112,8 @@ fn what_is_wrong_is_named_with_its_place() {
         ("rocprof-sys-run -o -- true", "-o needs PATH"),
         ("rocprof-sys-run -F -P -- true", "cannot be used with"),
         ("rocprof-sys-run -P", "there is no command"),
+        ("@TRACE_PERIODS=1:soon rocprof-sys-run -- true", "@TRACE_PERIODS: write a time"),
+        ("rocprof-sys-avail THREADS_HINT", "nothing matches"),
         ("rocprof-sys-run --preset balancd -- true", "The nearest is balanced"),
         ("@USE_PID=perhaps rocprof-sys-run -- true", "the environment: @USE_PID"),
         ("rocprof-sys-run -f \"$(printf '\\033[2J')\" -- true", "\\u{1b}[2J"),

@@ -21,27 +21,32 @@ call|107|500800|500900|ROCJPEG_API|rocJpegDecode
 call|113|501000|501100|HSA_CORE_API|hsa_init
 call|114|501200|501300|HSA_IMAGE_EXT_API|hsa_ext_image_create
 call|115|501400|501500|HSA_FINALIZE_EXT_API|hsa_ext_program_create
+call|116|501600|501700|HIPFILE_API|hipFileRead
+call|117|501800|501900|ROCSHMEM_API|barrier_all_on_stream
+migration|502000|503000|ROCPROFILER_KFD_PAGE_MIGRATE_PREFETCH|70|72|16384
 copy|108|600000|601000|70|72|4096
 allocation|109|602000|603000|MEMORY_ALLOCATION_ALLOCATE|72|0xa000|8192
 scratch|111|606000|607000|SCRATCH_MEMORY_ALLOC|72|300
 sample|301000|1|0|4660|0
 ";
 
-/// With a program `./app` that plays the script, where `LD_LIBRARY_PATH` is `.`.
+/// Adds a program that plays the script, where `LD_LIBRARY_PATH` is `.`.
+pub fn add_stand_in(site: &Site, program: &str) {
+    site.compile("cc", "rocm_program.c", program);
+    let compiler = "cc -shared -fPIC -DVERSION=10305";
+    site.compile(compiler, "rocprofiler_stand_in.c", "librocprofiler-sdk.so.1");
+    site.write("script", SCRIPT);
+}
+
+/// With that program as `./app`.
 pub fn with_stand_in() -> Site {
     let site = Site::new();
-    site.compile("cc", "rocm_program.c", "app");
-    site.compile(
-        "cc -shared -fPIC -DVERSION=10000",
-        "rocprofiler_stand_in.c",
-        "librocprofiler-sdk.so.1",
-    );
-    site.write("script", SCRIPT);
+    add_stand_in(&site, "app");
     site
 }
 
 #[test]
-fn domains_and_counters_are_shown_as_chosen() {
+fn presets_and_categories_choose_among_the_domains() {
     let site = with_stand_in();
     let run = |start: &str| site.run(&format!("LD_LIBRARY_PATH=. {start} --use-rocpd -- ./app"));
     let events = "SELECT name FROM regions WHERE name != 'app' UNION SELECT 'kernel' FROM kernels UNION SELECT 'copy' FROM memory_copies
@@ -49,17 +54,8 @@ fn domains_and_counters_are_shown_as_chosen() {
     let runtime = "copy hipGetDevice hipLaunchKernel kernel ncclAllReduce scratch step";
     for (start, expected) in [
         ("rocprof-sys-run", "copy hipGetDevice hipLaunchKernel kernel scratch step"),
-        ("@USE_ROCM=off rocprof-sys-run", ""),
         ("@ROCM_DOMAINS= rocprof-sys-run", ""),
         ("@USE_RCCLP=on rocprof-sys-run -E rocm", "ncclAllReduce"),
-        (
-            "@ROCM_DOMAINS=hip_compiler_api,hsa_core_api,memory_allocation rocprof-sys-run",
-            "__hipPushCallConfiguration allocation hsa_init",
-        ),
-        (
-            "@ROCM_DOMAINS='rocdecode_api rocjpeg_api rccl_api' rocprof-sys-run",
-            "ncclAllReduce rocDecDecodeFrame rocJpegDecode",
-        ),
         ("rocprof-sys-run --sys-trace --rocm=kernel,marker", "kernel step"),
         ("@ENABLE_CATEGORIES=rocm_memory_copy rocprof-sys-run", "copy"),
         ("rocprof-sys-run --preset runtime-trace", runtime),
@@ -74,15 +70,7 @@ fn domains_and_counters_are_shown_as_chosen() {
         profile.graph("wall_clock").into_iter().find(|it| it["entry"]["laps"] == 2).unwrap();
     assert_eq!(kernel["entry"]["accum"], 12_000);
 
-    let arguments = "SELECT arg_name FROM events_args";
-    assert_eq!(run("rocprof-sys-run").column(arguments), "bytes");
-    assert_eq!(run("@PERFETTO_ANNOTATIONS=off rocprof-sys-run").column(arguments), "");
-    let counted = run("@ROCM_EVENTS=SQ_WAVES:device=0 rocprof-sys-run");
-    counted.says("each counter is read on every GPU");
-    assert_eq!(
-        counted.column("SELECT counter_name || '=' || value FROM counters_collection"),
-        "SQ_WAVES=40.0 SQ_WAVES=80.0"
-    );
+    run("@ROCM_EVENTS=SQ_WAVES:device=0 rocprof-sys-run").says("each counter is read on every GPU");
     // The stand-in has neither counter, and says so.
     run("rocprof-sys-run --preset trace-hw-counters").says("VALUUtilization");
 }

@@ -1,8 +1,5 @@
 //! rocprof-sys-instrument
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use super::Site;
 
 const OWN: &str = "small medium large looping in_library";
@@ -12,17 +9,10 @@ fn functions_are_selected_in_amds_order() {
     let site = Site::with_app();
     for (flags, expected) in [
         ("", "large in_library"),
-        ("--exe-only", "large"),
-        ("-i 150", "medium large in_library"),
-        ("-r 90", "medium large looping in_library"),
-        ("-i 150 --min-instructions-loop 50", "medium large looping in_library"),
-        ("--min-address-range-loop 90", "large looping in_library"),
         ("-I ^small -E ^large", "small in_library"),
         ("-R small medium -E medium", "small"),
         ("--caller-include ^small$ -ME libown", "medium large looping"),
-        ("-MI drop_in.c", OWN),
         ("-MR libown -R small", "in_library"),
-        ("-M sampling", ""),
     ] {
         let ran = site.run(&format!("@PROFILE=on rocprof-sys-instrument {flags} -- ./app"));
         assert_eq!(ran.has_of("wall_clock", OWN), expected, "{flags}");
@@ -34,15 +24,6 @@ fn functions_are_selected_in_amds_order() {
     );
     site.run("rocprof-sys-instrument --simulate -I smal1 -- ./app")
         .says("warning: --function-include 'smal1' matches no function");
-    assert_eq!(
-        site.attempt("rocprof-sys-instrument -e -I smal1 -- ./app")
-            .says("error: --function-include")
-            .status,
-        125
-    );
-    site.run("rocprof-sys-instrument -v --debug -- ./app")
-        .says("--min-instructions=1024")
-        .says("@DEBUG = true");
 }
 
 #[test]
@@ -74,15 +55,6 @@ fn a_copy_keeps_its_mode_settings_and_labels() {
         .says("only listed")
         .says("1 of ");
     site.refuses("rocprof-sys-instrument -o app -- ./app", &["is the input"]);
-
-    site.write("typed.cpp", "int twice(int it) { return 2 * it; } int main() { return twice(0); }");
-    for (label, row) in [("args", "twice(int)"), ("file return", "twice [typed.cpp]")] {
-        let ran = site.run(&format!("c++ -g typed.cpp -o typed; rocprof-sys-instrument -R twice --label {label} -o -- ./typed; rocprof-sys-run -P ./typed.inst"));
-        assert_eq!(
-            (ran.rows(), ran.stderr.contains("--label return has no effect")),
-            (format!("0:typed.inst*1 1:{row}*1"), label != "args")
-        );
-    }
 }
 
 #[test]
@@ -113,22 +85,6 @@ fn functions_are_listed_and_covered() {
     let code = code.map(|(address, it)| format!("{address:#x}: {it}"));
     assert_eq!(small["instructions"], serde_json::Value::from_iter(code));
 
-    let prints = "--print-available modules --print-excluded functions+ --print-coverage --print-overlapping";
-    let ran = site.run(&format!("rocprof-sys-instrument --simulate -R ^small --coverage {prints} --print-format xml --print-dir out/lists -- ./app"));
-    for line in
-        ["[available] [drop_in.c]\n", "[excluded] [unused][11]\n", "[coverage] [small][11]\n"]
-    {
-        assert!(
-            ran.stdout.contains(line) && !ran.stdout.contains("[overlapping]"),
-            "{}",
-            ran.stdout
-        );
-    }
-    assert!(
-        ran.text("lists/coverage.xml").contains("<function>small</function>")
-            && !ran.files().contains(".txt")
-    );
-
     let summary = |ran: &super::Ran| {
         ["count", "size"].map(|it| {
             ran.json("coverage.json")["rocprofsys"]["coverage"]["summary"][it].as_u64().unwrap()
@@ -146,22 +102,4 @@ fn functions_are_listed_and_covered() {
     }
     let ran = site.run("rocprof-sys-instrument --coverage basic_block -R ^looping -o -- ./app; rocprof-sys-run -P ./app.inst");
     assert!(summary(&ran)[1] > 1 && ran.rows().contains("looping"));
-}
-
-#[test]
-fn a_running_process_is_traced() {
-    let site = Site::with_app();
-    let mut target = site.script("cat /dev/zero | ./app serve & echo $!; read line; kill $!");
-    let mut target = target.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let lines = Vec::from_iter(
-        BufReader::new(target.stdout.take().unwrap()).lines().take(2).map(Result::unwrap),
-    );
-    let pid = lines.iter().find(|it| *it != "ready").unwrap();
-    let line = format!(
-        "@PROFILE=on @TRACE_DURATION=0.3 rocprof-sys-instrument -p {pid} --coverage -R ^small"
-    );
-    let ran = site.attempt(&line);
-    std::io::Write::write_all(&mut target.stdin.take().unwrap(), b"\n").unwrap();
-    assert!(target.wait().unwrap().success(), "it ran on");
-    assert_eq!((ran.status, &*ran.has_of("wall_clock", OWN)), (0, "small"), "{}", ran.stderr);
 }

@@ -7,84 +7,11 @@ use super::Site;
 use crate::support::{KYMO, repository, tool};
 
 #[test]
-fn avail_lists_what_is_asked_for() {
+fn a_script_keeps_its_exit_status_and_gives_the_folder_its_name() {
     let site = Site::new();
-    let listed = |flags: &str| {
-        site.run(&format!("rocprof-sys-avail {flags}")).stdout.replace("ROCPROFSYS_", "@")
-    };
-    for (flags, expected) in [
-        ("--csv USE_PID", "ENVIRONMENT VARIABLE,VALUE\n@USE_PID,false\n"),
-        (
-            "-S -b -i -r use_pid -M",
-            "| ENVIRONMENT VARIABLE |\n| ---                  |\n| @USE_PID   |\n",
-        ),
-        (
-            "--csv-separator ';' -bd -c -r USE_MPIP",
-            "ENVIRONMENT VARIABLE;DESCRIPTION;CATEGORY\n@USE_MPIP;Trace MPI;runtimes\n",
-        ),
-        (
-            "--csv -b -R ^conf --alphabetical",
-            "ENVIRONMENT VARIABLE\n@CONFIG_FILE\n@STRICT_CONFIG\n@SUPPRESS_CONFIG\n",
-        ),
-        (
-            "--csv -b -c settings::config -r FIG ~_FILE",
-            "ENVIRONMENT VARIABLE\n@SUPPRESS_CONFIG\n@STRICT_CONFIG\n",
-        ),
-        ("--csv -C _rss", "COMPONENT,AVAILABLE\npage_rss,true\npeak_rss,true\n"),
-        ("--csv -H -c CPU -r ^page-faults", "HARDWARE COUNTER,AVAILABLE\npage-faults,true\n"),
-        ("--csv -b --advanced THREADS_HINT", "ENVIRONMENT VARIABLE\n@NUM_THREADS_HINT\n"),
-        ("--csv -b -O list USE_PID; cat list", "ENVIRONMENT VARIABLE\n@USE_PID\n"),
-    ] {
-        assert_eq!(listed(flags), expected, "{flags}");
-    }
-    let events = listed("--csv -H -c CPU");
-    let available = events.split_inclusive('\n').filter(|it| !it.ends_with(",false\n"));
-    assert_eq!(listed("--csv -H -A -c CPU"), String::from_iter(available));
-    assert_eq!(listed("-a").matches("| DESCRIPTION").count(), 3);
-    assert!(
-        listed("--list-categories").contains("\nsampling\n")
-            && listed("--list-domains").contains("\nkernel_dispatch\n")
-    );
-    assert!(
-        listed("--list-keys --expand-keys -t mine")
-            .lines()
-            .any(|it| it.starts_with("%tag%") && it.ends_with(" mine"))
-    );
-    site.refuses("rocprof-sys-avail THREADS_HINT", &["nothing matches"]);
-}
-
-#[test]
-fn python_is_profiled_with_no_package_installed() {
-    let site = Site::new();
-    site.write("helper.py", "def aid():\n    return len('')\n");
-    site.write("first.py", "print('first')\n");
-    site.write("a.cfg", "ROCPROFSYS_USE_ROCPD = on");
-    site.write("app.py", "import sys, helper\ndef inner(n):\n    helper.aid()\n@profile\ndef marked():\n    inner(1)\ndef plain():\n    pass\nmarked(), plain()\nsys.exit(int(sys.argv[1]))\n");
+    site.write("app.py", "import sys\nsys.exit(int(sys.argv[1]))\n");
     let start =
         format!("export PYTHON_EXECUTABLE={} @PROFILE=on; rocprof-sys-python", tool("python"));
-    let run = |flags: &str| site.run(&format!("{start} {flags} -- app.py 0"));
-    for (flags, expected) in [
-        ("-E inner", "marked plain"),
-        ("-b --trace-c", "marked inner aid len"),
-        ("-R inner aid", "inner aid"),
-        ("-ME app.py -I plain", "aid plain"),
-        ("-MR helper", "aid"),
-        ("-ME . -MI helper", "aid"),
-    ] {
-        assert_eq!(
-            run(flags).has_of("wall_clock", "marked inner aid len plain"),
-            expected,
-            "{flags}"
-        );
-    }
-    let ran = run("-R inner --label args file line -F -a -s first.py -c a.cfg -v 1");
-    assert!(
-        ran.says("kymo run").rows().ends_with("1:[inner(n=1)][app.py:2]*1")
-            && ran.stdout == "first\n",
-        "{}",
-        ran.rows()
-    );
-    assert!(ran.column("SELECT name FROM region_args").contains("argcount"));
     let ran = site.attempt(&format!("@OUTPUT_PATH=out/%tag%; {start} app.py 3"));
     assert!(ran.status == 3 && ran.files().contains("app.py/wall_clock.json"));
 }

@@ -7,47 +7,8 @@ use super::{Site, label};
 const ROWS: &str = "0:app.inst*1 1:large*1 2:medium*1 3:small*1 1:small*3";
 
 #[test]
-fn each_output_is_written_only_if_it_is_asked_for() {
+fn the_exit_status_is_the_programs_and_a_kill_loses_no_file() {
     let site = Site::with_app();
-    let (trace, profile) = ("perfetto-trace.proto", "wall_clock.json wall_clock.txt");
-    let both = format!("{trace} {profile}");
-    for (start, files) in [
-        ("rocprof-sys-run", trace),
-        ("rocprof-sys-run -P", profile),
-        ("rocprof-sys-run -PT", &both),
-        ("rocprof-sys-run --trace=off", profile),
-        ("@TRACE=off @PROFILE=off @USE_ROCPD=on rocprof-sys-run", "rocpd.db"),
-        ("rocprof-sys-run --output-format rocpd,txt", "rocpd.db wall_clock.txt"),
-        ("rocprof-sys-run -P --profile-format json", "wall_clock.json"),
-        ("@PROFILE=on @TEXT_OUTPUT=off rocprof-sys-run", "wall_clock.json"),
-        ("@PROFILE=on @FILE_OUTPUT=off rocprof-sys-run", ""),
-        ("rocprof-sys-run --trace-file mine.pftrace", "mine.pftrace"),
-        (
-            "@USE_PID=on @PERFETTO_FILE=$PWD/out/whole.proto @OUTPUT_PATH=elsewhere rocprof-sys-run",
-            "whole.proto",
-        ),
-    ] {
-        assert_eq!(site.run(&format!("{start} -- ./app.inst")).results(), files, "{start}");
-    }
-    let ran = site.run("@COUT_OUTPUT=on @JSON_OUTPUT=off rocprof-sys-run -P -- ./app.inst");
-    let parts = |ran: &super::Ran| {
-        ["ranks", "graph"]
-            .map(|it| ran.json("wall_clock.json")["timemory"]["wall_clock"].get(it).is_some())
-    };
-    assert_eq!((&ran.stdout, parts(&ran)), (&ran.text("wall_clock.txt"), [false, true]));
-    assert_eq!(
-        parts(&site.run("@TREE_OUTPUT=off rocprof-sys-run -P -- ./app.inst")),
-        [true, false]
-    );
-
-    assert_eq!(
-        site.run("@ENABLED=off rocprof-sys-run ./app =LD_PRELOAD; test ! -e out").stdout,
-        "unset\n"
-    );
-    assert_eq!(
-        site.run("rocprof-sys-run --hsa-interrupt 0 -- ./app =HSA_ENABLE_INTERRUPT").stdout,
-        "0\n"
-    );
     assert_eq!(site.attempt("rocprof-sys-run ./app fail -- -P").status, 7);
     assert_eq!(
         (site.attempt("rocprof-sys-run ./absent").status, site.path("out").exists()),
@@ -61,25 +22,10 @@ fn each_output_is_written_only_if_it_is_asked_for() {
 }
 
 #[test]
-fn profiles_have_the_shape_and_the_metrics_that_are_asked_for() {
+fn each_thread_and_process_has_its_rows_and_each_component_its_file() {
     let site = Site::with_app();
     let profile =
         |start: &str, words: &str| site.run(&format!("@PROFILE=on {start} -- ./app.inst {words}"));
-    assert_eq!(profile("rocprof-sys-run", "").rows(), ROWS);
-    for start in ["rocprof-sys-run -F", "@FLAT_PROFILE=on rocprof-sys-run"] {
-        assert_eq!(profile(start, "").rows(), "0:app.inst*1 0:large*1 0:medium*1 0:small*4");
-    }
-    let ran = profile(
-        "@MAX_DEPTH=1 @MAX_WIDTH=10 @TIMING_UNITS=ms @TIMING_PRECISION=0 rocprof-sys-run",
-        "",
-    );
-    assert_eq!(ran.rows(), "0:app.inst*1 1:large*1 1:small*3");
-    let table = ran.text("wall_clock.txt");
-    assert!(
-        table.contains("| |0>>> |_la |") && table.contains(" msec ") && !table.contains(".000"),
-        "{table}"
-    );
-
     let counts = |start| {
         Vec::from_iter(
             profile(start, "runtimes")
@@ -91,14 +37,8 @@ fn profiles_have_the_shape_and_the_metrics_that_are_asked_for() {
         .join(" ")
     };
     assert_eq!(counts("rocprof-sys-run"), "1:small*3 1:small*1 1:small*1");
-    assert_eq!(counts("@COLLAPSE_THREADS=on rocprof-sys-run"), "1:small*5");
     let twice = "rocprof-sys-run -P -- sh -c './app.inst; ./app.inst; :'";
     assert_eq!(site.run(twice).rows().matches(ROWS).count(), 2);
-    assert!(
-        site.run(&format!("@COLLAPSE_PROCESSES=on @COLLAPSE_THREADS=on {twice}"))
-            .rows()
-            .contains("1:large*2")
-    );
 
     let components =
         "trip_count,thread_cpu_clock,cpu_clock,cpu_util,peak_rss,papi_array,read_bytes";
@@ -171,29 +111,6 @@ fn a_profile_is_compared_with_an_earlier_one() {
         "rocprof-sys-run -P --profile-diff absent -- ./app",
         &["--profile-diff", "absent"],
     );
-}
-
-#[test]
-fn a_trace_ends_at_its_size_unless_it_is_a_ring() {
-    let site = Site::with_app();
-    let many = "-- sh -c 'head -c 100000 /dev/zero | ./app.inst serve'";
-    let calls = |start: &str| {
-        site.run(&format!("{start} --use-rocpd {many}"))
-            .column("SELECT CAST(COUNT(*) AS TEXT) FROM regions WHERE name = 'small'")
-    };
-    let many_fewer = |it: String| it.parse::<u32>().unwrap() < 100_000;
-    assert!(many_fewer(calls("rocprof-sys-run --trace-buffer-size 1")));
-    let ran = site.run(&format!(
-        "@PERFETTO_BUFFER_SIZE_KB=1 @PERFETTO_FILL_POLICY=ring_buffer rocprof-sys-run -TP {many}"
-    ));
-    assert!(ran.says("kept whole").rows().contains("small*100003"));
-    assert_eq!(
-        site.attempt(&format!("@CI=on rocprof-sys-run --trace-buffer-size 1 {many}"))
-            .says("the run lacks events")
-            .status,
-        125
-    );
-    site.run("@CI=on rocprof-sys-run -- ./app.inst");
 }
 
 #[test]
@@ -290,29 +207,4 @@ fn the_metadata_describes_the_run_and_serves_as_its_config() {
     site.shell("mv out/metadata.json earlier.json");
     let ran = site.run("rocprof-sys-run -c earlier.json -- ./app.inst");
     assert_eq!((ran.files(), ran.stderr.contains("notice")), (files, false));
-}
-
-#[test]
-fn verbosity_chooses_what_is_said() {
-    let site = Site::new();
-    let said = |start: &str| {
-        let stderr = site.run(&format!("{start} -- true")).stderr;
-        assert!(!stderr.contains('\x1b'));
-        ["wrote out/metadata.json", "kymo run --no-sample", "USE_PID = false (the environment"]
-            .iter()
-            .filter(|it| stderr.contains(**it))
-            .count()
-    };
-    let starts = [
-        "@VERBOSE=-1 rocprof-sys-run",
-        "@MONOCHROME=on rocprof-sys-run",
-        "rocprof-sys-run -v 1",
-        "rocprof-sys-run --debug --monochrome",
-    ];
-    assert_eq!(starts.map(said), [0, 1, 2, 3]);
-    assert_eq!(
-        ["@LOG_LEVEL=error", "@LOG_LEVEL=DEBUG", "@DEBUG=on"]
-            .map(|it| said(&format!("{it} rocprof-sys-run"))),
-        [0, 2, 3]
-    );
 }

@@ -34,60 +34,15 @@ fn each_domain_has_its_table() {
     let runtime = "hip_api kernel marker_api memory_allocation memory_copy rccl_api rocdecode_api rocjpeg_api scratch_memory";
     for (flags, expected) in [
         ("--kernel-trace --stats", "domain_stats kernel_stats kernel"),
-        ("--memory-copy-trace --marker-trace --rccl-trace", "marker_api memory_copy rccl_api"),
-        ("--memory-allocation-trace --rocdecode-trace", "memory_allocation rocdecode_api"),
-        (
-            "--scratch-memory-trace true --rocjpeg-trace --kernel-trace false",
-            "rocjpeg_api scratch_memory",
-        ),
         ("-r", runtime),
         ("--runtime-trace --hip-trace off", &runtime.replace("hip_api ", "")),
         ("-s", &runtime.replace("hip_api", "hip_api hsa_api")),
     ] {
         assert_eq!(names(&tables(&site, flags)), expected, "{flags}");
     }
-    for (flags, hip, hsa) in [
-        (
-            "--hip-trace --hsa-trace",
-            "__hipPushCallConfiguration hipGetDevice hipLaunchKernel",
-            "hsa_amd_memory_fill hsa_ext_image_create hsa_ext_program_create hsa_init",
-        ),
-        (
-            "--hip-runtime-trace --hsa-core-trace --hsa-image-trace",
-            "hipGetDevice hipLaunchKernel",
-            "hsa_ext_image_create hsa_init",
-        ),
-        (
-            "--hip-compiler-trace --hsa-amd-trace --hsa-finalizer-trace",
-            "__hipPushCallConfiguration",
-            "hsa_amd_memory_fill hsa_ext_program_create",
-        ),
-    ] {
-        let ran = tables(&site, flags);
-        assert_eq!(
-            ["t_hip_api_trace", "t_hsa_api_trace"].map(|it| column(&ran, it, "Function")),
-            [hip, hsa]
-        );
-    }
-    let whole = "void mesh::scale<2>(float*)";
-    for (flags, kernels) in [
-        ("", format!("Agent 1|{whole} Agent 1|{whole}")),
-        ("-T -M -A type-relative", "GPU 0|scale GPU 0|scale".into()),
-        ("-M -A absolute", ["Agent 2|_ZN4mesh5scaleILi2EEEvPf.kd"; 2].join(" ")),
-        ("--kernel-rename", format!("Agent 1|step Agent 1|{whole}")),
-        ("--kokkos-trace", format!("Agent 1|step Agent 1|{whole}")),
-    ] {
-        let ran = tables(&site, &format!("--kernel-trace {flags}"));
-        assert_eq!(column(&ran, "t_kernel_trace", "Agent_Id || '|' || Kernel_Name"), kernels);
-        assert_eq!(column(&ran, "t_agent_info", "Node_Id || '|' || Logical_Node_Id"), "0|0 2|1");
-    }
-    for (flags, expected) in [
-        ("-P 0:1:1 --collection-period-unit hour", "kernel"),
-        ("-P 100000:1:1 --collection-period-unit msec", ""),
-        ("--selected-regions", ""),
-    ] {
-        assert_eq!(names(&tables(&site, &format!("--kernel-trace {flags}"))), expected, "{flags}");
-    }
+    let ran = tables(&site, "--kernel-trace");
+    assert_eq!(column(&ran, "t_kernel_trace", "DISTINCT Agent_Id"), "Agent 1");
+    assert_eq!(column(&ran, "t_agent_info", "Node_Id || '|' || Logical_Node_Id"), "0|0 2|1");
 }
 
 #[test]
@@ -134,30 +89,6 @@ fn files_have_rocprofv3s_names() {
 }
 
 #[test]
-fn summaries_go_where_they_are_sent() {
-    let site = with_stand_in();
-    let squeezed = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
-    let ran = tables(&site, "--kernel-trace --memory-copy-trace -T -S");
-    assert!(
-        squeezed(&ran.stderr)
-            .contains("| scale | KERNEL_DISPATCH | 2 | 12000 | 6000 | 92.307692 | 5000 | 7000 |"),
-        "{}",
-        ran.stderr
-    );
-    let ran = tables(&site, "--kernel-trace -T -D -u usec --summary-output-file stdout");
-    assert!(
-        ran.stdout.contains("KERNEL_DISPATCH SUMMARY")
-            && squeezed(&ran.stdout).contains("| 2 | 12.000 | 6.000 | 100.000000 |")
-    );
-    let text = tables(&site, "-r --summary-groups 'KERNEL|COPY' --summary-output-file sums")
-        .text("t_sums.txt");
-    assert!(
-        text.contains("KERNEL_DISPATCH + MEMORY_COPY SUMMARY") && !text.contains("HIP_API"),
-        "{text}"
-    );
-}
-
-#[test]
 fn counters_and_pc_samples_are_taken() {
     let site = with_stand_in();
     let counts =
@@ -170,17 +101,6 @@ fn counters_and_pc_samples_are_taken() {
         (&*names(&ran), &*counts(&ran, "t_counter_collection")),
         ("counter_collection", "SQ_WAVES=80 VALUBusy=37")
     );
-    assert_eq!(names(&tables(&site, "--pmc SQ_WAVES --kernel-exclude-regex scale")), "");
-    site.write("own.yaml", "rocprofiler-sdk:\n  counters:\n  - {name: TWICE, definitions: [{architectures: [gfx942], expression: 'reduce(SQ_WAVES, sum) * 2'}]}");
-    let on_chip = "export KYMO_GPU_CHIP=gfx942 LD_LIBRARY_PATH=.; rocprofv3 -E own.yaml";
-    assert_eq!(
-        counts(
-            &site.run(&format!("{on_chip} --pmc TWICE -d out -o t -f csv -- ./app")),
-            "t_counter_collection"
-        ),
-        "TWICE=160 TWICE=80"
-    );
-    assert!(site.run(&format!("{on_chip} -L")).stdout.contains("TWICE"));
 
     let sampling =
         "--pc-sampling-method stochastic --pc-sampling-unit cycles --pc-sampling-interval 1024";

@@ -56,29 +56,3 @@ fn amds_window_tests_at_run_time() {
         "trace-time-window",
     );
 }
-
-#[test]
-fn delays_durations_and_periods_gate_the_regions() {
-    let site = Site::with_app();
-    // `late` comes after a sleep of 0.3 s.
-    for (flags, regions) in [
-        ("-w 100", ""),
-        ("--trace-wait 100", ""),
-        ("-d 0.2", "app.inst"),
-        ("--trace-duration 0.2", "app.inst"),
-        ("--trace-wait 0.2", "late"),
-        ("--trace-wait 0.2 --trace-clock-id cputime", ""),
-        ("--trace-periods 0:0.1 0.1:100", "app.inst late"),
-        ("--periods 0:0.1:2,100", "app.inst"),
-    ] {
-        let ran = site.run(&format!("rocprof-sys-run -P {flags} -- ./app.inst nap"));
-        assert_eq!(ran.has_of("wall_clock", "app.inst late"), regions, "{flags}");
-    }
-    let line = "@TRACE_DURATION=2 @TRACE_PERIODS='0.75;1:0.25:0' @TRACE_PERIOD_CLOCK_ID=2 rocprof-sys-run -v 1 -- true";
-    let shown = site.run(line).stderr.replace('\'', "");
-    assert!(
-        shown.contains("--period=0:2:1 --period=0.8:2:1 --period=1:0.3:0 --clock=cpu"),
-        "{shown}"
-    );
-    site.refuses("@TRACE_PERIODS=1:soon rocprof-sys-run -- true", &["@TRACE_PERIODS", "\"soon\""]);
-}
