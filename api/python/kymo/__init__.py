@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 __all__ = ["begin", "end", "is_recording", "mark", "progress", "region", "start", "stop"]
@@ -119,4 +119,12 @@ class region:
             with self:
                 return await function(*arguments, **keywords)
 
+        @functools.wraps(function)
+        def generate(*arguments: object, **keywords: object) -> Generator[object, object, object]:
+            with self:
+                inner = cast("Generator[object, object, object]", function(*arguments, **keywords))
+                return (yield from inner)
+
+        if inspect.isgeneratorfunction(function):
+            return cast(_Function, generate)
         return cast(_Function, wait if inspect.iscoroutinefunction(function) else call)

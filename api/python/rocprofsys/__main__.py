@@ -71,10 +71,12 @@ def _start_under_kymo(parser: argparse.ArgumentParser) -> None:
 
 def main() -> None:
     parser, words = _parser(), sys.argv[1:]
-    if "--" in words:
+    if not words or not words[0].startswith("-"):
+        own, command = list[str](), words
+    elif "--" in words:
         own, command = words[: words.index("--")], words[words.index("--") + 1 :]
     else:
-        own, command = (words, []) if words and words[0].startswith("-") else ([], words)
+        own, command = words, []
     options = parser.parse_args(own)
     if not command or not os.path.exists(command[0]):
         parser.error("name a script that exists, after `--`")

@@ -205,6 +205,12 @@ wire_enum! {
         ReadingsDropped = 27,
         /// This PyTorch cannot be observed.
         UnknownTorch = 28,
+        /// The recorder could not be told of a library that was loaded, with the number as the error.
+        UnofferedModule = 29,
+        /// It could not be asked about some kernel, or there are too many to ask about.
+        UnjudgedKernels = 30,
+        /// No thread could be started to empty a vendor's buffers, with the number as the error.
+        NoFlusher = 31,
     }
 }
 

@@ -48,6 +48,7 @@ impl Flusher {
             let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr());
             &*this.cast::<Self>()
         };
+        sys::allow_set_id_signal();
         (this.work)();
         this.state.store(ENDED, Release);
         null_mut()

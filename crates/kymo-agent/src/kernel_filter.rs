@@ -2,12 +2,13 @@
 
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use kymo_abi::handshake::{Frame, Step, field, wish};
+use kymo_abi::record::Notice;
 
 use crate::connection::Connection;
-use crate::{config, process};
+use crate::{config, process, thread};
 
 const MAX_KERNELS: usize = 1 << 16;
 const MAX_PROBES: usize = 64;
@@ -51,11 +52,12 @@ impl Kernel {
     pub fn numbered(id: u64) -> Option<&'static Self> {
         let key = mix(1, id).max(1);
         let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
-        slots.filter_map(|index| KERNELS.get(index)).find(|it| {
+        let found = slots.filter_map(|index| KERNELS.get(index)).find(|it| {
             it.key.load(Relaxed) == key
                 || it.key.compare_exchange(0, key, Relaxed, Relaxed).unwrap_or_else(|it| it) == 0
                 || it.key.load(Relaxed) == key
-        })
+        });
+        found.or_else(unjudged)
     }
 
     pub fn named(name: &[u8]) -> Option<&'static Self> {
@@ -67,7 +69,8 @@ impl Kernel {
     /// Says whether this next launch is counted.
     pub fn launch(&self, name: &[u8]) -> bool {
         if self.verdict.load(Relaxed) == UNJUDGED {
-            let is_wanted = !config::get().wants(wish::KERNEL_NAMES) || ask(name) == Some(true);
+            let is_wanted = !config::get().wants(wish::KERNEL_NAMES)
+                || ask(name).or_else(unjudged) == Some(true);
             self.verdict.store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
         }
         if self.verdict.load(Relaxed) != WANTED {
@@ -79,6 +82,14 @@ impl Kernel {
         }
         ranges().is_empty() || chosen_launches().any(|it| it.contains(&launch))
     }
+}
+
+fn unjudged<T>() -> Option<T> {
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    if !IS_TOLD.swap(true, Relaxed) {
+        thread::notify(Notice::UnjudgedKernels, 0);
+    }
+    None
 }
 
 fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {

@@ -80,12 +80,17 @@ pub extern "C" fn offer_loaded(address: usize) {
     if first == usize::MAX {
         return;
     }
-    thread::inside_agent(|_| {
+    thread::inside_agent(|thread| {
         let module =
             Module::find(|index, it| index >= first && modules::extent(it).contains(&address));
         let Some(module) = module.filter(Module::is_wanted) else { return };
         let Some(process) = process::recording().filter(|it| !it.has_given_up()) else { return };
-        let result = Connection::open().and_then(|it| offer(&module, false, &it, process));
+        let tell = |error: &i32| {
+            let (notice, number) = (kymo_abi::record::Notice::UnofferedModule, *error as u64);
+            thread.announce().inspect(|(_, writer)| writer.notice(process, notice, number));
+        };
+        let connection = Connection::open().inspect_err(tell);
+        let result = connection.and_then(|it| offer(&module, false, &it, process));
         if result == Err(libc::EAGAIN) {
             process.give_up();
         }

@@ -190,8 +190,14 @@ impl Process {
 
     /// Whether the recorder is there, and still wants records.
     pub fn has_recorder(&self) -> bool {
-        self.header().closed.load(Relaxed) == 0
-            && !sys::thread_is_gone(self.recorder_pid, self.recorder_pid)
+        let lives = || match self.recorder_pid {
+            // It is outside our PID namespace. It ignores this request, which asks for nothing.
+            0 => Connection::open()
+                .and_then(|it| it.send(Frame::new(Step::Control, u64::MAX)))
+                .is_ok(),
+            pid => !sys::thread_is_gone(pid, pid),
+        };
+        self.header().closed.load(Relaxed) == 0 && lives()
     }
 
     pub fn owns(&self, writer: &Writer) -> bool {
@@ -205,8 +211,12 @@ impl Process {
         let used = self.header().rings_used.swap(self.ring_count as u32, AcqRel) as usize;
         self.writers.iter().take(used).chain([&self.ringless]).for_each(Writer::bar);
         let [start, end] = [used.min(self.ring_count), self.ring_count].map(ring_offset);
-        // SAFETY: these rings were never claimed, and now cannot be.
-        let _ = unsafe { syscall!(SYS_munmap, self.header as usize + start, end - start) };
+        let (shared, first) = (self.header as usize, ring_offset(0));
+        // SAFETY: no one reads the rings that were claimed, and the others now cannot be.
+        unsafe {
+            let _ = syscall!(SYS_madvise, shared + first, start - first, libc::MADV_REMOVE);
+            let _ = syscall!(SYS_munmap, shared + start, end - start);
+        }
     }
 
     /// Wakes the recorder if it sleeps.

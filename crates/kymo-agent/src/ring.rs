@@ -45,6 +45,8 @@ pub struct Writer {
     /// Whether the recorder has been told who the owner is.
     announced: Cell<bool>,
     retired: AtomicBool,
+    /// Whether another recorder has come, which knows none of its names.
+    pub is_barred: AtomicBool,
     owner: AtomicU32,
 }
 
@@ -81,6 +83,7 @@ impl Writer {
 
     /// Keeps the probe off it. Any thread may call this.
     pub fn bar(&self) {
+        self.is_barred.store(true, Relaxed);
         self.critical_section.store(null_mut(), Relaxed);
         self.set_dropping(None);
     }

@@ -145,6 +145,12 @@ impl Drop for SignalsBlocked {
     }
 }
 
+/// glibc's `setuid` and its like send every thread a signal, and wait until each has handled it.
+pub fn allow_set_id_signal() {
+    const SIGSETXID: u32 = 33;
+    set_signal_mask(!(1 << (SIGSETXID - 1)));
+}
+
 fn set_signal_mask(mask: u64) -> u64 {
     let mut old = 0u64;
     // SAFETY: both sets are the kernel's 8 bytes, and outlive the call.

@@ -9,7 +9,7 @@ use core::ffi::{c_int, c_void};
 use kymo_abi::record::Message;
 
 use crate::sys::{self, SignalsBlocked, syscall};
-use crate::{arch, config, stack, thread};
+use crate::{arch, config, process, stack, thread};
 
 const SIGNAL: c_int = libc::SIGURG;
 const STACK_BYTES: usize = 16 << 10;
@@ -95,16 +95,16 @@ impl Timer {
 unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes both.
     let (code, context) = unsafe { ((*info).si_code, &*context.cast::<libc::ucontext_t>()) };
-    let registers = &context.uc_mcontext.gregs;
+    let (registers, timer) = (&context.uc_mcontext.gregs, &arch::thread().timer);
+    if code != libc::SI_TIMER || timer.scratch.get() == 0 || process::has_stopped() {
+        return;
+    }
+    // First of all, as the thread may be paused: `vfork` is, just as the kernel delivers this.
+    let cpu_time = timer.set();
     thread::inside_agent(|thread| {
-        if code != libc::SI_TIMER || thread.timer.scratch.get() == 0 {
+        let Some((process, writer)) = thread.announce().filter(|it| !it.0.is_resting()) else {
             return;
-        }
-        let Some((process, writer)) = thread.announce() else { return };
-        if process.is_resting() {
-            thread.timer.set();
-            return;
-        }
+        };
         let Some(pointer) = registers.get(libc::REG_RSP as usize) else { return };
         // SAFETY: the scratch memory is that large, and this thread's own.
         let scratch = unsafe {
@@ -115,11 +115,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
         let bytes = unsafe {
             core::slice::from_raw_parts(registers.as_ptr().cast(), size_of::<arch::Registers>())
         };
-        writer.message(
-            process,
-            Message::Sample,
-            &[&thread.timer.set().to_le_bytes(), bytes, stack],
-        );
+        writer.message(process, Message::Sample, &[&cpu_time.to_le_bytes(), bytes, stack]);
         // The rest of a deep stack is read from outside, so the sooner the better.
         process.ring_doorbell();
     });

@@ -11,6 +11,8 @@ const SIGMAS: f64 = 3.0;
 const LEAST_SHARE: f64 = 0.02;
 /// Nor is anything shorter told from the scheduler's whims.
 const LEAST_NS: f64 = 5e6;
+/// A deeper path is known by its innermost names, or memory would grow with the square of the depth.
+const MAX_PATH: usize = 200;
 
 /// What has a time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,9 +92,9 @@ pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
                 .and_then(|it| variance_by_weight.get(&it))
                 .map_or(0.0, |it| it * node.own as f64);
             // A process's root is named after its program, which two builds need not share.
-            let names = tree
-                .path(id, run)
-                .split_off(usize::from(!by_samples && is_under_process(tree, id, run)));
+            let (mut path, root) =
+                (tree.path(id, run), !by_samples && is_under_process(tree, id, run));
+            let names = path.split_off(path.len().saturating_sub(MAX_PATH).max(root.into()));
             if !names.is_empty() {
                 add(Subject::Path, names, node.own, variance);
             }

@@ -239,16 +239,16 @@ impl<'a> GpuSweeper<'a> {
 
     fn sweep(&mut self, count: usize) {
         self.edges.sort_by_key(|it| it.0);
-        let seen = self.run.within.as_ref();
         for (time, process, change) in self.edges.drain(..count) {
             let sweep = self.sweeps.entry(process).or_default();
             let elapsed = time.saturating_sub(sweep.time);
-            // What lies between the stretches that are read is no idleness.
+            // What is not recorded, or not read, is no idleness.
             let is_busy = sweep.is(Activity::Kernel) || sweep.is(Activity::Collective);
-            sweep.pass(
-                seen.filter(|_| !is_busy)
-                    .map_or(elapsed, |it| it.of(Some(process)).overlap(sweep.time, time)),
-            );
+            sweep.pass(if is_busy {
+                elapsed
+            } else {
+                self.run.seen_between(Some(process), sweep.time, time)
+            });
             sweep.time += elapsed;
             sweep.apply(change, &mut self.host_work);
         }

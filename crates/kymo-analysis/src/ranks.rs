@@ -57,8 +57,11 @@ impl Ranks {
     /// It is empty for a run without ranks.
     pub fn of(run: &Run, summary: &Summary) -> Self {
         let (mut all, mut by_name) = (BTreeMap::new(), FxHashMap::<_, BTreeMap<_, _>>::default());
+        let read = summary.extent(run);
         for (rank, process) in run.processes.iter().filter_map(|it| Some((it.rank?, it))) {
-            all.entry(rank).or_insert([process.end.unwrap_or(0).saturating_sub(process.start), 0]);
+            let (from, to) =
+                (process.start.max(read.from), process.end.unwrap_or(read.to).min(read.to));
+            all.entry(rank).or_insert([run.seen_between(None, from, to.max(from)), 0]);
         }
         for (&(process, name), [_, time]) in &summary.runtimes.by_process {
             let Some(rank) = run.processes[process as usize].rank else { continue };

@@ -50,7 +50,7 @@ pub struct Summary {
     pub(crate) window: [u64; 2],
     /// The times of the first and the last event, for processes whose own are not known.
     pub(crate) events: [u64; 2],
-    /// Whether nothing was left out.
+    /// Whether nothing was left out before its end.
     pub(crate) is_whole: bool,
 }
 
@@ -109,7 +109,7 @@ impl Summary {
     /// How long that is.
     pub fn elapsed(&self, run: &Run) -> u64 {
         let Window { from, to } = self.extent(run);
-        self.seen(run).overlap(from, to)
+        run.seen_between(None, from, to)
     }
 
     /// What launching threads did while their GPUs waited for it, in nanoseconds.

@@ -193,6 +193,12 @@ impl Tally<'_> {
     }
 
     #[cold]
+    fn is_outermost_folded(&self, folded: &Folded, frame: Frame) -> bool {
+        folded.get(&frame.name).is_none_or(|open| *open <= 1)
+            && !self.tree.is_on_path(frame.node, frame.name)
+    }
+
+    #[cold]
     fn exit_folded(
         &mut self,
         folded: &mut Folded,
@@ -201,9 +207,8 @@ impl Tally<'_> {
         is_call: bool,
         duration: u64,
     ) {
-        let open = folded.entry(frame.name).or_default();
-        *open = open.saturating_sub(1);
-        let is_outermost = *open == 0 && !self.tree.is_on_path(frame.node, frame.name);
+        let is_outermost = self.is_outermost_folded(folded, frame);
+        folded.entry(frame.name).and_modify(|open| *open = open.saturating_sub(1));
         let totals = &mut self.totals[frame.name as usize];
         totals.calls += u64::from(is_call);
         totals.total_ns += if is_outermost { duration } else { 0 };
@@ -311,7 +316,10 @@ impl Visitor for Tally<'_> {
             node.total += duration;
         }
         if thread.is_watched || duration >= NOTABLE_NS {
-            let is_outermost = frame.is_folded || frame.node != parent.node && !node.is_recursive;
+            let is_outermost = match frame.is_folded {
+                false => frame.node != parent.node && !node.is_recursive,
+                true => self.is_outermost_folded(&thread.folded, frame),
+            };
             if duration >= NOTABLE_NS {
                 self.add_notable(thread.id, thread.sender, is_outermost, region);
             }

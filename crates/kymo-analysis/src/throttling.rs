@@ -41,11 +41,7 @@ pub fn add(all: &mut BTreeMap<DeviceId, Throttling>, it: &Reading, run: &Run) {
     let Owner::Device(device) = it.owner else { return };
     let own = all.entry(device).or_default();
     let since = std::mem::replace(&mut own.time, it.time);
-    let elapsed = run
-        .within
-        .as_ref()
-        .map_or(it.time.saturating_sub(since), |all| all.of(None).overlap(since, it.time))
-        as f64;
+    let elapsed = run.seen_between(None, since, it.time) as f64;
     if own.is_held.contains(&true) && own.hz > 0.0 {
         let busy = elapsed * own.busy_percent.unwrap_or(100.0) / 100.0;
         (own.busy_ns, own.cycles) = (own.busy_ns + busy, own.cycles + busy * own.hz);

@@ -57,11 +57,7 @@ fn ratios(bench: &Workbench, collective: &str, repeats: u32, sizes: &[String]) -
         sizes.join(",")
     );
     let mut command = bench.command(&format!("kymo collective {collective} {options}"), &[])?;
-    anyhow::ensure!(
-        command.env("XDG_CONFIG_HOME", bench.path("")).status()?.success(),
-        "{}",
-        bench.text("stderr")?
-    );
+    anyhow::ensure!(command.status()?.success(), "{}", bench.text("stderr")?);
     let own: Value = serde_json::from_str(&bench.text("own.json")?)?;
     let ratio = |(index, theirs): (usize, f64)| {
         Some(theirs / own["results"][index]["in_place"]["time_us"].as_f64()?)

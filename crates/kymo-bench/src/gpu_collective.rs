@@ -23,7 +23,6 @@ pub fn command(bench: &Workbench, line: &str) -> Result<Command> {
         bench.command(&format!("kymo collective {line} --transport cuda -J out.json"), &[])?;
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or("0".into());
     command.env("CUDA_VISIBLE_DEVICES", visible.split(',').next().unwrap_or_default());
-    command.env("XDG_CONFIG_HOME", bench.path(""));
     Ok(command)
 }
 

@@ -65,6 +65,14 @@ impl Workbench {
         let program = words.next().context("the command is empty")?;
         let mut command = Command::new(program);
         command.args(words).args(more).current_dir(self.folder.path()).stdin(Stdio::null());
+        // The user's settings would change the figures unseen.
+        command.env("XDG_CONFIG_HOME", self.folder.path());
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("KYMO_") && !text.ends_with("_DIR") && !text.ends_with("_LIBRARY") {
+                command.env_remove(&name);
+            }
+        }
         command
             .stdout(File::create(self.path("stdout"))?)
             .stderr(File::create(self.path("stderr"))?);

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+pub(crate) const SCATTER_MIN: u64 = 2 * MIB;
+pub(crate) const RING_MIN: u64 = 32 * MIB;
 /// The longest single copy. A copy engine's length has 30 bits, and some stall well before that.
 pub const MAX_SEGMENT: u64 = 128 * MIB;
 /// The most that the policy gives to [`Tier::Ll`].
@@ -139,9 +141,9 @@ impl Settings {
             is_broadcast && ranks >= 2 && elements >= ranks && (1..=bytes).contains(&least)
         };
         let ll_max = self.ll_max.unwrap_or(2 * KIB).min(MAX_LL_BYTES);
-        if reaches(self.ring_min.unwrap_or(32 * MIB)) {
+        if reaches(self.ring_min.unwrap_or(RING_MIN)) {
             Tier::Ring
-        } else if reaches(self.scatter_min.unwrap_or(2 * MIB)) {
+        } else if reaches(self.scatter_min.unwrap_or(SCATTER_MIN)) {
             Tier::Scatter
         } else if bytes > self.threshold(collective) {
             Tier::Flat

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::{RING_MIN, SCATTER_MIN};
 use crate::{Collective, Settings, Tier};
 
 /// As in [`Settings`].
@@ -40,17 +41,29 @@ pub fn crossovers(collective: Collective, times: &[(u64, Vec<f64>)]) -> Crossove
     let choices = best.pop().unwrap_or_default().1;
     let sizes = |tier: Tier| choices.iter().filter(move |it| it.0 == tier).map(|it| it.1);
     let ll_max = sizes(Tier::Ll).max().unwrap_or(0);
+    // A tier that has won nothing is off, unless its usual sizes were not tried.
+    let largest = times.last().map_or(0, |it| it.0);
+    let start = |tier, usual| sizes(tier).min().unwrap_or(if usual > largest { usual } else { 0 });
     Crossovers {
         ll_max,
         threshold: sizes(Tier::Direct).max().unwrap_or(ll_max),
-        scatter_min: sizes(Tier::Scatter).min().unwrap_or(0),
-        ring_min: sizes(Tier::Ring).min().unwrap_or(0),
+        scatter_min: start(Tier::Scatter, SCATTER_MIN),
+        ring_min: start(Tier::Ring, RING_MIN),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tier_is_turned_off_only_where_it_was_tried() {
+        let starts = |size| {
+            let it = crossovers(Collective::Broadcast, &[(size, vec![2.0, 2.0, 1.0, 2.0, 2.0])]);
+            [it.scatter_min, it.ring_min]
+        };
+        assert_eq!([1 << 16, RING_MIN].map(starts), [[SCATTER_MIN, RING_MIN], [0, 0]]);
+    }
 
     #[test]
     fn the_policy_then_chooses_the_fastest_but_for_a_stray_time() {

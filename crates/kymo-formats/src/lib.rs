@@ -1,4 +1,4 @@
-//! Writes runs in other tools' formats, and reads some of those. All of it streams, so that memory stays flat.
+//! Writes runs in other tools' formats, and reads some of those. All but `firefox` stream, so that memory stays flat.
 
 mod causal;
 mod chrome;
@@ -212,6 +212,8 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     fn paths(self) -> kymo_store::Result<Profile<'a>> {
         let paths = kymo_analysis::ThreadPaths::of(self.run, self.window, self.progress)?;
+        let sieve = Sieve { events: self.window, ..Sieve::default() };
+        let paths = timemory::gpu_rows::add(paths, self.run, &sieve)?;
         Ok(Profile::of_paths(self.run, paths, Shape::default()))
     }
 

@@ -93,7 +93,7 @@ impl Events {
             ),
             (
                 self.markers.overflowed,
-                "marked ranges are unnamed or left out: there are too many names, or too many that never end",
+                "marked ranges are unnamed or left out: there are too many names, over 256 inside each other, or too many that never end",
             ),
         ];
         for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {

@@ -78,6 +78,15 @@ impl Losses {
                  hide them from tools. Use 3.11.4 or later".into(),
             Notice::ManyBuiltins => "Some calls of Python's built-in functions are not traced, as there are over \
                  10,000 such functions. Trace their library with --libraries".into(),
+            Notice::UnofferedModule => format!(
+                "A library that was loaded later is not traced, as its process could not reach the recorder: {}. Raise ulimit -n, or link it or preload it",
+                std::io::Error::from_raw_os_error(number as i32)
+            ),
+            Notice::UnjudgedKernels => "Some kernels have no counters: the program could not reach the recorder, or has over 60,000 kernels. Raise ulimit -n, or count without a filter".into(),
+            Notice::NoFlusher => format!(
+                "GPU work is not recorded in full, as no thread could be started for it: {}. Check the limits (ulimit -a)",
+                std::io::Error::from_raw_os_error(number as i32)
+            ),
             Notice::UnknownTorch => "PyTorch's operators are not recorded, as its version is not known. Use 2.1 or later, or mark ranges with torch.cuda.nvtx".into(),
             Notice::UncountedGraphs => "Kernels in CUDA graphs, or launched while one is captured, have no counters. Use --device-counters for those".into(),
             Notice::UncountedContext => "Only the kernels of a device's first context have counters. Use --device-counters for the others".into(),

@@ -1,5 +1,6 @@
 //! The socket at which process images join the recording, and at which it is controlled.
 
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -49,6 +50,9 @@ pub enum Arrival {
     Kernel(UnixStream, String),
 }
 
+/// At one time, as the rings are not drained meanwhile. It is as many as can wait.
+const MAX_ADMITTED: usize = 4096;
+
 pub struct Door {
     name: String,
     /// Another user whose processes may join: that of a process that root has attached to.
@@ -57,6 +61,7 @@ pub struct Door {
     /// In order of arrival, so that a process's `fork` is seen before its `exec`. Each has
     /// its pid, when it came, and whether it has joined.
     silent: Vec<(UnixStream, u32, Instant, bool)>,
+    refusals: BTreeSet<String>,
 }
 
 impl Door {
@@ -66,7 +71,7 @@ impl Door {
         let name = format!("kymo-{:032x}", u128::from_ne_bytes(random));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { name, guest: None, listener, silent: Vec::new() })
+        Ok(Self { name, guest: None, listener, silent: Vec::new(), refusals: BTreeSet::new() })
     }
 
     pub fn name(&self) -> &str {
@@ -77,10 +82,18 @@ impl Door {
         self.silent.iter().map(|(socket, ..)| socket.as_fd()).chain([self.listener.as_fd()])
     }
 
-    /// Those that have spoken since the last call, and the reasons for those turned away.
+    /// Those that have spoken since the last call, and each new reason for turning one away.
     pub fn admit(&mut self) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
-        while let Ok((socket, _)) = self.listener.accept() {
+        for accepted in self.listener.incoming().take(MAX_ADMITTED) {
+            let socket = match accepted {
+                Ok(socket) => socket,
+                Err(error) => {
+                    arrivals
+                        .extend((error.kind() != io::ErrorKind::WouldBlock).then_some(Err(error)));
+                    break;
+                }
+            };
             match peer_of(&socket) {
                 Ok(peer) if peer.uid == geteuid().as_raw() || Some(peer.uid) == self.guest => {
                     let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
@@ -116,6 +129,8 @@ impl Door {
                 _ => arrivals.push(Err(no_memory())),
             }
         }
+        arrivals
+            .retain(|it| it.as_ref().err().is_none_or(|it| self.refusals.insert(it.to_string())));
         arrivals
     }
 }

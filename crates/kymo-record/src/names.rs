@@ -91,11 +91,10 @@ impl Names {
 
     /// Returns once all sources have been posted, or that has taken too long.
     pub fn finish(&mut self) {
-        self.finder
-            .take()
-            .map(|(_, done)| done)
-            .into_iter()
-            .for_each(|done| _ = done.recv_timeout(PATIENCE));
+        let end = self.finder.take().map(|(_, done)| done).map(|done| done.recv_timeout(PATIENCE));
+        if end == Some(Err(mpsc::RecvTimeoutError::Timeout)) {
+            self.mailbox.gap("Some regions have addresses in place of their source lines, as reading debug information took too long. Keep it on faster storage, or build with -g1".into());
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub fn check_proc() -> Result<(), Error> {
 }
 
 /// A thread's id in each PID namespace, from the outermost on.
-fn ids_in(status: &str) -> impl Iterator<Item = u32> {
+pub fn ids_in(status: &str) -> impl Iterator<Item = u32> {
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
     ids.unwrap_or_default().split_whitespace().filter_map(|it| it.parse().ok())
 }

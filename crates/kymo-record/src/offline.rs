@@ -142,7 +142,7 @@ fn subjects(origin: Origin) -> Result<(Subject, Vec<Subject>), Error> {
     })
 }
 
-/// It runs nothing of the program's.
+/// It runs only the program's loader, to list the libraries, as `ldd` does.
 pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error> {
     let (first, libraries) = subjects(origin)?;
     let path = |it: &Subject| it.file.path().to_string_lossy().into_owned();
@@ -173,7 +173,7 @@ fn libraries_at_start(program: &Subject, path: &Path) -> Vec<Subject> {
 
 /// The binaries that a process has loaded, each with whether it is the executable.
 pub fn loaded_by(pid: u32) -> Vec<(Subject, bool)> {
-    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = proc::maps(pid);
     let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     let mut code: Vec<_> = proc::mappings(&maps).filter(|it| it.is_code && it.inode != 0).collect();
     code.dedup_by_key(|it| it.path);

@@ -54,7 +54,16 @@ pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
 impl Output {
     /// Whether all ranks write into one run.
     pub fn is_shared(&self) -> bool {
-        !matches!(self, Self::Named(path) if ["%rank%", "%hostname%"].iter().any(|it| path.to_string_lossy().contains(it)))
+        !self.is_one_ranks() && !self.has("%hostname%")
+    }
+
+    /// Whether each has a run of its own.
+    pub fn is_one_ranks(&self) -> bool {
+        self.has("%rank%")
+    }
+
+    fn has(&self, key: &str) -> bool {
+        matches!(self, Self::Named(path) if path.to_string_lossy().contains(key))
     }
 
     pub(crate) fn make(&self, program: &str, force: bool, job: Option<Job>) -> Result<Destination> {

@@ -105,6 +105,12 @@ pub struct Mapped<'a> {
     pub path: &'a Path,
 }
 
+/// A process's `maps`. Those of a main thread that has ended are empty, though others run on.
+pub fn maps(pid: u32) -> Vec<u8> {
+    let read = |task: Task| fs::read(task.path("maps")).ok().filter(|it| !it.is_empty());
+    read(Task::main(pid)).or_else(|| tasks(pid).into_iter().find_map(read)).unwrap_or_default()
+}
+
 /// The lines of a `maps` file.
 pub fn mappings(maps: &[u8]) -> impl Iterator<Item = Mapped<'_>> {
     maps.split(|byte| *byte == b'\n').filter_map(|line| {

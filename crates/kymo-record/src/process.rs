@@ -53,6 +53,7 @@ impl Tracked {
         let start = match self.image.take() {
             Some(mut image) => {
                 image.finish(next.start, Ending::Returned, &mut self.threads, sink);
+                self.code = Default::default();
                 next.start
             }
             None => self.record.start,

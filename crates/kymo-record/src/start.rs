@@ -49,6 +49,7 @@ pub fn record(
         let recorder = recorder.map_err(Error::Setup)?;
         let _ = sender.send(launch_program(options, signals, program, arguments)?);
         let outcome = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        launch::allow_interrupts();
         outcome.expect("it was sent its work")
     })
 }
@@ -70,6 +71,7 @@ fn launch_program<'a>(
         ..Process::default()
     };
     let mut setup = Setup::new(options, signals, Some(agent.clone()), &root.name, None)?;
+    launch::other_tools().for_each(|gap| setup.part.gap(gap));
     let wishes = [
         (wish::FUNCTIONS, options.selection.is_some()),
         (wish::ALL_GPU_CALLS, options.all_gpu_calls),

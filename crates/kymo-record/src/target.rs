@@ -113,9 +113,7 @@ pub fn examine(pid: u32) -> Result<kymo_store::Process, Error> {
         return Err(Error::IsThread { tid: pid, pid: number("Tgid") });
     }
     // Mappings need the same permission as perf does.
-    let is_open =
-        |task: &proc::Task| std::fs::read(task.path("maps")).is_ok_and(|it| !it.is_empty());
-    if !proc::tasks(pid).iter().any(is_open) {
+    if proc::maps(pid).is_empty() {
         return Err(Error::NotOurs(pid, own_processes(pid)));
     }
     let name = || proc::Task::main(pid).name();

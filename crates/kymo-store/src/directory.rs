@@ -121,7 +121,8 @@ impl Destination {
         let (mut old, mut is_run, mut is_empty) = (Vec::new(), false, true);
         for entry in fs::read_dir(run).map_err(Error::unwritable(run))?.flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
-            let part = name.strip_prefix(PART_PREFIX);
+            let is_file = entry.file_type().is_ok_and(|it| it.is_file());
+            let part = name.strip_prefix(PART_PREFIX).filter(|_| !is_file);
             let is_other = part.is_some_and(|it| !it.starts_with(&tag) || it.starts_with(&own));
             (is_run, is_empty) = (is_run || part.is_some(), false);
             old.extend((is_other && is_part(&entry.path()).unwrap_or(false)).then(|| entry.path()));

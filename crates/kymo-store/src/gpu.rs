@@ -181,6 +181,18 @@ impl Allocation {
 }
 
 impl GpuEvent {
+    /// A part of it. What lies inside a range is taken to be spread evenly.
+    pub(crate) fn cut_to(self, start: u64, end: u64) -> Self {
+        let mut part = Self { start, end, ..self };
+        if let Work::Range(it) = &mut part.work
+            && end - start < self.duration()
+        {
+            it.inner_ns = (u128::from(it.inner_ns) * u128::from(end - start)
+                / u128::from(self.duration())) as u64;
+        }
+        part
+    }
+
     pub fn duration(&self) -> u64 {
         self.end - self.start
     }

@@ -262,6 +262,8 @@ pub struct Decoder<'a> {
     /// The run's id for each of the part's names.
     pub names: &'a [NameId],
     pub time: u64,
+    /// Whether it has stopped before a name that is not defined.
+    pub lacks_name: bool,
 }
 
 impl Decoder<'_> {
@@ -289,7 +291,7 @@ impl Decoder<'_> {
         exit: impl Fn(&mut S, T, T, Region),
         measure: impl Fn(&mut S, Extra<T>),
     ) -> Option<usize> {
-        let Self { mut bytes, names, mut time } = *self;
+        let Self { mut bytes, names, mut time, .. } = *self;
         while !bytes.is_empty() {
             let mut rest = bytes;
             let head = varint::take(&mut rest)?;
@@ -298,8 +300,11 @@ impl Decoder<'_> {
                 break;
             }
             if head & 1 == CALL {
-                let (name, is_call) =
-                    (*names.get(varint::take(&mut rest)? as usize)?, head & 3 == CALL);
+                let Some(&name) = names.get(varint::take(&mut rest)? as usize) else {
+                    self.lacks_name = true;
+                    break;
+                };
+                let is_call = head & 3 == CALL;
                 let data = enter(state, open.get(depth)?.data, name, now, is_call);
                 depth += 1;
                 *open.get_mut(depth)? = Open { name, is_call, start: now, data };

@@ -212,8 +212,12 @@ impl<'a, V: Visitor> Replay<'a, V> {
             _ => {}
         }
         let id = *self.ids.threads.get(owner)?;
-        let mut events =
-            regions::Decoder { bytes, names: &self.ids.names, time: chunk.header.start };
+        let mut events = regions::Decoder {
+            bytes,
+            names: &self.ids.names,
+            time: chunk.header.start,
+            lacks_name: false,
+        };
         let open = events.carried()?;
         let mut stack =
             self.threads.remove(&id).unwrap_or(OpenRegions { open, shown: None, time: 0 });
@@ -244,8 +248,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 |_, _| (),
             )?;
             stack.open = open[1..=depth].into();
-            if events.bytes.is_empty() {
-                return Some(());
+            if events.bytes.is_empty() || events.lacks_name {
+                return (!events.lacks_name).then_some(());
             }
             self.show(id, stack);
         }
@@ -261,7 +265,9 @@ impl<'a, V: Visitor> Replay<'a, V> {
         );
         // After senseless bytes the open regions are unknown, so they are dropped.
         stack.open = open[1..=depth.unwrap_or(0)].into();
-        if !events.bytes.is_empty() {
+        if events.lacks_name {
+            return None;
+        } else if !events.bytes.is_empty() {
             self.close(id, stack, to);
         }
         depth.map(drop)
@@ -403,7 +409,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                         names: &self.ids.names,
                     });
                 }
-                self.visitor.gpu(process, &GpuEvent { start, end, ..event });
+                self.visitor.gpu(process, &event.cut_to(start, end));
             }
         }
         Some(())

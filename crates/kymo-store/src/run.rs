@@ -49,6 +49,8 @@ pub struct Run {
     pub points: Vec<Point>,
     /// What was recorded and kept, if that is not all.
     pub windows: Option<Vec<Window>>,
+    /// The same, joined.
+    pub(crate) recorded: Option<Stretches>,
     /// If this is set, replays show nothing else.
     pub within: Option<Within>,
     pub gaps: Vec<String>,
@@ -165,6 +167,12 @@ impl Run {
         let mut operators = around().take_while(|it| self.text(*it).starts_with("aten::"));
         around().any(|it| it == event.name)
             && (!is_backward() || operators.any(|it| it == event.name))
+    }
+
+    /// How much of this time was both recorded and read, of one process or of any.
+    pub fn seen_between(&self, process: Option<ProcessId>, from: u64, to: u64) -> u64 {
+        let seen = self.within.as_ref().map(|it| it.of(process)).or(self.recorded.as_ref());
+        seen.map_or(to.saturating_sub(from), |it| it.overlap(from, to))
     }
 
     /// The text of a name.
@@ -287,7 +295,13 @@ impl Run {
             }
             Entry::Device(device) => {
                 let device = Device { host: part.ids.host?, ..device };
-                part.ids.devices.push(index_or_push(&mut self.devices, device) as DeviceId);
+                // Two sources may describe it differently. Imports make other ids up.
+                let is_unique = device.uuid.contains(':') || device.uuid.starts_with("GPU-");
+                let is_it =
+                    |it: &Device| is_unique && (it.host, &it.uuid) == (device.host, &device.uuid);
+                let known = self.devices.iter().position(is_it);
+                let id = known.unwrap_or_else(|| index_or_push(&mut self.devices, device));
+                part.ids.devices.push(id as DeviceId);
             }
             Entry::Module(module) => {
                 if self.modules.iter().all(|known| known.identity != module.identity) {

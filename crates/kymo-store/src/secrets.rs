@@ -10,13 +10,15 @@ const SUSPECT: [&str; 6] = ["TOKEN", "PASSW", "KEY", "CREDENTIAL", "AUTH", "COOK
 
 /// The longest are first, as one may hold another.
 static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let secret = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        let value = value.to_str()?;
-        let is_whole = is_secret(name.to_str()?) && !value.starts_with('/');
-        let secret = if is_whole { value } else { &value[password(value)?] };
-        (secret.len() >= MIN_BYTES).then(|| secret.to_owned())
+    let secrets = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        let value = value.into_string().ok()?;
+        Some(match is_secret(name.to_str()?) && !value.starts_with('/') {
+            true => vec![value],
+            false => passwords(&value).into_iter().map(|it| value[it].to_owned()).collect(),
+        })
     };
-    let mut values = Vec::from_iter(std::env::vars_os().filter_map(secret));
+    let all = std::env::vars_os().filter_map(secrets).flatten();
+    let mut values = Vec::from_iter(all.filter(|it| it.len() >= MIN_BYTES));
     values.sort_by_key(|it| std::cmp::Reverse(it.len()));
     values
 });
@@ -30,11 +32,14 @@ fn is_secret(name: &str) -> bool {
             .any(|it| name.ends_with(it))
 }
 
-/// Where that of `scheme://user:password@host` is.
-fn password(text: &str) -> Option<std::ops::Range<usize>> {
-    let start = text.find("://")? + 3;
-    let (account, _) = text[start..].split(['/', ' ']).next()?.rsplit_once('@')?;
-    Some(start + account.find(':')? + 1..start + account.len())
+/// Where that of each `scheme://user:password@host` is, the last first.
+fn passwords(text: &str) -> Vec<std::ops::Range<usize>> {
+    let password = |(at, sign): (usize, &str)| {
+        let start = at + sign.len();
+        let (account, _) = text[start..].split(['/', ' ']).next()?.rsplit_once('@')?;
+        Some(start + account.find(':')? + 1..start + account.len())
+    };
+    text.rmatch_indices("://").filter_map(password).collect()
 }
 
 /// Without the values of this process's own secret variables.
@@ -45,7 +50,7 @@ pub fn mask_values(text: &str) -> String {
 /// Also without the value of any `NAME=value` that is named like a secret. It may be a shell's script.
 pub fn mask_argument(argument: &str) -> String {
     let mut text = mask_values(argument);
-    password(&text).into_iter().for_each(|it| text.replace_range(it, MASK));
+    passwords(&text).into_iter().for_each(|it| text.replace_range(it, MASK));
     let mut next = 0;
     while let Some(sign) = text[next..].find('=').map(|it| next + it) {
         next = sign + 1;
@@ -66,4 +71,13 @@ pub fn mask_variable(name: &str, value: &str) -> String {
     let is_suspect = SUSPECT.iter().any(|it| name.to_uppercase().contains(it));
     let has_login = value.contains("://") && value.contains('@');
     if is_secret(name) || is_suspect || has_login { MASK.into() } else { mask_argument(value) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_login_of_a_script_is_masked() {
+        let script = |[a, b]: [&str; 2]| format!("get x://a/ x://u:{a}@b,y://v:{b}@c/d x://e:80");
+        assert_eq!(super::mask_argument(&script(["one", "t@o"])), script(["***"; 2]));
+    }
 }

@@ -86,11 +86,16 @@ impl PartWriter {
 
     /// The id of a name, which is defined on first use.
     pub fn name(&mut self, category: Category, text: &str) -> NameId {
+        let name = Name { category, text: text.into() };
+        if let Some(known) = self.names.get(&name) {
+            return *known;
+        }
+        // Names that differ only in a secret are one.
+        let name = Name { category, text: secrets::mask_values(text) };
         let next = self.names.len() as NameId;
-        *self.names.entry(Name { category, text: text.into() }).or_insert_with_key(|name| {
-            let text = secrets::mask_values(&name.text);
-            self.name_bytes += text.len();
-            Entry::Name(Name { category, text }).encode(&mut self.unwritten);
+        *self.names.entry(name).or_insert_with_key(|name| {
+            self.name_bytes += name.text.len();
+            Entry::Name(name.clone()).encode(&mut self.unwritten);
             self.is_closed = false;
             next
         })
@@ -145,7 +150,7 @@ impl PartWriter {
 
     /// Notes what the program calls a stream.
     pub fn name_stream(&mut self, process: ProcessId, stream: u32, name: String) {
-        self.define(Entry::StreamName { process, stream, name });
+        self.define(Entry::StreamName { process, stream, name: secrets::mask_values(&name) });
     }
 
     /// Notes a binary that a process has loaded on a device.
@@ -235,7 +240,8 @@ impl PartWriter {
 
     /// Replaces what is known of a thread.
     pub fn update_thread(&mut self, id: ThreadId, thread: &Thread) {
-        self.define(Entry::Thread(id, thread.clone()));
+        let name = secrets::mask_values(&thread.name);
+        self.define(Entry::Thread(id, Thread { name, ..thread.clone() }));
     }
 
     /// Notes how well a binary was instrumented.

@@ -40,6 +40,28 @@ impl Visitor for Collected {
     fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
 }
 
+/// How many regions have begun and not ended.
+struct Balance(i64);
+
+impl Observer for Balance {}
+
+impl Visitor for Balance {
+    type Thread = ();
+    type Frame = ();
+
+    fn thread(&mut self, _: ThreadId) {}
+
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {
+        self.0 += 1;
+    }
+
+    fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {
+        self.0 -= 1;
+    }
+
+    fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
+}
+
 fn sorted(mut regions: Vec<(ThreadId, Region)>) -> Vec<(ThreadId, Region)> {
     regions.sort_by_key(|(thread, it)| {
         (*thread, it.start, it.end, it.name, it.is_call, it.ending as u8)
@@ -79,6 +101,8 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
             stream.enter(time, name, is_call, 0);
             open.push(Region { name, start: time, end: END, is_call, ending: Ending::Unfinished });
         }
+        // So a name can come from a later chunk of the catalog than the region before it.
+        part.flush();
         if flush == 0 {
             stream.flush(&mut part);
         }
@@ -145,6 +169,9 @@ fn a_run_cut_at_any_byte_gives_only_what_was_written() {
                 regions.iter().all(|it| it.1.ending == Ending::Unfinished || written.contains(it))
             );
             most = regions.len();
+            let (run, mut open) = (Run::open(&[folder.path()]).unwrap(), Balance(0));
+            run.replay(Window::ALL, &mut open, &mut |_| ()).unwrap();
+            assert_eq!(open.0, 0, "{file:?} at {length}");
         }
         assert_eq!(most, written.len());
         fs::write(&file, whole).unwrap();

@@ -11,7 +11,7 @@ use crate::painter::Painter;
 use crate::tracks::Track;
 
 /// Change it with any type that is stored, or with how cells are made.
-const LAYOUT: u64 = 1;
+const LAYOUT: u64 = 2;
 const FILE: &str = "index";
 /// A smaller run is indexed faster than anyone notices.
 const WORTH_KEEPING: u64 = 16 << 20;

@@ -86,7 +86,11 @@ impl<'a> Painter<'a> {
             self.stacks.clear();
         }
         *self.stacks.entry(stack).or_insert_with(|| {
-            let names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|it| it.function));
+            let mut names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|it| it.function));
+            // A folded track shows the innermost frame, so that one stays.
+            if names.len() > MAX_DEPTH {
+                names.drain(1..=names.len() - MAX_DEPTH);
+            }
             names.into_iter().rev().fold(0, |path, name| self.paths.child(path, name))
         })
     }

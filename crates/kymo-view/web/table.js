@@ -37,7 +37,8 @@ export function sortableTable(list, columns) {
       const isRising = heading.ariaSort ? heading.ariaSort === "descending" : !column[2];
       headings.forEach((it) => (it.ariaSort = null));
       heading.ariaSort = isRising ? "ascending" : "descending";
-      const order = (/** @type {any} */ a, /** @type {any} */ b) => (typeof a === "string" ? a.localeCompare(b) : (a ?? 0) - (b ?? 0));
+      const order = (/** @type {any} */ a, /** @type {any} */ b) =>
+        typeof a === "string" || typeof b === "string" ? String(a ?? "").localeCompare(String(b ?? "")) : (a ?? 0) - (b ?? 0);
       rows.sort((a, b) => (isRising ? 1 : -1) * order(valueOf(a, column), valueOf(b, column)));
       fill();
     };

@@ -23,8 +23,23 @@ pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
         kymo_analysis::store_digest(outcome.destination.part())
             .map_err(Into::into)
             .unwrap_or_else(warn);
-        if !speaks_for_all(job, outcome, options) {
+        let (is_speaker, is_own) =
+            (speaks_for_all(job, outcome, options), options.output.is_one_ranks());
+        if is_own && !is_speaker {
+            let path = outcome.destination.run();
+            let outline = Run::open_for(&[path], Purpose::Outline).map_err(Into::into);
+            return outline
+                .and_then(|run| export(path, &with_own_formats(&run, formats)))
+                .unwrap_or_else(warn);
+        } else if !is_speaker {
             return;
+        } else if !is_own
+            && !formats.is_empty()
+            && !(job.size.is_some() && options.output.is_shared())
+        {
+            say(
+                "warning: --format exports only this run, and cannot wait for its other ranks. Use `kymo export` after the job",
+            );
         }
     }
     summarise(outcome.destination.run(), formats).unwrap_or_else(warn);
@@ -43,8 +58,7 @@ fn speaks_for_all(Job { id, rank, size }: Job, outcome: &Outcome, options: &Opti
 
 fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
     let run = Run::open_for(&[path], Purpose::Outline)?;
-    let (size, has_coverage) = (units::size(run.event_bytes()), !run.points.is_empty());
-    let has_experiments = Format::Causal.lack(&run).is_none();
+    let (size, formats) = (units::size(run.event_bytes()), with_own_formats(&run, formats));
     let brief = if run.is_outline || run.event_bytes() <= QUICK_BYTES {
         let (run, summary) = reading::summarise(run, Window::ALL, || Ok(Run::open(&[path])?))?;
         text::brief(&run, Some(&summary))
@@ -52,16 +66,23 @@ fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
         text::brief(&run, None)
     };
     let _ = std::io::stderr().write_all(brief.as_bytes());
-    let is_wanted = |format| {
-        formats.contains(format)
-            || has_coverage && Format::COVERAGE.contains(format)
-            || has_experiments && Format::CAUSAL.contains(format)
-    };
-    let whole = Format::value_variants()
-        .iter()
-        .any(is_wanted)
-        .then(|| Run::open_for(&[path], Purpose::Timeline))
-        .transpose()?;
+    export(path, &formats)?;
+    let path = shell_word(path);
+    say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
+    Ok(())
+}
+
+/// Coverage and experiments are always exported.
+fn with_own_formats(run: &Run, formats: &[Format]) -> Vec<Format> {
+    let coverage = Format::COVERAGE.into_iter().filter(|_| !run.points.is_empty());
+    let causal = Format::CAUSAL.into_iter().filter(|_| Format::Causal.lack(run).is_none());
+    formats.iter().copied().chain(coverage).chain(causal).collect()
+}
+
+/// Into the run's own folder.
+fn export(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
+    let open = || Run::open_for(&[path], Purpose::Timeline);
+    let whole = (!formats.is_empty()).then(open).transpose()?;
     for format in Format::value_variants() {
         // What is there is an export of the run that this one has replaced.
         let file = path.join(format.file_name());
@@ -72,13 +93,11 @@ fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
         };
         if let Some(Err(error)) = whole
             .as_ref()
-            .filter(|_| is_wanted(format))
+            .filter(|_| formats.contains(format))
             .map(|run| exporting::export(run, Window::ALL, *format, &file, true))
         {
             say(format_args!("warning: {error}"));
         }
     }
-    let path = shell_word(path);
-    say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
     Ok(())
 }

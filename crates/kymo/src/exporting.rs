@@ -17,7 +17,7 @@ use crate::{reading, units};
 pub fn check_place(output: &Path, force: bool) -> anyhow::Result<()> {
     match output.symlink_metadata() {
         Ok(found) if !found.is_file() => {
-            bail!("{output:?} exists and is not a plain file. Choose another name with -o")
+            bail!("{output:?} exists and is not a plain file. Choose another name")
         }
         Ok(_) if !force => bail!(
             "{output:?} already exists. Choose another name with -o, or replace it with --force"

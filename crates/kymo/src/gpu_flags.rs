@@ -97,8 +97,6 @@ impl Flags {
                 counters(&self.device_counters, true)?,
                 self.device_interval,
             )));
-        } else if !self.extra_counters.is_empty() {
-            return Err(Usage("--extra-counters only defines counters. Choose some with --gpu-counters or --device-counters".into()));
         }
         let interval = self.pc_sampling_interval;
         let method = match self.pc_sampling {

@@ -13,6 +13,7 @@ mod recording;
 mod report;
 mod selecting;
 mod settings;
+mod temporary;
 mod timing;
 mod units;
 mod within;

@@ -60,5 +60,24 @@ pub fn quoted(word: &std::ffi::OsStr) -> String {
     if text.chars().all(is_plain) && text.starts_with(|it| it != '=') {
         return text.into();
     }
-    format!("'{}'", printable(&text).replace('\'', r"'\''"))
+    if printable(&text) == text && word.to_str().is_some() {
+        return format!("'{}'", text.replace('\'', r"'\''"));
+    }
+    // Only this form can spell any byte.
+    format!("$'{}'", word.as_encoded_bytes().escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    #[test]
+    fn a_shell_reads_each_quoted_word_back() {
+        for word in [&b""[..], b"=a", b"it's $(x) \\n", b"two\nlines\t'\"\\", b"\x1b[2J\xff7"] {
+            let quoted = super::quoted(std::ffi::OsStr::from_bytes(word));
+            let script = format!("printf %s {quoted}");
+            let read = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            assert_eq!((&read.stdout[..], super::printable(&quoted)), (word, quoted));
+        }
+    }
 }

@@ -88,7 +88,7 @@ impl Source {
             .partition(|it| it.exists() && !kymo_store::is_run(it));
         if !files.is_empty() && self.imported.get().is_none() {
             let found = Import::of(&files)?;
-            let folder = TempDir::with_prefix("kymo-import-").map_err(|error| {
+            let folder = crate::temporary::folder("kymo-import-").map_err(|error| {
                 anyhow::anyhow!(
                     "cannot make a temporary run: {error}. Set TMPDIR, or use `kymo import`"
                 )

@@ -165,7 +165,11 @@ impl Settings {
             functions: Rules { include: triggers.clone(), ..Rules::default() },
             ..selecting::everything()
         });
-        let selection = chosen.or(all).or(only_triggers).map(|it| Selection { triggers, ..it });
+        let selection = chosen.or(all).or(only_triggers).map(|it| Selection {
+            traces_calls: it.traces_calls || !region_metrics.is_empty(),
+            triggers,
+            ..it
+        });
         Ok(Options {
             output: self.output.map_or(Output::AfterProgram, Output::Named),
             force: self.force,

@@ -38,13 +38,24 @@ pub fn size(bytes: u64) -> String {
 pub fn quantity(value: f64, unit: &str) -> String {
     let whole = value.round() as u64;
     match unit {
+        "" => number(value),
+        unit if value < 0.0 => format!("-{}", quantity(-value, unit)),
         "B" => size(whole),
         "B/s" => size(whole) + "/s",
         "GT/s" => format!("{value:.1} {unit}"),
         "ns" => duration(whole),
         "Hz" => scaled(whole, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
-        "" => count(whole),
-        unit => format!("{} {}", count(whole), crate::output::printable(unit)),
+        unit if value >= 10.0 => format!("{} {}", count(whole), crate::output::printable(unit)),
+        unit => format!("{} {}", number(value), crate::output::printable(unit)),
+    }
+}
+
+/// A value that has no unit.
+pub fn number(value: f64) -> String {
+    if value >= 1000.0 || value >= 0.0 && value.fract() == 0.0 {
+        count(value.round() as u64)
+    } else {
+        format!("{value:.3}")
     }
 }
 
@@ -90,5 +101,8 @@ mod tests {
             ["7 ns", "1.23 µs", "56.8 ms", "4000 s"]
         );
         assert_eq!(count(11_405_073), "11,405,073");
+        let values = [(0.43, ""), (-3.0, "W"), (0.5, "%"), (71.6, "%"), (-2048.0, "B")];
+        let shown = values.map(|(value, unit)| quantity(value, unit));
+        assert_eq!(shown, ["0.430", "-3 W", "0.500 %", "72 %", "-2.00 KiB"]);
     }
 }

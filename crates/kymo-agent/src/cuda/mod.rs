@@ -74,7 +74,7 @@ fn start() -> Result<(), (Notice, u32)> {
         }
     }
     let switched = switch_on(cupti, false);
-    FLUSHER.start().map_err(|error| (Notice::CuptiRefused, error))?;
+    FLUSHER.start().map_err(|error| (Notice::NoFlusher, error))?;
     await_exit();
     check(switched)
 }

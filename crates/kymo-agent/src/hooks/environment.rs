@@ -14,12 +14,32 @@ const PRELOAD: &str = "LD_PRELOAD";
 /// Words of stack for the new environment. A mapping made by a `vfork` child would stay in the
 /// parent, so one is made only for an environment larger than this.
 const STACK_WORDS: usize = 512;
+const LASTING_WORDS: usize = 1 << 15;
 
 /// Calls `launch` with `given`, or with a copy that has the agent's variables.
 ///
 /// # Safety
 /// `given` is null or a valid environment.
 pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -> R {
+    // SAFETY: the caller's promise.
+    unsafe { with_agent_in(Place::Stack, given, launch) }
+}
+
+/// Where a copy is made.
+#[derive(PartialEq)]
+pub enum Place {
+    Stack,
+    /// For one that other threads get to see, and may use for longer.
+    Lasting,
+}
+
+/// # Safety
+/// As for [`with_agent`].
+pub unsafe fn with_agent_in<R>(
+    place: Place,
+    given: Strings,
+    launch: impl FnOnce(Strings) -> R,
+) -> R {
     let config = config::get();
     // SAFETY: the caller's promise.
     let all = || unsafe { entries(given) };
@@ -30,6 +50,7 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
     // Another value means that this is a recorder, which has chosen its own child's environment.
     let is_ours =
         |value| value_of(config.recorder_entry.as_bytes(), RECORDER_VARIABLE) == Some(value);
+    // Kokkos refuses to start if its two variables differ, so it is left to the program.
     let ([cuda, nvtx, _], [cuda_entry, nvtx_entry, _]) =
         (INJECTION_VARIABLES, &config.injection_entries);
     let missing = [
@@ -47,7 +68,7 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
     let new_preload = [PRELOAD.as_bytes(), b"=", preload, separator, config.agent_path(), b"\0"];
     let pointers = all().count() + missing.len() + 2;
     let words = pointers + new_preload.iter().map(|part| part.len()).sum::<usize>().div_ceil(8);
-    with_scratch(words, |scratch| {
+    with_scratch(place, words, |scratch| {
         let Some((list, text)) = scratch.and_then(|it| it.split_at_mut_checked(pointers)) else {
             return launch(given);
         };
@@ -59,16 +80,27 @@ pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -
         let kept = all().filter(|entry| is_preloaded || value_of(entry, PRELOAD).is_none());
         let added =
             [(!is_preloaded).then_some(text.cast_const().cast())].into_iter().chain(missing);
-        let strings = kept.map(|entry| entry.as_ptr().cast()).chain(added.flatten());
+        let strings =
+            kept.map(|entry| entry.as_ptr().cast()).chain(added.flatten()).chain([null()]);
         list.iter_mut().zip(strings).for_each(|(slot, string)| *slot = string);
         launch(list.as_ptr())
     })
 }
 
-/// Lends `work` at least `words` null pointers, if they can be had.
+/// Lends `work` at least `words` pointers, if they can be had.
 #[inline(never)]
-fn with_scratch<R>(words: usize, work: impl FnOnce(Option<&mut [*const c_char]>) -> R) -> R {
-    if words <= STACK_WORDS {
+fn with_scratch<R>(
+    place: Place,
+    words: usize,
+    work: impl FnOnce(Option<&mut [*const c_char]>) -> R,
+) -> R {
+    static mut LASTING: [*const c_char; LASTING_WORDS] = [null(); LASTING_WORDS];
+    if place == Place::Lasting {
+        // SAFETY: threads that fill it at once write the same, unless they also race on `environ`.
+        let all =
+            unsafe { core::slice::from_raw_parts_mut((&raw mut LASTING).cast(), LASTING_WORDS) };
+        return work(all.get_mut(..words));
+    } else if words <= STACK_WORDS {
         return work(Some(&mut [null(); STACK_WORDS]));
     }
     let Ok(address) = sys::map_private(0, words * 8) else { return work(None) };

@@ -4,7 +4,7 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null_mut;
 
-use super::environment::{Strings, with_agent};
+use super::environment::{Place, Strings, with_agent, with_agent_in};
 use super::{Next, environ, fail};
 use crate::arch::variadic_as_array;
 
@@ -86,10 +86,9 @@ variadic_as_array!(execle, exec_with_trailing_environment);
 /// Runs `launch` with the agent's variables in `environ`, for functions that take no environment.
 unsafe fn with_agent_in_environ<R>(launch: impl FnOnce() -> R) -> R {
     let own = own_environment();
-    // SAFETY: `environ` changes only in a program that has removed our variables, and is put back
-    // before the copy goes away.
+    // SAFETY: `environ` changes only in a program that has removed our variables, to a copy that lasts.
     unsafe {
-        with_agent(own, |whole| {
+        with_agent_in(Place::Lasting, own, |whole| {
             if whole == own {
                 return launch();
             }

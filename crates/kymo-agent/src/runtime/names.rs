@@ -1,6 +1,7 @@
 //! Gives names their slots. Each ring has its own, so no thread waits for another.
 
 use core::ffi::{CStr, c_char};
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::record::{Kind, Message};
 use kymo_abi::runtime::{FIRST_SLOT, Library, NAME_SLOTS};
@@ -73,7 +74,8 @@ impl<'a> Name<'a> {
     /// That which it has in the thread's ring.
     #[inline(always)]
     pub fn slot(&self) -> Option<u32> {
-        self.find(arch::thread().fast.get()?.names.get()?, self.key | 1)
+        let writer = arch::thread().fast.get().filter(|it| !it.is_barred.load(Relaxed))?;
+        self.find(writer.names.get()?, self.key | 1)
     }
 
     /// The first of its possible slots that holds `wanted`.

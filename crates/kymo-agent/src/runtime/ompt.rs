@@ -43,10 +43,11 @@ unsafe extern "C" fn ompt_start_tool(version: u32, runtime: *const c_char) -> *c
             !libc::getenv(c"OMP_TOOL_LIBRARIES".as_ptr()).is_null(),
         )
     };
-    if other.is_null() && !is_named && config::get().is_launched() {
+    if !other.is_null() || is_named {
+        thread::notify(Notice::OtherOpenMpTool, 0);
+    } else if config::get().is_launched() {
         return &raw const TOOL;
     }
-    thread::notify(Notice::OtherOpenMpTool, 0);
     other
 }
 

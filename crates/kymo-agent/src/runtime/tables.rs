@@ -53,6 +53,16 @@ impl Function {
     pub const IMPLICIT_TASK: Self =
         Self { table: &OPENMP_NAMES, shape: &Shape::Body, word: "implicit_task" };
     pub const TASK: Self = Self { word: "task", ..Self::IMPLICIT_TASK };
+
+    /// Its arguments beyond the six that registers hold.
+    pub fn most_stack_words(&self) -> usize {
+        match (self.table.library, self.shape) {
+            (_, Shape::Causal(blocking::Shape::Any)) => 1,
+            (Library::Pthread | Library::Numa | Library::User, _) => 0,
+            (Library::OpenMp, Shape::AtCaller | Shape::Body | Shape::LoopEnd { .. }) => 0,
+            _ => 8,
+        }
+    }
 }
 
 impl Table {
@@ -120,7 +130,7 @@ pub static TABLES: [Table; 10] = [
         (Shape::Sized(2, 1), "realloc"),
         (Shape::Plain, "migrate_pages move_pages"),
     ]),
-    Table::new(Library::Numa, "m", &[(Shape::Sized(1, 1), "bind"), (Shape::Plain, "igrate_pages ove_pages")]),
+    Table::new(Library::Numa, "", &[(Shape::Sized(1, 1), "mbind"), (Shape::Plain, "migrate_pages move_pages")]),
     Table::new(Library::Ucx, "ucp_", &[
         (Shape::Sized(2, 1), "put put_nb put_nbi get get_nb get_nbi"),
         (Shape::Plain, "put_nbx get_nbx tag_send_nb tag_send_nbr tag_send_nbx tag_recv_nb tag_recv_nbr

@@ -20,6 +20,8 @@ pub struct Wrapper {
     real: AtomicUsize,
     /// The same if it is not recorded inside another library's call, and else zero.
     pub when_nested: AtomicUsize,
+    /// How much of the stack may hold arguments.
+    pub stack_bytes: AtomicUsize,
     table: AtomicPtr<Table>,
     shape: AtomicPtr<Shape>,
     /// The two pieces of the name, as addresses and lengths.
@@ -31,6 +33,7 @@ pub static WRAPPERS: [Wrapper; thunks::COUNT] = [const {
         key: AtomicU64::new(0),
         real: AtomicUsize::new(0),
         when_nested: AtomicUsize::new(0),
+        stack_bytes: AtomicUsize::new(0),
         table: AtomicPtr::new(null_mut()),
         shape: AtomicPtr::new(null_mut()),
         pieces: [const { [const { AtomicUsize::new(0) }; 2] }; 2],
@@ -63,6 +66,7 @@ pub fn thunk_for(function: Function, real: usize) -> Option<usize> {
             ) {
                 it.when_nested.store(real, Relaxed);
             }
+            it.stack_bytes.store(8 * function.most_stack_words(), Relaxed);
             it.real.swap(real, AcqRel);
         }
         (holder == key).then(|| thunks::address(index))

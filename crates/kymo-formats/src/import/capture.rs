@@ -15,6 +15,7 @@ use super::staging::{Event, Shape, Staging};
 const MAX_TIME: u64 = 1 << 62;
 /// Each of these is reached within a gigabyte of memory.
 const MAX_PROCESSES: usize = 1 << 16;
+const MAX_COUNTERS: usize = 10_000;
 const MAX_THREADS: usize = 1 << 20;
 const MAX_NAMES: usize = 1 << 21;
 const MAX_NAME_BYTES: usize = 128 << 20;
@@ -187,7 +188,13 @@ impl Capture {
         (counter, owner): (&Counter, Owner),
         value: f64,
     ) -> Result<()> {
-        let shape = Shape::Reading(self.part.counter(counter), owner, value);
+        let id = self.part.counter(counter);
+        if id as usize >= MAX_COUNTERS {
+            return Err(ImportError::past_limit(format_args!(
+                "it has over {MAX_COUNTERS} counters"
+            )));
+        }
+        let shape = Shape::Reading(id, owner, value);
         self.add(Event::new(process, 0, [time; 2], shape))
     }
 

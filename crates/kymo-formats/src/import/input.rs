@@ -21,6 +21,7 @@ pub enum Syntax {
     Json,
     /// Any other text.
     Table,
+    Other,
 }
 
 fn buffered(reader: impl Read + 'static) -> Text {
@@ -61,7 +62,7 @@ pub fn syntax(path: &Path) -> Result<Syntax> {
             "it is a packed database. Unpack it with gunzip"
         }
         [b'P', b'K', 3, 4, ..] => "it is an archive or a workbook. Unpack it, or save it as CSV",
-        text if text.contains(&0) => return Err(foreign()),
+        text if text.contains(&0) => return Ok(Syntax::Other),
         _ => return Ok(Syntax::Table),
     };
     Err(ImportError::new(refusal))

@@ -105,6 +105,7 @@ impl Sources {
         let prefix = stem.strip_suffix("_results").map(key);
         let output = prefix.map(|it| self.outputs.entry(it).or_default());
         match syntax {
+            Syntax::Other => return Ok(false),
             Syntax::Database if !rocpd::is_rocpd(file)? => return Ok(false),
             Syntax::Database => match output.filter(|it| it.database.is_none()) {
                 Some(output) => output.database = Some(path),
@@ -125,12 +126,14 @@ impl Sources {
                 Some(Table::Summary) => {
                     self.skipped.push((path, "it is a summary, without events".into()))
                 }
-                Some(table) => self
-                    .outputs
-                    .entry(key(csv::prefix(&stem)))
-                    .or_default()
-                    .tables
-                    .push((table, path)),
+                Some(table) => {
+                    let tables =
+                        &mut self.outputs.entry(key(csv::prefix(&stem))).or_default().tables;
+                    match tables.iter().any(|it| split_name(&it.1).0 == stem) {
+                        true => self.skipped.push((path, "it is there twice".into())),
+                        false => tables.push((table, path)),
+                    }
+                }
             },
         }
         Ok(true)

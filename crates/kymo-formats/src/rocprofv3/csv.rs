@@ -70,8 +70,9 @@ pub struct Text<'a>(pub &'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let guard = if self.0.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-        write!(out, "\"{guard}{}\"", crate::one_line(self.0).replace('"', "\"\""))
+        let text = crate::one_line(self.0);
+        let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        write!(out, "\"{guard}{}\"", text.replace('"', "\"\""))
     }
 }
 

@@ -119,6 +119,8 @@ pub struct Export<'a, L> {
     /// Those of the next event.
     arguments: Vec<(Parameter, String)>,
     counts: Vec<(String, f64)>,
+    /// How the writing between two checkpoints went.
+    written: io::Result<()>,
 }
 
 impl<'a, L: Layout> Export<'a, L> {
@@ -128,7 +130,15 @@ impl<'a, L: Layout> Export<'a, L> {
             .into_iter()
             .map(|pid| (pid, Totals::default()))
             .collect();
-        Self { run, layout, processes, last_id: OWN_IDS, arguments: Vec::new(), counts: Vec::new() }
+        Self {
+            run,
+            layout,
+            processes,
+            last_id: OWN_IDS,
+            arguments: Vec::new(),
+            counts: Vec::new(),
+            written: Ok(()),
+        }
     }
 }
 
@@ -167,10 +177,15 @@ impl<L: Layout> Visitor for Export<'_, L> {
         let is_known = !self.run.instructions[sample.instruction as usize].is_stray();
         let index = is_known.then(|| totals.instructions.insert_full(sample.instruction).0);
         let count = &mut totals.samples[usize::from(sample.issue.is_some())];
-        for _ in 0..sample.count {
+        for _ in 0..if self.written.is_ok() { sample.count } else { 0 } {
             *count += 1;
             self.layout
                 .sample(&Sampled { pid: *pid, sample, index, is_first: *count == 1 }, self.run);
+            // One of NVIDIA's records can stand for millions of rows.
+            self.written = self.layout.spool().write_if_full();
+            if self.written.is_err() {
+                return;
+            }
         }
     }
 
@@ -223,6 +238,7 @@ impl<L: Layout> Visitor for Export<'_, L> {
 
 impl<L: Layout> Observer for Export<'_, L> {
     fn checkpoint(&mut self) -> io::Result<()> {
+        std::mem::replace(&mut self.written, Ok(()))?;
         self.layout.spool().write_if_full()
     }
 }

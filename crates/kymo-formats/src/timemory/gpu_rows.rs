@@ -11,7 +11,7 @@ pub fn add(paths: ThreadPaths, run: &Run, sieve: &Sieve) -> Result<ThreadPaths> 
     let mut sifted = sieve.around(Rows { run, tree: Growing::beside(paths) });
     // That spares a second pass over the regions of a program without any.
     if run.names.iter().any(|it| has_own_stream(it.category)) {
-        run.replay(Window::ALL, &mut sifted, &mut |_| ())?;
+        run.replay(sieve.events, &mut sifted, &mut |_| ())?;
     }
     Ok(sifted.inner.tree.paths)
 }

@@ -1,7 +1,7 @@
 //! timemory's profiles, as rocprofiler-systems writes them: a row for each thread and call path.
 
 mod filling;
-mod gpu_rows;
+pub(crate) mod gpu_rows;
 mod json;
 mod sampled;
 mod shape;

@@ -65,7 +65,10 @@ impl Calls {
             );
         }
         self.arguments.insert((correlation, id), values);
-        (self.arguments.len() > MAX_ARGUMENTS).then(|| _ = self.arguments.pop_first())
+        if self.arguments.len() > MAX_ARGUMENTS {
+            self.arguments.pop_first();
+        }
+        Some(())
     }
 
     /// The signature's number, and the values.

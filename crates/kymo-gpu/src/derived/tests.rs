@@ -120,6 +120,7 @@ fn amds_own_expressions_pick_the_instances_that_their_descriptions_name() {
         "/../../../shared/data/amd/counters/mi350/perfmon/SQ_LEVEL_WAVES.yaml"
     );
     let Ok(text) = std::fs::read_to_string(path) else {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{path} is missing");
         return eprintln!("skipped: {path} is missing");
     };
     let mut definitions = Definitions::default();

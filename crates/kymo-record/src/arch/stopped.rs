@@ -4,6 +4,7 @@ use libc::user_regs_struct;
 
 // The kernel's own results for a call that a stop has interrupted.
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
+const RESTART_ALWAYS: i64 = -513;
 const RESTART_UNLESS_HANDLED: i64 = -514;
 const USER_CODE_SEGMENT: u16 = 0x33;
 
@@ -54,11 +55,13 @@ impl Context {
         self.call().is_some() && RESTARTS.contains(&self.result())
     }
 
-    /// Whether it waits for one of libc's own locks, and so may hold another.
-    pub fn waits_for_lock(&self) -> bool {
-        self.call() == Some(libc::SYS_futex)
-            && self.0.rsi as i32 & 0x7f == libc::FUTEX_WAIT
-            && self.0.rdx as u32 == 2
+    /// Whether it waits for one of libc's own locks, and so may hold another, or is in a call that
+    /// is no wait, as `fork` is with all of malloc's locks.
+    pub fn may_hold_lock(&self) -> bool {
+        self.result() == RESTART_ALWAYS
+            || self.call() == Some(libc::SYS_futex)
+                && self.0.rsi as i32 & 0x7f == libc::FUTEX_WAIT
+                && self.0.rdx as u32 == 2
     }
 
     /// The timeout of the `epoll_wait` that it is in, if there is one.

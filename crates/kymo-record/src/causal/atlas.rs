@@ -112,8 +112,9 @@ impl Atlas {
 
     /// Processes end, and `exec`.
     pub fn refresh(&mut self) {
+        self.version += 1;
         self.mappings.retain(|pid, known| {
-            let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            let maps = proc::maps(*pid);
             let present = Vec::from_iter(proc::mappings(&maps).map(|it| it.addresses));
             known.retain(|it| present.contains(&it.addresses));
             !known.is_empty()
@@ -148,7 +149,7 @@ impl Atlas {
     }
 
     fn add_mapping(&mut self, pid: u32, address: u64) -> Option<(usize, u64)> {
-        let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
+        let maps = proc::maps(pid);
         let mapped = proc::mappings(&maps).find(|it| it.addresses.contains(&address))?;
         let is_executable =
             std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|it| it == mapped.path);

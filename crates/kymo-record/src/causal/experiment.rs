@@ -29,6 +29,8 @@ const LOOSE_WATCH: u64 = 10 * MILLISECOND;
 /// The agents stop pausing this long after the recorder was last heard of.
 const PATIENCE: u64 = 1000 * MILLISECOND;
 const END_TO_END: &str = "end-to-end";
+/// After `--duration`, the last experiment has this long to see its progress.
+const OVERTIME: u64 = 1_000_000_000;
 
 /// The state of things at one time.
 #[derive(Clone, Default)]
@@ -125,6 +127,12 @@ impl<'a> Bench<'a> {
         Some(())
     }
 
+    /// No experiment begins after this time.
+    fn last(&self) -> u64 {
+        let first = self.start.saturating_add(self.wishes.delay);
+        self.wishes.duration.map_or(u64::MAX, |it| first.saturating_add(it))
+    }
+
     fn watch(&self) -> u64 {
         if self.now.points.has_latency() { LATENCY_WATCH } else { LOOSE_WATCH }
     }
@@ -134,6 +142,10 @@ impl<'a> Bench<'a> {
         let since = self.now.time;
         let wanted = least.max(self.now.points.visits().saturating_add(1));
         while self.now.points.visits() < wanted {
+            if self.now.time > self.last().saturating_add(OVERTIME) {
+                self.set_speed(None);
+                return self.look_until(u64::MAX);
+            }
             // Being late by a fiftieth of the wait does no harm, and each look disturbs the program.
             let close = ((self.now.time - since) / 50).clamp(CLOSE_WATCH, self.watch());
             self.look_after(if self.now.points.visits() + 1 == wanted {
@@ -256,8 +268,7 @@ impl<'a> Bench<'a> {
 
     /// Returns when the program ends.
     fn try_rounds(&mut self) -> Option<()> {
-        let first = self.start.saturating_add(self.wishes.delay);
-        let last = self.wishes.duration.map_or(u64::MAX, |it| first.saturating_add(it));
+        let (first, last) = (self.start.saturating_add(self.wishes.delay), self.last());
         self.look_until(first)?;
         while self.now.points.visits() == 0 {
             self.look_after(LOOSE_WATCH)?;

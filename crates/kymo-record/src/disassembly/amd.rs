@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use kymo_gpu::SampledCode;
 use kymo_store::{Instruction, PartWriter};
 use rustc_hash::FxHashMap;
 
-use super::{Copies, read_at};
+use super::{Copies, read_at, tool};
 
 const TOOL: &str = "llvm-objdump";
 const LONGEST_INSTRUCTION: u64 = 32;
@@ -102,19 +102,11 @@ fn read_slice(place: &str) -> io::Result<Vec<u8>> {
 
 fn list(tool: &Path, binary: &Path, start: u64, stop: u64) -> io::Result<String> {
     let range = [format!("--start-address={start}"), format!("--stop-address={stop}")];
-    let output = Command::new(tool)
-        .args(["-d", "-l"])
-        .args(range)
-        .arg(binary)
-        .stdin(Stdio::null())
-        .output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        false => Err(io::Error::other(
-            complaint.lines().next().map_or(output.status.to_string(), Into::into),
-        )),
-    }
+    let mut command = Command::new(tool);
+    let mut listing = Vec::new();
+    tool::output(command.args(["-d", "-l"]).args(range).arg(binary), tool::PATIENCE)?
+        .read_to_end(&mut listing)?;
+    Ok(String::from_utf8_lossy(&listing).into())
 }
 
 /// The lines are `ADDRESS <symbol>:`, `; file:line`, and `instruction // ADDRESS: BYTES`.

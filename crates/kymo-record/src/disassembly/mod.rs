@@ -2,6 +2,7 @@
 
 pub mod amd;
 mod nvidia;
+mod tool;
 
 use std::fs::File;
 use std::io;

@@ -1,14 +1,16 @@
 //! NVIDIA's instructions get their lines from the binary itself, and their text from nvdisasm.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use kymo_abi::cupti::TOOLKIT;
 use kymo_gpu::SampledCode;
 use kymo_store::{Instruction, PartWriter};
 use kymo_symbols::CubinLines;
 use rustc_hash::FxHashMap;
+
+use super::tool;
 
 const TOOL: &str = "nvdisasm";
 
@@ -64,17 +66,10 @@ fn disassemble(
     file.write_all(binary)?;
     let mut command = Command::new(tool);
     command.args(["--print-code", "--no-dataflow"]).arg(file.path());
-    let mut child =
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let listing = tool::output(&mut command, tool::PATIENCE)?;
     let (symbols, mut symbol) =
         (rustc_hash::FxHashSet::from_iter(texts.keys().map(|it| it.0)), None);
-    for line in child
-        .stdout
-        .take()
-        .into_iter()
-        .flat_map(|it| BufReader::new(it).lines())
-        .map_while(Result::ok)
-    {
+    for line in listing.lines().map_while(Result::ok) {
         if let Some(next) = line.strip_prefix(".text.").and_then(|it| it.strip_suffix(':')) {
             symbol = symbols.get(next).copied();
         }
@@ -86,6 +81,5 @@ fn disassemble(
             *place = Vec::from_iter(text.trim_end_matches([';', ' ']).split_whitespace()).join(" ");
         }
     }
-    let status = child.wait()?;
-    if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+    Ok(())
 }

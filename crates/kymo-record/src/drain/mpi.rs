@@ -55,6 +55,7 @@ pub struct Mpi {
     arriving: Vec<i32>,
     requests: FxHashMap<u64, Request>,
     routes: FxHashMap<u128, Route>,
+    has_overflowed: bool,
     pub meetings: Meetings,
 }
 
@@ -114,9 +115,11 @@ impl Mpi {
             Deed::Send | Deed::Receive => {
                 (deed == Deed::Send, named?.id, named?.world_rank(detail.peer)?, detail)
             }
-            Deed::Post | Deed::PrepareSend | Deed::PrepareReceive
-                if self.requests.len() < MAX_ENTRIES =>
-            {
+            Deed::Post | Deed::PrepareSend | Deed::PrepareReceive => {
+                if self.requests.len() >= MAX_ENTRIES {
+                    self.overflow(part);
+                    return None;
+                }
                 let (communicator, message) =
                     (named?.clone(), (deed == Deed::PrepareSend).then_some(detail));
                 let is_active = deed == Deed::Post;
@@ -183,11 +186,17 @@ impl Mpi {
                 route.count += 1;
                 (route.count, route.series)
             }
-            None => self.add_route(key, is_sent, peer)?,
+            None => self.add_route(key, is_sent, peer, part)?,
         };
         series.inspect(|id| self.meetings.add_to(*id, times, part));
         let message = Transmission { peer, tag: tag as u32, communicator, bytes, number };
         Some(if is_sent { Note::Send(message) } else { Note::Receive(message) })
+    }
+
+    fn overflow(&mut self, part: &mut PartWriter) {
+        if !std::mem::replace(&mut self.has_overflowed, true) {
+            part.gap(format!("Some MPI messages are not tied to their peers, as a rank has over {MAX_ENTRIES} open requests, or pairs of peer and tag. Record a shorter window"));
+        }
     }
 
     /// Returns the number of its first message, which is zero if there is no room to count.
@@ -197,8 +206,12 @@ impl Mpi {
         key: u128,
         is_sent: bool,
         peer: u32,
+        part: &mut PartWriter,
     ) -> Option<(u64, Option<SeriesId>)> {
         let ([rank, _], has_room) = (self.place?, self.routes.len() < MAX_ENTRIES);
+        if !has_room {
+            self.overflow(part);
+        }
         let ends = if is_sent { [rank, peer] } else { [peer, rank] };
         let series = self.meetings.series(Channel::Messages(ends, is_sent));
         self.routes.extend(has_room.then_some((key, Route { count: 1, series })));

@@ -15,7 +15,6 @@ use super::shared::Ring;
 use super::stacks::{Fibers, ShadowStack};
 use super::{Sink, Threads};
 use crate::proc::Task;
-use crate::sampling::Hint;
 
 /// What the rings of an image have in common.
 pub struct State {
@@ -118,7 +117,8 @@ impl State {
             }
             Message::Sample => {
                 let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
-                sink.hints.send(time, || Hint::TimerSample(task, payload.into()));
+                sink.losses.lost_samples +=
+                    u64::from(!sink.hints.unwind_sample(time, task, payload));
             }
             Message::Metrics => {
                 let values = payload.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));

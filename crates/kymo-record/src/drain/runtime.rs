@@ -14,7 +14,7 @@ use super::stacks::ShadowStack;
 use crate::gaps::Losses;
 
 /// A program may push and never pop.
-const MAX_FLOATING: usize = 1024;
+pub const MAX_FLOATING: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Floating {

@@ -37,7 +37,8 @@ impl Search {
             let slot = self
                 .slots
                 .get(&record.id())
-                .filter(|(_, matches)| *matches || !self.floating.is_empty());
+                .filter(|(_, matches)| *matches || !self.floating.is_empty())
+                .filter(|_| self.floating.len() < super::runtime::MAX_FLOATING);
             return self
                 .floating
                 .extend(slot.map(|&(library, matches)| (record.id(), library, matches)));

@@ -8,7 +8,6 @@ use kymo_store::{Lap, NameId, PartWriter, Unpatched};
 use rustc_hash::FxHashMap;
 
 use super::Functions;
-use crate::perf::Rate;
 use crate::{DEFAULT_FREQUENCY, Options, clock};
 
 /// A function whose calls take longer on average is never given up.
@@ -77,10 +76,8 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(budget: f64, options: &Options) -> Self {
-        let samples_a_second = options.trigger.as_ref().map_or(0.0, |it| match it.rate {
-            Rate::Frequency(frequency) => frequency.into(),
-            Rate::Period(period) => 1e9 / period as f64,
-        });
+        let samples_a_second =
+            options.trigger.as_ref().and_then(|it| it.frequency()).unwrap_or(0) as f64;
         let allowance = (budget * (1.0 - RESERVE) - samples_a_second * SAMPLE_NS / 1e9)
             .max(budget * LEAST_SHARE);
         let call_ns = if options.region_metrics.is_empty() { call_ns() } else { MEASURED_CALL_NS };

@@ -1,9 +1,9 @@
 //! The recorder's side of patching one process. `kymo_abi::handshake` shows the steps.
 
-use std::fs;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,9 @@ use crate::{clock, launch, live, mapping};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn serve(socket: UnixStream, pid: u32, modules: &Modules, hints: &Hints) {
-    if let Err(error) = (Exchange { socket, pid, modules, hints }).serve() {
+    let serve = AssertUnwindSafe(|| Exchange { socket, pid, modules, hints }.serve());
+    let fault = |_| Err(io::Error::other("Kymo has a fault. Please report it"));
+    if let Err(error) = catch_unwind(serve).unwrap_or_else(fault) {
         modules.gap(format!("A process ran with some of its functions untraced: {error}"));
     }
 }
@@ -38,7 +40,7 @@ impl Exchange<'_> {
     fn serve(self) -> io::Result<()> {
         self.socket.set_read_timeout(Some(PATIENCE))?;
         self.socket.set_write_timeout(Some(PATIENCE))?;
-        let maps = fs::read(format!("/proc/{}/maps", self.pid))?;
+        let maps = proc::maps(self.pid);
         // The agent hangs up after its last module.
         while let Ok(([bias, address, bits, probe], _)) = receive(&self.socket, Step::Module) {
             let kind = [module::EXECUTABLE, module::INSTRUMENTED].map(|bit| bits & bit != 0);
@@ -46,6 +48,9 @@ impl Exchange<'_> {
                 self.modules.plan(it.path, kind, || mapping::subject(it.path, it.open(self.pid)?))
             };
             let mapped = proc::mappings(&maps).find(|it| it.addresses.contains(&address));
+            if mapped.is_none() && !crate::target::is_gone(self.pid) {
+                self.modules.gap("A process ran untraced, as its /proc/PID/maps cannot be read. Run Kymo as root, or keep the process dumpable".into());
+            }
             match mapped.and_then(|it| Some((plan(&it).filter(|it| !it.plan.is_empty())?, it))) {
                 None => send(&self.socket, Step::Skip, [0; 4], &self.modules.metrics, None)?,
                 Some((planned, mapped)) => {

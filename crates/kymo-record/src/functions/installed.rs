@@ -90,7 +90,7 @@ impl Installed {
 
     /// Whether its file and its trampolines are still there.
     fn is_loaded(&self, pid: u32) -> bool {
-        let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let maps = proc::maps(pid);
         proc::mappings(&maps).any(|it| [it.addresses.start, it.inode] == self.file)
             && Memory::open(pid).is_ok_and(|mut it| it.holds(self.area.0, &self.area.1))
     }

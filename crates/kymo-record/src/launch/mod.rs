@@ -13,9 +13,10 @@ use std::process::{Child, Command};
 use std::{env, io};
 
 pub use agent_file::{AGENT, unpack_agent};
+pub use inherited::restore;
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use signals::{Signals, wake_recorder};
+pub use signals::{Signals, allow_interrupts, wake_recorder};
 
 use crate::Error;
 
@@ -38,13 +39,28 @@ pub struct Contact<'a> {
 pub fn locate(program: &Path) -> PathBuf {
     let folders = env::var_os("PATH").filter(|_| program.components().count() == 1);
     let mut candidates = folders.iter().flat_map(env::split_paths).map(|it| it.join(program));
-    candidates.find(|path| path.is_file()).unwrap_or(program.into())
+    let may_run = |path: &Path| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    candidates.find(|path| path.is_file() && may_run(path)).unwrap_or(program.into())
 }
 
 /// The recorder holds descriptors for each live process, CPU and binary.
 pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// A gap for each variable by which another tool is loaded in place of the agent.
+pub fn other_tools() -> impl Iterator<Item = String> {
+    let all = INJECTION_VARIABLES.into_iter().chain([OLD_KOKKOS_VARIABLE]);
+    all.filter_map(|name| {
+        env::var_os(name).filter(|it| !it.to_string_lossy().contains("libkymo-agent"))?;
+        let lost = match name.split('_').next() {
+            Some("CUDA") => "CUDA's work is",
+            Some("NVTX") => "NVTX's ranges are",
+            _ => "Kokkos's regions are",
+        };
+        Some(format!("{lost} not recorded, as {name} is set for another tool. Unset it"))
+    })
 }
 
 /// Returns the child, and the ticks at its start.

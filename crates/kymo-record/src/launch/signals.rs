@@ -94,10 +94,15 @@ impl Signals {
 }
 
 impl Drop for Signals {
-    /// Lets the user interrupt what follows. Signals that were meant for the program are dropped.
+    /// Signals that were meant for the program are dropped.
     fn drop(&mut self) {
         let _ = self.queue.read_to_end(&mut Vec::with_capacity(4096));
-        // SAFETY: only the mask changes.
-        unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &set_of(&[SIGINT]), std::ptr::null_mut()) };
+        allow_interrupts();
     }
+}
+
+/// Lets the user interrupt what follows a recording. Each thread has a mask of its own.
+pub fn allow_interrupts() {
+    // SAFETY: only the mask changes.
+    unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &set_of(&[SIGINT]), std::ptr::null_mut()) };
 }

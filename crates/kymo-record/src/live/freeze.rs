@@ -125,19 +125,17 @@ pub fn with_threads_stopped<T: Send>(
                     None
                 })
             };
-            let tracees: Vec<_> =
+            let mut tracees: Vec<_> =
                 new.into_iter().filter_map(seize).inspect(Tracee::interrupt).collect();
-            // Even after a failure, each that was interrupted needs mending.
-            for mut tracee in tracees {
-                match tracee.wait(deadline) {
-                    Ok(Some(mut context)) => {
-                        failure = failure.or(waits.mend(&earlier, &tracee, &mut context).err());
-                        stopped.push(Stopped { tracee, context });
-                    }
-                    Ok(None) => {}
-                    Err(error) => failure = Some(error),
-                }
-            }
+            let mut contexts = vec![None; tracees.len()];
+            // Each is mended at once, even after a failure: until then, our end would show as `EINTR`.
+            let mend = |index: usize, tracee: &Tracee, mut context| {
+                failure = failure.take().or(waits.mend(&earlier, tracee, &mut context).err());
+                contexts[index] = Some(context);
+            };
+            Tracee::wait_for_all(&mut tracees, deadline, mend)?;
+            let all = tracees.into_iter().zip(contexts);
+            stopped.extend(all.filter_map(|(tracee, it)| Some(Stopped { tracee, context: it? })));
             if let Some(error) = failure {
                 return Err(error);
             }

@@ -28,17 +28,17 @@ const DELICATE: [&str; 6] = ["libc.", "libc-", "ld-", "libdl", "libpthread", "li
 
 /// Makes the process `pid` load the agent at `agent` and join at `socket`. The error says why not.
 pub fn inject(pid: u32, agent: &Path, socket: &str) -> Result<(), String> {
-    let file = |name| proc::text(format!("/proc/{pid}/{name}")).unwrap_or_default();
-    if file("environ").split('\0').any(|it| it.split('=').next() == Some(RECORDER_VARIABLE)) {
+    if proc::variable(pid, RECORDER_VARIABLE).is_some() {
         return Err("`kymo run` started it. Use `kymo control` on that run".into());
     }
-    if file("status")
+    if proc::text(Task::main(pid).path("status"))
+        .unwrap_or_default()
         .lines()
         .any(|it| it.starts_with("x86_Thread_features:") && it.contains("shstk"))
     {
         return Err("it uses a shadow stack. Start it with `kymo run`".into());
     }
-    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = proc::maps(pid);
     let maps: Vec<_> = proc::mappings(&maps).collect();
     let libc = Libc::find(pid, &maps).ok_or("it does not use glibc. Start it with `kymo run`")?;
     let safe = safe_code(pid, &maps);
@@ -125,7 +125,12 @@ impl Borrowed {
         while began.elapsed() < SEARCH {
             // A running thread comes first, as it has no wait to be disturbed.
             let mut tasks = proc::tasks(pid);
-            tasks.sort_by_cached_key(|task| sampling::position(*task).is_ok_and(|it| it.is_some()));
+            // Last is one whose wait has been disturbed before, which could not go on without us.
+            tasks.sort_by_cached_key(|task| {
+                let call = proc::text(task.path("syscall")).unwrap_or_default();
+                let number = call.split(' ').next().and_then(|it| it.parse().ok());
+                number.map(|it: i64| it == libc::SYS_restart_syscall)
+            });
             if tasks.is_empty() {
                 break;
             }
@@ -144,7 +149,7 @@ impl Borrowed {
         tracee.interrupt();
         let Some(mut context) = tracee.wait(Instant::now() + STOP)? else { return Ok(None) };
         Waits::default().mend(&Waits::default(), &tracee, &mut context)?;
-        let is_safe = context.is_waiting() && !context.waits_for_lock()
+        let is_safe = context.is_waiting() && !context.may_hold_lock()
             || safe.iter().any(|it| it.contains(&context.pc()));
         if !is_safe || tracee.has_signal() {
             return Ok(None);

@@ -18,8 +18,8 @@ const POLL: Duration = Duration::from_micros(100);
 /// It is let go when dropped. One that has not stopped is let go when the tracing thread ends.
 pub struct Tracee {
     pub task: Task,
-    /// The signal that it stopped for, which it must still get.
-    signal: i32,
+    /// Once it is known to have stopped: the signal that it must still get, or zero.
+    signal: Option<i32>,
 }
 
 pub fn has_ended(task: Task) -> bool {
@@ -39,7 +39,7 @@ impl Tracee {
     pub fn seize(task: Task) -> io::Result<Option<Self>> {
         match request(libc::PTRACE_SEIZE, task, 0, libc::PTRACE_O_TRACESYSGOOD as usize) {
             Err(_) if has_ended(task) => Ok(None),
-            result => result.map(|()| Some(Self { task, signal: 0 })),
+            result => result.map(|()| Some(Self { task, signal: None })),
         }
     }
 
@@ -47,22 +47,43 @@ impl Tracee {
         let _ = request(libc::PTRACE_INTERRUPT, self.task, 0, 0);
     }
 
+    /// Its registers, if it has stopped.
+    fn look(&mut self) -> Option<Context> {
+        // SAFETY: zeroed C structs are valid.
+        let (mut info, mut context): (libc::siginfo_t, Context) = unsafe { std::mem::zeroed() };
+        request(libc::PTRACE_GETSIGINFO, self.task, 0, &raw mut info as usize).ok()?;
+        request(libc::PTRACE_GETREGS, self.task, 0, &raw mut context as usize).ok()?;
+        let is_ours = info.si_code >> 8 == libc::PTRACE_EVENT_STOP
+            || (info.si_signo, info.si_code) == (libc::SIGTRAP, SYSCALL_STOP);
+        self.signal = Some(if is_ours { 0 } else { info.si_signo });
+        Some(context)
+    }
+
     /// Its registers once it has stopped, or `None` if it ends instead.
     pub fn wait(&mut self, deadline: Instant) -> io::Result<Option<Context>> {
+        let mut registers = None;
+        Self::wait_for_all(std::slice::from_mut(self), deadline, |_, _, it| registers = Some(it))?;
+        Ok(registers)
+    }
+
+    /// Shows `take` each one as soon as it has stopped, with its index. It leaves out those that end.
+    pub fn wait_for_all(
+        all: &mut [Self],
+        deadline: Instant,
+        mut take: impl FnMut(usize, &Self, Context),
+    ) -> io::Result<()> {
+        let mut running = Vec::from_iter(all.iter_mut().enumerate());
         for polls in 0.. {
-            // SAFETY: zeroed C structs are valid.
-            let (mut info, mut context): (libc::siginfo_t, Context) = unsafe { std::mem::zeroed() };
-            if request(libc::PTRACE_GETSIGINFO, self.task, 0, &raw mut info as usize).is_ok()
-                && request(libc::PTRACE_GETREGS, self.task, 0, &raw mut context as usize).is_ok()
-            {
-                let is_ours = info.si_code >> 8 == libc::PTRACE_EVENT_STOP
-                    || (info.si_signo, info.si_code) == (libc::SIGTRAP, SYSCALL_STOP);
-                self.signal = if is_ours { 0 } else { info.si_signo };
-                return Ok(Some(context));
-            }
+            running.retain_mut(|(index, it)| match it.look() {
+                Some(context) => {
+                    take(*index, it, context);
+                    false
+                }
+                None => polls < QUICK_POLLS || !has_ended(it.task),
+            });
             match polls {
+                _ if running.is_empty() => return Ok(()),
                 ..QUICK_POLLS => std::thread::yield_now(),
-                _ if has_ended(self.task) => return Ok(None),
                 _ if Instant::now() > deadline => break,
                 _ => std::thread::sleep(POLL),
             }
@@ -71,7 +92,7 @@ impl Tracee {
     }
 
     pub fn has_signal(&self) -> bool {
-        self.signal != 0
+        self.signal.is_some_and(|it| it != 0)
     }
 
     pub fn set_context(&self, context: &Context) -> io::Result<()> {
@@ -80,7 +101,7 @@ impl Tracee {
 
     /// Lets it run to the start or the end of its next system call.
     pub fn run_to_call(&mut self) -> io::Result<()> {
-        request(libc::PTRACE_SYSCALL, self.task, 0, std::mem::take(&mut self.signal) as usize)
+        request(libc::PTRACE_SYSCALL, self.task, 0, self.signal.take().unwrap_or(0) as usize)
     }
 
     pub fn vectors(&self) -> io::Result<Vec<u8>> {
@@ -109,6 +130,9 @@ impl Tracee {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
-        let _ = request(libc::PTRACE_DETACH, self.task, 0, self.signal as usize);
+        // Otherwise it may just have stopped for a signal, which this would discard.
+        if let Some(signal) = self.signal {
+            let _ = request(libc::PTRACE_DETACH, self.task, 0, signal as usize);
+        }
     }
 }

@@ -16,17 +16,20 @@ pub struct Ring {
     tail: u64,
     head: u64,
     released: u64,
+    /// The last head at which there may have been no room for a record.
+    full_at: Option<u64>,
+    largest_record: u64,
 }
 
 impl Ring {
     /// `bytes` is a power of two. A refusal to lock that much memory gives `ENOMEM`.
-    pub fn map(event: OwnedFd, bytes: usize) -> io::Result<Self> {
+    pub fn map(event: OwnedFd, bytes: usize, largest_record: u64) -> io::Result<Self> {
         let mapping = MmapOptions::new().len(PAGE + bytes).map_raw(&event);
         let mapping = mapping.map_err(|error| match error.raw_os_error() {
             Some(libc::EPERM) => io::Error::from_raw_os_error(libc::ENOMEM),
             _ => error,
         })?;
-        Ok(Self { event, mapping, tail: 0, head: 0, released: 0 })
+        Ok(Self { event, mapping, tail: 0, head: 0, released: 0, full_at: None, largest_record })
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {
@@ -38,6 +41,14 @@ impl Ring {
     pub fn refresh(&mut self) {
         self.head =
             self.position(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        if self.head - self.released + self.largest_record > (self.mapping.len() - PAGE) as u64 {
+            self.full_at = Some(self.head);
+        }
+    }
+
+    /// The kernel tells of losses only before the next record that fits, and none has come.
+    pub fn has_untold_losses(&self) -> bool {
+        self.full_at == Some(self.head)
     }
 
     /// Unread bytes from `start` on, as far as `length` or the ring's end.

@@ -59,17 +59,26 @@ impl Trigger {
         }
     }
 
+    /// The samples in a second, unless the program decides that.
+    pub(crate) fn frequency(&self) -> Option<usize> {
+        match self.rate {
+            Rate::Frequency(frequency) => Some(frequency as usize),
+            Rate::Period(period) => {
+                self.event.is_clock().then(|| (1_000_000_000 / period) as usize)
+            }
+        }
+    }
+
     fn stack_bytes(&self, ring_bytes: usize) -> usize {
-        let frequency = match self.rate {
-            Rate::Frequency(frequency) => frequency as usize,
-            Rate::Period(period) if self.event.is_clock() => (1_000_000_000 / period) as usize,
-            Rate::Period(_) => usize::MAX,
-        };
+        let frequency = self.frequency().unwrap_or(usize::MAX);
         let affordable = COPIED_BYTES_A_SECOND.min(ring_bytes * RING_FILLS_A_SECOND);
         let bytes = self.stack_copy.unwrap_or(affordable / frequency.max(1)).min(ring_bytes / 8);
         bytes.clamp(*STACK_BYTES.start(), *STACK_BYTES.end()) & !7
     }
 }
+
+/// What a sample has beside its stack, at most.
+const SAMPLE_HEAD_BYTES: u64 = 256;
 
 /// The same event on every CPU.
 struct Rings {
@@ -89,7 +98,9 @@ impl Rings {
         // On our own thread it stays off, and starts in each child that calls `exec`.
         attributes.set_disabled((tid == 0).into());
         attributes.set_enable_on_exec((tid == 0).into());
-        let ring = |cpu| Ok((cpu, Ring::map(open(attributes, tid, Some(cpu))?, bytes(cpu))?));
+        let largest = u64::from(attributes.sample_stack_user) + SAMPLE_HEAD_BYTES;
+        let ring =
+            |cpu| Ok((cpu, Ring::map(open(attributes, tid, Some(cpu))?, bytes(cpu), largest)?));
         Ok(Self {
             attributes,
             rings: host::online_cpus().into_iter().map(ring).collect::<io::Result<_>>()?,
@@ -182,6 +193,10 @@ impl Session {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let sets = self.bell.iter().chain([&self.records]);
         sets.flat_map(|set| &set.rings).map(|(_, ring)| ring.event.as_fd())
+    }
+
+    pub fn has_untold_losses(&self) -> bool {
+        self.records.rings.iter().any(|(_, ring)| ring.has_untold_losses())
     }
 
     /// Shows the records up to `until`, which has passed: so all their causes have been written.

@@ -14,11 +14,21 @@ use crate::proc;
 pub struct Jit {
     file: Option<File>,
     map: JitMap,
+    has_ended: bool,
     /// A compiler may list its code some time after it runs.
     pub unnamed: Vec<(LocationId, u64)>,
 }
 
 impl Jit {
+    /// It is not once its process has been gone for two such looks.
+    pub fn is_still_needed(&mut self, pid: u32, news: &mut Vec<News>) -> bool {
+        let had_ended = std::mem::replace(&mut self.has_ended, crate::target::is_gone(pid));
+        if had_ended {
+            self.name(pid, true, news);
+        }
+        !had_ended
+    }
+
     pub fn name(&mut self, pid: u32, is_last: bool, news: &mut Vec<News>) {
         self.file = self.file.take().or_else(|| open_jit_map(pid));
         self.file.take_if(|file| self.map.read(BufReader::new(file)).is_err());
@@ -38,8 +48,7 @@ impl Jit {
 /// In a container, the process has another id and another `/tmp`.
 fn open_jit_map(pid: u32) -> Option<File> {
     let status = proc::text(format!("/proc/{pid}/status")).unwrap_or_default();
-    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    let inside = ids.and_then(|ids| ids.split_whitespace().last());
+    let inside = crate::namespaces::ids_in(&status).last();
     let inside = inside.map(|id| format!("/proc/{pid}/root/tmp/perf-{id}.map"));
     let user = rustix::process::geteuid().as_raw();
     inside.into_iter().chain([format!("/tmp/perf-{pid}.map")]).find_map(|path| {

@@ -41,7 +41,9 @@ use crate::proc::Task;
 
 /// Launches that may wait to be unwound, each with its stack.
 const MAX_LAUNCHES: usize = 256;
-/// How long the recorder waits for room among them. The program then waits for its ring.
+/// Samples of timers that may, each with 16 KiB of its stack.
+const MAX_TIMER_SAMPLES: usize = 4096;
+/// How long the recorder waits for room among the launches. The program then waits for its ring.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What the sampler learns from the agent.
@@ -52,8 +54,12 @@ pub enum Hint {
         forked_from: Option<u32>,
     },
     Trampolines(u32, Box<Trampolines>),
-    /// The payload of `Message::Sample`.
-    TimerSample(Task, Vec<u8>),
+    /// The payload of `Message::Sample`, and a ticket as a launch has.
+    TimerSample {
+        task: Task,
+        payload: Vec<u8>,
+        _ticket: Arc<()>,
+    },
     Launch(Launch),
     /// Whether to stop taking records for a while.
     Rest(bool),
@@ -79,6 +85,7 @@ pub struct Launch {
 pub struct Hints {
     way: Option<(HintSender, Arc<OwnedFd>)>,
     tickets: Arc<()>,
+    timer_tickets: Arc<()>,
     /// Whether the last wait for room was in vain.
     is_stuck: bool,
 }
@@ -126,6 +133,19 @@ impl Hints {
             });
         }
         !self.is_stuck && self.lead_somewhere()
+    }
+
+    /// Says whether there was room for it.
+    pub fn unwind_sample(&self, time: u64, task: Task, payload: &[u8]) -> bool {
+        let has_room = Arc::strong_count(&self.timer_tickets) <= MAX_TIMER_SAMPLES;
+        if has_room {
+            self.send(time, || Hint::TimerSample {
+                task,
+                payload: payload.into(),
+                _ticket: self.timer_tickets.clone(),
+            });
+        }
+        has_room
     }
 
     pub fn rest(&self, is_resting: bool) {

@@ -19,6 +19,8 @@ use crate::news::{Mailbox, News};
 const SYSTEM_DELAY: Duration = Duration::from_millis(400);
 const MAX_OPEN: usize = 64;
 const RETRY: Duration = Duration::from_millis(250);
+/// Samples of a process that has ended are named within this time.
+const SWEEP: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Request {
@@ -105,7 +107,7 @@ struct Namer {
 
 impl Namer {
     fn run(&mut self, inbox: &Receiver<Batch>) {
-        let (began, mut is_last) = (Instant::now(), false);
+        let (began, mut is_last, mut swept) = (Instant::now(), false, Instant::now());
         while !is_last {
             let requests = inbox.recv_timeout(RETRY);
             is_last = matches!(requests, Err(RecvTimeoutError::Disconnected));
@@ -119,6 +121,10 @@ impl Namer {
             requests.into_iter().for_each(|request| self.name(request));
             for (pid, jit) in self.jits.iter_mut().filter(|(_, it)| !it.unnamed.is_empty()) {
                 jit.name(*pid, is_last, &mut self.news);
+            }
+            if swept.elapsed() >= SWEEP {
+                self.jits.retain(|pid, jit| jit.is_still_needed(*pid, &mut self.news));
+                swept = Instant::now();
             }
             self.news.extend(sync.map(News::Synced));
             self.mailbox.post(&mut self.news);

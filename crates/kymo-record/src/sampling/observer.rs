@@ -210,8 +210,8 @@ impl Observer {
         self.processes.entry(task.pid).or_default();
         self.rename(task, name.clone(), time);
         self.switch(task.tid, Some(State::Running), time);
-        // The thread that called it has taken the main thread's id.
-        if self.processes.get(&task.pid).is_some_and(|it| it.live_threads > 1) {
+        // The thread that called it has taken the main thread's id. A poll may know later ones already.
+        if !self.is_polled && self.processes.get(&task.pid).is_some_and(|it| it.live_threads > 1) {
             self.end_threads(time, |it| it.pid == task.pid && it.tid != task.tid);
         }
         self.retire_space(task.pid, time);
@@ -260,6 +260,10 @@ impl Observer {
 
     pub fn pids(&self) -> Vec<u32> {
         self.processes.keys().copied().collect()
+    }
+
+    pub fn state_of(&self, tid: u32) -> Option<State> {
+        Some(self.threads.get(&tid)?.states.present()?.0)
     }
 
     pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {

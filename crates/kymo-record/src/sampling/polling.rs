@@ -51,7 +51,10 @@ impl Polling {
             let mut threads = BTreeMap::new();
             for (task, seen) in found {
                 observer.rename(task, task.name(), now);
-                if before.get(&task.tid) != Some(&Some(seen)) {
+                // The agent's word of an `exec` may have come since, and says that it runs.
+                if before.get(&task.tid) != Some(&Some(seen))
+                    || observer.state_of(task.tid) != Some(seen.0)
+                {
                     observer.switch(task.tid, Some(seen.0), now);
                 }
                 threads.insert(task.tid, Some(seen));

@@ -140,7 +140,7 @@ impl Rounds {
                     Hint::Sync(number) => (sync, now) = (Some(number), clock::now()),
                     Hint::Rest(is_resting) => self.rest(is_resting),
                     // When storage is behind, these would pile up.
-                    Hint::TimerSample(..) if mailbox.is_full() => {
+                    Hint::TimerSample { .. } if mailbox.is_full() => {
                         mailbox.post(&mut vec![News::LostSamples(1)])
                     }
                     hint => self.waiting.push_back((time, hint)),
@@ -173,7 +173,9 @@ impl Rounds {
                 );
             }
         }
-        drop(self.session);
+        if self.session.take().is_some_and(|it| it.has_untold_losses()) {
+            mailbox.gap("Some samples were lost without being counted, as a CPU's buffer was full when the program last ran there. Lower --frequency, or leave the recorder a free CPU".into());
+        }
         gaps(&self.follower.observer).for_each(|gap| mailbox.gap(gap));
         naming.finish(mailbox);
     }
@@ -219,7 +221,7 @@ impl Follower {
                 });
                 self.observer.launch(task, key, taken, &frames);
             }
-            (Hint::TimerSample(task, payload), Some(polling)) => {
+            (Hint::TimerSample { task, payload, .. }, Some(polling)) => {
                 polling.watch(task.pid);
                 let kind = timer_sample(&payload);
                 kind.into_iter().for_each(|kind| self.observer.take(Record { task, time, kind }));

@@ -112,10 +112,7 @@ impl AddressSpace {
 
     /// Takes the mappings that the process has now, for when the kernel has not reported them.
     pub fn reload(&mut self, task: proc::Task, modules: &mut Modules) {
-        // The thread may have ended since its sample, and so may the main one.
-        let read = |it: proc::Task| std::fs::read(it.path("maps")).ok().filter(|it| !it.is_empty());
-        let maps = read(task).or_else(|| proc::tasks(task.pid).into_iter().find_map(read));
-        let maps = maps.unwrap_or_default();
+        let maps = proc::maps(task.pid);
         for mapped in proc::mappings(&maps).filter(|it| it.is_code) {
             let known = self.mappings.get(&mapped.addresses.start);
             if known.is_none_or(|it| (it.end, it.inode) != (mapped.addresses.end, mapped.inode)) {

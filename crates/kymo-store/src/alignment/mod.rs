@@ -152,7 +152,8 @@ impl Run {
                 .chain([&mut thread.start])
                 .for_each(|it| *it = clock.run_time(*it));
         }
-        let mut starts = Vec::new();
+        let (mut starts, has_windows) =
+            (Vec::new(), self.parts.iter().any(|it| it.windows().is_some()));
         for (part, clock) in
             self.parts.iter().filter_map(|part| Some((part, clocks[part.ids.host?])))
         {
@@ -162,7 +163,10 @@ impl Run {
                     .iter()
                     .map(|it| crate::Unpatched { time: clock.run_time(it.time), ..*it }),
             );
-            if let Some(own) = part.windows() {
+            if has_windows {
+                let own = part
+                    .windows()
+                    .unwrap_or(vec![crate::Window { from: part.anchor.time, to: u64::MAX }]);
                 let moved = |time| if time == u64::MAX { time } else { clock.run_time(time) };
                 self.windows.get_or_insert_default().extend(
                     own.into_iter()
@@ -172,6 +176,7 @@ impl Run {
         }
         self.start = starts.into_iter().min_by_key(|it| it.time).unwrap_or_default();
         self.alignments = clocks;
+        self.recorded = self.windows.clone().map(crate::Stretches::new);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::collective::flags::{Loops, Sweep};
 use crate::collective::start::start;
 use crate::collective::table::{Cell, DeviceCell, HEADING, Row, Totals};
 use crate::collective::tuned;
-use crate::output::{print, printable, say, unless_closed};
+use crate::output::{Usage, print, printable, say, unless_closed};
 
 /// As in nccl-tests.
 const FAILED: u8 = 7;
@@ -22,11 +22,26 @@ fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|it| it.to_string_lossy().into())
 }
 
+fn least_bandwidth() -> Result<Option<f64>, Usage> {
+    let text = variable("NCCL_TESTS_MIN_BW").filter(|it| !it.trim().is_empty());
+    let refuse = |text| {
+        Usage(format!("NCCL_TESTS_MIN_BW: write GB/s as a number such as 12.5, not {text:?}"))
+    };
+    text.map(|it| it.trim().parse().map_err(|_| refuse(it))).transpose()
+}
+
 pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     let (mut sweep, loops) = (arguments.sweep()?, &arguments.loops);
     let (inherited, warnings) = kymo_collective::from_variables(sweep.collective, variable);
     warnings.iter().for_each(|it| say(format_args!("warning: {it}")));
     sweep.settings = sweep.settings.or(inherited);
+
+    let wanted = least_bandwidth()?;
+    if loops.run_cycles == 0 && loops.output_file.is_some() {
+        return Err(
+            Usage("-J is written at the end, and -N 0 has none. Give -N a number".into()).into()
+        );
+    }
 
     let mut group = start(&sweep)?;
     sweep.settings.resident = group.resident_blocks();
@@ -66,7 +81,6 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     });
     json.map(|it| it.write(&results)).transpose()?;
     ended?;
-    let wanted = variable("NCCL_TESTS_MIN_BW").and_then(|it| it.trim().parse().ok());
     let (footer, has_passed) = totals.footer(sweep.collective, wanted);
     print(&footer)?;
     Ok(if has_passed { ExitCode::SUCCESS } else { FAILED.into() })

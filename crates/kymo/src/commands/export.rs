@@ -44,7 +44,11 @@ pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow:
                 "this is one of {size} ranks, and each exports its share of the {parts} parts"
             ));
         }
-        run.keep(|part, _| part % size as usize == rank as usize);
+        // Parquet's partitions are by rank, and each must have one writer.
+        let is_by_rank = format == Format::Parquet;
+        run.keep(|part, it| {
+            (if is_by_rank { it.rank.unwrap_or(0) } else { part as u32 }) % size == rank
+        });
         if run.parts.is_empty() {
             return Ok(());
         }

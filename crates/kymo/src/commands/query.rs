@@ -61,17 +61,22 @@ pub fn query(Arguments { mut source, format, csv, json }: Arguments) -> anyhow::
         Some(database) => query::run(database, &sql, &mut printer),
         None => {
             let (run, window) = source.open(Purpose::Events)?;
-            let file = tempfile::NamedTempFile::with_prefix("kymo-query-").map_err(|error| {
+            let make = || {
+                let folder = crate::temporary::folder("kymo-query-")?;
+                let file = folder.path().join("run.db");
+                std::fs::File::create(&file).map(|_| (folder, file))
+            };
+            let (_folder, file) = make().map_err(|error: io::Error| {
                 anyhow::anyhow!("cannot make a temporary database: {error}. Set TMPDIR")
             })?;
             kymo_formats::export(
                 &run,
                 window,
                 Format::Rocpd,
-                file.path(),
+                &file,
                 &mut reading::progress(&run, "Loading"),
             )?;
-            query::run(file.path(), &sql, &mut printer)
+            query::run(&file, &sql, &mut printer)
         }
     };
     printer.end_statement();

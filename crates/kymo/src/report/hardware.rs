@@ -7,7 +7,7 @@ use kymo_store::{Instruction, NameId, PcLosses, Run};
 use serde_json::{Value, json};
 
 use super::table::Table;
-use crate::units::count;
+use crate::units::{count, number};
 
 /// The kernels that took longest come first.
 fn counts<'a>(run: &'a Run, summary: &'a Summary) -> Vec<(&'a str, &'a str, Counted)> {
@@ -22,14 +22,6 @@ fn losses(run: &Run) -> PcLosses {
     let mut all = PcLosses::default();
     run.processes.iter().for_each(|it| all += it.gpu_code.losses);
     all
-}
-
-fn number(value: f64) -> String {
-    if value >= 1000.0 || value >= 0.0 && value.fract() == 0.0 {
-        count(value.round() as u64)
-    } else {
-        format!("{value:.3}")
-    }
 }
 
 pub fn counters(run: &Run, summary: &Summary, rows: usize) -> String {

@@ -64,6 +64,14 @@ impl<const N: usize> Table<N> {
     }
 }
 
+/// A name that leaves room for what follows it.
+pub fn with_flags(name: &str, flags: &str) -> String {
+    match name.char_indices().nth(MAX_NAME - 1 - flags.len()).filter(|_| !flags.is_empty()) {
+        Some((end, _)) => format!("{}…{flags}", &name[..end]),
+        None => format!("{name}{flags}"),
+    }
+}
+
 pub fn shortened(name: &str) -> String {
     match name.char_indices().nth(MAX_NAME) {
         Some((end, _)) => printable(&name[..end]) + "…",

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kymo_analysis::{Covered, Summary};
 use kymo_store::{Category, Process, Run};
 
-use super::table::{Table, shortened};
+use super::table::{Table, shortened, with_flags};
 use super::tree::tree;
 use super::{
     causal, course, findings, function_counts, gaps, gpu, parallel, profile, regions, unpatched,
@@ -218,7 +218,7 @@ fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
             String::from_iter(flags.into_iter().filter_map(|(applies, it)| applies.then_some(it)));
         (
             [duration(it.self_ns), duration(it.total_ns), calls(it.calls, is_partial)],
-            name.text.clone() + &flags,
+            with_flags(&name.text, &flags),
         )
     });
 

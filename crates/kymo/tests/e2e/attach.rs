@@ -148,7 +148,8 @@ fn a_process_survives_a_recorder_that_is_killed_at_any_step() {
             std::thread::sleep(Duration::from_micros(step * step * 60));
             kymo.kill().unwrap();
             kymo.wait().unwrap();
-            server.ask("code");
+            let answer = server.ask("code");
+            assert!(["original", "patched"].contains(&&*answer), "{answer}");
         }
         // Its threads wait two seconds for the last recorder.
         std::thread::sleep(Duration::from_millis(2500));

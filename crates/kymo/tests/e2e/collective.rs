@@ -110,6 +110,10 @@ fn the_table_is_that_of_nccl_tests() {
     let slow =
         collective(&folder, "broadcast -e 1K").env("NCCL_TESTS_MIN_BW", "1e9").output().unwrap();
     assert!(status(&slow) == 7 && text(&slow.stdout).contains(" FAILED\n#\n"));
+    for (flags, least) in [("broadcast -e 1K", "200G"), ("broadcast -N 0 -J out.json", "")] {
+        let refused = collective(&folder, flags).env("NCCL_TESTS_MIN_BW", least).output().unwrap();
+        assert!(status(&refused) != 0 && refused.stdout.is_empty(), "{refused:?}");
+    }
 }
 
 #[test]

@@ -102,3 +102,10 @@ fn the_files_have_the_sum_of_all_processes_even_of_those_that_crash() {
     folder.record(&["--format", "perfetto"], &["./app"]);
     assert_eq!(folder.shell("ls run.kymo | grep -v part-"), "trace.pftrace\n");
 }
+
+#[test]
+fn metrics_have_their_regions_beside_coverage() {
+    let folder = Folder::with_fib();
+    let options = ["--coverage", "function", "--region-metrics", "cpu-time"];
+    assert_eq!(folder.sample(&options, &["./fib", "10"]).calls("fib"), 177);
+}

@@ -120,6 +120,29 @@ fn threads_that_only_serve_the_main_one_are_blamed_for_nothing() {
     assert!(idle["stack"].as_array().unwrap().contains(&"prepare".into()), "{idle:#}");
 }
 
+#[test]
+fn a_pause_of_the_recording_is_no_idleness_and_hides_no_other_run() {
+    let folder = Folder::new();
+    let record = |is_paused: bool| {
+        Synthetic::record(&folder, |run| {
+            for start in [0, 900_000] {
+                (0..100)
+                    .map(|it| start + 1000 * it)
+                    .for_each(|at| run.kernel("a", at, [at + 5, at + 1005], 0));
+            }
+            is_paused.then(|| run.pause([100_005, 900_000]));
+        })
+    };
+    assert!(find(&record(false), "gpu_idle").is_some());
+    folder.shell("mv run.kymo whole.kymo");
+    assert!(find(&record(true), "gpu_idle").is_none());
+    let elapsed = |runs: &[&str]| {
+        let report = crate::support::succeed(folder.kymo(&["report", "--json"]).args(runs));
+        serde_json::from_str::<serde_json::Value>(&report).unwrap()["elapsed_ns"].as_u64().unwrap()
+    };
+    assert_eq!(elapsed(&["whole.kymo", "run.kymo"]), elapsed(&["whole.kymo"]));
+}
+
 type Step = fn(&mut Synthetic, u64, bool) -> u64;
 
 /// Each writes one step from a time on, with its fault or without, and returns the step's end.

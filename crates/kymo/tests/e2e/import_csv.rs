@@ -263,3 +263,21 @@ fn rounded_and_cut_tables_are_refused_with_their_cause() {
         text(&imported.output.stderr).contains("left out 1 event(s) that end before they start")
     );
 }
+
+#[test]
+fn a_copy_of_a_table_and_a_strangers_file_are_left_out() {
+    let folder = Folder::new();
+    let header =
+        "Kind,Agent_Id,Queue_Id,Kernel_Id,Kernel_Name,Correlation_Id,Start_Timestamp,End_Timestamp";
+    folder.write(
+        "in/1_kernel_trace.csv",
+        format!("{header}\nKERNEL_DISPATCH,1,1,1,\u{1}=scale,1,1001,2003\n"),
+    );
+    folder.write("in/Thumbs.db", [0xd0, 0xcf, 0, 0, 1]);
+    folder.shell("gzip -k in/*.csv");
+    let recorded = folder.import(&["in"]);
+    assert_eq!(recorded.list("kernels")[0]["calls"], 1);
+    // What a control character hides from a spreadsheet's guard would show once it is a space.
+    let query = ["query", "run.kymo", "--csv", "SELECT name FROM kernels"];
+    assert!(crate::support::succeed(&mut folder.kymo(&query)).contains("\"' =scale\""));
+}

@@ -223,3 +223,34 @@ fn the_shell_of_an_allocation_is_no_rank() {
         recorded.assert_no_gap("rank");
     }
 }
+
+#[test]
+fn ranks_with_runs_of_their_own_each_export_theirs() {
+    let folder = Folder::with_fib();
+    launch(job(&folder, 1, 3, &["-o", "r%rank%.kymo", "--format", "chrome"]));
+    assert_eq!(folder.shell("ls r?.kymo/*.json | wc -l"), "3\n");
+    let said = launch(job(&folder, 2, 2, &["-o", "%hostname%.kymo", "--format", "chrome"]));
+    assert_eq!(said.matches("cannot wait for its other ranks").count(), 1);
+}
+
+#[test]
+fn exporters_that_share_parquet_out_never_write_one_partition() {
+    let folder = Folder::with_fib();
+    for (id, run) in [(1, "a.kymo"), (2, "b.kymo")] {
+        launch(job(&folder, id, 2, &["-o", run]));
+    }
+    let export = |to| folder.kymo(&["export", "a.kymo", "b.kymo", "--format", "parquet", "-o", to]);
+    launch((0..3).map(|rank| as_rank(export("shared"), 3, rank, 3)));
+    launch([export("alone")]);
+    let files =
+        |name| folder.shell(&format!("cd {name}; find . -type f | sed 's,[^/]*$,,' | sort"));
+    assert_eq!(files("shared"), files("alone"));
+}
+
+#[test]
+fn ranks_do_not_take_another_tools_folder_for_a_run() {
+    let folder = Folder::with_fib();
+    folder.write("run.kymo/part-00000", "rows");
+    let output = job(&folder, 1, 2, &RUN).next().unwrap().output().unwrap();
+    assert_eq!((status(&output), &*folder.shell("ls run.kymo")), (125, "part-00000\n"));
+}

@@ -11,6 +11,7 @@ mod collective;
 mod compat;
 mod containers;
 mod control;
+mod corners;
 mod counters;
 mod coverage;
 mod exports;

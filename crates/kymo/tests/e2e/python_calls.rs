@@ -182,3 +182,26 @@ fn scripts_for_rocprofsys_record_unchanged() {
     let covered = with_packages(&python, &path, &[&regions, "covered"]);
     assert_eq!(succeed(&mut folder.command(&covered)), "fib 354 True\n");
 }
+
+#[test]
+fn a_decorated_generator_is_timed_to_its_end_and_a_script_keeps_its_dashes() {
+    let folder = Folder::new();
+    let script = "import kymo, sys, time\n@kymo.region('load')\ndef load():\n    yield time.sleep(0.05)\nprint(*load(), *sys.argv[1:])";
+    folder.write("app.py", script);
+    let (path, python) = (crate::support::repository("api/python"), crate::support::tool("python"));
+    let command = [
+        "env",
+        &format!("PYTHONPATH={path}"),
+        &python,
+        "-B",
+        "-m",
+        "rocprofsys",
+        "app.py",
+        "--",
+        "x",
+    ];
+    let recorded = folder.sample(&[], &command);
+    assert_eq!(recorded.printed(), ["None", "--", "x"]);
+    let marked = recorded.list("regions").iter().find(|it| it["category"] == "user").unwrap();
+    assert!(marked["total_ns"].as_u64() >= Some(50_000_000), "{marked}");
+}

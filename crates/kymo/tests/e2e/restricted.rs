@@ -91,6 +91,17 @@ fn samples_that_a_stopped_recorder_misses_are_counted() {
 }
 
 #[test]
+fn a_buffer_that_is_full_at_the_end_is_a_gap() {
+    let folder = Folder::with("running.c");
+    let script = format!(
+        "'{KYMO}' run -o run.kymo -- sh -c 'kill -STOP $PPID; ./app split; touch over' &
+        timeout 120 sh -c 'until test -e over; do sleep 0.05; done'; sleep 0.5; kill -CONT $!; wait"
+    );
+    folder.shell(&script);
+    folder.recorded().assert_gap("were lost");
+}
+
+#[test]
 fn the_doctor_tells_what_is_refused() {
     let folder = sandboxed(Folder::new());
     let check = |kymo: &[&str], name: &str| {

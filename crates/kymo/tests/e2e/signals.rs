@@ -1,4 +1,8 @@
-//! Signals reach the program once, whoever they are sent to.
+//! Signals reach the program once, whoever they are sent to, and end Kymo where there is no program.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
 
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
@@ -23,4 +27,37 @@ fn a_signal_to_kymo_or_to_the_group_arrives_once() {
     let (rest, recorded) = live.finish();
     assert_eq!(rest, ["done"]);
     assert_eq!(recorded.calls("on_signal"), 20);
+}
+
+#[test]
+fn an_interrupt_ends_the_exports_that_follow_a_run() {
+    let folder = Folder::with_fib();
+    let mut command = folder.recording(&["--functions", "--format", "rocpd"], &["./fib", "32"]);
+    let mut kymo = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    // The summary comes before them.
+    let mut said = BufReader::new(kymo.stderr.take().unwrap()).lines();
+    assert!(said.any(|it| it.unwrap().contains("exit 0")));
+    folder.shell(&format!("kill -INT {}", kymo.id()));
+    assert_eq!(kymo.wait().unwrap().signal(), Some(SIGINT));
+    assert_eq!(folder.recorded().report["complete"], true);
+}
+
+#[test]
+fn a_reader_that_is_ended_leaves_no_temporary_files() {
+    let folder = Folder::new();
+    folder.write(
+        "trace.json",
+        r#"[{"ph": "X", "name": "a", "ts": 1, "dur": 1, "pid": 1, "tid": 1}]"#,
+    );
+    let endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n";
+    for words in [&["view", "trace.json"][..], &["query", "trace.json", endless]] {
+        folder.shell("mkdir tmp");
+        let mut command = folder.kymo(words);
+        let mut kymo = command.env("TMPDIR", "tmp").stdout(Stdio::piped()).spawn().unwrap();
+        let mut printed = BufReader::new(kymo.stdout.take().unwrap());
+        printed.read_line(&mut String::new()).unwrap();
+        folder.shell(&format!("ls tmp/*; kill -TERM {}", kymo.id()));
+        assert_eq!(kymo.wait().unwrap().signal(), Some(SIGTERM));
+        folder.shell("rmdir tmp");
+    }
 }

@@ -9,7 +9,7 @@ use crate::thread::Thread;
 pub const COUNT: usize = 4096;
 const BYTES: usize = 16;
 
-/// The six registers, and eight words from the stack. No wrapped function takes more.
+/// The six registers, and up to eight words from the stack. No wrapped function takes more.
 pub type Arguments = [usize; 14];
 
 global_asm!(
@@ -47,11 +47,17 @@ global_asm!(
     "mov [rsp + 24], rcx",
     "mov [rsp + 32], r8",
     "mov [rsp + 40], r9",
+    // A fiber's stack may end just above its first frame.
+    "imul eax, r11d, {wrapper_bytes}",
+    "lea r10, [rip + {wrappers}]",
+    "mov r10, [r10 + rax + {stack_bytes}]",
     ".irp offset, 0, 8, 16, 24, 32, 40, 48, 56",
+    "cmp r10, \\offset",
+    "jbe 4f",
     "mov rax, [rsp + 128 + \\offset]",
     "mov [rsp + 48 + \\offset], rax",
     ".endr",
-    "mov edi, r11d",
+    "4: mov edi, r11d",
     "mov rsi, rsp",
     "lea rdx, [rsp + 120]",
     "call {dispatch}",
@@ -66,6 +72,7 @@ global_asm!(
     wrappers = sym WRAPPERS,
     wrapper_bytes = const size_of::<Wrapper>(),
     when_nested = const offset_of!(Wrapper, when_nested),
+    stack_bytes = const offset_of!(Wrapper, stack_bytes),
     dispatch = sym dispatch,
 );
 

@@ -105,7 +105,11 @@ impl Checker<'_> {
             );
             return Ok(());
         }
-        match self.value_of(&query.query.replace("{table_name}", name)) {
+        // The name may come from the database.
+        let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        let table =
+            if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
+        match self.value_of(&query.query.replace("{table_name}", &table)) {
             Ok(found) => {
                 let holds = comparison.holds(&found, expected).ok_or_else(|| {
                     format!("{name}: {description}: {found} and {expected} have no order. Make the query give a number, as with COALESCE")

@@ -47,6 +47,12 @@ impl Synthetic {
         folder.recorded()
     }
 
+    /// Nothing is recorded between these times.
+    pub fn pause(&mut self, [start, end]: [u64; 2]) {
+        self.part.set_open(false, time(start));
+        self.part.set_open(true, time(end));
+    }
+
     pub fn region(&mut self, name: &str, [start, end]: [u64; 2], inside: impl FnOnce(&mut Self)) {
         self.regions.enter(time(start), self.part.name(Category::User, name), true, 0);
         inside(self);
