@@ -50,7 +50,7 @@ pub mod wish {
     pub const FUNCTIONS: u8 = b'F';
     /// Every call of CUDA, HIP and HSA is recorded, with its arguments.
     pub const ALL_GPU_CALLS: u8 = b'A';
-    /// Each launch comes with its stack.
+    /// Each launch comes with its stack, and PyTorch's backward operators are marked.
     pub const LAUNCH_STACKS: u8 = b'L';
     /// The recorder must read the mappings for those stacks while the process lives, as perf is denied.
     pub const LINGER: u8 = b'M';

@@ -231,6 +231,8 @@ wire_enum! {
         Forward = 6,
         /// It is that backward one.
         Backward = 7,
+        /// As `Pop`, and the thread's launches belong to that range until the next one begins.
+        Leave = 8,
     }
 }
 

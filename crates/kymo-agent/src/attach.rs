@@ -5,7 +5,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::config::Text;
+use crate::text::Text;
 use crate::{patching, process, sys, thread};
 
 type Name = Text<108>;

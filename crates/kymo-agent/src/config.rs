@@ -8,49 +8,7 @@ use core::ffi::{CStr, c_char};
 use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, field, wish};
 
 use crate::sys::{self, syscall};
-
-/// Bytes in fixed storage, always followed by a zero.
-pub struct Text<const N: usize> {
-    bytes: [u8; N],
-    length: usize,
-}
-
-impl<const N: usize> Text<N> {
-    pub const EMPTY: Self = Self { bytes: [0; N], length: 0 };
-
-    /// Appends `more` if all of it fits.
-    pub fn push(&mut self, more: &[u8]) -> Option<()> {
-        let end = self.length + more.len();
-        self.bytes.get_mut(self.length..end).filter(|_| end < N)?.copy_from_slice(more);
-        self.length = end;
-        Some(())
-    }
-
-    /// Appends as much of `more` as fits.
-    pub fn push_some(&mut self, more: &[u8]) {
-        self.push(more.get(..N - 1 - self.length).unwrap_or(more));
-    }
-
-    /// Lets `read` fill at most `limit` bytes at the end.
-    fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
-        if let Some(room) = self.bytes.get_mut(self.length..(self.length + limit).min(N - 1)) {
-            self.length += read(room).unwrap_or(0);
-        }
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        self.bytes.get(..self.length).unwrap_or_default()
-    }
-
-    /// Appends at most `limit` bytes of `more` and a zero byte, if those fit.
-    pub fn push_field(&mut self, more: &[u8], limit: usize) -> Option<()> {
-        self.push(more.get(..limit).unwrap_or(more)).and_then(|()| self.push(&[0]))
-    }
-
-    pub fn as_ptr(&self) -> *const c_char {
-        self.bytes.as_ptr().cast()
-    }
-}
+use crate::text::Text;
 
 pub struct Config {
     /// `NAME=value`, as it stood in the environment.

@@ -8,6 +8,7 @@ use kymo_abi::handshake::{Frame, Step, field, wish};
 use kymo_abi::record::Notice;
 
 use crate::connection::Connection;
+use crate::text::mix;
 use crate::{config, process, thread};
 
 const MAX_KERNELS: usize = 1 << 16;
@@ -34,10 +35,6 @@ static KERNELS: [Kernel; MAX_KERNELS] = [const {
         launches: AtomicU64::new(0),
     }
 }; MAX_KERNELS];
-
-fn mix(so_far: u64, word: u64) -> u64 {
-    (so_far.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
 
 fn ranges() -> &'static [u8] {
     config::get().field(field::COUNTED_LAUNCHES).unwrap_or_default()

@@ -37,6 +37,7 @@ mod rocm;
 mod runtime;
 mod stack;
 mod sys;
+mod text;
 mod thread;
 mod timer;
 mod torch;
@@ -82,7 +83,7 @@ fn start_once() {
 #[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: `abort` has no preconditions. The lints above keep this unreachable.
+    // SAFETY: `abort` has no preconditions. The lints above forbid the usual ways to get here.
     unsafe { libc::abort() }
 }
 

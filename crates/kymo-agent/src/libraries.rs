@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_int, c_void};
 
-use crate::config::Text;
+use crate::text::Text;
 use crate::{modules, sys};
 
 /// # Safety

@@ -16,8 +16,6 @@ use crate::sys::{self, Descriptor, Result, syscall};
 
 const WORDS: usize = size_of::<Metric>() / 8;
 const GET_ID: usize = 0x8008_2407;
-const CLOSE_ON_EXEC: usize = 8;
-const PAGE_BYTES: u64 = 4096;
 
 static METRICS: [[AtomicU64; WORDS]; MAX_METRICS] =
     [const { [const { AtomicU64::new(0) }; WORDS] }; MAX_METRICS];
@@ -117,7 +115,7 @@ fn memory_sizes() -> Option<[u64; 2]> {
     let mut sizes = text.get(..length)?.split(|it| *it == b' ').map(|digits| {
         let append =
             |sum: u64, digit: &u8| sum.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
-        digits.iter().fold(0, append).wrapping_mul(PAGE_BYTES)
+        digits.iter().fold(0, append).wrapping_mul(sys::PAGE as u64)
     });
     Some([sizes.next()?, sizes.next()?])
 }
@@ -136,8 +134,14 @@ fn open(attributes: &[AtomicU64]) -> Result<[u32; 2]> {
     let lowest = sys::limit(libc::RLIMIT_NOFILE).min(4096) / 2;
     // SAFETY: the attributes carry their own size, and the other arguments are numbers.
     let descriptor = unsafe {
-        let first =
-            syscall!(SYS_perf_event_open, attributes.as_ptr(), 0, -1isize, -1isize, CLOSE_ON_EXEC);
+        let first = syscall!(
+            SYS_perf_event_open,
+            attributes.as_ptr(),
+            0,
+            -1isize,
+            -1isize,
+            sys::PERF_CLOSE_ON_EXEC
+        );
         let first = Descriptor(first?);
         syscall!(SYS_fcntl, first.0, libc::F_DUPFD_CLOEXEC, lowest)?
     };

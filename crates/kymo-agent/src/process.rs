@@ -86,6 +86,13 @@ pub fn header() -> Option<&'static Header> {
     (process.wiped_on_fork && process.state.load(Acquire) == JOINED).then(|| process.header())
 }
 
+/// Whether a window is open or near. Each GPU launch asks, so it takes no system call.
+#[inline(always)]
+pub fn is_awake() -> bool {
+    let header = header().or_else(|| Some(joined()?.header()));
+    header.is_some_and(|it| it.resting.load(Relaxed) == 0)
+}
+
 /// The process to record into. A forked child joins on first use.
 pub fn recording() -> Option<&'static Process> {
     // SAFETY: a published `Process` is never unmapped.

@@ -6,8 +6,8 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kymo_abi::record::{MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, SHARED_STACK};
 
 use crate::arch::{self, Registers};
-use crate::runtime::mix;
 use crate::sys::{self, syscall};
+use crate::text::mix;
 use crate::thread;
 
 const HASH_BITS: u32 = 40;

@@ -6,6 +6,7 @@ use core::ffi::{CStr, c_int};
 pub type Result<T = usize> = core::result::Result<T, c_int>;
 
 pub const PAGE: usize = 4096;
+pub const PERF_CLOSE_ON_EXEC: usize = 8;
 
 /// Makes a system call. Arguments are cast to `usize`, and missing ones are zero.
 macro_rules! syscall {

@@ -106,6 +106,11 @@ pub fn send(message: Message, parts: &[&[u8]]) -> bool {
     bytes <= MAX_PAYLOAD && write_slowly(site, bytes as u64, parts)
 }
 
+/// Passes on that the program has told profilers to record, or not to.
+pub fn switch_profiler(is_on: bool) {
+    send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+}
+
 /// Writes an entry or an exit.
 #[inline(always)]
 pub fn record(site: u32, value: u64, ticks: u64) {

@@ -105,12 +105,11 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
         let Some((process, writer)) = thread.announce().filter(|it| !it.0.is_resting()) else {
             return;
         };
-        let Some(pointer) = registers.get(libc::REG_RSP as usize) else { return };
         // SAFETY: the scratch memory is that large, and this thread's own.
         let scratch = unsafe {
             core::slice::from_raw_parts_mut(thread.timer.scratch.get() as *mut _, STACK_BYTES)
         };
-        let stack = stack::copy(*pointer as usize, scratch);
+        let stack = stack::copy(arch::context_stack(context) as usize, scratch);
         // SAFETY: the context has at least that many bytes of registers.
         let bytes = unsafe {
             core::slice::from_raw_parts(registers.as_ptr().cast(), size_of::<arch::Registers>())

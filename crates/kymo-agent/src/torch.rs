@@ -2,6 +2,9 @@
 //!
 //! A hook on modules would change what PyTorch does, as it leaves fast paths and breaks compiled graphs
 //! for those. So at each operator, the modules around it are read from the thread's Python frames.
+//!
+//! Any observer costs PyTorch about a microsecond an operator. So stacks of launches, which name the
+//! forward operators by themselves, have only the backward ones observed.
 
 use core::cell::Cell;
 use core::ffi::c_char;
@@ -13,8 +16,9 @@ use kymo_abi::handshake::wish;
 use kymo_abi::record::{Marker, MarkerKind, Message, Notice};
 use kymo_abi::runtime::{TORCH_DOMAIN, TORCH_KEY};
 
-use crate::config::{self, Text};
-use crate::runtime::{Module, bytes, find_symbol, mix};
+use crate::config;
+use crate::runtime::{Module, find_function};
+use crate::text::{Text, bytes, mix};
 use crate::{arch, libraries, python, thread};
 
 const MAX_MODULES: usize = 24;
@@ -25,6 +29,8 @@ const MODULE_CALL: &[u8] = b"_wrapped_call_impl";
 const BACKWARD_PREFIX: &[u8] = b"autograd::engine::evaluate_function: ";
 /// `RecordScope`: operators, backward operators, TorchScript's functions, and `record_function`.
 const SCOPES: [bool; 10] = [true, true, true, false, false, false, false, true, false, false];
+const BACKWARD_SCOPE: [bool; 10] =
+    [false, true, false, false, false, false, false, false, false, false];
 
 /// A `RecordFunction`, as words.
 type Call = *const i64;
@@ -67,40 +73,44 @@ pub fn bind(module: &Module) {
     // SAFETY: the loader keeps a module's name.
     let file = unsafe { bytes(module.info.dlpi_name) }.rsplit(|it| *it == b'/').next();
     let is_it = file.is_some_and(|it| it.starts_with(b"libtorch_python"));
+    let is_wanted =
+        [wish::TORCH, wish::LAUNCH_STACKS].into_iter().any(|it| config::get().wants(it));
     // SAFETY: PyTorch is loaded, and no operator has run.
-    if is_it && config::get().wants(wish::TORCH) && unsafe { observe() }.is_none() {
+    if is_it && is_wanted && unsafe { observe() }.is_none() {
         thread::notify(Notice::UnknownTorch, 0);
     }
 }
 
 unsafe fn observe() -> Option<()> {
-    unsafe fn function<F>(symbol: &str) -> Option<F> {
-        // SAFETY: the callers give the types that the mangled symbols spell out.
-        find_symbol(symbol.as_bytes()).map(|it| unsafe { core::mem::transmute_copy(&it) })
-    }
     // The fields move between versions. In a new call only two are -1: the sequence number, and
     // a handle that lies three words after the forward thread.
     let mut blank = [0i64; 256];
     // SAFETY: a `RecordFunction` is far smaller than `blank`, and is destroyed as it was made.
     unsafe {
         let make: unsafe extern "C" fn(*mut i64, u8) =
-            function("_ZN2at14RecordFunctionC1ENS_11RecordScopeE")?;
-        let destroy: unsafe extern "C" fn(*mut i64) = function("_ZN2at14RecordFunctionD1Ev")?;
+            find_function("_ZN2at14RecordFunctionC1ENS_11RecordScopeE")?;
+        let destroy: unsafe extern "C" fn(*mut i64) = find_function("_ZN2at14RecordFunctionD1Ev")?;
         let add: unsafe extern "C" fn(Observer) -> u64 =
-            function("_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
+            find_function("_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
         make(blank.as_mut_ptr(), 0);
         let mut unset = blank.iter().enumerate().filter(|it| *it.1 == -1).map(|it| it.0);
         let places = [unset.next(), unset.next(), unset.next()];
         destroy(blank.as_mut_ptr());
         let [Some(sequence), Some(handle), None] = places else { return None };
         let torch = Torch {
-            name: function("_ZNK2at14RecordFunction4nameEv")?,
-            thread_number: function("_ZN2at14RecordFunction15currentThreadIdEv")?,
+            name: find_function("_ZNK2at14RecordFunction4nameEv")?,
+            thread_number: find_function("_ZN2at14RecordFunction15currentThreadIdEv")?,
             sequence,
             forward_thread: handle.checked_sub(3)?,
         };
         TORCH.store(libraries::keep(torch)?, Release);
-        add(Observer { start, end, probability: 1.0, scopes: SCOPES, needs: [false; 6] });
+        let all = Observer { start, end, probability: 1.0, scopes: SCOPES, needs: [false; 6] };
+        add(match config::get().wants(wish::TORCH) {
+            true => all,
+            false => {
+                Observer { start: start_backward, end: end_backward, scopes: BACKWARD_SCOPE, ..all }
+            }
+        });
     }
     Some(())
 }
@@ -148,6 +158,23 @@ unsafe extern "C" fn end(call: Call, _: usize) {
         ranges.last_end.set(kymo_abi::ticks());
         send(MarkerKind::Pop, TORCH_KEY, ranges.last_end.get(), &[]);
     }
+}
+
+unsafe extern "C" fn start_backward(context: *mut usize, call: Call) -> *mut usize {
+    // SAFETY: PyTorch passes the place for the result, and a call that has a name.
+    unsafe {
+        context.write(0);
+        if let Some(torch) = TORCH.load(Acquire).as_ref() {
+            send(MarkerKind::Push, TORCH_KEY, kymo_abi::ticks(), bytes((torch.name)(call)));
+        }
+    }
+    context
+}
+
+/// The engine sums an operator's gradients after its end. A GPU's thread of the engine does nothing else.
+unsafe extern "C" fn end_backward(_: Call, _: usize) {
+    let kind = if python::site() == 0 { MarkerKind::Leave } else { MarkerKind::Pop };
+    send(kind, TORCH_KEY, kymo_abi::ticks(), &[]);
 }
 
 impl Ranges {

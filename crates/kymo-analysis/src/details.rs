@@ -115,7 +115,7 @@ pub fn wait_text(span: &Span, run: &Run) -> Option<String> {
 }
 
 /// Its inner frames, as one line.
-pub fn stack_text(stack: Stack, run: &Run) -> String {
+fn stack_text(stack: Stack, run: &Run) -> String {
     let frames = run.stacks.frames_of(stack).take(SHOWN_FRAMES);
     frames.map(|it| run.text(it.function)).collect::<Vec<_>>().join(" < ")
 }

@@ -5,9 +5,6 @@ use rustc_hash::FxHashMap;
 
 use crate::MAX_PATHS;
 
-/// Readers of nested formats run out of stack not far beyond this.
-const MAX_DEPTH: usize = 200;
-
 /// Of one metric, over calls.
 #[derive(Clone, Copy, Default)]
 #[allow(missing_docs)]
@@ -75,6 +72,9 @@ pub struct ThreadPaths {
 }
 
 impl ThreadPaths {
+    /// Readers of nested formats run out of stack not far beyond this.
+    pub const MAX_DEPTH: usize = 200;
+
     /// Those in `window` of `run`. `progress` hears of each chunk's size.
     pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         Self::without(&[], run, window, progress)
@@ -180,7 +180,7 @@ impl Visitor for Builder<'_> {
         let (thread, name) = (open.thread, Some(name));
         let has_room =
             self.nodes.len() < MAX_PATHS || self.ids.contains_key(&(thread, parent.node, name));
-        if parent.depth < MAX_DEPTH && has_room {
+        if parent.depth < ThreadPaths::MAX_DEPTH && has_room {
             return Frame {
                 node: Some(self.node(thread, parent.node, name)),
                 depth: parent.depth + 1,
@@ -190,7 +190,7 @@ impl Visitor for Builder<'_> {
         let other = self.node(thread, None, None);
         Frame {
             node: Some(self.node(thread, Some(other), name)),
-            depth: MAX_DEPTH,
+            depth: ThreadPaths::MAX_DEPTH,
             is_hidden: false,
         }
     }

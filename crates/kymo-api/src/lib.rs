@@ -16,10 +16,9 @@ struct Agent {
     begin: Named,
     end: extern "C" fn(),
     mark: Named,
-    /// An older agent lacks these.
-    progress: Option<Named>,
-    arrive: Option<Named>,
-    depart: Option<Named>,
+    progress: Named,
+    arrive: Named,
+    depart: Named,
 }
 
 /// It ends when it is dropped. The regions of a thread nest, so do not hold one across an `await`.
@@ -29,14 +28,14 @@ pub struct Region(PhantomData<*const ()>);
 /// Begins a region on this thread.
 #[inline]
 pub fn region(name: &str) -> Region {
-    tell(name, |it| Some(it.begin));
+    tell(name, |it| it.begin);
     Region(PhantomData)
 }
 
 /// Notes an instant.
 #[inline]
 pub fn mark(name: &str) {
-    tell(name, |it| Some(it.mark));
+    tell(name, |it| it.mark);
 }
 
 /// For `kymo causal`: one piece of work is done.
@@ -58,8 +57,8 @@ pub fn depart(name: &str) {
 }
 
 #[inline]
-fn tell(name: &str, function: impl FnOnce(&Agent) -> Option<Named>) {
-    if let Some(function) = agent().and_then(function) {
+fn tell(name: &str, function: impl FnOnce(&Agent) -> Named) {
+    if let Some(function) = agent().map(function) {
         // SAFETY: it reads that many bytes, and only during the call.
         unsafe { function(name.as_ptr(), name.len()) }
     }
@@ -96,9 +95,9 @@ fn find() -> Option<Agent> {
             begin: named(c"kymo_agent_begin")?,
             end: function(c"kymo_agent_end")?,
             mark: named(c"kymo_agent_mark")?,
-            progress: named(c"kymo_agent_progress"),
-            arrive: named(c"kymo_agent_arrive"),
-            depart: named(c"kymo_agent_depart"),
+            progress: named(c"kymo_agent_progress")?,
+            arrive: named(c"kymo_agent_arrive")?,
+            depart: named(c"kymo_agent_depart")?,
         })
     }
 }

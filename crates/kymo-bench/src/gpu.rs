@@ -134,15 +134,14 @@ pub fn python(bench: &Workbench) -> Result<Vec<Row>> {
         };
         list(&report, key).filter(has).filter_map(|it| it["total_ns"].as_f64()).sum::<f64>()
     };
-    // Backward operators run on a thread that has no Python frames, so nothing counts twice.
-    let placed = time("gpu_by_stack", &|it| it == "<module>")
-        + time("gpu_by_range", &|it| it == "[backward]");
+    // The only ranges are backward operators, whose thread has no Python frames. So nothing counts twice.
+    let placed = time("gpu_by_stack", &|it| it == "<module>") + time("gpu_by_range", &|_| true);
     let all = time("kernels", &|_| true) + time("copies", &|_| true);
     Ok(vec![
         Row::new(&format!("Added to a step of {alone:.1} ms, `--launch-stacks`"), own, "ms")
             .within_peer("torch.profiler with stacks", peer, 0.333),
         Row::new(
-            "GPU time under a Python line, or a backward operator with its forward one",
+            "GPU time under a Python line, or a named backward operator",
             100.0 * placed / all,
             "%",
         )

@@ -31,7 +31,7 @@ impl Row {
         self.peer(name, value).ratio("peer", value, share)
     }
 
-    /// The best that is possible.
+    /// What the same costs without Kymo's own work.
     pub fn limit(self, name: &str, value: f64) -> Self {
         Self { limit: format!("{} ({name})", self.figure(value)), ..self }
     }

@@ -176,7 +176,7 @@ impl Keys {
             "rank" => rank.unwrap_or("0".into()),
             "size" => self.job.and_then(|it| it.size).unwrap_or(1).to_string(),
             "nid" => rank.unwrap_or(self.pid.to_string()),
-            "hostname" => rustix::system::uname().nodename().to_string_lossy().into(),
+            "hostname" => kymo_record::host_name(),
             "cwd" => std::env::current_dir()?.to_string_lossy().into(),
             "launch_time" => formatted(&self.started, &self.time_format)?,
             "launch_date" => formatted(&self.started, "%F")?,

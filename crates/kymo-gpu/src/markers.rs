@@ -132,9 +132,13 @@ impl Markers {
                     !self.threads.entry(thread).or_default().push(marker.key, event, part),
                 );
             }
-            MarkerKind::Pop => {
-                let is_open =
-                    self.threads.entry(thread).or_default().pop(marker.key, time, stream, part);
+            MarkerKind::Pop | MarkerKind::Leave => {
+                let ranges = self.threads.entry(thread).or_default();
+                let left = ranges.open.last().map(|it| it.instance.clone());
+                let is_open = ranges.pop(marker.key, time, stream, part);
+                if let Some(now) = ranges.history.back_mut().filter(|it| it.1.is_none()) {
+                    now.1 = left.filter(|_| marker.kind == MarkerKind::Leave);
+                }
                 // A forked child pops PyTorch's ranges of its parent.
                 self.unbalanced += u64::from(!is_open && marker.key != TORCH_KEY);
             }

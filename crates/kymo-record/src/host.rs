@@ -6,11 +6,16 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::proc;
 
+/// As `hostname` prints it.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
 pub fn describe() -> Host {
     let system = rustix::system::uname();
     let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
     Host {
-        name: text(system.nodename()),
+        name: host_name(),
         machine_id: std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into(),
         kernel_release: text(system.release()),
         kernel_version: text(system.version()),

@@ -53,7 +53,7 @@ pub use drain::drain_records;
 pub use error::Error;
 pub use functions::{PythonChoice, default_frequency};
 pub use gpu_counting::{Catalog, CounterKind, GpuCounters, GpuCounting, KernelChoice, PcMethod};
-pub use host::online_cpus;
+pub use host::{host_name, online_cpus};
 pub use job::Job;
 pub use kymo_gpu::Definitions as CounterDefinitions;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};

@@ -36,7 +36,7 @@ pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
     let values = [
         ("%job%", Job::name(job)),
         ("%rank%", job.map_or(0, |it| it.rank).to_string()),
-        ("%hostname%", host::describe().name),
+        ("%hostname%", host::host_name()),
     ];
     let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
     while !rest.is_empty() {

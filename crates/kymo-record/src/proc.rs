@@ -21,6 +21,10 @@ impl Task {
         format!("/proc/{}/task/{}/{file}", self.pid, self.tid)
     }
 
+    pub fn has_ended(self) -> bool {
+        Stat::read(self.path("stat")).is_none_or(|it| it.has_ended())
+    }
+
     pub fn name(self) -> String {
         text(self.path("comm")).unwrap_or_default().trim_end_matches('\n').into()
     }
@@ -87,6 +91,10 @@ impl Stat {
 
     pub fn is_in(&self, state: &str) -> bool {
         self.0.first().is_some_and(|it| it == state)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.is_in("Z") || self.is_in("X")
     }
 
     /// A field, by its number in proc(5).

@@ -228,11 +228,12 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
             }
             self.launches[0].insert(key, is_inside);
         }
-        *self
-            .launches
-            .iter()
-            .find_map(|all| all.get(&key).filter(|_| it.stream().is_some()))
-            .unwrap_or(&is_inside)
+        self.visitor.admits(process, it)
+            && *self
+                .launches
+                .iter()
+                .find_map(|all| all.get(&key).filter(|_| it.stream().is_some()))
+                .unwrap_or(&is_inside)
     }
 
     fn arguments(&mut self, arguments: Arguments) {

@@ -24,7 +24,7 @@ pub struct Flags {
     /// Record the arguments of each call: numbers, strings, and the types of others
     #[arg(long)]
     python_arguments: bool,
-    /// Record PyTorch's operators and modules. --python and --launch-stacks do so too
+    /// Record PyTorch's operators and modules. --python does so too
     #[arg(long)]
     pub torch: bool,
     /// Show the interpreter's own frames in stacks, in place of Python's

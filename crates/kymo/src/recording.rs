@@ -176,7 +176,7 @@ impl Settings {
             max_bytes: self.max_size,
             selection,
             prefers_carried,
-            torch: wants_torch || python.is_some() || self.gpu.launch_stacks,
+            torch: wants_torch || python.is_some(),
             python,
             native_stacks,
             budget: self.budget,

@@ -12,7 +12,6 @@ use crate::sys::{self, Descriptor, PAGE, syscall};
 const SOFTWARE: u64 = 1;
 const TASK_CLOCK: u64 = 1;
 const USER_ONLY: u64 = 1 << 5 | 1 << 6;
-const CLOSE_ON_EXEC: usize = 8;
 const SET_SIGNAL: c_int = 10;
 const SET_OWNER: c_int = 15;
 const OWNER_IS_THREAD: u32 = 0;
@@ -79,7 +78,7 @@ fn open_event() -> sys::Result {
             0,
             -1isize,
             -1isize,
-            CLOSE_ON_EXEC
+            sys::PERF_CLOSE_ON_EXEC
         )?);
         syscall!(SYS_fcntl, event.0, SET_SIGNAL, SIGNAL)?;
         syscall!(SYS_fcntl, event.0, SET_OWNER, &raw const owner)?;

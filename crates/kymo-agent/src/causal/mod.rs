@@ -15,8 +15,9 @@ use kymo_abi::handshake::field;
 use kymo_abi::record::Notice;
 pub use points::visit;
 
-use crate::config::{self, Text};
+use crate::config;
 use crate::sys::{self, Descriptor, syscall};
+use crate::text::Text;
 use crate::{arch, thread};
 
 /// A sample stands for the CPU time since the last, unless the signal was held up for longer than this.
@@ -183,8 +184,7 @@ impl Subject {
 
 unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes it.
-    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
-    let address = registers.get(libc::REG_RIP as usize).map_or(0, |it| *it as u64);
+    let address = crate::arch::context_pc(unsafe { &*context.cast() });
     exclusively(|own, lab| {
         own.address.set(address);
         lab.add_sample(own.pid.get().into(), address);

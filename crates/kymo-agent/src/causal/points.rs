@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use kymo_abi::causal::Visit;
 
 use super::{catch_up, lab};
-use crate::runtime::{bytes, counted};
+use crate::text::{bytes, list};
 
 /// Says whether this is a causal run.
 #[inline]
@@ -21,19 +21,19 @@ pub fn visit(kind: Visit, name: &[u8]) -> bool {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_progress(text: *const u8, length: usize) {
     // SAFETY: the header and the crate pass a name with its length.
-    visit(Visit::Throughput, unsafe { counted(text, length) });
+    visit(Visit::Throughput, unsafe { list(text, length) });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_arrive(text: *const u8, length: usize) {
     // SAFETY: the same.
-    visit(Visit::Arrival, unsafe { counted(text, length) });
+    visit(Visit::Arrival, unsafe { list(text, length) });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_depart(text: *const u8, length: usize) {
     // SAFETY: the same.
-    visit(Visit::Departure, unsafe { counted(text, length) });
+    visit(Visit::Departure, unsafe { list(text, length) });
 }
 
 /// Coz's header looks for this, and does nothing if it gets null.

@@ -12,9 +12,9 @@ use kymo_abi::cupti::{self, Progress};
 use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
 
 use super::library::{self, Cupti};
-use crate::config::Text;
 use crate::sys::{self, syscall};
-use crate::{runtime, thread};
+use crate::text::{Text, bytes};
+use crate::thread;
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// After each buffer is a bit for each word of it, set where a record has been forwarded early.
@@ -142,7 +142,7 @@ unsafe fn send_new(buffer: *mut u8, records: impl Iterator<Item = *const u8>) {
 /// It is null or a C string.
 pub unsafe fn send_string(address: *const c_char) {
     // SAFETY: the caller's promise.
-    let text = unsafe { runtime::bytes(address) };
+    let text = unsafe { bytes(address) };
     let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
     thread::send(Message::CuptiString, &[&(address as u64).to_le_bytes(), text]);
 }

@@ -11,7 +11,8 @@ use kymo_abi::rocprofiler::Service;
 use super::calls::{APIS, Api};
 use super::hardware;
 use super::library::{self, Cupti};
-use crate::{config, process, runtime, stack, sys, thread};
+use crate::text::bytes;
+use crate::{config, process, stack, sys, thread};
 
 const RESOURCES: u32 = 3;
 const CONTEXT_CREATED: u32 = 1;
@@ -122,7 +123,7 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
         let verb = api.verb(name);
         // SAFETY: a launch has a symbol, an exit has a result, and every call has a place for our word.
         unsafe {
-            let kernel = verb.runs_kernel().then(|| runtime::bytes(call.symbol));
+            let kernel = verb.runs_kernel().then(|| bytes(call.symbol));
             let result = (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |it| *it));
             let place = (call.context, call.correlation);
             call.kept.as_mut().map(|kept| hardware::on_call((verb, kernel), place, result, kept));
@@ -132,9 +133,9 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
         return;
     }
     if let Some(is_on) = api.verb(name).switches_profiler() {
-        thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+        thread::switch_profiler(is_on);
     }
-    if process::joined().is_none_or(|it| it.is_resting()) {
+    if !process::is_awake() {
         return;
     }
     if let Some(arguments) = arguments.filter(|_| config::get().wants(wish::ALL_GPU_CALLS)) {

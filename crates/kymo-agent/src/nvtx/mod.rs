@@ -2,14 +2,14 @@
 
 mod payloads;
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::record::{Marker, MarkerKind, Message};
 use libc::wchar_t;
 
-use crate::config::Text;
+use crate::text::{Text, bytes};
 use crate::{arch, cuda, thread};
 
 const MAX_TEXT: usize = 1024;
@@ -50,7 +50,7 @@ trait Words: Copy {
 impl Words for *const c_char {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise.
-        let text = unsafe { self.as_ref().map_or(&[][..], |it| CStr::from_ptr(it).to_bytes()) };
+        let text = unsafe { bytes(self) };
         into.push_some(text);
     }
 }

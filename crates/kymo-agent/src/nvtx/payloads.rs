@@ -1,11 +1,12 @@
 //! NVTX's payload extension, through which NCCL gives the size of its collectives. Its layouts
 //! change between versions, so the field is found by its name.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{c_char, c_int};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::{Attributes, Handle, end_in, mark_in, pop_in, push_in, start_in};
+use crate::text::bytes;
 
 const PAYLOAD_MODULE: u16 = 2;
 const EXTENDED_PAYLOAD: u32 = 0xdfbd_0009;
@@ -62,9 +63,7 @@ unsafe extern "C" fn register(_: Handle, schema: *const Schema) -> u64 {
         let has_entries = schema.given & HAS_ENTRIES == HAS_ENTRIES && !schema.entries.is_null();
         let mut entries = (0..if has_entries { schema.count } else { 0 })
             .map(|index| &*schema.entries.add(index));
-        let is_size = |it: &&Entry| {
-            !it.name.is_null() && CStr::from_ptr(it.name).to_bytes().starts_with(FIELD)
-        };
+        let is_size = |it: &&Entry| bytes(it.name).starts_with(FIELD);
         if let Some(entry) = entries.find(is_size)
             && let Some([id, offset]) = SCHEMAS.get(COUNT.fetch_add(1, Relaxed))
         {

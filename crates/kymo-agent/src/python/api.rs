@@ -8,7 +8,8 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use kymo_abi::python::Version;
 
 use crate::libraries;
-use crate::runtime::{Module, counted, find_symbol};
+use crate::runtime::{Module, find_symbol};
+use crate::text::list;
 
 /// A `PyObject`, or any other structure of the interpreter's.
 pub type Object = *mut c_void;
@@ -143,7 +144,7 @@ impl Api {
         // SAFETY: the caller's promise. The string keeps those bytes.
         unsafe {
             match some(text).map(|it| (self.utf8)(it, &mut length)).filter(|it| !it.is_null()) {
-                Some(start) => counted(start, length as usize),
+                Some(start) => list(start, length as usize),
                 None => {
                     (self.clear_error)();
                     b"?"

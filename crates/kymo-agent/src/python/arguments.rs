@@ -5,7 +5,7 @@ use kymo_abi::record::Message;
 use kymo_abi::runtime::{OF_LAST_CALL, ValueKind};
 
 use super::api::{Api, Object, field, some, type_of};
-use crate::runtime::bytes;
+use crate::text::bytes;
 use crate::{config, thread};
 
 const MAX_ARGUMENTS: i32 = 16;

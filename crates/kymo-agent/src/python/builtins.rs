@@ -10,7 +10,7 @@ use kymo_abi::record::Notice;
 
 use super::api::{Api, Object, field, type_of};
 use super::calls::Function;
-use crate::runtime::{bytes, mix};
+use crate::text::{bytes, mix};
 use crate::{config, thread};
 
 /// Built-in functions have the numbers below this: their places in `DEFINITIONS`. Zero is none's.

@@ -12,7 +12,8 @@ use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some, type_of};
 use super::builtins;
-use crate::runtime::{Name, counted, mix};
+use crate::runtime::Name;
+use crate::text::{list, mix};
 use crate::{arch, process, thread};
 
 const MAX_PATH: usize = 4096;
@@ -195,7 +196,7 @@ unsafe fn number(api: &Api, code: Object) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_python_call(text: *const u8, length: usize, is_entry: bool) {
     // SAFETY: the package passes a name with its length.
-    let text = unsafe { counted(text, length) };
+    let text = unsafe { list(text, length) };
     let kind = if is_entry { Kind::Enter } else { Kind::Exit };
     Name::new(Library::Python, &[text]).record(kind, passage::PLAIN, ticks());
 }
@@ -213,6 +214,6 @@ unsafe extern "C" fn kymo_agent_python_annotation(
     // SAFETY: the package passes a text with its length.
     thread::send(
         Message::Annotation,
-        &[head.as_flattened(), unsafe { counted(text, length.min(MAX_PATH)) }],
+        &[head.as_flattened(), unsafe { list(text, length.min(MAX_PATH)) }],
     );
 }

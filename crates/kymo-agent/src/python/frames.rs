@@ -9,7 +9,8 @@ use kymo_abi::python::{Activation, Version};
 use kymo_abi::record::Message;
 
 use super::api::{Object, field, some, type_of};
-use crate::runtime::{Module, bytes, counted, mix};
+use crate::runtime::Module;
+use crate::text::{bytes, list, mix};
 use crate::{libraries, thread};
 
 const FRAMES_A_MESSAGE: usize = 64;
@@ -63,8 +64,7 @@ pub fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) 
     // least a byte for each character. Each is used before the frame ends.
     walk(|version, Activation { code, frame, .. }| unsafe {
         let name: Object = field(code as Object, version.code_name());
-        let text =
-            counted(name.byte_add(version.ascii_text() as usize).cast(), field(name, LENGTH));
+        let text = list(name.byte_add(version.ascii_text() as usize).cast(), field(name, LENGTH));
         // 3.14 tags its references.
         if text.ends_with(method)
             && field::<i32>(code as Object, version.code_arguments()) > 0

@@ -20,7 +20,8 @@ use kymo_abi::handshake::wish;
 use kymo_abi::python::{EVALUATOR, Version};
 use kymo_abi::record::Notice;
 
-use crate::runtime::{Module, bytes};
+use crate::runtime::Module;
+use crate::text::bytes;
 use crate::{config, thread};
 
 type Initializer = unsafe extern "C" fn() -> Object;

@@ -5,6 +5,7 @@ use core::ffi::c_void;
 use kymo_abi::rocprofiler::{Item, Service};
 
 use super::sdk::{self, Record, Sdk, Status};
+use crate::text::list;
 
 /// Eight cards of eight partitions, twice over.
 pub const MAX_GPUS: usize = 128;
@@ -48,7 +49,7 @@ unsafe extern "C" fn take(
     // SAFETY: the SDK passes that many agents, and what `describe` gave it.
     unsafe {
         let gpus = &mut *gpus.cast::<Gpus>();
-        for agent in sdk::list(agents, count).iter().map(|it| Record::at(*it)) {
+        for agent in list(agents, count).iter().map(|it| Record::at(*it)) {
             super::send(Item::Agent, agent.0, agent.text(PRODUCT));
             let is_usable = agent.word(TYPE) as u32 == GPU && agent.word(VISIBILITY) & 1 == 1;
             if let Some(id) = gpus.ids.get_mut(gpus.count).filter(|_| is_usable) {

@@ -7,7 +7,7 @@ use kymo_abi::record::Message;
 use kymo_abi::rocprofiler::Item;
 
 use super::sdk::{self, Header, Record, Sdk, Status, check};
-use crate::config::Text;
+use crate::text::{Text, list};
 use crate::{libraries, thread};
 
 const BUFFER_BYTES: usize = 4 << 20;
@@ -97,7 +97,7 @@ unsafe extern "C" fn forward(
     let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else { return };
     // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its size.
     let records = unsafe {
-        let headers = sdk::list(headers, count).iter().filter_map(|it| it.as_ref());
+        let headers = list(headers, count).iter().filter_map(|it| it.as_ref());
         headers.filter_map(|it| Some((item_of(it)?, it.kind, Record::at(it.payload))))
     };
     for (item, kind, record) in records {

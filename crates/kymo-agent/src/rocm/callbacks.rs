@@ -7,9 +7,10 @@ use kymo_abi::record::{MAX_PAYLOAD, MarkerKind, Message};
 use kymo_abi::rocprofiler::{Api, Item};
 
 use super::sdk::{self, Event, OnEvent, Record, Sdk, Status, check};
-use crate::config::{self, Text};
+use crate::config;
 use crate::gpu_calls::Verb;
-use crate::runtime::{bytes, send_roctx};
+use crate::runtime::send_roctx;
+use crate::text::{Text, bytes, list};
 use crate::{arch, stack, thread};
 
 /// Each kind, and whether it is recorded only when all calls are.
@@ -99,9 +100,9 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         return;
     };
     if event.phase == Event::ENTER {
-        let (verb, is_recording) = (Verb::of(name, "hip"), super::is_recording());
+        let (verb, is_recording) = (Verb::of(name, "hip"), crate::process::is_awake());
         if let Some(is_on) = verb.switches_profiler() {
-            thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+            thread::switch_profiler(is_on);
         }
         if is_recording && config::get().wants(wish::LAUNCH_STACKS) && verb.is_launch() {
             stack::send(event.correlation);
@@ -215,7 +216,7 @@ unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
                 send_roctx(MarkerKind::End, SDK_RANGE | call.word(8), b"")
             }
             (b"roctxProfilerPause" | b"roctxProfilerResume", Event::ENTER) => {
-                thread::send(Message::ProfilerSwitch, &[&[name.ends_with(b"Resume").into()]]);
+                thread::switch_profiler(name.ends_with(b"Resume"));
             }
             _ => {}
         }
@@ -236,7 +237,7 @@ unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
                 super::send(Item::CodeObject, record.0, record.text(32));
                 // It is disassembled when the process may be gone.
                 if super::pc_sampling::is_on() && record.word(64) as u32 == STORED_IN_MEMORY {
-                    for piece in sdk::list(record.word(72) as *const u8, record.word(80) as usize)
+                    for piece in list(record.word(72) as *const u8, record.word(80) as usize)
                         .chunks(MAX_PAYLOAD - 8)
                     {
                         thread::send(Message::CodeBytes, &[&record.word(8).to_le_bytes(), piece]);

@@ -10,10 +10,10 @@ use kymo_abi::rocprofiler::{Item, MAX_COUNTER_NAME, MAX_COUNTERS, Service};
 use super::agents::MAX_GPUS;
 use super::formulas::Instances;
 use super::sdk::{self, Count, CounterInfo, Dispatch, Sdk, SetConfig, Status, check};
-use crate::config::{self, Text};
+use crate::config;
 use crate::kernel_filter::{self, Kernel};
-use crate::runtime::bytes;
 use crate::sys;
+use crate::text::{Text, bytes, list};
 
 const INFO_VERSION: u32 = 1;
 const IS_DERIVED: u8 = 2;
@@ -175,7 +175,7 @@ unsafe extern "C" fn match_names(
     // SAFETY: the SDK passes that many ids and what `make` gave it, and fills `info` with static texts.
     unsafe {
         let (Some(sdk), search) = (sdk::loaded(), &mut *search.cast::<Search>()) else { return 0 };
-        for id in sdk::list(counters, count) {
+        for id in list(counters, count) {
             let mut info: CounterInfo = core::mem::zeroed();
             (sdk.query_counter_info)(*id, INFO_VERSION, &mut info);
             let name = bytes(info.name);
@@ -207,7 +207,7 @@ fn is_chosen(id: u64) -> bool {
 }
 
 unsafe extern "C" fn on_dispatch(dispatch: Dispatch, config: *mut u64, _: *mut u64, _: usize) {
-    if let Some(choice) = choice_of(dispatch.agent).filter(|_| super::is_recording())
+    if let Some(choice) = choice_of(dispatch.agent).filter(|_| crate::process::is_awake())
         && (!kernel_filter::is_on() || is_chosen(dispatch.kernel))
     {
         // SAFETY: the SDK passes the place for it.
@@ -225,7 +225,7 @@ unsafe extern "C" fn on_counts(
 ) {
     if let Some((sdk, choice)) = sdk::loaded().zip(choice_of(dispatch.agent)) {
         // SAFETY: the SDK passes that many.
-        choice.send(sdk, Item::Counts, &[dispatch.id], unsafe { sdk::list(counts, count) }.iter());
+        choice.send(sdk, Item::Counts, &[dispatch.id], unsafe { list(counts, count) }.iter());
     }
 }
 
@@ -258,8 +258,7 @@ impl DeviceReader {
         let result = if status == NOT_STARTED { sdk.start(self.context) } else { check(status) };
         if status == 0 {
             // SAFETY: the SDK has filled that many.
-            let (values, time) =
-                (unsafe { sdk::list(self.values, count.min(MAX_VALUES)) }, sdk.now());
+            let (values, time) = (unsafe { list(self.values, count.min(MAX_VALUES)) }, sdk.now());
             for choice in choices() {
                 let (gpu, derived) = (choice.gpu.load(Relaxed), choice.derived.load(Relaxed));
                 choice.send(

@@ -6,8 +6,9 @@ use kymo_abi::handshake::field;
 use kymo_abi::rocprofiler::{DIMENSIONS, Item, RESOLUTIONS};
 
 use super::sdk::{Count, Status, check};
-use crate::config::{self, Text};
+use crate::config;
 use crate::libraries;
+use crate::text::Text;
 
 const APPEND_DEFINITION: u32 = 2;
 const NOT_IMPLEMENTED: Status = 17;

@@ -17,7 +17,8 @@ use kymo_abi::rocprofiler::{self, Item, Service};
 use sdk::{Sdk, Status};
 
 use crate::flusher::Flusher;
-use crate::{config, process, runtime, thread};
+use crate::text::bytes;
+use crate::{config, process, thread};
 
 const FLUSH_MILLIS: usize = 50;
 /// Device counters are read this often, unless the user says otherwise.
@@ -110,10 +111,6 @@ fn flush_periodically() {
     buffers::flush(sdk);
 }
 
-fn is_recording() -> bool {
-    process::joined().is_some_and(|it| !it.is_resting())
-}
-
 fn send(item: Item, record: &[u8], text: &[u8]) {
     let text = text.get(..MAX_PAYLOAD - 8 - record.len()).unwrap_or(text);
     thread::send(Message::Rocm, &[&item.head(record.len(), text.len()), record, text]);
@@ -126,7 +123,7 @@ fn send_words<const N: usize>(item: Item, words: [u64; N], text: &[u8]) {
 fn report(service: Service, result: Result<(), Status>) {
     if let (Err(status), Some(sdk)) = (result, sdk::loaded()) {
         // SAFETY: it returns null or a static string.
-        let words = unsafe { runtime::bytes((sdk.get_status_string)(status)) };
+        let words = unsafe { bytes((sdk.get_status_string)(status)) };
         send_words(Item::Refusal, [service as u64, status.into()], words);
     }
 }

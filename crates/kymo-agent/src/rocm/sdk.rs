@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use kymo_abi::rocprofiler::MAX_RECORD_BYTES;
 
 use crate::libraries::{self, function, loaded_module};
-use crate::runtime::bytes;
+use crate::text::bytes;
 
 pub type Status = u32;
 pub const KIND_NOT_FOUND: Status = 4;
@@ -255,11 +255,4 @@ impl<'a> Record<'a> {
         // SAFETY: the caller's promise.
         unsafe { bytes(self.word(offset) as *const c_char) }
     }
-}
-
-/// # Safety
-/// `first` is null, or has that many.
-pub unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
-    if first.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(first, count) } }
 }

@@ -6,8 +6,8 @@ use core::ffi::c_char;
 
 use libc::{Elf64_Sym, dl_phdr_info};
 
-use super::names::bytes;
 use crate::modules;
+use crate::text::bytes;
 
 // Tags of the dynamic section.
 const PLT_RELOCATIONS: [u64; 2] = [23, 2];

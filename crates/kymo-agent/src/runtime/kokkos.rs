@@ -5,8 +5,9 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use kymo_abi::runtime::{Deed, Detail, Library};
 
-use super::names::{Name, bytes};
+use super::names::Name;
 use super::{mark, pop, pop_named, push, tell};
+use crate::text::bytes;
 
 type Label = *const c_char;
 

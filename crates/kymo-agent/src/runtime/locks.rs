@@ -4,10 +4,10 @@ use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::runtime::{Deed, Detail};
 
-use super::names::mix;
 use super::tables::Shape::Lock;
 use super::wrappers::Call;
 use crate::arch::weak_symbol;
+use crate::text::mix;
 use crate::thread;
 
 #[derive(Clone, Copy, PartialEq)]

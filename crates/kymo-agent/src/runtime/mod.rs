@@ -17,9 +17,9 @@ pub use elf::{Module, find as find_symbol};
 use kymo_abi::record::{Kind, Message, Record};
 use kymo_abi::runtime::{BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, Library};
 use kymo_abi::ticks;
-pub use names::{Name, bytes, mix};
+pub use names::Name;
 pub use tables::Shape;
-pub use user::{counted, send_roctx};
+pub use user::send_roctx;
 
 use crate::{arch, thread};
 
@@ -117,4 +117,13 @@ fn pop_if_any(library: Library) {
 fn mark(name: Name) {
     let now = ticks();
     [Kind::Enter, Kind::Exit].into_iter().for_each(|kind| name.record(kind, BY_NAME, now));
+}
+
+/// A function of any loaded module.
+///
+/// # Safety
+/// `F` is its pointer type.
+pub unsafe fn find_function<F>(symbol: &str) -> Option<F> {
+    // SAFETY: the caller's promise.
+    find_symbol(symbol.as_bytes()).map(|it| unsafe { core::mem::transmute_copy(&it) })
 }

@@ -1,13 +1,12 @@
 //! Gives names their slots. Each ring has its own, so no thread waits for another.
 
-use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::record::{Kind, Message};
 use kymo_abi::runtime::{FIRST_SLOT, Library, NAME_SLOTS};
 
-use crate::config::Text;
 use crate::ring::NameKeys;
+use crate::text::{Text, bytes, hash, mix};
 use crate::{arch, config, modules, process, sys, thread};
 
 const MAX_TEXT: usize = 1024;
@@ -21,26 +20,6 @@ pub struct Name<'a> {
     /// The address of code whose source it mentions, or zero.
     code: usize,
     key: u64,
-}
-
-#[inline(always)]
-pub fn mix(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-    product as u64 ^ (product >> 64) as u64
-}
-
-#[inline(always)]
-pub fn hash(seed: u64, text: &[u8]) -> u64 {
-    let (words, rest) = text.as_chunks();
-    let last = rest.iter().fold(rest.len() as u64, |word, byte| word << 8 | u64::from(*byte));
-    mix(words.iter().fold(seed, |hash, word| mix(hash, u64::from_le_bytes(*word))), last)
-}
-
-/// # Safety
-/// `text` is null, or a C string that outlives `'a`.
-pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    unsafe { text.as_ref().map_or(&[], |it| CStr::from_ptr(it).to_bytes()) }
 }
 
 impl<'a> Name<'a> {

@@ -7,9 +7,10 @@ use kymo_abi::record::{MarkerKind, Message, Notice};
 use kymo_abi::runtime::{Library, ROCTX_DOMAIN, ValueKind};
 
 use super::elf::Module;
-use super::names::{Name, bytes};
+use super::names::Name;
 use super::wrappers::Call;
 use super::{mark, pop, pop_named, push};
+use crate::text::{bytes, list};
 use crate::{nvtx, thread};
 
 const MAX_TEXT: usize = 1024;
@@ -24,19 +25,12 @@ fn named(text: &[u8], record: impl FnOnce(Name)) {
     record(Name::new(Library::User, &[if text.is_empty() { b"[unnamed]" } else { text }]));
 }
 
-/// # Safety
-/// `text` is null, or has that many bytes.
-pub unsafe fn counted<'a>(text: *const u8, length: usize) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    if text.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(text, length) } }
-}
-
 // Programs are built against these. They must keep their names and types.
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_begin(text: *const u8, length: usize) {
     // SAFETY: the header and the crate pass a name with its length.
-    named(unsafe { counted(text, length) }, push);
+    named(unsafe { list(text, length) }, push);
 }
 
 #[unsafe(no_mangle)]
@@ -47,12 +41,12 @@ extern "C" fn kymo_agent_end() {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_mark(text: *const u8, length: usize) {
     // SAFETY: the same.
-    named(unsafe { counted(text, length) }, mark);
+    named(unsafe { list(text, length) }, mark);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn kymo_agent_switch(is_on: bool) {
-    thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+    thread::switch_profiler(is_on);
 }
 
 #[unsafe(no_mangle)]
@@ -63,7 +57,7 @@ extern "C" fn kymo_agent_trace(is_on: bool, is_inherited: bool) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_end_named(text: *const u8, length: usize) {
     // SAFETY: the same.
-    named(unsafe { counted(text, length) }, pop_named);
+    named(unsafe { list(text, length) }, pop_named);
 }
 
 /// `rocprofsys_annotation_t`

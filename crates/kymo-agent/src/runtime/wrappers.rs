@@ -4,14 +4,15 @@ use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
-use kymo_abi::record::{Kind, Message};
+use kymo_abi::record::Kind;
 use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, Library};
 use kymo_abi::ticks;
 
-use super::names::{Name, hash, mix};
+use super::names::Name;
 use super::tables::{Function, Shape, Table};
 use super::{locks, mpi, pop_if_any, push, tell, user};
 use crate::arch::thunks::{self, Arguments};
+use crate::text::{hash, mix};
 use crate::{arch, thread};
 
 /// Threads that race to fill one store the same values.
@@ -223,7 +224,7 @@ pub extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: u64) ->
         Shape::Causal(shape) => crate::causal::blocking::run(&mut call, shape),
         Shape::Marker(kind) => user::roctx(&call, kind),
         Shape::Switch(is_on) => {
-            thread::send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+            thread::switch_profiler(is_on);
             call.forward()
         }
         Shape::Progress => {

@@ -2,7 +2,7 @@
 
 use kymo_store::{Category, GpuEvent, Work};
 
-pub const DIRECTIONS: [&str; 5] = [
+const DIRECTIONS: [&str; 5] = [
     "MEMORY_COPY_NONE",
     "MEMORY_COPY_HOST_TO_HOST",
     "MEMORY_COPY_HOST_TO_DEVICE",

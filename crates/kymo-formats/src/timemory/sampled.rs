@@ -9,8 +9,6 @@ use crate::Sieve;
 
 /// What stands for one percent in a figure.
 pub const PERCENT: u64 = 1_000_000_000;
-/// Readers of nested formats run out of stack not far beyond this.
-const MAX_DEPTH: usize = 200;
 const METRICS: [(&str, &str); 3] =
     [("sampling_wall_clock", "ns"), ("sampling_cpu_clock", "ns"), ("trip_count", "")];
 
@@ -43,7 +41,7 @@ impl Builder<'_> {
         let rank = self.run.threads[thread as usize].process as usize;
         let names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|it| it.function));
         let mut path = Vec::new();
-        for name in names.into_iter().rev().take(MAX_DEPTH) {
+        for name in names.into_iter().rev().take(kymo_analysis::ThreadPaths::MAX_DEPTH) {
             let parent = path.last().copied();
             if self.tree.paths.nodes.len() >= MAX_PATHS
                 && !self.tree.has(rank, thread, parent, name)

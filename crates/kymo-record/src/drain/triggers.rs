@@ -168,8 +168,8 @@ impl Marked {
         match (marker.kind, self.pushed.get_mut(&place)) {
             (MarkerKind::Push, Some(depth)) => *depth += 1,
             (MarkerKind::Push, None) if matches() => _ = self.pushed.insert(place, 0),
-            (MarkerKind::Pop, Some(0)) => _ = self.pushed.remove(&place),
-            (MarkerKind::Pop, Some(depth)) => *depth -= 1,
+            (MarkerKind::Pop | MarkerKind::Leave, Some(0)) => _ = self.pushed.remove(&place),
+            (MarkerKind::Pop | MarkerKind::Leave, Some(depth)) => *depth -= 1,
             (MarkerKind::Start, _) if matches() => _ = self.started.insert(marker.key),
             (MarkerKind::End, _) => _ = self.started.remove(&marker.key),
             _ => {}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tracee::{Tracee, has_ended};
+use super::tracee::Tracee;
 use crate::arch::Context;
 use crate::proc::{self, Task};
 
@@ -82,7 +82,7 @@ pub fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> io::Result<T> + Send)
         }
     })?;
     // It lets go some time after it can be joined.
-    while !has_ended(Task { pid: std::process::id(), tid }) {
+    while !(Task { pid: std::process::id(), tid }).has_ended() {
         std::thread::sleep(Duration::from_micros(20));
     }
     result
@@ -90,7 +90,7 @@ pub fn as_tracer<T: Send>(pid: u32, work: impl FnOnce() -> io::Result<T> + Send)
 
 /// An `exec` waits for the threads that it has ended to be reaped, while it blocks our tracing.
 fn reap_threads(pid: u32) {
-    for task in proc::tasks(pid).into_iter().filter(|it| it.tid != pid && has_ended(*it)) {
+    for task in proc::tasks(pid).into_iter().filter(|it| it.tid != pid && it.has_ended()) {
         // SAFETY: no status is asked for.
         unsafe {
             libc::waitpid(task.tid as i32, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG)

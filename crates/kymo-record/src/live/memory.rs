@@ -20,7 +20,7 @@ pub struct Memory {
 impl Memory {
     pub fn open(pid: u32) -> io::Result<Self> {
         // The main thread may have ended, and then shows none.
-        let task = proc::tasks(pid).into_iter().find(|it| !super::tracee::has_ended(*it));
+        let task = proc::tasks(pid).into_iter().find(|it| !it.has_ended());
         let file = File::options()
             .read(true)
             .write(true)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use libc::{c_uint, ptrace};
 
 use crate::arch::Context;
-use crate::proc::{Stat, Task};
+use crate::proc::Task;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 const XSAVE_NOTE: usize = 0x202;
@@ -22,10 +22,6 @@ pub struct Tracee {
     signal: Option<i32>,
 }
 
-pub fn has_ended(task: Task) -> bool {
-    Stat::read(task.path("stat")).is_none_or(|it| it.is_in("Z") || it.is_in("X"))
-}
-
 fn request(request: c_uint, task: Task, address: usize, data: usize) -> io::Result<()> {
     // SAFETY: each caller passes what its request takes, with room for what the kernel writes.
     match unsafe { ptrace(request, task.tid, address, data) } {
@@ -38,7 +34,7 @@ impl Tracee {
     /// Traces it without stopping it. `None` if it has ended.
     pub fn seize(task: Task) -> io::Result<Option<Self>> {
         match request(libc::PTRACE_SEIZE, task, 0, libc::PTRACE_O_TRACESYSGOOD as usize) {
-            Err(_) if has_ended(task) => Ok(None),
+            Err(_) if task.has_ended() => Ok(None),
             result => result.map(|()| Some(Self { task, signal: None })),
         }
     }
@@ -79,7 +75,7 @@ impl Tracee {
                     take(*index, it, context);
                     false
                 }
-                None => polls < QUICK_POLLS || !has_ended(it.task),
+                None => polls < QUICK_POLLS || !it.task.has_ended(),
             });
             match polls {
                 _ if running.is_empty() => return Ok(()),

@@ -20,8 +20,7 @@ pub fn look_at(task: Task) -> Option<Seen> {
     match blocked::position(task) {
         Ok(Some(it)) => Some((State::Blocked, Some((it.pc(), it.sp())))),
         _ => {
-            let stat =
-                Stat::read(task.path("stat")).filter(|it| !it.is_in("Z") && !it.is_in("X"))?;
+            let stat = Stat::read(task.path("stat")).filter(|it| !it.has_ended())?;
             Some((if stat.is_in("R") { State::Running } else { State::Blocked }, None))
         }
     }

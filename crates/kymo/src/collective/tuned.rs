@@ -14,17 +14,15 @@ const SECONDS_A_TRIAL: f64 = 0.005;
 
 /// A home folder may be shared by many machines.
 fn path(group: &dyn Group, sweep: &Sweep) -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let folder = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))?;
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let (folder, host) = (crate::settings::users_folder()?, kymo_record::host_name());
     let transport = if group.gpus() == 0 { "host".into() } else { format!("cuda{}", group.gpus()) };
     let name = format!(
         "{}-{transport}-{}-{}.json",
-        host.trim().replace('/', "_"),
+        host.replace('/', "_"),
         sweep.collective.name(),
         sweep.ranks
     );
-    Some(folder.join("kymo/collective").join(name))
+    Some(folder.join("collective").join(name))
 }
 
 pub fn load(group: &dyn Group, sweep: &Sweep) -> Option<(PathBuf, Settings)> {

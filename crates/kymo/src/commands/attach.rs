@@ -24,7 +24,7 @@ pub fn attach(Arguments { pid, settings }: Arguments) -> anyhow::Result<()> {
         || options.gpu_counting.is_some()
         || matches!(options.schedule.trigger, Some(RegionTrigger::ProfilerCalls))
     {
-        return Err(Usage("CUDA and ROCm load their tools only at their start, so `attach` records no GPU work. Use `kymo run`".into()).into());
+        return Err(Usage("CUDA and ROCm load their tools only at their start, so `attach` records no GPU work. Use `kymo run`, or --no-config if a file asks for it".into()).into());
     }
     if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
         return selecting::simulate(Origin::Process(pid), selection);

@@ -23,10 +23,9 @@ pub fn view(Arguments { source, port }: Arguments) -> anyhow::Result<()> {
     let (run, window) = source.open(Purpose::Timeline)?;
     let index = Index::of(&run, window, &mut reading::progress(&run, "Indexing"))?;
     let ((port, address), heading) = (server.address()?, text::heading(&run));
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("HOST".into());
     say(format_args!(
         "from another machine, first run: ssh -L {port}:127.0.0.1:{port} {}",
-        shell_word(host.trim().as_ref())
+        shell_word(kymo_record::host_name().as_ref())
     ));
     say("open this address, and end the viewer with Ctrl-C");
     print(&format!("{address}\n"))?;

@@ -47,10 +47,15 @@ fn variable_path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from)
 }
 
-fn users_file() -> Option<PathBuf> {
+/// That of the user's own settings.
+pub fn users_folder() -> Option<PathBuf> {
     let folder =
         variable_path("XDG_CONFIG_HOME").or(variable_path("HOME").map(|it| it.join(".config")));
-    Some(folder?.join("kymo").join(found::FILE_NAME)).filter(|it| it.is_absolute() && it.is_file())
+    Some(folder?.join("kymo")).filter(|it| it.is_absolute())
+}
+
+fn users_file() -> Option<PathBuf> {
+    Some(users_folder()?.join(found::FILE_NAME)).filter(|it| it.is_file())
 }
 
 fn is_preset(assignment: &Assignment) -> bool {

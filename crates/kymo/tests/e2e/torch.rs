@@ -8,8 +8,8 @@ fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_oper
     let (folder, model) = (Folder::with_stand_ins(13), script("model.py"));
     let alone = succeed(std::process::Command::new(&python).arg(&model));
     // PyTorch's own profiler would take CUPTI if it found a GPU.
-    let recorded =
-        folder.on_stand_ins(&["--launch-stacks"], &[&python, &model, "./libcupti.so.13"]);
+    let recorded = folder
+        .on_stand_ins(&["--launch-stacks", "--torch"], &[&python, &model, "./libcupti.so.13"]);
     assert_eq!(recorded.printed().join(" "), alone.trim());
     assert_eq!(recorded.list("processes").len(), 2);
     ["pop(s)", "PyTorch"].into_iter().for_each(|it| recorded.assert_no_gap(it));
@@ -55,4 +55,16 @@ fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_oper
             "1"
         ]
     );
+}
+
+#[test]
+fn launch_stacks_alone_name_the_backward_operators_and_what_follows_each() {
+    let Some(python) = conda_python("torch") else { return };
+    let folder = Folder::with_stand_ins(13);
+    let command = [&python, &script("engine.py"), "./libcupti.so.13"];
+    let recorded = folder.on_stand_ins(&["--launch-stacks"], &command);
+    // On the script's own thread, what follows an operator has a line of Python.
+    let expected = ["LaunchingBackward;after_on_worker|1", "LaunchingBackward;inside|2"];
+    assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), expected);
+    assert_eq!(["LaunchingBackward", "aten::mul"].map(|it| recorded.calls(it)), [2, 0]);
 }

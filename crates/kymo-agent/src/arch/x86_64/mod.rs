@@ -160,6 +160,11 @@ pub fn stack_pointer(registers: &Registers) -> usize {
     registers.get(libc::REG_RSP as usize).map_or(0, |it| *it as usize)
 }
 
+/// Where a signal has interrupted the thread.
+pub fn context_pc(context: &libc::ucontext_t) -> u64 {
+    context.uc_mcontext.gregs.get(libc::REG_RIP as usize).map_or(0, |it| *it as u64)
+}
+
 /// The stack pointer that `setcontext` will restore.
 pub fn context_stack(context: &libc::ucontext_t) -> u64 {
     context.uc_mcontext.gregs.get(libc::REG_RSP as usize).map_or(0, |it| *it as u64)

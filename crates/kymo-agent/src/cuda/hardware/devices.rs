@@ -8,8 +8,9 @@ use kymo_abi::record::{Message, Notice};
 
 use super::metrics::{self, Metrics};
 use super::{MAX_DEVICES, Memory};
-use crate::config::{self, Text};
+use crate::config;
 use crate::guarded::Guarded;
+use crate::text::Text;
 use crate::{process, thread};
 
 const USUAL_MICROS: usize = 100;
@@ -121,7 +122,7 @@ impl Sampler {
             thread::notify(Notice::ReadingsDropped, 0);
         }
         let new = core::mem::replace(&mut self.sent, samples)..samples;
-        if process::joined().is_some_and(|it| !it.is_resting()) {
+        if process::is_awake() {
             self.send(profiler, ordinal, new)?;
         }
         if samples > self.room / USED_PART { self.clear(profiler) } else { Ok(()) }

@@ -107,7 +107,7 @@ fn is_counted(verb: Verb, kernel: Option<&[u8]>, is_measured: bool) -> bool {
     let is_chosen =
         |name| !kernel_filter::is_on() || Kernel::named(name).is_some_and(|it| it.launch(name));
     match kernel {
-        _ if process::joined().is_none_or(|it| it.is_resting()) => false,
+        _ if !process::is_awake() => false,
         None => verb.runs_graph() && skip(Notice::UncountedGraphs),
         Some(name) if !is_chosen(name) => false,
         Some(_) if CAPTURES.load(SeqCst) > 0 => skip(Notice::UncountedGraphs),

@@ -7,10 +7,10 @@ use kymo_abi::cupti_profiler::{Function, Profiler, Result};
 use kymo_abi::record::{MAX_PAYLOAD, Message};
 
 use super::{MAX_DEVICES, Memory};
-use crate::config::Text;
 use crate::cuda::{buffers, library};
 use crate::guarded::Guarded;
-use crate::{process, runtime, thread};
+use crate::text::{Text, bytes};
+use crate::{process, thread};
 
 const USUAL_CYCLES: u64 = 1 << 16;
 const HOST_TRAP: u64 = 2;
@@ -119,7 +119,7 @@ fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
         profiler.call(Function::PCSamplingGetStallReasons, fields)?;
         for (number, name) in numbers.into_iter().zip(names).take(count) {
             let number = u64::from(number).to_le_bytes();
-            thread::send(Message::CuptiStallReason, &[&number, runtime::bytes(name)]);
+            thread::send(Message::CuptiStallReason, &[&number, bytes(name)]);
         }
     }
     Ok(())
@@ -178,7 +178,7 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
 unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
     // SAFETY: the caller's promise.
     let it = unsafe { &*(harvest.address as *const Harvest) };
-    if it.count == 0 && it.dropped == 0 || process::joined().is_none_or(|it| it.is_resting()) {
+    if it.count == 0 && it.dropped == 0 || !process::is_awake() {
         return it.remaining;
     }
     let (mut batch, mut named) = (Text::<BATCH_BYTES>::EMPTY, null());

@@ -20,7 +20,8 @@ use kymo_abi::rocprofiler::Service;
 
 use super::library;
 use crate::sys::{self, syscall};
-use crate::{config, libraries, runtime, thread};
+use crate::text::bytes;
+use crate::{config, libraries, thread};
 
 const MAX_DEVICES: usize = 64;
 const EARLY_USES: usize = 64;
@@ -129,7 +130,7 @@ fn report(result: Result<()>) {
         // SAFETY: it leaves null or a static string.
         let words = unsafe {
             cupti.get_result_string.map(|describe| describe(status, &mut words));
-            runtime::bytes(words)
+            bytes(words)
         };
         thread::send(Message::CuptiRefusal, &[&u64::from(status).to_le_bytes(), words]);
     }

@@ -7,7 +7,7 @@ use kymo_abi::record::Notice;
 use kymo_abi::runtime::{Deed, Detail};
 
 use crate::runtime::elf::find;
-use crate::{sys, thread};
+use crate::thread;
 
 /// An `int` in MPICH, and a pointer in Open MPI.
 pub type Handle = u64;
@@ -45,14 +45,8 @@ pub fn get() -> Option<&'static Abi> {
 /// Says whether the MPI that is loaded can be wrapped.
 pub fn prepare() -> bool {
     if get().is_none() && !IS_UNKNOWN.load(Relaxed) {
-        match identify()
-            .and_then(|abi| Some((abi, sys::map_private(0, size_of::<Abi>()).ok()? as *mut Abi)))
-        {
-            Some((abi, place)) => {
-                // SAFETY: the mapping is new, and large enough.
-                unsafe { place.write(abi) };
-                FOUND.store(place, Release);
-            }
+        match identify().and_then(crate::libraries::keep) {
+            Some(abi) => FOUND.store(abi, Release),
             None => {
                 IS_UNKNOWN.store(true, Relaxed);
                 thread::notify(Notice::UnknownMpi, 0);
@@ -77,12 +71,6 @@ fn identify() -> Option<Abi> {
         _ => object("MPIR_Dup_fn")
             .map(|_| (false, [0x4400_0000, 0x0400_0000, 0x2c00_0000, 0x0c00_0000]))?,
     };
-    /// # Safety
-    /// `F` is the function's pointer type.
-    unsafe fn function<F>(name: &str) -> Option<F> {
-        // SAFETY: the caller's promise.
-        find(name.as_bytes()).map(|it| unsafe { core::mem::transmute_copy(&it) })
-    }
     // SAFETY: these are the standard's types. A result of 32 bits fills the low half of ours.
     unsafe {
         Some(Abi {
@@ -91,16 +79,16 @@ fn identify() -> Option<Abi> {
             null_communicator,
             null_request,
             null_type,
-            type_size: function("PMPI_Type_size_x")?,
-            size: function("PMPI_Comm_size")?,
-            rank: function("PMPI_Comm_rank")?,
-            group: function("PMPI_Comm_group")?,
-            remote_group: function("PMPI_Comm_remote_group")?,
-            group_size: function("PMPI_Group_size")?,
-            is_between: function("PMPI_Comm_test_inter")?,
-            thread_level: function("PMPI_Query_thread")?,
-            translate: function("PMPI_Group_translate_ranks")?,
-            free_group: function("PMPI_Group_free")?,
+            type_size: crate::runtime::find_function("PMPI_Type_size_x")?,
+            size: crate::runtime::find_function("PMPI_Comm_size")?,
+            rank: crate::runtime::find_function("PMPI_Comm_rank")?,
+            group: crate::runtime::find_function("PMPI_Comm_group")?,
+            remote_group: crate::runtime::find_function("PMPI_Comm_remote_group")?,
+            group_size: crate::runtime::find_function("PMPI_Group_size")?,
+            is_between: crate::runtime::find_function("PMPI_Comm_test_inter")?,
+            thread_level: crate::runtime::find_function("PMPI_Query_thread")?,
+            translate: crate::runtime::find_function("PMPI_Group_translate_ranks")?,
+            free_group: crate::runtime::find_function("PMPI_Group_free")?,
         })
     }
 }

@@ -6,7 +6,7 @@ use kymo_abi::record::Message;
 use kymo_abi::runtime::Birth;
 
 use super::abi::{Abi, Handle, ask};
-use crate::runtime::names::mix;
+use crate::text::mix;
 use crate::thread;
 
 const PIECE: usize = 256;

@@ -1,0 +1,75 @@
+//! Texts without an allocator: kept, borrowed from C, and hashed.
+
+use core::ffi::{CStr, c_char};
+
+use crate::sys;
+
+/// Bytes in fixed storage, always followed by a zero.
+pub struct Text<const N: usize> {
+    bytes: [u8; N],
+    length: usize,
+}
+
+impl<const N: usize> Text<N> {
+    pub const EMPTY: Self = Self { bytes: [0; N], length: 0 };
+
+    /// Appends `more` if all of it fits.
+    pub fn push(&mut self, more: &[u8]) -> Option<()> {
+        let end = self.length + more.len();
+        self.bytes.get_mut(self.length..end).filter(|_| end < N)?.copy_from_slice(more);
+        self.length = end;
+        Some(())
+    }
+
+    /// Appends as much of `more` as fits.
+    pub fn push_some(&mut self, more: &[u8]) {
+        self.push(more.get(..N - 1 - self.length).unwrap_or(more));
+    }
+
+    /// Lets `read` fill at most `limit` bytes at the end.
+    pub fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
+        if let Some(room) = self.bytes.get_mut(self.length..(self.length + limit).min(N - 1)) {
+            self.length += read(room).unwrap_or(0);
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length).unwrap_or_default()
+    }
+
+    /// Appends at most `limit` bytes of `more` and a zero byte, if those fit.
+    pub fn push_field(&mut self, more: &[u8], limit: usize) -> Option<()> {
+        self.push(more.get(..limit).unwrap_or(more)).and_then(|()| self.push(&[0]))
+    }
+
+    pub fn as_ptr(&self) -> *const c_char {
+        self.bytes.as_ptr().cast()
+    }
+}
+
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+pub fn hash(seed: u64, text: &[u8]) -> u64 {
+    let (words, rest) = text.as_chunks();
+    let last = rest.iter().fold(rest.len() as u64, |word, byte| word << 8 | u64::from(*byte));
+    mix(words.iter().fold(seed, |hash, word| mix(hash, u64::from_le_bytes(*word))), last)
+}
+
+/// # Safety
+/// `text` is null, or a C string that outlives `'a`.
+pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { text.as_ref().map_or(&[], |it| CStr::from_ptr(it).to_bytes()) }
+}
+
+/// # Safety
+/// `first` is null, or has that many.
+pub unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if first.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(first, count) } }
+}
