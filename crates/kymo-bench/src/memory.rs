@@ -7,13 +7,20 @@ use crate::tracing::FIB_FLAGS;
 use crate::workbench::{Workbench, best};
 
 const CALLS: [(u32, u64); 3] = [(28, 1_028_457), (33, 11_405_773), (38, 126_491_971)];
+/// Both last until the sampler has read libc's debug information, which it does once.
+const LONG_CALLS: [(u32, u64); 2] = [(36, 48_315_633), (41, 535_828_591)];
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("fib", FIB_FLAGS)?;
     let mut rows = Vec::new();
     // All of `fib(38)` would make a database of 15 GB.
     for (step, line, sizes) in [
-        ("recorder", "kymo run --functions --force -o N.kymo -- ./fib N", &CALLS[..]),
+        ("recorder", "kymo run --functions --force -o N.kymo -- ./fib N", &LONG_CALLS[..]),
+        (
+            "recorder, `--no-sample`",
+            "kymo run --functions --no-sample --force -o N.kymo -- ./fib N",
+            &CALLS[..],
+        ),
         ("report", "kymo report N.kymo", &CALLS[1..]),
         ("Perfetto export", "kymo export N.kymo -o exported --format perfetto", &CALLS[1..]),
         ("rocpd export", "kymo export N.kymo -o exported --format rocpd", &CALLS[..2]),

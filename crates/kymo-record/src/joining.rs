@@ -9,6 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use kymo_abi::handshake::{Frame, Step};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -85,7 +86,10 @@ impl Door {
     /// Those that have spoken since the last call, and each new reason for turning one away.
     pub fn admit(&mut self) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
-        for accepted in self.listener.incoming().take(MAX_ADMITTED) {
+        // An `accept` in vain still makes a socket, which takes far longer than this.
+        let mut listener = [PollFd::new(&self.listener, PollFlags::IN)];
+        let is_idle = poll(&mut listener, Some(&Timespec::default())) == Ok(0);
+        for accepted in self.listener.incoming().take(if is_idle { 0 } else { MAX_ADMITTED }) {
             let socket = match accepted {
                 Ok(socket) => socket,
                 Err(error) => {

@@ -112,6 +112,7 @@ impl Note {
     }
 
     /// `names` has the run's id for each of the part's.
+    #[inline(always)]
     pub(crate) fn decode(bytes: &mut &[u8], names: &[NameId]) -> Option<Self> {
         let (kind, mut numbers) = (varint::take(bytes)?, [0; 5]);
         for number in numbers.get_mut(..varint::take(bytes)? as usize)? {

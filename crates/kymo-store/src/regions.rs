@@ -322,12 +322,9 @@ impl Decoder<'_> {
                             continue;
                         }
                         NOTE => {
-                            let note;
-                            (note, bytes) = take_note(rest, names)?;
-                            measure(
-                                state,
-                                Extra::Note(open.get(depth).filter(|_| depth > 0)?.data, note),
-                            );
+                            let data = open.get(depth).filter(|_| depth > 0)?.data;
+                            bytes =
+                                take_note(rest, names, |it| measure(state, Extra::Note(data, it)))?;
                             continue;
                         }
                         ending => *ENDINGS.get(ending as usize)?,
@@ -358,8 +355,14 @@ fn measures(mut bytes: &[u8], mut take: impl FnMut(usize, u64)) -> Option<&[u8]>
     Some(bytes)
 }
 
-/// With the bytes after it.
+/// Returns the bytes after it. Returning the note too would stall on its copy through memory.
 #[cold]
-fn take_note<'a>(mut bytes: &'a [u8], names: &[NameId]) -> Option<(Note, &'a [u8])> {
-    Some((Note::decode(&mut bytes, names)?, bytes))
+#[inline(never)]
+fn take_note<'a>(
+    mut bytes: &'a [u8],
+    names: &[NameId],
+    take: impl FnOnce(Note),
+) -> Option<&'a [u8]> {
+    take(Note::decode(&mut bytes, names)?);
+    Some(bytes)
 }

@@ -58,22 +58,25 @@ impl<'a> Walk<'a> {
     pub fn run(&mut self, memory: &mut impl Memory) -> bool {
         let Some(mut site) = self.site.clone() else { return false };
         let mut last = self.steps[self.steps.len() - 1];
+        let [mut own, mut caller] = [&mut { self.registers }, &mut { self.registers }];
         let is_whole = loop {
             let tabled = site.rule.as_ref().filter(|_| site.function.is_some());
             if tabled.is_some_and(Rule::is_outermost) {
                 break true;
             }
-            let caller = match tabled {
-                Some(rule) => rule
-                    .caller(&self.registers, memory)
-                    .or_else(|| self.search(&site, rule, memory)),
-                None => self.guess(&site, memory),
+            let is_found = tabled.is_some_and(|rule| rule.find_caller(own, caller, memory)) || {
+                self.registers = *own;
+                let found = match tabled {
+                    Some(rule) => self.search(&site, rule, memory),
+                    None => self.guess(&site, memory),
+                };
+                found.map(|it| *caller = it).is_some()
             };
-            let Some(caller) = caller.filter(|_| self.steps.len() < MAX_FRAMES) else {
+            if !is_found || self.steps.len() >= MAX_FRAMES {
                 // The ABI ends the chain of frame pointers with a zero.
                 let is_last = |fp| fp == 0 || fp >= last.sp && memory.word(fp) == Some(0);
-                break tabled.is_none() && self.registers.fp().is_some_and(is_last);
-            };
+                break tabled.is_none() && own.fp().is_some_and(is_last);
+            }
             let (pc, sp) = (caller.pc(), caller.sp());
             let is_return = !tabled.is_some_and(Rule::is_interruption);
             if pc == 0 || is_return && sp < last.sp {
@@ -83,11 +86,11 @@ impl<'a> Walk<'a> {
                 let Some(next) = self.space.site(pc, is_return, self.paths) else { break false };
                 site = next;
             }
-            (last, self.registers) =
-                (Step { pc, sp, is_return, location: site.location, role: site.role }, caller);
+            last = Step { pc, sp, is_return, location: site.location, role: site.role };
+            std::mem::swap(&mut own, &mut caller);
             self.steps.push(last);
         };
-        self.site = Some(site);
+        (self.registers, self.site) = (*own, Some(site));
         is_whole
     }
 

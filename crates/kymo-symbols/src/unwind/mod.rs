@@ -65,8 +65,20 @@ impl Rule {
     /// The caller's registers. `None` if its program counter or stack pointer cannot be found.
     #[inline]
     pub fn caller(&self, registers: &Registers, memory: &mut impl Memory) -> Option<Registers> {
-        let frame = self.frame.value(None, registers, memory)?;
         let mut caller = *registers;
+        self.find_caller(registers, &mut caller, memory).then_some(caller)
+    }
+
+    /// The same in place, as copies of the registers would take half of a deep stack's time.
+    #[inline]
+    pub fn find_caller(
+        &self,
+        registers: &Registers,
+        caller: &mut Registers,
+        memory: &mut impl Memory,
+    ) -> bool {
+        let Some(frame) = self.frame.value(None, registers, memory) else { return false };
+        *caller = *registers;
         caller.set(SP, Some(frame));
         for (register, source) in &self.changed {
             // An epilogue's tables still name slots that it has popped, and that no sample holds.
@@ -76,7 +88,7 @@ impl Rule {
                 caller.set(*register, source.value(Some(frame), registers, memory));
             }
         }
-        caller.get(PC).and(caller.get(SP)).map(|_| caller)
+        caller.get(PC).and(caller.get(SP)).is_some()
     }
 }
 
