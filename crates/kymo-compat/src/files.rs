@@ -1,8 +1,7 @@
 //! Reads the files that people write, and writes files whose names appear only once they are whole.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
@@ -133,15 +132,13 @@ pub fn make_parent(path: &Path) -> Result<&Path> {
 
 /// `fill` is given an empty file, which then replaces `path`.
 pub fn replace(path: &Path, mode: u32, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let folder = make_parent(path)?;
+    make_parent(path)?;
     // A device or a pipe, such as /dev/null, is written to and stays.
     if path.metadata().is_ok_and(|it| !it.is_file()) {
         return fill(path).map_err(|error| cannot_write(path, error));
     }
     let write = || -> Result<()> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("kymo-export-").permissions(Permissions::from_mode(mode));
-        let staged = builder.tempfile_in(folder)?.into_temp_path();
+        let staged = kymo_formats::stage(path, mode)?.into_temp_path();
         fill(&staged)?;
         Ok(staged.persist(path)?)
     };

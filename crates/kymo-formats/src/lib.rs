@@ -14,6 +14,7 @@ mod protobuf;
 mod rocpd;
 mod rocprofv3;
 mod sieve;
+mod staging;
 mod text;
 mod timemory;
 
@@ -29,6 +30,7 @@ pub use parquet::PARQUET_TABLES;
 pub use rocpd::{query, validation};
 pub use rocprofv3::{AgentIndex, DomainStatistics, Statistics, domain_statistics};
 pub use sieve::{Sieve, export_sifted};
+pub use staging::stage;
 pub use text::{decode as decode_text, read_text};
 pub use timemory::{Profile, Shape};
 

@@ -24,8 +24,7 @@ pub struct Losses {
     pub deep_regions: u64,
     /// Whether a program has switched its own tracing off, which leaves exits unmatched.
     pub has_muted: bool,
-    /// What was asked of GPUs, and whether a process has used one that can give it.
-    pub counting: Option<GpuCounting>,
+    /// Whether a process has used a GPU that can count what was asked for.
     pub is_counting_served: bool,
 }
 
@@ -104,7 +103,7 @@ impl Losses {
         });
     }
 
-    pub fn store(&self, names: &Names, part: &mut PartWriter) {
+    pub fn store(&self, names: &Names, counting: Option<&GpuCounting>, part: &mut PartWriter) {
         let gaps = [
             (
                 self.lost_events,
@@ -158,9 +157,9 @@ impl Losses {
         for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
             part.gap(format!("{count} {text}"));
         }
-        self.counting
-            .iter()
-            .filter_map(|it| it.gap(self.is_counting_served))
+        counting
+            .and_then(|it| it.gap(self.is_counting_served))
+            .into_iter()
             .for_each(|it| part.gap(it));
     }
 }

@@ -47,6 +47,8 @@ use kymo_store::{Destination, RankSet};
 pub use causal::{Experiments, Filter, Scope};
 pub use control::{Controlled, Wish, control};
 pub use devices::offered_metrics;
+// For replays of captures, which have no recorder.
+#[doc(hidden)]
 pub use disassembly::{Copies, Disassembly};
 pub use doctor::{Check, examine_machine};
 pub use drain::drain_records;

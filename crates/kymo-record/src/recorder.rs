@@ -145,7 +145,7 @@ impl Recorder {
                     self.steering.take(request, &mut self.processes, &mut self.sink)
                 }
                 Ok(Arrival::Kernel(socket, symbol)) => {
-                    let kernels = self.sink.losses.counting.as_ref().and_then(|it| it.kernels());
+                    let kernels = self.sink.counting.as_ref().and_then(|it| it.kernels());
                     let answer = [kernels.is_some_and(|it| it.includes(&symbol)).into(), 0, 0, 0];
                     let _ = crate::joining::send(&socket, Step::Kernel, answer, &[], None);
                 }
@@ -272,7 +272,7 @@ impl Recorder {
         self.notice_stop();
         self.steering.finish(&mut self.sink);
         self.sink.functions.python.gap().inspect(|it| self.sink.part.gap((*it).into()));
-        self.sink.losses.store(&self.sink.names, &mut self.sink.part);
+        self.sink.losses.store(&self.sink.names, self.sink.counting.as_ref(), &mut self.sink.part);
         let totals = self.current_totals();
         self.sink.part.totals(totals);
         if let Err(error) = self.sink.part.close(clock::anchor()) {

@@ -250,7 +250,6 @@ impl<'a> Setup<'a> {
             started.map_err(|error| without("Experiments", error)).ok()
         });
         let budget = options.budget.map(|it| Budget::new(it, options));
-        let losses = Losses { counting: options.gpu_counting.clone(), ..Losses::default() };
         let (mut devices, names) =
             (Monitor::new(mailbox.clone(), launch), Names::new(mailbox.clone()));
         let owner = if target.is_attached() { pid } else { std::process::id() };
@@ -260,7 +259,8 @@ impl<'a> Setup<'a> {
             clock,
             functions,
             hints,
-            losses,
+            losses: Losses::default(),
+            counting: options.gpu_counting.clone(),
             names,
             budget,
             devices,

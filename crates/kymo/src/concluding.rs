@@ -33,10 +33,9 @@ pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
                 .unwrap_or_else(warn);
         } else if !is_speaker {
             return;
-        } else if !is_own
-            && !formats.is_empty()
-            && !(job.size.is_some() && options.output.is_shared())
-        {
+        }
+        let has_waited = is_own || job.size.is_some() && options.output.is_shared();
+        if !has_waited && !formats.is_empty() {
             say(
                 "warning: --format exports only this run, and cannot wait for its other ranks. Use `kymo export` after the job",
             );

@@ -1,10 +1,9 @@
 //! Writes files whose names appear only once they are whole.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use kymo_formats::Format;
@@ -33,15 +32,9 @@ pub fn write_whole(
     write: impl FnOnce(&NamedTempFile) -> kymo_store::Result<()>,
 ) -> anyhow::Result<()> {
     let unwritable = |cause| Error::Unwritable { path: output.into(), cause };
-    let target = path::absolute(output).map_err(unwritable)?;
-    let file = tempfile::Builder::new()
-        .prefix("kymo-export-")
-        .suffix(".partial")
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(target.parent().unwrap_or(Path::new("/")))
-        .map_err(|error| unwritable(error.kind().into()))?;
+    let file = kymo_formats::stage(output, mode).map_err(unwritable)?;
     write(&file).map_err(|error| naming(output, error))?;
-    let kept = if force { file.persist(&target) } else { file.persist_noclobber(&target) };
+    let kept = if force { file.persist(output) } else { file.persist_noclobber(output) };
     let bytes = kept.map_err(|it| unwritable(it.error))?.metadata()?.len();
     say(format_args!("wrote {} ({})", shell_word(output), units::size(bytes)));
     Ok(())

@@ -48,6 +48,7 @@ pub fn drain_records(
         losses: Default::default(),
         names: Names::new(mailbox.clone()),
         budget: None,
+        counting: None,
         mangled_kernels: false,
         devices: Monitor::new(mailbox, None),
         ended_gpus: Vec::new(),
@@ -62,6 +63,6 @@ pub fn drain_records(
     for (gpu, end) in sink.ended_gpus.drain(..) {
         gpu.finish(end, &mut sink.disassembly, &mut sink.part);
     }
-    sink.losses.store(&sink.names, &mut sink.part);
+    sink.losses.store(&sink.names, None, &mut sink.part);
     sink.part.close(clock::anchor())
 }

@@ -32,13 +32,13 @@ impl Gpu {
     pub fn new(
         process: ProcessId,
         pid: u32,
-        Sink { part, losses, mangled_kernels, .. }: &mut Sink,
+        Sink { part, counting, mangled_kernels, .. }: &mut Sink,
     ) -> Self {
         let mut decoder = Decoder::new(process);
         if *mangled_kernels {
             decoder.keep_symbols();
         }
-        losses.counting.iter().filter_map(|it| it.formulas()).for_each(|it| decoder.derive(it));
+        counting.iter().filter_map(|it| it.formulas()).for_each(|it| decoder.derive(it));
         let capture = std::env::var_os(CAPTURE_VARIABLE).and_then(|mut path| {
             path.push(format!(".{pid}"));
             let failed =

@@ -21,6 +21,7 @@ use kymo_store::PartWriter;
 pub use shared::Shared;
 pub use threads::Threads;
 
+use crate::GpuCounting;
 use crate::clock::Clock;
 use crate::devices::Monitor;
 use crate::disassembly::Disassembly;
@@ -39,6 +40,7 @@ pub struct Sink {
     pub names: Names,
     pub budget: Option<Budget>,
     pub devices: Monitor,
+    pub counting: Option<GpuCounting>,
     pub mangled_kernels: bool,
     /// Those of ended images, with the time of that end. They wait for the stacks of their launches.
     pub ended_gpus: Vec<(Gpu, u64)>,

@@ -81,6 +81,13 @@ fn a_real_mi300x_capture_comes_out_as_it_went_in_and_passes_amds_rules() {
 }
 
 #[test]
+fn the_flushing_thread_does_not_hold_up_a_change_of_group() {
+    let folder = folder(MACHINE);
+    let command = ["timeout", "-s", "KILL", "60", "./app", "set-group"];
+    assert_eq!(folder.record_by(&KYMO_ON_STAND_IN, &[], &command).printed(), ["done"]);
+}
+
+#[test]
 fn unified_memory_is_recorded_where_pages_can_move() {
     let folder = folder(&format!(
         "{MACHINE}fault|1000|9000|ROCPROFILER_KFD_PAGE_FAULT_READ_FAULT_MIGRATED|72|0xa000
