@@ -77,8 +77,7 @@ fn check_cpython<'a>(folder: &'a Folder, options: &[&str]) -> Recorded<'a> {
     ];
     let suites = suites.map(|name| format!("test.test_{name}"));
     let python = tool("python");
-    // One of its tests needs SIGINT, which a shell turns off in background jobs.
-    let start = ["env", "--default-signal=INT", "LD_LIBRARY_PATH=.", &python, "-m", "unittest"];
+    let start = ["env", "LD_LIBRARY_PATH=.", &python, "-m", "unittest"];
     let command: Vec<_> = start.into_iter().chain(suites.iter().map(String::as_str)).collect();
     let recorded = folder.record_unchanged(options, &command);
     let stderr = text(&recorded.output.stderr);

@@ -96,6 +96,11 @@ impl Folder {
     }
 
     pub fn command(&self, words: &[&str]) -> Command {
+        // A suite that runs in the background or under nohup would pass these on as ignored.
+        for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+            // SAFETY: the tests have no handlers to lose.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(self.0.path()).stdin(Stdio::null());
         command
