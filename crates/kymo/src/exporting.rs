@@ -1,7 +1,7 @@
 //! Writes files whose names appear only once they are whole.
 
 use std::collections::BTreeSet;
-use std::fs::{self};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 

@@ -116,7 +116,7 @@ impl Tables<'_> {
             if !self.connection.table_exists(None, &*table)? {
                 return Err(ImportError::damaged(format_args!("it lacks the table {table}")));
             }
-            let table = format!("\"{}\"", table.replace('"', "\"\""));
+            let table = crate::rocpd::identifier(&table);
             text += &if rest.starts_with(']') {
                 table
             } else {

@@ -202,3 +202,8 @@ impl crate::Writer for Database<'_> {
         self.tables.connection.execute_batch("COMMIT").map_err(io::Error::other)
     }
 }
+
+/// Any name of a table, as SQL takes it.
+pub(crate) fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -7,6 +7,7 @@ use kymo_abi::record::Notice;
 use kymo_abi::runtime::{Deed, Detail};
 
 use crate::runtime::elf::find;
+use crate::runtime::find_function;
 use crate::thread;
 
 /// An `int` in MPICH, and a pointer in Open MPI.
@@ -79,16 +80,16 @@ fn identify() -> Option<Abi> {
             null_communicator,
             null_request,
             null_type,
-            type_size: crate::runtime::find_function("PMPI_Type_size_x")?,
-            size: crate::runtime::find_function("PMPI_Comm_size")?,
-            rank: crate::runtime::find_function("PMPI_Comm_rank")?,
-            group: crate::runtime::find_function("PMPI_Comm_group")?,
-            remote_group: crate::runtime::find_function("PMPI_Comm_remote_group")?,
-            group_size: crate::runtime::find_function("PMPI_Group_size")?,
-            is_between: crate::runtime::find_function("PMPI_Comm_test_inter")?,
-            thread_level: crate::runtime::find_function("PMPI_Query_thread")?,
-            translate: crate::runtime::find_function("PMPI_Group_translate_ranks")?,
-            free_group: crate::runtime::find_function("PMPI_Group_free")?,
+            type_size: find_function("PMPI_Type_size_x")?,
+            size: find_function("PMPI_Comm_size")?,
+            rank: find_function("PMPI_Comm_rank")?,
+            group: find_function("PMPI_Comm_group")?,
+            remote_group: find_function("PMPI_Comm_remote_group")?,
+            group_size: find_function("PMPI_Group_size")?,
+            is_between: find_function("PMPI_Comm_test_inter")?,
+            thread_level: find_function("PMPI_Query_thread")?,
+            translate: find_function("PMPI_Group_translate_ranks")?,
+            free_group: find_function("PMPI_Group_free")?,
         })
     }
 }

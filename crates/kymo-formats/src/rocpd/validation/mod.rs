@@ -58,7 +58,7 @@ impl Checker<'_> {
     }
 
     fn table(&mut self, table: &Table, name: &str) -> Result<(), String> {
-        let shape = self.shape(table, &format!("\"{}\"", name.replace('"', "\"\"")));
+        let shape = self.shape(table, &super::identifier(name));
         let (Ok(words) | Err(words)) = &shape;
         self.judge(shape.is_ok(), format!("{name}: {words}"));
         table
@@ -107,8 +107,7 @@ impl Checker<'_> {
         }
         // The name may come from the database.
         let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        let table =
-            if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
+        let table = if is_plain { name.into() } else { super::identifier(name) };
         match self.value_of(&query.query.replace("{table_name}", &table)) {
             Ok(found) => {
                 let holds = comparison.holds(&found, expected).ok_or_else(|| {
