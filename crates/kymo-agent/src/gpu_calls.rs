@@ -4,15 +4,26 @@ use kymo_abi::handshake::wish;
 
 use crate::config;
 
-const LAUNCHES: [&str; 8] = [
-    "Launch",
-    "GraphLaunch",
-    "Memcpy",
-    "Memset",
-    "ModuleLaunch",
-    "ExtLaunch",
-    "ExtModuleLaunch",
-    "DrvLaunch",
+/// How the names in each role begin. The first match holds.
+const ROLES: [(Role, &[&str]); 7] = [
+    (Role::RunsKernel, &["LaunchKernel", "LaunchCooperativeKernel"]),
+    (Role::RunsGraph, &["GraphLaunch"]),
+    (
+        Role::RunsOtherWork,
+        &[
+            "Launch",
+            "Memcpy",
+            "Memset",
+            "ModuleLaunch",
+            "ExtLaunch",
+            "ExtModuleLaunch",
+            "DrvLaunch",
+        ],
+    ),
+    (Role::BeginsCapture, &["StreamBeginCapture"]),
+    (Role::EndsCapture, &["StreamEndCapture"]),
+    (Role::StartsProfiler, &["ProfilerStart"]),
+    (Role::StopsProfiler, &["ProfilerStop"]),
 ];
 /// With the launches, the calls that start or wait for work. Tracing all would double the cost.
 const OTHERS: [&str; 16] = [
@@ -34,6 +45,42 @@ const OTHERS: [&str; 16] = [
     "GraphInstantiate",
 ];
 
+/// What a call does, as far as callbacks care.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Other,
+    RunsKernel,
+    RunsGraph,
+    /// Such as a copy.
+    RunsOtherWork,
+    BeginsCapture,
+    EndsCapture,
+    StartsProfiler,
+    StopsProfiler,
+}
+
+impl Role {
+    /// The inverse of `as u8`.
+    pub fn numbered(number: u8) -> Self {
+        ROLES.into_iter().map(|it| it.0).find(|it| *it as u8 == number).unwrap_or(Self::Other)
+    }
+
+    pub fn is_launch(self) -> bool {
+        matches!(self, Self::RunsKernel | Self::RunsGraph | Self::RunsOtherWork)
+    }
+
+    /// Whether a stream is then being captured.
+    pub fn captures(self) -> Option<bool> {
+        matches!(self, Self::BeginsCapture | Self::EndsCapture).then(|| self == Self::BeginsCapture)
+    }
+
+    /// Whether it is then on.
+    pub fn switches_profiler(self) -> Option<bool> {
+        matches!(self, Self::StartsProfiler | Self::StopsProfiler)
+            .then(|| self == Self::StartsProfiler)
+    }
+}
+
 /// A function's name, without its library's prefix.
 #[derive(Clone, Copy)]
 pub struct Verb<'a>(&'a [u8]);
@@ -44,30 +91,11 @@ impl<'a> Verb<'a> {
     }
 
     pub fn is_recorded(self) -> bool {
-        config::get().wants(wish::ALL_GPU_CALLS) || self.is_launch() || self.is_any(&OTHERS)
+        config::get().wants(wish::ALL_GPU_CALLS) || self.role().is_launch() || self.is_any(&OTHERS)
     }
 
-    pub fn is_launch(self) -> bool {
-        self.is_any(&LAUNCHES)
-    }
-
-    pub fn runs_kernel(self) -> bool {
-        self.is_any(&["LaunchKernel", "LaunchCooperativeKernel"])
-    }
-
-    pub fn runs_graph(self) -> bool {
-        self.is_any(&["GraphLaunch"])
-    }
-
-    /// Whether a stream is then being captured.
-    pub fn captures(self) -> Option<bool> {
-        let begins = self.is_any(&["StreamBeginCapture"]);
-        (begins || self.is_any(&["StreamEndCapture"])).then_some(begins)
-    }
-
-    /// Whether it is then on.
-    pub fn switches_profiler(self) -> Option<bool> {
-        self.is_any(&["ProfilerStart", "ProfilerStop"]).then(|| self.is_any(&["ProfilerStart"]))
+    pub fn role(self) -> Role {
+        ROLES.into_iter().find(|(_, verbs)| self.is_any(verbs)).map_or(Role::Other, |it| it.0)
     }
 
     fn is_any(self, verbs: &[&str]) -> bool {

@@ -1,6 +1,6 @@
 //! What CUPTI tells only as it happens: graphs, contexts, arguments, and where launches come from.
 
-use core::ffi::{CStr, c_char, c_void};
+use core::ffi::{c_char, c_void};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
@@ -11,6 +11,7 @@ use kymo_abi::rocprofiler::Service;
 use super::calls::{APIS, Api};
 use super::hardware;
 use super::library::{self, Cupti};
+use crate::gpu_calls::Role;
 use crate::text::bytes;
 use crate::{config, process, stack, sys, thread};
 
@@ -33,7 +34,7 @@ static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 #[repr(C)]
 struct Call {
     is_exit: u32,
-    name: *const c_char,
+    _name: *const c_char,
     arguments: *const [u8; ARGUMENT_BYTES],
     result: *const u32,
     /// Only the launch of a kernel has it.
@@ -78,11 +79,12 @@ pub fn subscribe(cupti: &Cupti) -> u32 {
         }
         IS_COUNTING.store(hardware::is_wanted(Service::DispatchCounting), Relaxed);
         for api in APIS {
-            let is_wanted = |(_, name): &(u32, &[u8])| {
+            let is_wanted = |(id, name): &(u32, &[u8])| {
+                let role = api.learn_role(*id, name);
                 config.wants(wish::ALL_GPU_CALLS)
-                    || api.verb(name).switches_profiler().is_some()
-                    || config.wants(wish::LAUNCH_STACKS) && api.verb(name).is_launch()
-                    || is_gated(api, name)
+                    || role.switches_profiler().is_some()
+                    || config.wants(wish::LAUNCH_STACKS) && role.is_launch()
+                    || is_gated(api, role)
             };
             api.calls(cupti)
                 .filter(is_wanted)
@@ -111,28 +113,27 @@ unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c_voi
     }
 }
 
-fn is_gated(api: Api, name: &[u8]) -> bool {
-    IS_COUNTING.load(Relaxed) && api.kind == kind::DRIVER && hardware::is_gated(api.verb(name))
+fn is_gated(api: Api, role: Role) -> bool {
+    IS_COUNTING.load(Relaxed) && api.kind == kind::DRIVER && hardware::is_gated(role)
 }
 
 unsafe fn on_call(api: Api, id: u32, call: &Call) {
-    // SAFETY: the name is a C string. The arguments lie on the stack, below the caller's frames.
-    let (name, arguments) =
-        unsafe { (CStr::from_ptr(call.name).to_bytes(), call.arguments.as_ref()) };
-    if is_gated(api, name) {
-        let verb = api.verb(name);
+    // SAFETY: the arguments lie on the stack, below the caller's frames.
+    let (role, arguments) = (api.role(id), unsafe { call.arguments.as_ref() });
+    if is_gated(api, role) {
         // SAFETY: a launch has a symbol, an exit has a result, and every call has a place for our word.
         unsafe {
-            let kernel = verb.runs_kernel().then(|| bytes(call.symbol));
+            let kernel =
+                (role == Role::RunsKernel && call.is_exit == 0).then(|| bytes(call.symbol));
             let result = (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |it| *it));
             let place = (call.context, call.correlation);
-            call.kept.as_mut().map(|kept| hardware::on_call((verb, kernel), place, result, kept));
+            call.kept.as_mut().map(|kept| hardware::on_call((role, kernel), place, result, kept));
         }
     }
     if call.is_exit != 0 {
         return;
     }
-    if let Some(is_on) = api.verb(name).switches_profiler() {
+    if let Some(is_on) = role.switches_profiler() {
         thread::switch_profiler(is_on);
     }
     if !process::is_awake() {
@@ -144,7 +145,7 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     }
     // A call of the runtime goes on to one of the driver, with the same id.
     if config::get().wants(wish::LAUNCH_STACKS)
-        && api.verb(name).is_launch()
+        && role.is_launch()
         && crate::arch::thread().last_launch.replace(call.correlation) != call.correlation
     {
         stack::send(call.correlation.into());

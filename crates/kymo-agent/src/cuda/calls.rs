@@ -2,14 +2,19 @@
 
 use core::ffi::CStr;
 use core::ptr::null;
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use kymo_abi::cupti::kind;
 
 use super::library::Cupti;
-use crate::gpu_calls::Verb;
+use crate::gpu_calls::{Role, Verb};
 
 /// More than the number of functions in either API.
 const MAX_CALLBACK_ID: u32 = 2048;
+
+/// By domain and id, so that a launch's callback need not read its name.
+static ROLES: [[AtomicU8; MAX_CALLBACK_ID as usize]; 3] =
+    [const { [const { AtomicU8::new(Role::Other as u8) }; _] }; _];
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Api {
@@ -42,6 +47,21 @@ impl Api {
     /// The recorder ignores all others.
     pub fn recorded_calls(self, cupti: &Cupti) -> impl Iterator<Item = (u32, &[u8])> {
         self.calls(cupti).filter(move |(_, name)| self.verb(name).is_recorded())
+    }
+
+    pub fn learn_role(self, id: u32, name: &[u8]) -> Role {
+        let role = self.verb(name).role();
+        self.role_slot(id).inspect(|it| it.store(role as u8, Relaxed));
+        role
+    }
+
+    /// What [`Self::learn_role`] has found.
+    pub fn role(self, id: u32) -> Role {
+        self.role_slot(id).map_or(Role::Other, |it| Role::numbered(it.load(Relaxed)))
+    }
+
+    fn role_slot(self, id: u32) -> Option<&'static AtomicU8> {
+        ROLES.get(self.domain as usize)?.get(id as usize)
     }
 
     pub fn verb(self, name: &[u8]) -> Verb<'_> {

@@ -64,7 +64,7 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     let wanted = (0..MAX_OPERATIONS as i32).filter(|operation| {
         let name = sdk.callbacks.operation(runtime, *operation);
         let verb = Verb::of(name, "hip");
-        !name.is_empty() && (verb.is_recorded() || verb.switches_profiler().is_some())
+        !name.is_empty() && (verb.is_recorded() || verb.role().switches_profiler().is_some())
     });
     chosen
         .iter_mut()
@@ -100,11 +100,11 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         return;
     };
     if event.phase == Event::ENTER {
-        let (verb, is_recording) = (Verb::of(name, "hip"), crate::process::is_awake());
-        if let Some(is_on) = verb.switches_profiler() {
+        let (role, is_recording) = (Verb::of(name, "hip").role(), crate::process::is_awake());
+        if let Some(is_on) = role.switches_profiler() {
             thread::switch_profiler(is_on);
         }
-        if is_recording && config::get().wants(wish::LAUNCH_STACKS) && verb.is_launch() {
+        if is_recording && config::get().wants(wish::LAUNCH_STACKS) && role.is_launch() {
             stack::send(event.correlation);
         }
         *start = if is_recording { sdk.now() } else { 0 };

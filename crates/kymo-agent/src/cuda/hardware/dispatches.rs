@@ -10,7 +10,7 @@ use kymo_abi::serialiser::{Queues, Serialiser, Turn};
 use super::driver::Fence;
 use super::metrics::{self, Metrics};
 use super::{CONTEXTS, MAX_DEVICES, Memory, report};
-use crate::gpu_calls::Verb;
+use crate::gpu_calls::Role;
 use crate::guarded::Guarded;
 use crate::kernel_filter::{self, Kernel};
 use crate::{process, sys, thread};
@@ -59,13 +59,13 @@ static DEVICES: [Device; MAX_DEVICES] = [const {
 static CAPTURES: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether [`on_call`] needs this call of the driver.
-pub fn is_gated(verb: Verb) -> bool {
-    verb.is_launch() || verb.captures().is_some()
+pub fn is_gated(role: Role) -> bool {
+    role.is_launch() || role.captures().is_some()
 }
 
 /// `turn` is kept from a call's entry to its exit, where `result` is known.
 pub fn on_call(
-    (verb, kernel): (Verb, Option<&[u8]>),
+    (role, kernel): (Role, Option<&[u8]>),
     (context, correlation): (*mut c_void, u32),
     result: Option<u32>,
     turn: &mut u64,
@@ -76,14 +76,14 @@ pub fn on_call(
         return None;
     }
     let ordinal = super::ordinal_of(context);
-    match (verb.captures(), result) {
+    match (role.captures(), result) {
         (Some(true), None) => begin_capture(profiler),
         (Some(begins), Some(result)) if !begins || result != 0 => {
             _ = CAPTURES.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1))
         }
         (Some(_), _) => {}
         (None, None) => {
-            let is_counted = is_counted(verb, kernel, ordinal.is_some());
+            let is_counted = is_counted(role, kernel, ordinal.is_some());
             *turn = Turn::Free as u64;
             *turn = Waiter::new(profiler, ordinal?, PATIENCE_MILLIS)?.enter(is_counted, correlation)
                 as u64;
@@ -96,7 +96,7 @@ pub fn on_call(
     Some(())
 }
 
-fn is_counted(verb: Verb, kernel: Option<&[u8]>, is_measured: bool) -> bool {
+fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
     let skip = |notice: Notice| {
         static TOLD: AtomicUsize = AtomicUsize::new(0);
         if TOLD.fetch_or(1 << notice as u32, Relaxed) >> notice as u32 & 1 == 0 {
@@ -108,7 +108,7 @@ fn is_counted(verb: Verb, kernel: Option<&[u8]>, is_measured: bool) -> bool {
         |name| !kernel_filter::is_on() || Kernel::named(name).is_some_and(|it| it.launch(name));
     match kernel {
         _ if !process::is_awake() => false,
-        None => verb.runs_graph() && skip(Notice::UncountedGraphs),
+        None => role == Role::RunsGraph && skip(Notice::UncountedGraphs),
         Some(name) if !is_chosen(name) => false,
         Some(_) if CAPTURES.load(SeqCst) > 0 => skip(Notice::UncountedGraphs),
         Some(_) if !is_measured => skip(Notice::UncountedContext),
