@@ -117,7 +117,7 @@ impl CallTree {
         id
     }
 
-    pub(crate) fn is_on_path(&self, id: NodeId, name: NameId) -> bool {
+    fn is_on_path(&self, id: NodeId, name: NameId) -> bool {
         self.names_outwards(id).any(|it| it == Some(name))
     }
 

@@ -9,6 +9,7 @@ pub mod details;
 mod difference;
 mod digest;
 mod findings;
+mod folding;
 mod gpu_trees;
 mod gpu_use;
 mod hardware;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use kymo_store::*;
-use rustc_hash::FxHashMap;
 
 use crate::causes::{Cause, Causes};
+use crate::folding::OpenNames;
 use crate::gpu_trees::GpuTrees;
 use crate::gpu_use::GpuSweeper;
 use crate::hardware::Hardware;
@@ -100,23 +100,36 @@ struct Tally<'a> {
 struct Frame {
     name: NameId,
     node: NodeId,
-    is_folded: bool,
+    place: Place,
+}
+
+/// A whole word, as a frame is copied in words just after it is written.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+enum Place {
+    OwnPath,
+    Folded,
+    /// Folded, and inside no other region of its name.
+    FoldedOutermost,
+}
+
+impl Frame {
+    fn is_folded(self) -> bool {
+        self.place != Place::OwnPath
+    }
 }
 
 impl Default for Frame {
     fn default() -> Self {
-        Self { name: NameId::MAX, node: CallTree::ROOT, is_folded: false }
+        Self { name: NameId::MAX, node: CallTree::ROOT, place: Place::OwnPath }
     }
 }
-
-/// How often each name is open among a thread's folded regions.
-type Folded = FxHashMap<NameId, u32>;
 
 struct ThreadTally {
     id: ThreadId,
     process: ProcessId,
     rank: Option<u32>,
-    folded: Folded,
+    folded: OpenNames,
     /// What its innermost region has waited for.
     wait: Option<LockWait>,
     /// The rank from which it has received.
@@ -187,34 +200,38 @@ impl Tally<'_> {
     }
 
     #[cold]
-    fn enter_folded(&mut self, folded: &mut Folded, parent: Frame, name: NameId) -> NodeId {
-        *folded.entry(name).or_default() += 1;
-        if parent.is_folded { parent.node } else { self.tree.other(parent.node) }
-    }
-
-    #[cold]
-    fn is_outermost_folded(&self, folded: &Folded, frame: Frame) -> bool {
-        folded.get(&frame.name).is_none_or(|open| *open <= 1)
-            && !self.tree.is_on_path(frame.node, frame.name)
+    fn enter_folded(
+        &mut self,
+        folded: &mut OpenNames,
+        parent: Frame,
+        name: NameId,
+    ) -> (NodeId, Place) {
+        let mut node = parent.node;
+        if !parent.is_folded() {
+            folded.move_to(&self.tree, node);
+            node = self.tree.other(node);
+        }
+        (node, if folded.enter(name) { Place::FoldedOutermost } else { Place::Folded })
     }
 
     #[cold]
     fn exit_folded(
         &mut self,
-        folded: &mut Folded,
+        folded: &mut OpenNames,
         parent: Frame,
         frame: Frame,
         is_call: bool,
         duration: u64,
     ) {
-        let is_outermost = self.is_outermost_folded(folded, frame);
-        folded.entry(frame.name).and_modify(|open| *open = open.saturating_sub(1));
         let totals = &mut self.totals[frame.name as usize];
         totals.calls += u64::from(is_call);
-        totals.total_ns += if is_outermost { duration } else { 0 };
+        if frame.place == Place::FoldedOutermost {
+            folded.exit_outermost(frame.name);
+            totals.total_ns += duration;
+        }
         // The caller's sum is below zero until the caller ends.
         totals.self_ns = totals.self_ns.wrapping_add(duration);
-        if parent.is_folded {
+        if parent.is_folded() {
             let caller = &mut self.totals[parent.name as usize];
             caller.self_ns = caller.self_ns.wrapping_sub(duration);
         }
@@ -258,7 +275,7 @@ impl Visitor for Tally<'_> {
             id,
             process,
             rank,
-            folded: Folded::default(),
+            folded: OpenNames::default(),
             wait: None,
             sender: None,
             is_watched: rank.is_some(),
@@ -296,15 +313,16 @@ impl Visitor for Tally<'_> {
         _: u64,
         _: bool,
     ) -> Frame {
-        if !parent.is_folded {
+        if !parent.is_folded() {
             if parent.name == name {
                 return parent;
             }
             if let Some(node) = self.tree.child(parent.node, name) {
-                return Frame { name, node, is_folded: false };
+                return Frame { name, node, place: Place::OwnPath };
             }
         }
-        Frame { name, node: self.enter_folded(&mut thread.folded, parent, name), is_folded: true }
+        let (node, place) = self.enter_folded(&mut thread.folded, parent, name);
+        Frame { name, node, place }
     }
 
     #[inline(always)]
@@ -316,9 +334,9 @@ impl Visitor for Tally<'_> {
             node.total += duration;
         }
         if thread.is_watched || duration >= NOTABLE_NS {
-            let is_outermost = match frame.is_folded {
+            let is_outermost = match frame.is_folded() {
                 false => frame.node != parent.node && !node.is_recursive,
-                true => self.is_outermost_folded(&thread.folded, frame),
+                true => frame.place == Place::FoldedOutermost,
             };
             if duration >= NOTABLE_NS {
                 self.add_notable(thread.id, thread.sender, is_outermost, region);
@@ -328,7 +346,7 @@ impl Visitor for Tally<'_> {
         if region.ending == Ending::Unfinished {
             self.exit_unfinished(thread.id, region);
         }
-        if frame.is_folded {
+        if frame.is_folded() {
             self.exit_folded(&mut thread.folded, parent, frame, region.is_call, duration);
         }
     }

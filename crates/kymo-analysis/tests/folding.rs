@@ -40,6 +40,8 @@ fn totals_by_name_stay_exact_when_paths_fold() {
     let stream = RegionStream::new(part.add_thread(&Thread::default()), 0);
     let mut walk = Walk { stream, time: 0, open: [0; NAMES], expected: Default::default() };
     (0..NAMES).for_each(|name| walk.call(name, 10));
+    // Now they also fold under paths that are there, each time under another one.
+    walk.call(0, 11);
     walk.stream.flush(&mut part);
 
     let summary =
