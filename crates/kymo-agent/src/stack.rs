@@ -79,13 +79,11 @@ fn send_links(registers: &Registers) -> Option<(u64, bool)> {
     let ([bottom, size], start) = (own(), arch::stack_pointer(registers));
     let top = (start.wrapping_sub(bottom) < size)
         .then(|| (bottom + size).min(start + MAX_LAUNCH_BYTES))?;
-    let (mut words, mut count) = ([MaybeUninit::<[u64; 2]>::uninit(); MAX_PAYLOAD / 16], 0);
     let mut hash = mix(thread::id().into(), crate::python::hash_frames());
     // SAFETY: the caller's frame lies in the thread's own stack.
     unsafe {
-        arch::walk(registers, top as u64, |address, value, is_return| {
-            words.get_mut(count)?.write([address - start as u64, value]);
-            (count, hash) = (count + 1, if is_return { mix(hash, value) } else { hash });
+        arch::walk(registers, top as u64, |_, value, is_return| {
+            hash = if is_return { mix(hash, value) } else { hash };
             Some(())
         })?;
     }
@@ -94,14 +92,32 @@ fn send_links(registers: &Registers) -> Option<(u64, bool)> {
     let set = SENT.get(hash as usize % SENT.len())?;
     let is_new = set.iter().all(|it| it.load(Relaxed) != id);
     if is_new {
+        // SAFETY: as above.
+        unsafe { send_words(registers, top as u64) }?;
         set.iter().min_by_key(|it| it.load(Relaxed)).inspect(|it| it.store(id, Relaxed));
-        // SAFETY: that many have been written.
-        thread::send(
-            Message::StackWords,
-            &[unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), 16 * count) }],
-        );
     }
     Some((id, is_new))
+}
+
+/// It is apart, so that only a new stack touches the pages of its buffer.
+///
+/// # Safety
+/// As for [`arch::walk`].
+#[inline(never)]
+unsafe fn send_words(registers: &Registers, top: u64) -> Option<()> {
+    let (mut words, mut count) = ([MaybeUninit::<[u64; 2]>::uninit(); MAX_PAYLOAD / 16], 0);
+    let start = arch::stack_pointer(registers) as u64;
+    // SAFETY: the caller's promise, and `count` words have been written when they are sent.
+    unsafe {
+        arch::walk(registers, top, |address, value, _| {
+            words.get_mut(count)?.write([address - start, value]);
+            count += 1;
+            Some(())
+        })?;
+        let words = core::slice::from_raw_parts(words.as_ptr().cast(), 16 * count);
+        thread::send(Message::StackWords, &[words]);
+    }
+    Some(())
 }
 
 /// Its buffer lies below what it copies.

@@ -11,8 +11,9 @@ use gimli::{
 use super::Registers;
 use crate::modules;
 
-const SET_BITS: u32 = 14;
-const RULE_BITS: u32 = 31;
+/// Each frame reads one set, so few pages should hold them all.
+const SET_BITS: u32 = 12;
+const RULE_BITS: u32 = 29;
 /// The kinds of rule. A frame's top lies above the stack pointer, or above the frame pointer.
 const FROM_STACK: u64 = 0;
 const FROM_POINTER: u64 = 1;
