@@ -71,7 +71,7 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
         Row::new("Error of its bytes read, the worst", worst(bytes, AXPY_BYTES), "%").at_most(1.0),
         Row::new("A counted kernel", own, "ms").within_peer("ncu", peer, 1.0),
     ];
-    for (kernel, launches) in [("axpy", 500), ("empty", 50_000)] {
+    for (kernel, launches) in [("axpy", 500), ("empty", 50_000), ("empty", 500_000)] {
         let period = |tool: &str| {
             bench.run(&format!("{tool} ./launch {kernel} {launches}"), &[])?;
             bench.query("run", PERIOD)
@@ -79,9 +79,16 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
         let rounds = (0..ROUNDS).map(|_| {
             Ok(beyond(period(&format!("{counting} --kernel-launches 1 --"))?, period(UNSAMPLED)?))
         });
-        let measure = format!("`{kernel}` outside the filter, slower than when only traced");
+        let measure =
+            format!("{launches} `{kernel}` outside the filter, slower than when only traced");
         rows.push(Row::new(&measure, median(rounds.collect::<Result<_>>()?), "%").at_most(5.0));
     }
+    bench.run(&format!("{counting} --kernel-launches 1,50000 -- ./launch empty 60000"), &[])?;
+    let [fewest, most, apart] = counted(&bench.report("run")?, "empty", BLOCKS)?;
+    ensure!([fewest, most] == [1.0; 2], "an empty kernel has from {fewest} to {most} blocks");
+    rows.push(
+        Row::new("Counted kernels of 2 that are 50,000 launches apart", apart, "").exactly(2.0),
+    );
     let overlaps = |tool: &str| {
         bench
             .run(&format!("{tool} ./lines streams 5"), &[])
