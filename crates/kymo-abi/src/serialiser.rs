@@ -92,14 +92,6 @@ impl<W: Word> Serialiser<W> {
         }
     }
 
-    /// Does `work` while the device is idle and has no count pending, unless it stays busy or another thread has it.
-    pub fn when_idle<Q: Queues>(&self, queues: &mut Q, work: impl FnOnce(&mut Q)) {
-        if self.hold(0) {
-            self.settle(true, queues).then(|| work(queues));
-            self.change(|it| it & !HELD);
-        }
-    }
-
     /// For good. Says whether it was on.
     pub fn switch_off(&self) -> bool {
         self.change(|it| it | OFF) & OFF == 0

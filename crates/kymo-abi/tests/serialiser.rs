@@ -131,30 +131,6 @@ fn a_counted_kernel_overlaps_no_other_and_is_collected_once() {
 }
 
 #[test]
-fn work_for_an_idle_device_meets_no_kernel_and_no_count() {
-    for is_counted in [false, true] {
-        check(move || {
-            let device = Device::new();
-            let shared = device.clone();
-            let other = thread::spawn(move || shared.launch(is_counted, || ()));
-            let use_idle = || {
-                let mut has_run = false;
-                device.serialiser.when_idle(&mut device.launcher(true), |it| {
-                    let state = it.device.state.lock().unwrap();
-                    assert!(state.running == 0 && !state.is_counting);
-                    has_run = true;
-                });
-                has_run
-            };
-            use_idle();
-            other.join().unwrap();
-            assert!(use_idle());
-            assert_eq!(device.collected(), u32::from(is_counted));
-        });
-    }
-}
-
-#[test]
 fn a_kernel_that_waits_for_one_on_another_device_completes() {
     check(|| {
         let [first, second] = [Device::new(), Device::new()];

@@ -60,15 +60,6 @@ fn a_counted_kernel_has_its_device_to_itself_and_holds_up_no_other() {
 }
 
 #[test]
-fn the_profiler_rests_during_ever_longer_lulls_and_counts_again_after_them() {
-    let options = [&COUNTED[..], &["--kernels", "counted"]].concat();
-    let folder = simulated(13);
-    let recorded = folder.on_stand_ins(&options, &["./app", "lulls"]);
-    assert_eq!(recorded.printed()[..4], ["1", "0", "1", "0"]);
-    assert_eq!(counts(&recorded), ["counted|kernels.sum|4|1.0"]);
-}
-
-#[test]
 fn each_service_fits_the_headers_of_cuda_12_and_13_and_a_refusal_leaves_the_trace() {
     let services: [&[&str]; 3] = [
         &["--gpu-counters", "unknown.sum,mine", "--extra-counters", "mine.yaml"],

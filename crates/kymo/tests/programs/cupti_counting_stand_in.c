@@ -10,7 +10,7 @@
 #include <cupti_target.h>
 
 // A context is its device's ordinal plus one.
-static struct { _Atomic int running, started, is_counting, is_enabled; } devices[3];
+static struct { _Atomic int running, started, is_counting; } devices[3];
 static int failure(void) { return atoi(getenv("FAILURE") ?: "0"); }
 
 #define SIZED(name, type, size, ...) \
@@ -35,14 +35,13 @@ HOST(EvaluateToGpuValues, for (size_t i = 0; i < it->numMetrics; i++) it->pMetri
 
 // It counts the kernels that were running or started in a range.
 static uint8_t *images[3];
-RANGE(Enable, it->pRangeProfilerObject = (void *)it->ctx; assert(!DEVICE.is_enabled++))
-RANGE(Disable, assert(!DEVICE.is_counting && DEVICE.is_enabled--))
-int is_profiler_enabled(void) { return devices[1].is_enabled; }
+RANGE(Enable, it->pRangeProfilerObject = (void *)it->ctx)
+RANGE(Disable, assert(!DEVICE.is_counting))
 RANGE(GetCounterDataSize, it->counterDataSize = 1)
 PARAMS(RangeProfilerCounterDataImageInitialize, RangeProfiler_CounterDataImage_Initialize)
 RANGE(SetConfig, images[(size_t)it->pRangeProfilerObject] = it->pCounterDataImage;
       assert(it->range == CUPTI_UserRange && it->replayMode == CUPTI_UserReplay && it->minNestingLevel == 1))
-RANGE(Start, if (failure()) return failure(); assert(DEVICE.is_enabled && !DEVICE.is_counting++))
+RANGE(Start, if (failure()) return failure(); assert(!DEVICE.is_counting++))
 RANGE(PushRange, DEVICE.started = DEVICE.running)
 // As in the real one, it waits for the device.
 RANGE(PopRange, while (DEVICE.running) usleep(100))
@@ -120,7 +119,7 @@ static void around(uint32_t id, struct work *it, void (*action)(struct work *)) 
 
 static void start_kernel(struct work *it) {
     pthread_t thread;
-    if (captures || !it->body) return;
+    if (captures) return;
     devices[it->context].running++, devices[it->context].started++;
     pthread_create(&thread, NULL, run, it), pthread_detach(thread);
 }
@@ -131,7 +130,7 @@ void start_second_device(void) {
     tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, &(CUpti_ResourceData){.context = (void *)2});
 }
 
-// Each launch has a stream of its own. One without a body runs nothing.
+// Each launch has a stream of its own.
 void launch_on(int device, const char *name, void (*body)(void)) {
     struct work *it = malloc(sizeof *it);
     *it = (struct work){name, body, device + 1};

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 void start_driver(const char *), start_second_device(void), set_capture(int), synchronise(void);
-int has_decoded_twice(void), is_profiler_enabled(void);
+int has_decoded_twice(void);
 void launch_on(int device, const char *name, void (*body)(void));
 
 static _Atomic int flag, has_seen_it;
@@ -19,14 +19,6 @@ static void await(void) {
 static void *launch_some(void *name) {
     for (int i = 0; i < 10; i++) launch_on(0, name, work);
     return NULL;
-}
-
-// Prints whether the profiler is still enabled, after a counted launch and many others.
-static void lull(int launches, int millis) {
-    launch_on(0, "counted", work);
-    while (launches--) launch_on(0, "other", NULL);
-    while (millis-- && is_profiler_enabled()) usleep(1000);
-    printf("%d\n", is_profiler_enabled());
 }
 
 int main(int argc, char **argv) {
@@ -43,7 +35,6 @@ int main(int argc, char **argv) {
         set_capture(1), launch_on(0, "captured", work), usleep(120000), set_capture(0);
         launch_on(0, "ncclDevKernel_AllReduce", work), launch_on(0, "after", work);
     }
-    if (IS("lulls")) lull(100, 200), lull(10000, 20000), lull(10000, 200), lull(40000, 20000);
     if (IS("decoded")) {
         launch_on(0, "before", work);
         while (!has_decoded_twice()) usleep(1000);

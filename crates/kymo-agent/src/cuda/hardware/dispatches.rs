@@ -1,15 +1,15 @@
-//! Counts in single kernels: which launches are counted, and what waits for them.
+//! Counts in single kernels, through CUPTI's range profiler.
 
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
-use kymo_abi::cupti_profiler::Profiler;
-use kymo_abi::record::Notice;
+use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
+use kymo_abi::record::{Message, Notice};
 use kymo_abi::serialiser::{Queues, Serialiser, Turn};
 
 use super::driver::Fence;
-use super::ranges::Session;
-use super::{CONTEXTS, MAX_DEVICES, report};
+use super::metrics::{self, Metrics};
+use super::{CONTEXTS, MAX_DEVICES, Memory, report};
 use crate::gpu_calls::Role;
 use crate::guarded::Guarded;
 use crate::kernel_filter::{self, Kernel};
@@ -22,28 +22,38 @@ const LAST_MILLIS: u64 = 5000;
 /// An idle device takes less to say so.
 const GLANCE_MILLIS: u64 = 2;
 const PAUSE_MICROS: i64 = 20;
-/// An enabled profiler slows every launch, so it is disabled after this many that are not counted.
-/// Enabling it is slow too, so each time that happens, it takes four times as many.
-const FIRST_LULL: u64 = 10_000;
+/// Counters with these in their names depend on where a range ends, and not only on its work.
+const TIMED: [&str; 5] = ["elapsed", "per_second", "__time_", "in_region", "in_frame"];
+
+/// Who marks a kernel's start and end. The values are CUPTI's kinds of range and of replay.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+enum Mode {
+    /// We do, and the launch returns at once.
+    Around = 2 | 3 << 32,
+    /// CUPTI does, exactly, and the launch returns when its kernel has ended.
+    Exact = 1 | 3 << 32,
+    /// The same, once for each pass.
+    Replayed = 1 | 2 << 32,
+}
+
+struct Session {
+    metrics: Metrics,
+    mode: Mode,
+    handle: usize,
+    image: Memory,
+    correlation: u32,
+}
 
 struct Device {
     serialiser: Serialiser<AtomicU32>,
     fence: Guarded<Option<Fence>>,
     session: Guarded<Option<Session>>,
-    /// About how many launches there have been since the last counted one.
-    lull: AtomicU64,
-    longest_lull: AtomicU64,
 }
 
 static DEVICES: [Device; MAX_DEVICES] = [const {
     let serialiser = Serialiser(AtomicU32::new(0));
-    Device {
-        serialiser,
-        fence: Guarded::new(None),
-        session: Guarded::new(None),
-        lull: AtomicU64::new(0),
-        longest_lull: AtomicU64::new(FIRST_LULL),
-    }
+    Device { serialiser, fence: Guarded::new(None), session: Guarded::new(None) }
 }; MAX_DEVICES];
 /// How many streams are being captured. Nothing is counted meanwhile.
 static CAPTURES: AtomicUsize = AtomicUsize::new(0);
@@ -124,25 +134,20 @@ fn begin_capture(profiler: &Profiler) {
     }
 }
 
-pub fn flush(profiler: &Profiler, ordinal: usize) -> Option<()> {
-    let mut waiter = Waiter::new(profiler, ordinal, GLANCE_MILLIS)?;
-    let Device { serialiser, lull, longest_lull, session, .. } = waiter.device;
-    serialiser.tidy(&mut waiter);
-    let longest = longest_lull.load(Relaxed);
-    let is_enabled = |it: &mut Option<Session>| it.as_ref().is_some_and(Session::is_enabled);
-    if lull.load(Relaxed) >= longest && session.with(is_enabled)? {
-        // Also if the device stays busy, as launches are then not what the program waits for.
-        longest_lull.store(longest.saturating_mul(4), Relaxed);
-        serialiser.when_idle(&mut waiter, |it| _ = it.disable());
+pub fn flush(profiler: &Profiler, ordinal: usize) {
+    if let Some(mut waiter) = Waiter::new(profiler, ordinal, GLANCE_MILLIS) {
+        waiter.device.serialiser.tidy(&mut waiter);
     }
-    Some(())
 }
 
 pub fn stop(profiler: &Profiler, ordinal: usize) -> Option<()> {
     let mut waiter = Waiter::new(profiler, ordinal, LAST_MILLIS)?;
     let turn = waiter.enter(false, 0);
     if turn == Turn::Shared {
-        waiter.device.session.with(|it| it.take().map(|mut it| it.disable(profiler)));
+        // SAFETY: the handle is CUPTI's own, and no range is open.
+        let disable =
+            |it: Session| unsafe { profiler.call(Function::RangeProfilerDisable, [it.handle]) };
+        waiter.device.session.with(|it| it.take().map(disable));
         waiter.device.fence.with(|it| *it = None);
     }
     waiter.leave(turn, false);
@@ -184,8 +189,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn enter(&mut self, is_counted: bool, correlation: u32) -> Turn {
-        let (turn, lull) = (self.device.serialiser.enter(is_counted, self), &self.device.lull);
-        lull.store(if is_counted { 0 } else { lull.load(Relaxed) + 1 }, Relaxed);
+        let turn = self.device.serialiser.enter(is_counted, self);
         if turn == Turn::TimedOut {
             thread::notify(Notice::CountingStalled, self.patience / 1_000_000_000);
         }
@@ -208,9 +212,8 @@ impl<'a> Waiter<'a> {
     }
 
     fn leave(&mut self, turn: Turn, is_launched: bool) {
-        let is_early = |it: &mut Option<Session>| it.as_ref().is_some_and(Session::returns_early);
-        let is_pending =
-            turn == Turn::Alone && is_launched && self.device.session.with(is_early) == Some(true);
+        let mode = || self.device.session.with(|it| it.as_ref().map(|it| it.mode)).flatten();
+        let is_pending = turn == Turn::Alone && is_launched && mode() == Some(Mode::Around);
         if turn == Turn::Alone && !is_pending {
             self.end(is_launched);
         }
@@ -218,21 +221,13 @@ impl<'a> Waiter<'a> {
     }
 
     fn end(&self, is_launched: bool) -> Option<()> {
-        let ended = self.with_session(|it| it.end(self.profiler, is_launched))?;
-        ended.map_err(|status| self.fail(status)).ok()
-    }
-
-    fn disable(&self) -> Option<()> {
-        (CAPTURES.load(SeqCst) == 0).then(|| self.with_session(|it| it.disable(self.profiler)))?
-    }
-
-    /// With its context as the current one, and with CUPTI's own launches let through.
-    fn with_session<R>(&self, work: impl FnOnce(&mut Session) -> R) -> Option<R> {
         let (fence, is_collecting) = (self.fence()?, &crate::arch::thread().is_collecting);
         is_collecting.set(true);
-        let result = fence.within(|| self.device.session.with(|it| it.as_mut().map(work)));
+        let ended = fence.within(|| {
+            self.device.session.with(|it| Some(it.as_ref()?.end(self.profiler, is_launched)))
+        });
         is_collecting.set(false);
-        result?
+        ended??.map_err(|status| self.fail(status)).ok()
     }
 }
 
@@ -259,5 +254,72 @@ impl Queues for Waiter<'_> {
 
     fn collect(&mut self) {
         self.end(true);
+    }
+}
+
+impl Session {
+    fn new(profiler: &Profiler, ordinal: u32, context: usize) -> Result<Self> {
+        let metrics = Metrics::new(profiler, Scope::Dispatches, ordinal)?;
+        let is_timed =
+            |name| TIMED.iter().any(|it| str::from_utf8(name).unwrap_or_default().contains(it));
+        let mode = match metrics.passes {
+            2.. => Mode::Replayed,
+            _ if metrics::chosen().any(is_timed) => Mode::Exact,
+            _ => Mode::Around,
+        };
+        let [names, count] = metrics.list();
+        // SAFETY: the context is the current one, and the names outlive the call.
+        let (handle, [.., bytes]) = unsafe {
+            let [_, handle] = profiler.call(Function::RangeProfilerEnable, [context, 0])?;
+            let fields = [handle, names, count, 1, 1, 0];
+            (handle, profiler.call(Function::RangeProfilerGetCounterDataSize, fields)?)
+        };
+        Ok(Self { metrics, mode, handle, image: Memory::new(bytes)?, correlation: 0 })
+    }
+
+    fn begin(&mut self, profiler: &Profiler, correlation: u32) -> Result<()> {
+        const ONE_LEVEL: usize = 1 | 1 << 16;
+        let (handle, image, setup) = (self.handle, &self.image, &self.metrics.configuration);
+        // SAFETY: each memory is passed with its size, and stays until the profiler is disabled.
+        unsafe {
+            let fields = [handle, image.bytes, image.address];
+            profiler.call(Function::RangeProfilerCounterDataImageInitialize, fields)?;
+            #[rustfmt::skip]
+            let fields = [
+                handle, setup.bytes, setup.address, image.bytes, image.address,
+                self.mode as usize, 1, ONE_LEVEL, 0, 1,
+            ];
+            profiler.call(Function::RangeProfilerSetConfig, fields)?;
+            profiler.call(Function::RangeProfilerStart, [handle])?;
+            if self.mode == Mode::Around {
+                let fields = [handle, c"kernel".as_ptr() as usize];
+                profiler.call(Function::RangeProfilerPushRange, fields)?;
+            }
+        }
+        if core::mem::replace(&mut self.correlation, correlation) == 0 {
+            crate::cuda::await_exit();
+        }
+        thread::send(Message::CuptiCounting, &[&u64::from(correlation).to_le_bytes()]);
+        Ok(())
+    }
+
+    fn end(&self, profiler: &Profiler, is_launched: bool) -> Result<()> {
+        let ticks = kymo_abi::ticks();
+        // SAFETY: the handle is CUPTI's own, and `begin` has started it.
+        unsafe {
+            if self.mode == Mode::Around {
+                profiler.call(Function::RangeProfilerPopRange, [self.handle])?;
+            }
+            profiler.call(Function::RangeProfilerStop, [self.handle, 0, 0, 0])?;
+            if !is_launched {
+                return Ok(());
+            }
+            profiler.call(Function::RangeProfilerDecodeData, [self.handle, 0])?;
+        }
+        let values = self.metrics.evaluate(profiler, &self.image, 0)?.map(f64::to_le_bytes);
+        super::after_use();
+        let head = [self.correlation.into(), ticks].map(u64::to_le_bytes);
+        thread::send(Message::CuptiCounts, &[head.as_flattened(), values.as_flattened()]);
+        Ok(())
     }
 }

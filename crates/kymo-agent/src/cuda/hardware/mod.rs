@@ -5,7 +5,6 @@ mod dispatches;
 mod driver;
 mod instructions;
 mod metrics;
-mod ranges;
 
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
