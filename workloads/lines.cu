@@ -3,6 +3,7 @@
 //   lines streams N             N kernels of a millisecond on each of four streams
 //   lines mixed N               N kernels that read 536,870,912 bytes, and N that read half as much
 //   lines signalled N           N kernels that wait for the host, which answers after each launch
+//   lines reset N               N kernels called `last`, each after a cudaDeviceReset
 //   lines killed N              launches N kernels of 2 ms; after a second, says how many have run and is killed
 #include <chrono>
 #include <csignal>
@@ -62,6 +63,7 @@ int main(int argc, char **argv) {
             scan<1><<<WORDS / 1024, 256>>>((uint4 *)words);
             scan<2><<<WORDS / 2048, 256>>>((uint4 *)(words + WORDS));
         }
+        if (IS("reset")) cudaDeviceReset(), last<<<128, 32>>>();
         if (IS("killed")) queued<<<1, 1>>>(flag);
         if (IS("signalled")) {
             flag[0] = 0, await<<<1, 1>>>(flag), flag[0] = 1;

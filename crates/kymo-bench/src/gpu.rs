@@ -16,6 +16,7 @@ pub const DEFAULTS: &str = "kymo run --force -o run --";
 const LAUNCHES: u64 = 100_000;
 const LAUNCH_ROUNDS: usize = 7;
 const TRAINING_ROUNDS: usize = 3;
+const STACK_ROUNDS: usize = 5;
 const GIGABYTES: f64 = 40.0;
 
 pub fn compile(bench: &Workbench, source: &str, flags: &str) -> Result<()> {
@@ -124,7 +125,7 @@ pub fn python(bench: &Workbench) -> Result<Vec<Row>> {
         printed(bench, "ms_per_step=")
     };
     let (alone, [peer, own]) =
-        added(TRAINING_ROUNDS, [PEER, "kymo run --force -o run --launch-stacks --"], milliseconds)?;
+        added(STACK_ROUNDS, [PEER, "kymo run --force -o run --launch-stacks --"], milliseconds)?;
     let report = bench.report("run")?;
     let time = |key, is_wanted: &dyn Fn(&str) -> bool| {
         let has = |it: &&Value| {

@@ -5,13 +5,14 @@ use serde_json::Value;
 
 use crate::gpu::{UNSAMPLED, added, compile, list, printed};
 use crate::row::Row;
-use crate::workbench::{Workbench, median, repository};
+use crate::workbench::{Workbench, repository, slowdowns};
 
 const RUN: &str = "kymo run --force -o run --no-sample";
 const BYTES: &str = "dram__bytes_read.sum";
 const BLOCKS: &str = "sm__ctas_launched.sum";
 const AXPY_BYTES: f64 = 536_870_912.0;
 const ROUNDS: usize = 3;
+const FILTER_ROUNDS: usize = 5;
 /// The mean time from one kernel's start to the next one's, once all is set up.
 const PERIOD: &str = "SELECT (MAX(start) - MIN(start)) / 1e3 / (COUNT(*) - 1) FROM (SELECT start FROM kernels ORDER BY 1 LIMIT -1 OFFSET 100)";
 const OVERLAPS: &str = "SELECT COUNT(*) FROM kernels a JOIN kernels b ON a.id < b.id AND a.start < b.end AND b.start < a.end";
@@ -71,24 +72,24 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
         Row::new("Error of its bytes read, the worst", worst(bytes, AXPY_BYTES), "%").at_most(1.0),
         Row::new("A counted kernel", own, "ms").within_peer("ncu", peer, 1.0),
     ];
-    for (kernel, launches) in [("axpy", 500), ("empty", 50_000), ("empty", 500_000)] {
-        let period = |tool: &str| {
+    for (kernel, launches) in [("axpy", 500), ("empty", 50_000)] {
+        let period = |filter: Option<&str>| {
+            let tool = filter.map_or(UNSAMPLED.into(), |it| format!("{counting} {it} --"));
             bench.run(&format!("{tool} ./launch {kernel} {launches}"), &[])?;
             bench.query("run", PERIOD)
         };
-        let rounds = (0..ROUNDS).map(|_| {
-            Ok(beyond(period(&format!("{counting} --kernel-launches 1 --"))?, period(UNSAMPLED)?))
-        });
-        let measure =
-            format!("{launches} `{kernel}` outside the filter, slower than when only traced");
-        rows.push(Row::new(&measure, median(rounds.collect::<Result<_>>()?), "%").at_most(5.0));
+        let filters = [None, Some("--kernel-launches 1"), Some("--kernels absent")];
+        let rounds = (0..FILTER_ROUNDS).map(|_| filters.into_iter().map(period).collect());
+        let [after_a_count, without] = slowdowns(&rounds.collect::<Result<Vec<_>>>()?);
+        let measure = format!("`{kernel}` outside the filter, slower than when only traced");
+        rows.push(
+            Row::new(&measure, after_a_count, "%").limit("nothing counted", without).at_most(5.0),
+        );
     }
-    bench.run(&format!("{counting} --kernel-launches 1,50000 -- ./launch empty 60000"), &[])?;
-    let [fewest, most, apart] = counted(&bench.report("run")?, "empty", BLOCKS)?;
-    ensure!([fewest, most] == [1.0; 2], "an empty kernel has from {fewest} to {most} blocks");
-    rows.push(
-        Row::new("Counted kernels of 2 that are 50,000 launches apart", apart, "").exactly(2.0),
-    );
+    bench.run(&format!("{counting} -- ./lines reset 3"), &[])?;
+    let [fewest, most, kernels] = counted(&bench.report("run")?, "last", BLOCKS)?;
+    ensure!([fewest, most] == [128.0; 2], "128 blocks are counted as {fewest} to {most}");
+    rows.push(Row::new("Counted kernels of 3 that each follow a reset", kernels, "").exactly(3.0));
     let overlaps = |tool: &str| {
         bench
             .run(&format!("{tool} ./lines streams 5"), &[])
