@@ -116,6 +116,15 @@ impl<'a> Code<'a> {
         (address < self.units[index].limit).then_some(index)
     }
 
+    /// Those of decoded instructions, unit by unit, as sections may adjoin or overlap.
+    pub fn decoded_bytes(&self, range: Range<u64>) -> impl Iterator<Item = &'a u8> {
+        let units = &self.units[self.unit_at(range.start).unwrap_or(self.units.len())..];
+        units.iter().take_while(move |unit| unit.code.start < range.end).flat_map(move |unit| {
+            let bytes = self.bytes(unit.code.start..unit.limit.min(range.end));
+            &bytes[range.start.saturating_sub(unit.code.start) as usize..]
+        })
+    }
+
     pub fn bytes(&self, range: Range<u64>) -> &'a [u8] {
         let rest = self.binary.bytes_from(range.start);
         &rest[..rest.len().min((range.end - range.start) as usize)]

@@ -107,7 +107,7 @@ impl Layout {
         let lines = &body.lines[lines];
         let code = lines[0].address()..lines[lines.len() - 1].end();
         let (first_byte, first_moved) = (self.bytes.len(), self.moved.len());
-        self.bytes.extend(body.code.bytes(code.clone()));
+        self.bytes.extend(body.code.decoded_bytes(code.clone()));
         for line in lines.iter().filter(|line| !line.is_dead) {
             let start = first_byte + (line.address() - code.start) as usize;
             let bytes = start..start + line.instruction.len();
@@ -129,7 +129,7 @@ impl Layout {
 
     pub(super) fn add_retarget(&mut self, code: &Code, jump: Jump, function: u32) {
         let (field, start) = (jump.source + u64::from(jump.length) - 4, self.bytes.len());
-        self.bytes.extend(code.bytes(field..field + 4));
+        self.bytes.extend(code.decoded_bytes(field..field + 4));
         let bytes = start..self.bytes.len();
         self.retargets.push(Retarget { field, bytes, target: jump.target, function });
     }
