@@ -23,6 +23,7 @@ pub(super) fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
     // A path that starts with `file:` would be taken for a URI.
     let mut connection =
         Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    super::check_schema(&connection)?;
     let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name";
     let names =
         connection.prepare(list)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;

@@ -125,6 +125,7 @@ fn bad_files_are_refused_by_name_and_line_and_the_old_run_stays() {
     folder.shell(&format!(
         "head -c 800000 {database} > cut.db; head -c 800000 {json} > cut.gz; gzip -c {database} > packed.gz; : > empty; mkfifo pipe; mkdir none
          sqlite3 other.db 'CREATE TABLE t (a)'; cat {database} > newer.db; cat {database} > open.db; echo x > open.db-wal
+         cat {database} > latin.db; printf 'ALTER TABLE %s ADD gr\\366\\337e;' $(sqlite3 latin.db '.tables rocpd_info_node_%') | sqlite3 latin.db
          sqlite3 newer.db \"UPDATE $(sqlite3 newer.db '.tables rocpd_metadata_%') SET value = '4.1.0' WHERE tag = 'schema_version'\""
     ));
     let events = "{\"traceEvents\": [\n{\"ph\": \"i\", \"ts\": 1},\n";
@@ -137,6 +138,7 @@ fn bad_files_are_refused_by_name_and_line_and_the_old_run_stays() {
     folder.write("long.csv", "x".repeat(2 << 20));
     let cases = [
         ("cut.db", "cut or damaged"),
+        ("latin.db", "cut or damaged"),
         ("cut.gz", "cut or damaged"),
         ("packed.gz", "gunzip"),
         ("empty", "it is empty"),

@@ -142,7 +142,8 @@ fn bad_input_has_its_status_and_its_line() {
     folder.shell("iconv -t UTF-16 rules.json >wide.json; (printf '\\357\\273\\277'; cat rules.json) >marked.json");
     let all = folder.kymo(&VALIDATE).args(["wide.json", "marked.json"]).output().unwrap();
     assert!(text(&all.stdout).ends_with("6 passed, 0 failed, 0 skipped\n"), "{all:?}");
-    for database in ["missing.db", "wide.json"] {
+    folder.shell(r"cp a.db latin.db; printf 'ALTER TABLE t_1 ADD gr\366\337e;' | sqlite3 latin.db");
+    for database in ["missing.db", "wide.json", "latin.db"] {
         assert_refused(
             &folder,
             &["validate", database, "-r", "rules.json"],
