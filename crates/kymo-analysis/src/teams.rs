@@ -18,6 +18,8 @@ struct Member {
     held_up: f64,
     /// Blocked for any other reason.
     idle: f64,
+    /// The part of that in which it waits for a thread's end.
+    joining: f64,
     function: Option<NameId>,
 }
 
@@ -37,12 +39,21 @@ pub struct Loss {
 /// To locks, to imbalance, and to oversubscription. Each is that of the process that loses the most.
 pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
     let (mut members, extent) = (vec![Vec::new(); run.processes.len()], summary.extent(run));
+    let mut runnable = vec![0.0; run.processes.len()];
+    for (it, totals) in run.threads.iter().zip(&summary.profile.threads) {
+        runnable[it.process as usize] += runnable_ns(totals.state_ns);
+    }
     for (id, it) in (0..).zip(&run.threads) {
         let life = Window {
             from: it.start.max(extent.from),
             to: it.end.unwrap_or(u64::MAX).min(extent.to),
         };
-        members[it.process as usize].push(Member::of(id, life, summary));
+        members[it.process as usize].push(Member::of(
+            id,
+            life,
+            runnable[it.process as usize],
+            summary,
+        ));
     }
     let (mut worst, seen) = ([Loss::default(); 3], summary.seen(run));
     for (process, mut all) in run.processes.iter().zip(members) {
@@ -54,10 +65,13 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
         all.retain(|it| {
             it.work + it.locked + it.at_barrier + it.preempted > length(it.life) / 50.0
         });
-        let mut teams = by_lifetime(all);
         // A pool that is given next to nothing waits at a barrier too, as OpenMP's does under PyTorch.
-        teams
-            .retain(|(_, team)| team.iter().any(|it| it.work + it.locked >= it.at_barrier / 100.0));
+        let has_work = |it: &Member| it.work + it.locked >= it.at_barrier / 100.0;
+        if !all.iter().any(|it| has_work(it) && it.at_barrier > 0.0) {
+            all.retain(has_work);
+        }
+        let mut teams = by_lifetime(all);
+        teams.retain(|(_, team)| team.iter().any(has_work));
         let together: f64 = teams.iter().map(|it| length(it.0)).sum();
         let mut sums = [Loss::default(); 3];
         let is_alone = teams.is_empty();
@@ -96,8 +110,13 @@ impl Loss {
     }
 }
 
+fn runnable_ns<const N: usize>(state_ns: [u64; N]) -> f64 {
+    state_ns[State::Running as usize] as f64 + state_ns[State::Preempted as usize] as f64
+}
+
 impl Member {
-    fn of(id: ThreadId, life: Window, summary: &Summary) -> Self {
+    /// `runnable` is the sum over its process's threads.
+    fn of(id: ThreadId, life: Window, runnable: f64, summary: &Summary) -> Self {
         let it = &summary.profile.threads[id as usize];
         let state = |state: State| it.state_ns[state as usize] as f64;
         // Samples do not see the kernel, so they only say how the running time is shared.
@@ -106,7 +125,11 @@ impl Member {
             it.blocked_ns[cause as usize] as f64 + it.spun[cause as usize] as f64 * scale
         };
         let [locked, at_barrier] = [Cause::Lock, Cause::Barrier].map(lost);
-        let work = state(State::Running) - it.spun.iter().sum::<u64>() as f64 * scale;
+        // Taking a free lock takes time too. While no other thread could run, that is all it can be.
+        let others = runnable - runnable_ns(it.state_ns);
+        let uncontended = (it.spun[Cause::Lock as usize] as f64 * scale - others).max(0.0);
+        let locked = locked - uncontended;
+        let work = state(State::Running) - it.spun.iter().sum::<u64>() as f64 * scale + uncontended;
         let idle = state(State::Running) + state(State::Blocked) - work - locked - at_barrier;
         let function =
             it.functions.iter().map(|it| it.0).find(|it| !summary.profile.is_waiting(*it));
@@ -120,6 +143,7 @@ impl Member {
             preempted,
             held_up: preempted * work / state(State::Running).max(1.0),
             idle,
+            joining: lost(Cause::Join),
             function,
         }
     }
@@ -137,7 +161,7 @@ impl Member {
             at_barrier,
             preempted,
             held_up: self.held_up * share,
-            idle: 0.0,
+            idle: (self.idle - self.joining) * share,
             ..self
         }
     }

@@ -61,6 +61,20 @@ fn a_pool_that_is_given_no_work_is_no_imbalance() {
     assert_eq!(find(&recorded, "thread_imbalance"), None);
 }
 
+#[test]
+fn threads_that_take_turns_lose_nothing_to_each_other() {
+    let folder = Folder::new();
+    folder.compile("cc -O1 -fopenmp -pthread", "taking_turns.c", "app");
+    for arguments in [&[][..], &["locking"]] {
+        let command = [&["env", "OMP_WAIT_POLICY=passive", "./app"], arguments].concat();
+        let recorded = folder.sample(&[], &command);
+        assert_eq!(recorded.report["threads"], 5);
+        for kind in ["thread_imbalance", "lock_contention"] {
+            assert_eq!(find(&recorded, kind), None);
+        }
+    }
+}
+
 fn share_of(recorded: &Recorded, is_wanted: impl Fn(&Value) -> bool) -> f64 {
     let path = &recorded.report["critical_path"];
     assert!(path["total_ns"].as_u64() <= recorded.report["elapsed_ns"].as_u64(), "{path:#}");
