@@ -12,10 +12,9 @@
 #include <cstring>
 #include <thread>
 #include <unistd.h>
-
 #define IS(name) (!strcmp(argv[1], name))
 const unsigned WORDS = 1 << 27;
-
+// The tests' captures hold the numbers of its lines, so they must not move.
 template <bool is_memory> __global__ void planted(unsigned *words) {
     unsigned index = blockIdx.x * blockDim.x + threadIdx.x, x = index * 2654435761u;
     float y = index;
