@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Folder, KYMO, succeed};
+use crate::support::{Folder, KYMO, succeed, take_all_cpus};
 
 const WITHOUT_PERF: [&str; 3] = ["./deny", "298", KYMO];
 const WITHOUT_READING: [&str; 3] = ["./deny", "310", KYMO];
@@ -14,10 +14,14 @@ fn sandboxed(folder: Folder) -> Folder {
 
 #[test]
 fn without_perf_timers_sample_every_thread_and_child() {
+    // A timer is checked only at a tick that finds its thread running, so a shared CPU loses a longer tail.
+    take_all_cpus();
     let folder = sandboxed(Folder::with("running.c"));
-    let recorded = folder.record_by(&WITHOUT_PERF, &[], &["./app", "family"]);
+    let recorded = folder.record_by(&WITHOUT_PERF, &[], &["env", "TIMED=1", "./app", "family"]);
     recorded.assert_gap("CPU-time timers");
-    for (name, seconds) in [("named", 0.3), ("in_child", 0.1), ("leaf", 0.5)] {
+    let spent = Vec::from_iter(recorded.printed().iter().map(|it| it.parse::<f64>().unwrap()));
+    for (name, calls) in [("named", 0..3), ("in_child", 3..4), ("leaf", 0..5)] {
+        let seconds: f64 = spent[calls].iter().sum();
         let sampled = recorded.function(name, "total_weight") / 1e9;
         assert!((0.7..1.2).contains(&(sampled / seconds)), "{name}: {:?}", recorded.folded().0);
     }

@@ -7,7 +7,12 @@
 
 KEPT void seventy(void) { WORK(0.0217); }
 KEPT void thirty(void) { WORK(0.0093); }
-KEPT void leaf(double duration) { WORK(duration); }
+// With TIMED, it prints its CPU time, which includes any time that its virtual CPU stood still.
+KEPT void leaf(double duration) {
+    double start = CPU_NOW;
+    WORK(duration);
+    if (getenv("TIMED")) dprintf(1, "%f\n", CPU_NOW - start);
+}
 
 KEPT void descend(int depth, double duration) {
     volatile char pad[1024];
