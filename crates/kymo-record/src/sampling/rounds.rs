@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
@@ -20,11 +21,18 @@ use crate::perf::{Record, RecordKind, Session};
 use crate::proc::{self, Task};
 use crate::{arch, clock};
 
-const ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const ROUND_NS: Range<u64> = 4_500_000..5_500_000;
 const RESTING_ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const PROGRESS_NS: u64 = 100_000_000;
 /// While it rests, ended threads are looked for this often.
 const SWEEP_NS: u64 = 2_000_000_000;
+
+/// Even pauses could keep step with a loop of the program, and so always find the same Python frames.
+fn uneven_pause(now: u64) -> Timespec {
+    let scattered = now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    let nanos = ROUND_NS.start + scattered % (ROUND_NS.end - ROUND_NS.start);
+    Timespec { tv_sec: 0, tv_nsec: nanos as i64 }
+}
 
 /// What ends a pause early.
 pub fn alarms(bell: &OwnedFd, session: Option<&Session>) -> io::Result<OwnedFd> {
@@ -165,11 +173,12 @@ impl Rounds {
                 naming.request(std::mem::take(&mut paths.unnamed), sync);
             }
             if !is_last {
+                let pause = uneven_pause(now);
                 let mut ready = [const { std::mem::MaybeUninit::uninit() }; 64];
                 let _ = epoll::wait(
                     alarms,
                     &mut ready,
-                    Some(if self.follower.resting.is_some() { &RESTING_ROUND } else { &ROUND }),
+                    Some(if self.follower.resting.is_some() { &RESTING_ROUND } else { &pause }),
                 );
             }
         }
