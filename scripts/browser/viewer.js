@@ -46,9 +46,14 @@ await withPage(address, async (page, shoot) => {
   await page.keyboard.type(sought);
   const start = page.locator("aside dd").nth(1);
   await page.keyboard.press("Enter");
-  const first = await start.innerText();
-  await page.keyboard.press("Enter");
-  await start.filter({ hasNotText: first }).waitFor();
+  // A sample's frame may have that name too, and it has no arrows.
+  let hops = 0;
+  do {
+    assert.ok(hops++ < 50, "only samples are found");
+    const last = await start.innerText();
+    await page.keyboard.press("Enter");
+    await start.filter({ hasNotText: last }).waitFor();
+  } while (partner && (await page.locator("aside dd", { hasText: "one sample" }).count()));
   assert.ok((await title.innerText()).includes(sought) && length(await settled(page)) < length(whole));
   await page.fill("input", "");
   if (partner) {

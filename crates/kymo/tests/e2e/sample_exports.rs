@@ -42,7 +42,7 @@ fn googles_pprof_has_the_reports_totals() {
     }
     let waited = column(&top(&["-sample_index=wait", "-unit=ns"]), "main", 3) / 1e9;
     assert!(waited > 0.1 && (waited - recorded.waited("main")).abs() < 0.01);
-    assert!(top(&["-lines", "-tagfocus=thread=beta"]).contains("running.c:10"));
+    assert!(top(&["-lines", "-tagfocus=thread=beta"]).contains("running.c:13"));
 }
 
 #[test]
