@@ -196,7 +196,7 @@ fn the_copy_engines_are_as_busy_as_all_processes_keep_them() {
         folder.write(&format!("sys/class/kfd/kfd/proc/{file}"), format!("{microseconds}\n"));
     }
     // One process works on, one ends and one begins. Another card's time does not count.
-    let script = "sleep 0.3; cd sys/class/kfd/kfd/proc; mkdir 3; echo 100000 > 3/sdma_4711
+    let script = "sleep 1.5; cd sys/class/kfd/kfd/proc; mkdir 3; echo 100000 > 3/sdma_4711
         echo 90100000 > new; mv new 1/sdma_4711; echo 90000000 > 2/sdma_5; rm 2/sdma_4711; sleep 1";
     let usage = level(&watch(&folder, script), "sdma_usage").unwrap();
     assert!((2.0..=70.0).contains(&usage), "{usage}");
