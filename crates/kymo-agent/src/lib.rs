@@ -25,6 +25,7 @@ mod gpu_calls;
 mod guarded;
 mod hooks;
 mod kernel_filter;
+mod launch_stack;
 mod libraries;
 mod meter;
 mod modules;

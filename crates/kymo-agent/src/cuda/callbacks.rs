@@ -13,7 +13,7 @@ use super::hardware;
 use super::library::{self, Cupti};
 use crate::gpu_calls::Role;
 use crate::text::bytes;
-use crate::{config, process, stack, sys, thread};
+use crate::{config, launch_stack, process, sys, thread};
 
 const RESOURCES: u32 = 3;
 const CONTEXT_CREATED: u32 = 1;
@@ -148,7 +148,8 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
         && role.is_launch()
         && crate::arch::thread().last_launch.replace(call.correlation) != call.correlation
     {
-        stack::send(call.correlation.into());
+        let work = if role == Role::RunsKernel { call.symbol as u64 } else { id.into() };
+        launch_stack::send(call.correlation.into(), work);
     }
 }
 
@@ -186,7 +187,7 @@ unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void;
         }
         thread::send(Message::CuptiGraphNode, &[words.map(u64::to_le_bytes).as_flattened()]);
         if id == NODE_CREATED && config::get().wants(wish::GRAPH_STACKS) {
-            stack::send(words[0]);
+            launch_stack::send(words[0], 0);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::config;
 use crate::gpu_calls::Verb;
 use crate::runtime::send_roctx;
 use crate::text::{Text, bytes, list};
-use crate::{arch, stack, thread};
+use crate::{arch, launch_stack, thread};
 
 /// Each kind, and whether it is recorded only when all calls are.
 const APIS: [(&str, Api, bool); 8] = [
@@ -105,7 +105,7 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
             thread::switch_profiler(is_on);
         }
         if is_recording && config::get().wants(wish::LAUNCH_STACKS) && role.is_launch() {
-            stack::send(event.correlation);
+            launch_stack::send(event.correlation, 0);
         }
         *start = if is_recording { sdk.now() } else { 0 };
     } else if *start != 0 {

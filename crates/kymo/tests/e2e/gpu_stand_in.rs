@@ -126,6 +126,15 @@ fn the_agent_itself_follows_each_kind_of_frame_that_compilers_make() {
 }
 
 #[test]
+fn stacks_that_end_at_one_address_are_told_apart() {
+    let folder = Folder::with_stand_ins(13);
+    let recorded = folder.on_stand_ins(&["--launch-stacks"], &["./app", "alike"]);
+    let expected = [("", 10), ("padded;", 10), ("twin_a;", 20), ("twin_b;", 10)]
+        .map(|(via, count)| format!("from_one_depth;{via}down_to;forward;scale(float*)|{count}"));
+    assert_eq!(recorded.launch_stacks(), expected);
+}
+
+#[test]
 fn a_graph_that_is_captured_before_a_window_keeps_its_ranges_and_its_stack() {
     let folder = Folder::with_stand_ins(13);
     for options in [&["--profiler-api"][..], &["--during", "^replays$"], &["--delay", "1"]] {

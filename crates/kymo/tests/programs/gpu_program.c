@@ -26,6 +26,22 @@ KEPT void realigned(int size, int b, int c, int d, int e, int f, int on_stack) {
     volatile char array[size];
     array[0] = aligned[0] = on_stack, forward(1), array[0] = aligned[0];
 }
+// These four launch from one depth. The twins differ only in a return address.
+KEPT void down_to(char *floor) {
+    volatile char array[(char *)__builtin_frame_address(0) - floor];
+    array[0] = 0, forward(1), array[0] = 1;
+}
+KEPT void twin_a(char *floor) { down_to(floor), *(volatile char *)floor = 1; }
+KEPT void twin_b(char *floor) { down_to(floor), *(volatile char *)floor = 2; }
+// Its return addresses then stay where they were, inside the array of `down_to`.
+KEPT void padded(char *floor) {
+    volatile char padding[1000];
+    padding[0] = 0, down_to(floor), padding[0] = 1;
+}
+KEPT void from_one_depth(void) {
+    void (*volatile callers[])(char *) = {twin_a, twin_a, twin_b, padded, down_to};
+    for (volatile int i = 0; i < 50; i++) callers[i % 5]((char *)callers - 4096);
+}
 KEPT void in_handler(int signal) { forward(1); }
 KEPT void backward(void) { launch("=reduce \"all\""); }
 KEPT void build_graph(void) { capture(); }
@@ -48,6 +64,7 @@ int main(int argc, char **argv) {
     if (IS("flood")) forward(5000);
     if (IS("unusual")) with_array(argc * 999), with_array(argc * 77), signal(SIGUSR1, in_handler), raise(SIGUSR1);
     if (IS("linked")) with_array(argc * 99), realigned(argc, 0, 0, 0, 0, 0, argc), forward(1);
+    if (IS("alike")) from_one_depth();
     if (IS("idle")) forward(1), usleep(700000);
     if (IS("overflow")) overflow(12), forward(1);
     if (IS("killed")) forward(5), usleep(400000), raise(SIGKILL);

@@ -50,42 +50,45 @@ pub fn forget_rules() {
     }
 }
 
-/// Shows `keep` the address and the value of each word of the stack that unwinding it needs, and whether
-/// that is a return address. `None` if a frame is unusual or lies beyond `top`.
+/// Shows `keep` each word of the stack that leads to a further frame, after its offset from the stack
+/// pointer. `None` if a frame is unusual or lies beyond `top`.
 ///
 /// # Safety
-/// The registers are those of a caller's frame, and its stack is mapped up to `top`.
+/// The registers are those of a caller's frame and lie in it, and its stack is mapped up to `top`.
 pub unsafe fn walk(
     registers: &Registers,
     top: u64,
-    mut keep: impl FnMut(u64, u64, bool) -> Option<()>,
+    mut keep: impl FnMut(u64, u64) -> Option<()>,
 ) -> Option<()> {
-    let [mut sp, mut fp, mut pc] = [libc::REG_RSP, libc::REG_RBP, libc::REG_RIP]
-        .map(|it| registers.get(it as usize).map_or(0, |it| *it));
+    let [start, mut pc] =
+        [libc::REG_RSP, libc::REG_RIP].map(|it| registers.get(it as usize).map_or(0, |it| *it));
+    let mut word = |address: u64| {
+        (start..=top.checked_sub(8)?).contains(&address).then_some(())?;
+        // SAFETY: it lies between a live frame and `top`.
+        let value = unsafe { (address as *const u64).read_unaligned() };
+        keep(address - start, value).map(|()| value)
+    };
+    // Most code keeps any value in the frame pointer, so that is read only where a rule needs it.
+    let mut fp_place = core::ptr::from_ref(registers.get(libc::REG_RBP as usize)?) as u64;
+    let mut sp = start;
     loop {
         let Rule(rule) = Rule::at(pc);
         let (distance, saved) = (8 * (rule >> 11), 8 * (rule >> 3 & 0xff));
-        let mut word = |address: u64, is_return: bool| {
-            (sp..=top.checked_sub(8)?).contains(&address).then_some(())?;
-            // SAFETY: it lies between a live frame and `top`.
-            let value = unsafe { (address as *const u64).read_unaligned() };
-            keep(address, value, is_return).map(|()| value)
-        };
         let end = match rule & 7 {
             FROM_STACK => sp.checked_add(distance)?,
-            FROM_POINTER => fp.checked_add(distance)?,
+            FROM_POINTER => word(fp_place)?.checked_add(distance)?,
             REALIGNED => {
-                let end = word(fp.checked_sub(distance)?, false)?;
-                fp = word(fp, false)?;
-                end
+                fp_place = word(fp_place)?;
+                word(fp_place.checked_sub(distance)?)?
             }
             kind => return (kind == OUTERMOST).then_some(()),
         };
         if saved != 0 {
-            fp = word(end.checked_sub(saved)?, false)?;
+            fp_place = end.checked_sub(saved)?;
         }
+        let return_place = end.checked_sub(8).filter(|it| *it >= sp)?;
         // A call may be the last instruction of its function.
-        (pc, sp) = (word(end.checked_sub(8)?, true)?.checked_sub(1)?, end);
+        (pc, sp) = (word(return_place)?.checked_sub(1)?, end);
     }
 }
 
