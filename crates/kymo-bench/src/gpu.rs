@@ -15,8 +15,8 @@ pub const UNSAMPLED: &str = "kymo run --force -o run --no-sample --";
 pub const DEFAULTS: &str = "kymo run --force -o run --";
 const LAUNCHES: u64 = 100_000;
 const LAUNCH_ROUNDS: usize = 7;
-const TRAINING_ROUNDS: usize = 3;
-const STACK_ROUNDS: usize = 5;
+const TRAINING_ROUNDS: usize = 7;
+const STACK_ROUNDS: usize = 9;
 const GIGABYTES: f64 = 40.0;
 
 pub fn compile(bench: &Workbench, source: &str, flags: &str) -> Result<()> {
