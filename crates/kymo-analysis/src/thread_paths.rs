@@ -3,51 +3,7 @@
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use crate::MAX_PATHS;
-
-/// Of one metric, over calls.
-#[derive(Clone, Copy, Default)]
-#[allow(missing_docs)]
-pub struct Stats {
-    pub count: u64,
-    pub sum: u64,
-    pub least: u64,
-    pub most: u64,
-    pub squares: f64,
-}
-
-impl Stats {
-    /// Of `count` calls that each have `value`.
-    pub fn of_equal(count: u64, value: f64) -> Self {
-        let (sum, each) = (value * count as f64, if count > 0 { value as u64 } else { 0 });
-        Self { count, sum: sum as u64, least: each, most: each, squares: value * sum }
-    }
-
-    /// Takes in one call.
-    pub fn add(&mut self, value: u64) {
-        let squares = value as f64 * value as f64;
-        self.merge(Self { count: 1, sum: value, least: value, most: value, squares });
-    }
-
-    /// Takes in the calls of `other`.
-    pub fn merge(&mut self, other: Self) {
-        if other.count > 0 {
-            self.least = if self.count == 0 { other.least } else { self.least.min(other.least) };
-        }
-        (self.count, self.sum) = (self.count + other.count, self.sum.saturating_add(other.sum));
-        (self.most, self.squares) = (self.most.max(other.most), self.squares + other.squares);
-    }
-
-    /// Zero without any.
-    pub fn mean(&self) -> f64 {
-        self.sum as f64 / self.count.max(1) as f64
-    }
-
-    /// Of the sample.
-    pub fn variance(&self) -> f64 {
-        ((self.squares - self.mean() * self.sum as f64) / (self.count.max(2) - 1) as f64).max(0.0)
-    }
-}
+use crate::{MAX_PATHS, Statistics};
 
 /// One call path of one thread.
 pub struct PathNode {
@@ -60,7 +16,7 @@ pub struct PathNode {
     /// How often it was entered.
     pub calls: u64,
     /// With and without its callees: for time, and then for each of [`Run::region_metrics`].
-    pub stats: Vec<[Stats; 2]>,
+    pub stats: Vec<[Statistics; 2]>,
 }
 
 /// The paths of a run.

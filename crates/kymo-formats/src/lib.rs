@@ -28,7 +28,7 @@ use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 pub use import::{Import, ImportError, ImportOptions};
 pub use parquet::PARQUET_TABLES;
 pub use rocpd::{query, validation};
-pub use rocprofv3::{AgentIndex, DomainStatistics, Statistics, domain_statistics};
+pub use rocprofv3::{AgentIndex, DomainStatistics, domain_statistics};
 pub use sieve::{Sieve, export_sifted};
 pub use staging::stage;
 pub use text::{decode as decode_text, read_text};

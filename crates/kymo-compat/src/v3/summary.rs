@@ -32,7 +32,7 @@ fn table(title: &str, domains: &[&DomainStatistics], (unit, scale): (&str, f64))
             domain.into(),
             it.calls.to_string(),
             time(it.total as f64),
-            time(it.mean),
+            time(it.mean()),
             format!("{:.6}", 100.0 * it.total as f64 / whole),
             time(it.least as f64),
             time(it.most as f64),

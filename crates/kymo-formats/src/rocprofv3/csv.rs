@@ -5,10 +5,10 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
+use kymo_analysis::Statistics;
 use kymo_store::{Device, DeviceId, Dispatch, Packet, PcSample, Run, Work};
 
 use super::spool::{Key, Spool};
-use super::statistics::Statistics;
 use super::{Domain, Layout, Record, Sampled, Totals, agent, waves};
 
 const KERNELS: &str = "Kind Agent_Id Queue_Id Stream_Id Thread_Id Dispatch_Id Kernel_Id Kernel_Name \
@@ -123,7 +123,7 @@ impl Csv {
         let all = rows.iter().map(|(_, it)| it.total as f64).sum::<f64>().max(1.0);
         for (name, it @ Statistics { calls, total, least, most, .. }) in rows {
             let (mean, share, spread) = (
-                real(it.mean),
+                real(it.mean()),
                 percentage(100.0 * *total as f64 / all),
                 real(it.variance().sqrt()),
             );

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use kymo_analysis::Statistics;
 use kymo_store::{Category, Device, Process, Run, Work};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::spool::{Key, Spool};
-use super::statistics::Statistics;
 use super::{Domain, Layout, METHODS, Record, Sampled, Totals, agent, waves};
 
 pub struct Json {
@@ -244,6 +244,6 @@ fn describe(process: &Process, pid: u32, totals: &Totals, run: &Run) -> Value {
 fn statistics(it: &Statistics) -> Value {
     json!({
         "count": it.calls, "sum": it.total, "sqr": it.sum_of_squares(), "min": it.least, "max": it.most,
-        "mean": it.mean, "stddev": it.variance().sqrt(), "variance": it.variance(),
+        "mean": it.mean(), "stddev": it.variance().sqrt(), "variance": it.variance(),
     })
 }

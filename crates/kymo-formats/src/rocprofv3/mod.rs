@@ -4,7 +4,6 @@ mod csv;
 pub mod domain;
 mod json;
 mod spool;
-mod statistics;
 mod summary;
 pub mod waves;
 
@@ -15,10 +14,10 @@ pub use csv::{AgentIndex, Csv, Text};
 pub use domain::Domain;
 use indexmap::IndexSet;
 pub use json::Json;
+use kymo_analysis::Statistics;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 use spool::Spool;
-pub use statistics::Statistics;
 pub use summary::{DomainStatistics, domain_statistics};
 
 /// The ids of markers and functions lie above those of the vendor's calls.

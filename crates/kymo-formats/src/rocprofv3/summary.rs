@@ -2,9 +2,10 @@
 
 use std::io;
 
+use kymo_analysis::Statistics;
 use kymo_store::{Result, Run, Window};
 
-use super::{Export, Layout, Record, Sampled, Spool, Statistics, Totals};
+use super::{Export, Layout, Record, Sampled, Spool, Totals};
 use crate::Sieve;
 
 /// What one process did in one of rocprofv3's domains.

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 
-use kymo_analysis::{PathNode, Stats};
+use kymo_analysis::{PathNode, Statistics};
 use serde_json::{Value, json};
 
 use super::filling::Filling;
@@ -87,13 +87,13 @@ impl Document<'_> {
         out.write_all(b"}")
     }
 
-    fn figures(&self, calls: u64, it: Stats) -> Value {
+    fn figures(&self, calls: u64, it: Statistics) -> Value {
         let scaled = |value: f64| value / self.metric.scale as f64;
-        let [sum, least, most] = [it.sum, it.least, it.most].map(|it| scaled(it as f64));
+        let [sum, least, most] = [it.total, it.least, it.most].map(|it| scaled(it as f64));
         json!({
-            "entry": {"laps": calls, "value": it.sum, "accum": it.sum, "repr_data": sum, "repr_display": sum},
+            "entry": {"laps": calls, "value": it.total, "accum": it.total, "repr_data": sum, "repr_display": sum},
             "stats": {
-                "sum": sum, "count": it.count, "min": least, "max": most, "sqr": scaled(scaled(it.squares)),
+                "sum": sum, "count": it.calls, "min": least, "max": most, "sqr": scaled(scaled(it.sum_of_squares())),
                 "mean": scaled(it.mean()), "stddev": scaled(it.variance().sqrt()),
             },
         })

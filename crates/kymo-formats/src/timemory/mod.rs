@@ -9,7 +9,7 @@ mod text;
 
 use std::io::{self, Write};
 
-use kymo_analysis::{PathNode, Stats, ThreadPaths};
+use kymo_analysis::{PathNode, Statistics, ThreadPaths};
 use kymo_store::{NameId, Result, Run, Window};
 pub use shape::Shape;
 
@@ -73,21 +73,23 @@ impl<'a> Profile<'a> {
         let paths = ThreadPaths::without(&sieve.hidden_names, run, Window::ALL, &mut |_| ())?;
         let paths = gpu_rows::add(paths, run, sieve)?;
         let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
-        it.derive(("trip_count", ""), |node| [Stats::of_equal(node.calls, 1.0); 2]);
+        it.derive(("trip_count", ""), |node| [Statistics::of_equal(node.calls, 1.0); 2]);
         if let Some(cpu) = it.metrics.iter().position(|it| it.name == "thread_cpu_clock") {
             it.derive(("cpu_clock", "ns"), |node| node.stats[cpu]);
             it.derive(("cpu_util", "%"), |node| {
                 let share = |side: usize| {
-                    node.stats[cpu][side].sum as f64 / node.stats[0][side].sum.max(1) as f64
+                    node.stats[cpu][side].total as f64 / node.stats[0][side].total.max(1) as f64
                 };
-                [0, 1].map(|side| Stats::of_equal(1, share(side) * (100 * sampled::PERCENT) as f64))
+                [0, 1].map(|side| {
+                    Statistics::of_equal(1, share(side) * (100 * sampled::PERCENT) as f64)
+                })
             });
         }
         Ok(it)
     }
 
     /// Adds a metric, by its name and unit.
-    fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> [Stats; 2]) {
+    fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> [Statistics; 2]) {
         self.paths.nodes.iter_mut().for_each(|node| node.stats.push(figures(node)));
         self.metrics.push(Metric::new(self.metrics.len(), metric, &self.shape));
     }

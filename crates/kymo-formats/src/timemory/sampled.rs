@@ -1,6 +1,6 @@
 //! Samples as profiles. Each frame of a sample is a lap of its row.
 
-use kymo_analysis::{MAX_PATHS, Stats};
+use kymo_analysis::{MAX_PATHS, Statistics};
 use kymo_store::*;
 
 use super::shape::Growing;
@@ -24,7 +24,7 @@ impl<'a> Profile<'a> {
         flat.nodes.iter().for_each(|it| frames[it.thread as usize] += it.calls);
         for node in &mut flat.nodes {
             let lap = (100 * PERCENT) as f64 / frames[node.thread as usize] as f64;
-            node.stats = vec![[Stats::of_equal(node.calls, lap); 2]];
+            node.stats = vec![[Statistics::of_equal(node.calls, lap); 2]];
         }
         Ok([trees, Self::new(run, flat, shape, [("sampling_percent", "%")])])
     }

@@ -42,7 +42,7 @@ fn rows(profile: &Profile, metric: &Metric) -> impl Iterator<Item = [String; 12]
     all.map(|(rank, (node, depth))| {
         let ([it, own], scale) = (node.stats[metric.index], metric.scale as f64);
         let figures = [
-            it.sum as f64,
+            it.total as f64,
             it.mean(),
             it.least as f64,
             it.most as f64,
@@ -66,7 +66,7 @@ fn rows(profile: &Profile, metric: &Metric) -> impl Iterator<Item = [String; 12]
             most,
             variance,
             deviation,
-            format!("{:.1}", 100.0 * own.sum as f64 / it.sum.max(1) as f64),
+            format!("{:.1}", 100.0 * own.total as f64 / it.total.max(1) as f64),
         ]
     })
 }
