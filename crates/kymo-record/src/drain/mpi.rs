@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use indexmap::IndexMap;
 use kymo_abi::runtime::{Birth, Deed, Detail};
 use kymo_store::{Note, PartWriter, Transmission, fingerprint};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::meetings::{Channel, Meetings, SeriesId};
 
@@ -54,7 +55,9 @@ pub struct Mpi {
     made: FxHashMap<u64, u64>,
     arriving: Vec<i32>,
     requests: FxHashMap<u64, Request>,
-    routes: FxHashMap<u128, Route>,
+    routes: IndexMap<u128, Route, FxBuildHasher>,
+    /// The index of the last route in each direction, which messages in quick succession share.
+    recent_routes: [usize; 2],
     has_overflowed: bool,
     pub meetings: Meetings,
 }
@@ -181,14 +184,20 @@ impl Mpi {
         let key = [is_sent.into(), peer, tag as u32, communicator]
             .into_iter()
             .fold(0, |key, it| key << 32 | u128::from(it));
-        let (number, series) = match self.routes.get_mut(&key) {
-            Some(route) => {
+        let recent = &mut self.recent_routes[usize::from(is_sent)];
+        if self.routes.get_index(*recent).is_none_or(|it| *it.0 != key) {
+            *recent = self.routes.get_index_of(&key).unwrap_or(self.routes.len());
+        }
+        let (number, series) = match self.routes.get_index_mut(*recent) {
+            Some((_, route)) => {
                 route.count += 1;
                 (route.count, route.series)
             }
             None => self.add_route(key, is_sent, peer, part)?,
         };
-        series.inspect(|id| self.meetings.add_to(*id, times, part));
+        if let Some(id) = series {
+            self.meetings.add_to(id, times, part);
+        }
         let message = Transmission { peer, tag: tag as u32, communicator, bytes, number };
         Some(if is_sent { Note::Send(message) } else { Note::Receive(message) })
     }
