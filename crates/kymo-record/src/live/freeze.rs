@@ -48,7 +48,9 @@ impl Waits {
         if !context.would_fail() {
             return Ok(());
         }
+        // This comes first, as our end would show as `EINTR` until it is done.
         context.restart();
+        tracee.set_context(context)?;
         let (task, now) = (tracee.task, Instant::now());
         let switches = || proc::field(&proc::text(task.path("status"))?, "voluntary_ctxt_switches");
         if let Some((timeout, switches)) =
@@ -57,11 +59,14 @@ impl Waits {
             // One switch to wait again, and one to stop now.
             let same = earlier.0.get(&task.tid).filter(|(before, _)| before + 2 == switches);
             match same.map_or(now + timeout, |(_, due)| *due) {
-                due if due <= now => context.set_result(0),
+                due if due <= now => {
+                    context.set_result(0);
+                    tracee.set_context(context)?;
+                }
                 due => _ = self.0.insert(task.tid, (switches, due)),
             }
         }
-        tracee.set_context(context)
+        Ok(())
     }
 }
 
@@ -125,8 +130,8 @@ pub fn with_threads_stopped<T: Send>(
                     None
                 })
             };
-            let mut tracees: Vec<_> =
-                new.into_iter().filter_map(seize).inspect(Tracee::interrupt).collect();
+            let mut tracees: Vec<_> = new.into_iter().filter_map(seize).collect();
+            tracees.iter().for_each(Tracee::interrupt);
             let mut contexts = vec![None; tracees.len()];
             // Each is mended at once, even after a failure: until then, our end would show as `EINTR`.
             let mend = |index: usize, tracee: &Tracee, mut context| {
