@@ -46,7 +46,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    fn admits(&self, SourceFrame { function, file, line }: &SourceFrame) -> bool {
+    fn admits(&self, SourceFrame { function, file, line, .. }: &SourceFrame) -> bool {
         let file = file.as_deref().unwrap_or_default();
         let is_source =
             |it: &Pattern| it.matches_file(file) || it.matches_file(&format!("{file}:{line}"));
@@ -196,20 +196,21 @@ impl Atlas {
         for (start, end) in edges.windows(2).map(|it| (it[0], it[1])) {
             let frames = source.frames(start);
             self.has_met_line |= frames.iter().any(|it| it.line > 0);
-            let id = self.scope.choose(frames).map(|SourceFrame { function, file, line }| {
-                let candidate = Candidate {
-                    function,
-                    file: file.unwrap_or_default(),
-                    line,
-                    is_line: self.scope.by_line,
-                    address: start,
-                };
-                *self.by_name.entry(candidate.name()).or_insert_with(|| {
-                    self.candidates.push(candidate);
-                    self.code.push(Vec::new());
-                    self.candidates.len() as u32 - 1
-                })
-            });
+            let id =
+                self.scope.choose(frames).map(|SourceFrame { function, file, line, .. }| {
+                    let candidate = Candidate {
+                        function,
+                        file: file.unwrap_or_default(),
+                        line,
+                        is_line: self.scope.by_line,
+                        address: start,
+                    };
+                    *self.by_name.entry(candidate.name()).or_insert_with(|| {
+                        self.candidates.push(candidate);
+                        self.code.push(Vec::new());
+                        self.candidates.len() as u32 - 1
+                    })
+                });
             pieces.insert(start, (end, id));
             match id.map(|it| &mut self.code[it as usize]) {
                 Some(own) if own.last().is_some_and(|it| (it.0, it.1.end) == (index, start)) => {

@@ -99,8 +99,8 @@ impl Paths {
         let location = self.locations.len() as LocationId;
         self.locations.insert(key, location);
         self.news.push(News::Location(file.as_str().into(), line.into()));
-        self.news
-            .push(News::PythonFrame(location, SourceFrame { function, file: Some(file), line }));
+        let frame = SourceFrame { function, file: Some(file), line, ..SourceFrame::default() };
+        self.news.push(News::PythonFrame(location, frame));
         location
     }
 

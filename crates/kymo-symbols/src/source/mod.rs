@@ -31,6 +31,10 @@ pub struct SourceFrame {
     pub function: String,
     pub file: Option<String>,
     pub line: u32,
+    /// The file that defines the function. `file` differs from it on lines that were included.
+    pub declared_file: Option<String>,
+    /// The line at which that definition begins, or zero. It tells namesakes in one file apart.
+    pub first_line: u32,
 }
 
 /// The symbols and the debug information of one binary.
@@ -137,6 +141,7 @@ impl SourceIndex {
                 function: readable(&name.unwrap_or_default(), is_fortran),
                 file: place.and_then(|it| it.file).map(Into::into),
                 line: place.and_then(|it| it.line).unwrap_or(0),
+                ..SourceFrame::default()
             });
         }
         Ok((frames, is_fortran))
