@@ -2,6 +2,7 @@
 //!
 //! Times drift on a shared machine, so the things compared take turns over several rounds.
 
+mod accuracy;
 mod bare_insert;
 mod budget;
 mod causal;
@@ -22,6 +23,7 @@ mod row;
 mod runtimes;
 mod sampling;
 mod start_up;
+mod switching;
 mod tracing;
 mod viewer;
 mod workbench;
@@ -33,13 +35,15 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 16] = [
+const SECTIONS: [(&str, Section); 18] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("ranks", runtimes::many_parts),
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
     ("sampling", sampling::measure),
+    ("accuracy", accuracy::measure),
+    ("switching", switching::measure),
     ("start-up", start_up::measure),
     ("rewriting", rewriting::measure),
     ("budget", budget::measure),

@@ -26,6 +26,13 @@ impl Row {
         Self { peer: format!("{} ({name})", self.figure(value)), ..self }
     }
 
+    /// Another tool's figure, beside those that the row has already.
+    pub fn another_peer(mut self, name: &str, value: f64) -> Self {
+        let separator = if self.peer.is_empty() { "" } else { ", " };
+        self.peer += &format!("{separator}{} ({name})", self.figure(value));
+        self
+    }
+
     /// Another tool's figure, of which Kymo's may be at most `share`.
     pub fn within_peer(self, name: &str, value: f64, share: f64) -> Self {
         self.peer(name, value).ratio("peer", value, share)

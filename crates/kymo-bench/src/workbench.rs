@@ -49,8 +49,12 @@ pub struct Workbench {
 }
 
 impl Workbench {
+    /// Measures the `kymo` beside this program, or the one that `BENCH_KYMO` names.
     pub fn new() -> Result<Self> {
-        let kymo = std::env::current_exe()?.with_file_name("kymo");
+        let kymo = match std::env::var_os("BENCH_KYMO") {
+            Some(path) => std::path::absolute(path)?,
+            None => std::env::current_exe()?.with_file_name("kymo"),
+        };
         Ok(Self { folder: tempfile::tempdir()?, kymo })
     }
 
