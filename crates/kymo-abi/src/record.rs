@@ -96,7 +96,7 @@ wire_enum! {
         StackPiece = 19,
         /// A slot and a [`crate::runtime::Library`] (`u32` each), the address in a file of the code
         /// that the name is to mention or zero (`u64`), its text, a zero byte, and that file's path.
-        /// A Python function has its number in place of the address.
+        /// A Python function has its number and its first line (`u32` each) in place of the address.
         Name = 20,
         /// A [`crate::runtime::Detail`].
         Detail = 21,

@@ -6,6 +6,9 @@ use rustc_hash::FxHashMap;
 /// In a summary, paths beyond this many fold into `[other]`.
 pub const MAX_PATHS: usize = 200_000;
 
+/// What is shown for the paths that are folded.
+const OTHER: &str = "[other]";
+
 /// An index into [`CallTree::nodes`].
 pub type NodeId = u32;
 
@@ -36,7 +39,7 @@ impl Node {
 }
 
 fn text(name: Option<NameId>, run: &Run) -> &str {
-    name.map_or("[other]", |name| run.text(name))
+    name.map_or(OTHER, |name| run.text(name))
 }
 
 /// A tree of call paths.
@@ -65,6 +68,14 @@ impl CallTree {
     /// The names that lead to a node, the outermost first.
     pub fn path<'a>(&self, id: NodeId, run: &'a Run) -> Vec<&'a str> {
         let mut names: Vec<_> = self.names_outwards(id).map(|name| text(name, run)).collect();
+        names.reverse();
+        names
+    }
+
+    /// The same names without the labels that tell namesakes apart.
+    pub fn plain_path<'a>(&self, id: NodeId, run: &'a Run) -> Vec<&'a str> {
+        let plain = |name: Option<NameId>| name.map_or(OTHER, |name| run.plain(name));
+        let mut names: Vec<_> = self.names_outwards(id).map(plain).collect();
         names.reverse();
         names
     }

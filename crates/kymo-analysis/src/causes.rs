@@ -41,10 +41,10 @@ const STANDARD: [&str; 6] = ["std::", "core::", "<std::", "<core::", "__", "libc
 
 impl Cause {
     /// For a function, a region or a GPU call.
-    pub fn of(Name { category, text }: &Name) -> Option<Self> {
+    pub fn of(name: &Name) -> Option<Self> {
         // Template arguments and parameters may name anything.
-        let text = text.split('(').next().unwrap_or_default();
-        match category {
+        let text = name.plain().split('(').next().unwrap_or_default();
+        match name.category {
             Category::Mpi | Category::Shmem => Some(Self::Peer),
             Category::OpenMp => text.contains("barrier").then_some(Self::Barrier),
             Category::Symbol if text.starts_with("MPI_") || text.starts_with("PMPI_") => {
@@ -114,7 +114,9 @@ impl<'a> Causes<'a> {
                     stand.cause.filter(|_| !RESUMING.iter().any(|it| name.starts_with(it)));
             } else {
                 stand.cause = self.of_name(frame.function);
-                if stand.cause.is_none() && !STANDARD.iter().any(|it| name.starts_with(it)) {
+                let is_own = !STANDARD.iter().any(|it| name.starts_with(it))
+                    && !self.run.names[frame.function as usize].is_marker();
+                if stand.cause.is_none() && is_own {
                     stand.caller = Some(*frame);
                 }
             }

@@ -1,21 +1,23 @@
 //! What has become slower or faster from one run to another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kymo_store::{Category, Run};
+use kymo_store::{Category, Name, NameId, Run};
+use rustc_hash::FxHashMap;
 
+use crate::matching::{Candidate, matched};
+use crate::noise::sigmas_needed;
 use crate::{CallTree, Summary};
 
-/// A change counts if it is this many times its standard error, and this share of its kind's time.
-const SIGMAS: f64 = 3.0;
-const LEAST_SHARE: f64 = 0.02;
-/// Nor is anything shorter told from the scheduler's whims.
-const LEAST_NS: f64 = 5e6;
+/// A change counts only from this share of its kind's time on.
+const MIN_SHARE: f64 = 0.02;
+/// Nothing shorter can be told from the scheduler's whims.
+const MIN_NS: f64 = 5e6;
 /// A deeper path is known by its innermost names, or memory would grow with the square of the depth.
 const MAX_PATH: usize = 200;
 
 /// What has a time.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     /// Its own samples.
     Function,
@@ -27,18 +29,34 @@ pub enum Subject {
     Path,
     /// The whole run.
     Elapsed,
+    /// The samples of all functions together.
+    AllFunctions,
+    /// The own times of all regions together.
+    AllRegions,
+}
+
+/// A name in one of the runs: in the later one, if that has it.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Named<'a> {
+    pub run: &'a Run,
+    pub name: &'a Name,
 }
 
 /// The time of one thing in both runs, in nanoseconds, or in events if those were sampled.
 pub struct Change<'a> {
     #[allow(missing_docs)]
     pub subject: Subject,
-    /// One, unless it is a path. That has the outermost first.
-    pub names: Vec<&'a str>,
+    /// One name, or a path with the outermost first, or none for a total. `None` is `[other]`.
+    pub names: Vec<Option<Named<'a>>>,
     /// Before and after.
     pub times: [u64; 2],
-    /// Whether it is beyond the error of sampling, and large enough to matter.
+    /// The standard error of their difference.
+    pub noise: f64,
+    /// Whether it is beyond the noise, and large enough to matter.
     pub is_significant: bool,
+    /// Whether the rest of the program has changed as much, as it does on a slower or faster machine.
+    pub is_shared: bool,
 }
 
 impl Change<'_> {
@@ -47,9 +65,12 @@ impl Change<'_> {
         self.times[1].wrapping_sub(self.times[0]) as i64
     }
 
-    /// By how many percent it is slower. Something new or moved may only have been renamed, and shows in the whole.
+    /// By how many percent it is slower, if it can be blamed for that. What is new, moved, shared
+    /// or no function of the program cannot, and shows in the totals instead.
     pub fn regression(&self) -> Option<f64> {
-        self.percent().filter(|_| self.subject != Subject::Path)
+        let is_marker = matches!(self.names[..], [Some(named)] if named.name.is_marker());
+        let is_excused = self.subject == Subject::Path || self.is_shared || is_marker;
+        self.percent().filter(|_| self.is_significant && !is_excused)
     }
 
     /// `None` for something new.
@@ -58,71 +79,222 @@ impl Change<'_> {
     }
 }
 
-/// The significant ones first, and among those the largest rise. Things are matched by name.
-pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
-    let mut all = BTreeMap::<_, ([u64; 2], f64)>::new();
-    let by_samples = runs.iter().all(|(_, it)| it.profile.on_cpu.root().calls > 0);
-    for (side, (run, summary)) in runs.into_iter().enumerate() {
-        let mut add = |subject, names, time: u64, variance: f64| {
-            let sums = all.entry((subject, names)).or_default();
-            (sums.0[side], sums.1) = (sums.0[side] + time, sums.1 + variance);
-        };
-        let profile = &summary.profile;
-        // Samples come at a steady pace, so only those at the ends of a streak are a matter of chance.
-        let mut variance_by_weight = BTreeMap::new();
-        for (name, [own, _]) in
-            profile.functions().into_iter().filter(|it| by_samples && it.1[0].samples > 0)
-        {
-            let variance = (own.weight as f64 / own.samples as f64).powi(2)
-                * profile.streaks.get(&name).copied().unwrap_or(1) as f64;
-            variance_by_weight.insert(name, variance / own.weight.max(1) as f64);
-            add(Subject::Function, vec![run.text(name)], own.weight, variance);
-        }
-        for (name, it) in run.names.iter().zip(&summary.totals).filter(|it| it.1.self_ns > 0) {
-            if [Category::KERNELS, Category::COPIES].as_flattened().contains(&name.category) {
-                add(Subject::Kernel, vec![&name.text], it.self_ns, 0.0);
-            } else if name.category.is_region() && name.category != Category::Process {
-                add(Subject::Region, vec![&name.text], it.self_ns, 0.0);
-            }
-        }
-        let tree: &CallTree = if by_samples { &profile.on_cpu } else { &summary.tree };
-        for (id, node) in (0..).zip(&tree.nodes).skip(1).filter(|it| it.1.own > 0) {
-            let variance = node
-                .name
-                .and_then(|it| variance_by_weight.get(&it))
-                .map_or(0.0, |it| it * node.own as f64);
-            // A process's root is named after its program, which two builds need not share.
-            let (mut path, root) =
-                (tree.path(id, run), !by_samples && is_under_process(tree, id, run));
-            let names = path.split_off(path.len().saturating_sub(MAX_PATH).max(root.into()));
-            if !names.is_empty() {
-                add(Subject::Path, names, node.own, variance);
-            }
-        }
-        add(Subject::Elapsed, vec!["elapsed time"], summary.elapsed(run), 0.0);
+/// A time in both runs, with the variance of each.
+#[derive(Clone, Copy, Default)]
+struct Measure {
+    times: [u64; 2],
+    variances: [f64; 2],
+}
+
+impl Measure {
+    fn add(&mut self, side: usize, time: u64, variance: f64) {
+        self.times[side] = self.times[side].saturating_add(time);
+        self.variances[side] += variance;
     }
-    let mut totals = BTreeMap::<_, f64>::new();
-    all.iter().for_each(|((subject, _), (times, _))| {
-        *totals.entry(*subject).or_default() += times[0] as f64
-    });
-    let mut changes =
-        Vec::from_iter(all.into_iter().map(|((subject, names), (times, variance))| {
-            let least =
-                (SIGMAS * variance.sqrt()).max(LEAST_SHARE * totals[&subject]).max(LEAST_NS);
-            Change {
-                subject,
-                names,
-                times,
-                is_significant: times[0].abs_diff(times[1]) as f64 >= least,
+
+    fn merge(&mut self, other: Self) {
+        for side in 0..2 {
+            self.add(side, other.times[side], other.variances[side]);
+        }
+    }
+
+    fn is_in_both(self) -> bool {
+        !self.times.contains(&0)
+    }
+
+    fn noise(self) -> f64 {
+        (self.variances[0] + self.variances[1]).sqrt()
+    }
+
+    /// Whether it has gone no further than the rest of `all` has, within `sigmas` errors and `floor`.
+    fn follows(self, all: Self, sigmas: f64, floor: f64) -> bool {
+        let [before, after] = self.times.map(|time| time as f64);
+        let rest = [0, 1].map(|side| all.times[side].saturating_sub(self.times[side]) as f64);
+        // A rest that is smaller than this function says too little about the machine.
+        if !self.is_in_both() || rest[0] < before || rest[1] == 0.0 {
+            return false;
+        }
+        let expected = before * rest[1] / rest[0];
+        let excess = if after > before { after - expected } else { expected - after };
+        excess < floor.max(sigmas * self.noise())
+    }
+}
+
+/// An index into [`Matches::named`].
+type MatchId = usize;
+
+/// Gives the names that mean the same in both runs one id.
+struct Matches<'a> {
+    ids: [FxHashMap<NameId, MatchId>; 2],
+    named: Vec<Named<'a>>,
+}
+
+impl<'a> Matches<'a> {
+    fn new(runs: [(&'a Run, &Summary); 2]) -> Self {
+        let mut matches = Self { ids: Default::default(), named: Vec::new() };
+        let sampled = runs.map(|(_, summary)| {
+            let on_paths = summary.profile.on_cpu.nodes.iter().filter_map(|node| node.name);
+            let running = summary.profile.functions().into_iter().map(|(name, _)| name);
+            BTreeSet::from_iter(on_paths.chain(running))
+        });
+        let traced = runs.map(|(_, summary)| {
+            let timed = (0..).zip(&summary.totals).filter(|(_, totals)| totals.self_ns > 0);
+            let on_paths = summary.tree.nodes.iter().filter_map(|node| node.name);
+            BTreeSet::from_iter(timed.map(|(name, _)| name).chain(on_paths))
+        });
+        for names in [sampled, traced] {
+            let candidates = [0, 1].map(|side| {
+                names[side].iter().map(|id| Candidate::new(*id, runs[side].0)).collect()
+            });
+            for group in matched(candidates) {
+                for (ids, members) in matches.ids.iter_mut().zip(&group) {
+                    ids.extend(members.iter().map(|id| (*id, matches.named.len())));
+                }
+                // Namesakes that were added up go by the other run's one name for them.
+                let side = usize::from(group[1].len() == 1 || group[0].is_empty());
+                let run = runs[side].0;
+                matches.named.push(Named { run, name: &run.names[group[side][0] as usize] });
             }
-        }));
-    changes.sort_by_key(|it| (!it.is_significant, std::cmp::Reverse(it.rise())));
+        }
+        matches
+    }
+}
+
+type Measures = BTreeMap<(Subject, Vec<Option<MatchId>>), Measure>;
+
+/// The significant ones first, and among those the largest rise.
+pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
+    let matches = Matches::new(runs);
+    let by_samples = runs.iter().all(|(_, summary)| summary.profile.on_cpu.root().calls > 0);
+    let mut measures = Measures::new();
+    for (side, (run, summary)) in runs.into_iter().enumerate() {
+        measure(run, summary, by_samples, &mut |subject, names, time, variance| {
+            let ids = names.iter().map(|name| name.map(|name| matches.ids[side][&name]));
+            measures.entry((subject, ids.collect())).or_default().add(side, time, variance);
+        });
+    }
+
+    let mut kinds = BTreeMap::<Subject, Vec<Measure>>::new();
+    for ((subject, _), measure) in &measures {
+        kinds.entry(*subject).or_default().push(*measure);
+    }
+    let kinds = BTreeMap::from_iter(kinds.iter().map(|(subject, all)| (*subject, Kind::of(all))));
+    let mut changes = Vec::new();
+    for ((subject, ids), measure) in measures {
+        let Kind { floor, sigmas, common } = kinds[&subject];
+        let change = measure.times[0].abs_diff(measure.times[1]) as f64;
+        let is_significant = change >= floor.max(sigmas * measure.noise());
+        // A GPU has a clock of its own, and its kernels have no total that could fail in their place.
+        let can_drift = matches!(subject, Subject::Function | Subject::Region | Subject::Path);
+        changes.push(Change {
+            subject,
+            names: ids.into_iter().map(|id| id.map(|id| matches.named[id])).collect(),
+            times: measure.times,
+            noise: measure.noise(),
+            is_significant,
+            is_shared: is_significant && can_drift && measure.follows(common, sigmas, floor),
+        });
+    }
+    changes.sort_by_key(|change| {
+        let is_sum = matches!(change.subject, Subject::AllFunctions | Subject::AllRegions);
+        (!change.is_significant, is_sum, std::cmp::Reverse(change.rise()))
+    });
     changes
 }
 
-fn is_under_process(tree: &CallTree, id: u32, run: &Run) -> bool {
-    tree.names_outwards(id)
-        .last()
-        .flatten()
-        .is_some_and(|it| run.names[it as usize].category == Category::Process)
+/// What the changes of one kind of subject are judged by.
+#[derive(Clone, Copy)]
+struct Kind {
+    /// The smallest change that matters.
+    floor: f64,
+    sigmas: f64,
+    /// The sum of those that both runs have.
+    common: Measure,
+}
+
+impl Kind {
+    fn of(all: &[Measure]) -> Self {
+        let total: f64 = all.iter().map(|measure| measure.times[0] as f64).sum();
+        let floor = (MIN_SHARE * total).max(MIN_NS);
+        // One that stays below the floor cannot raise a false alarm.
+        let is_tested = |measure: &&Measure| measure.times.iter().any(|time| *time as f64 >= floor);
+        let mut common = Measure::default();
+        all.iter()
+            .filter(|measure| measure.is_in_both())
+            .for_each(|measure| common.merge(*measure));
+        Self { floor, sigmas: sigmas_needed(all.iter().filter(is_tested).count()), common }
+    }
+}
+
+/// Takes a subject, its names, its time in one run, and the variance of that time.
+type Add<'a> = dyn FnMut(Subject, &[Option<NameId>], u64, f64) + 'a;
+
+/// Tells `add` of everything in one run that has a time.
+fn measure(run: &Run, summary: &Summary, by_samples: bool, add: &mut Add) {
+    let profile = &summary.profile;
+    // A call path gets its share of the variance of its last function.
+    let mut variance_per_ns = FxHashMap::default();
+    for (name, [own, _]) in profile.functions() {
+        if by_samples && own.samples > 0 {
+            let weight = own.weight as f64 / own.samples as f64;
+            let streaks = profile.streaks.get(&name).copied().unwrap_or_default();
+            let variance = weight * weight * streaks.variance_of_samples();
+            variance_per_ns.insert(name, variance / own.weight.max(1) as f64);
+            add(Subject::Function, &[Some(name)], own.weight, variance);
+            add(Subject::AllFunctions, &[], own.weight, variance);
+        }
+    }
+    for (name, totals) in (0..).zip(&summary.totals).filter(|(_, totals)| totals.self_ns > 0) {
+        let category = run.names[name as usize].category;
+        let instances = totals.instances.completed(totals.calls, totals.self_ns as f64);
+        let variance = instances.variance_of_sum();
+        variance_per_ns.insert(name, variance / totals.self_ns as f64);
+        if [Category::KERNELS, Category::COPIES].as_flattened().contains(&category) {
+            add(Subject::Kernel, &[Some(name)], totals.self_ns, variance);
+        } else if category.is_region() && category != Category::Process {
+            add(Subject::Region, &[Some(name)], totals.self_ns, variance);
+            add(Subject::AllRegions, &[], totals.self_ns, variance);
+        }
+    }
+
+    let tree: &CallTree = if by_samples { &profile.on_cpu } else { &summary.tree };
+    let is_process = |name: &Option<NameId>| {
+        name.is_some_and(|name| run.names[name as usize].category == Category::Process)
+    };
+    for (id, node) in (0..).zip(&tree.nodes).skip(1).filter(|(_, node)| node.own > 0) {
+        // A process's root is named after its program, which two builds need not share.
+        let outwards = tree.names_outwards(id).filter(|name| !is_process(name));
+        let mut names = Vec::from_iter(outwards.take(MAX_PATH));
+        names.reverse();
+        let rate = node.name.and_then(|name| variance_per_ns.get(&name)).unwrap_or(&0.0);
+        if !names.is_empty() {
+            add(Subject::Path, &names, node.own, rate * node.own as f64);
+        }
+    }
+    add(Subject::Elapsed, &[], summary.elapsed(run), 0.0);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a function with these times follows a program with those, at an error of 2.
+    fn follows(own: [u64; 2], all: [u64; 2]) -> bool {
+        let measure = |times| Measure { times, variances: [2.0, 2.0] };
+        measure(own).follows(measure(all), 3.0, 1.0)
+    }
+
+    #[test]
+    fn a_change_is_shared_only_as_far_as_the_rest_has_gone_the_same_way() {
+        assert!(follows([100, 120], [800, 960]));
+        assert!(follows([100, 80], [800, 640]));
+        assert!(!follows([100, 120], [800, 820]));
+        assert!(!follows([100, 140], [800, 980]));
+        assert!(!follows([100, 120], [800, 680]));
+    }
+
+    #[test]
+    fn a_small_rest_excuses_nothing() {
+        assert!(!follows([100, 120], [110, 135]));
+    }
 }

@@ -10,7 +10,7 @@ use crate::Summary;
 
 const FILE: &str = "summary";
 /// Change it with any type that a summary holds, or with how it is counted.
-const LAYOUT: u32 = 4;
+const LAYOUT: u32 = 5;
 
 /// The run's ids and times for those of a part's own summary.
 pub struct Renaming<'a> {
@@ -100,7 +100,7 @@ impl Summary {
             let later = digest
                 .later_names
                 .into_iter()
-                .map(|text| run.intern(Name { category: Category::Symbol, text }));
+                .map(|text| run.intern(Name::new(Category::Symbol, text)));
             let names = Vec::from_iter(part.ids.names.iter().copied().chain(later));
             all.totals.resize(run.names.len(), Default::default());
             let clock = part.ids.host.and_then(|it| run.alignments.get(it));

@@ -69,7 +69,7 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
         let threads =
             (0..run.threads.len() as u32).filter(|id| run.process_of(*id).rank == Some(it.rank));
         let function =
-            threads.filter_map(|id| summary.profile.chief_function(id)).max_by_key(|it| it.1);
+            threads.filter_map(|id| summary.profile.chief_function(id, run)).max_by_key(|it| it.1);
         (it.cost_ns, Fault::RankStraggler(it, function.map(|it| it.0)))
     }));
     // Where a fault is the reason that some code is on the path, it names that code.
@@ -79,7 +79,10 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
             | Fault::ThreadImbalance(it)
             | Fault::Oversubscription(it) => {
                 it.threads > 1
-                    && summary.profile.chief_function(it.busiest).is_some_and(|it| it.0 == name)
+                    && summary
+                        .profile
+                        .chief_function(it.busiest, run)
+                        .is_some_and(|it| it.0 == name)
             }
             Fault::RankStraggler(_, function) => *function == Some(name),
             _ if Category::KERNELS.contains(&run.names[name as usize].category) => 2 * cost >= time,
@@ -134,8 +137,9 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> FxHashMap<NameI
         let it = &run.names[*name as usize];
         it.category != Category::Process
             && !Category::COPIES.contains(&it.category)
-            && !is_collective(&it.text)
+            && !is_collective(it.plain())
             && Cause::of(it).is_none()
+            && !it.is_marker()
     });
     all
 }

@@ -7,6 +7,7 @@ use kymo_store::*;
 use rustc_hash::FxHashMap;
 
 use crate::causes::{CAUSES, Cause, Stand};
+use crate::noise::Moments;
 use crate::{CallTree, MAX_PATHS, Recursion, StackTree};
 
 /// Some samples.
@@ -100,8 +101,8 @@ pub struct Profile {
     by_line: FxHashMap<Site, Share>,
     /// By function, by how much its samples inside waits outnumber its others.
     waiting: FxHashMap<NameId, i64>,
-    /// By function, how often a thread's samples have passed to it from another.
-    pub(crate) streaks: FxHashMap<NameId, u64>,
+    /// By function, the lengths of the runs of consecutive samples that threads had in it.
+    pub(crate) streaks: FxHashMap<NameId, Moments>,
     /// The time that each caller has waited for locks.
     pub(crate) lock_callers: FxHashMap<Site, u64>,
 }
@@ -111,9 +112,10 @@ pub type Site = (NameId, Option<NameId>, u32);
 
 impl Profile {
     /// The function that has a third or more of a thread's work, if that has more than a few samples.
-    pub fn chief_function(&self, thread: ThreadId) -> Option<(NameId, Share)> {
-        let mut working =
-            self.threads[thread as usize].functions.iter().filter(|it| !self.is_waiting(it.0));
+    pub fn chief_function(&self, thread: ThreadId, run: &Run) -> Option<(NameId, Share)> {
+        let is_work =
+            |name: NameId| !self.is_waiting(name) && !run.names[name as usize].is_marker();
+        let mut working = self.threads[thread as usize].functions.iter().filter(|it| is_work(it.0));
         let first = working.next()?;
         (first.1.samples >= 10.max(working.map(|it| it.1.samples).sum::<u64>() / 2))
             .then_some(*first)
@@ -183,10 +185,9 @@ impl Profile {
             .waiting
             .into_iter()
             .for_each(|(id, it)| *self.waiting.entry(name(id)).or_default() += it);
-        other
-            .streaks
-            .into_iter()
-            .for_each(|(id, it)| *self.streaks.entry(name(id)).or_default() += it);
+        for (function, lengths) in other.streaks {
+            self.streaks.entry(name(function)).or_default().merge(lengths);
+        }
     }
 }
 
@@ -196,14 +197,21 @@ fn ranked<K: Ord + Copy, V: Ord + Copy>(all: impl IntoIterator<Item = (K, V)>) -
     all
 }
 
+/// Consecutive samples of one thread in one function.
+#[derive(Clone, Copy)]
+struct Streak {
+    function: NameId,
+    samples: u64,
+}
+
 pub struct Profiler<'a> {
     stacks: &'a Stacks,
     on_cpu: StackTree<'a>,
     off_cpu: StackTree<'a>,
     by_thread: FxHashMap<(ThreadId, NameId), Share>,
     by_location: Vec<Share>,
-    /// By thread, the function of its last sample.
-    last: Vec<Option<NameId>>,
+    /// By thread, the streak that its last sample belongs to.
+    streaks: Vec<Option<Streak>>,
     profile: Profile,
 }
 
@@ -230,12 +238,15 @@ impl<'a> Profiler<'a> {
             off_cpu,
             by_thread: FxHashMap::default(),
             by_location,
-            last: vec![None; run.threads.len()],
+            streaks: vec![None; run.threads.len()],
             profile,
         }
     }
 
     pub fn finish(mut self) -> Profile {
+        for streak in std::mem::take(&mut self.streaks).into_iter().flatten() {
+            self.end_streak(streak);
+        }
         for ((thread, function), share) in ranked(self.by_thread) {
             self.profile.threads[thread as usize].functions.push((function, share));
         }
@@ -248,6 +259,10 @@ impl<'a> Profiler<'a> {
         Profile { on_cpu: self.on_cpu.finish(), off_cpu: self.off_cpu.finish(), ..self.profile }
     }
 
+    fn end_streak(&mut self, streak: Streak) {
+        self.profile.streaks.entry(streak.function).or_default().add(streak.samples as f64);
+    }
+
     fn add_lock_wait(&mut self, stand: Stand, time: u64) {
         if let Some(it) = stand.caller.filter(|_| stand.cause == Some(Cause::Lock)) {
             *self.profile.lock_callers.entry((it.function, it.file, it.line)).or_default() += time;
@@ -256,8 +271,13 @@ impl<'a> Profiler<'a> {
 
     pub fn sample(&mut self, it: &Sample, stand: Stand) {
         let function = self.stacks.innermost(it.stack).function;
-        if self.last[it.thread as usize].replace(function) != Some(function) {
-            *self.profile.streaks.entry(function).or_default() += 1;
+        match &mut self.streaks[it.thread as usize] {
+            Some(streak) if streak.function == function => streak.samples += 1,
+            last => {
+                if let Some(ended) = last.replace(Streak { function, samples: 1 }) {
+                    self.end_streak(ended);
+                }
+            }
         }
         *self.profile.waiting.entry(function).or_default() +=
             if stand.cause.is_some() { 1 } else { -1 };

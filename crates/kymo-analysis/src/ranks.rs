@@ -42,7 +42,7 @@ pub struct Ranks {
 }
 
 /// The time in which MPI starts says when each rank was launched, and no more.
-fn communicates(Name { category, text }: &Name) -> bool {
+fn communicates(Name { category, text, .. }: &Name) -> bool {
     match category {
         Category::Mpi => !text.starts_with("MPI_Init") && !text.starts_with("MPI_File"),
         Category::Shmem => !text.starts_with("shmem_init"),

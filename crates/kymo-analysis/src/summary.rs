@@ -6,6 +6,7 @@ use kymo_store::*;
 
 use crate::digest::Renaming;
 use crate::gpu_use::GpuUses;
+use crate::noise::Moments;
 use crate::repeats::Repeats;
 use crate::stays::Stays;
 use crate::{CallTree, Hardware, Profile, Runtimes, Throttling};
@@ -23,6 +24,8 @@ pub struct Totals {
     pub unfinished: u64,
     /// What it has moved or allocated.
     pub bytes: u64,
+    /// The own times of its instances, but for short regions.
+    pub(crate) instances: Moments,
 }
 
 /// The sums of a run.
@@ -60,6 +63,7 @@ impl Summary {
         let Renaming { part: ids, names, .. } = *renaming;
         for (name, more) in names.iter().zip(other.totals) {
             let it = &mut self.totals[*name as usize];
+            it.instances.merge(more.instances);
             let sums = [
                 &mut it.calls,
                 &mut it.total_ns,

@@ -101,6 +101,8 @@ struct Frame {
     name: NameId,
     node: NodeId,
     place: Place,
+    /// The thread's [`ThreadTally::ended_ns`] when the region began.
+    ended_before: u64,
 }
 
 /// A whole word, as a frame is copied in words just after it is written.
@@ -121,7 +123,7 @@ impl Frame {
 
 impl Default for Frame {
     fn default() -> Self {
-        Self { name: NameId::MAX, node: CallTree::ROOT, place: Place::OwnPath }
+        Self { name: NameId::MAX, node: CallTree::ROOT, place: Place::OwnPath, ended_before: 0 }
     }
 }
 
@@ -136,6 +138,8 @@ struct ThreadTally {
     sender: Option<u32>,
     /// Whether the end of a region needs more than the tree.
     is_watched: bool,
+    /// The time in regions that have ended. Its rise during a region is the time in that one's callees.
+    ended_ns: u64,
 }
 
 impl Tally<'_> {
@@ -279,6 +283,7 @@ impl Visitor for Tally<'_> {
             wait: None,
             sender: None,
             is_watched: rank.is_some(),
+            ended_ns: 0,
         }
     }
 
@@ -313,16 +318,17 @@ impl Visitor for Tally<'_> {
         _: u64,
         _: bool,
     ) -> Frame {
+        let ended_before = thread.ended_ns;
         if !parent.is_folded() {
             if parent.name == name {
-                return parent;
+                return Frame { ended_before, ..parent };
             }
             if let Some(node) = self.tree.child(parent.node, name) {
-                return Frame { name, node, place: Place::OwnPath };
+                return Frame { name, node, place: Place::OwnPath, ended_before };
             }
         }
         let (node, place) = self.enter_folded(&mut thread.folded, parent, name);
-        Frame { name, node, place }
+        Frame { name, node, place, ended_before }
     }
 
     #[inline(always)]
@@ -339,10 +345,14 @@ impl Visitor for Tally<'_> {
                 true => frame.place == Place::FoldedOutermost,
             };
             if duration >= NOTABLE_NS {
+                let in_callees = thread.ended_ns.wrapping_sub(frame.ended_before);
+                let instances = &mut self.totals[region.name as usize].instances;
+                instances.add(duration.saturating_sub(in_callees) as f64);
                 self.add_notable(thread.id, thread.sender, is_outermost, region);
             }
             self.exit_watched(thread, is_outermost, region);
         }
+        thread.ended_ns = frame.ended_before.wrapping_add(duration);
         if region.ending == Ending::Unfinished {
             self.exit_unfinished(thread.id, region);
         }
@@ -372,7 +382,9 @@ impl Visitor for Tally<'_> {
         let totals = &mut self.totals[event.name as usize];
         totals.calls += 1;
         totals.total_ns += if is_recursive { 0 } else { event.duration() };
-        totals.self_ns += event.duration().saturating_sub(inner_ns);
+        let own_ns = event.duration().saturating_sub(inner_ns);
+        totals.self_ns += own_ns;
+        totals.instances.add(own_ns as f64);
         totals.bytes = totals.bytes.saturating_add(event.bytes().unwrap_or(0));
         self.gpu.add(event);
         self.sweeper.add(process, event);

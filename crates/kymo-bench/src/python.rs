@@ -60,7 +60,8 @@ fn sampling(bench: &Workbench) -> Result<[Row; 2]> {
     let (folded, mut counts) = (bench.text("folded")?, [0.0; 2]);
     for (stack, count) in folded.lines().filter_map(|it| it.rsplit_once(' ')) {
         for (native, caller) in [("dgemm", "linear"), ("DOUBLE_sin", "activate")] {
-            let is_right = stack.contains(&format!(";<module>;main;step;{caller};"));
+            let is_right =
+                without_labels(stack).contains(&format!(";<module>;main;step;{caller};"));
             counts[usize::from(is_right)] +=
                 if stack.contains(native) { count.parse()? } else { 0.0 };
         }

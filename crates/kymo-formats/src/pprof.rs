@@ -122,9 +122,16 @@ impl<'a> Profile<'a> {
                 let next = functions.len() as u64 + 1;
                 let function =
                     *functions.entry((frame.function, frame.file)).or_insert_with(|| {
-                        let name = self.string(run.text(frame.function));
-                        let file = frame.file.map_or(0, |file| self.string(run.text(file)));
-                        self.out.message(FUNCTION, |out| numbers(out, &[next, name, 0, file]));
+                        // pprof adds up the functions of one name, so that has the label.
+                        let name = &run.names[frame.function as usize];
+                        let fields = [
+                            next,
+                            self.string(&name.text),
+                            0,
+                            frame.file.map_or(0, |file| self.string(run.text(file))),
+                            name.declaration.map_or(0, |declaration| declaration.line.into()),
+                        ];
+                        self.out.message(FUNCTION, |out| numbers(out, &fields));
                         next
                     });
                 [function, frame.line.into()]

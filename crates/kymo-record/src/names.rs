@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use kymo_store::{Category, NameId, PartWriter, file_name};
+use kymo_store::{Category, Declaration, NameId, PartWriter, file_name};
 use kymo_symbols::SourceIndex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -74,6 +74,26 @@ impl Names {
             }
         }
         name
+    }
+
+    /// The name of a Python function that starts at `line` of the file at `path`.
+    pub fn python_function(
+        &mut self,
+        name: &[u8],
+        path: &str,
+        line: u32,
+        part: &mut PartWriter,
+    ) -> NameId {
+        let text = String::from_utf8_lossy(name);
+        let key = (Category::Python, format!("{text} {path}:{line}"));
+        if self.known.len() >= MAX_NAMES && !self.known.contains(&key) {
+            self.folded += 1;
+            return part.name(Category::Python, "[other]");
+        }
+        self.mangled += u64::from(self.known.insert(key) && text.as_bytes() != name);
+        let file = part.name(Category::Symbol, path);
+        let declaration = Declaration { module: file, file: Some(file), line, address: 0 };
+        part.function(Category::Python, &text, declaration)
     }
 
     fn ask(&mut self, request: Request) {

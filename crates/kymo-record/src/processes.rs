@@ -303,22 +303,34 @@ impl Processes {
     }
 }
 
+/// Stores the frames at a location, which come innermost first. `kind` is that of the outermost.
 fn describe(
     location: u32,
     frames: Vec<SourceFrame>,
     kind: FrameKind,
     part: &mut kymo_store::PartWriter,
 ) {
-    let mut inlined = frames.len();
-    let stored = frames.into_iter().map(|it| {
-        inlined -= 1;
-        Frame {
-            kind: if inlined > 0 { FrameKind::Inlined } else { kind },
-            function: part.name(Category::Symbol, &it.function),
-            file: it.file.map(|file| part.name(Category::Symbol, &file)),
-            line: it.line,
-        }
-    });
-    let stored = stored.collect();
+    let Some(module) = part.module_of(location) else { return };
+    let count = frames.len();
+    let mut stored = Vec::with_capacity(count);
+    for (index, frame) in frames.into_iter().enumerate() {
+        let file = frame.file.map(|file| part.name(Category::Symbol, &file));
+        let declared_file = match kind {
+            FrameKind::Python => file,
+            _ => frame.declared_file.map(|file| part.name(Category::Symbol, &file)),
+        };
+        let declaration = kymo_store::Declaration {
+            module,
+            file: declared_file,
+            line: frame.first_line,
+            address: 0,
+        };
+        stored.push(Frame {
+            kind: if index + 1 < count { FrameKind::Inlined } else { kind },
+            function: part.function(Category::Symbol, &frame.function, declaration),
+            file,
+            line: frame.line,
+        });
+    }
     part.describe_location(location, stored);
 }

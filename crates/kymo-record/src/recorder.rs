@@ -265,6 +265,7 @@ impl Recorder {
             }
         }
         self.sink.names.finish();
+        self.sink.functions.declarations.finish(&mut self.sink.part);
         self.take_news();
         self.sink.functions.modules.note_empty_selections();
         self.flush(now, true);

@@ -13,6 +13,7 @@ const EDGE: u8 = 5;
 const POINT: u8 = 6;
 const HITS: u8 = 7;
 const MEETING: u8 = 8;
+const FUNCTION: u8 = 9;
 
 /// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order. A later process, thread
 /// or instruction replaces an earlier one with its number, and a later start or totals replace earlier ones.
@@ -87,7 +88,12 @@ pub enum Entry {
 impl Entry {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (tag, body) = match self {
-            Self::Name(name) => (NAME, [&[name.category as u8], name.text.as_bytes()].concat()),
+            Self::Name(name) => {
+                let mut body = numbers(name.declaration.into_iter().flat_map(Declaration::numbers));
+                body.push(name.category as u8);
+                body.extend(name.text.as_bytes());
+                (if name.declaration.is_some() { FUNCTION } else { NAME }, body)
+            }
             Self::Location { module, address } => (LOCATION, numbers([(*module).into(), *address])),
             Self::Frames(id, frames) => {
                 let frames = frames.iter().flat_map(Frame::numbers);
@@ -121,10 +127,14 @@ impl Entry {
         let length = varint::take(bytes)? as usize;
         let body = &mut bytes.split_off(..length)?;
         match tag {
-            NAME => {
+            NAME | FUNCTION => {
+                let declaration =
+                    if tag == FUNCTION { Some(Declaration::decode(body)?) } else { None };
                 let (category, text) = body.split_first()?;
                 let category = *Category::ALL.get(*category as usize)?;
-                Some(Self::Name(Name { category, text: str::from_utf8(text).ok()?.into() }))
+                let mut name = Name::new(category, str::from_utf8(text).ok()?.into());
+                name.declaration = declaration;
+                Some(Self::Name(name))
             }
             LOCATION => Some(Self::Location {
                 module: varint::take_u32(body)?,

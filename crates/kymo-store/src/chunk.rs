@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub const MAGIC: [u8; 4] = *b"KYMO";
 const FILE_HEADER_BYTES: u64 = 8;
 pub const HEADER_BYTES: usize = 36;

@@ -17,6 +17,7 @@ mod gpu;
 mod gpu_code;
 mod gpu_stream;
 mod model;
+mod names;
 mod notes;
 mod observations;
 mod part;
@@ -52,6 +53,7 @@ pub use gpu::{
 pub use gpu_code::{CodeObject, GpuCode, Instruction, InstructionId, PcLosses};
 pub use gpu_stream::GpuStream;
 pub use model::*;
+pub use names::{Declaration, Name, path_tail};
 pub use notes::{Note, Transmission, fingerprint};
 pub use observations::{Observation, ObservationStream, Owner, Reading, Sample, Span, State};
 pub use part::{Ids, Part};

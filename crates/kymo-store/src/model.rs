@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, GpuCode};
+use crate::GpuCode;
 
 /// An index into [`crate::Run::names`].
 pub type NameId = u32;
@@ -22,13 +22,6 @@ pub type CounterId = u32;
 
 /// An index into [`crate::Run::ranges`].
 pub type RangeId = u32;
-
-/// The demangled name of a region, kernel or copy.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Name {
-    pub category: Category,
-    pub text: String,
-}
 
 /// A span on a thread, or one slice of a span that was suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

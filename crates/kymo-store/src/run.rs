@@ -107,12 +107,7 @@ impl Run {
         run.align(run.all_meetings(purpose == Purpose::Timeline)?);
         run.note_absent_ranks();
         run.name_bare_locations(&mut names);
-        // The program `fib` may have a function `fib`, whose calls a query by name must find alone.
-        for name in run.names.iter_mut().filter(|name| name.category == Category::Process) {
-            if names.contains_key(&Name { category: Category::Host, text: name.text.clone() }) {
-                name.text += " [process]";
-            }
-        }
+        run.tell_names_apart();
         if !run.is_complete() {
             let gap = "The run is cut: a recorder is still running or was killed, or a copy is \
                        partial. It is read as far as it goes";
@@ -180,6 +175,31 @@ impl Run {
         &self.names[id as usize].text
     }
 
+    /// The name without the label that tells it from its namesakes.
+    pub fn plain(&self, id: NameId) -> &str {
+        self.names[id as usize].plain()
+    }
+
+    /// Changes the texts of names that would read the same.
+    fn tell_names_apart(&mut self) {
+        // A name that an alias has replaced is in no event, so it collides with nothing.
+        let mut is_used = vec![false; self.names.len()];
+        for id in self.parts.iter().flat_map(|part| &part.ids.names) {
+            is_used[*id as usize] = true;
+        }
+        names::label_namesakes(&mut self.names, &is_used);
+
+        // The program `fib` may have a function `fib`, whose calls a query by name must find alone.
+        let functions = self.names.iter().filter(|name| name.category == Category::Host);
+        let functions = FxHashSet::from_iter(functions.map(Name::plain));
+        let is_clash =
+            |name: &Name| name.category == Category::Process && functions.contains(&*name.text);
+        let clashes = Vec::from_iter((0..self.names.len()).filter(|id| is_clash(&self.names[*id])));
+        for id in clashes {
+            self.names[id].text += " [process]";
+        }
+    }
+
     /// Gives a frame to each location that has none: a marker, or code without symbols.
     fn name_bare_locations(&mut self, known: &mut FxHashMap<Name, NameId>) {
         for location in self.stacks.locations.iter_mut().filter(|it| it.frames.is_empty()) {
@@ -188,8 +208,7 @@ impl Run {
                 0 => module.clone(),
                 address => format!("{}+{address:#x}", file_name(module)),
             };
-            let function =
-                intern(Name { category: Category::Symbol, text }, &mut self.names, known);
+            let function = intern(Name::new(Category::Symbol, text), &mut self.names, known);
             location.frames =
                 vec![Frame { kind: FrameKind::Native, function, file: None, line: 0 }];
         }
@@ -216,6 +235,10 @@ impl Run {
             }
         }
         part.find_segments(folder)?;
+        // Only now are all aliases known.
+        for unpatched in &mut part.unpatched {
+            unpatched.name = part.ids.names[unpatched.name as usize];
+        }
 
         self.totals.lost_events += part.totals.lost_events;
         self.totals.lost_samples += part.totals.lost_samples;
@@ -250,7 +273,14 @@ impl Run {
     ) -> Option<()> {
         part.closed = None;
         match entry {
-            Entry::Name(name) => part.ids.names.push(intern(name, &mut self.names, names)),
+            Entry::Name(mut name) => {
+                if let Some(declaration) = &mut name.declaration {
+                    for id in declaration.file.iter_mut().chain([&mut declaration.module]) {
+                        *id = part.ids.name(*id)?;
+                    }
+                }
+                part.ids.names.push(intern(name, &mut self.names, names));
+            }
             Entry::Location { module, address } => {
                 let module = part.ids.name(module)?;
                 self.stacks.locations.push(Location { module, address, frames: Vec::new() });
@@ -333,8 +363,9 @@ impl Run {
                 let ids = metrics.into_iter().map(|it| index_or_push(&mut self.region_metrics, it));
                 part.ids.metrics = ids.collect();
             }
-            Entry::Unpatched(it) => {
-                part.unpatched.push(Unpatched { name: part.ids.name(it.name)?, ..it })
+            Entry::Unpatched(unpatched) => {
+                part.ids.name(unpatched.name)?;
+                part.unpatched.push(unpatched);
             }
             Entry::Point(point) => part.ids.points.push(self.add_point(point, &part.ids)?),
             Entry::Hits(hits) => {

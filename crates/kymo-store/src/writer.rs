@@ -37,6 +37,8 @@ pub struct PartWriter {
     stop: Option<Stop>,
     names: FxHashMap<Name, NameId>,
     name_bytes: usize,
+    /// By location.
+    location_modules: Vec<NameId>,
     devices: Vec<Device>,
     counters: FxHashMap<String, CounterId>,
     processes: u32,
@@ -68,6 +70,7 @@ impl PartWriter {
             stop: None,
             names: FxHashMap::default(),
             name_bytes: 0,
+            location_modules: Vec::new(),
             devices: Vec::new(),
             counters: FxHashMap::default(),
             processes: 0,
@@ -86,12 +89,20 @@ impl PartWriter {
 
     /// The id of a name, which is defined on first use.
     pub fn name(&mut self, category: Category, text: &str) -> NameId {
-        let name = Name { category, text: text.into() };
+        self.define_name(Name::new(category, text.into()))
+    }
+
+    /// The id of a function's name. Functions that differ in their declarations stay apart.
+    pub fn function(&mut self, category: Category, text: &str, declaration: Declaration) -> NameId {
+        self.define_name(Name::declared(category, text.into(), declaration))
+    }
+
+    fn define_name(&mut self, mut name: Name) -> NameId {
         if let Some(known) = self.names.get(&name) {
             return *known;
         }
         // Names that differ only in a secret are one.
-        let name = Name { category, text: secrets::mask_values(text) };
+        name.text = secrets::mask_values(&name.text);
         let next = self.names.len() as NameId;
         *self.names.entry(name).or_insert_with_key(|name| {
             self.name_bytes += name.text.len();
@@ -103,7 +114,7 @@ impl PartWriter {
 
     /// The id of a name that has been used.
     pub(crate) fn known_name(&self, category: Category, text: &str) -> Option<NameId> {
-        self.names.get(&Name { category, text: text.into() }).copied()
+        self.names.get(&Name::new(category, text.into())).copied()
     }
 
     /// Says when the part began, for a source that learns that late.
@@ -195,7 +206,13 @@ impl PartWriter {
     /// Defines the next location.
     pub fn add_location(&mut self, module: &str, address: u64) {
         let module = self.name(Category::Symbol, module);
+        self.location_modules.push(module);
         self.define(Entry::Location { module, address });
+    }
+
+    /// The binary that a location is in, if the location has been defined.
+    pub fn module_of(&self, location: LocationId) -> Option<NameId> {
+        self.location_modules.get(location as usize).copied()
     }
 
     /// Says what code is at a location.

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -112,18 +110,6 @@ impl CodeFile {
     pub fn file(&self) -> Option<&File> {
         let Contents::Mapped(file, _) = &self.contents else { return None };
         Some(file)
-    }
-
-    /// A path that opens this very file, even if it has since been replaced.
-    pub(crate) fn present_path(&self) -> Option<PathBuf> {
-        let file = self.file()?;
-        let identity = |it: std::fs::Metadata| (it.dev(), it.ino());
-        let is_same = self.path.metadata().ok().map(identity) == file.metadata().ok().map(identity);
-        Some(if is_same {
-            self.path.clone()
-        } else {
-            format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-        })
     }
 
     /// Unmaps the pages that were read. Each read maps many, which would count as our memory.

@@ -3,7 +3,7 @@
 /// The readable form of a Rust, C++ or Fortran symbol. Any other name is returned as it is.
 pub fn demangle(symbol: &str) -> String {
     // Rust's older scheme is valid C++ mangling too, so it is tried first.
-    if (symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h"))
+    if is_rust(symbol)
         && let Ok(name) = rustc_demangle::try_demangle(symbol)
     {
         return format!("{name:#}");
@@ -14,6 +14,11 @@ pub fn demangle(symbol: &str) -> String {
     // Without the prefix, a C name such as `f` would be read as the type `float`.
     let cpp = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
     cpp.and_then(|it| it.demangle().ok()).unwrap_or_else(|| symbol.into())
+}
+
+/// Whether a symbol looks like one of Rust's, in either scheme.
+pub(crate) fn is_rust(symbol: &str) -> bool {
+    symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h")
 }
 
 #[cfg(test)]

@@ -17,14 +17,14 @@ fn numbers(text: &str) -> Option<RangeInclusive<u64>> {
     Some(number(first, 1)?..=number(last, u64::MAX)?)
 }
 
-/// A C++ function may be named without its parameters.
+/// A C++ function may be named without its parameters. Without a label, a name means all that have it.
 fn named(text: &str, run: &Run) -> Vec<NameId> {
     let is_match = |name: &str| {
         name.strip_prefix(text).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
     };
     (0..)
         .zip(&run.names)
-        .filter(|(_, it)| it.category.is_region() && is_match(&it.text))
+        .filter(|(_, it)| it.category.is_region() && (it.text == text || is_match(it.plain())))
         .map(|it| it.0)
         .collect()
 }

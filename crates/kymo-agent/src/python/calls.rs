@@ -156,8 +156,9 @@ impl Function {
     #[cold]
     #[inline(never)]
     unsafe fn define(self, api: &Api) -> Option<u32> {
-        let tell = |name: &[u8], path: &[u8]| {
-            let source = (path.get(..MAX_PATH).unwrap_or(path), self.number as u64);
+        let tell = |name: &[u8], path: &[u8], first_line: u32| {
+            let place = u64::from(first_line) << 32 | self.number.min(u32::MAX as usize) as u64;
+            let source = (path.get(..MAX_PATH).unwrap_or(path), place);
             self.name(&[name]).define(|| source)
         };
         if process::has_stopped() {
@@ -168,10 +169,11 @@ impl Function {
             api.quietly(|| {
                 if self.number >= builtins::NUMBERS {
                     let file = field(self.object, api.version.code_file());
-                    return tell(api.text(qualified_name(api, self.object)), api.text(file));
+                    let line = field(self.object, api.version.code_first_line());
+                    return tell(api.text(qualified_name(api, self.object)), api.text(file), line);
                 }
                 let name = builtins::name(api, self.object);
-                let slot = tell(api.text(name), &[]);
+                let slot = tell(api.text(name), &[], 0);
                 (api.release)(name);
                 slot
             })

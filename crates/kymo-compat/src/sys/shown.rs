@@ -42,7 +42,9 @@ pub const LOCKS: [(&str, &str); 4] = [
 ];
 
 /// The items of `ROCM_DOMAINS` that each ask for a name, and AMD's category for it.
-fn gpu_domains(Name { category, text }: &Name) -> Option<(&'static [&'static str], &'static str)> {
+fn gpu_domains(
+    Name { category, text, .. }: &Name,
+) -> Option<(&'static [&'static str], &'static str)> {
     use Category::*;
     Some(match category {
         HipApi if text.starts_with("__hip") => (&["hip_api", "hip_compiler_api"], "rocm_hip_api"),
@@ -167,7 +169,7 @@ fn window(run: &Run, delay: f64, duration: f64) -> Window {
 pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Sieve {
     for name in run.names.iter_mut().filter(|it| it.category == Category::Host && !keeps_parameters)
     {
-        name.text = without_parameters(&name.text);
+        name.rename(&without_parameters(name.plain()));
     }
     if !settings.is_on("SAMPLING_INCLUDE_INLINES") {
         let is_own = |kind| kind != FrameKind::Inlined;

@@ -38,7 +38,7 @@ pub fn hsa_part(function: &str) -> &'static str {
 }
 
 /// The flag that asks for events of this name.
-pub fn flag_of(Name { category, text }: &Name) -> Option<String> {
+pub fn flag_of(Name { category, text, .. }: &Name) -> Option<String> {
     use Category::*;
     let domain = match category {
         RocmKernelDispatch | CudaKernelDispatch => "kernel",

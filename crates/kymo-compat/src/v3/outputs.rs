@@ -102,9 +102,8 @@ impl<'a> Outputs<'a> {
             kind.filter(|_| self.line.is_on("--kernel-rename") || self.line.is_on("--kokkos-trace"))
         {
             for range in run.ranges.clone() {
-                kernel_names.push(
-                    run.intern(kymo_store::Name { category, text: run.text(range.name).into() }),
-                );
+                kernel_names
+                    .push(run.intern(kymo_store::Name::new(category, run.text(range.name).into())));
             }
         }
         let is_shown = |it| {

@@ -68,7 +68,7 @@ impl<'a> Tables<'a> {
     }
 
     fn labelled(&self, name: NameId, start: u64, end: u64) -> [store::Cell<'a>; 4] {
-        let Name { text, category } = &self.run.names[name as usize];
+        let Name { text, category, .. } = &self.run.names[name as usize];
         [Text(text), Text(category.as_str()), Whole(start), Whole(end)]
     }
 }

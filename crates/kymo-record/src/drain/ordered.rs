@@ -162,7 +162,7 @@ impl State {
             Message::Name => {
                 let it = Definition::decode(payload)?;
                 let (name, number) =
-                    (reader.runtime.define(&it, self.pid, sink), it.address as usize);
+                    (reader.runtime.define(&it, self.pid, sink), it.python_number());
                 if it.library == Library::Python && (1..SWITCHES).contains(&number) {
                     match name {
                         Some(name) => _ = self.python_names.insert(number, name),

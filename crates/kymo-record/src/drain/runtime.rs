@@ -64,6 +64,15 @@ impl<'a> Definition<'a> {
         let slot = Some(first as u32).filter(|it| *it < NAME_SLOTS)? as usize;
         Some(Self { slot, library: Library::from_wire((first >> 32) as u32)?, address, text, path })
     }
+
+    /// The number by which a Python function is switched off.
+    pub fn python_number(&self) -> usize {
+        self.address as u32 as usize
+    }
+
+    fn python_first_line(&self) -> u32 {
+        (self.address >> 32) as u32
+    }
 }
 
 fn words_and_texts(payload: &[u8]) -> Option<([u64; 2], [&[u8]; 2])> {
@@ -77,13 +86,20 @@ fn words_and_texts(payload: &[u8]) -> Option<([u64; 2], [&[u8]; 2])> {
 impl Runtime {
     /// Returns its name, unless its calls are not wanted.
     pub fn define(&mut self, it: &Definition, pid: u32, sink: &mut Sink) -> Option<NameId> {
-        let mut id = |source| sink.names.id(category(it.library), it.text, source, &mut sink.part);
+        let (names, part) = (&mut sink.names, &mut sink.part);
         let name = match it.library {
             Library::Python => {
                 let [name, path] = [it.text, it.path].map(String::from_utf8_lossy);
-                sink.functions.python.admit(&name, &path, || id(None))
+                // Built-in functions, and the calls that a package names itself, have no file.
+                sink.functions.python.admit(&name, &path, || match path.is_empty() {
+                    true => names.id(Category::Python, it.text, None, part),
+                    false => names.python_function(it.text, &path, it.python_first_line(), part),
+                })
             }
-            _ => Some(id((it.address != 0).then_some((pid, it.path, it.address)))),
+            _ => {
+                let source = (it.address != 0).then_some((pid, it.path, it.address));
+                Some(names.id(category(it.library), it.text, source, part))
+            }
         };
         self.slots.resize(self.slots.len().max(it.slot + 1), None);
         self.slots[it.slot] = name.map(|name| (name, it.library));

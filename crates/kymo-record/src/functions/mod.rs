@@ -2,6 +2,7 @@
 
 mod budget;
 mod coverage;
+mod declarations;
 mod exchange;
 mod installed;
 mod modules;
@@ -29,22 +30,24 @@ pub struct Functions {
     pub modules: Arc<Modules>,
     /// By probe id. A function is demangled and defined when it first runs.
     names: Vec<NameId>,
-    /// The other way round. Functions in several files may share a name.
+    /// The other way round. A binary that is planned twice has two ids for each name.
     ids: FxHashMap<NameId, Vec<u32>>,
     retired: FxHashSet<NameId>,
     tallies: coverage::Tallies,
+    pub declarations: declarations::Declarations,
     pub python: python::Python,
 }
 
 impl Functions {
     pub fn new(modules: Modules, python: Option<PythonChoice>) -> Self {
-        let (names, ids, retired, tallies) = Default::default();
+        let (names, ids, retired, tallies, declarations) = Default::default();
         Self {
             modules: modules.into(),
             names,
             ids,
             retired,
             tallies,
+            declarations,
             python: python::Python::new(python),
         }
     }
@@ -79,7 +82,8 @@ impl Functions {
         let Some((planned, index)) = self.modules.function(id) else {
             return part.name(Category::Host, "[unknown]");
         };
-        let name = part.name(Category::Host, &planned.name(index));
+        let name = declarations::first_name(&planned, index, part);
+        self.declarations.request(planned, index, name);
         self.names.resize(self.names.len().max(id as usize + 1), UNNAMED);
         self.names[id as usize] = name;
         self.ids.entry(name).or_default().push(id);
@@ -118,7 +122,7 @@ impl Functions {
             let Some((planned, index)) = self.modules.function(id) else { continue };
             for id in (id..).take(1 + planned.loops_after(index)) {
                 let name =
-                    part.name(Category::Host, &planned.name((id - planned.first_id) as usize));
+                    declarations::first_name(&planned, (id - planned.first_id) as usize, part);
                 names.extend(self.retired.insert(name).then_some(name));
                 self.names.resize(self.names.len().max(id as usize + 1), UNNAMED);
                 self.names[id as usize] = RETIRED;
@@ -140,5 +144,6 @@ impl Functions {
         news.gaps.into_iter().for_each(|gap| part.gap(gap));
         news.covered.into_iter().for_each(|covered| self.tallies.add(covered, part));
         self.tallies.store(is_urgent, part);
+        self.declarations.store(part);
     }
 }

@@ -210,6 +210,8 @@ impl Modules {
             first_id,
             path,
             identity,
+            mapped: Arc::downgrade(&subject.file),
+            file,
             key,
             triggers,
             counters,

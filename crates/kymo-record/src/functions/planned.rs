@@ -1,18 +1,27 @@
 //! One binary's plan, as a recording uses it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
 
 use kymo_patch::{Plan, Status};
 use kymo_store::Module;
+use kymo_symbols::CodeFile;
 
 use super::coverage::Counters;
+use crate::{mapping, proc};
 
 pub struct Planned {
     pub plan: Plan,
     pub first_id: u32,
     pub path: String,
     pub identity: String,
+    /// The binary, while it is among the few that are kept open.
+    pub mapped: Weak<CodeFile>,
+    /// Its device, inode, size and time of change.
+    pub file: [u64; 4],
     /// Plans with one key give the same trampolines in one place, also in another recording.
     pub key: u64,
     /// The indexes of the functions that open windows.
@@ -22,6 +31,17 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// The binary, unless it has been closed and then replaced.
+    pub fn code(&self) -> Option<Arc<CodeFile>> {
+        self.mapped.upgrade().or_else(|| {
+            // Opening a pipe or a device could wait for ever.
+            let path = Some(Path::new(&self.path)).filter(|path| path.is_file())?;
+            let file = File::open(path).ok()?;
+            let is_same = proc::file_identity(&file).ok()? == self.file;
+            is_same.then(|| mapping::code_file(path, file).ok().map(Arc::new))?
+        })
+    }
+
     pub fn name(&self, index: usize) -> String {
         self.plan.functions[index].name(&self.path)
     }

@@ -1,7 +1,10 @@
 //! Addresses to functions, files and lines.
 
 mod debug_files;
+mod debug_info;
+mod declarations;
 mod jit_map;
+mod namesakes;
 mod result_types;
 mod symbols;
 
@@ -9,7 +12,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::Loader;
+use debug_info::DebugInfo;
+use declarations::Declarations;
 pub use jit_map::JitMap;
 use symbols::Symbols;
 
@@ -43,7 +47,8 @@ pub struct SourceIndex {
     symbols: Vec<Symbols>,
     /// The file that holds the debug information.
     described: Arc<CodeFile>,
-    dwarf: Option<Loader>,
+    dwarf: Option<DebugInfo>,
+    declarations: Declarations,
     /// Why files and lines are missing, though the binary promises them.
     pub problem: Option<String>,
 }
@@ -58,7 +63,8 @@ impl SourceIndex {
         let separate = unsafe { debug_files::find(&code, &debug_folders()) }.map(Arc::new);
         let described = separate.clone().unwrap_or(code.clone());
         let symbols = separate.into_iter().chain([code.clone()]).map(Symbols::read).collect();
-        Self { code, symbols, described, dwarf: None, problem: None }
+        let declarations = Declarations::default();
+        Self { code, symbols, described, dwarf: None, declarations, problem: None }
     }
 
     /// Where its debug information is.
@@ -69,8 +75,10 @@ impl SourceIndex {
     /// Adds files, lines and inlined functions to what [`Self::frames`] gives.
     pub fn load_dwarf(&mut self) {
         let described = &self.described;
-        if let Some(path) = described.present_path().filter(|_| debug_files::has_dwarf(described)) {
-            match Loader::new_with_sup(path, debug_files::supplement(described, &debug_folders())) {
+        if self.dwarf.is_none() && debug_files::has_dwarf(described) {
+            let supplement = debug_files::supplement(described, &debug_folders());
+            // SAFETY: promised to `open`.
+            match unsafe { DebugInfo::load(described.clone(), supplement) } {
                 Ok(dwarf) => self.dwarf = Some(dwarf),
                 Err(error) => self.problem = Some(error.to_string()),
             }
@@ -93,6 +101,10 @@ impl SourceIndex {
         if let Some(symbol) = self.symbols.iter().find_map(|it| it.name_at(address)) {
             outermost.function = readable(symbol, is_fortran);
         }
+        if outermost.declared_file.is_none() {
+            let file = self.symbols.iter().find_map(|table| table.namesake_file(address));
+            outermost.declared_file = file.map(Into::into);
+        }
         frames.push(outermost);
         for frame in frames.iter_mut().filter(|it| it.function.is_empty()) {
             let start = self.code.look_up(address).map_or(address, |(code, _)| code.start);
@@ -104,7 +116,7 @@ impl SourceIndex {
 
     /// The file and line at `address`, in the function that holds it and not in one inlined there.
     pub fn place(&self, address: u64) -> Option<(&str, u32)> {
-        let (mut frames, mut last) = (self.dwarf.as_ref()?.find_frames(address).ok()?, None);
+        let (mut frames, mut last) = (self.dwarf.as_ref()?.frames(address).ok()?, None);
         while let Some(frame) = frames.next().ok()? {
             last = frame.location;
         }
@@ -113,47 +125,72 @@ impl SourceIndex {
 
     /// The files and lines that `code` was compiled from, in order of address.
     pub fn lines(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = (&str, u32)> {
-        let rows =
-            self.dwarf.as_ref().and_then(|it| it.find_location_range(code.start, code.end).ok());
+        let rows = self.dwarf.as_ref().map(|dwarf| dwarf.rows(code));
         rows.into_iter().flatten().filter_map(|(_, _, it)| it.file.zip(it.line))
     }
 
     /// The addresses in `code` at which the line may change.
     pub fn row_starts(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = u64> {
-        let rows =
-            self.dwarf.as_ref().and_then(|it| it.find_location_range(code.start, code.end).ok());
+        let rows = self.dwarf.as_ref().map(|dwarf| dwarf.rows(code));
         rows.into_iter().flatten().map(|(start, ..)| start)
     }
 
     fn described_frames(
-        &self,
+        &mut self,
         address: u64,
     ) -> Result<(Vec<SourceFrame>, bool), Box<dyn std::error::Error>> {
         let (mut frames, mut is_fortran) = (Vec::new(), false);
         let Some(dwarf) = &self.dwarf else { return Ok((frames, is_fortran)) };
-        let mut found = dwarf.find_frames(address)?;
+        let (mut found, unit) = (dwarf.frames(address)?, dwarf.unit_at(address));
         while let Some(frame) = found.next()? {
             let (function, place) = (frame.function.as_ref(), frame.location.as_ref());
             let language = function.and_then(|it| it.language?.static_string());
             is_fortran = language.is_some_and(|it| it.contains("Fortran"));
             let name = function.map(|it| it.raw_name()).transpose()?;
-            frames.push(SourceFrame {
+            let mut described = SourceFrame {
                 function: readable(&name.unwrap_or_default(), is_fortran),
                 file: place.and_then(|it| it.file).map(Into::into),
                 line: place.and_then(|it| it.line).unwrap_or(0),
                 ..SourceFrame::default()
-            });
+            };
+            if let Some((unit, offset)) = unit.zip(frame.dw_die_offset) {
+                let is_cpp = language.is_some_and(|language| language.contains("C_plus_plus"));
+                let function = self.declarations.function(dwarf, unit, offset, is_cpp);
+                self.identify(&mut described, function);
+            }
+            frames.push(described);
         }
         Ok((frames, is_fortran))
     }
+
+    /// Gives a frame its function's declaration, and the name that all copies of it have.
+    fn identify(&self, frame: &mut SourceFrame, function: declarations::Function) {
+        let symbol_at = |address| self.symbols.iter().find_map(|table| table.name_at(address));
+        if let Some(symbol) = function.outlined_at.and_then(symbol_at) {
+            frame.function = readable(symbol, false);
+        } else if let Some(scope) = function.lambda_scope {
+            frame.function.insert_str(0, &scope);
+        }
+        frame.first_line = function.declaration.line;
+        frame.declared_file = function.declaration.file;
+        // A split unit has no table of files, so the frame's own file is the best that is known.
+        if frame.declared_file.is_none() && frame.first_line > 0 {
+            frame.declared_file = frame.file.as_deref().map(declarations::normalized);
+        }
+    }
 }
 
-/// The function that a symbol belongs to, without what compilers add to its parts and copies.
-fn readable(symbol: &str, is_fortran: bool) -> String {
+/// A symbol without what compilers add to the parts and copies of a function.
+fn without_additions(symbol: &str) -> &str {
     const ADDITIONS: [&str; 7] =
         [".cold", ".constprop.", ".isra.", ".part.", ".llvm.", ".lto_priv.", "@"];
     let end = ADDITIONS.iter().filter_map(|it| symbol.find(it)).filter(|end| *end > 0).min();
-    let name = demangle(&symbol[..end.unwrap_or(symbol.len())]);
+    &symbol[..end.unwrap_or(symbol.len())]
+}
+
+/// The name of the function that a symbol belongs to.
+fn readable(symbol: &str, is_fortran: bool) -> String {
+    let name = demangle(without_additions(symbol));
     match name.strip_suffix('_') {
         Some(bare) if is_fortran && !bare.ends_with('_') => bare.into(),
         _ => name,

@@ -48,9 +48,8 @@ pub fn diff(
         "one run has sampled {a}, and the other {b}. Record both with the same options"
     );
     let all = changes(runs);
-    let is_failure = |it: &&Change| {
-        it.is_significant
-            && fail_above.is_some_and(|most| it.regression().is_some_and(|it| it > most))
+    let is_failure = |change: &&Change| {
+        fail_above.zip(change.regression()).is_some_and(|(limit, percent)| percent > limit)
     };
     let failures = Vec::from_iter(all.iter().filter(is_failure));
     print(&if json {

@@ -1,14 +1,14 @@
 //! The parts of the report that follow the run's course: its critical path, and the regions that it repeats.
 
 use kymo_analysis::{Actor, CriticalPath, Summary};
-use kymo_store::Run;
+use kymo_store::{NameId, Run};
 use serde_json::{Value, json};
 
 use super::table::Table;
 use crate::units::{count, duration};
 
 /// Its name, and what it mostly runs.
-fn describe<'a>(actor: Actor, run: &'a Run, summary: &Summary) -> (String, Option<&'a str>) {
+fn describe(actor: Actor, run: &Run, summary: &Summary) -> (String, Option<NameId>) {
     let rank = |process: u32| {
         run.processes[process as usize].rank.map_or(String::new(), |it| format!(" rank {it}"))
     };
@@ -17,11 +17,9 @@ fn describe<'a>(actor: Actor, run: &'a Run, summary: &Summary) -> (String, Optio
             (format!("GPU {device} stream {stream}{}", rank(process)), None)
         }
         Actor::Thread(id) => {
-            let (it, function) = (&run.threads[id as usize], summary.profile.chief_function(id));
-            (
-                format!("{} {}{}", it.name, it.tid, rank(it.process)),
-                function.map(|it| run.text(it.0)),
-            )
+            let (it, function) =
+                (&run.threads[id as usize], summary.profile.chief_function(id, run));
+            (format!("{} {}{}", it.name, it.tid, rank(it.process)), function.map(|(name, _)| name))
         }
     }
 }
@@ -38,7 +36,7 @@ pub fn critical_path(run: &Run, summary: &Summary, rows: usize) -> String {
         let share = format!("{:.1}%", 100.0 * it.total_ns as f64 / all);
         (
             [duration(it.total_ns), share, duration(it.waiting_ns)],
-            format!("{name}  {}", function.unwrap_or_default()).trim_end().into(),
+            format!("{name}  {}", function.map_or("", |id| run.text(id))).trim_end().into(),
         )
     });
     if path.handovers == 0 { String::new() } else { table.render() }
@@ -79,13 +77,15 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 3] {
         };
         let ((name, function), (device, stream)) = (describe(*actor, run, summary), stream.unzip());
         json!({
-            "name": name, "function": function, "pid": process.pid, "rank": process.rank, "tid": tid, "device": device, "stream": stream,
+            "name": name, "function": function.map(|id| run.plain(id)), "label": function.map(|id| run.text(id)),
+            "pid": process.pid, "rank": process.rank, "tid": tid, "device": device, "stream": stream,
             "total_ns": it.total_ns, "waiting_ns": it.waiting_ns, "share": 100.0 * it.total_ns as f64 / all as f64,
         })
     });
     let repeated = summary.repeated().into_iter().map(|it| {
         json!({
-            "name": run.text(it.name), "calls": it.calls, "median_ns": it.median_ns, "p99_ns": it.p99_ns, "max_ns": it.slowest.duration,
+            "name": run.plain(it.name), "label": run.text(it.name),
+            "calls": it.calls, "median_ns": it.median_ns, "p99_ns": it.p99_ns, "max_ns": it.slowest.duration,
             "slowest": it.is_numbered.then_some(it.slowest.number), "slowest_at_ns": it.slowest.start.saturating_sub(run.start.time),
             "slowest_tid": run.threads[it.slowest.thread as usize].tid,
         })

@@ -4,6 +4,7 @@ use kymo_analysis::{CriticalPath, Fault, Finding, Idle, Loss, REASONS, Site, Sum
 use kymo_store::{Category, NameId, Run, file_name};
 use serde_json::{Value, json};
 
+use super::naming::identified;
 use super::table::shortened;
 use crate::output::printable;
 use crate::units::{count, duration, quantity, size};
@@ -39,9 +40,12 @@ fn words(kind: &'static str, message: String, next_step: &str, evidence: Value) 
 }
 
 fn place((function, file, line): Site, run: &Run) -> String {
-    let source =
-        file.filter(|_| line > 0).map(|it| format!(" ({}:{line})", file_name(run.text(it))));
-    shortened(run.text(function)) + &source.unwrap_or_default()
+    match file.filter(|_| line > 0) {
+        Some(file) => {
+            format!("{} ({}:{line})", shortened(run.plain(function)), file_name(run.text(file)))
+        }
+        None => shortened(run.text(function)),
+    }
 }
 
 fn works_in(function: Option<NameId>, run: &Run) -> String {
@@ -50,8 +54,8 @@ fn works_in(function: Option<NameId>, run: &Run) -> String {
 }
 
 fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) -> Words {
-    let (cost, text) = (duration(*cost_ns), |name: Option<NameId>| name.map(|it| run.text(it)));
-    let chief = |it: &Loss| summary.profile.chief_function(it.busiest).map(|it| it.0);
+    let (cost, text) = (duration(*cost_ns), |name: Option<NameId>| name.map(|it| run.plain(it)));
+    let chief = |it: &Loss| summary.profile.chief_function(it.busiest, run).map(|it| it.0);
     let chiefly = |it: &Loss| works_in(chief(it), run);
     let team = |it: &Loss| json!({"threads": it.threads, "tid": run.threads[it.busiest as usize].tid, "function": text(chief(it)), "cpus": it.cpus});
     match fault {
@@ -66,11 +70,15 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
                     "Make it faster, or call it less often. The bottom-up tree has its callers"
                 }
             };
+            let function = identified(json!({}), &run.names[*name as usize], run);
             words(
                 "hot_function",
                 format!("{site} takes {cost} of the critical path"),
                 next_step,
-                json!({"function": run.text(*name)}),
+                json!({
+                    "function": function["name"], "label": function["label"],
+                    "file": function["file"], "module": function["module"],
+                }),
             )
         }
         Fault::LockContention(it, site, waited) => {
@@ -146,10 +154,9 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
             let mut causes =
                 Vec::from_iter((0..IDLE.len()).filter(|it| times[*it] > cost_ns / 100));
             causes.sort_by_key(|it| std::cmp::Reverse(times[*it]));
-            let stack = node
-                .filter(|_| causes.contains(&(Idle::HostWork as usize)))
-                .map(|it| summary.host_work().path(it, run));
-            let frames = stack.as_ref().map(|it| {
+            let node = node.filter(|_| causes.contains(&(Idle::HostWork as usize)));
+            let stack = node.map(|node| summary.host_work().plain_path(node, run));
+            let frames = node.map(|node| summary.host_work().path(node, run)).map(|it| {
                 Vec::from_iter(it.iter().rev().take(SHOWN_FRAMES).map(|it| shortened(it)))
                     .join(" < ")
             });

@@ -4,6 +4,7 @@ use kymo_analysis::{CallTree, Covered, Node, Profile, Summary};
 use kymo_store::{Category, Owner, Run};
 use serde_json::{Value, json};
 
+use super::naming::identified;
 use super::{
     causal, course, findings, function_counts, gaps, hardware, parallel, regions, unpatched,
     windows,
@@ -18,11 +19,12 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
     });
     let unpatched = unpatched(run);
     let regions = summary.ranked(run, &regions()).into_iter().map(|(name, it)| {
-        json!({
-            "name": name.text, "category": name.category.as_str(), "calls": it.calls,
+        let row = json!({
+            "category": name.category.as_str(), "calls": it.calls,
             "total_ns": it.total_ns, "self_ns": it.self_ns, "unfinished": it.unfinished, "bytes": it.bytes,
             "partial": unpatched.contains_key(&*name.text),
-        })
+        });
+        identified(row, name, run)
     });
     let kernels = summary.ranked(run, &Category::KERNELS).into_iter();
     let kernels = kernels
@@ -34,8 +36,11 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
     };
     let devices =
         run.devices.iter().map(|it| json!({"name": it.name, "vendor": it.vendor, "uuid": it.uuid, "architecture": it.architecture}));
-    let given_up = unpatched.iter().map(|(name, it)| {
-        json!({"name": name, "at_ns": it.time.saturating_sub(run.start.time), "mean_ns": it.mean_ns})
+    let given_up = unpatched.iter().map(|(label, it)| {
+        json!({
+            "name": run.plain(it.name), "label": label,
+            "at_ns": it.time.saturating_sub(run.start.time), "mean_ns": it.mean_ns,
+        })
     });
     let windows = windows(run).map(|all| {
         Value::from_iter(all.into_iter().map(|(from, to)| json!({"from_ns": from, "to_ns": to})))
@@ -81,14 +86,16 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
 
 fn samples(run: &Run, profile: &Profile) -> Value {
     let functions = profile.functions().into_iter().map(|(name, [own, total])| {
-        json!({
-            "name": run.text(name), "self": own.samples, "total": total.samples,
+        let row = json!({
+            "self": own.samples, "total": total.samples,
             "self_weight": own.weight, "total_weight": total.weight,
-        })
+        });
+        identified(row, &run.names[name as usize], run)
     });
     let lines = profile.lines().into_iter().map(|((function, file, line), it)| {
         json!({
-            "function": run.text(function), "file": run.text(file), "line": line,
+            "function": run.plain(function), "label": run.text(function),
+            "file": run.text(file), "line": line,
             "self": it.samples, "self_weight": it.weight,
         })
     });
@@ -104,7 +111,12 @@ fn samples(run: &Run, profile: &Profile) -> Value {
 }
 
 fn paths(tree: &CallTree, run: &Run) -> Value {
-    let describe = |(id, it): (_, &Node)| json!({"stack": tree.path(id, run), "count": it.own_calls, "total_ns": it.own});
+    let describe = |(id, node): (_, &Node)| {
+        json!({
+            "stack": tree.plain_path(id, run), "labels": tree.path(id, run),
+            "count": node.own_calls, "total_ns": node.own,
+        })
+    };
     tree.stack_ends().into_iter().map(describe).collect()
 }
 
@@ -120,7 +132,9 @@ fn waits(run: &Run, Profile { off_cpu, waits, .. }: &Profile) -> Value {
 fn threads(run: &Run, profile: &Profile) -> Value {
     Value::from_iter(run.threads.iter().zip(&profile.threads).map(|(thread, it)| {
         let [running, preempted, blocked] = it.state_ns;
-        let functions = it.functions.iter().map(|(name, it)| json!({"name": run.text(*name), "self": it.samples}));
+        let functions = it.functions.iter().map(|(name, share)| {
+            json!({"name": run.plain(*name), "label": run.text(*name), "self": share.samples})
+        });
         json!({
             "pid": run.processes[thread.process as usize].pid, "tid": thread.tid, "name": thread.name,
             "running_ns": running, "preempted_ns": preempted, "blocked_ns": blocked,

@@ -7,6 +7,7 @@ pub mod findings;
 mod gpu;
 mod hardware;
 pub mod json;
+mod naming;
 mod parallel;
 mod profile;
 mod table;

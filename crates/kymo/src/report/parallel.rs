@@ -154,7 +154,8 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 6] {
     let ranks = Ranks::of(run, summary);
     let each = ranks.all.iter().map(|(rank, [elapsed, wait])| json!({"rank": rank, "elapsed_ns": elapsed, "communication_ns": wait}));
     let spreads = ranks.spreads().into_iter().map(|(name, it)| json!({
-        "name": run.text(name), "category": run.names[name as usize].category.as_str(),
+        "name": run.plain(name), "label": run.text(name),
+        "category": run.names[name as usize].category.as_str(),
         "min_ns": it.least, "mean_ns": it.mean, "max_ns": it.most, "min_rank": it.extremes[0], "max_rank": it.extremes[1],
     }));
     let messages = summary.runtimes.messages.iter().map(|([from, to], [number, bytes])| json!({"from": from, "to": to, "messages": number, "bytes": bytes}));
@@ -165,7 +166,7 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 6] {
     let open = open_calls(run, summary).map(|(thread, rank, call)| {
         json!({
             "rank": rank, "pid": run.processes[thread.process as usize].pid, "tid": thread.tid,
-            "name": run.text(call.name), "open_ns": call.duration,
+            "name": run.plain(call.name), "label": run.text(call.name), "open_ns": call.duration,
         })
     });
     let clocks = run.hosts.iter().zip(&run.alignments).map(|(host, it)| {

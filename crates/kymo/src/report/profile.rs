@@ -60,7 +60,7 @@ pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
     table.first_rows(profile.lines(), rows, |((function, file, line), it)| {
         let file = kymo_store::file_name(run.text(file));
         let figures = [amount(it.weight, run), percent(it.weight, &profile.on_cpu)];
-        (figures, format!("{file}:{line}  {}", run.text(function)))
+        (figures, format!("{file}:{line}  {}", run.plain(function)))
     });
     table.render()
 }

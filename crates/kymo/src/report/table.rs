@@ -66,15 +66,32 @@ impl<const N: usize> Table<N> {
 
 /// A name that leaves room for what follows it.
 pub fn with_flags(name: &str, flags: &str) -> String {
-    match name.char_indices().nth(MAX_NAME - 1 - flags.len()).filter(|_| !flags.is_empty()) {
-        Some((end, _)) => format!("{}…{flags}", &name[..end]),
-        None => format!("{name}{flags}"),
-    }
+    cut(name, MAX_NAME - flags.len()) + flags
 }
 
 pub fn shortened(name: &str) -> String {
-    match name.char_indices().nth(MAX_NAME) {
-        Some((end, _)) => printable(&name[..end]) + "…",
-        None => printable(name),
+    printable(&cut(name, MAX_NAME))
+}
+
+/// At most `length` characters. Labels in brackets at the end stay, as they tell namesakes apart.
+fn cut(name: &str, length: usize) -> String {
+    if name.chars().count() <= length {
+        return name.into();
+    }
+    // In a stack, the last label belongs to a frame that is cut off.
+    let has_label = name.ends_with(']') && !name.contains(" < ");
+    let mut endings = name.match_indices(" [").map(|(start, _)| &name[start..]);
+    let label = endings.find(|ending| has_label && ending.len() <= length / 2).unwrap_or_default();
+    let kept = String::from_iter(name.chars().take(length - 1 - label.chars().count()));
+    format!("{kept}…{label}")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_name_keeps_its_label() {
+        assert_eq!(super::cut("solve<int, long, char> [a.c]", 20), "solve<int, lo… [a.c]");
+        assert_eq!(super::cut("solve<int, long> < f [a.c]", 20), "solve<int, long> < …");
+        assert_eq!(super::cut("solve [a.c]", 20), "solve [a.c]");
     }
 }
