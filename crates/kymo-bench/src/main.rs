@@ -7,6 +7,7 @@ mod bare_insert;
 mod budget;
 mod causal;
 mod collective;
+mod diff_noise;
 mod findings;
 mod gpu;
 mod gpu_collective;
@@ -35,7 +36,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 18] = [
+const SECTIONS: [(&str, Section); 19] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("ranks", runtimes::many_parts),
@@ -52,6 +53,7 @@ const SECTIONS: [(&str, Section); 18] = [
     ("collective", collective::measure),
     ("causal", causal::measure),
     ("findings", findings::measure),
+    ("diff", diff_noise::measure),
     ("viewer", viewer::measure),
     ("refusals", refusals::measure),
 ];

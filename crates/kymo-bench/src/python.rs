@@ -78,3 +78,9 @@ fn sampling(bench: &Workbench) -> Result<[Row; 2]> {
             .at_most(3.0),
     ])
 }
+
+/// A folded stack without the labels, such as ` [train.py]`, that tell namesakes apart.
+fn without_labels(stack: &str) -> String {
+    let frames = stack.split(';').map(|frame| frame.split(" [").next().unwrap_or(frame));
+    Vec::from_iter(frames).join(";")
+}

@@ -1,0 +1,87 @@
+//! How often `kymo diff --fail-above 10` blames a function that has not changed, and how often it
+//! catches one that is 20% slower.
+//!
+//! The programs call eight short functions in turn, so each sample is an independent draw: the worst
+//! case for a comparison. Runs are reused, and every pair of them is compared.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::row::Row;
+use crate::workbench::{Workbench, repository};
+
+/// Any two of 15 runs make 105 pairs.
+const IDENTICAL_RUNS: usize = 15;
+const PAIRS: usize = 100;
+/// About 1.2 s, and so 150 samples in each function.
+const ROUNDS: u32 = 1500;
+/// A fifth of 150 samples is under two standard errors, so no test could catch it. These runs have
+/// about 2,400 in each function, where it is 6.6.
+const LONG_ROUNDS: u32 = 6000;
+const HIGH_FREQUENCY: u32 = 4000;
+/// Of each variant. They make 9 pairs.
+const LONG_RUNS: usize = 3;
+
+pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
+    bench.compile("eight_functions", "")?;
+    std::fs::copy(repository("workloads/eight_functions.py"), bench.path("eight_functions.py"))?;
+    let mut rows = Vec::new();
+    for (language, program) in
+        [("C", "./eight_functions"), ("Python", "python3 eight_functions.py")]
+    {
+        rows.extend(identical_runs(bench, language, program)?);
+        rows.extend(slower_function(bench, language, program)?);
+    }
+    Ok(rows)
+}
+
+/// The members of `failures` when `before` and `after` are compared.
+fn failures(bench: &Workbench, before: &str, after: &str) -> Result<Vec<Value>> {
+    // It exits with 1 if there are any. After a real error, its output is no JSON.
+    bench.command("kymo diff --json --fail-above 10", &[before, after])?.status()?;
+    let mut report: Value = serde_json::from_str(&bench.text("stdout")?)?;
+    Ok(serde_json::from_value(report["failures"].take())?)
+}
+
+fn blamed_functions(failures: &[Value]) -> Vec<&str> {
+    let functions = failures.iter().filter(|failure| failure["kind"] == "function");
+    functions.filter_map(|failure| failure["name"].as_str()).collect()
+}
+
+fn identical_runs(bench: &Workbench, language: &str, program: &str) -> Result<[Row; 2]> {
+    let mut pairs = Vec::new();
+    for later in 0..IDENTICAL_RUNS {
+        bench.run(&format!("kymo run -o same-{later} --force -- {program} {ROUNDS} 100"), &[])?;
+        pairs.extend((0..later).map(|earlier| [earlier, later].map(|run| format!("same-{run}"))));
+    }
+    let (mut blaming, mut failing) = (0.0, 0.0);
+    for [before, after] in &pairs[..PAIRS] {
+        let failures = failures(bench, before, after)?;
+        blaming += f64::from(!blamed_functions(&failures).is_empty());
+        failing += f64::from(!failures.is_empty());
+    }
+    let measure = format!("`diff --fail-above 10` blames a function in identical runs, {language}");
+    Ok([
+        Row::new(&measure, blaming, "of 100 pairs").at_most(1.0),
+        Row::new("It fails at all, as when the whole run has drifted", failing, "of 100 pairs"),
+    ])
+}
+
+fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[Row; 1]> {
+    for run in 0..LONG_RUNS {
+        for percent in [100, 120] {
+            let options = format!("-o {percent}-{run} --force --frequency {HIGH_FREQUENCY}");
+            bench.run(&format!("kymo run {options} -- {program} {LONG_ROUNDS} {percent}"), &[])?;
+        }
+    }
+    let mut caught = 0.0;
+    for before in 0..LONG_RUNS {
+        for after in 0..LONG_RUNS {
+            let failures = failures(bench, &format!("100-{before}"), &format!("120-{after}"))?;
+            caught += f64::from(blamed_functions(&failures) == ["f3"]);
+        }
+    }
+    let measure = format!("It blames the one function that is 20% slower, {language}");
+    let percent = 100.0 * caught / (LONG_RUNS * LONG_RUNS) as f64;
+    Ok([Row::new(&measure, percent, "% of pairs").at_least(100.0)])
+}
