@@ -128,7 +128,8 @@ wire_enum! {
         Code = 6,
         /// Payload: for each patch an address (`u64`), a length (`u8`), the old and new bytes.
         Patches = 7,
-        /// Zero, or the error number that kept the module unchanged.
+        /// Zero, or the error number that kept the module unchanged. For the first module of a
+        /// process image, the two fields of a [`CallCost`] follow.
         Applied = 8,
 
         /// From `kymo control`: a number for its wish. The answer has the same step.
@@ -179,5 +180,25 @@ impl Frame {
             words: <[[u8; 8]; 4]>::try_from(rest).ok()?.map(u64::from_le_bytes),
             payload_bytes: (first >> 32) as u32,
         })
+    }
+}
+
+/// The file name of the Python code on which the agent measures a [`CallCost`]. Its calls are not stored.
+pub const SPECIMEN_FILE: &core::ffi::CStr = c"<kymo>";
+
+/// What tracing adds to one call, in thousandths of a tick. Zero if it has not been measured.
+#[derive(Clone, Copy, Default)]
+pub struct CallCost {
+    /// All of it.
+    pub whole: u64,
+    /// The part between the timestamps of the call's entry and exit.
+    pub inside: u64,
+}
+
+impl CallCost {
+    /// The mean over `calls` calls, given the sums of their ticks.
+    pub fn of(calls: usize, whole: u64, inside: u64) -> Self {
+        let mean = |ticks: u64| ticks.saturating_mul(1000) / calls.max(1) as u64;
+        Self { whole: mean(whole), inside: mean(inside) }
     }
 }

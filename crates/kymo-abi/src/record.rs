@@ -143,6 +143,8 @@ wire_enum! {
         StackWords = 38,
         /// A correlation id or a graph node's, and the id under which its stack has been sent.
         SameStack = 39,
+        /// The fields of a [`crate::handshake::CallCost`] (`u64` each), for Python's calls.
+        PythonCost = 40,
     }
 }
 

@@ -31,6 +31,7 @@ mod meter;
 mod modules;
 mod nvtx;
 mod patching;
+mod probe_cost;
 mod process;
 mod python;
 mod ring;

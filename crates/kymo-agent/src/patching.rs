@@ -11,7 +11,7 @@ use crate::connection::Connection;
 use crate::modules::{self, loaded};
 use crate::process::{self, Process};
 use crate::sys::{self, Descriptor, PAGE, Result, syscall};
-use crate::{arch, config, meter, thread};
+use crate::{arch, config, meter, probe_cost, thread};
 
 /// How far a 32-bit displacement reaches, less a margin.
 const REACH: usize = (1 << 31) - (1 << 20);
@@ -157,7 +157,9 @@ fn offer(
     });
     let applied = sealed
         .and_then(|()| if patches.is_empty() { Ok(()) } else { apply(&module.info, patches) });
-    connection.send(Frame::new(Step::Applied, applied.err().unwrap_or(0) as u64))
+    let cost = probe_cost::measure_once().unwrap_or_default();
+    let words = [applied.err().unwrap_or(0) as u64, cost.whole, cost.inside, 0];
+    connection.send(Frame { step: Step::Applied, words, payload_bytes: 0 })
 }
 
 /// Changes the module wholly or not at all.

@@ -13,7 +13,7 @@ const OTHER: &str = "[other]";
 pub type NodeId = u32;
 
 /// One call path. Among regions, a function that calls itself directly stays in its node.
-#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Node {
     /// `None` for the root and for `[other]`.
     pub name: Option<NameId>,
@@ -21,6 +21,8 @@ pub struct Node {
     pub parent: NodeId,
     /// How often the path was entered, or how many stacks pass through it.
     pub calls: u64,
+    /// Among regions, how many of those calls came from this node itself.
+    pub(crate) nested_calls: u64,
     /// How many stacks end in it.
     pub own_calls: u64,
     /// The time or the weight in it, and in what it called.
@@ -43,7 +45,7 @@ fn text(name: Option<NameId>, run: &Run) -> &str {
 }
 
 /// A tree of call paths.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct CallTree {
     /// The root comes first, and a parent before its children.
     pub nodes: Vec<Node>,
@@ -144,6 +146,7 @@ impl CallTree {
             let own = &mut self.nodes[id as usize];
             // What folds into one node is counted where it enters that.
             if parent != Some(id) {
+                own.nested_calls += node.nested_calls;
                 (own.calls, own.total) =
                     (own.calls + node.calls, own.total.saturating_add(node.total));
             }

@@ -6,10 +6,11 @@ use kymo_store::{Category, DeviceId, Dispatch, NameId, Owner, ProcessId, Run};
 use rustc_hash::FxHashMap;
 
 use crate::causes::Cause;
+use crate::compensation::AGENT_MARKER;
 use crate::gpu_use::{SMALL_NS, is_collective};
 use crate::{
-    Actor, CriticalPath, GpuUse, Idle, Loss, NodeId, Ranks, Site, Straggler, Summary, Throttling,
-    teams,
+    Actor, Compensated, CriticalPath, GpuUse, Idle, Loss, NodeId, Ranks, Site, Straggler, Summary,
+    Throttling, teams,
 };
 
 /// A finding costs at least this share of the time, and this long.
@@ -46,12 +47,15 @@ pub enum Fault<'a> {
 #[allow(missing_docs)]
 pub struct Finding<'a> {
     pub cost_ns: u64,
+    /// Of the time that the program would take without Kymo's probes, from 0 to 1.
+    pub share: f64,
     pub fault: Fault<'a>,
 }
 
 /// The costliest first.
 pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec<Finding<'a>> {
-    let elapsed = summary.elapsed(run) as f64;
+    let OnPath { functions, probes_ns } = on_path(run, summary, path);
+    let elapsed = summary.elapsed(run).saturating_sub(probes_ns).max(1) as f64;
     let [locks, imbalance, crowding] = teams::losses(run, summary);
     let sites = summary.profile.lock_callers.iter();
     let site = sites.clone().max_by_key(|(frame, time)| (**time, **frame)).map(|it| *it.0);
@@ -96,22 +100,35 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
         *time >= LEAST_NS.max(((elapsed - crowding.cost_ns as f64) * HOT_SHARE) as u64)
             && !is_explained(*name, *time)
     };
-    let mut hot = Vec::from_iter(on_path(run, summary, path).into_iter().filter(is_hot));
+    let mut hot = Vec::from_iter(functions.into_iter().filter(is_hot));
     hot.sort_unstable();
     all.extend(hot.into_iter().map(|(name, time)| (time, Fault::HotFunction(name))));
     all.sort_by_key(|it| Reverse(it.0));
-    all.into_iter().map(|(cost_ns, fault)| Finding { cost_ns, fault }).collect()
+    all.into_iter()
+        .map(|(cost_ns, fault)| Finding { cost_ns, share: cost_ns as f64 / elapsed, fault })
+        .collect()
 }
 
-/// The time of each function and kernel on the path. An actor's is shared out as all its time is.
-fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> FxHashMap<NameId, u64> {
+/// What the critical path is spent on.
+struct OnPath {
+    /// The time of each function and kernel that the user could make faster.
+    functions: FxHashMap<NameId, u64>,
+    /// The time that only the recording adds.
+    probes_ns: u64,
+}
+
+/// Adds `parts` to `all`, scaled down if they are more than `time` together. Returns the scale.
+fn share_out(time: u64, parts: &[(NameId, u64)], all: &mut FxHashMap<NameId, u64>) -> f64 {
+    let scale = (time as f64 / parts.iter().map(|part| part.1 as f64).sum::<f64>()).min(1.0);
+    for (name, part) in parts {
+        *all.entry(*name).or_default() += (*part as f64 * scale) as u64;
+    }
+    scale
+}
+
+/// An actor's time on the path is shared out as all its time is.
+fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
     let (mut all, [mut on_threads, mut on_streams]) = (FxHashMap::default(), [0; 2]);
-    let mut share_out = |time: u64, parts: Vec<(NameId, u64)>| {
-        let scale = (time as f64 / parts.iter().map(|it| it.1 as f64).sum::<f64>()).min(1.0);
-        parts
-            .into_iter()
-            .for_each(|(name, it)| *all.entry(name).or_default() += (it as f64 * scale) as u64);
-    };
     for (actor, leg) in &path.legs {
         let (Actor::Thread(id), time) = (actor, leg.total_ns - leg.waiting_ns) else {
             on_streams += leg.total_ns;
@@ -120,19 +137,31 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> FxHashMap<NameI
         on_threads += time;
         let own = summary.profile.threads[*id as usize].functions.iter();
         let working = own.filter(|it| run.sampling.is_clock && !summary.profile.is_waiting(it.0));
-        share_out(time, working.map(|(name, it)| (*name, it.weight)).collect());
+        share_out(time, &Vec::from_iter(working.map(|(name, it)| (*name, it.weight))), &mut all);
     }
+    // Samples show the probes as a function of their own.
+    let in_agent = all.iter().filter(|(name, _)| run.text(**name) == AGENT_MARKER);
+    let mut probes_ns = in_agent.map(|(_, time)| time).sum();
+
     let own_times = |categories: &[Category]| {
-        let all = (0..).zip(run.names.iter().zip(&summary.totals));
-        Vec::from_iter(
-            all.filter(|(_, (name, _))| categories.contains(&name.category))
-                .map(|(id, it)| (id, it.1.self_ns)),
-        )
+        let ids = summary.ranked_ids(run, categories).into_iter();
+        Vec::from_iter(ids.map(|id| (id, summary.totals[id as usize].self_ns)))
     };
     if summary.profile.on_cpu.root().calls == 0 {
-        share_out(on_threads, own_times(&[Category::Host, Category::Process]));
+        let measured = own_times(&[Category::Host, Category::Process]);
+        let scale = share_out(on_threads, &measured, &mut all);
+        let compensated = Compensated::of(run, summary).regions;
+        for (name, measured_ns) in measured {
+            let own_ns = (compensated[name as usize].self_ns as f64 * scale) as u64;
+            probes_ns += ((measured_ns as f64 * scale) as u64).saturating_sub(own_ns);
+            all.insert(name, own_ns);
+        }
     }
-    share_out(on_streams, own_times([Category::KERNELS, Category::COPIES].as_flattened()));
+    share_out(
+        on_streams,
+        &own_times([Category::KERNELS, Category::COPIES].as_flattened()),
+        &mut all,
+    );
     all.retain(|name, _| {
         let it = &run.names[*name as usize];
         it.category != Category::Process
@@ -141,7 +170,7 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> FxHashMap<NameI
             && Cause::of(it).is_none()
             && !it.is_marker()
     });
-    all
+    OnPath { functions: all, probes_ns }
 }
 
 /// Processes run side by side, so each is that of the one that loses the most.

@@ -3,6 +3,7 @@
 mod call_tree;
 mod causal;
 mod causes;
+mod compensation;
 mod coverage;
 mod critical_path;
 pub mod details;
@@ -33,6 +34,7 @@ pub mod timeline;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
 pub use causal::{Causal, Curve, Gain, Ranking};
+pub use compensation::{Compensated, Times};
 pub use coverage::{Covered, finest_points};
 pub use critical_path::{CriticalPath, Leg};
 pub use difference::{Change, Named, Subject, changes};

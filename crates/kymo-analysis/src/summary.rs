@@ -123,13 +123,21 @@ impl Summary {
 
     /// The names of these categories that occurred, the longest first.
     pub fn ranked<'a>(&self, run: &'a Run, categories: &[Category]) -> Vec<(&'a Name, Totals)> {
-        let all = run.names.iter().zip(self.totals.iter().copied());
-        let mut ranked: Vec<_> = all
-            .filter(|(name, it)| {
-                categories.contains(&name.category) && (it.calls > 0 || it.total_ns > 0)
-            })
-            .collect();
-        ranked.sort_by_key(|(name, totals)| (std::cmp::Reverse(totals.total_ns), &name.text));
-        ranked
+        let ids = self.ranked_ids(run, categories).into_iter();
+        ids.map(|id| (&run.names[id as usize], self.totals[id as usize])).collect()
+    }
+
+    /// The ids of the same names.
+    pub fn ranked_ids(&self, run: &Run, categories: &[Category]) -> Vec<NameId> {
+        let mut ids = Vec::new();
+        for (id, (name, totals)) in (0..).zip(run.names.iter().zip(&self.totals)) {
+            if categories.contains(&name.category) && (totals.calls > 0 || totals.total_ns > 0) {
+                ids.push(id);
+            }
+        }
+        ids.sort_by_key(|id| {
+            (std::cmp::Reverse(self.totals[*id as usize].total_ns), run.text(*id))
+        });
+        ids
     }
 }

@@ -338,6 +338,8 @@ impl Visitor for Tally<'_> {
         node.calls += u64::from(region.is_call);
         if frame.node != parent.node {
             node.total += duration;
+        } else {
+            node.nested_calls += u64::from(region.is_call);
         }
         if thread.is_watched || duration >= NOTABLE_NS {
             let is_outermost = match frame.is_folded() {

@@ -200,7 +200,7 @@ impl Recorder {
         if has_recorded {
             self.sink.part.forget_old(now);
         }
-        self.sink.functions.store_news(is_urgent, &mut self.sink.part);
+        self.sink.functions.store_news(is_urgent, &mut self.sink.clock, &mut self.sink.part);
         self.processes.flush(now, &mut self.sink);
         let (totals, stored) = (self.current_totals(), self.progress.totals);
         if (totals.lost_events, totals.lost_samples) != (stored.lost_events, stored.lost_samples) {

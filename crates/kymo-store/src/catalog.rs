@@ -73,6 +73,7 @@ pub enum Entry {
     Causal(TrialStep),
     RegionMetrics(Vec<Counter>),
     Unpatched(Unpatched),
+    ProbeCost(ProbeCost),
     /// Only this many nanoseconds before the last progress are kept.
     Last(u64),
     Gap(String),

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::GpuCode;
+use crate::{Category, GpuCode};
 
 /// An index into [`crate::Run::names`].
 pub type NameId = u32;
@@ -243,6 +243,24 @@ pub struct Unpatched {
     pub time: u64,
     /// The mean duration of its calls until then.
     pub mean_ns: u64,
+}
+
+/// What tracing adds to each call, as one process has measured it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ProbeCost {
+    /// That of the regions which these probes record.
+    pub category: Category,
+    /// The picoseconds between the region's own start and end.
+    pub inside_ps: u64,
+    /// The picoseconds before and after it, which count for its caller.
+    pub around_ps: u64,
+}
+
+impl ProbeCost {
+    /// Both parts.
+    pub fn whole_ps(&self) -> u64 {
+        self.inside_ps.saturating_add(self.around_ps)
+    }
 }
 
 /// A quantity that is read from time to time.

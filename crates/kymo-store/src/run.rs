@@ -64,6 +64,7 @@ pub struct Run {
     pub is_outline: bool,
     name_ids: FxHashMap<Name, NameId>,
     is_sampled: bool,
+    measured_probe_costs: Vec<ProbeCost>,
     /// By module, function, address and kind, so that the counts of several parts add up.
     point_ids: FxHashMap<(NameId, NameId, u64, bool), usize>,
 }
@@ -168,6 +169,14 @@ impl Run {
     pub fn seen_between(&self, process: Option<ProcessId>, from: u64, to: u64) -> u64 {
         let seen = self.within.as_ref().map(|it| it.of(process)).or(self.recorded.as_ref());
         seen.map_or(to.saturating_sub(from), |it| it.overlap(from, to))
+    }
+
+    /// For each category of regions that has any, the median of the processes' measurements.
+    pub fn probe_costs(&self) -> Vec<ProbeCost> {
+        let mut costs = self.measured_probe_costs.clone();
+        costs.sort_by_key(|cost| (cost.category, cost.whole_ps()));
+        let by_category = costs.chunk_by(|a, b| a.category == b.category);
+        by_category.map(|costs| costs[(costs.len() - 1) / 2]).collect()
     }
 
     /// The text of a name.
@@ -367,6 +376,7 @@ impl Run {
                 part.ids.name(unpatched.name)?;
                 part.unpatched.push(unpatched);
             }
+            Entry::ProbeCost(cost) => self.measured_probe_costs.push(cost),
             Entry::Point(point) => part.ids.points.push(self.add_point(point, &part.ids)?),
             Entry::Hits(hits) => {
                 for [point, increase] in hits {

@@ -294,6 +294,11 @@ impl PartWriter {
         self.define(Entry::Unpatched(unpatched));
     }
 
+    /// Notes a measurement of what tracing adds to each call.
+    pub fn probe_cost(&mut self, cost: ProbeCost) {
+        self.define(Entry::ProbeCost(cost));
+    }
+
     /// The windows so far. Sources leave out what it does not admit.
     pub fn gate(&self) -> &Gate {
         &self.gate

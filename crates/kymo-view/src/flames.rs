@@ -1,6 +1,6 @@
 //! A summary's call trees, as flame graphs.
 
-use kymo_analysis::{CallTree, Summary};
+use kymo_analysis::{CallTree, Compensated, Summary};
 use kymo_store::{Category, Run};
 use serde_json::{Value, json};
 
@@ -17,9 +17,12 @@ pub fn flames(run: &Run, summary: &Summary) -> Value {
         .iter()
         .filter_map(|it| it.name)
         .any(|it| run.names[it as usize].category != Category::Process);
+    let compensated = Compensated::of(run, summary).tree(summary);
+    let regions =
+        if run.probe_costs().is_empty() { "Regions" } else { "Regions, without the probes' cost" };
     let trees = [
         Some(("On CPU", if run.sampling.is_clock { "ns" } else { "" }, &summary.profile.on_cpu)),
-        is_traced.then_some(("Regions", "ns", &summary.tree)),
+        is_traced.then_some((regions, "ns", &compensated)),
         Some(("Off CPU", "ns", &summary.profile.off_cpu)),
         Some(("GPU by range", "ns", &summary.gpu_by_range)),
         Some(("GPU by launch stack", "ns", &summary.gpu_by_stack)),

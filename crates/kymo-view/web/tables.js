@@ -16,7 +16,7 @@ export const TABLES = [
   ["Critical path", "critical_path/legs", [["thread or stream", "name"], ["mostly in", "label"], ["time", "total_ns", duration], ["share", "share", percent], ["waiting", "waiting_ns", duration]], (rows) => rows.length > 1],
   ["Repeated regions", "repeated", [["region", "label"], ["median", "median_ns", duration], ["99th percentile", "p99_ns", duration], ["slowest", "max_ns", duration], ["slowest at", "slowest_at_ns", duration], ["calls", "calls", count]]],
   ["Functions", "samples/functions", [["function", "label"], ["own samples", "self", count], ["with callees", "total", count]]],
-  ["Regions", "regions", [["region", "label"], ["category", "category"], ["self", "self_ns", duration], ...TIMED]],
+  ["Regions", "regions", [["region", "label"], ["category", "category"], ["self without probes", "compensated_self_ns", duration], ["self", "self_ns", duration], ...TIMED]],
   ["Kernels", "kernels", [["kernel", "name"], ...TIMED]],
   ["Copies", "copies", [["kind", "name"], ...TIMED]],
   ["Collectives", "collectives", [["call", "name"], ...TIMED]],

@@ -67,6 +67,12 @@ api! {
         real = "PyFloat_AsDouble": fn(Object) -> f64;
         tuple_size = "PyTuple_Size": fn(Object) -> isize;
         tuple_item = "PyTuple_GetItem": fn(Object, isize) -> Object;
+        new_dictionary = "PyDict_New": fn() -> Object;
+        dictionary_item = "PyDict_GetItemString": fn(Object, *const c_char) -> Object;
+        clear_dictionary = "PyDict_Clear": fn(Object);
+        compile = "Py_CompileStringExFlags": fn(*const c_char, *const c_char, c_int, *mut c_void, c_int) -> Object;
+        run_code = "PyEval_EvalCode": fn(Object, Object, Object) -> Object;
+        call = "PyObject_CallNoArgs": fn(Object) -> Object;
         keep = "Py_IncRef": fn(Object);
         release = "Py_DecRef": fn(Object);
         clear_error = "PyErr_Clear": fn();

@@ -8,6 +8,7 @@ mod builtins;
 mod calls;
 mod evaluation;
 mod frames;
+mod hook_cost;
 mod monitoring;
 
 use core::ffi::c_char;
@@ -81,9 +82,13 @@ unsafe extern "C" fn start() -> Object {
                 ..12 => evaluation::install,
                 _ => monitoring::install,
             };
+            let specimen = hook_cost::Specimen::prepare(api);
             if install(api).is_none() {
                 (api.clear_error)();
                 thread::notify(Notice::UnknownPython, 0);
+            }
+            if let Some(specimen) = specimen {
+                specimen.finish(api);
             }
         }
         core::mem::transmute::<usize, Initializer>(INITIALIZE_POSIX.load(Relaxed))()

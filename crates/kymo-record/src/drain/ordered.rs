@@ -1,10 +1,11 @@
 //! The records that can concern other threads than their own: messages, and switches of stacks.
 
+use kymo_abi::handshake::CallCost;
 use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
 use kymo_abi::python::{Activation, MAX_FRAMES, SWITCHES};
 use kymo_abi::record::{Kind, MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
 use kymo_abi::runtime::{Detail, Library};
-use kymo_store::{Ending, NameId, ProcessId, RegionStream};
+use kymo_store::{Category, Ending, NameId, ProcessId, RegionStream};
 use rustc_hash::FxHashMap;
 
 use super::gpu::Gpu;
@@ -163,12 +164,20 @@ impl State {
                 let it = Definition::decode(payload)?;
                 let (name, number) =
                     (reader.runtime.define(&it, self.pid, sink), it.python_number());
-                if it.library == Library::Python && (1..SWITCHES).contains(&number) {
+                if it.library == Library::Python
+                    && !it.is_specimen()
+                    && (1..SWITCHES).contains(&number)
+                {
                     match name {
                         Some(name) => _ = self.python_names.insert(number, name),
                         None => self.unwanted.push(number),
                     }
                 }
+            }
+            Message::PythonCost => {
+                let cost = CallCost { whole: number(0)?, inside: number(8)? };
+                let Sink { functions, clock, part, .. } = sink;
+                functions.probe_costs.store(Category::Python, cost, clock, part);
             }
             Message::Detail => reader.runtime.detail(
                 Detail::decode(words()?)?,

@@ -1,5 +1,6 @@
 //! The records of wrapped calls and named regions, in one ring.
 
+use kymo_abi::handshake::SPECIMEN_FILE;
 use kymo_abi::python::passage;
 use kymo_abi::record::{Kind, Record};
 use kymo_abi::runtime::{
@@ -70,6 +71,12 @@ impl<'a> Definition<'a> {
         self.address as u32 as usize
     }
 
+    /// Whether it is a Python function with which the agent measures its hook. Its calls are
+    /// dropped, but it must not be switched off, or they would cost nothing.
+    pub fn is_specimen(&self) -> bool {
+        self.path == SPECIMEN_FILE.to_bytes()
+    }
+
     fn python_first_line(&self) -> u32 {
         (self.address >> 32) as u32
     }
@@ -88,6 +95,7 @@ impl Runtime {
     pub fn define(&mut self, it: &Definition, pid: u32, sink: &mut Sink) -> Option<NameId> {
         let (names, part) = (&mut sink.names, &mut sink.part);
         let name = match it.library {
+            Library::Python if it.is_specimen() => None,
             Library::Python => {
                 let [name, path] = [it.text, it.path].map(String::from_utf8_lossy);
                 // Built-in functions, and the calls that a package names itself, have no file.

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kymo_abi::handshake::{Step, module};
+use kymo_abi::handshake::{CallCost, Step, module};
 use kymo_patch::{Linked, Patches, Placement};
 use kymo_symbols::CodeFile;
 
@@ -101,7 +101,9 @@ impl Exchange<'_> {
         });
 
         send(socket, Step::Patches, [0; 4], &payload, None)?;
-        Ok(match receive(socket, Step::Applied)?.0[0] as i32 {
+        let ([error, whole, inside, _], _) = receive(socket, Step::Applied)?;
+        self.modules.note_probe_cost(CallCost { whole, inside });
+        Ok(match error as i32 {
             0 => {
                 is_ready.get_or_init(|| ());
                 launch::wake_recorder();

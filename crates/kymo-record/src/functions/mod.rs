@@ -7,6 +7,7 @@ mod exchange;
 mod installed;
 mod modules;
 mod planned;
+mod probe_costs;
 mod python;
 
 use std::os::unix::net::UnixStream;
@@ -19,6 +20,7 @@ pub use modules::Modules;
 pub use python::PythonChoice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::clock::Clock;
 use crate::sampling::Hints;
 
 const UNNAMED: NameId = NameId::MAX;
@@ -35,6 +37,7 @@ pub struct Functions {
     retired: FxHashSet<NameId>,
     tallies: coverage::Tallies,
     pub declarations: declarations::Declarations,
+    pub probe_costs: probe_costs::ProbeCosts,
     pub python: python::Python,
 }
 
@@ -48,6 +51,7 @@ impl Functions {
             retired,
             tallies,
             declarations,
+            probe_costs: Default::default(),
             python: python::Python::new(python),
         }
     }
@@ -138,8 +142,11 @@ impl Functions {
     }
 
     /// Stores what the planning threads have learned. Coverage is stored when due, or if `is_urgent`.
-    pub fn store_news(&mut self, is_urgent: bool, part: &mut PartWriter) {
+    pub fn store_news(&mut self, is_urgent: bool, clock: &mut Clock, part: &mut PartWriter) {
         let news = self.modules.take_news();
+        for cost in news.probe_costs {
+            self.probe_costs.store(Category::Host, cost, clock, part);
+        }
         news.modules.into_iter().for_each(|module| part.module(module));
         news.gaps.into_iter().for_each(|gap| part.gap(gap));
         news.covered.into_iter().for_each(|covered| self.tallies.add(covered, part));

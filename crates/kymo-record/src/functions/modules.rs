@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use kymo_abi::handshake::CallCost;
 use kymo_abi::runtime::FIRST_SLOT;
 use kymo_patch::{PLANNER, Pattern, Selection, Subject};
 use kymo_store::Module;
@@ -65,6 +66,7 @@ impl Wanted {
 pub struct News {
     pub modules: Vec<Module>,
     pub gaps: Vec<String>,
+    pub probe_costs: Vec<CallCost>,
     pub covered: Vec<(Arc<Planned>, Lines)>,
 }
 
@@ -109,6 +111,11 @@ impl Modules {
 
     pub fn refuse(&self, path: &str, reason: &dyn std::fmt::Display) {
         self.gap(format!("The functions of {path} are not traced: {reason}"));
+    }
+
+    /// Notes what a process has measured of its probes.
+    pub fn note_probe_cost(&self, cost: CallCost) {
+        self.state().news.probe_costs.push(cost);
     }
 
     pub fn take_news(&self) -> News {

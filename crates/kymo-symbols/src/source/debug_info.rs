@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -30,6 +31,8 @@ pub struct DebugInfo {
     package: Option<DwarfPackage<Reader>>,
     own_units: UnitList,
     supplement_units: UnitList,
+    /// For each split unit, the index of its skeleton among `own_units`.
+    skeletons: OnceCell<HashMap<gimli::DwoId, usize>>,
     /// The other fields point into it, so it is the last to be dropped.
     storage: Storage,
 }
@@ -62,6 +65,7 @@ impl DebugInfo {
             package,
             own_units: UnitList::default(),
             supplement_units: UnitList::default(),
+            skeletons: OnceCell::new(),
             storage,
         })
     }
@@ -106,6 +110,19 @@ impl DebugInfo {
         } else {
             Some((from, offset.to_unit_offset(&from.header)?))
         }
+    }
+
+    /// The unit whose table of files applies to `unit`. For a split unit, that is its skeleton.
+    pub fn with_line_table<'a>(&'a self, unit: Unit<'a>) -> Option<Unit<'a>> {
+        if unit.dwarf.file_type == gimli::DwarfFileType::Main {
+            return Some(unit);
+        }
+        let units = self.own_units.all(&self.dwarf);
+        let skeletons = self.skeletons.get_or_init(|| {
+            let ids = units.iter().map(|unit| unit.get(&self.dwarf)?.dwo_id);
+            ids.enumerate().filter_map(|(index, id)| Some((id?, index))).collect()
+        });
+        units[*skeletons.get(&unit.dwo_id?)?].get(&self.dwarf)
     }
 
     /// Gives a lookup each split unit that it asks for.
@@ -198,22 +215,32 @@ struct LazyUnit {
     parsed: OnceCell<Option<Box<gimli::Unit<Reader>>>>,
 }
 
+impl LazyUnit {
+    fn get<'a>(&'a self, dwarf: &'a Dwarf<Reader>) -> Option<Unit<'a>> {
+        let unit = self.parsed.get_or_init(|| dwarf.unit(self.header).ok().map(Box::new));
+        Some(unit.as_ref()?.unit_ref(dwarf))
+    }
+}
+
 impl UnitList {
-    fn find<'a>(
-        &'a self,
-        dwarf: &'a Dwarf<Reader>,
-        offset: DebugInfoOffset,
-    ) -> Option<(Unit<'a>, UnitOffset)> {
-        let units = self.0.get_or_init(|| {
+    fn all(&self, dwarf: &Dwarf<Reader>) -> &[LazyUnit] {
+        self.0.get_or_init(|| {
             let (mut headers, mut units) = (dwarf.units(), Vec::new());
             while let Ok(Some(header)) = headers.next() {
                 units.push(LazyUnit { header, parsed: OnceCell::new() });
             }
             units
-        });
+        })
+    }
+
+    fn find<'a>(
+        &'a self,
+        dwarf: &'a Dwarf<Reader>,
+        offset: DebugInfoOffset,
+    ) -> Option<(Unit<'a>, UnitOffset)> {
+        let units = self.all(dwarf);
         let after = units.partition_point(|unit| unit.header.offset().0 <= offset.0);
-        let LazyUnit { header, parsed } = units[..after].last()?;
-        let unit = parsed.get_or_init(|| dwarf.unit(*header).ok().map(Box::new)).as_ref()?;
-        Some((unit.unit_ref(dwarf), offset.to_unit_offset(header)?))
+        let unit = units[..after].last()?;
+        Some((unit.get(dwarf)?, offset.to_unit_offset(&unit.header)?))
     }
 }

@@ -59,18 +59,19 @@ impl<'a> Entry<'a> {
         self.text(gimli::DW_AT_linkage_name).or_else(|| self.text(gimli::DW_AT_MIPS_linkage_name))
     }
 
-    fn file(self) -> Option<String> {
+    fn file(self, info: &DebugInfo) -> Option<String> {
         let AttributeValue::FileIndex(index) = self.value(gimli::DW_AT_decl_file)? else {
             return None;
         };
-        let header = self.unit.line_program.as_ref()?.header();
+        let unit = info.with_line_table(self.unit)?;
+        let header = unit.line_program.as_ref()?.header();
         let file = header.file(index)?;
         let mut path = std::path::PathBuf::new();
-        path.extend(self.unit.comp_dir.map(|folder| folder.to_string_lossy().into_owned()));
+        path.extend(unit.comp_dir.map(|folder| folder.to_string_lossy().into_owned()));
         // Folder 0 is that of the compilation.
         let folder = file.directory(header).filter(|_| file.directory_index() != 0);
         for piece in folder.into_iter().chain([file.path_name()]) {
-            path.push(&*self.unit.attr_string(piece).ok()?.to_string_lossy());
+            path.push(&*unit.attr_string(piece).ok()?.to_string_lossy());
         }
         Some(normalized(&path.to_string_lossy()))
     }
@@ -94,7 +95,7 @@ fn unit_key(unit: Unit) -> Key {
 }
 
 /// Removes `.` and `..`, as sources in different folders spell the path of one header differently.
-pub fn normalized(path: &str) -> String {
+fn normalized(path: &str) -> String {
     let mut pieces = Vec::new();
     for piece in path.split('/').filter(|piece| !["", "."].contains(piece)) {
         if piece == ".." && pieces.last().is_some_and(|last| *last != "..") {
@@ -125,8 +126,11 @@ impl Declarations {
         is_cpp: bool,
     ) -> Function {
         let entries = Entry { unit, offset }.with_origins(info);
-        let mut function =
-            Function { declaration: declared(&entries), outlined_at: None, lambda_scope: None };
+        let mut function = Function {
+            declaration: declared(info, &entries),
+            outlined_at: None,
+            lambda_scope: None,
+        };
         if let Some(name) = entries.iter().find_map(|entry| entry.mangled_name()) {
             let is_external =
                 entries.iter().any(|entry| entry.value(gimli::DW_AT_external).is_some());
@@ -138,7 +142,7 @@ impl Declarations {
             function.outlined_at = self.index(info, unit).outlined.get(&origin.key()).copied();
             if let Some(lambda) = self.index(info, origin.unit).lambdas.get(&origin.offset) {
                 let class = Entry { offset: lambda.class, ..origin };
-                function.declaration = declared(&[class]);
+                function.declaration = declared(info, &[class]);
                 function.lambda_scope = self.lambda_scope(info, origin, MAX_REFERENCES);
             }
         }
@@ -167,10 +171,10 @@ impl Declarations {
 }
 
 /// A definition gives only what differs from its prototype, so each field is the first that is found.
-fn declared(entries: &[Entry]) -> Declaration {
+fn declared(info: &DebugInfo, entries: &[Entry]) -> Declaration {
     let line = entries.iter().find_map(|entry| entry.number(gimli::DW_AT_decl_line));
     Declaration {
-        file: entries.iter().find_map(|entry| entry.file()),
+        file: entries.iter().find_map(|entry| entry.file(info)),
         line: line.and_then(|line| line.try_into().ok()).unwrap_or(0),
     }
 }

@@ -173,10 +173,6 @@ impl SourceIndex {
         }
         frame.first_line = function.declaration.line;
         frame.declared_file = function.declaration.file;
-        // A split unit has no table of files, so the frame's own file is the best that is known.
-        if frame.declared_file.is_none() && frame.first_line > 0 {
-            frame.declared_file = frame.file.as_deref().map(declarations::normalized);
-        }
     }
 }
 

@@ -55,12 +55,12 @@ fn row(change: &Change, run: &Run) -> ([String; 5], String) {
         amount(change.times[0]),
         amount(change.times[1]),
         format!("{sign}{}", amount(change.rise().unsigned_abs())),
-        change.percent().map_or("new".into(), |percent| format!("{percent:+.1}%")),
         if change.noise > 0.0 {
             format!("±{}", amount(change.noise as u64))
         } else {
             String::new()
         },
+        change.percent().map_or("new".into(), |percent| format!("{percent:+.1}%")),
     ];
     (figures, with_flags(&name(change), if change.is_shared { " [like the rest]" } else { "" }))
 }
@@ -76,7 +76,7 @@ pub fn text(all: &[Change], run: &Run) -> String {
         changes.sort_by_key(|change| std::cmp::Reverse(change.rise().unsigned_abs()));
         let shown = changes.len().min(ROWS);
         changes[..shown].sort_by_key(|change| std::cmp::Reverse(change.rise()));
-        let mut table = Table::new(title, ["before", "after", "change", "", "noise"], "");
+        let mut table = Table::new(title, ["before", "after", "change", "noise", ""], "");
         table.first_rows(changes, ROWS, |change| row(change, run));
         text += &table.render();
     }

@@ -53,7 +53,7 @@ fn works_in(function: Option<NameId>, run: &Run) -> String {
         .map_or(String::new(), |it| format!(". The work is chiefly in {}", shortened(run.text(it))))
 }
 
-fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) -> Words {
+fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summary) -> Words {
     let (cost, text) = (duration(*cost_ns), |name: Option<NameId>| name.map(|it| run.plain(it)));
     let chief = |it: &Loss| summary.profile.chief_function(it.busiest, run).map(|it| it.0);
     let chiefly = |it: &Loss| works_in(chief(it), run);
@@ -244,13 +244,10 @@ fn describe(Finding { cost_ns, fault }: &Finding, run: &Run, summary: &Summary) 
 }
 
 pub fn as_json(run: &Run, summary: &Summary) -> Value {
-    let (all, elapsed) = (
-        kymo_analysis::findings(run, summary, &CriticalPath::of(run, summary)),
-        summary.elapsed(run).max(1),
-    );
+    let all = kymo_analysis::findings(run, summary, &CriticalPath::of(run, summary));
     Value::from_iter(all.iter().map(|it| {
         let Words { kind, message, next_step, evidence: mut all } = describe(it, run, summary);
-        let own = json!({"kind": kind, "message": message + ".", "next_step": next_step + ".", "cost_ns": it.cost_ns, "share": 100.0 * it.cost_ns as f64 / elapsed as f64});
+        let own = json!({"kind": kind, "message": message + ".", "next_step": next_step + ".", "cost_ns": it.cost_ns, "share": 100.0 * it.share});
         own.as_object().into_iter().flatten().for_each(|(key, it)| all[key] = it.clone());
         all
     }))

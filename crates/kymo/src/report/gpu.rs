@@ -36,7 +36,7 @@ pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
 }
 
 pub fn details(run: &Run, summary: &Summary) -> String {
-    let figures = |it: &Node| [duration(it.total), count(it.calls)];
+    let figures = |_, it: &Node| [duration(it.total), count(it.calls)];
     let by_range = Table::new("GPU time by range", ["total", "operations"], "range");
     let by_stack = Table::new("GPU time by launch stack", ["total", "operations"], "function");
     let mut allocations = Table::new("GPU allocations", ["size", "calls"], "kind");

@@ -1,6 +1,6 @@
 //! `kymo report --json`. Scripts rely on these keys: add to them, and never change them.
 
-use kymo_analysis::{CallTree, Covered, Node, Profile, Summary};
+use kymo_analysis::{CallTree, Compensated, Covered, Node, Profile, Summary};
 use kymo_store::{Category, Owner, Run};
 use serde_json::{Value, json};
 
@@ -18,10 +18,13 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         })
     });
     let unpatched = unpatched(run);
-    let regions = summary.ranked(run, &regions()).into_iter().map(|(name, it)| {
+    let compensated = Compensated::of(run, summary);
+    let regions = summary.ranked_ids(run, &regions()).into_iter().map(|id| {
+        let (name, it, times) = (&run.names[id as usize], summary.totals[id as usize], compensated.regions[id as usize]);
         let row = json!({
             "category": name.category.as_str(), "calls": it.calls,
             "total_ns": it.total_ns, "self_ns": it.self_ns, "unfinished": it.unfinished, "bytes": it.bytes,
+            "compensated_total_ns": times.total_ns, "compensated_self_ns": times.self_ns,
             "partial": unpatched.contains_key(&*name.text),
         });
         identified(row, name, run)
@@ -51,6 +54,12 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
             "blocks": blocks.all, "blocks_hit": blocks.hit,
         })
     });
+    let probe_costs = compensated.costs.iter().zip(run.probe_costs()).map(|(cost, at_start)| {
+        json!({
+            "category": cost.category.as_str(), "at_start_ns": at_start.whole_ps() as f64 / 1000.0,
+            "inside_ns": cost.inside_ps as f64 / 1000.0, "around_ns": cost.around_ps as f64 / 1000.0,
+        })
+    });
     let mut report = json!({
         "complete": run.is_complete(),
         "lost_events": run.totals.lost_events,
@@ -69,6 +78,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         "devices": Value::from_iter(devices),
         "functions": function_counts(run),
         "unpatched": Value::from_iter(given_up),
+        "probe_costs": Value::from_iter(probe_costs),
         "windows": windows,
         "coverage": Value::from_iter(coverage),
         "samples": samples(run, &summary.profile),

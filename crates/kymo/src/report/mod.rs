@@ -10,6 +10,7 @@ pub mod json;
 mod naming;
 mod parallel;
 mod profile;
+mod regions;
 mod table;
 pub mod text;
 mod tree;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_analysis::{CallTree, Node, Profile};
+use kymo_analysis::{CallTree, Profile};
 use kymo_store::{Owner, Run};
 
 use super::table::Table;
@@ -49,10 +49,12 @@ pub fn trees(run: &Run, profile: &Profile) -> String {
     let share = |weight| percent(weight, &profile.on_cpu);
     let down = Table::new("On CPU, top-down", ["total", "share", "self"], "function");
     let up = Table::new("On CPU, bottom-up", ["self", "share"], "function, and its callers");
-    let down = tree(down, &profile.on_cpu, run, |it: &Node| {
+    let down = tree(down, &profile.on_cpu, run, |_, it| {
         [amount(it.total, run), share(it.total), amount(it.own, run)]
     });
-    down + &tree(up, &profile.on_cpu.inverted(), run, |it| [amount(it.total, run), share(it.total)])
+    down + &tree(up, &profile.on_cpu.inverted(), run, |_, it| {
+        [amount(it.total, run), share(it.total)]
+    })
 }
 
 pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
@@ -78,7 +80,7 @@ pub fn waits(run: &Run, profile: &Profile, rows: usize) -> String {
 
 pub fn wait_tree(run: &Run, profile: &Profile) -> String {
     let table = Table::new("Off CPU, top-down", ["blocked", "waits"], "function");
-    let text = tree(table, &profile.off_cpu, run, |it| [duration(it.total), count(it.calls)]);
+    let text = tree(table, &profile.off_cpu, run, |_, it| [duration(it.total), count(it.calls)]);
     let [estimated, unknown] = [profile.waits.estimated_ns, profile.waits.unknown_ns];
     if text.is_empty() || estimated + unknown == 0 {
         return text;

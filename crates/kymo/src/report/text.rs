@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 
 use kymo_analysis::{Covered, Summary};
-use kymo_store::{Category, Process, Run};
+use kymo_store::{Process, Run};
 
-use super::table::{Table, shortened, with_flags};
-use super::tree::tree;
+use super::table::{Table, shortened};
 use super::{
-    causal, course, findings, function_counts, gaps, gpu, parallel, profile, regions, unpatched,
-    windows,
+    causal, course, findings, function_counts, gaps, gpu, parallel, profile, regions, windows,
 };
 use crate::output::printable;
 use crate::units::{count, duration};
@@ -33,7 +31,7 @@ pub fn full(run: &Run, summary: &Summary) -> String {
         profile::lines(run, sampled, FULL_ROWS),
         profile::waits(run, sampled, BRIEF_ROWS),
         profile::wait_tree(run, sampled),
-        call_tree(run, summary),
+        regions::call_tree(run, summary),
         lists(run, summary, FULL_ROWS),
         parallel::details(run, summary, FULL_ROWS),
         gpu::details(run, summary),
@@ -63,11 +61,6 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
         lists.unwrap_or_default(),
         gap_list(run, summary, BRIEF_ROWS)
     )
-}
-
-/// Whether there are any beside the processes' roots, which say nothing new.
-fn has_regions(run: &Run, summary: &Summary) -> bool {
-    summary.ranked(run, &regions()).iter().any(|(name, _)| name.category != Category::Process)
 }
 
 fn counted(number: usize, one: &str, many: &str) -> String {
@@ -147,11 +140,6 @@ fn window_list(all: &[(u64, Option<u64>)]) -> String {
     }
 }
 
-/// A count that is partial is a lower bound.
-fn calls(number: u64, is_partial: bool) -> String {
-    format!("{}{}", if is_partial { "≥ " } else { "" }, count(number))
-}
-
 fn given_up(run: &Run) -> String {
     let mut table =
         Table::new("Unpatched to keep within the budget", ["after", "mean"], "function");
@@ -188,41 +176,8 @@ fn processes(run: &Run) -> String {
     table.render()
 }
 
-fn call_tree(run: &Run, summary: &Summary) -> String {
-    if summary
-        .tree
-        .nodes
-        .iter()
-        .filter_map(|it| it.name)
-        .all(|it| run.names[it as usize].category == Category::Process)
-    {
-        return String::new();
-    }
-    let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
-    let partial = unpatched(run);
-    tree(table, &summary.tree, run, |it| {
-        [duration(it.total), duration(it.own), calls(it.calls, partial.contains_key(it.text(run)))]
-    })
-}
-
 fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut ranked =
-        if has_regions(run, summary) { summary.ranked(run, &regions()) } else { Vec::new() };
-    ranked.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.self_ns));
-    let mut regions = Table::new("Top regions", ["self", "total", "calls"], "region");
-    let partial = unpatched(run);
-    regions.first_rows(ranked, rows, |(name, it)| {
-        let is_partial = partial.contains_key(&*name.text);
-        let flags = [(it.unfinished > 0, " [unfinished]"), (is_partial, " [partial]")];
-        let flags =
-            String::from_iter(flags.into_iter().filter_map(|(applies, it)| applies.then_some(it)));
-        (
-            [duration(it.self_ns), duration(it.total_ns), calls(it.calls, is_partial)],
-            with_flags(&name.text, &flags),
-        )
-    });
-
-    regions.render() + &gpu::lists(run, summary, rows)
+    regions::top(run, summary, rows) + &gpu::lists(run, summary, rows)
 }
 
 fn gap_list(run: &Run, summary: Option<&Summary>, rows: usize) -> String {

@@ -20,7 +20,7 @@ pub fn tree<const N: usize>(
     mut table: Table<N>,
     tree: &CallTree,
     run: &Run,
-    figures: impl Fn(&Node) -> [String; N],
+    figures: impl Fn(NodeId, &Node) -> [String; N],
 ) -> String {
     let children = tree.children();
     let node = |id: NodeId| &tree.nodes[id as usize];
@@ -57,7 +57,7 @@ pub fn tree<const N: usize>(
     while let Some((id, depth)) = pending.pop() {
         let indent = |depth: usize| "  ".repeat(depth % MAX_INDENT);
         if id != CallTree::ROOT {
-            table.row(figures(node(id)), &(indent(depth - 1) + node(id).text(run)));
+            table.row(figures(id, node(id)), &(indent(depth - 1) + node(id).text(run)));
         }
         if let Some((levels, next)) = skips.get(&id) {
             table.note(&format!("{}… {levels} levels", indent(depth)));

@@ -116,7 +116,7 @@ impl<'a> Recorded<'a> {
         let run = Run::open(&[self.folder.path("run.kymo")]).unwrap();
         let mut nesting = Nesting::default();
         run.replay(Window::ALL, &mut nesting, &mut |_| ()).unwrap();
-        nesting.names = run.names.into_iter().map(|name| name.text).collect();
+        nesting.names = run.names.iter().map(|name| name.plain().into()).collect();
         nesting
     }
 

@@ -26,7 +26,21 @@ impl Folded {
 }
 
 impl Recorded<'_> {
+    /// The stacks by bare names, so that a test need not know which of its names have namesakes.
     pub fn folded(&self) -> Folded {
+        let bare = |frame: &str| match frame.rsplit_once(" [") {
+            Some((name, label)) if label.ends_with(']') => name.to_owned(),
+            _ => frame.to_owned(),
+        };
+        let mut folded = self.labelled_folded();
+        for (stack, _) in &mut folded.0 {
+            *stack = Vec::from_iter(stack.split(';').map(bare)).join(";");
+        }
+        folded
+    }
+
+    /// The stacks as they are exported.
+    pub fn labelled_folded(&self) -> Folded {
         let lines = std::fs::read_to_string(self.folder.path(self.export("folded", &[]))).unwrap();
         let lines = lines.lines().map(|line| line.rsplit_once(' ').unwrap());
         let folded =

@@ -11,6 +11,8 @@ pub struct Synthetic {
     gpu: GpuStream,
     observations: ObservationStream,
     correlation: u64,
+    /// The names of those that samples have defined.
+    locations: Vec<String>,
 }
 
 const START: u64 = 1_000_000_000;
@@ -38,7 +40,8 @@ impl Synthetic {
         part.device(Device::default());
         let (regions, gpu, observations) =
             (RegionStream::new(0, START), GpuStream::new(0), Default::default());
-        let mut own = Self { part, regions, gpu, observations, correlation: 0 };
+        let mut own =
+            Self { part, regions, gpu, observations, correlation: 0, locations: Vec::new() };
         fill(&mut own);
         own.regions.flush(&mut own.part);
         own.gpu.flush(&mut own.part);
@@ -53,8 +56,41 @@ impl Synthetic {
         self.part.set_open(true, time(end));
     }
 
-    pub fn region(&mut self, name: &str, [start, end]: [u64; 2], inside: impl FnOnce(&mut Self)) {
-        self.regions.enter(time(start), self.part.name(Category::User, name), true, 0);
+    /// What the probes of functions add inside a call, and around it.
+    pub fn probe_cost(&mut self, micros: [u64; 2]) {
+        let [inside_ps, around_ps] = micros.map(|micros| micros * 1_000_000);
+        self.part.probe_cost(ProbeCost { category: Category::Host, inside_ps, around_ps });
+    }
+
+    pub fn region(&mut self, name: &str, times: [u64; 2], inside: impl FnOnce(&mut Self)) {
+        self.span((Category::User, name), times, inside);
+    }
+
+    pub fn function(&mut self, name: &str, times: [u64; 2], inside: impl FnOnce(&mut Self)) {
+        self.span((Category::Host, name), times, inside);
+    }
+
+    /// A sample of 1 ms, whose stack is one function or marker.
+    pub fn sample(&mut self, name: &str, micros: u64) {
+        let known = self.locations.iter().position(|known| known == name);
+        let leaf = known.unwrap_or_else(|| {
+            self.part.add_location(name, 0);
+            self.locations.push(name.into());
+            self.locations.len() - 1
+        });
+        let stack = Stack { callers: None, leaf: leaf as LocationId };
+        let sample =
+            Sample { thread: 0, time: time(micros), weight: 1_000_000, stack, is_truncated: false };
+        self.observations.push(Observation::Sample(sample), &mut self.part);
+    }
+
+    fn span(
+        &mut self,
+        (category, name): (Category, &str),
+        [start, end]: [u64; 2],
+        inside: impl FnOnce(&mut Self),
+    ) {
+        self.regions.enter(time(start), self.part.name(category, name), true, 0);
         inside(self);
         self.regions.exit(time(end), Ending::Returned);
         self.regions.flush_if_full(&mut self.part);

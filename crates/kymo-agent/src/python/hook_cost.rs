@@ -1,0 +1,94 @@
+//! Measures what tracing adds to a Python call, so that reports can take it out of traced times.
+//!
+//! A loop of empty calls is timed before the hook is installed, and again after. That includes what
+//! the interpreter spends on calling the hook. The recorder drops the calls, by their file's name.
+
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use kymo_abi::handshake::{CallCost, SPECIMEN_FILE};
+use kymo_abi::record::Message;
+use kymo_abi::ticks;
+
+use super::api::{Api, Object, some};
+use crate::{process, thread};
+
+/// `CALLS` calls. The names are such that no pattern of a trigger is likely to match them.
+const SOURCE: &core::ffi::CStr = c"def _(): pass\ndef __():\n for call in (0,) * 50: _()\n";
+const CALLS: usize = 50;
+/// The fastest round counts, as early ones are not specialised yet and others fault the ring in.
+const ROUNDS: usize = 16;
+const PY_FILE_INPUT: i32 = 257;
+
+static IS_MEASURED: AtomicBool = AtomicBool::new(false);
+
+pub struct Specimen {
+    globals: Object,
+    untraced_ticks: Option<u64>,
+}
+
+impl Specimen {
+    /// Times the loop without the hook, once for each process image.
+    ///
+    /// # Safety
+    /// The thread holds the GIL.
+    pub unsafe fn prepare(api: &Api) -> Option<Self> {
+        if IS_MEASURED.swap(true, Relaxed) {
+            return None;
+        }
+        // SAFETY: the caller's promise. Each new reference is released, here or in `finish`.
+        unsafe {
+            api.quietly(|| {
+                let globals = some((api.new_dictionary)())?;
+                let (source, file) = (SOURCE.as_ptr(), SPECIMEN_FILE.as_ptr());
+                let code =
+                    some((api.compile)(source, file, PY_FILE_INPUT, core::ptr::null_mut(), -1));
+                if let Some(code) = code {
+                    (api.release)((api.run_code)(code, globals, globals));
+                    (api.release)(code);
+                }
+                Some(Self { globals, untraced_ticks: time_loop(api, globals) })
+            })
+        }
+    }
+
+    /// Times the loop with the hook, and tells the recorder the difference.
+    ///
+    /// # Safety
+    /// The thread holds the GIL.
+    pub unsafe fn finish(self, api: &Api) {
+        // SAFETY: the caller's promise, and the dictionary is this value's own.
+        let traced_ticks = unsafe {
+            api.quietly(|| {
+                // While no window is near, the hook records nothing and would seem too cheap.
+                let ticks = process::is_awake().then(|| time_loop(api, self.globals)).flatten();
+                (api.clear_dictionary)(self.globals);
+                (api.release)(self.globals);
+                ticks
+            })
+        };
+        if let Some((traced, untraced)) = traced_ticks.zip(self.untraced_ticks) {
+            // A region holds the end of one of its two hooks and the start of the other: half in all.
+            let added = traced.saturating_sub(untraced);
+            let cost = CallCost::of(CALLS, added, added / 2);
+            let words = [cost.whole, cost.inside].map(u64::to_le_bytes);
+            thread::send(Message::PythonCost, &[words.as_flattened()]);
+        }
+    }
+}
+
+/// # Safety
+/// The thread holds the GIL, inside `quietly`, and `globals` is a dictionary.
+unsafe fn time_loop(api: &Api, globals: Object) -> Option<u64> {
+    // SAFETY: the caller's promise. The dictionary keeps the function alive.
+    unsafe {
+        let function = some((api.dictionary_item)(globals, c"__".as_ptr()))?;
+        let mut fastest = u64::MAX;
+        for _ in 0..ROUNDS {
+            let start = ticks();
+            let result = some((api.call)(function))?;
+            fastest = fastest.min(ticks().wrapping_sub(start));
+            (api.release)(result);
+        }
+        Some(fastest)
+    }
+}

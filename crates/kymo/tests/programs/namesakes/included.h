@@ -1,0 +1,2 @@
+// Lines in the middle of the function `split`.
+WORK(STEPS);
