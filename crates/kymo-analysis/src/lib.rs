@@ -15,6 +15,7 @@ mod gpu_trees;
 mod gpu_use;
 mod hardware;
 mod instances;
+mod long_callees;
 mod matching;
 mod noise;
 mod profile;

@@ -33,11 +33,17 @@ impl Moments {
         self.squares += other.squares;
     }
 
-    /// Adds equal values until there are `count` with this `sum`. They stand for short calls, which
-    /// are not looked at one by one.
+    /// Makes the times of long instances stand for all `count` instances, whose own time is `sum`.
+    ///
+    /// Short calls are not looked at one by one. If the values have too much, that is the time of
+    /// short callees, and all shrink alike. If they have too little, equal short instances are added.
     pub fn completed(mut self, count: u64, sum: f64) -> Self {
+        if self.sum > sum {
+            self.squares *= (sum / self.sum).powi(2);
+            self.sum = sum;
+        }
         if count > self.count {
-            let (count, sum) = (count - self.count, (sum - self.sum).max(0.0));
+            let (count, sum) = (count - self.count, sum - self.sum);
             self.merge(Self { count, sum, squares: sum * sum / count as f64 });
         }
         self
@@ -85,6 +91,7 @@ mod tests {
         let whole = moments(&[50.0, 2.0, 2.0, 2.0]).variance_of_sum();
         assert_eq!(whole, 4.0 * 576.0);
         assert_eq!(moments(&[50.0]).completed(4, 56.0).variance_of_sum(), whole);
+        assert_eq!(moments(&[100.0, 4.0, 4.0, 4.0]).completed(4, 56.0).variance_of_sum(), whole);
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub struct Totals {
     pub unfinished: u64,
     /// What it has moved or allocated.
     pub bytes: u64,
-    /// The own times of its instances, but for short regions.
+    /// The times of its instances without their long callees. Short regions are left out.
     pub(crate) instances: Moments,
 }
 

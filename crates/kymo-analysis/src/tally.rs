@@ -9,6 +9,7 @@ use crate::folding::OpenNames;
 use crate::gpu_trees::GpuTrees;
 use crate::gpu_use::GpuSweeper;
 use crate::hardware::Hardware;
+use crate::long_callees::LongCallees;
 use crate::profile::Profiler;
 use crate::repeats::{NOTABLE_NS, Repeats};
 use crate::runtimes::{self, LockWait, OpenCall, Runtimes};
@@ -101,8 +102,6 @@ struct Frame {
     name: NameId,
     node: NodeId,
     place: Place,
-    /// The thread's [`ThreadTally::ended_ns`] when the region began.
-    ended_before: u64,
 }
 
 /// A whole word, as a frame is copied in words just after it is written.
@@ -123,7 +122,7 @@ impl Frame {
 
 impl Default for Frame {
     fn default() -> Self {
-        Self { name: NameId::MAX, node: CallTree::ROOT, place: Place::OwnPath, ended_before: 0 }
+        Self { name: NameId::MAX, node: CallTree::ROOT, place: Place::OwnPath }
     }
 }
 
@@ -138,8 +137,7 @@ struct ThreadTally {
     sender: Option<u32>,
     /// Whether the end of a region needs more than the tree.
     is_watched: bool,
-    /// The time in regions that have ended. Its rise during a region is the time in that one's callees.
-    ended_ns: u64,
+    long_callees: LongCallees,
 }
 
 impl Tally<'_> {
@@ -157,6 +155,13 @@ impl Tally<'_> {
             [region.is_call.into(), if is_outermost { duration } else { 0 }],
         );
         (thread.is_watched, thread.sender) = (thread.rank.is_some(), None);
+    }
+
+    /// Adds a region that is not short to the spread of its name's instances.
+    #[inline(never)]
+    fn add_instance(&mut self, thread: &mut ThreadTally, parent: Frame, region: Region) {
+        let own_ns = thread.long_callees.exit(parent.node, region.start, region.end - region.start);
+        self.totals[region.name as usize].instances.add(own_ns as f64);
     }
 
     /// For a region or a GPU call that is not short.
@@ -283,7 +288,7 @@ impl Visitor for Tally<'_> {
             wait: None,
             sender: None,
             is_watched: rank.is_some(),
-            ended_ns: 0,
+            long_callees: LongCallees::default(),
         }
     }
 
@@ -318,17 +323,16 @@ impl Visitor for Tally<'_> {
         _: u64,
         _: bool,
     ) -> Frame {
-        let ended_before = thread.ended_ns;
         if !parent.is_folded() {
             if parent.name == name {
-                return Frame { ended_before, ..parent };
+                return parent;
             }
             if let Some(node) = self.tree.child(parent.node, name) {
-                return Frame { name, node, place: Place::OwnPath, ended_before };
+                return Frame { name, node, place: Place::OwnPath };
             }
         }
         let (node, place) = self.enter_folded(&mut thread.folded, parent, name);
-        Frame { name, node, place, ended_before }
+        Frame { name, node, place }
     }
 
     #[inline(always)]
@@ -347,14 +351,11 @@ impl Visitor for Tally<'_> {
                 true => frame.place == Place::FoldedOutermost,
             };
             if duration >= NOTABLE_NS {
-                let in_callees = thread.ended_ns.wrapping_sub(frame.ended_before);
-                let instances = &mut self.totals[region.name as usize].instances;
-                instances.add(duration.saturating_sub(in_callees) as f64);
+                self.add_instance(thread, parent, region);
                 self.add_notable(thread.id, thread.sender, is_outermost, region);
             }
             self.exit_watched(thread, is_outermost, region);
         }
-        thread.ended_ns = frame.ended_before.wrapping_add(duration);
         if region.ending == Ending::Unfinished {
             self.exit_unfinished(thread.id, region);
         }

@@ -23,7 +23,7 @@ const HIGH_FREQUENCY: u32 = 4000;
 const LONG_RUNS: usize = 3;
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
-    bench.compile("eight_functions", "")?;
+    bench.compile("eight_functions", "-Wall")?;
     std::fs::copy(repository("workloads/eight_functions.py"), bench.path("eight_functions.py"))?;
     let mut rows = Vec::new();
     for (language, program) in

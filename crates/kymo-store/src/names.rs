@@ -151,7 +151,8 @@ fn shortest_paths(ids: impl Iterator<Item = NameId>, names: &[Name]) -> FxHashMa
             let path = &names[*id as usize].text;
             let tail = path_tail(path, count);
             shortest.insert(*id, tail);
-            sharers[tail] > 1 && tail.len() < path.len()
+            // Every Python package has an `__init__.py`, so that name alone says nothing.
+            (sharers[tail] > 1 || tail == "__init__.py") && tail.len() < path.len()
         });
     }
     shortest
