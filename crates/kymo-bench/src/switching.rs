@@ -9,7 +9,7 @@ const ROUNDS: usize = 11;
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("pingpong", "-pthread")?;
-    bench.compile("forks", "")?;
+    bench.compile("forks", "-Wall")?;
     Ok(vec![
         cpu_time_ratio(bench, "two threads that only switch", "./pingpong")?.at_most(1.15),
         cpu_time_ratio(bench, "a loop of `fork` and `exec`", "./forks 500 /bin/true")?.at_most(1.3),
