@@ -12,6 +12,7 @@ use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, elf};
 
 use crate::arch::{self, Call};
+use crate::go;
 use crate::unwind::{Rule, Tables};
 
 /// The headers and the build id lie in this many first bytes.
@@ -34,6 +35,8 @@ pub struct CodeFile {
     indexed: Option<Tables>,
     /// Slow to prepare, so they wait until the index has failed.
     other_tables: OnceLock<Vec<Tables>>,
+    /// Present in a Go binary. It is looked for on first use.
+    go_table: OnceLock<Option<go::Table>>,
     main: OnceLock<Range<u64>>,
     /// They cut later searches short.
     guessed: Mutex<BTreeMap<u64, Rule>>,
@@ -72,6 +75,7 @@ impl CodeFile {
             segments,
             indexed,
             other_tables,
+            go_table: OnceLock::new(),
             main,
             guessed,
             is_touched,
@@ -138,7 +142,7 @@ impl CodeFile {
     }
 
     /// The bytes from `address` to the end of its segment.
-    fn loaded(&self, address: u64) -> &[u8] {
+    pub(crate) fn loaded(&self, address: u64) -> &[u8] {
         let found = self.segments.iter().find_map(|(start, place)| {
             let offset = place.start.checked_add(address.checked_sub(*start)?)?;
             self.bytes().get(offset as usize..place.end as usize).filter(|it| !it.is_empty())
@@ -153,9 +157,19 @@ impl CodeFile {
     /// The function around `address` and the rule there, if the tables know them.
     pub fn look_up(&self, address: u64) -> Option<(Range<u64>, Rule)> {
         let look_up = |tables: &Tables| tables.look_up(|it| self.loaded(it), address);
-        self.indexed.as_ref().and_then(look_up).or_else(|| {
-            self.other_tables.get_or_init(|| self.read_other_tables()).iter().find_map(look_up)
-        })
+        if let Some(found) = self.indexed.as_ref().and_then(look_up) {
+            return Some(found);
+        }
+        // Go's DWARF is made from this table, and does not say where stacks begin or switch.
+        if let Some(function) = self.go_function_at(address) {
+            return function.rule(address).map(|rule| (function.addresses, rule));
+        }
+        self.other_tables.get_or_init(|| self.read_other_tables()).iter().find_map(look_up)
+    }
+
+    /// The function of Go's own table that holds `address`.
+    pub(crate) fn go_function_at(&self, address: u64) -> Option<go::Function<'_>> {
+        self.go_table.get_or_init(|| go::Table::find(self)).as_ref()?.function_at(self, address)
     }
 
     fn read_other_tables(&self) -> Vec<Tables> {

@@ -5,6 +5,7 @@ mod binary;
 mod code_file;
 mod cubin;
 mod demangle;
+mod go;
 mod landing_pads;
 mod source;
 mod unwind;

@@ -96,6 +96,11 @@ impl SourceIndex {
             self.problem.get_or_insert(error.to_string());
             Default::default()
         });
+        if frames.is_empty()
+            && let Some(function) = self.code.go_function_at(address)
+        {
+            frames = function.frames(address).unwrap_or_default();
+        }
         let mut outermost = frames.pop().unwrap_or_default();
         // A symbol is the name that users know: libc's own name for `write` is `__GI___libc_write`.
         if let Some(symbol) = self.symbols.iter().find_map(|it| it.name_at(address)) {

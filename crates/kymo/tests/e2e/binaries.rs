@@ -38,7 +38,9 @@ fn each_language() {
 #[test]
 fn go_with_its_tables_and_by_frame_pointers() {
     let (folder, source) = (Folder::new(), repository("crates/kymo/tests/programs/inlined.go"));
-    folder.shell(&format!("HOME=$PWD go build -o app '{source}'; strip -g -o bare app"));
+    folder.shell(&format!("HOME=$PWD go build -o app '{source}'"));
+    // Under another name, Go's own table is not found.
+    folder.shell("objcopy -g --rename-section .gopclntab=.hidden app bare");
     assert_hot(
         &folder.sample(&[], &["./app"]),
         "inlined.go",

@@ -18,6 +18,7 @@ mod diff_noise;
 mod exports;
 mod faults;
 mod findings;
+mod go;
 mod gpu;
 mod gpu_counted;
 mod gpu_counters;
