@@ -6,6 +6,8 @@
 pub const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 /// A chain of more frames than this is taken for a loop.
 pub const MAX_FRAMES: usize = 16_384;
+/// A sample or a wait gets only this many of the innermost frames, as reading them takes time.
+pub const MAX_SAMPLED_FRAMES: usize = 2048;
 /// Functions with a lower number than this can be switched off, by their bit in the shared header.
 pub const SWITCHES: usize = 1 << 20;
 
@@ -144,15 +146,26 @@ impl Version {
         self,
         state: u64,
         word: &mut impl FnMut(u64) -> Option<u64>,
-        mut visit: impl FnMut(Activation),
+        visit: impl FnMut(Activation),
     ) -> Option<()> {
+        self.walk_at_most(MAX_FRAMES, state, word, visit)?.then_some(())
+    }
+
+    /// Walks along at most `limit` frames, and says whether they were all. `None` if a read failed.
+    pub fn walk_at_most(
+        self,
+        limit: usize,
+        state: u64,
+        word: &mut impl FnMut(u64) -> Option<u64>,
+        mut visit: impl FnMut(Activation),
+    ) -> Option<bool> {
         /// From 3.12 on, each call of the evaluator puts a frame with this owner before its own.
         const SHIM: u8 = 3;
         let (mut frame, mut held) = (self.innermost(state, word)?, None::<Activation>);
-        for _ in 0..MAX_FRAMES {
+        for _ in 0..limit {
             if frame == 0 {
                 held.map(|it| Activation { is_entry: true, ..it }).into_iter().for_each(&mut visit);
-                return Some(());
+                return Some(true);
             }
             let mut field = |offset: u64| {
                 word(frame.wrapping_add(offset & !7)).map(|it| it >> (offset % 8 * 8))
@@ -170,6 +183,6 @@ impl Version {
             held = (!is_shim).then_some(Activation { frame, code, offset, is_entry });
             frame = field(self.frame_previous())?;
         }
-        None
+        Some(false)
     }
 }

@@ -71,8 +71,9 @@ wire_enum! {
         CuptiString = 8,
         /// Activity records, each after its length (`u32`).
         CuptiRecords = 9,
-        /// A timer's sample: the CPU time since the last (`u64`), the general registers and the
-        /// program counter as in a signal's context, and the stack from its pointer up.
+        /// A timer's sample: the CPU time since the last (`u64`); the number of Python frames, and 1 if
+        /// they are all (`u32` each); those frames as in `PythonFrames`; the general registers and the
+        /// program counter as in a signal's context; and the stack from its pointer up.
         Sample = 10,
         /// The value of each metric (`u64`), for the record that follows.
         Metrics = 11,

@@ -5,20 +5,29 @@
 
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
+use core::mem::MaybeUninit;
 
 use kymo_abi::record::Message;
 
 use crate::sys::{self, SignalsBlocked, syscall};
-use crate::{arch, config, process, stack, thread};
+use crate::{arch, config, process, python, stack, thread};
 
 const SIGNAL: c_int = libc::SIGURG;
 const STACK_BYTES: usize = 16 << 10;
+/// As many as fit into a message beside the stack.
+const PYTHON_FRAMES: usize = 1000;
+
+/// Where a sample is put together: a handler may have little stack of its own.
+struct Scratch {
+    stack: [MaybeUninit<u8>; STACK_BYTES],
+    python_frames: [[[u8; 8]; 2]; PYTHON_FRAMES],
+}
 
 /// All zero is a thread without one.
 #[repr(C)]
 pub struct Timer {
     id: Cell<c_int>,
-    /// Where the stack is copied to: a handler may have little stack of its own.
+    /// The address of its [`Scratch`].
     scratch: Cell<usize>,
     cpu_time: Cell<i64>,
 }
@@ -66,7 +75,7 @@ pub fn stop() {
         // SAFETY: both are this thread's own, and its handler cannot run now.
         unsafe {
             let _ = syscall!(SYS_timer_delete, timer.id.get());
-            let _ = syscall!(SYS_munmap, timer.scratch.replace(0), STACK_BYTES);
+            let _ = syscall!(SYS_munmap, timer.scratch.replace(0), size_of::<Scratch>());
         }
     }
 }
@@ -76,7 +85,7 @@ impl Timer {
         let inherited = self.scratch.replace(0);
         self.id.set(sys::cpu_timer(SIGNAL)?);
         self.scratch.set(if inherited == 0 {
-            sys::map_private(0, STACK_BYTES)?
+            sys::map_private(0, size_of::<Scratch>())?
         } else {
             inherited
         });
@@ -105,16 +114,23 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
         let Some((process, writer)) = thread.announce().filter(|it| !it.0.is_resting()) else {
             return;
         };
-        // SAFETY: the scratch memory is that large, and this thread's own.
-        let scratch = unsafe {
-            core::slice::from_raw_parts_mut(thread.timer.scratch.get() as *mut _, STACK_BYTES)
-        };
-        let stack = stack::copy(arch::context_stack(context) as usize, scratch);
+        // SAFETY: the mapping has that size and is this thread's own, and any bytes are valid in it.
+        let scratch = unsafe { &mut *(thread.timer.scratch.get() as *mut Scratch) };
+        let stack = stack::copy(arch::context_stack(context) as usize, &mut scratch.stack);
+        let (count, is_whole) = python::copy_interrupted_frames(&mut scratch.python_frames);
+        let frames = scratch.python_frames.get(..count).unwrap_or_default();
         // SAFETY: the context has at least that many bytes of registers.
         let bytes = unsafe {
             core::slice::from_raw_parts(registers.as_ptr().cast(), size_of::<arch::Registers>())
         };
-        writer.message(process, Message::Sample, &[&cpu_time.to_le_bytes(), bytes, stack]);
+        let (cpu_time, extent) =
+            (cpu_time.to_le_bytes(), [count as u32, is_whole.into()].map(u32::to_le_bytes));
+        let frames = frames.as_flattened().as_flattened();
+        writer.message(
+            process,
+            Message::Sample,
+            &[&cpu_time, extent.as_flattened(), frames, bytes, stack],
+        );
         // The rest of a deep stack is read from outside, so the sooner the better.
         process.ring_doorbell();
     });

@@ -302,7 +302,7 @@ impl<'a> Profiler<'a> {
         }
         let (duration, waits) = (it.end - it.start, &mut self.profile.waits);
         self.profile.threads[it.thread as usize].state_ns[it.state as usize] += duration;
-        waits.estimated_ns += if it.is_estimated { duration } else { 0 };
+        waits.estimated_ns += if it.is_estimated && it.stack.is_some() { duration } else { 0 };
         match it.stack {
             Some(stack) => _ = self.off_cpu.add(stack, duration),
             None if it.state == State::Blocked => waits.unknown_ns += duration,

@@ -38,6 +38,13 @@ pub fn cpu_time(pid: u32) -> Option<u64> {
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
+/// The CPU time in a process's resource usage.
+pub fn used(usage: &libc::rusage) -> u64 {
+    let nanos =
+        |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
+    nanos(usage.ru_utime) + nanos(usage.ru_stime)
+}
+
 /// The closest of a few paired readings.
 pub fn anchor() -> Anchor {
     let pair = || (kymo_abi::ticks(), now(), kymo_abi::ticks());

@@ -179,7 +179,7 @@ pub fn unsampled_kernel(usage: libc::rusage) -> Option<String> {
     let [user, kernel] =
         [usage.ru_utime, usage.ru_stime].map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6);
     (kernel > 0.1 && kernel > user / 10.0).then(|| format!(
-        "{kernel:.1} s of CPU time in the kernel, beside {user:.1} s in the program, gave no samples. \
+        "{kernel:.1} s of CPU time in the kernel, beside {user:.1} s in the program, has no stacks and stands as [kernel]. \
          Set kernel.perf_event_paranoid to 1 to charge it to the calling stacks"
     ))
 }

@@ -45,13 +45,38 @@ pub fn usable_cpus() -> Vec<u32> {
 
 /// Moves all of the recorder's threads, and so its later ones, to these CPUs.
 pub fn move_to(cpus: &[u32]) -> std::io::Result<()> {
-    let mut set = CpuSet::new();
-    cpus.iter()
-        .map(|it| *it as usize)
-        .filter(|it| *it < CpuSet::MAX_CPU)
-        .for_each(|it| set.set(it));
+    let set = cpu_set(cpus);
     let mut threads = proc::tasks(std::process::id()).into_iter();
     Ok(threads.try_for_each(|it| sched_setaffinity(Pid::from_raw(it.tid as i32), &set))?)
+}
+
+/// Moves the calling thread to these CPUs. If that is refused, it stays where it may run.
+pub fn bind_thread(cpus: &[u32]) {
+    let _ = sched_setaffinity(None, &cpu_set(cpus));
+}
+
+fn cpu_set(cpus: &[u32]) -> CpuSet {
+    let mut set = CpuSet::new();
+    for cpu in cpus.iter().map(|cpu| *cpu as usize).filter(|cpu| *cpu < CpuSet::MAX_CPU) {
+        set.set(cpu);
+    }
+    set
+}
+
+/// Gives the calling thread the shortest time slice, with which it pre-empts others when it wakes.
+/// Any user may ask for that from Linux 6.12 on, and earlier kernels ignore it.
+pub fn ask_for_prompt_wakes() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: a zeroed `sched_attr` is valid, and both calls are given its true size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let is_read = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0;
+        if is_read && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+            attributes.sched_runtime = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
 }
 
 /// `/sys`, or what stands in for it: the folder itself, or one that holds it.

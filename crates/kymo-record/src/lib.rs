@@ -32,6 +32,7 @@ mod placement;
 mod proc;
 mod process;
 mod processes;
+mod random;
 mod recorder;
 mod sampling;
 mod start;

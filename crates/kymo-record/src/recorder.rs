@@ -184,7 +184,12 @@ impl Recorder {
         self.sink.hints = Default::default();
         self.experimenter.take().into_iter().for_each(|it| it.finish(&self.mailbox));
         self.sink.devices.finish();
-        self.sampler.take().into_iter().for_each(|sampler| sampler.finish(&self.mailbox));
+        if let Some(sampler) = self.sampler.take() {
+            // The total cannot be split between the times that were recorded and the rest.
+            let is_all_kept = self.sink.part.keeps_everything();
+            let cpu_time = usage.filter(|_| is_all_kept).map(|(_, usage)| clock::used(&usage));
+            sampler.finish(cpu_time, &self.mailbox);
+        }
         self.take_news();
         let usage = usage.filter(|_| self.processes.count == 1);
         self.processes.poller.take().into_iter().for_each(|poller| poller.finish(usage));

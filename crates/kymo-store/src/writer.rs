@@ -312,6 +312,11 @@ impl PartWriter {
         }
     }
 
+    /// Whether nothing has been left out by a window, or will be by a flight recorder.
+    pub fn keeps_everything(&self) -> bool {
+        !self.gate().has_edges() && self.segments.span.is_none()
+    }
+
     /// Makes it a flight recorder, of which readers see the last `span` nanoseconds.
     pub fn keep_last(&mut self, span: u64) {
         self.segments.span = Some(span);

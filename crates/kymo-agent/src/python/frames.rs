@@ -1,6 +1,7 @@
 //! The calling thread's Python frames. By the time that the sampler could read them, they would have moved on.
 
 use core::ffi::c_int;
+use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -11,7 +12,7 @@ use kymo_abi::record::Message;
 use super::api::{Object, field, some, type_of};
 use crate::runtime::Module;
 use crate::text::{bytes, list, mix};
-use crate::{libraries, thread};
+use crate::{libraries, stack, thread};
 
 const FRAMES_A_MESSAGE: usize = 64;
 
@@ -109,4 +110,30 @@ pub fn send() {
         (count == 0).then(|| tell(&frames));
     });
     frames.get(..count).filter(|it| !it.is_empty()).map(tell);
+}
+
+/// Encodes the thread's innermost frames for a signal handler, and returns their number and whether
+/// they are all. The thread may have been changing them, so the kernel reads them: it survives a
+/// stray pointer.
+pub fn copy_interrupted(into: &mut [[[u8; 8]; 2]]) -> (usize, bool) {
+    /// Enough for the fields of one frame.
+    const BLOCK: usize = 128;
+    let Some((version, state)) = own_state() else { return (0, true) };
+    let (mut block, mut block_start) = ([0; BLOCK], None);
+    let word = &mut |address: u64| {
+        let start = address as usize & !(BLOCK - 1);
+        if block_start != Some(start) {
+            block = *stack::copy(start, &mut [MaybeUninit::uninit(); BLOCK]).first_chunk()?;
+            block_start = Some(start);
+        }
+        block.get(address as usize - start..)?.first_chunk().copied().map(u64::from_le_bytes)
+    };
+    let mut count = 0;
+    let walked = version.walk_at_most(into.len(), state, word, |frame| {
+        if let Some(slot) = into.get_mut(count) {
+            *slot = frame.encode().map(u64::to_le_bytes);
+            count += 1;
+        }
+    });
+    walked.map_or((0, true), |is_whole| (count, is_whole))
 }

@@ -16,7 +16,10 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use api::{Api, Object};
 pub use calls::Tracer;
-pub use frames::{hash as hash_frames, receivers, send as send_frames, site};
+pub use frames::{
+    copy_interrupted as copy_interrupted_frames, hash as hash_frames, receivers,
+    send as send_frames, site,
+};
 use kymo_abi::handshake::wish;
 use kymo_abi::python::{EVALUATOR, Version};
 use kymo_abi::record::Notice;

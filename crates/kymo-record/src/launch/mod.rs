@@ -16,7 +16,7 @@ pub use agent_file::{AGENT, unpack_agent};
 pub use inherited::restore;
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use signals::{Signals, allow_interrupts, wake_recorder};
+pub use signals::{Signals, allow_interrupts, set_of, wake_recorder};
 
 use crate::Error;
 

@@ -1,17 +1,25 @@
 //! The kernel's `perf_event_open`: naming events, opening them, and reading their rings.
 
+mod child_clock;
 mod events;
+mod preview;
 mod records;
 mod ring;
 mod session;
+mod signal;
+mod trigger;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
+pub use child_clock::{ChildClock, is_child_clock};
 pub use events::Event;
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
-pub use records::{Record, RecordKind};
-pub use session::{Rate, STACK_BYTES, Session, Trigger};
+pub use preview::Preview;
+pub use records::{RawSample, Record, RecordKind};
+pub use session::Session;
+pub use signal::{SAMPLE_SIGNAL, SampleSignal};
+pub use trigger::{Rate, STACK_BYTES, Trigger};
 
 use crate::proc;
 

@@ -1,6 +1,7 @@
 //! The kernel's records, as the session asks for them.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -18,15 +19,27 @@ pub struct Record<'a> {
     pub kind: RecordKind<'a>,
 }
 
+/// What a sample has before its stack, at most.
+pub const SAMPLE_HEAD_BYTES: usize = 256;
+
+/// A thread's registers and stack at one instant.
+pub struct RawSample<'a> {
+    pub registers: Registers,
+    /// From the stack pointer up.
+    pub stack: &'a [u8],
+    /// The period of the event that took it.
+    pub period: u64,
+    pub cpu: u32,
+    pub is_in_kernel: bool,
+}
+
 pub enum RecordKind<'a> {
-    Sample {
-        registers: Registers,
-        /// From the stack pointer up.
-        stack: &'a [u8],
-        weight: u64,
-        is_in_kernel: bool,
+    Sample(RawSample<'a>),
+    /// The task has entered `state`, by taking or leaving `cpu`.
+    Switch {
+        state: State,
+        cpu: u32,
     },
-    Switch(State),
     /// The task is the new one.
     Start {
         parent: Task,
@@ -61,23 +74,26 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// `period` is the weight of every sample, unless each brings its own.
-pub fn parse(bytes: &[u8], period: Option<u64>) -> Option<Record<'_>> {
+/// `period` is that of every sample, unless each brings its own.
+pub fn parse(bytes: &[u8], cpu: u32, period: Option<u64>) -> Option<Record<'_>> {
     let mut fields = Fields(bytes);
     let [kind, flags] = fields.halves()?;
     if kind == PERF_RECORD_SAMPLE {
-        return sample(fields, flags, period);
+        return sample(bytes, cpu, period);
     }
     let mut trailer = Fields(bytes.get(bytes.len().checked_sub(16)?..)?);
     let (mut task, time) = (trailer.task()?, trailer.word()?);
     let kind = match kind {
-        PERF_RECORD_SWITCH if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 => {
-            RecordKind::Switch(State::Running)
+        PERF_RECORD_SWITCH => {
+            let state = if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 {
+                State::Running
+            } else if flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 {
+                State::Preempted
+            } else {
+                State::Blocked
+            };
+            RecordKind::Switch { state, cpu }
         }
-        PERF_RECORD_SWITCH if flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 => {
-            RecordKind::Switch(State::Preempted)
-        }
-        PERF_RECORD_SWITCH => RecordKind::Switch(State::Blocked),
         PERF_RECORD_FORK | PERF_RECORD_EXIT => {
             let ([pid, parent_pid], [tid, parent_tid]) = (fields.halves()?, fields.halves()?);
             task = Task { pid, tid };
@@ -106,17 +122,35 @@ pub fn parse(bytes: &[u8], period: Option<u64>) -> Option<Record<'_>> {
     Some(Record { task, time, kind })
 }
 
-fn sample(mut fields: Fields, flags: u32, period: Option<u64>) -> Option<Record> {
+fn sample(bytes: &[u8], cpu: u32, period: Option<u64>) -> Option<Record<'_>> {
+    let (mut record, room) = sample_head(bytes, cpu, period)?;
+    if let RecordKind::Sample(sample) = &mut record.kind
+        && !room.is_empty()
+    {
+        let copied = Fields(bytes.get(room.end..)?).word()? as usize;
+        sample.stack = bytes.get(room)?.get(..copied)?;
+    }
+    Some(record)
+}
+
+/// A sample without its stack, and the part of its record that has room for the stack.
+pub fn sample_head(
+    bytes: &[u8],
+    cpu: u32,
+    period: Option<u64>,
+) -> Option<(Record<'static>, Range<usize>)> {
+    let mut fields = Fields(bytes);
+    let [_, flags] = fields.halves()?;
     let (task, time) = (fields.task()?, fields.word()?);
-    let weight = period.or_else(|| fields.word())?;
+    let period = period.or_else(|| fields.word())?;
     let has_registers = fields.word()? != 0;
-    let (mut registers, mut stack) = (Registers::default(), &[][..]);
+    let (mut registers, mut room) = (Registers::default(), 0);
     if has_registers {
         registers = arch::registers(fields.0.split_off(..8 * Registers::COUNT)?, arch::PERF_ORDER)?;
-        let room = fields.word()? as usize;
-        let copy = fields.0.split_off(..room)?;
-        stack = copy.get(..fields.word().unwrap_or(0) as usize)?;
+        room = usize::from(fields.word()? as u16);
     }
     let is_in_kernel = flags & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL;
-    Some(Record { task, time, kind: RecordKind::Sample { registers, stack, weight, is_in_kernel } })
+    let sample = RawSample { registers, stack: &[], period, cpu, is_in_kernel };
+    let start = bytes.len() - fields.0.len();
+    Some((Record { task, time, kind: RecordKind::Sample(sample) }, start..start + room))
 }

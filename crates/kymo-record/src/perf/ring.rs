@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -10,9 +11,43 @@ use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
 
 const PAGE: usize = 4096;
 
+/// The mapping of a ring: a page of positions, and then the records.
+pub struct RingMemory(MmapRaw);
+
+impl RingMemory {
+    fn atomic(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: callers pass an aligned offset inside the mapping, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(offset).cast()) }
+    }
+
+    fn tail(&self) -> &AtomicU64 {
+        self.atomic(offset_of!(perf_event_mmap_page, data_tail))
+    }
+
+    /// The position up to which records have been written.
+    pub fn head(&self) -> u64 {
+        self.atomic(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire)
+    }
+
+    pub fn capacity(&self) -> u64 {
+        (self.0.len() - PAGE) as u64
+    }
+
+    pub fn unread_bytes(&self) -> u64 {
+        let tail = self.tail().load(Ordering::Relaxed);
+        self.head().wrapping_sub(tail)
+    }
+
+    /// The word at a position. Records are made of whole words, so a word never wraps.
+    pub fn word(&self, position: u64) -> u64 {
+        let offset = position & (self.capacity() - 1) & !7;
+        self.atomic(PAGE + offset as usize).load(Ordering::Relaxed)
+    }
+}
+
 pub struct Ring {
-    pub event: OwnedFd,
-    mapping: MmapRaw,
+    pub event: Arc<OwnedFd>,
+    memory: Arc<RingMemory>,
     tail: u64,
     head: u64,
     released: u64,
@@ -29,19 +64,18 @@ impl Ring {
             Some(libc::EPERM) => io::Error::from_raw_os_error(libc::ENOMEM),
             _ => error,
         })?;
-        Ok(Self { event, mapping, tail: 0, head: 0, released: 0, full_at: None, largest_record })
+        let (event, memory) = (event.into(), RingMemory(mapping).into());
+        Ok(Self { event, memory, tail: 0, head: 0, released: 0, full_at: None, largest_record })
     }
 
-    fn position(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: it is an aligned field of the first page.
-        unsafe { AtomicU64::from_ptr(self.mapping.as_mut_ptr().add(offset).cast()) }
+    pub fn memory(&self) -> Arc<RingMemory> {
+        self.memory.clone()
     }
 
     /// Takes note of what has been written until now.
     pub fn refresh(&mut self) {
-        self.head =
-            self.position(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-        if self.head - self.released + self.largest_record > (self.mapping.len() - PAGE) as u64 {
+        self.head = self.memory.head();
+        if self.head - self.released + self.largest_record > self.memory.capacity() {
             self.full_at = Some(self.head);
         }
     }
@@ -53,18 +87,18 @@ impl Ring {
 
     /// Unread bytes from `start` on, as far as `length` or the ring's end.
     fn bytes(&self, start: u64, length: usize) -> &[u8] {
-        let capacity = self.mapping.len() - PAGE;
+        let capacity = self.memory.capacity() as usize;
         let offset = start as usize & (capacity - 1);
         // SAFETY: they lie in the ring, and the kernel leaves unread bytes alone.
         unsafe {
-            let first = self.mapping.as_ptr().add(PAGE + offset);
+            let first = self.memory.0.as_ptr().add(PAGE + offset);
             std::slice::from_raw_parts(first, length.min(capacity - offset))
         }
     }
 
-    /// Records are made of whole words, so a word never wraps.
+    /// A word of the next record.
     fn word(&self, offset: u64) -> u64 {
-        self.bytes(self.tail + offset, 8).try_into().map_or(0, u64::from_le_bytes)
+        self.memory.word(self.tail + offset)
     }
 
     fn next_length(&self) -> u64 {
@@ -92,7 +126,7 @@ impl Ring {
         take(record);
         self.tail += length as u64;
         // The writer reads the tail for each record, so changing it often would slow the program.
-        if self.tail - self.released >= (self.mapping.len() / 8) as u64 {
+        if self.tail - self.released >= self.memory.capacity() / 8 {
             self.release();
         }
     }
@@ -106,7 +140,6 @@ impl Ring {
     /// Gives the room of all that was read back.
     pub fn release(&mut self) {
         self.released = self.tail;
-        self.position(offset_of!(perf_event_mmap_page, data_tail))
-            .store(self.tail, Ordering::Release);
+        self.memory.tail().store(self.tail, Ordering::Release);
     }
 }

@@ -1,120 +1,70 @@
 //! Events that follow a process tree, with a ring for each CPU, read in order of time.
+//!
+//! Children inherit every event. While two threads have identical copies, the kernel swaps the
+//! copies at a switch between them, which is several times cheaper than restarting their timers.
+//! Opening or closing an event on a thread ends that, so the events here are only switched off.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::ioctls;
 
+use super::records::{self, SAMPLE_HEAD_BYTES};
 use super::ring::Ring;
-use super::{Event, Record, open, records};
-use crate::{DEFAULT_FREQUENCY, arch, host};
+use super::{Event, Preview, Rate, Record, SampleSignal, Trigger, open};
+use crate::{arch, host};
 
 /// Locking and freeing this much takes about 10 ms of each run.
 const ALL_RINGS_BYTES: usize = 32 << 20;
 /// What each CPU gets however many there are. Any user may lock that.
 const USUAL_RING_BYTES: usize = 512 << 10;
-const RING_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=4 << 20;
-/// How much of the stack a sample can bring. A record cannot be longer than 64 KiB.
-pub const STACK_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=63 << 10;
-/// A ring holds this fraction of a second's samples, where the smallest copy of a stack allows.
-const RING_FILLS_A_SECOND: usize = 40;
-/// The program pays for the copying, so higher rates copy less.
-const COPIED_BYTES_A_SECOND: usize = 40 << 20;
+const RING_BYTES: RangeInclusive<usize> = 32 << 10..=4 << 20;
 
-/// How often to sample.
-#[derive(Clone, Copy, Debug)]
-pub enum Rate {
-    /// Times a second of a thread's CPU time.
-    Frequency(u32),
-    /// Once in this many events.
-    Period(u64),
+/// The events and the ring of one CPU.
+pub(super) struct Cpu {
+    pub number: u32,
+    /// Of the event that samples, and that reports starts, ends, names and mappings.
+    pub attributes: perf_event_attr,
+    ring: Ring,
+    /// That event, once for each thread that the session was opened on.
+    events: Vec<Arc<OwnedFd>>,
+    /// The events that report switches. They are apart so that they can be turned off alone.
+    switch_events: Vec<OwnedFd>,
+    pub signal: Arc<SampleSignal>,
+    /// A ring that only wakes the reader, at once, when a thread starts.
+    bell: Option<Ring>,
+    bell_events: Vec<OwnedFd>,
 }
 
-/// What causes samples.
-#[derive(Clone, Debug)]
-pub struct Trigger {
-    /// An event that overflows.
-    pub event: Event,
-    /// How often it does.
-    pub rate: Rate,
-    /// How much of the stack comes with a sample, if that is not to follow from the rate.
-    pub stack_copy: Option<usize>,
-}
-
-impl Default for Trigger {
-    fn default() -> Self {
-        Self { event: Event::clock(), rate: Rate::Frequency(DEFAULT_FREQUENCY), stack_copy: None }
-    }
-}
-
-impl Trigger {
-    /// Without one, the kernel keeps adjusting it.
-    pub(crate) fn period(&self) -> Option<u64> {
-        match self.rate {
-            Rate::Period(period) => Some(period),
-            Rate::Frequency(rate) => self.event.is_clock().then(|| 1_000_000_000 / u64::from(rate)),
-        }
+impl Cpu {
+    /// Opens an event of the thread `tid` that writes into this CPU's ring.
+    pub fn open_into_ring(&self, attributes: perf_event_attr, tid: u32) -> io::Result<OwnedFd> {
+        open_into(&self.ring, attributes, tid, self.number)
     }
 
-    /// The samples in a second, unless the program decides that.
-    pub(crate) fn frequency(&self) -> Option<usize> {
-        match self.rate {
-            Rate::Frequency(frequency) => Some(frequency as usize),
-            Rate::Period(period) => {
-                self.event.is_clock().then(|| (1_000_000_000 / period) as usize)
-            }
-        }
+    fn follow_switches(&mut self, tid: u32) -> io::Result<()> {
+        let mut attributes = inherited(Event::dummy().attributes(), tid);
+        attributes.set_context_switch(1);
+        self.switch_events.push(self.open_into_ring(attributes, tid)?);
+        Ok(())
     }
 
-    fn stack_bytes(&self, ring_bytes: usize) -> usize {
-        let frequency = self.frequency().unwrap_or(usize::MAX);
-        let affordable = COPIED_BYTES_A_SECOND.min(ring_bytes * RING_FILLS_A_SECOND);
-        let bytes = self.stack_copy.unwrap_or(affordable / frequency.max(1)).min(ring_bytes / 8);
-        bytes.clamp(*STACK_BYTES.start(), *STACK_BYTES.end()) & !7
-    }
-}
-
-/// What a sample has beside its stack, at most.
-const SAMPLE_HEAD_BYTES: u64 = 256;
-
-/// The same event on every CPU.
-struct Rings {
-    attributes: perf_event_attr,
-    rings: Vec<(u32, Ring)>,
-}
-
-impl Rings {
-    fn open(
-        mut attributes: perf_event_attr,
-        tid: u32,
-        bytes: impl Fn(u32) -> usize,
-    ) -> io::Result<Self> {
-        attributes.set_inherit(1);
-        attributes.set_task(1);
-        attributes.set_watermark(1);
-        // On our own thread it stays off, and starts in each child that calls `exec`.
-        attributes.set_disabled((tid == 0).into());
-        attributes.set_enable_on_exec((tid == 0).into());
-        let largest = u64::from(attributes.sample_stack_user) + SAMPLE_HEAD_BYTES;
-        let ring =
-            |cpu| Ok((cpu, Ring::map(open(attributes, tid, Some(cpu))?, bytes(cpu), largest)?));
-        Ok(Self {
-            attributes,
-            rings: host::online_cpus().into_iter().map(ring).collect::<io::Result<_>>()?,
-        })
+    fn add_event(&mut self, event: Arc<OwnedFd>) {
+        self.signal.add(&event);
+        self.events.push(event);
     }
 }
 
 pub struct Session {
-    records: Rings,
-    /// Only wakes the reader, at once, when a thread starts.
-    bell: Option<Rings>,
-    /// The events of further threads, which write into the same rings.
-    joined: Vec<OwnedFd>,
-    period: Option<u64>,
+    pub(super) cpus: Vec<Cpu>,
+    is_sampling: bool,
+    /// The weight of every sample, unless each brings its own.
+    weight: Option<u64>,
     scratch: Vec<u8>,
 }
 
@@ -148,72 +98,106 @@ impl Session {
         bytes: usize,
         usual: &[u32],
     ) -> io::Result<Self> {
-        let stack_bytes = trigger.map_or(0, |it| it.stack_bytes(bytes));
+        let stack_bytes = trigger.map_or(0, |trigger| trigger.stack_bytes(bytes));
         // A program seldom leaves the CPUs that it was given, and each rank has rings of its own.
         let small = (stack_bytes * 4).next_power_of_two().clamp(*RING_BYTES.start(), bytes);
-        let size = |cpu| if usual.contains(&cpu) { bytes } else { small };
-        let mut attributes = attributes(trigger, stack_bytes);
-        attributes.wakeup_watermark = (small.max(bytes / 4).min(bytes / 2)) as u32;
-        let mut ringing = Event::dummy().attributes();
-        ringing.wakeup_watermark = 1;
-        Ok(Self {
-            records: Rings::open(attributes, tid, size)?,
-            bell: has_bell.then(|| Rings::open(ringing, tid, |_| 4096)).transpose()?,
-            joined: Vec::new(),
-            period: trigger.and_then(Trigger::period),
-            scratch: Vec::new(),
-        })
+        let mut cpus = Vec::new();
+        for number in host::online_cpus() {
+            let mut attributes = main_attributes(trigger, stack_bytes, tid);
+            attributes.wakeup_watermark = small.max(bytes / 4).min(bytes / 2) as u32;
+            let ring = Ring::map(
+                open(attributes, tid, Some(number))?,
+                if usual.contains(&number) { bytes } else { small },
+                (stack_bytes + SAMPLE_HEAD_BYTES) as u64,
+            )?;
+            let open_bell = || Ring::map(open(bell_attributes(tid), tid, Some(number))?, 4096, 0);
+            let mut cpu = Cpu {
+                number,
+                attributes,
+                ring,
+                events: Vec::new(),
+                switch_events: Vec::new(),
+                signal: Arc::default(),
+                bell: has_bell.then(open_bell).transpose()?,
+                bell_events: Vec::new(),
+            };
+            cpu.add_event(cpu.ring.event.clone());
+            if trigger.is_some() {
+                cpu.follow_switches(tid)?;
+            }
+            cpus.push(cpu);
+        }
+        let counted = trigger.filter(|trigger| !trigger.event.is_clock());
+        let weight = counted.and_then(Trigger::period);
+        Ok(Self { cpus, is_sampling: trigger.is_some(), weight, scratch: Vec::new() })
     }
 
     /// Follows one more thread.
     pub fn join(&mut self, tid: u32) -> io::Result<()> {
-        for set in self.bell.iter().chain([&self.records]) {
-            for (cpu, ring) in &set.rings {
-                let event = open(set.attributes, tid, Some(*cpu))?;
-                // SAFETY: both are perf events.
-                if unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring.event.as_raw_fd()) } < 0 {
-                    return Err(io::Error::last_os_error());
-                }
-                self.joined.push(event);
+        for cpu in &mut self.cpus {
+            if let Some(bell) = &cpu.bell {
+                cpu.bell_events.push(open_into(bell, bell_attributes(tid), tid, cpu.number)?);
+            }
+            cpu.add_event(cpu.open_into_ring(cpu.attributes, tid)?.into());
+            if self.is_sampling {
+                cpu.follow_switches(tid)?;
             }
         }
         Ok(())
     }
 
-    /// Switches the records on or off, in all threads. `exec` switches them on by itself.
-    pub fn switch(&self, is_on: bool) {
-        for event in self.records.rings.iter().map(|(_, ring)| &ring.event).chain(&self.joined) {
-            let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
-            // SAFETY: it is a perf event.
-            unsafe { request(event.as_raw_fd(), 0) };
+    /// Turns all records on or off, in all threads. `exec` turns them on by itself.
+    pub fn set_recording(&self, is_on: bool) {
+        for event in self.cpus.iter().flat_map(|cpu| &cpu.events) {
+            set_enabled(event, is_on);
+        }
+        self.set_switch_records(is_on);
+    }
+
+    /// Turns only the records of switches on or off. `exec` turns these on too.
+    pub fn set_switch_records(&self, is_on: bool) {
+        for event in self.cpus.iter().flat_map(|cpu| &cpu.switch_events) {
+            set_enabled(event, is_on);
         }
     }
 
-    /// Each becomes readable when it should be drained without delay.
-    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let sets = self.bell.iter().chain([&self.records]);
-        sets.flat_map(|set| &set.rings).map(|(_, ring)| ring.event.as_fd())
+    /// By CPU, what becomes readable when its ring should be drained without delay.
+    pub fn ring_descriptors(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
+        self.cpus.iter().map(|cpu| (cpu.number, cpu.ring.event.as_fd()))
+    }
+
+    /// What becomes readable when a thread starts.
+    pub fn bell_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.cpus.iter().filter_map(|cpu| Some(cpu.bell.as_ref()?.event.as_fd()))
+    }
+
+    /// What another thread needs to act on a CPU's samples as they are taken.
+    pub fn preview(&self, cpu: u32) -> Option<(Preview, Arc<SampleSignal>)> {
+        let cpu = self.cpus.iter().find(|known| known.number == cpu)?;
+        Some((Preview::new(cpu.ring.memory(), cpu.number, self.weight), cpu.signal.clone()))
     }
 
     pub fn has_untold_losses(&self) -> bool {
-        self.records.rings.iter().any(|(_, ring)| ring.has_untold_losses())
+        self.cpus.iter().any(|cpu| cpu.ring.has_untold_losses())
     }
 
     /// Shows the records up to `until`, which has passed: so all their causes have been written.
     pub fn drain(&mut self, until: u64, mut take: impl FnMut(Record)) {
-        self.bell.iter_mut().flat_map(|it| &mut it.rings).for_each(|(_, ring)| ring.discard());
         let next = |ring: &Ring, index| {
-            Some(Reverse((ring.next_time().filter(|it| *it <= until)?, index)))
+            Some(Reverse((ring.next_time().filter(|time| *time <= until)?, index)))
         };
         let mut waiting = BinaryHeap::new();
-        for (index, (_, ring)) in self.records.rings.iter_mut().enumerate() {
-            ring.refresh();
-            waiting.extend(next(ring, index));
+        for (index, cpu) in self.cpus.iter_mut().enumerate() {
+            cpu.bell.iter_mut().for_each(Ring::discard);
+            cpu.ring.refresh();
+            waiting.extend(next(&cpu.ring, index));
         }
         while let Some(Reverse((_, index))) = waiting.pop() {
-            let ring = &mut self.records.rings[index].1;
+            let Cpu { ring, number, .. } = &mut self.cpus[index];
             ring.pop(&mut self.scratch, |bytes| {
-                records::parse(bytes, self.period).into_iter().for_each(&mut take);
+                if let Some(record) = records::parse(bytes, *number, self.weight) {
+                    take(record);
+                }
             });
             match next(ring, index) {
                 Some(next) => waiting.push(next),
@@ -223,26 +207,62 @@ impl Session {
     }
 }
 
-fn attributes(trigger: Option<&Trigger>, stack_bytes: usize) -> perf_event_attr {
-    let mut it = trigger.map_or(Event::dummy(), |it| it.event.clone()).attributes();
-    it.sample_type = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
-    it.clockid = libc::CLOCK_MONOTONIC;
-    it.set_use_clockid(1);
-    it.set_sample_id_all(1);
-    it.set_comm(1);
-    it.set_comm_exec(1);
-    it.set_mmap(1);
-    it.set_mmap2(1);
-    let Some(trigger) = trigger else { return it };
-    it.set_context_switch(1);
-    it.sample_type |= (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER) as u64;
-    (it.sample_regs_user, it.sample_stack_user) = (arch::PERF_MASK, stack_bytes as u32);
-    it.sample_period = trigger.period().unwrap_or(0);
-    // Asking for the period of a software event with a fixed one would sample every event.
-    if let (None, Rate::Frequency(frequency)) = (trigger.period(), trigger.rate) {
-        it.sample_type |= PERF_SAMPLE_PERIOD as u64;
-        it.sample_freq = frequency.into();
-        it.set_freq(1);
+fn open_into(ring: &Ring, attributes: perf_event_attr, tid: u32, cpu: u32) -> io::Result<OwnedFd> {
+    let event = open(attributes, tid, Some(cpu))?;
+    // SAFETY: both descriptors are perf events, and the request takes nothing else.
+    if unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring.event.as_raw_fd()) } < 0 {
+        return Err(io::Error::last_os_error());
     }
-    it
+    Ok(event)
+}
+
+fn set_enabled(event: &OwnedFd, is_on: bool) {
+    let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+    // SAFETY: the descriptor is a perf event, and neither request takes a pointer.
+    unsafe { request(event.as_raw_fd(), 0) };
+}
+
+/// Adds what all events that share a ring have in common. A `tid` of zero is the calling thread.
+fn inherited(mut attributes: perf_event_attr, tid: u32) -> perf_event_attr {
+    attributes.set_inherit(1);
+    attributes.set_watermark(1);
+    // On our own thread the event stays off, and starts in each child that calls `exec`.
+    attributes.set_disabled((tid == 0).into());
+    attributes.set_enable_on_exec((tid == 0).into());
+    attributes.sample_type = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME) as u64;
+    attributes.set_sample_id_all(1);
+    attributes.clockid = libc::CLOCK_MONOTONIC;
+    attributes.set_use_clockid(1);
+    attributes
+}
+
+fn bell_attributes(tid: u32) -> perf_event_attr {
+    let mut attributes = inherited(Event::dummy().attributes(), tid);
+    attributes.set_task(1);
+    attributes.wakeup_watermark = 1;
+    attributes
+}
+
+fn main_attributes(trigger: Option<&Trigger>, stack_bytes: usize, tid: u32) -> perf_event_attr {
+    let event = trigger.map_or(Event::dummy(), |trigger| trigger.event.clone());
+    let mut attributes = inherited(event.attributes(), tid);
+    attributes.set_task(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    let Some(trigger) = trigger else { return attributes };
+    attributes.sample_type |= (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER) as u64;
+    attributes.sample_regs_user = arch::PERF_MASK;
+    attributes.sample_stack_user = stack_bytes as u32;
+    attributes.sample_period = trigger.draw_period().unwrap_or(0);
+    if let (None, Rate::Frequency(frequency)) = (trigger.period(), trigger.rate) {
+        attributes.sample_freq = frequency.into();
+        attributes.set_freq(1);
+    }
+    // Asking for the period of any other software event with a fixed one would sample every event.
+    if event.is_clock() || trigger.period().is_none() {
+        attributes.sample_type |= PERF_SAMPLE_PERIOD as u64;
+    }
+    attributes
 }

@@ -9,18 +9,18 @@ const FIRST_READ: usize = 4 << 10;
 const HOLE_BYTES: usize = 64 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
-fn word_in(bytes: &[u8], start: u64, address: u64) -> Option<u64> {
+pub fn word_in(bytes: &[u8], start: u64, address: u64) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(address.checked_sub(start)? as usize..)?.first_chunk()?))
 }
 
-pub struct Snapshot<'a> {
+pub struct StackCopy<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
     /// Whether something outside it has been asked for.
     pub fell_short: bool,
 }
 
-impl Memory for Snapshot<'_> {
+impl Memory for StackCopy<'_> {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         let word = word_in(self.bytes, self.start, address);
@@ -82,9 +82,20 @@ pub fn is_refusal(error: &io::Error) -> bool {
 
 /// Returns how much could be read.
 pub fn read_memory(tid: u32, address: u64, into: &mut [u8]) -> io::Result<usize> {
+    read_pieces(tid, &[(address, into.len())], into)
+}
+
+/// Reads several pieces, each an address and a length, one after the other into `into`. Returns how
+/// much could be read before the first piece that failed.
+pub fn read_pieces(tid: u32, pieces: &[(u64, usize)], into: &mut [u8]) -> io::Result<usize> {
     let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, ..local };
+    let mut remote = Vec::with_capacity(pieces.len());
+    for &(address, length) in pieces.iter().take(libc::UIO_MAXIOV as usize) {
+        remote.push(libc::iovec { iov_base: address as *mut _, iov_len: length });
+    }
     // SAFETY: the kernel writes only to `into`, and checks the other process's addresses.
-    let bytes = unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) };
+    let bytes = unsafe {
+        libc::process_vm_readv(tid as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0)
+    };
     usize::try_from(bytes).map_err(|_| io::Error::last_os_error())
 }

@@ -2,8 +2,11 @@
 //!
 //! It has a thread of its own, so that slow storage does not overflow the kernel's rings.
 
+mod alarms;
 mod blocked;
+mod child_clocks;
 mod choice;
+mod cpu_time;
 mod jit;
 mod memory;
 mod modules;
@@ -14,10 +17,15 @@ mod plan;
 mod polling;
 mod python;
 mod rounds;
+mod schedstat;
 mod space;
 mod states;
+mod switch_rate;
+mod threads;
 mod unwinder;
+mod wait_stacks;
 mod walk;
+mod young_threads;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -26,6 +34,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use alarms::Alarms;
 pub use blocked::position;
 pub use choice::ThreadChoice;
 use kymo_abi::python::Activation;
@@ -65,8 +74,8 @@ pub enum Hint {
     Rest(bool),
     /// All until now is to be told, and then `News::Synced` with this number.
     Sync(u64),
-    /// The recording ends. This comes last.
-    Stop,
+    /// The recording ends. This comes last, with the CPU time of the whole command if that is known.
+    Stop(Option<u64>),
 }
 
 /// A stack from which GPU work was launched.
@@ -173,17 +182,17 @@ impl Sampler {
     ) -> io::Result<Self> {
         let ((sender, hints), bell) =
             (mpsc::channel(), Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
-        let alarms = rounds::alarms(&bell, plan.session.as_ref())?;
+        let alarms = Alarms::new(bell.clone(), plan.session.as_ref())?;
         let naming = naming::Naming::start(mailbox.clone())?;
         let thread = std::thread::Builder::new().name("kymo-sampler".into()).spawn(move || {
-            Rounds::new(plan, choice, (pid, agent), hints).run(&alarms, naming, &mailbox);
+            Rounds::new(plan, choice, (pid, agent), hints, alarms).run(naming, &mailbox);
         })?;
         Ok(Self { hints: Hints { way: Some((sender, bell)), ..Hints::default() }, thread })
     }
 
-    /// Returns once everything until now has been posted.
-    pub fn finish(self, mailbox: &Mailbox) {
-        self.hints.send_at_once(Hint::Stop);
+    /// Returns once everything until now has been posted. `cpu_time` is that of the whole command.
+    pub fn finish(self, cpu_time: Option<u64>, mailbox: &Mailbox) {
+        self.hints.send_at_once(Hint::Stop(cpu_time));
         if self.thread.join().is_err() {
             mailbox.gap("Sampling ended early, through a fault in Kymo. Please report it".into());
         }

@@ -1,6 +1,6 @@
 //! Finds the functions and lines of locations, on a thread of its own: that can take seconds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use kymo_store::LocationId;
 use kymo_symbols::{CodeFile, SYSTEM_DEBUG_FOLDER, SourceFrame, SourceIndex};
 
-use super::jit::Jit;
 use crate::news::{Mailbox, News};
 
 /// Unpacking the C library's debug information takes longer than a short program does. So the
@@ -19,8 +18,6 @@ use crate::news::{Mailbox, News};
 const SYSTEM_DELAY: Duration = Duration::from_millis(400);
 const MAX_OPEN: usize = 64;
 const RETRY: Duration = Duration::from_millis(250);
-/// Samples of a process that has ended are named within this time.
-const SWEEP: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Request {
@@ -33,8 +30,6 @@ pub enum Origin {
     Binary(Arc<CodeFile>),
     /// A path, and why it cannot be read.
     Unreadable(Arc<str>, String),
-    /// Of the process with this id.
-    Jit(u32),
 }
 
 /// With the number of a sync to answer afterwards.
@@ -100,14 +95,13 @@ struct Namer {
     put_off: Vec<Request>,
     /// The last used is last.
     open: Vec<Open>,
-    jits: BTreeMap<u32, Jit>,
     complaints: BTreeSet<String>,
     news: Vec<News>,
 }
 
 impl Namer {
     fn run(&mut self, inbox: &Receiver<Batch>) {
-        let (began, mut is_last, mut swept) = (Instant::now(), false, Instant::now());
+        let (began, mut is_last) = (Instant::now(), false);
         while !is_last {
             let requests = inbox.recv_timeout(RETRY);
             is_last = matches!(requests, Err(RecvTimeoutError::Disconnected));
@@ -119,13 +113,6 @@ impl Namer {
                 requests.append(&mut self.put_off);
             }
             requests.into_iter().for_each(|request| self.name(request));
-            for (pid, jit) in self.jits.iter_mut().filter(|(_, it)| !it.unnamed.is_empty()) {
-                jit.name(*pid, is_last, &mut self.news);
-            }
-            if swept.elapsed() >= SWEEP {
-                self.jits.retain(|pid, jit| jit.is_still_needed(*pid, &mut self.news));
-                swept = Instant::now();
-            }
             self.news.extend(sync.map(News::Synced));
             self.mailbox.post(&mut self.news);
         }
@@ -134,9 +121,6 @@ impl Namer {
     fn name(&mut self, request: Request) {
         let Request { location, address, .. } = request;
         match &request.origin {
-            Origin::Jit(pid) => {
-                self.jits.entry(*pid).or_default().unnamed.push((location, address))
-            }
             Origin::Unreadable(path, cause) => self.cannot_name(path, cause),
             Origin::Binary(code) if code.is_overwritten() => {
                 self.cannot_name(&code.path().to_string_lossy(), "it was overwritten");

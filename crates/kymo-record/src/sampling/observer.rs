@@ -2,30 +2,38 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use kymo_abi::python::Activation;
 use kymo_store::{Sample, State};
 use rustc_hash::FxHashMap;
 
+use super::blocked;
+use super::choice::ThreadChoice;
+use super::jit::JitRuntime;
 use super::modules::Modules;
+use super::plan::Plan;
+use super::python::{Chain, Readers, Snapshot};
 use super::space::{AddressSpace, Trampolines};
-use super::states::States;
-use super::unwinder::{Earlier, Taken, Unwinder};
-use super::{Plan, ThreadChoice, blocked};
+use super::states::WaitReading;
+use super::threads::{self, NewThread, Threads};
+use super::unwinder::{DeepStack, Taken, Unwinder, Unwound};
 use crate::clock;
 use crate::counters::ThreadCounters;
 use crate::news::News;
-use crate::perf::{Event, Record, RecordKind};
+use crate::perf::{Event, RawSample, Record, RecordKind};
 use crate::proc::{self, Task};
 
 /// The most waits whose stacks are read in one round.
 const READS_A_ROUND: usize = 48;
 /// How long a process's mappings are trusted, when the kernel does not report changes.
 const MAPS_LIFETIME_NS: u64 = 50_000_000;
-
 /// How long those of an ended image are kept.
 const PAST_SPACE_NS: u64 = 2_000_000_000;
+/// Python's readers stay for this long after an interpreter was loaded, even if none runs.
+const PYTHON_GRACE_NS: u64 = 500_000_000;
 
 #[derive(Default)]
 struct Process {
@@ -34,6 +42,10 @@ struct Process {
     created_threads: u32,
     /// Set when records of its mappings may be missing: the time at which to read them.
     reload_at: Option<u64>,
+    /// The address of the interpreter's description that Python's readers have been given.
+    shared_python: usize,
+    samples: u64,
+    truncated_samples: u64,
 }
 
 impl Process {
@@ -52,23 +64,14 @@ impl Process {
     }
 }
 
-struct Thread {
-    task: Task,
-    number: u32,
-    name: String,
-    is_chosen: bool,
-    states: States,
-    earlier: Earlier,
-    counters: Option<ThreadCounters>,
-}
-
 /// What could not be done, for the gaps.
 #[derive(Default)]
 pub struct Shortfalls {
     pub throttles: u64,
-
     pub uncounted_threads: u64,
     pub is_choice_unmatched: bool,
+    /// The runtimes whose generated code lacked names or callers.
+    pub jit_runtimes: Vec<JitRuntime>,
 }
 
 pub struct Observer {
@@ -82,16 +85,24 @@ pub struct Observer {
     processes: FxHashMap<u32, Process>,
     /// With the pid and the time of their end. The stacks of launches come later than that.
     past_spaces: VecDeque<(u32, u64, AddressSpace)>,
-    /// By tid.
-    threads: FxHashMap<u32, Thread>,
-    /// Waits whose stacks have not been read, by thread and start, oldest first.
-    unread_waits: VecDeque<(u32, u64)>,
+    pub threads: Threads,
+    pub readers: Readers,
+    /// When an interpreter was last loaded or forked.
+    python_loaded_at: u64,
+    /// The number and the total weight of the samples that have stacks.
+    sampled: (u64, u64),
     pub unwinder: Unwinder,
     pub shortfalls: Shortfalls,
 }
 
 impl Observer {
-    pub fn new(plan: &Plan, choice: Option<ThreadChoice>, agent: Option<PathBuf>) -> Self {
+    /// `bell` wakes the sampler.
+    pub fn new(
+        plan: &Plan,
+        choice: Option<ThreadChoice>,
+        agent: Option<PathBuf>,
+        bell: Arc<OwnedFd>,
+    ) -> Self {
         Self {
             shortfalls: Shortfalls { is_choice_unmatched: choice.is_some(), ..Default::default() },
             choice,
@@ -101,18 +112,20 @@ impl Observer {
             modules: Modules::new(agent, plan.shows_python),
             processes: Default::default(),
             past_spaces: Default::default(),
-            threads: Default::default(),
-            unread_waits: Default::default(),
+            threads: Threads::new(plan),
+            readers: Readers::new(bell),
+            python_loaded_at: 0,
+            sampled: (0, 0),
             unwinder: Default::default(),
         }
     }
 
-    fn tell(&mut self, news: impl IntoIterator<Item = News>) {
-        self.unwinder.paths.news.extend(news);
+    fn tell(&mut self, news: News) {
+        self.unwinder.paths.news.push(news);
     }
 
     pub fn knows(&self, task: Task) -> bool {
-        self.threads.contains_key(&task.tid)
+        self.threads.all.contains_key(&task.tid)
     }
 
     pub fn take(&mut self, Record { task, time, kind }: Record) {
@@ -129,16 +142,35 @@ impl Observer {
             RecordKind::Map(mapped) => {
                 let process = self.processes.entry(task.pid).or_default();
                 process.space.map(task.pid, &mapped, &mut self.modules);
+                self.share_python(task.pid, time);
             }
-            RecordKind::Switch(state) => {
+            RecordKind::Switch { state, cpu } => {
                 self.adopt(task, time);
-                self.switch(task.tid, Some(state), time);
+                let taken = (state == State::Running).then_some(cpu);
+                self.threads.switch(task.tid, Some(state), taken, time);
             }
-            RecordKind::Sample { registers, stack, weight, is_in_kernel } => {
-                self.adopt(task, time);
-                self.sample(Taken { tid: task.tid, time, registers, stack, is_in_kernel }, weight);
-            }
+            RecordKind::Sample(sample) => self.sample(task, time, &sample, None),
         }
+    }
+
+    /// Tells Python's readers of a process's interpreter, if that is new.
+    fn share_python(&mut self, pid: u32, time: u64) {
+        let Some(process) = self.processes.get_mut(&pid).filter(|_| self.is_sampling) else {
+            return;
+        };
+        let Some(python) = &process.space.python else { return };
+        let address = Arc::as_ptr(python) as usize;
+        if std::mem::replace(&mut process.shared_python, address) != address {
+            self.readers.set_process(pid, Some(python.clone()));
+            self.readers.want_all();
+            self.python_loaded_at = time;
+        }
+    }
+
+    /// Whether any process may be sampled in Python.
+    pub fn needs_python_readers(&self, now: u64) -> bool {
+        now < self.python_loaded_at + PYTHON_GRACE_NS
+            || self.processes.values().any(|process| process.space.runs_python)
     }
 
     pub fn add_trampolines(&mut self, pid: u32, trampolines: Trampolines) {
@@ -151,57 +183,67 @@ impl Observer {
         if !self.knows(task) {
             if let Entry::Vacant(entry) = self.processes.entry(task.pid) {
                 entry.insert(Process { reload_at: Some(0), ..Process::default() });
-                self.tell([News::ProcessStart { pid: task.pid, parent_pid: 0, time }]);
+                self.readers.set_process(task.pid, None);
+                self.tell(News::ProcessStart { pid: task.pid, parent_pid: 0, time });
             }
-            self.add_thread(task, task.name(), time);
+            self.add_thread(task, task.name(), None, time);
+        }
+    }
+
+    /// Reads the mappings of a process that was attached to, before its first sample needs them.
+    pub fn load_mappings(&mut self, task: Task, time: u64) {
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.space_at(time, task, self.is_polled, &mut self.modules);
+            self.share_python(task.pid, time);
         }
     }
 
     fn start(&mut self, task: Task, parent: Task, time: u64) {
         self.end(task.tid, time);
         if task.pid != parent.pid {
-            let inherited =
-                self.processes.get(&parent.pid).map(|it| (it.space.copy(), it.reload_at));
+            let inherited = self.processes.get(&parent.pid);
+            let inherited = inherited.map(|process| (process.space.copy(), process.reload_at));
             let (space, reload_at) = inherited.unwrap_or_default();
+            if space.python.is_none() {
+                self.readers.set_process(task.pid, None);
+            }
             self.processes.insert(task.pid, Process { space, reload_at, ..Process::default() });
-            self.tell([News::ProcessStart { pid: task.pid, parent_pid: parent.pid, time }]);
+            self.share_python(task.pid, time);
+            self.tell(News::ProcessStart { pid: task.pid, parent_pid: parent.pid, time });
         }
-        let name = self.threads.get(&parent.tid).map(|it| it.name.clone());
-        self.add_thread(task, name.unwrap_or_default(), time);
+        let name = self.threads.all.get(&parent.tid).map(|thread| thread.name.clone());
+        self.add_thread(task, name.unwrap_or_default(), Some(parent.tid), time);
         self.switch(task.tid, Some(State::Preempted), time);
     }
 
-    fn add_thread(&mut self, task: Task, name: String, time: u64) {
+    fn add_thread(&mut self, task: Task, name: String, parent: Option<u32>, time: u64) {
         let process = self.processes.entry(task.pid).or_default();
         let number = process.created_threads;
         process.created_threads += 1;
         process.live_threads += 1;
-        let counters = match ThreadCounters::open(&self.counted, task) {
-            Ok(counters) => counters,
-            Err(_) => {
-                self.shortfalls.uncounted_threads += 1;
-                None
-            }
-        };
-        let (is_chosen, (states, earlier)) = (self.is_chosen(number, &name), Default::default());
-        self.tell([News::ThreadStart { task, name: name.clone(), time }]);
-        let thread = Thread { task, number, name, is_chosen, states, earlier, counters };
-        self.threads.insert(task.tid, thread);
+        let counters = ThreadCounters::open(&self.counted, task).unwrap_or_else(|_| {
+            self.shortfalls.uncounted_threads += 1;
+            None
+        });
+        let is_chosen = self.is_chosen(number, &name);
+        self.tell(News::ThreadStart { task, name: name.clone(), time });
+        self.threads.add(NewThread { task, number, name, is_chosen, counters, parent, time });
     }
 
     fn is_chosen(&mut self, number: u32, name: &str) -> bool {
         let is_chosen = name != kymo_store::Thread::OWN
-            && self.choice.as_ref().is_none_or(|it| it.includes(number, name));
+            && self.choice.as_ref().is_none_or(|choice| choice.includes(number, name));
         self.shortfalls.is_choice_unmatched &= !is_chosen;
         is_chosen
     }
 
     pub fn rename(&mut self, task: Task, name: String, time: u64) {
         self.adopt(task, time);
-        let Some(known) = self.threads.get(&task.tid).filter(|it| it.name != name) else { return };
+        let known = self.threads.all.get(&task.tid);
+        let Some(known) = known.filter(|thread| thread.name != name) else { return };
         let is_chosen = self.is_chosen(known.number, &name);
-        self.tell([News::ThreadName { task, name: name.clone() }]);
-        if let Some(thread) = self.threads.get_mut(&task.tid) {
+        self.tell(News::ThreadName { task, name: name.clone() });
+        if let Some(thread) = self.threads.all.get_mut(&task.tid) {
             (thread.name, thread.is_chosen) = (name, is_chosen);
         }
     }
@@ -209,39 +251,52 @@ impl Observer {
     fn exec(&mut self, task: Task, name: String, time: u64) {
         self.processes.entry(task.pid).or_default();
         self.rename(task, name.clone(), time);
-        self.switch(task.tid, Some(State::Running), time);
+        if self.state_of(task.tid) != Some(State::Running) {
+            self.switch(task.tid, Some(State::Running), time);
+        }
         // The thread that called it has taken the main thread's id. A poll may know later ones already.
-        if !self.is_polled && self.processes.get(&task.pid).is_some_and(|it| it.live_threads > 1) {
-            self.end_threads(time, |it| it.pid == task.pid && it.tid != task.tid);
+        let has_others =
+            self.processes.get(&task.pid).is_some_and(|process| process.live_threads > 1);
+        if !self.is_polled && has_others {
+            self.end_threads(time, |other| other.pid == task.pid && other.tid != task.tid);
         }
         self.retire_space(task.pid, time);
+        self.readers.set_process(task.pid, None);
         self.processes.entry(task.pid).or_default().reload_at = self.is_polled.then_some(0);
         let (name, arguments) = proc::command(task.pid).unwrap_or((name, Vec::new()));
-        self.tell([News::Exec { pid: task.pid, name, arguments, time }]);
+        self.tell(News::Exec { pid: task.pid, name, arguments, time });
     }
 
     fn end(&mut self, tid: u32, time: u64) {
         self.switch(tid, None, time);
-        let Some(Thread { task, name, counters, .. }) = self.threads.remove(&tid) else { return };
-        counters.into_iter().for_each(|mut it| it.read(time, &mut self.unwinder.paths.news));
-        self.tell([News::ThreadEnd { task, name, time }]);
+        let Some(thread) = self.threads.remove(tid, time, &mut self.unwinder.paths) else { return };
+        let task = thread.task;
+        if let Some(mut counters) = thread.counters {
+            counters.read(time, &mut self.unwinder.paths.news);
+        }
+        self.tell(News::ThreadEnd { task, name: thread.name, time });
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        if let Some(python) = &process.space.python {
+            python.forget_thread(tid);
+        }
         process.live_threads = process.live_threads.saturating_sub(1);
         if process.live_threads == 0 {
             self.retire_space(task.pid, time);
             self.processes.remove(&task.pid);
-            self.tell([News::ProcessEnd { pid: task.pid, time }]);
+            self.readers.remove_process(task.pid);
+            self.tell(News::ProcessEnd { pid: task.pid, time });
         }
     }
 
     pub fn end_threads(&mut self, time: u64, has_ended: impl Fn(Task) -> bool) {
-        let ended: Vec<_> =
-            self.threads.values().map(|it| it.task).filter(|it| has_ended(*it)).collect();
-        ended.into_iter().for_each(|task| self.end(task.tid, time));
+        let all = self.threads.all.values().map(|thread| thread.task);
+        for task in Vec::from_iter(all.filter(|task| has_ended(*task))) {
+            self.end(task.tid, time);
+        }
     }
 
     fn lose(&mut self, count: u64, time: u64) {
-        self.tell([News::LostSamples(count)]);
+        self.tell(News::LostSamples(count));
         self.distrust(time);
     }
 
@@ -253,9 +308,9 @@ impl Observer {
 
     /// Ends every thread's state, as its changes will be missed.
     pub fn forget_states(&mut self, time: u64) {
-        Vec::from_iter(self.threads.keys().copied())
-            .into_iter()
-            .for_each(|tid| self.switch(tid, None, time));
+        for tid in Vec::from_iter(self.threads.all.keys().copied()) {
+            self.switch(tid, None, time);
+        }
     }
 
     pub fn pids(&self) -> Vec<u32> {
@@ -263,127 +318,165 @@ impl Observer {
     }
 
     pub fn state_of(&self, tid: u32) -> Option<State> {
-        Some(self.threads.get(&tid)?.states.present()?.0)
+        Some(self.threads.all.get(&tid)?.states.present()?.0)
     }
 
+    /// For a change of state that no record of a switch has told.
     pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {
-        let Some(thread) = self.threads.get_mut(&tid).filter(|_| self.is_sampling) else { return };
-        let span = thread.states.change(tid, state, time).filter(|_| thread.is_chosen);
-        if let Some((State::Blocked, since)) = thread.states.present().filter(|_| thread.is_chosen)
-        {
-            self.unread_waits.push_back((tid, since));
+        if self.is_sampling {
+            self.threads.switch(tid, state, None, time);
         }
-        self.unwinder.paths.news.extend(span.map(|span| News::Span(thread.task.pid, span)));
     }
 
-    /// Lends what unwinding needs, with the mappings brought up to date.
-    fn with_stack_of(
-        &mut self,
-        tid: u32,
-        time: u64,
-        work: impl FnOnce(&mut Thread, &mut AddressSpace, &mut Unwinder),
-    ) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let process = self.processes.entry(thread.task.pid).or_default();
-        let space = process.space_at(time, thread.task, self.is_polled, &mut self.modules);
-        work(thread, space, &mut self.unwinder);
-    }
-
-    fn sample(&mut self, taken: Taken, weight: u64) {
+    /// `sent_frames` are the Python frames, if the agent took the sample.
+    pub fn sample(&mut self, task: Task, time: u64, raw: &RawSample, sent_frames: Option<&Chain>) {
+        self.adopt(task, time);
+        let RawSample { registers, stack, is_in_kernel, cpu, .. } = *raw;
         // The registers are gone in a thread's last moments.
-        let is_chosen = self.threads.get(&taken.tid).is_some_and(|it| it.is_chosen);
-        if !is_chosen || taken.registers.pc() == 0 && taken.is_in_kernel {
+        if registers.pc() == 0 && is_in_kernel {
             return;
         }
-        self.with_stack_of(taken.tid, taken.time, |thread, space, unwinder| {
-            let (stack, is_whole) = unwinder.sample(space, &taken, &mut thread.earlier);
-            let sample = Sample {
-                thread: taken.tid,
-                time: taken.time,
-                stack,
-                weight,
-                is_truncated: !is_whole,
-            };
-            unwinder.paths.news.push(News::Sample(thread.task.pid, sample));
+        let Some(weight) = self.threads.weigh(task.tid, raw, time) else { return };
+        let Some(thread) = self.threads.all.get_mut(&task.tid) else { return };
+        let process = self.processes.entry(task.pid).or_default();
+        let space = process.space_at(time, task, self.is_polled, &mut self.modules);
+        let snapshot = space.python.as_ref().and_then(|python| match sent_frames {
+            Some(chain) if chain.frames.is_empty() => None,
+            Some(chain) => {
+                let stack = python.resolve(task.pid, &chain.frames, chain.is_whole);
+                Some(Snapshot { stack, delay: None })
+            }
+            None => self.readers.take(cpu, task.tid, time),
         });
+        self.unwinder.live.is_refused |= self.readers.is_refused();
+        let taken = Taken { tid: task.tid, time, registers, stack, is_in_kernel };
+        let Unwound { stack, is_whole } =
+            self.unwinder.sample(space, &taken, &mut thread.deep_stack, snapshot);
+        if space.runs_python && sent_frames.is_none() {
+            self.readers.want(cpu);
+        }
+        process.samples += 1;
+        process.truncated_samples += u64::from(!is_whole);
+        self.share_python(task.pid, time);
+        self.sampled = (self.sampled.0 + 1, self.sampled.1 + weight);
+        let sample = Sample { thread: task.tid, time, stack, weight, is_truncated: !is_whole };
+        self.tell(News::Sample(task.pid, sample));
     }
 
     /// Always answers, as the launch's work is held back until then.
     pub fn launch(&mut self, task: Task, key: u64, taken: Option<Taken>, frames: &[Activation]) {
         let mut unwind = |taken: Taken| {
-            let space = match self
-                .past_spaces
-                .iter_mut()
-                .find(|(pid, until, _)| *pid == task.pid && *until >= taken.time)
+            let mut past = self.past_spaces.iter_mut();
+            let space = match past.find(|(pid, until, _)| *pid == task.pid && *until >= taken.time)
             {
                 Some((.., space)) => space,
-                None => self.processes.get_mut(&task.pid)?.space_at(
-                    taken.time,
-                    task,
-                    self.is_polled,
-                    &mut self.modules,
-                ),
+                None => {
+                    let process = self.processes.get_mut(&task.pid)?;
+                    process.space_at(taken.time, task, self.is_polled, &mut self.modules)
+                }
             };
-            let earlier = self.threads.get_mut(&task.tid).map(|it| &mut it.earlier);
+            let deep = self.threads.all.get_mut(&task.tid).map(|thread| &mut thread.deep_stack);
             let sent = (task.pid, frames);
             Some(self.unwinder.launch(
                 space,
                 &taken,
                 sent,
-                earlier.unwrap_or(&mut Earlier::default()),
+                deep.unwrap_or(&mut DeepStack::default()),
             ))
         };
         let stack = taken.and_then(&mut unwind);
-        self.tell([News::LaunchStack { pid: task.pid, key, stack }]);
+        self.tell(News::LaunchStack { pid: task.pid, key, stack });
     }
 
     fn retire_space(&mut self, pid: u32, time: u64) {
-        while self.past_spaces.pop_front_if(|(_, until, _)| *until + PAST_SPACE_NS < time).is_some()
-        {
-        }
+        let is_old = |(_, until, _): &mut (u32, u64, AddressSpace)| *until + PAST_SPACE_NS < time;
+        while self.past_spaces.pop_front_if(is_old).is_some() {}
+        self.end_generated_code(pid);
         if let Some(process) = self.processes.get_mut(&pid) {
-            self.past_spaces.push_back((pid, time, std::mem::take(&mut process.space).copy()));
+            (process.shared_python, process.samples, process.truncated_samples) = (0, 0, 0);
+            self.past_spaces.push_back((
+                pid,
+                time,
+                std::mem::take(&mut process.space).without_sites(),
+            ));
         }
+    }
+
+    fn end_generated_code(&mut self, pid: u32) {
+        let lacks_map = self.unwinder.paths.end_generated_code(pid);
+        let Some(process) = self.processes.get(&pid) else { return };
+        // Java's compiled code has no frame pointers unless it is asked for them.
+        let lacks_callers = process.space.jit_runtime == Some(JitRuntime::Java)
+            && process.truncated_samples > process.samples / 10;
+        let runtime = process.space.jit_runtime.filter(|_| lacks_map || lacks_callers);
+        let runtimes = &mut self.shortfalls.jit_runtimes;
+        runtimes.extend(runtime.filter(|runtime| !runtimes.contains(runtime)));
     }
 
     /// Reads the stacks of threads that are blocked now.
     pub fn read_waits(&mut self) {
-        let lasts = |(tid, since): &(u32, u64)| {
-            self.threads
-                .get(tid)
-                .is_some_and(|it| it.states.present() == Some((State::Blocked, *since)))
-        };
-        self.unread_waits.retain(lasts);
-        for _ in 0..READS_A_ROUND {
-            let Some((tid, since)) = self.unread_waits.pop_front() else { break };
-            self.with_stack_of(tid, since, |thread, space, unwinder| {
-                match blocked::position(thread.task) {
-                    Ok(Some(registers)) => {
-                        let (stack, is_whole) =
-                            unwinder.blocked(space, tid, registers, &mut thread.earlier);
-                        thread.states.saw(stack, is_whole, clock::now());
-                    }
-                    Ok(None) => {}
-                    Err(error) => {
-                        unwinder.live.is_refused |= blocked::is_hidden(&error, thread.task)
-                    }
+        let Threads { all, unread_waits, .. } = &mut self.threads;
+        unread_waits.retain(|(tid, since)| {
+            all.get(tid)
+                .is_some_and(|thread| thread.states.present() == Some((State::Blocked, *since)))
+        });
+        for turn in 0..READS_A_ROUND {
+            // The newest waits may be over soon, and the oldest must get their turn too.
+            let is_newest = turn < READS_A_ROUND / 2;
+            let next = if is_newest { unread_waits.pop_back() } else { unread_waits.pop_front() };
+            let Some((tid, since)) = next else { break };
+            let Some(thread) = all.get_mut(&tid) else { continue };
+            let process = self.processes.entry(thread.task.pid).or_default();
+            let space = process.space_at(since, thread.task, self.is_polled, &mut self.modules);
+            let began = clock::now();
+            match blocked::position(thread.task) {
+                Ok(Some(registers)) => {
+                    let located = clock::now();
+                    let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, registers);
+                    let ended = clock::now();
+                    thread.states.add_reading(WaitReading {
+                        stack,
+                        is_whole,
+                        began,
+                        located,
+                        ended,
+                    });
                 }
-            });
+                Ok(None) => {}
+                Err(error) => {
+                    self.unwinder.live.is_refused |= blocked::is_hidden(&error, thread.task)
+                }
+            }
         }
     }
 
-    /// Tells what has gathered in threads that run on. `is_last` ends their spans.
-    pub fn report_progress(&mut self, time: u64, is_last: bool) {
+    /// Tells what has gathered in threads that run on.
+    pub fn report_progress(&mut self, time: u64) {
         self.modules.release_pages();
-        let news = &mut self.unwinder.paths.news;
-        for (tid, thread) in &mut self.threads {
-            let states = &mut thread.states;
-            let span =
-                if is_last { states.change(*tid, None, time) } else { states.piece(*tid, time) };
-            news.extend(
-                span.filter(|_| thread.is_chosen).map(|it| News::Span(thread.task.pid, it)),
-            );
-            thread.counters.iter_mut().for_each(|counters| counters.read(time, news));
+        self.threads.report_progress(time, &mut self.unwinder.paths);
+        self.unwinder.paths.name_generated_code(false);
+    }
+
+    /// Tells all that is left when the recording ends.
+    pub fn finish(&mut self, time: u64) {
+        self.threads.finish(time, &mut self.unwinder.paths);
+        self.pids().into_iter().for_each(|pid| self.end_generated_code(pid));
+        self.unwinder.paths.name_generated_code(true);
+    }
+
+    /// Adds samples for the part of the command's CPU time that no thread was seen to use: that of
+    /// set-uid programs, which the kernel hides, and that of tearing processes down.
+    pub fn add_unseen_time(&mut self, root: u32, cpu_time: u64, period: u64, time: u64) {
+        if self.choice.is_some() {
+            return;
         }
+        let (count, weight) = self.sampled;
+        let (seen, period) = match self.threads.has_exact_states {
+            true => (self.threads.activity.running_ns, period),
+            // Timers tick more slowly than they are asked to, and running times are only estimated.
+            false => (weight, period.max(weight / count.max(1))),
+        };
+        let (missing, paths) = (cpu_time.saturating_sub(seen) / period, &mut self.unwinder.paths);
+        threads::add_marker_samples(Task::main(root), time, missing, period, false, paths);
     }
 }

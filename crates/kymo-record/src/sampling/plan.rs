@@ -16,6 +16,8 @@ pub struct Plan {
     pub sampling: Option<Sampling>,
     /// Whether time in the kernel gives no samples.
     pub misses_kernel: bool,
+    /// The CPU time that a sample stands for, if it is time that is sampled.
+    pub clock_period: Option<u64>,
     /// The period of the agent's timers, in nanoseconds, if they stand in for perf.
     pub timer_period: Option<u64>,
     pub counted: Vec<Event>,
@@ -45,6 +47,10 @@ impl Plan {
             misses_kernel: trigger
                 .as_ref()
                 .is_some_and(|it| it.event.is_user_only() && it.event.is_clock()),
+            clock_period: trigger
+                .as_ref()
+                .filter(|it| it.event.is_clock())
+                .and_then(Trigger::period),
             timer_period: None,
             counted,
             shows_python: !options.native_stacks,
@@ -72,7 +78,7 @@ impl Plan {
     fn do_without_perf(&mut self, error: &io::Error, trigger: &Trigger, is_attached: bool) {
         let period = trigger.period().filter(|_| trigger.event.is_clock());
         self.timer_period = Some(period.unwrap_or(1_000_000_000 / u64::from(DEFAULT_FREQUENCY)));
-        self.misses_kernel = false;
+        (self.misses_kernel, self.clock_period) = (false, self.timer_period);
         let effect = match is_attached {
             true => "Running threads are not sampled, and waits are only estimated",
             false => {

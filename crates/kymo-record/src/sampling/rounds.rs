@@ -1,53 +1,53 @@
 //! The sampler's loop: every few milliseconds, take the records and look at blocked threads.
 
 use std::collections::VecDeque;
-use std::io;
-use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use kymo_abi::python::Activation;
+use kymo_store::State;
 use kymo_symbols::Registers;
-use rustix::event::{Timespec, epoll};
 
+use super::alarms::Alarms;
 use super::naming::Naming;
 use super::observer::Observer;
 use super::polling::{self, Polling};
+use super::python::Chain;
+use super::schedstat::SchedStat;
+use super::switch_rate::SwitchRate;
 use super::unwinder::Taken;
 use super::{Hint, Launch, Plan, ThreadChoice};
 use crate::news::{Mailbox, News};
-use crate::perf::{Record, RecordKind, Session};
+use crate::perf::{RawSample, Record, RecordKind, Session};
 use crate::proc::{self, Task};
-use crate::{arch, clock};
+use crate::{arch, clock, random};
 
-const ROUND_NS: Range<u64> = 4_500_000..5_500_000;
-const RESTING_ROUND: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// The mean pause between rounds.
+const ROUND_NS: u64 = 5_000_000;
+/// The same while short threads start, or while the stacks of short waits are in doubt.
+const FAST_ROUND_NS: u64 = 1_250_000;
+/// Short waits are in doubt if those with contested stacks fill this share of the time.
+const CONTESTED_PERCENT: u64 = 5;
+/// Faster rounds, and polls of all threads, take at most one part in this many of a CPU.
+const PAUSE_FACTOR: u64 = 12;
+const RESTING_ROUND: Duration = Duration::from_millis(50);
 const PROGRESS_NS: u64 = 100_000_000;
 /// While it rests, ended threads are looked for this often.
 const SWEEP_NS: u64 = 2_000_000_000;
 
-/// Even pauses could keep step with a loop of the program, and so always find the same Python frames.
-fn uneven_pause(now: u64) -> Timespec {
-    let scattered = now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    let nanos = ROUND_NS.start + scattered % (ROUND_NS.end - ROUND_NS.start);
-    Timespec { tv_sec: 0, tv_nsec: nanos as i64 }
-}
-
-/// What ends a pause early.
-pub fn alarms(bell: &OwnedFd, session: Option<&Session>) -> io::Result<OwnedFd> {
-    let alarms = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    for source in session.iter().flat_map(|it| it.descriptors()).chain([bell.as_fd()]) {
-        // By edge, as the event of a thread that has ended stays ready.
-        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        epoll::add(&alarms, source, epoll::EventData::new_u64(0), flags)?;
-    }
-    Ok(alarms)
-}
-
 pub struct Rounds {
     session: Option<Session>,
     root: u32,
+    clock_period: Option<u64>,
+    alarms: Alarms,
+    switch_rate: SwitchRate,
+    /// When the scheduler's totals are to be polled next, while switches are summarised.
+    summary_due: u64,
+    /// The time in which they have been, and when that was last added up.
+    summarised: (u64, u64),
+    has_contested_waits: bool,
     follower: Follower,
     hints: Receiver<(u64, Hint)>,
     /// Those that are not due yet.
@@ -68,13 +68,26 @@ impl Rounds {
         choice: Option<ThreadChoice>,
         (pid, agent): (u32, Option<PathBuf>),
         hints: Receiver<(u64, Hint)>,
+        alarms: Alarms,
     ) -> Self {
-        let observer = Observer::new(&plan, choice, agent);
-        let Plan { session, joined, .. } = plan;
+        let observer = Observer::new(&plan, choice, agent, alarms.bell.clone());
+        let Plan { session, joined, clock_period, .. } = plan;
         let mut polling = (session.is_none() && observer.is_sampling).then(Polling::default);
         polling.iter_mut().for_each(|polling| polling.watch(pid));
         let follower = Follower { observer, polling, resting: None };
-        let mut rounds = Self { session, root: pid, follower, hints, waiting: VecDeque::new() };
+        let mut rounds = Self {
+            session,
+            root: pid,
+            clock_period,
+            alarms,
+            switch_rate: SwitchRate::default(),
+            summary_due: 0,
+            summarised: (0, 0),
+            has_contested_waits: false,
+            follower,
+            hints,
+            waiting: VecDeque::new(),
+        };
         if !joined.is_empty() {
             rounds.catch_up(pid, joined);
         }
@@ -87,6 +100,8 @@ impl Rounds {
             for task in joined.drain(..) {
                 self.follower.look_at(task);
             }
+            self.follower.observer.load_mappings(Task::main(pid), clock::now());
+            self.start_python_readers();
             // A thread shows in `/proc` just before the record that says it inherited our events.
             let listed = proc::tasks(pid);
             std::thread::sleep(Duration::from_millis(2));
@@ -99,23 +114,29 @@ impl Rounds {
 
     fn drain(&mut self, until: u64) {
         let Self { session, follower, waiting, .. } = self;
+        follower.observer.unwinder.paths.outdate_jit_maps();
         let mut hint_until = |time, follower: &mut Follower| {
             while let Some((time, hint)) = waiting.pop_front_if(|(due, _)| *due <= time) {
                 follower.hint(time, hint);
             }
         };
         if let Some(session) = session {
-            let (own, mut has_records) = (std::process::id(), false);
+            let (own, mut has_records, mut has_switches) = (std::process::id(), false, false);
             session.drain(until, |record| {
                 hint_until(record.time, follower);
                 has_records = true;
+                has_switches |= matches!(record.kind, RecordKind::Switch { .. });
                 if record.task.pid != own {
                     follower.observer.take(record);
                 }
             });
+            // An `exec` has turned them on again.
             if has_records && follower.resting.is_some() {
-                session.switch(false);
+                session.set_recording(false);
+            } else if has_switches && follower.observer.threads.is_summarising {
+                session.set_switch_records(false);
             }
+            follower.observer.readers.discard_until(until);
         }
         hint_until(until, follower);
     }
@@ -123,10 +144,12 @@ impl Rounds {
     fn rest(&mut self, is_resting: bool) {
         self.follower.resting = is_resting.then_some(0);
         let Some(session) = &self.session else { return };
-        session.switch(!is_resting);
+        session.set_recording(!is_resting);
+        self.follower.observer.threads.close_child_clocks();
         let now = clock::now();
         self.drain(now);
         self.follower.observer.forget_states(now);
+        self.follower.observer.threads.end_summaries();
         self.follower.observer.is_polled = is_resting;
         if !is_resting {
             self.follower.observer.distrust(now);
@@ -134,17 +157,20 @@ impl Rounds {
             pids.extend((!pids.contains(&self.root)).then_some(self.root));
             pids.into_iter().flat_map(proc::tasks).for_each(|task| self.follower.look_at(task));
             // A thread that was being created may have missed the first.
-            self.session.iter().for_each(|session| session.switch(true));
+            self.session.iter().for_each(|session| session.set_recording(true));
+            self.follower.observer.load_mappings(Task::main(self.root), now);
         }
     }
 
-    pub fn run(mut self, alarms: &OwnedFd, naming: Naming, mailbox: &Mailbox) {
-        let (mut is_last, mut progress_due) = (false, 0);
-        while !is_last {
-            let (mut now, mut sync) = (clock::now(), None);
+    pub fn run(mut self, naming: Naming, mailbox: &Mailbox) {
+        // With slack, a pause would tend to end together with a sleep of the program's.
+        let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
+        let (mut stop, mut progress_due) = (None, 0);
+        while stop.is_none() {
+            let (mut now, mut sync, mut is_hurried) = (clock::now(), None, false);
             while let Ok((time, hint)) = self.hints.try_recv() {
                 match hint {
-                    Hint::Stop => (is_last, now) = (true, clock::now()),
+                    Hint::Stop(cpu_time) => (stop, now) = (Some(cpu_time), clock::now()),
                     Hint::Sync(number) => (sync, now) = (Some(number), clock::now()),
                     Hint::Rest(is_resting) => self.rest(is_resting),
                     // When storage is behind, these would pile up.
@@ -154,39 +180,158 @@ impl Rounds {
                     hint => self.waiting.push_back((time, hint)),
                 }
             }
-            if is_last || sync.is_some() || !mailbox.is_full() {
-                self.drain(now);
-                let Follower { observer, polling, resting } = &mut self.follower;
-                polling.iter_mut().for_each(|it| it.look(observer, now));
-                if resting.is_some_and(|due| due <= now) {
-                    *resting = Some(now + SWEEP_NS);
-                    observer.distrust(now);
-                }
-                observer.read_waits();
-                if is_last || sync.is_some() || now >= progress_due {
-                    observer.report_progress(now, is_last);
+            if stop.is_some() || sync.is_some() || !mailbox.is_full() {
+                is_hurried = self.round(now);
+                if let Some(cpu_time) = stop {
+                    self.finish(cpu_time, now);
+                } else if sync.is_some() || now >= progress_due {
+                    self.report_progress(now);
                     progress_due = now + PROGRESS_NS;
                 }
-                let paths = &mut observer.unwinder.paths;
+                let paths = &mut self.follower.observer.unwinder.paths;
                 paths.news.push(News::Horizon(now));
                 mailbox.post(&mut paths.news);
                 naming.request(std::mem::take(&mut paths.unnamed), sync);
             }
-            if !is_last {
-                let pause = uneven_pause(now);
-                let mut ready = [const { std::mem::MaybeUninit::uninit() }; 64];
-                let _ = epoll::wait(
-                    alarms,
-                    &mut ready,
-                    Some(if self.follower.resting.is_some() { &RESTING_ROUND } else { &pause }),
-                );
+            if stop.is_none() {
+                self.alarms.pause(self.pause(is_hurried, clock::now() - now));
             }
         }
-        if self.session.take().is_some_and(|it| it.has_untold_losses()) {
-            mailbox.gap("Some samples were lost without being counted, as a CPU's buffer was full when the program last ran there. Lower --frequency, or leave the recorder a free CPU".into());
-        }
-        gaps(&self.follower.observer).for_each(|gap| mailbox.gap(gap));
+        self.follower.observer.readers.stop();
+        self.gaps().into_iter().for_each(|gap| mailbox.gap(gap));
+        self.session = None;
         naming.finish(mailbox);
+    }
+
+    /// Takes all records up to `now`. Says whether the next round should come soon.
+    fn round(&mut self, now: u64) -> bool {
+        self.drain(now);
+        let Follower { observer, polling, resting } = &mut self.follower;
+        polling.iter_mut().for_each(|polling| polling.look(observer, now));
+        if resting.is_some_and(|due| due <= now) {
+            *resting = Some(now + SWEEP_NS);
+            observer.distrust(now);
+        }
+        if observer.threads.is_summarising && now >= self.summary_due {
+            let began = clock::now();
+            observer.threads.summarise();
+            self.summary_due = began + (clock::now() - began) * PAUSE_FACTOR;
+        }
+        observer.read_waits();
+        observer.threads.end_round(now, &mut observer.unwinder.paths);
+        let Some(session) = self.session.as_ref().filter(|_| resting.is_none()) else {
+            return false;
+        };
+        let has_short_threads = observer.threads.update_child_clocks(session);
+        self.start_python_readers();
+        self.adapt_to_switch_rate(now);
+        has_short_threads || self.has_contested_waits
+    }
+
+    /// Uneven pauses keep the readings of waits out of step with the program's loops.
+    fn pause(&self, is_hurried: bool, round_ns: u64) -> Duration {
+        if self.follower.resting.is_some() {
+            return RESTING_ROUND;
+        }
+        let hurried = (round_ns * PAUSE_FACTOR).clamp(FAST_ROUND_NS, ROUND_NS);
+        let mean = if is_hurried { hurried } else { ROUND_NS };
+        Duration::from_nanos(mean).mul_f64(0.75 + random::fraction() / 2.0)
+    }
+
+    fn start_python_readers(&mut self) {
+        if let Some(session) = &self.session {
+            let cpus = self.follower.observer.readers.start_wanted(session);
+            // Their signals would wake this thread too. They ring its bell when a ring fills.
+            self.alarms.watch_rings(session, &cpus, false);
+        }
+    }
+
+    /// Turns the records of switches off or on, as their rate demands.
+    fn adapt_to_switch_rate(&mut self, now: u64) {
+        let threads = &self.follower.observer.threads;
+        let (is_summarising, (total, since)) = (threads.is_summarising, self.summarised);
+        self.summarised =
+            (if is_summarising { total + now.saturating_sub(since) } else { total }, now);
+        let is_wanted = self.switch_rate.wants_summaries(is_summarising, threads.activity, now);
+        let has_totals = || SchedStat::read(Task::main(std::process::id())).is_some();
+        let Some(session) = &self.session else { return };
+        if is_wanted && !is_summarising && has_totals() {
+            session.set_switch_records(false);
+            self.drain(clock::now());
+            let observer = &mut self.follower.observer;
+            observer.threads.begin_summaries(&mut observer.unwinder.paths);
+        } else if is_summarising && !is_wanted {
+            let observer = &mut self.follower.observer;
+            observer.threads.summarise();
+            observer.threads.end_summaries();
+            let ended_at = clock::now();
+            session.set_switch_records(true);
+            // A thread that has run all along will have no record until it next waits.
+            let tasks = Vec::from_iter(observer.threads.all.values().map(|thread| thread.task));
+            for task in tasks {
+                if let Some((State::Running, _)) = polling::look_at(task) {
+                    observer.switch(task.tid, Some(State::Running), ended_at);
+                }
+            }
+        }
+    }
+
+    fn report_progress(&mut self, now: u64) {
+        let observer = &mut self.follower.observer;
+        observer.report_progress(now);
+        let contested_ns = observer.threads.take_contested_ns();
+        self.has_contested_waits = contested_ns * 100 > PROGRESS_NS * CONTESTED_PERCENT;
+        observer.readers.look_for_spare_cpu(now);
+        if let Some(session) = self.session.as_ref().filter(|_| !observer.needs_python_readers(now))
+        {
+            self.alarms.watch_rings(session, &observer.readers.stop(), true);
+        }
+    }
+
+    /// `cpu_time` is that of the whole command.
+    fn finish(&mut self, cpu_time: Option<u64>, now: u64) {
+        let observer = &mut self.follower.observer;
+        observer.finish(now);
+        if let Some((cpu_time, period)) = cpu_time.zip(self.clock_period) {
+            observer.add_unseen_time(self.root, cpu_time, period, now);
+        }
+    }
+
+    fn gaps(&self) -> Vec<String> {
+        let (observer, mut gaps) = (&self.follower.observer, Vec::new());
+        let shortfalls = &observer.shortfalls;
+        if self.session.as_ref().is_some_and(Session::has_untold_losses) {
+            gaps.push("Some samples were lost without being counted, as a CPU's buffer was full when the \
+                 program last ran there. Lower --frequency, or leave the recorder a free CPU".into());
+        }
+        if shortfalls.throttles > 0 {
+            gaps.push(format!(
+                "The kernel paused sampling {} times, as it took too long, so samples are missing. Lower the rate",
+                shortfalls.throttles
+            ));
+        }
+        if observer.unwinder.live.is_refused {
+            gaps.push("Some waits have no stacks, deep stacks are truncated, and any Python frames are missing: \
+                 reading the program's memory is refused. It needs ptrace permission; `kymo doctor` says more".into());
+        }
+        if shortfalls.uncounted_threads > 0 {
+            gaps.push(format!(
+                "{} thread(s) have no CPU counters: they ended at once, or there are too many open files (ulimit -Hn)",
+                shortfalls.uncounted_threads
+            ));
+        }
+        if shortfalls.is_choice_unmatched {
+            gaps.push("--sample-threads matches no thread. `kymo report` lists their names, and numbers start at 0".into());
+        }
+        if self.summarised.0 > 0 {
+            gaps.push(format!(
+                "For {:.2} s, threads switched too often for each switch to be recorded. Their running, \
+                 pre-empted and blocked times are exact, but only as sums over a few milliseconds",
+                self.summarised.0 as f64 / 1e9
+            ));
+        }
+        gaps.extend(shortfalls.jit_runtimes.iter().map(|runtime| runtime.gap().into()));
+        gaps
     }
 }
 
@@ -232,8 +377,9 @@ impl Follower {
             }
             (Hint::TimerSample { task, payload, .. }, Some(polling)) => {
                 polling.watch(task.pid);
-                let kind = timer_sample(&payload);
-                kind.into_iter().for_each(|kind| self.observer.take(Record { task, time, kind }));
+                if let Some((sample, frames)) = timer_sample(&payload) {
+                    self.observer.sample(task, time, &sample, Some(&frames));
+                }
             }
             _ => {}
         }
@@ -246,35 +392,17 @@ fn thread_state(bytes: &[u8]) -> Option<(Registers, &[u8])> {
     Some((arch::registers(registers, arch::SIGNAL_ORDER)?, stack))
 }
 
-fn timer_sample(payload: &[u8]) -> Option<RecordKind<'_>> {
+fn timer_sample(payload: &[u8]) -> Option<(RawSample<'_>, Chain)> {
     let (weight, rest) = payload.split_first_chunk()?;
+    let (frame_count, rest) = rest.split_first_chunk()?;
+    let (is_whole, rest) = rest.split_first_chunk()?;
+    let (frames, rest) = rest.split_at_checked(u32::from_le_bytes(*frame_count) as usize * 16)?;
+    let frames = frames.as_chunks().0.as_chunks().0.iter();
+    let chain = Chain {
+        frames: frames.map(|words| Activation::decode(words.map(u64::from_le_bytes))).collect(),
+        is_whole: u32::from_le_bytes(*is_whole) != 0,
+    };
     let (registers, stack) = thread_state(rest)?;
-    Some(RecordKind::Sample {
-        registers,
-        stack,
-        weight: u64::from_le_bytes(*weight),
-        is_in_kernel: false,
-    })
-}
-
-fn gaps(observer: &Observer) -> impl Iterator<Item = String> {
-    let it = &observer.shortfalls;
-    let gaps = [
-        (it.throttles > 0).then(|| format!(
-            "The kernel paused sampling {} times, as it took too long, so samples are missing. Lower the rate",
-            it.throttles
-        )),
-        observer.unwinder.live.is_refused.then(|| {
-            "Some waits have no stacks, deep stacks are truncated, and any Python frames are missing: reading the program's memory is \
-             refused. It needs ptrace permission; `kymo doctor` says more".into()
-        }),
-        (it.uncounted_threads > 0).then(|| format!(
-            "{} thread(s) have no CPU counters: they ended at once, or there are too many open files (ulimit -Hn)",
-            it.uncounted_threads
-        )),
-        it.is_choice_unmatched.then(|| {
-            "--sample-threads matches no thread. `kymo report` lists their names, and numbers start at 0".into()
-        }),
-    ];
-    gaps.into_iter().flatten()
+    let period = u64::from_le_bytes(*weight);
+    Some((RawSample { registers, stack, period, cpu: 0, is_in_kernel: false }, chain))
 }

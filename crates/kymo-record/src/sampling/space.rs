@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kymo_store::LocationId;
 use kymo_symbols::{Call, CodeFile, Rule};
 use rustc_hash::FxHashMap;
 
+use super::jit::JitRuntime;
 use super::modules::{Module, ModuleKind, Modules};
 use super::paths::{Marker, Paths};
 use super::python::{self, Role};
@@ -55,8 +57,11 @@ pub struct AddressSpace {
     jit: Option<Rc<Module>>,
     /// By address, and whether that is a return address.
     sites: FxHashMap<(u64, bool), Rc<Site>>,
-    /// Known once its evaluator has been seen.
-    pub python: Option<python::Process>,
+    /// Known once an interpreter has been mapped.
+    pub python: Option<Arc<python::Process>>,
+    /// Whether its evaluator has been seen on a stack. A program may load Python and never use it.
+    pub runs_python: bool,
+    pub jit_runtime: Option<JitRuntime>,
 }
 
 fn holding(mappings: &BTreeMap<u64, Mapping>, address: u64) -> Option<&Mapping> {
@@ -86,9 +91,16 @@ impl AddressSpace {
             mappings,
             trampolines,
             hops: self.hops.clone(),
-            python: self.python.clone(),
+            python: self.python.as_ref().map(|python| python.copy().into()),
+            runs_python: self.runs_python,
+            jit_runtime: self.jit_runtime,
             ..Self::default()
         }
+    }
+
+    /// For an image that has ended, and is kept for a few late stacks.
+    pub fn without_sites(self) -> Self {
+        Self { sites: FxHashMap::default(), ..self }
     }
 
     pub fn map(&mut self, pid: u32, mapped: &Mapped, modules: &mut Modules) {
@@ -96,6 +108,7 @@ impl AddressSpace {
         let (module, origin) = match modules.find(pid, mapped) {
             Some(module) => {
                 clear(&mut self.trampolines, &mapped.addresses);
+                self.notice_runtime(&module, mapped);
                 (module, start.wrapping_sub(mapped.offset))
             }
             None => {
@@ -108,6 +121,22 @@ impl AddressSpace {
             self.sites.clear();
         }
         self.mappings.insert(start, Mapping { end, origin, inode: mapped.inode, module });
+    }
+
+    fn notice_runtime(&mut self, module: &Module, mapped: &Mapped) {
+        self.jit_runtime = self.jit_runtime.or(JitRuntime::of(kymo_store::file_name(&module.name)));
+        // A mapping starts on a page, which may be before its segment does.
+        let last_byte = (mapped.addresses.end - mapped.addresses.start).saturating_sub(1);
+        let bias_at = |distance: u64| {
+            let address = module.code.address_of(mapped.offset.checked_add(distance)?)?;
+            Some((mapped.addresses.start + distance).wrapping_sub(address))
+        };
+        if !self.runs_python
+            && let Some(interpreter) = module.interpreter()
+            && let Some(bias) = bias_at(last_byte / 2)
+        {
+            self.python = interpreter.loaded_at(bias).map(Arc::new).or(self.python.take());
+        }
     }
 
     /// Takes the mappings that the process has now, for when the kernel has not reported them.
@@ -168,11 +197,15 @@ impl AddressSpace {
         };
         let module = module.clone();
         let role = self.role(&module, address, inside.wrapping_sub(address), paths);
+        let is_generated = matches!(module.kind, ModuleKind::Jit(_));
         let site = Rc::new(Site { module, address, location, function, rule, role });
         if self.sites.len() >= MAX_SITES {
             self.sites.clear();
         }
-        self.sites.insert((pc, is_return), site.clone());
+        // Generated code can be replaced with no change to its mapping.
+        if !is_generated {
+            self.sites.insert((pc, is_return), site.clone());
+        }
         Some(site)
     }
 
@@ -181,15 +214,23 @@ impl AddressSpace {
         if matches!(module.kind, ModuleKind::Agent | ModuleKind::Trampolines) {
             return Role::Own;
         }
-        let Some(interpreter) = module.interpreter() else { return Role::Foreign };
-        let Some(version) = interpreter.version else {
+        let Some(interpreter) = module.interpreter() else {
+            let is_greenlet = kymo_store::file_name(&module.name).starts_with("_greenlet.");
+            return if is_greenlet { Role::Greenlet } else { Role::Foreign };
+        };
+        if interpreter.version.is_none() {
             paths.cannot_read_python(&module.name);
             return Role::Foreign;
-        };
-        let (role, runtime) =
-            (interpreter.role_at(address), interpreter.runtime.wrapping_add(bias));
-        if role == Role::Evaluator {
-            self.python.get_or_insert_with(|| python::Process::new(version, runtime));
+        }
+        let role = interpreter.role_at(address);
+        if role == Role::Evaluator && !std::mem::replace(&mut self.runs_python, true) {
+            let is_known =
+                |python: &Arc<python::Process>| python.evaluates(address.wrapping_add(bias));
+            self.python = self
+                .python
+                .take()
+                .filter(is_known)
+                .or_else(|| interpreter.loaded_at(bias).map(Arc::new));
         }
         role
     }

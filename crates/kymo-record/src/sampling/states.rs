@@ -1,59 +1,365 @@
 //! One thread's changes of state, as spans, with the stacks that it waited in.
+//!
+//! The kernel reports when a thread gets a CPU, but not when it was woken. So spans are held until
+//! the scheduler's totals tell how much of the waits was really spent on a run queue.
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use kymo_store::{Span, Stack, State};
+
+use super::schedstat::SchedStat;
+use super::wait_stacks::{Estimate, WaitStacks};
 
 /// A wait this short can end before its stack is read.
 const SHORT_NS: u64 = 30_000_000;
 /// Longer spans are stored in pieces, so that a cut run has them too.
 const PIECE_NS: u64 = 1_000_000_000;
 
-#[derive(Default)]
+/// A stack that was read from a blocked thread. Which wait it belongs to shows later, by its times.
+#[derive(Clone, Copy)]
+pub struct WaitReading {
+    pub stack: Stack,
+    pub is_whole: bool,
+    pub began: u64,
+    /// When the thread's stack pointer and program counter had been read.
+    pub located: u64,
+    /// When its memory had been read too.
+    pub ended: u64,
+}
+
+/// The times in which a thread ran, and waited for a CPU.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    running_ns: u64,
+    queued_ns: u64,
+}
+
+/// The state of a thread whose switches are not being reported.
+struct Summary {
+    polled_at: u64,
+    /// The scheduler's totals, as far as they have been turned into spans.
+    accounted: SchedStat,
+    /// The length of the interval before the last poll, and what the thread did in it.
+    last_interval: (u64, Totals),
+    /// The last whole stack in which it was found waiting.
+    stack: Option<Stack>,
+}
+
 pub struct States {
+    tid: u32,
     /// The present state and its start, if that is known.
     present: Option<(State, u64)>,
-    /// How much of it has been stored.
+    /// How much of it has been put into spans.
     stored_until: u64,
-    /// The stack of the present wait, whether it is whole, and when reading it had ended.
-    seen: Option<(Stack, bool, u64)>,
-    /// The last stack that was read in a short wait. Reads fall at random times, so charging it
-    /// with the waits that were missed gives each stack its due share.
-    usual: Option<Stack>,
+    reading: Option<WaitReading>,
+    own_stacks: WaitStacks,
+    /// Shared by the threads that one thread has started, as a short one has no time to fill its own.
+    sibling_stacks: Rc<RefCell<WaitStacks>>,
+    held: Vec<Span>,
+    /// Of all spans so far.
+    totals: Totals,
+    /// The end of the last span in which it ran.
+    last_ran: u64,
+    /// By how much the scheduler's time on run queues exceeds the spans', where that is settled.
+    queued_offset: Option<i64>,
+    /// The same for its running time, as of when it was first compared.
+    running_offset: Option<i64>,
+    /// CPU time that the scheduler has charged it outside of its running spans, for switching.
+    switching_ns: u64,
+    summary: Option<Summary>,
+    /// The time in waits whose estimated stack is one of several. More readings would sharpen it.
+    pub contested_ns: u64,
 }
 
 impl States {
+    /// `is_new` says that the thread has not run yet.
+    pub fn new(tid: u32, is_new: bool, sibling_stacks: Rc<RefCell<WaitStacks>>) -> Self {
+        Self {
+            tid,
+            present: None,
+            stored_until: 0,
+            reading: None,
+            own_stacks: WaitStacks::default(),
+            sibling_stacks,
+            held: Vec::new(),
+            totals: Totals::default(),
+            last_ran: 0,
+            queued_offset: is_new.then_some(0),
+            running_offset: is_new.then_some(0),
+            switching_ns: 0,
+            summary: None,
+            contested_ns: 0,
+        }
+    }
+
     pub fn present(&self) -> Option<(State, u64)> {
         self.present
     }
 
-    /// Ends the present span, and returns it.
-    pub fn change(&mut self, tid: u32, next: Option<State>, time: u64) -> Option<Span> {
-        let time = time.max(self.stored_until);
-        let span = self.span(tid, time, false);
-        (self.present, self.stored_until, self.seen) = (next.map(|it| (it, time)), time, None);
-        span
+    pub fn is_running(&self) -> bool {
+        matches!(self.present, Some((State::Running, _))) && self.summary.is_none()
     }
 
-    /// The present span so far, if that is long.
-    pub fn piece(&mut self, tid: u32, time: u64) -> Option<Span> {
-        let span = (time >= self.stored_until + PIECE_NS).then(|| self.span(tid, time, true))??;
-        self.stored_until = time;
-        Some(span)
-    }
-
-    pub fn saw(&mut self, stack: Stack, is_whole: bool, time: u64) {
-        self.seen = Some((stack, is_whole, time));
-    }
-
-    fn span(&mut self, thread: u32, end: u64, goes_on: bool) -> Option<Span> {
-        let (state, since) = self.present?;
-        let is_short = state == State::Blocked && end - since < SHORT_NS;
-        // A stack that was read after the thread woke is that of a later wait, or was changing.
-        let exact = self.seen.filter(|it| it.2 <= end || goes_on).map(|it| it.0);
-        if is_short {
-            self.usual = exact.or(self.seen.filter(|it| it.1).map(|it| it.0)).or(self.usual);
+    /// Its CPU time up to `now`, and when it last ran.
+    pub fn running_time(&self, now: u64) -> (u64, u64) {
+        let ended_ns = self.totals.running_ns + self.switching_ns;
+        match self.is_running() {
+            true => (ended_ns + now.saturating_sub(self.stored_until), now),
+            false => (ended_ns, self.last_ran),
         }
-        let stack = exact.or(self.usual.filter(|_| is_short));
-        let (start, is_estimated) = (self.stored_until, stack != exact);
-        (end > start).then_some(Span { thread, start, end, state, stack, is_estimated, goes_on })
+    }
+
+    /// Ends the present span. `None` stands for a state that will not be known.
+    pub fn change(&mut self, next: Option<State>, time: u64) {
+        if next.is_none() {
+            self.extend_summary(time);
+        }
+        let time = time.max(self.stored_until);
+        self.add_span(time, false);
+        (self.present, self.stored_until) = (next.map(|state| (state, time)), time);
+        self.reading = self.reading.filter(|reading| reading.began >= time);
+        if next.is_none() {
+            self.end_summary();
+        }
+    }
+
+    /// Makes a span of the present state so far, if that is long.
+    pub fn cut_piece(&mut self, time: u64) {
+        let time = self.summary.as_ref().map_or(time, |summary| summary.polled_at);
+        if time >= self.stored_until + PIECE_NS && self.present.is_some() {
+            self.add_span(time, true);
+            self.stored_until = time;
+        }
+    }
+
+    pub fn add_reading(&mut self, reading: WaitReading) {
+        self.reading = Some(reading);
+        if let Some(summary) = self.summary.as_mut().filter(|_| reading.is_whole) {
+            summary.stack = Some(reading.stack);
+        }
+    }
+
+    pub fn take_spans(&mut self) -> std::vec::Drain<'_, Span> {
+        self.held.drain(..)
+    }
+
+    fn add_span(&mut self, end: u64, goes_on: bool) {
+        let (Some((state, since)), start) = (self.present, self.stored_until) else { return };
+        if end <= start {
+            return;
+        }
+        let (mut stack, mut is_estimated) = (None, self.summary.is_some());
+        match state {
+            State::Running => {
+                self.totals.running_ns += end - start;
+                self.last_ran = end;
+            }
+            State::Preempted => self.totals.queued_ns += end - start,
+            State::Blocked => (stack, is_estimated) = self.stack_of_wait(since, end, goes_on),
+        }
+        self.held.push(Span { thread: self.tid, start, end, state, stack, is_estimated, goes_on });
+    }
+
+    /// Also says whether that stack is an estimate.
+    fn stack_of_wait(&mut self, since: u64, end: u64, goes_on: bool) -> (Option<Stack>, bool) {
+        let duration = end - since;
+        let reading = self.reading.filter(|reading| reading.began >= since);
+        // A stack whose reading outlasted the wait may have been changing.
+        let exact = reading.filter(|reading| reading.ended <= end || goes_on);
+        let likely = exact.or(reading.filter(|reading| reading.located <= end && reading.is_whole));
+        if let Some(reading) = likely.filter(|_| duration < SHORT_NS && self.summary.is_none()) {
+            self.own_stacks.learn(duration, reading.stack);
+            self.sibling_stacks.borrow_mut().learn(duration, reading.stack);
+        }
+        if let Some(reading) = exact {
+            return (Some(reading.stack), false);
+        }
+        let stack = match &self.summary {
+            Some(summary) => summary.stack,
+            None if duration < SHORT_NS => self.estimate(duration),
+            None => None,
+        };
+        (stack, stack.is_some())
+    }
+
+    fn estimate(&mut self, duration: u64) -> Option<Stack> {
+        let own = self.own_stacks.estimate(duration);
+        let estimate = own.or_else(|| self.sibling_stacks.borrow().estimate(duration));
+        if estimate.is_none_or(|Estimate { is_contested, .. }| is_contested) {
+            self.contested_ns += duration;
+        }
+        estimate.map(|estimate| estimate.stack)
+    }
+
+    /// Whether a held wait has ended, so that [`Self::split_waits`] has work.
+    pub fn has_woken(&self) -> bool {
+        self.summary.is_none() && self.held.iter().any(is_ended_wait)
+    }
+
+    /// Takes note of the CPU time that the scheduler knows and the spans up to `now` do not have.
+    pub fn count_switching(&mut self, scheduler: SchedStat, now: u64) {
+        let excess = scheduler.running_ns as i64 - self.running_time(now).0 as i64;
+        self.switching_ns += (excess - *self.running_offset.get_or_insert(excess)).max(0) as u64;
+    }
+
+    /// Moves the time that the thread spent on a run queue after wake-ups out of its held waits.
+    /// Only the sum is known, so several waits share it evenly.
+    pub fn split_waits(&mut self, scheduler: SchedStat) {
+        let excess = scheduler.queued_ns as i64 - self.totals.queued_ns as i64;
+        // The kernel times a pre-emption a little differently in the two places.
+        let offset = self.queued_offset.map_or(excess, |offset| offset.min(excess));
+        self.queued_offset = Some(offset);
+        let mut left = (excess - offset) as u64;
+
+        let mut waits =
+            Vec::from_iter((0..self.held.len()).filter(|at| is_ended_wait(&self.held[*at])));
+        waits.sort_by_key(|index| self.held[*index].end - self.held[*index].start);
+        let mut delays = vec![0; self.held.len()];
+        for (done, &index) in waits.iter().enumerate() {
+            let longest = self.held[index].end - self.held[index].start - 1;
+            delays[index] = longest.min(left / (waits.len() - done) as u64);
+            left -= delays[index];
+        }
+        for (span, delay) in std::mem::take(&mut self.held).into_iter().zip(delays) {
+            let woken = span.end - delay;
+            self.held.push(Span { end: woken, ..span });
+            if delay > 0 {
+                let (state, is_estimated) = (State::Preempted, waits.len() > 1);
+                self.held.push(Span { start: woken, state, stack: None, is_estimated, ..span });
+                self.totals.queued_ns += delay;
+            }
+        }
+    }
+
+    /// From now on, [`Self::summarise`] takes the place of changes of state.
+    pub fn begin_summary(&mut self, scheduler: SchedStat, time: u64) {
+        let is_running = self.present.is_none_or(|(state, _)| state != State::Blocked);
+        let last_interval = (1, Totals { running_ns: is_running.into(), queued_ns: 0 });
+        self.summary =
+            Some(Summary { polled_at: time, accounted: scheduler, last_interval, stack: None });
+    }
+
+    /// Makes spans of the scheduler's totals since the last poll: their lengths are exact, and their
+    /// order is not. Returns the thread's slices in that interval.
+    pub fn summarise(&mut self, scheduler: SchedStat, time: u64) -> u64 {
+        let Some(summary) = &mut self.summary else { return 0 };
+        // Totals that lag are made up for at later polls.
+        let interval = time.saturating_sub(summary.polled_at);
+        let accounted = &mut summary.accounted;
+        let running_ns = scheduler.running_ns.saturating_sub(accounted.running_ns).min(interval);
+        let queued_ns =
+            scheduler.queued_ns.saturating_sub(accounted.queued_ns).min(interval - running_ns);
+        let slices = scheduler.slices.saturating_sub(accounted.slices);
+        accounted.running_ns += running_ns;
+        accounted.queued_ns += queued_ns;
+        accounted.slices += slices;
+        self.add_interval(Totals { running_ns, queued_ns }, time);
+        slices
+    }
+
+    /// Changes of state are reported again from now on.
+    pub fn end_summary(&mut self) {
+        (self.queued_offset, self.running_offset, self.summary) = (None, None, None);
+    }
+
+    /// A thread that has ended has no totals left, so its last moments count like those before.
+    fn extend_summary(&mut self, time: u64) {
+        if let Some(Summary { polled_at, last_interval: (length, totals), .. }) = self.summary {
+            let scale = time.saturating_sub(polled_at) as f64 / length.max(1) as f64;
+            let scaled = |ns: u64| (ns as f64 * scale) as u64;
+            let (running_ns, queued_ns) = (scaled(totals.running_ns), scaled(totals.queued_ns));
+            self.add_interval(Totals { running_ns, queued_ns }, time);
+        }
+    }
+
+    fn add_interval(&mut self, totals: Totals, end: u64) {
+        let Some(summary) = self.summary.as_mut().filter(|summary| end > summary.polled_at) else {
+            return;
+        };
+        let start = std::mem::replace(&mut summary.polled_at, end);
+        let (_, before) = std::mem::replace(&mut summary.last_interval, (end - start, totals));
+        let was_idle = before.running_ns + before.queued_ns == 0;
+        let active_ns = (totals.running_ns + totals.queued_ns).min(end - start);
+        if active_ns == 0 {
+            if !matches!(self.present, Some((State::Blocked, _))) {
+                self.change(Some(State::Blocked), start);
+            }
+            return;
+        }
+        // A long wait goes on for the idle part of the interval. Otherwise that part comes last.
+        let active_from = if was_idle { end - active_ns } else { start };
+        self.change(Some(State::Preempted), active_from);
+        self.change(Some(State::Running), active_from + totals.queued_ns.min(active_ns));
+        self.change(Some(State::Blocked), active_from + active_ns);
+    }
+}
+
+fn is_ended_wait(span: &Span) -> bool {
+    span.state == State::Blocked && !span.goes_on
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use State::{Blocked, Preempted, Running};
+
+    fn spans(states: &mut States) -> Vec<(State, u64, u64)> {
+        states.take_spans().map(|span| (span.state, span.start, span.end)).collect()
+    }
+
+    fn totals(running_ns: u64, queued_ns: u64) -> SchedStat {
+        SchedStat { running_ns, queued_ns, slices: 1 }
+    }
+
+    #[test]
+    fn time_on_the_run_queue_after_a_wake_up_is_not_blocked() {
+        let mut states = States::new(1, true, Rc::default());
+        let changes = [(Preempted, 0), (Running, 10), (Blocked, 20), (Running, 25), (Blocked, 30)];
+        for (state, time) in changes.into_iter().chain([(Running, 130)]) {
+            states.change(Some(state), time);
+        }
+        states.split_waits(totals(15, 10 + 44));
+        let waits =
+            [(Blocked, 20, 21), (Preempted, 21, 25), (Blocked, 30, 90), (Preempted, 90, 130)];
+        let all = spans(&mut states);
+        assert_eq!([all[2], all[3], all[5], all[6]], waits);
+    }
+
+    #[test]
+    fn a_reading_goes_to_the_wait_in_which_it_was_taken() {
+        let mut states = States::new(1, true, Rc::default());
+        let stack = Stack { callers: None, leaf: 7 };
+        states.change(Some(Blocked), 0);
+        states.add_reading(WaitReading {
+            stack,
+            is_whole: true,
+            began: 900,
+            located: 910,
+            ended: 920,
+        });
+        for (state, time) in [(Running, 10), (Blocked, 20), (Running, 1000)] {
+            states.change(Some(state), time);
+        }
+        let stacks: Vec<_> = states.take_spans().map(|span| span.stack).collect();
+        assert_eq!(stacks, [None, None, Some(stack)]);
+    }
+
+    #[test]
+    fn summaries_add_up_to_the_schedulers_totals_even_if_those_lag() {
+        let mut states = States::new(1, true, Rc::default());
+        states.change(Some(Running), 0);
+        states.begin_summary(totals(0, 0), 0);
+        for (time, running, queued) in
+            [(100, 20, 30), (200, 150, 30), (300, 160, 40), (400, 160, 40)]
+        {
+            states.summarise(totals(running, queued), time);
+        }
+        states.change(None, 500);
+        let all = spans(&mut states);
+        let time_in = |wanted| {
+            all.iter().filter(|span| span.0 == wanted).map(|span| span.2 - span.1).sum::<u64>()
+        };
+        assert_eq!([Running, Preempted, Blocked].map(time_in), [160, 40, 300]);
     }
 }

@@ -96,7 +96,13 @@ impl<'a> Walk<'a> {
 
     /// Whether `main` has been passed. What calls it may have no tables, and is of no interest.
     pub fn has_passed_main(&mut self) -> bool {
-        self.steps.iter().rev().take(4).any(|step| {
+        self.main_step().is_some()
+    }
+
+    /// The index of the step in `main`, if that is among the last few.
+    pub fn main_step(&mut self) -> Option<usize> {
+        (0..self.steps.len()).rev().take(4).find(|index| {
+            let step = self.steps[*index];
             let site = self.space.site(step.pc, step.is_return, self.paths);
             site.is_some_and(|site| site.module.code.is_in_main(site.address))
         })

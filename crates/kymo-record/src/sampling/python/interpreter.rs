@@ -5,8 +5,10 @@ use std::ops::Range;
 use kymo_abi::python::{EVALUATOR, Version};
 use kymo_symbols::CodeFile;
 
+use super::process::Process;
+
 /// What a native frame is to Python.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// It runs some Python frames.
     Evaluator,
@@ -14,6 +16,8 @@ pub enum Role {
     Interpreter,
     /// It is Kymo's.
     Own,
+    /// It is the greenlet extension's, which starts each greenlet on top of an unrelated stack.
+    Greenlet,
     Foreign,
 }
 
@@ -21,7 +25,7 @@ pub enum Role {
 pub struct Interpreter {
     /// `None` if its frames cannot be read.
     pub version: Option<Version>,
-    pub runtime: u64,
+    runtime: u64,
     /// The evaluator, and the part that the compiler has moved out of it.
     evaluator: [Range<u64>; 2],
     /// If not, it is linked into a program whose own code cannot be told from it.
@@ -40,6 +44,13 @@ impl Interpreter {
             evaluator: [code.cold_part(&evaluator).unwrap_or_default(), evaluator],
             is_alone: name.strip_prefix("lib").unwrap_or(name).starts_with("python"),
         })
+    }
+
+    /// `bias` is the distance from addresses in the file to those in the process.
+    pub fn loaded_at(&self, bias: u64) -> Option<Process> {
+        let moved = |code: Range<u64>| code.start.wrapping_add(bias)..code.end.wrapping_add(bias);
+        let evaluator = self.evaluator.clone().map(moved);
+        Some(Process::new(self.version?, self.runtime.wrapping_add(bias), evaluator))
     }
 
     pub fn role_at(&self, address: u64) -> Role {

@@ -2,35 +2,121 @@
 
 use kymo_store::LocationId;
 
-use super::Role;
-use crate::sampling::walk::Step;
+use super::interpreter::Role;
 
-/// The frames that each call of the evaluator runs. Both lists have the outermost first.
-pub type Evaluations = Vec<Vec<LocationId>>;
+/// What merging needs to know of a native frame.
+#[derive(Clone, Copy)]
+pub struct NativeFrame {
+    pub role: Role,
+    pub location: Option<LocationId>,
+    /// For a caller: the address at which its return address lies, and that return address.
+    pub return_slot: Option<(u64, u64)>,
+}
 
-/// Returns the outermost first. `doubt` stands below Python frames that may not be those of `steps`.
+/// A thread's Python frames, outermost first.
+pub struct PythonLocations {
+    /// The frames that each call of the evaluator runs.
+    pub evaluations: Vec<Vec<LocationId>>,
+    pub is_whole: bool,
+    /// A marker to put below the Python frames, if the native frames may be of another call.
+    pub doubt: Option<LocationId>,
+}
+
+/// Returns the merged frames, outermost first, and whether they are whole. `native` has the
+/// innermost first.
 pub fn merge(
-    steps: &[Step],
-    is_whole: bool,
-    evaluations: &Evaluations,
-    doubt: Option<LocationId>,
-) -> Vec<LocationId> {
-    let mut left = steps.iter().filter(|it| it.role == Role::Evaluator).count();
-    let mut frames = evaluations.iter();
-    // The evaluators of these are among the frames that are missing.
-    let cut_off = if is_whole { 0 } else { evaluations.len().saturating_sub(left) };
-    let mut merged = Vec::from_iter(frames.by_ref().take(cut_off).flatten().copied());
-    for step in steps.iter().rev() {
-        match step.role {
-            Role::Foreign => merged.extend(step.location),
+    native: &[NativeFrame],
+    is_native_whole: bool,
+    python: &PythonLocations,
+) -> (Vec<LocationId>, bool) {
+    let count_evaluators = |frames: &[NativeFrame]| {
+        frames.iter().filter(|frame| frame.role == Role::Evaluator).count()
+    };
+    let (mut native, mut is_whole) = (native, is_native_whole);
+    if let Some(root) = greenlet_root(native) {
+        (native, is_whole) = (&native[..root], true);
+    }
+    if !python.is_whole {
+        // Native frames outside the outermost Python frame that was read would follow a hole.
+        let mut evaluators = (0..native.len()).filter(|at| native[*at].role == Role::Evaluator);
+        if let Some(last) = evaluators.nth(python.evaluations.len().saturating_sub(1)) {
+            native = &native[..=last];
+        }
+        is_whole = false;
+    }
+
+    let mut evaluators_left = count_evaluators(native);
+    let mut evaluations = python.evaluations.iter();
+    // The evaluators of these are among the native frames that are missing.
+    let cut_off = if is_whole { 0 } else { evaluations.len().saturating_sub(evaluators_left) };
+    let mut merged = Vec::from_iter(evaluations.by_ref().take(cut_off).flatten().copied());
+    if evaluators_left == 0 {
+        merged.extend(python.doubt);
+    }
+    for frame in native.iter().rev() {
+        match frame.role {
+            Role::Foreign | Role::Greenlet => merged.extend(frame.location),
             Role::Evaluator => {
-                left -= 1;
-                let count = if left == 0 && doubt.is_none() { usize::MAX } else { 1 };
-                merged.extend(frames.by_ref().take(count).flatten());
-                merged.extend(doubt.filter(|_| left == 0));
+                evaluators_left -= 1;
+                if evaluators_left > 0 {
+                    merged.extend(evaluations.next().into_iter().flatten());
+                } else {
+                    merged.extend(evaluations.by_ref().flatten());
+                    merged.extend(python.doubt);
+                }
             }
             Role::Interpreter | Role::Own => {}
         }
     }
-    merged
+    (merged, is_whole)
+}
+
+/// The index of the frame that started the running greenlet. The frames outside it are those of
+/// whichever greenlet first switched to this one.
+fn greenlet_root(native: &[NativeFrame]) -> Option<usize> {
+    let evaluator = native.iter().position(|frame| frame.role == Role::Evaluator)?;
+    (evaluator..native.len()).find(|index| native[*index].role == Role::Greenlet)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Role::{Evaluator, Foreign, Greenlet, Interpreter};
+
+    /// Native frames get their indexes as locations.
+    fn merged(roles: &[Role], is_whole: [bool; 2], evaluations: &[&[u32]]) -> (Vec<u32>, bool) {
+        let frame = |(index, role): (u32, &Role)| NativeFrame {
+            role: *role,
+            location: Some(index),
+            return_slot: None,
+        };
+        let native: Vec<_> = (0..).zip(roles).map(frame).collect();
+        let evaluations = evaluations.iter().map(|frames| frames.to_vec()).collect();
+        merge(
+            &native,
+            is_whole[0],
+            &PythonLocations { evaluations, is_whole: is_whole[1], doubt: None },
+        )
+    }
+
+    const CALLBACK: [Role; 6] = [Foreign, Evaluator, Foreign, Interpreter, Evaluator, Foreign];
+
+    #[test]
+    fn each_evaluator_becomes_its_frames() {
+        let all = merged(&CALLBACK, [true; 2], &[&[10, 11], &[12]]);
+        assert_eq!(all, (vec![5, 10, 11, 2, 12, 0], true));
+    }
+
+    #[test]
+    fn either_stack_may_lack_its_outer_frames() {
+        let python_only = merged(&CALLBACK[..3], [false, true], &[&[10, 11], &[12]]);
+        assert_eq!(python_only, (vec![10, 11, 2, 12, 0], false));
+        assert_eq!(merged(&CALLBACK, [true, false], &[&[12]]), (vec![12, 0], false));
+    }
+
+    #[test]
+    fn a_greenlet_has_no_frames_of_the_one_that_started_it() {
+        let roles = [Greenlet, Evaluator, Greenlet, Evaluator, Foreign, Evaluator, Foreign];
+        assert_eq!(merged(&roles, [true; 2], &[&[10, 11]]), (vec![10, 11, 0], true));
+    }
 }

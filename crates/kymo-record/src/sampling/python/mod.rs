@@ -1,17 +1,23 @@
 //! Puts Python's frames in the place of its interpreter's.
 //!
-//! They lie on the heap, which a sample does not copy. So they are read a moment later, and each sample
-//! gets the nearest reading in which the thread was in the same native call.
+//! Python's frames lie on the heap, which a sample does not copy, and they change within
+//! microseconds. So a thread for each CPU reads them at the moment of the sample (`cpu_reader`),
+//! and the sampler merges them with the native frames when it unwinds that sample (`merging`).
 
 mod code;
+mod cpu_reader;
 mod heap;
 mod interpreter;
 mod lines;
 mod merging;
 mod process;
-mod readings;
+mod readers;
+mod snapshot;
+mod spare_cpu;
 
+pub use heap::Heap;
 pub use interpreter::{Interpreter, Role};
-pub use merging::{Evaluations, merge};
-pub use process::Process;
-pub use readings::Readings;
+pub use merging::{NativeFrame, PythonLocations, merge};
+pub use process::{Chain, Process, PythonStack};
+pub use readers::Readers;
+pub use snapshot::{Fit, Snapshot};

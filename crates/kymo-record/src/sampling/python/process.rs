@@ -1,94 +1,184 @@
-//! The interpreter in one process, and its threads' frames.
+//! The interpreter in one process, and its threads' frames. Several threads of the recorder share it.
 
-use kymo_abi::python::{Activation, Version};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::Evaluations;
-use super::code::Codes;
+use kymo_abi::python::{Activation, MAX_SAMPLED_FRAMES, Version};
+use rustc_hash::FxHashMap;
+
+use super::code::{Code, Codes, Lookup};
 use super::heap::Heap;
 use crate::clock;
-use crate::sampling::paths::{Marker, Paths};
 
+/// A longer list of threads is taken for a loop.
 const MAX_STATES: usize = 16_384;
 /// Where `_Py_DebugOffsets` has those of the first interpreter, of the next, and of their threads.
 const DEBUG_OFFSETS: [u64; 3] = [40, 64, 72];
+/// The offset of `PyThreadState.next`.
+const NEXT_STATE: u64 = 8;
 
-#[derive(Clone)]
+/// A thread's frames, as its interpreter holds them.
+pub struct Chain {
+    /// Innermost first.
+    pub frames: Vec<Activation>,
+    /// If not, the outer frames were left out.
+    pub is_whole: bool,
+}
+
+impl Chain {
+    /// Whether both have the same calls. The innermost frame may have moved on within its code.
+    pub fn has_calls_of(&self, other: &Self) -> bool {
+        match (self.frames.split_first(), other.frames.split_first()) {
+            (Some((own, own_callers)), Some((other, other_callers))) => {
+                (own.frame, own.code, own_callers) == (other.frame, other.code, other_callers)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A thread's frames with their code, innermost first.
+pub struct PythonStack {
+    pub frames: Vec<PythonFrame>,
+    pub is_whole: bool,
+}
+
+pub struct PythonFrame {
+    /// `None` if the frame points to no code object, or outside of one.
+    pub code: Option<Arc<Code>>,
+    pub offset: u32,
+    /// Whether it is the outermost that one call of the evaluator runs.
+    pub is_entry: bool,
+}
+
+impl PythonStack {
+    /// A chain that was changing as it was read is likely to fail this test.
+    pub fn is_valid(&self) -> bool {
+        self.frames.iter().all(|frame| frame.code.is_some())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ThreadState {
+    /// Of its `PyThreadState`.
+    address: u64,
+    /// Its `pthread_t`.
+    thread: u64,
+}
+
 pub struct Process {
     version: Version,
     /// The address of `_PyRuntime`.
     runtime: u64,
-    codes: Codes,
+    /// The addresses of the evaluator's code.
+    pub evaluator: [Range<u64>; 2],
+    codes: Mutex<Codes>,
+    /// By the thread's system id.
+    states: Mutex<FxHashMap<u32, ThreadState>>,
 }
 
 impl Process {
-    pub fn new(version: Version, runtime: u64) -> Self {
-        Self { version, runtime, codes: Codes::default() }
+    pub fn new(version: Version, runtime: u64, evaluator: [Range<u64>; 2]) -> Self {
+        Self { version, runtime, evaluator, codes: Mutex::default(), states: Mutex::default() }
     }
 
-    /// The `PyThreadState` of the thread that has this stack pointer, with its `pthread_t`.
-    ///
-    /// libc keeps that just above the thread's stack, but for the main thread's. Unlike a system id, it
-    /// is there in every version, and the same in a container.
-    pub(super) fn find_state(&self, heap: &mut Heap, pointer: u64) -> Option<[u64; 2]> {
-        let version = self.version;
-        let [first, next, threads] = match version.minor() {
-            ..13 => [version.runtime_interpreters(), 0, version.interpreter_threads()],
-            _ => DEBUG_OFFSETS.map(|it| heap.word(self.runtime, it).unwrap_or(0)),
-        };
-        let (mut interpreter, mut running) = (heap.word(self.runtime, first)?, Vec::new());
-        let mut steps = 0..MAX_STATES;
-        while interpreter != 0 && steps.next().is_some() {
-            let mut state = heap.word(interpreter, threads)?;
-            while state != 0 && steps.next().is_some() {
-                if version.innermost(state, &mut |it| heap.word(it, 0)).is_some_and(|it| it != 0) {
-                    running.push([state, heap.word(state, version.state_thread())?]);
-                }
-                state = heap.word(state, 8)?;
-            }
-            interpreter = heap.word(interpreter, next)?;
-        }
-        let above = running.iter().filter(|[_, thread]| *thread > pointer).min_by_key(|it| it[1]);
-        // The lists have the newest first.
-        above.or(running.last()).copied()
+    /// The interpreter of a forked child.
+    pub fn copy(&self) -> Self {
+        let codes = Mutex::new(self.codes().clone());
+        Self { codes, ..Self::new(self.version, self.runtime, self.evaluator.clone()) }
     }
 
-    /// Innermost first. `None` unless that is still the thread's state, and has frames.
-    pub(super) fn frames(
-        &self,
-        heap: &mut Heap,
-        [state, thread]: [u64; 2],
-    ) -> Option<Vec<Activation>> {
+    /// Whether `address` is in the evaluator's code.
+    pub fn evaluates(&self, address: u64) -> bool {
+        self.evaluator.iter().any(|code| code.contains(&address))
+    }
+
+    fn codes(&self) -> MutexGuard<'_, Codes> {
+        self.codes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn states(&self) -> MutexGuard<'_, FxHashMap<u32, ThreadState>> {
+        self.states.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For a thread that has ended, or that turns out to run no Python.
+    pub fn forget_thread(&self, tid: u32) {
+        self.states().remove(&tid);
+    }
+
+    /// The frames of a thread that has been found before. `None` if it has none now.
+    pub fn known_chain(&self, heap: &mut Heap) -> Option<Chain> {
+        let state = self.states().get(&heap.tid()).copied()?;
+        heap.refresh();
+        self.chain(heap, state)
+    }
+
+    /// Searches all of the interpreter's threads for the one with this stack pointer.
+    pub fn find_chain(&self, heap: &mut Heap, stack_pointer: u64) -> Option<Chain> {
+        heap.forget();
+        let state = self.find_state(heap, stack_pointer);
+        heap.forget();
+        self.states().insert(heap.tid(), state?);
+        self.chain(heap, state?)
+    }
+
+    fn chain(&self, heap: &mut Heap, state: ThreadState) -> Option<Chain> {
+        let thread = heap.word(state.address.wrapping_add(self.version.state_thread()))?;
+        (thread == state.thread).then_some(())?;
         let mut frames = Vec::new();
-        (heap.word(state, self.version.state_thread())? == thread).then_some(())?;
-        self.version.walk(state, &mut |it| heap.word(it, 0), |it| frames.push(it))?;
-        (!frames.is_empty()).then_some(frames)
+        let word = &mut |address| heap.word(address);
+        let keep = |frame| frames.push(frame);
+        let is_whole = self.version.walk_at_most(MAX_SAMPLED_FRAMES, state.address, word, keep)?;
+        let (last, inner) = frames.split_last()?;
+        let is_loop = !is_whole && inner.iter().any(|frame| frame.frame == last.frame);
+        (!is_loop).then_some(Chain { frames, is_whole })
     }
 
-    /// Also says whether every frame's code was found.
-    pub(super) fn locate(
-        &mut self,
-        heap: &mut Heap,
-        frames: &[Activation],
-        paths: &mut Paths,
-    ) -> (Evaluations, bool) {
-        let (mut all, mut is_whole, now) = (Evaluations::new(), true, clock::now());
-        for frame in frames.iter().rev() {
-            all.extend((frame.is_entry || all.is_empty()).then(Vec::new));
-            let location = self.codes.locate((self.version, now), heap, *frame, paths);
-            is_whole &= location.is_some();
-            let location = location.unwrap_or_else(|| Some(paths.marker(Marker::Unknown)));
-            all.last_mut().into_iter().for_each(|it| it.extend(location));
+    /// libc keeps a thread's `pthread_t` just above its stack, but for the main thread's. Unlike a
+    /// system id, it is in the state in every version, and it is the same in a container.
+    fn find_state(&self, heap: &mut Heap, stack_pointer: u64) -> Option<ThreadState> {
+        let all = self.all_states(heap)?;
+        let above = all.iter().map(|state| state.thread).filter(|thread| *thread > stack_pointer);
+        // The lists have the newest state first, so the main thread's is the last.
+        let thread = above.min().unwrap_or(all.last()?.thread);
+        // A thread has a state in each interpreter that it has entered.
+        all.into_iter().filter(|state| state.thread == thread).find(|state| {
+            let innermost = self.version.innermost(state.address, &mut |at| heap.word(at));
+            innermost.is_some_and(|frame| frame != 0)
+        })
+    }
+
+    fn all_states(&self, heap: &mut Heap) -> Option<Vec<ThreadState>> {
+        let version = self.version;
+        let mut field = |object: u64, offset| heap.word(object.checked_add(offset)?);
+        let [first_interpreter, next_interpreter, first_state] = match version.minor() {
+            ..13 => [version.runtime_interpreters(), 0, version.interpreter_threads()],
+            _ => DEBUG_OFFSETS.map(|offset| field(self.runtime, offset).unwrap_or(0)),
+        };
+        let (mut all, mut steps) = (Vec::new(), 0..MAX_STATES);
+        let mut interpreter = field(self.runtime, first_interpreter)?;
+        while interpreter != 0 && steps.next().is_some() {
+            let mut address = field(interpreter, first_state)?;
+            while address != 0 && steps.next().is_some() {
+                all.push(ThreadState { address, thread: field(address, version.state_thread())? });
+                address = field(address, NEXT_STATE)?;
+            }
+            interpreter = field(interpreter, next_interpreter)?;
         }
-        (all, is_whole)
+        Some(all)
     }
 
-    /// For frames that a thread has sent itself.
-    pub fn locate_sent(
-        &mut self,
-        pid: u32,
-        frames: &[Activation],
-        paths: &mut Paths,
-    ) -> Evaluations {
-        self.locate(&mut Heap::of(pid), frames, paths).0
+    /// Finds the code of frames that were read just now, or that the thread `tid` has sent.
+    pub fn resolve(&self, tid: u32, frames: &[Activation], is_whole: bool) -> PythonStack {
+        let (mut codes, now) = (self.codes(), clock::now());
+        let mut resolved = Vec::with_capacity(frames.len());
+        for &Activation { code: address, offset, is_entry, .. } in frames {
+            let is_innermost = resolved.is_empty();
+            let code =
+                codes.find(Lookup { tid, version: self.version, address, now, is_innermost });
+            let code = code.filter(|code| code.holds(offset));
+            resolved.push(PythonFrame { code, offset, is_entry });
+        }
+        PythonStack { frames: resolved, is_whole }
     }
 }

@@ -1,0 +1,93 @@
+//! A second reader of one CPU's ring, which sees records as they are written and consumes none.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use kymo_store::State;
+use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH};
+
+use super::records::{self, SAMPLE_HEAD_BYTES};
+use super::ring::RingMemory;
+use super::{Record, RecordKind};
+use crate::proc::Task;
+
+#[derive(Clone)]
+pub struct Preview {
+    memory: Arc<RingMemory>,
+    cpu: u32,
+    weight: Option<u64>,
+    /// The position of the next record.
+    cursor: u64,
+    /// The position of the stack that came with the last sample, and the room that it has.
+    stack: (u64, u64),
+}
+
+impl Preview {
+    pub(super) fn new(memory: Arc<RingMemory>, cpu: u32, weight: Option<u64>) -> Self {
+        Self { cursor: memory.head(), memory, cpu, weight, stack: (0, 0) }
+    }
+
+    /// The next sample or switch, if one has been written. A sample comes without its stack.
+    pub fn next(&mut self) -> Option<Record<'static>> {
+        loop {
+            let head = self.memory.head();
+            // The ring's owner does not wait for this reader, so old records may be overwritten.
+            if head.wrapping_sub(self.cursor) > self.memory.capacity() / 2 {
+                self.cursor = head;
+            }
+            if self.cursor == head {
+                return None;
+            }
+            let start = self.cursor;
+            let header = self.memory.word(start);
+            let length = (header >> 48).max(8);
+            self.cursor += length;
+            if ![PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH].contains(&(header as u32)) {
+                continue;
+            }
+            let mut buffer = [0; SAMPLE_HEAD_BYTES];
+            let bytes = &mut buffer[..SAMPLE_HEAD_BYTES.min(length as usize)];
+            for (index, word) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+                *word = self.memory.word(start + 8 * index as u64).to_le_bytes();
+            }
+            if header as u32 == PERF_RECORD_SAMPLE {
+                let (record, stack) = records::sample_head(bytes, self.cpu, self.weight)?;
+                self.stack = (start + stack.start as u64, stack.len() as u64);
+                return Some(record);
+            }
+            if let Some(Record { task, time, kind: RecordKind::Switch { state, cpu } }) =
+                records::parse(bytes, self.cpu, self.weight)
+            {
+                return Some(Record { task, time, kind: RecordKind::Switch { state, cpu } });
+            }
+        }
+    }
+
+    /// Whether the records that have yet to be shown say that `task` has begun to wait.
+    pub fn will_show_blocking(&self, task: Task) -> bool {
+        let mut ahead = self.clone();
+        std::iter::from_fn(|| ahead.next()).any(|record| {
+            record.task == task
+                && matches!(record.kind, RecordKind::Switch { state: State::Blocked, .. })
+        })
+    }
+
+    /// Whether any word in the last sample's stack lies in `values`.
+    pub fn stack_holds(&self, values: &[Range<u64>]) -> bool {
+        let (start, room) = self.stack;
+        if room == 0 {
+            return false;
+        }
+        // The number of bytes that were copied follows the room for them.
+        let copied = self.memory.word(start + room).min(room);
+        (0..copied).step_by(8).any(|offset| {
+            let word = self.memory.word(start + offset);
+            values.iter().any(|range| range.contains(&word))
+        })
+    }
+
+    /// Whether the ring's owner should drain it without delay.
+    pub fn is_filling(&self) -> bool {
+        self.memory.unread_bytes() > self.memory.capacity() / 4
+    }
+}

@@ -1,0 +1,63 @@
+//! Finds out whether the recorder can use a CPU without taking time from the program.
+
+use crate::{host, proc};
+
+/// `/proc/stat` counts in hundredths of a second.
+const TICK_NS: u64 = 10_000_000;
+
+pub struct SpareCpu {
+    cpus: Vec<u32>,
+    /// Under a quota, time on an idle CPU is taken from the program all the same.
+    has_quota: bool,
+    /// The time of the last look, and the idle time that it found.
+    last: Option<(u64, u64)>,
+}
+
+impl SpareCpu {
+    pub fn new() -> Self {
+        Self { cpus: host::usable_cpus(), has_quota: has_quota(), last: None }
+    }
+
+    /// Whether half a CPU or more has been idle since the last call.
+    pub fn look(&mut self, now: u64) -> bool {
+        if self.has_quota || self.cpus.len() < 2 {
+            return false;
+        }
+        let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus);
+        let last = self.last.replace((now, idle));
+        last.is_some_and(|(then, before)| idle.saturating_sub(before) > (now - then) / 2)
+    }
+}
+
+fn idle_ns(stat: &str, cpus: &[u32]) -> u64 {
+    let mut ticks = 0;
+    for line in stat.lines().filter_map(|line| line.strip_prefix("cpu")) {
+        let mut fields = line.split(' ').map(|field| field.parse::<u64>().ok());
+        if fields.next().flatten().is_some_and(|cpu| cpus.contains(&(cpu as u32))) {
+            ticks += fields.nth(3).flatten().unwrap_or(0);
+        }
+    }
+    ticks * TICK_NS
+}
+
+/// Whether this process's control group, or one around it, limits its CPU time.
+fn has_quota() -> bool {
+    let groups = proc::text("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
+    let is_number = |path: String| {
+        proc::text(path)
+            .is_some_and(|limit| limit.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    let mut around = std::path::Path::new(own).ancestors();
+    around.any(|group| is_number(format!("/sys/fs/cgroup{}/cpu.max", group.display())))
+        || is_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us".into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_usable_cpus_count() {
+        let stat = "cpu  9 9 9 900 9\ncpu0 1 1 1 100 1\ncpu1 1 1 1 20 1\ncpu2 1 1 1 3 1\nintr 5\n";
+        assert_eq!(super::idle_ns(stat, &[1, 2]), 230_000_000);
+    }
+}
