@@ -5,6 +5,9 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,initfirst");
     // The kernel may hold a pointer to the probe's descriptor.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // The C runtime's start files would add `_init` and `_fini`, which have nothing to do here and
+    // cost each process two page faults.
+    println!("cargo::rustc-cdylib-link-arg=-nostartfiles");
     // A hook that calls another hook means ours, even if the program defines that name too.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
 }

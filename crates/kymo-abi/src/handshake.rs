@@ -42,6 +42,8 @@ pub mod field {
     pub const DEVICE_MICROS: usize = 7;
     /// The architecture of AMD's GPUs, for the counters that the agent defines.
     pub const ARCHITECTURE: usize = 8;
+    /// The path of the [`crate::process_table::ProcessTable`]. Without one, every process joins.
+    pub const PROCESS_TABLE: usize = 9;
 }
 
 /// What the recorder wants of the agent.
@@ -103,6 +105,9 @@ pub const RANK_VARIABLES: [&str; 14] = [
     "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SIZE",
 ];
 
+/// In [`Step::Hello`]: this is no new image, but one that is known from the process table.
+pub const WAS_IDLE: u64 = 1 << 32;
+
 /// Without it, AddressSanitizer ends a program in which any library is loaded before its own.
 pub const ASAN_OPTION: &core::ffi::CStr = c"verify_asan_link_order=0";
 
@@ -113,6 +118,7 @@ wire_enum! {
         /// of. Payload, each ended by a zero byte: the executable's path, `NAME=value` for each of
         /// [`RANK_VARIABLES`] that is set, an empty text, and the arguments. In a PID namespace that
         /// the recorder is outside of, the upper half of the third word is the process's own pid.
+        /// The fourth word also has [`WAS_IDLE`] if it applies.
         Hello = 1,
         /// Load bias, first address, the bits in [`module`], the probe's address.
         Module = 2,

@@ -3,6 +3,7 @@
 //! - [`shared`]: the layout of the memory that a process shares with the recorder.
 //! - [`record`]: what threads write into their rings.
 //! - [`handshake`]: what passes over the socket while a process joins or loads a library.
+//! - [`process_table`]: how a process that has nothing to record is known without joining.
 //! - [`runtime`]: the records of wrapped calls and of regions that a program names.
 //! - [`python`]: where CPython keeps its frames, and the records of its calls.
 //! - [`meter`]: what can be measured in regions.
@@ -18,6 +19,7 @@ pub mod cupti;
 pub mod cupti_profiler;
 pub mod handshake;
 pub mod meter;
+pub mod process_table;
 pub mod python;
 pub mod record;
 pub mod rocprofiler;

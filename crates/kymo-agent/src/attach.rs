@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::text::Text;
-use crate::{patching, process, sys, thread};
+use crate::{idle, patching, process, sys, thread};
 
 type Name = Text<108>;
 
@@ -28,6 +28,10 @@ unsafe extern "C" fn kymo_attach(socket: *const c_char) -> c_int {
 }
 
 fn join(socket: &[u8]) -> sys::Result<()> {
+    // An idle image finds out in this way whether the recorder that launched it is still there.
+    if idle::is_published() {
+        process::recording();
+    }
     let earlier = process::joined();
     if earlier.is_some_and(|it| it.has_recorder()) {
         return Err(libc::EBUSY);
@@ -36,6 +40,7 @@ fn join(socket: &[u8]) -> sys::Result<()> {
     let name = unsafe { &mut *(sys::map_private(0, size_of::<Name>())? as *mut Name) };
     name.push(socket).ok_or(libc::ENAMETOOLONG)?;
     SOCKET_NAME.store(name, Release);
+    idle::leave_table();
     let (process, connection) = process::join(false)?;
     earlier.inspect(|earlier| earlier.retire());
     patching::offer_all(&connection, process, true);

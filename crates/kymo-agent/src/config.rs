@@ -4,23 +4,33 @@
 
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
+use core::ops::Range;
 
 use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, field, wish};
 
-use crate::sys::{self, syscall};
+use crate::command::Command;
 use crate::text::Text;
+use crate::{executable, sys};
 
+const MAX_RECORDER_ENTRY: usize = 4096;
+const MAX_PATH: usize = 4096;
+const MAX_RANK_ENTRY: usize = 128;
+const MAX_ARGUMENTS: usize = 8192;
+/// Room for all of those at their longest.
+const TEXT_BYTES: usize = 32 << 10;
+
+/// The texts lie one after another, as each page that a process touches adds to its start.
+#[repr(C)]
 pub struct Config {
-    /// `NAME=value`, as it stood in the environment.
-    pub recorder_entry: Text<4096>,
-    /// `NAME=value` for each of `INJECTION_VARIABLES`.
-    pub injection_entries: [Text<4200>; INJECTION_VARIABLES.len()],
-    /// The payload of `Step::Hello`.
-    pub identity: Text<16384>,
     /// In nanoseconds, if the agent is to sample.
     pub timer_period: Option<i64>,
     /// A bit for each capital letter that is a wish.
     wishes: u32,
+    // Where each text lies in `texts`. A zero byte follows each entry.
+    recorder_entry: Range<usize>,
+    injection_entries: [Range<usize>; INJECTION_VARIABLES.len()],
+    identity: Range<usize>,
+    texts: Text<TEXT_BYTES>,
 }
 
 const fn wish_bit(letter: u8) -> u32 {
@@ -28,15 +38,43 @@ const fn wish_bit(letter: u8) -> u32 {
 }
 
 impl Config {
+    fn text(&self, place: &Range<usize>) -> &[u8] {
+        self.texts.as_bytes().get(place.clone()).unwrap_or_default()
+    }
+
+    /// Appends the parts as one text with a zero byte after it, and returns where it lies.
+    fn add_entry(&mut self, parts: &[&[u8]]) -> Range<usize> {
+        let start = self.texts.as_bytes().len();
+        for part in parts {
+            self.texts.push(part);
+        }
+        let end = self.texts.as_bytes().len();
+        self.texts.push(&[0]);
+        start..end
+    }
+
+    /// `NAME=value`, as it stood in the environment. A zero byte follows it.
+    pub fn recorder_entry(&self) -> &[u8] {
+        self.text(&self.recorder_entry)
+    }
+
+    /// `NAME=value` for each of `INJECTION_VARIABLES`. A zero byte follows each.
+    pub fn injection_entries(&self) -> [&[u8]; INJECTION_VARIABLES.len()] {
+        self.injection_entries.each_ref().map(|place| self.text(place))
+    }
+
+    /// The payload of `Step::Hello`.
+    pub fn identity(&self) -> &[u8] {
+        self.text(&self.identity)
+    }
+
     /// For one of the places in `field`.
     pub fn field(&self, index: usize) -> Option<&[u8]> {
-        value_of(self.recorder_entry.as_bytes(), RECORDER_VARIABLE)?
-            .split(|byte| *byte == b':')
-            .nth(index)
+        value_of(self.recorder_entry(), RECORDER_VARIABLE)?.split(|byte| *byte == b':').nth(index)
     }
 
     pub fn number(&self, index: usize) -> Option<usize> {
-        str::from_utf8(self.field(index)?).ok()?.parse().ok()
+        parse_number(self.field(index)?)
     }
 
     /// For one of the letters in `wish`.
@@ -56,8 +94,8 @@ impl Config {
     }
 
     pub fn agent_path(&self) -> &[u8] {
-        let ([entry, ..], [name, ..]) = (&self.injection_entries, INJECTION_VARIABLES);
-        value_of(entry.as_bytes(), name).unwrap_or_default()
+        let ([entry, ..], [name, ..]) = (self.injection_entries(), INJECTION_VARIABLES);
+        value_of(entry, name).unwrap_or_default()
     }
 }
 
@@ -67,11 +105,12 @@ struct WrittenAtLoad(UnsafeCell<Config>);
 unsafe impl Sync for WrittenAtLoad {}
 
 static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
-    recorder_entry: Text::EMPTY,
-    injection_entries: [Text::EMPTY; INJECTION_VARIABLES.len()],
-    identity: Text::EMPTY,
     timer_period: None,
     wishes: 0,
+    recorder_entry: 0..0,
+    injection_entries: [const { 0..0 }; INJECTION_VARIABLES.len()],
+    identity: 0..0,
+    texts: Text::EMPTY,
 }));
 
 /// That of the last recorder to attach, or else of the one that launched the program.
@@ -84,40 +123,62 @@ pub fn get() -> &'static Config {
     unsafe { &*CONFIG.0.get() }
 }
 
+/// Without a `command`, it is read from `/proc`.
+///
 /// # Safety
 /// Call it once, from the constructor, with a valid environment.
-pub unsafe fn load(environment: *const *const c_char) {
+pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) {
     // SAFETY: nothing else refers to the configuration yet.
     let config = unsafe { &mut *CONFIG.0.get() };
+    let mut recorder_entry = None;
+    let mut rank_entries = [None; RANK_VARIABLES.len()];
     // SAFETY: the caller's promise.
-    let mut all = unsafe { entries(environment) };
-    let recorder = all.find(|entry| value_of(entry, RECORDER_VARIABLE).is_some());
-    config.recorder_entry.push(recorder.unwrap_or_default());
-    let period = config.field(0).and_then(|it| {
-        str::from_utf8(it).ok()?.trim_start_matches(|it: char| it.is_ascii_uppercase()).parse().ok()
-    });
-    let letters = config.field(0).unwrap_or_default().iter().filter(|it| it.is_ascii_uppercase());
-    config.wishes = letters.fold(0, |all, letter| all | wish_bit(*letter));
-    config.timer_period = period.filter(|period| *period > 0);
-    for (entry, name) in config.injection_entries.iter_mut().zip(INJECTION_VARIABLES) {
-        [name.as_bytes(), b"=", own_path()].into_iter().for_each(|part| _ = entry.push(part));
-    }
-
-    config.identity.append_with(4096, |room| {
-        // SAFETY: the kernel writes within `room`.
-        unsafe { syscall!(SYS_readlink, c"/proc/self/exe".as_ptr(), room.as_mut_ptr(), room.len()) }
-    });
-    config.identity.push(&[0]);
-    for name in RANK_VARIABLES {
-        // SAFETY: the caller's promise.
-        if let Some(entry) = unsafe { entries(environment) }.find(|it| value_of(it, name).is_some())
-        {
-            config.identity.push(entry.get(..128).unwrap_or(entry));
-            config.identity.push(&[0]);
+    for entry in unsafe { entries(environment) } {
+        let Some(name) = entry.split(|byte| *byte == b'=').next() else { continue };
+        if name == RECORDER_VARIABLE.as_bytes() && entry.len() < MAX_RECORDER_ENTRY {
+            recorder_entry.get_or_insert(entry);
+        }
+        for (found, variable) in rank_entries.iter_mut().zip(RANK_VARIABLES) {
+            if name == variable.as_bytes() {
+                found.get_or_insert(entry);
+            }
         }
     }
-    config.identity.push(&[0]);
-    config.identity.append_with(8192, |room| sys::read_file(c"/proc/self/cmdline", room));
+
+    config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
+    let first_field = config.field(0).unwrap_or_default();
+    let letter_count = first_field.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    let (letters, digits) = first_field.split_at(letter_count);
+    let wishes = letters.iter().fold(0, |all, letter| all | wish_bit(*letter));
+    let period = parse_number(digits).filter(|period| *period > 0);
+    (config.wishes, config.timer_period) = (wishes, period.map(|period| period as i64));
+    let path = own_path();
+    config.injection_entries =
+        INJECTION_VARIABLES.map(|name| config.add_entry(&[name.as_bytes(), b"=", path]));
+
+    let (start, texts) = (config.texts.as_bytes().len(), &mut config.texts);
+    let executed = command.and_then(|command| command.executed_file());
+    texts.append_with(MAX_PATH, |room| executable::read_path(executed, room));
+    texts.push(&[0]);
+    for entry in rank_entries.into_iter().flatten() {
+        texts.push_field(entry, MAX_RANK_ENTRY);
+    }
+    texts.push(&[0]);
+    texts.append_with(MAX_ARGUMENTS, |room| match command {
+        Some(command) => Ok(command.copy_arguments(room)),
+        None => sys::read_file(c"/proc/self/cmdline", room),
+    });
+    config.identity = start..texts.as_bytes().len();
+}
+
+/// The value of a text of decimal digits.
+pub fn parse_number(digits: &[u8]) -> Option<usize> {
+    let mut number: usize = 0;
+    for byte in digits {
+        let digit = char::from(*byte).to_digit(10)?;
+        number = number.checked_mul(10)?.checked_add(digit as usize)?;
+    }
+    (!digits.is_empty()).then_some(number)
 }
 
 fn own_path() -> &'static [u8] {
@@ -129,7 +190,7 @@ fn own_path() -> &'static [u8] {
     }
 }
 
-/// The strings of an environment.
+/// The strings of an environment, or of a list of arguments.
 ///
 /// # Safety
 /// `environment` is null or a null-terminated array of C strings that outlive `'a`.

@@ -74,6 +74,20 @@ pub fn offer_all(connection: &Connection, process: &Process, is_running: bool) {
     OFFERED_AT_START.store(if is_running { 1 } else { count }, Relaxed);
 }
 
+/// Takes the place of [`offer_all`] if no module has to be offered, and returns whether that is so.
+pub fn skip_all() -> bool {
+    let (mut count, mut is_needed) = (0, config::get().traces_functions());
+    modules::for_each(|info| {
+        count += 1;
+        is_needed |= modules::is_instrumented(info);
+        !is_needed
+    });
+    if !is_needed {
+        OFFERED_AT_START.store(count, Relaxed);
+    }
+    !is_needed
+}
+
 /// Offers the module that holds `address`, if it is new. None of its other code has run yet.
 pub extern "C" fn offer_loaded(address: usize) {
     let first = OFFERED_AT_START.load(Relaxed);
@@ -84,6 +98,7 @@ pub extern "C" fn offer_loaded(address: usize) {
         let module =
             Module::find(|index, it| index >= first && modules::extent(it).contains(&address));
         let Some(module) = module.filter(Module::is_wanted) else { return };
+        process::expect_records();
         let Some(process) = process::recording().filter(|it| !it.has_given_up()) else { return };
         let tell = |error: &i32| {
             let (notice, number) = (kymo_abi::record::Notice::UnofferedModule, *error as u64);

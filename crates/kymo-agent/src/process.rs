@@ -1,16 +1,20 @@
 //! The process's link to the recorder: joining it, also after `fork`, and handing out rings.
+//!
+//! Joining is costly beside the life of a short process. So where the recorder offers a process
+//! table, an image that is not expected to record stays [`idle`], and joins only if it does record.
+//! Any other joins at its start, before it can lower its limits or enter a sandbox.
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use kymo_abi::handshake::{Frame, Step};
+use kymo_abi::handshake::{Frame, Step, WAS_IDLE};
 use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, ring_bytes, ring_offset};
 
 use crate::connection::Connection;
 use crate::ring::Writer;
 use crate::sys::{self, Descriptor, Result, syscall};
-use crate::{config, patching, thread};
+use crate::{config, idle, patching, thread};
 
 // `Process::state`. The kernel's wipe leaves zero.
 const FORKED: u32 = 0;
@@ -37,17 +41,81 @@ pub struct Process {
 }
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
-/// That of the last process to join. A forked child inherits it, even if that parent has ended.
+/// The pid of the last process to join or to be published as idle. A forked child inherits it, even
+/// if that parent has ended.
 static LAST_PID: AtomicU32 = AtomicU32::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
+/// Whether this image has put off its first joining.
+static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
+/// The pid of the process in which a thread has begun that deferred joining.
+static DEFERRED_JOINER: AtomicU32 = AtomicU32::new(0);
+/// Whether the program's code can reach the agent in ways that do not show at its start.
+static MAY_RECORD: AtomicBool = AtomicBool::new(false);
+/// Whether the program has recorded, or has wrapped calls that will. Its forks are then not idle.
+static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 
-/// Joins the recorder as a new process image, and has the selected functions patched.
+/// Joins the recorder as a new process image and has the selected functions patched, or else leaves
+/// the choice to [`finish_start`].
 pub fn start() {
+    let has_table = idle::open_table();
+    if has_table && patching::skip_all() {
+        IS_DEFERRED.store(true, Relaxed);
+        return;
+    }
+    expect_records();
     thread::inside_agent(|thread| {
         let Ok((process, connection)) = join(false) else { return };
         thread.announce();
         patching::offer_all(&connection, process, false);
     });
+}
+
+/// Joins or stays idle, now that the imports have shown whether the program can record.
+pub fn finish_start() {
+    if !IS_DEFERRED.load(Relaxed) {
+        return;
+    }
+    thread::inside_agent(|thread| {
+        let is_needed = IS_ACTIVE.load(Relaxed) || MAY_RECORD.load(Relaxed);
+        if is_needed || !stay_idle(false) {
+            thread.claim_ring();
+        }
+    });
+}
+
+/// Notes that the program records, or has calls that will.
+pub fn expect_records() {
+    // Threads that record all the time should not fight over this cache line.
+    if !IS_ACTIVE.load(Relaxed) {
+        IS_ACTIVE.store(true, Relaxed);
+    }
+}
+
+/// Notes that the program can load code or look functions up, and so may come to record.
+pub fn allow_for_records() {
+    MAY_RECORD.store(true, Relaxed);
+}
+
+/// Returns whether the image could be published in the process table.
+fn stay_idle(is_fork: bool) -> bool {
+    let is_published = idle::publish(is_fork).is_some();
+    if is_published {
+        LAST_PID.store(sys::pid(), Relaxed);
+    }
+    is_published
+}
+
+/// Whether the process has joined, or would if it had something to record.
+pub fn can_record() -> bool {
+    joined().is_some() || IS_DEFERRED.load(Relaxed)
+}
+
+/// The process, for code that is about to record. An idle image joins first.
+pub fn joined_or_joining() -> Option<&'static Process> {
+    if idle::is_published() {
+        thread::inside_agent(|thread| _ = thread.announce());
+    }
+    joined()
 }
 
 /// Runs in the child of libc's `fork`, so that children that record nothing are still known.
@@ -60,7 +128,11 @@ pub extern "C" fn after_fork() {
                 inherited.write_bytes(0, 1);
             }
         }
-        thread.announce();
+        // A child in a new PID namespace sees no parent, and has an id that the table cannot use.
+        let is_beside_parent = sys::parent_pid() == LAST_PID.load(Relaxed);
+        if IS_ACTIVE.load(Relaxed) || !is_beside_parent || !stay_idle(true) {
+            thread.claim_ring();
+        }
     });
     crate::timer::start();
     crate::causal::start_thread(crate::causal::settled());
@@ -93,17 +165,12 @@ pub fn is_awake() -> bool {
     header.is_some_and(|it| it.resting.load(Relaxed) == 0)
 }
 
-/// The process to record into. A forked child joins on first use.
+/// The process to record into. A forked child and an idle image join on first use.
 pub fn recording() -> Option<&'static Process> {
     // SAFETY: a published `Process` is never unmapped.
-    let inherited = unsafe { CURRENT.load(Acquire).as_ref()? };
-    match inherited.state.compare_exchange(FORKED, JOINING, AcqRel, Acquire) {
-        Ok(_) if has_stopped() || join(true).is_err() => {
-            STOPPED.store(true, Relaxed);
-            inherited.state.store(FAILED, Release);
-        }
-        Err(JOINING) => _ = sys::wait_until(5000, || has_stopped() || joined().is_some()),
-        _ => {}
+    match unsafe { CURRENT.load(Acquire).as_ref() } {
+        Some(inherited) => join_if_forked(inherited),
+        None => join_if_deferred(),
     }
     let process = joined()?;
     if process.header().closed.load(Relaxed) != 0 {
@@ -113,16 +180,56 @@ pub fn recording() -> Option<&'static Process> {
     Some(process)
 }
 
+fn join_if_forked(inherited: &Process) {
+    match inherited.state.compare_exchange(FORKED, JOINING, AcqRel, Acquire) {
+        Ok(_) if !join_or_stop(true) => inherited.state.store(FAILED, Release),
+        Err(JOINING) => wait_for_joiner(),
+        _ => {}
+    }
+}
+
+/// For an image in which no process has joined yet.
+fn join_if_deferred() {
+    if !IS_DEFERRED.load(Relaxed) {
+        return;
+    }
+    let (pid, last_pid) = (sys::pid(), LAST_PID.load(Relaxed));
+    if DEFERRED_JOINER.swap(pid, AcqRel) == pid {
+        wait_for_joiner();
+    } else {
+        join_or_stop(last_pid != 0 && last_pid != pid);
+    }
+}
+
+/// Waits for the other thread that is joining.
+fn wait_for_joiner() {
+    sys::wait_until(5000, || has_stopped() || joined().is_some());
+}
+
+/// Returns whether the process has joined. If not, nothing more is recorded in it.
+fn join_or_stop(forked: bool) -> bool {
+    let result = if has_stopped() { Err(libc::ENOTCONN) } else { join(forked).map(drop) };
+    if let Err(error) = result {
+        idle::note_join_error(error);
+        STOPPED.store(true, Relaxed);
+    }
+    result.is_ok()
+}
+
 pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     let (config, connection) = (config::get(), Connection::open()?);
     let ring_count = affordable_rings();
     let file = sealed_file(ring_offset(ring_count))?;
     let origin = LAST_PID.swap(sys::pid(), Relaxed) * u32::from(forked);
     let inner_pid = if connection.recorder_pid == 0 { sys::pid() } else { 0 };
+    if inner_pid != 0 {
+        idle::leave_table();
+    }
+    let was_idle = if idle::is_published() { WAS_IDLE } else { 0 };
     let pids = u64::from(inner_pid) << 32 | u64::from(sys::parent_pid());
-    let words = [ring_count as u64, kymo_abi::ticks(), pids, origin.into()];
+    let words = [ring_count as u64, kymo_abi::ticks(), pids, u64::from(origin) | was_idle];
     let hello = Frame { step: Step::Hello, words, payload_bytes: 0 };
-    connection.send_with(hello, config.identity.as_bytes(), Some(&file))?;
+    connection.send_with(hello, config.identity(), Some(&file))?;
 
     let private = sys::map_private(0, size_of::<Process>())?;
     // SAFETY: both mappings are new and ours alone, and a zeroed `Process` is valid.

@@ -121,6 +121,23 @@ pub fn read_file(path: &CStr, buffer: &mut [u8]) -> Result {
     }
 }
 
+/// Returns the target of a symbolic link, or as much of it as fits in `buffer`.
+pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+    // SAFETY: `path` is terminated, and the kernel writes within `buffer`.
+    let bytes =
+        unsafe { syscall!(SYS_readlink, path.as_ptr(), buffer.as_mut_ptr(), buffer.len())? };
+    Ok(buffer.get(..bytes).unwrap_or_default())
+}
+
+/// Returns the absolute path of the working folder.
+pub fn working_folder(buffer: &mut [u8]) -> Result<&[u8]> {
+    // SAFETY: the kernel writes within `buffer`.
+    let bytes_with_zero = unsafe { syscall!(SYS_getcwd, buffer.as_mut_ptr(), buffer.len())? };
+    let path = buffer.get(..bytes_with_zero.saturating_sub(1)).unwrap_or_default();
+    // A folder outside the process's root has no such path.
+    if path.starts_with(b"/") { Ok(path) } else { Err(libc::ENOENT) }
+}
+
 /// A descriptor that is closed when dropped.
 pub struct Descriptor(pub usize);
 

@@ -5,9 +5,11 @@ use core::ffi::{CStr, c_char};
 use crate::sys;
 
 /// Bytes in fixed storage, always followed by a zero.
+/// The length comes first, so that a short text touches one page.
+#[repr(C)]
 pub struct Text<const N: usize> {
-    bytes: [u8; N],
     length: usize,
+    bytes: [u8; N],
 }
 
 impl<const N: usize> Text<N> {

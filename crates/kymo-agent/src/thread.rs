@@ -160,8 +160,14 @@ pub extern "C" fn slow_path(site: u32, stack_pointer: u64) {
 }
 
 impl Thread {
-    /// This thread's ring, claimed and made known to the recorder if it is not yet.
+    /// This thread's ring, for a record that is about to be written.
     pub fn announce(&self) -> Option<(&'static Process, &'static Writer)> {
+        process::expect_records();
+        self.claim_ring()
+    }
+
+    /// This thread's ring, claimed and made known to the recorder if it is not yet.
+    pub fn claim_ring(&self) -> Option<(&'static Process, &'static Writer)> {
         let process = process::recording()?;
         let own = self.writer.get().filter(|writer| process.owns(writer));
         let writer = own.unwrap_or_else(|| {

@@ -1,4 +1,5 @@
-//! The socket at which process images join the recording, and at which it is controlled.
+//! The socket at which process images join the recording, and at which it is controlled. Idle
+//! images come through the process table instead, and are merged with those in order of time.
 
 use std::collections::BTreeSet;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
@@ -6,9 +7,12 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kymo_abi::handshake::{Frame, Step};
+use kymo_abi::handshake::{Frame, Step, WAS_IDLE};
+use kymo_abi::process_table::ProcessTable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -18,17 +22,31 @@ use rustix::process::geteuid;
 
 use crate::control::Request;
 use crate::drain::Shared;
+use crate::process_table::{SharedTable, TakenSlot};
 
 const MAX_PAYLOAD: u32 = 16 << 10;
+/// Each image maps the process table, if there is one.
+const TABLE_BYTES: u64 = size_of::<ProcessTable>().next_multiple_of(4096) as u64;
 /// How long a connection may stay silent.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A payload is sent with its frame, so reading it should not wait at all.
 const READ_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// What a process image shares with the recorder.
+pub enum Memory {
+    Rings(Shared),
+    /// The image is idle.
+    Slot(TakenSlot),
+}
+
 /// A process image's first words.
 pub struct Hello {
-    pub shared: Shared,
+    pub memory: Memory,
+    /// How much of its address space is shared with the recorder.
+    pub reserved_bytes: u64,
+    /// Whether the image is known already, as an idle one.
+    pub was_idle: bool,
     pub pid: u32,
     /// The id that it sees, if it is in a PID namespace below ours. The next two are then of that one.
     pub inner_pid: Option<u32>,
@@ -40,6 +58,53 @@ pub struct Hello {
     /// `NAME=value` for the variables that give its rank.
     pub variables: Vec<String>,
     pub arguments: Vec<String>,
+}
+
+impl Hello {
+    /// Tells the image that no records are wanted.
+    pub fn turn_away(self) {
+        if let Memory::Rings(shared) = self.memory {
+            shared.header().closed.store(1, Relaxed);
+        }
+    }
+
+    fn of_idle(slot: TakenSlot) -> Self {
+        let Identity { executable, variables, arguments } = Identity::parse(&slot.identity());
+        let fields = slot.fields();
+        let parent_pid = fields.parent_pid.load(Relaxed);
+        Self {
+            reserved_bytes: TABLE_BYTES,
+            was_idle: false,
+            pid: fields.pid.load(Relaxed),
+            inner_pid: None,
+            parent_pid,
+            forked_from: (fields.is_fork.load(Relaxed) != 0).then_some(parent_pid),
+            ticks: fields.start_ticks.load(Relaxed),
+            executable,
+            variables,
+            arguments,
+            memory: Memory::Slot(slot),
+        }
+    }
+}
+
+/// The payload of [`Step::Hello`].
+struct Identity {
+    executable: String,
+    variables: Vec<String>,
+    arguments: Vec<String>,
+}
+
+impl Identity {
+    fn parse(bytes: &[u8]) -> Self {
+        let parts = bytes.strip_suffix(&[0]).unwrap_or(bytes).split(|byte| *byte == 0);
+        let mut words = parts.map(|part| String::from_utf8_lossy(part).into_owned());
+        Self {
+            executable: words.next().unwrap_or_default(),
+            variables: words.by_ref().take_while(|word| !word.is_empty()).collect(),
+            arguments: words.collect(),
+        }
+    }
 }
 
 pub enum Arrival {
@@ -59,10 +124,20 @@ pub struct Door {
     /// Another user whose processes may join: that of a process that root has attached to.
     pub guest: Option<u32>,
     listener: UnixListener,
-    /// In order of arrival, so that a process's `fork` is seen before its `exec`. Each has
-    /// its pid, when it came, and whether it has joined.
-    silent: Vec<(UnixStream, u32, Instant, bool)>,
+    /// In order of arrival, so that a process's `fork` is seen before its `exec`.
+    silent: Vec<Visitor>,
+    table: Option<Arc<SharedTable>>,
     refusals: BTreeSet<String>,
+}
+
+/// A connection whose next words have not come yet.
+struct Visitor {
+    socket: UnixStream,
+    pid: u32,
+    since: Instant,
+    has_joined: bool,
+    /// An idle image that has become another user may still join, and do nothing else.
+    may_only_join: bool,
 }
 
 impl Door {
@@ -72,7 +147,20 @@ impl Door {
         let name = format!("kymo-{:032x}", u128::from_ne_bytes(random));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { name, guest: None, listener, silent: Vec::new(), refusals: BTreeSet::new() })
+        let (silent, refusals) = Default::default();
+        Ok(Self { name, guest: None, listener, silent, table: None, refusals })
+    }
+
+    /// Lets images stay idle, and returns the fields of the agent's variable that tell them so.
+    /// If the table cannot be made, they all join.
+    pub fn open_table(&mut self) -> Option<String> {
+        self.table = SharedTable::create(&self.name).ok();
+        self.table.as_ref().map(|table| table.fields())
+    }
+
+    /// Asks idle images to ring the doorbell. Returns false if one is waiting already.
+    pub fn may_sleep(&self) -> bool {
+        self.table.as_ref().is_none_or(|table| table.may_sleep())
     }
 
     pub fn name(&self) -> &str {
@@ -80,33 +168,57 @@ impl Door {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.silent.iter().map(|(socket, ..)| socket.as_fd()).chain([self.listener.as_fd()])
+        self.silent.iter().map(|visitor| visitor.socket.as_fd()).chain([self.listener.as_fd()])
     }
 
     /// Those that have spoken since the last call, and each new reason for turning one away.
     pub fn admit(&mut self) -> Vec<io::Result<Arrival>> {
+        let Some(table) = self.table.clone() else { return self.admit_at_socket() };
+        // One process's images must be taken in order, whichever way each comes. What it sent before
+        // it published one of these slots is in the socket by now.
+        let mut slots = table.take(|_, _| true);
+        let mut arrivals = self.admit_at_socket();
+        for arrival in &mut arrivals {
+            if let Ok(Arrival::Image(hello)) = arrival {
+                slots.extend(table.take(|pid, ticks| pid == hello.pid && ticks < hello.ticks));
+                hello.reserved_bytes += TABLE_BYTES;
+            }
+        }
+
+        let mut idle: Vec<_> = slots.into_iter().map(Hello::of_idle).collect();
+        idle.sort_by_key(|hello| hello.ticks);
+        let mut idle = idle.into_iter().peekable();
+        let mut merged = Vec::new();
+        for arrival in arrivals {
+            if let Ok(Arrival::Image(joining)) = &arrival {
+                while let Some(earlier) = idle.next_if(|hello| hello.ticks < joining.ticks) {
+                    merged.push(Ok(Arrival::Image(earlier)));
+                }
+            }
+            merged.push(arrival);
+        }
+        merged.extend(idle.map(|hello| Ok(Arrival::Image(hello))));
+        merged
+    }
+
+    fn admit_at_socket(&mut self) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
         // An `accept` in vain still makes a socket, which takes far longer than this.
         let mut listener = [PollFd::new(&self.listener, PollFlags::IN)];
         let is_idle = poll(&mut listener, Some(&Timespec::default())) == Ok(0);
-        for accepted in self.listener.incoming().take(if is_idle { 0 } else { MAX_ADMITTED }) {
-            let socket = match accepted {
-                Ok(socket) => socket,
+        for _ in 0..if is_idle { 0 } else { MAX_ADMITTED } {
+            let socket = match self.listener.accept() {
+                Ok((socket, _)) => socket,
                 Err(error) => {
                     arrivals
                         .extend((error.kind() != io::ErrorKind::WouldBlock).then_some(Err(error)));
                     break;
                 }
             };
-            match peer_of(&socket) {
-                Ok(peer) if peer.uid == geteuid().as_raw() || Some(peer.uid) == self.guest => {
-                    let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
-                    self.silent.push((socket, peer.pid as u32, Instant::now(), false));
-                }
-                _ => arrivals.push(Err(io::Error::other("it belongs to another user"))),
-            }
+            arrivals.extend(self.accept(socket).err().map(Err));
         }
-        for (socket, pid, since, has_spoken) in std::mem::take(&mut self.silent) {
+        for visitor in std::mem::take(&mut self.silent) {
+            let Visitor { socket, pid, since, has_joined: has_spoken, may_only_join } = visitor;
             let mut step = peek(&socket);
             let has_joined = step == Ok(Some(Step::Hello));
             if has_joined && pid == 0 {
@@ -118,8 +230,10 @@ impl Door {
             }
             match step {
                 Err(rustix::io::Errno::AGAIN) if since.elapsed() < PATIENCE => {
-                    self.silent.push((socket, pid, since, has_spoken || has_joined));
+                    let has_joined = has_spoken || has_joined;
+                    self.silent.push(Visitor { socket, pid, since, has_joined, may_only_join });
                 }
+                Ok(Some(_)) if may_only_join => arrivals.push(Err(another_user())),
                 Ok(Some(Step::Module)) => arrivals.push(Ok(Arrival::Modules(socket, pid))),
                 Ok(Some(Step::Control)) => {
                     arrivals.extend(Request::read(socket).ok().map(|it| Ok(Arrival::Control(it))))
@@ -137,6 +251,23 @@ impl Door {
             .retain(|it| it.as_ref().err().is_none_or(|it| self.refusals.insert(it.to_string())));
         arrivals
     }
+
+    fn accept(&mut self, socket: UnixStream) -> io::Result<()> {
+        let peer = peer_of(&socket).map_err(|_| another_user())?;
+        let pid = peer.pid as u32;
+        let is_trusted = peer.uid == geteuid().as_raw() || Some(peer.uid) == self.guest;
+        if !is_trusted && !self.table.as_ref().is_some_and(|table| table.has_process(pid)) {
+            return Err(another_user());
+        }
+        let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
+        let (since, may_only_join) = (Instant::now(), !is_trusted);
+        self.silent.push(Visitor { socket, pid, since, has_joined: false, may_only_join });
+        Ok(())
+    }
+}
+
+fn another_user() -> io::Error {
+    io::Error::other("it belongs to another user")
 }
 
 /// Who is at the other end. The pid is 0 for one outside our namespace, which rustix cannot hold.
@@ -206,18 +337,20 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
     let (frame, file) = frame.zip(file).ok_or_else(no_memory)?;
     let mut identity = vec![0; frame.payload_bytes as usize];
     socket.read_exact(&mut identity)?;
-    let identity = identity.strip_suffix(&[0]).unwrap_or(&identity);
-    let mut words = identity.split(|byte| *byte == 0).map(|it| String::from_utf8_lossy(it).into());
+    let Identity { executable, variables, arguments } = Identity::parse(&identity);
     let [ring_count, ticks, pids, origin] = frame.words;
+    let shared = Shared::map(&file, ring_count as usize)?;
     Ok(Hello {
-        shared: Shared::map(&file, ring_count as usize)?,
+        reserved_bytes: shared.bytes(),
+        memory: Memory::Rings(shared),
+        was_idle: origin & WAS_IDLE != 0,
         pid,
         inner_pid: Some((pids >> 32) as u32).filter(|pid| *pid != 0),
         parent_pid: pids as u32,
         ticks,
         forked_from: Some(origin as u32).filter(|pid| *pid != 0),
-        executable: words.next().unwrap_or_default(),
-        variables: words.by_ref().take_while(|it: &String| !it.is_empty()).collect(),
-        arguments: words.collect(),
+        executable,
+        variables,
+        arguments,
     })
 }

@@ -31,6 +31,7 @@ mod perf;
 mod placement;
 mod proc;
 mod process;
+mod process_table;
 mod processes;
 mod random;
 mod recorder;

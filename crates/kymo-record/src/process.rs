@@ -8,8 +8,9 @@ use kymo_store::{Category, Ending, PartWriter, Process, ProcessId};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::sched_getaffinity;
 
-use crate::drain::{Image, Shared, Sink, Threads};
+use crate::drain::{IdleImage, Image, Shared, Sink, Threads};
 use crate::functions::Code;
+use crate::joining::Memory;
 use crate::proc::Stat;
 
 pub struct Tracked {
@@ -25,6 +26,8 @@ pub struct Tracked {
     handle: Option<OwnedFd>,
     pub threads: Threads,
     pub image: Option<Image>,
+    /// In the place of `image`, while the running image has not joined.
+    idle: Option<IdleImage>,
     pub code: Code,
 }
 
@@ -44,28 +47,68 @@ impl Tracked {
             handle,
             threads: Threads::new(id),
             image,
+            idle: None,
             code,
         }
     }
 
     /// Ends the last image, if there is one, where the one that `next` describes starts.
-    pub fn start_image(&mut self, next: Process, shared: Shared, is_fork: bool, sink: &mut Sink) {
-        let start = match self.image.take() {
-            Some(mut image) => {
-                image.finish(next.start, Ending::Returned, &mut self.threads, sink);
-                self.code = Default::default();
-                next.start
-            }
-            None => self.record.start,
-        };
+    pub fn start_image(&mut self, next: Process, memory: Memory, is_fork: bool, sink: &mut Sink) {
+        let mut start = self.record.start;
+        if self.has_image() {
+            self.finish_image(next.start, Ending::Returned, sink);
+            self.code = Default::default();
+            start = next.start;
+        }
         next.rank.into_iter().for_each(|rank| self.set_rank(rank, next.ranks, &mut sink.part));
         self.rename(next.name, next.arguments, next.start, &mut sink.part);
-        let root = (sink.part.name(Category::Process, &self.record.name), start);
-        self.image = Some(Image::new(shared, self.id, self.record.pid, is_fork, root));
+        let (pid, name) = (self.record.pid, sink.part.name(Category::Process, &self.record.name));
+        let root = (name, start);
+        match memory {
+            Memory::Rings(shared) => {
+                self.image = Some(Image::new(shared, self.id, pid, is_fork, root));
+            }
+            Memory::Slot(slot) => self.idle = Some(IdleImage::new(slot, pid, is_fork, root)),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.idle.is_some()
+    }
+
+    /// Gives the idle image the rings with which it has now joined.
+    pub fn continue_image(&mut self, shared: Shared, sink: &mut Sink) {
+        if let Some(idle) = self.idle.take() {
+            self.image = Some(Image::continuing(idle, shared, self.id, &mut self.threads, sink));
+        }
+    }
+
+    fn finish_image(&mut self, time: u64, root: Ending, sink: &mut Sink) {
+        if let Some(idle) = self.idle.take() {
+            idle.finish(time, root, &mut self.threads, sink);
+        }
+        if let Some(image) = &mut self.image {
+            image.finish(time, root, &mut self.threads, sink);
+        }
+        self.take_mpi_rank(&mut sink.part);
+        self.image = None;
+    }
+
+    /// Whether an agent has told of the program that the process runs, or ran last.
+    pub fn has_image(&self) -> bool {
+        self.image.is_some() || self.is_idle()
     }
 
     pub fn has_joined_since(&self, time: u64) -> bool {
-        self.image.is_some() && self.named_at >= time
+        self.has_image() && self.named_at >= time
+    }
+
+    /// The status and the ticks of the image's call to `exit`.
+    pub fn exit(&self) -> Option<(i32, u64)> {
+        match &self.idle {
+            Some(idle) => idle.slot.exit(),
+            None => self.image.as_ref()?.exit(),
+        }
     }
 
     /// An `exec` as the sampler saw it. The agent's word is better, and comes later.
@@ -91,9 +134,21 @@ impl Tracked {
     }
 
     pub fn drain(&mut self, sink: &mut Sink) -> bool {
+        if let Some(idle) = &mut self.idle {
+            idle.drain(&mut self.threads, sink);
+        }
         let is_busy = self.image.as_mut().is_some_and(|image| image.drain(&mut self.threads, sink));
         self.take_mpi_rank(&mut sink.part);
         is_busy
+    }
+
+    pub fn flush(&mut self, sink: &mut Sink) {
+        if let Some(idle) = &mut self.idle {
+            idle.flush(sink);
+        }
+        if let Some(image) = &mut self.image {
+            image.flush(sink);
+        }
     }
 
     /// MPI's word counts for more than the environment's.
@@ -133,7 +188,7 @@ impl Tracked {
 
     /// Stores the end of a process that was found ended at `now`.
     pub fn end(&mut self, status: Option<ExitStatus>, now: u64, sink: &mut Sink) {
-        let exit = self.image.as_ref().and_then(Image::exit);
+        let exit = self.exit();
         let by_agent = exit.map(|(code, _)| ExitStatus::from_raw(code << 8));
         let status = status
             .or_else(|| self.status_from_kernel().filter(|it| !it.success() || by_agent.is_none()))
@@ -145,13 +200,14 @@ impl Tracked {
         let root = if self.record.signal.is_some() { Ending::Unfinished } else { Ending::Returned };
         self.record.end = Some(end);
         sink.part.update_process(self.id, &self.record);
-        self.image.iter_mut().for_each(|image| image.finish(end, root, &mut self.threads, sink));
-        self.take_mpi_rank(&mut sink.part);
-        self.image = None;
+        self.finish_image(end, root, sink);
     }
 
     /// Stops recording a process that runs on.
     pub fn abandon(&mut self, now: u64, sink: &mut Sink) {
+        if let Some(idle) = self.idle.take() {
+            idle.finish(now, Ending::Unfinished, &mut self.threads, sink);
+        }
         if let Some(image) = self.image.take() {
             image.abandon(now, &mut self.threads, sink);
         }

@@ -14,7 +14,7 @@ use kymo_symbols::SourceFrame;
 use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
 use crate::functions::Modules;
-use crate::joining::Hello;
+use crate::joining::{Hello, Memory};
 use crate::namespaces::{self, InnerIds};
 use crate::news::{News, Subject};
 use crate::proc::{Stat, Task};
@@ -118,6 +118,15 @@ impl Processes {
     }
 
     pub fn join(&mut self, mut hello: Hello, sink: &mut Sink) {
+        let reserved = hello.reserved_bytes;
+        if hello.was_idle
+            && let Some(process) = self.all.get_mut(&hello.pid).filter(|known| known.is_idle())
+            && let Memory::Rings(shared) = hello.memory
+        {
+            process.continue_image(shared, sink);
+            self.poller.as_ref().inspect(|poller| poller.reserved(hello.pid, reserved));
+            return;
+        }
         if hello.inner_pid.is_some() {
             (hello.parent_pid, hello.forked_from) = self.outer_relatives(&hello);
         }
@@ -134,9 +143,11 @@ impl Processes {
             ranks: ranks.flatten(),
             ..Process::default()
         };
-        let (reserved, modules) = (hello.shared.bytes(), &sink.functions.modules);
+        let modules = &sink.functions.modules;
         self.take_installed(modules);
+        // The parent of an idle image has no patches, and the table's word would not be enough.
         let inherited = forked_from
+            .filter(|_| matches!(hello.memory, Memory::Rings(_)))
             .and_then(|pid| Some(self.all.get(&pid)?.code.copy(modules.wanted_version())));
         sink.hints.send(start, || Hint::Image { pid, forked_from });
         let process = self.add(record.clone(), Past::Counts, sink);
@@ -144,7 +155,7 @@ impl Processes {
         if process.threads.inner.is_none() {
             process.threads.inner = inner_pid.map(|inner| InnerIds::new(pid, inner));
         }
-        process.start_image(record, hello.shared, forked_from.is_some(), sink);
+        process.start_image(record, hello.memory, forked_from.is_some(), sink);
         self.poller.as_ref().inspect(|poller| poller.reserved(pid, reserved));
     }
 
@@ -199,7 +210,7 @@ impl Processes {
     }
 
     pub fn flush(&mut self, now: u64, sink: &mut Sink) {
-        self.images_mut().for_each(|image| image.flush(sink));
+        self.all.values_mut().for_each(|process| process.flush(sink));
         let is_sampling = sink.hints.lead_somewhere();
         for (gpu, end) in sink.ended_gpus.extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
         {

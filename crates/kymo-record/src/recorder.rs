@@ -111,6 +111,7 @@ impl Recorder {
 
     /// Sleeps until there is work or until `deadline`, if one is given. Returns the ended pids.
     fn wait(&self, deadline: Option<Instant>) -> Vec<u32> {
+        let deadline = deadline.filter(|_| self.door.as_ref().is_none_or(Door::may_sleep));
         let watched =
             || self.processes.all.iter().filter_map(|(pid, it)| Some((*pid, it.descriptor()?)));
         let others =
@@ -133,9 +134,7 @@ impl Recorder {
     fn admit(&mut self) {
         for arrival in self.door.iter_mut().flat_map(Door::admit) {
             match arrival {
-                Ok(Arrival::Image(hello)) if self.progress.has_stopped => {
-                    hello.shared.header().closed.store(1, std::sync::atomic::Ordering::Relaxed);
-                }
+                Ok(Arrival::Image(hello)) if self.progress.has_stopped => hello.turn_away(),
                 Ok(Arrival::Image(hello)) => self.processes.join(hello, &mut self.sink),
                 Ok(Arrival::Modules(..)) if self.progress.has_stopped => {}
                 Ok(Arrival::Modules(socket, pid)) => {
@@ -254,11 +253,11 @@ impl Recorder {
         unsampled.into_iter().for_each(|gap| self.sink.part.gap(gap));
         for (pid, process) in self.processes.all.iter_mut().filter(|(_, it)| it.ended_at.is_none())
         {
-            let has_exited = process.image.as_ref().and_then(Image::exit).is_some();
+            let has_exited = process.exit().is_some();
             if let Target::Launched { program, .. } = &self.target
                 && *pid == root
             {
-                if process.image.is_none() {
+                if !process.has_image() {
                     self.sink.part.gap(gaps::never_joined(program));
                 }
                 process.end(status, now, &mut self.sink);

@@ -84,24 +84,28 @@ fn launch_program<'a>(
         (wish::TORCH, options.torch),
         (wish::LOCKS, options.locks),
     ];
+    let wishes = String::from_iter(
+        wishes
+            .into_iter()
+            .chain(PythonChoice::wishes(options.python.as_ref()))
+            .chain(GpuCounting::wishes(options.gpu_counting.as_ref()))
+            .filter_map(|(letter, applies)| applies.then_some(letter as char)),
+    );
+    let timer_period = setup.plan.as_ref().and_then(|plan| plan.timer_period);
+    let mut fields = setup.lab.as_ref().map(SharedLab::fields);
+    fields = fields.or(options.gpu_counting.as_ref().map(GpuCounting::fields));
+    // Under any option that has the agent trace or sample, every process joins.
+    let traces = wishes.bytes().any(|letter| letter != wish::GRAPH_STACKS);
+    if fields.is_none() && timer_period.is_none() && !traces {
+        fields = setup.door.open_table();
+    }
     let contact = launch::Contact {
         agent: &agent,
         socket: setup.door.name(),
-        wishes: &String::from_iter(
-            wishes
-                .into_iter()
-                .chain(PythonChoice::wishes(options.python.as_ref()))
-                .chain(GpuCounting::wishes(options.gpu_counting.as_ref()))
-                .filter_map(|(letter, applies)| applies.then_some(letter as char)),
-        ),
-        fields: &setup
-            .lab
-            .as_ref()
-            .map(SharedLab::fields)
-            .or(options.gpu_counting.as_ref().map(GpuCounting::fields))
-            .unwrap_or_default(),
+        wishes: &wishes,
+        fields: &fields.unwrap_or_default(),
         old_kokkos: options.old_kokkos,
-        timer_period: setup.plan.as_ref().and_then(|plan| plan.timer_period),
+        timer_period,
     };
     match launch::spawn(program, arguments, &contact) {
         Ok((child, ticks)) => {

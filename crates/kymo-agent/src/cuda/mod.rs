@@ -36,7 +36,7 @@ static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    if process::joined().is_some()
+    if process::joined_or_joining().is_some()
         && !FLUSHER.has_started()
         && !IS_TAKEN.load(Relaxed)
         && let Err((notice, number)) = start()

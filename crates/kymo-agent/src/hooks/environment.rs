@@ -48,17 +48,13 @@ pub unsafe fn with_agent_in<R>(
     let is_preloaded =
         preload.split(|byte| b": ".contains(byte)).any(|it| it == config.agent_path());
     // Another value means that this is a recorder, which has chosen its own child's environment.
-    let is_ours =
-        |value| value_of(config.recorder_entry.as_bytes(), RECORDER_VARIABLE) == Some(value);
+    let is_ours = |value| value_of(config.recorder_entry(), RECORDER_VARIABLE) == Some(value);
     // Kokkos refuses to start if its two variables differ, so it is left to the program.
     let ([cuda, nvtx, _], [cuda_entry, nvtx_entry, _]) =
-        (INJECTION_VARIABLES, &config.injection_entries);
-    let missing = [
-        (RECORDER_VARIABLE, config.recorder_entry.as_ptr()),
-        (cuda, cuda_entry.as_ptr()),
-        (nvtx, nvtx_entry.as_ptr()),
-    ]
-    .map(|(name, entry)| value(name).is_none().then_some(entry));
+        (INJECTION_VARIABLES, config.injection_entries());
+    let missing =
+        [(RECORDER_VARIABLE, config.recorder_entry()), (cuda, cuda_entry), (nvtx, nvtx_entry)]
+            .map(|(name, entry)| value(name).is_none().then_some(entry.as_ptr().cast::<c_char>()));
     let is_whole = is_preloaded && missing.iter().all(Option::is_none);
     if !config.is_launched() || is_whole || !value(RECORDER_VARIABLE).is_none_or(is_ours) {
         return launch(given);

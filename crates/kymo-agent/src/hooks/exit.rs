@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Next;
 use crate::arch::{observe_then_forward, weak_symbol};
-use crate::{cuda, process};
+use crate::{cuda, idle, process};
 
 static EXIT: Next = Next::new(c"_exit");
 
@@ -21,10 +21,13 @@ pub fn prepare() {
 }
 
 extern "C" fn note_exit(code: c_int, _: *mut c_void) {
+    let code = code as u32 & 0xff;
     if let Some(process) = process::joined() {
         crate::causal::end_thread();
-        process.header().exit_code.store(code as u32 & 0xff, Relaxed);
+        process.header().exit_code.store(code, Relaxed);
         process.header().exit_ticks.store(kymo_abi::ticks(), Release);
+    } else {
+        idle::note_exit(code);
     }
 }
 

@@ -7,7 +7,7 @@ use crate::arch::with_return_address;
 use crate::{patching, runtime};
 
 extern "C" fn on_load(address: usize) {
-    crate::start_once();
+    crate::start_once(None);
     crate::arch::forget_rules();
     patching::offer_loaded(address);
     runtime::imports::wrap_loaded(address);

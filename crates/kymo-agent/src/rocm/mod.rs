@@ -51,7 +51,7 @@ unsafe extern "C" fn rocprofiler_configure(
     _: u32,
     client: *mut Client,
 ) -> Option<&'static Tool> {
-    process::joined()?;
+    process::joined_or_joining()?;
     // SAFETY: nothing is touched before the version is known. The SDK then passes its own client.
     unsafe {
         if !rocprofiler::is_supported(version) || sdk::load().is_none() {

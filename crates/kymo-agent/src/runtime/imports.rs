@@ -18,8 +18,11 @@ use crate::{config, modules, process, thread};
 /// How many modules were loaded at the start. Their symbols are global.
 static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
 
+/// With these a program can load a runtime, or find Kymo's API.
+const LOADER_FUNCTIONS: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
+
 pub fn wrap_all() {
-    if config::get().is_launched() && process::joined().is_some() {
+    if config::get().is_launched() && process::can_record() {
         let mut count = 0;
         elf::search(|index, module| {
             count = index + 1;
@@ -50,16 +53,18 @@ fn wrap(module: &Module) {
     let wants_locks = config::get().wants(wish::LOCKS);
     let tables = if crate::causal::lab().is_some() { &CAUSAL_TABLES[..] } else { &TABLES };
     for import in module.imports() {
+        if LOADER_FUNCTIONS.contains(&import.name) {
+            process::allow_for_records();
+        }
         let function = tables
             .iter()
             .filter(|it| wants_locks || !it.is_about_locks)
             .find_map(|table| table.find(import.name));
-        if let Some((function, real)) =
-            function.and_then(|it| Some((it, target(module, &import, it)?)))
-            && let Err(error) = wrappers::thunk_for(function, real)
-                .ok_or(libc::ENOSPC)
-                .and_then(|thunk| store(module, import.slot, thunk))
-        {
+        let Some(function) = function else { continue };
+        let Some(real) = target(module, &import, function) else { continue };
+        process::expect_records();
+        let thunk = wrappers::thunk_for(function, real).ok_or(libc::ENOSPC);
+        if let Err(error) = thunk.and_then(|thunk| store(module, import.slot, thunk)) {
             thread::notify(Notice::Unwrapped, error as u64);
         }
     }

@@ -112,12 +112,8 @@ fn locate(code: usize) -> (&'static [u8], u64) {
             if holds {
                 // SAFETY: the loader keeps the name while the module's code runs.
                 let own = unsafe { bytes(info.dlpi_name) };
-                let program = config::get()
-                    .identity
-                    .as_bytes()
-                    .split(|byte| *byte == 0)
-                    .next()
-                    .unwrap_or_default();
+                let program =
+                    config::get().identity().split(|byte| *byte == 0).next().unwrap_or_default();
                 found = (if own.is_empty() { program } else { own }, code as u64 - info.dlpi_addr);
             }
             !holds

@@ -74,6 +74,7 @@ pub fn bind(module: &Module) {
     #[repr(C)]
     struct Callbacks([*const (); 10]);
     let Some(configure) = module.defines(b"rocprofsys_user_configure", None) else { return };
+    crate::process::expect_records();
     let callbacks = Callbacks([
         trace::<true, true> as _,
         trace::<false, true> as _,

@@ -7,7 +7,7 @@ mod threads;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -26,11 +26,12 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// A pause is at least this many times as long as reading took.
 const PAUSE_FACTOR: u32 = 30;
 
+/// These wait for the next reading. Waking the thread for each would slow a program that forks often.
 enum Order {
-    Watch(u32, Past),
+    Watch(u32, Box<ProcessCounters>),
     Reserved(u32, u64),
-    /// With the kernel's last word on a process that had no children.
-    Finish(Option<(u32, Box<libc::rusage>)>),
+    /// The kernel's last word on a process that had no children.
+    LastUsage(u32, Box<libc::rusage>),
 }
 
 /// Whether what a process did before it was watched belongs to the run.
@@ -42,6 +43,8 @@ pub enum Past {
 
 pub struct Poller {
     orders: Sender<Order>,
+    /// Dropping it asks for the last reading.
+    running: Sender<()>,
     thread: JoinHandle<()>,
 }
 
@@ -50,17 +53,19 @@ impl Poller {
     pub fn start(mailbox: Mailbox, launch: Option<u64>, options: &Options) -> io::Result<Self> {
         let (period, single_cpus) = (options.counter_period, options.single_cpus.clone());
         let (orders, inbox) = mpsc::channel();
+        let (running, ending) = mpsc::channel();
         let thread = std::thread::Builder::new().name("kymo-counters".into());
         Ok(Self {
             orders,
+            running,
             thread: thread.spawn(move || {
-                poll(&inbox, &mailbox, Claim::of("machine", launch), period, single_cpus)
+                poll(&inbox, &ending, &mailbox, Claim::of("machine", launch), period, single_cpus)
             })?,
         })
     }
 
     pub fn watch(&self, pid: u32, past: Past) {
-        let _ = self.orders.send(Order::Watch(pid, past));
+        let _ = self.orders.send(Order::Watch(pid, Box::new(ProcessCounters::new(pid, past))));
     }
 
     /// Says how much of a process's address space is the agent's.
@@ -70,13 +75,17 @@ impl Poller {
 
     /// Returns once the last readings have been posted.
     pub fn finish(self, usage: Option<(u32, libc::rusage)>) {
-        let _ = self.orders.send(Order::Finish(usage.map(|(pid, it)| (pid, it.into()))));
+        if let Some((pid, usage)) = usage {
+            let _ = self.orders.send(Order::LastUsage(pid, Box::new(usage)));
+        }
+        drop(self.running);
         let _ = self.thread.join();
     }
 }
 
 fn poll(
     inbox: &Receiver<Order>,
+    ending: &Receiver<()>,
     mailbox: &Mailbox,
     claim: Option<Claim>,
     period: Option<Duration>,
@@ -87,26 +96,20 @@ fn poll(
     let (mut pause, mut due, mut news) =
         (period.unwrap_or(FIRST_PAUSE), Instant::now(), Vec::new());
     loop {
-        let mut is_last = false;
-        match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(Order::Watch(pid, past)) => {
-                _ = processes.insert(pid, ProcessCounters::new(pid, past))
-            }
-            Ok(Order::Reserved(pid, bytes)) => {
-                _ = processes.entry(pid).and_modify(|it| it.reserved = Some(bytes))
-            }
-            Ok(Order::Finish(usage)) => {
-                is_last = true;
-                if let Some((pid, usage)) = usage {
-                    processes.entry(pid).and_modify(|it| it.last_usage = Some(usage));
+        let waited = ending.recv_timeout(due.saturating_duration_since(Instant::now()));
+        let is_last = waited != Err(RecvTimeoutError::Timeout);
+        for order in inbox.try_iter() {
+            match order {
+                Order::Watch(pid, counters) => _ = processes.insert(pid, counters),
+                Order::Reserved(pid, bytes) => {
+                    processes.entry(pid).and_modify(|process| process.reserved = Some(bytes));
+                }
+                Order::LastUsage(pid, usage) => {
+                    processes.entry(pid).and_modify(|process| process.last_usage = Some(usage));
                 }
             }
-            Err(error) => is_last = error == mpsc::RecvTimeoutError::Disconnected,
         }
         let began = Instant::now();
-        if !is_last && began < due {
-            continue;
-        }
         if is_last || !mailbox.is_full() {
             processes.retain(|_, process| process.read(&mut news).is_some());
             machine.iter_mut().for_each(|it| it.read(is_last, &mut news));

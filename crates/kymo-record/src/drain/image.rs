@@ -15,7 +15,7 @@ use super::ordered::State;
 use super::reader::{Reader, must_wait};
 use super::stacks::ShadowStack;
 use super::triggers::Marked;
-use super::{Shared, Sink, Threads};
+use super::{IdleImage, Shared, Sink, Threads};
 use crate::functions::Account;
 use crate::windows::Trigger;
 
@@ -43,6 +43,20 @@ impl Image {
             marked: Marked::default(),
             account: Account::default(),
         }
+    }
+
+    /// The image that an idle one becomes by joining. Its root region goes on.
+    pub fn continuing(
+        mut idle: IdleImage,
+        shared: Shared,
+        process: ProcessId,
+        threads: &mut Threads,
+        sink: &mut Sink,
+    ) -> Self {
+        idle.open_root(threads, sink);
+        let mut image = Self::new(shared, process, idle.pid, idle.is_fork, idle.root);
+        image.state.idle_main_stack = idle.main_stack;
+        image
     }
 
     /// Takes what has been written, and says whether any ring had much.
@@ -191,6 +205,9 @@ impl Image {
         for (_, stack) in self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut()) {
             stack.regions.flush(&mut sink.part);
         }
+        if let Some(stack) = &mut self.state.idle_main_stack {
+            stack.regions.flush(&mut sink.part);
+        }
         if let Some(gpu) = &mut self.state.gpu {
             gpu.decoder.flush(&mut sink.part);
         }
@@ -202,6 +219,10 @@ impl Image {
         self.drain(threads, sink);
         sink.settled_until = settled_until;
         self.readers.iter_mut().for_each(|reader| reader.disown(time, root, sink));
+        if let Some(mut stack) = self.state.idle_main_stack.take() {
+            stack.finish(time, root);
+            stack.regions.flush(&mut sink.part);
+        }
         self.state.mpi.meetings.finish(&mut sink.part);
         self.state.gpu.iter_mut().for_each(|gpu| gpu.meetings.finish(&mut sink.part));
         sink.ended_gpus.extend(self.state.gpu.take().map(|gpu| (gpu, time)));

@@ -2,6 +2,7 @@
 
 mod detached;
 mod gpu;
+mod idle;
 mod image;
 mod meetings;
 mod mpi;
@@ -16,6 +17,7 @@ mod triggers;
 
 pub use detached::drain_records;
 pub use gpu::Gpu;
+pub use idle::IdleImage;
 pub use image::Image;
 use kymo_store::PartWriter;
 pub use shared::Shared;

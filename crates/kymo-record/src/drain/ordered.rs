@@ -24,6 +24,8 @@ pub struct State {
     is_fork: bool,
     /// The root region's name and start, until the main thread opens it.
     root: Option<(NameId, u64)>,
+    /// The main thread's regions from when the image was idle, until that thread claims a ring.
+    pub idle_main_stack: Option<ShadowStack>,
     pub fibers: Fibers,
     pub gpu: Option<Gpu>,
     pub mpi: Mpi,
@@ -42,6 +44,7 @@ impl State {
             pid,
             is_fork,
             root: Some(root),
+            idle_main_stack: None,
             fibers,
             gpu,
             mpi,
@@ -103,11 +106,14 @@ impl State {
                 let root = self.root.take_if(|_| tid == self.pid);
                 let start = root.map_or(time, |(_, start)| start);
                 let id = threads.find(tid, &text(payload.get(4..)?), start, &mut sink.part);
-                let mut stack = ShadowStack::new(RegionStream::new(id, start));
+                let begun = self.idle_main_stack.take_if(|_| tid == self.pid);
+                let is_new = begun.is_none();
+                let mut stack =
+                    begun.unwrap_or_else(|| ShadowStack::new(RegionStream::new(id, start)));
                 stack.is_muted = self.is_muted;
                 stack.has_unseen_frames = self.is_fork && tid == self.pid;
                 stack.regions.laps = sink.budget.as_ref().map(|_| Vec::new());
-                root.filter(|_| sink.part.gate().admits(start))
+                root.filter(|_| is_new && sink.part.gate().admits(start))
                     .inspect(|(name, _)| stack.enter_root(start, *name));
                 reader.owner = Some((tid, stack));
             }

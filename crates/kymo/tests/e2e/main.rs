@@ -24,6 +24,7 @@ mod gpu_counted;
 mod gpu_counters;
 mod gpu_metrics;
 mod gpu_stand_in;
+mod idle_processes;
 mod import;
 mod import_chrome;
 mod import_csv;
