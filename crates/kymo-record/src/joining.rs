@@ -75,11 +75,11 @@ impl Hello {
         Self {
             reserved_bytes: TABLE_BYTES,
             was_idle: false,
-            pid: fields.pid.load(Relaxed),
+            pid: slot.pid,
             inner_pid: None,
             parent_pid,
             forked_from: (fields.is_fork.load(Relaxed) != 0).then_some(parent_pid),
-            ticks: fields.start_ticks.load(Relaxed),
+            ticks: slot.start_ticks,
             executable,
             variables,
             arguments,

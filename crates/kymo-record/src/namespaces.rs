@@ -10,7 +10,7 @@ use crate::Error;
 use crate::proc::{self, Task};
 
 /// No system id reaches this.
-const PID_LIMIT: u32 = 1 << 22;
+pub const PID_LIMIT: u32 = 1 << 22;
 const MAX_REMEMBERED: usize = 32_768;
 
 /// All that the recorder reads about a pid would otherwise be about another process.

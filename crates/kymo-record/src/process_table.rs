@@ -11,9 +11,12 @@ use kymo_abi::process_table::{ProcessTable, Slot};
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 
+use crate::namespaces::PID_LIMIT;
+
 pub struct SharedTable {
     file: OwnedFd,
     mapping: MmapRaw,
+    created_ticks: u64,
 }
 
 impl SharedTable {
@@ -22,7 +25,8 @@ impl SharedTable {
         let file = memfd_create(socket_name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, size_of::<ProcessTable>() as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok(Arc::new(Self { mapping: MmapRaw::map_raw(&file)?, file }))
+        let (mapping, created_ticks) = (MmapRaw::map_raw(&file)?, kymo_abi::ticks());
+        Ok(Arc::new(Self { file, mapping, created_ticks }))
     }
 
     /// What follows the socket's name in the agent's variable.
@@ -50,9 +54,14 @@ impl SharedTable {
         let mut taken = Vec::new();
         for index in self.table().published() {
             let slot = &self.table().slots[index];
-            if wanted(slot.pid.load(Relaxed), slot.start_ticks.load(Relaxed)) {
+            let (pid, start_ticks) = (slot.pid.load(Relaxed), slot.start_ticks.load(Relaxed));
+            if !(1..PID_LIMIT).contains(&pid) || start_ticks < self.created_ticks {
+                // A program has written over it.
+                self.table().free(index);
+            } else if wanted(pid, start_ticks) {
                 self.table().take(index);
-                taken.push(TakenSlot { table: self.clone(), index });
+                let start_ticks = start_ticks.min(kymo_abi::ticks());
+                taken.push(TakenSlot { table: self.clone(), index, pid, start_ticks });
             }
         }
         taken
@@ -63,6 +72,8 @@ impl SharedTable {
 pub struct TakenSlot {
     table: Arc<SharedTable>,
     index: usize,
+    pub pid: u32,
+    pub start_ticks: u64,
 }
 
 impl TakenSlot {

@@ -74,3 +74,11 @@ fn an_idle_child_joins_when_it_records_or_else_is_a_gap() {
         }
     }
 }
+
+#[test]
+fn a_program_that_scribbles_on_the_table_neither_crashes_nor_hangs_the_recorder() {
+    let folder = Folder::with("idle.c");
+    let recorded = folder.sample(&[], &["./app", "scribble"]);
+    assert_eq!(recorded.report["complete"], true);
+    assert_eq!(recorded.list("processes")[0]["exit_code"], 0);
+}

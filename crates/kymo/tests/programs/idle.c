@@ -48,6 +48,22 @@ int main(int argc, char **argv) {
         while (wait(NULL) > 0) {}
         return 0;
     }
+    if (!strcmp(mode, "scribble")) {
+        char line[512];
+        volatile unsigned char *table = NULL;
+        FILE *maps = fopen("/proc/self/maps", "r");
+        while (!table && fgets(line, sizeof line, maps))
+            if (strstr(line, "/memfd:kymo-")) sscanf(line, "%p", &table);
+        if (!table) return 1;
+        // Small numbers are valid states. The children wake the recorder.
+        for (int round = 0; round < 20; round++) {
+            for (int i = 0; i < 1 << 15; i++) table[i] = rand() % 4 ? rand() % 4 : rand();
+            if (!fork()) _exit(0);
+            wait(NULL);
+            usleep(2000);
+        }
+        return 0;
+    }
 #ifdef MARKS
     if (!fork()) {
         print_state();

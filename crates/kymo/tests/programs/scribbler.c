@@ -7,6 +7,8 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
+#include "../../../../api/include/kymo.h"
+
 // Places in the header, in words, and the size of the first ring.
 enum { RINGS_USED = 2, FIRST_HEAD = 24, FIRST_TAIL = 32, RING_WORDS = (4 << 20) / 8 };
 
@@ -16,6 +18,8 @@ static uint64_t any(void) {
 }
 
 int main(int argc, char **argv) {
+    // Only a process that records has rings.
+    kymo_mark("start");
     char line[512];
     volatile uint64_t *start = NULL, *end, *ring;
     for (FILE *maps = fopen("/proc/self/maps", "r"); !start && fgets(line, sizeof line, maps);)
@@ -28,7 +32,7 @@ int main(int argc, char **argv) {
             start[random() % (i % 2 ? 100 : ring - start + RING_WORDS)] = any();
         uint64_t at = start[FIRST_TAIL] / 16 * 2;
         for (int i = 0; i < 300; i++) {
-            uint64_t kind = random() % 4, id = kind == 3 ? 1 + random() % 39 : any(), ticks = __rdtsc() << 16 >> 16;
+            uint64_t kind = random() % 4, id = kind == 3 ? 1 + random() % 41 : any(), ticks = __rdtsc() << 16 >> 16;
             uint64_t value = kind == 3 ? 16 * (random() % 12) : any() << 16 >> 16;
             ring[at++ % RING_WORDS] = value | ticks << 48, ring[at++ % RING_WORDS] = ticks >> 16 | (id << 2 | kind) << 32;
             for (int word = 0; kind == 3 && word < value / 8; word++) ring[at++ % RING_WORDS] = any();
