@@ -146,6 +146,8 @@ wire_enum! {
         SameStack = 39,
         /// The fields of a [`crate::handshake::CallCost`] (`u64` each), for Python's calls.
         PythonCost = 40,
+        /// The thread has switched from one greenlet to another: their addresses (`u64` each).
+        GreenletSwitch = 41,
     }
 }
 
@@ -214,6 +216,8 @@ wire_enum! {
         UnjudgedKernels = 30,
         /// No thread could be started to empty a vendor's buffers, with the number as the error.
         NoFlusher = 31,
+        /// The switches of this greenlet module cannot be followed.
+        UnknownGreenlets = 32,
     }
 }
 

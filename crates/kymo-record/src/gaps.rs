@@ -71,6 +71,8 @@ impl Losses {
             ),
             Notice::UnknownPython => "Python's calls are not traced in an interpreter that Kymo does not know. \
                  Use CPython 3.9 to 3.14 with the GIL".into(),
+            Notice::UnknownGreenlets => "The Python calls of different greenlets are shown inside each other, \
+                 as Kymo does not know this greenlet module. Use greenlet 3".into(),
             Notice::DeepPython => "Python's calls were not traced while a thread had used over half of its \
                  stack, so some are missing. Raise ulimit -s or threading.stack_size, or use Python 3.12 or later".into(),
             Notice::InlinedSubscripts => "Most calls of __getitem__ methods are missing, as Python 3.11.0 to 3.11.3 \

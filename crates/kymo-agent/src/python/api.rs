@@ -1,6 +1,6 @@
 //! The interpreter's functions, and its objects.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -15,6 +15,28 @@ use crate::text::list;
 pub type Object = *mut c_void;
 pub type Evaluator = unsafe extern "C" fn(Object, Object, c_int) -> Object;
 pub type Profiler = unsafe extern "C" fn(Object, Object, c_int, Object) -> c_int;
+
+pub const METH_VARARGS: c_int = 1;
+pub const METH_NOARGS: c_int = 4;
+
+/// `PyMethodDef`
+#[repr(C)]
+pub struct Method {
+    pub name: *const c_char,
+    pub body: unsafe extern "C" fn(Object, Object) -> Object,
+    pub flags: c_int,
+    pub documentation: *const c_char,
+}
+
+impl Method {
+    pub fn new(
+        name: &'static CStr,
+        body: unsafe extern "C" fn(Object, Object) -> Object,
+        flags: c_int,
+    ) -> Self {
+        Self { name: name.as_ptr(), body, flags, documentation: null_mut() }
+    }
+}
 
 macro_rules! api {
     (
@@ -60,6 +82,9 @@ api! {
         of_sys = "PySys_GetObject": fn(*const c_char) -> Object;
         attribute = "PyObject_GetAttrString": fn(Object, *const c_char) -> Object;
         call_method = "PyObject_CallMethod": fn(Object, *const c_char, *const c_char, ...) -> Object;
+        call_with = "PyObject_Call": fn(Object, Object, Object) -> Object;
+        dictionary_item = "PyDict_GetItemString": fn(Object, *const c_char) -> Object;
+        new_tuple = "PyTuple_Pack": fn(isize, ...) -> Object;
         new_function = "PyCFunction_NewEx": fn(*mut c_void, Object, Object) -> Object;
         format = "PyUnicode_FromFormat": fn(*const c_char, ...) -> Object;
         utf8 = "PyUnicode_AsUTF8AndSize": fn(Object, *mut isize) -> *const u8;
@@ -68,7 +93,6 @@ api! {
         tuple_size = "PyTuple_Size": fn(Object) -> isize;
         tuple_item = "PyTuple_GetItem": fn(Object, isize) -> Object;
         new_dictionary = "PyDict_New": fn() -> Object;
-        dictionary_item = "PyDict_GetItemString": fn(Object, *const c_char) -> Object;
         clear_dictionary = "PyDict_Clear": fn(Object);
         compile = "Py_CompileStringExFlags": fn(*const c_char, *const c_char, c_int, *mut c_void, c_int) -> Object;
         run_code = "PyEval_EvalCode": fn(Object, Object, Object) -> Object;

@@ -31,6 +31,13 @@ pub struct Tracer {
     passed_over: Cell<u32>,
 }
 
+impl Tracer {
+    /// For a switch of greenlets, after which the innermost calls are other ones.
+    pub fn forget_passed_over(&self) {
+        self.passed_over.set(0);
+    }
+}
+
 /// A Python function by its code object, or a built-in one.
 #[derive(Clone, Copy)]
 pub struct Function {

@@ -8,6 +8,7 @@ mod builtins;
 mod calls;
 mod evaluation;
 mod frames;
+mod greenlets;
 mod hook_cost;
 mod monitoring;
 
@@ -40,8 +41,12 @@ struct BuiltInModule {
 static IS_BOUND: AtomicBool = AtomicBool::new(false);
 static INITIALIZE_POSIX: AtomicUsize = AtomicUsize::new(0);
 
-/// Prepares for `module`, if it is the process's first interpreter. That has not started yet.
+/// Prepares for `module`, if it is the process's first interpreter, which has not started yet, or
+/// the extension that gives a traced interpreter greenlets.
 pub fn bind(module: &Module, stays_loaded: bool) {
+    if Api::get().is_some() {
+        greenlets::bind(module);
+    }
     let find = |name: &str| module.defines(name.as_bytes(), None);
     if find(EVALUATOR).is_none() || IS_BOUND.swap(true, Relaxed) {
         return;

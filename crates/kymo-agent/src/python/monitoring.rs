@@ -1,19 +1,18 @@
 //! The hook of 3.12 and later: a tool of `sys.monitoring`.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_int};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
 
-use super::api::{Api, Object, field, some};
+use super::api::{Api, METH_VARARGS, Method, Object, field, some};
 use super::calls::{self, Function};
 use super::{arguments, builtins};
 use crate::libraries;
 
 /// Debuggers, coverage tools, profilers and optimisers have 0, 1, 2 and 5.
 const TOOL: c_int = 4;
-const METH_VARARGS: c_int = 1;
 /// Where a built-in function has its entry point.
 const VECTORCALL: usize = 48;
 
@@ -36,15 +35,6 @@ const BUILTIN_EVENTS: [(&CStr, Callback); 3] = [
     (c"C_RAISE", on_call::<false, RAISED>),
 ];
 
-/// `PyMethodDef`
-#[repr(C)]
-struct Method {
-    name: *const c_char,
-    body: unsafe extern "C" fn(Object, Object) -> Object,
-    flags: c_int,
-    documentation: *const c_char,
-}
-
 /// # Safety
 /// The thread holds the GIL. A failure leaves an exception.
 pub unsafe fn install(api: &Api) -> Option<()> {
@@ -65,12 +55,7 @@ pub unsafe fn install(api: &Api) -> Option<()> {
             TOOL,
             c"kymo".as_ptr(),
         ))?;
-        let method = Method {
-            name: c"kymo".as_ptr(),
-            body: nothing,
-            flags: METH_VARARGS,
-            documentation: null_mut(),
-        };
+        let method = Method::new(c"kymo", nothing, METH_VARARGS);
         let (method, events) =
             (libraries::keep(method)?, some((api.attribute)(monitoring, c"events".as_ptr()))?);
         let mut all = 0;

@@ -165,6 +165,11 @@ impl State {
                     reader.copied_stack[offset..offset + 8].copy_from_slice(word);
                 }
             }
+            Message::GreenletSwitch => {
+                let stack = &mut reader.owner.as_mut()?.1;
+                let is_recorded = sink.part.gate().admits(time) && !stack.is_muted;
+                reader.runtime.python.switch(number(0)?, number(8)?, time, is_recorded, stack);
+            }
             Message::ProfilerSwitch => {}
             Message::Name => {
                 let it = Definition::decode(payload)?;

@@ -28,7 +28,7 @@ struct Floating {
 pub struct Runtime {
     slots: Vec<Option<(NameId, Library)>>,
     floating: Vec<Floating>,
-    python: super::python::Calls,
+    pub python: super::python::Calls,
     /// How many more are open, which are too deep to be kept.
     excess: usize,
     /// The start of the last region, and whether it is recorded. Details are about that one.

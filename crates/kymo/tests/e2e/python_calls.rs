@@ -205,3 +205,33 @@ fn a_decorated_generator_is_timed_to_its_end_and_a_script_keeps_its_dashes() {
     let marked = recorded.list("regions").iter().find(|it| it["category"] == "user").unwrap();
     assert!(marked["total_ns"].as_u64() >= Some(50_000_000), "{marked}");
 }
+
+#[test]
+fn a_greenlets_calls_are_suspended_while_another_runs() {
+    let (folder, greenlets) = (Folder::new(), script("greenlets.py"));
+    let slices = "SELECT name, extdata ->> 'ending', COUNT(*) FROM regions
+        WHERE name IN ('light', 'heavy') GROUP BY 1, 2";
+    // Only conda-forge's interpreters have gevent.
+    for python in pythons().filter(|python| *python != tool("python")) {
+        for kind in ["with_gevent", "with_own_tracer", "in_a_thread"] {
+            let options = ["--python-modules", "greenlets", "--no-sample"];
+            let recorded = folder.sample(&options, &[&python, &greenlets, kind]);
+            assert_eq!((recorded.calls("light"), recorded.calls("heavy")), (10, 10), "{kind}");
+            let nesting = recorded.nesting();
+            for name in ["light", "heavy"] {
+                assert_eq!(nesting.callers(name), ["repeat"], "{kind}");
+                assert_eq!(nesting.callers(&format!("{name}_work")), [name], "{kind}");
+            }
+            assert_eq!(nesting.callers("repeat").len(), 1, "{kind}: it is under the root alone");
+            assert_eq!(
+                recorded.rocpd(&[], &[slices]),
+                [
+                    "heavy|returned|10",
+                    "heavy|suspended|10",
+                    "light|returned|10",
+                    "light|suspended|10"
+                ]
+            );
+        }
+    }
+}
