@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::matching::{Candidate, matched};
 use crate::noise::sigmas_needed;
+use crate::slices::{Slices, dispersions};
 use crate::{CallTree, Summary};
 
 /// A change counts only from this share of its kind's time on.
@@ -158,6 +159,17 @@ impl<'a> Matches<'a> {
         }
         matches
     }
+
+    /// By id, for both runs: the variance for each sample that the function's slices show.
+    fn dispersions(&self, runs: [(&Run, &Summary); 2]) -> Vec<[f64; 2]> {
+        let mut slices = vec![[Slices::default(); 2]; self.named.len()];
+        for (side, (_, summary)) in runs.into_iter().enumerate() {
+            for (function, own) in &summary.slices {
+                slices[self.ids[side][function]][side].merge(*own);
+            }
+        }
+        slices.into_iter().map(dispersions).collect()
+    }
 }
 
 type Measures = BTreeMap<(Subject, Vec<Option<MatchId>>), Measure>;
@@ -166,9 +178,11 @@ type Measures = BTreeMap<(Subject, Vec<Option<MatchId>>), Measure>;
 pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
     let matches = Matches::new(runs);
     let by_samples = runs.iter().all(|(_, summary)| summary.profile.on_cpu.root().calls > 0);
+    let dispersions = matches.dispersions(runs);
     let mut measures = Measures::new();
     for (side, (run, summary)) in runs.into_iter().enumerate() {
-        measure(run, summary, by_samples, &mut |subject, names, time, variance| {
+        let dispersion = |function| dispersions[matches.ids[side][&function]][side];
+        measure(run, summary, by_samples, &dispersion, &mut |subject, names, time, variance| {
             let ids = names.iter().map(|name| name.map(|name| matches.ids[side][&name]));
             measures.entry((subject, ids.collect())).or_default().add(side, time, variance);
         });
@@ -230,7 +244,13 @@ impl Kind {
 type Add<'a> = dyn FnMut(Subject, &[Option<NameId>], u64, f64) + 'a;
 
 /// Tells `add` of everything in one run that has a time.
-fn measure(run: &Run, summary: &Summary, by_samples: bool, add: &mut Add) {
+fn measure(
+    run: &Run,
+    summary: &Summary,
+    by_samples: bool,
+    dispersion: &dyn Fn(NameId) -> f64,
+    add: &mut Add,
+) {
     let profile = &summary.profile;
     // A call path gets its share of the variance of its last function.
     let mut variance_per_ns = FxHashMap::default();
@@ -238,10 +258,17 @@ fn measure(run: &Run, summary: &Summary, by_samples: bool, add: &mut Add) {
         if by_samples && own.samples > 0 {
             let weight = own.weight as f64 / own.samples as f64;
             let streaks = profile.streaks.get(&name).copied().unwrap_or_default();
-            let variance = weight * weight * streaks.variance_of_samples();
+            let between_slices = dispersion(name) * own.samples as f64;
+            let variance = weight * weight * streaks.variance_of_samples().max(between_slices);
             variance_per_ns.insert(name, variance / own.weight.max(1) as f64);
             add(Subject::Function, &[Some(name)], own.weight, variance);
-            add(Subject::AllFunctions, &[], own.weight, variance);
+            // What one function gains between slices another loses, so that is no noise of the sum.
+            add(
+                Subject::AllFunctions,
+                &[],
+                own.weight,
+                weight * weight * streaks.variance_of_samples(),
+            );
         }
     }
     for (name, totals) in (0..).zip(&summary.totals).filter(|(_, totals)| totals.self_ns > 0) {

@@ -23,6 +23,7 @@ mod ranks;
 mod repeats;
 mod roofline;
 mod runtimes;
+mod slices;
 mod stack_tree;
 mod statistics;
 mod stays;

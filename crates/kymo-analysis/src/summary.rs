@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use kymo_store::*;
+use rustc_hash::FxHashMap;
 
 use crate::digest::Renaming;
 use crate::gpu_use::GpuUses;
 use crate::noise::Moments;
 use crate::repeats::Repeats;
+use crate::slices::Slices;
 use crate::stays::Stays;
 use crate::{CallTree, Hardware, Profile, Runtimes, Throttling};
 
@@ -46,6 +48,8 @@ pub struct Summary {
     /// GPUs' counters and PC samples.
     pub hardware: Hardware,
     pub(crate) repeats: Repeats,
+    /// By sampled function.
+    pub(crate) slices: FxHashMap<NameId, Slices>,
     pub(crate) stays: Stays,
     pub(crate) gpu_use: GpuUses,
     pub(crate) throttling: BTreeMap<DeviceId, Throttling>,
@@ -81,6 +85,9 @@ impl Summary {
         self.runtimes.absorb(other.runtimes, ids, names);
         self.hardware.absorb(other.hardware, ids, names);
         self.repeats.absorb(other.repeats, renaming);
+        for (function, slices) in other.slices {
+            self.slices.entry(renaming.name(function)).or_default().merge(slices);
+        }
         self.stays.absorb(other.stays, renaming);
         self.gpu_use.absorb(other.gpu_use, renaming);
         self.throttling

@@ -13,6 +13,7 @@ use crate::long_callees::LongCallees;
 use crate::profile::Profiler;
 use crate::repeats::{NOTABLE_NS, Repeats};
 use crate::runtimes::{self, LockWait, OpenCall, Runtimes};
+use crate::slices::Slicer;
 use crate::stays::{Actor, Stay, Stays};
 use crate::{CallTree, MAX_PATHS, NodeId, Summary, Throttling, Totals, throttling};
 
@@ -30,6 +31,7 @@ impl Summary {
             counts: Vec::new(),
             causes: Causes::new(run),
             repeats: Repeats::default(),
+            slicer: Slicer::default(),
             stays: Stays::new(run),
             sweeper: GpuSweeper::new(run),
             throttling: BTreeMap::new(),
@@ -44,6 +46,7 @@ impl Summary {
             runtimes,
             hardware,
             repeats,
+            slicer,
             mut stays,
             sweeper,
             throttling,
@@ -68,6 +71,7 @@ impl Summary {
             runtimes,
             hardware,
             repeats,
+            slices: slicer.finish(),
             stays,
             gpu_use: sweeper.finish(),
             throttling,
@@ -91,6 +95,7 @@ struct Tally<'a> {
     counts: Vec<(String, f64)>,
     causes: Causes<'a>,
     repeats: Repeats,
+    slicer: Slicer,
     stays: Stays,
     sweeper: GpuSweeper<'a>,
     throttling: BTreeMap<DeviceId, Throttling>,
@@ -250,6 +255,7 @@ impl Tally<'_> {
 impl Observer for Tally<'_> {
     fn sample(&mut self, it: &Sample) {
         self.profiler.sample(it, self.causes.of_stack(it.stack));
+        self.slicer.add(self.run.stacks.innermost(it.stack).function);
         self.sweeper.add_stack(it.thread, it.stack, [it.time, it.weight], true);
         self.widen(it.time, it.time);
     }
