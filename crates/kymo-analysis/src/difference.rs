@@ -12,6 +12,9 @@ use crate::{CallTree, Summary};
 
 /// A change counts only from this share of its kind's time on.
 const MIN_SHARE: f64 = 0.02;
+/// That share for sampled functions. It can be lower, as their noise is always known, while a
+/// region with one instance shows none.
+const MIN_SAMPLED_SHARE: f64 = 0.01;
 /// Nothing shorter can be told from the scheduler's whims.
 const MIN_NS: f64 = 5e6;
 /// A deeper path is known by its innermost names, or memory would grow with the square of the depth.
@@ -192,7 +195,8 @@ pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
     for ((subject, _), measure) in &measures {
         kinds.entry(*subject).or_default().push(*measure);
     }
-    let kinds = BTreeMap::from_iter(kinds.iter().map(|(subject, all)| (*subject, Kind::of(all))));
+    let kinds =
+        BTreeMap::from_iter(kinds.iter().map(|(subject, all)| (*subject, Kind::of(*subject, all))));
     let mut changes = Vec::new();
     for ((subject, ids), measure) in measures {
         let Kind { floor, sigmas, common } = kinds[&subject];
@@ -227,9 +231,10 @@ struct Kind {
 }
 
 impl Kind {
-    fn of(all: &[Measure]) -> Self {
+    fn of(subject: Subject, all: &[Measure]) -> Self {
         let total: f64 = all.iter().map(|measure| measure.times[0] as f64).sum();
-        let floor = (MIN_SHARE * total).max(MIN_NS);
+        let share = if subject == Subject::Function { MIN_SAMPLED_SHARE } else { MIN_SHARE };
+        let floor = (share * total).max(MIN_NS);
         // One that stays below the floor cannot raise a false alarm.
         let is_tested = |measure: &&Measure| measure.times.iter().any(|time| *time as f64 >= floor);
         let mut common = Measure::default();

@@ -13,26 +13,39 @@ use crate::workbench::{Workbench, repository};
 /// Any two of 15 runs make 105 pairs.
 const IDENTICAL_RUNS: usize = 15;
 const PAIRS: usize = 100;
-/// About 1.2 s, and so 150 samples in each function.
+/// About a second, and so 100 to 150 samples in each function.
 const ROUNDS: u32 = 1500;
 /// A fifth of 150 samples is under two standard errors, so no test could catch it. These runs have
-/// about 2,400 in each function, where it is 6.6.
+/// about 2,000 in each function, where it is six.
 const LONG_ROUNDS: u32 = 6000;
 const HIGH_FREQUENCY: u32 = 4000;
 /// Of each variant. They make 9 pairs.
 const LONG_RUNS: usize = 3;
 
-pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
-    bench.compile("eight_functions", "-Wall")?;
-    std::fs::copy(repository("workloads/eight_functions.py"), bench.path("eight_functions.py"))?;
+/// Each with its language.
+const PROGRAMS: [(&str, &str); 2] =
+    [("C", "./eight_functions"), ("Python", "python3 eight_functions.py")];
+
+pub fn identical(bench: &Workbench) -> Result<Vec<Row>> {
+    prepare(bench)?;
     let mut rows = Vec::new();
-    for (language, program) in
-        [("C", "./eight_functions"), ("Python", "python3 eight_functions.py")]
-    {
+    for (language, program) in PROGRAMS {
         rows.extend(identical_runs(bench, language, program)?);
-        rows.extend(slower_function(bench, language, program)?);
     }
     Ok(rows)
+}
+
+pub fn slower(bench: &Workbench) -> Result<Vec<Row>> {
+    prepare(bench)?;
+    PROGRAMS
+        .into_iter()
+        .map(|(language, program)| slower_function(bench, language, program))
+        .collect()
+}
+
+fn prepare(bench: &Workbench) -> Result<()> {
+    std::fs::copy(repository("workloads/eight_functions.py"), bench.path("eight_functions.py"))?;
+    bench.compile("eight_functions", "-Wall")
 }
 
 /// The members of `failures` when `before` and `after` are compared.
@@ -67,7 +80,7 @@ fn identical_runs(bench: &Workbench, language: &str, program: &str) -> Result<[R
     ])
 }
 
-fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[Row; 1]> {
+fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<Row> {
     for run in 0..LONG_RUNS {
         for percent in [100, 120] {
             let options = format!("-o {percent}-{run} --force --frequency {HIGH_FREQUENCY}");
@@ -81,7 +94,8 @@ fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[
             caught += f64::from(blamed_functions(&failures) == ["f3"]);
         }
     }
-    let measure = format!("It blames the one function that is 20% slower, {language}");
+    let measure =
+        format!("`diff --fail-above 10` blames the one function that is 20% slower, {language}");
     let percent = 100.0 * caught / (LONG_RUNS * LONG_RUNS) as f64;
-    Ok([Row::new(&measure, percent, "% of pairs").at_least(100.0)])
+    Ok(Row::new(&measure, percent, "% of pairs").at_least(100.0))
 }

@@ -36,7 +36,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 19] = [
+const SECTIONS: [(&str, Section); 20] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("ranks", runtimes::many_parts),
@@ -53,7 +53,8 @@ const SECTIONS: [(&str, Section); 19] = [
     ("collective", collective::measure),
     ("causal", causal::measure),
     ("findings", findings::measure),
-    ("diff", diff_noise::measure),
+    ("diff-identical", diff_noise::identical),
+    ("diff-slower", diff_noise::slower),
     ("viewer", viewer::measure),
     ("refusals", refusals::measure),
 ];

@@ -112,14 +112,16 @@ fn python_functions_of_one_name_stay_apart() {
             labels(regions, "forward"),
             ["Decoder.forward", "Encoder.forward", "forward [layers.py]", "forward [model.py]"]
         );
-        for label in ["<lambda> [model.py:24]", "<lambda> [model.py:25]"] {
-            assert!(
-                labels(regions, "<lambda>").contains(&label),
-                "{:?}",
-                labels(regions, "<lambda>")
-            );
-        }
+        // Before 3.11, sampled methods have bare names, and only their first lines differ.
+        let mut lines = Vec::from_iter(
+            called(sampled(&recorded), "forward").iter().flat_map(|row| row["first_line"].as_u64()),
+        );
+        lines.sort_unstable();
+        assert_eq!(lines, [7, 8, 13, 18]);
         for rows in [regions, sampled(&recorded)] {
+            let lambdas = labels(rows, "<lambda>");
+            assert!(lambdas.contains(&"<lambda> [model.py:24]"), "{lambdas:?}");
+            assert!(lambdas.contains(&"<lambda> [model.py:25]"), "{lambdas:?}");
             let modules = labels(rows, "<module>");
             assert!(modules.contains(&"<module> [layers.py]"), "{modules:?}");
             assert!(modules.contains(&"<module> [model.py]"), "{modules:?}");
