@@ -37,10 +37,11 @@ pub fn identical(bench: &Workbench) -> Result<Vec<Row>> {
 
 pub fn slower(bench: &Workbench) -> Result<Vec<Row>> {
     prepare(bench)?;
-    PROGRAMS
-        .into_iter()
-        .map(|(language, program)| slower_function(bench, language, program))
-        .collect()
+    let mut rows = Vec::new();
+    for (language, program) in PROGRAMS {
+        rows.extend(slower_function(bench, language, program)?);
+    }
+    Ok(rows)
 }
 
 fn prepare(bench: &Workbench) -> Result<()> {
@@ -80,22 +81,27 @@ fn identical_runs(bench: &Workbench, language: &str, program: &str) -> Result<[R
     ])
 }
 
-fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<Row> {
+fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[Row; 2]> {
     for run in 0..LONG_RUNS {
         for percent in [100, 120] {
             let options = format!("-o {percent}-{run} --force --frequency {HIGH_FREQUENCY}");
             bench.run(&format!("kymo run {options} -- {program} {LONG_ROUNDS} {percent}"), &[])?;
         }
     }
-    let mut caught = 0.0;
+    let (mut caught, mut misled) = (0.0, 0.0);
     for before in 0..LONG_RUNS {
         for after in 0..LONG_RUNS {
             let failures = failures(bench, &format!("100-{before}"), &format!("120-{after}"))?;
-            caught += f64::from(blamed_functions(&failures) == ["f3"]);
+            let blamed = blamed_functions(&failures);
+            caught += f64::from(blamed.contains(&"f3"));
+            misled += f64::from(blamed.iter().any(|name| *name != "f3"));
         }
     }
     let measure =
         format!("`diff --fail-above 10` blames the one function that is 20% slower, {language}");
-    let percent = 100.0 * caught / (LONG_RUNS * LONG_RUNS) as f64;
-    Ok(Row::new(&measure, percent, "% of pairs").at_least(100.0))
+    let percent = |pairs: f64| 100.0 * pairs / (LONG_RUNS * LONG_RUNS) as f64;
+    Ok([
+        Row::new(&measure, percent(caught), "% of pairs").at_least(100.0),
+        Row::new("It blames another function too", percent(misled), "% of pairs"),
+    ])
 }
