@@ -3,6 +3,7 @@
 //! A new thread copies the period that the event has at that moment, and keeps it for life.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
@@ -23,15 +24,19 @@ pub struct ChildClock {
 }
 
 impl ChildClock {
-    /// `period` gives the first period of each CPU's event.
-    pub fn open(session: &Session, tid: u32, mut period: impl FnMut() -> u64) -> io::Result<Self> {
+    /// `period` gives the first period of each CPU's event, by the CPU's index.
+    pub fn open(
+        session: &Session,
+        tid: u32,
+        mut period: impl FnMut(usize) -> u64,
+    ) -> io::Result<Self> {
         let mut anchor = Event::dummy().attributes();
         anchor.set_disabled(1);
         let _anchor = open(anchor, tid, None)?;
         let mut clock = Self { events: Vec::new(), _anchor };
-        for cpu in &session.cpus {
+        for (index, cpu) in session.cpus.iter().enumerate() {
             let mut attributes = cpu.attributes;
-            attributes.sample_period = tagged(period());
+            attributes.sample_period = tagged(period(index));
             attributes.sample_stack_user = attributes.sample_stack_user.min(MAX_STACK_BYTES);
             attributes.set_disabled(0);
             attributes.set_enable_on_exec(0);
@@ -48,11 +53,13 @@ impl ChildClock {
         Ok(clock)
     }
 
-    /// Sets the period that later children get on one CPU. `index` counts the CPUs in order.
-    pub fn set_period(&self, index: usize, period: u64) {
+    /// Sets the period that later children get on the CPUs with these indexes.
+    pub fn set_period(&self, cpus: Range<usize>, period: u64) {
         let period = tagged(period);
-        // SAFETY: the descriptor is a perf event, and the request reads one `u64`.
-        unsafe { libc::ioctl(self.events[index].as_raw_fd(), PERIOD as _, &raw const period) };
+        for event in self.events.iter().take(cpus.end).skip(cpus.start) {
+            // SAFETY: the descriptor is a perf event, and the request reads one `u64`.
+            unsafe { libc::ioctl(event.as_raw_fd(), PERIOD as _, &raw const period) };
+        }
     }
 }
 

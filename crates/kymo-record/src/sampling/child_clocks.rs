@@ -3,14 +3,15 @@
 //! is kept only while short threads matter.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::period_draw::PeriodDraw;
 use super::young_threads::Generation;
 use crate::clock;
 use crate::perf::{self, ChildClock, Session};
-use crate::random::EvenSequence;
 
 /// A thread gets the clock once this many of its children have been short, and they have had this
 /// share of the program's CPU time without being sampled.
@@ -20,12 +21,14 @@ const MIN_PERCENT: u64 = 3;
 const WINDOW_PERIODS: u64 = 200;
 /// A thread that is younger than this is likely to end before its clock would be of use.
 const MIN_PARENT_AGE_NS: u64 = 5_000_000;
-/// A shorter period would leave a thread little time between interrupts.
-const MIN_PERIOD_NS: u64 = 40_000;
+/// A shorter period would leave a thread little time between interrupts. In a virtual machine
+/// they can also come tens of microseconds late, and ticks could not be told apart.
+const MIN_PERIOD_NS: u64 = 64_000;
 /// Long-lived children keep the clock until it is closed, which happens after this many samples.
 const MAX_WASTED_SAMPLES: u32 = 32;
-/// Each change of a period interrupts the CPU of the clock's thread.
-const PERIODS_DRAWN_A_ROUND: usize = 4;
+/// Each CPU has an event, and each change of a period interrupts the clock's thread. So a round
+/// draws one period, for this many of them.
+const CPUS_A_DRAW: usize = 4;
 const MAX_CLOCKS: usize = 16;
 
 /// The short descendants of one thread, within a window of the program's CPU time.
@@ -49,11 +52,12 @@ impl Demand {
 struct Clock {
     events: ChildClock,
     generation: Rc<Generation>,
-    /// For each of the events.
-    periods: Vec<EvenSequence>,
-    next_drawn: usize,
-    /// Whether a child has copied the present periods.
-    is_used: bool,
+    /// For each group of CPUs, and the index of the one whose turn is next.
+    draws: Vec<PeriodDraw>,
+    next_draw: usize,
+    /// The children that have inherited it, and their number at the last draw.
+    children: u64,
+    children_at_draw: u64,
 }
 
 /// A thread that has ended.
@@ -66,9 +70,8 @@ pub struct EndedThread {
 }
 
 pub struct ChildClocks {
-    usual_period: u64,
-    /// It also stays clear of the rate at which the kernel throttles events.
-    min_period: u64,
+    /// From the shortest period that may be drawn, to that of the usual clock.
+    periods: Range<u64>,
     /// Both by the parent's system id.
     demands: FxHashMap<u32, Demand>,
     clocks: FxHashMap<u32, Clock>,
@@ -76,10 +79,10 @@ pub struct ChildClocks {
 
 impl ChildClocks {
     pub fn new(usual_period: u64) -> Self {
+        // The shortest period also stays clear of the rate at which the kernel throttles events.
         let min_period = MIN_PERIOD_NS.max(2_000_000_000 / u64::from(perf::max_frequency()));
         Self {
-            usual_period,
-            min_period,
+            periods: min_period..usual_period,
             demands: FxHashMap::default(),
             clocks: FxHashMap::default(),
         }
@@ -96,7 +99,7 @@ impl ChildClocks {
         let generation =
             owned.into_iter().chain(parents_own).find(|known| known.is_open_at(time))?.clone();
         for clock in self.clocks.values_mut() {
-            clock.is_used |= Rc::ptr_eq(&clock.generation, &generation);
+            clock.children += u64::from(Rc::ptr_eq(&clock.generation, &generation));
         }
         Some(generation)
     }
@@ -110,7 +113,7 @@ impl ChildClocks {
             of_children.map_or((0, 0), |demand| (demand.children, demand.missed_ns));
         if let Some(running_ns) = ended.short_running_ns {
             children += 1;
-            missed_ns += running_ns.min(self.usual_period);
+            missed_ns += running_ns.min(self.periods.end);
         }
         if let Some((parent, parent_start)) = ended.parent.filter(|_| children > 0) {
             let new = Demand { children: 0, missed_ns: 0, window_start: program_ns, parent_start };
@@ -120,14 +123,9 @@ impl ChildClocks {
         }
     }
 
-    /// Opens and closes clocks, and draws new periods. Says whether children are being started.
+    /// Opens and closes clocks, and draws new periods.
     /// `has_clock` tells whether a thread has inherited one that is still open.
-    pub fn update(
-        &mut self,
-        session: &Session,
-        program_ns: u64,
-        has_clock: impl Fn(u32) -> bool,
-    ) -> bool {
+    pub fn update(&mut self, session: &Session, program_ns: u64, has_clock: impl Fn(u32) -> bool) {
         let is_wasted = |clock: &Clock| clock.generation.wasted_samples.get() > MAX_WASTED_SAMPLES;
         let wasteful = self.clocks.iter().filter(|(_, clock)| is_wasted(clock));
         for parent in Vec::from_iter(wasteful.map(|(parent, _)| *parent)) {
@@ -143,7 +141,7 @@ impl ChildClocks {
                 && !self.open(session, parent)
             {
                 self.demands.remove(&parent);
-            } else if program_ns - demand.window_start >= WINDOW_PERIODS * self.usual_period {
+            } else if program_ns - demand.window_start >= WINDOW_PERIODS * self.periods.end {
                 if is_met {
                     let next =
                         Demand { children: 0, missed_ns: 0, window_start: program_ns, ..demand };
@@ -154,35 +152,34 @@ impl ChildClocks {
                 }
             }
         }
-        self.draw_periods()
+        self.draw_periods();
     }
 
-    fn draw_periods(&mut self) -> bool {
-        let mut is_any_used = false;
-        for clock in self.clocks.values_mut().filter(|clock| clock.is_used) {
-            for _ in 0..PERIODS_DRAWN_A_ROUND.min(clock.periods.len()) {
-                let index = clock.next_drawn;
-                clock.events.set_period(
-                    index,
-                    draw(&mut clock.periods[index], self.usual_period).max(self.min_period),
-                );
-                clock.next_drawn = (index + 1) % clock.periods.len();
-            }
-            (clock.is_used, is_any_used) = (false, true);
+    fn draw_periods(&mut self) {
+        for clock in
+            self.clocks.values_mut().filter(|clock| clock.children > clock.children_at_draw)
+        {
+            let period =
+                period_at(clock.draws[clock.next_draw].next(clock.children), &self.periods);
+            let first = clock.next_draw * CPUS_A_DRAW;
+            clock.events.set_period(first..first + CPUS_A_DRAW, period);
+            clock.next_draw = (clock.next_draw + 1) % clock.draws.len();
+            clock.children_at_draw = clock.children;
         }
-        is_any_used
     }
 
     /// Says whether that worked. If not, the children's time shows as not sampled.
     fn open(&mut self, session: &Session, parent: u32) -> bool {
-        if self.clocks.len() >= MAX_CLOCKS || self.usual_period < 2 * self.min_period {
+        if self.clocks.len() >= MAX_CLOCKS || self.periods.end < 2 * self.periods.start {
             return false;
         }
-        let mut periods = Vec::new();
-        let first_period = || {
-            let mut sequence = EvenSequence::default();
-            let period = draw(&mut sequence, self.usual_period).max(self.min_period);
-            periods.push(sequence);
+        let (mut draws, mut period) = (Vec::new(), 0);
+        let first_period = |cpu_index: usize| {
+            if cpu_index.is_multiple_of(CPUS_A_DRAW) {
+                let mut draw = PeriodDraw::default();
+                period = period_at(draw.next(0), &self.periods);
+                draws.push(draw);
+            }
             period
         };
         let Ok(events) = ChildClock::open(session, parent, first_period) else {
@@ -193,8 +190,10 @@ impl ChildClocks {
             closed_at: Cell::new(u64::MAX),
             wasted_samples: Cell::new(0),
         });
-        self.clocks
-            .insert(parent, Clock { events, generation, periods, next_drawn: 0, is_used: false });
+        self.clocks.insert(
+            parent,
+            Clock { events, generation, draws, next_draw: 0, children: 0, children_at_draw: 0 },
+        );
         true
     }
 
@@ -212,6 +211,7 @@ impl ChildClocks {
     }
 }
 
-fn draw(sequence: &mut EvenSequence, usual_period: u64) -> u64 {
-    (sequence.next() * usual_period as f64) as u64
+/// The shortest period also stands for the shorter ones that cannot be used.
+fn period_at(fraction: f64, periods: &Range<u64>) -> u64 {
+    periods.start.max((fraction * periods.end as f64) as u64)
 }

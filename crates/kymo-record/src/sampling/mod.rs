@@ -13,6 +13,7 @@ mod modules;
 mod naming;
 mod observer;
 mod paths;
+mod period_draw;
 mod plan;
 mod polling;
 mod python;

@@ -26,7 +26,7 @@ use crate::{arch, clock, random};
 
 /// The mean pause between rounds.
 const ROUND_NS: u64 = 5_000_000;
-/// The same while short threads start, or while the stacks of short waits are in doubt.
+/// The same while the stacks of short waits are in doubt.
 const FAST_ROUND_NS: u64 = 1_250_000;
 /// Short waits are in doubt if those with contested stacks fill this share of the time.
 const CONTESTED_PERCENT: u64 = 5;
@@ -167,7 +167,7 @@ impl Rounds {
         let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
         let (mut stop, mut progress_due) = (None, 0);
         while stop.is_none() {
-            let (mut now, mut sync, mut is_hurried) = (clock::now(), None, false);
+            let (mut now, mut sync) = (clock::now(), None);
             while let Ok((time, hint)) = self.hints.try_recv() {
                 match hint {
                     Hint::Stop(cpu_time) => (stop, now) = (Some(cpu_time), clock::now()),
@@ -181,7 +181,7 @@ impl Rounds {
                 }
             }
             if stop.is_some() || sync.is_some() || !mailbox.is_full() {
-                is_hurried = self.round(now);
+                self.round(now);
                 if let Some(cpu_time) = stop {
                     self.finish(cpu_time, now);
                 } else if sync.is_some() || now >= progress_due {
@@ -194,7 +194,7 @@ impl Rounds {
                 naming.request(std::mem::take(&mut paths.unnamed), sync);
             }
             if stop.is_none() {
-                self.alarms.pause(self.pause(is_hurried, clock::now() - now));
+                self.alarms.pause(self.pause(clock::now() - now));
             }
         }
         self.follower.observer.readers.stop();
@@ -203,8 +203,8 @@ impl Rounds {
         naming.finish(mailbox);
     }
 
-    /// Takes all records up to `now`. Says whether the next round should come soon.
-    fn round(&mut self, now: u64) -> bool {
+    /// Takes all records up to `now`.
+    fn round(&mut self, now: u64) {
         self.drain(now);
         let Follower { observer, polling, resting } = &mut self.follower;
         polling.iter_mut().for_each(|polling| polling.look(observer, now));
@@ -220,21 +220,20 @@ impl Rounds {
         observer.read_waits();
         observer.threads.end_round(now, &mut observer.unwinder.paths);
         let Some(session) = self.session.as_ref().filter(|_| resting.is_none()) else {
-            return false;
+            return;
         };
-        let has_short_threads = observer.threads.update_child_clocks(session);
+        observer.threads.update_child_clocks(session);
         self.start_python_readers();
         self.adapt_to_switch_rate(now);
-        has_short_threads || self.has_contested_waits
     }
 
     /// Uneven pauses keep the readings of waits out of step with the program's loops.
-    fn pause(&self, is_hurried: bool, round_ns: u64) -> Duration {
+    fn pause(&self, round_ns: u64) -> Duration {
         if self.follower.resting.is_some() {
             return RESTING_ROUND;
         }
         let hurried = (round_ns * PAUSE_FACTOR).clamp(FAST_ROUND_NS, ROUND_NS);
-        let mean = if is_hurried { hurried } else { ROUND_NS };
+        let mean = if self.has_contested_waits { hurried } else { ROUND_NS };
         Duration::from_nanos(mean).mul_f64(0.75 + random::fraction() / 2.0)
     }
 

@@ -16,7 +16,7 @@ use super::states::States;
 use super::switch_rate::Activity;
 use super::unwinder::DeepStack;
 use super::wait_stacks::WaitStacks;
-use super::young_threads::{self, YOUNG_PERIODS, Youth};
+use super::young_threads::{YOUNG_PERIODS, Youth};
 use crate::clock;
 use crate::counters::ThreadCounters;
 use crate::news::News;
@@ -161,19 +161,18 @@ impl Threads {
             return Some(sample.period);
         };
         let usual = cpu_time.period();
-        let age = thread.youth.as_ref().and_then(|youth| youth.age(sample.cpu, time, usual));
-        let is_kept = match (perf::is_child_clock(sample.period), age) {
-            (false, None) => cpu_time.keeps_usual(own_time, sample.period),
-            (true, Some(age)) => {
-                cpu_time.keeps_second(own_time, young_threads::weight(age, sample.period, usual))
+        let RawSample { cpu, period, .. } = *sample;
+        let is_young = thread.youth.as_mut().is_some_and(|youth| youth.is_young(cpu, time, usual));
+        let is_kept = match (perf::is_child_clock(period), &mut thread.youth) {
+            (false, _) => !is_young && cpu_time.keeps_usual(own_time, period),
+            (true, Some(youth)) if is_young => {
+                cpu_time.keeps_second(own_time, youth.weigh(cpu, time, period, usual))
             }
-            (false, Some(_)) => false,
-            (true, None) => {
-                if let Some(Youth { generation, .. }) = &thread.youth {
-                    generation.wasted_samples.update(|count| count.saturating_add(1));
-                }
+            (true, Some(youth)) => {
+                youth.generation.wasted_samples.update(|count| count.saturating_add(1));
                 false
             }
+            (true, None) => false,
         };
         is_kept.then_some(usual)
     }
@@ -279,15 +278,16 @@ impl Threads {
         std::mem::take(&mut self.contested_ns)
     }
 
-    /// Keeps the clocks of short threads going. Says whether such threads are being started.
-    pub fn update_child_clocks(&mut self, session: &Session) -> bool {
+    /// Keeps the clocks of short threads going.
+    pub fn update_child_clocks(&mut self, session: &Session) {
         let now = clock::now();
         let has_clock = |tid| {
             let youth = self.all.get(&tid).and_then(|thread: &Thread| thread.youth.as_ref());
             youth.is_some_and(|youth| youth.generation.is_open_at(now))
         };
-        let clocks = self.child_clocks.as_mut().filter(|_| !self.is_summarising);
-        clocks.is_some_and(|clocks| clocks.update(session, self.activity.running_ns, has_clock))
+        if let Some(clocks) = self.child_clocks.as_mut().filter(|_| !self.is_summarising) {
+            clocks.update(session, self.activity.running_ns, has_clock);
+        }
     }
 
     pub fn close_child_clocks(&mut self) {

@@ -32,40 +32,63 @@ impl Generation {
 /// A thread that has a second clock.
 pub struct Youth {
     pub generation: Rc<Generation>,
-    /// By CPU, how long it has run there. Each CPU's clock counts only that time.
-    ages: Vec<(u32, u64)>,
+    clocks: Vec<CpuClock>,
     /// The CPU that it is on, and since when.
     running: Option<(u32, u64)>,
 }
 
+/// Each CPU has a clock of its own, which counts only the time on that CPU.
+struct CpuClock {
+    cpu: u32,
+    /// The time in slices that have ended.
+    ran_ns: u64,
+    /// The number of its last sample, from 1.
+    tick: u64,
+}
+
 impl Youth {
     pub fn new(generation: Rc<Generation>) -> Self {
-        Self { generation, ages: Vec::new(), running: None }
+        Self { generation, clocks: Vec::new(), running: None }
+    }
+
+    fn clock(&mut self, cpu: u32) -> &mut CpuClock {
+        let index = self.clocks.iter().position(|clock| clock.cpu == cpu).unwrap_or_else(|| {
+            self.clocks.push(CpuClock { cpu, ran_ns: 0, tick: 0 });
+            self.clocks.len() - 1
+        });
+        &mut self.clocks[index]
     }
 
     /// `cpu` is the one that the thread takes, or `None` if it leaves one.
     pub fn switch(&mut self, cpu: Option<u32>, time: u64) {
         if let Some((left, since)) = self.running {
-            match self.ages.iter_mut().find(|(known, _)| *known == left) {
-                Some((_, age)) => *age += time.saturating_sub(since),
-                None => self.ages.push((left, time.saturating_sub(since))),
-            }
+            self.clock(left).ran_ns += time.saturating_sub(since);
         }
         self.running = cpu.map(|cpu| (cpu, time));
     }
 
-    /// How long it has run on `cpu`, if the second clock's samples are still the ones that count.
-    pub fn age(&self, cpu: u32, time: u64, usual_period: u64) -> Option<u64> {
-        let before = self.ages.iter().find(|(known, _)| *known == cpu).map_or(0, |(_, age)| *age);
-        let age = before + self.running.map_or(0, |(_, since)| time.saturating_sub(since));
-        (self.generation.is_open_at(time) && age < YOUNG_PERIODS * usual_period).then_some(age)
+    fn age(&mut self, cpu: u32, time: u64) -> u64 {
+        self.clock(cpu).ran_ns + self.running.map_or(0, |(_, since)| time.saturating_sub(since))
+    }
+
+    /// Whether the second clock's samples are the ones that count, and not the usual clock's.
+    pub fn is_young(&mut self, cpu: u32, time: u64, usual_period: u64) -> bool {
+        self.generation.is_open_at(time) && self.age(cpu, time) < YOUNG_PERIODS * usual_period
+    }
+
+    /// The time that a sample of the second clock stands for.
+    pub fn weigh(&mut self, cpu: u32, time: u64, period: u64, usual_period: u64) -> u64 {
+        // Ticks in the kernel may give no sample, so counting samples is not enough. A timer can
+        // fire late, but a thread's age is only a little behind its clock.
+        let by_age = (self.age(cpu, time) + period / 8) / period;
+        let clock = self.clock(cpu);
+        clock.tick = by_age.max(clock.tick + 1);
+        weight(clock.tick, period, usual_period)
     }
 }
 
-/// The time that a sample of the second clock stands for. Over all periods that may be drawn, each
-/// moment of a thread's life gets the same weight.
-pub fn weight(age: u64, period: u64, usual_period: u64) -> u64 {
-    let tick = (age + period / 2) / period.max(1);
+/// Over all periods that may be drawn, these give each moment of a thread's life the same weight.
+fn weight(tick: u64, period: u64, usual_period: u64) -> u64 {
     let due = tick * period;
     match (tick, due < usual_period) {
         // Over all periods, later ticks add up to more weight the later they are. The first
@@ -89,11 +112,9 @@ mod tests {
         {
             let mut sum = 0;
             for &period in &periods {
-                let ages = (1..).map(|tick| tick * period).take_while(|age| *age < to * 1000);
-                sum += ages
-                    .filter(|age| *age >= from * 1000)
-                    .map(|age| weight(age, period, USUAL))
-                    .sum::<u64>();
+                let ticks = (1..).take_while(|tick| tick * period < to * 1000);
+                let inside = ticks.filter(|tick| tick * period >= from * 1000);
+                sum += inside.map(|tick| weight(tick, period, USUAL)).sum::<u64>();
             }
             let ratio = sum as f64 / periods.len() as f64 / ((to - from) * 1000) as f64;
             assert!((ratio - 1.0).abs() < 0.04, "{ratio} from {from} to {to} µs");
