@@ -346,7 +346,11 @@ impl Observer {
                 let stack = python.resolve(task.pid, &chain.frames, chain.is_whole);
                 Some(Snapshot { stack, delay: None })
             }
-            None => self.readers.take(cpu, task.tid, time),
+            None => {
+                let mut snapshot = self.readers.take(cpu, task.tid, time)?;
+                python.check_old_code(task.tid, &mut snapshot.stack);
+                Some(snapshot)
+            }
         });
         self.unwinder.live.is_refused |= self.readers.is_refused();
         let taken = Taken { tid: task.tid, time, registers, stack, is_in_kernel };

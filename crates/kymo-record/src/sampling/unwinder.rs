@@ -11,7 +11,7 @@ use kymo_symbols::{Memory, Registers};
 use super::memory::{Live, StackCopy};
 use super::modules::ModuleKind;
 use super::paths::{Marker, Paths};
-use super::python::{self, Fit, Heap, NativeFrame, PythonLocations, Role, Snapshot};
+use super::python::{self, Fit, NativeFrame, PythonLocations, Role, Snapshot};
 use super::space::AddressSpace;
 use super::walk::{Step, Walk};
 
@@ -153,7 +153,7 @@ impl Unwinder {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, registers);
         let is_whole = walk.run(self.live.of(tid)) || walk.has_passed_main();
         let stack = space.python.as_ref().filter(|_| self.is_in_python()).and_then(|process| {
-            let mut heap = Heap::of(tid);
+            let mut heap = process.heap(tid);
             let known = process.known_chain(&mut heap);
             let chain = known.or_else(|| process.find_chain(&mut heap, registers.sp()))?;
             Some(process.resolve(tid, &chain.frames, chain.is_whole))

@@ -80,7 +80,7 @@ impl Code {
     }
 
     /// Whether a frame of this code can be at `offset`.
-    pub fn holds(&self, offset: u32) -> bool {
+    fn holds(&self, offset: u32) -> bool {
         self.version.minor() < 11 || u64::from(offset) <= self.identity.size.saturating_mul(2)
     }
 
@@ -142,15 +142,28 @@ pub struct Lookup {
     pub tid: u32,
     pub version: Version,
     pub address: u64,
+    /// How many bytes into its bytecode the frame is.
+    pub offset: u32,
     pub now: u64,
     /// The innermost frame's code is always compared, as its function gets the sample.
     pub is_innermost: bool,
 }
 
 impl Codes {
-    /// `None` if there is no code object at that address.
-    pub fn find(&mut self, lookup: Lookup) -> Option<Arc<Code>> {
-        let Lookup { tid, version, address, now, is_innermost } = lookup;
+    /// The code that has long been at that address, without a look at whether it still is.
+    pub fn old(&self, lookup: &Lookup) -> Option<Arc<Code>> {
+        let known = self.known.get(&lookup.address)?;
+        let is_old = known.checked >= known.first_seen + AGE_PER_CHECK * MAX_UNCHECKED_NS;
+        (is_old && known.code.holds(lookup.offset)).then(|| known.code.clone())
+    }
+
+    /// `None` if there is no code object at that address that the frame can be in.
+    pub fn find(&mut self, lookup: &Lookup) -> Option<Arc<Code>> {
+        self.current(lookup).filter(|code| code.holds(lookup.offset))
+    }
+
+    fn current(&mut self, lookup: &Lookup) -> Option<Arc<Code>> {
+        let Lookup { tid, version, address, now, is_innermost, .. } = *lookup;
         if let Some(known) = self.known.get_mut(&address) {
             let age = known.checked.saturating_sub(known.first_seen);
             let due = known.checked + (age / AGE_PER_CHECK).min(MAX_UNCHECKED_NS);

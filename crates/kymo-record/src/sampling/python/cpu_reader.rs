@@ -24,7 +24,7 @@ use kymo_store::State;
 use rustc_hash::FxHashMap;
 
 use super::heap::Heap;
-use super::process::{Chain, Process};
+use super::process::Process;
 use super::snapshot::{Delay, Snapshot};
 use crate::perf::{Preview, Record, RecordKind, SAMPLE_SIGNAL, SampleSignal};
 use crate::proc::{Stat, Task};
@@ -46,16 +46,19 @@ const LEAD_NS: u64 = 80_000;
 const SLACK_NS: u64 = 200_000;
 /// How fast predictions follow samples that keep coming late.
 const DRIFT_NS: u64 = 10_000;
-/// Watching ends after this many samples in a row that were late or did not come.
+/// Watching ends after this many periods without a sample.
+const MAX_SILENT_PERIODS: u32 = 4;
+/// It also ends once this many of the last 128 samples have been missed. Reading a deep stack that
+/// changes quickly takes longer than the interrupt does.
 const MAX_MISSES: u32 = 4;
-/// The samples without a wait between them after which watching begins. The number doubles after
-/// each attempt that does not last for `LASTING_WATCH` samples.
-const STEADY_SAMPLES: std::ops::Range<u32> = 8..2048;
-const LASTING_WATCH: u32 = 200;
-/// The attempts to read the same frames twice from a thread that is running.
-const ATTEMPTS: usize = 12;
+/// Each switch shifts a thread's clock a little, so only this many may lie between steady samples.
+const MAX_STEADY_SWITCHES: u32 = 2;
+/// The steady samples in a row after which watching begins. The number doubles after
+/// each attempt that serves fewer than `LASTING_WATCH` samples, or far more if it misses any.
+const STEADY_SAMPLES: std::ops::Range<u32> = 8..8192;
+const LASTING_WATCH: u32 = 24;
 /// How much of the native stack a late snapshot brings.
-const EVIDENCE_BYTES: usize = 48 << 10;
+const EVIDENCE_BYTES: usize = 32 << 10;
 const MAX_HEAPS: usize = 256;
 /// The sampler may stall when storage does.
 const MAX_SNAPSHOTS: usize = 4096;
@@ -171,16 +174,17 @@ struct Latest {
     stack_pointer: u64,
     is_in_kernel: bool,
     has_blocked: bool,
-    /// Since when it has been pre-empted, if it is now.
-    preempted_since: Option<u64>,
-    /// The time in pre-emptions that have ended. The thread's clock stands still during them.
-    preempted_ns: u64,
+    /// Since when it has been off the CPU, if it is now.
+    off_since: Option<u64>,
+    /// How often and how long it has been off and come back. Its clock stands still meanwhile.
+    switches: u32,
+    off_ns: u64,
 }
 
 impl Latest {
     /// When a later sample is due, unless the thread loses its CPU again.
     fn due_after(&self, periods: u32) -> u64 {
-        self.due + u64::from(periods) * self.period + self.preempted_ns
+        self.due + u64::from(periods) * self.period + self.off_ns
     }
 }
 
@@ -242,7 +246,9 @@ impl Reader {
             match (kind, &mut self.last) {
                 (RecordKind::Sample(sample), last) => {
                     let is_steady = last.is_some_and(|last| {
-                        (last.task, last.period, last.has_blocked) == (task, sample.period, false)
+                        (last.task, last.period) == (task, sample.period)
+                            && last.switches <= MAX_STEADY_SWITCHES
+                            && last.off_ns < last.period
                     });
                     self.steady_samples =
                         if is_steady { self.steady_samples.saturating_add(1) } else { 0 };
@@ -259,17 +265,19 @@ impl Reader {
                         stack_pointer: sample.registers.sp(),
                         is_in_kernel: sample.is_in_kernel,
                         has_blocked: false,
-                        preempted_since: None,
-                        preempted_ns: 0,
+                        off_since: None,
+                        switches: 0,
+                        off_ns: 0,
                     });
                 }
                 (RecordKind::Switch { state, .. }, Some(last)) if last.task == task => {
                     match state {
-                        State::Blocked => last.has_blocked = true,
-                        State::Preempted => last.preempted_since = Some(time),
+                        State::Blocked => (last.has_blocked, last.off_since) = (true, Some(time)),
+                        State::Preempted => last.off_since = Some(time),
                         State::Running => {
-                            let since = last.preempted_since.take().unwrap_or(time);
-                            last.preempted_ns += time.saturating_sub(since);
+                            let since = last.off_since.take().unwrap_or(time);
+                            last.off_ns += time.saturating_sub(since);
+                            last.switches = last.switches.saturating_add(1);
                         }
                     }
                 }
@@ -291,8 +299,7 @@ impl Reader {
 
     fn serve_signalled(&mut self, sample: Latest) {
         let delay = clock::now().saturating_sub(sample.time);
-        let ran_on =
-            sample.preempted_since.map_or(delay, |since| since.saturating_sub(sample.time));
+        let ran_on = sample.off_since.map_or(delay, |since| since.saturating_sub(sample.time));
         let has_preempted = self.is_preempting && !sample.has_blocked && ran_on < PROMPT_NS;
         self.serve(sample, if has_preempted { u64::MAX } else { 0 });
         // Most kernels finish a system call before they switch, so those samples prove nothing.
@@ -334,16 +341,18 @@ impl Reader {
     fn watch(&mut self) {
         self.signal.stop_sending_to(own_tid());
         host::bind_thread(&self.other_cpus);
-        let (mut served, mut late) = (0, 0);
-        while late < MAX_MISSES && self.is_watching_worthwhile() {
+        // One bit for each recent sample, which is set if it was missed.
+        let (mut served, mut recent) = (0u32, 0u128);
+        while recent.count_ones() < MAX_MISSES && self.is_watching_worthwhile() {
             let Some(sample) = self.await_sample() else { break };
-            late = if clock::now() > sample.time + PROMPT_NS { late + 1 } else { 0 };
+            let is_late = clock::now() > sample.time + PROMPT_NS;
             // A wake-up includes the return from the interrupt, and at least as much again.
-            self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
-            served += 1;
+            let is_read = self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
+            recent = recent << 1 | u128::from(is_late || !is_read);
+            served = served.saturating_add(1);
         }
         self.steady_samples = 0;
-        self.steady_samples_needed = if served >= LASTING_WATCH {
+        self.steady_samples_needed = if served >= LASTING_WATCH * (1 + recent.count_ones()).pow(2) {
             STEADY_SAMPLES.start
         } else {
             STEADY_SAMPLES.end.min(2 * self.steady_samples_needed)
@@ -355,16 +364,16 @@ impl Reader {
     fn await_sample(&mut self) -> Option<Latest> {
         // A tick in the kernel gives an unprivileged user no sample, so a few periods may pass.
         let mut periods = 1;
-        while periods <= MAX_MISSES && !self.progress.is_stopping.load(Acquire) {
+        while periods <= MAX_SILENT_PERIODS && !self.progress.is_stopping.load(Acquire) {
             if let Some(sample) = self.catch_up() {
                 return Some(sample);
             }
             let (last, now) = (self.last?, clock::now());
-            let preempted = last.preempted_since.map_or(0, |since| now.saturating_sub(since));
-            if last.has_blocked || preempted > last.period {
+            let off_now_ns = last.off_since.map_or(0, |since| now.saturating_sub(since));
+            if off_now_ns > last.period / 2 {
                 return None;
             }
-            let due = last.due_after(periods) + preempted;
+            let due = last.due_after(periods) + off_now_ns;
             if now > due + SLACK_NS {
                 periods += 1;
             } else if now + 2 * LEAD_NS < due {
@@ -385,15 +394,19 @@ impl Reader {
         }
     }
 
-    /// Takes a sample's snapshot. Its thread stands still until the time `still_until`.
-    fn serve(&mut self, sample: Latest, still_until: u64) {
-        if let Some(snapshot) = self.snapshot(sample, still_until) {
+    /// Takes a sample's snapshot, and says whether that has all frames. The thread stands still
+    /// until the time `still_until`.
+    fn serve(&mut self, sample: Latest, still_until: u64) -> bool {
+        let snapshot = self.snapshot(sample, still_until);
+        let is_read = snapshot.as_ref().is_some_and(Snapshot::has_inner_frames);
+        if let Some(snapshot) = snapshot {
             let mut snapshots = self.shared.snapshots();
             if snapshots.len() < MAX_SNAPSHOTS {
                 snapshots.insert((sample.task.tid, sample.time), snapshot);
             }
         }
         self.progress.served_until.store(sample.time, Release);
+        is_read
     }
 
     fn snapshot(&mut self, sample: Latest, still_until: u64) -> Option<Snapshot> {
@@ -401,7 +414,7 @@ impl Reader {
         if self.heaps.len() >= MAX_HEAPS {
             self.heaps.clear();
         }
-        let heap = self.heaps.entry(tid).or_insert_with(|| Heap::of(tid));
+        let heap = self.heaps.entry(tid).or_insert_with(|| python.heap(tid));
         let chain = python.known_chain(heap).or_else(|| {
             // The search is slow, and most threads of a numerical program never run Python.
             let is_evaluating =
@@ -409,40 +422,21 @@ impl Reader {
             is_evaluating.then(|| python.find_chain(heap, sample.stack_pointer))?
         });
         self.shared.is_refused.fetch_or(heap.is_refused, Relaxed);
-        let (chain, delay) = if heap.read_at <= still_until {
-            (chain?, None)
-        } else {
-            let (chain, stack_bytes) = read_running(&python, heap, chain, sample.stack_pointer)?;
-            // The thread may have begun to wait while it was read.
+        let (mut chain, mut delay) = (chain?, None);
+        if heap.read_at > still_until {
+            // The thread may have been changing its frames, so only those count that a second
+            // reading has too. The native stack is of use only if that is so for all of them.
+            let mut stack_bytes = vec![0; EVIDENCE_BYTES];
+            let copied = read_memory(tid, sample.stack_pointer, &mut stack_bytes).unwrap_or(0);
+            stack_bytes.truncate(copied);
+            let has_inner_frames = chain.keep_calls_shared_with(&python.known_chain(heap)?);
             let has_blocked = sample.has_blocked || self.preview.will_show_blocking(sample.task);
-            (chain, Some(Delay { has_blocked, stack_start: sample.stack_pointer, stack_bytes }))
-        };
-        let stack = python.resolve(tid, &chain.frames, chain.is_whole);
+            let stack_start = sample.stack_pointer;
+            delay = Some(Delay { has_inner_frames, has_blocked, stack_start, stack_bytes });
+        }
+        let stack = python.resolve_quickly(tid, &chain.frames, chain.is_whole);
         stack.is_valid().then_some(Snapshot { stack, delay })
     }
-}
-
-/// The frames of a thread that may be changing them, with its native stack. The frames count only
-/// if two readings in a row agree, and the stack only if they still do after it.
-fn read_running(
-    python: &Process,
-    heap: &mut Heap,
-    mut before: Option<Chain>,
-    stack_pointer: u64,
-) -> Option<(Chain, Vec<u8>)> {
-    for _ in 0..ATTEMPTS {
-        let after = python.known_chain(heap);
-        let agrees = |chain: &Chain| before.as_ref().is_some_and(|known| known.has_calls_of(chain));
-        if after.as_ref().is_some_and(agrees) {
-            let mut stack = vec![0; EVIDENCE_BYTES];
-            let copied = read_memory(heap.tid(), stack_pointer, &mut stack).unwrap_or(0);
-            let is_still = python.known_chain(heap).as_ref().is_some_and(agrees);
-            stack.truncate(if is_still { copied } else { 0 });
-            return Some((after?, stack));
-        }
-        before = after;
-    }
-    None
 }
 
 fn wait_for_signal() {

@@ -7,12 +7,11 @@ use rustc_hash::FxHashMap;
 use crate::clock;
 use crate::sampling::memory::{is_refusal, read_memory, read_pieces};
 
-/// Small enough to be cheap, and large enough for several frames.
-const BLOCK: usize = 1024;
-
 /// Reads each block once, so that neighbours are seen at one instant.
 pub struct Heap {
     tid: u32,
+    /// A power of two, and at most a page.
+    block_size: usize,
     /// The blocks that have been read, by address.
     blocks: FxHashMap<u64, Block>,
     bytes: Vec<u8>,
@@ -30,9 +29,9 @@ struct Block {
 }
 
 impl Heap {
-    pub fn of(tid: u32) -> Self {
+    pub fn new(tid: u32, block_size: usize) -> Self {
         let (blocks, bytes, used) = Default::default();
-        Self { tid, blocks, bytes, used, read_at: 0, is_refused: false }
+        Self { tid, block_size, blocks, bytes, used, read_at: 0, is_refused: false }
     }
 
     pub fn tid(&self) -> u32 {
@@ -45,16 +44,18 @@ impl Heap {
         let mut pieces: Vec<(u64, usize)> = Vec::with_capacity(self.used.len());
         for &address in &self.used {
             match pieces.last_mut() {
-                Some((start, length)) if *start + *length as u64 == address => *length += BLOCK,
-                _ => pieces.push((address, BLOCK)),
+                Some((start, length)) if *start + *length as u64 == address => {
+                    *length += self.block_size
+                }
+                _ => pieces.push((address, self.block_size)),
             }
         }
-        self.bytes.resize(self.used.len() * BLOCK, 0);
+        self.bytes.resize(self.used.len() * self.block_size, 0);
         let filled = read_pieces(self.tid, &pieces, &mut self.bytes).unwrap_or(0);
         self.read_at = clock::now();
         self.blocks.clear();
-        for (index, address) in self.used.drain(..).take(filled / BLOCK).enumerate() {
-            self.blocks.insert(address, Block { offset: index * BLOCK, is_used: false });
+        for (index, address) in self.used.drain(..).take(filled / self.block_size).enumerate() {
+            self.blocks.insert(address, Block { offset: index * self.block_size, is_used: false });
         }
     }
 
@@ -67,16 +68,16 @@ impl Heap {
 
     /// An aligned word.
     pub fn word(&mut self, address: u64) -> Option<u64> {
-        let start = address & !(BLOCK as u64 - 1);
+        let start = address & !(self.block_size as u64 - 1);
         let block = match self.blocks.entry(start) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let offset = self.bytes.len();
-                self.bytes.resize(offset + BLOCK, 0);
+                self.bytes.resize(offset + self.block_size, 0);
                 let result = read_memory(self.tid, start, &mut self.bytes[offset..]);
                 self.read_at = clock::now();
                 self.is_refused |= result.as_ref().is_err_and(is_refusal);
-                if result.ok() != Some(BLOCK) {
+                if result.ok() != Some(self.block_size) {
                     self.bytes.truncate(offset);
                     return None;
                 }
@@ -86,7 +87,7 @@ impl Heap {
         if !std::mem::replace(&mut block.is_used, true) {
             self.used.push(start);
         }
-        let bytes = &self.bytes[block.offset..][..BLOCK];
+        let bytes = &self.bytes[block.offset..][..self.block_size];
         bytes[(address - start) as usize..].first_chunk().copied().map(u64::from_le_bytes)
     }
 }

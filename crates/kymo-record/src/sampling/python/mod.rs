@@ -15,7 +15,6 @@ mod readers;
 mod snapshot;
 mod spare_cpu;
 
-pub use heap::Heap;
 pub use interpreter::{Interpreter, Role};
 pub use merging::{NativeFrame, PythonLocations, merge};
 pub use process::{Chain, Process, PythonStack};

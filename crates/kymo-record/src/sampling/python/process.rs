@@ -26,14 +26,22 @@ pub struct Chain {
 }
 
 impl Chain {
-    /// Whether both have the same calls. The innermost frame may have moved on within its code.
-    pub fn has_calls_of(&self, other: &Self) -> bool {
-        match (self.frames.split_first(), other.frames.split_first()) {
-            (Some((own, own_callers)), Some((other, other_callers))) => {
-                (own.frame, own.code, own_callers) == (other.frame, other.code, other_callers)
+    /// Drops the inner frames that are not in `other` too, and says whether all are.
+    pub fn keep_calls_shared_with(&mut self, other: &Self) -> bool {
+        let mut shared = 0;
+        for (own, other) in self.frames.iter().rev().zip(other.frames.iter().rev()) {
+            if (own.frame, own.code) != (other.frame, other.code) {
+                break;
             }
-            _ => false,
+            shared += 1;
+            // A frame that has moved on may have made another call since.
+            if own.offset != other.offset {
+                break;
+            }
         }
+        let dropped = self.frames.len() - shared;
+        self.frames.drain(..dropped);
+        dropped == 0
     }
 }
 
@@ -46,6 +54,7 @@ pub struct PythonStack {
 pub struct PythonFrame {
     /// `None` if the frame points to no code object, or outside of one.
     pub code: Option<Arc<Code>>,
+    address: u64,
     pub offset: u32,
     /// Whether it is the outermost that one call of the evaluator runs.
     pub is_entry: bool,
@@ -86,6 +95,12 @@ impl Process {
     pub fn copy(&self) -> Self {
         let codes = Mutex::new(self.codes().clone());
         Self { codes, ..Self::new(self.version, self.runtime, self.evaluator.clone()) }
+    }
+
+    /// A reader for one thread's frames.
+    pub fn heap(&self, tid: u32) -> Heap {
+        // From 3.11 on frames lie side by side. Before, each is an object of its own.
+        Heap::new(tid, if self.version.minor() < 11 { 512 } else { 4096 })
     }
 
     /// Whether `address` is in the evaluator's code.
@@ -170,15 +185,37 @@ impl Process {
 
     /// Finds the code of frames that were read just now, or that the thread `tid` has sent.
     pub fn resolve(&self, tid: u32, frames: &[Activation], is_whole: bool) -> PythonStack {
+        let mut stack = self.resolve_quickly(tid, frames, is_whole);
+        self.check_old_code(tid, &mut stack);
+        stack
+    }
+
+    /// Like [`Self::resolve`], for when the thread is being held up. It takes code that has lived
+    /// long on trust, which [`Self::check_old_code`] must make up for.
+    pub fn resolve_quickly(&self, tid: u32, frames: &[Activation], is_whole: bool) -> PythonStack {
         let (mut codes, now) = (self.codes(), clock::now());
         let mut resolved = Vec::with_capacity(frames.len());
         for &Activation { code: address, offset, is_entry, .. } in frames {
             let is_innermost = resolved.is_empty();
-            let code =
-                codes.find(Lookup { tid, version: self.version, address, now, is_innermost });
-            let code = code.filter(|code| code.holds(offset));
-            resolved.push(PythonFrame { code, offset, is_entry });
+            let lookup = Lookup { tid, version: self.version, address, offset, now, is_innermost };
+            let code = codes.old(&lookup).or_else(|| codes.find(&lookup));
+            resolved.push(PythonFrame { code, address, offset, is_entry });
         }
         PythonStack { frames: resolved, is_whole }
+    }
+
+    /// Renames the frames whose long-lived code has given its address to other code.
+    pub fn check_old_code(&self, tid: u32, stack: &mut PythonStack) {
+        let now = clock::now();
+        for (index, frame) in stack.frames.iter_mut().enumerate() {
+            let PythonFrame { address, offset, .. } = *frame;
+            let is_innermost = index == 0;
+            let lookup = Lookup { tid, version: self.version, address, offset, now, is_innermost };
+            // The lock is taken anew each time, as a reader that waits for it misses its moment.
+            let mut codes = self.codes();
+            if codes.old(&lookup).is_some() {
+                frame.code = codes.find(&lookup).or(frame.code.take());
+            }
+        }
     }
 }

@@ -13,6 +13,8 @@ pub struct Snapshot {
 
 /// What is known of a thread that ran on before its frames were read.
 pub struct Delay {
+    /// If not, they were changing, and only the outer frames are known.
+    pub has_inner_frames: bool,
     /// Whether it has begun to wait since the sample.
     pub has_blocked: bool,
     /// The sample's stack pointer.
@@ -25,13 +27,17 @@ pub struct Delay {
 pub enum Fit {
     /// The Python frames and the native ones make one stack that the thread really had.
     Confirmed,
-    /// The Python frames are a fair sample, but the thread had left the sampled native call.
+    /// The Python frames are a fair sample, but they may not be those that made the native call.
     OtherCall,
     /// The thread had begun to wait, so its frames say nothing of where it ran.
     Unrelated,
 }
 
 impl Snapshot {
+    pub fn has_inner_frames(&self) -> bool {
+        self.delay.as_ref().is_none_or(|delay| delay.has_inner_frames)
+    }
+
     /// `native` has the sample's frames, innermost first.
     pub fn fit(&self, native: &[NativeFrame]) -> Fit {
         self.delay.as_ref().map_or(Fit::Confirmed, |delay| delay.fit(native))
@@ -42,6 +48,8 @@ impl Delay {
     fn fit(&self, native: &[NativeFrame]) -> Fit {
         let is_in_same_call = innermost_call(native).map(|call| self.still_holds(call));
         match (self.has_blocked, is_in_same_call) {
+            (false, _) if !self.has_inner_frames => Fit::OtherCall,
+            (true, _) if !self.has_inner_frames => Fit::Unrelated,
             (false, None | Some(true)) => Fit::Confirmed,
             (false, Some(false)) => Fit::OtherCall,
             // A system call that was sampled as it ran may then have waited.
@@ -92,7 +100,8 @@ mod tests {
 
     fn fit(roles: &[Role], has_blocked: bool, words: &[u64]) -> Fit {
         let stack_bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        Delay { has_blocked, stack_start: 0, stack_bytes }.fit(&frames(roles))
+        Delay { has_inner_frames: true, has_blocked, stack_start: 0, stack_bytes }
+            .fit(&frames(roles))
     }
 
     #[test]
