@@ -1,5 +1,6 @@
 //! Runs the `kymo` binary on real programs. `scripts/test` installs what these tests need.
 
+mod accuracy;
 mod amd_metrics;
 mod attach;
 mod bad_input;

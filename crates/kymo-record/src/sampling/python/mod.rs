@@ -6,12 +6,15 @@
 
 mod code;
 mod cpu_reader;
+mod frame_reader;
 mod heap;
 mod interpreter;
 mod lines;
 mod merging;
 mod process;
 mod readers;
+mod recent_samples;
+mod shared;
 mod snapshot;
 mod spare_cpu;
 

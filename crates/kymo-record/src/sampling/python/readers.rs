@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::cpu_reader::{CpuReader, Shared};
+use super::cpu_reader::CpuReader;
 use super::process::Process;
+use super::shared::Shared;
 use super::snapshot::Snapshot;
 use super::spare_cpu::SpareCpu;
 use crate::perf::Session;
