@@ -34,6 +34,7 @@ mod libraries;
 mod meter;
 mod modules;
 mod nvtx;
+mod own_libc;
 mod patching;
 mod probe_cost;
 mod process;
@@ -52,6 +53,7 @@ use core::ffi::{c_char, c_int};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use command::Command;
+use own_libc::Glibc;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -63,33 +65,53 @@ unsafe extern "C" fn construct(
     arguments: *mut *mut c_char,
     environment: *mut *mut c_char,
 ) {
-    let mut command = None;
+    let mut arguments_on_stack = None;
     // SAFETY: constructors run one at a time. `environ` is unset only under glibc, which passes
     // the environment as the third argument and later stores that same pointer itself. No code of
-    // the program's has run then, so the environment is still the one that the kernel laid out.
+    // the program's has run then, so both lists are still the ones that the kernel laid out.
     unsafe {
         if hooks::environ.is_null() {
             hooks::environ = environment;
-            command =
-                Command::on_stack(arguments.cast_const().cast(), environment.cast_const().cast());
+            arguments_on_stack = Some(arguments.cast_const().cast());
         }
+        start_once(arguments_on_stack);
     }
-    start_once(command);
 }
 
 /// Only one library can be first, and before glibc 2.34 that is libpthread. The agent then starts
 /// from the `_init` of the next one after libc.
-fn start_once(command: Option<Command>) {
+///
+/// # Safety
+/// Only initialisers call it. If it gets arguments, they and `environ` are as the kernel made them.
+unsafe fn start_once(arguments_on_stack: Option<*const *const c_char>) {
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
-    // SAFETY: until it has started only initialisers call this, and they run one at a time.
+    // SAFETY: initialisers run one at a time, and no module comes or goes meanwhile.
     unsafe {
         if HAS_STARTED.load(Relaxed) || hooks::environ.is_null() {
             return;
         }
         HAS_STARTED.store(true, Relaxed);
-        config::load(hooks::environ.cast_const().cast(), command);
+        let glibc = Glibc::find();
+        if let Some(glibc) = &glibc {
+            glibc.bind_imports();
+        }
+        start(arguments_on_stack, glibc.as_ref());
     }
-    hooks::install();
+}
+
+/// It is not inlined, or the compiler could read the address of an import before that is bound.
+///
+/// # Safety
+/// As for [`start_once`], and it is called once.
+#[inline(never)]
+unsafe fn start(arguments_on_stack: Option<*const *const c_char>, glibc: Option<&Glibc>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let environment = hooks::environ.cast_const().cast();
+        let command = arguments_on_stack.and_then(|list| Command::on_stack(list, environment));
+        config::load(environment, command);
+    }
+    hooks::install(glibc);
     process::start();
     timer::install();
     causal::install();

@@ -1,7 +1,7 @@
 //! The executable and the libraries that the loader has loaded.
 
 use core::ffi::{c_int, c_void};
-use core::ops::Range;
+use core::ops::{Deref, Range};
 
 use kymo_abi::handshake::{ELF_FLAGS, INSTRUMENTED};
 use libc::{Elf64_Phdr, dl_phdr_info};
@@ -9,21 +9,42 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 use crate::hooks;
 use crate::sys::PAGE;
 
+/// The loader's description of a module that is loaded. Safe code cannot make one up, so its
+/// pointers can be followed.
+#[repr(transparent)]
+pub struct ModuleInfo(dl_phdr_info);
+
+impl ModuleInfo {
+    /// # Safety
+    /// `info` describes a module that stays loaded for as long as the result is used.
+    pub unsafe fn new(info: dl_phdr_info) -> Self {
+        Self(info)
+    }
+}
+
+impl Deref for ModuleInfo {
+    type Target = dl_phdr_info;
+
+    fn deref(&self) -> &dl_phdr_info {
+        &self.0
+    }
+}
+
 /// Calls `visit` on each loaded module, the executable first, until it returns false.
-pub fn for_each<F: FnMut(&dl_phdr_info) -> bool>(mut visit: F) {
-    unsafe extern "C" fn call<F: FnMut(&dl_phdr_info) -> bool>(
+pub fn for_each<F: FnMut(&ModuleInfo) -> bool>(mut visit: F) {
+    unsafe extern "C" fn call<F: FnMut(&ModuleInfo) -> bool>(
         info: *mut dl_phdr_info,
         _: usize,
         visit: *mut c_void,
     ) -> c_int {
         // SAFETY: the loader passes a valid `info`, and `visit` is the closure below.
-        unsafe { c_int::from(!(*visit.cast::<F>())(&*info)) }
+        unsafe { c_int::from(!(*visit.cast::<F>())(&*info.cast())) }
     }
     // SAFETY: `call` matches the closure's type.
     unsafe { hooks::iterate_real_modules(call::<F>, (&raw mut visit).cast()) };
 }
 
-pub fn segments(info: &dl_phdr_info) -> &[Elf64_Phdr] {
+pub fn segments(info: &ModuleInfo) -> &[Elf64_Phdr] {
     if info.dlpi_phdr.is_null() {
         return &[];
     }
@@ -32,7 +53,7 @@ pub fn segments(info: &dl_phdr_info) -> &[Elf64_Phdr] {
 }
 
 /// The pages and the flags of each loaded segment.
-pub fn loaded(info: &dl_phdr_info) -> impl Iterator<Item = (Range<usize>, u32)> {
+pub fn loaded(info: &ModuleInfo) -> impl Iterator<Item = (Range<usize>, u32)> {
     segments(info).iter().filter(|segment| segment.p_type == libc::PT_LOAD).map(|segment| {
         let start = info.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
         let end = (start + segment.p_memsz as usize).next_multiple_of(PAGE);
@@ -40,13 +61,13 @@ pub fn loaded(info: &dl_phdr_info) -> impl Iterator<Item = (Range<usize>, u32)> 
     })
 }
 
-pub fn extent(info: &dl_phdr_info) -> Range<usize> {
+pub fn extent(info: &ModuleInfo) -> Range<usize> {
     let all = loaded(info).map(|(pages, _)| pages);
     all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
 
 /// Whether `kymo instrument` wrote its file.
-pub fn is_instrumented(info: &dl_phdr_info) -> bool {
+pub fn is_instrumented(info: &ModuleInfo) -> bool {
     let holds_header = |it: &&Elf64_Phdr| {
         it.p_type == libc::PT_LOAD && it.p_offset == 0 && it.p_flags & libc::PF_R != 0
     };

@@ -8,7 +8,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
 
 use crate::areas::{self, Area};
 use crate::connection::Connection;
-use crate::modules::{self, loaded};
+use crate::modules::{self, ModuleInfo, loaded};
 use crate::process::{self, Process};
 use crate::sys::{self, Descriptor, PAGE, Result, syscall};
 use crate::{arch, config, meter, probe_cost, thread};
@@ -25,20 +25,24 @@ static OFFERED_AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// forked meanwhile would find it taken for good.
 struct Module {
     index: usize,
-    info: dl_phdr_info,
+    info: ModuleInfo,
     extent: Range<usize>,
     is_instrumented: bool,
 }
 
 impl Module {
-    fn find(mut is_it: impl FnMut(usize, &dl_phdr_info) -> bool) -> Option<Self> {
+    /// # Safety
+    /// The module that is found stays loaded while the result is used.
+    unsafe fn find(mut is_it: impl FnMut(usize, &ModuleInfo) -> bool) -> Option<Self> {
         let (mut index, mut found) = (0, None);
         modules::for_each(|info| {
             if is_it(index, info) {
                 // SAFETY: a zeroed `dl_phdr_info` is valid. Old loaders fill only its first fields.
                 let empty = unsafe { core::mem::zeroed() };
-                let dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, .. } = *info;
+                let dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, .. } = **info;
                 let info = dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, ..empty };
+                // SAFETY: the caller's promise.
+                let info = unsafe { ModuleInfo::new(info) };
                 let (extent, is_instrumented) =
                     (modules::extent(&info), modules::is_instrumented(&info));
                 found = Some(Self { index, info, extent, is_instrumented });
@@ -65,7 +69,9 @@ fn probe() -> usize {
 /// Offers all that is loaded. An error leaves the rest unpatched, and the recorder reports that.
 pub fn offer_all(connection: &Connection, process: &Process, is_running: bool) {
     let (mut count, mut result) = (0, Ok(()));
-    while let Some(module) = Module::find(|index, _| index == count) {
+    // SAFETY: at the start no other thread runs. Of a running module only the addresses are used,
+    // as the recorder patches it from outside.
+    while let Some(module) = unsafe { Module::find(|index, _| index == count) } {
         if result.is_ok() && module.is_wanted() {
             result = offer(&module, is_running, connection, process);
         }
@@ -95,8 +101,10 @@ pub extern "C" fn offer_loaded(address: usize) {
         return;
     }
     thread::inside_agent(|thread| {
-        let module =
-            Module::find(|index, it| index >= first && modules::extent(it).contains(&address));
+        // SAFETY: the module is being initialised, for which the loader holds its lock.
+        let module = unsafe {
+            Module::find(|index, it| index >= first && modules::extent(it).contains(&address))
+        };
         let Some(module) = module.filter(Module::is_wanted) else { return };
         process::expect_records();
         let Some(process) = process::recording().filter(|it| !it.has_given_up()) else { return };
@@ -178,7 +186,7 @@ fn offer(
 }
 
 /// Changes the module wholly or not at all.
-fn apply(info: &dl_phdr_info, patches: &[u8]) -> Result<()> {
+fn apply(info: &ModuleInfo, patches: &[u8]) -> Result<()> {
     let text = || loaded(info).filter(|(_, flags)| flags & libc::PF_X != 0);
     for (address, old, _) in parse(patches) {
         let inside = text().any(|(it, _)| it.start <= address && address + old.len() <= it.end);

@@ -6,8 +6,9 @@
 use crate::arch::with_return_address;
 use crate::{patching, runtime};
 
-extern "C" fn on_load(address: usize) {
-    crate::start_once(None);
+unsafe extern "C" fn on_load(address: usize) {
+    // SAFETY: this is called from the `_init` of a module.
+    unsafe { crate::start_once(None) };
     crate::arch::forget_rules();
     patching::offer_loaded(address);
     runtime::imports::wrap_loaded(address);

@@ -14,6 +14,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub use unwind::iterate_real_modules;
 
 use crate::arch::weak_symbol;
+use crate::own_libc::Glibc;
 use crate::{process, thread};
 
 unsafe extern "C" {
@@ -59,13 +60,13 @@ pub fn fail(error: c_int) -> c_int {
 }
 
 /// Looks up now what hooks need where `dlsym` is unsafe, and registers our handlers with libc.
-pub fn install() {
+pub fn install(glibc: Option<&Glibc>) {
     let is_glibc = weak_symbol!("gnu_get_libc_version") != 0;
     exec::prepare();
     exit::prepare();
     stacks::prepare(is_glibc);
     threads::prepare();
-    unwind::prepare();
+    unwind::prepare(glibc);
     thread::watch_exits();
 
     type Handler = Option<extern "C" fn()>;

@@ -6,16 +6,20 @@
 
 use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::Next;
 use crate::arch::weak_symbol;
+use crate::own_libc::Glibc;
 use crate::{areas, modules};
 
 type Visitor = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
 
 static ITERATE: Next = Next::new(c"dl_iterate_phdr");
+/// For the agent's own walks, which bypass a sanitizer's version.
+static OWN_ITERATE: Next = Next::new(c"dl_iterate_phdr");
 static FIND: Next = Next::new(c"_dl_find_object");
 
 /// glibc added `_dl_find_object` in the same release as `__rseq_offset`.
@@ -23,8 +27,11 @@ fn libc_can_find() -> bool {
     weak_symbol!("__rseq_offset") != 0
 }
 
-pub fn prepare() {
-    ITERATE.address();
+pub fn prepare(glibc: Option<&Glibc>) {
+    let next = ITERATE.address();
+    if let Some(glibc) = glibc {
+        OWN_ITERATE.address.store(glibc.own_function(b"dl_iterate_phdr", next), Relaxed);
+    }
     if libc_can_find() {
         FIND.address();
     }
@@ -33,9 +40,16 @@ pub fn prepare() {
 /// # Safety
 /// `data` is what `visit` expects.
 pub unsafe fn iterate_real_modules(visit: Visitor, data: *mut c_void) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { iterate(&OWN_ITERATE, visit, data) }
+}
+
+/// # Safety
+/// `function` is a `dl_iterate_phdr`, and `data` is what `visit` expects.
+unsafe fn iterate(function: &Next, visit: Visitor, data: *mut c_void) -> c_int {
     // SAFETY: that is the type of `dl_iterate_phdr`.
     unsafe {
-        let next = ITERATE.get::<unsafe extern "C" fn(Visitor, *mut c_void) -> c_int>();
+        let next = function.get::<unsafe extern "C" fn(Visitor, *mut c_void) -> c_int>();
         next.map_or(0, |next| next(visit, data))
     }
 }
@@ -43,7 +57,7 @@ pub unsafe fn iterate_real_modules(visit: Visitor, data: *mut c_void) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int {
     // SAFETY: the caller's arguments.
-    let result = unsafe { iterate_real_modules(visit, data) };
+    let result = unsafe { iterate(&ITERATE, visit, data) };
     if result != 0 {
         return result;
     }

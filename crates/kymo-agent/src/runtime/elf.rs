@@ -4,9 +4,9 @@
 
 use core::ffi::c_char;
 
-use libc::{Elf64_Sym, dl_phdr_info};
+use libc::Elf64_Sym;
 
-use crate::modules;
+use crate::modules::{self, ModuleInfo};
 use crate::text::bytes;
 
 // Tags of the dynamic section.
@@ -24,11 +24,13 @@ const NEEDED_VERSIONS: u64 = 0x6fff_fffe;
 const SLOT_RELOCATIONS: [u32; 2] = [6, 7];
 /// Those of objects and functions. An indirect function's address is not its own.
 const PLAIN_TYPES: [u8; 2] = [1, 2];
+/// The type of a function whose address its resolver returns.
+const INDIRECT_FUNCTION: u8 = 10;
 const HIDDEN_VERSION: u16 = 0x8000;
 
 /// Valid while the loader's lock is held.
 pub struct Module<'a> {
-    pub info: &'a dl_phdr_info,
+    pub info: &'a ModuleInfo,
     entries: &'a [[u64; 2]],
     strings: usize,
     symbols: *const Elf64_Sym,
@@ -49,7 +51,7 @@ unsafe fn read<T>(address: usize, index: usize) -> T {
 }
 
 impl<'a> Module<'a> {
-    pub fn new(info: &'a dl_phdr_info) -> Option<Self> {
+    pub fn new(info: &'a ModuleInfo) -> Option<Self> {
         let dynamic = modules::segments(info).iter().find(|it| it.p_type == libc::PT_DYNAMIC)?;
         // SAFETY: the loader has mapped that segment.
         let entries = unsafe {
@@ -143,12 +145,31 @@ impl<'a> Module<'a> {
 
     /// The address of a function or an object that it defines.
     pub fn defines(&self, name: &[u8], version: Option<u32>) -> Option<usize> {
+        self.look_up(name, version, &PLAIN_TYPES)
+    }
+
+    /// The address to call for a function that it defines, which may be an indirect one.
+    pub fn resolve_function(&self, name: &[u8]) -> Option<usize> {
+        let Some(resolver) = self.look_up(name, None, &[INDIRECT_FUNCTION]) else {
+            return self.defines(name, None);
+        };
+        // SAFETY: on x86-64 a resolver takes no arguments, and returns the function's address.
+        Some(unsafe { core::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() })
+    }
+
+    /// It calls nothing of libc's, so that `own_libc` can use it to find those functions.
+    fn look_up(&self, name: &[u8], version: Option<u32>, types: &[u8]) -> Option<usize> {
         let check = |index: usize| {
             // SAFETY: the indices come from the module's own hash tables.
-            let (symbol, own) = unsafe { self.symbol(index) };
-            let fits = own == name
+            let symbol = unsafe { self.symbols.add(index).read() };
+            let own_name = self.strings + symbol.st_name as usize;
+            // SAFETY: a name ends with a zero byte, and the comparison stops there at the latest.
+            let own_byte = |offset: usize| unsafe { read::<u8>(own_name, offset) };
+            let mut wanted = name.iter().enumerate();
+            let fits = wanted.all(|(offset, byte)| *byte != 0 && own_byte(offset) == *byte)
+                && own_byte(name.len()) == 0
                 && symbol.st_shndx != 0
-                && PLAIN_TYPES.contains(&(symbol.st_info & 15))
+                && types.contains(&(symbol.st_info & 15))
                 && self.has_version(index, version);
             fits.then(|| self.info.dlpi_addr.wrapping_add(symbol.st_value) as usize)
         };

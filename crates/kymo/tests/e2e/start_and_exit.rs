@@ -97,3 +97,33 @@ fn programs_that_are_built_with_a_sanitizer() {
         }
     }
 }
+
+#[test]
+fn a_sanitizer_that_starts_after_the_agent_reports_only_the_programs_faults() {
+    let folder = Folder::new();
+    for (compiler, sanitizer) in
+        [("clang", "thread"), ("gcc", "thread"), ("clang", "memory"), ("clang", "address")]
+    {
+        let build = format!("{compiler} -O1 -pthread -fsanitize={sanitizer}");
+        folder.compile(&build, "sanitized.c", "app");
+        // Old sanitizers fail on kernels that randomise addresses widely.
+        let command = ["setarch", "-R", "./app", "race"];
+        for options in [&[][..], &["--functions=^work$", "--locks"]] {
+            let recorded = folder.sample(options, &command[..3]);
+            assert_eq!(recorded.printed(), ["10000"], "{build}");
+            assert_eq!(recorded.calls("step"), 10_000, "{build}");
+        }
+        if sanitizer == "thread" {
+            let said = text(&folder.record(&[], &command).output.stderr);
+            assert!(said.contains("data race") && said.contains("unguarded"), "{said}");
+        }
+    }
+}
+
+#[test]
+fn the_agent_calls_none_of_the_programs_replacements_for_libc() {
+    let folder = Folder::new();
+    folder.compile("cc -O1 -fno-builtin -rdynamic", "replaces_libc.c", "app");
+    assert_eq!(folder.sample(&[], &["./app"]).printed(), ["done"]);
+    assert_eq!(folder.sample(&["--functions"], &["./app"]).calls("main"), 1);
+}

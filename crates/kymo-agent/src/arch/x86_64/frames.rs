@@ -121,7 +121,7 @@ impl Rule {
         rule
     }
 
-    fn read(info: &libc::dl_phdr_info, pc: u64) -> Option<Self> {
+    fn read(info: &modules::ModuleInfo, pc: u64) -> Option<Self> {
         let bytes_from = |address: u64| {
             let is_in = |it: &(core::ops::Range<usize>, u32)| {
                 it.1 & libc::PF_R != 0 && it.0.contains(&(address as usize))

@@ -59,6 +59,20 @@ macro_rules! weak_symbol {
 }
 pub(crate) use weak_symbol;
 
+/// The entry of the agent's global offset table through which it calls a function.
+macro_rules! import_slot {
+    ($name:literal) => {{
+        let slot: *mut usize;
+        core::arch::asm!(
+            concat!("lea {}, [rip + ", $name, "@GOTPCREL]"),
+            out(reg) slot,
+            options(nostack, pure, nomem, preserves_flags),
+        );
+        slot
+    }};
+}
+pub(crate) use import_slot;
+
 // Initial-exec storage: one load away, with no call to `__tls_get_addr`, which may allocate.
 global_asm!(
     ".pushsection .tbss, \"awT\", @nobits",
