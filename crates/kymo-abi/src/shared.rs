@@ -6,7 +6,7 @@
 //!
 //! A ring has one writer, the thread that claimed it, and one reader, the recorder. `head` and
 //! `tail` count bytes and never wrap. Bytes from `tail` to `head` belong to the recorder and the
-//! rest to the writer. The file is sparse, so a ring costs memory only once it is used.
+//! rest to the writer. The file is sparse, and both sides map it only as far as it is used.
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -21,6 +21,12 @@ const LARGE_RING_BYTES: usize = 4 << 20;
 
 /// The signal with which a writer wakes the recorder. Its default action is to do nothing.
 pub const DOORBELL_SIGNAL: i32 = 23; // SIGURG
+
+/// Why the agent has left something unrecorded. Each is a bit, which needs no ring to be told.
+pub mod left_out {
+    /// A ring could not be mapped.
+    pub const NO_MEMORY: u32 = 1;
+}
 
 /// The start of the shared file.
 #[repr(C)]
@@ -41,6 +47,10 @@ pub struct Header {
     pub exit_ticks: AtomicU64,
     /// Time that writers spent waiting for room.
     pub wait_ticks: AtomicU64,
+    /// How much of the process's address space its rings take.
+    pub mapped_ring_bytes: AtomicU64,
+    /// The bits in [`left_out`] that apply.
+    pub left_out: AtomicU32,
     /// Counts the losses of threads for which no ring was left.
     pub ringless: RingControl,
     /// The positions in each ring.

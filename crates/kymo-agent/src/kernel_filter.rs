@@ -8,6 +8,7 @@ use kymo_abi::handshake::{Frame, Step, field, wish};
 use kymo_abi::record::Notice;
 
 use crate::connection::Connection;
+use crate::lazy_table::LazyTable;
 use crate::text::mix;
 use crate::{config, process, thread};
 
@@ -27,14 +28,8 @@ pub struct Kernel {
     launches: AtomicU64,
 }
 
-static KERNELS: [Kernel; MAX_KERNELS] = [const {
-    Kernel {
-        key: AtomicU64::new(0),
-        name: AtomicU64::new(0),
-        verdict: AtomicU8::new(UNJUDGED),
-        launches: AtomicU64::new(0),
-    }
-}; MAX_KERNELS];
+// SAFETY: a kernel holds only atomic integers, and all zero is a free slot that is `UNJUDGED`.
+static KERNELS: LazyTable<[Kernel; MAX_KERNELS]> = unsafe { LazyTable::new() };
 
 fn ranges() -> &'static [u8] {
     config::get().field(field::COUNTED_LAUNCHES).unwrap_or_default()
@@ -49,7 +44,7 @@ impl Kernel {
     pub fn numbered(id: u64) -> Option<&'static Self> {
         let key = mix(1, id).max(1);
         let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
-        let found = slots.filter_map(|index| KERNELS.get(index)).find(|it| {
+        let found = slots.filter_map(|index| KERNELS.get()?.get(index)).find(|it| {
             it.key.load(Relaxed) == key
                 || it.key.compare_exchange(0, key, Relaxed, Relaxed).unwrap_or_else(|it| it) == 0
                 || it.key.load(Relaxed) == key

@@ -68,7 +68,11 @@ impl Meter {
                 Some(Source::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
                 Some(Source::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
                 Some(Source::ResidentMemory) => sizes().map(|[_, resident]| resident),
-                Some(Source::VirtualMemory) => sizes().map(|[all, _]| all),
+                Some(Source::VirtualMemory) => {
+                    // The rings grow during calls, which are not to blame for that.
+                    let rings = process.header().mapped_ring_bytes.load(Relaxed);
+                    sizes().map(|[all, _]| all.saturating_sub(rings))
+                }
                 _ => {
                     if is_new && let Err(error) = open(attributes).map(|it| event.set(it)) {
                         writer.notice(process, Notice::NoCounter, error as u64);

@@ -9,10 +9,11 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use kymo_abi::handshake::{Frame, Step, WAS_IDLE};
-use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, ring_bytes, ring_offset};
+use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, left_out, ring_bytes, ring_offset};
 
 use crate::connection::Connection;
 use crate::ring::Writer;
+use crate::ring_memory::Anchor;
 use crate::sys::{self, Descriptor, Result, syscall};
 use crate::{config, idle, patching, thread};
 
@@ -234,10 +235,9 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     let private = sys::map_private(0, size_of::<Process>())?;
     // SAFETY: both mappings are new and ours alone, and a zeroed `Process` is valid.
     unsafe {
-        let bytes = ring_offset(ring_count);
-        // Rings stay inaccessible until claimed, so that `mlockall` does not fill them.
-        let shared = syscall!(SYS_mmap, 0, bytes, libc::PROT_NONE, libc::MAP_SHARED, file.0)?;
-        syscall!(SYS_mprotect, shared, ring_offset(0), libc::PROT_READ | libc::PROT_WRITE)?;
+        // Each ring is mapped from this header when it is claimed, and inherits the advice.
+        let (bytes, access) = (ring_offset(0), libc::PROT_READ | libc::PROT_WRITE);
+        let shared = syscall!(SYS_mmap, 0, bytes, access, libc::MAP_SHARED, file.0)?;
         for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
             let _ = syscall!(SYS_madvise, shared, bytes, advice);
         }
@@ -324,12 +324,8 @@ impl Process {
     pub fn retire(&self) {
         let used = self.header().rings_used.swap(self.ring_count as u32, AcqRel) as usize;
         self.writers.iter().take(used).chain([&self.ringless]).for_each(Writer::bar);
-        let [start, end] = [used.min(self.ring_count), self.ring_count].map(ring_offset);
-        let (shared, first) = (self.header as usize, ring_offset(0));
-        // SAFETY: no one reads the rings that were claimed, and the others now cannot be.
-        unsafe {
-            let _ = syscall!(SYS_madvise, shared + first, start - first, libc::MADV_REMOVE);
-            let _ = syscall!(SYS_munmap, shared + start, end - start);
+        for (index, writer) in self.writers.iter().take(used).enumerate() {
+            writer.memory.discard(ring_bytes(index));
         }
     }
 
@@ -359,11 +355,18 @@ impl Process {
         let header = self.header();
         let next = |used: u32| ((used as usize) < self.ring_count).then_some(used + 1);
         let index = header.rings_used.fetch_update(AcqRel, Acquire, next).ok()? as usize;
-        let (data, bytes) = (self.header as usize + ring_offset(index), ring_bytes(index));
-        // SAFETY: the ring lies inside our shared mapping.
-        unsafe { syscall!(SYS_mprotect, data, bytes, libc::PROT_READ | libc::PROT_WRITE).ok()? };
         let writer = self.writers.get(index)?;
-        writer.open(header.rings.get(index)?, data, bytes, tid);
+        // The nearer the anchor, the less is mapped in passing.
+        let earlier = self.writers.get(..index)?.iter().rev().find_map(|ring| ring.memory.anchor());
+        let anchor = earlier.unwrap_or(Anchor::of_header(header));
+        if writer.memory.open(anchor, ring_offset(index), header).is_err() {
+            // A later thread may try this ring again.
+            let _ =
+                header.rings_used.compare_exchange(index as u32 + 1, index as u32, AcqRel, Relaxed);
+            header.left_out.fetch_or(left_out::NO_MEMORY, Relaxed);
+            return None;
+        }
+        writer.open(header.rings.get(index)?, ring_bytes(index), tid);
         Some(writer)
     }
 }

@@ -10,9 +10,10 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
 use kymo_abi::runtime::NAME_SLOTS;
-use kymo_abi::shared::RingControl;
+use kymo_abi::shared::{RingControl, left_out};
 
 use crate::process::Process;
+use crate::ring_memory::RingMemory;
 use crate::sys::{self, syscall};
 
 /// A writer gives up after this many waits in a row without a heartbeat: two seconds.
@@ -40,7 +41,7 @@ pub struct Writer {
     pub stuck_tail: Cell<u64>,
     /// The key of the name in each slot, once it has one.
     pub names: Cell<Option<&'static NameKeys>>,
-    data: Cell<usize>,
+    pub memory: RingMemory,
     bytes: Cell<u64>,
     /// Whether the recorder has been told who the owner is.
     announced: Cell<bool>,
@@ -51,9 +52,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn open(&self, control: &'static RingControl, data: usize, bytes: usize, tid: u32) {
+    /// Hands the ring to a thread, once `memory` is open.
+    pub fn open(&self, control: &'static RingControl, bytes: usize, tid: u32) {
         self.control.set(Some(control));
-        self.data.set(data);
         self.bytes.set(bytes as u64);
         self.owner.store(tid, Release);
     }
@@ -141,7 +142,7 @@ impl Writer {
         let payload: usize = parts.iter().map(|part| part.len()).sum();
         let start = control.head.load(Relaxed);
         let end = start + (RECORD_BYTES + payload.next_multiple_of(RECORD_BYTES)) as u64;
-        if !self.wait_for_room(process, control, end) {
+        if !self.wait_for_room(process, control, end) || !self.map_until(process, control, end) {
             control.lost.fetch_add(1, Relaxed);
             self.set_dropping(Some(control));
             self.negated_limit.set(start.wrapping_neg());
@@ -152,15 +153,17 @@ impl Writer {
         let record = Record::new(site, value, kymo_abi::ticks()).0.map(u64::to_le_bytes);
         let mut position = start;
         for part in [record.as_flattened()].iter().chain(parts) {
-            self.copy_in(position, part);
+            // SAFETY: the ring is mapped up to `end`, and no payload is as large as a ring.
+            unsafe { self.copy_in(position, part) };
             position += part.len() as u64;
         }
         control.head.store(end, Release);
 
         let (bytes, tail) = (self.bytes.get(), control.tail.load(Acquire));
         let lap_start = end & !(bytes - 1);
-        let limit = (end + bytes / STRIDES).min(lap_start + bytes).min(tail + bytes).max(end);
-        self.origin.set((self.data.get() as u64).wrapping_sub(lap_start));
+        let mapped_end = lap_start + self.memory.mapped_bytes() as u64;
+        let limit = (end + bytes / STRIDES).min(mapped_end).min(tail + bytes).max(end);
+        self.origin.set((self.memory.address() as u64).wrapping_sub(lap_start));
         self.negated_limit.set(limit.wrapping_neg());
         if end.wrapping_sub(tail) >= bytes / STRIDES {
             process.ring_doorbell();
@@ -168,11 +171,24 @@ impl Writer {
         true
     }
 
-    fn copy_in(&self, position: u64, part: &[u8]) {
+    /// Maps as much of the ring as a write up to `end` needs, and returns whether it could.
+    fn map_until(&self, process: &Process, control: &RingControl, end: u64) -> bool {
+        let needed = end.min(self.bytes.get()) as usize;
+        let is_mapped = self.memory.reach(needed, process.header()).is_ok();
+        if !is_mapped {
+            self.stuck_tail.set(control.tail.load(Relaxed));
+            process.header().left_out.fetch_or(left_out::NO_MEMORY, Relaxed);
+        }
+        is_mapped
+    }
+
+    /// # Safety
+    /// `part` is smaller than the ring, and the place where it goes is mapped.
+    unsafe fn copy_in(&self, position: u64, part: &[u8]) {
         let offset = (position & (self.bytes.get() - 1)) as usize;
         let before_wrap = part.len().min(self.bytes.get() as usize - offset);
-        let (ring, from) = (self.data.get() as *mut u8, part.as_ptr());
-        // SAFETY: a payload is smaller than a ring, so both pieces lie inside it.
+        let (ring, from) = (self.memory.address() as *mut u8, part.as_ptr());
+        // SAFETY: by the caller's promise, both pieces lie in the mapping.
         unsafe {
             ring.add(offset).copy_from_nonoverlapping(from, before_wrap);
             ring.copy_from_nonoverlapping(from.add(before_wrap), part.len() - before_wrap);

@@ -43,7 +43,7 @@ pub enum Memory {
 /// A process image's first words.
 pub struct Hello {
     pub memory: Memory,
-    /// How much of its address space is shared with the recorder.
+    /// How much of its address space is shared with the recorder, beside its header and rings.
     pub reserved_bytes: u64,
     /// Whether the image is known already, as an idle one.
     pub was_idle: bool,
@@ -341,7 +341,7 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
     let [ring_count, ticks, pids, origin] = frame.words;
     let shared = Shared::map(&file, ring_count as usize)?;
     Ok(Hello {
-        reserved_bytes: shared.bytes(),
+        reserved_bytes: 0,
         memory: Memory::Rings(shared),
         was_idle: origin & WAS_IDLE != 0,
         pid,

@@ -29,6 +29,8 @@ pub struct Tracked {
     /// In the place of `image`, while the running image has not joined.
     idle: Option<IdleImage>,
     pub code: Code,
+    /// The size of the process table, if the process maps that.
+    pub table_bytes: u64,
 }
 
 impl Tracked {
@@ -49,6 +51,7 @@ impl Tracked {
             image,
             idle: None,
             code,
+            table_bytes: 0,
         }
     }
 
@@ -70,6 +73,11 @@ impl Tracked {
             }
             Memory::Slot(slot) => self.idle = Some(IdleImage::new(slot, pid, is_fork, root)),
         }
+    }
+
+    /// How much of its address space is shared with the recorder.
+    pub fn shared_bytes(&self) -> u64 {
+        self.image.as_ref().map_or(0, Image::shared_bytes).saturating_add(self.table_bytes)
     }
 
     pub fn is_idle(&self) -> bool {

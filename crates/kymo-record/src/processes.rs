@@ -124,7 +124,6 @@ impl Processes {
             && let Memory::Rings(shared) = hello.memory
         {
             process.continue_image(shared, sink);
-            self.poller.as_ref().inspect(|poller| poller.reserved(hello.pid, reserved));
             return;
         }
         if hello.inner_pid.is_some() {
@@ -156,7 +155,9 @@ impl Processes {
             process.threads.inner = inner_pid.map(|inner| InnerIds::new(pid, inner));
         }
         process.start_image(record, hello.memory, forked_from.is_some(), sink);
-        self.poller.as_ref().inspect(|poller| poller.reserved(pid, reserved));
+        process.table_bytes = reserved;
+        let shared_bytes = process.shared_bytes();
+        self.poller.as_ref().inspect(|poller| poller.reserved(pid, shared_bytes));
     }
 
     pub fn take_installed(&mut self, modules: &Modules) {
@@ -211,6 +212,12 @@ impl Processes {
 
     pub fn flush(&mut self, now: u64, sink: &mut Sink) {
         self.all.values_mut().for_each(|process| process.flush(sink));
+        if let Some(poller) = &self.poller {
+            // Rings grow as they are written.
+            for (pid, process) in self.all.iter().filter(|(_, process)| process.image.is_some()) {
+                poller.reserved(*pid, process.shared_bytes());
+            }
+        }
         let is_sampling = sink.hints.lead_somewhere();
         for (gpu, end) in sink.ended_gpus.extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
         {

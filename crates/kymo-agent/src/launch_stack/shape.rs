@@ -5,6 +5,8 @@ use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use kymo_abi::record::MAX_LAUNCH_BYTES;
 
+use crate::lazy_table::LazyTable;
+
 const _: () = assert!(MAX_LAUNCH_BYTES / 8 <= u16::MAX as usize);
 
 /// Threads share it without a lock. It is only a guess, so a wrong or a torn one costs only a walk.
@@ -15,12 +17,14 @@ pub struct Shape {
     places: [AtomicU16; 255],
 }
 
-static SHAPES: [Shape; 2048] =
-    [const { Shape { count: AtomicU16::new(0), places: [const { AtomicU16::new(0) }; _] } }; _];
+const SHAPE_COUNT: usize = 2048;
+
+// SAFETY: a shape holds only atomic integers.
+static SHAPES: LazyTable<[Shape; SHAPE_COUNT]> = unsafe { LazyTable::new() };
 
 impl Shape {
     pub fn guess(hash: u64) -> Option<&'static Self> {
-        SHAPES.get(hash as usize % SHAPES.len())
+        SHAPES.get()?.get(hash as usize % SHAPE_COUNT)
     }
 
     /// In bytes. `None` if it has none, or if the stack had too many.

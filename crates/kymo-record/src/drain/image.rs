@@ -15,7 +15,7 @@ use super::ordered::State;
 use super::reader::{Reader, must_wait};
 use super::stacks::ShadowStack;
 use super::triggers::Marked;
-use super::{IdleImage, Shared, Sink, Threads};
+use super::{IdleImage, Shared, Sink, Threads, left_out};
 use crate::functions::Account;
 use crate::windows::Trigger;
 
@@ -128,7 +128,7 @@ impl Image {
     }
 
     fn add_readers(&mut self) {
-        self.readers.resize_with(self.shared.rings_used().max(self.readers.len()), Reader::default);
+        self.readers.resize_with(self.shared.map_claimed_rings(), Reader::default);
     }
 
     fn stacks(&self) -> impl Iterator<Item = &ShadowStack> {
@@ -196,6 +196,11 @@ impl Image {
         (ticks != 0).then(|| (header.exit_code.load(Relaxed) as i32, ticks))
     }
 
+    /// How much of the process's address space the header and the rings take.
+    pub fn shared_bytes(&self) -> u64 {
+        self.shared.bytes_in_process()
+    }
+
     /// The events lost, and the ticks spent waiting.
     pub fn losses(&self) -> (u64, u64) {
         (self.shared.lost(), self.shared.header().wait_ticks.load(Relaxed))
@@ -226,6 +231,7 @@ impl Image {
         self.state.mpi.meetings.finish(&mut sink.part);
         self.state.gpu.iter_mut().for_each(|gpu| gpu.meetings.finish(&mut sink.part));
         sink.ended_gpus.extend(self.state.gpu.take().map(|gpu| (gpu, time)));
+        left_out::store_gaps(self.shared.header().left_out.load(Relaxed), &mut sink.part);
         let (lost, wait_ticks) = self.losses();
         sink.losses.lost_events = sink.losses.lost_events.saturating_add(lost);
         sink.losses.wait_ticks = sink.losses.wait_ticks.saturating_add(wait_ticks);

@@ -8,11 +8,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use kymo_abi::record::{RECORD_BYTES, Record};
 use kymo_abi::shared::{Header, MAX_RINGS, RingControl, ring_bytes, ring_offset};
-use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 
 pub struct Shared {
+    /// The header, and the rings that have been claimed so far.
     mapping: MmapRaw,
+    mapped_rings: usize,
+    /// How many rings the file has room for.
     ring_count: usize,
 }
 
@@ -32,11 +35,27 @@ impl Shared {
         {
             return Err(io::Error::other("its shared memory is not sealed"));
         }
-        Ok(Self { mapping: MmapOptions::new().len(bytes).map_raw(file)?, ring_count })
+        let mapping = MmapOptions::new().len(ring_offset(0)).map_raw(file)?;
+        Ok(Self { mapping, mapped_rings: 0, ring_count })
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.mapping.len() as u64
+    /// Maps the rings that have been claimed since the last call, and returns how many are mapped.
+    /// If that fails, their writers count what they lose.
+    pub fn map_claimed_rings(&mut self) -> usize {
+        let claimed = self.rings_used();
+        if claimed > self.mapped_rings {
+            let may_move = RemapOptions::new().may_move(true);
+            // SAFETY: the file is sealed at a size that holds `ring_count` rings.
+            if unsafe { self.mapping.remap(ring_offset(claimed), may_move) }.is_ok() {
+                self.mapped_rings = claimed;
+            }
+        }
+        self.mapped_rings
+    }
+
+    /// How much of the process's address space the header and the rings take.
+    pub fn bytes_in_process(&self) -> u64 {
+        self.header().mapped_ring_bytes.load(Relaxed).saturating_add(ring_offset(0) as u64)
     }
 
     pub fn header(&self) -> &Header {
@@ -44,12 +63,12 @@ impl Shared {
         unsafe { &*self.mapping.as_ptr().cast() }
     }
 
-    pub fn rings_used(&self) -> usize {
+    fn rings_used(&self) -> usize {
         self.ring_count.min(self.header().rings_used.load(Acquire) as usize)
     }
 
     pub fn ring(&self, index: usize) -> Ring<'_> {
-        assert!(index < self.ring_count);
+        assert!(index < self.mapped_rings);
         // SAFETY: the ring lies inside the mapping, aligned, and any bytes are valid for atomics.
         let records = unsafe {
             let start = self.mapping.as_ptr().add(ring_offset(index));
@@ -60,7 +79,7 @@ impl Shared {
 
     /// Gives back their memory, which a process that runs on would otherwise keep.
     pub fn free_rings(&self) {
-        let (start, end) = (ring_offset(0), ring_offset(self.rings_used()));
+        let (start, end) = (ring_offset(0), ring_offset(self.mapped_rings));
         // SAFETY: they then read as zeros, and nothing that is read from them is trusted.
         let _ = unsafe {
             self.mapping.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)

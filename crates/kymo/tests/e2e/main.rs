@@ -58,6 +58,7 @@ mod runtimes;
 mod sample_exports;
 mod sampling;
 mod selection;
+mod self_limits;
 mod settings;
 mod signals;
 mod start_and_exit;

@@ -1,9 +1,11 @@
 // scribbler SEED FIRST_RING: overwrites the memory that it shares with the recorder, while that reads it.
 // Odd seeds write noise everywhere. Even ones write records that look right, with noise in their fields.
+#define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <x86intrin.h>
 
@@ -21,10 +23,12 @@ int main(int argc, char **argv) {
     // Only a process that records has rings.
     kymo_mark("start");
     char line[512];
-    volatile uint64_t *start = NULL, *end, *ring;
-    for (FILE *maps = fopen("/proc/self/maps", "r"); !start && fgets(line, sizeof line, maps);)
-        if (strstr(line, "/memfd:kymo ")) sscanf(line, "%p-%p", &start, &end);
-    if (!start) return 2;
+    void *header = NULL;
+    for (FILE *maps = fopen("/proc/self/maps", "r"); !header && fgets(line, sizeof line, maps);)
+        if (strstr(line, "/memfd:kymo ") && strstr(line, " rw-s 00000000 ")) sscanf(line, "%p", &header);
+    // The agent maps only what it needs. This maps the header and the whole first ring.
+    volatile uint64_t *ring, *start = mremap(header, 0, atol(argv[2]) + 8 * RING_WORDS, MREMAP_MAYMOVE);
+    if (start == MAP_FAILED) return 2;
     ring = start + atol(argv[2]) / 8;
     srandom(atoi(argv[1]));
     for (int round = 0; round < 25; round++, usleep(8000)) {
