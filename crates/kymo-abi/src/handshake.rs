@@ -25,7 +25,8 @@ pub const INJECTION_VARIABLES: [&str; 3] =
 
 /// The places of the fields in [`RECORDER_VARIABLE`].
 pub mod field {
-    /// The name of the recorder's abstract socket.
+    /// The name of the recorder's abstract socket. After its last dash comes the number of seccomp
+    /// filters that the recorder has.
     pub const SOCKET: usize = 1;
     /// What to count in each dispatch, between commas.
     pub const DISPATCH_COUNTERS: usize = 2;

@@ -12,6 +12,8 @@
 //! - [`rocprofiler`]: the same for AMD's.
 //! - [`cupti_profiler`]: CUPTI's functions for counters, which both sides call.
 //! - [`serialiser`]: the rules by which counted kernels take turns.
+//! - [`program_file`]: which programs can load the agent.
+//! - [`seccomp`]: what a filter would do with a system call of the agent's.
 #![no_std]
 
 pub mod causal;
@@ -20,10 +22,12 @@ pub mod cupti_profiler;
 pub mod handshake;
 pub mod meter;
 pub mod process_table;
+pub mod program_file;
 pub mod python;
 pub mod record;
 pub mod rocprofiler;
 pub mod runtime;
+pub mod seccomp;
 pub mod serialiser;
 pub mod shared;
 

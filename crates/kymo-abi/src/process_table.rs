@@ -31,6 +31,8 @@ const TAKEN: u8 = 3;
 pub struct ProcessTable {
     /// Set by the recorder before it sleeps; cleared by the process that wakes it.
     asleep: AtomicU32,
+    /// The bits in [`crate::shared::left_out`] that apply to any idle image.
+    pub left_out: AtomicU32,
     states: [AtomicU8; SLOTS],
     /// What each idle image has said.
     pub slots: [Slot; SLOTS],

@@ -26,6 +26,12 @@ pub const DOORBELL_SIGNAL: i32 = 23; // SIGURG
 pub mod left_out {
     /// A ring could not be mapped.
     pub const NO_MEMORY: u32 = 1;
+    /// The program has set a seccomp filter that forbids some of the agent's system calls.
+    pub const SECCOMP: u32 = 2;
+    /// A program for another word size or processor was started without the agent.
+    pub const FOREIGN_PROGRAM: u32 = 4;
+    /// A program was started without the agent, whose file it could not have read.
+    pub const AGENT_UNREADABLE: u32 = 8;
 }
 
 /// The start of the shared file.

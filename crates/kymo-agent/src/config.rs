@@ -93,6 +93,7 @@ impl Config {
         !self.is_launched() || self.wants(wish::FUNCTIONS)
     }
 
+    /// A zero byte follows it.
     pub fn agent_path(&self) -> &[u8] {
         let ([entry, ..], [name, ..]) = (self.injection_entries(), INJECTION_VARIABLES);
         value_of(entry, name).unwrap_or_default()

@@ -4,8 +4,8 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::handshake::Frame;
 
-use crate::config;
 use crate::sys::{Descriptor, Result, syscall};
+use crate::{config, seccomp};
 
 /// How long one send or receive may block.
 const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 2, tv_usec: 0 };
@@ -25,6 +25,9 @@ impl Connection {
     /// Connects to the recorder, if it belongs to this user or to root.
     pub fn open() -> Result<Self> {
         let name = config::socket_name().ok_or(libc::ENOENT)?;
+        if !seccomp::unknown::allow_joining(name) {
+            return Err(seccomp::REFUSED);
+        }
         let mut address =
             libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
         for (slot, byte) in address.sun_path.iter_mut().skip(1).zip(name) {

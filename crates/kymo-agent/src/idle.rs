@@ -132,3 +132,10 @@ pub fn note_join_error(error: i32) {
         slot.join_error.store(error as u32, Relaxed);
     }
 }
+
+pub fn note_left_out(reason: u32) {
+    // SAFETY: the table is never unmapped, its file cannot shrink, and it holds only atomics.
+    if let Some(table) = unsafe { TABLE.load(Relaxed).as_ref() } {
+        table.left_out.fetch_or(reason, Relaxed);
+    }
+}

@@ -44,6 +44,7 @@ mod ring;
 mod ring_memory;
 mod rocm;
 mod runtime;
+mod seccomp;
 mod stack;
 mod sys;
 mod text;

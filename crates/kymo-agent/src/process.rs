@@ -129,14 +129,26 @@ pub extern "C" fn after_fork() {
                 inherited.write_bytes(0, 1);
             }
         }
-        // A child in a new PID namespace sees no parent, and has an id that the table cannot use.
-        let is_beside_parent = sys::parent_pid() == LAST_PID.load(Relaxed);
-        if IS_ACTIVE.load(Relaxed) || !is_beside_parent || !stay_idle(true) {
+        if IS_ACTIVE.load(Relaxed) || !is_beside_parent() || !stay_idle(true) {
             thread.claim_ring();
         }
     });
     crate::timer::start();
     crate::causal::start_thread(crate::causal::settled());
+}
+
+/// A forked child in a new PID namespace sees no parent, and has an id that the table cannot use.
+fn is_beside_parent() -> bool {
+    sys::parent_pid() == LAST_PID.load(Relaxed)
+}
+
+/// Tells the recorder one of the reasons in [`left_out`]. It takes no system call and no ring, so
+/// it works in a sandbox and in a `vfork` child.
+pub fn note_left_out(reason: u32) {
+    match header() {
+        Some(header) => _ = header.left_out.fetch_or(reason, Relaxed),
+        None => idle::note_left_out(reason),
+    }
 }
 
 /// Whether nothing more is recorded here, until a recorder attaches.
@@ -209,8 +221,13 @@ fn wait_for_joiner() {
 
 /// Returns whether the process has joined. If not, nothing more is recorded in it.
 fn join_or_stop(forked: bool) -> bool {
+    let is_beside_parent = forked && is_beside_parent();
     let result = if has_stopped() { Err(libc::ENOTCONN) } else { join(forked).map(drop) };
     if let Err(error) = result {
+        // A slot is the only way left to say so.
+        if !has_stopped() && !idle::is_published() && (!forked || is_beside_parent) {
+            stay_idle(forked);
+        }
         idle::note_join_error(error);
         STOPPED.store(true, Relaxed);
     }

@@ -1,6 +1,8 @@
 //! System calls made without libc, which may be traced, uninitialised, or in the middle of a call.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_int, c_long};
+
+use crate::{arch, seccomp};
 
 /// A system call's result, or its error number.
 pub type Result<T = usize> = core::result::Result<T, c_int>;
@@ -11,10 +13,23 @@ pub const PERF_CLOSE_ON_EXEC: usize = 8;
 /// Makes a system call. Arguments are cast to `usize`, and missing ones are zero.
 macro_rules! syscall {
     ($number:ident $(, $argument:expr)* $(,)?) => {
-        $crate::arch::syscall(libc::$number, [$($argument as usize),*])
+        $crate::sys::call(libc::$number, [$($argument as usize),*])
     };
 }
 pub(crate) use syscall;
+
+/// Makes a system call, unless a seccomp filter would punish the program for it.
+///
+/// # Safety
+/// The arguments must be valid for the system call.
+#[inline(always)]
+pub unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Result {
+    if seccomp::forbids(number, &arguments) {
+        return Err(seccomp::REFUSED);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { arch::syscall(number, arguments) }
+}
 
 pub fn pid() -> u32 {
     // SAFETY: takes no arguments.

@@ -144,7 +144,9 @@ impl Door {
     pub fn open() -> io::Result<Self> {
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        let name = format!("kymo-{:032x}", u128::from_ne_bytes(random));
+        // An agent that has more filters than these is in a sandbox, and takes care before it connects.
+        let filters = crate::namespaces::seccomp_filters("self").unwrap_or(0);
+        let name = format!("kymo-{:032x}-{filters}", u128::from_ne_bytes(random));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let (silent, refusals) = Default::default();
@@ -161,6 +163,11 @@ impl Door {
     /// Asks idle images to ring the doorbell. Returns false if one is waiting already.
     pub fn may_sleep(&self) -> bool {
         self.table.as_ref().is_none_or(|table| table.may_sleep())
+    }
+
+    /// The bits in [`kymo_abi::shared::left_out`] that idle images have set.
+    pub fn left_out(&self) -> u32 {
+        self.table.as_ref().map_or(0, |table| table.left_out())
     }
 
     pub fn name(&self) -> &str {

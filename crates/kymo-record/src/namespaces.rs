@@ -62,6 +62,11 @@ impl InnerIds {
     }
 }
 
+/// How many seccomp filters the process with this name in `/proc` has.
+pub fn seccomp_filters(process: &str) -> Option<usize> {
+    kymo_abi::seccomp::filter_count(&std::fs::read(format!("/proc/{process}/status")).ok()?)
+}
+
 /// The gap of a live process that cannot load `agent`, or whose agent cannot reach the recorder.
 pub fn cut_off(process: &Process, agent: &Path) -> Option<String> {
     let outside = Path::new("/proc").join(process.pid.to_string());

@@ -45,6 +45,11 @@ impl SharedTable {
         self.table().may_sleep()
     }
 
+    /// The bits in [`kymo_abi::shared::left_out`] that idle images have set.
+    pub fn left_out(&self) -> u32 {
+        self.table().left_out.load(Relaxed)
+    }
+
     pub fn has_process(&self, pid: u32) -> bool {
         pid != 0 && self.table().slots.iter().any(|slot| slot.pid.load(Relaxed) == pid)
     }

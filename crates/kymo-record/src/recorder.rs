@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
 use crate::causal::Experimenter;
-use crate::drain::{Image, Sink};
+use crate::drain::{Image, Sink, left_out};
 use crate::joining::{Arrival, Door};
 use crate::launch::Signals;
 use crate::news::Mailbox;
@@ -268,6 +268,7 @@ impl Recorder {
                 process.abandon(now, &mut self.sink);
             }
         }
+        left_out::store_gaps(self.door.as_ref().map_or(0, Door::left_out), &mut self.sink.part);
         self.sink.names.finish();
         self.sink.functions.declarations.finish(&mut self.sink.part);
         self.take_news();

@@ -1,11 +1,15 @@
-//! Puts the agent's variables back into an environment that has lost them.
+//! Chooses the environment of a program that this one starts. The agent's variables are put back if
+//! they were lost, and taken out if that program cannot load the agent.
 
 use core::ffi::c_char;
-use core::ptr::null;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::handshake::{INJECTION_VARIABLES, RECORDER_VARIABLE};
 
+use super::next_program::Program;
 use crate::config::{self, entries, value_of};
+use crate::lazy_table::LazyTable;
 use crate::sys::{self, syscall};
 
 pub type Strings = *const *const c_char;
@@ -16,16 +20,11 @@ const PRELOAD: &str = "LD_PRELOAD";
 const STACK_WORDS: usize = 512;
 const LASTING_WORDS: usize = 1 << 15;
 
-/// Calls `launch` with `given`, or with a copy that has the agent's variables.
-///
-/// # Safety
-/// `given` is null or a valid environment.
-pub unsafe fn with_agent<R>(given: Strings, launch: impl FnOnce(Strings) -> R) -> R {
-    // SAFETY: the caller's promise.
-    unsafe { with_agent_in(Place::Stack, given, launch) }
-}
+/// Threads that fill it at once store the same words, unless they also race on `environ`.
+// SAFETY: it holds only atomic integers.
+static LASTING: LazyTable<[AtomicUsize; LASTING_WORDS]> = unsafe { LazyTable::new() };
 
-/// Where a copy is made.
+/// Where a copy of the environment is made.
 #[derive(PartialEq)]
 pub enum Place {
     Stack,
@@ -33,76 +32,126 @@ pub enum Place {
     Lasting,
 }
 
+/// The values in an environment that matter to the agent.
+#[derive(Default)]
+struct Variables<'a> {
+    preload: Option<&'a [u8]>,
+    recorder: Option<&'a [u8]>,
+    has_cuda: bool,
+    has_nvtx: bool,
+}
+
+impl<'a> Variables<'a> {
+    fn among(entries: impl Iterator<Item = &'a [u8]>) -> Self {
+        let (mut found, [cuda, nvtx, _]) = (Self::default(), INJECTION_VARIABLES);
+        for entry in entries {
+            found.preload = found.preload.or(value_of(entry, PRELOAD));
+            found.recorder = found.recorder.or(value_of(entry, RECORDER_VARIABLE));
+            found.has_cuda |= value_of(entry, cuda).is_some();
+            found.has_nvtx |= value_of(entry, nvtx).is_some();
+        }
+        found
+    }
+
+    fn preloads(&self) -> impl Iterator<Item = &'a [u8]> + Clone {
+        let libraries = self.preload.unwrap_or_default().split(|byte| b": ".contains(byte));
+        libraries.filter(|library| !library.is_empty())
+    }
+}
+
+/// Calls `launch` with `given`, or with a copy that suits `program`.
+///
 /// # Safety
-/// As for [`with_agent`].
-pub unsafe fn with_agent_in<R>(
+/// `given` is null or a valid environment, and the program's path is null or a C string.
+pub unsafe fn with_environment_for<R>(
+    program: Program,
     place: Place,
     given: Strings,
     launch: impl FnOnce(Strings) -> R,
 ) -> R {
-    let config = config::get();
+    let (config, agent) = (config::get(), config::get().agent_path());
     // SAFETY: the caller's promise.
     let all = || unsafe { entries(given) };
-    let value = |name| all().find_map(|entry| value_of(entry, name));
-    let preload = value(PRELOAD).unwrap_or_default();
-    let is_preloaded =
-        preload.split(|byte| b": ".contains(byte)).any(|it| it == config.agent_path());
+    let found = Variables::among(all());
     // Another value means that this is a recorder, which has chosen its own child's environment.
-    let is_ours = |value| value_of(config.recorder_entry(), RECORDER_VARIABLE) == Some(value);
-    // Kokkos refuses to start if its two variables differ, so it is left to the program.
-    let ([cuda, nvtx, _], [cuda_entry, nvtx_entry, _]) =
-        (INJECTION_VARIABLES, config.injection_entries());
-    let missing =
-        [(RECORDER_VARIABLE, config.recorder_entry()), (cuda, cuda_entry), (nvtx, nvtx_entry)]
-            .map(|(name, entry)| value(name).is_none().then_some(entry.as_ptr().cast::<c_char>()));
-    let is_whole = is_preloaded && missing.iter().all(Option::is_none);
-    if !config.is_launched() || is_whole || !value(RECORDER_VARIABLE).is_none_or(is_ours) {
+    let own_recorder = value_of(config.recorder_entry(), RECORDER_VARIABLE);
+    if !config.is_launched() || found.recorder.is_some_and(|value| Some(value) != own_recorder) {
         return launch(given);
     }
 
-    let separator: &[u8] = if preload.is_empty() { b"" } else { b":" };
-    let new_preload = [PRELOAD.as_bytes(), b"=", preload, separator, config.agent_path(), b"\0"];
-    let pointers = all().count() + missing.len() + 2;
-    let words = pointers + new_preload.iter().map(|part| part.len()).sum::<usize>().div_ceil(8);
-    with_scratch(place, words, |scratch| {
-        let Some((list, text)) = scratch.and_then(|it| it.split_at_mut_checked(pointers)) else {
+    // SAFETY: the caller's promise.
+    let takes_agent = unsafe { program.can_take_agent() };
+    // Kokkos refuses to start if its two variables differ, so it is left to the program.
+    let [cuda_entry, nvtx_entry, _] = config.injection_entries();
+    let missing = [
+        found.recorder.is_none().then_some(config.recorder_entry()),
+        (!found.has_cuda).then_some(cuda_entry),
+        (!found.has_nvtx).then_some(nvtx_entry),
+    ];
+    let added = missing.into_iter().flatten().filter(|_| takes_agent);
+    let is_preloaded = found.preloads().any(|library| library == agent);
+    if takes_agent && is_preloaded && added.clone().next().is_none() {
+        return launch(given);
+    }
+
+    let names_agent =
+        |entry: &[u8]| entry.strip_suffix(agent).is_some_and(|name| name.ends_with(b"="));
+    let kept = || {
+        all().filter(|entry| {
+            value_of(entry, PRELOAD).is_none() && (takes_agent || !names_agent(entry))
+        })
+    };
+    let others = found.preloads().filter(|library| *library != agent);
+    let preloads = others.chain(takes_agent.then_some(agent));
+    // Two more for the preloads and for the null at the end.
+    let pointers = kept().count() + added.clone().count() + 2;
+    let text_words = preload_entry(preloads.clone()).count().div_ceil(8);
+    with_scratch(place, pointers + text_words, |scratch| {
+        let Some((list, text)) = scratch.and_then(|words| words.split_at_checked(pointers)) else {
             return launch(given);
         };
-        let text = text.as_mut_ptr().cast::<u8>();
-        for (offset, byte) in new_preload.into_iter().flatten().enumerate() {
-            // SAFETY: `words` leaves room for all of these bytes.
-            unsafe { text.add(offset).write(*byte) };
+        store_bytes(text, preload_entry(preloads.clone()));
+        let preload = preloads.clone().next().map(|_| text.as_ptr() as usize);
+        let strings = kept().chain(added).map(|entry| entry.as_ptr() as usize);
+        for (slot, string) in list.iter().zip(strings.chain(preload).chain([0])) {
+            slot.store(string, Relaxed);
         }
-        let kept = all().filter(|entry| is_preloaded || value_of(entry, PRELOAD).is_none());
-        let added =
-            [(!is_preloaded).then_some(text.cast_const().cast())].into_iter().chain(missing);
-        let strings =
-            kept.map(|entry| entry.as_ptr().cast()).chain(added.flatten()).chain([null()]);
-        list.iter_mut().zip(strings).for_each(|(slot, string)| *slot = string);
-        launch(list.as_ptr())
+        launch(list.as_ptr().cast())
     })
 }
 
-/// Lends `work` at least `words` pointers, if they can be had.
+/// The bytes of `LD_PRELOAD=a:b`, and a zero.
+fn preload_entry<'a>(libraries: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = u8> {
+    let values = libraries.enumerate().flat_map(|(index, library)| {
+        let separator = if index == 0 { b'=' } else { b':' };
+        [separator].into_iter().chain(library.iter().copied())
+    });
+    PRELOAD.bytes().chain(values).chain([0])
+}
+
+fn store_bytes(words: &[AtomicUsize], mut bytes: impl Iterator<Item = u8>) {
+    for word in words {
+        let next_eight = [(); 8].map(|()| bytes.next().unwrap_or(0));
+        word.store(usize::from_ne_bytes(next_eight), Relaxed);
+    }
+}
+
+/// Lends `work` that many words, if they can be had.
 #[inline(never)]
 fn with_scratch<R>(
     place: Place,
     words: usize,
-    work: impl FnOnce(Option<&mut [*const c_char]>) -> R,
+    work: impl FnOnce(Option<&[AtomicUsize]>) -> R,
 ) -> R {
-    static mut LASTING: [*const c_char; LASTING_WORDS] = [null(); LASTING_WORDS];
     if place == Place::Lasting {
-        // SAFETY: threads that fill it at once write the same, unless they also race on `environ`.
-        let all =
-            unsafe { core::slice::from_raw_parts_mut((&raw mut LASTING).cast(), LASTING_WORDS) };
-        return work(all.get_mut(..words));
+        return work(LASTING.get().and_then(|all| all.get(..words)));
     } else if words <= STACK_WORDS {
-        return work(Some(&mut [null(); STACK_WORDS]));
+        return work([const { AtomicUsize::new(0) }; STACK_WORDS].get(..words));
     }
     let Ok(address) = sys::map_private(0, words * 8) else { return work(None) };
     // SAFETY: the mapping is new, zeroed, of this size, and unused once `work` returns.
     unsafe {
-        let result = work(Some(core::slice::from_raw_parts_mut(address as *mut _, words)));
+        let result = work(Some(core::slice::from_raw_parts(address as *const _, words)));
         let _ = syscall!(SYS_munmap, address, words * 8);
         result
     }

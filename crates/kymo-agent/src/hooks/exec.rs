@@ -4,16 +4,17 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null_mut;
 
-use super::environment::{Place, Strings, with_agent, with_agent_in};
+use super::environment::{Place, Strings, with_environment_for};
+use super::next_program::Program;
 use super::{Next, environ, fail};
 use crate::arch::variadic_as_array;
 
 type Path = *const c_char;
 type Opaque = *mut c_void;
 
-/// Exports `$name`, which forwards its arguments with the agent put back into `$environment`.
+/// Exports `$name`, which forwards its arguments with an `$environment` that suits `$program`.
 macro_rules! launcher {
-    ($next:ident = $symbol:literal, $name:ident($($argument:ident: $type:ty),*), $environment:ident) => {
+    ($next:ident = $symbol:literal, $name:ident($($argument:ident: $type:ty),*), $environment:ident, $program:expr) => {
         static $next: Next = Next::new($symbol);
 
         #[unsafe(no_mangle)]
@@ -23,29 +24,32 @@ macro_rules! launcher {
                 let Some(next) = $next.get::<unsafe extern "C" fn($($type),*) -> c_int>() else {
                     return fail(libc::ENOSYS);
                 };
-                with_agent($environment, |$environment| next($($argument),*))
+                with_environment_for($program, Place::Stack, $environment, |$environment| next($($argument),*))
             }
         }
     };
 }
 
-launcher!(EXECVE = c"execve", execve(path: Path, argv: Strings, envp: Strings), envp);
-launcher!(EXECVPE = c"execvpe", execvpe(file: Path, argv: Strings, envp: Strings), envp);
-launcher!(FEXECVE = c"fexecve", fexecve(file: c_int, argv: Strings, envp: Strings), envp);
+launcher!(EXECVE = c"execve", execve(path: Path, argv: Strings, envp: Strings), envp, Program::At(libc::AT_FDCWD, path));
+launcher!(EXECVPE = c"execvpe", execvpe(file: Path, argv: Strings, envp: Strings), envp, Program::Searched(file));
+launcher!(FEXECVE = c"fexecve", fexecve(file: c_int, argv: Strings, envp: Strings), envp, Program::Open(file));
 launcher!(
     EXECVEAT = c"execveat",
     execveat(folder: c_int, path: Path, argv: Strings, envp: Strings, flags: c_int),
-    envp
+    envp,
+    Program::At(folder, path)
 );
 launcher!(
     SPAWN = c"posix_spawn",
     posix_spawn(pid: Opaque, path: Path, acts: Opaque, attrs: Opaque, argv: Strings, envp: Strings),
-    envp
+    envp,
+    Program::At(libc::AT_FDCWD, path)
 );
 launcher!(
     SPAWNP = c"posix_spawnp",
     posix_spawnp(pid: Opaque, file: Path, acts: Opaque, attrs: Opaque, argv: Strings, envp: Strings),
-    envp
+    envp,
+    Program::Searched(file)
 );
 
 pub fn prepare() {
@@ -86,9 +90,9 @@ variadic_as_array!(execle, exec_with_trailing_environment);
 /// Runs `launch` with the agent's variables in `environ`, for functions that take no environment.
 unsafe fn with_agent_in_environ<R>(launch: impl FnOnce() -> R) -> R {
     let own = own_environment();
-    // SAFETY: `environ` changes only in a program that has removed our variables, to a copy that lasts.
+    // SAFETY: `environ` changes only if it does not suit the shell, and to a copy that lasts.
     unsafe {
-        with_agent_in(Place::Lasting, own, |whole| {
+        with_environment_for(Program::Shell, Place::Lasting, own, |whole| {
             if whole == own {
                 return launch();
             }

@@ -3,7 +3,9 @@
 mod environment;
 mod exec;
 mod exit;
+mod filters;
 mod loading;
+mod next_program;
 mod stacks;
 mod threads;
 mod unwind;
@@ -64,6 +66,7 @@ pub fn install(glibc: Option<&Glibc>) {
     let is_glibc = weak_symbol!("gnu_get_libc_version") != 0;
     exec::prepare();
     exit::prepare();
+    filters::prepare();
     stacks::prepare(is_glibc);
     threads::prepare();
     unwind::prepare(glibc);

@@ -54,8 +54,8 @@ impl IdleImage {
         if let Some(error) = self.slot.join_error() {
             sink.part.gap(format!(
                 "The markers, runtime calls and GPU work of a process are not recorded, as it could \
-                 no longer reach Kymo when it first made any: {error}. Check its limits (ulimit -a) \
-                 and its network namespace"
+                 no longer reach Kymo when it first made any: {error}. Check its limits (ulimit -a), \
+                 its seccomp filter and its network namespace"
             ));
         }
     }

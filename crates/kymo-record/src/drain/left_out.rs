@@ -3,17 +3,35 @@
 use kymo_abi::shared::left_out;
 use kymo_store::PartWriter;
 
-const GAPS: &[(u32, &str)] = &[(
-    left_out::NO_MEMORY,
-    "A process lost events, as Kymo could not map memory for them there. Raise its limit on \
-     address space (ulimit -v)",
-)];
+const GAPS: [(u32, &str); 4] = [
+    (
+        left_out::NO_MEMORY,
+        "A process lost events, as Kymo could not map memory for them there. Raise its limit on \
+         address space (ulimit -v)",
+    ),
+    (
+        left_out::SECCOMP,
+        "The functions, markers and GPU work of a process and its children may be missing, as it \
+         set a seccomp filter that forbids system calls which Kymo needs. Turn its sandbox off",
+    ),
+    (
+        left_out::FOREIGN_PROGRAM,
+        "The functions, markers and GPU work of a program and its children are not recorded, as \
+         it is 32-bit or for another processor. Run an x86-64 build",
+    ),
+    (
+        left_out::AGENT_UNREADABLE,
+        "The functions, markers and GPU work of a program and its children are not recorded, as \
+         it could not read Kymo's agent, as with a private /tmp. Set KYMO_CACHE_DIR to a folder \
+         that it can read",
+    ),
+];
 
 /// Stores a gap for each of the [`left_out`] bits that is set.
 pub fn store_gaps(bits: u32, part: &mut PartWriter) {
     for (bit, gap) in GAPS {
         if bits & bit != 0 {
-            part.gap((*gap).into());
+            part.gap(gap.into());
         }
     }
 }

@@ -4,7 +4,7 @@ mod detached;
 mod gpu;
 mod idle;
 mod image;
-mod left_out;
+pub mod left_out;
 mod meetings;
 mod mpi;
 mod ordered;

@@ -6,6 +6,8 @@ mod signals;
 mod witness;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +17,7 @@ use std::{env, io};
 pub use agent_file::{AGENT, unpack_agent};
 pub use inherited::restore;
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
+use kymo_abi::program_file::{HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use signals::{Signals, allow_interrupts, set_of, wake_recorder};
 
@@ -77,6 +80,9 @@ pub fn spawn(
 
     let mut command = Command::new(program);
     command.args(arguments);
+    if is_foreign(locate(program.as_ref())) {
+        return start(command, program);
+    }
     command
         .env("LD_PRELOAD", preload)
         .env(RECORDER_VARIABLE, format!("{wishes}{period}:{socket}{fields}"));
@@ -92,6 +98,27 @@ pub fn spawn(
         .into_iter()
         .chain((old_kokkos && is_free(&"KOKKOS_TOOLS_LIBS")).then_some(OLD_KOKKOS_VARIABLE));
     command.envs(names.filter(is_free).map(|name| (name, agent)));
+    start(command, program)
+}
+
+/// Whether the loader of this program, or of its interpreter, would refuse the agent.
+fn is_foreign(mut path: PathBuf) -> bool {
+    for _ in 0..=MAX_SCRIPTS {
+        let mut head = Vec::new();
+        // Opening a named pipe would block.
+        if path.is_file() {
+            let _ = File::open(&path)
+                .and_then(|file| file.take(HEAD_BYTES as u64).read_to_end(&mut head));
+        }
+        match ProgramFile::of(&head) {
+            ProgramFile::Script(interpreter) => path = OsStr::from_bytes(interpreter).into(),
+            kind => return kind == ProgramFile::Foreign,
+        }
+    }
+    false
+}
+
+fn start(mut command: Command, program: &OsStr) -> Result<(Child, u64), Error> {
     // SAFETY: `restore` makes only system calls, which are safe between `fork` and `exec`.
     unsafe { command.pre_exec(inherited::restore) };
     let ticks = kymo_abi::ticks();

@@ -1,6 +1,6 @@
 //! A program that limits itself, or leaves the agent's reach, runs as it does without Kymo.
 
-use crate::support::{Folder, KYMO, text};
+use crate::support::{Folder, KYMO, Recorded, text};
 
 #[test]
 fn limits_on_address_space_and_locked_memory_leave_room_for_the_program() {
@@ -32,4 +32,76 @@ fn the_recorder_maps_only_the_rings_that_are_used() {
         let [start, end] = [start, end].map(|text| u64::from_str_radix(text, 16).unwrap());
         assert!(end - start < 64 << 20, "{line}");
     }
+}
+
+#[test]
+fn no_seccomp_filter_kills_a_program_for_the_agents_system_calls() {
+    let folder = Folder::with("sandbox.c");
+    let numbers = [libc::SYS_socket, libc::SYS_connect, libc::SYS_memfd_create, libc::SYS_mremap];
+    for (how, number) in ["prctl", "seccomp", "raw", "raw"].into_iter().zip(numbers) {
+        for then in ["fork", "./app"] {
+            let recorded = folder.sample(&[], &["./app", how, &number.to_string(), then]);
+            assert_eq!(recorded.printed(), ["worked"]);
+            recorded.assert_gap("seccomp filter");
+        }
+    }
+    let [socket, kill] = [libc::SYS_socket, libc::SYS_kill].map(|number| number.to_string());
+    for options in [&[][..], &["--functions"]] {
+        for [call, then] in [["most", "exit"], [&socket, "fork"], [&kill, "./app"]] {
+            let recorded = folder.sample(options, &["./app", "prctl", call, then]);
+            assert_eq!(recorded.printed(), ["worked"]);
+            recorded.assert_gap("seccomp filter");
+        }
+    }
+}
+
+#[test]
+fn a_seccomp_filter_that_spares_the_agent_costs_no_events() {
+    let (folder, reboot) = (Folder::with("sandbox.c"), libc::SYS_reboot.to_string());
+    for how in ["prctl", "raw"] {
+        for then in ["fork", "./app"] {
+            let recorded = folder.sample(&[], &["./app", how, &reboot, then]);
+            assert_eq!(recorded.calls("step"), 5000);
+            recorded.assert_no_gap("seccomp");
+        }
+    }
+}
+
+fn assert_loader_is_silent(recorded: &Recorded) {
+    let said = text(&recorded.output.stderr);
+    assert!(!said.contains("ld.so") && !said.contains("LD_PRELOAD"), "{said}");
+}
+
+#[test]
+fn the_loader_of_a_32_bit_program_prints_nothing() {
+    let folder = Folder::with("sandbox.c");
+    let build = "cc -m32 -nostdlib -pie -Wl,-dynamic-linker,/lib/ld-linux.so.2";
+    folder.compile(build, "thirty_two.s", "small");
+    folder.shell("echo '#!./small' >script; chmod +x script");
+    let spawn = "import os; os.waitpid(os.posix_spawn('small', ['small'], {}), 0)";
+    for command in [
+        &["./small"][..],
+        &["./script"],
+        &["sh", "-c", "./small && ./script"],
+        &["env", "-i", "PATH=/missing:.", "small"],
+        &["python3", "-c", spawn],
+    ] {
+        let recorded = folder.sample(&[], command);
+        assert_loader_is_silent(&recorded);
+        if command != ["./script"] {
+            recorded.assert_gap("32-bit");
+        }
+    }
+}
+
+#[test]
+fn a_program_with_a_private_tmp_keeps_its_own_preloads_and_prints_nothing() {
+    let folder = Folder::new();
+    let kymo = ["env", "-u", "KYMO_CACHE_DIR", "TMPDIR=/tmp", "LD_PRELOAD=libm.so.6", KYMO];
+    let sandbox = "bwrap --dev-bind / / --tmpfs /tmp --chdir / sh -c".split(' ');
+    let command = Vec::from_iter(sandbox.chain(["env | grep -e libkymo -e PRELOAD"]));
+    let recorded = folder.record_by(&kymo, &[], &command);
+    assert_eq!(recorded.printed(), ["LD_PRELOAD=libm.so.6"]);
+    assert_loader_is_silent(&recorded);
+    recorded.assert_gap("private /tmp");
 }

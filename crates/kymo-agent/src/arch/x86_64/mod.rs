@@ -15,7 +15,9 @@ pub use append::{try_append, try_append_one, try_append_with};
 pub use frames::{forget_rules, walk};
 pub use probe::{probe, record_at};
 pub use specimens::{empty_function, traced_empty_function};
-pub(crate) use stubs::{observe_then_forward, variadic_as_array, with_return_address};
+pub(crate) use stubs::{
+    divert_seccomp, observe_then_forward, variadic_as_array, with_return_address,
+};
 
 use crate::sys::{self, syscall};
 use crate::thread::Thread;

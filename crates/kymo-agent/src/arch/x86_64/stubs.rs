@@ -9,8 +9,11 @@ use crate::thread::Thread;
 /// that this returns, with its own arguments and stack as they came.
 macro_rules! observe_then_forward {
     ($name:ident, $observer:path) => {
+        $crate::arch::observe_then_forward!(#[unsafe(no_mangle)] fn $name, $observer);
+    };
+    ($(#[$export:meta])? fn $name:ident, $observer:path) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        $(#[$export])?
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
@@ -32,6 +35,39 @@ macro_rules! observe_then_forward {
     };
 }
 pub(crate) use observe_then_forward;
+
+/// Exports `$name` in the place of libc's `syscall`. `seccomp` and `prctl` go to `$observed`. Any
+/// other call jumps to the `Next` in `$next` and leaves no frame, as it may be a `clone`.
+/// `$look_up` returns that address, for as long as it is unknown.
+macro_rules! divert_seccomp {
+    ($name:ident, $observed:path, $next:path, $look_up:path) => {
+        $crate::arch::observe_then_forward!(fn look_up_then_forward, $look_up);
+
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "cmp edi, {seccomp}",
+                "je {observed}",
+                "cmp edi, {prctl}",
+                "je {observed}",
+                "mov r11, [rip + {next} + {address}]",
+                "test r11, r11",
+                "jz {slow}",
+                "jmp r11",
+                ".cfi_endproc",
+                seccomp = const libc::SYS_seccomp,
+                prctl = const libc::SYS_prctl,
+                observed = sym $observed,
+                next = sym $next,
+                address = const core::mem::offset_of!($crate::hooks::Next, address),
+                slow = sym look_up_then_forward,
+            )
+        }
+    };
+}
+pub(crate) use divert_seccomp;
 
 /// Exports `$name(first, ...)`, which calls `$target(first, array of the other arguments)`.
 macro_rules! variadic_as_array {

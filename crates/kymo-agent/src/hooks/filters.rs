@@ -1,0 +1,83 @@
+//! Hears of the seccomp filters that the program sets, through `prctl` or through `syscall`.
+
+use core::ffi::{c_int, c_long};
+
+use super::{Next, fail};
+use crate::arch::divert_seccomp;
+use crate::seccomp;
+
+static PRCTL: Next = Next::new(c"prctl");
+static SYSCALL: Next = Next::new(c"syscall");
+
+/// Both are called from signal handlers, where it is too late to look them up.
+pub fn prepare() {
+    PRCTL.address();
+    SYSCALL.address();
+}
+
+/// Runs `forward`, and notes the filter that it sets if `number` and `arguments` ask for that.
+///
+/// # Safety
+/// `forward` makes that system call, and returns its result as libc does.
+unsafe fn observe(
+    number: c_long,
+    arguments: [usize; 3],
+    forward: impl FnOnce() -> c_long,
+) -> c_long {
+    let [request, detail, program] = arguments;
+    let program = program as *const libc::sock_fprog;
+    let is_by_prctl = number == libc::SYS_prctl && request as c_int == libc::PR_SET_SECCOMP;
+    let is_by_seccomp = number == libc::SYS_seccomp;
+    let filter = match (request as u32, detail as u32) {
+        (_, libc::SECCOMP_MODE_STRICT) if is_by_prctl => None,
+        (_, libc::SECCOMP_MODE_FILTER) if is_by_prctl => Some(program),
+        (libc::SECCOMP_SET_MODE_STRICT, _) if is_by_seccomp => None,
+        (libc::SECCOMP_SET_MODE_FILTER, _) if is_by_seccomp => Some(program),
+        _ => return forward(),
+    };
+    let mut result = -1;
+    let set = || {
+        result = forward();
+        result >= 0
+    };
+    // SAFETY: the kernel has read the filter if the call succeeds.
+    unsafe { seccomp::watch(filter, set) };
+    result
+}
+
+/// On x86-64 the variable arguments come where fixed ones would.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn prctl(request: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
+    // SAFETY: the next definition has this type, and gets the caller's arguments.
+    unsafe {
+        let Some(next) = PRCTL.get::<unsafe extern "C" fn(c_int, ...) -> c_int>() else {
+            return fail(libc::ENOSYS);
+        };
+        let forward = || next(request, a, b, c, d).into();
+        observe(libc::SYS_prctl, [request as usize, a, b], forward) as c_int
+    }
+}
+
+/// What `syscall` becomes for `seccomp` and `prctl`, which take at most five arguments.
+unsafe extern "C" fn observed_syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+) -> c_long {
+    // SAFETY: the next definition has this type, and gets the caller's arguments.
+    unsafe {
+        let Some(next) = SYSCALL.get::<unsafe extern "C" fn(c_long, ...) -> c_long>() else {
+            return fail(libc::ENOSYS).into();
+        };
+        observe(number, [a, b, c], || next(number, a, b, c, d, e))
+    }
+}
+
+extern "C" fn next_syscall() -> usize {
+    SYSCALL.address()
+}
+
+divert_seccomp!(syscall, observed_syscall, SYSCALL, next_syscall);
