@@ -61,7 +61,7 @@ pub use host::{host_name, online_cpus};
 pub use job::Job;
 pub use kymo_gpu::Definitions as CounterDefinitions;
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
-pub use launch::run_unrecorded;
+pub use launch::{die_of, run_unrecorded};
 pub use metrics::{MAX_METRICS, RegionMetric};
 pub use offline::{
     Instrumented, Listing, Origin, binaries_of, carried_selection, instructions, instrument,

@@ -37,7 +37,7 @@ pub fn record(
     arguments: &[OsString],
 ) -> Result<Outcome, Error> {
     namespaces::check_proc()?;
-    let signals = Signals::take_over().map_err(Error::Setup)?;
+    let signals = Signals::take_over_as_parent().map_err(Error::Setup)?;
     // The child inherits its perf events from this thread, which is sampled whenever they are
     // switched on again. So this one only waits, and one that was started before them records.
     std::thread::scope(|scope| {

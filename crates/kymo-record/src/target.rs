@@ -44,6 +44,9 @@ impl Target {
     ) -> io::Result<Option<End>> {
         match self {
             Self::Launched { child, .. } => {
+                if let Some(signal) = new_stop_of(child.id()) {
+                    signals.stop_with(child.id(), signal);
+                }
                 signals.forward(child.id());
                 if std::process::id() == 1 {
                     reap_orphans(child.id());
@@ -85,6 +88,22 @@ fn reap_orphans(command: u32) {
 /// A child that another of our threads traces also reports its stops.
 fn has_ended(info: &libc::siginfo_t) -> bool {
     [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code)
+}
+
+/// The signal that has stopped the child, once for each stop.
+fn new_stop_of(pid: u32) -> Option<i32> {
+    // SAFETY: a zeroed struct is valid, and the calls only fill it.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let flags = libc::WSTOPPED | libc::WNOHANG;
+        // A stop for ptrace is left to the thread that traces it.
+        libc::waitid(libc::P_PID, pid, &mut info, flags | libc::WNOWAIT);
+        if info.si_code != libc::CLD_STOPPED {
+            return None;
+        }
+        libc::waitid(libc::P_PID, pid, &mut info, flags);
+        (info.si_code == libc::CLD_STOPPED).then(|| info.si_status())
+    }
 }
 
 fn exit_of(pid: u32) -> io::Result<Option<End>> {

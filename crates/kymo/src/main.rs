@@ -3,6 +3,7 @@
 mod collective;
 mod commands;
 mod concluding;
+mod ending;
 mod exporting;
 mod gpu_flags;
 mod launchers;

@@ -19,7 +19,7 @@ pub use inherited::restore;
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use kymo_abi::program_file::{HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use signals::{Signals, allow_interrupts, set_of, wake_recorder};
+pub use signals::{Signals, allow_interrupts, die_of, set_of, wake_recorder};
 
 use crate::Error;
 

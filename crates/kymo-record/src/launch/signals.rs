@@ -6,11 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::time::{Duration, Instant};
 
 use kymo_abi::shared::DOORBELL_SIGNAL;
-use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use super::witness::Witness;
+use crate::proc::Stat;
 
 const FORWARDED: [i32; 7] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM];
+/// Forwarded too if Kymo has started the program, which then decides whether the job stops.
+const JOB_CONTROL: [i32; 2] = [SIGTSTP, SIGCONT];
 /// Time for a sender that goes process by process, as `timeout` and batch systems do.
 const GRACE: Duration = Duration::from_millis(20);
 
@@ -37,8 +40,19 @@ pub fn wake_recorder() {
 }
 
 impl Signals {
+    /// For a recorder that will start the program.
+    pub fn take_over_as_parent() -> io::Result<Self> {
+        Self::take(&JOB_CONTROL)
+    }
+
+    /// For a recorder that attaches, and is a job of its own.
     pub fn take_over() -> io::Result<Self> {
-        let set = set_of(&[&FORWARDED[..], &[libc::SIGCHLD, DOORBELL_SIGNAL]].concat());
+        Self::take(&[])
+    }
+
+    fn take(job_control: &[i32]) -> io::Result<Self> {
+        let set =
+            set_of(&[&FORWARDED[..], job_control, &[libc::SIGCHLD, DOORBELL_SIGNAL]].concat());
         // SAFETY: no handler is installed, and the descriptor is new.
         let queue = unsafe {
             // An ignored SIGCHLD would discard the exit status; SIGXFSZ becomes a failed write.
@@ -69,13 +83,39 @@ impl Signals {
     }
 
     fn collect(&mut self) {
-        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
-        while self.queue.read_exact(&mut info).is_ok() {
-            let signal = i32::from(info[0]);
-            if FORWARDED.contains(&signal) && self.held.iter().all(|(held, _)| *held != signal) {
+        let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
+        while self.queue.read_exact(&mut bytes).is_ok() {
+            // SAFETY: the struct holds only integers, and has this size.
+            let info: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
+            let signal = info.ssi_signo as i32;
+            let is_job_control = JOB_CONTROL.contains(&signal);
+            if is_job_control {
+                // As in the kernel, a stop and a continuation cancel each other while pending.
+                self.held.retain(|(held, _)| !JOB_CONTROL.contains(held));
+            }
+            let is_for_program = (is_job_control || FORWARDED.contains(&signal))
+                && info.ssi_pid != self.witness.pid();
+            if is_for_program && self.held.iter().all(|(held, _)| *held != signal) {
                 self.held.push((signal, Instant::now() + GRACE));
             }
         }
+    }
+
+    /// Stops Kymo as `signal` has stopped `child`, since a shell watches only Kymo. It returns once
+    /// either of the two has been continued.
+    pub fn stop_with(&mut self, child: u32, signal: i32) {
+        // Without a terminal no shell waits for this, and the child's children may still be recording.
+        if signal == libc::SIGSTOP && !has_terminal() || self.witness.watch(child).is_err() {
+            return;
+        }
+        // SAFETY: only this thread's mask changes, and it is put back. No stop signal has a handler.
+        unsafe {
+            let mut mask = set_of(&[]);
+            libc::raise(signal);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&[signal]), &mut mask);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
+        }
+        self.witness.stop_watching();
     }
 
     /// Sends `child`, which has not been reaped, the signals that it did not get by itself.
@@ -93,6 +133,12 @@ impl Signals {
     }
 }
 
+fn has_terminal() -> bool {
+    const TERMINAL_FIELD: usize = 7;
+    let terminal = Stat::of(std::process::id()).and_then(|stat| stat.number(TERMINAL_FIELD));
+    terminal.is_some_and(|device| device != 0)
+}
+
 impl Drop for Signals {
     /// Signals that were meant for the program are dropped.
     fn drop(&mut self) {
@@ -101,8 +147,21 @@ impl Drop for Signals {
     }
 }
 
-/// Lets the user interrupt what follows a recording. Each thread has a mask of its own.
+/// Lets the user interrupt or stop what follows a recording. Each thread has a mask of its own.
 pub fn allow_interrupts() {
     // SAFETY: only the mask changes.
-    unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &set_of(&[SIGINT]), std::ptr::null_mut()) };
+    unsafe {
+        libc::sigprocmask(libc::SIG_UNBLOCK, &set_of(&[SIGINT, SIGTSTP]), std::ptr::null_mut())
+    };
+}
+
+/// Kills this process with `signal`. It leaves no core file, which would replace the program's.
+pub fn die_of(signal: i32) {
+    // SAFETY: these take only numbers and a set, and nothing is left to do in this process.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&[signal]), std::ptr::null_mut());
+        libc::raise(signal);
+    }
 }

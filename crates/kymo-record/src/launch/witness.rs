@@ -2,14 +2,24 @@
 //!
 //! The kernel does not say which it was. So a child in the same group blocks the same signals, and
 //! answers whether it has one pending too.
+//!
+//! While Kymo is stopped along with its program, that child also watches the program. Someone may
+//! continue or kill the program alone, and Kymo must then go on too.
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use super::inherited;
 use super::signals::set_of;
+use crate::proc::Stat;
+
+/// A question is a signal's number. This byte instead comes before the pid of a program to watch.
+const WATCH: u8 = 0;
+const WATCH_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Witness {
     pid: libc::pid_t,
@@ -21,15 +31,29 @@ impl Witness {
     pub fn start() -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+        let recorder = std::process::id() as libc::pid_t;
         // SAFETY: there is one thread, and the child ends without returning.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
             0 => {
                 drop(socket);
-                answer(theirs)
+                answer(theirs, recorder)
             }
             pid => Ok(Self { pid, socket }),
         }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid as u32
+    }
+
+    /// Has Kymo continued whenever `program` is not stopped, until [`Self::stop_watching`].
+    pub fn watch(&mut self, program: u32) -> io::Result<()> {
+        self.socket.write_all(&[&[WATCH][..], &program.to_ne_bytes()].concat())
+    }
+
+    pub fn stop_watching(&mut self) {
+        let _ = self.watch(0);
     }
 
     /// Whether the group has had `signal` since the last such question.
@@ -50,7 +74,7 @@ impl Drop for Witness {
     }
 }
 
-fn answer(mut socket: UnixStream) -> ! {
+fn answer(mut socket: UnixStream, recorder: libc::pid_t) -> ! {
     // SAFETY: this process uses nothing but `socket` from here on.
     unsafe {
         // `pkill kymo` must not reach it, or that signal would pass for the group's.
@@ -59,11 +83,32 @@ fn answer(mut socket: UnixStream) -> ! {
         (0..3).filter(|stream| *stream != socket.as_raw_fd()).for_each(|it| _ = libc::close(it));
         let mut asked = [0];
         while socket.read_exact(&mut asked).is_ok() {
+            if asked == [WATCH] {
+                watch_program(&mut socket, recorder);
+                continue;
+            }
             let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
             let taken =
                 libc::sigtimedwait(&set_of(&[asked[0].into()]), std::ptr::null_mut(), &at_once);
             let _ = socket.write_all(&[taken as u8]);
         }
         libc::_exit(0)
+    }
+}
+
+/// Reads a program's pid, and watches that program until Kymo sends more or ends.
+fn watch_program(socket: &mut UnixStream, recorder: libc::pid_t) {
+    let mut bytes = [0; 4];
+    if socket.read_exact(&mut bytes).is_err() || bytes == [0; 4] {
+        return;
+    }
+    let period = Timespec::try_from(WATCH_PERIOD).unwrap_or_default();
+    while poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&period)) == Ok(0) {
+        if !Stat::of(u32::from_ne_bytes(bytes))
+            .is_some_and(|stat| stat.is_in("T") || stat.is_in("t"))
+        {
+            // SAFETY: it takes only numbers. Kymo is alive, or the socket would have been closed.
+            unsafe { libc::kill(recorder, libc::SIGCONT) };
+        }
     }
 }

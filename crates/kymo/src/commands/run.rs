@@ -8,7 +8,7 @@ use kymo_record::{Error, Origin, Outcome};
 
 use crate::output::say;
 use crate::recording::Settings;
-use crate::{launchers, selecting};
+use crate::{ending, launchers, selecting};
 
 pub const OWN_FAILURE: u8 = 125;
 
@@ -34,7 +34,7 @@ pub fn run(arguments: Arguments, flags: &[OsString]) -> ExitCode {
 /// For the commands that exit as their program does.
 pub fn exit_code(result: anyhow::Result<u8>) -> ExitCode {
     match result {
-        Ok(status) => status.into(),
+        Ok(status) => ending::end_with(status),
         Err(error) => {
             say(format_args!("error: {error}"));
             ExitCode::from(match error.downcast_ref() {
@@ -67,6 +67,7 @@ fn record(Arguments { settings, command }: Arguments, flags: &[OsString]) -> any
 }
 
 pub fn status_of(outcome: &Outcome) -> u8 {
-    let status = outcome.status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
+    let status =
+        outcome.status.and_then(|it| it.code().or(it.signal().map(ending::status_of_signal)));
     status.map_or(OWN_FAILURE, |status| status as u8)
 }

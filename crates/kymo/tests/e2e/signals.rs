@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
-use crate::support::{Folder, Live};
+use crate::support::{Folder, KYMO, Live, repository, succeed};
 
 #[test]
 fn a_signal_to_kymo_or_to_the_group_arrives_once() {
@@ -60,4 +60,24 @@ fn a_reader_that_is_ended_leaves_no_temporary_files() {
         assert_eq!(kymo.wait().unwrap().signal(), Some(SIGTERM));
         folder.shell("rmdir tmp");
     }
+}
+
+#[test]
+fn a_shell_sees_the_job_stop_go_on_and_die_as_it_does_without_kymo() {
+    let (folder, shell) = (Folder::new(), repository("crates/kymo/tests/programs/job_control.py"));
+    let alone = succeed(&mut folder.command(&["python3", &shell]));
+    assert!(alone.starts_with("stopped-by-SIGTSTP running killed-by-SIGINT\n"), "{alone}");
+    let words = ["python3", &shell, KYMO, "run", "-o", "run.kymo", "--force", "--"];
+    assert_eq!(succeed(&mut folder.command(&words)), alone);
+    assert_eq!(folder.recorded().report["complete"], true);
+}
+
+#[test]
+fn kymo_dies_of_its_programs_signal_and_leaves_no_core() {
+    let folder = Folder::new();
+    for signal in [SIGINT, SIGTERM, libc::SIGSEGV, libc::SIGPIPE, libc::SIGKILL] {
+        let status = folder.record(&[], &["sh", "-c", &format!("kill -{signal} $$")]).output.status;
+        assert_eq!((status.signal(), status.core_dumped()), (Some(signal), false));
+    }
+    assert_eq!(folder.record(&[], &["sh", "-c", "exit 130"]).output.status.code(), Some(130));
 }
