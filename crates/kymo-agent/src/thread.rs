@@ -64,7 +64,7 @@ pub fn watch_exits() {
 unsafe extern "C" fn on_exit(_: *mut c_void) {
     timer::stop();
     crate::causal::end_thread();
-    arch::thread().calls.flush_polls(kymo_abi::ticks());
+    arch::thread().calls.polls.flush(kymo_abi::ticks());
     inside_agent(|thread| thread.meter.close());
     send(Message::ThreadEnd, &[&sys::thread_name()]);
     arch::thread().writer.get().inspect(|writer| writer.retire());

@@ -7,6 +7,7 @@ mod locks;
 mod mpi;
 mod names;
 mod ompt;
+mod polls;
 mod tables;
 mod user;
 pub mod wrappers;
@@ -15,63 +16,21 @@ use core::cell::Cell;
 
 pub use elf::{Module, find as find_symbol};
 use kymo_abi::record::{Kind, Message, Record};
-use kymo_abi::runtime::{BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, Library};
+use kymo_abi::runtime::{BY_NAME, Detail, FIRST_SLOT, IF_ANY, Library};
 use kymo_abi::ticks;
 pub use names::Name;
+use polls::FailedPolls;
 pub use tables::Shape;
 pub use user::send_roctx;
 
 use crate::{arch, thread};
-
-/// Failed polls are told at least this often: about every 10 ms.
-const POLLING_TICKS: u64 = 1 << 25;
 
 /// What a thread knows of its wrapped calls. All zero is valid.
 pub struct Calls {
     /// The stack pointer of the library call that it is in. What that calls is not recorded.
     /// After an exception it is stale, which shows once a call comes from as far up.
     pub outer: Cell<u64>,
-    polls: Cell<Option<Polls>>,
-}
-
-/// Those of one function that have failed, one after the other.
-#[derive(Clone, Copy)]
-struct Polls {
-    function: &'static wrappers::Wrapper,
-    count: u64,
-    ticks: u64,
-    since: u64,
-}
-
-impl Calls {
-    #[inline(always)]
-    pub fn flush_polls(&self, now: u64) {
-        if self.polls.get().is_some() {
-            self.tell_polls(now);
-        }
-    }
-
-    #[cold]
-    fn tell_polls(&self, now: u64) {
-        let Some(it) = self.polls.take() else { return };
-        it.function.with_name(|name| push_at(name, now));
-        tell(Detail { request: it.count, bytes: it.ticks, ..Detail::of(Deed::Polls) }, now);
-        thread::record(Kind::Exit.site(FIRST_SLOT), it.function.library() as u64, now);
-    }
-
-    fn add_failed_poll(&self, function: &'static wrappers::Wrapper, [start, end]: [u64; 2]) {
-        if self.polls.get().is_some_and(|it| {
-            !core::ptr::eq(it.function, function) || end.wrapping_sub(it.since) > POLLING_TICKS
-        }) {
-            self.tell_polls(start);
-        }
-        let it = self.polls.get().unwrap_or(Polls { function, count: 0, ticks: 0, since: start });
-        self.polls.set(Some(Polls {
-            count: it.count + 1,
-            ticks: it.ticks + end.saturating_sub(start),
-            ..it
-        }));
-    }
+    pub polls: FailedPolls,
 }
 
 #[inline(always)]

@@ -147,7 +147,7 @@ impl Call<'_> {
             describe(self, result);
             self.exit();
         } else {
-            arch::thread().calls.add_failed_poll(self.wrapper, [start, self.end]);
+            arch::thread().calls.polls.add(self.wrapper, start, self.end);
         }
         result
     }
@@ -159,7 +159,7 @@ impl Call<'_> {
 
     #[inline(always)]
     fn enter(&self, now: u64, code: usize) {
-        arch::thread().calls.flush_polls(now);
+        arch::thread().calls.polls.flush(now);
         self.wrapper.with_name(
             #[inline(always)]
             |name| {

@@ -211,3 +211,14 @@ fn an_mpi_that_is_opened_locally_is_recorded() {
         );
     }
 }
+
+#[test]
+fn failed_polls_of_several_kinds_in_turn_are_merged() {
+    let folder = Mpi::Open.with("alternating_polls.c");
+    let recorded = Mpi::Open.record(&folder, 1, &[], &["./app"]);
+    let query = "SELECT name, COUNT(*) < 1000, SUM(EXTRACT_ARG(arg_set_id, 'debug.failed_polls')) FROM slice
+        WHERE name GLOB 'MPI_Test*' OR name = 'MPI_Iprobe' GROUP BY name ORDER BY name";
+    let expected =
+        ["Iprobe", "Test", "Testall", "Testany"].map(|name| format!("MPI_{name}|1|20000"));
+    assert_eq!(recorded.perfetto(&[], &[query]), expected);
+}
