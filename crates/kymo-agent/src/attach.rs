@@ -22,8 +22,11 @@ pub fn socket_name() -> Option<&'static [u8]> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_attach(socket: *const c_char) -> c_int {
     let mut result = Err(libc::EAGAIN);
-    // SAFETY: the recorder passes a C string.
-    thread::inside_agent(|_| result = join(unsafe { CStr::from_ptr(socket) }.to_bytes()));
+    thread::inside_agent(|thread| {
+        thread.interrupts.mark_borrowed();
+        // SAFETY: the recorder passes a C string.
+        result = join(unsafe { CStr::from_ptr(socket) }.to_bytes());
+    });
     result.err().unwrap_or(0)
 }
 

@@ -5,12 +5,28 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kymo_abi::handshake::Frame;
 
 use crate::sys::{Descriptor, Result, syscall};
-use crate::{config, seccomp};
+use crate::{config, interrupts, seccomp};
 
-/// How long one send or receive may block.
-const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 2, tv_usec: 0 };
-/// How many timeouts a living recorder is given to plan one module.
-const MAX_TIMEOUTS: u32 = 60;
+/// How long one system call may block, before the thread looks for the user's signals.
+const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 100_000 };
+/// How many timeouts in a row a recorder may show no sign of life: two seconds.
+const MAX_SILENT_TIMEOUTS: u32 = 20;
+/// How many timeouts a living recorder is given to plan one module: two minutes.
+const MAX_TIMEOUTS: u32 = 1200;
+
+/// Makes a call again for as long as it times out, within the bound for a silent recorder.
+fn with_retries(mut call: impl FnMut() -> Result) -> Result {
+    for _ in 0..MAX_SILENT_TIMEOUTS {
+        match call() {
+            Err(libc::EAGAIN | libc::EINTR) if interrupts::must_end_wait() => {
+                return Err(libc::EINTR);
+            }
+            Err(libc::EAGAIN | libc::EINTR) => {}
+            result => return result,
+        }
+    }
+    Err(libc::EAGAIN)
+}
 
 #[repr(C)]
 struct Rights(libc::cmsghdr, i32);
@@ -44,7 +60,7 @@ impl Connection {
                 let bytes = size_of_val(&timeout);
                 syscall!(SYS_setsockopt, socket.0, level, option, &raw const timeout, bytes)?;
             }
-            syscall!(SYS_connect, socket.0, &raw const address, address_bytes)?;
+            with_retries(|| syscall!(SYS_connect, socket.0, &raw const address, address_bytes))?;
             let option = libc::SO_PEERCRED;
             syscall!(SYS_getsockopt, socket.0, level, option, &raw mut peer, &raw mut peer_bytes)?;
             if peer.uid != 0 && peer.uid as usize != syscall!(SYS_geteuid)? {
@@ -76,7 +92,9 @@ impl Connection {
                 message.msg_control = (&raw mut rights).cast();
                 message.msg_controllen = size_of::<Rights>();
             }
-            syscall!(SYS_sendmsg, self.socket.0, &raw const message, libc::MSG_NOSIGNAL)?
+            with_retries(|| {
+                syscall!(SYS_sendmsg, self.socket.0, &raw const message, libc::MSG_NOSIGNAL)
+            })?
         };
         if sent == head.len() + payload.len() { Ok(()) } else { Err(libc::EIO) }
     }
@@ -114,17 +132,24 @@ impl Connection {
         mut buffer: &mut [u8],
         heartbeat: &AtomicU64,
     ) -> Result<Option<Descriptor>> {
-        let (mut timeouts, mut file) = (0, None);
+        let (mut timeouts, mut silent_timeouts, mut file) = (0, 0, None);
         while !buffer.is_empty() {
             let beat = heartbeat.load(Relaxed);
             match self.read(buffer, &mut file) {
                 Ok(0) => return Err(libc::EPIPE),
                 Ok(read) => buffer = buffer.get_mut(read..).unwrap_or_default(),
                 Err(libc::EINTR) => {}
-                Err(libc::EAGAIN) if heartbeat.load(Relaxed) != beat && timeouts < MAX_TIMEOUTS => {
+                Err(libc::EAGAIN)
+                    if timeouts < MAX_TIMEOUTS && silent_timeouts < MAX_SILENT_TIMEOUTS =>
+                {
                     timeouts += 1;
+                    silent_timeouts =
+                        if heartbeat.load(Relaxed) == beat { silent_timeouts + 1 } else { 0 };
                 }
                 Err(error) => return Err(error),
+            }
+            if !buffer.is_empty() && interrupts::must_end_wait() {
+                return Err(libc::EINTR);
             }
         }
         Ok(file)

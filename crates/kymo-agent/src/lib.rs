@@ -3,6 +3,7 @@
 //! Rules for all code here:
 //!
 //! - Never panic, print, or wait without a bound. A failure ends the recording, not the program.
+//! - A wait with signals blocked asks [`interrupts::must_end_wait`] at least every 100 ms.
 //! - Anything that a probe can reach runs in signal handlers and freshly forked children. It
 //!   allocates nothing, takes no lock of libc's, and makes system calls directly, so `errno` stays.
 //! - Leave no descriptor open, and no signal disposition or mask changed. `timer`, `meter` and
@@ -28,6 +29,7 @@ mod gpu_calls;
 mod guarded;
 mod hooks;
 mod idle;
+mod interrupts;
 mod kernel_filter;
 mod launch_stack;
 mod lazy_table;

@@ -12,6 +12,7 @@ use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record}
 use kymo_abi::runtime::NAME_SLOTS;
 use kymo_abi::shared::{RingControl, left_out};
 
+use crate::interrupts;
 use crate::process::Process;
 use crate::ring_memory::RingMemory;
 use crate::sys::{self, syscall};
@@ -211,7 +212,10 @@ impl Writer {
             if silent > PATIENCE {
                 process.give_up();
             }
-            if process.has_given_up() || header.closed.load(Relaxed) != 0 {
+            if process.has_given_up()
+                || header.closed.load(Relaxed) != 0
+                || interrupts::must_end_wait()
+            {
                 break;
             }
             process.ring_doorbell();

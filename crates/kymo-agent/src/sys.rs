@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_int, c_long};
 
-use crate::{arch, seccomp};
+use crate::{arch, interrupts, seccomp};
 
 /// A system call's result, or its error number.
 pub type Result<T = usize> = core::result::Result<T, c_int>;
@@ -106,6 +106,9 @@ pub fn wait_until(millis: u32, mut done: impl FnMut() -> bool) -> bool {
         if done() {
             return true;
         }
+        if interrupts::must_end_wait() {
+            break;
+        }
         sleep_micros(1000);
     }
     done()
@@ -169,6 +172,10 @@ pub struct SignalsBlocked(u64);
 impl SignalsBlocked {
     pub fn new() -> Self {
         Self(set_signal_mask(u64::MAX))
+    }
+
+    pub fn earlier_mask(&self) -> u64 {
+        self.0
     }
 }
 

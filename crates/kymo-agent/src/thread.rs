@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
 
+use crate::interrupts::Interrupts;
 use crate::meter::{self, Meter};
 use crate::process::{self, Process};
 use crate::ring::Writer;
@@ -24,6 +25,7 @@ pub struct Thread {
     writer: Cell<Option<&'static Writer>>,
     /// Registered with the kernel where libc has not registered its own.
     pub rseq: arch::RseqArea,
+    pub interrupts: Interrupts,
     pub timer: Timer,
     pub causal: crate::causal::Subject,
     meter: Meter,
@@ -72,14 +74,16 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
 
 /// Runs `work` safe from signal handlers and from the probes in any libc function that it calls.
 pub fn inside_agent(work: impl FnOnce(&Thread)) {
-    let _signals = SignalsBlocked::new();
+    let signals = SignalsBlocked::new();
     let thread = arch::thread();
     if thread.paused.get() != 0 {
         return;
     }
     thread.paused.set(1);
     thread.fast.set(None);
+    thread.interrupts.enter(signals.earlier_mask());
     work(thread);
+    thread.interrupts.leave();
     // Another recorder may attach later.
     if !process::has_stopped() || !config::get().is_launched() {
         thread.fast.set(thread.writer.get());

@@ -23,7 +23,7 @@ type Call = (c_long, [usize; 3]);
 const NO_FILE: usize = usize::MAX;
 
 /// What joining and recording take. These arguments are typical, and make no lasting change.
-const RECORDING_CALLS: [Call; 18] = [
+const RECORDING_CALLS: [Call; 20] = [
     (libc::SYS_socket, [libc::AF_UNIX as _, (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as _, 0]),
     (libc::SYS_setsockopt, [NO_FILE, libc::SOL_SOCKET as _, libc::SO_RCVTIMEO as _]),
     (libc::SYS_getsockopt, [NO_FILE, libc::SOL_SOCKET as _, libc::SO_PEERCRED as _]),
@@ -42,6 +42,8 @@ const RECORDING_CALLS: [Call; 18] = [
     (libc::SYS_futex, [0, libc::FUTEX_WAIT as _, 0]),
     (libc::SYS_nanosleep, [0; 3]),
     (libc::SYS_rt_sigpending, [0; 3]),
+    (libc::SYS_rt_sigaction, [0; 3]),
+    (libc::SYS_clock_gettime, [0; 3]),
 ];
 
 /// What the agent needs at its start and at an `exec`, beyond what the loader does.

@@ -81,3 +81,16 @@ fn kymo_dies_of_its_programs_signal_and_leaves_no_core() {
     }
     assert_eq!(folder.record(&[], &["sh", "-c", "exit 130"]).output.status.code(), Some(130));
 }
+
+#[test]
+fn an_interrupt_gets_through_while_the_agent_waits_for_a_slow_recorder() {
+    let folder = Folder::with("held_up.c");
+    folder.compile("cc -O2 -shared -fPIC", "native_work.c", "libwork.so");
+    for wait in ["ring", "planning"] {
+        let run = |disposition| {
+            folder.record(&["--functions=^main$"], &["./app", disposition, wait, "./libwork.so"])
+        };
+        assert_eq!(run("default").output.status.signal(), Some(SIGINT), "{wait}");
+        assert_eq!(run("handler").printed(), ["interrupted"], "{wait}");
+    }
+}

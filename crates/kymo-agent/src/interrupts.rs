@@ -1,0 +1,95 @@
+//! Lets the user's Ctrl-C, Ctrl-Z and `kill` through while the agent waits with signals blocked.
+//!
+//! A signal that has no handler takes effect at once. A handler cannot run inside the agent, so the
+//! wait is given up for it soon, and what the agent waited to record is counted as lost.
+
+use core::cell::Cell;
+use core::ffi::c_int;
+
+use crate::arch;
+use crate::sys::{self, syscall};
+
+const FROM_USER: [c_int; 5] =
+    [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGTSTP];
+/// How long a handler is kept waiting. Most waits end sooner, and then lose nothing.
+const MAX_DELAY_NS: u64 = 500_000_000;
+
+/// One thread's state while it is inside the agent. All zero is a thread outside.
+pub struct Interrupts {
+    /// The signals that only the agent blocks, and not the program, as a kernel's mask.
+    held_back: Cell<u64>,
+    /// Whether the program's own mask is unknown, so that no signal may be unblocked.
+    is_borrowed: Cell<bool>,
+    /// When a signal was first found waiting for its handler, or zero.
+    pending_since: Cell<u64>,
+}
+
+impl Interrupts {
+    pub fn enter(&self, programs_mask: u64) {
+        self.held_back.set(!programs_mask);
+    }
+
+    /// For a thread that a tracer has borrowed, and has blocked all signals on.
+    pub fn mark_borrowed(&self) {
+        self.held_back.set(u64::MAX);
+        self.is_borrowed.set(true);
+    }
+
+    pub fn leave(&self) {
+        self.held_back.set(0);
+        self.is_borrowed.set(false);
+        self.pending_since.set(0);
+    }
+}
+
+fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Whether the calling thread must give up its wait. Each wait asks at least every 100 ms.
+pub fn must_end_wait() -> bool {
+    let (state, mut pending) = (&arch::thread().interrupts, 0u64);
+    if state.held_back.get() == 0 {
+        return false;
+    }
+    // SAFETY: the kernel fills a set of 8 bytes.
+    let _ = unsafe { syscall!(SYS_rt_sigpending, &raw mut pending, 8) };
+    let mut needs_handler = false;
+    for signal in FROM_USER {
+        if pending & state.held_back.get() & bit(signal) == 0 {
+            continue;
+        }
+        if state.is_borrowed.get() || has_handler(signal) {
+            needs_handler = true;
+        } else {
+            let_through(signal);
+        }
+    }
+    if !needs_handler {
+        state.pending_since.set(0);
+        return false;
+    }
+    let now = sys::now();
+    if state.pending_since.get() == 0 {
+        state.pending_since.set(now);
+    }
+    now.wrapping_sub(state.pending_since.get()) >= MAX_DELAY_NS
+}
+
+fn has_handler(signal: c_int) -> bool {
+    // The kernel's `struct sigaction`, which starts with the handler.
+    let mut action = [0usize; 4];
+    // SAFETY: the call only fills `action`.
+    let result = unsafe { syscall!(SYS_rt_sigaction, signal, 0, &raw mut action, 8) };
+    let [handler, ..] = action;
+    result.is_err() || ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler)
+}
+
+/// The kernel then ends the process, stops it, or discards the signal.
+fn let_through(signal: c_int) {
+    let set = bit(signal);
+    for change in [libc::SIG_UNBLOCK, libc::SIG_BLOCK] {
+        // SAFETY: the set is the kernel's 8 bytes, and the mask ends as it was.
+        let _ = unsafe { syscall!(SYS_rt_sigprocmask, change, &raw const set, 0, 8) };
+    }
+}
