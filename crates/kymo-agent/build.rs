@@ -8,6 +8,8 @@ fn main() {
     // The C runtime's start files would add `_init` and `_fini`, which have nothing to do here and
     // cost each process two page faults.
     println!("cargo::rustc-cdylib-link-arg=-nostartfiles");
+    // An undefined symbol is an error. The panic handler relies on that to forbid panics.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,defs");
     // A hook that calls another hook means ours, even if the program defines that name too.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
 }

@@ -14,11 +14,13 @@
 //! - [`serialiser`]: the rules by which counted kernels take turns.
 //! - [`program_file`]: which programs can load the agent.
 //! - [`seccomp`]: what a filter would do with a system call of the agent's.
+//! - [`eh_frame`]: the unwind rules that the agent follows for the stack of a launch.
 #![no_std]
 
 pub mod causal;
 pub mod cupti;
 pub mod cupti_profiler;
+pub mod eh_frame;
 pub mod handshake;
 pub mod meter;
 pub mod process_table;

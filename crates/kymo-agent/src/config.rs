@@ -149,7 +149,7 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
     config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
     let first_field = config.field(0).unwrap_or_default();
     let letter_count = first_field.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
-    let (letters, digits) = first_field.split_at(letter_count);
+    let (letters, digits) = first_field.split_at_checked(letter_count).unwrap_or_default();
     let wishes = letters.iter().fold(0, |all, letter| all | wish_bit(*letter));
     let period = parse_number(digits).filter(|period| *period > 0);
     (config.wishes, config.timer_period) = (wishes, period.map(|period| period as i64));

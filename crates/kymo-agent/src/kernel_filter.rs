@@ -9,7 +9,7 @@ use kymo_abi::record::Notice;
 
 use crate::connection::Connection;
 use crate::lazy_table::LazyTable;
-use crate::text::mix;
+use crate::text::{mix, split_at_last};
 use crate::{config, process, thread};
 
 const MAX_KERNELS: usize = 1 << 16;
@@ -85,9 +85,9 @@ fn unjudged<T>() -> Option<T> {
 }
 
 fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
-    str::from_utf8(ranges()).unwrap_or_default().split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-')?;
-        Some(first.parse().ok()?..=last.parse().ok()?)
+    ranges().split(|byte| *byte == b',').filter_map(|range| {
+        let (first, last) = split_at_last(range, b"-")?;
+        Some(config::parse_number(first)? as u64..=config::parse_number(last)? as u64)
     })
 }
 

@@ -124,11 +124,16 @@ unsafe fn start(arguments_on_stack: Option<*const *const c_char>, glibc: Option<
     process::finish_start();
 }
 
+/// The optimiser removes this if nothing can panic. Otherwise the agent does not link.
 #[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: `abort` has no preconditions. The lints above forbid the usual ways to get here.
-    unsafe { libc::abort() }
+    unsafe extern "C" {
+        /// It is defined nowhere. To find the code that can panic, call `libc::abort` here instead,
+        /// and look for the callers of `core::panicking` in the disassembly.
+        safe fn some_code_in_the_agent_can_panic() -> !;
+    }
+    some_code_in_the_agent_can_panic()
 }
 
 // Before glibc 2.34, `dlsym` and the threads have libraries of their own.

@@ -75,3 +75,11 @@ pub unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
     if first.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(first, count) } }
 }
+
+/// The texts before and after the last `separator`. The searches of `str` can panic.
+pub fn split_at_last<'a>(text: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    (0..text.len()).rev().find_map(|position| {
+        let (before, rest) = text.split_at_checked(position)?;
+        Some((before, rest.strip_prefix(separator)?))
+    })
+}

@@ -8,7 +8,7 @@ use kymo_abi::rocprofiler::{DIMENSIONS, Item, RESOLUTIONS};
 use super::sdk::{Count, Status, check};
 use crate::config;
 use crate::libraries;
-use crate::text::Text;
+use crate::text::{Text, split_at_last};
 
 const APPEND_DEFINITION: u32 = 2;
 const NOT_IMPLEMENTED: Status = 17;
@@ -29,13 +29,14 @@ pub fn define_accumulations() -> Result<(), Status> {
     let architecture = config::get().field(field::ARCHITECTURE).unwrap_or_default();
     let mut yaml = Text::<{ 16 << 10 }>::EMPTY;
     yaml.push(HEAD);
-    for name in str::from_utf8(super::counting::chosen()).unwrap_or_default().split(',') {
-        if let Some((level, rate)) = name.rsplit_once("__").filter(|it| RESOLUTIONS.contains(&it.1))
+    for name in super::counting::chosen().split(|byte| *byte == b',') {
+        if let Some((level, rate)) = split_at_last(name, b"__")
+            && RESOLUTIONS.iter().any(|known| known.as_bytes() == rate)
         {
             #[rustfmt::skip]
             let parts = [
-                b"  - {name: ", name.as_bytes(), b", description: '', properties: [], definitions: [{architectures: [",
-                architecture, b"], expression: 'accumulate(", level.as_bytes(), b", ", rate.as_bytes(), b")'}]}\n",
+                b"  - {name: ", name, b", description: '', properties: [], definitions: [{architectures: [",
+                architecture, b"], expression: 'accumulate(", level, b", ", rate, b")'}]}\n",
             ];
             parts.into_iter().for_each(|it| _ = yaml.push(it));
         }

@@ -7,6 +7,7 @@ use kymo_abi::handshake::field;
 
 use super::sdk::{self, PcMode, Sdk, Status, check};
 use crate::config;
+use crate::text::split_at_last;
 
 const STOCHASTIC: u32 = 1;
 const MICROSECONDS: u32 = 3;
@@ -30,8 +31,8 @@ struct Search {
 /// A GPU that refuses leaves the others to be sampled.
 pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
     let wish = config::get().field(field::PC_SAMPLING).and_then(|it| {
-        let (method, interval) = str::from_utf8(it).ok()?.split_once(',')?;
-        Some((method.parse().ok()?, interval.parse::<u64>().ok()?))
+        let (method, interval) = split_at_last(it, b",")?;
+        Some((config::parse_number(method)? as u32, config::parse_number(interval)? as u64))
     });
     let Some((method, interval)) = wish else { return Ok(()) };
     let buffer = super::buffers::create(sdk, context, true)?;

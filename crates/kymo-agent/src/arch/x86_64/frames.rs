@@ -2,11 +2,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use gimli::{
-    BaseAddresses, CfaRule, DW_OP_breg6, DW_OP_deref, EhFrame, EhFrameHdr, LittleEndian, Reader,
-    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
-    X86_64,
-};
+use kymo_abi::eh_frame::{self, Cfa, Cursor, RBP, RSP, Saved};
 
 use super::Registers;
 use crate::modules;
@@ -32,12 +28,9 @@ static IS_FILLED: AtomicU64 = AtomicU64::new(0);
 #[derive(Clone, Copy)]
 struct Rule(u64);
 
-struct OnStack;
-
-impl UnwindContextStorage<usize> for OnStack {
-    type Rules = [(Register, RegisterRule<usize>); 24];
-    type Stack = [UnwindTableRow<usize, Self>; 4];
-}
+/// The operations of GCC's expressions for a frame that it has aligned anew.
+const FRAME_POINTER_PLUS: u8 = 0x76;
+const DEREFERENCE: u8 = 0x06;
 
 /// New code may lie where other code was.
 pub fn forget_rules() {
@@ -134,43 +127,33 @@ impl Rule {
         };
         let index = modules::segments(info).iter().find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
         let index = info.dlpi_addr.wrapping_add(index.p_vaddr);
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index);
-        let header = EhFrameHdr::new(bytes_from(index)?, LittleEndian).parse(&bases, 8).ok()?;
-        let start = header.eh_frame_ptr().direct().ok()?;
-        let (section, bases) =
-            (EhFrame::new(bytes_from(start)?, LittleEndian), bases.set_eh_frame(start));
-        let entry =
-            header.table()?.fde_for_address(&section, &bases, pc, EhFrame::cie_from_offset).ok()?;
-        let mut context = UnwindContext::<usize, OnStack>::new_in();
-        let row = entry.unwind_info_for_address(&section, &bases, &mut context, pc).ok()?;
+        let row = eh_frame::row_at(pc, index, bytes_from)?;
 
         let words = |bytes: i64, bits: u32| {
             u64::try_from(bytes / 8).ok().filter(|it| bytes % 8 == 0 && it >> bits == 0)
         };
-        match row.register(X86_64::RA) {
-            None | Some(RegisterRule::Undefined) => return Some(Self(OUTERMOST)),
-            Some(RegisterRule::Offset(-8)) if !entry.is_signal_trampoline() => {}
+        match row.return_address {
+            Saved::Unmentioned | Saved::Undefined => return Some(Self(OUTERMOST)),
+            Saved::Offset(-8) if !row.is_signal_frame => {}
             _ => return None,
         }
-        if let (CfaRule::Expression(top), Some(RegisterRule::Expression(saved))) =
-            (row.cfa(), row.register(X86_64::RBP))
-        {
-            let (mut top, saved) = (top.get(&section).ok()?.0, saved.get(&section).ok()?.0);
-            let (base, offset) = (top.read_u8().ok()?, top.read_sleb128().ok()?);
-            let is_gccs = base == DW_OP_breg6.0
-                && top.slice() == [DW_OP_deref.0]
-                && saved.slice() == [DW_OP_breg6.0, 0];
+        if let (Cfa::Expression(top), Saved::Expression(saved)) = (row.cfa, row.rbp) {
+            let mut top = Cursor { bytes: top, address: 0 };
+            let (base, offset) = (top.byte()?, top.signed()?);
+            let is_gccs = base == FRAME_POINTER_PLUS
+                && top.bytes == [DEREFERENCE]
+                && saved == [FRAME_POINTER_PLUS, 0];
             let distance = words(offset.checked_neg()?, RULE_BITS - 11)?;
             return is_gccs.then_some(Self(REALIGNED | distance << 11));
         }
-        let saved = match row.register(X86_64::RBP) {
-            None | Some(RegisterRule::SameValue) => 0,
-            Some(RegisterRule::Offset(offset)) => words(offset.checked_neg()?, 8)?,
+        let saved = match row.rbp {
+            Saved::Unmentioned | Saved::SameValue => 0,
+            Saved::Offset(offset) => words(offset.checked_neg()?, 8)?,
             _ => return None,
         };
-        let (base, offset) = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => (FROM_STACK, offset),
-            CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => (FROM_POINTER, offset),
+        let (base, offset) = match row.cfa {
+            Cfa::Offset(RSP, offset) => (FROM_STACK, offset),
+            Cfa::Offset(RBP, offset) => (FROM_POINTER, offset),
             _ => return None,
         };
         Some(Self(base | saved << 3 | words(offset, RULE_BITS - 11)? << 11))

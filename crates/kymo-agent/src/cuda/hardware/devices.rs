@@ -130,8 +130,9 @@ impl Sampler {
 
     fn send(&mut self, profiler: &Profiler, ordinal: usize, new: Range<usize>) -> Result<()> {
         let (head, count) = (ordinal.to_le_bytes(), metrics::chosen().count());
-        let room = (BATCH_BYTES - 1) / (8 * (2 + count));
-        for first in new.clone().step_by(room.max(1)) {
+        let room = (BATCH_BYTES - 1).checked_div(8 * (2 + count)).unwrap_or(0);
+        for batch_number in 0..new.len().div_ceil(room.max(1)) {
+            let first = new.start + batch_number * room;
             let mut batch = Text::<BATCH_BYTES>::EMPTY;
             for index in (first..new.end).take(room) {
                 let fields = [self.handle, self.image.address, self.image.bytes, index, 0, 0];

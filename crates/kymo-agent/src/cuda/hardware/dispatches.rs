@@ -260,8 +260,9 @@ impl Queues for Waiter<'_> {
 impl Session {
     fn new(profiler: &Profiler, ordinal: u32, context: usize) -> Result<Self> {
         let metrics = Metrics::new(profiler, Scope::Dispatches, ordinal)?;
-        let is_timed =
-            |name| TIMED.iter().any(|it| str::from_utf8(name).unwrap_or_default().contains(it));
+        let is_timed = |name| {
+            TIMED.iter().any(|word| crate::text::split_at_last(name, word.as_bytes()).is_some())
+        };
         let mode = match metrics.passes {
             2.. => Mode::Replayed,
             _ if metrics::chosen().any(is_timed) => Mode::Exact,

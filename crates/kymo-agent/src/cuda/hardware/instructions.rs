@@ -75,8 +75,10 @@ fn new_harvest() -> Result<Memory> {
 }
 
 pub fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
-    let wishes = str::from_utf8(super::wanted().map_or(&[], |it| it.1)).unwrap_or_default();
-    let mut wishes = wishes.split(',').map(|it| it.parse::<u64>().ok().filter(|it| *it != 0));
+    let wishes = super::wanted().map_or(&[][..], |(_, field)| field).split(|byte| *byte == b',');
+    let mut wishes = wishes.map(|digits| {
+        Some(crate::config::parse_number(digits)? as u64).filter(|number| *number != 0)
+    });
     if wishes.next().flatten() == Some(HOST_TRAP) {
         return Err(NOT_SUPPORTED);
     }
