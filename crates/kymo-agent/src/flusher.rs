@@ -30,10 +30,13 @@ impl Flusher {
         // The thread inherits this mask, so it never takes a signal meant for the program.
         let _signals = SignalsBlocked::new();
         let mut handle = 0;
-        // SAFETY: `run` gets a pointer to a static.
+        // SAFETY: `run` gets a pointer to a static, which is passed as a reference is.
         unsafe {
             let argument = core::ptr::from_ref(self).cast_mut().cast();
-            match libc::pthread_create(&mut handle, null(), Self::run, argument) {
+            type Typed = extern "C" fn(&'static Flusher) -> *mut c_void;
+            type Untyped = extern "C" fn(*mut c_void) -> *mut c_void;
+            let run = core::mem::transmute::<Typed, Untyped>(Self::run);
+            match libc::pthread_create(&mut handle, null(), run, argument) {
                 0 => libc::pthread_detach(handle),
                 error => return Err(error as u32),
             };
@@ -42,12 +45,9 @@ impl Flusher {
         Ok(())
     }
 
-    extern "C" fn run(this: *mut c_void) -> *mut c_void {
-        // SAFETY: `start` passes a static, and the name is one too.
-        let this = unsafe {
-            let _ = syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr());
-            &*this.cast::<Self>()
-        };
+    extern "C" fn run(this: &'static Self) -> *mut c_void {
+        // SAFETY: the name is terminated.
+        let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr()) };
         sys::allow_set_id_signal();
         (this.work)();
         this.state.store(ENDED, Release);

@@ -13,8 +13,8 @@ pub struct Guarded<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: one thread at a time has the value. What it points to belongs to no thread.
-unsafe impl<T> Sync for Guarded<T> {}
+// SAFETY: one thread at a time has the value, which may move between threads.
+unsafe impl<T: Send> Sync for Guarded<T> {}
 
 impl<T> Guarded<T> {
     pub const fn new(value: T) -> Self {

@@ -17,10 +17,13 @@ pub unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
 }
 
 /// The path and the folder of a loaded library whose file name starts with `prefix`.
-pub fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u8])> {
+///
+/// # Safety
+/// That library stays loaded while the result is used.
+pub unsafe fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u8])> {
     let mut found = None;
     modules::for_each(|info| {
-        // SAFETY: the loader keeps the name, and vendors' libraries are not unloaded while in use.
+        // SAFETY: the loader keeps the name, and the caller promises that its library stays.
         let path = unsafe { info.dlpi_name.as_ref().map(|it| CStr::from_ptr(it).to_bytes()) };
         let mut parts = path.unwrap_or_default().rsplitn(2, |byte| *byte == b'/');
         if parts.next().is_some_and(|name| name.starts_with(prefix)) {
@@ -43,10 +46,13 @@ pub fn open(parts: &[&[u8]], mode: c_int) -> Option<*mut c_void> {
     }
 }
 
-/// Use it at once.
-pub fn variable(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: `getenv` returns null or a C string.
-    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|it| CStr::from_ptr(it).to_bytes()) }
+/// The value of a variable of the environment.
+///
+/// # Safety
+/// The value is used at once, before the program can change its environment.
+pub unsafe fn variable<'a>(name: &CStr) -> Option<&'a [u8]> {
+    // SAFETY: `getenv` returns null or a C string, which lasts by the caller's promise.
+    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|text| CStr::from_ptr(text).to_bytes()) }
 }
 
 /// Moves a table of functions to memory that is never freed.

@@ -204,13 +204,15 @@ impl Ranges {
         self.site_depth.set(self.operators.get());
         // They come from the innermost out, so the outermost are those that stay in the ring.
         let (mut ring, mut count) = ([(0, &[][..]); MAX_MODULES], 0);
-        python::receivers(MODULE_CALL, |frame, module, class| {
+        let note = |frame, module, class| {
             ring.iter_mut()
                 .skip(count % MAX_MODULES)
                 .take(1)
                 .for_each(|it| *it = ((mix(frame, module) >> 48) as u16, class));
             count += 1;
-        });
+        };
+        // SAFETY: the names are sent before this function returns.
+        unsafe { python::receivers(MODULE_CALL, note) };
         let called =
             || (0..count).rev().take(MAX_MODULES).filter_map(|it| ring.get(it % MAX_MODULES));
         let kept =

@@ -56,7 +56,9 @@ pub const FUNCTIONS: &[(crate::runtime::Shape, &str)] = &[
     (Causal(Shape::Handles(false)), "signal __sysv_signal"),
 ];
 
-pub fn run(call: &mut Call, shape: Shape) -> usize {
+/// # Safety
+/// `call` is the program's call of a function with this shape.
+pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     let Some(lab) = lab() else { return call.forward() };
     match shape {
         Shape::Wakes | Shape::Sleeps => around(call, |_| false),
@@ -80,7 +82,8 @@ pub fn run(call: &mut Call, shape: Shape) -> usize {
             );
             around(call, |result| waits && result == 0)
         }
-        Shape::Masks => without_signal(call),
+        // SAFETY: the functions of this shape take a set second.
+        Shape::Masks => unsafe { without_signal(call) },
         Shape::Handles(can_ask) if call.int(0) != SIGNAL || can_ask && call.word(1) == 0 => {
             call.forward()
         }
@@ -133,14 +136,18 @@ fn is_channel(descriptor: i32) -> bool {
     }
 }
 
-fn without_signal(call: &mut Call) -> usize {
-    // SAFETY: the program passes null or a set.
-    let Some(mut set) = (unsafe { (call.word(1) as *const libc::sigset_t).as_ref() }).copied()
-    else {
-        return call.forward();
-    };
-    // SAFETY: a set begins with a word that has a bit for each signal.
-    unsafe { *(&raw mut set).cast::<u64>() &= !(1 << (SIGNAL - 1)) };
-    call.replace(1, &raw const set as usize);
-    call.forward()
+/// # Safety
+/// The call's second argument is null or a set of signals.
+unsafe fn without_signal(call: &mut Call) -> usize {
+    // SAFETY: the caller's promise, and the copy outlives the call.
+    unsafe {
+        // The program passes null or a set.
+        let Some(mut set) = ((call.word(1) as *const libc::sigset_t).as_ref()).copied() else {
+            return call.forward();
+        };
+        // A set begins with a word that has a bit for each signal.
+        *(&raw mut set).cast::<u64>() &= !(1 << (SIGNAL - 1));
+        call.replace(1, &raw const set as usize);
+        call.forward()
+    }
 }

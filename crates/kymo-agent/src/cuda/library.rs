@@ -91,14 +91,17 @@ pub fn find() -> Option<*mut c_void> {
             .iter()
             .find_map(|folder| LIBRARIES.iter().find_map(|name| open(&[root, folder, name])))
     };
-    variable(c"KYMO_CUPTI_LIBRARY")
-        .and_then(|path| open(&[path]))
-        .or_else(|| open(&[loaded_module(b"libcupti")?.0]))
-        .or_else(|| search(loaded_module(b"libcudart")?.1, &BESIDE_RUNTIME))
-        .or_else(|| search(b"", &[b""]))
-        .or_else(|| search(variable(c"CUDA_HOME")?, &IN_TOOLKIT))
-        .or_else(|| search(variable(c"CUDA_PATH")?, &IN_TOOLKIT))
-        .or_else(|| search(TOOLKIT, &IN_TOOLKIT))
+    // SAFETY: each text is used at once, and a vendor's library stays loaded while it is in use.
+    unsafe {
+        variable(c"KYMO_CUPTI_LIBRARY")
+            .and_then(|path| open(&[path]))
+            .or_else(|| open(&[loaded_module(b"libcupti")?.0]))
+            .or_else(|| search(loaded_module(b"libcudart")?.1, &BESIDE_RUNTIME))
+            .or_else(|| search(b"", &[b""]))
+            .or_else(|| search(variable(c"CUDA_HOME")?, &IN_TOOLKIT))
+            .or_else(|| search(variable(c"CUDA_PATH")?, &IN_TOOLKIT))
+            .or_else(|| search(TOOLKIT, &IN_TOOLKIT))
+    }
 }
 
 fn open(parts: &[&[u8]]) -> Option<*mut c_void> {

@@ -150,7 +150,9 @@ fn give_up() {
     }
 }
 
-pub fn name_stream(stream: *mut c_void, name: &[u8]) {
+/// # Safety
+/// `stream` is a handle of CUDA's.
+pub unsafe fn name_stream(stream: *mut c_void, name: &[u8]) {
     let (Some(cupti), mut id) = (library::loaded(), 0) else { return };
     // SAFETY: CUPTI checks the handle, and fills only `id`.
     if unsafe { (cupti.get_stream_id)(null_mut(), stream, 0, &mut id) } == 0 {

@@ -53,8 +53,8 @@ impl Program {
     /// Its path is null or a C string.
     unsafe fn is_foreign(self) -> bool {
         let mut head = [0; HEAD_BYTES];
-        // SAFETY: the caller's promise.
         let mut length = match self {
+            // SAFETY: the caller's promise.
             Self::At(file, path) if unsafe { bytes(path) }.is_empty() => read_open(file, &mut head),
             Self::At(folder, path) => read_head(folder, path, &mut head),
             // SAFETY: the caller's promise.
@@ -85,7 +85,8 @@ fn search(name: &[u8], head: &mut Head) -> Option<usize> {
     const VARIABLE: &CStr = c"PATH";
     let folders = match name.contains(&b'/') {
         true => b"",
-        false => libraries::variable(VARIABLE).unwrap_or(DEFAULT_FOLDERS),
+        // SAFETY: the search ends before the program goes on.
+        false => unsafe { libraries::variable(VARIABLE) }.unwrap_or(DEFAULT_FOLDERS),
     };
     folders.split(|byte| *byte == b':').find_map(|folder| {
         let mut path = Path::EMPTY;

@@ -30,7 +30,8 @@ struct Fingerprint(u64);
 #[inline(never)]
 pub fn send(key: u64, work: u64) {
     let registers = arch::registers();
-    match share(&registers, work) {
+    // SAFETY: they are this frame's own.
+    match unsafe { share(&registers, work) } {
         Some(id) => _ = thread::send(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()]),
         None => {
             send_all(&registers);
@@ -47,8 +48,11 @@ fn conclude(id: u64, registers: &Registers) {
 
 /// The id under which the stack has been sent, of late or now. Unwinding each launch's stack would
 /// take the recorder longer than the launch takes.
+///
+/// # Safety
+/// The registers are those of a caller's frame, and lie in it.
 #[inline(never)]
-fn share(registers: &Registers, work: u64) -> Option<u64> {
+unsafe fn share(registers: &Registers, work: u64) -> Option<u64> {
     let ([bottom, size], start) = (stack::own(), arch::stack_pointer(registers));
     let top = (start.wrapping_sub(bottom) < size)
         .then(|| (bottom + size).min(start + MAX_LAUNCH_BYTES) as u64)?;

@@ -151,7 +151,7 @@ unsafe extern "C" fn keep_in<W: Words>(_: Handle, words: W) -> Handle {
 
 unsafe extern "C" fn name_stream<W: Words>(stream: *mut c_void, words: W) {
     // SAFETY: as above.
-    cuda::name_stream(stream, unsafe { text(words) }.as_bytes());
+    unsafe { cuda::name_stream(stream, text(words).as_bytes()) };
 }
 
 /// Defines the form of a function that has no domain.

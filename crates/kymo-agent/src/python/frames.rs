@@ -58,7 +58,10 @@ fn walk(mut visit: impl FnMut(Version, Activation)) {
 }
 
 /// For each running call of a method with this name: its frame, its `self`, and the name of that one's class.
-pub fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) {
+///
+/// # Safety
+/// The names are used only until this thread goes back into Python.
+pub unsafe fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) {
     const LENGTH: u64 = 16;
     const TYPE_NAME: u64 = 24;
     // SAFETY: a frame keeps its code and its first variable, whose class has a name. A string has at

@@ -60,7 +60,8 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
         })
     };
     // The driver's events cost a thread in the SDK, and pages move on demand only with this.
-    let pages_move = libraries::variable(c"HSA_XNACK") == Some(b"1");
+    // SAFETY: the value is compared at once.
+    let pages_move = unsafe { libraries::variable(c"HSA_XNACK") } == Some(b"1");
     let wanted = WORK.into_iter().zip(&KINDS).filter(|it| pages_move || !it.0.0.starts_with("KFD"));
     wanted.map(watch).fold(Ok(()), Result::and)
 }

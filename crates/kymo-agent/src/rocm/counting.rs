@@ -201,14 +201,17 @@ pub fn on_kernel(id: u64, symbol: u64) {
     }
 }
 
-fn is_chosen(id: u64) -> bool {
-    // SAFETY: a kernel that is launched is loaded, so its symbol is still there.
+/// # Safety
+/// The kernel with this id is loaded.
+unsafe fn is_chosen(id: u64) -> bool {
+    // SAFETY: a loaded kernel's symbol is still there.
     Kernel::numbered(id).is_some_and(|it| it.launch(unsafe { bytes(it.name.load(Relaxed) as _) }))
 }
 
 unsafe extern "C" fn on_dispatch(dispatch: Dispatch, config: *mut u64, _: *mut u64, _: usize) {
     if let Some(choice) = choice_of(dispatch.agent).filter(|_| crate::process::is_awake())
-        && (!kernel_filter::is_on() || is_chosen(dispatch.kernel))
+        // SAFETY: a kernel that is being dispatched is loaded.
+        && (!kernel_filter::is_on() || unsafe { is_chosen(dispatch.kernel) })
     {
         // SAFETY: the SDK passes the place for it.
         unsafe { config.write(choice.config.load(Relaxed)) };

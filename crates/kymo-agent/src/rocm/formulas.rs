@@ -17,7 +17,8 @@ const BATCH_BYTES: usize = 8 << 10;
 /// # Safety
 /// `F` is the function's pointer type.
 unsafe fn function<F>(name: &CStr) -> Option<F> {
-    let path = libraries::loaded_module(b"librocprofiler-sdk.so")?.0;
+    // SAFETY: a vendor's library stays loaded while it is in use.
+    let path = unsafe { libraries::loaded_module(b"librocprofiler-sdk.so") }?.0;
     let library = libraries::open(&[path], libc::RTLD_LAZY | libc::RTLD_NOLOAD)?;
     // SAFETY: the caller's promise.
     unsafe { libraries::function(library, name) }

@@ -44,9 +44,14 @@ fn find() -> Option<SetTable> {
         |parts: &[&[u8]]| entry(libraries::open(parts, libc::RTLD_LAZY | libc::RTLD_GLOBAL)?);
     let search =
         |folder: [&[u8]; 2]| LIBRARIES.iter().find_map(|name| open(&[folder[0], folder[1], name]));
-    entry(libc::RTLD_NEXT)
-        .or_else(|| open(&[variable(c"ROCPROFILER_REGISTER_LIBRARY").filter(|it| !it.is_empty())?]))
-        .or_else(|| open(&[loaded_module(b"librocprofiler-sdk.so")?.0]))
-        .or_else(|| search([loaded_module(b"librocprofiler-register")?.1, b"/"]))
-        .or_else(|| search([b"", b""]))
+    // SAFETY: each text is used at once, and a vendor's library stays loaded while it is in use.
+    unsafe {
+        entry(libc::RTLD_NEXT)
+            .or_else(|| {
+                open(&[variable(c"ROCPROFILER_REGISTER_LIBRARY").filter(|it| !it.is_empty())?])
+            })
+            .or_else(|| open(&[loaded_module(b"librocprofiler-sdk.so")?.0]))
+            .or_else(|| search([loaded_module(b"librocprofiler-register")?.1, b"/"]))
+            .or_else(|| search([b"", b""]))
+    }
 }

@@ -120,8 +120,8 @@ type OperationName = unsafe extern "C" fn(u32, i32, *mut *const c_char, *mut u64
 pub struct Names(KindName, OperationName);
 
 pub fn find_kind(name_of: KindName, wanted: &str) -> Option<u32> {
-    // SAFETY: the SDK fills only these two.
-    let name = |kind| static_text(|name, length| unsafe { name_of(kind, name, length) });
+    // SAFETY: the SDK fills only these two, and its names are static.
+    let name = |kind| unsafe { static_text(|name, length| name_of(kind, name, length)) };
     (1..MAX_KINDS).find(|kind| name(*kind) == wanted.as_bytes())
 }
 
@@ -132,14 +132,16 @@ impl Names {
 
     /// Empty if there is none.
     pub fn operation(&self, kind: u32, operation: i32) -> &'static [u8] {
-        // SAFETY: the SDK fills only these two.
-        static_text(|name, length| unsafe { (self.1)(kind, operation, name, length) })
+        // SAFETY: the SDK fills only these two, and its names are static.
+        unsafe { static_text(|name, length| (self.1)(kind, operation, name, length)) }
     }
 }
 
-fn static_text(ask: impl FnOnce(*mut *const c_char, *mut u64) -> Status) -> &'static [u8] {
+/// # Safety
+/// If `ask` returns zero, it has pointed its first argument at a static C string.
+unsafe fn static_text(ask: impl FnOnce(*mut *const c_char, *mut u64) -> Status) -> &'static [u8] {
     let (mut name, mut length) = (null(), 0);
-    // SAFETY: on success the SDK points `name` at a static string.
+    // SAFETY: the caller's promise.
     if ask(&mut name, &mut length) == 0 { unsafe { bytes(name) } } else { &[] }
 }
 
@@ -201,7 +203,8 @@ pub fn loaded() -> Option<&'static Sdk> {
 /// # Safety
 /// The SDK in this process has version 1.x.
 pub unsafe fn load() -> Option<()> {
-    let library = loaded_module(b"librocprofiler-sdk.so")
+    // SAFETY: a vendor's library stays loaded while it is in use.
+    let library = unsafe { loaded_module(b"librocprofiler-sdk.so") }
         .and_then(|(path, _)| libraries::open(&[path], libc::RTLD_LAZY | libc::RTLD_NOLOAD));
     // SAFETY: the caller's promise.
     let sdk = unsafe { functions(library.unwrap_or(libc::RTLD_DEFAULT))? };

@@ -38,9 +38,15 @@ pub struct Module<'a> {
 
 pub struct Import<'a> {
     pub name: &'a [u8],
-    /// Its entry in the global offset table.
-    pub slot: *mut usize,
+    slot: *mut usize,
     symbol: usize,
+}
+
+impl Import<'_> {
+    /// Its entry in the global offset table.
+    pub fn slot(&self) -> *mut usize {
+        self.slot
+    }
 }
 
 /// # Safety

@@ -64,7 +64,8 @@ fn wrap(module: &Module) {
         let Some(real) = target(module, &import, function) else { continue };
         process::expect_records();
         let thunk = wrappers::thunk_for(function, real).ok_or(libc::ENOSPC);
-        if let Err(error) = thunk.and_then(|thunk| store(module, import.slot, thunk)) {
+        // SAFETY: the thunk is for the function of this import.
+        if let Err(error) = thunk.and_then(|thunk| unsafe { store(module, import.slot(), thunk) }) {
             thread::notify(Notice::Unwrapped, error as u64);
         }
     }
@@ -73,7 +74,7 @@ fn wrap(module: &Module) {
 /// The function that the import stands for, if that is certain and is to be wrapped.
 fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
     // SAFETY: the slot lies in the module's global offset table.
-    let (bound, version) = (unsafe { import.slot.read() }, module.version_of(import));
+    let (bound, version) = (unsafe { import.slot().read() }, module.version_of(import));
     let is_lazy = modules::extent(module.info).contains(&bound);
     let (place, real, is_llvms) = elf::search(|index, it| {
         let address =
@@ -94,7 +95,9 @@ fn target(module: &Module, import: &Import, function: Function) -> Option<usize>
     (is_certain && is_wanted).then_some(real)
 }
 
-fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<()> {
+/// # Safety
+/// `slot` is one of the module's imports, and `value` can stand in for its function.
+unsafe fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<()> {
     let (page, bias) = (slot as usize & !(PAGE - 1), module.info.dlpi_addr);
     let is_sealed = modules::segments(module.info).iter().any(|it| {
         let [start, end] = [it.p_vaddr, it.p_vaddr + it.p_memsz]

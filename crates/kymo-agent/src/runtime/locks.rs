@@ -42,6 +42,7 @@ const ONE_READER: i32 = 8;
 /// For the objects that do not say who has them: part of a hash of the address, and the last thread.
 static LAST_THREADS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
+/// The lock, condition or barrier that the program has passed. Only `run` makes one.
 struct Object(usize);
 
 impl Object {
@@ -84,7 +85,9 @@ impl Object {
     }
 }
 
-pub fn run(call: &mut Call, shape: Shape) -> usize {
+/// # Safety
+/// `call` is the program's call of a function with this shape.
+pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     let object = Object(call.word(0));
     if matches!(shape, Shape::Wake | Shape::Barrier) {
         object.sign();

@@ -45,7 +45,9 @@ impl<'a> Name<'a> {
 
     #[inline(always)]
     pub fn record(self, kind: Kind, value: u64, ticks: u64) {
-        if let Some(slot) = self.slot().or_else(|| self.define(|| locate(self.code))) {
+        // SAFETY: the code is running or about to run, and the path is sent at once.
+        let source = || unsafe { locate(self.code) };
+        if let Some(slot) = self.slot().or_else(|| self.define(source)) {
             thread::record(kind.site(FIRST_SLOT + slot), value, ticks);
         }
     }
@@ -104,7 +106,10 @@ impl<'a> Name<'a> {
 }
 
 /// The path of the module that holds `code`, and the address there.
-fn locate(code: usize) -> (&'static [u8], u64) {
+///
+/// # Safety
+/// The module that holds `code` stays loaded while the path is used.
+unsafe fn locate(code: usize) -> (&'static [u8], u64) {
     let mut found = (&[][..], 0);
     if code != 0 {
         modules::for_each(|info| {

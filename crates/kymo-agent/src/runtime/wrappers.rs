@@ -116,7 +116,9 @@ impl Call<'_> {
         self.word(index) as i32
     }
 
-    pub fn replace(&mut self, index: u8, value: usize) {
+    /// # Safety
+    /// `value` is valid as that argument until the call has returned.
+    pub unsafe fn replace(&mut self, index: u8, value: usize) {
         self.arguments.get_mut(usize::from(index)).into_iter().for_each(|it| *it = value);
     }
 
@@ -205,50 +207,61 @@ impl Call<'_> {
     }
 }
 
-pub extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: u64) -> usize {
-    let Some(wrapper) = WRAPPERS.get(index as usize) else { return 0 };
-    let mut call = Call { wrapper, arguments, place, end: 0 };
-    // SAFETY: a thunk is given out only after its static shape is stored.
-    match *unsafe { &*wrapper.shape.load(Relaxed) } {
-        Shape::Plain => call.outermost(|call| call.run(|_, _| ())),
-        Shape::Sized(count, unit) => call.outermost(|call| {
-            call.run(|call, _| {
-                call.tell(Detail {
-                    bytes: (call.word(count) as u64).saturating_mul(unit.into()),
-                    ..Detail::of(Deed::Bytes)
+/// # Safety
+/// Only the thunk of this `index` calls it, with the program's arguments and its own stack pointer.
+pub unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: u64) -> usize {
+    // SAFETY: the wrapper's shape is that of the function which the program has called.
+    unsafe {
+        let Some(wrapper) = WRAPPERS.get(index as usize) else { return 0 };
+        let mut call = Call { wrapper, arguments, place, end: 0 };
+        // A thunk is given out only after its static shape is stored.
+        match *wrapper.shape.load(Relaxed) {
+            Shape::Plain => call.outermost(|call| call.run(|_, _| ())),
+            Shape::Sized(count, unit) => call.outermost(|call| {
+                call.run(|call, _| {
+                    call.tell(Detail {
+                        bytes: (call.word(count) as u64).saturating_mul(unit.into()),
+                        ..Detail::of(Deed::Bytes)
+                    })
                 })
-            })
-        }),
-        Shape::Mpi(shape) => call.outermost(|call| mpi::run(call, shape)),
-        Shape::Lock(shape) => locks::run(&mut call, shape),
-        Shape::Causal(shape) => crate::causal::blocking::run(&mut call, shape),
-        Shape::Marker(kind) => user::roctx(&call, kind),
-        Shape::Switch(is_on) => {
-            thread::switch_profiler(is_on);
-            call.forward()
-        }
-        Shape::Progress => {
-            call.outermost(|call| call.poll(|_, result| result as u32 != 0, |_, _| ()))
-        }
-        Shape::AtCaller => call.run_named_after(call.caller()),
-        Shape::Body => call.run_named_after(wrapper.real.load(Relaxed)),
-        Shape::Parallel => run_with_body(&mut call, true),
-        Shape::Task => run_with_body(&mut call, false),
-        Shape::LoopStart => {
-            push(Name::new(Library::OpenMp, &[b"omp_loop"]).at(call.caller()));
-            call.forward()
-        }
-        Shape::LoopEnd { waits } => {
-            pop_if_any(Library::OpenMp);
-            if waits { call.run_named_after(call.caller()) } else { call.forward() }
+            }),
+            Shape::Mpi(shape) => call.outermost(|call| mpi::run(call, shape)),
+            Shape::Lock(shape) => locks::run(&mut call, shape),
+            Shape::Causal(shape) => crate::causal::blocking::run(&mut call, shape),
+            Shape::Marker(kind) => user::roctx(&call, kind),
+            Shape::Switch(is_on) => {
+                thread::switch_profiler(is_on);
+                call.forward()
+            }
+            Shape::Progress => {
+                call.outermost(|call| call.poll(|_, result| result as u32 != 0, |_, _| ()))
+            }
+            Shape::AtCaller => call.run_named_after(call.caller()),
+            Shape::Body => call.run_named_after(wrapper.real.load(Relaxed)),
+            Shape::Parallel => run_with_body(&mut call, true),
+            Shape::Task => run_with_body(&mut call, false),
+            Shape::LoopStart => {
+                push(Name::new(Library::OpenMp, &[b"omp_loop"]).at(call.caller()));
+                call.forward()
+            }
+            Shape::LoopEnd { waits } => {
+                pop_if_any(Library::OpenMp);
+                if waits { call.run_named_after(call.caller()) } else { call.forward() }
+            }
         }
     }
 }
 
 /// libgomp's calls take the code to run as their first argument, which gets a wrapper too.
-fn run_with_body(call: &mut Call, is_parallel: bool) -> usize {
-    let (body, function) =
-        (call.word(0), if is_parallel { Function::IMPLICIT_TASK } else { Function::TASK });
-    call.replace(0, thunk_for(function, body).unwrap_or(body));
-    if is_parallel { call.run_named_after(body) } else { call.forward() }
+///
+/// # Safety
+/// The call's first argument is the function that libgomp is to run.
+unsafe fn run_with_body(call: &mut Call, is_parallel: bool) -> usize {
+    // SAFETY: a thunk behaves as the function that it stands for.
+    unsafe {
+        let (body, function) =
+            (call.word(0), if is_parallel { Function::IMPLICIT_TASK } else { Function::TASK });
+        call.replace(0, thunk_for(function, body).unwrap_or(body));
+        if is_parallel { call.run_named_after(body) } else { call.forward() }
+    }
 }

@@ -44,14 +44,18 @@ pub fn start(profiler: &Profiler, ordinal: u32) -> Result<()> {
     let metrics = Metrics::new(profiler, Scope::Devices, ordinal)?;
     // SAFETY: it takes numbers.
     let [_, handle] = unsafe { profiler.call(Function::PmSamplingEnable, [ordinal as usize, 0]) }?;
-    let sampler =
-        Sampler::start(profiler, metrics, handle).inspect_err(|_| disable(profiler, handle))?;
+    // SAFETY: CUPTI has just made the handle, which is dropped if the start fails.
+    let sampler = unsafe {
+        Sampler::start(profiler, metrics, handle).inspect_err(|_| disable(profiler, handle))?
+    };
     SAMPLERS.get(ordinal as usize).and_then(|slot| slot.with(|it| *it = Some(sampler)));
     Ok(())
 }
 
-fn disable(profiler: &Profiler, handle: usize) {
-    // SAFETY: the handle is CUPTI's own, and is not used again.
+/// # Safety
+/// `handle` is a sampler of CUPTI's, and is not used again.
+unsafe fn disable(profiler: &Profiler, handle: usize) {
+    // SAFETY: the caller's promise.
     let _ = unsafe { profiler.call(Function::PmSamplingDisable, [handle]) };
 }
 
@@ -64,7 +68,8 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
         }
         let result = sampler.forward(profiler, ordinal);
         if is_last || result.is_err() {
-            disable(profiler, sampler.handle);
+            // SAFETY: the sampler is dropped next.
+            unsafe { disable(profiler, sampler.handle) };
             *slot = None;
         }
         result
@@ -73,7 +78,9 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
 }
 
 impl Sampler {
-    fn start(profiler: &Profiler, metrics: Metrics, handle: usize) -> Result<Self> {
+    /// # Safety
+    /// `handle` is a sampler of CUPTI's that is enabled.
+    unsafe fn start(profiler: &Profiler, metrics: Metrics, handle: usize) -> Result<Self> {
         let nanoseconds = 1000 * config::get().number(field::DEVICE_MICROS).unwrap_or(USUAL_MICROS);
         let (setup, [names, count]) = (&metrics.configuration, metrics.list());
         // SAFETY: each memory is passed with its size, and stays until sampling is disabled.

@@ -175,7 +175,8 @@ impl<'a> Waiter<'a> {
     }
 
     fn fence(&self) -> Option<Fence> {
-        let make = || Fence::new(self.context()).map_err(|it| self.fail(it)).ok();
+        // SAFETY: a launch runs in this context, whose end drops the fence.
+        let make = || unsafe { Fence::new(self.context()) }.map_err(|it| self.fail(it)).ok();
         self.device.fence.with(|it| {
             *it = it.or_else(make);
             *it
@@ -198,7 +199,9 @@ impl<'a> Waiter<'a> {
             return Turn::Free;
         }
         let begin = |slot: &mut Option<Session>| {
-            let new = || Session::new(self.profiler, self.ordinal as u32, self.context());
+            // SAFETY: a launch runs in this context, whose end drops the session.
+            let new =
+                || unsafe { Session::new(self.profiler, self.ordinal as u32, self.context()) };
             let session = slot.take().map_or_else(new, Ok)?;
             slot.insert(session).begin(self.profiler, correlation)
         };
@@ -258,7 +261,9 @@ impl Queues for Waiter<'_> {
 }
 
 impl Session {
-    fn new(profiler: &Profiler, ordinal: u32, context: usize) -> Result<Self> {
+    /// # Safety
+    /// `context` is the current CUDA context, and outlives the session.
+    unsafe fn new(profiler: &Profiler, ordinal: u32, context: usize) -> Result<Self> {
         let metrics = Metrics::new(profiler, Scope::Dispatches, ordinal)?;
         let is_timed = |name| {
             TIMED.iter().any(|word| crate::text::split_at_last(name, word.as_bytes()).is_some())

@@ -21,8 +21,9 @@ pub struct Fence {
 }
 
 impl Fence {
-    /// The context is the current one.
-    pub fn new(context: usize) -> Result<Self> {
+    /// # Safety
+    /// `context` is the current CUDA context, and outlives the fence.
+    pub unsafe fn new(context: usize) -> Result<Self> {
         // SAFETY: each function has the type that CUDA's header gives it.
         let load = || unsafe {
             let path = libraries::loaded_module(b"libcuda.so")?.0;

@@ -74,7 +74,9 @@ fn new_harvest() -> Result<Memory> {
     Ok(memory)
 }
 
-pub fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
+/// # Safety
+/// `context` is a CUDA context, for which `flush` is called with `is_last` before it ends.
+pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
     let wishes = super::wanted().map_or(&[][..], |(_, field)| field).split(|byte| *byte == b',');
     let mut wishes = wishes.map(|digits| {
         Some(crate::config::parse_number(digits)? as u64).filter(|number| *number != 0)
@@ -106,7 +108,9 @@ pub fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
     Ok(())
 }
 
-fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
+/// # Safety
+/// `context` is a live CUDA context.
+unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
     let (mut count, mut numbers) = (0usize, [0u32; MAX_REASONS]);
     let mut names = [[0 as c_char; 128]; MAX_REASONS];
     let mut names = names.each_mut().map(|it| it.as_mut_ptr());

@@ -29,6 +29,9 @@ pub struct Metrics {
     pub passes: usize,
 }
 
+// SAFETY: the names are static or lie in memory that it owns, and CUPTI's evaluator belongs to no thread.
+unsafe impl Send for Metrics {}
+
 pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
     super::wanted().map_or(&[][..], |it| it.1).split(|it| *it == b',').take(MAX_COUNTERS)
 }

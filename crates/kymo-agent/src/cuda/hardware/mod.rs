@@ -49,7 +49,8 @@ pub fn is_wanted(service: Service) -> bool {
 
 pub fn load() -> Option<()> {
     let ((service, chosen), library) = (wanted()?, library::find()?);
-    if let Some((_, folder)) = libraries::loaded_module(b"libcupti") {
+    // SAFETY: a vendor's library stays loaded while it is in use.
+    if let Some((_, folder)) = unsafe { libraries::loaded_module(b"libcupti") } {
         COMPANIONS
             .into_iter()
             .for_each(|it| _ = libraries::open(&[folder, b"/", it], libc::RTLD_NOW));
@@ -66,12 +67,15 @@ fn profiler() -> Option<&'static Profiler> {
     unsafe { PROFILER.load(Acquire).as_ref() }
 }
 
-pub fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
+/// # Safety
+/// `context` is a new CUDA context, and [`on_context_end`] hears of its end.
+pub unsafe fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
     let (profiler, (service, _), context) = (profiler()?, wanted()?, context as usize);
     CONTEXTS.get(ordinal as usize)?.compare_exchange(0, context, Release, Acquire).ok()?;
     report(match service {
         Service::DeviceCounting => devices::start(profiler, ordinal),
-        Service::PcSampling => instructions::start(profiler, ordinal, context),
+        // SAFETY: the caller's promise.
+        Service::PcSampling => unsafe { instructions::start(profiler, ordinal, context) },
         _ => Ok(()),
     });
     super::await_exit();

@@ -94,11 +94,14 @@ fn identify() -> Option<Abi> {
     }
 }
 
-/// Zero if it fails. The handle must be valid, as MPI ends the job otherwise.
+/// Zero if it fails.
+///
+/// # Safety
+/// `handle` is a valid one of the kind that `query` takes.
 #[inline(always)]
-pub fn ask(query: Query, handle: Handle) -> u64 {
+pub unsafe fn ask(query: Query, handle: Handle) -> u64 {
     let mut answer = 0;
-    // SAFETY: callers pass only handles that a call has just accepted, and it fills only `answer`.
+    // SAFETY: the caller's promise, and the query fills only `answer`.
     if unsafe { query(handle, &mut answer) } == 0 { answer } else { 0 }
 }
 
@@ -130,12 +133,17 @@ impl Abi {
         buffer == if self.is_open_mpi { 1 } else { usize::MAX }
     }
 
+    /// # Safety
+    /// `datatype` is valid or the null one, unless `count` is not positive.
     #[inline(always)]
-    pub fn bytes(&self, count: i64, datatype: Handle) -> u64 {
-        if count <= 0 || datatype == self.null_type {
-            0
-        } else {
-            ask(self.type_size, datatype).saturating_mul(count as u64)
+    pub unsafe fn bytes(&self, count: i64, datatype: Handle) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if count <= 0 || datatype == self.null_type {
+                0
+            } else {
+                ask(self.type_size, datatype).saturating_mul(count as u64)
+            }
         }
     }
 

@@ -20,62 +20,82 @@ fn entry(handle: Handle) -> Option<&'static AtomicU64> {
     KNOWN.get(mix(0, handle) as usize % KNOWN.len())
 }
 
-pub fn announce_rank(abi: &Abi) {
-    HAS_WORLD.store(true, Relaxed);
-    let mut level = 0;
-    // SAFETY: MPI has started, and the call fills only `level`.
-    unsafe { (abi.thread_level)(&mut level) };
-    let words =
-        [abi.world, ask(abi.rank, abi.world), ask(abi.size, abi.world), (level > FUNNELED).into()];
-    thread::send(Message::Rank, &[words.map(u64::to_le_bytes).as_flattened()]);
+/// # Safety
+/// MPI has been initialised.
+pub unsafe fn announce_rank(abi: &Abi) {
+    // SAFETY: the world is then a valid communicator.
+    unsafe {
+        HAS_WORLD.store(true, Relaxed);
+        let mut level = 0;
+        // MPI has started, and the call fills only `level`.
+        (abi.thread_level)(&mut level);
+        let words = [
+            abi.world,
+            ask(abi.rank, abi.world),
+            ask(abi.size, abi.world),
+            (level > FUNNELED).into(),
+        ];
+        thread::send(Message::Rank, &[words.map(u64::to_le_bytes).as_flattened()]);
+    }
 }
 
 /// Returns the handle, which a call has just accepted.
+///
+/// # Safety
+/// `handle` is a valid communicator.
 #[inline(always)]
-pub fn known(abi: &Abi, handle: Handle) -> Handle {
-    if handle != abi.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle) {
-        announce(abi, handle, Birth::Found);
+pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if handle != abi.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle) {
+            announce(abi, handle, Birth::Found);
+        }
+        handle
     }
-    handle
 }
 
 pub fn forget(handle: Handle) {
     entry(handle).inspect(|it| _ = it.compare_exchange(handle, 0, Relaxed, Relaxed));
 }
 
+/// # Safety
+/// `handle` is a valid communicator, or the null one.
 #[cold]
-pub fn announce(abi: &Abi, handle: Handle, birth: Birth) {
-    // A program that uses sessions may have no world.
-    if handle == abi.null_communicator || !HAS_WORLD.load(Relaxed) {
-        return;
+pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
+    // SAFETY: MPI gets only that communicator, the world, and their groups.
+    unsafe {
+        // A program that uses sessions may have no world.
+        if handle == abi.null_communicator || !HAS_WORLD.load(Relaxed) {
+            return;
+        }
+        let (birth, group) = if ask(abi.is_between, handle) != 0 {
+            (Birth::Between, abi.remote_group)
+        } else {
+            (birth, abi.group)
+        };
+        let (own, world) = (ask(group, handle), ask(abi.group, abi.world));
+        let size = ask(abi.group_size, own) as usize;
+        for first in (0..size).step_by(PIECE) {
+            let (ranks, mut found, count) = (
+                core::array::from_fn::<_, PIECE, _>(|it| (first + it) as i32),
+                [-1; PIECE],
+                PIECE.min(size - first),
+            );
+            // Both groups are valid, and both arrays have that many ranks.
+            (abi.translate)(own, count as i32, ranks.as_ptr(), world, found.as_mut_ptr());
+            let (head, found) = (
+                [handle, birth as u64, size as u64, first as u64].map(u64::to_le_bytes),
+                found.map(i32::to_le_bytes),
+            );
+            thread::send(
+                Message::Communicator,
+                &[head.as_flattened(), found.get(..count).unwrap_or_default().as_flattened()],
+            );
+        }
+        for group in &mut [own, world] {
+            // The group is ours.
+            (abi.free_group)(group);
+        }
+        entry(handle).inspect(|it| it.store(handle, Relaxed));
     }
-    let (birth, group) = if ask(abi.is_between, handle) != 0 {
-        (Birth::Between, abi.remote_group)
-    } else {
-        (birth, abi.group)
-    };
-    let (own, world) = (ask(group, handle), ask(abi.group, abi.world));
-    let size = ask(abi.group_size, own) as usize;
-    for first in (0..size).step_by(PIECE) {
-        let (ranks, mut found, count) = (
-            core::array::from_fn::<_, PIECE, _>(|it| (first + it) as i32),
-            [-1; PIECE],
-            PIECE.min(size - first),
-        );
-        // SAFETY: both groups are valid, and both arrays have that many ranks.
-        unsafe { (abi.translate)(own, count as i32, ranks.as_ptr(), world, found.as_mut_ptr()) };
-        let (head, found) = (
-            [handle, birth as u64, size as u64, first as u64].map(u64::to_le_bytes),
-            found.map(i32::to_le_bytes),
-        );
-        thread::send(
-            Message::Communicator,
-            &[head.as_flattened(), found.get(..count).unwrap_or_default().as_flattened()],
-        );
-    }
-    for group in &mut [own, world] {
-        // SAFETY: the group is ours.
-        unsafe { (abi.free_group)(group) };
-    }
-    entry(handle).inspect(|it| it.store(handle, Relaxed));
 }

@@ -123,137 +123,174 @@ pub const FUNCTIONS: &[(super::tables::Shape, &str)] = &[
 ];
 
 /// An `int` of an array that a call has accepted.
-fn int_at(array: usize, index: usize) -> i32 {
-    // SAFETY: callers read only what the standard makes the program provide.
+///
+/// # Safety
+/// `array` is null, or has an `int` of this index.
+unsafe fn int_at(array: usize, index: usize) -> i32 {
+    // SAFETY: the caller's promise.
     if array == 0 { 0 } else { unsafe { *(array as *const i32).add(index) } }
 }
 
 /// The handle that an argument points to.
-fn pointee(call: &Call, abi: &Abi, argument: u8, index: usize) -> u64 {
-    // SAFETY: as for `int_at`.
+///
+/// # Safety
+/// That argument is null, or has a handle of this index.
+unsafe fn pointee(call: &Call, abi: &Abi, argument: u8, index: usize) -> u64 {
+    // SAFETY: the caller's promise.
     if call.word(argument) == 0 { 0 } else { unsafe { abi.handle_in(call.word(argument), index) } }
 }
 
+/// # Safety
+/// That argument is a valid communicator.
 #[inline(always)]
-fn communicator(call: &Call, abi: &Abi, argument: u8) -> u64 {
-    communicators::known(abi, abi.handle(call.word(argument)))
+unsafe fn communicator(call: &Call, abi: &Abi, argument: u8) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe { communicators::known(abi, abi.handle(call.word(argument))) }
 }
 
+/// # Safety
+/// The argument after `count` is a valid datatype.
 #[inline(always)]
-fn bytes(call: &Call, abi: &Abi, count: u8) -> u64 {
-    abi.bytes(call.int(count).into(), abi.handle(call.word(count + 1)))
+unsafe fn bytes(call: &Call, abi: &Abi, count: u8) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe { abi.bytes(call.int(count).into(), abi.handle(call.word(count + 1))) }
 }
 
+/// # Safety
+/// `call` is the program's call of an MPI function with this shape.
 #[inline(always)]
-pub fn run(call: &mut Call, shape: Shape) -> usize {
-    let Some(abi) = abi::get() else { return call.forward() };
-    // A message's latency is what is noticed first.
-    if let Shape::Message(Deed::Send) = shape {
-        return call.run(
-            #[inline(always)]
-            |call, result| {
-                if result as i32 == 0 {
-                    call.tell(message(call, abi, Deed::Send, 5))
-                }
-            },
-        );
-    }
-    let mut own_status = Status::default();
-    let status = match shape {
-        Shape::Complete(which, is_poll) => return requests::complete(call, abi, which, is_poll),
-        Shape::Receive(.., status) => Some(status),
-        Shape::Probe(true) => Some(5),
-        _ => None,
-    };
-    if let Some(status) = status.filter(|it| abi.ignores_status(call.word(*it))) {
-        call.replace(status, &raw mut own_status as usize);
-    }
-    let freed = matches!(shape, Shape::FreeRequest | Shape::FreeCommunicator)
-        .then(|| pointee(call, abi, 0, 0));
-    let describe = |call: &Call, result: usize| {
-        if result as i32 == 0 {
-            describe(call, abi, shape, freed.unwrap_or(0))
+pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
+    // SAFETY: the shape says which arguments are handles and pointers, which the standard makes
+    // the program provide. A replaced status outlives the call.
+    unsafe {
+        let Some(abi) = abi::get() else { return call.forward() };
+        // A message's latency is what is noticed first.
+        if let Shape::Message(Deed::Send) = shape {
+            return call.run(
+                #[inline(always)]
+                |call, result| {
+                    if result as i32 == 0 {
+                        call.tell(message(call, abi, Deed::Send, 5))
+                    }
+                },
+            );
         }
-    };
-    let flag = match shape {
-        Shape::Probe(_) => 3,
-        Shape::Test(flag) => flag,
-        _ => return call.run(describe),
-    };
-    call.poll(|call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0, describe)
+        let mut own_status = Status::default();
+        let status = match shape {
+            Shape::Complete(which, is_poll) => {
+                return requests::complete(call, abi, which, is_poll);
+            }
+            Shape::Receive(.., status) => Some(status),
+            Shape::Probe(true) => Some(5),
+            _ => None,
+        };
+        if let Some(status) = status.filter(|it| abi.ignores_status(call.word(*it))) {
+            call.replace(status, &raw mut own_status as usize);
+        }
+        let freed = matches!(shape, Shape::FreeRequest | Shape::FreeCommunicator)
+            .then(|| pointee(call, abi, 0, 0));
+        let describe = |call: &Call, result: usize| {
+            if result as i32 == 0 {
+                describe(call, abi, shape, freed.unwrap_or(0))
+            }
+        };
+        let flag = match shape {
+            Shape::Probe(_) => 3,
+            Shape::Test(flag) => flag,
+            _ => return call.run(describe),
+        };
+        call.poll(|call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0, describe)
+    }
 }
 
 /// The one that the first five arguments describe. `at` is the communicator's.
+///
+/// # Safety
+/// MPI has accepted `call`, which has those arguments.
 #[inline(always)]
-fn message(call: &Call, abi: &Abi, deed: Deed, at: u8) -> Detail {
-    Detail {
-        peer: call.int(3),
-        tag: call.int(4),
-        communicator: communicator(call, abi, at),
-        bytes: bytes(call, abi, 1),
-        ..Detail::of(deed)
-    }
-}
-
-#[inline(always)]
-fn received(call: &Call, abi: &Abi, at: u8, status: u8) -> Detail {
-    Detail {
-        communicator: communicator(call, abi, at),
-        // SAFETY: the call has filled that status.
-        ..unsafe { abi.message_in(call.word(status), 0, Deed::Receive) }
-    }
-}
-
-#[inline(always)]
-fn describe(call: &Call, abi: &Abi, shape: Shape, freed: u64) {
-    let about = |deed, request| call.tell(Detail { request, ..Detail::of(deed) });
-    match shape {
-        Shape::Init => communicators::announce_rank(abi),
-
-        Shape::Message(deed) => {
-            call.tell(Detail { request: pointee(call, abi, 6, 0), ..message(call, abi, deed, 5) })
+unsafe fn message(call: &Call, abi: &Abi, deed: Deed, at: u8) -> Detail {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Detail {
+            peer: call.int(3),
+            tag: call.int(4),
+            communicator: communicator(call, abi, at),
+            bytes: bytes(call, abi, 1),
+            ..Detail::of(deed)
         }
-        Shape::Receive(also_sends, at, status) => {
-            if also_sends {
-                call.tell(message(call, abi, Deed::Send, at));
+    }
+}
+
+/// # Safety
+/// MPI has accepted `call`, whose communicator and status are the arguments `at` and `status`.
+#[inline(always)]
+unsafe fn received(call: &Call, abi: &Abi, at: u8, status: u8) -> Detail {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Detail {
+            communicator: communicator(call, abi, at),
+            // The call has filled that status.
+            ..abi.message_in(call.word(status), 0, Deed::Receive)
+        }
+    }
+}
+
+/// # Safety
+/// MPI has accepted `call`, which has this shape.
+#[inline(always)]
+unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, freed: u64) {
+    // SAFETY: each case reads only the arguments that its shape names.
+    unsafe {
+        let about = |deed, request| call.tell(Detail { request, ..Detail::of(deed) });
+        match shape {
+            Shape::Init => communicators::announce_rank(abi),
+
+            Shape::Message(deed) => call
+                .tell(Detail { request: pointee(call, abi, 6, 0), ..message(call, abi, deed, 5) }),
+            Shape::Receive(also_sends, at, status) => {
+                if also_sends {
+                    call.tell(message(call, abi, Deed::Send, at));
+                }
+                call.tell(received(call, abi, at, status));
             }
-            call.tell(received(call, abi, at, status));
+            Shape::Probe(true) => call.tell(received(call, abi, 2, 5)),
+            Shape::Start => about(Deed::Start, pointee(call, abi, 0, 0)),
+            Shape::StartAll => (0..call.int(0).max(0) as usize)
+                .for_each(|index| about(Deed::Start, pointee(call, abi, 1, index))),
+            Shape::FreeRequest => about(Deed::Free, freed),
+            Shape::Collective(amount, at, waits) => {
+                let communicator = communicator(call, abi, at);
+                let bytes = collectives::bytes(call, abi, amount, communicator);
+                let tag = (waits && (bytes > 0 || amount == Amount::None)).into();
+                call.tell(Detail { tag, communicator, bytes, ..Detail::of(Deed::Collective) });
+            }
+            Shape::MakeCommunicator(made) => {
+                communicators::announce(abi, pointee(call, abi, made, 0), Birth::Made)
+            }
+            Shape::FreeCommunicator => communicators::forget(freed),
+            Shape::MakeWindow(at, made) => {
+                call.tell(Detail {
+                    communicator: communicator(call, abi, at),
+                    request: pointee(call, abi, made, 0),
+                    ..Detail::of(Deed::Window)
+                });
+            }
+            Shape::Access(deed, count, [datatype, target, window]) => {
+                let bytes = abi.bytes(
+                    count.map_or(1, |it| call.int(it).into()),
+                    abi.handle(call.word(datatype)),
+                );
+                call.tell(Detail {
+                    peer: call.int(target),
+                    communicator: abi.handle(call.word(window)),
+                    bytes,
+                    ..Detail::of(deed)
+                });
+            }
+            Shape::File(count) => {
+                call.tell(Detail { bytes: bytes(call, abi, count), ..Detail::of(Deed::Bytes) })
+            }
+            Shape::Probe(false) | Shape::Test(_) | Shape::Complete(..) => {}
         }
-        Shape::Probe(true) => call.tell(received(call, abi, 2, 5)),
-        Shape::Start => about(Deed::Start, pointee(call, abi, 0, 0)),
-        Shape::StartAll => (0..call.int(0).max(0) as usize)
-            .for_each(|index| about(Deed::Start, pointee(call, abi, 1, index))),
-        Shape::FreeRequest => about(Deed::Free, freed),
-        Shape::Collective(amount, at, waits) => {
-            let communicator = communicator(call, abi, at);
-            let bytes = collectives::bytes(call, abi, amount, communicator);
-            let tag = (waits && (bytes > 0 || amount == Amount::None)).into();
-            call.tell(Detail { tag, communicator, bytes, ..Detail::of(Deed::Collective) });
-        }
-        Shape::MakeCommunicator(made) => {
-            communicators::announce(abi, pointee(call, abi, made, 0), Birth::Made)
-        }
-        Shape::FreeCommunicator => communicators::forget(freed),
-        Shape::MakeWindow(at, made) => {
-            call.tell(Detail {
-                communicator: communicator(call, abi, at),
-                request: pointee(call, abi, made, 0),
-                ..Detail::of(Deed::Window)
-            });
-        }
-        Shape::Access(deed, count, [datatype, target, window]) => {
-            let bytes = abi
-                .bytes(count.map_or(1, |it| call.int(it).into()), abi.handle(call.word(datatype)));
-            call.tell(Detail {
-                peer: call.int(target),
-                communicator: abi.handle(call.word(window)),
-                bytes,
-                ..Detail::of(deed)
-            });
-        }
-        Shape::File(count) => {
-            call.tell(Detail { bytes: bytes(call, abi, count), ..Detail::of(Deed::Bytes) })
-        }
-        Shape::Probe(false) | Shape::Test(_) | Shape::Complete(..) => {}
     }
 }

@@ -20,46 +20,49 @@ pub enum Which {
     Some,
 }
 
-pub fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) -> usize {
-    let (count, requests) = if which == Which::One {
-        (1, call.word(0))
-    } else {
-        (call.int(0).max(0) as usize, call.word(1))
-    };
-    let mut local = MaybeUninit::<[u64; ON_STACK * WORDS_EACH]>::uninit();
-    // SAFETY: it takes a number.
-    let heap = (count > ON_STACK).then(|| unsafe { libc::malloc(count * WORDS_EACH * 8) });
-    let before = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |it| it.cast());
-    if before.is_null() || requests == 0 {
-        return call.run(|_, _| ());
-    }
-    let status = match which {
-        Which::One => 1 + u8::from(is_poll),
-        Which::All => 2 + u8::from(is_poll),
-        Which::Any => 3 + u8::from(is_poll),
-        Which::Some => 4,
-    };
-    // SAFETY: the program has passed that many requests, and there is room for them and their statuses.
-    unsafe { (0..count).for_each(|index| before.add(index).write(abi.handle_in(requests, index))) };
-    if abi.ignores_status(call.word(status)) {
-        call.replace(status, before.wrapping_add(count) as usize);
-    }
-
-    let describe = |call: &Call, result: usize| {
-        let done = match which {
-            _ if result as i32 != 0 => 0,
-            Which::One | Which::Any => 1,
-            Which::All => count,
-            Which::Some => int_at(call.word(2), 0).max(0) as usize,
+/// # Safety
+/// `call` is the program's call of the wait or the test that `which` and `is_poll` describe.
+pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) -> usize {
+    // SAFETY: the standard says which of its arguments are pointers, and how much they lead to.
+    unsafe {
+        let (count, requests) = if which == Which::One {
+            (1, call.word(0))
+        } else {
+            (call.int(0).max(0) as usize, call.word(1))
         };
-        for place in 0..done {
-            let index = match which {
-                Which::One | Which::All => place,
-                Which::Any => int_at(call.word(2), 0) as usize,
-                Which::Some => int_at(call.word(3), place) as usize,
+        let mut local = MaybeUninit::<[u64; ON_STACK * WORDS_EACH]>::uninit();
+        // It takes a number.
+        let heap = (count > ON_STACK).then(|| libc::malloc(count * WORDS_EACH * 8));
+        let before = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |it| it.cast());
+        if before.is_null() || requests == 0 {
+            return call.run(|_, _| ());
+        }
+        let status = match which {
+            Which::One => 1 + u8::from(is_poll),
+            Which::All => 2 + u8::from(is_poll),
+            Which::Any => 3 + u8::from(is_poll),
+            Which::Some => 4,
+        };
+        // The program has passed that many requests, and there is room for them and their statuses.
+        (0..count).for_each(|index| before.add(index).write(abi.handle_in(requests, index)));
+        if abi.ignores_status(call.word(status)) {
+            call.replace(status, before.wrapping_add(count) as usize);
+        }
+
+        let describe = |call: &Call, result: usize| {
+            let done = match which {
+                _ if result as i32 != 0 => 0,
+                Which::One | Which::Any => 1,
+                Which::All => count,
+                Which::Some => int_at(call.word(2), 0).max(0) as usize,
             };
-            // SAFETY: the index is one of those copied, and MPI has filled the status in this place.
-            unsafe {
+            for place in 0..done {
+                let index = match which {
+                    Which::One | Which::All => place,
+                    Which::Any => int_at(call.word(2), 0) as usize,
+                    Which::Some => int_at(call.word(3), place) as usize,
+                };
+                // The index is one of those copied, and MPI has filled the status in this place.
                 if let Some(request) =
                     (index < count).then(|| *before.add(index)).filter(|it| *it != abi.null_request)
                 {
@@ -69,15 +72,17 @@ pub fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) -> usiz
                     });
                 }
             }
-        }
-    };
-    let flag = if which == Which::Some { 2 } else { status - 1 };
-    let result = match is_poll {
-        true => call
-            .poll(|call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0, describe),
-        false => call.run(describe),
-    };
-    // SAFETY: it is ours, and no longer used.
-    heap.into_iter().for_each(|it| unsafe { libc::free(it) });
-    result
+        };
+        let flag = if which == Which::Some { 2 } else { status - 1 };
+        let result = match is_poll {
+            true => call.poll(
+                |call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0,
+                describe,
+            ),
+            false => call.run(describe),
+        };
+        // It is ours, and no longer used.
+        heap.into_iter().for_each(|it| libc::free(it));
+        result
+    }
 }
