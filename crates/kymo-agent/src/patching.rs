@@ -126,6 +126,7 @@ fn offer(
     connection: &Connection,
     process: &Process,
 ) -> Result<()> {
+    process.admit_tracer();
     let heartbeat = &process.header().heartbeat;
     let bit = |is_set, bit| if is_set { bit } else { 0 };
     let bits = bit(module.index == 0, module::EXECUTABLE)

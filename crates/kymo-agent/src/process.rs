@@ -269,6 +269,9 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
         process.state.store(JOINED, Relaxed);
         CURRENT.store(process, Release);
         STOPPED.store(false, Relaxed);
+        if crate::areas::any() {
+            process.admit_tracer();
+        }
         Ok((process, connection))
     }
 }
@@ -303,6 +306,15 @@ impl Process {
     pub fn header(&self) -> &'static Header {
         // SAFETY: a joined process maps the header for good.
         unsafe { &*self.header }
+    }
+
+    /// Lets the recorder's child stop this process to change its patches. Yama would otherwise
+    /// admit only the recorder itself, as the program's ancestor. A forked child has to ask again.
+    pub fn admit_tracer(&self) {
+        if config::get().is_launched() && self.recorder_pid != 0 {
+            // SAFETY: it takes only numbers, and fails without Yama.
+            let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_PTRACER, self.recorder_pid) };
+        }
     }
 
     /// Whether no window is open or near.

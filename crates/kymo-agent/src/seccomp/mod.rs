@@ -47,7 +47,7 @@ const RECORDING_CALLS: [Call; 20] = [
 ];
 
 /// What the agent needs at its start and at an `exec`, beyond what the loader does.
-const STARTING_CALLS: [Call; 14] = [
+const STARTING_CALLS: [Call; 15] = [
     (libc::SYS_getpid, [0; 3]),
     (libc::SYS_getppid, [0; 3]),
     (libc::SYS_getcwd, [0; 3]),
@@ -60,6 +60,7 @@ const STARTING_CALLS: [Call; 14] = [
     (libc::SYS_kill, [0, kymo_abi::shared::DOORBELL_SIGNAL as _, 0]),
     (libc::SYS_prctl, [libc::PR_GET_NAME as _, 0, 0]),
     (libc::SYS_prctl, [libc::PR_GET_SECCOMP as _, 0, 0]),
+    (libc::SYS_prctl, [libc::PR_SET_PTRACER as _, 0, 0]),
     (libc::SYS_clone, [0; 3]),
     (libc::SYS_wait4, [0, 0, libc::__WALL as _]),
 ];

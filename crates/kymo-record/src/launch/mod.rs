@@ -15,7 +15,7 @@ use std::process::{Child, Command};
 use std::{env, io};
 
 pub use agent_file::{AGENT, unpack_agent};
-pub use inherited::restore;
+pub use inherited::{restore, retitle};
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use kymo_abi::program_file::{HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -10,9 +10,10 @@ use kymo_abi::handshake::{ATTACH_FUNCTION, RECORDER_VARIABLE};
 use kymo_store::file_name;
 use kymo_symbols::Binary;
 
-use super::freeze::{Waits, as_tracer};
+use super::freeze::Waits;
 use super::memory::Memory;
 use super::tracee::Tracee;
+use super::tracer::as_tracer;
 use crate::arch::{self, Attachment, Context, ReturnFrame};
 use crate::proc::{self, Mapped, Task};
 use crate::{launch, mapping, sampling};

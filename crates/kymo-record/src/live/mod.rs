@@ -4,6 +4,7 @@ mod freeze;
 mod inject;
 mod memory;
 mod tracee;
+mod tracer;
 
 pub use freeze::{Stopped, Waits, can_stop, with_threads_stopped};
 pub use inject::inject;

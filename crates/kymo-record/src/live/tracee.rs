@@ -15,7 +15,7 @@ const LARGEST_XSAVE: usize = 16 << 10;
 const QUICK_POLLS: u32 = 50;
 const POLL: Duration = Duration::from_micros(100);
 
-/// It is let go when dropped. One that has not stopped is let go when the tracing thread ends.
+/// It is let go when dropped. One that has not stopped is let go when the tracer ends.
 pub struct Tracee {
     pub task: Task,
     /// Once it is known to have stopped: the signal that it must still get, or zero.

@@ -14,6 +14,13 @@ fn random_kills_leave_a_readable_run_and_nothing_else() {
 }
 
 #[test]
+fn a_recorder_that_is_killed_while_it_holds_the_threads_interrupts_no_wait() {
+    let script = repository("scripts/attach_kills.py");
+    let counts = succeed(&mut Folder::new().command(&["python3", &script, "--kymo", KYMO, "100"]));
+    assert!(counts.contains("after the start of"), "{counts}");
+}
+
+#[test]
 fn the_place_of_a_recorder_that_was_killed_before_its_first_write_can_be_used_again() {
     let folder = Folder::new();
     folder.shell("mkdir -p run.kymo/part-1-2");
