@@ -1,5 +1,7 @@
 //! What must hold on a real GPU when things go wrong or get crowded. It needs nvcc and PyTorch.
 
+use std::os::unix::process::ExitStatusExt;
+
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
@@ -7,6 +9,7 @@ use crate::gpu::{DEFAULTS, compile, list, printed};
 use crate::row::Row;
 use crate::workbench::{Workbench, repository};
 
+const SIGKILL: i32 = 9;
 const REPLAYED: &str =
     "WITH r AS MATERIALIZED (SELECT * FROM regions WHERE name = 'cudaGraphLaunch')
     SELECT COUNT(*) FROM kernels k JOIN r USING (stack_id) WHERE k.start > r.start";
@@ -43,7 +46,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         let [calls, time] =
             ["calls", "total_ns"].map(|it| report["kernels"][0][it].as_f64().unwrap_or(0.0));
         ensure!(
-            status.code() == Some(137) && finished < 900.0 && calls > 0.0,
+            status.signal() == Some(SIGKILL) && finished < 900.0 && calls > 0.0,
             "no burst was cut, or all of it is lost"
         );
         lost = lost.max((finished - calls) * time / calls / 1e6);
