@@ -354,8 +354,13 @@ impl Observer {
         });
         self.unwinder.live.is_refused |= self.readers.is_refused();
         let taken = Taken { tid: task.tid, time, registers, stack, is_in_kernel };
-        let Unwound { stack, is_whole } =
-            self.unwinder.sample(space, &taken, &mut thread.deep_stack, snapshot);
+        let Unwound { stack, is_whole } = self.unwinder.sample(
+            space,
+            &taken,
+            &mut thread.deep_stack,
+            &mut thread.stand_ins,
+            snapshot,
+        );
         if space.runs_python && sent_frames.is_none() {
             self.readers.want(cpu);
         }

@@ -212,7 +212,7 @@ impl Rounds {
             *resting = Some(now + SWEEP_NS);
             observer.distrust(now);
         }
-        if observer.threads.is_summarising && now >= self.summary_due {
+        if observer.threads.is_summarising && observer.is_sampling && now >= self.summary_due {
             let began = clock::now();
             observer.threads.summarise();
             self.summary_due = began + (clock::now() - began) * PAUSE_FACTOR;
@@ -252,9 +252,8 @@ impl Rounds {
         self.summarised =
             (if is_summarising { total + now.saturating_sub(since) } else { total }, now);
         let is_wanted = self.switch_rate.wants_summaries(is_summarising, threads.activity, now);
-        let has_totals = || SchedStat::read(Task::main(std::process::id())).is_some();
         let Some(session) = &self.session else { return };
-        if is_wanted && !is_summarising && has_totals() {
+        if is_wanted && !is_summarising && SchedStat::are_kept() {
             session.set_switch_records(false);
             self.drain(clock::now());
             let observer = &mut self.follower.observer;

@@ -16,6 +16,11 @@ pub struct SchedStat {
 }
 
 impl SchedStat {
+    /// Whether this kernel keeps them.
+    pub fn are_kept() -> bool {
+        Self::read(Task::main(std::process::id())).is_some()
+    }
+
     /// `None` if the thread has ended, or the kernel keeps no such totals.
     pub fn read(task: Task) -> Option<Self> {
         let mut line = [0; 80];

@@ -11,6 +11,7 @@ use super::child_clocks::{ChildClocks, EndedThread};
 use super::cpu_time::{CpuTime, ThreadTime};
 use super::paths::{Marker, Paths};
 use super::plan::Plan;
+use super::python::StandIns;
 use super::schedstat::SchedStat;
 use super::states::States;
 use super::switch_rate::Activity;
@@ -36,6 +37,7 @@ pub struct Thread {
     pub is_chosen: bool,
     pub states: States,
     pub deep_stack: DeepStack,
+    pub stand_ins: StandIns,
     pub counters: Option<ThreadCounters>,
     started: u64,
     /// The thread that started it, which may be in another process.
@@ -72,7 +74,7 @@ pub struct Threads {
     pub activity: Activity,
     /// Whether the scheduler's totals stand in for records of switches.
     pub is_summarising: bool,
-    /// Whether the kernel reports switches at all. If not, states come from looks at `/proc`.
+    /// Whether the kernel reports switches at all. If not, states come from `/proc`.
     pub has_exact_states: bool,
     /// These two are there if perf samples CPU time.
     cpu_time: Option<CpuTime>,
@@ -90,7 +92,8 @@ impl Threads {
             active: VecDeque::new(),
             unread_waits: VecDeque::new(),
             activity: Activity::default(),
-            is_summarising: false,
+            // Without perf there are no records of switches at all.
+            is_summarising: plan.session.is_none() && SchedStat::are_kept(),
             has_exact_states: plan.session.is_some(),
             cpu_time: period.map(CpuTime::new),
             child_clocks: period.map(ChildClocks::new),
@@ -115,6 +118,7 @@ impl Threads {
             is_chosen,
             states: States::new(task.tid, parent.is_some(), sibling_stacks),
             deep_stack: DeepStack::default(),
+            stand_ins: StandIns::default(),
             counters,
             started: time,
             parent,

@@ -11,7 +11,7 @@ use kymo_symbols::{Memory, Registers};
 use super::memory::{Live, StackCopy};
 use super::modules::ModuleKind;
 use super::paths::{Marker, Paths};
-use super::python::{self, Fit, NativeFrame, PythonLocations, Role, Snapshot};
+use super::python::{self, Fit, NativeFrame, PythonLocations, Role, Snapshot, StandIns};
 use super::space::AddressSpace;
 use super::walk::{Step, Walk};
 
@@ -81,6 +81,7 @@ impl Unwinder {
         space: &mut AddressSpace,
         taken: &Taken,
         deep: &mut DeepStack,
+        stand_ins: &mut StandIns,
         snapshot: Option<Snapshot>,
     ) -> Unwound {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
@@ -96,7 +97,7 @@ impl Unwinder {
             }
             return self.intern(&reach, None);
         }
-        let python = self.python_of_sample(snapshot);
+        let python = self.python_of_sample(snapshot, stand_ins);
         self.intern(&reach, python)
     }
 
@@ -105,19 +106,28 @@ impl Unwinder {
         self.steps.iter().any(|step| step.role == Role::Evaluator)
     }
 
-    fn python_of_sample(&mut self, snapshot: Option<Snapshot>) -> Option<PythonLocations> {
+    fn python_of_sample(
+        &mut self,
+        snapshot: Option<Snapshot>,
+        stand_ins: &mut StandIns,
+    ) -> Option<PythonLocations> {
         if snapshot.is_none() && (!self.is_in_python() || self.live.is_refused) {
             return None;
         }
         self.describe_frames();
         let fitted = snapshot.map(|snapshot| (snapshot.fit(&self.frames), snapshot.stack));
-        let mut python = match &fitted {
-            Some((Fit::Confirmed, stack)) => return Some(self.paths.python(stack)),
-            Some((Fit::OtherCall, stack)) => self.paths.python(stack),
-            _ => PythonLocations { evaluations: Vec::new(), is_whole: true, doubt: None },
-        };
-        python.doubt = Some(self.paths.marker(Marker::Unconfirmed));
-        Some(python)
+        if let Some((Fit::Confirmed, stack)) = &fitted {
+            let python = self.paths.python(stack);
+            stand_ins.remember(&self.frames, &python);
+            return Some(python);
+        }
+        let doubt = self.paths.marker(Marker::Unconfirmed);
+        if let Some((Fit::OuterFrames, stack)) = &fitted {
+            return Some(PythonLocations { doubt: Some(doubt), ..self.paths.python(stack) });
+        }
+        let nothing =
+            PythonLocations { evaluations: Vec::new(), is_whole: true, doubt: Some(doubt) };
+        stand_ins.find(&self.frames, doubt).or(Some(nothing))
     }
 
     /// The stack of a launch, without the frames through which the driver has called the agent.

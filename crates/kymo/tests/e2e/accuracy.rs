@@ -207,6 +207,8 @@ fn time_on_the_run_queue_after_a_wake_up_is_preempted() {
         "the thread was never kept waiting"
     );
     assert_scheduler_totals(&recorded);
+    let without_perf = folder.denying(PERF_EVENT_OPEN);
+    assert_scheduler_totals(&folder.record_by(&without_perf, &[], &["./app", "woken-late"]));
 }
 
 #[test]

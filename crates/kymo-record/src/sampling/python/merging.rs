@@ -14,6 +14,7 @@ pub struct NativeFrame {
 }
 
 /// A thread's Python frames, outermost first.
+#[derive(Clone)]
 pub struct PythonLocations {
     /// The frames that each call of the evaluator runs.
     pub evaluations: Vec<Vec<LocationId>>,

@@ -17,9 +17,11 @@ mod recent_samples;
 mod shared;
 mod snapshot;
 mod spare_cpu;
+mod stand_ins;
 
 pub use interpreter::{Interpreter, Role};
 pub use merging::{NativeFrame, PythonLocations, merge};
 pub use process::{Chain, Process, PythonStack};
 pub use readers::Readers;
 pub use snapshot::{Fit, Snapshot};
+pub use stand_ins::StandIns;

@@ -27,9 +27,9 @@ pub struct Delay {
 pub enum Fit {
     /// The Python frames and the native ones make one stack that the thread really had.
     Confirmed,
-    /// The Python frames are a fair sample, but they may not be those that made the native call.
-    OtherCall,
-    /// The thread had begun to wait, so its frames say nothing of where it ran.
+    /// The frames were changing, and only the outer ones are known.
+    OuterFrames,
+    /// The thread had left the native call, or had begun to wait.
     Unrelated,
 }
 
@@ -48,10 +48,10 @@ impl Delay {
     fn fit(&self, native: &[NativeFrame]) -> Fit {
         let is_in_same_call = innermost_call(native).map(|call| self.still_holds(call));
         match (self.has_blocked, is_in_same_call) {
-            (false, _) if !self.has_inner_frames => Fit::OtherCall,
+            (false, _) if !self.has_inner_frames => Fit::OuterFrames,
             (true, _) if !self.has_inner_frames => Fit::Unrelated,
             (false, None | Some(true)) => Fit::Confirmed,
-            (false, Some(false)) => Fit::OtherCall,
+            (false, Some(false)) => Fit::Unrelated,
             // A system call that was sampled as it ran may then have waited.
             (true, _) if self.still_holds(up_to_evaluator(native)) => Fit::Confirmed,
             (true, _) => Fit::Unrelated,
@@ -74,7 +74,7 @@ fn up_to_evaluator(native: &[NativeFrame]) -> &[NativeFrame] {
 
 /// The frames that tell which native call Python has made last: from the evaluator down to the
 /// second foreign frame, as the first is often a dispatcher that many functions share.
-fn innermost_call(native: &[NativeFrame]) -> Option<&[NativeFrame]> {
+pub fn innermost_call(native: &[NativeFrame]) -> Option<&[NativeFrame]> {
     let is_foreign = |index: &usize| native[*index].role == Role::Foreign;
     let innermost = (0..native.len()).find(is_foreign)?;
     let call = up_to_evaluator(&native[innermost..]);
@@ -108,8 +108,8 @@ mod tests {
     fn late_frames_are_confirmed_only_inside_the_same_native_call() {
         let in_call = [Foreign, Foreign, Foreign, Interpreter, Evaluator, Foreign];
         assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 4]), Fit::Confirmed);
-        assert_eq!(fit(&in_call, false, &[9, 9, 2, 3, 4]), Fit::OtherCall);
-        assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 9]), Fit::OtherCall);
+        assert_eq!(fit(&in_call, false, &[9, 9, 2, 3, 4]), Fit::Unrelated);
+        assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 9]), Fit::Unrelated);
         assert_eq!(fit(&[Interpreter, Evaluator, Foreign], false, &[]), Fit::Confirmed);
     }
 
