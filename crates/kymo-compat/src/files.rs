@@ -103,6 +103,15 @@ pub fn with_plain_keys(value: Value) -> Value {
 pub fn masked(value: Value) -> Value {
     match value {
         Value::Object(all) => all.into_iter().map(|(key, it)| (key, masked(it))).collect(),
+        // A list of words may be a command, in which a flag tells that the next word is secret.
+        Value::Array(all) if all.iter().all(Value::is_string) => {
+            let words = Vec::from_iter(all.iter().filter_map(Value::as_str));
+            let mut words = kymo_store::mask_command(&words);
+            if let Some(first) = words.first_mut() {
+                *first = kymo_store::mask_argument(first);
+            }
+            words.into()
+        }
         Value::Array(all) => all.into_iter().map(masked).collect(),
         Value::String(text) => kymo_store::mask_argument(&text).into(),
         other => other,

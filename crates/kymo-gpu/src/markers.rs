@@ -99,7 +99,7 @@ impl Markers {
                 (name, self.overflowed) = ("[other]".into(), self.overflowed + 1);
             }
             let domain = (marker.kind != MarkerKind::Start)
-                .then(|| part.name(Category::Symbol, &String::from_utf8_lossy(texts[0])));
+                .then(|| part.program_text(&String::from_utf8_lossy(texts[0])));
             let (work, origin) = (
                 Work::Range(MarkedRange { domain, inner_ns: 0, bytes: marker.bytes }),
                 Origin { thread: Some(thread), ..Origin::default() },

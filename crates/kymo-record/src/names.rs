@@ -66,7 +66,10 @@ impl Names {
             self.folded += 1;
             return part.name(category, "[other]");
         }
-        let name = part.name(category, &key.1);
+        let name = match category {
+            Category::Symbol => part.program_text(&key.1),
+            _ => part.name(category, &key.1),
+        };
         if self.known.insert(key) {
             self.mangled += u64::from(text.as_bytes() != bytes);
             if let Some(((path, Some(file)), address)) = source {

@@ -159,7 +159,7 @@ impl Signatures {
         part.known_name(Category::Symbol, text).unwrap_or_else(|| {
             let is_kept = self.texts < MAX_TEXTS;
             (self.texts, self.folded) = (self.texts + 1, self.folded + u64::from(!is_kept));
-            part.name(Category::Symbol, if is_kept { text } else { "[other]" })
+            part.program_text(if is_kept { text } else { "[other]" })
         })
     }
 

@@ -69,6 +69,11 @@ impl Category {
     pub const PAGING: [Self; 2] = [Self::CudaPageMigration, Self::RocmPageMigration];
     pub const COLLECTIVES: [Self; 2] = [Self::Nccl, Self::Rccl];
 
+    /// Whether its names are strings that the program passes, and not names in its code.
+    pub fn is_named_by_program(self) -> bool {
+        matches!(self, Self::Nvtx | Self::Roctx | Self::User | Self::Kokkos | Self::PyTorch)
+    }
+
     /// Whether its names are those of spans on the host's threads.
     pub fn is_region(self) -> bool {
         let others: [&[Self]; 5] =

@@ -63,7 +63,7 @@ pub use ranks::{Launch, RankSet, rank_list};
 pub use regions::{Lap, RegionStream, Step};
 pub use replay::Window;
 pub use run::{Purpose, Run};
-pub use secrets::{mask_argument, mask_variable};
+pub use secrets::{mask_argument, mask_command, mask_variable};
 pub use snapshot::snapshot;
 pub use stacks::{Frame, FrameKind, Location, LocationId, PathId, Stack, Stacks};
 pub use suggestions::{likeness, near_names, nearest};

@@ -37,6 +37,8 @@ pub struct PartWriter {
     stop: Option<Stop>,
     names: FxHashMap<Name, NameId>,
     name_bytes: usize,
+    /// Values of secret variables that are also part of a name in the code, as `postgres` may be.
+    words_of_code: Vec<&'static str>,
     /// By location.
     location_modules: Vec<NameId>,
     devices: Vec<Device>,
@@ -70,6 +72,7 @@ impl PartWriter {
             stop: None,
             names: FxHashMap::default(),
             name_bytes: 0,
+            words_of_code: Vec::new(),
             location_modules: Vec::new(),
             devices: Vec::new(),
             counters: FxHashMap::default(),
@@ -89,20 +92,35 @@ impl PartWriter {
 
     /// The id of a name, which is defined on first use.
     pub fn name(&mut self, category: Category, text: &str) -> NameId {
+        if category.is_named_by_program() {
+            return self.define_name(Name::new(category, secrets::mask_label(text)));
+        }
+        self.note_words_of_code(text);
         self.define_name(Name::new(category, text.into()))
+    }
+
+    /// The id of a string that the program has passed, such as an argument, without its secrets.
+    pub fn program_text(&mut self, text: &str) -> NameId {
+        self.define_name(Name::new(Category::Symbol, secrets::mask_argument(text)))
     }
 
     /// The id of a function's name. Functions that differ in their declarations stay apart.
     pub fn function(&mut self, category: Category, text: &str, declaration: Declaration) -> NameId {
+        self.note_words_of_code(text);
         self.define_name(Name::declared(category, text.into(), declaration))
     }
 
-    fn define_name(&mut self, mut name: Name) -> NameId {
-        if let Some(known) = self.names.get(&name) {
-            return *known;
+    /// Threads are called after their binary, and gaps name binaries and functions. Masking such
+    /// a word there would hide nothing, as the part has it anyway.
+    fn note_words_of_code(&mut self, name: &str) {
+        for value in secrets::values_in(name) {
+            if !self.words_of_code.contains(&value) {
+                self.words_of_code.push(value);
+            }
         }
-        // Names that differ only in a secret are one.
-        name.text = secrets::mask_values(&name.text);
+    }
+
+    fn define_name(&mut self, name: Name) -> NameId {
         let next = self.names.len() as NameId;
         *self.names.entry(name).or_insert_with_key(|name| {
             self.name_bytes += name.text.len();
@@ -161,7 +179,7 @@ impl PartWriter {
 
     /// Notes what the program calls a stream.
     pub fn name_stream(&mut self, process: ProcessId, stream: u32, name: String) {
-        self.define(Entry::StreamName { process, stream, name: secrets::mask_values(&name) });
+        self.define(Entry::StreamName { process, stream, name: secrets::mask_label(&name) });
     }
 
     /// Notes a binary that a process has loaded on a device.
@@ -244,7 +262,8 @@ impl PartWriter {
 
     /// Replaces what is known of a process.
     pub fn update_process(&mut self, id: ProcessId, process: &Process) {
-        let arguments = process.arguments.iter().map(|it| secrets::mask_argument(it)).collect();
+        self.note_words_of_code(&process.name);
+        let arguments = secrets::mask_command(&process.arguments);
         self.define(Entry::Process(id, Process { arguments, ..process.clone() }));
     }
 
@@ -257,7 +276,7 @@ impl PartWriter {
 
     /// Replaces what is known of a thread.
     pub fn update_thread(&mut self, id: ThreadId, thread: &Thread) {
-        let name = secrets::mask_values(&thread.name);
+        let name = secrets::mask_values(&thread.name, &self.words_of_code);
         self.define(Entry::Thread(id, Thread { name, ..thread.clone() }));
     }
 
@@ -339,7 +358,7 @@ impl PartWriter {
 
     /// Notes something that was asked for and not recorded, with its remedy.
     pub fn gap(&mut self, message: String) {
-        self.define(Entry::Gap(secrets::mask_values(&message)));
+        self.define(Entry::Gap(secrets::mask_values(&message, &self.words_of_code)));
     }
 
     /// Replaces the totals.

@@ -20,3 +20,4 @@ mod tracks;
 pub use index::Index;
 pub use report::report_page;
 pub use server::Server;
+pub use source::source_lines;

@@ -7,7 +7,7 @@ use kymo_store::{Result, Run, Window};
 use serde_json::{Value, json};
 
 use crate::tracks::shortened;
-use crate::{Index, flames, page, source};
+use crate::{Index, flames, page};
 
 /// The lists of `report --json` that are shown.
 const LISTS: &str = "critical_path/legs repeated samples/functions regions kernels copies collectives waits/stacks per_thread \
@@ -22,12 +22,14 @@ const MOST_BYTES: usize = 3 << 20;
 const MATRIX_SIDE: usize = 64;
 
 /// `heading` says what was run and found, and `report` is that of `report --json`.
+/// `sources` are from [`crate::source_lines`], or empty.
 pub fn report_page(
     run: &Run,
     summary: &Summary,
     index: &mut Index,
     heading: Value,
     report: &Value,
+    sources: &[Value],
 ) -> Result<String> {
     let list = |key| {
         let all =
@@ -46,7 +48,7 @@ pub fn report_page(
         "lists": serde_json::Map::from_iter(LISTS.split(' ').map(list)),
         "flames": flames::flames(run, summary),
         "overview": overview(run, index)?,
-        "sources": source::annotated(run, summary),
+        "sources": sources,
         "matrix": matrix(summary),
     });
     Ok(page::page(&page::REPORT, &data))

@@ -17,7 +17,7 @@ const MAX_BYTES: u64 = 16 << 20;
 const EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx tcc inc inl ipp rs go f f77 f90 f95 f03 f08 for cu cuh hip cl py pyx s asm zig d jl";
 
 /// For each file, the hottest first: its name, and its lines with their shares of the samples in percent.
-pub fn annotated(run: &Run, summary: &Summary) -> Value {
+pub fn source_lines(run: &Run, summary: &Summary) -> Vec<Value> {
     let (all, total) = (summary.profile.lines(), summary.profile.on_cpu.root().total.max(1) as f64);
     let (mut shares, mut files) = (BTreeMap::<_, f64>::new(), Vec::<(_, BTreeSet<u32>)>::new());
     all.iter().for_each(|((_, file, line), it)| {

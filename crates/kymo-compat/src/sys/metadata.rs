@@ -55,10 +55,14 @@ pub fn document(own: &Settings, keys: &Keys, run: &Run, written: &[Written]) -> 
             ),
         )
     });
-    masked(json!({
-        "info": info(keys, run), "settings": settings, "environment": Value::from_iter(environment),
+    let info = info(keys, run);
+    let mut document = masked(json!({
+        "info": info, "settings": settings, "environment": Value::from_iter(environment),
         "output": Value::from_iter(output),
-    }))
+    }));
+    // The names of binaries are never masked.
+    document["info"]["memory_maps_files"] = info["memory_maps_files"].clone();
+    document
 }
 
 fn info(keys: &Keys, run: &Run) -> Value {

@@ -3,7 +3,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
-use crate::support::{Folder, KYMO, Live, succeed, text};
+use crate::support::{Folder, KYMO, Live, repository, succeed, text};
 
 #[test]
 fn secrets_are_in_no_run_and_no_export_and_the_program_still_has_them() {
@@ -90,4 +90,53 @@ fn another_user_reaches_no_run_no_socket_and_no_shared_memory() {
     assert!(!shared.is_empty() && shared.lines().all(|it| it.starts_with("/memfd:")), "{shared}");
     live.work(5);
     assert_eq!(live.finish().1.calls("work"), 5);
+}
+
+#[test]
+fn the_secrets_of_flags_headers_and_json_reach_no_run_page_or_front_end() {
+    let folder = Folder::new();
+    let command = "sh -c 'sh -c : --token hidden1' sh --password hidden2 -u me:hidden3 \
+        -H 'Authorization: Bearer hidden4' '{\"api_key\": \"hidden5\", \"steps\": 3}'";
+    folder.shell(&format!(
+        "'{KYMO}' run -o run.kymo -- {command} 2>said; '{KYMO}' report run.kymo --html page.html; \
+         '{KYMO}' compat rocprof-sys-run -o out -- {command}"
+    ));
+    assert_eq!(folder.shell("grep -rl 'hidden[0-9]' . || true"), "");
+    folder.shell("grep -q steps page.html && grep -rq steps out --include='metadata*.json'");
+}
+
+#[test]
+fn a_password_that_is_an_ordinary_word_leaves_the_names_in_the_code_alone() {
+    let folder = Folder::new();
+    folder.write(
+        "postgres.c",
+        "#include <kymo.h>\nvoid postgres_main(void) { kymo_mark(\"as postgres\"); \
+         for (volatile int i = 0; i < 50000000; i++) {} }\nint main(void) { postgres_main(); }\n",
+    );
+    folder.shell(&format!("cc -g -I'{}' postgres.c -o postgres", repository("api/include")));
+    let kymo = ["env", "POSTGRES_PASSWORD=postgres", KYMO];
+    let recorded = folder.record_by(&kymo, &["--functions"], &["./postgres", "postgres"]);
+    assert_eq!((recorded.calls("postgres_main"), recorded.calls("as ***")), (1, 1));
+    assert!(recorded.function("postgres_main", "self") > 0.0);
+    let file = recorded.named("regions", "postgres_main")["file"].as_str().unwrap();
+    assert!(file.ends_with("postgres.c"), "{file}");
+    assert_eq!(recorded.list("per_thread")[0]["name"], "postgres");
+    assert_eq!(recorded.list("processes")[0]["command"], "./postgres ***");
+}
+
+#[test]
+fn a_page_with_source_lines_says_so_and_a_switch_leaves_them_out() {
+    let folder = Folder::new();
+    let line = "for (volatile int trade_lore = 0; trade_lore < 50000000; trade_lore++) {}";
+    folder.write("app.c", format!("int main(void) {{\n{line}\n}}\n"));
+    folder.shell("cc -g app.c -o app");
+    folder.sample(&[], &["./app"]);
+    for (flags, has_source) in [(&[][..], true), (&["--no-source"], false)] {
+        let mut report = folder.kymo(&["report", "run.kymo", "--html", "page.html", "--force"]);
+        let output = report.args(flags).output().unwrap();
+        let page = std::fs::read_to_string(folder.path("page.html")).unwrap();
+        assert!(output.status.success());
+        assert_eq!(page.contains("trade_lore"), has_source);
+        assert_eq!(text(&output.stderr).contains("lines of source code"), has_source);
+    }
 }
