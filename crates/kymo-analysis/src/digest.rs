@@ -49,13 +49,14 @@ struct Digest {
 impl Digest {
     fn make(folder: &Path, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let run = Run::open_part(folder)?;
+        let summary = Summary::of(&run, Window::ALL, progress)?;
+        // The caller must meet the damage itself, to tell of it.
+        if run.is_damaged() {
+            return Err(Error::Changed(folder.into()));
+        }
         let own = run.parts.first().map_or(0, |part| part.ids.names.len());
         let later_names = run.names.iter().skip(own).map(|it| it.text.clone()).collect();
-        Ok(Self {
-            event_bytes: run.event_bytes(),
-            later_names,
-            summary: Summary::of(&run, Window::ALL, progress)?,
-        })
+        Ok(Self { event_bytes: run.event_bytes(), later_names, summary })
     }
 
     fn seal(body: &[u8]) -> Vec<u8> {
@@ -88,6 +89,9 @@ pub fn store_digest(part: &Path) -> Result<()> {
 impl Summary {
     /// That of a whole run, from its parts' own. It may be an outline, and none of its parts is narrowed.
     pub fn of_parts(run: &mut Run, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        if let Some(part) = run.parts.iter().find(|part| part.has_damaged_catalog()) {
+            return Err(Error::Changed(part.folder.clone()));
+        }
         let parts = std::mem::take(&mut run.parts);
         let mut all = Self::of(run, Window::ALL, progress)?;
         for part in &parts {

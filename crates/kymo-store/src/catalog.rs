@@ -14,6 +14,63 @@ const POINT: u8 = 6;
 const HITS: u8 = 7;
 const MEETING: u8 = 8;
 const FUNCTION: u8 = 9;
+const COUNTS: u8 = 10;
+
+/// How many definitions a catalog has had of each kind that is known by its place in the order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub names: u32,
+    pub locations: u32,
+    pub paths: u32,
+    pub processes: u32,
+    pub threads: u32,
+    pub counters: u32,
+    pub edges: u32,
+    pub devices: u32,
+    pub ranges: u32,
+    pub signatures: u32,
+    pub instructions: u32,
+    pub points: u32,
+}
+
+impl Counts {
+    /// In the order in which they are stored.
+    fn fields(&mut self) -> [&mut u32; 12] {
+        [
+            &mut self.names,
+            &mut self.locations,
+            &mut self.paths,
+            &mut self.processes,
+            &mut self.threads,
+            &mut self.counters,
+            &mut self.edges,
+            &mut self.devices,
+            &mut self.ranges,
+            &mut self.signatures,
+            &mut self.instructions,
+            &mut self.points,
+        ]
+    }
+
+    /// Counts `entry`, if it is a new definition of one of those kinds.
+    pub fn add(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Name(_) => self.names += 1,
+            Entry::Location { .. } => self.locations += 1,
+            Entry::Path(_) => self.paths += 1,
+            Entry::Process(id, _) => self.processes = self.processes.max(id + 1),
+            Entry::Thread(id, _) => self.threads = self.threads.max(id + 1),
+            Entry::Counter(_) => self.counters += 1,
+            Entry::Edge(_) => self.edges += 1,
+            Entry::Device(_) => self.devices += 1,
+            Entry::Range(_) => self.ranges += 1,
+            Entry::Signature(_) => self.signatures += 1,
+            Entry::Instruction(id, _) => self.instructions = self.instructions.max(id + 1),
+            Entry::Point(_) => self.points += 1,
+            _ => {}
+        }
+    }
+}
 
 /// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order. A later process, thread
 /// or instruction replaces an earlier one with its number, and a later start or totals replace earlier ones.
@@ -42,6 +99,9 @@ pub enum Entry {
     Hits(Vec<[u64; 2]>),
     #[serde(skip)]
     Meeting(Meeting),
+    /// Those of the earlier chunks. It starts a chunk, so that ids outlast a damaged one.
+    #[serde(skip)]
+    Counts(Counts),
     Launch(Launch),
     /// The first name is to be read as the second, which took longer to find.
     Alias(NameId, NameId),
@@ -105,6 +165,9 @@ impl Entry {
             Self::Point(point) => (POINT, numbers(point.numbers())),
             Self::Hits(hits) => (HITS, numbers(hits.iter().flatten().copied())),
             Self::Meeting(it) => (MEETING, numbers(it.numbers())),
+            &Self::Counts(mut counts) => {
+                (COUNTS, numbers(counts.fields().map(|count| u64::from(*count))))
+            }
             other => (JSON, serde_json::to_vec(other).expect("entries have only string keys")),
         };
         out.push(tag);
@@ -159,6 +222,13 @@ impl Entry {
                 Some(Self::Hits(hits))
             }
             MEETING => Meeting::decode(body).map(Self::Meeting),
+            COUNTS => {
+                let mut counts = Counts::default();
+                for count in counts.fields() {
+                    *count = varint::take_u32(body)?;
+                }
+                Some(Self::Counts(counts))
+            }
             JSON => serde_json::from_slice(body).ok(),
             _ => None,
         }

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::damage::DamageLog;
+use crate::{Error, Result, directory};
 
 pub const FORMAT_VERSION: u32 = 2;
 pub const MAGIC: [u8; 4] = *b"KYMO";
@@ -81,7 +83,7 @@ impl Appender {
     pub fn copy(mut source: Scanner, path: &Path) -> Result<Self> {
         let mut bytes = FILE_HEADER_BYTES;
         while let Some(chunk) = source.next()? {
-            bytes += chunk.bytes();
+            bytes = chunk.offset + chunk.bytes();
         }
         let mut copy = || {
             let mut appender = Self { bytes, ..Self::create(path)? };
@@ -109,34 +111,47 @@ impl Appender {
     }
 }
 
-/// Reads a file's chunks in order, as far as they are whole.
+/// The format version in a file's header, if that is there and whole.
+fn version_of(file: &File) -> Option<u32> {
+    let mut header = [[0; 4]; 2];
+    file.read_exact_at(header.as_flattened_mut(), 0).ok()?;
+    Some(u32::from_le_bytes(header[1])).filter(|version| header[0] == MAGIC && *version > 0)
+}
+
+/// Whether the file at `path` starts as a run's files do, with a version that this Kymo reads.
+fn has_known_version(path: &Path) -> bool {
+    let version = File::open(path).ok().and_then(|file| version_of(&file));
+    version.is_some_and(|version| version <= FORMAT_VERSION)
+}
+
+/// Reads a file's chunks in order. It skips those that are damaged, and ends at one that is cut.
 pub struct Scanner {
     path: PathBuf,
     file: BufReader<File>,
     position: u64,
     next: u64,
     length: u64,
+    damage: DamageLog,
+    /// How many bytes of chunks it has skipped.
+    pub skipped_bytes: u64,
 }
 
 impl Scanner {
-    pub fn open(path: &Path) -> Result<Self> {
+    /// What is found damaged is noted in `damage`.
+    pub fn open(path: &Path, damage: DamageLog) -> Result<Self> {
         let file = File::open(path).map_err(Error::unreadable(path))?;
         let length = file.metadata().map_err(Error::unreadable(path))?.len();
-        let file = BufReader::new(file);
-        let mut scanner =
-            Self { path: path.into(), file, position: 0, next: FILE_HEADER_BYTES, length };
-        if length >= FILE_HEADER_BYTES {
-            let mut header = [[0; 4]; 2];
-            scanner.read(0, header.as_flattened_mut())?;
-            let version = u32::from_le_bytes(header[1]);
-            if header[0] != MAGIC || version == 0 {
-                return Err(scanner.corrupt(0));
-            }
-            if version > FORMAT_VERSION {
+        match version_of(&file) {
+            _ if length < FILE_HEADER_BYTES => {}
+            Some(..=FORMAT_VERSION) => {}
+            // One recorder writes all files of a part, so a version that only one has is damage.
+            Some(version) if !has_known_version(&directory::other_file(path)) => {
                 return Err(Error::Newer { path: path.into(), version });
             }
+            _ => damage.note(path, 0..FILE_HEADER_BYTES),
         }
-        Ok(scanner)
+        let (path, file, next) = (path.into(), BufReader::new(file), FILE_HEADER_BYTES);
+        Ok(Self { path, file, position: 0, next, length, damage, skipped_bytes: 0 })
     }
 
     /// Leaves out what lies beyond `bytes`.
@@ -145,25 +160,57 @@ impl Scanner {
     }
 
     pub fn next(&mut self) -> Result<Option<Chunk>> {
-        if self.next + HEADER_BYTES as u64 > self.length {
-            return Ok(None);
+        while self.next + HEADER_BYTES as u64 <= self.length {
+            let mut bytes = [0; HEADER_BYTES];
+            self.read(self.next, &mut bytes)?;
+            if let Some(chunk) = Chunk::decode(&bytes, self.next) {
+                self.next += chunk.bytes();
+                return Ok((self.next <= self.length).then_some(chunk));
+            }
+            let resumed = self.find_header(self.next + 1)?;
+            self.skip(self.next..resumed);
+            self.next = resumed;
         }
-        let mut bytes = [0; HEADER_BYTES];
-        self.read(self.next, &mut bytes)?;
-        let chunk = Chunk::decode(&bytes, self.next).ok_or_else(|| self.corrupt(self.next))?;
-        self.next += chunk.bytes();
-        Ok((self.next <= self.length).then_some(chunk))
+        Ok(None)
     }
 
-    pub fn payload(&mut self, chunk: &Chunk, payload: &mut Vec<u8>) -> Result<()> {
+    /// The offset of the first header from `start` on whose checksum is right, or else the end.
+    /// A damaged header has no length to trust, so each offset is tried.
+    #[cold]
+    fn find_header(&mut self, mut start: u64) -> Result<u64> {
+        const BLOCK_BYTES: u64 = 64 << 10;
+        let mut block = Vec::new();
+        while start + HEADER_BYTES as u64 <= self.length {
+            block.resize((self.length - start).min(BLOCK_BYTES) as usize, 0);
+            self.read(start, &mut block)?;
+            for bytes in block.array_windows::<HEADER_BYTES>() {
+                // A power cut leaves zeros, which need no checksum to be ruled out.
+                if *bytes != [0; HEADER_BYTES] && Chunk::decode(bytes, start).is_some() {
+                    return Ok(start);
+                }
+                start += 1;
+            }
+        }
+        Ok(self.length)
+    }
+
+    fn skip(&mut self, bytes: Range<u64>) {
+        self.skipped_bytes += bytes.end - bytes.start;
+        self.damage.note(&self.path, bytes);
+    }
+
+    /// Reads a chunk's payload, and says whether it is whole. One that is not must be left out.
+    pub fn payload(&mut self, chunk: &Chunk, payload: &mut Vec<u8>) -> Result<bool> {
         payload.resize(chunk.length as usize, 0);
         self.read(chunk.offset + HEADER_BYTES as u64, payload)?;
-        if crc32fast::hash(payload) != chunk.checksum {
-            return Err(self.corrupt(chunk.offset));
+        let is_whole = crc32fast::hash(payload) == chunk.checksum;
+        if !is_whole {
+            self.skip(chunk.offset..chunk.offset + chunk.bytes());
         }
-        Ok(())
+        Ok(is_whole)
     }
 
+    /// The error for a chunk whose checksums are right and whose contents make no sense.
     pub fn corrupt(&self, offset: u64) -> Error {
         Error::Corrupt { path: self.path.clone(), offset }
     }

@@ -22,6 +22,19 @@ pub fn segment(part: &Path, index: usize) -> PathBuf {
     part.join(format!("{SEGMENT_PREFIX}{index:06}"))
 }
 
+/// Another file of the same part: the first events for the catalog, and else the catalog.
+pub fn other_file(file: &Path) -> PathBuf {
+    let part = file.parent().unwrap_or(file);
+    if file == catalog(part) { segment(part, first_segment(part)) } else { catalog(part) }
+}
+
+/// The launch that a rank's part is named after.
+pub fn launch_of(part: &Path) -> Option<u64> {
+    let name = part.file_name()?.to_str()?.strip_prefix(PART_PREFIX)?;
+    let [launch, _rank, _time, _pid] = Vec::from_iter(name.split('-'))[..] else { return None };
+    u64::from_str_radix(launch, 16).ok()
+}
+
 /// The lowest index of a segment that is there.
 pub fn first_segment(part: &Path) -> usize {
     let index =
@@ -76,7 +89,7 @@ fn is_part(folder: &Path) -> io::Result<bool> {
         read.is_ok() && MAGIC.starts_with(&start)
     };
     Ok(catalog(folder).try_exists()?
-        && (starts_right(&catalog(folder)) || starts_right(&segment(folder, 0))))
+        && (starts_right(&catalog(folder)) || starts_right(&other_file(&catalog(folder)))))
 }
 
 /// A new, empty part. Nothing that was in the run is touched before [`Self::commit`].

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::chunk::{Kind, Scanner};
+use crate::damage::DamageLog;
 use crate::*;
 
 /// The run's id for each of a part's.
@@ -70,9 +71,15 @@ pub struct Part {
     /// Its causal experiments.
     pub trial: Trial,
     pub(crate) unpatched: Vec<Unpatched>,
+    pub(crate) damage: DamageLog,
 }
 
 impl Part {
+    /// Whether definitions may be missing, or have stand-ins.
+    pub fn has_damaged_catalog(&self) -> bool {
+        self.damage.has(&directory::catalog(&self.folder))
+    }
+
     /// The same for the parts of one launch. A recorder that runs the launcher has a job to itself.
     pub(crate) fn job(&self) -> u64 {
         self.launch.as_ref().map_or(self.anchor.wall, |it| it.id)
@@ -99,6 +106,7 @@ impl Part {
         let first = match (&self.closed, self.span) {
             (Some((first, _)), _) => *first,
             (None, Some(_)) => directory::first_segment(folder),
+            (None, None) if self.has_damaged_catalog() => directory::first_segment(folder),
             (None, None) => 0,
         };
         let written = self.closed.as_ref().map(|(_, sizes)| sizes);
@@ -123,7 +131,7 @@ impl Part {
 
     /// `None` for a file that a flight recorder has just deleted.
     pub(crate) fn scanner(&self, path: &Path, bytes: u64) -> Result<Option<Scanner>> {
-        match Scanner::open(path) {
+        match Scanner::open(path, self.damage.clone()) {
             Err(_) if self.span.is_some() && !path.exists() => Ok(None),
             scanner => Ok(Some(scanner?.up_to(bytes))),
         }

@@ -119,6 +119,8 @@ struct OpenRegions<V: Visitor> {
     /// Present once the visitor has been shown the open regions.
     shown: Option<V::Thread>,
     time: u64,
+    /// Whether events may have been lost since `time`, so that other regions may be open.
+    is_stale: bool,
 }
 
 impl<'a, V: Visitor> Replay<'a, V> {
@@ -126,14 +128,26 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let mut payload = Vec::new();
         'segments: for (path, bytes) in &part.segments {
             let Some(mut scanner) = part.scanner(path, *bytes)? else { continue };
-            while let Some(chunk) = scanner.next()? {
+            loop {
+                let skipped_before = scanner.skipped_bytes;
+                let next = scanner.next()?;
+                if scanner.skipped_bytes > skipped_before {
+                    // A damaged header does not say whose chunk it was.
+                    self.threads.values_mut().for_each(|stack| stack.is_stale = true);
+                }
+                let Some(chunk) = next else { break };
                 if self.is_wanted(path, &chunk) {
-                    scanner.payload(&chunk, &mut payload)?;
-                    match self.decode(&chunk, &payload) {
-                        Some(()) => {}
-                        // The catalog is cut before the definitions that this chunk needs.
-                        None if part.closed.is_none() => break 'segments,
-                        None => return Err(scanner.corrupt(chunk.offset)),
+                    if !scanner.payload(&chunk, &mut payload)? {
+                        self.note_loss(&chunk);
+                    } else if self.decode(&chunk, &payload).is_none() {
+                        if part.has_damaged_catalog() {
+                            self.note_loss(&chunk);
+                        } else if part.closed.is_none() {
+                            // The catalog is cut before the definitions that this chunk needs.
+                            break 'segments;
+                        } else {
+                            return Err(scanner.corrupt(chunk.offset));
+                        }
                     }
                 }
                 self.visitor.checkpoint().map_err(Error::Output)?;
@@ -142,17 +156,62 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }
         for (path, chunk) in std::mem::take(&mut self.skipped).into_values() {
             let Some(mut scanner) = part.scanner(path, u64::MAX)? else { continue };
-            scanner.payload(&chunk, &mut payload)?;
-            self.decode(&chunk, &payload);
+            if scanner.payload(&chunk, &mut payload)? {
+                self.decode(&chunk, &payload);
+            }
         }
         self.finish()
+    }
+
+    /// Notes that the events of `chunk` are missing.
+    fn note_loss(&mut self, chunk: &Chunk) {
+        if chunk.header.kind == Kind::Regions
+            && let Some(thread) = self.ids.threads.get(chunk.header.owner as usize)
+            && let Some(stack) = self.threads.get_mut(thread)
+        {
+            stack.is_stale = true;
+        }
+    }
+
+    /// Brings a thread's open regions up to date after lost events. `carried` are those that its
+    /// next chunk starts with. One that ended meanwhile ends, unfinished, where it was last seen.
+    #[cold]
+    fn catch_up(&mut self, stack: &mut OpenRegions<V>, carried: Vec<Open<V::Frame>>) {
+        stack.is_stale = false;
+        let Some(thread) = &mut stack.shown else {
+            stack.open = carried;
+            return;
+        };
+        let from = self.window.from;
+        let lasted = (stack.open.iter().zip(&carried))
+            .take_while(|(old, new)| old.name == new.name && old.start == new.start.max(from))
+            .count();
+        let parent_of =
+            |open: &[Open<V::Frame>]| open.last().map(|top| top.data).unwrap_or_default();
+        let last_seen = stack.time.clamp(from, self.window.to);
+        while stack.open.len() > lasted {
+            let Some(Open { name, is_call, start, data }) = stack.open.pop() else { break };
+            let (end, ending) = (last_seen.max(start), Ending::Unfinished);
+            let region = Region { name, start, end, is_call, ending };
+            self.visitor.exit(thread, parent_of(&stack.open), data, region);
+        }
+        for mut open in carried.into_iter().skip(lasted) {
+            let parent_start = stack.open.last().map_or(0, |top| top.start);
+            open.start = open.start.max(last_seen).max(parent_start);
+            let parent = parent_of(&stack.open);
+            open.data = self.visitor.enter(thread, parent, open.name, open.start, open.is_call);
+            stack.open.push(open);
+        }
     }
 
     fn piece(mut self, part: &Part, piece: &Piece) -> Result<()> {
         let ((path, bytes), mut payload) = (&part.segments[piece.segment], Vec::new());
         let Some(mut scanner) = part.scanner(path, *bytes)? else { return Ok(()) };
-        scanner.payload(&piece.chunk, &mut payload)?;
-        if self.decode(&piece.chunk, &payload).is_none() && part.closed.is_some() {
+        if !scanner.payload(&piece.chunk, &mut payload)? {
+            return Ok(());
+        }
+        let is_senseless = self.decode(&piece.chunk, &payload).is_none();
+        if is_senseless && part.closed.is_some() && !part.has_damaged_catalog() {
             return Err(scanner.corrupt(piece.chunk.offset));
         }
         match piece.known_until {
@@ -164,7 +223,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn finish(mut self) -> Result<()> {
         for (id, mut stack) in std::mem::take(&mut self.threads) {
-            let end = stack.time.max(self.known_until);
+            let end = if stack.is_stale { stack.time } else { stack.time.max(self.known_until) };
             if end > self.window.from {
                 self.close(id, &mut stack, end);
             }
@@ -219,8 +278,14 @@ impl<'a, V: Visitor> Replay<'a, V> {
             lacks_name: false,
         };
         let open = events.carried()?;
-        let mut stack =
-            self.threads.remove(&id).unwrap_or(OpenRegions { open, shown: None, time: 0 });
+        let mut stack = match self.threads.remove(&id) {
+            Some(mut stack) if stack.is_stale => {
+                self.catch_up(&mut stack, open);
+                stack
+            }
+            Some(stack) => stack,
+            None => OpenRegions { open, shown: None, time: 0, is_stale: false },
+        };
         events.time = events.time.max(stack.time);
         let result = self.regions(id, &mut stack, &mut events);
         stack.time = events.time;

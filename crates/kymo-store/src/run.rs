@@ -70,7 +70,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Opens every part of the runs at `paths`. A part that is named twice is read once.
+    /// Opens every part of the runs at `paths`. A part that is there twice is read once.
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
         Self::open_for(paths, Purpose::Events)
     }
@@ -84,14 +84,11 @@ impl Run {
                 folders.extend(seen.insert(real).then_some(folder));
             }
         }
-        Self::of_parts(
-            &folders,
-            if purpose == Purpose::Outline && folders.len() == 1 {
-                Purpose::Events
-            } else {
-                purpose
-            },
-        )
+        let copies = copies::leave_out_copies(&mut folders);
+        let is_alone = purpose == Purpose::Outline && folders.len() == 1;
+        let mut run = Self::of_parts(&folders, if is_alone { Purpose::Events } else { purpose })?;
+        run.gaps.extend(copies);
+        Ok(run)
     }
 
     /// One part, as a run whose ids are the part's own.
@@ -228,20 +225,9 @@ impl Run {
         let [locations, paths] = [self.stacks.locations.len(), self.stacks.paths.len()];
         part.ids.locations = locations as u32..locations as u32;
         part.ids.paths = paths as u32..paths as u32;
-        let mut catalog = Scanner::open(&directory::catalog(folder))?;
-        let mut payload = Vec::new();
-        while let Some(chunk) = catalog.next()? {
-            catalog.payload(&chunk, &mut payload)?;
-            let mut bytes = &payload[..];
-            while !bytes.is_empty() {
-                if self.is_outline && Entry::skip_stack(&mut bytes) {
-                    part.closed = None;
-                    continue;
-                }
-                Entry::decode(&mut bytes)
-                    .and_then(|entry| self.define(entry, &mut part, names))
-                    .ok_or_else(|| catalog.corrupt(chunk.offset))?;
-            }
+        self.read_catalog(&mut part, names)?;
+        if part.has_damaged_catalog() {
+            self.place_lost_paths(&part, names);
         }
         part.find_segments(folder)?;
         // Only now are all aliases known.
@@ -254,6 +240,50 @@ impl Run {
         self.totals.wait_ns += part.totals.wait_ns;
         self.totals.recorder_cpu_ns += part.totals.recorder_cpu_ns;
         self.parts.push(part);
+        Ok(())
+    }
+
+    fn read_catalog(&mut self, part: &mut Part, names: &mut FxHashMap<Name, NameId>) -> Result<()> {
+        let mut catalog = Scanner::open(&directory::catalog(&part.folder), part.damage.clone())?;
+        let mut payload = Vec::new();
+        // How many of the skipped bytes have been made up for with stand-ins.
+        let mut filled_bytes = 0;
+        while let Some(chunk) = catalog.next()? {
+            if !catalog.payload(&chunk, &mut payload)? {
+                continue;
+            }
+            let mut bytes = &payload[..];
+            if catalog.skipped_bytes > filled_bytes {
+                // Version 1 has no counts, so none of its ids can be trusted after damage.
+                let Some(Entry::Counts(counts)) = Entry::decode(&mut bytes) else { break };
+                let starts_here = matches!(Entry::decode(&mut &*bytes), Some(Entry::Start { .. }));
+                if part.ids.host.is_none() && !starts_here {
+                    part.ids.host = Some(index_or_push(&mut self.hosts, Host::default()));
+                }
+                if part.launch.is_none() {
+                    let id = directory::launch_of(&part.folder);
+                    part.launch = id.map(|id| Launch { id, chosen: None });
+                }
+                self.fill_in(counts, catalog.skipped_bytes - filled_bytes, part, names);
+                filled_bytes = catalog.skipped_bytes;
+            }
+            while !bytes.is_empty() {
+                if self.is_outline && Entry::skip_stack(&mut bytes) {
+                    part.closed = None;
+                    continue;
+                }
+                let entry =
+                    Entry::decode(&mut bytes).ok_or_else(|| catalog.corrupt(chunk.offset))?;
+                let is_after_damage = filled_bytes > 0;
+                // The steps of experiments refer to each other by their order, and are not counted.
+                if is_after_damage && matches!(entry, Entry::Causal(_)) {
+                    continue;
+                }
+                if self.define(entry, part, names).is_none() && !is_after_damage {
+                    return Err(catalog.corrupt(chunk.offset));
+                }
+            }
+        }
         Ok(())
     }
 
@@ -274,7 +304,7 @@ impl Run {
     }
 
     /// `None` if the entry refers to something undefined.
-    fn define(
+    pub(crate) fn define(
         &mut self,
         entry: Entry,
         part: &mut Part,
@@ -380,10 +410,14 @@ impl Run {
             Entry::Point(point) => part.ids.points.push(self.add_point(point, &part.ids)?),
             Entry::Hits(hits) => {
                 for [point, increase] in hits {
-                    let count = &mut self.points[*part.ids.points.get(point as usize)?].count;
-                    *count = count.saturating_add(increase);
+                    let point = *part.ids.points.get(point as usize)?;
+                    if point != stand_ins::LOST_POINT {
+                        let count = &mut self.points[point].count;
+                        *count = count.saturating_add(increase);
+                    }
                 }
             }
+            Entry::Counts(_) => {}
             Entry::Causal(step) => part.trial.add(step)?,
             Entry::Meeting(meeting) => part.meetings.push(meeting),
             Entry::Launch(launch) => part.launch = Some(launch),
@@ -400,7 +434,11 @@ impl Run {
     }
 }
 
-fn intern(name: Name, all: &mut Vec<Name>, known: &mut FxHashMap<Name, NameId>) -> NameId {
+pub(crate) fn intern(
+    name: Name,
+    all: &mut Vec<Name>,
+    known: &mut FxHashMap<Name, NameId>,
+) -> NameId {
     *known.entry(name).or_insert_with_key(|name| {
         all.push(name.clone());
         all.len() as NameId - 1

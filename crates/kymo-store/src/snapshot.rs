@@ -4,16 +4,19 @@ use std::path::Path;
 
 use crate::catalog::Entry;
 use crate::chunk::{Appender, Header, Scanner};
+use crate::damage::DamageLog;
 use crate::{Anchor, Destination, Error, Result, directory};
 
 /// Copies what has been written of the part that has the control file `control`.
 pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Result<()> {
     let (from, to) = (control.parent().unwrap_or(control), destination.part());
+    // Damage is copied as it is, for the copy's readers to find.
+    let open = |file: &Path| Scanner::open(file, DamageLog::default());
     // All are opened first: a flight recorder deletes old ones, and the catalog must be the newest.
     let mut sources = Vec::new();
     let mut index = directory::first_segment(from);
     while sources.is_empty() || directory::segment(from, index).exists() {
-        match Scanner::open(&directory::segment(from, index)) {
+        match open(&directory::segment(from, index)) {
             Ok(source) => sources.push(source),
             Err(_) if directory::first_segment(from) > index => sources.clear(),
             Err(error) => return Err(error),
@@ -21,7 +24,7 @@ pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Re
         index += 1;
     }
     let path = directory::catalog(to);
-    let mut catalog = Appender::copy(Scanner::open(&directory::catalog(from))?, &path)?;
+    let mut catalog = Appender::copy(open(&directory::catalog(from))?, &path)?;
     let copy = |(index, source)| Ok(Appender::copy(source, &directory::segment(to, index))?.bytes);
     let segment_bytes = sources.into_iter().enumerate().map(copy).collect::<Result<_>>()?;
     let mut close = Vec::new();

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use rustc_hash::FxHashMap;
 
-use crate::catalog::Entry;
+use crate::catalog::{Counts, Entry};
 use crate::chunk::{Appender, HEADER_BYTES, Header, Kind};
 use crate::segments::Segments;
 use crate::*;
@@ -29,6 +29,7 @@ pub struct PartWriter {
     folder: PathBuf,
     catalog: Appender,
     unwritten: Vec<u8>,
+    counts: Counts,
     segments: Segments,
     gate: Gate,
     /// Whether nothing has been written since the part was last closed.
@@ -65,6 +66,7 @@ impl PartWriter {
             folder: folder.into(),
             catalog: Appender::create(&directory::catalog(folder)).map_err(&unwritable)?,
             unwritten: Vec::new(),
+            counts: Counts::default(),
             segments: Segments::create(folder).map_err(&unwritable)?,
             gate: Gate::default(),
             is_closed: false,
@@ -83,8 +85,11 @@ impl PartWriter {
             signatures: 0,
             instructions: 0,
         };
-        writer.define(Entry::Start { host, anchor });
-        writer.write_catalog().map_err(unwritable)?;
+        // Every time in the part depends on its start, so two chunks hold that.
+        for _ in 0..2 {
+            writer.define(Entry::Start { host: host.clone(), anchor });
+            writer.write_catalog().map_err(&unwritable)?;
+        }
         // Without it the part merely ends cut.
         let _ = fs::write(writer.spare(), vec![0xa5; SPARE_BYTES]);
         Ok(writer)
@@ -121,13 +126,14 @@ impl PartWriter {
     }
 
     fn define_name(&mut self, name: Name) -> NameId {
+        if let Some(known) = self.names.get(&name) {
+            return *known;
+        }
         let next = self.names.len() as NameId;
-        *self.names.entry(name).or_insert_with_key(|name| {
-            self.name_bytes += name.text.len();
-            Entry::Name(name.clone()).encode(&mut self.unwritten);
-            self.is_closed = false;
-            next
-        })
+        self.name_bytes += name.text.len();
+        self.queue(&Entry::Name(name.clone()));
+        self.names.insert(name, next);
+        next
     }
 
     /// The id of a name that has been used.
@@ -432,9 +438,17 @@ impl PartWriter {
     }
 
     fn define(&mut self, entry: Entry) {
-        entry.encode(&mut self.unwritten);
-        self.is_closed = false;
+        self.queue(&entry);
         self.check_room(0);
+    }
+
+    fn queue(&mut self, entry: &Entry) {
+        if self.unwritten.is_empty() {
+            Entry::Counts(self.counts).encode(&mut self.unwritten);
+        }
+        entry.encode(&mut self.unwritten);
+        self.counts.add(entry);
+        self.is_closed = false;
     }
 
     fn write_catalog(&mut self) -> io::Result<()> {

@@ -179,20 +179,33 @@ fn a_run_cut_at_any_byte_gives_only_what_was_written() {
 }
 
 #[test]
-fn a_change_to_any_byte_is_noticed() {
+fn a_change_to_any_byte_is_noticed_and_the_rest_is_read() {
     let folder = tempfile::tempdir().unwrap();
-    write(folder.path(), true);
+    let written = write(folder.path(), true);
     for file in files(folder.path()) {
         let whole = fs::read(&file).unwrap();
         for offset in 0..whole.len() {
             let mut bytes = whole.clone();
             bytes[offset] ^= 0x10;
             fs::write(&file, bytes).unwrap();
-            let result = read(folder.path(), Window::ALL);
-            assert!(
-                matches!(result, Err(Error::Corrupt { .. } | Error::Newer { .. })),
-                "{file:?} at {offset}"
-            );
+            let (run, mut found) = (Run::open(&[folder.path()]).unwrap(), Collected::default());
+            run.replay(Window::ALL, &mut found, &mut |_| ()).unwrap();
+            assert_eq!(run.damage_gaps().len(), 1, "{file:?} at {offset}");
+            // Nothing is made up: a region is one that was written, or the start of one.
+            for (thread, region) in &found.0 {
+                let is_it = |(owner, real): &(ThreadId, Region)| {
+                    let is_cut = region.ending == Ending::Unfinished && region.end <= real.end;
+                    (owner, real.start) == (thread, region.start)
+                        && (is_cut || real.end == region.end)
+                };
+                assert!(written.iter().any(is_it), "{file:?} at {offset}: {region:?}");
+            }
+            assert!(found.0.len() > written.len() / 2, "{file:?} at {offset}");
+            for window in [Window::ALL, Window { from: END / 4, to: END / 2 }] {
+                let mut open = Balance(0);
+                run.replay(window, &mut open, &mut |_| ()).unwrap();
+                assert_eq!(open.0, 0, "{file:?} at {offset}");
+            }
         }
         fs::write(&file, whole).unwrap();
     }

@@ -55,6 +55,7 @@ pub fn export(
     }
     let write = |path: &Path| {
         kymo_formats::export(run, window, format, path, &mut reading::progress(run, "Exporting"))
+            .inspect(|()| reading::warn_of_damage(run))
     };
     if format.is_folder() {
         fill_folder(output, force, write)

@@ -193,5 +193,11 @@ pub fn summarise(
         run = open_whole()?;
     }
     let summary = Summary::of(&run, window, &mut progress(&run, "Reading"))?;
+    warn_of_damage(&run);
     Ok((run, summary))
+}
+
+/// Call it after reading the events, as their damage is found only then.
+pub fn warn_of_damage(run: &Run) {
+    run.damage_gaps().iter().for_each(|gap| say(format_args!("warning: {gap}")));
 }

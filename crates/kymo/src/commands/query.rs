@@ -76,6 +76,7 @@ pub fn query(Arguments { mut source, format, csv, json }: Arguments) -> anyhow::
                 &file,
                 &mut reading::progress(&run, "Loading"),
             )?;
+            reading::warn_of_damage(&run);
             query::run(&file, &sql, &mut printer)
         }
     };

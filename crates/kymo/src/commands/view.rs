@@ -22,6 +22,7 @@ pub fn view(Arguments { source, port }: Arguments) -> anyhow::Result<()> {
     })?;
     let (run, window) = source.open(Purpose::Timeline)?;
     let index = Index::of(&run, window, &mut reading::progress(&run, "Indexing"))?;
+    reading::warn_of_damage(&run);
     let ((port, address), heading) = (server.address()?, text::heading(&run));
     say(format_args!(
         "from another machine, first run: ssh -L {port}:127.0.0.1:{port} {}",

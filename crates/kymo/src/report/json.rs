@@ -61,7 +61,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         })
     });
     let mut report = json!({
-        "complete": run.is_complete(),
+        "complete": run.is_complete() && !run.is_damaged(),
         "lost_events": run.totals.lost_events,
         "gaps": gaps(run, Some(summary)),
         "findings": findings::as_json(run, summary),

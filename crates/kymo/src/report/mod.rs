@@ -61,7 +61,7 @@ fn windows(run: &Run) -> Option<Vec<(u64, Option<u64>)>> {
 
 /// Everything that was asked for and is not in the report.
 pub fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
-    let mut gaps = run.gaps.clone();
+    let mut gaps = [run.damage_gaps(), run.gaps.clone()].concat();
     for module in &run.modules {
         let effects = [
             (&module.skipped, "not traced, so their time counts for their callers"),

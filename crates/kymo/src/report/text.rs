@@ -79,6 +79,25 @@ fn lifetime(process: &Process) -> Option<String> {
     process.end.map(|end| duration(end.saturating_sub(process.start)))
 }
 
+/// All that was dropped, of whatever kind. It says "0 events lost" only if that is the whole truth.
+fn losses(run: &Run) -> String {
+    let mut lost = Vec::new();
+    let dropped_on_gpus = run.processes.iter().map(|process| process.gpu_code.losses.dropped);
+    for (number, what) in [
+        (run.totals.lost_events, "events"),
+        (run.totals.lost_samples, "samples"),
+        (dropped_on_gpus.fold(0, u64::saturating_add), "PC samples"),
+    ] {
+        if number > 0 {
+            lost.push(format!("{} {what}", count(number)));
+        }
+    }
+    if run.is_damaged() {
+        lost.push("damaged data".into());
+    }
+    if lost.is_empty() { "0 events lost".into() } else { format!("{} lost", lost.join(" and ")) }
+}
+
 fn facts(command: &Process, run: &Run) -> Vec<String> {
     let facts = [
         Some(status(command)),
@@ -88,7 +107,7 @@ fn facts(command: &Process, run: &Run) -> Vec<String> {
             .filter(|it| *it > 0)
             .map(|it| counted(it, "rank", "ranks")),
         Some(counted(run.threads.len(), "thread", "threads")),
-        Some(format!("{} events lost", count(run.totals.lost_events))),
+        Some(losses(run)),
     ];
     facts.into_iter().flatten().collect()
 }

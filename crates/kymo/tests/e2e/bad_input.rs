@@ -103,28 +103,20 @@ fn an_export_overwrites_nothing_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn runs_that_are_absent_corrupt_or_newer() {
+fn runs_that_are_absent_or_newer() {
     let folder = Folder::with_fib();
     assert_refused(&folder, &["report", "absent"], 1, &["cannot read", "Check the path"]);
     assert_refused(&folder, &["report", "fib"], 1, &["not a Kymo run"]);
     folder.record(&["--functions"], &["./fib", "20"]);
     for path in ["catalog", "events-000000"].map(|name| stored(&folder, name)) {
-        let whole = fs::read(&path).unwrap();
-        for (offset, words) in [(5, ["newer", "Upgrade"]), (70, ["corrupt", "truncate"])] {
-            let mut bytes = whole.clone();
-            bytes[offset] ^= 1;
-            fs::write(&path, bytes).unwrap();
-            assert_refused(&folder, &["report", "run.kymo"], 1, &words);
-            assert_refused(
-                &folder,
-                &["export", "run.kymo", "--format", "rocpd", "-o", "db"],
-                1,
-                &words,
-            );
-            assert!(!folder.path("db").exists());
-        }
-        fs::write(&path, whole).unwrap();
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[5] ^= 1;
+        fs::write(&path, bytes).unwrap();
     }
+    let words = ["newer", "Upgrade"];
+    assert_refused(&folder, &["report", "run.kymo"], 1, &words);
+    assert_refused(&folder, &["export", "run.kymo", "--format", "rocpd", "-o", "db"], 1, &words);
+    assert!(!folder.path("db").exists());
 }
 
 #[test]

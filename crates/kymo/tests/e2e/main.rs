@@ -15,6 +15,7 @@ mod control;
 mod corners;
 mod counters;
 mod coverage;
+mod damage;
 mod diff_noise;
 mod exports;
 mod faults;
