@@ -19,6 +19,8 @@ use crate::wire_enum;
 /// The variable that names the recorder: the letters in [`wish`] that apply, the period of sampling
 /// timers in nanoseconds or zero, and then the fields in [`field`], each after a colon.
 pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
+/// How much of its command line an agent sends, with a zero after each argument.
+pub const MAX_ARGUMENT_BYTES: usize = 8192;
 /// The variables through which CUDA's driver, NVTX and Kokkos call the agent. Their value is its path.
 pub const INJECTION_VARIABLES: [&str; 3] =
     ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS"];

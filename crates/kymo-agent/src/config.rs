@@ -15,7 +15,7 @@ use crate::{executable, sys};
 const MAX_RECORDER_ENTRY: usize = 4096;
 const MAX_PATH: usize = 4096;
 const MAX_RANK_ENTRY: usize = 128;
-const MAX_ARGUMENTS: usize = 8192;
+const MAX_ARGUMENTS: usize = kymo_abi::handshake::MAX_ARGUMENT_BYTES;
 /// Room for all of those at their longest.
 const TEXT_BYTES: usize = 32 << 10;
 

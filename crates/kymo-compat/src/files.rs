@@ -169,5 +169,9 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 }
 
 pub fn export(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
-    replace(path, 0o666, |staged| Ok(kymo_formats::export_sifted(run, sieve, format, staged)?))
+    replace(path, 0o666, |staged| {
+        // A device or a pipe is written to directly, and must stay.
+        let _on_signal = (staged != path).then(|| kymo_formats::RemoveOnSignal::new(staged));
+        Ok(kymo_formats::export_sifted(run, sieve, format, staged)?)
+    })
 }

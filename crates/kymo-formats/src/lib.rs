@@ -6,6 +6,7 @@ mod coverage;
 mod firefox;
 mod folded;
 mod import;
+mod interruption;
 mod lcov;
 mod parquet;
 mod perfetto;
@@ -26,6 +27,7 @@ use kymo_analysis::{details, timeline};
 use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 
 pub use import::{Import, ImportError, ImportOptions};
+pub use interruption::RemoveOnSignal;
 pub use parquet::PARQUET_TABLES;
 pub use rocpd::{query, validation};
 pub use rocprofv3::{AgentIndex, DomainStatistics, domain_statistics};

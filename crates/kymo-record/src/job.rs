@@ -69,6 +69,9 @@ pub struct Job {
     pub rank: u32,
     /// How many ranks there are, if the launcher says.
     pub size: Option<u32>,
+    /// False if only PyTorch's general variables say so. Every shell in a training pod has those,
+    /// so the other ranks may never run this command.
+    pub is_launched: bool,
 }
 
 fn own(name: &str) -> Option<String> {
@@ -122,7 +125,14 @@ impl Job {
         if launcher.rank == "PMI_RANK" {
             words.extend(hydra_address().or_else(|| own("SLURM_STEP_ID")));
         }
-        Some(Self { id: hash(words.iter().map(|it| &**it)), rank, size })
+        let others = |name: &str| own(name).filter(|_| name != "MASTER_PORT");
+        let is_launched = own("TORCHELASTIC_RUN_ID").is_some() || self::launcher(others).is_some();
+        Some(Self { id: hash(words.iter().map(|it| &**it)), rank, size, is_launched })
+    }
+
+    /// What `%step%` stands for.
+    pub fn step() -> String {
+        own("SLURM_STEP_ID").unwrap_or_else(|| "0".into())
     }
 
     /// What `%job%` stands for.

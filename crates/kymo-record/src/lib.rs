@@ -6,6 +6,7 @@
 mod arch;
 mod causal;
 mod clock;
+mod command_line;
 mod control;
 mod counters;
 mod devices;
@@ -33,6 +34,7 @@ mod proc;
 mod process;
 mod process_table;
 mod processes;
+mod proxy;
 mod random;
 mod recorder;
 mod sampling;
@@ -68,7 +70,7 @@ pub use offline::{
     instrument_allowing_none, simulate, source_files,
 };
 pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
-pub use placement::{Output, expand, suffixed};
+pub use placement::{Output, check_keys, expand, suffixed};
 pub use sampling::ThreadChoice;
 pub use start::{attach, record};
 pub use windows::{Period, Schedule, ScheduleClock, Trigger as RegionTrigger};
@@ -129,6 +131,9 @@ pub struct Options {
     pub old_kokkos: bool,
     /// The launch that this recorder is a rank of.
     pub job: Option<Job>,
+    /// Whether the recorder of a rank leaves its process group, to outlive the launcher's kill.
+    /// The process must then start no further program.
+    pub outlives_launcher: bool,
     /// The ranks to record, if not all.
     pub ranks: Option<RankSet>,
     /// A folder to record into, from which the part is moved at the end.

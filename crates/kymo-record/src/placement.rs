@@ -12,7 +12,7 @@ use crate::{Options, clock, host};
 /// The name of a run.
 #[derive(Default)]
 pub enum Output {
-    /// This path, in which `%job%`, `%rank%` and `%hostname%` are replaced.
+    /// This path, in which keys such as `%job%` are replaced. With a key, it gets a number if it is taken.
     Named(PathBuf),
     /// `PROGRAM.kymo` in the current directory, with a number if that exists, or with the job's.
     #[default]
@@ -21,6 +21,30 @@ pub enum Output {
     Numbered(String),
     /// A run that gains a part.
     Existing(PathBuf),
+}
+
+const KEYS: [&str; 4] = ["%job%", "%step%", "%rank%", "%hostname%"];
+
+/// Refuses a path with a `%key%` that Kymo does not replace.
+pub fn check_keys(path: &Path) -> std::result::Result<(), String> {
+    let text = path.to_string_lossy();
+    let mut rest = &*text;
+    while let Some((_, after)) = rest.split_once('%') {
+        let is_in_key = |letter: char| letter.is_ascii_alphabetic() || letter == '_';
+        let (word, tail) =
+            after.split_at(after.find(|letter| !is_in_key(letter)).unwrap_or(after.len()));
+        rest = after;
+        if let Some(tail) = tail.strip_prefix('%').filter(|_| !word.is_empty()) {
+            if !KEYS.contains(&&*format!("%{word}%")) {
+                return Err(format!(
+                    "{path:?} has the unknown key %{word}%. Use {}",
+                    KEYS.join(", ")
+                ));
+            }
+            rest = tail;
+        }
+    }
+    Ok(())
 }
 
 /// `path` with `suffix` before its extension.
@@ -35,6 +59,7 @@ pub fn suffixed(path: &Path, suffix: &str) -> PathBuf {
 pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
     let values = [
         ("%job%", Job::name(job)),
+        ("%step%", Job::step()),
         ("%rank%", job.map_or(0, |it| it.rank).to_string()),
         ("%hostname%", host::host_name()),
     ];
@@ -74,7 +99,6 @@ impl Output {
             (Self::AfterProgram, None | Some(Job { size: Some(1), .. })) => {
                 return Destination::numbered(program);
             }
-            // Ranks cannot agree on a free number.
             (Self::AfterProgram, Some(job)) => {
                 format!("{program}-{:08x}.kymo", job.id as u32).into()
             }
@@ -87,10 +111,15 @@ impl Output {
             // A failure shows when the run is made.
             let _ = run.parent().map(std::fs::create_dir_all);
         }
-        job.map_or_else(
-            || Destination::at(&run, force),
-            |it| Destination::joining(&run, (it.id, it.rank), force),
-        )
+        let rank = job.map(|job| (job.id, job.rank));
+        let is_fixed = matches!(self, Self::Named(_)) && !KEYS.iter().any(|key| self.has(key));
+        if force || is_fixed {
+            return match rank {
+                Some(rank) => Destination::joining(&run, rank, force),
+                None => Destination::at(&run, force),
+            };
+        }
+        Destination::first_free(&run, rank, |number| suffixed(&run, &format!("-{number}")))
     }
 }
 
@@ -114,6 +143,14 @@ impl Placement {
     /// Where the part is written.
     pub fn current(&self) -> &Destination {
         self.spool.as_ref().unwrap_or(&self.home)
+    }
+
+    /// Where the recorder says how to reach it: in the run, and in the spool if there is one.
+    pub fn control_files(&self) -> Vec<PathBuf> {
+        let files = [&self.home].into_iter().chain(&self.spool).map(kymo_store::control_file);
+        let real =
+            |file: PathBuf| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
+        files.map(|file| real(file.clone()).unwrap_or(file)).collect()
     }
 
     pub fn abandon(self) {
@@ -148,4 +185,17 @@ fn spool(folder: &Path, home: &Destination, job: Option<Job>) -> Result<Destinat
     word.gap(gap);
     word.flush();
     Ok(spool)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_unknown_keys_are_refused() {
+        for name in ["%job%%rank%", "%job%x%step%", "50%-vs-60%", "100%", "a%%b", "%hostname%/%"] {
+            assert_eq!(super::check_keys(name.as_ref()), Ok(()));
+        }
+        for name in ["%jobid%", "%job%-%pid%", "5%-%JOB%"] {
+            assert!(super::check_keys(name.as_ref()).is_err(), "{name}");
+        }
+    }
 }

@@ -130,6 +130,9 @@ impl Processes {
             (hello.parent_pid, hello.forked_from) = self.outer_relatives(&hello);
         }
         let Hello { pid, inner_pid, parent_pid, forked_from, arguments, .. } = hello;
+        let relatives = [Some(pid), forked_from].into_iter().filter_map(|pid| self.all.get(&pid?));
+        let known = relatives.map(|process| &process.record.arguments);
+        let arguments = crate::command_line::complete(arguments, pid, known);
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
         let (rank, ranks) = job::place_of(&hello.variables).unzip();
         let record = Process {

@@ -21,6 +21,7 @@ use crate::names::Names;
 use crate::news::Mailbox;
 use crate::placement::Placement;
 use crate::processes::Processes;
+use crate::proxy::Proxy;
 use crate::recorder::{Progress, Recorder};
 use crate::sampling::{Plan, Sampler};
 use crate::steering::{Injection, Steering};
@@ -37,6 +38,8 @@ pub fn record(
     arguments: &[OsString],
 ) -> Result<Outcome, Error> {
     namespaces::check_proc()?;
+    let is_launched = options.job.is_some_and(|job| job.is_launched);
+    let proxy = (options.outlives_launcher && is_launched).then(Proxy::start).flatten();
     let signals = Signals::take_over_as_parent().map_err(Error::Setup)?;
     // The child inherits its perf events from this thread, which is sampled whenever they are
     // switched on again. So this one only waits, and one that was started before them records.
@@ -48,6 +51,8 @@ pub fn record(
             std::thread::Builder::new().name("kymo-recorder".into()).spawn_scoped(scope, work);
         let recorder = recorder.map_err(Error::Setup)?;
         let _ = sender.send(launch_program(options, signals, program, arguments)?);
+        // If this fails, the recorder merely dies with its rank, and the run says that it is cut.
+        let _ = proxy.map(Proxy::leave_group);
         let outcome = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         launch::allow_interrupts();
         outcome.expect("it was sent its work")
@@ -193,8 +198,10 @@ impl<'a> Setup<'a> {
         let start = if attached.is_some() { before } else { clock::anchor() };
         match PartWriter::create(placement.current(), host::describe(), start, options.max_bytes) {
             Ok(part) => {
-                // Without it, `kymo control` finds no recorder, and says so.
-                let _ = std::fs::write(kymo_store::control_file(placement.current()), door.name());
+                for file in placement.control_files() {
+                    // Without it, `kymo control` finds no recorder, and says so.
+                    let _ = std::fs::write(file, door.name());
+                }
                 Ok(Self { options, signals, door, agent, clock, placement, part, plan, lab })
             }
             Err(error) => {
@@ -276,11 +283,7 @@ impl<'a> Setup<'a> {
         let preloaded = agent.clone().filter(|_| !target.is_attached());
         let processes = Processes::new(root, past, poller, preloaded, &mut sink);
 
-        let control_file = kymo_store::control_file(placement.current());
-        let mut steering = Steering::new(
-            options.schedule.clone(),
-            control_file.canonicalize().unwrap_or(control_file),
-        );
+        let mut steering = Steering::new(options.schedule.clone(), placement.control_files());
         if let Some(agent) = agent.filter(|_| target.is_attached()) {
             let injection = inject(pid, agent, door.name().into(), sink.functions.modules.clone());
             steering.injection = injection.map_err(|error| without("Functions", error)).ok();

@@ -38,15 +38,16 @@ pub struct Steering {
     pub injection: Option<Injection>,
     pending: Vec<Pending>,
     syncs: u64,
-    control_file: PathBuf,
+    /// That in the run, and that in the spool if there is one.
+    control_files: Vec<PathBuf>,
 }
 
 impl Steering {
-    pub fn new(schedule: Schedule, control_file: PathBuf) -> Self {
+    pub fn new(schedule: Schedule, control_files: Vec<PathBuf>) -> Self {
         let (is_resting, cpu_times, injection, pending, syncs) = Default::default();
         let (windows, now) =
             (Windows::new(schedule, host::usable_cpus().len()), Moment { time: 0, reading: 0 });
-        Self { windows, now, is_resting, cpu_times, injection, pending, syncs, control_file }
+        Self { windows, now, is_resting, cpu_times, injection, pending, syncs, control_files }
     }
 
     /// Starts the schedule at `time`, or after an injection as soon as that is done.
@@ -125,7 +126,7 @@ impl Steering {
         for Pending { request, .. } in self.pending.extract_if(.., is_due).collect::<Vec<_>>() {
             self.settle(processes, sink);
             self.windows.start(self.now, &mut sink.part);
-            request.answer(true, &self.control_file);
+            request.answer(true, &self.control_files);
         }
         sink.settled_until = self.windows.settled_until(self.now.time);
     }
@@ -156,7 +157,7 @@ impl Steering {
             self.rest(sink);
         }
         match request.wish {
-            Wish::Status => return request.answer(sink.part.gate().is_open(), &self.control_file),
+            Wish::Status => return request.answer(sink.part.gate().is_open(), &self.control_files),
             Wish::Start => {}
             Wish::Stop | Wish::Flush => self.syncs += u64::from(sink.hints.sync(self.syncs + 1)),
         }
@@ -175,7 +176,7 @@ impl Steering {
     pub fn answer(&self, requests: Vec<Request>, sink: &Sink) {
         requests
             .into_iter()
-            .for_each(|it| it.answer(sink.part.gate().is_open(), &self.control_file));
+            .for_each(|it| it.answer(sink.part.gate().is_open(), &self.control_files));
     }
 
     /// When there is next something to do.
@@ -210,7 +211,7 @@ impl Steering {
     }
 
     pub fn finish(&self, sink: &mut Sink) {
-        let _ = std::fs::remove_file(&self.control_file);
+        self.control_files.iter().for_each(|file| _ = std::fs::remove_file(file));
         if !self.windows.has_opened {
             let cause = match &self.windows.schedule {
                 Schedule { starts_paused: true, .. } => "`kymo control start` never came".into(),

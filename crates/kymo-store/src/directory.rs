@@ -1,5 +1,6 @@
 //! The layout of a run's directory.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,8 @@ const PART_PREFIX: &str = "part-";
 const SEGMENT_PREFIX: &str = "events-";
 const FINISHED_PREFIX: &str = "finished-";
 const CONTROL: &str = "control";
+/// In a run whose name was chosen by number: the launch that came first, and so has that name.
+const OWNER: &str = ".launch";
 
 pub fn catalog(part: &Path) -> PathBuf {
     part.join("catalog")
@@ -98,6 +101,17 @@ pub struct Destination {
     part: PathBuf,
     made_run: bool,
     replaced: Vec<PathBuf>,
+    /// The name that the run would have had, if that was taken.
+    pub taken_name: Option<PathBuf>,
+}
+
+/// When a rank has ended, among those of its launch.
+#[derive(Clone, Copy, PartialEq)]
+#[allow(missing_docs)]
+pub enum Finish {
+    First,
+    Between,
+    Last,
 }
 
 impl Destination {
@@ -147,6 +161,45 @@ impl Destination {
         }
     }
 
+    /// Makes a part in `run`, or if that is taken in the first free one of `numbered(2)`, `numbered(3)`
+    /// and so on. `rank` has a launch and a rank in it. All ranks of a launch choose the same run.
+    pub fn first_free(
+        run: &Path,
+        rank: Option<(u64, u32)>,
+        numbered: impl Fn(u32) -> PathBuf,
+    ) -> Result<Self> {
+        let (mut candidate, mut number) = (run.to_owned(), 1);
+        loop {
+            let made = match rank {
+                Some(rank) => Self::joining(&candidate, rank, false),
+                None => Self::at(&candidate, false),
+            };
+            match made {
+                Ok(made) if rank.is_none_or(|(launch, _)| made.claim_run(launch)) => {
+                    return Ok(Self { taken_name: (number > 1).then(|| run.into()), ..made });
+                }
+                // The run stays, as the launch that has claimed it is about to use it.
+                Ok(made) => _ = fs::remove_dir_all(made.part),
+                Err(Error::RunExists(_) | Error::Occupied(_)) => {}
+                Err(error) => return Err(error),
+            }
+            number += 1;
+            candidate = numbered(number);
+        }
+    }
+
+    /// False if another launch has come first. Two that start at once both find the run empty.
+    fn claim_run(&self, launch: u64) -> bool {
+        let (owner, claim) = (self.run.join(OWNER), format!("{launch:016x}"));
+        if !owner.exists() {
+            // A link appears with its contents, and only one can be made, also on NFS.
+            let draft = self.part.join(OWNER);
+            let _ = fs::write(&draft, &claim).and_then(|()| fs::hard_link(&draft, &owner));
+            let _ = fs::remove_file(draft);
+        }
+        fs::read_to_string(owner).ok().is_none_or(|first| first == claim)
+    }
+
     /// Makes one more part in a run that exists.
     pub fn added_to(run: &Path) -> Result<Self> {
         parts_of_run(run).and_then(|_| Self::add_part(run, "", false, Vec::new()))
@@ -158,14 +211,42 @@ impl Destination {
     }
 
     /// Notes that a rank is done. It is true for one rank alone, once `expected` are.
-    pub fn is_last_of(&self, (launch, rank): (u64, u32), expected: usize) -> bool {
-        let folder = self.run.join(format!("{FINISHED_PREFIX}{launch:016x}"));
-        let _ = make_directory(&folder).map(|_| fs::write(folder.join(rank.to_string()), ""));
+    pub fn is_last_of(&self, rank: (u64, u32), expected: usize) -> bool {
+        self.finish(rank, expected) == Finish::Last
+    }
+
+    fn finished_folder(&self, launch: u64) -> PathBuf {
+        self.run.join(format!("{FINISHED_PREFIX}{launch:016x}"))
+    }
+
+    /// The ranks of a launch that have a part in the run.
+    pub fn ranks_present(&self, launch: u64) -> BTreeSet<u32> {
+        let prefix = format!("{PART_PREFIX}{launch:016x}-");
+        let rank_of = |entry: fs::DirEntry| {
+            entry.file_name().to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok()
+        };
+        fs::read_dir(&self.run).into_iter().flatten().flatten().filter_map(rank_of).collect()
+    }
+
+    /// Whether a rank has called [`Self::finish`], while the last one has not.
+    pub fn has_finished(&self, launch: u64, rank: u32) -> bool {
+        self.finished_folder(launch).join(rank.to_string()).exists()
+    }
+
+    /// Notes that a rank is done. One rank alone is the last, once `expected` are.
+    pub fn finish(&self, (launch, rank): (u64, u32), expected: usize) -> Finish {
+        let folder = self.finished_folder(launch);
+        let is_first = make_directory(&folder).unwrap_or(true);
+        let _ = fs::write(folder.join(rank.to_string()), "");
         let taken = self.part.join("finished");
         let is_last = fs::read_dir(&folder).is_ok_and(|all| all.count() >= expected)
             && fs::rename(&folder, &taken).is_ok();
         let _ = fs::remove_dir_all(taken);
-        is_last
+        match (is_last, is_first) {
+            (true, _) => Finish::Last,
+            (false, true) => Finish::First,
+            (false, false) => Finish::Between,
+        }
     }
 
     /// Replaces this part's files with those of `spool`, which is then removed.
@@ -195,7 +276,7 @@ impl Destination {
     fn add_part(run: &Path, owner: &str, made_run: bool, replaced: Vec<PathBuf>) -> Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let part = run.join(format!("{PART_PREFIX}{owner}{now:x}-{}", std::process::id()));
-        let destination = Self { run: run.into(), part, made_run, replaced };
+        let destination = Self { run: run.into(), part, made_run, replaced, taken_name: None };
         if let Err(cause) = make_private(&destination.part) {
             destination.remove_new_run();
             return Err(Error::Unwritable { path: run.into(), cause });
@@ -225,6 +306,9 @@ impl Destination {
     /// Leaves things as they were before.
     pub fn abandon(self) {
         let _ = fs::remove_dir_all(&self.part);
+        if fs::read_dir(&self.run).is_ok_and(|entries| entries.count() == 1) {
+            let _ = fs::remove_file(self.run.join(OWNER));
+        }
         self.remove_new_run();
     }
 

@@ -47,7 +47,7 @@ pub use arguments::{Arguments, Form, Parameter, Signatures};
 pub use category::Category;
 pub use causal::{Candidate, Experiment, Latency, Progress, Trial, TrialStep};
 pub use coverage::Point;
-pub use directory::{Destination, control_file, control_files, is_run};
+pub use directory::{Destination, Finish, control_file, control_files, is_run};
 pub use error::{Error, Result};
 pub use gate::Gate;
 pub use gpu::{

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::ValueEnum;
 use kymo_formats::Format;
 use kymo_record::{Job, Options, Outcome};
-use kymo_store::{Purpose, Run, Window};
+use kymo_store::{Finish, Purpose, Run, Window};
 
 use crate::output::{say, shell_word};
 use crate::report::text;
@@ -24,8 +24,9 @@ pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
             .map_err(Into::into)
             .unwrap_or_else(warn);
         let (is_speaker, is_own) =
-            (speaks_for_all(job, outcome, options), options.output.is_one_ranks());
+            (speaks_for_all(job, outcome, options, formats), options.output.is_one_ranks());
         if is_own && !is_speaker {
+            say_if_renamed(outcome);
             let path = outcome.destination.run();
             let outline = Run::open_for(&[path], Purpose::Outline).map_err(Into::into);
             return outline
@@ -41,18 +42,49 @@ pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
             );
         }
     }
+    say_if_renamed(outcome);
     summarise(outcome.destination.run(), formats).unwrap_or_else(warn);
 }
 
-/// The last rank to end does, unless ranks have runs of their own.
-fn speaks_for_all(Job { id, rank, size }: Job, outcome: &Outcome, options: &Options) -> bool {
-    let is_chosen = |rank: &u32| options.ranks.as_ref().is_none_or(|it| it.contains(*rank));
-    match size.filter(|_| options.output.is_shared()) {
-        Some(size) => {
-            outcome.destination.is_last_of((id, rank), (0..size).filter(is_chosen).count())
-        }
-        None => !(0..rank).any(|it| is_chosen(&it)),
+fn say_if_renamed(Outcome { destination, .. }: &Outcome) {
+    if let Some(taken) = &destination.taken_name {
+        let (taken, run) = (shell_word(taken), shell_word(destination.run()));
+        say(format_args!("{taken} is taken, so this run is {run}"));
     }
+}
+
+/// The last rank to end does, unless ranks have runs of their own. If the last may never come, an
+/// earlier one speaks too, or says what is left undone.
+fn speaks_for_all(job: Job, outcome: &Outcome, options: &Options, formats: &[Format]) -> bool {
+    let is_chosen = |rank: &u32| options.ranks.as_ref().is_none_or(|ranks| ranks.contains(*rank));
+    let Some(size) = job.size.filter(|_| options.output.is_shared()) else {
+        return !job.is_launched || !(0..job.rank).any(|rank| is_chosen(&rank));
+    };
+    let (destination, expected) = (&outcome.destination, (0..size).filter(is_chosen).count());
+    match destination.finish((job.id, job.rank), expected) {
+        Finish::Last => return true,
+        Finish::Between if job.is_launched => return false,
+        Finish::First | Finish::Between => {}
+    }
+    let present = destination.ranks_present(job.id);
+    let is_short = present.len() < expected;
+    let count = format!("{} of {expected} ranks", present.len());
+    let is_done = |rank: &u32| destination.has_finished(job.id, *rank);
+    if !job.is_launched && is_short && present.iter().all(is_done) {
+        say(format_args!("the run has {count}, going by RANK and WORLD_SIZE"));
+        return true;
+    }
+    if is_short || !formats.is_empty() {
+        let run = shell_word(destination.run());
+        let (work, commands) = match formats {
+            [] => ("summary", format!("`kymo report {run}`")),
+            _ => ("summary and --format", format!("`kymo report {run}` and `kymo export {run}`")),
+        };
+        say(format_args!(
+            "{count} have started. The last to end does the {work}; if it does not, use {commands}"
+        ));
+    }
+    false
 }
 
 fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use kymo_formats::Format;
+use kymo_formats::{Format, RemoveOnSignal};
 use kymo_store::{Error, Run, Window};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -33,6 +33,7 @@ pub fn write_whole(
 ) -> anyhow::Result<()> {
     let unwritable = |cause| Error::Unwritable { path: output.into(), cause };
     let file = kymo_formats::stage(output, mode).map_err(unwritable)?;
+    let _on_signal = RemoveOnSignal::new(file.path());
     write(&file).map_err(|error| naming(output, error))?;
     let kept = if force { file.persist(output) } else { file.persist_noclobber(output) };
     let bytes = kept.map_err(|it| unwritable(it.error))?.metadata()?.len();
@@ -79,6 +80,7 @@ fn fill_folder(
     fs::create_dir_all(output).map_err(unwritable)?;
     let staged = TempDir::with_prefix_in("kymo-export-", output)
         .map_err(|it| unwritable(it.kind().into()))?;
+    let _on_signal = RemoveOnSignal::new(staged.path());
     write(staged.path()).map_err(|error| naming(output, error))?;
     let mut pieces = Vec::new();
     list_pieces(staged.path(), Path::new(""), &mut pieces)?;

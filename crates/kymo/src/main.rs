@@ -4,6 +4,7 @@ mod collective;
 mod commands;
 mod concluding;
 mod ending;
+mod export_shares;
 mod exporting;
 mod gpu_flags;
 mod launchers;

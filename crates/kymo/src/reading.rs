@@ -9,9 +9,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
 use kymo_formats::{Import, ImportOptions};
 use kymo_store::{Destination, Purpose, RankSet, Run, Window};
-use tempfile::TempDir;
 
 use crate::output::{Usage, say};
+use crate::temporary;
 use crate::units::parse_seconds;
 
 /// Work that ends sooner than this shows no bar.
@@ -26,7 +26,7 @@ pub struct Source {
     filters: Filters,
     /// The run that other tools' files have become, for as long as the command lasts.
     #[arg(skip)]
-    imported: OnceCell<TempDir>,
+    imported: OnceCell<temporary::Folder>,
 }
 
 #[derive(clap::Args, Clone)]
@@ -88,7 +88,7 @@ impl Source {
             .partition(|it| it.exists() && !kymo_store::is_run(it));
         if !files.is_empty() && self.imported.get().is_none() {
             let found = Import::of(&files)?;
-            let folder = crate::temporary::folder("kymo-import-").map_err(|error| {
+            let folder = temporary::folder("kymo-import-").map_err(|error| {
                 anyhow::anyhow!(
                     "cannot make a temporary run: {error}. Set TMPDIR, or use `kymo import`"
                 )
@@ -96,7 +96,7 @@ impl Source {
             import(&found, Destination::at(folder.path(), false)?, ImportOptions::default())?;
             self.imported.get_or_init(|| folder);
         }
-        runs.extend(self.imported.get().map(TempDir::path));
+        runs.extend(self.imported.get().map(temporary::Folder::path));
         Ok(runs)
     }
 
@@ -151,6 +151,7 @@ pub fn import(
         .skipped()
         .iter()
         .for_each(|(path, reason)| say(format_args!("skipped {path:?}: {reason}")));
+    let _on_signal = kymo_formats::RemoveOnSignal::new(destination.part());
     match files.write(&destination, options) {
         Ok(records) => Ok(destination.commit().map(|()| records)?),
         Err(error) => {

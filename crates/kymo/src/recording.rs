@@ -19,7 +19,7 @@ type Cpus = Vec<u32>;
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The run to write [default: PROGRAM.kymo, numbered if that exists]. %job%, %rank% and %hostname% are replaced
+    /// The run to write [default: PROGRAM.kymo, numbered if that exists]. %job%, %step%, %rank% and %hostname% are replaced
     #[arg(short, long, value_name = "RUN")]
     output: Option<PathBuf>,
     /// Replace the run if it exists
@@ -126,6 +126,9 @@ fn parse_list<T: std::str::FromStr<Err = String>>(list: &str) -> Result<Vec<T>, 
 
 impl Settings {
     pub fn into_options(self) -> Result<Options, Usage> {
+        for path in self.output.iter().chain(&self.spool) {
+            kymo_record::check_keys(path).map_err(Usage)?;
+        }
         let least = 1_000_000_000 / u64::from(kymo_record::max_frequency());
         if self.sample_event.is_clock() && self.sample_period.is_some_and(|period| period < least) {
             return Err(Usage(format!(
@@ -196,6 +199,7 @@ impl Settings {
             locks: self.locks,
             old_kokkos: self.kokkos,
             job: Job::find(),
+            outlives_launcher: false,
             ranks: self.ranks,
             spool: self.spool,
             recorder_cpus: self.recorder_cpus,

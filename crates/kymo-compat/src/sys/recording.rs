@@ -70,6 +70,7 @@ impl<'a> Recording<'a> {
         let path = self.run_path(&folder);
         let mut options = tool.kymo.options(flags)?;
         (options.output, options.force) = (Output::Named(path.clone()), true);
+        options.outlives_launcher = true;
         // Kymo's `--region-metrics` would trace every function.
         options.selection = options.selection.filter(|_| !self.selection.is_empty());
         let rate = settings.number("PROCESS_SAMPLING_FREQ").min(MAX_COUNTER_RATE);

@@ -71,6 +71,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
     tool.advise_on_launcher(command, ["--output-directory", folder]);
     let (mut options, path) = (tool.kymo.options(&flags)?, outputs.run_path()?);
     (options.output, options.force) = (Output::Named(path.clone()), true);
+    options.outlives_launcher = jobs.len() == 1;
     options.mangled_kernels =
         job.line.is_on("--mangled-kernels") && !job.line.is_on("--truncate-kernels");
     let outcome = tool

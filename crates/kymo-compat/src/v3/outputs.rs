@@ -163,6 +163,7 @@ impl<'a> Outputs<'a> {
             let folder = files::make_parent(&first)?;
             let staged = tempfile::TempDir::with_prefix_in("kymo-export-", folder)
                 .map_err(|it| files::cannot_write(folder, it))?;
+            let _on_signal = kymo_formats::RemoveOnSignal::new(staged.path());
             kymo_formats::export_sifted(&run, &sieve, Format::Csv, staged.path())?;
             for table in staged.path().read_dir()? {
                 let (from, name) =

@@ -17,6 +17,7 @@ pub struct Json {
     spool: Spool,
     bits: [Vec<waves::Bits>; 2],
     _folder: TempDir,
+    _on_signal: crate::RemoveOnSignal,
 }
 
 fn handle(id: u32) -> Value {
@@ -37,6 +38,7 @@ impl Json {
         let bits = [waves::place_bits(), waves::pipeline_bits()];
         Ok(Self {
             path: path.into(),
+            _on_signal: crate::RemoveOnSignal::new(folder.path()),
             spool: Spool::new(folder.path().into()),
             bits,
             _folder: folder,

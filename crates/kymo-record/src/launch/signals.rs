@@ -21,6 +21,8 @@ pub struct Signals {
     /// Readable on any of these signals, on a child's end, and on an agent's doorbell.
     queue: File,
     witness: Witness,
+    /// The witness's process group, which the recorder of a rank leaves.
+    group: libc::pid_t,
     held: Vec<(i32, Instant)>,
 }
 
@@ -64,7 +66,9 @@ impl Signals {
                 queue => File::from_raw_fd(queue),
             }
         };
-        Ok(Self { queue, witness: Witness::start()?, held: Vec::new() })
+        // SAFETY: it takes nothing, and cannot fail.
+        let group = unsafe { libc::getpgrp() };
+        Ok(Self { queue, witness: Witness::start()?, group, held: Vec::new() })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -125,7 +129,7 @@ impl Signals {
             let went_to_group = self.witness.saw(signal);
             // SAFETY: these take only numbers, and an unreaped child keeps its pid.
             unsafe {
-                if !went_to_group || libc::getpgid(child as i32) != libc::getpgrp() {
+                if !went_to_group || libc::getpgid(child as i32) != self.group {
                     libc::kill(child as i32, signal);
                 }
             }

@@ -167,6 +167,11 @@ impl Arguments {
             coverage: Some(Coverage::Function),
             ..Selection::default()
         });
+        self.output
+            .as_deref()
+            .map(kymo_record::check_keys)
+            .transpose()
+            .map_err(anyhow::Error::msg)?;
         Ok(Options {
             output: earlier
                 .map(Output::Existing)

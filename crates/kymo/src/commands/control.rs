@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use kymo_record::{Output, Wish};
 
-use crate::output::{Usage, print, printable};
+use crate::output::{Usage, print, printable, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,6 +35,7 @@ pub fn control(Arguments { action, run, output, force }: Arguments) -> anyhow::R
     if output.is_some() && action != Action::Dump {
         return Err(Usage("only `dump` writes a run. Leave -o out".into()).into());
     }
+    output.as_deref().map(kymo_record::check_keys).transpose().map_err(Usage)?;
     let wish = match action {
         Action::Start => Wish::Start,
         Action::Stop => Wish::Stop,
@@ -42,6 +43,16 @@ pub fn control(Arguments { action, run, output, force }: Arguments) -> anyhow::R
         Action::Status => Wish::Status,
     };
     let recorder = kymo_record::control(run.as_deref(), wish)?;
+    if recorder.unreached > 0 {
+        let effect = match action {
+            Action::Dump => "The dump has what they have written into the run so far",
+            _ => "Run this command on each host",
+        };
+        say(format_args!(
+            "warning: {} recorder(s) are on other hosts or have been killed. {effect}",
+            recorder.unreached
+        ));
+    }
     match action {
         Action::Start | Action::Stop => Ok(()),
         Action::Status => print(if recorder.is_recording { "recording\n" } else { "paused\n" }),

@@ -25,6 +25,12 @@ pub struct Arguments {
 pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
     let pattern = "^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$".parse();
     let pattern = Some(pattern.map_err(|error: String| anyhow!(error))?);
+    arguments
+        .output
+        .as_deref()
+        .map(kymo_record::check_keys)
+        .transpose()
+        .map_err(crate::output::Usage)?;
     let options = Options {
         output: arguments.output.map_or(Output::Numbered("demo".into()), Output::Named),
         force: arguments.force,

@@ -6,8 +6,9 @@ use kymo_formats::Format;
 use kymo_record::Job;
 use kymo_store::Purpose;
 
+use crate::export_shares::SharedExport;
 use crate::exporting;
-use crate::output::say;
+use crate::output::Usage;
 use crate::reading::Source;
 
 #[derive(clap::Args)]
@@ -26,36 +27,16 @@ pub struct Arguments {
 }
 
 pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow::Result<()> {
-    let (mut run, window) = source.open(if format == Format::Perfetto {
-        Purpose::Timeline
-    } else {
-        Purpose::Events
-    })?;
+    kymo_record::check_keys(&output).map_err(Usage)?;
+    let purpose = if format == Format::Perfetto { Purpose::Timeline } else { Purpose::Events };
     let job = Job::find();
-    let mut path = kymo_record::expand(&output, job);
-    if format == Format::Parquet && job.is_none_or(|it| it.rank == 0) {
-        exporting::warn_of_other_ranks(&run, &path);
+    if let Some(job @ Job { size: Some(size @ 2..), is_launched: true, .. }) = job {
+        let export = SharedExport { job, size, format, output: &output, force };
+        return export.write(|| source.open(purpose));
     }
-    // Under a launcher, each rank takes its share of the parts.
-    if let Some(Job { rank, size: Some(size @ 2..), .. }) = job {
-        let parts = run.parts.len();
-        if rank == 0 && parts > 1 {
-            say(format_args!(
-                "this is one of {size} ranks, and each exports its share of the {parts} parts"
-            ));
-        }
-        // Parquet's partitions are by rank, and each must have one writer.
-        let is_by_rank = format == Format::Parquet;
-        run.keep(|part, it| {
-            (if is_by_rank { it.rank.unwrap_or(0) } else { part as u32 }) % size == rank
-        });
-        if run.parts.is_empty() {
-            return Ok(());
-        }
-        // Other formats name their files by pid, which hosts may have in common.
-        if parts > 1 && format != Format::Parquet && !output.to_string_lossy().contains("%rank%") {
-            path = kymo_record::suffixed(&path, &format!("-{rank}"));
-        }
+    let ((run, window), path) = (source.open(purpose)?, kymo_record::expand(&output, job));
+    if format == Format::Parquet {
+        exporting::warn_of_other_ranks(&run, &path);
     }
     exporting::export(&run, window, format, &path, force)
 }

@@ -60,6 +60,7 @@ fn record(Arguments { settings, command }: Arguments, flags: &[OsString]) -> any
     {
         return Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into());
     }
+    options.outlives_launcher = true;
     options.known_gap = launchers::advise(&command, flags);
     let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
     crate::concluding::conclude(&outcome, &options, &formats);

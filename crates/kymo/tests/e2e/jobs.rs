@@ -38,7 +38,8 @@ fn staggered_recorders_make_one_whole_run_and_force_replaces_only_other_launches
         let recorded = folder.recorded();
         assert_eq!((recorded.list("ranks").len(), recorded.calls("fib")), (64, 64 * 177));
         assert!(
-            recorded.report["complete"] == true && said.matches("Next:").count() == 1,
+            recorded.report["complete"] == true
+                && said.matches("). Next: kymo report").count() == 1,
             "{said}"
         );
         recorded.assert_no_gap("rank");
@@ -88,7 +89,7 @@ fn absent_ranks_are_named_unless_they_were_left_out() {
     let said = launch(job(&folder, 2, 6, &["-o", "run.kymo", "--force", "--ranks", "1,3-4"]));
     let recorded = folder.recorded();
     assert_eq!(recorded.rows("ranks", &["rank"]), ["1", "3", "4"]);
-    assert_eq!(said.matches("Next:").count(), 1);
+    assert_eq!(said.matches("). Next: kymo report").count(), 1);
     recorded.assert_no_gap("rank");
     assert!(
         succeed(&mut folder.kymo(&["report", "run.kymo", "--json", "--ranks", "3-9"]))
