@@ -28,6 +28,34 @@ impl<const N: usize> Text<N> {
         self.push(more.get(..N - 1 - self.length).unwrap_or(more));
     }
 
+    /// Appends a name that is made of `pieces`. One that does not fit is cut and marked.
+    pub fn push_name(&mut self, pieces: &[&[u8]]) {
+        let length = pieces.iter().fold(self.length, |sum, piece| sum.saturating_add(piece.len()));
+        pieces.iter().for_each(|piece| self.push_some(piece));
+        if length >= N {
+            self.mark_cut(pieces.iter().fold(0, |seed, piece| hash(seed, piece)));
+        }
+    }
+
+    /// Ends a text that was too long in a mark with `digest`, a hash of all of it. Long names, such
+    /// as those of C++ templates, often differ only near their ends, and must not become one.
+    #[cold]
+    pub fn mark_cut(&mut self, digest: u64) {
+        const MARK_BYTES: usize = " [cut 0123456789abcdef]".len();
+        self.length = self.length.min(N.saturating_sub(MARK_BYTES + 1));
+        // The cut must not fall inside a character of UTF-8.
+        while self.length > 0 && self.bytes.get(self.length).is_some_and(|byte| byte >> 6 == 0b10) {
+            self.length -= 1;
+        }
+        self.push(b" [cut ");
+        for place in (0..16).rev() {
+            let digit = (digest >> (4 * place) & 15) as u8;
+            self.push(&[if digit < 10 { b'0' + digit } else { b'a' + digit - 10 }]);
+        }
+        self.push(b"]");
+        self.bytes.iter_mut().skip(self.length).for_each(|byte| *byte = 0);
+    }
+
     /// Lets `read` fill at most `limit` bytes at the end.
     pub fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
         if let Some(room) = self.bytes.get_mut(self.length..(self.length + limit).min(N - 1)) {

@@ -94,6 +94,9 @@ fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
         let (run, summary) = reading::summarise(run, Window::ALL, || Ok(Run::open(&[path])?))?;
         text::brief(&run, Some(&summary))
     } else {
+        say(format_args!(
+            "the summary has no tables, as {size} of events would keep the job waiting"
+        ));
         text::brief(&run, None)
     };
     let _ = std::io::stderr().write_all(brief.as_bytes());

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kymo_abi::record::{Marker, MarkerKind, Message};
 use libc::wchar_t;
 
-use crate::text::{Text, bytes};
+use crate::text::{Text, bytes, mix};
 use crate::{arch, cuda, thread};
 
 const MAX_TEXT: usize = 1024;
@@ -51,7 +51,7 @@ impl Words for *const c_char {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise.
         let text = unsafe { bytes(self) };
-        into.push_some(text);
+        into.push_name(&[text]);
     }
 }
 
@@ -60,9 +60,12 @@ impl Words for *const wchar_t {
         // SAFETY: the caller's promise; the walk stops at the terminator.
         let unit = |index| unsafe { self.as_ref().map(|_| *self.add(index)) };
         let units = (0..).map_while(|index| unit(index).filter(|it| *it != 0));
-        let mut letters =
-            units.map(|it| char::from_u32(it as u32).unwrap_or(char::REPLACEMENT_CHARACTER));
-        letters.try_for_each(|it| into.push(it.encode_utf8(&mut [0; 4]).as_bytes()));
+        let mut letters = units
+            .clone()
+            .map(|it| char::from_u32(it as u32).unwrap_or(char::REPLACEMENT_CHARACTER));
+        if letters.try_for_each(|it| into.push(it.encode_utf8(&mut [0; 4]).as_bytes())).is_none() {
+            into.mark_cut(units.fold(0, |digest, unit| mix(digest, unit as u64)));
+        }
     }
 }
 

@@ -78,7 +78,7 @@ impl<'a> Name<'a> {
             return None;
         }
         let (mut text, mut defined) = (Text::<MAX_TEXT>::EMPTY, None);
-        self.pieces.iter().for_each(|piece| text.push_some(piece));
+        text.push_name(self.pieces);
         thread::inside_agent(|thread| {
             let Some((process, writer)) = thread.announce() else { return };
             let map = || {

@@ -10,7 +10,7 @@ use super::elf::Module;
 use super::names::Name;
 use super::wrappers::Call;
 use super::{mark, pop, pop_named, push};
-use crate::text::{bytes, list};
+use crate::text::{Text, bytes, list};
 use crate::{nvtx, thread};
 
 const MAX_TEXT: usize = 1024;
@@ -191,5 +191,10 @@ pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
 }
 
 pub fn send_roctx(kind: MarkerKind, key: u64, text: &[u8]) {
-    nvtx::send_marker(kind, key, None, [ROCTX_DOMAIN, text.get(..MAX_TEXT).unwrap_or(text)]);
+    if text.len() < MAX_TEXT {
+        return nvtx::send_marker(kind, key, None, [ROCTX_DOMAIN, text]);
+    }
+    let mut cut = Text::<MAX_TEXT>::EMPTY;
+    cut.push_name(&[text]);
+    nvtx::send_marker(kind, key, None, [ROCTX_DOMAIN, cut.as_bytes()]);
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kymo_record::{Options, Outcome, Output};
+use kymo_store::Finish;
 
 use super::folder::Folder;
 use super::outputs::Outputs;
@@ -87,13 +88,25 @@ impl<'a> Recording<'a> {
         let is_whole = run.is_complete() && run.totals.lost_events == 0 && !has_stopped;
         let mut speaks = options.job.is_none();
         outputs.write(run)?;
-        if let Some(job) = options.job
-            && outcome
-                .destination
-                .is_last_of((job.id, job.rank), job.size.unwrap_or(u32::MAX) as usize)
-        {
-            outputs.merge(outcome.destination.run())?;
-            speaks = true;
+        if let Some(job) = options.job {
+            let (destination, size) = (&outcome.destination, job.size.unwrap_or(u32::MAX) as usize);
+            match destination.finish((job.id, job.rank), size) {
+                Finish::Last => {
+                    outputs.merge(destination.run())?;
+                    speaks = true;
+                }
+                Finish::First if settings.is_on("TRACE") => {
+                    let present = destination.ranks_present(job.id).len();
+                    if present < size {
+                        let run = tool.kymo.quoted(&destination.run().to_string_lossy());
+                        tool.warn(format_args!(
+                            "only {present} rank(s) are in this folder so far, and merged.proto waits \
+                             for all. If the others do not come, use `kymo export {run}`"
+                        ));
+                    }
+                }
+                Finish::First | Finish::Between => {}
+            }
         }
         if speaks && settings.verbosity() >= 1 {
             tool.kymo.summarise(&outcome);

@@ -5,7 +5,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::support::{Folder, KYMO, Mpi, alone, as_rank, assert_refused, status, succeed, text};
+use crate::support::{
+    Folder, KYMO, Mpi, alone, as_rank, assert_refused, repository, status, succeed, text, tool,
+};
 
 /// The variables of a shell in a PyTorch pod, in which no launcher has run.
 fn in_pod(mut command: Command, rank: u32) -> Command {
@@ -76,6 +78,8 @@ fn a_rank_that_is_alone_says_what_it_skips_and_exports_every_share() {
     let stderr = said(as_rank(fib(&folder, &["-o", "run.kymo", "--format", "chrome"]), 1, 1, 3));
     assert!(stderr.contains("1 of 3 ranks") && stderr.contains("kymo export"), "{stderr}");
     said(as_rank(fib(&folder, &["-o", "run.kymo"]), 1, 0, 3));
+    let front_end = folder.kymo(&["compat", "rocprof-sys-run", "-T", "-o", "amd", "--", "true"]);
+    assert!(said(as_rank(front_end, 1, 1, 3)).contains("merged.proto waits"));
 
     let export = |format, output| {
         let words = ["export", "run.kymo", "--format", format, "-o", output];
@@ -204,6 +208,21 @@ fn long_command_lines_are_whole() {
     let command = |index: usize| recorded.list("processes")[index]["command"].as_str().unwrap();
     assert!(command(0) == format!("sh -c {script}"), "{} bytes", command(0).len());
     assert!(command(1).ends_with(&format!("child {long} last")), "{} bytes", command(1).len());
+}
+
+#[test]
+fn long_names_that_differ_only_at_their_ends_stay_apart() {
+    let folder = Folder::new();
+    let includes = format!("-I{} -I{}", repository("api/include"), tool("cuda13"));
+    folder.compile(&format!("cc {includes}"), "long_names.c", "app");
+    let recorded = folder.sample(&[], &["./app"]);
+    let cut = recorded.list("regions").iter().filter(|row| row["name"] != "app");
+    let cut = Vec::from_iter(cut.map(|row| (row["name"].as_str().unwrap(), &row["calls"])));
+    assert_eq!(cut.len(), 6);
+    for (name, calls) in cut {
+        assert!(name.starts_with("éé") && name.contains("é [cut ") && calls == 2, "{name}");
+    }
+    recorded.assert_no_gap("UTF-8");
 }
 
 #[test]
