@@ -10,7 +10,9 @@ fn calls(recorded: &Recorded, lists: &[&str]) -> u64 {
 fn every_real_table_gives_what_sqlite_finds_in_it() {
     let Some(data) = amd_file("") else { return };
     let folder = Folder::new();
-    let files = folder.shell(&format!("find {data} -name '*.csv' | grep -v -e stats -e info"));
+    // The MI200's table has a column for each counter, and the queries below need a row for each.
+    let files =
+        folder.shell(&format!("find {data} -name '*.csv' | grep -v -e stats -e info -e /mi200/"));
     assert_eq!(files.lines().count(), 16);
     for file in files.lines() {
         let (imported, query) = (folder.import(&[file]), |sql| folder.query_table(file, sql));
