@@ -13,6 +13,7 @@ use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
 use crate::devices::Monitor;
 use crate::drain::Sink;
+use crate::finishing::Notice;
 use crate::functions::{Budget, Functions, Modules};
 use crate::gaps::Losses;
 use crate::joining::Door;
@@ -216,6 +217,8 @@ impl<'a> Setup<'a> {
         let Self { options, signals, door, agent, clock, placement, mut part, mut plan, lab } =
             self;
         let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start);
+        let may_outlive_launcher = options.outlives_launcher && options.job.is_some();
+        let _notice = may_outlive_launcher.then(|| Notice::post(placement.home.part(), pid));
         let past = if target.is_attached() { Past::IsLeftOut } else { Past::Counts };
         let without = |what: &str, error: std::io::Error| {
             mailbox.gap(format!("{what} are not recorded: {error}. Check the limits (ulimit -a)"));

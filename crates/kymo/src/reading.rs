@@ -102,6 +102,11 @@ impl Source {
 
     fn open_quietly(&self, purpose: Purpose) -> anyhow::Result<Run> {
         let mut run = Run::open_for(&self.folders()?, purpose)?;
+        if !run.is_complete() {
+            // The job may have just been aborted, and its recorders may still be storing its end.
+            kymo_record::await_recorders(run.parts.iter().map(|part| &*part.folder));
+            run = Run::open_for(&self.folders()?, purpose)?;
+        }
         if let Some(chosen) = &self.filters.ranks {
             let known = BTreeSet::from_iter(run.processes.iter().filter_map(|it| it.rank));
             if !known.iter().any(|rank| chosen.contains(*rank)) {

@@ -137,10 +137,11 @@ fn an_aborted_job_keeps_all_its_calls_and_its_spools_come_home() {
     for mpi in Mpi::BOTH {
         let (folder, _turn) = (mpi.with("mpi_abort.c"), alone());
         let command = [KYMO, "run", "-o", "run.kymo", "--spool", "spool", "--", "./app"];
-        let output = mpi.launch(&folder, 2, &command).output().unwrap();
-        assert!(!output.status.success());
-        wait_until(|| folder.shell("ls spool").is_empty());
+        // With no pipe to wait for, the report starts as soon as the launcher has returned.
+        let mut launcher = mpi.launch(&folder, 2, &command);
+        assert!(!launcher.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success());
         let recorded = folder.recorded();
+        assert_eq!(folder.shell("ls spool"), "");
         assert_eq!(
             (recorded.calls("MPI_Allreduce"), recorded.calls("MPI_Abort")),
             (30, 1),
