@@ -64,6 +64,9 @@ pub fn start() {
         // Announcing also arranges for `stop` to be called.
         if handler() == on_signal as *const () as usize && thread.announce().is_some() {
             let _ = thread.timer.create();
+        } else {
+            // A forked child must not delete its parent's id, which may be one of its own timers.
+            thread.timer.scratch.set(0);
         }
     });
 }

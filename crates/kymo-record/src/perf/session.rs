@@ -104,10 +104,11 @@ impl Session {
         let mut cpus = Vec::new();
         for number in host::online_cpus() {
             let mut attributes = main_attributes(trigger, stack_bytes, tid);
-            attributes.wakeup_watermark = small.max(bytes / 4).min(bytes / 2) as u32;
+            let size = if usual.contains(&number) { bytes } else { small };
+            attributes.wakeup_watermark = small.max(bytes / 4).min(size / 2) as u32;
             let ring = Ring::map(
                 open(attributes, tid, Some(number))?,
-                if usual.contains(&number) { bytes } else { small },
+                size,
                 (stack_bytes + SAMPLE_HEAD_BYTES) as u64,
             )?;
             let open_bell = || Ring::map(open(bell_attributes(tid), tid, Some(number))?, 4096, 0);
@@ -175,6 +176,11 @@ impl Session {
     pub fn preview(&self, cpu: u32) -> Option<(Preview, Arc<SampleSignal>)> {
         let cpu = self.cpus.iter().find(|known| known.number == cpu)?;
         Some((Preview::new(cpu.ring.memory(), cpu.number, self.weight), cpu.signal.clone()))
+    }
+
+    /// Pauses or resumes the signals at samples, on all CPUs.
+    pub fn pause_signals(&self, is_paused: bool) {
+        self.cpus.iter().for_each(|cpu| cpu.signal.set_paused(is_paused));
     }
 
     pub fn has_untold_losses(&self) -> bool {

@@ -22,21 +22,32 @@ struct Senders {
     events: Vec<Weak<OwnedFd>>,
     /// The system id of the thread that is signalled.
     receiver: Option<u32>,
+    is_paused: bool,
 }
 
 impl SampleSignal {
     pub(super) fn add(&self, event: &Arc<OwnedFd>) {
         let mut senders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if senders.receiver.is_some() {
+        if senders.receiver.is_some() && !senders.is_paused {
             direct(event, senders.receiver);
         }
-        senders.events.retain(|event| event.strong_count() > 0);
+        if senders.events.len().is_power_of_two() {
+            senders.events.retain(|event| event.strong_count() > 0);
+        }
         senders.events.push(Arc::downgrade(event));
     }
 
     /// Signals the thread with this system id from now on.
     pub fn send_to(&self, tid: u32) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).set_receiver(Some(tid));
+    }
+
+    /// While paused, no signals are sent, whoever has asked for them.
+    pub fn set_paused(&self, is_paused: bool) {
+        let mut senders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        senders.is_paused = is_paused;
+        let receiver = senders.receiver;
+        senders.set_receiver(receiver);
     }
 
     /// Ends the signals, unless another thread has asked for them since.
@@ -52,7 +63,7 @@ impl Senders {
     fn set_receiver(&mut self, receiver: Option<u32>) {
         self.receiver = receiver;
         for event in self.events.iter().filter_map(Weak::upgrade) {
-            direct(&event, receiver);
+            direct(&event, receiver.filter(|_| !self.is_paused));
         }
     }
 }

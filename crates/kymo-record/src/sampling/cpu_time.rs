@@ -14,9 +14,9 @@ const RESERVED_PERIODS: i64 = 16;
 pub struct ThreadTime {
     /// The weight of its second clock's samples since the last that was kept, from a random start.
     credit: u64,
-    /// By how much its usual samples fall short of whole periods, less a period for each that was
-    /// dropped, and the amount at which the next will be.
+    /// The time that its kept samples claim beyond what the usual clock has measured.
     shortfall: i64,
+    /// The shortfall at which its next sample is dropped.
     next_drop: i64,
     /// Its running time, as far as that has been counted.
     counted_ns: u64,

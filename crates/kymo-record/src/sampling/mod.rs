@@ -51,7 +51,7 @@ use crate::proc::Task;
 
 /// Launches that may wait to be unwound, each with its stack.
 const MAX_LAUNCHES: usize = 256;
-/// Samples of timers that may, each with 16 KiB of its stack.
+/// Samples of timers that may wait to be unwound, each with 16 KiB of its stack.
 const MAX_TIMER_SAMPLES: usize = 4096;
 /// How long the recorder waits for room among the launches. The program then waits for its ring.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(2);

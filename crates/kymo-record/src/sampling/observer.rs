@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use kymo_abi::python::Activation;
 use kymo_store::{Sample, State};
@@ -15,16 +15,16 @@ use super::choice::ThreadChoice;
 use super::jit::JitRuntime;
 use super::modules::Modules;
 use super::plan::Plan;
-use super::python::{Chain, Readers, Snapshot};
+use super::python::{self, Chain, Readers, Snapshot};
 use super::space::{AddressSpace, Trampolines};
 use super::states::WaitReading;
 use super::threads::{self, NewThread, Threads};
 use super::unwinder::{DeepStack, Taken, Unwinder, Unwound};
-use crate::clock;
 use crate::counters::ThreadCounters;
 use crate::news::News;
 use crate::perf::{Event, RawSample, Record, RecordKind};
 use crate::proc::{self, Task};
+use crate::{DEFAULT_FREQUENCY, clock};
 
 /// The most waits whose stacks are read in one round.
 const READS_A_ROUND: usize = 48;
@@ -42,8 +42,8 @@ struct Process {
     created_threads: u32,
     /// Set when records of its mappings may be missing: the time at which to read them.
     reload_at: Option<u64>,
-    /// The address of the interpreter's description that Python's readers have been given.
-    shared_python: usize,
+    /// The interpreter that Python's readers have been told of.
+    shared_python: Weak<python::Process>,
     samples: u64,
     truncated_samples: u64,
 }
@@ -62,6 +62,13 @@ impl Process {
         }
         &mut self.space
     }
+}
+
+/// The samples that have stacks.
+#[derive(Clone, Copy, Default)]
+struct Sampled {
+    count: u64,
+    weight: u64,
 }
 
 /// What could not be done, for the gaps.
@@ -89,8 +96,9 @@ pub struct Observer {
     pub readers: Readers,
     /// When an interpreter was last loaded or forked.
     python_loaded_at: u64,
-    /// The number and the total weight of the samples that have stacks.
-    sampled: (u64, u64),
+    sampled: Sampled,
+    /// Whether records have been lost since states were last checked.
+    pub has_lost_records: bool,
     pub unwinder: Unwinder,
     pub shortfalls: Shortfalls,
 }
@@ -103,6 +111,8 @@ impl Observer {
         agent: Option<PathBuf>,
         bell: Arc<OwnedFd>,
     ) -> Self {
+        // A user who has chosen the rate gets all of it.
+        let default_period = 1_000_000_000 / u64::from(DEFAULT_FREQUENCY);
         Self {
             shortfalls: Shortfalls { is_choice_unmatched: choice.is_some(), ..Default::default() },
             choice,
@@ -113,9 +123,13 @@ impl Observer {
             processes: Default::default(),
             past_spaces: Default::default(),
             threads: Threads::new(plan),
-            readers: Readers::new(bell),
+            readers: Readers::new(
+                bell,
+                plan.clock_period.filter(|period| *period == default_period),
+            ),
             python_loaded_at: 0,
-            sampled: (0, 0),
+            sampled: Sampled::default(),
+            has_lost_records: false,
             unwinder: Default::default(),
         }
     }
@@ -159,8 +173,8 @@ impl Observer {
             return;
         };
         let Some(python) = &process.space.python else { return };
-        let address = Arc::as_ptr(python) as usize;
-        if std::mem::replace(&mut process.shared_python, address) != address {
+        if process.shared_python.as_ptr() != Arc::as_ptr(python) {
+            process.shared_python = Arc::downgrade(python);
             self.readers.set_process(pid, Some(python.clone()));
             self.readers.want_all();
             self.python_loaded_at = time;
@@ -297,10 +311,11 @@ impl Observer {
 
     fn lose(&mut self, count: u64, time: u64) {
         self.tell(News::LostSamples(count));
+        self.has_lost_records = true;
         self.distrust(time);
     }
 
-    /// Any kind of record may have been missed, so what they would have changed is found anew.
+    /// Records may have been missed, so mappings are to be read again, and threads that are gone end.
     pub fn distrust(&mut self, time: u64) {
         self.processes.values_mut().for_each(|process| process.reload_at = Some(0));
         self.end_threads(time, |task| !std::path::Path::new(&task.path("")).exists());
@@ -332,6 +347,12 @@ impl Observer {
     pub fn sample(&mut self, task: Task, time: u64, raw: &RawSample, sent_frames: Option<&Chain>) {
         self.adopt(task, time);
         let RawSample { registers, stack, is_in_kernel, cpu, .. } = *raw;
+        // The record of its switch has been lost.
+        if sent_frames.is_none()
+            && self.state_of(task.tid).is_some_and(|state| state != State::Running)
+        {
+            self.switch(task.tid, Some(State::Running), time);
+        }
         // The registers are gone in a thread's last moments.
         if registers.pc() == 0 && is_in_kernel {
             return;
@@ -340,36 +361,45 @@ impl Observer {
         let Some(thread) = self.threads.all.get_mut(&task.tid) else { return };
         let process = self.processes.entry(task.pid).or_default();
         let space = process.space_at(time, task, self.is_polled, &mut self.modules);
-        let snapshot = space.python.as_ref().and_then(|python| match sent_frames {
+        let is_paused = self.readers.budget.was_paused_at(time);
+        let mut snapshot = space.python.as_ref().and_then(|python| match sent_frames {
             Some(chain) if chain.frames.is_empty() => None,
             Some(chain) => {
                 let stack = python.resolve(task.pid, &chain.frames, chain.is_whole);
                 Some(Snapshot { stack, delay: None })
             }
+            None if is_paused => None,
             None => {
                 let mut snapshot = self.readers.take(cpu, task.tid, time)?;
                 python.check_old_code(task.tid, &mut snapshot.stack);
                 Some(snapshot)
             }
         });
-        self.unwinder.live.is_refused |= self.readers.is_refused();
         let taken = Taken { tid: task.tid, time, registers, stack, is_in_kernel };
-        let Unwound { stack, is_whole } = self.unwinder.sample(
-            space,
-            &taken,
-            &mut thread.deep_stack,
-            &mut thread.stand_ins,
-            snapshot,
-        );
+        let reach = self.unwinder.walk_sample(space, &taken, &mut thread.deep_stack);
+        let is_in_python = self.unwinder.is_in_python();
+        if is_in_python && is_paused {
+            return self.readers.budget.skip();
+        }
+        // A whole stack without an evaluator has no Python frames, so any are another thread's.
+        if reach.is_whole && !is_in_python && snapshot.take().is_some() {
+            space.python.iter().for_each(|python| python.forget_thread(task.tid));
+        }
         if space.runs_python && sent_frames.is_none() {
             self.readers.want(cpu);
         }
+        self.unwinder.live.is_refused |= self.readers.is_refused();
+        let Unwound { stack, is_whole } =
+            self.unwinder.intern_sample(&reach, snapshot, &mut thread.stand_ins);
         process.samples += 1;
         process.truncated_samples += u64::from(!is_whole);
         self.share_python(task.pid, time);
-        self.sampled = (self.sampled.0 + 1, self.sampled.1 + weight);
+        self.sampled.count += 1;
+        self.sampled.weight += weight;
         let sample = Sample { thread: task.tid, time, stack, weight, is_truncated: !is_whole };
-        self.tell(News::Sample(task.pid, sample));
+        for _ in 0..if is_in_python { self.readers.budget.copies() } else { 1 } {
+            self.tell(News::Sample(task.pid, sample));
+        }
     }
 
     /// Always answers, as the launch's work is held back until then.
@@ -402,7 +432,7 @@ impl Observer {
         while self.past_spaces.pop_front_if(is_old).is_some() {}
         self.end_generated_code(pid);
         if let Some(process) = self.processes.get_mut(&pid) {
-            (process.shared_python, process.samples, process.truncated_samples) = (0, 0, 0);
+            (process.samples, process.truncated_samples) = (0, 0);
             self.past_spaces.push_back((
                 pid,
                 time,
@@ -479,13 +509,16 @@ impl Observer {
         if self.choice.is_some() {
             return;
         }
-        let (count, weight) = self.sampled;
+        let Sampled { count, weight } = self.sampled;
         let (seen, period) = match self.threads.has_exact_states {
             true => (self.threads.activity.running_ns, period),
             // Timers tick more slowly than they are asked to, and running times are only estimated.
             false => (weight, period.max(weight / count.max(1))),
         };
-        let (missing, paths) = (cpu_time.saturating_sub(seen) / period, &mut self.unwinder.paths);
+        let (missing, paths) = (
+            cpu_time.saturating_sub(seen) / period + self.readers.budget.owed,
+            &mut self.unwinder.paths,
+        );
         threads::add_marker_samples(Task::main(root), time, missing, period, false, paths);
     }
 }

@@ -45,8 +45,9 @@ pub struct Rounds {
     switch_rate: SwitchRate,
     /// When the scheduler's totals are to be polled next, while switches are summarised.
     summary_due: u64,
-    /// The time in which they have been, and when that was last added up.
-    summarised: (u64, u64),
+    /// For how long switches have been summarised, as of the round at `last_round`.
+    summarised_ns: u64,
+    last_round: u64,
     has_contested_waits: bool,
     follower: Follower,
     hints: Receiver<(u64, Hint)>,
@@ -54,6 +55,7 @@ pub struct Rounds {
     waiting: VecDeque<(u64, Hint)>,
 }
 
+/// What takes in records and hints. It is apart from the session so that it can do so during a drain.
 struct Follower {
     observer: Observer,
     /// Present if there is no session to sample with.
@@ -82,7 +84,8 @@ impl Rounds {
             alarms,
             switch_rate: SwitchRate::default(),
             summary_due: 0,
-            summarised: (0, 0),
+            summarised_ns: 0,
+            last_round: 0,
             has_contested_waits: false,
             follower,
             hints,
@@ -156,7 +159,7 @@ impl Rounds {
             let mut pids = self.follower.observer.pids();
             pids.extend((!pids.contains(&self.root)).then_some(self.root));
             pids.into_iter().flat_map(proc::tasks).for_each(|task| self.follower.look_at(task));
-            // A thread that was being created may have missed the first.
+            // A thread that was being created may have copied its events while they were still off.
             self.session.iter().for_each(|session| session.set_recording(true));
             self.follower.observer.load_mappings(Task::main(self.root), now);
         }
@@ -217,12 +220,16 @@ impl Rounds {
             observer.threads.summarise();
             self.summary_due = began + (clock::now() - began) * PAUSE_FACTOR;
         }
+        if std::mem::take(&mut observer.has_lost_records) {
+            find_lost_waits(observer);
+        }
         observer.read_waits();
         observer.threads.end_round(now, &mut observer.unwinder.paths);
         let Some(session) = self.session.as_ref().filter(|_| resting.is_none()) else {
             return;
         };
         observer.threads.update_child_clocks(session);
+        observer.readers.plan_round(session);
         self.start_python_readers();
         self.adapt_to_switch_rate(now);
     }
@@ -248,9 +255,9 @@ impl Rounds {
     /// Turns the records of switches off or on, as their rate demands.
     fn adapt_to_switch_rate(&mut self, now: u64) {
         let threads = &self.follower.observer.threads;
-        let (is_summarising, (total, since)) = (threads.is_summarising, self.summarised);
-        self.summarised =
-            (if is_summarising { total + now.saturating_sub(since) } else { total }, now);
+        let is_summarising = threads.is_summarising;
+        let round_ns = now.saturating_sub(std::mem::replace(&mut self.last_round, now));
+        self.summarised_ns += if is_summarising { round_ns } else { 0 };
         let is_wanted = self.switch_rate.wants_summaries(is_summarising, threads.activity, now);
         let Some(session) = &self.session else { return };
         if is_wanted && !is_summarising && SchedStat::are_kept() {
@@ -321,11 +328,19 @@ impl Rounds {
         if shortfalls.is_choice_unmatched {
             gaps.push("--sample-threads matches no thread. `kymo report` lists their names, and numbers start at 0".into());
         }
-        if self.summarised.0 > 0 {
+        if self.summarised_ns > 0 {
             gaps.push(format!(
                 "For {:.2} s, threads switched too often for each switch to be recorded. Their running, \
-                 pre-empted and blocked times are exact, but only as sums over a few milliseconds",
-                self.summarised.0 as f64 / 1e9
+                 pre-empted and blocked times are the scheduler's totals, and their order in the timeline is not known",
+                self.summarised_ns as f64 / 1e9
+            ));
+        }
+        let budget = &observer.readers.budget;
+        if budget.skipped > 0 {
+            gaps.push(format!(
+                "Reading Python's frames is slow here, so {} of {} samples in Python were skipped at random, and \
+                 the others count for them. The shares are fair, but less precise. At any other --frequency all are read",
+                budget.skipped, budget.samples
             ));
         }
         gaps.extend(shortfalls.jit_runtimes.iter().map(|runtime| runtime.gap().into()));
@@ -380,6 +395,16 @@ impl Follower {
                 }
             }
             _ => {}
+        }
+    }
+}
+
+/// A thread whose last switch was lost would seem to run for as long as it waits.
+fn find_lost_waits(observer: &mut Observer) {
+    for task in Vec::from_iter(observer.threads.all.values().map(|thread| thread.task)) {
+        let seems_awake = observer.state_of(task.tid).is_some_and(|state| state != State::Blocked);
+        if seems_awake && matches!(polling::look_at(task), Some((State::Blocked, _))) {
+            observer.switch(task.tid, Some(State::Blocked), clock::now());
         }
     }
 }

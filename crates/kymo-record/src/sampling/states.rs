@@ -15,6 +15,8 @@ use super::wait_stacks::{Estimate, WaitStacks};
 const SHORT_NS: u64 = 30_000_000;
 /// Longer spans are stored in pieces, so that a cut run has them too.
 const PIECE_NS: u64 = 1_000_000_000;
+/// A pre-emption's span includes the switch back, which the scheduler does not count as queued.
+const PREEMPTION_ERROR_NS: i64 = 20_000;
 
 /// A stack that was read from a blocked thread. Which wait it belongs to shows later, by its times.
 #[derive(Clone, Copy)]
@@ -61,9 +63,12 @@ pub struct States {
     totals: Totals,
     /// The end of the last span in which it ran.
     last_ran: u64,
-    /// By how much the scheduler's time on run queues exceeds the spans', where that is settled.
+    /// The part of the scheduler's time on run queues that the spans are not meant to have, such as
+    /// that from before the thread was followed. `None` until the totals have been compared.
     queued_offset: Option<i64>,
-    /// The same for its running time, as of when it was first compared.
+    /// The pre-emptions since that comparison.
+    preemptions: i64,
+    /// The part of the scheduler's running time that is from before the thread was followed.
     running_offset: Option<i64>,
     /// CPU time that the scheduler has charged it outside of its running spans, for switching.
     switching_ns: u64,
@@ -88,6 +93,7 @@ impl States {
             queued_offset: is_new.then_some(0),
             running_offset: is_new.then_some(0),
             switching_ns: 0,
+            preemptions: 0,
             summary: None,
             contested_ns: 0,
         }
@@ -155,7 +161,10 @@ impl States {
                 self.totals.running_ns += end - start;
                 self.last_ran = end;
             }
-            State::Preempted => self.totals.queued_ns += end - start,
+            State::Preempted => {
+                self.totals.queued_ns += end - start;
+                self.preemptions += 1;
+            }
             State::Blocked => (stack, is_estimated) = self.stack_of_wait(since, end, goes_on),
         }
         self.held.push(Span { thread: self.tid, start, end, state, stack, is_estimated, goes_on });
@@ -207,10 +216,12 @@ impl States {
     /// Only the sum is known, so several waits share it evenly.
     pub fn split_waits(&mut self, scheduler: SchedStat) {
         let excess = scheduler.queued_ns as i64 - self.totals.queued_ns as i64;
-        // The kernel times a pre-emption a little differently in the two places.
-        let offset = self.queued_offset.map_or(excess, |offset| offset.min(excess));
+        // Any surplus in the spans beyond the timing error is made up for by later waits.
+        let error = std::mem::take(&mut self.preemptions) * PREEMPTION_ERROR_NS;
+        let offset =
+            self.queued_offset.map_or(excess, |offset| excess.clamp(offset - error, offset));
         self.queued_offset = Some(offset);
-        let mut left = (excess - offset) as u64;
+        let mut left = (excess - offset).max(0) as u64;
 
         let mut waits =
             Vec::from_iter((0..self.held.len()).filter(|at| is_ended_wait(&self.held[*at])));
@@ -234,8 +245,10 @@ impl States {
 
     /// From now on, [`Self::summarise`] takes the place of changes of state.
     pub fn begin_summary(&mut self, scheduler: SchedStat, time: u64) {
-        let is_running = self.present.is_none_or(|(state, _)| state != State::Blocked);
-        let last_interval = (1, Totals { running_ns: is_running.into(), queued_ns: 0 });
+        let is_running = self.present.is_some_and(|(state, _)| state != State::Blocked);
+        // Nothing is known of a new thread until it has been polled.
+        let length = self.present.is_some().into();
+        let last_interval = (length, Totals { running_ns: is_running.into(), queued_ns: 0 });
         self.summary =
             Some(Summary { polled_at: time, accounted: scheduler, last_interval, stack: None });
     }
@@ -265,8 +278,9 @@ impl States {
 
     /// A thread that has ended has no totals left, so its last moments count like those before.
     fn extend_summary(&mut self, time: u64) {
-        if let Some(Summary { polled_at, last_interval: (length, totals), .. }) = self.summary {
-            let scale = time.saturating_sub(polled_at) as f64 / length.max(1) as f64;
+        if let Some(Summary { polled_at, last_interval: (length @ 1.., totals), .. }) = self.summary
+        {
+            let scale = time.saturating_sub(polled_at) as f64 / length as f64;
             let scaled = |ns: u64| (ns as f64 * scale) as u64;
             let (running_ns, queued_ns) = (scaled(totals.running_ns), scaled(totals.queued_ns));
             self.add_interval(Totals { running_ns, queued_ns }, time);

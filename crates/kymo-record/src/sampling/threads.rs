@@ -27,6 +27,7 @@ use crate::proc::Task;
 /// The most threads whose scheduler totals are read in one round, and how often one thread's are.
 const TOTALS_READ_A_ROUND: usize = 24;
 const TOTALS_PERIOD_NS: u64 = 4_000_000;
+const MAX_MARKER_SAMPLES: u64 = 200_000;
 
 pub struct Thread {
     pub task: Task,
@@ -348,6 +349,9 @@ pub fn add_marker_samples(
     is_kernels: bool,
     paths: &mut Paths,
 ) {
+    // Hours of a program that cannot be sampled come at once, and must fit into memory.
+    let merged = count.div_ceil(MAX_MARKER_SAMPLES).max(1);
+    let (count, weight) = (count / merged, weight * merged);
     for _ in 0..count {
         let leaf = paths.marker(if is_kernels { Marker::Kernel } else { Marker::NotSampled });
         let stack = Stack { callers: None, leaf };

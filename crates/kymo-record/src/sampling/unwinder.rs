@@ -59,8 +59,8 @@ pub struct Unwound {
 
 /// How far the native frames reach.
 #[derive(Default)]
-struct Reach {
-    is_whole: bool,
+pub struct Reach {
+    pub is_whole: bool,
     /// The indexes of the steps inside `main` that were read later than the sample.
     late_steps: std::ops::Range<usize>,
 }
@@ -75,30 +75,30 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    /// `snapshot` has the sample's Python frames, if they were read.
-    pub fn sample(
+    /// Finds a sample's native frames.
+    pub fn walk_sample(
         &mut self,
         space: &mut AddressSpace,
         taken: &Taken,
         deep: &mut DeepStack,
-        stand_ins: &mut StandIns,
-        snapshot: Option<Snapshot>,
-    ) -> Unwound {
+    ) -> Reach {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
         if taken.is_in_kernel && !walk.is_in_code() {
-            let leaf = self.paths.marker(Marker::Kernel);
-            return Unwound { stack: Stack { callers: None, leaf }, is_whole: true };
+            self.steps[0].location = Some(self.paths.marker(Marker::Kernel));
+            return Reach { is_whole: true, ..Reach::default() };
         }
-        let reach = finish(&mut walk, taken, &mut self.live, deep);
-        if reach.is_whole && !self.is_in_python() {
-            // Its snapshot can only be of another thread's frames.
-            if let Some(python) = space.python.as_ref().filter(|_| snapshot.is_some()) {
-                python.forget_thread(taken.tid);
-            }
-            return self.intern(&reach, None);
-        }
+        finish(&mut walk, taken, &mut self.live, deep)
+    }
+
+    /// The stack of the sample that was walked last. `snapshot` has its Python frames, if those were read.
+    pub fn intern_sample(
+        &mut self,
+        reach: &Reach,
+        snapshot: Option<Snapshot>,
+        stand_ins: &mut StandIns,
+    ) -> Unwound {
         let python = self.python_of_sample(snapshot, stand_ins);
-        self.intern(&reach, python)
+        self.intern(reach, python)
     }
 
     /// Whether the last stack had the evaluator on it.

@@ -91,11 +91,12 @@ impl Youth {
 fn weight(tick: u64, period: u64, usual_period: u64) -> u64 {
     let due = tick * period;
     match (tick, due < usual_period) {
-        // Over all periods, later ticks add up to more weight the later they are. The first
-        // tick makes up the rest, so that the whole first period is covered evenly.
+        // Tick k falls at age t if the period is t/k. So if each weighs its period, the ticks after
+        // the first give that age a weight of t times the sum of 1/k². The first makes up the rest.
         (..=1, _) => usual_period.saturating_sub((period as f64 * LATER_TICKS_SHARE) as u64),
         (_, true) => period,
-        // The same slope comes back within each later period, so weights are scaled to its middle.
+        // Within each later usual period, such weights would again grow in proportion to the age.
+        // So the age is replaced by the middle of that period.
         (_, false) => (due / usual_period * usual_period + usual_period / 2) / tick,
     }
 }

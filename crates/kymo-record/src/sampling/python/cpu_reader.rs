@@ -29,6 +29,8 @@ use crate::{clock, host, launch};
 /// A reader that runs on the sampled CPU this soon after the sample has pre-empted the thread.
 /// The scheduler's other chances to switch, its ticks, are a millisecond or more apart.
 const PROMPT_NS: u64 = 100_000;
+/// A thread that was pre-empted longer ago than this may have been given another CPU since.
+const MIGRATION_NS: u64 = 300_000;
 /// Wake-ups are judged in batches of this many, and pre-empting is given up if a third are late.
 const WAKE_BATCH: u32 = 48;
 /// The wake-ups after which pre-empting is tried again.
@@ -167,8 +169,14 @@ impl Reader {
     fn serve_signalled(&mut self, sample: LatestSample) {
         let delay = clock::now().saturating_sub(sample.time);
         let ran_on = sample.off_since.map_or(delay, |since| since.saturating_sub(sample.time));
-        let has_preempted = self.is_preempting && !sample.has_blocked && ran_on < PROMPT_NS;
+        let has_preempted =
+            self.is_preempting && !sample.has_blocked && ran_on < PROMPT_NS && delay < MIGRATION_NS;
         self.serve(sample, if has_preempted { u64::MAX } else { 0 });
+        if has_preempted {
+            // The way back to the thread takes about as long as the way here.
+            let cost_ns = clock::now().saturating_sub(sample.time) + delay;
+            self.shared.cost_ns.fetch_add(cost_ns, Relaxed);
+        }
         // Most kernels finish a system call before they switch, so those samples prove nothing.
         if !sample.is_in_kernel {
             self.judge_wake(has_preempted.then_some(delay));
@@ -213,7 +221,8 @@ impl Reader {
         while recent.count_ones() < MAX_MISSES && self.is_watching_worthwhile() {
             let Some(sample) = self.await_sample() else { break };
             let is_late = clock::now() > sample.time + PROMPT_NS;
-            // A wake-up includes the return from the interrupt, and at least as much again.
+            // The thread stands still until the interrupt returns. A wake-up takes that long and
+            // then a second interrupt and a switch, so half of its time is a safe bound.
             let is_read = self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
             recent = recent << 1 | u128::from(is_late || !is_read);
             served = served.saturating_add(1);
@@ -262,6 +271,7 @@ impl Reader {
         if let Some(snapshot) = snapshot {
             self.shared.add_snapshot(sample.task.tid, sample.time, snapshot);
         }
+        self.shared.readings.fetch_add(1, Relaxed);
         self.progress.served_until.store(sample.time, Release);
         is_read
     }

@@ -4,6 +4,7 @@
 //! microseconds. So a thread for each CPU reads them at the moment of the sample (`cpu_reader`),
 //! and the sampler merges them with the native frames when it unwinds that sample (`merging`).
 
+mod budget;
 mod code;
 mod cpu_reader;
 mod frame_reader;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::budget::{Budget, Cost};
 use super::cpu_reader::CpuReader;
 use super::process::Process;
 use super::shared::Shared;
@@ -19,6 +20,8 @@ use crate::{clock, host};
 const MAX_EAGER_CPUS: usize = 32;
 /// How long after a sample the sampler waits for its snapshot.
 const SNAPSHOT_TIMEOUT_NS: u64 = 500_000;
+/// Pausing takes a system call for each event, and a process that was attached to has many.
+const MAX_PAUSING_NS: u64 = 5_000_000;
 
 pub struct Readers {
     shared: Arc<Shared>,
@@ -27,13 +30,20 @@ pub struct Readers {
     /// The CPUs that are to get a reader.
     wanted: Vec<u32>,
     spare_cpu: Option<SpareCpu>,
+    pub budget: Budget,
 }
 
 impl Readers {
-    /// `bell` wakes the sampler.
-    pub fn new(bell: Arc<OwnedFd>) -> Self {
+    /// `bell` wakes the sampler. `period` is the time that a sample stands for, if readings may be skipped.
+    pub fn new(bell: Arc<OwnedFd>, period: Option<u64>) -> Self {
         let shared = Arc::new(Shared::new(bell));
-        Self { shared, running: BTreeMap::new(), wanted: Vec::new(), spare_cpu: None }
+        Self {
+            shared,
+            running: BTreeMap::new(),
+            wanted: Vec::new(),
+            spare_cpu: None,
+            budget: Budget::new(period),
+        }
     }
 
     /// Tells the readers of a process, and of its interpreter if it has one.
@@ -49,6 +59,7 @@ impl Readers {
     pub fn want_all(&mut self) {
         if self.spare_cpu.is_none() {
             self.spare_cpu = Some(SpareCpu::new());
+            self.look_for_spare_cpu(clock::now());
             self.wanted.extend(
                 Some(host::usable_cpus())
                     .filter(|all| all.len() <= MAX_EAGER_CPUS)
@@ -77,6 +88,19 @@ impl Readers {
             self.running.insert(cpu, reader);
         }
         started
+    }
+
+    /// Pauses or resumes the readers for the next round, as the budget demands.
+    pub fn plan_round(&mut self, session: &Session) {
+        let readings = self.shared.readings.load(Relaxed);
+        let cost = Cost { readings, total_ns: self.shared.cost_ns.load(Relaxed) };
+        if let Some(is_paused) = self.budget.plan_round(cost, clock::now()) {
+            let began = clock::own_cpu_time();
+            session.pause_signals(is_paused);
+            if clock::own_cpu_time() - began > MAX_PAUSING_NS {
+                self.budget.give_up();
+            }
+        }
     }
 
     /// Stops all readers, and returns their CPUs.

@@ -1,7 +1,7 @@
 //! What the threads that read Python's frames share with the sampler.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -20,14 +20,18 @@ pub struct Shared {
     snapshots: Mutex<FxHashMap<(u32, u64), Snapshot>>,
     pub has_spare_cpu: AtomicBool,
     pub is_refused: AtomicBool,
+    /// The readings so far, and how long they have held the program up.
+    pub readings: AtomicU64,
+    pub cost_ns: AtomicU64,
     /// Wakes the sampler.
     bell: Arc<OwnedFd>,
 }
 
 impl Shared {
     pub fn new(bell: Arc<OwnedFd>) -> Self {
-        let (processes, snapshots, has_spare_cpu, is_refused) = Default::default();
-        Self { processes, snapshots, has_spare_cpu, is_refused, bell }
+        let (processes, snapshots, has_spare_cpu, is_refused, readings, cost_ns) =
+            Default::default();
+        Self { processes, snapshots, has_spare_cpu, is_refused, readings, cost_ns, bell }
     }
 
     pub fn processes(&self) -> MutexGuard<'_, FxHashMap<u32, Option<Arc<Process>>>> {

@@ -18,15 +18,23 @@ impl SpareCpu {
         Self { cpus: host::usable_cpus(), has_quota: has_quota(), last: None }
     }
 
-    /// Whether half a CPU or more has been idle since the last call.
+    /// Whether half a CPU or more has been idle since the last call, or at first, whether one is now.
     pub fn look(&mut self, now: u64) -> bool {
         if self.has_quota || self.cpus.len() < 2 {
             return false;
         }
         let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus);
-        let last = self.last.replace((now, idle));
-        last.is_some_and(|(then, before)| idle.saturating_sub(before) > (now - then) / 2)
+        match self.last.replace((now, idle)) {
+            Some((then, before)) => idle.saturating_sub(before) > now.saturating_sub(then) / 2,
+            // The caller is one of the runnable threads.
+            None => runnable_threads().is_some_and(|count| count <= self.cpus.len()),
+        }
     }
+}
+
+/// On the whole machine.
+fn runnable_threads() -> Option<usize> {
+    proc::text("/proc/loadavg")?.split([' ', '/']).nth(3)?.parse().ok()
 }
 
 fn idle_ns(stat: &str, cpus: &[u32]) -> u64 {
