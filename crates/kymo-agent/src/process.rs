@@ -4,6 +4,7 @@
 //! table, an image that is not expected to record stays [`idle`], and joins only if it does record.
 //! Any other joins at its start, before it can lower its limits or enter a sandbox.
 
+use core::num::NonZeroUsize;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
@@ -13,7 +14,7 @@ use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, left_out, ring_bytes,
 
 use crate::connection::Connection;
 use crate::ring::Writer;
-use crate::ring_memory::Anchor;
+use crate::ring_memory::{self, Anchor};
 use crate::sys::{self, Descriptor, Result, syscall};
 use crate::{config, idle, patching, thread};
 
@@ -34,6 +35,9 @@ pub struct Process {
     pub wiped_on_fork: bool,
     header: *const Header,
     ring_count: usize,
+    /// The address of the whole shared file, where rings cannot be mapped piece by piece.
+    whole_file: Option<NonZeroUsize>,
+    has_admitted_tracer: AtomicBool,
     /// One more than the heartbeat at which a writer last gave up on the recorder.
     gave_up_at: AtomicU64,
     /// For threads that come when every ring is taken. It only counts.
@@ -54,6 +58,8 @@ static DEFERRED_JOINER: AtomicU32 = AtomicU32::new(0);
 static MAY_RECORD: AtomicBool = AtomicBool::new(false);
 /// Whether the program has recorded, or has wrapped calls that will. Its forks are then not idle.
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
+/// Whether the program has called `PR_SET_PTRACER` itself, in this process or before a fork.
+static HAS_OWN_TRACER: AtomicBool = AtomicBool::new(false);
 
 /// Joins the recorder as a new process image and has the selected functions patched, or else leaves
 /// the choice to [`finish_start`].
@@ -95,6 +101,12 @@ pub fn expect_records() {
 /// Notes that the program can load code or look functions up, and so may come to record.
 pub fn allow_for_records() {
     MAY_RECORD.store(true, Relaxed);
+}
+
+/// Notes that the program says who may trace it. Yama keeps only one such choice, and Open MPI and
+/// UCX need theirs to read each other's memory, so the agent must not replace it.
+pub fn keep_programs_tracer() {
+    HAS_OWN_TRACER.store(true, Relaxed);
 }
 
 /// Returns whether the image could be published in the process table.
@@ -265,6 +277,8 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
         process.recorder_pid = connection.recorder_pid;
         process.header = shared as *const Header;
         process.ring_count = ring_count;
+        process.whole_file =
+            ring_memory::map_whole_if_needed(&file, ring_offset(ring_count), process.header());
         process.ringless.only_count(&process.header().ringless);
         process.state.store(JOINED, Relaxed);
         CURRENT.store(process, Release);
@@ -310,8 +324,11 @@ impl Process {
 
     /// Lets the recorder's child stop this process to change its patches. Yama would otherwise
     /// admit only the recorder itself, as the program's ancestor. A forked child has to ask again.
+    /// It asks only once, as the program may name its own tracer in a way that no hook sees.
     pub fn admit_tracer(&self) {
-        if config::get().is_launched() && self.recorder_pid != 0 {
+        let is_settled =
+            self.has_admitted_tracer.swap(true, Relaxed) || HAS_OWN_TRACER.load(Relaxed);
+        if !is_settled && config::get().is_launched() && self.recorder_pid != 0 {
             // SAFETY: it takes only numbers, and fails without Yama.
             let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_PTRACER, self.recorder_pid) };
         }
@@ -388,7 +405,9 @@ impl Process {
         // The nearer the anchor, the less is mapped in passing.
         let earlier = self.writers.get(..index)?.iter().rev().find_map(|ring| ring.memory.anchor());
         let anchor = earlier.unwrap_or(Anchor::of_header(header));
-        if writer.memory.open(anchor, ring_offset(index), header).is_err() {
+        if let Some(file) = self.whole_file {
+            writer.memory.open_mapped(file.get() + ring_offset(index), ring_bytes(index));
+        } else if writer.memory.open(anchor, ring_offset(index), header).is_err() {
             // A later thread may try this ring again.
             let _ =
                 header.rings_used.compare_exchange(index as u32 + 1, index as u32, AcqRel, Relaxed);

@@ -3,14 +3,17 @@
 //! All that the agent maps counts against the program's limits on address space and on locked
 //! memory, so a thread that records little must cost little. The process holds no descriptor of the
 //! shared file. Instead `mremap` with an old size of zero maps more of it, from a page that is mapped.
+//! Valgrind and some emulators reject that call, so under them the whole file is mapped at once.
 
 use core::cell::Cell;
+use core::num::NonZeroUsize;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use kymo_abi::shared::Header;
 
-use crate::sys::{Result, syscall};
+use crate::seccomp;
+use crate::sys::{Descriptor, PAGE, Result, syscall};
 
 /// How much of a ring is mapped when a thread claims it.
 const FIRST_BYTES: usize = 16 << 10;
@@ -46,6 +49,34 @@ impl Anchor {
     }
 }
 
+/// Maps all `bytes` of the shared file and returns their address, if an [`Anchor`] does not work.
+pub fn map_whole_if_needed(
+    file: &Descriptor,
+    bytes: usize,
+    header: &'static Header,
+) -> Option<NonZeroUsize> {
+    match Anchor::of_header(header).map(0, PAGE) {
+        Ok(trial) => {
+            // SAFETY: the mapping is new, and nothing uses it.
+            let _ = unsafe { syscall!(SYS_munmap, trial, PAGE) };
+            return None;
+        }
+        // The program has limited itself, and so large a mapping could harm it.
+        Err(seccomp::REFUSED | libc::EAGAIN) => return None,
+        Err(_) => {}
+    }
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: without MAP_FIXED no mapping is replaced, and the advice is for the new one only.
+    unsafe {
+        let address = syscall!(SYS_mmap, 0, bytes, access, libc::MAP_SHARED, file.0).ok()?;
+        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+            let _ = syscall!(SYS_madvise, address, bytes, advice);
+        }
+        header.mapped_ring_bytes.fetch_add(bytes as u64, Relaxed);
+        NonZeroUsize::new(address)
+    }
+}
+
 /// The mapped start of one ring. All zero is a ring that has not been claimed.
 #[repr(C)]
 pub struct RingMemory {
@@ -66,6 +97,12 @@ impl RingMemory {
         self.first_pages.store(address, Release);
         header.mapped_ring_bytes.fetch_add(FIRST_BYTES as u64, Relaxed);
         Ok(())
+    }
+
+    /// Opens a ring that is already mapped in full. It never grows, and is no anchor.
+    pub fn open_mapped(&self, address: usize, bytes: usize) {
+        self.address.set(address);
+        self.mapped_bytes.set(bytes);
     }
 
     pub fn anchor(&self) -> Option<Anchor> {

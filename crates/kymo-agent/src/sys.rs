@@ -167,35 +167,42 @@ impl Drop for Descriptor {
 }
 
 /// Blocks every signal on this thread until dropped.
-pub struct SignalsBlocked(u64);
+pub struct SignalsBlocked {
+    /// `None` if the signals could not be blocked, which leaves nothing to restore.
+    earlier_mask: Option<u64>,
+}
 
 impl SignalsBlocked {
     pub fn new() -> Self {
-        Self(set_signal_mask(u64::MAX))
+        Self { earlier_mask: set_signal_mask(u64::MAX).ok() }
     }
 
     pub fn earlier_mask(&self) -> u64 {
-        self.0
+        self.earlier_mask.unwrap_or(0)
     }
 }
 
 impl Drop for SignalsBlocked {
     fn drop(&mut self) {
-        set_signal_mask(self.0);
+        let Some(mask) = self.earlier_mask else { return };
+        // The seccomp check is left out. This thread has just made the same call, and a filter that
+        // another thread has set since must not leave every signal blocked for good.
+        let arguments = [libc::SIG_SETMASK as usize, &raw const mask as usize, 0, 8];
+        // SAFETY: the set is the kernel's 8 bytes, and outlives the call.
+        let _ = unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) };
     }
 }
 
 /// glibc's `setuid` and its like send every thread a signal, and wait until each has handled it.
 pub fn allow_set_id_signal() {
     const SIGSETXID: u32 = 33;
-    set_signal_mask(!(1 << (SIGSETXID - 1)));
+    let _ = set_signal_mask(!(1 << (SIGSETXID - 1)));
 }
 
-fn set_signal_mask(mask: u64) -> u64 {
+/// Returns the earlier mask.
+fn set_signal_mask(mask: u64) -> Result<u64> {
     let mut old = 0u64;
     // SAFETY: both sets are the kernel's 8 bytes, and outlive the call.
-    let _ = unsafe {
-        syscall!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut old, 8)
-    };
-    old
+    unsafe { syscall!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut old, 8)? };
+    Ok(old)
 }

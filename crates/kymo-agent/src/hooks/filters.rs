@@ -1,21 +1,25 @@
-//! Hears of the seccomp filters that the program sets, through `prctl` or through `syscall`.
+//! Hears of the seccomp filters and the tracer that the program sets, through `prctl` or `syscall`.
+//!
+//! These hooks never call `dlsym`. Before glibc 2.34 it allocates, and an allocator such as jemalloc
+//! calls `syscall` as it starts, with its lock held. Until [`prepare`] has found the next
+//! definitions, the hooks make the system call themselves.
 
 use core::ffi::{c_int, c_long};
 
-use super::{Next, fail};
-use crate::arch::divert_seccomp;
-use crate::seccomp;
+use super::Next;
+use crate::arch::{direct_syscall, divert_seccomp};
+use crate::{process, seccomp};
 
 static PRCTL: Next = Next::new(c"prctl");
 static SYSCALL: Next = Next::new(c"syscall");
 
-/// Both are called from signal handlers, where it is too late to look them up.
+/// Looks up the next definitions, which the hooks must not do.
 pub fn prepare() {
     PRCTL.address();
     SYSCALL.address();
 }
 
-/// Runs `forward`, and notes the filter that it sets if `number` and `arguments` ask for that.
+/// Runs `forward`, and notes the filter or the tracer that `number` and `arguments` ask for.
 ///
 /// # Safety
 /// `forward` makes that system call, and returns its result as libc does.
@@ -25,6 +29,9 @@ unsafe fn observe(
     forward: impl FnOnce() -> c_long,
 ) -> c_long {
     let [request, detail, program] = arguments;
+    if number == libc::SYS_prctl && request as c_int == libc::PR_SET_PTRACER {
+        process::keep_programs_tracer();
+    }
     let program = program as *const libc::sock_fprog;
     let is_by_prctl = number == libc::SYS_prctl && request as c_int == libc::PR_SET_SECCOMP;
     let is_by_seccomp = number == libc::SYS_seccomp;
@@ -50,10 +57,10 @@ unsafe fn observe(
 unsafe extern "C" fn prctl(request: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
     // SAFETY: the next definition has this type, and gets the caller's arguments.
     unsafe {
-        let Some(next) = PRCTL.get::<unsafe extern "C" fn(c_int, ...) -> c_int>() else {
-            return fail(libc::ENOSYS);
+        let forward = || match PRCTL.get_if_known::<unsafe extern "C" fn(c_int, ...) -> c_int>() {
+            Some(next) => next(request, a, b, c, d).into(),
+            None => direct_syscall(libc::SYS_prctl, request as usize, a, b, c, d, 0),
         };
-        let forward = || next(request, a, b, c, d).into();
         observe(libc::SYS_prctl, [request as usize, a, b], forward) as c_int
     }
 }
@@ -69,15 +76,13 @@ unsafe extern "C" fn observed_syscall(
 ) -> c_long {
     // SAFETY: the next definition has this type, and gets the caller's arguments.
     unsafe {
-        let Some(next) = SYSCALL.get::<unsafe extern "C" fn(c_long, ...) -> c_long>() else {
-            return fail(libc::ENOSYS).into();
+        let forward = || match SYSCALL.get_if_known::<unsafe extern "C" fn(c_long, ...) -> c_long>()
+        {
+            Some(next) => next(number, a, b, c, d, e),
+            None => direct_syscall(number, a, b, c, d, e, 0),
         };
-        observe(number, [a, b, c], || next(number, a, b, c, d, e))
+        observe(number, [a, b, c], forward)
     }
 }
 
-extern "C" fn next_syscall() -> usize {
-    SYSCALL.address()
-}
-
-divert_seccomp!(syscall, observed_syscall, SYSCALL, next_syscall);
+divert_seccomp!(syscall, observed_syscall, SYSCALL);

@@ -45,6 +45,16 @@ impl Next {
         address
     }
 
+    /// The function, if it has been looked up already. This never calls `dlsym`.
+    ///
+    /// # Safety
+    /// `F` is the function's pointer type.
+    pub unsafe fn get_if_known<F: Copy>(&self) -> Option<F> {
+        let address = self.address.load(Relaxed);
+        // SAFETY: the caller's promise.
+        (address != 0).then(|| unsafe { core::mem::transmute_copy(&address) })
+    }
+
     /// # Safety
     /// `F` is the function's pointer type.
     pub unsafe fn get<F: Copy>(&self) -> Option<F> {

@@ -67,6 +67,36 @@ fn a_seccomp_filter_that_spares_the_agent_costs_no_events() {
     }
 }
 
+#[test]
+fn an_allocator_may_call_syscall_and_prctl_from_inside_dlsym() {
+    let folder = Folder::new();
+    folder.compile("cc -O2 -rdynamic", "early_syscall.c", "app");
+    folder.sample(&[], &["./app"]);
+}
+
+#[test]
+fn the_agent_names_a_tracer_only_once_and_never_after_the_program() {
+    let folder = Folder::with("kept_settings.c");
+    for mode in ["load", "fork"] {
+        folder.sample(&["--functions", "--libraries=libm"], &["./app", mode]);
+    }
+}
+
+#[test]
+fn another_threads_seccomp_filter_leaves_no_signal_blocked() {
+    Folder::with("kept_settings.c").sample(&[], &["./app", "mask"]);
+}
+
+#[test]
+fn no_events_are_lost_under_valgrind() {
+    let folder = Folder::with("sandbox.c");
+    for options in [&[][..], &["--functions"]] {
+        let recorded = folder.sample(options, &["valgrind", "-q", "--tool=none", "./app"]);
+        assert_eq!(recorded.calls("step"), 5000);
+        assert_eq!(recorded.report["lost_events"], 0);
+    }
+}
+
 fn assert_loader_is_silent(recorded: &Recorded) {
     let said = text(&recorded.output.stderr);
     assert!(!said.contains("ld.so") && !said.contains("LD_PRELOAD"), "{said}");

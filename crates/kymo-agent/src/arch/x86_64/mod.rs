@@ -16,7 +16,7 @@ pub use frames::{forget_rules, walk};
 pub use probe::{probe, record_at};
 pub use specimens::{empty_function, traced_empty_function};
 pub(crate) use stubs::{
-    divert_seccomp, observe_then_forward, variadic_as_array, with_return_address,
+    direct_syscall, divert_seccomp, observe_then_forward, variadic_as_array, with_return_address,
 };
 
 use crate::sys::{self, syscall};

@@ -1,6 +1,7 @@
 //! Hooks that Rust cannot express: they must leave no frame, or take variable arguments.
 
 use core::arch::naked_asm;
+use core::ffi::c_long;
 use core::mem::offset_of;
 
 use crate::thread::Thread;
@@ -9,11 +10,8 @@ use crate::thread::Thread;
 /// that this returns, with its own arguments and stack as they came.
 macro_rules! observe_then_forward {
     ($name:ident, $observer:path) => {
-        $crate::arch::observe_then_forward!(#[unsafe(no_mangle)] fn $name, $observer);
-    };
-    ($(#[$export:meta])? fn $name:ident, $observer:path) => {
         #[unsafe(naked)]
-        $(#[$export])?
+        #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
@@ -38,11 +36,9 @@ pub(crate) use observe_then_forward;
 
 /// Exports `$name` in the place of libc's `syscall`. `seccomp` and `prctl` go to `$observed`. Any
 /// other call jumps to the `Next` in `$next` and leaves no frame, as it may be a `clone`.
-/// `$look_up` returns that address, for as long as it is unknown.
+/// While that address is unknown, the call goes to [`direct_syscall`].
 macro_rules! divert_seccomp {
-    ($name:ident, $observed:path, $next:path, $look_up:path) => {
-        $crate::arch::observe_then_forward!(fn look_up_then_forward, $look_up);
-
+    ($name:ident, $observed:path, $next:path) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
@@ -54,7 +50,7 @@ macro_rules! divert_seccomp {
                 "je {observed}",
                 "mov r11, [rip + {next} + {address}]",
                 "test r11, r11",
-                "jz {slow}",
+                "jz {direct}",
                 "jmp r11",
                 ".cfi_endproc",
                 seccomp = const libc::SYS_seccomp,
@@ -62,12 +58,51 @@ macro_rules! divert_seccomp {
                 observed = sym $observed,
                 next = sym $next,
                 address = const core::mem::offset_of!($crate::hooks::Next, address),
-                slow = sym look_up_then_forward,
+                direct = sym $crate::arch::direct_syscall,
             )
         }
     };
 }
 pub(crate) use divert_seccomp;
+
+/// Does what libc's `syscall` does, `errno` included. Like that, it reads six arguments, however
+/// many the caller has passed.
+///
+/// # Safety
+/// The arguments must be valid for the system call.
+#[unsafe(naked)]
+pub unsafe extern "C" fn direct_syscall(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_long {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rax, rdi",
+        "mov rdi, rsi",
+        "mov rsi, rdx",
+        "mov rdx, rcx",
+        "mov r10, r8",
+        "mov r8, r9",
+        "mov r9, [rsp + 8]",
+        "syscall",
+        "cmp rax, -4095",
+        "jae 2f",
+        "ret",
+        "2: mov edi, eax",
+        "jmp {failed}",
+        ".cfi_endproc",
+        failed = sym syscall_failed,
+    )
+}
+
+extern "C" fn syscall_failed(negated_error: i32) -> c_long {
+    crate::hooks::fail(-negated_error).into()
+}
 
 /// Exports `$name(first, ...)`, which calls `$target(first, array of the other arguments)`.
 macro_rules! variadic_as_array {
