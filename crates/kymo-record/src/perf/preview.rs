@@ -31,9 +31,11 @@ impl Preview {
     pub fn next(&mut self) -> Option<Record<'static>> {
         loop {
             let head = self.memory.head();
-            // The ring's owner does not wait for this reader, so old records may be overwritten.
+            // The ring's owner does not wait for this reader, so the records that it has consumed
+            // may be overwritten. Those from its own position on are safe.
             if head.wrapping_sub(self.cursor) > self.memory.capacity() / 2 {
-                self.cursor = head;
+                let behind = head.wrapping_sub(self.cursor).min(self.memory.unread_bytes_at(head));
+                self.cursor = head - behind;
             }
             if self.cursor == head {
                 return None;
@@ -88,6 +90,6 @@ impl Preview {
 
     /// Whether the ring's owner should drain it without delay.
     pub fn is_filling(&self) -> bool {
-        self.memory.unread_bytes() > self.memory.capacity() / 4
+        self.memory.unread_bytes_at(self.memory.head()) > self.memory.capacity() / 4
     }
 }

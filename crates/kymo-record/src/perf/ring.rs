@@ -33,9 +33,9 @@ impl RingMemory {
         (self.0.len() - PAGE) as u64
     }
 
-    pub fn unread_bytes(&self) -> u64 {
-        let tail = self.tail().load(Ordering::Relaxed);
-        self.head().wrapping_sub(tail)
+    /// How far the ring's owner is behind the position `head`.
+    pub fn unread_bytes_at(&self, head: u64) -> u64 {
+        head.saturating_sub(self.tail().load(Ordering::Relaxed))
     }
 
     /// The word at a position. Records are made of whole words, so a word never wraps.
