@@ -54,7 +54,8 @@ await withPage(address, async (page, shoot) => {
     await page.keyboard.press("Enter");
     await start.filter({ hasNotText: last }).waitFor();
   } while (partner && (await page.locator("aside dd", { hasText: "one sample" }).count()));
-  assert.ok((await title.innerText()).includes(sought) && length(await settled(page)) < length(whole));
+  assert.ok((await title.innerText()).includes(sought), await page.locator("aside").innerText());
+  assert.ok(length(await settled(page)) < length(whole), await page.locator("aside").innerText());
   await page.fill("input", "");
   if (partner) {
     await page.locator(".arrow", { hasText: partner }).first().waitFor();

@@ -24,7 +24,7 @@ const LONG_RUNS: usize = 3;
 
 /// Each with its language.
 const PROGRAMS: [(&str, &str); 2] =
-    [("C", "./eight_functions"), ("Python", "python3 eight_functions.py")];
+    [("C", "./equal_functions"), ("Python", "python3 equal_functions.py")];
 
 pub fn identical(bench: &Workbench) -> Result<Vec<Row>> {
     prepare(bench)?;
@@ -45,8 +45,8 @@ pub fn slower(bench: &Workbench) -> Result<Vec<Row>> {
 }
 
 fn prepare(bench: &Workbench) -> Result<()> {
-    std::fs::copy(repository("workloads/eight_functions.py"), bench.path("eight_functions.py"))?;
-    bench.compile("eight_functions", "-Wall")
+    std::fs::copy(repository("workloads/equal_functions.py"), bench.path("equal_functions.py"))?;
+    bench.compile("equal_functions", "-Wall")
 }
 
 /// The members of `failures` when `before` and `after` are compared.
