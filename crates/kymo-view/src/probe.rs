@@ -49,9 +49,8 @@ impl Index {
                 let own = distance([it.start, it.end], time);
                 // Samples can overlap, and a search asks for the middle of the one that it found.
                 let off_centre = |item: &Item| item.start.midpoint(item.end).abs_diff(time);
-                let is_nearer = |(away, item): &(u64, Item)| {
-                    (own, off_centre(&it)) < (*away, off_centre(item))
-                };
+                let is_nearer =
+                    |(away, item): &(u64, Item)| (own, off_centre(&it)) < (*away, off_centre(item));
                 if (it.track, it.row) == (entry.track, row) && best.as_ref().is_none_or(is_nearer) {
                     best = Some((own, it));
                 }
