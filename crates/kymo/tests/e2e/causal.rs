@@ -171,7 +171,8 @@ fn what_is_lacking_is_named_with_its_remedy() {
         ("./bare 0.2", "No progress point was reached. Pass --progress"),
         ("-F nothing ./app 0.2", "The scope is empty"),
         ("-B nothing ./app 0.2", "The scope is empty"),
-        ("--source-exclude progress.c ./app 0.2", "The scope is empty"),
+        // The clock is read by code that is inlined from spin.h.
+        ("--source-exclude progress.c --source-exclude spin.h ./app 0.2", "The scope is empty"),
         ("-m line --progress run_round ./bare 0.2", "no debug information"),
         ("--delay 60 ./app 0.2", "ended before any experiment"),
         ("./app 0.2 signal", "signal 62"),
