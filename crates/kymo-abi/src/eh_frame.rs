@@ -27,7 +27,7 @@ pub enum Saved<'a> {
     Unmentioned,
     /// The value is lost.
     Undefined,
-    /// It is still in the register.
+    /// The caller's value is still in the register.
     SameValue,
     /// At this offset from the canonical frame address.
     Offset(i64),

@@ -104,7 +104,8 @@ unsafe fn start_once(arguments_on_stack: Option<*const *const c_char>) {
     }
 }
 
-/// It is not inlined, or the compiler could read the address of an import before that is bound.
+/// This function must not be inlined, or the compiler could read the address of an import before
+/// that is bound.
 ///
 /// # Safety
 /// As for [`start_once`], and it is called once.
@@ -129,8 +130,9 @@ unsafe fn start(arguments_on_stack: Option<*const *const c_char>, glibc: Option<
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     unsafe extern "C" {
-        /// It is defined nowhere. To find the code that can panic, call `libc::abort` here instead,
-        /// and look for the callers of `core::panicking` in the disassembly.
+        /// This symbol is defined nowhere, so the link fails if any code can panic. To find that
+        /// code, call `libc::abort` here instead, and look for the callers of `core::panicking`
+        /// in the disassembly.
         safe fn some_code_in_the_agent_can_panic() -> !;
     }
     some_code_in_the_agent_can_panic()

@@ -74,7 +74,7 @@ impl CallTree {
         names
     }
 
-    /// The same names without the labels that tell namesakes apart.
+    /// The names that lead to a node, outermost first, without the labels that tell namesakes apart.
     pub fn plain_path<'a>(&self, id: NodeId, run: &'a Run) -> Vec<&'a str> {
         let plain = |name: Option<NameId>| name.map_or(OTHER, |name| run.plain(name));
         let mut names: Vec<_> = self.names_outwards(id).map(plain).collect();

@@ -21,9 +21,9 @@ const MAX_CORRECTION: f64 = 2.0;
 /// The times of a call path or a region.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Times {
-    /// With its callees.
+    /// The time with that of the callees.
     pub total_ns: u64,
-    /// Without them.
+    /// The time without that of the callees.
     pub self_ns: u64,
 }
 

@@ -74,7 +74,7 @@ impl Program {
     }
 }
 
-/// It is not, after a change of root or with a private `/tmp`.
+/// Whether the loader could read the agent's file. A change of root or a private `/tmp` hides it.
 fn is_agent_readable() -> bool {
     // SAFETY: a zero byte follows the path, which the kernel only reads.
     let result = unsafe { syscall!(SYS_access, config::get().agent_path().as_ptr(), libc::R_OK) };

@@ -163,7 +163,7 @@ impl<'a> Module<'a> {
         Some(unsafe { core::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() })
     }
 
-    /// It calls nothing of libc's, so that `own_libc` can use it to find those functions.
+    /// Finds a symbol without calling libc, so that `own_libc` can use it to find libc's functions.
     fn look_up(&self, name: &[u8], version: Option<u32>, types: &[u8]) -> Option<usize> {
         let check = |index: usize| {
             // SAFETY: the indices come from the module's own hash tables.

@@ -18,7 +18,7 @@ use crate::{config, modules, process, thread};
 /// How many modules were loaded at the start. Their symbols are global.
 static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// With these a program can load a runtime, or find Kymo's API.
+/// The functions with which a program can load a runtime, or find Kymo's API.
 const LOADER_FUNCTIONS: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
 
 pub fn wrap_all() {

@@ -10,7 +10,7 @@ pub extern "C" fn empty_function() {
     naked_asm!(".cfi_startproc", "ret", ".cfi_endproc")
 }
 
-/// The same function as it runs once it is patched: its entry and its exit each jump to a
+/// An empty function as it runs once it is patched: its entry and its exit each jump to a
 /// trampoline, which steps over the red zone and calls the probe. It writes two records.
 #[unsafe(naked)]
 pub extern "C" fn traced_empty_function() {
