@@ -10,6 +10,7 @@
 //! - [`causal`]: the memory and the rules of causal experiments.
 //! - [`cupti`]: the few facts about NVIDIA's records that both sides need.
 //! - [`rocprofiler`]: the same for AMD's.
+//! - [`nccl`]: the fields of NCCL's NVTX ranges.
 //! - [`cupti_profiler`]: CUPTI's functions for counters, which both sides call.
 //! - [`serialiser`]: the rules by which counted kernels take turns.
 //! - [`program_file`]: which programs can load the agent.
@@ -23,6 +24,7 @@ pub mod cupti_profiler;
 pub mod eh_frame;
 pub mod handshake;
 pub mod meter;
+pub mod nccl;
 pub mod process_table;
 pub mod program_file;
 pub mod python;

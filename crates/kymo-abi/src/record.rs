@@ -148,6 +148,8 @@ wire_enum! {
         PythonCost = 40,
         /// The thread has switched from one greenlet to another: their addresses (`u64` each).
         GreenletSwitch = 41,
+        /// A [`crate::nccl::Payload`], for the thread's next [`Self::Marker`].
+        NcclPayload = 50,
     }
 }
 

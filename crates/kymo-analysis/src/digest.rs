@@ -10,7 +10,7 @@ use crate::Summary;
 
 const FILE: &str = "summary";
 /// Change it with any type that a summary holds, or with how it is counted.
-const LAYOUT: u32 = 7;
+const LAYOUT: u32 = 8;
 
 /// The run's ids and times for those of a part's own summary.
 pub struct Renaming<'a> {

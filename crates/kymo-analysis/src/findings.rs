@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{Category, DeviceId, Dispatch, NameId, Owner, ProcessId, Run};
+use kymo_store::{
+    Category, DeviceId, Dispatch, NameId, Owner, ProcessId, Run, is_collective_kernel,
+};
 use rustc_hash::FxHashMap;
 
 use crate::causes::Cause;
 use crate::compensation::AGENT_MARKER;
-use crate::gpu_use::{SMALL_NS, is_collective};
+use crate::gpu_use::SMALL_NS;
 use crate::{
     Actor, Compensated, CriticalPath, GpuUse, Idle, Loss, NodeId, Ranks, Site, Straggler, Summary,
     Throttling, teams,
@@ -166,7 +168,7 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
         let it = &run.names[*name as usize];
         it.category != Category::Process
             && !Category::COPIES.contains(&it.category)
-            && !is_collective(it.plain())
+            && !is_collective_kernel(it.plain())
             && Cause::of(it).is_none()
             && !it.is_marker()
     });

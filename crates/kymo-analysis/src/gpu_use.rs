@@ -131,11 +131,6 @@ pub struct GpuSweeper<'a> {
     host_work: StackTree<'a>,
 }
 
-/// Whether it is a kernel of NCCL or RCCL.
-pub fn is_collective(kernel: &str) -> bool {
-    ["nccl", "rccl"].iter().any(|it| kernel.trim_start_matches("void ").starts_with(it))
-}
-
 impl<'a> GpuSweeper<'a> {
     pub fn new(run: &'a Run) -> Self {
         let (edges, copy_calls, sweeps) = Default::default();
@@ -155,7 +150,7 @@ impl<'a> GpuSweeper<'a> {
     fn activity(&mut self, it: &GpuEvent) -> Activity {
         let name = self.run.text(it.name);
         *self.activities[it.name as usize].get_or_insert_with(|| match it.work {
-            Work::Dispatch(_) if is_collective(name) => Activity::Collective,
+            Work::Dispatch(_) if is_collective_kernel(name) => Activity::Collective,
             Work::Dispatch(_) => Activity::Kernel,
             Work::Call
                 if ["Synchronize", "alloc", "Alloc", "Free"].iter().any(|it| name.contains(it)) =>

@@ -3,6 +3,7 @@
 mod call_tree;
 mod causal;
 mod causes;
+mod communicators;
 mod compensation;
 mod coverage;
 mod critical_path;
@@ -36,6 +37,7 @@ pub mod timeline;
 
 pub use call_tree::{CallTree, MAX_PATHS, Node, NodeId};
 pub use causal::{Causal, Curve, Gain, Ranking};
+pub use communicators::{MatchedCommunicator, Matches, Member, Traffic};
 pub use compensation::{Compensated, Times};
 pub use coverage::{Covered, finest_points};
 pub use critical_path::{CriticalPath, Leg};

@@ -47,7 +47,7 @@ fn communicates(Name { category, text, .. }: &Name) -> bool {
         Category::Mpi => !text.starts_with("MPI_Init") && !text.starts_with("MPI_File"),
         Category::Shmem => !text.starts_with("shmem_init"),
         Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
-            crate::gpu_use::is_collective(text)
+            kymo_store::is_collective_kernel(text)
         }
         _ => false,
     }

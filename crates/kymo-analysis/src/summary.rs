@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
+use crate::communicators::Usages;
 use crate::digest::Renaming;
 use crate::gpu_use::GpuUses;
 use crate::noise::Moments;
@@ -47,6 +48,7 @@ pub struct Summary {
     pub runtimes: Runtimes,
     /// GPUs' counters and PC samples.
     pub hardware: Hardware,
+    pub(crate) collectives: Usages,
     pub(crate) repeats: Repeats,
     /// By sampled function.
     pub(crate) slices: FxHashMap<NameId, Slices>,
@@ -84,6 +86,9 @@ impl Summary {
         self.profile.absorb(other.profile, ids, names);
         self.runtimes.absorb(other.runtimes, ids, names);
         self.hardware.absorb(other.hardware, ids, names);
+        for ((process, handle), usage) in other.collectives {
+            self.collectives.insert((renaming.process(process), handle), usage);
+        }
         self.repeats.absorb(other.repeats, renaming);
         for (function, slices) in other.slices {
             self.slices.entry(renaming.name(function)).or_default().merge(slices);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kymo_store::*;
 
 use crate::causes::{Cause, Causes};
+use crate::communicators::Usages;
 use crate::folding::OpenNames;
 use crate::gpu_trees::GpuTrees;
 use crate::gpu_use::GpuSweeper;
@@ -28,6 +29,7 @@ impl Summary {
             gpu: GpuTrees::new(run),
             runtimes: Runtimes::default(),
             hardware: Hardware::default(),
+            collectives: Usages::new(),
             counts: Vec::new(),
             causes: Causes::new(run),
             repeats: Repeats::default(),
@@ -45,6 +47,7 @@ impl Summary {
             gpu,
             runtimes,
             hardware,
+            collectives,
             repeats,
             slicer,
             mut stays,
@@ -70,6 +73,7 @@ impl Summary {
             gpu_by_stack,
             runtimes,
             hardware,
+            collectives,
             repeats,
             slices: slicer.finish(),
             stays,
@@ -91,6 +95,7 @@ struct Tally<'a> {
     gpu: GpuTrees<'a>,
     runtimes: Runtimes,
     hardware: Hardware,
+    collectives: Usages,
     /// Those of the dispatch that comes next.
     counts: Vec<(String, f64)>,
     causes: Causes<'a>,
@@ -376,6 +381,10 @@ impl Visitor for Tally<'_> {
 
     fn pc_sample(&mut self, _: ProcessId, sample: &PcSample) {
         self.hardware.add_sample(sample);
+    }
+
+    fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
+        self.collectives.entry((process, event.collective.communicator)).or_default().add(event);
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {

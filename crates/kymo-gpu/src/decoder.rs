@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use kymo_abi::nccl::Payload;
 use kymo_abi::record::{Marker, Message};
 use kymo_store::{PartWriter, ProcessId, Stack};
 
 use crate::cupti::Cupti;
 use crate::events::Events;
 use crate::launches::Unwound;
+use crate::nccl::Nccl;
 use crate::rocm::Rocm;
 use crate::{Context, Formulas, SampledCode};
 
@@ -15,6 +17,7 @@ use crate::{Context, Formulas, SampledCode};
 pub struct Decoder {
     events: Events,
     cupti: Cupti,
+    nccl: Nccl,
     rocm: Rocm,
     unreadable: u64,
 }
@@ -25,6 +28,7 @@ impl Decoder {
         Self {
             events: Events::new(process),
             cupti: Cupti::default(),
+            nccl: Nccl::default(),
             rocm: Rocm::new(process),
             unreadable: 0,
         }
@@ -45,8 +49,12 @@ impl Decoder {
         let events = &mut self.events;
         let decoded = match message {
             Message::Marker => Marker::decode(payload).map(|(marker, texts)| {
+                self.nccl.add_marker(marker, texts, &mut events.collectives, context);
                 events.markers.take(marker, texts, &mut events.stream, context)
             }),
+            Message::NcclPayload => {
+                Payload::decode(payload).map(|payload| self.nccl.add_payload(payload))
+            }
             Message::SameStack => payload.as_chunks().0.first_chunk().map(|both| {
                 let [key, id] = both.map(u64::from_le_bytes);
                 events.launches.set_stack(key, Unwound::Shared(id))
@@ -82,6 +90,7 @@ impl Decoder {
     /// Writes the rest, and the gaps. The process ended at `time`. Returns what is left to disassemble.
     pub fn finish(self, time: u64, part: &mut PartWriter) -> Vec<SampledCode> {
         let mut sampled = self.rocm.finish(part);
+        self.nccl.finish(part);
         self.events.finish(time, part);
         sampled.extend(self.cupti.finish(part));
         if self.unreadable > 0 {

@@ -3,6 +3,7 @@
 use kymo_store::{GpuEvent, GpuStream, PartWriter, PcStream, ProcessId};
 
 use crate::Context;
+use crate::collectives::Collectives;
 use crate::counts::Counts;
 use crate::launches::{Launches, Values};
 use crate::markers::Markers;
@@ -14,6 +15,7 @@ pub struct Events {
     pub stream: GpuStream,
     pub launches: Launches,
     pub markers: Markers,
+    pub collectives: Collectives,
     pub memory: MemoryInUse,
     pub counts: Counts,
     pub samples: PcStream,
@@ -25,7 +27,18 @@ impl Events {
     pub fn new(process: ProcessId) -> Self {
         let (launches, markers, memory, counts, unfinished) = Default::default();
         let (stream, samples) = (GpuStream::new(process), PcStream::new(process));
-        Self { process, stream, launches, markers, memory, counts, samples, unfinished }
+        let collectives = Collectives::new(process);
+        Self {
+            process,
+            stream,
+            launches,
+            markers,
+            collectives,
+            memory,
+            counts,
+            samples,
+            unfinished,
+        }
     }
 
     pub fn call(
@@ -54,7 +67,7 @@ impl Events {
     /// Links the work that has its counts, or needs none.
     pub fn advance(&mut self, part: &mut PartWriter) {
         for (event, counts) in self.counts.ready.drain(..) {
-            self.launches.add(event, counts, &mut self.stream, part);
+            self.launches.add(event, counts, &mut self.stream, &mut self.collectives, part);
         }
     }
 
@@ -62,9 +75,10 @@ impl Events {
         self.counts.flush(false, part);
         self.advance(part);
         self.samples.flush(part);
-        self.launches.flush(false, &mut self.stream, part);
+        self.launches.flush(false, &mut self.stream, &mut self.collectives, part);
         self.markers.forget_idle();
         self.stream.flush(part);
+        self.collectives.flush(part);
         self.memory.flush(part);
     }
 
@@ -72,7 +86,8 @@ impl Events {
     pub fn finish(mut self, time: u64, part: &mut PartWriter) {
         self.counts.flush(true, part);
         self.advance(part);
-        self.launches.flush(true, &mut self.stream, part);
+        self.launches.flush(true, &mut self.stream, &mut self.collectives, part);
+        self.collectives.finish(part);
         self.markers.finish(time, &mut self.stream, part);
         self.flush(part);
         let Launches { unlinked, shifted, largest_shift, .. } = self.launches;
@@ -87,6 +102,10 @@ impl Events {
             ),
             (unlinked, "GPU operations have no recorded call that launched them"),
             (shifted, &shift),
+            (
+                self.collectives.untied_kernels,
+                "kernels of NCCL or RCCL are tied to no collective, and do not align clocks. That takes a blocking communicator that is alone in its group",
+            ),
             (
                 self.markers.unbalanced,
                 "pop(s) of marked ranges had no push, and are ignored. Check that they balance",

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use kymo_abi::record::SHARED_STACK;
 use kymo_store::{GpuEvent, GpuStream, GraphNode, PartWriter, RangeId, Stack, ThreadId};
 
+use crate::collectives::{Collectives, Launched};
 use crate::markers::Instance;
 use crate::projections::Projections;
 
@@ -109,17 +110,24 @@ impl Launches {
         event: GpuEvent,
         counts: Values,
         stream: &mut GpuStream,
+        collectives: &mut Collectives,
         part: &mut PartWriter,
     ) {
         self.waiting.push_back(Waiting { event, counts, age: 0 });
-        self.release(|_, waiting| waiting > MAX_WAITING, stream, part);
+        self.release(|_, waiting| waiting > MAX_WAITING, stream, collectives, part);
     }
 
     /// Writes what has found its call or waited long enough, or with `all` everything.
-    pub fn flush(&mut self, all: bool, stream: &mut GpuStream, part: &mut PartWriter) {
+    pub fn flush(
+        &mut self,
+        all: bool,
+        stream: &mut GpuStream,
+        collectives: &mut Collectives,
+        part: &mut PartWriter,
+    ) {
         self.waiting.iter_mut().for_each(|it| it.age += 1);
         self.keep_stacks_of_nodes();
-        self.release(|age, _| all || age > MAX_AGE, stream, part);
+        self.release(|age, _| all || age > MAX_AGE, stream, collectives, part);
         if all {
             self.projections.finish().for_each(|ended| ended.write(stream, part));
         }
@@ -130,6 +138,7 @@ impl Launches {
         &mut self,
         is_due: impl Fn(u32, usize) -> bool,
         stream: &mut GpuStream,
+        collectives: &mut Collectives,
         part: &mut PartWriter,
     ) {
         while let Some(&Waiting { mut event, age, .. }) = self.waiting.front() {
@@ -169,6 +178,13 @@ impl Launches {
                     (self.shifted + 1, self.largest_shift.max(shift));
             }
             stream.push_with(&event, counts.as_ref().map(|(id, values)| (*id, &values[..])), part);
+            let launched = match source {
+                Some((node, _)) => Some(Launched::AsNode(node)),
+                None => call.and_then(|call| {
+                    Some(Launched::Directly { thread: call.thread?, time: call.start })
+                }),
+            };
+            collectives.add_work(&event, launched, part);
             self.projections
                 .add(&event, range)
                 .into_iter()

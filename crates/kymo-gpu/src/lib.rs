@@ -1,6 +1,7 @@
 //! Vendors' records in, the event model out. It needs no GPU, so captured records replay anywhere.
 
 pub mod capture;
+mod collectives;
 mod counts;
 mod cupti;
 mod decoder;
@@ -10,6 +11,7 @@ mod events;
 mod launches;
 mod markers;
 mod memory;
+mod nccl;
 mod projections;
 mod rocm;
 mod yaml;
@@ -41,8 +43,6 @@ pub trait Context {
     fn time(&mut self, ticks: u64) -> u64;
     /// Hears that the process uses a device.
     fn uses(&mut self, _: DeviceId, _: &Device) {}
-    /// Hears of the start and the end of the next collective of some kind.
-    fn meets(&mut self, _kind: u64, _times: [u64; 2]) {}
     /// The thread with this system id, which was running at `time`.
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId;
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use kymo_abi::nccl;
 use kymo_abi::record::{Marker, MarkerKind};
 use kymo_abi::runtime::{ROCTX_DOMAIN, TORCH_DOMAIN, TORCH_KEY};
 use kymo_store::*;
@@ -17,7 +18,6 @@ const MAX_DEPTH: usize = 256;
 const MAX_STARTED: usize = 1 << 20;
 /// The record of a launch comes well within this time.
 const HISTORY_NS: u64 = 5_000_000_000;
-const COLLECTIVES_DOMAIN: &[u8] = b"NCCL";
 /// How many forward operators are remembered for their backward ones, twice over at most.
 const MAX_FORWARDS: usize = 1 << 17;
 
@@ -63,7 +63,7 @@ pub struct Markers {
 pub fn marker_name([domain, text]: [&[u8]; 2]) -> String {
     let text = String::from_utf8_lossy(text);
     match domain {
-        b"" | COLLECTIVES_DOMAIN | ROCTX_DOMAIN | TORCH_DOMAIN => text.into(),
+        b"" | nccl::DOMAIN | ROCTX_DOMAIN | TORCH_DOMAIN => text.into(),
         _ => format!("{}:{text}", String::from_utf8_lossy(domain)),
     }
 }
@@ -87,7 +87,7 @@ impl Markers {
         self.last_time = self.last_time.max(time);
         let mut event = || {
             let category = match texts[0] {
-                COLLECTIVES_DOMAIN => Category::Nccl,
+                nccl::DOMAIN => Category::Nccl,
                 ROCTX_DOMAIN => Category::Roctx,
                 TORCH_DOMAIN => Category::PyTorch,
                 _ => Category::Nvtx,

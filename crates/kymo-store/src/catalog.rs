@@ -127,6 +127,12 @@ pub enum Entry {
         id: u64,
         object: CodeObject,
     },
+    /// It replaces an earlier one with its process and handle.
+    Communicator {
+        process: ProcessId,
+        handle: CommunicatorHandle,
+        communicator: Communicator,
+    },
     Instruction(InstructionId, Instruction),
     /// Those since the last such entry.
     PcLosses(ProcessId, PcLosses),

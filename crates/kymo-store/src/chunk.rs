@@ -23,10 +23,18 @@ pub enum Kind {
     Progress = 3,
     Observations = 4,
     PcSamples = 5,
+    Collectives = 6,
 }
 
-const KINDS: [Kind; 6] =
-    [Kind::Catalog, Kind::Regions, Kind::Gpu, Kind::Progress, Kind::Observations, Kind::PcSamples];
+const KINDS: [Kind; 7] = [
+    Kind::Catalog,
+    Kind::Regions,
+    Kind::Gpu,
+    Kind::Progress,
+    Kind::Observations,
+    Kind::PcSamples,
+    Kind::Collectives,
+];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {

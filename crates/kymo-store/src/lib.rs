@@ -9,6 +9,7 @@ mod catalog;
 mod category;
 mod causal;
 mod chunk;
+mod collectives;
 mod copies;
 mod coverage;
 mod damage;
@@ -42,10 +43,14 @@ mod visitor;
 mod within;
 mod writer;
 
-pub use alignment::{Alignment, Basis, Meeting};
+pub use alignment::{Alignment, Basis, Channel, Meeting, Meetings, SeriesId};
 pub use arguments::{Arguments, Form, Parameter, Signatures};
 pub use category::Category;
 pub use causal::{Candidate, Experiment, Latency, Progress, Trial, TrialStep};
+pub use collectives::{
+    Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Operation,
+    Series, SplitOrder, Stage, is_collective_kernel,
+};
 pub use coverage::Point;
 pub use directory::{Destination, Finish, control_file, control_files, is_run};
 pub use error::{Error, Result};

@@ -110,6 +110,9 @@ pub struct Process {
     /// The reader gathers it from entries of its own.
     #[serde(skip)]
     pub gpu_code: GpuCode,
+    /// The communicators of NCCL and RCCL, which the reader gathers likewise.
+    #[serde(skip)]
+    pub communicators: std::collections::BTreeMap<crate::CommunicatorHandle, crate::Communicator>,
 }
 
 impl Process {

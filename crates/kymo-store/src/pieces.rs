@@ -60,7 +60,7 @@ impl Run {
                             known_until = end;
                             None
                         }
-                        Kind::Catalog | Kind::PcSamples => None,
+                        Kind::Catalog | Kind::PcSamples | Kind::Collectives => None,
                     };
                     if let Some(Content::Regions(thread)) = content {
                         last_regions.insert(thread, all.len());

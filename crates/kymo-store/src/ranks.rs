@@ -75,6 +75,13 @@ struct Job<'a> {
 }
 
 impl Run {
+    /// Whether every rank of the job has a process here. That holds for a run without ranks too.
+    pub fn has_all_ranks(&self) -> bool {
+        let present = BTreeSet::from_iter(self.processes.iter().filter_map(|process| process.rank));
+        let size = self.processes.iter().filter_map(|process| process.ranks).max();
+        present.len() >= size.unwrap_or(0) as usize
+    }
+
     pub(crate) fn note_absent_ranks(&mut self) {
         let mut jobs = BTreeMap::<_, Job>::new();
         for part in &self.parts {

@@ -235,9 +235,13 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn is_wanted(&mut self, path: &'a Path, chunk: &Chunk) -> bool {
         let (header, Window { from, to }) = (chunk.header, self.window);
         match header.kind {
-            Kind::Regions | Kind::Gpu | Kind::PcSamples if !V::READS_REGIONS => false,
+            Kind::Regions | Kind::Gpu | Kind::PcSamples | Kind::Collectives
+                if !V::READS_REGIONS =>
+            {
+                false
+            }
             Kind::Regions if self.ids.threads.get(header.owner as usize) == Some(&HIDDEN) => false,
-            Kind::Gpu | Kind::PcSamples
+            Kind::Gpu | Kind::PcSamples | Kind::Collectives
                 if self.ids.processes.get(header.owner as usize) == Some(&HIDDEN) =>
             {
                 false
@@ -251,7 +255,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 self.skipped.remove(&header.owner);
                 header.start < to
             }
-            Kind::Gpu | Kind::PcSamples | Kind::Observations => {
+            Kind::Gpu | Kind::PcSamples | Kind::Collectives | Kind::Observations => {
                 header.end >= from && header.start < to
             }
             Kind::Progress => {
@@ -267,6 +271,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         match chunk.header.kind {
             Kind::Gpu => return self.gpu(*self.ids.processes.get(owner)?, bytes),
             Kind::PcSamples => return self.pc_samples(*self.ids.processes.get(owner)?, bytes),
+            Kind::Collectives => return self.collectives(*self.ids.processes.get(owner)?, bytes),
             Kind::Observations => return self.observations(bytes),
             _ => {}
         }
@@ -454,6 +459,17 @@ impl<'a, V: Visitor> Replay<'a, V> {
             time = sample.time;
             if (self.window.from..self.window.to).contains(&time) {
                 self.visitor.pc_sample(process, &sample);
+            }
+        }
+        Some(())
+    }
+
+    fn collectives(&mut self, process: ProcessId, mut bytes: &[u8]) -> Option<()> {
+        let mut last = collectives::Last::default();
+        while !bytes.is_empty() {
+            let event = collectives::decode(&mut bytes, &mut last, self.ids)?;
+            if (self.window.from..self.window.to).contains(&event.start) {
+                self.visitor.collective(process, &event);
             }
         }
         Some(())

@@ -299,8 +299,13 @@ impl Run {
         }))
     }
 
+    /// The process that has this id in `part`.
+    fn process_mut(&mut self, id: ProcessId, part: &Part) -> Option<&mut Process> {
+        Some(&mut self.processes[*part.ids.processes.get(id as usize)? as usize])
+    }
+
     fn gpu_code(&mut self, process: ProcessId, part: &Part) -> Option<&mut GpuCode> {
-        Some(&mut self.processes[*part.ids.processes.get(process as usize)? as usize].gpu_code)
+        Some(&mut self.process_mut(process, part)?.gpu_code)
     }
 
     /// `None` if the entry refers to something undefined.
@@ -353,9 +358,11 @@ impl Run {
                 part.ids.host = Some(index_or_push(&mut self.hosts, host));
             }
             Entry::Process(id, process) => {
-                let gpu_code = self.gpu_code(id, part).map(std::mem::take).unwrap_or_default();
-                let process =
-                    Process { host: part.ids.host?, job: part.job(), gpu_code, ..process };
+                let mut process = Process { host: part.ids.host?, job: part.job(), ..process };
+                if let Some(earlier) = self.process_mut(id, part) {
+                    process.gpu_code = std::mem::take(&mut earlier.gpu_code);
+                    process.communicators = std::mem::take(&mut earlier.communicators);
+                }
                 add_or_replace(&mut self.processes, &mut part.ids.processes, id, process)?;
             }
             Entry::Thread(id, mut thread) => {
@@ -393,6 +400,9 @@ impl Run {
             Entry::CodeObject { process, id, object } => {
                 let device = *part.ids.devices.get(object.device as usize)?;
                 self.gpu_code(process, part)?.objects.insert(id, CodeObject { device, ..object });
+            }
+            Entry::Communicator { process, handle, communicator } => {
+                self.process_mut(process, part)?.communicators.insert(handle, communicator);
             }
             Entry::Instruction(id, it) => {
                 add_or_replace(&mut self.instructions, &mut part.ids.instructions, id, it)?

@@ -82,6 +82,11 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
         self.visitor.pc_sample(process, &PcSample { time: self.clock.run_time(it.time), ..*it });
     }
 
+    fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
+        let (start, end) = (self.clock.run_time(event.start), self.clock.run_time(event.end));
+        self.visitor.collective(process, &CollectiveEvent { start, end, ..*event });
+    }
+
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         self.visitor.gpu(process, &self.moved(it));
     }

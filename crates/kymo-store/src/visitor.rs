@@ -3,7 +3,8 @@
 use std::io;
 
 use crate::{
-    Arguments, GpuEvent, NameId, Note, PcSample, ProcessId, Reading, Region, Sample, Span, ThreadId,
+    Arguments, CollectiveEvent, GpuEvent, NameId, Note, PcSample, ProcessId, Reading, Region,
+    Sample, Span, ThreadId,
 };
 
 /// Receives what was seen of a program from outside.
@@ -64,6 +65,8 @@ pub trait Visitor: Observer {
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent);
     /// An instruction that a device was running.
     fn pc_sample(&mut self, _: ProcessId, _: &PcSample) {}
+    /// A call of NCCL or RCCL, or a kernel that carried one. A process's calls come in order.
+    fn collective(&mut self, _: ProcessId, _: &CollectiveEvent) {}
 }
 
 /// An observer, as a visitor that wants nothing else.

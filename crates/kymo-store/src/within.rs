@@ -244,6 +244,12 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
         self.visitor.gpu(process, it);
     }
 
+    fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
+        if self.within.of(Some(process)).contains(event.start) {
+            self.visitor.collective(process, event);
+        }
+    }
+
     fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
         if self.within.of(Some(process)).contains(it.time) {
             self.visitor.pc_sample(process, it);

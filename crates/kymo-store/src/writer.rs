@@ -188,6 +188,16 @@ impl PartWriter {
         self.define(Entry::StreamName { process, stream, name: secrets::mask_label(&name) });
     }
 
+    /// Defines a communicator of a process, or replaces its definition.
+    pub fn communicator(
+        &mut self,
+        process: ProcessId,
+        handle: CommunicatorHandle,
+        communicator: Communicator,
+    ) {
+        self.define(Entry::Communicator { process, handle, communicator });
+    }
+
     /// Notes a binary that a process has loaded on a device.
     pub fn code_object(&mut self, process: ProcessId, id: u64, object: CodeObject) {
         self.define(Entry::CodeObject { process, id, object });

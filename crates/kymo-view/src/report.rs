@@ -49,7 +49,7 @@ pub fn report_page(
         "flames": flames::flames(run, summary),
         "overview": overview(run, index)?,
         "sources": sources,
-        "matrix": matrix(summary),
+        "matrix": matrix(run, summary),
     });
     Ok(page::page(&page::REPORT, &data))
 }
@@ -111,8 +111,8 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
 }
 
 /// Neighbouring ranks share a row where there are many.
-fn matrix(summary: &Summary) -> Value {
-    let messages = &summary.runtimes.messages;
+fn matrix(run: &Run, summary: &Summary) -> Value {
+    let messages = &summary.messages(run);
     let ranks = messages.keys().flatten().max().map_or(0, |it| *it as usize + 1);
     let (step, mut cells) = (ranks.div_ceil(MATRIX_SIDE).max(1), BTreeMap::<_, [u64; 2]>::new());
     for (ends, [count, bytes]) in messages {

@@ -40,9 +40,11 @@ trait Words: Copy {
     /// It is null, or valid as NVTX documents.
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>);
 
+    /// Sends the call's payload, if it has one of NCCL's, and returns the size of its message.
+    ///
     /// # Safety
-    /// The same.
-    unsafe fn size(self) -> Option<u64> {
+    /// As for [`Words::write_into`].
+    unsafe fn forward_payload(self, _domain: Handle) -> Option<u64> {
         None
     }
 }
@@ -81,9 +83,9 @@ impl Words for *const Attributes {
         }
     }
 
-    unsafe fn size(self) -> Option<u64> {
+    unsafe fn forward_payload(self, domain: Handle) -> Option<u64> {
         // SAFETY: the caller's promise.
-        unsafe { payloads::message_size(self.as_ref()?) }
+        unsafe { payloads::forward_attached(domain, self.as_ref()?) }
     }
 }
 
@@ -100,7 +102,8 @@ unsafe fn text(words: impl Words) -> Text<MAX_TEXT> {
 /// As for [`Words::write_into`].
 unsafe fn send(kind: MarkerKind, key: u64, domain: Handle, words: impl Words) {
     // SAFETY: the caller's promise.
-    let (bytes, domain, text) = unsafe { (words.size(), text(domain), text(words)) };
+    let (bytes, domain, text) =
+        unsafe { (words.forward_payload(domain), text(domain), text(words)) };
     send_marker(kind, key, bytes, [domain.as_bytes(), text.as_bytes()]);
 }
 

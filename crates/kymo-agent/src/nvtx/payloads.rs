@@ -1,16 +1,21 @@
-//! NVTX's payload extension, through which NCCL gives the size of its collectives. Its layouts
-//! change between versions, so the field is found by its name.
+//! NVTX's payload extension, through which NCCL gives the communicator and the size of each call.
+//! Its layouts change between versions, so fields are found by their names.
 
 use core::ffi::{c_char, c_int};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
+
+use kymo_abi::nccl::{self, Field, Payload};
+use kymo_abi::record::Message;
 
 use super::{Attributes, Handle, end_in, mark_in, pop_in, push_in, start_in};
 use crate::text::bytes;
+use crate::thread;
 
 const PAYLOAD_MODULE: u16 = 2;
 const EXTENDED_PAYLOAD: u32 = 0xdfbd_0009;
-const FIELD: &[u8] = b"Message size";
+/// NCCL has about 25 schemas, and a process may hold two copies of it.
+const MAX_SCHEMAS: usize = 128;
 // Bits of `Schema::given`.
 const HAS_ENTRIES: u64 = 3 << 4;
 const HAS_ID: u64 = 1 << 8;
@@ -52,41 +57,100 @@ struct Segment {
     slots: *mut usize,
 }
 
-/// The id of each schema that has the field, and the field's offset.
-static SCHEMAS: [[AtomicU64; 2]; 64] = [const { [const { AtomicU64::new(0) }; 2] }; 64];
-static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// `nvtxPayloadData_t`
+#[repr(C)]
+struct Data {
+    schema: u64,
+    size: usize,
+    address: *const u8,
+}
 
-unsafe extern "C" fn register(_: Handle, schema: *const Schema) -> u64 {
-    // SAFETY: NVTX passes on the program's schema, whose fields are valid as far as it says.
+/// Where the fields lie in the payloads of one of NCCL's schemas.
+struct Layout {
+    /// Zero until the rest is filled in. Ids are unique only within a domain.
+    schema: AtomicU64,
+    domain: AtomicUsize,
+    /// By field: its offset plus one, or zero if the schema lacks it.
+    offsets: [AtomicU16; Field::COUNT],
+}
+
+static LAYOUTS: [Layout; MAX_SCHEMAS] = [const {
+    Layout {
+        schema: AtomicU64::new(0),
+        domain: AtomicUsize::new(0),
+        offsets: [const { AtomicU16::new(0) }; _],
+    }
+}; _];
+static LAYOUT_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
+    // SAFETY: NVTX passes on the program's domain and schema, whose fields are valid as far as it says.
     unsafe {
         let Some(schema) = schema.as_ref().filter(|it| it.given & HAS_ID != 0) else { return 0 };
         let has_entries = schema.given & HAS_ENTRIES == HAS_ENTRIES && !schema.entries.is_null();
-        let mut entries = (0..if has_entries { schema.count } else { 0 })
-            .map(|index| &*schema.entries.add(index));
-        let is_size = |it: &&Entry| bytes(it.name).starts_with(FIELD);
-        if let Some(entry) = entries.find(is_size)
-            && let Some([id, offset]) = SCHEMAS.get(COUNT.fetch_add(1, Relaxed))
+        if has_entries
+            && bytes(domain) == nccl::DOMAIN
+            && let Some(layout) = LAYOUTS.get(LAYOUT_COUNT.fetch_add(1, Relaxed))
         {
-            offset.store(entry.offset, Relaxed);
-            id.store(schema.id, Release);
+            for entry in core::slice::from_raw_parts(schema.entries, schema.count) {
+                if let Some(field) = Field::named(bytes(entry.name))
+                    && let Some(slot) = layout.offsets.get(field as usize)
+                    && let Ok(offset) = u16::try_from(entry.offset.saturating_add(1))
+                {
+                    slot.store(offset, Relaxed);
+                }
+            }
+            layout.domain.store(domain as usize, Relaxed);
+            layout.schema.store(schema.id, Release);
         }
         schema.id
     }
 }
 
+/// Sends the fields of a payload of NCCL's, ahead of its marker. Returns its message's size.
+///
+/// # Safety
+/// `data` is null, or valid as NVTX documents.
+unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
+    // SAFETY: the caller's promise.
+    let data =
+        unsafe { data.as_ref() }.filter(|data| data.schema != 0 && !data.address.is_null())?;
+    let layout = LAYOUTS.iter().find(|layout| {
+        layout.schema.load(Acquire) == data.schema && layout.domain.load(Relaxed) == domain as usize
+    })?;
+    // SAFETY: a payload has as many bytes as it says.
+    let raw = unsafe { core::slice::from_raw_parts(data.address, data.size) };
+    let mut payload = Payload::new(thread::id());
+    for (number, offset) in (0..).zip(&layout.offsets) {
+        if let Some(field) = Field::from_wire(number)
+            && let Some(start) = usize::from(offset.load(Relaxed)).checked_sub(1)
+            && let Some(value) = raw.get(start..start + field.bytes())
+        {
+            payload.set(field, value.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte)));
+        }
+    }
+    let (head, values) = payload.encode();
+    thread::send(Message::NcclPayload, &[&head, values.as_flattened()]);
+    payload.get(Field::Bytes)
+}
+
+/// As [`forward`], for the payload of an event's attributes.
+///
 /// # Safety
 /// `attributes` is valid as NVTX documents.
-pub unsafe fn message_size(attributes: &Attributes) -> Option<u64> {
-    (attributes.payload_type == EXTENDED_PAYLOAD && attributes.payload_count > 0).then_some(())?;
-    // SAFETY: such a payload points to a schema's id, a size, and that many bytes.
-    unsafe {
-        let [schema, size, address] = *(attributes.payload as *const [u64; 3]).as_ref()?;
-        let [_, offset] =
-            SCHEMAS.iter().find(|[id, _]| schema != 0 && id.load(Acquire) == schema)?;
-        let offset =
-            Some(offset.load(Relaxed)).filter(|it| it.saturating_add(8) <= size && address != 0)?;
-        Some(((address + offset) as *const u64).read_unaligned())
+pub unsafe fn forward_attached(domain: Handle, attributes: &Attributes) -> Option<u64> {
+    let has_payload = attributes.payload_type == EXTENDED_PAYLOAD && attributes.payload_count > 0;
+    // SAFETY: a payload of that type is the address of its data.
+    has_payload.then(|| unsafe { forward(domain, attributes.payload as *const Data) })?
+}
+
+/// NCCL describes a new communicator as the range of the call that made it ends.
+unsafe extern "C" fn pop(domain: Handle, data: *const Data, count: usize) -> c_int {
+    if count > 0 {
+        // SAFETY: NVTX passes on the program's payloads.
+        unsafe { forward(domain, data) };
     }
+    pop_in(domain)
 }
 
 #[unsafe(no_mangle)]
@@ -96,7 +160,7 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: *const Extensio
         (0, register as *const ()),
         (2, mark as *const ()),
         (3, push as *const ()),
-        (4, pop_in as *const ()),
+        (4, pop as *const ()),
         (5, start as *const ()),
         (6, end_in as *const ()),
     ];

@@ -71,6 +71,7 @@ impl Cupti {
                 let thread = context.thread(long(2)? as u32, events.markers.last_time);
                 let range = events.markers.open_at(thread, u64::MAX).map(|it| it.path);
                 events.launches.add_node(long(0)?, long(1)?, range);
+                events.collectives.add_node(thread, long(0)?);
             }
             Message::CuptiRecords => {
                 while !payload.is_empty() {
@@ -153,15 +154,7 @@ impl Cupti {
                     .then(|| events.stream.push(&event, context.part()));
             }
             kind::MEMORY => (event(self.allocation(record, start, events, context)), None),
-            kind::CONCURRENT_KERNEL => {
-                let event = event(self.dispatch(record, context));
-                self.strings
-                    .get(&record.name_address())
-                    .and_then(|(text, _)| collective_channel(text))
-                    .into_iter()
-                    .for_each(|it| context.meets(it, [start, end]));
-                (event, node)
-            }
+            kind::CONCURRENT_KERNEL => (event(self.dispatch(record, events, context)), node),
             _ => {
                 let ((ordinal, stream), direction) = (record.place(), record.direction());
                 let work =
@@ -177,12 +170,20 @@ impl Cupti {
         Some(())
     }
 
-    fn dispatch(&mut self, record: Record, context: &mut impl Context) -> (NameId, Work) {
+    fn dispatch(
+        &mut self,
+        record: Record,
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> (NameId, Work) {
         let (text, name) =
             self.strings.entry(record.name_address()).or_insert_with(|| ("[kernel]".into(), None));
         let name = *name.get_or_insert_with(|| {
-            let text = if self.keeps_symbols { text.clone() } else { kymo_symbols::demangle(text) };
-            context.part().name(Category::CudaKernelDispatch, &text)
+            let demangled = kymo_symbols::demangle(text);
+            let shown = if self.keeps_symbols { &*text } else { &demangled };
+            let name = context.part().name(Category::CudaKernelDispatch, shown);
+            events.collectives.name_kernel(name, &demangled);
+            name
         });
         let (ordinal, stream) = record.place();
         let [static_shared_bytes, dynamic_shared_bytes, local_bytes_per_thread] =
@@ -283,12 +284,4 @@ impl Cupti {
 
 fn nvidia(uuid: String, name: String) -> Device {
     Device { uuid, vendor: "NVIDIA".into(), name, ..Device::default() }
-}
-
-/// For a kernel of NCCL that no rank leaves before all have come: a number for its kind.
-fn collective_channel(kernel: &str) -> Option<u64> {
-    let rest = kernel.get(..32).unwrap_or(kernel).find("nccl").map(|start| &kernel[start..])?;
-    (1..)
-        .zip(["Kernel_AllReduce", "Kernel_AllGather", "Kernel_ReduceScatter"])
-        .find_map(|(kind, name)| rest.contains(name).then_some(kind))
 }

@@ -8,7 +8,6 @@ use kymo_abi::record::Message;
 use kymo_gpu::{Context, Decoder};
 use kymo_store::{Device, DeviceId, PartWriter, ProcessId, Stack, ThreadId};
 
-use super::meetings::{Channel, Meetings};
 use super::{Sink, Threads};
 use crate::disassembly::{Copies, Disassembly};
 use crate::proc::Task;
@@ -21,7 +20,6 @@ pub struct Gpu {
     copies: Copies,
     capture: Option<File>,
     pub pid: u32,
-    pub meetings: Meetings,
     /// Whether GPU work is recorded, and not only markers.
     pub has_started: bool,
     /// How many stacks the sampler has yet to unwind.
@@ -51,15 +49,7 @@ impl Gpu {
                 .map_err(failed)
                 .ok()
         });
-        Self {
-            decoder,
-            copies: Copies::default(),
-            capture,
-            pid,
-            meetings: Meetings::default(),
-            has_started: false,
-            awaited: 0,
-        }
+        Self { decoder, copies: Copies::default(), capture, pid, has_started: false, awaited: 0 }
     }
 
     /// Has the stack of a launch unwound. `state` holds the registers and then the stack, and any Python frames.
@@ -101,18 +91,13 @@ impl Gpu {
         self.has_started |= matches!(message, Message::CuptiStart | Message::Rocm);
         sink.losses.is_counting_served |= matches!(message, Message::CuptiService | Message::Rocm);
         self.copies.take(message, payload);
-        self.decoder.message(
-            message,
-            payload,
-            &mut Borrowed { threads, sink, meetings: &mut self.meetings },
-        );
+        self.decoder.message(message, payload, &mut Borrowed { threads, sink });
     }
 }
 
 struct Borrowed<'a> {
     threads: &'a mut Threads,
     sink: &'a mut Sink,
-    meetings: &'a mut Meetings,
 }
 
 impl Context for Borrowed<'_> {
@@ -126,13 +111,6 @@ impl Context for Borrowed<'_> {
 
     fn uses(&mut self, id: DeviceId, device: &Device) {
         self.sink.devices.watch(id, device);
-    }
-
-    fn meets(&mut self, kind: u64, times: [u64; 2]) {
-        // Ranks miss different ones around a pause, and would count differently.
-        if !self.sink.part.gate().has_edges() {
-            self.meetings.add(Channel::GpuCollectives(kind), times, &mut self.sink.part);
-        }
     }
 
     fn thread(&mut self, tid: u32, time: u64) -> ThreadId {

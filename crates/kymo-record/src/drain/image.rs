@@ -229,7 +229,6 @@ impl Image {
             stack.regions.flush(&mut sink.part);
         }
         self.state.mpi.meetings.finish(&mut sink.part);
-        self.state.gpu.iter_mut().for_each(|gpu| gpu.meetings.finish(&mut sink.part));
         sink.ended_gpus.extend(self.state.gpu.take().map(|gpu| (gpu, time)));
         left_out::store_gaps(self.shared.header().left_out.load(Relaxed), &mut sink.part);
         let (lost, wait_ticks) = self.losses();

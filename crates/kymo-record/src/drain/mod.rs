@@ -5,7 +5,6 @@ mod gpu;
 mod idle;
 mod image;
 pub mod left_out;
-mod meetings;
 mod mpi;
 mod ordered;
 mod python;

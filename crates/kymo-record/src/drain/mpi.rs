@@ -4,10 +4,8 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 use kymo_abi::runtime::{Birth, Deed, Detail};
-use kymo_store::{Note, PartWriter, Transmission, fingerprint};
+use kymo_store::{Channel, Meetings, Note, PartWriter, SeriesId, Transmission, fingerprint};
 use rustc_hash::{FxBuildHasher, FxHashMap};
-
-use super::meetings::{Channel, Meetings, SeriesId};
 
 /// A program may use each tag once, and may never complete its requests.
 const MAX_ENTRIES: usize = 1 << 19;

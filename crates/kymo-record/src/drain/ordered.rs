@@ -208,6 +208,7 @@ impl State {
                 self.is_muted = if is_inherited { !is_on } else { self.is_muted };
             }
             Message::Marker
+            | Message::NcclPayload
             | Message::Rocm
             | Message::SameStack
             | Message::CuptiStart

@@ -3,10 +3,12 @@
 
 mod fit;
 mod messages;
+mod selection;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fit::Evidence;
+pub use selection::{Channel, Meetings, SeriesId};
 
 use crate::{Anchor, Result, Run, fingerprint, varint};
 
@@ -80,12 +82,12 @@ impl Alignment {
 }
 
 /// By key: each side, with its host.
-type Meetings = BTreeMap<u64, Vec<(usize, Meeting)>>;
+type Sides = BTreeMap<u64, Vec<(usize, Meeting)>>;
 
 impl Run {
     /// Those in the catalogs, which are a few, and perhaps every message, which takes a pass over the events.
-    pub(crate) fn all_meetings(&self, with_messages: bool) -> Result<Meetings> {
-        let mut all = Meetings::new();
+    pub(crate) fn all_meetings(&self, with_messages: bool) -> Result<Sides> {
+        let mut all = Sides::new();
         for part in self.parts.iter().filter(|_| self.hosts.len() > 1) {
             let (Some(host), job) = (part.ids.host, part.job()) else { continue };
             let mut add =
@@ -99,7 +101,7 @@ impl Run {
     }
 
     /// Finds each host's alignment, and moves the definitions' times to the run's clock.
-    pub(crate) fn align(&mut self, meetings: Meetings) {
+    pub(crate) fn align(&mut self, meetings: Sides) {
         let anchor_of = |host| {
             self.parts
                 .iter()

@@ -3,9 +3,9 @@
 use kymo_analysis::{Node, Profile, Summary};
 use kymo_store::{Category, Owner, Run};
 
-use super::hardware;
 use super::table::Table;
 use super::tree::tree;
+use super::{communicators, hardware};
 use crate::units::{count, duration, quantity, size};
 
 pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
@@ -31,6 +31,7 @@ pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
     });
     kernels.render()
         + &moves.concat()
+        + &communicators::table(run, summary, rows)
         + &hardware::counters(run, summary, rows)
         + &hardware::samples(run, summary, rows)
 }

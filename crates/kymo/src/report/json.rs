@@ -85,6 +85,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         "waits": waits(run, &summary.profile),
         "per_thread": threads(run, &summary.profile),
         "counters": counters(run, &summary.profile),
+        "communicators": super::communicators::json(run, summary),
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
     let more = parallel::members(run, summary).into_iter().chain(hardware::members(run, summary));

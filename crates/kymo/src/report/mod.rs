@@ -1,6 +1,7 @@
 //! A run's summary, for people and for scripts.
 
 mod causal;
+mod communicators;
 mod course;
 pub mod difference;
 pub mod findings;

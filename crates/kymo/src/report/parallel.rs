@@ -112,11 +112,11 @@ pub fn details(run: &Run, summary: &Summary, rows: usize) -> String {
             format!("{} {:#x}, {holder}", run.text(it.call), it.address),
         )
     });
-    moved.render() + &matrix(summary, rows) + &locks.render()
+    moved.render() + &matrix(run, summary, rows) + &locks.render()
 }
 
-fn matrix(summary: &Summary, rows: usize) -> String {
-    let messages = &summary.runtimes.messages;
+fn matrix(run: &Run, summary: &Summary, rows: usize) -> String {
+    let messages = &summary.messages(run);
     let ranks = BTreeSet::from_iter(messages.keys().flatten().copied());
     if ranks.len() > MATRIX_RANKS {
         let (mut table, mut all) =
@@ -158,7 +158,7 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 6] {
         "category": run.names[name as usize].category.as_str(),
         "min_ns": it.least, "mean_ns": it.mean, "max_ns": it.most, "min_rank": it.extremes[0], "max_rank": it.extremes[1],
     }));
-    let messages = summary.runtimes.messages.iter().map(|([from, to], [number, bytes])| json!({"from": from, "to": to, "messages": number, "bytes": bytes}));
+    let messages = summary.messages(run).into_iter().map(|([from, to], [number, bytes])| json!({"from": from, "to": to, "messages": number, "bytes": bytes}));
     let locks = lock_waits(summary).into_iter().map(|(it, [waits, time])| json!({
         "pid": run.processes[it.process as usize].pid, "call": run.text(it.call), "address": format!("{:#x}", it.address),
         "holder_tid": (it.holder != 0).then_some(it.holder), "waits": waits, "total_ns": time,

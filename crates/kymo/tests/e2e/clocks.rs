@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use kymo_store::{Purpose, Run};
 
-use crate::support::{Folder, Mpi, alone, as_rank, reclock, succeed};
+use crate::support::{Folder, Mpi, alone, reclock, succeed};
 
 /// In order of rank.
 fn parts(folder: &Folder, run: &str) -> Vec<PathBuf> {
@@ -51,26 +51,5 @@ fn offset_and_drift_are_recovered_from_mpi() {
             "SELECT COUNT(*), SUM(b.ts + b.dur < a.ts) FROM flow JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in",
         ];
         assert_eq!(recorded.perfetto(&[], &queries), ["app rank 0", "app rank 1", "800|0"]);
-    }
-}
-
-/// Both ranks are one recording on the stand-in for CUPTI, so their collectives coincide exactly.
-#[test]
-fn jobs_without_mpi_are_aligned_by_nccl_or_else_by_wall_time() {
-    let folder = Folder::with_stand_ins(13);
-    for (work, basis, left_over) in
-        [("collectives", "communication", 0), ("train", "wall_time", 5_000_000)]
-    {
-        folder.shell("rm -rf true.kymo run.kymo");
-        succeed(
-            as_rank(folder.kymo(&["run", "-o", "true.kymo", "--", "./app", work]), 1, 0, 2)
-                .env("LD_LIBRARY_PATH", "."),
-        );
-        let part = &parts(&folder, "true.kymo")[0];
-        reclock(part, &folder.path("run.kymo"), 0, |time| time);
-        reclock(part, &folder.path("run.kymo"), 1, |time| time + 5_000_000);
-        let recorded = folder.recorded();
-        let clock = &recorded.list("clocks")[1];
-        assert!(clock["basis"] == basis && clock["offset_ns"] == left_over - 5_000_000, "{clock}");
     }
 }

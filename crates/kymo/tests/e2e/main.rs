@@ -39,6 +39,7 @@ mod markers;
 mod mpi;
 mod mutations;
 mod namesakes;
+mod nccl;
 mod nothing_lost;
 mod pages;
 mod parquet;

@@ -152,6 +152,7 @@ void capture(void) {
     tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, &(CUpti_ResourceData){.resourceDescriptor = &copy});
 }
 
-void replay(void) { dispatch("node", call(CALL(cudaGraphLaunch_v10000), &(cudaGraphLaunch_v10000_params){0}), 2L << 32); }
+void replay_kernel(const char *name) { dispatch(name, call(CALL(cudaGraphLaunch_v10000), &(cudaGraphLaunch_v10000_params){0}), 2L << 32); }
+void replay(void) { replay_kernel("node"); }
 void switch_profiler(int on) { call(on ? CALL(cudaProfilerStart_v4000) : CALL(cudaProfilerStop_v4000), 0); }
 void overflow(size_t records) { dropped = records; }

@@ -60,7 +60,6 @@ int main(int argc, char **argv) {
     start_driver(argc > 2 ? argv[2] : "ab");
     nvtxNameCudaStreamA((void *)7, "compute");
     if (IS("train")) step(), step(), move_memory();
-    for (int i = 0; IS("collectives") && i < 20; i++) usleep(5000), launch("_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LLv");
     if (IS("flood")) forward(5000);
     if (IS("unusual")) with_array(argc * 999), with_array(argc * 77), signal(SIGUSR1, in_handler), raise(SIGUSR1);
     if (IS("linked")) with_array(argc * 99), realigned(argc, 0, 0, 0, 0, 0, argc), forward(1);

@@ -1,0 +1,134 @@
+//! Chooses the messages and collectives by which clocks are aligned. Every rank chooses the same
+//! ones without asking the others: by their numbers, ever more sparsely, and the last.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Meeting, PartWriter, fingerprint};
+
+/// Each doubling of the count gives two to the power of this.
+const DENSITY: u32 = 3;
+const LAST: usize = 8;
+const MAX_CHANNELS: usize = 64;
+
+/// A series that two or more ranks count alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Channel {
+    /// MPI's messages, with the sender and the receiver, and whether this is the sender's side.
+    Messages([u32; 2], bool),
+    /// The collectives of an MPI communicator.
+    Communicator(u32),
+    /// The kernels of collectives. The number stands for their communicator.
+    GpuCollectives(u64),
+    /// The kernels of messages.
+    GpuMessages {
+        /// Stands for the communicator, the sender and the receiver.
+        route: u64,
+        /// Whether this is the sender's side.
+        is_sender: bool,
+    },
+}
+
+#[derive(Clone, Copy, Default)]
+struct Numbered {
+    /// From 1. Zero marks an unused slot.
+    number: u64,
+    times: [u64; 2],
+}
+
+struct Series {
+    channel: Channel,
+    count: u64,
+    /// The last ones, by `count` modulo its length.
+    last: [Numbered; LAST],
+}
+
+/// A channel that has been looked up, which spares each message the search.
+#[derive(Clone, Copy)]
+pub struct SeriesId(u32);
+
+/// The choice of clock sync points for one process.
+#[derive(Default)]
+pub struct Meetings {
+    ids: FxHashMap<Channel, SeriesId>,
+    all: Vec<Series>,
+}
+
+fn is_chosen(number: u64) -> bool {
+    number.trailing_zeros() + DENSITY >= number.ilog2()
+}
+
+fn meeting(channel: Channel, Numbered { number, times: [start, end] }: Numbered) -> Meeting {
+    let (words, is_sender) = match channel {
+        Channel::Messages([from, to], is_sender) => ([0, from.into(), to.into()], Some(is_sender)),
+        Channel::Communicator(id) => ([1, id.into(), 0], None),
+        Channel::GpuCollectives(id) => ([2, id, 0], None),
+        Channel::GpuMessages { route, is_sender } => ([3, route, 0], Some(is_sender)),
+    };
+    let key = fingerprint(&[fingerprint(&words), number]);
+    Meeting {
+        key,
+        arrived: (is_sender != Some(false)).then_some(start),
+        left: (is_sender != Some(true)).then_some(end),
+    }
+}
+
+impl Series {
+    #[inline(always)]
+    fn add(&mut self, next: Numbered, part: &mut PartWriter) {
+        self.count += 1;
+        self.last[self.count as usize % LAST] = next;
+        if is_chosen(next.number) {
+            part.meeting(meeting(self.channel, next));
+        }
+    }
+}
+
+impl Meetings {
+    /// Looks `channel` up, or starts its series. `None` if there are too many.
+    pub fn series(&mut self, channel: Channel) -> Option<SeriesId> {
+        if self.all.len() >= MAX_CHANNELS && channel != Channel::Communicator(0) {
+            return self.ids.get(&channel).copied();
+        }
+        Some(*self.ids.entry(channel).or_insert_with(|| {
+            self.all.push(Series { channel, count: 0, last: Default::default() });
+            SeriesId(self.all.len() as u32 - 1)
+        }))
+    }
+
+    /// Takes the start and the end of the next one of a channel that misses none.
+    pub fn add(&mut self, channel: Channel, times: [u64; 2], part: &mut PartWriter) {
+        if let Some(id) = self.series(channel) {
+            self.add_to(id, times, part);
+        }
+    }
+
+    /// As [`Self::add`], for a channel that has been looked up.
+    #[inline(always)]
+    pub fn add_to(&mut self, SeriesId(id): SeriesId, times: [u64; 2], part: &mut PartWriter) {
+        if let Some(series) = self.all.get_mut(id as usize) {
+            series.add(Numbered { number: series.count + 1, times }, part);
+        }
+    }
+
+    /// As [`Self::add`], where the caller knows the `number`, from 1, so that some may be missed.
+    pub fn add_numbered(
+        &mut self,
+        channel: Channel,
+        number: u64,
+        times: [u64; 2],
+        part: &mut PartWriter,
+    ) {
+        if let Some(SeriesId(id)) = self.series(channel).filter(|_| number > 0) {
+            self.all[id as usize].add(Numbered { number, times }, part);
+        }
+    }
+
+    /// Stores the last ones of each channel, which bound a clock's drift best.
+    pub fn finish(&mut self, part: &mut PartWriter) {
+        for Series { channel, last, .. } in std::mem::take(self).all {
+            for one in last.into_iter().filter(|one| one.number > 0 && !is_chosen(one.number)) {
+                part.meeting(meeting(channel, one));
+            }
+        }
+    }
+}
