@@ -100,10 +100,13 @@ pub mod module {
 /// Launchers give a process its rank in these. The agent sends them, as a process may end or overwrite
 /// its environment before the recorder has looked.
 #[rustfmt::skip]
-pub const RANK_VARIABLES: [&str; 14] = [
+pub const RANK_VARIABLES: [&str; 19] = [
     "MASTER_PORT", "RANK", "WORLD_SIZE",
     "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
+    "FLUX_TASK_RANK", "FLUX_JOB_SIZE",
     "PMI_RANK", "PMI_SIZE",
+    "PALS_RANKID",
     "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS",
     "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SIZE",
 ];

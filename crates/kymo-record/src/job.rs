@@ -4,55 +4,92 @@ use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use kymo_store::fingerprint;
+use kymo_store::{RankSet, fingerprint};
 
 use crate::proc;
+use crate::torchrun::LogFolders;
+
+/// The launchers that need more than their variables' names.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    PyTorch,
+    Flux,
+    Pmi,
+    Slurm,
+    Other,
+}
 
 /// The variables of one launcher.
 struct Launcher {
-    /// It is set only inside a launch.
+    kind: Kind,
+    /// A variable that is set only inside a launch.
     sign: &'static str,
     rank: &'static str,
-    size: &'static str,
-    /// They tell its launches apart.
+    /// The first of these that is set has the number of ranks.
+    size: &'static [&'static str],
+    /// The variables that tell its launches apart, and are the same on all ranks.
     identity: &'static [&'static str],
 }
 
 /// The innermost first: `srun` may start `torchrun`, and `mpirun` may use `srun`.
-const LAUNCHERS: [Launcher; 5] = [
+const LAUNCHERS: [Launcher; 8] = [
     Launcher {
+        kind: Kind::PyTorch,
         sign: "MASTER_PORT",
         rank: "RANK",
-        size: "WORLD_SIZE",
-        identity: &[
-            "TORCHELASTIC_RUN_ID",
-            "TORCHELASTIC_RESTART_COUNT",
-            "MASTER_ADDR",
-            "MASTER_PORT",
-        ],
+        size: &["WORLD_SIZE"],
+        identity: &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
     },
     Launcher {
+        kind: Kind::Other,
         sign: "OMPI_COMM_WORLD_SIZE",
         rank: "OMPI_COMM_WORLD_RANK",
-        size: "OMPI_COMM_WORLD_SIZE",
+        size: &["OMPI_COMM_WORLD_SIZE"],
         identity: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
     },
+    // MVAPICH's mpirun_rsh.
     Launcher {
+        kind: Kind::Other,
+        sign: "MV2_COMM_WORLD_SIZE",
+        rank: "MV2_COMM_WORLD_RANK",
+        size: &["MV2_COMM_WORLD_SIZE"],
+        identity: &["MPIRUN_ID"],
+    },
+    Launcher {
+        kind: Kind::Flux,
+        sign: "FLUX_JOB_SIZE",
+        rank: "FLUX_TASK_RANK",
+        size: &["FLUX_JOB_SIZE"],
+        identity: &["FLUX_JOB_ID", "FLUX_JOB_ID_PATH"],
+    },
+    // Hydra, as in MPICH and Intel MPI, and the PMI of Slurm and of PALS.
+    Launcher {
+        kind: Kind::Pmi,
         sign: "PMI_SIZE",
         rank: "PMI_RANK",
-        size: "PMI_SIZE",
-        identity: &["PMI_JOBID", "PMI_KVSNAME"],
+        size: &["PMI_SIZE"],
+        identity: &["PMI_JOBID", "PMI_KVSNAME", "PALS_APID"],
     },
     Launcher {
+        kind: Kind::Slurm,
         sign: "SLURM_STEP_ID",
         rank: "SLURM_PROCID",
-        size: "SLURM_STEP_NUM_TASKS",
+        size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
         identity: &["SLURM_STEP_ID"],
     },
+    // PALS itself does not say how many ranks there are.
     Launcher {
+        kind: Kind::Other,
+        sign: "PALS_RANKID",
+        rank: "PALS_RANKID",
+        size: &["PMIX_SIZE"],
+        identity: &["PALS_APID"],
+    },
+    Launcher {
+        kind: Kind::Other,
         sign: "PMIX_NAMESPACE",
         rank: "PMIX_RANK",
-        size: "PMIX_SIZE",
+        size: &["PMIX_SIZE"],
         identity: &["PMIX_NAMESPACE"],
     },
 ];
@@ -72,22 +109,34 @@ pub struct Job {
     /// False if only PyTorch's general variables say so. Every shell in a training pod has those,
     /// so the other ranks may never run this command.
     pub is_launched: bool,
+    /// Whether the next launch may have the same id, as with PyTorch's fixed address and port.
+    id_may_repeat: bool,
 }
 
 fn own(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-fn launcher(
-    variable: impl Fn(&str) -> Option<String>,
-) -> Option<(&'static Launcher, u32, Option<u32>)> {
-    let number = |name| variable(name)?.trim().parse().ok();
-    LAUNCHERS.iter().find_map(|it| {
-        let size = number(it.size)
-            .or_else(|| number("SLURM_NTASKS").filter(|_| it.rank == "SLURM_PROCID"));
-        let is_shell = it.sign == "SLURM_STEP_ID"
-            && number(it.sign).is_none_or(|step| step >= FIRST_RESERVED_STEP);
-        variable(it.sign).filter(|_| !is_shell).and(number(it.rank)).map(|rank| (it, rank, size))
+/// The innermost launcher of a process, and the place that it has given.
+struct Found {
+    launcher: &'static Launcher,
+    rank: u32,
+    size: Option<u32>,
+}
+
+fn find_launcher(variable: impl Fn(&str) -> Option<String>) -> Option<Found> {
+    let number = |name: &str| variable(name)?.trim().parse::<u32>().ok();
+    LAUNCHERS.iter().find_map(|launcher| {
+        let size = launcher.size.iter().find_map(|name| number(name));
+        let has_launched = match launcher.kind {
+            Kind::Slurm => number(launcher.sign).is_some_and(|step| step < FIRST_RESERVED_STEP),
+            // Flux sets PMI's variables too. If those differ, they are from a launcher inside its job.
+            Kind::Flux => {
+                size.is_some() && number("PMI_SIZE").is_none_or(|ranks| Some(ranks) == size)
+            }
+            _ => variable(launcher.sign).is_some(),
+        };
+        Some(Found { launcher, rank: number(launcher.rank).filter(|_| has_launched)?, size })
     })
 }
 
@@ -96,7 +145,7 @@ pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
     let value = |name: &str| {
         variables.iter().find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
     };
-    launcher(value).map(|(_, rank, size)| (rank, size))
+    find_launcher(value).map(|found| (found.rank, found.size))
 }
 
 /// MPICH's launcher puts no id into the environment, but each of its proxies has its address.
@@ -118,16 +167,45 @@ pub fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
 impl Job {
     /// `None` outside a launch.
     pub fn find() -> Option<Self> {
-        let (launcher, rank, size) = launcher(own)?;
-        let mut words = Vec::from_iter(
-            launcher.identity.iter().chain(&BATCH_IDENTITY).filter_map(|name| own(name)),
-        );
-        if launcher.rank == "PMI_RANK" {
-            words.extend(hydra_address().or_else(|| own("SLURM_STEP_ID")));
-        }
+        let Found { launcher, rank, size } = find_launcher(own)?;
+        let names = launcher.identity.iter().chain(&BATCH_IDENTITY);
+        let mut words = Vec::from_iter(names.filter_map(|name| own(name)));
+        // Where ids repeat, a launch of another size must not take an earlier one's ranks for its own.
+        words.extend(size.map(|size| size.to_string()));
+        words.extend(match launcher.kind {
+            Kind::Pmi => {
+                own("I_MPI_HYDRA_UUID").or_else(hydra_address).or_else(|| own("SLURM_STEP_ID"))
+            }
+            // Each node has a folder of its own, so that can only name a launch on one node.
+            Kind::PyTorch if own("GROUP_WORLD_SIZE").as_deref() == Some("1") => {
+                torchrun_folders().map(|folders| folders.launch.display().to_string())
+            }
+            _ => None,
+        });
         let others = |name: &str| own(name).filter(|_| name != "MASTER_PORT");
-        let is_launched = own("TORCHELASTIC_RUN_ID").is_some() || self::launcher(others).is_some();
-        Some(Self { id: hash(words.iter().map(|it| &**it)), rank, size, is_launched })
+        Some(Self {
+            id: hash(words.iter().map(String::as_str)),
+            rank,
+            size,
+            is_launched: own("TORCHELASTIC_RUN_ID").is_some() || find_launcher(others).is_some(),
+            id_may_repeat: launcher.kind == Kind::PyTorch,
+        })
+    }
+
+    /// This launch as one that records only the `chosen` ranks. Where ids repeat, that tells it from
+    /// an earlier launch that recorded others, and has left no part for these to find.
+    pub fn recording(self, chosen: Option<&RankSet>) -> Self {
+        match chosen.filter(|_| self.id_may_repeat) {
+            Some(chosen) => {
+                Self { id: fingerprint(&[self.id, hash([&*format!("{chosen:?}")])]), ..self }
+            }
+            None => self,
+        }
+    }
+
+    /// The same launch, as another of its ranks sees it.
+    pub fn as_rank(self, rank: u32) -> Self {
+        Self { rank, ..self }
     }
 
     /// What `%step%` stands for.
@@ -142,13 +220,24 @@ impl Job {
         })
     }
 
-    /// How often the job has been requeued or restarted.
-    pub fn restarts() -> u32 {
-        ["SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"]
-            .into_iter()
-            .filter_map(|it| own(it)?.parse::<u32>().ok())
-            .fold(0, u32::saturating_add)
+    /// How often Slurm has requeued the job.
+    pub fn requeues() -> u32 {
+        own_count("SLURM_RESTART_COUNT")
     }
+
+    /// How often torchrun has restarted its workers. All its nodes get the same number.
+    pub fn worker_restarts() -> u32 {
+        let failures = own_count("TORCHELASTIC_RESTART_COUNT");
+        torchrun_folders().map_or(failures, |folders| folders.count_restarts(failures))
+    }
+}
+
+fn own_count(name: &str) -> u32 {
+    own(name).and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+fn torchrun_folders() -> Option<LogFolders> {
+    LogFolders::around(&own("TORCHELASTIC_ERROR_FILE")?)
 }
 
 /// The right to poll something that the recorders of one launch on this host share.
@@ -174,8 +263,10 @@ mod tests {
 
     #[test]
     fn the_agent_sends_every_launchers_variables() {
-        for name in super::LAUNCHERS.iter().flat_map(|it| [it.sign, it.rank, it.size]) {
-            assert!(RANK_VARIABLES.contains(&name), "{name}");
+        for launcher in &super::LAUNCHERS {
+            for name in [launcher.sign, launcher.rank].iter().chain(launcher.size) {
+                assert!(RANK_VARIABLES.contains(name), "{name}");
+            }
         }
     }
 }

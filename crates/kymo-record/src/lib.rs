@@ -42,6 +42,7 @@ mod sampling;
 mod start;
 mod steering;
 mod target;
+mod torchrun;
 mod windows;
 
 use std::path::PathBuf;

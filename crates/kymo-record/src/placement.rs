@@ -103,7 +103,10 @@ impl Output {
                 format!("{program}-{:08x}.kymo", job.id as u32).into()
             }
         };
-        let run = match Job::restarts() {
+        let is_fixed = matches!(self, Self::Named(_)) && !KEYS.iter().any(|key| self.has(key));
+        // Any other name just gets its next number, on which even a node that joins late agrees.
+        let worker_restarts = if force || is_fixed { Job::worker_restarts() } else { 0 };
+        let run = match Job::requeues().saturating_add(worker_restarts) {
             0 => run,
             restarts => suffixed(&run, &format!("-restart{restarts}")),
         };
@@ -112,7 +115,6 @@ impl Output {
             let _ = run.parent().map(std::fs::create_dir_all);
         }
         let rank = job.map(|job| (job.id, job.rank));
-        let is_fixed = matches!(self, Self::Named(_)) && !KEYS.iter().any(|key| self.has(key));
         if force || is_fixed {
             return match rank {
                 Some(rank) => Destination::joining(&run, rank, force),

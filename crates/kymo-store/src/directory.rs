@@ -1,6 +1,5 @@
 //! The layout of a run's directory.
 
-use std::collections::BTreeSet;
 use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -8,11 +7,11 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use crate::chunk::MAGIC;
-use crate::{Error, Result};
+use crate::roll::{self, Finish, Roll};
+use crate::{Error, RankSet, Result};
 
 const PART_PREFIX: &str = "part-";
 const SEGMENT_PREFIX: &str = "events-";
-const FINISHED_PREFIX: &str = "finished-";
 const CONTROL: &str = "control";
 /// In a run whose name was chosen by number: the launch that came first, and so has that name.
 const OWNER: &str = ".launch";
@@ -101,17 +100,17 @@ pub struct Destination {
     part: PathBuf,
     made_run: bool,
     replaced: Vec<PathBuf>,
+    member: Option<Member>,
     /// The name that the run would have had, if that was taken.
     pub taken_name: Option<PathBuf>,
 }
 
-/// When a rank has ended, among those of its launch.
-#[derive(Clone, Copy, PartialEq)]
-#[allow(missing_docs)]
-pub enum Finish {
-    First,
-    Between,
-    Last,
+/// The rank that a part is for.
+struct Member {
+    launch: u64,
+    rank: u32,
+    /// Whether its launch replaces the others in the run.
+    replaces: bool,
 }
 
 impl Destination {
@@ -126,39 +125,42 @@ impl Destination {
         if replace {
             remove_empty_parts(run);
         }
-        let old = parts(run).map_err(Error::unwritable(run))?;
+        let mut old = parts(run).map_err(Error::unwritable(run))?;
         if !old.is_empty() && !replace {
             return Err(Error::RunExists(run.into()));
         }
-        if old.is_empty() && fs::read_dir(run).map_err(Error::unwritable(run))?.next().is_some() {
-            return Err(Error::Occupied(run.into()));
+        let has_parts = !old.is_empty();
+        for name in entry_names(run).map_err(Error::unwritable(run))? {
+            if roll::is_list(&name) {
+                old.push(run.join(name));
+            } else if !has_parts && name != OWNER {
+                return Err(Error::Occupied(run.into()));
+            }
         }
         Self::add_part(run, "", false, old)
     }
 
-    /// The same for one rank of a launch. The run may hold parts of its other ranks.
+    /// Makes a part for one rank of a launch. The run may hold parts of its other ranks.
     ///
-    /// Ranks do this at once, without a lock: each sees who a part belongs to from its name alone.
+    /// Ranks do this at once, without a lock. Some launchers give every launch the same id, so a
+    /// rank that finds a part of its own knows that the run is an earlier launch's.
     pub fn joining(run: &Path, (launch, rank): (u64, u32), replace: bool) -> Result<Self> {
-        let (made_run, tag) = (make_directory(run)?, format!("{launch:016x}-"));
-        let own = format!("{tag}{rank:07}-");
+        let made_run = make_directory(run)?;
         if !run.is_dir() {
             return Err(Error::Occupied(run.into()));
         }
-        let (mut old, mut is_run, mut is_empty) = (Vec::new(), false, true);
-        for entry in fs::read_dir(run).map_err(Error::unwritable(run))?.flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let is_file = entry.file_type().is_ok_and(|it| it.is_file());
-            let part = name.strip_prefix(PART_PREFIX).filter(|_| !is_file);
-            let is_other = part.is_some_and(|it| !it.starts_with(&tag) || it.starts_with(&own));
-            (is_run, is_empty) = (is_run || part.is_some(), false);
-            old.extend((is_other && is_part(&entry.path()).unwrap_or(false)).then(|| entry.path()));
+        let (roll, owner) = (Roll::new(run, launch), format!("{launch:016x}-{rank:07}-"));
+        if !roll.exists() {
+            check_open_to(run, launch, replace)?;
         }
-        match (is_run || is_empty, old.is_empty() || replace) {
-            (false, _) => Err(Error::Occupied(run.into())),
-            (_, false) => Err(Error::RunExists(run.into())),
-            _ => Self::add_part(run, &own, made_run, old),
+        let earlier = roll
+            .part_of(rank)
+            .filter(|part| launch_of(part) == Some(launch) && is_part(part).unwrap_or(false));
+        if earlier.is_some() && !replace {
+            return Err(Error::RunExists(run.into()));
         }
+        let made = Self::add_part(run, &owner, made_run, Vec::from_iter(earlier))?;
+        Ok(Self { member: Some(Member { launch, rank, replaces: replace }), ..made })
     }
 
     /// Makes a part in `run`, or if that is taken in the first free one of `numbered(2)`, `numbered(3)`
@@ -171,6 +173,9 @@ impl Destination {
         let (mut candidate, mut number) = (run.to_owned(), 1);
         loop {
             let made = match rank {
+                Some((launch, _)) if is_claimed_by_another(&candidate, launch) => {
+                    Err(Error::RunExists(candidate))
+                }
                 Some(rank) => Self::joining(&candidate, rank, false),
                 None => Self::at(&candidate, false),
             };
@@ -197,7 +202,7 @@ impl Destination {
             let _ = fs::write(&draft, &claim).and_then(|()| fs::hard_link(&draft, &owner));
             let _ = fs::remove_file(draft);
         }
-        fs::read_to_string(owner).ok().is_none_or(|first| first == claim)
+        !is_claimed_by_another(&self.run, launch)
     }
 
     /// Makes one more part in a run that exists.
@@ -210,43 +215,26 @@ impl Destination {
         Self::add_part(&self.run, "", false, Vec::new())
     }
 
-    /// Notes that a rank is done. It is true for one rank alone, once `expected` are.
-    pub fn is_last_of(&self, rank: (u64, u32), expected: usize) -> bool {
-        self.finish(rank, expected) == Finish::Last
-    }
-
-    fn finished_folder(&self, launch: u64) -> PathBuf {
-        self.run.join(format!("{FINISHED_PREFIX}{launch:016x}"))
-    }
-
-    /// The ranks of a launch that have a part in the run.
-    pub fn ranks_present(&self, launch: u64) -> BTreeSet<u32> {
+    /// The ranks of a launch that have a part in the run. The run is listed only as far as they are read.
+    pub fn ranks_present(&self, launch: u64) -> impl Iterator<Item = u32> {
         let prefix = format!("{PART_PREFIX}{launch:016x}-");
-        let rank_of = |entry: fs::DirEntry| {
-            entry.file_name().to_str()?.strip_prefix(&prefix)?.split('-').next()?.parse().ok()
-        };
-        fs::read_dir(&self.run).into_iter().flatten().flatten().filter_map(rank_of).collect()
+        let names = entry_names(&self.run).into_iter().flatten();
+        names.filter_map(move |name| name.strip_prefix(&prefix)?.split('-').next()?.parse().ok())
     }
 
     /// Whether a rank has called [`Self::finish`], while the last one has not.
     pub fn has_finished(&self, launch: u64, rank: u32) -> bool {
-        self.finished_folder(launch).join(rank.to_string()).exists()
+        Roll::new(&self.run, launch).has_finished(rank)
     }
 
-    /// Notes that a rank is done. One rank alone is the last, once `expected` are.
-    pub fn finish(&self, (launch, rank): (u64, u32), expected: usize) -> Finish {
-        let folder = self.finished_folder(launch);
-        let is_first = make_directory(&folder).unwrap_or(true);
-        let _ = fs::write(folder.join(rank.to_string()), "");
-        let taken = self.part.join("finished");
-        let is_last = fs::read_dir(&folder).is_ok_and(|all| all.count() >= expected)
-            && fs::rename(&folder, &taken).is_ok();
-        let _ = fs::remove_dir_all(taken);
-        match (is_last, is_first) {
-            (true, _) => Finish::Last,
-            (false, true) => Finish::First,
-            (false, false) => Finish::Between,
-        }
+    /// Notes that a rank is done. One rank alone is the last, once all of `size` that are `chosen` are.
+    pub fn finish(
+        &self,
+        (launch, rank): (u64, u32),
+        size: u32,
+        chosen: Option<&RankSet>,
+    ) -> Finish {
+        Roll::new(&self.run, launch).finish(rank, size, chosen, &self.part)
     }
 
     /// Replaces this part's files with those of `spool`, which is then removed.
@@ -276,7 +264,8 @@ impl Destination {
     fn add_part(run: &Path, owner: &str, made_run: bool, replaced: Vec<PathBuf>) -> Result<Self> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let part = run.join(format!("{PART_PREFIX}{owner}{now:x}-{}", std::process::id()));
-        let destination = Self { run: run.into(), part, made_run, replaced, taken_name: None };
+        let destination =
+            Self { run: run.into(), part, made_run, replaced, member: None, taken_name: None };
         if let Err(cause) = make_private(&destination.part) {
             destination.remove_new_run();
             return Err(Error::Unwritable { path: run.into(), cause });
@@ -296,17 +285,37 @@ impl Destination {
 
     /// Removes the parts that this one replaces.
     pub fn commit(&self) -> io::Result<()> {
-        // Other ranks remove the same ones.
-        let is_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-        self.replaced.iter().try_for_each(|part| {
-            fs::remove_dir_all(part).or_else(|it| if is_gone(&it) { Ok(()) } else { Err(it) })
-        })
+        if let Some(member) = &self.member {
+            let roll = Roll::new(&self.run, member.launch);
+            if !self.replaced.is_empty() {
+                roll.unfinish(member.rank);
+            }
+            // One rank clears up for all. A launch with an earlier one's id finds the list begun.
+            if roll.enter(member.rank, &self.part) || member.replaces && member.rank == 0 {
+                self.remove_other_launches(member, &roll)?;
+            }
+        }
+        self.replaced.iter().try_for_each(|part| remove_folder(part))
+    }
+
+    fn remove_other_launches(&self, member: &Member, roll: &Roll) -> io::Result<()> {
+        for name in Vec::from_iter(entry_names(&self.run)?) {
+            let path = self.run.join(&name);
+            let is_replaced = member.replaces
+                && name.starts_with(PART_PREFIX)
+                && launch_of(&path) != Some(member.launch)
+                && is_part(&path).unwrap_or(false);
+            if is_replaced || roll::is_list(&name) && !roll.owns(&path) {
+                remove_folder(&path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Leaves things as they were before.
     pub fn abandon(self) {
         let _ = fs::remove_dir_all(&self.part);
-        if fs::read_dir(&self.run).is_ok_and(|entries| entries.count() == 1) {
+        if fs::read_dir(&self.run).is_ok_and(|entries| entries.take(2).count() == 1) {
             let _ = fs::remove_file(self.run.join(OWNER));
         }
         self.remove_new_run();
@@ -319,8 +328,43 @@ impl Destination {
     }
 }
 
+fn entry_names(folder: &Path) -> io::Result<impl Iterator<Item = String> + use<>> {
+    Ok(fs::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into()))
+}
+
+/// Checks that a launch may write into `run`. The first part that is found decides, as a run holds
+/// one launch, so a large run is not listed to its end.
+fn check_open_to(run: &Path, launch: u64, replace: bool) -> Result<()> {
+    let (mut is_run, mut has_other_files) = (false, false);
+    for name in entry_names(run).map_err(Error::unwritable(run))? {
+        let path = run.join(&name);
+        if !name.starts_with(PART_PREFIX) || path.is_file() {
+            has_other_files |= name != OWNER && !roll::is_list(&name);
+        } else if replace || launch_of(&path) == Some(launch) {
+            return Ok(());
+        } else if is_part(&path).unwrap_or(false) {
+            return Err(Error::RunExists(run.into()));
+        } else {
+            is_run = true;
+        }
+    }
+    if has_other_files && !is_run { Err(Error::Occupied(run.into())) } else { Ok(()) }
+}
+
+fn is_claimed_by_another(run: &Path, launch: u64) -> bool {
+    fs::read_to_string(run.join(OWNER)).is_ok_and(|first| first != format!("{launch:016x}"))
+}
+
+/// Another rank may be removing the same folder.
+fn remove_folder(folder: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
 /// A run has commands, paths and names, which are for its user to share.
-fn make_private(path: &Path) -> io::Result<()> {
+pub fn make_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().mode(0o700).create(path)
 }
 

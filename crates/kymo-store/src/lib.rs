@@ -29,6 +29,7 @@ mod pieces;
 mod ranks;
 mod regions;
 mod replay;
+mod roll;
 mod run;
 mod secrets;
 mod segments;
@@ -52,7 +53,7 @@ pub use collectives::{
     Series, SplitOrder, Stage, is_collective_kernel,
 };
 pub use coverage::Point;
-pub use directory::{Destination, Finish, control_file, control_files, is_run};
+pub use directory::{Destination, control_file, control_files, is_run};
 pub use error::{Error, Result};
 pub use gate::Gate;
 pub use gpu::{
@@ -70,6 +71,7 @@ pub use pieces::{Content, Piece};
 pub use ranks::{Launch, RankSet, rank_list};
 pub use regions::{Lap, RegionStream, Step};
 pub use replay::Window;
+pub use roll::Finish;
 pub use run::{Purpose, Run};
 pub use secrets::{mask_argument, mask_command, mask_variable};
 pub use snapshot::snapshot;

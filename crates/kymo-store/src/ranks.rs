@@ -1,6 +1,7 @@
 //! The ranks of a run: which launch they belong to, which are missing, and which are read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,11 @@ impl RankSet {
     /// Whether it has this one.
     pub fn contains(&self, rank: u32) -> bool {
         self.0.iter().any(|[first, last]| (*first..=*last).contains(&rank))
+    }
+
+    /// Whether it has any of these.
+    pub fn overlaps(&self, ranks: Range<u32>) -> bool {
+        self.0.iter().any(|[first, last]| *first < ranks.end && ranks.start <= *last)
     }
 }
 

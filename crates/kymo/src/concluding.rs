@@ -1,5 +1,6 @@
 //! What follows a recording: the exports, and the summary on stderr.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
@@ -61,16 +62,18 @@ fn speaks_for_all(job: Job, outcome: &Outcome, options: &Options, formats: &[For
         return !job.is_launched || !(0..job.rank).any(|rank| is_chosen(&rank));
     };
     let (destination, expected) = (&outcome.destination, (0..size).filter(is_chosen).count());
-    match destination.finish((job.id, job.rank), expected) {
+    let is_done = |rank: u32| destination.has_finished(job.id, rank);
+    let finish = destination.finish((job.id, job.rank), size, options.ranks.as_ref());
+    let is_last_present = || !job.is_launched && destination.ranks_present(job.id).all(is_done);
+    let is_last_present = match finish {
         Finish::Last => return true,
-        Finish::Between if job.is_launched => return false,
-        Finish::First | Finish::Between => {}
-    }
-    let present = destination.ranks_present(job.id);
-    let is_short = present.len() < expected;
-    let count = format!("{} of {expected} ranks", present.len());
-    let is_done = |rank: &u32| destination.has_finished(job.id, *rank);
-    if !job.is_launched && is_short && present.iter().all(is_done) {
+        Finish::First => is_last_present(),
+        Finish::Between if is_last_present() => true,
+        Finish::Between => return false,
+    };
+    let present = BTreeSet::from_iter(destination.ranks_present(job.id)).len();
+    let (is_short, count) = (present < expected, format!("{present} of {expected} ranks"));
+    if is_last_present && is_short {
         say(format_args!("the run has {count}, going by RANK and WORLD_SIZE"));
         return true;
     }

@@ -137,7 +137,7 @@ impl SharedExport<'_> {
 
     /// `recorded_rank` is that of one of the share's processes.
     fn share(&self, rank: u32, recorded_rank: Option<u32>, run: &Run) -> Share {
-        let mut output = kymo_record::expand(self.output, Some(Job { rank, ..self.job }));
+        let mut output = kymo_record::expand(self.output, Some(self.job.as_rank(rank)));
         let is_parquet = self.format == Format::Parquet;
         // Other formats name their files by pid, which hosts may have in common.
         if run.parts.len() > 1 && !is_parquet && !self.output.to_string_lossy().contains("%rank%") {

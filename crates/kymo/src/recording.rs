@@ -198,7 +198,7 @@ impl Settings {
             launch_stacks: self.gpu.launch_stacks,
             locks: self.locks,
             old_kokkos: self.kokkos,
-            job: Job::find(),
+            job: Job::find().map(|job| job.recording(self.ranks.as_ref())),
             outlives_launcher: false,
             ranks: self.ranks,
             spool: self.spool,

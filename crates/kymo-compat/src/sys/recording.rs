@@ -89,15 +89,15 @@ impl<'a> Recording<'a> {
         let mut speaks = options.job.is_none();
         outputs.write(run)?;
         if let Some(job) = options.job {
-            let (destination, size) = (&outcome.destination, job.size.unwrap_or(u32::MAX) as usize);
-            match destination.finish((job.id, job.rank), size) {
+            let (destination, size) = (&outcome.destination, job.size.unwrap_or(u32::MAX));
+            match destination.finish((job.id, job.rank), size, None) {
                 Finish::Last => {
                     outputs.merge(destination.run())?;
                     speaks = true;
                 }
                 Finish::First if settings.is_on("TRACE") => {
-                    let present = destination.ranks_present(job.id).len();
-                    if present < size {
+                    let present = destination.ranks_present(job.id).count();
+                    if present < size as usize {
                         let run = tool.kymo.quoted(&destination.run().to_string_lossy());
                         tool.warn(format_args!(
                             "only {present} rank(s) are in this folder so far, and merged.proto waits \

@@ -32,6 +32,7 @@ mod import_chrome;
 mod import_csv;
 mod instrumentation;
 mod jobs;
+mod launches;
 mod limits;
 mod lost_data;
 mod manual;
