@@ -24,6 +24,7 @@ pub mod cupti_profiler;
 pub mod eh_frame;
 pub mod handshake;
 pub mod meter;
+pub mod mpi;
 pub mod nccl;
 pub mod process_table;
 pub mod program_file;

@@ -148,6 +148,8 @@ wire_enum! {
         PythonCost = 40,
         /// The thread has switched from one greenlet to another: their addresses (`u64` each).
         GreenletSwitch = 41,
+        /// The name of an MPI function that the program imports, and that has no wrapper.
+        UnwrappedMpi = 49,
         /// A [`crate::nccl::Payload`], for the thread's next [`Self::Marker`].
         NcclPayload = 50,
     }
@@ -220,6 +222,8 @@ wire_enum! {
         NoFlusher = 31,
         /// The switches of this greenlet module cannot be followed.
         UnknownGreenlets = 32,
+        /// The program has started MPI through no wrapper.
+        UnseenMpi = 60,
     }
 }
 

@@ -76,6 +76,18 @@ wire_enum! {
         Polls = 14,
         /// It has waited for the lock at `request`, which the thread `tag` held.
         Wait = 15,
+        /// The request will take part in this collective whenever it is started.
+        PrepareCollective = 16,
+        /// The request will send this message in partitions whenever it is started.
+        PreparePartitionedSend = 17,
+        /// The request will receive such a message whenever it is started.
+        PreparePartitionedReceive = 18,
+        /// The request will receive a message of up to this size, which its status will not describe.
+        PostWithoutStatus = 19,
+        /// The program has asked to cancel the request.
+        Cancel = 20,
+        /// The request is the handle of a communicator that will be a copy of this one.
+        Duplicate = 21,
     }
 }
 

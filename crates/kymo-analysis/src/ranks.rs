@@ -44,7 +44,9 @@ pub struct Ranks {
 /// The time in which MPI starts says when each rank was launched, and no more.
 fn communicates(Name { category, text, .. }: &Name) -> bool {
     match category {
-        Category::Mpi => !text.starts_with("MPI_Init") && !text.starts_with("MPI_File"),
+        Category::Mpi => !["MPI_Init", "MPI_Session_init", "MPI_File"]
+            .iter()
+            .any(|prefix| text.starts_with(prefix)),
         Category::Shmem => !text.starts_with("shmem_init"),
         Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
             kymo_store::is_collective_kernel(text)

@@ -1,5 +1,6 @@
 //! Counts what was not recorded, and puts it into words.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use kymo_abi::record::Notice;
@@ -22,6 +23,8 @@ pub struct Losses {
     pub unbalanced_pops: u64,
     pub nameless_regions: u64,
     pub deep_regions: u64,
+    /// The MPI functions that programs import, and that have no wrapper.
+    pub unwrapped_mpi: BTreeSet<String>,
     /// Whether a program has switched its own tracing off, which leaves exits unmatched.
     pub has_muted: bool,
     /// Whether a process has used a GPU that can count what was asked for.
@@ -53,7 +56,9 @@ impl Losses {
                  serves one tool, so Kymo recorded no GPU work from then on. Turn that profiler off".into(),
             Notice::Nameless => return self.nameless_regions += 1,
             Notice::UnknownMpi => "MPI's calls are not recorded: its binary interface is neither Open MPI's nor \
-                 MPICH's. Trace them as plain functions, with --libraries mpi".into(),
+                 MPICH's, nor version 1 of the standard one. Trace them as plain functions, with --libraries mpi".into(),
+            Notice::UnseenMpi => "MPI's calls are not recorded, as the program reaches them through dlsym, or from the \
+                 library that holds MPI. Trace them as plain functions, with --libraries mpi".into(),
             Notice::OtherOpenMpTool => "OpenMP's regions are not recorded, as the program has an OMPT tool of its \
                  own. Unset OMP_TOOL_LIBRARIES, or unlink that tool".into(),
             Notice::Unwrapped => format!(
@@ -159,11 +164,26 @@ impl Losses {
         for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
             part.gap(format!("{count} {text}"));
         }
+        if !self.unwrapped_mpi.is_empty() {
+            part.gap(unwrapped_mpi(&self.unwrapped_mpi));
+        }
         counting
             .and_then(|it| it.gap(self.is_counting_served))
             .into_iter()
             .for_each(|it| part.gap(it));
     }
+}
+
+fn unwrapped_mpi(functions: &BTreeSet<String>) -> String {
+    const MAX_NAMED: usize = 8;
+    let mut names = Vec::from_iter(functions.iter().take(MAX_NAMED).cloned()).join(", ");
+    if functions.len() > MAX_NAMED {
+        names += &format!(" and {} more", functions.len() - MAX_NAMED);
+    }
+    format!(
+        "The program imports MPI functions that Kymo does not wrap: {names}. If it calls them, their \
+         messages are missing. Trace them as plain functions, with --libraries mpi"
+    )
 }
 
 pub fn stopped(stop: &Stop, seconds: f64) -> String {

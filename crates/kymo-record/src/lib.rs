@@ -40,6 +40,7 @@ mod random;
 mod recorder;
 mod sampling;
 mod start;
+mod static_mpi;
 mod steering;
 mod target;
 mod torchrun;

@@ -20,6 +20,7 @@ use crate::news::{News, Subject};
 use crate::proc::{Stat, Task};
 use crate::process::Tracked;
 use crate::sampling::Hint;
+use crate::static_mpi::StaticMpiSearch;
 use crate::{job, live};
 
 /// How long after its end a process may still be read or polled.
@@ -39,6 +40,7 @@ pub struct Processes {
     pub synced: u64,
     /// The agent that each new program is told to load, until one turns out to be cut off from it.
     preloaded: Option<PathBuf>,
+    pub static_mpi: StaticMpiSearch,
 }
 
 impl Processes {
@@ -59,6 +61,7 @@ impl Processes {
             horizon,
             synced,
             preloaded,
+            static_mpi: StaticMpiSearch::default(),
         };
         processes.add(root, past, sink);
         processes
@@ -135,6 +138,7 @@ impl Processes {
         let arguments = crate::command_line::complete(arguments, pid, known);
         let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
         let (rank, ranks) = job::place_of(&hello.variables).unzip();
+        self.static_mpi.check(hello.executable.as_ref(), rank.is_some(), &mut sink.part);
         let record = Process {
             pid,
             parent_pid,
@@ -284,7 +288,14 @@ impl Processes {
             }
             News::Exec { pid, name, arguments, time } => {
                 let process = self.all.get_mut(&pid)?;
-                let agent = self.preloaded.as_ref().filter(|_| !process.has_joined_since(time));
+                let has_joined = process.has_joined_since(time);
+                // A program that is static as a whole never joins.
+                if !has_joined
+                    && let Ok(executable) = std::fs::read_link(format!("/proc/{pid}/exe"))
+                {
+                    self.static_mpi.check(&executable, process.record.rank.is_some(), part);
+                }
+                let agent = self.preloaded.as_ref().filter(|_| !has_joined);
                 process.exec(name, arguments, time, part);
                 part.gap(namespaces::cut_off(&process.record, agent?)?);
                 self.preloaded = None;

@@ -259,6 +259,9 @@ impl Recorder {
             {
                 if !process.has_image() {
                     self.sink.part.gap(gaps::never_joined(program));
+                    let (path, is_rank) =
+                        (crate::launch::locate(program), process.record.rank.is_some());
+                    self.processes.static_mpi.check(&path, is_rank, &mut self.sink.part);
                 }
                 process.end(status, now, &mut self.sink);
             } else if has_exited || process.last_seen.is_some() || target::is_gone(*pid) {

@@ -16,11 +16,16 @@ pub fn prepare() {
     // SAFETY: that is the type of glibc's `on_exit`, and a null address is `None`.
     if let Some(on_exit) = unsafe { core::mem::transmute::<usize, Option<OnExit>>(on_exit) } {
         // Registered first, so it runs last.
-        on_exit(note_exit, core::ptr::null_mut());
+        on_exit(after_exit_handlers, core::ptr::null_mut());
     }
 }
 
-extern "C" fn note_exit(code: c_int, _: *mut c_void) {
+extern "C" fn after_exit_handlers(code: c_int, _: *mut c_void) {
+    crate::runtime::mpi::unrecorded::check_at_exit();
+    note_exit(code);
+}
+
+fn note_exit(code: c_int) {
     let code = code as u32 & 0xff;
     if let Some(process) = process::joined() {
         crate::causal::end_thread();
@@ -34,7 +39,7 @@ extern "C" fn note_exit(code: c_int, _: *mut c_void) {
 extern "C" fn before_immediate_exit(code: c_int) -> usize {
     cuda::FLUSHER.end();
     crate::rocm::FLUSHER.end();
-    note_exit(code, core::ptr::null_mut());
+    note_exit(code);
     EXIT.address()
 }
 

@@ -22,6 +22,8 @@ const DEFINED_VERSIONS: u64 = 0x6fff_fffc;
 const NEEDED_VERSIONS: u64 = 0x6fff_fffe;
 /// `GLOB_DAT` and `JUMP_SLOT`
 const SLOT_RELOCATIONS: [u32; 2] = [6, 7];
+/// `R_X86_64_64`
+const POINTER_RELOCATIONS: [u32; 1] = [1];
 /// Those of objects and functions. An indirect function's address is not its own.
 const PLAIN_TYPES: [u8; 2] = [1, 2];
 /// The type of a function whose address its resolver returns.
@@ -43,7 +45,7 @@ pub struct Import<'a> {
 }
 
 impl Import<'_> {
-    /// Its entry in the global offset table.
+    /// The word that holds its address.
     pub fn slot(&self) -> *mut usize {
         self.slot
     }
@@ -100,7 +102,22 @@ impl<'a> Module<'a> {
         }
     }
 
+    /// The entries of its global offset table that stand for other modules' symbols.
     pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
+        self.imports_by(&SLOT_RELOCATIONS)
+    }
+
+    /// The pointers in its writable data that start as other modules' symbols, as in a table of functions.
+    pub fn imported_pointers(&self) -> impl Iterator<Item = Import<'a>> {
+        self.imports_by(&POINTER_RELOCATIONS).filter(|import| {
+            let is_writable = |(range, flags): (core::ops::Range<usize>, u32)| {
+                flags & libc::PF_W != 0 && range.contains(&(import.slot as usize))
+            };
+            import.slot.is_aligned() && modules::loaded(self.info).any(is_writable)
+        })
+    }
+
+    fn imports_by(&self, kinds: &'static [u32]) -> impl Iterator<Item = Import<'a>> {
         let table = |[start, size]: [u64; 2]| {
             // SAFETY: the loader has just gone through these relocations.
             self.address(start).zip(self.value(size)).map_or(&[][..], |(start, size)| unsafe {
@@ -111,7 +128,7 @@ impl<'a> Module<'a> {
         table(PLT_RELOCATIONS)
             .iter()
             .chain(others)
-            .filter(|[_, kind, _]| SLOT_RELOCATIONS.contains(&(*kind as u32)))
+            .filter(|[_, kind, _]| kinds.contains(&(*kind as u32)))
             .filter_map(|&[offset, kind, _]| {
                 let (index, slot) =
                     ((kind >> 32) as usize, self.info.dlpi_addr.wrapping_add(offset) as *mut usize);

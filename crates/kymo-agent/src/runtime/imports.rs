@@ -50,48 +50,79 @@ fn wrap(module: &Module) {
     if AT_START.load(Relaxed) != usize::MAX {
         crate::torch::bind(module);
     }
+    let is_causal = crate::causal::lab().is_some();
     let wants_locks = config::get().wants(wish::LOCKS);
-    let tables = if crate::causal::lab().is_some() { &CAUSAL_TABLES[..] } else { &TABLES };
+    let tables = if is_causal { &CAUSAL_TABLES[..] } else { &TABLES };
+    let mut uses_mpi = false;
     for import in module.imports() {
         if LOADER_FUNCTIONS.contains(&import.name) {
             process::allow_for_records();
         }
         let function = tables
             .iter()
-            .filter(|it| wants_locks || !it.is_about_locks)
+            .filter(|table| wants_locks || !table.is_about_locks)
             .find_map(|table| table.find(import.name));
-        let Some(function) = function else { continue };
-        let Some(real) = target(module, &import, function) else { continue };
-        process::expect_records();
-        let thunk = wrappers::thunk_for(function, real).ok_or(libc::ENOSPC);
-        // SAFETY: the thunk is for the function of this import.
-        if let Err(error) = thunk.and_then(|thunk| unsafe { store(module, import.slot(), thunk) }) {
-            thread::notify(Notice::Unwrapped, error as u64);
+        uses_mpi |= function.is_some_and(|function| function.table.library == Library::Mpi);
+        if !function.is_some_and(|function| redirect(module, &import, function)) && !is_causal {
+            mpi::unrecorded::note_import(module, import.name);
+        }
+    }
+    if !is_causal {
+        mpi::unrecorded::note_module(module);
+    }
+    if uses_mpi {
+        wrap_mpi_pointers(module);
+    }
+}
+
+/// Wraps the MPI functions that a module keeps pointers to, or their messages would shift the
+/// numbers of all others. C++ libraries have very many pointers, so only MPI's users are searched.
+fn wrap_mpi_pointers(module: &Module) {
+    for import in module.imported_pointers() {
+        let mut tables = TABLES.iter().filter(|table| table.library == Library::Mpi);
+        let function = tables.find_map(|table| table.find(import.name));
+        if !function.is_some_and(|function| redirect(module, &import, function)) {
+            mpi::unrecorded::note_import(module, import.name);
         }
     }
 }
 
+/// Points an import at its wrapper. False if the program can call it and no gap says that it has none.
+fn redirect(module: &Module, import: &Import, function: Function) -> bool {
+    let Some(real) = target(module, import, function) else {
+        // A weak import may have no function behind it.
+        return function.table.library == Library::Mpi && elf::find(import.name).is_none();
+    };
+    process::expect_records();
+    let thunk = wrappers::thunk_for(function, real).ok_or(libc::ENOSPC);
+    // SAFETY: the thunk is for the function of this import.
+    if let Err(error) = thunk.and_then(|thunk| unsafe { store(module, import.slot(), thunk) }) {
+        thread::notify(Notice::Unwrapped, error as u64);
+    }
+    true
+}
+
 /// The function that the import stands for, if that is certain and is to be wrapped.
 fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
-    // SAFETY: the slot lies in the module's global offset table.
+    // SAFETY: the loader has filled the slot, which is aligned.
     let (bound, version) = (unsafe { import.slot().read() }, module.version_of(import));
     let is_lazy = modules::extent(module.info).contains(&bound);
-    let (place, real, is_llvms) = elf::search(|index, it| {
-        let address =
-            it.defines(import.name, version).filter(|address| is_lazy || *address == bound)?;
-        Some((index, address, it.defines(b"__kmpc_fork_call", None).is_some()))
+    let (place, real, is_wanted) = elf::search(|index, definer| {
+        let defined = definer.defines(import.name, version);
+        let address = defined.filter(|address| is_lazy || *address == bound)?;
+        let is_wanted = match function.table.library {
+            Library::Mpi => mpi::can_wrap(definer),
+            // LLVM's runtime reports through OMPT.
+            Library::OpenMp => definer.defines(b"__kmpc_fork_call", None).is_none(),
+            _ => true,
+        };
+        Some((index, address, is_wanted))
     })?;
     let has_rival = || {
         elf::search(|index, it| it.defines(import.name, version).filter(|_| index > place))
             .is_some()
     };
     let is_certain = !is_lazy || place < AT_START.load(Relaxed) || !has_rival();
-    let is_wanted = match function.table.library {
-        Library::Mpi => mpi::prepare(),
-        // That one reports through OMPT.
-        Library::OpenMp => !is_llvms,
-        _ => true,
-    };
     (is_certain && is_wanted).then_some(real)
 }
 

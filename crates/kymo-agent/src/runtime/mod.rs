@@ -4,7 +4,7 @@ mod elf;
 pub mod imports;
 mod kokkos;
 mod locks;
-mod mpi;
+pub mod mpi;
 mod names;
 mod ompt;
 mod polls;

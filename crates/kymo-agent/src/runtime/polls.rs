@@ -12,8 +12,8 @@ use crate::thread;
 
 /// Failed polls are told at least this often: about every 10 ms.
 const POLLING_TICKS: u64 = 1 << 25;
-/// Room for each polling function that is wrapped: MPI has eight, and UCX one.
-const MAX_FUNCTIONS: usize = 9;
+/// Room for each polling function that is wrapped: MPI has twelve, and UCX one.
+const MAX_FUNCTIONS: usize = 13;
 
 /// One thread's failed polls that have not been told yet. All zero is none.
 pub struct FailedPolls {

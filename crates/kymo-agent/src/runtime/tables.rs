@@ -47,11 +47,16 @@ pub struct Function {
     pub shape: &'static Shape,
     /// Its name after the table's prefix.
     pub word: &'static str,
+    pub mpi_form: mpi::Form,
 }
 
 impl Function {
-    pub const IMPLICIT_TASK: Self =
-        Self { table: &OPENMP_NAMES, shape: &Shape::Body, word: "implicit_task" };
+    pub const IMPLICIT_TASK: Self = Self {
+        table: &OPENMP_NAMES,
+        shape: &Shape::Body,
+        word: "implicit_task",
+        mpi_form: mpi::Form::PLAIN,
+    };
     pub const TASK: Self = Self { word: "task", ..Self::IMPLICIT_TASK };
 
     /// Its arguments beyond the six that registers hold.
@@ -78,6 +83,10 @@ impl Table {
         // Fortran's bindings call MPI by the names of its profiling interface.
         let name = name.strip_prefix(b"P").filter(|_| self.library == Library::Mpi).unwrap_or(name);
         let rest = name.strip_prefix(self.prefix.as_bytes())?;
+        let (mpi_form, rest) = match self.library {
+            Library::Mpi => mpi::Form::of(rest),
+            _ => (mpi::Form::PLAIN, rest),
+        };
         let mut all = self.groups.iter().flat_map(|(shape, words)| {
             words.split_ascii_whitespace().map(move |word| (shape, word))
         });
@@ -88,6 +97,7 @@ impl Table {
                 table: if shown.is_some() { &OPENMP_NAMES } else { self },
                 shape,
                 word: shown.unwrap_or(own),
+                mpi_form,
             })
         })
     }
@@ -100,8 +110,9 @@ static OPENMP_NAMES: Table = Table::new(Library::OpenMp, "omp_", &[]);
 pub static CAUSAL_TABLES: [Table; 1] = [Table::new(Library::Pthread, "", blocking::FUNCTIONS)];
 
 #[rustfmt::skip]
-pub static TABLES: [Table; 10] = [
+pub static TABLES: [Table; 11] = [
     Table::new(Library::Mpi, "MPI_", mpi::FUNCTIONS),
+    Table::new(Library::Mpi, "MPIX_", mpi::EXTENSIONS),
     Table::new(Library::OpenMp, "GOMP_", &[
         (Shape::Parallel, "parallel=parallel parallel_reductions=parallel parallel_sections=parallel
             parallel_loop_static=parallel parallel_loop_dynamic=parallel parallel_loop_guided=parallel

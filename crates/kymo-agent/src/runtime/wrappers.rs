@@ -2,7 +2,7 @@
 
 use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use kymo_abi::record::Kind;
 use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, Library};
@@ -25,6 +25,9 @@ pub struct Wrapper {
     pub stack_bytes: AtomicUsize,
     table: AtomicPtr<Table>,
     shape: AtomicPtr<Shape>,
+    /// The two fields of an [`mpi::Form`].
+    has_large_counts: AtomicBool,
+    is_persistent: AtomicBool,
     /// The two pieces of the name, as addresses and lengths.
     pieces: [[AtomicUsize; 2]; 2],
 }
@@ -37,6 +40,8 @@ pub static WRAPPERS: [Wrapper; thunks::COUNT] = [const {
         stack_bytes: AtomicUsize::new(0),
         table: AtomicPtr::new(null_mut()),
         shape: AtomicPtr::new(null_mut()),
+        has_large_counts: AtomicBool::new(false),
+        is_persistent: AtomicBool::new(false),
         pieces: [const { [const { AtomicUsize::new(0) }; 2] }; 2],
     }
 }; thunks::COUNT];
@@ -55,6 +60,8 @@ pub fn thunk_for(function: Function, real: usize) -> Option<usize> {
         if holder == key && it.real.load(Acquire) == 0 {
             it.table.store(from_ref(function.table).cast_mut(), Relaxed);
             it.shape.store(from_ref(function.shape).cast_mut(), Relaxed);
+            it.has_large_counts.store(function.mpi_form.has_large_counts, Relaxed);
+            it.is_persistent.store(function.mpi_form.is_persistent, Relaxed);
             for ([address, length], piece) in
                 it.pieces.iter().zip([function.table.prefix, function.word])
             {
@@ -114,6 +121,14 @@ impl Call<'_> {
     #[inline(always)]
     pub fn int(&self, index: u8) -> i32 {
         self.word(index) as i32
+    }
+
+    #[inline(always)]
+    pub fn mpi_form(&self) -> mpi::Form {
+        mpi::Form {
+            has_large_counts: self.wrapper.has_large_counts.load(Relaxed),
+            is_persistent: self.wrapper.is_persistent.load(Relaxed),
+        }
     }
 
     /// # Safety

@@ -201,7 +201,10 @@ impl State {
                 reader.runtime.annotate(payload, &mut reader.owner.as_mut()?.1, sink)?
             }
             Message::Rank => self.mpi.start(words()?),
-            Message::Communicator => self.mpi.describe(words()?, payload[32..].as_chunks().0)?,
+            Message::Communicator => {
+                self.mpi.communicators.describe(words()?, payload[32..].as_chunks().0)
+            }
+            Message::UnwrappedMpi => _ = sink.losses.unwrapped_mpi.insert(text(payload)),
             Message::Tracing => {
                 let [is_on, is_inherited] = payload.first_chunk()?.map(|it| it != 0);
                 (reader.owner.as_mut()?.1.is_muted, sink.losses.has_muted) = (!is_on, true);

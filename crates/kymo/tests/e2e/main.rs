@@ -38,6 +38,7 @@ mod lost_data;
 mod manual;
 mod markers;
 mod mpi;
+mod mpi_interfaces;
 mod mutations;
 mod namesakes;
 mod nccl;

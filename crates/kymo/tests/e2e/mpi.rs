@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::support::{Folder, KYMO, Mpi, Recorded, alone, succeed, text};
+use crate::support::{Folder, KYMO, Mpi, Recorded, alone, script, succeed, text};
 
 /// What `mpi_calls.c` sends to the next rank, puts there, and lets it get.
 const TO_NEXT: [u32; 2] = [51, 784];
@@ -17,7 +17,13 @@ fn assert_ring(recorded: &Recorded, ranks: u32) {
 }
 
 fn counts_are_exact(mpi: Mpi) {
-    let (folder, _turn) = (mpi.with("mpi_calls.c"), alone());
+    counts_are_exact_with(mpi, &mpi.tool("mpicc"));
+}
+
+fn counts_are_exact_with(mpi: Mpi, compiler: &str) {
+    let folder = Folder::new();
+    folder.compile(&format!("{compiler} -O2 -g"), "mpi_calls.c", "app");
+    let _turn = alone();
     for (ranks, command) in [(2, &["./app"][..]), (4, &["./app"]), (2, &["./app", "threaded"])] {
         let answer = succeed(&mut mpi.launch(&folder, ranks, command));
         std::fs::remove_file(folder.path("tallies")).unwrap();
@@ -35,7 +41,14 @@ fn counts_are_exact(mpi: Mpi) {
             "MPI's own calls are shown"
         );
         recorded.assert_no_gap("rank");
+        recorded.assert_no_gap("MPI");
     }
+}
+
+#[test]
+fn counts_are_exact_under_the_standard_abi() {
+    let (compiler, objects) = (Mpi::Mpich5.tool("mpicc_abi"), script("open_mpi_objects.c"));
+    counts_are_exact_with(Mpi::Mpich5, &format!("{compiler} -rdynamic {objects}"));
 }
 
 #[test]
@@ -83,6 +96,7 @@ fn fortran_is_recorded_through_both_modules() {
             "MPI_Wait|6|480",
         ];
         assert_eq!(calls, expected, "{mpi:?} {module}");
+        recorded.assert_no_gap("MPI");
         assert_eq!(text(&recorded.output.stdout), "1\n");
     }
 }

@@ -1,42 +1,21 @@
 //! Tells the recorder which ranks of the world each communicator has. None of this communicates.
 
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::record::Message;
 use kymo_abi::runtime::Birth;
 
 use super::abi::{Abi, Handle, ask};
+use super::world;
 use crate::text::mix;
 use crate::thread;
 
 const PIECE: usize = 256;
-const FUNNELED: i32 = 1;
 
 static KNOWN: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
-static HAS_WORLD: AtomicBool = AtomicBool::new(false);
-
 fn entry(handle: Handle) -> Option<&'static AtomicU64> {
     KNOWN.get(mix(0, handle) as usize % KNOWN.len())
-}
-
-/// # Safety
-/// MPI has been initialised.
-pub unsafe fn announce_rank(abi: &Abi) {
-    // SAFETY: the world is then a valid communicator.
-    unsafe {
-        HAS_WORLD.store(true, Relaxed);
-        let mut level = 0;
-        // MPI has started, and the call fills only `level`.
-        (abi.thread_level)(&mut level);
-        let words = [
-            abi.world,
-            ask(abi.rank, abi.world),
-            ask(abi.size, abi.world),
-            (level > FUNNELED).into(),
-        ];
-        thread::send(Message::Rank, &[words.map(u64::to_le_bytes).as_flattened()]);
-    }
 }
 
 /// Returns the handle, which a call has just accepted.
@@ -47,7 +26,8 @@ pub unsafe fn announce_rank(abi: &Abi) {
 pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
     // SAFETY: the caller's promise.
     unsafe {
-        if handle != abi.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle) {
+        if handle != abi.handles.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle)
+        {
             announce(abi, handle, Birth::Found);
         }
         handle
@@ -64,16 +44,16 @@ pub fn forget(handle: Handle) {
 pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
     // SAFETY: MPI gets only that communicator, the world, and their groups.
     unsafe {
-        // A program that uses sessions may have no world.
-        if handle == abi.null_communicator || !HAS_WORLD.load(Relaxed) {
+        if handle == abi.handles.null_communicator {
             return;
         }
+        let Some(world) = world::group(abi) else { return };
         let (birth, group) = if ask(abi.is_between, handle) != 0 {
             (Birth::Between, abi.remote_group)
         } else {
             (birth, abi.group)
         };
-        let (own, world) = (ask(group, handle), ask(abi.group, abi.world));
+        let own = ask(group, handle);
         let size = ask(abi.group_size, own) as usize;
         for first in (0..size).step_by(PIECE) {
             let (ranks, mut found, count) = (

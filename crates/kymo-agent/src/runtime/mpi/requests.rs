@@ -63,8 +63,9 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
                     Which::Some => int_at(call.word(3), place) as usize,
                 };
                 // The index is one of those copied, and MPI has filled the status in this place.
-                if let Some(request) =
-                    (index < count).then(|| *before.add(index)).filter(|it| *it != abi.null_request)
+                if let Some(request) = (index < count)
+                    .then(|| *before.add(index))
+                    .filter(|it| *it != abi.handles.null_request)
                 {
                     call.tell(Detail {
                         request,

@@ -1,20 +1,28 @@
-//! Debian's two MPIs, on this machine alone, and a stand-in for other launchers.
+//! Debian's two MPIs and their newer releases, on this machine alone, and a stand-in for other launchers.
 
 use std::process::Command;
 
-use super::{Folder, KYMO, Recorded, text};
+use super::{Folder, KYMO, Recorded, text, tool};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mpi {
     Open,
     Mpich,
+    Open5,
+    Mpich5,
 }
 
 impl Mpi {
+    /// Debian's, which have Fortran too.
     pub const BOTH: [Self; 2] = [Self::Open, Self::Mpich];
 
     pub fn tool(self, name: &str) -> String {
-        format!("{name}.{}", if let Self::Open = self { "openmpi" } else { "mpich" })
+        match self {
+            Self::Open => format!("{name}.openmpi"),
+            Self::Mpich => format!("{name}.mpich"),
+            Self::Open5 => tool(&format!("openmpi5/bin/{name}")),
+            Self::Mpich5 => tool(&format!("mpich5/bin/{name}")),
+        }
     }
 
     /// A folder with a C program as `./app`.
@@ -26,13 +34,15 @@ impl Mpi {
 
     /// The words that start this many ranks.
     pub fn launcher(self, ranks: u32) -> Vec<String> {
-        let words = match self {
+        let options = match self {
             Self::Open => {
-                "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo --mca btl self,vader"
+                "--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo --mca btl self,vader"
             }
-            Self::Mpich => "mpirun.mpich -launcher fork -localhost 127.0.0.1",
+            Self::Open5 => "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,sm",
+            Self::Mpich | Self::Mpich5 => "-launcher fork -localhost 127.0.0.1",
         };
-        format!("env UCX_TLS=self,sm UCX_LOG_LEVEL=error {words} -n {ranks}")
+        let launcher = self.tool("mpirun");
+        format!("env UCX_TLS=self,sm UCX_LOG_LEVEL=error {launcher} {options} -n {ranks}")
             .split(' ')
             .map(Into::into)
             .collect()

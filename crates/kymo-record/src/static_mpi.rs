@@ -1,0 +1,52 @@
+//! Finds programs that have an MPI linked into them. Their calls pass no import, and so no wrapper.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use kymo_store::PartWriter;
+use kymo_symbols::Binary;
+use memchr::memmem;
+use rustc_hash::FxHashSet;
+
+/// A program's own serial stand-in for MPI has `MPI_Init`, and only a real one has these too.
+const START_FUNCTIONS: [&str; 3] = ["PMPI_Init", "PMPI_Init_thread", "PMPI_Session_init"];
+/// Texts that stripping leaves: from the messages of MPICH 4 and later, of MPICH 3, and of Open MPI.
+const MESSAGE_TEXTS: [&str; 3] =
+    ["MPII_Init_thread", "MPIR_Init_thread", "ompi_mpi_init: ompi_rte_init failed"];
+
+/// The executables that have been searched, and whether as a rank's.
+#[derive(Default)]
+pub struct StaticMpiSearch(FxHashSet<(PathBuf, bool)>);
+
+impl StaticMpiSearch {
+    /// Stores a gap if the executable holds an MPI. A stripped one is searched only if it is a
+    /// rank's, as that means reading all its constants.
+    pub fn check(&mut self, executable: &Path, is_rank: bool, part: &mut PartWriter) {
+        if !self.0.insert((executable.into(), is_rank)) || !executable.is_file() {
+            return;
+        }
+        let file =
+            File::open(executable).and_then(|file| crate::mapping::code_file(executable, file));
+        let Ok(file) = file else { return };
+        if Binary::parse(file.bytes()).is_ok_and(|binary| has_mpi(&binary, is_rank)) {
+            part.gap(format!(
+                "MPI's calls in {} are not recorded, as its MPI is linked statically. Link with the shared library",
+                executable.display()
+            ));
+        }
+    }
+}
+
+fn has_mpi(binary: &Binary, is_rank: bool) -> bool {
+    if let Some(symbol_names) = binary.contents(".strtab") {
+        // Searching the names is much faster than reading the symbols, and rules out most programs.
+        return START_FUNCTIONS.iter().any(|name| has_c_string(symbol_names, name))
+            && binary.code_symbols().iter().any(|symbol| START_FUNCTIONS.contains(&symbol.name));
+    }
+    let constants = binary.contents(".rodata").unwrap_or_default();
+    is_rank && MESSAGE_TEXTS.iter().any(|text| has_c_string(constants, text))
+}
+
+fn has_c_string(bytes: &[u8], text: &str) -> bool {
+    memmem::find(bytes, &[text.as_bytes(), b"\0"].concat()).is_some()
+}
