@@ -7,22 +7,18 @@ Usage: attach_kills.py [--kymo PATH] [--seed N] [ROUNDS]
 
 from __future__ import annotations
 
-import argparse
-import collections
-import ctypes
 import os
 import random
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+from kill_rounds import REPOSITORY, run_rounds
+
 PROGRAM = REPOSITORY / "crates/kymo/tests/programs/never_interrupted.c"
-SET_CHILD_SUBREAPER = 36
 TIMEOUT_SECONDS = 60
 # Kymo traces the program three times. A kill at a random time would seldom hit one of them.
 STEPS = ["loading the agent", "patching", "restoring"]
@@ -100,28 +96,11 @@ def play(kymo: str, folder: Path, step: str, delay: float, whole_group: bool) ->
     return f"{'after the start of' if was_traced else 'after the end of'} {step}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rounds", nargs="?", type=int, default=10000)
-    parser.add_argument("--kymo", default=REPOSITORY / "target/release/kymo")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    kymo = shutil.which(arguments.kymo)
-    if kymo is None:
-        parser.error(f"{arguments.kymo} is missing. Run `cargo build --release`, or give --kymo")
-    if ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-        sys.exit("Orphans cannot be adopted here, so leftover processes would not be seen.")
-
-    chance, outcomes = random.Random(arguments.seed), collections.Counter[str]()
-    with tempfile.TemporaryDirectory(prefix="kymo-kills-") as name:
-        subprocess.run(["cc", "-O2", "-pthread", "-o", f"{name}/app", PROGRAM], check=True)
-        for _ in range(arguments.rounds):
-            step, whole_group = chance.choice(STEPS), chance.random() < 0.5
-            delay = chance.choice([0, LONGEST_DELAY_SECONDS * chance.random() ** 2])
-            outcomes[play(os.path.abspath(kymo), Path(name), step, delay, whole_group)] += 1
-    for outcome, count in sorted(outcomes.items()):
-        print(f"{count:5} killed {outcome}")
+def play_round(kymo: str, folder: Path, chance: random.Random) -> str:
+    step, whole_group = chance.choice(STEPS), chance.random() < 0.5
+    delay = chance.choice([0, LONGEST_DELAY_SECONDS * chance.random() ** 2])
+    return f"killed {play(kymo, folder, step, delay, whole_group)}"
 
 
 if __name__ == "__main__":
-    main()
+    run_rounds(__doc__, 10000, ["cc", "-O2", "-pthread", "-o", "app", str(PROGRAM)], play_round)

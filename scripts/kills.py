@@ -5,9 +5,6 @@ Usage: kills.py [--kymo PATH] [--seed N] [ROUNDS]
 
 from __future__ import annotations
 
-import argparse
-import collections
-import ctypes
 import json
 import os
 import random
@@ -15,12 +12,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parent.parent
-SET_CHILD_SUBREAPER = 36
+from kill_rounds import REPOSITORY, run_rounds
+
 # A program whose recorder has died waits 2 s for it, once.
 PATIENCE_SECONDS = 60
 OPTIONS = [[], ["--functions"], ["--functions", "--locks", "--last", "1"], ["--budget", "5"]]
@@ -116,33 +112,14 @@ def play(kymo: str, folder: Path, options: list[str], victim: str, delay: float)
     return f"the run is {state}, and the program {'finished' if has_finished else 'did not finish'}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rounds", nargs="?", type=int, default=1000)
-    parser.add_argument("--kymo", default=REPOSITORY / "target/release/kymo")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    kymo = shutil.which(arguments.kymo)
-    if kymo is None:
-        parser.error(f"{arguments.kymo} is missing. Run `cargo build --release`, or give --kymo")
-    if ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-        sys.exit("Orphans cannot be adopted here, so leftover processes would not be seen.")
-
-    chance, outcomes = random.Random(arguments.seed), collections.Counter[str]()
-    with tempfile.TemporaryDirectory(prefix="kymo-kills-") as name:
-        flags = ["-O2", "-fno-inline", "-fno-optimize-sibling-calls"]
-        subprocess.run(
-            ["cc", *flags, "-o", f"{name}/fib", REPOSITORY / "workloads/fib.c"], check=True
-        )
-        for _ in range(arguments.rounds):
-            # Much happens in the first milliseconds, so those get more than their share.
-            options, delay = chance.choice(OPTIONS), 0.25 * chance.random() ** 2
-            victim = chance.choice(VICTIMS)
-            outcome = play(os.path.abspath(kymo), Path(name), options, victim, delay)
-            outcomes[f"{victim}: {outcome}"] += 1
-    for outcome, count in sorted(outcomes.items()):
-        print(f"{count:5} {outcome}")
+def play_round(kymo: str, folder: Path, chance: random.Random) -> str:
+    # Much happens in the first milliseconds, so those get more than their share.
+    options, delay = chance.choice(OPTIONS), 0.25 * chance.random() ** 2
+    victim = chance.choice(VICTIMS)
+    return f"{victim}: {play(kymo, folder, options, victim, delay)}"
 
 
 if __name__ == "__main__":
-    main()
+    FLAGS = ["-O2", "-fno-inline", "-fno-optimize-sibling-calls"]
+    SOURCE = str(REPOSITORY / "workloads/fib.c")
+    run_rounds(__doc__, 1000, ["cc", *FLAGS, "-o", "fib", SOURCE], play_round)
