@@ -9,6 +9,7 @@ mod files;
 mod flags;
 mod install;
 mod keys;
+mod launch_time;
 mod sys;
 mod tool;
 mod v3;

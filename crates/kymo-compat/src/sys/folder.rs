@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::settings::Settings;
 use crate::keys::{Keys, formatted};
+use crate::launch_time;
 
 pub struct Folder {
     /// With the time, and a final slash.
@@ -17,6 +18,13 @@ pub struct Folder {
 
 impl Folder {
     pub fn new(settings: &Settings, keys: &Keys) -> Result<Self> {
+        let mut keys = keys.clone();
+        let output = settings.text("OUTPUT_PATH");
+        let names_time =
+            [output, settings.text("OUTPUT_PREFIX")].iter().any(|text| text.contains("%launch_"));
+        if settings.is_on("TIME_OUTPUT") || names_time {
+            keys.started = launch_time::agree(keys.started, keys.job, output);
+        }
         let time = settings.blame("TIME_FORMAT", formatted(&keys.started, &keys.time_format))?;
         let expanded = |name| settings.blame(name, keys.path(settings.text(name)));
         let mut path =

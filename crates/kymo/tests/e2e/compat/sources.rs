@@ -66,3 +66,16 @@ fn each_chosen_cpu_has_its_own_frequency() {
         "{all}"
     );
 }
+
+#[test]
+fn ranks_that_start_at_different_times_share_the_folder_of_the_first() {
+    let site = Site::new();
+    let job =
+        "export SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 @USE_PID=on @TIME_FORMAT=%s";
+    let ranks = "SLURM_PROCID=0 rocprof-sys-run -T -- true; sleep 1; SLURM_PROCID=1 rocprof-sys-run -T -- true";
+    for naming in ["@TIME_OUTPUT=on", "@OUTPUT_PATH=out/%launch_time%"] {
+        let ran =
+            site.run(&format!("{job} {naming}; {ranks}; ls -A out | wc -l; ls out/*/merged.proto"));
+        assert!(ran.stdout.starts_with("1\n"), "{naming}: {}", ran.stdout);
+    }
+}
