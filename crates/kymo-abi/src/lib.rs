@@ -36,6 +36,9 @@ pub mod seccomp;
 pub mod serialiser;
 pub mod shared;
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
 /// Declares a `u32` enum that can be decoded from a number that another process wrote.
 macro_rules! wire_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $value:literal,)* }) => {
@@ -58,9 +61,25 @@ macro_rules! wire_enum {
 }
 pub(crate) use wire_enum;
 
+/// The last reading before [`freeze_ticks`], or zero.
+static FROZEN_TICKS: AtomicU64 = AtomicU64::new(0);
+
 /// The clock that records are stamped with: the CPU's time-stamp counter.
 #[inline(always)]
 pub fn ticks() -> u64 {
-    // SAFETY: every x86-64 CPU has `rdtsc`, and it touches no memory.
-    unsafe { core::arch::x86_64::_rdtsc() }
+    match FROZEN_TICKS.load(Relaxed) {
+        // SAFETY: every x86-64 CPU has `rdtsc`, and it touches no memory.
+        0 => unsafe { core::arch::x86_64::_rdtsc() },
+        frozen => frozen,
+    }
+}
+
+/// Keeps [`ticks`] from reading the counter, in a process in which that would raise SIGSEGV.
+pub fn freeze_ticks(reading: u64) {
+    FROZEN_TICKS.store(reading, Relaxed);
+}
+
+/// Whether [`ticks`] has stopped, so that nothing can be recorded.
+pub fn are_ticks_frozen() -> bool {
+    FROZEN_TICKS.load(Relaxed) != 0
 }

@@ -32,7 +32,12 @@ pub mod left_out {
     pub const FOREIGN_PROGRAM: u32 = 4;
     /// A program was started without the agent, whose file it could not have read.
     pub const AGENT_UNREADABLE: u32 = 8;
+    /// The program has forbidden itself to read the time-stamp counter.
+    pub const NO_CLOCK: u32 = 16;
 }
+
+/// The signals by which a user asks a program to end: SIGHUP, SIGINT, SIGQUIT and SIGTERM.
+pub const ENDING_SIGNALS: [i32; 4] = [1, 2, 3, 15];
 
 /// The start of the shared file.
 #[repr(C)]
@@ -57,6 +62,8 @@ pub struct Header {
     pub mapped_ring_bytes: AtomicU64,
     /// The bits in [`left_out`] that apply.
     pub left_out: AtomicU32,
+    /// How often the recorder has had one of the [`ENDING_SIGNALS`].
+    pub interrupts: AtomicU32,
     /// Counts the losses of threads for which no ring was left.
     pub ringless: RingControl,
     /// The positions in each ring.

@@ -9,7 +9,7 @@ use core::ops::Range;
 use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, field, wish};
 
 use crate::command::Command;
-use crate::text::Text;
+use crate::text::{Text, split_at_last};
 use crate::{executable, sys};
 
 const MAX_RECORDER_ENTRY: usize = 4096;
@@ -153,7 +153,10 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
     let wishes = letters.iter().fold(0, |all, letter| all | wish_bit(*letter));
     let period = parse_number(digits).filter(|period| *period > 0);
     (config.wishes, config.timer_period) = (wishes, period.map(|period| period as i64));
-    let path = own_path();
+    // Under `ANY_PLATFORM_SUFFIX` the loader has found a link, whose name goes on after the file's.
+    let loaded_as = own_path();
+    let before_suffix = split_at_last(loaded_as, b".").map(|(before, _)| before);
+    let path = before_suffix.filter(|path| path.ends_with(b".so")).unwrap_or(loaded_as);
     config.injection_entries =
         INJECTION_VARIABLES.map(|name| config.add_entry(&[name.as_bytes(), b"=", path]));
 

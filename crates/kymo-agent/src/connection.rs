@@ -5,6 +5,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kymo_abi::handshake::Frame;
 
 use crate::sys::{Descriptor, Result, syscall};
+use crate::text::split_at_last;
 use crate::{config, interrupts, seccomp};
 
 /// How long one system call may block, before the thread looks for the user's signals.
@@ -28,6 +29,19 @@ fn with_retries(mut call: impl FnMut() -> Result) -> Result {
     Err(libc::EAGAIN)
 }
 
+/// Connects to the address that is made of `parts`.
+fn connect(socket: &Descriptor, parts: &[&[u8]]) -> Result {
+    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
+    let mut length = 0;
+    for byte in parts.iter().copied().flatten() {
+        *address.sun_path.get_mut(length).ok_or(libc::ENAMETOOLONG)? = *byte as i8;
+        length += 1;
+    }
+    let bytes = size_of_val(&address.sun_family) + length;
+    // SAFETY: the kernel reads that much of `address`.
+    with_retries(|| unsafe { syscall!(SYS_connect, socket.0, &raw const address, bytes) })
+}
+
 #[repr(C)]
 struct Rights(libc::cmsghdr, i32);
 
@@ -44,12 +58,6 @@ impl Connection {
         if !seccomp::unknown::allow_joining(name) {
             return Err(seccomp::REFUSED);
         }
-        let mut address =
-            libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
-        for (slot, byte) in address.sun_path.iter_mut().skip(1).zip(name) {
-            *slot = *byte as i8;
-        }
-        let address_bytes = (3 + name.len()).min(size_of_val(&address));
         let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
         let (timeout, mut peer_bytes) = (TIMEOUT, size_of_val(&peer) as u32);
         // SAFETY: each pointer is to a local of the size passed with it.
@@ -60,7 +68,15 @@ impl Connection {
                 let bytes = size_of_val(&timeout);
                 syscall!(SYS_setsockopt, socket.0, level, option, &raw const timeout, bytes)?;
             }
-            with_retries(|| syscall!(SYS_connect, socket.0, &raw const address, address_bytes))?;
+            match connect(&socket, &[b"\0", name]) {
+                // An abstract address does not exist in another network namespace.
+                Err(libc::ECONNREFUSED) => {
+                    let agent = config::get().agent_path();
+                    let (folder, _) = split_at_last(agent, b"/").ok_or(libc::ECONNREFUSED)?;
+                    connect(&socket, &[folder, b"/", name]).map_err(|_| libc::ECONNREFUSED)?
+                }
+                result => result?,
+            };
             let option = libc::SO_PEERCRED;
             syscall!(SYS_getsockopt, socket.0, level, option, &raw mut peer, &raw mut peer_bytes)?;
             if peer.uid != 0 && peer.uid as usize != syscall!(SYS_geteuid)? {

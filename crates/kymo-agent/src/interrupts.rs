@@ -2,12 +2,19 @@
 //!
 //! A signal that has no handler takes effect at once. A handler cannot run inside the agent, so the
 //! wait is given up for it soon, and what the agent waited to record is counted as lost.
+//!
+//! Another thread may run the handler, which often only asks the waiting thread to stop. That thread
+//! then has nothing pending. But the recorder gets the user's signals too, so it looks there.
 
 use core::cell::Cell;
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
+use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch;
+use kymo_abi::shared::ENDING_SIGNALS;
+
 use crate::sys::{self, syscall};
+use crate::text::{Text, parse_hexadecimal};
+use crate::{arch, process, seccomp};
 
 const FROM_USER: [c_int; 5] =
     [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGTSTP];
@@ -22,6 +29,10 @@ pub struct Interrupts {
     is_borrowed: Cell<bool>,
     /// When a signal was first found waiting for its handler, or zero.
     pending_since: Cell<u64>,
+    /// When the thread first had to wait, or zero.
+    waiting_since: Cell<u64>,
+    /// The header's count of interrupts at that time.
+    earlier_interrupts: Cell<u32>,
 }
 
 impl Interrupts {
@@ -39,7 +50,37 @@ impl Interrupts {
         self.held_back.set(0);
         self.is_borrowed.set(false);
         self.pending_since.set(0);
+        self.waiting_since.set(0);
     }
+
+    /// Whether the wait has been long, and something outside this thread needs it to end.
+    fn is_overdue(&self, now: u64) -> bool {
+        let interrupts = process::header().map_or(0, |header| header.interrupts.load(Relaxed));
+        if self.waiting_since.get() == 0 {
+            self.waiting_since.set(now);
+            self.earlier_interrupts.set(interrupts);
+        }
+        now.wrapping_sub(self.waiting_since.get()) >= MAX_DELAY_NS
+            && (interrupts != self.earlier_interrupts.get()
+                || seccomp::gate::is_closed()
+                || is_pending_in_recorder().unwrap_or(false))
+    }
+}
+
+/// Whether a recorder that has stalled has one of the [`ENDING_SIGNALS`] waiting for it.
+fn is_pending_in_recorder() -> Option<bool> {
+    let mut path = Text::<32>::EMPTY;
+    path.push(b"/proc/")?;
+    path.push_number(process::joined()?.recorder_pid())?;
+    path.push(b"/status")?;
+    let mut is_pending = false;
+    // SAFETY: a text ends with a zero byte.
+    sys::for_each_line::<32>(unsafe { CStr::from_ptr(path.as_ptr()) }, |line| {
+        if let Some(mask) = line.strip_prefix(b"ShdPnd:\t").and_then(parse_hexadecimal) {
+            is_pending = ENDING_SIGNALS.iter().any(|signal| mask as u64 & bit(*signal) != 0);
+        }
+    });
+    Some(is_pending)
 }
 
 fn bit(signal: c_int) -> u64 {
@@ -65,11 +106,14 @@ pub fn must_end_wait() -> bool {
             let_through(signal);
         }
     }
+    let now = sys::now();
+    if state.is_overdue(now) {
+        return true;
+    }
     if !needs_handler {
         state.pending_since.set(0);
         return false;
     }
-    let now = sys::now();
     if state.pending_since.get() == 0 {
         state.pending_since.set(now);
     }

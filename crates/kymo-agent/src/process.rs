@@ -133,6 +133,7 @@ pub fn joined_or_joining() -> Option<&'static Process> {
 
 /// Runs in the child of libc's `fork`, so that children that record nothing are still known.
 pub extern "C" fn after_fork() {
+    crate::seccomp::gate::forget_other_threads();
     thread::inside_agent(|thread| {
         let inherited = CURRENT.load(Acquire);
         // SAFETY: a published `Process` is never unmapped, and a forked child has one thread.
@@ -163,6 +164,19 @@ pub fn note_left_out(reason: u32) {
     }
 }
 
+/// Ends the recording of all threads, as reading the time-stamp counter would now crash one of
+/// them. `ticks` is the last reading. It takes no system call.
+pub fn stop_without_clock(ticks: u64) {
+    kymo_abi::freeze_ticks(ticks);
+    thread::pause_for_good();
+    // SAFETY: a published `Process` is never unmapped.
+    let process = unsafe { CURRENT.load(Acquire).as_ref() };
+    if let Some(process) = process.filter(|process| process.state.load(Acquire) == JOINED) {
+        process.bar_writers(process.header().rings_used.load(Relaxed) as usize);
+    }
+    note_left_out(left_out::NO_CLOCK);
+}
+
 /// Whether nothing more is recorded here, until a recorder attaches.
 pub fn has_stopped() -> bool {
     STOPPED.load(Relaxed)
@@ -173,6 +187,11 @@ pub fn joined() -> Option<&'static Process> {
     // SAFETY: a published `Process` is never unmapped.
     let process = unsafe { CURRENT.load(Acquire).as_ref()? };
     (process.state.load(Acquire) == JOINED && process.pid == sys::pid()).then_some(process)
+}
+
+/// Whether the mapping at this address is the one that holds the [`Process`].
+pub fn is_state_at(address: usize) -> bool {
+    CURRENT.load(Relaxed) as usize == address
 }
 
 /// The shared header, without a system call. `None` in a forked child until it has joined.
@@ -322,6 +341,11 @@ impl Process {
         unsafe { &*self.header }
     }
 
+    /// The recorder's id, or zero if it is outside this PID namespace.
+    pub fn recorder_pid(&self) -> u32 {
+        self.recorder_pid
+    }
+
     /// Lets the recorder's child stop this process to change its patches. Yama would otherwise
     /// admit only the recorder itself, as the program's ancestor. A forked child has to ask again.
     /// It asks only once, as the program may name its own tracer in a way that no hook sees.
@@ -369,10 +393,15 @@ impl Process {
     /// Rings that were claimed stay mapped, as a thread may be stopped in the middle of a record.
     pub fn retire(&self) {
         let used = self.header().rings_used.swap(self.ring_count as u32, AcqRel) as usize;
-        self.writers.iter().take(used).chain([&self.ringless]).for_each(Writer::bar);
+        self.bar_writers(used);
         for (index, writer) in self.writers.iter().take(used).enumerate() {
             writer.memory.discard(ring_bytes(index));
         }
+    }
+
+    /// Keeps the probe off the first `count` rings.
+    fn bar_writers(&self, count: usize) {
+        self.writers.iter().take(count).chain([&self.ringless]).for_each(Writer::bar);
     }
 
     /// Wakes the recorder if it sleeps.

@@ -2,6 +2,7 @@
 
 use core::ffi::{CStr, c_int, c_long};
 
+use crate::text::Text;
 use crate::{arch, interrupts, seccomp};
 
 /// A system call's result, or its error number.
@@ -131,11 +132,22 @@ pub fn map_private(hint: usize, bytes: usize) -> Result {
 
 /// Reads the start of a file, and returns how much of `buffer` it filled.
 pub fn read_file(path: &CStr, buffer: &mut [u8]) -> Result {
-    // SAFETY: `path` is terminated, and the kernel writes within `buffer`.
-    unsafe {
-        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-        let file = Descriptor(syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)?);
-        syscall!(SYS_read, file.0, buffer.as_mut_ptr(), buffer.len())
+    Descriptor::open(path)?.read(buffer)
+}
+
+/// Visits each line of a file, cut to less than `N` bytes. A file that cannot be read has none.
+pub fn for_each_line<const N: usize>(path: &CStr, mut visit: impl FnMut(&[u8])) {
+    let Ok(file) = Descriptor::open(path) else { return };
+    let (mut buffer, mut line) = ([0; 256], Text::<N>::EMPTY);
+    while let Ok(length @ 1..) = file.read(&mut buffer) {
+        for byte in buffer.iter().take(length) {
+            if *byte == b'\n' {
+                visit(line.as_bytes());
+                line = Text::EMPTY;
+            } else {
+                line.push(&[*byte]);
+            }
+        }
     }
 }
 
@@ -159,6 +171,19 @@ pub fn working_folder(buffer: &mut [u8]) -> Result<&[u8]> {
 /// A descriptor that is closed when dropped.
 pub struct Descriptor(pub usize);
 
+impl Descriptor {
+    fn open(path: &CStr) -> Result<Self> {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
+        // SAFETY: `path` is terminated.
+        unsafe { syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) }.map(Self)
+    }
+
+    fn read(&self, buffer: &mut [u8]) -> Result {
+        // SAFETY: the kernel writes within `buffer`.
+        unsafe { syscall!(SYS_read, self.0, buffer.as_mut_ptr(), buffer.len()) }
+    }
+}
+
 impl Drop for Descriptor {
     fn drop(&mut self) {
         // SAFETY: the descriptor is ours.
@@ -170,11 +195,13 @@ impl Drop for Descriptor {
 pub struct SignalsBlocked {
     /// `None` if the signals could not be blocked, which leaves nothing to restore.
     earlier_mask: Option<u64>,
+    _pass: seccomp::gate::Pass,
 }
 
 impl SignalsBlocked {
     pub fn new() -> Self {
-        Self { earlier_mask: set_signal_mask(u64::MAX).ok() }
+        let _pass = seccomp::gate::Pass::take();
+        Self { earlier_mask: set_signal_mask(u64::MAX).ok(), _pass }
     }
 
     pub fn earlier_mask(&self) -> u64 {

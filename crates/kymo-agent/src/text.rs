@@ -23,6 +23,14 @@ impl<const N: usize> Text<N> {
         Some(())
     }
 
+    /// Appends a number in decimal, if all of it fits.
+    pub fn push_number(&mut self, number: u32) -> Option<()> {
+        if number >= 10 {
+            self.push_number(number / 10)?;
+        }
+        self.push(&[b'0' + (number % 10) as u8])
+    }
+
     /// Appends as much of `more` as fits.
     pub fn push_some(&mut self, more: &[u8]) {
         self.push(more.get(..N - 1 - self.length).unwrap_or(more));
@@ -110,4 +118,13 @@ pub fn split_at_last<'a>(text: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], 
         let (before, rest) = text.split_at_checked(position)?;
         Some((before, rest.strip_prefix(separator)?))
     })
+}
+
+/// The value of a text of hexadecimal digits, as `/proc` has addresses and masks.
+pub fn parse_hexadecimal(digits: &[u8]) -> Option<usize> {
+    let mut number = 0;
+    for byte in digits {
+        number = number << 4 | char::from(*byte).to_digit(16)? as usize;
+    }
+    Some(number)
 }

@@ -26,6 +26,8 @@ pub struct Thread {
     /// Registered with the kernel where libc has not registered its own.
     pub rseq: arch::RseqArea,
     pub interrupts: Interrupts,
+    /// How many passes through the seccomp gate it holds.
+    pub gate_depth: Cell<u32>,
     pub timer: Timer,
     pub causal: crate::causal::Subject,
     meter: Meter,
@@ -74,6 +76,9 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
 
 /// Runs `work` safe from signal handlers and from the probes in any libc function that it calls.
 pub fn inside_agent(work: impl FnOnce(&Thread)) {
+    if kymo_abi::are_ticks_frozen() {
+        return pause_for_good();
+    }
     let signals = SignalsBlocked::new();
     let thread = arch::thread();
     if thread.paused.get() != 0 {
@@ -89,6 +94,12 @@ pub fn inside_agent(work: impl FnOnce(&Thread)) {
         thread.fast.set(thread.writer.get());
         thread.paused.set(0);
     }
+}
+
+/// Makes the calling thread drop all its later events at once.
+pub fn pause_for_good() {
+    arch::thread().paused.set(1);
+    arch::thread().fast.set(None);
 }
 
 /// Sends a message through the calling thread's ring. A short one takes no system call.

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ use rustix::process::geteuid;
 use crate::control::Request;
 use crate::drain::Shared;
 use crate::process_table::{SharedTable, TakenSlot};
+use crate::socket_file::SocketFile;
 
 const MAX_PAYLOAD: u32 = 16 << 10;
 /// Each image maps the process table, if there is one.
@@ -124,6 +126,7 @@ pub struct Door {
     /// Another user whose processes may join: that of a process that root has attached to.
     pub guest: Option<u32>,
     listener: UnixListener,
+    socket_file: Option<SocketFile>,
     /// In order of arrival, so that a process's `fork` is seen before its `exec`.
     silent: Vec<Visitor>,
     table: Option<Arc<SharedTable>>,
@@ -150,7 +153,16 @@ impl Door {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let (silent, refusals) = Default::default();
-        Ok(Self { name, guest: None, listener, silent, table: None, refusals })
+        Ok(Self { name, guest: None, listener, socket_file: None, silent, table: None, refusals })
+    }
+
+    /// Also listens in the agent's folder. If that fails, a process that needs it gets a gap.
+    pub fn listen_beside(&mut self, agent: &Path) {
+        self.socket_file = SocketFile::bind(agent, &self.name).ok();
+    }
+
+    fn listeners(&self) -> impl Iterator<Item = &UnixListener> {
+        [&self.listener].into_iter().chain(self.socket_file.as_ref().map(|file| &file.listener))
     }
 
     /// Lets images stay idle, and returns the fields of the agent's variable that tell them so.
@@ -175,7 +187,10 @@ impl Door {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.silent.iter().map(|visitor| visitor.socket.as_fd()).chain([self.listener.as_fd()])
+        self.silent
+            .iter()
+            .map(|visitor| visitor.socket.as_fd())
+            .chain(self.listeners().map(AsFd::as_fd))
     }
 
     /// Those that have spoken since the last call, and each new reason for turning one away.
@@ -211,17 +226,25 @@ impl Door {
     fn admit_at_socket(&mut self) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
         // An `accept` in vain still makes a socket, which takes far longer than this.
-        let mut listener = [PollFd::new(&self.listener, PollFlags::IN)];
-        let is_idle = poll(&mut listener, Some(&Timespec::default())) == Ok(0);
-        for _ in 0..if is_idle { 0 } else { MAX_ADMITTED } {
-            let socket = match self.listener.accept() {
-                Ok((socket, _)) => socket,
-                Err(error) => {
-                    arrivals
-                        .extend((error.kind() != io::ErrorKind::WouldBlock).then_some(Err(error)));
-                    break;
+        let is_ready = |listener: &&UnixListener| {
+            poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+        };
+        // A process may leave our network namespace between two images, so the file comes last.
+        let mut sockets = Vec::new();
+        for listener in self.listeners().filter(is_ready) {
+            for connection in listener.incoming().take(MAX_ADMITTED) {
+                match connection {
+                    Ok(socket) => sockets.push(socket),
+                    Err(error) => {
+                        arrivals.extend(
+                            (error.kind() != io::ErrorKind::WouldBlock).then_some(Err(error)),
+                        );
+                        break;
+                    }
                 }
-            };
+            }
+        }
+        for socket in sockets {
             arrivals.extend(self.accept(socket).err().map(Err));
         }
         for visitor in std::mem::take(&mut self.silent) {

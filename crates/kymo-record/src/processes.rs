@@ -3,7 +3,6 @@
 //! The two are not in step, so a process that has ended stays until the observers are past its end.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use kymo_store::{
     Category, Frame, FrameKind, Observation, ObservationStream, Owner, Process, Reading, Sample,
@@ -15,7 +14,7 @@ use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
 use crate::functions::Modules;
 use crate::joining::{Hello, Memory};
-use crate::namespaces::{self, InnerIds};
+use crate::namespaces::{self, InnerIds, Preloaded};
 use crate::news::{News, Subject};
 use crate::proc::{Stat, Task};
 use crate::process::Tracked;
@@ -39,7 +38,7 @@ pub struct Processes {
     /// The last of [`Hints::sync`](crate::sampling::Hints::sync) that it has answered.
     pub synced: u64,
     /// The agent that each new program is told to load, until one turns out to be cut off from it.
-    preloaded: Option<PathBuf>,
+    preloaded: Option<Preloaded>,
     pub static_mpi: StaticMpiSearch,
 }
 
@@ -48,7 +47,7 @@ impl Processes {
         root: Process,
         past: Past,
         poller: Option<Poller>,
-        preloaded: Option<PathBuf>,
+        preloaded: Option<Preloaded>,
         sink: &mut Sink,
     ) -> Self {
         let (all, observations, horizon, synced) = Default::default();
@@ -165,6 +164,11 @@ impl Processes {
         process.table_bytes = reserved;
         let shared_bytes = process.shared_bytes();
         self.poller.as_ref().inspect(|poller| poller.reserved(pid, shared_bytes));
+    }
+
+    /// Takes what the agents have written, and says whether more is likely to be waiting already.
+    pub fn drain(&mut self, sink: &mut Sink) -> bool {
+        self.all.values_mut().fold(false, |is_busy, process| process.drain(sink) | is_busy)
     }
 
     pub fn take_installed(&mut self, modules: &Modules) {

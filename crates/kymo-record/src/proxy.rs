@@ -1,54 +1,102 @@
-//! Lets a recorder outlive a launcher's kill.
+//! A process that stands between the recorder and its parent, and takes what would hurt the recorder.
 //!
-//! When one rank aborts, MPICH, Open MPI and torchrun kill the process group of every rank. A
-//! recorder in that group would lose the end of its trace and leave its spool behind. The process
-//! that the launcher started often leads its session, and so cannot leave the group. It therefore
-//! forks, and stays as a proxy that passes signals and the exit status on. Its child starts the
-//! program in that group, and then records from a group of its own.
+//! The process that was started forks, and stays as a proxy that passes signals and the exit status on.
+//!
+//! - When one rank aborts, MPICH, Open MPI and torchrun kill the process group of every rank. A
+//!   recorder in that group would lose the end of its trace and leave its spool behind. The process
+//!   that the launcher started often leads its session, and so cannot leave the group. Its child
+//!   starts the program in that group, and then records from a group of its own.
+//! - When the program stops, a shell must see its own child stop. A recorder that stopped would lose
+//!   the events of the program's children that run on. So on a terminal the proxy stops instead.
 
 use std::io;
 use std::ptr::null_mut;
 
-use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use libc::{
+    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
+};
 
-use crate::launch::{die_of, set_of};
+use crate::launch::{Witness, die_of, set_of};
 use crate::proc::Stat;
 
-/// The signals that the proxy waits for. It passes on all but the last.
-const AWAITED: [i32; 9] =
-    [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT, SIGCHLD];
+const RELAYED: [i32; 8] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT];
 
-/// Shows that this process is a recorder with a proxy.
-pub struct Proxy(());
+/// The recorder's handle on its proxy.
+#[derive(Clone, Copy)]
+pub struct Proxy {
+    pid: libc::pid_t,
+    parent: Parent,
+}
+
+/// Who has started the proxy.
+#[derive(Clone, Copy, PartialEq)]
+enum Parent {
+    Launcher,
+    Shell,
+}
 
 impl Proxy {
-    /// Forks, and returns only in the recorder. Call it before starting any thread.
+    /// Forks if a proxy is needed, and returns only in the recorder. Call it before starting any thread.
     ///
-    /// It does nothing in the foreground of a terminal, where a shell does the job control, or in
-    /// the first process of a container, which nothing there outlives. Nor does it if `fork` fails.
-    pub fn start() -> Option<Self> {
-        if std::process::id() == 1 || is_in_foreground() {
+    /// The first process of a container has none, as nothing there outlives it and it cannot stop.
+    pub fn start(is_rank: bool) -> Option<Self> {
+        let pid = std::process::id() as libc::pid_t;
+        let parent = if is_rank && !is_in_foreground() { Parent::Launcher } else { Parent::Shell };
+        if pid == 1 || parent == Parent::Shell && !has_terminal() {
             return None;
         }
+        let mut awaited = [&RELAYED[..], &[SIGCHLD]].concat();
+        if parent == Parent::Shell {
+            awaited.extend([SIGTSTP, stop_request()]);
+        }
+        let awaited = set_of(&awaited);
         // SAFETY: there is one thread, so the child may do anything. The signals that are blocked
         // here stay pending until the proxy or the recorder takes them.
         let recorder = unsafe {
             // An ignored SIGCHLD would discard the recorder's exit status.
             libc::signal(SIGCHLD, libc::SIG_DFL);
-            libc::sigprocmask(libc::SIG_BLOCK, &set_of(&AWAITED), null_mut());
+            libc::sigprocmask(libc::SIG_BLOCK, &awaited, null_mut());
             libc::fork()
         };
         match recorder {
             -1 => None,
-            0 => Some(Self(())),
-            _ => end_as(relay_until_end(recorder)),
+            0 => Some(Self { pid, parent }),
+            _ => {
+                let witness = (parent == Parent::Shell).then(Witness::start).and_then(Result::ok);
+                end_as(relay_until_end(recorder, &awaited, witness))
+            }
         }
     }
 
-    /// Moves the recorder out of the launcher's reach. Call it once the program has started.
+    /// Moves the recorder out of a launcher's reach. Call it once the program has started.
     pub fn leave_group(self) -> io::Result<()> {
-        Ok(rustix::process::setpgid(None, None)?)
+        if self.parent == Parent::Launcher {
+            rustix::process::setpgid(None, None)?;
+        }
+        Ok(())
     }
+
+    /// Has the proxy stop as `signal` has stopped `program`, if a shell is watching it.
+    pub fn stop_with(self, program: u32, signal: i32) {
+        let request = (program as usize) << 8 | signal as usize;
+        // SAFETY: these take only numbers. The pid is the proxy's for as long as that is our parent.
+        unsafe {
+            if self.parent == Parent::Shell && libc::getppid() == self.pid {
+                libc::sigqueue(self.pid, stop_request(), libc::sigval { sival_ptr: request as _ });
+            }
+        }
+    }
+}
+
+/// The signal of [`Proxy::stop_with`]. Its value has the program's pid, and below that the stop signal.
+fn stop_request() -> i32 {
+    libc::SIGRTMIN()
+}
+
+pub fn has_terminal() -> bool {
+    const TERMINAL_FIELD: usize = 7;
+    let terminal = Stat::of(std::process::id()).and_then(|stat| stat.number(TERMINAL_FIELD));
+    terminal.is_some_and(|device| device != 0)
 }
 
 fn is_in_foreground() -> bool {
@@ -58,20 +106,45 @@ fn is_in_foreground() -> bool {
         .is_some_and(|stat| stat.number(GROUP_FIELD) == stat.number(FOREGROUND_GROUP_FIELD))
 }
 
-/// Returns the recorder's wait status.
-fn relay_until_end(recorder: libc::pid_t) -> i32 {
-    let (awaited, mut status) = (set_of(&AWAITED), 0);
-    // SAFETY: the calls take numbers and our own variables, and an unreaped child keeps its pid.
-    unsafe {
-        loop {
-            match libc::sigwaitinfo(&awaited, null_mut()) {
-                -1 => {}
-                SIGCHLD => {
-                    if libc::waitpid(recorder, &mut status, libc::WNOHANG) == recorder {
-                        return status;
-                    }
-                }
-                signal => _ = libc::kill(recorder, signal),
+/// Returns the recorder's wait status. There is a `witness` if the recorder stays in this group.
+fn relay_until_end(
+    recorder: libc::pid_t,
+    awaited: &libc::sigset_t,
+    mut witness: Option<Witness>,
+) -> i32 {
+    loop {
+        // SAFETY: a zeroed struct is valid, and the call only fills it. Its fields are integers.
+        let (signal, sender, value) = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            (
+                libc::sigwaitinfo(awaited, &mut info),
+                info.si_pid(),
+                info.si_value().sival_ptr as usize,
+            )
+        };
+        if signal == SIGCHLD {
+            let mut status = 0;
+            // SAFETY: the call only fills `status`.
+            if unsafe { libc::waitpid(recorder, &mut status, libc::WNOHANG | libc::WUNTRACED) }
+                != recorder
+            {
+                continue;
+            } else if !libc::WIFSTOPPED(status) {
+                return status;
+            } else if let Some(witness) = &mut witness {
+                // Ctrl-Z stops the recorder itself during the exports that follow a run.
+                witness.stop_along_with(recorder as u32, libc::WSTOPSIG(status));
+            }
+        } else if signal == stop_request() {
+            if let Some(witness) = witness.as_mut().filter(|_| sender == recorder) {
+                witness.stop_along_with((value >> 8) as u32, value as u8 as i32);
+            }
+        } else if signal > 0 {
+            let is_settled =
+                |witness: &mut Witness| sender as u32 == witness.pid() || witness.saw(signal);
+            if !witness.as_mut().is_some_and(is_settled) {
+                // SAFETY: it takes only numbers, and an unreaped child keeps its pid.
+                unsafe { libc::kill(recorder, signal) };
             }
         }
     }

@@ -16,6 +16,7 @@ use crate::launch::Signals;
 use crate::news::Mailbox;
 use crate::processes::Processes;
 use crate::sampling::Sampler;
+use crate::short_threads::ShortThreads;
 use crate::steering::Steering;
 use crate::target::{self, End, Target};
 use crate::{clock, gaps};
@@ -46,6 +47,7 @@ pub struct Progress {
     totals: Totals,
     has_stopped: bool,
     flushed_until: u64,
+    short_threads: ShortThreads,
 }
 
 impl Progress {
@@ -55,6 +57,7 @@ impl Progress {
             totals: Totals::default(),
             has_stopped: false,
             flushed_until: 0,
+            short_threads: ShortThreads::default(),
         }
     }
 }
@@ -79,6 +82,10 @@ impl Recorder {
                 (ended.contains(&self.target.pid()), !self.steering.windows.is_over());
             if let Some(end) = self.target.check(&mut self.signals, has_ended, has_windows_left)? {
                 break end;
+            }
+            let interrupts = self.signals.interrupts();
+            if interrupts != 0 {
+                self.processes.images().for_each(|image| image.set_interrupts(interrupts));
             }
             // All that a process said before it ended is taken first.
             self.admit();
@@ -154,8 +161,10 @@ impl Recorder {
     }
 
     fn take_news(&mut self) {
-        let all = self.mailbox.collect();
+        let fresh = self.mailbox.collect();
         self.settle();
+        let drain = |processes: &mut Processes| _ = processes.drain(&mut self.sink);
+        let all = self.progress.short_threads.screen(fresh, &mut self.processes, drain);
         for news in all {
             self.processes.take(news, &mut self.sink);
         }
@@ -163,8 +172,7 @@ impl Recorder {
 
     /// Says whether more is likely to be waiting already.
     fn drain(&mut self) -> bool {
-        let all = self.processes.all.values_mut();
-        let is_busy = all.fold(false, |any, it| it.drain(&mut self.sink) | any);
+        let is_busy = self.processes.drain(&mut self.sink);
         self.notice_stop();
         is_busy
     }

@@ -40,8 +40,8 @@ pub fn record(
 ) -> Result<Outcome, Error> {
     namespaces::check_proc()?;
     let is_launched = options.job.is_some_and(|job| job.is_launched);
-    let proxy = (options.outlives_launcher && is_launched).then(Proxy::start).flatten();
-    let signals = Signals::take_over_as_parent().map_err(Error::Setup)?;
+    let proxy = options.outlives_launcher.then(|| Proxy::start(is_launched)).flatten();
+    let signals = Signals::take_over_as_parent(proxy).map_err(Error::Setup)?;
     // The child inherits its perf events from this thread, which is sampled whenever they are
     // switched on again. So this one only waits, and one that was started before them records.
     std::thread::scope(|scope| {
@@ -77,6 +77,7 @@ fn launch_program<'a>(
         ..Process::default()
     };
     let mut setup = Setup::new(options, signals, Some(agent.clone()), &root.name, None)?;
+    setup.door.listen_beside(&agent);
     launch::other_tools().for_each(|gap| setup.part.gap(gap));
     let wishes = [
         (wish::FUNCTIONS, options.selection.is_some()),
@@ -284,6 +285,10 @@ impl<'a> Setup<'a> {
             settled_until: 0,
         };
         let preloaded = agent.clone().filter(|_| !target.is_attached());
+        let preloaded = preloaded.map(|agent| namespaces::Preloaded {
+            socket: agent.with_file_name(door.name()),
+            agent,
+        });
         let processes = Processes::new(root, past, poller, preloaded, &mut sink);
 
         let mut steering = Steering::new(options.schedule.clone(), placement.control_files());

@@ -6,8 +6,9 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::handshake::{INJECTION_VARIABLES, RECORDER_VARIABLE};
+use kymo_abi::program_file::ANY_PLATFORM_SUFFIX;
 
-use super::next_program::Program;
+use super::next_program::{Preload, Program};
 use crate::config::{self, entries, value_of};
 use crate::lazy_table::LazyTable;
 use crate::sys::{self, syscall};
@@ -80,7 +81,9 @@ pub unsafe fn with_environment_for<R>(
     }
 
     // SAFETY: the caller's promise.
-    let takes_agent = unsafe { program.can_take_agent() };
+    let preload = unsafe { program.preload() };
+    let takes_agent = preload != Preload::Omitted;
+    let suffix = if preload == Preload::AnyPlatform { ANY_PLATFORM_SUFFIX.as_bytes() } else { b"" };
     // Kokkos refuses to start if its two variables differ, so it is left to the program.
     let [cuda_entry, nvtx_entry, _] = config.injection_entries();
     let missing = [
@@ -89,7 +92,7 @@ pub unsafe fn with_environment_for<R>(
         (!found.has_nvtx).then_some(nvtx_entry),
     ];
     let added = missing.into_iter().flatten().filter(|_| takes_agent);
-    let is_preloaded = found.preloads().any(|library| library == agent);
+    let is_preloaded = found.preloads().any(|library| library.strip_prefix(agent) == Some(suffix));
     if takes_agent && is_preloaded && added.clone().next().is_none() {
         return launch(given);
     }
@@ -101,16 +104,16 @@ pub unsafe fn with_environment_for<R>(
             value_of(entry, PRELOAD).is_none() && (takes_agent || !names_agent(entry))
         })
     };
-    let others = found.preloads().filter(|library| *library != agent);
+    let others = found.preloads().filter(|library| !library.starts_with(agent));
     let preloads = others.chain(takes_agent.then_some(agent));
     // Two more for the preloads and for the null at the end.
     let pointers = kept().count() + added.clone().count() + 2;
-    let text_words = preload_entry(preloads.clone()).count().div_ceil(8);
+    let text_words = preload_entry(preloads.clone(), suffix).count().div_ceil(8);
     with_scratch(place, pointers + text_words, |scratch| {
         let Some((list, text)) = scratch.and_then(|words| words.split_at_checked(pointers)) else {
             return launch(given);
         };
-        store_bytes(text, preload_entry(preloads.clone()));
+        store_bytes(text, preload_entry(preloads.clone(), suffix));
         let preload = preloads.clone().next().map(|_| text.as_ptr() as usize);
         let strings = kept().chain(added).map(|entry| entry.as_ptr() as usize);
         for (slot, string) in list.iter().zip(strings.chain(preload).chain([0])) {
@@ -120,13 +123,16 @@ pub unsafe fn with_environment_for<R>(
     })
 }
 
-/// The bytes of `LD_PRELOAD=a:b`, and a zero.
-fn preload_entry<'a>(libraries: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = u8> {
+/// The bytes of `LD_PRELOAD=a:b`, of `suffix`, and a zero.
+fn preload_entry<'a>(
+    libraries: impl Iterator<Item = &'a [u8]>,
+    suffix: &[u8],
+) -> impl Iterator<Item = u8> {
     let values = libraries.enumerate().flat_map(|(index, library)| {
         let separator = if index == 0 { b'=' } else { b':' };
         [separator].into_iter().chain(library.iter().copied())
     });
-    PRELOAD.bytes().chain(values).chain([0])
+    PRELOAD.bytes().chain(values).chain(suffix.iter().copied()).chain([0])
 }
 
 fn store_bytes(words: &[AtomicUsize], mut bytes: impl Iterator<Item = u8>) {

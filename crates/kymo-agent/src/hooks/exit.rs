@@ -26,6 +26,9 @@ extern "C" fn after_exit_handlers(code: c_int, _: *mut c_void) {
 }
 
 fn note_exit(code: c_int) {
+    if kymo_abi::are_ticks_frozen() {
+        return;
+    }
     let code = code as u32 & 0xff;
     if let Some(process) = process::joined() {
         crate::causal::end_thread();

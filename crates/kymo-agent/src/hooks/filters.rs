@@ -1,10 +1,11 @@
-//! Hears of the seccomp filters and the tracer that the program sets, through `prctl` or `syscall`.
+//! Hears of the seccomp filters, the tracer and the ban on `rdtsc` that the program sets,
+//! through `prctl` or `syscall`.
 //!
 //! These hooks never call `dlsym`. Before glibc 2.34 it allocates, and an allocator such as jemalloc
 //! calls `syscall` as it starts, with its lock held. Until [`prepare`] has found the next
 //! definitions, the hooks make the system call themselves.
 
-use core::ffi::{c_int, c_long};
+use core::ffi::{c_int, c_long, c_ulong};
 
 use super::Next;
 use crate::arch::{direct_syscall, divert_seccomp};
@@ -32,6 +33,12 @@ unsafe fn observe(
     if number == libc::SYS_prctl && request as c_int == libc::PR_SET_PTRACER {
         process::keep_programs_tracer();
     }
+    if number == libc::SYS_prctl
+        && request as c_int == libc::PR_SET_TSC
+        && detail as c_int == libc::PR_TSC_SIGSEGV
+    {
+        return forward_clock_ban(forward);
+    }
     let program = program as *const libc::sock_fprog;
     let is_by_prctl = number == libc::SYS_prctl && request as c_int == libc::PR_SET_SECCOMP;
     let is_by_seccomp = number == libc::SYS_seccomp;
@@ -44,11 +51,25 @@ unsafe fn observe(
     };
     let mut result = -1;
     let set = || {
-        result = forward();
+        result = if filter.is_some() { forward() } else { forward_clock_ban(forward) };
         result >= 0
     };
+    let is_for_all_threads =
+        is_by_seccomp && detail as c_ulong & libc::SECCOMP_FILTER_FLAG_TSYNC != 0;
+    // libseccomp tries its flags with a null filter, which changes nothing.
+    let _others_kept_out = (is_for_all_threads && !program.is_null()).then(seccomp::gate::close);
     // SAFETY: the kernel has read the filter if the call succeeds.
     unsafe { seccomp::watch(filter, set) };
+    result
+}
+
+/// Runs `forward`, whose success makes `rdtsc` fault in this thread. Strict seccomp mode does that too.
+fn forward_clock_ban(forward: impl FnOnce() -> c_long) -> c_long {
+    let last_ticks = kymo_abi::ticks();
+    let result = forward();
+    if result == 0 {
+        process::stop_without_clock(last_ticks);
+    }
     result
 }
 

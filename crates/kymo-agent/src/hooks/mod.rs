@@ -5,7 +5,9 @@ mod exec;
 mod exit;
 mod filters;
 mod loading;
+mod memory_locks;
 mod next_program;
+mod program_head;
 mod stacks;
 mod threads;
 mod unwind;
@@ -69,6 +71,12 @@ pub fn fail(error: c_int) -> c_int {
     // SAFETY: libc gives each thread a valid `errno`.
     unsafe { *libc::__errno_location() = error };
     -1
+}
+
+/// The error with which the last libc function has failed.
+fn last_error() -> c_int {
+    // SAFETY: libc gives each thread a valid `errno`.
+    unsafe { *libc::__errno_location() }
 }
 
 /// Looks up now what hooks need where `dlsym` is unsafe, and registers our handlers with libc.

@@ -6,13 +6,13 @@ use core::ffi::{CStr, c_char, c_int};
 use kymo_abi::program_file::{HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use kymo_abi::shared::left_out;
 
-use crate::sys::{Descriptor, syscall};
+use super::program_head::{Head, read_head, read_open};
+use crate::sys::syscall;
 use crate::text::{Text, bytes};
 use crate::{config, libraries, process, seccomp};
 
 /// A longer path is not examined.
 type Path = Text<512>;
-type Head = [u8; HEAD_BYTES];
 
 /// Where libc searches if `PATH` is not set.
 const DEFAULT_FOLDERS: &[u8] = b"/bin:/usr/bin";
@@ -29,29 +29,40 @@ pub enum Program {
     Shell,
 }
 
+/// How `LD_PRELOAD` names the agent for the next program.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Preload {
+    Plain,
+    /// With [`kymo_abi::program_file::ANY_PLATFORM_SUFFIX`], for a program that has no agent of its
+    /// own to examine its children.
+    AnyPlatform,
+    Omitted,
+}
+
 impl Program {
-    /// Tells the recorder the reason if the answer is no.
+    /// Chooses the preload, and tells the recorder the reason if it is omitted.
     ///
     /// # Safety
     /// Its path is null or a C string.
-    pub unsafe fn can_take_agent(self) -> bool {
+    pub unsafe fn preload(self) -> Preload {
         let reason = if seccomp::hinders_agent() {
             left_out::SECCOMP
         } else if !is_agent_readable() {
             left_out::AGENT_UNREADABLE
-        // SAFETY: the caller's promise.
-        } else if unsafe { self.is_foreign() } {
-            left_out::FOREIGN_PROGRAM
         } else {
-            return true;
+            // SAFETY: the caller's promise.
+            match unsafe { self.preload_by_file() } {
+                Preload::Omitted => left_out::FOREIGN_PROGRAM,
+                preload => return preload,
+            }
         };
         process::note_left_out(reason);
-        false
+        Preload::Omitted
     }
 
     /// # Safety
     /// Its path is null or a C string.
-    unsafe fn is_foreign(self) -> bool {
+    unsafe fn preload_by_file(self) -> Preload {
         let mut head = [0; HEAD_BYTES];
         let mut length = match self {
             // SAFETY: the caller's promise.
@@ -66,11 +77,13 @@ impl Program {
             let mut path = Path::EMPTY;
             match ProgramFile::of(head.get(..length.unwrap_or(0)).unwrap_or_default()) {
                 ProgramFile::Script(interpreter) => path.push_some(interpreter),
-                kind => return kind == ProgramFile::Foreign,
+                ProgramFile::Foreign => return Preload::Omitted,
+                ProgramFile::Static => return Preload::AnyPlatform,
+                ProgramFile::Native => break,
             }
             length = read_head(libc::AT_FDCWD, path.as_ptr(), &mut head);
         }
-        false
+        Preload::Plain
     }
 }
 
@@ -97,17 +110,4 @@ fn search(name: &[u8], head: &mut Head) -> Option<usize> {
         path.push(name)?;
         read_head(libc::AT_FDCWD, path.as_ptr(), head)
     })
-}
-
-/// Fills `head` from the start of a file, and returns how much of it is filled.
-fn read_head(folder: c_int, path: *const c_char, head: &mut Head) -> Option<usize> {
-    let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
-    // SAFETY: the kernel checks the path, which it only reads.
-    let file = Descriptor(unsafe { syscall!(SYS_openat, folder, path, flags) }.ok()?);
-    read_open(file.0 as c_int, head)
-}
-
-fn read_open(file: c_int, head: &mut Head) -> Option<usize> {
-    // SAFETY: the kernel writes within `head`, and leaves the file's position alone.
-    unsafe { syscall!(SYS_pread64, file, head.as_mut_ptr(), HEAD_BYTES, 0) }.ok()
 }

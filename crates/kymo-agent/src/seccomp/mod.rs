@@ -5,6 +5,7 @@
 //! the next program gets the agent only if they allow all that it does. [`unknown`] deals with
 //! filters that the agent has not seen.
 
+pub mod gate;
 pub mod unknown;
 
 use core::ffi::{c_int, c_long};
@@ -47,13 +48,14 @@ const RECORDING_CALLS: [Call; 20] = [
 ];
 
 /// What the agent needs at its start and at an `exec`, beyond what the loader does.
-const STARTING_CALLS: [Call; 15] = [
+const STARTING_CALLS: [Call; 16] = [
     (libc::SYS_getpid, [0; 3]),
     (libc::SYS_getppid, [0; 3]),
     (libc::SYS_getcwd, [0; 3]),
     (libc::SYS_readlink, [0; 3]),
     (libc::SYS_access, [0, libc::R_OK as _, 0]),
     (libc::SYS_openat, [libc::AT_FDCWD as _, 0, (libc::O_RDWR | libc::O_CLOEXEC) as _]),
+    (libc::SYS_statx, [0; 3]),
     (libc::SYS_pread64, [0; 3]),
     (libc::SYS_madvise, [0, 0, libc::MADV_DONTDUMP as _]),
     (libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as _, 0, 0]),
@@ -95,6 +97,8 @@ pub fn forbids(number: c_long, arguments: &[usize]) -> bool {
 #[cold]
 #[inline(never)]
 fn any_forbids(number: c_long, arguments: &[usize]) -> bool {
+    // This waits for a filter that another thread is setting.
+    let _pass = gate::Pass::take();
     let instruction_pointer = any_forbids as *const () as u64;
     let mut call = SystemCall { number: number as u32, instruction_pointer, arguments: [0; 6] };
     for (target, argument) in call.arguments.iter_mut().zip(arguments) {

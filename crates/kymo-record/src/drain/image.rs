@@ -177,6 +177,11 @@ impl Image {
         self.shared.header().asleep.store(is_asleep.into(), Relaxed);
     }
 
+    /// Tells writers how often the user has asked the program to end, so that they stop waiting.
+    pub fn set_interrupts(&self, count: u32) {
+        self.shared.header().interrupts.store(count, Relaxed);
+    }
+
     /// Tells writers that nothing more is wanted.
     pub fn close(&self) {
         self.shared.header().closed.store(1, Relaxed);

@@ -3,7 +3,7 @@
 use kymo_abi::shared::left_out;
 use kymo_store::PartWriter;
 
-const GAPS: [(u32, &str); 4] = [
+const GAPS: [(u32, &str); 5] = [
     (
         left_out::NO_MEMORY,
         "A process lost events, as Kymo could not map memory for them there. Raise its limit on \
@@ -24,6 +24,11 @@ const GAPS: [(u32, &str); 4] = [
         "The functions, markers and GPU work of a program and its children are not recorded, as \
          it could not read Kymo's agent, as with a private /tmp. Set KYMO_CACHE_DIR to a folder \
          that it can read",
+    ),
+    (
+        left_out::NO_CLOCK,
+        "The later functions, markers and GPU work of a process are not recorded, as it forbade \
+         itself to read the clock, with strict seccomp mode or PR_SET_TSC. Turn its sandbox off",
     ),
 ];
 

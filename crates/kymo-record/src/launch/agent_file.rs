@@ -50,11 +50,18 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
     }
     let path =
         folder.join(format!("libkymo-agent-{:08x}-{:x}.so", crc32fast::hash(AGENT), AGENT.len()));
-    if fs::read(&path).ok().is_none_or(|found| found != AGENT) {
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(AGENT)?;
-        file.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
-        file.persist(&path)?;
-    }
+    write_if_different(&path, AGENT)?;
+    super::platform_links::create(&path)?;
     Ok(path)
+}
+
+/// Replaces the file in one step, as other recorders' programs may be loading it.
+pub fn write_if_different(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::read(path).ok().is_none_or(|found| found != contents) {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(contents)?;
+        file.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
+        file.persist(path)?;
+    }
+    Ok(())
 }

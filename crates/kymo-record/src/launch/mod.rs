@@ -2,6 +2,7 @@
 
 mod agent_file;
 mod inherited;
+mod platform_links;
 mod signals;
 mod witness;
 
@@ -17,9 +18,10 @@ use std::{env, io};
 pub use agent_file::{AGENT, unpack_agent};
 pub use inherited::{restore, retitle};
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
-use kymo_abi::program_file::{HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
+use kymo_abi::program_file::{ANY_PLATFORM_SUFFIX, HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use signals::{Signals, allow_interrupts, die_of, set_of, wake_recorder};
+pub use witness::Witness;
 
 use crate::Error;
 
@@ -73,16 +75,18 @@ pub fn spawn(
     contact: &Contact,
 ) -> Result<(Child, u64), Error> {
     let Contact { agent, socket, wishes, timer_period, fields, old_kokkos } = *contact;
-    // The user's own preloads stay first.
-    let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
-    preload.extend([if preload.is_empty() { "" } else { ":" }.into(), OsString::from(agent)]);
-    let period = timer_period.unwrap_or(0);
-
     let mut command = Command::new(program);
     command.args(arguments);
-    if is_foreign(locate(program.as_ref())) {
-        return start(command, program);
-    }
+    let suffix = match ProgramFile::of(&head_of_executable(locate(program.as_ref()))) {
+        ProgramFile::Foreign => return start(command, program),
+        ProgramFile::Static => ANY_PLATFORM_SUFFIX,
+        ProgramFile::Native | ProgramFile::Script(_) => "",
+    };
+    // The user's own preloads stay first.
+    let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
+    preload.push(if preload.is_empty() { "" } else { ":" });
+    preload.push(platform_links::with_suffix(agent, suffix));
+    let period = timer_period.unwrap_or(0);
     command
         .env("LD_PRELOAD", preload)
         .env(RECORDER_VARIABLE, format!("{wishes}{period}:{socket}{fields}"));
@@ -101,8 +105,8 @@ pub fn spawn(
     start(command, program)
 }
 
-/// Whether the loader of this program, or of its interpreter, would refuse the agent.
-fn is_foreign(mut path: PathBuf) -> bool {
+/// The first bytes of this program, or of its interpreter if it is a script.
+fn head_of_executable(mut path: PathBuf) -> Vec<u8> {
     for _ in 0..=MAX_SCRIPTS {
         let mut head = Vec::new();
         // Opening a named pipe would block.
@@ -112,10 +116,10 @@ fn is_foreign(mut path: PathBuf) -> bool {
         }
         match ProgramFile::of(&head) {
             ProgramFile::Script(interpreter) => path = OsStr::from_bytes(interpreter).into(),
-            kind => return kind == ProgramFile::Foreign,
+            _ => return head,
         }
     }
-    false
+    Vec::new()
 }
 
 fn start(mut command: Command, program: &OsStr) -> Result<(Child, u64), Error> {

@@ -5,11 +5,11 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::time::{Duration, Instant};
 
-use kymo_abi::shared::DOORBELL_SIGNAL;
+use kymo_abi::shared::{DOORBELL_SIGNAL, ENDING_SIGNALS};
 use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 
 use super::witness::Witness;
-use crate::proc::Stat;
+use crate::proxy::{Proxy, has_terminal};
 
 const FORWARDED: [i32; 7] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM];
 /// Forwarded too if Kymo has started the program, which then decides whether the job stops.
@@ -24,6 +24,8 @@ pub struct Signals {
     /// The witness's process group, which the recorder of a rank leaves.
     group: libc::pid_t,
     held: Vec<(i32, Instant)>,
+    interrupts: u32,
+    proxy: Option<Proxy>,
 }
 
 pub fn set_of(signals: &[i32]) -> libc::sigset_t {
@@ -43,16 +45,16 @@ pub fn wake_recorder() {
 
 impl Signals {
     /// For a recorder that will start the program.
-    pub fn take_over_as_parent() -> io::Result<Self> {
-        Self::take(&JOB_CONTROL)
+    pub fn take_over_as_parent(proxy: Option<Proxy>) -> io::Result<Self> {
+        Self::take(&JOB_CONTROL, proxy)
     }
 
     /// For a recorder that attaches, and is a job of its own.
     pub fn take_over() -> io::Result<Self> {
-        Self::take(&[])
+        Self::take(&[], None)
     }
 
-    fn take(job_control: &[i32]) -> io::Result<Self> {
+    fn take(job_control: &[i32], proxy: Option<Proxy>) -> io::Result<Self> {
         let set =
             set_of(&[&FORWARDED[..], job_control, &[libc::SIGCHLD, DOORBELL_SIGNAL]].concat());
         // SAFETY: no handler is installed, and the descriptor is new.
@@ -68,7 +70,14 @@ impl Signals {
         };
         // SAFETY: it takes nothing, and cannot fail.
         let group = unsafe { libc::getpgrp() };
-        Ok(Self { queue, witness: Witness::start()?, group, held: Vec::new() })
+        Ok(Self {
+            queue,
+            witness: Witness::start()?,
+            group,
+            held: Vec::new(),
+            interrupts: 0,
+            proxy,
+        })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -86,12 +95,18 @@ impl Signals {
         !self.held.is_empty()
     }
 
+    /// How many of the [`ENDING_SIGNALS`] have come.
+    pub fn interrupts(&self) -> u32 {
+        self.interrupts
+    }
+
     fn collect(&mut self) {
         let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
         while self.queue.read_exact(&mut bytes).is_ok() {
             // SAFETY: the struct holds only integers, and has this size.
             let info: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
             let signal = info.ssi_signo as i32;
+            self.interrupts += u32::from(ENDING_SIGNALS.contains(&signal));
             let is_job_control = JOB_CONTROL.contains(&signal);
             if is_job_control {
                 // As in the kernel, a stop and a continuation cancel each other while pending.
@@ -105,21 +120,16 @@ impl Signals {
         }
     }
 
-    /// Stops Kymo as `signal` has stopped `child`, since a shell watches only Kymo. It returns once
-    /// either of the two has been continued.
+    /// Shows Kymo's parent that `signal` has stopped `child`, since a shell watches only Kymo.
+    ///
+    /// The child's children may run on, so the recorder should too, and its proxy stops in its place.
+    /// Without a terminal, no shell waits for this.
     pub fn stop_with(&mut self, child: u32, signal: i32) {
-        // Without a terminal no shell waits for this, and the child's children may still be recording.
-        if signal == libc::SIGSTOP && !has_terminal() || self.witness.watch(child).is_err() {
-            return;
+        if let Some(proxy) = self.proxy {
+            proxy.stop_with(child, signal);
+        } else if has_terminal() {
+            self.witness.stop_along_with(child, signal);
         }
-        // SAFETY: only this thread's mask changes, and it is put back. No stop signal has a handler.
-        unsafe {
-            let mut mask = set_of(&[]);
-            libc::raise(signal);
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&[signal]), &mut mask);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
-        }
-        self.witness.stop_watching();
     }
 
     /// Sends `child`, which has not been reaped, the signals that it did not get by itself.
@@ -135,12 +145,6 @@ impl Signals {
             }
         }
     }
-}
-
-fn has_terminal() -> bool {
-    const TERMINAL_FIELD: usize = 7;
-    let terminal = Stat::of(std::process::id()).and_then(|stat| stat.number(TERMINAL_FIELD));
-    terminal.is_some_and(|device| device != 0)
 }
 
 impl Drop for Signals {

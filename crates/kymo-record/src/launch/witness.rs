@@ -47,13 +47,25 @@ impl Witness {
         self.pid as u32
     }
 
-    /// Has Kymo continued whenever `program` is not stopped, until [`Self::stop_watching`].
-    pub fn watch(&mut self, program: u32) -> io::Result<()> {
-        self.socket.write_all(&[&[WATCH][..], &program.to_ne_bytes()].concat())
+    /// Stops this process with `signal`, which has stopped `program`. It returns once either of the
+    /// two has been continued.
+    pub fn stop_along_with(&mut self, program: u32, signal: i32) {
+        if self.watch(program).is_err() {
+            return;
+        }
+        // SAFETY: only this thread's mask changes, and it is put back. No stop signal has a handler.
+        unsafe {
+            let mut mask = set_of(&[]);
+            libc::raise(signal);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&[signal]), &mut mask);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
+        }
+        let _ = self.watch(0);
     }
 
-    pub fn stop_watching(&mut self) {
-        let _ = self.watch(0);
+    /// Has this process continued whenever `program` is not stopped. Zero ends that.
+    fn watch(&mut self, program: u32) -> io::Result<()> {
+        self.socket.write_all(&[&[WATCH][..], &program.to_ne_bytes()].concat())
     }
 
     /// Whether the group has had `signal` since the last such question.

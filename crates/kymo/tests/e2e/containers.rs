@@ -130,6 +130,29 @@ fn a_thread_in_other_namespaces_has_both_its_calls_and_its_samples() {
 }
 
 #[test]
+fn threads_in_other_namespaces_are_listed_once_however_short_their_lives() {
+    let folder = Folder::with("short_threads.c");
+    let recorded = folder.sample(&[], &around(&sandbox(&folder, ""), &["./app"]));
+    assert_eq!(recorded.calls("step"), 1000);
+    let threads =
+        "SELECT COUNT(*) FROM threads WHERE pid = (SELECT pid FROM regions WHERE name = 'step')";
+    assert_eq!(recorded.rocpd(&[], &[threads]), ["1501"]);
+}
+
+#[test]
+fn a_program_in_another_network_namespace_joins_and_no_socket_is_left() {
+    let folder = Folder::with("sandbox.c");
+    let kymo = ["env", "KYMO_CACHE_DIR=cache", KYMO];
+    let killed = ["run", "-o", "killed.kymo", "--", "sh", "-c", "kill -9 $PPID"];
+    folder.command(&kymo).args(killed).status().unwrap();
+    let inside = sandbox(&folder, "--unshare-net");
+    let recorded = folder.record_by(&kymo, &[], &around(&inside, &["./app"]));
+    assert_eq!(recorded.calls("step"), 5000);
+    recorded.assert_no_gap("container");
+    assert_eq!(folder.shell("find cache -type s"), "");
+}
+
+#[test]
 fn attaching_names_the_functions_of_a_program_that_only_its_container_has() {
     let folder = Folder::with("running.c");
     let inside = sandbox(&folder, "--as-pid-1 --unshare-net --tmpfs /opt --ro-bind app /opt/inner");
@@ -145,12 +168,15 @@ fn attaching_names_the_functions_of_a_program_that_only_its_container_has() {
 
 #[test]
 fn a_program_that_is_cut_off_from_the_recorder_is_a_gap() {
-    for (wall, cause) in
-        [("--tmpfs /opt", "cannot see /opt"), ("--unshare-net", "network namespace")]
-    {
+    // A socket's path cannot be this long.
+    let long = format!("/opt/{}", "x".repeat(100));
+    for (wall, cache, cause) in [
+        ("--tmpfs /opt", "/opt/cache", "cannot see /opt"),
+        ("--unshare-net", &long, "network namespace"),
+    ] {
         let folder = Folder::with("running.c");
         // The outer one gives Kymo an `/opt` to unpack into.
-        let outer = sandbox(&folder, "--tmpfs /opt --setenv KYMO_CACHE_DIR /opt/cache");
+        let outer = sandbox(&folder, &format!("--tmpfs /opt --setenv KYMO_CACHE_DIR {cache}"));
         let kymo = around(&outer, &[KYMO, "run", "-o", "run.kymo", "--functions", "--"]);
         let inner = ["bwrap", "--dev-bind", "/", "/"].into_iter().chain(wall.split(' '));
         let words = Vec::from_iter(kymo.into_iter().chain(inner).chain(["./app", "serve"]));

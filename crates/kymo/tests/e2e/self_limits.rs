@@ -14,6 +14,40 @@ fn limits_on_address_space_and_locked_memory_leave_room_for_the_program() {
 }
 
 #[test]
+fn the_agents_memory_does_not_count_against_mlockall() {
+    let folder = Folder::with("self_limits.c");
+    let size = folder.shell("./app size");
+    let kymo = [&["prlimit", "--memlock=8388608"][..], &folder.unprivileged()].concat();
+    let recorded = folder.record_by(&kymo, &[], &["./app", "near-limit", &size]);
+    assert_eq!(recorded.calls("step"), 200_001);
+}
+
+#[test]
+fn starting_a_program_keeps_the_callers_locks_on_its_file() {
+    let folder = Folder::with("locked_program.c");
+    for how in ["spawn", "exec"] {
+        folder.sample(&[], &["./app", how]);
+    }
+}
+
+#[test]
+fn a_program_that_may_not_read_the_clock_runs_on_unrecorded() {
+    let folder = Folder::with("no_clock.c");
+    for options in [&[][..], &["--functions"]] {
+        for mode in ["strict", "tsc"] {
+            let recorded = folder.sample(options, &["./app", mode]);
+            assert_eq!((recorded.printed(), recorded.calls("mark")), (vec!["worked".into()], 1));
+            recorded.assert_gap("read the clock");
+        }
+    }
+}
+
+#[test]
+fn a_filter_for_all_threads_kills_none_that_is_inside_the_agent() {
+    Folder::with("kept_settings.c").sample(&[], &["./app", "all-threads"]);
+}
+
+#[test]
 fn events_for_which_no_memory_can_be_mapped_are_counted() {
     let folder = Folder::with("self_limits.c");
     let recorded = folder.sample(&[], &["./app", "no-address-space"]);
@@ -122,6 +156,15 @@ fn the_loader_of_a_32_bit_program_prints_nothing() {
             recorded.assert_gap("32-bit");
         }
     }
+    folder.compile("cc -static", "launcher.c", "static");
+    for command in [&["./static", "./small"][..], &["env", "./static", "./static", "./script"]] {
+        assert_loader_is_silent(&folder.sample(&[], command));
+    }
+    let recorded =
+        folder.sample(&[], &["./static", "sh", "-c", "./static ./app; printenv LD_PRELOAD"]);
+    assert_eq!(recorded.calls("step"), 5000);
+    let preload = recorded.printed().pop().unwrap();
+    assert!(preload.ends_with(".so") && !preload.contains(':'), "{preload}");
 }
 
 #[test]

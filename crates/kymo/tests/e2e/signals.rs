@@ -73,6 +73,17 @@ fn a_shell_sees_the_job_stop_go_on_and_die_as_it_does_without_kymo() {
 }
 
 #[test]
+fn children_lose_nothing_while_the_shell_sees_their_parent_stopped() {
+    let shell = repository("crates/kymo/tests/programs/stopped_parent.py");
+    for stop in ["STOP", "TSTP"] {
+        let folder = Folder::with_fib();
+        let kymo = [KYMO, "run", "-o", "run.kymo", "--functions=^fib$", "--"];
+        succeed(folder.command(&["python3", &shell, stop]).args(kymo));
+        assert_eq!(folder.recorded().calls("fib"), 1_028_457, "{stop}");
+    }
+}
+
+#[test]
 fn kymo_dies_of_its_programs_signal_and_leaves_no_core() {
     let folder = Folder::new();
     for signal in [SIGINT, SIGTERM, libc::SIGSEGV, libc::SIGPIPE, libc::SIGKILL] {
@@ -92,5 +103,6 @@ fn an_interrupt_gets_through_while_the_agent_waits_for_a_slow_recorder() {
         };
         assert_eq!(run("default").output.status.signal(), Some(SIGINT), "{wait}");
         assert_eq!(run("handler").printed(), ["interrupted"], "{wait}");
+        assert_eq!(run("other-thread").printed(), ["interrupted"], "{wait}");
     }
 }

@@ -1,8 +1,11 @@
-// held_up handler|default ring|planning LIBRARY: stops its recorder, and has the agent wait for it
+// held_up handler|default|other-thread ring|planning LIBRARY: stops its recorder, and has the agent wait for it
 // while SIGINT is pending. A child stands in for a recorder that is slow but alive, by advancing its
 // heartbeat. It prints "interrupted" if the handler runs, and SIGKILL ends it if nothing does.
+// With other-thread, the signal also goes to the recorder, as Ctrl-C does. A second thread then runs
+// a handler that asks the first to end.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -20,6 +23,14 @@ static void on_interrupt(int signal) {
     if (write(1, "interrupted\n", 12) == 12) _exit(0);
 }
 
+static volatile sig_atomic_t must_end;
+
+static void ask_to_end(int signal) { must_end = 1; }
+
+static void *rest(void *unused) {
+    for (;;) pause();
+}
+
 static void *find_header(void) {
     char line[512];
     void *header = NULL;
@@ -28,10 +39,11 @@ static void *find_header(void) {
     return header;
 }
 
-static void keep_waiting(volatile uint64_t *heartbeat, pid_t program, pid_t recorder) {
+static void keep_waiting(volatile uint64_t *heartbeat, pid_t program, pid_t recorder, int is_for_both) {
     for (int step = 0; getppid() == program; step++) {
         ++*heartbeat;
         if (step == 20) kill(program, SIGINT);
+        if (step == 20 && is_for_both) kill(recorder, SIGINT);
         if (step == 100 * MAX_SECONDS) kill(program, SIGKILL);
         usleep(10000);
     }
@@ -44,9 +56,15 @@ int main(int argc, char **argv) {
     if (madvise(header, 4096, MADV_DOFORK)) return 1;
     pid_t program = getpid(), recorder = getppid();
     if (!strcmp(argv[1], "handler")) signal(SIGINT, on_interrupt);
+    int has_other_thread = !strcmp(argv[1], "other-thread");
+    if (has_other_thread) {
+        signal(SIGINT, ask_to_end);
+        pthread_create(&(pthread_t){0}, NULL, rest, NULL);
+    }
     kill(recorder, SIGSTOP);
     // The agent does not see this kind of fork, so the child does not join.
-    if (syscall(SYS_fork) == 0) keep_waiting(header, program, recorder);
+    if (syscall(SYS_fork) == 0) keep_waiting(header, program, recorder, has_other_thread);
     if (!strcmp(argv[2], "planning")) dlopen(argv[3], RTLD_NOW);
-    for (;;) kymo_mark("step");
+    while (!must_end) kymo_mark("step");
+    on_interrupt(SIGINT);
 }

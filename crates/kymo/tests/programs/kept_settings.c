@@ -28,6 +28,14 @@ static void die_of_naming_a_tracer(void) {
     if (result) _exit(2);
 }
 
+static volatile int is_filled;
+
+// It must make no system call once a filter for all threads is set, so it never returns.
+static void *fill_ring_and_spin(void *unused) {
+    for (int i = 0; i < 400000; i++) kymo_mark("step");
+    for (;;) is_filled = 1;
+}
+
 static void *fill_ring(void *unused) {
     for (int i = 0; i < 400000; i++) kymo_mark("step");
     sigset_t mask;
@@ -35,16 +43,19 @@ static void *fill_ring(void *unused) {
     return sigismember(&mask, SIGTERM) ? "blocked" : NULL;
 }
 
-// Sets a filter for this thread alone, while another waits in the agent with its signals blocked.
-static int filter_beside_waiting_thread(void) {
+// Sets a filter while another thread waits in the agent with its signals blocked.
+static int filter_beside_waiting_thread(int is_for_both) {
     struct sock_filter code[] = {LOAD(nr), IF_EQUAL(SYS_rt_sigprocmask, 1), KILL, ALLOW};
     pthread_t thread;
     void *fault;
     kill(getppid(), SIGSTOP);
-    pthread_create(&thread, NULL, fill_ring, NULL);
+    pthread_create(&thread, NULL, is_for_both ? fill_ring_and_spin : fill_ring, NULL);
     usleep(500000);
-    int failed = prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code});
+    int flags = is_for_both ? SECCOMP_FILTER_FLAG_TSYNC : 0;
+    int failed = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &(struct sock_fprog){4, code});
     kill(getppid(), SIGCONT);
+    while (is_for_both && !is_filled) usleep(1000);
+    if (is_for_both) return failed;
     pthread_join(thread, &fault);
     return failed || fault;
 }
@@ -52,7 +63,8 @@ static int filter_beside_waiting_thread(void) {
 int main(int argc, char **argv) {
     kymo_mark("start");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) return 2;
-    if (!strcmp(argv[1], "mask")) return filter_beside_waiting_thread();
+    if (!strcmp(argv[1], "mask")) return filter_beside_waiting_thread(0);
+    if (!strcmp(argv[1], "all-threads")) return filter_beside_waiting_thread(1);
     if (!strcmp(argv[1], "load")) {
         die_of_naming_a_tracer();
         return !dlopen("libm.so.6", RTLD_NOW);

@@ -37,9 +37,36 @@ static void run_threads(void) {
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
 }
 
+static size_t status_bytes(const char *key) {
+    char line[256];
+    size_t kib = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status))
+        if (!strncmp(line, key, strlen(key))) kib = atol(line + strlen(key));
+    fclose(status);
+    return kib << 10;
+}
+
+// Locks all its memory under a limit that has little to spare beyond `size`, which is its own without Kymo.
+static int lock_near_limit(size_t size) {
+    enum { SPARE = 256 << 10 };
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){size + SPARE, size + SPARE});
+    if (mlockall(MCL_CURRENT | MCL_FUTURE)) return 1;
+    steps(200000);
+    size_t locked = status_bytes("VmLck:");
+    if (locked < size - SPARE) return 2;
+    if (mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED) return 3;
+    if (status_bytes("VmLck:") != locked + 4096) return 4;
+    // A limit that is too low for the program itself must still be refused.
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){size / 2, size / 2});
+    return mlockall(MCL_CURRENT) ? 0 : 5;
+}
+
 int main(int argc, char **argv) {
     size_t wanted = MIB;
     steps(1);
+    if (!strcmp(argv[1], "size")) return printf("%zu", status_bytes("VmSize:")) < 0;
+    if (!strcmp(argv[1], "near-limit")) return lock_near_limit(atol(argv[2]));
     if (!strcmp(argv[1], "address-space")) {
         setrlimit(RLIMIT_AS, &(struct rlimit){64 * MIB, 64 * MIB});
         wanted = 48 * MIB;
