@@ -87,9 +87,12 @@ impl InnerIds {
         }
         let tasks = FxHashSet::from_iter(proc::tasks(self.outer_pid));
         for task in &tasks - &self.seen {
-            if let Some(inner) =
-                proc::text(task.path("status")).and_then(|status| ids_in(&status).last())
-            {
+            let inner = proc::text(task.path("status")).and_then(|status| ids_in(&status).last());
+            // A thread that is ending shows zero. One that a look has missed has a stand-in by now.
+            let is_new = |inner: &u32| {
+                *inner != 0 && self.outer.get(inner).is_none_or(|id| id & PID_LIMIT == 0)
+            };
+            if let Some(inner) = inner.filter(is_new) {
                 self.pair(inner, task.tid);
             }
         }
