@@ -161,3 +161,9 @@ wire_enum! {
 pub const TORCH_DOMAIN: &[u8] = b"PyTorch";
 /// Their key, which is the address of no domain of NVTX.
 pub const TORCH_KEY: u64 = 3;
+
+/// The key of the domain that a pushed range belongs to. A range of PyTorch's may add the aligned
+/// address of its call to [`TORCH_KEY`], so that it can end out of turn.
+pub fn domain_key(key: u64) -> u64 {
+    if key % 8 == TORCH_KEY { TORCH_KEY } else { key }
+}

@@ -47,6 +47,8 @@ struct Observer {
 
 struct Torch {
     name: unsafe extern "C" fn(Call) -> *const c_char,
+    /// Whether a call goes on beside its thread, as a collective does, and may end on another.
+    is_async: unsafe extern "C" fn(Call) -> bool,
     thread_number: unsafe extern "C" fn() -> u64,
     /// Which words have a call's sequence number, and the thread of a backward one's forward.
     sequence: usize,
@@ -99,6 +101,7 @@ unsafe fn observe() -> Option<()> {
         let [Some(sequence), Some(handle), None] = places else { return None };
         let torch = Torch {
             name: find_function("_ZNK2at14RecordFunction4nameEv")?,
+            is_async: find_function("_ZNK2at14RecordFunction7isAsyncEv")?,
             thread_number: find_function("_ZN2at14RecordFunction15currentThreadIdEv")?,
             sequence,
             forward_thread: handle.checked_sub(3)?,
@@ -127,6 +130,10 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
         context.write(0);
         let Some(torch) = TORCH.load(Acquire).as_ref() else { return context };
         let (name, ranges) = (bytes((torch.name)(call)), &arch::thread().torch);
+        if (torch.is_async)(call) {
+            send(MarkerKind::Start, key_of(call), kymo_abi::ticks(), name);
+            return context;
+        }
         let [sequence, forward] =
             [torch.sequence, torch.forward_thread].map(|it| call.add(it).read());
         let (kind, thread) = match forward {
@@ -137,7 +144,7 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
             ranges.follow_modules();
             ranges.operators.set(ranges.operators.get().saturating_add(1));
             let name = name.strip_prefix(BACKWARD_PREFIX).unwrap_or(name);
-            send(MarkerKind::Push, TORCH_KEY, kymo_abi::ticks(), name);
+            send(MarkerKind::Push, key_of(call), kymo_abi::ticks(), name);
         }
         if sequence >= 0 {
             send(kind, thread << 48 | sequence as u64, kymo_abi::ticks(), &[]);
@@ -147,17 +154,25 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
 }
 
 unsafe extern "C" fn end(call: Call, _: usize) {
-    let ranges = &arch::thread().torch;
     // SAFETY: it is null or was published whole, and PyTorch passes a call that has that word.
-    let is_pushed = unsafe {
-        TORCH.load(Acquire).as_ref().is_some_and(|it| call.add(it.forward_thread).read() == 0)
+    let (is_async, is_pushed) = unsafe {
+        let Some(torch) = TORCH.load(Acquire).as_ref() else { return };
+        ((torch.is_async)(call), call.add(torch.forward_thread).read() == 0)
     };
-    if let Some(outer) = ranges.operators.get().checked_sub(1).filter(|_| is_pushed) {
+    if is_async {
+        send(MarkerKind::End, key_of(call), kymo_abi::ticks(), &[]);
+    } else if is_pushed {
+        let ranges = &arch::thread().torch;
         ranges.end_modules(0);
-        ranges.operators.set(outer);
+        ranges.operators.set(ranges.operators.get().saturating_sub(1));
         ranges.last_end.set(kymo_abi::ticks());
-        send(MarkerKind::Pop, TORCH_KEY, ranges.last_end.get(), &[]);
+        send(MarkerKind::Pop, key_of(call), ranges.last_end.get(), &[]);
     }
+}
+
+/// Ties a call's end to its start. A `record_function` in a coroutine need not end in turn.
+fn key_of(call: Call) -> u64 {
+    call as u64 | TORCH_KEY
 }
 
 unsafe extern "C" fn start_backward(context: *mut usize, call: Call) -> *mut usize {

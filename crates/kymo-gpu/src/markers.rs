@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use kymo_abi::nccl;
 use kymo_abi::record::{Marker, MarkerKind};
-use kymo_abi::runtime::{ROCTX_DOMAIN, TORCH_DOMAIN, TORCH_KEY};
+use kymo_abi::runtime::{ROCTX_DOMAIN, TORCH_DOMAIN, TORCH_KEY, domain_key};
 use kymo_store::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -140,7 +140,17 @@ impl Markers {
                     now.1 = left.filter(|_| marker.kind == MarkerKind::Leave);
                 }
                 // A forked child pops PyTorch's ranges of its parent.
-                self.unbalanced += u64::from(!is_open && marker.key != TORCH_KEY);
+                self.unbalanced += u64::from(!is_open && domain_key(marker.key) != TORCH_KEY);
+                // A key that belongs to one range alone may also be popped by another thread.
+                let has_key = |ranges: &&mut ThreadRanges| {
+                    ranges.open.iter().any(|open| open.key == marker.key)
+                };
+                if !is_open
+                    && marker.key != domain_key(marker.key)
+                    && let Some(owner) = self.threads.values_mut().find(has_key)
+                {
+                    owner.pop(marker.key, time, stream, part);
+                }
             }
             MarkerKind::Forward => {
                 let [newer, older] = &mut self.forwards;
@@ -177,7 +187,7 @@ impl Markers {
         for ranges in self.threads.values_mut() {
             while let Some(key) = ranges.open.last().map(|it| it.key) {
                 // A module's end is told only with the next operator.
-                let last = ranges.history.back().filter(|_| key == TORCH_KEY);
+                let last = ranges.history.back().filter(|_| domain_key(key) == TORCH_KEY);
                 ranges.pop(key, last.map_or(time, |it| it.0), stream, part);
             }
         }
@@ -237,12 +247,20 @@ impl ThreadRanges {
             return true;
         }
         let Some(index) = self.open.iter().rposition(|it| it.key == key) else { return false };
-        let event = self.open.remove(index).event;
-        write(event, time, stream, part);
-        let parent = self.open[..index].iter_mut().rfind(|it| it.key == key);
-        if let Some(Work::Range(parent)) = parent.map(|it| &mut it.event.work) {
+        let mut event = self.open.remove(index).event;
+        let (outer, inner) = self.open.split_at_mut(index);
+        let is_of_domain = |open: &Open| domain_key(open.key) == domain_key(key);
+        if let Work::Range(range) = &mut event.work
+            && inner.iter().any(is_of_domain)
+        {
+            // It ends before ranges that began inside it, so it stands outside their nesting.
+            range.domain = None;
+        } else if let Some(parent) = outer.iter_mut().rfind(|open| is_of_domain(open))
+            && let Work::Range(parent) = &mut parent.event.work
+        {
             parent.inner_ns += time.saturating_sub(event.start);
         }
+        write(event, time, stream, part);
         // Ranges of other domains go on without it.
         for depth in index..self.open.len() {
             let Open { event, forward, .. } = &self.open[depth];

@@ -68,3 +68,28 @@ fn launch_stacks_alone_name_the_backward_operators_and_what_follows_each() {
     assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), expected);
     assert_eq!(["LaunchingBackward", "aten::mul"].map(|it| recorded.calls(it)), [2, 0]);
 }
+
+#[test]
+fn ranges_that_overlap_keep_their_own_ends() {
+    let Some(python) = conda_python("torch") else { return };
+    let folder = Folder::new();
+    let recorded = folder.sample(&["--torch"], &[&python, &script("overlapping_ranges.py")]);
+    let queries = ["posting", "c10d::send", "gloo:send", "first", "second", "handed_over"].map(|range| {
+        format!(
+            "SELECT r.name || ':' || IFNULL(GROUP_CONCAT(m.name), '') FROM slice r LEFT JOIN slice m
+            ON (m.name = 'unrelated' OR m.name GLOB 'after_*') AND m.ts BETWEEN r.ts AND r.ts + r.dur
+            WHERE r.name = '{range}'"
+        )
+    });
+    assert_eq!(
+        recorded.perfetto(&[], &queries.each_ref().map(String::as_str)),
+        [
+            "posting:",
+            "c10d::send:",
+            "gloo:send:unrelated",
+            "first:",
+            "second:after_first",
+            "handed_over:"
+        ]
+    );
+}
