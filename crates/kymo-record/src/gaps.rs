@@ -75,7 +75,7 @@ impl Losses {
                 "The program was kept from changing the handler of signal {number}, which the experiments use. If it needs that signal, change its number"
             ),
             Notice::UnknownPython => "Python's calls are not traced in an interpreter that Kymo does not know. \
-                 Use CPython 3.9 to 3.14 with the GIL".into(),
+                 Use CPython 3.9 to 3.15".into(),
             Notice::UnknownGreenlets => "The Python calls of different greenlets are shown inside each other, \
                  as Kymo does not know this greenlet module. Use greenlet 3".into(),
             Notice::DeepPython => "Python's calls were not traced while a thread had used over half of its \

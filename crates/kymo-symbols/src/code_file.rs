@@ -228,17 +228,26 @@ impl CodeFile {
         self.loaded(address).first_chunk().copied().map(u64::from_le_bytes)
     }
 
-    /// Where the compiler has put the seldom used code of a large function. That has no symbol once
-    /// stripped, but most of the branches that leave the function go there.
-    pub fn cold_part(&self, function: &Range<u64>) -> Option<Range<u64>> {
-        const LEAST_BRANCHES: usize = 16;
-        let code = self.loaded(function.start).get(..(function.end - function.start) as usize)?;
-        let leaves = |target: &u64| !function.contains(target) && !self.loaded(*target).is_empty();
-        let mut targets = Vec::from_iter(arch::far_branches(code, function.start).filter(leaves));
-        targets.sort_unstable();
-        let (part, _) = self.look_up(*targets.get(targets.len() / 2)?)?;
-        let inside = targets.iter().filter(|it| part.contains(it)).count();
-        (inside >= LEAST_BRANCHES.max(targets.len() / 2)).then_some(part)
+    /// A function, and the parts that GCC or BOLT has moved out of it, such as `.cold` and `.warm`.
+    /// Those have no symbols once stripped. But a jump to code that has a frame already cannot be a call.
+    pub fn parts_of(&self, function: Range<u64>) -> Vec<Range<u64>> {
+        const MAX_PARTS: usize = 16;
+        let (mut parts, mut searched) = (vec![function], 0);
+        while let Some(Range { start, end }) = parts.get(searched).cloned() {
+            let code =
+                self.loaded(start).get(..end.saturating_sub(start) as usize).unwrap_or_default();
+            for target in arch::jump_targets(code, start) {
+                if parts.len() < MAX_PARTS
+                    && !parts.iter().any(|part| part.contains(&target))
+                    && let Some((part, rule)) = self.look_up(target)
+                    && rule.has_frame()
+                {
+                    parts.push(part);
+                }
+            }
+            searched += 1;
+        }
+        parts
     }
 
     /// Whether `address` is in the function `main`.

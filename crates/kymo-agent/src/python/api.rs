@@ -5,11 +5,12 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::python::Version;
+use kymo_abi::python::Layout;
 
+use crate::guarded::Guarded;
 use crate::libraries;
 use crate::runtime::{Module, find_symbol};
-use crate::text::list;
+use crate::text::{bytes, list};
 
 /// A `PyObject`, or any other structure of the interpreter's.
 pub type Object = *mut c_void;
@@ -44,16 +45,16 @@ macro_rules! api {
         objects { $($object:ident = $symbol:literal;)* }
     ) => {
         pub struct Api {
-            pub version: Version,
+            pub layout: Layout,
             $(pub $function: unsafe extern "C" fn($($argument)*) $(-> $result)?,)*
             $(pub $object: Object,)*
         }
 
         impl Api {
-            fn find(version: Version, module: &Module) -> Option<Self> {
+            fn find(layout: Layout, module: &Module) -> Option<Self> {
                 let first = |names: &[&str]| names.iter().find_map(|it| module.defines(it.as_bytes(), None));
                 Some(Self {
-                    version,
+                    layout,
                     // SAFETY: these are the functions' types in every known version.
                     $($function: unsafe {
                         core::mem::transmute::<usize, unsafe extern "C" fn($($argument)*) $(-> $result)?>(first(&[$($name),+])?)
@@ -128,12 +129,14 @@ pub unsafe fn field<T>(object: Object, offset: u64) -> T {
     unsafe { object.byte_add(offset as usize).cast::<T>().read() }
 }
 
+/// The name of an object's class, which lives as long as the object does.
+///
 /// # Safety
-/// `object` is a live `PyObject`.
-#[inline(always)]
-pub unsafe fn type_of(object: Object) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe { field(object, 8) }
+/// `object` is a live `PyObject` of an interpreter with this layout.
+pub unsafe fn class_name<'a>(layout: &Layout, object: Object) -> &'a [u8] {
+    const TYPE_NAME: u64 = 24;
+    // SAFETY: the caller's promise, and every class has a name.
+    unsafe { bytes(field(field(object, layout.object_type()), layout.in_object(TYPE_NAME))) }
 }
 
 pub fn some(object: Object) -> Option<Object> {
@@ -141,8 +144,8 @@ pub fn some(object: Object) -> Option<Object> {
 }
 
 impl Api {
-    pub fn load(version: Version, module: &Module) -> Option<()> {
-        API.store(libraries::keep(Self::find(version, module)?)?, Release);
+    pub fn load(layout: Layout, module: &Module) -> Option<()> {
+        API.store(libraries::keep(Self::find(layout, module)?)?, Release);
         Some(())
     }
 
@@ -150,6 +153,26 @@ impl Api {
     pub fn get() -> Option<&'static Self> {
         // SAFETY: it is null, or points to memory that is never freed or changed.
         unsafe { API.load(Acquire).as_ref() }
+    }
+
+    /// # Safety
+    /// `object` is a live `PyObject`.
+    #[inline(always)]
+    pub unsafe fn type_of(&self, object: Object) -> Object {
+        // SAFETY: the caller's promise.
+        unsafe { field(object, self.layout.object_type()) }
+    }
+
+    /// The address of an object's field, given its offset in a build with the GIL.
+    #[inline(always)]
+    pub fn member<T>(&self, object: Object, usual_offset: u64) -> *mut T {
+        object.wrapping_byte_add(self.layout.in_object(usual_offset) as usize).cast()
+    }
+
+    /// Runs `work` on one thread at a time, as the GIL does where there is one. It must not run Python code.
+    pub fn exclusively<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        static LOCK: Guarded<()> = Guarded::new(());
+        if self.layout.is_free_threaded() { LOCK.with(|()| work()) } else { Some(work()) }
     }
 
     /// Runs `work` with the program's exception put aside, and drops any that it raises itself.

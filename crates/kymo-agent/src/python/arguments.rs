@@ -4,12 +4,13 @@ use kymo_abi::handshake::wish;
 use kymo_abi::record::Message;
 use kymo_abi::runtime::{OF_LAST_CALL, ValueKind};
 
-use super::api::{Api, Object, field, some, type_of};
-use crate::text::bytes;
+use super::api::{Api, Object, class_name, field, some};
 use crate::{config, thread};
 
 const MAX_ARGUMENTS: i32 = 16;
 const MAX_TEXT: usize = 96;
+/// The offset of `ob_ref` in a cell.
+const CELL_VALUE: u64 = 16;
 
 /// # Safety
 /// The thread holds the GIL, and `frame` gives one that has just begun to run `code`.
@@ -23,17 +24,22 @@ pub unsafe fn tell(api: &Api, code: Object, frame: impl FnOnce() -> Option<Objec
 
 #[cold]
 unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
-    let version = api.version;
+    let layout = &api.layout;
     // SAFETY: the caller's promise. The frame has a variable for each argument, and the code its name.
     unsafe {
         let count =
-            [0, 8].map(|it| field::<i32>(code, version.code_arguments() + it)).iter().sum::<i32>();
+            [0, 8].map(|it| field::<i32>(code, layout.code_arguments() + it)).iter().sum::<i32>();
         for index in 0..count.min(MAX_ARGUMENTS) {
-            let name = (api.tuple_item)(field(code, version.code_variables()), index as isize);
+            let name = (api.tuple_item)(field(code, layout.code_variables()), index as isize);
             // 3.14 tags its references.
-            let stored = field::<usize>(frame, version.frame_locals() + 8 * index as u64) & !7;
-            let value = some(stored as Object)
-                .and_then(|it| some(if type_of(it) == api.cell_type { field(it, 16) } else { it }));
+            let stored = field::<usize>(frame, layout.frame_locals() + 8 * index as u64) & !7;
+            let value = some(stored as Object).and_then(|it| {
+                some(if api.type_of(it) == api.cell_type {
+                    api.member::<Object>(it, CELL_VALUE).read()
+                } else {
+                    it
+                })
+            });
             let Some((kind, number, [open, text, close])) = value.map(|it| describe(api, it))
             else {
                 continue;
@@ -55,9 +61,9 @@ fn shorten(text: &[u8]) -> &[u8] {
 
 unsafe fn describe<'a>(api: &Api, value: Object) -> (ValueKind, u64, [&'a [u8]; 3]) {
     let (plain, mut overflow) = (|text| (ValueKind::Text, 0, [&[][..], text, &[]]), 0);
-    // SAFETY: the value is alive, and each function gets its exact type. `tp_name` is at 24.
+    // SAFETY: the value is alive, and each function gets its exact type.
     unsafe {
-        let kind = type_of(value);
+        let kind = api.type_of(value);
         let integer = (kind == api.integer_type).then(|| (api.integer)(value, &mut overflow));
         match integer.filter(|_| overflow == 0) {
             Some(number) => (ValueKind::Signed, number as u64, [&[]; 3]),
@@ -69,7 +75,7 @@ unsafe fn describe<'a>(api: &Api, value: Object) -> (ValueKind, u64, [&'a [u8]; 
                 plain(if value == api.truth { b"True" } else { b"False" })
             }
             None if value == api.none => plain(b"None"),
-            None => (ValueKind::Text, 0, [b"<", bytes(field(kind, 24)), b">"]),
+            None => (ValueKind::Text, 0, [b"<", class_name(&api.layout, value), b">"]),
         }
     }
 }

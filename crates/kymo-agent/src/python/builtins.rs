@@ -8,7 +8,7 @@ use kymo_abi::handshake::wish;
 use kymo_abi::python::passage::{PLAIN, RAISED};
 use kymo_abi::record::Notice;
 
-use super::api::{Api, Object, field, type_of};
+use super::api::{Api, Object, field};
 use super::calls::Function;
 use crate::text::{bytes, mix};
 use crate::{config, thread};
@@ -33,7 +33,7 @@ pub fn are_wanted() -> bool {
 pub unsafe fn watch_thread(api: &Api, state: Object) {
     // SAFETY: the caller's promise.
     unsafe {
-        if are_wanted() && field::<usize>(state, api.version.state_profiler()) == 0 {
+        if are_wanted() && field::<usize>(state, api.layout.state_profiler()) == 0 {
             api.quietly(|| (api.set_profiler)(profile, null_mut()));
         }
     }
@@ -76,9 +76,11 @@ pub unsafe fn pass(api: &Api, callee: Object, is_entry: bool, passage: u64) {
 unsafe fn definition(api: &Api, callee: Object) -> Option<Object> {
     // SAFETY: the caller passes a live object. The offsets are those of `m_ml` and `d_method`.
     unsafe {
-        match type_of(callee) {
-            it if it == api.function_type || it == api.method_type => Some(field(callee, 16)),
-            it if it == api.descriptor_type => Some(field(callee, 40)),
+        match api.type_of(callee) {
+            it if it == api.function_type || it == api.method_type => {
+                Some(api.member::<Object>(callee, 16).read())
+            }
+            it if it == api.descriptor_type => Some(api.member::<Object>(callee, 40).read()),
             _ => None,
         }
     }
@@ -89,9 +91,11 @@ fn number(definition: usize) -> Option<usize> {
     let found = (0..PROBES).map(|it| first.wrapping_add(it) % NUMBERS).filter(|it| *it != 0).find(
         |place| {
             DEFINITIONS.get(*place).is_some_and(|it| {
-                let known = it.load(Relaxed);
-                (known == 0).then(|| it.store(definition, Relaxed));
-                known == 0 || known == definition
+                if it.load(Relaxed) == 0 {
+                    // Without the GIL, another thread may take this place first.
+                    let _ = it.compare_exchange(0, definition, Relaxed, Relaxed);
+                }
+                it.load(Relaxed) == definition
             })
         },
     );

@@ -10,7 +10,7 @@ use kymo_abi::record::{Kind, Message};
 use kymo_abi::runtime::{FIRST_SLOT, Library, OF_LAST_CALL, ValueKind};
 use kymo_abi::ticks;
 
-use super::api::{Api, Object, field, some, type_of};
+use super::api::{Api, Object, field, some};
 use super::builtins;
 use crate::runtime::Name;
 use crate::text::{list, mix};
@@ -51,7 +51,7 @@ pub unsafe fn prepare(api: &Api) -> Option<()> {
     // SAFETY: the caller's promise. `Py_DecRef` accepts null.
     unsafe {
         NUMBER_INDEX.store((api.new_extra)(None), Relaxed);
-        if api.version.minor() < 11 {
+        if api.layout.minor() < 11 {
             NAME_INDEX.store((api.new_extra)(Some(api.release)), Relaxed);
         }
     }
@@ -72,7 +72,7 @@ unsafe fn extra(api: &Api, code: Object, index: &AtomicIsize) -> Option<Object> 
 /// As for `extra`.
 unsafe fn qualified_name(api: &Api, code: Object) -> Object {
     // SAFETY: the caller's promise.
-    unsafe { extra(api, code, &NAME_INDEX).unwrap_or_else(|| field(code, api.version.code_name())) }
+    unsafe { extra(api, code, &NAME_INDEX).unwrap_or_else(|| field(code, api.layout.code_name())) }
 }
 
 /// Before 3.11 a code object has only its bare name. But the code that defines it always runs first.
@@ -82,17 +82,17 @@ unsafe fn qualified_name(api: &Api, code: Object) -> Object {
 unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
     // SAFETY: the caller's promise. Each new name belongs to its code object.
     unsafe {
-        let own: Object = field(code, api.version.code_name());
+        let own: Object = field(code, api.layout.code_name());
         let pattern = match api.text(own) {
             b"<module>" => return None,
             [b'<', ..] if api.text(own) != b"<lambda>" => c"%U.%U",
-            _ if field::<i32>(code, api.version.code_flags()) & IS_FUNCTION == 0 => c"%U.%U",
+            _ if field::<i32>(code, api.layout.code_flags()) & IS_FUNCTION == 0 => c"%U.%U",
             _ => c"%U.<locals>.%U",
         };
-        let constants = field(code, api.version.code_constants());
+        let constants = field(code, api.layout.code_constants());
         let all = (0..(api.tuple_size)(constants)).map(|it| (api.tuple_item)(constants, it));
-        for child in all.filter(|it| type_of(*it) == api.code_type) {
-            let bare: Object = field(child, api.version.code_name());
+        for child in all.filter(|it| api.type_of(*it) == api.code_type) {
+            let bare: Object = field(child, api.layout.code_name());
             let name = some((api.format)(pattern.as_ptr(), qualified_name(api, code), bare))?;
             (api.set_extra)(child, NAME_INDEX.load(Relaxed), name);
         }
@@ -175,8 +175,8 @@ impl Function {
         unsafe {
             api.quietly(|| {
                 if self.number >= builtins::NUMBERS {
-                    let file = field(self.object, api.version.code_file());
-                    let line = field(self.object, api.version.code_first_line());
+                    let file = field(self.object, api.layout.code_file());
+                    let line = field(self.object, api.layout.code_first_line());
                     return tell(api.text(qualified_name(api, self.object)), api.text(file), line);
                 }
                 let name = builtins::name(api, self.object);
@@ -190,15 +190,20 @@ impl Function {
 
 #[cold]
 unsafe fn number(api: &Api, code: Object) -> usize {
-    let number = NEXT_NUMBER.fetch_add(1, Relaxed);
+    let fresh = NEXT_NUMBER.fetch_add(1, Relaxed);
     // SAFETY: the caller's promise. Nothing frees or follows what is stored at that index.
-    unsafe {
+    let assign = || unsafe {
+        // Without the GIL, another thread may have been first.
+        if let Some(known) = extra(api, code, &NUMBER_INDEX) {
+            return known as usize;
+        }
         api.quietly(|| {
-            (api.set_extra)(code, NUMBER_INDEX.load(Relaxed), number as Object);
+            (api.set_extra)(code, NUMBER_INDEX.load(Relaxed), fresh as Object);
             (NAME_INDEX.load(Relaxed) >= 0).then(|| qualify_children(api, code));
         });
-    }
-    number
+        fresh
+    };
+    api.exclusively(assign).unwrap_or(fresh)
 }
 
 /// For the `rocprofsys` package, which chooses and names calls itself. It must keep its name and type.

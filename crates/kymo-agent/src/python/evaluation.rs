@@ -38,8 +38,8 @@ unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Ob
             return evaluate_untraced(api, state, frame, throws);
         }
         builtins::watch_thread(api, state);
-        let code = field(frame, api.version.frame_code());
-        let can_suspend = field::<i32>(code, api.version.code_flags()) & CAN_SUSPEND != 0;
+        let code = field(frame, api.layout.frame_code());
+        let can_suspend = field::<i32>(code, api.layout.code_flags()) & CAN_SUSPEND != 0;
         let function = Function::of_code(api, code);
         if function.is_switched_off() || can_suspend && only_makes_generator(api, frame) {
             return (api.evaluate)(state, frame, throws);
@@ -62,18 +62,18 @@ unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Ob
 /// In 3.11 the call that makes a generator runs its first instruction, in a frame of the thread's.
 unsafe fn only_makes_generator(api: &Api, frame: Object) -> bool {
     // SAFETY: the caller passes a frame.
-    api.version.minor() == 11 && unsafe { field::<u8>(frame, api.version.frame_owner()) } == 0
+    api.layout.minor() == 11 && unsafe { field::<u8>(frame, api.layout.frame_owner()) } == 0
 }
 
 unsafe fn has_begun(api: &Api, frame: Object, code: Object) -> bool {
     const FIRST_TRACEABLE: u64 = 168;
-    let position = api.version.frame_position();
+    let position = api.layout.frame_position();
     // SAFETY: the caller passes a frame and its code.
     unsafe {
-        if api.version.minor() < 11 {
+        if api.layout.minor() < 11 {
             return field::<i32>(frame, position) >= 0;
         }
-        let first = api.version.code_bytecode() + 2 * field::<i32>(code, FIRST_TRACEABLE) as u64;
+        let first = api.layout.code_bytecode() + 2 * field::<i32>(code, FIRST_TRACEABLE) as u64;
         field::<u64>(frame, position) >= code as u64 + first
     }
 }
@@ -81,7 +81,7 @@ unsafe fn has_begun(api: &Api, frame: Object, code: Object) -> bool {
 unsafe fn is_suspended(api: &Api, frame: Object) -> bool {
     // SAFETY: these are `f_stacktop`, `f_state`, and `gi_frame_state` of the generator around the frame.
     unsafe {
-        match api.version.minor() {
+        match api.layout.minor() {
             9 => field::<usize>(frame, 72) != 0,
             10 => field::<i8>(frame, 108) == -1,
             _ => field::<i8>(frame.byte_sub(5), 0) < 0,

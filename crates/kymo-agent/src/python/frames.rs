@@ -6,18 +6,18 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::python::{Activation, Version};
+use kymo_abi::python::{Activation, Layout};
 use kymo_abi::record::Message;
 
-use super::api::{Object, field, some, type_of};
+use super::api::{Object, class_name, field, some};
 use crate::runtime::Module;
-use crate::text::{bytes, list, mix};
+use crate::text::{list, mix};
 use crate::{libraries, stack, thread};
 
 const FRAMES_A_MESSAGE: usize = 64;
 
 struct Interpreter {
-    version: Version,
+    layout: Layout,
     own_state: unsafe extern "C" fn() -> u64,
     is_ending: unsafe extern "C" fn() -> c_int,
 }
@@ -25,14 +25,14 @@ struct Interpreter {
 static INTERPRETER: AtomicPtr<Interpreter> = AtomicPtr::new(null_mut());
 
 /// `module` is never unloaded.
-pub fn bind(version: Version, module: &Module) {
+pub fn bind(layout: Layout, module: &Module) {
     let find = |name: &[u8]| module.defines(name, None);
     let functions = find(b"PyGILState_GetThisThreadState")
         .zip(find(b"Py_IsFinalizing").or_else(|| find(b"_Py_IsFinalizing")));
     // SAFETY: those are the functions' types.
     let interpreter = functions.map(|(own_state, is_ending)| unsafe {
         Interpreter {
-            version,
+            layout,
             own_state: core::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(own_state),
             is_ending: core::mem::transmute::<usize, unsafe extern "C" fn() -> c_int>(is_ending),
         }
@@ -40,20 +40,20 @@ pub fn bind(version: Version, module: &Module) {
     INTERPRETER.store(interpreter.and_then(libraries::keep).unwrap_or(null_mut()), Release);
 }
 
-fn own_state() -> Option<(Version, u64)> {
+fn own_state() -> Option<(&'static Layout, u64)> {
     // SAFETY: neither function needs the GIL, or an interpreter that has started.
     unsafe {
         let interpreter = INTERPRETER.load(Acquire).as_ref().filter(|it| (it.is_ending)() == 0)?;
-        Some((interpreter.version, (interpreter.own_state)())).filter(|it| it.1 != 0)
+        Some((&interpreter.layout, (interpreter.own_state)())).filter(|it| it.1 != 0)
     }
 }
 
 /// Shows `visit` the thread's frames, from the innermost out.
-fn walk(mut visit: impl FnMut(Version, Activation)) {
-    if let Some((version, state)) = own_state() {
+fn walk(mut visit: impl FnMut(&Layout, Activation)) {
+    if let Some((layout, state)) = own_state() {
         // SAFETY: only a thread itself changes its chain of frames, until the interpreter ends.
         let word = &mut |address| Some(unsafe { (address as *const u64).read() });
-        version.walk(state, word, |frame| visit(version, frame));
+        layout.walk(state, word, |frame| visit(layout, frame));
     }
 }
 
@@ -63,19 +63,21 @@ fn walk(mut visit: impl FnMut(Version, Activation)) {
 /// The names are used only until this thread goes back into Python.
 pub unsafe fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) {
     const LENGTH: u64 = 16;
-    const TYPE_NAME: u64 = 24;
     // SAFETY: a frame keeps its code and its first variable, whose class has a name. A string has at
     // least a byte for each character. Each is used before the frame ends.
-    walk(|version, Activation { code, frame, .. }| unsafe {
-        let name: Object = field(code as Object, version.code_name());
-        let text = list(name.byte_add(version.ascii_text() as usize).cast(), field(name, LENGTH));
+    walk(|layout, Activation { code, frame, .. }| unsafe {
+        let name: Object = field(code as Object, layout.code_name());
+        let text = list(
+            name.byte_add(layout.ascii_text() as usize).cast(),
+            field(name, layout.in_object(LENGTH)),
+        );
         // 3.14 tags its references.
         if text.ends_with(method)
-            && field::<i32>(code as Object, version.code_arguments()) > 0
+            && field::<i32>(code as Object, layout.code_arguments()) > 0
             && let Some(receiver) =
-                some((field::<usize>(frame as Object, version.frame_locals()) & !7) as Object)
+                some((field::<usize>(frame as Object, layout.frame_locals()) & !7) as Object)
         {
-            visit(frame, receiver as u64, bytes(field(type_of(receiver), TYPE_NAME)));
+            visit(frame, receiver as u64, class_name(layout, receiver));
         }
     });
 }
@@ -90,9 +92,9 @@ pub fn hash() -> u64 {
 pub fn site() -> u64 {
     // SAFETY: as in `walk`.
     let word = &mut |address| Some(unsafe { (address as *const u64).read() });
-    let hash = |(version, state): (Version, u64)| {
-        let frame = version.innermost(state, word).filter(|it| *it != 0)?;
-        Some(mix(frame, word(frame + version.frame_position())?))
+    let hash = |(layout, state): (&Layout, u64)| {
+        let frame = layout.innermost(state, word).filter(|it| *it != 0)?;
+        Some(mix(frame, word(frame + layout.frame_position())?))
     };
     own_state().and_then(hash).unwrap_or(0)
 }
@@ -121,7 +123,7 @@ pub fn send() {
 pub fn copy_interrupted(into: &mut [[[u8; 8]; 2]]) -> (usize, bool) {
     /// Enough for the fields of one frame.
     const BLOCK: usize = 128;
-    let Some((version, state)) = own_state() else { return (0, true) };
+    let Some((layout, state)) = own_state() else { return (0, true) };
     let (mut block, mut block_start) = ([0; BLOCK], None);
     let word = &mut |address: u64| {
         let start = address as usize & !(BLOCK - 1);
@@ -132,7 +134,7 @@ pub fn copy_interrupted(into: &mut [[[u8; 8]; 2]]) -> (usize, bool) {
         block.get(address as usize - start..)?.first_chunk().copied().map(u64::from_le_bytes)
     };
     let mut count = 0;
-    let walked = version.walk_at_most(into.len(), state, word, |frame| {
+    let walked = layout.walk_at_most(into.len(), state, word, |frame| {
         if let Some(slot) = into.get_mut(count) {
             *slot = frame.encode().map(u64::to_le_bytes);
             count += 1;

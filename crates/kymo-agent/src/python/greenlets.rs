@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use kymo_abi::record::{Message, Notice};
 
-use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, field, some, type_of};
+use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
 use crate::runtime::Module;
 use crate::{arch, libraries, thread};
 
@@ -18,7 +18,7 @@ type Body = unsafe extern "C" fn(Object, Object) -> Object;
 type Constructor = unsafe extern "C" fn(Object, Object, Object) -> Object;
 
 /// The offset of `tp_new` in a type.
-const TYPE_NEW: usize = 312;
+const TYPE_NEW: u64 = 312;
 /// The offsets of `m_ml` and `m_self` in a built-in function.
 const FUNCTION_METHOD: u64 = 16;
 const FUNCTION_SELF: u64 = 24;
@@ -40,7 +40,7 @@ struct Hooks {
 
 /// Prepares for `module`, if it is greenlet's extension. It has not been initialised yet, so every
 /// subclass of its type will inherit our constructor.
-pub fn bind(module: &Module) {
+pub fn bind(api: &Api, module: &Module) {
     if module.defines(b"PyInit__greenlet", None).is_none() || REAL_NEW.load(Relaxed) != 0 {
         return;
     }
@@ -49,7 +49,7 @@ pub fn bind(module: &Module) {
     };
     // SAFETY: that symbol is a type object, which is writable, and no thread uses it yet.
     unsafe {
-        let constructor = (greenlet_type + TYPE_NEW) as *mut usize;
+        let constructor = api.member::<usize>(greenlet_type as Object, TYPE_NEW);
         if constructor.read() != 0 {
             REAL_NEW.store(constructor.replace(new_greenlet as *const () as usize), Relaxed);
         }
@@ -60,7 +60,7 @@ unsafe extern "C" fn new_greenlet(class: Object, arguments: Object, keywords: Ob
     // SAFETY: the interpreter holds the GIL, and `bind` has stored the function that this replaces.
     unsafe {
         if let Some(api) = Api::get()
-            && api.quietly(|| hooks(api)?.trace_thread(api)).is_none()
+            && api.quietly(|| api.exclusively(|| hooks(api))??.trace_thread(api)).is_none()
         {
             thread::notify(Notice::UnknownGreenlets, 0);
         }
@@ -95,7 +95,7 @@ unsafe fn hooks(api: &Api) -> Option<&'static Hooks> {
         let (set_function, set_method) = function_and_method(c"settrace", METH_VARARGS)?;
         let (get_function, get_method) = function_and_method(c"gettrace", METH_NOARGS)?;
         let hooks = libraries::keep(Hooks {
-            module: field(set_function, FUNCTION_SELF),
+            module: api.member::<Object>(set_function, FUNCTION_SELF).read(),
             real_settrace: set_method.body,
             real_gettrace: get_method.body,
             settrace: Method { body: settrace, ..set_method },
@@ -106,7 +106,7 @@ unsafe fn hooks(api: &Api) -> Option<&'static Hooks> {
         let hooks = &*hooks;
         for (function, method) in [(set_function, &hooks.settrace), (get_function, &hooks.gettrace)]
         {
-            function.byte_add(FUNCTION_METHOD as usize).cast::<*const Method>().write(method);
+            api.member::<*const Method>(function, FUNCTION_METHOD).write(method);
         }
         Some(hooks)
     }
@@ -116,7 +116,10 @@ unsafe fn hooks(api: &Api) -> Option<&'static Hooks> {
 /// `object` is alive.
 unsafe fn method_of(api: &Api, object: Object) -> Option<*const Method> {
     // SAFETY: the caller's promise, and the type says that it has this field.
-    unsafe { (type_of(object) == api.function_type).then(|| field(object, FUNCTION_METHOD)) }
+    unsafe {
+        (api.type_of(object) == api.function_type)
+            .then(|| api.member::<*const Method>(object, FUNCTION_METHOD).read())
+    }
 }
 
 impl Hooks {
@@ -155,7 +158,7 @@ impl Hooks {
             if function.is_null() || method_of(api, function) != Some(&raw const self.tracer) {
                 return function;
             }
-            let own = field(function, FUNCTION_SELF);
+            let own = api.member::<Object>(function, FUNCTION_SELF).read();
             (api.keep)(own);
             (api.release)(function);
             own

@@ -1,6 +1,7 @@
 //! Traces Python's calls, and tells the Python frames of GPU launches.
 //!
-//! All of it but `frames` runs with the GIL, as an extension module's code does.
+//! All of it but `frames` runs with the GIL, as an extension module's code does. In a free-threaded
+//! build, "holds the GIL" means that the thread's state is attached, and other threads run meanwhile.
 
 mod api;
 mod arguments;
@@ -22,7 +23,7 @@ pub use frames::{
     send as send_frames, site,
 };
 use kymo_abi::handshake::wish;
-use kymo_abi::python::{EVALUATOR, Version};
+use kymo_abi::python::{EVALUATOR, Layout, Symbols};
 use kymo_abi::record::Notice;
 
 use crate::runtime::Module;
@@ -41,35 +42,44 @@ struct BuiltInModule {
 static IS_BOUND: AtomicBool = AtomicBool::new(false);
 static INITIALIZE_POSIX: AtomicUsize = AtomicUsize::new(0);
 
+impl Symbols for Module<'_> {
+    fn exports(&self, name: &str) -> bool {
+        self.defines(name.as_bytes(), None).is_some()
+    }
+
+    fn words<const N: usize>(&self, name: &str) -> Option<[u64; N]> {
+        let variable = self.defines(name.as_bytes(), None)? as *const [u64; N];
+        // SAFETY: `Py_Version` is one word, and `_PyRuntime` is far larger than the part that is read.
+        Some(unsafe { variable.read() })
+    }
+}
+
 /// Prepares for `module`, if it is the process's first interpreter, which has not started yet, or
 /// the extension that gives a traced interpreter greenlets.
 pub fn bind(module: &Module, stays_loaded: bool) {
-    if Api::get().is_some() {
-        greenlets::bind(module);
+    if let Some(api) = Api::get() {
+        greenlets::bind(api, module);
     }
-    let find = |name: &str| module.defines(name.as_bytes(), None);
-    if find(EVALUATOR).is_none() || IS_BOUND.swap(true, Relaxed) {
+    if !module.exports(EVALUATOR) || IS_BOUND.swap(true, Relaxed) {
         return;
     }
-    // SAFETY: `Py_Version` is an `unsigned long`.
-    let number = find("Py_Version").map(|it| unsafe { (it as *const u64).read() });
-    let version = Version::of(|name| find(name).is_some(), number);
-    version.filter(|_| stays_loaded).inspect(|it| frames::bind(*it, module));
+    let (layout, number) = (Layout::of(module), module.words("Py_Version"));
+    layout.filter(|_| stays_loaded).inspect(|it| frames::bind(*it, module));
     if !config::get().wants(wish::PYTHON) {
         return;
     }
-    if version.and_then(|it| await_start(it, module)).is_none() {
+    if layout.and_then(|it| await_start(it, module)).is_none() {
         thread::notify(Notice::UnknownPython, 0);
-    } else if number.is_some_and(|it| (0x030b_0000..0x030b_0400).contains(&it)) {
+    } else if number.is_some_and(|[number]| (0x030b_0000..0x030b_0400).contains(&number)) {
         thread::notify(Notice::InlinedSubscripts, 0);
     }
 }
 
 /// Every interpreter imports `posix` as it starts, with the GIL and before any code of the program's.
 /// An audit hook would come as early, but it would stay, and freeing it ends `python -X dev`.
-fn await_start(version: Version, module: &Module) -> Option<()> {
+fn await_start(layout: Layout, module: &Module) -> Option<()> {
     let table = module.defines(b"PyImport_Inittab", None)? as *const *mut BuiltInModule;
-    Api::load(version, module)?;
+    Api::load(layout, module)?;
     // SAFETY: that is a writable list which a null name ends, and embedders may change it until the start.
     unsafe {
         let entries = (0..).map(|index| table.read().add(index));
@@ -86,7 +96,7 @@ unsafe extern "C" fn start() -> Object {
     // SAFETY: the interpreter holds the GIL and has no exception, and the address is its own function's.
     unsafe {
         if let Some(api) = Api::get().filter(|it| (it.interpreter)() == (it.main_interpreter)()) {
-            let install = match api.version.minor() {
+            let install = match api.layout.minor() {
                 ..12 => evaluation::install,
                 _ => monitoring::install,
             };

@@ -13,8 +13,8 @@ use crate::libraries;
 
 /// Debuggers, coverage tools, profilers and optimisers have 0, 1, 2 and 5.
 const TOOL: c_int = 4;
-/// Where a built-in function has its entry point.
-const VECTORCALL: usize = 48;
+/// The offset of `tp_vectorcall_offset` in a type, which says where its objects have their entry point.
+const VECTORCALL_OFFSET: u64 = 56;
 
 static DISABLE: AtomicPtr<core::ffi::c_void> = AtomicPtr::new(null_mut());
 
@@ -66,7 +66,8 @@ pub unsafe fn install(api: &Api) -> Option<()> {
                 (api.integer)(some((api.attribute)(events, name.as_ptr()))?, &mut 0) as c_int;
             let function = some((api.new_function)(method.cast(), null_mut(), null_mut()))?;
             // The usual entry point counts towards the limit of recursion.
-            function.byte_add(VECTORCALL).cast::<Callback>().write(*callback);
+            let entry_point = api.member::<usize>(api.function_type, VECTORCALL_OFFSET).read();
+            function.byte_add(entry_point).cast::<Callback>().write(*callback);
             some((api.call_method)(
                 monitoring,
                 c"register_callback".as_ptr(),
@@ -103,8 +104,7 @@ unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN
     let Some(api) = Api::get() else { return null_mut() };
     // SAFETY: the interpreter holds the GIL and the code object, and the frame is the thread's own.
     unsafe {
-        let Some(code) =
-            argument(all, count, 0).filter(|it| super::api::type_of(*it) == api.code_type)
+        let Some(code) = argument(all, count, 0).filter(|it| api.type_of(*it) == api.code_type)
         else {
             return api.none;
         };
@@ -119,7 +119,7 @@ unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN
         } else if function.enter(api, PASSAGE) && PASSAGE == PLAIN {
             arguments::tell(api, code, || {
                 let word = &mut |address| Some(field(address as Object, 0));
-                some(api.version.innermost((api.thread_state)() as u64, word)? as Object)
+                some(api.layout.innermost((api.thread_state)() as u64, word)? as Object)
             });
         }
         api.none

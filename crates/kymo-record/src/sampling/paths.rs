@@ -197,7 +197,7 @@ impl Paths {
     pub fn cannot_read_python(&mut self, path: &Arc<str>) {
         if self.unknown_pythons.insert(path.clone()) {
             self.news.push(News::Gap(format!(
-                "Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.14 with the GIL"
+                "Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.15"
             )));
         }
     }

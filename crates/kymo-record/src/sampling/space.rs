@@ -218,7 +218,7 @@ impl AddressSpace {
             let is_greenlet = kymo_store::file_name(&module.name).starts_with("_greenlet.");
             return if is_greenlet { Role::Greenlet } else { Role::Foreign };
         };
-        if interpreter.version.is_none() {
+        if interpreter.layout.is_none() {
             paths.cannot_read_python(&module.name);
             return Role::Foreign;
         }

@@ -21,10 +21,11 @@ const SEARCH_STEPS: usize = 20_000;
 /// A bit for each register that a call keeps.
 const KEPT: u16 = 1 << 3 | 1 << FP | 0xf << 12;
 
-/// The targets of the conditional branches with 32-bit distances in `code`, which lies at `address`.
-pub fn far_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+/// The targets of the direct jumps and branches in `code`, which lies at `address`.
+pub fn jump_targets(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     let all = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    all.filter(|it| it.is_jcc_near()).map(|it| it.near_branch_target())
+    let jumps = all.filter(|next| next.is_jcc_short_or_near() || next.is_jmp_short_or_near());
+    jumps.map(|jump| jump.near_branch_target())
 }
 
 /// The registers of one frame, by DWARF's numbers. Some may be unknown.

@@ -183,8 +183,8 @@ impl SourceIndex {
 
 /// A symbol without what compilers add to the parts and copies of a function.
 fn without_additions(symbol: &str) -> &str {
-    const ADDITIONS: [&str; 7] =
-        [".cold", ".constprop.", ".isra.", ".part.", ".llvm.", ".lto_priv.", "@"];
+    const ADDITIONS: [&str; 8] =
+        [".cold", ".warm", ".constprop.", ".isra.", ".part.", ".llvm.", ".lto_priv.", "@"];
     let end = ADDITIONS.iter().filter_map(|it| symbol.find(it)).filter(|end| *end > 0).min();
     &symbol[..end.unwrap_or(symbol.len())]
 }

@@ -52,6 +52,11 @@ impl Rule {
         if let Source::Register(number, _) = self.frame { Some(number) } else { None }
     }
 
+    /// Whether more than the return address is on the stack, as it never is where a function begins.
+    pub(crate) fn has_frame(&self) -> bool {
+        matches!(self.frame, Source::Register(..)) && self.frame != Source::Register(SP, 8)
+    }
+
     /// Whether the code has no caller, as at the start of a thread.
     pub fn is_outermost(&self) -> bool {
         self.changed.iter().all(|(register, source)| *register != PC || *source == Source::Unknown)

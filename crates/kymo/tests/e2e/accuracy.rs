@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::{Folder, Recorded, pythons, repository, script, take_all_cpus, text, tool};
+use crate::support::{
+    Folder, Recorded, pythons, pythons_with_gevent, repository, script, take_all_cpus, text, tool,
+};
 
 const PERF_EVENT_OPEN: &str = "298";
 /// Among 2,000 samples a share is off by three points now and then. A fault shows every time.
@@ -112,8 +114,7 @@ fn reused_addresses_get_new_names() {
 #[test]
 fn a_greenlet_is_sampled_with_its_own_frames_alone() {
     let folder = Folder::new();
-    // Only conda-forge's interpreters have gevent.
-    for python in pythons().filter(|python| *python != tool("python")) {
+    for python in pythons_with_gevent() {
         let recorded =
             assert_true_shares(&[], || folder.sample(&[], &[&python, &workload("greenlets.py")]));
         let folded = recorded.folded();

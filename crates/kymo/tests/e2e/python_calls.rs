@@ -1,7 +1,8 @@
 //! `--python`, and the packages in `api/python`.
 
 use crate::support::{
-    Folder, KYMO, Recorded, pythons, repository, script, status, succeed, text, tool,
+    Folder, KYMO, Recorded, pythons, pythons_with_gevent, repository, script, status, succeed,
+    text, tool,
 };
 
 const TRACED: [&str; 2] = ["--python", "--no-sample"];
@@ -211,8 +212,7 @@ fn a_greenlets_calls_are_suspended_while_another_runs() {
     let (folder, greenlets) = (Folder::new(), script("greenlets.py"));
     let slices = "SELECT name, extdata ->> 'ending', COUNT(*) FROM regions
         WHERE name IN ('light', 'heavy') GROUP BY 1, 2";
-    // Only conda-forge's interpreters have gevent.
-    for python in pythons().filter(|python| *python != tool("python")) {
+    for python in pythons_with_gevent() {
         for kind in ["with_gevent", "with_own_tracer", "in_a_thread"] {
             let options = ["--python-modules", "greenlets", "--no-sample"];
             let recorded = folder.sample(&options, &[&python, &greenlets, kind]);

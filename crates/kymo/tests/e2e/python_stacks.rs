@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use kymo_store::{FrameKind, Run};
+use kymo_symbols::CodeFile;
 
 use crate::support::{Folder, Recorded, conda_python, pythons, repository, script, succeed, tool};
 
@@ -100,10 +101,48 @@ fn each_launch_has_the_python_frames_of_its_own_moment() {
 }
 
 #[test]
-fn a_python_without_the_gil_gets_native_stacks_and_a_gap() {
+fn threads_without_the_gil_have_their_own_lines_and_calls() {
+    let Some(python) = conda_python("3.14t") else { return };
+    let (folder, program) = (Folder::new(), script("parallel_threads.py"));
+    let source = std::fs::read_to_string(&program).unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("# Nearly all")).unwrap();
+    // Each of these threads runs its own copy of the bytecode.
+    let recorded = folder.sample(&[], &[&python, &program]);
+    let lines = recorded.report["samples"]["lines"].as_array().unwrap();
+    assert_eq!((&lines[0]["function"], &lines[0]["line"]), (&"spin".into(), &line.into()));
+
+    let recorded = folder.sample(&["--python=^fresh$"], &[&python, &program]);
+    assert_eq!(recorded.calls("fresh"), 4 * 2000);
+    recorded.assert_no_gap("pop(s)");
+}
+
+#[test]
+fn an_evaluator_has_all_the_parts_that_were_split_off_it() {
+    let folder = Folder::new();
+    folder.compile("cc -shared -nostdlib -s", "split_function.s", "split.so");
+    let code = CodeFile::image("split.so", std::fs::read(folder.path("split.so")).unwrap());
+    let parts = code.parts_of(code.exported("evaluator").unwrap());
+    let unrelated = code.exported("unrelated").unwrap().start;
+    assert_eq!(parts.len(), 3, "{parts:x?}");
+    assert!(!parts.iter().any(|part| part.contains(&unrelated)), "{parts:x?}");
+}
+
+#[test]
+fn an_unknown_interpreter_gets_native_stacks_and_a_gap() {
     let Some(python) = conda_python("3.14t") else { return };
     let folder = with_library(Folder::new());
-    let recorded = folder.sample(&["--python"], &[&python, &script("mixed.py"), "through_native"]);
+    // This copy does not publish its offsets.
+    let mut binary = std::fs::read(&python).unwrap();
+    for start in 0..binary.len() {
+        if binary[start..].starts_with(b"xdebugpy") {
+            binary[start] = b'-';
+        }
+    }
+    std::fs::copy(&python, folder.path("python")).unwrap();
+    std::fs::write(folder.path("python"), binary).unwrap();
+    let home = format!("PYTHONHOME={}", python.trim_end_matches("/bin/python"));
+    let command = ["env", &home, "./python", &script("mixed.py"), "through_native"];
+    let recorded = folder.sample(&["--python"], &command);
     assert_callers(&recorded, "burn", &["_PyEval_EvalFrameDefault", "call_back", "burn"]);
     ["native frames", "not traced"].into_iter().for_each(|it| recorded.assert_gap(it));
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kymo_abi::python::{EVALUATOR, Version};
+use kymo_abi::python::{EVALUATOR, Layout, Symbols};
 use kymo_symbols::CodeFile;
 
 use super::process::Process;
@@ -24,33 +24,48 @@ pub enum Role {
 /// Its addresses are those in the file.
 pub struct Interpreter {
     /// `None` if its frames cannot be read.
-    pub version: Option<Version>,
+    pub layout: Option<Layout>,
     runtime: u64,
-    /// The evaluator, and the part that the compiler has moved out of it.
-    evaluator: [Range<u64>; 2],
+    /// The evaluator, and the parts that the compiler or BOLT has moved out of it.
+    evaluator: Vec<Range<u64>>,
     /// If not, it is linked into a program whose own code cannot be told from it.
     is_alone: bool,
+}
+
+struct Exports<'a>(&'a CodeFile);
+
+impl Symbols for Exports<'_> {
+    fn exports(&self, name: &str) -> bool {
+        self.0.exported(name).is_some()
+    }
+
+    fn words<const N: usize>(&self, name: &str) -> Option<[u64; N]> {
+        let (variable, mut words) = (self.0.exported(name)?, [0; N]);
+        for (word, address) in words.iter_mut().zip((variable.start..=u64::MAX).step_by(8)) {
+            *word = self.0.word_at(address)?;
+        }
+        Some(words)
+    }
 }
 
 impl Interpreter {
     pub fn find(code: &CodeFile) -> Option<Self> {
         let (evaluator, runtime) = (code.exported(EVALUATOR)?, code.exported("_PyRuntime"));
-        let number = code.exported("Py_Version").and_then(|it| code.word_at(it.start));
         let path = code.path().to_string_lossy();
         let name = kymo_store::file_name(&path);
         Some(Self {
-            version: runtime.as_ref().and(Version::of(|it| code.exported(it).is_some(), number)),
+            layout: runtime.as_ref().and(Layout::of(&Exports(code))),
             runtime: runtime.unwrap_or_default().start,
-            evaluator: [code.cold_part(&evaluator).unwrap_or_default(), evaluator],
+            evaluator: code.parts_of(evaluator),
             is_alone: name.strip_prefix("lib").unwrap_or(name).starts_with("python"),
         })
     }
 
     /// `bias` is the distance from addresses in the file to those in the process.
     pub fn loaded_at(&self, bias: u64) -> Option<Process> {
-        let moved = |code: Range<u64>| code.start.wrapping_add(bias)..code.end.wrapping_add(bias);
-        let evaluator = self.evaluator.clone().map(moved);
-        Some(Process::new(self.version?, self.runtime.wrapping_add(bias), evaluator))
+        let moved = |code: &Range<u64>| code.start.wrapping_add(bias)..code.end.wrapping_add(bias);
+        let evaluator = self.evaluator.iter().map(moved).collect();
+        Some(Process::new(self.layout?, self.runtime.wrapping_add(bias), evaluator))
     }
 
     pub fn role_at(&self, address: u64) -> Role {

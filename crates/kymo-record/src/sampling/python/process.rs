@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use kymo_abi::python::{Activation, MAX_SAMPLED_FRAMES, Version};
+use kymo_abi::python::{Activation, Layout, MAX_SAMPLED_FRAMES};
 use rustc_hash::FxHashMap;
 
 use super::code::{Code, Codes, Lookup};
@@ -12,8 +12,6 @@ use crate::clock;
 
 /// A longer list of threads is taken for a loop.
 const MAX_STATES: usize = 16_384;
-/// Where `_Py_DebugOffsets` has those of the first interpreter, of the next, and of their threads.
-const DEBUG_OFFSETS: [u64; 3] = [40, 64, 72];
 /// The offset of `PyThreadState.next`.
 const NEXT_STATE: u64 = 8;
 
@@ -76,31 +74,31 @@ struct ThreadState {
 }
 
 pub struct Process {
-    version: Version,
+    layout: Layout,
     /// The address of `_PyRuntime`.
     runtime: u64,
     /// The addresses of the evaluator's code.
-    pub evaluator: [Range<u64>; 2],
+    pub evaluator: Vec<Range<u64>>,
     codes: Mutex<Codes>,
     /// By the thread's system id.
     states: Mutex<FxHashMap<u32, ThreadState>>,
 }
 
 impl Process {
-    pub fn new(version: Version, runtime: u64, evaluator: [Range<u64>; 2]) -> Self {
-        Self { version, runtime, evaluator, codes: Mutex::default(), states: Mutex::default() }
+    pub fn new(layout: Layout, runtime: u64, evaluator: Vec<Range<u64>>) -> Self {
+        Self { layout, runtime, evaluator, codes: Mutex::default(), states: Mutex::default() }
     }
 
     /// The interpreter of a forked child.
     pub fn copy(&self) -> Self {
         let codes = Mutex::new(self.codes().clone());
-        Self { codes, ..Self::new(self.version, self.runtime, self.evaluator.clone()) }
+        Self { codes, ..Self::new(self.layout, self.runtime, self.evaluator.clone()) }
     }
 
     /// A reader for one thread's frames.
     pub fn heap(&self, tid: u32) -> Heap {
         // From 3.11 on frames lie side by side. Before, each is an object of its own.
-        Heap::new(tid, if self.version.minor() < 11 { 512 } else { 4096 })
+        Heap::new(tid, if self.layout.minor() < 11 { 512 } else { 4096 })
     }
 
     /// Whether `address` is in the evaluator's code.
@@ -138,12 +136,12 @@ impl Process {
     }
 
     fn chain(&self, heap: &mut Heap, state: ThreadState) -> Option<Chain> {
-        let thread = heap.word(state.address.wrapping_add(self.version.state_thread()))?;
+        let thread = heap.word(state.address.wrapping_add(self.layout.state_thread()))?;
         (thread == state.thread).then_some(())?;
         let mut frames = Vec::new();
         let word = &mut |address| heap.word(address);
         let keep = |frame| frames.push(frame);
-        let is_whole = self.version.walk_at_most(MAX_SAMPLED_FRAMES, state.address, word, keep)?;
+        let is_whole = self.layout.walk_at_most(MAX_SAMPLED_FRAMES, state.address, word, keep)?;
         let (last, inner) = frames.split_last()?;
         let is_loop = !is_whole && inner.iter().any(|frame| frame.frame == last.frame);
         (!is_loop).then_some(Chain { frames, is_whole })
@@ -158,27 +156,23 @@ impl Process {
         let thread = above.min().unwrap_or(all.last()?.thread);
         // A thread has a state in each interpreter that it has entered.
         all.into_iter().filter(|state| state.thread == thread).find(|state| {
-            let innermost = self.version.innermost(state.address, &mut |at| heap.word(at));
+            let innermost = self.layout.innermost(state.address, &mut |at| heap.word(at));
             innermost.is_some_and(|frame| frame != 0)
         })
     }
 
     fn all_states(&self, heap: &mut Heap) -> Option<Vec<ThreadState>> {
-        let version = self.version;
+        let layout = &self.layout;
         let mut field = |object: u64, offset| heap.word(object.checked_add(offset)?);
-        let [first_interpreter, next_interpreter, first_state] = match version.minor() {
-            ..13 => [version.runtime_interpreters(), 0, version.interpreter_threads()],
-            _ => DEBUG_OFFSETS.map(|offset| field(self.runtime, offset).unwrap_or(0)),
-        };
         let (mut all, mut steps) = (Vec::new(), 0..MAX_STATES);
-        let mut interpreter = field(self.runtime, first_interpreter)?;
+        let mut interpreter = field(self.runtime, layout.runtime_interpreters())?;
         while interpreter != 0 && steps.next().is_some() {
-            let mut address = field(interpreter, first_state)?;
+            let mut address = field(interpreter, layout.interpreter_threads())?;
             while address != 0 && steps.next().is_some() {
-                all.push(ThreadState { address, thread: field(address, version.state_thread())? });
+                all.push(ThreadState { address, thread: field(address, layout.state_thread())? });
                 address = field(address, NEXT_STATE)?;
             }
-            interpreter = field(interpreter, next_interpreter)?;
+            interpreter = field(interpreter, layout.interpreter_next())?;
         }
         Some(all)
     }
@@ -195,11 +189,16 @@ impl Process {
     pub fn resolve_quickly(&self, tid: u32, frames: &[Activation], is_whole: bool) -> PythonStack {
         let (mut codes, now) = (self.codes(), clock::now());
         let mut resolved = Vec::with_capacity(frames.len());
-        for &Activation { code: address, offset, is_entry, .. } in frames {
+        for &Activation { code: address, offset, copy, is_entry, .. } in frames {
             let is_innermost = resolved.is_empty();
-            let lookup = Lookup { tid, version: self.version, address, offset, now, is_innermost };
+            let mut lookup =
+                Lookup { tid, layout: &self.layout, address, offset, now, is_innermost };
+            if copy != 0 {
+                // A function is better than none, even at its first line.
+                lookup.offset = codes.offset_in_copy(&lookup, copy).unwrap_or(0);
+            }
             let code = codes.old(&lookup).or_else(|| codes.find(&lookup));
-            resolved.push(PythonFrame { code, address, offset, is_entry });
+            resolved.push(PythonFrame { code, address, offset: lookup.offset, is_entry });
         }
         PythonStack { frames: resolved, is_whole }
     }
@@ -210,7 +209,7 @@ impl Process {
         for (index, frame) in stack.frames.iter_mut().enumerate() {
             let PythonFrame { address, offset, .. } = *frame;
             let is_innermost = index == 0;
-            let lookup = Lookup { tid, version: self.version, address, offset, now, is_innermost };
+            let lookup = Lookup { tid, layout: &self.layout, address, offset, now, is_innermost };
             // The lock is taken anew each time, as a reader that waits for it misses its moment.
             let mut codes = self.codes();
             if codes.old(&lookup).is_some() {

@@ -15,9 +15,14 @@ pub fn conda_python(version: &str) -> Option<String> {
 
 /// The distribution's, in a shared library, and those that `KYMO_PYTHONS` names, which are static.
 pub fn pythons() -> impl Iterator<Item = String> {
-    let versions = std::env::var("KYMO_PYTHONS").unwrap_or("3.9 3.12 3.14".into());
+    let versions = std::env::var("KYMO_PYTHONS").unwrap_or("3.9 3.12 3.14t 3.15".into());
     let all = Vec::from_iter(versions.split(' ').filter_map(conda_python));
     all.into_iter().chain([tool("python")]).inspect(|it| eprintln!("with {it}"))
+}
+
+/// Those that have gevent: conda-forge's, and of them only the ones with the GIL.
+pub fn pythons_with_gevent() -> impl Iterator<Item = String> {
+    pythons().filter(|python| *python != tool("python") && !python.ends_with("t/bin/python"))
 }
 
 pub fn script(name: &str) -> String {
