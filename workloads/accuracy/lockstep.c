@@ -1,5 +1,8 @@
-// A polling control loop with a period of exactly 1 ms: sense() for 30% of each, and then act().
+// A polling control loop with an exact period: sense() for 30% of each, and then act().
+// The period is 1 ms. With the argument `random`, it is drawn from 0.1 to 12.8 ms.
 #include "truth.h"
+
+#include <sys/random.h>
 
 FUNCTION void sense(long deadline) {
     while (clock_ns(CLOCK_MONOTONIC) < deadline) WORK(1);
@@ -9,10 +12,19 @@ FUNCTION void act(long deadline) {
     while (clock_ns(CLOCK_MONOTONIC) < deadline) WORK(1);
 }
 
-int main(void) {
-    for (long start = clock_ns(CLOCK_MONOTONIC); truth_running(); start += 1000000) {
-        MEASURE(sense, start + 300000);
-        MEASURE(act, start + 1000000);
+// Each doubling of the period is as likely as any other.
+static long random_period(void) {
+    unsigned draws[2];
+    check(getrandom(draws, sizeof draws, 0) == sizeof draws, "getrandom");
+    long shortest = 100000L << draws[0] % 7;
+    return shortest + draws[1] % shortest;
+}
+
+int main(int argc, char **argv) {
+    long period = argc > 1 && strcmp(argv[1], "random") == 0 ? random_period() : 1000000;
+    for (long start = clock_ns(CLOCK_MONOTONIC); truth_running(); start += period) {
+        MEASURE(sense, start + period * 3 / 10);
+        MEASURE(act, start + period);
     }
     truth_finish("[]");
 }

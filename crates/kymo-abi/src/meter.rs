@@ -26,6 +26,8 @@ wire_enum! {
         ResidentMemory = 7,
         /// The size of its address space, in bytes.
         VirtualMemory = 8,
+        /// A perf event for another kind of core of a hybrid CPU. Its count is added to the metric before it.
+        EventOnOtherCores = 9,
     }
 }
 

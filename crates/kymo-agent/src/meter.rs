@@ -54,14 +54,16 @@ impl Meter {
             self.close();
             self.process.set(address);
         }
-        let (mut values, count) = ([[0; 8]; MAX_METRICS], COUNT.load(Acquire));
-        let all = METRICS.iter().zip(&self.events).zip(&mut values).take(count);
+        let (mut values, mut count) = ([[0; 8]; MAX_METRICS], 0usize);
+        let all = METRICS.iter().zip(&self.events).take(COUNT.load(Acquire));
         // Several metrics share one reading.
         let (mut known_usage, mut known_sizes) = (None, None);
         let mut usage = || *known_usage.get_or_insert_with(usage);
         let mut sizes = || *known_sizes.get_or_insert_with(memory_sizes);
-        for (([source, attributes @ ..], event), value) in all {
-            let reading = match Source::from_wire(source.load(Relaxed) as u32) {
+        let mut previous: Option<u64> = None;
+        for ([source, attributes @ ..], event) in all {
+            let source = Source::from_wire(source.load(Relaxed) as u32);
+            let mut reading = match source {
                 Some(Source::CpuTime) => Some(sys::thread_cpu_time() as u64),
                 Some(Source::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
                 Some(Source::PageFaults) => usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64),
@@ -80,7 +82,15 @@ impl Meter {
                     read(event.get())
                 }
             };
-            *value = reading.unwrap_or(UNKNOWN).to_le_bytes();
+            if matches!(source, Some(Source::EventOnOtherCores)) {
+                reading = previous.zip(reading).map(|(sum, part)| sum.wrapping_add(part));
+            } else {
+                count = count.wrapping_add(1);
+            }
+            previous = reading;
+            if let Some(value) = values.get_mut(count.wrapping_sub(1)) {
+                *value = reading.unwrap_or(UNKNOWN).to_le_bytes();
+            }
         }
         writer.message(
             process,

@@ -36,7 +36,7 @@ use workbench::Workbench;
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// Those that measure memory are first, as a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 20] = [
+const SECTIONS: [(&str, Section); 21] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("ranks", runtimes::many_parts),
@@ -44,6 +44,7 @@ const SECTIONS: [(&str, Section); 20] = [
     ("reading", tracing::reading),
     ("sampling", sampling::measure),
     ("accuracy", accuracy::measure),
+    ("loops", accuracy::loops::measure),
     ("switching", switching::measure),
     ("start-up", start_up::measure),
     ("rewriting", rewriting::measure),

@@ -3,6 +3,8 @@
 //! The mapping is a chain of straight segments, each aimed so as to correct the error of the last.
 //! It is continuous, rises, and never changes for a reading once given, so order is always kept.
 
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use kymo_abi::record::Record;
@@ -29,12 +31,24 @@ pub fn own_cpu_time() -> u64 {
 
 /// That of all of a process's threads.
 pub fn cpu_time(pid: u32) -> Option<u64> {
-    let (mut id, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: each call fills a local.
-    let is_read = unsafe {
-        libc::clock_getcpuclockid(pid as i32, &mut id) == 0
-            && libc::clock_gettime(id, &mut time) == 0
-    };
+    let mut id = 0;
+    // SAFETY: the call only fills `id`.
+    let is_found = unsafe { libc::clock_getcpuclockid(pid as i32, &mut id) == 0 };
+    is_found.then(|| read_by_id(id))?
+}
+
+/// The CPU time of one of the recorder's threads, unless that has ended.
+pub fn thread_cpu_time(thread: &JoinHandle<()>) -> Option<u64> {
+    let mut id = 0;
+    // SAFETY: the thread has been neither joined nor detached, and the call only fills `id`.
+    let is_found = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &mut id) == 0 };
+    is_found.then(|| read_by_id(id))?
+}
+
+fn read_by_id(id: libc::clockid_t) -> Option<u64> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills `time`.
+    let is_read = unsafe { libc::clock_gettime(id, &mut time) == 0 };
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 

@@ -27,6 +27,7 @@ pub fn examine_machine() -> Vec<Check> {
         ("agent", agent.map_err(|error| error.to_string())),
         ("perf", sampling_by_perf()),
         ("kernel time", kernel_time()),
+        ("locked memory", perf::Node::current().check_lock_limit()),
         ("ptrace", reading_a_child()),
         ("attach", attaching()),
         ("cpu counters", hardware_counters()),

@@ -1,5 +1,7 @@
 //! Facts about this machine.
 
+use std::collections::BTreeSet;
+
 use kymo_store::Host;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -29,18 +31,29 @@ pub fn describe() -> Host {
     }
 }
 
-/// The numbers of the CPUs that this machine runs.
+/// The numbers of the CPUs that this machine runs, in order.
 pub fn online_cpus() -> Vec<u32> {
-    let list = proc::text("/sys/devices/system/cpu/online").and_then(|it| proc::ranges(&it));
-    list.map_or_else(usable_cpus, |ranges| ranges.into_iter().flatten().collect())
+    let listed = proc::text("/sys/devices/system/cpu/online").and_then(|list| proc::ranges(&list));
+    // In a container, LXCFS numbers that list from zero whichever CPUs the container really has.
+    let mut cpus = BTreeSet::from_iter(usable_cpus());
+    cpus.extend(listed.into_iter().flatten().flatten());
+    cpus.into_iter().collect()
 }
 
-/// Those that this process, and so its child, may run on.
+/// The running CPUs that this process, and so its child, may use.
 pub fn usable_cpus() -> Vec<u32> {
-    let status = proc::text("/proc/self/status").unwrap_or_default();
-    let list =
-        status.lines().find_map(|line| proc::ranges(line.strip_prefix("Cpus_allowed_list:")?));
-    list.unwrap_or(vec![0..=0]).into_iter().flatten().collect()
+    // Linux is built for at most this many CPUs, and the mask must have room for all.
+    const MAX_CPUS: u32 = 8192;
+    let mut mask = [0u64; MAX_CPUS as usize / 64];
+    // SAFETY: the kernel writes at most the given number of bytes into `mask`.
+    unsafe {
+        libc::sched_getaffinity(
+            std::process::id() as i32,
+            size_of_val(&mask),
+            mask.as_mut_ptr().cast(),
+        )
+    };
+    (0..MAX_CPUS).filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1).collect()
 }
 
 /// Moves all of the recorder's threads, and so its later ones, to these CPUs.

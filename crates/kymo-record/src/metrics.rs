@@ -46,33 +46,53 @@ impl FromStr for RegionMetric {
 
 /// Defines those that this machine allows, and returns them as the agent takes them.
 pub fn define(wanted: &[RegionMetric], part: &mut PartWriter) -> Vec<u8> {
-    let (mut counters, mut encoded) = (Vec::new(), Vec::new());
+    let mut counters = Vec::new();
+    let mut metrics: Vec<Metric> = Vec::new();
     for RegionMetric(wanted) in wanted {
-        let mut metric = Metric::default();
-        let [name, unit] = match wanted {
+        let (name, unit, sources) = match wanted {
             Kind::BuiltIn(index) => {
-                metric[0] = BUILT_IN[*index].1 as u64;
-                BUILT_IN[*index].2
+                let (_, source, [name, unit]) = BUILT_IN[*index];
+                let mut metric = Metric::default();
+                metric[0] = source as u64;
+                (name, unit, Ok(vec![metric]))
             }
-            Kind::Event(event) => {
-                let refuse =
-                    |cause| part.gap(format!("{} is not measured in regions: {cause}", event.name));
-                let Ok(allowed) = event.allowed().map_err(refuse) else { continue };
-                metric[0] = Source::Event as u64;
-                metric[1..].copy_from_slice(&allowed.first_attributes());
-                [&event.name, event.unit()]
-            }
+            Kind::Event(event) => (&*event.name, event.unit(), event_metrics(event, part)),
         };
+        match sources {
+            Ok(sources) if metrics.len() + sources.len() <= MAX_METRICS => metrics.extend(sources),
+            refused => {
+                let cause = refused.err().unwrap_or(format!(
+                    "at most {MAX_METRICS} metrics can be, and an event counts once for each kind of core"
+                ));
+                part.gap(format!("{name} is not measured in regions: {cause}"));
+                continue;
+            }
+        }
         counters.push(Counter {
             name: name.into(),
             unit: unit.into(),
             category: "host".into(),
             is_total: true,
         });
-        encoded.extend(metric.map(u64::to_le_bytes).as_flattened());
     }
     if !counters.is_empty() {
         part.region_metrics(counters);
     }
-    encoded
+    metrics.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// What the agent has to open to count an event, or why that is not allowed.
+fn event_metrics(event: &Event, part: &mut PartWriter) -> Result<Vec<Metric>, String> {
+    let parts = event.allowed()?.parts();
+    if let Some(gap) = parts.gap() {
+        part.gap(gap);
+    }
+    let mut metrics = Vec::new();
+    for (index, event) in parts.events.iter().enumerate() {
+        let mut metric = Metric::default();
+        metric[0] = if index == 0 { Source::Event } else { Source::EventOnOtherCores } as u64;
+        metric[1..].copy_from_slice(&event.first_attributes());
+        metrics.push(metric);
+    }
+    Ok(metrics)
 }

@@ -12,6 +12,7 @@
 //! | `BENCH_NO_PEERS` | If set, run only Kymo |
 //! | `BENCH_UNPRIVILEGED` | If set, root runs the profilers as the user `nobody` |
 
+pub mod loops;
 mod profilers;
 mod programs;
 mod score;

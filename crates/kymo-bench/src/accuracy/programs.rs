@@ -16,6 +16,9 @@ const fn program(name: &'static str, source: &'static str) -> Program {
     Program { name, source, arguments: &[], scoring: Scoring::Inclusive }
 }
 
+pub static RANDOM_LOOP: Program =
+    Program { arguments: &["random"], ..program("lockstep", "lockstep.c") };
+
 static PROGRAMS: &[Program] = &[
     // Each of these isolates one way in which a sampler goes wrong.
     program("queue_worker", "queue_worker.py"),

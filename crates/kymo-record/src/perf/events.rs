@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use perf_event_open_sys::bindings::*;
 
+use super::core_kinds::{self, CoreKind};
 use crate::proc;
 
 // Each in the order of the kernel's numbers. Aliases follow a name, after a space.
@@ -46,7 +47,7 @@ const CACHE_ALIASES: [(&str, &str); 9] = [
     ("dTLB-load-misses", "PAPI_TLB_DM"),
     ("iTLB-load-misses", "PAPI_TLB_IM"),
 ];
-const DEVICES: &str = "/sys/bus/event_source/devices";
+pub(super) const DEVICES: &str = "/sys/bus/event_source/devices";
 const TRACING: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
 
 /// Something that the kernel can count.
@@ -58,6 +59,33 @@ pub struct Event {
     config: [u64; 3],
     /// Set where the kernel's share may not be seen.
     is_user_only: bool,
+}
+
+/// What has to be opened on a thread to count one event wherever the thread runs.
+#[derive(Clone)]
+pub struct EventParts {
+    /// There is at least one.
+    pub events: Vec<Event>,
+    /// False if some kind of core cannot count the event, so that its time there is left out.
+    pub covers_all_cores: bool,
+}
+
+impl EventParts {
+    /// An event that has the name and the unit of the sum.
+    pub fn whole(&self) -> &Event {
+        &self.events[0]
+    }
+
+    /// The gap that says what the count leaves out, if anything.
+    pub fn gap(&self) -> Option<String> {
+        let name = &self.whole().name;
+        (!self.covers_all_cores).then(|| {
+            format!(
+                "{name} is counted on only some kinds of this CPU's cores, and is not scaled. \
+                 Bind the program to those cores with taskset"
+            )
+        })
+    }
 }
 
 impl Event {
@@ -108,13 +136,56 @@ impl Event {
         if self.is_clock() { "ns" } else { "" }
     }
 
+    /// The event for one kind of core of a hybrid CPU, or `None` if it belongs to another kind.
+    pub(super) fn on_kind(&self, kind: &CoreKind, all_kinds: &[CoreKind]) -> Option<Self> {
+        let mut event = self.clone();
+        if [PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE].contains(&self.kind) {
+            event.config[0] |= u64::from(kind.pmu_type) << PERF_PMU_TYPE_SHIFT;
+            return Some(event);
+        }
+        // A raw code means something else on each kind, so it stays with the PMU that it names.
+        let is_of_a_kind = all_kinds.iter().any(|other| other.pmu_type == self.kind);
+        (self.kind == kind.pmu_type || !is_of_a_kind).then_some(event)
+    }
+
+    /// The events whose counts add up to this one's: on a hybrid CPU, one for each kind of core.
+    pub(crate) fn parts(&self) -> EventParts {
+        self.parts_among(core_kinds::all(), |event| event.try_open().is_ok())
+    }
+
+    fn parts_among(&self, kinds: &[CoreKind], can_open: impl Fn(&Self) -> bool) -> EventParts {
+        let mut parts = EventParts { events: Vec::new(), covers_all_cores: true };
+        for kind in kinds {
+            match self.on_kind(kind, kinds).filter(&can_open) {
+                Some(event) if parts.events.contains(&event) => {}
+                Some(event) => parts.events.push(event),
+                None => parts.covers_all_cores = false,
+            }
+        }
+        if parts.events.is_empty() {
+            parts.events.push(self.clone());
+        }
+        parts
+    }
+
+    /// The event to open on one CPU, or `None` if its kind of core cannot count it.
+    pub(super) fn on_cpu(&self, cpu: u32) -> Option<Self> {
+        let kinds = core_kinds::all();
+        match kinds.iter().find(|kind| kind.cpus.contains(&cpu)) {
+            Some(kind) => self.on_kind(kind, kinds).filter(|event| event.try_open().is_ok()),
+            None => Some(self.clone()),
+        }
+    }
+
+    fn try_open(&self) -> io::Result<()> {
+        let mut attributes = self.attributes();
+        attributes.set_disabled(1);
+        super::open(attributes, 0, None).map(drop)
+    }
+
     /// As much of it as this machine lets us count, or why none, with the remedy.
     pub(crate) fn allowed(&self) -> Result<Self, String> {
-        let attempt = |event: Self| {
-            let mut attributes = event.attributes();
-            attributes.set_disabled(1);
-            super::open(attributes, 0, None).map(|_| event)
-        };
+        let attempt = |event: Self| event.try_open().map(|()| event);
         let is_kernels = self.kind == PERF_TYPE_TRACEPOINT
             || self.is_software([PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS]);
         let result = match attempt(self.clone()) {
@@ -252,6 +323,23 @@ mod tests {
             let event: Event = name.parse().unwrap();
             assert_eq!((event.kind, event.config[0]), (kind, config.into()), "{name}");
         }
+    }
+
+    #[test]
+    fn a_hybrid_cpu_counts_with_one_event_for_each_kind_of_core() {
+        let kinds = [
+            CoreKind { pmu_type: PERF_TYPE_RAW, cpus: vec![0, 1] },
+            CoreKind { pmu_type: 10, cpus: vec![2, 3] },
+        ];
+        let parts = |name: &str, can_open: fn(&Event) -> bool| {
+            let parts = name.parse::<Event>().unwrap().parts_among(&kinds, can_open);
+            (Vec::from_iter(parts.events.iter().map(|part| part.config[0])), parts.covers_all_cores)
+        };
+        assert_eq!(parts("instructions", |_| true), (vec![4 << 32 | 1, 10 << 32 | 1], true));
+        assert_eq!(parts("page-faults", |_| true), (vec![2], true));
+        assert_eq!(parts("r01c2", |_| true), (vec![0x1c2], false));
+        let only_on_big_cores = |event: &Event| event.config[0] >> 32 == 4;
+        assert_eq!(parts("instructions", only_on_big_cores), (vec![4 << 32 | 1], false));
     }
 
     #[test]

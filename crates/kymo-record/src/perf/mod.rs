@@ -1,10 +1,12 @@
 //! The kernel's `perf_event_open`: naming events, opening them, and reading their rings.
 
 mod child_clock;
+mod core_kinds;
 mod events;
 mod preview;
 mod records;
 mod ring;
+mod ring_plan;
 mod session;
 mod signal;
 mod trigger;
@@ -13,10 +15,11 @@ use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 pub use child_clock::{ChildClock, is_child_clock};
-pub use events::Event;
+pub use events::{Event, EventParts};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 pub use preview::Preview;
 pub use records::{RawSample, Record, RecordKind};
+pub use ring_plan::Node;
 pub use session::Session;
 pub use signal::{SAMPLE_SIGNAL, SampleSignal};
 pub use trigger::{Rate, STACK_BYTES, Trigger};
@@ -42,6 +45,15 @@ pub fn open(mut attributes: perf_event_attr, tid: u32, cpu: Option<u32>) -> io::
             descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
         }
     }
+}
+
+/// Makes a thread keep its own clocks from now on. The kernel swaps the inherited events of two
+/// threads at a switch between them, unless another event has ever been opened on one of them.
+pub fn stop_swapping_clocks(tid: u32) {
+    let mut attributes = Event::dummy().attributes();
+    attributes.set_disabled(1);
+    // The thread may have ended, and then has no need of this.
+    let _ = open(attributes, tid, None);
 }
 
 /// Why perf cannot be used, with the remedy.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
 
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// The mapping of a ring: a page of positions, and then the records.
 pub struct RingMemory(MmapRaw);
@@ -78,6 +78,11 @@ impl Ring {
         if self.head - self.released + self.largest_record > self.memory.capacity() {
             self.full_at = Some(self.head);
         }
+    }
+
+    /// Whether more has been written than the ring holds at once.
+    pub fn has_wrapped(&self) -> bool {
+        self.head > self.memory.capacity()
     }
 
     /// The kernel tells of losses only before the next record that fits, and none has come.

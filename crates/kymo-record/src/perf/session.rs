@@ -7,7 +7,6 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
-use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -16,14 +15,12 @@ use perf_event_open_sys::ioctls;
 
 use super::records::{self, SAMPLE_HEAD_BYTES};
 use super::ring::Ring;
+use super::ring_plan::{Node, RingSizes};
 use super::{Event, Preview, Rate, Record, SampleSignal, Trigger, open};
 use crate::{arch, host};
 
-/// Locking and freeing this much takes about 10 ms of each run.
-const ALL_RINGS_BYTES: usize = 32 << 20;
-/// What each CPU gets however many there are. Any user may lock that.
-const USUAL_RING_BYTES: usize = 512 << 10;
-const RING_BYTES: RangeInclusive<usize> = 32 << 10..=4 << 20;
+/// The most that a ring needs if there are no samples, and only starts, ends and mappings.
+const UNSAMPLED_RING_BYTES: usize = 256 << 10;
 
 /// The events and the ring of one CPU.
 pub(super) struct Cpu {
@@ -39,6 +36,8 @@ pub(super) struct Cpu {
     /// A ring that only wakes the reader, at once, when a thread starts.
     bell: Option<Ring>,
     bell_events: Vec<OwnedFd>,
+    /// Whether the ring is too small for the usual copy of a stack, as the program was not meant to run here.
+    has_short_stacks: bool,
 }
 
 impl Cpu {
@@ -71,20 +70,12 @@ pub struct Session {
 impl Session {
     /// Follows `tid` and all that it starts. Without a trigger, only starts and ends are recorded.
     pub fn open(trigger: Option<&Trigger>, tid: u32, has_bell: bool) -> io::Result<Self> {
-        let usual = host::usable_cpus();
-        let share = 1 << (ALL_RINGS_BYTES / usual.len().max(1)).ilog2();
-        let mut bytes = if trigger.is_some() {
-            USUAL_RING_BYTES.max(share).min(*RING_BYTES.end())
-        } else {
-            256 << 10
-        };
+        let node = Node::current();
+        let mut sizes = node.plan();
         loop {
-            match Self::open_with(trigger, tid, has_bell, bytes, &usual) {
-                Err(error)
-                    if error.kind() == io::ErrorKind::OutOfMemory
-                        && bytes > *RING_BYTES.start() =>
-                {
-                    bytes /= 2;
+            match Self::open_with(trigger, tid, has_bell, sizes) {
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                    sizes = node.fallback(sizes).ok_or(error)?;
                 }
                 result => return result,
             }
@@ -95,17 +86,25 @@ impl Session {
         trigger: Option<&Trigger>,
         tid: u32,
         has_bell: bool,
-        bytes: usize,
-        usual: &[u32],
+        sizes: RingSizes,
     ) -> io::Result<Self> {
-        let stack_bytes = trigger.map_or(0, |trigger| trigger.stack_bytes(bytes));
-        // A program seldom leaves the CPUs that it was given, and each rank has rings of its own.
-        let small = (stack_bytes * 4).next_power_of_two().clamp(*RING_BYTES.start(), bytes);
+        let usable = host::usable_cpus();
+        let usual_stack_bytes = trigger.map_or(0, |trigger| trigger.stack_bytes(sizes.usable));
         let mut cpus = Vec::new();
         for number in host::online_cpus() {
-            let mut attributes = main_attributes(trigger, stack_bytes, tid);
-            let size = if usual.contains(&number) { bytes } else { small };
-            attributes.wakeup_watermark = small.max(bytes / 4).min(size / 2) as u32;
+            let is_usable = usable.contains(&number);
+            let mut size = if is_usable { sizes.usable } else { sizes.other };
+            if size == 0 {
+                continue;
+            }
+            if trigger.is_none() {
+                size = size.min(UNSAMPLED_RING_BYTES);
+            }
+            let stack_bytes = usual_stack_bytes.min(size / 4);
+            let own_trigger = trigger.map(|trigger| trigger.on_cpu(number));
+            let mut attributes = main_attributes(own_trigger.as_ref(), stack_bytes, tid);
+            // Each wake-up of the reader interrupts the program, so a ring wakes it late.
+            attributes.wakeup_watermark = (size / 4).max(4 * stack_bytes).min(size / 2) as u32;
             let ring = Ring::map(
                 open(attributes, tid, Some(number))?,
                 size,
@@ -121,6 +120,7 @@ impl Session {
                 signal: Arc::default(),
                 bell: has_bell.then(open_bell).transpose()?,
                 bell_events: Vec::new(),
+                has_short_stacks: stack_bytes < usual_stack_bytes && !is_usable,
             };
             cpu.add_event(cpu.ring.event.clone());
             if trigger.is_some() {
@@ -181,6 +181,12 @@ impl Session {
     /// Pauses or resumes the signals at samples, on all CPUs.
     pub fn pause_signals(&self, is_paused: bool) {
         self.cpus.iter().for_each(|cpu| cpu.signal.set_paused(is_paused));
+    }
+
+    /// Whether the program has been sampled on a CPU whose ring is too small for its stacks.
+    pub fn has_strayed(&self) -> bool {
+        // Passing through a CPU writes a few records, and staying there fills its ring.
+        self.cpus.iter().any(|cpu| cpu.has_short_stacks && cpu.ring.has_wrapped())
     }
 
     pub fn has_untold_losses(&self) -> bool {

@@ -63,6 +63,11 @@ impl Trigger {
         }
     }
 
+    /// The trigger for one CPU. A core that cannot count the event gets one that never fires.
+    pub(super) fn on_cpu(&self, cpu: u32) -> Self {
+        Self { event: self.event.on_cpu(cpu).unwrap_or_else(Event::dummy), ..self.clone() }
+    }
+
     /// The period for the event of one CPU.
     ///
     /// A clock with a known period would keep step with any loop of that period, and the kernel

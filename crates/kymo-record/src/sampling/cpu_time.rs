@@ -52,26 +52,29 @@ impl CpuTime {
     /// Whether to keep a sample of the usual clock, whose period is a little short. One sample is
     /// dropped for each whole period of shortfall, at a random place: dropping at even distances
     /// would bring back the very rhythm that the short period avoids.
-    pub fn keeps_usual(&mut self, thread: &mut ThreadTime, period: u64) -> bool {
+    pub fn keeps_usual(&self, thread: &mut ThreadTime, period: u64) -> bool {
         thread.shortfall += self.period.saturating_sub(period) as i64;
         if thread.shortfall > thread.next_drop {
             thread.shortfall -= self.period as i64;
             thread.next_drop = random_part(self.period);
             return false;
         }
-        self.add(thread, -(self.period as i64));
         true
     }
 
     /// Whether to keep a sample of a second clock, which may have any weight up to a period.
-    pub fn keeps_second(&mut self, thread: &mut ThreadTime, weight: u64) -> bool {
+    pub fn keeps_second(&self, thread: &mut ThreadTime, weight: u64) -> bool {
         thread.credit += weight;
         let is_kept = thread.credit >= self.period;
         if is_kept {
             thread.credit -= self.period;
-            self.add(thread, -(self.period as i64));
         }
         is_kept
+    }
+
+    /// Takes in a sample that is stored, and so covers one period of the thread's time.
+    pub fn count_sample(&mut self, thread: &mut ThreadTime) {
+        self.add(thread, -(self.period as i64));
     }
 
     fn add(&mut self, thread: &mut ThreadTime, unsampled_ns: i64) {
@@ -121,6 +124,7 @@ mod tests {
         let mut time = CpuTime::new(1000);
         let mut thread = time.add_thread();
         let kept = (0..1000).filter(|_| time.keeps_usual(&mut thread, 900)).count();
+        (0..kept).for_each(|_| time.count_sample(&mut thread));
         time.count(&mut thread, 900_000, true);
         assert_eq!((kept, time.take_missing(&mut thread)), (900, 0));
         time.count(&mut thread, 1_000_000, true);
@@ -142,7 +146,7 @@ mod tests {
     fn nothing_is_missing_if_one_thread_got_the_samples_of_another() {
         let mut time = CpuTime::new(1000);
         let [mut lucky, mut unlucky] = [(); 2].map(|()| time.add_thread());
-        assert!((0..100).all(|_| time.keeps_usual(&mut lucky, 1000)));
+        (0..100).for_each(|_| time.count_sample(&mut lucky));
         time.count(&mut lucky, 50_000, true);
         time.count(&mut unlucky, 50_000, true);
         assert_eq!(time.take_missing(&mut unlucky) + time.end_thread(&unlucky, true), 0);

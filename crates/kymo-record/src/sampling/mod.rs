@@ -7,6 +7,7 @@ mod blocked;
 mod child_clocks;
 mod choice;
 mod cpu_time;
+mod handovers;
 mod jit;
 mod memory;
 mod modules;
@@ -25,6 +26,7 @@ mod switch_rate;
 mod threads;
 mod unwinder;
 mod wait_stacks;
+mod wake_balance;
 mod walk;
 mod young_threads;
 

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use kymo_store::LocationId;
 use kymo_symbols::{CodeFile, SYSTEM_DEBUG_FOLDER, SourceFrame, SourceIndex};
 
+use crate::clock;
 use crate::news::{Mailbox, News};
 
 /// Unpacking the C library's debug information takes longer than a short program does. So the
@@ -39,17 +40,23 @@ pub struct Naming {
     requests: Sender<Batch>,
     /// Closes when all is done.
     done: Receiver<()>,
+    thread: JoinHandle<()>,
 }
 
 impl Naming {
     pub fn start(mailbox: Mailbox) -> io::Result<Self> {
         let ((requests, inbox), (working, done)) = (mpsc::channel(), mpsc::channel());
-        std::thread::Builder::new().name("kymo-names".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("kymo-names".into()).spawn(move || {
             let mut namer = Namer { mailbox, ..Namer::default() };
             namer.run(&inbox);
             drop(working);
         })?;
-        Ok(Self { requests, done })
+        Ok(Self { requests, done, thread })
+    }
+
+    /// The CPU time that naming has taken so far.
+    pub fn cpu_time(&self) -> u64 {
+        clock::thread_cpu_time(&self.thread).unwrap_or(0)
     }
 
     /// The locations must have been posted.

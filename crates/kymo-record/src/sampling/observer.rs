@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::blocked;
 use super::choice::ThreadChoice;
+use super::handovers::Handovers;
 use super::jit::JitRuntime;
 use super::modules::Modules;
 use super::plan::Plan;
@@ -22,7 +23,7 @@ use super::threads::{self, NewThread, Threads};
 use super::unwinder::{DeepStack, Taken, Unwinder, Unwound};
 use crate::counters::ThreadCounters;
 use crate::news::News;
-use crate::perf::{Event, RawSample, Record, RecordKind};
+use crate::perf::{EventParts, RawSample, Record, RecordKind};
 use crate::proc::{self, Task};
 use crate::{DEFAULT_FREQUENCY, clock};
 
@@ -83,7 +84,7 @@ pub struct Shortfalls {
 
 pub struct Observer {
     choice: Option<ThreadChoice>,
-    counted: Vec<Event>,
+    counted: Vec<EventParts>,
     /// Whether `/proc` is the only source of mappings.
     pub is_polled: bool,
     /// If not, threads are followed only for their counters, and have no states.
@@ -97,6 +98,7 @@ pub struct Observer {
     /// When an interpreter was last loaded or forked.
     python_loaded_at: u64,
     sampled: Sampled,
+    handovers: Handovers,
     /// Whether records have been lost since states were last checked.
     pub has_lost_records: bool,
     pub unwinder: Unwinder,
@@ -129,6 +131,7 @@ impl Observer {
             ),
             python_loaded_at: 0,
             sampled: Sampled::default(),
+            handovers: Handovers::default(),
             has_lost_records: false,
             unwinder: Default::default(),
         }
@@ -162,6 +165,9 @@ impl Observer {
                 self.adopt(task, time);
                 let taken = (state == State::Running).then_some(cpu);
                 self.threads.switch(task.tid, Some(state), taken, time);
+                if let Some(sampled_tid) = self.handovers.switch(cpu, task.tid, state, time) {
+                    self.threads.count_handover(sampled_tid);
+                }
             }
             RecordKind::Sample(sample) => self.sample(task, time, &sample, None),
         }
@@ -353,6 +359,7 @@ impl Observer {
         {
             self.switch(task.tid, Some(State::Running), time);
         }
+        self.handovers.sample(cpu, task.tid, time);
         // The registers are gone in a thread's last moments.
         if registers.pc() == 0 && is_in_kernel {
             return;

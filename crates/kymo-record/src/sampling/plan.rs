@@ -4,7 +4,7 @@ use std::io;
 
 use kymo_store::{PartWriter, Sampling};
 
-use crate::perf::{self, Event, Rate, Session, Trigger};
+use crate::perf::{self, Event, EventParts, Rate, Session, Trigger};
 use crate::{DEFAULT_FREQUENCY, Options, proc};
 
 pub struct Plan {
@@ -20,7 +20,7 @@ pub struct Plan {
     pub clock_period: Option<u64>,
     /// The period of the agent's timers, in nanoseconds, if they stand in for perf.
     pub timer_period: Option<u64>,
-    pub counted: Vec<Event>,
+    pub counted: Vec<EventParts>,
     /// Whether Python's frames replace its interpreter's.
     pub shows_python: bool,
     gaps: Vec<String>,
@@ -35,6 +35,8 @@ impl Plan {
             event.allowed().map_err(refuse).ok()
         };
         let counted: Vec<_> = options.cpu_counters.iter().filter_map(allow).collect();
+        let counted = Vec::from_iter(counted.iter().map(Event::parts));
+        gaps.extend(counted.iter().filter_map(EventParts::gap));
         if options.trigger.is_none() && options.cpu_counters.is_empty() && !options.launch_stacks {
             return None;
         }
@@ -67,8 +69,9 @@ impl Plan {
                 plan.do_without_perf(&error, &trigger, attached.is_some())
             }
             (Err(error), None) => {
+                let cause = perf::explain(&error);
                 let refuse =
-                    |it: Event| format!("{} is not counted: {}", it.name, perf::explain(&error));
+                    |parts: EventParts| format!("{} is not counted: {cause}", parts.whole().name);
                 plan.gaps.extend(plan.counted.drain(..).map(refuse));
             }
         }
@@ -105,6 +108,7 @@ fn allowed(wanted: &Trigger, gaps: &mut Vec<String>) -> Trigger {
             Trigger { event: clock(), ..Trigger::default() }
         }
     };
+    gaps.extend(trigger.event.parts().gap());
     if let Rate::Frequency(frequency) = &mut trigger.rate {
         *frequency = perf::max_frequency().min(*frequency);
     }

@@ -188,7 +188,7 @@ impl Rounds {
                 if let Some(cpu_time) = stop {
                     self.finish(cpu_time, now);
                 } else if sync.is_some() || now >= progress_due {
-                    self.report_progress(now);
+                    self.report_progress(now, &naming);
                     progress_due = now + PROGRESS_NS;
                 }
                 let paths = &mut self.follower.observer.unwinder.paths;
@@ -281,12 +281,12 @@ impl Rounds {
         }
     }
 
-    fn report_progress(&mut self, now: u64) {
+    fn report_progress(&mut self, now: u64, naming: &Naming) {
         let observer = &mut self.follower.observer;
         observer.report_progress(now);
         let contested_ns = observer.threads.take_contested_ns();
         self.has_contested_waits = contested_ns * 100 > PROGRESS_NS * CONTESTED_PERCENT;
-        observer.readers.look_for_spare_cpu(now);
+        observer.readers.look_for_spare_cpu(now, naming.cpu_time());
         if let Some(session) = self.session.as_ref().filter(|_| !observer.needs_python_readers(now))
         {
             self.alarms.watch_rings(session, &observer.readers.stop(), true);
@@ -308,6 +308,13 @@ impl Rounds {
         if self.session.as_ref().is_some_and(Session::has_untold_losses) {
             gaps.push("Some samples were lost without being counted, as a CPU's buffer was full when the \
                  program last ran there. Lower --frequency, or leave the recorder a free CPU".into());
+        }
+        if self.session.as_ref().is_some_and(Session::has_strayed) {
+            gaps.push(
+                "The program moved to CPUs that Kymo was not started on, where deep stacks are \
+                 truncated and samples may be lost. Bind Kymo to all the CPUs that the program uses"
+                    .into(),
+            );
         }
         if shortfalls.throttles > 0 {
             gaps.push(format!(

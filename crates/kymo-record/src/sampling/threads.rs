@@ -17,6 +17,7 @@ use super::states::States;
 use super::switch_rate::Activity;
 use super::unwinder::DeepStack;
 use super::wait_stacks::WaitStacks;
+use super::wake_balance::{Burst, WakeBalance};
 use super::young_threads::{YOUNG_PERIODS, Youth};
 use crate::clock;
 use crate::counters::ThreadCounters;
@@ -27,6 +28,9 @@ use crate::proc::Task;
 /// The most threads whose scheduler totals are read in one round, and how often one thread's are.
 const TOTALS_READ_A_ROUND: usize = 24;
 const TOTALS_PERIOD_NS: u64 = 4_000_000;
+/// A thread gets clocks of its own at this many handovers. That makes its switches dearer, and a
+/// single handover may be chance.
+const HANDOVERS_TO_SEPARATE: u32 = 3;
 const MAX_MARKER_SAMPLES: u64 = 200_000;
 
 pub struct Thread {
@@ -49,6 +53,9 @@ pub struct Thread {
     /// Its running time, as far as [`Threads::activity`] has it.
     running_ns: u64,
     youth: Option<Youth>,
+    burst: Burst,
+    /// How often one of its samples has made it hand its CPU to another thread of the program.
+    handovers: u32,
     totals_read_at: u64,
     /// Whether it is in [`Threads::active`].
     is_active: bool,
@@ -80,6 +87,7 @@ pub struct Threads {
     /// These two are there if perf samples CPU time.
     cpu_time: Option<CpuTime>,
     child_clocks: Option<ChildClocks>,
+    wake_balance: WakeBalance,
     misses_kernel: bool,
     /// The time in waits whose estimated stacks more readings would improve.
     contested_ns: u64,
@@ -98,6 +106,7 @@ impl Threads {
             has_exact_states: plan.session.is_some(),
             cpu_time: period.map(CpuTime::new),
             child_clocks: period.map(ChildClocks::new),
+            wake_balance: WakeBalance::default(),
             misses_kernel: plan.misses_kernel,
             contested_ns: 0,
         }
@@ -127,6 +136,8 @@ impl Threads {
             time: self.cpu_time.as_mut().map(CpuTime::add_thread),
             running_ns: 0,
             youth: generation.map(Youth::new),
+            burst: Burst::default(),
+            handovers: 0,
             totals_read_at: 0,
             is_active: false,
         };
@@ -148,6 +159,9 @@ impl Threads {
         if self.is_summarising && state.is_some() {
             return;
         }
+        if thread.is_chosen && thread.youth.is_none() {
+            self.wake_balance.switch(&mut thread.burst, state, time);
+        }
         thread.states.change(state, time);
         self.activity.slices += u64::from(state == Some(State::Running));
         if let Some((State::Blocked, since)) = thread.states.present().filter(|_| thread.is_chosen)
@@ -156,6 +170,15 @@ impl Threads {
         }
         if !std::mem::replace(&mut thread.is_active, true) {
             self.active.push_back(tid);
+        }
+    }
+
+    /// Takes note that a sample has made a thread hand its CPU, and maybe its clock, to another.
+    pub fn count_handover(&mut self, tid: u32) {
+        let Some(thread) = self.all.get_mut(&tid) else { return };
+        thread.handovers = thread.handovers.saturating_add(1);
+        if thread.handovers == HANDOVERS_TO_SEPARATE {
+            perf::stop_swapping_clocks(tid);
         }
     }
 
@@ -169,7 +192,12 @@ impl Threads {
         let RawSample { cpu, period, .. } = *sample;
         let is_young = thread.youth.as_mut().is_some_and(|youth| youth.is_young(cpu, time, usual));
         let is_kept = match (perf::is_child_clock(period), &mut thread.youth) {
-            (false, _) => !is_young && cpu_time.keeps_usual(own_time, period),
+            (false, _) => {
+                let burst = (!self.is_summarising).then_some(&thread.burst);
+                !is_young
+                    && cpu_time.keeps_usual(own_time, period)
+                    && burst.is_none_or(|burst| self.wake_balance.admits(burst, time, usual))
+            }
             (true, Some(youth)) if is_young => {
                 cpu_time.keeps_second(own_time, youth.weigh(cpu, time, period, usual))
             }
@@ -179,6 +207,9 @@ impl Threads {
             }
             (true, None) => false,
         };
+        if is_kept {
+            cpu_time.count_sample(own_time);
+        }
         is_kept.then_some(usual)
     }
 

@@ -68,6 +68,15 @@ fn pure_python_keeps_its_share_beside_native_calls() {
 }
 
 #[test]
+fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
+    take_all_cpus();
+    let folder = Folder::new();
+    for program in ["shared_helper.py", "thread_pool.py"] {
+        assert_true_shares(&[], || folder.sample(&[], &[&tool("python"), &workload(program)]));
+    }
+}
+
+#[test]
 fn python_stacks_are_never_torn() {
     let (folder, program) = (Folder::new(), workload("alternating_callers.py"));
     let assert_untorn = |recorded: Recorded| {

@@ -85,6 +85,27 @@ fn with_little_lockable_memory() {
 }
 
 #[test]
+fn a_cpu_that_the_list_of_online_ones_lacks_is_sampled() {
+    // A stand-in for LXCFS, which numbers a container's CPUs from zero.
+    let folder = Folder::with_deep("-DPAD=64");
+    let last_cpu = kymo_record::online_cpus().pop().unwrap().to_string();
+    folder.shell("echo 0 > online");
+    let sandbox =
+        ["bwrap", "--dev-bind", "/", "/", "--bind", "online", "/sys/devices/system/cpu/online"];
+    let kymo = [&sandbox[..], &["taskset", "-c", &last_cpu, KYMO]].concat();
+    folder.record_by(&kymo, &[], &["./deep", "20", "300"]).assert_deep(20, 0.98);
+}
+
+#[test]
+fn a_program_that_leaves_the_cpu_it_was_bound_to_is_still_sampled() {
+    let folder = Folder::with_deep("-DPAD=64");
+    let cpus = kymo_record::online_cpus();
+    let [first, last] = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| cpu.to_string());
+    let command = ["taskset", "-c", &last, "./deep", "20", "300"];
+    folder.record_by(&["taskset", "-c", &first, KYMO], &[], &command).assert_deep(20, 0.98);
+}
+
+#[test]
 fn samples_that_a_stopped_recorder_misses_are_counted() {
     let folder = Folder::with("running.c");
     let script = "kill -STOP $PPID; ./app split; kill -CONT $PPID; sleep 0.2; ./app leaf";

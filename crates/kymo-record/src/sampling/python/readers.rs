@@ -30,6 +30,8 @@ pub struct Readers {
     /// The CPUs that are to get a reader.
     wanted: Vec<u32>,
     spare_cpu: Option<SpareCpu>,
+    /// The CPU time of the thread that finds names, as last told.
+    naming_ns: u64,
     pub budget: Budget,
 }
 
@@ -42,6 +44,7 @@ impl Readers {
             running: BTreeMap::new(),
             wanted: Vec::new(),
             spare_cpu: None,
+            naming_ns: 0,
             budget: Budget::new(period),
         }
     }
@@ -59,7 +62,7 @@ impl Readers {
     pub fn want_all(&mut self) {
         if self.spare_cpu.is_none() {
             self.spare_cpu = Some(SpareCpu::new());
-            self.look_for_spare_cpu(clock::now());
+            self.look_for_spare_cpu(clock::now(), self.naming_ns);
             self.wanted.extend(
                 Some(host::usable_cpus())
                     .filter(|all| all.len() <= MAX_EAGER_CPUS)
@@ -128,9 +131,10 @@ impl Readers {
     }
 
     /// Tells the readers whether they may use another CPU than the program's.
-    pub fn look_for_spare_cpu(&mut self, now: u64) {
+    pub fn look_for_spare_cpu(&mut self, now: u64, naming_ns: u64) {
+        self.naming_ns = naming_ns;
         if let Some(spare) = &mut self.spare_cpu {
-            self.shared.has_spare_cpu.store(spare.look(now), Relaxed);
+            self.shared.has_spare_cpu.store(spare.look(now, naming_ns), Relaxed);
         }
     }
 

@@ -19,11 +19,13 @@ impl SpareCpu {
     }
 
     /// Whether half a CPU or more has been idle since the last call, or at first, whether one is now.
-    pub fn look(&mut self, now: u64) -> bool {
+    /// `naming_ns` is the CPU time of the thread that finds names. That counts as idle, because a
+    /// reader pre-empts it, and it would otherwise take the spare CPU for the first second of a run.
+    pub fn look(&mut self, now: u64, naming_ns: u64) -> bool {
         if self.has_quota || self.cpus.len() < 2 {
             return false;
         }
-        let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus);
+        let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus) + naming_ns;
         match self.last.replace((now, idle)) {
             Some((then, before)) => idle.saturating_sub(before) > now.saturating_sub(then) / 2,
             // The caller is one of the runnable threads.

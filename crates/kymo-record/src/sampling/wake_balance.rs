@@ -1,0 +1,126 @@
+//! Keeps the first moments after a wake-up from getting more samples than their time is worth.
+//!
+//! A clock that expires while its thread is being switched fires soon after the thread next runs,
+//! and in a virtual machine that can be put off again until a long burst comes. Such a sample
+//! belongs to the switch, but has the stack of whatever follows the wait. It cannot be told from
+//! its neighbours, but the records of switches give the time that was spent at each distance from a
+//! wake-up. Samples beyond that are dropped, and their time then shows as not sampled.
+
+use kymo_store::State;
+
+/// The time after a wake-up is divided into this many steps of this length.
+const STEPS: usize = 8;
+const STEP_NS: u64 = 32_000;
+/// A step may have this many times its due. The interrupt of a sample is running time in which no
+/// other sample can fall, so even a fair clock is a little ahead early in a burst.
+const TOLERANCE: f64 = 1.05;
+
+/// A thread's running time since it last woke. A pre-emption does not end a burst.
+#[derive(Default)]
+pub struct Burst {
+    /// `None` until the thread has been seen to wait.
+    ran_ns: Option<u64>,
+    running_since: Option<u64>,
+}
+
+impl Burst {
+    fn length_at(&self, time: u64) -> Option<u64> {
+        Some(self.ran_ns? + time.saturating_sub(self.running_since?))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Step {
+    /// The time that all threads have run at this distance from a wake-up.
+    running_ns: u64,
+    samples: u64,
+}
+
+#[derive(Default)]
+pub struct WakeBalance {
+    steps: [Step; STEPS],
+}
+
+impl WakeBalance {
+    /// Takes in a thread's change of state. `None` stands for a state that will not be known.
+    pub fn switch(&mut self, burst: &mut Burst, state: Option<State>, time: u64) {
+        if let Some((from, to)) = burst.ran_ns.zip(burst.length_at(time)) {
+            self.add_running_time(from, to);
+            burst.ran_ns = Some(to);
+        }
+        burst.running_since = (state == Some(State::Running)).then_some(time);
+        match state {
+            Some(State::Blocked) => burst.ran_ns = Some(0),
+            Some(State::Running | State::Preempted) => {}
+            None => burst.ran_ns = None,
+        }
+    }
+
+    fn add_running_time(&mut self, mut from: u64, to: u64) {
+        for (index, step) in self.steps.iter_mut().enumerate().skip((from / STEP_NS) as usize) {
+            let end = to.min((index as u64 + 1) * STEP_NS);
+            step.running_ns += end - from;
+            from = end;
+            if from == to {
+                break;
+            }
+        }
+    }
+
+    /// Whether to keep a sample that stands for `period`, and that was taken at `time` in this burst.
+    pub fn admits(&mut self, burst: &Burst, time: u64, period: u64) -> bool {
+        let index = burst.length_at(time).map(|length| (length / STEP_NS) as usize);
+        let Some(step) = index.and_then(|index| self.steps.get_mut(index)) else { return true };
+        // Chance alone puts a step ahead by the root of its count, and a first sample is always due.
+        let expected = step.running_ns as f64 / period as f64;
+        let is_due = step.samples as f64 <= TOLERANCE * expected + expected.sqrt();
+        step.samples += u64::from(is_due);
+        is_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random;
+
+    const PERIOD: u64 = 1_000_000;
+    const BURST_NS: u64 = 100_000;
+
+    /// Runs bursts that last a tenth of a period. `sample_at` gives the moments of a burst's samples.
+    /// Returns the moments of those that were kept.
+    fn kept_samples(mut sample_at: impl FnMut(u64) -> Vec<u64>) -> Vec<u64> {
+        let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
+        let mut kept = Vec::new();
+        for number in 0..200_000 {
+            let start = number * 2 * BURST_NS;
+            balance.switch(&mut burst, Some(State::Running), start);
+            let moments = sample_at(number).into_iter();
+            kept.extend(moments.filter(|moment| balance.admits(&burst, start + moment, PERIOD)));
+            balance.switch(&mut burst, Some(State::Blocked), start + BURST_NS);
+        }
+        kept
+    }
+
+    fn fair_sample(number: u64) -> Vec<u64> {
+        let moment = (random::fraction() * BURST_NS as f64) as u64;
+        Vec::from_iter(number.is_multiple_of(PERIOD / BURST_NS).then_some(moment))
+    }
+
+    #[test]
+    fn fair_samples_are_kept() {
+        assert!(kept_samples(fair_sample).len() > 19_600);
+    }
+
+    #[test]
+    fn samples_that_pile_up_after_a_wake_up_are_dropped() {
+        let kept = kept_samples(|number| {
+            let mut moments = fair_sample(number);
+            moments.extend(number.is_multiple_of(50).then_some(60_000));
+            moments
+        });
+        // The 32 µs around that moment had 10,400 samples, and have the time for 6,400.
+        let nearby = kept.iter().filter(|moment| (32_000..64_000).contains(*moment)).count();
+        assert!((6300..6900).contains(&nearby), "{nearby}");
+    }
+}
