@@ -9,11 +9,11 @@
 use kymo_store::State;
 
 /// The time after a wake-up is divided into this many steps of this length.
-const STEPS: usize = 8;
-const STEP_NS: u64 = 32_000;
-/// A step may have this many times its due. The interrupt of a sample is running time in which no
-/// other sample can fall, so even a fair clock is a little ahead early in a burst.
-const TOLERANCE: f64 = 1.05;
+const STEPS: usize = 16;
+const STEP_NS: u64 = 16_000;
+/// Samples are dropped only if all steps together have had this many times their due. Even a fair
+/// clock is a few percent ahead early in a burst, as no sample falls into another one's interrupt.
+const SURPLUS_FACTOR: f64 = 1.1;
 
 /// A thread's running time since it last woke. A pre-emption does not end a burst.
 #[derive(Default)]
@@ -33,12 +33,14 @@ impl Burst {
 struct Step {
     /// The time that all threads have run at this distance from a wake-up.
     running_ns: u64,
-    samples: u64,
+    kept_samples: u64,
 }
 
 #[derive(Default)]
 pub struct WakeBalance {
     steps: [Step; STEPS],
+    /// The samples in all steps, with those that were dropped.
+    seen_samples: u64,
 }
 
 impl WakeBalance {
@@ -70,12 +72,21 @@ impl WakeBalance {
     /// Whether to keep a sample that stands for `period`, and that was taken at `time` in this burst.
     pub fn admits(&mut self, burst: &Burst, time: u64, period: u64) -> bool {
         let index = burst.length_at(time).map(|length| (length / STEP_NS) as usize);
-        let Some(step) = index.and_then(|index| self.steps.get_mut(index)) else { return true };
-        // Chance alone puts a step ahead by the root of its count, and a first sample is always due.
-        let expected = step.running_ns as f64 / period as f64;
-        let is_due = step.samples as f64 <= TOLERANCE * expected + expected.sqrt();
-        step.samples += u64::from(is_due);
-        is_due
+        let Some(index) = index.filter(|index| *index < STEPS) else { return true };
+        self.seen_samples += 1;
+        let has_surplus = self.has_surplus(period);
+        let step = &mut self.steps[index];
+        // Chance alone moves a count by its root.
+        let due = step.running_ns as f64 / period as f64;
+        let is_kept = !has_surplus || step.kept_samples as f64 <= due + due.sqrt();
+        step.kept_samples += u64::from(is_kept);
+        is_kept
+    }
+
+    fn has_surplus(&self, period: u64) -> bool {
+        let running_ns: u64 = self.steps.iter().map(|step| step.running_ns).sum();
+        let due = running_ns as f64 / period as f64;
+        self.seen_samples as f64 > SURPLUS_FACTOR * due + due.sqrt() + 1.0
     }
 }
 
@@ -109,7 +120,7 @@ mod tests {
 
     #[test]
     fn fair_samples_are_kept() {
-        assert!(kept_samples(fair_sample).len() > 19_600);
+        assert!(kept_samples(fair_sample).len() > 19_990);
     }
 
     #[test]
@@ -119,8 +130,8 @@ mod tests {
             moments.extend(number.is_multiple_of(50).then_some(60_000));
             moments
         });
-        // The 32 µs around that moment had 10,400 samples, and have the time for 6,400.
-        let nearby = kept.iter().filter(|moment| (32_000..64_000).contains(*moment)).count();
-        assert!((6300..6900).contains(&nearby), "{nearby}");
+        // The 16 µs around that moment had 7,200 samples, and have the time for 3,200.
+        let nearby = kept.iter().filter(|moment| (48_000..64_000).contains(*moment)).count();
+        assert!((3150..3350).contains(&nearby), "{nearby}");
     }
 }
