@@ -100,10 +100,10 @@ pub mod module {
 /// Launchers give a process its rank in these. The agent sends them, as a process may end or overwrite
 /// its environment before the recorder has looked.
 #[rustfmt::skip]
-pub const RANK_VARIABLES: [&str; 19] = [
+pub const RANK_VARIABLES: [&str; 20] = [
     "MASTER_PORT", "RANK", "WORLD_SIZE",
     "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-    "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
+    "MPIRUN_ID", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
     "FLUX_TASK_RANK", "FLUX_JOB_SIZE",
     "PMI_RANK", "PMI_SIZE",
     "PALS_RANKID",

@@ -47,10 +47,10 @@ const LAUNCHERS: [Launcher; 8] = [
         size: &["OMPI_COMM_WORLD_SIZE"],
         identity: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
     },
-    // MVAPICH's mpirun_rsh.
+    // MVAPICH's mpirun_rsh. Its variables for the rank say nothing of which launcher has set them.
     Launcher {
         kind: Kind::Other,
-        sign: "MV2_COMM_WORLD_SIZE",
+        sign: "MPIRUN_ID",
         rank: "MV2_COMM_WORLD_RANK",
         size: &["MV2_COMM_WORLD_SIZE"],
         identity: &["MPIRUN_ID"],

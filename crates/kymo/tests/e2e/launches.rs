@@ -67,6 +67,9 @@ fn launchers_are_known_by_their_variables() {
         ),
         pals.into(),
         format!("{pals} {PMI}"),
+        format!(
+            "PMI_JOBID={{launch}} MV2_COMM_WORLD_RANK={{rank}} MV2_COMM_WORLD_SIZE={{size}} {PMI}"
+        ),
         "MPIRUN_ID={launch} MV2_COMM_WORLD_RANK={rank} MV2_COMM_WORLD_SIZE={size}".into(),
     ];
     for variables in launchers {

@@ -70,7 +70,7 @@ fn every_function_of_mpi_5_is_wrapped_or_known_to_be_local() {
         Vec::from_iter(functions.map(|(_, name)| format!("void MPI_{name}(); MPI_{name}();")));
     assert!(calls.len() > 500, "{symbols}");
     let never_called = format!("void never_called(void) {{ {} }}", calls.join("\n"));
-    folder.write("all.c", &format!("{never_called} int main(void) {{ return 0; }}"));
+    folder.write("all.c", format!("{never_called} int main(void) {{ return 0; }}"));
     folder.shell(&format!("cc all.c -o all -L{libraries} -Wl,-rpath,{libraries} -lmpi"));
     folder.sample(&[], &["./all"]).assert_no_gap("MPI");
 }
