@@ -53,7 +53,7 @@ wire_enum! {
         Counting = 10,
         /// That id, and each counter's value as an `f64`, which is NaN if the device lacks it.
         Counts = 11,
-        /// An agent, the time, a bit for each counter that is derived, and the values so far.
+        /// An agent, the time, and the total so far of each of its `DeviceInputs`.
         DeviceCounts = 12,
         /// The SDK's record.
         HostTrapSample = 13,
@@ -76,6 +76,41 @@ wire_enum! {
         PageFault = 21,
         /// The SDK's record of a time in which a GPU's queues were stopped. The operation's name.
         Eviction = 22,
+        /// An agent, and then the name of a counter that the SDK derives. That counter's expression.
+        CounterDefinition = 23,
+        /// An agent, and a bit for each of its inputs that is a constant. The names of the inputs:
+        /// the hardware's counters that are read for it over time.
+        DeviceInputs = 24,
+        /// A [`Trouble`]. Its detail, if it has one.
+        Trouble = 25,
+        /// How many kernels and copies have been launched and have no record yet.
+        InFlight = 26,
+    }
+}
+
+wire_enum! {
+    /// Why the agent leaves something out, where no call of the SDK has failed.
+    Trouble {
+        /// The SDK is there, and does not load. The detail is the loader's message.
+        SdkUnloadable = 0,
+        /// The program's ROCm is in a Python package that has no SDK.
+        PackageLacksSdk = 1,
+        /// HSA has started without telling the SDK.
+        UnannouncedRuntime = 2,
+        /// A tool was loaded after the SDK had looked for tools. The detail is its path.
+        LateTool = 3,
+        /// The SDK has no file that defines counters. The detail is the folder in which it looks.
+        NoCounterDefinitions = 4,
+        /// The hardware cannot count a counter with those before it. The detail is its name.
+        CounterDoesNotFit = 5,
+        /// Devices are counted without the capability for it.
+        NoPerfmon = 6,
+        /// This version of the SDK aborts on the events of unified memory.
+        UnsafePaging = 7,
+        /// The SDK would abort, as it cannot open the device that those events come from.
+        NoDriverDevice = 8,
+        /// A forked child lacks the services that the driver gives only to the SDK's first process.
+        ForkedChild = 9,
     }
 }
 

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::sys::{self, SignalsBlocked, syscall};
 
@@ -18,15 +18,29 @@ pub struct Flusher {
     /// The process that runs it. A forked child has none.
     pid: AtomicU32,
     state: AtomicU32,
+    /// How often [`Self::catch_up`] has been called.
+    requested: AtomicU32,
+    /// How many of those calls had been made when the thread's current round began.
+    serving: AtomicU32,
+    /// How many had been made when its last finished round began.
+    served: AtomicU32,
 }
 
 impl Flusher {
     pub const fn new(work: fn()) -> Self {
-        Self { work, pid: AtomicU32::new(0), state: AtomicU32::new(RUNNING) }
+        Self {
+            work,
+            pid: AtomicU32::new(0),
+            state: AtomicU32::new(RUNNING),
+            requested: AtomicU32::new(0),
+            serving: AtomicU32::new(0),
+            served: AtomicU32::new(0),
+        }
     }
 
-    /// Fails with an error number.
+    /// Starts the thread, which a forked child may do again. Fails with an error number.
     pub fn start(&'static self) -> Result<(), u32> {
+        self.state.store(RUNNING, Relaxed);
         // The thread inherits this mask, so it never takes a signal meant for the program.
         let _signals = SignalsBlocked::new();
         let mut handle = 0;
@@ -56,12 +70,41 @@ impl Flusher {
 
     /// Sleeps for less than a second, and says whether to go on.
     pub fn rest(&self, millis: i64) -> bool {
-        let period = libc::timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 };
-        // SAFETY: the futex and the timeout outlive the call.
-        let _ = unsafe {
-            syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAIT, RUNNING, &raw const period)
-        };
+        let served = self.serving.load(Relaxed);
+        self.served.store(served, Release);
+        if self.requested.load(Acquire) == served {
+            let period = libc::timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 };
+            let state = self.state.as_ptr();
+            // SAFETY: the futex and the timeout outlive the call.
+            let _ =
+                unsafe { syscall!(SYS_futex, state, libc::FUTEX_WAIT, RUNNING, &raw const period) };
+        }
+        self.serving.store(self.requested.load(Acquire), Relaxed);
         self.state.load(Acquire) == RUNNING
+    }
+
+    /// Whether another thread waits in [`Self::catch_up`] for the current round.
+    pub fn is_catching_up(&self) -> bool {
+        self.serving.load(Relaxed) != self.served.load(Relaxed)
+    }
+
+    /// Waits until the thread has done one more whole round. It then goes on, so this suits an
+    /// `exec`, which may fail.
+    pub fn catch_up(&self) {
+        if !self.has_started() || !self.is_in_this_process() {
+            return;
+        }
+        let request = self.requested.fetch_add(1, AcqRel).wrapping_add(1);
+        let is_served = || self.served.load(Acquire).wrapping_sub(request) as i32 >= 0;
+        self.wake_and_wait(|| is_served() || self.has_ended());
+    }
+
+    fn wake_and_wait(&self, is_done: impl Fn() -> bool) {
+        // SAFETY: the futex outlives the call.
+        let _ = unsafe { syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAKE, 1) };
+        if !sys::wait_until(LAST_FLUSH_MILLIS, is_done) {
+            crate::thread::notify(kymo_abi::record::Notice::FlushTimeout, 0);
+        }
     }
 
     /// In this process, or in one that it is a copy of.
@@ -83,10 +126,6 @@ impl Flusher {
             return;
         }
         let _ = self.state.compare_exchange(RUNNING, ENDING, Release, Relaxed);
-        // SAFETY: the futex outlives the call.
-        let _ = unsafe { syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAKE, 1) };
-        if !sys::wait_until(LAST_FLUSH_MILLIS, || self.has_ended()) {
-            crate::thread::notify(kymo_abi::record::Notice::FlushTimeout, 0);
-        }
+        self.wake_and_wait(|| self.has_ended());
     }
 }

@@ -36,8 +36,7 @@ pub unsafe fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u
 
 /// The library at the path that `parts` make.
 pub fn open(parts: &[&[u8]], mode: c_int) -> Option<*mut c_void> {
-    let mut path = Text::<4096>::EMPTY;
-    parts.iter().try_for_each(|part| path.push(part))?;
+    let path = Text::<4096>::joined(parts)?;
     // SAFETY: `path` is terminated. A failure's message is cleared, as it is not the program's.
     unsafe {
         let library = libc::dlopen(path.as_ptr(), mode);

@@ -151,6 +151,19 @@ pub fn for_each_line<const N: usize>(path: &CStr, mut visit: impl FnMut(&[u8])) 
     }
 }
 
+/// Whether a file exists, and allows the `access` of `R_OK` and its kin.
+pub fn can_access<const N: usize>(path: &Text<N>, access: c_int) -> bool {
+    // SAFETY: `path` is terminated.
+    unsafe { syscall!(SYS_faccessat, libc::AT_FDCWD, path.as_ptr(), access) }.is_ok()
+}
+
+/// Opens a file for reading and writing, and closes it again.
+pub fn can_open_for_writing<const N: usize>(path: &Text<N>) -> bool {
+    let flags = libc::O_RDWR | libc::O_CLOEXEC;
+    // SAFETY: `path` is terminated.
+    unsafe { syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) }.map(Descriptor).is_ok()
+}
+
 /// Returns the target of a symbolic link, or as much of it as fits in `buffer`.
 pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
     // SAFETY: `path` is terminated, and the kernel writes within `buffer`.

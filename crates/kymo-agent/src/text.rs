@@ -15,6 +15,13 @@ pub struct Text<const N: usize> {
 impl<const N: usize> Text<N> {
     pub const EMPTY: Self = Self { bytes: [0; N], length: 0 };
 
+    /// The text that `parts` make, if it fits.
+    pub fn joined(parts: &[&[u8]]) -> Option<Self> {
+        let mut text = Self::EMPTY;
+        parts.iter().try_for_each(|part| text.push(part))?;
+        Some(text)
+    }
+
     /// Appends `more` if all of it fits.
     pub fn push(&mut self, more: &[u8]) -> Option<()> {
         let end = self.length + more.len();

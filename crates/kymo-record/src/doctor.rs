@@ -157,28 +157,42 @@ fn variable(name: &str) -> Option<Vec<u8>> {
     std::env::var_os(name).map(|it| it.as_bytes().to_vec())
 }
 
+/// What the loader says of a library that is there, if it fails on another file that this one needs.
+fn dependency_error(path: &[u8]) -> Option<String> {
+    // SAFETY: the path is terminated, and the loader's message is copied before its next call.
+    let error = unsafe {
+        let library = libc::dlopen(CString::new(path).ok()?.as_ptr(), libc::RTLD_NOW);
+        CStr::from_ptr(libc::dlerror().as_ref().filter(|_| library.is_null())?).to_bytes().to_vec()
+    };
+    (!error.starts_with(path)).then(|| String::from_utf8_lossy(&error).into())
+}
+
 fn rocprofiler_library() -> Result<String, String> {
     const UNTRIED: &str = "Recording on AMD GPUs is untried on hardware";
     let roots = [variable("ROCM_PATH"), Some(b"/opt/rocm".into())];
     let folders =
         roots.iter().flatten().map(|root| [root, &b"/lib/"[..]].concat()).chain([Vec::new()]);
     let paths = folders.flat_map(|it| rocprofiler::LIBRARIES.map(|name| [&it, name].concat()));
-    let found =
-        variable("ROCPROFILER_REGISTER_LIBRARY").into_iter().chain(paths).find_map(|path| {
-            // SAFETY: this is the type in the SDK's header.
-            let get_version = unsafe {
-                function::<extern "C" fn(&mut u32, &mut u32, &mut u32) -> u32>(
-                    &path,
-                    c"rocprofiler_get_version",
-                )?
-            };
-            let [mut major, mut minor, mut patch] = [0; 3];
-            get_version(&mut major, &mut minor, &mut patch);
-            Some((
-                major,
-                format!("{}, version {major}.{minor}.{patch}", String::from_utf8_lossy(&path)),
-            ))
-        });
+    let paths = Vec::from_iter(variable("ROCPROFILER_REGISTER_LIBRARY").into_iter().chain(paths));
+    let found = paths.iter().find_map(|path| {
+        // SAFETY: this is the type in the SDK's header.
+        let get_version = unsafe {
+            function::<extern "C" fn(&mut u32, &mut u32, &mut u32) -> u32>(
+                path,
+                c"rocprofiler_get_version",
+            )?
+        };
+        let [mut major, mut minor, mut patch] = [0; 3];
+        get_version(&mut major, &mut minor, &mut patch);
+        Some((major, format!("{}, version {major}.{minor}.{patch}", String::from_utf8_lossy(path))))
+    });
+    if found.is_none()
+        && let Some(error) = paths.iter().find_map(|path| dependency_error(path))
+    {
+        return Err(format!(
+            "rocprofiler-sdk does not load ({error}). Install what it needs. {UNTRIED}"
+        ));
+    }
     let tool = disassembly::amd::find_tool()
         .map_or("no llvm-objdump for PC samples".into(), |it| it.display().to_string());
     match found {

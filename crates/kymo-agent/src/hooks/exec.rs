@@ -13,12 +13,14 @@ type Path = *const c_char;
 type Opaque = *mut c_void;
 
 /// Exports `$name`, which forwards its arguments with an `$environment` that suits `$program`.
+/// It first calls any function that follows.
 macro_rules! launcher {
-    ($next:ident = $symbol:literal, $name:ident($($argument:ident: $type:ty),*), $environment:ident, $program:expr) => {
+    ($next:ident = $symbol:literal, $name:ident($($argument:ident: $type:ty),*), $environment:ident, $program:expr $(, $before:ident)?) => {
         static $next: Next = Next::new($symbol);
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            $($before();)?
             // SAFETY: the next definition has our type, and gets the caller's arguments.
             unsafe {
                 let Some(next) = $next.get::<unsafe extern "C" fn($($type),*) -> c_int>() else {
@@ -30,14 +32,15 @@ macro_rules! launcher {
     };
 }
 
-launcher!(EXECVE = c"execve", execve(path: Path, argv: Strings, envp: Strings), envp, Program::At(libc::AT_FDCWD, path));
-launcher!(EXECVPE = c"execvpe", execvpe(file: Path, argv: Strings, envp: Strings), envp, Program::Searched(file));
-launcher!(FEXECVE = c"fexecve", fexecve(file: c_int, argv: Strings, envp: Strings), envp, Program::Open(file));
+launcher!(EXECVE = c"execve", execve(path: Path, argv: Strings, envp: Strings), envp, Program::At(libc::AT_FDCWD, path), flush_gpus);
+launcher!(EXECVPE = c"execvpe", execvpe(file: Path, argv: Strings, envp: Strings), envp, Program::Searched(file), flush_gpus);
+launcher!(FEXECVE = c"fexecve", fexecve(file: c_int, argv: Strings, envp: Strings), envp, Program::Open(file), flush_gpus);
 launcher!(
     EXECVEAT = c"execveat",
     execveat(folder: c_int, path: Path, argv: Strings, envp: Strings, flags: c_int),
     envp,
-    Program::At(folder, path)
+    Program::At(folder, path),
+    flush_gpus
 );
 launcher!(
     SPAWN = c"posix_spawn",
@@ -51,6 +54,12 @@ launcher!(
     envp,
     Program::Searched(file)
 );
+
+/// Saves the GPU records in the vendors' buffers, which end with this process image.
+fn flush_gpus() {
+    crate::cuda::FLUSHER.catch_up();
+    crate::rocm::FLUSHER.catch_up();
+}
 
 pub fn prepare() {
     for next in [&EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP] {

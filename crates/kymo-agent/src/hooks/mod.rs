@@ -89,14 +89,20 @@ pub fn install(glibc: Option<&Glibc>) {
     threads::prepare();
     unwind::prepare(glibc);
     thread::watch_exits();
+    at_fork(None, None, Some(process::after_fork));
+}
 
-    type Handler = Option<extern "C" fn()>;
+type Handler = Option<extern "C" fn()>;
+
+/// Registers handlers with libc's `fork`, as `pthread_atfork` does.
+pub fn at_fork(before: Handler, in_parent: Handler, in_child: Handler) {
+    let is_glibc = weak_symbol!("gnu_get_libc_version") != 0;
     // glibc links `pthread_atfork` statically, as a call to this; musl exports it.
     let register = Next::new(if is_glibc { c"__register_atfork" } else { c"pthread_atfork" });
     // SAFETY: both take three handlers. glibc's also takes a library handle, where null is valid.
     unsafe {
         if let Some(register) = register.get::<extern "C" fn(Handler, Handler, Handler, usize)>() {
-            register(None, None, Some(process::after_fork), 0);
+            register(before, in_parent, in_child, 0);
         }
     }
 }

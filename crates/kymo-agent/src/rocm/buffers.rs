@@ -1,16 +1,22 @@
 //! Forwards what the SDK writes to its buffers, undecoded.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use kymo_abi::record::Message;
-use kymo_abi::rocprofiler::Item;
+use kymo_abi::rocprofiler::{Item, Trouble};
 
 use super::sdk::{self, Header, Record, Sdk, Status, check};
+use super::{flushing, forks};
+use crate::libraries::variable;
 use crate::text::{Text, list};
-use crate::{libraries, thread};
+use crate::{sys, thread};
 
-const BUFFER_BYTES: usize = 4 << 20;
+/// The SDK keeps 16 more bytes for each of these, twice over, and clears them at each flush while
+/// the program's launches wait. So the buffer is as small as rocprofv3's.
+const BUFFER_BYTES: usize = 64 << 10;
+/// Earlier versions abort on a migration whose preferred place is undefined, as it mostly is.
+const SAFE_DRIVER_EVENTS: u32 = 10202;
 const BATCH_BYTES: usize = 8 << 10;
 const LOSSLESS: u32 = 2;
 const TRACING: u32 = 1;
@@ -29,6 +35,8 @@ const WORK: [(&str, Item); 7] = [
 static KINDS: [AtomicU32; WORK.len()] = [const { AtomicU32::new(0) }; WORK.len()];
 /// For work, and for PC samples.
 static BUFFERS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+/// Whether the events of the kernel's driver, KFD, are recorded.
+static HAS_DRIVER_EVENTS: AtomicBool = AtomicBool::new(false);
 
 pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Status> {
     let ([for_work, for_samples], mut buffer) = (&BUFFERS, 0);
@@ -37,7 +45,7 @@ pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Stat
         (sdk.create_buffer)(
             context,
             BUFFER_BYTES,
-            BUFFER_BYTES / 2,
+            BUFFER_BYTES / 8 * 7,
             LOSSLESS,
             forward,
             is_for_samples.into(),
@@ -59,11 +67,36 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
             (sdk.configure_buffer_tracing_service)(context, kind, core::ptr::null(), 0, buffer)
         })
     };
-    // The driver's events cost a thread in the SDK, and pages move on demand only with this.
-    // SAFETY: the value is compared at once.
-    let pages_move = unsafe { libraries::variable(c"HSA_XNACK") } == Some(b"1");
-    let wanted = WORK.into_iter().zip(&KINDS).filter(|it| pages_move || !it.0.0.starts_with("KFD"));
+    HAS_DRIVER_EVENTS.store(wants_driver_events(sdk), Relaxed);
+    let is_wanted = |name: &str| has_driver_events() || !name.starts_with("KFD");
+    let wanted = WORK.into_iter().zip(&KINDS).filter(|((name, _), _)| is_wanted(name));
     wanted.map(watch).fold(Ok(()), Result::and)
+}
+
+pub fn has_driver_events() -> bool {
+    HAS_DRIVER_EVENTS.load(Relaxed)
+}
+
+/// Whether to record unified memory. Its events cost a thread in the SDK, and pages move on demand
+/// only with `HSA_XNACK=1`. Where the SDK would abort the program over them, they are a gap.
+fn wants_driver_events(sdk: &Sdk) -> bool {
+    // SAFETY: each value is used at once.
+    let (pages_move, root) =
+        unsafe { (variable(c"HSA_XNACK") == Some(b"1"), variable(c"KYMO_SYSFS_ROOT")) };
+    if !pages_move {
+        return false;
+    }
+    if sdk.version < SAFE_DRIVER_EVENTS {
+        super::tell(Trouble::UnsafePaging, &[]);
+        return false;
+    }
+    // The SDK opens the device itself. Its permissions do not tell whether a cgroup allows that.
+    let device = Text::<4096>::joined(&[root.unwrap_or_default(), b"/dev/kfd"]);
+    let opens = device.is_some_and(|device| sys::can_open_for_writing(&device));
+    if !opens {
+        super::tell(Trouble::NoDriverDevice, &[]);
+    }
+    opens
 }
 
 pub fn flush(sdk: &Sdk) {
@@ -95,6 +128,9 @@ unsafe extern "C" fn forward(
     is_for_samples: usize,
     dropped: u64,
 ) {
+    if !forks::is_recording() {
+        return;
+    }
     let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else { return };
     // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its size.
     let records = unsafe {
@@ -114,6 +150,9 @@ unsafe extern "C" fn forward(
             batch = Text::EMPTY;
         }
         parts.into_iter().for_each(|it| _ = batch.push(it));
+        if matches!(item, Item::Dispatch | Item::Copy) {
+            flushing::note_completion();
+        }
     }
     thread::send(Message::Rocm, &[batch.as_bytes()]);
     if dropped > 0 {

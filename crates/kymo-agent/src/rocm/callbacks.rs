@@ -1,4 +1,4 @@
-//! What the SDK tells as it happens: calls, markers, streams, and code that is loaded.
+//! What the SDK tells as it happens: calls, markers, and code that is loaded.
 
 use core::ffi::{c_char, c_int, c_void};
 
@@ -7,6 +7,7 @@ use kymo_abi::record::{MAX_PAYLOAD, MarkerKind, Message};
 use kymo_abi::rocprofiler::{Api, Item};
 
 use super::sdk::{self, Event, OnEvent, Record, Sdk, Status, check};
+use super::{dispatch_counting, forks, streams};
 use crate::config;
 use crate::gpu_calls::Verb;
 use crate::runtime::send_roctx;
@@ -27,14 +28,11 @@ const APIS: [(&str, Api, bool); 8] = [
 /// SDKs before 1.3 lack these.
 const NEWER_APIS: [(&str, Api); 2] =
     [("HIPFILE_API", Api::HipFile), ("ROCSHMEM_API", Api::RocShmem)];
-const OTHERS: [(&str, OnEvent); 4] = [
-    ("CODE_OBJECT", on_code),
-    ("HIP_STREAM", on_stream),
-    ("MARKER_CORE_API", on_marker),
-    ("MARKER_CONTROL_API", on_marker),
-];
+const OTHERS: [(&str, OnEvent); 3] =
+    [("CODE_OBJECT", on_code), ("MARKER_CORE_API", on_marker), ("MARKER_CONTROL_API", on_marker)];
+const RUNTIME_STARTS: &str = "RUNTIME_INITIALIZATION";
 /// More than HIP has functions.
-const MAX_OPERATIONS: usize = 2048;
+pub const MAX_OPERATIONS: usize = 2048;
 const MAX_FIELD: usize = 512;
 const STORED_IN_MEMORY: u32 = 2;
 /// The ids of the SDK's ranges get this, to stay apart from the agent's own.
@@ -71,27 +69,46 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
         .zip(wanted)
         .for_each(|(place, operation)| (*place, count) = (operation, count + 1));
 
-    let wants_all = config::get().wants(wish::ALL_GPU_CALLS);
-    let apis = APIS.into_iter().filter(|(.., is_rare)| wants_all || !is_rare);
-    apis.map(|(name, api, _)| (name, api))
-        .chain(NEWER_APIS.into_iter().filter(|(name, _)| sdk.callbacks.kind(name).is_some()))
-        .map(|(name, api)| watch(name, &[], on_call, api as usize))
-        .chain(OTHERS.into_iter().map(|(name, on_event)| watch(name, &[], on_event, 0)))
-        .chain([follow_streams(sdk, context)])
-        .fold(
-            watch(
-                "HIP_RUNTIME_API",
-                chosen.get(..count).unwrap_or_default(),
-                on_call,
-                Api::Hip as usize,
-            ),
-            Result::and,
-        )
+    let chosen = chosen.get(..count).unwrap_or_default();
+    let mut result = watch("HIP_RUNTIME_API", chosen, on_hip_call, Api::Hip as usize);
+    for (name, api, is_rare) in APIS {
+        if !is_rare || config::get().wants(wish::ALL_GPU_CALLS) {
+            result = result.and(watch(name, &[], on_call, api as usize));
+        }
+    }
+    for (name, api) in NEWER_APIS {
+        if sdk.callbacks.kind(name).is_some() {
+            result = result.and(watch(name, &[], on_call, api as usize));
+        }
+    }
+    for (name, on_event) in OTHERS {
+        result = result.and(watch(name, &[], on_event, 0));
+    }
+    if tells_of_runtimes(sdk) {
+        result = result.and(watch(RUNTIME_STARTS, &[], on_runtime, 0));
+    }
+    if streams::come_from_sdk(sdk) {
+        result = result.and(watch("HIP_STREAM", &[], streams::on_stream, 0));
+    }
+    result.and(streams::configure(sdk, context))
 }
 
-/// With the name of the event's operation.
-fn describe(event: &Event) -> Option<(&'static Sdk, &'static [u8])> {
+/// Whether the SDK can say when HSA starts.
+pub fn tells_of_runtimes(sdk: &Sdk) -> bool {
+    sdk.callbacks.kind(RUNTIME_STARTS).is_some()
+}
+
+/// The SDK, and the name of the event's operation.
+pub fn describe(event: &Event) -> Option<(&'static Sdk, &'static [u8])> {
     sdk::loaded().map(|sdk| (sdk, sdk.callbacks.operation(event.kind, event.operation)))
+}
+
+unsafe extern "C" fn on_hip_call(event: Event, start: *mut u64, api: usize) {
+    if let Some(sdk) = sdk::loaded().filter(|sdk| !streams::come_from_sdk(sdk)) {
+        streams::on_call(sdk, &event);
+    }
+    // SAFETY: these are the SDK's arguments.
+    unsafe { on_call(event, start, api) }
 }
 
 unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
@@ -99,6 +116,7 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
     let (Some((sdk, name)), Some(start)) = (describe(&event), unsafe { start.as_mut() }) else {
         return;
     };
+    forks::resume();
     if event.phase == Event::ENTER {
         let (role, is_recording) = (Verb::of(name, "hip").role(), crate::process::is_awake());
         if let Some(is_on) = role.switches_profiler() {
@@ -152,49 +170,10 @@ unsafe extern "C" fn add_argument(
     fields.into_iter().try_for_each(|it| text.push_field(it, MAX_FIELD)).is_none().into()
 }
 
-unsafe extern "C" fn on_stream(event: Event, outer: *mut u64, _: usize) {
-    let (Some((_, b"HIP_STREAM_SET")), stream) = (describe(&event), &arch::thread().hip_stream)
-    else {
-        return;
-    };
-    // SAFETY: the payload has its size, and then the stream's id. The SDK keeps `outer` for us.
-    match (event.phase, unsafe { (outer.as_mut(), Record::at(event.payload)) }) {
-        (Event::ENTER, (Some(outer), call)) => *outer = stream.replace(call.word(8) as u32).into(),
-        (_, (outer, _)) => stream.set(outer.map_or(0, |it| *it as u32)),
+unsafe extern "C" fn on_runtime(event: Event, _: *mut u64, _: usize) {
+    if let Some((sdk, b"RUNTIME_INITIALIZATION_HSA")) = describe(&event) {
+        super::on_hsa_start(sdk);
     }
-}
-
-/// Work does not name its stream, but carries a number of ours from its launch.
-unsafe extern "C" fn on_launch(
-    _: u64,
-    _: u64,
-    _: u32,
-    _: i32,
-    _: u64,
-    number: *mut u64,
-    _: usize,
-) -> c_int {
-    // SAFETY: the SDK passes the place for it.
-    unsafe { number.write(arch::thread().hip_stream.get().into()) };
-    0
-}
-
-fn follow_streams(sdk: &Sdk, context: u64) -> Result<(), Status> {
-    let find = |name| {
-        sdk::find_kind(sdk.query_external_correlation_id_request_kind_name, name)
-            .ok_or(sdk::KIND_NOT_FOUND)
-    };
-    let kinds = [find("KERNEL_DISPATCH")?, find("MEMORY_COPY")?];
-    // SAFETY: the SDK copies the kinds, and the callback is static.
-    check(unsafe {
-        (sdk.configure_external_correlation_id_request_service)(
-            context,
-            kinds.as_ptr(),
-            kinds.len(),
-            on_launch,
-            0,
-        )
-    })
 }
 
 /// For the calls that are not wrapped, such as those that Python makes through ctypes.
@@ -225,16 +204,17 @@ unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
 
 unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
     let Some((_, name)) = describe(&event).filter(|_| event.phase == Event::ENTER) else { return };
+    forks::resume();
     // SAFETY: the payload is that operation's, and a code object's memory stays while it is loaded.
     unsafe {
         let record = Record::at(event.payload);
         match name {
             b"CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER" => {
-                super::counting::on_kernel(record.word(8), record.word(24));
-                super::send(Item::Kernel, record.0, record.text(24))
+                dispatch_counting::on_kernel(record.word(8), record.word(24));
+                forks::define(Item::Kernel, record.0, record.text(24))
             }
             b"CODE_OBJECT_LOAD" => {
-                super::send(Item::CodeObject, record.0, record.text(32));
+                forks::define(Item::CodeObject, record.0, record.text(32));
                 // It is disassembled when the process may be gone.
                 if super::pc_sampling::is_on() && record.word(64) as u32 == STORED_IN_MEMORY {
                     for piece in list(record.word(72) as *const u8, record.word(80) as usize)

@@ -3,28 +3,34 @@
 mod agents;
 mod buffers;
 mod callbacks;
+mod catalog;
 mod counting;
-mod formulas;
+mod device_counting;
+mod dispatch_counting;
+mod flushing;
+mod forks;
+mod instances;
 mod loading;
 mod pc_sampling;
+mod registration;
 mod sdk;
+mod selection;
+mod streams;
 
 use core::ffi::{c_char, c_int};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use kymo_abi::handshake::field;
+pub use flushing::FLUSHER;
 use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
-use kymo_abi::rocprofiler::{self, Item, Service};
+use kymo_abi::rocprofiler::{self, Item, Service, Trouble};
+pub use registration::{note_module, wrapper_for};
 use sdk::{Sdk, Status};
 
-use crate::flusher::Flusher;
 use crate::text::bytes;
-use crate::{config, process, thread};
+use crate::{process, thread};
 
-const FLUSH_MILLIS: usize = 50;
-/// Device counters are read this often, unless the user says otherwise.
-const READING_MILLIS: usize = 10;
-
-pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
+/// Whether an SDK has called that Kymo cannot use.
+static IS_SDK_REFUSED: AtomicBool = AtomicBool::new(false);
 
 /// `rocprofiler_client_id_t`
 #[repr(C)]
@@ -54,7 +60,8 @@ unsafe extern "C" fn rocprofiler_configure(
     process::joined_or_joining()?;
     // SAFETY: nothing is touched before the version is known. The SDK then passes its own client.
     unsafe {
-        if !rocprofiler::is_supported(version) || sdk::load().is_none() {
+        if !rocprofiler::is_supported(version) || sdk::load(version).is_none() {
+            IS_SDK_REFUSED.store(true, Relaxed);
             thread::notify(Notice::RocmSdkVersion, version.into());
             return None;
         }
@@ -63,56 +70,57 @@ unsafe extern "C" fn rocprofiler_configure(
     Some(&TOOL)
 }
 
+fn is_sdk_refused() -> bool {
+    IS_SDK_REFUSED.load(Relaxed)
+}
+
 extern "C" fn initialize(_: usize, _: usize) -> c_int {
     let Some(sdk) = sdk::loaded() else { return 0 };
-    send_words(Item::Start, instant(sdk), counting::chosen());
-    report(Service::DispatchCounting, formulas::define_accumulations());
+    let start = instant(sdk).map(u64::to_le_bytes);
+    forks::define(Item::Start, start.as_flattened(), counting::chosen());
     let gpus = agents::describe(sdk);
     let traced = sdk.new_context().and_then(|context| {
         report(Service::Tracing, callbacks::configure(sdk, context));
         report(Service::Tracing, buffers::configure(sdk, context));
-        report(Service::PcSampling, pc_sampling::configure(sdk, context, gpus.ids()));
+        report(Service::PcSampling, pc_sampling::configure(sdk, context, gpus.of_hip.ids()));
         sdk.start(context)
     });
     report(Service::Tracing, traced);
-    counting::configure(sdk, gpus.ids());
-    report(Service::Tracing, FLUSHER.start().map_err(|_| sdk::OUT_OF_RESOURCES));
+    counting::configure(sdk, &gpus);
+    forks::watch();
+    if !callbacks::tells_of_runtimes(sdk) {
+        on_hsa_start(sdk);
+    }
+    flushing::start();
     0
+}
+
+/// Runs when the SDK has taken HSA's table, before the program can have a queue.
+fn on_hsa_start(sdk: &Sdk) {
+    forks::note_hsa_start();
+    forks::resume();
+    dispatch_counting::start(sdk);
+    device_counting::start(sdk);
 }
 
 extern "C" fn finalize(_: usize) {
     FLUSHER.end();
 }
 
-/// In ticks and on the SDK's clock, from the try that was interrupted least.
+/// One instant in ticks and on the SDK's clock, from the try that was interrupted least.
 fn instant(sdk: &Sdk) -> [u64; 2] {
     let tries = [(); 4].map(|()| (kymo_abi::ticks(), sdk.now(), kymo_abi::ticks()));
     let best = tries.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
     best.map_or([0; 2], |(before, time, after)| [before.midpoint(after), time])
 }
 
-fn flush_periodically() {
-    let Some(sdk) = sdk::loaded() else { return };
-    let mut devices = counting::DeviceReader::new();
-    let chosen = config::get().number(field::DEVICE_MICROS).map(|it| it.div_ceil(1000));
-    let period = devices.as_ref().map_or(FLUSH_MILLIS, |_| chosen.unwrap_or(READING_MILLIS));
-    let (rest, mut since_reading, mut since_flush) = (period.min(FLUSH_MILLIS), 0, 0);
-    while FLUSHER.rest(rest as i64) {
-        (since_reading, since_flush) = (since_reading + rest, since_flush + rest);
-        if since_reading >= period {
-            devices.take_if(|it| !it.read(sdk));
-            since_reading = 0;
-        }
-        if since_flush >= FLUSH_MILLIS {
-            buffers::flush(sdk);
-            since_flush = 0;
-        }
-    }
-    buffers::flush(sdk);
+/// As much of `text` as fits in one message with `record`.
+fn fit_text<'a>(record: &[u8], text: &'a [u8]) -> &'a [u8] {
+    text.get(..MAX_PAYLOAD.saturating_sub(8 + record.len())).unwrap_or(text)
 }
 
 fn send(item: Item, record: &[u8], text: &[u8]) {
-    let text = text.get(..MAX_PAYLOAD - 8 - record.len()).unwrap_or(text);
+    let text = fit_text(record, text);
     thread::send(Message::Rocm, &[&item.head(record.len(), text.len()), record, text]);
 }
 
@@ -120,6 +128,12 @@ fn send_words<const N: usize>(item: Item, words: [u64; N], text: &[u8]) {
     send(item, words.map(u64::to_le_bytes).as_flattened(), text);
 }
 
+/// Has the recorder write a gap.
+fn tell(trouble: Trouble, detail: &[u8]) {
+    send_words(Item::Trouble, [trouble as u64], detail);
+}
+
+/// Makes a gap of a service that the SDK has refused.
 fn report(service: Service, result: Result<(), Status>) {
     if let (Err(status), Some(sdk)) = (result, sdk::loaded()) {
         // SAFETY: it returns null or a static string.

@@ -13,8 +13,10 @@ use crate::text::bytes;
 
 pub type Status = u32;
 pub const KIND_NOT_FOUND: Status = 4;
+const NOT_IMPLEMENTED: Status = 17;
 pub const OUT_OF_RESOURCES: Status = 29;
 pub const NOT_AVAILABLE: Status = 37;
+pub const EXCEEDS_HARDWARE: Status = 38;
 /// More than there are.
 const MAX_KINDS: u32 = 256;
 
@@ -74,7 +76,9 @@ pub struct Count {
 pub struct CounterInfo {
     pub id: u64,
     pub name: *const c_char,
-    pub texts: [*const c_char; 3],
+    _description: *const c_char,
+    _block: *const c_char,
+    pub expression: *const c_char,
     pub flags: u8,
 }
 
@@ -148,6 +152,10 @@ unsafe fn static_text(ask: impl FnOnce(*mut *const c_char, *mut u64) -> Status) 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         pub struct Sdk {
+            /// Such as 10202 for 1.2.2.
+            pub version: u32,
+            /// The loader's handle for the SDK.
+            library: *mut c_void,
             pub callbacks: Names,
             pub buffers: Names,
             $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
@@ -155,11 +163,13 @@ macro_rules! functions {
 
         /// # Safety
         /// It is rocprofiler-sdk 1.x, or null for all global libraries.
-        unsafe fn functions(library: *mut c_void) -> Option<Sdk> {
+        unsafe fn functions(library: *mut c_void, version: u32) -> Option<Sdk> {
             // SAFETY: each has the type that the headers give the function of that name.
             unsafe {
                 let names = |kind, operation| Some(Names(function(library, kind)?, function(library, operation)?));
                 Some(Sdk {
+                    version,
+                    library,
                     callbacks: names(c"rocprofiler_query_callback_tracing_kind_name", c"rocprofiler_query_callback_tracing_kind_operation_name")?,
                     buffers: names(c"rocprofiler_query_buffer_tracing_kind_name", c"rocprofiler_query_buffer_tracing_kind_operation_name")?,
                     $($name: function(library, CStr::from_bytes_with_nul(concat!("rocprofiler_", stringify!($name), "\0").as_bytes()).ok()?)?,)*
@@ -185,6 +195,7 @@ functions! {
     iterate_agent_supported_counters(u64, OnCounters, Data) -> Status;
     query_counter_info(u64, u32, *mut CounterInfo) -> Status;
     query_record_counter_id(u64, *mut u64) -> Status;
+    query_record_dimension_position(u64, u64, *mut usize) -> Status;
     create_counter_config(u64, *mut u64, usize, *mut u64) -> Status;
     configure_callback_dispatch_counting_service(u64, OnDispatch, usize, OnCounts, usize) -> Status;
     configure_device_counting_service(u64, u64, u64, OnDevice, u64) -> Status;
@@ -202,17 +213,26 @@ pub fn loaded() -> Option<&'static Sdk> {
 
 /// # Safety
 /// The SDK in this process has version 1.x.
-pub unsafe fn load() -> Option<()> {
+pub unsafe fn load(version: u32) -> Option<()> {
     // SAFETY: a vendor's library stays loaded while it is in use.
     let library = unsafe { loaded_module(b"librocprofiler-sdk.so") }
         .and_then(|(path, _)| libraries::open(&[path], libc::RTLD_LAZY | libc::RTLD_NOLOAD));
     // SAFETY: the caller's promise.
-    let sdk = unsafe { functions(library.unwrap_or(libc::RTLD_DEFAULT))? };
+    let sdk = unsafe { functions(library.unwrap_or(libc::RTLD_DEFAULT), version)? };
     LOADED.store(libraries::keep(sdk)?, Release);
     Some(())
 }
 
 impl Sdk {
+    /// A function that the SDK calls experimental, and so may lack.
+    ///
+    /// # Safety
+    /// `F` is the function's pointer type.
+    pub unsafe fn optional<F>(&self, name: &CStr) -> Result<F, Status> {
+        // SAFETY: the caller's promise.
+        unsafe { function(self.library, name) }.ok_or(NOT_IMPLEMENTED)
+    }
+
     pub fn now(&self) -> u64 {
         let mut time = 0;
         // SAFETY: it fills only `time`.
@@ -250,6 +270,12 @@ impl<'a> Record<'a> {
     /// Zero if it is not covered.
     pub fn word(self, offset: usize) -> u64 {
         self.0.get(offset..).and_then(|it| it.first_chunk()).map_or(0, |it| u64::from_le_bytes(*it))
+    }
+
+    /// The field of four bytes at `offset`, or zero if it is not covered.
+    pub fn half_word(self, offset: usize) -> u32 {
+        let field = self.0.get(offset..).and_then(|rest| rest.first_chunk());
+        field.map_or(0, |field| u32::from_le_bytes(*field))
     }
 
     /// # Safety

@@ -46,6 +46,7 @@ fn wrap(module: &Module) {
         return;
     }
     user::bind(module);
+    crate::rocm::note_module(module);
     crate::python::bind(module, AT_START.load(Relaxed) == usize::MAX);
     if AT_START.load(Relaxed) != usize::MAX {
         crate::torch::bind(module);
@@ -58,6 +59,7 @@ fn wrap(module: &Module) {
         if LOADER_FUNCTIONS.contains(&import.name) {
             process::allow_for_records();
         }
+        redirect_for_rocm(module, &import);
         let function = tables
             .iter()
             .filter(|table| wants_locks || !table.is_about_locks)
@@ -102,21 +104,41 @@ fn redirect(module: &Module, import: &Import, function: Function) -> bool {
     true
 }
 
+/// Points an import at the wrapper that recording ROCm needs for it, if there is one.
+fn redirect_for_rocm(module: &Module, import: &Import) {
+    let find_real = || definition(module, import, |_| true);
+    if let Some(wrapper) = crate::rocm::wrapper_for(module, import.name, find_real) {
+        process::allow_for_records();
+        // SAFETY: the wrapper has the type of the function with this name.
+        if let Err(error) = unsafe { store(module, import.slot(), wrapper) } {
+            thread::notify(Notice::Unwrapped, error as u64);
+        }
+    }
+}
+
 /// The function that the import stands for, if that is certain and is to be wrapped.
 fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
+    definition(module, import, |definer| match function.table.library {
+        Library::Mpi => mpi::can_wrap(definer),
+        // LLVM's runtime reports through OMPT.
+        Library::OpenMp => definer.defines(b"__kmpc_fork_call", None).is_none(),
+        _ => true,
+    })
+}
+
+/// The function that the import stands for, if that is certain and `accepts` its module.
+fn definition(
+    module: &Module,
+    import: &Import,
+    accepts: impl Fn(&Module) -> bool,
+) -> Option<usize> {
     // SAFETY: the loader has filled the slot, which is aligned.
     let (bound, version) = (unsafe { import.slot().read() }, module.version_of(import));
     let is_lazy = modules::extent(module.info).contains(&bound);
     let (place, real, is_wanted) = elf::search(|index, definer| {
         let defined = definer.defines(import.name, version);
         let address = defined.filter(|address| is_lazy || *address == bound)?;
-        let is_wanted = match function.table.library {
-            Library::Mpi => mpi::can_wrap(definer),
-            // LLVM's runtime reports through OMPT.
-            Library::OpenMp => definer.defines(b"__kmpc_fork_call", None).is_none(),
-            _ => true,
-        };
-        Some((index, address, is_wanted))
+        Some((index, address, accepts(definer)))
     })?;
     let has_rival = || {
         elf::search(|index, it| it.defines(import.name, version).filter(|_| index > place))

@@ -108,11 +108,29 @@ impl Definitions {
             Yaml::BadValue if !definition["block"].is_badvalue() => return Ok(()),
             _ => return Err(format!("{file}: {name:?} has no expression. {LAYOUT}")),
         };
-        let expression = Expression::parse(&text).map_err(|it| explain(file, name, &text, it))?;
-        let description = counter["description"].as_str().unwrap_or_default().into();
-        let (name, file) = (name.to_owned(), file.into());
-        let all = self.all.entry(name.clone()).or_default();
-        all.push(Definition { name, description, text, expression, architectures, file });
+        let description = counter["description"].as_str().unwrap_or_default();
+        self.add_expression(file, name, description, &text, architectures)
+    }
+
+    /// Defines one counter. `file` names its origin in messages.
+    pub(crate) fn add_expression(
+        &mut self,
+        file: &str,
+        name: &str,
+        description: &str,
+        text: &str,
+        architectures: Vec<String>,
+    ) -> Result<(), String> {
+        let expression =
+            Expression::parse(text).map_err(|fault| explain(file, name, text, fault))?;
+        self.all.entry(name.into()).or_default().push(Definition {
+            name: name.into(),
+            description: description.into(),
+            text: text.into(),
+            expression,
+            architectures,
+            file: file.into(),
+        });
         Ok(())
     }
 

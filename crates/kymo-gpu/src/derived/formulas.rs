@@ -115,6 +115,17 @@ impl Formulas {
         inputs: Inputs<'a>,
         around: &Circumstances,
     ) -> Vec<(&'a str, Option<(f64, bool)>)> {
+        let results = self.evaluate_instances(inputs, around).into_iter();
+        let sum = |(value, is_total): (Value, bool)| (value.sum(), is_total);
+        results.map(|(name, result)| (name, result.map(sum))).collect()
+    }
+
+    /// The results of [`Self::evaluate`], before they are summed over their instances.
+    pub(crate) fn evaluate_instances<'a>(
+        &'a self,
+        inputs: Inputs<'a>,
+        around: &Circumstances,
+    ) -> Vec<(&'a str, Option<(Value, bool)>)> {
         let outputs = match &self.outputs[..] {
             [] => Vec::from_iter(inputs.iter().map(|it| it.0)),
             named => named.iter().map(|it| &**it).collect(),
@@ -128,7 +139,7 @@ impl Formulas {
             scope.known.extend(result.map(|it| (&**name, it)));
         }
         let result =
-            |name| scope.look_up(name).map(|(it, nature)| (it.sum(), nature == Nature::Total));
+            |name| scope.look_up(name).map(|(value, nature)| (value, nature == Nature::Total));
         outputs.into_iter().map(|name| (name, result(name))).collect()
     }
 }

@@ -1,7 +1,7 @@
 # The counters that Kymo ships. On an H100, each set but roofline fits one pass.
 sets:
   memory: [dram_read_bytes, dram_write_bytes, dram_gigabytes_per_second, dram_percent_of_peak]
-  compute: [instructions, instructions_per_cycle, tensor_percent]
+  compute: [instructions, instructions_per_cycle, tensor_percent, vector_instructions, scalar_instructions]
   occupancy: [occupancy_percent]
   roofline: [flops, tensor_flops, dram_bytes, flops_per_byte, gigaflops_per_second, peak_gigaflops_per_second,
     peak_tensor_gigaflops_per_second, peak_gigabytes_per_second]
@@ -19,6 +19,8 @@ dram_write_bytes:
   architectures:
     nvidia:
       expression: dram__bytes_write.sum
+    amd:
+      expression: 1024 * WRITE_SIZE
 
 dram_bytes:
   description: Their sum
@@ -31,6 +33,8 @@ dram_gigabytes_per_second:
   architectures:
     nvidia:
       expression: dram_bytes / duration_ns
+    amd:
+      expression: (dram_read_bytes + dram_write_bytes) / duration_ns
 
 peak_gigabytes_per_second:
   description: The most that the memory can give
@@ -49,8 +53,21 @@ instructions:
   architectures:
     nvidia:
       expression: sm__inst_executed.sum
-    amd:
+    # Only Instinct GPUs from the MI100 on count all kinds of instructions together.
+    gfx908/gfx90a/gfx940/gfx941/gfx942/gfx950:
       expression: SQ_INSTS
+
+vector_instructions:
+  description: Vector ALU instructions, each counted once for its wave
+  architectures:
+    amd:
+      expression: SQ_INSTS_VALU
+
+scalar_instructions:
+  description: Scalar ALU instructions
+  architectures:
+    amd:
+      expression: SQ_INSTS_SALU
 
 instructions_per_cycle:
   description: Those of one multiprocessor, while it has work

@@ -2,6 +2,7 @@
 
 mod code;
 mod counters;
+mod device_counters;
 mod paging;
 mod pc_samples;
 mod record;
@@ -10,7 +11,8 @@ mod work;
 
 use code::Code;
 use counters::Counters;
-use kymo_abi::rocprofiler::{Api, Item, MAX_COUNTERS, Service};
+use device_counters::DeviceCounters;
+use kymo_abi::rocprofiler::{Api, Item, MAX_COUNTERS, Service, Trouble};
 use kymo_store::*;
 use record::Record;
 use rustc_hash::FxHashMap;
@@ -29,6 +31,8 @@ pub struct Rocm {
     gpus: FxHashMap<u64, (Device, Option<DeviceId>)>,
     pub code: Code,
     counters: Counters,
+    /// By agent.
+    device_counters: FxHashMap<u64, DeviceCounters>,
     signatures: Signatures,
     /// By address, as a release says no more than that.
     allocations: FxHashMap<u64, Allocation>,
@@ -36,13 +40,30 @@ pub struct Rocm {
     losses: PcLosses,
     /// By the buffers for work, and for samples.
     dropped: [u64; 2],
+    /// How many launched kernels and copies had no record when the agent last said.
+    in_flight: u64,
+    /// How many calls have launched a kernel.
+    kernel_launches: u64,
+    has_dispatches: bool,
 }
 
 impl Rocm {
     pub fn new(process: ProcessId) -> Self {
-        let (offset, gpus, code, counters, signatures, allocations, losses, dropped) =
-            Default::default();
-        Self { process, offset, gpus, code, counters, signatures, allocations, losses, dropped }
+        Self {
+            process,
+            offset: 0,
+            gpus: FxHashMap::default(),
+            code: Code::default(),
+            counters: Counters::default(),
+            device_counters: FxHashMap::default(),
+            signatures: Signatures::default(),
+            allocations: FxHashMap::default(),
+            losses: PcLosses::default(),
+            dropped: [0; 2],
+            in_flight: 0,
+            kernel_launches: 0,
+            has_dispatches: false,
+        }
     }
 
     /// `None` if some of it makes no sense.
@@ -84,7 +105,11 @@ impl Rocm {
             Item::CodeObject => self.code.load(record, text)?,
             Item::Kernel => self.code.define_kernel(record, text)?,
             Item::Call => self.call(record, text, events, context)?,
-            Item::Dispatch => self.dispatch(record, events, context)?,
+            Item::Dispatch => {
+                self.has_dispatches = true;
+                self.dispatch(record, events, context)?
+            }
+            Item::InFlight => self.in_flight = record.long(0)?,
             Item::Copy => self.copy(record, events, context)?,
             Item::Allocation => self.allocation(record, text, events, context)?,
             Item::Scratch => self.scratch(record, text, events, context)?,
@@ -102,15 +127,21 @@ impl Rocm {
                     context.part(),
                 )
             }
-            Item::DeviceCounts => {
-                let [agent, time, levels] = record.longs(0)?;
-                let (device, end) = (self.device(agent, context)?, self.time(time));
-                let mut values = self.counters.take(agent, record.reals(24));
-                let start = self.counters.since_last(device, end, levels, &mut values);
-                events.counts.levels = levels;
-                events.counts.describe(device, self.gpus.get(&agent).map(|it| &it.0));
-                events.counts.add_span(device, [start, end], values, COUNTERS, context.part());
+            Item::CounterDefinition => {
+                let name = String::from_utf8_lossy(record.0.get(8..)?);
+                let counters = self.device_counters.entry(record.long(0)?).or_default();
+                if let Err(fault) = counters.define(&name, text) {
+                    context.part().gap(format!("A GPU counter is left out. {fault}"));
+                }
             }
+            Item::DeviceInputs => {
+                let [agent, constants] = record.longs(0)?;
+                let counters = self.device_counters.entry(agent).or_default();
+                if let Err(fault) = counters.select(&events.counts.names, text, constants) {
+                    context.part().gap(format!("A GPU's counters are left out. {fault}"));
+                }
+            }
+            Item::DeviceCounts => self.device_counts(record, events, context)?,
             Item::HostTrapSample | Item::StochasticSample => {
                 self.pc_sample(item, record, &mut events.samples, context)?
             }
@@ -126,11 +157,33 @@ impl Rocm {
                 record.long(8)?,
                 text,
             )),
+            Item::Trouble => {
+                context.part().gap(refusals::of_trouble(Trouble::from_wire(record.word(0)?)?, text))
+            }
             Item::UnknownCounter => context.part().gap(refusals::of_counter(
                 events.counts.names.get(record.long(0)? as usize)?,
                 text,
             )),
         }
+        Some(())
+    }
+
+    fn device_counts(
+        &mut self,
+        record: Record,
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> Option<()> {
+        let [agent, time] = record.longs(0)?;
+        let (device, end) = (self.device(agent, context)?, self.time(time));
+        let totals = self.counters.take(agent, record.reals(16));
+        let (properties, _) = self.gpus.get(&agent)?;
+        let counters = self.device_counters.get_mut(&agent)?;
+        let interval = counters.read(&events.counts.names, properties, end, totals);
+        events.counts.levels |= interval.levels;
+        events.counts.describe(device, Some(properties));
+        let times = [interval.start, end];
+        events.counts.add_span(device, times, interval.values, COUNTERS, context.part());
         Some(())
     }
 
@@ -175,6 +228,8 @@ impl Rocm {
         };
         let fields = Vec::from_iter(text.split_terminator('\0'));
         let (name, arguments) = fields.split_first()?;
+        let launches_kernel = name.contains("Launch") && name.contains("Kernel");
+        self.kernel_launches += u64::from(category == Category::HipApi && launches_kernel);
         let (name, arguments) =
             (part.name(category, name), self.signatures.of_texts(arguments.as_chunks().0, part));
         let [start, end] = [start, end.max(start)].map(|it| self.time(it));
@@ -191,6 +246,17 @@ impl Rocm {
     pub fn finish(mut self, part: &mut PartWriter) -> Vec<SampledCode> {
         self.flush(part);
         self.signatures.finish(part);
+        if self.in_flight > 0 {
+            part.gap(format!(
+                "{} GPU operation(s) had not finished when their program ended, and are missing. Synchronise before exiting",
+                self.in_flight
+            ));
+        } else if self.kernel_launches > 0 && !self.has_dispatches {
+            part.gap(format!(
+                "A process made {} kernel launch(es), and rocprofiler-sdk reported no kernel. Check that the launches succeed, and that no other GPU profiler runs",
+                self.kernel_launches
+            ));
+        }
         for (count, what) in
             self.dropped.into_iter().zip(["GPU records", "PC samples"]).filter(|it| it.0 > 0)
         {

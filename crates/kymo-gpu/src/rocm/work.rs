@@ -93,6 +93,10 @@ impl Rocm {
     ) -> Option<()> {
         let [correlation, _, _, tid, start, end, agent, address, bytes] = record.longs(16)?;
         let is_release = operation.ends_with("_FREE");
+        // The SDK also reports an allocation that has failed, with the size that was asked for.
+        if address == 0 && !is_release {
+            return Some(());
+        }
         let mut allocation =
             Allocation { device: self.device(agent, context), address, bytes, is_release };
         if is_release {

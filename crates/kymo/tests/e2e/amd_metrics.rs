@@ -142,8 +142,9 @@ fn every_instinct_revision_gives_its_links_and_passes_amds_rules() {
         FROM rocpd_pmc_event e JOIN rocpd_info_pmc i ON pmc_id = i.id WHERE target_arch = 'GPU' GROUP BY pmc_id)
         WHERE symbol REGEXP '^(Xgmi|Pcie|Pow|Temp$|VcnAct.*_1)' GROUP BY 1, 2, 3";
     let expected = [
-        "PcieBwAcc|MB|35.0|8",
-        "PcieBwInst|MB/s|9.0|8",
+        // The tables hold 35 kilobits and 9 Mb/s.
+        "PcieBwAcc|MB|0.004375|8",
+        "PcieBwInst|MB/s|1.125|8",
         "PcieLinkSpeed|GT/s|32.0|8",
         "PcieLinkWidth||16.0|8",
         "Pow|W|550.0|8",

@@ -3,6 +3,11 @@
 //!
 //! With `KYMO_ROCM_INCLUDE` set to ROCm's include folder, the stand-in is built with AMD's headers.
 
+mod counters;
+mod processes;
+mod starting;
+mod tracing;
+
 use serde_json::json;
 
 use crate::support::{Folder, KYMO, Recorded, amd_file, succeed, text};
@@ -34,14 +39,33 @@ fn build_sdk(folder: &Folder, version: u32) {
 }
 
 fn folder(script: &str) -> Folder {
+    folder_with_sdk(10000, script)
+}
+
+/// A folder with the program, and with the stand-in for that version of the SDK and its files.
+fn folder_with_sdk(version: u32, script: &str) -> Folder {
     let folder = Folder::with("rocm_program.c");
-    build_sdk(&folder, 10000);
+    build_sdk(&folder, version);
+    folder.write("share/rocprofiler-sdk/counter_defs.yaml", "");
+    folder.write("dev/kfd", "");
     folder.write("script", script);
     folder
 }
 
 fn play<'a>(folder: &'a Folder, options: &[&str]) -> Recorded<'a> {
-    folder.record_by(&KYMO_ON_STAND_IN, options, &["./app"])
+    take_steps(folder, &[], options, "")
+}
+
+/// Records the program as it takes `steps`, with more `variables` in its environment.
+fn take_steps<'a>(
+    folder: &'a Folder,
+    variables: &[&str],
+    options: &[&str],
+    steps: &str,
+) -> Recorded<'a> {
+    let kymo = [&["env"], variables, &KYMO_ON_STAND_IN[..]].concat();
+    let command = Vec::from_iter(["./app"].into_iter().chain(steps.split_whitespace()));
+    folder.record_by(&kymo, options, &command)
 }
 
 #[test]
@@ -83,22 +107,24 @@ fn a_real_mi300x_capture_comes_out_as_it_went_in_and_passes_amds_rules() {
 #[test]
 fn the_flushing_thread_does_not_hold_up_a_change_of_group() {
     let folder = folder(MACHINE);
-    let command = ["timeout", "-s", "KILL", "60", "./app", "set-group"];
+    let command = ["timeout", "-s", "KILL", "60", "./app", "thread", "hip", "hsa", "set-group"];
     assert_eq!(folder.record_by(&KYMO_ON_STAND_IN, &[], &command).printed(), ["done"]);
 }
 
 #[test]
 fn unified_memory_is_recorded_where_pages_can_move() {
-    let folder = folder(&format!(
-        "{MACHINE}fault|1000|9000|ROCPROFILER_KFD_PAGE_FAULT_READ_FAULT_MIGRATED|72|0xa000
+    let folder = folder_with_sdk(
+        10202,
+        &format!(
+            "{MACHINE}fault|1000|9000|ROCPROFILER_KFD_PAGE_FAULT_READ_FAULT_MIGRATED|72|0xa000
 migration|2000|8000|ROCPROFILER_KFD_PAGE_MIGRATE_PAGEFAULT_GPU|70|72|8192
 eviction|10000|14000|ROCPROFILER_KFD_QUEUE_EVICT_SVM|72
 migration|11000|13000|ROCPROFILER_KFD_PAGE_MIGRATE_PREFETCH|72|70|4096"
-    ));
+        ),
+    );
     let paging = |variable| {
-        let kymo = [&["env", variable], &KYMO_ON_STAND_IN[..]].concat();
-        let recorded = folder.record_by(&kymo, &[], &["./app"]);
-        recorded.rows("unified_memory", &["name", "total_ns", "bytes"])
+        take_steps(&folder, &[variable], &[], "")
+            .rows("unified_memory", &["name", "total_ns", "bytes"])
     };
     assert!(paging("HSA_XNACK=0").is_empty());
     let expected = [
@@ -122,6 +148,7 @@ call|104|500200|500300|HSA_AMD_EXT_API|hsa_amd_memory_fill
 call|105|500400|500500|RCCL_API|ncclAllReduce
 call|106|500600|500700|ROCDECODE_API|rocDecDecodeFrame
 call|107|500800|500900|ROCJPEG_API|rocJpegDecode
+call|108|590000|590500|HIP_RUNTIME_API|hipMemcpyAsync
 copy|108|600000|601000|70|72|4096
 allocation|109|602000|603000|MEMORY_ALLOCATION_ALLOCATE|72|0xa000|8192
 allocation|110|604000|605000|MEMORY_ALLOCATION_FREE|0|0xa000|0
@@ -129,7 +156,7 @@ scratch|111|606000|607000|SCRATCH_MEMORY_ALLOC|72|300
 scratch|112|608000|609000|SCRATCH_MEMORY_FREE|72|0
 dropped|3"
     );
-    let folder = folder(&script);
+    let folder = folder_with_sdk(10100, &script);
     let recorded = play(&folder, &[]);
     recorded.assert_gap("3 GPU records were dropped");
     assert_eq!(
@@ -214,7 +241,7 @@ fn counters_come_with_their_dispatches_or_over_time() {
         );
     }
 
-    let refused = play(&folder, &["--gpu-counters", "VALUBusy,SQ_WAVES,GRBM_COUNT"]);
+    let refused = play(&folder, &["--gpu-counters", "FETCH_SIZE,WRITE_SIZE"]);
     refused.assert_gap("Choose fewer counters");
     assert_eq!(refused.rows("kernels", &["calls"]), ["2"]);
 

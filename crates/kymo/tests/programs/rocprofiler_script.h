@@ -1,5 +1,6 @@
 // The events of the stand-in for librocprofiler-sdk. It reads them from ./script, a line each, with `|`
 // between the fields. Times are nanoseconds from the start of the play, which keeps pace with them.
+// A line `pause` ends a play, and the next play goes on after it.
 
 #define IS(word) (!strcmp(fields[0], word))
 #define N(index) strtoull(fields[index], NULL, 0)
@@ -9,6 +10,8 @@
     .exec_mask = -2, .workgroup_id = {7, 8, 9}, .wave_in_group = 3, .hw_id = {.chiplet = 5, .wave_id = 6, .workgroup_id = 99, .microengine_id = 2}
 
 static uint64_t origin;
+// By correlation id: whether a call launches work, and the number that the tool gave that launch.
+static struct { int is_expected, is_made; R(user_data) number; } launches[4096];
 
 static void each_line(void (*take)(char **fields)) {
     FILE *script = fopen("script", "r");
@@ -38,11 +41,13 @@ static int operation_of(const char *kind, const char *name) {
 // What a tool may ask for as it starts.
 static void define(char **fields) {
     if (IS("call")) operation_of(fields[4], fields[5]);
-    // handle|CPU or GPU|product|PCI location|is visible
+    if (IS("dispatch") || IS("late dispatch") || IS("copy") || IS("unfinished")) launches[N(1) % COUNT(launches)].is_expected = 1;
+    if (IS("agent size")) agent_size = N(1);
+    // handle|CPU or GPU|product|PCI location|1 if it is visible, or 2 if only HSA sees it
     if (IS("agent")) {
         agents[agent_count] = (R(agent_v0)){
             .size = sizeof *agents, .id = {N(1)}, .type = strcmp(fields[2], "GPU") ? ROCPROFILER_AGENT_TYPE_CPU : ROCPROFILER_AGENT_TYPE_GPU,
-            .product_name = fields[3], .location_id = N(4), .runtime_visibility.hsa = N(5), .node_id = agent_count, .simd_count = 1216,
+            .product_name = fields[3], .location_id = N(4), .runtime_visibility = {.hsa = N(5) != 0, .hip = N(5) == 1}, .node_id = agent_count, .simd_count = 1216,
             .max_waves_per_simd = 8, .lds_size_in_kb = 64, .wave_front_size = 32, .num_xcc = 6, .array_count = 48, .simd_arrays_per_engine = 2,
             .simd_per_cu = 4, .gfx_target_version = 90402, .vendor_id = 4098, .device_id = 29857, .domain = 3, .drm_render_minor = 128,
         };
@@ -59,49 +64,67 @@ static void notify(const char *kind, const char *name, uint64_t correlation, int
 }
 
 // What lies beyond a record's size is garbage.
-static void put(uint64_t buffer, uint32_t category, uint32_t kind, const void *record) {
-    if (!buffer || (category == ROCPROFILER_BUFFER_CATEGORY_TRACING && !kinds[kind].is_buffered)) return;
+static R(record_header) *wrap(uint32_t category, uint32_t kind, const void *record) {
     R(record_header) *header = memset(malloc(sizeof *header + 256), 0x5a, sizeof *header + 256);
     header->category = category, header->kind = kind, header->payload = memcpy(header + 1, record, *(const uint64_t *)record);
+    return header;
+}
+
+static void put(uint64_t id, uint32_t category, uint32_t kind, const void *record) {
+    if (!id || (category == ROCPROFILER_BUFFER_CATEGORY_TRACING && !kinds[kind].is_buffered)) return;
+    struct Buffer *buffer = &buffers[id];
     pthread_mutex_lock(&lock);
-    assert(buffers[buffer].count < COUNT(buffers->headers));
-    buffers[buffer].headers[buffers[buffer].count++] = header;
+    buffer->headers[buffer->count++] = wrap(category, kind, record);
+    buffer->bytes += *(const uint64_t *)record;
+    int is_full = buffer->bytes >= buffer->watermark || buffer->count == COUNT(buffer->headers);
     pthread_mutex_unlock(&lock);
+    if (is_full) rocprofiler_flush_buffer((R(buffer_id)){id});
 }
 
 static void wait_until(uint64_t time) {
     for (uint64_t now; rocprofiler_get_timestamp(&now), now < time;) usleep((time - now) / 1000);
 }
 
-static R(user_data) launch(void) {
+static R(user_data) ask_tool(void) {
     R(user_data) number = {0};
     if (on_launch) on_launch(gettid(), (R(context_id)){1}, 0, 0, 0, &number, NULL);
     return number;
 }
 
+// Work is launched inside its call, or now if the script has no such call.
+static R(user_data) launch(uint64_t correlation) {
+    typeof(*launches) *launch = &launches[correlation % COUNT(launches)];
+    return launch->is_made ? launch->is_made = 0, launch->number : ask_tool();
+}
+
 // correlation|start|end|agent|queue|kernel|dispatch|private|group|block x, y, z|grid x, y, z
 static void dispatch(char **fields) {
     R(buffer_tracing_kernel_dispatch_record) it = {
-        WORK_OF("KERNEL_DISPATCH", "KERNEL_DISPATCH_COMPLETE"), .correlation_id.external = launch(),
+        WORK_OF("KERNEL_DISPATCH", "KERNEL_DISPATCH_COMPLETE"), .correlation_id.external = launch(N(1)),
         .dispatch_info = {72, {N(4)}, {N(5)}, N(6), N(7), N(8), N(9), {N(10), N(11), N(12)}, {N(13), N(14), N(15)}},
     };
     R(dispatch_counting_service_data) data = {.size = sizeof data, .dispatch_info = it.dispatch_info};
     R(counter_config_id) config = {0};
-    R(counter_record) counts[16];
     R(user_data) slot = {0};
-    if (on_dispatch) on_dispatch(data, &config, &slot, NULL);
-    put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
+    if (counting_pid) on_dispatch(data, &config, &slot, NULL);
+    if (IS("late dispatch")) {
+        pthread_mutex_lock(&lock);
+        late_record = wrap(ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
+        pthread_mutex_unlock(&lock);
+    } else {
+        put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
+    }
     // The counts come now before their dispatch, and now after it.
     if (config.handle && N(7) % 2) rocprofiler_flush_buffer((R(buffer_id)){work_buffer});
-    if (config.handle) on_counts(data, counts, fill_counts(config.handle, data.dispatch_info.agent_id, 10 * N(7), counts), slot, NULL);
+    if (config.handle) send_counts(data, config.handle);
 }
 
 static void play_work(char **fields) {
-    if (IS("dispatch")) dispatch(fields);
+    if (IS("dispatch") || IS("late dispatch")) dispatch(fields);
     // correlation|start|end|from|to|bytes
     if (IS("copy")) {
         R(buffer_tracing_memory_copy_record) it = {
-            WORK_OF("MEMORY_COPY", "MEMORY_COPY_NONE"), .correlation_id.external = launch(), .src_agent_id = {N(4)}, .dst_agent_id = {N(5)}, .bytes = N(6),
+            WORK_OF("MEMORY_COPY", "MEMORY_COPY_NONE"), .correlation_id.external = launch(N(1)), .src_agent_id = {N(4)}, .dst_agent_id = {N(5)}, .bytes = N(6),
         };
         put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
     }
@@ -118,6 +141,7 @@ static void play_work(char **fields) {
         it.size -= it.allocation_size ? 0 : 8;
         put(work_buffer, ROCPROFILER_BUFFER_CATEGORY_TRACING, it.kind, &it);
     }
+    if (IS("print memory")) printf("%zu KiB\n", buffers[work_buffer].index_bytes >> 10);
     if (IS("dropped")) buffers[work_buffer].dropped = N(1);
 }
 
@@ -127,6 +151,7 @@ static void play_work(char **fields) {
 // start|end|operation|agent, and a fault's address, or the agent and the bytes that a migration goes to
 static void play_paging(char **fields) {
     if (IS("migration")) {
+        if (VERSION < 10202 && kinds[kind_of("KFD_PAGE_MIGRATE")].is_buffered) fatal("unknown node id in a migration");
         R(buffer_tracing_kfd_page_migrate_record) it = {
             DRIVERS("KFD_PAGE_MIGRATE"), .src_agent = {N(4)}, .dst_agent = {N(5)}, .start_address.handle = 4096, .end_address.handle = 4096 + N(6),
         };
@@ -182,21 +207,44 @@ static void play_code(char **fields) {
     }
 }
 
+// Before version 1.1, the SDK throws if a tool wants the id of a stream that was not created.
+static void notify_stream(int phase, R(user_data) *slot) {
+    enum { PER_THREAD_STREAM = 2 };
+    if (!kinds[kind_of("HIP_STREAM")].on_event) return;
+    if (VERSION < 10100 && *stream == PER_THREAD_STREAM) fatal("failed to retrieve stream ID");
+    R(callback_tracing_hip_stream_data) data = {sizeof data, {*stream}};
+    notify("HIP_STREAM", "HIP_STREAM_SET", 0, phase, &data, slot);
+}
+
+// correlation|start|end|kind|function, and each argument's type, name and value
+static void play_call(char **fields) {
+    R(user_data) slot = {0}, stream_slot = {0};
+    int has_stream = stream && !strcmp(fields[4], "HIP_RUNTIME_API");
+    uint64_t size_and_arguments[3] = {sizeof size_and_arguments, 0x1000, has_stream ? *stream : 0};
+    void *payload = has_stream ? size_and_arguments : NULL;
+    typeof(*launches) *launch = &launches[N(1) % COUNT(launches)];
+    arguments = fields + 6;
+    wait_until(origin + N(2));
+    if (has_stream) notify_stream(ROCPROFILER_CALLBACK_PHASE_ENTER, &stream_slot);
+    scripted_time = origin + N(2), notify(fields[4], fields[5], N(1), ROCPROFILER_CALLBACK_PHASE_ENTER, payload, &slot);
+    if (launch->is_expected) launch->number = ask_tool(), launch->is_made = 1;
+    scripted_time = origin + N(3), notify(fields[4], fields[5], N(1), ROCPROFILER_CALLBACK_PHASE_EXIT, payload, &slot);
+    scripted_time = 0;
+    if (has_stream) notify_stream(ROCPROFILER_CALLBACK_PHASE_EXIT, &stream_slot);
+    wait_until(origin + N(3));
+}
+
+// How many plays have ended, and how many pauses the current one has passed.
+static int plays, pauses;
+
 static void play(char **fields) {
+    static uint64_t handle;
     R(user_data) slot = {0};
-    // correlation|start|end|kind|function, and each argument's type, name and value
-    if (IS("call")) {
-        arguments = fields + 6;
-        wait_until(origin + N(2));
-        scripted_time = origin + N(2), notify(fields[4], fields[5], N(1), ROCPROFILER_CALLBACK_PHASE_ENTER, NULL, &slot);
-        scripted_time = origin + N(3), notify(fields[4], fields[5], N(1), ROCPROFILER_CALLBACK_PHASE_EXIT, NULL, &slot);
-        scripted_time = 0;
-        wait_until(origin + N(3));
-    }
-    if (IS("stream")) {
-        R(callback_tracing_hip_stream_data) it = {sizeof it, {N(1)}};
-        notify("HIP_STREAM", "HIP_STREAM_SET", 0, ROCPROFILER_CALLBACK_PHASE_ENTER, &it, &slot);
-    }
+    pauses += IS("pause");
+    if (pauses != plays) return;
+    if (IS("call")) play_call(fields);
+    // The handle of the stream for the HIP calls that follow, which is also the SDK's id for it.
+    if (IS("stream")) handle = N(1), stream = &handle;
     // function|text|id
     if (IS("marker")) {
         R(callback_tracing_marker_api_data) it = {.size = sizeof it, .args.roctxMarkA.message = fields[2]};
@@ -212,5 +260,5 @@ static void play(char **fields) {
 
 void stand_in_play(void) {
     rocprofiler_get_timestamp(&origin);
-    each_line(play);
+    pauses = 0, each_line(play), plays++;
 }

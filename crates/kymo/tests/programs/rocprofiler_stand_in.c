@@ -1,8 +1,11 @@
 // A stand-in for librocprofiler-sdk: the side of the tool protocol that a tool calls. It has no GPU.
 // rocprofiler_script.h plays the events. Kinds have numbers of their own here, so only names find them.
+//
+// It copies what the real SDK of that VERSION does to a careless tool: where it aborts, hangs, and takes memory.
 #define _GNU_SOURCE
 #include <assert.h>
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +33,7 @@ static struct Kind {
     {"HSA_CORE_API"}, {"HSA_AMD_EXT_API"}, {"HSA_IMAGE_EXT_API"}, {"HSA_FINALIZE_EXT_API"},
     {"MARKER_CORE_API"}, {"MARKER_CONTROL_API"}, {"HIP_STREAM"}, {"CODE_OBJECT"},
     {"SCRATCH_MEMORY"}, {"MEMORY_ALLOCATION"}, {"MEMORY_COPY"}, {"KERNEL_DISPATCH"},
-    {"KFD_PAGE_MIGRATE"}, {"KFD_PAGE_FAULT"}, {"KFD_QUEUE"},
+    {"KFD_PAGE_MIGRATE"}, {"KFD_PAGE_FAULT"}, {"KFD_QUEUE"}, {"RUNTIME_INITIALIZATION"},
 #if VERSION >= 10305
     {"HIPFILE_API"}, {"ROCSHMEM_API"},
 #endif
@@ -39,24 +42,29 @@ static struct Buffer {
     R(buffer_tracing_cb) on_records;
     void *data;
     R(record_header) *headers[4096];
-    size_t count;
+    size_t count, bytes, watermark;
+    // The SDK keeps a header of 16 bytes for each byte of a buffer, in two copies, and clears one at each flush.
+    char *index;
+    size_t index_bytes;
     uint64_t dropped;
 } buffers[3];
-static const char *counters[] = {"SQ_WAVES", "GRBM_COUNT", "VALUBusy"};
-enum { DERIVED = 2, INSTANCES = 4, MOST_COUNTERS = 2 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static R(tool_configure_result) *tool;
 static R(agent_v0) agents[16];
-static size_t agent_count;
+static size_t agent_count, agent_size = sizeof *agents;
 static uint64_t contexts, started, buffer_count, work_buffer, sample_buffer, sampling_method;
 static R(external_correlation_id_request_cb) on_launch;
-static R(dispatch_counting_service_cb) on_dispatch;
-static R(dispatch_counting_record_cb) on_counts;
-static struct { R(device_counting_service_cb) start; R(agent_id) agent; void *data; uint64_t context, config, reads; } device;
+// A record that HSA's thread has yet to write. It comes only once a flush has missed it.
+static R(record_header) *late_record;
 // What the thread that plays has the clock say, if not zero, and the arguments of its call.
 static __thread uint64_t scripted_time;
 static char **arguments;
+// The stream that the HIP calls are made on, if the script has named one.
+static const uint64_t *stream;
+
+static void fatal(const char *message) { fprintf(stderr, "rocprofiler-sdk: %s\n", message), abort(); }
+
+#include "rocprofiler_counters.h"
 
 API(get_version)(uint32_t *major, uint32_t *minor, uint32_t *patch) {
     return *major = VERSION / 10000, *minor = VERSION / 100 % 100, *patch = VERSION % 100, 0;
@@ -71,12 +79,7 @@ API(get_timestamp)(uint64_t *time) {
 
 const char *rocprofiler_get_status_string(R(status) status) { return "the stand-in refuses"; }
 API(create_context)(R(context_id) *context) { return context->handle = ++contexts, 0; }
-static R(status) set_device_config(R(context_id) context, R(counter_config_id) config) { return device.config = config.handle, 0; }
-
-API(start_context)(R(context_id) context) {
-    if (context.handle == device.context) device.start(context, device.agent, set_device_config, device.data);
-    return started |= 1 << context.handle, 0;
-}
+API(start_context)(R(context_id) context) { return start_counting(context), started |= 1 << context.handle, 0; }
 
 static R(status) name_of(unsigned kind, int operation, const char **name, uint64_t *length) {
     const char *text = kind >= COUNT(kinds) || operation >= 64 ? NULL : operation < 0 ? kinds[kind].name : kinds[kind].operations[operation];
@@ -95,18 +98,29 @@ OPERATION_NAMES(callback_tracing) OPERATION_NAMES(buffer_tracing)
 API(create_buffer)(R(context_id) context, size_t size, size_t mark, R(buffer_policy) policy, R(buffer_tracing_cb) callback, void *data, R(buffer_id) *id) {
     assert(policy == ROCPROFILER_BUFFER_POLICY_LOSSLESS && mark <= size && buffer_count < 2);
     id->handle = ++buffer_count;
-    return buffers[id->handle].on_records = callback, buffers[id->handle].data = data, 0;
+    buffers[id->handle] = (struct Buffer){
+        .on_records = callback, .data = data, .watermark = mark, .index = memset(malloc(2 * 16 * size), 1, 2 * 16 * size), .index_bytes = 2 * 16 * size,
+    };
+    return 0;
 }
 
 API(flush_buffer)(R(buffer_id) id) {
-    struct Buffer *it = &buffers[id.handle];
+    struct Buffer *buffer = &buffers[id.handle];
     pthread_mutex_lock(&lock);
-    if (it->count) it->on_records((R(context_id)){1}, id, it->headers, it->count, it->data, it->dropped);
-    while (it->count) free(it->headers[--it->count]);
+    if (buffer->count) {
+        buffer->on_records((R(context_id)){1}, id, buffer->headers, buffer->count, buffer->data, buffer->dropped);
+        memset(buffer->index, 0, buffer->index_bytes / 2);
+    }
+    while (buffer->count) free(buffer->headers[--buffer->count]);
+    buffer->bytes = 0;
+    if (late_record) buffer->headers[buffer->count++] = late_record, late_record = NULL;
     return pthread_mutex_unlock(&lock);
 }
 
 API(configure_buffer_tracing_service)(R(context_id) context, R(buffer_tracing_kind) kind, const R(tracing_operation) *operations, size_t count, R(buffer_id) buffer) {
+    char device[4096];
+    snprintf(device, sizeof device, "%s/dev/kfd", getenv("KYMO_SYSFS_ROOT") ?: "");
+    if (!strncmp(kinds[kind].name, "KFD", 3) && access(device, R_OK | W_OK)) fatal("cannot open /dev/kfd");
     return kinds[kind].is_buffered = 1, work_buffer = buffer.handle, 0;
 }
 
@@ -117,6 +131,13 @@ API(configure_callback_tracing_service)(R(context_id) context, R(callback_tracin
 }
 
 API(iterate_callback_tracing_kind_operation_args)(R(callback_tracing_record) event, R(callback_tracing_operation_args_cb) callback, int32_t depth, void *data) {
+    // The addresses lie in a copy of the arguments, and the types have their mangled names.
+    uint64_t copy[2];
+    if (stream && event.payload) {
+        callback(event.kind, event.operation, 0, &copy[0], 1, "PKv", "function", "0x1000", 0, data);
+        callback(event.kind, event.operation, 1, &copy[1], 1, "P12ihipStream_t", "stream", "0x2000", 0, data);
+        return 0;
+    }
     for (char **it = arguments; *it && !callback(event.kind, event.operation, (it - arguments) / 3, NULL, 0, it[0], it[1], it[2], 0, data); it += 3) {}
     return 0;
 }
@@ -127,60 +148,11 @@ API(configure_external_correlation_id_request_service)(R(context_id) context, co
 }
 
 API(query_available_agents)(R(agent_version) version, R(query_available_agents_cb) callback, size_t size, void *data) {
-    assert(version == ROCPROFILER_AGENT_INFO_VERSION_0 && size == sizeof *agents);
+    assert(version == ROCPROFILER_AGENT_INFO_VERSION_0);
+    if (size > agent_size) return ROCPROFILER_STATUS_ERROR_INCOMPATIBLE_ABI;
     const void *all[COUNT(agents)];
     for (size_t i = 0; i < agent_count; i++) all[i] = &agents[i];
     return callback(version, all, agent_count, data);
-}
-
-API(iterate_agent_supported_counters)(R(agent_id) agent, R(available_counters_cb) callback, void *data) {
-    return callback(agent, (R(counter_id)[]){{0}, {1}, {2}}, COUNT(counters), data);
-}
-
-API(query_counter_info)(R(counter_id) id, R(counter_info_version_id) version, void *info) {
-    assert(version == ROCPROFILER_COUNTER_INFO_VERSION_0);
-    return *(R(counter_info_v0) *)info = (R(counter_info_v0)){.id = id, .name = counters[id.handle], .is_derived = id.handle == DERIVED}, 0;
-}
-
-API(query_record_counter_id)(uint64_t instance, R(counter_id) *id) { return id->handle = instance / INSTANCES, 0; }
-
-// Each counter's instances are two on each of two chiplets.
-API(query_record_dimension_position)(uint64_t instance, uint64_t dimension, size_t *position) {
-    return *position = dimension == 1 ? instance % INSTANCES / 2 : dimension == 7 ? instance % 2 : 0, 0;
-}
-
-API(load_counter_definition)(const char *yaml, size_t size, R(counter_flag) flags) {
-    return printf("%d %.*s", flags, (int)size, yaml), 0;
-}
-
-// A configuration has a bit for each counter.
-API(create_counter_config)(R(agent_id) agent, R(counter_id) *ids, size_t count, R(counter_config_id) *config) {
-    if (count > MOST_COUNTERS) return ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT;
-    while (count--) config->handle |= 1 << ids[count].handle;
-    return 0;
-}
-
-// Each instance of a basic counter has `value`, and the derived one is 37.5.
-static size_t fill_counts(uint64_t config, R(agent_id) agent, double value, R(counter_record) *out) {
-    size_t count = 0;
-    for (uint64_t id = 0; id <= DERIVED * INSTANCES; id++)
-        if (config >> id / INSTANCES & 1) out[count++] = (R(counter_record)){.id = id, .counter_value = id / INSTANCES == DERIVED ? 37.5 : value, .agent_id = agent};
-    return count;
-}
-
-API(configure_callback_dispatch_counting_service)(R(context_id) context, R(dispatch_counting_service_cb) before, void *data, R(dispatch_counting_record_cb) after, void *more) {
-    return on_dispatch = before, on_counts = after, 0;
-}
-
-API(configure_device_counting_service)(R(context_id) context, R(buffer_id) buffer, R(agent_id) agent, R(device_counting_service_cb) callback, void *data) {
-    return device.context = context.handle, device.agent = agent, device.start = callback, device.data = data, 0;
-}
-
-// The counters rise with the first three readings.
-API(sample_device_counting_service)(R(context_id) context, R(user_data) data, R(counter_flag) flags, R(counter_record) *out, size_t *count) {
-    if (!(started >> context.handle & 1)) return ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_STARTED;
-    uint64_t reads = __atomic_add_fetch(&device.reads, 1, __ATOMIC_RELAXED);
-    return *count = fill_counts(device.config, device.agent, 100 * (reads < 3 ? reads : 3), out), 0;
 }
 
 API(query_pc_sampling_agent_configurations)(R(agent_id) agent, R(available_pc_sampling_configurations_cb) callback, void *data) {
@@ -198,13 +170,36 @@ API(configure_pc_sampling_service)(R(context_id) context, R(agent_id) agent, R(p
 
 #include "rocprofiler_script.h"
 
-static void finalize(void) { tool->finalize(tool->tool_data); }
+static R(tool_configure_result) *tools[4];
+static size_t tool_count;
+
+static void finalize(void) {
+    stop_counting();
+    for (size_t i = 0; i < tool_count; i++) tools[i]->finalize(tools[i]->tool_data);
+}
+
+static int list_module(struct dl_phdr_info *info, size_t size, void *next) { return *(*(const char ***)next)++ = info->dlpi_name, 0; }
+
+// The SDK looks for tools once, among the libraries that are loaded then. A forked child inherits all of it.
+static void initialize(void) {
+    const char *modules[64], **end = modules;
+    each_line(define);
+    dl_iterate_phdr(list_module, &end);
+    for (const char **name = modules + 1; name < end; name++) {
+        void *module = dlopen(*name, RTLD_LAZY | RTLD_NOLOAD);
+        R(tool_configure_result) *(*configure)(uint32_t, const char *, uint32_t, R(client_id) *) = module ? dlsym(module, "rocprofiler_configure") : NULL;
+        R(client_id) client = {sizeof client};
+        R(tool_configure_result) *tool = configure ? configure(VERSION, "stand-in", 0, &client) : NULL;
+        if (tool) assert(client.name && tool->size == sizeof *tool), tools[tool_count++] = tool;
+    }
+    atexit(finalize);
+    for (size_t i = 0; i < tool_count; i++) tools[i]->initialize(NULL, tools[i]->tool_data);
+}
 
 int rocprofiler_set_api_table(const char *name, uint64_t version, uint64_t instance, void **tables, uint64_t count) {
-    R(tool_configure_result) *(*configure)(uint32_t, const char *, uint32_t, R(client_id) *) = dlsym(RTLD_DEFAULT, "rocprofiler_configure");
-    R(client_id) client = {sizeof client};
-    each_line(define);
-    tool = configure(VERSION, "stand-in", 0, &client);
-    if (tool) assert(client.name && tool->size == sizeof *tool), tool->initialize(NULL, tool->tool_data), atexit(finalize);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialize);
+    if (!strcmp(name, "hip_compiler")) puts("the SDK has HIP's compiler table");
+    if (!strcmp(name, "hsa")) notify("RUNTIME_INITIALIZATION", "RUNTIME_INITIALIZATION_HSA", 0, 0, NULL, NULL);
     return 0;
 }

@@ -22,7 +22,7 @@ typedef int32_t R(tracing_operation);
 
 enum {
     ROCPROFILER_STATUS_ERROR_KIND_NOT_FOUND = 4, ROCPROFILER_STATUS_ERROR_CONTEXT_NOT_STARTED = 11,
-    ROCPROFILER_STATUS_ERROR_NOT_IMPLEMENTED = 17, ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT = 38,
+    ROCPROFILER_STATUS_ERROR_NOT_IMPLEMENTED = 17, ROCPROFILER_STATUS_ERROR_INCOMPATIBLE_ABI = 18, ROCPROFILER_STATUS_ERROR_EXCEEDS_HW_LIMIT = 38,
     ROCPROFILER_BUFFER_POLICY_LOSSLESS = 2, ROCPROFILER_BUFFER_CATEGORY_TRACING = 1, ROCPROFILER_BUFFER_CATEGORY_PC_SAMPLING = 2,
     ROCPROFILER_CALLBACK_PHASE_ENTER = 1, ROCPROFILER_CALLBACK_PHASE_EXIT = 2, ROCPROFILER_CALLBACK_PHASE_LOAD = 1,
     ROCPROFILER_AGENT_INFO_VERSION_0 = 1, ROCPROFILER_AGENT_TYPE_CPU = 1, ROCPROFILER_AGENT_TYPE_GPU = 2,
@@ -46,7 +46,7 @@ typedef struct {
     u32 location_id, domain, drm_render_minor, unused4[32];
     const char *name, *vendor_name, *product_name, *model_name;
     u32 node_id, logical_node_id, logical_node_type_id;
-    struct { u32 hsa : 1; } runtime_visibility;
+    struct { u32 hsa : 1, hip : 1; } runtime_visibility;
     uint8_t uuid[16];
 } R(agent_v0);
 typedef struct { u32 category, kind; void *payload; } R(record_header);
@@ -87,7 +87,7 @@ typedef struct {
 
 typedef struct { u64 size; Launch correlation_id; u64 times[2]; R(kernel_dispatch_info) dispatch_info; } R(dispatch_counting_service_data);
 typedef struct { u64 id; double counter_value; u64 dispatch_id, user_data; Id agent_id; } R(counter_record);
-typedef struct { Id id; const char *name, *texts[3]; uint8_t is_constant : 1, is_derived : 1; } R(counter_info_v0);
+typedef struct { Id id; const char *name, *description, *block, *expression; uint8_t is_constant : 1, is_derived : 1; } R(counter_info_v0);
 
 typedef struct { u64 size; u32 method, unit; size_t min_interval, max_interval; u64 flags; } R(pc_sampling_configuration);
 typedef struct { u64 chiplet : 6, wave_id : 7, unused : 16, workgroup_id : 7, rest : 10, microengine_id : 2; } Place;

@@ -203,7 +203,11 @@ impl<'a> Table<'a> {
             (Power, 2..) => [1.0, 1e3],
             (Energy, _) => [1.0, 65536.0],
             (PcieSpeed, _) => [1.0, 10.0],
-            (GfxClock | PcieTotal | PcieRate, _) => [1e6, 1.0],
+            (GfxClock, _) => [1e6, 1.0],
+            // The rate is in Mb/s, as AMD's tools have it, though the kernel's header says GB/s.
+            (PcieRate, _) => [1e6, 8.0],
+            // The firmware adds to its accumulators each millisecond, which makes this one kilobits.
+            (PcieTotal, _) => [1e3, 8.0],
             (XgmiRead | XgmiWritten, _) => [1e3, 1.0],
             _ => [1.0; 2],
         }

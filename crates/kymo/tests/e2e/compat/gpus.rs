@@ -36,6 +36,8 @@ pub fn add_stand_in(site: &Site, program: &str) {
     let compiler = "cc -shared -fPIC -DVERSION=10305";
     site.compile(compiler, "rocprofiler_stand_in.c", "librocprofiler-sdk.so.1");
     site.write("script", SCRIPT);
+    site.write("share/rocprofiler-sdk/config.yaml", "");
+    site.write("sys/dev/kfd", "");
 }
 
 /// With that program as `./app`.
