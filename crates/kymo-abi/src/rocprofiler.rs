@@ -85,6 +85,13 @@ wire_enum! {
         Trouble = 25,
         /// How many kernels and copies have been launched and have no record yet.
         InFlight = 26,
+        /// A thread, the time, and the start of the SDK's payload for a call of RCCL. The function.
+        RcclEnter = 27,
+        /// A thread, and the time at which it returns from RCCL.
+        RcclLeave = 28,
+        /// A new communicator's pointer, its index among those of its call, and that call's payload.
+        /// The function.
+        RcclCreated = 29,
     }
 }
 

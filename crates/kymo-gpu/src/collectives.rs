@@ -39,6 +39,17 @@ pub enum LibraryCall {
     Other,
 }
 
+impl LibraryCall {
+    /// What a function is that neither sends nor receives.
+    pub fn without_operation(function: &str) -> Self {
+        match function {
+            "ncclGroupStart" => Self::GroupStart,
+            "ncclGroupEnd" | "ncclGroupSimulateEnd" => Self::GroupEnd,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// How a kernel came to run.
 pub enum Launched {
     /// By a call of the runtime, which began on this thread at this time.

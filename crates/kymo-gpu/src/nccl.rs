@@ -153,11 +153,7 @@ impl Nccl {
         part: &mut PartWriter,
     ) -> LibraryCall {
         let Some(operation) = Operation::of_function(function) else {
-            return match function {
-                "ncclGroupStart" => LibraryCall::GroupStart,
-                "ncclGroupEnd" | "ncclGroupSimulateEnd" => LibraryCall::GroupEnd,
-                _ => LibraryCall::Other,
-            };
+            return LibraryCall::without_operation(function);
         };
         let Some(id) = payload.get(Field::Communicator).filter(|id| *id != 0) else {
             self.has_calls_without_communicator = true;

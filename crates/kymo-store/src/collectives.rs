@@ -92,9 +92,11 @@ impl Operation {
     }
 }
 
-/// Whether a kernel with this demangled name is one of NCCL's or RCCL's.
+/// Whether a kernel with this demangled name is one of NCCL's or RCCL's, which include MSCCL's.
 pub fn is_collective_kernel(name: &str) -> bool {
-    ["nccl", "rccl"].iter().any(|prefix| name.trim_start_matches("void ").starts_with(prefix))
+    ["nccl", "rccl", "msccl"]
+        .iter()
+        .any(|prefix| name.trim_start_matches("void ").starts_with(prefix))
 }
 
 /// Calls that are numbered together on one rank of a communicator.

@@ -7,7 +7,7 @@ use kymo_abi::record::{MAX_PAYLOAD, MarkerKind, Message};
 use kymo_abi::rocprofiler::{Api, Item};
 
 use super::sdk::{self, Event, OnEvent, Record, Sdk, Status, check};
-use super::{dispatch_counting, forks, streams};
+use super::{dispatch_counting, forks, rccl, streams};
 use crate::config;
 use crate::gpu_calls::Verb;
 use crate::runtime::send_roctx;
@@ -117,6 +117,9 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         return;
     };
     forks::resume();
+    if api == Api::Rccl as usize {
+        rccl::on_call(sdk, &event, name);
+    }
     if event.phase == Event::ENTER {
         let (role, is_recording) = (Verb::of(name, "hip").role(), crate::process::is_awake());
         if let Some(is_on) = role.switches_profiler() {

@@ -12,6 +12,7 @@ mod forks;
 mod instances;
 mod loading;
 mod pc_sampling;
+mod rccl;
 mod registration;
 mod sdk;
 mod selection;

@@ -6,6 +6,7 @@ use kymo_store::*;
 use rustc_hash::FxHashMap;
 
 use super::Record;
+use crate::collectives::Collectives;
 use crate::{MAX_INSTRUCTIONS, SampledCode};
 
 struct Loaded {
@@ -80,14 +81,22 @@ impl Code {
         Some((loaded.agent, loaded.object.clone()))
     }
 
-    pub fn kernel(&mut self, id: u64, part: &mut PartWriter) -> (NameId, Dispatch, Packet) {
+    pub fn kernel(
+        &mut self,
+        id: u64,
+        collectives: &mut Collectives,
+        part: &mut PartWriter,
+    ) -> (NameId, Dispatch, Packet) {
         let kernel = self
             .kernels
             .entry(id)
             .or_insert_with(|| Kernel { symbol: "[kernel]".into(), ..Kernel::default() });
         let name = kernel.name.unwrap_or_else(|| {
-            let text = if self.keeps_symbols { kernel.symbol.clone() } else { kernel.text() };
-            part.name(Category::RocmKernelDispatch, &text)
+            let demangled = kernel.text();
+            let text = if self.keeps_symbols { &kernel.symbol } else { &demangled };
+            let name = part.name(Category::RocmKernelDispatch, text);
+            collectives.name_kernel(name, &demangled);
+            name
         });
         kernel.name = Some(name);
         (name, kernel.dispatch, kernel.packet)

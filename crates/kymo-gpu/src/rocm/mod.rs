@@ -5,6 +5,7 @@ mod counters;
 mod device_counters;
 mod paging;
 mod pc_samples;
+mod rccl;
 mod record;
 mod refusals;
 mod work;
@@ -14,9 +15,11 @@ use counters::Counters;
 use device_counters::DeviceCounters;
 use kymo_abi::rocprofiler::{Api, Item, MAX_COUNTERS, Service, Trouble};
 use kymo_store::*;
+use rccl::Rccl;
 use record::Record;
 use rustc_hash::FxHashMap;
 
+use crate::collectives::Collectives;
 use crate::events::Events;
 use crate::{Context, SampledCode};
 
@@ -33,6 +36,7 @@ pub struct Rocm {
     counters: Counters,
     /// By agent.
     device_counters: FxHashMap<u64, DeviceCounters>,
+    rccl: Rccl,
     signatures: Signatures,
     /// By address, as a release says no more than that.
     allocations: FxHashMap<u64, Allocation>,
@@ -56,6 +60,7 @@ impl Rocm {
             code: Code::default(),
             counters: Counters::default(),
             device_counters: FxHashMap::default(),
+            rccl: Rccl::default(),
             signatures: Signatures::default(),
             allocations: FxHashMap::default(),
             losses: PcLosses::default(),
@@ -108,6 +113,9 @@ impl Rocm {
             Item::Dispatch => {
                 self.has_dispatches = true;
                 self.dispatch(record, events, context)?
+            }
+            Item::RcclEnter | Item::RcclLeave | Item::RcclCreated => {
+                self.rccl_item(item, record, text, &mut events.collectives, context)?
             }
             Item::InFlight => self.in_flight = record.long(0)?,
             Item::Copy => self.copy(record, events, context)?,
@@ -165,6 +173,31 @@ impl Rocm {
                 text,
             )),
         }
+        Some(())
+    }
+
+    fn rccl_item(
+        &mut self,
+        item: Item,
+        record: Record,
+        function: &str,
+        collectives: &mut Collectives,
+        context: &mut impl Context,
+    ) -> Option<()> {
+        // The arguments follow the item's two words and the payload's size.
+        let arguments = Record(record.0.get(24..).unwrap_or_default());
+        if item == Item::RcclCreated {
+            let [pointer, index] = record.longs(0)?;
+            let part = context.part();
+            return self.rccl.create(pointer, index as u32, function, arguments, collectives, part);
+        }
+        let [tid, time] = record.longs(0)?;
+        let time = self.time(time);
+        let (thread, part) = (context.thread(tid as u32, time), context.part());
+        if item == Item::RcclEnter {
+            return self.rccl.enter(thread, time, function, arguments, collectives, part);
+        }
+        self.rccl.leave(thread, time, collectives, part);
         Some(())
     }
 
@@ -246,6 +279,7 @@ impl Rocm {
     pub fn finish(mut self, part: &mut PartWriter) -> Vec<SampledCode> {
         self.flush(part);
         self.signatures.finish(part);
+        self.rccl.finish(part);
         if self.in_flight > 0 {
             part.gap(format!(
                 "{} GPU operation(s) had not finished when their program ended, and are missing. Synchronise before exiting",

@@ -38,7 +38,8 @@ impl Rocm {
         let [correlation, stream, tid, start, end, _, agent, queue, kernel, id] =
             record.longs(16)?;
         let ([private, shared], threads) = (record.words(96)?, record.words(116)?.map(u64::from));
-        let (name, symbol, registers) = self.code.kernel(kernel, context.part());
+        let (name, symbol, registers) =
+            self.code.kernel(kernel, &mut events.collectives, context.part());
         self.use_code(registers.code_object.into(), context);
         let dispatch = Dispatch {
             device: self.device(agent, context)?,

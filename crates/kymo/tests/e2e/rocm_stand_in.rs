@@ -5,6 +5,7 @@
 
 mod counters;
 mod processes;
+mod rccl;
 mod starting;
 mod tracing;
 
@@ -142,13 +143,13 @@ fn each_kind_of_work_is_read_as_far_as_its_size_goes() {
         "{MACHINE}marker|roctxRangeStartA|loading|4\nmarker|roctxRangeStop||4\nmarker|roctxRangePushA|step|0\nstream|6
 call|90|200000|300000|HIP_RUNTIME_API|hipLaunchKernel
 dispatch|90|400000|405000|72|9|5|1|16|540|64|2|1|100|4|1
+call|108|410000|410500|HIP_RUNTIME_API|hipMemcpyAsync
 marker|roctxRangePop||0
 call|103|500000|500100|HIP_RUNTIME_API|hipGetDevice
 call|104|500200|500300|HSA_AMD_EXT_API|hsa_amd_memory_fill
 call|105|500400|500500|RCCL_API|ncclAllReduce
 call|106|500600|500700|ROCDECODE_API|rocDecDecodeFrame
 call|107|500800|500900|ROCJPEG_API|rocJpegDecode
-call|108|590000|590500|HIP_RUNTIME_API|hipMemcpyAsync
 copy|108|600000|601000|70|72|4096
 allocation|109|602000|603000|MEMORY_ALLOCATION_ALLOCATE|72|0xa000|8192
 allocation|110|604000|605000|MEMORY_ALLOCATION_FREE|0|0xa000|0
@@ -163,7 +164,8 @@ dropped|3"
         recorded.rows("devices", &["uuid", "name", "architecture"]),
         ["0003:2a:00.0|Stand-in GPU|gfx942"]
     );
-    assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), ["step;scale(float*, float)|1"]);
+    let in_ranges = ["step;Memcpy HtoD|1", "step;scale(float*, float)|1"];
+    assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), in_ranges);
     let sized = |list| recorded.rows(list, &["name", "bytes"]);
     assert_eq!(sized("copies"), ["Memcpy HtoD|4096"]);
     let allocations = [

@@ -13,14 +13,16 @@ static uint64_t origin;
 // By correlation id: whether a call launches work, and the number that the tool gave that launch.
 static struct { int is_expected, is_made; R(user_data) number; } launches[4096];
 
+static void take_line(const char *line, void (*take)(char **fields)) {
+    char *rest = strndup(line, strcspn(line, "\n")), *fields[128];
+    for (int count = 0; (fields[count] = strsep(&rest, "|")); count++) {}
+    take(fields);
+}
+
 static void each_line(void (*take)(char **fields)) {
     FILE *script = fopen("script", "r");
-    char *line = NULL, *fields[128];
-    for (size_t room = 0; getline(&line, &room, script) > 0;) {
-        char *rest = strndup(line, strcspn(line, "\n"));
-        for (int count = 0; (fields[count] = strsep(&rest, "|")); count++) {}
-        take(fields);
-    }
+    char *line = NULL;
+    for (size_t room = 0; getline(&line, &room, script) > 0;) take_line(line, take);
     fclose(script);
 }
 
@@ -42,6 +44,7 @@ static int operation_of(const char *kind, const char *name) {
 static void define(char **fields) {
     if (IS("call")) operation_of(fields[4], fields[5]);
     if (IS("dispatch") || IS("late dispatch") || IS("copy") || IS("unfinished")) launches[N(1) % COUNT(launches)].is_expected = 1;
+    if (IS("rccl")) operation_of("HIP_RUNTIME_API", "hipExtLaunchKernel");
     if (IS("agent size")) agent_size = N(1);
     // handle|CPU or GPU|product|PCI location|1 if it is visible, or 2 if only HSA sees it
     if (IS("agent")) {
@@ -220,8 +223,7 @@ static void notify_stream(int phase, R(user_data) *slot) {
 static void play_call(char **fields) {
     R(user_data) slot = {0}, stream_slot = {0};
     int has_stream = stream && !strcmp(fields[4], "HIP_RUNTIME_API");
-    uint64_t size_and_arguments[3] = {sizeof size_and_arguments, 0x1000, has_stream ? *stream : 0};
-    void *payload = has_stream ? size_and_arguments : NULL;
+    uint64_t payload[20] = {sizeof payload, 0x1000, has_stream ? *stream : 0};
     typeof(*launches) *launch = &launches[N(1) % COUNT(launches)];
     arguments = fields + 6;
     wait_until(origin + N(2));
@@ -234,15 +236,19 @@ static void play_call(char **fields) {
     wait_until(origin + N(3));
 }
 
+#include "rocprofiler_rccl.h"
+
 // How many plays have ended, and how many pauses the current one has passed.
 static int plays, pauses;
 
 static void play(char **fields) {
     static uint64_t handle;
+    static int has_called;
     R(user_data) slot = {0};
     pauses += IS("pause");
     if (pauses != plays) return;
-    if (IS("call")) play_call(fields);
+    if (IS("call")) has_called = 1, play_call(fields);
+    if (IS("rccl")) play_rccl(fields);
     // The handle of the stream for the HIP calls that follow, which is also the SDK's id for it.
     if (IS("stream")) handle = N(1), stream = &handle;
     // function|text|id
@@ -252,6 +258,8 @@ static void play(char **fields) {
         notify("MARKER_CORE_API", fields[1], 0, ROCPROFILER_CALLBACK_PHASE_ENTER, &it, &slot);
         it.retval.roctx_range_id_t_retval = N(3);
         notify("MARKER_CORE_API", fields[1], 0, ROCPROFILER_CALLBACK_PHASE_EXIT, &it, &slot);
+        // A marker has the real time, so the script's times start after those that open it.
+        if (!has_called) rocprofiler_get_timestamp(&origin);
     }
     if (IS("await readings"))
         while (__atomic_load_n(&device.reads, __ATOMIC_RELAXED) < 4) usleep(1000);

@@ -133,7 +133,7 @@ API(configure_callback_tracing_service)(R(context_id) context, R(callback_tracin
 API(iterate_callback_tracing_kind_operation_args)(R(callback_tracing_record) event, R(callback_tracing_operation_args_cb) callback, int32_t depth, void *data) {
     // The addresses lie in a copy of the arguments, and the types have their mangled names.
     uint64_t copy[2];
-    if (stream && event.payload) {
+    if (stream && !strcmp(kinds[event.kind].name, "HIP_RUNTIME_API")) {
         callback(event.kind, event.operation, 0, &copy[0], 1, "PKv", "function", "0x1000", 0, data);
         callback(event.kind, event.operation, 1, &copy[1], 1, "P12ihipStream_t", "stream", "0x2000", 0, data);
         return 0;

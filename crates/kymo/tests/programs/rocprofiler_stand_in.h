@@ -85,6 +85,25 @@ typedef struct {
     union { u64 roctx_range_id_t_retval; } retval;
 } R(callback_tracing_marker_api_data);
 
+typedef struct ncclComm *ncclComm_t;
+typedef struct {
+    u64 size;
+    union {
+        struct { void *buffers[2]; size_t count; int datatype, op; ncclComm_t comm; } ncclAllReduce;
+        struct { void *buffers[2]; size_t sendcount; int datatype; ncclComm_t comm; } ncclAllGather;
+        struct { void *buffers[2]; size_t count; int datatype, root; ncclComm_t comm; } ncclBroadcast;
+        struct { void *buffers[2]; size_t count; int datatype, op, root; ncclComm_t comm; } ncclReduce;
+        struct { void *buffer; size_t count; int datatype, peer; ncclComm_t comm; } ncclSend, ncclRecv;
+        struct { void *lists[6]; int datatype; ncclComm_t comm; } ncclAllToAllv;
+        struct { ncclComm_t *newcomm; int nranks; struct { char internal[128]; } commId; int myrank; } ncclCommInitRank;
+        struct { ncclComm_t *comms; int ndev; } ncclCommInitAll;
+        struct { ncclComm_t comm; int color, key; ncclComm_t *newcomm; } ncclCommSplit;
+        struct { ncclComm_t comm; } ncclCommDestroy;
+        u64 widest[19];
+    } args;
+    u64 retval;
+} R(callback_tracing_rccl_api_data);
+
 typedef struct { u64 size; Launch correlation_id; u64 times[2]; R(kernel_dispatch_info) dispatch_info; } R(dispatch_counting_service_data);
 typedef struct { u64 id; double counter_value; u64 dispatch_id, user_data; Id agent_id; } R(counter_record);
 typedef struct { Id id; const char *name, *description, *block, *expression; uint8_t is_constant : 1, is_derived : 1; } R(counter_info_v0);
