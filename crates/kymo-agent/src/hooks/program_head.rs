@@ -12,8 +12,8 @@ use crate::sys::{self, Descriptor, syscall};
 
 pub type Head = [u8; HEAD_BYTES];
 
-/// How many descriptors are searched where `/proc` is missing: the usual limit on open files.
-const USUAL_TABLE_SIZE: usize = 1024;
+/// The least size of a table of descriptors. It grows by doubling.
+const BATCH: usize = 64;
 
 #[derive(PartialEq)]
 struct FileId {
@@ -41,11 +41,8 @@ impl FileId {
 
 /// Fills `head` from the start of a file, and returns how much of it is filled.
 pub fn read_head(folder: c_int, path: *const c_char, head: &mut Head) -> Option<usize> {
-    let program = Some(FileId::of(folder, path)?);
-    for descriptor in 0..descriptor_table_size().unwrap_or(USUAL_TABLE_SIZE) as c_int {
-        if FileId::of(descriptor, c"".as_ptr()) == program {
-            return read_open(descriptor, head);
-        }
+    if let Some(descriptor) = find_descriptor(FileId::of(folder, path)?) {
+        return read_open(descriptor, head);
     }
     let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
     // SAFETY: the kernel checks the path, which it only reads.
@@ -59,10 +56,50 @@ pub fn read_open(file: c_int, head: &mut Head) -> Option<usize> {
     unsafe { syscall!(SYS_pread64, file, head.as_mut_ptr(), HEAD_BYTES, 0) }.ok()
 }
 
-/// All descriptors are below this number.
-fn descriptor_table_size() -> Option<usize> {
-    let mut start = [0; 512];
-    let length = sys::read_file(c"/proc/self/status", &mut start).ok()?;
-    let mut lines = start.get(..length)?.split(|byte| *byte == b'\n');
-    config::parse_number(lines.find_map(|line| line.strip_prefix(b"FDSize:\t"))?)
+/// Finds a descriptor that the process has for this file. One with `O_PATH` does not count.
+fn find_descriptor(file: FileId) -> Option<c_int> {
+    for first in (0..descriptor_table_size()).step_by(BATCH) {
+        let mut batch = [libc::pollfd { fd: 0, events: 0, revents: 0 }; BATCH];
+        for (entry, descriptor) in batch.iter_mut().zip(first..first + BATCH) {
+            entry.fd = descriptor as c_int;
+        }
+        // SAFETY: the kernel writes within `batch`. If the call fails, all count as open.
+        let _ = unsafe { syscall!(SYS_poll, batch.as_mut_ptr(), BATCH, 0) };
+        for entry in batch.iter().filter(|entry| entry.revents & libc::POLLNVAL == 0) {
+            if FileId::of(entry.fd, c"".as_ptr()).as_ref() == Some(&file) {
+                return Some(entry.fd);
+            }
+        }
+    }
+    None
+}
+
+/// All descriptors are below this number. Reading it from `/proc` would add a twentieth to the
+/// life of a small process, so that is left for large tables.
+fn descriptor_table_size() -> usize {
+    let mut size = BATCH;
+    while size < libc::FD_SETSIZE {
+        if is_beyond_table(size) {
+            return size;
+        }
+        size *= 2;
+    }
+    sys::for_each_line::<32>(c"/proc/self/status", |line| {
+        size = line.strip_prefix(b"FDSize:\t").and_then(config::parse_number).unwrap_or(size);
+    });
+    size
+}
+
+/// Linux's `select` fails for a closed descriptor within the table, and ignores one beyond it.
+/// `descriptor` is a multiple of 64.
+fn is_beyond_table(descriptor: usize) -> bool {
+    let (mut set, mut no_wait) = ([0u64; libc::FD_SETSIZE / 64], [0i64; 2]);
+    let Some(word) = set.get_mut(descriptor / 64) else { return false };
+    *word = 1;
+    // SAFETY: the set has that many bits, and `no_wait` is laid out as a `timespec`.
+    unsafe {
+        syscall!(SYS_fcntl, descriptor, libc::F_GETFD) == Err(libc::EBADF)
+            && syscall!(SYS_pselect6, descriptor + 1, set.as_mut_ptr(), 0, 0, &raw mut no_wait)
+                == Ok(0)
+    }
 }

@@ -48,13 +48,15 @@ const RECORDING_CALLS: [Call; 20] = [
 ];
 
 /// What the agent needs at its start and at an `exec`, beyond what the loader does.
-const STARTING_CALLS: [Call; 16] = [
+const STARTING_CALLS: [Call; 18] = [
     (libc::SYS_getpid, [0; 3]),
     (libc::SYS_getppid, [0; 3]),
     (libc::SYS_getcwd, [0; 3]),
     (libc::SYS_readlink, [0; 3]),
     (libc::SYS_access, [0, libc::R_OK as _, 0]),
     (libc::SYS_openat, [libc::AT_FDCWD as _, 0, (libc::O_RDWR | libc::O_CLOEXEC) as _]),
+    (libc::SYS_poll, [0; 3]),
+    (libc::SYS_pselect6, [0; 3]),
     (libc::SYS_statx, [0; 3]),
     (libc::SYS_pread64, [0; 3]),
     (libc::SYS_madvise, [0, 0, libc::MADV_DONTDUMP as _]),

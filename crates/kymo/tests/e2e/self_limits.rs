@@ -26,7 +26,9 @@ fn the_agents_memory_does_not_count_against_mlockall() {
 fn starting_a_program_keeps_the_callers_locks_on_its_file() {
     let folder = Folder::with("locked_program.c");
     for how in ["spawn", "exec"] {
-        folder.sample(&[], &["./app", how]);
+        for descriptor in ["9", "64", "300", "1000"] {
+            folder.sample(&[], &["./app", how, descriptor]);
+        }
     }
 }
 
