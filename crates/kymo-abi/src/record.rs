@@ -152,6 +152,11 @@ wire_enum! {
         UnwrappedMpi = 49,
         /// A [`crate::nccl::Payload`], for the thread's next [`Self::Marker`].
         NcclPayload = 50,
+        /// Ticks, the [`crate::cupti::State`] from then on, and the thread's id (`u64` each).
+        CuptiState = 51,
+        /// One instant in ticks and in wall time (`u64` each), and then [`Self::CuptiRecords`] whose
+        /// times are wall times.
+        CuptiWallRecords = 52,
     }
 }
 
@@ -172,8 +177,8 @@ wire_enum! {
         FlushTimeout = 6,
         /// A thread cannot count a region's event, with the number as the error.
         NoCounter = 7,
-        /// The program has begun to use CUPTI itself.
-        CuptiTaken = 8,
+        /// CUDA's driver has started without loading the agent.
+        CudaUnobserved = 8,
         /// CUPTI refused to report unified memory, with the number as its status.
         NoUnifiedMemory = 9,
         /// The program's MPI has an ABI that is not known.

@@ -100,8 +100,7 @@ impl Flusher {
     }
 
     fn wake_and_wait(&self, is_done: impl Fn() -> bool) {
-        // SAFETY: the futex outlives the call.
-        let _ = unsafe { syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAKE, 1) };
+        self.wake();
         if !sys::wait_until(LAST_FLUSH_MILLIS, is_done) {
             crate::thread::notify(kymo_abi::record::Notice::FlushTimeout, 0);
         }
@@ -118,6 +117,12 @@ impl Flusher {
 
     pub fn has_ended(&self) -> bool {
         self.state.load(Acquire) == ENDED
+    }
+
+    /// Cuts the thread's rest short, if it is resting.
+    pub fn wake(&self) {
+        // SAFETY: the futex outlives the call.
+        let _ = unsafe { syscall!(SYS_futex, self.state.as_ptr(), libc::FUTEX_WAKE, 1) };
     }
 
     /// The thread does the last flush, so that a lock that the caller holds cannot hang the exit.

@@ -28,7 +28,7 @@ const ROLES: [(Role, &[&str]); 7] = [
     (Role::StopsProfiler, &["ProfilerStop"]),
 ];
 /// With the launches, the calls that start or wait for work. Tracing all would double the cost.
-const OTHERS: [&str; 16] = [
+const OTHERS: &[&str] = &[
     "DeviceSynchronize",
     "CtxSynchronize",
     "StreamSynchronize",
@@ -43,6 +43,11 @@ const OTHERS: [&str; 16] = [
     "HostFree",
     "ExtMalloc",
     "MemFree",
+    "MemCreate",
+    "MemMap",
+    "MemSetAccess",
+    "MemUnmap",
+    "MemRelease",
     "MemPrefetch",
     "GraphInstantiate",
 ];
@@ -93,7 +98,7 @@ impl<'a> Verb<'a> {
     }
 
     pub fn is_recorded(self) -> bool {
-        config::get().wants(wish::ALL_GPU_CALLS) || self.role().is_launch() || self.is_any(&OTHERS)
+        config::get().wants(wish::ALL_GPU_CALLS) || self.role().is_launch() || self.is_any(OTHERS)
     }
 
     pub fn role(self) -> Role {

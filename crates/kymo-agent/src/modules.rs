@@ -7,7 +7,7 @@ use kymo_abi::handshake::{ELF_FLAGS, INSTRUMENTED};
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::hooks;
-use crate::sys::PAGE;
+use crate::sys::{self, PAGE, syscall};
 
 /// The loader's description of a module that is loaded. Safe code cannot make one up, so its
 /// pointers can be followed.
@@ -64,6 +64,26 @@ pub fn loaded(info: &ModuleInfo) -> impl Iterator<Item = (Range<usize>, u32)> {
 pub fn extent(info: &ModuleInfo) -> Range<usize> {
     let all = loaded(info).map(|(pages, _)| pages);
     all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+}
+
+/// Writes to a segment of a module, even if that is read-only.
+///
+/// # Safety
+/// The bytes lie within one page, outside the module's RELRO, and nothing is using them.
+pub unsafe fn write(info: &ModuleInfo, address: usize, bytes: &[u8]) -> sys::Result<()> {
+    let (_, flags) =
+        loaded(info).find(|(pages, _)| pages.contains(&address)).ok_or(libc::EFAULT)?;
+    let granted = |flag, access| if flags & flag != 0 { access } else { 0 };
+    let access = libc::PROT_READ
+        | granted(libc::PF_W, libc::PROT_WRITE)
+        | granted(libc::PF_X, libc::PROT_EXEC);
+    let page = address & !(PAGE - 1);
+    // SAFETY: the caller's promise. The page keeps every access that it had.
+    unsafe {
+        syscall!(SYS_mprotect, page, PAGE, access | libc::PROT_WRITE)?;
+        (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        syscall!(SYS_mprotect, page, PAGE, access).map(drop)
+    }
 }
 
 /// Whether `kymo instrument` wrote its file.

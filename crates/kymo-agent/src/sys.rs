@@ -71,6 +71,11 @@ pub fn now() -> u64 {
     read_clock(libc::CLOCK_MONOTONIC) as u64
 }
 
+/// Nanoseconds since 1970.
+pub fn wall_time() -> u64 {
+    read_clock(libc::CLOCK_REALTIME) as u64
+}
+
 pub fn thread_cpu_time() -> i64 {
     read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }

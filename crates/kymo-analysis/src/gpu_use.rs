@@ -78,6 +78,8 @@ enum Activity {
     Launch,
     /// A call that waits, allocates or frees.
     Stall,
+    /// Nothing is known of the GPU, so it does not count as idle.
+    Unrecorded,
 }
 
 #[derive(Clone, Copy)]
@@ -113,7 +115,7 @@ struct Gap {
 struct Sweep {
     time: u64,
     /// By [`Activity`].
-    under_way: [u32; 6],
+    under_way: [u32; 7],
     /// `None` until its first kernel.
     gap: Option<Gap>,
     sums: GpuUse,
@@ -163,6 +165,9 @@ impl<'a> GpuSweeper<'a> {
     }
 
     pub fn add(&mut self, process: ProcessId, it: &GpuEvent) {
+        if matches!(it.work, Work::Range(_)) && self.run.text(it.name) == UNRECORDED_GPU_WORK {
+            self.add_span(process, Activity::Unrecorded, None, [it.start, it.end]);
+        }
         if !self.has_kernels || it.work != Work::Call && it.stream().is_none() {
             return;
         }
@@ -265,12 +270,14 @@ impl Sweep {
     }
 
     fn pass(&mut self, time: u64) {
-        let [kernel, collective, copy, pageable, launch, stall] = self.under_way.map(|it| it > 0);
+        let [kernel, collective, copy, pageable, launch, stall, unrecorded] =
+            self.under_way.map(|it| it > 0);
         self.sums.pageable[1] += if pageable { time } else { 0 };
         self.sums.pageable_exposed_ns += if pageable && !kernel { time } else { 0 };
         *match &mut self.gap {
             _ if kernel => &mut self.sums.computing_ns,
             _ if collective => &mut self.sums.exposed_ns,
+            _ if unrecorded => return,
             None => return,
             Some(gap) if copy => &mut gap.copying,
             Some(gap) if launch => &mut gap.launching,

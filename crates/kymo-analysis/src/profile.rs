@@ -111,6 +111,14 @@ pub struct Profile {
 pub type Site = (NameId, Option<NameId>, u32);
 
 impl Profile {
+    /// For how long a CPU quota stopped the program's control groups, added up over the CPUs.
+    /// Threads count that time as pre-empted.
+    pub fn quota_throttled_ns(&self, run: &Run) -> u64 {
+        let is_it = |id: CounterId| run.counters[id as usize].name == Counter::CPU_QUOTA_THROTTLED;
+        let of_hosts = self.counters.iter().filter(|((id, _), _)| is_it(*id));
+        of_hosts.map(|(_, totals)| totals.sum).sum::<f64>() as u64
+    }
+
     /// The function that has a third or more of a thread's work, if that has more than a few samples.
     pub fn chief_function(&self, thread: ThreadId, run: &Run) -> Option<(NameId, Share)> {
         let is_work =

@@ -57,7 +57,7 @@ impl Decoder {
             }
             Message::SameStack => payload.as_chunks().0.first_chunk().map(|both| {
                 let [key, id] = both.map(u64::from_le_bytes);
-                events.launches.set_stack(key, Unwound::Shared(id))
+                events.launches.set_stack(self.cupti.stack_key(key), Unwound::Shared(id))
             }),
             Message::Rocm => self.rocm.decode(payload, events, context),
             _ => self.cupti.decode(message, payload, events, context),
@@ -71,7 +71,12 @@ impl Decoder {
         self.cupti.unified_memory_refusal = Some(status);
     }
 
-    /// Holds back the work of a `Message::LaunchStack` that starts with `key`, for [`Self::stack`].
+    /// The key for [`Self::await_stack`] of a `Message::LaunchStack` that starts with `word`.
+    pub fn stack_key(&mut self, word: u64) -> u64 {
+        self.cupti.stack_key(word)
+    }
+
+    /// Holds back the work of the launch with this `key`, for [`Self::stack`].
     pub fn await_stack(&mut self, key: u64) {
         self.events.launches.set_stack(key, Unwound::Awaited);
     }
@@ -92,7 +97,7 @@ impl Decoder {
         let mut sampled = self.rocm.finish(part);
         self.nccl.finish(part);
         self.events.finish(time, part);
-        sampled.extend(self.cupti.finish(part));
+        sampled.extend(self.cupti.finish(time, part));
         if self.unreadable > 0 {
             part.gap(format!(
                 "{} batches of GPU records could not be decoded. Please report this with the version of CUDA or ROCm",

@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use kymo_abi::{cupti, rocprofiler};
 
+use crate::clock::health::ClockSource;
+use crate::cpu_quota::CpuQuota;
 use crate::perf::{self, Event, Session, Trigger};
 use crate::proc::{self, Task};
 use crate::{counters, devices, disassembly, launch, sampling};
@@ -30,6 +32,8 @@ pub fn examine_machine() -> Vec<Check> {
         ("locked memory", perf::Node::current().check_lock_limit()),
         ("ptrace", reading_a_child()),
         ("attach", attaching()),
+        ("clock source", clock_source()),
+        ("cpu quota", cpu_quota()),
         ("cpu counters", hardware_counters()),
         ("cpu frequency", frequency.ok_or("the kernel does not show it. Load a cpufreq driver".into())),
         ("rdma", Some(ports.join(", ")).filter(|it| !it.is_empty()).ok_or(
@@ -59,6 +63,24 @@ fn kernel_time() -> Result<String, String> {
             Err("it gives no samples. Set kernel.perf_event_paranoid to 1, with sysctl".into())
         }
         _ => Ok("it is charged to the calling stack".into()),
+    }
+}
+
+fn clock_source() -> Result<String, String> {
+    let unknown = "the kernel does not show it, so the time-stamp counter is checked only while recording. In a container, mount /sys";
+    ClockSource::read().ok_or(unknown)?.verdict()
+}
+
+fn cpu_quota() -> Result<String, String> {
+    let usable = crate::host::usable_cpus().len();
+    match CpuQuota::of(std::process::id()).filter(|quota| quota.cpus < usable as f64) {
+        None => Ok(format!("all the time of {usable} CPU(s) can be used")),
+        Some(quota) => Err(format!(
+            "the control group allows the time of {:.2} of {usable} CPU(s), for the program and the \
+             recorder together. Beyond that, threads are stopped, which shows as pre-empted time and \
+             as cpu_quota_throttled. Raise the container's CPU limit, or start fewer threads",
+            quota.cpus
+        )),
     }
 }
 
@@ -206,15 +228,24 @@ fn rocprofiler_library() -> Result<String, String> {
     }
 }
 
+fn driver_version() -> Option<u32> {
+    // SAFETY: this is the type in CUDA's header.
+    let get_version =
+        unsafe { function::<extern "C" fn(&mut u32) -> u32>(DRIVER, c"cuDriverGetVersion")? };
+    let mut version = 0;
+    (get_version(&mut version) == 0).then_some(version)
+}
+
 /// The path and the version of the libcupti that a program gets if it has none of its own.
 pub fn find_cupti() -> Option<(Vec<u8>, u32)> {
     let roots = [variable("CUDA_HOME"), variable("CUDA_PATH"), Some(cupti::TOOLKIT.into())];
     let folders =
         roots.iter().flatten().flat_map(|root| cupti::IN_TOOLKIT.map(|it| [root, it].concat()));
+    let names = cupti::libraries(driver_version());
     let paths = [Vec::new()]
         .into_iter()
         .chain(folders)
-        .flat_map(|it| cupti::LIBRARIES.map(|name| [&it, name].concat()));
+        .flat_map(|folder| names.iter().map(move |name| [&folder, *name].concat()));
     variable("KYMO_CUPTI_LIBRARY").into_iter().chain(paths).find_map(|path| {
         // SAFETY: this is the type in CUPTI's header.
         let get_version =

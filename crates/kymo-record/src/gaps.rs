@@ -17,6 +17,7 @@ pub struct Losses {
     pub lost_samples: u64,
     pub unmatched_exits: u64,
     pub damaged_rings: u64,
+    pub backward_times: u64,
     pub dropped_by_cupti: u64,
     pub outliving_processes: u64,
     pub lost_launch_stacks: u64,
@@ -42,7 +43,7 @@ impl Losses {
                 crate::perf::explain(&std::io::Error::from_raw_os_error(number as i32))
             ),
             Notice::CuptiMissing => "GPU work is not recorded: libcupti was not found. Install the CUDA toolkit \
-                 or nvidia-cuda-cupti, or set KYMO_CUPTI_LIBRARY to its path".into(),
+                 or nvidia-cuda-cupti, of no later major version than the driver's, or set KYMO_CUPTI_LIBRARY to its path".into(),
             Notice::CuptiVersion => format!(
                 "GPU work is not recorded: libcupti has version {number}. Set KYMO_CUPTI_LIBRARY to one from CUDA 12 or 13"
             ),
@@ -52,8 +53,8 @@ impl Losses {
             ),
             // It is a gap only in a program that has such memory, which its decoder knows.
             Notice::NoUnifiedMemory => return,
-            Notice::CuptiTaken => "The program started a GPU profiler of its own, such as torch.profiler. CUPTI \
-                 serves one tool, so Kymo recorded no GPU work from then on. Turn that profiler off".into(),
+            Notice::CudaUnobserved => "GPU work is not recorded: a process started CUDA, and the driver did not \
+                 load Kymo. Have the program leave CUDA_INJECTION64_PATH as it is".into(),
             Notice::Nameless => return self.nameless_regions += 1,
             Notice::UnknownMpi => "MPI's calls are not recorded: its binary interface is neither Open MPI's nor \
                  MPICH's, nor version 1 of the standard one. Trace them as plain functions, with --libraries mpi".into(),
@@ -151,6 +152,10 @@ impl Losses {
             (
                 self.damaged_rings,
                 "times the program overwrote Kymo's shared memory, and records were discarded. Check it for stray writes",
+            ),
+            (
+                self.backward_times,
+                "events were dated before their thread's last, and were moved up to it: the CPUs' time-stamp counters disagree. Bind each thread to one CPU, and see `kymo doctor`",
             ),
             (
                 self.unmatched_exits,

@@ -6,7 +6,7 @@ use kymo_store::Host;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::proc;
+use crate::{clock, proc};
 
 /// As `hostname` prints it.
 pub fn host_name() -> String {
@@ -16,18 +16,14 @@ pub fn host_name() -> String {
 pub fn describe() -> Host {
     let system = rustix::system::uname();
     let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
+    let boot = proc::text("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Host {
         name: host_name(),
         machine_id: std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into(),
         kernel_release: text(system.release()),
         kernel_version: text(system.version()),
         architecture: text(system.machine()),
-        clock: ["/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"]
-            .into_iter()
-            .filter_map(proc::text)
-            .flat_map(|it| Vec::from_iter(it.split_whitespace().map(String::from)))
-            .collect::<Vec<_>>()
-            .join(" "),
+        clock: format!("{} {}", boot.trim(), clock::namespace::offset()),
     }
 }
 

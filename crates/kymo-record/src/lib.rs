@@ -9,6 +9,7 @@ mod clock;
 mod command_line;
 mod control;
 mod counters;
+mod cpu_quota;
 mod devices;
 mod disassembly;
 mod doctor;

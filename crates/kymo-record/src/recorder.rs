@@ -212,6 +212,7 @@ impl Recorder {
         if has_recorded {
             self.sink.part.forget_old(now);
         }
+        self.sink.clock.check();
         self.sink.functions.store_news(is_urgent, &mut self.sink.clock, &mut self.sink.part);
         self.processes.flush(now, &mut self.sink);
         let (totals, stored) = (self.current_totals(), self.progress.totals);
@@ -289,6 +290,7 @@ impl Recorder {
         self.notice_stop();
         self.steering.finish(&mut self.sink);
         self.sink.functions.python.gap().inspect(|it| self.sink.part.gap((*it).into()));
+        self.sink.clock.gap().into_iter().for_each(|gap| self.sink.part.gap(gap));
         self.sink.losses.store(&self.sink.names, self.sink.counting.as_ref(), &mut self.sink.part);
         let totals = self.current_totals();
         self.sink.part.totals(totals);

@@ -139,6 +139,12 @@ pub fn attach(
     let agent = options.selection.as_ref().map(|_| launch::unpack_agent()).transpose()?;
     let mut setup = Setup::new(options, signals, agent, &root.name, Some(pid))?;
     setup.door.guest = std::fs::metadata(format!("/proc/{pid}")).ok().map(|it| it.uid());
+    // A context on either vendor's GPU maps its driver's device.
+    let maps = crate::proc::text(format!("/proc/{pid}/maps")).unwrap_or_default();
+    if ["/dev/nvidia-uvm", "/dev/kfd"].iter().any(|device| maps.contains(device)) {
+        let gap = "GPU work is not recorded: CUDA and ROCm load their tools only at their start. Use `kymo run`";
+        setup.part.gap(gap.into());
+    }
     on_start(&root);
     setup.run(Process { start: clock::now(), ..root }, Target::Attached { pid })
 }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Category, DeviceId, NameId, RangeId, Stack, ThreadId};
 
+/// The name of a range in which the GPU's work could not be recorded.
+pub const UNRECORDED_GPU_WORK: &str = "[GPU work not recorded]";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GpuEvent {
     pub name: NameId,

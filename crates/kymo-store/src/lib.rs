@@ -57,7 +57,8 @@ pub use directory::{Destination, control_file, control_files, is_run};
 pub use error::{Error, Result};
 pub use gate::Gate;
 pub use gpu::{
-    Allocation, Dispatch, GpuEvent, GraphNode, MarkedRange, Origin, Packet, Transfer, Work,
+    Allocation, Dispatch, GpuEvent, GraphNode, MarkedRange, Origin, Packet, Transfer,
+    UNRECORDED_GPU_WORK, Work,
 };
 pub use gpu_code::{CodeObject, GpuCode, Instruction, InstructionId, PcLosses};
 pub use gpu_stream::GpuStream;

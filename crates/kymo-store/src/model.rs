@@ -278,6 +278,11 @@ pub struct Counter {
     pub is_total: bool,
 }
 
+impl Counter {
+    /// The name of the time for which a CPU quota has stopped the program's control group.
+    pub const CPU_QUOTA_THROTTLED: &str = "cpu_quota_throttled";
+}
+
 /// What triggers samples.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {

@@ -103,6 +103,11 @@ impl RegionStream {
         self.meter = values;
     }
 
+    /// The time of the last event. An earlier one is stored with this time.
+    pub fn last_time(&self) -> u64 {
+        self.time
+    }
+
     /// The open regions, as if they ended at `time`. The outermost comes first.
     pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
         self.open.iter().map(move |open| open.lap(time.max(self.time)))

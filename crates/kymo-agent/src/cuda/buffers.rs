@@ -8,10 +8,12 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use kymo_abi::cupti::{self, Progress};
+use kymo_abi::cupti::{self, Progress, kind};
 use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
 
 use super::library::{self, Cupti};
+use super::session::{self, Mode};
+use super::thread_ids::ThreadIds;
 use crate::sys::{self, syscall};
 use crate::text::{Text, bytes};
 use crate::thread;
@@ -47,8 +49,8 @@ pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_recor
 }
 
 pub unsafe extern "C" fn forward(
-    context: *mut c_void,
-    stream: u32,
+    _context: *mut c_void,
+    _stream: u32,
     buffer: *mut u8,
     _: usize,
     valid_bytes: usize,
@@ -61,11 +63,9 @@ pub unsafe extern "C" fn forward(
     if !sys::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
         return thread::notify(Notice::FlushTimeout, 0);
     }
-    let mut dropped = 0;
     // SAFETY: CUPTI returns a buffer from `lend`, which is now this thread's alone.
     unsafe {
         send_new(buffer, records(cupti, buffer, valid_bytes));
-        (cupti.dropped_records)(context, stream, &mut dropped);
         // Old records would pass for new ones while it is lent again.
         buffer.write_bytes(0, valid_bytes.min(BUFFER_BYTES));
         buffer.add(BUFFER_BYTES).write_bytes(0, MAPPED_BYTES - BUFFER_BYTES);
@@ -73,9 +73,51 @@ pub unsafe extern "C" fn forward(
             let _ = syscall!(SYS_munmap, buffer, MAPPED_BYTES);
         }
     }
-    if dropped != 0 {
+    if let dropped @ 1.. = cupti.dropped_records() {
         thread::notify(Notice::CuptiDropped, dropped as u64);
     }
+}
+
+/// [`forward`], with the parameters that it has when CUPTI is shared.
+pub unsafe extern "C" fn forward_v2(
+    buffer: *mut u8,
+    bytes: usize,
+    valid_bytes: usize,
+    _: *const c_void,
+) {
+    // SAFETY: CUPTI returns a buffer from `lend`.
+    unsafe { forward(null_mut(), 0, buffer, bytes, valid_bytes) }
+}
+
+/// Forwards the records of another tool's buffer, and leaves it unchanged. `has_system_ids` says
+/// whether that tool has asked for the system's thread ids, as Kymo does.
+///
+/// # Safety
+/// CUPTI has just completed the buffer, with that many bytes of records.
+pub unsafe fn forward_borrowed(
+    cupti: &Cupti,
+    buffer: *mut u8,
+    valid_bytes: usize,
+    has_system_ids: bool,
+) {
+    let (mut batch, mut thread_ids) = (Batch::new(), ThreadIds::new());
+    // SAFETY: the caller's promise. A record starts with its kind, and is as long as its prefix.
+    unsafe {
+        for record in records(cupti, buffer, valid_bytes) {
+            let words = record.cast::<u32>();
+            if has_system_ids || !matches!(words.read(), kind::DRIVER | kind::RUNTIME) {
+                batch.add(record);
+                continue;
+            }
+            let mut call = words.cast::<[u32; cupti::CALL_BYTES / 4]>().read();
+            let thread = &mut call[cupti::CALL_THREAD / 4];
+            if let Some(tid) = thread_ids.system_id(*thread) {
+                *thread = tid;
+                batch.add(call.as_ptr().cast());
+            }
+        }
+    }
+    batch.send();
 }
 
 /// Call it after each flush, which gives finished work its times.
@@ -108,13 +150,13 @@ pub fn forward_finished(cupti: &Cupti) {
 }
 
 /// # Safety
-/// The buffer is from `lend`, and has that many bytes.
+/// CUPTI has written to the buffer, which has that many bytes.
 unsafe fn records(cupti: &Cupti, buffer: *mut u8, bytes: usize) -> impl Iterator<Item = *const u8> {
     let mut record = null();
     core::iter::from_fn(move || {
         // SAFETY: CUPTI steps `record` through the buffer, and each record starts with its kind.
         let is_one = unsafe {
-            (cupti.next_record)(buffer, bytes, &mut record) == 0
+            cupti.next_record(buffer, bytes, &mut record)
                 && record.cast::<u32>().read_volatile() != 0
         };
         is_one.then_some(record)
@@ -124,7 +166,7 @@ unsafe fn records(cupti: &Cupti, buffer: *mut u8, bytes: usize) -> impl Iterator
 /// # Safety
 /// The records are whole and in this buffer from `lend`, which no other thread forwards from.
 unsafe fn send_new(buffer: *mut u8, records: impl Iterator<Item = *const u8>) {
-    let mut batch = Batch { records: Text::EMPTY, sent_names: [null(); 251] };
+    let mut batch = Batch::new();
     for record in records {
         let word = (record as usize - buffer as usize) % BUFFER_BYTES / 8;
         // SAFETY: the caller's promise.
@@ -154,6 +196,10 @@ struct Batch {
 }
 
 impl Batch {
+    fn new() -> Self {
+        Self { records: Text::EMPTY, sent_names: [null(); _] }
+    }
+
     /// # Safety
     /// `record` is a CUPTI activity record of a supported version.
     unsafe fn add(&mut self, record: *const u8) {
@@ -181,7 +227,17 @@ impl Batch {
 
     fn send(&mut self) {
         if !self.records.as_bytes().is_empty() {
-            thread::send(Message::CuptiRecords, &[self.records.as_bytes()]);
+            if session::mode() == Some(Mode::Shared) {
+                let (before, wall, after) =
+                    (kymo_abi::ticks(), sys::wall_time(), kymo_abi::ticks());
+                let now = [before.midpoint(after), wall].map(u64::to_le_bytes);
+                thread::send(
+                    Message::CuptiWallRecords,
+                    &[now.as_flattened(), self.records.as_bytes()],
+                );
+            } else {
+                thread::send(Message::CuptiRecords, &[self.records.as_bytes()]);
+            }
             self.records = Text::EMPTY;
         }
     }

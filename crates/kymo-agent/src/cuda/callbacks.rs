@@ -1,7 +1,7 @@
 //! What CUPTI tells only as it happens: graphs, contexts, arguments, and where launches come from.
 
 use core::ffi::{c_char, c_void};
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
 use kymo_abi::handshake::wish;
@@ -9,12 +9,14 @@ use kymo_abi::record::{Message, Notice};
 use kymo_abi::rocprofiler::Service;
 
 use super::calls::{APIS, Api};
-use super::hardware;
 use super::library::{self, Cupti};
+use super::session::Mode;
+use super::{borrowed_callbacks, driver, hardware, other_tools};
 use crate::gpu_calls::Role;
 use crate::text::bytes;
 use crate::{config, launch_stack, process, sys, thread};
 
+const DRIVER_API: u32 = 1;
 const RESOURCES: u32 = 3;
 const CONTEXT_CREATED: u32 = 1;
 const CONTEXT_ENDING: u32 = 2;
@@ -28,6 +30,7 @@ const UNIFIED_MEMORY_COUNTERS: [u32; 5] = [1, 2, 8, 3, 4];
 const ALL_DEVICES: u32 = 2;
 
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
+static IS_WATCHING_UNIFIED_MEMORY: AtomicBool = AtomicBool::new(false);
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 
 /// `CUpti_CallbackData`
@@ -63,45 +66,93 @@ struct Module {
     binary: *const u8,
 }
 
-/// Returns CUPTI's status.
-pub fn subscribe(cupti: &Cupti) -> u32 {
-    let (mut handle, config) = (0, config::get());
-    // SAFETY: the callback is static, and the other arguments are numbers.
-    unsafe {
-        if let failure @ 1.. = (cupti.subscribe)(&mut handle, on_event, 0) {
-            return failure;
-        }
-        SUBSCRIBER.store(handle, Relaxed);
-        let always = [CONTEXT_CREATED, CONTEXT_ENDING, DRIVER_STARTED, NODE_CREATED, NODE_CLONED];
-        let of_code = [CODE_LOADED, CODE_UNLOADING].into_iter();
-        for id in of_code.filter(|_| hardware::is_wanted(Service::PcSampling)).chain(always) {
-            (cupti.enable_callback)(1, handle, RESOURCES, id);
-        }
-        IS_COUNTING.store(hardware::is_wanted(Service::DispatchCounting), Relaxed);
-        for api in APIS {
-            let is_wanted = |(id, name): &(u32, &[u8])| {
-                let role = api.learn_role(*id, name);
-                config.wants(wish::ALL_GPU_CALLS)
-                    || role.switches_profiler().is_some()
-                    || config.wants(wish::LAUNCH_STACKS) && role.is_launch()
-                    || is_gated(api, role)
-            };
-            api.calls(cupti)
-                .filter(is_wanted)
-                .for_each(|(id, _)| _ = (cupti.enable_callback)(1, handle, api.domain, id));
-        }
+/// Subscribes, or borrows the subscription that an idle tool has kept. Returns CUPTI's status.
+pub fn subscribe(cupti: &Cupti, mode: Mode) -> u32 {
+    if let Some(handle) = other_tools::kept_subscription().filter(|_| mode == Mode::Alone) {
+        // SAFETY: the tool's next call of CUPTI ends Kymo's session first.
+        for_each_wanted(cupti, |domain, id| unsafe {
+            borrowed_callbacks::enable(cupti, handle, domain, id)
+        });
+        return 0;
     }
+    let handle = match cupti.subscribe(on_event, mode == Mode::Shared) {
+        Ok(handle) => handle,
+        Err(failure) => return failure,
+    };
+    SUBSCRIBER.store(handle, Relaxed);
+    for_each_wanted(cupti, |domain, id| {
+        // SAFETY: the handle is CUPTI's own, and the other arguments are numbers.
+        unsafe { (cupti.enable_callback)(1, handle, domain, id) };
+    });
     0
 }
 
-pub fn unsubscribe(cupti: &Cupti) {
-    if let handle @ 1.. = SUBSCRIBER.swap(0, Relaxed) {
-        // SAFETY: the handle is CUPTI's own.
-        unsafe { (cupti.unsubscribe)(handle) };
+/// Shows `enable` the domain and the id of each event that the options need.
+fn for_each_wanted(cupti: &Cupti, enable: impl Fn(u32, u32)) {
+    let config = config::get();
+    let always = [CONTEXT_CREATED, CONTEXT_ENDING, DRIVER_STARTED, NODE_CREATED, NODE_CLONED];
+    let of_code = [CODE_LOADED, CODE_UNLOADING].into_iter();
+    for id in of_code.filter(|_| hardware::is_wanted(Service::PcSampling)).chain(always) {
+        enable(RESOURCES, id);
+    }
+    IS_COUNTING.store(hardware::is_wanted(Service::DispatchCounting), Relaxed);
+    for api in APIS {
+        let is_wanted = |(id, name): &(u32, &[u8])| {
+            let role = api.learn_role(*id, name);
+            config.wants(wish::ALL_GPU_CALLS)
+                || role.switches_profiler().is_some()
+                || config.wants(wish::LAUNCH_STACKS) && role.is_launch()
+                || is_gated(api, role)
+        };
+        api.calls(cupti).filter(is_wanted).for_each(|(id, _)| enable(api.domain, id));
     }
 }
 
-unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c_void) {
+pub fn unsubscribe(cupti: &Cupti) {
+    borrowed_callbacks::give_back(cupti);
+    if let handle @ 1.. = SUBSCRIBER.swap(0, Relaxed) {
+        // SAFETY: the handle is CUPTI's own.
+        unsafe { cupti.unsubscribe(handle) };
+    }
+}
+
+/// Detaches CUPTI from the driver, while nobody is subscribed. It was last held in `mode`.
+pub fn finalize(cupti: &Cupti, mode: Mode) {
+    /// The thread that is to finalise CUPTI, until it has.
+    static DUE_ON: AtomicU32 = AtomicU32::new(0);
+    fn finalize_once() {
+        let finalize = library::loaded().and_then(|cupti| cupti.finalize);
+        if let Some(finalize) = finalize
+            && DUE_ON.compare_exchange(sys::tid(), 0, Relaxed, Relaxed).is_ok()
+        {
+            // SAFETY: it takes nothing.
+            unsafe { finalize() };
+        }
+    }
+    unsafe extern "C" fn on_harmless_call(_: usize, _: u32, _: u32, data: *const c_void) {
+        // SAFETY: only the callback of a driver call is enabled.
+        if unsafe { (*data.cast::<Call>()).is_exit } != 0 {
+            finalize_once();
+        }
+    }
+
+    DUE_ON.store(sys::tid(), Relaxed);
+    // While other threads use CUDA, CUPTI allows this only in the callback at the exit of a call.
+    if let Ok(handle) = cupti.subscribe(on_harmless_call, mode == Mode::Shared) {
+        // SAFETY: the handle is CUPTI's own, and is used only until CUPTI is finalised.
+        unsafe {
+            (cupti.enable_callback)(1, handle, DRIVER_API, driver::HARMLESS_CALL);
+            driver::make_harmless_call();
+            if DUE_ON.load(Relaxed) != 0 {
+                cupti.unsubscribe(handle);
+            }
+        }
+    }
+    finalize_once();
+    cupti.forget_subscription();
+}
+
+pub unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c_void) {
     // SAFETY: CUPTI passes the data of that domain.
     unsafe {
         match (APIS.into_iter().find(|api| api.domain == domain), library::loaded()) {
@@ -194,15 +245,27 @@ unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void;
 
 /// It can be set up only between the driver's start and its first context.
 fn watch_unified_memory(cupti: &Cupti) {
+    // After a handover it stays off, so that the next one is prompt.
+    if other_tools::finished_calls() != Some(0) {
+        return;
+    }
     let mut counters = UNIFIED_MEMORY_COUNTERS.map(|counter| [ALL_DEVICES, counter, 0, 1]);
     // SAFETY: the array has that many of CUPTI's configurations.
     let status = unsafe {
         match (cupti.configure_unified_memory)(counters.as_mut_ptr(), counters.len() as u32) {
-            0 => (cupti.enable)(kind::UNIFIED_MEMORY),
+            0 => cupti.enable(kind::UNIFIED_MEMORY),
             failure => failure,
         }
     };
+    IS_WATCHING_UNIFIED_MEMORY.store(status == 0, Relaxed);
     if status != 0 {
         thread::notify(Notice::NoUnifiedMemory, status.into());
+    }
+}
+
+/// CUPTI 13.0 sleeps for two seconds in this, so it is done once, while the rest is still recorded.
+pub fn stop_watching_unified_memory(cupti: &Cupti) {
+    if IS_WATCHING_UNIFIED_MEMORY.swap(false, Relaxed) {
+        cupti.disable(kind::UNIFIED_MEMORY);
     }
 }

@@ -10,7 +10,7 @@ use super::library::Cupti;
 use crate::gpu_calls::{Role, Verb};
 
 /// More than the number of functions in either API.
-const MAX_CALLBACK_ID: u32 = 2048;
+pub const MAX_CALLBACK_ID: u32 = 2048;
 
 /// By domain and id, so that a launch's callback need not read its name.
 static ROLES: [[AtomicU8; MAX_CALLBACK_ID as usize]; 3] =

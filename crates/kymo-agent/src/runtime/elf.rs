@@ -180,8 +180,48 @@ impl<'a> Module<'a> {
         Some(unsafe { core::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() })
     }
 
-    /// Finds a symbol without calling libc, so that `own_libc` can use it to find libc's functions.
+    /// The names of its symbols, with all that it defines among them.
+    pub fn defined_names(&self) -> impl Iterator<Item = &'a [u8]> {
+        // SAFETY: this follows the hash tables as the loader does. The newer one does not count its
+        // symbols, but they end with the chain that starts last.
+        let count = unsafe {
+            match (self.address(OLD_HASHES), self.address(HASHES)) {
+                (Some(table), _) => read::<u32>(table, 1) as usize,
+                (None, Some(table)) => {
+                    let [buckets, first, filter_words] =
+                        read::<[u32; 3]>(table, 0).map(|word| word as usize);
+                    let starts = table + 16 + 8 * filter_words;
+                    let last_start = (0..buckets).map(|bucket| read::<u32>(starts, bucket)).max();
+                    let last_start = last_start
+                        .map(|start| start as usize)
+                        .filter(|start| *start >= first.max(1));
+                    let is_end =
+                        |index: &usize| read::<u32>(starts, buckets + index - first) & 1 == 1;
+                    last_start
+                        .and_then(|start| (start..usize::MAX).find(is_end))
+                        .map_or(0, |last| last + 1)
+                }
+                (None, None) => 0,
+            }
+        };
+        // SAFETY: the module has that many symbols.
+        (0..count).map(|index| unsafe { self.symbol(index).1 })
+    }
+
+    /// Where the symbol table holds the address of a function that it defines, less its own base.
+    pub fn symbol_value(&self, name: &[u8]) -> Option<*const u64> {
+        let symbol = self.symbols.wrapping_add(self.index_of(name, None, &PLAIN_TYPES)?);
+        Some(symbol.wrapping_byte_add(core::mem::offset_of!(Elf64_Sym, st_value)).cast())
+    }
+
     fn look_up(&self, name: &[u8], version: Option<u32>, types: &[u8]) -> Option<usize> {
+        // SAFETY: the index is that of one of the module's symbols.
+        let symbol = unsafe { self.symbols.add(self.index_of(name, version, types)?).read() };
+        Some(self.info.dlpi_addr.wrapping_add(symbol.st_value) as usize)
+    }
+
+    /// Finds a symbol without calling libc, so that `own_libc` can use it to find libc's functions.
+    fn index_of(&self, name: &[u8], version: Option<u32>, types: &[u8]) -> Option<usize> {
         let check = |index: usize| {
             // SAFETY: the indices come from the module's own hash tables.
             let symbol = unsafe { self.symbols.add(index).read() };
@@ -194,7 +234,7 @@ impl<'a> Module<'a> {
                 && symbol.st_shndx != 0
                 && types.contains(&(symbol.st_info & 15))
                 && self.has_version(index, version);
-            fits.then(|| self.info.dlpi_addr.wrapping_add(symbol.st_value) as usize)
+            fits.then_some(index)
         };
         // SAFETY: this follows those tables as the loader does.
         unsafe {

@@ -13,7 +13,7 @@ use super::elf::{self, Import, Module};
 use super::tables::{CAUSAL_TABLES, Function, TABLES};
 use super::{mpi, user, wrappers};
 use crate::sys::{self, PAGE, syscall};
-use crate::{config, modules, process, thread};
+use crate::{config, cuda, modules, process, thread};
 
 /// How many modules were loaded at the start. Their symbols are global.
 static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -23,6 +23,8 @@ const LOADER_FUNCTIONS: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"
 
 pub fn wrap_all() {
     if config::get().is_launched() && process::can_record() {
+        // A library comes after the modules that import from it.
+        elf::search(|_, module| cuda::interception::intercept(module).and(None::<()>));
         let mut count = 0;
         elf::search(|index, module| {
             count = index + 1;
@@ -45,6 +47,8 @@ fn wrap(module: &Module) {
     if modules::extent(module.info).contains(&(&raw const AT_START as usize)) {
         return;
     }
+    cuda::interception::intercept(module);
+    cuda::watch_driver(module);
     user::bind(module);
     crate::rocm::note_module(module);
     crate::python::bind(module, AT_START.load(Relaxed) == usize::MAX);
@@ -60,6 +64,9 @@ fn wrap(module: &Module) {
             process::allow_for_records();
         }
         redirect_for_rocm(module, &import);
+        if import.name.starts_with(b"cupti") {
+            redirect_cupti(module, &import);
+        }
         let function = tables
             .iter()
             .filter(|table| wants_locks || !table.is_about_locks)
@@ -111,6 +118,18 @@ fn redirect_for_rocm(module: &Module, import: &Import) {
         process::allow_for_records();
         // SAFETY: the wrapper has the type of the function with this name.
         if let Err(error) = unsafe { store(module, import.slot(), wrapper) } {
+            thread::notify(Notice::Unwrapped, error as u64);
+        }
+    }
+}
+
+/// Points an import that is already bound to one of CUPTI's hooked functions at its hook.
+fn redirect_cupti(module: &Module, import: &Import) {
+    // SAFETY: the slot lies in the module's global offset table, and a hook stands in for its function.
+    unsafe {
+        if let Some(hook) = cuda::interception::replacement(import.name, import.slot().read())
+            && let Err(error) = store(module, import.slot(), hook)
+        {
             thread::notify(Notice::Unwrapped, error as u64);
         }
     }

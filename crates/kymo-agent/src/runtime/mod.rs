@@ -1,6 +1,6 @@
 //! Records the calls of parallel runtimes, and the regions that a program names.
 
-mod elf;
+pub mod elf;
 pub mod imports;
 mod kokkos;
 mod locks;

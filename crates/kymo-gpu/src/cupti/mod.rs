@@ -1,12 +1,14 @@
 //! Decodes what the agent forwards from CUPTI.
 
 mod calls;
+mod handovers;
 mod hardware;
 mod record;
 
 use calls::Calls;
+use handovers::Handovers;
 use hardware::Hardware;
-use kymo_abi::cupti::kind;
+use kymo_abi::cupti::{self, kind};
 use kymo_abi::record::Message;
 use kymo_abi::rocprofiler::Service;
 use kymo_store::*;
@@ -24,6 +26,9 @@ const OWN_KERNEL: &str = "WaitNs";
 pub struct Cupti {
     calls: Calls,
     hardware: Hardware,
+    handovers: Handovers,
+    has_started: bool,
+    has_records: bool,
     /// By address in the process. Each becomes a name when first used.
     strings: FxHashMap<u64, (String, Option<NameId>)>,
     /// By the process's ordinal: those that it can see, and those that it uses.
@@ -40,7 +45,7 @@ impl Cupti {
     pub fn decode(
         &mut self,
         message: Message,
-        mut payload: &[u8],
+        payload: &[u8],
         events: &mut Events,
         context: &mut impl Context,
     ) -> Option<()> {
@@ -73,32 +78,71 @@ impl Cupti {
                 events.launches.add_node(long(0)?, long(1)?, range);
                 events.collectives.add_node(thread, long(0)?);
             }
-            Message::CuptiRecords => {
-                while !payload.is_empty() {
-                    self.record(Record::take(&mut payload)?, events, context);
-                }
+            Message::CuptiRecords => self.records(payload, None, events, context)?,
+            Message::CuptiWallRecords => {
+                let wall_offset = context.time(long(0)?).wrapping_sub(long(1)?);
+                self.records(&payload[16..], Some(wall_offset), events, context)?
             }
-            Message::CuptiStart | Message::CodeBytes => {}
+            Message::CuptiStart => self.has_started = true,
+            Message::CuptiState => {
+                let state = cupti::State::from_wire(long(1)? as u32)?;
+                self.handovers.change(state, long(0)?, long(2)? as u32, events, context);
+            }
+            Message::CodeBytes => {}
             _ => self.decode_hardware(message, payload, events, context)?,
         }
         Some(())
     }
 
-    /// Writes the gaps, and returns what is left to disassemble.
-    pub fn finish(self, part: &mut PartWriter) -> Vec<SampledCode> {
+    /// The key of a launch's stack, given the agent's: a correlation id, or a larger kind of id.
+    pub fn stack_key(&mut self, word: u64) -> u64 {
+        u32::try_from(word).map_or(word, |raw| self.handovers.correlation(raw))
+    }
+
+    /// Writes the gaps, and returns what is left to disassemble. The process ended at `time`.
+    pub fn finish(self, time: u64, part: &mut PartWriter) -> Vec<SampledCode> {
+        self.handovers.finish(time, part);
+        // A CUPTI that works describes the devices at least.
+        if self.has_started && !self.has_records && !self.handovers.has_handed_over() {
+            part.gap(
+                "A process started CUDA, and CUPTI gave no records at all. Check that it sees a \
+                 GPU, that libcupti suits the driver, and that no other GPU profiler is at work"
+                    .into(),
+            );
+        }
         if let Some(status) = self.unified_memory_refusal.filter(|_| self.has_managed_memory) {
             part.gap(format!("Unified memory's faults and migrations are not recorded: CUPTI answered with error {status}. They need a whole GPU that no other tool watches"));
         }
         self.hardware.finish()
     }
 
+    /// Takes a batch. If its times are wall times and not ticks, `wall_offset` turns them into the run's.
+    fn records(
+        &mut self,
+        mut batch: &[u8],
+        wall_offset: Option<u64>,
+        events: &mut Events,
+        context: &mut impl Context,
+    ) -> Option<()> {
+        self.has_records = true;
+        while !batch.is_empty() {
+            self.record(Record::take(&mut batch)?, wall_offset, events, context);
+        }
+        Some(())
+    }
+
     fn record(
         &mut self,
         record: Record,
+        wall_offset: Option<u64>,
         events: &mut Events,
         context: &mut impl Context,
     ) -> Option<()> {
         if record.kind() == kind::DEVICE {
+            // A hidden device's number may be that of a visible one.
+            if record.is_hidden_device() {
+                return None;
+            }
             let (name, ordinal) = (
                 self.strings.get(&record.name_address()).map(|it| it.0.clone()),
                 record.device_ordinal(),
@@ -125,13 +169,21 @@ impl Cupti {
             events.unfinished += u64::from(!record.is_call());
             return None;
         }
-        let ([start, end], correlation) =
-            (ticks.map(|it| if has_times { context.time(it) } else { 0 }), record.correlation());
+        let [start, end] = ticks.map(|reading| match wall_offset {
+            _ if !has_times => 0,
+            Some(offset) => reading.wrapping_add(offset),
+            None => context.time(reading),
+        });
+        let correlation = record.correlation();
+        let unique_id = match record.kind() {
+            kind::UNIFIED_MEMORY => 0,
+            _ => self.handovers.correlation(correlation),
+        };
         let event = |(name, work)| GpuEvent {
             name,
             start,
             end: end.max(start),
-            correlation: correlation.into(),
+            correlation: unique_id,
             origin: Origin::default(),
             work,
         };
@@ -146,7 +198,7 @@ impl Cupti {
                 return Some(());
             }
             kind::UNIFIED_MEMORY => {
-                let event = GpuEvent { correlation: 0, ..event(self.paging(record, context)?) };
+                let event = event(self.paging(record, context)?);
                 return context
                     .part()
                     .gate()

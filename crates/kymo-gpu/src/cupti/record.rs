@@ -143,7 +143,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn calling_tid(self) -> u32 {
-        self.word(28)
+        self.word(cupti::CALL_THREAD)
     }
 
     pub fn registers(self) -> u32 {
@@ -201,9 +201,16 @@ impl<'a> Record<'a> {
         ]
     }
 
-    /// As `nvidia-smi` writes it.
+    /// Whether `CUDA_VISIBLE_DEVICES` hides the device.
+    pub fn is_hidden_device(self) -> bool {
+        self.0.get(144) == Some(&0)
+    }
+
+    /// As `nvidia-smi` writes a card's. The instances of a MIG card each have their own.
     pub fn device_uuid(self) -> String {
-        let hex = format!("{:032x}", u128::from_be_bytes(self.array(120)));
+        let [card, instance] = [120, 160].map(|offset| u128::from_be_bytes(self.array(offset)));
+        let is_instance = self.array(145) != [0] && instance != 0;
+        let hex = format!("{:032x}", if is_instance { instance } else { card });
         format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-"))
     }
 }

@@ -1,10 +1,13 @@
-//! The counters of the whole machine: CPU frequency, network interfaces and RDMA ports.
+//! The counters of the whole machine: CPU frequency and quota, network interfaces and RDMA ports.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use kymo_store::Counter;
+
 use super::Past;
 use super::ledger::Ledger;
+use crate::cpu_quota::CpuQuota;
 use crate::news::{News, Subject};
 use crate::{host, proc};
 
@@ -74,16 +77,33 @@ pub struct Machine {
     ports: Vec<(String, PathBuf)>,
     frequency_due: Instant,
     single_cpus: Vec<u32>,
+    /// The quota on the program, once that is known.
+    quota: Option<Option<CpuQuota>>,
 }
 
 impl Machine {
     pub fn new(single_cpus: Vec<u32>) -> Self {
         let ledger = Ledger::new(Subject::Host, Past::IsLeftOut);
-        Self { ledger, ports: rdma_ports(), frequency_due: Instant::now(), single_cpus }
+        Self {
+            ledger,
+            ports: rdma_ports(),
+            frequency_due: Instant::now(),
+            single_cpus,
+            quota: None,
+        }
+    }
+
+    /// Hears of a process of the program. The first one's control group stands for all.
+    pub fn watch(&mut self, pid: u32) {
+        self.quota.get_or_insert_with(|| CpuQuota::of(pid));
     }
 
     pub fn read(&mut self, is_last: bool, news: &mut Vec<News>) {
         self.read_network(news);
+        if let Some(throttled) = self.quota.iter().flatten().find_map(CpuQuota::throttled_ns) {
+            let label = [Counter::CPU_QUOTA_THROTTLED, "ns", "process_sampling"];
+            self.ledger.total(label, throttled, news);
+        }
         for (port, folder) in &self.ports {
             let data =
                 RDMA_DATA.map(|(file, name)| (Path::new("counters").join(file), name, "B", 4));

@@ -100,7 +100,10 @@ fn poll(
         let is_last = waited != Err(RecvTimeoutError::Timeout);
         for order in inbox.try_iter() {
             match order {
-                Order::Watch(pid, counters) => _ = processes.insert(pid, counters),
+                Order::Watch(pid, counters) => {
+                    machine.iter_mut().for_each(|machine| machine.watch(pid));
+                    processes.insert(pid, counters);
+                }
                 Order::Reserved(pid, bytes) => {
                     processes.entry(pid).and_modify(|process| process.reserved = Some(bytes));
                 }

@@ -51,7 +51,7 @@ struct Traffic {
 }
 
 impl<'a> Card<'a> {
-    /// CUPTI writes the UUID of a MIG instance as that of a card.
+    /// A MIG instance's UUID is stored with a card's prefix, as CUPTI's records have none.
     pub fn find(nvml: &'a Nvml, uuid: &str) -> Result<Self, NvmlError> {
         let as_instance = |_| nvml.device_by_uuid(uuid.replacen("GPU-", "MIG-", 1));
         nvml.device_by_uuid(uuid).or_else(as_instance).map(Self::new)

@@ -61,6 +61,7 @@ impl Gpu {
         time: u64,
         sink: &mut Sink,
     ) {
+        let key = self.decoder.stack_key(key);
         if sink.hints.unwind_launch(time, task, key, state) {
             self.awaited += 1;
             self.decoder.await_stack(key);

@@ -215,6 +215,8 @@ impl State {
             | Message::Rocm
             | Message::SameStack
             | Message::CuptiStart
+            | Message::CuptiState
+            | Message::CuptiWallRecords
             | Message::CuptiCallName
             | Message::CuptiString
             | Message::CuptiRecords

@@ -16,6 +16,8 @@ use crate::functions::RETIRED;
 
 /// Records between two chances for the writer to go on.
 const BATCH: u64 = 8192;
+/// A CPU reads its counter a little out of order, but never by this much.
+const MAX_REORDERING_NS: u64 = 2_000;
 
 #[derive(Default)]
 pub struct Reader {
@@ -162,6 +164,9 @@ pub fn take_step(
     [place, time]: [u64; 2],
     sink: &mut Sink,
 ) {
+    // Runtimes' records may be dated back on purpose, as folded polls are.
+    let is_backwards = time + MAX_REORDERING_NS < stack.regions.last_time();
+    sink.losses.backward_times += u64::from(is_backwards && record.id() < FIRST_SLOT);
     match record.kind() {
         Kind::Enter | Kind::Exit if record.id() >= FIRST_SLOT => runtime.step(
             record,

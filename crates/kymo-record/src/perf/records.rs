@@ -10,6 +10,7 @@ use kymo_symbols::Registers;
 use perf_event_open_sys::bindings::*;
 
 use crate::arch;
+use crate::clock::namespace::from_kernel_time;
 use crate::proc::{Mapped, Task};
 
 /// Something that a thread did. Sources other than perf give the same.
@@ -82,7 +83,7 @@ pub fn parse(bytes: &[u8], cpu: u32, period: Option<u64>) -> Option<Record<'_>> 
         return sample(bytes, cpu, period);
     }
     let mut trailer = Fields(bytes.get(bytes.len().checked_sub(16)?..)?);
-    let (mut task, time) = (trailer.task()?, trailer.word()?);
+    let (mut task, time) = (trailer.task()?, from_kernel_time(trailer.word()?));
     let kind = match kind {
         PERF_RECORD_SWITCH => {
             let state = if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 {
@@ -141,7 +142,7 @@ pub fn sample_head(
 ) -> Option<(Record<'static>, Range<usize>)> {
     let mut fields = Fields(bytes);
     let [_, flags] = fields.halves()?;
-    let (task, time) = (fields.task()?, fields.word()?);
+    let (task, time) = (fields.task()?, from_kernel_time(fields.word()?));
     let period = period.or_else(|| fields.word())?;
     let has_registers = fields.word()? != 0;
     let (mut registers, mut room) = (Registers::default(), 0);

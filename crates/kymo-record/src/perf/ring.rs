@@ -112,10 +112,11 @@ impl Ring {
 
     /// The time of the next record, if there is one.
     pub fn next_time(&self) -> Option<u64> {
-        (self.tail < self.head).then(|| match self.word(0) as u32 {
+        let time = (self.tail < self.head).then(|| match self.word(0) as u32 {
             PERF_RECORD_SAMPLE => self.word(16),
             _ => self.word(self.next_length() - 8),
-        })
+        });
+        time.map(crate::clock::namespace::from_kernel_time)
     }
 
     /// Lends the next record to `take`.

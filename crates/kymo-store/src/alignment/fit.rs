@@ -78,7 +78,10 @@ impl Evidence {
         let overlap = |drift| self.band(drift)[0] - self.band(drift)[1];
         let is_bounded = overlap(0.0).is_finite();
         let mut drift = if is_bounded {
-            best_drift(overlap, |none, best| none <= best + NOISE && (none <= 0.0 || best > 0.0))
+            // Where the bounds are far apart, some drift always widens the band a little.
+            best_drift(overlap, |none, best| {
+                none <= best / 2.0 || none <= best + NOISE && (none <= 0.0 || best > 0.0)
+            })
         } else {
             0.0
         };
@@ -90,7 +93,7 @@ impl Evidence {
                 levelled(&self.guesses, drift).map(|it| (it - median).abs()).sum::<f64>()
                     / self.guesses.len() as f64
             };
-            let guessed = best_drift(scatter, |none, best| none <= best + NOISE / 2.0);
+            let guessed = best_drift(scatter, |none, best| none <= 2.0 * best + NOISE / 2.0);
             drift = if overlap(guessed) <= 0.0 { guessed } else { drift };
             offset = self.median_guess(drift);
         }
@@ -140,6 +143,20 @@ mod tests {
             let error = |time: f64| (line.offset + (line.drift - drift) * time).abs();
             assert!(line.error.is_some_and(|it| (error(0.0).max(error(2e10))..5e4).contains(&it)));
         }
+    }
+
+    /// Ranks that share a GPU, or a busy network, leave a collective milliseconds apart.
+    #[test]
+    fn scattered_evidence_gives_a_steady_clock_no_drift() {
+        let at = |error: f64| {
+            let point = |step: u32| {
+                let noise = f64::from(step * 7 % 11) * 4e5 + f64::from(step) * 2e4;
+                [9e9 + f64::from(step) * 2e7, error + noise]
+            };
+            Vec::from_iter((0..20).map(point))
+        };
+        let line = Evidence { floors: at(-9e6), ceilings: at(5e6), guesses: at(-2e6) }.fit(1e10);
+        assert!(line.drift == 0.0 && line.offset.abs() < 1e6, "{} {}", line.offset, line.drift);
     }
 
     #[test]

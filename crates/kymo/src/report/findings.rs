@@ -127,12 +127,21 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
                 it.threads,
                 chiefly(it)
             );
-            words(
-                "oversubscription",
-                message,
-                "Start no more threads and ranks than there are free CPUs, and check what they are bound to",
-                team(it),
-            )
+            let throttled_ns = summary.profile.quota_throttled_ns(run);
+            // The quota is the cause if it explains most of the wait.
+            let (message, next_step) = if throttled_ns > cost_ns / 2 {
+                let throttled = duration(throttled_ns);
+                (
+                    format!("{message}. A CPU quota stopped its control group for {throttled}"),
+                    "Raise the container's CPU limit, or start no more threads than it allows. `kymo doctor` shows it",
+                )
+            } else {
+                (
+                    message,
+                    "Start no more threads and ranks than there are free CPUs, and check what they are bound to",
+                )
+            };
+            words("oversubscription", message, next_step, team(it))
         }
         Fault::RankStraggler(it, function) => {
             let (rank, call) = (it.rank, run.text(it.call));

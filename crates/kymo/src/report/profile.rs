@@ -96,6 +96,7 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
     let mut all: Vec<_> =
         all.filter(|(_, it)| it.all.samples > 0 || it.state_ns != [0; 3]).collect();
     all.sort_by_key(|(_, it)| Reverse((it.state_ns[0], it.all)));
+    let has_rows = !all.is_empty();
     let headings = ["tid", "running", "pre-empted", "blocked", "samples"];
     let mut table = Table::new("Threads", headings, "name, and top function");
     table.first_rows(all, rows, |(thread, it)| {
@@ -107,6 +108,12 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
         let rank = run.processes[thread.process as usize].rank.map(|rank| format!(" rank {rank}"));
         (figures, format!("{}{}{}", thread.name, rank.unwrap_or_default(), top.unwrap_or_default()))
     });
+    if has_rows && let throttled @ 1.. = profile.quota_throttled_ns(run) {
+        let time = duration(throttled);
+        table.note(&format!(
+            "a CPU quota stopped their control group for {time}, which counts as pre-empted"
+        ));
+    }
     table.render()
 }
 

@@ -1,10 +1,11 @@
-//! The clocks of several hosts. The runs are real, and the hosts and their errors are made up.
+//! The clocks of several hosts, and of one. The runs are real. Hosts are made up, or are namespaces.
 
 use std::path::PathBuf;
 
-use kymo_store::{Purpose, Run};
+use kymo_abi::record::{Kind, Message, Record};
+use kymo_store::{Anchor, Destination, Host, PartWriter, Purpose, Run};
 
-use crate::support::{Folder, Mpi, alone, reclock, succeed};
+use crate::support::{Folder, KYMO, Mpi, Recorded, alone, reclock, succeed};
 
 /// In order of rank.
 fn parts(folder: &Folder, run: &str) -> Vec<PathBuf> {
@@ -52,4 +53,104 @@ fn offset_and_drift_are_recovered_from_mpi() {
         ];
         assert_eq!(recorded.perfetto(&[], &queries), ["app rank 0", "app rank 1", "800|0"]);
     }
+}
+
+/// The words that run a command with a network of its own, and a clock that is this far ahead.
+fn in_namespaces(seconds: i64) -> String {
+    format!("unshare --user --map-root-user --net --time --monotonic {seconds} --fork")
+}
+
+/// Checks that no thread has been in its states for longer than the run lasted.
+fn assert_states_fit(recorded: &Recorded) {
+    let elapsed = recorded.report["elapsed_ns"].as_u64().unwrap();
+    assert!(elapsed < 100_000_000_000, "{elapsed}");
+    for thread in recorded.list("per_thread") {
+        let states = ["running_ns", "preempted_ns", "blocked_ns"];
+        let sum: u64 = states.iter().map(|state| thread[state].as_u64().unwrap()).sum();
+        assert!(sum <= 2 * elapsed, "{thread}");
+    }
+}
+
+#[test]
+fn a_time_namespace_changes_no_duration() {
+    let folder = Folder::with_fib();
+    for seconds in [5000, -10] {
+        let unshare = in_namespaces(seconds);
+        let kymo = Vec::from_iter(unshare.split(' ').chain([KYMO]));
+        let recorded = folder.record_by(&kymo, &[], &["./fib", "38"]);
+        assert_states_fit(&recorded);
+        // Samples lie in the program's own time.
+        let from_start = succeed(&mut folder.kymo(&["report", "run.kymo", "--from", "0.000001"]));
+        assert!(from_start.contains("% ") && from_start.contains("fib"), "{from_start}");
+    }
+}
+
+/// The ranks talk through shared memory, which needs no network.
+#[test]
+fn ranks_in_two_namespaces_are_aligned_within_the_stated_error() {
+    const AHEAD_SECONDS: i64 = 5000;
+    let (mpi, _turn) = (Mpi::Mpich, alone());
+    let folder = mpi.with("mpi_steps.c");
+    let rank = format!(
+        "exec unshare --net --time --monotonic $((PMI_RANK * {AHEAD_SECONDS})) --fork \
+         {KYMO} run -o run.kymo -- ./app 100"
+    );
+    let mut job = folder.command(&["unshare", "--user", "--map-root-user"]);
+    succeed(job.args(mpi.launcher(2)).args(["sh", "-c", &rank]));
+
+    let recorded = folder.recorded();
+    let clock = &recorded.list("clocks")[1];
+    let missed_by = clock["offset_ns"].as_i64().unwrap().abs_diff(-AHEAD_SECONDS * 1_000_000_000);
+    eprintln!("off by {missed_by} ns: {clock}");
+    assert_eq!(clock["basis"], "communication");
+    assert!(missed_by <= clock["error_ns"].as_u64().unwrap(), "{clock}");
+    assert_states_fit(&recorded);
+    assert!(recorded.report["samples"]["total"].as_u64().unwrap() > 0);
+}
+
+/// The files of `/sys` are made up.
+#[test]
+fn a_rejected_time_stamp_counter_and_a_cpu_quota_are_told() {
+    let folder = Folder::new();
+    let (source, groups) = ("sys/devices/system/clocksource/clocksource0", "sys/fs/cgroup");
+    folder.shell(&format!(
+        "mkdir -p {source} {groups}/cpu
+         echo hpet | tee {source}/current_clocksource > {source}/available_clocksource
+         for group in {groups} {groups}/cpu; do
+             echo 50000 100000 > $group/cpu.max; echo throttled_usec 1000 > $group/cpu.stat
+         done"
+    ));
+    let kymo = ["env", "KYMO_SYSFS_ROOT=.", KYMO];
+    let doctor = succeed(folder.command(&kymo).arg("doctor"));
+    assert!(doctor.contains("and uses hpet") && doctor.contains("the time of 0.50 of"), "{doctor}");
+
+    let throttle = format!(
+        "sleep 1; for group in {groups} {groups}/cpu; do echo throttled_usec 8000 > $group/cpu.stat; done"
+    );
+    let recorded = folder.record_by(&kymo, &[], &["sh", "-c", &throttle]);
+    recorded.assert_gap("rejected the time-stamp counter");
+    assert_eq!(recorded.named("counters", "cpu_quota_throttled")["total"], 7e6);
+    let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
+    assert!(report.contains("a CPU quota stopped their control group for 7.00 ms"), "{report}");
+}
+
+/// The records are made up: a thread moves to a CPU whose counter is behind.
+#[test]
+fn time_that_runs_backwards_is_a_gap() {
+    let folder = Folder::new();
+    let destination = Destination::at(&folder.path("run.kymo"), true).unwrap();
+    destination.commit().unwrap();
+    let part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX);
+    let records = |early_ticks| {
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        let thread_start = Kind::Message.site(Message::ThreadStart as u32);
+        vec![
+            Record::new(thread_start, 16, kymo_abi::ticks()),
+            // The thread's id, and an empty name.
+            Record([u32::MAX.into(), 0]),
+            Record::new(Kind::Enter.site(1), 0x7000_0000, early_ticks),
+        ]
+    };
+    kymo_record::drain_records(part.unwrap(), records).unwrap();
+    folder.recorded().assert_gap("1 events were dated before their thread's last");
 }

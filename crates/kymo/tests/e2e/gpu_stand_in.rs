@@ -2,7 +2,7 @@
 
 use kymo_abi::record::Message;
 
-use crate::support::{Folder, ON_STAND_INS, Recorded, status};
+use crate::support::{Folder, ON_STAND_INS, Recorded, status, tool};
 
 #[test]
 fn every_field_is_read_where_the_headers_of_cuda_12_and_13_put_it() {
@@ -149,12 +149,37 @@ fn a_graph_that_is_captured_before_a_window_keeps_its_ranges_and_its_stack() {
 }
 
 #[test]
-fn a_programs_own_profiler_gets_cupti() {
+fn cuda_that_gives_no_data_is_a_gap() {
     let folder = Folder::with_stand_ins(13);
-    let recorded = folder.on_stand_ins(&[], &["./app", "rival"]);
-    assert_eq!(recorded.printed(), ["0"]);
-    assert_eq!(recorded.rows("kernels", &["calls"]), ["3"]);
-    recorded.assert_gap("a GPU profiler of its own");
+    folder.on_stand_ins(&[], &["./app", "unseen"]).assert_gap("the driver did not load Kymo");
+    folder.on_stand_ins(&[], &["./app", "nothing", ""]).assert_gap("CUPTI gave no records");
+    for harmless in ["unused", "nothing"] {
+        let recorded = folder.on_stand_ins(&[], &["./app", harmless]);
+        recorded.assert_no_gap("CUDA");
+    }
+}
+
+#[test]
+fn a_libcupti_is_chosen_that_the_driver_can_serve() {
+    // The program does not link to a libcupti, and the newest one on its path is unusable.
+    let folder = Folder::with_stand_ins(12);
+    folder.shell("mv libcupti.so.13 libcuda.so.1 && ln -s libcuda.so.1 libcupti.so.12");
+    folder.compile("cc -shared -fPIC", "unknown_cupti.c", "libcupti.so.13");
+    let compiler = format!("cc -O1 -I{} -Wl,--no-as-needed libcuda.so.1", tool("cuda12"));
+    folder.compile(&compiler, "gpu_program.c", "app");
+    assert_eq!(folder.on_stand_ins(&[], &["./app", "train"]).calls("cudaLaunchKernel"), 6);
+    let with_newer_driver = ["env", "DRIVER_VERSION=13000", "./app", "train"];
+    folder.on_stand_ins(&[], &with_newer_driver).assert_gap("version 990000");
+}
+
+#[test]
+fn a_device_is_known_by_its_mig_instance_and_not_as_a_hidden_one() {
+    let folder = Folder::with_stand_ins(13);
+    let recorded = folder.on_stand_ins(&[], &["./app", "flood", "m"]);
+    assert_eq!(
+        recorded.rows("devices", &["name", "uuid"]),
+        ["Stand-in|GPU-00000000-0000-0000-0000-00000000006d"]
+    );
 }
 
 #[test]

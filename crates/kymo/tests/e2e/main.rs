@@ -43,6 +43,7 @@ mod mutations;
 mod namesakes;
 mod nccl;
 mod nothing_lost;
+mod other_gpu_tools;
 mod pages;
 mod parquet;
 mod privacy;

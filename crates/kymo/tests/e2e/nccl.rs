@@ -2,7 +2,7 @@
 
 use kymo_store::Run;
 
-use crate::support::{Folder, Recorded, as_rank, reclock, succeed, tool};
+use crate::support::{Folder, Recorded, as_rank, reclock, replay, succeed, tool};
 
 const MATCHES: [&str; 6] =
     ["id", "size", "collectives", "matched_collectives", "messages", "matched_messages"];
@@ -67,6 +67,31 @@ fn collectives_and_messages_are_matched_within_their_communicators() {
     // With a window, the report reads the events and not each part's summary.
     let from_events = succeed(&mut folder.kymo(&["report", "run.kymo", "--from", "0.000001"]));
     assert!(from_events.contains("3 of 3"), "{from_events}");
+}
+
+/// The records of one rank on an H100. The expected calls are those in NCCL's own log of that run.
+#[test]
+fn real_nccl_gives_each_communicator_its_calls_and_kernels() {
+    let folder = Folder::new();
+    let recorded = replay(&folder, "sub-groups", |_| ());
+    let calls = |communicator: &serde_json::Value| {
+        let operations = communicator["operations"].as_array().unwrap().iter();
+        let each =
+            operations.map(|one| format!("{} {}", one["name"].as_str().unwrap(), one["calls"]));
+        format!("{} ranks: {}", communicator["size"], Vec::from_iter(each).join(", "))
+    };
+    assert_eq!(
+        Vec::from_iter(recorded.list("communicators").iter().map(calls)),
+        [
+            "4 ranks: AllReduce 1, AllGather 10, Broadcast 10, Send 20, Recv 10",
+            "2 ranks: AllReduce 10"
+        ]
+    );
+    assert_eq!(members(&recorded, &["last_called", "last_finished", "kernels"]), ["21|21|41"]);
+    recorded.assert_no_gap("NCCL");
+
+    let recorded = replay(&folder, "collective-graph", |_| ());
+    assert_eq!(members(&recorded, &["last_called", "last_finished", "kernels"]), ["2|2|31"]);
 }
 
 #[test]

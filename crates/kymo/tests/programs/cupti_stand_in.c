@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #if CUDA_VERSION >= 13000
@@ -31,7 +32,13 @@ static const char *const DRIVER_NAMES[2048] = {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc lend;
 static CUpti_BuffersCallbackCompleteFunc complete;
-static CUpti_TimestampCallbackFunc now;
+static uint64_t wall_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return time.tv_sec * 1000000000ul + time.tv_nsec;
+}
+static CUpti_TimestampCallbackFunc now = wall_time;
+static int thread_id_type, has_started;
 static CUpti_CallbackFunc subscriber;
 static volatile char kinds[128], calls[2048], callbacks[8][2048];
 static uint8_t *buffer;
@@ -43,7 +50,9 @@ static Kernel *unfinished;
 API(GetVersion, (uint32_t *version), *version = CUPTI_API_VERSION)
 API(GetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const char **name), *name = (domain == RUNTIME ? NAMES : DRIVER_NAMES)[id])
 API(ActivityRegisterTimestampCallback, (CUpti_TimestampCallbackFunc clock), now = clock)
-API(SetThreadIdType, (CUpti_ActivityThreadIdType type), )
+API(SetThreadIdType, (CUpti_ActivityThreadIdType type), thread_id_type = type)
+API(GetTimestamp, (uint64_t *time), *time = now())
+API(Finalize, (void), now = wall_time; thread_id_type = correlation = 0; subscriber = 0; memset((char *)callbacks, 0, sizeof callbacks))
 API(ActivityRegisterCallbacks, (CUpti_BuffersCallbackRequestFunc a, CUpti_BuffersCallbackCompleteFunc b), lend = a; complete = b)
 API(ActivityEnable, (CUpti_ActivityKind kind), kinds[kind] = 1; if (kind == KIND(RUNTIME)) memset((char *)calls, 1, sizeof calls))
 API(ActivityDisable, (CUpti_ActivityKind kind), kinds[kind] = 0; if (kind == KIND(RUNTIME)) memset((char *)calls, 0, sizeof calls))
@@ -54,6 +63,7 @@ API(Subscribe, (CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, voi
     if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; subscriber = function; *handle = (void *)1)
 API(Unsubscribe, (CUpti_SubscriberHandle handle), subscriber = 0; memset((char *)callbacks, 0, sizeof callbacks))
 API(EnableCallback, (uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id), callbacks[domain][id] = on)
+API(GetCallbackState, (uint32_t *on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id), *on = callbacks[domain][id])
 API(GetDeviceId, (CUcontext context, uint32_t *id), *id = (size_t)context - 1)
 API(GetStreamIdEx, (CUcontext context, CUstream stream, uint8_t own, uint32_t *id), *id = (size_t)stream)
 API(GetGraphNodeId, (CUgraphNode node, uint64_t *id), *id = (size_t)node)
@@ -88,22 +98,34 @@ static void tell(CUpti_CallbackDomain domain, uint32_t id, void *data) {
 
 // Returns the time of its end.
 static uint64_t call(uint32_t id, void *arguments) {
-    uint64_t start = now ? now() : 0;
+    uint64_t start = now();
     CUpti_CallbackData data = {.functionName = NAMES[id], .functionParams = arguments, .correlationId = ++correlation};
     tell(RUNTIME, id, &data);
-    CUpti_ActivityAPI record = {KIND(RUNTIME), id, start, now ? now() + 9 : 0, getpid(), syscall(SYS_gettid), correlation};
+    uint32_t thread = thread_id_type ? syscall(SYS_gettid) : pthread_self();
+    CUpti_ActivityAPI record = {KIND(RUNTIME), id, start, now() + 9, getpid(), thread, correlation};
     if (calls[id]) add(&record, sizeof record);
     return record.end;
 }
 
-// Each letter of `visible` is a device, and the last byte of its UUID. Only the first is used.
+CUresult cuDeviceGetCount(int *count) { return *count = 1, has_started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+CUresult cuDriverGetVersion(int *version) { return *version = getenv("DRIVER_VERSION") ? atoi(getenv("DRIVER_VERSION")) : CUDA_VERSION, 0; }
+
+// Each letter of `visible` is a device, and the last byte of its UUID. Only the first is used. An `m` is
+// a MIG instance of card `a`. A hidden device comes last, with the number of the first.
 void start_driver(const char *visible) {
+    has_started = 1;
+    if (!getenv("CUDA_INJECTION64_PATH")) return;
     int (*initialize)(void) = dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection");
     initialize();
+    if (!*visible) return;
     tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, &(CUpti_ResourceData){0});
-    for (uint32_t id = 0; visible[id]; id++)
-        RECORD(CUpti_ActivityDevice5, DEVICE, .id = id, .uuid.bytes[15] = visible[id], .name = "Stand-in", .numMultiprocessors = 132,
+    for (uint32_t id = 0; visible[id]; id++) {
+        int is_instance = visible[id] == 'm';
+        RECORD(CUpti_ActivityDevice5, DEVICE, .id = id, .uuid.bytes[15] = is_instance ? 'a' : visible[id], .name = "Stand-in",
+               .isCudaVisible = 1, .isMigEnabled = is_instance, .migUuid.bytes[15] = is_instance ? 'm' : 0, .numMultiprocessors = 132,
                .maxWarpsPerMultiprocessor = 64, .numThreadsPerWarp = 32, .globalMemoryBandwidth = 5);
+    }
+    RECORD(CUpti_ActivityDevice5, DEVICE, .id = 0, .uuid.bytes[15] = 'h', .name = "Hidden");
     tell(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, &(CUpti_ResourceData){.context = (void *)1});
 }
 
@@ -155,4 +177,6 @@ void capture(void) {
 void replay_kernel(const char *name) { dispatch(name, call(CALL(cudaGraphLaunch_v10000), &(cudaGraphLaunch_v10000_params){0}), 2L << 32); }
 void replay(void) { replay_kernel("node"); }
 void switch_profiler(int on) { call(on ? CALL(cudaProfilerStart_v4000) : CALL(cudaProfilerStop_v4000), 0); }
+// Whether Kymo has taken CUPTI back. It enables the records of fills last.
+int is_recording_launches(void) { return kinds[KIND(MEMSET)]; }
 void overflow(size_t records) { dropped = records; }

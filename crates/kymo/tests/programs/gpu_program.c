@@ -1,9 +1,8 @@
 // Uses cupti_stand_in.c and NVTX's real headers. Usage: app WHAT [VISIBLE_DEVICES]
-#include <cupti.h>
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtCudaRt.h>
 #include <signal.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -57,6 +56,8 @@ static void step(void) {
 
 int main(int argc, char **argv) {
 #define IS(what) !strcmp(argv[1], what)
+    if (IS("unused")) return 0;
+    if (IS("unseen")) unsetenv("CUDA_INJECTION64_PATH");
     start_driver(argc > 2 ? argv[2] : "ab");
     nvtxNameCudaStreamA((void *)7, "compute");
     if (IS("train")) step(), step(), move_memory();
@@ -81,11 +82,5 @@ int main(int argc, char **argv) {
         nvtxRangePop();
         switch_profiler(0);
         usleep(50000);
-    }
-    if (IS("rival")) {
-        CUpti_SubscriberHandle handle;
-        forward(3);
-        printf("%d\n", cuptiSubscribe(&handle, (CUpti_CallbackFunc)puts, 0));
-        forward(3);
     }
 }

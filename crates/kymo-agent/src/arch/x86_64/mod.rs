@@ -42,6 +42,12 @@ pub unsafe fn syscall<const N: usize>(number: c_long, arguments: [usize; N]) -> 
     if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as usize) }
 }
 
+/// Code that goes on to a function with fixed parameters, from anywhere: `movabs rax; jmp rax`.
+pub fn absolute_jump(target: usize) -> [u8; 12] {
+    let [a, b, c, d, e, f, g, h] = target.to_le_bytes();
+    [0x48, 0xb8, a, b, c, d, e, f, g, h, 0xff, 0xe0]
+}
+
 /// The address of a symbol that only some libcs have, or zero. Unlike a failing `dlsym`, this
 /// never calls the program's allocator.
 macro_rules! weak_symbol {

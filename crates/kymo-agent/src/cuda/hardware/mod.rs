@@ -9,7 +9,7 @@ mod metrics;
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 pub use dispatches::{is_gated, on_call};
 pub use instructions::{on_load, on_unload};
@@ -31,8 +31,14 @@ static PROFILER: AtomicPtr<Profiler> = AtomicPtr::new(null_mut());
 /// By ordinal: the context through which a device is measured, which is the first one on it.
 static CONTEXTS: [AtomicUsize; MAX_DEVICES] = [const { AtomicUsize::new(0) }; MAX_DEVICES];
 
+/// Whether measuring is over. It cannot start again, as contexts are seen only as they are made.
+static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
+
 /// The one that is asked for, with its field.
 fn wanted() -> Option<(Service, &'static [u8])> {
+    if HAS_FINISHED.load(Relaxed) {
+        return None;
+    }
     let places = [
         (Service::DispatchCounting, field::DISPATCH_COUNTERS),
         (Service::DeviceCounting, field::DEVICE_COUNTERS),
@@ -48,7 +54,7 @@ pub fn is_wanted(service: Service) -> bool {
 }
 
 pub fn load() -> Option<()> {
-    let ((service, chosen), library) = (wanted()?, library::find()?);
+    let ((service, chosen), library) = (wanted()?, super::search::find()?);
     // SAFETY: a vendor's library stays loaded while it is in use.
     if let Some((_, folder)) = unsafe { libraries::loaded_module(b"libcupti") } {
         COMPANIONS
@@ -118,6 +124,7 @@ fn after_use() {
 /// Forwards the rest, and frees the hardware for other tools.
 pub fn finish() {
     measured().for_each(stop);
+    HAS_FINISHED.store(true, Relaxed);
 }
 
 fn stop(ordinal: usize) {

@@ -1,5 +1,6 @@
 //! Finds out whether the recorder can use a CPU without taking time from the program.
 
+use crate::cpu_quota::CpuQuota;
 use crate::{host, proc};
 
 /// `/proc/stat` counts in hundredths of a second.
@@ -15,7 +16,11 @@ pub struct SpareCpu {
 
 impl SpareCpu {
     pub fn new() -> Self {
-        Self { cpus: host::usable_cpus(), has_quota: has_quota(), last: None }
+        Self {
+            cpus: host::usable_cpus(),
+            has_quota: CpuQuota::of(std::process::id()).is_some(),
+            last: None,
+        }
     }
 
     /// Whether half a CPU or more has been idle since the last call, or at first, whether one is now.
@@ -48,19 +53,6 @@ fn idle_ns(stat: &str, cpus: &[u32]) -> u64 {
         }
     }
     ticks * TICK_NS
-}
-
-/// Whether this process's control group, or one around it, limits its CPU time.
-fn has_quota() -> bool {
-    let groups = proc::text("/proc/self/cgroup").unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
-    let is_number = |path: String| {
-        proc::text(path)
-            .is_some_and(|limit| limit.starts_with(|first: char| first.is_ascii_digit()))
-    };
-    let mut around = std::path::Path::new(own).ancestors();
-    around.any(|group| is_number(format!("/sys/fs/cgroup{}/cpu.max", group.display())))
-        || is_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us".into())
 }
 
 #[cfg(test)]

@@ -3,10 +3,14 @@
 //! The mapping is a chain of straight segments, each aimed so as to correct the error of the last.
 //! It is continuous, rises, and never changes for a reading once given, so order is always kept.
 
+pub mod health;
+pub mod namespace;
+
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use health::{ClockSource, Steadiness};
 use kymo_abi::record::Record;
 use kymo_store::Anchor;
 use rustix::time::{ClockId, clock_gettime};
@@ -103,6 +107,7 @@ impl Segment {
 pub struct Clock {
     first: Anchor,
     segments: Vec<Segment>,
+    steadiness: Steadiness,
 }
 
 impl Clock {
@@ -110,9 +115,21 @@ impl Clock {
         let first = anchor();
         std::thread::sleep(FIRST_SPAN);
         let origin = Segment { ticks: first.ticks, length: 0, time: first.time, rate: 0 };
-        let mut clock = Self { first, segments: vec![origin] };
-        clock.extend(anchor());
+        let second = anchor();
+        let mut clock =
+            Self { first, segments: vec![origin], steadiness: Steadiness::new(first, second) };
+        clock.extend(second);
         clock
+    }
+
+    /// Compares the counter with the system's clock once more. Call it regularly.
+    pub fn check(&mut self) {
+        self.steadiness.add(anchor());
+    }
+
+    /// What the run is to say about a counter that cannot be trusted.
+    pub fn gap(&self) -> Option<String> {
+        self.steadiness.gap(ClockSource::read())
     }
 
     /// Adds a segment that reaches well past `now`.
