@@ -62,8 +62,8 @@ pub struct Header {
     pub mapped_ring_bytes: AtomicU64,
     /// The bits in [`left_out`] that apply.
     pub left_out: AtomicU32,
-    /// How often the recorder has had one of the [`ENDING_SIGNALS`].
-    pub interrupts: AtomicU32,
+    /// Set by the recorder for a few seconds after it has had one of the [`ENDING_SIGNALS`].
+    pub interrupted: AtomicU32,
     /// Counts the losses of threads for which no ring was left.
     pub ringless: RingControl,
     /// The positions in each ring.

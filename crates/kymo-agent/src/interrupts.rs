@@ -31,8 +31,6 @@ pub struct Interrupts {
     pending_since: Cell<u64>,
     /// When the thread first had to wait, or zero.
     waiting_since: Cell<u64>,
-    /// The header's count of interrupts at that time.
-    earlier_interrupts: Cell<u32>,
 }
 
 impl Interrupts {
@@ -55,13 +53,11 @@ impl Interrupts {
 
     /// Whether the wait has been long, and something outside this thread needs it to end.
     fn is_overdue(&self, now: u64) -> bool {
-        let interrupts = process::header().map_or(0, |header| header.interrupts.load(Relaxed));
         if self.waiting_since.get() == 0 {
             self.waiting_since.set(now);
-            self.earlier_interrupts.set(interrupts);
         }
         now.wrapping_sub(self.waiting_since.get()) >= MAX_DELAY_NS
-            && (interrupts != self.earlier_interrupts.get()
+            && (process::header().is_some_and(|header| header.interrupted.load(Relaxed) != 0)
                 || seccomp::gate::is_closed()
                 || is_pending_in_recorder().unwrap_or(false))
     }

@@ -25,6 +25,9 @@ use crate::{clock, gaps};
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 /// For processes that cannot wake the recorder. A large ring holds a few such periods of calls.
 const LOOK_PERIOD: Duration = Duration::from_millis(1);
+/// For how long after Ctrl-C agents give up long waits. A thread may begin one before it sees that
+/// it should end, but a program that runs on must be recorded in full again.
+const INTERRUPT_SPAN: Duration = Duration::from_secs(5);
 
 pub struct Recorder {
     pub sink: Sink,
@@ -83,9 +86,9 @@ impl Recorder {
             if let Some(end) = self.target.check(&mut self.signals, has_ended, has_windows_left)? {
                 break end;
             }
-            let interrupts = self.signals.interrupts();
-            if interrupts != 0 {
-                self.processes.images().for_each(|image| image.set_interrupts(interrupts));
+            if let Some(elapsed) = self.signals.since_interrupt() {
+                let is_recent = elapsed < INTERRUPT_SPAN;
+                self.processes.images().for_each(|image| image.set_interrupted(is_recent));
             }
             // All that a process said before it ended is taken first.
             self.admit();

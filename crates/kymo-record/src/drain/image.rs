@@ -177,9 +177,9 @@ impl Image {
         self.shared.header().asleep.store(is_asleep.into(), Relaxed);
     }
 
-    /// Tells writers how often the user has asked the program to end, so that they stop waiting.
-    pub fn set_interrupts(&self, count: u32) {
-        self.shared.header().interrupts.store(count, Relaxed);
+    /// Tells writers whether the user has just asked the program to end, so that they stop waiting.
+    pub fn set_interrupted(&self, is_interrupted: bool) {
+        self.shared.header().interrupted.store(is_interrupted.into(), Relaxed);
     }
 
     /// Tells writers that nothing more is wanted.

@@ -24,7 +24,7 @@ pub struct Signals {
     /// The witness's process group, which the recorder of a rank leaves.
     group: libc::pid_t,
     held: Vec<(i32, Instant)>,
-    interrupts: u32,
+    last_interrupt: Option<Instant>,
     proxy: Option<Proxy>,
 }
 
@@ -75,7 +75,7 @@ impl Signals {
             witness: Witness::start()?,
             group,
             held: Vec::new(),
-            interrupts: 0,
+            last_interrupt: None,
             proxy,
         })
     }
@@ -95,9 +95,9 @@ impl Signals {
         !self.held.is_empty()
     }
 
-    /// How many of the [`ENDING_SIGNALS`] have come.
-    pub fn interrupts(&self) -> u32 {
-        self.interrupts
+    /// The time since the last of the [`ENDING_SIGNALS`], if one has come.
+    pub fn since_interrupt(&self) -> Option<Duration> {
+        self.last_interrupt.map(|time| time.elapsed())
     }
 
     fn collect(&mut self) {
@@ -106,7 +106,9 @@ impl Signals {
             // SAFETY: the struct holds only integers, and has this size.
             let info: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
             let signal = info.ssi_signo as i32;
-            self.interrupts += u32::from(ENDING_SIGNALS.contains(&signal));
+            if ENDING_SIGNALS.contains(&signal) {
+                self.last_interrupt = Some(Instant::now());
+            }
             let is_job_control = JOB_CONTROL.contains(&signal);
             if is_job_control {
                 // As in the kernel, a stop and a continuation cancel each other while pending.

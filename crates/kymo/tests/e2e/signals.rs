@@ -102,7 +102,8 @@ fn an_interrupt_gets_through_while_the_agent_waits_for_a_slow_recorder() {
             folder.record(&["--functions=^main$"], &["./app", disposition, wait, "./libwork.so"])
         };
         assert_eq!(run("default").output.status.signal(), Some(SIGINT), "{wait}");
-        assert_eq!(run("handler").printed(), ["interrupted"], "{wait}");
-        assert_eq!(run("other-thread").printed(), ["interrupted"], "{wait}");
+        for disposition in ["handler", "other-thread", "earlier"] {
+            assert_eq!(run(disposition).printed(), ["interrupted"], "{disposition}, {wait}");
+        }
     }
 }

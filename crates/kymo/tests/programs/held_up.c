@@ -1,8 +1,8 @@
-// held_up handler|default|other-thread ring|planning LIBRARY: stops its recorder, and has the agent wait for it
+// held_up handler|default|other-thread|earlier ring|planning LIBRARY: stops its recorder, and has the agent wait for it
 // while SIGINT is pending. A child stands in for a recorder that is slow but alive, by advancing its
 // heartbeat. It prints "interrupted" if the handler runs, and SIGKILL ends it if nothing does.
 // With other-thread, the signal also goes to the recorder, as Ctrl-C does. A second thread then runs
-// a handler that asks the first to end.
+// a handler that asks the first to end. With earlier, the recorder takes the signal before the wait begins.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -57,9 +57,17 @@ int main(int argc, char **argv) {
     pid_t program = getpid(), recorder = getppid();
     if (!strcmp(argv[1], "handler")) signal(SIGINT, on_interrupt);
     int has_other_thread = !strcmp(argv[1], "other-thread");
-    if (has_other_thread) {
+    int is_earlier = !strcmp(argv[1], "earlier");
+    if (has_other_thread || is_earlier) {
         signal(SIGINT, ask_to_end);
         pthread_create(&(pthread_t){0}, NULL, rest, NULL);
+    }
+    if (is_earlier) {
+        // The recorder passes the signal on only after it has noted it.
+        kill(recorder, SIGINT);
+        while (!must_end) usleep(1000);
+        usleep(200000);
+        must_end = 0;
     }
     kill(recorder, SIGSTOP);
     // The agent does not see this kind of fork, so the child does not join.
