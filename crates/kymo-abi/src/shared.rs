@@ -34,6 +34,8 @@ pub mod left_out {
     pub const AGENT_UNREADABLE: u32 = 8;
     /// The program has forbidden itself to read the time-stamp counter.
     pub const NO_CLOCK: u32 = 16;
+    /// A library was left unpatched, as a signal ended the wait for its plan.
+    pub const INTERRUPTED: u32 = 32;
 }
 
 /// The signals by which a user asks a program to end: SIGHUP, SIGINT, SIGQUIT and SIGTERM.

@@ -3,10 +3,11 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::handshake::Frame;
+use kymo_abi::shared::left_out;
 
 use crate::sys::{Descriptor, Result, syscall};
 use crate::text::split_at_last;
-use crate::{config, interrupts, seccomp};
+use crate::{config, interrupts, process, seccomp};
 
 /// How long one system call may block, before the thread looks for the user's signals.
 const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 100_000 };
@@ -165,6 +166,7 @@ impl Connection {
                 Err(error) => return Err(error),
             }
             if !buffer.is_empty() && interrupts::must_end_wait() {
+                process::note_left_out(left_out::INTERRUPTED);
                 return Err(libc::EINTR);
             }
         }

@@ -19,7 +19,7 @@ use crate::{arch, process, seccomp};
 const FROM_USER: [c_int; 5] =
     [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGTSTP];
 /// How long a handler is kept waiting. Most waits end sooner, and then lose nothing.
-const MAX_DELAY_NS: u64 = 500_000_000;
+const MAX_DELAY_NS: u64 = 250_000_000;
 
 /// One thread's state while it is inside the agent. All zero is a thread outside.
 pub struct Interrupts {

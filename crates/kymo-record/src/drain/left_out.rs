@@ -3,7 +3,7 @@
 use kymo_abi::shared::left_out;
 use kymo_store::PartWriter;
 
-const GAPS: [(u32, &str); 5] = [
+const GAPS: [(u32, &str); 6] = [
     (
         left_out::NO_MEMORY,
         "A process lost events, as Kymo could not map memory for them there. Raise its limit on \
@@ -29,6 +29,11 @@ const GAPS: [(u32, &str); 5] = [
         left_out::NO_CLOCK,
         "The later functions, markers and GPU work of a process are not recorded, as it forbade \
          itself to read the clock, with strict seccomp mode or PR_SET_TSC. Turn its sandbox off",
+    ),
+    (
+        left_out::INTERRUPTED,
+        "The functions of a library may not be traced, as a signal ended the wait for its patches. \
+         Send the signal later, or select fewer functions",
     ),
 ];
 

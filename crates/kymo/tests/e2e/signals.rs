@@ -103,7 +103,11 @@ fn an_interrupt_gets_through_while_the_agent_waits_for_a_slow_recorder() {
         };
         assert_eq!(run("default").output.status.signal(), Some(SIGINT), "{wait}");
         for disposition in ["handler", "other-thread", "earlier"] {
-            assert_eq!(run(disposition).printed(), ["interrupted"], "{disposition}, {wait}");
+            let recorded = run(disposition);
+            assert_eq!(recorded.printed(), ["interrupted"], "{disposition}, {wait}");
+            if wait == "planning" {
+                recorded.assert_gap("a signal ended the wait");
+            }
         }
     }
 }
