@@ -107,9 +107,10 @@ impl Layout {
     fn read_objects(&mut self, entries: &mut Entries) -> Option<()> {
         let [header, _] =
             entries.find(|[size, object_type]| size >= 16 && object_type + 8 == size)?;
-        // A string has its length, its hash and its state after the header.
-        [_, _, self.ascii_text] = entries.find(|[state, length, text]| {
-            length == header && state == header + 16 && text > state
+        // A string has its length, its hash and its state after the header. Its full size is beyond
+        // that of an ASCII one, which tells this group from those of a tuple and a list in a row.
+        [_, _, _, self.ascii_text] = entries.find(|[size, state, length, text]| {
+            length == header && state == header + 16 && state < text && text < size
         })?;
         // These two are not published. They follow a length and a pointer, and a length.
         (self.wide_text, self.code_constants) = (self.ascii_text + 16, header + 8);
