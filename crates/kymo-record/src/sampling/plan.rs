@@ -86,7 +86,7 @@ impl Plan {
             true => "Running threads are not sampled, and waits are only estimated",
             false => {
                 "Stacks are sampled by CPU-time timers, which use SIGURG, tick at most at the kernel's \
-                 rate (often 250 Hz) and miss static programs, and waits are only estimated"
+                 rate (often 250 Hz), can keep step with a loop and miss static programs, and waits are only estimated"
             }
         };
         self.gaps.push(format!("{effect}: {}", perf::explain(error)));

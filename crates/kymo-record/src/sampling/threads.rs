@@ -17,7 +17,7 @@ use super::states::States;
 use super::switch_rate::Activity;
 use super::unwinder::DeepStack;
 use super::wait_stacks::WaitStacks;
-use super::wake_balance::{Burst, WakeBalance};
+use super::wake_balance::{Burst, WakeBalance, WakeSample};
 use super::young_threads::{YOUNG_PERIODS, Youth};
 use crate::clock;
 use crate::counters::ThreadCounters;
@@ -194,9 +194,10 @@ impl Threads {
         let is_kept = match (perf::is_child_clock(period), &mut thread.youth) {
             (false, _) => {
                 let burst = (!self.is_summarising).then_some(&thread.burst);
+                let sample = WakeSample { time, period: usual, is_in_kernel: sample.is_in_kernel };
                 !is_young
                     && cpu_time.keeps_usual(own_time, period)
-                    && burst.is_none_or(|burst| self.wake_balance.admits(burst, time, usual))
+                    && burst.is_none_or(|burst| self.wake_balance.admits(burst, sample))
             }
             (true, Some(youth)) if is_young => {
                 cpu_time.keeps_second(own_time, youth.weigh(cpu, time, period, usual))

@@ -29,6 +29,14 @@ impl Burst {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct WakeSample {
+    pub time: u64,
+    /// The running time that it stands for.
+    pub period: u64,
+    pub is_in_kernel: bool,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Step {
     /// The time that all threads have run at this distance from a wake-up.
@@ -69,8 +77,9 @@ impl WakeBalance {
         }
     }
 
-    /// Whether to keep a sample that stands for `period`, and that was taken at `time` in this burst.
-    pub fn admits(&mut self, burst: &Burst, time: u64, period: u64) -> bool {
+    /// Whether to keep a sample that was taken in this burst.
+    pub fn admits(&mut self, burst: &Burst, sample: WakeSample) -> bool {
+        let WakeSample { time, period, is_in_kernel } = sample;
         let index = burst.length_at(time).map(|length| (length / STEP_NS) as usize);
         let Some(index) = index.filter(|index| *index < STEPS) else { return true };
         self.seen_samples += 1;
@@ -78,7 +87,9 @@ impl WakeBalance {
         let step = &mut self.steps[index];
         // Chance alone moves a count by its root.
         let due = step.running_ns as f64 / period as f64;
-        let is_kept = !has_surplus || step.kept_samples as f64 <= due + due.sqrt();
+        let is_due = step.kept_samples as f64 <= due + due.sqrt();
+        // A thread that is still in the kernel has the stack of its wait, to which the switch belongs.
+        let is_kept = is_due || !has_surplus || is_in_kernel;
         step.kept_samples += u64::from(is_kept);
         is_kept
     }
@@ -100,14 +111,16 @@ mod tests {
 
     /// Runs bursts that last a tenth of a period. `sample_at` gives the moments of a burst's samples.
     /// Returns the moments of those that were kept.
-    fn kept_samples(mut sample_at: impl FnMut(u64) -> Vec<u64>) -> Vec<u64> {
+    fn kept_samples(sample_at: fn(u64) -> Vec<u64>, is_in_kernel: bool) -> Vec<u64> {
         let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
         let mut kept = Vec::new();
         for number in 0..200_000 {
             let start = number * 2 * BURST_NS;
             balance.switch(&mut burst, Some(State::Running), start);
-            let moments = sample_at(number).into_iter();
-            kept.extend(moments.filter(|moment| balance.admits(&burst, start + moment, PERIOD)));
+            for moment in sample_at(number) {
+                let sample = WakeSample { time: start + moment, period: PERIOD, is_in_kernel };
+                kept.extend(balance.admits(&burst, sample).then_some(moment));
+            }
             balance.switch(&mut burst, Some(State::Blocked), start + BURST_NS);
         }
         kept
@@ -120,16 +133,23 @@ mod tests {
 
     #[test]
     fn fair_samples_are_kept() {
-        assert!(kept_samples(fair_sample).len() > 19_990);
+        assert!(kept_samples(fair_sample, false).len() > 19_990);
+    }
+
+    fn piling_samples(number: u64) -> Vec<u64> {
+        let mut moments = fair_sample(number);
+        moments.extend(number.is_multiple_of(50).then_some(60_000));
+        moments
+    }
+
+    #[test]
+    fn samples_in_the_kernel_are_kept_even_if_they_pile_up() {
+        assert_eq!(kept_samples(piling_samples, true).len(), 24_000);
     }
 
     #[test]
     fn samples_that_pile_up_after_a_wake_up_are_dropped() {
-        let kept = kept_samples(|number| {
-            let mut moments = fair_sample(number);
-            moments.extend(number.is_multiple_of(50).then_some(60_000));
-            moments
-        });
+        let kept = kept_samples(piling_samples, false);
         // The 16 µs around that moment had 7,200 samples, and have the time for 3,200.
         let nearby = kept.iter().filter(|moment| (48_000..64_000).contains(*moment)).count();
         assert!((3150..3350).contains(&nearby), "{nearby}");
