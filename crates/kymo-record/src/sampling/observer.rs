@@ -165,8 +165,10 @@ impl Observer {
                 self.adopt(task, time);
                 let taken = (state == State::Running).then_some(cpu);
                 self.threads.switch(task.tid, Some(state), taken, time);
-                if let Some(sampled_tid) = self.handovers.switch(cpu, task.tid, state, time) {
-                    self.threads.count_handover(sampled_tid);
+                if let Some(sampled_tid) = self.handovers.switch(cpu, task.tid, state, time)
+                    && self.handovers.judge(self.threads.activity.running_ns)
+                {
+                    self.threads.stop_swapping_clocks(sampled_tid);
                 }
             }
             RecordKind::Sample(sample) => self.sample(task, time, &sample, None),
@@ -359,7 +361,9 @@ impl Observer {
         {
             self.switch(task.tid, Some(State::Running), time);
         }
-        self.handovers.sample(cpu, task.tid, time);
+        if self.processes.get(&task.pid).is_some_and(|process| process.space.runs_python) {
+            self.handovers.sample(cpu, task.tid, time);
+        }
         // The registers are gone in a thread's last moments.
         if registers.pc() == 0 && is_in_kernel {
             return;

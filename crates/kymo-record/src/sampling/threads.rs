@@ -28,9 +28,6 @@ use crate::proc::Task;
 /// The most threads whose scheduler totals are read in one round, and how often one thread's are.
 const TOTALS_READ_A_ROUND: usize = 24;
 const TOTALS_PERIOD_NS: u64 = 4_000_000;
-/// A thread gets clocks of its own at this many handovers. That makes its switches dearer, and a
-/// single handover may be chance.
-const HANDOVERS_TO_SEPARATE: u32 = 3;
 const MAX_MARKER_SAMPLES: u64 = 200_000;
 
 pub struct Thread {
@@ -54,8 +51,8 @@ pub struct Thread {
     running_ns: u64,
     youth: Option<Youth>,
     burst: Burst,
-    /// How often one of its samples has made it hand its CPU to another thread of the program.
-    handovers: u32,
+    /// Whether the kernel has been made to stop swapping its clocks with those of other threads.
+    has_own_clocks: bool,
     totals_read_at: u64,
     /// Whether it is in [`Threads::active`].
     is_active: bool,
@@ -137,7 +134,7 @@ impl Threads {
             running_ns: 0,
             youth: generation.map(Youth::new),
             burst: Burst::default(),
-            handovers: 0,
+            has_own_clocks: false,
             totals_read_at: 0,
             is_active: false,
         };
@@ -173,11 +170,10 @@ impl Threads {
         }
     }
 
-    /// Takes note that a sample has made a thread hand its CPU, and maybe its clock, to another.
-    pub fn count_handover(&mut self, tid: u32) {
+    /// Makes a thread keep its own clocks, unless it does already.
+    pub fn stop_swapping_clocks(&mut self, tid: u32) {
         let Some(thread) = self.all.get_mut(&tid) else { return };
-        thread.handovers = thread.handovers.saturating_add(1);
-        if thread.handovers == HANDOVERS_TO_SEPARATE {
+        if !std::mem::replace(&mut thread.has_own_clocks, true) {
             perf::stop_swapping_clocks(tid);
         }
     }
