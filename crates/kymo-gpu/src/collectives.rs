@@ -3,7 +3,8 @@
 //! Nothing here is specific to a vendor. A source [defines](Collectives::define) communicators, and
 //! tells when a thread [enters](Collectives::enter) and [leaves](Collectives::leave) the library.
 //! A call launches its kernel before it returns, unless it is in a group: then the outermost
-//! `ncclGroupEnd` launches for all. So a kernel belongs to the call that its launch lies in.
+//! `ncclGroupEnd` launches for all. So a kernel belongs to the call that its launch lies in. For a
+//! non-blocking communicator a helper thread launches it, before that communicator's next call.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -18,6 +19,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A thread's launches that are remembered: far more than a stream's queue holds.
 const MAX_LAUNCHES: usize = 1 << 15;
+/// How many of a thread's batches are searched for one that a helper thread may yet launch.
+const MAX_PENDING: usize = 64;
+/// How many flushes a helper thread's kernel waits for those that were launched before it.
+const MAX_AGE: u32 = 50;
 /// The nodes of graphs that are remembered.
 const MAX_NODES: usize = 1 << 18;
 /// The calls that are kept of one group. A program may start a group and never end it.
@@ -63,12 +68,13 @@ struct Member {
     communicator: Communicator,
     /// The last number given in each series.
     sequences: FxHashMap<Series, u64>,
-    /// How many batches there have been that no rank leaves before all have come.
+    /// How many calls there have been that no rank leaves before all have come.
     barriers: u64,
 }
 
 /// Calls that are launched together: a single one, or a group.
 struct Batch {
+    /// Empty for a group over several communicators. Each gets kernels, and nothing says which.
     calls: Vec<Collective>,
     /// The batch's channel and number, if its first kernel says something about other ranks' clocks.
     sync_point: Option<(Channel, u64)>,
@@ -100,6 +106,16 @@ struct Node {
     is_first: bool,
 }
 
+/// A kernel that a helper thread has launched. It carries the latest call before that, unless an
+/// earlier call on another communicator was still waiting to be launched.
+struct HelpedKernel {
+    work: GpuEvent,
+    tie: Tie,
+    /// Those earlier calls, as far as their own kernels have not come yet.
+    rivals: Vec<Rc<Batch>>,
+    age: u32,
+}
+
 /// The collectives of one process.
 pub struct Collectives {
     process: ProcessId,
@@ -107,6 +123,7 @@ pub struct Collectives {
     members: FxHashMap<CommunicatorHandle, Member>,
     callers: FxHashMap<ThreadId, Caller>,
     nodes: BTreeMap<u64, Node>,
+    helped: Vec<HelpedKernel>,
     kernel_names: FxHashSet<NameId>,
     sync_points: Meetings,
     /// Whether replays may have gone uncounted, so that ranks may number them differently.
@@ -123,6 +140,7 @@ impl Collectives {
             members: FxHashMap::default(),
             callers: FxHashMap::default(),
             nodes: BTreeMap::new(),
+            helped: Vec::new(),
             kernel_names: FxHashSet::default(),
             sync_points: Meetings::default(),
             has_missed_kernels: false,
@@ -171,6 +189,7 @@ impl Collectives {
                     let last = member.sequences.entry(collective.series()).or_default();
                     *last += 1;
                     collective.sequence = *last;
+                    member.barriers += u64::from(is_barrier(&collective));
                 }
                 if part.gate().admits(time) {
                     let stage = Stage::Called { thread };
@@ -188,13 +207,13 @@ impl Collectives {
         if caller.group_depth > 0 || caller.grouped.is_empty() {
             return;
         }
-        let calls = std::mem::take(&mut caller.grouped);
-        // Each communicator of a group gets kernels of its own, and nothing says which.
-        if calls.iter().any(|call| call.communicator != calls[0].communicator) {
-            return;
+        let mut calls = std::mem::take(&mut caller.grouped);
+        let communicator = calls[0].communicator;
+        if calls.iter().any(|call| call.communicator != communicator) {
+            calls.clear();
         }
-        let member = self.members.get_mut(&calls[0].communicator);
-        let sync_point = member.and_then(|member| member.next_sync_point(&calls));
+        let sync_point =
+            self.members.get(&communicator).and_then(|member| member.sync_point(&calls));
         let batch = Rc::new(Batch { calls, sync_point, has_run: Cell::new(false) });
         if caller.launches.len() == MAX_LAUNCHES {
             caller.launches.pop_front();
@@ -230,16 +249,28 @@ impl Collectives {
 
     /// Takes recorded GPU work of any kind.
     pub fn add_work(&mut self, work: &GpuEvent, how: Option<Launched>, part: &mut PartWriter) {
-        let Work::Dispatch(dispatch) = work.work else { return };
         if !self.kernel_names.contains(&work.name) {
             return;
         }
-        let found = match how {
-            Some(Launched::Directly { thread, time }) => self.tie_launch(thread, time),
+        let tie = match how {
+            Some(Launched::Directly { thread, time }) => match self.callers.get(&thread) {
+                Some(caller) => {
+                    let latest = caller.begun_by(time).next();
+                    latest.filter(|launch| time <= launch.end).map(Launch::tie)
+                }
+                None => return self.add_helped(work, time),
+            },
             Some(Launched::AsNode(id)) => self.tie_replay(id, part),
             None => None,
         };
-        let Some(Tie { batch, replay, sync_point }) = found else {
+        self.store(work, tie, part);
+    }
+
+    /// Stores that a kernel has carried its calls, or counts it if those are not known.
+    fn store(&mut self, work: &GpuEvent, tie: Option<Tie>, part: &mut PartWriter) {
+        let Work::Dispatch(dispatch) = work.work else { return };
+        let Some(Tie { batch, replay, sync_point }) = tie.filter(|tie| !tie.batch.calls.is_empty())
+        else {
             self.untied_kernels += 1;
             return;
         };
@@ -253,12 +284,37 @@ impl Collectives {
         }
     }
 
-    fn tie_launch(&self, thread: ThreadId, time: u64) -> Option<Tie> {
-        let launches = &self.callers.get(&thread)?.launches;
-        let index = launches.partition_point(|launch| launch.start <= time).checked_sub(1)?;
-        let batch = launches.get(index).filter(|launch| time <= launch.end)?.batch.clone();
-        let is_first = !batch.has_run.replace(true);
-        Some(Tie { sync_point: batch.sync_point.filter(|_| is_first), batch, replay: 0 })
+    /// Holds back a kernel that a thread has launched at `time` which never calls the library.
+    fn add_helped(&mut self, work: &GpuEvent, time: u64) {
+        let recent =
+            || self.callers.values().flat_map(|caller| caller.begun_by(time).take(MAX_PENDING));
+        let Some(latest) = recent().max_by_key(|launch| launch.start) else {
+            self.untied_kernels += 1;
+            return;
+        };
+        let communicator =
+            |launch: &Launch| launch.batch.calls.first().map(|call| call.communicator);
+        let rivals = recent()
+            .filter(|launch| {
+                communicator(launch) != communicator(latest) && !launch.batch.has_run.get()
+            })
+            .map(|launch| launch.batch.clone());
+        let kernel =
+            HelpedKernel { work: *work, rivals: rivals.collect(), tie: latest.tie(), age: 0 };
+        self.helped.push(kernel);
+    }
+
+    /// Stores the helpers' kernels whose rivals have had their own, and gives up on old ones.
+    fn release_helped(&mut self, max_age: u32, part: &mut PartWriter) {
+        for mut kernel in std::mem::take(&mut self.helped) {
+            kernel.rivals.retain(|rival| !rival.has_run.get());
+            kernel.age += 1;
+            if kernel.rivals.is_empty() || kernel.age > max_age {
+                self.store(&kernel.work, kernel.rivals.is_empty().then_some(kernel.tie), part);
+            } else {
+                self.helped.push(kernel);
+            }
+        }
     }
 
     fn tie_replay(&mut self, id: u64, part: &PartWriter) -> Option<Tie> {
@@ -277,11 +333,13 @@ impl Collectives {
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
+        self.release_helped(MAX_AGE, part);
         self.stream.flush(part);
     }
 
-    /// Stores the last clock sync points.
+    /// Stores the last kernels and clock sync points.
     pub fn finish(&mut self, part: &mut PartWriter) {
+        self.release_helped(0, part);
         self.sync_points.finish(part);
     }
 }
@@ -293,19 +351,38 @@ struct Tie {
     sync_point: Option<(Channel, u64)>,
 }
 
+impl Launch {
+    /// Gives the batch one more kernel.
+    fn tie(&self) -> Tie {
+        let is_first = !self.batch.has_run.replace(true);
+        let sync_point = self.batch.sync_point.filter(|_| is_first);
+        Tie { batch: self.batch.clone(), replay: 0, sync_point }
+    }
+}
+
+impl Caller {
+    /// The thread's launches that had begun by `time`, the latest first.
+    fn begun_by(&self, time: u64) -> impl Iterator<Item = &Launch> {
+        self.launches.range(..self.launches.partition_point(|launch| launch.start <= time)).rev()
+    }
+}
+
+/// Whether each rank's result needs every rank's data, so that no kernel ends before all have started.
+fn is_barrier(call: &Collective) -> bool {
+    use Operation::{AllGather, AllReduce, ReduceScatter};
+    matches!(call.operation, AllReduce | AllGather | ReduceScatter)
+}
+
 impl Member {
-    /// Numbers a batch of `calls` as a clock sync point, if it is one.
-    fn next_sync_point(&mut self, calls: &[Collective]) -> Option<(Channel, u64)> {
-        use Operation::{AllGather, AllReduce, ReduceScatter};
+    /// The channel and the number of the latest `calls` as a clock sync point, if they are one.
+    fn sync_point(&self, calls: &[Collective]) -> Option<(Channel, u64)> {
         let Communicator { id, rank, .. } = self.communicator;
         // An empty collective launches nothing.
-        if calls.iter().any(|call| call.sequence == 0 || call.bytes == 0) {
+        if calls.is_empty() || calls.iter().any(|call| call.sequence == 0 || call.bytes == 0) {
             return None;
         }
-        // Each rank's result needs every rank's data, so no kernel ends before all have started.
-        if calls.iter().all(|call| matches!(call.operation, AllReduce | AllGather | ReduceScatter))
-        {
-            self.barriers += 1;
+        // Calls are counted, and not batches, as ranks may group theirs differently.
+        if calls.iter().all(is_barrier) {
             return Some((Channel::GpuCollectives(id), self.barriers));
         }
         let [call] = calls else { return None };

@@ -104,7 +104,7 @@ impl Events {
             (shifted, &shift),
             (
                 self.collectives.untied_kernels,
-                "kernels of NCCL or RCCL are tied to no collective, and do not align clocks. That takes the library's own markers, and a blocking communicator that is alone in its group",
+                "kernels of NCCL or RCCL are tied to no collective, and do not align clocks. That takes the library's own markers, and one communicator at a time in a group or in the background",
             ),
             (
                 self.markers.unbalanced,

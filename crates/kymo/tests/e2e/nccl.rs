@@ -9,7 +9,8 @@ const MATCHES: [&str; 6] =
 
 fn with_nccl() -> Folder {
     let folder = Folder::with_stand_ins(13);
-    let compiler = format!("cc -O1 -I{} -Wl,--no-as-needed libcupti.so.13", tool("cuda13"));
+    let compiler =
+        format!("cc -O1 -pthread -I{} -Wl,--no-as-needed libcupti.so.13", tool("cuda13"));
     folder.compile(&compiler, "nccl_program.c", "nccl");
     folder
 }
@@ -127,6 +128,17 @@ fn replays_of_a_graph_belong_to_the_captured_call() {
 }
 
 #[test]
+fn a_helper_threads_kernel_is_tied_to_a_call_only_if_no_other_can_have_caused_it() {
+    let folder = with_nccl();
+    let recorded =
+        job(&folder, &["defer AllReduce:1:8 helper AllReduce:2:8 defer AllReduce:1:8 helper"]);
+    assert_eq!(members(&recorded, &["last_finished", "kernels"]), ["2|2"]);
+    recorded.assert_no_gap("NCCL");
+    job(&folder, &["defer AllReduce:1:8 defer AllReduce:2:8 helper helper"])
+        .assert_gap("2 kernels of NCCL or RCCL are tied to no collective");
+}
+
+#[test]
 fn calls_before_a_window_keep_the_numbers_right() {
     let folder = with_nccl();
     let steps = "CommInitRank:1:0:1 AllReduce:1:8 AllReduce:1:8 Broadcast:1:8:0 sleep:100";
@@ -185,4 +197,14 @@ fn unrelated_sub_groups_do_not_move_a_clock_that_is_right() {
     // The offset that is left is that of the recorders' readings of the time of day.
     let (basis, offset_ns) = second_clock(&folder, [0, 1], 0);
     assert!(basis == "wall_time" && offset_ns.abs() < 100_000, "{basis} {offset_ns}");
+}
+
+#[test]
+fn ranks_that_group_their_calls_differently_still_pair_the_same_collectives() {
+    let folder = with_nccl();
+    let grouped = "GroupStart AllReduce:1:8 AllReduce:2:8 GroupEnd AllReduce:1:8";
+    record(&folder, "run.kymo", 2, &[], &[grouped, "AllReduce:1:8 AllReduce:1:8"]);
+    let run = Run::open(&[folder.path("run.kymo")]).unwrap();
+    let keys = |part: usize| Vec::from_iter(run.parts[part].meetings.iter().map(|one| one.key));
+    assert_eq!(keys(0), keys(1)[1..]);
 }

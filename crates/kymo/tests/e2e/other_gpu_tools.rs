@@ -38,7 +38,8 @@ fn a_tool_gets_cupti_however_it_finds_it_and_kymo_resumes() {
         for arguments in [&["finalizing"][..], &["finalizing", "libcupti.so.13"]] {
             let recorded = record(&folder, arguments, SESSION);
             assert_eq!(kernels(&recorded), ["after|4", "before|3"]);
-            assert_eq!(recorded.calls("[GPU work not recorded]"), 2);
+            // Kymo may also resume while the tool is held up between two calls.
+            assert!(recorded.calls("[GPU work not recorded]") >= 2);
             // CUPTI counts from 1 again each time. Each kernel still has a launch of its own.
             let links = "SELECT COUNT(DISTINCT slice_out), COUNT(DISTINCT slice_in) FROM flow";
             assert_eq!(recorded.perfetto(&[], &[links]), ["7|7"]);
