@@ -125,9 +125,15 @@ impl Unwinder {
         if let Some((Fit::OuterFrames, stack)) = &fitted {
             return Some(PythonLocations { doubt: Some(doubt), ..self.paths.python(stack) });
         }
-        let nothing =
-            PythonLocations { evaluations: Vec::new(), is_whole: true, doubt: Some(doubt) };
-        stand_ins.find(&self.frames, doubt).or(Some(nothing))
+        if let Some(stand_in) = stand_ins.find(&self.frames, doubt) {
+            return Some(stand_in);
+        }
+        Some(match &fitted {
+            Some((Fit::Late, stack)) => {
+                PythonLocations { doubt: Some(doubt), ..self.paths.python(stack) }
+            }
+            _ => PythonLocations { evaluations: Vec::new(), is_whole: true, doubt: Some(doubt) },
+        })
     }
 
     /// The stack of a launch, without the frames through which the driver has called the agent.

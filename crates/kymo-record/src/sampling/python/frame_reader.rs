@@ -55,6 +55,7 @@ impl FrameReader {
         }
         let (mut chain, mut delay) = (chain?, None);
         if heap.read_at > still_until {
+            let ran_on_ns = sample.ran_on_until(heap.read_at);
             // The thread may have been changing its frames, so only those count that a second
             // reading has too. The native stack is of use only if that is so for all of them.
             let mut stack_bytes = vec![0; EVIDENCE_BYTES];
@@ -62,8 +63,13 @@ impl FrameReader {
             stack_bytes.truncate(copied);
             let has_inner_frames = chain.keep_calls_shared_with(&python.known_chain(heap)?);
             let has_blocked = sample.has_blocked || preview.will_show_blocking(sample.task);
-            let stack_start = sample.stack_pointer;
-            delay = Some(Delay { has_inner_frames, has_blocked, stack_start, stack_bytes });
+            delay = Some(Delay {
+                has_inner_frames,
+                has_blocked,
+                ran_on_ns,
+                stack_start: sample.stack_pointer,
+                stack_bytes,
+            });
         }
         let stack = python.resolve_quickly(tid, &chain.frames, chain.is_whole);
         stack.is_valid().then_some(Snapshot { stack, delay })

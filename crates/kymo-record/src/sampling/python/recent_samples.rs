@@ -37,6 +37,11 @@ impl LatestSample {
         self.due + u64::from(periods) * self.period + self.off_ns
     }
 
+    /// How long the thread has run on this CPU since the sample, as far as its switches have been read.
+    pub fn ran_on_until(&self, now: u64) -> u64 {
+        self.off_since.unwrap_or(now).saturating_sub(self.time + self.off_ns)
+    }
+
     fn switch(&mut self, state: State, time: u64) {
         self.has_blocked |= state == State::Blocked;
         if state != State::Running {

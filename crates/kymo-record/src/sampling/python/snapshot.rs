@@ -5,6 +5,9 @@ use super::merging::NativeFrame;
 use super::process::PythonStack;
 use crate::sampling::memory::word_in;
 
+/// A thread that has run for longer than this since its sample is likely to be in other code.
+const MAX_RUN_ON_NS: u64 = 100_000;
+
 pub struct Snapshot {
     pub stack: PythonStack,
     /// `None` if the thread stood still from the sample to the reading.
@@ -17,6 +20,8 @@ pub struct Delay {
     pub has_inner_frames: bool,
     /// Whether it has begun to wait since the sample.
     pub has_blocked: bool,
+    /// How long it has run since the sample.
+    pub ran_on_ns: u64,
     /// The sample's stack pointer.
     pub stack_start: u64,
     /// The native stack from there up, as it was at the reading.
@@ -29,6 +34,8 @@ pub enum Fit {
     Confirmed,
     /// The frames were changing, and only the outer ones are known.
     OuterFrames,
+    /// The thread had run on for long, and there is no native call to show that it stayed in place.
+    Late,
     /// The thread had left the native call, or had begun to wait.
     Unrelated,
 }
@@ -50,6 +57,7 @@ impl Delay {
         match (self.has_blocked, is_in_same_call) {
             (false, _) if !self.has_inner_frames => Fit::OuterFrames,
             (true, _) if !self.has_inner_frames => Fit::Unrelated,
+            (false, None) if self.ran_on_ns > MAX_RUN_ON_NS => Fit::Late,
             (false, None | Some(true)) => Fit::Confirmed,
             (false, Some(false)) => Fit::Unrelated,
             // A system call that was sampled as it ran may then have waited.
@@ -100,7 +108,7 @@ mod tests {
 
     fn fit(roles: &[Role], has_blocked: bool, words: &[u64]) -> Fit {
         let stack_bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        Delay { has_inner_frames: true, has_blocked, stack_start: 0, stack_bytes }
+        Delay { has_inner_frames: true, has_blocked, ran_on_ns: 0, stack_start: 0, stack_bytes }
             .fit(&frames(roles))
     }
 
@@ -111,6 +119,20 @@ mod tests {
         assert_eq!(fit(&in_call, false, &[9, 9, 2, 3, 4]), Fit::Unrelated);
         assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 9]), Fit::Unrelated);
         assert_eq!(fit(&[Interpreter, Evaluator, Foreign], false, &[]), Fit::Confirmed);
+    }
+
+    #[test]
+    fn only_a_native_call_can_confirm_frames_that_were_read_long_after() {
+        let stack_bytes = [9u64, 1, 2].iter().flat_map(|word| word.to_le_bytes()).collect();
+        let delay = Delay {
+            has_inner_frames: true,
+            has_blocked: false,
+            ran_on_ns: 3_000_000,
+            stack_start: 0,
+            stack_bytes,
+        };
+        assert_eq!(delay.fit(&frames(&[Interpreter, Evaluator, Foreign])), Fit::Late);
+        assert_eq!(delay.fit(&frames(&[Foreign, Interpreter, Evaluator])), Fit::Confirmed);
     }
 
     #[test]
