@@ -5,12 +5,13 @@
 
 use core::ffi::{c_char, c_void};
 use core::ptr::{null, null_mut};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use kymo_abi::cupti::{self, Progress, kind};
 use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
 
+use super::hooks;
 use super::library::{self, Cupti};
 use super::session::{self, Mode};
 use super::thread_ids::ThreadIds;
@@ -30,6 +31,23 @@ const READING_MILLIS: u32 = 10_000;
 /// Buffers kept for reuse, which spares the launching thread their page faults.
 static SPARE: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
 static LENT: [AtomicUsize; 128] = [const { AtomicUsize::new(0) }; 128];
+/// Whether a buffer has been lent that found no room in that list.
+static HAS_UNLISTED: AtomicBool = AtomicBool::new(false);
+
+fn slot_of(buffer: *mut u8) -> Option<&'static AtomicUsize> {
+    LENT.iter().find(|slot| slot.load(Acquire) & !(IS_OLD | IS_READ) == buffer as usize)
+}
+
+/// Whether CUPTI has this buffer from Kymo. Even a forced flush leaves a buffer with CUPTI while a
+/// thread is writing to it, so it may come back after a handover, to the other side's callback.
+pub fn is_lent(buffer: *mut u8) -> bool {
+    !buffer.is_null() && slot_of(buffer).is_some()
+}
+
+/// Whether CUPTI has given every buffer back.
+pub fn are_all_back() -> bool {
+    LENT.iter().all(|slot| slot.load(Acquire) == 0)
+}
 
 fn put(slots: &[AtomicUsize], address: usize) -> bool {
     slots.iter().any(|slot| slot.compare_exchange(0, address, AcqRel, Relaxed).is_ok())
@@ -39,7 +57,7 @@ pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_recor
     let spare = SPARE.iter().map(|slot| slot.swap(0, AcqRel)).find(|address| *address != 0);
     // With no buffer CUPTI drops records and counts them.
     let address = spare.or_else(|| sys::map_private(0, MAPPED_BYTES).ok());
-    address.map(|it| put(&LENT, it));
+    HAS_UNLISTED.fetch_or(address.is_some_and(|address| !put(&LENT, address)), Relaxed);
     // SAFETY: CUPTI passes three valid pointers.
     unsafe {
         *buffer = address.map_or(null_mut(), |address| address as *mut u8);
@@ -49,14 +67,21 @@ pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_recor
 }
 
 pub unsafe extern "C" fn forward(
-    _context: *mut c_void,
-    _stream: u32,
+    context: *mut c_void,
+    stream: u32,
     buffer: *mut u8,
-    _: usize,
+    bytes: usize,
     valid_bytes: usize,
 ) {
     let Some(cupti) = library::loaded().filter(|_| !buffer.is_null()) else { return };
-    let slot = LENT.iter().find(|it| it.load(Acquire) & !(IS_OLD | IS_READ) == buffer as usize);
+    let slot = slot_of(buffer);
+    if slot.is_none() && !(HAS_UNLISTED.load(Relaxed) && bytes == BUFFER_BYTES) {
+        if let Some(copy) = cupti.copy {
+            // SAFETY: CUPTI returns the buffer, which the other tool has lent it.
+            unsafe { hooks::return_to_tool(copy, context, stream, buffer, bytes, valid_bytes) };
+        }
+        return;
+    }
     let take_back = |slot: &AtomicUsize| {
         slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0)).is_ok()
     };

@@ -60,6 +60,7 @@ hooked_functions! {
     EnableDriverCall = "cuptiActivityEnableDriverApi",
     Disable = "cuptiActivityDisable",
     DisableContext = "cuptiActivityDisableContext",
+    Flush = "cuptiActivityFlushAll",
     GetTimestamp = "cuptiGetTimestamp",
 }
 
@@ -76,7 +77,7 @@ impl Function {
     /// The way of holding CUPTI that suits the function's generation, if it belongs to one.
     fn generation(self, has_v2: bool) -> Option<Mode> {
         match self {
-            Self::Unsubscribe | Self::Finalize => None,
+            Self::Unsubscribe | Self::Finalize | Self::Flush => None,
             Self::EnableCallback | Self::EnableDomain | Self::EnableAllDomains => None,
             // CUPTI had this function before it had the other `_v2` ones.
             Self::SubscribeV2 if !has_v2 => Some(Mode::Alone),
@@ -161,7 +162,7 @@ unsafe fn on_call(
             && session::mode() == Some(Mode::Shared)
             && (function == Function::RegisterBuffersV2
                 || generation.is_none() && function != Function::Finalize);
-        if !can_stay {
+        if !(can_stay || is_own_copy && function == Function::Flush) {
             // Two copies cannot both be attached to the driver, and generations cannot be mixed.
             session::hand_over(|traces| {
                 !is_own_copy || generation.is_some_and(|mode| mode != traces)
@@ -250,9 +251,33 @@ unsafe extern "C" fn take_back<const COPY: usize>(
     bytes: usize,
     valid_bytes: usize,
 ) {
-    let Some(held) = HOLDINGS.get(COPY) else { return };
-    let own = library::loaded().filter(|cupti| cupti.copy == Some(COPY) && !buffer.is_null());
-    // SAFETY: as in `lend`. The buffer has that many bytes of records, and is only read.
+    // SAFETY: CUPTI returns a buffer that Kymo or the tool has lent it.
+    unsafe {
+        if buffers::is_lent(buffer) {
+            buffers::forward(context, stream, buffer, bytes, valid_bytes);
+        } else {
+            return_to_tool(COPY, context, stream, buffer, bytes, valid_bytes);
+        }
+    }
+}
+
+/// Gives a tool its buffer, after reading it if Kymo can.
+///
+/// # Safety
+/// The copy of libcupti with this number has just completed the buffer, which is not Kymo's.
+pub unsafe fn return_to_tool(
+    copy: usize,
+    context: *mut c_void,
+    stream: u32,
+    buffer: *mut u8,
+    bytes: usize,
+    valid_bytes: usize,
+) {
+    let Some(held) = HOLDINGS.get(copy).filter(|held| held.take_back.load(Relaxed) != 0) else {
+        return;
+    };
+    let own = library::loaded().filter(|cupti| cupti.copy == Some(copy) && !buffer.is_null());
+    // SAFETY: the tool's callback has this type. The buffer has that many bytes of records, and is only read.
     unsafe {
         if let Some(cupti) = own.filter(|_| held.has_readable_records()) {
             let has_system_ids = held.thread_id_type.load(Relaxed) == session::SYSTEM_THREAD_IDS;

@@ -10,7 +10,7 @@ use kymo_abi::cupti::{State, kind};
 use super::hooks::{Arguments, Function};
 use super::interception::MAX_COPIES;
 use super::library;
-use super::session::Mode;
+use super::session::{FORCED_FLUSH, Mode};
 
 /// What the program's tools hold of one copy of libcupti.
 pub struct Holdings {
@@ -23,7 +23,7 @@ pub struct Holdings {
     uses_v2: AtomicBool,
     /// A bit for each kind of record that is enabled, modulo 64.
     kinds: AtomicU64,
-    /// How many of the tool's buffers CUPTI has.
+    /// How many of its buffers the tool has yet to collect.
     pub buffers_out: AtomicUsize,
     /// The handle of the last subscriber.
     handle: AtomicUsize,
@@ -189,6 +189,10 @@ impl Holdings {
             // CUPTI ignores it while it has several subscribers.
             Function::Finalize if self.subscribers.load(Relaxed) > 1 => {}
             Function::Finalize => self.reset(),
+            // A buffer that CUPTI keeps even now may never come back, so Kymo does not wait for it.
+            Function::Flush if first as u32 == FORCED_FLUSH && self.kinds.load(Relaxed) == 0 => {
+                self.buffers_out.store(0, Relaxed)
+            }
             Function::RegisterBuffersV2 => self.uses_v2.store(true, Relaxed),
             Function::RegisterClock => self.clock.store(first, Relaxed),
             Function::SetThreadIdType => self.thread_id_type.store(first as u32, Relaxed),

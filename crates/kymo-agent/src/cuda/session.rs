@@ -16,8 +16,10 @@ use crate::{process, sys, thread};
 
 pub const SYSTEM_THREAD_IDS: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
-const FORCED_FLUSH: u32 = 1;
+pub const FORCED_FLUSH: u32 = 1;
 const HANDOVER_MILLIS: u32 = 10_000;
+/// How long a handover waits for other threads to finish the records that they are writing.
+const LAST_RECORDS_MILLIS: u32 = 50;
 const WORK: [u32; 4] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMCPY_PEER, kind::MEMSET];
 /// These are needed between windows too, to know the devices and the memory in use.
 const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
@@ -166,6 +168,10 @@ pub fn release(cupti: &Cupti) {
         // A flush is for all subscribers, and a forced one would cut another's records short.
         (cupti.flush)(if is_alone || !other_tools::has_subscriber() { FORCED_FLUSH } else { 0 });
         if is_alone {
+            // A buffer that stayed with CUPTI could take records that are meant for the tool.
+            sys::wait_until(LAST_RECORDS_MILLIS, || {
+                buffers::are_all_back() || (cupti.flush)(FORCED_FLUSH) != 0
+            });
             (cupti.set_thread_id_type)(DEFAULT_THREAD_IDS);
             // A clock cannot be unregistered. CUPTI relates the GPU's time to one only as it is
             // registered, so Kymo's could not simply change its answers.

@@ -69,6 +69,13 @@ fn kymo_reads_along_with_a_tool_like_pytorchs_that_never_unsubscribes() {
 }
 
 #[test]
+fn a_buffer_that_comes_back_after_a_handover_goes_to_its_owner() {
+    let folder = with_tool("cupti_stand_in.c", "-Wl,-z,now");
+    let recorded = record(&folder, &["straggling"], SESSION);
+    assert_eq!(kernels(&recorded), ["after|4", "before|3", "during|10"]);
+}
+
+#[test]
 fn kymo_records_beside_a_tool_that_allows_several_subscribers() {
     let folder = with_tool("cupti_shared_stand_in.c", "-Wl,-z,now");
     let recorded = record(&folder, &["sharing", "libcupti.so.13"], "shared");

@@ -73,8 +73,16 @@ API(ActivityGetNextRecord, (uint8_t *start, size_t bytes, CUpti_Activity **recor
     *record = (void *)(*record ? (uint8_t *)*record + SLOT : start);
     if ((uint8_t *)*record >= start + bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED)
 
+// The real one keeps a buffer that a thread is writing to, and returns it to whoever has CUPTI later.
+static int is_keeping;
+static uint8_t *kept;
+static size_t kept_room, kept_used;
+void keep_next_buffer(void) { is_keeping = 1; }
+void return_kept_buffer(void) { complete(0, 0, kept, kept_room, kept_used); }
+
 static void hand_over(void) {
-    if (buffer) complete(0, 0, buffer, room, used);
+    if (buffer && is_keeping) kept = buffer, kept_room = room, kept_used = used, is_keeping = 0;
+    else if (buffer) complete(0, 0, buffer, room, used);
     buffer = 0, unfinished = 0;
 }
 // As in the real one, a buffer with unfinished work comes back only by force.

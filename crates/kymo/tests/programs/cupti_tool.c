@@ -4,6 +4,7 @@
 // prints what it saw. The styles follow real tools:
 //   finalizing  uses CUPTI's default clock, and finalises CUPTI each time, as JAX and Proton do
 //   lingering   uses the time-stamp counter, and never unsubscribes, as torch.profiler does
+//   straggling  is like that, and its buffers and Kymo's come back only after CUPTI has changed hands
 //   sharing     uses the _v2 functions, and allows other subscribers
 #define _GNU_SOURCE
 #include <cupti.h>
@@ -16,11 +17,11 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-void start_driver(const char *), launch(const char *);
+void start_driver(const char *), launch(const char *), keep_next_buffer(void), return_kept_buffer(void);
 int is_recording_launches(void);
 
 static void *library;
-static int is_lingering, kernels, in_time, with_own_thread_id;
+static int is_lingering, is_straggling, kernels, in_time, with_own_thread_id;
 static uint64_t began;
 static uint32_t launcher;
 
@@ -76,6 +77,8 @@ static void profile(int is_first) {
     began = own_clock(), kernels = in_time = with_own_thread_id = 0;
     CUPTI(ActivityEnable, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
     CUPTI(ActivityEnable, CUPTI_ACTIVITY_KIND_RUNTIME);
+    if (is_straggling && is_first) return_kept_buffer();
+    if (is_straggling) keep_next_buffer();
     pthread_t thread;
     pthread_barrier_t barrier;
     pthread_barrier_init(&barrier, NULL, 2);
@@ -85,6 +88,7 @@ static void profile(int is_first) {
     // The tool is not done until it has its buffer back, however long that takes.
     usleep(150000);
     CUPTI(ActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    if (is_straggling) await_kymo(), return_kept_buffer();
     pthread_barrier_wait(&barrier), pthread_join(thread, NULL);
     if (!is_lingering) CUPTI(Unsubscribe, handle), CUPTI(Finalize);
     printf("%d kernels, %d in time, %d calls\n", kernels, in_time, with_own_thread_id);
@@ -108,7 +112,9 @@ static void profile_beside_others(void) {
 }
 
 int main(int argc, char **argv) {
-    is_lingering = !strcmp(argv[1], "lingering");
+    is_straggling = !strcmp(argv[1], "straggling");
+    is_lingering = is_straggling || !strcmp(argv[1], "lingering");
+    if (is_straggling) keep_next_buffer();
     start_driver("a");
     if (argc > 2) library = dlopen(argv[2], RTLD_NOW | RTLD_LOCAL);
     Dl_info owner;
