@@ -31,6 +31,17 @@ pub struct Interrupts {
     pending_since: Cell<u64>,
     /// When the thread first had to wait, or zero.
     waiting_since: Cell<u64>,
+    /// The thread's latest `dlopen`, which enters the agent once for each library that it loads.
+    load: Cell<Load>,
+}
+
+#[derive(Clone, Copy)]
+struct Load {
+    /// The loader's count of all modules that it has ever added, which tells one load from the next.
+    modules_added: u64,
+    /// When its first library was offered to the recorder.
+    start: u64,
+    is_abandoned: bool,
 }
 
 impl Interrupts {
@@ -49,6 +60,23 @@ impl Interrupts {
         self.is_borrowed.set(false);
         self.pending_since.set(0);
         self.waiting_since.set(0);
+    }
+
+    /// Whether the thread may wait for the plan of a library. The waits of one `dlopen` count as one,
+    /// or a library with many dependencies would delay the user's signal once for each of them.
+    pub fn may_wait_in_load(&self, modules_added: u64) -> bool {
+        let now = sys::now();
+        if self.load.get().modules_added != modules_added {
+            self.load.set(Load { modules_added, start: now, is_abandoned: false });
+        }
+        let load = self.load.get();
+        self.waiting_since.set(load.start);
+        !load.is_abandoned && !self.is_overdue(now)
+    }
+
+    /// Notes that a wait of the current `dlopen` was given up, so that it makes no further one.
+    pub fn abandon_load(&self) {
+        self.load.set(Load { is_abandoned: true, ..self.load.get() });
     }
 
     /// Whether the wait has been long, and something outside this thread needs it to end.

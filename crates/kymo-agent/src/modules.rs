@@ -44,6 +44,16 @@ pub fn for_each<F: FnMut(&ModuleInfo) -> bool>(mut visit: F) {
     unsafe { hooks::iterate_real_modules(call::<F>, (&raw mut visit).cast()) };
 }
 
+/// How many modules the loader has added since the start, with those that were unloaded since.
+pub fn ever_added() -> u64 {
+    let mut count = 0;
+    for_each(|info| {
+        count = info.dlpi_adds;
+        false
+    });
+    count
+}
+
 pub fn segments(info: &ModuleInfo) -> &[Elf64_Phdr] {
     if info.dlpi_phdr.is_null() {
         return &[];

@@ -4,6 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use kymo_abi::handshake::{Frame, Step, module};
+use kymo_abi::shared::left_out;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
 
 use crate::areas::{self, Area};
@@ -108,14 +109,19 @@ pub extern "C" fn offer_loaded(address: usize) {
         let Some(module) = module.filter(Module::is_wanted) else { return };
         process::expect_records();
         let Some(process) = process::recording().filter(|it| !it.has_given_up()) else { return };
+        if !thread.interrupts.may_wait_in_load(modules::ever_added()) {
+            return process::note_left_out(left_out::INTERRUPTED);
+        }
         let tell = |error: &i32| {
             let (notice, number) = (kymo_abi::record::Notice::UnofferedModule, *error as u64);
             thread.announce().inspect(|(_, writer)| writer.notice(process, notice, number));
         };
         let connection = Connection::open().inspect_err(tell);
         let result = connection.and_then(|it| offer(&module, false, &it, process));
-        if result == Err(libc::EAGAIN) {
-            process.give_up();
+        match result {
+            Err(libc::EAGAIN) => process.give_up(),
+            Err(libc::EINTR) => thread.interrupts.abandon_load(),
+            _ => {}
         }
     });
 }

@@ -26,7 +26,7 @@ pub struct Thread {
     /// Registered with the kernel where libc has not registered its own.
     pub rseq: arch::RseqArea,
     pub interrupts: Interrupts,
-    /// How many passes through the seccomp gate it holds.
+    /// How many passes through the seccomp gate the thread holds.
     pub gate_depth: Cell<u32>,
     pub timer: Timer,
     pub causal: crate::causal::Subject,

@@ -138,7 +138,7 @@ pub struct Options {
     pub old_kokkos: bool,
     /// The launch that this recorder is a rank of.
     pub job: Option<Job>,
-    /// Whether the recorder may fork from a proxy, to outlive a launcher's kill or a shell's stop.
+    /// Whether the recorder of a rank leaves its process group, to outlive the launcher's kill.
     /// The process must then start no further program.
     pub outlives_launcher: bool,
     /// The ranks to record, if not all.

@@ -8,18 +8,26 @@
 //!   starts the program in that group, and then records from a group of its own.
 //! - When the program stops, a shell must see its own child stop. A recorder that stopped would lose
 //!   the events of the program's children that run on. So on a terminal the proxy stops instead.
+//!   A recorder that calls `exec` on itself, for the next run of a series, keeps that proxy.
 
-use std::io;
+use std::os::unix::process::parent_id;
+use std::process::Command;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::{env, io};
 
-use libc::{
-    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
-};
+use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-use crate::launch::{Witness, die_of, set_of};
+use crate::launch::{STOP_SIGNALS, Witness, die_of, set_of};
 use crate::proc::Stat;
 
 const RELAYED: [i32; 8] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT];
+
+/// Tells the recorder of the next run of a series the pid of the proxy that it already has.
+const KEPT_PROXY_VARIABLE: &str = "_KYMO_PROXY";
+
+/// The pid of this process's proxy, if that stands before a shell.
+static SHELL_PROXY: OnceLock<libc::pid_t> = OnceLock::new();
 
 /// The recorder's handle on its proxy.
 #[derive(Clone, Copy)]
@@ -40,6 +48,31 @@ impl Proxy {
     ///
     /// The first process of a container has none, as nothing there outlives it and it cannot stop.
     pub fn start(is_rank: bool) -> Option<Self> {
+        let proxy = Self::inherit().or_else(|| Self::fork(is_rank))?;
+        if proxy.parent == Parent::Shell {
+            let _ = SHELL_PROXY.set(proxy.pid);
+        }
+        Some(proxy)
+    }
+
+    /// Lets `next`, which is about to replace this recorder, keep its proxy. A launcher's proxy
+    /// cannot be kept, as the next program would start outside the launcher's group.
+    pub fn hand_over(next: &mut Command) {
+        if let Some(pid) = SHELL_PROXY.get() {
+            next.env(KEPT_PROXY_VARIABLE, pid.to_string());
+        }
+    }
+
+    /// The proxy that the last run's recorder has handed over, if it is still there.
+    fn inherit() -> Option<Self> {
+        let text = env::var(KEPT_PROXY_VARIABLE).ok()?;
+        // SAFETY: there is one thread, so nothing else reads the environment.
+        unsafe { env::remove_var(KEPT_PROXY_VARIABLE) };
+        let pid = text.parse::<u32>().ok().filter(|pid| *pid == parent_id())?;
+        Some(Self { pid: pid as libc::pid_t, parent: Parent::Shell })
+    }
+
+    fn fork(is_rank: bool) -> Option<Self> {
         let pid = std::process::id() as libc::pid_t;
         let parent = if is_rank && !is_in_foreground() { Parent::Launcher } else { Parent::Shell };
         if pid == 1 || parent == Parent::Shell && !has_terminal() {
@@ -47,7 +80,8 @@ impl Proxy {
         }
         let mut awaited = [&RELAYED[..], &[SIGCHLD]].concat();
         if parent == Parent::Shell {
-            awaited.extend([SIGTSTP, stop_request()]);
+            awaited.extend(STOP_SIGNALS);
+            awaited.push(stop_request());
         }
         let awaited = set_of(&awaited);
         // SAFETY: there is one thread, so the child may do anything. The signals that are blocked

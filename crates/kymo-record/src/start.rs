@@ -40,7 +40,7 @@ pub fn record(
 ) -> Result<Outcome, Error> {
     namespaces::check_proc()?;
     let is_launched = options.job.is_some_and(|job| job.is_launched);
-    let proxy = options.outlives_launcher.then(|| Proxy::start(is_launched)).flatten();
+    let proxy = Proxy::start(is_launched && options.outlives_launcher);
     let signals = Signals::take_over_as_parent(proxy).map_err(Error::Setup)?;
     // The child inherits its perf events from this thread, which is sampled whenever they are
     // switched on again. So this one only waits, and one that was started before them records.

@@ -6,7 +6,7 @@ use super::debug_offsets::DEBUG_OFFSETS_WORDS;
 
 /// What a binary says about the interpreter in it.
 pub trait Symbols {
-    /// Whether it exports this name.
+    /// Whether the binary exports this name.
     fn exports(&self, name: &str) -> bool;
     /// The first words of the exported variable `name`.
     fn words<const N: usize>(&self, name: &str) -> Option<[u64; N]>;
@@ -57,21 +57,21 @@ layout! {
     state_frame: [24, 24, 56, 56];
     /// The caller's frame.
     frame_previous: [24, 24, 48, 8];
-    /// Its code object.
+    /// A frame's code object.
     frame_code: [32, 32, 32, 0];
     /// The last instruction: an index before 3.11, and then an address.
     frame_position: [104, 96, 56, 56];
     /// The byte that says what holds the frame.
     frame_owner: [0, 0, 69, 70];
-    /// Its variables, the arguments first.
+    /// A frame's variables, the arguments first.
     frame_locals: [360, 352, 72, 72];
-    /// `tlbc_index`, which says which copy of the bytecode it runs.
+    /// `tlbc_index`, which says which copy of the bytecode a frame runs.
     frame_copy: [0, 0, 0, 0];
     /// `co_flags`
     code_flags: [36, 36, 48, 48];
     /// `co_argcount`. `co_kwonlyargcount` is 8 bytes on.
     code_arguments: [16, 16, 56, 52];
-    /// The names of its variables.
+    /// The names of a code object's variables.
     code_variables: [72, 72, 96, 96];
     /// `co_consts`
     code_constants: [56, 56, 24, 24];
@@ -85,11 +85,11 @@ layout! {
     code_lines: [120, 120, 136, 136];
     /// `co_code_adaptive`
     code_bytecode: [0, 0, 184, 192];
-    /// `co_tlbc`, the array of those copies. Its length comes first.
+    /// `co_tlbc`, the array of the threads' copies of the bytecode. Its length comes first.
     code_copies: [0, 0, 0, 0];
     /// The characters of a compact ASCII string.
     ascii_text: [48, 48, 48, 40];
-    /// Those of any other compact string.
+    /// The characters of any other compact string.
     wide_text: [72, 72, 72, 56];
     /// The end of the header that all objects have, which is longer without the GIL.
     header_end: [16, 16, 16, 16];
@@ -119,7 +119,7 @@ impl Layout {
         self.minor
     }
 
-    /// Whether it is built to run without the GIL.
+    /// Whether the interpreter is built to run without the GIL.
     pub fn is_free_threaded(&self) -> bool {
         self.is_free_threaded
     }

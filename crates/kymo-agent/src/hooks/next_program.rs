@@ -33,8 +33,8 @@ pub enum Program {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Preload {
     Plain,
-    /// With [`kymo_abi::program_file::ANY_PLATFORM_SUFFIX`], for a program that has no agent of its
-    /// own to examine its children.
+    /// The path ends in [`kymo_abi::program_file::ANY_PLATFORM_SUFFIX`], for a program that has no
+    /// agent of its own to examine its children.
     AnyPlatform,
     Omitted,
 }

@@ -20,10 +20,11 @@ pub use inherited::{restore, retitle};
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use kymo_abi::program_file::{ANY_PLATFORM_SUFFIX, HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use signals::{Signals, allow_interrupts, die_of, set_of, wake_recorder};
+pub use signals::{STOP_SIGNALS, Signals, allow_interrupts, die_of, set_of, wake_recorder};
 pub use witness::Witness;
 
 use crate::Error;
+use crate::proxy::Proxy;
 
 const OLD_KOKKOS_VARIABLE: &str = "KOKKOS_PROFILE_LIBRARY";
 const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
@@ -132,6 +133,7 @@ fn start(mut command: Command, program: &OsStr) -> Result<(Child, u64), Error> {
 /// Becomes the program. It returns only if that fails.
 pub fn run_unrecorded(program: &OsStr, arguments: &[OsString]) -> Error {
     let mut command = Command::new(program);
+    Proxy::hand_over(&mut command);
     // SAFETY: there is no `fork`, so anything may run before `exec`.
     unsafe { command.args(arguments).pre_exec(inherited::restore) };
     refusal(program, command.exec())

@@ -14,7 +14,7 @@ use super::agent_file::write_if_different;
 
 /// What glibc makes of the suffix on x86-64. musl leaves it as it is.
 const NATIVE_SUFFIXES: [&str; 4] = [".x86_64", ".haswell", ".xeon_phi", ANY_PLATFORM_SUFFIX];
-/// What it makes of it in a 32-bit program, on a processor that can also run Kymo.
+/// What glibc makes of the suffix in a 32-bit program, on a processor that can also run Kymo.
 const I386_SUFFIX: &str = ".i686";
 
 pub fn create(agent: &Path) -> io::Result<()> {

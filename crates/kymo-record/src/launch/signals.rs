@@ -6,14 +6,16 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::time::{Duration, Instant};
 
 use kymo_abi::shared::{DOORBELL_SIGNAL, ENDING_SIGNALS};
-use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use libc::{
+    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+};
 
 use super::witness::Witness;
 use crate::proxy::{Proxy, has_terminal};
 
 const FORWARDED: [i32; 7] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM];
-/// Forwarded too if Kymo has started the program, which then decides whether the job stops.
-const JOB_CONTROL: [i32; 2] = [SIGTSTP, SIGCONT];
+/// The signals that stop a process and can be blocked. A terminal sends each to a whole group.
+pub const STOP_SIGNALS: [i32; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 /// Time for a sender that goes process by process, as `timeout` and batch systems do.
 const GRACE: Duration = Duration::from_millis(20);
 
@@ -44,9 +46,10 @@ pub fn wake_recorder() {
 }
 
 impl Signals {
-    /// For a recorder that will start the program.
+    /// For a recorder that will start the program. Stops and continuations are forwarded too, so
+    /// that the program decides whether the job stops.
     pub fn take_over_as_parent(proxy: Option<Proxy>) -> io::Result<Self> {
-        Self::take(&JOB_CONTROL, proxy)
+        Self::take(&[&STOP_SIGNALS[..], &[SIGCONT]].concat(), proxy)
     }
 
     /// For a recorder that attaches, and is a job of its own.
@@ -109,12 +112,11 @@ impl Signals {
             if ENDING_SIGNALS.contains(&signal) {
                 self.last_interrupt = Some(Instant::now());
             }
-            let is_job_control = JOB_CONTROL.contains(&signal);
-            if is_job_control {
+            if is_job_control(signal) {
                 // As in the kernel, a stop and a continuation cancel each other while pending.
-                self.held.retain(|(held, _)| !JOB_CONTROL.contains(held));
+                self.held.retain(|(held, _)| !is_job_control(*held));
             }
-            let is_for_program = (is_job_control || FORWARDED.contains(&signal))
+            let is_for_program = (is_job_control(signal) || FORWARDED.contains(&signal))
                 && info.ssi_pid != self.witness.pid();
             if is_for_program && self.held.iter().all(|(held, _)| *held != signal) {
                 self.held.push((signal, Instant::now() + GRACE));
@@ -149,6 +151,10 @@ impl Signals {
     }
 }
 
+fn is_job_control(signal: i32) -> bool {
+    signal == SIGCONT || STOP_SIGNALS.contains(&signal)
+}
+
 impl Drop for Signals {
     /// Signals that were meant for the program are dropped.
     fn drop(&mut self) {
@@ -159,10 +165,9 @@ impl Drop for Signals {
 
 /// Lets the user interrupt or stop what follows a recording. Each thread has a mask of its own.
 pub fn allow_interrupts() {
+    let allowed = set_of(&[&STOP_SIGNALS[..], &[SIGINT]].concat());
     // SAFETY: only the mask changes.
-    unsafe {
-        libc::sigprocmask(libc::SIG_UNBLOCK, &set_of(&[SIGINT, SIGTSTP]), std::ptr::null_mut())
-    };
+    unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &allowed, std::ptr::null_mut()) };
 }
 
 /// Kills this process with `signal`. It leaves no core file, which would replace the program's.

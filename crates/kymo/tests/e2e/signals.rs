@@ -75,12 +75,20 @@ fn a_shell_sees_the_job_stop_go_on_and_die_as_it_does_without_kymo() {
 #[test]
 fn children_lose_nothing_while_the_shell_sees_their_parent_stopped() {
     let shell = repository("crates/kymo/tests/programs/stopped_parent.py");
-    for stop in ["STOP", "TSTP"] {
+    for kill in ["-STOP $$", "-TSTP $$", "-TSTP 0", "-TTIN 0", "-TTOU 0"] {
         let folder = Folder::with_fib();
         let kymo = [KYMO, "run", "-o", "run.kymo", "--functions=^fib$", "--"];
-        succeed(folder.command(&["python3", &shell, stop]).args(kymo));
-        assert_eq!(folder.recorded().calls("fib"), 1_028_457, "{stop}");
+        assert_eq!(succeed(folder.command(&["python3", &shell, kill]).args(kymo)), "1\n", "{kill}");
+        assert_eq!(folder.recorded().calls("fib"), 1_028_457, "{kill}");
     }
+}
+
+#[test]
+fn the_recorder_of_each_run_of_a_series_goes_on_while_the_program_is_stopped() {
+    let shell = repository("crates/kymo/tests/programs/stopped_parent.py");
+    let kymo = [KYMO, "causal", "-o", "run.kymo", "--end-to-end", "--repeat=3", "--"];
+    let folder = Folder::with_fib();
+    assert_eq!(succeed(folder.command(&["python3", &shell, "-STOP $$"]).args(kymo)), "3\n");
 }
 
 #[test]
@@ -109,5 +117,22 @@ fn an_interrupt_gets_through_while_the_agent_waits_for_a_slow_recorder() {
                 recorded.assert_gap("a signal ended the wait");
             }
         }
+    }
+}
+
+#[test]
+fn an_interrupt_ends_the_waits_for_all_libraries_of_one_load() {
+    let folder = Folder::with("held_up.c");
+    folder.compile("cc -O2 -shared -fPIC", "native_work.c", "libwork.so");
+    // A wait of a quarter of a second for each of these would outlast the program's patience.
+    folder.shell(
+        "for i in $(seq 100); do cp libwork.so part$i.so; done
+        cc -shared -Wl,--no-as-needed ./part*.so -o libmany.so",
+    );
+    for disposition in ["other-thread", "own-thread"] {
+        let command = ["./app", disposition, "planning", "./libmany.so"];
+        let recorded = folder.record(&["--functions=^main$"], &command);
+        assert_eq!(recorded.printed(), ["interrupted"], "{disposition}");
+        recorded.assert_gap("a signal ended the wait");
     }
 }

@@ -1,6 +1,8 @@
-// held_up handler|default|other-thread|earlier ring|planning LIBRARY: stops its recorder, and has the agent wait for it
+// held_up handler|default|own-thread|other-thread|earlier ring|planning LIBRARY:
+// stops its recorder, and has the agent wait for it
 // while SIGINT is pending. A child stands in for a recorder that is slow but alive, by advancing its
 // heartbeat. It prints "interrupted" if the handler runs, and SIGKILL ends it if nothing does.
+// With own-thread, the handler only asks the program to end.
 // With other-thread, the signal also goes to the recorder, as Ctrl-C does. A second thread then runs
 // a handler that asks the first to end. With earlier, the recorder takes the signal before the wait begins.
 #define _GNU_SOURCE
@@ -56,6 +58,7 @@ int main(int argc, char **argv) {
     if (madvise(header, 4096, MADV_DOFORK)) return 1;
     pid_t program = getpid(), recorder = getppid();
     if (!strcmp(argv[1], "handler")) signal(SIGINT, on_interrupt);
+    if (!strcmp(argv[1], "own-thread")) signal(SIGINT, ask_to_end);
     int has_other_thread = !strcmp(argv[1], "other-thread");
     int is_earlier = !strcmp(argv[1], "earlier");
     if (has_other_thread || is_earlier) {
