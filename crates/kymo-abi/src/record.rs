@@ -157,6 +157,8 @@ wire_enum! {
         /// One instant in ticks and in wall time (`u64` each), and then [`Self::CuptiRecords`] whose
         /// times are wall times.
         CuptiWallRecords = 52,
+        /// The path of a rank's library that may have an MPI linked into it.
+        MpiSuspect = 58,
     }
 }
 

@@ -24,6 +24,8 @@ const TEXT_BYTES: usize = 32 << 10;
 pub struct Config {
     /// In nanoseconds, if the agent is to sample.
     pub timer_period: Option<i64>,
+    /// Whether any of `RANK_VARIABLES` is set.
+    pub may_be_rank: bool,
     /// A bit for each capital letter that is a wish.
     wishes: u32,
     // Where each text lies in `texts`. A zero byte follows each entry.
@@ -107,6 +109,7 @@ unsafe impl Sync for WrittenAtLoad {}
 
 static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     timer_period: None,
+    may_be_rank: false,
     wishes: 0,
     recorder_entry: 0..0,
     injection_entries: [const { 0..0 }; INJECTION_VARIABLES.len()],
@@ -146,6 +149,7 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
         }
     }
 
+    config.may_be_rank = rank_entries.iter().any(Option::is_some);
     config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
     let first_field = config.field(0).unwrap_or_default();
     let letter_count = first_field.iter().take_while(|byte| byte.is_ascii_uppercase()).count();

@@ -8,6 +8,7 @@ use kymo_store::{PartWriter, Stop};
 
 use crate::GpuCounting;
 use crate::names::Names;
+use crate::static_mpi::SuspectLibraries;
 
 #[derive(Default)]
 pub struct Losses {
@@ -26,6 +27,7 @@ pub struct Losses {
     pub deep_regions: u64,
     /// The MPI functions that programs import, and that have no wrapper.
     pub unwrapped_mpi: BTreeSet<String>,
+    pub mpi_suspects: SuspectLibraries,
     /// Whether a program has switched its own tracing off, which leaves exits unmatched.
     pub has_muted: bool,
     /// Whether a process has used a GPU that can count what was asked for.
@@ -169,6 +171,7 @@ impl Losses {
         for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
             part.gap(format!("{count} {text}"));
         }
+        self.mpi_suspects.search(part);
         if !self.unwrapped_mpi.is_empty() {
             part.gap(unwrapped_mpi(&self.unwrapped_mpi));
         }

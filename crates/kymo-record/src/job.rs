@@ -3,11 +3,12 @@
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Instant;
 
 use kymo_store::{RankSet, fingerprint};
 
 use crate::proc;
-use crate::torchrun::LogFolders;
+use crate::torchrun::{self, LogFolders};
 
 /// The launchers that need more than their variables' names.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +32,7 @@ struct Launcher {
     identity: &'static [&'static str],
 }
 
-/// The innermost first: `srun` may start `torchrun`, and `mpirun` may use `srun`.
+/// The known launchers, the innermost first: `srun` may start `torchrun`, and `mpirun` may use `srun`.
 const LAUNCHERS: [Launcher; 8] = [
     Launcher {
         kind: Kind::PyTorch,
@@ -93,16 +94,17 @@ const LAUNCHERS: [Launcher; 8] = [
         identity: &["PMIX_NAMESPACE"],
     },
 ];
-/// Such a step is the shell of `salloc` or `sbatch`, which has the allocation's number of tasks and is alone.
+/// Slurm's steps from this one on are the shell of `salloc` or `sbatch`, which has the allocation's
+/// number of tasks and is alone.
 const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
 const BATCH_IDENTITY: [&str; 2] = ["SLURM_JOB_ID", "SLURM_RESTART_COUNT"];
 
 /// This process's place in a launch.
 #[derive(Clone, Copy)]
 pub struct Job {
-    /// The same on all ranks.
+    /// The launch's id, which is the same on all ranks.
     pub id: u64,
-    /// From zero.
+    /// This process's rank, from zero.
     pub rank: u32,
     /// How many ranks there are, if the launcher says.
     pub size: Option<u32>,
@@ -150,10 +152,7 @@ pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
 
 /// MPICH's launcher puts no id into the environment, but each of its proxies has its address.
 fn hydra_address() -> Option<String> {
-    let parents = std::iter::successors(Some(std::process::id()), |pid| {
-        Some(proc::Stat::of(*pid)?.number(4)? as u32).filter(|it| *it > 1)
-    });
-    parents.take(16).find_map(|pid| {
+    proc::ancestry().find_map(|pid| {
         proc::command(pid)?.1.into_iter().skip_while(|it| it != "--control-port").nth(1)
     })
 }
@@ -165,7 +164,7 @@ pub fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
 }
 
 impl Job {
-    /// `None` outside a launch.
+    /// This process's place, or `None` outside a launch.
     pub fn find() -> Option<Self> {
         let Found { launcher, rank, size } = find_launcher(own)?;
         let names = launcher.identity.iter().chain(&BATCH_IDENTITY);
@@ -203,7 +202,14 @@ impl Job {
         }
     }
 
-    /// The same launch, as another of its ranks sees it.
+    /// A time before any rank of this launch started, if its id may repeat and that time is known.
+    pub(crate) fn earliest_start(self) -> Option<Instant> {
+        // `kymo run -- torchrun` lacks this variable, and its nodes do not wait for each other.
+        own("TORCHELASTIC_RUN_ID").filter(|_| self.id_may_repeat)?;
+        torchrun::start_time()
+    }
+
+    /// This launch, as another of its ranks sees it.
     pub fn as_rank(self, rank: u32) -> Self {
         Self { rank, ..self }
     }
@@ -246,7 +252,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// `None` if another has it.
+    /// Claims the right to poll `what`. Returns `None` if another recorder has it.
     pub fn of(what: &str, launch: Option<u64>) -> Option<Self> {
         let Some(launch) = launch else { return Some(Self { _socket: None }) };
         let name = format!("kymo-{}-{launch:x}-{what}", rustix::process::geteuid().as_raw());

@@ -121,7 +121,8 @@ impl Output {
                 None => Destination::at(&run, force),
             };
         }
-        Destination::first_free(&run, rank, |number| suffixed(&run, &format!("-{number}")))
+        let numbered = |number| suffixed(&run, &format!("-{number}"));
+        Destination::first_free(&run, rank, job.and_then(Job::earliest_start), numbered)
     }
 }
 

@@ -77,6 +77,13 @@ pub fn command(pid: u32) -> Option<(String, Vec<String>)> {
     Some((executable.file_name()?.to_string_lossy().into(), arguments))
 }
 
+/// This process, its parent, and so on, without the first process of the namespace.
+pub fn ancestry() -> impl Iterator<Item = u32> {
+    const MAX_DEPTH: usize = 16;
+    let parent = |pid: &u32| Some(Stat::of(*pid)?.number(4)? as u32).filter(|parent| *parent > 1);
+    std::iter::successors(Some(std::process::id()), parent).take(MAX_DEPTH)
+}
+
 /// A `stat` file.
 pub struct Stat(Vec<String>);
 

@@ -1,12 +1,16 @@
-//! Finds programs that have an MPI linked into them. Their calls pass no import, and so no wrapper.
+//! Finds programs and libraries that have an MPI linked into them. Their calls pass no import, and
+//! so no wrapper.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use kymo_store::PartWriter;
+use kymo_store::{PartWriter, ProcessId};
 use kymo_symbols::Binary;
 use memchr::memmem;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A program's own serial stand-in for MPI has `MPI_Init`, and only a real one has these too.
 const START_FUNCTIONS: [&str; 3] = ["PMPI_Init", "PMPI_Init_thread", "PMPI_Session_init"];
@@ -22,18 +26,48 @@ impl StaticMpiSearch {
     /// Stores a gap if the executable holds an MPI. A stripped one is searched only if it is a
     /// rank's, as that means reading all its constants.
     pub fn check(&mut self, executable: &Path, is_rank: bool, part: &mut PartWriter) {
-        if !self.0.insert((executable.into(), is_rank)) || !executable.is_file() {
-            return;
+        if self.0.insert((executable.into(), is_rank)) {
+            search_file(executable, is_rank, part);
         }
-        let file =
-            File::open(executable).and_then(|file| crate::mapping::code_file(executable, file));
-        let Ok(file) = file else { return };
-        if Binary::parse(file.bytes()).is_ok_and(|binary| has_mpi(&binary, is_rank)) {
-            part.gap(format!(
-                "MPI's calls in {} are not recorded, as its MPI is linked statically. Link with the shared library",
-                executable.display()
-            ));
+    }
+}
+
+/// The libraries that may hold an MPI, in each rank where no wrapper has seen MPI start.
+#[derive(Default)]
+pub struct SuspectLibraries(FxHashMap<ProcessId, BTreeSet<PathBuf>>);
+
+impl SuspectLibraries {
+    /// Takes the `path` by which the process has loaded a library.
+    pub fn add(&mut self, process: ProcessId, pid: u32, path: &[u8]) {
+        let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+        self.0.entry(process).or_default().insert(folder.join(OsStr::from_bytes(path)));
+    }
+
+    /// Forgets the libraries of a process whose MPI is wrapped.
+    pub fn clear(&mut self, process: ProcessId) {
+        self.0.remove(&process);
+    }
+
+    /// Stores a gap for each library that holds an MPI. Libraries can be large, so this waits for
+    /// the end of the recording.
+    pub fn search(&self, part: &mut PartWriter) {
+        for library in BTreeSet::from_iter(self.0.values().flatten()) {
+            search_file(library, true, part);
         }
+    }
+}
+
+fn search_file(path: &Path, is_rank: bool, part: &mut PartWriter) {
+    if !path.is_file() {
+        return;
+    }
+    let file = File::open(path).and_then(|file| crate::mapping::code_file(path, file));
+    let Ok(file) = file else { return };
+    if Binary::parse(file.bytes()).is_ok_and(|binary| has_mpi(&binary, is_rank)) {
+        part.gap(format!(
+            "MPI's calls in {} are not recorded, as its MPI is linked statically. Link with the shared library",
+            path.display()
+        ));
     }
 }
 

@@ -6,19 +6,43 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::time::ClockId;
+
+use crate::{clock, proc};
 
 const ATTEMPT_FILE: &str = ".kymo-attempt";
 
+/// When the torchrun above this process started, if it is in sight. All nodes meet before any starts
+/// a worker, so no rank of the launch is older.
+pub fn start_time() -> Option<Instant> {
+    const MILLIS_PER_TICK: u64 = 10;
+    const START_TICKS_FIELD: usize = 22;
+    let names_torchrun = |argument: &String| {
+        let name = argument.rsplit('/').next().unwrap_or_default();
+        matches!(name, "torchrun" | "torch.distributed.run" | "torch.distributed.launch")
+    };
+    let is_torchrun = |pid: &u32| {
+        proc::command(*pid).is_some_and(|(_, arguments)| arguments.iter().any(names_torchrun))
+    };
+    // The oldest match is taken, as a time that is too late would split a launch.
+    let launcher = proc::ancestry().skip(1).filter(is_torchrun).last()?;
+    let ticks = proc::Stat::of(launcher)?.number(START_TICKS_FIELD)?;
+    let (now, uptime) = (Instant::now(), Duration::from_nanos(clock::read(ClockId::Boottime)));
+    now.checked_sub(uptime.checked_sub(Duration::from_millis(ticks * MILLIS_PER_TICK))?)
+}
+
 /// The folders that torchrun keeps on a node, which are `LAUNCH/attempt_N/LOCAL_RANK/`.
 pub struct LogFolders {
-    /// Has a random name, and lasts for all attempts.
+    /// The launch's folder, which has a random name and lasts for all attempts.
     pub launch: PathBuf,
-    /// Is made anew for each attempt, even if its name stays.
+    /// The worker's folder, which is made anew for each attempt, even if its name stays.
     worker: PathBuf,
 }
 
 impl LogFolders {
-    /// Takes the value of `TORCHELASTIC_ERROR_FILE`.
+    /// Finds the folders from the value of `TORCHELASTIC_ERROR_FILE`.
     pub fn around(error_file: &str) -> Option<Self> {
         let worker = Path::new(error_file).parent()?;
         let attempt = worker.parent()?;

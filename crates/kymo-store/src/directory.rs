@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use crate::chunk::MAGIC;
@@ -165,9 +165,12 @@ impl Destination {
 
     /// Makes a part in `run`, or if that is taken in the first free one of `numbered(2)`, `numbered(3)`
     /// and so on. `rank` has a launch and a rank in it. All ranks of a launch choose the same run.
+    ///
+    /// A run from before `launch_start` is taken, even if it has the launch's id and lacks this rank.
     pub fn first_free(
         run: &Path,
         rank: Option<(u64, u32)>,
+        launch_start: Option<Instant>,
         numbered: impl Fn(u32) -> PathBuf,
     ) -> Result<Self> {
         let (mut candidate, mut number) = (run.to_owned(), 1);
@@ -180,6 +183,9 @@ impl Destination {
                 None => Self::at(&candidate, false),
             };
             match made {
+                Ok(made) if launch_start.is_some_and(|start| made.was_claimed_before(start)) => {
+                    let _ = fs::remove_dir_all(made.part);
+                }
                 Ok(made) if rank.is_none_or(|(launch, _)| made.claim_run(launch)) => {
                     return Ok(Self { taken_name: (number > 1).then(|| run.into()), ..made });
                 }
@@ -193,7 +199,20 @@ impl Destination {
         }
     }
 
-    /// False if another launch has come first. Two that start at once both find the run empty.
+    /// Whether the run was claimed before `start`. Its age is taken against this new part, as a file
+    /// server has a clock of its own.
+    fn was_claimed_before(&self, start: Instant) -> bool {
+        /// Some file systems keep whole seconds, or take their times from each node's clock.
+        const SLACK: Duration = Duration::from_secs(2);
+        let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+        let (Some(claimed), Some(now)) = (modified(&self.run.join(OWNER)), modified(&self.part))
+        else {
+            return false;
+        };
+        now.duration_since(claimed).is_ok_and(|age| age > start.elapsed() + SLACK)
+    }
+
+    /// Claims the run. False if another launch has come first. Two that start at once both find the run empty.
     fn claim_run(&self, launch: u64) -> bool {
         let (owner, claim) = (self.run.join(OWNER), format!("{launch:016x}"));
         if !owner.exists() {

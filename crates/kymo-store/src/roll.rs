@@ -33,9 +33,9 @@ pub fn is_list(name: &str) -> bool {
 
 /// The lists of one launch in one run.
 pub struct Roll {
-    /// Has a file for each rank, with the name of its part.
+    /// The folder with a file for each rank, which holds the name of its part.
     present: PathBuf,
-    /// Has an empty file for each rank that has finished, and for each group whose ranks all have.
+    /// The folder with an empty file for each rank that has finished, and for each group whose ranks all have.
     finished: PathBuf,
 }
 

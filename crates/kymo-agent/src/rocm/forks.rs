@@ -131,6 +131,9 @@ unsafe extern "C" {
 
 /// Stands in for the SDK's import of `__cxa_atexit`, to guard the handlers with which it shuts down.
 /// Those come from `atexit` and have no argument, unlike the destructors of static objects.
+///
+/// # Safety
+/// The arguments are valid for `__cxa_atexit`.
 pub unsafe extern "C" fn register_exit_handler(
     handler: ExitHandler,
     argument: *mut c_void,

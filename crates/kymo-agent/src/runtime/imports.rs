@@ -87,7 +87,14 @@ fn wrap(module: &Module) {
 /// Wraps the MPI functions that a module keeps pointers to, or their messages would shift the
 /// numbers of all others. C++ libraries have very many pointers, so only MPI's users are searched.
 fn wrap_mpi_pointers(module: &Module) {
+    let extent = modules::extent(module.info);
     for import in module.imported_pointers() {
+        // A constructor may have pointed it at a function of the module's own, which `definition`
+        // would take for a lazy binding.
+        // SAFETY: the pointer is aligned, and lies in one of the module's segments.
+        if extent.contains(&unsafe { import.slot().read() }) {
+            continue;
+        }
         let mut tables = TABLES.iter().filter(|table| table.library == Library::Mpi);
         let function = tables.find_map(|table| table.find(import.name));
         if !function.is_some_and(|function| redirect(module, &import, function)) {

@@ -200,7 +200,12 @@ impl State {
             Message::Annotation => {
                 reader.runtime.annotate(payload, &mut reader.owner.as_mut()?.1, sink)?
             }
-            Message::Rank => self.mpi.start(words()?),
+            Message::Rank => {
+                self.mpi.start(words()?);
+                sink.losses.mpi_suspects.clear(self.process);
+            }
+            Message::MpiSuspect if self.mpi.place.is_some() => {}
+            Message::MpiSuspect => sink.losses.mpi_suspects.add(self.process, self.pid, payload),
             Message::Communicator => {
                 self.mpi.communicators.describe(words()?, payload[32..].as_chunks().0)
             }

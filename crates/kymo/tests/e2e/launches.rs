@@ -104,6 +104,32 @@ fn launches_with_one_id_get_runs_of_their_own() {
 }
 
 #[test]
+fn a_rank_that_an_earlier_launch_lacks_does_not_join_its_run() {
+    let folder = Folder::new();
+    // Kymo finds torchrun among its ancestors by name. This stand-in only starts the worker.
+    folder.write("torchrun", "\"$@\"; exit");
+    let start = |rank: u32| {
+        let words =
+            ["sh", "torchrun", KYMO, "run", "--no-sample", "-o", "%step%.kymo", "--", "true"];
+        let worker = rank_command(&folder, STATIC_TORCHRUN, 0, rank, 2);
+        let variables = worker.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        succeed(folder.command(&words).envs(variables));
+    };
+    let set_claim_time = |run: &str, time: &str| {
+        folder.shell(&format!("touch -c -d '{time}' {run}/.launch"));
+    };
+    start(0);
+    set_claim_time("0.kymo", "1 hour ago");
+    start(1);
+    // The stand-in's nodes do not meet, so the second starts after the first has claimed the run.
+    set_claim_time("0-2.kymo", "1 hour");
+    start(0);
+    assert_eq!(folder.shell("ls 0.kymo | grep -c part-"), "1\n");
+    folder.shell("rm -r 0.kymo");
+    assert_eq!(runs(&folder), ["0-2.kymo: 0 1"]);
+}
+
+#[test]
 fn force_leaves_nothing_of_a_launch_with_the_same_id() {
     let folder = Folder::new();
     for (size, ranks) in [(3, "0 1 2"), (3, "0 1 2"), (2, "0 1"), (3, "0 1 2")] {

@@ -85,6 +85,27 @@ fn an_mpi_that_is_reached_through_dlsym_gives_a_gap() {
 }
 
 #[test]
+fn a_pointer_that_a_constructor_has_changed_is_left_alone() {
+    let (folder, compiler) = (Folder::new(), Mpi::Mpich.tool("mpicc"));
+    folder.compile(&format!("{compiler} -shared -fPIC"), "mpi_own_pointer.c", "libapp.so");
+    folder.shell("cc -o app ./libapp.so");
+    Mpi::Mpich.record(&folder, 1, &[], &["./app"]).assert_no_gap("MPI");
+}
+
+#[test]
+fn an_mpi_that_is_hidden_in_a_library_gives_a_gap() {
+    let folder = Folder::new();
+    folder.compile("cc -shared -fPIC", "hidden_mpi.c", "libhidden.so");
+    folder.shell("strip libhidden.so -o libstripped.so");
+    for library in ["libhidden.so", "libstripped.so"] {
+        let program = format!("import ctypes, socket; ctypes.CDLL('./{library}').solve()");
+        let recorded = Mpi::Mpich.record(&folder, 1, &[], &["python3", "-c", &program]);
+        recorded
+            .assert_gap(&format!("{library} are not recorded, as its MPI is linked statically"));
+    }
+}
+
+#[test]
 fn a_static_mpi_gives_a_gap() {
     let (folder, source) = (Folder::new(), script("mpi_steps.c"));
     let headers = "$(mpicc.mpich -show | grep -o -- '-I[^ ]*')";

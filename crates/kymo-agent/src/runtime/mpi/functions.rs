@@ -83,7 +83,7 @@ pub enum Shape {
 /// What a function's name says beyond its shape.
 #[derive(Clone, Copy)]
 pub struct Form {
-    /// Its counts are `MPI_Count`, and not `int`.
+    /// The function's counts are `MPI_Count`, and not `int`.
     pub has_large_counts: bool,
     /// A collective only prepares a request, which follows the communicator and an info.
     pub is_persistent: bool,

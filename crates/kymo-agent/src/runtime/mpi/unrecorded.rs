@@ -8,7 +8,8 @@ use kymo_abi::record::{Message, Notice};
 use super::{abi, world};
 use crate::runtime::elf::Module;
 use crate::runtime::{find_function, find_symbol};
-use crate::{sys, thread};
+use crate::text::bytes;
+use crate::{config, sys, thread};
 
 /// The process that has loaded an MPI, or zero. Its forks skip the check at exit, as another
 /// thread may have held the loader's lock when they were made.
@@ -25,10 +26,24 @@ pub fn note_import(importer: &Module, name: &[u8]) {
     if may_communicate(name) && !abi::is_unknown() && !is_binding() {
         thread::send(Message::UnwrappedMpi, &[name]);
     }
+    // Every MPI asks for the host's name, and few other libraries do. The recorder searches those.
+    if name == b"gethostname" && config::get().may_be_rank && !exports_mpi(importer) {
+        // SAFETY: the loader keeps a module's name while that is loaded.
+        let path = unsafe { bytes(importer.info.dlpi_name) };
+        // The executable has no name here, and is searched in any case.
+        if !path.is_empty() {
+            thread::send(Message::MpiSuspect, &[path]);
+        }
+    }
 }
 
+fn exports_mpi(module: &Module) -> bool {
+    module.defines(b"PMPI_Initialized", None).is_some()
+}
+
+/// Prepares [`check_at_exit`], if the module is an MPI.
 pub fn note_module(module: &Module) {
-    if module.defines(b"PMPI_Initialized", None).is_some() {
+    if exports_mpi(module) {
         LOADED_BY.store(sys::pid(), Relaxed);
     }
 }

@@ -53,7 +53,7 @@ fn without_route(message: Detail) -> Option<Note> {
 #[derive(Clone, Copy)]
 enum Numbering {
     Known(u64),
-    /// It is the next on its route, after those of the receives that were posted before this order.
+    /// The message is the next on its route, after those of the receives that were posted before this order.
     After(u64),
 }
 
@@ -70,7 +70,7 @@ struct CallInfo<'a> {
 
 #[derive(Default)]
 pub struct Mpi {
-    /// Its rank, and the number of ranks.
+    /// The process's rank, and the number of ranks.
     pub place: Option<[u32; 2]>,
     /// Whether only one thread calls MPI, so that its ring can be read without regard to others.
     pub is_funneled: bool,
@@ -92,7 +92,7 @@ impl Mpi {
         self.communicators.add_world(world);
     }
 
-    /// `times` are those of the call.
+    /// Follows what a call has done, and returns the note for its region. `times` are the call's.
     #[inline(always)]
     pub fn take(&mut self, detail: Detail, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
         let call = CallInfo { times, part };
@@ -211,7 +211,7 @@ impl Mpi {
         None
     }
 
-    /// `status` has the request, and its message if it is a receive.
+    /// Ends a request. `status` has the request, and its message if it is a receive.
     fn complete(&mut self, status: Detail, call: CallInfo) -> Option<Note> {
         let request = self.requests.get_mut(&status.request)?;
         let order = request.order.take()?;
@@ -228,7 +228,7 @@ impl Mpi {
         }
     }
 
-    /// `None` for a wildcard, or if there is no room, which the message itself will report.
+    /// The route of `key`. `None` for a wildcard, or if there is no room, which the message itself will report.
     #[inline(always)]
     fn route(&mut self, key: Option<RouteKey>) -> Option<&mut Route> {
         let (key, [rank, _]) = (key?, self.place?);

@@ -24,7 +24,7 @@ pub struct RouteKey {
 /// A receive that has been posted.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Posting {
-    /// Its place among all that the process has posted.
+    /// The receive's place among all that the process has posted.
     pub order: u64,
     pub request: u64,
 }
@@ -85,7 +85,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// `None` if the route is new and there is no room for it. `rank` is this process's.
+    /// The route of `key`, or `None` if that is new and there is no room. `rank` is this process's.
     #[inline(always)]
     pub fn find(
         &mut self,
