@@ -24,7 +24,7 @@ use rustix::process::geteuid;
 use crate::control::Request;
 use crate::drain::Shared;
 use crate::process_table::{SharedTable, TakenSlot};
-use crate::socket_file::SocketFile;
+use crate::socket_file::{self, SocketFile};
 
 const MAX_PAYLOAD: u32 = 16 << 10;
 /// Each image maps the process table, if there is one.
@@ -146,10 +146,11 @@ struct Visitor {
 impl Door {
     pub fn open() -> io::Result<Self> {
         let mut random = [0; 16];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        rustix::rand::getrandom(&mut random[..12], rustix::rand::GetRandomFlags::empty())?;
         // An agent that has more filters than these is in a sandbox, and takes care before it connects.
         let filters = crate::namespaces::seccomp_filters("self").unwrap_or(0);
-        let name = format!("kymo-{:032x}-{filters}", u128::from_ne_bytes(random));
+        let name =
+            format!("{}{:024x}-{filters}", socket_file::name_prefix(), u128::from_le_bytes(random));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let (silent, refusals) = Default::default();

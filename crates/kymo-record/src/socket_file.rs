@@ -32,12 +32,19 @@ impl Drop for SocketFile {
     }
 }
 
-/// Removes the sockets of recorders that were killed.
+/// How the names of this host's sockets start. The folder may be on a shared file system, where
+/// another host's live socket cannot be told from an abandoned one.
+pub fn name_prefix() -> String {
+    format!("kymo-{:08x}", crc32fast::hash(crate::host_name().as_bytes()))
+}
+
+/// Removes the sockets of this host's recorders that were killed.
 fn remove_abandoned(folder: &Path) -> io::Result<()> {
     // A live socket rejects this one as being of the wrong type, so its recorder notices nothing.
     let probe = UnixDatagram::unbound()?;
+    let prefix = name_prefix();
     for entry in fs::read_dir(folder)?.flatten() {
-        let is_ours = entry.file_name().as_encoded_bytes().starts_with(b"kymo-")
+        let is_ours = entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
             && entry.file_type().is_ok_and(|kind| kind.is_socket());
         if is_ours
             && probe
@@ -48,4 +55,22 @@ fn remove_abandoned(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_abandoned_sockets_of_this_host_are_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let own = |name: &str| folder.path().join(name_prefix() + name);
+        let of_another_host = folder.path().join("kymo-other");
+        let _live = UnixListener::bind(own("live")).unwrap();
+        drop(UnixListener::bind(own("abandoned")).unwrap());
+        drop(UnixListener::bind(&of_another_host).unwrap());
+        remove_abandoned(folder.path()).unwrap();
+        assert!(own("live").exists() && of_another_host.exists());
+        assert!(!own("abandoned").exists());
+    }
 }

@@ -93,7 +93,7 @@ pub struct LockLimit {
 impl Node {
     pub fn current() -> Self {
         let usable_cpus = host::usable_cpus().len();
-        // Slurm's form is `64(x2),32`, which starts with the fullest node.
+        // Slurm lists all nodes, as in `64(x2),32`. They seldom differ much, so the first one serves.
         let leading_number = |name: &&str| {
             let value = std::env::var(name).ok()?;
             value.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()

@@ -189,6 +189,11 @@ impl Session {
         self.cpus.iter().any(|cpu| cpu.has_short_stacks && cpu.ring.has_wrapped())
     }
 
+    /// Whether there was too little lockable memory for a ring on every CPU.
+    pub fn lacks_cpus(&self) -> bool {
+        self.cpus.len() < host::online_cpus().len()
+    }
+
     pub fn has_untold_losses(&self) -> bool {
         self.cpus.iter().any(|cpu| cpu.ring.has_untold_losses())
     }

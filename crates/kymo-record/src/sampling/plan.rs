@@ -61,6 +61,13 @@ impl Plan {
         };
         match (session, trigger) {
             (Ok(session), trigger) => {
+                if session.lacks_cpus() {
+                    plan.gaps.push(
+                        "Too little memory may be locked, so threads are seen only on the CPUs that \
+                         Kymo was started on. If the program moves to others, raise ulimit -l"
+                            .into(),
+                    );
+                }
                 plan.session = Some(session);
                 plan.sampling = trigger
                     .map(|it| Sampling { is_clock: it.event.is_clock(), event: it.event.name });

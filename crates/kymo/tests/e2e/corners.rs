@@ -29,7 +29,13 @@ fn a_library_that_is_loaded_late_is_traced_or_is_a_gap() {
     folder.compile("cc -O2 -shared -fPIC", "library.c", "liblate.so");
     let load = |mode| folder.sample(&["--libraries", "liblate"], &["./app", mode, "./liblate.so"]);
     assert_eq!(load("load-after-main").calls("in_library"), 1);
-    load("load-cut-off").assert_gap("could not reach the recorder");
+    assert_eq!(load("load-cut-off").calls("in_library"), 1);
+    // With a path that is too long for a socket, another network namespace has no way to the recorder.
+    let cache = format!("KYMO_CACHE_DIR={}", folder.path(&"x".repeat(110)).display());
+    let command = ["./app", "load-cut-off", "./liblate.so"];
+    folder
+        .record_by(&["env", &cache, KYMO], &["--libraries", "liblate"], &command)
+        .assert_gap("could not reach the recorder");
 }
 
 #[test]

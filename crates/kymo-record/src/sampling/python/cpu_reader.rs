@@ -31,7 +31,7 @@ use crate::{clock, host, launch};
 const PROMPT_NS: u64 = 100_000;
 /// A thread that was pre-empted longer ago than this may have been given another CPU since.
 const MIGRATION_NS: u64 = 300_000;
-/// Wake-ups are judged in batches of this many, and pre-empting is given up if a third are late.
+/// Wake-ups are judged in batches of this many, and pre-empting is given up if too many are late.
 const WAKE_BATCH: u32 = 48;
 /// The wake-ups after which pre-empting is tried again.
 const FOLLOWING_WAKES: u32 = 4096;
@@ -195,7 +195,10 @@ impl Reader {
         if wakes.count < if self.is_preempting { WAKE_BATCH } else { FOLLOWING_WAKES } {
             return;
         }
-        let has_failed = self.is_preempting && wakes.late > WAKE_BATCH / 3;
+        // On a busy machine a reader is even later on another CPU, so it keeps trying for longer.
+        let has_spare_cpu = self.shared.has_spare_cpu.load(Relaxed);
+        let max_late = if has_spare_cpu { WAKE_BATCH / 3 } else { WAKE_BATCH * 7 / 8 };
+        let has_failed = self.is_preempting && wakes.late > max_late;
         (wakes.count, wakes.late) = (0, 0);
         let should_preempt = self.may_preempt && (!has_failed || self.other_cpus.is_empty());
         if std::mem::replace(&mut self.is_preempting, should_preempt) != should_preempt {
