@@ -118,6 +118,8 @@ wire_enum! {
         NoDriverDevice = 8,
         /// A forked child lacks the services that the driver gives only to the SDK's first process.
         ForkedChild = 9,
+        /// A parent had defined more kernels than it could keep for its forked children.
+        TooManyDefinitions = 10,
     }
 }
 

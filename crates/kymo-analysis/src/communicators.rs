@@ -103,7 +103,7 @@ pub(crate) type Usages = BTreeMap<(ProcessId, CommunicatorHandle), Usage>;
 pub struct Member {
     /// The process that has this rank.
     pub process: ProcessId,
-    /// Its number in the communicator, if that is known.
+    /// The member's rank in the communicator, if that is known.
     pub rank: Option<u32>,
     /// The sequence number of the last collective that it has called, or zero.
     pub last_called: u64,
@@ -120,7 +120,7 @@ pub struct Member {
 pub struct Matches {
     /// The collectives or messages that any side has called.
     pub total: u64,
-    /// Those that every side has called.
+    /// The operations that every side has called.
     pub matched: u64,
     /// Whether the sides have called the same numbers with different operations, sizes or roots.
     pub is_conflicting: bool,
@@ -165,9 +165,9 @@ pub struct MatchedCommunicator {
     pub size: Option<u32>,
     /// In order of their ranks.
     pub members: Vec<Member>,
-    /// Its collectives. One is matched if all recorded ranks have called it.
+    /// A collective is matched if all recorded ranks have called it.
     pub collectives: Matches,
-    /// Its messages. One is matched if it has both a send and a receive.
+    /// A message is matched if it has both a send and a receive.
     pub messages: Matches,
     /// The calls of each operation, added up over the ranks.
     pub operations: BTreeMap<Operation, Traffic>,

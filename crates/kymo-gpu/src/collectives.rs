@@ -111,7 +111,7 @@ struct Node {
 struct HelpedKernel {
     work: GpuEvent,
     tie: Tie,
-    /// Those earlier calls, as far as their own kernels have not come yet.
+    /// The earlier calls that could own the same kernel, as far as their own kernels have not come yet.
     rivals: Vec<Rc<Batch>>,
     age: u32,
 }

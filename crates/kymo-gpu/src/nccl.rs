@@ -14,13 +14,13 @@ const MAX_KEPT: usize = 1024;
 /// What one of NCCL's functions says about a communicator.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// It makes one, and gives the caller's rank and the size.
+    /// The call makes a communicator, and gives the caller's rank and the size.
     Init,
-    /// It makes one, and gives the caller's rank in the parent.
+    /// The call makes a communicator, and gives the caller's rank in the parent.
     Split,
-    /// It makes one, and gives no rank that can be relied on.
+    /// The call makes a communicator, and gives no rank that can be relied on.
     OtherCreation,
-    /// It ends one, and gives the caller's rank and the size.
+    /// The call ends a communicator, and gives the caller's rank and the size.
     End,
     Other,
 }

@@ -127,7 +127,7 @@ pub enum Entry {
         id: u64,
         object: CodeObject,
     },
-    /// It replaces an earlier one with its process and handle.
+    /// A communicator, which replaces any earlier one with the same process and handle.
     Communicator {
         process: ProcessId,
         handle: CommunicatorHandle,

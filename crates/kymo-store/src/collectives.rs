@@ -16,7 +16,7 @@ pub type CommunicatorHandle = u64;
 /// One rank's view of a communicator. Libraries tell some of this late, or never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Communicator {
-    /// The same on all ranks of the communicator, and on no other communicator of the job.
+    /// An id that all ranks of the communicator share, and no other communicator of the job.
     pub id: u64,
     /// This rank's number in the communicator, which need not be its number in the job.
     pub rank: Option<u32>,
@@ -31,7 +31,7 @@ pub struct Communicator {
 pub struct SplitOrder {
     /// The key that the rank gave.
     pub key: i32,
-    /// Its rank in the parent, which breaks ties.
+    /// The process's rank in the parent, which breaks ties.
     pub parent_rank: u32,
 }
 

@@ -29,7 +29,7 @@ pub mod passage {
 /// A frame that is running.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Activation {
-    /// Its own address, which is not sent.
+    /// The frame's own address, which is not sent.
     pub frame: u64,
     /// The address of its code object.
     pub code: u64,

@@ -62,7 +62,7 @@ pub struct V2 {
 
 /// The copy of libcupti that Kymo uses. Its methods choose between the two generations of functions.
 pub struct Cupti {
-    /// Its number in [`interception`].
+    /// The number of this copy of libcupti in [`interception`].
     pub copy: Option<usize>,
     pub v2: Option<V2>,
     /// Kymo's handle while it is one of several subscribers, and else zero.

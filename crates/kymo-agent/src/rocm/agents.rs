@@ -26,9 +26,9 @@ const VISIBLE_TO_HIP: u32 = 2;
 
 /// The GPUs that the program can see.
 pub struct Gpus {
-    /// Those that `ROCR_VISIBLE_DEVICES` leaves.
+    /// The GPUs that `ROCR_VISIBLE_DEVICES` leaves.
     pub of_hsa: GpuList,
-    /// Those of them that `HIP_VISIBLE_DEVICES` and its synonyms leave.
+    /// The GPUs of HSA that `HIP_VISIBLE_DEVICES` and its synonyms leave.
     pub of_hip: GpuList,
 }
 

@@ -100,6 +100,9 @@ fn resume_or_wait() {
         while let Some((item, record, text)) = Item::take(&mut rest) {
             super::send(item, record, text);
         }
+        if definitions.claimed.load(Relaxed) > DEFINITION_BYTES {
+            super::tell(Trouble::TooManyDefinitions, &[]);
+        }
     }
     if pc_sampling::is_on() || buffers::has_driver_events() {
         super::tell(Trouble::ForkedChild, &[]);

@@ -53,6 +53,8 @@ pub fn of_trouble(trouble: Trouble, detail: &str) -> String {
              before 1.2.2 aborts the program on them. Use a later one".into(),
         Trouble::NoDriverDevice => "Migrations and page faults of unified memory are not recorded, as /dev/kfd does \
              not open. Check its permissions, and that a container has it".into(),
+        Trouble::TooManyDefinitions => "Some kernels of a forked process may have no names, as its parent had loaded \
+             too many for Kymo to pass on. Fork before loading them".into(),
         Trouble::ForkedChild => "A forked process has no PC samples and no events of unified memory, as rocprofiler-sdk \
              had started in its parent. Fork before the first call of HIP or ROCTx, and leave out --gpu-api all".into(),
     }

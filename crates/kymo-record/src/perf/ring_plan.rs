@@ -1,8 +1,8 @@
 //! Decides how large each CPU's ring is.
 //!
 //! Rings are locked in memory, and each rank of a job has one on every CPU, because its program may
-//! move to any of them. So the ranks on a node share one budget, and a rank spends its part on the
-//! CPUs that it is bound to.
+//! move to any of them. So a node's ranks share one budget if there are many, and a rank spends its
+//! part on the CPUs that it is bound to.
 
 use rustix::process::{Resource, getrlimit};
 
@@ -16,8 +16,12 @@ const MIB: usize = 1 << 20;
 /// What one process gets for the CPUs that it may use. Locking and freeing this much takes about
 /// 10 ms of each run.
 const PROCESS_BYTES: usize = 32 * MIB;
-/// With very many CPUs a process gets this much for each instead, which any user may lock.
+/// A process on very many CPUs gets this much for each instead, which any user may lock.
 const CPU_BYTES: usize = 512 * KIB;
+/// Up to this many ranks, as on a node with a rank for each GPU, each get what one process would.
+const UNSHARED_RANKS: usize = 8;
+/// A bound process gets at least this much for each of its CPUs, up to what an unbound one would.
+const BOUND_CPU_BYTES: usize = 2304 * KIB;
 /// What a rank gets however many share the node. It is well inside the usual `ulimit -l` of 8 MiB.
 const RANK_BYTES: usize = 4608 * KIB;
 /// Sharing never makes the ring of a usable CPU smaller than this, as stacks would be cut short.
@@ -164,7 +168,10 @@ impl Node {
         let cpus = self.cpus();
         let alone = PROCESS_BYTES.max(cpus * CPU_BYTES) + cpus * PAGE;
         let least = self.locked_bytes(RingSizes { usable: SHARED_RING_BYTES, other: PAGE });
-        (alone / self.sharing_ranks()).max(RANK_BYTES).max(least)
+        let share_by_ranks = alone * UNSHARED_RANKS / self.ranks.max(UNSHARED_RANKS);
+        let share_by_cpus =
+            (alone * self.usable_cpus / cpus.max(1)).max(self.usable_cpus * BOUND_CPU_BYTES);
+        share_by_ranks.min(share_by_cpus).max(RANK_BYTES).max(least)
     }
 
     /// What each rank can lock if all take the same.
@@ -225,9 +232,10 @@ mod tests {
     }
 
     #[test]
-    fn a_process_that_has_the_node_to_itself_gets_large_rings() {
+    fn one_process_or_a_few_unbound_ranks_get_large_rings() {
         for (cpus, bytes) in [(2, 4 * MIB), (8, 4 * MIB), (16, 2 * MIB), (256, 512 * KIB)] {
             assert_eq!(node(cpus, cpus, 1, None).plan().usable, bytes);
+            assert_eq!(node(cpus, cpus, 8, None).plan().usable, bytes);
         }
     }
 }

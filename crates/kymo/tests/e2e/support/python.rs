@@ -20,7 +20,7 @@ pub fn pythons() -> impl Iterator<Item = String> {
     all.into_iter().chain([tool("python")]).inspect(|it| eprintln!("with {it}"))
 }
 
-/// Those that have gevent: conda-forge's, and of them only the ones with the GIL.
+/// The interpreters that have gevent: conda-forge's, and of them only the ones with the GIL.
 pub fn pythons_with_gevent() -> impl Iterator<Item = String> {
     pythons().filter(|python| *python != tool("python") && !python.ends_with("t/bin/python"))
 }
