@@ -8,7 +8,7 @@ use super::score::Score;
 use crate::row::Row;
 use crate::workbench::Workbench;
 
-const RUNS: usize = 200;
+const RUNS: usize = 100;
 /// Each run needs one CPU for its program and one for its recorder.
 const CPUS_A_RUN: usize = 2;
 

@@ -14,6 +14,9 @@ const STEP_NS: u64 = 16_000;
 /// Samples are dropped only if all steps together have had this many times their due. Even a fair
 /// clock is a few percent ahead early in a burst, as no sample falls into another one's interrupt.
 const SURPLUS_FACTOR: f64 = 1.1;
+/// The most that a clock runs during one wait's two switches, even in a virtual machine. Only that
+/// time can have put samples off, so a larger surplus is chance.
+const MAX_SWITCH_NS: u64 = 20_000;
 
 /// A thread's running time since it last woke. A pre-emption does not end a burst.
 #[derive(Default)]
@@ -49,6 +52,10 @@ pub struct WakeBalance {
     steps: [Step; STEPS],
     /// The samples in all steps, with those that were dropped.
     seen_samples: u64,
+    dropped_samples: u64,
+    waits: u64,
+    /// The length of all bursts, with their time after the last step.
+    burst_ns: u64,
 }
 
 impl WakeBalance {
@@ -56,11 +63,15 @@ impl WakeBalance {
     pub fn switch(&mut self, burst: &mut Burst, state: Option<State>, time: u64) {
         if let Some((from, to)) = burst.ran_ns.zip(burst.length_at(time)) {
             self.add_running_time(from, to);
+            self.burst_ns += to - from;
             burst.ran_ns = Some(to);
         }
         burst.running_since = (state == Some(State::Running)).then_some(time);
         match state {
-            Some(State::Blocked) => burst.ran_ns = Some(0),
+            Some(State::Blocked) => {
+                burst.ran_ns = Some(0);
+                self.waits += 1;
+            }
             Some(State::Running | State::Preempted) => {}
             None => burst.ran_ns = None,
         }
@@ -91,13 +102,21 @@ impl WakeBalance {
         // A thread that is still in the kernel has the stack of its wait, to which the switch belongs.
         let is_kept = is_due || !has_surplus || is_in_kernel;
         step.kept_samples += u64::from(is_kept);
+        self.dropped_samples += u64::from(!is_kept);
         is_kept
     }
 
     fn has_surplus(&self, period: u64) -> bool {
         let running_ns: u64 = self.steps.iter().map(|step| step.running_ns).sum();
         let due = running_ns as f64 / period as f64;
-        self.seen_samples as f64 > SURPLUS_FACTOR * due + due.sqrt() + 1.0
+        // Bursts that last about a period are sampled at nearly the same point many times in a row.
+        // That evens out by itself, and switches are only a small part of such a program's time.
+        let are_bursts_short = running_ns > self.burst_ns / 3 * 2;
+        let could_be_of_switches =
+            (self.dropped_samples + 1) * period <= self.waits * MAX_SWITCH_NS;
+        are_bursts_short
+            && could_be_of_switches
+            && self.seen_samples as f64 > SURPLUS_FACTOR * due + due.sqrt() + 1.0
     }
 }
 
@@ -140,6 +159,23 @@ mod tests {
         let mut moments = fair_sample(number);
         moments.extend(number.is_multiple_of(50).then_some(60_000));
         moments
+    }
+
+    #[test]
+    fn no_more_samples_are_dropped_than_switches_could_have_put_off() {
+        // 200,000 waits have 4 s of switches at most, which is 4,000 samples.
+        assert!(kept_samples(|_| vec![60_000], false).len() >= 196_000);
+    }
+
+    #[test]
+    fn samples_of_long_bursts_are_kept_even_if_they_fall_at_one_point() {
+        let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
+        for start in (0..1000).map(|number| number * 10 * PERIOD) {
+            balance.switch(&mut burst, Some(State::Running), start);
+            let sample = WakeSample { time: start + 60_000, period: PERIOD, is_in_kernel: false };
+            assert!(balance.admits(&burst, sample));
+            balance.switch(&mut burst, Some(State::Blocked), start + PERIOD);
+        }
     }
 
     #[test]
