@@ -61,6 +61,7 @@ fn python_bursts_between_waits_are_not_charged_to_the_wait() {
 
 #[test]
 fn pure_python_keeps_its_share_beside_native_calls() {
+    take_all_cpus();
     let folder = Folder::new();
     for python in pythons() {
         assert_true_shares(&[], || folder.sample(&[], &[&python, &workload("python_and_c.py")]));
@@ -78,6 +79,7 @@ fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
 
 #[test]
 fn python_stacks_are_never_torn() {
+    take_all_cpus();
     let (folder, program) = (Folder::new(), workload("alternating_callers.py"));
     let assert_untorn = |recorded: Recorded| {
         let folded = recorded.folded();
@@ -122,6 +124,7 @@ fn reused_addresses_get_new_names() {
 
 #[test]
 fn a_greenlet_is_sampled_with_its_own_frames_alone() {
+    take_all_cpus();
     let folder = Folder::new();
     for python in pythons_with_gevent() {
         let recorded =
