@@ -57,7 +57,7 @@ impl LibraryCall {
 
 /// How a kernel came to run.
 pub enum Launched {
-    /// By a call of the runtime, which began on this thread at this time.
+    /// The kernel was launched by a call of the runtime, which began on this thread at this time.
     Directly { thread: ThreadId, time: u64 },
     /// As a copy of the node with this id, in the replay of a graph.
     AsNode(u64),

@@ -54,7 +54,7 @@ struct Caller {
 /// The state of one process's use of NCCL. A communicator's hash serves as its handle.
 #[derive(Default)]
 pub struct Nccl {
-    /// By system id.
+    /// The threads that call NCCL, by system id.
     callers: FxHashMap<u32, Caller>,
     /// Communicators that were made in a group or without blocking, when they had no hash yet.
     unnamed: Vec<Communicator>,

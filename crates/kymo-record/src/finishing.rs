@@ -36,7 +36,7 @@ impl Drop for Notice {
     }
 }
 
-/// It tells a live process from others with its id, also on other hosts.
+/// The start time of a live process, which tells it from others with its id, also on other hosts.
 fn start_time(pid: u32) -> Option<u64> {
     Stat::of(pid).filter(|stat| !stat.has_ended())?.number(START_TIME_FIELD)
 }

@@ -27,7 +27,8 @@ struct Redirection {
     entry: AtomicUsize,
 }
 
-/// By copy, and then by [`Function`]. Only library initialisers write it, one at a time.
+/// The redirection of each hooked [`Function`], for each loaded copy of libcupti. Only library
+/// initialisers write it, one at a time.
 static COPIES: [[Redirection; Function::ALL.len()]; MAX_COPIES] = [const {
     [const { Redirection { real: AtomicUsize::new(0), entry: AtomicUsize::new(0) } }; _]
 }; _];

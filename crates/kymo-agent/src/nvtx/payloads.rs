@@ -70,7 +70,7 @@ struct Layout {
     /// Zero until the rest is filled in. Ids are unique only within a domain.
     schema: AtomicU64,
     domain: AtomicUsize,
-    /// By field: its offset plus one, or zero if the schema lacks it.
+    /// Each field's offset in the payload plus one, or zero if the schema lacks it.
     offsets: [AtomicU16; Field::COUNT],
 }
 

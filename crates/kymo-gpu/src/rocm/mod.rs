@@ -30,11 +30,11 @@ pub struct Rocm {
     process: ProcessId,
     /// What turns the SDK's times into the run's.
     offset: u64,
-    /// By agent. Each gets its id when it is first used.
+    /// The GPUs, by the SDK's agent handle. Each gets its id when it is first used.
     gpus: FxHashMap<u64, (Device, Option<DeviceId>)>,
     pub code: Code,
     counters: Counters,
-    /// By agent.
+    /// Each GPU's device counters, by the SDK's agent handle.
     device_counters: FxHashMap<u64, DeviceCounters>,
     rccl: Rccl,
     signatures: Signatures,

@@ -64,7 +64,7 @@ struct UnevenExchange {
 /// The state of one process's use of RCCL.
 #[derive(Default)]
 pub struct Rccl {
-    /// By pointer.
+    /// The known communicators, by their `ncclComm_t` pointer.
     communicators: FxHashMap<u64, Known>,
     last_handle: CommunicatorHandle,
     /// The id that the last `ncclCommInitAll` has given its communicators.

@@ -37,7 +37,7 @@ struct Batch {
 
 #[derive(Default)]
 pub struct Handovers {
-    /// By CPU.
+    /// Each CPU's last sample, while that can still lead to a handover.
     last: FxHashMap<u32, LastSample>,
     batch: Batch,
     should_stop_swaps: bool,
