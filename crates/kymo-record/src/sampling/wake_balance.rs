@@ -146,7 +146,8 @@ mod tests {
     }
 
     fn fair_sample(number: u64) -> Vec<u64> {
-        let moment = (random::fraction() * BURST_NS as f64) as u64;
+        // Golden steps spread the samples evenly over a burst, and alike in every run.
+        let moment = ((number as f64 * random::GOLDEN).fract() * BURST_NS as f64) as u64;
         Vec::from_iter(number.is_multiple_of(PERIOD / BURST_NS).then_some(moment))
     }
 
