@@ -26,7 +26,10 @@ fn run_round() {
 }
 
 fn main() {
-    let seconds = std::env::args().nth(1).and_then(|it| it.parse().ok()).unwrap_or(1.0);
+    let seconds = std::env::args()
+        .nth(1)
+        .and_then(|it| it.parse().ok())
+        .unwrap_or(1.0);
     let start = Instant::now();
     while start.elapsed().as_secs_f64() < seconds {
         run_round();

@@ -12,7 +12,11 @@ const STUBS: [(&str, &str); 3] = [
 
 fn main() {
     let folder = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
-    let compiler = cc::Build::new().opt_level(2).debug(false).warnings(false).get_compiler();
+    let compiler = cc::Build::new()
+        .opt_level(2)
+        .debug(false)
+        .warnings(false)
+        .get_compiler();
     for (source, name) in STUBS {
         let mut command = compiler.to_command();
         command.args([
@@ -21,8 +25,14 @@ fn main() {
             &format!("-I{API}/include"),
             &format!("-Wl,-soname,{name}"),
         ]);
-        command.arg(format!("{API}/stubs/{source}.c")).arg("-o").arg(folder.join(name));
-        assert!(command.status().expect("there is a C compiler").success(), "{name} did not build");
+        command
+            .arg(format!("{API}/stubs/{source}.c"))
+            .arg("-o")
+            .arg(folder.join(name));
+        assert!(
+            command.status().expect("there is a C compiler").success(),
+            "{name} did not build"
+        );
     }
     for input in ["stubs", "include"] {
         println!("cargo::rerun-if-changed={API}/{input}");

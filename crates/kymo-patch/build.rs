@@ -7,7 +7,9 @@ fn add(path: &Path, sum: &mut crc32fast::Hasher) -> io::Result<()> {
     if path.is_file() {
         return fs::read(path).map(|bytes| sum.update(&bytes));
     }
-    let mut all = fs::read_dir(path)?.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut all = fs::read_dir(path)?
+        .map(|it| Ok(it?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
     all.sort();
     all.iter().try_for_each(|path| add(path, sum))
 }

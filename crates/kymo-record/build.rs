@@ -6,9 +6,18 @@ use std::process::Command;
 
 fn main() {
     let variable = |name| env::var(name).expect("cargo sets it");
-    let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("agent"));
+    let (target, folder) = (
+        variable("TARGET"),
+        PathBuf::from(variable("OUT_DIR")).join("agent"),
+    );
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--package=kymo-agent", "--profile=agent", "--target", &target])
+        .args([
+            "build",
+            "--package=kymo-agent",
+            "--profile=agent",
+            "--target",
+            &target,
+        ])
         .arg("--target-dir")
         .arg(&folder)
         // Flags meant for Kymo, such as coverage or a CPU's newest instructions, must not get into

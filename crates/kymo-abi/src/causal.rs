@@ -50,7 +50,11 @@ pub struct Point {
 impl Point {
     /// Its kind and the bytes of its name, if it is in use.
     pub fn describe(&self) -> Option<(Visit, impl Iterator<Item = u8>)> {
-        let name = self.name.iter().map(|it| it.load(Relaxed)).take_while(|it| *it != 0);
+        let name = self
+            .name
+            .iter()
+            .map(|it| it.load(Relaxed))
+            .take_while(|it| *it != 0);
         Some((Visit::from_wire(self.kind.load(Acquire))?, name))
     }
 }
@@ -90,7 +94,9 @@ pub struct Lab {
 impl Lab {
     /// What a thread that has settled this much still has to pause.
     pub fn owed(&self, settled: u64) -> u64 {
-        self.delay.load(Relaxed).saturating_sub(settled.max(self.waived.load(Relaxed)))
+        self.delay
+            .load(Relaxed)
+            .saturating_sub(settled.max(self.waived.load(Relaxed)))
     }
 
     /// What a thread has settled once it has paused for `time` more.
@@ -119,7 +125,10 @@ impl Lab {
     pub fn select(&self, ranges: impl Iterator<Item = [u64; 3]>) {
         let mut count = 0;
         for (place, range) in self.ranges.iter().zip(ranges) {
-            place.iter().zip(range).for_each(|(word, it)| word.store(it, Relaxed));
+            place
+                .iter()
+                .zip(range)
+                .for_each(|(word, it)| word.store(it, Relaxed));
             count += 1;
         }
         self.range_count.store(count, Release);
@@ -127,7 +136,10 @@ impl Lab {
 
     /// Whether that address of that process is in the selected code.
     pub fn is_selected(&self, pid: u64, address: u64) -> bool {
-        let all = self.ranges.get(..self.range_count.load(Acquire) as usize).unwrap_or_default();
+        let all = self
+            .ranges
+            .get(..self.range_count.load(Acquire) as usize)
+            .unwrap_or_default();
         let after = all.partition_point(|[own, start, _]| {
             (own.load(Relaxed), start.load(Relaxed)) <= (pid, address)
         });
@@ -161,7 +173,10 @@ impl Lab {
         let found = candidates.find(|it| match it.key.load(Relaxed) {
             0 => match it.key.compare_exchange(0, key, Relaxed, Relaxed) {
                 Ok(_) => {
-                    it.name.iter().zip(name).for_each(|(to, byte)| to.store(*byte, Relaxed));
+                    it.name
+                        .iter()
+                        .zip(name)
+                        .for_each(|(to, byte)| to.store(*byte, Relaxed));
                     it.kind.store(kind as u32, Release);
                     true
                 }
@@ -231,7 +246,10 @@ mod tests {
             percents.map(|it| rounds(it, &[(200, true), (100, false)])),
             [2000, 1500, 1000, 1000, 1000]
         );
-        assert_eq!(percents.map(|it| rounds(it, &[(200, false), (100, true)])), [2000; 5]);
+        assert_eq!(
+            percents.map(|it| rounds(it, &[(200, false), (100, true)])),
+            [2000; 5]
+        );
         assert_eq!(
             percents.map(|it| rounds(it, &[(200, true), (200, true), (40, false)])),
             [2000, 1500, 1000, 500, 400]
@@ -243,7 +261,10 @@ mod tests {
         let lab = lab(50);
         assert_eq!((lab.after_selected(0, 1000), lab.owed(0)), (500, 500));
         lab.waived.store(500, Relaxed);
-        assert_eq!((lab.owed(0), lab.after_selected(0, 100), lab.owed(0)), (0, 550, 50));
+        assert_eq!(
+            (lab.owed(0), lab.after_selected(0, 100), lab.owed(0)),
+            (0, 550, 50)
+        );
     }
 
     #[test]

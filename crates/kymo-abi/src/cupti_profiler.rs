@@ -108,8 +108,12 @@ impl Profiler {
         function: Function,
         fields: [usize; N],
     ) -> Result<[usize; N]> {
-        let (found, (_, unused)) =
-            self.0.iter().zip(FUNCTIONS).nth(function as usize).ok_or(NOT_IMPLEMENTED)?;
+        let (found, (_, unused)) = self
+            .0
+            .iter()
+            .zip(FUNCTIONS)
+            .nth(function as usize)
+            .ok_or(NOT_IMPLEMENTED)?;
         let mut parameters = Parameters(size_of::<Parameters<N>>() - unused, 0, fields);
         // SAFETY: the caller's promise.
         match unsafe { found.ok_or(NOT_IMPLEMENTED)?((&raw mut parameters).cast()) } {
@@ -137,13 +141,20 @@ impl Profiler {
     /// they are spread over more passes.
     pub fn evaluator(&self, scope: Scope, chip: &CStr, names: &[&CStr]) -> Result<Evaluator> {
         let mut pointers = [core::ptr::null(); MAX_NAMES];
-        pointers.iter_mut().zip(names).for_each(|(pointer, name)| *pointer = name.as_ptr());
+        pointers
+            .iter_mut()
+            .zip(names)
+            .for_each(|(pointer, name)| *pointer = name.as_ptr());
         // SAFETY: the names outlive the calls, and the image of available counters may be null.
         unsafe {
             let fields = [scope as usize, chip.as_ptr() as usize, 0, 0];
             let [.., handle] = self.call(Function::ProfilerHostInitialize, fields)?;
             if !names.is_empty() {
-                let fields = [handle, pointers.as_ptr() as usize, names.len().min(MAX_NAMES)];
+                let fields = [
+                    handle,
+                    pointers.as_ptr() as usize,
+                    names.len().min(MAX_NAMES),
+                ];
                 self.call(Function::ProfilerHostConfigAddMetrics, fields)
                     .inspect_err(|_| self.discard(Evaluator(handle)))?;
             }
@@ -168,7 +179,10 @@ impl Profiler {
             let [_, size] = self.call(Function::ProfilerHostGetConfigImageSize, [handle, 0])?;
             let mut buffer = allocate(size)?;
             let (size, address) = (buffer.as_mut().len(), buffer.as_mut().as_mut_ptr() as usize);
-            self.call(Function::ProfilerHostGetConfigImage, [handle, size, address])?;
+            self.call(
+                Function::ProfilerHostGetConfigImage,
+                [handle, size, address],
+            )?;
             let [.., passes] =
                 self.call(Function::ProfilerHostGetNumOfPasses, [size, address, 0])?;
             Ok((buffer, passes))

@@ -62,8 +62,14 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     fn take(&mut self, length: usize) -> Option<Self> {
         let (bytes, rest) = self.bytes.split_at_checked(length)?;
-        let taken = Self { bytes, address: self.address };
-        *self = Self { bytes: rest, address: self.address.wrapping_add(length as u64) };
+        let taken = Self {
+            bytes,
+            address: self.address,
+        };
+        *self = Self {
+            bytes: rest,
+            address: self.address.wrapping_add(length as u64),
+        };
         Some(taken)
     }
 
@@ -140,9 +146,16 @@ pub fn row_at<'a>(
     index: u64,
     memory: impl Fn(u64) -> Option<&'a [u8]>,
 ) -> Option<Row<'a>> {
-    let cursor_at = |address| Some(Cursor { bytes: memory(address)?, address });
+    let cursor_at = |address| {
+        Some(Cursor {
+            bytes: memory(address)?,
+            address,
+        })
+    };
     let mut fde = cursor_at(find_fde(cursor_at(index)?, pc)?)?.entry()?;
-    let cie_address = fde.address.checked_sub(u32::from_le_bytes(fde.array()?).into())?;
+    let cie_address = fde
+        .address
+        .checked_sub(u32::from_le_bytes(fde.array()?).into())?;
     let cie = Cie::parse(cursor_at(cie_address)?.entry()?)?;
     let start = fde.pointer(cie.address_encoding)?;
     if pc.checked_sub(start)? >= fde.pointer(cie.address_encoding & 0x0f)? {
@@ -152,8 +165,12 @@ pub fn row_at<'a>(
         fde.block()?;
     }
     let (rbp, return_address) = (Saved::Unmentioned, Saved::Unmentioned);
-    let empty =
-        Row { cfa: Cfa::Offset(0, 0), rbp, return_address, is_signal_frame: cie.is_signal_frame };
+    let empty = Row {
+        cfa: Cfa::Offset(0, 0),
+        rbp,
+        return_address,
+        is_signal_frame: cie.is_signal_frame,
+    };
     let initial = cie.run(cie.instructions, empty, u64::MAX)?;
     cie.run(fde, initial, pc - start)
 }
@@ -161,10 +178,18 @@ pub fn row_at<'a>(
 /// The address of the last FDE that starts at or before `pc`.
 fn find_fde(mut index: Cursor, pc: u64) -> Option<u64> {
     let base = index.address;
-    let [1, section_encoding, count_encoding, TABLE_ENCODING] = index.array()? else { return None };
+    let [1, section_encoding, count_encoding, TABLE_ENCODING] = index.array()? else {
+        return None;
+    };
     index.pointer(section_encoding)?;
     let count = index.pointer(count_encoding)? as usize;
-    let table = index.bytes.as_chunks::<4>().0.as_chunks::<2>().0.get(..count)?;
+    let table = index
+        .bytes
+        .as_chunks::<4>()
+        .0
+        .as_chunks::<2>()
+        .0
+        .get(..count)?;
     let address = |offset: &[u8; 4]| base.wrapping_add_signed(i32::from_le_bytes(*offset).into());
     let after = table.partition_point(|[start, _]| address(start) <= pc);
     let [_, fde] = table.get(after.checked_sub(1)?)?;
@@ -183,7 +208,9 @@ struct Cie<'a> {
 
 impl<'a> Cie<'a> {
     fn parse(mut entry: Cursor<'a>) -> Option<Self> {
-        let [0, 0, 0, 0, 1 | 3] = entry.array()? else { return None };
+        let [0, 0, 0, 0, 1 | 3] = entry.array()? else {
+            return None;
+        };
         let letter_count = entry.bytes.iter().position(|byte| *byte == 0)?;
         let letters = entry.take(letter_count)?.bytes;
         entry.byte()?;
@@ -192,7 +219,11 @@ impl<'a> Cie<'a> {
             return None;
         }
         let has_augmentation = letters.first() == Some(&b'z');
-        let mut data = if has_augmentation { entry.block()? } else { entry.take(0)? };
+        let mut data = if has_augmentation {
+            entry.block()?
+        } else {
+            entry.take(0)?
+        };
         let (mut address_encoding, mut is_signal_frame) = (0, false);
         for letter in letters {
             match letter {
@@ -233,7 +264,10 @@ impl<'a> Cie<'a> {
                 0x04 => advance = u32::from_le_bytes(code.array()?).into(),
                 // offset, offset_extended and offset_extended_sf
                 0x80..=0xbf => row.set(low_bits, Saved::Offset(scaled(code.unsigned()? as i64))),
-                0x05 => row.set(code.unsigned()?, Saved::Offset(scaled(code.unsigned()? as i64))),
+                0x05 => row.set(
+                    code.unsigned()?,
+                    Saved::Offset(scaled(code.unsigned()? as i64)),
+                ),
                 0x11 => row.set(code.unsigned()?, Saved::Offset(scaled(code.signed()?))),
                 // restore and restore_extended
                 0xc0..=0xff => row.restore(low_bits, &initial),
@@ -260,7 +294,9 @@ impl<'a> Cie<'a> {
                 0x12 => row.cfa = Cfa::Offset(code.unsigned()?, scaled(code.signed()?)),
                 0x0f => row.cfa = Cfa::Expression(code.block()?.bytes),
                 0x0d | 0x0e | 0x13 => {
-                    let Cfa::Offset(register, distance) = &mut row.cfa else { return None };
+                    let Cfa::Offset(register, distance) = &mut row.cfa else {
+                        return None;
+                    };
                     match opcode {
                         0x0d => *register = code.unsigned()?,
                         0x0e => *distance = code.unsigned()? as i64,
@@ -291,6 +327,13 @@ impl<'a> Row<'a> {
     }
 
     fn restore(&mut self, register: u64, initial: &Self) {
-        self.set(register, if register == RBP { initial.rbp } else { initial.return_address });
+        self.set(
+            register,
+            if register == RBP {
+                initial.rbp
+            } else {
+                initial.return_address
+            },
+        );
     }
 }

@@ -22,8 +22,11 @@ pub const RECORDER_VARIABLE: &str = "KYMO_RECORDER";
 /// How much of its command line an agent sends, with a zero after each argument.
 pub const MAX_ARGUMENT_BYTES: usize = 8192;
 /// The variables through which CUDA's driver, NVTX and Kokkos call the agent. Their value is its path.
-pub const INJECTION_VARIABLES: [&str; 3] =
-    ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH", "KOKKOS_TOOLS_LIBS"];
+pub const INJECTION_VARIABLES: [&str; 3] = [
+    "CUDA_INJECTION64_PATH",
+    "NVTX_INJECTION64_PATH",
+    "KOKKOS_TOOLS_LIBS",
+];
 
 /// The places of the fields in [`RECORDER_VARIABLE`].
 pub mod field {
@@ -168,15 +171,22 @@ impl Frame {
 
     /// A frame with one word and no payload.
     pub const fn new(step: Step, word: u64) -> Self {
-        Self { step, words: [word, 0, 0, 0], payload_bytes: 0 }
+        Self {
+            step,
+            words: [word, 0, 0, 0],
+            payload_bytes: 0,
+        }
     }
 
     /// The frame as it is sent.
     pub fn encode(&self) -> [u8; Self::BYTES] {
         let first = u64::from(self.step as u32) | u64::from(self.payload_bytes) << 32;
         let mut bytes = [0; Self::BYTES];
-        for (slot, word) in
-            bytes.as_chunks_mut().0.iter_mut().zip([first].iter().chain(&self.words))
+        for (slot, word) in bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip([first].iter().chain(&self.words))
         {
             *slot = word.to_le_bytes();
         }
@@ -211,6 +221,9 @@ impl CallCost {
     /// The mean over `calls` calls, given the sums of their ticks.
     pub fn of(calls: usize, whole: u64, inside: u64) -> Self {
         let mean = |ticks: u64| ticks.saturating_mul(1000) / calls.max(1) as u64;
-        Self { whole: mean(whole), inside: mean(inside) }
+        Self {
+            whole: mean(whole),
+            inside: mean(inside),
+        }
     }
 }

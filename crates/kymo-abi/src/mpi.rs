@@ -32,7 +32,10 @@ pub fn may_communicate(symbol: &[u8]) -> bool {
         });
     }
     let symbol = symbol.strip_prefix(b"P").unwrap_or(symbol);
-    let Some(name) = symbol.strip_prefix(b"MPI_").or(symbol.strip_prefix(b"MPIX_")) else {
+    let Some(name) = symbol
+        .strip_prefix(b"MPI_")
+        .or(symbol.strip_prefix(b"MPIX_"))
+    else {
         return false;
     };
     // Constants such as `MPI_UNWEIGHTED` are imported too.
@@ -41,7 +44,9 @@ pub fn may_communicate(symbol: &[u8]) -> bool {
 }
 
 fn is_listed(name: &[u8], patterns: &str) -> bool {
-    patterns.split_ascii_whitespace().any(|pattern| matches(name, pattern.as_bytes()))
+    patterns
+        .split_ascii_whitespace()
+        .any(|pattern| matches(name, pattern.as_bytes()))
 }
 
 fn matches(name: &[u8], pattern: &[u8]) -> bool {

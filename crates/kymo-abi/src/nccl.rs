@@ -50,7 +50,11 @@ impl Field {
 
     /// The field's size in NCCL's payloads: a 64-bit number, or an `int`.
     pub fn bytes(self) -> usize {
-        if matches!(self, Self::Communicator | Self::Bytes) { 8 } else { 4 }
+        if matches!(self, Self::Communicator | Self::Bytes) {
+            8
+        } else {
+            4
+        }
     }
 }
 
@@ -67,12 +71,18 @@ pub struct Payload {
 impl Payload {
     /// A payload of thread `tid` that has no fields yet.
     pub fn new(tid: u32) -> Self {
-        Self { tid, ..Self::default() }
+        Self {
+            tid,
+            ..Self::default()
+        }
     }
 
     /// The value of `field`, if the payload has it.
     pub fn get(&self, field: Field) -> Option<u64> {
-        self.values.get(field as usize).copied().filter(|_| self.present >> field as u32 & 1 == 1)
+        self.values
+            .get(field as usize)
+            .copied()
+            .filter(|_| self.present >> field as u32 & 1 == 1)
     }
 
     /// Gives `field` a value.
@@ -94,6 +104,10 @@ impl Payload {
         let (head, values) = message.as_chunks().0.split_first()?;
         let head = u64::from_le_bytes(*head);
         let values = values.first_chunk()?.map(u64::from_le_bytes);
-        Some(Self { tid: head as u32, present: (head >> 32) as u32, values })
+        Some(Self {
+            tid: head as u32,
+            present: (head >> 32) as u32,
+            values,
+        })
     }
 }

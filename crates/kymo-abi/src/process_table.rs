@@ -70,7 +70,9 @@ impl ProcessTable {
     pub fn claim(&self) -> Option<usize> {
         self.states.iter().position(|state| {
             state.load(Relaxed) == FREE
-                && state.compare_exchange(FREE, WRITING, Acquire, Relaxed).is_ok()
+                && state
+                    .compare_exchange(FREE, WRITING, Acquire, Relaxed)
+                    .is_ok()
         })
     }
 

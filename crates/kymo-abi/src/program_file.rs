@@ -33,7 +33,9 @@ impl<'a> ProgramFile<'a> {
     /// Judges a file by its first [`HEAD_BYTES`].
     pub fn of(head: &'a [u8]) -> Self {
         if let Some(line) = head.strip_prefix(b"#!") {
-            let mut words = line.trim_ascii_start().split(|byte| b" \t\n\0".contains(byte));
+            let mut words = line
+                .trim_ascii_start()
+                .split(|byte| b" \t\n\0".contains(byte));
             return Self::Script(words.next().unwrap_or_default());
         }
         if !head.starts_with(b"\x7fELF") {
@@ -52,9 +54,12 @@ impl<'a> ProgramFile<'a> {
 /// kinds tells whether there is an interpreter.
 fn first_telling_segment(head: &[u8]) -> Option<u32> {
     let table_offset = u64::from_le_bytes(*head.get(32..)?.first_chunk()?);
-    let (headers, _) = head.get(table_offset as usize..)?.as_chunks::<PROGRAM_HEADER_BYTES>();
-    let mut kinds =
-        headers.iter().filter_map(|header| Some(u32::from_le_bytes(*header.first_chunk()?)));
+    let (headers, _) = head
+        .get(table_offset as usize..)?
+        .as_chunks::<PROGRAM_HEADER_BYTES>();
+    let mut kinds = headers
+        .iter()
+        .filter_map(|header| Some(u32::from_le_bytes(*header.first_chunk()?)));
     kinds.find(|kind| [SEGMENT_LOAD, SEGMENT_INTERPRETER].contains(kind))
 }
 
@@ -75,15 +80,19 @@ mod tests {
             (head[4], head[18]) = (class, machine);
             assert_eq!(ProgramFile::of(&head), expected);
         }
-        assert_eq!(ProgramFile::of(b"#! /bin/sh -e\n"), ProgramFile::Script(b"/bin/sh"));
+        assert_eq!(
+            ProgramFile::of(b"#! /bin/sh -e\n"),
+            ProgramFile::Script(b"/bin/sh")
+        );
         assert_eq!(ProgramFile::of(b""), ProgramFile::Native);
     }
 
     #[test]
     fn a_program_without_an_interpreter_is_static() {
-        for (segments, expected) in
-            [([6, 3, 1], ProgramFile::Native), ([6, 4, 1], ProgramFile::Static)]
-        {
+        for (segments, expected) in [
+            ([6, 3, 1], ProgramFile::Native),
+            ([6, 4, 1], ProgramFile::Static),
+        ] {
             let mut head = [0; HEAD_BYTES];
             head[..5].copy_from_slice(b"\x7fELF\x02");
             (head[18], head[32]) = (62, 64);

@@ -282,11 +282,19 @@ impl Marker {
     pub fn decode(payload: &[u8]) -> Option<(Self, [&[u8]; 2])> {
         let [first, ticks, key, bytes] =
             payload.as_chunks().0.first_chunk()?.map(u64::from_le_bytes);
-        let (kind, bytes) =
-            (MarkerKind::from_wire(first as u32)?, (bytes != u64::MAX).then_some(bytes));
+        let (kind, bytes) = (
+            MarkerKind::from_wire(first as u32)?,
+            (bytes != u64::MAX).then_some(bytes),
+        );
         let mut texts = payload.get(32..)?.splitn(2, |byte| *byte == 0);
         Some((
-            Self { kind, ticks, tid: (first >> 32) as u32, key, bytes },
+            Self {
+                kind,
+                ticks,
+                tid: (first >> 32) as u32,
+                key,
+                bytes,
+            },
             [texts.next()?, texts.next()?],
         ))
     }
@@ -300,7 +308,10 @@ pub struct Record(pub [u64; 2]);
 impl Record {
     /// Packs a record.
     pub const fn new(site: u32, value: u64, ticks: u64) -> Self {
-        Self([value & FIELD_MASK | ticks << 48, (ticks & FIELD_MASK) >> 16 | (site as u64) << 32])
+        Self([
+            value & FIELD_MASK | ticks << 48,
+            (ticks & FIELD_MASK) >> 16 | (site as u64) << 32,
+        ])
     }
 
     /// What the record says.

@@ -14,8 +14,15 @@ pub const MAX_COUNTER_NAME: usize = 100;
 pub const MAX_RECORD_BYTES: usize = 320;
 
 /// Those in which a counter has instances. The SDK numbers them from 1.
-pub const DIMENSIONS: [&str; 7] =
-    ["XCC", "AID", "SHADER_ENGINE", "AGENT", "SHADER_ARRAY", "WGP", "INSTANCE"];
+pub const DIMENSIONS: [&str; 7] = [
+    "XCC",
+    "AID",
+    "SHADER_ENGINE",
+    "AGENT",
+    "SHADER_ARRAY",
+    "WGP",
+    "INSTANCE",
+];
 /// A chosen counter `NAME__HIGH_RES` or `NAME__LOW_RES` is `NAME`, accumulated by the hardware.
 pub const RESOLUTIONS: [&str; 2] = ["HIGH_RES", "LOW_RES"];
 
@@ -158,6 +165,10 @@ impl Item {
     pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<(Self, &'a [u8], &'a [u8])> {
         let head = u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?);
         let record = bytes.split_off(..usize::from((head >> 32) as u16))?;
-        Some((Self::from_wire(head as u32)?, record, bytes.split_off(..(head >> 48) as usize)?))
+        Some((
+            Self::from_wire(head as u32)?,
+            record,
+            bytes.split_off(..(head >> 48) as usize)?,
+        ))
     }
 }

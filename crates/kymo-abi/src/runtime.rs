@@ -110,7 +110,14 @@ impl Detail {
 
     /// One that has no numbers yet.
     pub const fn of(deed: Deed) -> Self {
-        Self { deed, peer: -1, tag: 0, communicator: 0, bytes: 0, request: 0 }
+        Self {
+            deed,
+            peer: -1,
+            tag: 0,
+            communicator: 0,
+            bytes: 0,
+            request: 0,
+        }
     }
 
     /// As it is sent.
@@ -124,9 +131,19 @@ impl Detail {
     /// `None` if its deed is unknown.
     #[inline]
     pub fn decode([first, communicator, bytes, request]: [u64; 4]) -> Option<Self> {
-        let (deed, peer, tag) =
-            (Deed::from_wire(first as u32 & 255)?, first as i32 >> 8, (first >> 32) as i32);
-        Some(Self { deed, peer, tag, communicator, bytes, request })
+        let (deed, peer, tag) = (
+            Deed::from_wire(first as u32 & 255)?,
+            first as i32 >> 8,
+            (first >> 32) as i32,
+        );
+        Some(Self {
+            deed,
+            peer,
+            tag,
+            communicator,
+            bytes,
+            request,
+        })
     }
 }
 

@@ -54,7 +54,12 @@ fn verdict(filter: &[Instruction], call: &SystemCall) -> Option<u32> {
     let (mut accumulator, mut index, mut memory) = (0u32, 0u32, [0u32; 16]);
     let mut next = 0;
     loop {
-        let Instruction { code, skip_if_true, skip_if_false, constant } = *filter.get(next)?;
+        let Instruction {
+            code,
+            skip_if_true,
+            skip_if_false,
+            constant,
+        } = *filter.get(next)?;
         next += 1;
         let (class, operation) = (code & 0x07, code & 0xf0);
         let operand = if code & 0x08 == 0 { constant } else { index };
@@ -131,19 +136,34 @@ mod tests {
     const TRAP: u32 = 0x0003_0000;
 
     fn step(code: u16, constant: u32, skip_if_false: u8) -> Instruction {
-        Instruction { code, skip_if_true: 0, skip_if_false, constant }
+        Instruction {
+            code,
+            skip_if_true: 0,
+            skip_if_false,
+            constant,
+        }
     }
 
     fn call(number: u32, first_argument: u64) -> SystemCall {
-        SystemCall { number, instruction_pointer: 0, arguments: [first_argument, 0, 0, 0, 0, 0] }
+        SystemCall {
+            number,
+            instruction_pointer: 0,
+            arguments: [first_argument, 0, 0, 0, 0, 0],
+        }
     }
 
     #[test]
     fn only_a_call_that_runs_or_fails_is_harmless() {
-        for (action, expected) in
-            [(ALLOW, true), (FAIL_WITH_ERRNO | 1, true), (TRAP, false), (KILL_PROCESS, false)]
-        {
-            assert_eq!(is_harmless(&[step(0x06, action, 0)], &call(41, 0)), expected);
+        for (action, expected) in [
+            (ALLOW, true),
+            (FAIL_WITH_ERRNO | 1, true),
+            (TRAP, false),
+            (KILL_PROCESS, false),
+        ] {
+            assert_eq!(
+                is_harmless(&[step(0x06, action, 0)], &call(41, 0)),
+                expected
+            );
         }
         assert!(!is_harmless(&[], &call(41, 0)));
     }
@@ -168,7 +188,10 @@ mod tests {
 
     #[test]
     fn filters_are_counted_on_old_and_new_kernels() {
-        assert_eq!(filter_count(b"Name:\tsh\nSeccomp:\t2\nSeccomp_filters:\t3\n"), Some(3));
+        assert_eq!(
+            filter_count(b"Name:\tsh\nSeccomp:\t2\nSeccomp_filters:\t3\n"),
+            Some(3)
+        );
         assert_eq!(filter_count(b"Seccomp:\t2\n"), Some(1));
         assert_eq!(filter_count(b"Name:\tsh\n"), None);
     }

@@ -70,7 +70,11 @@ impl<W: Word> Serialiser<W> {
                 true => self.change(|it| it & !HELD) & OFF == 0,
             };
             if !is_in_time {
-                return if self.switch_off() { Turn::TimedOut } else { Turn::Free };
+                return if self.switch_off() {
+                    Turn::TimedOut
+                } else {
+                    Turn::Free
+                };
             }
         }
     }
@@ -103,7 +107,9 @@ impl<W: Word> Serialiser<W> {
     }
 
     fn hold(&self, needed: u32) -> bool {
-        self.0.update(|it| (it & (HELD | OFF | needed) == needed).then_some(it | HELD)).is_ok()
+        self.0
+            .update(|it| (it & (HELD | OFF | needed) == needed).then_some(it | HELD))
+            .is_ok()
     }
 
     /// For the holder: waits for launches under way, and then for the device if that is needed.

@@ -78,12 +78,16 @@ impl Header {
     /// Whether the calls of this Python function would be discarded.
     #[inline]
     pub fn is_switched_off(&self, number: usize) -> bool {
-        self.switches.get(number / 64).is_some_and(|it| it.load(Relaxed) >> (number % 64) & 1 != 0)
+        self.switches
+            .get(number / 64)
+            .is_some_and(|it| it.load(Relaxed) >> (number % 64) & 1 != 0)
     }
 
     /// Tells the agent that they are.
     pub fn switch_off(&self, number: usize) {
-        self.switches.get(number / 64).inspect(|it| _ = it.fetch_or(1 << (number % 64), Relaxed));
+        self.switches
+            .get(number / 64)
+            .inspect(|it| _ = it.fetch_or(1 << (number % 64), Relaxed));
     }
 }
 
@@ -101,12 +105,20 @@ pub struct RingControl {
 
 /// The size of ring `index`: a power of two.
 pub const fn ring_bytes(index: usize) -> usize {
-    if index < LARGE_RINGS { LARGE_RING_BYTES } else { SMALL_RING_BYTES }
+    if index < LARGE_RINGS {
+        LARGE_RING_BYTES
+    } else {
+        SMALL_RING_BYTES
+    }
 }
 
 /// Where ring `index` starts, which is also the size of a file with `index` rings.
 pub const fn ring_offset(index: usize) -> usize {
-    let large = if index < LARGE_RINGS { index } else { LARGE_RINGS };
+    let large = if index < LARGE_RINGS {
+        index
+    } else {
+        LARGE_RINGS
+    };
     size_of::<Header>().next_multiple_of(4096)
         + large * LARGE_RING_BYTES
         + (index - large) * SMALL_RING_BYTES

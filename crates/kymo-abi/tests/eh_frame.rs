@@ -35,7 +35,9 @@ fn compare_rows(path: &str) -> usize {
     let bases = BaseAddresses::default().set_eh_frame(frames.0);
     let (mut entries, mut context, mut count) = (section.entries(&bases), UnwindContext::new(), 0);
     while let Some(entry) = entries.next().unwrap() {
-        let CieOrFde::Fde(partial) = entry else { continue };
+        let CieOrFde::Fde(partial) = entry else {
+            continue;
+        };
         let fde = partial.parse(EhFrame::cie_from_offset).unwrap();
         let mut rows = fde.rows(&section, &bases, &mut context).unwrap();
         while let Ok(Some(row)) = rows.next_row() {
@@ -52,7 +54,11 @@ fn compare_rows(path: &str) -> usize {
             };
             let addresses = row.start_address()..row.end_address();
             for pc in addresses.clone().take(1).chain(addresses.last()) {
-                assert_eq!(row_at(pc, index.0, memory), Some(expected), "{path} at {pc:#x}");
+                assert_eq!(
+                    row_at(pc, index.0, memory),
+                    Some(expected),
+                    "{path} at {pc:#x}"
+                );
             }
             count += 1;
         }

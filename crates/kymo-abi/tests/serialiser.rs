@@ -18,7 +18,9 @@ struct Checked {
 
 impl Word for Checked {
     fn update(&self, change: impl FnMut(u32) -> Option<u32>) -> Result<u32, u32> {
-        self.value.fetch_update(AcqRel, Acquire, change).inspect(|_| self.announce())
+        self.value
+            .fetch_update(AcqRel, Acquire, change)
+            .inspect(|_| self.announce())
     }
 }
 
@@ -73,7 +75,10 @@ impl Queues for Launcher<'_> {
 
     fn collect(&mut self) {
         let mut state = self.device.state.lock().unwrap();
-        assert!(state.is_counting && state.running == 0, "a count was collected twice, or early");
+        assert!(
+            state.is_counting && state.running == 0,
+            "a count was collected twice, or early"
+        );
         (state.is_counting, state.collected) = (false, state.collected + 1);
     }
 }
@@ -81,19 +86,37 @@ impl Queues for Launcher<'_> {
 impl Device {
     fn new() -> Arc<Self> {
         let (word, state, is_blocked) = Default::default();
-        Arc::new(Self { serialiser: Serialiser(word), state, is_blocked })
+        Arc::new(Self {
+            serialiser: Serialiser(word),
+            state,
+            is_blocked,
+        })
     }
 
     fn launcher(&self, is_patient: bool) -> Launcher<'_> {
-        Launcher { device: self, seen: 0, is_patient }
+        Launcher {
+            device: self,
+            seen: 0,
+            is_patient,
+        }
     }
 
     fn launch(&self, is_counted: bool, kernel: impl FnOnce()) {
         let turn = self.serialiser.enter(is_counted, &mut self.launcher(true));
-        assert_eq!(turn, if is_counted { Turn::Alone } else { Turn::Shared });
+        assert_eq!(
+            turn,
+            if is_counted {
+                Turn::Alone
+            } else {
+                Turn::Shared
+            }
+        );
         {
             let mut state = self.state.lock().unwrap();
-            assert!(!state.is_counting && (!is_counted || state.running == 0), "kernels overlap");
+            assert!(
+                !state.is_counting && (!is_counted || state.running == 0),
+                "kernels overlap"
+            );
             (state.is_counting, state.running) = (is_counted, state.running + 1);
         }
         kernel();
@@ -156,7 +179,10 @@ fn a_wait_that_is_too_long_frees_every_launch_for_good() {
         let shared = device.clone();
         let other = thread::spawn(move || enter(shared, false));
         let turns = [enter(device.clone(), true), other.join().unwrap()];
-        assert!(turns.contains(&Turn::TimedOut) && turns.contains(&Turn::Free), "{turns:?}");
+        assert!(
+            turns.contains(&Turn::TimedOut) && turns.contains(&Turn::Free),
+            "{turns:?}"
+        );
         assert_eq!(enter(device, true), Turn::Free);
     });
 }

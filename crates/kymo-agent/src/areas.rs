@@ -19,10 +19,18 @@ static AREAS: [[AtomicUsize; 5]; MAX_AREAS] =
     [const { [const { AtomicUsize::new(0) }; 5] }; MAX_AREAS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-pub fn register(Area { addresses, unwind_index, identity: [module, key] }: Area) {
+pub fn register(
+    Area {
+        addresses,
+        unwind_index,
+        identity: [module, key],
+    }: Area,
+) {
     if let Some([start, rest @ ..]) = AREAS.get(COUNT.fetch_add(1, Relaxed)) {
         let words = [addresses.end, unwind_index, module, key];
-        rest.iter().zip(words).for_each(|(to, it)| to.store(it, Relaxed));
+        rest.iter()
+            .zip(words)
+            .for_each(|(to, it)| to.store(it, Relaxed));
         start.store(addresses.start, Release);
     }
 }
@@ -32,9 +40,16 @@ pub fn any() -> bool {
 }
 
 pub fn all() -> impl Iterator<Item = Area> {
-    AREAS.iter().take(COUNT.load(Relaxed)).filter_map(|[start, rest @ ..]| {
-        let start = Some(start.load(Acquire)).filter(|start| *start != 0)?;
-        let [end, unwind_index, module, key] = rest.each_ref().map(|it| it.load(Relaxed));
-        Some(Area { addresses: start..end, unwind_index, identity: [module, key] })
-    })
+    AREAS
+        .iter()
+        .take(COUNT.load(Relaxed))
+        .filter_map(|[start, rest @ ..]| {
+            let start = Some(start.load(Acquire)).filter(|start| *start != 0)?;
+            let [end, unwind_index, module, key] = rest.each_ref().map(|it| it.load(Relaxed));
+            Some(Area {
+                addresses: start..end,
+                unwind_index,
+                identity: [module, key],
+            })
+        })
 }

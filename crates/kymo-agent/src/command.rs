@@ -52,7 +52,10 @@ impl Command {
     /// The path of the running file, unless the kernel may have run an interpreter in its place.
     /// It passes a script's path to the interpreter as an argument.
     pub fn executed_file(&self) -> Option<&'static [u8]> {
-        let may_be_script = self.arguments().skip(1).any(|argument| argument == self.path);
+        let may_be_script = self
+            .arguments()
+            .skip(1)
+            .any(|argument| argument == self.path);
         (!may_be_script && !self.path.is_empty()).then_some(self.path)
     }
 
@@ -60,7 +63,11 @@ impl Command {
     pub fn copy_arguments(&self, buffer: &mut [u8]) -> usize {
         let mut filled = 0;
         for argument in self.arguments() {
-            for (target, byte) in buffer.iter_mut().skip(filled).zip(argument.iter().chain(&[0])) {
+            for (target, byte) in buffer
+                .iter_mut()
+                .skip(filled)
+                .zip(argument.iter().chain(&[0]))
+            {
                 *target = *byte;
                 filled += 1;
             }

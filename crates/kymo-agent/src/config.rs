@@ -62,7 +62,9 @@ impl Config {
 
     /// `NAME=value` for each of `INJECTION_VARIABLES`. A zero byte follows each.
     pub fn injection_entries(&self) -> [&[u8]; INJECTION_VARIABLES.len()] {
-        self.injection_entries.each_ref().map(|place| self.text(place))
+        self.injection_entries
+            .each_ref()
+            .map(|place| self.text(place))
     }
 
     /// The payload of `Step::Hello`.
@@ -72,7 +74,9 @@ impl Config {
 
     /// For one of the places in `field`.
     pub fn field(&self, index: usize) -> Option<&[u8]> {
-        value_of(self.recorder_entry(), RECORDER_VARIABLE)?.split(|byte| *byte == b':').nth(index)
+        value_of(self.recorder_entry(), RECORDER_VARIABLE)?
+            .split(|byte| *byte == b':')
+            .nth(index)
     }
 
     pub fn number(&self, index: usize) -> Option<usize> {
@@ -138,7 +142,9 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
     let mut rank_entries = [None; RANK_VARIABLES.len()];
     // SAFETY: the caller's promise.
     for entry in unsafe { entries(environment) } {
-        let Some(name) = entry.split(|byte| *byte == b'=').next() else { continue };
+        let Some(name) = entry.split(|byte| *byte == b'=').next() else {
+            continue;
+        };
         if name == RECORDER_VARIABLE.as_bytes() && entry.len() < MAX_RECORDER_ENTRY {
             recorder_entry.get_or_insert(entry);
         }
@@ -152,15 +158,24 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
     config.may_be_rank = rank_entries.iter().any(Option::is_some);
     config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
     let first_field = config.field(0).unwrap_or_default();
-    let letter_count = first_field.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
-    let (letters, digits) = first_field.split_at_checked(letter_count).unwrap_or_default();
-    let wishes = letters.iter().fold(0, |all, letter| all | wish_bit(*letter));
+    let letter_count = first_field
+        .iter()
+        .take_while(|byte| byte.is_ascii_uppercase())
+        .count();
+    let (letters, digits) = first_field
+        .split_at_checked(letter_count)
+        .unwrap_or_default();
+    let wishes = letters
+        .iter()
+        .fold(0, |all, letter| all | wish_bit(*letter));
     let period = parse_number(digits).filter(|period| *period > 0);
     (config.wishes, config.timer_period) = (wishes, period.map(|period| period as i64));
     // Under `ANY_PLATFORM_SUFFIX` the loader has found a link, whose name goes on after the file's.
     let loaded_as = own_path();
     let before_suffix = split_at_last(loaded_as, b".").map(|(before, _)| before);
-    let path = before_suffix.filter(|path| path.ends_with(b".so")).unwrap_or(loaded_as);
+    let path = before_suffix
+        .filter(|path| path.ends_with(b".so"))
+        .unwrap_or(loaded_as);
     config.injection_entries =
         INJECTION_VARIABLES.map(|name| config.add_entry(&[name.as_bytes(), b"=", path]));
 
@@ -194,7 +209,11 @@ fn own_path() -> &'static [u8] {
     unsafe {
         let mut info: libc::Dl_info = core::mem::zeroed();
         libc::dladdr((&raw const CONFIG).cast(), &mut info);
-        if info.dli_fname.is_null() { &[] } else { CStr::from_ptr(info.dli_fname).to_bytes() }
+        if info.dli_fname.is_null() {
+            &[]
+        } else {
+            CStr::from_ptr(info.dli_fname).to_bytes()
+        }
     }
 }
 

@@ -10,7 +10,10 @@ use crate::text::split_at_last;
 use crate::{config, interrupts, process, seccomp};
 
 /// How long one system call may block, before the thread looks for the user's signals.
-const TIMEOUT: libc::timeval = libc::timeval { tv_sec: 0, tv_usec: 100_000 };
+const TIMEOUT: libc::timeval = libc::timeval {
+    tv_sec: 0,
+    tv_usec: 100_000,
+};
 /// How many timeouts in a row a recorder may show no sign of life: two seconds.
 const MAX_SILENT_TIMEOUTS: u32 = 20;
 /// How many timeouts a living recorder is given to plan one module: two minutes.
@@ -32,7 +35,10 @@ fn with_retries(mut call: impl FnMut() -> Result) -> Result {
 
 /// Connects to the address that is made of `parts`.
 fn connect(socket: &Descriptor, parts: &[&[u8]]) -> Result {
-    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as u16, sun_path: [0; 108] };
+    let mut address = libc::sockaddr_un {
+        sun_family: libc::AF_UNIX as u16,
+        sun_path: [0; 108],
+    };
     let mut length = 0;
     for byte in parts.iter().copied().flatten() {
         *address.sun_path.get_mut(length).ok_or(libc::ENAMETOOLONG)? = *byte as i8;
@@ -59,7 +65,11 @@ impl Connection {
         if !seccomp::unknown::allow_joining(name) {
             return Err(seccomp::REFUSED);
         }
-        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
+        let mut peer = libc::ucred {
+            pid: 0,
+            uid: u32::MAX,
+            gid: 0,
+        };
         let (timeout, mut peer_bytes) = (TIMEOUT, size_of_val(&peer) as u32);
         // SAFETY: each pointer is to a local of the size passed with it.
         unsafe {
@@ -67,7 +77,14 @@ impl Connection {
             let socket = Descriptor(syscall!(SYS_socket, libc::AF_UNIX, kind)?);
             for option in [libc::SO_SNDTIMEO, libc::SO_RCVTIMEO] {
                 let bytes = size_of_val(&timeout);
-                syscall!(SYS_setsockopt, socket.0, level, option, &raw const timeout, bytes)?;
+                syscall!(
+                    SYS_setsockopt,
+                    socket.0,
+                    level,
+                    option,
+                    &raw const timeout,
+                    bytes
+                )?;
             }
             match connect(&socket, &[b"\0", name]) {
                 // An abstract address does not exist in another network namespace.
@@ -79,11 +96,21 @@ impl Connection {
                 result => result?,
             };
             let option = libc::SO_PEERCRED;
-            syscall!(SYS_getsockopt, socket.0, level, option, &raw mut peer, &raw mut peer_bytes)?;
+            syscall!(
+                SYS_getsockopt,
+                socket.0,
+                level,
+                option,
+                &raw mut peer,
+                &raw mut peer_bytes
+            )?;
             if peer.uid != 0 && peer.uid as usize != syscall!(SYS_geteuid)? {
                 return Err(libc::EPERM);
             }
-            Ok(Self { socket, recorder_pid: peer.pid as u32 })
+            Ok(Self {
+                socket,
+                recorder_pid: peer.pid as u32,
+            })
         }
     }
 
@@ -92,9 +119,15 @@ impl Connection {
     }
 
     pub fn send_with(&self, frame: Frame, payload: &[u8], file: Option<&Descriptor>) -> Result<()> {
-        let head = Frame { payload_bytes: payload.len() as u32, ..frame }.encode();
-        let mut parts = [&head[..], payload]
-            .map(|part| libc::iovec { iov_base: part.as_ptr() as *mut _, iov_len: part.len() });
+        let head = Frame {
+            payload_bytes: payload.len() as u32,
+            ..frame
+        }
+        .encode();
+        let mut parts = [&head[..], payload].map(|part| libc::iovec {
+            iov_base: part.as_ptr() as *mut _,
+            iov_len: part.len(),
+        });
         // SAFETY: zeroed C structs are valid, and all that `message` points to outlives the call.
         let sent = unsafe {
             let mut message: libc::msghdr = core::mem::zeroed();
@@ -110,10 +143,19 @@ impl Connection {
                 message.msg_controllen = size_of::<Rights>();
             }
             with_retries(|| {
-                syscall!(SYS_sendmsg, self.socket.0, &raw const message, libc::MSG_NOSIGNAL)
+                syscall!(
+                    SYS_sendmsg,
+                    self.socket.0,
+                    &raw const message,
+                    libc::MSG_NOSIGNAL
+                )
             })?
         };
-        if sent == head.len() + payload.len() { Ok(()) } else { Err(libc::EIO) }
+        if sent == head.len() + payload.len() {
+            Ok(())
+        } else {
+            Err(libc::EIO)
+        }
     }
 
     /// Waits for a frame for as long as the recorder's `heartbeat` advances, within a bound.
@@ -128,15 +170,22 @@ impl Connection {
     }
 
     fn read(&self, buffer: &mut [u8], file: &mut Option<Descriptor>) -> Result {
-        let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let mut part = libc::iovec {
+            iov_base: buffer.as_mut_ptr().cast(),
+            iov_len: buffer.len(),
+        };
         // SAFETY: zeroed C structs are valid, and the kernel writes only where `message` points.
         unsafe {
             let (mut message, mut rights): (libc::msghdr, Rights) = core::mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
             (message.msg_control, message.msg_controllen) =
                 ((&raw mut rights).cast(), size_of::<Rights>());
-            let read =
-                syscall!(SYS_recvmsg, self.socket.0, &raw mut message, libc::MSG_CMSG_CLOEXEC)?;
+            let read = syscall!(
+                SYS_recvmsg,
+                self.socket.0,
+                &raw mut message,
+                libc::MSG_CMSG_CLOEXEC
+            )?;
             if message.msg_controllen > 0 && rights.0.cmsg_type == libc::SCM_RIGHTS {
                 *file = Some(Descriptor(rights.1 as usize));
             }
@@ -160,8 +209,11 @@ impl Connection {
                     if timeouts < MAX_TIMEOUTS && silent_timeouts < MAX_SILENT_TIMEOUTS =>
                 {
                     timeouts += 1;
-                    silent_timeouts =
-                        if heartbeat.load(Relaxed) == beat { silent_timeouts + 1 } else { 0 };
+                    silent_timeouts = if heartbeat.load(Relaxed) == beat {
+                        silent_timeouts + 1
+                    } else {
+                        0
+                    };
                 }
                 Err(error) => return Err(error),
             }

@@ -73,11 +73,21 @@ impl Flusher {
         let served = self.serving.load(Relaxed);
         self.served.store(served, Release);
         if self.requested.load(Acquire) == served {
-            let period = libc::timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 };
+            let period = libc::timespec {
+                tv_sec: 0,
+                tv_nsec: millis * 1_000_000,
+            };
             let state = self.state.as_ptr();
             // SAFETY: the futex and the timeout outlive the call.
-            let _ =
-                unsafe { syscall!(SYS_futex, state, libc::FUTEX_WAIT, RUNNING, &raw const period) };
+            let _ = unsafe {
+                syscall!(
+                    SYS_futex,
+                    state,
+                    libc::FUTEX_WAIT,
+                    RUNNING,
+                    &raw const period
+                )
+            };
         }
         self.serving.store(self.requested.load(Acquire), Relaxed);
         self.state.load(Acquire) == RUNNING
@@ -130,7 +140,9 @@ impl Flusher {
         if !self.is_in_this_process() {
             return;
         }
-        let _ = self.state.compare_exchange(RUNNING, ENDING, Release, Relaxed);
+        let _ = self
+            .state
+            .compare_exchange(RUNNING, ENDING, Release, Relaxed);
         self.wake_and_wait(|| self.has_ended());
     }
 }

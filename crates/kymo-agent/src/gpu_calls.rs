@@ -6,7 +6,10 @@ use crate::config;
 
 /// How the names in each role begin. The first match holds.
 const ROLES: [(Role, &[&str]); 7] = [
-    (Role::RunsKernel, &["LaunchKernel", "LaunchCooperativeKernel"]),
+    (
+        Role::RunsKernel,
+        &["LaunchKernel", "LaunchCooperativeKernel"],
+    ),
     (Role::RunsGraph, &["GraphLaunch"]),
     (
         Role::RunsOtherWork,
@@ -69,11 +72,18 @@ pub enum Role {
 impl Role {
     /// The inverse of `as u8`.
     pub fn numbered(number: u8) -> Self {
-        ROLES.into_iter().map(|it| it.0).find(|it| *it as u8 == number).unwrap_or(Self::Other)
+        ROLES
+            .into_iter()
+            .map(|it| it.0)
+            .find(|it| *it as u8 == number)
+            .unwrap_or(Self::Other)
     }
 
     pub fn is_launch(self) -> bool {
-        matches!(self, Self::RunsKernel | Self::RunsGraph | Self::RunsOtherWork)
+        matches!(
+            self,
+            Self::RunsKernel | Self::RunsGraph | Self::RunsOtherWork
+        )
     }
 
     /// Whether a stream is then being captured.
@@ -102,7 +112,10 @@ impl<'a> Verb<'a> {
     }
 
     pub fn role(self) -> Role {
-        ROLES.into_iter().find(|(_, verbs)| self.is_any(verbs)).map_or(Role::Other, |it| it.0)
+        ROLES
+            .into_iter()
+            .find(|(_, verbs)| self.is_any(verbs))
+            .map_or(Role::Other, |it| it.0)
     }
 
     fn is_any(self, verbs: &[&str]) -> bool {

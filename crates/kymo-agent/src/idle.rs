@@ -26,7 +26,9 @@ static SLOT: AtomicPtr<Slot> = AtomicPtr::new(null_mut());
 
 /// Maps the table, if the recorder has one and this process may use it. Returns whether it did.
 pub fn open_table() -> bool {
-    let Some(table) = map_table() else { return false };
+    let Some(table) = map_table() else {
+        return false;
+    };
     TABLE.store(table, Relaxed);
     true
 }
@@ -36,7 +38,11 @@ fn map_table() -> Option<*mut ProcessTable> {
     let config = config::get();
     let mut path = Text::<64>::EMPTY;
     path.push(config.field(field::PROCESS_TABLE)?)?;
-    let recorder_pid = path.as_bytes().strip_prefix(b"/proc/")?.split(|byte| *byte == b'/').next();
+    let recorder_pid = path
+        .as_bytes()
+        .strip_prefix(b"/proc/")?
+        .split(|byte| *byte == b'/')
+        .next();
     RECORDER_PID.store(config::parse_number(recorder_pid?)? as u32, Relaxed);
     // SAFETY: a text ends with a zero byte.
     let path = unsafe { CStr::from_ptr(path.as_ptr()) };
@@ -44,7 +50,9 @@ fn map_table() -> Option<*mut ProcessTable> {
     // After the recorder's end the path may lead to any file of another process, and in a container
     // too. The table is named after the socket, whose name is random.
     let mut buffer = [0; 128];
-    let name = sys::read_link(path, &mut buffer).ok()?.strip_prefix(b"/memfd:")?;
+    let name = sys::read_link(path, &mut buffer)
+        .ok()?
+        .strip_prefix(b"/memfd:")?;
     if !name.starts_with(config.field(field::SOCKET)?) {
         return None;
     }
@@ -54,7 +62,10 @@ fn map_table() -> Option<*mut ProcessTable> {
         return None;
     }
 
-    let (bytes, access) = (size_of::<ProcessTable>(), libc::PROT_READ | libc::PROT_WRITE);
+    let (bytes, access) = (
+        size_of::<ProcessTable>(),
+        libc::PROT_READ | libc::PROT_WRITE,
+    );
     // SAFETY: the path is terminated, and without MAP_FIXED no existing mapping is replaced.
     unsafe {
         let flags = libc::O_RDWR | libc::O_CLOEXEC;

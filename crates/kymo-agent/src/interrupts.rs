@@ -16,8 +16,13 @@ use crate::sys::{self, syscall};
 use crate::text::{Text, parse_hexadecimal};
 use crate::{arch, process, seccomp};
 
-const FROM_USER: [c_int; 5] =
-    [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGTSTP];
+const FROM_USER: [c_int; 5] = [
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGHUP,
+    libc::SIGTSTP,
+];
 /// How long a handler is kept waiting. Most waits end sooner, and then lose nothing.
 const MAX_DELAY_NS: u64 = 250_000_000;
 
@@ -67,7 +72,11 @@ impl Interrupts {
     pub fn may_wait_in_load(&self, modules_added: u64) -> bool {
         let now = sys::now();
         if self.load.get().modules_added != modules_added {
-            self.load.set(Load { modules_added, start: now, is_abandoned: false });
+            self.load.set(Load {
+                modules_added,
+                start: now,
+                is_abandoned: false,
+            });
         }
         let load = self.load.get();
         self.waiting_since.set(load.start);
@@ -76,7 +85,10 @@ impl Interrupts {
 
     /// Notes that a wait of the current `dlopen` was given up, so that it makes no further one.
     pub fn abandon_load(&self) {
-        self.load.set(Load { is_abandoned: true, ..self.load.get() });
+        self.load.set(Load {
+            is_abandoned: true,
+            ..self.load.get()
+        });
     }
 
     /// Whether the wait has been long, and something outside this thread needs it to end.
@@ -101,7 +113,9 @@ fn is_pending_in_recorder() -> Option<bool> {
     // SAFETY: a text ends with a zero byte.
     sys::for_each_line::<32>(unsafe { CStr::from_ptr(path.as_ptr()) }, |line| {
         if let Some(mask) = line.strip_prefix(b"ShdPnd:\t").and_then(parse_hexadecimal) {
-            is_pending = ENDING_SIGNALS.iter().any(|signal| mask as u64 & bit(*signal) != 0);
+            is_pending = ENDING_SIGNALS
+                .iter()
+                .any(|signal| mask as u64 & bit(*signal) != 0);
         }
     });
     Some(is_pending)

@@ -32,11 +32,15 @@ pub struct Kernel {
 static KERNELS: LazyTable<[Kernel; MAX_KERNELS]> = unsafe { LazyTable::new() };
 
 fn ranges() -> &'static [u8] {
-    config::get().field(field::COUNTED_LAUNCHES).unwrap_or_default()
+    config::get()
+        .field(field::COUNTED_LAUNCHES)
+        .unwrap_or_default()
 }
 
 pub fn is_on() -> bool {
-    [wish::KERNEL_NAMES, wish::KERNEL_LAUNCHES].into_iter().any(|it| config::get().wants(it))
+    [wish::KERNEL_NAMES, wish::KERNEL_LAUNCHES]
+        .into_iter()
+        .any(|it| config::get().wants(it))
 }
 
 impl Kernel {
@@ -44,18 +48,28 @@ impl Kernel {
     pub fn numbered(id: u64) -> Option<&'static Self> {
         let key = mix(1, id).max(1);
         let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
-        let found = slots.filter_map(|index| KERNELS.get()?.get(index)).find(|it| {
-            it.key.load(Relaxed) == key
-                || it.key.compare_exchange(0, key, Relaxed, Relaxed).unwrap_or_else(|it| it) == 0
-                || it.key.load(Relaxed) == key
-        });
+        let found = slots
+            .filter_map(|index| KERNELS.get()?.get(index))
+            .find(|it| {
+                it.key.load(Relaxed) == key
+                    || it
+                        .key
+                        .compare_exchange(0, key, Relaxed, Relaxed)
+                        .unwrap_or_else(|it| it)
+                        == 0
+                    || it.key.load(Relaxed) == key
+            });
         found.or_else(unjudged)
     }
 
     pub fn named(name: &[u8]) -> Option<&'static Self> {
         let (words, rest) = name.as_chunks();
         let words = words.iter().map(|it| u64::from_le_bytes(*it));
-        Self::numbered(words.chain(rest.iter().map(|it| u64::from(*it))).fold(0, mix))
+        Self::numbered(
+            words
+                .chain(rest.iter().map(|it| u64::from(*it)))
+                .fold(0, mix),
+        )
     }
 
     /// Says whether this next launch is counted.
@@ -63,7 +77,8 @@ impl Kernel {
         if self.verdict.load(Relaxed) == UNJUDGED {
             let is_wanted = !config::get().wants(wish::KERNEL_NAMES)
                 || ask(name).or_else(unjudged) == Some(true);
-            self.verdict.store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
+            self.verdict
+                .store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
         }
         if self.verdict.load(Relaxed) != WANTED {
             return false;
@@ -92,9 +107,19 @@ fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
 }
 
 fn ask(name: &[u8]) -> Option<bool> {
-    let (connection, name) = (Connection::open().ok()?, name.get(..MAX_NAME).unwrap_or(name));
-    connection.send_with(Frame::new(Step::Kernel, 0), name, None).ok()?;
-    let (Frame { words: [answer, ..], .. }, _) =
-        connection.receive(&process::header()?.heartbeat).ok()?;
+    let (connection, name) = (
+        Connection::open().ok()?,
+        name.get(..MAX_NAME).unwrap_or(name),
+    );
+    connection
+        .send_with(Frame::new(Step::Kernel, 0), name, None)
+        .ok()?;
+    let (
+        Frame {
+            words: [answer, ..],
+            ..
+        },
+        _,
+    ) = connection.receive(&process::header()?.heartbeat).ok()?;
     Some(answer != 0)
 }

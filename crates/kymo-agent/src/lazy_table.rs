@@ -27,8 +27,13 @@ impl<T: Sync> LazyTable<T> {
 
     #[cold]
     fn map(&self) -> *mut T {
-        let Ok(address) = sys::map_private(0, size_of::<T>()) else { return null_mut() };
-        match self.0.compare_exchange(null_mut(), address as *mut T, AcqRel, Acquire) {
+        let Ok(address) = sys::map_private(0, size_of::<T>()) else {
+            return null_mut();
+        };
+        match self
+            .0
+            .compare_exchange(null_mut(), address as *mut T, AcqRel, Acquire)
+        {
             Ok(_) => address as *mut T,
             Err(first) => {
                 // SAFETY: another thread was first, so nobody has seen this mapping.

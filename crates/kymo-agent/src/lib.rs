@@ -13,7 +13,12 @@
 //!
 //! Cargo's test and lint builds unwind, which needs `std`; the `agent` profile that ships does not.
 #![cfg_attr(panic = "abort", no_std)]
-#![warn(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![warn(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic
+)]
 
 mod arch;
 mod areas;

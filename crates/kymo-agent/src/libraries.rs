@@ -24,7 +24,11 @@ pub unsafe fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u
     let mut found = None;
     modules::for_each(|info| {
         // SAFETY: the loader keeps the name, and the caller promises that its library stays.
-        let path = unsafe { info.dlpi_name.as_ref().map(|it| CStr::from_ptr(it).to_bytes()) };
+        let path = unsafe {
+            info.dlpi_name
+                .as_ref()
+                .map(|it| CStr::from_ptr(it).to_bytes())
+        };
         let mut parts = path.unwrap_or_default().rsplitn(2, |byte| *byte == b'/');
         if parts.next().is_some_and(|name| name.starts_with(prefix)) {
             found = path.zip(parts.next());
@@ -51,7 +55,11 @@ pub fn open(parts: &[&[u8]], mode: c_int) -> Option<*mut c_void> {
 /// The value is used at once, before the program can change its environment.
 pub unsafe fn variable<'a>(name: &CStr) -> Option<&'a [u8]> {
     // SAFETY: `getenv` returns null or a C string, which lasts by the caller's promise.
-    unsafe { libc::getenv(name.as_ptr()).as_ref().map(|text| CStr::from_ptr(text).to_bytes()) }
+    unsafe {
+        libc::getenv(name.as_ptr())
+            .as_ref()
+            .map(|text| CStr::from_ptr(text).to_bytes())
+    }
 }
 
 /// Moves a table of functions to memory that is never freed.

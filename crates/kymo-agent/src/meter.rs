@@ -23,11 +23,16 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 /// Takes `bytes` of metrics from `read`.
 pub fn configure(bytes: usize, mut read: impl FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
-    let metrics = METRICS.get(..bytes / size_of::<Metric>()).ok_or(libc::EPROTO)?;
+    let metrics = METRICS
+        .get(..bytes / size_of::<Metric>())
+        .ok_or(libc::EPROTO)?;
     for metric in metrics {
         let mut words = [[0; 8]; WORDS];
         read(words.as_flattened_mut())?;
-        metric.iter().zip(words).for_each(|(to, it)| to.store(u64::from_le_bytes(it), Relaxed));
+        metric
+            .iter()
+            .zip(words)
+            .for_each(|(to, it)| to.store(u64::from_le_bytes(it), Relaxed));
     }
     COUNT.store(metrics.len(), Release);
     Ok(())
@@ -83,7 +88,9 @@ impl Meter {
                 }
             };
             if matches!(source, Some(Source::EventOnOtherCores)) {
-                reading = previous.zip(reading).map(|(sum, part)| sum.wrapping_add(part));
+                reading = previous
+                    .zip(reading)
+                    .map(|(sum, part)| sum.wrapping_add(part));
             } else {
                 count = count.wrapping_add(1);
             }
@@ -111,7 +118,9 @@ fn usage() -> Option<libc::rusage> {
     // SAFETY: a zeroed `rusage` is valid, and the call only fills it.
     unsafe {
         let mut usage: libc::rusage = core::mem::zeroed();
-        syscall!(SYS_getrusage, libc::RUSAGE_THREAD, &raw mut usage).ok().map(|_| usage)
+        syscall!(SYS_getrusage, libc::RUSAGE_THREAD, &raw mut usage)
+            .ok()
+            .map(|_| usage)
     }
 }
 

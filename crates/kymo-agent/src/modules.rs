@@ -64,16 +64,20 @@ pub fn segments(info: &ModuleInfo) -> &[Elf64_Phdr] {
 
 /// The pages and the flags of each loaded segment.
 pub fn loaded(info: &ModuleInfo) -> impl Iterator<Item = (Range<usize>, u32)> {
-    segments(info).iter().filter(|segment| segment.p_type == libc::PT_LOAD).map(|segment| {
-        let start = info.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
-        let end = (start + segment.p_memsz as usize).next_multiple_of(PAGE);
-        (start & !(PAGE - 1)..end, segment.p_flags)
-    })
+    segments(info)
+        .iter()
+        .filter(|segment| segment.p_type == libc::PT_LOAD)
+        .map(|segment| {
+            let start = info.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
+            let end = (start + segment.p_memsz as usize).next_multiple_of(PAGE);
+            (start & !(PAGE - 1)..end, segment.p_flags)
+        })
 }
 
 pub fn extent(info: &ModuleInfo) -> Range<usize> {
     let all = loaded(info).map(|(pages, _)| pages);
-    all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        .unwrap_or_default()
 }
 
 /// Writes to a segment of a module, even if that is read-only.
@@ -81,8 +85,9 @@ pub fn extent(info: &ModuleInfo) -> Range<usize> {
 /// # Safety
 /// The bytes lie within one page, outside the module's RELRO, and nothing is using them.
 pub unsafe fn write(info: &ModuleInfo, address: usize, bytes: &[u8]) -> sys::Result<()> {
-    let (_, flags) =
-        loaded(info).find(|(pages, _)| pages.contains(&address)).ok_or(libc::EFAULT)?;
+    let (_, flags) = loaded(info)
+        .find(|(pages, _)| pages.contains(&address))
+        .ok_or(libc::EFAULT)?;
     let granted = |flag, access| if flags & flag != 0 { access } else { 0 };
     let access = libc::PROT_READ
         | granted(libc::PF_W, libc::PROT_WRITE)
@@ -101,9 +106,12 @@ pub fn is_instrumented(info: &ModuleInfo) -> bool {
     let holds_header = |it: &&Elf64_Phdr| {
         it.p_type == libc::PT_LOAD && it.p_offset == 0 && it.p_flags & libc::PF_R != 0
     };
-    segments(info).iter().find(holds_header).is_some_and(|first| {
-        let flags = info.dlpi_addr.wrapping_add(first.p_vaddr) as usize + ELF_FLAGS.start;
-        // SAFETY: that is in the first page of a readable segment.
-        unsafe { (flags as *const [u8; 4]).read() == INSTRUMENTED }
-    })
+    segments(info)
+        .iter()
+        .find(holds_header)
+        .is_some_and(|first| {
+            let flags = info.dlpi_addr.wrapping_add(first.p_vaddr) as usize + ELF_FLAGS.start;
+            // SAFETY: that is in the first page of a readable segment.
+            unsafe { (flags as *const [u8; 4]).read() == INSTRUMENTED }
+        })
 }

@@ -49,7 +49,10 @@ impl Glibc {
         while let Some(module) = unsafe { next.as_ref() } {
             // A bias of zero belongs to an executable, which need not start there.
             if module.bias != 0 && (module.bias..module.dynamic_section).contains(&inside) {
-                return Some(Self { start: module.bias, dynamic_section: module.dynamic_section });
+                return Some(Self {
+                    start: module.bias,
+                    dynamic_section: module.dynamic_section,
+                });
             }
             next = module.next;
         }
@@ -73,7 +76,9 @@ impl Glibc {
             })
         };
         // Before glibc 2.34 some functions are in libpthread and libdl. Those stay as they are.
-        Module::new(&info).and_then(|module| module.resolve_function(name)).unwrap_or(bound)
+        Module::new(&info)
+            .and_then(|module| module.resolve_function(name))
+            .unwrap_or(bound)
     }
 
     /// Points the agent's imports at glibc. The allocator, `dlopen` and the creation of threads are
@@ -85,8 +90,22 @@ impl Glibc {
                 unsafe { self.bind($name.as_bytes(), import_slot!($name)) };
             )*};
         }
-        bind!("memcpy", "memset", "bcmp", "strlen", "on_exit", "dladdr", "getauxval", "sigaction");
-        bind!("clock_gettime", "pthread_key_create", "pthread_setspecific", "pthread_getattr_np");
+        bind!(
+            "memcpy",
+            "memset",
+            "bcmp",
+            "strlen",
+            "on_exit",
+            "dladdr",
+            "getauxval",
+            "sigaction"
+        );
+        bind!(
+            "clock_gettime",
+            "pthread_key_create",
+            "pthread_setspecific",
+            "pthread_getattr_np"
+        );
         bind!("pthread_attr_getstack", "pthread_attr_destroy");
     }
 

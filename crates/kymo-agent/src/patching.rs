@@ -40,13 +40,28 @@ impl Module {
             if is_it(index, info) {
                 // SAFETY: a zeroed `dl_phdr_info` is valid. Old loaders fill only its first fields.
                 let empty = unsafe { core::mem::zeroed() };
-                let dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, .. } = **info;
-                let info = dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, ..empty };
+                let dl_phdr_info {
+                    dlpi_addr,
+                    dlpi_phdr,
+                    dlpi_phnum,
+                    ..
+                } = **info;
+                let info = dl_phdr_info {
+                    dlpi_addr,
+                    dlpi_phdr,
+                    dlpi_phnum,
+                    ..empty
+                };
                 // SAFETY: the caller's promise.
                 let info = unsafe { ModuleInfo::new(info) };
                 let (extent, is_instrumented) =
                     (modules::extent(&info), modules::is_instrumented(&info));
-                found = Some(Self { index, info, extent, is_instrumented });
+                found = Some(Self {
+                    index,
+                    info,
+                    extent,
+                    is_instrumented,
+                });
             }
             index += 1;
             found.is_none()
@@ -59,7 +74,9 @@ impl Module {
         let [loader, vdso] = [libc::AT_BASE, libc::AT_SYSINFO_EHDR]
             .map(|it| unsafe { libc::getauxval(it) } as usize);
         (self.is_instrumented || config::get().traces_functions())
-            && ![loader, vdso, probe()].iter().any(|address| self.extent.contains(address))
+            && ![loader, vdso, probe()]
+                .iter()
+                .any(|address| self.extent.contains(address))
     }
 }
 
@@ -106,15 +123,21 @@ pub extern "C" fn offer_loaded(address: usize) {
         let module = unsafe {
             Module::find(|index, it| index >= first && modules::extent(it).contains(&address))
         };
-        let Some(module) = module.filter(Module::is_wanted) else { return };
+        let Some(module) = module.filter(Module::is_wanted) else {
+            return;
+        };
         process::expect_records();
-        let Some(process) = process::recording().filter(|it| !it.has_given_up()) else { return };
+        let Some(process) = process::recording().filter(|it| !it.has_given_up()) else {
+            return;
+        };
         if !thread.interrupts.may_wait_in_load(modules::ever_added()) {
             return process::note_left_out(left_out::INTERRUPTED);
         }
         let tell = |error: &i32| {
             let (notice, number) = (kymo_abi::record::Notice::UnofferedModule, *error as u64);
-            thread.announce().inspect(|(_, writer)| writer.notice(process, notice, number));
+            thread
+                .announce()
+                .inspect(|(_, writer)| writer.notice(process, notice, number));
         };
         let connection = Connection::open().inspect_err(tell);
         let result = connection.and_then(|it| offer(&module, false, &it, process));
@@ -138,38 +161,69 @@ fn offer(
     let bits = bit(module.index == 0, module::EXECUTABLE)
         | bit(is_running, module::RUNNING)
         | bit(module.is_instrumented, module::INSTRUMENTED);
-    let words = [module.info.dlpi_addr, module.extent.start as u64, bits, probe() as u64];
-    connection.send(Frame { step: Step::Module, words, payload_bytes: 0 })?;
+    let words = [
+        module.info.dlpi_addr,
+        module.extent.start as u64,
+        bits,
+        probe() as u64,
+    ];
+    connection.send(Frame {
+        step: Step::Module,
+        words,
+        payload_bytes: 0,
+    })?;
 
     let (answer, counters) = connection.receive(heartbeat)?;
-    meter::configure(answer.payload_bytes as usize, |metric| connection.fill(metric, heartbeat))?;
+    meter::configure(answer.payload_bytes as usize, |metric| {
+        connection.fill(metric, heartbeat)
+    })?;
     if answer.step != Step::Reserve {
         return Ok(());
     }
     let [bytes, counter_bytes, key, _] = answer.words.map(|word| word as usize);
     let identity = [module.extent.start, key];
-    let known = areas::all().find(|it| it.identity == identity).map(|it| it.addresses.start);
+    let known = areas::all()
+        .find(|it| it.identity == identity)
+        .map(|it| it.addresses.start);
     let reserve = || {
         let mapping = Mapping::near(module.extent.clone(), counter_bytes + bytes)?;
-        counters.map_or(Ok(()), |file| mapping.share_start(counter_bytes, &file)).ok()?;
+        counters
+            .map_or(Ok(()), |file| mapping.share_start(counter_bytes, &file))
+            .ok()?;
         Some(mapping)
     };
     let mut memory = if known.is_none() { reserve() } else { None };
-    let start = known.or(memory.as_ref().map(|it| it.address + counter_bytes)).unwrap_or(0);
+    let start = known
+        .or(memory.as_ref().map(|it| it.address + counter_bytes))
+        .unwrap_or(0);
     let words = [start as u64, known.is_some().into(), 0, 0];
-    connection.send(Frame { step: Step::Reserved, words, payload_bytes: 0 })?;
+    connection.send(Frame {
+        step: Step::Reserved,
+        words,
+        payload_bytes: 0,
+    })?;
     if start == 0 {
         return Ok(());
     }
 
     let receive = |step| {
         let (frame, _) = connection.receive(heartbeat)?;
-        if frame.step == step { Ok(frame) } else { Err(libc::EPROTO) }
+        if frame.step == step {
+            Ok(frame)
+        } else {
+            Err(libc::EPROTO)
+        }
     };
-    let Frame { words: [unwind_index, ..], payload_bytes, .. } = receive(Step::Code)?;
+    let Frame {
+        words: [unwind_index, ..],
+        payload_bytes,
+        ..
+    } = receive(Step::Code)?;
     let length = payload_bytes as usize;
     if let Some(memory) = &mut memory {
-        let code = memory.bytes().get_mut(counter_bytes..counter_bytes + length);
+        let code = memory
+            .bytes()
+            .get_mut(counter_bytes..counter_bytes + length);
         connection.fill(code.ok_or(libc::EPROTO)?, heartbeat)?;
     }
     let patch_bytes = receive(Step::Patches)?.payload_bytes as usize;
@@ -182,14 +236,32 @@ fn offer(
         unsafe { syscall!(SYS_mprotect, start, bytes, PROT_READ | PROT_EXEC)? };
         core::mem::forget(memory);
         let (addresses, unwind_index) = (start..start + length, start + unwind_index as usize);
-        areas::register(Area { addresses, unwind_index, identity });
+        areas::register(Area {
+            addresses,
+            unwind_index,
+            identity,
+        });
         Ok(())
     });
-    let applied = sealed
-        .and_then(|()| if patches.is_empty() { Ok(()) } else { apply(&module.info, patches) });
+    let applied = sealed.and_then(|()| {
+        if patches.is_empty() {
+            Ok(())
+        } else {
+            apply(&module.info, patches)
+        }
+    });
     let cost = probe_cost::measure_once().unwrap_or_default();
-    let words = [applied.err().unwrap_or(0) as u64, cost.whole, cost.inside, 0];
-    connection.send(Frame { step: Step::Applied, words, payload_bytes: 0 })
+    let words = [
+        applied.err().unwrap_or(0) as u64,
+        cost.whole,
+        cost.inside,
+        0,
+    ];
+    connection.send(Frame {
+        step: Step::Applied,
+        words,
+        payload_bytes: 0,
+    })
 }
 
 /// Changes the module wholly or not at all.
@@ -205,7 +277,11 @@ fn apply(info: &ModuleInfo, patches: &[u8]) -> Result<()> {
     }
     let protect_text = |extra| {
         text().try_for_each(|(pages, flags)| {
-            let own = if flags & libc::PF_W != 0 { PROT_WRITE } else { 0 };
+            let own = if flags & libc::PF_W != 0 {
+                PROT_WRITE
+            } else {
+                0
+            };
             let access = PROT_READ | PROT_EXEC | own | extra;
             // SAFETY: the pages keep every access that they had.
             unsafe { syscall!(SYS_mprotect, pages.start, pages.len(), access) }.map(drop)
@@ -246,7 +322,10 @@ struct Mapping {
 
 impl Mapping {
     fn new(hint: usize, length: usize) -> Result<Self> {
-        Ok(Self { address: sys::map_private(hint, length)?, length })
+        Ok(Self {
+            address: sys::map_private(hint, length)?,
+            length,
+        })
     }
 
     /// Memory from which all of `module` is within reach. Above it, the search starts far away,
@@ -254,7 +333,9 @@ impl Mapping {
     fn near(module: Range<usize>, length: usize) -> Option<Self> {
         let lowest = module.end.saturating_sub(REACH).max(LOWEST_ADDRESS);
         let highest = (module.start + REACH).saturating_sub(length);
-        let below = (lowest..=module.start.saturating_sub(length)).rev().step_by(SEARCH_STEP);
+        let below = (lowest..=module.start.saturating_sub(length))
+            .rev()
+            .step_by(SEARCH_STEP);
         let above = (module.end..=highest).rev().step_by(SEARCH_STEP);
         below
             .chain(above)

@@ -45,9 +45,15 @@ pub fn measure_once() -> Option<CallCost> {
     // taken back before it is unmapped.
     let scratch = unsafe { &*(address as *const Scratch) };
     scratch.writer.control.set(Some(&scratch.control));
-    scratch.writer.critical_section.store(scratch.critical_section.as_ptr(), Relaxed);
+    scratch
+        .writer
+        .critical_section
+        .store(scratch.critical_section.as_ptr(), Relaxed);
     scratch.writer.origin.set(scratch.records.as_ptr() as u64);
-    scratch.writer.negated_limit.set((size_of_val(&scratch.records) as u64).wrapping_neg());
+    scratch
+        .writer
+        .negated_limit
+        .set((size_of_val(&scratch.records) as u64).wrapping_neg());
 
     let mut rounds = [CallCost::default(); ROUNDS];
     for round in &mut rounds {
@@ -56,11 +62,19 @@ pub fn measure_once() -> Option<CallCost> {
         let own_writer = thread.fast.replace(Some(&scratch.writer));
         let traced = time_calls(arch::traced_empty_function);
         thread.fast.set(own_writer);
-        *round = CallCost::of(CALLS, traced.saturating_sub(untraced), ticks_inside(scratch));
+        *round = CallCost::of(
+            CALLS,
+            traced.saturating_sub(untraced),
+            ticks_inside(scratch),
+        );
     }
     // SAFETY: the mapping is ours, and nothing refers to it any more.
     let _ = unsafe { syscall!(SYS_munmap, address, size_of::<Scratch>()) };
-    Some(*rounds.select_nth_unstable_by_key(ROUNDS / 2, |round| round.whole).1)
+    Some(
+        *rounds
+            .select_nth_unstable_by_key(ROUNDS / 2, |round| round.whole)
+            .1,
+    )
 }
 
 #[inline(never)]
@@ -78,5 +92,7 @@ fn ticks_inside(scratch: &Scratch) -> u64 {
     let time =
         |[low, high]: &[AtomicU64; 2]| Record([low.load(Relaxed), high.load(Relaxed)]).ticks(now);
     let calls = scratch.records.as_chunks().0.iter();
-    calls.fold(0, |sum, [entry, exit]| sum.saturating_add(time(exit).saturating_sub(time(entry))))
+    calls.fold(0, |sum, [entry, exit]| {
+        sum.saturating_add(time(exit).saturating_sub(time(entry)))
+    })
 }

@@ -71,7 +71,9 @@ pub fn start() {
     }
     expect_records();
     thread::inside_agent(|thread| {
-        let Ok((process, connection)) = join(false) else { return };
+        let Ok((process, connection)) = join(false) else {
+            return;
+        };
         thread.announce();
         patching::offer_all(&connection, process, false);
     });
@@ -138,7 +140,10 @@ pub extern "C" fn after_fork() {
         let inherited = CURRENT.load(Acquire);
         // SAFETY: a published `Process` is never unmapped, and a forked child has one thread.
         unsafe {
-            if inherited.as_ref().is_some_and(|it| it.pid != 0 && it.pid != sys::pid()) {
+            if inherited
+                .as_ref()
+                .is_some_and(|it| it.pid != 0 && it.pid != sys::pid())
+            {
                 inherited.write_bytes(0, 1);
             }
         }
@@ -225,7 +230,10 @@ pub fn recording() -> Option<&'static Process> {
 }
 
 fn join_if_forked(inherited: &Process) {
-    match inherited.state.compare_exchange(FORKED, JOINING, AcqRel, Acquire) {
+    match inherited
+        .state
+        .compare_exchange(FORKED, JOINING, AcqRel, Acquire)
+    {
         Ok(_) if !join_or_stop(true) => inherited.state.store(FAILED, Release),
         Err(JOINING) => wait_for_joiner(),
         _ => {}
@@ -253,7 +261,11 @@ fn wait_for_joiner() {
 /// Returns whether the process has joined. If not, nothing more is recorded in it.
 fn join_or_stop(forked: bool) -> bool {
     let is_beside_parent = forked && is_beside_parent();
-    let result = if has_stopped() { Err(libc::ENOTCONN) } else { join(forked).map(drop) };
+    let result = if has_stopped() {
+        Err(libc::ENOTCONN)
+    } else {
+        join(forked).map(drop)
+    };
     if let Err(error) = result {
         // A slot is the only way left to say so.
         if !has_stopped() && !idle::is_published() && (!forked || is_beside_parent) {
@@ -270,14 +282,27 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     let ring_count = affordable_rings();
     let file = sealed_file(ring_offset(ring_count))?;
     let origin = LAST_PID.swap(sys::pid(), Relaxed) * u32::from(forked);
-    let inner_pid = if connection.recorder_pid == 0 { sys::pid() } else { 0 };
+    let inner_pid = if connection.recorder_pid == 0 {
+        sys::pid()
+    } else {
+        0
+    };
     if inner_pid != 0 {
         idle::leave_table();
     }
     let was_idle = if idle::is_published() { WAS_IDLE } else { 0 };
     let pids = u64::from(inner_pid) << 32 | u64::from(sys::parent_pid());
-    let words = [ring_count as u64, kymo_abi::ticks(), pids, u64::from(origin) | was_idle];
-    let hello = Frame { step: Step::Hello, words, payload_bytes: 0 };
+    let words = [
+        ring_count as u64,
+        kymo_abi::ticks(),
+        pids,
+        u64::from(origin) | was_idle,
+    ];
+    let hello = Frame {
+        step: Step::Hello,
+        words,
+        payload_bytes: 0,
+    };
     connection.send_with(hello, config.identity(), Some(&file))?;
 
     let private = sys::map_private(0, size_of::<Process>())?;
@@ -290,8 +315,13 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
             let _ = syscall!(SYS_madvise, shared, bytes, advice);
         }
         let process = &mut *(private as *mut Process);
-        process.wiped_on_fork =
-            syscall!(SYS_madvise, private, size_of::<Process>(), libc::MADV_WIPEONFORK).is_ok();
+        process.wiped_on_fork = syscall!(
+            SYS_madvise,
+            private,
+            size_of::<Process>(),
+            libc::MADV_WIPEONFORK
+        )
+        .is_ok();
         process.pid = sys::pid();
         process.recorder_pid = connection.recorder_pid;
         process.header = shared as *const Header;
@@ -365,7 +395,8 @@ impl Process {
 
     /// Stops waiting for the recorder, until it shows a sign of life.
     pub fn give_up(&self) {
-        self.gave_up_at.store(self.header().heartbeat.load(Relaxed) + 1, Relaxed);
+        self.gave_up_at
+            .store(self.header().heartbeat.load(Relaxed) + 1, Relaxed);
     }
 
     pub fn has_given_up(&self) -> bool {
@@ -392,7 +423,10 @@ impl Process {
     /// Sends every thread to the slow path, where it finds the process that has replaced this one.
     /// Rings that were claimed stay mapped, as a thread may be stopped in the middle of a record.
     pub fn retire(&self) {
-        let used = self.header().rings_used.swap(self.ring_count as u32, AcqRel) as usize;
+        let used = self
+            .header()
+            .rings_used
+            .swap(self.ring_count as u32, AcqRel) as usize;
         self.bar_writers(used);
         for (index, writer) in self.writers.iter().take(used).enumerate() {
             writer.memory.discard(ring_bytes(index));
@@ -401,7 +435,11 @@ impl Process {
 
     /// Keeps the probe off the first `count` rings.
     fn bar_writers(&self, count: usize) {
-        self.writers.iter().take(count).chain([&self.ringless]).for_each(Writer::bar);
+        self.writers
+            .iter()
+            .take(count)
+            .chain([&self.ringless])
+            .for_each(Writer::bar);
     }
 
     /// Wakes the recorder if it sleeps.
@@ -418,7 +456,10 @@ impl Process {
         let tid = sys::tid();
         let used = self.header().rings_used.load(Relaxed) as usize;
         let reuse = |also_unretired| {
-            self.writers.iter().take(used).find(|it| it.take_over(self.pid, tid, also_unretired))
+            self.writers
+                .iter()
+                .take(used)
+                .find(|it| it.take_over(self.pid, tid, also_unretired))
         };
         reuse(false)
             .or_else(|| self.unused_ring(tid))
@@ -432,14 +473,27 @@ impl Process {
         let index = header.rings_used.fetch_update(AcqRel, Acquire, next).ok()? as usize;
         let writer = self.writers.get(index)?;
         // The nearer the anchor, the less is mapped in passing.
-        let earlier = self.writers.get(..index)?.iter().rev().find_map(|ring| ring.memory.anchor());
+        let earlier = self
+            .writers
+            .get(..index)?
+            .iter()
+            .rev()
+            .find_map(|ring| ring.memory.anchor());
         let anchor = earlier.unwrap_or(Anchor::of_header(header));
         if let Some(file) = self.whole_file {
-            writer.memory.open_mapped(file.get() + ring_offset(index), ring_bytes(index));
-        } else if writer.memory.open(anchor, ring_offset(index), header).is_err() {
+            writer
+                .memory
+                .open_mapped(file.get() + ring_offset(index), ring_bytes(index));
+        } else if writer
+            .memory
+            .open(anchor, ring_offset(index), header)
+            .is_err()
+        {
             // A later thread may try this ring again.
             let _ =
-                header.rings_used.compare_exchange(index as u32 + 1, index as u32, AcqRel, Relaxed);
+                header
+                    .rings_used
+                    .compare_exchange(index as u32 + 1, index as u32, AcqRel, Relaxed);
             header.left_out.fetch_or(left_out::NO_MEMORY, Relaxed);
             return None;
         }

@@ -21,7 +21,10 @@ use crate::sys::{self, syscall};
 const PATIENCE: u32 = 200;
 /// And after this many in all: a minute.
 const MAX_WAITS: u32 = 6000;
-const WAIT: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const WAIT: libc::timespec = libc::timespec {
+    tv_sec: 0,
+    tv_nsec: 10_000_000,
+};
 /// The probe may fill this fraction of the ring before it checks on the recorder.
 const STRIDES: u64 = 8;
 
@@ -70,7 +73,10 @@ impl Writer {
     }
 
     fn set_dropping(&self, control: Option<&'static RingControl>) {
-        self.dropping.store(control.map_or(null_mut(), |it| from_ref(it).cast_mut()), Relaxed);
+        self.dropping.store(
+            control.map_or(null_mut(), |it| from_ref(it).cast_mut()),
+            Relaxed,
+        );
     }
 
     pub fn owner(&self) -> u32 {
@@ -79,8 +85,12 @@ impl Writer {
 
     /// Counts an event as lost, if the ring is still as full as when the last one was.
     pub fn drops_at_once(&self) -> bool {
-        let stuck = self.dropping().filter(|it| it.tail.load(Relaxed) == self.stuck_tail.get());
-        stuck.inspect(|it| _ = it.lost.fetch_add(1, Relaxed)).is_some()
+        let stuck = self
+            .dropping()
+            .filter(|it| it.tail.load(Relaxed) == self.stuck_tail.get());
+        stuck
+            .inspect(|it| _ = it.lost.fetch_add(1, Relaxed))
+            .is_some()
     }
 
     /// Keeps the probe off it. Any thread may call this.
@@ -101,7 +111,10 @@ impl Writer {
         let taken = owner != 0
             && (also_unretired || self.retired.load(Acquire))
             && sys::thread_is_gone(pid, owner)
-            && self.owner.compare_exchange(owner, tid, AcqRel, Relaxed).is_ok();
+            && self
+                .owner
+                .compare_exchange(owner, tid, AcqRel, Relaxed)
+                .is_ok();
         if taken {
             self.retired.store(false, Release);
             self.announced.set(false);
@@ -123,7 +136,12 @@ impl Writer {
     pub fn message(&self, process: &Process, message: Message, parts: &[&[u8]]) -> bool {
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
         bytes <= MAX_PAYLOAD
-            && self.write(process, Kind::Message.site(message as u32), bytes as u64, parts)
+            && self.write(
+                process,
+                Kind::Message.site(message as u32),
+                bytes as u64,
+                parts,
+            )
     }
 
     pub fn notice(&self, process: &Process, notice: Notice, number: u64) {
@@ -137,7 +155,8 @@ impl Writer {
     /// Appends a record and its payload, or counts it as lost.
     pub fn write(&self, process: &Process, site: u32, value: u64, parts: &[&[u8]]) -> bool {
         let Some(control) = self.control.get() else {
-            self.dropping().inspect(|control| _ = control.lost.fetch_add(1, Relaxed));
+            self.dropping()
+                .inspect(|control| _ = control.lost.fetch_add(1, Relaxed));
             return false;
         };
         let payload: usize = parts.iter().map(|part| part.len()).sum();
@@ -151,7 +170,9 @@ impl Writer {
         }
         self.set_dropping(None);
 
-        let record = Record::new(site, value, kymo_abi::ticks()).0.map(u64::to_le_bytes);
+        let record = Record::new(site, value, kymo_abi::ticks())
+            .0
+            .map(u64::to_le_bytes);
         let mut position = start;
         for part in [record.as_flattened()].iter().chain(parts) {
             // SAFETY: the ring is mapped up to `end`, and no payload is as large as a ring.
@@ -163,8 +184,12 @@ impl Writer {
         let (bytes, tail) = (self.bytes.get(), control.tail.load(Acquire));
         let lap_start = end & !(bytes - 1);
         let mapped_end = lap_start + self.memory.mapped_bytes() as u64;
-        let limit = (end + bytes / STRIDES).min(mapped_end).min(tail + bytes).max(end);
-        self.origin.set((self.memory.address() as u64).wrapping_sub(lap_start));
+        let limit = (end + bytes / STRIDES)
+            .min(mapped_end)
+            .min(tail + bytes)
+            .max(end);
+        self.origin
+            .set((self.memory.address() as u64).wrapping_sub(lap_start));
         self.negated_limit.set(limit.wrapping_neg());
         if end.wrapping_sub(tail) >= bytes / STRIDES {
             process.ring_doorbell();
@@ -178,7 +203,10 @@ impl Writer {
         let is_mapped = self.memory.reach(needed, process.header()).is_ok();
         if !is_mapped {
             self.stuck_tail.set(control.tail.load(Relaxed));
-            process.header().left_out.fetch_or(left_out::NO_MEMORY, Relaxed);
+            process
+                .header()
+                .left_out
+                .fetch_or(left_out::NO_MEMORY, Relaxed);
         }
         is_mapped
     }
@@ -223,9 +251,17 @@ impl Writer {
             // SAFETY: the futex is the low half of `tail`, which is mapped; `timeout` is a local.
             let _ = unsafe {
                 let word = control.tail.as_ptr();
-                syscall!(SYS_futex, word, libc::FUTEX_WAIT, tail as u32, &raw const timeout)
+                syscall!(
+                    SYS_futex,
+                    word,
+                    libc::FUTEX_WAIT,
+                    tail as u32,
+                    &raw const timeout
+                )
             };
-            header.wait_ticks.fetch_add(kymo_abi::ticks().saturating_sub(began), Relaxed);
+            header
+                .wait_ticks
+                .fetch_add(kymo_abi::ticks().saturating_sub(began), Relaxed);
         }
         false
     }

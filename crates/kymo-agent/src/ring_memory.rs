@@ -29,18 +29,29 @@ pub struct Anchor {
 impl Anchor {
     pub fn of_header(header: &'static Header) -> Self {
         let address = core::ptr::from_ref(header) as usize;
-        Self { address, file_offset: 0, bytes: size_of::<Header>() }
+        Self {
+            address,
+            file_offset: 0,
+            bytes: size_of::<Header>(),
+        }
     }
 
     /// Maps `bytes` of the file from `file_offset` on, which is not before this anchor.
     fn map(self, file_offset: usize, bytes: usize) -> Result {
-        let skipped = file_offset.checked_sub(self.file_offset).ok_or(libc::EINVAL)?;
+        let skipped = file_offset
+            .checked_sub(self.file_offset)
+            .ok_or(libc::EINVAL)?;
         // SAFETY: an old size of zero leaves the anchor as it is. Only the new mapping is trimmed.
         unsafe {
             // After `mlockall` the copy would be locked too, out of the program's allowance.
             let _ = syscall!(SYS_munlock, self.address, self.bytes);
-            let start =
-                syscall!(SYS_mremap, self.address, 0, skipped + bytes, libc::MREMAP_MAYMOVE)?;
+            let start = syscall!(
+                SYS_mremap,
+                self.address,
+                0,
+                skipped + bytes,
+                libc::MREMAP_MAYMOVE
+            )?;
             if skipped > 0 {
                 let _ = syscall!(SYS_munmap, start, skipped);
             }
@@ -95,7 +106,9 @@ impl RingMemory {
         self.mapped_bytes.set(FIRST_BYTES);
         self.file_offset.store(file_offset, Relaxed);
         self.first_pages.store(address, Release);
-        header.mapped_ring_bytes.fetch_add(FIRST_BYTES as u64, Relaxed);
+        header
+            .mapped_ring_bytes
+            .fetch_add(FIRST_BYTES as u64, Relaxed);
         Ok(())
     }
 
@@ -108,7 +121,11 @@ impl RingMemory {
     pub fn anchor(&self) -> Option<Anchor> {
         let address = self.first_pages.load(Acquire);
         let file_offset = self.file_offset.load(Relaxed);
-        (address != 0).then_some(Anchor { address, file_offset, bytes: FIRST_BYTES })
+        (address != 0).then_some(Anchor {
+            address,
+            file_offset,
+            bytes: FIRST_BYTES,
+        })
     }
 
     pub fn address(&self) -> usize {
@@ -125,7 +142,10 @@ impl RingMemory {
         if needed <= old_bytes {
             return Ok(());
         }
-        let (anchor, bytes) = (self.anchor().ok_or(libc::EINVAL)?, needed.next_power_of_two());
+        let (anchor, bytes) = (
+            self.anchor().ok_or(libc::EINVAL)?,
+            needed.next_power_of_two(),
+        );
         let (address, added) = if old_address == anchor.address {
             (anchor.map(anchor.file_offset, bytes)?, bytes)
         } else {
@@ -133,7 +153,13 @@ impl RingMemory {
             // starts again, and then reads the new address.
             let moved = unsafe {
                 let _ = syscall!(SYS_munlock, old_address, old_bytes);
-                syscall!(SYS_mremap, old_address, old_bytes, bytes, libc::MREMAP_MAYMOVE)?
+                syscall!(
+                    SYS_mremap,
+                    old_address,
+                    old_bytes,
+                    bytes,
+                    libc::MREMAP_MAYMOVE
+                )?
             };
             (moved, bytes - old_bytes)
         };
@@ -147,7 +173,9 @@ impl RingMemory {
     pub fn discard(&self, bytes: usize) {
         let Some(anchor) = self.anchor() else { return };
         // The owner may be moving its own mapping just now, so this uses another.
-        let Ok(address) = anchor.map(anchor.file_offset, bytes) else { return };
+        let Ok(address) = anchor.map(anchor.file_offset, bytes) else {
+            return;
+        };
         // SAFETY: the mapping is new, and the owner only ever writes to these pages.
         unsafe {
             let _ = syscall!(SYS_madvise, address, bytes, libc::MADV_REMOVE);

@@ -30,11 +30,20 @@ fn ask_libc() -> Option<[usize; 2]> {
 
 /// The kernel does the copying, as only it can tell safely where the stack ends.
 pub fn copy(pointer: usize, into: &mut [MaybeUninit<u8>]) -> &[u8] {
-    let (to, from) = ([into.as_mut_ptr() as usize, into.len()], [pointer, into.len()]);
+    let (to, from) = (
+        [into.as_mut_ptr() as usize, into.len()],
+        [pointer, into.len()],
+    );
     // SAFETY: the arrays are laid out as `iovec`s, and the kernel fills as much as it says.
     unsafe {
-        let copied =
-            syscall!(SYS_process_vm_readv, sys::tid(), &raw const to, 1, &raw const from, 1);
+        let copied = syscall!(
+            SYS_process_vm_readv,
+            sys::tid(),
+            &raw const to,
+            1,
+            &raw const from,
+            1
+        );
         core::slice::from_raw_parts(into.as_ptr().cast(), copied.unwrap_or(0))
     }
 }

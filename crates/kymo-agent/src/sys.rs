@@ -61,7 +61,10 @@ pub fn thread_name() -> [u8; 16] {
 
 /// In nanoseconds.
 fn read_clock(clock: libc::clockid_t) -> i64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: the call only fills `now`.
     let _ = unsafe { syscall!(SYS_clock_gettime, clock, &raw mut now) };
     now.tv_sec * 1_000_000_000 + now.tv_nsec
@@ -88,20 +91,33 @@ pub fn cpu_timer(signal: c_int) -> Result<c_int> {
         let mut event: libc::sigevent = core::mem::zeroed();
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
         event.sigev_notify_thread_id = tid() as c_int;
-        syscall!(SYS_timer_create, libc::CLOCK_THREAD_CPUTIME_ID, &raw const event, &raw mut id)?;
+        syscall!(
+            SYS_timer_create,
+            libc::CLOCK_THREAD_CPUTIME_ID,
+            &raw const event,
+            &raw mut id
+        )?;
     }
     Ok(id)
 }
 
 /// Has it go off once.
 pub fn set_timer(id: c_int, nanoseconds: i64) {
-    let setting = [0, 0, nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000];
+    let setting = [
+        0,
+        0,
+        nanoseconds / 1_000_000_000,
+        nanoseconds % 1_000_000_000,
+    ];
     // SAFETY: the array is laid out as an `itimerspec`.
     let _ = unsafe { syscall!(SYS_timer_settime, id, 0, &raw const setting) };
 }
 
 pub fn sleep_micros(micros: i64) {
-    let time = libc::timespec { tv_sec: micros / 1_000_000, tv_nsec: micros % 1_000_000 * 1000 };
+    let time = libc::timespec {
+        tv_sec: micros / 1_000_000,
+        tv_nsec: micros % 1_000_000 * 1000,
+    };
     // SAFETY: `time` outlives the call.
     let _ = unsafe { syscall!(SYS_nanosleep, &raw const time) };
 }
@@ -121,7 +137,10 @@ pub fn wait_until(millis: u32, mut done: impl FnMut() -> bool) -> bool {
 }
 
 pub fn limit(resource: u32) -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: u64::MAX, rlim_max: u64::MAX };
+    let mut limit = libc::rlimit {
+        rlim_cur: u64::MAX,
+        rlim_max: u64::MAX,
+    };
     // SAFETY: `limit` outlives the call.
     let _ = unsafe { syscall!(SYS_getrlimit, resource, &raw mut limit) };
     limit.rlim_cur
@@ -129,8 +148,10 @@ pub fn limit(resource: u32) -> u64 {
 
 /// Maps zeroed private memory, near `hint` if that is free.
 pub fn map_private(hint: usize, bytes: usize) -> Result {
-    let (access, flags) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let (access, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
     // SAFETY: without MAP_FIXED no existing mapping is replaced.
     unsafe { syscall!(SYS_mmap, hint, bytes, access, flags, -1isize) }
 }
@@ -142,7 +163,9 @@ pub fn read_file(path: &CStr, buffer: &mut [u8]) -> Result {
 
 /// Visits each line of a file, cut to less than `N` bytes. A file that cannot be read has none.
 pub fn for_each_line<const N: usize>(path: &CStr, mut visit: impl FnMut(&[u8])) {
-    let Ok(file) = Descriptor::open(path) else { return };
+    let Ok(file) = Descriptor::open(path) else {
+        return;
+    };
     let (mut buffer, mut line) = ([0; 256], Text::<N>::EMPTY);
     while let Ok(length @ 1..) = file.read(&mut buffer) {
         for byte in buffer.iter().take(length) {
@@ -166,14 +189,22 @@ pub fn can_access<const N: usize>(path: &Text<N>, access: c_int) -> bool {
 pub fn can_open_for_writing<const N: usize>(path: &Text<N>) -> bool {
     let flags = libc::O_RDWR | libc::O_CLOEXEC;
     // SAFETY: `path` is terminated.
-    unsafe { syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) }.map(Descriptor).is_ok()
+    unsafe { syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) }
+        .map(Descriptor)
+        .is_ok()
 }
 
 /// Returns the target of a symbolic link, or as much of it as fits in `buffer`.
 pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
     // SAFETY: `path` is terminated, and the kernel writes within `buffer`.
-    let bytes =
-        unsafe { syscall!(SYS_readlink, path.as_ptr(), buffer.as_mut_ptr(), buffer.len())? };
+    let bytes = unsafe {
+        syscall!(
+            SYS_readlink,
+            path.as_ptr(),
+            buffer.as_mut_ptr(),
+            buffer.len()
+        )?
+    };
     Ok(buffer.get(..bytes).unwrap_or_default())
 }
 
@@ -181,9 +212,15 @@ pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
 pub fn working_folder(buffer: &mut [u8]) -> Result<&[u8]> {
     // SAFETY: the kernel writes within `buffer`.
     let bytes_with_zero = unsafe { syscall!(SYS_getcwd, buffer.as_mut_ptr(), buffer.len())? };
-    let path = buffer.get(..bytes_with_zero.saturating_sub(1)).unwrap_or_default();
+    let path = buffer
+        .get(..bytes_with_zero.saturating_sub(1))
+        .unwrap_or_default();
     // A folder outside the process's root has no such path.
-    if path.starts_with(b"/") { Ok(path) } else { Err(libc::ENOENT) }
+    if path.starts_with(b"/") {
+        Ok(path)
+    } else {
+        Err(libc::ENOENT)
+    }
 }
 
 /// A descriptor that is closed when dropped.
@@ -219,7 +256,10 @@ pub struct SignalsBlocked {
 impl SignalsBlocked {
     pub fn new() -> Self {
         let _pass = seccomp::gate::Pass::take();
-        Self { earlier_mask: set_signal_mask(u64::MAX).ok(), _pass }
+        Self {
+            earlier_mask: set_signal_mask(u64::MAX).ok(),
+            _pass,
+        }
     }
 
     pub fn earlier_mask(&self) -> u64 {
@@ -229,7 +269,9 @@ impl SignalsBlocked {
 
 impl Drop for SignalsBlocked {
     fn drop(&mut self) {
-        let Some(mask) = self.earlier_mask else { return };
+        let Some(mask) = self.earlier_mask else {
+            return;
+        };
         // The seccomp check is left out. This thread has just made the same call, and a filter that
         // another thread has set since must not leave every signal blocked for good.
         let arguments = [libc::SIG_SETMASK as usize, &raw const mask as usize, 0, 8];
@@ -248,6 +290,14 @@ pub fn allow_set_id_signal() {
 fn set_signal_mask(mask: u64) -> Result<u64> {
     let mut old = 0u64;
     // SAFETY: both sets are the kernel's 8 bytes, and outlive the call.
-    unsafe { syscall!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const mask, &raw mut old, 8)? };
+    unsafe {
+        syscall!(
+            SYS_rt_sigprocmask,
+            libc::SIG_SETMASK,
+            &raw const mask,
+            &raw mut old,
+            8
+        )?
+    };
     Ok(old)
 }

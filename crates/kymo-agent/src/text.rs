@@ -13,7 +13,10 @@ pub struct Text<const N: usize> {
 }
 
 impl<const N: usize> Text<N> {
-    pub const EMPTY: Self = Self { bytes: [0; N], length: 0 };
+    pub const EMPTY: Self = Self {
+        bytes: [0; N],
+        length: 0,
+    };
 
     /// The text that `parts` make, if it fits.
     pub fn joined(parts: &[&[u8]]) -> Option<Self> {
@@ -25,7 +28,10 @@ impl<const N: usize> Text<N> {
     /// Appends `more` if all of it fits.
     pub fn push(&mut self, more: &[u8]) -> Option<()> {
         let end = self.length + more.len();
-        self.bytes.get_mut(self.length..end).filter(|_| end < N)?.copy_from_slice(more);
+        self.bytes
+            .get_mut(self.length..end)
+            .filter(|_| end < N)?
+            .copy_from_slice(more);
         self.length = end;
         Some(())
     }
@@ -45,7 +51,9 @@ impl<const N: usize> Text<N> {
 
     /// Appends a name that is made of `pieces`. One that does not fit is cut and marked.
     pub fn push_name(&mut self, pieces: &[&[u8]]) {
-        let length = pieces.iter().fold(self.length, |sum, piece| sum.saturating_add(piece.len()));
+        let length = pieces
+            .iter()
+            .fold(self.length, |sum, piece| sum.saturating_add(piece.len()));
         pieces.iter().for_each(|piece| self.push_some(piece));
         if length >= N {
             self.mark_cut(pieces.iter().fold(0, |seed, piece| hash(seed, piece)));
@@ -59,21 +67,36 @@ impl<const N: usize> Text<N> {
         const MARK_BYTES: usize = " [cut 0123456789abcdef]".len();
         self.length = self.length.min(N.saturating_sub(MARK_BYTES + 1));
         // The cut must not fall inside a character of UTF-8.
-        while self.length > 0 && self.bytes.get(self.length).is_some_and(|byte| byte >> 6 == 0b10) {
+        while self.length > 0
+            && self
+                .bytes
+                .get(self.length)
+                .is_some_and(|byte| byte >> 6 == 0b10)
+        {
             self.length -= 1;
         }
         self.push(b" [cut ");
         for place in (0..16).rev() {
             let digit = (digest >> (4 * place) & 15) as u8;
-            self.push(&[if digit < 10 { b'0' + digit } else { b'a' + digit - 10 }]);
+            self.push(&[if digit < 10 {
+                b'0' + digit
+            } else {
+                b'a' + digit - 10
+            }]);
         }
         self.push(b"]");
-        self.bytes.iter_mut().skip(self.length).for_each(|byte| *byte = 0);
+        self.bytes
+            .iter_mut()
+            .skip(self.length)
+            .for_each(|byte| *byte = 0);
     }
 
     /// Lets `read` fill at most `limit` bytes at the end.
     pub fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
-        if let Some(room) = self.bytes.get_mut(self.length..(self.length + limit).min(N - 1)) {
+        if let Some(room) = self
+            .bytes
+            .get_mut(self.length..(self.length + limit).min(N - 1))
+        {
             self.length += read(room).unwrap_or(0);
         }
     }
@@ -84,7 +107,8 @@ impl<const N: usize> Text<N> {
 
     /// Appends at most `limit` bytes of `more` and a zero byte, if those fit.
     pub fn push_field(&mut self, more: &[u8], limit: usize) -> Option<()> {
-        self.push(more.get(..limit).unwrap_or(more)).and_then(|()| self.push(&[0]))
+        self.push(more.get(..limit).unwrap_or(more))
+            .and_then(|()| self.push(&[0]))
     }
 
     pub fn as_ptr(&self) -> *const c_char {
@@ -101,22 +125,36 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 #[inline(always)]
 pub fn hash(seed: u64, text: &[u8]) -> u64 {
     let (words, rest) = text.as_chunks();
-    let last = rest.iter().fold(rest.len() as u64, |word, byte| word << 8 | u64::from(*byte));
-    mix(words.iter().fold(seed, |hash, word| mix(hash, u64::from_le_bytes(*word))), last)
+    let last = rest
+        .iter()
+        .fold(rest.len() as u64, |word, byte| word << 8 | u64::from(*byte));
+    mix(
+        words
+            .iter()
+            .fold(seed, |hash, word| mix(hash, u64::from_le_bytes(*word))),
+        last,
+    )
 }
 
 /// # Safety
 /// `text` is null, or a C string that outlives `'a`.
 pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise.
-    unsafe { text.as_ref().map_or(&[], |it| CStr::from_ptr(it).to_bytes()) }
+    unsafe {
+        text.as_ref()
+            .map_or(&[], |it| CStr::from_ptr(it).to_bytes())
+    }
 }
 
 /// # Safety
 /// `first` is null, or has that many.
 pub unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if first.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(first, count) } }
+    if first.is_null() {
+        &[]
+    } else {
+        unsafe { core::slice::from_raw_parts(first, count) }
+    }
 }
 
 /// The texts before and after the last `separator`. The searches of `str` can panic.

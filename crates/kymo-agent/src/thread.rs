@@ -71,7 +71,10 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
     arch::thread().calls.polls.flush(kymo_abi::ticks());
     inside_agent(|thread| thread.meter.close());
     send(Message::ThreadEnd, &[&sys::thread_name()]);
-    arch::thread().writer.get().inspect(|writer| writer.retire());
+    arch::thread()
+        .writer
+        .get()
+        .inspect(|writer| writer.retire());
 }
 
 /// Runs `work` safe from signal handlers and from the probes in any libc function that it calls.
@@ -104,8 +107,10 @@ pub fn pause_for_good() {
 
 /// Sends a message through the calling thread's ring. A short one takes no system call.
 pub fn send(message: Message, parts: &[&[u8]]) -> bool {
-    let (site, bytes) =
-        (Kind::Message.site(message as u32), parts.iter().map(|part| part.len()).sum::<usize>());
+    let (site, bytes) = (
+        Kind::Message.site(message as u32),
+        parts.iter().map(|part| part.len()).sum::<usize>(),
+    );
     let mut records = [Record::new(site, bytes as u64, kymo_abi::ticks()); SHORT_MESSAGE_RECORDS];
     if let Some(all @ [_, ..]) = records.get_mut(..1 + bytes.div_ceil(RECORD_BYTES)) {
         let mut to = all.as_mut_ptr().wrapping_add(1).cast::<u8>();
@@ -141,7 +146,9 @@ pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
         return false;
     }
     inside_agent(|thread| {
-        let Some((process, writer)) = thread.announce() else { return };
+        let Some((process, writer)) = thread.announce() else {
+            return;
+        };
         if meter::is_on() {
             if parts.is_empty() {
                 thread.meter.report(process, writer);
@@ -160,12 +167,19 @@ pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
 
 /// The calling thread's system id.
 pub fn id() -> u32 {
-    arch::thread().fast.get().map(Writer::owner).filter(|it| *it != 0).unwrap_or_else(sys::tid)
+    arch::thread()
+        .fast
+        .get()
+        .map(Writer::owner)
+        .filter(|it| *it != 0)
+        .unwrap_or_else(sys::tid)
 }
 
 pub fn notify(notice: Notice, number: u64) {
     inside_agent(|thread| {
-        thread.announce().inspect(|(process, writer)| writer.notice(process, notice, number));
+        thread
+            .announce()
+            .inspect(|(process, writer)| writer.notice(process, notice, number));
     });
 }
 

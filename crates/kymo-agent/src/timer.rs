@@ -98,7 +98,10 @@ impl Timer {
 
     /// Returns the CPU time since it was last set.
     fn set(&self) -> i64 {
-        let (period, now) = (config::get().timer_period.unwrap_or(0), sys::thread_cpu_time());
+        let (period, now) = (
+            config::get().timer_period.unwrap_or(0),
+            sys::thread_cpu_time(),
+        );
         sys::set_timer(self.id.get(), period);
         now - self.cpu_time.replace(now)
     }
@@ -126,8 +129,10 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
         let bytes = unsafe {
             core::slice::from_raw_parts(registers.as_ptr().cast(), size_of::<arch::Registers>())
         };
-        let (cpu_time, extent) =
-            (cpu_time.to_le_bytes(), [count as u32, is_whole.into()].map(u32::to_le_bytes));
+        let (cpu_time, extent) = (
+            cpu_time.to_le_bytes(),
+            [count as u32, is_whole.into()].map(u32::to_le_bytes),
+        );
         let frames = frames.as_flattened().as_flattened();
         writer.message(
             process,

@@ -28,9 +28,12 @@ const MODULE_CALL: &[u8] = b"_wrapped_call_impl";
 /// Around each backward operator. It also covers the summing of that one's gradients.
 const BACKWARD_PREFIX: &[u8] = b"autograd::engine::evaluate_function: ";
 /// `RecordScope`: operators, backward operators, TorchScript's functions, and `record_function`.
-const SCOPES: [bool; 10] = [true, true, true, false, false, false, false, true, false, false];
-const BACKWARD_SCOPE: [bool; 10] =
-    [false, true, false, false, false, false, false, false, false, false];
+const SCOPES: [bool; 10] = [
+    true, true, true, false, false, false, false, true, false, false,
+];
+const BACKWARD_SCOPE: [bool; 10] = [
+    false, true, false, false, false, false, false, false, false, false,
+];
 
 /// A `RecordFunction`, as words.
 type Call = *const i64;
@@ -73,10 +76,13 @@ pub struct Ranges {
 /// When Python's part of PyTorch is loaded, the rest of it has been initialised.
 pub fn bind(module: &Module) {
     // SAFETY: the loader keeps a module's name.
-    let file = unsafe { bytes(module.info.dlpi_name) }.rsplit(|it| *it == b'/').next();
+    let file = unsafe { bytes(module.info.dlpi_name) }
+        .rsplit(|it| *it == b'/')
+        .next();
     let is_it = file.is_some_and(|it| it.starts_with(b"libtorch_python"));
-    let is_wanted =
-        [wish::TORCH, wish::LAUNCH_STACKS].into_iter().any(|it| config::get().wants(it));
+    let is_wanted = [wish::TORCH, wish::LAUNCH_STACKS]
+        .into_iter()
+        .any(|it| config::get().wants(it));
     // SAFETY: PyTorch is loaded, and no operator has run.
     if is_it && is_wanted && unsafe { observe() }.is_none() {
         thread::notify(Notice::UnknownTorch, 0);
@@ -95,10 +101,16 @@ unsafe fn observe() -> Option<()> {
         let add: unsafe extern "C" fn(Observer) -> u64 =
             find_function("_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
         make(blank.as_mut_ptr(), 0);
-        let mut unset = blank.iter().enumerate().filter(|it| *it.1 == -1).map(|it| it.0);
+        let mut unset = blank
+            .iter()
+            .enumerate()
+            .filter(|it| *it.1 == -1)
+            .map(|it| it.0);
         let places = [unset.next(), unset.next(), unset.next()];
         destroy(blank.as_mut_ptr());
-        let [Some(sequence), Some(handle), None] = places else { return None };
+        let [Some(sequence), Some(handle), None] = places else {
+            return None;
+        };
         let torch = Torch {
             name: find_function("_ZNK2at14RecordFunction4nameEv")?,
             is_async: find_function("_ZNK2at14RecordFunction7isAsyncEv")?,
@@ -107,28 +119,49 @@ unsafe fn observe() -> Option<()> {
             forward_thread: handle.checked_sub(3)?,
         };
         TORCH.store(libraries::keep(torch)?, Release);
-        let all = Observer { start, end, probability: 1.0, scopes: SCOPES, needs: [false; 6] };
+        let all = Observer {
+            start,
+            end,
+            probability: 1.0,
+            scopes: SCOPES,
+            needs: [false; 6],
+        };
         add(match config::get().wants(wish::TORCH) {
             true => all,
-            false => {
-                Observer { start: start_backward, end: end_backward, scopes: BACKWARD_SCOPE, ..all }
-            }
+            false => Observer {
+                start: start_backward,
+                end: end_backward,
+                scopes: BACKWARD_SCOPE,
+                ..all
+            },
         });
     }
     Some(())
 }
 
 fn send(kind: MarkerKind, key: u64, ticks: u64, text: &[u8]) {
-    let head = Marker { kind, ticks, tid: thread::id(), key, bytes: None }.encode();
+    let head = Marker {
+        kind,
+        ticks,
+        tid: thread::id(),
+        key,
+        bytes: None,
+    }
+    .encode();
     let text = text.get(..MAX_NAME).unwrap_or(text);
-    thread::send(Message::Marker, &[head.as_flattened(), TORCH_DOMAIN, &[0], text]);
+    thread::send(
+        Message::Marker,
+        &[head.as_flattened(), TORCH_DOMAIN, &[0], text],
+    );
 }
 
 unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
     // SAFETY: PyTorch passes the place for the result, and a call that has those words and a name.
     unsafe {
         context.write(0);
-        let Some(torch) = TORCH.load(Acquire).as_ref() else { return context };
+        let Some(torch) = TORCH.load(Acquire).as_ref() else {
+            return context;
+        };
         let (name, ranges) = (bytes((torch.name)(call)), &arch::thread().torch);
         if (torch.is_async)(call) {
             send(MarkerKind::Start, key_of(call), kymo_abi::ticks(), name);
@@ -142,7 +175,9 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
         };
         if forward == 0 {
             ranges.follow_modules();
-            ranges.operators.set(ranges.operators.get().saturating_add(1));
+            ranges
+                .operators
+                .set(ranges.operators.get().saturating_add(1));
             let name = name.strip_prefix(BACKWARD_PREFIX).unwrap_or(name);
             send(MarkerKind::Push, key_of(call), kymo_abi::ticks(), name);
         }
@@ -156,15 +191,22 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
 unsafe extern "C" fn end(call: Call, _: usize) {
     // SAFETY: it is null or was published whole, and PyTorch passes a call that has that word.
     let (is_async, is_pushed) = unsafe {
-        let Some(torch) = TORCH.load(Acquire).as_ref() else { return };
-        ((torch.is_async)(call), call.add(torch.forward_thread).read() == 0)
+        let Some(torch) = TORCH.load(Acquire).as_ref() else {
+            return;
+        };
+        (
+            (torch.is_async)(call),
+            call.add(torch.forward_thread).read() == 0,
+        )
     };
     if is_async {
         send(MarkerKind::End, key_of(call), kymo_abi::ticks(), &[]);
     } else if is_pushed {
         let ranges = &arch::thread().torch;
         ranges.end_modules(0);
-        ranges.operators.set(ranges.operators.get().saturating_sub(1));
+        ranges
+            .operators
+            .set(ranges.operators.get().saturating_sub(1));
         ranges.last_end.set(kymo_abi::ticks());
         send(MarkerKind::Pop, key_of(call), ranges.last_end.get(), &[]);
     }
@@ -180,7 +222,12 @@ unsafe extern "C" fn start_backward(context: *mut usize, call: Call) -> *mut usi
     unsafe {
         context.write(0);
         if let Some(torch) = TORCH.load(Acquire).as_ref() {
-            send(MarkerKind::Push, TORCH_KEY, kymo_abi::ticks(), bytes((torch.name)(call)));
+            send(
+                MarkerKind::Push,
+                TORCH_KEY,
+                kymo_abi::ticks(),
+                bytes((torch.name)(call)),
+            );
         }
     }
     context
@@ -188,13 +235,19 @@ unsafe extern "C" fn start_backward(context: *mut usize, call: Call) -> *mut usi
 
 /// The engine sums an operator's gradients after its end. A GPU's thread of the engine does nothing else.
 unsafe extern "C" fn end_backward(_: Call, _: usize) {
-    let kind = if python::site() == 0 { MarkerKind::Leave } else { MarkerKind::Pop };
+    let kind = if python::site() == 0 {
+        MarkerKind::Leave
+    } else {
+        MarkerKind::Pop
+    };
     send(kind, TORCH_KEY, kymo_abi::ticks(), &[]);
 }
 
 impl Ranges {
     fn open(&self) -> &[Cell<[u16; 2]>] {
-        self.modules.get(..self.module_count.get().into()).unwrap_or_default()
+        self.modules
+            .get(..self.module_count.get().into())
+            .unwrap_or_default()
     }
 
     /// Ends all but the first `kept`, as far as no open operator is inside them.
@@ -228,20 +281,35 @@ impl Ranges {
         };
         // SAFETY: the names are sent before this function returns.
         unsafe { python::receivers(MODULE_CALL, note) };
-        let called =
-            || (0..count).rev().take(MAX_MODULES).filter_map(|it| ring.get(it % MAX_MODULES));
-        let kept =
-            self.open().iter().zip(called()).take_while(|(open, it)| open.get()[0] == it.0).count();
+        let called = || {
+            (0..count)
+                .rev()
+                .take(MAX_MODULES)
+                .filter_map(|it| ring.get(it % MAX_MODULES))
+        };
+        let kept = self
+            .open()
+            .iter()
+            .zip(called())
+            .take_while(|(open, it)| open.get()[0] == it.0)
+            .count();
         self.end_modules(kept);
         if self.open().len() > kept {
             return;
         }
         for (slot, (hash, class)) in self.modules.iter().zip(called()).skip(kept) {
             let mut name = Text::<MAX_NAME>::EMPTY;
-            [&b"nn.Module: "[..], class].into_iter().for_each(|it| name.push_some(it));
+            [&b"nn.Module: "[..], class]
+                .into_iter()
+                .for_each(|it| name.push_some(it));
             slot.set([*hash, self.operators.get()]);
             self.module_count.set(self.module_count.get() + 1);
-            send(MarkerKind::Push, TORCH_KEY, kymo_abi::ticks(), name.as_bytes());
+            send(
+                MarkerKind::Push,
+                TORCH_KEY,
+                kymo_abi::ticks(),
+                name.as_bytes(),
+            );
         }
     }
 }

@@ -59,17 +59,25 @@ impl CallTree {
     pub const ROOT: NodeId = 0;
 
     pub(crate) fn new(max_paths: usize) -> Self {
-        Self { nodes: vec![Node::default()], children: FxHashMap::default(), max_paths }
+        Self {
+            nodes: vec![Node::default()],
+            children: FxHashMap::default(),
+            max_paths,
+        }
     }
 
     pub(crate) fn names_outwards(&self, id: NodeId) -> impl Iterator<Item = Option<NameId>> {
         let ids = std::iter::successors(Some(id), |id| Some(self.nodes[*id as usize].parent));
-        ids.take_while(|id| *id != Self::ROOT).map(|id| self.nodes[id as usize].name)
+        ids.take_while(|id| *id != Self::ROOT)
+            .map(|id| self.nodes[id as usize].name)
     }
 
     /// The names that lead to a node, the outermost first.
     pub fn path<'a>(&self, id: NodeId, run: &'a Run) -> Vec<&'a str> {
-        let mut names: Vec<_> = self.names_outwards(id).map(|name| text(name, run)).collect();
+        let mut names: Vec<_> = self
+            .names_outwards(id)
+            .map(|name| text(name, run))
+            .collect();
         names.reverse();
         names
     }
@@ -89,7 +97,10 @@ impl CallTree {
 
     /// The innermost node that has over half of the total, unless that is the root.
     pub fn innermost_majority(&self) -> Option<NodeId> {
-        let id = self.nodes.iter().rposition(|it| it.total > self.root().total / 2)? as NodeId;
+        let id = self
+            .nodes
+            .iter()
+            .rposition(|it| it.total > self.root().total / 2)? as NodeId;
         (id != Self::ROOT).then_some(id)
     }
 
@@ -103,7 +114,9 @@ impl CallTree {
         let mut order: Vec<_> = (1..self.nodes.len() as NodeId).collect();
         order.sort_by_key(|id| std::cmp::Reverse(self.nodes[*id as usize].total));
         let mut children = vec![Vec::new(); self.nodes.len()];
-        order.into_iter().for_each(|id| children[self.nodes[id as usize].parent as usize].push(id));
+        order
+            .into_iter()
+            .for_each(|id| children[self.nodes[id as usize].parent as usize].push(id));
         children
     }
 
@@ -118,14 +131,24 @@ impl CallTree {
 
     /// The `[other]` under `parent`.
     pub(crate) fn other(&mut self, parent: NodeId) -> NodeId {
-        self.children.get(&(parent, None)).copied().unwrap_or_else(|| self.add(parent, None))
+        self.children
+            .get(&(parent, None))
+            .copied()
+            .unwrap_or_else(|| self.add(parent, None))
     }
 
     #[cold]
     fn add(&mut self, parent: NodeId, name: Option<NameId>) -> NodeId {
-        let (id, is_recursive) =
-            (self.nodes.len() as NodeId, name.is_some_and(|it| self.is_on_path(parent, it)));
-        self.nodes.push(Node { name, parent, is_recursive, ..Node::default() });
+        let (id, is_recursive) = (
+            self.nodes.len() as NodeId,
+            name.is_some_and(|it| self.is_on_path(parent, it)),
+        );
+        self.nodes.push(Node {
+            name,
+            parent,
+            is_recursive,
+            ..Node::default()
+        });
         self.children.insert((parent, name), id);
         id
     }
@@ -150,8 +173,10 @@ impl CallTree {
                 (own.calls, own.total) =
                     (own.calls + node.calls, own.total.saturating_add(node.total));
             }
-            (own.own_calls, own.own) =
-                (own.own_calls + node.own_calls, own.own.saturating_add(node.own));
+            (own.own_calls, own.own) = (
+                own.own_calls + node.own_calls,
+                own.own.saturating_add(node.own),
+            );
             ids.push(id);
         }
     }

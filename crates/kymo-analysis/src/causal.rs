@@ -32,7 +32,11 @@ pub struct Curve<'a> {
 impl Curve<'_> {
     /// The one that it is ranked by.
     pub fn gain(&self) -> Option<Gain> {
-        *self.gains.iter().min_by_key(|(speedup, _)| speedup.abs_diff(RANKING_SPEEDUP))?.1
+        *self
+            .gains
+            .iter()
+            .min_by_key(|(speedup, _)| speedup.abs_diff(RANKING_SPEEDUP))?
+            .1
     }
 }
 
@@ -49,16 +53,24 @@ pub struct Ranking<'a> {
 impl Ranking<'_> {
     /// Whether more experiments could change the place of the curve at `index`.
     pub fn is_open(&self, index: usize) -> bool {
-        let Some(own) = self.curves[index].gain() else { return true };
-        let mut others =
-            self.curves.iter().enumerate().filter(|it| it.0 != index).filter_map(|it| it.1.gain());
+        let Some(own) = self.curves[index].gain() else {
+            return true;
+        };
+        let mut others = self
+            .curves
+            .iter()
+            .enumerate()
+            .filter(|it| it.0 != index)
+            .filter_map(|it| it.1.gain());
         let is_clear = own.low > 0.0 && others.all(|it| it.high < own.low || own.high < it.low);
         !is_clear && own.high >= NEGLIGIBLE
     }
 
     /// How many of the first places are settled.
     pub fn settled(&self) -> usize {
-        (0..self.curves.len()).take_while(|it| !self.is_open(*it)).count()
+        (0..self.curves.len())
+            .take_while(|it| !self.is_open(*it))
+            .count()
     }
 }
 
@@ -74,7 +86,12 @@ struct Periods {
 
 impl Periods {
     fn of(time: f64, visits: f64) -> Self {
-        Self { count: 1.0, time, visits, products: [time * time, time * visits, visits * visits] }
+        Self {
+            count: 1.0,
+            time,
+            visits,
+            products: [time * time, time * visits, visits * visits],
+        }
     }
 
     fn plus(self, more: Self) -> Self {
@@ -91,20 +108,31 @@ impl Periods {
     fn period(self) -> Option<[f64; 2]> {
         let (period, [times, both, visits]) = (self.time / self.visits, self.products);
         let residuals = (times - 2.0 * period * both + period * period * visits).max(0.0);
-        (self.count >= 2.0 && self.visits > 0.0)
-            .then(|| [period, residuals * self.count / (self.count - 1.0) / self.visits.powi(2)])
+        (self.count >= 2.0 && self.visits > 0.0).then(|| {
+            [
+                period,
+                residuals * self.count / (self.count - 1.0) / self.visits.powi(2),
+            ]
+        })
     }
 
     fn gain_over(self, baseline: Self) -> Option<Gain> {
         let ([period, variance], [base, base_variance]) =
             (self.period()?, baseline.period().filter(|it| it[0] > 0.0)?);
         let (ratio, freedom) = (period / base, self.count.min(baseline.count) - 1.0);
-        let t = T_VALUES.get(freedom as usize - 1).copied().unwrap_or(1.96 + 2.6 / freedom);
+        let t = T_VALUES
+            .get(freedom as usize - 1)
+            .copied()
+            .unwrap_or(1.96 + 2.6 / freedom);
         let (predicted, margin) = (
             100.0 * (1.0 - ratio),
             100.0 * t * (variance + ratio * ratio * base_variance).sqrt() / base,
         );
-        Some(Gain { predicted, low: predicted - margin, high: (predicted + margin).min(100.0) })
+        Some(Gain {
+            predicted,
+            low: predicted - margin,
+            high: (predicted + margin).min(100.0),
+        })
     }
 }
 
@@ -132,7 +160,13 @@ impl Causal {
                 .iter()
                 .for_each(|(it, samples)| *all.samples.entry(it.name()).or_default() += samples);
             trial.experiments.iter().for_each(|it| {
-                all.add(&trial.candidate_of(it).map(Candidate::name).unwrap_or_default(), it)
+                all.add(
+                    &trial
+                        .candidate_of(it)
+                        .map(Candidate::name)
+                        .unwrap_or_default(),
+                    it,
+                )
             });
         }
         all
@@ -140,11 +174,20 @@ impl Causal {
 
     /// `selection` is empty for a baseline that serves all.
     pub fn add(&mut self, selection: &str, experiment: &Experiment) {
-        *self.tries.entry((selection.into(), experiment.speedup)).or_default() += 1;
+        *self
+            .tries
+            .entry((selection.into(), experiment.speedup))
+            .or_default() += 1;
         for it in &experiment.progress {
-            let table = self.points.entry((it.latency.is_some(), it.name.clone())).or_default();
-            let sums =
-                table.entry(selection.into()).or_default().entry(experiment.speedup).or_default();
+            let table = self
+                .points
+                .entry((it.latency.is_some(), it.name.clone()))
+                .or_default();
+            let sums = table
+                .entry(selection.into())
+                .or_default()
+                .entry(experiment.speedup)
+                .or_default();
             *sums = sums.plus(Periods::of(
                 it.latency.map_or(experiment.duration(), |it| it.waiting_ns) as f64,
                 it.visits as f64,
@@ -154,7 +197,10 @@ impl Causal {
 
     /// How many experiments have had this selection and speed-up.
     pub fn tries(&self, selection: &str, speedup: u8) -> usize {
-        self.tries.get(&(selection.into(), speedup)).copied().unwrap_or(0)
+        self.tries
+            .get(&(selection.into(), speedup))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// How many there are in all.
@@ -164,15 +210,21 @@ impl Causal {
 
     fn untried(&self, table: &Table) -> Vec<&str> {
         let least = self.samples.values().sum::<u64>() / 20;
-        let notable =
-            self.samples.iter().filter(|(name, it)| **it > least && !table.contains_key(*name));
+        let notable = self
+            .samples
+            .iter()
+            .filter(|(name, it)| **it > least && !table.contains_key(*name));
         notable.map(|it| &**it.0).collect()
     }
 
     /// Throughput comes before latency, and the most visited point first.
     pub fn rankings(&self) -> Vec<Ranking<'_>> {
         let visits = |table: &Table| {
-            table.values().flat_map(BTreeMap::values).map(|it| it.visits as u64).sum::<u64>()
+            table
+                .values()
+                .flat_map(BTreeMap::values)
+                .map(|it| it.visits as u64)
+                .sum::<u64>()
         };
         let mut points = Vec::from_iter(&self.points);
         points.sort_by_cached_key(|((is_latency, _), table)| {
@@ -192,10 +244,14 @@ impl Causal {
 
 fn curves(table: &Table) -> Vec<Curve<'_>> {
     let baseline_of = |selection: &str| {
-        table.get(selection).and_then(|it| it.get(&0)).copied().unwrap_or_default()
+        table
+            .get(selection)
+            .and_then(|it| it.get(&0))
+            .copied()
+            .unwrap_or_default()
     };
-    let mut all =
-        Vec::from_iter(table.iter().filter(|it| !it.0.is_empty()).map(|(selection, speedups)| {
+    let mut all = Vec::from_iter(table.iter().filter(|it| !it.0.is_empty()).map(
+        |(selection, speedups)| {
             let baseline = baseline_of(selection).plus(baseline_of(""));
             let gains = speedups
                 .range(1..)
@@ -206,10 +262,13 @@ fn curves(table: &Table) -> Vec<Curve<'_>> {
                 gains,
                 experiments: speedups.values().map(|it| it.count as usize).sum(),
             }
-        }));
+        },
+    ));
     // A wide interval says little, so the order is by what is sure.
-    let sure =
-        |it: &Curve| it.gain().map_or(f64::NEG_INFINITY, |it| it.low.max(0.0) + it.predicted / 1e3);
+    let sure = |it: &Curve| {
+        it.gain()
+            .map_or(f64::NEG_INFINITY, |it| it.low.max(0.0) + it.predicted / 1e3)
+    };
     all.sort_by(|a, b| sure(b).total_cmp(&sure(a)));
     all
 }
@@ -221,7 +280,11 @@ mod tests {
     use super::*;
 
     fn experiment(speedup: u8, period: u64, visits: u64) -> Experiment {
-        let progress = vec![Progress { name: "round".into(), visits, latency: None }];
+        let progress = vec![Progress {
+            name: "round".into(),
+            visits,
+            latency: None,
+        }];
         Experiment {
             speedup,
             end: 500 + period * visits,
@@ -246,7 +309,9 @@ mod tests {
                     ),
                 );
             }
-            causal.rankings()[0].curves[0].gain().is_some_and(|it| it.low < 30.0 && 30.0 < it.high)
+            causal.rankings()[0].curves[0]
+                .gain()
+                .is_some_and(|it| it.low < 30.0 && 30.0 < it.high)
         };
         assert!((930..990).contains(&(0..1000).filter(holds).count()));
     }
@@ -255,9 +320,12 @@ mod tests {
     fn a_place_is_settled_once_its_interval_is_clear_of_the_others() {
         let mut causal = Causal::default();
         let mut try_all = |noise: u64| {
-            for (selection, period) in
-                [("best", 500), ("useless", 1000), ("good", 800), ("as good", 801)]
-            {
+            for (selection, period) in [
+                ("best", 500),
+                ("useless", 1000),
+                ("good", 800),
+                ("as good", 801),
+            ] {
                 causal.add(selection, &experiment(0, 1000 + noise, 10));
                 causal.add(selection, &experiment(50, period + noise, 10));
             }
@@ -269,6 +337,9 @@ mod tests {
             )
         };
         assert_eq!(try_all(0), (None, 0, true));
-        assert_eq!([try_all(5), try_all(2), try_all(3)][2], (Some(50.0), 1, false));
+        assert_eq!(
+            [try_all(5), try_all(2), try_all(3)][2],
+            (Some(50.0), 1, false)
+        );
     }
 }

@@ -76,7 +76,11 @@ pub struct Causes<'a> {
 
 impl<'a> Causes<'a> {
     pub fn new(run: &'a Run) -> Self {
-        Self { run, names: vec![None; run.names.len()], paths: vec![None; run.stacks.paths.len()] }
+        Self {
+            run,
+            names: vec![None; run.names.len()],
+            paths: vec![None; run.stacks.paths.len()],
+        }
     }
 
     pub fn of_name(&mut self, id: u32) -> Option<Cause> {
@@ -90,7 +94,9 @@ impl<'a> Causes<'a> {
             unknown.push(id as usize);
             path = stacks.paths[id as usize].callers;
         }
-        let mut stand = path.and_then(|id| self.paths[id as usize]).unwrap_or_default();
+        let mut stand = path
+            .and_then(|id| self.paths[id as usize])
+            .unwrap_or_default();
         for id in unknown.into_iter().rev() {
             stand = self.descend(stand, stacks.paths[id]);
             self.paths[id] = Some(stand);
@@ -99,7 +105,10 @@ impl<'a> Causes<'a> {
         let module = file_name(self.run.text(stacks.locations[stack.leaf as usize].module));
         if OPENMP.iter().any(|it| module.starts_with(it)) {
             return Stand {
-                cause: stand.cause.or(self.descend(stand, stack).cause).or(Some(Cause::Barrier)),
+                cause: stand
+                    .cause
+                    .or(self.descend(stand, stack).cause)
+                    .or(Some(Cause::Barrier)),
                 ..stand
             };
         }
@@ -107,11 +116,16 @@ impl<'a> Causes<'a> {
     }
 
     fn descend(&mut self, mut stand: Stand, stack: Stack) -> Stand {
-        for frame in self.run.stacks.locations[stack.leaf as usize].frames.iter().rev() {
+        for frame in self.run.stacks.locations[stack.leaf as usize]
+            .frames
+            .iter()
+            .rev()
+        {
             let name = self.run.text(frame.function);
             if stand.cause.is_some() {
-                stand.cause =
-                    stand.cause.filter(|_| !RESUMING.iter().any(|it| name.starts_with(it)));
+                stand.cause = stand
+                    .cause
+                    .filter(|_| !RESUMING.iter().any(|it| name.starts_with(it)));
             } else {
                 stand.cause = self.of_name(frame.function);
                 let is_own = !STANDARD.iter().any(|it| name.starts_with(it))

@@ -43,8 +43,17 @@ struct Calls {
 
 impl Calls {
     fn add(&mut self, call: &Collective) {
-        self.traffic.add(Traffic { calls: 1, bytes: call.bytes });
-        let Collective { sequence, operation, bytes, peer, .. } = *call;
+        self.traffic.add(Traffic {
+            calls: 1,
+            bytes: call.bytes,
+        });
+        let Collective {
+            sequence,
+            operation,
+            bytes,
+            peer,
+            ..
+        } = *call;
         if sequence == 0 {
             return;
         }
@@ -82,8 +91,14 @@ impl Usage {
         match event.stage {
             Stage::Called { .. } => {
                 calls.add(call);
-                let traffic = Traffic { calls: 1, bytes: call.bytes };
-                self.operations.entry(call.operation).or_default().add(traffic);
+                let traffic = Traffic {
+                    calls: 1,
+                    bytes: call.bytes,
+                };
+                self.operations
+                    .entry(call.operation)
+                    .or_default()
+                    .add(traffic);
             }
             Stage::Ran { .. } => {
                 calls.last_finished = calls.last_finished.max(call.sequence);
@@ -138,12 +153,18 @@ impl Matches {
         let (mut matches, mut from, mut present) = (Self::default(), 0, 0);
         for (number, change) in changes {
             matches.total += if present > 0 { number - from } else { 0 };
-            matches.matched +=
-                if is_whole && present == sides.len() as isize { number - from } else { 0 };
+            matches.matched += if is_whole && present == sides.len() as isize {
+                number - from
+            } else {
+                0
+            };
             (from, present) = (number, present + change);
         }
         // Calls without numbers count too, and match nothing.
-        matches.total = sides.iter().map(|side| side.traffic.calls).fold(matches.total, u64::max);
+        matches.total = sides
+            .iter()
+            .map(|side| side.traffic.calls)
+            .fold(matches.total, u64::max);
         matches.is_conflicting = sides.windows(2).any(|pair| {
             pair[0].sequences == pair[1].sequences && pair[0].checksum != pair[1].checksum
         });
@@ -230,7 +251,11 @@ impl MatchedCommunicator {
         };
         for side in sides {
             for (operation, traffic) in &side.usage.operations {
-                result.operations.entry(*operation).or_default().add(*traffic);
+                result
+                    .operations
+                    .entry(*operation)
+                    .or_default()
+                    .add(*traffic);
             }
             for (series, own) in &side.usage.series {
                 match *series {
@@ -239,7 +264,9 @@ impl MatchedCommunicator {
                         let receives = end.and_then(|(_, calls)| calls).unwrap_or(&no_calls);
                         result.messages.add(Matches::of(&[own, receives], true));
                         if let Some((index, _)) = end {
-                            result.sent.push(([side.process, sides[index].process], own.traffic));
+                            result
+                                .sent
+                                .push(([side.process, sides[index].process], own.traffic));
                         }
                     }
                     // Receives are counted with their sends, where there are any.
@@ -264,8 +291,15 @@ impl Summary {
         for (process, owner) in (0..).zip(&run.processes) {
             for (handle, &communicator) in &owner.communicators {
                 let usage = self.collectives.get(&(process, *handle)).unwrap_or(&unused);
-                let side = Side { process, communicator, usage };
-                by_id.entry((owner.job, communicator.id)).or_default().push(side);
+                let side = Side {
+                    process,
+                    communicator,
+                    usage,
+                };
+                by_id
+                    .entry((owner.job, communicator.id))
+                    .or_default()
+                    .push(side);
             }
         }
         let has_all_ranks = run.has_all_ranks();
@@ -281,7 +315,13 @@ impl Summary {
             all.push(MatchedCommunicator::of(id, &sides));
         }
         all.sort_by_key(|communicator| {
-            std::cmp::Reverse(communicator.members.iter().map(|member| member.kernel_ns).max())
+            std::cmp::Reverse(
+                communicator
+                    .members
+                    .iter()
+                    .map(|member| member.kernel_ns)
+                    .max(),
+            )
         });
         all
     }
@@ -307,7 +347,13 @@ mod tests {
     fn calls(sequences: impl IntoIterator<Item = u64>, bytes: u64) -> Calls {
         let (mut calls, operation) = (Calls::default(), Operation::AllReduce);
         for sequence in sequences {
-            calls.add(&Collective { communicator: 1, operation, sequence, bytes, peer: None });
+            calls.add(&Collective {
+                communicator: 1,
+                operation,
+                sequence,
+                bytes,
+                peer: None,
+            });
         }
         calls
     }
@@ -321,7 +367,10 @@ mod tests {
     fn only_the_numbers_that_all_ranks_have_are_matched() {
         assert_eq!(compare([calls(1..=6, 8), calls(1..=6, 8)]), (6, 6, false));
         assert_eq!(compare([calls(1..=6, 8), calls(1..=5, 8)]), (6, 5, false));
-        assert_eq!(compare([calls([2, 3, 7, 8], 8), calls([3, 4, 8], 8)]), (5, 2, false));
+        assert_eq!(
+            compare([calls([2, 3, 7, 8], 8), calls([3, 4, 8], 8)]),
+            (5, 2, false)
+        );
         assert_eq!(compare([calls(1..=3, 8), Calls::default()]), (3, 0, false));
         assert_eq!(compare([calls([0, 0], 8), calls([0, 0], 8)]), (2, 0, false));
     }

@@ -59,17 +59,24 @@ impl Compensated {
         let paths = compensate(&summary.tree, cost_of);
 
         let measured = summary.totals.iter();
-        let mut regions = Vec::from_iter(
-            measured.map(|totals| Times { total_ns: totals.total_ns, self_ns: totals.self_ns }),
-        );
+        let mut regions = Vec::from_iter(measured.map(|totals| Times {
+            total_ns: totals.total_ns,
+            self_ns: totals.self_ns,
+        }));
         let mut folded_calls = Vec::from_iter(summary.totals.iter().map(|totals| totals.calls));
         for (node, path) in summary.tree.nodes.iter().zip(&paths) {
-            let Some(name) = node.name.map(|name| name as usize) else { continue };
+            let Some(name) = node.name.map(|name| name as usize) else {
+                continue;
+            };
             let region = &mut regions[name];
-            region.self_ns = region.self_ns.saturating_add(path.self_ns).saturating_sub(node.own);
+            region.self_ns = region
+                .self_ns
+                .saturating_add(path.self_ns)
+                .saturating_sub(node.own);
             if !node.is_recursive {
-                region.total_ns =
-                    region.total_ns.saturating_sub(node.total.saturating_sub(path.total_ns));
+                region.total_ns = region
+                    .total_ns
+                    .saturating_sub(node.total.saturating_sub(path.total_ns));
             }
             folded_calls[name] = folded_calls[name].saturating_sub(node.calls);
         }
@@ -80,7 +87,11 @@ impl Compensated {
             region.self_ns = region.self_ns.saturating_sub(inside);
             region.total_ns = region.total_ns.saturating_sub(inside);
         }
-        Self { costs, paths, regions }
+        Self {
+            costs,
+            paths,
+            regions,
+        }
     }
 
     /// The summary's tree of regions, with these times in place of the measured ones.
@@ -96,8 +107,11 @@ impl Compensated {
 /// By what factor the samples in the agent differ from `cost`, if they can only be of those probes.
 fn sampled_correction(cost: &ProbeCost, run: &Run, summary: &Summary) -> Option<f64> {
     let mut calls = 0.0;
-    for (name, totals) in
-        run.names.iter().zip(&summary.totals).filter(|(_, totals)| totals.calls > 0)
+    for (name, totals) in run
+        .names
+        .iter()
+        .zip(&summary.totals)
+        .filter(|(_, totals)| totals.calls > 0)
     {
         match name.category {
             Category::Host => calls += totals.calls as f64,
@@ -107,7 +121,9 @@ fn sampled_correction(cost: &ProbeCost, run: &Run, summary: &Summary) -> Option<
         }
     }
     let functions = summary.profile.functions();
-    let (_, [own, _]) = functions.iter().find(|(name, _)| run.text(*name) == AGENT_MARKER)?;
+    let (_, [own, _]) = functions
+        .iter()
+        .find(|(name, _)| run.text(*name) == AGENT_MARKER)?;
     let factor = 1000.0 * own.weight as f64 / (calls * cost.whole_ps() as f64);
     let is_sound = run.sampling.is_clock && own.samples >= MIN_SAMPLES;
     (is_sound && (1.0 / MAX_CORRECTION..=MAX_CORRECTION).contains(&factor)).then_some(factor)
@@ -130,8 +146,14 @@ fn compensate(
         let within_ps = probes_ps[id]
             .saturating_add(inside_ps.saturating_mul(node.calls))
             .saturating_add(around_ps.saturating_mul(nested_calls));
-        let total_ns = node.total.saturating_sub(within_ps / 1000).max(children_ns[id]);
-        paths[id] = Times { total_ns, self_ns: total_ns - children_ns[id] };
+        let total_ns = node
+            .total
+            .saturating_sub(within_ps / 1000)
+            .max(children_ns[id]);
+        paths[id] = Times {
+            total_ns,
+            self_ns: total_ns - children_ns[id],
+        };
 
         let parent = node.parent as usize;
         let added_ps =
@@ -154,24 +176,40 @@ mod tests {
             let node = &mut tree.nodes[parent as usize];
             (node.calls, node.nested_calls, node.total) = (*calls, *nested_calls, *total);
         }
-        let cost = ProbeCost { category: Category::Host, inside_ps: 6000, around_ps: 10_000 };
+        let cost = ProbeCost {
+            category: Category::Host,
+            inside_ps: 6000,
+            around_ps: 10_000,
+        };
         let paths = compensate(&tree, |_| Some(cost));
-        paths[1..].iter().map(|times| [times.total_ns, times.self_ns]).collect()
+        paths[1..]
+            .iter()
+            .map(|times| [times.total_ns, times.self_ns])
+            .collect()
     }
 
     #[test]
     fn a_caller_loses_what_lies_around_its_callees() {
         // 100 calls of 2 ns, from a function with 500 ns of its own.
-        assert_eq!(chain(&[[1, 0, 6 + 500 + 1800], [100, 0, 800]]), [[700, 500], [200, 200]]);
+        assert_eq!(
+            chain(&[[1, 0, 6 + 500 + 1800], [100, 0, 800]]),
+            [[700, 500], [200, 200]]
+        );
     }
 
     #[test]
     fn a_recursive_function_loses_both_parts() {
-        assert_eq!(chain(&[[1, 0, 6 + 50 + 1800], [100, 99, 1790]]), [[250, 50], [200, 200]]);
+        assert_eq!(
+            chain(&[[1, 0, 6 + 50 + 1800], [100, 99, 1790]]),
+            [[250, 50], [200, 200]]
+        );
     }
 
     #[test]
     fn what_a_callee_cannot_lose_is_taken_from_its_caller() {
-        assert_eq!(chain(&[[1, 0, 6 + 300 + 1600], [100, 0, 500]]), [[300, 300], [0, 0]]);
+        assert_eq!(
+            chain(&[[1, 0, 6 + 300 + 1600], [100, 0, 500]]),
+            [[300, 300], [0, 0]]
+        );
     }
 }

@@ -20,7 +20,10 @@ impl Covered {
     }
 
     fn with(self, count: u64) -> Self {
-        Self { hit: self.hit + u64::from(count > 0), all: self.all + 1 }
+        Self {
+            hit: self.hit + u64::from(count > 0),
+            all: self.all + 1,
+        }
     }
 
     /// The functions and the blocks of each binary.
@@ -42,7 +45,13 @@ impl Covered {
 
 /// A binary's blocks, or its functions if its blocks were not counted.
 pub fn finest_points(run: &Run) -> impl Iterator<Item = &Point> + Clone {
-    let by_block: FxHashSet<_> =
-        run.points.iter().filter(|it| it.is_block).map(|it| it.module).collect();
-    run.points.iter().filter(move |it| it.is_block == by_block.contains(&it.module))
+    let by_block: FxHashSet<_> = run
+        .points
+        .iter()
+        .filter(|it| it.is_block)
+        .map(|it| it.module)
+        .collect();
+    run.points
+        .iter()
+        .filter(move |it| it.is_block == by_block.contains(&it.module))
 }

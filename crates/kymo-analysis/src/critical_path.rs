@@ -102,20 +102,38 @@ impl<'a> Walk<'a> {
         let mut stays = summary.stays.all.clone();
         stays.sort_unstable_by_key(|it| (it.start, Reverse(it.end), it.actor, it.cause));
         stays.into_iter().for_each(|it| walk.add(it));
-        walk.work.values_mut().for_each(|all| all.sort_by_key(|it| it.end));
+        walk.work
+            .values_mut()
+            .for_each(|all| all.sort_by_key(|it| it.end));
         for own in &mut walk.waits {
             // A thread that others wait for is at fault for its sleeps too.
-            let waits =
-                own.all.iter().filter(|it| it.cause != Cause::Outside || !own.is_cooperating);
-            own.covered =
-                Stretches::new(waits.map(|it| Window { from: it.start, to: it.end }).collect());
+            let waits = own
+                .all
+                .iter()
+                .filter(|it| it.cause != Cause::Outside || !own.is_cooperating);
+            own.covered = Stretches::new(
+                waits
+                    .map(|it| Window {
+                        from: it.start,
+                        to: it.end,
+                    })
+                    .collect(),
+            );
         }
         let by_pid = FxHashMap::from_iter(
-            run.processes.iter().zip(0..).map(|(it, id)| ((it.host, it.pid), id)),
+            run.processes
+                .iter()
+                .zip(0..)
+                .map(|(it, id)| ((it.host, it.pid), id)),
         );
         walk.parents = (0..)
             .zip(&run.processes)
-            .map(|(id, it)| by_pid.get(&(it.host, it.parent_pid)).copied().filter(|it| *it < id))
+            .map(|(id, it)| {
+                by_pid
+                    .get(&(it.host, it.parent_pid))
+                    .copied()
+                    .filter(|it| *it < id)
+            })
             .collect();
         let mut by_end = Vec::from_iter(0..run.threads.len() as ThreadId);
         by_end.retain(|id| run.threads[*id as usize].name != Thread::OWN);
@@ -154,8 +172,15 @@ impl<'a> Walk<'a> {
 
     fn life(&self, id: ThreadId) -> Window {
         let (it, process) = (&self.run.threads[id as usize], self.run.process_of(id));
-        let to = it.end.or(process.end).unwrap_or(u64::MAX).min(self.window.to);
-        Window { from: it.start.max(self.window.from), to }
+        let to = it
+            .end
+            .or(process.end)
+            .unwrap_or(u64::MAX)
+            .min(self.window.to);
+        Window {
+            from: it.start.max(self.window.from),
+            to,
+        }
     }
 
     /// Tells of each stretch, the last first, and whether it is a wait.
@@ -168,7 +193,11 @@ impl<'a> Walk<'a> {
             .copied()
             .filter(|id| self.life(*id).from < self.life(*id).to);
         let mut id = ends.max_by_key(|id| {
-            (self.run.process_of(*id).rank.is_some(), self.life(*id).to, Reverse(*id))
+            (
+                self.run.process_of(*id).rank.is_some(),
+                self.life(*id).to,
+                Reverse(*id),
+            )
         })?;
         let mut time = self.life(id).to;
         // Threads may seem to wait for each other. Then the wait is the last one's own.
@@ -179,17 +208,30 @@ impl<'a> Walk<'a> {
             let Some(wait) = self.last_wait(id, time) else {
                 let born = self.life(id).from;
                 tell(Actor::Thread(id), born, time, false);
-                (id, time) =
-                    (self.creator(id).filter(|_| born > self.window.from)?, time.min(born));
+                (id, time) = (
+                    self.creator(id).filter(|_| born > self.window.from)?,
+                    time.min(born),
+                );
                 continue;
             };
-            let wait = Stay { end: wait.end.min(time), ..wait };
+            let wait = Stay {
+                end: wait.end.min(time),
+                ..wait
+            };
             tell(Actor::Thread(id), wait.end, time, false);
             time = wait.end;
-            handovers = (time, if handovers.0 == time { handovers.1 + 1 } else { 0 });
+            handovers = (
+                time,
+                if handovers.0 == time {
+                    handovers.1 + 1
+                } else {
+                    0
+                },
+            );
             let may_leave = handovers.1 < 4;
-            if let Some(last) =
-                self.last_work(id, wait).filter(|_| may_leave && wait.cause == Cause::Gpu)
+            if let Some(last) = self
+                .last_work(id, wait)
+                .filter(|_| may_leave && wait.cause == Cause::Gpu)
             {
                 let mut work = Some(last);
                 while let Some(it) = work {
@@ -197,13 +239,18 @@ impl<'a> Walk<'a> {
                     (id, time) = (it.other.unwrap_or(id), it.start);
                     work = self.last_work(
                         id,
-                        Stay { start: time.saturating_sub(QUEUED_NS), end: time, ..it },
+                        Stay {
+                            start: time.saturating_sub(QUEUED_NS),
+                            end: time,
+                            ..it
+                        },
                     );
                 }
             } else if let Some(other) = may_leave.then(|| self.waker(id, wait)).flatten() {
                 // One that has gone on to a wait of its own did its part before that.
-                if let Some(next) =
-                    self.last_wait(other, time).filter(|it| it.end > time && it.start > wait.start)
+                if let Some(next) = self
+                    .last_wait(other, time)
+                    .filter(|it| it.end > time && it.start > wait.start)
                 {
                     tell(Actor::Thread(id), next.start, time, true);
                     time = next.start;
@@ -221,7 +268,9 @@ impl<'a> Walk<'a> {
 
     fn last_wait(&self, id: ThreadId, before: u64) -> Option<Stay> {
         let all = &self.waits[id as usize].all;
-        all[..all.partition_point(|it| it.start < before)].last().copied()
+        all[..all.partition_point(|it| it.start < before)]
+            .last()
+            .copied()
     }
 
     fn creator(&self, id: ThreadId) -> Option<ThreadId> {
@@ -235,21 +284,26 @@ impl<'a> Walk<'a> {
     fn last_work(&self, id: ThreadId, wait: Stay) -> Option<Stay> {
         let all = self.work.get(&self.run.threads[id as usize].process)?;
         let last = all[..all.partition_point(|it| it.end <= wait.end)].last();
-        last.filter(|it| it.end > wait.start && it.start < wait.end).copied()
+        last.filter(|it| it.end > wait.start && it.start < wait.end)
+            .copied()
     }
 
     /// The one of `all`, which are in the order of their ends, that has ended nearest to the end of `wait`.
     fn ended(&self, all: &[ThreadId], id: ThreadId, wait: Stay, slack: u64) -> Option<ThreadId> {
         let after = all.partition_point(|it| self.life(*it).to < wait.end);
-        let near = all[after.saturating_sub(1)..all.len().min(after + 1)].iter().copied();
+        let near = all[after.saturating_sub(1)..all.len().min(after + 1)]
+            .iter()
+            .copied();
         let distance = |it: &ThreadId| self.life(*it).to.abs_diff(wait.end);
         near.filter(|it| *it != id && distance(it) < slack && self.life(*it).from < wait.end)
             .min_by_key(distance)
     }
 
     fn waker(&self, id: ThreadId, wait: Stay) -> Option<ThreadId> {
-        let (process, job) =
-            (self.run.threads[id as usize].process as usize, self.run.process_of(id).job);
+        let (process, job) = (
+            self.run.threads[id as usize].process as usize,
+            self.run.process_of(id).job,
+        );
         let worked = |other: &ThreadId| {
             let Window { from, to } = self.life(*other);
             let (from, to) = (from.max(wait.start), to.min(wait.end));
@@ -273,7 +327,12 @@ impl<'a> Walk<'a> {
                 .max_by_key(worked),
             // On a busy machine, the one that joins may get a CPU long after the other's end.
             (Cause::Join, _) => self
-                .ended(&self.threads[process], id, wait, SLACK_NS + wait.end - wait.start)
+                .ended(
+                    &self.threads[process],
+                    id,
+                    wait,
+                    SLACK_NS + wait.end - wait.start,
+                )
                 .or_else(busiest),
             (Cause::Lock | Cause::Barrier | Cause::Signal, _) => busiest(),
             (Cause::Gpu | Cause::Outside, _) => {

@@ -15,7 +15,10 @@ pub enum Detail {
 
 /// Those of an event, apart from a call's arguments.
 pub fn details(event: &GpuEvent, run: &Run) -> Vec<(&'static str, Detail)> {
-    let (size, mut all) = (|[x, y, z]: [u32; 3]| Detail::Text(format!("{x}x{y}x{z}")), Vec::new());
+    let (size, mut all) = (
+        |[x, y, z]: [u32; 3]| Detail::Text(format!("{x}x{y}x{z}")),
+        Vec::new(),
+    );
     match event.work {
         Work::Dispatch(it) => all.extend([
             ("grid", size(it.grid)),
@@ -32,13 +35,17 @@ pub fn details(event: &GpuEvent, run: &Run) -> Vec<(&'static str, Detail)> {
         _ => {}
     }
     all.extend(event.bytes().map(|it| ("bytes", Detail::Number(it))));
-    let Origin { range, stack, node, .. } = event.origin;
+    let Origin {
+        range, stack, node, ..
+    } = event.origin;
     let ranges = [
         ("range", range.filter(|_| event.stream().is_some())),
         ("captured_in", node.and_then(|it| it.range)),
     ];
     all.extend(
-        ranges.into_iter().filter_map(|(key, id)| Some((key, Detail::Text(range_text(id?, run))))),
+        ranges
+            .into_iter()
+            .filter_map(|(key, id)| Some((key, Detail::Text(range_text(id?, run))))),
     );
     all.extend(node.map(|it| ("graph_node", Detail::Number(it.id))));
     all.extend(stack.map(|it| ("stack", Detail::Text(stack_text(it, run)))));
@@ -51,8 +58,12 @@ pub fn note_details<'a>(notes: &[Note], run: &'a Run) -> Vec<(&'a str, Detail)> 
     for note in notes {
         match *note {
             Note::Send(it) | Note::Receive(it) => all.extend(
-                [("peer", it.peer), ("tag", it.tag), ("communicator", it.communicator)]
-                    .map(|(key, it)| (key, number(it))),
+                [
+                    ("peer", it.peer),
+                    ("tag", it.tag),
+                    ("communicator", it.communicator),
+                ]
+                .map(|(key, it)| (key, number(it))),
             ),
             Note::Access { peer, .. } => all.push(("peer", number(peer))),
             Note::Collective { communicator, .. } => {
@@ -80,7 +91,9 @@ pub fn note_details<'a>(notes: &[Note], run: &'a Run) -> Vec<(&'a str, Detail)> 
             }
         }
     }
-    let bytes = notes.iter().fold(0, |sum: u64, it| sum.saturating_add(it.bytes()));
+    let bytes = notes
+        .iter()
+        .fold(0, |sum: u64, it| sum.saturating_add(it.bytes()));
     all.extend((bytes > 0).then_some(("bytes", Detail::Number(bytes))));
     all.sort_by_key(|(key, _)| *key);
     all.dedup_by_key(|(key, _)| *key);
@@ -96,7 +109,11 @@ pub fn arrows(
 ) -> Vec<(u64, Note, u64)> {
     let process = run.process_of(thread);
     let arrow = |note: &Note| {
-        let time = if matches!(note, Note::Send(_)) { region.start } else { region.end };
+        let time = if matches!(note, Note::Send(_)) {
+            region.start
+        } else {
+            region.end
+        };
         Some((note.message_id(process.rank?)? ^ process.job, *note, time))
     };
     notes.iter().filter_map(arrow).collect()
@@ -111,13 +128,18 @@ fn range_text(id: RangeId, run: &Run) -> String {
 
 /// The inner frames of a wait whose stack was read, as one line.
 pub fn wait_text(span: &Span, run: &Run) -> Option<String> {
-    span.stack.filter(|_| !span.is_estimated).map(|it| stack_text(it, run))
+    span.stack
+        .filter(|_| !span.is_estimated)
+        .map(|it| stack_text(it, run))
 }
 
 /// Its inner frames, as one line.
 fn stack_text(stack: Stack, run: &Run) -> String {
     let frames = run.stacks.frames_of(stack).take(SHOWN_FRAMES);
-    frames.map(|it| run.text(it.function)).collect::<Vec<_>>().join(" < ")
+    frames
+        .map(|it| run.text(it.function))
+        .collect::<Vec<_>>()
+        .join(" < ")
 }
 
 impl std::fmt::Display for Detail {
@@ -145,7 +167,11 @@ impl<K: Copy + PartialEq> Notes<K> {
     }
 
     pub fn take(&mut self, region: K) -> Vec<Note> {
-        let first = self.0.iter().rposition(|(own, _)| *own != region).map_or(0, |it| it + 1);
+        let first = self
+            .0
+            .iter()
+            .rposition(|(own, _)| *own != region)
+            .map_or(0, |it| it + 1);
         self.0.drain(first..).map(|(_, note)| note).collect()
     }
 }

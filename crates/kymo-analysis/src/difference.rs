@@ -74,7 +74,8 @@ impl Change<'_> {
     pub fn regression(&self) -> Option<f64> {
         let is_marker = matches!(self.names[..], [Some(named)] if named.name.is_marker());
         let is_excused = self.subject == Subject::Path || self.is_shared || is_marker;
-        self.percent().filter(|_| self.is_significant && !is_excused)
+        self.percent()
+            .filter(|_| self.is_significant && !is_excused)
     }
 
     /// `None` for something new.
@@ -119,7 +120,11 @@ impl Measure {
             return false;
         }
         let expected = before * rest[1] / rest[0];
-        let excess = if after > before { after - expected } else { expected - after };
+        let excess = if after > before {
+            after - expected
+        } else {
+            expected - after
+        };
         excess < floor.max(sigmas * self.noise())
     }
 }
@@ -135,20 +140,37 @@ struct Matches<'a> {
 
 impl<'a> Matches<'a> {
     fn new(runs: [(&'a Run, &Summary); 2]) -> Self {
-        let mut matches = Self { ids: Default::default(), named: Vec::new() };
+        let mut matches = Self {
+            ids: Default::default(),
+            named: Vec::new(),
+        };
         let sampled = runs.map(|(_, summary)| {
-            let on_paths = summary.profile.on_cpu.nodes.iter().filter_map(|node| node.name);
-            let running = summary.profile.functions().into_iter().map(|(name, _)| name);
+            let on_paths = summary
+                .profile
+                .on_cpu
+                .nodes
+                .iter()
+                .filter_map(|node| node.name);
+            let running = summary
+                .profile
+                .functions()
+                .into_iter()
+                .map(|(name, _)| name);
             BTreeSet::from_iter(on_paths.chain(running))
         });
         let traced = runs.map(|(_, summary)| {
-            let timed = (0..).zip(&summary.totals).filter(|(_, totals)| totals.self_ns > 0);
+            let timed = (0..)
+                .zip(&summary.totals)
+                .filter(|(_, totals)| totals.self_ns > 0);
             let on_paths = summary.tree.nodes.iter().filter_map(|node| node.name);
             BTreeSet::from_iter(timed.map(|(name, _)| name).chain(on_paths))
         });
         for names in [sampled, traced] {
             let candidates = [0, 1].map(|side| {
-                names[side].iter().map(|id| Candidate::new(*id, runs[side].0)).collect()
+                names[side]
+                    .iter()
+                    .map(|id| Candidate::new(*id, runs[side].0))
+                    .collect()
             });
             for group in matched(candidates) {
                 for (ids, members) in matches.ids.iter_mut().zip(&group) {
@@ -157,7 +179,10 @@ impl<'a> Matches<'a> {
                 // Namesakes that were added up go by the other run's one name for them.
                 let side = usize::from(group[1].len() == 1 || group[0].is_empty());
                 let run = runs[side].0;
-                matches.named.push(Named { run, name: &run.names[group[side][0] as usize] });
+                matches.named.push(Named {
+                    run,
+                    name: &run.names[group[side][0] as usize],
+                });
             }
         }
         matches
@@ -180,33 +205,56 @@ type Measures = BTreeMap<(Subject, Vec<Option<MatchId>>), Measure>;
 /// The significant ones first, and among those the largest rise.
 pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
     let matches = Matches::new(runs);
-    let by_samples = runs.iter().all(|(_, summary)| summary.profile.on_cpu.root().calls > 0);
+    let by_samples = runs
+        .iter()
+        .all(|(_, summary)| summary.profile.on_cpu.root().calls > 0);
     let dispersions = matches.dispersions(runs);
     let mut measures = Measures::new();
     for (side, (run, summary)) in runs.into_iter().enumerate() {
         let dispersion = |function| dispersions[matches.ids[side][&function]][side];
-        measure(run, summary, by_samples, &dispersion, &mut |subject, names, time, variance| {
-            let ids = names.iter().map(|name| name.map(|name| matches.ids[side][&name]));
-            measures.entry((subject, ids.collect())).or_default().add(side, time, variance);
-        });
+        measure(
+            run,
+            summary,
+            by_samples,
+            &dispersion,
+            &mut |subject, names, time, variance| {
+                let ids = names
+                    .iter()
+                    .map(|name| name.map(|name| matches.ids[side][&name]));
+                measures
+                    .entry((subject, ids.collect()))
+                    .or_default()
+                    .add(side, time, variance);
+            },
+        );
     }
 
     let mut kinds = BTreeMap::<Subject, Vec<Measure>>::new();
     for ((subject, _), measure) in &measures {
         kinds.entry(*subject).or_default().push(*measure);
     }
-    let kinds =
-        BTreeMap::from_iter(kinds.iter().map(|(subject, all)| (*subject, Kind::of(*subject, all))));
+    let kinds = BTreeMap::from_iter(
+        kinds
+            .iter()
+            .map(|(subject, all)| (*subject, Kind::of(*subject, all))),
+    );
     let mut changes = Vec::new();
     for ((subject, ids), measure) in measures {
-        let Kind { floor, sigmas, common } = kinds[&subject];
+        let Kind {
+            floor,
+            sigmas,
+            common,
+        } = kinds[&subject];
         let change = measure.times[0].abs_diff(measure.times[1]) as f64;
         let is_significant = change >= floor.max(sigmas * measure.noise());
         // A GPU has a clock of its own, and its kernels have no total that could fail in their place.
         let can_drift = matches!(subject, Subject::Function | Subject::Region | Subject::Path);
         changes.push(Change {
             subject,
-            names: ids.into_iter().map(|id| id.map(|id| matches.named[id])).collect(),
+            names: ids
+                .into_iter()
+                .map(|id| id.map(|id| matches.named[id]))
+                .collect(),
             times: measure.times,
             noise: measure.noise(),
             is_significant,
@@ -215,7 +263,11 @@ pub fn changes<'a>(runs: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
     }
     changes.sort_by_key(|change| {
         let is_sum = matches!(change.subject, Subject::AllFunctions | Subject::AllRegions);
-        (!change.is_significant, is_sum, std::cmp::Reverse(change.rise()))
+        (
+            !change.is_significant,
+            is_sum,
+            std::cmp::Reverse(change.rise()),
+        )
     });
     changes
 }
@@ -233,7 +285,11 @@ struct Kind {
 impl Kind {
     fn of(subject: Subject, all: &[Measure]) -> Self {
         let total: f64 = all.iter().map(|measure| measure.times[0] as f64).sum();
-        let share = if subject == Subject::Function { MIN_SAMPLED_SHARE } else { MIN_SHARE };
+        let share = if subject == Subject::Function {
+            MIN_SAMPLED_SHARE
+        } else {
+            MIN_SHARE
+        };
         let floor = (share * total).max(MIN_NS);
         // One that stays below the floor cannot raise a false alarm.
         let is_tested = |measure: &&Measure| measure.times.iter().any(|time| *time as f64 >= floor);
@@ -241,7 +297,11 @@ impl Kind {
         all.iter()
             .filter(|measure| measure.is_in_both())
             .for_each(|measure| common.merge(*measure));
-        Self { floor, sigmas: sigmas_needed(all.iter().filter(is_tested).count()), common }
+        Self {
+            floor,
+            sigmas: sigmas_needed(all.iter().filter(is_tested).count()),
+            common,
+        }
     }
 }
 
@@ -276,12 +336,20 @@ fn measure(
             );
         }
     }
-    for (name, totals) in (0..).zip(&summary.totals).filter(|(_, totals)| totals.self_ns > 0) {
+    for (name, totals) in (0..)
+        .zip(&summary.totals)
+        .filter(|(_, totals)| totals.self_ns > 0)
+    {
         let category = run.names[name as usize].category;
-        let instances = totals.instances.completed(totals.calls, totals.self_ns as f64);
+        let instances = totals
+            .instances
+            .completed(totals.calls, totals.self_ns as f64);
         let variance = instances.variance_of_sum();
         variance_per_ns.insert(name, variance / totals.self_ns as f64);
-        if [Category::KERNELS, Category::COPIES].as_flattened().contains(&category) {
+        if [Category::KERNELS, Category::COPIES]
+            .as_flattened()
+            .contains(&category)
+        {
             add(Subject::Kernel, &[Some(name)], totals.self_ns, variance);
         } else if category.is_region() && category != Category::Process {
             add(Subject::Region, &[Some(name)], totals.self_ns, variance);
@@ -289,16 +357,27 @@ fn measure(
         }
     }
 
-    let tree: &CallTree = if by_samples { &profile.on_cpu } else { &summary.tree };
+    let tree: &CallTree = if by_samples {
+        &profile.on_cpu
+    } else {
+        &summary.tree
+    };
     let is_process = |name: &Option<NameId>| {
         name.is_some_and(|name| run.names[name as usize].category == Category::Process)
     };
-    for (id, node) in (0..).zip(&tree.nodes).skip(1).filter(|(_, node)| node.own > 0) {
+    for (id, node) in (0..)
+        .zip(&tree.nodes)
+        .skip(1)
+        .filter(|(_, node)| node.own > 0)
+    {
         // A process's root is named after its program, which two builds need not share.
         let outwards = tree.names_outwards(id).filter(|name| !is_process(name));
         let mut names = Vec::from_iter(outwards.take(MAX_PATH));
         names.reverse();
-        let rate = node.name.and_then(|name| variance_per_ns.get(&name)).unwrap_or(&0.0);
+        let rate = node
+            .name
+            .and_then(|name| variance_per_ns.get(&name))
+            .unwrap_or(&0.0);
         if !names.is_empty() {
             add(Subject::Path, &names, node.own, rate * node.own as f64);
         }
@@ -312,7 +391,10 @@ mod tests {
 
     /// Whether a function with these times follows a program with those, at an error of 2.
     fn follows(own: [u64; 2], all: [u64; 2]) -> bool {
-        let measure = |times| Measure { times, variances: [2.0, 2.0] };
+        let measure = |times| Measure {
+            times,
+            variances: [2.0, 2.0],
+        };
         measure(own).follows(measure(all), 3.0, 1.0)
     }
 

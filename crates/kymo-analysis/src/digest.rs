@@ -55,19 +55,33 @@ impl Digest {
             return Err(Error::Changed(folder.into()));
         }
         let own = run.parts.first().map_or(0, |part| part.ids.names.len());
-        let later_names = run.names.iter().skip(own).map(|it| it.text.clone()).collect();
-        Ok(Self { event_bytes: run.event_bytes(), later_names, summary })
+        let later_names = run
+            .names
+            .iter()
+            .skip(own)
+            .map(|it| it.text.clone())
+            .collect();
+        Ok(Self {
+            event_bytes: run.event_bytes(),
+            later_names,
+            summary,
+        })
     }
 
     fn seal(body: &[u8]) -> Vec<u8> {
-        [LAYOUT, crc32fast::hash(body)].map(u32::to_le_bytes).concat()
+        [LAYOUT, crc32fast::hash(body)]
+            .map(u32::to_le_bytes)
+            .concat()
     }
 
     fn load(part: &Part) -> Option<Self> {
         let bytes = std::fs::read(part.folder.join(FILE)).ok()?;
-        let (_, body) =
-            bytes.split_at_checked(8).filter(|(seal, body)| *seal == Self::seal(body))?;
-        postcard::from_bytes(body).ok().filter(|it: &Self| it.fits(part))
+        let (_, body) = bytes
+            .split_at_checked(8)
+            .filter(|(seal, body)| *seal == Self::seal(body))?;
+        postcard::from_bytes(body)
+            .ok()
+            .filter(|it: &Self| it.fits(part))
     }
 
     /// It does not if the part has grown or been cut since.
@@ -108,7 +122,14 @@ impl Summary {
             let names = Vec::from_iter(part.ids.names.iter().copied().chain(later));
             all.totals.resize(run.names.len(), Default::default());
             let clock = part.ids.host.and_then(|it| run.alignments.get(it));
-            all.absorb(digest.summary, &Renaming { part: &part.ids, names: &names, clock });
+            all.absorb(
+                digest.summary,
+                &Renaming {
+                    part: &part.ids,
+                    names: &names,
+                    clock,
+                },
+            );
         }
         run.parts = parts;
         Ok(all)

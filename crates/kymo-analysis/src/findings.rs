@@ -56,27 +56,45 @@ pub struct Finding<'a> {
 
 /// The costliest first.
 pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec<Finding<'a>> {
-    let OnPath { functions, probes_ns } = on_path(run, summary, path);
+    let OnPath {
+        functions,
+        probes_ns,
+    } = on_path(run, summary, path);
     let elapsed = summary.elapsed(run).saturating_sub(probes_ns).max(1) as f64;
     let [locks, imbalance, crowding] = teams::losses(run, summary);
     let sites = summary.profile.lock_callers.iter();
-    let site = sites.clone().max_by_key(|(frame, time)| (**time, **frame)).map(|it| *it.0);
+    let site = sites
+        .clone()
+        .max_by_key(|(frame, time)| (**time, **frame))
+        .map(|it| *it.0);
     let mut all = vec![
-        (locks.cost_ns, Fault::LockContention(locks, site, sites.map(|it| it.1).sum())),
+        (
+            locks.cost_ns,
+            Fault::LockContention(locks, site, sites.map(|it| it.1).sum()),
+        ),
         (imbalance.cost_ns, Fault::ThreadImbalance(imbalance)),
         (crowding.cost_ns, Fault::Oversubscription(crowding)),
     ];
     // Counting a kernel leaves its GPU idle for far longer than the program would.
-    if summary.hardware.counts.keys().all(|it| it.1.ends_with(Dispatch::ESTIMATE)) {
+    if summary
+        .hardware
+        .counts
+        .keys()
+        .all(|it| it.1.ends_with(Dispatch::ESTIMATE))
+    {
         all.extend(gpu_faults(run, summary));
     }
     all.retain(|it| it.0 >= LEAST_NS.max((elapsed * LEAST_SHARE) as u64));
     all.extend(Ranks::of(run, summary).straggler(run).map(|it| {
         let threads =
             (0..run.threads.len() as u32).filter(|id| run.process_of(*id).rank == Some(it.rank));
-        let function =
-            threads.filter_map(|id| summary.profile.chief_function(id, run)).max_by_key(|it| it.1);
-        (it.cost_ns, Fault::RankStraggler(it, function.map(|it| it.0)))
+        let function = threads
+            .filter_map(|id| summary.profile.chief_function(id, run))
+            .max_by_key(|it| it.1);
+        (
+            it.cost_ns,
+            Fault::RankStraggler(it, function.map(|it| it.0)),
+        )
     }));
     // Where a fault is the reason that some code is on the path, it names that code.
     let is_explained = |name: NameId, time: u64| {
@@ -104,10 +122,17 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
     };
     let mut hot = Vec::from_iter(functions.into_iter().filter(is_hot));
     hot.sort_unstable();
-    all.extend(hot.into_iter().map(|(name, time)| (time, Fault::HotFunction(name))));
+    all.extend(
+        hot.into_iter()
+            .map(|(name, time)| (time, Fault::HotFunction(name))),
+    );
     all.sort_by_key(|it| Reverse(it.0));
     all.into_iter()
-        .map(|(cost_ns, fault)| Finding { cost_ns, share: cost_ns as f64 / elapsed, fault })
+        .map(|(cost_ns, fault)| Finding {
+            cost_ns,
+            share: cost_ns as f64 / elapsed,
+            fault,
+        })
         .collect()
 }
 
@@ -139,10 +164,16 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
         on_threads += time;
         let own = summary.profile.threads[*id as usize].functions.iter();
         let working = own.filter(|it| run.sampling.is_clock && !summary.profile.is_waiting(it.0));
-        share_out(time, &Vec::from_iter(working.map(|(name, it)| (*name, it.weight))), &mut all);
+        share_out(
+            time,
+            &Vec::from_iter(working.map(|(name, it)| (*name, it.weight))),
+            &mut all,
+        );
     }
     // Samples show the probes as a function of their own.
-    let in_agent = all.iter().filter(|(name, _)| run.text(**name) == AGENT_MARKER);
+    let in_agent = all
+        .iter()
+        .filter(|(name, _)| run.text(**name) == AGENT_MARKER);
     let mut probes_ns = in_agent.map(|(_, time)| time).sum();
 
     let own_times = |categories: &[Category]| {
@@ -172,7 +203,10 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
             && Cause::of(it).is_none()
             && !it.is_marker()
     });
-    OnPath { functions: all, probes_ns }
+    OnPath {
+        functions: all,
+        probes_ns,
+    }
 }
 
 /// Processes run side by side, so each is that of the one that loses the most.
@@ -197,7 +231,11 @@ fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
         .map(|it| it.0);
     let stack = summary.host_work().innermost_majority();
     let of_process = |(process, it): (&ProcessId, &'a GpuUse)| {
-        let rate = if it.pinned[1] > 0 { it.pinned[0] as f64 / it.pinned[1] as f64 } else { link };
+        let rate = if it.pinned[1] > 0 {
+            it.pinned[0] as f64 / it.pinned[1] as f64
+        } else {
+            link
+        };
         let staging = (it.pageable_exposed_ns as f64
             * (1.0 - it.pageable[0] as f64 / rate / it.pageable[1].max(1) as f64))
             as u64;
@@ -210,7 +248,10 @@ fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
             ),
             (it.small_ns, Fault::SmallKernels(it, small)),
             (staging, Fault::PageableCopy(it, rate)),
-            (it.exposed_ns.min(it.computing_ns), Fault::ExposedCommunication(it)),
+            (
+                it.exposed_ns.min(it.computing_ns),
+                Fault::ExposedCommunication(it),
+            ),
         ]
     };
     let worst = |kind| {
@@ -225,5 +266,8 @@ fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
         .throttling
         .iter()
         .map(|(device, it)| (it.lost_ns(), Fault::GpuThrottled(*device, it)));
-    (0..4).filter_map(worst).chain(throttled.max_by_key(|it| it.0)).collect()
+    (0..4)
+        .filter_map(worst)
+        .chain(throttled.max_by_key(|it| it.0))
+        .collect()
 }

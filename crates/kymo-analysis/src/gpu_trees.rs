@@ -6,7 +6,10 @@ use crate::{CallTree, MAX_PATHS, Recursion, StackTree};
 
 /// The ranges of its launch, then those in which it was captured, then its own name.
 pub fn range_path(event: &GpuEvent, run: &Run) -> Vec<NameId> {
-    let ranges = [event.origin.node.and_then(|it| it.range), event.origin.range];
+    let ranges = [
+        event.origin.node.and_then(|it| it.range),
+        event.origin.range,
+    ];
     let mut path = vec![event.name];
     path.extend(ranges.into_iter().flat_map(|id| run.range_names(id)));
     path.reverse();
@@ -23,18 +26,29 @@ impl<'a> GpuTrees<'a> {
     pub fn new(run: &'a Run) -> Self {
         let [by_range, by_stack] =
             [(); 2].map(|()| StackTree::new(&run.stacks, Recursion::Merged, MAX_PATHS));
-        Self { run, by_range, by_stack }
+        Self {
+            run,
+            by_range,
+            by_stack,
+        }
     }
 
     pub fn add(&mut self, event: &GpuEvent) {
         if event.stream().is_none() {
             return;
         }
-        if event.origin.range.or(event.origin.node.and_then(|it| it.range)).is_some() {
-            self.by_range.add_below(None, range_path(event, self.run), event.duration());
+        if event
+            .origin
+            .range
+            .or(event.origin.node.and_then(|it| it.range))
+            .is_some()
+        {
+            self.by_range
+                .add_below(None, range_path(event, self.run), event.duration());
         }
         if event.origin.stack.is_some() {
-            self.by_stack.add_below(event.origin.stack, [event.name], event.duration());
+            self.by_stack
+                .add_below(event.origin.stack, [event.name], event.duration());
         }
     }
 

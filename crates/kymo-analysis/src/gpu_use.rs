@@ -63,7 +63,12 @@ pub struct GpuUses {
 
 impl GpuUses {
     pub fn absorb(&mut self, other: Self, ids: &Renaming) {
-        self.by_process.extend(other.by_process.into_iter().map(|(id, it)| (ids.process(id), it)));
+        self.by_process.extend(
+            other
+                .by_process
+                .into_iter()
+                .map(|(id, it)| (ids.process(id), it)),
+        );
         self.host_work.absorb(other.host_work, ids.names);
     }
 }
@@ -136,7 +141,10 @@ pub struct GpuSweeper<'a> {
 impl<'a> GpuSweeper<'a> {
     pub fn new(run: &'a Run) -> Self {
         let (edges, copy_calls, sweeps) = Default::default();
-        let has_kernels = run.names.iter().any(|it| Category::KERNELS.contains(&it.category));
+        let has_kernels = run
+            .names
+            .iter()
+            .any(|it| Category::KERNELS.contains(&it.category));
         let host_work = StackTree::new(&run.stacks, Recursion::Merged, MAX_PATHS);
         Self {
             run,
@@ -155,7 +163,9 @@ impl<'a> GpuSweeper<'a> {
             Work::Dispatch(_) if is_collective_kernel(name) => Activity::Collective,
             Work::Dispatch(_) => Activity::Kernel,
             Work::Call
-                if ["Synchronize", "alloc", "Alloc", "Free"].iter().any(|it| name.contains(it)) =>
+                if ["Synchronize", "alloc", "Alloc", "Free"]
+                    .iter()
+                    .any(|it| name.contains(it)) =>
             {
                 Activity::Stall
             }
@@ -205,7 +215,11 @@ impl<'a> GpuSweeper<'a> {
         thread: Option<ThreadId>,
         [start, end]: [u64; 2],
     ) {
-        self.edges.push((start, process, Change::Start(activity, thread, end - start < SMALL_NS)));
+        self.edges.push((
+            start,
+            process,
+            Change::Start(activity, thread, end - start < SMALL_NS),
+        ));
         self.edges.push((end, process, Change::End(activity)));
         if activity == Activity::Kernel && end - start < SMALL_NS {
             let sums = &mut self.sweeps.entry(process).or_default().sums;
@@ -225,8 +239,14 @@ impl<'a> GpuSweeper<'a> {
     ) {
         if self.has_kernels {
             let micros = u32::try_from(length.div_ceil(1000)).unwrap_or(u32::MAX);
-            let seen = Change::Seen(Sighting { thread, stack, micros, is_running });
-            self.edges.push((time, self.run.threads[thread as usize].process, seen));
+            let seen = Change::Seen(Sighting {
+                thread,
+                stack,
+                micros,
+                is_running,
+            });
+            self.edges
+                .push((time, self.run.threads[thread as usize].process, seen));
             self.sweep_if_full();
         }
     }
@@ -270,8 +290,15 @@ impl Sweep {
     }
 
     fn pass(&mut self, time: u64) {
-        let [kernel, collective, copy, pageable, launch, stall, unrecorded] =
-            self.under_way.map(|it| it > 0);
+        let [
+            kernel,
+            collective,
+            copy,
+            pageable,
+            launch,
+            stall,
+            unrecorded,
+        ] = self.under_way.map(|it| it > 0);
         self.sums.pageable[1] += if pageable { time } else { 0 };
         self.sums.pageable_exposed_ns += if pageable && !kernel { time } else { 0 };
         *match &mut self.gap {
@@ -292,8 +319,10 @@ impl Sweep {
             Change::Start(activity, thread, is_small) => {
                 self.under_way[activity as usize] += 1;
                 if matches!(activity, Activity::Kernel | Activity::Collective)
-                    && let Some(gap) =
-                        self.gap.replace(Gap { last_launcher: thread, ..Gap::default() })
+                    && let Some(gap) = self.gap.replace(Gap {
+                        last_launcher: thread,
+                        ..Gap::default()
+                    })
                 {
                     self.close(gap, thread, is_small, host_work);
                 }
@@ -306,8 +335,10 @@ impl Sweep {
                     .for_each(|it| it.follows_stall |= is_idle && activity == Activity::Stall);
             }
             Change::Seen(sighting) => {
-                if let Some(gap) =
-                    self.gap.as_mut().filter(|it| is_idle && it.stacks.len() < MOST_STACKS_A_GAP)
+                if let Some(gap) = self
+                    .gap
+                    .as_mut()
+                    .filter(|it| is_idle && it.stacks.len() < MOST_STACKS_A_GAP)
                 {
                     gap.stacks.push(sighting);
                 }
@@ -326,7 +357,11 @@ impl Sweep {
         let recording = gap.launching * RECORDING_PERCENT / 100;
         self.sums.recording_ns += recording;
         let idle = &mut self.sums.idle_ns;
-        let around = if gap.follows_stall { Idle::Synchronisation } else { Idle::Launch };
+        let around = if gap.follows_stall {
+            Idle::Synchronisation
+        } else {
+            Idle::Launch
+        };
         let is_host_work = gap.outside_calls >= HOST_WORK_NS;
         idle[Idle::Copy as usize] += gap.copying;
         idle[Idle::Synchronisation as usize] += gap.stalled;
@@ -341,7 +376,10 @@ impl Sweep {
             });
             let all: f64 = gap.stacks.iter().map(|it| f64::from(it.micros)).sum();
             for Sighting { stack, micros, .. } in gap.stacks {
-                host_work.add(stack, (gap.outside_calls as f64 * f64::from(micros) / all) as u64);
+                host_work.add(
+                    stack,
+                    (gap.outside_calls as f64 * f64::from(micros) / all) as u64,
+                );
             }
         } else if is_small && !gap.follows_stall {
             self.sums.small_ns += gap.launching - recording + gap.outside_calls;

@@ -60,12 +60,20 @@ impl Hardware {
     pub(crate) fn add_count(&mut self, kernel: NameId, counter: String, value: f64) {
         self.merge(
             (kernel, counter),
-            Counted { dispatches: 1, sum: value, least: value, most: value },
+            Counted {
+                dispatches: 1,
+                sum: value,
+                least: value,
+                most: value,
+            },
         );
     }
 
     fn merge(&mut self, key: (NameId, String), more: Counted) {
-        self.counts.entry(key).and_modify(|it| it.absorb(more)).or_insert(more);
+        self.counts
+            .entry(key)
+            .and_modify(|it| it.absorb(more))
+            .or_insert(more);
     }
 
     pub(crate) fn add_sample(&mut self, sample: &PcSample) {
@@ -84,7 +92,10 @@ impl Hardware {
             self.merge((names[kernel as usize], counter), more);
         }
         for (id, more) in other.instructions {
-            let hits = self.instructions.entry(ids.instructions[id as usize]).or_default();
+            let hits = self
+                .instructions
+                .entry(ids.instructions[id as usize])
+                .or_default();
             hits.absorb(&more, |name| names[name as usize]);
         }
     }
@@ -97,14 +108,20 @@ impl Hardware {
     /// The most sampled first. Each device loads its own copy of a function, and those add up.
     pub fn instructions<'a>(&self, run: &'a Run) -> Vec<(&'a Instruction, Hits)> {
         self.grouped(run, |it| {
-            let object = if it.function.is_empty() { it.code_object } else { 0 };
+            let object = if it.function.is_empty() {
+                it.code_object
+            } else {
+                0
+            };
             Some((&it.function, object, it.offset, &it.text, &it.source))
         })
     }
 
     /// The same by source line, each with one of its instructions.
     pub fn lines<'a>(&self, run: &'a Run) -> Vec<(&'a Instruction, Hits)> {
-        self.grouped(run, |it| (!it.source.is_empty()).then_some((&it.function, &it.source)))
+        self.grouped(run, |it| {
+            (!it.source.is_empty()).then_some((&it.function, &it.source))
+        })
     }
 
     fn grouped<'a, K: Ord>(
@@ -116,7 +133,11 @@ impl Hardware {
         for (id, hits) in &self.instructions {
             let instruction = &run.instructions[*id as usize];
             if let Some(key) = key(instruction) {
-                groups.entry(key).or_insert((instruction, Hits::default())).1.absorb(hits, |it| it);
+                groups
+                    .entry(key)
+                    .or_insert((instruction, Hits::default()))
+                    .1
+                    .absorb(hits, |it| it);
             }
         }
         let mut ranked = Vec::from_iter(groups.into_values());

@@ -31,7 +31,14 @@ impl<'a> Instances<'a> {
         let mut is_wanted = vec![false; run.names.len()];
         names.iter().for_each(|it| is_wanted[*it as usize] = true);
         let (counts, found, chosen) = Default::default();
-        let mut all = Self { run, is_wanted, numbers, counts, found, chosen };
+        let mut all = Self {
+            run,
+            is_wanted,
+            numbers,
+            counts,
+            found,
+            chosen,
+        };
         run.replay(Window::ALL, &mut all, progress)?;
         Ok(all)
     }
@@ -53,7 +60,10 @@ impl<'a> Instances<'a> {
         if self.numbers.contains(count) {
             self.chosen += 1;
             if self.chosen <= MAX_INSTANCES {
-                self.found.entry(owner.0).or_default().push(Window { from, to: to.max(from + 1) });
+                self.found.entry(owner.0).or_default().push(Window {
+                    from,
+                    to: to.max(from + 1),
+                });
             }
         }
     }

@@ -26,7 +26,11 @@ impl LongCallees {
         }
         match self.0.last_mut() {
             Some(siblings) if siblings.caller == caller => siblings.total_ns += duration,
-            _ => self.0.push(Siblings { caller, first_start: start, total_ns: duration }),
+            _ => self.0.push(Siblings {
+                caller,
+                first_start: start,
+                total_ns: duration,
+            }),
         }
         own_ns
     }

@@ -31,7 +31,9 @@ impl<'a> Candidate<'a> {
             id,
             name: run.plain(id),
             module: declaration.map_or("", |place| run.text(place.module)),
-            file: declaration.and_then(|place| place.file).map_or("", |file| run.text(file)),
+            file: declaration
+                .and_then(|place| place.file)
+                .map_or("", |file| run.text(file)),
             line: declaration.map_or(0, |place| place.line),
         }
     }
@@ -52,16 +54,24 @@ pub fn matched(candidates: Both<Vec<Candidate>>) -> Vec<Both<Vec<NameId>>> {
             && before.line > 1
             && file_name(before.file) == file_name(after.file)
         {
-            landmarks.entry(file_name(before.file)).or_default().push([before.line, after.line]);
+            landmarks
+                .entry(file_name(before.file))
+                .or_default()
+                .push([before.line, after.line]);
         }
     }
-    landmarks.values_mut().for_each(|lines| lines.sort_unstable());
+    landmarks
+        .values_mut()
+        .for_each(|lines| lines.sort_unstable());
 
     let mut groups = Vec::new();
     for namesakes in by_name.into_values() {
         let is_unique = namesakes.iter().all(|side| side.len() <= 1);
         // A run of format version 1 has added up its namesakes, so the other run's are added up too.
-        let is_undeclared = namesakes.iter().flatten().any(|function| function.module.is_empty());
+        let is_undeclared = namesakes
+            .iter()
+            .flatten()
+            .any(|function| function.module.is_empty());
         if is_unique || is_undeclared {
             groups.push(namesakes.map(|side| side.iter().map(|function| function.id).collect()));
         } else {
@@ -107,7 +117,11 @@ fn match_namesakes<'a>(
         try_key(&|function| [path_tail(function.file, depth), ""]);
     }
     let [before, after] = unmatched;
-    groups.extend(before.iter().map(|function| [vec![function.id], Vec::new()]));
+    groups.extend(
+        before
+            .iter()
+            .map(|function| [vec![function.id], Vec::new()]),
+    );
     groups.extend(after.iter().map(|function| [Vec::new(), vec![function.id]]));
 }
 
@@ -116,15 +130,22 @@ fn match_lines(bucket: &mut Both<Vec<Candidate>>, landmarks: &Landmarks) -> Vec<
     let [before, after] = bucket;
     before.sort_by_key(|function| (function.line, function.module));
     after.sort_by_key(|function| (function.line, function.module));
-    let Some(first) = before.first().filter(|_| !after.is_empty()) else { return Vec::new() };
-    let landmarks = landmarks.get(file_name(first.file)).map_or(&[][..], Vec::as_slice);
+    let Some(first) = before.first().filter(|_| !after.is_empty()) else {
+        return Vec::new();
+    };
+    let landmarks = landmarks
+        .get(file_name(first.file))
+        .map_or(&[][..], Vec::as_slice);
     let shift = |from: u32, to: u32| i64::from(to) - i64::from(from);
 
     // Without landmarks, namesakes that keep their distances have been shifted together.
     let common_shift = shift(before[0].line, after[0].line);
     let have_moved_together = landmarks.is_empty()
         && before.len() == after.len()
-        && before.iter().zip(&*after).all(|(old, new)| shift(old.line, new.line) == common_shift);
+        && before
+            .iter()
+            .zip(&*after)
+            .all(|(old, new)| shift(old.line, new.line) == common_shift);
     // A function has moved as far as the landmark before it or the one after it, unless both edges were edited.
     let distance = |old: &Candidate, new: &Candidate| {
         let next = landmarks.partition_point(|lines| lines[0] < old.line);
@@ -145,7 +166,12 @@ fn match_lines(bucket: &mut Both<Vec<Candidate>>, landmarks: &Landmarks) -> Vec<
         });
     }
     if before.len() == after.len() {
-        pairs.extend(before.drain(..).zip(after.drain(..)).map(|(old, new)| [old.id, new.id]));
+        pairs.extend(
+            before
+                .drain(..)
+                .zip(after.drain(..))
+                .map(|(old, new)| [old.id, new.id]),
+        );
     }
     // Each one on the side with fewer takes the nearest one of the other side.
     while !before.is_empty() && !after.is_empty() {
@@ -170,12 +196,21 @@ mod tests {
         let parse = |(id, text): (NameId, &&'static str)| {
             let [name, module, file, line] =
                 text.split(' ').collect::<Vec<_>>().try_into().unwrap();
-            Candidate { id, name, module, file, line: line.parse().unwrap() }
+            Candidate {
+                id,
+                name,
+                module,
+                file,
+                line: line.parse().unwrap(),
+            }
         };
         let groups = matched([before, after].map(|side| (0..).zip(side).map(parse).collect()));
         let mut pairs = Vec::new();
         for [old, new] in groups {
-            pairs.extend(old.iter().flat_map(|old| new.iter().map(|new| [*old, *new])));
+            pairs.extend(
+                old.iter()
+                    .flat_map(|old| new.iter().map(|new| [*old, *new])),
+            );
         }
         pairs.sort_unstable();
         pairs
@@ -201,7 +236,10 @@ mod tests {
     #[test]
     fn namesakes_in_one_file_are_found_when_one_moves_onto_the_line_of_another() {
         let before = ["f m m.py 10", "f m m.py 20"];
-        assert_eq!(pairs(&before, &["f m m.py 20", "f m m.py 30"]), [[0, 0], [1, 1]]);
+        assert_eq!(
+            pairs(&before, &["f m m.py 20", "f m m.py 30"]),
+            [[0, 0], [1, 1]]
+        );
         let before = ["g m m.py 5", "f m m.py 10", "f m m.py 20", "f m m.py 40"];
         let after = ["g m m.py 15", "f m m.py 20", "f m m.py 30"];
         assert_eq!(pairs(&before, &after), [[0, 0], [1, 1], [2, 2]]);
@@ -209,13 +247,22 @@ mod tests {
 
     #[test]
     fn a_namesake_that_one_run_has_not_sampled_displaces_no_other() {
-        let found = pairs(&["f m m.py 10", "f m m.py 20"], &["f m m.py 20", "f m m.py 35"]);
+        let found = pairs(
+            &["f m m.py 10", "f m m.py 20"],
+            &["f m m.py 20", "f m m.py 35"],
+        );
         assert!(found.contains(&[1, 0]), "{found:?}");
-        assert_eq!(pairs(&["f m a.c 3", "f m b.c 3"], &["f m b.c 3", "f m c.c 3"]), [[1, 0]]);
+        assert_eq!(
+            pairs(&["f m a.c 3", "f m b.c 3"], &["f m b.c 3", "f m c.c 3"]),
+            [[1, 0]]
+        );
     }
 
     #[test]
     fn a_run_without_declarations_matches_all_namesakes_at_once() {
-        assert_eq!(pairs(&["f   0"], &["f m a.c 3", "f m b.c 3"]), [[0, 0], [0, 1]]);
+        assert_eq!(
+            pairs(&["f   0"], &["f m a.c 3", "f m b.c 3"]),
+            [[0, 0], [0, 1]]
+        );
     }
 }

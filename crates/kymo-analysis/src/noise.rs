@@ -11,7 +11,9 @@ const MIN_SIGMAS: f64 = 3.0;
 /// stand out by chance. It is the normal distribution's tail, solved for Bonferroni's share.
 pub fn sigmas_needed(tests: usize) -> f64 {
     let square = 2.0 * (tests.max(1) as f64 / FALSE_ALARMS).ln();
-    (square - (square * std::f64::consts::TAU).ln()).sqrt().max(MIN_SIGMAS)
+    (square - (square * std::f64::consts::TAU).ln())
+        .sqrt()
+        .max(MIN_SIGMAS)
 }
 
 /// The sums from which the spread of some values follows.
@@ -24,7 +26,11 @@ pub struct Moments {
 
 impl Moments {
     pub fn add(&mut self, value: f64) {
-        self.merge(Self { count: 1, sum: value, squares: value * value });
+        self.merge(Self {
+            count: 1,
+            sum: value,
+            squares: value * value,
+        });
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -44,7 +50,11 @@ impl Moments {
         }
         if count > self.count {
             let (count, sum) = (count - self.count, sum - self.sum);
-            self.merge(Self { count, sum, squares: sum * sum / count as f64 });
+            self.merge(Self {
+                count,
+                sum,
+                squares: sum * sum / count as f64,
+            });
         }
         self
     }
@@ -91,7 +101,12 @@ mod tests {
         let whole = moments(&[50.0, 2.0, 2.0, 2.0]).variance_of_sum();
         assert_eq!(whole, 4.0 * 576.0);
         assert_eq!(moments(&[50.0]).completed(4, 56.0).variance_of_sum(), whole);
-        assert_eq!(moments(&[100.0, 4.0, 4.0, 4.0]).completed(4, 56.0).variance_of_sum(), whole);
+        assert_eq!(
+            moments(&[100.0, 4.0, 4.0, 4.0])
+                .completed(4, 56.0)
+                .variance_of_sum(),
+            whole
+        );
     }
 
     #[test]

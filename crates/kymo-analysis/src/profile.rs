@@ -68,8 +68,11 @@ impl CounterTotals {
 
     fn absorb(&mut self, other: Self) {
         (self.least, self.most) = (self.least.min(other.least), self.most.max(other.most));
-        (self.sum, self.area, self.elapsed) =
-            (self.sum + other.sum, self.area + other.area, self.elapsed + other.elapsed);
+        (self.sum, self.area, self.elapsed) = (
+            self.sum + other.sum,
+            self.area + other.area,
+            self.elapsed + other.elapsed,
+        );
     }
 }
 
@@ -123,7 +126,10 @@ impl Profile {
     pub fn chief_function(&self, thread: ThreadId, run: &Run) -> Option<(NameId, Share)> {
         let is_work =
             |name: NameId| !self.is_waiting(name) && !run.names[name as usize].is_marker();
-        let mut working = self.threads[thread as usize].functions.iter().filter(|it| is_work(it.0));
+        let mut working = self.threads[thread as usize]
+            .functions
+            .iter()
+            .filter(|it| is_work(it.0));
         let first = working.next()?;
         (first.1.samples >= 10.max(working.map(|it| it.1.samples).sum::<u64>() / 2))
             .then_some(*first)
@@ -141,11 +147,19 @@ impl Profile {
             all.entry(function).or_default()[0] += share;
         }
         for node in self.on_cpu.nodes.iter().filter(|node| !node.is_recursive) {
-            let share = Share { weight: node.total, samples: node.calls };
-            node.name.into_iter().for_each(|name| all.entry(name).or_default()[1] += share);
+            let share = Share {
+                weight: node.total,
+                samples: node.calls,
+            };
+            node.name
+                .into_iter()
+                .for_each(|name| all.entry(name).or_default()[1] += share);
         }
         // Paths that folded into `[other]` are missing from the totals.
-        ranked(all.into_iter().map(|(name, [own, total])| (name, [own, total.max(own)])))
+        ranked(
+            all.into_iter()
+                .map(|(name, [own, total])| (name, [own, total.max(own)])),
+        )
     }
 
     /// The samples on each known line, by function, file and number. The most first.
@@ -168,7 +182,10 @@ impl Profile {
         self.waits.estimated_ns += other.waits.estimated_ns;
         self.waits.unknown_ns += other.waits.unknown_ns;
         for (id, mut thread) in ids.threads.iter().zip(other.threads) {
-            thread.functions.iter_mut().for_each(|(function, _)| *function = name(*function));
+            thread
+                .functions
+                .iter_mut()
+                .for_each(|(function, _)| *function = name(*function));
             self.threads[*id as usize] = thread;
         }
         for ((counter, owner), totals) in other.counters {
@@ -184,17 +201,26 @@ impl Profile {
                 .or_insert(totals);
         }
         for ((function, file, line), share) in other.by_line {
-            *self.by_line.entry((name(function), file.map(name), line)).or_default() += share;
+            *self
+                .by_line
+                .entry((name(function), file.map(name), line))
+                .or_default() += share;
         }
         for ((function, file, line), time) in other.lock_callers {
-            *self.lock_callers.entry((name(function), file.map(name), line)).or_default() += time;
+            *self
+                .lock_callers
+                .entry((name(function), file.map(name), line))
+                .or_default() += time;
         }
         other
             .waiting
             .into_iter()
             .for_each(|(id, it)| *self.waiting.entry(name(id)).or_default() += it);
         for (function, lengths) in other.streaks {
-            self.streaks.entry(name(function)).or_default().merge(lengths);
+            self.streaks
+                .entry(name(function))
+                .or_default()
+                .merge(lengths);
         }
     }
 }
@@ -256,24 +282,51 @@ impl<'a> Profiler<'a> {
             self.end_streak(streak);
         }
         for ((thread, function), share) in ranked(self.by_thread) {
-            self.profile.threads[thread as usize].functions.push((function, share));
+            self.profile.threads[thread as usize]
+                .functions
+                .push((function, share));
         }
-        for (location, share) in
-            self.stacks.locations.iter().zip(self.by_location).filter(|(_, it)| it.samples > 0)
+        for (location, share) in self
+            .stacks
+            .locations
+            .iter()
+            .zip(self.by_location)
+            .filter(|(_, it)| it.samples > 0)
         {
-            let Frame { function, file, line, .. } = location.frames[0];
-            *self.profile.by_line.entry((function, file, line)).or_default() += share;
+            let Frame {
+                function,
+                file,
+                line,
+                ..
+            } = location.frames[0];
+            *self
+                .profile
+                .by_line
+                .entry((function, file, line))
+                .or_default() += share;
         }
-        Profile { on_cpu: self.on_cpu.finish(), off_cpu: self.off_cpu.finish(), ..self.profile }
+        Profile {
+            on_cpu: self.on_cpu.finish(),
+            off_cpu: self.off_cpu.finish(),
+            ..self.profile
+        }
     }
 
     fn end_streak(&mut self, streak: Streak) {
-        self.profile.streaks.entry(streak.function).or_default().add(streak.samples as f64);
+        self.profile
+            .streaks
+            .entry(streak.function)
+            .or_default()
+            .add(streak.samples as f64);
     }
 
     fn add_lock_wait(&mut self, stand: Stand, time: u64) {
         if let Some(it) = stand.caller.filter(|_| stand.cause == Some(Cause::Lock)) {
-            *self.profile.lock_callers.entry((it.function, it.file, it.line)).or_default() += time;
+            *self
+                .profile
+                .lock_callers
+                .entry((it.function, it.file, it.line))
+                .or_default() += time;
         }
     }
 
@@ -282,7 +335,10 @@ impl<'a> Profiler<'a> {
         match &mut self.streaks[it.thread as usize] {
             Some(streak) if streak.function == function => streak.samples += 1,
             last => {
-                if let Some(ended) = last.replace(Streak { function, samples: 1 }) {
+                if let Some(ended) = last.replace(Streak {
+                    function,
+                    samples: 1,
+                }) {
                     self.end_streak(ended);
                 }
             }
@@ -294,7 +350,10 @@ impl<'a> Profiler<'a> {
             *spun = spun.saturating_add(it.weight);
             self.add_lock_wait(stand, it.weight);
         }
-        let share = Share { weight: it.weight, samples: 1 };
+        let share = Share {
+            weight: it.weight,
+            samples: 1,
+        };
         self.on_cpu.add(it.stack, it.weight);
         self.profile.truncated += u64::from(it.is_truncated);
         self.by_location[it.stack.leaf as usize] += share;
@@ -310,7 +369,11 @@ impl<'a> Profiler<'a> {
         }
         let (duration, waits) = (it.end - it.start, &mut self.profile.waits);
         self.profile.threads[it.thread as usize].state_ns[it.state as usize] += duration;
-        waits.estimated_ns += if it.is_estimated && it.stack.is_some() { duration } else { 0 };
+        waits.estimated_ns += if it.is_estimated && it.stack.is_some() {
+            duration
+        } else {
+            0
+        };
         match it.stack {
             Some(stack) => _ = self.off_cpu.add(stack, duration),
             None if it.state == State::Blocked => waits.unknown_ns += duration,
@@ -329,7 +392,11 @@ impl<'a> Profiler<'a> {
             last_time: time,
             last_value: value,
         };
-        let totals = self.profile.counters.entry((it.counter, it.owner)).or_insert(first);
+        let totals = self
+            .profile
+            .counters
+            .entry((it.counter, it.owner))
+            .or_insert(first);
         let elapsed = time.saturating_sub(totals.last_time);
         totals.absorb(CounterTotals {
             sum: value,

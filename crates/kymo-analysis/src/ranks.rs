@@ -61,15 +61,23 @@ impl Ranks {
         let (mut all, mut by_name) = (BTreeMap::new(), FxHashMap::<_, BTreeMap<_, _>>::default());
         let read = summary.extent(run);
         for (rank, process) in run.processes.iter().filter_map(|it| Some((it.rank?, it))) {
-            let (from, to) =
-                (process.start.max(read.from), process.end.unwrap_or(read.to).min(read.to));
-            all.entry(rank).or_insert([run.seen_between(None, from, to.max(from)), 0]);
+            let (from, to) = (
+                process.start.max(read.from),
+                process.end.unwrap_or(read.to).min(read.to),
+            );
+            all.entry(rank)
+                .or_insert([run.seen_between(None, from, to.max(from)), 0]);
         }
         for (&(process, name), [_, time]) in &summary.runtimes.by_process {
-            let Some(rank) = run.processes[process as usize].rank else { continue };
+            let Some(rank) = run.processes[process as usize].rank else {
+                continue;
+            };
             *by_name.entry(name).or_default().entry(rank).or_default() += time;
-            all.entry(rank).or_default()[1] +=
-                if communicates(&run.names[name as usize]) { *time } else { 0 };
+            all.entry(rank).or_default()[1] += if communicates(&run.names[name as usize]) {
+                *time
+            } else {
+                0
+            };
         }
         Self { all, by_name }
     }
@@ -77,8 +85,11 @@ impl Ranks {
     /// The time of each region and kernel, the longest first.
     pub fn spreads(&self) -> Vec<(NameId, Spread)> {
         let spread = |times: &BTreeMap<u32, u64>| {
-            let each =
-                || self.all.keys().map(|rank| (times.get(rank).copied().unwrap_or(0), *rank));
+            let each = || {
+                self.all
+                    .keys()
+                    .map(|rank| (times.get(rank).copied().unwrap_or(0), *rank))
+            };
             let ((least, low), (most, high)) = each().min().zip(each().max()).unwrap_or_default();
             Spread {
                 least,
@@ -87,26 +98,41 @@ impl Ranks {
                 extremes: [low, high],
             }
         };
-        let mut spreads =
-            Vec::from_iter(self.by_name.iter().map(|(name, times)| (*name, spread(times))));
+        let mut spreads = Vec::from_iter(
+            self.by_name
+                .iter()
+                .map(|(name, times)| (*name, spread(times))),
+        );
         spreads.sort_unstable_by_key(|(name, it)| (Reverse(it.most), *name));
         spreads
     }
 
     /// It is the one that spends the least time in communication, as it finds the others there.
     pub fn straggler(&self, run: &Run) -> Option<Straggler> {
-        let mut waits =
-            Vec::from_iter(self.all.iter().map(|(rank, [elapsed, wait])| (*wait, *rank, *elapsed)));
+        let mut waits = Vec::from_iter(
+            self.all
+                .iter()
+                .map(|(rank, [elapsed, wait])| (*wait, *rank, *elapsed)),
+        );
         waits.sort_unstable();
         let (&(least, rank, _), others) = waits.split_first()?;
         let &(usual, other, elapsed) = others.get(others.len() / 2)?;
         let cost_ns = Some(usual - least)
             .filter(|it| *it >= LEAST_WAIT_NS.max((elapsed as f64 * LEAST_SHARE) as u64))?;
         let excess = |times: &BTreeMap<u32, u64>| {
-            times.get(&other).unwrap_or(&0).saturating_sub(*times.get(&rank).unwrap_or(&0))
+            times
+                .get(&other)
+                .unwrap_or(&0)
+                .saturating_sub(*times.get(&rank).unwrap_or(&0))
         };
-        let calls =
-            self.by_name.iter().filter(|(name, _)| communicates(&run.names[**name as usize]));
-        Some(Straggler { rank, cost_ns, call: *calls.max_by_key(|(_, times)| excess(times))?.0 })
+        let calls = self
+            .by_name
+            .iter()
+            .filter(|(name, _)| communicates(&run.names[**name as usize]));
+        Some(Straggler {
+            rank,
+            cost_ns,
+            call: *calls.max_by_key(|(_, times)| excess(times))?.0,
+        })
     }
 }

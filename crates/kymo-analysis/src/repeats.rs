@@ -51,16 +51,29 @@ impl Repeats {
         let number = self.counts.entry((thread, name)).or_default();
         *number += 1;
         let (calls, slowest) = self.by_name.entry(name).or_default();
-        *calls.entry(((duration as f32).to_bits() >> DROPPED_BITS) as u16).or_default() += 1;
-        *slowest = Instance { duration, start, thread, number: *number }.max(*slowest);
+        *calls
+            .entry(((duration as f32).to_bits() >> DROPPED_BITS) as u16)
+            .or_default() += 1;
+        *slowest = Instance {
+            duration,
+            start,
+            thread,
+            number: *number,
+        }
+        .max(*slowest);
     }
 
     pub fn absorb(&mut self, other: Self, ids: &Renaming) {
         for (name, (more, it)) in other.by_name {
             let (calls, slowest) = self.by_name.entry(ids.name(name)).or_default();
-            more.into_iter().for_each(|(key, more)| *calls.entry(key).or_default() += more);
-            *slowest = Instance { start: ids.time(it.start), thread: ids.thread(it.thread), ..it }
-                .max(*slowest);
+            more.into_iter()
+                .for_each(|(key, more)| *calls.entry(key).or_default() += more);
+            *slowest = Instance {
+                start: ids.time(it.start),
+                thread: ids.thread(it.thread),
+                ..it
+            }
+            .max(*slowest);
         }
     }
 }
@@ -69,11 +82,14 @@ impl Summary {
     /// The one with the most time first.
     pub fn repeated(&self) -> Vec<Repeated> {
         let describe = |(name, (notable, slowest)): (&NameId, &(BTreeMap<u16, u64>, Instance))| {
-            let (calls, counted) =
-                (self.totals[*name as usize].calls, notable.values().sum::<u64>());
+            let (calls, counted) = (
+                self.totals[*name as usize].calls,
+                notable.values().sum::<u64>(),
+            );
             let percentile = |percent: u64| {
-                let mut left =
-                    (calls * percent).div_ceil(100).checked_sub(calls.checked_sub(counted)? + 1)?;
+                let mut left = (calls * percent)
+                    .div_ceil(100)
+                    .checked_sub(calls.checked_sub(counted)? + 1)?;
                 let (key, _) = notable
                     .iter()
                     .find(|(_, it)| left.checked_sub(**it).map(|it| left = it).is_none())?;
@@ -81,8 +97,10 @@ impl Summary {
                     f32::from_bits(u32::from(*key) << DROPPED_BITS | 1 << (DROPPED_BITS - 1));
                 Some((middle as u64).min(slowest.duration))
             };
-            let (median_ns, p99_ns) =
-                (percentile(50).filter(|_| calls >= LEAST_CALLS)?, percentile(99)?);
+            let (median_ns, p99_ns) = (
+                percentile(50).filter(|_| calls >= LEAST_CALLS)?,
+                percentile(99)?,
+            );
             Some(Repeated {
                 name: *name,
                 calls,
@@ -93,7 +111,12 @@ impl Summary {
             })
         };
         let mut all = Vec::from_iter(self.repeats.by_name.iter().filter_map(describe));
-        all.sort_by_key(|it| (std::cmp::Reverse(self.totals[it.name as usize].total_ns), it.name));
+        all.sort_by_key(|it| {
+            (
+                std::cmp::Reverse(self.totals[it.name as usize].total_ns),
+                it.name,
+            )
+        });
         all
     }
 }

@@ -27,13 +27,20 @@ pub fn roofline<'a>(run: &'a kymo_store::Run, summary: &Summary) -> Vec<Roofline
     let counts = &summary.hardware.counts;
     let point = |kernel| {
         let mean = |name: &str| {
-            counts.get(&(kernel, name.into())).map(|it| it.mean()).filter(|it| *it > 0.0)
+            counts
+                .get(&(kernel, name.into()))
+                .map(|it| it.mean())
+                .filter(|it| *it > 0.0)
         };
         let (flops, rate) = (mean("flops")?, mean("gigaflops_per_second")?);
-        let (intensity, bandwidth) =
-            (flops / mean("dram_bytes")?, mean("peak_gigabytes_per_second")?);
-        let (plain, tensor) =
-            (mean("peak_gigaflops_per_second")?, mean("peak_tensor_gigaflops_per_second"));
+        let (intensity, bandwidth) = (
+            flops / mean("dram_bytes")?,
+            mean("peak_gigabytes_per_second")?,
+        );
+        let (plain, tensor) = (
+            mean("peak_gigaflops_per_second")?,
+            mean("peak_tensor_gigaflops_per_second"),
+        );
         let uses_tensor_cores = mean("tensor_flops").is_some_and(|it| 2.0 * it > flops);
         let peak = tensor.filter(|_| uses_tensor_cores).unwrap_or(plain);
         Some(RooflinePoint {
@@ -42,7 +49,11 @@ pub fn roofline<'a>(run: &'a kymo_store::Run, summary: &Summary) -> Vec<Roofline
             flops_per_byte: intensity,
             gigaflops_per_second: rate,
             percent_of_roof: 100.0 * rate / peak.min(intensity * bandwidth),
-            bound: if intensity * bandwidth < peak { "memory" } else { "compute" },
+            bound: if intensity * bandwidth < peak {
+                "memory"
+            } else {
+                "compute"
+            },
             peak_gigabytes_per_second: bandwidth,
             peak_gigaflops_per_second: plain,
             peak_tensor_gigaflops_per_second: tensor,

@@ -47,9 +47,12 @@ pub fn add(sums: &mut [u64; 2], more: [u64; 2]) {
 impl Runtimes {
     pub(crate) fn add_traffic(&mut self, rank: u32, note: Note) {
         let ends = match note {
-            Note::Send(Transmission { peer, .. }) | Note::Access { is_write: true, peer, .. } => {
-                [rank, peer]
-            }
+            Note::Send(Transmission { peer, .. })
+            | Note::Access {
+                is_write: true,
+                peer,
+                ..
+            } => [rank, peer],
             Note::Access { peer, .. } => [peer, rank],
             _ => return,
         };
@@ -60,33 +63,54 @@ impl Runtimes {
         let has_room = self.locks.len() < MAX_LOCKS || self.locks.contains_key(&wait);
         add(
             self.locks
-                .entry(if has_room { wait } else { LockWait { address: 0, holder: 0, ..wait } })
+                .entry(if has_room {
+                    wait
+                } else {
+                    LockWait {
+                        address: 0,
+                        holder: 0,
+                        ..wait
+                    }
+                })
                 .or_default(),
             sums,
         );
     }
 
     pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
-        let (process, name) =
-            (|id: ProcessId| ids.processes[id as usize], |id: NameId| names[id as usize]);
+        let (process, name) = (
+            |id: ProcessId| ids.processes[id as usize],
+            |id: NameId| names[id as usize],
+        );
         other
             .messages
             .into_iter()
             .for_each(|(ends, sums)| add(self.messages.entry(ends).or_default(), sums));
         other.locks.into_iter().for_each(|(it, sums)| {
             self.add_waits(
-                LockWait { process: process(it.process), call: name(it.call), ..it },
+                LockWait {
+                    process: process(it.process),
+                    call: name(it.call),
+                    ..it
+                },
                 sums,
             )
         });
-        self.open_calls.extend(
-            other
-                .open_calls
-                .into_iter()
-                .map(|(id, it)| (ids.threads[id as usize], OpenCall { name: name(it.name), ..it })),
-        );
+        self.open_calls
+            .extend(other.open_calls.into_iter().map(|(id, it)| {
+                (
+                    ids.threads[id as usize],
+                    OpenCall {
+                        name: name(it.name),
+                        ..it
+                    },
+                )
+            }));
         self.by_process.extend(
-            other.by_process.into_iter().map(|((id, own), sums)| ((process(id), name(own)), sums)),
+            other
+                .by_process
+                .into_iter()
+                .map(|((id, own), sums)| ((process(id), name(own)), sums)),
         );
     }
 }

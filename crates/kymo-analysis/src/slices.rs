@@ -34,7 +34,11 @@ impl Slices {
     }
 
     fn covariance(self, other: Self) -> f64 {
-        let products = self.0.into_iter().zip(other.0).map(|(a, b)| f64::from(a) * f64::from(b));
+        let products = self
+            .0
+            .into_iter()
+            .zip(other.0)
+            .map(|(a, b)| f64::from(a) * f64::from(b));
         let centred = products.sum::<f64>() - self.total() * other.total() / SLICES as f64;
         centred / (SLICES - 1) as f64
     }
@@ -73,7 +77,10 @@ impl Slicer {
                     });
             }
         }
-        let counts = self.counts.entry(function).or_insert_with(|| Box::new([0; FINE_SLICES]));
+        let counts = self
+            .counts
+            .entry(function)
+            .or_insert_with(|| Box::new([0; FINE_SLICES]));
         let count = &mut counts[(self.samples >> self.width_bits) as usize];
         *count = count.saturating_add(1);
         self.samples += 1;
@@ -120,7 +127,12 @@ mod tests {
     fn slices_are_equal_however_many_samples_there_are() {
         for count in [40, 1024, 1025, 3000] {
             let error = |slice: f32| (slice - count as f32 / 16.0).abs();
-            assert!(slices(count, |_| true).0.into_iter().all(|slice| error(slice) < 0.01));
+            assert!(
+                slices(count, |_| true)
+                    .0
+                    .into_iter()
+                    .all(|slice| error(slice) < 0.01)
+            );
         }
     }
 

@@ -48,8 +48,9 @@ impl<'a> StackTree<'a> {
         weight: u64,
     ) -> NodeId {
         let top = stack.map_or(CallTree::ROOT, |stack| self.node_of(stack));
-        let node =
-            names.into_iter().fold(top, |parent, name| self.tree.child_or_other(parent, name));
+        let node = names
+            .into_iter()
+            .fold(top, |parent, name| self.tree.child_or_other(parent, name));
         self.tree.count(node, 1, weight);
         node
     }
@@ -60,7 +61,9 @@ impl<'a> StackTree<'a> {
             unplaced.push(id);
             path = self.stacks.paths[id].callers.map(|id| id as usize);
         }
-        let mut node = path.and_then(|id| self.path_nodes[id]).unwrap_or(CallTree::ROOT);
+        let mut node = path
+            .and_then(|id| self.path_nodes[id])
+            .unwrap_or(CallTree::ROOT);
         for id in unplaced.into_iter().rev() {
             node = self.descend(node, self.stacks.paths[id]);
             self.path_nodes[id] = Some(node);
@@ -69,17 +72,18 @@ impl<'a> StackTree<'a> {
     }
 
     fn descend(&mut self, parent: NodeId, stack: Stack) -> NodeId {
-        self.stacks.locations[stack.leaf as usize].frames.iter().rev().fold(
-            parent,
-            |parent, frame| {
+        self.stacks.locations[stack.leaf as usize]
+            .frames
+            .iter()
+            .rev()
+            .fold(parent, |parent, frame| {
                 let is_same = self.tree.nodes[parent as usize].name == Some(frame.function);
                 if is_same && self.recursion == Recursion::Merged {
                     parent
                 } else {
                     self.tree.child_or_other(parent, frame.function)
                 }
-            },
-        )
+            })
     }
 
     /// The tree, with its totals.
@@ -94,7 +98,8 @@ impl CallTree {
         if parent != Self::ROOT && self.nodes[parent as usize].name.is_none() {
             return parent;
         }
-        self.child(parent, name).unwrap_or_else(|| self.other(parent))
+        self.child(parent, name)
+            .unwrap_or_else(|| self.other(parent))
     }
 
     fn count(&mut self, id: NodeId, calls: u64, weight: u64) {
@@ -106,8 +111,10 @@ impl CallTree {
     fn add_up(&mut self) {
         for id in (0..self.nodes.len()).rev() {
             let node = &mut self.nodes[id];
-            (node.calls, node.total) =
-                (node.calls + node.own_calls, node.total.saturating_add(node.own));
+            (node.calls, node.total) = (
+                node.calls + node.own_calls,
+                node.total.saturating_add(node.own),
+            );
             let (calls, total, parent) = (node.calls, node.total, node.parent as usize);
             if let Some(parent) = self.nodes[..id].get_mut(parent) {
                 (parent.calls, parent.total) =
@@ -118,7 +125,10 @@ impl CallTree {
 
     /// The nodes in which stacks end, the heaviest first.
     pub fn stack_ends(&self) -> Vec<(NodeId, &Node)> {
-        let mut ends: Vec<_> = (0..).zip(&self.nodes).filter(|(_, it)| it.own_calls > 0).collect();
+        let mut ends: Vec<_> = (0..)
+            .zip(&self.nodes)
+            .filter(|(_, it)| it.own_calls > 0)
+            .collect();
         ends.sort_by_key(|(_, node)| std::cmp::Reverse(node.own));
         ends
     }
@@ -128,12 +138,12 @@ impl CallTree {
         let mut inverted = Self::new(crate::MAX_PATHS);
         for (id, node) in self.stack_ends() {
             let end =
-                self.names_outwards(id).take(1 + CALLER_LEVELS).fold(Self::ROOT, |parent, name| {
-                    match name {
+                self.names_outwards(id)
+                    .take(1 + CALLER_LEVELS)
+                    .fold(Self::ROOT, |parent, name| match name {
                         Some(name) => inverted.child_or_other(parent, name),
                         None => inverted.other(parent),
-                    }
-                });
+                    });
             inverted.count(end, node.own_calls, node.own);
         }
         inverted.add_up();

@@ -43,11 +43,26 @@ pub struct Stays {
 
 impl Stays {
     pub fn new(run: &Run) -> Self {
-        let own = run.processes.iter().filter(|it| it.rank.is_some()).count().max(1);
-        let ranks =
-            run.processes.iter().filter_map(|it| it.ranks).max().unwrap_or(1).max(1) as usize;
+        let own = run
+            .processes
+            .iter()
+            .filter(|it| it.rank.is_some())
+            .count()
+            .max(1);
+        let ranks = run
+            .processes
+            .iter()
+            .filter_map(|it| it.ranks)
+            .max()
+            .unwrap_or(1)
+            .max(1) as usize;
         let kept = (KEPT * own / ranks).clamp(KEPT_BY_RANK, KEPT);
-        Self { all: Vec::new(), kept, least_ns: 0, growing: FxHashMap::default() }
+        Self {
+            all: Vec::new(),
+            kept,
+            least_ns: 0,
+            growing: FxHashMap::default(),
+        }
     }
 
     pub fn add(&mut self, stay: Stay) {
@@ -65,8 +80,9 @@ impl Stays {
     }
 
     pub fn add_work(&mut self, process: ProcessId, it: &GpuEvent) {
-        let Some(actor) =
-            it.stream().map(|(device, stream)| Actor::Stream(process, device, stream))
+        let Some(actor) = it
+            .stream()
+            .map(|(device, stream)| Actor::Stream(process, device, stream))
         else {
             return;
         };
@@ -82,13 +98,17 @@ impl Stays {
                     cause: Cause::Gpu,
                     other: it.origin.thread,
                 };
-                self.growing.insert(actor, new).into_iter().for_each(|last| self.add(last));
+                self.growing
+                    .insert(actor, new)
+                    .into_iter()
+                    .for_each(|last| self.add(last));
             }
         }
     }
 
     pub fn finish(&mut self) {
-        self.all.extend(std::mem::take(&mut self.growing).into_values());
+        self.all
+            .extend(std::mem::take(&mut self.growing).into_values());
     }
 
     pub fn absorb(&mut self, other: Self, ids: &Renaming) {
@@ -96,11 +116,21 @@ impl Stays {
             let (actor, other) = match it.actor {
                 Actor::Thread(id) => (Actor::Thread(ids.thread(id)), it.other),
                 Actor::Stream(process, device, stream) => (
-                    Actor::Stream(ids.process(process), ids.part.devices[device as usize], stream),
+                    Actor::Stream(
+                        ids.process(process),
+                        ids.part.devices[device as usize],
+                        stream,
+                    ),
                     it.other.map(|it| ids.thread(it)),
                 ),
             };
-            self.add(Stay { start: ids.time(it.start), end: ids.time(it.end), actor, other, ..it });
+            self.add(Stay {
+                start: ids.time(it.start),
+                end: ids.time(it.end),
+                actor,
+                other,
+                ..it
+            });
         }
     }
 }

@@ -66,7 +66,9 @@ pub struct Summary {
 impl Summary {
     /// Adds that of one part, given the run's id for each of its names.
     pub(crate) fn absorb(&mut self, other: Self, renaming: &Renaming) {
-        let Renaming { part: ids, names, .. } = *renaming;
+        let Renaming {
+            part: ids, names, ..
+        } = *renaming;
         for (name, more) in names.iter().zip(other.totals) {
             let it = &mut self.totals[*name as usize];
             it.instances.merge(more.instances);
@@ -77,8 +79,16 @@ impl Summary {
                 &mut it.unfinished,
                 &mut it.bytes,
             ];
-            let more = [more.calls, more.total_ns, more.self_ns, more.unfinished, more.bytes];
-            sums.into_iter().zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+            let more = [
+                more.calls,
+                more.total_ns,
+                more.self_ns,
+                more.unfinished,
+                more.bytes,
+            ];
+            sums.into_iter()
+                .zip(more)
+                .for_each(|(sum, more)| *sum = sum.saturating_add(more));
         }
         self.tree.absorb(other.tree, names);
         self.gpu_by_range.absorb(other.gpu_by_range, names);
@@ -87,16 +97,24 @@ impl Summary {
         self.runtimes.absorb(other.runtimes, ids, names);
         self.hardware.absorb(other.hardware, ids, names);
         for ((process, handle), usage) in other.collectives {
-            self.collectives.insert((renaming.process(process), handle), usage);
+            self.collectives
+                .insert((renaming.process(process), handle), usage);
         }
         self.repeats.absorb(other.repeats, renaming);
         for (function, slices) in other.slices {
-            self.slices.entry(renaming.name(function)).or_default().merge(slices);
+            self.slices
+                .entry(renaming.name(function))
+                .or_default()
+                .merge(slices);
         }
         self.stays.absorb(other.stays, renaming);
         self.gpu_use.absorb(other.gpu_use, renaming);
-        self.throttling
-            .extend(other.throttling.into_iter().map(|(id, it)| (ids.devices[id as usize], it)));
+        self.throttling.extend(
+            other
+                .throttling
+                .into_iter()
+                .map(|(id, it)| (ids.devices[id as usize], it)),
+        );
         if other.events[0] <= other.events[1] {
             let [first, last] = other.events.map(|it| renaming.time(it));
             self.events = [self.events[0].min(first), self.events[1].max(last)];
@@ -113,13 +131,18 @@ impl Summary {
             .filter_map(|it| it.end)
             .fold(self.events[1], u64::max)
             .min(self.window[1]);
-        Window { from: from.min(to), to }
+        Window {
+            from: from.min(to),
+            to,
+        }
     }
 
     /// The time that was both recorded and read.
     pub(crate) fn seen(&self, run: &Run) -> Stretches {
         let recorded = || Stretches::new(run.windows.clone().unwrap_or(vec![Window::ALL]));
-        run.within.as_ref().map_or_else(recorded, |it| it.of(None).clone())
+        run.within
+            .as_ref()
+            .map_or_else(recorded, |it| it.of(None).clone())
     }
 
     /// How long that is.
@@ -136,7 +159,8 @@ impl Summary {
     /// The names of these categories that occurred, the longest first.
     pub fn ranked<'a>(&self, run: &'a Run, categories: &[Category]) -> Vec<(&'a Name, Totals)> {
         let ids = self.ranked_ids(run, categories).into_iter();
-        ids.map(|id| (&run.names[id as usize], self.totals[id as usize])).collect()
+        ids.map(|id| (&run.names[id as usize], self.totals[id as usize]))
+            .collect()
     }
 
     /// The ids of the same names.
@@ -148,7 +172,10 @@ impl Summary {
             }
         }
         ids.sort_by_key(|id| {
-            (std::cmp::Reverse(self.totals[*id as usize].total_ns), run.text(*id))
+            (
+                std::cmp::Reverse(self.totals[*id as usize].total_ns),
+                run.text(*id),
+            )
         });
         ids
     }

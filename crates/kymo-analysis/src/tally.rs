@@ -59,7 +59,11 @@ impl Summary {
         stays.finish();
         let [gpu_by_range, gpu_by_stack] = gpu.finish();
         tree.finish();
-        for (node, name) in tree.nodes.iter().filter_map(|node| Some((node, node.name?))) {
+        for (node, name) in tree
+            .nodes
+            .iter()
+            .filter_map(|node| Some((node, node.name?)))
+        {
             let totals = &mut totals[name as usize];
             totals.calls += node.calls;
             totals.self_ns += node.own;
@@ -132,7 +136,11 @@ impl Frame {
 
 impl Default for Frame {
     fn default() -> Self {
-        Self { name: NameId::MAX, node: CallTree::ROOT, place: Place::OwnPath }
+        Self {
+            name: NameId::MAX,
+            node: CallTree::ROOT,
+            place: Place::OwnPath,
+        }
     }
 }
 
@@ -162,7 +170,10 @@ impl Tally<'_> {
         self.add_to_rank(
             thread.process,
             region.name,
-            [region.is_call.into(), if is_outermost { duration } else { 0 }],
+            [
+                region.is_call.into(),
+                if is_outermost { duration } else { 0 },
+            ],
         );
         (thread.is_watched, thread.sender) = (thread.rank.is_some(), None);
     }
@@ -170,8 +181,12 @@ impl Tally<'_> {
     /// Adds a region that is not short to the spread of its name's instances.
     #[inline(never)]
     fn add_instance(&mut self, thread: &mut ThreadTally, parent: Frame, region: Region) {
-        let own_ns = thread.long_callees.exit(parent.node, region.start, region.end - region.start);
-        self.totals[region.name as usize].instances.add(own_ns as f64);
+        let own_ns = thread
+            .long_callees
+            .exit(parent.node, region.start, region.end - region.start);
+        self.totals[region.name as usize]
+            .instances
+            .add(own_ns as f64);
     }
 
     /// For a region or a GPU call that is not short.
@@ -183,7 +198,9 @@ impl Tally<'_> {
         is_outermost: bool,
         it: Region,
     ) {
-        let Region { name, start, end, .. } = it;
+        let Region {
+            name, start, end, ..
+        } = it;
         self.widen(start, end);
         if is_outermost
             && it.is_call
@@ -193,7 +210,13 @@ impl Tally<'_> {
             self.repeats.add(thread, name, start, end - start);
         }
         if let Some(cause) = self.causes.of_name(name) {
-            self.stays.add(Stay { start, end, actor: Actor::Thread(thread), cause, other: sender });
+            self.stays.add(Stay {
+                start,
+                end,
+                actor: Actor::Thread(thread),
+                cause,
+                other: sender,
+            });
         }
     }
 
@@ -203,18 +226,27 @@ impl Tally<'_> {
 
     fn add_to_rank(&mut self, process: ProcessId, name: NameId, sums: [u64; 2]) {
         if self.run.processes[process as usize].rank.is_some() {
-            runtimes::add(self.runtimes.by_process.entry((process, name)).or_default(), sums);
+            runtimes::add(
+                self.runtimes.by_process.entry((process, name)).or_default(),
+                sums,
+            );
         }
     }
 
     #[cold]
-    fn exit_unfinished(&mut self, thread: ThreadId, Region { name, start, end, .. }: Region) {
+    fn exit_unfinished(
+        &mut self,
+        thread: ThreadId,
+        Region {
+            name, start, end, ..
+        }: Region,
+    ) {
         self.totals[name as usize].unfinished += 1;
         if self.run.names[name as usize].category != Category::Process {
-            self.runtimes
-                .open_calls
-                .entry(thread)
-                .or_insert(OpenCall { name, duration: end - start });
+            self.runtimes.open_calls.entry(thread).or_insert(OpenCall {
+                name,
+                duration: end - start,
+            });
         }
     }
 
@@ -230,7 +262,14 @@ impl Tally<'_> {
             folded.move_to(&self.tree, node);
             node = self.tree.other(node);
         }
-        (node, if folded.enter(name) { Place::FoldedOutermost } else { Place::Folded })
+        (
+            node,
+            if folded.enter(name) {
+                Place::FoldedOutermost
+            } else {
+                Place::Folded
+            },
+        )
     }
 
     #[cold]
@@ -260,21 +299,35 @@ impl Tally<'_> {
 impl Observer for Tally<'_> {
     fn sample(&mut self, it: &Sample) {
         self.profiler.sample(it, self.causes.of_stack(it.stack));
-        self.slicer.add(self.run.stacks.innermost(it.stack).function);
-        self.sweeper.add_stack(it.thread, it.stack, [it.time, it.weight], true);
+        self.slicer
+            .add(self.run.stacks.innermost(it.stack).function);
+        self.sweeper
+            .add_stack(it.thread, it.stack, [it.time, it.weight], true);
         self.widen(it.time, it.time);
     }
 
     fn span(&mut self, it: &Span) {
-        let Span { start, end, thread, .. } = *it;
-        let stand = it.stack.map(|it| self.causes.of_stack(it)).unwrap_or_default();
+        let Span {
+            start, end, thread, ..
+        } = *it;
+        let stand = it
+            .stack
+            .map(|it| self.causes.of_stack(it))
+            .unwrap_or_default();
         self.profiler.span(it, stand);
         self.widen(start, end);
         if it.state == State::Blocked {
             let cause = stand.cause.unwrap_or(Cause::Outside);
-            self.stays.add(Stay { start, end, actor: Actor::Thread(thread), cause, other: None });
+            self.stays.add(Stay {
+                start,
+                end,
+                actor: Actor::Thread(thread),
+                cause,
+                other: None,
+            });
             it.stack.into_iter().for_each(|it| {
-                self.sweeper.add_stack(thread, it, [start.midpoint(end), end - start], false)
+                self.sweeper
+                    .add_stack(thread, it, [start.midpoint(end), end - start], false)
             });
         }
     }
@@ -290,7 +343,10 @@ impl Visitor for Tally<'_> {
     type Frame = Frame;
 
     fn thread(&mut self, id: ThreadId) -> ThreadTally {
-        let (process, rank) = (self.run.threads[id as usize].process, self.run.process_of(id).rank);
+        let (process, rank) = (
+            self.run.threads[id as usize].process,
+            self.run.process_of(id).rank,
+        );
         ThreadTally {
             id,
             process,
@@ -316,12 +372,20 @@ impl Visitor for Tally<'_> {
             }
             Note::Wait { address, holder } => {
                 (thread.wait, thread.is_watched) = (
-                    Some(LockWait { process: thread.process, call: frame.name, address, holder }),
+                    Some(LockWait {
+                        process: thread.process,
+                        call: frame.name,
+                        address,
+                        holder,
+                    }),
                     true,
                 );
             }
             Note::Receive(it) => thread.sender = Some(it.peer),
-            _ => thread.rank.into_iter().for_each(|rank| self.runtimes.add_traffic(rank, note)),
+            _ => thread
+                .rank
+                .into_iter()
+                .for_each(|rank| self.runtimes.add_traffic(rank, note)),
         }
     }
 
@@ -339,7 +403,11 @@ impl Visitor for Tally<'_> {
                 return parent;
             }
             if let Some(node) = self.tree.child(parent.node, name) {
-                return Frame { name, node, place: Place::OwnPath };
+                return Frame {
+                    name,
+                    node,
+                    place: Place::OwnPath,
+                };
             }
         }
         let (node, place) = self.enter_folded(&mut thread.folded, parent, name);
@@ -348,8 +416,10 @@ impl Visitor for Tally<'_> {
 
     #[inline(always)]
     fn exit(&mut self, thread: &mut ThreadTally, parent: Frame, frame: Frame, region: Region) {
-        let (node, duration) =
-            (&mut self.tree.nodes[frame.node as usize], region.end - region.start);
+        let (node, duration) = (
+            &mut self.tree.nodes[frame.node as usize],
+            region.end - region.start,
+        );
         node.calls += u64::from(region.is_call);
         if frame.node != parent.node {
             node.total += duration;
@@ -376,7 +446,8 @@ impl Visitor for Tally<'_> {
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
+        self.counts
+            .extend(arguments.counts().map(|(name, value)| (name.into(), value)));
     }
 
     fn pc_sample(&mut self, _: ProcessId, sample: &PcSample) {
@@ -384,7 +455,10 @@ impl Visitor for Tally<'_> {
     }
 
     fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
-        self.collectives.entry((process, event.collective.communicator)).or_default().add(event);
+        self.collectives
+            .entry((process, event.collective.communicator))
+            .or_default()
+            .add(event);
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
@@ -411,14 +485,26 @@ impl Visitor for Tally<'_> {
         if let (Work::Call | Work::Range(_), Some(thread), NOTABLE_NS..) =
             (event.work, event.origin.thread, event.duration())
         {
-            let GpuEvent { name, start, end, .. } = *event;
+            let GpuEvent {
+                name, start, end, ..
+            } = *event;
             self.add_notable(
                 thread,
                 None,
                 !is_recursive,
-                Region { name, start, end, is_call: true, ending: Ending::Returned },
+                Region {
+                    name,
+                    start,
+                    end,
+                    is_call: true,
+                    ending: Ending::Returned,
+                },
             );
         }
-        self.add_to_rank(process, event.name, [1, if is_recursive { 0 } else { event.duration() }]);
+        self.add_to_rank(
+            process,
+            event.name,
+            [1, if is_recursive { 0 } else { event.duration() }],
+        );
     }
 }

@@ -80,7 +80,10 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
                 main.map(|it| it.during(together, length(life)))
                     .filter(|it| it.work + it.locked > length(life) / 10.0),
             );
-            judge(&team, process.cpus).into_iter().zip(&mut sums).for_each(|(it, sum)| sum.add(it));
+            judge(&team, process.cpus)
+                .into_iter()
+                .zip(&mut sums)
+                .for_each(|(it, sum)| sum.add(it));
         }
         if let Some(main) = main.filter(|_| is_alone) {
             sums[2] = judge(&[main], process.cpus)[2];
@@ -90,12 +93,20 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
             .cpus
             .filter(|it| sums[2].threads >= *it as usize)
             .map_or(f64::INFINITY, f64::from);
-        let lifetime = process.end.unwrap_or(extent.to).saturating_sub(process.start).max(1) as f64;
+        let lifetime = process
+            .end
+            .unwrap_or(extent.to)
+            .saturating_sub(process.start)
+            .max(1) as f64;
         let recorder = run.totals.recorder_cpu_ns as f64 / run.parts.len().max(1) as f64
             * (length(extent) / lifetime).min(1.0);
         sums[2].cost_ns = sums[2].cost_ns.saturating_sub((recorder / cpus) as u64);
         for (own, worst) in sums.into_iter().zip(&mut worst) {
-            *worst = if own.cost_ns > worst.cost_ns { own } else { *worst };
+            *worst = if own.cost_ns > worst.cost_ns {
+                own
+            } else {
+                *worst
+            };
         }
     }
     worst
@@ -105,7 +116,11 @@ impl Loss {
     fn add(&mut self, other: Self) {
         *self = Self {
             cost_ns: self.cost_ns + other.cost_ns,
-            ..if other.worst_ns > self.worst_ns { other } else { *self }
+            ..if other.worst_ns > self.worst_ns {
+                other
+            } else {
+                *self
+            }
         };
     }
 }
@@ -131,8 +146,11 @@ impl Member {
         let locked = locked - uncontended;
         let work = state(State::Running) - it.spun.iter().sum::<u64>() as f64 * scale + uncontended;
         let idle = state(State::Running) + state(State::Blocked) - work - locked - at_barrier;
-        let function =
-            it.functions.iter().map(|it| it.0).find(|it| !summary.profile.is_waiting(*it));
+        let function = it
+            .functions
+            .iter()
+            .map(|it| it.0)
+            .find(|it| !summary.profile.is_waiting(*it));
         let preempted = state(State::Preempted);
         Self {
             id,
@@ -191,8 +209,10 @@ fn judge(team: &[Member], cpus: Option<u32>) -> [Loss; 3] {
         all.iter().map(figure).fold(0.0, f64::max)
     };
     let total = |all: &[Member]| all.iter().map(|it| it.work).sum::<f64>();
-    let (shared, preempted) =
-        (total(team) / cpus.map_or(f64::INFINITY, f64::from), most(team, &|it| it.preempted));
+    let (shared, preempted) = (
+        total(team) / cpus.map_or(f64::INFINITY, f64::from),
+        most(team, &|it| it.preempted),
+    );
 
     let unlocked = shared.max(most(team, &|it| it.work + it.preempted));
     let locks = most(team, &|it| it.work + it.preempted + it.locked) - unlocked;
@@ -206,14 +226,17 @@ fn judge(team: &[Member], cpus: Option<u32>) -> [Loss; 3] {
     let imbalance =
         uneven.min(most(&peers, &|it| it.work + it.at_barrier + it.preempted) - mean.max(shared));
 
-    [(locks, team.len()), (imbalance, peers.len()), (most(team, &|it| it.held_up), team.len())].map(
-        |(cost, threads)| Loss {
-            cost_ns: cost as u64,
-            worst_ns: cost as u64,
-            threads,
-            cpus,
-            busiest: busiest.id,
-            work_ns: [busiest.work as u64, mean as u64],
-        },
-    )
+    [
+        (locks, team.len()),
+        (imbalance, peers.len()),
+        (most(team, &|it| it.held_up), team.len()),
+    ]
+    .map(|(cost, threads)| Loss {
+        cost_ns: cost as u64,
+        worst_ns: cost as u64,
+        threads,
+        cpus,
+        busiest: busiest.id,
+        work_ns: [busiest.work as u64, mean as u64],
+    })
 }

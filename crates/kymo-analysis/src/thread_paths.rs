@@ -47,12 +47,27 @@ impl ThreadPaths {
         for (id, thread) in (0..).zip(&run.threads).filter(|(_, it)| !run.is_main(it)) {
             unborn[thread.process as usize].push((thread.start, id));
         }
-        unborn.iter_mut().for_each(|threads| threads.sort_unstable());
+        unborn
+            .iter_mut()
+            .for_each(|threads| threads.sort_unstable());
         let (nodes, ids, outermost, birthplaces) = Default::default();
-        let mut builder = Builder { run, hidden, nodes, ids, outermost, unborn, birthplaces };
+        let mut builder = Builder {
+            run,
+            hidden,
+            nodes,
+            ids,
+            outermost,
+            unborn,
+            birthplaces,
+        };
         run.replay(window, &mut builder, progress)?;
 
-        let Builder { mut nodes, mut outermost, birthplaces, .. } = builder;
+        let Builder {
+            mut nodes,
+            mut outermost,
+            birthplaces,
+            ..
+        } = builder;
         let mut roots = vec![Vec::new(); run.processes.len()];
         outermost.sort_by_key(|id| nodes[*id].thread);
         for id in outermost {
@@ -66,10 +81,20 @@ impl ThreadPaths {
 
     /// Each node of a process with its depth, a parent before its children.
     pub fn depth_first(&self, process: usize) -> impl Iterator<Item = (&PathNode, usize)> {
-        let mut pending: Vec<_> = self.roots[process].iter().rev().map(|id| (*id, 0)).collect();
+        let mut pending: Vec<_> = self.roots[process]
+            .iter()
+            .rev()
+            .map(|id| (*id, 0))
+            .collect();
         std::iter::from_fn(move || {
             let (id, depth) = pending.pop()?;
-            pending.extend(self.nodes[id].children.iter().rev().map(|child| (*child, depth + 1)));
+            pending.extend(
+                self.nodes[id]
+                    .children
+                    .iter()
+                    .rev()
+                    .map(|child| (*child, depth + 1)),
+            );
             Some((&self.nodes[id], depth))
         })
     }
@@ -105,10 +130,20 @@ struct Open {
 impl Builder<'_> {
     fn node(&mut self, thread: ThreadId, parent: Option<usize>, name: Option<NameId>) -> usize {
         *self.ids.entry((thread, parent, name)).or_insert_with(|| {
-            let (id, stats) =
-                (self.nodes.len(), vec![Default::default(); 1 + self.run.region_metrics.len()]);
-            self.nodes.push(PathNode { name, thread, children: Vec::new(), calls: 0, stats });
-            parent.map_or(&mut self.outermost, |it| &mut self.nodes[it].children).push(id);
+            let (id, stats) = (
+                self.nodes.len(),
+                vec![Default::default(); 1 + self.run.region_metrics.len()],
+            );
+            self.nodes.push(PathNode {
+                name,
+                thread,
+                children: Vec::new(),
+                calls: 0,
+                stats,
+            });
+            parent
+                .map_or(&mut self.outermost, |it| &mut self.nodes[it].children)
+                .push(id);
             id
         })
     }
@@ -130,9 +165,13 @@ impl Visitor for Builder<'_> {
 
     fn enter(&mut self, open: &mut Open, parent: Frame, name: NameId, _: u64, _: bool) -> Frame {
         if self.hidden.get(name as usize) == Some(&true) {
-            return Frame { is_hidden: true, ..parent };
+            return Frame {
+                is_hidden: true,
+                ..parent
+            };
         }
-        open.callees.resize(open.callees.len() + open.measures.len(), 0);
+        open.callees
+            .resize(open.callees.len() + open.measures.len(), 0);
         let (thread, name) = (open.thread, Some(name));
         let has_room =
             self.nodes.len() < MAX_PATHS || self.ids.contains_key(&(thread, parent.node, name));
@@ -159,12 +198,17 @@ impl Visitor for Builder<'_> {
         if frame.is_hidden {
             return open.measures.fill(None);
         }
-        let (Some(id), width) = (frame.node, open.measures.len()) else { return };
+        let (Some(id), width) = (frame.node, open.measures.len()) else {
+            return;
+        };
         let (node, own) = (&mut self.nodes[id], open.callees.len() - width);
         node.calls += u64::from(region.is_call);
         open.measures[0] = Some(region.end - region.start);
-        for (metric, value) in
-            open.measures.iter_mut().enumerate().filter_map(|(it, value)| Some((it, value.take()?)))
+        for (metric, value) in open
+            .measures
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(it, value)| Some((it, value.take()?)))
         {
             let [inclusive, exclusive] = &mut node.stats[metric];
             inclusive.add(value);
@@ -184,7 +228,8 @@ impl Visitor for Builder<'_> {
         {
             let [first, last] =
                 [region.start, region.end].map(|time| unborn.partition_point(|it| it.0 < time));
-            self.birthplaces.extend(unborn.drain(first..last).map(|(_, thread)| (thread, id)));
+            self.birthplaces
+                .extend(unborn.drain(first..last).map(|(_, thread)| (thread, id)));
         }
     }
 

@@ -38,22 +38,31 @@ impl Throttling {
 }
 
 pub fn add(all: &mut BTreeMap<DeviceId, Throttling>, it: &Reading, run: &Run) {
-    let Owner::Device(device) = it.owner else { return };
+    let Owner::Device(device) = it.owner else {
+        return;
+    };
     let own = all.entry(device).or_default();
     let since = std::mem::replace(&mut own.time, it.time);
     let elapsed = run.seen_between(None, since, it.time) as f64;
     if own.is_held.contains(&true) && own.hz > 0.0 {
         let busy = elapsed * own.busy_percent.unwrap_or(100.0) / 100.0;
         (own.busy_ns, own.cycles) = (own.busy_ns + busy, own.cycles + busy * own.hz);
-        own.held_ns.iter_mut().zip(own.is_held).filter(|it| it.1).for_each(|it| *it.0 += elapsed);
+        own.held_ns
+            .iter_mut()
+            .zip(own.is_held)
+            .filter(|it| it.1)
+            .for_each(|it| *it.0 += elapsed);
     }
     match &*run.counters[it.counter as usize].name {
         "device_clock_gfx" => (own.hz, own.highest_hz) = (it.value, own.highest_hz.max(it.value)),
         "device_busy_gfx" => own.busy_percent = Some(it.value),
         name => {
-            let reason =
-                REASONS.iter().position(|it| Some(*it) == name.strip_prefix("device_throttle_"));
-            reason.into_iter().for_each(|reason| own.is_held[reason] = it.value > 0.0);
+            let reason = REASONS
+                .iter()
+                .position(|it| Some(*it) == name.strip_prefix("device_throttle_"));
+            reason
+                .into_iter()
+                .for_each(|reason| own.is_held[reason] = it.value > 0.0);
         }
     }
 }

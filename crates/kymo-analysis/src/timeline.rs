@@ -15,7 +15,13 @@ pub const PC_SAMPLE_CATEGORY: &str = "gpu_pc_sample";
 /// What a PC sample says, beside its count.
 pub fn pc_sample_texts(it: &PcSample, run: &Run) -> Vec<(&'static str, String)> {
     let place = &run.instructions[it.instruction as usize];
-    let state = it.issue.map_or("", |it| if it.is_issued { "issued" } else { run.text(it.stall) });
+    let state = it.issue.map_or("", |it| {
+        if it.is_issued {
+            "issued"
+        } else {
+            run.text(it.stall)
+        }
+    });
     let texts = [
         ("function", place.function.clone()),
         ("source", place.source.clone()),
@@ -39,18 +45,39 @@ impl SystemIds {
     pub fn new(run: &Run) -> Self {
         let mut used = FxHashSet::default();
         let mut unique = |id: u32| {
-            let id = if used.contains(&id) { SUBSTITUTE_IDS + used.len() as u32 } else { id };
+            let id = if used.contains(&id) {
+                SUBSTITUTE_IDS + used.len() as u32
+            } else {
+                id
+            };
             used.insert(id);
             id
         };
-        let pids: Vec<_> = run.processes.iter().map(|process| unique(process.pid)).collect();
+        let pids: Vec<_> = run
+            .processes
+            .iter()
+            .map(|process| unique(process.pid))
+            .collect();
         let ids = |thread: &Thread| {
-            let (process, pid) =
-                (&run.processes[thread.process as usize], pids[thread.process as usize]);
-            [pid, if thread.tid == process.pid { pid } else { unique(thread.tid) }]
+            let (process, pid) = (
+                &run.processes[thread.process as usize],
+                pids[thread.process as usize],
+            );
+            [
+                pid,
+                if thread.tid == process.pid {
+                    pid
+                } else {
+                    unique(thread.tid)
+                },
+            ]
         };
         let threads = run.threads.iter().map(ids).collect();
-        Self { pids, threads, unused: SUBSTITUTE_IDS + used.len() as u32 }
+        Self {
+            pids,
+            threads,
+            unused: SUBSTITUTE_IDS + used.len() as u32,
+        }
     }
 }
 
@@ -87,9 +114,14 @@ impl Place {
             (Work::Copy(it), _) if !Category::PAGING.contains(&category) => {
                 Self::Stream(process, it.device, it.stream, Row::Copies)
             }
-            (Work::Projection { device, stream, depth }, _) => {
-                Self::Stream(process, device, stream, Row::Ranges(depth))
-            }
+            (
+                Work::Projection {
+                    device,
+                    stream,
+                    depth,
+                },
+                _,
+            ) => Self::Stream(process, device, stream, Row::Ranges(depth)),
             _ => Self::Memory(process, category),
         }
     }
@@ -121,7 +153,10 @@ impl Place {
                     Row::Copies => "copies".into(),
                     Row::Ranges(depth) => format!("ranges {depth}"),
                 };
-                let own = run.stream_names.get(&(process, stream)).map(|name| format!(" ({name})"));
+                let own = run
+                    .stream_names
+                    .get(&(process, stream))
+                    .map(|name| format!(" ({name})"));
                 format!(
                     "{} stream {stream}{} {what}",
                     device_label(device, run),
@@ -187,7 +222,11 @@ impl Levels {
     pub fn after(&mut self, reading: &Reading, run: &Run) -> f64 {
         let level = self.0.entry((reading.counter, reading.owner)).or_default();
         *level = reading.value
-            + if run.counters[reading.counter as usize].is_total { *level } else { 0.0 };
+            + if run.counters[reading.counter as usize].is_total {
+                *level
+            } else {
+                0.0
+            };
         *level
     }
 }
@@ -195,9 +234,11 @@ impl Levels {
 /// The process that shows a counter where each needs one. A machine's is its first.
 pub fn process_of(owner: Owner, run: &Run) -> ProcessId {
     match owner {
-        Owner::Host(host) => {
-            run.processes.iter().position(|it| it.host == host).unwrap_or(0) as ProcessId
-        }
+        Owner::Host(host) => run
+            .processes
+            .iter()
+            .position(|it| it.host == host)
+            .unwrap_or(0) as ProcessId,
         Owner::Device(id) => process_of(Owner::Host(run.devices[id as usize].host), run),
         Owner::Process(process) => process,
         Owner::Thread(thread) => run.threads[thread as usize].process,

@@ -19,12 +19,18 @@ impl Walk {
         self.stream.enter(start, name as NameId, true, 0);
         self.open[name] += 1;
         self.time += 1 + name as u64;
-        (0..NAMES).filter(|_| depth > 0).for_each(|callee| self.call(callee, depth - 1));
+        (0..NAMES)
+            .filter(|_| depth > 0)
+            .for_each(|callee| self.call(callee, depth - 1));
         self.open[name] -= 1;
         self.stream.exit(self.time, Ending::Returned);
         let [calls, total, own] = &mut self.expected[name];
         *calls += 1;
-        *total += if self.open[name] == 0 { self.time - start } else { 0 };
+        *total += if self.open[name] == 0 {
+            self.time - start
+        } else {
+            0
+        };
         *own += 1 + name as u64;
     }
 }
@@ -38,17 +44,32 @@ fn totals_by_name_stay_exact_when_paths_fold() {
     part.add_process(&Process::default());
     (0..NAMES).for_each(|name| _ = part.name(Category::Host, &name.to_string()));
     let stream = RegionStream::new(part.add_thread(&Thread::default()), 0);
-    let mut walk = Walk { stream, time: 0, open: [0; NAMES], expected: Default::default() };
+    let mut walk = Walk {
+        stream,
+        time: 0,
+        open: [0; NAMES],
+        expected: Default::default(),
+    };
     (0..NAMES).for_each(|name| walk.call(name, 10));
     // Now they also fold under paths that are there, each time under another one.
     walk.call(0, 11);
     walk.stream.flush(&mut part);
 
-    let summary =
-        Summary::of(&Run::open(&[folder.path()]).unwrap(), Window::ALL, &mut |_| ()).unwrap();
+    let summary = Summary::of(
+        &Run::open(&[folder.path()]).unwrap(),
+        Window::ALL,
+        &mut |_| (),
+    )
+    .unwrap();
     assert!(summary.tree.is_folded() && summary.tree.nodes.len() <= 2 * MAX_PATHS);
-    let totals: Vec<_> =
-        summary.totals.iter().map(|it| [it.calls, it.total_ns, it.self_ns]).collect();
+    let totals: Vec<_> = summary
+        .totals
+        .iter()
+        .map(|it| [it.calls, it.total_ns, it.self_ns])
+        .collect();
     assert_eq!(totals, walk.expected);
-    assert_eq!(summary.tree.nodes.iter().map(|node| node.own).sum::<u64>(), walk.time);
+    assert_eq!(
+        summary.tree.nodes.iter().map(|node| node.own).sum::<u64>(),
+        walk.time
+    );
 }

@@ -9,7 +9,10 @@ use rusqlite::Connection;
 const ROWS_A_STATEMENT: usize = 100;
 /// The tables that grow with calls, and their columns that have no default.
 const TABLES: [(&str, &str); 2] = [
-    ("event", "id, category_id, stack_id, parent_stack_id, correlation_id"),
+    (
+        "event",
+        "id, category_id, stack_id, parent_stack_id, correlation_id",
+    ),
     ("region", "nid, pid, tid, start, end, name_id, event_id"),
 ];
 
@@ -46,7 +49,11 @@ pub fn seconds(exported: &Path, scratch: &Path) -> Result<f64> {
         let groups = values.chunks_exact(width * ROWS_A_STATEMENT);
         let rest = groups.remainder().chunks(width);
         for group in groups.chain(rest) {
-            let statement = if group.len() == width { &mut one } else { &mut many };
+            let statement = if group.len() == width {
+                &mut one
+            } else {
+                &mut many
+            };
             for (index, value) in group.iter().enumerate() {
                 statement.raw_bind_parameter(index + 1, value)?;
             }

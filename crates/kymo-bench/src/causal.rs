@@ -23,7 +23,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
 fn accuracy(bench: &Workbench) -> Result<Vec<Row>> {
     let periods = || {
         let period = |it: u32| bench.inner_seconds(&format!("./rounds 0.3 {} 50", 100 - it));
-        [0].into_iter().chain(SPEEDUPS).map(period).collect::<Result<Vec<_>>>()
+        [0].into_iter()
+            .chain(SPEEDUPS)
+            .map(period)
+            .collect::<Result<Vec<_>>>()
     };
     let real: [f64; 3] = slowdowns(&(0..15).map(|_| periods()).collect::<Result<Vec<_>>>()?);
     bench.run(&format!("{CAUSAL} -s 25,50,75 ./rounds {SECONDS}"), &[])?;
@@ -31,17 +34,25 @@ fn accuracy(bench: &Workbench) -> Result<Vec<Row>> {
     let predicted = |function: &str, speedup: u32| {
         let mut all = report["causal"].as_array().into_iter().flatten();
         let own = all.find(|it| it["selection"] == function && it["virtual_speedup"] == speedup);
-        own.and_then(|it| it["predicted_speedup"].as_f64()).context("a prediction is missing")
+        own.and_then(|it| it["predicted_speedup"].as_f64())
+            .context("a prediction is missing")
     };
     // Coz reads neither DWARF 5 nor GCC's extensions.
-    bench.compile("rounds", "-pthread -gdwarf-4 -gno-variable-location-views -DWITH_COZ")?;
+    bench.compile(
+        "rounds",
+        "-pthread -gdwarf-4 -gno-variable-location-views -DWITH_COZ",
+    )?;
     let (mut rows, mut most) = (Vec::new(), 0.0f64);
     for (speedup, gain) in SPEEDUPS.into_iter().zip(real.map(|it| -it)) {
         let measure =
             format!("Error at {speedup}% for the long thread, which really gains {gain:.1}%");
         let error = (predicted("long_work", speedup)? - gain).abs();
         let peer = (coz_prediction(bench, speedup)? - gain).abs();
-        rows.push(Row::new(&measure, error, "points").peer("Coz", peer).at_most(5.0));
+        rows.push(
+            Row::new(&measure, error, "points")
+                .peer("Coz", peer)
+                .at_most(5.0),
+        );
         most = most.max(predicted("short_work", speedup)?.abs());
     }
     rows.push(Row::new("Largest prediction for the short thread", most, "points").at_most(5.0));
@@ -62,7 +73,10 @@ fn coz_prediction(bench: &Workbench, speedup: u32) -> Result<f64> {
         let field = |key| {
             let text = line.split('\t').find_map(|it| it.strip_prefix(key))?;
             // Coz prints a duration as unsigned, even when its pauses exceed the time.
-            text.parse::<u64>().map(|it| it as i64 as f64).or_else(|_| text.parse()).ok()
+            text.parse::<u64>()
+                .map(|it| it as i64 as f64)
+                .or_else(|_| text.parse())
+                .ok()
         };
         experiment = field("speedup=").zip(field("duration=")).or(experiment);
         if let Some(((speedup, duration), visits)) = experiment.zip(field("delta=")) {
@@ -71,14 +85,20 @@ fn coz_prediction(bench: &Workbench, speedup: u32) -> Result<f64> {
         }
     }
     let period = |is_faster| sums.get(&is_faster).map(|[time, visits]| time / visits);
-    let (faster, baseline) = period(true).zip(period(false)).context("Coz made no experiment")?;
+    let (faster, baseline) = period(true)
+        .zip(period(false))
+        .context("Coz made no experiment")?;
     Ok(100.0 * (1.0 - faster / baseline))
 }
 
 /// The number of the line after the first that has `text`.
 fn line_after(source: &str, text: &str) -> Result<usize> {
     let source = std::fs::read_to_string(repository(source))?;
-    Ok(source.lines().position(|it| it.contains(text)).context("the workload has changed")? + 2)
+    Ok(source
+        .lines()
+        .position(|it| it.contains(text))
+        .context("the workload has changed")?
+        + 2)
 }
 
 fn first(list: &Value, key: &str) -> String {
@@ -113,7 +133,12 @@ fn rankings(bench: &Workbench) -> Result<Vec<Row>> {
             "of 1",
         )
         .at_least(1.0),
-        Row::new("Right top lines, with DWARF 4, DWARF 5 and Rust", right, "of 3").at_least(3.0),
+        Row::new(
+            "Right top lines, with DWARF 4, DWARF 5 and Rust",
+            right,
+            "of 3",
+        )
+        .at_least(3.0),
     ])
 }
 
@@ -125,5 +150,10 @@ fn overhead(bench: &Workbench) -> Result<Row> {
             100.0 * (bench.inner_seconds(&format!("{CAUSAL} -s 0 ./rounds 1"))? / alone - 1.0),
         );
     }
-    Ok(Row::new("Slowdown, experiments at zero speed-up", median(percents), "%").at_most(5.0))
+    Ok(Row::new(
+        "Slowdown, experiments at zero speed-up",
+        median(percents),
+        "%",
+    )
+    .at_most(5.0))
 }

@@ -13,7 +13,10 @@ const MPICH: &str =
 const RANGES: [(std::ops::Range<u32>, u32); 3] = [(7..16, 2000), (16..22, 100), (22..28, 5)];
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
-    bench.run("mpicc.mpich -O2 -o collectives", &[&repository("workloads/collectives.c")])?;
+    bench.run(
+        "mpicc.mpich -O2 -o collectives",
+        &[&repository("workloads/collectives.c")],
+    )?;
     let mut rows = Vec::new();
     for (collective, peer) in [("broadcast", "MPI_Bcast"), ("allgather", "MPI_Allgather")] {
         let mut speeds = Vec::new();
@@ -29,8 +32,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
             );
         }
         let mean = (speeds.iter().map(|it| it.0.ln()).sum::<f64>() / speeds.len() as f64).exp();
-        let (least, size) =
-            speeds.iter().min_by(|a, b| a.0.total_cmp(&b.0)).context("no size was measured")?;
+        let (least, size) = speeds
+            .iter()
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .context("no size was measured")?;
         rows.push(
             Row::new(
                 &format!("Speed of {collective} over `{peer}`, 128 B to 128 MiB"),
@@ -40,8 +45,12 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
             .at_least(1.2),
         );
         rows.push(
-            Row::new(&format!("Its time at its worst size, {size} B"), 1.0 / least, "of MPICH's")
-                .at_most(1.1),
+            Row::new(
+                &format!("Its time at its worst size, {size} B"),
+                1.0 / least,
+                "of MPICH's",
+            )
+            .at_most(1.1),
         );
     }
     Ok(rows)
@@ -49,8 +58,15 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
 
 /// MPICH's time over Kymo's, for each size.
 fn ratios(bench: &Workbench, collective: &str, repeats: u32, sizes: &[String]) -> Result<Vec<f64>> {
-    bench.run(&format!("{MPICH} {collective} {repeats} {}", sizes.join(" ")), &[])?;
-    let theirs = bench.text("stdout")?.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    bench.run(
+        &format!("{MPICH} {collective} {repeats} {}", sizes.join(" ")),
+        &[],
+    )?;
+    let theirs = bench
+        .text("stdout")?
+        .lines()
+        .map(str::parse)
+        .collect::<Result<Vec<f64>, _>>()?;
     // No tuned thresholds are in this folder.
     let options = format!(
         "--transport host -O 0 -c 0 -w {repeats} -n {repeats} -J own.json --sizes {}",
@@ -62,5 +78,10 @@ fn ratios(bench: &Workbench, collective: &str, repeats: u32, sizes: &[String]) -
     let ratio = |(index, theirs): (usize, f64)| {
         Some(theirs / own["results"][index]["in_place"]["time_us"].as_f64()?)
     };
-    theirs.into_iter().enumerate().map(ratio).collect::<Option<_>>().context("a size is missing")
+    theirs
+        .into_iter()
+        .enumerate()
+        .map(ratio)
+        .collect::<Option<_>>()
+        .context("a size is missing")
 }

@@ -23,8 +23,10 @@ const HIGH_FREQUENCY: u32 = 4000;
 const LONG_RUNS: usize = 3;
 
 /// Each with its language.
-const PROGRAMS: [(&str, &str); 2] =
-    [("C", "./equal_functions"), ("Python", "python3 equal_functions.py")];
+const PROGRAMS: [(&str, &str); 2] = [
+    ("C", "./equal_functions"),
+    ("Python", "python3 equal_functions.py"),
+];
 
 pub fn identical(bench: &Workbench) -> Result<Vec<Row>> {
     prepare(bench)?;
@@ -45,27 +47,39 @@ pub fn slower(bench: &Workbench) -> Result<Vec<Row>> {
 }
 
 fn prepare(bench: &Workbench) -> Result<()> {
-    std::fs::copy(repository("workloads/equal_functions.py"), bench.path("equal_functions.py"))?;
+    std::fs::copy(
+        repository("workloads/equal_functions.py"),
+        bench.path("equal_functions.py"),
+    )?;
     bench.compile("equal_functions", "-Wall")
 }
 
 /// The members of `failures` when `before` and `after` are compared.
 fn failures(bench: &Workbench, before: &str, after: &str) -> Result<Vec<Value>> {
     // It exits with 1 if there are any. After a real error, its output is no JSON.
-    bench.command("kymo diff --json --fail-above 10", &[before, after])?.status()?;
+    bench
+        .command("kymo diff --json --fail-above 10", &[before, after])?
+        .status()?;
     let mut report: Value = serde_json::from_str(&bench.text("stdout")?)?;
     Ok(serde_json::from_value(report["failures"].take())?)
 }
 
 fn blamed_functions(failures: &[Value]) -> Vec<&str> {
-    let functions = failures.iter().filter(|failure| failure["kind"] == "function");
-    functions.filter_map(|failure| failure["name"].as_str()).collect()
+    let functions = failures
+        .iter()
+        .filter(|failure| failure["kind"] == "function");
+    functions
+        .filter_map(|failure| failure["name"].as_str())
+        .collect()
 }
 
 fn identical_runs(bench: &Workbench, language: &str, program: &str) -> Result<[Row; 2]> {
     let mut pairs = Vec::new();
     for later in 0..IDENTICAL_RUNS {
-        bench.run(&format!("kymo run -o same-{later} --force -- {program} {ROUNDS} 100"), &[])?;
+        bench.run(
+            &format!("kymo run -o same-{later} --force -- {program} {ROUNDS} 100"),
+            &[],
+        )?;
         pairs.extend((0..later).map(|earlier| [earlier, later].map(|run| format!("same-{run}"))));
     }
     let (mut blaming, mut failing) = (0.0, 0.0);
@@ -77,7 +91,11 @@ fn identical_runs(bench: &Workbench, language: &str, program: &str) -> Result<[R
     let measure = format!("`diff --fail-above 10` blames a function in identical runs, {language}");
     Ok([
         Row::new(&measure, blaming, "of 100 pairs").at_most(1.0),
-        Row::new("It fails at all, as when the whole run has drifted", failing, "of 100 pairs"),
+        Row::new(
+            "It fails at all, as when the whole run has drifted",
+            failing,
+            "of 100 pairs",
+        ),
     ])
 }
 
@@ -85,7 +103,10 @@ fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[
     for run in 0..LONG_RUNS {
         for percent in [100, 120] {
             let options = format!("-o {percent}-{run} --force --frequency {HIGH_FREQUENCY}");
-            bench.run(&format!("kymo run {options} -- {program} {LONG_ROUNDS} {percent}"), &[])?;
+            bench.run(
+                &format!("kymo run {options} -- {program} {LONG_ROUNDS} {percent}"),
+                &[],
+            )?;
         }
     }
     let (mut caught, mut misled) = (0.0, 0.0);
@@ -102,6 +123,10 @@ fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[
     let percent = |pairs: f64| 100.0 * pairs / (LONG_RUNS * LONG_RUNS) as f64;
     Ok([
         Row::new(&measure, percent(caught), "% of pairs").at_least(100.0),
-        Row::new("It blames another function too", percent(misled), "% of pairs"),
+        Row::new(
+            "It blames another function too",
+            percent(misled),
+            "% of pairs",
+        ),
     ])
 }

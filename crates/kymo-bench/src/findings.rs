@@ -41,9 +41,14 @@ pub fn of_gpus(bench: &Workbench) -> Result<Vec<Row>> {
         ("small_kernels", "./faults small"),
         ("pageable_copy", "./faults pageable"),
     ];
-    let rows =
-        faults.into_iter().map(|(kind, program)| fault(bench, kind, ["env", program], GPU_ROUNDS));
-    Ok(rows.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    let rows = faults
+        .into_iter()
+        .map(|(kind, program)| fault(bench, kind, ["env", program], GPU_ROUNDS));
+    Ok(rows
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 fn fault(
@@ -54,7 +59,12 @@ fn fault(
 ) -> Result<[Row; 2]> {
     let findings = |variant: &str| {
         bench.run(&format!("{launcher} {RUN} {program}{variant}"), &[])?;
-        anyhow::Ok(bench.report("run")?["findings"].as_array().cloned().unwrap_or_default())
+        anyhow::Ok(
+            bench.report("run")?["findings"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default(),
+        )
     };
     let alone = |variant: &str| bench.inner_seconds(&format!("{launcher} {program}{variant}"));
     let (mut costs, mut savings, mut right) = (Vec::new(), Vec::new(), 0.0);
@@ -62,14 +72,21 @@ fn fault(
         savings.push(1e3 * (alone("")? - alone(" repaired")?));
         let (planted, repaired) = (findings("")?, findings(" repaired")?);
         let place = |all: &[Value]| all.iter().position(|it| it["kind"] == kind);
-        costs.push(place(&planted).and_then(|it| planted[it]["cost_ns"].as_f64()).unwrap_or(0.0));
+        costs.push(
+            place(&planted)
+                .and_then(|it| planted[it]["cost_ns"].as_f64())
+                .unwrap_or(0.0),
+        );
         right += f64::from(place(&planted) == Some(0) && place(&repaired).is_none());
     }
     let (cost, saving) = (median(costs) / 1e6, median(savings));
     let error = format!("`{kind}`: error of its cost, where the repair saves {saving:.0} ms");
     Ok([
         Row::new(&error, 100.0 * (cost / saving - 1.0).abs(), "%").at_most(25.0),
-        share_of_rounds("It is first, and gone after the repair", right / rounds as f64),
+        share_of_rounds(
+            "It is first, and gone after the repair",
+            right / rounds as f64,
+        ),
     ])
 }
 
@@ -81,8 +98,10 @@ fn regression(bench: &Workbench) -> Result<[Row; 2]> {
     let (mut found, mut passed) = (0.0, 0.0);
     for _ in 0..ROUNDS {
         for (run, variant) in [("a", " repaired"), ("same", " repaired"), ("b", "")] {
-            bench
-                .run(&format!("kymo run -o {run} --force -- ./faults regression{variant}"), &[])?;
+            bench.run(
+                &format!("kymo run -o {run} --force -- ./faults regression{variant}"),
+                &[],
+            )?;
         }
         bench.run("kymo diff a b --json", &[])?;
         let first = &serde_json::from_str::<Value>(&bench.text("stdout")?)?["changes"][0];
@@ -90,7 +109,13 @@ fn regression(bench: &Workbench) -> Result<[Row; 2]> {
         passed += f64::from(bench.run("kymo diff a same --fail-above 10", &[]).is_ok());
     }
     Ok([
-        share_of_rounds("`diff` ranks a function first that is 20% slower", found / ROUNDS as f64),
-        share_of_rounds("`diff --fail-above 10` passes the same program", passed / ROUNDS as f64),
+        share_of_rounds(
+            "`diff` ranks a function first that is 20% slower",
+            found / ROUNDS as f64,
+        ),
+        share_of_rounds(
+            "`diff --fail-above 10` passes the same program",
+            passed / ROUNDS as f64,
+        ),
     ])
 }

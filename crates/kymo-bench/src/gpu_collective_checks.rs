@@ -12,8 +12,18 @@ use crate::workbench::{Workbench, repository};
 
 const SEGMENT: u64 = 128 << 20;
 /// A stored put, a piece and the limits of `ll`, the other thresholds, and a segment.
-const EDGES: [u64; 10] =
-    [8, 128, 2 << 10, 4 << 10, 32 << 10, 64 << 10, 256 << 10, 2 << 20, 32 << 20, SEGMENT];
+const EDGES: [u64; 10] = [
+    8,
+    128,
+    2 << 10,
+    4 << 10,
+    32 << 10,
+    64 << 10,
+    256 << 10,
+    2 << 20,
+    32 << 20,
+    SEGMENT,
+];
 const ONCE: &str = "-d uint8 -n 1 -w 0";
 /// Starting CUDA takes longer than most runs do.
 const RUNS_AT_ONCE: usize = 3;
@@ -21,15 +31,28 @@ const TIMEOUT_SECONDS: f64 = 1.0;
 
 /// The wrong elements of each operation that a run checks. It must end, and fail only by those.
 fn wrong_counts(bench: &Workbench, line: &str, variables: &[(&str, &str)]) -> Result<Vec<u64>> {
-    let status = command(bench, line)?.envs(variables.iter().copied()).status()?;
-    ensure!(matches!(status.code(), Some(0 | 7)), "{line}: {}", bench.text("stderr")?);
+    let status = command(bench, line)?
+        .envs(variables.iter().copied())
+        .status()?;
+    ensure!(
+        matches!(status.code(), Some(0 | 7)),
+        "{line}: {}",
+        bench.text("stderr")?
+    );
     let rows = rows_written(bench)?;
-    let cells = rows.iter().flat_map(|it| [&it["out_of_place"], &it["in_place"]]);
+    let cells = rows
+        .iter()
+        .flat_map(|it| [&it["out_of_place"], &it["in_place"]]);
     let counts = Vec::from_iter(cells.filter_map(|it| it["wrong"].as_u64()));
     let is_right = counts.iter().all(|it| *it == 0);
-    ensure!(!counts.is_empty() && status.success() == is_right, "{line}: {status} for {counts:?}");
-    let (start, wrong) =
-        (line.split(" --sizes").next().unwrap_or(line), counts.iter().sum::<u64>());
+    ensure!(
+        !counts.is_empty() && status.success() == is_right,
+        "{line}: {status} for {counts:?}"
+    );
+    let (start, wrong) = (
+        line.split(" --sizes").next().unwrap_or(line),
+        counts.iter().sum::<u64>(),
+    );
     eprintln!("{start}: {wrong} wrong in {}", counts.len());
     Ok(counts)
 }
@@ -96,7 +119,11 @@ pub fn bytes(bench: &Workbench) -> Result<Vec<Row>> {
             )?);
         }
         let line = format!("{line} -b 8 -e 64M -f 2 -G 2 -B 1 -H 1");
-        timed.extend(wrong_counts(bench, &line, &[("CUDA_DEVICE_MAX_CONNECTIONS", "1")])?);
+        timed.extend(wrong_counts(
+            bench,
+            &line,
+            &[("CUDA_DEVICE_MAX_CONNECTIONS", "1")],
+        )?);
     }
     Ok(vec![
         tally("every tier and root, 1 to 8 ranks", &sweep()?),
@@ -127,14 +154,18 @@ pub fn faults(bench: &Workbench) -> Result<Vec<Row>> {
         ("absence", "ring", "rank 7 has not answered"),
     ] {
         let start = Instant::now();
-        let status = command(bench, &line(tier))?.envs(variables(fault)).status()?;
+        let status = command(bench, &line(tier))?
+            .envs(variables(fault))
+            .status()?;
         longest = longest.max(start.elapsed().as_secs_f64());
         eprint!("{fault}: {}", bench.text("stderr")?);
         found.push(status.code() == Some(1) && bench.text("stderr")?.contains(words));
     }
     let share = 100.0 * found.iter().filter(|it| **it).count() as f64 / found.len() as f64;
-    let name =
-        format!("Planted faults that are counted exactly or name their rank, of {}", found.len());
+    let name = format!(
+        "Planted faults that are counted exactly or name their rank, of {}",
+        found.len()
+    );
     Ok(vec![
         Row::new(&name, share, "%").at_least(100.0),
         Row::new(

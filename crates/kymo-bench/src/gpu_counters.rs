@@ -57,10 +57,15 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
         });
         anyhow::Ok((many? - few?) / 100e3)
     };
-    let peer = milliseconds(&format!("ncu --clock-control none --metrics {BYTES},{BLOCKS}"))?;
+    let peer = milliseconds(&format!(
+        "ncu --clock-control none --metrics {BYTES},{BLOCKS}"
+    ))?;
     let own = milliseconds(&format!("{counting} --"))?;
     let report = bench.report("run")?;
-    let (bytes, blocks) = (counted(&report, "axpy", BYTES)?, counted(&report, "axpy", BLOCKS)?);
+    let (bytes, blocks) = (
+        counted(&report, "axpy", BYTES)?,
+        counted(&report, "axpy", BLOCKS)?,
+    );
     ensure!(
         blocks[2] == 105.0 && report["gaps"] == Value::Array(Vec::new()),
         "counts are missing: {}",
@@ -69,7 +74,12 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
     let mut rows = vec![
         Row::new("Blocks counted in each `axpy`, the fewest", blocks[0], "").exactly(262_144.0),
         Row::new("The most", blocks[1], "").exactly(262_144.0),
-        Row::new("Error of its bytes read, the worst", worst(bytes, AXPY_BYTES), "%").at_most(1.0),
+        Row::new(
+            "Error of its bytes read, the worst",
+            worst(bytes, AXPY_BYTES),
+            "%",
+        )
+        .at_most(1.0),
         Row::new("A counted kernel", own, "ms").within_peer("ncu", peer, 1.0),
     ];
     for (kernel, launches) in [("axpy", 500), ("empty", 50_000)] {
@@ -83,12 +93,17 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
         let [after_a_count, without] = slowdowns(&rounds.collect::<Result<Vec<_>>>()?);
         let measure = format!("`{kernel}` outside the filter, slower than when only traced");
         rows.push(
-            Row::new(&measure, after_a_count, "%").limit("nothing counted", without).at_most(5.0),
+            Row::new(&measure, after_a_count, "%")
+                .limit("nothing counted", without)
+                .at_most(5.0),
         );
     }
     bench.run(&format!("{counting} -- ./lines reset 3"), &[])?;
     let [fewest, most, kernels] = counted(&bench.report("run")?, "last", BLOCKS)?;
-    ensure!([fewest, most] == [128.0; 2], "128 blocks are counted as {fewest} to {most}");
+    ensure!(
+        [fewest, most] == [128.0; 2],
+        "128 blocks are counted as {fewest} to {most}"
+    );
     rows.push(Row::new("Counted kernels of 3 that each follow a reset", kernels, "").exactly(3.0));
     let overlaps = |tool: &str| {
         bench
@@ -96,7 +111,10 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
             .and_then(|_| bench.query("run", OVERLAPS))
     };
     let traced = overlaps(UNSAMPLED)?;
-    ensure!(traced > 0.0, "the kernels do not overlap even when they may");
+    ensure!(
+        traced > 0.0,
+        "the kernels do not overlap even when they may"
+    );
     rows.push(
         Row::new(
             "Overlapping pairs of kernels on four streams",
@@ -109,11 +127,18 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
     bench.run(&format!("{counting} -- ./lines signalled 3"), &[])?;
     let signalled = counted(&bench.report("run")?, "await", BLOCKS)?[2];
     rows.push(
-        Row::new("Counted kernels of 3 that wait for their own launcher", signalled, "")
-            .exactly(3.0),
+        Row::new(
+            "Counted kernels of 3 that wait for their own launcher",
+            signalled,
+            "",
+        )
+        .exactly(3.0),
     );
 
-    bench.run(&format!("{RUN} --gpu-counters roofline -- ./launch axpy 3"), &[])?;
+    bench.run(
+        &format!("{RUN} --gpu-counters roofline -- ./launch axpy 3"),
+        &[],
+    )?;
     let flops = counted(&bench.report("run")?, "axpy", "flops")?;
     rows.push(
         Row::new(
@@ -128,17 +153,24 @@ pub fn dispatches(bench: &Workbench) -> Result<Vec<Row>> {
 
 /// In percent: how much longer the kernels of `program` take than unprofiled, and than when only traced.
 fn slowdown(bench: &Workbench, tool: &str, program: &str, most: f64) -> Result<Row> {
-    let (alone, [traced, own]) =
-        added(ROUNDS, [UNSAMPLED, tool], |tool| launch_time(bench, tool, program))?;
-    Ok(Row::new(&format!("Slowdown of `{program}`"), 100.0 * own / alone, "%")
-        .limit("only traced", 100.0 * traced / alone)
-        .at_most(most))
+    let (alone, [traced, own]) = added(ROUNDS, [UNSAMPLED, tool], |tool| {
+        launch_time(bench, tool, program)
+    })?;
+    Ok(Row::new(
+        &format!("Slowdown of `{program}`"),
+        100.0 * own / alone,
+        "%",
+    )
+    .limit("only traced", 100.0 * traced / alone)
+    .at_most(most))
 }
 
 pub fn devices(bench: &Workbench) -> Result<Vec<Row>> {
     build(bench)?;
-    let (tool, estimate) =
-        (format!("{RUN} --device-counters {BYTES} --"), format!("{BYTES} (estimate)"));
+    let (tool, estimate) = (
+        format!("{RUN} --device-counters {BYTES} --"),
+        format!("{BYTES} (estimate)"),
+    );
     let slowdown = slowdown(bench, &tool, "./launch axpy 2000", 3.0)?;
     let report = bench.report("run")?;
     let total = list(&report, "counters")
@@ -156,8 +188,12 @@ pub fn devices(bench: &Workbench) -> Result<Vec<Row>> {
         )
         .within(2.0),
         Row::new("Kernels of 2,000 with an estimate", of_axpy[2], "").exactly(2000.0),
-        Row::new("Error of their estimates, the worst", worst(of_axpy, AXPY_BYTES), "%")
-            .at_most(10.0),
+        Row::new(
+            "Error of their estimates, the worst",
+            worst(of_axpy, AXPY_BYTES),
+            "%",
+        )
+        .at_most(10.0),
         Row::new(
             "The same for two kernels that alternate",
             worst(whole?, AXPY_BYTES).max(worst(half?, AXPY_BYTES / 2.0)),
@@ -170,8 +206,10 @@ pub fn devices(bench: &Workbench) -> Result<Vec<Row>> {
 
 pub fn instructions(bench: &Workbench) -> Result<Vec<Row>> {
     build(bench)?;
-    let (source, mut rows) =
-        (std::fs::read_to_string(repository("workloads/lines.cu"))?, Vec::new());
+    let (source, mut rows) = (
+        std::fs::read_to_string(repository("workloads/lines.cu"))?,
+        Vec::new(),
+    );
     for (kind, launches) in [("memory", 600), ("arithmetic", 600)] {
         let planted = source
             .lines()
@@ -189,8 +227,11 @@ pub fn instructions(bench: &Workbench) -> Result<Vec<Row>> {
         let is_planted = first["source"]
             .as_str()
             .is_some_and(|it| it.ends_with(&format!("lines.cu:{}", planted + 1)));
-        let share =
-            if is_planted { number(&first["samples"]) / number(&samples["valid"]) } else { 0.0 };
+        let share = if is_planted {
+            number(&first["samples"]) / number(&samples["valid"])
+        } else {
+            0.0
+        };
         let waiting = ["long_scoreboard", "lg_throttle"]
             .map(|it| number(&first["stalls"][it]))
             .iter()
@@ -210,8 +251,17 @@ pub fn instructions(bench: &Workbench) -> Result<Vec<Row>> {
                 "%",
             )
             .at_least(50.0),
-            if kind == "memory" { waiting.at_least(50.0) } else { waiting.at_most(5.0) },
-            Row::new("Samples of the last kernel before the exit", of_last.sum(), "").at_least(1.0),
+            if kind == "memory" {
+                waiting.at_least(50.0)
+            } else {
+                waiting.at_most(5.0)
+            },
+            Row::new(
+                "Samples of the last kernel before the exit",
+                of_last.sum(),
+                "",
+            )
+            .at_least(1.0),
         ]);
     }
     Ok(rows)

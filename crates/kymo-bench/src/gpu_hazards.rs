@@ -15,7 +15,9 @@ const REPLAYED: &str =
     SELECT COUNT(*) FROM kernels k JOIN r USING (stack_id) WHERE k.start > r.start";
 
 fn gaps_with(report: &Value, text: &str) -> f64 {
-    list(report, "gaps").filter(|it| it.as_str().is_some_and(|it| it.contains(text))).count() as f64
+    list(report, "gaps")
+        .filter(|it| it.as_str().is_some_and(|it| it.contains(text)))
+        .count() as f64
 }
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
@@ -40,8 +42,9 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let mut lost = 0f64;
     // The program is then waiting for all of them, or for room in the queue.
     for launches in [900, 900, 3000, 3000] {
-        let status =
-            bench.command(&format!("{DEFAULTS} ./lines killed {launches}"), &[])?.status()?;
+        let status = bench
+            .command(&format!("{DEFAULTS} ./lines killed {launches}"), &[])?
+            .status()?;
         let (finished, report) = (printed(bench, "finished=")?, bench.report("run")?);
         let [calls, time] =
             ["calls", "total_ns"].map(|it| report["kernels"][0][it].as_f64().unwrap_or(0.0));
@@ -52,21 +55,37 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         lost = lost.max((finished - calls) * time / calls / 1e6);
     }
     rows.push(
-        Row::new("Finished kernels lost to SIGKILL in a queued burst, the worst", lost, "ms")
-            .at_most(200.0),
+        Row::new(
+            "Finished kernels lost to SIGKILL in a queued burst, the worst",
+            lost,
+            "ms",
+        )
+        .at_most(200.0),
     );
 
     for (part, result, conflicts) in [("loader", "499500", 0.0), ("profiler", "[100] 101.0", 1.0)] {
-        bench
-            .run(&format!("{DEFAULTS} python3"), &[&repository("workloads/neighbours.py"), part])?;
-        ensure!(bench.text("stdout")?.trim() == result, "`{part}` gave another result");
+        bench.run(
+            &format!("{DEFAULTS} python3"),
+            &[&repository("workloads/neighbours.py"), part],
+        )?;
+        ensure!(
+            bench.text("stdout")?.trim() == result,
+            "`{part}` gave another result"
+        );
         let report = bench.report("run")?;
-        ensure!(list(&report, "kernels").count() > 0, "`{part}` has no kernels");
+        ensure!(
+            list(&report, "kernels").count() > 0,
+            "`{part}` has no kernels"
+        );
         let measure =
             format!("Conflicts reported in `neighbours.py {part}`, which gives its result");
         rows.push(
-            Row::new(&measure, gaps_with(&report, "a GPU profiler of its own"), "")
-                .exactly(conflicts),
+            Row::new(
+                &measure,
+                gaps_with(&report, "a GPU profiler of its own"),
+                "",
+            )
+            .exactly(conflicts),
         );
     }
     Ok(rows)

@@ -79,17 +79,29 @@ const GPU_SECTIONS: [(&str, Section); 12] = [
 fn main() -> Result<()> {
     let all = [&SECTIONS[..], &GPU_SECTIONS].concat();
     let find = |word: String| {
-        all.iter().copied().find(|(name, _)| *name == word).with_context(|| {
-            format!(
-                "there is no section {word:?}. Choose from: {}",
-                Vec::from_iter(all.iter().map(|it| it.0)).join(", ")
-            )
-        })
+        all.iter()
+            .copied()
+            .find(|(name, _)| *name == word)
+            .with_context(|| {
+                format!(
+                    "there is no section {word:?}. Choose from: {}",
+                    Vec::from_iter(all.iter().map(|it| it.0)).join(", ")
+                )
+            })
     };
-    let chosen = std::env::args().skip(1).map(find).collect::<Result<Vec<_>>>()?;
+    let chosen = std::env::args()
+        .skip(1)
+        .map(find)
+        .collect::<Result<Vec<_>>>()?;
     println!("{}", row::HEADING);
-    for (_, measure) in if chosen.is_empty() { SECTIONS.into() } else { chosen } {
-        measure(&Workbench::new()?)?.iter().for_each(|row| println!("{row}"));
+    for (_, measure) in if chosen.is_empty() {
+        SECTIONS.into()
+    } else {
+        chosen
+    } {
+        measure(&Workbench::new()?)?
+            .iter()
+            .for_each(|row| println!("{row}"));
     }
     Ok(())
 }

@@ -15,15 +15,27 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     // All of `fib(38)` would make a database of 15 GB.
     for (step, line, sizes) in [
-        ("recorder", "kymo run --functions --force -o N.kymo -- ./fib N", &LONG_CALLS[..]),
+        (
+            "recorder",
+            "kymo run --functions --force -o N.kymo -- ./fib N",
+            &LONG_CALLS[..],
+        ),
         (
             "recorder, `--no-sample`",
             "kymo run --functions --no-sample --force -o N.kymo -- ./fib N",
             &CALLS[..],
         ),
         ("report", "kymo report N.kymo", &CALLS[1..]),
-        ("Perfetto export", "kymo export N.kymo -o exported --format perfetto", &CALLS[1..]),
-        ("rocpd export", "kymo export N.kymo -o exported --format rocpd", &CALLS[..2]),
+        (
+            "Perfetto export",
+            "kymo export N.kymo -o exported --format perfetto",
+            &CALLS[1..],
+        ),
+        (
+            "rocpd export",
+            "kymo export N.kymo -o exported --format rocpd",
+            &CALLS[..2],
+        ),
     ] {
         let cost = |&(argument, calls): &(u32, u64)| {
             let figures = best(2, || {

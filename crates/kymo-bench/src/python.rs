@@ -31,7 +31,12 @@ fn tracing(bench: &Workbench, version: &str) -> Result<[Row; 2]> {
         let alone = bench.inner_seconds(&script)?;
         let peer =
             bench.inner_seconds(&format!("{version}/python -m cProfile -o profile calls.py"))?;
-        let figures = [alone, bench.inner_seconds(&traced)?, peer, bench.seconds(&traced)?];
+        let figures = [
+            alone,
+            bench.inner_seconds(&traced)?,
+            peer,
+            bench.seconds(&traced)?,
+        ];
         bench.ensure_calls("run", "fib", CALLS).map(|()| figures)
     })?;
     // By default it would keep only the last million calls.
@@ -40,11 +45,12 @@ fn tracing(bench: &Workbench, version: &str) -> Result<[Row; 2]> {
     bench.remove("result.json")?;
     let added = |seconds: f64| (seconds - alone) * 1e9 / CALLS as f64;
     Ok([
-        Row::new(&format!("Time added to a call, Python {version}"), added(own), "ns").within_peer(
-            "cProfile",
-            added(peer),
-            0.6,
-        ),
+        Row::new(
+            &format!("Time added to a call, Python {version}"),
+            added(own),
+            "ns",
+        )
+        .within_peer("cProfile", added(peer), 0.6),
         Row::new(&format!("The whole command, Python {version}"), whole, "s").within_peer(
             "VizTracer",
             other,
@@ -62,13 +68,24 @@ fn sampling(bench: &Workbench) -> Result<[Row; 2]> {
         for (native, caller) in [("dgemm", "linear"), ("DOUBLE_sin", "activate")] {
             let is_right =
                 without_labels(stack).contains(&format!(";<module>;main;step;{caller};"));
-            counts[usize::from(is_right)] +=
-                if stack.contains(native) { count.parse()? } else { 0.0 };
+            counts[usize::from(is_right)] += if stack.contains(native) {
+                count.parse()?
+            } else {
+                0.0
+            };
         }
     }
-    let commands = ["", "kymo run -o run --force ", "kymo run -o run --force --native-stacks "];
-    let round =
-        |_| commands.iter().map(|it| bench.inner_seconds(&format!("{it}{script} 150"))).collect();
+    let commands = [
+        "",
+        "kymo run -o run --force ",
+        "kymo run -o run --force --native-stacks ",
+    ];
+    let round = |_| {
+        commands
+            .iter()
+            .map(|it| bench.inner_seconds(&format!("{it}{script} 150")))
+            .collect()
+    };
     let [mixed, native] = slowdowns(&(0..41).map(round).collect::<Result<Vec<_>>>()?);
     let right = 100.0 * counts[1] / (counts[0] + counts[1]);
     Ok([
@@ -81,6 +98,8 @@ fn sampling(bench: &Workbench) -> Result<[Row; 2]> {
 
 /// A folded stack without the labels, such as ` [train.py]`, that tell namesakes apart.
 fn without_labels(stack: &str) -> String {
-    let frames = stack.split(';').map(|frame| frame.split(" [").next().unwrap_or(frame));
+    let frames = stack
+        .split(';')
+        .map(|frame| frame.split(" [").next().unwrap_or(frame));
     Vec::from_iter(frames).join(";")
 }

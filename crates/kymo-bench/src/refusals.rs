@@ -25,17 +25,83 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let [letters, brackets] = ["x", "["].map(|it| it.repeat(1 << 20));
     let value = format!("{EVENTS}\"");
     let cases: [Case; 12] = [
-        ("a JSON value of 1.1 GB", IMPORT, [&value, &letters, "\"]}"], 1050, "over 16 MiB"),
-        ("JSON that is a million deep", IMPORT, [EVENTS, &brackets, ""], 1, "over 100 deep"),
-        ("a line of CSV of 1.1 GB", IMPORT, ["", &letters, ""], 1050, "over 1 MiB"),
-        ("a million processes", IMPORT, [EVENTS, &pid, "{}]}"], 1 << 20, "processes"),
-        ("two million threads", IMPORT, [EVENTS, &tid, "{}]}"], 2 << 20, "threads"),
-        ("four million names", IMPORT, [EVENTS, &name, "{}]}"], 4 << 20, " names"),
-        ("1.1 GB of names", IMPORT, [EVENTS, &long_name, "{}]}"], 1050, "bytes of names"),
-        ("counters' definitions of 1.1 GB", COUNT, ["", &letters, ""], 1050, "over 4 MiB"),
-        ("YAML that is 100,000 deep", COUNT, ["", "- ", "a"], 100_000, "deep"),
-        ("an expression that is a million deep", COUNT, [EXPRESSION, "(", "'}}}"], 1 << 20, "deep"),
-        ("rules of 1.1 GB", VALIDATE, ["", &letters, ""], 1050, "over 4 MiB"),
+        (
+            "a JSON value of 1.1 GB",
+            IMPORT,
+            [&value, &letters, "\"]}"],
+            1050,
+            "over 16 MiB",
+        ),
+        (
+            "JSON that is a million deep",
+            IMPORT,
+            [EVENTS, &brackets, ""],
+            1,
+            "over 100 deep",
+        ),
+        (
+            "a line of CSV of 1.1 GB",
+            IMPORT,
+            ["", &letters, ""],
+            1050,
+            "over 1 MiB",
+        ),
+        (
+            "a million processes",
+            IMPORT,
+            [EVENTS, &pid, "{}]}"],
+            1 << 20,
+            "processes",
+        ),
+        (
+            "two million threads",
+            IMPORT,
+            [EVENTS, &tid, "{}]}"],
+            2 << 20,
+            "threads",
+        ),
+        (
+            "four million names",
+            IMPORT,
+            [EVENTS, &name, "{}]}"],
+            4 << 20,
+            " names",
+        ),
+        (
+            "1.1 GB of names",
+            IMPORT,
+            [EVENTS, &long_name, "{}]}"],
+            1050,
+            "bytes of names",
+        ),
+        (
+            "counters' definitions of 1.1 GB",
+            COUNT,
+            ["", &letters, ""],
+            1050,
+            "over 4 MiB",
+        ),
+        (
+            "YAML that is 100,000 deep",
+            COUNT,
+            ["", "- ", "a"],
+            100_000,
+            "deep",
+        ),
+        (
+            "an expression that is a million deep",
+            COUNT,
+            [EXPRESSION, "(", "'}}}"],
+            1 << 20,
+            "deep",
+        ),
+        (
+            "rules of 1.1 GB",
+            VALIDATE,
+            ["", &letters, ""],
+            1050,
+            "over 4 MiB",
+        ),
         (
             "rules that are a million deep",
             VALIDATE,
@@ -54,8 +120,13 @@ fn refuse(bench: &Workbench, (what, line, [start, piece, end], count, words): Ca
     file.write_all(end.as_bytes())?;
     file.flush()?;
     let began = Instant::now();
-    let status = bench.command(&format!("prlimit --as=1000000000 kymo {line}"), &[])?.status()?;
+    let status = bench
+        .command(&format!("prlimit --as=1000000000 kymo {line}"), &[])?
+        .status()?;
     let (seconds, said) = (began.elapsed().as_secs_f64(), bench.text("stderr")?);
-    ensure!(matches!(status.code(), Some(1 | 125)) && said.contains(words), "{what}: {said}");
+    ensure!(
+        matches!(status.code(), Some(1 | 125)) && said.contains(words),
+        "{what}: {said}"
+    );
     Ok(Row::new(&format!("Refusing {what}"), seconds, "s").at_most(10.0))
 }

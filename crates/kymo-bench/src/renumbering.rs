@@ -34,7 +34,10 @@ pub fn multiply(run: &Path, large: &Path, ranks: u32) -> Result<()> {
                 }
             }
         });
-        fs::write(copy.join("catalog"), catalog.context("a catalog is damaged")?)?;
+        fs::write(
+            copy.join("catalog"),
+            catalog.context("a catalog is damaged")?,
+        )?;
     }
     Ok(())
 }
@@ -42,12 +45,24 @@ pub fn multiply(run: &Path, large: &Path, ranks: u32) -> Result<()> {
 fn edit_catalog(mut bytes: &[u8], edit: impl Fn(&mut Value)) -> Option<Vec<u8>> {
     let mut edited = bytes.split_off(..FILE_HEADER_BYTES)?.to_vec();
     while let Some(header) = bytes.split_off(..CHUNK_HEADER_BYTES) {
-        let mut words =
-            Vec::from_iter(header.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)));
+        let mut words = Vec::from_iter(
+            header
+                .as_chunks()
+                .0
+                .iter()
+                .map(|it| u32::from_le_bytes(*it)),
+        );
         let payload = edit_entries(bytes.split_off(..words[2] as usize)?, &edit)?;
         (words[2], words[3]) = (payload.len() as u32, crc32fast::hash(&payload));
         let header = Vec::from_iter(words[..8].iter().flat_map(|it| it.to_le_bytes()));
-        edited.extend([&header[..], &crc32fast::hash(&header).to_le_bytes(), &payload].concat());
+        edited.extend(
+            [
+                &header[..],
+                &crc32fast::hash(&header).to_le_bytes(),
+                &payload,
+            ]
+            .concat(),
+        );
     }
     Some(edited)
 }

@@ -18,12 +18,23 @@ pub struct Row {
 impl Row {
     pub fn new(measure: &str, kymo: f64, unit: &'static str) -> Self {
         let (peer, limit, targets) = Default::default();
-        Self { measure: measure.into(), unit, kymo, peer, limit, targets, is_met: true }
+        Self {
+            measure: measure.into(),
+            unit,
+            kymo,
+            peer,
+            limit,
+            targets,
+            is_met: true,
+        }
     }
 
     /// Another tool's figure.
     pub fn peer(self, name: &str, value: f64) -> Self {
-        Self { peer: format!("{} ({name})", self.figure(value)), ..self }
+        Self {
+            peer: format!("{} ({name})", self.figure(value)),
+            ..self
+        }
     }
 
     /// Another tool's figure, beside those that the row has already.
@@ -40,7 +51,10 @@ impl Row {
 
     /// What the same costs without Kymo's own work.
     pub fn limit(self, name: &str, value: f64) -> Self {
-        Self { limit: format!("{} ({name})", self.figure(value)), ..self }
+        Self {
+            limit: format!("{} ({name})", self.figure(value)),
+            ..self
+        }
     }
 
     /// The best that is possible, which Kymo's figure may exceed by at most `factor`.
@@ -81,20 +95,31 @@ impl Row {
     }
 
     fn figure(&self, value: f64) -> String {
-        let decimals = [100.0, 10.0, 1.0].iter().filter(|step| value.abs() < **step).count();
+        let decimals = [100.0, 10.0, 1.0]
+            .iter()
+            .filter(|step| value.abs() < **step)
+            .count();
         format!("{value:.decimals$} {}", self.unit)
     }
 }
 
 impl Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { measure, peer, limit, .. } = self;
+        let Self {
+            measure,
+            peer,
+            limit,
+            ..
+        } = self;
         let (kymo, targets) = (self.figure(self.kymo), self.targets.join("; "));
         let met = match (targets.is_empty(), self.is_met) {
             (true, _) => "",
             (_, true) => "yes",
             (_, false) => "**no**",
         };
-        write!(out, "| {measure} | {kymo} | {peer} | {limit} | {targets} | {met} |")
+        write!(
+            out,
+            "| {measure} | {kymo} | {peer} | {limit} | {targets} | {met} |"
+        )
     }
 }

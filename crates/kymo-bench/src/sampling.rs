@@ -27,7 +27,11 @@ fn round(bench: &Workbench, cpu: u32) -> Result<Vec<f64>> {
         let samples = &bench.report("deep.kymo")?["samples"];
         // A figure counts only if it was not had by sampling less.
         let is_full = samples["total"].as_f64() > Some(0.5 * alone * rate) && samples["lost"] == 0;
-        ensure!(is_full, "samples are missing: {} in {alone} s", samples["total"]);
+        ensure!(
+            is_full,
+            "samples are missing: {} in {alone} s",
+            samples["total"]
+        );
         for perf in [PERF, BARE_PERF] {
             sampled.push(inner(format!("{perf} -F {rate} --"))?);
         }
@@ -41,7 +45,9 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     // CPUs differ in speed, so the workload keeps to one.
     // SAFETY: it takes no arguments.
     let cpu = unsafe { libc::sched_getcpu() } as u32;
-    let rounds = (0..ROUNDS).map(|_| round(bench, cpu)).collect::<Result<Vec<_>>>()?;
+    let rounds = (0..ROUNDS)
+        .map(|_| round(bench, cpu))
+        .collect::<Result<Vec<_>>>()?;
     let [usual, peer_usual, bare_usual, fast, peer_fast, bare_fast] = slowdowns(&rounds);
     let alone = median(rounds.iter().map(|it| it[0]).collect());
     let mut rows = vec![
@@ -61,7 +67,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
 
 /// Each sample's stack, as perf reads it.
 fn perf_stacks(bench: &Workbench) -> Result<Vec<String>> {
-    bench.run("perf script -i perf.data -F ip,sym --no-inline --max-stack 1000", &[])?;
+    bench.run(
+        "perf script -i perf.data -F ip,sym --no-inline --max-stack 1000",
+        &[],
+    )?;
     Ok(bench
         .text("stdout")?
         .split("\n\n")
@@ -81,12 +90,18 @@ fn long_run(bench: &Workbench, millions: u64) -> Result<[Row; 2]> {
     let summary = seconds_after_exit(KYMO)?;
     let peer_summary = seconds_after_exit(&format!("{PERF} -F 1000"))?
         + bench.seconds("perf report -i perf.data --stdio --no-inline")?;
-    let samples = bench.report("deep.kymo")?["samples"]["total"].as_f64().context("no samples")?;
+    let samples = bench.report("deep.kymo")?["samples"]["total"]
+        .as_f64()
+        .context("no samples")?;
     let peer_bytes = bench.bytes("perf.data")? / perf_stacks(bench)?.len() as f64;
     Ok([
-        Row::new("A sample on disk, 10 s run", bench.bytes("deep.kymo")? / samples, "B")
-            .peer("perf", peer_bytes)
-            .at_most(32.0),
+        Row::new(
+            "A sample on disk, 10 s run",
+            bench.bytes("deep.kymo")? / samples,
+            "B",
+        )
+        .peer("perf", peer_bytes)
+        .at_most(32.0),
         Row::new("From exit to summary, 10 s run", summary, "s")
             .peer("`perf report`", peer_summary)
             .at_most(0.3),
@@ -97,7 +112,10 @@ fn long_run(bench: &Workbench, millions: u64) -> Result<[Row; 2]> {
 fn whole_stacks(bench: &Workbench, depth: u32, bytes: u32) -> Result<Row> {
     bench.compile("deep", &format!("-fomit-frame-pointer -DPAD={bytes}"))?;
     bench.run(&format!("{KYMO} --force -- ./deep {depth} 1500"), &[])?;
-    bench.run("kymo export deep.kymo --format folded --force -o folded", &[])?;
+    bench.run(
+        "kymo export deep.kymo --format folded --force -o folded",
+        &[],
+    )?;
     let folded = bench.text("folded")?;
     let folded = folded.lines().filter_map(|line| line.split_once(";leaf "));
     let own =
@@ -105,9 +123,17 @@ fn whole_stacks(bench: &Workbench, depth: u32, bytes: u32) -> Result<Row> {
     bench.run(&format!("{PERF} -F 1000 -- ./deep {depth} 500"), &[])?;
     let stacks = perf_stacks(bench)?;
     let peer = share(
-        stacks.iter().filter(|it| it.contains(" leaf\n")).map(|it| (it.contains(" main"), 1)),
+        stacks
+            .iter()
+            .filter(|it| it.contains(" leaf\n"))
+            .map(|it| (it.contains(" main"), 1)),
     );
-    Ok(Row::new(&format!("Whole stacks, {depth} frames of {bytes} B"), own, "%").peer("perf", peer))
+    Ok(Row::new(
+        &format!("Whole stacks, {depth} frames of {bytes} B"),
+        own,
+        "%",
+    )
+    .peer("perf", peer))
 }
 
 fn share(counts: impl Iterator<Item = (bool, u64)>) -> f64 {

@@ -9,7 +9,10 @@ use crate::workbench::{Workbench, best, repository};
 
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     for tool in ["sqlite3", "python"] {
-        std::fs::copy(repository(&format!("target/tools/{tool}")), bench.path(tool))?;
+        std::fs::copy(
+            repository(&format!("target/tools/{tool}")),
+            bench.path(tool),
+        )?;
     }
     let fresh = |line: &str| bench.remove("run").and_then(|()| bench.seconds(line));
     // The kernel takes longer over the first perf event after a second without any, as users have it.
@@ -55,5 +58,11 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
 /// From a line such as `dynamic: patched: 1543 (94.77%)`.
 fn patched_share(log: &str) -> Option<f64> {
     let (_, rest) = log.split_once("patched:")?;
-    rest.split_once('(')?.1.split_once('%')?.0.trim().parse().ok()
+    rest.split_once('(')?
+        .1
+        .split_once('%')?
+        .0
+        .trim()
+        .parse()
+        .ok()
 }

@@ -12,7 +12,12 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("forks", "-Wall")?;
     Ok(vec![
         cpu_time_ratio(bench, "two threads that only switch", "./pingpong")?.at_most(1.15),
-        cpu_time_ratio(bench, "a loop of `fork` and `exec`", "./forks 500 /bin/true")?.at_most(1.3),
+        cpu_time_ratio(
+            bench,
+            "a loop of `fork` and `exec`",
+            "./forks 500 /bin/true",
+        )?
+        .at_most(1.3),
         cpu_time_ratio(bench, "a loop of `fork` alone", "./forks 1500")?,
     ])
 }
@@ -30,6 +35,10 @@ fn cpu_time_ratio(bench: &Workbench, subject: &str, command: &str) -> Result<Row
         with_defaults.push(ratio("--")?);
         without_sampling.push(ratio("--no-sample --")?);
     }
-    Ok(Row::new(&format!("CPU time of {subject}"), median(with_defaults), "times its own")
-        .limit("`--no-sample`", median(without_sampling)))
+    Ok(Row::new(
+        &format!("CPU time of {subject}"),
+        median(with_defaults),
+        "times its own",
+    )
+    .limit("`--no-sample`", median(without_sampling)))
 }

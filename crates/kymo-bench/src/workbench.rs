@@ -19,7 +19,9 @@ pub fn best<const N: usize>(
 ) -> Result<[f64; N]> {
     (0..rounds).try_fold([f64::INFINITY; N], |least, _| {
         let figures = round()?;
-        Ok(std::array::from_fn(|index| least[index].min(figures[index])))
+        Ok(std::array::from_fn(|index| {
+            least[index].min(figures[index])
+        }))
     })
 }
 
@@ -32,7 +34,12 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
 /// its own round. Such differences are smaller than the machine's drift.
 pub fn slowdowns<const N: usize>(rounds: &[Vec<f64>]) -> [f64; N] {
     std::array::from_fn(|index| {
-        median(rounds.iter().map(|it| 100.0 * (it[index + 1] / it[0] - 1.0)).collect())
+        median(
+            rounds
+                .iter()
+                .map(|it| 100.0 * (it[index + 1] / it[0] - 1.0))
+                .collect(),
+        )
     })
 }
 
@@ -55,7 +62,10 @@ impl Workbench {
             Some(path) => std::path::absolute(path)?,
             None => std::env::current_exe()?.with_file_name("kymo"),
         };
-        Ok(Self { folder: tempfile::tempdir()?, kymo })
+        Ok(Self {
+            folder: tempfile::tempdir()?,
+            kymo,
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -64,11 +74,20 @@ impl Workbench {
 
     /// A command whose first words are `line`, with its output going to the file `stdout`.
     pub fn command(&self, line: &str, more: &[&str]) -> Result<Command> {
-        let mut words =
-            line.split(' ').map(|it| if it == "kymo" { &self.kymo } else { Path::new(it) });
+        let mut words = line.split(' ').map(|it| {
+            if it == "kymo" {
+                &self.kymo
+            } else {
+                Path::new(it)
+            }
+        });
         let program = words.next().context("the command is empty")?;
         let mut command = Command::new(program);
-        command.args(words).args(more).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+            .args(words)
+            .args(more)
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null());
         // The user's settings would change the figures unseen.
         command.env("XDG_CONFIG_HOME", self.folder.path());
         for (name, _) in std::env::vars_os() {
@@ -86,7 +105,9 @@ impl Workbench {
     pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
         let mut command = self.command(line, more)?;
         let began = Instant::now();
-        let child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot run {command:?}"))?;
         let mut status = 0;
         // SAFETY: a zeroed `rusage` is valid, and the call only fills it and `status`.
         let usage = unsafe {
@@ -96,7 +117,10 @@ impl Workbench {
         };
         let seconds = began.elapsed().as_secs_f64();
         ensure!(status == 0, "{command:?} failed: {}", self.text("stderr")?);
-        Ok(Cost { seconds, peak_megabytes: usage.ru_maxrss as f64 * 1024e-6 })
+        Ok(Cost {
+            seconds,
+            peak_megabytes: usage.ru_maxrss as f64 * 1024e-6,
+        })
     }
 
     pub fn seconds(&self, line: &str) -> Result<f64> {
@@ -107,7 +131,12 @@ impl Workbench {
     pub fn inner_seconds(&self, line: &str) -> Result<f64> {
         self.run(line, &[])?;
         let output = self.text("stdout")?;
-        Ok(output.split_once("inner=").context("the workload gave no time")?.1.trim().parse()?)
+        Ok(output
+            .split_once("inner=")
+            .context("the workload gave no time")?
+            .1
+            .trim()
+            .parse()?)
     }
 
     pub fn text(&self, name: &str) -> Result<String> {
@@ -135,14 +164,18 @@ impl Workbench {
         let report = self.report(run)?;
         let mut regions = report["regions"].as_array().into_iter().flatten();
         let is_exact = regions.any(|it| it["name"] == name && it["calls"] == calls);
-        ensure!(is_exact && report["lost_events"] == 0, "calls of {name} were lost");
+        ensure!(
+            is_exact && report["lost_events"] == 0,
+            "calls of {name} were lost"
+        );
         Ok(())
     }
 
     /// Compiles `workloads/NAME.c` to `./NAME`.
     pub fn compile(&self, name: &str, flags: &str) -> Result<()> {
         let source = repository(&format!("workloads/{name}.c"));
-        self.run(&format!("cc -O2 -g {flags} -o {name}"), &[&source]).map(drop)
+        self.run(&format!("cc -O2 -g {flags} -o {name}"), &[&source])
+            .map(drop)
     }
 
     /// Removes a file or a folder, and waits for the disk, so that no later command pays for it.
@@ -154,6 +187,11 @@ impl Workbench {
     /// The size of a file, or of all that is in a folder.
     pub fn bytes(&self, name: &str) -> Result<f64> {
         self.run("du -sb", &[name])?;
-        Ok(self.text("stdout")?.split_whitespace().next().unwrap_or_default().parse()?)
+        Ok(self
+            .text("stdout")?
+            .split_whitespace()
+            .next()
+            .unwrap_or_default()
+            .parse()?)
     }
 }

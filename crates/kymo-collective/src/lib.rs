@@ -53,7 +53,9 @@ pub trait Group {
     fn self_test(&mut self) -> Result<(), Error> {
         let mut result = Ok(());
         for stamp in 1..=SELF_TEST_TRIES {
-            let Some([from, to]) = self.missed_link(stamp)? else { return Ok(()) };
+            let Some([from, to]) = self.missed_link(stamp)? else {
+                return Ok(());
+            };
             result = Err(Error::Unconnected { from, to });
         }
         result
@@ -73,7 +75,11 @@ pub struct Room {
 impl Room {
     /// If so, also at each of its places.
     fn holds(&self, operation: &Operation) -> bool {
-        let input_bytes = if operation.is_in_place { 0 } else { operation.bytes };
+        let input_bytes = if operation.is_in_place {
+            0
+        } else {
+            operation.bytes
+        };
         operation.output_bytes(self.ranks) <= self.output_bytes
             && input_bytes * self.places(operation) <= self.input_bytes
     }

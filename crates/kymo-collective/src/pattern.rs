@@ -8,7 +8,10 @@ fn word(seed: u64, index: usize) -> [u8; 8] {
 
 pub fn fill(bytes: &mut [u8], seed: u64) {
     let (words, rest) = bytes.as_chunks_mut();
-    words.iter_mut().enumerate().for_each(|(index, it)| *it = word(seed, index));
+    words
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, it)| *it = word(seed, index));
     rest.copy_from_slice(&word(seed, words.len())[..rest.len()]);
 }
 
@@ -16,10 +19,16 @@ pub fn fill(bytes: &mut [u8], seed: u64) {
 pub fn count_wrong(bytes: &[u8], seed: u64, element_bytes: usize) -> u64 {
     let differing = |found: &[u8], index| {
         let right = word(seed, index);
-        found.chunks(element_bytes).zip(right.chunks(element_bytes)).filter(|(a, b)| a != b).count()
-            as u64
+        found
+            .chunks(element_bytes)
+            .zip(right.chunks(element_bytes))
+            .filter(|(a, b)| a != b)
+            .count() as u64
     };
     let (words, rest) = bytes.as_chunks();
-    let wrong = words.iter().enumerate().filter(|(index, it)| **it != word(seed, *index));
+    let wrong = words
+        .iter()
+        .enumerate()
+        .filter(|(index, it)| **it != word(seed, *index));
     wrong.map(|(index, it)| differing(it, index)).sum::<u64>() + differing(rest, words.len())
 }

@@ -34,14 +34,24 @@ impl Collective {
     /// In order of the sizes that they suit.
     pub fn tiers(self) -> &'static [Tier] {
         match self {
-            Self::Broadcast => &[Tier::Ll, Tier::Direct, Tier::Flat, Tier::Scatter, Tier::Ring],
+            Self::Broadcast => &[
+                Tier::Ll,
+                Tier::Direct,
+                Tier::Flat,
+                Tier::Scatter,
+                Tier::Ring,
+            ],
             Self::AllGather => &[Tier::Direct, Tier::Flat],
         }
     }
 
     /// How many inputs make a result.
     pub fn parts(self, ranks: u32) -> u64 {
-        if self == Self::AllGather { ranks.into() } else { 1 }
+        if self == Self::AllGather {
+            ranks.into()
+        } else {
+            1
+        }
     }
 }
 
@@ -131,7 +141,11 @@ impl Settings {
     }
 
     fn threshold(&self, collective: Collective) -> u64 {
-        let default = if collective == Collective::Broadcast { 256 * KIB } else { 32 * KIB };
+        let default = if collective == Collective::Broadcast {
+            256 * KIB
+        } else {
+            32 * KIB
+        };
         self.threshold.or(self.global_threshold).unwrap_or(default)
     }
 
@@ -162,8 +176,13 @@ impl Settings {
         element_bytes: u64,
         ranks: u32,
     ) -> Plan {
-        let (bytes, ranks) = (elements.saturating_mul(element_bytes), u64::from(ranks.max(1)));
-        let tier = self.tier.unwrap_or_else(|| self.tier(collective, bytes, elements, ranks));
+        let (bytes, ranks) = (
+            elements.saturating_mul(element_bytes),
+            u64::from(ranks.max(1)),
+        );
+        let tier = self
+            .tier
+            .unwrap_or_else(|| self.tier(collective, bytes, elements, ranks));
         let pinned = |it: Option<u64>, most: u64| it.filter(|it| *it != 0).map(|it| it.min(most));
         let ladder =
             |blocks| pinned(self.blocks, self.pool.unwrap_or(0).max(LEAST_POOL)).unwrap_or(blocks);
@@ -174,15 +193,29 @@ impl Settings {
             Tier::Scatter if bytes / ranks <= self.threshold(collective) => ladder(16),
             Tier::Scatter | Tier::Flat => ladder(4),
         };
-        let whole = |blocks: u64| if tier == Tier::Ring { 1 << blocks.ilog2() } else { blocks };
-        let (wanted, blocks) =
-            (whole(blocks), whole(pinned(self.resident, blocks).unwrap_or(blocks)));
+        let whole = |blocks: u64| {
+            if tier == Tier::Ring {
+                1 << blocks.ilog2()
+            } else {
+                blocks
+            }
+        };
+        let (wanted, blocks) = (
+            whole(blocks),
+            whole(pinned(self.resident, blocks).unwrap_or(blocks)),
+        );
         // Stripes that stand for several get their chunks too, as longer chunks are slower.
         let chunks = pinned(self.ring_chunks, MAX_CHUNKS)
             .unwrap_or((bytes / blocks / (64 * KIB)).clamp(16, MAX_CHUNKS * wanted / blocks));
         let segment = pinned(self.segment, MAX_SEGMENT).unwrap_or(MAX_SEGMENT);
         let stored_put = self.global_threshold.unwrap_or(STORED_PUT);
-        Plan { tier, blocks: blocks as u32, chunks: chunks as u32, segment, stored_put }
+        Plan {
+            tier,
+            blocks: blocks as u32,
+            chunks: chunks as u32,
+            segment,
+            stored_put,
+        }
     }
 }
 
@@ -230,16 +263,26 @@ mod tests {
             ]
         );
         assert_eq!(
-            ladder(Settings::default(), AllGather, &[8, 32 * KIB, 32 * KIB + 1, 1 << 33]),
+            ladder(
+                Settings::default(),
+                AllGather,
+                &[8, 32 * KIB, 32 * KIB + 1, 1 << 33]
+            ),
             [(Direct, 16), (Direct, 16), (Flat, 4), (Flat, 4)]
         );
-        assert_eq!(Settings::default().plan(Broadcast, 1 << 32, 1, 1).tier, Flat);
+        assert_eq!(
+            Settings::default().plan(Broadcast, 1 << 32, 1, 1).tier,
+            Flat
+        );
         assert_eq!(
             [32 * MIB, 512 * MIB, 1 << 40]
                 .map(|it| Settings::default().plan(Broadcast, it, 1, 8).chunks),
             [16, 64, 256]
         );
-        let crowded = Settings { resident: Some(33), ..Settings::default() };
+        let crowded = Settings {
+            resident: Some(33),
+            ..Settings::default()
+        };
         assert_eq!(
             [32 * MIB, 2048 * MIB, 1 << 40].map(|it| crowded.plan(Broadcast, it, 1, 8).chunks),
             [16, 1024, 1024]
@@ -248,17 +291,38 @@ mod tests {
 
     #[test]
     fn a_collectives_threshold_goes_before_the_global_one_and_zero_counts() {
-        let (none, tier) =
-            (Settings::default(), |it: Settings, bytes| it.plan(Broadcast, bytes, 1, 2).tier);
-        let global = Settings { global_threshold: Some(0), ..none };
-        let own = Settings { threshold: Some(MIB), ..none };
+        let (none, tier) = (Settings::default(), |it: Settings, bytes| {
+            it.plan(Broadcast, bytes, 1, 2).tier
+        });
+        let global = Settings {
+            global_threshold: Some(0),
+            ..none
+        };
+        let own = Settings {
+            threshold: Some(MIB),
+            ..none
+        };
         assert_eq!(
             [global, own.or(global), global.or(own)].map(|it| tier(it, 8)),
             [Flat, Ll, Flat]
         );
-        let off = Settings { ll_max: Some(0), scatter_min: Some(0), ring_min: Some(0), ..none };
+        let off = Settings {
+            ll_max: Some(0),
+            scatter_min: Some(0),
+            ring_min: Some(0),
+            ..none
+        };
         assert_eq!([8, 1 << 33].map(|it| tier(off, it)), [Direct, Flat]);
-        assert_eq!(tier(Settings { ll_max: Some(MIB), ..none }, 64 * KIB + 8), Direct);
+        assert_eq!(
+            tier(
+                Settings {
+                    ll_max: Some(MIB),
+                    ..none
+                },
+                64 * KIB + 8
+            ),
+            Direct
+        );
     }
 
     #[test]
@@ -274,7 +338,10 @@ mod tests {
         assert_eq!(blocks(pin(100, Some(40))), [(Flat, 40), (Ring, 64)]);
         assert_eq!(blocks(pin(0, Some(2))), [(Flat, 4), (Ring, 128)]);
         assert_eq!(
-            blocks(Settings { resident: Some(33), ..pin(64, Some(64)) }),
+            blocks(Settings {
+                resident: Some(33),
+                ..pin(64, Some(64))
+            }),
             [(Flat, 33), (Ring, 32)]
         );
     }

@@ -9,7 +9,11 @@ pub fn rings(ranks: u32) -> Vec<Vec<u32>> {
     let circle = (ranks - 1) / 2 * 2;
     let zigzag = |start: u32| {
         let place = |step: u32| {
-            if step % 2 == 1 { start + step.div_ceil(2) } else { start + circle - step / 2 }
+            if step % 2 == 1 {
+                start + step.div_ceil(2)
+            } else {
+                start + circle - step / 2
+            }
         };
         let mut ring = Vec::from_iter((0..circle).map(|step| place(step) % circle));
         if ranks.is_multiple_of(2) {

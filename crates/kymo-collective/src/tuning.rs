@@ -19,7 +19,13 @@ impl From<Crossovers> for Settings {
     fn from(it: Crossovers) -> Self {
         let [ll_max, threshold, scatter_min, ring_min] =
             [it.ll_max, it.threshold, it.scatter_min, it.ring_min].map(Some);
-        Self { ll_max, threshold, scatter_min, ring_min, ..Self::default() }
+        Self {
+            ll_max,
+            threshold,
+            scatter_min,
+            ring_min,
+            ..Self::default()
+        }
     }
 }
 
@@ -43,7 +49,11 @@ pub fn crossovers(collective: Collective, times: &[(u64, Vec<f64>)]) -> Crossove
     let ll_max = sizes(Tier::Ll).max().unwrap_or(0);
     // A tier that has won nothing is off, unless its usual sizes were not tried.
     let largest = times.last().map_or(0, |it| it.0);
-    let start = |tier, usual| sizes(tier).min().unwrap_or(if usual > largest { usual } else { 0 });
+    let start = |tier, usual| {
+        sizes(tier)
+            .min()
+            .unwrap_or(if usual > largest { usual } else { 0 })
+    };
     Crossovers {
         ll_max,
         threshold: sizes(Tier::Direct).max().unwrap_or(ll_max),
@@ -59,10 +69,16 @@ mod tests {
     #[test]
     fn a_tier_is_turned_off_only_where_it_was_tried() {
         let starts = |size| {
-            let it = crossovers(Collective::Broadcast, &[(size, vec![2.0, 2.0, 1.0, 2.0, 2.0])]);
+            let it = crossovers(
+                Collective::Broadcast,
+                &[(size, vec![2.0, 2.0, 1.0, 2.0, 2.0])],
+            );
             [it.scatter_min, it.ring_min]
         };
-        assert_eq!([1 << 16, RING_MIN].map(starts), [[SCATTER_MIN, RING_MIN], [0, 0]]);
+        assert_eq!(
+            [1 << 16, RING_MIN].map(starts),
+            [[SCATTER_MIN, RING_MIN], [0, 0]]
+        );
     }
 
     #[test]

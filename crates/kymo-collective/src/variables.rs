@@ -14,18 +14,26 @@ pub fn from_variables(
         let name = format!("{PREFIX}{name}");
         let text = variable(&name).filter(|it| !it.is_empty())?;
         let (digits, suffix) = text.trim().split_at(
-            text.trim().find(|it: char| !it.is_ascii_digit()).unwrap_or(text.trim().len()),
+            text.trim()
+                .find(|it: char| !it.is_ascii_digit())
+                .unwrap_or(text.trim().len()),
         );
-        let power = ["", "K", "M", "G"].iter().position(|it| it.eq_ignore_ascii_case(suffix));
-        let value = digits.parse::<u64>().ok().zip(power).and_then(|(number, power)| {
-            if power > 0 && collective == Collective::AllGather {
-                warnings.push(format!(
+        let power = ["", "K", "M", "G"]
+            .iter()
+            .position(|it| it.eq_ignore_ascii_case(suffix));
+        let value = digits
+            .parse::<u64>()
+            .ok()
+            .zip(power)
+            .and_then(|(number, power)| {
+                if power > 0 && collective == Collective::AllGather {
+                    warnings.push(format!(
                     "{name}={text} counts as {number}, as in RCCL's AllGather. Write the bytes out"
                 ));
-                return Some(number);
-            }
-            number.checked_mul(1 << (10 * power))
-        });
+                    return Some(number);
+                }
+                number.checked_mul(1 << (10 * power))
+            });
         warnings.extend(
             value
                 .is_none()
@@ -33,7 +41,10 @@ pub fn from_variables(
         );
         value
     };
-    let shared = Settings { global_threshold: number("SDMA_THRESHOLD"), ..Settings::default() };
+    let shared = Settings {
+        global_threshold: number("SDMA_THRESHOLD"),
+        ..Settings::default()
+    };
     let settings = match collective {
         Collective::Broadcast => Settings {
             threshold: number("SDMA_THRESHOLD_BROADCAST"),
@@ -66,15 +77,28 @@ mod tests {
     #[test]
     fn what_is_no_size_counts_as_unset() {
         let read = |collective, text: &str| {
-            let (settings, warnings) =
-                from_variables(collective, |name| name.ends_with("THRESHOLD").then(|| text.into()));
+            let (settings, warnings) = from_variables(collective, |name| {
+                name.ends_with("THRESHOLD").then(|| text.into())
+            });
             (settings.global_threshold, warnings.len())
         };
         assert_eq!(
             ["0", "64k", "8G", ""].map(|it| read(Collective::Broadcast, it)),
-            [(Some(0), 0), (Some(65536), 0), (Some(8 << 30), 0), (None, 0)]
+            [
+                (Some(0), 0),
+                (Some(65536), 0),
+                (Some(8 << 30), 0),
+                (None, 0)
+            ]
         );
-        for text in ["-1", "many", "1.5M", "é", "99999999999999999999", "99999999999999G"] {
+        for text in [
+            "-1",
+            "many",
+            "1.5M",
+            "é",
+            "99999999999999999999",
+            "99999999999999G",
+        ] {
             assert_eq!(read(Collective::Broadcast, text), (None, 1), "{text}");
         }
         assert_eq!(read(Collective::AllGather, "64K"), (Some(64), 1));

@@ -14,7 +14,9 @@ use crate::{Kymo, v3};
 
 /// Reads `contents` as the config file or preset `name`. It sets no variable, and follows no include.
 pub fn check_config(name: &str, contents: &[u8]) -> Result<()> {
-    check(name, contents, |tool, file| config::read_alone(&mut Settings::new(tool), file))
+    check(name, contents, |tool, file| {
+        config::read_alone(&mut Settings::new(tool), file)
+    })
 }
 
 /// The same for an input file of rocprofv3.
@@ -25,7 +27,10 @@ pub fn check_input(name: &str, contents: &[u8]) -> Result<()> {
 fn check(name: &str, contents: &[u8], read: fn(&Tool, &Text) -> Result<()>) -> Result<()> {
     let mut tool = Tool::new("check", &[], &Idle);
     tool.is_dry = true;
-    read(&tool, &Text::new(name, &kymo_formats::decode_text(contents)))
+    read(
+        &tool,
+        &Text::new(name, &kymo_formats::decode_text(contents)),
+    )
 }
 
 /// It runs nothing and says nothing.

@@ -24,7 +24,10 @@ pub struct Text {
 
 impl Text {
     pub fn new(path: &str, text: &str) -> Self {
-        Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
+        Self {
+            path: path.into(),
+            text: text.replace("\r\n", "\n").replace('\r', "\n"),
+        }
     }
 
     pub fn read(path: &str) -> Result<Self> {
@@ -39,7 +42,11 @@ impl Text {
 
     /// Fails if the file's `count` of `things` is over `most`.
     pub fn limit(&self, count: usize, most: usize, things: &str) -> Result<()> {
-        ensure!(count <= most, "{}:1: it has over {most} {things}. Keep fewer", self.path);
+        ensure!(
+            count <= most,
+            "{}:1: it has over {most} {things}. Keep fewer",
+            self.path
+        );
         Ok(())
     }
 
@@ -53,14 +60,21 @@ impl Text {
             let begins_word =
                 |at: &usize| line[..*at].chars().last().is_none_or(char::is_whitespace);
             let comment = line.match_indices('#').map(|it| it.0).find(begins_word);
-            (format!("{}:{number}", self.path), line[..comment.unwrap_or(line.len())].trim())
+            (
+                format!("{}:{number}", self.path),
+                line[..comment.unwrap_or(line.len())].trim(),
+            )
         });
         lines.filter(|it| !it.1.is_empty())
     }
 
     /// Its keys are in lower case.
     pub fn json(&self) -> Result<Value> {
-        self.limit(self.text.matches(['{', '[', ',']).count(), MAX_VALUES, "values")?;
+        self.limit(
+            self.text.matches(['{', '[', ',']).count(),
+            MAX_VALUES,
+            "values",
+        )?;
         let parsed = serde_json::from_str(&self.text).map_err(|error| {
             anyhow!("{}:{}: this is not JSON: {error}", self.path, error.line())
         })?;
@@ -75,7 +89,9 @@ impl Text {
                 let is_inside_word =
                     text[..end - key.len()].ends_with(|it: char| it.is_alphanumeric() || it == '_');
                 !is_inside_word
-                    && text[*end..].trim_start_matches([' ', '\t', '"', '\'']).starts_with(':')
+                    && text[*end..]
+                        .trim_start_matches([' ', '\t', '"', '\''])
+                        .starts_with(':')
             };
             text[start..]
                 .match_indices(key)
@@ -84,7 +100,11 @@ impl Text {
                 .unwrap_or(start)
         };
         let end = keys.iter().fold(0, end_of);
-        format!("{}:{}", self.path, 1 + self.text[..end].matches('\n').count())
+        format!(
+            "{}:{}",
+            self.path,
+            1 + self.text[..end].matches('\n').count()
+        )
     }
 }
 
@@ -134,7 +154,10 @@ pub fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> anyhow::Error
 
 /// Returns that folder.
 pub fn make_parent(path: &Path) -> Result<&Path> {
-    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|it| *it != Path::new(""))
+        .unwrap_or(Path::new("."));
     fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
     Ok(folder)
 }

@@ -42,7 +42,10 @@ pub struct Given {
 impl Flag {
     /// The first long one.
     pub fn name(&self) -> &str {
-        self.names.iter().find(|it| it.starts_with("--")).unwrap_or(&self.names[0])
+        self.names
+            .iter()
+            .find(|it| it.starts_with("--"))
+            .unwrap_or(&self.names[0])
     }
 
     pub fn is_list(&self) -> bool {
@@ -52,48 +55,79 @@ impl Flag {
     /// What its value number `index` is, if it takes so many.
     fn kind(&self, index: usize) -> Option<&'static str> {
         let mut kinds = self.takes.split_whitespace();
-        let kind = kinds.clone().nth(index).or(kinds.next_back().filter(|_| self.is_list()))?;
+        let kind = kinds
+            .clone()
+            .nth(index)
+            .or(kinds.next_back().filter(|_| self.is_list()))?;
         Some(kind.trim_matches(['[', ']', '.']))
     }
 
     /// Checks `words`, and gives each value one spelling.
     pub fn with(&self, words: &[String], place: &str) -> Result<Given> {
-        let least = self.takes.split_whitespace().filter(|it| !it.starts_with('[')).count();
+        let least = self
+            .takes
+            .split_whitespace()
+            .filter(|it| !it.starts_with('['))
+            .count();
         ensure!(words.len() >= least, "{place} needs {}", self.takes);
         let mut values = Vec::new();
         for (index, word) in words.iter().enumerate() {
-            let kind = self.kind(index).with_context(|| self.surplus(place, word))?;
-            let checked = self.check(kind, word).map_err(|error| anyhow!("{place}: {error}"))?;
+            let kind = self
+                .kind(index)
+                .with_context(|| self.surplus(place, word))?;
+            let checked = self
+                .check(kind, word)
+                .map_err(|error| anyhow!("{place}: {error}"))?;
             values.extend(checked);
         }
         if values.is_empty() && self.takes == "[BOOL]" {
             values.push(true.to_string());
         }
-        Ok(Given { flag: self.clone(), place: place.into(), values })
+        Ok(Given {
+            flag: self.clone(),
+            place: place.into(),
+            values,
+        })
     }
 
     fn surplus(&self, place: &str, word: &str) -> String {
-        let takes = if self.takes.is_empty() { "no value" } else { self.takes };
+        let takes = if self.takes.is_empty() {
+            "no value"
+        } else {
+            self.takes
+        };
         format!("{place} takes {takes}, and not {word:?}")
     }
 
     fn check(&self, kind: &str, word: &str) -> Result<Vec<String>> {
         let choices = kind.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
         Ok(match (kind, choices) {
-            (_, Some(choices)) if self.is_list() => {
-                items(word).map(|it| Ok(one_of(it, choices)?.into())).collect::<Result<_>>()?
-            }
+            (_, Some(choices)) if self.is_list() => items(word)
+                .map(|it| Ok(one_of(it, choices)?.into()))
+                .collect::<Result<_>>()?,
             (_, Some(choices)) => vec![one_of(word, choices)?.into()],
             ("BOOL", _) => {
-                vec![boolean(word).context(format!("write on or off, not {word:?}"))?.to_string()]
+                vec![
+                    boolean(word)
+                        .context(format!("write on or off, not {word:?}"))?
+                        .to_string(),
+                ]
             }
             ("N", _) => {
                 let number = word.trim().parse::<u64>().ok();
-                vec![number.context(format!("write a whole number, not {word:?}"))?.to_string()]
+                vec![
+                    number
+                        .context(format!("write a whole number, not {word:?}"))?
+                        .to_string(),
+                ]
             }
             ("REGEX", _) => {
                 let pattern = word.parse::<Pattern>();
-                vec![pattern.map_err(|error| anyhow!("{word:?}: {error}"))?.into()]
+                vec![
+                    pattern
+                        .map_err(|error| anyhow!("{word:?}: {error}"))?
+                        .into(),
+                ]
             }
             _ => vec![word.into()],
         })
@@ -103,7 +137,10 @@ impl Flag {
 impl Given {
     /// As it can be written again.
     pub fn words(&self) -> impl Iterator<Item = OsString> {
-        [self.flag.name()].into_iter().chain(self.values.iter().map(|it| &**it)).map(Into::into)
+        [self.flag.name()]
+            .into_iter()
+            .chain(self.values.iter().map(|it| &**it))
+            .map(Into::into)
     }
 }
 
@@ -124,7 +161,14 @@ fn is_flag(word: &str) -> bool {
 impl Line {
     /// If `takes_command`, the first word that belongs to no flag begins that.
     pub fn read(flags: Vec<Flag>, words: &[OsString], takes_command: bool) -> Result<Self> {
-        let (mut line, mut words) = (Self { flags, given: Vec::new(), rest: Vec::new() }, words);
+        let (mut line, mut words) = (
+            Self {
+                flags,
+                given: Vec::new(),
+                rest: Vec::new(),
+            },
+            words,
+        );
         while let [word, later @ ..] = words {
             if word == "--" {
                 line.rest.extend_from_slice(later);
@@ -145,7 +189,9 @@ impl Line {
     }
 
     pub fn flag(&self, name: &str) -> Option<&Flag> {
-        self.flags.iter().find(|it| it.names.iter().any(|it| it == name))
+        self.flags
+            .iter()
+            .find(|it| it.names.iter().any(|it| it == name))
     }
 
     /// Returns how many of the `later` words are its values.
@@ -178,7 +224,12 @@ impl Line {
     /// One flag, or those of `-PT`.
     fn separate(&self, word: &str) -> Result<Vec<(String, Flag)>> {
         let find = |name: String| Some((name.clone(), self.flag(&name)?.clone()));
-        let letters = || word.chars().skip(1).map(|it| find(format!("-{it}"))).collect();
+        let letters = || {
+            word.chars()
+                .skip(1)
+                .map(|it| find(format!("-{it}")))
+                .collect()
+        };
         find(word.into())
             .map(|it| vec![it])
             .or_else(letters)
@@ -192,7 +243,10 @@ impl Line {
 
     /// Each use of the flag with this long name.
     pub fn uses(&self, name: &str) -> impl Iterator<Item = &Given> {
-        let own = self.flag(name).unwrap_or_else(|| panic!("the table lacks {name}")).name();
+        let own = self
+            .flag(name)
+            .unwrap_or_else(|| panic!("the table lacks {name}"))
+            .name();
         self.given.iter().filter(move |it| it.flag.name() == own)
     }
 
@@ -202,7 +256,10 @@ impl Line {
 
     /// Those of all its uses.
     pub fn values(&self, name: &str) -> Vec<&str> {
-        self.uses(name).flat_map(|it| &it.values).map(|it| &**it).collect()
+        self.uses(name)
+            .flat_map(|it| &it.values)
+            .map(|it| &**it)
+            .collect()
     }
 
     /// The last one counts.
@@ -225,18 +282,25 @@ impl Line {
     }
 
     pub fn command(&self) -> Result<&[OsString]> {
-        ensure!(!self.rest.is_empty(), "there is no command. Put it last, after --");
+        ensure!(
+            !self.rest.is_empty(),
+            "there is no command. Put it last, after --"
+        );
         Ok(&self.rest)
     }
 
     /// The flags again, but for one.
     pub fn words_without(&self, name: &str) -> impl Iterator<Item = OsString> {
-        self.given.iter().filter(move |it| it.flag.name() != name).flat_map(Given::words)
+        self.given
+            .iter()
+            .filter(move |it| it.flag.name() != name)
+            .flat_map(Given::words)
     }
 }
 
 fn text(word: &OsString) -> Result<&str> {
-    word.to_str().with_context(|| format!("{word:?} is not UTF-8, as options must be"))
+    word.to_str()
+        .with_context(|| format!("{word:?} is not UTF-8, as options must be"))
 }
 
 /// Flags without effect come last.
@@ -245,5 +309,11 @@ pub fn help(flags: &[Flag]) -> String {
     let (idle, working): (Vec<_>, Vec<_>) = flags.iter().partition(|it| it.effect == "!");
     let heading =
         (!idle.is_empty()).then(|| "\nAccepted with a notice, and without effect:".into());
-    words::text_of(working.into_iter().map(entry).chain(heading).chain(idle.into_iter().map(entry)))
+    words::text_of(
+        working
+            .into_iter()
+            .map(entry)
+            .chain(heading)
+            .chain(idle.into_iter().map(entry)),
+    )
 }

@@ -27,12 +27,17 @@ fn entries() -> Result<Vec<(String, Entry)>> {
         ("lib/python/site-packages", bundled::PYTHON),
     ] {
         all.extend(
-            files.iter().map(|(path, bytes)| (format!("{folder}/{path}"), Entry::File(bytes))),
+            files
+                .iter()
+                .map(|(path, bytes)| (format!("{folder}/{path}"), Entry::File(bytes))),
         );
     }
     for (name, _) in bundled::LIBRARIES {
         let unversioned = Path::new("lib").join(name).with_extension("");
-        all.push((unversioned.to_string_lossy().into(), Entry::Link(name.into())));
+        all.push((
+            unversioned.to_string_lossy().into(),
+            Entry::Link(name.into()),
+        ));
     }
     Ok(all)
 }
@@ -59,8 +64,12 @@ impl Entry {
 }
 
 pub fn main(tool: &Tool) -> Result<u8> {
-    let Some(line) = tool.read(flags::table(FLAGS), "DIR")? else { return Ok(0) };
-    let [prefix] = &line.rest[..] else { bail!("name one folder, as in: kymo compat install DIR") };
+    let Some(line) = tool.read(flags::table(FLAGS), "DIR")? else {
+        return Ok(0);
+    };
+    let [prefix] = &line.rest[..] else {
+        bail!("name one folder, as in: kymo compat install DIR")
+    };
     let (prefix, mut entries) = (std::path::absolute(prefix)?, entries()?);
     let manifest = crate::words::text_of(entries.iter().map(|it| it.0.clone()));
     entries.retain(|(name, entry)| !entry.is_at(&prefix.join(name)));
@@ -76,14 +85,20 @@ pub fn main(tool: &Tool) -> Result<u8> {
         bail!("{path:?} is not Kymo's. Choose another folder, or replace it with --force");
     }
     files::write(&prefix.join(MANIFEST), manifest)?;
-    entries.iter().try_for_each(|(name, entry)| entry.put(&prefix.join(name)))?;
+    entries
+        .iter()
+        .try_for_each(|(name, entry)| entry.put(&prefix.join(name)))?;
 
-    let settings =
-        [("PATH", "/bin"), ("CMAKE_PREFIX_PATH", ""), ("PYTHONPATH", "/lib/python/site-packages")];
+    let settings = [
+        ("PATH", "/bin"),
+        ("CMAKE_PREFIX_PATH", ""),
+        ("PYTHONPATH", "/lib/python/site-packages"),
+    ];
     tool.kymo.say("installed. To use it:");
     for (name, folder) in settings {
         let folder = tool.kymo.quoted(&format!("{}{folder}", prefix.display()));
-        tool.kymo.print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
+        tool.kymo
+            .print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
     }
     Ok(0)
 }

@@ -19,8 +19,13 @@ pub const DEFAULT_TIME_FORMAT: &str = "%F_%H.%M";
 const MAX_NAME_BYTES: usize = 200;
 /// A long setting that is put in many times would otherwise fill the memory.
 const MAX_REPLACED_BYTES: usize = 16 << 20;
-const SHORT_KEYS: [(&str, &str); 5] =
-    [("m", "argt_hash"), ("p", "pid"), ("j", "job"), ("r", "rank"), ("s", "size")];
+const SHORT_KEYS: [(&str, &str); 5] = [
+    ("m", "argt_hash"),
+    ("p", "pid"),
+    ("j", "job"),
+    ("r", "rank"),
+    ("s", "size"),
+];
 
 /// `%p` is a key only where no longer name goes on from it.
 static KEY: LazyLock<Regex> = LazyLock::new(|| {
@@ -61,7 +66,10 @@ pub fn formatted(time: &DateTime<Local>, format: &str) -> Result<String> {
 impl Keys {
     pub fn of(command: &[OsString]) -> Self {
         Self {
-            command: command.iter().map(|it| it.to_string_lossy().into()).collect(),
+            command: command
+                .iter()
+                .map(|it| it.to_string_lossy().into())
+                .collect(),
             pid: std::process::id(),
             job: Job::find(),
             started: Local::now(),
@@ -124,9 +132,15 @@ impl Keys {
             None => {}
         }
         let short = SHORT_KEYS.iter().find(|it| Some(it.0) == group(&["short"]));
-        let key = short.map(|it| it.1).or(group(&["long"])).unwrap_or_default();
+        let key = short
+            .map(|it| it.1)
+            .or(group(&["long"]))
+            .unwrap_or_default();
         let hashed = key.strip_suffix("_hash").and_then(|it| self.of_command(it));
-        match hashed.map(|it| format!("{:x}", md5::compute(it))).or(self.of_command(key)) {
+        match hashed
+            .map(|it| format!("{:x}", md5::compute(it)))
+            .or(self.of_command(key))
+        {
             Some(value) => Ok(value),
             None => self.of_process(key),
         }
@@ -137,13 +151,18 @@ impl Keys {
         let name = name.trim_start_matches("ROCPROFSYS_");
         let known = self.settings.keys().map(|it| &**it);
         self.settings.get(name).cloned().ok_or_else(|| {
-            anyhow!("there is no setting {name} to put in. The nearest is {}", nearest(name, known))
+            anyhow!(
+                "there is no setting {name} to put in. The nearest is {}",
+                nearest(name, known)
+            )
         })
     }
 
     fn of_command(&self, key: &str) -> Option<String> {
-        let (program, arguments) =
-            self.command.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
+        let (program, arguments) = self
+            .command
+            .split_first()
+            .map_or(("", &[][..]), |it| (it.0, it.1));
         let line = |first: &str| [&[first.into()], arguments].concat().join("_");
         Some(match key {
             "tag" => file_name(program).into(),
@@ -170,7 +189,11 @@ impl Keys {
             "psize" => {
                 let list =
                     std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"));
-                list.unwrap_or_default().split_whitespace().count().max(1).to_string()
+                list.unwrap_or_default()
+                    .split_whitespace()
+                    .count()
+                    .max(1)
+                    .to_string()
             }
             "job" => variable("SLURM_JOB_ID").unwrap_or("0".into()),
             "rank" => rank.unwrap_or("0".into()),
@@ -196,18 +219,33 @@ mod tests {
 
     #[test]
     fn no_value_leads_out_of_its_folder() {
-        let values = ["", ".", "..", "/", "/etc", "../..", "_..", "/..", "..\n", "%arg0%"];
-        let templates =
-            ["%arg1%/x", "a/%arg1%/x", "a/.%arg1%", "a/%arg1%%arg2%/x", "%arg1%%arg2%/x"];
-        for (value, template) in
-            values.iter().flat_map(|it| templates.map(|template| (it, template)))
+        let values = [
+            "", ".", "..", "/", "/etc", "../..", "_..", "/..", "..\n", "%arg0%",
+        ];
+        let templates = [
+            "%arg1%/x",
+            "a/%arg1%/x",
+            "a/.%arg1%",
+            "a/%arg1%%arg2%/x",
+            "%arg1%%arg2%/x",
+        ];
+        for (value, template) in values
+            .iter()
+            .flat_map(|it| templates.map(|template| (it, template)))
         {
             let keys = Keys::of(&["../app", value, value].map(Into::into));
             let path = keys.path(template).unwrap();
             let parts = Vec::from_iter(Path::new(&path).components());
             let is_inside = |it: &Component| matches!(it, Component::Normal(_) | Component::CurDir);
-            assert!(parts.iter().all(is_inside), "{template} with {value:?} is {path}");
-            assert_eq!(path.matches('/').count(), template.matches('/').count(), "{path}");
+            assert!(
+                parts.iter().all(is_inside),
+                "{template} with {value:?} is {path}"
+            );
+            assert_eq!(
+                path.matches('/').count(),
+                template.matches('/').count(),
+                "{path}"
+            );
         }
     }
 }

@@ -32,9 +32,18 @@ pub struct Tool<'a> {
 
 impl<'a> Tool<'a> {
     pub fn new(name: &'a str, words: &'a [OsString], kymo: &'a dyn Kymo) -> Self {
-        let pass = words.first().and_then(|it| it.to_str()?.strip_prefix(PASS)?.parse().ok());
+        let pass = words
+            .first()
+            .and_then(|it| it.to_str()?.strip_prefix(PASS)?.parse().ok());
         let words = &words[usize::from(pass.is_some())..];
-        Self { kymo, name, pass, is_dry: false, words, said: RefCell::default() }
+        Self {
+            kymo,
+            name,
+            pass,
+            is_dry: false,
+            words,
+            said: RefCell::default(),
+        }
     }
 
     /// `None` if help was all that was asked for. `operands` are what the usage shows after the options.
@@ -44,7 +53,8 @@ impl<'a> Tool<'a> {
         let (name, version) = (self.name, env!("CARGO_PKG_VERSION"));
         if line.has("--help") {
             let help = flags::help(&line.flags);
-            self.kymo.print(&format!("Usage: {name} [OPTIONS] {operands}\n\n{help}"))?;
+            self.kymo
+                .print(&format!("Usage: {name} [OPTIONS] {operands}\n\n{help}"))?;
         } else if line.has("--version") {
             self.kymo.print(&format!("{name} (Kymo {version})\n"))?;
         } else {
@@ -72,7 +82,10 @@ impl<'a> Tool<'a> {
     }
 
     pub fn say_written(&self, path: &Path) {
-        self.kymo.say(&format!("wrote {}", self.kymo.quoted(&path.to_string_lossy())));
+        self.kymo.say(&format!(
+            "wrote {}",
+            self.kymo.quoted(&path.to_string_lossy())
+        ));
     }
 
     /// Shows the command of Kymo's that does the recording.
@@ -82,14 +95,20 @@ impl<'a> Tool<'a> {
             None => flag.clone(),
         };
         let flags = Vec::from_iter(flags.iter().map(shown)).join(" ");
-        self.kymo.say(&format!("this records as: kymo {command} {flags}"));
+        self.kymo
+            .say(&format!("this records as: kymo {command} {flags}"));
     }
 
     /// `command` is the end of its words. See [`Kymo::advise_on_launcher`].
     pub fn advise_on_launcher(&self, command: &[OsString], output: [&str; 2]) {
-        if let Some(flags) = self.words.strip_suffix(command).filter(|_| self.pass.is_none()) {
+        if let Some(flags) = self
+            .words
+            .strip_suffix(command)
+            .filter(|_| self.pass.is_none())
+        {
             let flags = flags.strip_suffix(&[OsString::from("--")]).unwrap_or(flags);
-            self.kymo.advise_on_launcher(command, self.name, flags, output);
+            self.kymo
+                .advise_on_launcher(command, self.name, flags, output);
         }
     }
 
@@ -98,12 +117,20 @@ impl<'a> Tool<'a> {
         let path = std::env::current_exe()?;
         let has_own_name = path.file_name() == Some(self.name.as_ref());
         let choice = ["compat", self.name].into_iter().filter(|_| !has_own_name);
-        Ok([path.into()].into_iter().chain(choice.map(Into::into)).collect())
+        Ok([path.into()]
+            .into_iter()
+            .chain(choice.map(Into::into))
+            .collect())
     }
 
     /// The same with its arguments, for another pass.
     pub fn command_of_pass(&self, pass: usize) -> Result<Vec<OsString>> {
-        Ok([&self.own_command()?[..], &[format!("{PASS}{pass}").into()], self.words].concat())
+        Ok([
+            &self.own_command()?[..],
+            &[format!("{PASS}{pass}").into()],
+            self.words,
+        ]
+        .concat())
     }
 
     /// After a pass that gave `status`, becomes the next of `count`. A failure ends them all.
@@ -112,7 +139,10 @@ impl<'a> Tool<'a> {
         if next < count && status == 0 {
             return become_command(&self.command_of_pass(next)?);
         } else if next < count {
-            self.warn(format_args!("the program failed, so {} run(s) are left out", count - next));
+            self.warn(format_args!(
+                "the program failed, so {} run(s) are left out",
+                count - next
+            ));
         }
         Ok(status)
     }
@@ -132,7 +162,11 @@ impl<'a> Tool<'a> {
             |it: &&String| options.job.is_some() && it.starts_with("There is no record of rank");
         let gaps = self.kymo.gaps(&run);
         let own = gaps.iter().filter(|it| !is_about_others(it));
-        outcome.warnings.iter().chain(own).for_each(|it| self.warn(it));
+        outcome
+            .warnings
+            .iter()
+            .chain(own)
+            .for_each(|it| self.warn(it));
         Ok(run)
     }
 }

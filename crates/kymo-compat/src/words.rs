@@ -15,14 +15,20 @@ pub fn boolean(word: &str) -> Option<bool> {
 
 /// The items of a list, which blanks, commas or semicolons part.
 pub fn items(list: &str) -> impl Iterator<Item = &str> + Clone {
-    list.split(|it: char| it.is_whitespace() || ",;".contains(it)).filter(|it| !it.is_empty())
+    list.split(|it: char| it.is_whitespace() || ",;".contains(it))
+        .filter(|it| !it.is_empty())
 }
 
 /// `word` as the list `choices` spells it.
 pub fn one_of<'a>(word: &str, choices: &'a str) -> Result<&'a str> {
-    items(choices).find(|it| it.eq_ignore_ascii_case(word.trim())).with_context(|| {
-        format!("{word:?} is not a choice. The nearest is {}", nearest(word, items(choices)))
-    })
+    items(choices)
+        .find(|it| it.eq_ignore_ascii_case(word.trim()))
+        .with_context(|| {
+            format!(
+                "{word:?} is not a choice. The nearest is {}",
+                nearest(word, items(choices))
+            )
+        })
 }
 
 /// From `0,1,5-8`.
@@ -47,15 +53,25 @@ pub fn seconds(word: &str) -> Result<f64> {
 
 /// The cells of each line of one of `tables/`.
 pub fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; N]> {
-    table.lines().filter(|it| !it.is_empty() && !it.starts_with('#')).map(|line| {
-        let cells = Vec::from_iter(line.splitn(N, '|').map(str::trim));
-        cells.try_into().unwrap_or_else(|_| panic!("a table's line lacks a cell: {line}"))
-    })
+    table
+        .lines()
+        .filter(|it| !it.is_empty() && !it.starts_with('#'))
+        .map(|line| {
+            let cells = Vec::from_iter(line.splitn(N, '|').map(str::trim));
+            cells
+                .try_into()
+                .unwrap_or_else(|_| panic!("a table's line lacks a cell: {line}"))
+        })
 }
 
 /// Rows as columns of even width.
 pub fn aligned(rows: &[Vec<String>], between: &str) -> Vec<String> {
-    let width = |column: usize| rows.iter().map(|it| it[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|it| it[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width));
     let padded =
         |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
@@ -66,7 +82,10 @@ pub fn aligned(rows: &[Vec<String>], between: &str) -> Vec<String> {
 
 /// Lines as a text.
 pub fn text_of(lines: impl IntoIterator<Item = String>) -> String {
-    lines.into_iter().map(|it| it.trim_end().to_owned() + "\n").collect()
+    lines
+        .into_iter()
+        .map(|it| it.trim_end().to_owned() + "\n")
+        .collect()
 }
 
 /// A function's name as AMD's tools label it: `solve [grid.c]` for `solve(int) const [grid.c]`.
@@ -74,7 +93,9 @@ pub fn without_parameters(name: &str) -> String {
     let shorten = || {
         let (head, tail) = name.rsplit_once(')')?;
         let (qualifiers, label) = tail.split_at(tail.find(" [").unwrap_or(tail.len()));
-        items(qualifiers).all(|it| ["const", "volatile", "&", "&&"].contains(&it)).then_some(())?;
+        items(qualifiers)
+            .all(|it| ["const", "volatile", "&", "&&"].contains(&it))
+            .then_some(())?;
         let mut depth = 1;
         let start = head.rfind(|it| {
             depth += i32::from(it == ')') - i32::from(it == '(');
@@ -90,9 +111,18 @@ mod tests {
     #[test]
     fn only_the_parameters_go() {
         for (name, label) in [
-            ("solve(int (*)(long), char) const [grid.c:4]", "solve [grid.c:4]"),
-            ("Grid::operator()(int) [loop#1]", "Grid::operator() [loop#1]"),
-            ("(anonymous namespace)::tidy()", "(anonymous namespace)::tidy"),
+            (
+                "solve(int (*)(long), char) const [grid.c:4]",
+                "solve [grid.c:4]",
+            ),
+            (
+                "Grid::operator()(int) [loop#1]",
+                "Grid::operator() [loop#1]",
+            ),
+            (
+                "(anonymous namespace)::tidy()",
+                "(anonymous namespace)::tidy",
+            ),
             ("(anonymous namespace)::tidy", "(anonymous namespace)::tidy"),
             ("plain [a (copy).c]", "plain [a (copy).c]"),
         ] {

@@ -13,21 +13,34 @@ const SAMPLING_PERIOD: u64 = 1_000_000;
 /// Each with its selection. Both formats want a baseline for each, so one that serves all is repeated.
 fn experiments<'a>(part: &'a Part, run: &'a Run) -> Vec<(&'a Candidate, &'a Experiment)> {
     let trials = run.parts.iter().map(|it| &it.trial);
-    let mut tried = Vec::from_iter(
-        trials.flat_map(|trial| trial.experiments.iter().filter_map(|it| trial.candidate_of(it))),
-    );
+    let mut tried = Vec::from_iter(trials.flat_map(|trial| {
+        trial
+            .experiments
+            .iter()
+            .filter_map(|it| trial.candidate_of(it))
+    }));
     tried.sort_by_cached_key(|it| it.name());
     tried.dedup_by_key(|it| it.name());
-    let selections = |it| part.trial.candidate_of(it).map_or_else(|| tried.clone(), |it| vec![it]);
+    let selections = |it| {
+        part.trial
+            .candidate_of(it)
+            .map_or_else(|| tried.clone(), |it| vec![it])
+    };
     part.trial
         .experiments
         .iter()
-        .flat_map(|it| selections(it).into_iter().map(move |selection| (selection, it)))
+        .flat_map(|it| {
+            selections(it)
+                .into_iter()
+                .map(move |selection| (selection, it))
+        })
         .collect()
 }
 
 fn parts(run: &Run) -> impl Iterator<Item = &Part> {
-    run.parts.iter().filter(|it| !it.trial.experiments.is_empty())
+    run.parts
+        .iter()
+        .filter(|it| !it.trial.experiments.is_empty())
 }
 
 fn sampled(part: &Part) -> impl Iterator<Item = &(Candidate, u64)> {
@@ -36,7 +49,10 @@ fn sampled(part: &Part) -> impl Iterator<Item = &(Candidate, u64)> {
 
 /// Up to the end of its last experiment.
 fn runtime(part: &Part) -> u64 {
-    part.trial.experiments.last().map_or(0, |it| it.end.saturating_sub(part.anchor.time))
+    part.trial
+        .experiments
+        .last()
+        .map_or(0, |it| it.end.saturating_sub(part.anchor.time))
 }
 
 fn info(it: &Candidate) -> Value {
@@ -47,7 +63,13 @@ fn info(it: &Candidate) -> Value {
     })
 }
 
-fn point(Progress { name, visits, latency }: &Progress) -> Value {
+fn point(
+    Progress {
+        name,
+        visits,
+        latency,
+    }: &Progress,
+) -> Value {
     let [delta, arrival, departure] =
         latency.map_or([*visits, 0, 0], |it| [0, it.arrivals, *visits]);
     let hash = fingerprint(&Vec::from_iter(name.bytes().map(u64::from)));
@@ -83,14 +105,22 @@ pub fn coz(run: &Run, out: &mut impl Write) -> io::Result<()> {
     for part in parts(run) {
         writeln!(out, "startup\ttime={}", part.anchor.wall)?;
         for (selection, it) in experiments(part, run) {
-            let (name, speedup, duration) =
-                (one_line(&selection.name()), f64::from(it.speedup) / 100.0, it.duration());
+            let (name, speedup, duration) = (
+                one_line(&selection.name()),
+                f64::from(it.speedup) / 100.0,
+                it.duration(),
+            );
             writeln!(
                 out,
                 "experiment\tselected={name}\tspeedup={speedup:.2}\tduration={duration}\tselected-samples={}",
                 it.selected
             )?;
-            for Progress { name, visits, latency } in &it.progress {
+            for Progress {
+                name,
+                visits,
+                latency,
+            } in &it.progress
+            {
                 let name = one_line(name);
                 match latency {
                     None => writeln!(out, "throughput-point\tname={name}\tdelta={visits}")?,
@@ -107,7 +137,11 @@ pub fn coz(run: &Run, out: &mut impl Write) -> io::Result<()> {
         }
         writeln!(out, "runtime\ttime={}", runtime(part))?;
         sampled(part).try_for_each(|(it, count)| {
-            writeln!(out, "samples\tlocation={}\tcount={count}", one_line(&it.name()))
+            writeln!(
+                out,
+                "samples\tlocation={}\tcount={count}",
+                one_line(&it.name())
+            )
         })?;
     }
     Ok(())

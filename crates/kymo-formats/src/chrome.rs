@@ -44,7 +44,11 @@ impl Display for Micros {
 impl Events {
     /// `members` are further ones, each after a comma.
     fn add(&mut self, phase: char, [pid, tid]: [u32; 2], time: u64, members: fmt::Arguments) {
-        let comma = if std::mem::take(&mut self.is_first) { "" } else { "," };
+        let comma = if std::mem::take(&mut self.is_first) {
+            ""
+        } else {
+            ","
+        };
         let time = Micros(time.saturating_sub(self.origin));
         let _ = writeln!(
             self.text,
@@ -77,8 +81,15 @@ fn label(name: &str, category: &str) -> String {
 impl<'a> Trace<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
         let text = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n".into();
-        let (mut out, ids) =
-            (Events { file, text, origin: run.start.time, is_first: true }, SystemIds::new(run));
+        let (mut out, ids) = (
+            Events {
+                file,
+                text,
+                origin: run.start.time,
+                is_first: true,
+            },
+            SystemIds::new(run),
+        );
         run.processes
             .iter()
             .zip(&ids.pids)
@@ -87,7 +98,11 @@ impl<'a> Trace<'a> {
             .iter()
             .zip(&ids.threads)
             .for_each(|(it, ids)| out.name("thread", *ids, &it.name));
-        let labels = run.names.iter().map(|it| label(&it.text, it.category.as_str())).collect();
+        let labels = run
+            .names
+            .iter()
+            .map(|it| label(&it.text, it.category.as_str()))
+            .collect();
         let frames = StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS);
         Self {
             run,
@@ -139,8 +154,17 @@ impl Visitor for Trace<'_> {
         time: u64,
         is_call: bool,
     ) -> u32 {
-        let note = if is_call { "" } else { r#","args":{"continued":1}"# };
-        self.out.add('B', *ids, time, format_args!("{}{note}", self.labels[name as usize]));
+        let note = if is_call {
+            ""
+        } else {
+            r#","args":{"continued":1}"#
+        };
+        self.out.add(
+            'B',
+            *ids,
+            time,
+            format_args!("{}{note}", self.labels[name as usize]),
+        );
         depth + 1
     }
 
@@ -164,18 +188,24 @@ impl Visitor for Trace<'_> {
         let arguments = Value::from_iter(
             known.chain((ending != Ending::Returned).then(|| ("ending", ending.as_str().into()))),
         );
-        self.out.add('E', *ids, end, format_args!(r#","args":{arguments}"#));
+        self.out
+            .add('E', *ids, end, format_args!(r#","args":{arguments}"#));
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.arguments
-            .extend(arguments.texts(self.run).map(|(it, value)| (it.name.clone(), value.into())));
+        self.arguments.extend(
+            arguments
+                .texts(self.run)
+                .map(|(it, value)| (it.name.clone(), value.into())),
+        );
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         let mut arguments = std::mem::take(&mut self.arguments);
         arguments.extend(
-            details::details(it, self.run).into_iter().map(|(key, it)| (key.into(), json!(it))),
+            details::details(it, self.run)
+                .into_iter()
+                .map(|(key, it)| (key.into(), json!(it))),
         );
         arguments
             .extend((it.correlation != 0).then(|| ("correlation".into(), it.correlation.into())));
@@ -186,7 +216,11 @@ impl Visitor for Trace<'_> {
             _ => &self.labels[it.name as usize],
         };
         let members = format!(r#"{label},"args":{}"#, Value::Object(arguments));
-        self.slice(Place::of(process, it, self.run), [it.start, it.end], &members);
+        self.slice(
+            Place::of(process, it, self.run),
+            [it.start, it.end],
+            &members,
+        );
     }
 }
 
@@ -198,7 +232,8 @@ impl Observer for Trace<'_> {
             r#"{},"s":"t","sf":{frame},"args":{arguments}"#,
             label("sample", run.sampling.category())
         );
-        self.out.add('i', self.ids.threads[it.thread as usize], it.time, members);
+        self.out
+            .add('i', self.ids.threads[it.thread as usize], it.time, members);
     }
 
     fn span(&mut self, it: &Span) {
@@ -210,8 +245,10 @@ impl Observer for Trace<'_> {
 
     fn reading(&mut self, it: &Reading) {
         let pid = self.ids.pids[timeline::process_of(it.owner, self.run) as usize];
-        let (name, value) =
-            (json!(timeline::counter_name(it, self.run)), json!(self.levels.after(it, self.run)));
+        let (name, value) = (
+            json!(timeline::counter_name(it, self.run)),
+            json!(self.levels.after(it, self.run)),
+        );
         self.out.add(
             'C',
             [pid; 2],

@@ -17,7 +17,9 @@ fn line(point: &Point) -> u32 {
 }
 
 fn label(point: &Point, run: &Run) -> String {
-    let line = Some(line(point)).filter(|line| *line > 0).map(|line| format!(":{line}"));
+    let line = Some(line(point))
+        .filter(|line| *line > 0)
+        .map(|line| format!(":{line}"));
     format!(
         "{} [{}{}]",
         run.text(point.function),
@@ -31,10 +33,20 @@ fn by<K: Ord + Into<Value>>(run: &Run, key: impl Fn(&Point) -> K) -> [Value; 3] 
     let mut counts = BTreeMap::new();
     finest_points(run).for_each(|point| *counts.entry(key(point)).or_insert(0) |= point.count);
     let share = Covered::of(counts.values().copied()).share();
-    let all: Vec<(Value, u64)> =
-        counts.into_iter().map(|(key, count)| (key.into(), count)).collect();
-    let hit = all.iter().filter(|(_, count)| *count > 0).map(|(key, _)| key.clone()).collect();
-    [hit, all.into_iter().map(|(key, _)| key).collect(), share.into()]
+    let all: Vec<(Value, u64)> = counts
+        .into_iter()
+        .map(|(key, count)| (key.into(), count))
+        .collect();
+    let hit = all
+        .iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(key, _)| key.clone())
+        .collect();
+    [
+        hit,
+        all.into_iter().map(|(key, _)| key).collect(),
+        share.into(),
+    ]
 }
 
 pub fn json(run: &Run, out: &mut impl Write) -> io::Result<()> {
@@ -49,7 +61,10 @@ pub fn json(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let points = Covered::of(finest_points(run).map(|it| it.count));
     shares["total"] = points.share().into();
     let summary = json!({"count": points.hit, "size": points.all, "covered": covered, "possible": possible, "coverage": shares});
-    write!(out, r#"{{"rocprofsys":{{"coverage":{{"summary":{summary},"details":["#)?;
+    write!(
+        out,
+        r#"{{"rocprofsys":{{"coverage":{{"summary":{summary},"details":["#
+    )?;
     for (index, it) in finest_points(run).enumerate() {
         let detail = json!({
             "count": it.count, "line": line(it), "address": it.address, "module": module(it, run),
@@ -62,6 +77,12 @@ pub fn json(run: &Run, out: &mut impl Write) -> io::Result<()> {
 
 pub fn text(run: &Run, out: &mut impl Write) -> io::Result<()> {
     finest_points(run).try_for_each(|it| {
-        writeln!(out, "{:>8}  {:>#8x}  {}", it.count, it.address, crate::one_line(&label(it, run)))
+        writeln!(
+            out,
+            "{:>8}  {:>#8x}  {}",
+            it.count,
+            it.address,
+            crate::one_line(&label(it, run))
+        )
     })
 }

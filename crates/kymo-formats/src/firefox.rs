@@ -41,7 +41,8 @@ impl<'a> Profile<'a> {
         let ids = SystemIds::new(run);
         let processes = run.processes.iter().zip(&ids.pids).map(|(it, pid)| {
             let process = profile.add_process(&it.name, *pid, timestamp(it.start, run));
-            it.end.inspect(|end| profile.set_process_end_time(process, timestamp(*end, run)));
+            it.end
+                .inspect(|end| profile.set_process_end_time(process, timestamp(*end, run)));
             process
         });
         let processes: Vec<_> = processes.collect();
@@ -53,12 +54,23 @@ impl<'a> Profile<'a> {
                 pid == tid,
             );
             profile.set_thread_name(thread, &it.name);
-            it.end.inspect(|end| profile.set_thread_end_time(thread, timestamp(*end, run)));
+            it.end
+                .inspect(|end| profile.set_thread_end_time(thread, timestamp(*end, run)));
             thread
         });
-        let (threads, category) =
-            (threads.collect(), profile.add_category("Native", fx::CategoryColor::Yellow));
-        Self { run, file, profile, processes, threads, category, memory: FxHashMap::default() }
+        let (threads, category) = (
+            threads.collect(),
+            profile.add_category("Native", fx::CategoryColor::Yellow),
+        );
+        Self {
+            run,
+            file,
+            profile,
+            processes,
+            threads,
+            category,
+            memory: FxHashMap::default(),
+        }
     }
 
     fn stack(&mut self, thread: fx::ThreadHandle, stack: Stack) -> Option<fx::StackHandle> {
@@ -68,16 +80,21 @@ impl<'a> Profile<'a> {
             flags: fx::FrameFlags::empty(),
         };
         let frames: Vec<_> = self.run.stacks.frames_of(stack).map(frame).collect();
-        self.profile.intern_stack_frames(thread, frames.into_iter().rev())
+        self.profile
+            .intern_stack_frames(thread, frames.into_iter().rev())
     }
 }
 
 impl Observer for Profile<'_> {
     fn sample(&mut self, it: &Sample) {
         let (thread, is_clock) = (self.threads[it.thread as usize], self.run.sampling.is_clock);
-        let (stack, cpu) = (self.stack(thread, it.stack), if is_clock { it.weight } else { 0 });
+        let (stack, cpu) = (
+            self.stack(thread, it.stack),
+            if is_clock { it.weight } else { 0 },
+        );
         if is_clock {
-            self.profile.set_interval(fx::SamplingInterval::from_nanos(it.weight.max(1)));
+            self.profile
+                .set_interval(fx::SamplingInterval::from_nanos(it.weight.max(1)));
         }
         self.profile.add_sample(
             thread,
@@ -119,7 +136,8 @@ impl Observer for Profile<'_> {
                 )
             });
             let change = it.value - std::mem::replace(last, it.value);
-            self.profile.add_counter_sample(*counter, timestamp(it.time, self.run), change, 0);
+            self.profile
+                .add_counter_sample(*counter, timestamp(it.time, self.run), change, 0);
         }
     }
 }

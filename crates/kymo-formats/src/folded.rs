@@ -25,7 +25,10 @@ impl<'a> Folded<'a> {
     }
 
     pub fn of_gpu_work(self) -> Self {
-        Self { is_of_gpu: true, ..self }
+        Self {
+            is_of_gpu: true,
+            ..self
+        }
     }
 }
 
@@ -47,8 +50,11 @@ impl Visitor for Folded<'_> {
 
     fn gpu(&mut self, _: ProcessId, it: &GpuEvent) {
         if it.stream().is_some() {
-            let names =
-                if it.origin.stack.is_some() { vec![it.name] } else { range_path(it, self.run) };
+            let names = if it.origin.stack.is_some() {
+                vec![it.name]
+            } else {
+                range_path(it, self.run)
+            };
             self.tree.add_below(it.origin.stack, names, it.duration());
         }
     }

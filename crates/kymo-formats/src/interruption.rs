@@ -37,7 +37,9 @@ fn watch() -> io::Result<()> {
     // `nohup` and a script's `&` have some signals ignored.
     let status = fs::read_to_string("/proc/self/status")?;
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    let ignored = ignored
+        .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .unwrap_or(0);
     let endings = [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter();
     let mut signals = Signals::new(endings.filter(|signal| ignored >> (signal - 1) & 1 == 0))?;
     let remove_and_end = move || {

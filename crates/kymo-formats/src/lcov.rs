@@ -17,22 +17,35 @@ struct Source<'a> {
 
 pub fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let mut sources = BTreeMap::<_, Source>::new();
-    for (point, (file, line)) in
-        run.points.iter().filter(|it| !it.is_block).filter_map(|it| Some((it, it.lines.first()?)))
+    for (point, (file, line)) in run
+        .points
+        .iter()
+        .filter(|it| !it.is_block)
+        .filter_map(|it| Some((it, it.lines.first()?)))
     {
         let functions = &mut sources.entry(run.text(*file)).or_default().functions;
-        functions.entry(run.text(point.function)).or_insert((*line, 0)).1 += point.count;
+        functions
+            .entry(run.text(point.function))
+            .or_insert((*line, 0))
+            .1 += point.count;
     }
     // In one function, a line has run as often as the busiest of its blocks.
     let mut busiest = BTreeMap::new();
     for point in finest_points(run) {
         for (file, line) in &point.lines {
-            let count = busiest.entry((*file, *line, point.module, point.function)).or_insert(0);
+            let count = busiest
+                .entry((*file, *line, point.module, point.function))
+                .or_insert(0);
             *count = point.count.max(*count);
         }
     }
     for ((file, line, ..), count) in busiest {
-        *sources.entry(run.text(file)).or_default().lines.entry(line).or_default() += count;
+        *sources
+            .entry(run.text(file))
+            .or_default()
+            .lines
+            .entry(line)
+            .or_default() += count;
     }
     for (file, Source { functions, lines }) in sources {
         writeln!(out, "TN:\nSF:{}", one_line(file))?;
@@ -44,7 +57,9 @@ pub fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
             .try_for_each(|(name, (_, calls))| writeln!(out, "FNDA:{calls},{}", one_line(name)))?;
         let Covered { hit, all } = Covered::of(functions.into_values().map(|(_, calls)| calls));
         writeln!(out, "FNF:{all}\nFNH:{hit}")?;
-        lines.iter().try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
+        lines
+            .iter()
+            .try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
         let Covered { hit, all } = Covered::of(lines.into_values());
         writeln!(out, "LF:{all}\nLH:{hit}\nend_of_record")?;
     }

@@ -116,7 +116,9 @@ impl Format {
     /// If `run` has nothing of what the format holds: that, and how to get it.
     pub fn lack(self, run: &Run) -> Option<[&'static str; 2]> {
         let has_calls = || {
-            run.names.iter().any(|it| it.category.is_region() && it.category != Category::Process)
+            run.names
+                .iter()
+                .any(|it| it.category.is_region() && it.category != Category::Process)
         };
         match self {
             Self::Folded | Self::Pprof | Self::Firefox if run.stacks.locations.is_empty() => {
@@ -127,14 +129,19 @@ impl Format {
             }
             Self::FoldedGpu
                 if !run.names.iter().any(|it| {
-                    [Category::KERNELS, Category::COPIES].as_flattened().contains(&it.category)
+                    [Category::KERNELS, Category::COPIES]
+                        .as_flattened()
+                        .contains(&it.category)
                 }) =>
             {
                 Some(["GPU work", "Record a program that uses a GPU"])
             }
             Self::Csv | Self::Json
                 if run.instructions.is_empty()
-                    && run.names.iter().all(|it| rocprofv3::Domain::of(it.category).is_none()) =>
+                    && run
+                        .names
+                        .iter()
+                        .all(|it| rocprofv3::Domain::of(it.category).is_none()) =>
             {
                 Some([
                     "GPU work, markers and traced calls",
@@ -167,7 +174,9 @@ fn buffered(
     write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
 ) -> kymo_store::Result<()> {
     let mut out = BufWriter::new(file);
-    write(&mut out).and_then(|()| out.flush()).map_err(Error::Output)
+    write(&mut out)
+        .and_then(|()| out.flush())
+        .map_err(Error::Output)
 }
 
 /// Writes `window` of `run` to the empty file or folder at `path`. `progress` hears of each chunk's size.
@@ -178,7 +187,14 @@ pub fn export(
     path: &Path,
     progress: &mut dyn FnMut(u64),
 ) -> kymo_store::Result<()> {
-    let (job, file) = (Job { run, window, progress }, || File::create(path).map_err(Error::Output));
+    let (job, file) = (
+        Job {
+            run,
+            window,
+            progress,
+        },
+        || File::create(path).map_err(Error::Output),
+    );
     match format {
         Format::Perfetto => job.timeline(perfetto::Trace::new(run, file()?)),
         Format::Rocpd => job.timeline(rocpd::Database::create(run, path).map_err(Error::Output)?),
@@ -193,12 +209,12 @@ pub fn export(
         Format::Parquet => job.timeline(parquet::Tables::new(run, path)),
         Format::Pprof => job.profile(pprof::Profile::new(run, file()?)),
         Format::Firefox => job.profile(firefox::Profile::new(run, file()?)),
-        Format::Timemory => {
-            job.paths().and_then(|it| buffered(file()?, |out| it.write_json(None, out)))
-        }
-        Format::TimemoryText => {
-            job.paths().and_then(|it| buffered(file()?, |out| it.write_text(None, out)))
-        }
+        Format::Timemory => job
+            .paths()
+            .and_then(|it| buffered(file()?, |out| it.write_json(None, out))),
+        Format::TimemoryText => job
+            .paths()
+            .and_then(|it| buffered(file()?, |out| it.write_text(None, out))),
         Format::Coverage => buffered(file()?, |out| coverage::json(run, out)),
         Format::CoverageText => buffered(file()?, |out| coverage::text(run, out)),
         Format::Causal => buffered(file()?, |out| causal::json(run, out)),
@@ -216,7 +232,10 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     fn paths(self) -> kymo_store::Result<Profile<'a>> {
         let paths = kymo_analysis::ThreadPaths::of(self.run, self.window, self.progress)?;
-        let sieve = Sieve { events: self.window, ..Sieve::default() };
+        let sieve = Sieve {
+            events: self.window,
+            ..Sieve::default()
+        };
         let paths = timemory::gpu_rows::add(paths, self.run, &sieve)?;
         Ok(Profile::of_paths(self.run, paths, Shape::default()))
     }

@@ -39,14 +39,22 @@ pub struct Profile<'a> {
 
 /// Writes `values` as the fields from the first on.
 fn numbers<'a>(out: &'a mut Encoder, values: &[u64]) -> &'a mut Encoder {
-    (1..).zip(values).fold(out, |out, (field, value)| out.number(field, *value))
+    (1..)
+        .zip(values)
+        .fold(out, |out, (field, value)| out.number(field, *value))
 }
 
 impl<'a> Profile<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
         let (out, strings, sums, times) = Default::default();
-        let mut profile =
-            Self { run, file: GzEncoder::new(file, Default::default()), out, strings, sums, times };
+        let mut profile = Self {
+            run,
+            file: GzEncoder::new(file, Default::default()),
+            out,
+            strings,
+            sums,
+            times,
+        };
         profile.string("");
         profile
     }
@@ -62,9 +70,9 @@ impl<'a> Profile<'a> {
     fn add(&mut self, key: (ThreadId, Stack), values: [u64; 3], [start, end]: [u64; 2]) {
         let sums = self.sums.entry(key).or_default();
         *sums = std::array::from_fn(|index| sums[index].saturating_add(values[index]));
-        self.times = Some(
-            self.times.map_or([start, end], |[first, last]| [first.min(start), last.max(end)]),
-        );
+        self.times = Some(self.times.map_or([start, end], |[first, last]| {
+            [first.min(start), last.max(end)]
+        }));
     }
 
     fn spill(&mut self) -> io::Result<()> {
@@ -87,9 +95,13 @@ impl<'a> Profile<'a> {
                 [self.string("tid"), 0, thread.tid.into()],
             ];
             self.out.message(SAMPLE, |out| {
-                run.stacks.locations_of(stack).for_each(|id| _ = out.number(STACK, id + 1));
+                run.stacks
+                    .locations_of(stack)
+                    .for_each(|id| _ = out.number(STACK, id + 1));
                 sums.into_iter().for_each(|sum| _ = out.number(VALUES, sum));
-                labels.iter().fold(out, |out, label| out.message(LABEL, |out| numbers(out, label)))
+                labels.iter().fold(out, |out, label| {
+                    out.message(LABEL, |out| numbers(out, label))
+                })
             });
             self.spill()?;
         }
@@ -120,8 +132,9 @@ impl<'a> Profile<'a> {
             });
             let mut line = |frame: &Frame| {
                 let next = functions.len() as u64 + 1;
-                let function =
-                    *functions.entry((frame.function, frame.file)).or_insert_with(|| {
+                let function = *functions
+                    .entry((frame.function, frame.file))
+                    .or_insert_with(|| {
                         // pprof adds up the functions of one name, so that has the label.
                         let name = &run.names[frame.function as usize];
                         let fields = [
@@ -129,7 +142,8 @@ impl<'a> Profile<'a> {
                             self.string(&name.text),
                             0,
                             frame.file.map_or(0, |file| self.string(run.text(file))),
-                            name.declaration.map_or(0, |declaration| declaration.line.into()),
+                            name.declaration
+                                .map_or(0, |declaration| declaration.line.into()),
                         ];
                         self.out.message(FUNCTION, |out| numbers(out, &fields));
                         next
@@ -139,7 +153,9 @@ impl<'a> Profile<'a> {
             let lines: Vec<_> = location.frames.iter().map(&mut line).collect();
             self.out.message(LOCATION, |out| {
                 numbers(out, &[id, module, location.address]);
-                lines.iter().fold(out, |out, line| out.message(LINE, |out| numbers(out, line)))
+                lines
+                    .iter()
+                    .fold(out, |out, line| out.message(LINE, |out| numbers(out, line)))
             });
             self.spill()?;
         }
@@ -154,12 +170,20 @@ impl Observer for Profile<'_> {
 
     fn span(&mut self, it: &Span) {
         if let Some(stack) = it.stack {
-            self.add((it.thread, stack), [0, 0, it.end - it.start], [it.start, it.end]);
+            self.add(
+                (it.thread, stack),
+                [0, 0, it.end - it.start],
+                [it.start, it.end],
+            );
         }
     }
 
     fn checkpoint(&mut self) -> io::Result<()> {
-        if self.sums.len() >= MAX_SUMS { self.write_sums() } else { Ok(()) }
+        if self.sums.len() >= MAX_SUMS {
+            self.write_sums()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -167,19 +191,27 @@ impl crate::Writer for Profile<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.write_sums()?;
         self.write_locations()?;
-        let Run { sampling, start, .. } = self.run;
-        let weight =
-            if sampling.is_clock { ["cpu", "nanoseconds"] } else { [&*sampling.event, "count"] };
+        let Run {
+            sampling, start, ..
+        } = self.run;
+        let weight = if sampling.is_clock {
+            ["cpu", "nanoseconds"]
+        } else {
+            [&*sampling.event, "count"]
+        };
         for words in [["samples", "count"], weight, ["wait", "nanoseconds"]] {
             let ids = words.map(|word| self.string(word));
             self.out.message(SAMPLE_TYPE, |out| numbers(out, &ids));
         }
-        let ([first, last], default) =
-            (self.times.unwrap_or([start.time; 2]), self.string(weight[0]));
+        let ([first, last], default) = (
+            self.times.unwrap_or([start.time; 2]),
+            self.string(weight[0]),
+        );
         self.out
             .number(TIME, start.wall + first.saturating_sub(start.time))
             .number(DURATION, last - first);
-        self.file.write_all(&self.out.number(DEFAULT_TYPE, default).0)?;
+        self.file
+            .write_all(&self.out.number(DEFAULT_TYPE, default).0)?;
         self.file.finish().map(drop)
     }
 }

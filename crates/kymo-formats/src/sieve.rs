@@ -59,7 +59,11 @@ impl Sieve {
 
 /// As [`crate::export`]. The sieve is for `perfetto`, `rocpd`, `csv` and `json`; other formats are whole.
 pub fn export_sifted(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
-    let job = Job { run, window: sieve.events, progress: &mut |_| () };
+    let job = Job {
+        run,
+        window: sieve.events,
+        progress: &mut |_| (),
+    };
     match format {
         Format::Perfetto => {
             let file = File::create(path).map_err(Error::Output)?;
@@ -97,15 +101,22 @@ impl<V: Observer> Observer for Sifted<'_, V> {
     }
 
     fn span(&mut self, it: &Span) {
-        let (start, end) =
-            (it.start.max(self.sieve.samples.from), it.end.min(self.sieve.samples.to));
+        let (start, end) = (
+            it.start.max(self.sieve.samples.from),
+            it.end.min(self.sieve.samples.to),
+        );
         if self.sieve.has_states && start < end {
             self.inner.span(&Span { start, end, ..*it });
         }
     }
 
     fn reading(&mut self, it: &Reading) {
-        let Sieve { hidden_counters, hidden_devices, readings, .. } = self.sieve;
+        let Sieve {
+            hidden_counters,
+            hidden_devices,
+            readings,
+            ..
+        } = self.sieve;
         if (readings.from..readings.to).contains(&it.time)
             && !is_hidden(hidden_counters, it.counter)
             && !matches!(it.owner, Owner::Device(id) if is_hidden(hidden_devices, id))
@@ -171,9 +182,18 @@ impl<V: Visitor> Visitor for Sifted<'_, V> {
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let range = it.origin.range.filter(|_| matches!(it.work, Work::Dispatch(_)));
+        let range = it
+            .origin
+            .range
+            .filter(|_| matches!(it.work, Work::Dispatch(_)));
         let name = range.and_then(|id| self.sieve.kernel_names.get(id as usize));
-        self.inner.gpu(process, &GpuEvent { name: *name.unwrap_or(&it.name), ..*it });
+        self.inner.gpu(
+            process,
+            &GpuEvent {
+                name: *name.unwrap_or(&it.name),
+                ..*it
+            },
+        );
     }
 
     fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {

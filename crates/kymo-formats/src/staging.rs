@@ -10,7 +10,10 @@ use tempfile::NamedTempFile;
 /// An empty file beside `target`, to be renamed to that. It is removed when dropped.
 pub fn stage(target: &Path, mode: u32) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix("kymo-export-").suffix(".partial").permissions(Permissions::from_mode(mode));
+    builder
+        .prefix("kymo-export-")
+        .suffix(".partial")
+        .permissions(Permissions::from_mode(mode));
     let staged = builder.tempfile_in(path::absolute(target)?.parent().unwrap_or(Path::new("/")));
     // Its own name would only confuse.
     staged.map_err(|error| error.kind().into())

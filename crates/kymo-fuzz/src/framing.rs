@@ -14,8 +14,11 @@ fn word(bytes: &[u8], index: usize) -> u32 {
 
 /// The chunks of a part's two files, one after the other.
 pub fn pack_run(part: &Path) -> Vec<u8> {
-    let chunks =
-        |name| fs::read(part.join(name)).expect("it is a part").split_off(FILE_HEADER.len());
+    let chunks = |name| {
+        fs::read(part.join(name))
+            .expect("it is a part")
+            .split_off(FILE_HEADER.len())
+    };
     [chunks("catalog"), chunks("events-000000")].concat()
 }
 
@@ -45,7 +48,11 @@ pub fn ring_item(kind: Kind, id: u32, value: u32, payload: &[u8]) -> Vec<u8> {
 pub fn records(mut input: &[u8], ticks: u64) -> Vec<Record> {
     let mut records = Vec::new();
     while let Some(head) = input.split_off(..8) {
-        let record = Record::new(word(head, 0), word(head, 1).into(), ticks + records.len() as u64);
+        let record = Record::new(
+            word(head, 0),
+            word(head, 1).into(),
+            ticks + records.len() as u64,
+        );
         records.push(record);
         if record.kind() == Kind::Message {
             let payload;

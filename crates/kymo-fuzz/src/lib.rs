@@ -75,7 +75,9 @@ pub fn import(input: &[u8]) -> bool {
 /// Definitions of counters are refused, or each can be asked for.
 pub fn counters(input: &[u8]) -> bool {
     let mut definitions = Definitions::default();
-    let is_accepted = definitions.add("input", &String::from_utf8_lossy(input)).is_ok();
+    let is_accepted = definitions
+        .add("input", &String::from_utf8_lossy(input))
+        .is_ok();
     for chip in [["GH100", "nvidia"], ["gfx942", "amd"]] {
         for definition in definitions.of_chip(&chip) {
             let formulas =
@@ -89,17 +91,29 @@ pub fn counters(input: &[u8]) -> bool {
 /// Rules for `kymo validate` are read, or refused with their file's name.
 pub fn rules(input: &[u8]) -> bool {
     with_file(input, |path| {
-        Rules::read(path).inspect_err(|it| assert!(it.contains("input"))).is_ok()
+        Rules::read(path)
+            .inspect_err(|it| assert!(it.contains("input")))
+            .is_ok()
     })
 }
 
 /// A config file or an input file of rocprofv3 is read, or refused with its name. The first byte
 /// says which: from `0` to `5`, settings as text, JSON or XML, and jobs as text, YAML or JSON.
 pub fn config(input: &[u8]) -> bool {
-    const NAMES: [&str; 6] = ["in.cfg", "in.json", "in.xml", "in.txt", "in.yaml", "in.json"];
-    let Some((first, contents)) = input.split_first() else { return false };
+    const NAMES: [&str; 6] = [
+        "in.cfg", "in.json", "in.xml", "in.txt", "in.yaml", "in.json",
+    ];
+    let Some((first, contents)) = input.split_first() else {
+        return false;
+    };
     let form = usize::from(*first) % NAMES.len();
-    let check = if form < 3 { kymo_compat::check_config } else { kymo_compat::check_input };
+    let check = if form < 3 {
+        kymo_compat::check_config
+    } else {
+        kymo_compat::check_input
+    };
     let name = NAMES[form];
-    check(name, contents).inspect_err(|it| assert!(it.to_string().contains(name), "{it}")).is_ok()
+    check(name, contents)
+        .inspect_err(|it| assert!(it.to_string().contains(name), "{it}"))
+        .is_ok()
 }

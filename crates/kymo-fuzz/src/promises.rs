@@ -64,8 +64,17 @@ impl Visitor for Checker<'_> {
 /// Returns the number of events. An export then follows every id.
 pub fn check(path: &Path) -> Result<u64> {
     let run = Run::open(&[path])?;
-    let mut checker = Checker { run: &run, events: 0 };
+    let mut checker = Checker {
+        run: &run,
+        events: 0,
+    };
     run.replay(Window::ALL, &mut checker, &mut |_| ())?;
-    kymo_formats::export(&run, Window::ALL, Format::Perfetto, &path.join("export"), &mut |_| ())?;
+    kymo_formats::export(
+        &run,
+        Window::ALL,
+        Format::Perfetto,
+        &path.join("export"),
+        &mut |_| (),
+    )?;
     Ok(checker.events)
 }

@@ -6,7 +6,12 @@ use kymo_abi::record::Message;
 
 /// One message, as it stands in a capture.
 pub fn encode(message: Message, payload: &[u8]) -> Vec<u8> {
-    [&(message as u32).to_le_bytes(), &(payload.len() as u32).to_le_bytes(), payload].concat()
+    [
+        &(message as u32).to_le_bytes(),
+        &(payload.len() as u32).to_le_bytes(),
+        payload,
+    ]
+    .concat()
 }
 
 /// The messages of a capture, as far as they are whole.

@@ -181,10 +181,23 @@ impl Collectives {
             return;
         }
         match call {
-            LibraryCall::Operation { communicator, operation, bytes, peer, can_be_numbered } => {
-                let Some(member) = self.members.get_mut(&communicator) else { return };
-                let mut collective =
-                    Collective { communicator, operation, sequence: 0, bytes, peer };
+            LibraryCall::Operation {
+                communicator,
+                operation,
+                bytes,
+                peer,
+                can_be_numbered,
+            } => {
+                let Some(member) = self.members.get_mut(&communicator) else {
+                    return;
+                };
+                let mut collective = Collective {
+                    communicator,
+                    operation,
+                    sequence: 0,
+                    bytes,
+                    peer,
+                };
                 if can_be_numbered {
                     let last = member.sequences.entry(collective.series()).or_default();
                     *last += 1;
@@ -193,7 +206,12 @@ impl Collectives {
                 }
                 if part.gate().admits(time) {
                     let stage = Stage::Called { thread };
-                    let event = CollectiveEvent { collective, stage, start: time, end: time };
+                    let event = CollectiveEvent {
+                        collective,
+                        stage,
+                        start: time,
+                        end: time,
+                    };
                     self.stream.push(&event, part);
                 }
                 if caller.grouped.len() < MAX_GROUPED {
@@ -212,18 +230,30 @@ impl Collectives {
         if calls.iter().any(|call| call.communicator != communicator) {
             calls.clear();
         }
-        let sync_point =
-            self.members.get(&communicator).and_then(|member| member.sync_point(&calls));
-        let batch = Rc::new(Batch { calls, sync_point, has_run: Cell::new(false) });
+        let sync_point = self
+            .members
+            .get(&communicator)
+            .and_then(|member| member.sync_point(&calls));
+        let batch = Rc::new(Batch {
+            calls,
+            sync_point,
+            has_run: Cell::new(false),
+        });
         if caller.launches.len() == MAX_LAUNCHES {
             caller.launches.pop_front();
         }
-        caller.launches.push_back(Launch { start: time, end: u64::MAX, batch });
+        caller.launches.push_back(Launch {
+            start: time,
+            end: u64::MAX,
+            batch,
+        });
     }
 
     /// Hears that a thread returns from the function that it entered last.
     pub fn leave(&mut self, thread: ThreadId, time: u64) {
-        let Some(caller) = self.callers.get_mut(&thread) else { return };
+        let Some(caller) = self.callers.get_mut(&thread) else {
+            return;
+        };
         caller.depth = caller.depth.saturating_sub(1);
         if let Some(launch) = caller.launches.back_mut().filter(|_| caller.depth == 0) {
             launch.end = launch.end.min(time);
@@ -232,10 +262,19 @@ impl Collectives {
 
     /// Hears that a thread has just added a node to a graph, as a captured launch does.
     pub fn add_node(&mut self, thread: ThreadId, id: u64) {
-        let last = self.callers.get(&thread).and_then(|caller| caller.launches.back());
+        let last = self
+            .callers
+            .get(&thread)
+            .and_then(|caller| caller.launches.back());
         if let Some(launch) = last.filter(|launch| launch.end == u64::MAX) {
-            self.nodes
-                .insert(id, Node { batch: launch.batch.clone(), replays: 0, is_first: false });
+            self.nodes.insert(
+                id,
+                Node {
+                    batch: launch.batch.clone(),
+                    replays: 0,
+                    is_first: false,
+                },
+            );
             if self.nodes.len() > MAX_NODES {
                 self.nodes.pop_first();
             }
@@ -268,26 +307,53 @@ impl Collectives {
 
     /// Stores that a kernel has carried its calls, or counts it if those are not known.
     fn store(&mut self, work: &GpuEvent, tie: Option<Tie>, part: &mut PartWriter) {
-        let Work::Dispatch(dispatch) = work.work else { return };
-        let Some(Tie { batch, replay, sync_point }) = tie.filter(|tie| !tie.batch.calls.is_empty())
+        let Work::Dispatch(dispatch) = work.work else {
+            return;
+        };
+        let Some(Tie {
+            batch,
+            replay,
+            sync_point,
+        }) = tie.filter(|tie| !tie.batch.calls.is_empty())
         else {
             self.untied_kernels += 1;
             return;
         };
-        let GpuEvent { start, end, correlation, .. } = *work;
-        let stage = Stage::Ran { device: dispatch.device, correlation, replay };
+        let GpuEvent {
+            start,
+            end,
+            correlation,
+            ..
+        } = *work;
+        let stage = Stage::Ran {
+            device: dispatch.device,
+            correlation,
+            replay,
+        };
         for &collective in &batch.calls {
-            self.stream.push(&CollectiveEvent { collective, stage, start, end }, part);
+            self.stream.push(
+                &CollectiveEvent {
+                    collective,
+                    stage,
+                    start,
+                    end,
+                },
+                part,
+            );
         }
         if let Some((channel, number)) = sync_point {
-            self.sync_points.add_numbered(channel, number, [start, end], part);
+            self.sync_points
+                .add_numbered(channel, number, [start, end], part);
         }
     }
 
     /// Holds back a kernel that a thread has launched at `time` which never calls the library.
     fn add_helped(&mut self, work: &GpuEvent, time: u64) {
-        let recent =
-            || self.callers.values().flat_map(|caller| caller.begun_by(time).take(MAX_PENDING));
+        let recent = || {
+            self.callers
+                .values()
+                .flat_map(|caller| caller.begun_by(time).take(MAX_PENDING))
+        };
         let Some(latest) = recent().max_by_key(|launch| launch.start) else {
             self.untied_kernels += 1;
             return;
@@ -299,8 +365,12 @@ impl Collectives {
                 communicator(launch) != communicator(latest) && !launch.batch.has_run.get()
             })
             .map(|launch| launch.batch.clone());
-        let kernel =
-            HelpedKernel { work: *work, rivals: rivals.collect(), tie: latest.tie(), age: 0 };
+        let kernel = HelpedKernel {
+            work: *work,
+            rivals: rivals.collect(),
+            tie: latest.tie(),
+            age: 0,
+        };
         self.helped.push(kernel);
     }
 
@@ -310,7 +380,11 @@ impl Collectives {
             kernel.rivals.retain(|rival| !rival.has_run.get());
             kernel.age += 1;
             if kernel.rivals.is_empty() || kernel.age > max_age {
-                self.store(&kernel.work, kernel.rivals.is_empty().then_some(kernel.tie), part);
+                self.store(
+                    &kernel.work,
+                    kernel.rivals.is_empty().then_some(kernel.tie),
+                    part,
+                );
             } else {
                 self.helped.push(kernel);
             }
@@ -325,11 +399,18 @@ impl Collectives {
         // The replays of each captured batch are a channel of their own.
         let sync_point = match node.batch.sync_point {
             Some((Channel::GpuCollectives(id), number)) if node.is_first && is_counted_alike => {
-                Some((Channel::GpuCollectives(fingerprint(&[id, number])), node.replays))
+                Some((
+                    Channel::GpuCollectives(fingerprint(&[id, number])),
+                    node.replays,
+                ))
             }
             _ => None,
         };
-        Some(Tie { batch: node.batch.clone(), replay: node.replays, sync_point })
+        Some(Tie {
+            batch: node.batch.clone(),
+            replay: node.replays,
+            sync_point,
+        })
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
@@ -356,14 +437,20 @@ impl Launch {
     fn tie(&self) -> Tie {
         let is_first = !self.batch.has_run.replace(true);
         let sync_point = self.batch.sync_point.filter(|_| is_first);
-        Tie { batch: self.batch.clone(), replay: 0, sync_point }
+        Tie {
+            batch: self.batch.clone(),
+            replay: 0,
+            sync_point,
+        }
     }
 }
 
 impl Caller {
     /// The thread's launches that had begun by `time`, the latest first.
     fn begun_by(&self, time: u64) -> impl Iterator<Item = &Launch> {
-        self.launches.range(..self.launches.partition_point(|launch| launch.start <= time)).rev()
+        self.launches
+            .range(..self.launches.partition_point(|launch| launch.start <= time))
+            .rev()
     }
 }
 
@@ -378,7 +465,11 @@ impl Member {
     fn sync_point(&self, calls: &[Collective]) -> Option<(Channel, u64)> {
         let Communicator { id, rank, .. } = self.communicator;
         // An empty collective launches nothing.
-        if calls.is_empty() || calls.iter().any(|call| call.sequence == 0 || call.bytes == 0) {
+        if calls.is_empty()
+            || calls
+                .iter()
+                .any(|call| call.sequence == 0 || call.bytes == 0)
+        {
             return None;
         }
         // Calls are counted, and not batches, as ranks may group theirs differently.

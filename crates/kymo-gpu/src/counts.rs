@@ -51,7 +51,13 @@ pub struct Counts {
 pub fn summed(values: impl IntoIterator<Item = f64>) -> Counted {
     values
         .into_iter()
-        .map(|it| if it.is_nan() { Value::default() } else { Value::single(it) })
+        .map(|it| {
+            if it.is_nan() {
+                Value::default()
+            } else {
+                Value::single(it)
+            }
+        })
         .collect()
 }
 
@@ -66,7 +72,10 @@ impl Counts {
     pub fn expect(&mut self, id: u64, part: &mut PartWriter) {
         self.awaited.entry(id).or_default();
         if self.awaited.len() > MAX_AWAITED {
-            self.awaited.pop_first().into_iter().for_each(|(_, it)| self.release(it, part));
+            self.awaited
+                .pop_first()
+                .into_iter()
+                .for_each(|(_, it)| self.release(it, part));
         }
     }
 
@@ -82,10 +91,18 @@ impl Counts {
         has_times: bool,
         part: &mut PartWriter,
     ) {
-        match (id.and_then(|id| self.awaited.remove_entry(&id)), &mut self.estimator) {
-            (Some((id, it)), _) => {
-                self.join(id, Awaited { event: Some((event, has_times)), ..it }, part)
-            }
+        match (
+            id.and_then(|id| self.awaited.remove_entry(&id)),
+            &mut self.estimator,
+        ) {
+            (Some((id, it)), _) => self.join(
+                id,
+                Awaited {
+                    event: Some((event, has_times)),
+                    ..it
+                },
+                part,
+            ),
             (None, Some(estimator)) if event.stream().is_some() => estimator.add_work(event),
             (None, _) => self.ready.push((event, None)),
         }
@@ -99,7 +116,14 @@ impl Counts {
         part: &mut PartWriter,
     ) {
         if let Some(it) = self.awaited.remove(&id) {
-            self.join(id, Awaited { values: Some((values, times)), ..it }, part);
+            self.join(
+                id,
+                Awaited {
+                    values: Some((values, times)),
+                    ..it
+                },
+                part,
+            );
         }
     }
 
@@ -112,7 +136,9 @@ impl Counts {
     }
 
     fn release(&mut self, Awaited { event, values }: Awaited, part: &mut PartWriter) {
-        let Some((mut event, has_times)) = event else { return };
+        let Some((mut event, has_times)) = event else {
+            return;
+        };
         self.uncounted += u64::from(values.is_none());
         let (values, times) = values.unwrap_or_default();
         match times {
@@ -134,7 +160,9 @@ impl Counts {
         let place = event.stream().filter(|_| !values.is_empty());
         let results = place.map(|it| self.evaluate(it.0, event.duration(), values, has_instances));
         let named = Vec::from_iter(results.into_iter().flatten().map(|it| (it.0 + mark, it.1)));
-        let counts = self.signatures.of_counts(named.iter().map(|it| (&*it.0, it.1)), part);
+        let counts = self
+            .signatures
+            .of_counts(named.iter().map(|it| (&*it.0, it.1)), part);
         self.ready.push((event, counts));
     }
 
@@ -146,18 +174,33 @@ impl Counts {
         values: Counted,
         has_instances: bool,
     ) -> Vec<(String, f64, bool)> {
-        let known = self.names.iter().zip(values).enumerate().filter(|(_, it)| !it.1.0.is_empty());
-        let inputs: Inputs =
-            known.map(|(index, (name, it))| (&**name, it, self.levels >> index & 1 == 0)).collect();
+        let known = self
+            .names
+            .iter()
+            .zip(values)
+            .enumerate()
+            .filter(|(_, it)| !it.1.0.is_empty());
+        let inputs: Inputs = known
+            .map(|(index, (name, it))| (&**name, it, self.levels >> index & 1 == 0))
+            .collect();
         // A counter that a device lacks has a gap of its own.
         let is_whole = inputs.len() == self.names.len() && has_instances == self.has_instances;
-        let around = Circumstances { device: self.devices.get(&device), duration, has_instances };
+        let around = Circumstances {
+            device: self.devices.get(&device),
+            duration,
+            has_instances,
+        };
         let named = |(name, result): (&str, Option<(f64, bool)>)| {
             let result = result.filter(|it| it.0.is_finite());
-            self.valueless.extend((is_whole && result.is_none()).then(|| name.into()));
+            self.valueless
+                .extend((is_whole && result.is_none()).then(|| name.into()));
             result.map(|(value, is_total)| (name.into(), value, is_total))
         };
-        self.formulas.evaluate(inputs, &around).into_iter().filter_map(named).collect()
+        self.formulas
+            .evaluate(inputs, &around)
+            .into_iter()
+            .filter_map(named)
+            .collect()
     }
 
     /// Takes what a device has counted between two times.
@@ -169,14 +212,21 @@ impl Counts {
         category: &str,
         part: &mut PartWriter,
     ) {
-        let sums = values.iter().map(|it| if it.0.is_empty() { f64::NAN } else { it.sum() });
-        self.estimator.get_or_insert_default().add_span(device, [start, end], sums.collect());
+        let sums = values
+            .iter()
+            .map(|it| if it.0.is_empty() { f64::NAN } else { it.sum() });
+        self.estimator
+            .get_or_insert_default()
+            .add_span(device, [start, end], sums.collect());
         if !part.gate().admits(end) {
             return;
         }
-        for (name, value, is_total) in
-            self.evaluate(device, end.saturating_sub(start), values, self.has_instances)
-        {
+        for (name, value, is_total) in self.evaluate(
+            device,
+            end.saturating_sub(start),
+            values,
+            self.has_instances,
+        ) {
             let counter = *self.tracks.entry(name).or_insert_with_key(|name| {
                 part.counter(&Counter {
                     name: name.clone(),
@@ -185,14 +235,22 @@ impl Counts {
                     is_total,
                 })
             });
-            let reading = Reading { counter, owner: Owner::Device(device), time: end, value };
+            let reading = Reading {
+                counter,
+                owner: Owner::Device(device),
+                time: end,
+                value,
+            };
             self.readings.push(Observation::Reading(reading), part);
         }
     }
 
     /// With `is_last`, nothing waits any longer.
     pub fn flush(&mut self, is_last: bool, part: &mut PartWriter) {
-        let estimated = self.estimator.as_mut().map(|it| it.harvest(self.levels, is_last));
+        let estimated = self
+            .estimator
+            .as_mut()
+            .map(|it| it.harvest(self.levels, is_last));
         for (event, values) in estimated.into_iter().flatten() {
             self.release_with(event, summed(values), Dispatch::ESTIMATE, part);
         }
@@ -203,7 +261,9 @@ impl Counts {
     }
 
     fn finish(&mut self, part: &mut PartWriter) {
-        std::mem::take(&mut self.awaited).into_values().for_each(|it| self.release(it, part));
+        std::mem::take(&mut self.awaited)
+            .into_values()
+            .for_each(|it| self.release(it, part));
         if self.uncounted > 0 {
             part.gap(format!("{} dispatch(es) lack their counters, which had not come when the recording ended. Synchronise before exiting", self.uncounted));
         }

@@ -49,15 +49,20 @@ impl Decoder {
         let events = &mut self.events;
         let decoded = match message {
             Message::Marker => Marker::decode(payload).map(|(marker, texts)| {
-                self.nccl.add_marker(marker, texts, &mut events.collectives, context);
-                events.markers.take(marker, texts, &mut events.stream, context)
+                self.nccl
+                    .add_marker(marker, texts, &mut events.collectives, context);
+                events
+                    .markers
+                    .take(marker, texts, &mut events.stream, context)
             }),
             Message::NcclPayload => {
                 Payload::decode(payload).map(|payload| self.nccl.add_payload(payload))
             }
             Message::SameStack => payload.as_chunks().0.first_chunk().map(|both| {
                 let [key, id] = both.map(u64::from_le_bytes);
-                events.launches.set_stack(self.cupti.stack_key(key), Unwound::Shared(id))
+                events
+                    .launches
+                    .set_stack(self.cupti.stack_key(key), Unwound::Shared(id))
             }),
             Message::Rocm => self.rocm.decode(payload, events, context),
             _ => self.cupti.decode(message, payload, events, context),

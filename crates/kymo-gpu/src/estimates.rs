@@ -24,7 +24,9 @@ struct Span {
 
 impl Span {
     fn overlap(&self, work: &GpuEvent) -> u64 {
-        self.end.min(work.end).saturating_sub(self.start.max(work.start))
+        self.end
+            .min(work.end)
+            .saturating_sub(self.start.max(work.start))
     }
 }
 
@@ -49,12 +51,21 @@ impl Estimator {
         if spans.len() == MAX_SPANS {
             spans.pop_front();
         }
-        spans.push_back(Span { start, end, busy: 0, values });
+        spans.push_back(Span {
+            start,
+            end,
+            busy: 0,
+            values,
+        });
     }
 
     pub fn add_work(&mut self, event: GpuEvent) {
         self.latest = self.latest.max(event.start);
-        self.waiting.push_back(Waiting { event, age: 0, placed: None });
+        self.waiting.push_back(Waiting {
+            event,
+            age: 0,
+            placed: None,
+        });
     }
 
     /// The work that is done with, in the order in which it came. That without an estimate has no values.
@@ -62,8 +73,11 @@ impl Estimator {
     pub fn harvest(&mut self, levels: u64, is_last: bool) -> Vec<(GpuEvent, Vec<f64>)> {
         for it in &mut self.waiting {
             it.age += 1;
-            if let Some(spans) =
-                it.placed.is_none().then(|| covering(&mut self.spans, &it.event)).flatten()
+            if let Some(spans) = it
+                .placed
+                .is_none()
+                .then(|| covering(&mut self.spans, &it.event))
+                .flatten()
             {
                 spans.for_each(|span| span.busy += span.overlap(&it.event));
                 it.placed = Some(it.age);
@@ -77,12 +91,18 @@ impl Estimator {
         let estimate = |Waiting { event, .. }| {
             let mut sums = Vec::new();
             let is_kernel = matches!(event.work, Work::Dispatch(_));
-            for span in
-                covering(&mut self.spans, &event).filter(|_| is_kernel).into_iter().flatten()
+            for span in covering(&mut self.spans, &event)
+                .filter(|_| is_kernel)
+                .into_iter()
+                .flatten()
             {
                 sums.resize(span.values.len(), 0.0);
                 for (index, (sum, value)) in sums.iter_mut().zip(&span.values).enumerate() {
-                    let whole = if levels >> index & 1 == 1 { event.duration() } else { span.busy };
+                    let whole = if levels >> index & 1 == 1 {
+                        event.duration()
+                    } else {
+                        span.busy
+                    };
                     *sum += value * span.overlap(&event) as f64 / whole.max(1) as f64;
                 }
             }

@@ -50,7 +50,8 @@ impl Events {
     ) {
         let (thread, part) = (context.thread(tid, event.start), context.part());
         event.origin.thread = Some(thread);
-        self.launches.add_call(&event, self.markers.open_at(thread, event.start));
+        self.launches
+            .add_call(&event, self.markers.open_at(thread, event.start));
         if part.gate().admits(event.start) {
             self.stream.push_with(
                 &event,
@@ -67,7 +68,8 @@ impl Events {
     /// Links the work that has its counts, or needs none.
     pub fn advance(&mut self, part: &mut PartWriter) {
         for (event, counts) in self.counts.ready.drain(..) {
-            self.launches.add(event, counts, &mut self.stream, &mut self.collectives, part);
+            self.launches
+                .add(event, counts, &mut self.stream, &mut self.collectives, part);
         }
     }
 
@@ -75,7 +77,8 @@ impl Events {
         self.counts.flush(false, part);
         self.advance(part);
         self.samples.flush(part);
-        self.launches.flush(false, &mut self.stream, &mut self.collectives, part);
+        self.launches
+            .flush(false, &mut self.stream, &mut self.collectives, part);
         self.markers.forget_idle();
         self.stream.flush(part);
         self.collectives.flush(part);
@@ -86,11 +89,17 @@ impl Events {
     pub fn finish(mut self, time: u64, part: &mut PartWriter) {
         self.counts.flush(true, part);
         self.advance(part);
-        self.launches.flush(true, &mut self.stream, &mut self.collectives, part);
+        self.launches
+            .flush(true, &mut self.stream, &mut self.collectives, part);
         self.collectives.finish(part);
         self.markers.finish(time, &mut self.stream, part);
         self.flush(part);
-        let Launches { unlinked, shifted, largest_shift, .. } = self.launches;
+        let Launches {
+            unlinked,
+            shifted,
+            largest_shift,
+            ..
+        } = self.launches;
         let shift = format!(
             "GPU operations seemed to start before their launch, and were moved later by at most \
              {largest_shift} ns. Their durations are unchanged"
@@ -100,7 +109,10 @@ impl Events {
                 self.unfinished,
                 "GPU operations had not finished when their recording ended, so they have no times. Synchronise before exiting",
             ),
-            (unlinked, "GPU operations have no recorded call that launched them"),
+            (
+                unlinked,
+                "GPU operations have no recorded call that launched them",
+            ),
             (shifted, &shift),
             (
                 self.collectives.untied_kernels,

@@ -70,8 +70,16 @@ fn insert_bounded<V>(map: &mut BTreeMap<u64, V>, key: u64, value: V, most: usize
 impl Launches {
     /// Of two calls with one id, the outer counts.
     pub fn add_call(&mut self, event: &GpuEvent, range: Option<Rc<Instance>>) {
-        if self.calls.get(&event.correlation).is_none_or(|known| event.start < known.start) {
-            let call = Call { thread: event.origin.thread, start: event.start, range };
+        if self
+            .calls
+            .get(&event.correlation)
+            .is_none_or(|known| event.start < known.start)
+        {
+            let call = Call {
+                thread: event.origin.thread,
+                start: event.start,
+                range,
+            };
             insert_bounded(&mut self.calls, event.correlation, call, MAX_CALLS);
         }
     }
@@ -98,7 +106,9 @@ impl Launches {
     fn keep_stacks_of_nodes(&mut self) {
         let [_, by_node, shared] = &mut self.stacks;
         self.new_nodes.retain(|node| {
-            let Some(Unwound::Shared(id)) = by_node.get(node) else { return false };
+            let Some(Unwound::Shared(id)) = by_node.get(node) else {
+                return false;
+            };
             let stack = shared.get(id).copied().unwrap_or(Unwound::Known(None));
             stack == Unwound::Awaited || by_node.insert(*node, stack).is_none()
         });
@@ -113,8 +123,17 @@ impl Launches {
         collectives: &mut Collectives,
         part: &mut PartWriter,
     ) {
-        self.waiting.push_back(Waiting { event, counts, age: 0 });
-        self.release(|_, waiting| waiting > MAX_WAITING, stream, collectives, part);
+        self.waiting.push_back(Waiting {
+            event,
+            counts,
+            age: 0,
+        });
+        self.release(
+            |_, waiting| waiting > MAX_WAITING,
+            stream,
+            collectives,
+            part,
+        );
     }
 
     /// Writes what has found its call or waited long enough, or with `all` everything.
@@ -129,7 +148,9 @@ impl Launches {
         self.keep_stacks_of_nodes();
         self.release(|age, _| all || age > MAX_AGE, stream, collectives, part);
         if all {
-            self.projections.finish().for_each(|ended| ended.write(stream, part));
+            self.projections
+                .finish()
+                .for_each(|ended| ended.write(stream, part));
         }
     }
 
@@ -143,15 +164,25 @@ impl Launches {
     ) {
         while let Some(&Waiting { mut event, age, .. }) = self.waiting.front() {
             let call = self.calls.get(&event.correlation);
-            let is_recorded = part.gate().admits(call.map_or(event.start, |call| call.start));
-            let source = event.origin.node.and_then(|node| self.nodes.get(&node.id)).copied();
+            let is_recorded = part
+                .gate()
+                .admits(call.map_or(event.start, |call| call.start));
+            let source = event
+                .origin
+                .node
+                .and_then(|node| self.nodes.get(&node.id))
+                .copied();
             let [by_call, by_node, shared] = &self.stacks;
             let stack = source
                 .and_then(|(first, _)| by_node.get(&first))
                 .or(by_call.get(&event.correlation))
-                .and_then(
-                    |it| if let Unwound::Shared(id) = it { shared.get(id) } else { Some(it) },
-                );
+                .and_then(|it| {
+                    if let Unwound::Shared(id) = it {
+                        shared.get(id)
+                    } else {
+                        Some(it)
+                    }
+                });
             // Only what runs on a stream must have a call. One between windows may have none, and
             // so may one that knows its thread, as ROCm's can be launched without HIP.
             let needs_call =
@@ -166,22 +197,37 @@ impl Launches {
                 continue;
             }
             let (origin, range) = (&mut event.origin, call.and_then(|call| call.range.as_ref()));
-            (origin.thread, origin.range) =
-                (call.and_then(|call| call.thread).or(origin.thread), range.map(|it| it.path));
-            origin.node =
-                origin.node.map(|node| GraphNode { range: source.and_then(|it| it.1), ..node });
-            origin.stack = if let Some(Unwound::Known(stack)) = stack { *stack } else { None };
+            (origin.thread, origin.range) = (
+                call.and_then(|call| call.thread).or(origin.thread),
+                range.map(|it| it.path),
+            );
+            origin.node = origin.node.map(|node| GraphNode {
+                range: source.and_then(|it| it.1),
+                ..node
+            });
+            origin.stack = if let Some(Unwound::Known(stack)) = stack {
+                *stack
+            } else {
+                None
+            };
             self.unlinked += u64::from(needs_call && call.is_none());
             if let shift @ 1.. = call.map_or(0, |call| call.start.saturating_sub(event.start)) {
                 (event.start, event.end) = (event.start + shift, event.end + shift);
                 (self.shifted, self.largest_shift) =
                     (self.shifted + 1, self.largest_shift.max(shift));
             }
-            stream.push_with(&event, counts.as_ref().map(|(id, values)| (*id, &values[..])), part);
+            stream.push_with(
+                &event,
+                counts.as_ref().map(|(id, values)| (*id, &values[..])),
+                part,
+            );
             let launched = match source {
                 Some((node, _)) => Some(Launched::AsNode(node)),
                 None => call.and_then(|call| {
-                    Some(Launched::Directly { thread: call.thread?, time: call.start })
+                    Some(Launched::Directly {
+                        thread: call.thread?,
+                        time: call.start,
+                    })
                 }),
             };
             collectives.add_work(&event, launched, part);

@@ -70,7 +70,13 @@ pub fn marker_name([domain, text]: [&[u8]; 2]) -> String {
 
 fn write(event: GpuEvent, end: u64, stream: &mut GpuStream, part: &mut PartWriter) {
     if part.gate().admits(event.start) {
-        stream.push(&GpuEvent { end: end.max(event.start), ..event }, part);
+        stream.push(
+            &GpuEvent {
+                end: end.max(event.start),
+                ..event
+            },
+            part,
+        );
     }
 }
 
@@ -101,8 +107,15 @@ impl Markers {
             let domain = (marker.kind != MarkerKind::Start)
                 .then(|| part.program_text(&String::from_utf8_lossy(texts[0])));
             let (work, origin) = (
-                Work::Range(MarkedRange { domain, inner_ns: 0, bytes: marker.bytes }),
-                Origin { thread: Some(thread), ..Origin::default() },
+                Work::Range(MarkedRange {
+                    domain,
+                    inner_ns: 0,
+                    bytes: marker.bytes,
+                }),
+                Origin {
+                    thread: Some(thread),
+                    ..Origin::default()
+                },
             );
             GpuEvent {
                 name: part.name(category, &name),
@@ -129,7 +142,11 @@ impl Markers {
             MarkerKind::Push => {
                 let event = event();
                 self.overflowed += u64::from(
-                    !self.threads.entry(thread).or_default().push(marker.key, event, part),
+                    !self
+                        .threads
+                        .entry(thread)
+                        .or_default()
+                        .push(marker.key, event, part),
                 );
             }
             MarkerKind::Pop | MarkerKind::Leave => {
@@ -171,15 +188,25 @@ impl Markers {
 
     pub fn open_at(&self, thread: ThreadId, time: u64) -> Option<Rc<Instance>> {
         let history = &self.threads.get(&thread)?.history;
-        history.get(history.partition_point(|(since, _)| *since <= time).checked_sub(1)?)?.1.clone()
+        history
+            .get(
+                history
+                    .partition_point(|(since, _)| *since <= time)
+                    .checked_sub(1)?,
+            )?
+            .1
+            .clone()
     }
 
     /// Forgets the threads whose ranges ended long ago.
     pub fn forget_idle(&mut self) {
         let is_recent = |it: &ThreadRanges| {
-            it.history.back().is_some_and(|(time, _)| time + HISTORY_NS > self.last_time)
+            it.history
+                .back()
+                .is_some_and(|(time, _)| time + HISTORY_NS > self.last_time)
         };
-        self.threads.retain(|_, it| !it.open.is_empty() || is_recent(it));
+        self.threads
+            .retain(|_, it| !it.open.is_empty() || is_recent(it));
     }
 
     /// Ends the ranges that are still open.
@@ -187,7 +214,10 @@ impl Markers {
         for ranges in self.threads.values_mut() {
             while let Some(key) = ranges.open.last().map(|it| it.key) {
                 // A module's end is told only with the next operator.
-                let last = ranges.history.back().filter(|_| domain_key(key) == TORCH_KEY);
+                let last = ranges
+                    .history
+                    .back()
+                    .filter(|_| domain_key(key) == TORCH_KEY);
                 ranges.pop(key, last.map_or(time, |it| it.0), stream, part);
             }
         }
@@ -206,17 +236,29 @@ impl ThreadRanges {
         }
         event.origin.range = self.open.last().map(|it| it.instance.path);
         let instance = self.inside(self.open.len(), event.name, None, part);
-        self.open.push(Open { key, event, instance, forward: None });
+        self.open.push(Open {
+            key,
+            event,
+            instance,
+            forward: None,
+        });
         self.note(event.start);
         true
     }
 
     /// Makes the innermost range the backward operator of `forward`.
     fn tie(&mut self, forward: Rc<Instance>, time: u64, part: &mut PartWriter) {
-        let Some(Open { key, mut event, .. }) = self.open.pop() else { return };
+        let Some(Open { key, mut event, .. }) = self.open.pop() else {
+            return;
+        };
         let instance = self.inside(self.open.len(), event.name, Some(&forward), part);
         event.origin.range = Some(forward.path);
-        self.open.push(Open { key, event, instance, forward: Some(forward) });
+        self.open.push(Open {
+            key,
+            event,
+            instance,
+            forward: Some(forward),
+        });
         self.note(time);
     }
 
@@ -233,11 +275,20 @@ impl ThreadRanges {
             std::iter::successors(forward, |it| it.parent.as_ref()).map(|it| it.name),
         );
         names.extend(forward.map(|_| part.name(Category::Symbol, RangePath::BACKWARD)));
-        let outer =
-            names.into_iter().rev().fold(parent.as_ref().map(|it| it.path), |parent, name| {
+        let outer = names
+            .into_iter()
+            .rev()
+            .fold(parent.as_ref().map(|it| it.path), |parent, name| {
                 Some(part.range(RangePath { parent, name }))
             });
-        Rc::new(Instance { parent, path: part.range(RangePath { parent: outer, name }), name })
+        Rc::new(Instance {
+            parent,
+            path: part.range(RangePath {
+                parent: outer,
+                name,
+            }),
+            name,
+        })
     }
 
     /// Says whether there was a range.
@@ -246,7 +297,9 @@ impl ThreadRanges {
             self.excess = excess;
             return true;
         }
-        let Some(index) = self.open.iter().rposition(|it| it.key == key) else { return false };
+        let Some(index) = self.open.iter().rposition(|it| it.key == key) else {
+            return false;
+        };
         let mut event = self.open.remove(index).event;
         let (outer, inner) = self.open.split_at_mut(index);
         let is_of_domain = |open: &Open| domain_key(open.key) == domain_key(key);
@@ -271,8 +324,13 @@ impl ThreadRanges {
     }
 
     fn note(&mut self, time: u64) {
-        self.history.push_back((time, self.open.last().map(|it| it.instance.clone())));
-        while self.history.get(1).is_some_and(|(next, _)| next + HISTORY_NS < time) {
+        self.history
+            .push_back((time, self.open.last().map(|it| it.instance.clone())));
+        while self
+            .history
+            .get(1)
+            .is_some_and(|(next, _)| next + HISTORY_NS < time)
+        {
             self.history.pop_front();
         }
     }

@@ -18,7 +18,9 @@ impl MemoryInUse {
         allocation: Allocation,
         part: &mut PartWriter,
     ) {
-        let Some(device) = allocation.device else { return };
+        let Some(device) = allocation.device else {
+            return;
+        };
         let (bytes, last) = self.devices.entry(device).or_default();
         *bytes = if allocation.is_release {
             bytes.saturating_sub(allocation.bytes)
@@ -26,10 +28,22 @@ impl MemoryInUse {
             bytes.saturating_add(allocation.bytes)
         };
         *last = time.max(*last);
-        let (name, category) = (format!("gpu_memory_in_use [{device}]"), category.as_str().into());
-        let counter = part.counter(&Counter { name, unit: "B".into(), category, is_total: false });
-        let reading =
-            Reading { counter, owner: Owner::Process(process), time: *last, value: *bytes as f64 };
+        let (name, category) = (
+            format!("gpu_memory_in_use [{device}]"),
+            category.as_str().into(),
+        );
+        let counter = part.counter(&Counter {
+            name,
+            unit: "B".into(),
+            category,
+            is_total: false,
+        });
+        let reading = Reading {
+            counter,
+            owner: Owner::Process(process),
+            time: *last,
+            value: *bytes as f64,
+        };
         self.stream.push(Observation::Reading(reading), part);
     }
 

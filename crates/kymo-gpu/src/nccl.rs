@@ -83,9 +83,15 @@ impl Nccl {
         if marker.kind == MarkerKind::Push && domain == DOMAIN {
             let caller = self.callers.entry(marker.tid).or_default();
             let function = str::from_utf8(text).unwrap_or_default();
-            let (role, payload) = (Role::of(function), caller.payload.take().unwrap_or_default());
+            let (role, payload) = (
+                Role::of(function),
+                caller.payload.take().unwrap_or_default(),
+            );
             if caller.open.len() < MAX_KEPT {
-                caller.open.push(OpenRange { key: marker.key, role });
+                caller.open.push(OpenRange {
+                    key: marker.key,
+                    role,
+                });
                 let time = context.time(marker.ticks);
                 let (thread, part) = (context.thread(marker.tid, time), context.part());
                 self.describe(role, &payload, collectives, part);
@@ -112,17 +118,24 @@ impl Nccl {
         collectives: &mut Collectives,
         part: &mut PartWriter,
     ) {
-        let Some(id) = payload.get(Field::Communicator).filter(|_| role != Role::Other) else {
+        let Some(id) = payload
+            .get(Field::Communicator)
+            .filter(|_| role != Role::Other)
+        else {
             return;
         };
         if let Some(device) = payload.get(Field::Device) {
             self.has_several_ranks |= *self.device.get_or_insert(device) != device;
         }
-        self.has_several_ranks |= payload.get(Field::DeviceCount).is_some_and(|count| count > 1);
+        self.has_several_ranks |= payload
+            .get(Field::DeviceCount)
+            .is_some_and(|count| count > 1);
 
         let number = |field| payload.get(field).map(|value| value as u32);
-        let mut communicator =
-            collectives.communicator(id).unwrap_or(Communicator { id, ..Communicator::default() });
+        let mut communicator = collectives.communicator(id).unwrap_or(Communicator {
+            id,
+            ..Communicator::default()
+        });
         match role {
             Role::Init | Role::End => {
                 communicator.rank = number(Field::Rank).filter(|_| !self.has_several_ranks);
@@ -130,8 +143,10 @@ impl Nccl {
             }
             Role::Split => {
                 let both = number(Field::SplitKey).zip(number(Field::Rank));
-                communicator.split =
-                    both.map(|(key, parent_rank)| SplitOrder { key: key as i32, parent_rank });
+                communicator.split = both.map(|(key, parent_rank)| SplitOrder {
+                    key: key as i32,
+                    parent_rank,
+                });
             }
             Role::OtherCreation | Role::Other => {}
         }
@@ -140,7 +155,11 @@ impl Nccl {
         if is_named {
             collectives.define(id, communicator, part);
         } else if role != Role::End && self.unnamed.len() < MAX_KEPT {
-            let known = if id == 0 { communicator } else { Communicator::default() };
+            let known = if id == 0 {
+                communicator
+            } else {
+                Communicator::default()
+            };
             self.unnamed.push(known);
         }
     }
@@ -160,7 +179,14 @@ impl Nccl {
             return LibraryCall::Other;
         };
         if collectives.communicator(id).is_none() {
-            collectives.define(id, Communicator { id, ..self.take_unnamed() }, part);
+            collectives.define(
+                id,
+                Communicator {
+                    id,
+                    ..self.take_unnamed()
+                },
+                part,
+            );
         }
         self.has_unnumbered_calls |= self.has_several_ranks;
         LibraryCall::Operation {
@@ -176,7 +202,11 @@ impl Nccl {
     /// only if they are all alike.
     fn take_unnamed(&mut self) -> Communicator {
         let are_alike = self.unnamed.windows(2).all(|pair| pair[0] == pair[1]);
-        if are_alike { self.unnamed.pop().unwrap_or_default() } else { Communicator::default() }
+        if are_alike {
+            self.unnamed.pop().unwrap_or_default()
+        } else {
+            Communicator::default()
+        }
     }
 
     /// Stores the gaps.

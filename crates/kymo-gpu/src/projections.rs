@@ -24,10 +24,17 @@ impl Projections {
         let mut chain: Vec<_> = std::iter::successors(range, |it| it.parent.as_ref()).collect();
         chain.reverse();
         let open = self.0.entry(stream).or_default();
-        let kept =
-            open.iter().zip(&chain).take_while(|((open, _), new)| Rc::ptr_eq(open, new)).count();
+        let kept = open
+            .iter()
+            .zip(&chain)
+            .take_while(|((open, _), new)| Rc::ptr_eq(open, new))
+            .count();
         let ended = Ended(stream, kept, open.split_off(kept));
-        open.extend(chain[kept..].iter().map(|it| (Rc::clone(it), [work.start, work.end])));
+        open.extend(
+            chain[kept..]
+                .iter()
+                .map(|it| (Rc::clone(it), [work.start, work.end])),
+        );
         open.iter_mut().for_each(|(_, [start, end])| {
             (*start, *end) = (work.start.min(*start), work.end.max(*end))
         });
@@ -35,7 +42,9 @@ impl Projections {
     }
 
     pub fn finish(&mut self) -> impl Iterator<Item = Ended> {
-        std::mem::take(&mut self.0).into_iter().map(|(stream, open)| Ended(stream, 0, open))
+        std::mem::take(&mut self.0)
+            .into_iter()
+            .map(|(stream, open)| Ended(stream, 0, open))
     }
 }
 
@@ -44,11 +53,25 @@ impl Ended {
         let Self((device, stream), first_depth, ranges) = self;
         for (depth, (range, [start, end])) in (first_depth as u32..).zip(ranges) {
             let (origin, work) = (
-                Origin { range: Some(range.path), ..Origin::default() },
-                Work::Projection { device, stream, depth },
+                Origin {
+                    range: Some(range.path),
+                    ..Origin::default()
+                },
+                Work::Projection {
+                    device,
+                    stream,
+                    depth,
+                },
             );
             out.push(
-                &GpuEvent { name: range.name, start, end, correlation: 0, origin, work },
+                &GpuEvent {
+                    name: range.name,
+                    start,
+                    end,
+                    correlation: 0,
+                    origin,
+                    work,
+                },
                 part,
             );
         }

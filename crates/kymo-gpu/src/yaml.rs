@@ -20,15 +20,24 @@ struct Size {
 
 /// The documents of `text`, or else a line and what is wrong there.
 pub fn load_yaml(text: &str) -> Result<Vec<Yaml>, (usize, String)> {
-    let malformed =
-        |it: ScanError| (it.marker().line(), format!("this is not YAML: {}", it.info()));
+    let malformed = |it: ScanError| {
+        (
+            it.marker().line(),
+            format!("this is not YAML: {}", it.info()),
+        )
+    };
     let (mut parser, mut total) = (Parser::new_from_str(text), 0);
     // Each list and map that is open, with its anchor. Zero is none.
-    let (mut open, mut anchored) =
-        (Vec::<(Size, usize)>::new(), FxHashMap::<usize, Size>::default());
+    let (mut open, mut anchored) = (
+        Vec::<(Size, usize)>::new(),
+        FxHashMap::<usize, Size>::default(),
+    );
     loop {
         let (event, mark) = parser.next_token().map_err(malformed)?;
-        let leaf = |bytes| Size { bytes: NODE_BYTES + bytes, levels: 0 };
+        let leaf = |bytes| Size {
+            bytes: NODE_BYTES + bytes,
+            levels: 0,
+        };
         let (added, ended) = match event {
             Event::StreamEnd => return YamlLoader::load_from_str(text).map_err(malformed),
             Event::Scalar(text, _, anchor, _) => {
@@ -39,7 +48,13 @@ pub fn load_yaml(text: &str) -> Result<Vec<Yaml>, (usize, String)> {
                 (size, Some((size, 0)))
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
-                open.push((Size { levels: 1, ..leaf(0) }, anchor));
+                open.push((
+                    Size {
+                        levels: 1,
+                        ..leaf(0)
+                    },
+                    anchor,
+                ));
                 (leaf(0), None)
             }
             Event::SequenceEnd | Event::MappingEnd => (Size::default(), open.pop()),
@@ -57,7 +72,10 @@ pub fn load_yaml(text: &str) -> Result<Vec<Yaml>, (usize, String)> {
             }
         }
         if open.len() + added.levels > MAX_NESTING {
-            return Err((mark.line(), format!("it is nested more than {MAX_NESTING} deep")));
+            return Err((
+                mark.line(),
+                format!("it is nested more than {MAX_NESTING} deep"),
+            ));
         } else if total > MAX_BYTES {
             let most = MAX_BYTES >> 20;
             return Err((

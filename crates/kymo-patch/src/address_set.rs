@@ -10,13 +10,18 @@ pub struct AddressSet {
 impl AddressSet {
     /// A set that ignores addresses outside `range`.
     pub fn new(range: Range<u64>) -> Self {
-        Self { words: vec![0; (range.end - range.start).div_ceil(64) as usize], range }
+        Self {
+            words: vec![0; (range.end - range.start).div_ceil(64) as usize],
+            range,
+        }
     }
 
     #[inline]
     fn place(&self, address: u64) -> Option<(usize, u64)> {
         let offset = address.wrapping_sub(self.range.start);
-        self.range.contains(&address).then_some(((offset / 64) as usize, 1 << (offset % 64)))
+        self.range
+            .contains(&address)
+            .then_some(((offset / 64) as usize, 1 << (offset % 64)))
     }
 
     #[inline]
@@ -28,11 +33,15 @@ impl AddressSet {
 
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
-        self.place(address).is_some_and(|(word, bit)| self.words[word] & bit != 0)
+        self.place(address)
+            .is_some_and(|(word, bit)| self.words[word] & bit != 0)
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        self.words.iter_mut().zip(&other.words).for_each(|(own, other)| *own |= other);
+        self.words
+            .iter_mut()
+            .zip(&other.words)
+            .for_each(|(own, other)| *own |= other);
     }
 
     pub fn any_in(&self, mut addresses: Range<u64>) -> bool {

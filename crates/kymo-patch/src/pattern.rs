@@ -27,7 +27,10 @@ impl Pattern {
     }
 
     fn matches(&self, text: &str) -> bool {
-        self.regex.is_match(text).then(|| self.has_matched.store(true, Relaxed)).is_some()
+        self.regex
+            .is_match(text)
+            .then(|| self.has_matched.store(true, Relaxed))
+            .is_some()
     }
 
     /// `^solve$` also finds the C++ function `solve(int)`.
@@ -37,7 +40,11 @@ impl Pattern {
 
     /// False if the function cannot match. That saves demangling, which is slow in a large library.
     pub(crate) fn may_match_symbol(&self, symbol: &str) -> bool {
-        !symbol.starts_with("_Z") || self.spelled_out.as_ref().is_none_or(|it| symbol.contains(it))
+        !symbol.starts_with("_Z")
+            || self
+                .spelled_out
+                .as_ref()
+                .is_none_or(|it| symbol.contains(it))
     }
 
     /// Only a pattern with a slash sees the folders.
@@ -48,8 +55,11 @@ impl Pattern {
 
     /// The few of `names` that are most like it.
     pub fn nearest(&self, names: impl Iterator<Item = String>) -> Vec<String> {
-        let wanted =
-            self.regex.as_str().replace(|it| r"^$*+?\()[]{}|".contains(it), "").to_lowercase();
+        let wanted = self
+            .regex
+            .as_str()
+            .replace(|it| r"^$*+?\()[]{}|".contains(it), "")
+            .to_lowercase();
         let likeness = |name: &str| {
             let name = name.to_lowercase();
             let last = name.rsplit("::").next().unwrap_or_default();
@@ -60,7 +70,10 @@ impl Pattern {
             let name = without_parameters(&name);
             if best.iter().all(|(_, known)| known != name) {
                 let score = likeness(name);
-                best.insert(best.partition_point(|it| it.0 >= score), (score, name.into()));
+                best.insert(
+                    best.partition_point(|it| it.0 >= score),
+                    (score, name.into()),
+                );
                 best.truncate(NEAR_NAMES);
             }
         }
@@ -73,14 +86,18 @@ fn spelled_out(pattern: &str) -> Option<&str> {
     let words = pattern.strip_prefix('^')?.strip_suffix('$')?.rsplit("::");
     let is_plain = |word: &str| {
         !["operator", "std"].contains(&word)
-            && word.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+            && word
+                .bytes()
+                .all(|it| it.is_ascii_alphanumeric() || it == b'_')
     };
     words.clone().next().filter(|_| words.clone().all(is_plain))
 }
 
 pub fn without_parameters(name: &str) -> &str {
     let mut openings = name.match_indices('(').map(|(start, _)| start);
-    &name[..openings.find(|it| !name[*it..].starts_with("(anonymous")).unwrap_or(name.len())]
+    &name[..openings
+        .find(|it| !name[*it..].starts_with("(anonymous"))
+        .unwrap_or(name.len())]
 }
 
 impl FromStr for Pattern {
@@ -127,11 +144,17 @@ mod tests {
     #[test]
     fn no_symbol_of_the_cpp_library_is_ruled_out_by_its_own_name() {
         let run = std::process::Command::new("sh")
-            .args(["-c", "nm -Dj --without-symbol-versions $(g++ -print-file-name=libstdc++.so)"])
+            .args([
+                "-c",
+                "nm -Dj --without-symbol-versions $(g++ -print-file-name=libstdc++.so)",
+            ])
             .output();
         let symbols = String::from_utf8(run.unwrap().stdout).unwrap();
         let mut ruling_out = 0;
-        for symbol in symbols.lines().chain(["_ZN4mesh4GridclEi", "_ZN4mesh4GridC1Ev"]) {
+        for symbol in symbols
+            .lines()
+            .chain(["_ZN4mesh4GridclEi", "_ZN4mesh4GridC1Ev"])
+        {
             let name = kymo_symbols::demangle(symbol);
             let text = format!("^{}$", regex::escape(without_parameters(&name)));
             let pattern: Pattern = text.parse().unwrap();

@@ -39,8 +39,10 @@ impl Function {
 }
 
 pub fn name(path: &str, address: u64, symbol: Option<&str>) -> String {
-    symbol
-        .map_or_else(|| format!("{}+{address:#x}", crate::file_name(path)), kymo_symbols::demangle)
+    symbol.map_or_else(
+        || format!("{}+{address:#x}", crate::file_name(path)),
+        kymo_symbols::demangle,
+    )
 }
 
 /// How well a function is traced. The texts say why.
@@ -79,7 +81,9 @@ pub struct Plan {
 impl Plan {
     /// Whether there is nothing to patch.
     pub fn is_empty(&self) -> bool {
-        self.functions.iter().all(|function| matches!(function.status, Status::Skipped(_)))
+        self.functions
+            .iter()
+            .all(|function| matches!(function.status, Status::Skipped(_)))
     }
 
     /// At least the length of [`Linked::area`].

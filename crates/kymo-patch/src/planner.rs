@@ -14,9 +14,17 @@ use crate::{Refusal, file_name, parallel};
 
 /// The names of the functions that a binary has or imports.
 pub fn function_names(file: &CodeFile) -> Vec<String> {
-    let Ok(binary) = Binary::parse(file.bytes()) else { return Vec::new() };
-    let own = binary.code_symbols().into_iter().filter(|it| it.is_function).map(|it| it.name);
-    own.chain(binary.imports().map(|(_, name)| name)).map(demangle).collect()
+    let Ok(binary) = Binary::parse(file.bytes()) else {
+        return Vec::new();
+    };
+    let own = binary
+        .code_symbols()
+        .into_iter()
+        .filter(|it| it.is_function)
+        .map(|it| it.name);
+    own.chain(binary.imports().map(|(_, name)| name))
+        .map(demangle)
+        .collect()
 }
 
 /// A binary to plan for.
@@ -45,7 +53,11 @@ impl Subject {
     /// # Safety
     /// As for [`CodeFile::map`], as files of debug information may be mapped.
     pub unsafe fn new(file: Arc<CodeFile>) -> Self {
-        Self { path: file.path().to_string_lossy().into(), file, source: OnceCell::new() }
+        Self {
+            path: file.path().to_string_lossy().into(),
+            file,
+            source: OnceCell::new(),
+        }
     }
 
     /// Its files and lines, which are read on first use.
@@ -75,21 +87,30 @@ impl Subject {
         let code = Code::divide(&binary, &tables)?;
         let lines = |it: &Verdict| {
             let range = code.units[code.unit_at(it.address)?].code.clone();
-            it.bytes_and_instructions.map(|_| listing(code.bytes(range.clone()), range.start))
+            it.bytes_and_instructions
+                .map(|_| listing(code.bytes(range.clone()), range.start))
         };
-        Ok(functions.iter().map(|it| lines(it).unwrap_or_default()).collect())
+        Ok(functions
+            .iter()
+            .map(|it| lines(it).unwrap_or_default())
+            .collect())
     }
 
     /// Its headers, unless they show that it cannot be patched.
     pub fn binary(&self) -> Result<Binary<'_>, Refusal> {
         let binary = Binary::parse(self.file.bytes())?;
-        let is_go = [".gopclntab", ".go.buildinfo"].iter().any(|it| binary.section(it).is_some());
+        let is_go = [".gopclntab", ".go.buildinfo"]
+            .iter()
+            .any(|it| binary.section(it).is_some());
         let refusals = [
             (!binary.is_linked(), Refusal::NotLinked),
             (is_go, Refusal::Go),
             (binary.is_static(), Refusal::Static),
         ];
-        refusals.into_iter().find(|(applies, _)| *applies).map_or(Ok(binary), |(_, it)| Err(it))
+        refusals
+            .into_iter()
+            .find(|(applies, _)| *applies)
+            .map_or(Ok(binary), |(_, it)| Err(it))
     }
 
     fn examine(
@@ -120,7 +141,9 @@ impl Subject {
         let (mut draft, mut judged) = (Draft::new(&code, &survey, selection), Vec::new());
         for (index, unit) in code.units.iter().enumerate() {
             let is_candidate = wanted[index] && unit.role == Role::Function;
-            let Some(by_name) = by_name[index].filter(|_| is_candidate) else { continue };
+            let Some(by_name) = by_name[index].filter(|_| is_candidate) else {
+                continue;
+            };
             let body = Body::decode(&code, &survey, index);
             let facts = Examined {
                 unit,
@@ -153,8 +176,11 @@ impl Subject {
     /// `None` for a unit that is no function.
     fn judge_names(&self, units: &[Unit], selection: &Selection) -> Vec<Option<ByName>> {
         let source_file = |unit: &Unit| Some(self.source().place(unit.code.start)?.0);
-        let files: Vec<_> =
-            units.iter().filter(|_| selection.needs_source_files()).map(source_file).collect();
+        let files: Vec<_> = units
+            .iter()
+            .filter(|_| selection.needs_source_files())
+            .map(source_file)
+            .collect();
         let path = &self.path;
         let judge = |index: usize| {
             let (unit, file) = (&units[index], files.get(index).copied().flatten());
@@ -208,7 +234,11 @@ impl Subject {
             address,
             bytes_and_instructions: (!it.is_loop).then_some(size),
             name: it.name(&self.path),
-            choice: if it.is_loop { Ok("its function is selected") } else { choice },
+            choice: if it.is_loop {
+                Ok("its function is selected")
+            } else {
+                choice
+            },
             status: Some(it.status.clone()),
         };
         added.iter().map(verdict).collect()
@@ -225,15 +255,19 @@ struct Examined<'a> {
 
 impl Facts for Examined<'_> {
     fn instructions(&self) -> u64 {
-        self.body.map_or(0, |body| body.lines.iter().filter(|it| !it.is_dead).count() as u64)
+        self.body.map_or(0, |body| {
+            body.lines.iter().filter(|it| !it.is_dead).count() as u64
+        })
     }
 
     fn bytes(&self) -> u64 {
-        self.body.map_or(self.unit.code.end - self.unit.code.start, Body::bytes)
+        self.body
+            .map_or(self.unit.code.end - self.unit.code.start, Body::bytes)
     }
 
     fn has_loop(&self) -> bool {
-        self.body.is_some_and(|body| !self.draft.loops(body).is_empty())
+        self.body
+            .is_some_and(|body| !self.draft.loops(body).is_empty())
     }
 
     fn calls_any(&self) -> bool {

@@ -31,7 +31,10 @@ const ALIGNMENT: Range<usize> = 48..56;
 const PROGBITS: usize = 1;
 
 fn get(header: &[u8], field: Range<usize>) -> usize {
-    header[field].iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte))
+    header[field]
+        .iter()
+        .rev()
+        .fold(0, |value, byte| value << 8 | usize::from(*byte))
 }
 
 fn set(header: &mut [u8], field: Range<usize>, value: usize) {
@@ -47,8 +50,14 @@ impl Subject {
 
     /// The selection that an instrumented file carries, and the bytes after it.
     pub fn carried_selection(&self) -> Result<(Selection, &[u8]), Refusal> {
-        let section = self.binary()?.contents(SECTION).ok_or(Refusal::DamagedPlan)?;
-        let end = section.iter().position(|byte| *byte == b'\n').ok_or(Refusal::DamagedPlan)?;
+        let section = self
+            .binary()?
+            .contents(SECTION)
+            .ok_or(Refusal::DamagedPlan)?;
+        let end = section
+            .iter()
+            .position(|byte| *byte == b'\n')
+            .ok_or(Refusal::DamagedPlan)?;
         let selection =
             serde_json::from_slice(&section[..end]).map_err(|_| Refusal::DamagedPlan)?;
         Ok((selection, &section[end + 1..]))
@@ -93,15 +102,25 @@ impl Subject {
 fn with_section(file: &[u8], length: usize) -> Option<([u8; HEADER_BYTES], Vec<u8>)> {
     let mut header = *file.first_chunk::<HEADER_BYTES>()?;
     let count = Some(get(&header, SECTION_COUNT)).filter(|it| (1..0xfeff).contains(it))?;
-    let table = file.get(get(&header, TABLE_OFFSET)..)?.as_chunks::<HEADER_BYTES>().0;
+    let table = file
+        .get(get(&header, TABLE_OFFSET)..)?
+        .as_chunks::<HEADER_BYTES>()
+        .0;
     let mut table = table.get(..count)?.to_vec();
     let names = table.get_mut(get(&header, NAMES_INDEX))?;
-    let mut tail = file.get(get(names, OFFSET)..)?.get(..get(names, SIZE))?.to_vec();
+    let mut tail = file
+        .get(get(names, OFFSET)..)?
+        .get(..get(names, SIZE))?
+        .to_vec();
 
     let mut added = [0; HEADER_BYTES];
-    for (field, value) in
-        [(NAME, tail.len()), (TYPE, PROGBITS), (OFFSET, file.len()), (SIZE, length), (ALIGNMENT, 1)]
-    {
+    for (field, value) in [
+        (NAME, tail.len()),
+        (TYPE, PROGBITS),
+        (OFFSET, file.len()),
+        (SIZE, length),
+        (ALIGNMENT, 1),
+    ] {
         set(&mut added, field, value);
     }
     tail.extend(SECTION.bytes().chain([0]));

@@ -108,7 +108,11 @@ impl Rules {
     /// Whether it is included and excluded, and whether it is inside the restriction.
     fn judge(&self, matches: impl Fn(&Pattern) -> bool) -> [bool; 3] {
         let is_inside = any(&self.restrict, &matches) || self.restrict.is_empty();
-        [any(&self.include, &matches), any(&self.exclude, &matches), is_inside]
+        [
+            any(&self.include, &matches),
+            any(&self.exclude, &matches),
+            is_inside,
+        ]
     }
 }
 
@@ -120,8 +124,16 @@ pub fn any(patterns: &[Pattern], matches: impl Fn(&Pattern) -> bool) -> bool {
 impl Selection {
     /// Whether to look in the shared library at `path`.
     pub fn covers_library(&self, path: &str) -> bool {
-        let lists = [&self.libraries, &self.modules.include, &self.modules.restrict];
-        lists.into_iter().filter(|list| any(list, |it| it.matches_file(path))).count() > 0
+        let lists = [
+            &self.libraries,
+            &self.modules.include,
+            &self.modules.restrict,
+        ];
+        lists
+            .into_iter()
+            .filter(|list| any(list, |it| it.matches_file(path)))
+            .count()
+            > 0
     }
 
     /// As one line.
@@ -143,16 +155,23 @@ impl Selection {
         name: impl FnOnce() -> String,
         files: &[&str],
     ) -> ByName {
-        let Rules { include, exclude, restrict } = &self.functions;
-        let mut patterns =
-            [include, exclude, restrict, &self.triggers].into_iter().flatten().chain(&self.pattern);
+        let Rules {
+            include,
+            exclude,
+            restrict,
+        } = &self.functions;
+        let mut patterns = [include, exclude, restrict, &self.triggers]
+            .into_iter()
+            .flatten()
+            .chain(&self.pattern);
         let needs_name =
             patterns.any(|pattern| symbol.is_none_or(|it| pattern.may_match_symbol(it)));
         let name = needs_name.then(name).unwrap_or_default();
         let matches = |it: &Pattern| it.matches_function(&name);
         let [is_included, is_excluded, is_inside] = self.functions.judge(matches);
-        let [module_is_included, module_is_excluded, module_is_inside] =
-            self.modules.judge(|it| files.iter().any(|file| it.matches_file(file)));
+        let [module_is_included, module_is_excluded, module_is_inside] = self
+            .modules
+            .judge(|it| files.iter().any(|file| it.matches_file(file)));
         let fits_pattern = self.pattern.as_ref().map(matches);
         let is_restricted =
             !self.functions.restrict.is_empty() || !self.modules.restrict.is_empty();
@@ -160,7 +179,10 @@ impl Selection {
             (any(&self.triggers, matches), Ok("it opens a window")),
             (module_is_excluded, Err("it matches --module-exclude")),
             (is_excluded, Err("it matches --function-exclude")),
-            (!module_is_inside, Err("it does not match --module-restrict")),
+            (
+                !module_is_inside,
+                Err("it does not match --module-restrict"),
+            ),
             (!is_inside, Err("it does not match --function-restrict")),
             (is_restricted, Ok("it matches the restrictions")),
             (module_is_included, Ok("it matches --module-include")),
@@ -169,7 +191,11 @@ impl Selection {
         if let Some((_, choice)) = rules.into_iter().find(|(applies, _)| *applies) {
             return ByName::Settled(choice);
         }
-        let includes = [&self.functions.include, &self.modules.include, &self.callees];
+        let includes = [
+            &self.functions.include,
+            &self.modules.include,
+            &self.callees,
+        ];
         let choice = match fits_pattern {
             Some(true) => Ok("it matches --functions"),
             Some(false) => Err("it does not match --functions"),
@@ -190,8 +216,15 @@ impl Selection {
         }
         otherwise?;
         let has_loop = self.loop_floors != Floors::default() && facts.has_loop();
-        let floors = if has_loop { self.loop_floors } else { self.floors };
-        if floors.instructions.is_some_and(|least| facts.instructions() < least) {
+        let floors = if has_loop {
+            self.loop_floors
+        } else {
+            self.floors
+        };
+        if floors
+            .instructions
+            .is_some_and(|least| facts.instructions() < least)
+        {
             return Err("it has too few instructions");
         }
         if floors.bytes.is_some_and(|least| facts.bytes() < least) {
@@ -214,8 +247,16 @@ impl Selection {
             ("--caller-include", &self.callees, "function"),
             ("the region", &self.triggers, "function"),
             ("--libraries", &self.libraries, "library"),
-            ("--module-include", &self.modules.include, "binary or source file"),
-            ("--module-restrict", &self.modules.restrict, "binary or source file"),
+            (
+                "--module-include",
+                &self.modules.include,
+                "binary or source file",
+            ),
+            (
+                "--module-restrict",
+                &self.modules.restrict,
+                "binary or source file",
+            ),
         ];
         let mut complaints = Vec::new();
         for (flag, patterns, kind) in lists {
@@ -226,9 +267,10 @@ impl Selection {
                         pattern.nearest(functions()),
                         "--simulate lists all; an inlined one has no code, and a library's need --libraries",
                     ),
-                    "library" => {
-                        (pattern.nearest(file_names), "`ldd` lists those that load at start")
-                    }
+                    "library" => (
+                        pattern.nearest(file_names),
+                        "`ldd` lists those that load at start",
+                    ),
                     _ => (
                         pattern.nearest(file_names),
                         "Source files are known only in a build with -g",
@@ -239,7 +281,9 @@ impl Selection {
                 } else {
                     format!(" The nearest: {}.", near.join(", "))
                 };
-                complaints.push(format!("{flag} '{pattern}' matches no {kind}.{near} {advice}"));
+                complaints.push(format!(
+                    "{flag} '{pattern}' matches no {kind}.{near} {advice}"
+                ));
             }
         }
         complaints

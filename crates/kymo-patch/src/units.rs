@@ -38,12 +38,22 @@ impl<'a> Code<'a> {
     pub fn divide(binary: &'a Binary<'a>, tables: &'a UnwindTables<'a>) -> Result<Self, Refusal> {
         let sections = || binary.sections().iter().filter(|section| section.is_code);
         let start = sections().next().ok_or(Refusal::NoCode)?.address;
-        let span = start..sections().map(|section| section.range().end).max().unwrap_or(start);
+        let span = start
+            ..sections()
+                .map(|section| section.range().end)
+                .max()
+                .unwrap_or(start);
         if span.end - span.start > MAX_SPAN {
             return Err(Refusal::TooLarge);
         }
         let symbols = binary.code_symbols();
-        let mut code = Self { binary, tables, symbols, units: Vec::new(), span };
+        let mut code = Self {
+            binary,
+            tables,
+            symbols,
+            units: Vec::new(),
+            span,
+        };
         let mut units = code.described();
         units.extend(sections().map(|section| Unit {
             code: section.address..section.address,
@@ -70,7 +80,11 @@ impl<'a> Code<'a> {
         let mut named: Vec<Unit> = Vec::new();
         for symbol in self.symbols.iter().filter(|symbol| symbol.is_function) {
             let start = symbol.address;
-            let unwound = || self.tables.entry_at(start).filter(|it| it.range().start == start);
+            let unwound = || {
+                self.tables
+                    .entry_at(start)
+                    .filter(|it| it.range().start == start)
+            };
             let sized = (symbol.size > 0).then(|| start.saturating_add(symbol.size));
             if let Some(end) = sized.or_else(|| Some(unwound()?.range().end))
                 && named.last().is_none_or(|last| last.code.start != start)
@@ -80,16 +94,27 @@ impl<'a> Code<'a> {
         }
         let is_named = |address| {
             let after = named.partition_point(|unit| unit.code.start <= address);
-            named[..after].last().is_some_and(|unit| unit.code.contains(&address))
+            named[..after]
+                .last()
+                .is_some_and(|unit| unit.code.contains(&address))
         };
-        let unnamed = self.tables.entries().iter().filter(|entry| !is_named(entry.range().start));
-        let unnamed: Vec<_> = unnamed.filter_map(|entry| self.unit(entry.range(), None)).collect();
+        let unnamed = self
+            .tables
+            .entries()
+            .iter()
+            .filter(|entry| !is_named(entry.range().start));
+        let unnamed: Vec<_> = unnamed
+            .filter_map(|entry| self.unit(entry.range(), None))
+            .collect();
         named.extend(unnamed);
         named
     }
 
     fn unit(&self, code: Range<u64>, symbol: Option<&'a str>) -> Option<Unit<'a>> {
-        let section = self.binary.section_at(code.start).filter(|section| section.is_code)?;
+        let section = self
+            .binary
+            .section_at(code.start)
+            .filter(|section| section.is_code)?;
         // A damaged length may wrap.
         code.end.checked_sub(code.start)?;
         let is_cold = symbol.is_some_and(|name| name.split('.').skip(1).any(|it| it == "cold"));
@@ -107,22 +132,33 @@ impl<'a> Code<'a> {
         } else {
             Role::Function
         };
-        Some(Unit { code, limit: 0, symbol, role })
+        Some(Unit {
+            code,
+            limit: 0,
+            symbol,
+            role,
+        })
     }
 
     /// The index of the unit that holds `address`, its padding included.
     pub fn unit_at(&self, address: u64) -> Option<usize> {
-        let index = self.units.partition_point(|unit| unit.code.start <= address).checked_sub(1)?;
+        let index = self
+            .units
+            .partition_point(|unit| unit.code.start <= address)
+            .checked_sub(1)?;
         (address < self.units[index].limit).then_some(index)
     }
 
     /// Those of decoded instructions, unit by unit, as sections may adjoin or overlap.
     pub fn decoded_bytes(&self, range: Range<u64>) -> impl Iterator<Item = &'a u8> {
         let units = &self.units[self.unit_at(range.start).unwrap_or(self.units.len())..];
-        units.iter().take_while(move |unit| unit.code.start < range.end).flat_map(move |unit| {
-            let bytes = self.bytes(unit.code.start..unit.limit.min(range.end));
-            &bytes[range.start.saturating_sub(unit.code.start) as usize..]
-        })
+        units
+            .iter()
+            .take_while(move |unit| unit.code.start < range.end)
+            .flat_map(move |unit| {
+                let bytes = self.bytes(unit.code.start..unit.limit.min(range.end));
+                &bytes[range.start.saturating_sub(unit.code.start) as usize..]
+            })
     }
 
     pub fn bytes(&self, range: Range<u64>) -> &'a [u8] {

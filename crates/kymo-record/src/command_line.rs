@@ -16,26 +16,40 @@ pub fn complete<'a>(
     pid: u32,
     known: impl IntoIterator<Item = &'a Vec<String>>,
 ) -> Vec<String> {
-    if sent.iter().map(|argument| argument.len() + 1).sum::<usize>() < MAX_ARGUMENT_BYTES {
+    if sent
+        .iter()
+        .map(|argument| argument.len() + 1)
+        .sum::<usize>()
+        < MAX_ARGUMENT_BYTES
+    {
         return sent;
     }
     let present = proc::command(pid).map(|(_, arguments)| arguments);
     let mut candidates = present.into_iter().chain(known.into_iter().cloned());
-    candidates.find(|whole| starts_with(whole, &sent)).unwrap_or_else(|| mark_cut(sent))
+    candidates
+        .find(|whole| starts_with(whole, &sent))
+        .unwrap_or_else(|| mark_cut(sent))
 }
 
 fn starts_with(whole: &[String], start: &[String]) -> bool {
-    let Some((last, earlier)) = start.split_last() else { return false };
+    let Some((last, earlier)) = start.split_last() else {
+        return false;
+    };
     // The cut may fall inside a character.
     let last = last.trim_end_matches(char::REPLACEMENT_CHARACTER);
     whole.starts_with(earlier)
-        && whole.get(earlier.len()).is_some_and(|word| word.starts_with(last))
+        && whole
+            .get(earlier.len())
+            .is_some_and(|word| word.starts_with(last))
 }
 
 /// Drops the word that is cut, as half of a secret would not be recognised, and adds the mark.
 fn mark_cut(mut arguments: Vec<String>) -> Vec<String> {
     let last = arguments.pop().unwrap_or_default();
-    arguments.extend(last.rsplit_once(char::is_whitespace).map(|(kept, _)| kept.to_owned()));
+    arguments.extend(
+        last.rsplit_once(char::is_whitespace)
+            .map(|(kept, _)| kept.to_owned()),
+    );
     arguments.push(CUT_MARK.into());
     arguments
 }
@@ -51,8 +65,14 @@ mod tests {
         let long = "x".repeat(MAX_ARGUMENT_BYTES);
         let command = |last: &str| vec!["cc".to_owned(), long.clone(), last.to_owned()];
         let (whole, other) = (command("a b.c"), command("other"));
-        assert_eq!(complete(command("a b"), NO_PROCESS, [&other, &whole]), whole);
-        assert_eq!(complete(command("a b"), NO_PROCESS, [&other])[2..], ["a", CUT_MARK]);
+        assert_eq!(
+            complete(command("a b"), NO_PROCESS, [&other, &whole]),
+            whole
+        );
+        assert_eq!(
+            complete(command("a b"), NO_PROCESS, [&other])[2..],
+            ["a", CUT_MARK]
+        );
         assert_eq!(complete(vec!["cc".into()], NO_PROCESS, [&whole]), ["cc"]);
     }
 }

@@ -62,13 +62,19 @@ impl Controlled {
         let destination = output.make(&format!("{stem}-dump"), force, None)?;
         let mut siblings = Vec::new();
         if let Err(error) = self.copy_parts(&destination, &mut siblings) {
-            siblings.into_iter().chain([destination]).for_each(Destination::abandon);
+            siblings
+                .into_iter()
+                .chain([destination])
+                .for_each(Destination::abandon);
             return Err(error.into());
         }
         let path = destination.run().to_owned();
         destination
             .commit()
-            .map_err(|cause| kymo_store::Error::Unwritable { path: path.clone(), cause })?;
+            .map_err(|cause| kymo_store::Error::Unwritable {
+                path: path.clone(),
+                cause,
+            })?;
         Ok(path)
     }
 
@@ -91,7 +97,9 @@ impl Controlled {
 /// Asks the recorders of `run`, or else the one that this process runs under. A dump is always of
 /// the whole run.
 pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
-    let Some(run) = run else { return control_own(wish) };
+    let Some(run) = run else {
+        return control_own(wish);
+    };
     let (mut answers, mut parts, mut unreached) = (Vec::new(), Vec::new(), 0);
     // Each rank has a recorder, until it ends.
     for file in kymo_store::control_files(run)? {
@@ -107,27 +115,48 @@ pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
             }
         }
     }
-    let first = answers.first().ok_or_else(|| Error::NoRecorder(format!("{run:?}")))?;
+    let first = answers
+        .first()
+        .ok_or_else(|| Error::NoRecorder(format!("{run:?}")))?;
     let is_recording = answers.iter().any(|answer| answer.is_recording);
-    Ok(Controlled { is_recording, unreached, run: run_of(first), parts })
+    Ok(Controlled {
+        is_recording,
+        unreached,
+        run: run_of(first),
+        parts,
+    })
 }
 
 fn control_own(wish: Wish) -> Result<Controlled, Error> {
     let value = std::env::var(RECORDER_VARIABLE).unwrap_or_default();
     // Further fields may follow the socket's name.
     let socket = value.split(':').nth(1).ok_or(Error::NoRunNamed)?;
-    let first_wish = if wish == Wish::Flush { Wish::Status } else { wish };
+    let first_wish = if wish == Wish::Flush {
+        Wish::Status
+    } else {
+        wish
+    };
     let answer = ask(socket, first_wish).map_err(|_| Error::NoRecorder("this command".into()))?;
     let run = run_of(&answer);
     if wish == Wish::Flush {
         return control(Some(&run), wish);
     }
     let parts = vec![answer.current];
-    Ok(Controlled { is_recording: answer.is_recording, unreached: 0, run, parts })
+    Ok(Controlled {
+        is_recording: answer.is_recording,
+        unreached: 0,
+        run,
+        parts,
+    })
 }
 
 fn run_of(answer: &Answer) -> PathBuf {
-    answer.home.ancestors().nth(2).unwrap_or(&answer.home).into()
+    answer
+        .home
+        .ancestors()
+        .nth(2)
+        .unwrap_or(&answer.home)
+        .into()
 }
 
 fn ask(socket: &str, wish: Wish) -> io::Result<Answer> {
@@ -139,11 +168,16 @@ fn ask(socket: &str, wish: Wish) -> io::Result<Answer> {
     socket.set_read_timeout(Some(PATIENCE))?;
     send(&socket, Step::Control, [wish as u64, 0, 0, 0], &[], None)?;
     let ([is_recording, ..], paths) = receive(&socket, Step::Control)?;
-    let mut paths =
-        paths.split(|byte| *byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path)));
+    let mut paths = paths
+        .split(|byte| *byte == 0)
+        .map(|path| PathBuf::from(OsStr::from_bytes(path)));
     let home = paths.next().unwrap_or_default();
     let current = paths.next().unwrap_or_else(|| home.clone());
-    Ok(Answer { is_recording: is_recording != 0, home, current })
+    Ok(Answer {
+        is_recording: is_recording != 0,
+        home,
+        current,
+    })
 }
 
 /// The recorder's end.
@@ -155,12 +189,23 @@ pub struct Request {
 impl Request {
     pub fn read(socket: UnixStream) -> io::Result<Self> {
         let ([wish, ..], _) = receive(&socket, Step::Control)?;
-        Ok(Self { socket, wish: *WISHES.get(wish as usize).ok_or(io::ErrorKind::InvalidData)? })
+        Ok(Self {
+            socket,
+            wish: *WISHES
+                .get(wish as usize)
+                .ok_or(io::ErrorKind::InvalidData)?,
+        })
     }
 
     pub fn answer(self, is_recording: bool, control_files: &[PathBuf]) {
         let paths = Vec::from_iter(control_files.iter().map(|file| file.as_os_str().as_bytes()));
         let payload = paths.join(&0);
-        let _ = send(&self.socket, Step::Control, [is_recording.into(), 0, 0, 0], &payload, None);
+        let _ = send(
+            &self.socket,
+            Step::Control,
+            [is_recording.into(), 0, 0, 0],
+            &payload,
+            None,
+        );
     }
 }

@@ -47,17 +47,22 @@ impl CpuQuota {
                 proc::number(folder.join("cpu.cfs_period_us"))?,
             ),
         };
-        Some(Self { cpus: quota as f64 / period as f64, folder })
+        Some(Self {
+            cpus: quota as f64 / period as f64,
+            folder,
+        })
     }
 
     /// For how long the quota has stopped the group so far, added up over the CPUs.
     pub fn throttled_ns(&self) -> Option<u64> {
         let statistics = proc::text(self.folder.join("cpu.stat"))?;
-        statistics.lines().find_map(|line| match line.split_once(' ')? {
-            ("throttled_usec", micros) => micros.parse::<u64>().ok()?.checked_mul(1000),
-            ("throttled_time", nanos) => nanos.parse().ok(),
-            _ => None,
-        })
+        statistics
+            .lines()
+            .find_map(|line| match line.split_once(' ')? {
+                ("throttled_usec", micros) => micros.parse::<u64>().ok()?.checked_mul(1000),
+                ("throttled_time", nanos) => nanos.parse().ok(),
+                _ => None,
+            })
     }
 }
 
@@ -90,12 +95,20 @@ mod tests {
     #[test]
     fn version_1_is_found_where_a_container_mounts_it() {
         let groups = "3:cpuset:/docker/a\n2:cpu,cpuacct:/docker/a\n0::/\n";
-        let [period, stat] =
-            [("cpu/cpu.cfs_period_us", "100000\n"), ("cpu/cpu.stat", "throttled_time 9\n")];
+        let [period, stat] = [
+            ("cpu/cpu.cfs_period_us", "100000\n"),
+            ("cpu/cpu.stat", "throttled_time 9\n"),
+        ];
         assert_eq!(
-            quota(groups, &[("cpu/cpu.cfs_quota_us", "200000\n"), period, stat]),
+            quota(
+                groups,
+                &[("cpu/cpu.cfs_quota_us", "200000\n"), period, stat]
+            ),
             Some((2.0, Some(9)))
         );
-        assert_eq!(quota(groups, &[("cpu/cpu.cfs_quota_us", "-1\n"), period, stat]), None);
+        assert_eq!(
+            quota(groups, &[("cpu/cpu.cfs_quota_us", "-1\n"), period, stat]),
+            None
+        );
     }
 }

@@ -24,7 +24,10 @@ pub fn examine_machine() -> Vec<Check> {
     let agent =
         launch::unpack_agent().map(|path| format!("programs load it from {}", path.display()));
     let frequency = counters::cpu_frequency().map(|hertz| format!("{:.0} MHz", hertz / 1e6));
-    let ports: Vec<_> = counters::rdma_ports().into_iter().map(|(name, _)| name).collect();
+    let ports: Vec<_> = counters::rdma_ports()
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect();
     let checks = [
         ("agent", agent.map_err(|error| error.to_string())),
         ("perf", sampling_by_perf()),
@@ -44,16 +47,27 @@ pub fn examine_machine() -> Vec<Check> {
         ("rocprofiler", rocprofiler_library()),
         ("gpu metrics", gpu_metrics()),
     ];
-    checks.into_iter().map(|(name, result)| Check { name, result }).collect()
+    checks
+        .into_iter()
+        .map(|(name, result)| Check { name, result })
+        .collect()
 }
 
 fn sampling_by_perf() -> Result<String, String> {
     let opened = Event::clock().allowed().and_then(|event| {
-        let trigger = Trigger { event, ..Trigger::default() };
+        let trigger = Trigger {
+            event,
+            ..Trigger::default()
+        };
         Session::open(Some(&trigger), 0, false).map_err(|error| perf::explain(&error))
     });
     opened
-        .map(|_| format!("stacks are sampled from outside, at up to {} Hz", perf::max_frequency()))
+        .map(|_| {
+            format!(
+                "stacks are sampled from outside, at up to {} Hz",
+                perf::max_frequency()
+            )
+        })
         .map_err(|cause| format!("sampling falls back to timers: {cause}"))
 }
 
@@ -85,7 +99,10 @@ fn cpu_quota() -> Result<String, String> {
 }
 
 fn hardware_counters() -> Result<String, String> {
-    "cycles".parse::<Event>()?.allowed().map(|_| "cycles can be counted".into())
+    "cycles"
+        .parse::<Event>()?
+        .allowed()
+        .map(|_| "cycles can be counted".into())
 }
 
 fn reading_a_child() -> Result<String, String> {
@@ -104,12 +121,14 @@ fn reading_a_child() -> Result<String, String> {
             }
         }
     };
-    result.map(|_| "waits and deep stacks can be read".into()).map_err(|error| {
-        format!(
-            "waits get no stacks, and deep stacks are truncated ({error}). Set \
+    result
+        .map(|_| "waits and deep stacks can be read".into())
+        .map_err(|error| {
+            format!(
+                "waits get no stacks, and deep stacks are truncated ({error}). Set \
              kernel.yama.ptrace_scope to 1 or 0; in a container, add --cap-add SYS_PTRACE"
-        )
-    })
+            )
+        })
 }
 
 fn attaching() -> Result<String, String> {
@@ -164,7 +183,12 @@ fn gpus() -> Result<String, String> {
     let name = |device| {
         let mut text = [0; 256];
         (get_name(&mut text, 255, device) == 0).then_some(())?;
-        Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned())
+        Some(
+            CStr::from_bytes_until_nul(&text)
+                .ok()?
+                .to_string_lossy()
+                .into_owned(),
+        )
     };
     Ok((0..).map_while(name).collect::<Vec<_>>().join(", "))
 }
@@ -172,7 +196,9 @@ fn gpus() -> Result<String, String> {
 fn gpu_metrics() -> Result<String, String> {
     let names = crate::offered_metrics().filter(|it| !it.is_empty());
     let lack = "neither NVML nor amdgpu's files give any. If there is a GPU, check that nvidia-smi or amd-smi works";
-    names.map(|it| format!("the drivers give {}", it.len())).ok_or(lack.into())
+    names
+        .map(|it| format!("the drivers give {}", it.len()))
+        .ok_or(lack.into())
 }
 
 fn variable(name: &str) -> Option<Vec<u8>> {
@@ -184,7 +210,9 @@ fn dependency_error(path: &[u8]) -> Option<String> {
     // SAFETY: the path is terminated, and the loader's message is copied before its next call.
     let error = unsafe {
         let library = libc::dlopen(CString::new(path).ok()?.as_ptr(), libc::RTLD_NOW);
-        CStr::from_ptr(libc::dlerror().as_ref().filter(|_| library.is_null())?).to_bytes().to_vec()
+        CStr::from_ptr(libc::dlerror().as_ref().filter(|_| library.is_null())?)
+            .to_bytes()
+            .to_vec()
     };
     (!error.starts_with(path)).then(|| String::from_utf8_lossy(&error).into())
 }
@@ -192,10 +220,17 @@ fn dependency_error(path: &[u8]) -> Option<String> {
 fn rocprofiler_library() -> Result<String, String> {
     const UNTRIED: &str = "Recording on AMD GPUs is untried on hardware";
     let roots = [variable("ROCM_PATH"), Some(b"/opt/rocm".into())];
-    let folders =
-        roots.iter().flatten().map(|root| [root, &b"/lib/"[..]].concat()).chain([Vec::new()]);
+    let folders = roots
+        .iter()
+        .flatten()
+        .map(|root| [root, &b"/lib/"[..]].concat())
+        .chain([Vec::new()]);
     let paths = folders.flat_map(|it| rocprofiler::LIBRARIES.map(|name| [&it, name].concat()));
-    let paths = Vec::from_iter(variable("ROCPROFILER_REGISTER_LIBRARY").into_iter().chain(paths));
+    let paths = Vec::from_iter(
+        variable("ROCPROFILER_REGISTER_LIBRARY")
+            .into_iter()
+            .chain(paths),
+    );
     let found = paths.iter().find_map(|path| {
         // SAFETY: this is the type in the SDK's header.
         let get_version = unsafe {
@@ -206,7 +241,13 @@ fn rocprofiler_library() -> Result<String, String> {
         };
         let [mut major, mut minor, mut patch] = [0; 3];
         get_version(&mut major, &mut minor, &mut patch);
-        Some((major, format!("{}, version {major}.{minor}.{patch}", String::from_utf8_lossy(path))))
+        Some((
+            major,
+            format!(
+                "{}, version {major}.{minor}.{patch}",
+                String::from_utf8_lossy(path)
+            ),
+        ))
     });
     if found.is_none()
         && let Some(error) = paths.iter().find_map(|path| dependency_error(path))
@@ -216,7 +257,9 @@ fn rocprofiler_library() -> Result<String, String> {
         ));
     }
     let tool = disassembly::amd::find_tool()
-        .map_or("no llvm-objdump for PC samples".into(), |it| it.display().to_string());
+        .map_or("no llvm-objdump for PC samples".into(), |it| {
+            it.display().to_string()
+        });
     match found {
         Some((major, it)) if rocprofiler::is_supported(major.saturating_mul(10000)) => {
             Ok(format!("{it}, with {tool}. {UNTRIED}"))
@@ -238,21 +281,30 @@ fn driver_version() -> Option<u32> {
 
 /// The path and the version of the libcupti that a program gets if it has none of its own.
 pub fn find_cupti() -> Option<(Vec<u8>, u32)> {
-    let roots = [variable("CUDA_HOME"), variable("CUDA_PATH"), Some(cupti::TOOLKIT.into())];
-    let folders =
-        roots.iter().flatten().flat_map(|root| cupti::IN_TOOLKIT.map(|it| [root, it].concat()));
+    let roots = [
+        variable("CUDA_HOME"),
+        variable("CUDA_PATH"),
+        Some(cupti::TOOLKIT.into()),
+    ];
+    let folders = roots
+        .iter()
+        .flatten()
+        .flat_map(|root| cupti::IN_TOOLKIT.map(|it| [root, it].concat()));
     let names = cupti::libraries(driver_version());
     let paths = [Vec::new()]
         .into_iter()
         .chain(folders)
         .flat_map(|folder| names.iter().map(move |name| [&folder, *name].concat()));
-    variable("KYMO_CUPTI_LIBRARY").into_iter().chain(paths).find_map(|path| {
-        // SAFETY: this is the type in CUPTI's header.
-        let get_version =
-            unsafe { function::<extern "C" fn(&mut u32) -> u32>(&path, c"cuptiGetVersion")? };
-        let mut version = 0;
-        (get_version(&mut version) == 0).then_some((path, version))
-    })
+    variable("KYMO_CUPTI_LIBRARY")
+        .into_iter()
+        .chain(paths)
+        .find_map(|path| {
+            // SAFETY: this is the type in CUPTI's header.
+            let get_version =
+                unsafe { function::<extern "C" fn(&mut u32) -> u32>(&path, c"cuptiGetVersion")? };
+            let mut version = 0;
+            (get_version(&mut version) == 0).then_some((path, version))
+        })
 }
 
 fn cupti_library() -> Result<String, String> {
@@ -264,8 +316,10 @@ fn cupti_library() -> Result<String, String> {
         Some((path, version)) => Err(format!(
             "{path} has version {version}. Set KYMO_CUPTI_LIBRARY to one from CUDA 12 or 13"
         )),
-        None => Err("GPU work is recorded only in programs that ship libcupti, as PyTorch does. \
+        None => Err(
+            "GPU work is recorded only in programs that ship libcupti, as PyTorch does. \
                      Install the CUDA toolkit, or set KYMO_CUPTI_LIBRARY"
-            .into()),
+                .into(),
+        ),
     }
 }

@@ -24,8 +24,10 @@ impl Notice {
     pub fn post(part: &Path, program: u32) -> Self {
         let (file, recorder) = (part.join(FILE), std::process::id());
         // Without the file, readers merely do not wait.
-        let _ =
-            fs::write(&file, format!("{recorder} {} {program}", start_time(recorder).unwrap_or(0)));
+        let _ = fs::write(
+            &file,
+            format!("{recorder} {} {program}", start_time(recorder).unwrap_or(0)),
+        );
         Self(file)
     }
 }
@@ -38,13 +40,17 @@ impl Drop for Notice {
 
 /// The start time of a live process, which tells it from others with its id, also on other hosts.
 fn start_time(pid: u32) -> Option<u64> {
-    Stat::of(pid).filter(|stat| !stat.has_ended())?.number(START_TIME_FIELD)
+    Stat::of(pid)
+        .filter(|stat| !stat.has_ended())?
+        .number(START_TIME_FIELD)
 }
 
 /// The program of a part whose recorder is still at work on this host.
 fn recorded_program(part: &Path) -> Option<u32> {
     let notice = proc::text(part.join(FILE))?;
-    let [recorder, started, program] = Vec::from_iter(notice.split(' '))[..] else { return None };
+    let [recorder, started, program] = Vec::from_iter(notice.split(' '))[..] else {
+        return None;
+    };
     let is_alive = start_time(recorder.parse().ok()?)?.to_string() == started;
     program.parse().ok().filter(|_| is_alive)
 }
@@ -54,7 +60,12 @@ pub fn await_recorders<'a>(parts: impl IntoIterator<Item = &'a Path>) {
     let began = Instant::now();
     for part in parts {
         while let Some(program) = recorded_program(part)
-            && began.elapsed() < if is_gone(program) { TIMEOUT } else { KILL_DELAY }
+            && began.elapsed()
+                < if is_gone(program) {
+                    TIMEOUT
+                } else {
+                    KILL_DELAY
+                }
         {
             thread::sleep(POLL_PERIOD);
         }

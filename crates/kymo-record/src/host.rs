@@ -19,7 +19,10 @@ pub fn describe() -> Host {
     let boot = proc::text("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Host {
         name: host_name(),
-        machine_id: std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().into(),
+        machine_id: std::fs::read_to_string("/etc/machine-id")
+            .unwrap_or_default()
+            .trim()
+            .into(),
         kernel_release: text(system.release()),
         kernel_version: text(system.version()),
         architecture: text(system.machine()),
@@ -49,7 +52,9 @@ pub fn usable_cpus() -> Vec<u32> {
             mask.as_mut_ptr().cast(),
         )
     };
-    (0..MAX_CPUS).filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1).collect()
+    (0..MAX_CPUS)
+        .filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1)
+        .collect()
 }
 
 /// Moves all of the recorder's threads, and so its later ones, to these CPUs.
@@ -66,7 +71,11 @@ pub fn bind_thread(cpus: &[u32]) {
 
 fn cpu_set(cpus: &[u32]) -> CpuSet {
     let mut set = CpuSet::new();
-    for cpu in cpus.iter().map(|cpu| *cpu as usize).filter(|cpu| *cpu < CpuSet::MAX_CPU) {
+    for cpu in cpus
+        .iter()
+        .map(|cpu| *cpu as usize)
+        .filter(|cpu| *cpu < CpuSet::MAX_CPU)
+    {
         set.set(cpu);
     }
     set
@@ -92,5 +101,7 @@ pub fn ask_for_prompt_wakes() {
 pub fn sysfs() -> std::path::PathBuf {
     let root = std::env::var_os("KYMO_SYSFS_ROOT").filter(|it| !it.is_empty());
     let root = root.map_or("/".into(), std::path::PathBuf::from);
-    Some(root.join("sys")).filter(|it| it.is_dir()).unwrap_or(root)
+    Some(root.join("sys"))
+        .filter(|it| it.is_dir())
+        .unwrap_or(root)
 }

@@ -138,14 +138,20 @@ fn find_launcher(variable: impl Fn(&str) -> Option<String>) -> Option<Found> {
             }
             _ => variable(launcher.sign).is_some(),
         };
-        Some(Found { launcher, rank: number(launcher.rank).filter(|_| has_launched)?, size })
+        Some(Found {
+            launcher,
+            rank: number(launcher.rank).filter(|_| has_launched)?,
+            size,
+        })
     })
 }
 
 /// The rank of a process that has these `NAME=value`, and the number of ranks.
 pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
     let value = |name: &str| {
-        variables.iter().find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
+        variables
+            .iter()
+            .find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
     };
     find_launcher(value).map(|found| (found.rank, found.size))
 }
@@ -153,28 +159,39 @@ pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
 /// MPICH's launcher puts no id into the environment, but each of its proxies has its address.
 fn hydra_address() -> Option<String> {
     proc::ancestry().find_map(|pid| {
-        proc::command(pid)?.1.into_iter().skip_while(|it| it != "--control-port").nth(1)
+        proc::command(pid)?
+            .1
+            .into_iter()
+            .skip_while(|it| it != "--control-port")
+            .nth(1)
     })
 }
 
 pub fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
     fingerprint(&Vec::from_iter(
-        texts.into_iter().flat_map(|it| it.bytes().chain([0])).map(u64::from),
+        texts
+            .into_iter()
+            .flat_map(|it| it.bytes().chain([0]))
+            .map(u64::from),
     ))
 }
 
 impl Job {
     /// This process's place, or `None` outside a launch.
     pub fn find() -> Option<Self> {
-        let Found { launcher, rank, size } = find_launcher(own)?;
+        let Found {
+            launcher,
+            rank,
+            size,
+        } = find_launcher(own)?;
         let names = launcher.identity.iter().chain(&BATCH_IDENTITY);
         let mut words = Vec::from_iter(names.filter_map(|name| own(name)));
         // Where ids repeat, a launch of another size must not take an earlier one's ranks for its own.
         words.extend(size.map(|size| size.to_string()));
         words.extend(match launcher.kind {
-            Kind::Pmi => {
-                own("I_MPI_HYDRA_UUID").or_else(hydra_address).or_else(|| own("SLURM_STEP_ID"))
-            }
+            Kind::Pmi => own("I_MPI_HYDRA_UUID")
+                .or_else(hydra_address)
+                .or_else(|| own("SLURM_STEP_ID")),
             // Each node has a folder of its own, so that can only name a launch on one node.
             Kind::PyTorch if own("GROUP_WORLD_SIZE").as_deref() == Some("1") => {
                 torchrun_folders().map(|folders| folders.launch.display().to_string())
@@ -195,9 +212,10 @@ impl Job {
     /// an earlier launch that recorded others, and has left no part for these to find.
     pub fn recording(self, chosen: Option<&RankSet>) -> Self {
         match chosen.filter(|_| self.id_may_repeat) {
-            Some(chosen) => {
-                Self { id: fingerprint(&[self.id, hash([&*format!("{chosen:?}")])]), ..self }
-            }
+            Some(chosen) => Self {
+                id: fingerprint(&[self.id, hash([&*format!("{chosen:?}")])]),
+                ..self
+            },
             None => self,
         }
     }
@@ -222,7 +240,9 @@ impl Job {
     /// What `%job%` stands for.
     pub fn name(job: Option<Self>) -> String {
         own("SLURM_JOB_ID").unwrap_or_else(|| {
-            job.map_or(std::process::id().to_string(), |it| format!("{:08x}", it.id as u32))
+            job.map_or(std::process::id().to_string(), |it| {
+                format!("{:08x}", it.id as u32)
+            })
         })
     }
 
@@ -254,11 +274,18 @@ pub struct Claim {
 impl Claim {
     /// Claims the right to poll `what`. Returns `None` if another recorder has it.
     pub fn of(what: &str, launch: Option<u64>) -> Option<Self> {
-        let Some(launch) = launch else { return Some(Self { _socket: None }) };
-        let name = format!("kymo-{}-{launch:x}-{what}", rustix::process::geteuid().as_raw());
+        let Some(launch) = launch else {
+            return Some(Self { _socket: None });
+        };
+        let name = format!(
+            "kymo-{}-{launch:x}-{what}",
+            rustix::process::geteuid().as_raw()
+        );
         match SocketAddr::from_abstract_name(name).and_then(|it| UnixDatagram::bind_addr(&it)) {
             Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => None,
-            socket => Some(Self { _socket: socket.ok().map(Into::into) }),
+            socket => Some(Self {
+                _socket: socket.ok().map(Into::into),
+            }),
         }
     }
 }

@@ -71,7 +71,11 @@ impl Hello {
     }
 
     fn of_idle(slot: TakenSlot) -> Self {
-        let Identity { executable, variables, arguments } = Identity::parse(&slot.identity());
+        let Identity {
+            executable,
+            variables,
+            arguments,
+        } = Identity::parse(&slot.identity());
         let fields = slot.fields();
         let parent_pid = fields.parent_pid.load(Relaxed);
         Self {
@@ -99,7 +103,10 @@ struct Identity {
 
 impl Identity {
     fn parse(bytes: &[u8]) -> Self {
-        let parts = bytes.strip_suffix(&[0]).unwrap_or(bytes).split(|byte| *byte == 0);
+        let parts = bytes
+            .strip_suffix(&[0])
+            .unwrap_or(bytes)
+            .split(|byte| *byte == 0);
         let mut words = parts.map(|part| String::from_utf8_lossy(part).into_owned());
         Self {
             executable: words.next().unwrap_or_default(),
@@ -149,12 +156,23 @@ impl Door {
         rustix::rand::getrandom(&mut random[..12], rustix::rand::GetRandomFlags::empty())?;
         // An agent that has more filters than these is in a sandbox, and takes care before it connects.
         let filters = crate::namespaces::seccomp_filters("self").unwrap_or(0);
-        let name =
-            format!("{}{:024x}-{filters}", socket_file::name_prefix(), u128::from_le_bytes(random));
+        let name = format!(
+            "{}{:024x}-{filters}",
+            socket_file::name_prefix(),
+            u128::from_le_bytes(random)
+        );
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let (silent, refusals) = Default::default();
-        Ok(Self { name, guest: None, listener, socket_file: None, silent, table: None, refusals })
+        Ok(Self {
+            name,
+            guest: None,
+            listener,
+            socket_file: None,
+            silent,
+            table: None,
+            refusals,
+        })
     }
 
     /// Also listens in the agent's folder. If that fails, a process that needs it gets a gap.
@@ -163,7 +181,9 @@ impl Door {
     }
 
     fn listeners(&self) -> impl Iterator<Item = &UnixListener> {
-        [&self.listener].into_iter().chain(self.socket_file.as_ref().map(|file| &file.listener))
+        [&self.listener]
+            .into_iter()
+            .chain(self.socket_file.as_ref().map(|file| &file.listener))
     }
 
     /// Lets images stay idle, and returns the fields of the agent's variable that tell them so.
@@ -196,7 +216,9 @@ impl Door {
 
     /// Those that have spoken since the last call, and each new reason for turning one away.
     pub fn admit(&mut self) -> Vec<io::Result<Arrival>> {
-        let Some(table) = self.table.clone() else { return self.admit_at_socket() };
+        let Some(table) = self.table.clone() else {
+            return self.admit_at_socket();
+        };
         // One process's images must be taken in order, whichever way each comes. What it sent before
         // it published one of these slots is in the socket by now.
         let mut slots = table.take(|_, _| true);
@@ -228,7 +250,10 @@ impl Door {
         let mut arrivals = Vec::new();
         // An `accept` in vain still makes a socket, which takes far longer than this.
         let is_ready = |listener: &&UnixListener| {
-            poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+            poll(
+                &mut [PollFd::new(listener, PollFlags::IN)],
+                Some(&Timespec::default()),
+            ) != Ok(0)
         };
         // A process may leave our network namespace between two images, so the file comes last.
         let mut sockets = Vec::new();
@@ -249,7 +274,13 @@ impl Door {
             arrivals.extend(self.accept(socket).err().map(Err));
         }
         for visitor in std::mem::take(&mut self.silent) {
-            let Visitor { socket, pid, since, has_joined: has_spoken, may_only_join } = visitor;
+            let Visitor {
+                socket,
+                pid,
+                since,
+                has_joined: has_spoken,
+                may_only_join,
+            } = visitor;
             let mut step = peek(&socket);
             let has_joined = step == Ok(Some(Step::Hello));
             if has_joined && pid == 0 {
@@ -262,13 +293,21 @@ impl Door {
             match step {
                 Err(rustix::io::Errno::AGAIN) if since.elapsed() < PATIENCE => {
                     let has_joined = has_spoken || has_joined;
-                    self.silent.push(Visitor { socket, pid, since, has_joined, may_only_join });
+                    self.silent.push(Visitor {
+                        socket,
+                        pid,
+                        since,
+                        has_joined,
+                        may_only_join,
+                    });
                 }
                 Ok(Some(_)) if may_only_join => arrivals.push(Err(another_user())),
                 Ok(Some(Step::Module)) => arrivals.push(Ok(Arrival::Modules(socket, pid))),
-                Ok(Some(Step::Control)) => {
-                    arrivals.extend(Request::read(socket).ok().map(|it| Ok(Arrival::Control(it))))
-                }
+                Ok(Some(Step::Control)) => arrivals.extend(
+                    Request::read(socket)
+                        .ok()
+                        .map(|it| Ok(Arrival::Control(it))),
+                ),
                 Ok(Some(Step::Kernel)) => {
                     let symbol = receive(&socket, Step::Kernel)
                         .map(|it| String::from_utf8_lossy(&it.1).into());
@@ -278,8 +317,11 @@ impl Door {
                 _ => arrivals.push(Err(no_memory())),
             }
         }
-        arrivals
-            .retain(|it| it.as_ref().err().is_none_or(|it| self.refusals.insert(it.to_string())));
+        arrivals.retain(|it| {
+            it.as_ref()
+                .err()
+                .is_none_or(|it| self.refusals.insert(it.to_string()))
+        });
         arrivals
     }
 
@@ -287,12 +329,23 @@ impl Door {
         let peer = peer_of(&socket).map_err(|_| another_user())?;
         let pid = peer.pid as u32;
         let is_trusted = peer.uid == geteuid().as_raw() || Some(peer.uid) == self.guest;
-        if !is_trusted && !self.table.as_ref().is_some_and(|table| table.has_process(pid)) {
+        if !is_trusted
+            && !self
+                .table
+                .as_ref()
+                .is_some_and(|table| table.has_process(pid))
+        {
             return Err(another_user());
         }
         let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
         let (since, may_only_join) = (Instant::now(), !is_trusted);
-        self.silent.push(Visitor { socket, pid, since, has_joined: false, may_only_join });
+        self.silent.push(Visitor {
+            socket,
+            pid,
+            since,
+            has_joined: false,
+            may_only_join,
+        });
         Ok(())
     }
 }
@@ -303,14 +356,28 @@ fn another_user() -> io::Error {
 
 /// Who is at the other end. The pid is 0 for one outside our namespace, which rustix cannot hold.
 pub fn peer_of(socket: &UnixStream) -> io::Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
     let mut bytes = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the call fills at most `bytes` of `peer`.
     let status = unsafe {
         let place = (&raw mut peer).cast();
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut bytes)
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            place,
+            &mut bytes,
+        )
     };
-    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
+    if status == 0 {
+        Ok(peer)
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 fn peek(socket: &UnixStream) -> rustix::io::Result<Option<Step>> {
@@ -326,13 +393,23 @@ pub fn send(
     payload: &[u8],
     file: Option<BorrowedFd>,
 ) -> io::Result<()> {
-    let head = Frame { step, words, payload_bytes: payload.len() as u32 }.encode();
+    let head = Frame {
+        step,
+        words,
+        payload_bytes: payload.len() as u32,
+    }
+    .encode();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if file.is_some() {
         control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
     }
-    let sent = sendmsg(socket, &[IoSlice::new(&head)], &mut control, SendFlags::NOSIGNAL)?;
+    let sent = sendmsg(
+        socket,
+        &[IoSlice::new(&head)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
     socket.write_all(&head[sent..])?;
     socket.write_all(payload)
 }
@@ -358,7 +435,12 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-    recvmsg(socket, &mut [IoSliceMut::new(&mut head)], &mut control, flags)?;
+    recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut head)],
+        &mut control,
+        flags,
+    )?;
     let file = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
@@ -368,7 +450,11 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
     let (frame, file) = frame.zip(file).ok_or_else(no_memory)?;
     let mut identity = vec![0; frame.payload_bytes as usize];
     socket.read_exact(&mut identity)?;
-    let Identity { executable, variables, arguments } = Identity::parse(&identity);
+    let Identity {
+        executable,
+        variables,
+        arguments,
+    } = Identity::parse(&identity);
     let [ring_count, ticks, pids, origin] = frame.words;
     let shared = Shared::map(&file, ring_count as usize)?;
     Ok(Hello {

@@ -165,10 +165,19 @@ pub struct Outcome {
 pub fn parse_cpus(list: &str) -> Result<Vec<u32>, String> {
     let online = host::online_cpus();
     let ranges = proc::ranges(list).filter(|all| {
-        all.iter().all(|it| !it.is_empty() && it.clone().all(|cpu| online.contains(&cpu)))
+        all.iter()
+            .all(|it| !it.is_empty() && it.clone().all(|cpu| online.contains(&cpu)))
     });
     let advice = || {
-        format!("write CPUs such as 0,2-3. This machine's go up to {}", online.last().unwrap_or(&0))
+        format!(
+            "write CPUs such as 0,2-3. This machine's go up to {}",
+            online.last().unwrap_or(&0)
+        )
     };
-    Ok(ranges.filter(|it| !it.is_empty()).ok_or_else(advice)?.into_iter().flatten().collect())
+    Ok(ranges
+        .filter(|it| !it.is_empty())
+        .ok_or_else(advice)?
+        .into_iter()
+        .flatten()
+        .collect())
 }

@@ -14,7 +14,11 @@ const BUILT_IN: [(&str, Source, [&str; 2]); 7] = [
     ("user-time", Source::UserTime, ["user_clock", "ns"]),
     ("system-time", Source::SystemTime, ["system_clock", "ns"]),
     ("resident-memory", Source::ResidentMemory, ["page_rss", "B"]),
-    ("virtual-memory", Source::VirtualMemory, ["virtual_memory", "B"]),
+    (
+        "virtual-memory",
+        Source::VirtualMemory,
+        ["virtual_memory", "B"],
+    ),
     ("peak-memory", Source::PeakMemory, ["peak_rss", "B"]),
     ("page-faults", Source::PageFaults, ["page_faults", ""]),
 ];
@@ -78,7 +82,11 @@ pub fn define(wanted: &[RegionMetric], part: &mut PartWriter) -> Vec<u8> {
     if !counters.is_empty() {
         part.region_metrics(counters);
     }
-    metrics.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
+    metrics
+        .as_flattened()
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .collect()
 }
 
 /// What the agent has to open to count an event, or why that is not allowed.
@@ -90,7 +98,11 @@ fn event_metrics(event: &Event, part: &mut PartWriter) -> Result<Vec<Metric>, St
     let mut metrics = Vec::new();
     for (index, event) in parts.events.iter().enumerate() {
         let mut metric = Metric::default();
-        metric[0] = if index == 0 { Source::Event } else { Source::EventOnOtherCores } as u64;
+        metric[0] = if index == 0 {
+            Source::Event
+        } else {
+            Source::EventOnOtherCores
+        } as u64;
         metric[1..].copy_from_slice(&event.first_attributes());
         metrics.push(metric);
     }

@@ -40,7 +40,13 @@ pub struct Names {
 
 impl Names {
     pub fn new(mailbox: Mailbox) -> Self {
-        Self { mailbox, known: FxHashSet::default(), finder: None, mangled: 0, folded: 0 }
+        Self {
+            mailbox,
+            known: FxHashSet::default(),
+            finder: None,
+            mangled: 0,
+            folded: 0,
+        }
     }
 
     /// `source` has a process, the path of one of its files, and an address there.
@@ -55,13 +61,18 @@ impl Names {
         let source = source
             .map(|(pid, path, address)| (open(pid, Path::new(OsStr::from_bytes(path))), address));
         let key = match &source {
-            Some(((path, _), address)) => {
-                (category, format!("{text} {}+{address:#x}", file_name(&path.to_string_lossy())))
-            }
+            Some(((path, _), address)) => (
+                category,
+                format!("{text} {}+{address:#x}", file_name(&path.to_string_lossy())),
+            ),
             None => (category, text.to_string()),
         };
         // The texts of arguments must leave room for the names of regions.
-        let limit = if category == Category::Symbol { MAX_NAMES / 2 } else { MAX_NAMES };
+        let limit = if category == Category::Symbol {
+            MAX_NAMES / 2
+        } else {
+            MAX_NAMES
+        };
         if self.known.len() >= limit && !self.known.contains(&key) {
             self.folded += 1;
             return part.name(category, "[other]");
@@ -73,7 +84,14 @@ impl Names {
         if self.known.insert(key) {
             self.mangled += u64::from(text.as_bytes() != bytes);
             if let Some(((path, Some(file)), address)) = source {
-                self.ask(Request { name, category, text: text.into(), path, file, address });
+                self.ask(Request {
+                    name,
+                    category,
+                    text: text.into(),
+                    path,
+                    file,
+                    address,
+                });
             }
         }
         name
@@ -95,7 +113,12 @@ impl Names {
         }
         self.mangled += u64::from(self.known.insert(key) && text.as_bytes() != name);
         let file = part.name(Category::Symbol, path);
-        let declaration = Declaration { module: file, file: Some(file), line, address: 0 };
+        let declaration = Declaration {
+            module: file,
+            file: Some(file),
+            line,
+            address: 0,
+        };
         part.function(Category::Python, &text, declaration)
     }
 
@@ -114,7 +137,11 @@ impl Names {
 
     /// Returns once all sources have been posted, or that has taken too long.
     pub fn finish(&mut self) {
-        let end = self.finder.take().map(|(_, done)| done).map(|done| done.recv_timeout(PATIENCE));
+        let end = self
+            .finder
+            .take()
+            .map(|(_, done)| done)
+            .map(|done| done.recv_timeout(PATIENCE));
         if end == Some(Err(mpsc::RecvTimeoutError::Timeout)) {
             self.mailbox.gap("Some regions have addresses in place of their source lines, as reading debug information took too long. Keep it on faster storage, or build with -g1".into());
         }
@@ -128,14 +155,24 @@ fn open(pid: u32, path: &Path) -> (PathBuf, Option<File>) {
     };
     let own = through(if path.is_absolute() { "root" } else { "cwd" });
     // Opening a pipe or a device could wait for ever.
-    let file =
-        [&own, path].into_iter().filter(|it| it.is_file()).find_map(|it| File::open(it).ok());
+    let file = [&own, path]
+        .into_iter()
+        .filter(|it| it.is_file())
+        .find_map(|it| File::open(it).ok());
     (path.into(), file)
 }
 
 fn find_sources(inbox: &Receiver<Request>, mailbox: &Mailbox, _alive: Sender<()>) {
     let mut indexes = FxHashMap::default();
-    for Request { name, category, text, path, file, address } in inbox {
+    for Request {
+        name,
+        category,
+        text,
+        path,
+        file,
+        address,
+    } in inbox
+    {
         let find = || {
             let index = indexes.entry(path.clone()).or_insert_with(|| {
                 // SAFETY: the file comes through `mapping`, which sees to that.
@@ -149,14 +186,20 @@ fn find_sources(inbox: &Receiver<Request>, mailbox: &Mailbox, _alive: Sender<()>
         };
         if let Ok(Some(frame)) = catch_unwind(AssertUnwindSafe(find)) {
             // Without a line, the address tells a function's regions apart.
-            let place =
-                frame.file.filter(|_| frame.line > 0).map_or(format!("{address:#x}"), |file| {
+            let place = frame
+                .file
+                .filter(|_| frame.line > 0)
+                .map_or(format!("{address:#x}"), |file| {
                     format!("{}:{}", file_name(&file), frame.line)
                 });
             // GCC moves a construct's code into a function that is named after its own.
             let function = frame.function.split("._omp_fn.").next().unwrap_or_default();
             let text = format!("{text} {function} ({place})");
-            mailbox.post(&mut vec![News::BetterName { name, category, text }]);
+            mailbox.post(&mut vec![News::BetterName {
+                name,
+                category,
+                text,
+            }]);
         }
     }
 }

@@ -18,13 +18,19 @@ const MAX_REMEMBERED: usize = 32_768;
 pub fn check_proc() -> Result<(), Error> {
     let status = proc::text("/proc/self/status").ok_or(Error::ForeignProc)?;
     // It starts with the id in the namespace that `/proc` shows.
-    if ids_in(&status).count() > 1 { Err(Error::ForeignProc) } else { Ok(()) }
+    if ids_in(&status).count() > 1 {
+        Err(Error::ForeignProc)
+    } else {
+        Ok(())
+    }
 }
 
 /// A thread's id in each PID namespace, from the outermost on.
 pub fn ids_in(status: &str) -> impl Iterator<Item = u32> {
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    ids.unwrap_or_default().split_whitespace().filter_map(|it| it.parse().ok())
+    ids.unwrap_or_default()
+        .split_whitespace()
+        .filter_map(|it| it.parse().ok())
 }
 
 /// The ids by which a process in another PID namespace names its threads. The kernel's records have ours.
@@ -62,7 +68,13 @@ impl InnerIds {
 
     /// Whether the inner id is known of the thread that has our id `tid`.
     pub fn knows_outer(&mut self, tid: u32) -> bool {
-        if !self.inner.contains_key(&tid) && !(Task { pid: self.outer_pid, tid }).has_ended() {
+        if !self.inner.contains_key(&tid)
+            && !(Task {
+                pid: self.outer_pid,
+                tid,
+            })
+            .has_ended()
+        {
             self.look();
         }
         self.inner.contains_key(&tid)
@@ -117,13 +129,20 @@ pub fn cut_off(process: &Process, Preloaded { agent, socket }: &Preloaded) -> Op
     let outside = Path::new("/proc").join(process.pid.to_string());
     let network = |of: &Path| std::fs::read_link(of.join("ns/net")).ok();
     let is_hidden = |path: &Path| {
-        let inside = outside.join("root").join(path.strip_prefix("/").unwrap_or(path));
+        let inside = outside
+            .join("root")
+            .join(path.strip_prefix("/").unwrap_or(path));
         // A process that has ended has no files either, so that is asked afterwards.
-        inside.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        inside
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
             && outside.join("root").exists()
     };
     let cause = if is_hidden(agent) {
-        format!("cannot see {}. Mount that folder there", agent.parent()?.display())
+        format!(
+            "cannot see {}. Mount that folder there",
+            agent.parent()?.display()
+        )
     } else if network(&outside)? != network("/proc/self".as_ref())? && is_hidden(socket) {
         "has a network namespace of its own. Share Kymo's".into()
     } else {

@@ -37,7 +37,8 @@ impl Instrumented<'_> {
     /// Writes the instrumented file.
     pub fn write(&self, file: &File) -> io::Result<()> {
         let mut out = BufWriter::new(file);
-        self.subject.write_with(self.selection, &self.plan, &mut out)?;
+        self.subject
+            .write_with(self.selection, &self.plan, &mut out)?;
         out.flush()
     }
 }
@@ -73,21 +74,33 @@ pub fn instrument_allowing_none<'a>(
         return Err(refuse(Refusal::AlreadyInstrumented));
     }
     let plan = subject.plan(selection).map_err(refuse)?;
-    let complaints = selection
-        .complaints(|| function_names(&subject.file).into_iter(), &[path.to_string_lossy().into()]);
-    Ok(Instrumented { subject, selection, plan, complaints })
+    let complaints = selection.complaints(
+        || function_names(&subject.file).into_iter(),
+        &[path.to_string_lossy().into()],
+    );
+    Ok(Instrumented {
+        subject,
+        selection,
+        plan,
+        complaints,
+    })
 }
 
 /// The selection that a program carries, if it is an instrumented file.
 pub fn carried_selection(program: &OsStr) -> Option<Selection> {
-    let subject = open(&launch::locate(program.as_ref())).ok().filter(Subject::is_instrumented)?;
+    let subject = open(&launch::locate(program.as_ref()))
+        .ok()
+        .filter(Subject::is_instrumented)?;
     Some(subject.carried_selection().ok()?.0)
 }
 
 /// The source file of each function, where the binary at `path` has debug information.
 pub fn source_files(path: &Path, functions: &[Verdict]) -> Result<Vec<Option<String>>, Error> {
     let subject = open(path)?;
-    Ok(functions.iter().map(|it| Some(subject.source().place(it.address)?.0.into())).collect())
+    Ok(functions
+        .iter()
+        .map(|it| Some(subject.source().place(it.address)?.0.into()))
+        .collect())
 }
 
 /// The instructions of each of those, as text.
@@ -118,7 +131,11 @@ pub struct Listing {
 /// The path of the executable, and then those of its libraries.
 pub fn binaries_of(origin: Origin) -> Result<Vec<PathBuf>, Error> {
     let (first, libraries) = subjects(origin)?;
-    Ok([first].iter().chain(&libraries).map(|it| it.file.path().into()).collect())
+    Ok([first]
+        .iter()
+        .chain(&libraries)
+        .map(|it| it.file.path().into())
+        .collect())
 }
 
 fn subjects(origin: Origin) -> Result<(Subject, Vec<Subject>), Error> {
@@ -137,7 +154,10 @@ fn subjects(origin: Origin) -> Result<(Subject, Vec<Subject>), Error> {
                 .iter()
                 .position(|(_, is_executable)| *is_executable)
                 .ok_or(Error::NotOurs(pid, String::new()))?;
-            (all.remove(first).0, all.into_iter().map(|it| it.0).collect())
+            (
+                all.remove(first).0,
+                all.into_iter().map(|it| it.0).collect(),
+            )
         }
     })
 }
@@ -147,44 +167,73 @@ pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error>
     let (first, libraries) = subjects(origin)?;
     let path = |it: &Subject| it.file.path().to_string_lossy().into_owned();
     let paths: Vec<_> = [&first].into_iter().chain(&libraries).map(path).collect();
-    let covered: Vec<_> =
-        libraries.iter().filter(|it| selection.covers_library(&path(it))).collect();
-    let verdicts =
-        first.simulate(selection).map_err(|it| Error::Refused(first.file.path().into(), it))?;
-    let others = covered.iter().map(|it| (it.file.path().into(), it.simulate(selection)));
-    let binaries = [(first.file.path().into(), Ok(verdicts))].into_iter().chain(others).collect();
+    let covered: Vec<_> = libraries
+        .iter()
+        .filter(|it| selection.covers_library(&path(it)))
+        .collect();
+    let verdicts = first
+        .simulate(selection)
+        .map_err(|it| Error::Refused(first.file.path().into(), it))?;
+    let others = covered
+        .iter()
+        .map(|it| (it.file.path().into(), it.simulate(selection)));
+    let binaries = [(first.file.path().into(), Ok(verdicts))]
+        .into_iter()
+        .chain(others)
+        .collect();
     let names = || {
-        [&first].into_iter().chain(covered.iter().copied()).flat_map(|it| function_names(&it.file))
+        [&first]
+            .into_iter()
+            .chain(covered.iter().copied())
+            .flat_map(|it| function_names(&it.file))
     };
-    Ok(Listing { binaries, complaints: selection.complaints(names, &paths) })
+    Ok(Listing {
+        binaries,
+        complaints: selection.complaints(names, &paths),
+    })
 }
 
 /// As its loader lists them.
 fn libraries_at_start(program: &Subject, path: &Path) -> Vec<Subject> {
-    let Some(loader) = program.binary().ok().and_then(|it| it.loader()) else { return Vec::new() };
+    let Some(loader) = program.binary().ok().and_then(|it| it.loader()) else {
+        return Vec::new();
+    };
     let path = path.canonicalize().unwrap_or(path.into());
-    let listed = Command::new(OsStr::from_bytes(loader)).arg("--list").arg(path).output();
-    let listed =
-        listed.map(|it| String::from_utf8_lossy(&it.stdout).into_owned()).unwrap_or_default();
-    let paths =
-        listed.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
-    paths.filter_map(|path| open(&Path::new(path).canonicalize().ok()?).ok()).collect()
+    let listed = Command::new(OsStr::from_bytes(loader))
+        .arg("--list")
+        .arg(path)
+        .output();
+    let listed = listed
+        .map(|it| String::from_utf8_lossy(&it.stdout).into_owned())
+        .unwrap_or_default();
+    let paths = listed
+        .lines()
+        .filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0));
+    paths
+        .filter_map(|path| open(&Path::new(path).canonicalize().ok()?).ok())
+        .collect()
 }
 
 /// The binaries that a process has loaded, each with whether it is the executable.
 pub fn loaded_by(pid: u32) -> Vec<(Subject, bool)> {
     let maps = proc::maps(pid);
     let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    let mut code: Vec<_> = proc::mappings(&maps).filter(|it| it.is_code && it.inode != 0).collect();
+    let mut code: Vec<_> = proc::mappings(&maps)
+        .filter(|it| it.is_code && it.inode != 0)
+        .collect();
     code.dedup_by_key(|it| it.path);
     let is_off_limits = |path: &Path| {
         ["ld-", "libkymo-agent"].iter().any(|it| {
-            path.file_name().is_some_and(|name| name.as_bytes().starts_with(it.as_bytes()))
+            path.file_name()
+                .is_some_and(|name| name.as_bytes().starts_with(it.as_bytes()))
         })
     };
     code.retain(|it| it.path == executable || !is_off_limits(it.path));
     let open = |it: proc::Mapped| {
-        Some((mapping::subject(it.path, it.open(pid).ok()?).ok()?, it.path == executable))
+        Some((
+            mapping::subject(it.path, it.open(pid).ok()?).ok()?,
+            it.path == executable,
+        ))
     };
     code.into_iter().filter_map(open).collect()
 }

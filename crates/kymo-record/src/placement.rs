@@ -31,8 +31,11 @@ pub fn check_keys(path: &Path) -> std::result::Result<(), String> {
     let mut rest = &*text;
     while let Some((_, after)) = rest.split_once('%') {
         let is_in_key = |letter: char| letter.is_ascii_alphabetic() || letter == '_';
-        let (word, tail) =
-            after.split_at(after.find(|letter| !is_in_key(letter)).unwrap_or(after.len()));
+        let (word, tail) = after.split_at(
+            after
+                .find(|letter| !is_in_key(letter))
+                .unwrap_or(after.len()),
+        );
         rest = after;
         if let Some(tail) = tail.strip_prefix('%').filter(|_| !word.is_empty()) {
             if !KEYS.contains(&&*format!("%{word}%")) {
@@ -51,7 +54,11 @@ pub fn check_keys(path: &Path) -> std::result::Result<(), String> {
 pub fn suffixed(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(suffix);
-    name.extend(path.extension().into_iter().flat_map(|it| [".".as_ref(), it]));
+    name.extend(
+        path.extension()
+            .into_iter()
+            .flat_map(|it| [".".as_ref(), it]),
+    );
     path.with_file_name(name)
 }
 
@@ -65,10 +72,17 @@ pub fn expand(path: &Path, job: Option<Job>) -> PathBuf {
     ];
     let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
     while !rest.is_empty() {
-        let found = values.iter().find(|(key, _)| rest.starts_with(key.as_bytes()));
+        let found = values
+            .iter()
+            .find(|(key, _)| rest.starts_with(key.as_bytes()));
         let (taken, text) = found.map_or((1, rest[..1].into()), |(key, value)| {
             let is_dots = value.bytes().all(|it| it == b'.');
-            (key.len(), value.replace(if is_dots { '.' } else { '/' }, "_").into_bytes())
+            (
+                key.len(),
+                value
+                    .replace(if is_dots { '.' } else { '/' }, "_")
+                    .into_bytes(),
+            )
         });
         expanded.extend(text);
         rest = &rest[taken..];
@@ -105,7 +119,11 @@ impl Output {
         };
         let is_fixed = matches!(self, Self::Named(_)) && !KEYS.iter().any(|key| self.has(key));
         // Any other name just gets its next number, on which even a node that joins late agrees.
-        let worker_restarts = if force || is_fixed { Job::worker_restarts() } else { 0 };
+        let worker_restarts = if force || is_fixed {
+            Job::worker_restarts()
+        } else {
+            0
+        };
         let run = match Job::requeues().saturating_add(worker_restarts) {
             0 => run,
             restarts => suffixed(&run, &format!("-restart{restarts}")),
@@ -134,7 +152,12 @@ pub struct Placement {
 impl Placement {
     pub fn new(options: &Options, program: &str) -> Result<Self> {
         let home = options.output.make(program, options.force, options.job)?;
-        match options.spool.as_ref().map(|folder| spool(folder, &home, options.job)).transpose() {
+        match options
+            .spool
+            .as_ref()
+            .map(|folder| spool(folder, &home, options.job))
+            .transpose()
+        {
             Ok(spool) => Ok(Self { home, spool }),
             Err(error) => {
                 home.abandon();
@@ -150,14 +173,22 @@ impl Placement {
 
     /// Where the recorder says how to reach it: in the run, and in the spool if there is one.
     pub fn control_files(&self) -> Vec<PathBuf> {
-        let files = [&self.home].into_iter().chain(&self.spool).map(kymo_store::control_file);
+        let files = [&self.home]
+            .into_iter()
+            .chain(&self.spool)
+            .map(kymo_store::control_file);
         let real =
             |file: PathBuf| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
-        files.map(|file| real(file.clone()).unwrap_or(file)).collect()
+        files
+            .map(|file| real(file.clone()).unwrap_or(file))
+            .collect()
     }
 
     pub fn abandon(self) {
-        self.spool.into_iter().chain([self.home]).for_each(Destination::abandon);
+        self.spool
+            .into_iter()
+            .chain([self.home])
+            .for_each(Destination::abandon);
     }
 
     /// Returns a warning if the part stays in the spool.
@@ -176,7 +207,9 @@ fn spool(folder: &Path, home: &Destination, job: Option<Job>) -> Result<Destinat
     let folder = std::path::absolute(expand(folder, job)).unwrap_or(folder.into());
     let _ = std::fs::create_dir_all(&folder);
     let spool = Destination::at(
-        &folder.join(home.part().file_name().unwrap_or_default()).with_extension("kymo"),
+        &folder
+            .join(home.part().file_name().unwrap_or_default())
+            .with_extension("kymo"),
         false,
     )?;
     let (host, path) = (host::describe(), spool.run().display());
@@ -194,7 +227,14 @@ fn spool(folder: &Path, home: &Destination, job: Option<Job>) -> Result<Destinat
 mod tests {
     #[test]
     fn only_unknown_keys_are_refused() {
-        for name in ["%job%%rank%", "%job%x%step%", "50%-vs-60%", "100%", "a%%b", "%hostname%/%"] {
+        for name in [
+            "%job%%rank%",
+            "%job%x%step%",
+            "50%-vs-60%",
+            "100%",
+            "a%%b",
+            "%hostname%/%",
+        ] {
             assert_eq!(super::check_keys(name.as_ref()), Ok(()));
         }
         for name in ["%jobid%", "%job%-%pid%", "5%-%JOB%"] {

@@ -26,7 +26,10 @@ impl Task {
     }
 
     pub fn name(self) -> String {
-        text(self.path("comm")).unwrap_or_default().trim_end_matches('\n').into()
+        text(self.path("comm"))
+            .unwrap_or_default()
+            .trim_end_matches('\n')
+            .into()
     }
 }
 
@@ -36,26 +39,35 @@ pub fn text(path: impl AsRef<Path>) -> Option<String> {
 
 /// A file that holds one number.
 pub fn number<T: std::str::FromStr>(path: impl AsRef<Path>) -> Option<T> {
-    text(path)?.trim_start_matches('\u{feff}').trim().parse().ok()
+    text(path)?
+        .trim_start_matches('\u{feff}')
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// The number after `key` in lines of `key: number unit`.
 pub fn field(text: &str, key: &str) -> Option<u64> {
-    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
     value.split_whitespace().next()?.parse().ok()
 }
 
 /// One that a process was started with.
 pub fn variable(pid: u32, name: &str) -> Option<String> {
     let all = text(format!("/proc/{pid}/environ"))?;
-    all.split('\0').find_map(|it| it.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
+    all.split('\0')
+        .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+        .map(Into::into)
 }
 
 /// The names in a folder, in order.
 pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> =
-        entries.map(|it| it.file_name().to_string_lossy().into()).collect();
+    let mut names: Vec<String> = entries
+        .map(|it| it.file_name().to_string_lossy().into())
+        .collect();
     names.sort();
     names
 }
@@ -63,8 +75,15 @@ pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
 /// The main thread first, and the others by id.
 pub fn tasks(pid: u32) -> Vec<Task> {
     let names = names_in(format!("/proc/{pid}/task"));
-    let mut tasks: Vec<_> =
-        names.iter().filter_map(|name| Some(Task { pid, tid: name.parse().ok()? })).collect();
+    let mut tasks: Vec<_> = names
+        .iter()
+        .filter_map(|name| {
+            Some(Task {
+                pid,
+                tid: name.parse().ok()?,
+            })
+        })
+        .collect();
     tasks.sort_by_key(|task| task.tid.wrapping_sub(pid));
     tasks
 }
@@ -89,7 +108,14 @@ pub struct Stat(Vec<String>);
 
 impl Stat {
     pub fn read(path: String) -> Option<Self> {
-        Some(Self(text(path)?.rsplit_once(')')?.1.split_whitespace().map(Into::into).collect()))
+        Some(Self(
+            text(path)?
+                .rsplit_once(')')?
+                .1
+                .split_whitespace()
+                .map(Into::into)
+                .collect(),
+        ))
     }
 
     pub fn of(pid: u32) -> Option<Self> {
@@ -123,7 +149,9 @@ pub struct Mapped<'a> {
 /// A process's `maps`. Those of a main thread that has ended are empty, though others run on.
 pub fn maps(pid: u32) -> Vec<u8> {
     let read = |task: Task| fs::read(task.path("maps")).ok().filter(|it| !it.is_empty());
-    read(Task::main(pid)).or_else(|| tasks(pid).into_iter().find_map(read)).unwrap_or_default()
+    read(Task::main(pid))
+        .or_else(|| tasks(pid).into_iter().find_map(read))
+        .unwrap_or_default()
 }
 
 /// The lines of a `maps` file.
@@ -132,7 +160,10 @@ pub fn mappings(maps: &[u8]) -> impl Iterator<Item = Mapped<'_>> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let [range, access, offset, _, inode] =
             [(); 5].map(|()| fields.next().and_then(|it| str::from_utf8(it).ok()));
-        let (hex, (start, end)) = (|it| u64::from_str_radix(it, 16).ok(), range?.split_once('-')?);
+        let (hex, (start, end)) = (
+            |it| u64::from_str_radix(it, 16).ok(),
+            range?.split_once('-')?,
+        );
         Some(Mapped {
             addresses: hex(start)?..hex(end)?,
             offset: hex(offset?)?,
@@ -150,14 +181,23 @@ impl Mapped<'_> {
     pub fn open(&self, pid: u32) -> std::io::Result<fs::File> {
         use std::os::unix::fs::MetadataExt;
         let (process, path) = (format!("/proc/{pid}"), self.path);
-        let inside = Path::new(&process).join("root").join(path.strip_prefix("/").unwrap_or(path));
+        let inside = Path::new(&process)
+            .join("root")
+            .join(path.strip_prefix("/").unwrap_or(path));
         let others = [
-            format!("{process}/map_files/{:x}-{:x}", self.addresses.start, self.addresses.end),
+            format!(
+                "{process}/map_files/{:x}-{:x}",
+                self.addresses.start, self.addresses.end
+            ),
             format!("{process}/exe"),
         ];
-        let all = [&inside, path].into_iter().chain(others.iter().map(Path::new));
-        let is_it =
-            |path: &&Path| path.metadata().is_ok_and(|it| it.is_file() && it.ino() == self.inode);
+        let all = [&inside, path]
+            .into_iter()
+            .chain(others.iter().map(Path::new));
+        let is_it = |path: &&Path| {
+            path.metadata()
+                .is_ok_and(|it| it.is_file() && it.ino() == self.inode)
+        };
         // Layered file systems may number a file differently in the two places.
         let by_name = [&inside, path].into_iter().filter(|it| it.is_file());
         // The ways through `/proc` close as the process ends, and then the next is tried.
@@ -176,7 +216,12 @@ impl Mapped<'_> {
 pub fn file_identity(file: &fs::File) -> std::io::Result<[u64; 4]> {
     use std::os::unix::fs::MetadataExt;
     let it = file.metadata()?;
-    Ok([it.dev(), it.ino(), it.size(), (it.ctime() * 1_000_000_000 + it.ctime_nsec()) as u64])
+    Ok([
+        it.dev(),
+        it.ino(),
+        it.size(),
+        (it.ctime() * 1_000_000_000 + it.ctime_nsec()) as u64,
+    ])
 }
 
 /// The members of a list such as `0-3,8`.

@@ -36,7 +36,10 @@ pub struct Tracked {
 impl Tracked {
     pub fn new(record: Process, sink: &mut Sink) -> Self {
         let pid = Pid::from_raw(record.pid as i32);
-        let record = Process { cpus: sched_getaffinity(pid).ok().map(|it| it.count()), ..record };
+        let record = Process {
+            cpus: sched_getaffinity(pid).ok().map(|it| it.count()),
+            ..record
+        };
         let id = sink.part.add_process(&record);
         let handle = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let (named_at, last_seen, ended_at, image, code) = Default::default();
@@ -63,9 +66,14 @@ impl Tracked {
             self.code = Default::default();
             start = next.start;
         }
-        next.rank.into_iter().for_each(|rank| self.set_rank(rank, next.ranks, &mut sink.part));
+        next.rank
+            .into_iter()
+            .for_each(|rank| self.set_rank(rank, next.ranks, &mut sink.part));
         self.rename(next.name, next.arguments, next.start, &mut sink.part);
-        let (pid, name) = (self.record.pid, sink.part.name(Category::Process, &self.record.name));
+        let (pid, name) = (
+            self.record.pid,
+            sink.part.name(Category::Process, &self.record.name),
+        );
         let root = (name, start);
         match memory {
             Memory::Rings(shared) => {
@@ -77,7 +85,10 @@ impl Tracked {
 
     /// How much of its address space is shared with the recorder.
     pub fn shared_bytes(&self) -> u64 {
-        self.image.as_ref().map_or(0, Image::shared_bytes).saturating_add(self.table_bytes)
+        self.image
+            .as_ref()
+            .map_or(0, Image::shared_bytes)
+            .saturating_add(self.table_bytes)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -87,7 +98,13 @@ impl Tracked {
     /// Gives the idle image the rings with which it has now joined.
     pub fn continue_image(&mut self, shared: Shared, sink: &mut Sink) {
         if let Some(idle) = self.idle.take() {
-            self.image = Some(Image::continuing(idle, shared, self.id, &mut self.threads, sink));
+            self.image = Some(Image::continuing(
+                idle,
+                shared,
+                self.id,
+                &mut self.threads,
+                sink,
+            ));
         }
     }
 
@@ -124,7 +141,11 @@ impl Tracked {
         // Without arguments, the name is the kernel's, which is cut short.
         let is_news = !arguments.is_empty() || !self.record.name.starts_with(&name);
         if time > self.named_at && is_news {
-            let arguments = if arguments.is_empty() { vec![name.clone()] } else { arguments };
+            let arguments = if arguments.is_empty() {
+                vec![name.clone()]
+            } else {
+                arguments
+            };
             self.rename(name, arguments, time, part);
         }
     }
@@ -145,7 +166,10 @@ impl Tracked {
         if let Some(idle) = &mut self.idle {
             idle.drain(&mut self.threads, sink);
         }
-        let is_busy = self.image.as_mut().is_some_and(|image| image.drain(&mut self.threads, sink));
+        let is_busy = self
+            .image
+            .as_mut()
+            .is_some_and(|image| image.drain(&mut self.threads, sink));
         self.take_mpi_rank(&mut sink.part);
         is_busy
     }
@@ -167,7 +191,9 @@ impl Tracked {
             .as_ref()
             .and_then(Image::mpi_place)
             .filter(|[_, size]| *size > 1 || self.record.rank.is_none());
-        place.into_iter().for_each(|[rank, size]| self.set_rank(rank, Some(size), part));
+        place
+            .into_iter()
+            .for_each(|[rank, size]| self.set_rank(rank, Some(size), part));
     }
 
     fn set_rank(&mut self, rank: u32, ranks: Option<u32>, part: &mut PartWriter) {
@@ -183,14 +209,16 @@ impl Tracked {
         const GET_INFO: libc::Ioctl = 0xc040_ff0b;
         const INFO_EXIT: u32 = 1 << 3;
         let as_zombie = Stat::of(self.record.pid).filter(|stat| stat.is_in("Z"));
-        let raw = as_zombie.and_then(|stat| Some(stat.number(52)? as i32)).or_else(|| {
-            let mut info = [0u32; 16];
-            info[0] = INFO_EXIT;
-            // SAFETY: the request names a struct of 64 bytes: a mask first, the status last.
-            let result =
-                unsafe { libc::ioctl(self.handle.as_ref()?.as_raw_fd(), GET_INFO, &mut info) };
-            (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
-        });
+        let raw = as_zombie
+            .and_then(|stat| Some(stat.number(52)? as i32))
+            .or_else(|| {
+                let mut info = [0u32; 16];
+                info[0] = INFO_EXIT;
+                // SAFETY: the request names a struct of 64 bytes: a mask first, the status last.
+                let result =
+                    unsafe { libc::ioctl(self.handle.as_ref()?.as_raw_fd(), GET_INFO, &mut info) };
+                (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
+            });
         raw.map(ExitStatus::from_raw)
     }
 
@@ -199,13 +227,22 @@ impl Tracked {
         let exit = self.exit();
         let by_agent = exit.map(|(code, _)| ExitStatus::from_raw(code << 8));
         let status = status
-            .or_else(|| self.status_from_kernel().filter(|it| !it.success() || by_agent.is_none()))
+            .or_else(|| {
+                self.status_from_kernel()
+                    .filter(|it| !it.success() || by_agent.is_none())
+            })
             .or(by_agent);
         self.record.exit_code = status.and_then(|it| it.code());
         self.record.signal = status.and_then(|it| it.signal());
         (self.ended_at, self.handle) = (Some(now), None);
-        let end = exit.map_or(self.last_seen.unwrap_or(now), |(_, ticks)| sink.clock.time(ticks));
-        let root = if self.record.signal.is_some() { Ending::Unfinished } else { Ending::Returned };
+        let end = exit.map_or(self.last_seen.unwrap_or(now), |(_, ticks)| {
+            sink.clock.time(ticks)
+        });
+        let root = if self.record.signal.is_some() {
+            Ending::Unfinished
+        } else {
+            Ending::Returned
+        };
         self.record.end = Some(end);
         sink.part.update_process(self.id, &self.record);
         self.finish_image(end, root, sink);

@@ -26,13 +26,21 @@ impl SharedTable {
         ftruncate(&file, size_of::<ProcessTable>() as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let (mapping, created_ticks) = (MmapRaw::map_raw(&file)?, kymo_abi::ticks());
-        Ok(Arc::new(Self { file, mapping, created_ticks }))
+        Ok(Arc::new(Self {
+            file,
+            mapping,
+            created_ticks,
+        }))
     }
 
     /// What follows the socket's name in the agent's variable.
     pub fn fields(&self) -> String {
         let colons = ":".repeat(field::PROCESS_TABLE - field::SOCKET);
-        format!("{colons}/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+        format!(
+            "{colons}/proc/{}/fd/{}",
+            std::process::id(),
+            self.file.as_raw_fd()
+        )
     }
 
     fn table(&self) -> &ProcessTable {
@@ -51,7 +59,12 @@ impl SharedTable {
     }
 
     pub fn has_process(&self, pid: u32) -> bool {
-        pid != 0 && self.table().slots.iter().any(|slot| slot.pid.load(Relaxed) == pid)
+        pid != 0
+            && self
+                .table()
+                .slots
+                .iter()
+                .any(|slot| slot.pid.load(Relaxed) == pid)
     }
 
     /// Takes those of the newly published slots whose process id and start are `wanted`.
@@ -66,7 +79,12 @@ impl SharedTable {
             } else if wanted(pid, start_ticks) {
                 self.table().take(index);
                 let start_ticks = start_ticks.min(kymo_abi::ticks());
-                taken.push(TakenSlot { table: self.clone(), index, pid, start_ticks });
+                taken.push(TakenSlot {
+                    table: self.clone(),
+                    index,
+                    pid,
+                    start_ticks,
+                });
             }
         }
         taken
@@ -93,7 +111,12 @@ impl TakenSlot {
     }
 
     pub fn thread_name(&self) -> String {
-        let bytes = self.fields().thread_name.iter().map(load).take_while(|byte| *byte != 0);
+        let bytes = self
+            .fields()
+            .thread_name
+            .iter()
+            .map(load)
+            .take_while(|byte| *byte != 0);
         String::from_utf8_lossy(&Vec::from_iter(bytes)).into()
     }
 

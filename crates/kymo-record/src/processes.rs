@@ -80,26 +80,35 @@ impl Processes {
             .get(&record.parent_pid)
             .or(self.all.get(&self.root))
             .map(|it| (it.record.rank, it.record.ranks));
-        (record.rank, record.ranks) =
-            inherited.filter(|_| record.rank.is_none()).unwrap_or((record.rank, record.ranks));
+        (record.rank, record.ranks) = inherited
+            .filter(|_| record.rank.is_none())
+            .unwrap_or((record.rank, record.ranks));
         self.all.entry(record.pid).or_insert_with(|| {
             self.count += 1;
-            self.poller.as_ref().inspect(|poller| poller.watch(record.pid, past));
+            self.poller
+                .as_ref()
+                .inspect(|poller| poller.watch(record.pid, past));
             Tracked::new(record, sink)
         })
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {
-        self.all.values().filter_map(|process| process.image.as_ref())
+        self.all
+            .values()
+            .filter_map(|process| process.image.as_ref())
     }
 
     pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
-        self.all.values_mut().filter_map(|process| process.image.as_mut())
+        self.all
+            .values_mut()
+            .filter_map(|process| process.image.as_mut())
     }
 
     /// Whether a process cannot ring the doorbell, as our pid means nothing to it.
     pub fn has_nested(&self) -> bool {
-        self.all.values().any(|it| it.image.is_some() && it.threads.inner.is_some())
+        self.all
+            .values()
+            .any(|it| it.image.is_some() && it.threads.inner.is_some())
     }
 
     /// Our ids for the parent and the origin of a process in another PID namespace.
@@ -112,11 +121,17 @@ impl Processes {
             let has_id =
                 |it: &&Tracked| it.threads.inner.as_ref().is_some_and(|it| it.pid == inner);
             let all = self.all.values().filter(has_id).map(|it| &it.record);
-            all.max_by_key(|it| (Some(it.pid) == parent, it.start)).map(|it| it.pid)
+            all.max_by_key(|it| (Some(it.pid) == parent, it.start))
+                .map(|it| it.pid)
         };
         // The first to join there is a copy of a process outside.
         let origin = hello.forked_from.map(|it| outer(it).unwrap_or(it));
-        (parent.or_else(|| outer(hello.parent_pid)).unwrap_or(self.root), origin)
+        (
+            parent
+                .or_else(|| outer(hello.parent_pid))
+                .unwrap_or(self.root),
+            origin,
+        )
     }
 
     pub fn join(&mut self, mut hello: Hello, sink: &mut Sink) {
@@ -131,13 +146,26 @@ impl Processes {
         if hello.inner_pid.is_some() {
             (hello.parent_pid, hello.forked_from) = self.outer_relatives(&hello);
         }
-        let Hello { pid, inner_pid, parent_pid, forked_from, arguments, .. } = hello;
-        let relatives = [Some(pid), forked_from].into_iter().filter_map(|pid| self.all.get(&pid?));
+        let Hello {
+            pid,
+            inner_pid,
+            parent_pid,
+            forked_from,
+            arguments,
+            ..
+        } = hello;
+        let relatives = [Some(pid), forked_from]
+            .into_iter()
+            .filter_map(|pid| self.all.get(&pid?));
         let known = relatives.map(|process| &process.record.arguments);
         let arguments = crate::command_line::complete(arguments, pid, known);
-        let (name, start) = (file_name(&hello.executable).into(), sink.clock.time(hello.ticks));
+        let (name, start) = (
+            file_name(&hello.executable).into(),
+            sink.clock.time(hello.ticks),
+        );
         let (rank, ranks) = job::place_of(&hello.variables).unzip();
-        self.static_mpi.check(hello.executable.as_ref(), rank.is_some(), &mut sink.part);
+        self.static_mpi
+            .check(hello.executable.as_ref(), rank.is_some(), &mut sink.part);
         let record = Process {
             pid,
             parent_pid,
@@ -163,12 +191,16 @@ impl Processes {
         process.start_image(record, hello.memory, forked_from.is_some(), sink);
         process.table_bytes = reserved;
         let shared_bytes = process.shared_bytes();
-        self.poller.as_ref().inspect(|poller| poller.reserved(pid, shared_bytes));
+        self.poller
+            .as_ref()
+            .inspect(|poller| poller.reserved(pid, shared_bytes));
     }
 
     /// Takes what the agents have written, and says whether more is likely to be waiting already.
     pub fn drain(&mut self, sink: &mut Sink) -> bool {
-        self.all.values_mut().fold(false, |is_busy, process| process.drain(sink) | is_busy)
+        self.all
+            .values_mut()
+            .fold(false, |is_busy, process| process.drain(sink) | is_busy)
     }
 
     pub fn take_installed(&mut self, modules: &Modules) {
@@ -182,11 +214,16 @@ impl Processes {
 
     /// Patches and restores functions, as they are wanted now.
     pub fn update_code(&mut self, sink: &Sink) {
-        let (modules, version) = (&sink.functions.modules, sink.functions.modules.wanted_version());
+        let (modules, version) = (
+            &sink.functions.modules,
+            sink.functions.modules.wanted_version(),
+        );
         self.take_installed(modules);
         for (pid, Tracked { image, code, .. }) in &mut self.all {
             image.as_ref().inspect(|image| {
-                code.update(*pid, version, modules, || sink.functions.ids_of(&image.open_names()))
+                code.update(*pid, version, modules, || {
+                    sink.functions.ids_of(&image.open_names())
+                })
             });
         }
     }
@@ -195,7 +232,10 @@ impl Processes {
     pub fn keep_budget(&mut self, now: u64, sink: &mut Sink) {
         let Some(budget) = &sink.budget else { return };
         let check = |(pid, it): (&u32, &mut Tracked)| {
-            Some((*pid, budget.check(&mut it.image.as_mut()?.account, *pid, now)?))
+            Some((
+                *pid,
+                budget.check(&mut it.image.as_mut()?.account, *pid, now)?,
+            ))
         };
         for (pid, overspent) in self.all.iter_mut().filter_map(check).collect::<Vec<_>>() {
             if sink.functions.has_patched()
@@ -210,7 +250,8 @@ impl Processes {
             }
             let open = self.images().flat_map(|image| image.open_laps(now));
             let names = budget.retire(overspent, open, now, &mut sink.functions, &mut sink.part);
-            self.images_mut().for_each(|image| image.give_up(&names, now));
+            self.images_mut()
+                .for_each(|image| image.give_up(&names, now));
         }
     }
 
@@ -222,21 +263,30 @@ impl Processes {
     }
 
     pub fn flush(&mut self, now: u64, sink: &mut Sink) {
-        self.all.values_mut().for_each(|process| process.flush(sink));
+        self.all
+            .values_mut()
+            .for_each(|process| process.flush(sink));
         if let Some(poller) = &self.poller {
             // Rings grow as they are written.
-            for (pid, process) in self.all.iter().filter(|(_, process)| process.image.is_some()) {
+            for (pid, process) in self
+                .all
+                .iter()
+                .filter(|(_, process)| process.image.is_some())
+            {
                 poller.reserved(*pid, process.shared_bytes());
             }
         }
         let is_sampling = sink.hints.lead_somewhere();
-        for (gpu, end) in sink.ended_gpus.extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
+        for (gpu, end) in sink
+            .ended_gpus
+            .extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
         {
             gpu.finish(end, &mut sink.disassembly, &mut sink.part);
         }
         self.observations.flush(&mut sink.part);
         let horizon = self.horizon.unwrap_or(now);
-        self.all.retain(|_, it| it.ended_at.is_none_or(|end| horizon < end + LINGER_NS));
+        self.all
+            .retain(|_, it| it.ended_at.is_none_or(|end| horizon < end + LINGER_NS));
     }
 
     fn thread(&self, task: Task) -> Option<ThreadId> {
@@ -248,21 +298,39 @@ impl Processes {
         let part = &mut sink.part;
         match news {
             News::Sample(pid, it) => {
-                let thread = self.thread(Task { pid, tid: it.thread })?;
-                self.observations.push(Observation::Sample(Sample { thread, ..it }), part);
+                let thread = self.thread(Task {
+                    pid,
+                    tid: it.thread,
+                })?;
+                self.observations
+                    .push(Observation::Sample(Sample { thread, ..it }), part);
             }
             News::Span(pid, it) => {
-                let thread = self.thread(Task { pid, tid: it.thread })?;
-                self.observations.push(Observation::Span(Span { thread, ..it }), part);
+                let thread = self.thread(Task {
+                    pid,
+                    tid: it.thread,
+                })?;
+                self.observations
+                    .push(Observation::Span(Span { thread, ..it }), part);
             }
-            News::Reading { counter, subject, time, value } => {
+            News::Reading {
+                counter,
+                subject,
+                time,
+                value,
+            } => {
                 let owner = match subject {
                     Subject::Host => Owner::Host(0),
                     Subject::Device(id) => Owner::Device(id),
                     Subject::Process(pid) => Owner::Process(self.all.get(&pid)?.id),
                     Subject::Thread(task) => Owner::Thread(self.thread(task)?),
                 };
-                let reading = Reading { counter: part.counter(&counter), owner, time, value };
+                let reading = Reading {
+                    counter: part.counter(&counter),
+                    owner,
+                    time,
+                    value,
+                };
                 self.observations.push(Observation::Reading(reading), part);
             }
             // Once events have stopped, their definitions must not fill the disk either.
@@ -280,24 +348,40 @@ impl Processes {
                 describe(location, vec![frame], FrameKind::Python, part)
             }
             News::Path(path) => part.add_path(path),
-            News::ProcessStart { pid, parent_pid, time } => {
+            News::ProcessStart {
+                pid,
+                parent_pid,
+                time,
+            } => {
                 let parent = self.all.get(&parent_pid).map(|it| &it.record);
                 let (name, arguments) = parent
                     .map(|it| (it.name.clone(), it.arguments.clone()))
                     .or_else(|| crate::proc::command(pid))
                     .unwrap_or_default();
-                let record =
-                    Process { pid, parent_pid, name, arguments, start: time, ..Process::default() };
+                let record = Process {
+                    pid,
+                    parent_pid,
+                    name,
+                    arguments,
+                    start: time,
+                    ..Process::default()
+                };
                 self.add(record, Past::Counts, sink);
             }
-            News::Exec { pid, name, arguments, time } => {
+            News::Exec {
+                pid,
+                name,
+                arguments,
+                time,
+            } => {
                 let process = self.all.get_mut(&pid)?;
                 let has_joined = process.has_joined_since(time);
                 // A program that is static as a whole never joins.
                 if !has_joined
                     && let Ok(executable) = std::fs::read_link(format!("/proc/{pid}/exe"))
                 {
-                    self.static_mpi.check(&executable, process.record.rank.is_some(), part);
+                    self.static_mpi
+                        .check(&executable, process.record.rank.is_some(), part);
                 }
                 let agent = self.preloaded.as_ref().filter(|_| !has_joined);
                 process.exec(name, arguments, time, part);
@@ -306,14 +390,21 @@ impl Processes {
             }
             News::ProcessEnd { pid, time } => self.all.get_mut(&pid)?.last_seen = Some(time),
             News::ThreadStart { task, name, time } => {
-                self.all.get_mut(&task.pid)?.threads.start(task, &name, time, part);
+                self.all
+                    .get_mut(&task.pid)?
+                    .threads
+                    .start(task, &name, time, part);
             }
-            News::ThreadName { task, name } => {
-                self.all.get_mut(&task.pid)?.threads.rename(task.tid, &name, part)
-            }
-            News::ThreadEnd { task, name, time } => {
-                self.all.get_mut(&task.pid)?.threads.end(task.tid, name, time, part)
-            }
+            News::ThreadName { task, name } => self
+                .all
+                .get_mut(&task.pid)?
+                .threads
+                .rename(task.tid, &name, part),
+            News::ThreadEnd { task, name, time } => self
+                .all
+                .get_mut(&task.pid)?
+                .threads
+                .end(task.tid, name, time, part),
             News::LaunchStack { pid, key, stack } => {
                 // Answers come in order, so those for an image that has ended come first.
                 let ended = sink
@@ -325,7 +416,11 @@ impl Processes {
                     .or_else(|| self.all.get_mut(&pid)?.image.as_mut()?.gpu())?
                     .take_stack(key, stack);
             }
-            News::BetterName { name, category, text } => {
+            News::BetterName {
+                name,
+                category,
+                text,
+            } => {
                 let better = part.name(category, &text);
                 part.alias(name, better);
             }
@@ -346,14 +441,18 @@ fn describe(
     kind: FrameKind,
     part: &mut kymo_store::PartWriter,
 ) {
-    let Some(module) = part.module_of(location) else { return };
+    let Some(module) = part.module_of(location) else {
+        return;
+    };
     let count = frames.len();
     let mut stored = Vec::with_capacity(count);
     for (index, frame) in frames.into_iter().enumerate() {
         let file = frame.file.map(|file| part.name(Category::Symbol, &file));
         let declared_file = match kind {
             FrameKind::Python => file,
-            _ => frame.declared_file.map(|file| part.name(Category::Symbol, &file)),
+            _ => frame
+                .declared_file
+                .map(|file| part.name(Category::Symbol, &file)),
         };
         let declaration = kymo_store::Declaration {
             module,
@@ -362,7 +461,11 @@ fn describe(
             address: 0,
         };
         stored.push(Frame {
-            kind: if index + 1 < count { FrameKind::Inlined } else { kind },
+            kind: if index + 1 < count {
+                FrameKind::Inlined
+            } else {
+                kind
+            },
             function: part.function(Category::Symbol, &frame.function, declaration),
             file,
             line: frame.line,

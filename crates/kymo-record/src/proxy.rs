@@ -21,7 +21,9 @@ use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1,
 use crate::launch::{STOP_SIGNALS, Witness, die_of, set_of};
 use crate::proc::Stat;
 
-const RELAYED: [i32; 8] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT];
+const RELAYED: [i32; 8] = [
+    SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT,
+];
 
 /// Tells the recorder of the next run of a series the pid of the proxy that it already has.
 const KEPT_PROXY_VARIABLE: &str = "_KYMO_PROXY";
@@ -69,12 +71,19 @@ impl Proxy {
         // SAFETY: there is one thread, so nothing else reads the environment.
         unsafe { env::remove_var(KEPT_PROXY_VARIABLE) };
         let pid = text.parse::<u32>().ok().filter(|pid| *pid == parent_id())?;
-        Some(Self { pid: pid as libc::pid_t, parent: Parent::Shell })
+        Some(Self {
+            pid: pid as libc::pid_t,
+            parent: Parent::Shell,
+        })
     }
 
     fn fork(is_rank: bool) -> Option<Self> {
         let pid = std::process::id() as libc::pid_t;
-        let parent = if is_rank && !is_in_foreground() { Parent::Launcher } else { Parent::Shell };
+        let parent = if is_rank && !is_in_foreground() {
+            Parent::Launcher
+        } else {
+            Parent::Shell
+        };
         if pid == 1 || parent == Parent::Shell && !has_terminal() {
             return None;
         }
@@ -96,7 +105,9 @@ impl Proxy {
             -1 => None,
             0 => Some(Self { pid, parent }),
             _ => {
-                let witness = (parent == Parent::Shell).then(Witness::start).and_then(Result::ok);
+                let witness = (parent == Parent::Shell)
+                    .then(Witness::start)
+                    .and_then(Result::ok);
                 end_as(relay_until_end(recorder, &awaited, witness))
             }
         }
@@ -116,7 +127,13 @@ impl Proxy {
         // SAFETY: these take only numbers. The pid is the proxy's for as long as that is our parent.
         unsafe {
             if self.parent == Parent::Shell && libc::getppid() == self.pid {
-                libc::sigqueue(self.pid, stop_request(), libc::sigval { sival_ptr: request as _ });
+                libc::sigqueue(
+                    self.pid,
+                    stop_request(),
+                    libc::sigval {
+                        sival_ptr: request as _,
+                    },
+                );
             }
         }
     }

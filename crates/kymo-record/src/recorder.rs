@@ -79,22 +79,35 @@ impl Recorder {
                 let all = self.processes.all.iter();
                 let unwatched =
                     all.filter(|(_, it)| it.descriptor().is_none() && it.ended_at.is_none());
-                ended.extend(unwatched.map(|(pid, _)| *pid).filter(|pid| target::is_gone(*pid)));
+                ended.extend(
+                    unwatched
+                        .map(|(pid, _)| *pid)
+                        .filter(|pid| target::is_gone(*pid)),
+                );
             }
-            let (has_ended, has_windows_left) =
-                (ended.contains(&self.target.pid()), !self.steering.windows.is_over());
-            if let Some(end) = self.target.check(&mut self.signals, has_ended, has_windows_left)? {
+            let (has_ended, has_windows_left) = (
+                ended.contains(&self.target.pid()),
+                !self.steering.windows.is_over(),
+            );
+            if let Some(end) = self
+                .target
+                .check(&mut self.signals, has_ended, has_windows_left)?
+            {
                 break end;
             }
             if let Some(elapsed) = self.signals.since_interrupt() {
                 let is_recent = elapsed < INTERRUPT_SPAN;
-                self.processes.images().for_each(|image| image.set_interrupted(is_recent));
+                self.processes
+                    .images()
+                    .for_each(|image| image.set_interrupted(is_recent));
             }
             // All that a process said before it ended is taken first.
             self.admit();
             let ripe = self.steering.take_ripe(self.processes.synced);
             let now = self.settle();
-            ended.drain(..).for_each(|pid| self.processes.end(pid, now, &mut self.sink));
+            ended
+                .drain(..)
+                .for_each(|pid| self.processes.end(pid, now, &mut self.sink));
             let is_busy = self.drain();
             self.steering.act(&mut self.processes, &mut self.sink);
             if is_flush_due || !ripe.is_empty() {
@@ -105,7 +118,10 @@ impl Recorder {
             if self.progress.has_stopped && self.target.is_attached() {
                 break End::Left;
             }
-            let next_look = self.processes.has_nested().then(|| Instant::now() + LOOK_PERIOD);
+            let next_look = self
+                .processes
+                .has_nested()
+                .then(|| Instant::now() + LOOK_PERIOD);
             let deadlines = [self.signals.deadline(), self.steering.deadline(), next_look]
                 .into_iter()
                 .flatten();
@@ -122,18 +138,31 @@ impl Recorder {
     /// Sleeps until there is work or until `deadline`, if one is given. Returns the ended pids.
     fn wait(&self, deadline: Option<Instant>) -> Vec<u32> {
         let deadline = deadline.filter(|_| self.door.as_ref().is_none_or(Door::may_sleep));
-        let watched =
-            || self.processes.all.iter().filter_map(|(pid, it)| Some((*pid, it.descriptor()?)));
-        let others =
-            self.door.iter().flat_map(Door::descriptors).chain([self.signals.descriptor()]);
+        let watched = || {
+            self.processes
+                .all
+                .iter()
+                .filter_map(|(pid, it)| Some((*pid, it.descriptor()?)))
+        };
+        let others = self
+            .door
+            .iter()
+            .flat_map(Door::descriptors)
+            .chain([self.signals.descriptor()]);
         let all = watched().map(|(_, descriptor)| descriptor).chain(others);
-        let mut polled: Vec<_> =
-            all.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-        let timeout =
-            deadline.map_or(Duration::ZERO, |it| it.saturating_duration_since(Instant::now()));
-        self.processes.images().for_each(|image| image.set_asleep(deadline.is_some()));
+        let mut polled: Vec<_> = all
+            .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
+            .collect();
+        let timeout = deadline.map_or(Duration::ZERO, |it| {
+            it.saturating_duration_since(Instant::now())
+        });
+        self.processes
+            .images()
+            .for_each(|image| image.set_asleep(deadline.is_some()));
         let _ = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
-        self.processes.images().for_each(|image| image.set_asleep(false));
+        self.processes
+            .images()
+            .for_each(|image| image.set_asleep(false));
         watched()
             .zip(polled)
             .filter(|(_, it)| !it.revents().is_empty())
@@ -148,17 +177,28 @@ impl Recorder {
                 Ok(Arrival::Image(hello)) => self.processes.join(hello, &mut self.sink),
                 Ok(Arrival::Modules(..)) if self.progress.has_stopped => {}
                 Ok(Arrival::Modules(socket, pid)) => {
-                    self.sink.functions.patch(socket, pid, self.sink.hints.clone())
+                    self.sink
+                        .functions
+                        .patch(socket, pid, self.sink.hints.clone())
                 }
                 Ok(Arrival::Control(request)) => {
-                    self.steering.take(request, &mut self.processes, &mut self.sink)
+                    self.steering
+                        .take(request, &mut self.processes, &mut self.sink)
                 }
                 Ok(Arrival::Kernel(socket, symbol)) => {
                     let kernels = self.sink.counting.as_ref().and_then(|it| it.kernels());
-                    let answer = [kernels.is_some_and(|it| it.includes(&symbol)).into(), 0, 0, 0];
+                    let answer = [
+                        kernels.is_some_and(|it| it.includes(&symbol)).into(),
+                        0,
+                        0,
+                        0,
+                    ];
                     let _ = crate::joining::send(&socket, Step::Kernel, answer, &[], None);
                 }
-                Err(error) => self.sink.part.gap(format!("A process is not recorded: {error}")),
+                Err(error) => self
+                    .sink
+                    .part
+                    .gap(format!("A process is not recorded: {error}")),
             }
         }
     }
@@ -167,7 +207,10 @@ impl Recorder {
         let fresh = self.mailbox.collect();
         self.settle();
         let drain = |processes: &mut Processes| _ = processes.drain(&mut self.sink);
-        let all = self.progress.short_threads.screen(fresh, &mut self.processes, drain);
+        let all = self
+            .progress
+            .short_threads
+            .screen(fresh, &mut self.processes, drain);
         for news in all {
             self.processes.take(news, &mut self.sink);
         }
@@ -192,17 +235,26 @@ impl Recorder {
 
     fn stop_observing(&mut self, usage: Option<(u32, libc::rusage)>) {
         self.sink.hints = Default::default();
-        self.experimenter.take().into_iter().for_each(|it| it.finish(&self.mailbox));
+        self.experimenter
+            .take()
+            .into_iter()
+            .for_each(|it| it.finish(&self.mailbox));
         self.sink.devices.finish();
         if let Some(sampler) = self.sampler.take() {
             // The total cannot be split between the times that were recorded and the rest.
             let is_all_kept = self.sink.part.keeps_everything();
-            let cpu_time = usage.filter(|_| is_all_kept).map(|(_, usage)| clock::used(&usage));
+            let cpu_time = usage
+                .filter(|_| is_all_kept)
+                .map(|(_, usage)| clock::used(&usage));
             sampler.finish(cpu_time, &self.mailbox);
         }
         self.take_news();
         let usage = usage.filter(|_| self.processes.count == 1);
-        self.processes.poller.take().into_iter().for_each(|poller| poller.finish(usage));
+        self.processes
+            .poller
+            .take()
+            .into_iter()
+            .for_each(|poller| poller.finish(usage));
         self.take_news();
         self.processes.horizon = None;
     }
@@ -216,7 +268,9 @@ impl Recorder {
             self.sink.part.forget_old(now);
         }
         self.sink.clock.check();
-        self.sink.functions.store_news(is_urgent, &mut self.sink.clock, &mut self.sink.part);
+        self.sink
+            .functions
+            .store_news(is_urgent, &mut self.sink.clock, &mut self.sink.part);
         self.processes.flush(now, &mut self.sink);
         let (totals, stored) = (self.current_totals(), self.progress.totals);
         if (totals.lost_events, totals.lost_samples) != (stored.lost_events, stored.lost_samples) {
@@ -234,11 +288,16 @@ impl Recorder {
 
     fn current_totals(&mut self) -> Totals {
         let losses = &self.sink.losses;
-        let finished =
-            (losses.lost_events.saturating_add(losses.dropped_by_cupti), losses.wait_ticks);
+        let finished = (
+            losses.lost_events.saturating_add(losses.dropped_by_cupti),
+            losses.wait_ticks,
+        );
         let add = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
-        let (lost_events, wait_ticks) =
-            self.processes.images().map(Image::losses).fold(finished, add);
+        let (lost_events, wait_ticks) = self
+            .processes
+            .images()
+            .map(Image::losses)
+            .fold(finished, add);
         Totals {
             lost_events,
             lost_samples: losses.lost_samples,
@@ -261,9 +320,17 @@ impl Recorder {
         };
         self.stop_observing(usage.map(|usage| (root, usage)));
         self.admit();
-        let unsampled = usage.filter(|_| self.misses_kernel).and_then(gaps::unsampled_kernel);
-        unsampled.into_iter().for_each(|gap| self.sink.part.gap(gap));
-        for (pid, process) in self.processes.all.iter_mut().filter(|(_, it)| it.ended_at.is_none())
+        let unsampled = usage
+            .filter(|_| self.misses_kernel)
+            .and_then(gaps::unsampled_kernel);
+        unsampled
+            .into_iter()
+            .for_each(|gap| self.sink.part.gap(gap));
+        for (pid, process) in self
+            .processes
+            .all
+            .iter_mut()
+            .filter(|(_, it)| it.ended_at.is_none())
         {
             let has_exited = process.exit().is_some();
             if let Target::Launched { program, .. } = &self.target
@@ -271,9 +338,13 @@ impl Recorder {
             {
                 if !process.has_image() {
                     self.sink.part.gap(gaps::never_joined(program));
-                    let (path, is_rank) =
-                        (crate::launch::locate(program), process.record.rank.is_some());
-                    self.processes.static_mpi.check(&path, is_rank, &mut self.sink.part);
+                    let (path, is_rank) = (
+                        crate::launch::locate(program),
+                        process.record.rank.is_some(),
+                    );
+                    self.processes
+                        .static_mpi
+                        .check(&path, is_rank, &mut self.sink.part);
                 }
                 process.end(status, now, &mut self.sink);
             } else if has_exited || process.last_seen.is_some() || target::is_gone(*pid) {
@@ -283,7 +354,10 @@ impl Recorder {
                 process.abandon(now, &mut self.sink);
             }
         }
-        left_out::store_gaps(self.door.as_ref().map_or(0, Door::left_out), &mut self.sink.part);
+        left_out::store_gaps(
+            self.door.as_ref().map_or(0, Door::left_out),
+            &mut self.sink.part,
+        );
         self.sink.names.finish();
         self.sink.functions.declarations.finish(&mut self.sink.part);
         self.take_news();
@@ -292,9 +366,21 @@ impl Recorder {
         std::mem::take(&mut self.sink.disassembly).store(None, &mut self.sink.part);
         self.notice_stop();
         self.steering.finish(&mut self.sink);
-        self.sink.functions.python.gap().inspect(|it| self.sink.part.gap((*it).into()));
-        self.sink.clock.gap().into_iter().for_each(|gap| self.sink.part.gap(gap));
-        self.sink.losses.store(&self.sink.names, self.sink.counting.as_ref(), &mut self.sink.part);
+        self.sink
+            .functions
+            .python
+            .gap()
+            .inspect(|it| self.sink.part.gap((*it).into()));
+        self.sink
+            .clock
+            .gap()
+            .into_iter()
+            .for_each(|gap| self.sink.part.gap(gap));
+        self.sink.losses.store(
+            &self.sink.names,
+            self.sink.counting.as_ref(),
+            &mut self.sink.part,
+        );
         let totals = self.current_totals();
         self.sink.part.totals(totals);
         if let Err(error) = self.sink.part.close(clock::anchor()) {

@@ -43,7 +43,12 @@ impl ShortThreads {
             match *news {
                 News::ThreadStart { task, time, .. } if is_unmatched(task, processes) => {
                     unended.insert(task, lives.len());
-                    lives.push(Life { task, position, start: time, end: None });
+                    lives.push(Life {
+                        task,
+                        position,
+                        start: time,
+                        end: None,
+                    });
                 }
                 News::ThreadEnd { task, time, .. } => {
                     if let Some(index) = unended.remove(&task) {
@@ -56,7 +61,13 @@ impl ShortThreads {
         if !lives.is_empty() {
             drain(processes);
         }
-        for Life { task, position, start, end } in lives {
+        for Life {
+            task,
+            position,
+            start,
+            end,
+        } in lives
+        {
             if let Some((end, process)) = end.zip(processes.all.get_mut(&task.pid)) {
                 process.threads.identify(task.tid, start..end);
             } else if position >= first_fresh {
@@ -70,6 +81,9 @@ impl ShortThreads {
 }
 
 fn is_unmatched(task: Task, processes: &mut Processes) -> bool {
-    let ids = processes.all.get_mut(&task.pid).and_then(|process| process.threads.inner.as_mut());
+    let ids = processes
+        .all
+        .get_mut(&task.pid)
+        .and_then(|process| process.threads.inner.as_mut());
     ids.is_some_and(|ids| !ids.knows_outer(task.tid))
 }

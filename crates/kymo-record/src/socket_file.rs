@@ -20,7 +20,10 @@ impl SocketFile {
     pub fn bind(agent: &Path, name: &str) -> io::Result<Self> {
         let path = agent.with_file_name(name);
         remove_abandoned(path.parent().unwrap_or(&path))?;
-        let file = Self { listener: UnixListener::bind(&path)?, path };
+        let file = Self {
+            listener: UnixListener::bind(&path)?,
+            path,
+        };
         file.listener.set_nonblocking(true)?;
         Ok(file)
     }
@@ -35,7 +38,10 @@ impl Drop for SocketFile {
 /// How the names of this host's sockets start. The folder may be on a shared file system, where
 /// another host's live socket cannot be told from an abandoned one.
 pub fn name_prefix() -> String {
-    format!("kymo-{:08x}", crc32fast::hash(crate::host_name().as_bytes()))
+    format!(
+        "kymo-{:08x}",
+        crc32fast::hash(crate::host_name().as_bytes())
+    )
 }
 
 /// Removes the sockets of this host's recorders that were killed.
@@ -44,7 +50,10 @@ fn remove_abandoned(folder: &Path) -> io::Result<()> {
     let probe = UnixDatagram::unbound()?;
     let prefix = name_prefix();
     for entry in fs::read_dir(folder)?.flatten() {
-        let is_ours = entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
+        let is_ours = entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(prefix.as_bytes())
             && entry.file_type().is_ok_and(|kind| kind.is_socket());
         if is_ours
             && probe

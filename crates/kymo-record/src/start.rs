@@ -46,15 +46,22 @@ pub fn record(
     // switched on again. So this one only waits, and one that was started before them records.
     std::thread::scope(|scope| {
         let (sender, launched) = mpsc::channel::<(Setup, Process, Target)>();
-        let work =
-            move || launched.recv().ok().map(|(setup, root, target)| setup.run(root, target));
-        let recorder =
-            std::thread::Builder::new().name("kymo-recorder".into()).spawn_scoped(scope, work);
+        let work = move || {
+            launched
+                .recv()
+                .ok()
+                .map(|(setup, root, target)| setup.run(root, target))
+        };
+        let recorder = std::thread::Builder::new()
+            .name("kymo-recorder".into())
+            .spawn_scoped(scope, work);
         let recorder = recorder.map_err(Error::Setup)?;
         let _ = sender.send(launch_program(options, signals, program, arguments)?);
         // If this fails, the recorder merely dies with its rank, and the run says that it is cut.
         let _ = proxy.map(Proxy::leave_group);
-        let outcome = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let outcome = recorder
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         launch::allow_interrupts();
         outcome.expect("it was sent its work")
     })
@@ -67,7 +74,9 @@ fn launch_program<'a>(
     arguments: &[OsString],
 ) -> Result<(Setup<'a>, Process, Target), Error> {
     let agent = launch::unpack_agent()?;
-    let words = [program].into_iter().chain(arguments.iter().map(|it| &**it));
+    let words = [program]
+        .into_iter()
+        .chain(arguments.iter().map(|it| &**it));
     let mut root = Process {
         parent_pid: std::process::id(),
         rank: options.job.map(|it| it.rank),
@@ -117,7 +126,14 @@ fn launch_program<'a>(
     match launch::spawn(program, arguments, &contact) {
         Ok((child, ticks)) => {
             (root.pid, root.start) = (child.id(), setup.clock.time(ticks));
-            Ok((setup, root, Target::Launched { child, program: program.into() }))
+            Ok((
+                setup,
+                root,
+                Target::Launched {
+                    child,
+                    program: program.into(),
+                },
+            ))
         }
         Err(error) => {
             setup.placement.abandon();
@@ -136,17 +152,32 @@ pub fn attach(
     namespaces::check_proc()?;
     let root = target::examine(pid)?;
     let signals = Signals::take_over().map_err(Error::Setup)?;
-    let agent = options.selection.as_ref().map(|_| launch::unpack_agent()).transpose()?;
+    let agent = options
+        .selection
+        .as_ref()
+        .map(|_| launch::unpack_agent())
+        .transpose()?;
     let mut setup = Setup::new(options, signals, agent, &root.name, Some(pid))?;
-    setup.door.guest = std::fs::metadata(format!("/proc/{pid}")).ok().map(|it| it.uid());
+    setup.door.guest = std::fs::metadata(format!("/proc/{pid}"))
+        .ok()
+        .map(|it| it.uid());
     // A context on either vendor's GPU maps its driver's device.
     let maps = crate::proc::text(format!("/proc/{pid}/maps")).unwrap_or_default();
-    if ["/dev/nvidia-uvm", "/dev/kfd"].iter().any(|device| maps.contains(device)) {
+    if ["/dev/nvidia-uvm", "/dev/kfd"]
+        .iter()
+        .any(|device| maps.contains(device))
+    {
         let gap = "GPU work is not recorded: CUDA and ROCm load their tools only at their start. Use `kymo run`";
         setup.part.gap(gap.into());
     }
     on_start(&root);
-    setup.run(Process { start: clock::now(), ..root }, Target::Attached { pid })
+    setup.run(
+        Process {
+            start: clock::now(),
+            ..root
+        },
+        Target::Attached { pid },
+    )
 }
 
 /// Plans first, so that the borrowed thread is held up no longer than it must be.
@@ -156,20 +187,27 @@ fn inject(
     socket: String,
     modules: Arc<Modules>,
 ) -> std::io::Result<Injection> {
-    std::thread::Builder::new().name("kymo-inject".into()).spawn(move || {
-        for (subject, is_executable) in offline::loaded_by(pid) {
-            let (file, kind) = (subject.file.clone(), [is_executable, subject.is_instrumented()]);
-            let is_refused = is_executable && subject.binary().is_err();
-            modules.plan(file.path(), kind, || Ok(subject));
-            if is_refused {
-                return;
+    std::thread::Builder::new()
+        .name("kymo-inject".into())
+        .spawn(move || {
+            for (subject, is_executable) in offline::loaded_by(pid) {
+                let (file, kind) = (
+                    subject.file.clone(),
+                    [is_executable, subject.is_instrumented()],
+                );
+                let is_refused = is_executable && subject.binary().is_err();
+                modules.plan(file.path(), kind, || Ok(subject));
+                if is_refused {
+                    return;
+                }
             }
-        }
-        if let Err(cause) = live::inject(pid, &agent, &socket) {
-            modules.gap(format!("The functions of process {pid} are not traced: {cause}"));
-        }
-        launch::wake_recorder();
-    })
+            if let Err(cause) = live::inject(pid, &agent, &socket) {
+                modules.gap(format!(
+                    "The functions of process {pid} are not traced: {cause}"
+                ));
+            }
+            launch::wake_recorder();
+        })
 }
 
 struct Setup<'a> {
@@ -203,14 +241,33 @@ impl<'a> Setup<'a> {
         let placement = Placement::new(options, program)?;
         // The first event takes the kernel milliseconds to open, which are not the program's.
         let (before, plan) = (clock::anchor(), Plan::new(options, attached));
-        let start = if attached.is_some() { before } else { clock::anchor() };
-        match PartWriter::create(placement.current(), host::describe(), start, options.max_bytes) {
+        let start = if attached.is_some() {
+            before
+        } else {
+            clock::anchor()
+        };
+        match PartWriter::create(
+            placement.current(),
+            host::describe(),
+            start,
+            options.max_bytes,
+        ) {
             Ok(part) => {
                 for file in placement.control_files() {
                     // Without it, `kymo control` finds no recorder, and says so.
                     let _ = std::fs::write(file, door.name());
                 }
-                Ok(Self { options, signals, door, agent, clock, placement, part, plan, lab })
+                Ok(Self {
+                    options,
+                    signals,
+                    door,
+                    agent,
+                    clock,
+                    placement,
+                    part,
+                    plan,
+                    lab,
+                })
             }
             Err(error) => {
                 placement.abandon();
@@ -221,25 +278,49 @@ impl<'a> Setup<'a> {
 
     /// From here on the program runs, so what fails becomes a gap.
     fn run(self, root: Process, target: Target) -> Result<Outcome, Error> {
-        let Self { options, signals, door, agent, clock, placement, mut part, mut plan, lab } =
-            self;
+        let Self {
+            options,
+            signals,
+            door,
+            agent,
+            clock,
+            placement,
+            mut part,
+            mut plan,
+            lab,
+        } = self;
         let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start);
         let may_outlive_launcher = options.outlives_launcher && options.job.is_some();
         let _notice = may_outlive_launcher.then(|| Notice::post(placement.home.part(), pid));
-        let past = if target.is_attached() { Past::IsLeftOut } else { Past::Counts };
+        let past = if target.is_attached() {
+            Past::IsLeftOut
+        } else {
+            Past::Counts
+        };
         let without = |what: &str, error: std::io::Error| {
-            mailbox.gap(format!("{what} are not recorded: {error}. Check the limits (ulimit -a)"));
+            mailbox.gap(format!(
+                "{what} are not recorded: {error}. Check the limits (ulimit -a)"
+            ));
         };
         if let Some(Err(error)) = options.recorder_cpus.as_deref().map(host::move_to) {
             part.gap(format!("The recorder stays on the program's CPUs: {error}. Choose --recorder-cpus that the job may use"));
         }
-        options.known_gap.iter().for_each(|gap| part.gap(gap.clone()));
+        options
+            .known_gap
+            .iter()
+            .for_each(|gap| part.gap(gap.clone()));
         let launch = options.job.map(|it| it.id);
         if launch.is_some() || options.ranks.is_some() {
-            part.launch(Launch { id: launch.unwrap_or(start), chosen: options.ranks.clone() });
+            part.launch(Launch {
+                id: launch.unwrap_or(start),
+                chosen: options.ranks.clone(),
+            });
         }
         plan.iter_mut().for_each(|plan| plan.store(&mut part));
-        options.last.into_iter().for_each(|span| part.keep_last(span));
+        options
+            .last
+            .into_iter()
+            .for_each(|span| part.keep_last(span));
         let misses_kernel = plan.as_ref().is_some_and(|plan| plan.misses_kernel);
         let sampler = plan.and_then(|plan| {
             let sampler = Sampler::start(
@@ -260,20 +341,38 @@ impl<'a> Setup<'a> {
                 "the replaced run could not be removed ({error}), so it is still part of this one"
             ));
         }
-        let hints = sampler.as_ref().map(|it| it.hints.clone()).unwrap_or_default();
+        let hints = sampler
+            .as_ref()
+            .map(|it| it.hints.clone())
+            .unwrap_or_default();
         let functions = Functions::new(
             Modules::new(options, metrics::define(&options.region_metrics, &mut part)),
             options.python.clone(),
         );
-        let experimenter = options.experiments.clone().zip(lab).and_then(|(wishes, lab)| {
-            let started =
-                Experimenter::start(wishes, lab, start, functions.modules.clone(), mailbox.clone());
-            started.map_err(|error| without("Experiments", error)).ok()
-        });
+        let experimenter = options
+            .experiments
+            .clone()
+            .zip(lab)
+            .and_then(|(wishes, lab)| {
+                let started = Experimenter::start(
+                    wishes,
+                    lab,
+                    start,
+                    functions.modules.clone(),
+                    mailbox.clone(),
+                );
+                started.map_err(|error| without("Experiments", error)).ok()
+            });
         let budget = options.budget.map(|it| Budget::new(it, options));
-        let (mut devices, names) =
-            (Monitor::new(mailbox.clone(), launch), Names::new(mailbox.clone()));
-        let owner = if target.is_attached() { pid } else { std::process::id() };
+        let (mut devices, names) = (
+            Monitor::new(mailbox.clone(), launch),
+            Names::new(mailbox.clone()),
+        );
+        let owner = if target.is_attached() {
+            pid
+        } else {
+            std::process::id()
+        };
         devices.watch_amd(|name| proc::variable(owner, name), &mut part);
         let mut sink = Sink {
             part,
@@ -299,7 +398,12 @@ impl<'a> Setup<'a> {
 
         let mut steering = Steering::new(options.schedule.clone(), placement.control_files());
         if let Some(agent) = agent.filter(|_| target.is_attached()) {
-            let injection = inject(pid, agent, door.name().into(), sink.functions.modules.clone());
+            let injection = inject(
+                pid,
+                agent,
+                door.name().into(),
+                sink.functions.modules.clone(),
+            );
             steering.injection = injection.map_err(|error| without("Functions", error)).ok();
         }
         steering.begin(start, &processes, &mut sink);
@@ -319,6 +423,10 @@ impl<'a> Setup<'a> {
         };
         let status = recorder.run(&mut warnings).map_err(Error::Setup)?;
         warnings.extend(placement.bring_home());
-        Ok(Outcome { destination: placement.home, status, warnings })
+        Ok(Outcome {
+            destination: placement.home,
+            status,
+            warnings,
+        })
     }
 }

@@ -15,8 +15,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// A program's own serial stand-in for MPI has `MPI_Init`, and only a real one has these too.
 const START_FUNCTIONS: [&str; 3] = ["PMPI_Init", "PMPI_Init_thread", "PMPI_Session_init"];
 /// Texts that stripping leaves: from the messages of MPICH 4 and later, of MPICH 3, and of Open MPI.
-const MESSAGE_TEXTS: [&str; 3] =
-    ["MPII_Init_thread", "MPIR_Init_thread", "ompi_mpi_init: ompi_rte_init failed"];
+const MESSAGE_TEXTS: [&str; 3] = [
+    "MPII_Init_thread",
+    "MPIR_Init_thread",
+    "ompi_mpi_init: ompi_rte_init failed",
+];
 
 /// The executables that have been searched, and whether as a rank's.
 #[derive(Default)]
@@ -40,7 +43,10 @@ impl SuspectLibraries {
     /// Takes the `path` by which the process has loaded a library.
     pub fn add(&mut self, process: ProcessId, pid: u32, path: &[u8]) {
         let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
-        self.0.entry(process).or_default().insert(folder.join(OsStr::from_bytes(path)));
+        self.0
+            .entry(process)
+            .or_default()
+            .insert(folder.join(OsStr::from_bytes(path)));
     }
 
     /// Forgets the libraries of a process whose MPI is wrapped.
@@ -74,11 +80,19 @@ fn search_file(path: &Path, is_rank: bool, part: &mut PartWriter) {
 fn has_mpi(binary: &Binary, is_rank: bool) -> bool {
     if let Some(symbol_names) = binary.contents(".strtab") {
         // Searching the names is much faster than reading the symbols, and rules out most programs.
-        return START_FUNCTIONS.iter().any(|name| has_c_string(symbol_names, name))
-            && binary.code_symbols().iter().any(|symbol| START_FUNCTIONS.contains(&symbol.name));
+        return START_FUNCTIONS
+            .iter()
+            .any(|name| has_c_string(symbol_names, name))
+            && binary
+                .code_symbols()
+                .iter()
+                .any(|symbol| START_FUNCTIONS.contains(&symbol.name));
     }
     let constants = binary.contents(".rodata").unwrap_or_default();
-    is_rank && MESSAGE_TEXTS.iter().any(|text| has_c_string(constants, text))
+    is_rank
+        && MESSAGE_TEXTS
+            .iter()
+            .any(|text| has_c_string(constants, text))
 }
 
 fn has_c_string(bytes: &[u8], text: &str) -> bool {

@@ -45,9 +45,23 @@ pub struct Steering {
 impl Steering {
     pub fn new(schedule: Schedule, control_files: Vec<PathBuf>) -> Self {
         let (is_resting, cpu_times, injection, pending, syncs) = Default::default();
-        let (windows, now) =
-            (Windows::new(schedule, host::usable_cpus().len()), Moment { time: 0, reading: 0 });
-        Self { windows, now, is_resting, cpu_times, injection, pending, syncs, control_files }
+        let (windows, now) = (
+            Windows::new(schedule, host::usable_cpus().len()),
+            Moment {
+                time: 0,
+                reading: 0,
+            },
+        );
+        Self {
+            windows,
+            now,
+            is_resting,
+            cpu_times,
+            injection,
+            pending,
+            syncs,
+            control_files,
+        }
     }
 
     /// Starts the schedule at `time`, or after an injection as soon as that is done.
@@ -88,7 +102,9 @@ impl Steering {
     }
 
     fn follow_region(&mut self, horizon: u64, processes: &mut Processes, sink: &mut Sink) {
-        let Some(trigger) = &self.windows.schedule.trigger else { return };
+        let Some(trigger) = &self.windows.schedule.trigger else {
+            return;
+        };
         let (ids, mut crossings) = (sink.functions.modules.trigger_ids(), Vec::new());
         let inside = processes
             .images_mut()
@@ -103,10 +119,12 @@ impl Steering {
                 self.now.reading
             };
             let inside = self.windows.threads_inside().saturating_add_signed(change);
-            self.windows.set_threads_inside(inside, Moment { time, reading }, &mut sink.part);
+            self.windows
+                .set_threads_inside(inside, Moment { time, reading }, &mut sink.part);
         }
         // A process may have ended inside it.
-        self.windows.set_threads_inside(inside, self.now, &mut sink.part);
+        self.windows
+            .set_threads_inside(inside, self.now, &mut sink.part);
     }
 
     /// Call it once all that is settled has been drained.
@@ -114,7 +132,9 @@ impl Steering {
         let was_injected = self.injection.take_if(|it| it.is_finished()).is_some();
         processes.keep_budget(self.now.time, sink);
         self.rest(sink);
-        processes.images().for_each(|image| image.set_resting(self.is_resting));
+        processes
+            .images()
+            .for_each(|image| image.set_resting(self.is_resting));
         // A thread can have only one tracer.
         if self.injection.is_none() {
             processes.update_code(sink);
@@ -135,7 +155,9 @@ impl Steering {
         let is_called = self.pending.iter().any(|it| it.request.wish == Wish::Start);
         let is_resting = !is_called && self.windows.may_rest(self.now.reading, self.is_resting);
         if std::mem::replace(&mut self.is_resting, is_resting) != is_resting {
-            sink.functions.modules.want(|wanted| wanted.is_resting = is_resting);
+            sink.functions
+                .modules
+                .want(|wanted| wanted.is_resting = is_resting);
             sink.hints.rest(is_resting);
         }
     }
@@ -161,16 +183,27 @@ impl Steering {
             Wish::Start => {}
             Wish::Stop | Wish::Flush => self.syncs += u64::from(sink.hints.sync(self.syncs + 1)),
         }
-        self.pending.push(Pending { request, due, sync: self.syncs });
+        self.pending.push(Pending {
+            request,
+            due,
+            sync: self.syncs,
+        });
     }
 
     /// The requests that the next flush fulfils. The sampler has come as far as `synced`.
     pub fn take_ripe(&mut self, synced: u64) -> Vec<Request> {
         let is_ripe = |it: &mut Pending| {
-            let wait = if it.sync <= synced { Duration::ZERO } else { NAMING_PATIENCE };
+            let wait = if it.sync <= synced {
+                Duration::ZERO
+            } else {
+                NAMING_PATIENCE
+            };
             it.request.wish != Wish::Start && it.due + wait <= Instant::now()
         };
-        self.pending.extract_if(.., is_ripe).map(|it| it.request).collect()
+        self.pending
+            .extract_if(.., is_ripe)
+            .map(|it| it.request)
+            .collect()
     }
 
     pub fn answer(&self, requests: Vec<Request>, sink: &Sink) {
@@ -181,26 +214,39 @@ impl Steering {
 
     /// When there is next something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let edge =
-            self.windows.patience(self.now.reading, self.is_resting).map(Duration::from_nanos);
+        let edge = self
+            .windows
+            .patience(self.now.reading, self.is_resting)
+            .map(Duration::from_nanos);
         let is_waiting = self.is_asked() || self.injection.is_some();
-        Instant::now()
-            .checked_add(edge.into_iter().chain(is_waiting.then_some(SAMPLER_DELAY)).min()?)
+        Instant::now().checked_add(
+            edge.into_iter()
+                .chain(is_waiting.then_some(SAMPLER_DELAY))
+                .min()?,
+        )
     }
 
     /// Restores the code of processes that were attached to.
     pub fn leave(&mut self, processes: &mut Processes, sink: &mut Sink) {
         const ATTEMPTS: usize = 10;
-        self.injection.take().into_iter().for_each(|thread| _ = thread.join());
+        self.injection
+            .take()
+            .into_iter()
+            .for_each(|thread| _ = thread.join());
         let modules = &sink.functions.modules;
         modules.want(|wanted| wanted.is_leaving = true);
         processes.take_installed(modules);
-        for (pid, process) in processes.all.iter_mut().filter(|(_, it)| it.ended_at.is_none()) {
+        for (pid, process) in processes
+            .all
+            .iter_mut()
+            .filter(|(_, it)| it.ended_at.is_none())
+        {
             let attempts =
                 (0..ATTEMPTS).map(|_| process.code.switch(*pid, modules, Default::default).err());
             let failures: Option<Vec<_>> = attempts.collect();
-            if let Some(error) =
-                failures.and_then(|mut it| it.pop()).filter(|_| !crate::target::is_gone(*pid))
+            if let Some(error) = failures
+                .and_then(|mut it| it.pop())
+                .filter(|_| !crate::target::is_gone(*pid))
             {
                 modules.gap(format!(
                     "Process {pid} stays patched, and runs a little slower: {}",
@@ -211,7 +257,9 @@ impl Steering {
     }
 
     pub fn finish(&self, sink: &mut Sink) {
-        self.control_files.iter().for_each(|file| _ = std::fs::remove_file(file));
+        self.control_files
+            .iter()
+            .for_each(|file| _ = std::fs::remove_file(file));
         if !self.windows.has_opened {
             let cause = match &self.windows.schedule {
                 Schedule { starts_paused: true, .. } => "`kymo control start` never came".into(),
@@ -220,7 +268,9 @@ impl Steering {
 }),
 _ => "the run ended within the delay. Shorten that".into(),
             };
-            sink.part.gap(format!("Nothing was recorded, as no window opened: {cause}"));
+            sink.part.gap(format!(
+                "Nothing was recorded, as no window opened: {cause}"
+            ));
         }
     }
 }

@@ -73,7 +73,12 @@ fn reap_orphans(command: u32) {
     unsafe {
         loop {
             let mut info: libc::siginfo_t = std::mem::zeroed();
-            libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+            libc::waitid(
+                libc::P_ALL,
+                0,
+                &mut info,
+                libc::WEXITED | libc::WNOHANG | libc::WNOWAIT,
+            );
             let pid = info.si_pid();
             if !has_ended(&info)
                 || pid as u32 == command
@@ -111,12 +116,23 @@ fn exit_of(pid: u32) -> io::Result<Option<End>> {
     unsafe {
         let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
         let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-        if libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage)
-            < 0
+        if libc::syscall(
+            libc::SYS_waitid,
+            libc::P_PID,
+            pid,
+            &raw mut info,
+            flags,
+            &raw mut usage,
+        ) < 0
         {
             return Err(io::Error::last_os_error());
         }
-        let raw = info.si_status() << if info.si_code == libc::CLD_EXITED { 8 } else { 0 };
+        let raw = info.si_status()
+            << if info.si_code == libc::CLD_EXITED {
+                8
+            } else {
+                0
+            };
         Ok(has_ended(&info).then(|| End::Exited(ExitStatus::from_raw(raw), usage.into())))
     }
 }
@@ -129,7 +145,10 @@ pub fn examine(pid: u32) -> Result<kymo_store::Process, Error> {
         .ok_or_else(|| Error::NoProcess(pid, own_processes(pid)))?;
     let number = |key| proc::field(&status, key).unwrap_or(0) as u32;
     if number("Tgid") != pid {
-        return Err(Error::IsThread { tid: pid, pid: number("Tgid") });
+        return Err(Error::IsThread {
+            tid: pid,
+            pid: number("Tgid"),
+        });
     }
     // Mappings need the same permission as perf does.
     if proc::maps(pid).is_empty() {
@@ -157,14 +176,21 @@ fn own_processes(pid: u32) -> String {
     let user = rustix::process::geteuid().as_raw();
     let is_own =
         |it: &u32| std::fs::metadata(format!("/proc/{it}")).is_ok_and(|it| it.uid() == user);
-    let mut all: Vec<u32> =
-        proc::names_in("/proc").iter().filter_map(|it| it.parse().ok()).collect();
+    let mut all: Vec<u32> = proc::names_in("/proc")
+        .iter()
+        .filter_map(|it| it.parse().ok())
+        .collect();
     all.retain(|it| *it != std::process::id() && is_own(it));
     all.sort_by_key(|it| it.abs_diff(pid));
-    let named = all.into_iter().filter_map(|it| Some(format!("{it} ({})", proc::command(it)?.0)));
+    let named = all
+        .into_iter()
+        .filter_map(|it| Some(format!("{it} ({})", proc::command(it)?.0)));
     let nearest: Vec<_> = named.take(3).collect();
     match nearest.is_empty() {
         true => "`ps x` lists yours".into(),
-        false => format!("The nearest of yours: {}; `ps x` lists all", nearest.join(", ")),
+        false => format!(
+            "The nearest of yours: {}; `ps x` lists all",
+            nearest.join(", ")
+        ),
     }
 }

@@ -21,7 +21,10 @@ pub fn start_time() -> Option<Instant> {
     const START_TICKS_FIELD: usize = 22;
     let names_torchrun = |argument: &String| {
         let name = argument.rsplit('/').next().unwrap_or_default();
-        matches!(name, "torchrun" | "torch.distributed.run" | "torch.distributed.launch")
+        matches!(
+            name,
+            "torchrun" | "torch.distributed.run" | "torch.distributed.launch"
+        )
     };
     let is_torchrun = |pid: &u32| {
         proc::command(*pid).is_some_and(|(_, arguments)| arguments.iter().any(names_torchrun))
@@ -29,7 +32,10 @@ pub fn start_time() -> Option<Instant> {
     // The oldest match is taken, as a time that is too late would split a launch.
     let launcher = proc::ancestry().skip(1).filter(is_torchrun).last()?;
     let ticks = proc::Stat::of(launcher)?.number(START_TICKS_FIELD)?;
-    let (now, uptime) = (Instant::now(), Duration::from_nanos(clock::read(ClockId::Boottime)));
+    let (now, uptime) = (
+        Instant::now(),
+        Duration::from_nanos(clock::read(ClockId::Boottime)),
+    );
     now.checked_sub(uptime.checked_sub(Duration::from_millis(ticks * MILLIS_PER_TICK))?)
 }
 
@@ -47,7 +53,10 @@ impl LogFolders {
         let worker = Path::new(error_file).parent()?;
         let attempt = worker.parent()?;
         let is_torchruns = attempt.file_name()?.to_str()?.starts_with("attempt_");
-        is_torchruns.then_some(Self { launch: attempt.parent()?.into(), worker: worker.into() })
+        is_torchruns.then_some(Self {
+            launch: attempt.parent()?.into(),
+            worker: worker.into(),
+        })
     }
 
     /// How often this worker has been restarted, which is at least `failures`. Keeps count in the folders.
@@ -60,7 +69,9 @@ impl LogFolders {
         }
         let local_rank = self.worker.file_name().unwrap_or_default().display();
         let latest = self.launch.join(format!("{ATTEMPT_FILE}-{local_rank}"));
-        let restarts = read(&latest).map_or(0, |last| last.saturating_add(1)).max(failures);
+        let restarts = read(&latest)
+            .map_or(0, |last| last.saturating_add(1))
+            .max(failures);
         for file in [current, latest] {
             // Where the folders are out of reach, as from a container, the node's own count must do.
             let _ = fs::write(file, restarts.to_string());

@@ -107,9 +107,24 @@ impl Windows {
         if schedule.periods.is_empty() {
             schedule.periods.push(Period::default());
         }
-        let speed = if schedule.clock == ScheduleClock::Cpu { cpus.max(1) as u64 } else { 1 };
-        let phase = if schedule.starts_paused { Phase::Stopped } else { Phase::Preparing };
-        Self { schedule, phase, period: 0, inside: 0, speed, has_opened: false }
+        let speed = if schedule.clock == ScheduleClock::Cpu {
+            cpus.max(1) as u64
+        } else {
+            1
+        };
+        let phase = if schedule.starts_paused {
+            Phase::Stopped
+        } else {
+            Phase::Preparing
+        };
+        Self {
+            schedule,
+            phase,
+            period: 0,
+            inside: 0,
+            speed,
+            has_opened: false,
+        }
     }
 
     /// Starts the schedule. What came before counts as part of a window that opens at once.
@@ -125,12 +140,16 @@ impl Windows {
     }
 
     fn delaying(&self, reading: u64) -> Phase {
-        Phase::Delaying { until: reading.saturating_add(self.schedule.periods[self.period].delay) }
+        Phase::Delaying {
+            until: reading.saturating_add(self.schedule.periods[self.period].delay),
+        }
     }
 
     fn opened(&self, reading: u64) -> Phase {
         Phase::Open {
-            until: self.schedule.periods[self.period].duration.map(|it| reading.saturating_add(it)),
+            until: self.schedule.periods[self.period]
+                .duration
+                .map(|it| reading.saturating_add(it)),
         }
     }
 
@@ -153,7 +172,11 @@ impl Windows {
                 Phase::Over
             };
             self.apply(
-                if self.schedule.clock == ScheduleClock::Wall { edge } else { now.time },
+                if self.schedule.clock == ScheduleClock::Wall {
+                    edge
+                } else {
+                    now.time
+                },
                 part,
             );
         }
@@ -184,7 +207,10 @@ impl Windows {
     }
 
     fn needs_region(&self) -> bool {
-        matches!(self.schedule.trigger, Some(Trigger::During(_) | Trigger::ProfilerCalls))
+        matches!(
+            self.schedule.trigger,
+            Some(Trigger::During(_) | Trigger::ProfilerCalls)
+        )
     }
 
     pub fn threads_inside(&self) -> usize {
@@ -221,7 +247,11 @@ impl Windows {
 
     /// Whether costly sources can rest, given whether they do.
     pub fn may_rest(&self, reading: u64, is_resting: bool) -> bool {
-        let least = if is_resting || !self.has_opened { LEAD_NS } else { SHORTEST_REST_NS };
+        let least = if is_resting || !self.has_opened {
+            LEAD_NS
+        } else {
+            SHORTEST_REST_NS
+        };
         match self.phase {
             Phase::Delaying { until } => until.saturating_sub(reading) / self.speed > least,
             Phase::Stopped | Phase::Over => true,
@@ -245,6 +275,9 @@ impl Windows {
     /// The nanoseconds until something may change.
     pub fn patience(&self, reading: u64, is_resting: bool) -> Option<u64> {
         let left = self.next_edge()?.saturating_sub(reading) / self.speed;
-        Some(left.saturating_sub(if is_resting { LEAD_NS } else { 0 }).max(SHORTEST_POLL_NS))
+        Some(
+            left.saturating_sub(if is_resting { LEAD_NS } else { 0 })
+                .max(SHORTEST_POLL_NS),
+        )
     }
 }

@@ -80,15 +80,21 @@ pub struct Arguments<'a> {
 impl<'a> Arguments<'a> {
     fn each(self) -> impl Iterator<Item = (&'a Parameter, &'a [u64])> {
         let mut values = self.values;
-        self.parameters.iter().map_while(move |it| Some((it, values.split_off(..it.form.width())?)))
+        self.parameters
+            .iter()
+            .map_while(move |it| Some((it, values.split_off(..it.form.width())?)))
     }
 
     /// Each parameter, with the text of its value.
     pub fn texts(self, run: &Run) -> impl Iterator<Item = (&'a Parameter, String)> {
         self.each().map(move |(it, values)| {
-            let name =
-                (it.form == Form::Text).then(|| self.names.get(values[0] as usize)).flatten();
-            (it, name.map_or_else(|| it.form.text(values), |id| run.text(*id).into()))
+            let name = (it.form == Form::Text)
+                .then(|| self.names.get(values[0] as usize))
+                .flatten();
+            (
+                it,
+                name.map_or_else(|| it.form.text(values), |id| run.text(*id).into()),
+            )
         })
     }
 
@@ -118,9 +124,20 @@ impl Signatures {
         let describe = |[type_name, name, text]: [&str; 3]| {
             let (form, value) =
                 Form::number(text).unwrap_or_else(|| (Form::Text, self.text(text, part).into()));
-            (Parameter { name: name.into(), type_name: type_name.into(), form }, value)
+            (
+                Parameter {
+                    name: name.into(),
+                    type_name: type_name.into(),
+                    form,
+                },
+                value,
+            )
         };
-        let both = all.iter().map(|it| it.each_ref().map(AsRef::as_ref)).map(describe).unzip();
+        let both = all
+            .iter()
+            .map(|it| it.each_ref().map(AsRef::as_ref))
+            .map(describe)
+            .unzip();
         self.define(both, part)
     }
 
@@ -135,14 +152,22 @@ impl Signatures {
             type_name: "double".into(),
             form: Form::Count,
         };
-        self.define(all.map(|(name, value)| (parameter(name), value.to_bits())).unzip(), part)
+        self.define(
+            all.map(|(name, value)| (parameter(name), value.to_bits()))
+                .unzip(),
+            part,
+        )
     }
 
     /// The same for one value on a region.
     pub fn annotation(&mut self, name: &str, text: &str, part: &mut PartWriter) -> Note {
         let (form, value) = Form::number(text).unzip();
         let value = value.unwrap_or_else(|| self.text(text, part).into());
-        Note::Annotation { name: self.text(name, part), form, value }
+        Note::Annotation {
+            name: self.text(name, part),
+            form,
+            value,
+        }
     }
 
     /// Notes what was left out.

@@ -159,7 +159,14 @@ impl Entry {
                 let mut body = numbers(name.declaration.into_iter().flat_map(Declaration::numbers));
                 body.push(name.category as u8);
                 body.extend(name.text.as_bytes());
-                (if name.declaration.is_some() { FUNCTION } else { NAME }, body)
+                (
+                    if name.declaration.is_some() {
+                        FUNCTION
+                    } else {
+                        NAME
+                    },
+                    body,
+                )
             }
             Self::Location { module, address } => (LOCATION, numbers([(*module).into(), *address])),
             Self::Frames(id, frames) => {
@@ -171,10 +178,14 @@ impl Entry {
             Self::Point(point) => (POINT, numbers(point.numbers())),
             Self::Hits(hits) => (HITS, numbers(hits.iter().flatten().copied())),
             Self::Meeting(it) => (MEETING, numbers(it.numbers())),
-            &Self::Counts(mut counts) => {
-                (COUNTS, numbers(counts.fields().map(|count| u64::from(*count))))
-            }
-            other => (JSON, serde_json::to_vec(other).expect("entries have only string keys")),
+            &Self::Counts(mut counts) => (
+                COUNTS,
+                numbers(counts.fields().map(|count| u64::from(*count))),
+            ),
+            other => (
+                JSON,
+                serde_json::to_vec(other).expect("entries have only string keys"),
+            ),
         };
         out.push(tag);
         varint::put(out, body.len() as u64);
@@ -198,8 +209,11 @@ impl Entry {
         let body = &mut bytes.split_off(..length)?;
         match tag {
             NAME | FUNCTION => {
-                let declaration =
-                    if tag == FUNCTION { Some(Declaration::decode(body)?) } else { None };
+                let declaration = if tag == FUNCTION {
+                    Some(Declaration::decode(body)?)
+                } else {
+                    None
+                };
                 let (category, text) = body.split_first()?;
                 let category = *Category::ALL.get(*category as usize)?;
                 let mut name = Name::new(category, str::from_utf8(text).ok()?.into());
@@ -243,6 +257,8 @@ impl Entry {
 
 fn numbers(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    numbers.into_iter().for_each(|number| varint::put(&mut bytes, number));
+    numbers
+        .into_iter()
+        .for_each(|number| varint::put(&mut bytes, number));
     bytes
 }

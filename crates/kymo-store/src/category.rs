@@ -64,20 +64,31 @@ categories! {
 impl Category {
     pub const KERNELS: [Self; 2] = [Self::CudaKernelDispatch, Self::RocmKernelDispatch];
     pub const COPIES: [Self; 2] = [Self::CudaMemoryCopy, Self::RocmMemoryCopy];
-    pub const ALLOCATIONS: [Self; 3] =
-        [Self::CudaMemoryAllocation, Self::RocmMemoryAllocation, Self::RocmScratchMemory];
+    pub const ALLOCATIONS: [Self; 3] = [
+        Self::CudaMemoryAllocation,
+        Self::RocmMemoryAllocation,
+        Self::RocmScratchMemory,
+    ];
     pub const PAGING: [Self; 2] = [Self::CudaPageMigration, Self::RocmPageMigration];
     pub const COLLECTIVES: [Self; 2] = [Self::Nccl, Self::Rccl];
 
     /// Whether its names are strings that the program passes, and not names in its code.
     pub fn is_named_by_program(self) -> bool {
-        matches!(self, Self::Nvtx | Self::Roctx | Self::User | Self::Kokkos | Self::PyTorch)
+        matches!(
+            self,
+            Self::Nvtx | Self::Roctx | Self::User | Self::Kokkos | Self::PyTorch
+        )
     }
 
     /// Whether its names are those of spans on the host's threads.
     pub fn is_region(self) -> bool {
-        let others: [&[Self]; 5] =
-            [&[Self::Symbol], &Self::KERNELS, &Self::COPIES, &Self::ALLOCATIONS, &Self::PAGING];
+        let others: [&[Self]; 5] = [
+            &[Self::Symbol],
+            &Self::KERNELS,
+            &Self::COPIES,
+            &Self::ALLOCATIONS,
+            &Self::PAGING,
+        ];
         !others.iter().any(|it| it.contains(&self))
     }
 }

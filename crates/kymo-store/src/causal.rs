@@ -19,7 +19,11 @@ pub struct Candidate {
 impl Candidate {
     /// The function's name, or `file:line`.
     pub fn name(&self) -> String {
-        if self.is_line { format!("{}:{}", self.file, self.line) } else { self.function.clone() }
+        if self.is_line {
+            format!("{}:{}", self.file, self.line)
+        } else {
+            self.function.clone()
+        }
     }
 }
 
@@ -59,7 +63,9 @@ pub struct Experiment {
 impl Experiment {
     /// In virtual time.
     pub fn duration(&self) -> u64 {
-        self.end.saturating_sub(self.start).saturating_sub(self.delay_ns)
+        self.end
+            .saturating_sub(self.start)
+            .saturating_sub(self.delay_ns)
     }
 }
 
@@ -94,7 +100,9 @@ impl Trial {
                 }
             }
             TrialStep::Experiment(it)
-                if it.candidate.is_some_and(|it| it as usize >= self.candidates.len()) =>
+                if it
+                    .candidate
+                    .is_some_and(|it| it as usize >= self.candidates.len()) =>
             {
                 return None;
             }
@@ -104,6 +112,8 @@ impl Trial {
     }
 
     pub fn candidate_of(&self, experiment: &Experiment) -> Option<&Candidate> {
-        experiment.candidate.map(|it| &self.candidates[it as usize].0)
+        experiment
+            .candidate
+            .map(|it| &self.candidates[it as usize].0)
     }
 }

@@ -46,7 +46,12 @@ pub struct Header {
 }
 
 impl Header {
-    pub const CATALOG: Self = Self { kind: Kind::Catalog, owner: 0, start: 0, end: 0 };
+    pub const CATALOG: Self = Self {
+        kind: Kind::Catalog,
+        owner: 0,
+        start: 0,
+        end: 0,
+    };
 }
 
 /// Where a chunk lies, and what its payload must be.
@@ -67,8 +72,18 @@ impl Chunk {
         let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         let time = |index| u64::from(word(index)) | u64::from(word(index + 1)) << 32;
         let kind = *KINDS.get(word(0) as usize)?;
-        let header = Header { kind, owner: word(1), start: time(4), end: time(6) };
-        let chunk = Self { header, offset, length: word(2), checksum: word(3) };
+        let header = Header {
+            kind,
+            owner: word(1),
+            start: time(4),
+            end: time(6),
+        };
+        let chunk = Self {
+            header,
+            offset,
+            length: word(2),
+            checksum: word(3),
+        };
         (crc32fast::hash(&bytes[..32]) == word(8)).then_some(chunk)
     }
 }
@@ -84,7 +99,11 @@ impl Appender {
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = File::create_new(path)?;
         file.write_all_at([MAGIC, FORMAT_VERSION.to_le_bytes()].as_flattened(), 0)?;
-        Ok(Self { file, buffer: Vec::new(), bytes: FILE_HEADER_BYTES })
+        Ok(Self {
+            file,
+            buffer: Vec::new(),
+            bytes: FILE_HEADER_BYTES,
+        })
     }
 
     /// A new file with the chunks that `source` had when it was opened.
@@ -94,7 +113,10 @@ impl Appender {
             bytes = chunk.offset + chunk.bytes();
         }
         let mut copy = || {
-            let mut appender = Self { bytes, ..Self::create(path)? };
+            let mut appender = Self {
+                bytes,
+                ..Self::create(path)?
+            };
             source.file.rewind()?;
             io::copy(&mut source.file.by_ref().take(bytes), &mut appender.file)?;
             Ok(appender)
@@ -104,11 +126,22 @@ impl Appender {
 
     pub fn append(&mut self, header: Header, payload: &[u8]) -> io::Result<()> {
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
-        let words = [header.kind as u32, header.owner, length, crc32fast::hash(payload)];
+        let words = [
+            header.kind as u32,
+            header.owner,
+            length,
+            crc32fast::hash(payload),
+        ];
         self.buffer.clear();
-        self.buffer.extend(words.map(u32::to_le_bytes).as_flattened());
-        self.buffer.extend([header.start, header.end].map(u64::to_le_bytes).as_flattened());
-        self.buffer.extend(crc32fast::hash(&self.buffer).to_le_bytes());
+        self.buffer
+            .extend(words.map(u32::to_le_bytes).as_flattened());
+        self.buffer.extend(
+            [header.start, header.end]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
+        );
+        self.buffer
+            .extend(crc32fast::hash(&self.buffer).to_le_bytes());
         self.buffer.extend(payload);
         let written = self.file.write_all_at(&self.buffer, self.bytes);
         match written {
@@ -154,17 +187,31 @@ impl Scanner {
             Some(..=FORMAT_VERSION) => {}
             // One recorder writes all files of a part, so a version that only one has is damage.
             Some(version) if !has_known_version(&directory::other_file(path)) => {
-                return Err(Error::Newer { path: path.into(), version });
+                return Err(Error::Newer {
+                    path: path.into(),
+                    version,
+                });
             }
             _ => damage.note(path, 0..FILE_HEADER_BYTES),
         }
         let (path, file, next) = (path.into(), BufReader::new(file), FILE_HEADER_BYTES);
-        Ok(Self { path, file, position: 0, next, length, damage, skipped_bytes: 0 })
+        Ok(Self {
+            path,
+            file,
+            position: 0,
+            next,
+            length,
+            damage,
+            skipped_bytes: 0,
+        })
     }
 
     /// Leaves out what lies beyond `bytes`.
     pub fn up_to(self, bytes: u64) -> Self {
-        Self { length: self.length.min(bytes), ..self }
+        Self {
+            length: self.length.min(bytes),
+            ..self
+        }
     }
 
     pub fn next(&mut self) -> Result<Option<Chunk>> {
@@ -220,14 +267,21 @@ impl Scanner {
 
     /// The error for a chunk whose checksums are right and whose contents make no sense.
     pub fn corrupt(&self, offset: u64) -> Error {
-        Error::Corrupt { path: self.path.clone(), offset }
+        Error::Corrupt {
+            path: self.path.clone(),
+            offset,
+        }
     }
 
     fn read(&mut self, offset: u64, into: &mut [u8]) -> Result<()> {
         if offset != self.position {
-            self.file.seek(SeekFrom::Start(offset)).map_err(Error::unreadable(&self.path))?;
+            self.file
+                .seek(SeekFrom::Start(offset))
+                .map_err(Error::unreadable(&self.path))?;
         }
         self.position = offset + into.len() as u64;
-        self.file.read_exact(into).map_err(Error::unreadable(&self.path))
+        self.file
+            .read_exact(into)
+            .map_err(Error::unreadable(&self.path))
     }
 }

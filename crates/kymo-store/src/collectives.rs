@@ -88,7 +88,9 @@ impl Operation {
     /// The operation of a function such as `ncclAllReduce`. NCCL and RCCL differ in capitals.
     pub fn of_function(function: &str) -> Option<Self> {
         let name = function.strip_prefix("nccl")?;
-        Self::ALL.into_iter().find(|operation| operation.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|operation| operation.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -185,15 +187,31 @@ pub(crate) struct Last {
 impl CollectiveStream {
     /// An empty stream whose events belong to `process`.
     pub fn new(process: ProcessId) -> Self {
-        let header = Header { kind: Kind::Collectives, owner: process, start: u64::MAX, end: 0 };
-        Self { header, payload: Vec::new(), last: Last::default() }
+        let header = Header {
+            kind: Kind::Collectives,
+            owner: process,
+            start: u64::MAX,
+            end: 0,
+        };
+        Self {
+            header,
+            payload: Vec::new(),
+            last: Last::default(),
+        }
     }
 
     /// Appends `event`, and writes the chunk if that fills it.
     pub fn push(&mut self, event: &CollectiveEvent, part: &mut PartWriter) {
-        let CollectiveEvent { collective, stage, start, end } = *event;
+        let CollectiveEvent {
+            collective,
+            stage,
+            start,
+            end,
+        } = *event;
         let mut put = |numbers: &[u64]| {
-            numbers.iter().for_each(|number| varint::put(&mut self.payload, *number));
+            numbers
+                .iter()
+                .for_each(|number| varint::put(&mut self.payload, *number));
         };
         put(&[
             (collective.operation as u64) << 1 | u64::from(matches!(stage, Stage::Ran { .. })),
@@ -205,11 +223,21 @@ impl CollectiveStream {
         ]);
         match stage {
             Stage::Called { thread } => put(&[thread.into()]),
-            Stage::Ran { device, correlation, replay } => {
-                put(&[end.saturating_sub(start), device.into(), correlation, replay])
-            }
+            Stage::Ran {
+                device,
+                correlation,
+                replay,
+            } => put(&[
+                end.saturating_sub(start),
+                device.into(),
+                correlation,
+                replay,
+            ]),
         }
-        self.last = Last { start, communicator: collective.communicator };
+        self.last = Last {
+            start,
+            communicator: collective.communicator,
+        };
         self.header.start = self.header.start.min(start);
         self.header.end = self.header.end.max(end);
         if self.payload.len() >= part.chunk_bytes() {
@@ -229,8 +257,12 @@ impl CollectiveStream {
 /// Decodes one event, and turns the part's ids into the run's. `None` for bytes that make no sense.
 pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<CollectiveEvent> {
     let tag = varint::take(bytes)?;
-    last.start = last.start.wrapping_add(varint::unzigzag(varint::take(bytes)?));
-    last.communicator = last.communicator.wrapping_add(varint::unzigzag(varint::take(bytes)?));
+    last.start = last
+        .start
+        .wrapping_add(varint::unzigzag(varint::take(bytes)?));
+    last.communicator = last
+        .communicator
+        .wrapping_add(varint::unzigzag(varint::take(bytes)?));
     let collective = Collective {
         communicator: last.communicator,
         operation: *Operation::ALL.get((tag >> 1) as usize)?,
@@ -245,7 +277,19 @@ pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Co
         let end = last.start.checked_add(varint::take(bytes)?)?;
         let device = *ids.devices.get(varint::take(bytes)? as usize)?;
         let (correlation, replay) = (varint::take(bytes)?, varint::take(bytes)?);
-        (Stage::Ran { device, correlation, replay }, end)
+        (
+            Stage::Ran {
+                device,
+                correlation,
+                replay,
+            },
+            end,
+        )
     };
-    Some(CollectiveEvent { collective, stage, start: last.start, end })
+    Some(CollectiveEvent {
+        collective,
+        stage,
+        start: last.start,
+        end,
+    })
 }

@@ -14,7 +14,12 @@ use crate::directory;
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
     /// The host and the instant at which a recorder began, to the tick.
-    Recording { host: String, time: u64, ticks: u64, wall: u64 },
+    Recording {
+        host: String,
+        time: u64,
+        ticks: u64,
+        wall: u64,
+    },
     /// An import has no such instant, so its copies are told by their contents.
     Import { catalog_checksum: u32, bytes: u64 },
 }
@@ -24,7 +29,10 @@ fn stored_bytes(folder: &Path) -> u64 {
     let segments =
         (directory::first_segment(folder)..).map(|index| directory::segment(folder, index));
     let files = std::iter::once(directory::catalog(folder)).chain(segments);
-    files.map_while(|file| file.metadata().ok()).map(|found| found.len()).sum()
+    files
+        .map_while(|file| file.metadata().ok())
+        .map(|found| found.len())
+        .sum()
 }
 
 fn identity(folder: &Path) -> Option<Identity> {
@@ -37,13 +45,23 @@ fn identity(folder: &Path) -> Option<Identity> {
         }
         let mut bytes = &payload[..];
         while let Some(entry) = Entry::decode(&mut bytes) {
-            let Entry::Start { host, anchor } = entry else { continue };
+            let Entry::Start { host, anchor } = entry else {
+                continue;
+            };
             let (host, time, ticks, wall) = (host.name, anchor.time, anchor.ticks, anchor.wall);
             if ticks != 0 {
-                return Some(Identity::Recording { host, time, ticks, wall });
+                return Some(Identity::Recording {
+                    host,
+                    time,
+                    ticks,
+                    wall,
+                });
             }
             let catalog_checksum = crc32fast::hash(&fs::read(&path).ok()?);
-            return Some(Identity::Import { catalog_checksum, bytes: stored_bytes(folder) });
+            return Some(Identity::Import {
+                catalog_checksum,
+                bytes: stored_bytes(folder),
+            });
         }
     }
     None

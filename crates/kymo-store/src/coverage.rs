@@ -21,9 +21,17 @@ pub struct Point {
 
 impl Point {
     pub(crate) fn numbers(&self) -> impl Iterator<Item = u64> {
-        let own = [self.module.into(), self.address, self.function.into(), self.is_block.into()];
-        own.into_iter()
-            .chain(self.lines.iter().flat_map(|(file, line)| [*file, *line].map(u64::from)))
+        let own = [
+            self.module.into(),
+            self.address,
+            self.function.into(),
+            self.is_block.into(),
+        ];
+        own.into_iter().chain(
+            self.lines
+                .iter()
+                .flat_map(|(file, line)| [*file, *line].map(u64::from)),
+        )
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
@@ -36,7 +44,9 @@ impl Point {
             count: 0,
         };
         while !bytes.is_empty() {
-            point.lines.push((varint::take_u32(bytes)?, varint::take_u32(bytes)?));
+            point
+                .lines
+                .push((varint::take_u32(bytes)?, varint::take_u32(bytes)?));
         }
         Some(point)
     }

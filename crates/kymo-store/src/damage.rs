@@ -23,7 +23,10 @@ impl DamageLog {
 
     /// Notes a damaged stretch. One that is found again counts once.
     pub fn note(&self, file: &Path, bytes: Range<u64>) {
-        self.files().entry(file.into()).or_default().insert(bytes.start, bytes.end);
+        self.files()
+            .entry(file.into())
+            .or_default()
+            .insert(bytes.start, bytes.end);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -27,13 +27,19 @@ pub fn segment(part: &Path, index: usize) -> PathBuf {
 /// Another file of the same part: the first events for the catalog, and else the catalog.
 pub fn other_file(file: &Path) -> PathBuf {
     let part = file.parent().unwrap_or(file);
-    if file == catalog(part) { segment(part, first_segment(part)) } else { catalog(part) }
+    if file == catalog(part) {
+        segment(part, first_segment(part))
+    } else {
+        catalog(part)
+    }
 }
 
 /// The launch that a rank's part is named after.
 pub fn launch_of(part: &Path) -> Option<u64> {
     let name = part.file_name()?.to_str()?.strip_prefix(PART_PREFIX)?;
-    let [launch, _rank, _time, _pid] = Vec::from_iter(name.split('-'))[..] else { return None };
+    let [launch, _rank, _time, _pid] = Vec::from_iter(name.split('-'))[..] else {
+        return None;
+    };
     u64::from_str_radix(launch, 16).ok()
 }
 
@@ -42,7 +48,10 @@ pub fn first_segment(part: &Path) -> usize {
     let index =
         |name: std::ffi::OsString| name.to_str()?.strip_prefix(SEGMENT_PREFIX)?.parse().ok();
     let entries = fs::read_dir(part).into_iter().flatten().flatten();
-    entries.filter_map(|it| index(it.file_name())).min().unwrap_or(0)
+    entries
+        .filter_map(|it| index(it.file_name()))
+        .min()
+        .unwrap_or(0)
 }
 
 /// Where the recorder of a new part says how to reach it.
@@ -52,7 +61,10 @@ pub fn control_file(destination: &Destination) -> PathBuf {
 
 /// The same for each part of a run, whether or not its recorder is still there.
 pub fn control_files(run: &Path) -> Result<Vec<PathBuf>> {
-    Ok(parts_of_run(run)?.into_iter().map(|part| part.join(CONTROL)).collect())
+    Ok(parts_of_run(run)?
+        .into_iter()
+        .map(|part| part.join(CONTROL))
+        .collect())
 }
 
 /// Whether it is a directory with at least one part.
@@ -66,7 +78,11 @@ pub fn parts_of_run(run: &Path) -> Result<Vec<PathBuf>> {
         Err(error) if error.kind() == io::ErrorKind::NotADirectory => Vec::new(),
         parts => parts.map_err(Error::unreadable(run))?,
     };
-    if parts.is_empty() { Err(Error::NotARun(run.into())) } else { Ok(parts) }
+    if parts.is_empty() {
+        Err(Error::NotARun(run.into()))
+    } else {
+        Ok(parts)
+    }
 }
 
 fn parts(run: &Path) -> io::Result<Vec<PathBuf>> {
@@ -160,7 +176,14 @@ impl Destination {
             return Err(Error::RunExists(run.into()));
         }
         let made = Self::add_part(run, &owner, made_run, Vec::from_iter(earlier))?;
-        Ok(Self { member: Some(Member { launch, rank, replaces: replace }), ..made })
+        Ok(Self {
+            member: Some(Member {
+                launch,
+                rank,
+                replaces: replace,
+            }),
+            ..made
+        })
     }
 
     /// Makes a part in `run`, or if that is taken in the first free one of `numbered(2)`, `numbered(3)`
@@ -187,7 +210,10 @@ impl Destination {
                     let _ = fs::remove_dir_all(made.part);
                 }
                 Ok(made) if rank.is_none_or(|(launch, _)| made.claim_run(launch)) => {
-                    return Ok(Self { taken_name: (number > 1).then(|| run.into()), ..made });
+                    return Ok(Self {
+                        taken_name: (number > 1).then(|| run.into()),
+                        ..made
+                    });
                 }
                 // The run stays, as the launch that has claimed it is about to use it.
                 Ok(made) => _ = fs::remove_dir_all(made.part),
@@ -209,7 +235,8 @@ impl Destination {
         else {
             return false;
         };
-        now.duration_since(claimed).is_ok_and(|age| age > start.elapsed() + SLACK)
+        now.duration_since(claimed)
+            .is_ok_and(|age| age > start.elapsed() + SLACK)
     }
 
     /// Claims the run. False if another launch has come first. Two that start at once both find the run empty.
@@ -281,13 +308,28 @@ impl Destination {
     }
 
     fn add_part(run: &Path, owner: &str, made_run: bool, replaced: Vec<PathBuf>) -> Result<Self> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let part = run.join(format!("{PART_PREFIX}{owner}{now:x}-{}", std::process::id()));
-        let destination =
-            Self { run: run.into(), part, made_run, replaced, member: None, taken_name: None };
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_nanos();
+        let part = run.join(format!(
+            "{PART_PREFIX}{owner}{now:x}-{}",
+            std::process::id()
+        ));
+        let destination = Self {
+            run: run.into(),
+            part,
+            made_run,
+            replaced,
+            member: None,
+            taken_name: None,
+        };
         if let Err(cause) = make_private(&destination.part) {
             destination.remove_new_run();
-            return Err(Error::Unwritable { path: run.into(), cause });
+            return Err(Error::Unwritable {
+                path: run.into(),
+                cause,
+            });
         }
         Ok(destination)
     }
@@ -314,7 +356,9 @@ impl Destination {
                 self.remove_other_launches(member, &roll)?;
             }
         }
-        self.replaced.iter().try_for_each(|part| remove_folder(part))
+        self.replaced
+            .iter()
+            .try_for_each(|part| remove_folder(part))
     }
 
     fn remove_other_launches(&self, member: &Member, roll: &Roll) -> io::Result<()> {
@@ -348,7 +392,9 @@ impl Destination {
 }
 
 fn entry_names(folder: &Path) -> io::Result<impl Iterator<Item = String> + use<>> {
-    Ok(fs::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into()))
+    Ok(fs::read_dir(folder)?
+        .flatten()
+        .map(|entry| entry.file_name().to_string_lossy().into()))
 }
 
 /// Checks that a launch may write into `run`. The first part that is found decides, as a run holds
@@ -367,7 +413,11 @@ fn check_open_to(run: &Path, launch: u64, replace: bool) -> Result<()> {
             is_run = true;
         }
     }
-    if has_other_files && !is_run { Err(Error::Occupied(run.into())) } else { Ok(()) }
+    if has_other_files && !is_run {
+        Err(Error::Occupied(run.into()))
+    } else {
+        Ok(())
+    }
 }
 
 fn is_claimed_by_another(run: &Path, launch: u64) -> bool {
@@ -399,6 +449,9 @@ fn make_directory(path: &Path) -> Result<bool> {
     match make_private(path) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        Err(cause) => Err(Error::Unwritable { path: path.into(), cause }),
+        Err(cause) => Err(Error::Unwritable {
+            path: path.into(),
+            cause,
+        }),
     }
 }

@@ -43,10 +43,16 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn unreadable(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |cause| Self::Unreadable { path: path.into(), cause }
+        move |cause| Self::Unreadable {
+            path: path.into(),
+            cause,
+        }
     }
 
     pub(crate) fn unwritable(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |cause| Self::Unwritable { path: path.into(), cause }
+        move |cause| Self::Unwritable {
+            path: path.into(),
+            cause,
+        }
     }
 }

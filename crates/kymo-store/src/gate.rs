@@ -35,7 +35,10 @@ impl Gate {
     /// Whether it is open at `time`, and the next edge.
     pub fn at(&self, time: u64) -> (bool, u64) {
         let passed = self.edges.partition_point(|edge| *edge <= time);
-        (passed.is_multiple_of(2), self.edges.get(passed).copied().unwrap_or(u64::MAX))
+        (
+            passed.is_multiple_of(2),
+            self.edges.get(passed).copied().unwrap_or(u64::MAX),
+        )
     }
 
     /// Whether what begins at `time` is recorded.

@@ -94,13 +94,24 @@ impl Dispatch {
 
     /// With a grid that is counted in threads, and need not be whole blocks.
     pub fn with_sizes(self, threads: [u64; 3], block: [u32; 3]) -> Self {
-        let blocks =
-            |axis: usize| threads[axis].div_ceil(block[axis].max(1).into()).min(u32::MAX.into());
+        let blocks = |axis: usize| {
+            threads[axis]
+                .div_ceil(block[axis].max(1).into())
+                .min(u32::MAX.into())
+        };
         let short_by = std::array::from_fn(|axis| {
             (blocks(axis) * u64::from(block[axis])).saturating_sub(threads[axis]) as u32
         });
-        let packet = Some(Packet { short_by, ..self.packet.unwrap_or_default() });
-        Self { grid: std::array::from_fn(|axis| blocks(axis) as u32), block, packet, ..self }
+        let packet = Some(Packet {
+            short_by,
+            ..self.packet.unwrap_or_default()
+        });
+        Self {
+            grid: std::array::from_fn(|axis| blocks(axis) as u32),
+            block,
+            packet,
+            ..self
+        }
     }
 
     /// Its hardware queue, for which its stream stands where that is not known.
@@ -179,7 +190,10 @@ impl Allocation {
             None if self.is_release && self.bytes == 0 => "",
             None => "host ",
         };
-        format!("{} {memory}memory", if self.is_release { "Free" } else { "Allocate" })
+        format!(
+            "{} {memory}memory",
+            if self.is_release { "Free" } else { "Allocate" }
+        )
     }
 }
 

@@ -32,7 +32,11 @@ pub struct CodeObject {
 impl CodeObject {
     /// Where it was loaded from, in rocpd's word.
     pub fn storage(&self) -> &'static str {
-        if self.uri.starts_with("file:") { "FILE" } else { "MEMORY" }
+        if self.uri.starts_with("file:") {
+            "FILE"
+        } else {
+            "MEMORY"
+        }
     }
 }
 

@@ -32,8 +32,17 @@ pub struct GpuStream {
 
 impl GpuStream {
     pub fn new(process: ProcessId) -> Self {
-        let header = Header { kind: Kind::Gpu, owner: process, start: u64::MAX, end: 0 };
-        Self { header, payload: Vec::new(), last_start: 0 }
+        let header = Header {
+            kind: Kind::Gpu,
+            owner: process,
+            start: u64::MAX,
+            end: 0,
+        };
+        Self {
+            header,
+            payload: Vec::new(),
+            last_start: 0,
+        }
     }
 
     pub fn push(&mut self, event: &GpuEvent, part: &mut PartWriter) {
@@ -47,7 +56,15 @@ impl GpuStream {
         arguments: Option<(u32, &[u64])>,
         part: &mut PartWriter,
     ) {
-        let (tag, Origin { thread, range, stack, node }) = (self.payload.len(), event.origin);
+        let (
+            tag,
+            Origin {
+                thread,
+                range,
+                stack,
+                node,
+            },
+        ) = (self.payload.len(), event.origin);
         self.payload.push(0);
         let change = varint::zigzag(event.start.wrapping_sub(self.last_start));
         self.put([
@@ -64,7 +81,10 @@ impl GpuStream {
             arguments.map(|(id, values)| {
                 self.flagged(
                     HAS_ARGUMENTS,
-                    [id.into(), values.len() as u64].iter().chain(values).copied(),
+                    [id.into(), values.len() as u64]
+                        .iter()
+                        .chain(values)
+                        .copied(),
                 )
             }),
         ];
@@ -78,7 +98,9 @@ impl GpuStream {
     }
 
     fn put(&mut self, numbers: impl IntoIterator<Item = u64>) {
-        numbers.into_iter().for_each(|number| varint::put(&mut self.payload, number));
+        numbers
+            .into_iter()
+            .for_each(|number| varint::put(&mut self.payload, number));
     }
 
     /// Returns `bits`.
@@ -91,13 +113,25 @@ impl GpuStream {
         match work {
             Work::Call => CALL,
             Work::Dispatch(it) => {
-                let memory =
-                    [it.static_shared_bytes, it.dynamic_shared_bytes, it.local_bytes_per_thread];
-                let all = [[it.device, it.stream, it.registers], it.grid, it.block, memory];
+                let memory = [
+                    it.static_shared_bytes,
+                    it.dynamic_shared_bytes,
+                    it.local_bytes_per_thread,
+                ];
+                let all = [
+                    [it.device, it.stream, it.registers],
+                    it.grid,
+                    it.block,
+                    memory,
+                ];
                 self.put(all.into_iter().flatten().map(u64::from));
                 it.packet.map_or(DISPATCH, |it| {
-                    let numbers =
-                        [it.queue, it.code_object, it.scalar_registers, it.accumulation_registers];
+                    let numbers = [
+                        it.queue,
+                        it.code_object,
+                        it.scalar_registers,
+                        it.accumulation_registers,
+                    ];
                     self.put([it.id]);
                     self.flagged(
                         QUEUED_DISPATCH,
@@ -117,16 +151,27 @@ impl GpuStream {
             ),
             Work::Allocation(it) => self.flagged(
                 ALLOCATION,
-                [optional(it.device), it.address, it.bytes, it.is_release.into()],
+                [
+                    optional(it.device),
+                    it.address,
+                    it.bytes,
+                    it.is_release.into(),
+                ],
             ),
             Work::Fault { device, address } => self.flagged(FAULT, [optional(device), address]),
             Work::Range(it) => self.flagged(
                 RANGE,
-                [optional(it.domain), it.inner_ns, it.bytes.map_or(0, |it| it.saturating_add(1))],
+                [
+                    optional(it.domain),
+                    it.inner_ns,
+                    it.bytes.map_or(0, |it| it.saturating_add(1)),
+                ],
             ),
-            Work::Projection { device, stream, depth } => {
-                self.flagged(PROJECTION, [device, stream, depth].map(u64::from))
-            }
+            Work::Projection {
+                device,
+                stream,
+                depth,
+            } => self.flagged(PROJECTION, [device, stream, depth].map(u64::from)),
         }
     }
 
@@ -154,7 +199,10 @@ impl Decoder<'_> {
         let name = self.id(&ids.names)?;
         let start = self.last_start.wrapping_add(varint::unzigzag(self.long()?));
         let (end, correlation) = (start.checked_add(self.long()?)?, self.long()?);
-        let mut origin = Origin { thread: self.optional_id(&ids.threads)?, ..Origin::default() };
+        let mut origin = Origin {
+            thread: self.optional_id(&ids.threads)?,
+            ..Origin::default()
+        };
         if tag & HAS_RANGE != 0 {
             origin.range = Some(self.id(&ids.ranges)?);
         }
@@ -162,17 +210,28 @@ impl Decoder<'_> {
             origin.stack = Some(ids.stack(Stack::decode(&mut self.bytes)?)?);
         }
         if tag & HAS_NODE != 0 {
-            origin.node =
-                Some(GraphNode { id: self.long()?, range: self.optional_id(&ids.ranges)? });
+            origin.node = Some(GraphNode {
+                id: self.long()?,
+                range: self.optional_id(&ids.ranges)?,
+            });
         }
         (self.last_start, self.arguments) = (start, None);
         if tag & HAS_ARGUMENTS != 0 {
             self.arguments = Some((
                 self.long()? as usize,
-                (0..self.long()?).map(|_| self.long()).collect::<Option<_>>()?,
+                (0..self.long()?)
+                    .map(|_| self.long())
+                    .collect::<Option<_>>()?,
             ));
         }
-        Some(GpuEvent { name, start, end, correlation, origin, work: self.work(tag & WORK_BITS)? })
+        Some(GpuEvent {
+            name,
+            start,
+            end,
+            correlation,
+            origin,
+            work: self.work(tag & WORK_BITS)?,
+        })
     }
 
     fn work(&mut self, tag: u8) -> Option<Work> {
@@ -188,7 +247,11 @@ impl Decoder<'_> {
                 static_shared_bytes: self.number()?,
                 dynamic_shared_bytes: self.number()?,
                 local_bytes_per_thread: self.number()?,
-                packet: if tag == DISPATCH { None } else { Some(self.packet()?) },
+                packet: if tag == DISPATCH {
+                    None
+                } else {
+                    Some(self.packet()?)
+                },
             }),
             COPY | PAGEABLE_COPY => Work::Copy(Transfer {
                 is_pageable: tag == PAGEABLE_COPY,
@@ -204,7 +267,10 @@ impl Decoder<'_> {
                 bytes: self.long()?,
                 is_release: self.long()? != 0,
             }),
-            FAULT => Work::Fault { device: self.optional_id(devices)?, address: self.long()? },
+            FAULT => Work::Fault {
+                device: self.optional_id(devices)?,
+                address: self.long()?,
+            },
             RANGE => Work::Range(MarkedRange {
                 domain: self.optional_id(&self.ids.names)?,
                 inner_ns: self.long()?,

@@ -118,7 +118,9 @@ pub struct Process {
 impl Process {
     /// Its name, with its rank.
     pub fn label(&self) -> String {
-        self.rank.map_or(self.name.clone(), |rank| format!("{} rank {rank}", self.name))
+        self.rank.map_or(self.name.clone(), |rank| {
+            format!("{} rank {rank}", self.name)
+        })
     }
 
     /// The arguments as one line.
@@ -197,20 +199,36 @@ impl Device {
     pub fn amd(number: u64, product: &str, property: impl Fn(&str) -> Option<u64>) -> Self {
         let address = property("location_id").filter(|it| *it != 0).map(|it| {
             let domain = property("domain").unwrap_or(0);
-            format!("{domain:04x}:{:02x}:{:02x}.{}", it >> 8, it >> 3 & 31, it & 7)
+            format!(
+                "{domain:04x}:{:02x}:{:02x}.{}",
+                it >> 8,
+                it >> 3 & 31,
+                it & 7
+            )
         });
-        let architecture =
-            property("gfx_target_version").filter(|it| *it != 0).map_or(String::new(), |it| {
+        let architecture = property("gfx_target_version")
+            .filter(|it| *it != 0)
+            .map_or(String::new(), |it| {
                 format!("gfx{}{}{:x}", it / 10000, it / 100 % 100, it % 100)
             });
-        let name =
-            [product, &architecture].into_iter().find(|it| !it.is_empty()).unwrap_or("GPU").into();
+        let name = [product, &architecture]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or("GPU")
+            .into();
         let properties = Self::AMD_PROPERTIES
             .into_iter()
             .filter_map(|key| Some((key.into(), property(key)?)))
             .collect();
         let uuid = address.unwrap_or(format!("agent-{number}"));
-        Self { host: 0, uuid, vendor: Self::AMD.into(), name, architecture, properties }
+        Self {
+            host: 0,
+            uuid,
+            vendor: Self::AMD.into(),
+            name,
+            architecture,
+            properties,
+        }
     }
 }
 
@@ -294,13 +312,20 @@ pub struct Sampling {
 impl Sampling {
     /// The category of its samples in exports.
     pub fn category(&self) -> &'static str {
-        if self.is_clock { "timer_sampling" } else { "overflow_sampling" }
+        if self.is_clock {
+            "timer_sampling"
+        } else {
+            "overflow_sampling"
+        }
     }
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { event: "cpu-clock".into(), is_clock: true }
+        Self {
+            event: "cpu-clock".into(),
+            is_clock: true,
+        }
     }
 }
 

@@ -32,12 +32,20 @@ pub struct Declaration {
 impl Name {
     /// A name that is nothing but its text.
     pub fn new(category: Category, text: String) -> Self {
-        Self { category, text, declaration: None, label_bytes: 0 }
+        Self {
+            category,
+            text,
+            declaration: None,
+            label_bytes: 0,
+        }
     }
 
     /// The name of a function.
     pub fn declared(category: Category, text: String, declaration: Declaration) -> Self {
-        Self { declaration: Some(declaration), ..Self::new(category, text) }
+        Self {
+            declaration: Some(declaration),
+            ..Self::new(category, text)
+        }
     }
 
     /// The text without its label.
@@ -47,7 +55,8 @@ impl Name {
 
     /// Replaces the text before the label.
     pub fn rename(&mut self, plain: &str) {
-        self.text.replace_range(..self.text.len() - self.label_bytes, plain);
+        self.text
+            .replace_range(..self.text.len() - self.label_bytes, plain);
     }
 
     /// Whether it stands for something other than a function of the program, as `[kernel]` does.
@@ -61,7 +70,12 @@ impl Name {
 
 impl Declaration {
     pub(crate) fn numbers(self) -> [u64; 4] {
-        [self.module.into(), varint::optional(self.file), self.line.into(), self.address]
+        [
+            self.module.into(),
+            varint::optional(self.file),
+            self.line.into(),
+            self.address,
+        ]
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
@@ -85,15 +99,26 @@ pub fn path_tail(path: &str, count: usize) -> &str {
 /// Labels each function that shares its name with another. `is_used` says which names events can have.
 pub(crate) fn label_namesakes(names: &mut [Name], is_used: &[bool]) {
     let mut groups = FxHashMap::<_, Vec<(usize, Declaration)>>::default();
-    for (index, name) in names.iter().enumerate().filter(|(index, _)| is_used[*index]) {
+    for (index, name) in names
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| is_used[*index])
+    {
         if let Some(declaration) = name.declaration {
-            groups.entry((name.category, name.plain())).or_default().push((index, declaration));
+            groups
+                .entry((name.category, name.plain()))
+                .or_default()
+                .push((index, declaration));
         }
     }
     let mut labels = Vec::new();
     for group in groups.into_values().filter(|group| group.len() > 1) {
         let (indexes, declarations): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        labels.extend(indexes.into_iter().zip(shortest_labels(&declarations, names)));
+        labels.extend(
+            indexes
+                .into_iter()
+                .zip(shortest_labels(&declarations, names)),
+        );
     }
     for (index, label) in labels {
         let suffix = format!(" [{label}]");
@@ -110,8 +135,13 @@ fn shortest_labels(group: &[Declaration], names: &[Name]) -> Vec<String> {
     let mut copies_of_line = FxHashMap::<_, usize>::default();
     let mut unplaced_in_module = FxHashMap::<_, usize>::default();
     for function in group {
-        lines_in_file.entry(function.file).or_default().insert(function.line);
-        *copies_of_line.entry((function.file, function.line)).or_default() += 1;
+        lines_in_file
+            .entry(function.file)
+            .or_default()
+            .insert(function.line);
+        *copies_of_line
+            .entry((function.file, function.line))
+            .or_default() += 1;
         *unplaced_in_module.entry(function.module).or_default() +=
             usize::from(function.file.is_none());
     }
@@ -119,7 +149,11 @@ fn shortest_labels(group: &[Declaration], names: &[Name]) -> Vec<String> {
     let label = |function: &Declaration| {
         let module = modules[&function.module];
         let Some(file) = function.file else {
-            return match (unplaced_in_module[&function.module], function.address, function.line) {
+            return match (
+                unplaced_in_module[&function.module],
+                function.address,
+                function.line,
+            ) {
                 (2.., address @ 1.., _) => format!("{module}+{address:#x}"),
                 (2.., _, line @ 1..) => format!("{module}, line {line}"),
                 _ => module.to_owned(),
@@ -145,7 +179,9 @@ fn shortest_paths(ids: impl Iterator<Item = NameId>, names: &[Name]) -> FxHashMa
         count += 1;
         let mut sharers = FxHashMap::<_, usize>::default();
         for id in &ambiguous {
-            *sharers.entry(path_tail(&names[*id as usize].text, count)).or_default() += 1;
+            *sharers
+                .entry(path_tail(&names[*id as usize].text, count))
+                .or_default() += 1;
         }
         ambiguous.retain(|id| {
             let path = &names[*id as usize].text;
@@ -175,7 +211,12 @@ mod tests {
         let mut functions = Vec::new();
         for &(module, file, line) in places {
             let (module, file) = (path_id(module), (!file.is_empty()).then(|| path_id(file)));
-            let declaration = Declaration { module, file, line, address: 0 };
+            let declaration = Declaration {
+                module,
+                file,
+                line,
+                address: 0,
+            };
             functions.push(Name::declared(Category::Symbol, "f".into(), declaration));
         }
         let first = names.len();
@@ -194,15 +235,27 @@ mod tests {
             ["f [a.c]", "f [b.c]"]
         );
         assert_eq!(
-            labelled(&[("/app", "/s/a.c", 3), ("/app", "/s/a.c", 9), ("/app", "/s/b.c", 9)]),
+            labelled(&[
+                ("/app", "/s/a.c", 3),
+                ("/app", "/s/a.c", 9),
+                ("/app", "/s/b.c", 9)
+            ]),
             ["f [a.c:3]", "f [a.c:9]", "f [b.c]"]
         );
         assert_eq!(
-            labelled(&[("/app", "/s/x/a.c", 3), ("/app", "/s/y/a.c", 3), ("/app", "a.c", 3)]),
+            labelled(&[
+                ("/app", "/s/x/a.c", 3),
+                ("/app", "/s/y/a.c", 3),
+                ("/app", "a.c", 3)
+            ]),
             ["f [x/a.c]", "f [y/a.c]", "f [a.c]"]
         );
         assert_eq!(
-            labelled(&[("/b/app", "/s/a.h", 3), ("/b/lib.so", "/s/a.h", 3), ("/b/as", "", 0)]),
+            labelled(&[
+                ("/b/app", "/s/a.h", 3),
+                ("/b/lib.so", "/s/a.h", 3),
+                ("/b/as", "", 0)
+            ]),
             ["f [a.h in app]", "f [a.h in lib.so]", "f [as]"]
         );
     }

@@ -52,8 +52,13 @@ pub struct Transmission {
     pub number: u64,
 }
 
-const FORMS: [Option<Form>; 5] =
-    [None, Some(Form::Address), Some(Form::Signed), Some(Form::Unsigned), Some(Form::Real)];
+const FORMS: [Option<Form>; 5] = [
+    None,
+    Some(Form::Address),
+    Some(Form::Signed),
+    Some(Form::Unsigned),
+    Some(Form::Real),
+];
 
 /// A number that stands for these. Those in runs rely on it.
 pub fn fingerprint(words: &[u64]) -> u64 {
@@ -83,7 +88,13 @@ impl Note {
             _ => return None,
         };
         (it.number > 0).then(|| {
-            fingerprint(&[from.into(), to.into(), it.tag.into(), it.communicator.into(), it.number])
+            fingerprint(&[
+                from.into(),
+                to.into(),
+                it.tag.into(),
+                it.communicator.into(),
+                it.number,
+            ])
         })
     }
 
@@ -94,19 +105,34 @@ impl Note {
             Self::Send(it) | Self::Receive(it) => {
                 put(
                     u8::from(matches!(self, Self::Receive(_))),
-                    &[it.peer.into(), it.tag.into(), it.communicator.into(), it.bytes, it.number],
+                    &[
+                        it.peer.into(),
+                        it.tag.into(),
+                        it.communicator.into(),
+                        it.bytes,
+                        it.number,
+                    ],
                 );
             }
-            Self::Access { is_write, peer, bytes } => {
-                put(2, &[is_write.into(), peer.into(), bytes])
-            }
-            Self::Collective { communicator, bytes } => put(3, &[communicator.into(), bytes]),
+            Self::Access {
+                is_write,
+                peer,
+                bytes,
+            } => put(2, &[is_write.into(), peer.into(), bytes]),
+            Self::Collective {
+                communicator,
+                bytes,
+            } => put(3, &[communicator.into(), bytes]),
             Self::Bytes(bytes) => put(4, &[bytes]),
             Self::Polls { count, total_ns } => put(5, &[count, total_ns]),
             Self::Wait { address, holder } => put(6, &[address, holder.into()]),
             Self::Annotation { name, form, value } => put(
                 7,
-                &[name.into(), FORMS.iter().position(|it| *it == form).unwrap_or(1) as u64, value],
+                &[
+                    name.into(),
+                    FORMS.iter().position(|it| *it == form).unwrap_or(1) as u64,
+                    value,
+                ],
             ),
         }
     }
@@ -129,17 +155,34 @@ impl Note {
         Some(match kind {
             0 => Self::Send(message),
             1 => Self::Receive(message),
-            2 => Self::Access { is_write: a != 0, peer: b as u32, bytes: c },
-            3 => Self::Collective { communicator: a as u32, bytes: b },
+            2 => Self::Access {
+                is_write: a != 0,
+                peer: b as u32,
+                bytes: c,
+            },
+            3 => Self::Collective {
+                communicator: a as u32,
+                bytes: b,
+            },
             4 => Self::Bytes(a),
-            5 => Self::Polls { count: a, total_ns: b },
-            6 => Self::Wait { address: a, holder: b as u32 },
+            5 => Self::Polls {
+                count: a,
+                total_ns: b,
+            },
+            6 => Self::Wait {
+                address: a,
+                holder: b as u32,
+            },
             7 => {
                 let (name, form) = (*names.get(a as usize)?, *FORMS.get(b as usize)?);
                 Self::Annotation {
                     name,
                     form,
-                    value: if form.is_some() { c } else { (*names.get(c as usize)?).into() },
+                    value: if form.is_some() {
+                        c
+                    } else {
+                        (*names.get(c as usize)?).into()
+                    },
                 }
             }
             _ => return None,
@@ -153,8 +196,12 @@ fn put_note(out: &mut Vec<u8>, kind: u8, numbers: &[u64]) {
     const ROOM: usize = 64;
     let start = out.len();
     out.extend_from_slice(&[0; ROOM]);
-    let Some(room) = out.last_chunk_mut::<ROOM>() else { return };
+    let Some(room) = out.last_chunk_mut::<ROOM>() else {
+        return;
+    };
     [room[0], room[1]] = [kind, numbers.len() as u8];
-    let length = numbers.iter().fold(2, |at, number| varint::put_at(room, at, *number));
+    let length = numbers
+        .iter()
+        .fold(2, |at, number| varint::put_at(room, at, *number));
     out.truncate(start + length);
 }

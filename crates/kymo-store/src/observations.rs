@@ -105,8 +105,17 @@ pub struct Last {
 
 impl Default for ObservationStream {
     fn default() -> Self {
-        let header = Header { kind: Kind::Observations, owner: 0, start: u64::MAX, end: 0 };
-        Self { header, payload: Vec::new(), last: Last::default() }
+        let header = Header {
+            kind: Kind::Observations,
+            owner: 0,
+            start: u64::MAX,
+            end: 0,
+        };
+        Self {
+            header,
+            payload: Vec::new(),
+            last: Last::default(),
+        }
     }
 }
 
@@ -164,7 +173,11 @@ impl ObservationStream {
                 };
                 let is_whole = it.value as u64 as f64 == it.value;
                 self.begin(READING | flag(is_whole, 2) | scope << 5, it.time, it.time);
-                let value = if is_whole { it.value as u64 } else { it.value.to_bits() };
+                let value = if is_whole {
+                    it.value as u64
+                } else {
+                    it.value.to_bits()
+                };
                 self.put([it.counter.into(), id.into(), value]);
             }
         }
@@ -182,7 +195,9 @@ impl ObservationStream {
     }
 
     fn put(&mut self, numbers: impl IntoIterator<Item = u64>) {
-        numbers.into_iter().for_each(|number| varint::put(&mut self.payload, number));
+        numbers
+            .into_iter()
+            .for_each(|number| varint::put(&mut self.payload, number));
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
@@ -199,14 +214,24 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
     let stack = |bytes: &mut &[u8]| ids.stack(Stack::decode(bytes)?);
     let tag = *bytes.split_off_first()?;
     let flag = |bit: u8| tag >> bit & 1 == 1;
-    last.time = last.time.wrapping_add(varint::unzigzag(varint::take(bytes)?));
+    last.time = last
+        .time
+        .wrapping_add(varint::unzigzag(varint::take(bytes)?));
     let time = last.time;
     Some(match tag & 3 {
         SAMPLE => {
             let thread = id(bytes, &ids.threads)?;
-            last.weight = last.weight.wrapping_add(varint::unzigzag(varint::take(bytes)?));
+            last.weight = last
+                .weight
+                .wrapping_add(varint::unzigzag(varint::take(bytes)?));
             let (stack, weight) = (stack(bytes)?, last.weight);
-            Observation::Sample(Sample { thread, time, stack, weight, is_truncated: flag(2) })
+            Observation::Sample(Sample {
+                thread,
+                time,
+                stack,
+                weight,
+                is_truncated: flag(2),
+            })
         }
         SPAN => Observation::Span(Span {
             thread: id(bytes, &ids.threads)?,
@@ -227,8 +252,17 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
                 _ => return None,
             };
             let value = varint::take(bytes)?;
-            let value = if flag(2) { value as f64 } else { f64::from_bits(value) };
-            Observation::Reading(Reading { counter, owner, time, value })
+            let value = if flag(2) {
+                value as f64
+            } else {
+                f64::from_bits(value)
+            };
+            Observation::Reading(Reading {
+                counter,
+                owner,
+                time,
+                value,
+            })
         }
         _ => return None,
     })

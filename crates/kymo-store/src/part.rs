@@ -41,7 +41,10 @@ impl Ids {
             Some(id) => Some(self.paths.clone().nth(id as usize)?),
             None => None,
         };
-        Some(Stack { callers, leaf: self.location(stack.leaf)? })
+        Some(Stack {
+            callers,
+            leaf: self.location(stack.leaf)?,
+        })
     }
 }
 
@@ -98,7 +101,9 @@ impl Part {
     /// Whether its recorder closed it, and all that it wrote is here.
     pub fn is_complete(&self) -> bool {
         let found = self.segments.iter().map(|(_, bytes)| bytes);
-        self.closed.as_ref().is_some_and(|(_, written)| found.eq(written))
+        self.closed
+            .as_ref()
+            .is_some_and(|(_, written)| found.eq(written))
     }
 
     /// Once the catalog has been read.
@@ -140,7 +145,9 @@ impl Part {
     fn last_progress(&self) -> Result<u64> {
         let mut last = None;
         for (path, bytes) in self.segments.iter().rev() {
-            let Some(mut scanner) = self.scanner(path, *bytes)? else { break };
+            let Some(mut scanner) = self.scanner(path, *bytes)? else {
+                break;
+            };
             while let Some(chunk) = scanner.next()? {
                 last = last.max((chunk.header.kind == Kind::Progress).then_some(chunk.header.end));
             }
@@ -155,8 +162,10 @@ impl Part {
     pub(crate) fn windows(&self) -> Option<Vec<Window>> {
         let start = self.anchor.time.max(self.kept_from);
         let edges = [&[0], &self.edges[..], &[u64::MAX]].concat();
-        let all =
-            edges.as_chunks().0.iter().map(|&[from, to]| Window { from: from.max(start), to });
+        let all = edges.as_chunks().0.iter().map(|&[from, to]| Window {
+            from: from.max(start),
+            to,
+        });
         (start > self.anchor.time || !self.edges.is_empty())
             .then(|| all.filter(|it| it.from < it.to).collect())
     }

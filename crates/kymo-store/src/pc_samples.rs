@@ -64,14 +64,31 @@ pub struct PcStream {
 
 impl PcStream {
     pub fn new(process: ProcessId) -> Self {
-        let header = Header { kind: Kind::PcSamples, owner: process, start: u64::MAX, end: 0 };
-        Self { header, payload: Vec::new(), last_time: 0 }
+        let header = Header {
+            kind: Kind::PcSamples,
+            owner: process,
+            start: u64::MAX,
+            end: 0,
+        };
+        Self {
+            header,
+            payload: Vec::new(),
+            last_time: 0,
+        }
     }
 
     pub fn push(&mut self, it: &PcSample, part: &mut PartWriter) {
-        let mut put =
-            |numbers: &[u64]| numbers.iter().for_each(|it| varint::put(&mut self.payload, *it));
-        let Wave { lanes, place, block: [x, y, z], index_in_block } = it.wave;
+        let mut put = |numbers: &[u64]| {
+            numbers
+                .iter()
+                .for_each(|it| varint::put(&mut self.payload, *it))
+        };
+        let Wave {
+            lanes,
+            place,
+            block: [x, y, z],
+            index_in_block,
+        } = it.wave;
         // Mostly all lanes are active, which then takes one byte.
         put(&[
             varint::zigzag(it.time.wrapping_sub(self.last_time)),
@@ -129,13 +146,19 @@ pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &Ids) -> Option<PcSample> 
         instruction: *ids.instructions.get(instruction as usize)?,
         dispatch,
         correlation,
-        wave: Wave { lanes: !idle_lanes, place, block, index_in_block },
+        wave: Wave {
+            lanes: !idle_lanes,
+            place,
+            block,
+            index_in_block,
+        },
         issue,
     })
 }
 
 fn numbers<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
     let mut all = [0; N];
-    all.iter_mut().try_for_each(|it| varint::take(bytes).map(|number| *it = number))?;
+    all.iter_mut()
+        .try_for_each(|it| varint::take(bytes).map(|number| *it = number))?;
     Some(all)
 }

@@ -46,11 +46,15 @@ impl Run {
         for (index, part) in self.parts.iter().enumerate() {
             let (first, mut last_regions, mut known_until) = (all.len(), BTreeMap::new(), 0);
             for (segment, (path, bytes)) in part.segments.iter().enumerate() {
-                let Some(mut scanner) = part.scanner(path, *bytes)? else { continue };
+                let Some(mut scanner) = part.scanner(path, *bytes)? else {
+                    continue;
+                };
                 while let Some(chunk) = scanner.next()? {
                     let (start, end) = (chunk.header.start, chunk.header.end);
                     let owner = |ids: &[u32]| {
-                        ids.get(chunk.header.owner as usize).copied().filter(|it| *it != HIDDEN)
+                        ids.get(chunk.header.owner as usize)
+                            .copied()
+                            .filter(|it| *it != HIDDEN)
                     };
                     let content = match chunk.header.kind {
                         Kind::Regions => owner(&part.ids.threads).map(Content::Regions),
@@ -101,6 +105,12 @@ impl Run {
         window: Window,
         visitor: &mut impl Visitor,
     ) -> Result<()> {
-        self.replay_part(&self.parts[piece.part], Some(piece), window, visitor, &mut |_| ())
+        self.replay_part(
+            &self.parts[piece.part],
+            Some(piece),
+            window,
+            visitor,
+            &mut |_| (),
+        )
     }
 }

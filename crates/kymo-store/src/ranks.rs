@@ -28,12 +28,16 @@ pub struct RankSet(Vec<[u32; 2]>);
 impl RankSet {
     /// Whether it has this one.
     pub fn contains(&self, rank: u32) -> bool {
-        self.0.iter().any(|[first, last]| (*first..=*last).contains(&rank))
+        self.0
+            .iter()
+            .any(|[first, last]| (*first..=*last).contains(&rank))
     }
 
     /// Whether it has any of these.
     pub fn overlaps(&self, ranks: Range<u32>) -> bool {
-        self.0.iter().any(|[first, last]| *first < ranks.end && ranks.start <= *last)
+        self.0
+            .iter()
+            .any(|[first, last]| *first < ranks.end && ranks.start <= *last)
     }
 }
 
@@ -68,7 +72,11 @@ pub fn rank_list(ranks: impl IntoIterator<Item = u32>) -> String {
     if ranges.len() > LISTED_RANGES {
         ranges.splice(LISTED_RANGES.., [format!("… ({} in all)", ranks.len())]);
     }
-    format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges.join(", "))
+    format!(
+        "rank{} {}",
+        if ranks.len() == 1 { "" } else { "s" },
+        ranges.join(", ")
+    )
 }
 
 #[derive(Default)]
@@ -84,7 +92,11 @@ impl Run {
     /// Whether every rank of the job has a process here. That holds for a run without ranks too.
     pub fn has_all_ranks(&self) -> bool {
         let present = BTreeSet::from_iter(self.processes.iter().filter_map(|process| process.rank));
-        let size = self.processes.iter().filter_map(|process| process.ranks).max();
+        let size = self
+            .processes
+            .iter()
+            .filter_map(|process| process.ranks)
+            .max();
         present.len() >= size.unwrap_or(0) as usize
     }
 
@@ -119,7 +131,14 @@ impl Run {
                 jobs.len()
             ));
         }
-        for Job { size, chosen, seen, cut, killed } in jobs.into_values() {
+        for Job {
+            size,
+            chosen,
+            seen,
+            cut,
+            killed,
+        } in jobs.into_values()
+        {
             let is_missing =
                 |rank: &u32| !seen.contains(rank) && chosen.is_none_or(|it| it.contains(*rank));
             let missing = BTreeSet::from_iter((0..size.min(1 << 24)).filter(is_missing));
@@ -131,7 +150,10 @@ impl Run {
                 missing,
                 "There is no record of {}. Start `kymo run` on every rank, under the launcher, with an -o that all nodes share",
             );
-            tell(cut, "The record of {} is cut: its recorder was killed, or still runs");
+            tell(
+                cut,
+                "The record of {} is cut: its recorder was killed, or still runs",
+            );
             killed
                 .into_iter()
                 .for_each(|(signal, ranks)| tell(ranks, &format!("Signal {signal} killed {{}}")));
@@ -153,21 +175,25 @@ impl Run {
         }
         let processes = compact(&mut self.processes, |index, _| kept[index]);
         let threads = compact(&mut self.threads, |_, it| kept[it.process as usize]);
-        self.threads.iter_mut().for_each(|it| it.process = processes[it.process as usize]);
+        self.threads
+            .iter_mut()
+            .for_each(|it| it.process = processes[it.process as usize]);
         self.stream_names = self
             .stream_names
             .drain()
             .map(|((process, stream), name)| ((processes[process as usize], stream), name))
             .collect();
         for part in &mut self.parts {
-            for (ids, new) in
-                [(&mut part.ids.processes, &processes), (&mut part.ids.threads, &threads)]
-            {
+            for (ids, new) in [
+                (&mut part.ids.processes, &processes),
+                (&mut part.ids.threads, &threads),
+            ] {
                 ids.iter_mut()
                     .for_each(|id| *id = new.get(*id as usize).copied().unwrap_or(HIDDEN));
             }
         }
-        self.parts.retain(|part| part.ids.processes.iter().any(|id| *id != HIDDEN));
+        self.parts
+            .retain(|part| part.ids.processes.iter().any(|id| *id != HIDDEN));
     }
 }
 

@@ -10,8 +10,12 @@ const CALL: u64 = 0;
 const RETURN: u64 = 1;
 const CONTINUE: u64 = 2;
 const OTHER_END: u64 = 3;
-const ENDINGS: [Ending; 4] =
-    [Ending::Returned, Ending::Unwound, Ending::Suspended, Ending::Unfinished];
+const ENDINGS: [Ending; 4] = [
+    Ending::Returned,
+    Ending::Unwound,
+    Ending::Suspended,
+    Ending::Unfinished,
+];
 
 /// In place of an ending: the metrics of the innermost region follow, and then its end.
 const MEASURES: u64 = 4;
@@ -53,7 +57,11 @@ pub struct Lap {
 
 impl<T> Open<T> {
     fn lap(&self, end: u64) -> Lap {
-        Lap { name: self.name, is_call: self.is_call, duration: end.saturating_sub(self.start) }
+        Lap {
+            name: self.name,
+            is_call: self.is_call,
+            duration: end.saturating_sub(self.start),
+        }
     }
 }
 
@@ -110,7 +118,9 @@ impl RegionStream {
 
     /// The open regions, as if they ended at `time`. The outermost comes first.
     pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
-        self.open.iter().map(move |open| open.lap(time.max(self.time)))
+        self.open
+            .iter()
+            .map(move |open| open.lap(time.max(self.time)))
     }
 
     /// Opens a region, or without `is_call` a later slice of one.
@@ -118,7 +128,12 @@ impl RegionStream {
     pub fn enter(&mut self, time: u64, name: NameId, is_call: bool, place: u64) {
         self.event(time, if is_call { CALL } else { CONTINUE });
         varint::put(&mut self.payload, name.into());
-        self.open.push(Open { name, is_call, start: self.time, data: place });
+        self.open.push(Open {
+            name,
+            is_call,
+            start: self.time,
+            data: place,
+        });
         if !self.meter.is_empty() {
             self.meter_at_start.extend(&self.meter);
         }
@@ -150,7 +165,9 @@ impl RegionStream {
         if !self.meter.is_empty() {
             return 0;
         }
-        let Some(mut laps) = self.laps.take() else { return self.burst_with(steps, |_| ()) };
+        let Some(mut laps) = self.laps.take() else {
+            return self.burst_with(steps, |_| ());
+        };
         let taken = self.burst_with(steps, |lap| laps.push(lap));
         self.laps = Some(laps);
         taken
@@ -163,17 +180,28 @@ impl RegionStream {
         mut on_lap: impl FnMut(Lap),
     ) -> usize {
         let (mut depth, mut time, mut taken) = (self.open.len(), self.time, 0);
-        let Some(mut top) = self.place() else { return 0 };
+        let Some(mut top) = self.place() else {
+            return 0;
+        };
         self.open.resize(depth + BURST_DEPTH, Open::default());
         let (open, mut bytes, mut length) = (&mut self.open[..], [0; BURST_BYTES], 0);
         for step in steps {
-            let Some(room) = bytes[length..].first_chunk_mut::<LONGEST_EVENT>() else { break };
-            let Some(elapsed) = step.time.checked_sub(time) else { break };
+            let Some(room) = bytes[length..].first_chunk_mut::<LONGEST_EVENT>() else {
+                break;
+            };
+            let Some(elapsed) = step.time.checked_sub(time) else {
+                break;
+            };
             match step.name {
                 Some(name) if step.place < top && depth < open.len() => {
                     let head = varint::put_at(room, 0, elapsed << 2 | CALL);
                     length += varint::put_at(room, head, name.into());
-                    open[depth] = Open { name, is_call: true, start: step.time, data: step.place };
+                    open[depth] = Open {
+                        name,
+                        is_call: true,
+                        start: step.time,
+                        data: step.place,
+                    };
                     (depth, top) = (depth + 1, step.place);
                 }
                 None if step.place == top && depth > 1 => {
@@ -211,11 +239,19 @@ impl RegionStream {
     #[cold]
     fn write_measures(&mut self, time: u64) {
         self.event(time, OTHER_END);
-        self.payload.extend([MEASURES as u8, self.meter.len() as u8]);
-        let at_start = self.meter_at_start.drain(self.open.len() * self.meter.len()..);
+        self.payload
+            .extend([MEASURES as u8, self.meter.len() as u8]);
+        let at_start = self
+            .meter_at_start
+            .drain(self.open.len() * self.meter.len()..);
         for (before, now) in at_start.zip(&self.meter) {
-            let increase = before.zip(*now).and_then(|(before, now)| now.checked_sub(before));
-            varint::put(&mut self.payload, increase.map_or(0, |it| it.saturating_add(1)));
+            let increase = before
+                .zip(*now)
+                .and_then(|(before, now)| now.checked_sub(before));
+            varint::put(
+                &mut self.payload,
+                increase.map_or(0, |it| it.saturating_add(1)),
+            );
         }
     }
 
@@ -240,12 +276,23 @@ impl RegionStream {
             return;
         }
         let (owner, start, end) = (self.thread, self.start, self.time);
-        part.write_events(Header { kind: Kind::Regions, owner, start, end }, &self.payload);
+        part.write_events(
+            Header {
+                kind: Kind::Regions,
+                owner,
+                start,
+                end,
+            },
+            &self.payload,
+        );
         (self.start, self.segment) = (end, part.passing_segment());
         self.payload.clear();
         varint::put(&mut self.payload, self.open.len() as u64);
         for open in &self.open {
-            varint::put(&mut self.payload, u64::from(open.name) << 1 | u64::from(open.is_call));
+            varint::put(
+                &mut self.payload,
+                u64::from(open.name) << 1 | u64::from(open.is_call),
+            );
             varint::put(&mut self.payload, end - open.start);
         }
         self.carried_bytes = self.payload.len();
@@ -278,7 +325,12 @@ impl Decoder<'_> {
                 let tagged = varint::take(&mut self.bytes)?;
                 let start = self.time.checked_sub(varint::take(&mut self.bytes)?)?;
                 let name = *self.names.get((tagged >> 1) as usize)?;
-                Some(Open { name, is_call: tagged & 1 == 1, start, data: T::default() })
+                Some(Open {
+                    name,
+                    is_call: tagged & 1 == 1,
+                    start,
+                    data: T::default(),
+                })
             })
             .collect()
     }
@@ -296,7 +348,12 @@ impl Decoder<'_> {
         exit: impl Fn(&mut S, T, T, Region),
         measure: impl Fn(&mut S, Extra<T>),
     ) -> Option<usize> {
-        let Self { mut bytes, names, mut time, .. } = *self;
+        let Self {
+            mut bytes,
+            names,
+            mut time,
+            ..
+        } = *self;
         while !bytes.is_empty() {
             let mut rest = bytes;
             let head = varint::take(&mut rest)?;
@@ -312,7 +369,12 @@ impl Decoder<'_> {
                 let is_call = head & 3 == CALL;
                 let data = enter(state, open.get(depth)?.data, name, now, is_call);
                 depth += 1;
-                *open.get_mut(depth)? = Open { name, is_call, start: now, data };
+                *open.get_mut(depth)? = Open {
+                    name,
+                    is_call,
+                    start: now,
+                    data,
+                };
             } else {
                 let ending = match head & 3 {
                     RETURN => Ending::Returned,
@@ -335,13 +397,24 @@ impl Decoder<'_> {
                         ending => *ENDINGS.get(ending as usize)?,
                     },
                 };
-                let Open { name, is_call, start, data } = *open.get(depth)?;
+                let Open {
+                    name,
+                    is_call,
+                    start,
+                    data,
+                } = *open.get(depth)?;
                 depth = depth.checked_sub(1)?;
                 exit(
                     state,
                     open[depth].data,
                     data,
-                    Region { name, start, end: now, is_call, ending },
+                    Region {
+                        name,
+                        start,
+                        end: now,
+                        is_call,
+                        ending,
+                    },
                 );
             }
             (bytes, time) = (rest, now);
@@ -355,7 +428,10 @@ impl Decoder<'_> {
 #[cold]
 fn measures(mut bytes: &[u8], mut take: impl FnMut(usize, u64)) -> Option<&[u8]> {
     for index in 0..varint::take(&mut bytes)? as usize {
-        varint::take(&mut bytes)?.checked_sub(1).into_iter().for_each(|value| take(index, value));
+        varint::take(&mut bytes)?
+            .checked_sub(1)
+            .into_iter()
+            .for_each(|value| take(index, value));
     }
     Some(bytes)
 }

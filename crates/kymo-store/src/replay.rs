@@ -23,7 +23,10 @@ pub struct Window {
 
 impl Window {
     /// All of a run.
-    pub const ALL: Self = Self { from: 0, to: u64::MAX };
+    pub const ALL: Self = Self {
+        from: 0,
+        to: u64::MAX,
+    };
 }
 
 impl Run {
@@ -62,11 +65,16 @@ impl Run {
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        let Some(clock) = self.clock_of(part).filter(|it| it.moves() || self.within.is_some())
+        let Some(clock) = self
+            .clock_of(part)
+            .filter(|it| it.moves() || self.within.is_some())
         else {
             return part.replay_some(piece, window, visitor, progress);
         };
-        let window = Window { from: clock.own_time(window.from), to: clock.own_time(window.to) };
+        let window = Window {
+            from: clock.own_time(window.from),
+            to: clock.own_time(window.to),
+        };
         match &self.within {
             Some(within) => {
                 let visitor = &mut Clipped::new(visitor, self, within);
@@ -87,12 +95,26 @@ impl Part {
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         let (threads, skipped, scratch, lasting) = Default::default();
-        let (ids, window) = (&self.ids, Window { from: window.from.max(self.kept_from), ..window });
+        let (ids, window) = (
+            &self.ids,
+            Window {
+                from: window.from.max(self.kept_from),
+                ..window
+            },
+        );
         if window.from >= window.to {
             return Ok(());
         }
-        let replay =
-            Replay { ids, window, visitor, threads, skipped, scratch, lasting, known_until: 0 };
+        let replay = Replay {
+            ids,
+            window,
+            visitor,
+            threads,
+            skipped,
+            scratch,
+            lasting,
+            known_until: 0,
+        };
         match piece {
             Some(piece) => replay.piece(self, piece),
             None => replay.part(self, progress),
@@ -127,13 +149,17 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn part(mut self, part: &'a Part, progress: &mut dyn FnMut(u64)) -> Result<()> {
         let mut payload = Vec::new();
         'segments: for (path, bytes) in &part.segments {
-            let Some(mut scanner) = part.scanner(path, *bytes)? else { continue };
+            let Some(mut scanner) = part.scanner(path, *bytes)? else {
+                continue;
+            };
             loop {
                 let skipped_before = scanner.skipped_bytes;
                 let next = scanner.next()?;
                 if scanner.skipped_bytes > skipped_before {
                     // A damaged header does not say whose chunk it was.
-                    self.threads.values_mut().for_each(|stack| stack.is_stale = true);
+                    self.threads
+                        .values_mut()
+                        .for_each(|stack| stack.is_stale = true);
                 }
                 let Some(chunk) = next else { break };
                 if self.is_wanted(path, &chunk) {
@@ -155,7 +181,9 @@ impl<'a, V: Visitor> Replay<'a, V> {
             }
         }
         for (path, chunk) in std::mem::take(&mut self.skipped).into_values() {
-            let Some(mut scanner) = part.scanner(path, u64::MAX)? else { continue };
+            let Some(mut scanner) = part.scanner(path, u64::MAX)? else {
+                continue;
+            };
             if scanner.payload(&chunk, &mut payload)? {
                 self.decode(&chunk, &payload);
             }
@@ -190,23 +218,42 @@ impl<'a, V: Visitor> Replay<'a, V> {
             |open: &[Open<V::Frame>]| open.last().map(|top| top.data).unwrap_or_default();
         let last_seen = stack.time.clamp(from, self.window.to);
         while stack.open.len() > lasted {
-            let Some(Open { name, is_call, start, data }) = stack.open.pop() else { break };
+            let Some(Open {
+                name,
+                is_call,
+                start,
+                data,
+            }) = stack.open.pop()
+            else {
+                break;
+            };
             let (end, ending) = (last_seen.max(start), Ending::Unfinished);
-            let region = Region { name, start, end, is_call, ending };
-            self.visitor.exit(thread, parent_of(&stack.open), data, region);
+            let region = Region {
+                name,
+                start,
+                end,
+                is_call,
+                ending,
+            };
+            self.visitor
+                .exit(thread, parent_of(&stack.open), data, region);
         }
         for mut open in carried.into_iter().skip(lasted) {
             let parent_start = stack.open.last().map_or(0, |top| top.start);
             open.start = open.start.max(last_seen).max(parent_start);
             let parent = parent_of(&stack.open);
-            open.data = self.visitor.enter(thread, parent, open.name, open.start, open.is_call);
+            open.data = self
+                .visitor
+                .enter(thread, parent, open.name, open.start, open.is_call);
             stack.open.push(open);
         }
     }
 
     fn piece(mut self, part: &Part, piece: &Piece) -> Result<()> {
         let ((path, bytes), mut payload) = (&part.segments[piece.segment], Vec::new());
-        let Some(mut scanner) = part.scanner(path, *bytes)? else { return Ok(()) };
+        let Some(mut scanner) = part.scanner(path, *bytes)? else {
+            return Ok(());
+        };
         if !scanner.payload(&piece.chunk, &mut payload)? {
             return Ok(());
         }
@@ -223,12 +270,18 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn finish(mut self) -> Result<()> {
         for (id, mut stack) in std::mem::take(&mut self.threads) {
-            let end = if stack.is_stale { stack.time } else { stack.time.max(self.known_until) };
+            let end = if stack.is_stale {
+                stack.time
+            } else {
+                stack.time.max(self.known_until)
+            };
             if end > self.window.from {
                 self.close(id, &mut stack, end);
             }
         }
-        self.lasting.values().for_each(|span| self.visitor.span(span));
+        self.lasting
+            .values()
+            .for_each(|span| self.visitor.span(span));
         Ok(())
     }
 
@@ -289,7 +342,12 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 stack
             }
             Some(stack) => stack,
-            None => OpenRegions { open, shown: None, time: 0, is_stale: false },
+            None => OpenRegions {
+                open,
+                shown: None,
+                time: 0,
+                is_stale: false,
+            },
         };
         events.time = events.time.max(stack.time);
         let result = self.regions(id, &mut stack, &mut events);
@@ -348,7 +406,10 @@ impl<'a, V: Visitor> Replay<'a, V> {
         open: &[Open<V::Frame>],
         events: &regions::Decoder,
     ) -> (&'s mut [Open<V::Frame>], usize) {
-        scratch.resize(scratch.len().max(2 + open.len() + events.bytes.len() / 2), Open::default());
+        scratch.resize(
+            scratch.len().max(2 + open.len() + events.bytes.len() / 2),
+            Open::default(),
+        );
         scratch[1..=open.len()].copy_from_slice(open);
         (scratch, open.len())
     }
@@ -386,14 +447,18 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     /// Tells the visitor of the regions that are open as the window begins.
     fn show(&mut self, id: ThreadId, stack: &mut OpenRegions<V>) {
-        let (thread, mut parent) =
-            (stack.shown.insert(self.visitor.thread(id)), Default::default());
+        let (thread, mut parent) = (
+            stack.shown.insert(self.visitor.thread(id)),
+            Default::default(),
+        );
         let mut earliest = self.window.from;
         for open in &mut stack.open {
             open.is_call &= open.start >= self.window.from;
             open.start = open.start.max(earliest);
             earliest = open.start;
-            open.data = self.visitor.enter(thread, parent, open.name, open.start, open.is_call);
+            open.data = self
+                .visitor
+                .enter(thread, parent, open.name, open.start, open.is_call);
             parent = open.data;
         }
     }
@@ -403,12 +468,35 @@ impl<'a, V: Visitor> Replay<'a, V> {
         if stack.shown.is_none() {
             self.show(id, stack);
         }
-        let Some(thread) = &mut stack.shown else { return };
-        let ending = if time >= self.window.to { Ending::Suspended } else { Ending::Unfinished };
-        while let Some(Open { name, is_call, start, data }) = stack.open.pop() {
+        let Some(thread) = &mut stack.shown else {
+            return;
+        };
+        let ending = if time >= self.window.to {
+            Ending::Suspended
+        } else {
+            Ending::Unfinished
+        };
+        while let Some(Open {
+            name,
+            is_call,
+            start,
+            data,
+        }) = stack.open.pop()
+        {
             let parent = stack.open.last().map(|open| open.data).unwrap_or_default();
             let end = time.clamp(start, self.window.to.max(start));
-            self.visitor.exit(thread, parent, data, Region { name, start, end, is_call, ending });
+            self.visitor.exit(
+                thread,
+                parent,
+                data,
+                Region {
+                    name,
+                    start,
+                    end,
+                    is_call,
+                    ending,
+                },
+            );
         }
     }
 
@@ -429,7 +517,11 @@ impl<'a, V: Visitor> Replay<'a, V> {
                     self.visitor.reading(&it);
                 }
                 Observation::Span(it) if it.end > from && it.start < to => {
-                    self.span(Span { start: it.start.max(from), end: it.end.min(to), ..it });
+                    self.span(Span {
+                        start: it.start.max(from),
+                        end: it.end.min(to),
+                        ..it
+                    });
                 }
                 _ => {}
             }
@@ -477,8 +569,12 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn gpu(&mut self, process: ProcessId, bytes: &[u8]) -> Option<()> {
         let Window { from, to } = self.window;
-        let mut events =
-            gpu_stream::Decoder { bytes, ids: self.ids, last_start: 0, arguments: None };
+        let mut events = gpu_stream::Decoder {
+            bytes,
+            ids: self.ids,
+            last_start: 0,
+            arguments: None,
+        };
         while !events.bytes.is_empty() {
             let event = events.event()?;
             if event.end >= from && event.start < to && self.visitor.admits(process, &event) {

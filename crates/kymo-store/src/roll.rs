@@ -27,7 +27,9 @@ pub enum Finish {
 
 /// Whether an entry of a run is a folder with one of these lists.
 pub fn is_list(name: &str) -> bool {
-    let launch = name.strip_prefix(ROLL_PREFIX).or(name.strip_prefix(FINISHED_PREFIX));
+    let launch = name
+        .strip_prefix(ROLL_PREFIX)
+        .or(name.strip_prefix(FINISHED_PREFIX));
     launch.is_some_and(|digits| digits.len() == 16 && u64::from_str_radix(digits, 16).is_ok())
 }
 
@@ -59,7 +61,10 @@ impl Roll {
     /// The part that a rank has entered, which may have been removed since.
     pub fn part_of(&self, rank: u32) -> Option<PathBuf> {
         let name = fs::read(self.present.join(rank.to_string())).ok()?;
-        Some(self.present.with_file_name(Path::new(OsStr::from_bytes(&name)).file_name()?))
+        Some(
+            self.present
+                .with_file_name(Path::new(OsStr::from_bytes(&name)).file_name()?),
+        )
     }
 
     /// Enters a rank's part. True for the one rank that begins the list.
@@ -73,7 +78,11 @@ impl Roll {
 
     /// The file of the group of `span` ranks that begins with `first`.
     fn mark(&self, first: u64, span: u64) -> PathBuf {
-        self.finished.join(if span == 1 { first.to_string() } else { format!("{first}+{span}") })
+        self.finished.join(if span == 1 {
+            first.to_string()
+        } else {
+            format!("{first}+{span}")
+        })
     }
 
     /// Whether a rank has called [`Self::finish`], while the last one has not.
@@ -101,7 +110,11 @@ impl Roll {
             let _ = fs::remove_dir_all(taken);
             return Finish::Last;
         }
-        if is_first { Finish::First } else { Finish::Between }
+        if is_first {
+            Finish::First
+        } else {
+            Finish::Between
+        }
     }
 
     /// Marks the rank, and each ever larger group that it completes.
@@ -133,8 +146,14 @@ mod tests {
     /// What each rank is told, when they finish in this order.
     fn finishes(order: &[u32], size: u32, chosen: Option<&str>) -> Vec<Finish> {
         let run = tempfile::tempdir().unwrap();
-        let (roll, chosen) = (Roll::new(run.path(), 7), chosen.map(|text| text.parse().unwrap()));
-        order.iter().map(|rank| roll.finish(*rank, size, chosen.as_ref(), run.path())).collect()
+        let (roll, chosen) = (
+            Roll::new(run.path(), 7),
+            chosen.map(|text| text.parse().unwrap()),
+        );
+        order
+            .iter()
+            .map(|rank| roll.finish(*rank, size, chosen.as_ref(), run.path()))
+            .collect()
     }
 
     #[test]
@@ -158,6 +177,9 @@ mod tests {
     #[test]
     fn a_rank_counts_once_and_an_unknown_size_has_no_last() {
         assert_eq!(finishes(&[0, 0], 2, None), [Finish::First, Finish::Between]);
-        assert_eq!(finishes(&[0, 1], u32::MAX, None), [Finish::First, Finish::Between]);
+        assert_eq!(
+            finishes(&[0, 1], u32::MAX, None),
+            [Finish::First, Finish::Between]
+        );
     }
 }

@@ -98,10 +98,15 @@ impl Run {
 
     fn of_parts(folders: &[PathBuf], purpose: Purpose) -> Result<Self> {
         let (mut run, mut names) = (
-            Self { is_outline: purpose == Purpose::Outline, ..Self::default() },
+            Self {
+                is_outline: purpose == Purpose::Outline,
+                ..Self::default()
+            },
             FxHashMap::default(),
         );
-        folders.iter().try_for_each(|folder| run.add_part(folder, &mut names))?;
+        folders
+            .iter()
+            .try_for_each(|folder| run.add_part(folder, &mut names))?;
         run.align(run.all_meetings(purpose == Purpose::Timeline)?);
         run.note_absent_ranks();
         run.name_bare_locations(&mut names);
@@ -112,10 +117,14 @@ impl Run {
             run.gaps.insert(0, gap.into());
         }
         let chosen = Vec::from_iter(
-            run.parts.iter().map(|part| part.launch.clone().and_then(|it| it.chosen)),
+            run.parts
+                .iter()
+                .map(|part| part.launch.clone().and_then(|it| it.chosen)),
         );
         run.keep(|part, it| {
-            it.rank.zip(chosen[part].as_ref()).is_none_or(|(rank, chosen)| chosen.contains(rank))
+            it.rank
+                .zip(chosen[part].as_ref())
+                .is_none_or(|(rank, chosen)| chosen.contains(rank))
         });
         run.name_ids = names;
         Ok(run)
@@ -164,7 +173,11 @@ impl Run {
 
     /// How much of this time was both recorded and read, of one process or of any.
     pub fn seen_between(&self, process: Option<ProcessId>, from: u64, to: u64) -> u64 {
-        let seen = self.within.as_ref().map(|it| it.of(process)).or(self.recorded.as_ref());
+        let seen = self
+            .within
+            .as_ref()
+            .map(|it| it.of(process))
+            .or(self.recorded.as_ref());
         seen.map_or(to.saturating_sub(from), |it| it.overlap(from, to))
     }
 
@@ -173,7 +186,9 @@ impl Run {
         let mut costs = self.measured_probe_costs.clone();
         costs.sort_by_key(|cost| (cost.category, cost.whole_ps()));
         let by_category = costs.chunk_by(|a, b| a.category == b.category);
-        by_category.map(|costs| costs[(costs.len() - 1) / 2]).collect()
+        by_category
+            .map(|costs| costs[(costs.len() - 1) / 2])
+            .collect()
     }
 
     /// The text of a name.
@@ -196,7 +211,10 @@ impl Run {
         names::label_namesakes(&mut self.names, &is_used);
 
         // The program `fib` may have a function `fib`, whose calls a query by name must find alone.
-        let functions = self.names.iter().filter(|name| name.category == Category::Host);
+        let functions = self
+            .names
+            .iter()
+            .filter(|name| name.category == Category::Host);
         let functions = FxHashSet::from_iter(functions.map(Name::plain));
         let is_clash =
             |name: &Name| name.category == Category::Process && functions.contains(&*name.text);
@@ -208,20 +226,32 @@ impl Run {
 
     /// Gives a frame to each location that has none: a marker, or code without symbols.
     fn name_bare_locations(&mut self, known: &mut FxHashMap<Name, NameId>) {
-        for location in self.stacks.locations.iter_mut().filter(|it| it.frames.is_empty()) {
+        for location in self
+            .stacks
+            .locations
+            .iter_mut()
+            .filter(|it| it.frames.is_empty())
+        {
             let module = &self.names[location.module as usize].text;
             let text = match location.address {
                 0 => module.clone(),
                 address => format!("{}+{address:#x}", file_name(module)),
             };
             let function = intern(Name::new(Category::Symbol, text), &mut self.names, known);
-            location.frames =
-                vec![Frame { kind: FrameKind::Native, function, file: None, line: 0 }];
+            location.frames = vec![Frame {
+                kind: FrameKind::Native,
+                function,
+                file: None,
+                line: 0,
+            }];
         }
     }
 
     fn add_part(&mut self, folder: &Path, names: &mut FxHashMap<Name, NameId>) -> Result<()> {
-        let mut part = Part { folder: folder.into(), ..Part::default() };
+        let mut part = Part {
+            folder: folder.into(),
+            ..Part::default()
+        };
         let [locations, paths] = [self.stacks.locations.len(), self.stacks.paths.len()];
         part.ids.locations = locations as u32..locations as u32;
         part.ids.paths = paths as u32..paths as u32;
@@ -255,7 +285,9 @@ impl Run {
             let mut bytes = &payload[..];
             if catalog.skipped_bytes > filled_bytes {
                 // Version 1 has no counts, so none of its ids can be trusted after damage.
-                let Some(Entry::Counts(counts)) = Entry::decode(&mut bytes) else { break };
+                let Some(Entry::Counts(counts)) = Entry::decode(&mut bytes) else {
+                    break;
+                };
                 let starts_here = matches!(Entry::decode(&mut &*bytes), Some(Entry::Start { .. }));
                 if part.ids.host.is_none() && !starts_here {
                     part.ids.host = Some(index_or_push(&mut self.hosts, Host::default()));
@@ -327,7 +359,11 @@ impl Run {
             }
             Entry::Location { module, address } => {
                 let module = part.ids.name(module)?;
-                self.stacks.locations.push(Location { module, address, frames: Vec::new() });
+                self.stacks.locations.push(Location {
+                    module,
+                    address,
+                    frames: Vec::new(),
+                });
                 part.ids.locations.end += 1;
             }
             Entry::Frames(id, mut frames) => {
@@ -343,7 +379,9 @@ impl Run {
                 part.ids.paths.end += 1;
             }
             Entry::Counter(counter) => {
-                part.ids.counters.push(index_or_push(&mut self.counters, counter) as CounterId);
+                part.ids
+                    .counters
+                    .push(index_or_push(&mut self.counters, counter) as CounterId);
             }
             Entry::Sampling(sampling) => {
                 if self.is_sampled && sampling != self.sampling {
@@ -358,7 +396,11 @@ impl Run {
                 part.ids.host = Some(index_or_push(&mut self.hosts, host));
             }
             Entry::Process(id, process) => {
-                let mut process = Process { host: part.ids.host?, job: part.job(), ..process };
+                let mut process = Process {
+                    host: part.ids.host?,
+                    job: part.job(),
+                    ..process
+                };
                 if let Some(earlier) = self.process_mut(id, part) {
                     process.gpu_code = std::mem::take(&mut earlier.gpu_code);
                     process.communicators = std::mem::take(&mut earlier.communicators);
@@ -370,7 +412,10 @@ impl Run {
                 add_or_replace(&mut self.threads, &mut part.ids.threads, id, thread)?;
             }
             Entry::Device(device) => {
-                let device = Device { host: part.ids.host?, ..device };
+                let device = Device {
+                    host: part.ids.host?,
+                    ..device
+                };
                 // Two sources may describe it differently. Imports make other ids up.
                 let is_unique = device.uuid.contains(':') || device.uuid.starts_with("GPU-");
                 let is_it =
@@ -380,36 +425,62 @@ impl Run {
                 part.ids.devices.push(id as DeviceId);
             }
             Entry::Module(module) => {
-                if self.modules.iter().all(|known| known.identity != module.identity) {
+                if self
+                    .modules
+                    .iter()
+                    .all(|known| known.identity != module.identity)
+                {
                     self.modules.push(module);
                 }
             }
             Entry::Gap(gap) => _ = index_or_push(&mut self.gaps, gap),
             Entry::Totals(totals) => part.totals = totals,
             Entry::Range(RangePath { parent, name }) => {
-                let parent = parent
-                    .map_or(Some(None), |id| part.ids.ranges.get(id as usize).copied().map(Some))?;
+                let parent = parent.map_or(Some(None), |id| {
+                    part.ids.ranges.get(id as usize).copied().map(Some)
+                })?;
                 part.ids.ranges.push(self.ranges.len() as RangeId);
-                self.ranges.push(RangePath { parent, name: part.ids.name(name)? });
+                self.ranges.push(RangePath {
+                    parent,
+                    name: part.ids.name(name)?,
+                });
             }
             Entry::Signature(parameters) => part.ids.signatures.push(parameters),
-            Entry::StreamName { process, stream, name } => {
+            Entry::StreamName {
+                process,
+                stream,
+                name,
+            } => {
                 self.stream_names
                     .insert((*part.ids.processes.get(process as usize)?, stream), name);
             }
-            Entry::CodeObject { process, id, object } => {
+            Entry::CodeObject {
+                process,
+                id,
+                object,
+            } => {
                 let device = *part.ids.devices.get(object.device as usize)?;
-                self.gpu_code(process, part)?.objects.insert(id, CodeObject { device, ..object });
+                self.gpu_code(process, part)?
+                    .objects
+                    .insert(id, CodeObject { device, ..object });
             }
-            Entry::Communicator { process, handle, communicator } => {
-                self.process_mut(process, part)?.communicators.insert(handle, communicator);
+            Entry::Communicator {
+                process,
+                handle,
+                communicator,
+            } => {
+                self.process_mut(process, part)?
+                    .communicators
+                    .insert(handle, communicator);
             }
             Entry::Instruction(id, it) => {
                 add_or_replace(&mut self.instructions, &mut part.ids.instructions, id, it)?
             }
             Entry::PcLosses(process, more) => self.gpu_code(process, part)?.losses += more,
             Entry::RegionMetrics(metrics) => {
-                let ids = metrics.into_iter().map(|it| index_or_push(&mut self.region_metrics, it));
+                let ids = metrics
+                    .into_iter()
+                    .map(|it| index_or_push(&mut self.region_metrics, it));
                 part.ids.metrics = ids.collect();
             }
             Entry::Unpatched(unpatched) => {
@@ -436,9 +507,11 @@ impl Run {
             }
             Entry::Edge(time) => part.edges.push(time),
             Entry::Last(span) => part.span = Some(span),
-            Entry::Close { first_segment, segment_bytes, .. } => {
-                part.closed = Some((first_segment, segment_bytes))
-            }
+            Entry::Close {
+                first_segment,
+                segment_bytes,
+                ..
+            } => part.closed = Some((first_segment, segment_bytes)),
         }
         Some(())
     }
@@ -456,10 +529,12 @@ pub(crate) fn intern(
 }
 
 fn index_or_push<T: PartialEq>(all: &mut Vec<T>, item: T) -> usize {
-    all.iter().position(|known| *known == item).unwrap_or_else(|| {
-        all.push(item);
-        all.len() - 1
-    })
+    all.iter()
+        .position(|known| *known == item)
+        .unwrap_or_else(|| {
+            all.push(item);
+            all.len() - 1
+        })
 }
 
 fn add_or_replace<T>(all: &mut Vec<T>, ids: &mut Vec<u32>, id: u32, item: T) -> Option<()> {

@@ -24,7 +24,15 @@ const SECRET_ENDINGS: &str = "TOKEN _KEY APIKEY ACCESSKEY PRIVATEKEY _AUTH _PWD 
 const HARMLESS_ENDINGS: &str = "_FILE _PATH _DIR _STDIN _NO_PASSWORD _SORT_KEY _EOS_TOKEN \
     _BOS_TOKEN _PAD_TOKEN _UNK_TOKEN _STOP_TOKEN _PER_TOKEN";
 /// In a dump of the environment, a name that only holds one of these is enough.
-const SUSPECT: [&str; 7] = ["TOKEN", "PASSW", "KEY", "CREDENTIAL", "AUTH", "COOKIE", "SECRET"];
+const SUSPECT: [&str; 7] = [
+    "TOKEN",
+    "PASSW",
+    "KEY",
+    "CREDENTIAL",
+    "AUTH",
+    "COOKIE",
+    "SECRET",
+];
 /// Flags that take `user:password`, as curl's do.
 const LOGIN_FLAGS: [&str; 4] = ["--proxy-user", "--user", "-u", "-U"];
 /// Short flags that take a password, each with the word of the command after which it does.
@@ -42,11 +50,17 @@ const PASSWORD_FLAGS: [(&str, &str); 7] = [
 static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut values = Vec::new();
     for (name, value) in std::env::vars_os() {
-        let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { continue };
+        let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else {
+            continue;
+        };
         if is_secret(name, value) {
             values.push(value.to_owned());
         } else {
-            values.extend(url_passwords(value).into_iter().map(|place| value[place].to_owned()));
+            values.extend(
+                url_passwords(value)
+                    .into_iter()
+                    .map(|place| value[place].to_owned()),
+            );
         }
     }
     values.retain(|value| value.len() >= MIN_VALUE_BYTES);
@@ -57,7 +71,12 @@ static VALUES: LazyLock<Vec<String>> = LazyLock::new(|| {
 /// Whether a variable, flag, header or key holds a secret: `HF_TOKEN` and `--api-key` do, and
 /// `--max-tokens` and `--password-file` do not.
 fn is_secret(name: &str, value: &str) -> bool {
-    let name = format!("_{}", name.trim_start_matches('-').to_ascii_uppercase().replace('-', "_"));
+    let name = format!(
+        "_{}",
+        name.trim_start_matches('-')
+            .to_ascii_uppercase()
+            .replace('-', "_")
+    );
     let ends_in = |endings: &str| endings.split(' ').any(|ending| name.ends_with(ending));
     if value.is_empty() || ends_in(HARMLESS_ENDINGS) {
         return false;
@@ -76,7 +95,9 @@ fn url_passwords(text: &str) -> Vec<Range<usize>> {
     for (at, separator) in text.match_indices("://") {
         let start = at + separator.len();
         let authority = text[start..].split(['/', ' ']).next().unwrap_or_default();
-        let Some((account, _)) = authority.rsplit_once('@') else { continue };
+        let Some((account, _)) = authority.rsplit_once('@') else {
+            continue;
+        };
         let end = start + account.len();
         match account.find(':') {
             Some(colon) => places.push(start + colon + 1..end),
@@ -90,7 +111,9 @@ fn url_passwords(text: &str) -> Vec<Range<usize>> {
 /// The length of the quoted string that `text` starts with, and that of one of its quotes.
 /// JSON inside a shell's double quotes has `\"` for a quote.
 fn quoted_length(text: &str) -> Option<(usize, usize)> {
-    let quote = ["\"", "'", "\\\""].into_iter().find(|quote| text.starts_with(quote))?;
+    let quote = ["\"", "'", "\\\""]
+        .into_iter()
+        .find(|quote| text.starts_with(quote))?;
     let mut end = quote.len();
     while end < text.len() {
         let rest = &text.as_bytes()[end..];
@@ -105,7 +128,11 @@ fn quoted_length(text: &str) -> Option<(usize, usize)> {
 /// The length of the shell's word that `text` starts with, with its quotes.
 fn word_length(text: &str) -> usize {
     let mut end = 0;
-    while let Some(next) = text[end..].chars().next().filter(|next| !next.is_whitespace()) {
+    while let Some(next) = text[end..]
+        .chars()
+        .next()
+        .filter(|next| !next.is_whitespace())
+    {
         end += quoted_length(&text[end..]).map_or(next.len_utf8(), |(length, _)| length);
     }
     end
@@ -125,7 +152,11 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
         let name = &unquoted[unquoted.trim_end_matches(is_in_name).len()..];
         let after = &text[sign_at + 1..];
         let is_assignment = sign == "=" && key.len() == sign_at;
-        let value = if is_assignment { after } else { after.trim_start() };
+        let value = if is_assignment {
+            after
+        } else {
+            after.trim_start()
+        };
         // `$` starts the name of a variable, `::` joins names, and `://` ends a URL's scheme.
         let is_no_value = value.starts_with(['$', ':', '{']) || value.starts_with("//");
         if is_no_value || !is_secret(name, value.split(' ').next().unwrap_or_default()) {
@@ -158,7 +189,9 @@ fn secret_in_word(previous: &str, word: &str, password_flag: Option<&str>) -> Op
     let is_flag = word.starts_with("--") || (word.starts_with('-') && word.len() == 2);
     let is_named =
         previous.starts_with('-') && !previous.contains('=') && is_secret(previous, bare);
-    let is_bearer = previous.trim_start_matches(['"', '\'']).eq_ignore_ascii_case("bearer");
+    let is_bearer = previous
+        .trim_start_matches(['"', '\''])
+        .eq_ignore_ascii_case("bearer");
     if !is_flag && (is_named || is_bearer || password_flag == Some(previous)) {
         return Some(0);
     }
@@ -167,9 +200,9 @@ fn secret_in_word(previous: &str, word: &str, password_flag: Option<&str>) -> Op
     }
     let login = match LOGIN_FLAGS.contains(&previous) {
         true => word,
-        false => {
-            ["--user=", "--proxy-user=", "-u"].iter().find_map(|flag| word.strip_prefix(flag))?
-        }
+        false => ["--user=", "--proxy-user=", "-u"]
+            .iter()
+            .find_map(|flag| word.strip_prefix(flag))?,
     };
     let (user, password) = login.split_once(':')?;
     // Container engines take a user's and a group's numbers in the same way.
@@ -186,7 +219,9 @@ fn flag_secrets(words: &[&str]) -> Vec<Option<usize>> {
         if start.is_some() {
             password_flag = None;
         }
-        let known = PASSWORD_FLAGS.iter().find(|(program, _)| *program == file_name(word));
+        let known = PASSWORD_FLAGS
+            .iter()
+            .find(|(program, _)| *program == file_name(word));
         password_flag = known.map(|(_, flag)| *flag).or(password_flag);
         starts.push(start);
         previous = word;
@@ -237,7 +272,10 @@ fn cover(text: &str, mut places: Vec<Range<usize>>) -> String {
 
 /// The values of this process's secret variables that `text` holds.
 pub fn values_in(text: &str) -> impl Iterator<Item = &'static str> {
-    VALUES.iter().map(String::as_str).filter(move |value| text.contains(value))
+    VALUES
+        .iter()
+        .map(String::as_str)
+        .filter(move |value| text.contains(value))
 }
 
 /// `text` without the values of this process's secret variables, other than `spared`.
@@ -253,7 +291,15 @@ pub fn mask_label(label: &str) -> String {
 }
 
 fn mask_patterns(text: &str) -> String {
-    cover(text, [url_passwords(text), named_values(text), flag_values(text, 0)].concat())
+    cover(
+        text,
+        [
+            url_passwords(text),
+            named_values(text),
+            flag_values(text, 0),
+        ]
+        .concat(),
+    )
 }
 
 /// One argument without any secret that can be told. It may be a shell's script, JSON or a header.
@@ -287,7 +333,9 @@ pub fn mask_command(arguments: &[impl AsRef<str>]) -> Vec<String> {
 
 /// A variable's value for a dump of the environment. Little is lost there, so any doubt masks it all.
 pub fn mask_variable(name: &str, value: &str) -> String {
-    let is_suspect = SUSPECT.iter().any(|word| name.to_uppercase().contains(word));
+    let is_suspect = SUSPECT
+        .iter()
+        .any(|word| name.to_uppercase().contains(word));
     let has_login = value.contains("://") && value.contains('@');
     if is_secret(name, value) || is_suspect || has_login {
         MASK.into()
@@ -336,7 +384,10 @@ mod tests {
     fn a_secret_is_masked_in_each_form_that_commands_have() {
         for command in COMMANDS {
             let given = command.replace(MASK, "sécret0123456789xyz");
-            assert_eq!(mask_command(&Vec::from_iter(given.split('|'))).join("|"), command);
+            assert_eq!(
+                mask_command(&Vec::from_iter(given.split('|'))).join("|"),
+                command
+            );
         }
     }
 
@@ -345,12 +396,24 @@ mod tests {
         for (given, masked) in [
             ("app|--password|two words", "app|--password|***"),
             ("app|--password=two words", "app|--password=***"),
-            ("app|--secret-key|/starts+like/a/path", "app|--secret-key|***"),
+            (
+                "app|--secret-key|/starts+like/a/path",
+                "app|--secret-key|***",
+            ),
             ("sh|-c|app --token 'two words' x", "sh|-c|app --token *** x"),
-            (r#"app|{"token": "a\"b", "n": 1}"#, r#"app|{"token": "***", "n": 1}"#),
-            (r#"app|{"password": 1234, "n": 1}"#, r#"app|{"password": ***, "n": 1}"#),
+            (
+                r#"app|{"token": "a\"b", "n": 1}"#,
+                r#"app|{"token": "***", "n": 1}"#,
+            ),
+            (
+                r#"app|{"password": 1234, "n": 1}"#,
+                r#"app|{"password": ***, "n": 1}"#,
+            ),
         ] {
-            assert_eq!(mask_command(&Vec::from_iter(given.split('|'))).join("|"), masked);
+            assert_eq!(
+                mask_command(&Vec::from_iter(given.split('|'))).join("|"),
+                masked
+            );
         }
     }
 
@@ -363,7 +426,10 @@ mod tests {
             "python|-u|train.py|{\"max_tokens\": 5}|--filter|Token::next",
             "sh|-c|app --token $TOKEN; mkdir -p out",
         ] {
-            assert_eq!(mask_command(&Vec::from_iter(command.split('|'))).join("|"), command);
+            assert_eq!(
+                mask_command(&Vec::from_iter(command.split('|'))).join("|"),
+                command
+            );
         }
     }
 

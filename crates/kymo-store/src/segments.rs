@@ -25,12 +25,25 @@ pub struct Segments {
 
 impl Segments {
     pub fn create(folder: &Path) -> io::Result<Self> {
-        let (current, full) = (Appender::create(&directory::segment(folder, 0))?, VecDeque::new());
-        Ok(Self { folder: folder.into(), first: 0, full, current, began: None, span: None })
+        let (current, full) = (
+            Appender::create(&directory::segment(folder, 0))?,
+            VecDeque::new(),
+        );
+        Ok(Self {
+            folder: folder.into(),
+            first: 0,
+            full,
+            current,
+            began: None,
+            span: None,
+        })
     }
 
     pub fn sizes(&self) -> impl Iterator<Item = u64> {
-        self.full.iter().map(|(bytes, _)| *bytes).chain([self.current.bytes])
+        self.full
+            .iter()
+            .map(|(bytes, _)| *bytes)
+            .chain([self.current.bytes])
     }
 
     pub fn current_index(&self) -> usize {
@@ -46,7 +59,8 @@ impl Segments {
 
     fn start_next(&mut self) -> io::Result<()> {
         let next = Appender::create(&directory::segment(&self.folder, self.current_index() + 1))?;
-        self.full.push_back((std::mem::replace(&mut self.current, next).bytes, None));
+        self.full
+            .push_back((std::mem::replace(&mut self.current, next).bytes, None));
         Ok(())
     }
 
@@ -64,7 +78,9 @@ impl Segments {
             self.began = Some(now);
             self.start_next()?;
         }
-        self.full.iter_mut().for_each(|(_, end)| _ = end.get_or_insert(now));
+        self.full
+            .iter_mut()
+            .for_each(|(_, end)| _ = end.get_or_insert(now));
         Ok(())
     }
 }

@@ -11,13 +11,20 @@ pub struct Shifted<'a, V> {
 
 impl<V> Shifted<'_, V> {
     fn moved(&self, it: &GpuEvent) -> GpuEvent {
-        GpuEvent { start: self.clock.run_time(it.start), end: self.clock.run_time(it.end), ..*it }
+        GpuEvent {
+            start: self.clock.run_time(it.start),
+            end: self.clock.run_time(it.end),
+            ..*it
+        }
     }
 }
 
 impl<V: Visitor> Observer for Shifted<'_, V> {
     fn sample(&mut self, it: &Sample) {
-        self.visitor.sample(&Sample { time: self.clock.run_time(it.time), ..*it });
+        self.visitor.sample(&Sample {
+            time: self.clock.run_time(it.time),
+            ..*it
+        });
     }
 
     fn span(&mut self, it: &Span) {
@@ -29,7 +36,10 @@ impl<V: Visitor> Observer for Shifted<'_, V> {
     }
 
     fn reading(&mut self, it: &Reading) {
-        self.visitor.reading(&Reading { time: self.clock.run_time(it.time), ..*it });
+        self.visitor.reading(&Reading {
+            time: self.clock.run_time(it.time),
+            ..*it
+        });
     }
 
     fn checkpoint(&mut self) -> io::Result<()> {
@@ -54,12 +64,14 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
         time: u64,
         is_call: bool,
     ) -> V::Frame {
-        self.visitor.enter(thread, parent, name, self.clock.run_time(time), is_call)
+        self.visitor
+            .enter(thread, parent, name, self.clock.run_time(time), is_call)
     }
 
     fn exit(&mut self, thread: &mut V::Thread, parent: V::Frame, frame: V::Frame, it: Region) {
         let [start, end] = [it.start, it.end].map(|time| self.clock.run_time(time));
-        self.visitor.exit(thread, parent, frame, Region { start, end, ..it });
+        self.visitor
+            .exit(thread, parent, frame, Region { start, end, ..it });
     }
 
     fn measure(&mut self, thread: &mut V::Thread, metric: usize, increase: u64) {
@@ -79,12 +91,28 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
     }
 
     fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
-        self.visitor.pc_sample(process, &PcSample { time: self.clock.run_time(it.time), ..*it });
+        self.visitor.pc_sample(
+            process,
+            &PcSample {
+                time: self.clock.run_time(it.time),
+                ..*it
+            },
+        );
     }
 
     fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
-        let (start, end) = (self.clock.run_time(event.start), self.clock.run_time(event.end));
-        self.visitor.collective(process, &CollectiveEvent { start, end, ..*event });
+        let (start, end) = (
+            self.clock.run_time(event.start),
+            self.clock.run_time(event.end),
+        );
+        self.visitor.collective(
+            process,
+            &CollectiveEvent {
+                start,
+                end,
+                ..*event
+            },
+        );
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {

@@ -26,8 +26,19 @@ pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Re
     let path = directory::catalog(to);
     let mut catalog = Appender::copy(open(&directory::catalog(from))?, &path)?;
     let copy = |(index, source)| Ok(Appender::copy(source, &directory::segment(to, index))?.bytes);
-    let segment_bytes = sources.into_iter().enumerate().map(copy).collect::<Result<_>>()?;
+    let segment_bytes = sources
+        .into_iter()
+        .enumerate()
+        .map(copy)
+        .collect::<Result<_>>()?;
     let mut close = Vec::new();
-    Entry::Close { anchor, first_segment: 0, segment_bytes }.encode(&mut close);
-    catalog.append(Header::CATALOG, &close).map_err(Error::unwritable(&path))
+    Entry::Close {
+        anchor,
+        first_segment: 0,
+        segment_bytes,
+    }
+    .encode(&mut close);
+    catalog
+        .append(Header::CATALOG, &close)
+        .map_err(Error::unwritable(&path))
 }

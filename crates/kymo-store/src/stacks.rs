@@ -45,8 +45,12 @@ pub enum FrameKind {
     Gpu = 3,
 }
 
-const FRAME_KINDS: [FrameKind; 4] =
-    [FrameKind::Native, FrameKind::Inlined, FrameKind::Python, FrameKind::Gpu];
+const FRAME_KINDS: [FrameKind; 4] = [
+    FrameKind::Native,
+    FrameKind::Inlined,
+    FrameKind::Python,
+    FrameKind::Gpu,
+];
 
 /// All the stacks of a run.
 #[derive(Default)]
@@ -65,7 +69,8 @@ impl Stacks {
 
     /// Innermost first, inlined ones included.
     pub fn frames_of(&self, stack: Stack) -> impl Iterator<Item = &Frame> {
-        self.locations_of(stack).flat_map(|id| &self.locations[id as usize].frames)
+        self.locations_of(stack)
+            .flat_map(|id| &self.locations[id as usize].frames)
     }
 
     /// The frame that was running.
@@ -80,13 +85,21 @@ impl Stack {
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
-        Some(Self { callers: varint::take_optional(bytes)?, leaf: varint::take_u32(bytes)? })
+        Some(Self {
+            callers: varint::take_optional(bytes)?,
+            leaf: varint::take_u32(bytes)?,
+        })
     }
 }
 
 impl Frame {
     pub(crate) fn numbers(&self) -> [u64; 4] {
-        [self.kind as u64, self.function.into(), varint::optional(self.file), self.line.into()]
+        [
+            self.kind as u64,
+            self.function.into(),
+            varint::optional(self.file),
+            self.line.into(),
+        ]
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {

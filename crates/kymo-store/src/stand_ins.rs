@@ -32,21 +32,42 @@ impl Run {
         let mut entries = Vec::new();
         let ids = &part.ids;
         for id in missing(ids.names.len(), counts.names) {
-            entries.push(Entry::Name(Name::new(Category::Host, format!("[damaged name {id}]"))));
+            entries.push(Entry::Name(Name::new(
+                Category::Host,
+                format!("[damaged name {id}]"),
+            )));
         }
         for id in missing(ids.processes.len(), counts.processes) {
             let (name, start) = (DAMAGED.to_owned(), part.anchor.time);
             let arguments = vec![name.clone()];
-            entries
-                .push(Entry::Process(id, Process { name, arguments, start, ..Process::default() }));
+            entries.push(Entry::Process(
+                id,
+                Process {
+                    name,
+                    arguments,
+                    start,
+                    ..Process::default()
+                },
+            ));
         }
         for id in missing(ids.threads.len(), counts.threads) {
             let (name, start) = (DAMAGED.to_owned(), part.anchor.time);
-            entries.push(Entry::Thread(id, Thread { name, start, ..Thread::default() }));
+            entries.push(Entry::Thread(
+                id,
+                Thread {
+                    name,
+                    start,
+                    ..Thread::default()
+                },
+            ));
         }
         for id in missing(ids.devices.len(), counts.devices) {
             let uuid = format!("damaged-{id}");
-            entries.push(Entry::Device(Device { uuid, name: DAMAGED.into(), ..Device::default() }));
+            entries.push(Entry::Device(Device {
+                uuid,
+                name: DAMAGED.into(),
+                ..Device::default()
+            }));
         }
         for id in missing(ids.counters.len(), counts.counters) {
             entries.push(Entry::Counter(Counter {
@@ -61,8 +82,13 @@ impl Run {
         }
         for id in missing(ids.instructions.len(), counts.instructions) {
             let function = DAMAGED.into();
-            entries
-                .push(Entry::Instruction(id, Instruction { function, ..Instruction::default() }));
+            entries.push(Entry::Instruction(
+                id,
+                Instruction {
+                    function,
+                    ..Instruction::default()
+                },
+            ));
         }
         for entry in entries {
             self.define(entry, part, names);
@@ -73,7 +99,11 @@ impl Run {
             part.edges.push(part.edges.last().copied().unwrap_or(0));
         }
         let ids = &mut part.ids;
-        let name = intern(Name::new(Category::Symbol, DAMAGED.into()), &mut self.names, names);
+        let name = intern(
+            Name::new(Category::Symbol, DAMAGED.into()),
+            &mut self.names,
+            names,
+        );
         for _ in missing(ids.points.len(), counts.points) {
             ids.points.push(LOST_POINT);
         }
@@ -85,20 +115,35 @@ impl Run {
             return;
         }
         for _ in missing(ids.locations.len(), counts.locations) {
-            self.stacks.locations.push(Location { module: name, address: 0, frames: Vec::new() });
+            self.stacks.locations.push(Location {
+                module: name,
+                address: 0,
+                frames: Vec::new(),
+            });
             ids.locations.end += 1;
         }
         for _ in missing(ids.paths.len(), counts.paths) {
-            self.stacks.paths.push(Stack { callers: None, leaf: PENDING_LEAF });
+            self.stacks.paths.push(Stack {
+                callers: None,
+                leaf: PENDING_LEAF,
+            });
             ids.paths.end += 1;
         }
     }
 
     /// Gives the lost paths of a part a location. Call it when its whole catalog has been read.
     pub(crate) fn place_lost_paths(&mut self, part: &Part, names: &mut FxHashMap<Name, NameId>) {
-        let module = intern(Name::new(Category::Symbol, DAMAGED.into()), &mut self.names, names);
+        let module = intern(
+            Name::new(Category::Symbol, DAMAGED.into()),
+            &mut self.names,
+            names,
+        );
         let leaf = self.stacks.locations.len() as LocationId;
-        self.stacks.locations.push(Location { module, address: 0, frames: Vec::new() });
+        self.stacks.locations.push(Location {
+            module,
+            address: 0,
+            frames: Vec::new(),
+        });
         for path in &mut self.stacks.paths[part.ids.paths.start as usize..] {
             if path.leaf == PENDING_LEAF {
                 path.leaf = leaf;

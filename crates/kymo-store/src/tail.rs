@@ -9,7 +9,10 @@ impl Run {
     pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
         self.parts.iter().try_fold(0, |latest, part| {
             let on_runs_clock = |own| self.clock_of(part).map_or(own, |it| it.run_time(own));
-            Ok(part.start_of_last(bytes)?.map_or(0, on_runs_clock).max(latest))
+            Ok(part
+                .start_of_last(bytes)?
+                .map_or(0, on_runs_clock)
+                .max(latest))
         })
     }
 }
@@ -18,7 +21,9 @@ impl Part {
     fn start_of_last(&self, bytes: u64) -> Result<Option<u64>> {
         let (mut kept, mut held, mut start) = (VecDeque::new(), 0, None);
         for (path, length) in &self.segments {
-            let Some(mut scanner) = self.scanner(path, *length)? else { continue };
+            let Some(mut scanner) = self.scanner(path, *length)? else {
+                continue;
+            };
             while let Some(chunk) = scanner.next()? {
                 held += chunk.bytes();
                 kept.push_back((chunk.bytes(), chunk.header.end));

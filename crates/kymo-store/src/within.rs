@@ -23,20 +23,30 @@ impl Stretches {
         all.sort_unstable_by_key(|it| it.from);
         all.dedup_by(|later, earlier| {
             let touches = later.from <= earlier.to;
-            earlier.to = if touches { earlier.to.max(later.to) } else { earlier.to };
+            earlier.to = if touches {
+                earlier.to.max(later.to)
+            } else {
+                earlier.to
+            };
             touches
         });
         let lengths = all.iter().map(|it| it.to - it.from);
-        let before =
-            lengths.scan(0, |sum, it| Some(std::mem::replace(sum, it.saturating_add(*sum))));
-        Self { before: before.collect(), all }
+        let before = lengths.scan(0, |sum, it| {
+            Some(std::mem::replace(sum, it.saturating_add(*sum)))
+        });
+        Self {
+            before: before.collect(),
+            all,
+        }
     }
 
     /// How much of the time from `from` to `to` lies inside.
     pub fn overlap(&self, from: u64, to: u64) -> u64 {
         let until = |time: u64| {
             let last = self.all.partition_point(|it| it.from < time).checked_sub(1);
-            last.map_or(0, |it| self.before[it] + self.all[it].to.min(time) - self.all[it].from)
+            last.map_or(0, |it| {
+                self.before[it] + self.all[it].to.min(time) - self.all[it].from
+            })
         };
         until(to).saturating_sub(until(from))
     }
@@ -61,12 +71,20 @@ impl Within {
     /// From the stretches of each process that has any.
     pub fn new(own: FxHashMap<ProcessId, Vec<Window>>) -> Self {
         let all = Stretches::new(own.values().flatten().copied().collect());
-        Self { own: own.into_iter().map(|(id, it)| (id, Stretches::new(it))).collect(), all }
+        Self {
+            own: own
+                .into_iter()
+                .map(|(id, it)| (id, Stretches::new(it)))
+                .collect(),
+            all,
+        }
     }
 
     /// Those of a process, or of all.
     pub fn of(&self, process: Option<ProcessId>) -> &Stretches {
-        process.and_then(|it| self.own.get(&it)).unwrap_or(&self.all)
+        process
+            .and_then(|it| self.own.get(&it))
+            .unwrap_or(&self.all)
     }
 }
 
@@ -89,7 +107,12 @@ pub(crate) struct ClippedThread<'a, V: Visitor> {
 
 impl<'a, V: Visitor> Clipped<'a, V> {
     pub fn new(visitor: &'a mut V, run: &'a Run, within: &'a Within) -> Self {
-        Self { visitor, run, within, launches: Default::default() }
+        Self {
+            visitor,
+            run,
+            within,
+            launches: Default::default(),
+        }
     }
 
     fn of_thread(&self, id: ThreadId) -> &'a Stretches {
@@ -111,7 +134,8 @@ impl<'a, V: Visitor> Clipped<'a, V> {
                 for (frame, it) in &mut thread.open {
                     (it.is_call, it.start) = (it.is_call && it.start >= from, from);
                     *frame =
-                        self.visitor.enter(&mut thread.inner, parent, it.name, from, it.is_call);
+                        self.visitor
+                            .enter(&mut thread.inner, parent, it.name, from, it.is_call);
                     parent = *frame;
                 }
                 thread.is_inside = true;
@@ -121,8 +145,15 @@ impl<'a, V: Visitor> Clipped<'a, V> {
             }
             for depth in (0..thread.open.len()).rev() {
                 let (frame, it) = thread.open[depth];
-                let parent = thread.open[..depth].last().map(|it| it.0).unwrap_or_default();
-                let slice = Region { end: to, ending: Ending::Suspended, ..it };
+                let parent = thread.open[..depth]
+                    .last()
+                    .map(|it| it.0)
+                    .unwrap_or_default();
+                let slice = Region {
+                    end: to,
+                    ending: Ending::Suspended,
+                    ..it
+                };
                 self.visitor.exit(&mut thread.inner, parent, frame, slice);
             }
             (thread.coming, thread.is_inside) = (&thread.coming[1..], false);
@@ -138,8 +169,11 @@ impl<V: Visitor> Observer for Clipped<'_, V> {
     }
 
     fn span(&mut self, it: &Span) {
-        for own in
-            self.of_thread(it.thread).after(it.start).iter().take_while(|own| own.from < it.end)
+        for own in self
+            .of_thread(it.thread)
+            .after(it.start)
+            .iter()
+            .take_while(|own| own.from < it.end)
         {
             self.visitor.span(&Span {
                 start: it.start.max(own.from),
@@ -172,7 +206,12 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
         let (inner, coming) = (self.visitor.thread(id), self.of_thread(id).after(0));
-        ClippedThread { inner, coming, is_inside: false, open: Vec::new() }
+        ClippedThread {
+            inner,
+            coming,
+            is_inside: false,
+            open: Vec::new(),
+        }
     }
 
     fn enter(
@@ -186,11 +225,20 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
         self.advance(thread, start, false);
         let mut frame = thread.open.last().map(|it| it.0).unwrap_or_default();
         if thread.is_inside {
-            frame = self.visitor.enter(&mut thread.inner, frame, name, start, is_call);
+            frame = self
+                .visitor
+                .enter(&mut thread.inner, frame, name, start, is_call);
         }
-        thread
-            .open
-            .push((frame, Region { name, start, end: start, is_call, ending: Ending::Returned }));
+        thread.open.push((
+            frame,
+            Region {
+                name,
+                start,
+                end: start,
+                is_call,
+                ending: Ending::Returned,
+            },
+        ));
     }
 
     fn exit(&mut self, thread: &mut Self::Thread, (): (), (): (), it: Region) {
@@ -201,7 +249,11 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
                 &mut thread.inner,
                 parent,
                 frame,
-                Region { end: it.end, ending: it.ending, ..shown },
+                Region {
+                    end: it.end,
+                    ending: it.ending,
+                    ..shown
+                },
             );
         }
     }
@@ -213,15 +265,21 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
     }
 
     fn note(&mut self, thread: &mut Self::Thread, (): (), note: Note) {
-        if let Some((frame, _)) = thread.open.last().filter(|it| thread.is_inside && it.1.is_call) {
+        if let Some((frame, _)) = thread
+            .open
+            .last()
+            .filter(|it| thread.is_inside && it.1.is_call)
+        {
             self.visitor.note(&mut thread.inner, *frame, note);
         }
     }
 
     /// Work belongs to the time of its launch, however late it runs.
     fn admits(&mut self, process: ProcessId, it: &GpuEvent) -> bool {
-        let (key, is_inside) =
-            ((process, it.correlation), self.within.of(Some(process)).contains(it.start));
+        let (key, is_inside) = (
+            (process, it.correlation),
+            self.within.of(Some(process)).contains(it.start),
+        );
         if it.work == Work::Call && it.correlation != 0 {
             if self.launches[0].len() >= LAUNCHES {
                 self.launches = [Default::default(), std::mem::take(&mut self.launches[0])];

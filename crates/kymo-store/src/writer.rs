@@ -87,7 +87,10 @@ impl PartWriter {
         };
         // Every time in the part depends on its start, so two chunks hold that.
         for _ in 0..2 {
-            writer.define(Entry::Start { host: host.clone(), anchor });
+            writer.define(Entry::Start {
+                host: host.clone(),
+                anchor,
+            });
             writer.write_catalog().map_err(&unwritable)?;
         }
         // Without it the part merely ends cut.
@@ -148,8 +151,11 @@ impl PartWriter {
 
     /// The id of a device, which is defined on first use. Its first description stays.
     pub fn device(&mut self, device: Device) -> DeviceId {
-        let index =
-            self.devices.iter().position(|known| known.uuid == device.uuid).unwrap_or_else(|| {
+        let index = self
+            .devices
+            .iter()
+            .position(|known| known.uuid == device.uuid)
+            .unwrap_or_else(|| {
                 self.define(Entry::Device(device.clone()));
                 self.devices.push(device);
                 self.devices.len() - 1
@@ -159,12 +165,15 @@ impl PartWriter {
 
     /// The id of a counter, which is defined when its name is first used.
     pub fn counter(&mut self, counter: &Counter) -> CounterId {
-        self.counters.get(&counter.name).copied().unwrap_or_else(|| {
-            let id = self.counters.len() as CounterId;
-            self.counters.insert(counter.name.clone(), id);
-            self.define(Entry::Counter(counter.clone()));
-            id
-        })
+        self.counters
+            .get(&counter.name)
+            .copied()
+            .unwrap_or_else(|| {
+                let id = self.counters.len() as CounterId;
+                self.counters.insert(counter.name.clone(), id);
+                self.define(Entry::Counter(counter.clone()));
+                id
+            })
     }
 
     /// The id of a range's path, which is defined on first use.
@@ -185,7 +194,11 @@ impl PartWriter {
 
     /// Notes what the program calls a stream.
     pub fn name_stream(&mut self, process: ProcessId, stream: u32, name: String) {
-        self.define(Entry::StreamName { process, stream, name: secrets::mask_label(&name) });
+        self.define(Entry::StreamName {
+            process,
+            stream,
+            name: secrets::mask_label(&name),
+        });
     }
 
     /// Defines a communicator of a process, or replaces its definition.
@@ -195,12 +208,20 @@ impl PartWriter {
         handle: CommunicatorHandle,
         communicator: Communicator,
     ) {
-        self.define(Entry::Communicator { process, handle, communicator });
+        self.define(Entry::Communicator {
+            process,
+            handle,
+            communicator,
+        });
     }
 
     /// Notes a binary that a process has loaded on a device.
     pub fn code_object(&mut self, process: ProcessId, id: u64, object: CodeObject) {
-        self.define(Entry::CodeObject { process, id, object });
+        self.define(Entry::CodeObject {
+            process,
+            id,
+            object,
+        });
     }
 
     /// Defines a new instruction.
@@ -280,7 +301,13 @@ impl PartWriter {
     pub fn update_process(&mut self, id: ProcessId, process: &Process) {
         self.note_words_of_code(&process.name);
         let arguments = secrets::mask_command(&process.arguments);
-        self.define(Entry::Process(id, Process { arguments, ..process.clone() }));
+        self.define(Entry::Process(
+            id,
+            Process {
+                arguments,
+                ..process.clone()
+            },
+        ));
     }
 
     /// Defines a new thread.
@@ -293,7 +320,13 @@ impl PartWriter {
     /// Replaces what is known of a thread.
     pub fn update_thread(&mut self, id: ThreadId, thread: &Thread) {
         let name = secrets::mask_values(&thread.name, &self.words_of_code);
-        self.define(Entry::Thread(id, Thread { name, ..thread.clone() }));
+        self.define(Entry::Thread(
+            id,
+            Thread {
+                name,
+                ..thread.clone()
+            },
+        ));
     }
 
     /// Notes how well a binary was instrumented.
@@ -305,7 +338,9 @@ impl PartWriter {
     pub fn add_points(&mut self, points: Vec<Point>) -> u64 {
         let first = self.points;
         self.points += points.len() as u64;
-        points.into_iter().for_each(|point| self.define(Entry::Point(point)));
+        points
+            .into_iter()
+            .for_each(|point| self.define(Entry::Point(point)));
         first
     }
 
@@ -374,7 +409,10 @@ impl PartWriter {
 
     /// Notes something that was asked for and not recorded, with its remedy.
     pub fn gap(&mut self, message: String) {
-        self.define(Entry::Gap(secrets::mask_values(&message, &self.words_of_code)));
+        self.define(Entry::Gap(secrets::mask_values(
+            &message,
+            &self.words_of_code,
+        )));
     }
 
     /// Replaces the totals.
@@ -384,7 +422,15 @@ impl PartWriter {
 
     /// Declares that every region event before `time` has been written.
     pub fn progress(&mut self, time: u64) {
-        self.write_events(Header { kind: Kind::Progress, owner: 0, start: time, end: time }, &[]);
+        self.write_events(
+            Header {
+                kind: Kind::Progress,
+                owner: 0,
+                start: time,
+                end: time,
+            },
+            &[],
+        );
     }
 
     /// Why events are no longer stored, once that is so.
@@ -410,7 +456,11 @@ impl PartWriter {
 
     fn define_close(&mut self, anchor: Anchor) {
         let (first_segment, segment_bytes) = (self.segments.first, self.segments.sizes().collect());
-        self.define(Entry::Close { anchor, first_segment, segment_bytes });
+        self.define(Entry::Close {
+            anchor,
+            first_segment,
+            segment_bytes,
+        });
         self.is_closed = true;
     }
 

@@ -21,7 +21,10 @@ impl Observer for Collected {
     }
 }
 
-const STACK: Stack = Stack { callers: Some(0), leaf: 1 };
+const STACK: Stack = Stack {
+    callers: Some(0),
+    leaf: 1,
+};
 const WAIT: Span = Span {
     thread: 0,
     start: 100,
@@ -46,7 +49,10 @@ fn write(path: &Path, function: &str, observations: &[Observation]) {
     });
     part.add_location("/lib/libx.so", 0x40);
     part.add_location("app", 0x80);
-    part.add_path(Stack { callers: None, leaf: 0 });
+    part.add_path(Stack {
+        callers: None,
+        leaf: 0,
+    });
     let frames =
         [(FrameKind::Inlined, "inner"), (FrameKind::Native, function)].map(|(kind, name)| Frame {
             kind,
@@ -83,31 +89,77 @@ fn every_field_comes_back() {
             is_truncated: weight == 1,
         })
     };
-    let reading =
-        |(owner, value)| Observation::Reading(Reading { counter: 0, owner, time: 50, value });
-    let mut written = [(500, 1 << 40), (400, 1), (1 << 60, u64::MAX), (7, 0)].map(sample).to_vec();
+    let reading = |(owner, value)| {
+        Observation::Reading(Reading {
+            counter: 0,
+            owner,
+            time: 50,
+            value,
+        })
+    };
+    let mut written = [(500, 1 << 40), (400, 1), (1 << 60, u64::MAX), (7, 0)]
+        .map(sample)
+        .to_vec();
     written.extend(
-        [(Owner::Host(0), 0.25), (Owner::Process(0), -3.0), (Owner::Thread(0), 1e30)].map(reading),
+        [
+            (Owner::Host(0), 0.25),
+            (Owner::Process(0), -3.0),
+            (Owner::Thread(0), 1e30),
+        ]
+        .map(reading),
     );
-    let running = Span { state: State::Running, stack: None, ..WAIT };
-    written.extend([running, Span { is_estimated: true, ..WAIT }].map(Observation::Span));
+    let running = Span {
+        state: State::Running,
+        stack: None,
+        ..WAIT
+    };
+    written.extend(
+        [
+            running,
+            Span {
+                is_estimated: true,
+                ..WAIT
+            },
+        ]
+        .map(Observation::Span),
+    );
     let folder = tempfile::tempdir().unwrap();
     write(folder.path(), "outer", &written);
-    assert_eq!(read(&Run::open(&[folder.path()]).unwrap(), Window::ALL), written);
+    assert_eq!(
+        read(&Run::open(&[folder.path()]).unwrap(), Window::ALL),
+        written
+    );
 }
 
 #[test]
 fn pieces_are_joined_and_clipped_and_a_last_piece_is_kept() {
-    let piece = |start, goes_on| Span { start, end: start + 200, goes_on, ..WAIT };
-    let pieces =
-        [piece(100, true), piece(300, true), piece(500, true), piece(700, false), piece(900, true)];
+    let piece = |start, goes_on| Span {
+        start,
+        end: start + 200,
+        goes_on,
+        ..WAIT
+    };
+    let pieces = [
+        piece(100, true),
+        piece(300, true),
+        piece(500, true),
+        piece(700, false),
+        piece(900, true),
+    ];
     let folder = tempfile::tempdir().unwrap();
     write(folder.path(), "outer", &pieces.map(Observation::Span));
     let run = Run::open(&[folder.path()]).unwrap();
-    assert_eq!(read(&run, Window::ALL), [WAIT, piece(900, true)].map(Observation::Span));
+    assert_eq!(
+        read(&run, Window::ALL),
+        [WAIT, piece(900, true)].map(Observation::Span)
+    );
     assert_eq!(
         read(&run, Window { from: 350, to: 800 }),
-        [Observation::Span(Span { start: 350, end: 800, ..WAIT })]
+        [Observation::Span(Span {
+            start: 350,
+            end: 800,
+            ..WAIT
+        })]
     );
 }
 
@@ -119,11 +171,21 @@ fn each_part_keeps_its_own_stacks_and_code_without_a_name_gets_its_address() {
     write(&paths[1], "second", &[Observation::Span(WAIT)]);
     let run = Run::open(&paths).unwrap();
     let names = |it: Observation| match it {
-        Observation::Span(Span { stack: Some(stack), .. }) => {
-            run.stacks.frames_of(stack).map(|it| run.text(it.function)).collect::<Vec<_>>()
-        }
+        Observation::Span(Span {
+            stack: Some(stack), ..
+        }) => run
+            .stacks
+            .frames_of(stack)
+            .map(|it| run.text(it.function))
+            .collect::<Vec<_>>(),
         other => panic!("{other:?}"),
     };
     let stacks: Vec<_> = read(&run, Window::ALL).into_iter().map(names).collect();
-    assert_eq!(stacks, [["inner", "first", "libx.so+0x40"], ["inner", "second", "libx.so+0x40"]]);
+    assert_eq!(
+        stacks,
+        [
+            ["inner", "first", "libx.so+0x40"],
+            ["inner", "second", "libx.so+0x40"]
+        ]
+    );
 }

@@ -64,7 +64,14 @@ impl Visitor for Balance {
 
 fn sorted(mut regions: Vec<(ThreadId, Region)>) -> Vec<(ThreadId, Region)> {
     regions.sort_by_key(|(thread, it)| {
-        (*thread, it.start, it.end, it.name, it.is_call, it.ending as u8)
+        (
+            *thread,
+            it.start,
+            it.end,
+            it.name,
+            it.is_call,
+            it.ending as u8,
+        )
     });
     regions
 }
@@ -81,11 +88,17 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
     let mut part =
         PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     part.add_process(&Process::default());
-    let mut threads =
-        [(); 2].map(|()| (RegionStream::new(part.add_thread(&Thread::default()), 0), Vec::new()));
+    let mut threads = [(); 2].map(|()| {
+        (
+            RegionStream::new(part.add_thread(&Thread::default()), 0),
+            Vec::new(),
+        )
+    });
     let (mut written, mut random, mut time) = (Vec::new(), 1u64, 0);
     while time < END - 300 {
-        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        random = random
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         let [id, step, choice, flush, name] =
             [2, 300, 5, 20, 9].map(|it| (random >> 20) / it / it % it);
         // The second thread falls silent halfway.
@@ -95,11 +108,24 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
         if let Some(region) = open.pop_if(|_| choice < 2) {
             let ending = [Ending::Returned, Ending::Unwound][choice as usize];
             stream.exit(time, ending);
-            written.push((id, Region { end: time, ending, ..region }));
+            written.push((
+                id,
+                Region {
+                    end: time,
+                    ending,
+                    ..region
+                },
+            ));
         } else {
             let (name, is_call) = (part.name(Category::Host, &format!("f{name}")), choice != 4);
             stream.enter(time, name, is_call, 0);
-            open.push(Region { name, start: time, end: END, is_call, ending: Ending::Unfinished });
+            open.push(Region {
+                name,
+                start: time,
+                end: END,
+                is_call,
+                ending: Ending::Unfinished,
+            });
         }
         // So a name can come from a later chunk of the catalog than the region before it.
         part.flush();
@@ -120,7 +146,10 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
 
 fn files(run: &Path) -> Vec<PathBuf> {
     let part = fs::read_dir(run).unwrap().next().unwrap().unwrap().path();
-    fs::read_dir(part).unwrap().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(part)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 #[test]
@@ -128,12 +157,24 @@ fn any_window_is_the_whole_run_clipped() {
     for ends in [true, false] {
         let folder = tempfile::tempdir().unwrap();
         let written = write(folder.path(), ends);
-        assert_eq!(read(folder.path(), Window::ALL).unwrap(), (true, written.clone()));
-        let edges = written.iter().map(|(_, it)| it.start).chain((0..END).step_by(997));
+        assert_eq!(
+            read(folder.path(), Window::ALL).unwrap(),
+            (true, written.clone())
+        );
+        let edges = written
+            .iter()
+            .map(|(_, it)| it.start)
+            .chain((0..END).step_by(997));
         for (from, to) in edges.flat_map(|from| [1, 500, END].map(|length| (from, from + length))) {
-            let inside = written.iter().filter(|(_, it)| it.start < to && it.end >= from);
+            let inside = written
+                .iter()
+                .filter(|(_, it)| it.start < to && it.end >= from);
             let clipped = inside.map(|&(thread, it)| {
-                let ending = if it.end >= to { Ending::Suspended } else { it.ending };
+                let ending = if it.end >= to {
+                    Ending::Suspended
+                } else {
+                    it.ending
+                };
                 let is_call = it.is_call && it.start >= from;
                 (
                     thread,
@@ -164,9 +205,14 @@ fn a_run_cut_at_any_byte_gives_only_what_was_written() {
         for length in 0..whole.len() {
             fs::write(&file, &whole[..length]).unwrap();
             let (is_complete, regions) = read(folder.path(), Window::ALL).unwrap();
-            assert!(!is_complete && regions.len() >= most, "{file:?} at {length}");
             assert!(
-                regions.iter().all(|it| it.1.ending == Ending::Unfinished || written.contains(it))
+                !is_complete && regions.len() >= most,
+                "{file:?} at {length}"
+            );
+            assert!(
+                regions
+                    .iter()
+                    .all(|it| it.1.ending == Ending::Unfinished || written.contains(it))
             );
             most = regions.len();
             let (run, mut open) = (Run::open(&[folder.path()]).unwrap(), Balance(0));
@@ -198,10 +244,19 @@ fn a_change_to_any_byte_is_noticed_and_the_rest_is_read() {
                     (owner, real.start) == (thread, region.start)
                         && (is_cut || real.end == region.end)
                 };
-                assert!(written.iter().any(is_it), "{file:?} at {offset}: {region:?}");
+                assert!(
+                    written.iter().any(is_it),
+                    "{file:?} at {offset}: {region:?}"
+                );
             }
             assert!(found.0.len() > written.len() / 2, "{file:?} at {offset}");
-            for window in [Window::ALL, Window { from: END / 4, to: END / 2 }] {
+            for window in [
+                Window::ALL,
+                Window {
+                    from: END / 4,
+                    to: END / 2,
+                },
+            ] {
                 let mut open = Balance(0);
                 run.replay(window, &mut open, &mut |_| ()).unwrap();
                 assert_eq!(open.0, 0, "{file:?} at {offset}");

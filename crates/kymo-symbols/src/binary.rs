@@ -65,7 +65,10 @@ impl<'a> Binary<'a> {
             return Err(Error::NotElf);
         }
         // Its class, byte order and machine: 64-bit, little-endian, x86-64.
-        if bytes.get(..20).is_some_and(|it| [it[4], it[5], it[18], it[19]] != [2, 1, 62, 0]) {
+        if bytes
+            .get(..20)
+            .is_some_and(|it| [it[4], it[5], it[18], it[19]] != [2, 1, 62, 0])
+        {
             return Err(Error::OtherArchitecture);
         }
         let file = ElfFile64::<LittleEndian>::parse(bytes)?;
@@ -88,7 +91,14 @@ impl<'a> Binary<'a> {
 
     /// The build id in hexadecimal.
     pub fn build_id(&self) -> Option<String> {
-        Some(self.file.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
+        Some(
+            self.file
+                .build_id()
+                .ok()??
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        )
     }
 
     /// Where the kernel starts an executable.
@@ -103,7 +113,10 @@ impl<'a> Binary<'a> {
 
     /// Whether it has been linked, unlike an object file or a core dump.
     pub fn is_linked(&self) -> bool {
-        matches!(self.file.kind(), ObjectKind::Dynamic | ObjectKind::Executable)
+        matches!(
+            self.file.kind(),
+            ObjectKind::Dynamic | ObjectKind::Executable
+        )
     }
 
     /// The path of the dynamic loader that it asks for.
@@ -117,8 +130,13 @@ impl<'a> Binary<'a> {
         const FLAGS_1: u64 = 0x6fff_fffb;
         const PIE: u64 = 1 << 27;
         let dynamic = self.section(".dynamic").map_or(&[][..], |it| it.bytes);
-        let mut entries =
-            dynamic.as_chunks().0.as_chunks().0.iter().map(|it| it.map(u64::from_le_bytes));
+        let mut entries = dynamic
+            .as_chunks()
+            .0
+            .as_chunks()
+            .0
+            .iter()
+            .map(|it| it.map(u64::from_le_bytes));
         let is_program = !self.is_position_independent()
             || entries.any(|[tag, value]| tag == FLAGS_1 && value & PIE != 0);
         is_program && self.loader().is_none()
@@ -131,19 +149,31 @@ impl<'a> Binary<'a> {
 
     /// The words that the loader fills with the address of a symbol, and its name.
     pub fn imports(&self) -> impl Iterator<Item = (u64, &'a str)> {
-        self.file.dynamic_relocations().into_iter().flatten().filter_map(|(address, it)| {
-            let RelocationTarget::Symbol(index) = it.target() else { return None };
-            Some((
-                address,
-                self.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?,
-            ))
-        })
+        self.file
+            .dynamic_relocations()
+            .into_iter()
+            .flatten()
+            .filter_map(|(address, it)| {
+                let RelocationTarget::Symbol(index) = it.target() else {
+                    return None;
+                };
+                Some((
+                    address,
+                    self.file
+                        .dynamic_symbol_table()?
+                        .symbol_by_index(index)
+                        .ok()?
+                        .name()
+                        .ok()?,
+                ))
+            })
     }
 
     /// The address of a symbol that it exports.
     pub fn export(&self, name: &str) -> Option<u64> {
         let mut all = self.file.dynamic_symbols();
-        all.find(|it| it.is_definition() && it.name() == Ok(name)).map(|it| it.address())
+        all.find(|it| it.is_definition() && it.name() == Ok(name))
+            .map(|it| it.address())
     }
 
     /// The loaded sections, by address.
@@ -158,19 +188,25 @@ impl<'a> Binary<'a> {
 
     /// The loaded section that holds `address`.
     pub fn section_at(&self, address: u64) -> Option<&Section<'a>> {
-        let after = self.sections.partition_point(|section| section.address <= address);
-        self.sections[..after].last().filter(|section| section.range().contains(&address))
+        let after = self
+            .sections
+            .partition_point(|section| section.address <= address);
+        self.sections[..after]
+            .last()
+            .filter(|section| section.range().contains(&address))
     }
 
     /// The bytes from `address` to the end of its section.
     pub fn bytes_from(&self, address: u64) -> &'a [u8] {
-        self.section_at(address).map_or(&[], |it| &it.bytes[(address - it.address) as usize..])
+        self.section_at(address)
+            .map_or(&[], |it| &it.bytes[(address - it.address) as usize..])
     }
 
     /// The symbols in code, by address. Of several at one address, the best known comes first.
     pub fn code_symbols(&self) -> Vec<Symbol<'a>> {
-        let mut symbols: Vec<_> =
-            (0..self.symbol_count()).filter_map(|it| self.code_symbol(it)).collect();
+        let mut symbols: Vec<_> = (0..self.symbol_count())
+            .filter_map(|it| self.code_symbol(it))
+            .collect();
         symbols.sort_by_key(|symbol| (symbol.address, symbol.rank));
         symbols
     }
@@ -189,7 +225,14 @@ impl<'a> Binary<'a> {
         let is_function = [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&it.elf_symbol().st_type());
         let underscores = name.bytes().take_while(|byte| *byte == b'_').count();
         let rank = (!is_function, size == 0, it.is_local(), underscores);
-        Some(Symbol { name, address, size, is_function, section_end, rank })
+        Some(Symbol {
+            name,
+            address,
+            size,
+            is_function,
+            section_end,
+            rank,
+        })
     }
 
     /// The dynamic symbols are numbered after the others.
@@ -201,16 +244,21 @@ impl<'a> Binary<'a> {
     fn symbol_in_code(&self, number: usize) -> Option<(ElfSymbol64<'a, '_, LittleEndian>, u64)> {
         let symbol = match number.checked_sub(self.file.elf_symbol_table().len()) {
             None => self.file.symbol_by_index(SymbolIndex(number)),
-            Some(index) => self.file.dynamic_symbol_table()?.symbol_by_index(SymbolIndex(index)),
+            Some(index) => self
+                .file
+                .dynamic_symbol_table()?
+                .symbol_by_index(SymbolIndex(index)),
         };
         let symbol = symbol.ok()?;
         // A file of debug information has the sections' headers, and not their bytes.
         let section = self.file.section_by_index(symbol.section_index()?).ok()?;
         let addresses = section.address()..section.address().saturating_add(section.size());
-        let is_code =
-            section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_EXECINSTR)
-                && addresses.contains(&symbol.address())
-                && ![elf::STT_TLS, elf::STT_SECTION].contains(&symbol.elf_symbol().st_type());
+        let is_code = section
+            .elf_section_header()
+            .sh_flags(LittleEndian)
+            .contains(elf::SHF_EXECINSTR)
+            && addresses.contains(&symbol.address())
+            && ![elf::STT_TLS, elf::STT_SECTION].contains(&symbol.elf_symbol().st_type());
         is_code.then_some((symbol, addresses.end))
     }
 }

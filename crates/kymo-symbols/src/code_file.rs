@@ -63,7 +63,11 @@ impl CodeFile {
     /// Bytes that start at address zero, and have `.eh_frame_hdr` at `index`.
     pub fn generated(bytes: Vec<u8>, index: u64) -> Self {
         let segments = vec![(0, 0..bytes.len() as u64)];
-        Self { segments, indexed: Some(Tables::Indexed(index)), ..Self::image("", bytes) }
+        Self {
+            segments,
+            indexed: Some(Tables::Indexed(index)),
+            ..Self::image("", bytes)
+        }
     }
 
     fn from_elf(path: &Path, contents: Contents) -> Self {
@@ -84,13 +88,18 @@ impl CodeFile {
         let header = elf::FileHeader64::<LittleEndian>::parse(code.bytes());
         let headers = header.and_then(|it| it.program_headers(LittleEndian, code.bytes()));
         let of_type = |wanted| {
-            headers.unwrap_or_default().iter().filter(move |it| it.p_type(LittleEndian) == wanted)
+            headers
+                .unwrap_or_default()
+                .iter()
+                .filter(move |it| it.p_type(LittleEndian) == wanted)
         };
         let segments = of_type(elf::PT_LOAD).map(|it| {
             let (start, bytes) = it.file_range(LittleEndian);
             (it.p_vaddr(LittleEndian), start..start.saturating_add(bytes))
         });
-        let index = of_type(elf::PT_GNU_EH_FRAME).next().map(|it| it.p_vaddr(LittleEndian));
+        let index = of_type(elf::PT_GNU_EH_FRAME)
+            .next()
+            .map(|it| it.p_vaddr(LittleEndian));
         (code.segments, code.indexed) = (segments.collect(), index.map(Tables::Indexed));
         code
     }
@@ -112,7 +121,9 @@ impl CodeFile {
 
     /// The file that it maps, if it maps one.
     pub fn file(&self) -> Option<&File> {
-        let Contents::Mapped(file, _) = &self.contents else { return None };
+        let Contents::Mapped(file, _) = &self.contents else {
+            return None;
+        };
         Some(file)
     }
 
@@ -145,7 +156,9 @@ impl CodeFile {
     pub(crate) fn loaded(&self, address: u64) -> &[u8] {
         let found = self.segments.iter().find_map(|(start, place)| {
             let offset = place.start.checked_add(address.checked_sub(*start)?)?;
-            self.bytes().get(offset as usize..place.end as usize).filter(|it| !it.is_empty())
+            self.bytes()
+                .get(offset as usize..place.end as usize)
+                .filter(|it| !it.is_empty())
         });
         found.unwrap_or_default()
     }
@@ -162,22 +175,38 @@ impl CodeFile {
         }
         // Go's DWARF is made from this table, and does not say where stacks begin or switch.
         if let Some(function) = self.go_function_at(address) {
-            return function.rule(address).map(|rule| (function.addresses, rule));
+            return function
+                .rule(address)
+                .map(|rule| (function.addresses, rule));
         }
-        self.other_tables.get_or_init(|| self.read_other_tables()).iter().find_map(look_up)
+        self.other_tables
+            .get_or_init(|| self.read_other_tables())
+            .iter()
+            .find_map(look_up)
     }
 
     /// The function of Go's own table that holds `address`.
     pub(crate) fn go_function_at(&self, address: u64) -> Option<go::Function<'_>> {
-        self.go_table.get_or_init(|| go::Table::find(self)).as_ref()?.function_at(self, address)
+        self.go_table
+            .get_or_init(|| go::Table::find(self))
+            .as_ref()?
+            .function_at(self, address)
     }
 
     fn read_other_tables(&self) -> Vec<Tables> {
-        let Some(file) = self.sections() else { return Vec::new() };
-        let bare = file.section_by_name(".eh_frame").filter(|_| self.indexed.is_none());
+        let Some(file) = self.sections() else {
+            return Vec::new();
+        };
+        let bare = file
+            .section_by_name(".eh_frame")
+            .filter(|_| self.indexed.is_none());
         let bare = bare.and_then(|it| Some(Tables::bare(it.address(), it.data().ok()?)));
-        let debug = file.section_by_name(".debug_frame").and_then(|it| it.uncompressed_data().ok());
-        bare.into_iter().chain(debug.map(|bytes| Tables::debug(bytes.into()))).collect()
+        let debug = file
+            .section_by_name(".debug_frame")
+            .and_then(|it| it.uncompressed_data().ok());
+        bare.into_iter()
+            .chain(debug.map(|bytes| Tables::debug(bytes.into())))
+            .collect()
     }
 
     /// A rule for code that has no tables, from what it does before it returns.
@@ -208,7 +237,14 @@ impl CodeFile {
             Some((table, _)) if symbols.len() > 1 => {
                 let (hash, versions) = (elf::gnu_hash(name.as_bytes()), Default::default());
                 table
-                    .find(LittleEndian, name.as_bytes(), hash, None, symbols, &versions)
+                    .find(
+                        LittleEndian,
+                        name.as_bytes(),
+                        hash,
+                        None,
+                        symbols,
+                        &versions,
+                    )
                     .map(|it| it.0)
             }
             _ => None,
@@ -216,7 +252,10 @@ impl CodeFile {
         let symbol = match index {
             Some(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok(),
             None if symbols.len() > 1 && file.section_by_name(".gnu.hash").is_some() => None,
-            None => file.dynamic_symbols().chain(file.symbols()).find(|it| it.name() == Ok(name)),
+            None => file
+                .dynamic_symbols()
+                .chain(file.symbols())
+                .find(|it| it.name() == Ok(name)),
         };
         symbol
             .filter(|it| !it.is_undefined())
@@ -225,7 +264,10 @@ impl CodeFile {
 
     /// The eight bytes at `address`, as they are before relocation.
     pub fn word_at(&self, address: u64) -> Option<u64> {
-        self.loaded(address).first_chunk().copied().map(u64::from_le_bytes)
+        self.loaded(address)
+            .first_chunk()
+            .copied()
+            .map(u64::from_le_bytes)
     }
 
     /// A function, and the parts that GCC or BOLT has moved out of it, such as `.cold` and `.warm`.
@@ -234,8 +276,10 @@ impl CodeFile {
         const MAX_PARTS: usize = 16;
         let (mut parts, mut searched) = (vec![function], 0);
         while let Some(Range { start, end }) = parts.get(searched).cloned() {
-            let code =
-                self.loaded(start).get(..end.saturating_sub(start) as usize).unwrap_or_default();
+            let code = self
+                .loaded(start)
+                .get(..end.saturating_sub(start) as usize)
+                .unwrap_or_default();
             for target in arch::jump_targets(code, start) {
                 if parts.len() < MAX_PARTS
                     && !parts.iter().any(|part| part.contains(&target))
@@ -257,6 +301,8 @@ impl CodeFile {
             let main = file.symbol_by_name("main")?;
             Some(main.address()..main.address().saturating_add(main.size()))
         };
-        self.main.get_or_init(|| find().unwrap_or_default()).contains(&address)
+        self.main
+            .get_or_init(|| find().unwrap_or_default())
+            .contains(&address)
     }
 }

@@ -8,12 +8,19 @@ pub fn demangle(symbol: &str) -> String {
     {
         return format!("{name:#}");
     }
-    if let Some((module, name)) = symbol.strip_prefix("__").and_then(|it| it.split_once("_MOD_")) {
+    if let Some((module, name)) = symbol
+        .strip_prefix("__")
+        .and_then(|it| it.split_once("_MOD_"))
+    {
         return format!("{module}::{name}");
     }
     // Without the prefix, a C name such as `f` would be read as the type `float`.
-    let cpp = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
-    cpp.and_then(|it| it.demangle().ok()).unwrap_or_else(|| symbol.into())
+    let cpp = symbol
+        .starts_with("_Z")
+        .then(|| cpp_demangle::Symbol::new(symbol).ok())
+        .flatten();
+    cpp.and_then(|it| it.demangle().ok())
+        .unwrap_or_else(|| symbol.into())
 }
 
 /// Whether a symbol looks like one of Rust's, in either scheme.

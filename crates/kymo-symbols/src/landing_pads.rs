@@ -29,7 +29,11 @@ pub fn read(binary: &Binary, table: u64, code: u64) -> Option<Vec<u64>> {
     while !sites.is_empty() {
         let [_start, _length, pad] = [(); 3].map(|()| number(&mut sites, encoding));
         let _action = sites.read_uleb128().ok()?;
-        pads.extend(Some(pad?).filter(|pad| *pad != 0).map(|pad| base.wrapping_add(pad)));
+        pads.extend(
+            Some(pad?)
+                .filter(|pad| *pad != 0)
+                .map(|pad| base.wrapping_add(pad)),
+        );
     }
     Some(pads)
 }

@@ -50,8 +50,9 @@ pub struct UnwindTables<'a> {
 impl<'a> UnwindTables<'a> {
     /// Indexes the tables of `binary`.
     pub fn read(binary: &Binary<'a>) -> Self {
-        let (address, bytes) =
-            binary.section(".eh_frame").map_or((0, &[][..]), |it| (it.address, it.bytes));
+        let (address, bytes) = binary
+            .section(".eh_frame")
+            .map_or((0, &[][..]), |it| (it.address, it.bytes));
         let section = EhFrame::new(bytes, LittleEndian);
         let bases = BaseAddresses::default().set_eh_frame(address);
         let (mut entries, mut common) = (Vec::new(), std::collections::BTreeMap::new());
@@ -70,7 +71,11 @@ impl<'a> UnwindTables<'a> {
             }
         }
         entries.sort_by_key(|entry| entry.range().start);
-        Self { section, bases, entries }
+        Self {
+            section,
+            bases,
+            entries,
+        }
     }
 
     /// Every entry, by address.
@@ -80,13 +85,20 @@ impl<'a> UnwindTables<'a> {
 
     /// The entry that covers `address`.
     pub fn entry_at(&self, address: u64) -> Option<&FrameEntry<'a>> {
-        let after = self.entries.partition_point(|entry| entry.range().start <= address);
-        self.entries[..after].last().filter(|entry| entry.range().contains(&address))
+        let after = self
+            .entries
+            .partition_point(|entry| entry.range().start <= address);
+        self.entries[..after]
+            .last()
+            .filter(|entry| entry.range().contains(&address))
     }
 
     /// Whether, at `address`, the stack holds more than the return address.
     pub fn has_frame_at(&self, address: u64) -> Option<bool> {
-        let bare = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
+        let bare = CfaRule::RegisterAndOffset {
+            register: X86_64::RSP,
+            offset: 8,
+        };
         self.with_row(address, |row| *row.cfa() != bare)
     }
 

@@ -29,7 +29,11 @@ impl Cell {
         Self {
             start,
             end,
-            mark: Mark::Path { path, kept: kept.min(MAX_DEPTH) as u8, busy: (end - start) as f32 },
+            mark: Mark::Path {
+                path,
+                kept: kept.min(MAX_DEPTH) as u8,
+                busy: (end - start) as f32,
+            },
         }
     }
 }
@@ -46,9 +50,20 @@ pub fn add(lane: &mut Vec<Cell>, cell: Cell, width: u64) {
     };
     last.end = last.end.max(cell.end);
     match (&mut last.mark, cell.mark) {
-        (Mark::Path { path, kept, busy }, Mark::Path { path: later, kept: still, busy: more }) => {
+        (
+            Mark::Path { path, kept, busy },
+            Mark::Path {
+                path: later,
+                kept: still,
+                busy: more,
+            },
+        ) => {
             (*kept, *busy) = (still.min(*kept), *busy + more);
-            *path = if cell.start - bin <= width / 2 { later } else { *path };
+            *path = if cell.start - bin <= width / 2 {
+                later
+            } else {
+                *path
+            };
         }
         (Mark::Level(own), Mark::Level([least, most, last])) => {
             *own = [own[0].min(least), own[1].max(most), last]
@@ -75,12 +90,14 @@ pub struct Paths {
 
 impl Paths {
     pub fn depth(&self, path: u32) -> usize {
-        path.checked_sub(1).map_or(0, |it| self.all[it as usize].2.into())
+        path.checked_sub(1)
+            .map_or(0, |it| self.all[it as usize].2.into())
     }
 
     pub fn child(&mut self, parent: u32, name: NameId) -> u32 {
         if self.ids.is_empty() {
-            self.ids.extend(self.all.iter().map(|it| (it.0, it.1)).zip(1..));
+            self.ids
+                .extend(self.all.iter().map(|it| (it.0, it.1)).zip(1..));
         }
         if let Some(known) = self.ids.get(&(parent, name)) {
             return *known;
@@ -90,7 +107,10 @@ impl Paths {
             return parent;
         }
         self.all.push((parent, name, depth as u8));
-        *self.ids.entry((parent, name)).or_insert(self.all.len() as u32)
+        *self
+            .ids
+            .entry((parent, name))
+            .or_insert(self.all.len() as u32)
     }
 
     /// The outermost first.

@@ -18,17 +18,27 @@ pub fn flames(run: &Run, summary: &Summary) -> Value {
         .filter_map(|it| it.name)
         .any(|it| run.names[it as usize].category != Category::Process);
     let compensated = Compensated::of(run, summary).tree(summary);
-    let regions =
-        if run.probe_costs().is_empty() { "Regions" } else { "Regions, without the probes' cost" };
+    let regions = if run.probe_costs().is_empty() {
+        "Regions"
+    } else {
+        "Regions, without the probes' cost"
+    };
     let trees = [
-        Some(("On CPU", if run.sampling.is_clock { "ns" } else { "" }, &summary.profile.on_cpu)),
+        Some((
+            "On CPU",
+            if run.sampling.is_clock { "ns" } else { "" },
+            &summary.profile.on_cpu,
+        )),
         is_traced.then_some((regions, "ns", &compensated)),
         Some(("Off CPU", "ns", &summary.profile.off_cpu)),
         Some(("GPU by range", "ns", &summary.gpu_by_range)),
         Some(("GPU by launch stack", "ns", &summary.gpu_by_stack)),
         Some(("While the GPU waits", "ns", summary.host_work())),
     ];
-    let used = trees.into_iter().flatten().filter(|it| it.2.nodes.len() > 1);
+    let used = trees
+        .into_iter()
+        .flatten()
+        .filter(|it| it.2.nodes.len() > 1);
     used.map(
         |(title, unit, tree)| json!({"title": title, "unit": unit, "frames": frames(tree, run)}),
     )
@@ -39,7 +49,10 @@ pub fn flames(run: &Run, summary: &Summary) -> Value {
 fn frames<'a>(tree: &CallTree, run: &'a Run) -> Vec<(u32, u64, &'a str)> {
     let mut weights = Vec::from_iter(tree.nodes[1..].iter().map(|it| it.total));
     weights.sort_unstable_by(|a, b| b.cmp(a));
-    let (least, children) = (weights.get(MOST_FRAMES).copied().unwrap_or(0), tree.children());
+    let (least, children) = (
+        weights.get(MOST_FRAMES).copied().unwrap_or(0),
+        tree.children(),
+    );
     let all = children[CallTree::ROOT as usize]
         .iter()
         .map(|it| tree.nodes[*it as usize].total)
@@ -52,8 +65,9 @@ fn frames<'a>(tree: &CallTree, run: &'a Run) -> Vec<(u32, u64, &'a str)> {
         } else {
             (depth, node.total, shortened(node.text(run)))
         });
-        let heavy =
-            children[id as usize].iter().filter(|it| tree.nodes[**it as usize].total > least);
+        let heavy = children[id as usize]
+            .iter()
+            .filter(|it| tree.nodes[**it as usize].total > least);
         coming.extend(heavy.rev().map(|it| (depth + 1, *it)));
     }
     frames

@@ -54,9 +54,11 @@ impl Index {
             .filter(|_| is_whole && run.event_bytes() >= WORTH_KEEPING)
             .map(|it| it.folder.join(FILE));
         let sizes = [run.names.len(), run.threads.len(), run.counters.len()].map(|it| it as u64);
-        let key = pieces.iter().fold(fingerprint(&[LAYOUT, fingerprint(&sizes)]), |key, it| {
-            fingerprint(&[key, it.start, it.end, it.bytes()])
-        });
+        let key = pieces
+            .iter()
+            .fold(fingerprint(&[LAYOUT, fingerprint(&sizes)]), |key, it| {
+                fingerprint(&[key, it.start, it.end, it.bytes()])
+            });
         let mut index = match file.as_ref().and_then(|it| Self::load(it, key)) {
             Some(index) => index,
             None => {
@@ -65,8 +67,13 @@ impl Index {
                 index
             }
         };
-        pieces.into_iter().for_each(|it| index.pieces.entry(it.content).or_default().push(it));
-        Ok(Self { window: [window.from, window.to], ..index })
+        pieces
+            .into_iter()
+            .for_each(|it| index.pieces.entry(it.content).or_default().push(it));
+        Ok(Self {
+            window: [window.from, window.to],
+            ..index
+        })
     }
 
     fn seal(key: u64, body: &[u8]) -> [u8; 8] {
@@ -75,8 +82,9 @@ impl Index {
 
     fn load(file: &Path, key: u64) -> Option<Self> {
         let bytes = std::fs::read(file).ok()?;
-        let (body, _) =
-            bytes.split_last_chunk().filter(|(body, seal)| **seal == Self::seal(key, body))?;
+        let (body, _) = bytes
+            .split_last_chunk()
+            .filter(|(body, seal)| **seal == Self::seal(key, body))?;
         postcard::from_bytes(body).ok()
     }
 
@@ -110,7 +118,9 @@ impl Index {
                 });
                 // Each recorder on a machine has read that machine's counters.
                 if entry.content == piece.content {
-                    entry.lanes.resize(entry.lanes.len().max(row + 1), Vec::new());
+                    entry
+                        .lanes
+                        .resize(entry.lanes.len().max(row + 1), Vec::new());
                     count += cells.len();
                     entry.lanes[row].extend(cells);
                 }
@@ -119,7 +129,9 @@ impl Index {
                 while count > MAX_CELLS * 2 / 3 && least_width < 1 << 50 {
                     least_width = (2 * least_width).max(1 << 10);
                     let lanes = entries.values_mut().flat_map(|it| &mut it.lanes);
-                    count = lanes.map(|it| (*it = coarsened(it, least_width), it.len()).1).sum();
+                    count = lanes
+                        .map(|it| (*it = coarsened(it, least_width), it.len()).1)
+                        .sum();
                 }
                 // Each track keeps a cell, however many they are.
                 limit = limit.max(count * 3 / 2);
@@ -132,10 +144,17 @@ impl Index {
             .flat_map(|it| &mut it.lanes)
             .for_each(|it| it.sort_by_key(|it| it.start));
         entries.retain(|it| {
-            it.lanes.iter().flatten().any(|it| !matches!(it.mark, Mark::Level([0.0, 0.0, _])))
+            it.lanes
+                .iter()
+                .flatten()
+                .any(|it| !matches!(it.mark, Mark::Level([0.0, 0.0, _])))
         });
         entries.sort_by_cached_key(|it| it.track.order(run));
-        Ok(Self { entries, paths, ..Self::default() })
+        Ok(Self {
+            entries,
+            paths,
+            ..Self::default()
+        })
     }
 
     pub(crate) fn position(&self, track: Track) -> Option<usize> {

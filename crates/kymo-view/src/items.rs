@@ -30,7 +30,15 @@ pub enum Event {
 }
 
 pub fn scan(run: &Run, piece: &Piece, take: &mut dyn FnMut(Item)) -> Result<()> {
-    run.replay_piece(piece, Window::ALL, &mut Scan { run, take, arguments: Vec::new() })
+    run.replay_piece(
+        piece,
+        Window::ALL,
+        &mut Scan {
+            run,
+            take,
+            arguments: Vec::new(),
+        },
+    )
 }
 
 struct Scan<'a> {
@@ -41,9 +49,16 @@ struct Scan<'a> {
 
 impl Observer for Scan<'_> {
     fn sample(&mut self, it: &Sample) {
-        let (frames, [start, end]) =
-            (Vec::from_iter(self.run.stacks.frames_of(it.stack)), times_of(it, self.run));
-        for (row, frame) in frames.iter().copied().rev().enumerate().chain([(INNERMOST, frames[0])])
+        let (frames, [start, end]) = (
+            Vec::from_iter(self.run.stacks.frames_of(it.stack)),
+            times_of(it, self.run),
+        );
+        for (row, frame) in frames
+            .iter()
+            .copied()
+            .rev()
+            .enumerate()
+            .chain([(INNERMOST, frames[0])])
         {
             (self.take)(Item {
                 track: Track::Samples(it.thread),
@@ -57,8 +72,10 @@ impl Observer for Scan<'_> {
     }
 
     fn span(&mut self, it: &Span) {
-        let (track, name) =
-            (Track::Place(Place::States(it.thread)), name_of_state(it.state, self.run));
+        let (track, name) = (
+            Track::Place(Place::States(it.thread)),
+            name_of_state(it.state, self.run),
+        );
         (self.take)(Item {
             track,
             row: 0,
@@ -88,8 +105,15 @@ impl Visitor for Scan<'_> {
     }
 
     fn exit(&mut self, (id, notes): &mut Self::Thread, parent: u32, depth: u32, it: Region) {
-        let event =
-            Event::Region(*id, it, if notes.has(depth) { notes.take(depth) } else { Vec::new() });
+        let event = Event::Region(
+            *id,
+            it,
+            if notes.has(depth) {
+                notes.take(depth)
+            } else {
+                Vec::new()
+            },
+        );
         (self.take)(Item {
             track: Track::Regions(*id),
             row: parent as usize,
@@ -101,7 +125,11 @@ impl Visitor for Scan<'_> {
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.arguments.extend(arguments.texts(self.run).map(|(it, text)| (it.name.clone(), text)));
+        self.arguments.extend(
+            arguments
+                .texts(self.run)
+                .map(|(it, text)| (it.name.clone(), text)),
+        );
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
@@ -109,6 +137,13 @@ impl Visitor for Scan<'_> {
             Track::of(process, it, self.run),
             Event::Gpu(process, *it, std::mem::take(&mut self.arguments)),
         );
-        (self.take)(Item { track, row, name: it.name, start: it.start, end: it.end, event });
+        (self.take)(Item {
+            track,
+            row,
+            name: it.name,
+            start: it.start,
+            end: it.end,
+            event,
+        });
     }
 }

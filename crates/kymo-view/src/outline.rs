@@ -27,7 +27,10 @@ struct Measures {
 
 impl Index {
     fn measure(&self, entry: &Entry) -> Measures {
-        let mut it = Measures { rows: 1, ..Measures::default() };
+        let mut it = Measures {
+            rows: 1,
+            ..Measures::default()
+        };
         for (row, cell) in entry
             .lanes
             .iter()
@@ -36,8 +39,10 @@ impl Index {
         {
             match cell.mark {
                 Mark::Path { path, busy, .. } => {
-                    (it.rows, it.busy_ns) =
-                        (it.rows.max(row + self.paths.depth(path)), it.busy_ns + f64::from(busy))
+                    (it.rows, it.busy_ns) = (
+                        it.rows.max(row + self.paths.depth(path)),
+                        it.busy_ns + f64::from(busy),
+                    )
                 }
                 Mark::Level([_, most, _]) => it.highest = it.highest.max(most),
             }
@@ -48,8 +53,11 @@ impl Index {
     /// With the time that they span. Idle threads come after all others, and counters last.
     pub(crate) fn outline(&self, run: &Run) -> Value {
         let cells = || self.entries.iter().flat_map(|it| &it.lanes).flatten();
-        let extent = [cells().map(|it| it.start).min(), cells().map(|it| it.end).max()]
-            .map(|it| since(it.unwrap_or(run.start.time), run));
+        let extent = [
+            cells().map(|it| it.start).min(),
+            cells().map(|it| it.end).max(),
+        ]
+        .map(|it| since(it.unwrap_or(run.start.time), run));
         let all = Vec::from_iter(self.entries.iter().map(|it| (it.track, self.measure(it))));
         let is_busy = |(track, it): &&(Track, Measures)| match track {
             Track::Samples(_) => {
@@ -58,7 +66,12 @@ impl Index {
             _ => !matches!(track, Track::Counter(..) | Track::Place(Place::States(_))),
         };
         let busy = BTreeSet::from_iter(all.iter().filter(is_busy).map(|it| it.0.owner()));
-        let is_crowded = all.iter().filter(is_busy).filter(|it| it.1.rows > 1).count() > FEW_TRACKS;
+        let is_crowded = all
+            .iter()
+            .filter(is_busy)
+            .filter(|it| it.1.rows > 1)
+            .count()
+            > FEW_TRACKS;
         let describe = |(id, own @ (track, it)): (usize, &(Track, Measures))| {
             let (tier, suffix) = match (track, track.owner()) {
                 (Track::Counter(..), _) => (2, ", counters"),

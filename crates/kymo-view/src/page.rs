@@ -25,8 +25,11 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 
 /// The modules become one, so each import is on one line and their top-level names differ.
 pub fn page(own: &[&str], data: &Value) -> String {
-    let lines =
-        SHARED.iter().chain(own).flat_map(|it| it.lines()).filter(|it| !it.starts_with("import "));
+    let lines = SHARED
+        .iter()
+        .chain(own)
+        .flat_map(|it| it.lines())
+        .filter(|it| !it.starts_with("import "));
     let script =
         Vec::from_iter(lines.map(|it| it.strip_prefix("export ").unwrap_or(it))).join("\n");
     // Without a `<`, no name can end the element that holds it.

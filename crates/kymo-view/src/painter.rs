@@ -67,17 +67,30 @@ impl<'a> Painter<'a> {
         let (last, lane) = (brush.last.max(brush.painted), (brush.track, 0));
         let is_wide = time - last >= self.width;
         if is_wide && brush.painted < last {
-            self.add(lane, Cell::of_path([brush.painted, last], brush.last_path, brush.kept));
+            self.add(
+                lane,
+                Cell::of_path([brush.painted, last], brush.last_path, brush.kept),
+            );
             brush.painted = last;
         }
         brush.paths.truncate(brush.kept);
         for name in &brush.names[brush.paths.len()..depth.min(MAX_DEPTH)] {
-            brush.paths.push(self.paths.child(brush.paths.last().copied().unwrap_or(0), *name));
+            brush.paths.push(
+                self.paths
+                    .child(brush.paths.last().copied().unwrap_or(0), *name),
+            );
         }
         brush.last_path = brush.paths.last().copied().unwrap_or(0);
-        self.add(lane, Cell::of_path([brush.painted, time], brush.last_path, brush.kept));
+        self.add(
+            lane,
+            Cell::of_path([brush.painted, time], brush.last_path, brush.kept),
+        );
         // What follows a wide stay shows, however short it is.
-        brush.edge = if is_wide { 0 } else { (time / self.width + 1) * self.width };
+        brush.edge = if is_wide {
+            0
+        } else {
+            (time / self.width + 1) * self.width
+        };
         (brush.painted, brush.kept) = (time, depth);
     }
 
@@ -91,7 +104,10 @@ impl<'a> Painter<'a> {
             if names.len() > MAX_DEPTH {
                 names.drain(1..=names.len() - MAX_DEPTH);
             }
-            names.into_iter().rev().fold(0, |path, name| self.paths.child(path, name))
+            names
+                .into_iter()
+                .rev()
+                .fold(0, |path, name| self.paths.child(path, name))
         })
     }
 }
@@ -111,7 +127,11 @@ impl Observer for Painter<'_> {
     }
 
     fn reading(&mut self, it: &Reading) {
-        let cell = Cell { start: it.time, end: it.time, mark: Mark::Level([it.value as f32; 3]) };
+        let cell = Cell {
+            start: it.time,
+            end: it.time,
+            mark: Mark::Level([it.value as f32; 3]),
+        };
         self.add((Track::Counter(it.counter, it.owner), 0), cell);
     }
 }
@@ -123,7 +143,16 @@ impl Visitor for Painter<'_> {
 
     fn thread(&mut self, id: ThreadId) -> Box<Brush> {
         let (track, names, paths) = (Track::Regions(id), [0; MAX_DEPTH], Vec::new());
-        Box::new(Brush { track, names, paths, kept: 0, last_path: 0, painted: 0, last: 0, edge: 0 })
+        Box::new(Brush {
+            track,
+            names,
+            paths,
+            kept: 0,
+            last_path: 0,
+            painted: 0,
+            last: 0,
+            edge: 0,
+        })
     }
 
     #[inline(always)]

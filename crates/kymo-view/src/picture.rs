@@ -42,41 +42,69 @@ impl Index {
         columns: u64,
     ) -> Result<Picture<'a>> {
         let width = (range.to.saturating_sub(range.from) / columns.max(1)).clamp(1, 1 << 56);
-        let range =
-            Window { from: range.from.max(self.window[0]), to: range.to.min(self.window[1]) };
+        let range = Window {
+            from: range.from.max(self.window[0]),
+            to: range.to.min(self.window[1]),
+        };
         // A sample is drawn before its time, and a counter's level holds from the reading before.
         let margin = |content: &Content| {
-            if matches!(content, Content::Observations(_)) { 200_000_000 } else { 0 }
+            if matches!(content, Content::Observations(_)) {
+                200_000_000
+            } else {
+                0
+            }
         };
         let around = |content: &Content| Window {
-            from: range.from.saturating_sub(margin(content)).max(self.window[0]),
+            from: range
+                .from
+                .saturating_sub(margin(content))
+                .max(self.window[0]),
             to: range.to.saturating_add(margin(content)).min(self.window[1]),
         };
         let contents = BTreeSet::from_iter(
-            tracks.iter().filter_map(|it| Some(self.entries.get(it.0)?.content)),
+            tracks
+                .iter()
+                .filter_map(|it| Some(self.entries.get(it.0)?.content)),
         );
         let mut in_sight = Vec::from_iter(contents.into_iter().map(|content| {
-            let (all, Window { from, to }) =
-                (self.pieces.get(&content).into_iter().flatten(), around(&content));
+            let (all, Window { from, to }) = (
+                self.pieces.get(&content).into_iter().flatten(),
+                around(&content),
+            );
             let own = Vec::from_iter(all.filter(|it| it.end >= from && it.start < to));
-            (own.iter().map(|it| it.bytes() + OPENING).sum::<u64>(), content, own)
+            (
+                own.iter().map(|it| it.bytes() + OPENING).sum::<u64>(),
+                content,
+                own,
+            )
         }));
         in_sight.sort_by_key(|it| it.0);
         let (mut painter, mut left, mut decoded) =
             (Painter::new(run, &mut self.paths), BUDGET, BTreeSet::new());
         for (cost, content, pieces) in in_sight {
-            let Some(rest) = left.checked_sub(cost) else { break };
-            pieces.into_iter().try_for_each(|it| painter.paint(it, around(&content), width))?;
+            let Some(rest) = left.checked_sub(cost) else {
+                break;
+            };
+            pieces
+                .into_iter()
+                .try_for_each(|it| painter.paint(it, around(&content), width))?;
             decoded.insert(content);
             left = rest;
         }
         let (mut painted, mut drawings) = (painter.lanes, BTreeMap::new());
-        for (entry, (id, rows)) in
-            tracks.iter().filter_map(|it| Some((self.entries.get(it.0)?, *it)))
+        for (entry, (id, rows)) in tracks
+            .iter()
+            .filter_map(|it| Some((self.entries.get(it.0)?, *it)))
         {
             let mut drawing = Drawing::default();
             for (row, coarse) in entry.lanes.iter().enumerate().take(rows.max(1)) {
-                let is_counter = matches!(coarse.first(), Some(Cell { mark: Mark::Level(_), .. }));
+                let is_counter = matches!(
+                    coarse.first(),
+                    Some(Cell {
+                        mark: Mark::Level(_),
+                        ..
+                    })
+                );
                 let mut cells = if decoded.contains(&entry.content) {
                     let mut cells = painted.remove(&(entry.track, row)).unwrap_or_default();
                     // A counter may have stood still for long.
@@ -104,10 +132,19 @@ impl Index {
             }
             drawings.insert(id, drawing);
         }
-        let used = drawings.values().flat_map(|it| &it.rows).flatten().map(|it| it.2);
-        let names =
-            BTreeSet::from_iter(used).into_iter().map(|it| (it, describe(it, run))).collect();
-        Ok(Picture { tracks: drawings, names })
+        let used = drawings
+            .values()
+            .flat_map(|it| &it.rows)
+            .flatten()
+            .map(|it| it.2);
+        let names = BTreeSet::from_iter(used)
+            .into_iter()
+            .map(|it| (it, describe(it, run)))
+            .collect();
+        Ok(Picture {
+            tracks: drawings,
+            names,
+        })
     }
 }
 
@@ -129,7 +166,9 @@ impl Layout<'_> {
             let (path, kept, busy) = match cell.mark {
                 Mark::Path { path, kept, busy } => (path, kept, busy),
                 Mark::Level([least, most, last]) => {
-                    self.drawing.levels.push((since(cell.start, self.run), least, most, last));
+                    self.drawing
+                        .levels
+                        .push((since(cell.start, self.run), least, most, last));
                     continue;
                 }
             };
@@ -145,11 +184,24 @@ impl Layout<'_> {
                 0
             };
             let follows = cell.start <= end + self.width.max(slack);
-            let same =
-                self.open.iter().zip(&names).take_while(|(open, name)| open.0 == **name).count();
-            self.close(if follows { same.min(kept.into()) } else { 0 }, first_row, end);
-            let start = if slack > 0 { cell.start.max(end).min(cell.end) } else { cell.start };
-            self.open.extend(names[self.open.len()..].iter().map(|it| (*it, start, 0.0)));
+            let same = self
+                .open
+                .iter()
+                .zip(&names)
+                .take_while(|(open, name)| open.0 == **name)
+                .count();
+            self.close(
+                if follows { same.min(kept.into()) } else { 0 },
+                first_row,
+                end,
+            );
+            let start = if slack > 0 {
+                cell.start.max(end).min(cell.end)
+            } else {
+                cell.start
+            };
+            self.open
+                .extend(names[self.open.len()..].iter().map(|it| (*it, start, 0.0)));
             self.open.iter_mut().for_each(|it| it.2 += busy);
             end = cell.end;
         }

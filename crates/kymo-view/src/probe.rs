@@ -19,8 +19,12 @@ fn distance([start, end]: [u64; 2], time: u64) -> u64 {
 
 impl Index {
     fn nearest(&self, is_wanted: impl Fn(Content) -> bool, time: u64) -> Vec<&Piece> {
-        let mut all =
-            Vec::from_iter(self.pieces.iter().filter(|it| is_wanted(*it.0)).flat_map(|it| it.1));
+        let mut all = Vec::from_iter(
+            self.pieces
+                .iter()
+                .filter(|it| is_wanted(*it.0))
+                .flat_map(|it| it.1),
+        );
         all.sort_by_key(|it| distance([it.start, it.end], time));
         all.truncate(NEAR_PIECES);
         all
@@ -38,11 +42,16 @@ impl Index {
         (track, row): (usize, usize),
         time: u64,
     ) -> Result<Value> {
-        let Some(entry) = self.entries.get(track) else { return Ok(Value::Null) };
+        let Some(entry) = self.entries.get(track) else {
+            return Ok(Value::Null);
+        };
         let mut best: Option<(u64, Item)> = None;
         for piece in self.nearest(|it| it == entry.content, time) {
             // A sample is drawn before its piece begins.
-            if best.as_ref().is_some_and(|it| it.0 < distance([piece.start, piece.end], time)) {
+            if best
+                .as_ref()
+                .is_some_and(|it| it.0 < distance([piece.start, piece.end], time))
+            {
                 break;
             }
             scan(run, piece, &mut |it| {
@@ -56,7 +65,9 @@ impl Index {
                 }
             })?;
         }
-        let Some((_, item)) = best else { return Ok(Value::Null) };
+        let Some((_, item)) = best else {
+            return Ok(Value::Null);
+        };
         let item = self.whole(run, item)?;
         let mut found = self.spot(&item, run);
         found["details"] = json!(texts(&item, run));
@@ -70,7 +81,15 @@ impl Index {
 
     /// A region may end many pieces later.
     fn whole(&self, run: &Run, mut item: Item) -> Result<Item> {
-        let Event::Region(thread, Region { ending: Ending::Suspended, .. }, _) = item.event else {
+        let Event::Region(
+            thread,
+            Region {
+                ending: Ending::Suspended,
+                ..
+            },
+            _,
+        ) = item.event
+        else {
             return Ok(item);
         };
         let all = &self.pieces[&Content::Regions(thread)];
@@ -108,10 +127,13 @@ impl Index {
                 }
             }
             Event::Region(thread, region, notes) => {
-                for (id, note, time) in
-                    arrows(notes, *thread, *region, run).into_iter().take(MOST_ARROWS / 8)
+                for (id, note, time) in arrows(notes, *thread, *region, run)
+                    .into_iter()
+                    .take(MOST_ARROWS / 8)
                 {
-                    let (Note::Send(message) | Note::Receive(message)) = note else { continue };
+                    let (Note::Send(message) | Note::Receive(message)) = note else {
+                        continue;
+                    };
                     let is_send = matches!(note, Note::Send(_));
                     let is_peer = |it| matches!(it, Content::Regions(id) if run.process_of(id).rank == Some(message.peer));
                     for piece in self.nearest(is_peer, time) {
@@ -136,15 +158,27 @@ impl Index {
     /// The first event that starts after `time` and has `text` in its name, in any case. Null if there is none.
     pub(crate) fn search(&self, run: &Run, text: &str, time: u64) -> Result<Value> {
         let text = text.to_lowercase();
-        let matches =
-            Vec::from_iter(run.names.iter().map(|it| it.text.to_lowercase().contains(&text)));
+        let matches = Vec::from_iter(
+            run.names
+                .iter()
+                .map(|it| it.text.to_lowercase().contains(&text)),
+        );
         let has = |is_kind: &dyn Fn(Category) -> bool| {
-            run.names.iter().zip(&matches).any(|(name, it)| *it && is_kind(name.category))
+            run.names
+                .iter()
+                .zip(&matches)
+                .any(|(name, it)| *it && is_kind(name.category))
         };
-        let [has_symbol, has_other] =
-            [has(&|it| it == Category::Symbol), has(&|it| it != Category::Symbol)];
+        let [has_symbol, has_other] = [
+            has(&|it| it == Category::Symbol),
+            has(&|it| it != Category::Symbol),
+        ];
         let kinds = self.pieces.iter().filter(|it| {
-            if matches!(it.0, Content::Observations(_)) { has_symbol } else { has_other }
+            if matches!(it.0, Content::Observations(_)) {
+                has_symbol
+            } else {
+                has_other
+            }
         });
         let mut pieces = Vec::from_iter(kinds.flat_map(|it| it.1).filter(|it| it.end > time));
         pieces.sort_by_key(|it| it.start);
@@ -158,13 +192,17 @@ impl Index {
                     && it.start > time
                     && (self.window[0]..self.window[1]).contains(&it.start);
                 if is_match
-                    && best.as_ref().is_none_or(|best| (it.start, it.row) < (best.start, best.row))
+                    && best
+                        .as_ref()
+                        .is_none_or(|best| (it.start, it.row) < (best.start, best.row))
                 {
                     best = Some(it);
                 }
             })?;
         }
-        best.map_or(Ok(Value::Null), |it| Ok(self.spot(&self.whole(run, it)?, run)))
+        best.map_or(Ok(Value::Null), |it| {
+            Ok(self.spot(&self.whole(run, it)?, run))
+        })
     }
 }
 
@@ -175,16 +213,26 @@ fn texts(item: &Item, run: &Run) -> Vec<(String, String)> {
         Event::Region(_, it, notes) => {
             let ending = (it.ending != Ending::Returned)
                 .then(|| ("ending".into(), it.ending.as_str().into()));
-            note_details(notes, run).into_iter().map(text).chain(ending).collect()
+            note_details(notes, run)
+                .into_iter()
+                .map(text)
+                .chain(ending)
+                .collect()
         }
-        Event::Gpu(_, it, arguments) => {
-            details(it, run).into_iter().map(text).chain(arguments.clone()).collect()
-        }
+        Event::Gpu(_, it, arguments) => details(it, run)
+            .into_iter()
+            .map(text)
+            .chain(arguments.clone())
+            .collect(),
         Event::Span(it) => Vec::from_iter(wait_text(it, run).map(|it| ("stack".into(), it))),
         Event::Frame(it) => {
-            let place =
-                it.file.map(|file| ("source".into(), format!("{}:{}", run.text(file), it.line)));
-            [("kind".into(), "one sample".into())].into_iter().chain(place).collect()
+            let place = it
+                .file
+                .map(|file| ("source".into(), format!("{}:{}", run.text(file), it.line)));
+            [("kind".into(), "one sample".into())]
+                .into_iter()
+                .chain(place)
+                .collect()
         }
     }
 }

@@ -32,12 +32,18 @@ pub fn report_page(
     sources: &[Value],
 ) -> Result<String> {
     let list = |key| {
-        let all =
-            report.pointer(&format!("/{key}")).and_then(Value::as_array).map_or(&[][..], |it| it);
+        let all = report
+            .pointer(&format!("/{key}"))
+            .and_then(Value::as_array)
+            .map_or(&[][..], |it| it);
         let mut rows = Vec::from_iter(all);
         // Only threads are not in order of weight already.
         rows.sort_by_key(|it| std::cmp::Reverse(it["running_ns"].as_u64()));
-        let rows = rows.into_iter().take(if key == "causal" { 4 * MOST_ROWS } else { MOST_ROWS });
+        let rows = rows.into_iter().take(if key == "causal" {
+            4 * MOST_ROWS
+        } else {
+            MOST_ROWS
+        });
         (
             String::from(key),
             json!({"count": all.len(), "rows": Value::from_iter(rows.map(|it| bounded(it, key == "gaps")))}),
@@ -58,11 +64,17 @@ pub fn report_page(
 fn bounded(value: &Value, is_prose: bool) -> Value {
     match value {
         Value::String(text) if !is_prose => shortened(text).into(),
-        Value::Array(all) if all.first().is_some_and(Value::is_string) => {
-            all.iter().rev().take(MOST_MEMBERS).map(|it| bounded(it, false)).collect()
-        }
+        Value::Array(all) if all.first().is_some_and(Value::is_string) => all
+            .iter()
+            .rev()
+            .take(MOST_MEMBERS)
+            .map(|it| bounded(it, false))
+            .collect(),
         Value::Array(all) => all.iter().take(1).map(|it| bounded(it, false)).collect(),
-        Value::Object(all) => all.iter().map(|(key, it)| (key, bounded(it, false))).collect(),
+        Value::Object(all) => all
+            .iter()
+            .map(|(key, it)| (key, bounded(it, false)))
+            .collect(),
         _ => value.clone(),
     }
 }
@@ -83,15 +95,32 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
     let counters = counters.into_iter().rev().take(MOST_COUNTERS);
     let chosen = BTreeSet::from_iter(others.into_iter().take(MOST_TRACKS).chain(counters));
     let number = |track: usize, key: &str| all[track][key].as_u64().unwrap_or(0) as usize;
-    let tracks =
-        Vec::from_iter(chosen.iter().map(|it| (number(*it, "id"), number(*it, "foldedRows"))));
+    let tracks = Vec::from_iter(
+        chosen
+            .iter()
+            .map(|it| (number(*it, "id"), number(*it, "foldedRows"))),
+    );
     let [from, to] = [0, 1].map(|it| {
-        run.start.time.saturating_add_signed(outline["extent"][it].as_i64().unwrap_or(0))
+        run.start
+            .time
+            .saturating_add_signed(outline["extent"][it].as_i64().unwrap_or(0))
     });
     for columns in (0..12).rev().map(|it| 1 << it) {
-        let picture =
-            index.picture(run, &tracks, Window { from, to: to.saturating_add(1) }, columns)?;
-        if picture.tracks.values().flat_map(|it| &it.rows).map(Vec::len).sum::<usize>()
+        let picture = index.picture(
+            run,
+            &tracks,
+            Window {
+                from,
+                to: to.saturating_add(1),
+            },
+            columns,
+        )?;
+        if picture
+            .tracks
+            .values()
+            .flat_map(|it| &it.rows)
+            .map(Vec::len)
+            .sum::<usize>()
             <= MOST_SLICES
         {
             outline["picture"] = json!(picture);
@@ -113,11 +142,21 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
 /// Neighbouring ranks share a row where there are many.
 fn matrix(run: &Run, summary: &Summary) -> Value {
     let messages = &summary.messages(run);
-    let ranks = messages.keys().flatten().max().map_or(0, |it| *it as usize + 1);
-    let (step, mut cells) = (ranks.div_ceil(MATRIX_SIDE).max(1), BTreeMap::<_, [u64; 2]>::new());
+    let ranks = messages
+        .keys()
+        .flatten()
+        .max()
+        .map_or(0, |it| *it as usize + 1);
+    let (step, mut cells) = (
+        ranks.div_ceil(MATRIX_SIDE).max(1),
+        BTreeMap::<_, [u64; 2]>::new(),
+    );
     for (ends, [count, bytes]) in messages {
         let sums = cells.entry(ends.map(|it| it as usize / step)).or_default();
-        *sums = [sums[0].saturating_add(*count), sums[1].saturating_add(*bytes)];
+        *sums = [
+            sums[0].saturating_add(*count),
+            sums[1].saturating_add(*bytes),
+        ];
     }
     json!({"ranks": ranks, "step": step, "cells": Value::from_iter(cells.into_iter().map(|([from, to], [count, bytes])| json!([from, to, count, bytes])))})
 }

@@ -72,9 +72,14 @@ impl Server {
         heading: Value,
         findings: fn(&Run, &Summary) -> Value,
     ) -> io::Result<()> {
-        let page =
-            page::page(&page::VIEWER, &json!({"heading": heading, "outline": index.outline(&run)}));
-        let window = Window { from: index.window[0], to: index.window[1] };
+        let page = page::page(
+            &page::VIEWER,
+            &json!({"heading": heading, "outline": index.outline(&run)}),
+        );
+        let window = Window {
+            from: index.window[0],
+            to: index.window[1],
+        };
         let site = Arc::new(Site {
             token: self.token,
             run,
@@ -89,8 +94,9 @@ impl Server {
             .max_blocking_threads(3)
             .build()?
             .block_on(async {
-                let routes =
-                    axum::Router::new().fallback(axum::routing::get(respond)).with_state(site);
+                let routes = axum::Router::new()
+                    .fallback(axum::routing::get(respond))
+                    .with_state(site);
                 axum::serve(tokio::net::TcpListener::from_std(self.listener)?, routes).await
             })
     }
@@ -98,23 +104,41 @@ impl Server {
 
 async fn respond(State(site): State<Arc<Site>>, headers: HeaderMap, uri: Uri) -> Response {
     // Another site's name can be made to lead to this machine. The port may be that of a tunnel.
-    let host = headers.get(header::HOST).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    let name =
-        host.rsplit_once(':').filter(|it| it.1.parse::<u16>().is_ok()).map_or(host, |it| it.0);
-    let (token, route) = uri.path().get(1..).and_then(|it| it.split_once('/')).unwrap_or_default();
+    let host = headers
+        .get(header::HOST)
+        .and_then(|it| it.to_str().ok())
+        .unwrap_or_default();
+    let name = host
+        .rsplit_once(':')
+        .filter(|it| it.1.parse::<u16>().is_ok())
+        .map_or(host, |it| it.0);
+    let (token, route) = uri
+        .path()
+        .get(1..)
+        .and_then(|it| it.split_once('/'))
+        .unwrap_or_default();
     let differences = token
         .bytes()
         .zip(site.token.bytes())
-        .fold(token.len() ^ site.token.len(), |all, (a, b)| all | usize::from(a ^ b));
+        .fold(token.len() ^ site.token.len(), |all, (a, b)| {
+            all | usize::from(a ^ b)
+        });
     if !LOCAL_NAMES.contains(&name) || differences != 0 {
-        return (StatusCode::FORBIDDEN, "Open the whole address that `kymo view` has printed.\n")
+        return (
+            StatusCode::FORBIDDEN,
+            "Open the whole address that `kymo view` has printed.\n",
+        )
             .into_response();
     }
     let (route, question) = match Query::try_from_uri(&uri) {
         Ok(Query(question)) => (route.to_owned(), question),
         Err(error) => return error.into_response(),
     };
-    let kind = if route.is_empty() { "text/html; charset=utf-8" } else { "application/json" };
+    let kind = if route.is_empty() {
+        "text/html; charset=utf-8"
+    } else {
+        "application/json"
+    };
     let headers = [
         (header::CONTENT_TYPE, kind),
         (header::CACHE_CONTROL, "no-store"),
@@ -125,21 +149,28 @@ async fn respond(State(site): State<Arc<Site>>, headers: HeaderMap, uri: Uri) ->
         Ok(Ok(Some(body))) => (headers, body).into_response(),
         Ok(Ok(None)) => (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),
         Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
-        Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "Kymo has failed. Please report this.\n")
+        Err(_) => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "Kymo has failed. Please report this.\n",
+        )
             .into_response(),
     }
 }
 
 impl Site {
     fn answer(&self, route: &str, question: &Question) -> kymo_store::Result<Option<String>> {
-        let (run, index) =
-            (&self.run, || self.index.lock().unwrap_or_else(PoisonError::into_inner));
+        let (run, index) = (&self.run, || {
+            self.index.lock().unwrap_or_else(PoisonError::into_inner)
+        });
         let [from, to] =
             [question.from, question.to].map(|it| run.start.time.saturating_add_signed(it));
         Ok(match route {
             "" => Some(self.page.clone()),
             "picture" => {
-                let pairs = question.tracks.split(',').filter_map(|it| it.split_once(':'));
+                let pairs = question
+                    .tracks
+                    .split(',')
+                    .filter_map(|it| it.split_once(':'));
                 let tracks = Vec::from_iter(
                     pairs
                         .filter_map(|(id, rows)| id.parse().ok().zip(rows.parse().ok()))
@@ -153,13 +184,17 @@ impl Site {
                 )?)
                 .ok()
             }
-            "details" => {
-                Some(index().details(run, (question.track, question.row), from)?.to_string())
-            }
+            "details" => Some(
+                index()
+                    .details(run, (question.track, question.row), from)?
+                    .to_string(),
+            ),
             "search" => Some(index().search(run, &question.text, from)?.to_string()),
             "range" => {
-                let window =
-                    Window { from: from.max(self.window.from), to: to.min(self.window.to) };
+                let window = Window {
+                    from: from.max(self.window.from),
+                    to: to.min(self.window.to),
+                };
                 let summary = Summary::of(run, window, &mut |_| ())?;
                 Some(json!({"flames": flames::flames(run, &summary), "findings": (self.findings)(run, &summary)}).to_string())
             }

@@ -18,19 +18,27 @@ const EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx tcc inc inl ipp rs go f 
 
 /// For each file, the hottest first: its name, and its lines with their shares of the samples in percent.
 pub fn source_lines(run: &Run, summary: &Summary) -> Vec<Value> {
-    let (all, total) = (summary.profile.lines(), summary.profile.on_cpu.root().total.max(1) as f64);
+    let (all, total) = (
+        summary.profile.lines(),
+        summary.profile.on_cpu.root().total.max(1) as f64,
+    );
     let (mut shares, mut files) = (BTreeMap::<_, f64>::new(), Vec::<(_, BTreeSet<u32>)>::new());
     all.iter().for_each(|((_, file, line), it)| {
         *shares.entry((*file, *line)).or_default() += 100.0 * it.weight as f64 / total
     });
-    for ((_, file, line), _) in
-        all.into_iter().take(HOT_LINES).filter(|it| it.1.weight as f64 >= total / 200.0)
+    for ((_, file, line), _) in all
+        .into_iter()
+        .take(HOT_LINES)
+        .filter(|it| it.1.weight as f64 >= total / 200.0)
     {
         if files.iter().all(|it| it.0 != file) {
             files.push((file, BTreeSet::new()));
         }
         let around = line.saturating_sub(CONTEXT).max(1)..=line.saturating_add(CONTEXT);
-        files.iter_mut().filter(|it| it.0 == file).for_each(|it| it.1.extend(around.clone()));
+        files
+            .iter_mut()
+            .filter(|it| it.0 == file)
+            .for_each(|it| it.1.extend(around.clone()));
     }
     let describe = |(file, numbers): (u32, BTreeSet<u32>)| {
         let (text, is_newer) = read(Path::new(run.text(file)), run)?;
@@ -49,11 +57,17 @@ fn read(path: &Path, run: &Run) -> Option<(String, bool)> {
     let found = path.metadata().ok().filter(|it| {
         it.is_file() && it.len() <= MAX_BYTES && EXTENSIONS.split(' ').any(|it| it == extension)
     })?;
-    let is_newer =
-        found.modified().is_ok_and(|it| it > UNIX_EPOCH + Duration::from_nanos(run.start.wall));
+    let is_newer = found
+        .modified()
+        .is_ok_and(|it| it > UNIX_EPOCH + Duration::from_nanos(run.start.wall));
     let bytes = std::fs::read(path).ok()?;
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|it| it.into_bytes().into_iter().map(char::from).collect());
     // Compilers count a lone carriage return as the end of a line too.
-    Some((text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), is_newer))
+    Some((
+        text.trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n"),
+        is_newer,
+    ))
 }

@@ -20,11 +20,17 @@ impl Track {
     /// With the event's row in it.
     pub fn of(process: ProcessId, event: &GpuEvent, run: &Run) -> (Self, usize) {
         match Place::of(process, event, run) {
-            place @ Place::Ranges(_, Some(_)) => {
-                (Self::Place(place), run.range_names(event.origin.range).count())
-            }
+            place @ Place::Ranges(_, Some(_)) => (
+                Self::Place(place),
+                run.range_names(event.origin.range).count(),
+            ),
             Place::Stream(process, device, stream, timeline::Row::Ranges(depth)) => (
-                Self::Place(Place::Stream(process, device, stream, timeline::Row::Ranges(0))),
+                Self::Place(Place::Stream(
+                    process,
+                    device,
+                    stream,
+                    timeline::Row::Ranges(0),
+                )),
                 depth as usize,
             ),
             place => (Self::Place(place), 0),
@@ -44,9 +50,17 @@ impl Track {
         let process = timeline::process_of(self.owner(), run);
         let group = match self.owner() {
             Owner::Host(_) | Owner::Device(_) => Err(self.owner()),
-            _ => Ok((run.processes[process as usize].rank.unwrap_or(u32::MAX), process)),
+            _ => Ok((
+                run.processes[process as usize].rank.unwrap_or(u32::MAX),
+                process,
+            )),
         };
-        (group, self.owner(), !matches!(self, Self::Place(Place::States(_))), self)
+        (
+            group,
+            self.owner(),
+            !matches!(self, Self::Place(Place::States(_))),
+            self,
+        )
     }
 
     pub fn group(self, run: &Run) -> String {
@@ -76,7 +90,10 @@ impl Track {
         };
         match self.owner() {
             Owner::Thread(id) => {
-                format!("{} {} {what}", run.threads[id as usize].name, run.threads[id as usize].tid)
+                format!(
+                    "{} {} {what}",
+                    run.threads[id as usize].name, run.threads[id as usize].tid
+                )
             }
             _ => what,
         }
@@ -92,7 +109,10 @@ pub fn name_of_state(state: State, run: &Run) -> NameId {
 pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
     match run.names.get(name as usize) {
         Some(it) => [shortened(&it.text), it.category.as_str()],
-        None => [STATES[name as usize - run.names.len()].as_str(), timeline::STATE_CATEGORY],
+        None => [
+            STATES[name as usize - run.names.len()].as_str(),
+            timeline::STATE_CATEGORY,
+        ],
     }
 }
 
@@ -102,5 +122,9 @@ pub fn shortened(text: &str) -> &str {
 
 /// The time that a sample stands for.
 pub fn times_of(it: &Sample, run: &Run) -> [u64; 2] {
-    [it.time.saturating_sub(if run.sampling.is_clock { it.weight } else { 0 }), it.time]
+    [
+        it.time
+            .saturating_sub(if run.sampling.is_clock { it.weight } else { 0 }),
+        it.time,
+    ]
 }

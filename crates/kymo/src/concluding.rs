@@ -17,15 +17,20 @@ use crate::{exporting, reading, units};
 const QUICK_BYTES: u64 = 64 << 20;
 
 pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
-    outcome.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    outcome
+        .warnings
+        .iter()
+        .for_each(|warning| say(format_args!("warning: {warning}")));
     let warn = |error| say(format_args!("warning: {error}"));
     if let Some(job) = options.job {
         // Ranks do this side by side, so that no report has to do it for all of them.
         kymo_analysis::store_digest(outcome.destination.part())
             .map_err(Into::into)
             .unwrap_or_else(warn);
-        let (is_speaker, is_own) =
-            (speaks_for_all(job, outcome, options, formats), options.output.is_one_ranks());
+        let (is_speaker, is_own) = (
+            speaks_for_all(job, outcome, options, formats),
+            options.output.is_one_ranks(),
+        );
         if is_own && !is_speaker {
             say_if_renamed(outcome);
             let path = outcome.destination.run();
@@ -57,7 +62,12 @@ fn say_if_renamed(Outcome { destination, .. }: &Outcome) {
 /// The last rank to end does, unless ranks have runs of their own. If the last may never come, an
 /// earlier one speaks too, or says what is left undone.
 fn speaks_for_all(job: Job, outcome: &Outcome, options: &Options, formats: &[Format]) -> bool {
-    let is_chosen = |rank: &u32| options.ranks.as_ref().is_none_or(|ranks| ranks.contains(*rank));
+    let is_chosen = |rank: &u32| {
+        options
+            .ranks
+            .as_ref()
+            .is_none_or(|ranks| ranks.contains(*rank))
+    };
     let Some(size) = job.size.filter(|_| options.output.is_shared()) else {
         return !job.is_launched || !(0..job.rank).any(|rank| is_chosen(&rank));
     };
@@ -74,14 +84,19 @@ fn speaks_for_all(job: Job, outcome: &Outcome, options: &Options, formats: &[For
     let present = BTreeSet::from_iter(destination.ranks_present(job.id)).len();
     let (is_short, count) = (present < expected, format!("{present} of {expected} ranks"));
     if is_last_present && is_short {
-        say(format_args!("the run has {count}, going by RANK and WORLD_SIZE"));
+        say(format_args!(
+            "the run has {count}, going by RANK and WORLD_SIZE"
+        ));
         return true;
     }
     if is_short || !formats.is_empty() {
         let run = shell_word(destination.run());
         let (work, commands) = match formats {
             [] => ("summary", format!("`kymo report {run}`")),
-            _ => ("summary and --format", format!("`kymo report {run}` and `kymo export {run}`")),
+            _ => (
+                "summary and --format",
+                format!("`kymo report {run}` and `kymo export {run}`"),
+            ),
         };
         say(format_args!(
             "{count} have started. The last to end does the {work}; if it does not, use {commands}"
@@ -92,7 +107,10 @@ fn speaks_for_all(job: Job, outcome: &Outcome, options: &Options, formats: &[For
 
 fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
     let run = Run::open_for(&[path], Purpose::Outline)?;
-    let (size, formats) = (units::size(run.event_bytes()), with_own_formats(&run, formats));
+    let (size, formats) = (
+        units::size(run.event_bytes()),
+        with_own_formats(&run, formats),
+    );
     let brief = if run.is_outline || run.event_bytes() <= QUICK_BYTES {
         let (run, summary) = reading::summarise(run, Window::ALL, || Ok(Run::open(&[path])?))?;
         text::brief(&run, Some(&summary))
@@ -105,15 +123,26 @@ fn summarise(path: &Path, formats: &[Format]) -> anyhow::Result<()> {
     let _ = std::io::stderr().write_all(brief.as_bytes());
     export(path, &formats)?;
     let path = shell_word(path);
-    say(format_args!("wrote {path} ({size}). Next: kymo report {path}"));
+    say(format_args!(
+        "wrote {path} ({size}). Next: kymo report {path}"
+    ));
     Ok(())
 }
 
 /// Coverage and experiments are always exported.
 fn with_own_formats(run: &Run, formats: &[Format]) -> Vec<Format> {
-    let coverage = Format::COVERAGE.into_iter().filter(|_| !run.points.is_empty());
-    let causal = Format::CAUSAL.into_iter().filter(|_| Format::Causal.lack(run).is_none());
-    formats.iter().copied().chain(coverage).chain(causal).collect()
+    let coverage = Format::COVERAGE
+        .into_iter()
+        .filter(|_| !run.points.is_empty());
+    let causal = Format::CAUSAL
+        .into_iter()
+        .filter(|_| Format::Causal.lack(run).is_none());
+    formats
+        .iter()
+        .copied()
+        .chain(coverage)
+        .chain(causal)
+        .collect()
 }
 
 /// Into the run's own folder.

@@ -51,7 +51,10 @@ impl<'a> Marker<'a> {
     fn set(path: &'a Path) -> Option<Self> {
         match fs::create_dir(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
-            _ => Some(Self { path, _on_signal: RemoveOnSignal::new(path) }),
+            _ => Some(Self {
+                path,
+                _on_signal: RemoveOnSignal::new(path),
+            }),
         }
     }
 }
@@ -96,7 +99,11 @@ impl SharedExport<'_> {
                 std::thread::sleep(POLL_PERIOD);
             }
             // Whoever writes that share looks after the ones that follow it.
-            let marker = if has_come() { None } else { Marker::set(&share.marker) };
+            let marker = if has_come() {
+                None
+            } else {
+                Marker::set(&share.marker)
+            };
             if marker.is_none() || is_written(share) {
                 break;
             }
@@ -113,8 +120,11 @@ impl SharedExport<'_> {
     /// The rank that exports `process`, which is in the part with index `part`.
     fn rank_for(&self, part: usize, process: &Process) -> u32 {
         // Parquet's partitions are by rank, and each must have one writer.
-        let key =
-            if self.format == Format::Parquet { process.rank.unwrap_or(0) } else { part as u32 };
+        let key = if self.format == Format::Parquet {
+            process.rank.unwrap_or(0)
+        } else {
+            part as u32
+        };
         key % self.size
     }
 
@@ -122,11 +132,16 @@ impl SharedExport<'_> {
     fn shares(&self, run: &Run) -> BTreeMap<u32, Share> {
         let mut shares = BTreeMap::new();
         for (index, part) in run.parts.iter().enumerate() {
-            for process in
-                part.ids.processes.iter().filter_map(|id| run.processes.get(*id as usize))
+            for process in part
+                .ids
+                .processes
+                .iter()
+                .filter_map(|id| run.processes.get(*id as usize))
             {
                 let rank = self.rank_for(index, process);
-                shares.entry(rank).or_insert_with(|| self.share(rank, process.rank, run));
+                shares
+                    .entry(rank)
+                    .or_insert_with(|| self.share(rank, process.rank, run));
             }
         }
         if shares.is_empty() {
@@ -144,12 +159,20 @@ impl SharedExport<'_> {
             output = kymo_record::suffixed(&output, &format!("-{rank}"));
         }
         let result = match is_parquet {
-            true => output.join(format!("processes/rank={}", recorded_rank.map_or(-1, i64::from))),
+            true => output.join(format!(
+                "processes/rank={}",
+                recorded_rank.map_or(-1, i64::from)
+            )),
             false => output.clone(),
         };
         let name = output.file_name().unwrap_or_default().to_string_lossy();
         let marker = output.with_file_name(format!(".{name}.exporting-{:x}-{rank}", self.job.id));
-        Share { rank, output, result, marker }
+        Share {
+            rank,
+            output,
+            result,
+            marker,
+        }
     }
 
     fn write_share(&self, share: &Share, mut run: Run, window: Window) -> anyhow::Result<()> {

@@ -31,13 +31,24 @@ pub fn write_whole(
     mode: u32,
     write: impl FnOnce(&NamedTempFile) -> kymo_store::Result<()>,
 ) -> anyhow::Result<()> {
-    let unwritable = |cause| Error::Unwritable { path: output.into(), cause };
+    let unwritable = |cause| Error::Unwritable {
+        path: output.into(),
+        cause,
+    };
     let file = kymo_formats::stage(output, mode).map_err(unwritable)?;
     let _on_signal = RemoveOnSignal::new(file.path());
     write(&file).map_err(|error| naming(output, error))?;
-    let kept = if force { file.persist(output) } else { file.persist_noclobber(output) };
+    let kept = if force {
+        file.persist(output)
+    } else {
+        file.persist_noclobber(output)
+    };
     let bytes = kept.map_err(|it| unwritable(it.error))?.metadata()?.len();
-    say(format_args!("wrote {} ({})", shell_word(output), units::size(bytes)));
+    say(format_args!(
+        "wrote {} ({})",
+        shell_word(output),
+        units::size(bytes)
+    ));
     Ok(())
 }
 
@@ -52,11 +63,19 @@ pub fn export(
         check_place(output, force)?;
     }
     if let Some([what, remedy]) = format.lack(run) {
-        say(format_args!("warning: this format holds {what}, and the run has none. {remedy}"));
+        say(format_args!(
+            "warning: this format holds {what}, and the run has none. {remedy}"
+        ));
     }
     let write = |path: &Path| {
-        kymo_formats::export(run, window, format, path, &mut reading::progress(run, "Exporting"))
-            .inspect(|()| reading::warn_of_damage(run))
+        kymo_formats::export(
+            run,
+            window,
+            format,
+            path,
+            &mut reading::progress(run, "Exporting"),
+        )
+        .inspect(|()| reading::warn_of_damage(run))
     };
     if format.is_folder() {
         fill_folder(output, force, write)
@@ -76,7 +95,10 @@ fn fill_folder(
             "this format is a folder of files, and {output:?} is not one. Choose another name with -o"
         );
     }
-    let unwritable = |cause| Error::Unwritable { path: output.into(), cause };
+    let unwritable = |cause| Error::Unwritable {
+        path: output.into(),
+        cause,
+    };
     fs::create_dir_all(output).map_err(unwritable)?;
     let staged = TempDir::with_prefix_in("kymo-export-", output)
         .map_err(|it| unwritable(it.kind().into()))?;
@@ -84,13 +106,19 @@ fn fill_folder(
     write(staged.path()).map_err(|error| naming(output, error))?;
     let mut pieces = Vec::new();
     list_pieces(staged.path(), Path::new(""), &mut pieces)?;
-    if let Some(taken) = pieces.iter().map(|it| output.join(it)).find(|it| it.exists() && !force) {
+    if let Some(taken) = pieces
+        .iter()
+        .map(|it| output.join(it))
+        .find(|it| it.exists() && !force)
+    {
         bail!("{taken:?} already exists. Choose another name with -o, or replace it with --force");
     }
     // A rank's old partitions all go, even in the tables for which it now has no rows.
     let partitions = BTreeSet::from_iter(pieces.iter().filter_map(|it| it.iter().nth(1)));
     for table in kymo_formats::PARQUET_TABLES.into_iter().filter(|_| force) {
-        partitions.iter().for_each(|it| _ = remove_tables(&output.join(table).join(it)));
+        partitions
+            .iter()
+            .for_each(|it| _ = remove_tables(&output.join(table).join(it)));
     }
     for piece in &pieces {
         let (from, to) = (staged.path().join(piece), output.join(piece));
@@ -99,7 +127,11 @@ fn fill_folder(
             .and_then(|()| fs::rename(from, &to))
             .map_err(unwritable)?;
     }
-    say(format_args!("wrote {} table(s) into {}", pieces.len(), shell_word(output)));
+    say(format_args!(
+        "wrote {} table(s) into {}",
+        pieces.len(),
+        shell_word(output)
+    ));
     Ok(())
 }
 
@@ -107,7 +139,9 @@ fn fill_folder(
 pub fn warn_of_other_ranks(run: &Run, output: &Path) {
     let own = BTreeSet::from_iter(run.processes.iter().map(|it| it.rank.map_or(-1, i64::from)));
     let rank = |it: fs::DirEntry| it.file_name().to_str()?.strip_prefix("rank=")?.parse().ok();
-    let tables = kymo_formats::PARQUET_TABLES.into_iter().flat_map(|it| output.join(it).read_dir());
+    let tables = kymo_formats::PARQUET_TABLES
+        .into_iter()
+        .flat_map(|it| output.join(it).read_dir());
     let all = BTreeSet::from_iter(tables.flatten().flatten().filter_map(rank));
     if let others @ 1.. = all.difference(&own).count() {
         say(format_args!(
@@ -135,7 +169,11 @@ pub fn remove_tables(folder: &Path) -> io::Result<()> {
     for entry in folder.read_dir()?.flatten() {
         if entry.file_type()?.is_dir() {
             remove_tables(&entry.path())?;
-        } else if entry.path().extension().is_some_and(|it| it == "csv" || it == "parquet") {
+        } else if entry
+            .path()
+            .extension()
+            .is_some_and(|it| it == "csv" || it == "parquet")
+        {
             fs::remove_file(entry.path())?;
         }
     }
@@ -144,7 +182,10 @@ pub fn remove_tables(folder: &Path) -> io::Result<()> {
 
 fn naming(output: &Path, error: Error) -> Error {
     match error {
-        Error::Output(cause) => Error::Unwritable { path: output.into(), cause },
+        Error::Output(cause) => Error::Unwritable {
+            path: output.into(),
+            cause,
+        },
         other => other,
     }
 }

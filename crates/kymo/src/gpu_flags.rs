@@ -117,7 +117,10 @@ pub fn definitions(files: &[PathBuf]) -> Result<CounterDefinitions, Usage> {
     let mut all = CounterDefinitions::shipped().map_err(Usage)?;
     for file in files {
         let text = kymo_formats::read_text(file, MAX_YAML_BYTES).map_err(|error| {
-            Usage(format!("cannot read {}: {error}. Name a YAML file of counters", file.display()))
+            Usage(format!(
+                "cannot read {}: {error}. Name a YAML file of counters",
+                file.display()
+            ))
         })?;
         all.add(&file.display().to_string(), &text).map_err(Usage)?;
     }

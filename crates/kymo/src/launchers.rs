@@ -44,7 +44,9 @@ impl Syntax {
     fn skip_options(&self, words: &[OsString], start: usize) -> (usize, Vec<String>) {
         let (mut next, mut switches) = (start, Vec::new());
         while let Some(word) = words.get(next).map(|it| it.to_string_lossy()) {
-            let Some(letters) = word.strip_prefix('-') else { break };
+            let Some(letters) = word.strip_prefix('-') else {
+                break;
+            };
             let lacks_value = match letters.strip_prefix('-') {
                 Some("") => return (next + 1, switches),
                 Some(name) if self.long_switches.split(' ').any(|it| it == name) => {
@@ -54,8 +56,11 @@ impl Syntax {
                 Some(name) => !name.contains('='),
                 None => {
                     let rest = letters.trim_start_matches(|it| self.short_switches.contains(it));
-                    switches
-                        .extend(letters[..letters.len() - rest.len()].chars().map(String::from));
+                    switches.extend(
+                        letters[..letters.len() - rest.len()]
+                            .chars()
+                            .map(String::from),
+                    );
                     // Slurm's -K1 is a switch with its optional value.
                     rest.len() == 1 && !rest.starts_with(|it: char| it.is_ascii_digit())
                 }
@@ -81,17 +86,26 @@ pub enum Recorder<'a> {
 /// `None` if Kymo can follow `command`. `flags` are its own, each in one word.
 pub fn advise(command: &[OsString], flags: &[OsString]) -> Option<String> {
     let cause = advise_as(Recorder::Run, command, flags)?;
-    Some(format!("{cause}. Put `kymo run` just before that, as the warning at the start shows"))
+    Some(format!(
+        "{cause}. Put `kymo run` just before that, as the warning at the start shows"
+    ))
 }
 
 /// The same for any recorder. It returns only the cause.
 pub fn advise_as(recorder: Recorder, command: &[OsString], flags: &[OsString]) -> Option<String> {
     let launcher = Path::new(command.first()?).file_name()?.to_str()?;
     let kymo = std::env::current_exe().ok()?;
-    let call = Call { recorder, command, flags, kymo: &kymo };
+    let call = Call {
+        recorder,
+        command,
+        flags,
+        kymo: &kymo,
+    };
     let corrected = call.corrected(launcher)?;
     let cause = format!("Kymo cannot follow {launcher} to its program");
-    say(format_args!("warning: {cause}. Run this instead: {corrected}"));
+    say(format_args!(
+        "warning: {cause}. Run this instead: {corrected}"
+    ));
     Some(cause)
 }
 
@@ -140,18 +154,29 @@ impl Call<'_> {
     fn with_mounts(&self, option: &str, verb: usize, image: usize) -> String {
         let (words, (folder, flags)) = (self.command, self.redirected(image + 1));
         let mount = |from: &Path, to: &str| {
-            [option.into(), [from.as_os_str(), to.as_ref()].join(OsStr::new(":"))]
+            [
+                option.into(),
+                [from.as_os_str(), to.as_ref()].join(OsStr::new(":")),
+            ]
         };
-        let mounts =
-            [mount(self.kymo, &format!("{KYMO_INSIDE}:ro")), mount(&folder, OUTPUT_INSIDE)];
-        let start =
-            words[..=verb].iter().chain(mounts.as_flattened()).chain(&words[verb + 1..=image]);
+        let mounts = [
+            mount(self.kymo, &format!("{KYMO_INSIDE}:ro")),
+            mount(&folder, OUTPUT_INSIDE),
+        ];
+        let start = words[..=verb]
+            .iter()
+            .chain(mounts.as_flattened())
+            .chain(&words[verb + 1..=image]);
         self.around(image + 1, line(start), KYMO_INSIDE, &flags)
     }
 
     /// The folder to mount, and the flags that write into it.
     fn redirected(&self, program: usize) -> (PathBuf, Vec<OsString>) {
-        if let Recorder::FrontEnd { output: [flag, folder], .. } = self.recorder {
+        if let Recorder::FrontEnd {
+            output: [flag, folder],
+            ..
+        } = self.recorder
+        {
             // The folder's name may have keys, so it stays a folder below the current one.
             let inside = Path::new(OUTPUT_INSIDE).join(folder.trim_start_matches('/'));
             let flags = [self.flags, &[flag.into(), inside.into()]].concat();
@@ -162,16 +187,29 @@ impl Call<'_> {
                 .strip_prefix(b"--output=")
                 .map(|it| PathBuf::from(OsStr::from_bytes(it)))
         };
-        let program = self.command.get(program).and_then(|it| Path::new(it).file_name());
+        let program = self
+            .command
+            .get(program)
+            .and_then(|it| Path::new(it).file_name());
         let after_program =
             || Path::new(program.unwrap_or("program".as_ref())).with_added_extension("kymo");
-        let run = self.flags.iter().find_map(output_of).unwrap_or_else(after_program);
+        let run = self
+            .flags
+            .iter()
+            .find_map(output_of)
+            .unwrap_or_else(after_program);
         let run = std::path::absolute(&run).unwrap_or(run);
-        let mut flags =
-            Vec::from_iter(self.flags.iter().filter(|it| output_of(it).is_none()).cloned());
+        let mut flags = Vec::from_iter(
+            self.flags
+                .iter()
+                .filter(|it| output_of(it).is_none())
+                .cloned(),
+        );
         flags.extend([
             "-o".into(),
-            Path::new(OUTPUT_INSIDE).join(run.file_name().unwrap_or_default()).into(),
+            Path::new(OUTPUT_INSIDE)
+                .join(run.file_name().unwrap_or_default())
+                .into(),
         ]);
         (run.parent().unwrap_or(&run).into(), flags)
     }
@@ -186,7 +224,10 @@ impl Call<'_> {
             Recorder::Run => vec!["run".into()],
             Recorder::FrontEnd { tool, .. } => vec!["compat".into(), tool.into()],
         };
-        format!("{start} {kymo} {} -- {program}", line(own.iter().chain(flags)))
+        format!(
+            "{start} {kymo} {} -- {program}",
+            line(own.iter().chain(flags))
+        )
     }
 }
 
@@ -208,9 +249,15 @@ mod tests {
 
     #[test]
     fn kymo_goes_between_sruns_options_and_the_program() {
-        for options in
-            ["-n4", "-n 4 -l", "-lN 2", "-K1", "--exclusive --time 5", "--mem=1G", "-u --"]
-        {
+        for options in [
+            "-n4",
+            "-n 4 -l",
+            "-lN 2",
+            "-K1",
+            "--exclusive --time 5",
+            "--mem=1G",
+            "-u --",
+        ] {
             assert_eq!(
                 corrected(&format!("srun {options} ./app -n 2")).unwrap(),
                 format!("srun {options} /bin/kymo run --locks --output=/runs/a.kymo -- ./app -n 2")

@@ -34,7 +34,11 @@ unsafe extern "C" {}
 
 /// Shows where the time of an unmodified Linux program goes.
 #[derive(Parser)]
-#[command(name = "kymo", version, after_help = "To see it work, run `kymo demo`.")]
+#[command(
+    name = "kymo",
+    version,
+    after_help = "To see it work, run `kymo demo`."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -42,14 +42,27 @@ pub fn printable(text: &str) -> String {
     let is_obeyed = |it: char| {
         it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    let spell = |it: char| if is_obeyed(it) { it.escape_default().to_string() } else { it.into() };
+    let spell = |it: char| {
+        if is_obeyed(it) {
+            it.escape_default().to_string()
+        } else {
+            it.into()
+        }
+    };
     text.chars().map(spell).collect()
 }
 
 /// A path as one word of a suggested command.
 pub fn shell_word(path: &std::path::Path) -> String {
     let text = path.to_string_lossy();
-    quoted(if text.starts_with('-') { format!("./{text}") } else { text.into() }.as_ref())
+    quoted(
+        if text.starts_with('-') {
+            format!("./{text}")
+        } else {
+            text.into()
+        }
+        .as_ref(),
+    )
 }
 
 /// Any other word of one.
@@ -73,11 +86,23 @@ mod tests {
 
     #[test]
     fn a_shell_reads_each_quoted_word_back() {
-        for word in [&b""[..], b"=a", b"it's $(x) \\n", b"two\nlines\t'\"\\", b"\x1b[2J\xff7"] {
+        for word in [
+            &b""[..],
+            b"=a",
+            b"it's $(x) \\n",
+            b"two\nlines\t'\"\\",
+            b"\x1b[2J\xff7",
+        ] {
             let quoted = super::quoted(std::ffi::OsStr::from_bytes(word));
             let script = format!("printf %s {quoted}");
-            let read = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
-            assert_eq!((&read.stdout[..], super::printable(&quoted)), (word, quoted));
+            let read = std::process::Command::new("bash")
+                .args(["-c", &script])
+                .output()
+                .unwrap();
+            assert_eq!(
+                (&read.stdout[..], super::printable(&quoted)),
+                (word, quoted)
+            );
         }
     }
 }

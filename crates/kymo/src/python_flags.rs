@@ -35,7 +35,11 @@ pub struct Flags {
 impl Flags {
     /// `None` if no flag asks for tracing.
     pub fn into_choice(self, triggers: &[Pattern]) -> Option<PythonChoice> {
-        let lists = [&self.python_exclude, &self.python_modules, &self.python_exclude_modules];
+        let lists = [
+            &self.python_exclude,
+            &self.python_modules,
+            &self.python_exclude_modules,
+        ];
         let is_asked = self.python.is_some()
             || self.python_c_calls
             || self.python_arguments

@@ -53,7 +53,11 @@ impl Filters {
 
 impl Source {
     pub fn new(run: PathBuf, filters: Filters) -> Self {
-        Self { runs: vec![run], filters, imported: OnceCell::new() }
+        Self {
+            runs: vec![run],
+            filters,
+            imported: OnceCell::new(),
+        }
     }
 
     /// For a command that has an argument after its runs. clap would allow no flag before that.
@@ -93,7 +97,11 @@ impl Source {
                     "cannot make a temporary run: {error}. Set TMPDIR, or use `kymo import`"
                 )
             })?;
-            import(&found, Destination::at(folder.path(), false)?, ImportOptions::default())?;
+            import(
+                &found,
+                Destination::at(folder.path(), false)?,
+                ImportOptions::default(),
+            )?;
             self.imported.get_or_init(|| folder);
         }
         runs.extend(self.imported.get().map(temporary::Folder::path));
@@ -110,8 +118,11 @@ impl Source {
         if let Some(chosen) = &self.filters.ranks {
             let known = BTreeSet::from_iter(run.processes.iter().filter_map(|it| it.rank));
             if !known.iter().any(|rank| chosen.contains(*rank)) {
-                let known =
-                    if known.is_empty() { "none".into() } else { kymo_store::rank_list(known) };
+                let known = if known.is_empty() {
+                    "none".into()
+                } else {
+                    kymo_store::rank_list(known)
+                };
                 return Err(Usage(format!(
                     "--ranks matches no rank of the run, which has {known}"
                 ))
@@ -123,24 +134,37 @@ impl Source {
     }
 
     pub fn open(&self, purpose: Purpose) -> anyhow::Result<(Run, Window)> {
-        let Filters { from, to, within, .. } = &self.filters;
+        let Filters {
+            from, to, within, ..
+        } = &self.filters;
         if to.is_some_and(|to| to <= from.unwrap_or(0)) {
             return Err(
-                Usage("the window is empty. Give a --to that is later than --from".into()).into()
+                Usage("the window is empty. Give a --to that is later than --from".into()).into(),
             );
         }
         let mut run = self.open_quietly(purpose)?;
-        run.within = within.as_ref().map(|it| crate::within::find(it, &run)).transpose()?;
+        run.within = within
+            .as_ref()
+            .map(|it| crate::within::find(it, &run))
+            .transpose()?;
         if !run.is_complete() {
             say("warning: the run is cut, and is read as far as it goes");
         }
         let at = |offset: u64| run.start.time.saturating_add(offset);
-        let window = Window { from: from.map_or(0, at), to: to.map_or(u64::MAX, at) };
-        if let Some(end) = run.processes.iter().try_fold(0, |end, it| Some(it.end?.max(end)))
+        let window = Window {
+            from: from.map_or(0, at),
+            to: to.map_or(u64::MAX, at),
+        };
+        if let Some(end) = run
+            .processes
+            .iter()
+            .try_fold(0, |end, it| Some(it.end?.max(end)))
             && end < window.from
         {
             let seconds = end.saturating_sub(run.start.time) as f64 / 1e9;
-            say(format_args!("warning: --from is after the end of the run, at {seconds:.3} s"));
+            say(format_args!(
+                "warning: --from is after the end of the run, at {seconds:.3} s"
+            ));
         }
         Ok((run, window))
     }
@@ -205,5 +229,7 @@ pub fn summarise(
 
 /// Call it after reading the events, as their damage is found only then.
 pub fn warn_of_damage(run: &Run) {
-    run.damage_gaps().iter().for_each(|gap| say(format_args!("warning: {gap}")));
+    run.damage_gaps()
+        .iter()
+        .for_each(|gap| say(format_args!("warning: {gap}")));
 }

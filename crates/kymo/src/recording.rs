@@ -29,7 +29,12 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE", default_value = DEFAULT_MAX_SIZE, value_parser = units::parse_size)]
     max_size: u64,
     /// Export into the run's directory when it ends
-    #[arg(long, value_name = "FORMAT,...", value_delimiter = ',', hide_possible_values = true)]
+    #[arg(
+        long,
+        value_name = "FORMAT,...",
+        value_delimiter = ',',
+        hide_possible_values = true
+    )]
     pub format: Vec<Format>,
     /// Take no stack samples, and record no waits
     #[arg(long)]
@@ -87,9 +92,14 @@ pub struct Settings {
 }
 
 fn parse_frequency(text: &str) -> Result<u32, String> {
-    let (most, wanted) =
-        (kymo_record::max_frequency(), text.parse::<f64>().ok().filter(|it| !it.is_nan()));
-    let nearest = wanted.unwrap_or(DEFAULT_FREQUENCY.into()).round().clamp(1.0, most.into());
+    let (most, wanted) = (
+        kymo_record::max_frequency(),
+        text.parse::<f64>().ok().filter(|it| !it.is_nan()),
+    );
+    let nearest = wanted
+        .unwrap_or(DEFAULT_FREQUENCY.into())
+        .round()
+        .clamp(1.0, most.into());
     if wanted == Some(nearest) {
         return Ok(nearest as u32);
     }
@@ -109,8 +119,11 @@ fn parse_stack_copy(text: &str) -> Result<usize, String> {
 }
 
 fn parse_budget(text: &str) -> Result<f64, String> {
-    let percent =
-        text.trim_end_matches('%').parse().ok().filter(|it: &f64| *it > 0.0 && *it <= 100.0);
+    let percent = text
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|it: &f64| *it > 0.0 && *it <= 100.0);
     Ok(percent.ok_or("write a percentage above 0 and up to 100, such as 5")? / 100.0)
 }
 
@@ -121,7 +134,13 @@ fn parse_list<T: std::str::FromStr<Err = String>>(list: &str) -> Result<Vec<T>, 
         is_inside ^= it == '/';
         it == ',' && !is_inside
     });
-    names.map(|name| name.trim().parse().map_err(|error| format!("{name:?}: {error}"))).collect()
+    names
+        .map(|name| {
+            name.trim()
+                .parse()
+                .map_err(|error| format!("{name:?}: {error}"))
+        })
+        .collect()
 }
 
 impl Settings {
@@ -135,8 +154,10 @@ impl Settings {
                 "a clock's --sample-period is in nanoseconds, and this machine allows no less than {least}. Use that or more"
             )));
         }
-        let frequency =
-            Rate::Frequency(self.frequency.unwrap_or(kymo_record::default_frequency(self.budget)));
+        let frequency = Rate::Frequency(
+            self.frequency
+                .unwrap_or(kymo_record::default_frequency(self.budget)),
+        );
         let trigger = Trigger {
             event: self.sample_event,
             rate: self.sample_period.map_or(frequency, Rate::Period),
@@ -156,16 +177,26 @@ impl Settings {
         }
 
         let (last, schedule) = (self.timing.last, self.timing.into_schedule());
-        let triggers =
-            Vec::from_iter(schedule.trigger.as_ref().and_then(|it| it.region().cloned()));
+        let triggers = Vec::from_iter(
+            schedule
+                .trigger
+                .as_ref()
+                .and_then(|it| it.region().cloned()),
+        );
         let chosen = self.selection.into_selection();
         let prefers_carried = chosen.is_none();
-        let (native_stacks, wants_torch, python) =
-            (self.python.native_stacks, self.python.torch, self.python.into_choice(&triggers));
+        let (native_stacks, wants_torch, python) = (
+            self.python.native_stacks,
+            self.python.torch,
+            self.python.into_choice(&triggers),
+        );
         let all = (self.budget.is_some() && python.is_none() || !region_metrics.is_empty())
             .then(selecting::everything);
         let only_triggers = (!triggers.is_empty()).then(|| Selection {
-            functions: Rules { include: triggers.clone(), ..Rules::default() },
+            functions: Rules {
+                include: triggers.clone(),
+                ..Rules::default()
+            },
             ..selecting::everything()
         });
         let selection = chosen.or(all).or(only_triggers).map(|it| Selection {

@@ -106,7 +106,10 @@ impl Flags {
             },
             callees: self.caller_include,
             triggers: Vec::new(),
-            floors: Floors { instructions: self.min_instructions, bytes: self.min_size },
+            floors: Floors {
+                instructions: self.min_instructions,
+                bytes: self.min_size,
+            },
             loop_floors: Floors {
                 instructions: self.min_loop_instructions,
                 bytes: self.min_loop_size,
@@ -123,30 +126,40 @@ impl Flags {
 
 /// What a bare `--functions` selects.
 pub fn everything() -> Selection {
-    Selection { traces_calls: true, ..Selection::default() }
+    Selection {
+        traces_calls: true,
+        ..Selection::default()
+    }
 }
 
 pub fn simulate(origin: Origin, selection: &Selection) -> anyhow::Result<()> {
-    let Listing { binaries, complaints } = kymo_record::simulate(origin, selection)?;
+    let Listing {
+        binaries,
+        complaints,
+    } = kymo_record::simulate(origin, selection)?;
     for (path, verdicts) in binaries {
         let path = printable(&path.to_string_lossy());
         match verdicts {
             Ok(verdicts) => {
                 let selected = verdicts.iter().filter(|it| it.choice.is_ok()).count();
-                let heading =
-                    line(["verdict", "address", "bytes", "instructions"], "function: reason");
+                let heading = line(
+                    ["verdict", "address", "bytes", "instructions"],
+                    "function: reason",
+                );
                 let rows = String::from_iter(verdicts.iter().map(row));
                 print(&format!(
                     "{path}: {selected} of {} selected\n{heading}{rows}",
                     verdicts.len()
                 ))?;
             }
-            Err(refusal) => {
-                say(format_args!("warning: the functions of {path} cannot be traced: {refusal}"))
-            }
+            Err(refusal) => say(format_args!(
+                "warning: the functions of {path} cannot be traced: {refusal}"
+            )),
         }
     }
-    complaints.iter().for_each(|complaint| say(format_args!("warning: {complaint}")));
+    complaints
+        .iter()
+        .for_each(|complaint| say(format_args!("warning: {complaint}")));
     Ok(())
 }
 
@@ -158,10 +171,17 @@ fn row(it: &Verdict) -> String {
         Some(Status::Estimated(doubt)) => ("estimated", format!("{why}, but {doubt}")),
         Some(Status::Skipped(doubt)) => ("skipped", format!("{why}, but {doubt}")),
     };
-    let [bytes, instructions] =
-        it.bytes_and_instructions.map(|it| it.map(|it| it.to_string())).unwrap_or_default();
+    let [bytes, instructions] = it
+        .bytes_and_instructions
+        .map(|it| it.map(|it| it.to_string()))
+        .unwrap_or_default();
     line(
-        [verdict, &format!("{:#x}", it.address), &bytes, &instructions],
+        [
+            verdict,
+            &format!("{:#x}", it.address),
+            &bytes,
+            &instructions,
+        ],
         &format!("{}: {reason}", printable(&it.name)),
     )
 }

@@ -25,5 +25,8 @@ pub fn folder(prefix: &str) -> io::Result<Folder> {
         .prefix(prefix)
         .permissions(Permissions::from_mode(0o700))
         .tempdir()?;
-    Ok(Folder { _on_signal: RemoveOnSignal::new(folder.path()), folder })
+    Ok(Folder {
+        _on_signal: RemoveOnSignal::new(folder.path()),
+        folder,
+    })
 }

@@ -59,17 +59,29 @@ fn parse_period(text: &str) -> Result<Period, String> {
         [delay, duration, count] => (delay, duration, count.parse::<u32>()),
         _ => return Err("write DELAY:DURATION or DELAY:DURATION:COUNT, such as 10:0.5:3".into()),
     };
-    let repeats =
-        count.map_err(|_| "write the count as a whole number, or 0 for ever")?.checked_sub(1);
-    Ok(Period { delay: parse_seconds(delay)?, duration: Some(parse_duration(duration)?), repeats })
+    let repeats = count
+        .map_err(|_| "write the count as a whole number, or 0 for ever")?
+        .checked_sub(1);
+    Ok(Period {
+        delay: parse_seconds(delay)?,
+        duration: Some(parse_duration(duration)?),
+        repeats,
+    })
 }
 
 impl Flags {
     pub fn into_schedule(self) -> Schedule {
-        let only =
-            Period { delay: self.delay.unwrap_or(0), duration: self.duration, repeats: Some(0) };
+        let only = Period {
+            delay: self.delay.unwrap_or(0),
+            duration: self.duration,
+            repeats: Some(0),
+        };
         Schedule {
-            periods: if self.period.is_empty() { vec![only] } else { self.period },
+            periods: if self.period.is_empty() {
+                vec![only]
+            } else {
+                self.period
+            },
             clock: match self.clock {
                 Clock::Wall => ScheduleClock::Wall,
                 Clock::Cpu => ScheduleClock::Cpu,

@@ -5,7 +5,8 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.to_lowercase();
     let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
-        unit.strip_prefix(prefix).is_some_and(|rest| ["", "b", "ib"].contains(&rest))
+        unit.strip_prefix(prefix)
+            .is_some_and(|rest| ["", "b", "ib"].contains(&rest))
     });
     let bytes = number
         .trim()
@@ -21,9 +22,14 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 
 /// Seconds, as nanoseconds.
 pub fn parse_seconds(text: &str) -> Result<u64, String> {
-    let seconds = text.parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-    Ok((seconds.ok_or("write seconds from the start of the run, such as 1.5")? * 1e9).round()
-        as u64)
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|it| it.is_finite() && *it >= 0.0);
+    Ok(
+        (seconds.ok_or("write seconds from the start of the run, such as 1.5")? * 1e9).round()
+            as u64,
+    )
 }
 
 pub fn duration(nanoseconds: u64) -> String {
@@ -60,8 +66,9 @@ pub fn number(value: f64) -> String {
 }
 
 fn scaled(value: u64, step: f64, units: &[&str]) -> String {
-    let power =
-        (1..units.len()).take_while(|power| value as f64 >= step.powi(*power as i32)).count();
+    let power = (1..units.len())
+        .take_while(|power| value as f64 >= step.powi(*power as i32))
+        .count();
     let value = value as f64 / step.powi(power as i32);
     let decimals = if power == 0 || value >= 100.0 {
         0
@@ -101,7 +108,13 @@ mod tests {
             ["7 ns", "1.23 µs", "56.8 ms", "4000 s"]
         );
         assert_eq!(count(11_405_073), "11,405,073");
-        let values = [(0.43, ""), (-3.0, "W"), (0.5, "%"), (71.6, "%"), (-2048.0, "B")];
+        let values = [
+            (0.43, ""),
+            (-3.0, "W"),
+            (0.5, "%"),
+            (71.6, "%"),
+            (-2048.0, "B"),
+        ];
         let shown = values.map(|(value, unit)| quantity(value, unit));
         assert_eq!(shown, ["0.430", "-3 W", "0.500 %", "72 %", "-2.00 KiB"]);
     }

@@ -12,7 +12,11 @@ use crate::reading;
 fn numbers(text: &str) -> Option<RangeInclusive<u64>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let number = |it: &str, or: u64| {
-        if it.is_empty() && text.len() > 1 { Some(or) } else { it.parse().ok() }
+        if it.is_empty() && text.len() > 1 {
+            Some(or)
+        } else {
+            it.parse().ok()
+        }
     };
     Some(number(first, 1)?..=number(last, u64::MAX)?)
 }
@@ -20,7 +24,8 @@ fn numbers(text: &str) -> Option<RangeInclusive<u64>> {
 /// A C++ function may be named without its parameters. Without a label, a name means all that have it.
 fn named(text: &str, run: &Run) -> Vec<NameId> {
     let is_match = |name: &str| {
-        name.strip_prefix(text).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        name.strip_prefix(text)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
     };
     (0..)
         .zip(&run.names)
@@ -40,8 +45,12 @@ pub fn find(wish: &str, run: &Run) -> anyhow::Result<Within> {
     if numbers.is_empty() || *numbers.start() == 0 {
         return refuse("instances count from 1, and the first comes first. Write, for example, step:2-10 or step:2-".into());
     }
-    let instances =
-        Instances::find(run, &named(name, run), numbers, &mut reading::progress(run, "Searching"))?;
+    let instances = Instances::find(
+        run,
+        &named(name, run),
+        numbers,
+        &mut reading::progress(run, "Searching"),
+    )?;
     match (instances.chosen, instances.most()) {
         (_, 0) => {
             let known = kymo_store::near_names(

@@ -37,7 +37,9 @@ impl Entries<'_> {
 
 impl Layout {
     pub(super) fn from_debug_offsets(words: &[u64]) -> Option<Self> {
-        let [COOKIE, version, free_threaded, ref rest @ ..] = *words else { return None };
+        let [COOKIE, version, free_threaded, ref rest @ ..] = *words else {
+            return None;
+        };
         let mut layout = Self {
             minor: (version >> 16) as u8,
             is_free_threaded: free_threaded != 0,
@@ -54,8 +56,11 @@ impl Layout {
     fn read_threads(&mut self, entries: &mut Entries) -> Option<()> {
         let [_size, _finalizing, interpreters] = entries.next()?;
         let [_size, _id, next, threads] = entries.next()?;
-        (self.runtime_interpreters, self.interpreter_next, self.interpreter_threads) =
-            (interpreters, next, threads);
+        (
+            self.runtime_interpreters,
+            self.interpreter_next,
+            self.interpreter_threads,
+        ) = (interpreters, next, threads);
         // A thread's state begins with `prev`, `next` and `interp`.
         [_, _, _, self.state_frame] = entries.find(|row| matches!(row, [0, 8, 16, _]))?;
         [self.state_thread, _, _, _] = entries.find(|[id, native_id, data_stack, status]| {
@@ -89,8 +94,13 @@ impl Layout {
             entries.find(|[file, name, qualified_name, lines]| {
                 name == file + 8 && qualified_name == name + 8 && lines > qualified_name
             })?;
-        [self.code_first_line, self.code_arguments, self.code_variables, _, self.code_bytecode] =
-            entries.next()?;
+        [
+            self.code_first_line,
+            self.code_arguments,
+            self.code_variables,
+            _,
+            self.code_bytecode,
+        ] = entries.next()?;
         if self.has_bytecode_copies() {
             [self.code_copies] = entries.next()?;
         }
@@ -101,7 +111,10 @@ impl Layout {
             self.code_variables,
             self.code_copies,
         ];
-        fields.iter().all(|offset| *offset < self.code_bytecode).then_some(())
+        fields
+            .iter()
+            .all(|offset| *offset < self.code_bytecode)
+            .then_some(())
     }
 
     fn read_objects(&mut self, entries: &mut Entries) -> Option<()> {
@@ -141,7 +154,9 @@ mod tests {
         &[240, 128, 136, 144, 152, 84, 68, 112, 120, 232, 224],
         &[32, 24],
         &[432, 40, 104, 184],
-        &[56, 48, 32, 56, 40, 32, 216, 40, 56, 48, 64, 48, 56, 40, 32, 48, 32, 40, 56, 32, 48],
+        &[
+            56, 48, 32, 56, 40, 32, 216, 40, 56, 48, 64, 48, 56, 40, 32, 48, 32, 40, 56, 32, 48,
+        ],
         &[80, 48, 32, 56],
     ];
 
@@ -155,10 +170,21 @@ mod tests {
         assert_eq!((layout.state_frame(), layout.state_thread()), (72, 152));
         assert_eq!((layout.frame_owner(), layout.frame_copy()), (78, 72));
         assert_eq!(
-            (layout.code_name(), layout.code_copies(), layout.code_constants()),
+            (
+                layout.code_name(),
+                layout.code_copies(),
+                layout.code_constants()
+            ),
             (144, 224, 40)
         );
-        assert_eq!((layout.object_type(), layout.ascii_text(), layout.wide_text()), (24, 56, 72));
+        assert_eq!(
+            (
+                layout.object_type(),
+                layout.ascii_text(),
+                layout.wide_text()
+            ),
+            (24, 56, 72)
+        );
     }
 
     #[test]

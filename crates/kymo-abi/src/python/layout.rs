@@ -133,11 +133,17 @@ impl Layout {
     /// The offset of an object's field that lies at `usual` in a build with the GIL.
     #[inline]
     pub fn in_object(&self, usual: u64) -> u64 {
-        usual.wrapping_add(self.header_end()).wrapping_sub(USUAL_HEADER)
+        usual
+            .wrapping_add(self.header_end())
+            .wrapping_sub(USUAL_HEADER)
     }
 
     /// The lowest bit of `kind` in a string's state. The flags `compact` and `ascii` follow its three.
     pub fn text_kind_bit(&self) -> u32 {
-        if self.is_free_threaded && self.minor >= 14 { 8 } else { 2 }
+        if self.is_free_threaded && self.minor >= 14 {
+            8
+        } else {
+            2
+        }
     }
 }

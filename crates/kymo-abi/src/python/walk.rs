@@ -40,7 +40,8 @@ impl Layout {
         word: &mut impl FnMut(u64) -> Option<u64>,
         visit: impl FnMut(Activation),
     ) -> Option<()> {
-        self.walk_at_most(MAX_FRAMES, state, word, visit)?.then_some(())
+        self.walk_at_most(MAX_FRAMES, state, word, visit)?
+            .then_some(())
     }
 
     /// Walks along at most `limit` frames, and says whether they were all. `None` if a read failed.
@@ -55,15 +56,25 @@ impl Layout {
         for _ in 0..limit {
             if frame == 0 {
                 if let Some(outermost) = held {
-                    visit(Activation { is_entry: true, ..outermost });
+                    visit(Activation {
+                        is_entry: true,
+                        ..outermost
+                    });
                 }
                 return Some(true);
             }
             let is_shim = self.is_shim(frame, word)?;
             if let Some(inner) = held {
-                visit(Activation { is_entry: inner.is_entry || is_shim, ..inner });
+                visit(Activation {
+                    is_entry: inner.is_entry || is_shim,
+                    ..inner
+                });
             }
-            held = if is_shim { None } else { Some(self.activation(frame, word)?) };
+            held = if is_shim {
+                None
+            } else {
+                Some(self.activation(frame, word)?)
+            };
             frame = field(frame, self.frame_previous(), word)?;
         }
         Some(false)
@@ -78,8 +89,15 @@ impl Layout {
         let is_entry = self.minor() < 11
             || self.minor() == 11 && field(self.frame_owner().wrapping_sub(1))? as u8 != 0;
         // From 3.14 on, the low bits of a reference are tags.
-        let (code, position) = (field(self.frame_code())? & !7, field(self.frame_position())?);
-        let copy = if self.frame_copy() == 0 { 0 } else { field(self.frame_copy())? as u16 };
+        let (code, position) = (
+            field(self.frame_code())? & !7,
+            field(self.frame_position())?,
+        );
+        let copy = if self.frame_copy() == 0 {
+            0
+        } else {
+            field(self.frame_copy())? as u16
+        };
         let bytecode = code.wrapping_add(self.code_bytecode());
         let offset = match self.minor() {
             9 => (position as i32).max(0) as u32,
@@ -87,6 +105,12 @@ impl Layout {
             _ if copy != 0 => position.wrapping_sub(bytecode) as u32,
             _ => position.saturating_sub(bytecode) as u32,
         };
-        Some(Activation { frame, code, offset, copy, is_entry })
+        Some(Activation {
+            frame,
+            code,
+            offset,
+            copy,
+            is_entry,
+        })
     }
 }

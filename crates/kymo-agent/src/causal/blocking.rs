@@ -59,7 +59,9 @@ pub const FUNCTIONS: &[(crate::runtime::Shape, &str)] = &[
 /// # Safety
 /// `call` is the program's call of a function with this shape.
 pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
-    let Some(lab) = lab() else { return call.forward() };
+    let Some(lab) = lab() else {
+        return call.forward();
+    };
     match shape {
         Shape::Wakes | Shape::Sleeps => around(call, |_| false),
         Shape::Waits(most) => around(call, |result| (0..=most).contains(&result)),
@@ -132,7 +134,10 @@ fn is_channel(descriptor: i32) -> bool {
     unsafe {
         let mut status: libc::stat = core::mem::zeroed();
         syscall!(SYS_fstat, descriptor, &raw mut status).is_ok()
-            && matches!(status.st_mode & libc::S_IFMT, 0 | libc::S_IFIFO | libc::S_IFSOCK)
+            && matches!(
+                status.st_mode & libc::S_IFMT,
+                0 | libc::S_IFIFO | libc::S_IFSOCK
+            )
     }
 }
 

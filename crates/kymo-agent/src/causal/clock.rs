@@ -29,7 +29,12 @@ pub struct Clock {
 impl Clock {
     /// Returns what the recorder should hear.
     pub fn start(&self, may_use_perf: bool) -> Option<Notice> {
-        self.page.set(may_use_perf.then(open_event).and_then(Result::ok).unwrap_or(0));
+        self.page.set(
+            may_use_perf
+                .then(open_event)
+                .and_then(Result::ok)
+                .unwrap_or(0),
+        );
         self.timer.set(0);
         if self.page.get() != 0 {
             return None;
@@ -68,7 +73,16 @@ impl Clock {
 /// Returns its page.
 fn open_event() -> sys::Result {
     // A `perf_event_attr` of the first version: type and size, event, period, two formats, and flags.
-    let attributes = [SOFTWARE | 64 << 32, TASK_CLOCK, PERIOD_NS, 0, 0, USER_ONLY, 0, 0];
+    let attributes = [
+        SOFTWARE | 64 << 32,
+        TASK_CLOCK,
+        PERIOD_NS,
+        0,
+        0,
+        USER_ONLY,
+        0,
+        0,
+    ];
     let owner = [OWNER_IS_THREAD, sys::tid()];
     // SAFETY: the arrays have the kernel's layouts, and outlive the calls.
     unsafe {
@@ -83,6 +97,13 @@ fn open_event() -> sys::Result {
         syscall!(SYS_fcntl, event.0, SET_SIGNAL, SIGNAL)?;
         syscall!(SYS_fcntl, event.0, SET_OWNER, &raw const owner)?;
         syscall!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC)?;
-        syscall!(SYS_mmap, 0, PAGE, libc::PROT_READ, libc::MAP_SHARED, event.0)
+        syscall!(
+            SYS_mmap,
+            0,
+            PAGE,
+            libc::PROT_READ,
+            libc::MAP_SHARED,
+            event.0
+        )
     }
 }

@@ -49,7 +49,10 @@ pub fn lab() -> Option<&'static Lab> {
 }
 
 pub fn install() {
-    let Some(path) = config::get().field(field::CAUSAL_FILE).filter(|it| !it.is_empty()) else {
+    let Some(path) = config::get()
+        .field(field::CAUSAL_FILE)
+        .filter(|it| !it.is_empty())
+    else {
         return;
     };
     let mut name = Text::<64>::EMPTY;
@@ -96,8 +99,15 @@ fn map(path: &CStr) -> sys::Result<*mut Lab> {
             return Err(libc::ESTALE);
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        syscall!(SYS_mmap, 0, size_of::<Lab>(), access, libc::MAP_SHARED, file.0)
-            .map(|it| it as *mut Lab)
+        syscall!(
+            SYS_mmap,
+            0,
+            size_of::<Lab>(),
+            access,
+            libc::MAP_SHARED,
+            file.0
+        )
+        .map(|it| it as *mut Lab)
     }
 }
 
@@ -162,7 +172,8 @@ impl Subject {
             && sys::now() < lab.deadline.load(Relaxed)
         {
             lab.selected.fetch_add(1, Relaxed);
-            self.settled.set(lab.after_selected(self.settled.get(), time));
+            self.settled
+                .set(lab.after_selected(self.settled.get(), time));
         }
     }
 

@@ -14,7 +14,8 @@ use crate::text::{bytes, list};
 pub fn visit(kind: Visit, name: &[u8]) -> bool {
     let Some(lab) = lab() else { return false };
     catch_up();
-    lab.point(kind, name).inspect(|it| _ = it.visits.fetch_add(1, Relaxed));
+    lab.point(kind, name)
+        .inspect(|it| _ = it.visits.fetch_add(1, Relaxed));
     true
 }
 
@@ -43,5 +44,9 @@ unsafe extern "C" fn _coz_get_counter(
     name: *const c_char,
 ) -> Option<&'static AtomicU64> {
     // SAFETY: it passes a C string.
-    Some(&lab()?.point(Visit::from_wire(kind as u32)?, unsafe { bytes(name) })?.visits)
+    Some(
+        &lab()?
+            .point(Visit::from_wire(kind as u32)?, unsafe { bytes(name) })?
+            .visits,
+    )
 }

@@ -33,7 +33,9 @@ fn slot(domain: u32, id: u32) -> Option<&'static AtomicU8> {
 /// Who is to get an event that has come to the tool's subscription.
 pub fn receiver(domain: u32, id: u32) -> Receiver {
     let number = slot(domain, id).map(|slot| slot.load(Relaxed));
-    let found = [Receiver::Kymo, Receiver::Both].into_iter().find(|one| Some(*one as u8) == number);
+    let found = [Receiver::Kymo, Receiver::Both]
+        .into_iter()
+        .find(|one| Some(*one as u8) == number);
     found.unwrap_or(Receiver::Tool)
 }
 
@@ -42,13 +44,19 @@ pub fn receiver(domain: u32, id: u32) -> Receiver {
 /// # Safety
 /// `handle` is the tool's subscription, which lasts until [`give_back`].
 pub unsafe fn enable(cupti: &Cupti, handle: usize, domain: u32, id: u32) {
-    let (Some(slot), mut is_enabled) = (slot(domain, id), 0) else { return };
+    let (Some(slot), mut is_enabled) = (slot(domain, id), 0) else {
+        return;
+    };
     HANDLE.store(handle, Relaxed);
     // SAFETY: the caller's promise, and the state goes to a local.
     unsafe {
         if (cupti.get_callback_state)(&mut is_enabled, handle, domain, id) == 0 {
             slot.store(
-                if is_enabled != 0 { Receiver::Both } else { Receiver::Kymo } as u8,
+                if is_enabled != 0 {
+                    Receiver::Both
+                } else {
+                    Receiver::Kymo
+                } as u8,
                 Relaxed,
             );
             (cupti.enable_callback)(1, handle, domain, id);
@@ -58,7 +66,9 @@ pub unsafe fn enable(cupti: &Cupti, handle: usize, domain: u32, id: u32) {
 
 /// Leaves the subscription as the tool had it, if it is borrowed.
 pub fn give_back(cupti: &Cupti) {
-    let handle @ 1.. = HANDLE.swap(0, Relaxed) else { return };
+    let handle @ 1.. = HANDLE.swap(0, Relaxed) else {
+        return;
+    };
     for (domain, slots) in (0..).zip(&RECEIVERS) {
         for (id, slot) in (0..).zip(slots) {
             if slot.load(Relaxed) == Receiver::Kymo as u8 {

@@ -35,7 +35,8 @@ static LENT: [AtomicUsize; 128] = [const { AtomicUsize::new(0) }; 128];
 static HAS_UNLISTED: AtomicBool = AtomicBool::new(false);
 
 fn slot_of(buffer: *mut u8) -> Option<&'static AtomicUsize> {
-    LENT.iter().find(|slot| slot.load(Acquire) & !(IS_OLD | IS_READ) == buffer as usize)
+    LENT.iter()
+        .find(|slot| slot.load(Acquire) & !(IS_OLD | IS_READ) == buffer as usize)
 }
 
 /// Whether CUPTI has this buffer from Kymo. Even a forced flush leaves a buffer with CUPTI while a
@@ -50,11 +51,16 @@ pub fn are_all_back() -> bool {
 }
 
 fn put(slots: &[AtomicUsize], address: usize) -> bool {
-    slots.iter().any(|slot| slot.compare_exchange(0, address, AcqRel, Relaxed).is_ok())
+    slots
+        .iter()
+        .any(|slot| slot.compare_exchange(0, address, AcqRel, Relaxed).is_ok())
 }
 
 pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_records: *mut usize) {
-    let spare = SPARE.iter().map(|slot| slot.swap(0, AcqRel)).find(|address| *address != 0);
+    let spare = SPARE
+        .iter()
+        .map(|slot| slot.swap(0, AcqRel))
+        .find(|address| *address != 0);
     // With no buffer CUPTI drops records and counts them.
     let address = spare.or_else(|| sys::map_private(0, MAPPED_BYTES).ok());
     HAS_UNLISTED.fetch_or(address.is_some_and(|address| !put(&LENT, address)), Relaxed);
@@ -73,7 +79,9 @@ pub unsafe extern "C" fn forward(
     bytes: usize,
     valid_bytes: usize,
 ) {
-    let Some(cupti) = library::loaded().filter(|_| !buffer.is_null()) else { return };
+    let Some(cupti) = library::loaded().filter(|_| !buffer.is_null()) else {
+        return;
+    };
     let slot = slot_of(buffer);
     if slot.is_none() && !(HAS_UNLISTED.load(Relaxed) && bytes == BUFFER_BYTES) {
         if let Some(copy) = cupti.copy {
@@ -83,7 +91,8 @@ pub unsafe extern "C" fn forward(
         return;
     }
     let take_back = |slot: &AtomicUsize| {
-        slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0)).is_ok()
+        slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0))
+            .is_ok()
     };
     if !sys::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
         return thread::notify(Notice::FlushTimeout, 0);
@@ -93,7 +102,9 @@ pub unsafe extern "C" fn forward(
         send_new(buffer, records(cupti, buffer, valid_bytes));
         // Old records would pass for new ones while it is lent again.
         buffer.write_bytes(0, valid_bytes.min(BUFFER_BYTES));
-        buffer.add(BUFFER_BYTES).write_bytes(0, MAPPED_BYTES - BUFFER_BYTES);
+        buffer
+            .add(BUFFER_BYTES)
+            .write_bytes(0, MAPPED_BYTES - BUFFER_BYTES);
         if !put(&SPARE, buffer as usize) {
             let _ = syscall!(SYS_munmap, buffer, MAPPED_BYTES);
         }
@@ -150,7 +161,10 @@ pub fn forward_finished(cupti: &Cupti) {
     for slot in &LENT {
         let age =
             |it: usize| (it != 0).then_some(it | if it & IS_OLD == 0 { IS_OLD } else { IS_READ });
-        let Some(old) = slot.fetch_update(AcqRel, Acquire, age).ok().filter(|it| it & IS_OLD != 0)
+        let Some(old) = slot
+            .fetch_update(AcqRel, Acquire, age)
+            .ok()
+            .filter(|it| it & IS_OLD != 0)
         else {
             continue;
         };
@@ -162,7 +176,9 @@ pub fn forward_finished(cupti: &Cupti) {
                 cupti::progress(|offset| record.add(offset).cast::<u32>().read_volatile())
             };
             let all = || records(cupti, buffer, BUFFER_BYTES - cupti::LONGEST_PREFIX);
-            let last = all().filter(|it| progress(*it) == Progress::Finished).last();
+            let last = all()
+                .filter(|it| progress(*it) == Progress::Finished)
+                .last();
             let is_whole = |it: &*const u8| match progress(*it) {
                 Progress::Finished => true,
                 Progress::Unfinished => false,
@@ -211,7 +227,10 @@ pub unsafe fn send_string(address: *const c_char) {
     // SAFETY: the caller's promise.
     let text = unsafe { bytes(address) };
     let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
-    thread::send(Message::CuptiString, &[&(address as u64).to_le_bytes(), text]);
+    thread::send(
+        Message::CuptiString,
+        &[&(address as u64).to_le_bytes(), text],
+    );
 }
 
 struct Batch {
@@ -222,7 +241,10 @@ struct Batch {
 
 impl Batch {
     fn new() -> Self {
-        Self { records: Text::EMPTY, sent_names: [null(); _] }
+        Self {
+            records: Text::EMPTY,
+            sent_names: [null(); _],
+        }
     }
 
     /// # Safety
@@ -231,9 +253,16 @@ impl Batch {
         // SAFETY: a record starts with its kind, is at least as long as that kind's prefix, and
         // has null or a C string as its name.
         let (bytes, name) = unsafe {
-            let Some(prefix) = cupti::prefix(record.cast::<u32>().read()) else { return };
-            let name = prefix.name.map(|at| record.add(at).cast::<*const c_char>().read());
-            (core::slice::from_raw_parts(record, prefix.bytes), name.filter(|it| !it.is_null()))
+            let Some(prefix) = cupti::prefix(record.cast::<u32>().read()) else {
+                return;
+            };
+            let name = prefix
+                .name
+                .map(|at| record.add(at).cast::<*const c_char>().read());
+            (
+                core::slice::from_raw_parts(record, prefix.bytes),
+                name.filter(|it| !it.is_null()),
+            )
         };
         let slots = self.sent_names.len();
         if let Some(name) = name

@@ -90,9 +90,18 @@ pub fn subscribe(cupti: &Cupti, mode: Mode) -> u32 {
 /// Shows `enable` the domain and the id of each event that the options need.
 fn for_each_wanted(cupti: &Cupti, enable: impl Fn(u32, u32)) {
     let config = config::get();
-    let always = [CONTEXT_CREATED, CONTEXT_ENDING, DRIVER_STARTED, NODE_CREATED, NODE_CLONED];
+    let always = [
+        CONTEXT_CREATED,
+        CONTEXT_ENDING,
+        DRIVER_STARTED,
+        NODE_CREATED,
+        NODE_CLONED,
+    ];
     let of_code = [CODE_LOADED, CODE_UNLOADING].into_iter();
-    for id in of_code.filter(|_| hardware::is_wanted(Service::PcSampling)).chain(always) {
+    for id in of_code
+        .filter(|_| hardware::is_wanted(Service::PcSampling))
+        .chain(always)
+    {
         enable(RESOURCES, id);
     }
     IS_COUNTING.store(hardware::is_wanted(Service::DispatchCounting), Relaxed);
@@ -104,7 +113,9 @@ fn for_each_wanted(cupti: &Cupti, enable: impl Fn(u32, u32)) {
                 || config.wants(wish::LAUNCH_STACKS) && role.is_launch()
                 || is_gated(api, role)
         };
-        api.calls(cupti).filter(is_wanted).for_each(|(id, _)| enable(api.domain, id));
+        api.calls(cupti)
+            .filter(is_wanted)
+            .for_each(|(id, _)| enable(api.domain, id));
     }
 }
 
@@ -123,7 +134,9 @@ pub fn finalize(cupti: &Cupti, mode: Mode) {
     fn finalize_once() {
         let finalize = library::loaded().and_then(|cupti| cupti.finalize);
         if let Some(finalize) = finalize
-            && DUE_ON.compare_exchange(sys::tid(), 0, Relaxed, Relaxed).is_ok()
+            && DUE_ON
+                .compare_exchange(sys::tid(), 0, Relaxed, Relaxed)
+                .is_ok()
         {
             // SAFETY: it takes nothing.
             unsafe { finalize() };
@@ -155,7 +168,10 @@ pub fn finalize(cupti: &Cupti, mode: Mode) {
 pub unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c_void) {
     // SAFETY: CUPTI passes the data of that domain.
     unsafe {
-        match (APIS.into_iter().find(|api| api.domain == domain), library::loaded()) {
+        match (
+            APIS.into_iter().find(|api| api.domain == domain),
+            library::loaded(),
+        ) {
             (Some(api), _) => on_call(api, id, &*data.cast()),
             (None, Some(cupti)) if id == DRIVER_STARTED => watch_unified_memory(cupti),
             (None, Some(cupti)) => on_resource(cupti, id, &*data.cast()),
@@ -178,7 +194,9 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
                 (role == Role::RunsKernel && call.is_exit == 0).then(|| bytes(call.symbol));
             let result = (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |it| *it));
             let place = (call.context, call.correlation);
-            call.kept.as_mut().map(|kept| hardware::on_call((role, kernel), place, result, kept));
+            call.kept
+                .as_mut()
+                .map(|kept| hardware::on_call((role, kernel), place, result, kept));
         }
     }
     if call.is_exit != 0 {
@@ -199,12 +217,22 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
         && role.is_launch()
         && crate::arch::thread().last_launch.replace(call.correlation) != call.correlation
     {
-        let work = if role == Role::RunsKernel { call.symbol as u64 } else { id.into() };
+        let work = if role == Role::RunsKernel {
+            call.symbol as u64
+        } else {
+            id.into()
+        };
         launch_stack::send(call.correlation.into(), work);
     }
 }
 
-unsafe fn on_resource(cupti: &Cupti, id: u32, &Resource { context, details, .. }: &Resource) {
+unsafe fn on_resource(
+    cupti: &Cupti,
+    id: u32,
+    &Resource {
+        context, details, ..
+    }: &Resource,
+) {
     let mut device = 0;
     // SAFETY: the handles and the details are those that CUPTI has just passed for this id.
     unsafe {
@@ -216,7 +244,10 @@ unsafe fn on_resource(cupti: &Cupti, id: u32, &Resource { context, details, .. }
             CONTEXT_ENDING => hardware::on_context_end(context),
             CODE_UNLOADING => hardware::on_unload(context),
             CODE_LOADED => {
-                let module = details.cast::<Module>().as_ref().filter(|it| !it.binary.is_null());
+                let module = details
+                    .cast::<Module>()
+                    .as_ref()
+                    .filter(|it| !it.binary.is_null());
                 module
                     .map(|it| hardware::on_load(core::slice::from_raw_parts(it.binary, it.bytes)));
             }
@@ -236,7 +267,10 @@ unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void;
         if id == NODE_CLONED {
             (cupti.get_node_id)(*original, &mut words[1]);
         }
-        thread::send(Message::CuptiGraphNode, &[words.map(u64::to_le_bytes).as_flattened()]);
+        thread::send(
+            Message::CuptiGraphNode,
+            &[words.map(u64::to_le_bytes).as_flattened()],
+        );
         if id == NODE_CREATED && config::get().wants(wish::GRAPH_STACKS) {
             launch_stack::send(words[0], 0);
         }

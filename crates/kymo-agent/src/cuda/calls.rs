@@ -26,8 +26,16 @@ pub struct Api {
 }
 
 pub const APIS: [Api; 2] = [
-    Api { kind: kind::RUNTIME, domain: 2, prefix: "cuda" },
-    Api { kind: kind::DRIVER, domain: 1, prefix: "cu" },
+    Api {
+        kind: kind::RUNTIME,
+        domain: 2,
+        prefix: "cuda",
+    },
+    Api {
+        kind: kind::DRIVER,
+        domain: 1,
+        prefix: "cu",
+    },
 ];
 
 impl Api {
@@ -46,18 +54,21 @@ impl Api {
 
     /// The recorder ignores all others.
     pub fn recorded_calls(self, cupti: &Cupti) -> impl Iterator<Item = (u32, &[u8])> {
-        self.calls(cupti).filter(move |(_, name)| self.verb(name).is_recorded())
+        self.calls(cupti)
+            .filter(move |(_, name)| self.verb(name).is_recorded())
     }
 
     pub fn learn_role(self, id: u32, name: &[u8]) -> Role {
         let role = self.verb(name).role();
-        self.role_slot(id).inspect(|it| it.store(role as u8, Relaxed));
+        self.role_slot(id)
+            .inspect(|it| it.store(role as u8, Relaxed));
         role
     }
 
     /// What [`Self::learn_role`] has found.
     pub fn role(self, id: u32) -> Role {
-        self.role_slot(id).map_or(Role::Other, |it| Role::numbered(it.load(Relaxed)))
+        self.role_slot(id)
+            .map_or(Role::Other, |it| Role::numbered(it.load(Relaxed)))
     }
 
     fn role_slot(self, id: u32) -> Option<&'static AtomicU8> {

@@ -28,7 +28,9 @@ fn ask(function: &CStr) -> Option<Result<u64, u32>> {
 
 /// The newest CUDA that the driver supports, as 12080 for 12.8.
 pub fn version() -> Option<u32> {
-    ask(c"cuDriverGetVersion")?.ok().map(|version| version as u32)
+    ask(c"cuDriverGetVersion")?
+        .ok()
+        .map(|version| version as u32)
 }
 
 /// The id of the callback that [`make_harmless_call`] causes.

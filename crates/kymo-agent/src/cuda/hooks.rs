@@ -107,9 +107,14 @@ unsafe extern "C" fn entry<const COPY: usize, const FUNCTION: usize>(
     third: usize,
     fourth: usize,
 ) -> u32 {
-    let wrappers =
-        Wrappers { on_event: on_event::<COPY>, lend: lend::<COPY>, take_back: take_back::<COPY> };
-    let Some(&function) = Function::ALL.get(FUNCTION) else { return NOT_INITIALIZED };
+    let wrappers = Wrappers {
+        on_event: on_event::<COPY>,
+        lend: lend::<COPY>,
+        take_back: take_back::<COPY>,
+    };
+    let Some(&function) = Function::ALL.get(FUNCTION) else {
+        return NOT_INITIALIZED;
+    };
     // SAFETY: the tool has passed the arguments of that function.
     unsafe { on_call(COPY, function, [first, second, third, fourth], wrappers) }
 }
@@ -142,7 +147,9 @@ unsafe fn on_call(
     mut arguments: Arguments,
     wrappers: Wrappers,
 ) -> u32 {
-    let Some(held) = HOLDINGS.get(copy) else { return NOT_INITIALIZED };
+    let Some(held) = HOLDINGS.get(copy) else {
+        return NOT_INITIALIZED;
+    };
     let own = library::loaded();
     let is_own_copy = own.is_some_and(|cupti| cupti.copy == Some(copy));
     let [first, second, _, fourth] = arguments;
@@ -212,7 +219,9 @@ unsafe extern "C" fn on_event<const COPY: usize>(
     id: u32,
     data: *const c_void,
 ) {
-    let Some(held) = HOLDINGS.get(COPY) else { return };
+    let Some(held) = HOLDINGS.get(COPY) else {
+        return;
+    };
     let receiver = borrowed_callbacks::receiver(domain, id);
     // SAFETY: this wrapper is subscribed only after the tool's callback, of this type, is stored.
     // Kymo gets only the events that it has enabled.
@@ -233,7 +242,9 @@ unsafe extern "C" fn lend<const COPY: usize>(
     bytes: *mut usize,
     max_records: *mut usize,
 ) {
-    let Some(held) = HOLDINGS.get(COPY) else { return };
+    let Some(held) = HOLDINGS.get(COPY) else {
+        return;
+    };
     // SAFETY: this wrapper is registered only after the tool's callback, of this type, is stored.
     // CUPTI passes valid pointers.
     unsafe {
@@ -273,7 +284,10 @@ pub unsafe fn return_to_tool(
     bytes: usize,
     valid_bytes: usize,
 ) {
-    let Some(held) = HOLDINGS.get(copy).filter(|held| held.take_back.load(Relaxed) != 0) else {
+    let Some(held) = HOLDINGS
+        .get(copy)
+        .filter(|held| held.take_back.load(Relaxed) != 0)
+    else {
         return;
     };
     let own = library::loaded().filter(|cupti| cupti.copy == Some(copy) && !buffer.is_null());
@@ -286,5 +300,7 @@ pub unsafe fn return_to_tool(
         let take_back = core::mem::transmute::<usize, Forward>(held.take_back.load(Relaxed));
         take_back(context, stream, buffer, bytes, valid_bytes);
     }
-    let _ = held.buffers_out.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    let _ = held
+        .buffers_out
+        .fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
 }

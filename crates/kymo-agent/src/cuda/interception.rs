@@ -30,7 +30,12 @@ struct Redirection {
 /// The redirection of each hooked [`Function`], for each loaded copy of libcupti. Only library
 /// initialisers write it, one at a time.
 static COPIES: [[Redirection; Function::ALL.len()]; MAX_COPIES] = [const {
-    [const { Redirection { real: AtomicUsize::new(0), entry: AtomicUsize::new(0) } }; _]
+    [const {
+        Redirection {
+            real: AtomicUsize::new(0),
+            entry: AtomicUsize::new(0),
+        }
+    }; _]
 }; _];
 
 /// The address of `cuptiSubscribe` in the copy that all others are led to, or zero.
@@ -49,21 +54,29 @@ pub fn copy_with_subscribe(address: usize) -> Option<usize> {
 
 /// The function that a look-up would have given, had it not been redirected to `address`.
 pub fn without_hook(address: usize) -> usize {
-    let found = COPIES.as_flattened().iter().find(|one| one.entry.load(Relaxed) == address);
+    let found = COPIES
+        .as_flattened()
+        .iter()
+        .find(|one| one.entry.load(Relaxed) == address);
     found.map_or(address, |redirection| redirection.real.load(Relaxed))
 }
 
 /// What is to replace an import of `name` that has been bound to `address`, in a copy of libcupti.
 pub fn replacement(name: &[u8], address: usize) -> Option<usize> {
     let copy = |_, module: &Module| {
-        module.defines(name, None).filter(|_| modules::extent(module.info).contains(&address))
+        module
+            .defines(name, None)
+            .filter(|_| modules::extent(module.info).contains(&address))
     };
     elf::search(copy).filter(|current| *current != address)
 }
 
 /// Leads all other copies to the one with this number, both now and as they are loaded.
 pub fn merge_copies_into(copy: Option<usize>) {
-    SOLE_COPY.store(copy.map_or(0, |copy| real(copy, Function::Subscribe)), Relaxed);
+    SOLE_COPY.store(
+        copy.map_or(0, |copy| real(copy, Function::Subscribe)),
+        Relaxed,
+    );
     elf::search(|_, module| merge(module).and(None::<()>));
 }
 
@@ -75,7 +88,10 @@ fn merge(module: &Module) -> Option<()> {
     }
     elf::search(|_, target| {
         modules::extent(target.info).contains(&sole).then(|| {
-            for name in target.defined_names().filter(|name| name.starts_with(b"cupti")) {
+            for name in target
+                .defined_names()
+                .filter(|name| name.starts_with(b"cupti"))
+            {
                 if let Some(address) = target.defines(name, None) {
                     redirect(module, name, address)
                 }
@@ -86,7 +102,9 @@ fn merge(module: &Module) -> Option<()> {
 
 /// Has later look-ups of `name` in `module` give `address`, a function that can stand in for it.
 fn redirect(module: &Module, name: &[u8], address: usize) {
-    let Some(value) = module.symbol_value(name) else { return };
+    let Some(value) = module.symbol_value(name) else {
+        return;
+    };
     let offset = address.wrapping_sub(module.info.dlpi_addr as usize);
     // SAFETY: the value is an aligned word of the module's symbol table.
     let written = unsafe { modules::write(module.info, value as usize, &offset.to_ne_bytes()) };
@@ -105,7 +123,9 @@ pub fn intercept(module: &Module) -> Option<()> {
     let copy = copy_with_subscribe(subscribe).or_else(|| copy_with_subscribe(0))?;
     let mut spare = spare_code(module).unwrap_or_default();
     for (function, redirection) in Function::ALL.into_iter().zip(COPIES.get(copy)?) {
-        let Some(real) = module.defines(function.name(), None) else { continue };
+        let Some(real) = module.defines(function.name(), None) else {
+            continue;
+        };
         let mut entry = hooks::hook(copy, function);
         // Proton finds libcupti's path by `dladdr` on a function, so the entry is to lie inside it.
         let jump = arch::absolute_jump(entry);
@@ -127,6 +147,9 @@ fn spare_code(module: &Module) -> Option<core::ops::Range<usize>> {
     let code = modules::segments(module.info)
         .iter()
         .find(|segment| segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_X != 0)?;
-    let end = module.info.dlpi_addr.wrapping_add(code.p_vaddr + code.p_memsz) as usize;
+    let end = module
+        .info
+        .dlpi_addr
+        .wrapping_add(code.p_vaddr + code.p_memsz) as usize;
     Some(end..end.next_multiple_of(PAGE))
 }

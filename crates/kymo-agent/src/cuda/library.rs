@@ -100,7 +100,9 @@ pub fn check(status: Status) -> Result<(), Status> {
 
 impl Cupti {
     fn shared(&self) -> Option<(&V2, usize)> {
-        self.v2.as_ref().zip(Some(self.shared_handle.load(Relaxed)).filter(|handle| *handle != 0))
+        self.v2
+            .as_ref()
+            .zip(Some(self.shared_handle.load(Relaxed)).filter(|handle| *handle != 0))
     }
 
     /// Returns the handle. `is_shared` asks to be one of several subscribers.
@@ -197,12 +199,18 @@ impl Cupti {
         // SAFETY: these take only numbers.
         unsafe {
             if let Some((v2, handle)) = self.shared() {
-                let switch =
-                    if is_runtime { v2.enable_runtime_call } else { v2.enable_driver_call };
+                let switch = if is_runtime {
+                    v2.enable_runtime_call
+                } else {
+                    v2.enable_driver_call
+                };
                 switch(handle, id, is_on.into());
             } else {
-                let switch =
-                    if is_runtime { self.enable_runtime_call } else { self.enable_driver_call };
+                let switch = if is_runtime {
+                    self.enable_runtime_call
+                } else {
+                    self.enable_driver_call
+                };
                 switch.map(|switch| switch(id, is_on.into()));
             }
         }

@@ -97,19 +97,30 @@ fn await_exit() {
 /// `stream` is a handle of CUDA's.
 pub unsafe fn name_stream(stream: *mut c_void, name: &[u8]) {
     // While another copy of libcupti is attached to the driver, Kymo's must not be woken.
-    let Some(cupti) = library::loaded().filter(|_| session::mode().is_some()) else { return };
+    let Some(cupti) = library::loaded().filter(|_| session::mode().is_some()) else {
+        return;
+    };
     let mut id = 0;
     // SAFETY: CUPTI checks the handle, and fills only `id`.
     if unsafe { (cupti.get_stream_id)(null_mut(), stream, 0, &mut id) } == 0 {
-        thread::send(Message::CuptiStreamName, &[&u64::from(id).to_le_bytes(), name]);
+        thread::send(
+            Message::CuptiStreamName,
+            &[&u64::from(id).to_le_bytes(), name],
+        );
     }
 }
 
 /// CUPTI's own periodic flush returns only full buffers, which a crash would lose.
 fn flush_periodically() {
-    let Some(cupti) = library::loaded() else { return };
+    let Some(cupti) = library::loaded() else {
+        return;
+    };
     let mut rounds = session::Rounds::new();
-    while FLUSHER.rest(if session::mode().is_some() { FLUSH_MILLIS } else { AWAY_MILLIS }) {
+    while FLUSHER.rest(if session::mode().is_some() {
+        FLUSH_MILLIS
+    } else {
+        AWAY_MILLIS
+    }) {
         rounds.next(cupti);
     }
     session::end(cupti);

@@ -91,12 +91,15 @@ pub fn finished_calls() -> Option<u64> {
 /// The way in which Kymo can record now without disturbing a tool, if there is one.
 pub fn room_for_kymo() -> Option<Mode> {
     let own = library::loaded()?.copy;
-    let is_other_copy_live =
-        (0..).zip(&HOLDINGS).any(|(copy, held)| Some(copy) != own && held.is_live.load(Relaxed));
+    let is_other_copy_live = (0..)
+        .zip(&HOLDINGS)
+        .any(|(copy, held)| Some(copy) != own && held.is_live.load(Relaxed));
     if is_other_copy_live {
         return None;
     }
-    let Some(held) = of_own_copy() else { return Some(Mode::Alone) };
+    let Some(held) = of_own_copy() else {
+        return Some(Mode::Alone);
+    };
     if held.allows_others.load(Relaxed) {
         return Some(Mode::Shared);
     }
@@ -124,7 +127,11 @@ pub fn state_while_away() -> State {
     let is_reading = of_own_copy().is_some_and(|held| {
         held.kinds.load(Relaxed) & needed == needed && held.has_readable_records()
     });
-    if is_reading { State::ReadingAlong } else { State::Paused }
+    if is_reading {
+        State::ReadingAlong
+    } else {
+        State::Paused
+    }
 }
 
 /// Notes that Kymo is replacing the tool's settings with its own.
@@ -134,7 +141,9 @@ pub fn displace() {
 
 /// The time as CUPTI would give it to the tool, had Kymo never set a clock.
 pub extern "C" fn time() -> u64 {
-    of_own_copy().and_then(Holdings::read_clock).unwrap_or_else(crate::sys::wall_time)
+    of_own_copy()
+        .and_then(Holdings::read_clock)
+        .unwrap_or_else(crate::sys::wall_time)
 }
 
 impl Holdings {
@@ -177,7 +186,8 @@ impl Holdings {
                 self.subscribers.fetch_add(1, Relaxed);
                 // SAFETY: the caller's promise. CUPTI has just stored the handle at `first`.
                 unsafe {
-                    self.allows_others.fetch_or(function.allows_others(fourth), Relaxed);
+                    self.allows_others
+                        .fetch_or(function.allows_others(fourth), Relaxed);
                     self.handle.store((first as *const usize).read(), Relaxed);
                 }
             }

@@ -15,7 +15,9 @@ const BESIDE_RUNTIME: [&[u8]; 3] = [b"/", b"/../../cuda_cupti/lib/", b"/../extra
 pub fn find() -> Option<*mut c_void> {
     let names = cupti::libraries(driver::version());
     let search = |root: &[u8], folders: &[&[u8]]| {
-        folders.iter().find_map(|folder| names.iter().find_map(|name| open(&[root, folder, name])))
+        folders
+            .iter()
+            .find_map(|folder| names.iter().find_map(|name| open(&[root, folder, name])))
     };
     // SAFETY: each text is used at once, and a vendor's library stays loaded while it is in use.
     unsafe {

@@ -20,7 +20,12 @@ pub const FORCED_FLUSH: u32 = 1;
 const HANDOVER_MILLIS: u32 = 10_000;
 /// How long a handover waits for other threads to finish the records that they are writing.
 const LAST_RECORDS_MILLIS: u32 = 50;
-const WORK: [u32; 4] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMCPY_PEER, kind::MEMSET];
+const WORK: [u32; 4] = [
+    kind::CONCURRENT_KERNEL,
+    kind::MEMCPY,
+    kind::MEMCPY_PEER,
+    kind::MEMSET,
+];
 /// These are needed between windows too, to know the devices and the memory in use.
 const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
 
@@ -36,7 +41,9 @@ pub enum Mode {
 impl Mode {
     fn load(place: &AtomicU32) -> Option<Self> {
         let number = place.load(SeqCst);
-        [Self::Alone, Self::Shared].into_iter().find(|mode| *mode as u32 == number)
+        [Self::Alone, Self::Shared]
+            .into_iter()
+            .find(|mode| *mode as u32 == number)
     }
 }
 
@@ -64,7 +71,10 @@ pub fn announce(state: State) {
 fn announce_since(state: State, ticks: u64) {
     if ANNOUNCED.swap(state as u32, Relaxed) != state as u32 {
         let words = [ticks, state as u64, thread::id().into()];
-        thread::send(Message::CuptiState, &[words.map(u64::to_le_bytes).as_flattened()]);
+        thread::send(
+            Message::CuptiState,
+            &[words.map(u64::to_le_bytes).as_flattened()],
+        );
     }
 }
 
@@ -112,7 +122,9 @@ pub fn begin(cupti: &Cupti) -> Result<(), u32> {
         callbacks::unsubscribe(cupti);
         MODE.store(0, SeqCst);
     })?;
-    ALWAYS.into_iter().for_each(|kind| report(cupti.enable(kind)));
+    ALWAYS
+        .into_iter()
+        .for_each(|kind| report(cupti.enable(kind)));
     report(switch_on(cupti));
     Ok(())
 }
@@ -166,7 +178,11 @@ pub fn release(cupti: &Cupti) {
     // SAFETY: these take only numbers, and a static function.
     unsafe {
         // A flush is for all subscribers, and a forced one would cut another's records short.
-        (cupti.flush)(if is_alone || !other_tools::has_subscriber() { FORCED_FLUSH } else { 0 });
+        (cupti.flush)(if is_alone || !other_tools::has_subscriber() {
+            FORCED_FLUSH
+        } else {
+            0
+        });
         if is_alone {
             // A buffer that stayed with CUPTI could take records that are meant for the tool.
             sys::wait_until(LAST_RECORDS_MILLIS, || {
@@ -197,19 +213,25 @@ fn switch_on(cupti: &Cupti) -> u32 {
         !HAS_CHOSEN_CALLS.swap(true, Relaxed) && other_tools::finished_calls() == Some(0);
     for api in APIS {
         if is_first && cupti.can_switch_calls() {
-            api.recorded_calls(cupti).for_each(|(id, _)| cupti.switch_call(api.kind, id, true));
+            api.recorded_calls(cupti)
+                .for_each(|(id, _)| cupti.switch_call(api.kind, id, true));
         } else {
             failure = failure.max(cupti.enable(api.kind));
-            let others = api.calls(cupti).filter(|(_, name)| !api.verb(name).is_recorded());
+            let others = api
+                .calls(cupti)
+                .filter(|(_, name)| !api.verb(name).is_recorded());
             others.for_each(|(id, _)| cupti.switch_call(api.kind, id, false));
         }
     }
     // Work comes last, so that none is recorded without its call.
-    WORK.into_iter().fold(failure, |failure, kind| failure.max(cupti.enable(kind)))
+    WORK.into_iter()
+        .fold(failure, |failure, kind| failure.max(cupti.enable(kind)))
 }
 
 fn switch_off(cupti: &Cupti) {
-    WORK.into_iter().chain(APIS.map(|api| api.kind)).for_each(|kind| cupti.disable(kind));
+    WORK.into_iter()
+        .chain(APIS.map(|api| api.kind))
+        .for_each(|kind| cupti.disable(kind));
 }
 
 /// What the flushing thread remembers from one round to the next.
@@ -224,7 +246,11 @@ pub struct Rounds {
 
 impl Rounds {
     pub fn new() -> Self {
-        Self { is_switched_on: mode().is_some(), earlier_calls: None, refused_at: None }
+        Self {
+            is_switched_on: mode().is_some(),
+            earlier_calls: None,
+            refused_at: None,
+        }
     }
 
     /// Serves a tool that is waiting, takes CUPTI back, or forwards records.
@@ -237,7 +263,11 @@ impl Rounds {
         }
         if process::joined().is_some_and(|process| process.is_resting() == self.is_switched_on) {
             self.is_switched_on = !self.is_switched_on;
-            if self.is_switched_on { report(switch_on(cupti)) } else { switch_off(cupti) }
+            if self.is_switched_on {
+                report(switch_on(cupti))
+            } else {
+                switch_off(cupti)
+            }
         }
         announce(State::Recording);
         // SAFETY: it takes a number.
@@ -264,7 +294,9 @@ impl Rounds {
     fn try_to_resume(&mut self, cupti: &Cupti) -> bool {
         let calls = other_tools::finished_calls();
         let is_quiet = core::mem::replace(&mut self.earlier_calls, calls) == calls;
-        let (Some(calls), Some(mode)) = (calls, other_tools::room_for_kymo()) else { return false };
+        let (Some(calls), Some(mode)) = (calls, other_tools::room_for_kymo()) else {
+            return false;
+        };
         if !is_quiet || self.refused_at == Some(calls) {
             return false;
         }

@@ -44,7 +44,10 @@ fn search(cupti_id: u32) -> Option<u32> {
     if is_wanted(0) {
         return Some(sys::tid());
     }
-    let (path, flags) = (c"/proc/self/task", libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC);
+    let (path, flags) = (
+        c"/proc/self/task",
+        libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC,
+    );
     // SAFETY: the path is terminated.
     let folder = unsafe { syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) };
     let (folder, mut buffer) = (Descriptor(folder.ok()?), [0u8; 1024]);

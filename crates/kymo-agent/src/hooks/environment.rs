@@ -55,7 +55,10 @@ impl<'a> Variables<'a> {
     }
 
     fn preloads(&self) -> impl Iterator<Item = &'a [u8]> + Clone {
-        let libraries = self.preload.unwrap_or_default().split(|byte| b": ".contains(byte));
+        let libraries = self
+            .preload
+            .unwrap_or_default()
+            .split(|byte| b": ".contains(byte));
         libraries.filter(|library| !library.is_empty())
     }
 }
@@ -76,14 +79,22 @@ pub unsafe fn with_environment_for<R>(
     let found = Variables::among(all());
     // Another value means that this is a recorder, which has chosen its own child's environment.
     let own_recorder = value_of(config.recorder_entry(), RECORDER_VARIABLE);
-    if !config.is_launched() || found.recorder.is_some_and(|value| Some(value) != own_recorder) {
+    if !config.is_launched()
+        || found
+            .recorder
+            .is_some_and(|value| Some(value) != own_recorder)
+    {
         return launch(given);
     }
 
     // SAFETY: the caller's promise.
     let preload = unsafe { program.preload() };
     let takes_agent = preload != Preload::Omitted;
-    let suffix = if preload == Preload::AnyPlatform { ANY_PLATFORM_SUFFIX.as_bytes() } else { b"" };
+    let suffix = if preload == Preload::AnyPlatform {
+        ANY_PLATFORM_SUFFIX.as_bytes()
+    } else {
+        b""
+    };
     // Kokkos refuses to start if its two variables differ, so it is left to the program.
     let [cuda_entry, nvtx_entry, _] = config.injection_entries();
     let missing = [
@@ -92,19 +103,26 @@ pub unsafe fn with_environment_for<R>(
         (!found.has_nvtx).then_some(nvtx_entry),
     ];
     let added = missing.into_iter().flatten().filter(|_| takes_agent);
-    let is_preloaded = found.preloads().any(|library| library.strip_prefix(agent) == Some(suffix));
+    let is_preloaded = found
+        .preloads()
+        .any(|library| library.strip_prefix(agent) == Some(suffix));
     if takes_agent && is_preloaded && added.clone().next().is_none() {
         return launch(given);
     }
 
-    let names_agent =
-        |entry: &[u8]| entry.strip_suffix(agent).is_some_and(|name| name.ends_with(b"="));
+    let names_agent = |entry: &[u8]| {
+        entry
+            .strip_suffix(agent)
+            .is_some_and(|name| name.ends_with(b"="))
+    };
     let kept = || {
         all().filter(|entry| {
             value_of(entry, PRELOAD).is_none() && (takes_agent || !names_agent(entry))
         })
     };
-    let others = found.preloads().filter(|library| !library.starts_with(agent));
+    let others = found
+        .preloads()
+        .filter(|library| !library.starts_with(agent));
     let preloads = others.chain(takes_agent.then_some(agent));
     // Two more for the preloads and for the null at the end.
     let pointers = kept().count() + added.clone().count() + 2;
@@ -132,7 +150,11 @@ fn preload_entry<'a>(
         let separator = if index == 0 { b'=' } else { b':' };
         [separator].into_iter().chain(library.iter().copied())
     });
-    PRELOAD.bytes().chain(values).chain(suffix.iter().copied()).chain([0])
+    PRELOAD
+        .bytes()
+        .chain(values)
+        .chain(suffix.iter().copied())
+        .chain([0])
 }
 
 fn store_bytes(words: &[AtomicUsize], mut bytes: impl Iterator<Item = u8>) {
@@ -154,10 +176,15 @@ fn with_scratch<R>(
     } else if words <= STACK_WORDS {
         return work([const { AtomicUsize::new(0) }; STACK_WORDS].get(..words));
     }
-    let Ok(address) = sys::map_private(0, words * 8) else { return work(None) };
+    let Ok(address) = sys::map_private(0, words * 8) else {
+        return work(None);
+    };
     // SAFETY: the mapping is new, zeroed, of this size, and unused once `work` returns.
     unsafe {
-        let result = work(Some(core::slice::from_raw_parts(address as *const _, words)));
+        let result = work(Some(core::slice::from_raw_parts(
+            address as *const _,
+            words,
+        )));
         let _ = syscall!(SYS_munmap, address, words * 8);
         result
     }

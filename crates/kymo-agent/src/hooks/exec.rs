@@ -131,6 +131,8 @@ unsafe extern "C" fn popen(command: Path, mode: Path) -> Opaque {
     // SAFETY: the next definition has our type, and gets the caller's arguments.
     unsafe {
         let next = NEXT.get::<unsafe extern "C" fn(Path, Path) -> Opaque>();
-        next.map_or(null_mut(), |next| with_agent_in_environ(|| next(command, mode)))
+        next.map_or(null_mut(), |next| {
+            with_agent_in_environ(|| next(command, mode))
+        })
     }
 }

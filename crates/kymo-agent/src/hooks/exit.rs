@@ -33,7 +33,10 @@ fn note_exit(code: c_int) {
     if let Some(process) = process::joined() {
         crate::causal::end_thread();
         process.header().exit_code.store(code, Relaxed);
-        process.header().exit_ticks.store(kymo_abi::ticks(), Release);
+        process
+            .header()
+            .exit_ticks
+            .store(kymo_abi::ticks(), Release);
     } else {
         idle::note_exit(code);
     }

@@ -51,7 +51,11 @@ unsafe fn observe(
     };
     let mut result = -1;
     let set = || {
-        result = if filter.is_some() { forward() } else { forward_clock_ban(forward) };
+        result = if filter.is_some() {
+            forward()
+        } else {
+            forward_clock_ban(forward)
+        };
         result >= 0
     };
     let is_for_all_threads =

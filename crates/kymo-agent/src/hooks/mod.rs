@@ -33,7 +33,10 @@ pub struct Next {
 
 impl Next {
     pub const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self {
+            name,
+            address: AtomicUsize::new(0),
+        }
     }
 
     /// Zero if there is none. The first call is not safe in a signal handler.
@@ -98,7 +101,11 @@ type Handler = Option<extern "C" fn()>;
 pub fn at_fork(before: Handler, in_parent: Handler, in_child: Handler) {
     let is_glibc = weak_symbol!("gnu_get_libc_version") != 0;
     // glibc links `pthread_atfork` statically, as a call to this; musl exports it.
-    let register = Next::new(if is_glibc { c"__register_atfork" } else { c"pthread_atfork" });
+    let register = Next::new(if is_glibc {
+        c"__register_atfork"
+    } else {
+        c"pthread_atfork"
+    });
     // SAFETY: both take three handlers. glibc's also takes a library handle, where null is valid.
     unsafe {
         if let Some(register) = register.get::<extern "C" fn(Handler, Handler, Handler, usize)>() {

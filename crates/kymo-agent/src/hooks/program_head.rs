@@ -35,7 +35,10 @@ impl FileId {
         };
         let is_regular = u32::from(found.stx_mode) & libc::S_IFMT == libc::S_IFREG;
         let device = (found.stx_dev_major, found.stx_dev_minor);
-        is_regular.then_some(Self { device, inode: found.stx_ino })
+        is_regular.then_some(Self {
+            device,
+            inode: found.stx_ino,
+        })
     }
 }
 
@@ -59,13 +62,20 @@ pub fn read_open(file: c_int, head: &mut Head) -> Option<usize> {
 /// Finds a descriptor that the process has for this file. One with `O_PATH` does not count.
 fn find_descriptor(file: FileId) -> Option<c_int> {
     for first in (0..descriptor_table_size()).step_by(BATCH) {
-        let mut batch = [libc::pollfd { fd: 0, events: 0, revents: 0 }; BATCH];
+        let mut batch = [libc::pollfd {
+            fd: 0,
+            events: 0,
+            revents: 0,
+        }; BATCH];
         for (entry, descriptor) in batch.iter_mut().zip(first..first + BATCH) {
             entry.fd = descriptor as c_int;
         }
         // SAFETY: the kernel writes within `batch`. If the call fails, all count as open.
         let _ = unsafe { syscall!(SYS_poll, batch.as_mut_ptr(), BATCH, 0) };
-        for entry in batch.iter().filter(|entry| entry.revents & libc::POLLNVAL == 0) {
+        for entry in batch
+            .iter()
+            .filter(|entry| entry.revents & libc::POLLNVAL == 0)
+        {
             if FileId::of(entry.fd, c"".as_ptr()).as_ref() == Some(&file) {
                 return Some(entry.fd);
             }
@@ -85,7 +95,10 @@ fn descriptor_table_size() -> usize {
         size *= 2;
     }
     sys::for_each_line::<32>(c"/proc/self/status", |line| {
-        size = line.strip_prefix(b"FDSize:\t").and_then(config::parse_number).unwrap_or(size);
+        size = line
+            .strip_prefix(b"FDSize:\t")
+            .and_then(config::parse_number)
+            .unwrap_or(size);
     });
     size
 }
@@ -94,12 +107,20 @@ fn descriptor_table_size() -> usize {
 /// `descriptor` is a multiple of 64.
 fn is_beyond_table(descriptor: usize) -> bool {
     let (mut set, mut no_wait) = ([0u64; libc::FD_SETSIZE / 64], [0i64; 2]);
-    let Some(word) = set.get_mut(descriptor / 64) else { return false };
+    let Some(word) = set.get_mut(descriptor / 64) else {
+        return false;
+    };
     *word = 1;
     // SAFETY: the set has that many bits, and `no_wait` is laid out as a `timespec`.
     unsafe {
         syscall!(SYS_fcntl, descriptor, libc::F_GETFD) == Err(libc::EBADF)
-            && syscall!(SYS_pselect6, descriptor + 1, set.as_mut_ptr(), 0, 0, &raw mut no_wait)
-                == Ok(0)
+            && syscall!(
+                SYS_pselect6,
+                descriptor + 1,
+                set.as_mut_ptr(),
+                0,
+                0,
+                &raw mut no_wait
+            ) == Ok(0)
     }
 }

@@ -43,16 +43,26 @@ static SWAPCONTEXT: Next = Next::new(c"swapcontext");
 static SIGALTSTACK: Next = Next::new(c"sigaltstack");
 
 pub fn prepare(is_glibc: bool) {
-    let everywhere = [&longjmp::NEXT, &_longjmp::NEXT, &siglongjmp::NEXT, &SIGALTSTACK];
+    let everywhere = [
+        &longjmp::NEXT,
+        &_longjmp::NEXT,
+        &siglongjmp::NEXT,
+        &SIGALTSTACK,
+    ];
     let in_glibc = [&__longjmp_chk::NEXT, &setcontext::NEXT, &SWAPCONTEXT];
-    for next in everywhere.into_iter().chain(in_glibc.into_iter().filter(|_| is_glibc)) {
+    for next in everywhere
+        .into_iter()
+        .chain(in_glibc.into_iter().filter(|_| is_glibc))
+    {
         next.address();
     }
 }
 
 unsafe fn note_jump(buffer: *const u64) {
     // SAFETY: the caller passes a filled `jmp_buf`.
-    arch::record_at(Kind::Resume.site(0), unsafe { arch::jump_buffer_stack(buffer) });
+    arch::record_at(Kind::Resume.site(0), unsafe {
+        arch::jump_buffer_stack(buffer)
+    });
 }
 
 unsafe fn note_switch(target: *const ucontext_t) {
@@ -68,7 +78,13 @@ unsafe fn note_fiber(context: *const ucontext_t) {
 }
 
 fn note_stack(message: Message, stack: &stack_t) {
-    thread::send(message, &[&(stack.ss_sp as u64).to_le_bytes(), &stack.ss_size.to_le_bytes()]);
+    thread::send(
+        message,
+        &[
+            &(stack.ss_sp as u64).to_le_bytes(),
+            &stack.ss_size.to_le_bytes(),
+        ],
+    );
 }
 
 unsafe extern "C" fn before_swap(_: *mut ucontext_t, target: *const ucontext_t) -> usize {
@@ -87,7 +103,9 @@ unsafe extern "C" fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> i32 
     // may have overwritten `new`.
     unsafe {
         let next = SIGALTSTACK.get::<unsafe extern "C" fn(*const stack_t, *mut stack_t) -> i32>();
-        let Some(next) = next else { return fail(libc::ENOSYS) };
+        let Some(next) = next else {
+            return fail(libc::ENOSYS);
+        };
         let result = next(new, old);
         if result == 0 && !new.is_null() && is_tracing() {
             let mut current = core::mem::zeroed();

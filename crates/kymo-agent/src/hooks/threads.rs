@@ -30,7 +30,10 @@ unsafe extern "C" fn pthread_create(
         };
         // Not the program's allocator, which may be what is creating this thread.
         let is_wanted = config::get().timer_period.is_some() || causal::lab().is_some();
-        let Some(page) = is_wanted.then(|| sys::map_private(0, sys::PAGE).ok()).flatten() else {
+        let Some(page) = is_wanted
+            .then(|| sys::map_private(0, sys::PAGE).ok())
+            .flatten()
+        else {
             return next(handle, attributes, routine, argument);
         };
         (page as *mut (Routine, Opaque, u64)).write((routine, argument, causal::settled()));

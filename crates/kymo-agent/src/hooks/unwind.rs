@@ -30,7 +30,9 @@ fn libc_can_find() -> bool {
 pub fn prepare(glibc: Option<&Glibc>) {
     let next = ITERATE.address();
     if let Some(glibc) = glibc {
-        OWN_ITERATE.address.store(glibc.own_function(b"dl_iterate_phdr", next), Relaxed);
+        OWN_ITERATE
+            .address
+            .store(glibc.own_function(b"dl_iterate_phdr", next), Relaxed);
     }
     if libc_can_find() {
         FIND.address();
@@ -104,21 +106,29 @@ unsafe extern "C" fn _dl_find_object(address: usize, result: *mut FoundObject) -
         // A program that probes for this function finds ours, so it has to work.
         modules::for_each(|info| {
             let extent = modules::extent(info);
-            let index =
-                modules::segments(info).iter().find(|it| it.p_type == libc::PT_GNU_EH_FRAME);
+            let index = modules::segments(info)
+                .iter()
+                .find(|it| it.p_type == libc::PT_GNU_EH_FRAME);
             let index = index.map_or(0, |it| info.dlpi_addr.wrapping_add(it.p_vaddr) as usize);
             found = extent.contains(&address).then_some((extent, index));
             found.is_none()
         });
     }
     let trampolines = areas::all().map(|it| (it.addresses, it.unwind_index));
-    let Some((extent, unwind_index)) =
-        found.into_iter().chain(trampolines).find(|(extent, _)| extent.contains(&address))
+    let Some((extent, unwind_index)) = found
+        .into_iter()
+        .chain(trampolines)
+        .find(|(extent, _)| extent.contains(&address))
     else {
         return -1;
     };
-    let object =
-        FoundObject { flags: 0, start: extent.start, end: extent.end, link_map: 0, unwind_index };
+    let object = FoundObject {
+        flags: 0,
+        start: extent.start,
+        end: extent.end,
+        link_map: 0,
+        unwind_index,
+    };
     // SAFETY: the caller passes room for the whole struct.
     unsafe { result.write(object) };
     0

@@ -43,7 +43,10 @@ pub fn send(key: u64, work: u64) {
 fn conclude(id: u64, registers: &Registers) {
     python::send_frames();
     let registers = registers.map(u64::to_le_bytes);
-    thread::send(Message::LaunchStack, &[&id.to_le_bytes(), registers.as_flattened()]);
+    thread::send(
+        Message::LaunchStack,
+        &[&id.to_le_bytes(), registers.as_flattened()],
+    );
 }
 
 /// The id under which the stack has been sent, of late or now. Unwinding each launch's stack would
@@ -64,7 +67,9 @@ unsafe fn share(registers: &Registers, work: u64) -> Option<u64> {
         // SAFETY: it lies in the thread's own stack, above the caller's stack pointer.
         Some(print.add([offset, unsafe { (address as *const u64).read_volatile() }]))
     };
-    let known = shape.offsets().and_then(|mut it| it.try_fold(seed, add_word)?.sent_id());
+    let known = shape
+        .offsets()
+        .and_then(|mut it| it.try_fold(seed, add_word)?.sent_id());
     // SAFETY: the caller's frame lies in the thread's own stack.
     known.or_else(|| unsafe { walk_and_share(registers, top, seed, shape) })
 }
@@ -99,7 +104,11 @@ unsafe fn walk_and_share(
         let id = print.id();
         thread::send(Message::StackWords, &[bytes]);
         conclude(id, registers);
-        print.set()?.iter().min_by_key(|it| it.load(Relaxed))?.store(id, Relaxed);
+        print
+            .set()?
+            .iter()
+            .min_by_key(|it| it.load(Relaxed))?
+            .store(id, Relaxed);
         Some(id)
     })
 }
@@ -120,21 +129,34 @@ impl Fingerprint {
 
     fn sent_id(self) -> Option<u64> {
         let id = self.id();
-        self.set()?.iter().any(|it| it.load(Relaxed) == id).then_some(id)
+        self.set()?
+            .iter()
+            .any(|it| it.load(Relaxed) == id)
+            .then_some(id)
     }
 }
 
 /// Its buffer lies below what it copies.
 #[inline(never)]
 fn send_all(registers: &Registers) {
-    let (mut buffer, start) =
-        ([MaybeUninit::uninit(); MAX_PAYLOAD], arch::stack_pointer(registers));
+    let (mut buffer, start) = (
+        [MaybeUninit::uninit(); MAX_PAYLOAD],
+        arch::stack_pointer(registers),
+    );
     // libc puts a thread's own data just above its stack.
     let own_data = core::ptr::from_ref(arch::thread()) as usize;
-    let end = start + own_data.checked_sub(start).unwrap_or(MAX_LAUNCH_BYTES).min(MAX_LAUNCH_BYTES);
+    let end = start
+        + own_data
+            .checked_sub(start)
+            .unwrap_or(MAX_LAUNCH_BYTES)
+            .min(MAX_LAUNCH_BYTES);
     for from in (start..end).step_by(MAX_PAYLOAD) {
-        let piece =
-            stack::copy(from, buffer.get_mut(..MAX_PAYLOAD.min(end - from)).unwrap_or_default());
+        let piece = stack::copy(
+            from,
+            buffer
+                .get_mut(..MAX_PAYLOAD.min(end - from))
+                .unwrap_or_default(),
+        );
         thread::send(Message::StackPiece, &[piece]);
         if piece.len() < MAX_PAYLOAD {
             break;

@@ -35,6 +35,9 @@ impl Shape {
 
     pub fn remember(&self, offsets: impl ExactSizeIterator<Item = u64>) {
         self.count.store(offsets.len() as u16, Relaxed);
-        self.places.iter().zip(offsets).for_each(|(it, at)| it.store((at / 8) as u16, Relaxed));
+        self.places
+            .iter()
+            .zip(offsets)
+            .for_each(|(it, at)| it.store((at / 8) as u16, Relaxed));
     }
 }

@@ -65,7 +65,10 @@ impl Words for *const wchar_t {
         let mut letters = units
             .clone()
             .map(|it| char::from_u32(it as u32).unwrap_or(char::REPLACEMENT_CHARACTER));
-        if letters.try_for_each(|it| into.push(it.encode_utf8(&mut [0; 4]).as_bytes())).is_none() {
+        if letters
+            .try_for_each(|it| into.push(it.encode_utf8(&mut [0; 4]).as_bytes()))
+            .is_none()
+        {
             into.mark_cut(units.fold(0, |digest, unit| mix(digest, unit as u64)));
         }
     }
@@ -108,7 +111,14 @@ unsafe fn send(kind: MarkerKind, key: u64, domain: Handle, words: impl Words) {
 }
 
 pub fn send_marker(kind: MarkerKind, key: u64, bytes: Option<u64>, [domain, text]: [&[u8]; 2]) {
-    let head = Marker { kind, ticks: kymo_abi::ticks(), tid: thread::id(), key, bytes }.encode();
+    let head = Marker {
+        kind,
+        ticks: kymo_abi::ticks(),
+        tid: thread::id(),
+        key,
+        bytes,
+    }
+    .encode();
     thread::send(Message::Marker, &[head.as_flattened(), domain, &[0], text]);
 }
 
@@ -218,17 +228,30 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
                 10: keep_in::<Plain>, 11: keep_in::<Wide>, 12: keep::<Plain>, 13: keep::<Wide>
             ],
         ),
-        (DRIVER, slots![5: name_stream::<Plain>, 6: name_stream::<Wide>]),
-        (RUNTIME, slots![3: name_stream::<Plain>, 4: name_stream::<Wide>]),
+        (
+            DRIVER,
+            slots![5: name_stream::<Plain>, 6: name_stream::<Wide>],
+        ),
+        (
+            RUNTIME,
+            slots![3: name_stream::<Plain>, 4: name_stream::<Wide>],
+        ),
     ];
     // SAFETY: NVTX gives each module's table as pointers to its slots, up to the id `last`.
     unsafe {
-        let Some(callbacks) = get_export(CALLBACKS_TABLE).as_ref() else { return 0 };
+        let Some(callbacks) = get_export(CALLBACKS_TABLE).as_ref() else {
+            return 0;
+        };
         for (module, slots) in modules {
             let (mut table, mut last) = (null(), 0);
             if (callbacks.get_table)(module, &mut table, &mut last) != 0 {
                 for (id, function) in slots.iter().filter(|(id, _)| *id <= last as usize) {
-                    table.add(*id).read().as_mut().into_iter().for_each(|slot| *slot = *function);
+                    table
+                        .add(*id)
+                        .read()
+                        .as_mut()
+                        .into_iter()
+                        .for_each(|slot| *slot = *function);
                 }
             }
         }

@@ -86,7 +86,9 @@ static LAYOUT_COUNT: AtomicUsize = AtomicUsize::new(0);
 unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
     // SAFETY: NVTX passes on the program's domain and schema, whose fields are valid as far as it says.
     unsafe {
-        let Some(schema) = schema.as_ref().filter(|it| it.given & HAS_ID != 0) else { return 0 };
+        let Some(schema) = schema.as_ref().filter(|it| it.given & HAS_ID != 0) else {
+            return 0;
+        };
         let has_entries = schema.given & HAS_ENTRIES == HAS_ENTRIES && !schema.entries.is_null();
         if has_entries
             && bytes(domain) == nccl::DOMAIN
@@ -126,7 +128,12 @@ unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
             && let Some(start) = usize::from(offset.load(Relaxed)).checked_sub(1)
             && let Some(value) = raw.get(start..start + field.bytes())
         {
-            payload.set(field, value.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte)));
+            payload.set(
+                field,
+                value
+                    .iter()
+                    .rfold(0, |high, byte| high << 8 | u64::from(*byte)),
+            );
         }
     }
     let (head, values) = payload.encode();
@@ -167,10 +174,15 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: *const Extensio
     // SAFETY: NVTX passes its tables, each with that many slots. The payloads that these functions
     // do not declare are their last arguments, which the caller keeps.
     unsafe {
-        let extension =
-            extension.as_ref().filter(|it| it.module == PAYLOAD_MODULE && it.segment_count > 0);
-        let Some(segment) = extension.and_then(|it| it.segments.as_ref()) else { return 1 };
-        for (slot, function) in functions.into_iter().filter(|(slot, _)| *slot < segment.slot_count)
+        let extension = extension
+            .as_ref()
+            .filter(|it| it.module == PAYLOAD_MODULE && it.segment_count > 0);
+        let Some(segment) = extension.and_then(|it| it.segments.as_ref()) else {
+            return 1;
+        };
+        for (slot, function) in functions
+            .into_iter()
+            .filter(|(slot, _)| *slot < segment.slot_count)
         {
             segment.slots.add(slot).write(function as usize);
         }

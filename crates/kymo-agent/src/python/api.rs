@@ -35,7 +35,12 @@ impl Method {
         body: unsafe extern "C" fn(Object, Object) -> Object,
         flags: c_int,
     ) -> Self {
-        Self { name: name.as_ptr(), body, flags, documentation: null_mut() }
+        Self {
+            name: name.as_ptr(),
+            body,
+            flags,
+            documentation: null_mut(),
+        }
     }
 }
 
@@ -136,7 +141,12 @@ pub unsafe fn field<T>(object: Object, offset: u64) -> T {
 pub unsafe fn class_name<'a>(layout: &Layout, object: Object) -> &'a [u8] {
     const TYPE_NAME: u64 = 24;
     // SAFETY: the caller's promise, and every class has a name.
-    unsafe { bytes(field(field(object, layout.object_type()), layout.in_object(TYPE_NAME))) }
+    unsafe {
+        bytes(field(
+            field(object, layout.object_type()),
+            layout.in_object(TYPE_NAME),
+        ))
+    }
 }
 
 pub fn some(object: Object) -> Option<Object> {
@@ -166,13 +176,19 @@ impl Api {
     /// The address of an object's field, given its offset in a build with the GIL.
     #[inline(always)]
     pub fn member<T>(&self, object: Object, usual_offset: u64) -> *mut T {
-        object.wrapping_byte_add(self.layout.in_object(usual_offset) as usize).cast()
+        object
+            .wrapping_byte_add(self.layout.in_object(usual_offset) as usize)
+            .cast()
     }
 
     /// Runs `work` on one thread at a time, as the GIL does where there is one. It must not run Python code.
     pub fn exclusively<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         static LOCK: Guarded<()> = Guarded::new(());
-        if self.layout.is_free_threaded() { LOCK.with(|()| work()) } else { Some(work()) }
+        if self.layout.is_free_threaded() {
+            LOCK.with(|()| work())
+        } else {
+            Some(work())
+        }
     }
 
     /// Runs `work` with the program's exception put aside, and drops any that it raises itself.
@@ -196,7 +212,10 @@ impl Api {
         let mut length = 0;
         // SAFETY: the caller's promise. The string keeps those bytes.
         unsafe {
-            match some(text).map(|it| (self.utf8)(it, &mut length)).filter(|it| !it.is_null()) {
+            match some(text)
+                .map(|it| (self.utf8)(it, &mut length))
+                .filter(|it| !it.is_null())
+            {
                 Some(start) => list(start, length as usize),
                 None => {
                     (self.clear_error)();

@@ -27,8 +27,10 @@ unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
     let layout = &api.layout;
     // SAFETY: the caller's promise. The frame has a variable for each argument, and the code its name.
     unsafe {
-        let count =
-            [0, 8].map(|it| field::<i32>(code, layout.code_arguments() + it)).iter().sum::<i32>();
+        let count = [0, 8]
+            .map(|it| field::<i32>(code, layout.code_arguments() + it))
+            .iter()
+            .sum::<i32>();
         for index in 0..count.min(MAX_ARGUMENTS) {
             let name = (api.tuple_item)(field(code, layout.code_variables()), index as isize);
             // 3.14 tags its references.
@@ -47,7 +49,14 @@ unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
             let head = [kind as u64 | OF_LAST_CALL, number].map(u64::to_le_bytes);
             thread::send(
                 Message::Annotation,
-                &[head.as_flattened(), shorten(api.text(name)), &[0], open, shorten(text), close],
+                &[
+                    head.as_flattened(),
+                    shorten(api.text(name)),
+                    &[0],
+                    open,
+                    shorten(text),
+                    close,
+                ],
             );
         }
     }
@@ -71,11 +80,17 @@ unsafe fn describe<'a>(api: &Api, value: Object) -> (ValueKind, u64, [&'a [u8]; 
                 (ValueKind::Real, (api.real)(value).to_bits(), [&[]; 3])
             }
             None if kind == api.text_type => plain(api.text(value)),
-            None if kind == api.bool_type => {
-                plain(if value == api.truth { b"True" } else { b"False" })
-            }
+            None if kind == api.bool_type => plain(if value == api.truth {
+                b"True"
+            } else {
+                b"False"
+            }),
             None if value == api.none => plain(b"None"),
-            None => (ValueKind::Text, 0, [b"<", class_name(&api.layout, value), b">"]),
+            None => (
+                ValueKind::Text,
+                0,
+                [b"<", class_name(&api.layout, value), b">"],
+            ),
         }
     }
 }

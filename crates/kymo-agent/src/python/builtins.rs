@@ -47,7 +47,12 @@ unsafe extern "C" fn profile(_: Object, _: Object, event: c_int, callee: Object)
             // These may put another function in this one's place, which would hear of their end.
             let name = definition(api, callee).map(|it| bytes(field(it, 0)));
             if !matches!(name, Some(b"setprofile" | b"enable" | b"disable")) {
-                pass(api, callee, event == 4, if event == 5 { RAISED } else { PLAIN });
+                pass(
+                    api,
+                    callee,
+                    event == 4,
+                    if event == 5 { RAISED } else { PLAIN },
+                );
             }
         }
     }
@@ -63,7 +68,10 @@ pub unsafe fn pass(api: &Api, callee: Object, is_entry: bool, passage: u64) {
     unsafe {
         let function = definition(api, callee)
             .and_then(|it| number(it as usize))
-            .map(|number| Function { object: callee, number });
+            .map(|number| Function {
+                object: callee,
+                number,
+            });
         match function.filter(|it| !it.is_switched_off()) {
             Some(function) if is_entry => _ = function.enter(api, passage),
             Some(function) => function.exit(api, passage),
@@ -88,8 +96,10 @@ unsafe fn definition(api: &Api, callee: Object) -> Option<Object> {
 
 fn number(definition: usize) -> Option<usize> {
     let first = mix(0, definition as u64) as usize;
-    let found = (0..PROBES).map(|it| first.wrapping_add(it) % NUMBERS).filter(|it| *it != 0).find(
-        |place| {
+    let found = (0..PROBES)
+        .map(|it| first.wrapping_add(it) % NUMBERS)
+        .filter(|it| *it != 0)
+        .find(|place| {
             DEFINITIONS.get(*place).is_some_and(|it| {
                 if it.load(Relaxed) == 0 {
                     // Without the GIL, another thread may take this place first.
@@ -97,8 +107,7 @@ fn number(definition: usize) -> Option<usize> {
                 }
                 it.load(Relaxed) == definition
             })
-        },
-    );
+        });
     if found.is_none() && !HAS_OVERFLOWED.swap(true, Relaxed) {
         thread::notify(Notice::ManyBuiltins, 0);
     }

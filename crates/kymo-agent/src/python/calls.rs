@@ -93,7 +93,11 @@ unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
         let all = (0..(api.tuple_size)(constants)).map(|it| (api.tuple_item)(constants, it));
         for child in all.filter(|it| api.type_of(*it) == api.code_type) {
             let bare: Object = field(child, api.layout.code_name());
-            let name = some((api.format)(pattern.as_ptr(), qualified_name(api, code), bare))?;
+            let name = some((api.format)(
+                pattern.as_ptr(),
+                qualified_name(api, code),
+                bare,
+            ))?;
             (api.set_extra)(child, NAME_INDEX.load(Relaxed), name);
         }
         Some(())
@@ -109,7 +113,10 @@ impl Function {
         let number = unsafe {
             extra(api, code, &NUMBER_INDEX).map_or_else(|| number(api, code), |it| it as usize)
         };
-        Self { object: code, number }
+        Self {
+            object: code,
+            number,
+        }
     }
 
     /// Whether the recorder has said that it wants no more of it.
@@ -127,7 +134,11 @@ impl Function {
         let is_resting = process::header().is_some_and(|it| it.resting.load(Relaxed) != 0);
         let passed_over = &arch::thread().python.passed_over;
         // The recorder ignores the exits of those that are forgotten here.
-        passed_over.set(if is_resting { passed_over.get().saturating_add(1) } else { 0 });
+        passed_over.set(if is_resting {
+            passed_over.get().saturating_add(1)
+        } else {
+            0
+        });
         // SAFETY: the caller's promise.
         !is_resting && unsafe { self.record(api, Kind::Enter, passage) }
     }
@@ -147,8 +158,12 @@ impl Function {
     #[inline(always)]
     unsafe fn record(self, api: &Api, kind: Kind, passage: u64) -> bool {
         // SAFETY: the caller's promise.
-        let slot = self.name(&[]).slot().or_else(|| unsafe { self.define(api) });
-        slot.inspect(|it| thread::record(kind.site(FIRST_SLOT + it), passage, ticks())).is_some()
+        let slot = self
+            .name(&[])
+            .slot()
+            .or_else(|| unsafe { self.define(api) });
+        slot.inspect(|it| thread::record(kind.site(FIRST_SLOT + it), passage, ticks()))
+            .is_some()
     }
 
     #[inline(always)]
@@ -177,7 +192,11 @@ impl Function {
                 if self.number >= builtins::NUMBERS {
                     let file = field(self.object, api.layout.code_file());
                     let line = field(self.object, api.layout.code_first_line());
-                    return tell(api.text(qualified_name(api, self.object)), api.text(file), line);
+                    return tell(
+                        api.text(qualified_name(api, self.object)),
+                        api.text(file),
+                        line,
+                    );
                 }
                 let name = builtins::name(api, self.object);
                 let slot = tell(api.text(name), &[], 0);
@@ -223,11 +242,17 @@ unsafe extern "C" fn kymo_agent_python_annotation(
     is_number: bool,
     number: i32,
 ) {
-    let kind = if is_number { ValueKind::Signed } else { ValueKind::Text };
+    let kind = if is_number {
+        ValueKind::Signed
+    } else {
+        ValueKind::Text
+    };
     let head = [kind as u64 | OF_LAST_CALL, number as u64].map(u64::to_le_bytes);
     // SAFETY: the package passes a text with its length.
     thread::send(
         Message::Annotation,
-        &[head.as_flattened(), unsafe { list(text, length.min(MAX_PATH)) }],
+        &[head.as_flattened(), unsafe {
+            list(text, length.min(MAX_PATH))
+        }],
     );
 }

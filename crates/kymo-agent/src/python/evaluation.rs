@@ -31,7 +31,9 @@ pub unsafe fn install(api: &Api) -> Option<()> {
 }
 
 unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Object {
-    let Some(api) = Api::get() else { return null_mut() };
+    let Some(api) = Api::get() else {
+        return null_mut();
+    };
     // SAFETY: the interpreter holds the GIL, and keeps the frame and its code until this has returned.
     unsafe {
         if is_deep(&raw const throws as usize) {

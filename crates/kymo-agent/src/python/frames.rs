@@ -37,13 +37,19 @@ pub fn bind(layout: Layout, module: &Module) {
             is_ending: core::mem::transmute::<usize, unsafe extern "C" fn() -> c_int>(is_ending),
         }
     });
-    INTERPRETER.store(interpreter.and_then(libraries::keep).unwrap_or(null_mut()), Release);
+    INTERPRETER.store(
+        interpreter.and_then(libraries::keep).unwrap_or(null_mut()),
+        Release,
+    );
 }
 
 fn own_state() -> Option<(&'static Layout, u64)> {
     // SAFETY: neither function needs the GIL, or an interpreter that has started.
     unsafe {
-        let interpreter = INTERPRETER.load(Acquire).as_ref().filter(|it| (it.is_ending)() == 0)?;
+        let interpreter = INTERPRETER
+            .load(Acquire)
+            .as_ref()
+            .filter(|it| (it.is_ending)() == 0)?;
         Some((&interpreter.layout, (interpreter.own_state)())).filter(|it| it.1 != 0)
     }
 }
@@ -102,7 +108,10 @@ pub fn site() -> u64 {
 /// Sends `Message::PythonFrames`, if the thread has any.
 pub fn send() {
     let tell = |frames: &[[[u8; 8]; 2]]| {
-        thread::send(Message::PythonFrames, &[frames.as_flattened().as_flattened()])
+        thread::send(
+            Message::PythonFrames,
+            &[frames.as_flattened().as_flattened()],
+        )
     };
     let (mut frames, mut count) = ([[[0; 8]; 2]; FRAMES_A_MESSAGE], 0);
     walk(|_, frame| {
@@ -123,7 +132,9 @@ pub fn send() {
 pub fn copy_interrupted(into: &mut [[[u8; 8]; 2]]) -> (usize, bool) {
     /// Enough for the fields of one frame.
     const BLOCK: usize = 128;
-    let Some((layout, state)) = own_state() else { return (0, true) };
+    let Some((layout, state)) = own_state() else {
+        return (0, true);
+    };
     let (mut block, mut block_start) = ([0; BLOCK], None);
     let word = &mut |address: u64| {
         let start = address as usize & !(BLOCK - 1);
@@ -131,7 +142,11 @@ pub fn copy_interrupted(into: &mut [[[u8; 8]; 2]]) -> (usize, bool) {
             block = *stack::copy(start, &mut [MaybeUninit::uninit(); BLOCK]).first_chunk()?;
             block_start = Some(start);
         }
-        block.get(address as usize - start..)?.first_chunk().copied().map(u64::from_le_bytes)
+        block
+            .get(address as usize - start..)?
+            .first_chunk()
+            .copied()
+            .map(u64::from_le_bytes)
     };
     let mut count = 0;
     let walked = layout.walk_at_most(into.len(), state, word, |frame| {

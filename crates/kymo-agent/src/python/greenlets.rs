@@ -51,7 +51,10 @@ pub fn bind(api: &Api, module: &Module) {
     unsafe {
         let constructor = api.member::<usize>(greenlet_type as Object, TYPE_NEW);
         if constructor.read() != 0 {
-            REAL_NEW.store(constructor.replace(new_greenlet as *const () as usize), Relaxed);
+            REAL_NEW.store(
+                constructor.replace(new_greenlet as *const () as usize),
+                Relaxed,
+            );
         }
     }
 }
@@ -60,7 +63,9 @@ unsafe extern "C" fn new_greenlet(class: Object, arguments: Object, keywords: Ob
     // SAFETY: the interpreter holds the GIL, and `bind` has stored the function that this replaces.
     unsafe {
         if let Some(api) = Api::get()
-            && api.quietly(|| api.exclusively(|| hooks(api))??.trace_thread(api)).is_none()
+            && api
+                .quietly(|| api.exclusively(|| hooks(api))??.trace_thread(api))
+                .is_none()
         {
             thread::notify(Notice::UnknownGreenlets, 0);
         }
@@ -86,7 +91,10 @@ unsafe fn hooks(api: &Api) -> Option<&'static Hooks> {
     // calling conventions of their replacements. The references are kept for good.
     unsafe {
         let modules = some((api.of_sys)(c"modules".as_ptr()))?;
-        let module = some((api.dictionary_item)(modules, c"greenlet._greenlet".as_ptr()))?;
+        let module = some((api.dictionary_item)(
+            modules,
+            c"greenlet._greenlet".as_ptr(),
+        ))?;
         let function_and_method = |name: &core::ffi::CStr, flags| {
             let function = some((api.attribute)(module, name.as_ptr()))?;
             let method = method_of(api, function)?.read();
@@ -98,15 +106,24 @@ unsafe fn hooks(api: &Api) -> Option<&'static Hooks> {
             module: api.member::<Object>(set_function, FUNCTION_SELF).read(),
             real_settrace: set_method.body,
             real_gettrace: get_method.body,
-            settrace: Method { body: settrace, ..set_method },
-            gettrace: Method { body: gettrace, ..get_method },
+            settrace: Method {
+                body: settrace,
+                ..set_method
+            },
+            gettrace: Method {
+                body: gettrace,
+                ..get_method
+            },
             tracer: Method::new(c"kymo", on_switch, METH_VARARGS),
         })?;
         HOOKS.store(hooks, Relaxed);
         let hooks = &*hooks;
-        for (function, method) in [(set_function, &hooks.settrace), (get_function, &hooks.gettrace)]
-        {
-            api.member::<*const Method>(function, FUNCTION_METHOD).write(method);
+        for (function, method) in [
+            (set_function, &hooks.settrace),
+            (get_function, &hooks.gettrace),
+        ] {
+            api.member::<*const Method>(function, FUNCTION_METHOD)
+                .write(method);
         }
         Some(hooks)
     }
@@ -140,7 +157,10 @@ impl Hooks {
             let arguments = tracer.and_then(|tracer| some((api.new_tuple)(1, tracer)));
             let previous =
                 arguments.and_then(|tuple| some((self.real_settrace)(self.module, tuple)));
-            for object in [Some(own), tracer, arguments, previous].into_iter().flatten() {
+            for object in [Some(own), tracer, arguments, previous]
+                .into_iter()
+                .flatten()
+            {
                 (api.release)(object);
             }
             previous.map(drop)
@@ -167,7 +187,9 @@ impl Hooks {
 }
 
 unsafe extern "C" fn settrace(module: Object, arguments: Object) -> Object {
-    let Some((api, hooks)) = installed() else { return null_mut() };
+    let Some((api, hooks)) = installed() else {
+        return null_mut();
+    };
     // SAFETY: the interpreter holds the GIL, and these are the real function's own arguments.
     unsafe {
         let previous = (hooks.real_settrace)(module, arguments);
@@ -177,19 +199,26 @@ unsafe extern "C" fn settrace(module: Object, arguments: Object) -> Object {
 }
 
 unsafe extern "C" fn gettrace(module: Object, nothing: Object) -> Object {
-    let Some((api, hooks)) = installed() else { return null_mut() };
+    let Some((api, hooks)) = installed() else {
+        return null_mut();
+    };
     // SAFETY: the interpreter holds the GIL, and these are the real function's own arguments.
     unsafe { hooks.unwrap(api, (hooks.real_gettrace)(module, nothing)) }
 }
 
 /// greenlet calls this as the target begins to run, with `(event, (origin, target))`.
 unsafe extern "C" fn on_switch(own_function: Object, arguments: Object) -> Object {
-    let Some(api) = Api::get() else { return null_mut() };
+    let Some(api) = Api::get() else {
+        return null_mut();
+    };
     // SAFETY: the interpreter holds the GIL. The lookups check their tuples, and borrow the items.
     unsafe {
         let greenlets = api.quietly(|| {
             let pair = some((api.tuple_item)(arguments, 1))?;
-            Some([some((api.tuple_item)(pair, 0))?, some((api.tuple_item)(pair, 1))?])
+            Some([
+                some((api.tuple_item)(pair, 0))?,
+                some((api.tuple_item)(pair, 1))?,
+            ])
         });
         if let Some(greenlets) = greenlets {
             arch::thread().python.forget_passed_over();

@@ -40,13 +40,21 @@ impl Specimen {
             api.quietly(|| {
                 let globals = some((api.new_dictionary)())?;
                 let (source, file) = (SOURCE.as_ptr(), SPECIMEN_FILE.as_ptr());
-                let code =
-                    some((api.compile)(source, file, PY_FILE_INPUT, core::ptr::null_mut(), -1));
+                let code = some((api.compile)(
+                    source,
+                    file,
+                    PY_FILE_INPUT,
+                    core::ptr::null_mut(),
+                    -1,
+                ));
                 if let Some(code) = code {
                     (api.release)((api.run_code)(code, globals, globals));
                     (api.release)(code);
                 }
-                Some(Self { globals, untraced_ticks: time_loop(api, globals) })
+                Some(Self {
+                    globals,
+                    untraced_ticks: time_loop(api, globals),
+                })
             })
         }
     }
@@ -60,7 +68,9 @@ impl Specimen {
         let traced_ticks = unsafe {
             api.quietly(|| {
                 // While no window is near, the hook records nothing and would seem too cheap.
-                let ticks = process::is_awake().then(|| time_loop(api, self.globals)).flatten();
+                let ticks = process::is_awake()
+                    .then(|| time_loop(api, self.globals))
+                    .flatten();
                 (api.clear_dictionary)(self.globals);
                 (api.release)(self.globals);
                 ticks

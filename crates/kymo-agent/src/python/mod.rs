@@ -64,7 +64,9 @@ pub fn bind(module: &Module, stays_loaded: bool) {
         return;
     }
     let (layout, number) = (Layout::of(module), module.words("Py_Version"));
-    layout.filter(|_| stays_loaded).inspect(|it| frames::bind(*it, module));
+    layout
+        .filter(|_| stays_loaded)
+        .inspect(|it| frames::bind(*it, module));
     if !config::get().wants(wish::PYTHON) {
         return;
     }

@@ -41,13 +41,20 @@ pub unsafe fn install(api: &Api) -> Option<()> {
     // SAFETY: the caller's promise. Each format suits its arguments, and the few references are kept for good.
     unsafe {
         let monitoring = some((api.of_sys)(c"monitoring".as_ptr()))?;
-        if some((api.call_method)(monitoring, c"get_tool".as_ptr(), c"i".as_ptr(), TOOL))?
-            != api.none
+        if some((api.call_method)(
+            monitoring,
+            c"get_tool".as_ptr(),
+            c"i".as_ptr(),
+            TOOL,
+        ))? != api.none
         {
             return Some(());
         }
         calls::prepare(api)?;
-        DISABLE.store(some((api.attribute)(monitoring, c"DISABLE".as_ptr()))?, Relaxed);
+        DISABLE.store(
+            some((api.attribute)(monitoring, c"DISABLE".as_ptr()))?,
+            Relaxed,
+        );
         some((api.call_method)(
             monitoring,
             c"use_tool_id".as_ptr(),
@@ -56,18 +63,26 @@ pub unsafe fn install(api: &Api) -> Option<()> {
             c"kymo".as_ptr(),
         ))?;
         let method = Method::new(c"kymo", nothing, METH_VARARGS);
-        let (method, events) =
-            (libraries::keep(method)?, some((api.attribute)(monitoring, c"events".as_ptr()))?);
+        let (method, events) = (
+            libraries::keep(method)?,
+            some((api.attribute)(monitoring, c"events".as_ptr()))?,
+        );
         let mut all = 0;
-        for (name, callback) in
-            EVENTS.iter().chain(BUILTIN_EVENTS.iter().filter(|_| builtins::are_wanted()))
+        for (name, callback) in EVENTS
+            .iter()
+            .chain(BUILTIN_EVENTS.iter().filter(|_| builtins::are_wanted()))
         {
             let event =
                 (api.integer)(some((api.attribute)(events, name.as_ptr()))?, &mut 0) as c_int;
             let function = some((api.new_function)(method.cast(), null_mut(), null_mut()))?;
             // The usual entry point counts towards the limit of recursion.
-            let entry_point = api.member::<usize>(api.function_type, VECTORCALL_OFFSET).read();
-            function.byte_add(entry_point).cast::<Callback>().write(*callback);
+            let entry_point = api
+                .member::<usize>(api.function_type, VECTORCALL_OFFSET)
+                .read();
+            function
+                .byte_add(entry_point)
+                .cast::<Callback>()
+                .write(*callback);
             some((api.call_method)(
                 monitoring,
                 c"register_callback".as_ptr(),
@@ -78,8 +93,14 @@ pub unsafe fn install(api: &Api) -> Option<()> {
             ))?;
             all |= event;
         }
-        some((api.call_method)(monitoring, c"set_events".as_ptr(), c"ii".as_ptr(), TOOL, all))
-            .map(drop)
+        some((api.call_method)(
+            monitoring,
+            c"set_events".as_ptr(),
+            c"ii".as_ptr(),
+            TOOL,
+            all,
+        ))
+        .map(drop)
     }
 }
 
@@ -101,7 +122,9 @@ unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN
     count: usize,
     _: Object,
 ) -> Object {
-    let Some(api) = Api::get() else { return null_mut() };
+    let Some(api) = Api::get() else {
+        return null_mut();
+    };
     // SAFETY: the interpreter holds the GIL and the code object, and the frame is the thread's own.
     unsafe {
         let Some(code) = argument(all, count, 0).filter(|it| api.type_of(*it) == api.code_type)
@@ -110,7 +133,11 @@ unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN
         };
         let function = Function::of_code(api, code);
         if function.is_switched_off() {
-            let answer = if CAN_DISABLE { DISABLE.load(Relaxed) } else { api.none };
+            let answer = if CAN_DISABLE {
+                DISABLE.load(Relaxed)
+            } else {
+                api.none
+            };
             (api.keep)(answer);
             return answer;
         }
@@ -132,7 +159,9 @@ unsafe extern "C" fn on_call<const IS_ENTRY: bool, const PASSAGE: u64>(
     count: usize,
     _: Object,
 ) -> Object {
-    let Some(api) = Api::get() else { return null_mut() };
+    let Some(api) = Api::get() else {
+        return null_mut();
+    };
     // SAFETY: the interpreter holds the GIL and what is called.
     unsafe { argument(all, count, 2).inspect(|it| builtins::pass(api, *it, IS_ENTRY, PASSAGE)) };
     api.none

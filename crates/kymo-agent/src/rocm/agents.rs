@@ -38,7 +38,10 @@ pub struct GpuList {
 }
 
 impl GpuList {
-    const EMPTY: Self = Self { ids: [0; MAX_GPUS], count: 0 };
+    const EMPTY: Self = Self {
+        ids: [0; MAX_GPUS],
+        count: 0,
+    };
 
     pub fn ids(&self) -> &[u64] {
         self.ids.get(..self.count).unwrap_or_default()
@@ -54,7 +57,10 @@ impl GpuList {
 
 /// Sends each agent.
 pub fn describe(sdk: &Sdk) -> Gpus {
-    let mut gpus = Gpus { of_hsa: GpuList::EMPTY, of_hip: GpuList::EMPTY };
+    let mut gpus = Gpus {
+        of_hsa: GpuList::EMPTY,
+        of_hip: GpuList::EMPTY,
+    };
     // SAFETY: the callback gets `gpus`, before the call returns.
     let status =
         unsafe { (sdk.query_available_agents)(VERSION, take, BYTES, (&raw mut gpus).cast()) };

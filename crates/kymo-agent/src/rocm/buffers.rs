@@ -52,7 +52,12 @@ pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Stat
             &mut buffer,
         )
     })?;
-    if is_for_samples { for_samples } else { for_work }.store(buffer, Relaxed);
+    if is_for_samples {
+        for_samples
+    } else {
+        for_work
+    }
+    .store(buffer, Relaxed);
     Ok(buffer)
 }
 
@@ -69,7 +74,10 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     };
     HAS_DRIVER_EVENTS.store(wants_driver_events(sdk), Relaxed);
     let is_wanted = |name: &str| has_driver_events() || !name.starts_with("KFD");
-    let wanted = WORK.into_iter().zip(&KINDS).filter(|((name, _), _)| is_wanted(name));
+    let wanted = WORK
+        .into_iter()
+        .zip(&KINDS)
+        .filter(|((name, _), _)| is_wanted(name));
     wanted.map(watch).fold(Ok(()), Result::and)
 }
 
@@ -81,8 +89,12 @@ pub fn has_driver_events() -> bool {
 /// only with `HSA_XNACK=1`. Where the SDK would abort the program over them, they are a gap.
 fn wants_driver_events(sdk: &Sdk) -> bool {
     // SAFETY: each value is used at once.
-    let (pages_move, root) =
-        unsafe { (variable(c"HSA_XNACK") == Some(b"1"), variable(c"KYMO_SYSFS_ROOT")) };
+    let (pages_move, root) = unsafe {
+        (
+            variable(c"HSA_XNACK") == Some(b"1"),
+            variable(c"KYMO_SYSFS_ROOT"),
+        )
+    };
     if !pages_move {
         return false;
     }
@@ -100,7 +112,11 @@ fn wants_driver_events(sdk: &Sdk) -> bool {
 }
 
 pub fn flush(sdk: &Sdk) {
-    for buffer in BUFFERS.iter().map(|it| it.load(Relaxed)).filter(|it| *it != 0) {
+    for buffer in BUFFERS
+        .iter()
+        .map(|it| it.load(Relaxed))
+        .filter(|it| *it != 0)
+    {
         // SAFETY: the SDK checks the id.
         unsafe { (sdk.flush_buffer)(buffer) };
     }
@@ -131,7 +147,9 @@ unsafe extern "C" fn forward(
     if !forks::is_recording() {
         return;
     }
-    let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else { return };
+    let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else {
+        return;
+    };
     // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its size.
     let records = unsafe {
         let headers = list(headers, count).iter().filter_map(|it| it.as_ref());

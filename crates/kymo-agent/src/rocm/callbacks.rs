@@ -26,10 +26,15 @@ const APIS: [(&str, Api, bool); 8] = [
     ("ROCJPEG_API", Api::RocJpeg, false),
 ];
 /// SDKs before 1.3 lack these.
-const NEWER_APIS: [(&str, Api); 2] =
-    [("HIPFILE_API", Api::HipFile), ("ROCSHMEM_API", Api::RocShmem)];
-const OTHERS: [(&str, OnEvent); 3] =
-    [("CODE_OBJECT", on_code), ("MARKER_CORE_API", on_marker), ("MARKER_CONTROL_API", on_marker)];
+const NEWER_APIS: [(&str, Api); 2] = [
+    ("HIPFILE_API", Api::HipFile),
+    ("ROCSHMEM_API", Api::RocShmem),
+];
+const OTHERS: [(&str, OnEvent); 3] = [
+    ("CODE_OBJECT", on_code),
+    ("MARKER_CORE_API", on_marker),
+    ("MARKER_CONTROL_API", on_marker),
+];
 const RUNTIME_STARTS: &str = "RUNTIME_INITIALIZATION";
 /// More than HIP has functions.
 pub const MAX_OPERATIONS: usize = 2048;
@@ -44,7 +49,11 @@ type CallText = Text<4096>;
 pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     let watch = |name, operations: &[i32], on_event: OnEvent, data| {
         let kind = sdk.callbacks.kind(name).ok_or(sdk::KIND_NOT_FOUND)?;
-        let first = if operations.is_empty() { core::ptr::null() } else { operations.as_ptr() };
+        let first = if operations.is_empty() {
+            core::ptr::null()
+        } else {
+            operations.as_ptr()
+        };
         // SAFETY: the SDK copies the operations, and the callback is static.
         check(unsafe {
             (sdk.configure_callback_tracing_service)(
@@ -168,9 +177,17 @@ unsafe extern "C" fn add_argument(
     text: *mut c_void,
 ) -> c_int {
     // SAFETY: the SDK passes C strings, and what `send_with_arguments` gave it.
-    let (text, fields) =
-        unsafe { (&mut *text.cast::<CallText>(), [type_name, name, value].map(|it| bytes(it))) };
-    fields.into_iter().try_for_each(|it| text.push_field(it, MAX_FIELD)).is_none().into()
+    let (text, fields) = unsafe {
+        (
+            &mut *text.cast::<CallText>(),
+            [type_name, name, value].map(|it| bytes(it)),
+        )
+    };
+    fields
+        .into_iter()
+        .try_for_each(|it| text.push_field(it, MAX_FIELD))
+        .is_none()
+        .into()
 }
 
 unsafe extern "C" fn on_runtime(event: Event, _: *mut u64, _: usize) {
@@ -206,7 +223,9 @@ unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
 }
 
 unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
-    let Some((_, name)) = describe(&event).filter(|_| event.phase == Event::ENTER) else { return };
+    let Some((_, name)) = describe(&event).filter(|_| event.phase == Event::ENTER) else {
+        return;
+    };
     forks::resume();
     // SAFETY: the payload is that operation's, and a code object's memory stays while it is loaded.
     unsafe {

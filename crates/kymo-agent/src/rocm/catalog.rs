@@ -44,8 +44,16 @@ pub struct Catalog {
 impl Catalog {
     /// Call it only where [`has_definitions`] holds.
     pub fn of(sdk: &'static Sdk, gpu: u64) -> Result<Self, Status> {
-        let entries = [Entry { id: 0, name: null() }; MAX_ENTRIES];
-        let mut catalog = Self { sdk, gpu, entries, count: 0 };
+        let entries = [Entry {
+            id: 0,
+            name: null(),
+        }; MAX_ENTRIES];
+        let mut catalog = Self {
+            sdk,
+            gpu,
+            entries,
+            count: 0,
+        };
         // SAFETY: the callback gets `catalog`, before the call returns.
         check(unsafe {
             (sdk.iterate_agent_supported_counters)(gpu, add_all, (&raw mut catalog).cast())
@@ -73,7 +81,10 @@ impl Catalog {
     /// Each counter's id and name.
     pub fn names(&self) -> impl Iterator<Item = (u64, &'static [u8])> {
         // SAFETY: the SDK's texts are static.
-        self.entries.iter().take(self.count).map(|entry| (entry.id, unsafe { bytes(entry.name) }))
+        self.entries
+            .iter()
+            .take(self.count)
+            .map(|entry| (entry.id, unsafe { bytes(entry.name) }))
     }
 
     pub fn find(&self, wanted: &[u8]) -> Option<Counter> {
@@ -81,7 +92,12 @@ impl Catalog {
         let info = self.info(id);
         // SAFETY: the SDK's texts are static.
         let expression = unsafe { bytes(info.expression) };
-        Some(Counter { id, name, expression, is_constant: info.flags & IS_CONSTANT != 0 })
+        Some(Counter {
+            id,
+            name,
+            expression,
+            is_constant: info.flags & IS_CONSTANT != 0,
+        })
     }
 
     /// The counter for `accumulate(level, resolution)`. The SDK is told to make it if it has none.
@@ -110,7 +126,16 @@ impl Catalog {
             let (name_bytes, text_bytes) = (name.as_bytes().len(), expression.as_bytes().len());
             let description = c"".as_ptr();
             let text = expression.as_ptr();
-            create(name.as_ptr(), name_bytes, text, text_bytes, description, 0, self.gpu, &mut id)
+            create(
+                name.as_ptr(),
+                name_bytes,
+                text,
+                text_bytes,
+                description,
+                0,
+                self.gpu,
+                &mut id,
+            )
         })?;
         self.add(id);
         self.find(name.as_bytes()).ok_or(sdk::OUT_OF_RESOURCES)
@@ -133,7 +158,11 @@ unsafe extern "C" fn add_all(
 
 /// The level and the resolution in a name such as `SQ_LEVEL_WAVES__HIGH_RES`.
 pub fn split_accumulation(name: &[u8]) -> Option<(&[u8], &[u8])> {
-    let is_known = |resolution| RESOLUTIONS.iter().any(|known| known.as_bytes() == resolution);
+    let is_known = |resolution| {
+        RESOLUTIONS
+            .iter()
+            .any(|known| known.as_bytes() == resolution)
+    };
     split_at_last(name, b"__").filter(|(_, resolution)| is_known(*resolution))
 }
 
@@ -146,7 +175,9 @@ pub fn define_accumulations(sdk: &Sdk, chosen: &[u8]) -> Result<(), Status> {
     let mut yaml = Text::<{ 16 << 10 }>::EMPTY;
     yaml.push(HEAD);
     for name in chosen.split(|byte| *byte == b',') {
-        let Some((level, resolution)) = split_accumulation(name) else { continue };
+        let Some((level, resolution)) = split_accumulation(name) else {
+            continue;
+        };
         #[rustfmt::skip]
         let parts = [
             b"  - {name: ", name, b", description: '', properties: [], definitions: [{architectures: [",
@@ -162,7 +193,11 @@ pub fn define_accumulations(sdk: &Sdk, chosen: &[u8]) -> Result<(), Status> {
     // SAFETY: that is its type in the header, and the text is passed with its length.
     check(unsafe {
         let load = sdk.optional::<Load>(c"rocprofiler_load_counter_definition")?;
-        load(yaml.as_bytes().as_ptr(), yaml.as_bytes().len(), APPEND_DEFINITION)
+        load(
+            yaml.as_bytes().as_ptr(),
+            yaml.as_bytes().len(),
+            APPEND_DEFINITION,
+        )
     })
 }
 

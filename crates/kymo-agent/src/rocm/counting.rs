@@ -25,7 +25,11 @@ pub struct Choice {
 
 static CHOICES: [Choice; MAX_GPUS] = [const {
     let counters = [const { AtomicU32::new(0) }; MAX_COUNTERS];
-    Choice { gpu: AtomicU64::new(0), config: AtomicU64::new(0), counters }
+    Choice {
+        gpu: AtomicU64::new(0),
+        config: AtomicU64::new(0),
+        counters,
+    }
 }; MAX_GPUS];
 
 /// What tells a GPU's counters apart, and is never zero. ROCm 7.2 has the GPU in the high bits of an
@@ -101,7 +105,10 @@ impl Choice {
         let mut id = 0;
         // SAFETY: it fills only `id`.
         let status = unsafe { (sdk.query_record_counter_id)(count.instance, &mut id) };
-        self.counters.iter().position(|slot| slot.load(Relaxed) == key(id)).filter(|_| status == 0)
+        self.counters
+            .iter()
+            .position(|slot| slot.load(Relaxed) == key(id))
+            .filter(|_| status == 0)
     }
 
     /// Sends any `instances`, and then an item of `head` and each counter's sum over its instances.
@@ -115,7 +122,9 @@ impl Choice {
     ) {
         let mut sums = [None; MAX_COUNTERS];
         for count in counts {
-            let Some(index) = self.index_of(sdk, count) else { continue };
+            let Some(index) = self.index_of(sdk, count) else {
+                continue;
+            };
             if let Some(sum) = sums.get_mut(index) {
                 *sum = Some(sum.unwrap_or(0.0) + count.value);
             }

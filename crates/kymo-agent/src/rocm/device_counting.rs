@@ -53,7 +53,10 @@ pub fn start(sdk: &Sdk) {
 
 unsafe extern "C" fn on_start(context: u64, _: u64, set_config: SetConfig, config: u64) {
     // SAFETY: both are the SDK's own ids.
-    super::report(Service::DeviceCounting, check(unsafe { set_config(context, config) }));
+    super::report(
+        Service::DeviceCounting,
+        check(unsafe { set_config(context, config) }),
+    );
 }
 
 /// The kernel's `perfmon_capable`: `CAP_PERFMON` or `CAP_SYS_ADMIN`, in the first user namespace.
@@ -95,8 +98,14 @@ impl DeviceReader {
             return None;
         }
         let values = sys::map_private(0, MAX_VALUES * size_of::<Count>());
-        super::report(Service::DeviceCounting, values.map(drop).map_err(|_| sdk::OUT_OF_RESOURCES));
-        Some(Self { context, values: values.ok()? as *mut Count })
+        super::report(
+            Service::DeviceCounting,
+            values.map(drop).map_err(|_| sdk::OUT_OF_RESOURCES),
+        );
+        Some(Self {
+            context,
+            values: values.ok()? as *mut Count,
+        })
     }
 
     /// Sends one reading of each device, and says whether to go on.
@@ -111,11 +120,20 @@ impl DeviceReader {
         };
         if status == 0 {
             // SAFETY: the SDK has filled that many.
-            let (values, time) = (unsafe { list(self.values, count.min(MAX_VALUES)) }, sdk.now());
+            let (values, time) = (
+                unsafe { list(self.values, count.min(MAX_VALUES)) },
+                sdk.now(),
+            );
             for choice in choices() {
                 let gpu = choice.gpu();
                 let own = values.iter().filter(|value| value.agent == gpu);
-                choice.send(sdk, Item::DeviceCounts, &[gpu, time], own, Some(Instances::new(gpu)));
+                choice.send(
+                    sdk,
+                    Item::DeviceCounts,
+                    &[gpu, time],
+                    own,
+                    Some(Instances::new(gpu)),
+                );
             }
         }
         if matches!(status, 0 | NOT_STARTED | HSA_NOT_LOADED | FINALIZED) {

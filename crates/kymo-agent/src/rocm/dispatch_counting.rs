@@ -34,7 +34,10 @@ pub fn start(sdk: &Sdk) {
 
 /// Notes the address of a kernel's symbol, which stays while the kernel is loaded.
 pub fn on_kernel(id: u64, symbol: u64) {
-    if let Some(kernel) = kernel_filter::is_on().then(|| Kernel::numbered(id)).flatten() {
+    if let Some(kernel) = kernel_filter::is_on()
+        .then(|| Kernel::numbered(id))
+        .flatten()
+    {
         kernel.name.store(symbol, Relaxed);
     }
 }
@@ -42,7 +45,9 @@ pub fn on_kernel(id: u64, symbol: u64) {
 /// # Safety
 /// The kernel with this id is loaded.
 unsafe fn is_chosen(id: u64) -> bool {
-    let Some(kernel) = Kernel::numbered(id) else { return false };
+    let Some(kernel) = Kernel::numbered(id) else {
+        return false;
+    };
     // SAFETY: a loaded kernel's symbol is still there.
     kernel.launch(unsafe { bytes(kernel.name.load(Relaxed) as _) })
 }
@@ -70,9 +75,13 @@ unsafe extern "C" fn on_counts(
     _: u64,
     _: usize,
 ) {
-    let Some((sdk, choice)) = sdk::loaded().zip(choice_of(dispatch.agent)) else { return };
+    let Some((sdk, choice)) = sdk::loaded().zip(choice_of(dispatch.agent)) else {
+        return;
+    };
     // SAFETY: the SDK passes that many.
     let counts = unsafe { list(counts, count) };
-    let instances = config::get().wants(wish::INSTANCES).then(|| Instances::new(dispatch.id));
+    let instances = config::get()
+        .wants(wish::INSTANCES)
+        .then(|| Instances::new(dispatch.id));
     choice.send(sdk, Item::Counts, &[dispatch.id], counts.iter(), instances);
 }

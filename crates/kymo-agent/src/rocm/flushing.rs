@@ -28,7 +28,10 @@ static IN_FLIGHT: AtomicI64 = AtomicI64::new(0);
 static LOCK_OWNER: AtomicU32 = AtomicU32::new(0);
 
 pub fn start() {
-    super::report(Service::Tracing, FLUSHER.start().map_err(|_| sdk::OUT_OF_RESOURCES));
+    super::report(
+        Service::Tracing,
+        FLUSHER.start().map_err(|_| sdk::OUT_OF_RESOURCES),
+    );
 }
 
 pub fn note_launch() {
@@ -42,7 +45,11 @@ pub fn note_completion() {
 /// Takes the lock, or goes on without it once its owner has had time enough.
 fn lock() {
     let own = sys::tid();
-    let take = || LOCK_OWNER.compare_exchange(0, own, Acquire, Relaxed).is_ok();
+    let take = || {
+        LOCK_OWNER
+            .compare_exchange(0, own, Acquire, Relaxed)
+            .is_ok()
+    };
     sys::wait_until(LOCK_TIMEOUT_MILLIS, take);
 }
 
@@ -66,8 +73,12 @@ pub fn after_fork_in_child() {
 fn flush_periodically() {
     let Some(sdk) = sdk::loaded() else { return };
     let mut devices = DeviceReader::new();
-    let chosen = config::get().number(field::DEVICE_MICROS).map(|micros| micros.div_ceil(1000));
-    let period = devices.as_ref().map_or(FLUSH_MILLIS, |_| chosen.unwrap_or(READING_MILLIS));
+    let chosen = config::get()
+        .number(field::DEVICE_MICROS)
+        .map(|micros| micros.div_ceil(1000));
+    let period = devices
+        .as_ref()
+        .map_or(FLUSH_MILLIS, |_| chosen.unwrap_or(READING_MILLIS));
     let (rest, mut since_reading, mut since_flush) = (period.min(FLUSH_MILLIS), 0, 0);
     while FLUSHER.rest(rest as i64) {
         if FLUSHER.is_catching_up() {

@@ -58,7 +58,9 @@ pub fn watch() {
 pub fn define(item: Item, record: &[u8], text: &[u8]) {
     let text = super::fit_text(record, text);
     super::send(item, record, text);
-    let Some(definitions) = DEFINITIONS.get() else { return };
+    let Some(definitions) = DEFINITIONS.get() else {
+        return;
+    };
     let parts = [&item.head(record.len(), text.len()), record, text];
     let length: usize = parts.iter().map(|part| part.len()).sum();
     let mut offset = definitions.claimed.fetch_add(length, Relaxed);
@@ -90,7 +92,10 @@ pub fn resume() {
 
 #[cold]
 fn resume_or_wait() {
-    if STATE.compare_exchange(FORKED, RESUMING, AcqRel, Acquire).is_err() {
+    if STATE
+        .compare_exchange(FORKED, RESUMING, AcqRel, Acquire)
+        .is_err()
+    {
         sys::wait_until(RESUME_TIMEOUT_MILLIS, is_recording);
         return;
     }

@@ -16,7 +16,10 @@ pub struct Instances {
 
 impl Instances {
     pub fn new(key: u64) -> Self {
-        Self { key, batch: Text::EMPTY }
+        Self {
+            key,
+            batch: Text::EMPTY,
+        }
     }
 
     pub fn add(&mut self, sdk: &Sdk, counter: u8, count: &Count) {

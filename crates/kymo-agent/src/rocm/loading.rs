@@ -17,12 +17,19 @@ const REGISTER: &[u8] = b"librocprofiler-register";
 /// The libraries whose folders tell where the program's ROCm is installed.
 const RUNTIMES: [&[u8]; 3] = [REGISTER, b"libamdhip64", b"libhsa-runtime64"];
 /// Parts of the paths at which Python's packages keep a ROCm of their own.
-const PACKAGE_FOLDERS: [&[u8]; 4] =
-    [b"/site-packages/", b"/dist-packages/", b"/torch/lib", b"/_rocm_sdk_"];
+const PACKAGE_FOLDERS: [&[u8]; 4] = [
+    b"/site-packages/",
+    b"/dist-packages/",
+    b"/torch/lib",
+    b"/_rocm_sdk_",
+];
 
 /// Returns the SDK's entry point. If there is none, a gap says why.
 pub fn load() -> Option<SetTable> {
-    let mut search = Search { load_error: Text::EMPTY, is_in_package: false };
+    let mut search = Search {
+        load_error: Text::EMPTY,
+        is_in_package: false,
+    };
     let entry = search.run();
     if entry.is_some() {
         return entry;
@@ -75,7 +82,9 @@ impl Search {
     }
 
     fn open_in(&mut self, folder: &[u8], separator: &[u8]) -> Option<SetTable> {
-        LIBRARIES.iter().find_map(|name| self.open(&[folder, separator, name]))
+        LIBRARIES
+            .iter()
+            .find_map(|name| self.open(&[folder, separator, name]))
     }
 
     fn open(&mut self, parts: &[&[u8]]) -> Option<SetTable> {
@@ -97,7 +106,9 @@ impl Search {
 }
 
 fn is_in_package(folder: &[u8]) -> bool {
-    PACKAGE_FOLDERS.iter().any(|part| split_at_last(folder, part).is_some())
+    PACKAGE_FOLDERS
+        .iter()
+        .any(|part| split_at_last(folder, part).is_some())
 }
 
 /// Whether a library that did not load is there. The loader's `error` starts with the file that it

@@ -49,7 +49,12 @@ struct Tool {
     data: usize,
 }
 
-static TOOL: Tool = Tool { size: size_of::<Tool>(), initialize, finalize, data: 0 };
+static TOOL: Tool = Tool {
+    size: size_of::<Tool>(),
+    initialize,
+    finalize,
+    data: 0,
+};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocprofiler_configure(
@@ -83,7 +88,10 @@ extern "C" fn initialize(_: usize, _: usize) -> c_int {
     let traced = sdk.new_context().and_then(|context| {
         report(Service::Tracing, callbacks::configure(sdk, context));
         report(Service::Tracing, buffers::configure(sdk, context));
-        report(Service::PcSampling, pc_sampling::configure(sdk, context, gpus.of_hip.ids()));
+        report(
+            Service::PcSampling,
+            pc_sampling::configure(sdk, context, gpus.of_hip.ids()),
+        );
         sdk.start(context)
     });
     report(Service::Tracing, traced);
@@ -111,18 +119,26 @@ extern "C" fn finalize(_: usize) {
 /// One instant in ticks and on the SDK's clock, from the try that was interrupted least.
 fn instant(sdk: &Sdk) -> [u64; 2] {
     let tries = [(); 4].map(|()| (kymo_abi::ticks(), sdk.now(), kymo_abi::ticks()));
-    let best = tries.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
-    best.map_or([0; 2], |(before, time, after)| [before.midpoint(after), time])
+    let best = tries
+        .into_iter()
+        .min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+    best.map_or([0; 2], |(before, time, after)| {
+        [before.midpoint(after), time]
+    })
 }
 
 /// As much of `text` as fits in one message with `record`.
 fn fit_text<'a>(record: &[u8], text: &'a [u8]) -> &'a [u8] {
-    text.get(..MAX_PAYLOAD.saturating_sub(8 + record.len())).unwrap_or(text)
+    text.get(..MAX_PAYLOAD.saturating_sub(8 + record.len()))
+        .unwrap_or(text)
 }
 
 fn send(item: Item, record: &[u8], text: &[u8]) {
     let text = fit_text(record, text);
-    thread::send(Message::Rocm, &[&item.head(record.len(), text.len()), record, text]);
+    thread::send(
+        Message::Rocm,
+        &[&item.head(record.len(), text.len()), record, text],
+    );
 }
 
 fn send_words<const N: usize>(item: Item, words: [u64; N], text: &[u8]) {

@@ -32,12 +32,20 @@ struct Search {
 pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
     let wish = config::get().field(field::PC_SAMPLING).and_then(|it| {
         let (method, interval) = split_at_last(it, b",")?;
-        Some((config::parse_number(method)? as u32, config::parse_number(interval)? as u64))
+        Some((
+            config::parse_number(method)? as u32,
+            config::parse_number(interval)? as u64,
+        ))
     });
-    let Some((method, interval)) = wish else { return Ok(()) };
+    let Some((method, interval)) = wish else {
+        return Ok(());
+    };
     let buffer = super::buffers::create(sdk, context, true)?;
     let sample = |gpu: &u64| {
-        let mut search = Search { method, found: None };
+        let mut search = Search {
+            method,
+            found: None,
+        };
         // SAFETY: the callback gets `search`, before the call returns.
         check(unsafe {
             (sdk.query_pc_sampling_agent_configurations)(*gpu, choose, (&raw mut search).cast())
@@ -63,9 +71,15 @@ pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
 }
 
 fn nearest_interval(mode: PcMode, wanted: u64) -> u64 {
-    let default = if mode.unit == MICROSECONDS { DEFAULT_MICROSECONDS } else { DEFAULT_CYCLES };
+    let default = if mode.unit == MICROSECONDS {
+        DEFAULT_MICROSECONDS
+    } else {
+        DEFAULT_CYCLES
+    };
     let wanted = if wanted == 0 { default } else { wanted };
-    let whole = wanted.checked_next_power_of_two().filter(|_| mode.flags & POWER_OF_TWO != 0);
+    let whole = wanted
+        .checked_next_power_of_two()
+        .filter(|_| mode.flags & POWER_OF_TWO != 0);
     whole.unwrap_or(wanted).min(mode.most).max(mode.least)
 }
 
@@ -74,7 +88,10 @@ unsafe extern "C" fn choose(modes: *const PcMode, count: usize, search: *mut c_v
     unsafe {
         let (search, size) = (
             &mut *search.cast::<Search>(),
-            modes.as_ref().filter(|_| count > 0).map_or(0, |it| it.size as usize),
+            modes
+                .as_ref()
+                .filter(|_| count > 0)
+                .map_or(0, |it| it.size as usize),
         );
         let all = (0..count)
             .filter(|_| size >= size_of::<PcMode>())

@@ -37,7 +37,10 @@ fn send_new_communicators(call: Record, name: &[u8]) {
         _ => return,
     };
     // The result is the payload's last word.
-    if !matches!(call.half_word(call.0.len().saturating_sub(8)), SUCCESS | IN_PROGRESS) {
+    if !matches!(
+        call.half_word(call.0.len().saturating_sub(8)),
+        SUCCESS | IN_PROGRESS
+    ) {
         return;
     }
     // SAFETY: the call has succeeded, so the program has given it room for that many handles.

@@ -81,7 +81,15 @@ impl HeldTable {
         if is_loaded {
             let (version, instance) = (self.version.load(Relaxed), self.instance.load(Relaxed));
             // SAFETY: these are the arguments that HIP gave, and its table is static.
-            unsafe { set_table(COMPILER_TABLE.as_ptr().cast(), version, instance, &address, 1) };
+            unsafe {
+                set_table(
+                    COMPILER_TABLE.as_ptr().cast(),
+                    version,
+                    instance,
+                    &address,
+                    1,
+                )
+            };
         }
     }
 }
@@ -111,7 +119,11 @@ unsafe extern "C" fn rocprofiler_set_api_table(
     // HSA loads the tools of its older interface, such as roctracer and the debug agent, only if
     // its table was not taken. A table comes again only for a tool that has started late.
     let starts_hsa = runtime == b"hsa" && HSA_TABLE.swap(table, Relaxed) != table;
-    if starts_hsa && !has_other_tool() { NOT_TAKEN } else { status }
+    if starts_hsa && !has_other_tool() {
+        NOT_TAKEN
+    } else {
+        status
+    }
 }
 
 /// Whether rocprofiler-register would start the SDK without Kymo.
@@ -119,9 +131,11 @@ fn has_other_tool() -> bool {
     let own = super::rocprofiler_configure as *const () as usize;
     // SAFETY: the addresses are only compared, and the variables are read at once.
     unsafe {
-        let is_defined = [libc::RTLD_DEFAULT, libc::RTLD_NEXT].into_iter().any(|scope| {
-            function::<usize>(scope, c"rocprofiler_configure").is_some_and(|found| found != own)
-        });
+        let is_defined = [libc::RTLD_DEFAULT, libc::RTLD_NEXT]
+            .into_iter()
+            .any(|scope| {
+                function::<usize>(scope, c"rocprofiler_configure").is_some_and(|found| found != own)
+            });
         let is_named = [c"ROCP_TOOL_LIBRARIES", c"ROCPROFILER_REGISTER_FORCE_LOAD"]
             .into_iter()
             .any(|name| !matches!(variable(name), None | Some(b"" | b"0")));

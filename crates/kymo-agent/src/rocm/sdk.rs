@@ -146,7 +146,11 @@ impl Names {
 unsafe fn static_text(ask: impl FnOnce(*mut *const c_char, *mut u64) -> Status) -> &'static [u8] {
     let (mut name, mut length) = (null(), 0);
     // SAFETY: the caller's promise.
-    if ask(&mut name, &mut length) == 0 { unsafe { bytes(name) } } else { &[] }
+    if ask(&mut name, &mut length) == 0 {
+        unsafe { bytes(name) }
+    } else {
+        &[]
+    }
 }
 
 macro_rules! functions {
@@ -262,14 +266,20 @@ impl<'a> Record<'a> {
     pub unsafe fn at(record: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe {
-            let size = record.cast::<u64>().as_ref().map(|it| (*it as usize).min(MAX_RECORD_BYTES));
+            let size = record
+                .cast::<u64>()
+                .as_ref()
+                .map(|it| (*it as usize).min(MAX_RECORD_BYTES));
             size.map_or(&[], |size| core::slice::from_raw_parts(record, size))
         })
     }
 
     /// Zero if it is not covered.
     pub fn word(self, offset: usize) -> u64 {
-        self.0.get(offset..).and_then(|it| it.first_chunk()).map_or(0, |it| u64::from_le_bytes(*it))
+        self.0
+            .get(offset..)
+            .and_then(|it| it.first_chunk())
+            .map_or(0, |it| u64::from_le_bytes(*it))
     }
 
     /// The field of four bytes at `offset`, or zero if it is not covered.

@@ -25,7 +25,10 @@ pub struct Selection {
 impl Selection {
     /// Takes the `chosen` names in order. One that cannot be counted with those before it is a gap.
     pub fn make(sdk: &Sdk, catalog: &mut Catalog, chosen: &[u8], service: Service) -> Self {
-        let mut selection = Self { counters: [None; MAX_COUNTERS], config: 0 };
+        let mut selection = Self {
+            counters: [None; MAX_COUNTERS],
+            config: 0,
+        };
         for (index, name) in chosen.split(|byte| *byte == b',').enumerate() {
             let Some(counter) = catalog.find(name) else {
                 report_unknown(catalog, index);
@@ -76,12 +79,18 @@ impl Selection {
         forks::define(Item::CounterDefinition, name.as_bytes(), counter.expression);
 
         let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
-        let mut words = counter.expression.split(is_separator).filter(|word| !word.is_empty());
+        let mut words = counter
+            .expression
+            .split(is_separator)
+            .filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             let operand = if word == b"accumulate" {
                 let level = words.next().unwrap_or_default();
                 let resolution = words.next().unwrap_or_default();
-                if RESOLUTIONS.iter().any(|known| known.as_bytes() == resolution) {
+                if RESOLUTIONS
+                    .iter()
+                    .any(|known| known.as_bytes() == resolution)
+                {
                     Some(catalog.accumulation(level, resolution)?)
                 } else {
                     catalog.find(level)

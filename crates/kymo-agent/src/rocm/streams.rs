@@ -85,10 +85,14 @@ unsafe extern "C" fn on_launch(
 
 /// The callback of `HIP_STREAM`.
 pub unsafe extern "C" fn on_stream(event: Event, outer: *mut u64, _: usize) {
-    let Some((_, b"HIP_STREAM_SET")) = describe(&event) else { return };
+    let Some((_, b"HIP_STREAM_SET")) = describe(&event) else {
+        return;
+    };
     let stream = &arch::thread().hip_stream;
     // SAFETY: the payload has its size, and then the stream's id. The SDK keeps `outer` for us.
-    match (event.phase, unsafe { (outer.as_mut(), Record::at(event.payload)) }) {
+    match (event.phase, unsafe {
+        (outer.as_mut(), Record::at(event.payload))
+    }) {
         (Event::ENTER, (Some(outer), call)) => *outer = stream.replace(call.word(8) as u32).into(),
         (_, (outer, _)) => stream.set(outer.map_or(0, |outer| *outer as u32)),
     }
@@ -96,7 +100,11 @@ pub unsafe extern "C" fn on_stream(event: Event, outer: *mut u64, _: usize) {
 
 /// Follows a call of HIP's runtime, where streams do not come from the SDK.
 pub fn on_call(sdk: &Sdk, event: &Event) {
-    let number = if event.phase == Event::ENTER { stream_of(sdk, event) } else { None };
+    let number = if event.phase == Event::ENTER {
+        stream_of(sdk, event)
+    } else {
+        None
+    };
     arch::thread().hip_stream.set(number.unwrap_or(0));
 }
 
@@ -110,7 +118,11 @@ fn stream_of(sdk: &Sdk, event: &Event) -> Option<u32> {
     // SAFETY: the payload starts with its size. An offset beyond that reads as the null stream.
     let handle = unsafe { Record::at(event.payload) }.word(known.load(Relaxed).into());
     // Code that is built for per-thread default streams calls functions with this suffix.
-    let has_suffix = || sdk.callbacks.operation(event.kind, event.operation).ends_with(b"_spt");
+    let has_suffix = || {
+        sdk.callbacks
+            .operation(event.kind, event.operation)
+            .ends_with(b"_spt")
+    };
     let is_per_thread = handle == PER_THREAD_STREAM || (handle == NULL_STREAM && has_suffix());
     match handle {
         // An odd number is no handle of a created stream.
@@ -151,7 +163,10 @@ struct Addresses {
 
 /// Asks the SDK where a function has its stream. That formats every argument, so it is done once.
 fn find_offset(sdk: &Sdk, event: &Event) -> Option<u16> {
-    let mut addresses = Addresses { first: usize::MAX, stream: None };
+    let mut addresses = Addresses {
+        first: usize::MAX,
+        stream: None,
+    };
     let iterate = sdk.iterate_callback_tracing_kind_operation_args;
     // SAFETY: the callback gets `addresses`, before the call returns.
     unsafe { iterate(*event, note_address, 0, (&raw mut addresses).cast()) };

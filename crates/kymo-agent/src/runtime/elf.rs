@@ -60,7 +60,9 @@ unsafe fn read<T>(address: usize, index: usize) -> T {
 
 impl<'a> Module<'a> {
     pub fn new(info: &'a ModuleInfo) -> Option<Self> {
-        let dynamic = modules::segments(info).iter().find(|it| it.p_type == libc::PT_DYNAMIC)?;
+        let dynamic = modules::segments(info)
+            .iter()
+            .find(|it| it.p_type == libc::PT_DYNAMIC)?;
         // SAFETY: the loader has mapped that segment.
         let entries = unsafe {
             core::slice::from_raw_parts(
@@ -68,7 +70,12 @@ impl<'a> Module<'a> {
                 dynamic.p_memsz as usize / 16,
             )
         };
-        let it = Self { info, entries, strings: 0, symbols: core::ptr::null() };
+        let it = Self {
+            info,
+            entries,
+            strings: 0,
+            symbols: core::ptr::null(),
+        };
         Some(Self {
             strings: it.address(STRINGS)?,
             symbols: it.address(SYMBOLS)? as *const _,
@@ -98,7 +105,10 @@ impl<'a> Module<'a> {
         // SAFETY: the caller's promise. A symbol's name lies in the table of strings.
         unsafe {
             let symbol = self.symbols.add(index).read();
-            (symbol, bytes((self.strings + symbol.st_name as usize) as *const c_char))
+            (
+                symbol,
+                bytes((self.strings + symbol.st_name as usize) as *const c_char),
+            )
         }
     }
 
@@ -120,21 +130,31 @@ impl<'a> Module<'a> {
     fn imports_by(&self, kinds: &'static [u32]) -> impl Iterator<Item = Import<'a>> {
         let table = |[start, size]: [u64; 2]| {
             // SAFETY: the loader has just gone through these relocations.
-            self.address(start).zip(self.value(size)).map_or(&[][..], |(start, size)| unsafe {
-                core::slice::from_raw_parts(start as *const [u64; 3], size / 24)
-            })
+            self.address(start)
+                .zip(self.value(size))
+                .map_or(&[][..], |(start, size)| unsafe {
+                    core::slice::from_raw_parts(start as *const [u64; 3], size / 24)
+                })
         };
-        let others = table(OTHER_RELOCATIONS).iter().skip(self.value(RELATIVE_COUNT).unwrap_or(0));
+        let others = table(OTHER_RELOCATIONS)
+            .iter()
+            .skip(self.value(RELATIVE_COUNT).unwrap_or(0));
         table(PLT_RELOCATIONS)
             .iter()
             .chain(others)
             .filter(|[_, kind, _]| kinds.contains(&(*kind as u32)))
             .filter_map(|&[offset, kind, _]| {
-                let (index, slot) =
-                    ((kind >> 32) as usize, self.info.dlpi_addr.wrapping_add(offset) as *mut usize);
+                let (index, slot) = (
+                    (kind >> 32) as usize,
+                    self.info.dlpi_addr.wrapping_add(offset) as *mut usize,
+                );
                 // SAFETY: a relocation names one of the module's symbols.
                 let (symbol, name) = unsafe { self.symbol(index) };
-                (symbol.st_shndx == 0).then_some(Import { name, slot, symbol: index })
+                (symbol.st_shndx == 0).then_some(Import {
+                    name,
+                    slot,
+                    symbol: index,
+                })
             })
     }
 
@@ -145,7 +165,9 @@ impl<'a> Module<'a> {
             let wanted = read::<u16>(self.address(VERSIONS)?, import.symbol) & !HIDDEN_VERSION;
             let mut versions = chain(self.address(NEEDED_VERSIONS), 3)
                 .flat_map(|file| chain(Some(file + read::<u32>(file, 2) as usize), 3));
-            versions.find(|it| read::<u16>(*it, 3) == wanted).map(|it| read(it, 0))
+            versions
+                .find(|it| read::<u16>(*it, 3) == wanted)
+                .map(|it| read(it, 0))
         }
     }
 
@@ -153,7 +175,9 @@ impl<'a> Module<'a> {
     fn has_version(&self, symbol: usize, wanted: Option<u32>) -> bool {
         // SAFETY: the same, for the list of `Elf64_Verdef`.
         unsafe {
-            let own = self.address(VERSIONS).map_or(1, |it| read::<u16>(it, symbol));
+            let own = self
+                .address(VERSIONS)
+                .map_or(1, |it| read::<u16>(it, symbol));
             let mut versions = chain(self.address(DEFINED_VERSIONS), 4)
                 .filter(|it| read::<u16>(*it, 2) == own & !HIDDEN_VERSION);
             match wanted
@@ -210,13 +234,23 @@ impl<'a> Module<'a> {
 
     /// Where the symbol table holds the address of a function that it defines, less its own base.
     pub fn symbol_value(&self, name: &[u8]) -> Option<*const u64> {
-        let symbol = self.symbols.wrapping_add(self.index_of(name, None, &PLAIN_TYPES)?);
-        Some(symbol.wrapping_byte_add(core::mem::offset_of!(Elf64_Sym, st_value)).cast())
+        let symbol = self
+            .symbols
+            .wrapping_add(self.index_of(name, None, &PLAIN_TYPES)?);
+        Some(
+            symbol
+                .wrapping_byte_add(core::mem::offset_of!(Elf64_Sym, st_value))
+                .cast(),
+        )
     }
 
     fn look_up(&self, name: &[u8], version: Option<u32>, types: &[u8]) -> Option<usize> {
         // SAFETY: the index is that of one of the module's symbols.
-        let symbol = unsafe { self.symbols.add(self.index_of(name, version, types)?).read() };
+        let symbol = unsafe {
+            self.symbols
+                .add(self.index_of(name, version, types)?)
+                .read()
+        };
         Some(self.info.dlpi_addr.wrapping_add(symbol.st_value) as usize)
     }
 
@@ -242,9 +276,9 @@ impl<'a> Module<'a> {
                 return (0..read::<u32>(self.address(OLD_HASHES)?, 1) as usize).find_map(check);
             };
             let [buckets, first, filter_words] = read::<[u32; 3]>(table, 0).map(|it| it as usize);
-            let hash = name
-                .iter()
-                .fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add((*byte).into()));
+            let hash = name.iter().fold(5381u32, |hash, byte| {
+                hash.wrapping_mul(33).wrapping_add((*byte).into())
+            });
             let starts = table + 16 + 8 * filter_words;
             let start = Some(read::<u32>(starts, (hash as usize).checked_rem(buckets)?) as usize)
                 .filter(|it| *it >= first.max(1));

@@ -57,7 +57,11 @@ fn wrap(module: &Module) {
     }
     let is_causal = crate::causal::lab().is_some();
     let wants_locks = config::get().wants(wish::LOCKS);
-    let tables = if is_causal { &CAUSAL_TABLES[..] } else { &TABLES };
+    let tables = if is_causal {
+        &CAUSAL_TABLES[..]
+    } else {
+        &TABLES
+    };
     let mut uses_mpi = false;
     for import in module.imports() {
         if LOADER_FUNCTIONS.contains(&import.name) {
@@ -186,7 +190,11 @@ unsafe fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<
     // SAFETY: the page is writable for the store, and the thunk behaves as the function does.
     unsafe {
         let protect = |access| {
-            if is_sealed { syscall!(SYS_mprotect, page, PAGE, access).map(drop) } else { Ok(()) }
+            if is_sealed {
+                syscall!(SYS_mprotect, page, PAGE, access).map(drop)
+            } else {
+                Ok(())
+            }
         };
         protect(libc::PROT_READ | libc::PROT_WRITE)?;
         slot.write_volatile(value);

@@ -37,7 +37,13 @@ fn name<'a>(pieces: &'a [&'a [u8]]) -> Name<'a> {
 
 fn push_sized(pieces: &[&[u8]], bytes: u64) {
     push(name(pieces));
-    tell(Detail { bytes, ..Detail::of(Deed::Bytes) }, kymo_abi::ticks());
+    tell(
+        Detail {
+            bytes,
+            ..Detail::of(Deed::Bytes)
+        },
+        kymo_abi::ticks(),
+    );
 }
 
 macro_rules! hooks {
@@ -78,7 +84,9 @@ hooks! {
 }
 
 fn section<'a>(id: u32) -> &'a [u8] {
-    SECTIONS.get(id as usize).map_or(b"[section]", |it| text(it.load(Relaxed)))
+    SECTIONS
+        .get(id as usize)
+        .map_or(b"[section]", |it| text(it.load(Relaxed)))
 }
 
 #[unsafe(no_mangle)]

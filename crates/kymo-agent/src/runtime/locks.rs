@@ -48,13 +48,21 @@ struct Object(usize);
 impl Object {
     fn word(&self, index: usize) -> i32 {
         // SAFETY: the program has passed an object that has this word.
-        unsafe { (self.0 as *const AtomicI32).wrapping_add(index).as_ref().filter(|_| self.0 != 0) }
-            .map_or(0, |it| it.load(Relaxed))
+        unsafe {
+            (self.0 as *const AtomicI32)
+                .wrapping_add(index)
+                .as_ref()
+                .filter(|_| self.0 != 0)
+        }
+        .map_or(0, |it| it.load(Relaxed))
     }
 
     fn entry(&self) -> Option<(&'static AtomicU64, u64)> {
         let hash = mix(0, self.0 as u64);
-        Some((LAST_THREADS.get(hash as usize % LAST_THREADS.len())?, hash >> 32))
+        Some((
+            LAST_THREADS.get(hash as usize % LAST_THREADS.len())?,
+            hash >> 32,
+        ))
     }
 
     fn sign(&self) {
@@ -98,10 +106,17 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     let holder = object.holder(shape);
     call.run(|call, result| {
         let waker = || (result as i32 <= 0).then(|| object.last_thread());
-        let cause =
-            if matches!(shape, Shape::Condition | Shape::Barrier) { waker() } else { holder };
+        let cause = if matches!(shape, Shape::Condition | Shape::Barrier) {
+            waker()
+        } else {
+            holder
+        };
         if let Some(tag) = cause.filter(|it| *it as u32 != thread::id()) {
-            call.tell(Detail { tag, request: object.0 as u64, ..Detail::of(Deed::Wait) });
+            call.tell(Detail {
+                tag,
+                request: object.0 as u64,
+                ..Detail::of(Deed::Wait)
+            });
         }
         if matches!(shape, Shape::Read | Shape::Spin) && result as i32 == 0 {
             object.sign();

@@ -69,13 +69,19 @@ fn pop(library: Library) {
 
 /// The same where its start may have had no hook.
 fn pop_if_any(library: Library) {
-    thread::record(Kind::Exit.site(FIRST_SLOT), library as u64 + IF_ANY, ticks());
+    thread::record(
+        Kind::Exit.site(FIRST_SLOT),
+        library as u64 + IF_ANY,
+        ticks(),
+    );
 }
 
 /// A floating region that takes no time.
 fn mark(name: Name) {
     let now = ticks();
-    [Kind::Enter, Kind::Exit].into_iter().for_each(|kind| name.record(kind, BY_NAME, now));
+    [Kind::Enter, Kind::Exit]
+        .into_iter()
+        .for_each(|kind| name.record(kind, BY_NAME, now));
 }
 
 /// A function of any loaded module.

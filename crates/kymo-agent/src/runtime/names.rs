@@ -28,19 +28,30 @@ impl<'a> Name<'a> {
         Self::with_key(
             library,
             pieces,
-            pieces.iter().fold((library as u64) << 56, |seed, it| hash(seed, it)),
+            pieces
+                .iter()
+                .fold((library as u64) << 56, |seed, it| hash(seed, it)),
         )
     }
 
     /// `key` is a hash that no other name has.
     #[inline(always)]
     pub fn with_key(library: Library, pieces: &'a [&'a [u8]], key: u64) -> Self {
-        Self { library, pieces, code: 0, key }
+        Self {
+            library,
+            pieces,
+            code: 0,
+            key,
+        }
     }
 
     #[inline(always)]
     pub fn at(self, code: usize) -> Self {
-        Self { code, key: mix(self.key, code as u64), ..self }
+        Self {
+            code,
+            key: mix(self.key, code as u64),
+            ..self
+        }
     }
 
     #[inline(always)]
@@ -55,7 +66,10 @@ impl<'a> Name<'a> {
     /// That which it has in the thread's ring.
     #[inline(always)]
     pub fn slot(&self) -> Option<u32> {
-        let writer = arch::thread().fast.get().filter(|it| !it.is_barred.load(Relaxed))?;
+        let writer = arch::thread()
+            .fast
+            .get()
+            .filter(|it| !it.is_barred.load(Relaxed))?;
         self.find(writer.names.get()?, self.key | 1)
     }
 
@@ -63,7 +77,10 @@ impl<'a> Name<'a> {
     #[inline(always)]
     fn find(&self, keys: &NameKeys, wanted: u64) -> Option<u32> {
         let mut slots = (0..WAYS).map(|way| ((self.key >> 32) as u32 ^ way) % NAME_SLOTS);
-        slots.find(|slot| keys.get(*slot as usize).is_some_and(|it| it.get() == wanted))
+        slots.find(|slot| {
+            keys.get(*slot as usize)
+                .is_some_and(|it| it.get() == wanted)
+        })
     }
 
     /// Gives it a slot. `source` has a file's path, and a place in that.
@@ -80,13 +97,17 @@ impl<'a> Name<'a> {
         let (mut text, mut defined) = (Text::<MAX_TEXT>::EMPTY, None);
         text.push_name(self.pieces);
         thread::inside_agent(|thread| {
-            let Some((process, writer)) = thread.announce() else { return };
+            let Some((process, writer)) = thread.announce() else {
+                return;
+            };
             let map = || {
                 let place = sys::map_private(0, size_of::<NameKeys>()).ok()?;
                 // SAFETY: the mapping is new, zeroed and never unmapped.
                 Some(unsafe { &*(place as *const NameKeys) })
             };
-            let Some(keys) = writer.names.get().or_else(map) else { return };
+            let Some(keys) = writer.names.get().or_else(map) else {
+                return;
+            };
             writer.names.set(Some(keys));
             let evicted =
                 ((self.key >> 32) as u32 ^ ((kymo_abi::ticks() >> 8) as u32 % WAYS)) % NAME_SLOTS;
@@ -98,7 +119,10 @@ impl<'a> Name<'a> {
                 Message::Name,
                 &[head.as_flattened(), text.as_bytes(), &[0], path],
             ) {
-                defined = keys.get(slot as usize).map(|it| it.set(self.key | 1)).map(|()| slot);
+                defined = keys
+                    .get(slot as usize)
+                    .map(|it| it.set(self.key | 1))
+                    .map(|()| slot);
             }
         });
         defined
@@ -117,9 +141,15 @@ unsafe fn locate(code: usize) -> (&'static [u8], u64) {
             if holds {
                 // SAFETY: the loader keeps the name while the module's code runs.
                 let own = unsafe { bytes(info.dlpi_name) };
-                let program =
-                    config::get().identity().split(|byte| *byte == 0).next().unwrap_or_default();
-                found = (if own.is_empty() { program } else { own }, code as u64 - info.dlpi_addr);
+                let program = config::get()
+                    .identity()
+                    .split(|byte| *byte == 0)
+                    .next()
+                    .unwrap_or_default();
+                found = (
+                    if own.is_empty() { program } else { own },
+                    code as u64 - info.dlpi_addr,
+                );
             }
             !holds
         });

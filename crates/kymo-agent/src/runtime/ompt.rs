@@ -29,7 +29,11 @@ struct Tool {
     data: usize,
 }
 
-static mut TOOL: Tool = Tool { initialize, finalize, data: 0 };
+static mut TOOL: Tool = Tool {
+    initialize,
+    finalize,
+    data: 0,
+};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ompt_start_tool(version: u32, runtime: *const c_char) -> *const Tool {
@@ -68,7 +72,9 @@ unsafe extern "C" fn initialize(
     unsafe {
         let set: Option<unsafe extern "C" fn(c_int, *const ()) -> c_int> =
             core::mem::transmute(look_up(SET_CALLBACK.as_ptr()));
-        set.map(|set| callbacks.map(|(event, callback)| set(event, callback))).is_some().into()
+        set.map(|set| callbacks.map(|(event, callback)| set(event, callback)))
+            .is_some()
+            .into()
     }
 }
 
@@ -80,7 +86,11 @@ fn push(name: &[u8], code: usize) {
 }
 
 fn push_or_pop(endpoint: c_int, name: &[u8], code: usize) {
-    if endpoint == BEGIN { push(name, code) } else { pop(Library::OpenMp) }
+    if endpoint == BEGIN {
+        push(name, code)
+    } else {
+        pop(Library::OpenMp)
+    }
 }
 
 extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: u32, _: c_int, code: usize) {
@@ -128,7 +138,15 @@ extern "C" fn synchronize(
         6 | 7 => return,
         _ => b"barrier",
     };
-    push_or_pop(endpoint, name, if code == 0 { region.copied().unwrap_or(0) } else { code });
+    push_or_pop(
+        endpoint,
+        name,
+        if code == 0 {
+            region.copied().unwrap_or(0)
+        } else {
+            code
+        },
+    );
 }
 
 extern "C" fn task_create(_: usize, _: usize, task: Data, flags: c_int, _: c_int, code: usize) {

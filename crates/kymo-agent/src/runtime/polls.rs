@@ -47,9 +47,21 @@ impl FailedPolls {
 
     #[cold]
     fn tell_all(&self, now: u64) {
-        for Total { function, count, ticks } in self.totals.iter().filter_map(Cell::take) {
+        for Total {
+            function,
+            count,
+            ticks,
+        } in self.totals.iter().filter_map(Cell::take)
+        {
             function.with_name(|name| push_at(name, now));
-            tell(Detail { request: count, bytes: ticks, ..Detail::of(Deed::Polls) }, now);
+            tell(
+                Detail {
+                    request: count,
+                    bytes: ticks,
+                    ..Detail::of(Deed::Polls)
+                },
+                now,
+            );
             thread::record(Kind::Exit.site(FIRST_SLOT), function.library() as u64, now);
         }
     }
@@ -59,7 +71,8 @@ impl FailedPolls {
             self.flush(start);
         }
         let suits = |slot: &&Cell<Option<Total>>| {
-            slot.get().is_none_or(|total| core::ptr::eq(total.function, function))
+            slot.get()
+                .is_none_or(|total| core::ptr::eq(total.function, function))
         };
         let slot = self.totals.iter().find(suits).unwrap_or_else(|| {
             self.tell_all(start);
@@ -69,8 +82,11 @@ impl FailedPolls {
         if self.is_empty() {
             self.since.set(start);
         }
-        let Total { count, ticks, .. } =
-            slot.get().unwrap_or(Total { function, count: 0, ticks: 0 });
+        let Total { count, ticks, .. } = slot.get().unwrap_or(Total {
+            function,
+            count: 0,
+            ticks: 0,
+        });
         slot.set(Some(Total {
             function,
             count: count + 1,

@@ -57,7 +57,10 @@ impl Function {
         word: "implicit_task",
         mpi_form: mpi::Form::PLAIN,
     };
-    pub const TASK: Self = Self { word: "task", ..Self::IMPLICIT_TASK };
+    pub const TASK: Self = Self {
+        word: "task",
+        ..Self::IMPLICIT_TASK
+    };
 
     /// Its arguments beyond the six that registers hold.
     pub fn most_stack_words(&self) -> usize {
@@ -76,23 +79,34 @@ impl Table {
         prefix: &'static str,
         groups: &'static [(Shape, &'static str)],
     ) -> Self {
-        Self { library, prefix, is_about_locks: false, groups }
+        Self {
+            library,
+            prefix,
+            is_about_locks: false,
+            groups,
+        }
     }
 
     pub fn find(&'static self, name: &[u8]) -> Option<Function> {
         // Fortran's bindings call MPI by the names of its profiling interface.
-        let name = name.strip_prefix(b"P").filter(|_| self.library == Library::Mpi).unwrap_or(name);
+        let name = name
+            .strip_prefix(b"P")
+            .filter(|_| self.library == Library::Mpi)
+            .unwrap_or(name);
         let rest = name.strip_prefix(self.prefix.as_bytes())?;
         let (mpi_form, rest) = match self.library {
             Library::Mpi => mpi::Form::of(rest),
             _ => (mpi::Form::PLAIN, rest),
         };
         let mut all = self.groups.iter().flat_map(|(shape, words)| {
-            words.split_ascii_whitespace().map(move |word| (shape, word))
+            words
+                .split_ascii_whitespace()
+                .map(move |word| (shape, word))
         });
         all.find_map(|(shape, word)| {
-            let (own, shown) =
-                word.split_once('=').map_or((word, None), |(own, shown)| (own, Some(shown)));
+            let (own, shown) = word
+                .split_once('=')
+                .map_or((word, None), |(own, shown)| (own, Some(shown)));
             (own.as_bytes() == rest).then_some(Function {
                 table: if shown.is_some() { &OPENMP_NAMES } else { self },
                 shape,

@@ -20,9 +20,15 @@ const MAX_ANNOTATIONS: usize = 256;
 #[inline(always)]
 fn named(text: &[u8], record: impl FnOnce(Name)) {
     if text.is_empty() {
-        thread::send(Message::Notice, &[&(Notice::Nameless as u32).to_le_bytes(), &[0; 8]]);
+        thread::send(
+            Message::Notice,
+            &[&(Notice::Nameless as u32).to_le_bytes(), &[0; 8]],
+        );
     }
-    record(Name::new(Library::User, &[if text.is_empty() { b"[unnamed]" } else { text }]));
+    record(Name::new(
+        Library::User,
+        &[if text.is_empty() { b"[unnamed]" } else { text }],
+    ));
 }
 
 // Programs are built against these. They must keep their names and types.
@@ -73,7 +79,9 @@ pub fn bind(module: &Module) {
     const UNION: c_int = 0;
     #[repr(C)]
     struct Callbacks([*const (); 10]);
-    let Some(configure) = module.defines(b"rocprofsys_user_configure", None) else { return };
+    let Some(configure) = module.defines(b"rocprofsys_user_configure", None) else {
+        return;
+    };
     crate::process::expect_records();
     let callbacks = Callbacks([
         trace::<true, true> as _,
@@ -161,14 +169,21 @@ unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
         [name, text].map(|it| it.get(..MAX_TEXT).unwrap_or(it)),
         [kind as u64, number].map(u64::to_le_bytes),
     );
-    thread::send(Message::Annotation, &[head.as_flattened(), name, &[0], text]);
+    thread::send(
+        Message::Annotation,
+        &[head.as_flattened(), name, &[0], text],
+    );
 }
 
 /// These are markers as NVTX's are, so that GPU work can be put under them.
 pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
     let has_text = !matches!(kind, MarkerKind::Pop | MarkerKind::End);
     // SAFETY: those calls take a C string.
-    let text = if has_text { unsafe { bytes(call.word(0) as *const c_char) } } else { &[] };
+    let text = if has_text {
+        unsafe { bytes(call.word(0) as *const c_char) }
+    } else {
+        &[]
+    };
     let send = |key| send_roctx(kind, key, text);
     match kind {
         // A library that no tool has bound gives every range one id.

@@ -54,14 +54,20 @@ pub fn thunk_for(function: Function, real: usize) -> Option<usize> {
     candidates.find_map(|index| {
         let it = WRAPPERS.get(index)?;
         let holder = match it.key.load(Acquire) {
-            0 => it.key.compare_exchange(0, key, AcqRel, Acquire).err().unwrap_or(key),
+            0 => it
+                .key
+                .compare_exchange(0, key, AcqRel, Acquire)
+                .err()
+                .unwrap_or(key),
             holder => holder,
         };
         if holder == key && it.real.load(Acquire) == 0 {
             it.table.store(from_ref(function.table).cast_mut(), Relaxed);
             it.shape.store(from_ref(function.shape).cast_mut(), Relaxed);
-            it.has_large_counts.store(function.mpi_form.has_large_counts, Relaxed);
-            it.is_persistent.store(function.mpi_form.is_persistent, Relaxed);
+            it.has_large_counts
+                .store(function.mpi_form.has_large_counts, Relaxed);
+            it.is_persistent
+                .store(function.mpi_form.is_persistent, Relaxed);
             for ([address, length], piece) in
                 it.pieces.iter().zip([function.table.prefix, function.word])
             {
@@ -74,7 +80,8 @@ pub fn thunk_for(function: Function, real: usize) -> Option<usize> {
             ) {
                 it.when_nested.store(real, Relaxed);
             }
-            it.stack_bytes.store(8 * function.most_stack_words(), Relaxed);
+            it.stack_bytes
+                .store(8 * function.most_stack_words(), Relaxed);
             it.real.swap(real, AcqRel);
         }
         (holder == key).then(|| thunks::address(index))
@@ -134,7 +141,10 @@ impl Call<'_> {
     /// # Safety
     /// `value` is valid as that argument until the call has returned.
     pub unsafe fn replace(&mut self, index: u8, value: usize) {
-        self.arguments.get_mut(usize::from(index)).into_iter().for_each(|it| *it = value);
+        self.arguments
+            .get_mut(usize::from(index))
+            .into_iter()
+            .for_each(|it| *it = value);
     }
 
     /// Calls the real function, and records nothing.
@@ -164,7 +174,10 @@ impl Call<'_> {
             describe(self, result);
             self.exit();
         } else {
-            arch::thread().calls.polls.add(self.wrapper, start, self.end);
+            arch::thread()
+                .calls
+                .polls
+                .add(self.wrapper, start, self.end);
         }
         result
     }
@@ -227,8 +240,15 @@ impl Call<'_> {
 pub unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: u64) -> usize {
     // SAFETY: the wrapper's shape is that of the function which the program has called.
     unsafe {
-        let Some(wrapper) = WRAPPERS.get(index as usize) else { return 0 };
-        let mut call = Call { wrapper, arguments, place, end: 0 };
+        let Some(wrapper) = WRAPPERS.get(index as usize) else {
+            return 0;
+        };
+        let mut call = Call {
+            wrapper,
+            arguments,
+            place,
+            end: 0,
+        };
         // A thunk is given out only after its static shape is stored.
         match *wrapper.shape.load(Relaxed) {
             Shape::Plain => call.outermost(|call| call.run(|_, _| ())),
@@ -261,7 +281,11 @@ pub unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: 
             }
             Shape::LoopEnd { waits } => {
                 pop_if_any(Library::OpenMp);
-                if waits { call.run_named_after(call.caller()) } else { call.forward() }
+                if waits {
+                    call.run_named_after(call.caller())
+                } else {
+                    call.forward()
+                }
             }
         }
     }
@@ -274,9 +298,19 @@ pub unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: 
 unsafe fn run_with_body(call: &mut Call, is_parallel: bool) -> usize {
     // SAFETY: a thunk behaves as the function that it stands for.
     unsafe {
-        let (body, function) =
-            (call.word(0), if is_parallel { Function::IMPLICIT_TASK } else { Function::TASK });
+        let (body, function) = (
+            call.word(0),
+            if is_parallel {
+                Function::IMPLICIT_TASK
+            } else {
+                Function::TASK
+            },
+        );
         call.replace(0, thunk_for(function, body).unwrap_or(body));
-        if is_parallel { call.run_named_after(body) } else { call.forward() }
+        if is_parallel {
+            call.run_named_after(body)
+        } else {
+            call.forward()
+        }
     }
 }

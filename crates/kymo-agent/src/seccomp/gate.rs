@@ -65,7 +65,9 @@ pub struct Closed {
 
 /// Returns once no other thread holds a pass, or after a bounded wait.
 pub fn close() -> Closed {
-    let closed = Closed { _own_pass: Pass::take() };
+    let closed = Closed {
+        _own_pass: Pass::take(),
+    };
     super::HAS_ANY.store(true, Relaxed);
     IS_CLOSED.store(true, SeqCst);
     sys::wait_until(MAX_WAIT_MILLIS, || HOLDERS.load(SeqCst) <= 1);

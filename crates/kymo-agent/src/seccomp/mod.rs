@@ -25,9 +25,22 @@ const NO_FILE: usize = usize::MAX;
 
 /// What joining and recording take. These arguments are typical, and make no lasting change.
 const RECORDING_CALLS: [Call; 20] = [
-    (libc::SYS_socket, [libc::AF_UNIX as _, (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as _, 0]),
-    (libc::SYS_setsockopt, [NO_FILE, libc::SOL_SOCKET as _, libc::SO_RCVTIMEO as _]),
-    (libc::SYS_getsockopt, [NO_FILE, libc::SOL_SOCKET as _, libc::SO_PEERCRED as _]),
+    (
+        libc::SYS_socket,
+        [
+            libc::AF_UNIX as _,
+            (libc::SOCK_STREAM | libc::SOCK_CLOEXEC) as _,
+            0,
+        ],
+    ),
+    (
+        libc::SYS_setsockopt,
+        [NO_FILE, libc::SOL_SOCKET as _, libc::SO_RCVTIMEO as _],
+    ),
+    (
+        libc::SYS_getsockopt,
+        [NO_FILE, libc::SOL_SOCKET as _, libc::SO_PEERCRED as _],
+    ),
     (libc::SYS_connect, [NO_FILE, 0, 0]),
     (libc::SYS_sendmsg, [NO_FILE, 0, 0]),
     (libc::SYS_recvmsg, [NO_FILE, 0, 0]),
@@ -54,14 +67,24 @@ const STARTING_CALLS: [Call; 18] = [
     (libc::SYS_getcwd, [0; 3]),
     (libc::SYS_readlink, [0; 3]),
     (libc::SYS_access, [0, libc::R_OK as _, 0]),
-    (libc::SYS_openat, [libc::AT_FDCWD as _, 0, (libc::O_RDWR | libc::O_CLOEXEC) as _]),
+    (
+        libc::SYS_openat,
+        [
+            libc::AT_FDCWD as _,
+            0,
+            (libc::O_RDWR | libc::O_CLOEXEC) as _,
+        ],
+    ),
     (libc::SYS_poll, [0; 3]),
     (libc::SYS_pselect6, [0; 3]),
     (libc::SYS_statx, [0; 3]),
     (libc::SYS_pread64, [0; 3]),
     (libc::SYS_madvise, [0, 0, libc::MADV_DONTDUMP as _]),
     (libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as _, 0, 0]),
-    (libc::SYS_kill, [0, kymo_abi::shared::DOORBELL_SIGNAL as _, 0]),
+    (
+        libc::SYS_kill,
+        [0, kymo_abi::shared::DOORBELL_SIGNAL as _, 0],
+    ),
     (libc::SYS_prctl, [libc::PR_GET_NAME as _, 0, 0]),
     (libc::SYS_prctl, [libc::PR_GET_SECCOMP as _, 0, 0]),
     (libc::SYS_prctl, [libc::PR_SET_PTRACER as _, 0, 0]),
@@ -102,12 +125,19 @@ fn any_forbids(number: c_long, arguments: &[usize]) -> bool {
     // This waits for a filter that another thread is setting.
     let _pass = gate::Pass::take();
     let instruction_pointer = any_forbids as *const () as u64;
-    let mut call = SystemCall { number: number as u32, instruction_pointer, arguments: [0; 6] };
+    let mut call = SystemCall {
+        number: number as u32,
+        instruction_pointer,
+        arguments: [0; 6],
+    };
     for (target, argument) in call.arguments.iter_mut().zip(arguments) {
         *target = *argument as u64;
     }
     let allows = |filter: &Filter| {
-        is_harmless(filter.instructions.get(..filter.length).unwrap_or_default(), &call)
+        is_harmless(
+            filter.instructions.get(..filter.length).unwrap_or_default(),
+            &call,
+        )
     };
     FORBIDS_ALL.load(Relaxed) || !filters().all(allows)
 }

@@ -52,7 +52,9 @@ fn child_survives() -> bool {
     // SAFETY: the child has a copy of the memory, makes only calls that change nothing outside it,
     // and exits. It has no exit signal, so the program's own waits do not see it.
     unsafe {
-        let Ok(child) = syscall!(SYS_clone, 0) else { return false };
+        let Ok(child) = syscall!(SYS_clone, 0) else {
+            return false;
+        };
         if child == 0 {
             let _ = syscall!(SYS_prctl, libc::PR_SET_DUMPABLE, 0);
             for (number, arguments) in RECORDING_CALLS {

@@ -27,7 +27,11 @@ pub fn measure(_: &Workbench) -> Result<Vec<Row>> {
     let mean = errors.iter().sum::<f64>() / runs as f64;
     let largest = errors.iter().copied().fold(0.0, f64::max);
     Ok(vec![
-        Row::new(&format!("Mean error over {runs} loops of random periods"), mean, "points"),
+        Row::new(
+            &format!("Mean error over {runs} loops of random periods"),
+            mean,
+            "points",
+        ),
         Row::new("The largest error in those loops", largest, "points").at_most(3.0),
         Row::new(
             "Loops with an error of over 3 points",

@@ -45,7 +45,11 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
             eprintln!("{}: {score}", context());
             anyhow::Ok(score)
         };
-        let mut outcome = Outcome { program, kymo: score(Profiler::Kymo)?, peers: Vec::new() };
+        let mut outcome = Outcome {
+            program,
+            kymo: score(Profiler::Kymo)?,
+            peers: Vec::new(),
+        };
         if wants_peers {
             for peer in setup.peers(program) {
                 outcome.peers.push((peer, score(peer)?));
@@ -57,8 +61,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
 }
 
 fn rows(outcomes: &[Outcome]) -> Vec<Row> {
-    let with_shares: Vec<_> =
-        outcomes.iter().filter(|outcome| !outcome.kymo.shares.is_empty()).collect();
+    let with_shares: Vec<_> = outcomes
+        .iter()
+        .filter(|outcome| !outcome.kymo.shares.is_empty())
+        .collect();
     let mut rows = Vec::new();
     for outcome in &with_shares {
         let measure = format!("Error of the shares in `{}`", outcome.program.name);
@@ -70,8 +76,9 @@ fn rows(outcomes: &[Outcome]) -> Vec<Row> {
     }
 
     // Each language has its own peers, and so its own mean.
-    let (python, native): (Vec<_>, Vec<_>) =
-        with_shares.iter().partition(|outcome| outcome.program.is_python());
+    let (python, native): (Vec<_>, Vec<_>) = with_shares
+        .iter()
+        .partition(|outcome| outcome.program.is_python());
     rows.extend(mean_row("Python", &python));
     rows.extend(mean_row("native", &native));
 
@@ -91,12 +98,21 @@ fn rows(outcomes: &[Outcome]) -> Vec<Row> {
 fn mean_row(language: &str, outcomes: &[&Outcome]) -> Option<Row> {
     let peers = &outcomes.first()?.peers;
     let count = outcomes.len() as f64;
-    let own: f64 = outcomes.iter().map(|outcome| outcome.kymo.mean_error()).sum();
-    let mut row =
-        Row::new(&format!("Mean error over {count} {language} programs"), own / count, "points");
+    let own: f64 = outcomes
+        .iter()
+        .map(|outcome| outcome.kymo.mean_error())
+        .sum();
+    let mut row = Row::new(
+        &format!("Mean error over {count} {language} programs"),
+        own / count,
+        "points",
+    );
     let mut peer_means = Vec::new();
     for (index, (peer, _)) in peers.iter().enumerate() {
-        let sum: f64 = outcomes.iter().map(|outcome| outcome.peers[index].1.mean_error()).sum();
+        let sum: f64 = outcomes
+            .iter()
+            .map(|outcome| outcome.peers[index].1.mean_error())
+            .sum();
         row = row.another_peer(peer.name(), sum / count);
         peer_means.push(sum / count);
     }
@@ -107,6 +123,8 @@ fn mean_row(language: &str, outcomes: &[&Outcome]) -> Option<Row> {
 
 /// The program in which a figure of Kymo's is highest, and that figure.
 fn worst(outcomes: &[Outcome], figure: fn(&Score) -> f64) -> Option<(&'static str, f64)> {
-    let figures = outcomes.iter().map(|outcome| (outcome.program.name, figure(&outcome.kymo)));
+    let figures = outcomes
+        .iter()
+        .map(|outcome| (outcome.program.name, figure(&outcome.kymo)));
     figures.max_by(|left, right| left.1.total_cmp(&right.1))
 }

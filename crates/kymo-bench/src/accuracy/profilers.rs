@@ -70,7 +70,12 @@ impl<'a> Setup<'a> {
             user = "setpriv --reuid=65534 --regid=65534 --clear-groups \
                     env HOME=. KYMO_CACHE_DIR=cache";
         }
-        Ok(Self { bench, python, python_helps_perf, user })
+        Ok(Self {
+            bench,
+            python,
+            python_helps_perf,
+            user,
+        })
     }
 
     /// The other profilers that can name this program's functions.
@@ -103,7 +108,9 @@ impl<'a> Setup<'a> {
 
         let profile = match profiler {
             Profiler::Kymo => self.kymo_profile(),
-            Profiler::PySpy => Ok(Profile::from_stacks(parse_folded(&bench.text("recording")?)?)),
+            Profiler::PySpy => Ok(Profile::from_stacks(parse_folded(
+                &bench.text("recording")?,
+            )?)),
             Profiler::Perf => self.perf_profile(),
         };
         // Only some programs write a perf map.
@@ -114,23 +121,40 @@ impl<'a> Setup<'a> {
     /// Kymo's shares are those of its report, as samples need not weigh the same.
     fn kymo_profile(&self) -> Result<Profile> {
         let samples = &self.bench.report("recording")?["samples"];
-        let whole = samples["weight"].as_f64().context("the report has no samples")?;
+        let whole = samples["weight"]
+            .as_f64()
+            .context("the report has no samples")?;
         let mut percents = BTreeMap::new();
-        for function in samples["functions"].as_array().context("the report has no functions")? {
-            let name = function["name"].as_str().context("a function has no name")?;
-            let weight = function["total_weight"].as_f64().context("a function has no weight")?;
+        for function in samples["functions"]
+            .as_array()
+            .context("the report has no functions")?
+        {
+            let name = function["name"]
+                .as_str()
+                .context("a function has no name")?;
+            let weight = function["total_weight"]
+                .as_f64()
+                .context("a function has no weight")?;
             // A lambda may be named after the function that it is in, which holds its time already.
             let percent: &mut f64 = percents.entry(bare_name(name).to_owned()).or_default();
             *percent = percent.max(100.0 * weight / whole);
         }
-        self.bench.run("kymo export recording --format folded --force -o folded", &[])?;
-        Ok(Profile { percents, stacks: parse_folded(&self.bench.text("folded")?)? })
+        self.bench.run(
+            "kymo export recording --format folded --force -o folded",
+            &[],
+        )?;
+        Ok(Profile {
+            percents,
+            stacks: parse_folded(&self.bench.text("folded")?)?,
+        })
     }
 
     fn perf_profile(&self) -> Result<Profile> {
         let script = "perf script -i recording -F ip,sym --no-inline --max-stack 1000";
         self.bench.run(&format!("{} {script}", self.user), &[])?;
-        Ok(Profile::from_stacks(parse_perf_script(&self.bench.text("stdout")?)))
+        Ok(Profile::from_stacks(parse_perf_script(
+            &self.bench.text("stdout")?,
+        )))
     }
 }
 
@@ -140,7 +164,10 @@ fn parse_folded(text: &str) -> Result<Vec<Stack>> {
     for line in text.lines() {
         let (frames, count) = line.rsplit_once(' ').context("a stack has no count")?;
         let frames = frames.split(';').map(str::to_owned).collect();
-        stacks.push(Stack { frames, samples: count.parse()? });
+        stacks.push(Stack {
+            frames,
+            samples: count.parse()?,
+        });
     }
     Ok(stacks)
 }
@@ -148,14 +175,20 @@ fn parse_folded(text: &str) -> Result<Vec<Stack>> {
 /// Reads a paragraph for each sample, with a line `ADDRESS NAME` for each frame, innermost first.
 fn parse_perf_script(text: &str) -> Vec<Stack> {
     let mut stacks = Vec::new();
-    for paragraph in text.split("\n\n").filter(|paragraph| !paragraph.trim().is_empty()) {
+    for paragraph in text
+        .split("\n\n")
+        .filter(|paragraph| !paragraph.trim().is_empty())
+    {
         let mut frames = Vec::new();
         for line in paragraph.lines().rev() {
             if let Some((_address, name)) = line.trim().split_once(' ') {
                 frames.push(name.to_owned());
             }
         }
-        stacks.push(Stack { frames, samples: 1.0 });
+        stacks.push(Stack {
+            frames,
+            samples: 1.0,
+        });
     }
     stacks
 }

@@ -13,11 +13,18 @@ pub struct Program {
 }
 
 const fn program(name: &'static str, source: &'static str) -> Program {
-    Program { name, source, arguments: &[], scoring: Scoring::Inclusive }
+    Program {
+        name,
+        source,
+        arguments: &[],
+        scoring: Scoring::Inclusive,
+    }
 }
 
-pub static RANDOM_LOOP: Program =
-    Program { arguments: &["random"], ..program("lockstep", "lockstep.c") };
+pub static RANDOM_LOOP: Program = Program {
+    arguments: &["random"],
+    ..program("lockstep", "lockstep.c")
+};
 
 static PROGRAMS: &[Program] = &[
     // Each of these isolates one way in which a sampler goes wrong.
@@ -29,9 +36,15 @@ static PROGRAMS: &[Program] = &[
     program("greenlets", "greenlets.py"),
     program("reused_jit_address", "reused_jit_address.c"),
     program("short_threads", "short_threads.c"),
-    Program { arguments: &["fork"], ..program("short_processes", "short_threads.c") },
+    Program {
+        arguments: &["fork"],
+        ..program("short_processes", "short_threads.c")
+    },
     program("lockstep", "lockstep.c"),
-    Program { scoring: Scoring::Innermost, ..program("lambdas", "lambdas.cpp") },
+    Program {
+        scoring: Scoring::Innermost,
+        ..program("lambdas", "lambdas.cpp")
+    },
     program("kernel_time", "kernel_time.c"),
     // These have the shapes of real programs, with 20 µs to 20 ms of work between waits.
     program("asyncio_server", "asyncio_server.py"),
@@ -52,12 +65,18 @@ static PROGRAMS: &[Program] = &[
 
 /// The programs that a list such as `lockstep,python` names, or all of them.
 pub fn chosen(list: Option<&str>) -> Result<Vec<&'static Program>> {
-    let Some(list) = list else { return Ok(PROGRAMS.iter().collect()) };
+    let Some(list) = list else {
+        return Ok(PROGRAMS.iter().collect());
+    };
     let mut chosen = Vec::new();
     for word in list.split(',') {
         let before = chosen.len();
         for program in PROGRAMS {
-            let language = if program.is_python() { "python" } else { "native" };
+            let language = if program.is_python() {
+                "python"
+            } else {
+                "native"
+            };
             if word == program.name || word == language {
                 chosen.push(program);
             }
@@ -85,7 +104,11 @@ impl Program {
                 std::fs::copy(path(name), bench.path(name))?;
             }
         } else {
-            let compiler = if self.source.ends_with(".cpp") { "g++" } else { "gcc" };
+            let compiler = if self.source.ends_with(".cpp") {
+                "g++"
+            } else {
+                "gcc"
+            };
             let line = format!("{compiler} -O2 -g -pthread -o {}", self.name);
             bench.run(&line, &[&path(self.source)])?;
         }

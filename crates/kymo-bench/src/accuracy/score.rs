@@ -19,23 +19,37 @@ impl Truth {
     pub fn parse(output: &str) -> Result<Self> {
         let line = output.lines().find_map(|line| line.strip_prefix("truth "));
         let truth: Value = serde_json::from_str(line.context("the program printed no truth")?)?;
-        let total_ns = truth["total_ns"].as_f64().context("the truth has no total")?;
-        let pid = truth["pid"].as_u64().context("the truth has no process id")?;
+        let total_ns = truth["total_ns"]
+            .as_f64()
+            .context("the truth has no total")?;
+        let pid = truth["pid"]
+            .as_u64()
+            .context("the truth has no process id")?;
 
         let mut paths: Vec<Vec<String>> = Vec::new();
-        for path in truth["paths"].as_array().context("the truth has no paths")? {
+        for path in truth["paths"]
+            .as_array()
+            .context("the truth has no paths")?
+        {
             let path = path.as_str().context("a path is not a string")?;
             paths.push(path.split(';').map(str::to_owned).collect());
         }
         let mut percents = BTreeMap::new();
-        for (name, ns) in truth["functions"].as_object().context("the truth has no functions")? {
+        for (name, ns) in truth["functions"]
+            .as_object()
+            .context("the truth has no functions")?
+        {
             let ns = ns.as_f64().context("a time is not a number")?;
             percents.insert(name.clone(), 100.0 * ns / total_ns);
             if !paths.iter().any(|path| path.contains(name)) {
                 paths.push(vec![name.clone()]);
             }
         }
-        Ok(Self { pid, percents, paths })
+        Ok(Self {
+            pid,
+            percents,
+            paths,
+        })
     }
 
     /// Whether the program's functions can nest as they do in this stack. A stack that is marked
@@ -75,7 +89,10 @@ pub struct Profile {
 impl Profile {
     /// The profile of a tool whose samples all weigh the same.
     pub fn from_stacks(stacks: Vec<Stack>) -> Self {
-        let mut profile = Self { percents: BTreeMap::new(), stacks };
+        let mut profile = Self {
+            percents: BTreeMap::new(),
+            stacks,
+        };
         let total = profile.samples();
         for stack in &profile.stacks {
             let names: BTreeSet<_> = stack.frames.iter().map(|frame| bare_name(frame)).collect();
@@ -102,13 +119,20 @@ impl Profile {
     fn percent_of_innermost(&self, function: &str) -> f64 {
         let mut innermost: BTreeMap<&String, f64> = BTreeMap::new();
         for stack in &self.stacks {
-            let is_under = stack.frames.iter().any(|frame| bare_name(frame) == function);
+            let is_under = stack
+                .frames
+                .iter()
+                .any(|frame| bare_name(frame) == function);
             if is_under && let Some(frame) = stack.frames.last() {
                 *innermost.entry(frame).or_default() += stack.samples;
             }
         }
-        let commonest = innermost.into_iter().max_by(|left, right| left.1.total_cmp(&right.1));
-        let Some((frame, _)) = commonest else { return 0.0 };
+        let commonest = innermost
+            .into_iter()
+            .max_by(|left, right| left.1.total_cmp(&right.1));
+        let Some((frame, _)) = commonest else {
+            return 0.0;
+        };
         self.percent_of_stacks(|stack| stack.frames.contains(frame))
     }
 }
@@ -157,10 +181,18 @@ impl Score {
                 Scoring::Inclusive => profile.percents.get(function).copied().unwrap_or(0.0),
                 Scoring::Innermost => profile.percent_of_innermost(function),
             };
-            shares.push(Share { function: function.clone(), true_percent, shown_percent });
+            shares.push(Share {
+                function: function.clone(),
+                true_percent,
+                shown_percent,
+            });
         }
         let impossible_percent = profile.percent_of_stacks(|stack| !truth.allows(stack));
-        Self { shares, impossible_percent, samples: profile.samples() }
+        Self {
+            shares,
+            impossible_percent,
+            samples: profile.samples(),
+        }
     }
 
     pub fn mean_error(&self) -> f64 {
@@ -174,9 +206,21 @@ impl Score {
 
 impl Display for Score {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{} samples, {:.2}% impossible", self.samples, self.impossible_percent)?;
-        for Share { function, true_percent, shown_percent } in &self.shares {
-            write!(out, "; {function} {shown_percent:.1}% (true {true_percent:.1})")?;
+        write!(
+            out,
+            "{} samples, {:.2}% impossible",
+            self.samples, self.impossible_percent
+        )?;
+        for Share {
+            function,
+            true_percent,
+            shown_percent,
+        } in &self.shares
+        {
+            write!(
+                out,
+                "; {function} {shown_percent:.1}% (true {true_percent:.1})"
+            )?;
         }
         Ok(())
     }
@@ -199,7 +243,11 @@ mod tests {
 
     #[test]
     fn errors_are_in_points_of_the_whole_profile() {
-        let stacks = [("main;left (a.py:1);left", 35.0), ("py::right:/a.py", 45.0), ("main", 20.0)];
+        let stacks = [
+            ("main;left (a.py:1);left", 35.0),
+            ("py::right:/a.py", 45.0),
+            ("main", 20.0),
+        ];
         let score = score(&stacks, Scoring::Inclusive);
         assert_eq!((score.mean_error(), score.largest_error()), (20.0, 30.0));
     }
@@ -221,7 +269,10 @@ mod tests {
     fn merged_innermost_frames_are_an_error() {
         let merged = [("left;lambda", 25.0), ("right;lambda", 75.0)];
         assert_eq!(score(&merged, Scoring::Innermost).largest_error(), 75.0);
-        let apart = [("left;lambda (a.cpp:1)", 25.0), ("right;lambda (a.cpp:2)", 75.0)];
+        let apart = [
+            ("left;lambda (a.cpp:1)", 25.0),
+            ("right;lambda (a.cpp:2)", 75.0),
+        ];
         assert_eq!(score(&apart, Scoring::Innermost).largest_error(), 0.0);
     }
 }

@@ -27,11 +27,17 @@ functions!(Compiler {
 impl Compiler {
     /// The newest whose code a driver of this major version runs.
     pub fn load(version: i32) -> Result<Self, String> {
-        let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|it| std::env::var(it).ok());
-        let toolkits = named.chain(["/usr/local/cuda".into()]).map(|it| it + "/lib64/");
+        let named = ["CUDA_HOME", "CUDA_PATH"]
+            .into_iter()
+            .filter_map(|it| std::env::var(it).ok());
+        let toolkits = named
+            .chain(["/usr/local/cuda".into()])
+            .map(|it| it + "/lib64/");
         let folders = Vec::from_iter([String::new()].into_iter().chain(toolkits));
         if version < OLDEST_VERSION {
-            return Err(format!("the driver is for CUDA {version}. Update it to {OLDEST_VERSION}"));
+            return Err(format!(
+                "the driver is for CUDA {version}. Update it to {OLDEST_VERSION}"
+            ));
         }
         let majors = (OLDEST_VERSION..=version).rev();
         let (folder, _) = majors
@@ -75,8 +81,14 @@ impl Compiler {
                 return Ok(bytes);
             }
             let log = String::from_utf8_lossy(&bytes);
-            let cause = log.lines().next().unwrap_or_default().trim_end_matches('\0');
-            Err(format!("NVRTC cannot compile for sm_{architecture}: {cause}"))
+            let cause = log
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches('\0');
+            Err(format!(
+                "NVRTC cannot compile for sm_{architecture}: {cause}"
+            ))
         }
     }
 }

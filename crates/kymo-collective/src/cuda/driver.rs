@@ -74,13 +74,21 @@ impl Driver {
         library::open("libcuda.so.1").map_err(Error::NoGpu)?;
         let functions =
             Functions::find().map_err(|it| Error::Unusable(format!("libcuda: {it}")))?;
-        let it = Self { functions, current: Cell::default(), gpus: 0, version: 0 };
+        let it = Self {
+            functions,
+            current: Cell::default(),
+            gpus: 0,
+            version: 0,
+        };
         let (mut gpus, mut version) = (0, 0);
         // SAFETY: they only fill the two numbers.
         unsafe {
             let status = (it.functions.cuInit)(0);
-            let error =
-                if [NO_DEVICE, STUB].contains(&status) { Error::NoGpu } else { Error::Unusable };
+            let error = if [NO_DEVICE, STUB].contains(&status) {
+                Error::NoGpu
+            } else {
+                Error::Unusable
+            };
             it.outcome("cuInit", status).map_err(error)?;
             call!(&it, cuDeviceGetCount(&mut gpus)).map_err(Error::Unusable)?;
             call!(&it, cuDriverGetVersion(&mut version)).map_err(Error::Unusable)?;
@@ -88,7 +96,11 @@ impl Driver {
         if gpus <= 0 {
             return Err(Error::NoGpu("the driver counts none".into()));
         }
-        Ok(Self { gpus: gpus as u32, version: version / 1000, ..it })
+        Ok(Self {
+            gpus: gpus as u32,
+            version: version / 1000,
+            ..it
+        })
     }
 
     pub fn outcome(&self, call: &str, status: u32) -> Outcome {
@@ -101,6 +113,9 @@ impl Driver {
             (self.functions.cuGetErrorString)(status, &mut text);
             (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
         };
-        Err(format!("{call}: {}", cause.unwrap_or_else(|| format!("error {status}").into())))
+        Err(format!(
+            "{call}: {}",
+            cause.unwrap_or_else(|| format!("error {status}").into())
+        ))
     }
 }

@@ -65,7 +65,9 @@ impl Gpu {
                 &driver,
                 cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, steps, threads, 0)
             )?;
-            let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+            let name = CStr::from_bytes_until_nul(&name)
+                .unwrap_or_default()
+                .to_string_lossy();
             Ok(Self {
                 context,
                 name: format!("device {ordinal:2} {name}"),
@@ -120,7 +122,12 @@ impl Gpu {
     pub fn read<const N: usize>(&self, from: Address) -> Outcome<[u64; N]> {
         let mut words = [0u64; N];
         // SAFETY: it writes as many bytes as the words have.
-        unsafe { call!(self.enter()?, cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), from, 8 * N))? };
+        unsafe {
+            call!(
+                self.enter()?,
+                cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), from, 8 * N)
+            )?
+        };
         Ok(words)
     }
 

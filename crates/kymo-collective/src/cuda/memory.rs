@@ -22,8 +22,14 @@ pub struct Memory {
 fn sizes(room: Room) -> [u128; 5] {
     let output = u128::from(room.output_bytes.max(STAMP_BYTES * u64::from(room.ranks)));
     let lanes = MAX_LANES * LANE_BYTES;
-    [output + u128::from(GUARD_BYTES), room.input_bytes.into(), 1, 1, lanes.into()]
-        .map(|it| it.next_multiple_of(PAGE.into()))
+    [
+        output + u128::from(GUARD_BYTES),
+        room.input_bytes.into(),
+        1,
+        1,
+        lanes.into(),
+    ]
+    .map(|it| it.next_multiple_of(PAGE.into()))
 }
 
 impl Memory {
@@ -36,6 +42,12 @@ impl Memory {
             start += size as u64;
             start - size as u64
         });
-        Self { output, input, counts, directory, lanes }
+        Self {
+            output,
+            input,
+            counts,
+            directory,
+            lanes,
+        }
     }
 }

@@ -47,7 +47,10 @@ impl Cuda {
     /// The error is [`Error::NoGpu`] on a machine that simply has none.
     pub fn load() -> Result<Self, Error> {
         let driver = Rc::new(Driver::load()?);
-        Ok(Self { compiler: Compiler::load(driver.version).map_err(Error::Unusable)?, driver })
+        Ok(Self {
+            compiler: Compiler::load(driver.version).map_err(Error::Unusable)?,
+            driver,
+        })
     }
 }
 
@@ -76,7 +79,9 @@ pub struct CudaGroup {
 /// The ranks of each GPU that gets any.
 fn spread(ranks: u32, gpus: u32) -> Vec<Range<u32>> {
     let used = gpus.min(ranks);
-    (0..used).map(|it| it * ranks / used..(it + 1) * ranks / used).collect()
+    (0..used)
+        .map(|it| it * ranks / used..(it + 1) * ranks / used)
+        .collect()
 }
 
 /// They hold their ranks, and reach each other's memory.
@@ -84,12 +89,20 @@ fn open_gpus(cuda: &Cuda, room: Room, spread: &[Range<u32>]) -> Result<Vec<Rc<Gp
     let mut gpus = Vec::new();
     for (ordinal, ranks) in (0..).zip(spread) {
         let failed = |it| Error::Failed(ranks.start, it);
-        let gpu = Gpu::open(cuda.driver.clone(), &cuda.compiler, ordinal, spread.len() as u32)
-            .map_err(|it| Error::Unusable(format!("the GPU of rank {}: {it}", ranks.start)))?;
+        let gpu = Gpu::open(
+            cuda.driver.clone(),
+            &cuda.compiler,
+            ordinal,
+            spread.len() as u32,
+        )
+        .map_err(|it| Error::Unusable(format!("the GPU of rank {}: {it}", ranks.start)))?;
         let needed = Memory::bytes(room) * ranks.len() as u128 + SPARE_BYTES;
         let free = gpu.free_bytes().map_err(failed)?;
         if needed > free.into() {
-            return Err(Error::Memory { needed: needed >> 20, free: free >> 20 });
+            return Err(Error::Memory {
+                needed: needed >> 20,
+                free: free >> 20,
+            });
         } else if gpu.capacity < ranks.len() as u32 {
             return Err(Error::Unusable(format!(
                 "{} holds {} ranks. Use fewer",
@@ -135,7 +148,10 @@ impl CudaGroup {
             1 => format!("rank {}", ranks.start),
             _ => format!("ranks {} to {}", ranks.start, ranks.end - 1),
         };
-        let lanes = gpus.iter().zip(&spread).map(|(gpu, ranks)| gpu.capacity / ranks.len() as u32);
+        let lanes = gpus
+            .iter()
+            .zip(&spread)
+            .map(|(gpu, ranks)| gpu.capacity / ranks.len() as u32);
         let group = Self {
             room,
             timeout,
@@ -171,8 +187,11 @@ impl CudaGroup {
 
     /// The one that has the rank's work at present.
     fn stream(&self, rank: u32) -> &Stream {
-        let owner =
-            if self.shares_streams.get() { self.spread[self.gpu_of(rank)].start } else { rank };
+        let owner = if self.shares_streams.get() {
+            self.spread[self.gpu_of(rank)].start
+        } else {
+            rank
+        };
         &self.streams[owner as usize]
     }
 }
@@ -187,7 +206,10 @@ impl Group for CudaGroup {
     }
 
     fn places(&self) -> Vec<(i32, String)> {
-        self.streams.iter().map(|it| (std::process::id() as i32, it.gpu.name.clone())).collect()
+        self.streams
+            .iter()
+            .map(|it| (std::process::id() as i32, it.gpu.name.clone()))
+            .collect()
     }
 
     /// An AllGather by stores and one by copy engines. Like any check, each has new data.
@@ -200,7 +222,13 @@ impl Group for CudaGroup {
                 ..Settings::default()
             };
             let plan = settings.plan(collective, bytes, 1, ranks);
-            let operation = Operation { collective, bytes, root: 0, is_in_place: true, plan };
+            let operation = Operation {
+                collective,
+                bytes,
+                root: 0,
+                is_in_place: true,
+                plan,
+            };
             let program = self.load(operation)?;
             let wrong = self.check(operation, 1, || self.run(&program, "self-test", ONCE))?;
             let mut links = (0..ranks).flat_map(|to| (0..ranks).map(move |from| [from, to]));
@@ -213,9 +241,15 @@ impl Group for CudaGroup {
 
     fn measure(&mut self, operation: Operation, trial: Trial) -> Result<Vec<Measurement>, Error> {
         assert!(self.room.holds(&operation), "an operation exceeds its room");
-        assert!(operation.plan.blocks <= self.most_lanes, "a plan has more blocks than can run");
+        assert!(
+            operation.plan.blocks <= self.most_lanes,
+            "a plan has more blocks than can run"
+        );
         let (program, name) = (self.load(operation)?, operation.name(self.room.ranks));
-        let timed = |seconds| Measurement { seconds, ..Measurement::default() };
+        let timed = |seconds| Measurement {
+            seconds,
+            ..Measurement::default()
+        };
         let mut all = Vec::from_iter(self.time(&program, trial)?.into_iter().map(timed));
         let mut check = |run: &dyn Fn() -> Result<(), Error>| {
             let counts = self.check(operation, trial.element_bytes, run)?;
@@ -242,7 +276,11 @@ impl Group for CudaGroup {
 
     fn finish(self: Box<Self>) -> Result<(), Error> {
         let buffers = (0..).zip(self.memories.iter().map(|it| it.output));
-        let stores = self.spread.iter().zip(&self.stores).filter(|it| !it.1.is_empty());
+        let stores = self
+            .spread
+            .iter()
+            .zip(&self.stores)
+            .filter(|it| !it.1.is_empty());
         for (rank, address) in
             buffers.chain(stores.map(|(ranks, store)| (ranks.start, store.start)))
         {

@@ -11,7 +11,10 @@ use crate::{Operation, Tier};
 /// `start` is an index into the instructions of the rank's GPU.
 pub enum Call {
     /// One kernel for all ranks on a GPU. The strides lead to the next rank's and lane's instructions.
-    Together { ranks: Range<u32>, strides: [u32; 2] },
+    Together {
+        ranks: Range<u32>,
+        strides: [u32; 2],
+    },
     /// One block, for the steps between two puts.
     Alone { rank: u32, start: usize },
     /// Only its places and size count.
@@ -29,8 +32,21 @@ pub struct Program {
 
 /// What a step that moves data does.
 fn movement(step: Step, rank: u32, memories: &[Memory]) -> Instruction {
-    let own = |from, bytes| Transfer { from, peer: rank, to: 0, bytes };
-    let (action, Transfer { from, peer, to, bytes }) = match step {
+    let own = |from, bytes| Transfer {
+        from,
+        peer: rank,
+        to: 0,
+        bytes,
+    };
+    let (
+        action,
+        Transfer {
+            from,
+            peer,
+            to,
+            bytes,
+        },
+    ) = match step {
         Step::Store(it) | Step::Put(it) => (Action::Store, it),
         Step::Publish(from, bytes) => (Action::Publish, own(from, bytes)),
         Step::Collect(bytes) => (Action::Collect, own(Source::Output(0), bytes)),
@@ -41,7 +57,15 @@ fn movement(step: Step, rank: u32, memories: &[Memory]) -> Instruction {
         Source::Output(at) => (memories[rank as usize].output + at, 0),
     };
     let to = memories[peer as usize].output + to;
-    Instruction { awaits: 0, signals: 0, from, to, bytes, action, is_from_input }
+    Instruction {
+        awaits: 0,
+        signals: 0,
+        from,
+        to,
+        bytes,
+        action,
+        is_from_input,
+    }
 }
 
 /// Neighbouring steps share an instruction where that keeps their order.
@@ -54,13 +78,22 @@ fn assemble(steps: &[Step], rank: u32, memories: &[Memory]) -> Vec<Instruction> 
             (Step::Await(peer), Some(last)) if only_waits(last) && last.awaits >> peer & 1 == 0 => {
                 last.awaits |= 1 << peer;
             }
-            (Step::Await(peer), _) => all.push(Instruction { awaits: 1 << peer, ..new }),
+            (Step::Await(peer), _) => all.push(Instruction {
+                awaits: 1 << peer,
+                ..new
+            }),
             (Step::Signal(peer), Some(last)) if last.signals >> peer & 1 == 0 => {
                 last.signals |= 1 << peer;
             }
-            (Step::Signal(peer), _) => all.push(Instruction { signals: 1 << peer, ..new }),
+            (Step::Signal(peer), _) => all.push(Instruction {
+                signals: 1 << peer,
+                ..new
+            }),
             (_, Some(last)) if only_waits(last) => {
-                *last = Instruction { awaits: last.awaits, ..new }
+                *last = Instruction {
+                    awaits: last.awaits,
+                    ..new
+                }
             }
             _ => all.push(new),
         }
@@ -73,20 +106,38 @@ impl Program {
     /// `gpus` has the ranks of each.
     pub fn new(operation: Operation, memories: &[Memory], gpus: &[Range<u32>]) -> Self {
         let (ranks, lanes) = (memories.len() as u32, operation.plan.blocks);
-        let mut it = Self { operation, lanes, instructions: Vec::new(), calls: Vec::new() };
+        let mut it = Self {
+            operation,
+            lanes,
+            instructions: Vec::new(),
+            calls: Vec::new(),
+        };
         if operation.plan.tier == Tier::Ring {
             it.lay_out_kernels(gpus, lanes, |rank, lane| {
-                assemble(&lane_steps(operation, rank, ranks, [lane, lanes]), rank, memories)
+                assemble(
+                    &lane_steps(operation, rank, ranks, [lane, lanes]),
+                    rank,
+                    memories,
+                )
             });
             return it;
         }
-        let turns = turns(&Vec::from_iter((0..ranks).map(|rank| steps(operation, rank, ranks))));
-        if turns.iter().flat_map(|it| &it.1).any(|it| matches!(it, Step::Put(_))) {
+        let turns = turns(&Vec::from_iter(
+            (0..ranks).map(|rank| steps(operation, rank, ranks)),
+        ));
+        if turns
+            .iter()
+            .flat_map(|it| &it.1)
+            .any(|it| matches!(it, Step::Put(_)))
+        {
             it.lanes = 1;
             it.lay_out_turns(gpus, &turns, memories);
         } else {
             it.lay_out_kernels(gpus, 1, |rank, _| {
-                let own = turns.iter().filter(|it| it.0 == rank).flat_map(|it| it.1.clone());
+                let own = turns
+                    .iter()
+                    .filter(|it| it.0 == rank)
+                    .flat_map(|it| it.1.clone());
                 assemble(&Vec::from_iter(own), rank, memories)
             });
         }
@@ -106,10 +157,14 @@ impl Program {
         code: impl Fn(u32, u32) -> Vec<Instruction>,
     ) {
         for ranks in gpus.iter().cloned() {
-            let places = ranks.clone().flat_map(|rank| (0..count).map(move |lane| (rank, lane)));
+            let places = ranks
+                .clone()
+                .flat_map(|rank| (0..count).map(move |lane| (rank, lane)));
             let mut lists = Vec::from_iter(places.map(|(rank, lane)| code(rank, lane)));
             let length = lists.iter().map(Vec::len).max().unwrap_or(0);
-            lists.iter_mut().for_each(|it| it.resize(length, Instruction::default()));
+            lists
+                .iter_mut()
+                .for_each(|it| it.resize(length, Instruction::default()));
             self.instructions.push(lists.concat());
             let strides = [count, u32::from(count > 1)].map(|it| it * length as u32);
             self.calls.push(Call::Together { ranks, strides });
@@ -128,9 +183,15 @@ impl Program {
             let instructions = &mut self.instructions[gpus.partition_point(|it| it.end <= rank)];
             for run in steps.chunk_by(|a, b| !is_put(a) && !is_put(b)) {
                 if is_put(&run[0]) {
-                    self.calls.push(Call::Put { rank, transfer: movement(run[0], rank, memories) });
+                    self.calls.push(Call::Put {
+                        rank,
+                        transfer: movement(run[0], rank, memories),
+                    });
                 } else {
-                    self.calls.push(Call::Alone { rank, start: instructions.len() });
+                    self.calls.push(Call::Alone {
+                        rank,
+                        start: instructions.len(),
+                    });
                     instructions.extend(assemble(run, rank, memories));
                 }
             }

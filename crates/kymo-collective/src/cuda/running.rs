@@ -17,7 +17,12 @@ pub struct Pass {
     pub is_recorded: bool,
 }
 
-pub const ONCE: Pass = Pass { place: 0, rounds: 1, untimed: 1, is_recorded: false };
+pub const ONCE: Pass = Pass {
+    place: 0,
+    rounds: 1,
+    untimed: 1,
+    is_recorded: false,
+};
 
 impl CudaGroup {
     /// Gives the GPUs a new program. They are idle before and after.
@@ -26,7 +31,10 @@ impl CudaGroup {
         self.shares_streams.set(program.is_one_kernel());
         for (index, instructions) in program.instructions.iter().enumerate() {
             let stream = &self.streams[self.spread[index].start as usize];
-            let (store, bytes) = (&mut self.stores[index], size_of_val(&instructions[..]) as u64);
+            let (store, bytes) = (
+                &mut self.stores[index],
+                size_of_val(&instructions[..]) as u64,
+            );
             if store.end - store.start < bytes {
                 if !store.is_empty() {
                     stream.blame(stream.gpu.free(std::mem::take(store).start))?;
@@ -40,7 +48,8 @@ impl CudaGroup {
         }
         // Old flags in a scratch buffer could pass for new ones, once their count has wrapped.
         for (rank, memory) in (0..).zip(&self.memories) {
-            self.stream(rank).clear(memory.lanes, u64::from(program.lanes) * LANE_BYTES)?;
+            self.stream(rank)
+                .clear(memory.lanes, u64::from(program.lanes) * LANE_BYTES)?;
         }
         self.settle()?;
         Ok(program)
@@ -66,7 +75,11 @@ impl CudaGroup {
             root: operation.root,
         };
         // A block that only signals needs no more than a thread for each peer.
-        let threads = if operation.plan.stored_put > 4096 { THREADS } else { MAX_RANKS };
+        let threads = if operation.plan.stored_put > 4096 {
+            THREADS
+        } else {
+            MAX_RANKS
+        };
         for call in &program.calls {
             let rank = match *call {
                 Call::Together { ref ranks, strides } => {
@@ -85,7 +98,14 @@ impl CudaGroup {
                 }
                 Call::Put {
                     rank,
-                    transfer: Instruction { from, to, bytes, is_from_input, .. },
+                    transfer:
+                        Instruction {
+                            from,
+                            to,
+                            bytes,
+                            is_from_input,
+                            ..
+                        },
                 } => {
                     let _region = kymo_api::region(&self.rank_regions[rank as usize]);
                     let from = from + shifts[usize::from(is_from_input == 0)];
@@ -97,7 +117,11 @@ impl CudaGroup {
                 self.pace(rank, 0)?;
             }
         }
-        if pass.is_recorded { Ok(()) } else { self.pace(0, self.moved_bytes(program)) }
+        if pass.is_recorded {
+            Ok(())
+        } else {
+            self.pace(0, self.moved_bytes(program))
+        }
     }
 
     /// Roughly, by all ranks in one operation.

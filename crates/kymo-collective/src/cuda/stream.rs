@@ -35,7 +35,13 @@ impl Stream {
             call!(gpu.enter()?, cuStreamCreate(&mut handle, NON_BLOCKING))?;
             call!(gpu.enter()?, cuEventCreate(&mut event, WITHOUT_TIMING))?;
         }
-        Ok(Self { rank, gpu, handle, event, calls: Cell::new(0) })
+        Ok(Self {
+            rank,
+            gpu,
+            handle,
+            event,
+            calls: Cell::new(0),
+        })
     }
 
     pub fn blame<T>(&self, outcome: Outcome<T>) -> Result<T, Error> {
@@ -74,7 +80,19 @@ impl Stream {
         self.enqueue(|it| unsafe {
             call!(
                 it,
-                cuLaunchKernel(kernel.0, blocks, 1, 1, threads, 1, 1, 0, self.handle, &list, 0)
+                cuLaunchKernel(
+                    kernel.0,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    0,
+                    self.handle,
+                    &list,
+                    0
+                )
             )
         })
     }
@@ -141,13 +159,18 @@ impl Stream {
 impl Graph<'_> {
     pub fn launch(&self) -> Result<(), Error> {
         // SAFETY: both are alive.
-        self.0.enqueue(|it| unsafe { call!(it, cuGraphLaunch(self.1, self.0.handle)) })
+        self.0
+            .enqueue(|it| unsafe { call!(it, cuGraphLaunch(self.1, self.0.handle)) })
     }
 }
 
 impl Drop for Graph<'_> {
     fn drop(&mut self) {
         // SAFETY: nothing uses the handle again, and the driver lets launches under way finish.
-        let _ = self.0.gpu.enter().and_then(|it| unsafe { call!(it, cuGraphExecDestroy(self.1)) });
+        let _ = self
+            .0
+            .gpu
+            .enter()
+            .and_then(|it| unsafe { call!(it, cuGraphExecDestroy(self.1)) });
     }
 }

@@ -11,10 +11,20 @@ use crate::{DeviceTime, Error, Rounds, Trial};
 impl CudaGroup {
     /// Each rank's seconds for an operation.
     pub(super) fn time(&self, program: &Program, trial: Trial) -> Result<Vec<f64>, Error> {
-        let (name, places) =
-            (program.operation.name(self.room.ranks), self.room.places(&program.operation));
+        let (name, places) = (
+            program.operation.name(self.room.ranks),
+            self.room.places(&program.operation),
+        );
         let run = |index: u64, is_recorded| {
-            self.run(program, &name, Pass { place: index % places, is_recorded, ..ONCE })
+            self.run(
+                program,
+                &name,
+                Pass {
+                    place: index % places,
+                    is_recorded,
+                    ..ONCE
+                },
+            )
         };
         self.repeat(trial, trial.warm_ups, &|index| run(index, false))?;
         if trial.cuda.graph_launches == 0 {
@@ -25,7 +35,9 @@ impl CudaGroup {
         let streams = self.spread.iter().map(|it| self.stream(it.start));
         streams.clone().try_for_each(|it| it.begin_graph())?;
         (0..trial.repeats).try_for_each(|index| run(index, true))?;
-        let graphs = streams.map(|it| it.end_graph()).collect::<Result<Vec<_>, _>>()?;
+        let graphs = streams
+            .map(|it| it.end_graph())
+            .collect::<Result<Vec<_>, _>>()?;
         let launch = |_| {
             let _region = kymo_api::region(&name);
             graphs.iter().try_for_each(|it| it.launch())?;
@@ -35,7 +47,10 @@ impl CudaGroup {
         self.repeat(trial, 1, &launch)?;
         let times = self.repeat(trial, trial.cuda.graph_launches.into(), &launch)?;
         self.shares_streams.set(program.is_one_kernel());
-        Ok(times.into_iter().map(|it| it / trial.repeats as f64).collect())
+        Ok(times
+            .into_iter()
+            .map(|it| it / trial.repeats as f64)
+            .collect())
     }
 
     /// Each rank's mean, from idle to idle.
@@ -53,9 +68,13 @@ impl CudaGroup {
             }
         }
         let enqueued = Instant::now();
-        let ends =
-            self.settle()?.into_iter().map(|it| if trial.cuda.is_cpu_time { enqueued } else { it });
-        Ok(ends.map(|it| (it - start).as_secs_f64() / count as f64).collect())
+        let ends = self
+            .settle()?
+            .into_iter()
+            .map(|it| if trial.cuda.is_cpu_time { enqueued } else { it });
+        Ok(ends
+            .map(|it| (it - start).as_secs_f64() / count as f64)
+            .collect())
     }
 
     /// Enqueues the rounds, whose times the lanes then have.
@@ -63,7 +82,15 @@ impl CudaGroup {
         let name = program.operation.name(self.room.ranks);
         let [untimed, timed] = [rounds.skipped, rounds.timed].map(u64::from);
         if program.is_one_kernel() {
-            return self.run(program, &name, Pass { rounds: untimed + timed, untimed, ..ONCE });
+            return self.run(
+                program,
+                &name,
+                Pass {
+                    rounds: untimed + timed,
+                    untimed,
+                    ..ONCE
+                },
+            );
         }
         // No kernel can drive a copy engine, so one before and one after read the clock.
         for (count, offset) in [(untimed, 0), (timed, 8)] {
@@ -88,6 +115,9 @@ impl CudaGroup {
             (first, last) = (first.min(start), last.max(end));
         }
         let seconds = last.saturating_sub(first) as f64 * 1e-9 / f64::from(rounds.timed);
-        Ok(DeviceTime { seconds, blocks: program.lanes })
+        Ok(DeviceTime {
+            seconds,
+            blocks: program.lanes,
+        })
     }
 }

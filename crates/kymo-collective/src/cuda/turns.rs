@@ -8,7 +8,9 @@ use crate::schedule::Step;
 /// By receiver and sender: how many signals are awaited before the receiver's last transfer.
 fn urgent_signals(all: &[Vec<Step>]) -> Vec<Vec<usize>> {
     let counts = |steps: &Vec<Step>| {
-        let last = steps.iter().rposition(|it| matches!(it, Step::Put(_) | Step::Store(_)));
+        let last = steps
+            .iter()
+            .rposition(|it| matches!(it, Step::Put(_) | Step::Store(_)));
         let early = &steps[..last.unwrap_or(0)];
         let from = |peer| early.iter().filter(|it| **it == Step::Await(peer)).count();
         (0..all.len() as u32).map(from).collect()
@@ -28,12 +30,18 @@ pub fn turns(all: &[Vec<Step>]) -> Vec<(u32, Vec<Step>)> {
         for (rank, steps) in left.iter_mut().enumerate() {
             let mut wanted = awaited[rank].clone();
             let blocked = steps.iter().position(|step| {
-                let Step::Await(peer) = *step else { return false };
+                let Step::Await(peer) = *step else {
+                    return false;
+                };
                 wanted[peer as usize] += 1;
                 wanted[peer as usize] > earlier[rank][peer as usize]
             });
             // Waits that lead only to another one are left for its turn.
-            let last = |end| steps[..end].iter().rposition(|it| !matches!(it, Step::Await(_)));
+            let last = |end| {
+                steps[..end]
+                    .iter()
+                    .rposition(|it| !matches!(it, Step::Await(_)))
+            };
             let length = blocked.map_or(steps.len(), |end| last(end).map_or(0, |it| it + 1));
             let mut places = Vec::from_iter(steps[..length].iter().map(|&step| match step {
                 Step::Await(peer) => {
@@ -42,7 +50,10 @@ pub fn turns(all: &[Vec<Step>]) -> Vec<(u32, Vec<Step>)> {
                 }
                 Step::Signal(peer) => {
                     sent[peer as usize][rank] += 1;
-                    (1 + u8::from(sent[peer as usize][rank] > urgent[peer as usize][rank]), step)
+                    (
+                        1 + u8::from(sent[peer as usize][rank] > urgent[peer as usize][rank]),
+                        step,
+                    )
                 }
                 _ => (1, step),
             }));
@@ -52,7 +63,10 @@ pub fn turns(all: &[Vec<Step>]) -> Vec<(u32, Vec<Step>)> {
                 turns.push((rank as u32, places.into_iter().map(|it| it.1).collect()));
             }
         }
-        assert!(turns.len() > count, "a schedule waits for a signal that is never sent");
+        assert!(
+            turns.len() > count,
+            "a schedule waits for a signal that is never sent"
+        );
     }
     turns
 }
@@ -83,10 +97,19 @@ mod tests {
             (Collective::AllGather, Tier::Flat),
         ];
         for (ranks, (collective, tier)) in (1..=9).flat_map(|it| kinds.map(|kind| (it, kind))) {
-            let plan = Settings { tier: Some(tier), segment: Some(4096), ..Settings::default() }
-                .plan(collective, 20_000, 1, ranks);
-            let operation =
-                Operation { collective, bytes: 20_000, root: ranks / 2, is_in_place: false, plan };
+            let plan = Settings {
+                tier: Some(tier),
+                segment: Some(4096),
+                ..Settings::default()
+            }
+            .plan(collective, 20_000, 1, ranks);
+            let operation = Operation {
+                collective,
+                bytes: 20_000,
+                root: ranks / 2,
+                is_in_place: false,
+                plan,
+            };
             let all = Vec::from_iter((0..ranks).map(|it| steps(operation, it, ranks)));
             let (mut under_way, mut taken) = (Vec::new(), vec![Vec::new(); ranks as usize]);
             for (rank, turn) in turns(&all) {

@@ -18,7 +18,9 @@ const LAST_WORDS: Duration = Duration::from_millis(50);
 
 impl CudaGroup {
     fn streams(&self) -> impl Iterator<Item = &Stream> {
-        self.streams.iter().filter(|it| self.stream(it.rank).rank == it.rank)
+        self.streams
+            .iter()
+            .filter(|it| self.stream(it.rank).rank == it.rank)
     }
 
     /// Waits for all work, and says when each rank's was seen to be done.
@@ -61,7 +63,11 @@ impl CudaGroup {
                 return Err(self.give_up());
             }
         }
-        Ok(self.streams.iter().map(|it| ends[self.stream(it.rank).rank as usize]).collect())
+        Ok(self
+            .streams
+            .iter()
+            .map(|it| ends[self.stream(it.rank).rank as usize])
+            .collect())
     }
 
     fn give_up(&self) -> Error {
@@ -72,7 +78,13 @@ impl CudaGroup {
             (0..self.room.ranks).filter(|it| self.alarm.is_missed[*it as usize].load(SeqCst) != 0);
         let culprit = missed.min_by_key(|it| self.alarm.is_stuck[*it as usize].load(SeqCst));
         // Where no rank waits for another, a kernel or a copy has outlasted the timeout by itself.
-        let busy = || self.streams().find(|it| !matches!(it.has_reached_mark(), Ok(true)));
-        Error::Silent(culprit.or_else(|| Some(busy()?.rank)).unwrap_or(0), self.timeout)
+        let busy = || {
+            self.streams()
+                .find(|it| !matches!(it.has_reached_mark(), Ok(true)))
+        };
+        Error::Silent(
+            culprit.or_else(|| Some(busy()?.rank)).unwrap_or(0),
+            self.timeout,
+        )
     }
 }

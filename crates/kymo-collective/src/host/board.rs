@@ -36,7 +36,10 @@ impl Line {
 
     #[inline(always)]
     pub fn read(&self, bytes: &mut [u8]) {
-        let words = self.data.each_ref().map(|it| it.load(Relaxed).to_ne_bytes());
+        let words = self
+            .data
+            .each_ref()
+            .map(|it| it.load(Relaxed).to_ne_bytes());
         match bytes.len() {
             LINE_BYTES => bytes.copy_from_slice(words.as_flattened()),
             length => bytes.copy_from_slice(&words.as_flattened()[..length]),
@@ -54,7 +57,10 @@ impl Board {
     pub fn new(ranks: u32) -> io::Result<Self> {
         let ranks = ranks as usize;
         let bytes = ranks * ((ranks + 2) * SPACING + size_of::<Line>() * SCRATCH_LINES as usize);
-        Ok(Self { mapping: MmapRaw::map_raw(&super::memory::file(bytes as u64)?)?, ranks })
+        Ok(Self {
+            mapping: MmapRaw::map_raw(&super::memory::file(bytes as u64)?)?,
+            ranks,
+        })
     }
 
     #[inline(always)]
@@ -88,7 +94,10 @@ impl Board {
 
     #[inline(always)]
     pub fn scratch(&self, rank: u32) -> &[Line] {
-        let (start, count) = (self.ranks * (self.ranks + 2) * SPACING / 8, SCRATCH_LINES as usize);
+        let (start, count) = (
+            self.ranks * (self.ranks + 2) * SPACING / 8,
+            SCRATCH_LINES as usize,
+        );
         // SAFETY: a line is eight such words.
         let (_, lines, _) = unsafe { self.words()[start..].align_to() };
         &lines[rank as usize * count..][..count]
@@ -111,13 +120,19 @@ impl Watch {
         for (rank, (last, silence)) in (0..).zip(&mut self.0) {
             let pulse = board.pulse(rank).load(Relaxed);
             let is_same = std::mem::replace(last, pulse) == pulse;
-            *silence = if is_same { *silence + waited.unwrap_or_default() } else { Duration::ZERO };
+            *silence = if is_same {
+                *silence + waited.unwrap_or_default()
+            } else {
+                Duration::ZERO
+            };
         }
     }
 
     /// The one that the others wait for, among those that `is_busy`.
     pub fn quietest(&self, is_busy: impl Fn(u32) -> bool) -> (u32, Duration) {
         let busy = (0..).zip(&self.0).filter(|(rank, _)| is_busy(*rank));
-        busy.map(|(rank, it)| (rank, it.1)).max_by_key(|it| it.1).unwrap_or_default()
+        busy.map(|(rank, it)| (rank, it.1))
+            .max_by_key(|it| it.1)
+            .unwrap_or_default()
     }
 }

@@ -33,7 +33,15 @@ pub struct Link<'a> {
 impl<'a> Link<'a> {
     pub fn new(rank: u32, buffers: Buffers, board: &'a Board, timeout: Duration) -> Self {
         let peers = vec![[0; 3]; buffers.room.ranks as usize];
-        Self { rank, buffers, board, timeout, spin: Duration::ZERO, peers, position: 0 }
+        Self {
+            rank,
+            buffers,
+            board,
+            timeout,
+            spin: Duration::ZERO,
+            peers,
+            position: 0,
+        }
     }
 
     #[inline(always)]
@@ -62,7 +70,9 @@ impl<'a> Link<'a> {
                 std::thread::sleep(NAP);
             }
             let now = Instant::now();
-            waited += last.replace(now).map_or(Duration::ZERO, |it| LONGEST_NAP.min(now - it));
+            waited += last
+                .replace(now)
+                .map_or(Duration::ZERO, |it| LONGEST_NAP.min(now - it));
         }
         Err(TimedOut)
     }
@@ -76,8 +86,18 @@ impl<'a> Link<'a> {
                 Source::Output(at) => self.buffers.output(self.rank, output + at, bytes),
             };
             match *step {
-                Step::Store(Transfer { from, peer, to, bytes })
-                | Step::Put(Transfer { from, peer, to, bytes }) => {
+                Step::Store(Transfer {
+                    from,
+                    peer,
+                    to,
+                    bytes,
+                })
+                | Step::Put(Transfer {
+                    from,
+                    peer,
+                    to,
+                    bytes,
+                }) => {
                     let to = self.buffers.output(peer, output + to, bytes);
                     // SAFETY: both are mapped, and the schedule's signals keep all other ranks off them.
                     unsafe { to.copy_from_nonoverlapping(source(from, bytes), bytes as usize) };
@@ -111,7 +131,10 @@ impl<'a> Link<'a> {
     #[inline(always)]
     fn await_signal(&mut self, peer: u32) -> Result<(), TimedOut> {
         self.peers[peer as usize][1] += 1;
-        let (signals, wanted) = (self.board.signals(peer, self.rank), self.peers[peer as usize][1]);
+        let (signals, wanted) = (
+            self.board.signals(peer, self.rank),
+            self.peers[peer as usize][1],
+        );
         self.until(|| (signals.load(Acquire) >= wanted).then_some(()))
     }
 
@@ -130,8 +153,11 @@ impl<'a> Link<'a> {
     fn claim(&mut self, bytes: usize) -> Range<usize> {
         let lines = bytes.div_ceil(LINE_BYTES) as u64;
         let fits = self.position % SCRATCH_LINES + lines <= SCRATCH_LINES;
-        let start =
-            if fits { self.position } else { self.position.next_multiple_of(SCRATCH_LINES) };
+        let start = if fits {
+            self.position
+        } else {
+            self.position.next_multiple_of(SCRATCH_LINES)
+        };
         self.position = start + lines;
         (start % SCRATCH_LINES) as usize..(start % SCRATCH_LINES + lines) as usize
     }
@@ -159,7 +185,9 @@ impl<'a> Link<'a> {
                     .iter()
                     .zip(piece.chunks(LINE_BYTES))
                     .for_each(|(line, data)| line.write(data));
-                lines.last().inspect(|it| it.flag.store(self.position, Release));
+                lines
+                    .last()
+                    .inspect(|it| it.flag.store(self.position, Release));
             }
             self.release();
         }
@@ -171,7 +199,10 @@ impl<'a> Link<'a> {
             let lines = &self.board.scratch(self.rank)[self.claim(piece.len())];
             let has_come = |it: &&Line| it.flag.load(Acquire) == self.position;
             self.until(|| lines.last().filter(has_come))?;
-            lines.iter().zip(piece.chunks_mut(LINE_BYTES)).for_each(|(line, data)| line.read(data));
+            lines
+                .iter()
+                .zip(piece.chunks_mut(LINE_BYTES))
+                .for_each(|(line, data)| line.read(data));
             self.release();
         }
         Ok(())

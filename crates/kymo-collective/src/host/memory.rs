@@ -19,19 +19,37 @@ pub fn file(bytes: u64) -> io::Result<File> {
 fn free_bytes() -> u64 {
     let text = |path: &std::path::Path| std::fs::read_to_string(path).unwrap_or_default();
     let field = |text: String, key: &str| {
-        text.lines()
-            .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+        text.lines().find_map(|line| {
+            line.strip_prefix(key)?
+                .split_whitespace()
+                .next()?
+                .parse::<u64>()
+                .ok()
+        })
     };
     let machine = field(text("/proc/meminfo".as_ref()), "MemAvailable:").map(|it| it << 10);
     let groups = text("/proc/self/cgroup".as_ref());
     let own = std::path::Path::new(
-        groups.lines().find_map(|it| it.strip_prefix("0::/")).unwrap_or_default(),
+        groups
+            .lines()
+            .find_map(|it| it.strip_prefix("0::/"))
+            .unwrap_or_default(),
     );
     let limits = own.ancestors().filter_map(|group| {
         let read = |name, key| {
-            field(text(&std::path::Path::new("/sys/fs/cgroup").join(group).join(name)), key)
+            field(
+                text(
+                    &std::path::Path::new("/sys/fs/cgroup")
+                        .join(group)
+                        .join(name),
+                ),
+                key,
+            )
         };
-        let used = ["anon ", "shmem "].iter().filter_map(|key| read("memory.stat", key)).sum();
+        let used = ["anon ", "shmem "]
+            .iter()
+            .filter_map(|key| read("memory.stat", key))
+            .sum();
         Some(read("memory.max", "")?.saturating_sub(used))
     });
     limits.chain(machine).min().unwrap_or(u64::MAX)
@@ -50,7 +68,10 @@ impl Room {
         // Each rank has page tables for all of it.
         let (needed, free) = (bytes + bytes / 512 * u128::from(self.ranks), free_bytes());
         if needed > free.into() {
-            return Err(Error::Memory { needed: needed >> 20, free: free >> 20 });
+            return Err(Error::Memory {
+                needed: needed >> 20,
+                free: free >> 20,
+            });
         }
         Ok(file(bytes as u64)?)
     }
@@ -65,12 +86,19 @@ pub struct Buffers {
 
 impl Buffers {
     pub fn map(room: Room, file: &File) -> io::Result<Self> {
-        Ok(Self { mapping: MmapRaw::map_raw(file)?, sizes: room.sizes().map(|it| it as u64), room })
+        Ok(Self {
+            mapping: MmapRaw::map_raw(file)?,
+            sizes: room.sizes().map(|it| it as u64),
+            room,
+        })
     }
 
     #[inline(always)]
     fn place(&self, rank: u32, before: u64, size: u64, [offset, bytes]: [u64; 2]) -> *mut u8 {
-        assert!(rank < self.room.ranks && offset + bytes <= size, "an operation exceeds its room");
+        assert!(
+            rank < self.room.ranks && offset + bytes <= size,
+            "an operation exceeds its room"
+        );
         let start = u64::from(rank) * (self.sizes[0] + self.sizes[1]) + before + offset;
         self.mapping.as_mut_ptr().wrapping_add(start as usize)
     }
@@ -91,8 +119,10 @@ impl Buffers {
         const PIECE: u64 = 16 << 20;
         let (start, bytes) = (self.input(rank, 0, 0), self.sizes[0] + self.sizes[1]);
         for offset in (0..bytes).step_by(PIECE as usize) {
-            let (piece, length) =
-                (start.wrapping_add(offset as usize), PIECE.min(bytes - offset) as usize);
+            let (piece, length) = (
+                start.wrapping_add(offset as usize),
+                PIECE.min(bytes - offset) as usize,
+            );
             // SAFETY: the piece is mapped, and nothing writes to it until all ranks are prepared.
             unsafe {
                 if libc::madvise(piece.cast(), length, libc::MADV_POPULATE_WRITE) != 0 {

@@ -52,7 +52,11 @@ impl HostGroup {
     /// The ranks are forks, so no other thread may run Rust code: it could hold a lock of theirs.
     pub unsafe fn start(room: Room, timeout: Duration) -> Result<Self, Error> {
         let file = room.allocate()?;
-        let mut group = Self { board: Board::new(room.ranks)?, timeout, members: Vec::new() };
+        let mut group = Self {
+            board: Board::new(room.ranks)?,
+            timeout,
+            members: Vec::new(),
+        };
         let parent = rustix::process::getpid();
         for rank in 0..room.ranks {
             let (near, far) = UnixStream::pair()?;
@@ -73,15 +77,23 @@ impl HostGroup {
 
     fn ask(&mut self, order: &Order) -> Result<Vec<Reply>, Error> {
         // A rank that is gone shows below.
-        self.members.iter().for_each(|(_, socket)| _ = send(socket, order));
+        self.members
+            .iter()
+            .for_each(|(_, socket)| _ = send(socket, order));
         let (mut replies, mut watch) = (vec![None; self.members.len()], self.board.watch());
         let pause = (self.timeout / 8).min(Duration::from_secs(1));
         while replies.iter().any(Option::is_none) {
-            let mut sockets =
-                Vec::from_iter(self.members.iter().map(|it| PollFd::new(&it.1, PollFlags::IN)));
+            let mut sockets = Vec::from_iter(
+                self.members
+                    .iter()
+                    .map(|it| PollFd::new(&it.1, PollFlags::IN)),
+            );
             let _ = poll(&mut sockets, pause.try_into().ok().as_ref());
             let ready = Vec::from_iter(
-                (0..).zip(sockets).filter(|it| !it.1.revents().is_empty()).map(|it| it.0),
+                (0..)
+                    .zip(sockets)
+                    .filter(|it| !it.1.revents().is_empty())
+                    .map(|it| it.0),
             );
             watch.look(&self.board, ready.is_empty().then_some(pause));
             let (quietest, silence) = watch.quietest(|rank| replies[rank as usize].is_none());
@@ -114,19 +126,34 @@ impl Group for HostGroup {
     }
 
     fn places(&self) -> Vec<(i32, String)> {
-        self.members.iter().map(|it| (Pid::as_raw(it.0), "host memory".into())).collect()
+        self.members
+            .iter()
+            .map(|it| (Pid::as_raw(it.0), "host memory".into()))
+            .collect()
     }
 
     fn missed_link(&mut self, stamp: u64) -> Result<Option<[u32; 2]>, Error> {
-        Ok((0..).zip(self.ask(&Order::SelfTest(stamp))?).find_map(|(to, reply)| match reply {
-            Reply::Missed(from) => Some([from, to]),
-            _ => None,
-        }))
+        Ok((0..)
+            .zip(self.ask(&Order::SelfTest(stamp))?)
+            .find_map(|(to, reply)| match reply {
+                Reply::Missed(from) => Some([from, to]),
+                _ => None,
+            }))
     }
 
     fn measure(&mut self, operation: Operation, trial: Trial) -> Result<Vec<Measurement>, Error> {
-        let measured = |it| if let Reply::Measured(it) = it { it } else { Measurement::default() };
-        Ok(self.ask(&Order::Measure(operation, trial))?.into_iter().map(measured).collect())
+        let measured = |it| {
+            if let Reply::Measured(it) = it {
+                it
+            } else {
+                Measurement::default()
+            }
+        };
+        Ok(self
+            .ask(&Order::Measure(operation, trial))?
+            .into_iter()
+            .map(measured)
+            .collect())
     }
 
     fn finish(mut self: Box<Self>) -> Result<(), Error> {

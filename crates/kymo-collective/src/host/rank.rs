@@ -52,7 +52,11 @@ pub fn run(
         rustix::thread::set_name(&std::ffi::CString::new(name.clone())?)?;
         let _region = kymo_api::region(&name);
         let mut link = Link::new(rank, Buffers::map(room, file)?, board, timeout);
-        link.spin = if take_cpu(rank, room.ranks) { SPIN } else { Duration::ZERO };
+        link.spin = if take_cpu(rank, room.ranks) {
+            SPIN
+        } else {
+            Duration::ZERO
+        };
         let mut it = Rank { link, checks: 0 };
         while getppid() == Some(parent) {
             let order = receive(socket)?;
@@ -75,9 +79,14 @@ pub fn run(
 
 /// Says whether every rank can have one.
 fn take_cpu(rank: u32, ranks: u32) -> bool {
-    let allowed = sched_getaffinity(None).ok().filter(|it| it.count() >= ranks);
-    let cpu = allowed
-        .and_then(|all| (0..CpuSet::MAX_CPU).filter(|it| all.is_set(*it)).nth(rank as usize));
+    let allowed = sched_getaffinity(None)
+        .ok()
+        .filter(|it| it.count() >= ranks);
+    let cpu = allowed.and_then(|all| {
+        (0..CpuSet::MAX_CPU)
+            .filter(|it| all.is_set(*it))
+            .nth(rank as usize)
+    });
     cpu.is_some_and(|cpu| {
         let mut own = CpuSet::new();
         own.set(cpu);
@@ -117,11 +126,15 @@ impl Rank<'_> {
     fn self_test(&mut self, stamp: u64) -> Result<Reply, TimedOut> {
         let (rank, ranks) = (self.link.rank, 0..self.ranks());
         let slot = |link: &Link, from: u32, to| {
-            link.buffers.output(to, 8 * u64::from(from), 8).cast::<u64>()
+            link.buffers
+                .output(to, 8 * u64::from(from), 8)
+                .cast::<u64>()
         };
         // SAFETY: each slot is mapped and aligned, and has one writer before the barrier and one reader after.
         unsafe {
-            ranks.clone().for_each(|peer| slot(&self.link, rank, peer).write_volatile(stamp));
+            ranks
+                .clone()
+                .for_each(|peer| slot(&self.link, rank, peer).write_volatile(stamp));
             self.link.barrier()?;
             let missed = ranks
                 .into_iter()
@@ -131,8 +144,10 @@ impl Rank<'_> {
     }
 
     fn measure(&mut self, operation: Operation, trial: Trial) -> Result<Measurement, TimedOut> {
-        let (steps, bytes) =
-            (steps(operation, self.link.rank, self.ranks()), operation.output_bytes(self.ranks()));
+        let (steps, bytes) = (
+            steps(operation, self.link.rank, self.ranks()),
+            operation.output_bytes(self.ranks()),
+        );
         let name = operation.name(self.ranks());
         let places = self.link.buffers.room.places(&operation);
         let repeat = |link: &mut Link, count| {
@@ -150,7 +165,11 @@ impl Rank<'_> {
         repeat(&mut self.link, trial.warm_ups)?;
         let seconds = repeat(&mut self.link, trial.repeats)?.as_secs_f64() / trial.repeats as f64;
         let checks = (0..trial.checks).map(|_| self.check(operation, &steps, trial.element_bytes));
-        Ok(Measurement { seconds, wrong_elements: checks.sum::<Result<_, _>>()?, on_device: None })
+        Ok(Measurement {
+            seconds,
+            wrong_elements: checks.sum::<Result<_, _>>()?,
+            on_device: None,
+        })
     }
 
     /// Runs the steps on new data, and counts the wrong elements and the stray bytes after them.
@@ -165,28 +184,38 @@ impl Rank<'_> {
         let (rank, part, checks) = (self.link.rank, operation.bytes, self.checks);
         let owners = operation.owners(self.ranks());
         let output = |link: &Link, owner: u32, bytes| {
-            link.buffers.output(rank, u64::from(owner - owners.start) * part, bytes)
+            link.buffers
+                .output(rank, u64::from(owner - owners.start) * part, bytes)
         };
         let seed = |owner: u32, piece: usize| checks << 40 | u64::from(owner) << 30 | piece as u64;
         let pieces =
             |link: &Link, start: *mut u8, bytes: u64, work: &mut dyn FnMut(usize, &mut [u8])| {
                 // SAFETY: it is mapped and this rank's own, and no other writes to it outside an operation.
                 let all = unsafe { std::slice::from_raw_parts_mut(start, bytes as usize) };
-                all.chunks_mut(CHECK_PIECE).enumerate().for_each(|(index, it)| {
-                    work(index, it);
-                    link.beat();
-                });
+                all.chunks_mut(CHECK_PIECE)
+                    .enumerate()
+                    .for_each(|(index, it)| {
+                        work(index, it);
+                        link.beat();
+                    });
             };
 
         let (link, whole) = (&mut self.link, part * owners.len() as u64 + GUARD_BYTES);
-        pieces(link, output(link, owners.start, whole), whole, &mut |_, it| it.fill(0));
+        pieces(
+            link,
+            output(link, owners.start, whole),
+            whole,
+            &mut |_, it| it.fill(0),
+        );
         if owners.contains(&rank) {
             let input = if operation.is_in_place {
                 output(link, rank, part)
             } else {
                 link.buffers.input(rank, 0, part)
             };
-            pieces(link, input, part, &mut |index, it| pattern::fill(it, seed(rank, index)));
+            pieces(link, input, part, &mut |index, it| {
+                pattern::fill(it, seed(rank, index))
+            });
         }
         // No barrier surrounds it, as an operation must not need one.
         link.run(steps, [0, 0])?;
@@ -196,9 +225,14 @@ impl Rank<'_> {
                 wrong += pattern::count_wrong(it, seed(owner, index), element_bytes as usize);
             });
         }
-        pieces(link, output(link, owners.end, GUARD_BYTES), GUARD_BYTES, &mut |_, it| {
-            wrong += it.iter().filter(|it| **it != 0).count() as u64;
-        });
+        pieces(
+            link,
+            output(link, owners.end, GUARD_BYTES),
+            GUARD_BYTES,
+            &mut |_, it| {
+                wrong += it.iter().filter(|it| **it != 0).count() as u64;
+            },
+        );
         Ok(wrong)
     }
 }

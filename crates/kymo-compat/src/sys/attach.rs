@@ -21,13 +21,18 @@ const FORMATS: [(&str, &str); 2] = [("TRACE", "perfetto"), ("USE_ROCPD", "rocpd"
 /// It has at least one word.
 pub fn command_of(pid: u32) -> Vec<OsString> {
     let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let words = words.strip_suffix(&[0]).unwrap_or(&words).split(|it| *it == 0);
+    let words = words
+        .strip_suffix(&[0])
+        .unwrap_or(&words)
+        .split(|it| *it == 0);
     words.map(|it| OsString::from_vec(it.into())).collect()
 }
 
 pub fn main(tool: &Tool) -> Result<u8> {
     let table = flags::table(include_str!("../../tables/attach.txt"));
-    let Some(line) = tool.read(table, "")? else { return Ok(0) };
+    let Some(line) = tool.read(table, "")? else {
+        return Ok(0);
+    };
     let number = |it: &str| {
         it.parse()
             .ok()
@@ -49,14 +54,19 @@ pub fn main(tool: &Tool) -> Result<u8> {
 
     let recording = recording_of(tool, &line, pids[tool.pass.unwrap_or(0) % pids.len()])?;
     if tool.pass.is_some() {
-        return recording.attach(|| _ = std::thread::spawn(leave_at_end_of_input)).map(|()| 0);
+        return recording
+            .attach(|| _ = std::thread::spawn(leave_at_end_of_input))
+            .map(|()| 0);
     }
     tool.notice(
         "Kymo samples a running process and reads its counters. GPU work needs rocprof-sys-run",
     );
     let start = |pass| {
         let command = tool.command_of_pass(pass)?;
-        Ok(Command::new(&command[0]).args(&command[1..]).stdin(Stdio::piped()).spawn()?)
+        Ok(Command::new(&command[0])
+            .args(&command[1..])
+            .stdin(Stdio::piped())
+            .spawn()?)
     };
     let mut recorders = (0..pids.len()).map(start).collect::<Result<Vec<_>>>()?;
     let leashes = Vec::from_iter(recorders.iter_mut().map(|it| it.stdin.take()));
@@ -66,31 +76,49 @@ pub fn main(tool: &Tool) -> Result<u8> {
         leashes
     } else {
         let list = String::from_iter(
-            (1..).zip(&pids).map(|(number, pid)| format!("{number} for {pid}, ")),
+            (1..)
+                .zip(&pids)
+                .map(|(number, pid)| format!("{number} for {pid}, ")),
         );
-        let advice =
-            if pids.len() > 1 { format!("type {list}or a for all,") } else { "press Enter".into() };
+        let advice = if pids.len() > 1 {
+            format!("type {list}or a for all,")
+        } else {
+            "press Enter".into()
+        };
         tool.kymo.say(&format!("{advice} to detach"));
         std::thread::spawn(|| obey_input(leashes));
         Vec::new()
     };
-    let statuses = recorders.iter_mut().map(|it| it.wait()).collect::<io::Result<Vec<_>>>()?;
+    let statuses = recorders
+        .iter_mut()
+        .map(|it| it.wait())
+        .collect::<io::Result<Vec<_>>>()?;
     Ok(u8::from(!statuses.iter().all(|it| it.success())))
 }
 
 fn recording_of<'a>(tool: &'a Tool<'a>, line: &Line, pid: u32) -> Result<Recording<'a>> {
     let mut settings = Settings::of_flags(tool, line)?;
-    line.uses("--format").try_for_each(|it| choose(&mut settings, it, &FORMATS))?;
+    line.uses("--format")
+        .try_for_each(|it| choose(&mut settings, it, &FORMATS))?;
     // Nothing else would be recorded.
-    for (name, value) in
-        [("USE_SAMPLING", "on"), ("SAMPLING_DELAY", "0"), ("CPU_FREQ_ENABLED", "on")]
-    {
+    for (name, value) in [
+        ("USE_SAMPLING", "on"),
+        ("SAMPLING_DELAY", "0"),
+        ("CPU_FREQ_ENABLED", "on"),
+    ] {
         settings.imply(name, value)?;
     }
     if line.has("--format") {
         settings.set("PROFILE", "off", super::settings::Source::File, "--format")?;
     }
-    Recording::new(settings, Keys { pid, job: None, ..Keys::of(&command_of(pid)) })
+    Recording::new(
+        settings,
+        Keys {
+            pid,
+            job: None,
+            ..Keys::of(&command_of(pid))
+        },
+    )
 }
 
 fn leave_at_end_of_input() {
@@ -101,7 +129,11 @@ fn leave_at_end_of_input() {
 /// Dropping a recorder's stdin detaches it.
 fn obey_input(mut leashes: Vec<Option<ChildStdin>>) {
     for answer in io::stdin().lock().lines().map_while(Result::ok) {
-        let chosen = answer.trim().parse::<usize>().ok().and_then(|it| it.checked_sub(1));
+        let chosen = answer
+            .trim()
+            .parse::<usize>()
+            .ok()
+            .and_then(|it| it.checked_sub(1));
         if leashes.iter().flatten().count() <= 1 || answer.trim().eq_ignore_ascii_case("a") {
             return;
         } else if let Some(leash) = chosen.and_then(|it| leashes.get_mut(it)) {

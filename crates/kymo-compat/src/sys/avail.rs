@@ -29,13 +29,31 @@ struct Row {
 impl Row {
     fn new(name: &str, is_available: bool, description: &str, category: &'static str) -> Self {
         let value = is_available.to_string();
-        Self { name: name.into(), value, is_available, description: description.into(), category }
+        Self {
+            name: name.into(),
+            value,
+            is_available,
+            description: description.into(),
+            category,
+        }
     }
 
     fn of_setting(it: &Definition, settings: &Settings) -> Self {
-        let help = if it.has_effect { it.help.into() } else { format!("No effect. {}", it.help) };
-        let row = Self::new(&format!("{PREFIX}{}", it.name), it.has_effect, &help, it.category);
-        Self { value: settings.text(it.name).into(), ..row }
+        let help = if it.has_effect {
+            it.help.into()
+        } else {
+            format!("No effect. {}", it.help)
+        };
+        let row = Self::new(
+            &format!("{PREFIX}{}", it.name),
+            it.has_effect,
+            &help,
+            it.category,
+        );
+        Self {
+            value: settings.text(it.name).into(),
+            ..row
+        }
     }
 }
 
@@ -52,7 +70,9 @@ impl Patterns {
             Some(text) => (&mut self.unwanted, text),
             None => (&mut self.wanted, word),
         };
-        let regex = RegexBuilder::new(text).case_insensitive(line.is_on("--ignore-case")).build();
+        let regex = RegexBuilder::new(text)
+            .case_insensitive(line.is_on("--ignore-case"))
+            .build();
         list.push(regex.map_err(|_| anyhow!("{text:?} is not a regular expression"))?);
         Ok(())
     }
@@ -72,12 +92,19 @@ struct Filter {
 }
 
 fn categories() -> BTreeSet<&'static str> {
-    DEFINITIONS.iter().map(|it| it.category).chain(OTHER_CATEGORIES).collect()
+    DEFINITIONS
+        .iter()
+        .map(|it| it.category)
+        .chain(OTHER_CATEGORIES)
+        .collect()
 }
 
 impl Filter {
     fn of(tool: &Tool, line: &Line) -> Result<Self> {
-        let mut filter = Self { only_available: line.is_on("--available"), ..Self::default() };
+        let mut filter = Self {
+            only_available: line.is_on("--available"),
+            ..Self::default()
+        };
         let free = line.rest.iter().map(|it| it.to_string_lossy());
         for word in free.chain(line.values("--filter").into_iter().map(Into::into)) {
             filter.rows.add(&word, line)?;
@@ -105,7 +132,9 @@ impl Filter {
 
 pub fn main(tool: &Tool) -> Result<u8> {
     let table = flags::table(include_str!("../../tables/avail.txt"));
-    let Some(line) = tool.read(table, "[REGEX...]")? else { return Ok(0) };
+    let Some(line) = tool.read(table, "[REGEX...]")? else {
+        return Ok(0);
+    };
     let mut keys = Keys::of(&[line.value("--tag").unwrap_or(tool.name).into()]);
     let (mut settings, filter) = (Settings::new(tool), Filter::of(tool, &line)?);
     settings.complete(&mut keys)?;
@@ -113,25 +142,47 @@ pub fn main(tool: &Tool) -> Result<u8> {
     let chosen = DEFINITIONS.iter().filter(|it| it.has_effect || shows_idle);
     let chosen = Vec::from_iter(chosen.filter(|it| filter.takes(&Row::of_setting(it, &settings))));
     if line.has("--generate-config") {
-        let name =
-            keys.input_path(line.value("--generate-config").unwrap_or("rocprof-sys-config"))?;
+        let name = keys.input_path(
+            line.value("--generate-config")
+                .unwrap_or("rocprof-sys-config"),
+        )?;
         return generate(&settings, &chosen, &line, &name).map(|()| 0);
     }
     let text = if line.has("--list-categories") {
         text_of(categories().into_iter().map(Into::into))
     } else if line.has("--list-domains") {
-        text_of(items(Definition::of("ROCM_DOMAINS").kind).skip(1).map(Into::into))
+        text_of(
+            items(Definition::of("ROCM_DOMAINS").kind)
+                .skip(1)
+                .map(Into::into),
+        )
     } else if line.has("--list-keys") {
         let row = |[key, meaning]: [&str; 2]| {
-            let value = line.is_on("--expand-keys").then(|| keys.input_path(key)).transpose()?;
-            Ok([key.to_owned(), meaning.into()].into_iter().chain(value).collect())
+            let value = line
+                .is_on("--expand-keys")
+                .then(|| keys.input_path(key))
+                .transpose()?;
+            Ok([key.to_owned(), meaning.into()]
+                .into_iter()
+                .chain(value)
+                .collect())
         };
-        text_of(aligned(&keys::described().map(row).collect::<Result<Vec<_>>>()?, "  "))
+        text_of(aligned(
+            &keys::described().map(row).collect::<Result<Vec<_>>>()?,
+            "  ",
+        ))
     } else {
         let mut rows = Vec::from_iter(chosen.iter().map(|it| Row::of_setting(it, &settings)));
-        let is_path =
-            |it: &&mut Row| ["_PATH", "_PREFIX", "_FILE"].iter().any(|end| it.name.ends_with(end));
-        for row in rows.iter_mut().filter(is_path).filter(|_| line.is_on("--expand-keys")) {
+        let is_path = |it: &&mut Row| {
+            ["_PATH", "_PREFIX", "_FILE"]
+                .iter()
+                .any(|end| it.name.ends_with(end))
+        };
+        for row in rows
+            .iter_mut()
+            .filter(is_path)
+            .filter(|_| line.is_on("--expand-keys"))
+        {
             row.value = keys.path(&row.value)?;
         }
         tables(&line, &filter, rows)?
@@ -167,7 +218,10 @@ fn generate(settings: &Settings, chosen: &[&Definition], line: &Line, name: &str
     }
     let is_explained = line.is_on("--description") || line.is_on("--all");
     formats.iter().try_for_each(|format| {
-        files::write(&path_of(format), config::written(settings, chosen, format, is_explained))?;
+        files::write(
+            &path_of(format),
+            config::written(settings, chosen, format, is_explained),
+        )?;
         settings.tool.say_written(&path_of(format));
         Ok(())
     })
@@ -179,8 +233,9 @@ fn component_rows() -> Vec<Row> {
 }
 
 fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {
-    let cpu =
-        Event::listed().into_iter().map(|(name, it)| Row::new(&name, it, "For PAPI_EVENTS", "CPU"));
+    let cpu = Event::listed()
+        .into_iter()
+        .map(|(name, it)| Row::new(&name, it, "For PAPI_EVENTS", "CPU"));
     let mut rows = Vec::from_iter(cpu);
     if filter.categories.take(&["GPU"]) {
         let (catalog, derived) = (
@@ -189,7 +244,9 @@ fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {
         );
         let (chip, has_gpu) = (catalog.architectures(), !catalog.chip.is_empty());
         rows.extend(
-            derived.of_chip(&chip).map(|it| Row::new(&it.name, has_gpu, &it.description, "GPU")),
+            derived
+                .of_chip(&chip)
+                .map(|it| Row::new(&it.name, has_gpu, &it.description, "GPU")),
         );
         let own = catalog.kinds.iter().flat_map(|it| &it.counters);
         rows.extend(own.map(|[name, _, description]| Row::new(name, true, description, "GPU")));
@@ -211,9 +268,19 @@ fn tables(line: &Line, filter: &Filter, settings: Vec<Row>) -> Result<String> {
     }
     let has_category =
         line.is_on("--all") || line.has("--categories") && line.values("--categories").is_empty();
-    let columns = [true, !line.is_on("--brief"), wants("--description"), has_category];
+    let columns = [
+        true,
+        !line.is_on("--brief"),
+        wants("--description"),
+        has_category,
+    ];
     let cells = |all: [&str; 4]| {
-        Vec::from_iter(all.into_iter().zip(columns).filter(|it| it.1).map(|it| it.0.to_owned()))
+        Vec::from_iter(
+            all.into_iter()
+                .zip(columns)
+                .filter(|it| it.1)
+                .map(|it| it.0.to_owned()),
+        )
     };
     let mut tables = Vec::new();
     for ([first, second], mut rows) in all {
@@ -222,12 +289,17 @@ fn tables(line: &Line, filter: &Filter, settings: Vec<Row>) -> Result<String> {
             rows.sort_by(|a, b| a.name.cmp(&b.name));
         }
         let heading = cells([first, second, "DESCRIPTION", "CATEGORY"]);
-        let body = rows.iter().map(|it| cells([&it.name, &it.value, &it.description, it.category]));
+        let body = rows
+            .iter()
+            .map(|it| cells([&it.name, &it.value, &it.description, it.category]));
         tables.extend(
             (!rows.is_empty()).then(|| table(line, [heading].into_iter().chain(body).collect())),
         );
     }
-    ensure!(!tables.is_empty(), "nothing matches. Try a shorter pattern, or -i");
+    ensure!(
+        !tables.is_empty(),
+        "nothing matches. Try a shorter pattern, or -i"
+    );
     Ok(tables.join("\n"))
 }
 
@@ -239,7 +311,8 @@ fn table(line: &Line, mut rows: Vec<Vec<String>>) -> String {
             false => it.clone(),
         };
         return text_of(
-            rows.iter().map(|row| Vec::from_iter(row.iter().map(cell)).join(separator)),
+            rows.iter()
+                .map(|row| Vec::from_iter(row.iter().map(cell)).join(separator)),
         );
     }
     rows.insert(1, vec!["---".into(); rows[0].len()]);

@@ -22,7 +22,9 @@ const INTERNAL_FUNCTIONS: &str = "^_|^[^(]*::_M";
 
 pub fn main(tool: &Tool) -> Result<u8> {
     let table = flags::table(include_str!("../../tables/causal.txt"));
-    let Some(line) = tool.read(table, "-- COMMAND...")? else { return Ok(0) };
+    let Some(line) = tool.read(table, "-- COMMAND...")? else {
+        return Ok(0);
+    };
     let (command, pass) = (line.command()?, tool.pass.unwrap_or(0));
     let repeats = line.number("--iterations").unwrap_or(1) as usize;
     ensure!(repeats > 0, "--iterations: write 1 or more");
@@ -42,18 +44,28 @@ pub fn main(tool: &Tool) -> Result<u8> {
     }
     settings.complete(&mut keys)?;
     if line.has("--generate-configs") {
-        let folder =
-            Path::new(line.value("--generate-configs").unwrap_or("rocprof-sys-causal-config"));
-        let chosen = settings.chosen().map(|it| it.0).chain(["TIME_OUTPUT", "USE_PID"]);
+        let folder = Path::new(
+            line.value("--generate-configs")
+                .unwrap_or("rocprof-sys-causal-config"),
+        );
+        let chosen = settings
+            .chosen()
+            .map(|it| it.0)
+            .chain(["TIME_OUTPUT", "USE_PID"]);
         let chosen = Vec::from_iter(
-            std::collections::BTreeSet::from_iter(chosen).into_iter().map(Definition::of),
+            std::collections::BTreeSet::from_iter(chosen)
+                .into_iter()
+                .map(Definition::of),
         );
         files::write(
             &folder.join(format!("causal-{pass}.cfg")),
             config::written(&settings, &chosen, "txt", false),
         )?;
     }
-    tool.go_on(run_once(&settings, &keys, command)?, variants.saturating_mul(repeats))
+    tool.go_on(
+        run_once(&settings, &keys, command)?,
+        variants.saturating_mul(repeats),
+    )
 }
 
 /// Those of one pass, and the number of variants. Each takes one word of each list.
@@ -67,10 +79,15 @@ fn settings_of<'a>(tool: &'a Tool<'a>, line: &Line, pass: usize) -> Result<(Sett
     for flag in line.flags.iter().filter(|it| is_varied(it)) {
         let uses = line.uses(flag.name());
         let words = Vec::from_iter(uses.flat_map(|it| {
-            it.values.iter().map(|word| Given { values: vec![word.clone()], ..it.clone() })
+            it.values.iter().map(|word| Given {
+                values: vec![word.clone()],
+                ..it.clone()
+            })
         }));
         // A wrong word of a later variant stops the first too.
-        words.iter().try_for_each(|it| Settings::new(tool).take_flag(it))?;
+        words
+            .iter()
+            .try_for_each(|it| Settings::new(tool).take_flag(it))?;
         if !words.is_empty() {
             settings.take_flag(&words[pass / variants % words.len()])?;
             variants = variants.saturating_mul(words.len());
@@ -95,7 +112,10 @@ fn flags_of(settings: &Settings, keys: &Keys) -> Vec<String> {
     ];
     let is_whole = settings.is_on("CAUSAL_END_TO_END");
     flags.extend(is_whole.then(|| "--end-to-end".into()));
-    for (name, flag) in [("CAUSAL_DELAY", "--delay"), ("CAUSAL_DURATION", "--duration")] {
+    for (name, flag) in [
+        ("CAUSAL_DELAY", "--delay"),
+        ("CAUSAL_DURATION", "--duration"),
+    ] {
         match settings.number(name) {
             0.0 => {}
             _ if is_whole => {
@@ -104,7 +124,11 @@ fn flags_of(settings: &Settings, keys: &Keys) -> Vec<String> {
             seconds => flags.push(format!("{flag}={}", windows::polled(seconds))),
         }
     }
-    let seed = settings.text("CAUSAL_RANDOM_SEED").parse::<i64>().ok().filter(|it| *it != 0);
+    let seed = settings
+        .text("CAUSAL_RANDOM_SEED")
+        .parse::<i64>()
+        .ok()
+        .filter(|it| *it != 0);
     flags.extend(seed.map(|it| format!("--seed={}", it.cast_unsigned())));
     let own = program_pattern(keys);
     for kind in ["binary", "source", "function"] {
@@ -131,7 +155,10 @@ fn flags_of(settings: &Settings, keys: &Keys) -> Vec<String> {
 pub fn run_once(settings: &Settings, keys: &Keys, command: &[OsString]) -> Result<u8> {
     let (tool, folder) = (settings.tool, Folder::new(settings, keys)?.below("causal"));
     let mut name = settings.blame("CAUSAL_FILE", keys.path(settings.text("CAUSAL_FILE")))?;
-    if let Some(job) = keys.job.filter(|it| it.size != Some(1) && !settings.is_on("USE_PID")) {
+    if let Some(job) = keys
+        .job
+        .filter(|it| it.size != Some(1) && !settings.is_on("USE_PID"))
+    {
         // Ranks cannot take turns at one file.
         name += &format!("-{}", job.rank);
     }

@@ -20,7 +20,11 @@ const fn component(
     needs: &'static str,
     description: &'static str,
 ) -> Component {
-    Component { name, needs, description }
+    Component {
+        name,
+        needs,
+        description,
+    }
 }
 
 pub const MEASURED: [Component; 13] = [
@@ -28,19 +32,49 @@ pub const MEASURED: [Component; 13] = [
     component("trip_count", "", "Calls"),
     component("thread_cpu_clock", "cpu-time", "The thread's CPU time"),
     component("cpu_clock", "cpu-time", "The same"),
-    component("cpu_util", "cpu-time", "The thread's CPU time, in percent of the elapsed time"),
-    component("user_clock", "user-time", "The thread's CPU time outside the kernel"),
-    component("system_clock", "system-time", "The thread's CPU time inside the kernel"),
-    component("page_rss", "resident-memory", "The growth of the process's resident size"),
-    component("virtual_memory", "virtual-memory", "The growth of the process's address space"),
-    component("peak_rss", "peak-memory", "The growth of the process's peak resident size"),
+    component(
+        "cpu_util",
+        "cpu-time",
+        "The thread's CPU time, in percent of the elapsed time",
+    ),
+    component(
+        "user_clock",
+        "user-time",
+        "The thread's CPU time outside the kernel",
+    ),
+    component(
+        "system_clock",
+        "system-time",
+        "The thread's CPU time inside the kernel",
+    ),
+    component(
+        "page_rss",
+        "resident-memory",
+        "The growth of the process's resident size",
+    ),
+    component(
+        "virtual_memory",
+        "virtual-memory",
+        "The growth of the process's address space",
+    ),
+    component(
+        "peak_rss",
+        "peak-memory",
+        "The growth of the process's peak resident size",
+    ),
     component("page_faults", "page-faults", "The thread's page faults"),
-    component("papi_array", EVENTS, "The events of PAPI_EVENTS, with a file for each"),
+    component(
+        "papi_array",
+        EVENTS,
+        "The events of PAPI_EVENTS, with a file for each",
+    ),
     component("papi_vector", EVENTS, "The same"),
 ];
 
 fn chosen<'a>(settings: &'a Settings) -> impl Iterator<Item = &'static Component> + 'a {
-    MEASURED.iter().filter(|it| settings.is_on("PROFILE") && settings.lists(SETTING, it.name))
+    MEASURED
+        .iter()
+        .filter(|it| settings.is_on("PROFILE") && settings.lists(SETTING, it.name))
 }
 
 /// Kymo's names for those of `PAPI_EVENTS` that the CPU counts.
@@ -55,10 +89,17 @@ pub fn cpu_events(settings: &Settings) -> Vec<String> {
 /// The names of the profiles to write.
 pub fn metrics(settings: &Settings) -> Vec<String> {
     let names = |it: &Component| {
-        if it.needs == EVENTS { cpu_events(settings) } else { vec![it.name.into()] }
+        if it.needs == EVENTS {
+            cpu_events(settings)
+        } else {
+            vec![it.name.into()]
+        }
     };
     // In a region, Kymo counts this event in a way of its own.
-    chosen(settings).flat_map(names).map(|it| it.replace("page-faults", "page_faults")).collect()
+    chosen(settings)
+        .flat_map(names)
+        .map(|it| it.replace("page-faults", "page_faults"))
+        .collect()
 }
 
 /// Those of `kymo run`.
@@ -66,8 +107,10 @@ pub fn flags(settings: &Settings) -> Vec<String> {
     for name in settings.list(SETTING) {
         if !MEASURED.iter().any(|it| it.name.eq_ignore_ascii_case(name)) {
             let near = nearest(name, MEASURED.iter().map(|it| it.name));
-            settings
-                .notice(SETTING, &format!("Kymo does not measure {name}. The nearest is {near}"));
+            settings.notice(
+                SETTING,
+                &format!("Kymo does not measure {name}. The nearest is {near}"),
+            );
         }
     }
     let needs = |it: &Component| match it.needs {
@@ -75,5 +118,8 @@ pub fn flags(settings: &Settings) -> Vec<String> {
         EVENTS => cpu_events(settings),
         metric => vec![metric.into()],
     };
-    chosen(settings).flat_map(needs).map(|it| format!("--region-metrics={it}")).collect()
+    chosen(settings)
+        .flat_map(needs)
+        .map(|it| format!("--region-metrics={it}"))
+        .collect()
 }

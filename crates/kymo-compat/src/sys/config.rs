@@ -38,14 +38,18 @@ pub fn read_all(settings: &mut Settings, keys: &Keys) -> Result<()> {
     if settings.is_on("SUPPRESS_CONFIG") {
         return Ok(());
     }
-    let (list, place) = (settings.text("CONFIG_FILE").to_owned(), settings.place("CONFIG_FILE"));
+    let (list, place) = (
+        settings.text("CONFIG_FILE").to_owned(),
+        settings.place("CONFIG_FILE"),
+    );
     let is_named = settings.is_set("CONFIG_FILE");
     let mut reader = Reader::new(settings, Some(keys));
     if is_named {
         return reader.read_list(&list, &place);
     }
-    let usual =
-        variable("HOME").into_iter().flat_map(|home| USUAL.map(|it| format!("{home}/{it}")));
+    let usual = variable("HOME")
+        .into_iter()
+        .flat_map(|home| USUAL.map(|it| format!("{home}/{it}")));
     usual
         .filter(|it| Path::new(it).is_file())
         .try_for_each(|it| reader.read(&it, "the home folder"))
@@ -68,13 +72,25 @@ struct Reader<'a, 'b> {
 
 impl<'a, 'b> Reader<'a, 'b> {
     fn new(settings: &'a mut Settings<'b>, keys: Option<&'a Keys>) -> Self {
-        Self { settings, keys, variables: BTreeMap::new(), seen: BTreeSet::new(), depth: 0 }
+        Self {
+            settings,
+            keys,
+            variables: BTreeMap::new(),
+            seen: BTreeSet::new(),
+            depth: 0,
+        }
     }
 
     fn read_list(&mut self, list: &str, place: &str) -> Result<()> {
         let Some(keys) = self.keys else { return Ok(()) };
-        for name in list.split([':', ';']).map(str::trim).filter(|it| !it.is_empty()) {
-            let path = keys.input_path(name).map_err(|error| anyhow!("{place}: {error}"))?;
+        for name in list
+            .split([':', ';'])
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+        {
+            let path = keys
+                .input_path(name)
+                .map_err(|error| anyhow!("{place}: {error}"))?;
             // AMD's generated files name these, whether they exist or not.
             let is_usual = self.depth > 0 && USUAL.contains(&kymo_store::file_name(&path));
             if !is_usual || Path::new(&path).exists() {
@@ -86,7 +102,10 @@ impl<'a, 'b> Reader<'a, 'b> {
 
     /// A file is read once, which also ends a cycle.
     fn read(&mut self, path: &str, place: &str) -> Result<()> {
-        if !self.seen.insert(Path::new(path).canonicalize().unwrap_or(path.into())) {
+        if !self
+            .seen
+            .insert(Path::new(path).canonicalize().unwrap_or(path.into()))
+        {
             return Ok(());
         }
         ensure!(
@@ -105,25 +124,40 @@ impl<'a, 'b> Reader<'a, 'b> {
         if name.contains(".json") {
             self.read_json(file)
         } else if name.contains(".xml") {
-            xml::settings(file)?.iter().try_for_each(|(place, key, it)| self.take(key, it, place))
+            xml::settings(file)?
+                .iter()
+                .try_for_each(|(place, key, it)| self.take(key, it, place))
         } else {
             file.limit_settings(file.lines().count())?;
-            file.lines().try_for_each(|(place, line)| self.read_line(line, &place))
+            file.lines()
+                .try_for_each(|(place, line)| self.read_line(line, &place))
         }
     }
 
     fn read_line(&mut self, line: &str, place: &str) -> Result<()> {
-        let (key, rest) = line
-            .split_at(line.find(|it: char| it == '=' || it.is_whitespace()).unwrap_or(line.len()));
+        let (key, rest) = line.split_at(
+            line.find(|it: char| it == '=' || it.is_whitespace())
+                .unwrap_or(line.len()),
+        );
         let value = rest.trim_start().strip_prefix('=').unwrap_or(rest).trim();
-        let unquoted = ['"', '\''].iter().find_map(|it| value.strip_prefix(*it)?.strip_suffix(*it));
-        let value =
-            self.replaced(unquoted.unwrap_or(value)).map_err(|it| anyhow!("{place}: {it}"))?;
-        if let Some((_, name)) =
-            key.split_at_checked(5).filter(|it| it.0.eq_ignore_ascii_case("$env:"))
+        let unquoted = ['"', '\'']
+            .iter()
+            .find_map(|it| value.strip_prefix(*it)?.strip_suffix(*it));
+        let value = self
+            .replaced(unquoted.unwrap_or(value))
+            .map_err(|it| anyhow!("{place}: {it}"))?;
+        if let Some((_, name)) = key
+            .split_at_checked(5)
+            .filter(|it| it.0.eq_ignore_ascii_case("$env:"))
         {
-            self.settings.export(name, &value).map_err(|error| anyhow!("{place}: {error}"))?;
-            return if settings::is_key(name) { self.take(name, &value, place) } else { Ok(()) };
+            self.settings
+                .export(name, &value)
+                .map_err(|error| anyhow!("{place}: {error}"))?;
+            return if settings::is_key(name) {
+                self.take(name, &value, place)
+            } else {
+                Ok(())
+            };
         } else if let Some(name) = key.strip_prefix('$') {
             self.variables.insert(name.to_uppercase(), value);
             return Ok(());
@@ -136,25 +170,34 @@ impl<'a, 'b> Reader<'a, 'b> {
         for found in REFERENCE.captures_iter(value) {
             let whole = found.get_match();
             result += &value[end..whole.start()];
-            result += &match (found.name("env"), found.name("braced").or(found.name("bare"))) {
+            result += &match (
+                found.name("env"),
+                found.name("braced").or(found.name("bare")),
+            ) {
                 (Some(name), _) => variable(name.as_str()).unwrap_or_default(),
                 (_, Some(name)) => self.variable(name.as_str())?,
                 _ => whole.as_str().into(),
             };
-            ensure!(result.len() <= MAX_VALUE_BYTES, "the value has over {MAX_VALUE_BYTES} bytes");
+            ensure!(
+                result.len() <= MAX_VALUE_BYTES,
+                "the value has over {MAX_VALUE_BYTES} bytes"
+            );
             end = whole.end();
         }
         Ok(result + &value[end..])
     }
 
     fn variable(&self, name: &str) -> Result<String> {
-        self.variables.get(&name.to_uppercase()).cloned().with_context(|| {
-            let near = match nearest(name, self.variables.keys().map(|it| &**it)) {
-                "" => String::new(),
-                near => format!(" The nearest is ${near}."),
-            };
-            format!("no earlier line defines ${name}.{near} The environment's is $env:{name}")
-        })
+        self.variables
+            .get(&name.to_uppercase())
+            .cloned()
+            .with_context(|| {
+                let near = match nearest(name, self.variables.keys().map(|it| &**it)) {
+                    "" => String::new(),
+                    near => format!(" The nearest is ${near}."),
+                };
+                format!("no earlier line defines ${name}.{near} The environment's is $env:{name}")
+            })
     }
 
     fn read_json(&mut self, file: &Text) -> Result<()> {
@@ -172,7 +215,11 @@ impl<'a, 'b> Reader<'a, 'b> {
         entries.sort_by_key(|(key, _)| !key.ends_with("_config_file"));
         for (key, entry) in entries {
             let place = file.place_of(&["settings", key]);
-            let value = if entry.is_object() { entry.get("value") } else { Some(entry) };
+            let value = if entry.is_object() {
+                entry.get("value")
+            } else {
+                Some(entry)
+            };
             let value = value.with_context(|| format!("{place}: {key} has no \"value\""))?;
             self.take(&key.to_uppercase(), &words_of(value).join(";"), &place)?;
         }
@@ -187,8 +234,12 @@ impl<'a, 'b> Reader<'a, 'b> {
         } else if self.settings.is_on("STRICT_CONFIG") {
             bail!("{place}: {}", settings::unknown(key))
         } else {
-            self.settings.tool.notice(format_args!("{place}: {}", settings::unknown(key)));
-            self.settings.export(key, value).map_err(|error| anyhow!("{place}: {error}"))
+            self.settings
+                .tool
+                .notice(format_args!("{place}: {}", settings::unknown(key)));
+            self.settings
+                .export(key, value)
+                .map_err(|error| anyhow!("{place}: {error}"))
         }
     }
 }
@@ -200,12 +251,19 @@ pub fn written(
     format: &str,
     is_explained: bool,
 ) -> String {
-    let which = which.iter().copied().filter(|it| settings.belongs_in_file(it));
+    let which = which
+        .iter()
+        .copied()
+        .filter(|it| settings.belongs_in_file(it));
     let described = || metadata::settings(settings, which.clone());
     let document = || json!({"rocprofiler-systems": {"settings": described()}});
     let line = |it: &Definition| {
         let (name, value) = (format!("{PREFIX}{}", it.name), settings.text(it.name));
-        let help = if is_explained { format!("\n# {}\n", it.help) } else { String::new() };
+        let help = if is_explained {
+            format!("\n# {}\n", it.help)
+        } else {
+            String::new()
+        };
         format!("{help}{name:<45} = {value}")
     };
     match format {

@@ -31,12 +31,22 @@ struct Row<'a> {
 fn rows(metric: &Value) -> Vec<Row<'_>> {
     let ranks = metric["ranks"].as_array().into_iter().flatten();
     let mut path = Vec::new();
-    let rows = ranks.flat_map(|it| it["graph"].as_array()).flatten().map(|it| {
-        path.truncate(it["depth"].as_u64().unwrap_or(0) as usize);
-        path.push(it["prefix"].as_str().unwrap_or_default());
-        let (calls, sum) = (it["entry"]["laps"].as_i64(), it["entry"]["repr_data"].as_f64());
-        Row { path: path.clone(), calls: calls.unwrap_or(0), sum: sum.unwrap_or(0.0) }
-    });
+    let rows = ranks
+        .flat_map(|it| it["graph"].as_array())
+        .flatten()
+        .map(|it| {
+            path.truncate(it["depth"].as_u64().unwrap_or(0) as usize);
+            path.push(it["prefix"].as_str().unwrap_or_default());
+            let (calls, sum) = (
+                it["entry"]["laps"].as_i64(),
+                it["entry"]["repr_data"].as_f64(),
+            );
+            Row {
+                path: path.clone(),
+                calls: calls.unwrap_or(0),
+                sum: sum.unwrap_or(0.0),
+            }
+        });
     rows.collect()
 }
 
@@ -54,24 +64,39 @@ impl Earlier {
             folder.is_dir(),
             "{place}: set ROCPROFSYS_INPUT_PATH to the earlier folder, not to {folder:?}"
         );
-        Ok(Some(Self { folder, prefix: prefix.into(), rank: keys.job.map(|it| it.rank) }))
+        Ok(Some(Self {
+            folder,
+            prefix: prefix.into(),
+            rank: keys.job.map(|it| it.rank),
+        }))
     }
 
     /// The newest, whatever process wrote it.
     fn file(&self, name: &str) -> Result<PathBuf> {
-        let (start, own) = ([&self.prefix, name].concat(), self.rank.map(|it| it.to_string()));
+        let (start, own) = (
+            [&self.prefix, name].concat(),
+            self.rank.map(|it| it.to_string()),
+        );
         let fits = |it: &std::fs::DirEntry| {
             let whole = it.file_name().into_string().ok()?;
             let suffix = whole.strip_prefix(&start)?.strip_suffix(".json")?;
-            let number = suffix.strip_prefix('-').filter(|it| it.parse::<u32>().is_ok());
+            let number = suffix
+                .strip_prefix('-')
+                .filter(|it| it.parse::<u32>().is_ok());
             Some(
                 suffix.is_empty()
                     || number.is_some_and(|it| own.as_ref().is_none_or(|own| own == it)),
             )
         };
-        let all = self.folder.read_dir()?.flatten().filter(|it| fits(it) == Some(true));
+        let all = self
+            .folder
+            .read_dir()?
+            .flatten()
+            .filter(|it| fits(it) == Some(true));
         let newest = all.max_by_key(|it| it.metadata().and_then(|it| it.modified()).ok());
-        Ok(newest.with_context(|| format!("{:?} has no {start}.json", self.folder))?.path())
+        Ok(newest
+            .with_context(|| format!("{:?} has no {start}.json", self.folder))?
+            .path())
     }
 
     /// As JSON and as a table, for each row of `own` that the earlier file has too.
@@ -87,11 +112,18 @@ impl Earlier {
         let (scale, before) = (unit(earlier) / unit(own), rows(earlier));
         let before = BTreeMap::from_iter(before.iter().map(|it| (&it.path, it)));
 
-        let (mut graph, mut table) =
-            (Vec::new(), vec![["LABEL", "COUNT", "SUM"].map(String::from).to_vec()]);
+        let (mut graph, mut table) = (
+            Vec::new(),
+            vec![["LABEL", "COUNT", "SUM"].map(String::from).to_vec()],
+        );
         for now in rows(own) {
-            let Some(then) = before.get(&now.path) else { continue };
-            let (calls, sum) = (now.calls.saturating_sub(then.calls), now.sum - then.sum * scale);
+            let Some(then) = before.get(&now.path) else {
+                continue;
+            };
+            let (calls, sum) = (
+                now.calls.saturating_sub(then.calls),
+                now.sum - then.sum * scale,
+            );
             let (depth, label) = (now.path.len() - 1, now.path[now.path.len() - 1]);
             graph.push(json!({"prefix": label, "depth": depth, "entry": {"laps": calls, "repr_data": sum}}));
             table.push(vec![
@@ -115,8 +147,17 @@ fn flat_part(bytes: &[u8]) -> Option<Value> {
     let read = |metric: &Object| {
         let fields = ["ranks", "unit_value", "unit_repr"].into_iter();
         Value::from_iter(fields.filter_map(|key| {
-            Some((key, serde_json::from_str::<Value>(metric.get(key)?.get()).ok()?))
+            Some((
+                key,
+                serde_json::from_str::<Value>(metric.get(key)?.get()).ok()?,
+            ))
         }))
     };
-    Some(document.get("timemory")?.iter().map(|(name, it)| (name.clone(), read(it))).collect())
+    Some(
+        document
+            .get("timemory")?
+            .iter()
+            .map(|(name, it)| (name.clone(), read(it)))
+            .collect(),
+    )
 }

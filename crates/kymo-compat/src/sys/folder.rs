@@ -20,22 +20,32 @@ impl Folder {
     pub fn new(settings: &Settings, keys: &Keys) -> Result<Self> {
         let mut keys = keys.clone();
         let output = settings.text("OUTPUT_PATH");
-        let names_time =
-            [output, settings.text("OUTPUT_PREFIX")].iter().any(|text| text.contains("%launch_"));
+        let names_time = [output, settings.text("OUTPUT_PREFIX")]
+            .iter()
+            .any(|text| text.contains("%launch_"));
         if settings.is_on("TIME_OUTPUT") || names_time {
             keys.started = launch_time::agree(keys.started, keys.job, output);
         }
         let time = settings.blame("TIME_FORMAT", formatted(&keys.started, &keys.time_format))?;
         let expanded = |name| settings.blame(name, keys.path(settings.text(name)));
-        let mut path =
-            Some(expanded("OUTPUT_PATH")?).filter(|it| !it.is_empty()).unwrap_or(".".into());
+        let mut path = Some(expanded("OUTPUT_PATH")?)
+            .filter(|it| !it.is_empty())
+            .unwrap_or(".".into());
         path = path.trim_end_matches('/').to_owned() + "/";
         if settings.is_on("TIME_OUTPUT") {
             path += &format!("{time}/");
         }
         let own = keys.job.map_or(keys.pid, |it| it.rank);
-        let suffix = if settings.is_on("USE_PID") { format!("-{own}") } else { String::new() };
-        Ok(Self { path, prefix: expanded("OUTPUT_PREFIX")?, suffix })
+        let suffix = if settings.is_on("USE_PID") {
+            format!("-{own}")
+        } else {
+            String::new()
+        };
+        Ok(Self {
+            path,
+            prefix: expanded("OUTPUT_PREFIX")?,
+            suffix,
+        })
     }
 
     /// That of this process.
@@ -52,9 +62,16 @@ impl Folder {
     pub fn below(&self, folder: &str) -> Self {
         let (path, prefix) = match self.prefix.ends_with('-') {
             true => (format!("{}{folder}/", self.path), self.prefix.clone()),
-            false => (format!("{}{}{folder}/", self.path, self.prefix), String::new()),
+            false => (
+                format!("{}{}{folder}/", self.path, self.prefix),
+                String::new(),
+            ),
         };
-        Self { path, prefix, suffix: self.suffix.clone() }
+        Self {
+            path,
+            prefix,
+            suffix: self.suffix.clone(),
+        }
     }
 
     pub fn trace(&self, settings: &Settings, keys: &Keys) -> Result<PathBuf> {

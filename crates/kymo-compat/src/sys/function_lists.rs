@@ -34,7 +34,10 @@ struct Function<'a> {
 
 impl Function<'_> {
     fn is_patched(&self) -> bool {
-        matches!(self.verdict.status, Some(Status::Exact | Status::Estimated(_)))
+        matches!(
+            self.verdict.status,
+            Some(Status::Exact | Status::Estimated(_))
+        )
     }
 
     fn name(&self) -> String {
@@ -59,8 +62,17 @@ impl Function<'_> {
             self.instructions.to_string(),
             format!("{ratio:.2}"),
         ];
-        let texts = [UNKNOWN, UNKNOWN, &self.module, &self.name(), &self.verdict.name];
-        numbers.into_iter().chain(texts.map(|it| it.replace(char::is_control, " "))).collect()
+        let texts = [
+            UNKNOWN,
+            UNKNOWN,
+            &self.module,
+            &self.name(),
+            &self.verdict.name,
+        ];
+        numbers
+            .into_iter()
+            .chain(texts.map(|it| it.replace(char::is_control, " ")))
+            .collect()
     }
 
     fn json(&self) -> Value {
@@ -70,13 +82,19 @@ impl Function<'_> {
             "signature": self.verdict.name, "linkage": UNKNOWN, "visibility": UNKNOWN,
             "heuristics": {"should_instrument": self.is_patched(), "reason": self.reason()},
         });
-        self.code.iter().for_each(|it| described["instructions"] = json!(it));
+        self.code
+            .iter()
+            .for_each(|it| described["instructions"] = json!(it));
         described
     }
 
     /// `form` is a value of `--print-available`.
     fn shown(&self, form: &str) -> String {
-        let name = if form.ends_with('+') { self.verdict.name.clone() } else { self.name() };
+        let name = if form.ends_with('+') {
+            self.verdict.name.clone()
+        } else {
+            self.name()
+        };
         match form {
             "modules" => format!("[{}]", self.module),
             "pair" | "pair+" => format!("[{}] --> [{name}][{}]", self.module, self.instructions),
@@ -95,22 +113,33 @@ fn functions<'a>(
         let verdicts = match verdicts {
             Ok(verdicts) => verdicts,
             Err(refusal) => {
-                recording
-                    .settings
-                    .tool
-                    .warn(format_args!("the functions of {path:?} cannot be traced: {refusal}"));
+                recording.settings.tool.warn(format_args!(
+                    "the functions of {path:?} cannot be traced: {refusal}"
+                ));
                 continue;
             }
         };
-        let code =
-            line.is_on("--print-instructions").then(|| kymo_record::instructions(path, verdicts));
+        let code = line
+            .is_on("--print-instructions")
+            .then(|| kymo_record::instructions(path, verdicts));
         let mut code = code.transpose()?.into_iter().flatten();
-        for (verdict, source) in verdicts.iter().zip(kymo_record::source_files(path, verdicts)?) {
+        for (verdict, source) in verdicts
+            .iter()
+            .zip(kymo_record::source_files(path, verdicts)?)
+        {
             let code = code.next();
             // A loop has no size.
-            let Some([bytes, instructions]) = verdict.bytes_and_instructions else { continue };
+            let Some([bytes, instructions]) = verdict.bytes_and_instructions else {
+                continue;
+            };
             let module = file_name(&source.unwrap_or(path.to_string_lossy().into())).into();
-            all.push(Function { verdict, module, bytes, instructions, code });
+            all.push(Function {
+                verdict,
+                module,
+                bytes,
+                instructions,
+                code,
+            });
         }
     }
     Ok(all)
@@ -127,29 +156,47 @@ pub fn write(
         functions(recording, line, listing)?,
         Folder::new(settings, keys)?.below("instrumentation"),
     );
-    let chosen_folder = line.value("--print-dir").map(|it| keys.path(it)).transpose()?;
+    let chosen_folder = line
+        .value("--print-dir")
+        .map(|it| keys.path(it))
+        .transpose()?;
     let formats = Some(line.values("--print-format"))
         .filter(|it| !it.is_empty())
         .unwrap_or(vec!["txt", "json"]);
     if line.is_on("--print-instructions") && formats.iter().all(|it| *it == "txt") {
-        settings.tool.notice("--print-instructions needs --print-format json or xml");
+        settings
+            .tool
+            .notice("--print-instructions needs --print-format json or xml");
     }
     let lists: [(&str, Membership); 5] = [
         ("available", &|_| true),
-        ("instrumented", &|it| it.is_patched() && selection.traces_calls),
+        ("instrumented", &|it| {
+            it.is_patched() && selection.traces_calls
+        }),
         ("excluded", &|it| !it.is_patched()),
-        ("overlapping", &|it| matches!(it.verdict.status, Some(Status::Skipped(_)))),
-        ("coverage", &|it| it.is_patched() && selection.coverage.is_some()),
+        ("overlapping", &|it| {
+            matches!(it.verdict.status, Some(Status::Skipped(_)))
+        }),
+        ("coverage", &|it| {
+            it.is_patched() && selection.coverage.is_some()
+        }),
     ];
     for (name, has) in lists {
-        let (own, flag) =
-            (Vec::from_iter(all.iter().filter(|it| has(it))), format!("--print-{name}"));
+        let (own, flag) = (
+            Vec::from_iter(all.iter().filter(|it| has(it))),
+            format!("--print-{name}"),
+        );
         if line.has(&flag) {
             let form = line.value(&flag).unwrap_or("functions");
             let shown = BTreeSet::from_iter(own.iter().map(|it| it.shown(form)));
-            settings.tool.kymo.print(&text_of(shown.iter().map(|it| format!("[{name}] {it}"))))?;
+            settings
+                .tool
+                .kymo
+                .print(&text_of(shown.iter().map(|it| format!("[{name}] {it}"))))?;
         }
-        for format in formats.iter().filter(|_| name != "coverage" || selection.coverage.is_some())
+        for format in formats
+            .iter()
+            .filter(|_| name != "coverage" || selection.coverage.is_some())
         {
             let file = format!("{name}.{format}");
             let path = chosen_folder
@@ -163,11 +210,15 @@ pub fn write(
     }
     let patched = all.iter().filter(|it| it.is_patched()).count();
     if settings.verbosity() >= 0 && line.value("--mode") != Some("sampling") {
-        let advice = if patched == 0 { ". Lower -i, or name some with -I" } else { "" };
-        settings
-            .tool
-            .kymo
-            .say(&format!("{patched} of {} functions are selected{advice}", all.len()));
+        let advice = if patched == 0 {
+            ". Lower -i, or name some with -I"
+        } else {
+            ""
+        };
+        settings.tool.kymo.say(&format!(
+            "{patched} of {} functions are selected{advice}",
+            all.len()
+        ));
     }
     Ok(())
 }
@@ -179,8 +230,11 @@ fn contents(functions: &[&Function], format: &str) -> String {
         "xml" => xml::written(&document()),
         _ => {
             let heading = Vec::from_iter(COLUMNS.split(' ').map(String::from));
-            let rows =
-                Vec::from_iter([heading].into_iter().chain(functions.iter().map(|it| it.row())));
+            let rows = Vec::from_iter(
+                [heading]
+                    .into_iter()
+                    .chain(functions.iter().map(|it| it.row())),
+            );
             text_of(aligned(&rows, "  "))
         }
     }

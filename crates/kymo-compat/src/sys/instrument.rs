@@ -46,7 +46,9 @@ const SYSTEM_LIBRARIES: [&str; 12] = [
 
 pub fn main(tool: &Tool) -> Result<u8> {
     let table = flags::table(include_str!("../../tables/instrument.txt"));
-    let Some(line) = tool.read(table, "-- COMMAND...")? else { return Ok(0) };
+    let Some(line) = tool.read(table, "-- COMMAND...")? else {
+        return Ok(0);
+    };
     let pid = line.number("--pid").map(u32::try_from).transpose()?;
     let command = match (pid, line.value("--command")) {
         (Some(pid), _) => attach::command_of(pid),
@@ -55,12 +57,17 @@ pub fn main(tool: &Tool) -> Result<u8> {
         }
         _ => line.command()?.to_vec(),
     };
-    ensure!(pid.is_none() || !line.has("--output"), "--pid cannot be used with --output. Keep one");
+    ensure!(
+        pid.is_none() || !line.has("--output"),
+        "--pid cannot be used with --output. Keep one"
+    );
     let target = find_library(&command[0]);
     let origin = pid.map_or(Origin::Program(&target), Origin::Process);
     let binaries = kymo_record::binaries_of(origin)?;
-    let output =
-        line.has("--output").then(|| output_path(&line, &command[0], &binaries[0])).transpose()?;
+    let output = line
+        .has("--output")
+        .then(|| output_path(&line, &command[0], &binaries[0]))
+        .transpose()?;
 
     let cannot_run = pid.is_none() && output.is_none() && is_library(&binaries[0]);
     if cannot_run {
@@ -88,13 +95,24 @@ pub fn main(tool: &Tool) -> Result<u8> {
     let has_libraries = output.is_none() && !line.is_on("--exe-only");
     let libraries = if has_libraries { &binaries[1..] } else { &[] };
     // The settings of the moment are not those that a copy will run with.
-    let mode = if output.is_some() { "trace" } else { recording.settings.text("MODE") };
+    let mode = if output.is_some() {
+        "trace"
+    } else {
+        recording.settings.text("MODE")
+    };
     recording.selection =
         selection_flags(tool, &line, line.value("--mode").unwrap_or(mode), libraries)?;
 
-    let selection =
-        tool.kymo.options(&recording.selection)?.selection.context("the flags select nothing")?;
-    let origin = if output.is_some() { Origin::File(&binaries[0]) } else { origin };
+    let selection = tool
+        .kymo
+        .options(&recording.selection)?
+        .selection
+        .context("the flags select nothing")?;
+    let origin = if output.is_some() {
+        Origin::File(&binaries[0])
+    } else {
+        origin
+    };
     let listing = kymo_record::simulate(origin, &selection)?;
     function_lists::write(&recording, &line, &listing, &selection)?;
     if let Some(complaint) = listing.complaints.first().filter(|_| line.is_on("--error")) {
@@ -106,11 +124,20 @@ pub fn main(tool: &Tool) -> Result<u8> {
     match (output, pid) {
         _ if simulates => Ok(0),
         (Some(output), _) => {
-            rewrite(&binaries[0], &Selection { stored_settings: stored, ..selection }, &output)?;
+            rewrite(
+                &binaries[0],
+                &Selection {
+                    stored_settings: stored,
+                    ..selection
+                },
+                &output,
+            )?;
             tool.say_written(&output);
             Ok(0)
         }
-        (_, Some(_)) => recording.attach(|| tool.kymo.say("Ctrl-C ends the recording")).map(|()| 0),
+        (_, Some(_)) => recording
+            .attach(|| tool.kymo.say("Ctrl-C ends the recording"))
+            .map(|()| 0),
         _ => recording.launch(&command),
     }
 }
@@ -142,7 +169,9 @@ fn to_store(settings: &Settings, keys: &Keys, line: &Line) -> Result<BTreeMap<St
 
 /// Takes in what a rewritten `program` keeps. Returns whether its regions are named with their parameters.
 pub fn take_stored(settings: &mut Settings, program: &OsStr) -> Result<bool> {
-    let mut stored = kymo_record::carried_selection(program).unwrap_or_default().stored_settings;
+    let mut stored = kymo_record::carried_selection(program)
+        .unwrap_or_default()
+        .stored_settings;
     let keeps_parameters = stored.remove(KEEPS_PARAMETERS).is_some();
     for (name, value) in stored {
         take_variable(settings, &name, &value, &program.to_string_lossy())?;
@@ -151,15 +180,23 @@ pub fn take_stored(settings: &mut Settings, program: &OsStr) -> Result<bool> {
 }
 
 fn is_library(path: &Path) -> bool {
-    kymo_store::file_name(&path.to_string_lossy()).split('.').skip(1).any(|it| it == "so")
+    kymo_store::file_name(&path.to_string_lossy())
+        .split('.')
+        .skip(1)
+        .any(|it| it == "so")
 }
 
 /// A library may be named as the loader would look for it.
 fn find_library(name: &OsString) -> OsString {
     let is_sought = is_library(name.as_ref()) && !Path::new(name).exists();
     let folders = std::env::var_os("LD_LIBRARY_PATH").filter(|_| is_sought);
-    let mut paths = folders.iter().flat_map(std::env::split_paths).map(|it| it.join(name));
-    paths.find(|it| it.is_file()).map_or(name.clone(), Into::into)
+    let mut paths = folders
+        .iter()
+        .flat_map(std::env::split_paths)
+        .map(|it| it.join(name));
+    paths
+        .find(|it| it.is_file())
+        .map_or(name.clone(), Into::into)
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
@@ -186,7 +223,9 @@ fn rewrite(input: &Path, selection: &Selection, output: &Path) -> Result<()> {
     let instrumented = kymo_record::instrument_allowing_none(input, selection)?;
     // Without the set-id bits.
     let mode = input.metadata()?.mode() & 0o777 | 0o200;
-    files::replace(output, mode, |staged| Ok(instrumented.write(&std::fs::File::create(staged)?)?))
+    files::replace(output, mode, |staged| {
+        Ok(instrumented.write(&std::fs::File::create(staged)?)?)
+    })
 }
 
 /// A floor that is given alone turns those of the other kind off.
@@ -201,8 +240,14 @@ fn floors(line: &Line) -> Result<[(&'static str, u64); 4]> {
         [None, None] => otherwise,
         given => given.map(|it| it.unwrap_or(0)),
     };
-    let plain = pair(["--min-instructions", "--min-address-range"], [usual, DEFAULT_BYTES]);
-    let looping = pair(["--min-instructions-loop", "--min-address-range-loop"], plain);
+    let plain = pair(
+        ["--min-instructions", "--min-address-range"],
+        [usual, DEFAULT_BYTES],
+    );
+    let looping = pair(
+        ["--min-instructions-loop", "--min-address-range-loop"],
+        plain,
+    );
     Ok([
         ("min-instructions", plain[0]),
         ("min-size", plain[1]),
@@ -214,7 +259,9 @@ fn floors(line: &Line) -> Result<[(&'static str, u64); 4]> {
 fn is_systems(library: &Path) -> bool {
     let path = library.to_string_lossy();
     SYSTEM_FOLDERS.iter().any(|it| path.starts_with(it))
-        || SYSTEM_LIBRARIES.iter().any(|it| kymo_store::file_name(&path).starts_with(it))
+        || SYSTEM_LIBRARIES
+            .iter()
+            .any(|it| kymo_store::file_name(&path).starts_with(it))
 }
 
 /// Those of `kymo run`.
@@ -245,10 +292,17 @@ fn selection_flags(
             flags.extend(line.values(&name).iter().map(|it| format!("{name}={it}")));
         }
     }
-    flags.extend(line.values("--caller-include").iter().map(|it| format!("--caller-include={it}")));
+    flags.extend(
+        line.values("--caller-include")
+            .iter()
+            .map(|it| format!("--caller-include={it}")),
+    );
     flags.extend(floors(line)?.map(|(name, least)| format!("--{name}={least}")));
     flags.extend(line.is_on("--instrument-loops").then(|| "--loops".into()));
-    let labels = line.values("--label").into_iter().filter(|it| *it != "args");
+    let labels = line
+        .values("--label")
+        .into_iter()
+        .filter(|it| *it != "args");
     flags.extend(labels.map(|it| format!("--label={it}")));
     let own = libraries.iter().filter(|it| !is_systems(it));
     flags.extend(own.map(|it| format!("--libraries=^{}$", regex::escape(&it.to_string_lossy()))));

@@ -12,17 +12,31 @@ use crate::words::{self, boolean, items, one_of};
 pub fn normalise(kind: &str, text: &str) -> Result<String> {
     let (kind, choices) = kind.split_once(' ').unwrap_or((kind, ""));
     let each = |spell: &dyn Fn(&str) -> Result<String>| -> Result<String> {
-        Ok(items(text).map(spell).collect::<Result<Vec<_>>>()?.join(","))
+        Ok(items(text)
+            .map(spell)
+            .collect::<Result<Vec<_>>>()?
+            .join(","))
     };
     let wrong = |form: &str| format!("write {form}, not {text:?}");
     Ok(match kind {
-        "bool" => boolean(text).with_context(|| wrong("on or off"))?.to_string(),
-        "integer" => text.parse::<i64>().ok().with_context(|| wrong("a whole number"))?.to_string(),
-        "count" => {
-            text.parse::<u32>().ok().with_context(|| wrong("a whole number from 0"))?.to_string()
-        }
+        "bool" => boolean(text)
+            .with_context(|| wrong("on or off"))?
+            .to_string(),
+        "integer" => text
+            .parse::<i64>()
+            .ok()
+            .with_context(|| wrong("a whole number"))?
+            .to_string(),
+        "count" => text
+            .parse::<u32>()
+            .ok()
+            .with_context(|| wrong("a whole number from 0"))?
+            .to_string(),
         "number" => {
-            let number = text.parse::<f64>().ok().filter(|it| it.abs() <= words::MAX_SECONDS);
+            let number = text
+                .parse::<f64>()
+                .ok()
+                .filter(|it| it.abs() <= words::MAX_SECONDS);
             number.with_context(|| wrong("a number"))?.to_string()
         }
         "seconds" => words::seconds(text)?.to_string(),
@@ -37,7 +51,8 @@ pub fn normalise(kind: &str, text: &str) -> Result<String> {
         "speedups" => speedups(text)?,
         "patterns" => {
             for it in patterns(text) {
-                it.parse::<Pattern>().map_err(|error| anyhow!("{it:?}: {error}"))?;
+                it.parse::<Pattern>()
+                    .map_err(|error| anyhow!("{it:?}: {error}"))?;
             }
             text.into()
         }
@@ -48,7 +63,9 @@ pub fn normalise(kind: &str, text: &str) -> Result<String> {
 }
 
 pub fn patterns(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['\t', ';', '"', '\'']).map(str::trim).filter(|it| !it.is_empty())
+    text.split(['\t', ';', '"', '\''])
+        .map(str::trim)
+        .filter(|it| !it.is_empty())
 }
 
 pub enum Counted<'a> {
@@ -66,15 +83,25 @@ pub fn event(name: &str) -> Result<Counted<'_>> {
     let plain = name.to_lowercase();
     let own = plain.strip_prefix("perf::").map_or(name.into(), |it| {
         let prefixes = ["perf_count_hw_", "perf_count_sw_"];
-        let it = prefixes.iter().find_map(|prefix| it.strip_prefix(prefix)).unwrap_or(it);
+        let it = prefixes
+            .iter()
+            .find_map(|prefix| it.strip_prefix(prefix))
+            .unwrap_or(it);
         let short = [
             ("page_faults_min", "minor-faults"),
             ("page_faults_maj", "major-faults"),
             ("ref_cpu_cycles", "ref-cycles"),
         ];
-        short.iter().find(|pair| pair.0 == it).map_or(it.replace('_', "-"), |pair| pair.1.into())
+        short
+            .iter()
+            .find(|pair| pair.0 == it)
+            .map_or(it.replace('_', "-"), |pair| pair.1.into())
     });
-    Ok(Counted::Cpu(own.parse::<Event>().map_err(|error| anyhow!("{name:?}: {error}"))?.name))
+    Ok(Counted::Cpu(
+        own.parse::<Event>()
+            .map_err(|error| anyhow!("{name:?}: {error}"))?
+            .name,
+    ))
 }
 
 /// Each percentage of `0,10,20-50` or `20-50:10`.
@@ -85,7 +112,10 @@ fn speedups(text: &str) -> Result<String> {
         let (Ok(ranges), Ok(step @ 1..)) = (words::ids(range), step.parse::<usize>()) else {
             bail!("write percentages such as 0,10,20-50, not {item:?}");
         };
-        ensure!(ranges.iter().all(|it| *it.end() <= 100), "{item:?} is over 100 percent");
+        ensure!(
+            ranges.iter().all(|it| *it.end() <= 100),
+            "{item:?} is over 100 percent"
+        );
         all.extend(ranges.into_iter().flat_map(|it| it.step_by(step)));
     }
     Ok(Vec::from_iter(all.iter().map(u32::to_string)).join(","))

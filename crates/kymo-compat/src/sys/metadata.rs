@@ -69,12 +69,15 @@ fn info(keys: &Keys, run: &Run) -> Value {
     let cpus = read_to_string("/proc/cpuinfo").unwrap_or_default();
     let each = |name: &'static str| {
         let pairs = cpus.lines().filter_map(|it| it.split_once(':'));
-        pairs.filter(move |it| it.0.trim() == name).map(|it| it.1.trim())
+        pairs
+            .filter(move |it| it.0.trim() == name)
+            .map(|it| it.1.trim())
     };
     let first = |name| each(name).next().unwrap_or_default();
     let sampled = run.stacks.locations.iter().map(|it| run.text(it.module));
-    let binaries =
-        sampled.chain(run.modules.iter().map(|it| &*it.path)).filter(|it| it.starts_with('/'));
+    let binaries = sampled
+        .chain(run.modules.iter().map(|it| &*it.path))
+        .filter(|it| it.starts_with('/'));
     let [major, minor, patch] = VERSION;
     let mut info = json!({
         "CPU_MODEL": first("model name"), "CPU_VENDOR": first("vendor_id"),
@@ -101,7 +104,14 @@ fn info(keys: &Keys, run: &Run) -> Value {
 fn cache_bytes(level: u32) -> Option<u64> {
     let caches = std::fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?;
     caches.flatten().find_map(|cache| {
-        let read = |name| Some(read_to_string(cache.path().join(name)).ok()?.trim().to_owned());
+        let read = |name| {
+            Some(
+                read_to_string(cache.path().join(name))
+                    .ok()?
+                    .trim()
+                    .to_owned(),
+            )
+        };
         (read("level")? == level.to_string() && read("type")? != "Instruction").then_some(())?;
         Some(read("size")?.strip_suffix('K')?.parse::<u64>().ok()? << 10)
     })

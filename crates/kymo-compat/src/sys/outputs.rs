@@ -55,7 +55,9 @@ pub struct Outputs<'a> {
 fn shape(settings: &Settings) -> Shape {
     let (usual, number) = (Shape::default(), |name| settings.number(name) as usize);
     let unit = |all: &[(&'static str, u64)], name| {
-        all.iter().copied().find(|it| it.0.starts_with(settings.text(name)))
+        all.iter()
+            .copied()
+            .find(|it| it.0.starts_with(settings.text(name)))
     };
     Shape {
         is_flat: settings.is_on("FLAT_PROFILE"),
@@ -75,8 +77,17 @@ impl<'a> Outputs<'a> {
     /// Finds what is wrong with the settings before the program runs.
     pub fn plan(recording: &'a Recording<'a>, folder: &'a Folder) -> Result<Self> {
         let Recording { settings, keys, .. } = recording;
-        let (trace, earlier) = (folder.trace(settings, keys)?, Earlier::find(settings, keys)?);
-        Ok(Self { recording, settings, folder, trace, earlier })
+        let (trace, earlier) = (
+            folder.trace(settings, keys)?,
+            Earlier::find(settings, keys)?,
+        );
+        Ok(Self {
+            recording,
+            settings,
+            folder,
+            trace,
+            earlier,
+        })
     }
 
     pub fn write(&self, mut run: Run) -> Result<()> {
@@ -91,7 +102,11 @@ impl<'a> Outputs<'a> {
         if settings.is_on("TRACE") {
             self.write_trace(&run, &sieve, &self.trace)?;
             let path = self.trace.clone();
-            written.push(Written { kind: "protobuf", key: "perfetto".into(), path });
+            written.push(Written {
+                kind: "protobuf",
+                key: "perfetto".into(),
+                path,
+            });
         }
         for (is_wanted, format, kind, key, path) in [
             (
@@ -101,12 +116,28 @@ impl<'a> Outputs<'a> {
                 "rocpd",
                 folder.file("rocpd", "db"),
             ),
-            (is_covered, Format::Coverage, "json", "coverage", folder.file("coverage", "json")),
-            (is_covered, Format::CoverageText, "text", "coverage", folder.file("coverage", "txt")),
+            (
+                is_covered,
+                Format::Coverage,
+                "json",
+                "coverage",
+                folder.file("coverage", "json"),
+            ),
+            (
+                is_covered,
+                Format::CoverageText,
+                "text",
+                "coverage",
+                folder.file("coverage", "txt"),
+            ),
         ] {
             if is_wanted {
                 files::export(&run, &sieve, format, &path)?;
-                written.push(Written { kind, key: key.into(), path });
+                written.push(Written {
+                    kind,
+                    key: key.into(),
+                    path,
+                });
             }
         }
         if settings.is_on("PROFILE") {
@@ -119,10 +150,16 @@ impl<'a> Outputs<'a> {
             BTreeMap::from_iter(regions.map(|(it, _)| (&it.text, [Profile::hash(&it.text)])));
         let metadata = metadata::document(settings, &self.recording.keys, &run, &written);
         for (name, contents) in [("functions", json!(functions)), ("metadata", metadata)] {
-            let (path, document) =
-                (folder.file(name, "json"), json!({"rocprofiler-systems": {name: contents}}));
+            let (path, document) = (
+                folder.file(name, "json"),
+                json!({"rocprofiler-systems": {name: contents}}),
+            );
             files::write(&path, format!("{document:#}\n"))?;
-            written.push(Written { kind: "json", key: name.into(), path });
+            written.push(Written {
+                kind: "json",
+                key: name.into(),
+                path,
+            });
         }
         written.iter().for_each(|it| self.announce(&it.path));
         Ok(())
@@ -135,7 +172,10 @@ impl<'a> Outputs<'a> {
             sieve.events.from = run.start_of_last(bytes)?;
         }
         if sieve.events.from > 0 {
-            settings.notice("PERFETTO_FILL_POLICY", "the trace has only the end of the run");
+            settings.notice(
+                "PERFETTO_FILL_POLICY",
+                "the trace has only the end of the run",
+            );
         }
         files::export(run, &sieve, Format::Perfetto, path)
     }
@@ -149,8 +189,10 @@ impl<'a> Outputs<'a> {
     /// Writes one trace of all the ranks in `run`.
     pub fn merge(&self, run: &Path) -> Result<()> {
         if self.settings.is_on("TRACE") {
-            let (mut run, path) =
-                (Run::open_for(&[run], Purpose::Timeline)?, self.folder.shared("merged.proto"));
+            let (mut run, path) = (
+                Run::open_for(&[run], Purpose::Timeline)?,
+                self.folder.shared("merged.proto"),
+            );
             let sieve = shown::sieve(self.settings, &mut run, self.recording.keeps_parameters);
             self.write_trace(&run, &sieve, &path)?;
             self.announce(&path);
@@ -193,7 +235,11 @@ impl<'a> Outputs<'a> {
         let (settings, name) = (self.settings, metric.replace('/', "_"));
         let mut place = |kind, name: &str, extension| {
             let path = self.folder.file(name, extension);
-            written.push(Written { kind, key: name.into(), path: path.clone() });
+            written.push(Written {
+                kind,
+                key: name.into(),
+                path: path.clone(),
+            });
             path
         };
         if settings.is_on("COUT_OUTPUT") {
@@ -213,7 +259,9 @@ impl<'a> Outputs<'a> {
                     files::write(&place("json", &format!("{name}.diff"), "json"), json)?;
                     files::write(&place("text", &format!("{name}.diff"), "txt"), text)?;
                 }
-                Err(error) => settings.tool.warn(format_args!("{name} is not compared: {error}")),
+                Err(error) => settings
+                    .tool
+                    .warn(format_args!("{name} is not compared: {error}")),
             }
         }
         if settings.is_on("JSON_OUTPUT") || settings.is_on("TREE_OUTPUT") {

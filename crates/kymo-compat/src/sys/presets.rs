@@ -28,13 +28,30 @@ fn keys() -> impl Iterator<Item = [&'static str; 2]> {
 
 /// By name. The first folder that has one wins.
 fn installed() -> BTreeMap<String, PathBuf> {
-    let prefix =
-        std::env::current_exe().ok().and_then(|it| Some(it.parent()?.parent()?.join(FOLDER)));
+    let prefix = std::env::current_exe()
+        .ok()
+        .and_then(|it| Some(it.parent()?.parent()?.join(FOLDER)));
     let rocm = variable("ROCM_PATH").map(|it| PathBuf::from(it).join(FOLDER));
-    let folders = [rocm, prefix, variable("ROCPROFSYS_PRESET_DIR").map(PathBuf::from)];
-    let files = folders.iter().flatten().flat_map(|it| it.read_dir()).flatten().flatten();
+    let folders = [
+        rocm,
+        prefix,
+        variable("ROCPROFSYS_PRESET_DIR").map(PathBuf::from),
+    ];
+    let files = folders
+        .iter()
+        .flatten()
+        .flat_map(|it| it.read_dir())
+        .flatten()
+        .flatten();
     let named = |it: std::fs::DirEntry| {
-        Some((it.file_name().to_str()?.to_lowercase().strip_suffix(".json")?.into(), it.path()))
+        Some((
+            it.file_name()
+                .to_str()?
+                .to_lowercase()
+                .strip_suffix(".json")?
+                .into(),
+            it.path(),
+        ))
     };
     files.filter_map(named).collect()
 }
@@ -44,11 +61,20 @@ pub fn apply(settings: &mut Settings, name: &str) -> Result<()> {
     if plain.ends_with(".json") || plain.contains('/') {
         return take(settings, &Text::read(name)?, Source::Preset);
     } else if let Some(path) = installed.get(&plain) {
-        return take(settings, &Text::read(&path.to_string_lossy())?, Source::Preset);
+        return take(
+            settings,
+            &Text::read(&path.to_string_lossy())?,
+            Source::Preset,
+        );
     }
     let Some([_, _, all]) = built_in().find(|it| it[0] == plain) else {
-        let known = built_in().map(|it| it[0]).chain(installed.keys().map(|it| &**it));
-        bail!("there is no preset {name:?}. The nearest is {}", nearest(name, known));
+        let known = built_in()
+            .map(|it| it[0])
+            .chain(installed.keys().map(|it| &**it));
+        bail!(
+            "there is no preset {name:?}. The nearest is {}",
+            nearest(name, known)
+        );
     };
     let mut pairs = all.split(' ').filter_map(|it| it.split_once('='));
     pairs.try_for_each(|(key, value)| {
@@ -58,13 +84,22 @@ pub fn apply(settings: &mut Settings, name: &str) -> Result<()> {
 
 pub fn listed() -> String {
     let mut all = BTreeMap::from_iter(built_in().map(|it| (it[0].to_owned(), it[1].to_owned())));
-    all.extend(installed().into_iter().map(|(name, path)| (name, path.to_string_lossy().into())));
-    text_of(aligned(&Vec::from_iter(all.into_iter().map(|it| vec![it.0, it.1])), "  "))
+    all.extend(
+        installed()
+            .into_iter()
+            .map(|(name, path)| (name, path.to_string_lossy().into())),
+    );
+    text_of(aligned(
+        &Vec::from_iter(all.into_iter().map(|it| vec![it.0, it.1])),
+        "  ",
+    ))
 }
 
 /// Each value with the keys that lead to it.
 fn leaves<'a>(value: &'a Value, path: Vec<&'a str>, all: &mut Vec<(Vec<&'a str>, &'a Value)>) {
-    let Value::Object(children) = value else { return all.push((path, value)) };
+    let Value::Object(children) = value else {
+        return all.push((path, value));
+    };
     let is_remark = |key: &str| ["metadata", "description", "$schema"].contains(&key);
     for (key, child) in children.iter().filter(|it| !is_remark(it.0)) {
         leaves(child, [&path[..], &[key]].concat(), all);
@@ -76,18 +111,26 @@ pub fn take(settings: &mut Settings, file: &Text, source: Source) -> Result<()> 
     let (document, mut all, mut lists) = (file.json()?, Vec::new(), BTreeMap::new());
     leaves(&document, Vec::new(), &mut all);
     file.limit_settings(all.len())?;
-    ensure!(document.is_object(), "{}:1: write an object, as --export-config does", file.path);
+    ensure!(
+        document.is_object(),
+        "{}:1: write an object, as --export-config does",
+        file.path
+    );
     for (path, value) in all {
         let (place, text) = (file.place_of(&path), words_of(value).join(";"));
         let is_switch = path.last() == Some(&"enabled");
-        let named = path.strip_suffix(&["enabled"]).or(path.strip_suffix(&["value"]));
+        let named = path
+            .strip_suffix(&["enabled"])
+            .or(path.strip_suffix(&["value"]));
         let key = named.unwrap_or(&path).join(".");
         let list = keys()
             .filter(|it| it[0].ends_with('.'))
             .find_map(|it| Some((it[1], key.strip_prefix(it[0])?)));
         let here = format!("{place}: {key}");
         if let Some((name, item)) = list {
-            let Some(is_on) = boolean(&text) else { bail!("{here}: write true or false") };
+            let Some(is_on) = boolean(&text) else {
+                bail!("{here}: write true or false")
+            };
             let (items, _) = lists.entry(name).or_insert((Vec::new(), here));
             items.extend(is_on.then(|| item.to_owned()));
         } else if let Some([_, name]) = keys().find(|it| it[0] == key) {
@@ -95,24 +138,40 @@ pub fn take(settings: &mut Settings, file: &Text, source: Source) -> Result<()> 
             if !is_beside_value {
                 settings.set(name, &text, source, &here)?;
             } else if boolean(&text) != Some(true) {
-                settings
-                    .tool
-                    .notice(format_args!("{here}: \"enabled\" has no effect. Remove the value"));
+                settings.tool.notice(format_args!(
+                    "{here}: \"enabled\" has no effect. Remove the value"
+                ));
             }
         } else if key == "sampling.timer" {
             let timer =
                 one_of(&text, "cputime,realtime").map_err(|it| anyhow::anyhow!("{here}: {it}"))?;
-            settings.set(&format!("SAMPLING_{}", timer.to_uppercase()), "on", source, &here)?;
+            settings.set(
+                &format!("SAMPLING_{}", timer.to_uppercase()),
+                "on",
+                source,
+                &here,
+            )?;
         } else if let Some(key) = key.strip_prefix(OTHERS).and_then(|it| it.strip_prefix('.')) {
             settings.set_key(&key.to_uppercase(), &text, source, &place)?;
         } else if !(GROUPS.contains(&&*key) && boolean(&text) == Some(true)) {
             let near = nearest(&key, keys().map(|it| it[0]).chain(["sampling.timer"]));
-            settings.tool.notice(format_args!("{here} has no effect. The nearest key is {near}"));
+            settings.tool.notice(format_args!(
+                "{here} has no effect. The nearest key is {near}"
+            ));
         }
     }
     lists.into_iter().try_for_each(|(name, (items, place))| {
         let is_none = items.is_empty() && name == "AMD_SMI_METRICS";
-        settings.set(name, &if is_none { "none".into() } else { items.join(",") }, source, &place)
+        settings.set(
+            name,
+            &if is_none {
+                "none".into()
+            } else {
+                items.join(",")
+            },
+            source,
+            &place,
+        )
     })
 }
 
@@ -122,12 +181,18 @@ pub fn exported(settings: &Settings) -> String {
     for (name, _) in settings.chosen() {
         let value = settings.json(Definition::of(name));
         let mut put = |key: &str, value: Value| {
-            let last = if value.is_boolean() { "enabled" } else { "value" };
+            let last = if value.is_boolean() {
+                "enabled"
+            } else {
+                "value"
+            };
             key.split('.').fold(&mut document, |it, key| &mut it[key])[last] = value;
         };
         match keys().find(|it| it[1] == name) {
             Some([key, _]) if key.ends_with('.') => {
-                settings.list(name).for_each(|item| put(&format!("{key}{item}"), json!(true)));
+                settings
+                    .list(name)
+                    .for_each(|item| put(&format!("{key}{item}"), json!(true)));
             }
             Some([key, _]) => put(key, value),
             None => put(&format!("{OTHERS}.{PREFIX}{name}"), value),

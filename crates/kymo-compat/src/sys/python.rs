@@ -13,7 +13,9 @@ use crate::{bundled, files};
 
 pub fn main(tool: &Tool) -> Result<u8> {
     let table = flags::table(include_str!("../../tables/python.txt"));
-    let Some(line) = tool.read(table, "-- SCRIPT [ARGUMENT...]")? else { return Ok(0) };
+    let Some(line) = tool.read(table, "-- SCRIPT [ARGUMENT...]")? else {
+        return Ok(0);
+    };
     let script = line.command()?;
     let recording = Recording::new(Settings::of_flags(tool, &line)?, Keys::of(script))?;
     let python = variable("PYTHON_EXECUTABLE").unwrap_or("python3".into());
@@ -30,11 +32,21 @@ pub fn main(tool: &Tool) -> Result<u8> {
         files::write(&packages.path().join(name), contents)?;
     }
     let others = env::var_os("PYTHONPATH").filter(|it| !it.is_empty());
-    let folders =
-        [packages.path().into()].into_iter().chain(others.iter().flat_map(env::split_paths));
+    let folders = [packages.path().into()]
+        .into_iter()
+        .chain(others.iter().flat_map(env::split_paths));
     tool::export("PYTHONPATH", env::join_paths(folders)?)?;
 
-    let options = line.given.iter().filter(|it| it.flag.effect.is_empty()).flat_map(Given::words);
-    let start = [&python, "-m", "rocprofsys"].map(Into::into).into_iter().chain(options);
-    recording.launch(&Vec::from_iter(start.chain(["--".into()]).chain(script.iter().cloned())))
+    let options = line
+        .given
+        .iter()
+        .filter(|it| it.flag.effect.is_empty())
+        .flat_map(Given::words);
+    let start = [&python, "-m", "rocprofsys"]
+        .map(Into::into)
+        .into_iter()
+        .chain(options);
+    recording.launch(&Vec::from_iter(
+        start.chain(["--".into()]).chain(script.iter().cloned()),
+    ))
 }

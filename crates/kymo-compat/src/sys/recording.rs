@@ -32,7 +32,12 @@ pub struct Recording<'a> {
 impl<'a> Recording<'a> {
     pub fn new(mut settings: Settings<'a>, mut keys: Keys) -> Result<Self> {
         settings.complete(&mut keys)?;
-        Ok(Self { settings, keys, selection: Vec::new(), keeps_parameters: false })
+        Ok(Self {
+            settings,
+            keys,
+            selection: Vec::new(),
+            keeps_parameters: false,
+        })
     }
 
     /// Returns the exit status.
@@ -41,7 +46,8 @@ impl<'a> Recording<'a> {
             return become_command(command);
         } else if self.settings.text("MODE") == "causal" {
             if !self.selection.is_empty() {
-                self.settings.notice("MODE", "a causal run traces no functions");
+                self.settings
+                    .notice("MODE", "a causal run traces no functions");
             }
             return causal::run_once(&self.settings, &self.keys, command);
         }
@@ -57,7 +63,10 @@ impl<'a> Recording<'a> {
             kymo.say(&format!("attached to {pid} ({})", it.name));
             on_start();
         };
-        self.record(&self.flags()?, |it| Ok(kymo_record::attach(it, pid, announce)?)).map(drop)
+        self.record(&self.flags()?, |it| {
+            Ok(kymo_record::attach(it, pid, announce)?)
+        })
+        .map(drop)
     }
 
     fn record(
@@ -74,7 +83,9 @@ impl<'a> Recording<'a> {
         options.outlives_launcher = true;
         // Kymo's `--region-metrics` would trace every function.
         options.selection = options.selection.filter(|_| !self.selection.is_empty());
-        let rate = settings.number("PROCESS_SAMPLING_FREQ").min(MAX_COUNTER_RATE);
+        let rate = settings
+            .number("PROCESS_SAMPLING_FREQ")
+            .min(MAX_COUNTER_RATE);
         options.counter_period =
             (rate > 0.0).then(|| Duration::from_secs_f64(rate.recip().min(3600.0)));
         options.single_cpus = self.single_cpus()?;
@@ -84,7 +95,10 @@ impl<'a> Recording<'a> {
 
         let outcome = tool.in_folder_of(&path, || record(&options))?;
         let run = tool.open(&outcome, &options)?;
-        let has_stopped = run.gaps.iter().any(|it| it.starts_with("Recording stopped"));
+        let has_stopped = run
+            .gaps
+            .iter()
+            .any(|it| it.starts_with("Recording stopped"));
         let is_whole = run.is_complete() && run.totals.lost_events == 0 && !has_stopped;
         let mut speaks = options.job.is_none();
         outputs.write(run)?;
@@ -111,8 +125,11 @@ impl<'a> Recording<'a> {
         if speaks && settings.verbosity() >= 1 {
             tool.kymo.summarise(&outcome);
         } else if speaks && settings.verbosity() == 0 {
-            let run = tool.kymo.quoted(&outcome.destination.run().to_string_lossy());
-            tool.kymo.say(&format!("for what to fix: kymo report {run}"));
+            let run = tool
+                .kymo
+                .quoted(&outcome.destination.run().to_string_lossy());
+            tool.kymo
+                .say(&format!("for what to fix: kymo report {run}"));
         }
         ensure!(
             is_whole || !settings.is_on("CI"),
@@ -132,7 +149,10 @@ impl<'a> Recording<'a> {
                 let chosen = words::ids(list)?;
                 let mut each = chosen.iter().cloned().flatten();
                 if let Some(absent) = each.find(|it| !cpus.contains(it)) {
-                    settings.notice("SAMPLING_CPUS", &format!("this machine has no CPU {absent}"));
+                    settings.notice(
+                        "SAMPLING_CPUS",
+                        &format!("this machine has no CPU {absent}"),
+                    );
                 }
                 cpus.retain(|cpu| chosen.iter().any(|it| it.contains(cpu)));
             }
@@ -142,7 +162,11 @@ impl<'a> Recording<'a> {
 
     /// The ranks of a job share one.
     fn run_path(&self, folder: &Folder) -> PathBuf {
-        if self.keys.job.is_some() { folder.shared("run.kymo") } else { folder.file("run", "kymo") }
+        if self.keys.job.is_some() {
+            folder.shared("run.kymo")
+        } else {
+            folder.file("run", "kymo")
+        }
     }
 
     /// Those that `kymo attach` takes too.
@@ -158,13 +182,20 @@ impl<'a> Recording<'a> {
             && is_sampled_longer
             && settings.is_set("USE_SAMPLING")
         {
-            settings.tool.notice("samples are taken only inside the trace's windows");
+            settings
+                .tool
+                .notice("samples are taken only inside the trace's windows");
         }
         flags.extend(
-            timing.into_iter().chain(self.selection.clone()).chain(components::flags(settings)),
+            timing
+                .into_iter()
+                .chain(self.selection.clone())
+                .chain(components::flags(settings)),
         );
         flags.extend(
-            components::cpu_events(settings).iter().map(|it| format!("--cpu-counters={it}")),
+            components::cpu_events(settings)
+                .iter()
+                .map(|it| format!("--cpu-counters={it}")),
         );
         if settings.is_set("PERFETTO_BUFFER_SIZE_KB")
             && settings.is_on("TRACE")
@@ -188,13 +219,21 @@ impl<'a> Recording<'a> {
         let wishes = [
             (
                 "--locks",
-                shown::LOCKS.iter().any(|it| settings.is_on(it.1) && settings.is_set(it.1)),
+                shown::LOCKS
+                    .iter()
+                    .any(|it| settings.is_on(it.1) && settings.is_set(it.1)),
             ),
             ("--kokkos", settings.is_on("USE_KOKKOSP")),
-            ("--gpu-api=all", has_hsa || settings.traces_domain(&all_calls)),
+            (
+                "--gpu-api=all",
+                has_hsa || settings.traces_domain(&all_calls),
+            ),
         ];
         let mut flags = Vec::from_iter(wishes.iter().filter(|it| it.1).map(|it| it.0.to_owned()));
-        for event in settings.list("ROCM_EVENTS").filter(|_| settings.is_on("USE_ROCM")) {
+        for event in settings
+            .list("ROCM_EVENTS")
+            .filter(|_| settings.is_on("USE_ROCM"))
+        {
             let (name, device) = event.split_once(':').unwrap_or((event, ""));
             if !device.is_empty() {
                 settings.notice("ROCM_EVENTS", "each counter is read on every GPU");

@@ -41,11 +41,19 @@ const PROFILE_FORMATS: [(&str, &str); 4] = [
     ("TREE_OUTPUT", "json"),
     ("COUT_OUTPUT", "console"),
 ];
-const RUNTIMES: [(&str, &str); 4] =
-    [("USE_MPIP", "mpi"), ("USE_OMPT", "openmp"), ("USE_KOKKOSP", "kokkos"), ("USE_RCCLP", "rccl")];
+const RUNTIMES: [(&str, &str); 4] = [
+    ("USE_MPIP", "mpi"),
+    ("USE_OMPT", "openmp"),
+    ("USE_KOKKOSP", "kokkos"),
+    ("USE_RCCLP", "rccl"),
+];
 /// The short forms of `--gpu` and of `--rocm`.
-const METRICS: [(&str, &str); 4] =
-    [("temperature", "temp"), ("usage", "busy"), ("utilization", "busy"), ("memory", "mem_usage")];
+const METRICS: [(&str, &str); 4] = [
+    ("temperature", "temp"),
+    ("usage", "busy"),
+    ("utilization", "busy"),
+    ("memory", "mem_usage"),
+];
 const DOMAINS: [(&str, &str); 6] = [
     ("hip", "hip_runtime_api"),
     ("kernel", "kernel_dispatch"),
@@ -66,7 +74,12 @@ const CONFLICTS: [(&str, &str); 5] = [
 fn all_flags() -> Vec<Flag> {
     let mut all = flags::table(include_str!("../../tables/run.txt"));
     for [name, help, _] in presets::built_in() {
-        all.push(Flag { names: vec![format!("--{name}")], takes: "", effect: "", help });
+        all.push(Flag {
+            names: vec![format!("--{name}")],
+            takes: "",
+            effect: "",
+            help,
+        });
     }
     for it in DEFINITIONS.iter() {
         let names = vec![metadata::flag_of(it)];
@@ -79,34 +92,55 @@ fn all_flags() -> Vec<Flag> {
             _ => "VALUE",
         };
         if !all.iter().any(|known| known.names.contains(&names[0])) {
-            let help = if it.has_effect { it.help } else { "It has no effect" };
-            all.push(Flag { names, takes, effect: it.name, help });
+            let help = if it.has_effect {
+                it.help
+            } else {
+                "It has no effect"
+            };
+            all.push(Flag {
+                names,
+                takes,
+                effect: it.name,
+                help,
+            });
         }
     }
     all
 }
 
 pub fn main(tool: &Tool) -> Result<u8> {
-    let Some(line) = tool.read(all_flags(), "-- COMMAND...")? else { return Ok(0) };
+    let Some(line) = tool.read(all_flags(), "-- COMMAND...")? else {
+        return Ok(0);
+    };
     if line.has("--list-presets") {
         return tool.kymo.print(&presets::listed()).map(|()| 0);
     } else if let Some(name) = line.value("--explain") {
         let mut preset = Settings::new(tool);
         presets::apply(&mut preset, name)?;
-        let lines = preset.chosen().map(|(name, value)| format!("{PREFIX}{name} = {value}"));
+        let lines = preset
+            .chosen()
+            .map(|(name, value)| format!("{PREFIX}{name} = {value}"));
         return tool.kymo.print(&text_of(lines)).map(|()| 0);
     }
     let mut settings = settings_of(tool, &line)?;
     if let Some(place) = program_after_launcher(&line)? {
-        let own = tool.own_command()?.into_iter().chain(line.words_without("--launcher"));
+        let own = tool
+            .own_command()?
+            .into_iter()
+            .chain(line.words_without("--launcher"));
         let mut command = line.rest.clone();
         command.splice(place..place, own.chain(["--".into()]));
         return tool::become_command(&command);
     }
-    let stored = line.rest.first().map(|it| instrument::take_stored(&mut settings, it));
+    let stored = line
+        .rest
+        .first()
+        .map(|it| instrument::take_stored(&mut settings, it));
     let keeps_parameters = stored.transpose()?.unwrap_or(false);
-    let recording =
-        Recording { keeps_parameters, ..Recording::new(settings, Keys::of(&line.rest))? };
+    let recording = Recording {
+        keeps_parameters,
+        ..Recording::new(settings, Keys::of(&line.rest))?
+    };
     if line.has("--export-config") {
         if !line.rest.is_empty() {
             tool.notice("--export-config runs nothing");
@@ -114,23 +148,33 @@ pub fn main(tool: &Tool) -> Result<u8> {
         let text = presets::exported(&recording.settings);
         let file = line.value("--export-config");
         return file
-            .map_or_else(|| tool.kymo.print(&text), |it| files::write(it.as_ref(), &text))
+            .map_or_else(
+                || tool.kymo.print(&text),
+                |it| files::write(it.as_ref(), &text),
+            )
             .map(|()| 0);
     }
     if let Some(value) = line.value("--hsa-interrupt") {
         tool::export("HSA_ENABLE_INTERRUPT", value)?;
     }
-    tool.advise_on_launcher(&line.rest, ["--output-path", recording.settings.text("OUTPUT_PATH")]);
+    tool.advise_on_launcher(
+        &line.rest,
+        ["--output-path", recording.settings.text("OUTPUT_PATH")],
+    );
     recording.launch(line.command()?)
 }
 
 /// Where `--launcher` is given, the place in the command of the word that it matches.
 pub fn program_after_launcher(line: &Line) -> Result<Option<usize>> {
-    let Some(pattern) = line.value("--launcher") else { return Ok(None) };
+    let Some(pattern) = line.value("--launcher") else {
+        return Ok(None);
+    };
     let (regex, command) = (Regex::new(pattern)?, line.command()?);
     let matches = |word: &OsString| regex.is_match(&word.to_string_lossy());
     let place = command.iter().skip(1).position(matches);
-    Ok(Some(1 + place.with_context(|| format!("--launcher: no argument matches '{pattern}'"))?))
+    Ok(Some(
+        1 + place.with_context(|| format!("--launcher: no argument matches '{pattern}'"))?,
+    ))
 }
 
 fn settings_of<'a>(tool: &'a Tool<'a>, line: &Line) -> Result<Settings<'a>> {
@@ -167,16 +211,26 @@ pub fn choose(settings: &mut Settings, given: &Given, all: &[(&str, &str)]) -> R
     let has_any = |values| {
         given.values.is_empty() || items(values).any(|it| given.values.iter().any(|own| own == it))
     };
-    all.iter().try_for_each(|(name, values)| settings.switch(name, has_any(values), &given.place))
+    all.iter()
+        .try_for_each(|(name, values)| settings.switch(name, has_any(values), &given.place))
 }
 
 /// For those that do more than give a setting its value.
 fn take_own_flag(settings: &mut Settings, given: &Given) -> Result<()> {
-    let Given { flag, place, values } = given;
+    let Given {
+        flag,
+        place,
+        values,
+    } = given;
     let mut enable = |switches: &[&str], list: &str, short_forms: &[(&str, &str)]| {
-        switches.iter().try_for_each(|name| settings.switch(name, true, place))?;
+        switches
+            .iter()
+            .try_for_each(|name| settings.switch(name, true, place))?;
         let whole = |word| {
-            short_forms.iter().find(|it| it.0.eq_ignore_ascii_case(word)).map_or(word, |it| it.1)
+            short_forms
+                .iter()
+                .find(|it| it.0.eq_ignore_ascii_case(word))
+                .map_or(word, |it| it.1)
         };
         match Vec::from_iter(values.iter().flat_map(|it| items(it)).map(whole)).join(",") {
             all if all.is_empty() => Ok(()),
@@ -184,7 +238,11 @@ fn take_own_flag(settings: &mut Settings, given: &Given) -> Result<()> {
         }
     };
     match flag.name() {
-        "--gpu" => enable(&["USE_PROCESS_SAMPLING", "USE_AMD_SMI"], "AMD_SMI_METRICS", &METRICS),
+        "--gpu" => enable(
+            &["USE_PROCESS_SAMPLING", "USE_AMD_SMI"],
+            "AMD_SMI_METRICS",
+            &METRICS,
+        ),
         "--rocm" => enable(&["USE_ROCM"], "ROCM_DOMAINS", &DOMAINS),
         "--parallel" => choose(settings, given, &RUNTIMES),
         "--output-format" => choose(settings, given, &OUTPUT_FORMATS),
@@ -199,8 +257,9 @@ fn take_own_flag(settings: &mut Settings, given: &Given) -> Result<()> {
             })
         }
         name @ ("--include" | "--exclude") => {
-            let mut parts =
-                PARTS.iter().filter(|part| values.iter().any(|it| it == part.0 || it == "all"));
+            let mut parts = PARTS
+                .iter()
+                .filter(|part| values.iter().any(|it| it == part.0 || it == "all"));
             parts.try_for_each(|it| settings.switch(it.1, name == "--include", place))
         }
         "--preset" => presets::apply(settings, &values[0]),

@@ -8,14 +8,21 @@ use super::settings::Settings;
 /// The word in the names of its settings.
 fn trigger(settings: &Settings) -> &'static str {
     let is_on = |it: &&str| settings.is_on(&format!("SAMPLING_{it}"));
-    ["OVERFLOW", "CPUTIME", "REALTIME"].into_iter().find(is_on).unwrap_or("CPUTIME")
+    ["OVERFLOW", "CPUTIME", "REALTIME"]
+        .into_iter()
+        .find(is_on)
+        .unwrap_or("CPUTIME")
 }
 
 /// The name of the setting that gives `what`: the trigger's own, if that has a value.
 fn setting_for(settings: &Settings, trigger: &str, what: &str) -> String {
     let own = format!("SAMPLING_{trigger}_{what}");
     let has_value = settings.is_set(&own) && settings.text(&own).starts_with(|it| it != '-');
-    if has_value { own } else { format!("SAMPLING_{what}") }
+    if has_value {
+        own
+    } else {
+        format!("SAMPLING_{what}")
+    }
 }
 
 pub fn has_cpu_clock(settings: &Settings) -> bool {
@@ -33,28 +40,42 @@ pub fn flags(settings: &Settings) -> Result<Vec<String>> {
         return Ok(vec!["--no-sample".into()]);
     }
     let trigger = trigger(settings);
-    for other in ["CPUTIME", "REALTIME"].into_iter().filter(|it| *it != trigger) {
+    for other in ["CPUTIME", "REALTIME"]
+        .into_iter()
+        .filter(|it| *it != trigger)
+    {
         let differs = ["FREQ", "DELAY", "TIDS"].into_iter().any(|what| {
             let [a, b] = [trigger, other].map(|it| settings.text(&setting_for(settings, it, what)));
             a != b
         });
         let name = format!("SAMPLING_{other}");
         if settings.is_on(&name) && (differs || trigger == "OVERFLOW") {
-            settings
-                .notice(&name, &format!("Kymo has one trigger, which follows SAMPLING_{trigger}"));
+            settings.notice(
+                &name,
+                &format!("Kymo has one trigger, which follows SAMPLING_{trigger}"),
+            );
         }
     }
     let name = setting_for(settings, trigger, "FREQ");
     let rate = settings.number(&name);
     if rate <= 0.0 {
-        bail!("{}: write a rate above 0, not {rate}", settings.place(&name));
+        bail!(
+            "{}: write a rate above 0, not {rate}",
+            settings.place(&name)
+        );
     }
     let mut flags = if trigger == "OVERFLOW" {
         let event = kinds::event(settings.text("SAMPLING_OVERFLOW_EVENT"));
         let Counted::Cpu(event) = settings.blame("SAMPLING_OVERFLOW_EVENT", event)? else {
-            bail!("{}: write an event of the CPU", settings.place("SAMPLING_OVERFLOW_EVENT"));
+            bail!(
+                "{}: write an event of the CPU",
+                settings.place("SAMPLING_OVERFLOW_EVENT")
+            );
         };
-        vec![format!("--sample-event={event}"), format!("--sample-period={}", rate.ceil())]
+        vec![
+            format!("--sample-event={event}"),
+            format!("--sample-period={}", rate.ceil()),
+        ]
     } else {
         let possible = rate.round().clamp(1.0, kymo_record::max_frequency().into());
         if possible != rate {

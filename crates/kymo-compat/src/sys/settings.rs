@@ -38,9 +38,18 @@ pub struct Definition {
 pub static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     let define = |[name, kind, default, category, help]: [&'static str; 5]| {
         let (has_effect, help) = (!help.starts_with('!'), help.trim_start_matches("! "));
-        Definition { name, kind, default, category, help, has_effect }
+        Definition {
+            name,
+            kind,
+            default,
+            category,
+            help,
+            has_effect,
+        }
     };
-    words::rows(include_str!("../../tables/settings.txt")).map(define).collect()
+    words::rows(include_str!("../../tables/settings.txt"))
+        .map(define)
+        .collect()
 });
 
 impl Definition {
@@ -50,7 +59,11 @@ impl Definition {
 
     fn find(name: &str) -> Option<&'static Self> {
         let is_filter = name.starts_with("ROCM_") && name.contains("_OPERATIONS");
-        let name = if is_filter { "ROCM_DOMAIN_OPERATIONS" } else { name };
+        let name = if is_filter {
+            "ROCM_DOMAIN_OPERATIONS"
+        } else {
+            name
+        };
         DEFINITIONS.iter().find(|it| it.name == name)
     }
 }
@@ -99,31 +112,55 @@ pub fn is_key(key: &str) -> bool {
 
 pub fn unknown(key: &str) -> String {
     let name = key.to_uppercase();
-    let near = nearest(name.trim_start_matches(PREFIX), DEFINITIONS.iter().map(|it| it.name));
+    let near = nearest(
+        name.trim_start_matches(PREFIX),
+        DEFINITIONS.iter().map(|it| it.name),
+    );
     format!("there is no setting {key}. The nearest is {PREFIX}{near}")
 }
 
 impl<'a> Settings<'a> {
     pub fn new(tool: &'a Tool<'a>) -> Self {
         let (assigned, formerly, exported) = Default::default();
-        Self { tool, assigned, formerly, exported }
+        Self {
+            tool,
+            assigned,
+            formerly,
+            exported,
+        }
     }
 
     /// With what the flags that stand for settings say.
     pub fn of_flags(tool: &'a Tool<'a>, line: &Line) -> Result<Self> {
         let mut settings = Self::new(tool);
-        line.given.iter().try_for_each(|it| settings.take_flag(it))?;
+        line.given
+            .iter()
+            .try_for_each(|it| settings.take_flag(it))?;
         Ok(settings)
     }
 
-    pub fn take_flag(&mut self, Given { flag, place, values }: &Given) -> Result<()> {
-        let (constants, targets): (Vec<_>, Vec<_>) =
-            flag.effect.split_whitespace().filter(|it| *it != "!").partition(|it| it.contains('='));
+    pub fn take_flag(
+        &mut self,
+        Given {
+            flag,
+            place,
+            values,
+        }: &Given,
+    ) -> Result<()> {
+        let (constants, targets): (Vec<_>, Vec<_>) = flag
+            .effect
+            .split_whitespace()
+            .filter(|it| *it != "!")
+            .partition(|it| it.contains('='));
         for (name, value) in constants.iter().filter_map(|it| it.split_once('=')) {
             self.set(name, value, Source::Flag, place)?;
         }
         for (index, names) in targets.iter().enumerate().take(values.len()) {
-            let end = if index + 1 == targets.len() { values.len() } else { index + 1 };
+            let end = if index + 1 == targets.len() {
+                values.len()
+            } else {
+                index + 1
+            };
             let value = values[index..end].join(";");
             items(names).try_for_each(|name| self.set(name, &value, Source::Flag, place))?;
         }
@@ -146,7 +183,12 @@ impl<'a> Settings<'a> {
     /// `key` is as a user wrote it, after the prefix.
     pub fn set_key(&mut self, key: &str, text: &str, source: Source, place: &str) -> Result<()> {
         let setting = lookup(key).ok_or_else(|| anyhow!("{place}: {}", unknown(key)))?;
-        self.assign(setting, text, source, &format!("{place}: {}", key.to_uppercase()))
+        self.assign(
+            setting,
+            text,
+            source,
+            &format!("{place}: {}", key.to_uppercase()),
+        )
     }
 
     fn assign(
@@ -169,13 +211,29 @@ impl<'a> Settings<'a> {
         };
         // A generated file has every key.
         if !it.has_effect && (source > Source::Stored || value != it.default) {
-            self.tool.notice(format_args!("{place} has no effect. {}", it.help));
+            self.tool
+                .notice(format_args!("{place} has no effect. {}", it.help));
         } else if is_old {
-            self.tool.notice(format_args!("{place} is now called {PREFIX}{}", it.name));
+            self.tool
+                .notice(format_args!("{place} is now called {PREFIX}{}", it.name));
         }
-        let all = if is_old { &mut self.formerly } else { &mut self.assigned };
-        if all.get(it.name).is_none_or(|earlier| earlier.source <= source) {
-            all.insert(it.name, Assigned { value, source, place: place.into() });
+        let all = if is_old {
+            &mut self.formerly
+        } else {
+            &mut self.assigned
+        };
+        if all
+            .get(it.name)
+            .is_none_or(|earlier| earlier.source <= source)
+        {
+            all.insert(
+                it.name,
+                Assigned {
+                    value,
+                    source,
+                    place: place.into(),
+                },
+            );
         }
         Ok(())
     }
@@ -188,7 +246,9 @@ impl<'a> Settings<'a> {
         self.settle()?;
         (keys.settings, keys.time_format) = (self.values(), self.text("TIME_FORMAT").into());
         for (name, it) in self.assigned.iter().filter(|_| self.verbosity() >= 2) {
-            self.tool.kymo.say(&format!("{PREFIX}{name} = {} ({})", it.value, it.place));
+            self.tool
+                .kymo
+                .say(&format!("{PREFIX}{name} = {} ({})", it.value, it.place));
         }
         Ok(())
     }
@@ -196,11 +256,14 @@ impl<'a> Settings<'a> {
     fn read_environment(&mut self) -> Result<()> {
         for (key, value) in std::env::vars_os() {
             let (key, value) = (key.to_string_lossy(), value.to_string_lossy());
-            let Some(name) = key.strip_prefix(PREFIX) else { continue };
+            let Some(name) = key.strip_prefix(PREFIX) else {
+                continue;
+            };
             if is_key(&key) {
                 self.set_key(&key, &value, Source::Environment, "the environment")?;
             } else if !OTHER_VARIABLES.contains(&name) {
-                self.tool.notice(format_args!("the environment: {}", unknown(&key)));
+                self.tool
+                    .notice(format_args!("the environment: {}", unknown(&key)));
             }
         }
         Ok(())
@@ -256,12 +319,17 @@ impl<'a> Settings<'a> {
 
     /// The names that the user has given values, each with its value.
     pub fn chosen(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all = self.assigned.iter().filter(|it| self.is_set(it.0) && *it.0 != "CONFIG_FILE");
+        let all = self
+            .assigned
+            .iter()
+            .filter(|it| self.is_set(it.0) && *it.0 != "CONFIG_FILE");
         all.map(|(name, it)| (*name, &*it.value))
     }
 
     pub fn place(&self, name: &str) -> String {
-        self.assigned.get(name).map_or(format!("{PREFIX}{name}"), |it| it.place.clone())
+        self.assigned
+            .get(name)
+            .map_or(format!("{PREFIX}{name}"), |it| it.place.clone())
     }
 
     /// Says where a value that has failed stands.
@@ -270,11 +338,14 @@ impl<'a> Settings<'a> {
     }
 
     pub fn notice(&self, name: &str, text: &str) {
-        self.tool.notice(format_args!("{}: {text}", self.place(name)));
+        self.tool
+            .notice(format_args!("{}: {text}", self.place(name)));
     }
 
     pub fn text(&self, name: &str) -> &str {
-        self.assigned.get(name).map_or(Definition::of(name).default, |it| &it.value)
+        self.assigned
+            .get(name)
+            .map_or(Definition::of(name).default, |it| &it.value)
     }
 
     pub fn is_on(&self, name: &str) -> bool {
@@ -296,11 +367,17 @@ impl<'a> Settings<'a> {
     pub fn json(&self, it: &Definition) -> Value {
         let text = self.text(it.name);
         let is_plain = ["bool", "integer", "count", "number", "seconds"].contains(&it.kind);
-        serde_json::from_str(text).ok().filter(|_| is_plain).unwrap_or(json!(text))
+        serde_json::from_str(text)
+            .ok()
+            .filter(|_| is_plain)
+            .unwrap_or(json!(text))
     }
 
     fn values(&self) -> BTreeMap<String, String> {
-        DEFINITIONS.iter().map(|it| (it.name.into(), self.text(it.name).into())).collect()
+        DEFINITIONS
+            .iter()
+            .map(|it| (it.name.into(), self.text(it.name).into()))
+            .collect()
     }
 
     pub fn verbosity(&self) -> i64 {

@@ -109,7 +109,10 @@ impl Settings<'_> {
             }
             Category::Pthread => {
                 let rest = name.text.trim_start_matches("pthread_");
-                LOCKS.iter().find(|it| rest.starts_with(it.0)).map(|it| it.1)
+                LOCKS
+                    .iter()
+                    .find(|it| rest.starts_with(it.0))
+                    .map(|it| it.1)
             }
             _ => None,
         };
@@ -117,9 +120,14 @@ impl Settings<'_> {
     }
 
     fn shows_device_metric(&self, name: &str) -> bool {
-        let item = DEVICE_METRICS.iter().find(|it| name.starts_with(it.0)).map_or("all", |it| it.1);
+        let item = DEVICE_METRICS
+            .iter()
+            .find(|it| name.starts_with(it.0))
+            .map_or("all", |it| it.1);
         self.is_on("USE_AMD_SMI")
-            && ["all", item].iter().any(|it| self.lists("AMD_SMI_METRICS", it))
+            && ["all", item]
+                .iter()
+                .any(|it| self.lists("AMD_SMI_METRICS", it))
     }
 
     fn shows_interface(&self, interface: &str) -> bool {
@@ -133,17 +141,22 @@ impl Settings<'_> {
         let (is_wanted, group) = match words.next().unwrap_or_default() {
             _ if category == "thread_hardware_counter" => (true, "sampling"),
             "gpu_memory_in_use" => (self.traces_domain(&["memory_allocation"]), "rocm"),
-            "network" => {
-                (words.next().is_some_and(|it| self.shows_interface(it)), "process_sampling")
-            }
+            "network" => (
+                words.next().is_some_and(|it| self.shows_interface(it)),
+                "process_sampling",
+            ),
             "rdma" => return false,
-            name if name.starts_with("device_") => {
-                (is_polled && self.shows_device_metric(&name["device_".len()..]), "amd_smi")
-            }
+            name if name.starts_with("device_") => (
+                is_polled && self.shows_device_metric(&name["device_".len()..]),
+                "amd_smi",
+            ),
             _ => {
                 // That is the mean. Of single CPUs, only the chosen are recorded.
                 let has_cpus = name != "cpu_frequency" || self.text("SAMPLING_CPUS") == "all";
-                (is_polled && self.is_on("CPU_FREQ_ENABLED") && has_cpus, "process_sampling")
+                (
+                    is_polled && self.is_on("CPU_FREQ_ENABLED") && has_cpus,
+                    "process_sampling",
+                )
             }
         };
         let own =
@@ -162,19 +175,32 @@ fn window(run: &Run, delay: f64, duration: f64) -> Window {
     let start = run.processes.iter().map(|it| it.start).min().unwrap_or(0);
     let nanoseconds = |seconds| (windows::polled(seconds) * 1e9) as u64;
     let from = start + nanoseconds(delay);
-    Window { from, to: if duration > 0.0 { from + nanoseconds(duration) } else { u64::MAX } }
+    Window {
+        from,
+        to: if duration > 0.0 {
+            from + nanoseconds(duration)
+        } else {
+            u64::MAX
+        },
+    }
 }
 
 /// Also gives the run's names and stacks the form that they have in AMD's files.
 pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Sieve {
-    for name in run.names.iter_mut().filter(|it| it.category == Category::Host && !keeps_parameters)
+    for name in run
+        .names
+        .iter_mut()
+        .filter(|it| it.category == Category::Host && !keeps_parameters)
     {
         name.rename(&without_parameters(name.plain()));
     }
     if !settings.is_on("SAMPLING_INCLUDE_INLINES") {
         let is_own = |kind| kind != FrameKind::Inlined;
-        let locations =
-            run.stacks.locations.iter_mut().filter(|it| it.frames.iter().any(|it| is_own(it.kind)));
+        let locations = run
+            .stacks
+            .locations
+            .iter_mut()
+            .filter(|it| it.frames.iter().any(|it| is_own(it.kind)));
         locations.for_each(|it| it.frames.retain(|it| is_own(it.kind)));
     }
     let sampled = settings.number("SAMPLING_DURATION");
@@ -184,13 +210,25 @@ pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Siev
         false => Window { from: 0, to: 0 },
     };
     Sieve {
-        hidden_names: run.names.iter().map(|it| !settings.shows_name(it)).collect(),
-        hidden_counters: run.counters.iter().map(|it| !settings.shows_counter(it)).collect(),
+        hidden_names: run
+            .names
+            .iter()
+            .map(|it| !settings.shows_name(it))
+            .collect(),
+        hidden_counters: run
+            .counters
+            .iter()
+            .map(|it| !settings.shows_counter(it))
+            .collect(),
         hidden_devices: (0..run.devices.len() as u32)
             .map(|id| !settings.shows_device(id))
             .collect(),
         samples,
-        readings: window(run, settings.number("PROCESS_SAMPLING_DELAY"), polled.unwrap_or(sampled)),
+        readings: window(
+            run,
+            settings.number("PROCESS_SAMPLING_DELAY"),
+            polled.unwrap_or(sampled),
+        ),
         has_states: settings.is_on("USE_SAMPLING") && settings.is_on("SAMPLING_REALTIME"),
         has_annotations: settings.is_on("PERFETTO_ANNOTATIONS"),
         ..Sieve::default()

@@ -15,15 +15,25 @@ const SHORTEST: f64 = 0.001;
 pub fn is_cpu_clock(name: &str) -> Result<bool> {
     let name = name.to_lowercase().replace("process_cputime_id", "cputime");
     let numbered = name.parse().ok().and_then(|it| CLOCKS.split(',').nth(it));
-    let clock = one_of(numbered.unwrap_or(name.trim_start_matches("clock_")), CLOCKS)?;
-    ensure!(clock != "thread_cputime_id", "a window is for all threads. Write cputime");
+    let clock = one_of(
+        numbered.unwrap_or(name.trim_start_matches("clock_")),
+        CLOCKS,
+    )?;
+    ensure!(
+        clock != "thread_cputime_id",
+        "a window is for all threads. Write cputime"
+    );
     Ok(clock == "cputime")
 }
 
 /// Seconds as AMD's tool lets them pass.
 pub fn polled(time: f64) -> f64 {
     // The slack keeps 0.3, which is not exact, from becoming 0.4.
-    if time > POLL { (time / POLL - 1e-9).ceil() / (1.0 / POLL) } else { time }
+    if time > POLL {
+        (time / POLL - 1e-9).ceil() / (1.0 / POLL)
+    } else {
+        time
+    }
 }
 
 pub struct Period {
@@ -39,7 +49,10 @@ impl Period {
     /// From `DELAY[:DURATION[:REPEAT[:CLOCK]]]`.
     pub fn read(text: &str, usual_duration: f64) -> Result<Self> {
         let fields = Vec::from_iter(text.split(':'));
-        ensure!(fields.len() <= 4, "write DELAY[:DURATION[:REPEAT[:CLOCK]]], not {text:?}");
+        ensure!(
+            fields.len() <= 4,
+            "write DELAY[:DURATION[:REPEAT[:CLOCK]]], not {text:?}"
+        );
         let field = |index: usize| fields.get(index).copied().filter(|it| !it.is_empty());
         let count = field(2).map_or(Some(1), |it| it.parse().ok());
         Ok(Self {
@@ -51,11 +64,19 @@ impl Period {
     }
 
     fn flag(&self) -> String {
-        let delay = if self.delay > SHORTEST { polled(self.delay) } else { 0.0 };
+        let delay = if self.delay > SHORTEST {
+            polled(self.delay)
+        } else {
+            0.0
+        };
         match self.duration {
             0.0 => format!("--period={delay}:{MAX_SECONDS}:1"),
             duration => {
-                format!("--period={delay}:{}:{}", polled(duration).max(SHORTEST), self.count)
+                format!(
+                    "--period={delay}:{}:{}",
+                    polled(duration).max(SHORTEST),
+                    self.count
+                )
             }
         }
     }
@@ -70,7 +91,9 @@ pub fn flags(settings: &Settings) -> Result<Vec<String>> {
         count: 1,
         is_on_cpu: None,
     }));
-    let later = settings.list("TRACE_PERIODS").map(|it| Period::read(it, duration));
+    let later = settings
+        .list("TRACE_PERIODS")
+        .map(|it| Period::read(it, duration));
     let periods = first.into_iter().chain(later).collect::<Result<Vec<_>>>()?;
 
     let usual = is_cpu_clock(settings.text("TRACE_PERIOD_CLOCK_ID"))?;
@@ -79,7 +102,11 @@ pub fn flags(settings: &Settings) -> Result<Vec<String>> {
     if clocks.any(|it| it != is_on_cpu) {
         settings.notice("TRACE_PERIODS", "all windows are on the clock of the first");
     }
-    Ok(periods.iter().map(Period::flag).chain(is_on_cpu.then(|| "--clock=cpu".into())).collect())
+    Ok(periods
+        .iter()
+        .map(Period::flag)
+        .chain(is_on_cpu.then(|| "--clock=cpu".into()))
+        .collect())
 }
 
 #[cfg(test)]
@@ -87,6 +114,9 @@ mod tests {
     #[test]
     fn times_above_a_tenth_are_rounded_up_to_tenths() {
         let times = [0.05, 0.1, 0.11, 0.3, 0.7, 0.75, 1.25, 60.0];
-        assert_eq!(times.map(super::polled), [0.05, 0.1, 0.2, 0.3, 0.7, 0.8, 1.3, 60.0]);
+        assert_eq!(
+            times.map(super::polled),
+            [0.05, 0.1, 0.2, 0.3, 0.7, 0.8, 1.3, 60.0]
+        );
     }
 }

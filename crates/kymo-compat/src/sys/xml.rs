@@ -20,16 +20,24 @@ fn write_element(name: &str, value: &Value, depth: usize, text: &mut String) {
     let indent = "  ".repeat(depth);
     let children: Vec<_> = match value {
         Value::Object(all) => all.iter().map(|(key, it)| (key.clone(), it)).collect(),
-        Value::Array(all) => (0..).map(|index| format!("value{index}")).zip(all).collect(),
+        Value::Array(all) => (0..)
+            .map(|index| format!("value{index}"))
+            .zip(all)
+            .collect(),
         _ => {
             let plain = words_of(value).concat().replace(char::is_control, " ");
-            let escaped = plain.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let escaped = plain
+                .replace('&', "&amp;")
+                .replace('<', "&lt;")
+                .replace('>', "&gt;");
             let _ = writeln!(text, "{indent}<{name}>{escaped}</{name}>");
             return;
         }
     };
     let _ = writeln!(text, "{indent}<{name}>");
-    children.iter().for_each(|(name, it)| write_element(name, it, depth + 1, text));
+    children
+        .iter()
+        .for_each(|(name, it)| write_element(name, it, depth + 1, text));
     let _ = writeln!(text, "{indent}</{name}>");
 }
 
@@ -38,17 +46,36 @@ pub fn settings(file: &Text) -> Result<Vec<(String, String, String)>> {
     file.limit(file.text.matches('<').count(), MAX_VALUES, "tags")?;
     file.limit(file.text.matches('=').count(), MAX_ATTRIBUTES, "attributes")?;
     // It does not recurse, and it refuses a DTD, whose entities could multiply.
-    let document = roxmltree::Document::parse(&file.text)
-        .map_err(|error| anyhow!("{}:{}: this is not XML: {error}", file.path, error.pos().row))?;
+    let document = roxmltree::Document::parse(&file.text).map_err(|error| {
+        anyhow!(
+            "{}:{}: this is not XML: {error}",
+            file.path,
+            error.pos().row
+        )
+    })?;
     let is = |node: &roxmltree::Node, name| node.tag_name().name().eq_ignore_ascii_case(name);
     let lists = document.descendants().filter(|it| is(it, "settings"));
-    let entries = lists.flat_map(|it| it.children()).filter(|it| it.is_element());
+    let entries = lists
+        .flat_map(|it| it.children())
+        .filter(|it| it.is_element());
     let entries = entries.filter(|it| !is(it, "command_line") && !is(it, "cereal_class_version"));
     file.limit_settings(entries.clone().count())?;
     let all = Vec::from_iter(entries.map(|it| {
-        let place = format!("{}:{}", file.path, document.text_pos_at(it.range().start).row);
-        let value = it.children().find(|it| is(it, "value")).unwrap_or(it).text();
-        (place, it.tag_name().name().into(), value.unwrap_or_default().into())
+        let place = format!(
+            "{}:{}",
+            file.path,
+            document.text_pos_at(it.range().start).row
+        );
+        let value = it
+            .children()
+            .find(|it| is(it, "value"))
+            .unwrap_or(it)
+            .text();
+        (
+            place,
+            it.tag_name().name().into(),
+            value.unwrap_or_default().into(),
+        )
     }));
     ensure!(
         !all.is_empty(),

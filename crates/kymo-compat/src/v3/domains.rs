@@ -10,11 +10,17 @@ const DOMAINS: [(&str, &str); 14] = [
     ("--memory-copy-trace", "--runtime-trace --sys-trace"),
     ("--memory-allocation-trace", "--runtime-trace --sys-trace"),
     ("--scratch-memory-trace", "--runtime-trace --sys-trace"),
-    ("--marker-trace", "--runtime-trace --sys-trace --kokkos-trace"),
+    (
+        "--marker-trace",
+        "--runtime-trace --sys-trace --kokkos-trace",
+    ),
     ("--rccl-trace", "--runtime-trace --sys-trace"),
     ("--rocdecode-trace", "--runtime-trace --sys-trace"),
     ("--rocjpeg-trace", "--runtime-trace --sys-trace"),
-    ("--hip-runtime-trace", "--hip-trace --runtime-trace --sys-trace"),
+    (
+        "--hip-runtime-trace",
+        "--hip-trace --runtime-trace --sys-trace",
+    ),
     ("--hip-compiler-trace", "--hip-trace --sys-trace"),
     ("--hsa-core-trace", "--hsa-trace --sys-trace"),
     ("--hsa-amd-trace", "--hsa-trace --sys-trace"),
@@ -33,8 +39,15 @@ pub fn traced(line: &Line) -> Vec<&'static str> {
 
 /// The part of HSA that a function is in: `core`, `amd`, `image` or `finalizer`.
 pub fn hsa_part(function: &str) -> &'static str {
-    let parts = [("hsa_amd_", "amd"), ("hsa_ext_program_", "finalizer"), ("hsa_ext_", "image")];
-    parts.iter().find(|it| function.starts_with(it.0)).map_or("core", |it| it.1)
+    let parts = [
+        ("hsa_amd_", "amd"),
+        ("hsa_ext_program_", "finalizer"),
+        ("hsa_ext_", "image"),
+    ];
+    parts
+        .iter()
+        .find(|it| function.starts_with(it.0))
+        .map_or("core", |it| it.1)
 }
 
 /// The flag that asks for events of this name.

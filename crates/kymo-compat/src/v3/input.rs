@@ -23,15 +23,21 @@ const NOT_KEYS: [&str; 4] = ["--input", "--help", "--version", "--list-avail"];
 /// There is at least one.
 pub fn jobs(tool: &Tool, line: &Line) -> Result<Vec<Job>> {
     let Some(path) = line.value("--input") else {
-        return Ok(vec![Job { line: line.clone(), folder: String::new() }]);
+        return Ok(vec![Job {
+            line: line.clone(),
+            folder: String::new(),
+        }]);
     };
     extension(path)?;
     jobs_of(tool, line, &Text::read_at_most(path, MAX_BYTES)?)
 }
 
 fn extension(path: &str) -> Result<&'static str> {
-    one_of(path.rsplit('.').next().unwrap_or_default(), "txt,yaml,yml,json")
-        .map_err(|_| anyhow!("--input: the name {path:?} must end in .txt, .yaml, .yml or .json"))
+    one_of(
+        path.rsplit('.').next().unwrap_or_default(),
+        "txt,yaml,yml,json",
+    )
+    .map_err(|_| anyhow!("--input: the name {path:?} must end in .txt, .yaml, .yml or .json"))
 }
 
 pub fn jobs_of(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Job>> {
@@ -49,14 +55,27 @@ pub fn jobs_of(tool: &Tool, line: &Line, file: &Text) -> Result<Vec<Job>> {
     ensure!(!all.is_empty(), "{path}:1: there is no job. Write {form}");
     let is_lone = all.len() == 1 && all[0].iter().all(|it| it.flag.name() != "--pmc");
     let job = |(number, given): (usize, Vec<Given>)| {
-        let folder = if is_lone { String::new() } else { format!("{stem}_{number}") };
-        Ok(Job { line: joined(tool, line, given)?, folder })
+        let folder = if is_lone {
+            String::new()
+        } else {
+            format!("{stem}_{number}")
+        };
+        Ok(Job {
+            line: joined(tool, line, given)?,
+            folder,
+        })
     };
     (1..).zip(all).map(job).collect()
 }
 
 fn joined(tool: &Tool, line: &Line, given: Vec<Given>) -> Result<Line> {
-    let (mut all, mut added) = (line.clone(), Line { given: Vec::new(), ..line.clone() });
+    let (mut all, mut added) = (
+        line.clone(),
+        Line {
+            given: Vec::new(),
+            ..line.clone()
+        },
+    );
     for it in given {
         let name = it.flag.name();
         let words = |values: Vec<&str>| {
@@ -65,7 +84,10 @@ fn joined(tool: &Tool, line: &Line, given: Vec<Given>) -> Result<Line> {
         if !line.has(name) {
             added.given.push(it);
         } else if words(line.values(name)) != words(it.values.iter().map(|it| &**it).collect()) {
-            bail!("{} differs from {name} on the command line. Keep one", it.place);
+            bail!(
+                "{} differs from {name} on the command line. Keep one",
+                it.place
+            );
         }
     }
     tool.notice_idle_flags(&added);
@@ -74,14 +96,20 @@ fn joined(tool: &Tool, line: &Line, given: Vec<Given>) -> Result<Line> {
 }
 
 fn counters(line: &Line, names: &[String], place: &str) -> Result<Given> {
-    line.flag("--pmc").expect("it is in the table").with(names, place)
+    line.flag("--pmc")
+        .expect("it is in the table")
+        .with(names, place)
 }
 
 fn add(jobs: &mut Vec<Vec<Given>>, job: Vec<Given>, file: &Text) -> Result<()> {
     let words = || job.iter().flat_map(|it| &it.values);
     file.limit(jobs.len() + 1, MAX_JOBS, "jobs")?;
     file.limit(words().count(), MAX_JOB_WORDS, "values in a job")?;
-    file.limit(words().map(String::len).sum(), MAX_JOB_BYTES, "bytes in a job")?;
+    file.limit(
+        words().map(String::len).sum(),
+        MAX_JOB_BYTES,
+        "bytes in a job",
+    )?;
     jobs.push(job);
     Ok(())
 }
@@ -110,13 +138,16 @@ fn yaml(file: &Text) -> Result<Value> {
     fn plain(value: Yaml) -> Value {
         match value {
             Yaml::Hash(all) => {
-                let pairs =
-                    all.into_iter().map(|(key, it)| (words_of(&plain(key)).concat(), plain(it)));
+                let pairs = all
+                    .into_iter()
+                    .map(|(key, it)| (words_of(&plain(key)).concat(), plain(it)));
                 let mut own = Map::from_iter(pairs);
                 // `<<: *other` takes in the keys that it lacks.
                 if let Some(Value::Object(other)) = own.get("<<").cloned() {
                     own.remove("<<");
-                    other.into_iter().for_each(|(key, it)| _ = own.entry(key).or_insert(it));
+                    other
+                        .into_iter()
+                        .for_each(|(key, it)| _ = own.entry(key).or_insert(it));
                 }
                 own.into()
             }
@@ -136,15 +167,23 @@ fn yaml(file: &Text) -> Result<Value> {
         "{}:1: it has several documents. Put all jobs into one",
         file.path
     );
-    Ok(with_plain_keys(documents.into_iter().next().map_or(Value::Null, plain)))
+    Ok(with_plain_keys(
+        documents.into_iter().next().map_or(Value::Null, plain),
+    ))
 }
 
 fn of_document(tool: &Tool, line: &Line, file: &Text, document: &Value) -> Result<Vec<Vec<Given>>> {
     let mut tops = document.as_object().into_iter().flat_map(|it| it.keys());
     if let Some(key) = tops.find(|it| *it != "jobs" && *it != "$schema") {
-        bail!("{}: there is no key {key:?} here. The nearest is jobs", file.place_of(&[key]));
+        bail!(
+            "{}: there is no key {key:?} here. The nearest is jobs",
+            file.place_of(&[key])
+        );
     }
-    let (entries, mut jobs) = (document["jobs"].as_array().map_or(&[][..], |it| it), Vec::new());
+    let (entries, mut jobs) = (
+        document["jobs"].as_array().map_or(&[][..], |it| it),
+        Vec::new(),
+    );
     for (index, entry) in entries.iter().enumerate() {
         let place_of = |key: &str| {
             let earlier = entries[..index].iter().filter(|it| it.get(key).is_some());
@@ -167,7 +206,10 @@ fn of_document(tool: &Tool, line: &Line, file: &Text, document: &Value) -> Resul
             continue;
         };
         let place = place_of(GROUPS);
-        ensure!(entry["pmc"].is_null(), "{place} cannot be used with pmc. Keep one");
+        ensure!(
+            entry["pmc"].is_null(),
+            "{place} cannot be used with pmc. Keep one"
+        );
         let groups = groups.as_array().filter(|it| !it.is_empty());
         tool.notice(format_args!("{place}: each group gets a run of its own"));
         for group in
@@ -185,14 +227,19 @@ fn of_document(tool: &Tool, line: &Line, file: &Text, document: &Value) -> Resul
 
 fn option(line: &Line, key: &str, value: &Value, place: &str) -> Result<Option<Given>> {
     let name = format!("--{}", key.replace('_', "-"));
-    let flag = line.flag(&name).filter(|_| !NOT_KEYS.contains(&&*name)).with_context(|| {
-        let names = line.flags.iter().flat_map(|it| &it.names).map(|it| &**it);
-        let known = names.filter(|it| it.starts_with("--") && !NOT_KEYS.contains(it));
-        let near = nearest(&name, known.chain(["--pmc-groups"]))[2..].replace('-', "_");
-        format!("{place} is no key of a job. The nearest is {near}")
-    })?;
+    let flag = line
+        .flag(&name)
+        .filter(|_| !NOT_KEYS.contains(&&*name))
+        .with_context(|| {
+            let names = line.flags.iter().flat_map(|it| &it.names).map(|it| &**it);
+            let known = names.filter(|it| it.starts_with("--") && !NOT_KEYS.contains(it));
+            let near = nearest(&name, known.chain(["--pmc-groups"]))[2..].replace('-', "_");
+            format!("{place} is no key of a job. The nearest is {near}")
+        })?;
     ensure!(!value.is_object(), "{place} takes {}", flag.takes);
     let words = words_of(value);
     // Files often spell out an option that is not used.
-    (!words.iter().all(String::is_empty)).then(|| flag.with(&words, place)).transpose()
+    (!words.iter().all(String::is_empty))
+        .then(|| flag.with(&words, place))
+        .transpose()
 }

@@ -37,19 +37,26 @@ fn table() -> Vec<flags::Flag> {
 /// Translates the jobs of an input file, and runs none.
 pub fn read_alone(tool: &Tool, file: &Text) -> Result<()> {
     let jobs = input::jobs_of(tool, &Line::read(table(), &[], true)?, file)?;
-    jobs.iter().try_for_each(|it| translation::flags(tool, &it.line).map(drop))
+    jobs.iter()
+        .try_for_each(|it| translation::flags(tool, &it.line).map(drop))
 }
 
 pub fn main(tool: &Tool) -> Result<u8> {
-    let Some(line) = tool.read(table(), "-- COMMAND...")? else { return Ok(0) };
+    let Some(line) = tool.read(table(), "-- COMMAND...")? else {
+        return Ok(0);
+    };
     if line.is_on("--list-avail") {
         if !line.rest.is_empty() {
             tool.notice("--list-avail runs nothing");
         }
-        let extra = line.value("--extra-counters").map(|it| format!("--extra-counters={it}"));
+        let extra = line
+            .value("--extra-counters")
+            .map(|it| format!("--extra-counters={it}"));
         return tool
             .kymo
-            .list(&Vec::from_iter(["counters".into()].into_iter().chain(extra)))
+            .list(&Vec::from_iter(
+                ["counters".into()].into_iter().chain(extra),
+            ))
             .map(|()| 0);
     }
     let (command, mut jobs) = (line.command()?, input::jobs(tool, &line)?);
@@ -60,9 +67,15 @@ pub fn main(tool: &Tool) -> Result<u8> {
         Outputs::plan(tool, job)?;
     }
     let job = &jobs[tool.pass.unwrap_or(0) % jobs.len()];
-    let (flags, outputs) = (translation::flags(tool, &job.line)?, Outputs::plan(tool, job)?);
+    let (flags, outputs) = (
+        translation::flags(tool, &job.line)?,
+        Outputs::plan(tool, job)?,
+    );
     prepare_environment(&job.line)?;
-    if job.line.value("--log-level").is_some_and(|it| !["fatal", "error", "warning"].contains(&it))
+    if job
+        .line
+        .value("--log-level")
+        .is_some_and(|it| !["fatal", "error", "warning"].contains(&it))
     {
         tool.say_translation("run", &flags);
     }
@@ -74,16 +87,23 @@ pub fn main(tool: &Tool) -> Result<u8> {
     options.outlives_launcher = jobs.len() == 1;
     options.mangled_kernels =
         job.line.is_on("--mangled-kernels") && !job.line.is_on("--truncate-kernels");
-    let outcome = tool
-        .in_folder_of(&path, || Ok(kymo_record::record(&options, &command[0], &command[1..])?))?;
-    outputs.write(tool.open(&outcome, &options)?, &|| tool::own_part(&outcome, &options))?;
+    let outcome = tool.in_folder_of(&path, || {
+        Ok(kymo_record::record(&options, &command[0], &command[1..])?)
+    })?;
+    outputs.write(tool.open(&outcome, &options)?, &|| {
+        tool::own_part(&outcome, &options)
+    })?;
     tool.go_on(tool.kymo.status_of(&outcome), jobs.len())
 }
 
 fn take_variables(tool: &Tool, line: &mut Line) -> Result<()> {
     for (name, flag) in VARIABLES {
         if let Some(value) = variable(name).filter(|_| !line.has(flag)) {
-            line.given.push(line.flag(flag).expect("it is in the table").with(&[value], name)?);
+            line.given.push(
+                line.flag(flag)
+                    .expect("it is in the table")
+                    .with(&[value], name)?,
+            );
         }
     }
     for name in std::env::vars_os().filter_map(|it| it.0.into_string().ok()) {
@@ -102,7 +122,10 @@ fn prepare_environment(line: &Line) -> Result<()> {
         let present = variable("LD_PRELOAD").unwrap_or_default();
         // An earlier pass may have added it.
         if !present.split([':', ' ']).any(|it| it == library) {
-            tool::export("LD_PRELOAD", format!("{present}:{library}").trim_start_matches(':'))?;
+            tool::export(
+                "LD_PRELOAD",
+                format!("{present}:{library}").trim_start_matches(':'),
+            )?;
         }
     }
     Ok(())

@@ -41,7 +41,11 @@ fn base_name(kernel: &str) -> String {
         depth += i32::from(*it == '<') - i32::from(*it == '>');
         !was_inside && depth == 0
     }));
-    outside.rsplit([' ', ':']).find(|it| !it.is_empty()).unwrap_or(kernel).into()
+    outside
+        .rsplit([' ', ':'])
+        .find(|it| !it.is_empty())
+        .unwrap_or(kernel)
+        .into()
 }
 
 impl<'a> Outputs<'a> {
@@ -59,8 +63,14 @@ impl<'a> Outputs<'a> {
         }
         let mut traced = domains::traced(line);
         traced.extend(line.is_on("--kokkos-trace").then_some("--kokkos-trace"));
-        let outputs =
-            Self { tool, line, job_folder: folder, keys: Keys::of(&line.rest), traced, formats };
+        let outputs = Self {
+            tool,
+            line,
+            job_folder: folder,
+            keys: Keys::of(&line.rest),
+            traced,
+            formats,
+        };
         if outputs.traced.is_empty() && !outputs.looks_inside_kernels() {
             tool.notice("nothing is chosen, so the files will be empty. Add --runtime-trace");
         }
@@ -73,15 +83,26 @@ impl<'a> Outputs<'a> {
 
     /// What the paths of a process's files begin with.
     fn stem(&self, pid: u32) -> Result<String> {
-        let keys = Keys { pid, ..self.keys.clone() };
+        let keys = Keys {
+            pid,
+            ..self.keys.clone()
+        };
         let expanded = |flag, default| match self.line.uses(flag).last() {
-            Some(it) => keys.path(&it.values[0]).map_err(|error| anyhow!("{}: {error}", it.place)),
+            Some(it) => keys
+                .path(&it.values[0])
+                .map_err(|error| anyhow!("{}: {error}", it.place)),
             None => keys.path(default),
         };
-        let (folder, name) =
-            (expanded("--output-directory", ".")?, expanded("--output-file", "%hostname%/%pid%")?);
+        let (folder, name) = (
+            expanded("--output-directory", ".")?,
+            expanded("--output-file", "%hostname%/%pid%")?,
+        );
         // An absolute name stands for itself.
-        Ok(PathBuf::from(folder).join(self.job_folder).join(name + "_").to_string_lossy().into())
+        Ok(PathBuf::from(folder)
+            .join(self.job_folder)
+            .join(name + "_")
+            .to_string_lossy()
+            .into())
     }
 
     pub fn run_path(&self) -> Result<PathBuf> {
@@ -91,13 +112,19 @@ impl<'a> Outputs<'a> {
     /// Also gives the kernels the names that were asked for.
     fn sieve(&self, run: &mut Run) -> Sieve {
         let is_kernel = |it: &kymo_store::Name| Category::KERNELS.contains(&it.category);
-        for name in
-            run.names.iter_mut().filter(|it| is_kernel(it) && self.line.is_on("--truncate-kernels"))
+        for name in run
+            .names
+            .iter_mut()
+            .filter(|it| is_kernel(it) && self.line.is_on("--truncate-kernels"))
         {
             name.text = base_name(&name.text);
         }
         let mut kernel_names = Vec::new();
-        let kind = run.names.iter().find(|it| is_kernel(it)).map(|it| it.category);
+        let kind = run
+            .names
+            .iter()
+            .find(|it| is_kernel(it))
+            .map(|it| it.category);
         if let Some(category) =
             kind.filter(|_| self.line.is_on("--kernel-rename") || self.line.is_on("--kokkos-trace"))
         {
@@ -127,17 +154,26 @@ impl<'a> Outputs<'a> {
     pub fn write(&self, mut run: Run, open: &dyn Fn() -> Result<Run>) -> Result<()> {
         let sieve = self.sieve(&mut run);
         let statistics = kymo_formats::domain_statistics(&run, &sieve)?;
-        let active = run.processes.iter().zip(&statistics).filter(|it| !it.1.is_empty());
+        let active = run
+            .processes
+            .iter()
+            .zip(&statistics)
+            .filter(|it| !it.1.is_empty());
         let mut active =
             Vec::from_iter(active.map(|(process, statistics)| (process, &statistics[..])));
         if active.is_empty() {
-            self.tool.warn("the program did nothing of what was to be traced");
+            self.tool
+                .warn("the program did nothing of what was to be traced");
             active.extend(run.processes.first().map(|it| (it, &[][..])));
         }
         let mut taken = BTreeSet::new();
         for (process, statistics) in active {
             let is_command = process.parent_pid == self.keys.pid;
-            let mut stem = self.stem(if is_command { self.keys.pid } else { process.pid })?;
+            let mut stem = self.stem(if is_command {
+                self.keys.pid
+            } else {
+                process.pid
+            })?;
             if !taken.insert(stem.clone()) {
                 stem += &format!("{}_", process.pid);
             }
@@ -184,7 +220,10 @@ impl<'a> Outputs<'a> {
             let options = options.filter(|it| it.0 != "input");
             files::write(
                 &place("config.json"),
-                format!("{:#}\n", files::masked(json!({"jobs": [Value::from_iter(options)]}))),
+                format!(
+                    "{:#}\n",
+                    files::masked(json!({"jobs": [Value::from_iter(options)]}))
+                ),
             )?;
         }
         written.sort();

@@ -17,10 +17,16 @@ const UNITS: [(&str, f64); 4] = [("nsec", 1.0), ("usec", 1e3), ("msec", 1e6), ("
 
 fn table(title: &str, domains: &[&DomainStatistics], (unit, scale): (&str, f64)) -> String {
     let mut rows = Vec::from_iter(
-        domains.iter().flat_map(|all| all.each.iter().map(|(name, it)| (*name, all.domain, it))),
+        domains
+            .iter()
+            .flat_map(|all| all.each.iter().map(|(name, it)| (*name, all.domain, it))),
     );
     rows.sort_by_key(|(name, _, it)| (Reverse(it.total), *name));
-    let whole = domains.iter().map(|it| it.all.total as f64).sum::<f64>().max(1.0);
+    let whole = domains
+        .iter()
+        .map(|it| it.all.total as f64)
+        .sum::<f64>()
+        .max(1.0);
     let heading = format!(
         "NAME,DOMAIN,CALLS,DURATION ({unit}),AVERAGE ({unit}),PERCENT (INC),MIN ({unit}),MAX ({unit}),STDDEV"
     );
@@ -39,10 +45,23 @@ fn table(title: &str, domains: &[&DomainStatistics], (unit, scale): (&str, f64))
             time(it.variance().sqrt()),
         ]
     });
-    let cells =
-        Vec::from_iter([heading.split(',').map(String::from).collect()].into_iter().chain(body));
-    let mut lines = Vec::from_iter(aligned(&cells, " | ").iter().map(|it| format!("    | {it} |")));
-    lines.insert(1, format!("    |{}|", "-".repeat(lines[0].chars().count() - "    ||".len())));
+    let cells = Vec::from_iter(
+        [heading.split(',').map(String::from).collect()]
+            .into_iter()
+            .chain(body),
+    );
+    let mut lines = Vec::from_iter(
+        aligned(&cells, " | ")
+            .iter()
+            .map(|it| format!("    | {it} |")),
+    );
+    lines.insert(
+        1,
+        format!(
+            "    |{}|",
+            "-".repeat(lines[0].chars().count() - "    ||".len())
+        ),
+    );
     format!("\n    ROCPROFV3 {title}SUMMARY:\n\n{}", text_of(lines))
 }
 
@@ -53,7 +72,10 @@ pub fn write(tool: &Tool, line: &Line, domains: &[DomainStatistics], stem: &str)
         .find(|it| Some(it.0) == line.value("--summary-units"))
         .unwrap_or(UNITS[0]);
     let mut text = String::new();
-    for it in domains.iter().filter(|_| line.is_on("--summary-per-domain")) {
+    for it in domains
+        .iter()
+        .filter(|_| line.is_on("--summary-per-domain"))
+    {
         text += &table(&format!("{} ", it.domain), &[it], unit);
     }
     for pattern in line.values("--summary-groups") {

@@ -9,14 +9,24 @@ use crate::tool::{Tool, variable};
 use crate::words::{self, items};
 
 /// Each in seconds.
-const UNITS: [(&str, f64); 6] =
-    [("hour", 3600.0), ("min", 60.0), ("sec", 1.0), ("msec", 1e-3), ("usec", 1e-6), ("nsec", 1e-9)];
+const UNITS: [(&str, f64); 6] = [
+    ("hour", 3600.0),
+    ("min", 60.0),
+    ("sec", 1.0),
+    ("msec", 1e-3),
+    ("usec", 1e-6),
+    ("nsec", 1e-9),
+];
 /// What the names of AMD's hardware counters begin with.
-const BLOCKS: [&str; 12] =
-    ["SQ", "SQC", "GRBM", "TA", "TD", "TCP", "TCC", "TCA", "SPI", "CPC", "CPF", "GL2C"];
+const BLOCKS: [&str; 12] = [
+    "SQ", "SQC", "GRBM", "TA", "TD", "TCP", "TCC", "TCA", "SPI", "CPC", "CPF", "GL2C",
+];
 const SHORTEST_WINDOW: f64 = 0.001;
-const PC_SAMPLING: [&str; 3] =
-    ["--pc-sampling-method", "--pc-sampling-unit", "--pc-sampling-interval"];
+const PC_SAMPLING: [&str; 3] = [
+    "--pc-sampling-method",
+    "--pc-sampling-unit",
+    "--pc-sampling-interval",
+];
 /// Each that matters only for counters, and Kymo's name for it.
 const FOR_COUNTERS: [(&str, &str); 4] = [
     ("--kernel-include-regex", "--kernels"),
@@ -26,8 +36,9 @@ const FOR_COUNTERS: [(&str, &str); 4] = [
 ];
 
 pub fn flags(tool: &Tool, line: &Line) -> Result<Vec<String>> {
-    let has_calls =
-        domains::traced(line).iter().any(|it| it.starts_with("--hip") || it.starts_with("--hsa"));
+    let has_calls = domains::traced(line)
+        .iter()
+        .any(|it| it.starts_with("--hip") || it.starts_with("--hsa"));
     let wishes = [
         ("--no-sample", true),
         ("--gpu-api=all", has_calls),
@@ -40,15 +51,23 @@ pub fn flags(tool: &Tool, line: &Line) -> Result<Vec<String>> {
 }
 
 fn periods(line: &Line) -> Result<Vec<String>> {
-    let unit = UNITS.iter().find(|it| Some(it.0) == line.value("--collection-period-unit"));
+    let unit = UNITS
+        .iter()
+        .find(|it| Some(it.0) == line.value("--collection-period-unit"));
     let seconds = |text: &str| {
         Some(text.parse::<f64>().ok()? * unit.map_or(1.0, |it| it.1))
             .filter(|it| (0.0..=words::MAX_SECONDS).contains(it))
     };
     let period = |text: &str| {
-        let [delay, duration, count] = Vec::from_iter(text.split(':'))[..] else { return None };
+        let [delay, duration, count] = Vec::from_iter(text.split(':'))[..] else {
+            return None;
+        };
         let duration = seconds(duration).filter(|it| *it >= SHORTEST_WINDOW)?;
-        Some(format!("--period={}:{duration}:{}", seconds(delay)?, count.parse::<u32>().ok()?))
+        Some(format!(
+            "--period={}:{duration}:{}",
+            seconds(delay)?,
+            count.parse::<u32>().ok()?
+        ))
     };
     let all = line.uses("--collection-period").flat_map(|given| {
         given.values.iter().flat_map(|it| items(it)).map(move |text| {
@@ -63,8 +82,9 @@ fn periods(line: &Line) -> Result<Vec<String>> {
 /// AMD's hardware counters are in capitals, but for the word that says how instances are combined.
 fn in_amds_case(name: &str) -> String {
     let upper = name.to_uppercase();
-    let is_amds =
-        upper.split_once('_').is_some_and(|it| BLOCKS.contains(&it.0) && !it.1.starts_with('_'));
+    let is_amds = upper
+        .split_once('_')
+        .is_some_and(|it| BLOCKS.contains(&it.0) && !it.1.starts_with('_'));
     match upper.rsplit_once('_') {
         _ if !is_amds => name.into(),
         Some((stem, ending @ ("SUM" | "AVR" | "MIN" | "MAX"))) => {
@@ -76,15 +96,29 @@ fn in_amds_case(name: &str) -> String {
 
 fn counters(tool: &Tool, line: &Line) -> Result<Vec<String>> {
     // A user's own counters may be spelled in any way.
-    let spelled =
-        |it: &str| if line.has("--extra-counters") { it.into() } else { in_amds_case(it) };
-    let names = line.values("--pmc").into_iter().flat_map(items).map(spelled);
+    let spelled = |it: &str| {
+        if line.has("--extra-counters") {
+            it.into()
+        } else {
+            in_amds_case(it)
+        }
+    };
+    let names = line
+        .values("--pmc")
+        .into_iter()
+        .flat_map(items)
+        .map(spelled);
     let mut flags = Vec::from_iter(names.map(|it| format!("--gpu-counters={it}")));
     for (name, own) in FOR_COUNTERS {
-        let Some(given) = line.uses(name).last() else { continue };
+        let Some(given) = line.uses(name).last() else {
+            continue;
+        };
         let mut value = given.values.join(",");
         if !line.has("--pmc") {
-            tool.notice(format_args!("{} has no effect without counters", given.place));
+            tool.notice(format_args!(
+                "{} has no effect without counters",
+                given.place
+            ));
             continue;
         } else if name == "--kernel-iteration-range" {
             value = Vec::from_iter(items(&value.replace(['[', ']'], " "))).join(",");
@@ -102,26 +136,54 @@ fn pc_sampling(line: &Line) -> Result<Vec<String>> {
     };
     let place = &first.place;
     let [Some(method), Some(unit), Some(interval)] = PC_SAMPLING.map(|it| line.value(it)) else {
-        bail!("{place}: PC sampling needs all of {}", PC_SAMPLING.join(", "));
+        bail!(
+            "{place}: PC sampling needs all of {}",
+            PC_SAMPLING.join(", ")
+        );
     };
     let is_accepted = line.is_on("--pc-sampling-beta-enabled") || variable(BETA_VARIABLE).is_some();
     ensure!(
         is_accepted,
         "{place}: PC sampling is a beta. Accept that with --pc-sampling-beta-enabled"
     );
-    let own_unit = if method == "stochastic" { "cycles" } else { "time" };
-    ensure!(unit == own_unit, "{place}: the unit of {method} is {own_unit}, not {unit}");
+    let own_unit = if method == "stochastic" {
+        "cycles"
+    } else {
+        "time"
+    };
+    ensure!(
+        unit == own_unit,
+        "{place}: the unit of {method} is {own_unit}, not {unit}"
+    );
     ensure!(interval != "0", "{place}: write an interval above 0");
-    ensure!(!line.has("--pmc"), "{place}: PC sampling cannot be used with counters. Make two jobs");
-    Ok(vec![format!("--pc-sampling={method}"), format!("--pc-sampling-interval={interval}")])
+    ensure!(
+        !line.has("--pmc"),
+        "{place}: PC sampling cannot be used with counters. Make two jobs"
+    );
+    Ok(vec![
+        format!("--pc-sampling={method}"),
+        format!("--pc-sampling-interval={interval}"),
+    ])
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_amds_hardware_counters_change_their_case() {
-        let names = ["sq_waves", "TCC_HIT_SUM", "VALUBusy", "sm__cycles_active.sum", "memory"];
-        let spelled = ["SQ_WAVES", "TCC_HIT_sum", "VALUBusy", "sm__cycles_active.sum", "memory"];
+        let names = [
+            "sq_waves",
+            "TCC_HIT_SUM",
+            "VALUBusy",
+            "sm__cycles_active.sum",
+            "memory",
+        ];
+        let spelled = [
+            "SQ_WAVES",
+            "TCC_HIT_sum",
+            "VALUBusy",
+            "sm__cycles_active.sum",
+            "memory",
+        ];
         assert_eq!(names.map(super::in_amds_case), spelled);
     }
 }

@@ -49,10 +49,13 @@ pub fn category_of(word: &str) -> Category {
         ("OMPT", Category::OpenMp),
         ("CUDA_API", Category::CudaApi),
     ];
-    let begins =
-        |start: &str| word.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+    let begins = |start: &str| {
+        word.get(..start.len())
+            .is_some_and(|it| it.eq_ignore_ascii_case(start))
+    };
     let own = Category::ALL.into_iter().find(|it| it.as_str() == word);
-    own.or_else(|| KINDS.iter().find(|it| begins(it.0)).map(|it| it.1)).unwrap_or(Category::Host)
+    own.or_else(|| KINDS.iter().find(|it| begins(it.0)).map(|it| it.1))
+        .unwrap_or(Category::Host)
 }
 
 fn shape_of(category: Category) -> Shape {
@@ -73,7 +76,10 @@ fn widen((start, end): (&mut u64, &mut Option<u64>), [from, to]: [u64; 2]) {
 impl Capture {
     pub fn new(destination: &Destination, host: Host, launch: u64) -> Result<Self> {
         let mut part = PartWriter::create(destination, host.clone(), Anchor::default(), u64::MAX)?;
-        part.launch(Launch { id: launch, chosen: None });
+        part.launch(Launch {
+            id: launch,
+            chosen: None,
+        });
         let (gpus, samples, processes, threads, thread_ids, left_out, events) = Default::default();
         let staging = Staging::new()?;
         Ok(Self {
@@ -92,8 +98,16 @@ impl Capture {
 
     /// One whose times are not known yet.
     pub fn add_process(&mut self, pid: u32, arguments: Vec<String>) -> ProcessId {
-        let name = arguments.first().map_or(format!("process {pid}"), |it| file_name(it).into());
-        let process = Process { pid, name, arguments, start: u64::MAX, ..Process::default() };
+        let name = arguments
+            .first()
+            .map_or(format!("process {pid}"), |it| file_name(it).into());
+        let process = Process {
+            pid,
+            name,
+            arguments,
+            start: u64::MAX,
+            ..Process::default()
+        };
         let id = self.part.add_process(&process);
         self.processes.push(process);
         id
@@ -102,7 +116,11 @@ impl Capture {
     /// Notes that a process was running between these times, as far as they are known.
     pub fn lasts(&mut self, process: ProcessId, times: [Option<u64>; 2]) {
         let it = &mut self.processes[process as usize];
-        for time in times.into_iter().flatten().filter(|it| (1..MAX_TIME).contains(it)) {
+        for time in times
+            .into_iter()
+            .flatten()
+            .filter(|it| (1..MAX_TIME).contains(it))
+        {
             widen((&mut it.start, &mut it.end), [time; 2]);
         }
     }
@@ -110,7 +128,12 @@ impl Capture {
     /// The id of a thread, which is defined on first use.
     pub fn thread(&mut self, process: ProcessId, tid: u32) -> ThreadId {
         *self.thread_ids.entry((process, tid)).or_insert_with(|| {
-            let thread = Thread { process, tid, start: u64::MAX, ..Thread::default() };
+            let thread = Thread {
+                process,
+                tid,
+                start: u64::MAX,
+                ..Thread::default()
+            };
             let id = self.part.add_thread(&thread);
             self.threads.push(thread);
             id
@@ -125,9 +148,17 @@ impl Capture {
         times: [u64; 2],
         correlation: u64,
     ) -> Event {
-        let category = if category.is_region() { category } else { Category::Host };
+        let category = if category.is_region() {
+            category
+        } else {
+            Category::Host
+        };
         let (process, shape) = (self.threads[thread as usize].process, shape_of(category));
-        let correlation = if shape == Shape::Work(Work::Call) { correlation } else { 0 };
+        let correlation = if shape == Shape::Work(Work::Call) {
+            correlation
+        } else {
+            0
+        };
         Event {
             thread: Some(thread),
             correlation,
@@ -143,11 +174,15 @@ impl Capture {
         it: Dispatch,
     ) -> Event {
         let (id, order) = (
-            self.part.name(Category::KERNELS[self.gpus.vendor(it.device)], name),
+            self.part
+                .name(Category::KERNELS[self.gpus.vendor(it.device)], name),
             it.packet.map_or(0, |it| it.id),
         );
         self.samples.note_dispatch((process, order), name);
-        Event { order, ..Event::new(process, id, times, Shape::Work(Work::Dispatch(it))) }
+        Event {
+            order,
+            ..Event::new(process, id, times, Shape::Work(Work::Dispatch(it)))
+        }
     }
 
     /// `ends` has its source and its destination, of which `None` is the host.
@@ -160,9 +195,20 @@ impl Capture {
         bytes: u64,
     ) -> Event {
         let [source, destination] = ends;
-        let device = destination.or(source).unwrap_or_else(|| self.gpus.any(&mut self.part));
-        let it = Transfer { device, stream, source, destination, bytes, is_pageable: false };
-        let name = self.part.name(Category::COPIES[self.gpus.vendor(device)], it.name());
+        let device = destination
+            .or(source)
+            .unwrap_or_else(|| self.gpus.any(&mut self.part));
+        let it = Transfer {
+            device,
+            stream,
+            source,
+            destination,
+            bytes,
+            is_pageable: false,
+        };
+        let name = self
+            .part
+            .name(Category::COPIES[self.gpus.vendor(device)], it.name());
         Event::new(process, name, times, Shape::Work(Work::Copy(it)))
     }
 
@@ -211,7 +257,9 @@ impl Capture {
             (self.part.name_bytes(), MAX_NAME_BYTES, "bytes of names"),
         ] {
             if count > most {
-                return Err(ImportError::past_limit(format_args!("it has over {most} {what}")));
+                return Err(ImportError::past_limit(format_args!(
+                    "it has over {most} {what}"
+                )));
             }
         }
         self.count(event.process, times)?;
@@ -228,7 +276,8 @@ impl Capture {
         sample: PcSample,
     ) -> Result<()> {
         self.count(process, [sample.time; 2])?;
-        self.samples.add(process, instruction, sample, &mut self.part);
+        self.samples
+            .add(process, instruction, sample, &mut self.part);
         Ok(())
     }
 
@@ -259,8 +308,17 @@ impl Capture {
     pub fn finish(mut self) -> Result<u64> {
         let [start, end] = self.define_owners();
         // The files do not say what time of day their clock showed.
-        let anchor = |time| Anchor { time, ticks: 0, wall: time };
-        let Self { mut part, samples, staging, .. } = self;
+        let anchor = |time| Anchor {
+            time,
+            ticks: 0,
+            wall: time,
+        };
+        let Self {
+            mut part,
+            samples,
+            staging,
+            ..
+        } = self;
         part.restart(self.host, anchor(start));
         for (what, count) in self.left_out {
             part.gap(format!(
@@ -291,10 +349,17 @@ impl Capture {
 
     /// Gives the processes and threads their final times, and returns the span of all.
     fn define_owners(&mut self) -> [u64; 2] {
-        let end = self.processes.iter().filter_map(|it| it.end).max().unwrap_or(0);
+        let end = self
+            .processes
+            .iter()
+            .filter_map(|it| it.end)
+            .max()
+            .unwrap_or(0);
         let start = self.processes.iter().map(|it| it.start).fold(end, u64::min);
         let mut has_thread = vec![false; self.processes.len()];
-        self.threads.iter().for_each(|it| has_thread[it.process as usize] = true);
+        self.threads
+            .iter()
+            .for_each(|it| has_thread[it.process as usize] = true);
         for (id, has_thread) in (0..).zip(has_thread) {
             let it = &mut self.processes[id as usize];
             (it.start, it.end) = it.end.map_or((start, Some(start)), |_| (it.start, it.end));
@@ -309,8 +374,9 @@ impl Capture {
         }
         for (id, it) in (0..).zip(&mut self.threads) {
             let process = &self.processes[it.process as usize];
-            (it.start, it.end) =
-                it.end.map_or((process.start, process.end), |_| (it.start, it.end));
+            (it.start, it.end) = it
+                .end
+                .map_or((process.start, process.end), |_| (it.start, it.end));
             if it.name.is_empty() {
                 it.name.clone_from(&process.name);
             }

@@ -29,9 +29,19 @@ const SUBSTITUTE_IDS: u32 = 1 << 22;
 /// Repeats of a range as a stream saw it.
 const REPEATS: [&str; 2] = ["gpu_user_annotation", PROJECTION_CATEGORY];
 /// What runs have no place for.
-const FOREIGN: [&str; 4] = ["cuda_sync", STATE_CATEGORY, "timer_sampling", "overflow_sampling"];
-const TORCH_HOST: [&str; 5] =
-    ["cpu_op", "user_annotation", "python_function", "cuda_runtime", "cuda_driver"];
+const FOREIGN: [&str; 4] = [
+    "cuda_sync",
+    STATE_CATEGORY,
+    "timer_sampling",
+    "overflow_sampling",
+];
+const TORCH_HOST: [&str; 5] = [
+    "cpu_op",
+    "user_annotation",
+    "python_function",
+    "cuda_runtime",
+    "cuda_driver",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -60,8 +70,10 @@ pub fn read(path: &Path, parts: &mut Parts) -> Result<()> {
         })
     })?;
     let head = Value::Object(head);
-    let host =
-        Host { name: head["host_name"].as_str().unwrap_or_default().into(), ..Host::default() };
+    let host = Host {
+        name: head["host_name"].as_str().unwrap_or_default().into(),
+        ..Host::default()
+    };
     parts.add(host, |capture| {
         let (processes, threads, labels, begun, host_process, is_host_known, last_time) =
             Default::default();
@@ -113,19 +125,31 @@ fn number(value: &Value) -> Option<u64> {
 /// From `[1, 2, 3]` or `1x2x3`.
 fn sizes(value: &Value) -> [u32; 3] {
     let text = text_of(value);
-    let mut all = text.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok());
+    let mut all = text
+        .split(|it: char| !it.is_ascii_digit())
+        .filter_map(|it| it.parse().ok());
     std::array::from_fn(|_| all.next().unwrap_or(0))
 }
 
 fn system_id(value: &Value, count: usize) -> u32 {
-    number(value).and_then(|it| it.try_into().ok()).unwrap_or(SUBSTITUTE_IDS + count as u32)
+    number(value)
+        .and_then(|it| it.try_into().ok())
+        .unwrap_or(SUBSTITUTE_IDS + count as u32)
 }
 
 fn arguments(record: &Record) -> impl Iterator<Item = [String; 3]> {
-    let all =
-        record.args.as_object().into_iter().flatten().filter(|(key, _)| *key != "correlation");
+    let all = record
+        .args
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "correlation");
     all.map(|(key, value)| {
-        [if value.is_u64() { "uint64_t" } else { "string" }.into(), key.clone(), text_of(value)]
+        [
+            if value.is_u64() { "uint64_t" } else { "string" }.into(),
+            key.clone(),
+            text_of(value),
+        ]
     })
 }
 
@@ -178,7 +202,10 @@ impl Reader<'_> {
     }
 
     fn process(&mut self, it: &Record) -> ProcessId {
-        let (key, pid) = (text_of(&it.pid), system_id(&it.pid, self.processes.len() + 1));
+        let (key, pid) = (
+            text_of(&it.pid),
+            system_id(&it.pid, self.processes.len() + 1),
+        );
         if !self.is_host_known && TORCH_HOST.contains(&&*it.cat) {
             let known = self.processes.get(&key).copied();
             self.host_process = self.host_process.or(known);
@@ -191,12 +218,18 @@ impl Reader<'_> {
         if self.is_host_known && number(&it.pid).is_none_or(|it| it == 0) {
             return self.host_process();
         }
-        *self.processes.entry(key).or_insert_with(|| self.capture.add_process(pid, Vec::new()))
+        *self
+            .processes
+            .entry(key)
+            .or_insert_with(|| self.capture.add_process(pid, Vec::new()))
     }
 
     fn thread(&mut self, it: &Record) -> ThreadId {
         // Events of a process's first thread may have no id for it.
-        let (process, tid) = (self.process(it), if it.tid.is_null() { &it.pid } else { &it.tid });
+        let (process, tid) = (
+            self.process(it),
+            if it.tid.is_null() { &it.pid } else { &it.tid },
+        );
         let number = system_id(tid, self.threads.len());
         *self
             .threads
@@ -215,7 +248,8 @@ impl Reader<'_> {
             "M" if it.name == "process_name" || it.name == "thread_name" => {
                 let thread = (it.name == "thread_name")
                     .then(|| text_of(if it.tid.is_null() { &it.pid } else { &it.tid }));
-                self.labels.insert((text_of(&it.pid), thread), text_of(&it.args["name"]));
+                self.labels
+                    .insert((text_of(&it.pid), thread), text_of(&it.args["name"]));
             }
             "M" => {}
             "X" | "B" | "E" | "b" | "e" | "S" | "F" | "i" | "I" | "n" | "R" | "C" => {
@@ -232,7 +266,9 @@ impl Reader<'_> {
                     }
                 }
             }
-            phase => self.capture.leave_out(&format!("event(s) of phase {phase:.3}")),
+            phase => self
+                .capture
+                .leave_out(&format!("event(s) of phase {phase:.3}")),
         }
         Ok(())
     }
@@ -251,16 +287,21 @@ impl Reader<'_> {
             "C" => self.add_readings(it, time),
             "B" | "E" | "b" | "e" | "S" | "F" => self.pair(it, time),
             _ => {
-                let event =
-                    self.gpu_work(it, [time, end]).unwrap_or_else(|| self.span(it, [time, end]));
+                let event = self
+                    .gpu_work(it, [time, end])
+                    .unwrap_or_else(|| self.span(it, [time, end]));
                 self.capture.add(event)
             }
         }
     }
 
     fn span(&mut self, it: &Record, times: [u64; 2]) -> Event {
-        let (thread, name) =
-            (self.thread(it), it.name.as_str().map_or_else(|| text_of(&it.name), Into::into));
+        let (thread, name) = (
+            self.thread(it),
+            it.name
+                .as_str()
+                .map_or_else(|| text_of(&it.name), Into::into),
+        );
         let category = match &*it.cat {
             "cpu_op" => Category::PyTorch,
             "python_function" => Category::Python,
@@ -317,16 +358,26 @@ impl Reader<'_> {
             } else {
                 format!("{} {series}", text_of(&it.name))
             };
-            let counter =
-                Counter { name, unit: String::new(), category: "user".into(), is_total: false };
-            match text_of(value).parse::<f64>().ok().filter(|it| it.is_finite()) {
+            let counter = Counter {
+                name,
+                unit: String::new(),
+                category: "user".into(),
+                is_total: false,
+            };
+            match text_of(value)
+                .parse::<f64>()
+                .ok()
+                .filter(|it| it.is_finite())
+            {
                 Some(value) => self.capture.add_reading(
                     process,
                     time,
                     (&counter, Owner::Process(process)),
                     value,
                 )?,
-                None => self.capture.leave_out("counter value(s) that are not numbers"),
+                None => self
+                    .capture
+                    .leave_out("counter value(s) that are not numbers"),
             }
         }
         Ok(())
@@ -334,7 +385,10 @@ impl Reader<'_> {
 
     fn device(&mut self, index: u64, category: &str) -> DeviceId {
         self.capture.gpus.id_or(index, &mut self.capture.part, || {
-            let mut known = self.head["deviceProperties"].as_array().into_iter().flatten();
+            let mut known = self.head["deviceProperties"]
+                .as_array()
+                .into_iter()
+                .flatten();
             let name = known
                 .find(|it| it["id"] == index)
                 .and_then(|it| it["name"].as_str())
@@ -364,8 +418,16 @@ impl Reader<'_> {
         {
             return None;
         }
-        let process = if own == Category::Host { self.host_process() } else { self.process(it) };
-        let value = |keys: &[&str]| keys.iter().find_map(|key| number(&it.args[key])).unwrap_or(0);
+        let process = if own == Category::Host {
+            self.host_process()
+        } else {
+            self.process(it)
+        };
+        let value = |keys: &[&str]| {
+            keys.iter()
+                .find_map(|key| number(&it.args[key]))
+                .unwrap_or(0)
+        };
         let (name, device) = (text_of(&it.name), self.device(value(&["device"]), &it.cat));
         let stream = number(&it.args["stream"]).or(number(&it.tid)).unwrap_or(0) as u32;
         let event = if is_kernel {
@@ -390,11 +452,16 @@ impl Reader<'_> {
                 bytes: value(&["bytes"]),
                 is_pageable: name.contains("Pageable"),
             });
-            let name =
-                self.capture.part.name(Category::COPIES[self.capture.gpus.vendor(device)], &name);
+            let name = self
+                .capture
+                .part
+                .name(Category::COPIES[self.capture.gpus.vendor(device)], &name);
             Event::new(process, name, times, Shape::Work(work))
         };
-        Some(Event { correlation: value(&["correlation"]), ..event })
+        Some(Event {
+            correlation: value(&["correlation"]),
+            ..event
+        })
     }
 
     fn finish(mut self) -> Result<()> {
@@ -403,9 +470,12 @@ impl Reader<'_> {
             let count = unfinished.len();
             self.capture.part.gap(format!("{count} span(s) have no end, and last until the trace's. Check that its writer had finished"));
         }
-        unfinished
-            .into_iter()
-            .try_for_each(|it| self.capture.add(Event { end: self.last_time, ..it }))?;
+        unfinished.into_iter().try_for_each(|it| {
+            self.capture.add(Event {
+                end: self.last_time,
+                ..it
+            })
+        })?;
         let mut keys = FxHashMap::default();
         for (key, id) in &self.processes {
             let process = &mut self.capture.processes[*id as usize];
@@ -417,8 +487,9 @@ impl Reader<'_> {
         }
         for ((process, tid), id) in self.threads {
             let own = tid.parse::<u32>().is_err().then(|| tid.clone());
-            let label =
-                keys.get(&process).and_then(|pid| self.labels.remove(&((*pid).clone(), Some(tid))));
+            let label = keys
+                .get(&process)
+                .and_then(|pid| self.labels.remove(&((*pid).clone(), Some(tid))));
             self.capture.threads[id as usize].name = label.or(own).unwrap_or_default();
         }
         if let Some(id) = self.host_process {

@@ -82,7 +82,12 @@ pub fn text_of(value: &serde_json::Value) -> String {
 
 impl Cursor {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { text: input::open(path)?, line: 1, is_at_first: false, value: Vec::new() })
+        Ok(Self {
+            text: input::open(path)?,
+            line: 1,
+            is_at_first: false,
+            value: Vec::new(),
+        })
     }
 
     /// Gives a failure of `work` the line that it had reached.
@@ -117,7 +122,10 @@ impl Cursor {
         if self.take(byte)? {
             return Ok(());
         }
-        Err(ImportError::damaged(format_args!("the JSON lacks a {:?} here", char::from(byte))))
+        Err(ImportError::damaged(format_args!(
+            "the JSON lacks a {:?} here",
+            char::from(byte)
+        )))
     }
 
     /// Enters a list or an object, by its opening bracket.

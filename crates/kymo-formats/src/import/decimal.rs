@@ -10,7 +10,9 @@ pub fn scaled(text: &str, shift: i32) -> Option<u64> {
     if whole.len() + fraction.len() == 0 || !all.clone().all(|it| it.is_ascii_digit()) {
         return None;
     }
-    let mut values = all.map(|it| u64::from(it - b'0')).chain(std::iter::repeat(0));
+    let mut values = all
+        .map(|it| u64::from(it - b'0'))
+        .chain(std::iter::repeat(0));
     let kept = values
         .by_ref()
         .take(point.max(0) as usize)
@@ -24,13 +26,19 @@ mod tests {
 
     #[test]
     fn every_digit_is_kept() {
-        assert_eq!(scaled("1734567890123456.789", 3), Some(1_734_567_890_123_456_789));
+        assert_eq!(
+            scaled("1734567890123456.789", 3),
+            Some(1_734_567_890_123_456_789)
+        );
         assert_eq!(scaled("18446744073709551615", 0), Some(u64::MAX));
         assert_eq!(scaled("3.42331487558371E+14", 0), Some(342_331_487_558_371));
         assert_eq!(
             ["0.0005", "4e-4", "5e-9", ".5"].map(|it| scaled(it, 3)),
             [1, 0, 0, 500].map(Some)
         );
-        assert_eq!(["", ".", "-1", "1e", "1x", "1e30", "1.2.3"].map(|it| scaled(it, 0)), [None; 7]);
+        assert_eq!(
+            ["", ".", "-1", "1e", "1x", "1e30", "1.2.3"].map(|it| scaled(it, 0)),
+            [None; 7]
+        );
     }
 }

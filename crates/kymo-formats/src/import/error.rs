@@ -17,16 +17,26 @@ pub struct ImportError {
 
 impl ImportError {
     pub(super) fn new(message: impl Into<String>) -> Self {
-        Self { path: None, line: None, message: message.into(), is_about_input: true }
+        Self {
+            path: None,
+            line: None,
+            message: message.into(),
+            is_about_input: true,
+        }
     }
 
     pub(super) fn of_output(message: impl fmt::Display) -> Self {
-        Self { is_about_input: false, ..Self::new(message.to_string()) }
+        Self {
+            is_about_input: false,
+            ..Self::new(message.to_string())
+        }
     }
 
     /// For a file that was cut or changed.
     pub(super) fn damaged(cause: impl fmt::Display) -> Self {
-        Self::new(format!("{cause}. Copy the file again from the tool that wrote it"))
+        Self::new(format!(
+            "{cause}. Copy the file again from the tool that wrote it"
+        ))
     }
 
     pub(super) fn past_limit(what: impl fmt::Display) -> Self {
@@ -36,18 +46,27 @@ impl ImportError {
     }
 
     pub(super) fn at(self, line: u64) -> Self {
-        Self { line: self.line.or(Some(line)), ..self }
+        Self {
+            line: self.line.or(Some(line)),
+            ..self
+        }
     }
 
     pub(super) fn within(self, path: &Path) -> Self {
-        Self { path: self.path.or_else(|| Some(path.into())), ..self }
+        Self {
+            path: self.path.or_else(|| Some(path.into())),
+            ..self
+        }
     }
 }
 
 impl fmt::Display for ImportError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         if let Some(path) = self.path.as_ref().filter(|_| self.is_about_input) {
-            let line = self.line.map(|it| format!(", line {it}")).unwrap_or_default();
+            let line = self
+                .line
+                .map(|it| format!(", line {it}"))
+                .unwrap_or_default();
             write!(out, "cannot import {path:?}{line}: ")?;
         }
         out.write_str(&self.message)

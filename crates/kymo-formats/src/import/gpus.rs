@@ -42,8 +42,10 @@ impl Gpus {
         let (device, id) = self.described.get_mut(&key)?;
         Some(*id.get_or_insert_with(|| {
             let id = part.device(device.clone());
-            self.is_amd
-                .resize(self.is_amd.len().max(id as usize + 1), device.vendor == Device::AMD);
+            self.is_amd.resize(
+                self.is_amd.len().max(id as usize + 1),
+                device.vendor == Device::AMD,
+            );
             id
         }))
     }
@@ -59,7 +61,9 @@ impl Gpus {
         part: &mut PartWriter,
         describe: impl FnOnce() -> Device,
     ) -> DeviceId {
-        self.described.entry(key).or_insert_with(|| (describe(), None));
+        self.described
+            .entry(key)
+            .or_insert_with(|| (describe(), None));
         self.known(key, part).unwrap_or_default()
     }
 

@@ -32,7 +32,9 @@ fn buffered(reader: impl Read + 'static) -> Text {
 pub fn open(path: &Path) -> Result<Text> {
     // Opening a pipe would wait, and files are read twice.
     if !path.metadata()?.is_file() {
-        return Err(ImportError::new("it is not a regular file. Save it to one first"));
+        return Err(ImportError::new(
+            "it is not a regular file. Save it to one first",
+        ));
     }
     let mut bytes = buffered(File::open(path)?);
     if bytes.fill_buf()?.starts_with(GZIP) {
@@ -44,7 +46,13 @@ pub fn open(path: &Path) -> Result<Text> {
         _ => None,
     };
     let mut decoder = DecodeReaderBytesBuilder::new();
-    Ok(buffered(decoder.encoding(unmarked).utf8_passthru(true).strip_bom(true).build(bytes)))
+    Ok(buffered(
+        decoder
+            .encoding(unmarked)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes),
+    ))
 }
 
 pub fn syntax(path: &Path) -> Result<Syntax> {

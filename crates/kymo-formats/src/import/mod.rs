@@ -80,8 +80,14 @@ pub struct Import {
 impl Import {
     /// Finds what `paths` hold. They are files and folders, and at least one.
     pub fn of(paths: &[impl AsRef<Path>]) -> Result<Self> {
-        let first = paths.first().map(|it| it.as_ref().into()).unwrap_or_default();
-        Ok(Self { first, sources: Sources::find(paths)? })
+        let first = paths
+            .first()
+            .map(|it| it.as_ref().into())
+            .unwrap_or_default();
+        Ok(Self {
+            first,
+            sources: Sources::find(paths)?,
+        })
     }
 
     /// The files that will not be read, each with the reason.
@@ -93,9 +99,19 @@ impl Import {
     pub fn write(&self, destination: &Destination, options: ImportOptions) -> Result<u64> {
         let place = destination.part().as_os_str().as_encoded_bytes();
         let launch = fingerprint(&Vec::from_iter(place.iter().map(|it| u64::from(*it))));
-        let mut parts =
-            Parts { first: destination, others: Vec::new(), first_host: None, launch, records: 0 };
-        let failure = match self.sources.all.iter().try_for_each(|it| parts.read(it, options)) {
+        let mut parts = Parts {
+            first: destination,
+            others: Vec::new(),
+            first_host: None,
+            launch,
+            records: 0,
+        };
+        let failure = match self
+            .sources
+            .all
+            .iter()
+            .try_for_each(|it| parts.read(it, options))
+        {
             Ok(()) if parts.records > 0 => return Ok(parts.records),
             Ok(()) => {
                 ImportError::new("it holds no events. Name a trace, a counter or a PC-sample file")

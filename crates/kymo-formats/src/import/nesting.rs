@@ -45,7 +45,11 @@ fn remember<T>(known: &mut BTreeMap<u64, T>, key: u64, value: T) {
 }
 
 fn range(domain: Option<NameId>) -> Work {
-    Work::Range(MarkedRange { domain, inner_ns: 0, bytes: None })
+    Work::Range(MarkedRange {
+        domain,
+        inner_ns: 0,
+        bytes: None,
+    })
 }
 
 impl Held {
@@ -60,8 +64,10 @@ impl Held {
 
 impl Open {
     fn close_until(&mut self, time: u64, out: &mut GpuStream, part: &mut PartWriter) {
-        while let Some((end, regions)) =
-            self.ends.pop_if(|end| *end <= time).zip(self.regions.as_mut())
+        while let Some((end, regions)) = self
+            .ends
+            .pop_if(|end| *end <= time)
+            .zip(self.regions.as_mut())
         {
             regions.exit(end, Ending::Returned);
         }
@@ -93,7 +99,9 @@ impl Open {
         texts: &mut Signatures,
         part: &mut PartWriter,
     ) {
-        let regions = self.regions.get_or_insert_with(|| RegionStream::new(thread, it.start));
+        let regions = self
+            .regions
+            .get_or_insert_with(|| RegionStream::new(thread, it.start));
         regions.flush_if_full(part);
         regions.enter(it.start, it.name, true, 0);
         it.arguments
@@ -106,16 +114,49 @@ impl Open {
 impl Nesting {
     pub fn new(process: ProcessId) -> Self {
         let (threads, readings, launches, allocations) = Default::default();
-        Self { process, threads, out: GpuStream::new(process), readings, launches, allocations }
+        Self {
+            process,
+            threads,
+            out: GpuStream::new(process),
+            readings,
+            launches,
+            allocations,
+        }
     }
 
     pub fn add(&mut self, it: Event, signatures: &mut Signatures, part: &mut PartWriter) {
-        let Event { name, start, end, correlation, thread, .. } = it;
-        let (origin, work) = (Origin { thread, range: it.range, ..Origin::default() }, range(None));
-        let mut event = GpuEvent { name, start, end, correlation, origin, work };
+        let Event {
+            name,
+            start,
+            end,
+            correlation,
+            thread,
+            ..
+        } = it;
+        let (origin, work) = (
+            Origin {
+                thread,
+                range: it.range,
+                ..Origin::default()
+            },
+            range(None),
+        );
+        let mut event = GpuEvent {
+            name,
+            start,
+            end,
+            correlation,
+            origin,
+            work,
+        };
         match (it.shape, thread) {
             (Shape::Reading(counter, owner, value), _) => {
-                let reading = Reading { counter, owner, time: start, value };
+                let reading = Reading {
+                    counter,
+                    owner,
+                    time: start,
+                    value,
+                };
                 return self.readings.push(Observation::Reading(reading), part);
             }
             (Shape::Work(work), _) if work != Work::Call => {
@@ -125,9 +166,15 @@ impl Nesting {
             (_, None) => {}
         }
         let counts = it.counts.iter().map(|(name, value)| (&**name, *value));
-        let arguments =
-            signatures.of_counts(counts, part).or_else(|| signatures.of_texts(&it.arguments, part));
-        Held { event, arguments, path: None }.write(&mut self.out, part);
+        let arguments = signatures
+            .of_counts(counts, part)
+            .or_else(|| signatures.of_texts(&it.arguments, part));
+        Held {
+            event,
+            arguments,
+            path: None,
+        }
+        .write(&mut self.out, part);
     }
 
     /// With what its launch, and for a release the allocation, tell of it.
@@ -147,7 +194,10 @@ impl Nesting {
                     .remove(&it.address)
                     .filter(|known| it.bytes == 0 || it.device != known.device)
                 {
-                    *it = Allocation { is_release: true, ..known };
+                    *it = Allocation {
+                        is_release: true,
+                        ..known
+                    };
                     let category = Category::RocmMemoryAllocation;
                     event.name = part.name(category, &it.name(category));
                 }
@@ -168,7 +218,10 @@ impl Nesting {
     ) {
         let open = self.threads.entry(thread).or_default();
         open.close_until(it.start, &mut self.out, part);
-        let (nests, outer) = (open.has_room(it), open.markers.last().and_then(|it| it.path));
+        let (nests, outer) = (
+            open.has_room(it),
+            open.markers.last().and_then(|it| it.path),
+        );
         if nests && it.shape == Shape::Region {
             return open.enter(thread, it, signatures, part);
         }
@@ -176,14 +229,20 @@ impl Nesting {
             event.origin.range = outer;
             remember(&mut self.launches, it.correlation, event.origin);
         }
-        let mut held =
-            Held { event, arguments: signatures.of_texts(&it.arguments, part), path: None };
+        let mut held = Held {
+            event,
+            arguments: signatures.of_texts(&it.arguments, part),
+            path: None,
+        };
         if !nests {
             held.write(&mut self.out, part);
         } else if it.shape == Shape::Marker {
             (held.event.work, held.event.origin.range) =
                 (range(Some(part.name(Category::Symbol, ""))), outer);
-            held.path = Some(part.range(RangePath { parent: outer, name: it.name }));
+            held.path = Some(part.range(RangePath {
+                parent: outer,
+                name: it.name,
+            }));
             open.markers.push(held);
         } else {
             held.event.work = Work::Call;

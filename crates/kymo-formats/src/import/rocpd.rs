@@ -52,7 +52,10 @@ fn open(path: &Path) -> Result<Connection> {
 /// What follows the names of each set of tables.
 fn suffixes(connection: &Connection) -> Result<Vec<String>> {
     let sql = "SELECT substr(name, 19) FROM sqlite_master WHERE type = 'table' AND name GLOB 'rocpd_info_process*'";
-    Ok(connection.prepare(sql)?.query_map([], |it| it.get(0))?.collect::<rusqlite::Result<_>>()?)
+    Ok(connection
+        .prepare(sql)?
+        .query_map([], |it| it.get(0))?
+        .collect::<rusqlite::Result<_>>()?)
 }
 
 pub fn is_rocpd(path: &Path) -> Result<bool> {
@@ -62,7 +65,12 @@ pub fn is_rocpd(path: &Path) -> Result<bool> {
 pub fn read(path: &Path, parts: &mut Parts) -> Result<()> {
     let connection = open(path)?;
     for suffix in suffixes(&connection)? {
-        let mut tables = Tables { connection: &connection, suffix, guid: String::new(), node: 0 };
+        let mut tables = Tables {
+            connection: &connection,
+            suffix,
+            guid: String::new(),
+            node: 0,
+        };
         let mut nodes = Vec::new();
         tables.each("SELECT value FROM [metadata] WHERE tag = 'schema_version'", |it| match it.text("value") {
             version if version.split('.').next() == Some("3") => Ok(()),
@@ -72,9 +80,20 @@ pub fn read(path: &Path, parts: &mut Parts) -> Result<()> {
         })?;
         let sql = "SELECT DISTINCT P.guid AS own, P.nid, N.* FROM [info_process] P LEFT JOIN [info_node] N ON (N.id, N.guid) = (P.nid, P.guid)";
         tables.each(sql, |it| {
-            let [name, machine_id, kernel_release, kernel_version, architecture] =
-                ["hostname", "machine_id", "release", "version", "hardware_name"]
-                    .map(|key| it.text(key));
+            let [
+                name,
+                machine_id,
+                kernel_release,
+                kernel_version,
+                architecture,
+            ] = [
+                "hostname",
+                "machine_id",
+                "release",
+                "version",
+                "hardware_name",
+            ]
+            .map(|key| it.text(key));
             let host = Host {
                 name,
                 machine_id,
@@ -89,8 +108,12 @@ pub fn read(path: &Path, parts: &mut Parts) -> Result<()> {
         for (guid, node, host) in nodes {
             (tables.guid, tables.node) = (guid, node);
             parts.add(host, |capture| {
-                Reader { capture, processes: FxHashMap::default(), threads: FxHashMap::default() }
-                    .read(&tables)
+                Reader {
+                    capture,
+                    processes: FxHashMap::default(),
+                    threads: FxHashMap::default(),
+                }
+                .read(&tables)
             })?;
         }
     }
@@ -115,7 +138,9 @@ impl Tables<'_> {
             let table = format!("rocpd_{name}{}", self.suffix);
             // A view of that name could run for ever.
             if !self.connection.table_exists(None, &*table)? {
-                return Err(ImportError::damaged(format_args!("it lacks the table {table}")));
+                return Err(ImportError::damaged(format_args!(
+                    "it lacks the table {table}"
+                )));
             }
             let table = crate::rocpd::identifier(&table);
             text += &if rest.starts_with(']') {
@@ -138,7 +163,10 @@ impl Tables<'_> {
         let wanted = query.parameter_count();
         let mut rows = query.query(&values[..wanted])?;
         while let Some(row) = rows.next()? {
-            take(&Row { row, columns: &columns })?;
+            take(&Row {
+                row,
+                columns: &columns,
+            })?;
         }
         Ok(())
     }
@@ -162,7 +190,9 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn cell(&self, name: &str) -> ValueRef<'_> {
-        self.columns.get(name).map_or(ValueRef::Null, |it| self.row.get_ref_unwrap(*it))
+        self.columns
+            .get(name)
+            .map_or(ValueRef::Null, |it| self.row.get_ref_unwrap(*it))
     }
 
     fn id(&self, name: &str) -> Option<u64> {
@@ -178,7 +208,10 @@ impl Row<'_> {
     }
 
     fn real(&self, name: &str) -> Option<f64> {
-        self.cell(name).as_f64().ok().or(self.id(name).map(|it| it as i64 as f64))
+        self.cell(name)
+            .as_f64()
+            .ok()
+            .or(self.id(name).map(|it| it as i64 as f64))
     }
 
     fn text(&self, name: &str) -> String {
@@ -212,7 +245,10 @@ impl Reader<'_> {
         self.read_definitions(tables)?;
         tables.work(
             "region",
-            [", S.string AS name", "LEFT JOIN {string} S ON S.id = R.name_id"],
+            [
+                ", S.string AS name",
+                "LEFT JOIN {string} S ON S.id = R.name_id",
+            ],
             |it| self.span(it),
         )?;
         let columns = ", IFNULL(NULLIF(K.display_name, ''), K.kernel_name) AS name, K.code_object_id, K.sgpr_count, K.arch_vgpr_count,
@@ -224,7 +260,10 @@ impl Reader<'_> {
         tables.work("kernel_dispatch", [columns, joins], |it| self.dispatch(it))?;
         tables.work(
             "memory_copy",
-            [", G.string AS region", "LEFT JOIN {string} G ON G.id = R.region_name_id"],
+            [
+                ", G.string AS region",
+                "LEFT JOIN {string} G ON G.id = R.region_name_id",
+            ],
             |it| self.copy(it),
         )?;
         tables.work("memory_allocate", ["", ""], |it| self.allocation(it))?;
@@ -251,10 +290,15 @@ impl Reader<'_> {
         };
         each("info_process", |own, it| {
             let command = it.text("command");
-            let words =
-                command.split(' ').filter(|_| !command.is_empty()).map(Into::into).collect();
-            let (id, notes) =
-                (own.capture.add_process(it.word("pid"), words), it.json::<Value>("extdata"));
+            let words = command
+                .split(' ')
+                .filter(|_| !command.is_empty())
+                .map(Into::into)
+                .collect();
+            let (id, notes) = (
+                own.capture.add_process(it.word("pid"), words),
+                it.json::<Value>("extdata"),
+            );
             own.capture.lasts(id, [it.id("start"), it.id("end")]);
             let (process, number) = (&mut own.capture.processes[id as usize], |key| {
                 notes[key].as_i64().map(|it| it as i32)
@@ -282,7 +326,9 @@ impl Reader<'_> {
                 architecture: &architecture,
             };
             if it.text("type") == "GPU" {
-                own.capture.gpus.describe(it.long("id"), agent.device(|key| notes[key].as_u64()));
+                own.capture
+                    .gpus
+                    .describe(it.long("id"), agent.device(|key| notes[key].as_u64()));
             }
         })?;
         each("info_stream", |own, it| {
@@ -292,8 +338,10 @@ impl Reader<'_> {
             }
         })?;
         each("info_code_object", |own, it| {
-            let ([load_base, load_size, delta], process) =
-                (["load_base", "load_size", "load_delta"].map(|key| it.long(key)), own.process(it));
+            let ([load_base, load_size, delta], process) = (
+                ["load_base", "load_size", "load_delta"].map(|key| it.long(key)),
+                own.process(it),
+            );
             if let Some(device) = own.gpu(it, "agent_id").filter(|_| load_size > 0) {
                 let object = CodeObject {
                     device,
@@ -317,7 +365,9 @@ impl Reader<'_> {
 
     /// `None` for the host.
     fn gpu(&mut self, it: &Row, column: &str) -> Option<DeviceId> {
-        self.capture.gpus.known(it.id(column)?, &mut self.capture.part)
+        self.capture
+            .gpus
+            .known(it.id(column)?, &mut self.capture.part)
     }
 
     fn thread(&mut self, it: &Row) -> Option<ThreadId> {
@@ -331,19 +381,33 @@ impl Reader<'_> {
     }
 
     fn span(&mut self, it: &Row) -> Result<()> {
-        let (word, operation, notes) =
-            (it.text("category"), it.text("name"), it.json::<Value>("notes"));
+        let (word, operation, notes) = (
+            it.text("category"),
+            it.text("name"),
+            it.json::<Value>("notes"),
+        );
         let Some(thread) = self.thread(it).filter(|_| !word.ends_with("_sampling")) else {
-            self.capture.leave_out("sample(s) of call stacks, or of no thread");
+            self.capture
+                .leave_out("sample(s) of call stacks, or of no thread");
             return Ok(());
         };
-        let name = (category_of(&word), notes["message"].as_str().unwrap_or(&operation));
-        let mut event =
-            self.capture.span(thread, name, it.times()?, it.long("stack_id") & CORRELATION_BITS);
+        let name = (
+            category_of(&word),
+            notes["message"].as_str().unwrap_or(&operation),
+        );
+        let mut event = self.capture.span(
+            thread,
+            name,
+            it.times()?,
+            it.long("stack_id") & CORRELATION_BITS,
+        );
         if operation == "roctxProcessRangeA" {
             event.shape = Shape::Loose;
         }
-        self.capture.add(Event { arguments: it.json("arguments"), ..event })
+        self.capture.add(Event {
+            arguments: it.json("arguments"),
+            ..event
+        })
     }
 
     fn add_work(&mut self, it: &Row, event: Event) -> Result<()> {
@@ -361,7 +425,10 @@ impl Reader<'_> {
     }
 
     fn dispatch(&mut self, it: &Row) -> Result<()> {
-        let queue = it.text("queue").strip_prefix("Queue ").and_then(|it| it.parse().ok());
+        let queue = it
+            .text("queue")
+            .strip_prefix("Queue ")
+            .and_then(|it| it.parse().ok());
         let packet = Packet {
             id: it.long("dispatch_id"),
             queue: queue.unwrap_or(it.word("queue_id")),
@@ -371,7 +438,10 @@ impl Reader<'_> {
             ..Packet::default()
         };
         let dispatch = Dispatch {
-            device: self.capture.gpus.id(it.long("agent_id"), &mut self.capture.part),
+            device: self
+                .capture
+                .gpus
+                .id(it.long("agent_id"), &mut self.capture.part),
             stream: it.word("stream_id"),
             registers: it.word("arch_vgpr_count"),
             static_shared_bytes: it.word("static_size"),
@@ -397,10 +467,17 @@ impl Reader<'_> {
     }
 
     fn copy(&mut self, it: &Row) -> Result<()> {
-        let (process, ends) =
-            (self.process(it), ["src_agent_id", "dst_agent_id"].map(|key| self.gpu(it, key)));
-        let event =
-            self.capture.copy(process, it.times()?, ends, it.word("stream_id"), it.long("size"));
+        let (process, ends) = (
+            self.process(it),
+            ["src_agent_id", "dst_agent_id"].map(|key| self.gpu(it, key)),
+        );
+        let event = self.capture.copy(
+            process,
+            it.times()?,
+            ends,
+            it.word("stream_id"),
+            it.long("size"),
+        );
         self.add_work(it, event)
     }
 
@@ -412,9 +489,15 @@ impl Reader<'_> {
             own if Category::ALLOCATIONS.contains(&own) => own,
             _ => Category::RocmMemoryAllocation,
         };
-        let allocation =
-            Allocation { device, address: it.long("address"), bytes: it.long("size"), is_release };
-        let event = self.capture.allocation(process, it.times()?, category, allocation);
+        let allocation = Allocation {
+            device,
+            address: it.long("address"),
+            bytes: it.long("size"),
+            is_release,
+        };
+        let event = self
+            .capture
+            .allocation(process, it.times()?, category, allocation);
         self.add_work(it, event)
     }
 
@@ -425,8 +508,12 @@ impl Reader<'_> {
             .gpu(it, "agent_id")
             .map(Owner::Device)
             .or_else(|| self.thread(it).map(Owner::Thread));
-        let counter =
-            Counter { name, unit: unit.into(), category: it.text("category"), is_total: false };
+        let counter = Counter {
+            name,
+            unit: unit.into(),
+            category: it.text("category"),
+            is_total: false,
+        };
         let value = it.real("value").unwrap_or(0.0) * scale;
         self.capture.add_reading(
             process,

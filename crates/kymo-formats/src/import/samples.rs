@@ -29,13 +29,20 @@ pub fn issue(
     let [kind, stall] = [(kind, KIND_PREFIX), (stall, STALL_PREFIX)].map(|(name, prefix)| {
         part.name(Category::Symbol, name.strip_prefix(prefix).unwrap_or(name))
     });
-    Issue { is_issued, kind, stall, waves, ..Issue::default() }
+    Issue {
+        is_issued,
+        kind,
+        stall,
+        waves,
+        ..Issue::default()
+    }
 }
 
 impl Samples {
     pub fn note_dispatch(&mut self, key: (ProcessId, u64), kernel: &str) {
         if self.are_expected {
-            self.dispatches.insert(key, self.kernels.insert_full(kernel.into()).0 as u32);
+            self.dispatches
+                .insert(key, self.kernels.insert_full(kernel.into()).0 as u32);
         }
     }
 
@@ -47,17 +54,30 @@ impl Samples {
         sample: PcSample,
         part: &mut PartWriter,
     ) {
-        if let Some(kernel) =
-            self.dispatches.get(&(process, sample.dispatch)).filter(|_| !instruction.is_stray())
+        if let Some(kernel) = self
+            .dispatches
+            .get(&(process, sample.dispatch))
+            .filter(|_| !instruction.is_stray())
         {
-            instruction.function.clone_from(&self.kernels[*kernel as usize]);
+            instruction
+                .function
+                .clone_from(&self.kernels[*kernel as usize]);
         }
         let instruction = *self
             .instructions
             .entry(instruction)
             .or_insert_with_key(|it| part.add_instruction(it.clone()));
-        let stream = self.streams.entry(process).or_insert_with(|| PcStream::new(process));
-        stream.push(&PcSample { instruction, ..sample }, part);
+        let stream = self
+            .streams
+            .entry(process)
+            .or_insert_with(|| PcStream::new(process));
+        stream.push(
+            &PcSample {
+                instruction,
+                ..sample
+            },
+            part,
+        );
     }
 
     pub fn finish(mut self, part: &mut PartWriter) {

@@ -61,7 +61,11 @@ impl Sources {
         let refusal = if kymo_store::is_run(path) {
             "it is a Kymo run already. Reports and exports take it beside other runs and files"
         } else if !path.is_dir() {
-            return if self.add_file(path)? { Ok(()) } else { Err(input::foreign().at(1)) };
+            return if self.add_file(path)? {
+                Ok(())
+            } else {
+                Err(input::foreign().at(1))
+            };
         } else if self.add_folder(path, MAX_DEPTH)? {
             return Ok(());
         } else {
@@ -87,7 +91,8 @@ impl Sources {
             if result.map_err(|it| it.within(&path))? {
                 has_any = true;
             } else if !path.is_dir() {
-                self.skipped.push((path, "it is of no kind that Kymo reads".into()));
+                self.skipped
+                    .push((path, "it is of no kind that Kymo reads".into()));
             }
         }
         Ok(has_any)
@@ -117,18 +122,24 @@ impl Sources {
                 (Some(true), None) => self.all.push(Source::ToolJson(path)),
                 (Some(true), Some(output)) => {
                     self.skipped.extend(
-                        output.json.replace(path).map(|it| (it, "it is there twice".into())),
+                        output
+                            .json
+                            .replace(path)
+                            .map(|it| (it, "it is there twice".into())),
                     );
                 }
             },
             Syntax::Table => match csv::table_of(file)? {
                 None => return Ok(false),
-                Some(Table::Summary) => {
-                    self.skipped.push((path, "it is a summary, without events".into()))
-                }
+                Some(Table::Summary) => self
+                    .skipped
+                    .push((path, "it is a summary, without events".into())),
                 Some(table) => {
-                    let tables =
-                        &mut self.outputs.entry(key(csv::prefix(&stem))).or_default().tables;
+                    let tables = &mut self
+                        .outputs
+                        .entry(key(csv::prefix(&stem)))
+                        .or_default()
+                        .tables;
                     match tables.iter().any(|it| split_name(&it.1).0 == stem) {
                         true => self.skipped.push((path, "it is there twice".into())),
                         false => tables.push((table, path)),
@@ -140,10 +151,22 @@ impl Sources {
     }
 
     /// Takes the fullest format, so that nothing counts twice. Databases have no PC samples.
-    fn choose(&mut self, prefix: &Path, Output { json, database, mut tables }: Output) {
+    fn choose(
+        &mut self,
+        prefix: &Path,
+        Output {
+            json,
+            database,
+            mut tables,
+        }: Output,
+    ) {
         let has_samples = tables.iter().any(|it| it.0 == Table::Samples);
-        let mut rest =
-            Vec::from_iter(database.iter().chain(tables.iter().map(|it| &it.1)).cloned());
+        let mut rest = Vec::from_iter(
+            database
+                .iter()
+                .chain(tables.iter().map(|it| &it.1))
+                .cloned(),
+        );
         let source = match (json, database) {
             (Some(path), _) => Source::ToolJson(path),
             (None, Some(path)) if !has_samples => {
@@ -160,7 +183,8 @@ impl Sources {
         };
         self.all.push(source);
         self.skipped.extend(
-            rest.into_iter().map(|it| (it, "its events are read in another format".into())),
+            rest.into_iter()
+                .map(|it| (it, "its events are read in another format".into())),
         );
     }
 }

@@ -101,9 +101,17 @@ impl Staging {
 
     pub fn add(&self, it: &Event) -> Result<()> {
         let body = postcard::to_stdvec(it).map_err(failure)?;
-        let mut insert =
-            self.0.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)").map_err(failure)?;
-        let row = params![it.process, it.start as i64, it.end as i64, it.order as i64, body];
+        let mut insert = self
+            .0
+            .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")
+            .map_err(failure)?;
+        let row = params![
+            it.process,
+            it.start as i64,
+            it.end as i64,
+            it.order as i64,
+            body
+        ];
         insert.execute(row).map(drop).map_err(failure)
     }
 

@@ -14,17 +14,30 @@ use crate::details::Notes;
 use crate::timeline::process_of;
 
 const PROCESSES: Table = ("processes", "pid host command start_ns");
-const REGIONS: Table =
-    ("regions", "pid tid name category start_ns end_ns calls total_ns self_ns bytes");
-const GPU_WORK: Table = ("gpu_work", "pid device stream name category start_ns end_ns bytes");
-const MESSAGES: Table =
-    ("messages", "pid tid time_ns direction peer tag communicator number bytes");
+const REGIONS: Table = (
+    "regions",
+    "pid tid name category start_ns end_ns calls total_ns self_ns bytes",
+);
+const GPU_WORK: Table = (
+    "gpu_work",
+    "pid device stream name category start_ns end_ns bytes",
+);
+const MESSAGES: Table = (
+    "messages",
+    "pid tid time_ns direction peer tag communicator number bytes",
+);
 const SAMPLES: Table = ("samples", "pid tid time_ns function weight");
 const COUNTERS: Table = ("counters", "pid name unit time_ns value");
 
 /// The folders that an export may have.
-pub const PARQUET_TABLES: [&str; 6] =
-    [PROCESSES.0, REGIONS.0, GPU_WORK.0, MESSAGES.0, SAMPLES.0, COUNTERS.0];
+pub const PARQUET_TABLES: [&str; 6] = [
+    PROCESSES.0,
+    REGIONS.0,
+    GPU_WORK.0,
+    MESSAGES.0,
+    SAMPLES.0,
+    COUNTERS.0,
+];
 
 pub struct Tables<'a> {
     run: &'a Run,
@@ -61,15 +74,22 @@ impl<'a> Tables<'a> {
     /// Adds a row that starts with a thread's pid and tid.
     fn add(&mut self, table: Table, thread: ThreadId, rest: &[&[store::Cell]]) {
         let process = self.run.process_of(thread);
-        let mut row =
-            vec![Whole(process.pid.into()), Whole(self.run.threads[thread as usize].tid.into())];
+        let mut row = vec![
+            Whole(process.pid.into()),
+            Whole(self.run.threads[thread as usize].tid.into()),
+        ];
         row.extend(rest.iter().copied().flatten());
         self.store.add(table, process.rank, &row);
     }
 
     fn labelled(&self, name: NameId, start: u64, end: u64) -> [store::Cell<'a>; 4] {
         let Name { text, category, .. } = &self.run.names[name as usize];
-        [Text(text), Text(category.as_str()), Whole(start), Whole(end)]
+        [
+            Text(text),
+            Text(category.as_str()),
+            Whole(start),
+            Whole(end),
+        ]
     }
 }
 
@@ -79,7 +99,12 @@ impl Visitor for Tables<'_> {
     type Frame = usize;
 
     fn thread(&mut self, id: ThreadId) -> Open {
-        Open { id, notes: Notes::default(), inner_ns: Vec::new(), depths: FxHashMap::default() }
+        Open {
+            id,
+            notes: Notes::default(),
+            inner_ns: Vec::new(),
+            depths: FxHashMap::default(),
+        }
     }
 
     fn enter(&mut self, open: &mut Open, depth: usize, name: NameId, _: u64, _: bool) -> usize {
@@ -97,12 +122,30 @@ impl Visitor for Tables<'_> {
         open: &mut Open,
         _: usize,
         depth: usize,
-        Region { name, start, end, is_call, .. }: Region,
+        Region {
+            name,
+            start,
+            end,
+            is_call,
+            ..
+        }: Region,
     ) {
         let own = (end - start).saturating_sub(open.inner_ns.pop().unwrap_or(0));
-        open.inner_ns.last_mut().into_iter().for_each(|it| *it += end - start);
-        let still_open = *open.depths.entry(name).and_modify(|it| *it -= 1).or_default();
-        let mut sums = [is_call.into(), if still_open == 0 { end - start } else { 0 }, own, 0];
+        open.inner_ns
+            .last_mut()
+            .into_iter()
+            .for_each(|it| *it += end - start);
+        let still_open = *open
+            .depths
+            .entry(name)
+            .and_modify(|it| *it -= 1)
+            .or_default();
+        let mut sums = [
+            is_call.into(),
+            if still_open == 0 { end - start } else { 0 },
+            own,
+            0,
+        ];
         for note in open.notes.take(depth) {
             sums[3] += note.bytes();
             let (direction, time, it) = match note {
@@ -114,19 +157,39 @@ impl Visitor for Tables<'_> {
                 }
                 _ => continue,
             };
-            let numbers =
-                [it.peer.into(), it.tag.into(), it.communicator.into(), it.number, it.bytes]
-                    .map(Whole);
-            self.add(MESSAGES, open.id, &[&[Whole(time), Text(direction)], &numbers]);
+            let numbers = [
+                it.peer.into(),
+                it.tag.into(),
+                it.communicator.into(),
+                it.number,
+                it.bytes,
+            ]
+            .map(Whole);
+            self.add(
+                MESSAGES,
+                open.id,
+                &[&[Whole(time), Text(direction)], &numbers],
+            );
         }
-        self.add(REGIONS, open.id, &[&self.labelled(name, start, end), &sums.map(Whole)]);
+        self.add(
+            REGIONS,
+            open.id,
+            &[&self.labelled(name, start, end), &sums.map(Whole)],
+        );
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let (label, bytes) = (self.labelled(it.name, it.start, it.end), it.bytes().unwrap_or(0));
+        let (label, bytes) = (
+            self.labelled(it.name, it.start, it.end),
+            it.bytes().unwrap_or(0),
+        );
         match (it.work, it.origin.thread, it.stream()) {
             (Work::Call | Work::Range(_), Some(thread), _) => {
-                let inner_ns = if let Work::Range(range) = it.work { range.inner_ns } else { 0 };
+                let inner_ns = if let Work::Range(range) = it.work {
+                    range.inner_ns
+                } else {
+                    0
+                };
                 let is_recursive = self.run.is_recursive(it);
                 let sums = [
                     1,
@@ -153,7 +216,11 @@ impl Visitor for Tables<'_> {
 impl Observer for Tables<'_> {
     fn sample(&mut self, it: &Sample) {
         let function = self.run.text(self.run.stacks.innermost(it.stack).function);
-        self.add(SAMPLES, it.thread, &[&[Whole(it.time), Text(function), Whole(it.weight)]]);
+        self.add(
+            SAMPLES,
+            it.thread,
+            &[&[Whole(it.time), Text(function), Whole(it.weight)]],
+        );
     }
 
     fn reading(&mut self, it: &Reading) {
@@ -165,7 +232,13 @@ impl Observer for Tables<'_> {
         self.store.add(
             COUNTERS,
             process.rank,
-            &[Whole(process.pid.into()), Text(&name), Text(unit), Whole(it.time), Real(it.value)],
+            &[
+                Whole(process.pid.into()),
+                Text(&name),
+                Text(unit),
+                Whole(it.time),
+                Real(it.value),
+            ],
         );
     }
 

@@ -43,7 +43,13 @@ pub struct Store {
 
 impl Store {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, unwritten: BTreeMap::new(), texts: FxHashMap::default(), cells: 0, files: 0 }
+        Self {
+            folder,
+            unwritten: BTreeMap::new(),
+            texts: FxHashMap::default(),
+            cells: 0,
+            files: 0,
+        }
     }
 
     /// The rows of a table all have the same kinds of cells.
@@ -77,7 +83,11 @@ impl Store {
     }
 
     pub fn write_if_full(&mut self) -> io::Result<()> {
-        if self.cells >= MAX_CELLS { self.write() } else { Ok(()) }
+        if self.cells >= MAX_CELLS {
+            self.write()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn write(&mut self) -> io::Result<()> {
@@ -111,11 +121,15 @@ fn write_file(
         "message kymo {{ {} }}",
         String::from_iter(names.split(' ').zip(columns).map(field))
     ))?;
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .build();
     let mut writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?;
     let mut group = writer.next_row_group()?;
     for column in columns {
-        let Some(mut out) = group.next_column()? else { break };
+        let Some(mut out) = group.next_column()? else {
+            break;
+        };
         match column {
             Column::Whole(all) => out.typed::<Int64Type>().write_batch(all, None, None)?,
             Column::Real(all) => out.typed::<DoubleType>().write_batch(all, None, None)?,

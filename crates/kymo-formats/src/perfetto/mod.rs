@@ -53,7 +53,11 @@ impl<'a> Label<'a> {
     }
 
     fn of_state(state: State, run: &Run) -> Self {
-        Self(state.as_str(), run.names.len() as u32 + state as u32, Category::ALL.len() as u32)
+        Self(
+            state.as_str(),
+            run.names.len() as u32 + state as u32,
+            Category::ALL.len() as u32,
+        )
     }
 }
 
@@ -93,13 +97,18 @@ impl<'a> Trace<'a> {
             let label = Label::of_message(matches!(note, Note::Send(_)), self.run);
             self.unordered.begin(&mut self.out, time, label, |out| {
                 out.number(event::TRACK, track).fixed(event::FLOW_ID, id);
-                note_details(&[note], self.run).into_iter().fold(out, detail)
+                note_details(&[note], self.run)
+                    .into_iter()
+                    .fold(out, detail)
             });
-            self.unordered.end(&mut self.out, time, |out| out.number(event::TRACK, track));
+            self.unordered
+                .end(&mut self.out, time, |out| out.number(event::TRACK, track));
         }
         let elapsed = sequence.advance(region.end);
         sequence.end(&mut self.out, elapsed, |out| {
-            note_details(&notes, self.run).into_iter().fold(ending(out, region), detail)
+            note_details(&notes, self.run)
+                .into_iter()
+                .fold(ending(out, region), detail)
         });
     }
 }
@@ -126,7 +135,13 @@ impl Sequence {
             });
             fill(out)
         });
-        Self { id, time, interned: FxHashSet::default(), thread: 0, notes: Notes::default() }
+        Self {
+            id,
+            time,
+            interned: FxHashSet::default(),
+            thread: 0,
+            notes: Notes::default(),
+        }
     }
 
     /// The time since the last event.
@@ -146,14 +161,16 @@ impl Sequence {
         fill: impl FnOnce(&mut Encoder) -> &mut Encoder,
     ) {
         out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, timestamp).number(packet::SEQUENCE_ID, self.id);
+            out.number(packet::TIMESTAMP, timestamp)
+                .number(packet::SEQUENCE_ID, self.id);
             if self.interned.insert(id) {
                 out.message(packet::INTERNED_DATA, |out| {
                     intern(out, packet::INTERNED_NAMES, id, name)
                 });
             }
             out.message(packet::TRACK_EVENT, |out| {
-                out.number(event::TYPE, event::BEGIN).number(event::NAME_ID, id + 1);
+                out.number(event::TYPE, event::BEGIN)
+                    .number(event::NAME_ID, id + 1);
                 fill(out.number(event::CATEGORY_ID, category + 1))
             })
         });
@@ -167,8 +184,11 @@ impl Sequence {
         fill: impl FnOnce(&mut Encoder) -> &mut Encoder,
     ) {
         out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, timestamp).number(packet::SEQUENCE_ID, self.id);
-            out.message(packet::TRACK_EVENT, |out| fill(out.number(event::TYPE, event::END)))
+            out.number(packet::TIMESTAMP, timestamp)
+                .number(packet::SEQUENCE_ID, self.id);
+            out.message(packet::TRACK_EVENT, |out| {
+                fill(out.number(event::TYPE, event::END))
+            })
         });
     }
 }
@@ -187,15 +207,20 @@ impl Visitor for Trace<'_> {
                 out.message(packet::TRACK_EVENT, |out| out.number(event::TRACK, track))
             });
             out.message(packet::CLOCK_SNAPSHOT, |out| {
-                [clock::TRACE, clock::PRIVATE].into_iter().fold(out, |out, id| {
-                    out.message(packet::SNAPSHOT_CLOCKS, |out| {
-                        out.number(clock::ID, id).number(clock::TIMESTAMP, origin);
-                        out.number(clock::IS_INCREMENTAL, id == clock::PRIVATE)
+                [clock::TRACE, clock::PRIVATE]
+                    .into_iter()
+                    .fold(out, |out, id| {
+                        out.message(packet::SNAPSHOT_CLOCKS, |out| {
+                            out.number(clock::ID, id).number(clock::TIMESTAMP, origin);
+                            out.number(clock::IS_INCREMENTAL, id == clock::PRIVATE)
+                        })
                     })
-                })
             })
         });
-        Sequence { thread: id, ..sequence }
+        Sequence {
+            thread: id,
+            ..sequence
+        }
     }
 
     #[inline]
@@ -209,7 +234,11 @@ impl Visitor for Trace<'_> {
     ) -> u32 {
         let (elapsed, name) = (sequence.advance(time), Label::of(name, self.run));
         sequence.begin(&mut self.out, elapsed, name, |out| {
-            if is_call { out } else { number(out, "continued", 1) }
+            if is_call {
+                out
+            } else {
+                number(out, "continued", 1)
+            }
         });
         depth + 1
     }
@@ -228,8 +257,11 @@ impl Visitor for Trace<'_> {
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.arguments
-            .extend(arguments.texts(self.run).map(|(it, value)| (it.name.clone(), value)));
+        self.arguments.extend(
+            arguments
+                .texts(self.run)
+                .map(|(it, value)| (it.name.clone(), value)),
+        );
     }
 
     fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
@@ -238,22 +270,34 @@ impl Visitor for Trace<'_> {
             &self.run.instructions[it.instruction as usize],
             timeline::pc_sample_texts(it, self.run),
         );
-        let name = if place.source.is_empty() { &place.label() } else { &place.source };
+        let name = if place.source.is_empty() {
+            &place.label()
+        } else {
+            &place.source
+        };
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time).number(packet::SEQUENCE_ID, self.unordered.id);
+            out.number(packet::TIMESTAMP, it.time)
+                .number(packet::SEQUENCE_ID, self.unordered.id);
             out.message(packet::TRACK_EVENT, |out| {
-                out.number(event::TYPE, event::INSTANT).number(event::TRACK, track);
-                out.text(event::NAME, name).text(event::CATEGORY, timeline::PC_SAMPLE_CATEGORY);
+                out.number(event::TYPE, event::INSTANT)
+                    .number(event::TRACK, track);
+                out.text(event::NAME, name)
+                    .text(event::CATEGORY, timeline::PC_SAMPLE_CATEGORY);
                 texts
                     .iter()
-                    .fold(number(out, "count", it.count.into()), |out, it| text(out, it.0, &it.1))
+                    .fold(number(out, "count", it.count.into()), |out, it| {
+                        text(out, it.0, &it.1)
+                    })
             })
         });
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let (track, start) =
-            self.tracks.lane(Place::of(process, it, self.run), [it.start, it.end], &mut self.out);
+        let (track, start) = self.tracks.lane(
+            Place::of(process, it, self.run),
+            [it.start, it.end],
+            &mut self.out,
+        );
         let mut label = Label::of(it.name, self.run);
         if let Work::Projection { .. } = it.work {
             label.2 = Category::ALL.len() as u32 + 1;
@@ -261,12 +305,18 @@ impl Visitor for Trace<'_> {
         self.unordered.begin(&mut self.out, start, label, |out| {
             out.number(event::TRACK, track);
             if it.correlation != 0 {
-                out.fixed(event::FLOW_ID, (u64::from(process) + 1) << 40 ^ it.correlation);
+                out.fixed(
+                    event::FLOW_ID,
+                    (u64::from(process) + 1) << 40 ^ it.correlation,
+                );
             }
-            self.arguments.drain(..).for_each(|(name, value)| _ = text(out, &name, &value));
+            self.arguments
+                .drain(..)
+                .for_each(|(name, value)| _ = text(out, &name, &value));
             details(it, self.run).into_iter().fold(out, detail)
         });
-        self.unordered.end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
+        self.unordered
+            .end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
     }
 }
 
@@ -279,19 +329,22 @@ impl crate::Writer for Trace<'_> {
 /// Perfetto's ids start at one.
 fn intern<'a>(out: &'a mut Encoder, table: u32, id: u32, text: &str) -> &'a mut Encoder {
     out.message(table, |out| {
-        out.number(packet::INTERNED_ID, id + 1).text(packet::INTERNED_TEXT, text)
+        out.number(packet::INTERNED_ID, id + 1)
+            .text(packet::INTERNED_TEXT, text)
     })
 }
 
 fn number<'a>(out: &'a mut Encoder, name: &str, value: u64) -> &'a mut Encoder {
     out.message(event::ANNOTATION, |out| {
-        out.text(annotation::NAME, name).number(annotation::NUMBER, value)
+        out.text(annotation::NAME, name)
+            .number(annotation::NUMBER, value)
     })
 }
 
 fn text<'a>(out: &'a mut Encoder, name: &str, value: &str) -> &'a mut Encoder {
     out.message(event::ANNOTATION, |out| {
-        out.text(annotation::NAME, name).text(annotation::TEXT, value)
+        out.text(annotation::NAME, name)
+            .text(annotation::TEXT, value)
     })
 }
 

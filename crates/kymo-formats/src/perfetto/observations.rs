@@ -47,23 +47,37 @@ impl Interned {
         }
         out.message(stack::STACKS, |out| {
             out.number(packet::INTERNED_ID, self.last_stack);
-            frames.into_iter().rev().fold(out, |out, id| out.number(stack::FRAME_IDS, id))
+            frames
+                .into_iter()
+                .rev()
+                .fold(out, |out, id| out.number(stack::FRAME_IDS, id))
         });
     }
 
     fn define_location(&mut self, id: LocationId, run: &Run, out: &mut Encoder) {
-        let Location { module, address, frames } = &run.stacks.locations[id as usize];
+        let Location {
+            module,
+            address,
+            frames,
+        } = &run.stacks.locations[id as usize];
         if self.names.insert((stack::MODULE_PATHS, *module)) {
             // Perfetto puts a slash before it.
-            intern(out, stack::MODULE_PATHS, *module, run.text(*module).trim_start_matches('/'));
+            intern(
+                out,
+                stack::MODULE_PATHS,
+                *module,
+                run.text(*module).trim_start_matches('/'),
+            );
             out.message(stack::MODULES, |out| {
-                out.number(packet::INTERNED_ID, module + 1).number(stack::PATH_IDS, module + 1)
+                out.number(packet::INTERNED_ID, module + 1)
+                    .number(stack::PATH_IDS, module + 1)
             });
         }
         for (index, frame) in frames.iter().enumerate() {
-            for (table, name) in
-                [(stack::FUNCTIONS, Some(frame.function)), (stack::FILES, frame.file)]
-            {
+            for (table, name) in [
+                (stack::FUNCTIONS, Some(frame.function)),
+                (stack::FILES, frame.file),
+            ] {
                 if let Some(name) = name.filter(|name| self.names.insert((table, *name))) {
                     intern(out, table, name, run.text(name));
                 }
@@ -71,9 +85,11 @@ impl Interned {
             out.message(stack::FRAMES, |out| {
                 out.number(packet::INTERNED_ID, frame_id(id, index))
                     .number(stack::FUNCTION_ID, frame.function + 1);
-                out.number(stack::MODULE_ID, module + 1).number(stack::ADDRESS, *address);
+                out.number(stack::MODULE_ID, module + 1)
+                    .number(stack::ADDRESS, *address);
                 frame.file.iter().fold(out, |out, file| {
-                    out.number(stack::FILE_ID, file + 1).number(stack::LINE, frame.line)
+                    out.number(stack::FILE_ID, file + 1)
+                        .number(stack::LINE, frame.line)
                 })
             });
         }
@@ -84,7 +100,8 @@ impl Observer for Trace<'_> {
     fn sample(&mut self, it: &Sample) {
         let [pid, tid] = self.tracks.ids.threads[it.thread as usize];
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time).number(packet::SEQUENCE_ID, self.unordered.id);
+            out.number(packet::TIMESTAMP, it.time)
+                .number(packet::SEQUENCE_ID, self.unordered.id);
             if !self.stacks.stacks.contains_key(&it.stack) {
                 out.message(packet::INTERNED_DATA, |out| {
                     self.stacks.define(it.stack, self.run, out);
@@ -100,21 +117,32 @@ impl Observer for Trace<'_> {
 
     fn span(&mut self, it: &Span) {
         let (track, _) =
-            self.tracks.lane(Place::States(it.thread), [it.start, it.end], &mut self.out);
-        self.unordered.begin(&mut self.out, it.start, Label::of_state(it.state, self.run), |out| {
-            out.number(event::TRACK, track);
-            wait_text(it, self.run).iter().fold(out, |out, stack| text(out, "stack", stack))
-        });
-        self.unordered.end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
+            self.tracks
+                .lane(Place::States(it.thread), [it.start, it.end], &mut self.out);
+        self.unordered.begin(
+            &mut self.out,
+            it.start,
+            Label::of_state(it.state, self.run),
+            |out| {
+                out.number(event::TRACK, track);
+                wait_text(it, self.run)
+                    .iter()
+                    .fold(out, |out, stack| text(out, "stack", stack))
+            },
+        );
+        self.unordered
+            .end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
     }
 
     fn reading(&mut self, it: &Reading) {
         let track = self.tracks.counter(it.counter, it.owner, &mut self.out);
         let value = self.levels.after(it, self.run);
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time).number(packet::SEQUENCE_ID, self.unordered.id);
+            out.number(packet::TIMESTAMP, it.time)
+                .number(packet::SEQUENCE_ID, self.unordered.id);
             out.message(packet::TRACK_EVENT, |out| {
-                out.number(event::TYPE, event::COUNTER).number(event::TRACK, track);
+                out.number(event::TYPE, event::COUNTER)
+                    .number(event::TRACK, track);
                 out.fixed(event::VALUE, value.to_bits())
             })
         });

@@ -39,7 +39,14 @@ impl<'a> Tracks<'a> {
         }
         let next_id = (1 + run.processes.len() + run.threads.len()) as u64;
         let (lanes, counters, pc_samples) = Default::default();
-        Self { run, ids, next_id, lanes, counters, pc_samples }
+        Self {
+            run,
+            ids,
+            next_id,
+            lanes,
+            counters,
+            pc_samples,
+        }
     }
 
     /// As [`Lanes::take`]. A new track is described.
@@ -53,9 +60,13 @@ impl<'a> Tracks<'a> {
 
     pub fn pc_samples(&mut self, process: ProcessId, out: &mut Encoder) -> u64 {
         *self.pc_samples.entry(process).or_insert_with(|| {
-            add(&mut self.next_id, Owner::Process(process), self.run, out, |out| {
-                out.text(track::NAME, PC_SAMPLES)
-            })
+            add(
+                &mut self.next_id,
+                Owner::Process(process),
+                self.run,
+                out,
+                |out| out.text(track::NAME, PC_SAMPLES),
+            )
         })
     }
 
@@ -67,7 +78,9 @@ impl<'a> Tracks<'a> {
                     Owner::Device(id) => out.text(track::NAME, &format!("{} [{id}]", counter.name)),
                     _ => out.text(track::NAME, &counter.name),
                 };
-                out.message(track::COUNTER, |out| out.text(track::UNIT_NAME, &counter.unit))
+                out.message(track::COUNTER, |out| {
+                    out.text(track::UNIT_NAME, &counter.unit)
+                })
             })
         })
     }
@@ -97,6 +110,8 @@ fn add(
 
 fn describe(out: &mut Encoder, id: u64, fill: impl FnOnce(&mut Encoder) -> &mut Encoder) {
     out.message(TRACE_PACKET, |out| {
-        out.message(packet::TRACK_DESCRIPTOR, |out| fill(out.number(track::ID, id)))
+        out.message(packet::TRACK_DESCRIPTOR, |out| {
+            fill(out.number(track::ID, id))
+        })
     });
 }

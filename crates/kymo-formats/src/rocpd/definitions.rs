@@ -33,7 +33,11 @@ pub struct Definitions<'a> {
 impl<'a> Definitions<'a> {
     pub fn write(run: &'a Run, tables: &Tables) -> Result<Self> {
         let uuid = format!("_{}", tables.guid);
-        for (tag, value) in [("schema_version", "3"), ("uuid", &uuid), ("guid", &tables.guid)] {
+        for (tag, value) in [
+            ("schema_version", "3"),
+            ("uuid", &uuid),
+            ("guid", &tables.guid),
+        ] {
             tables.insert("metadata", "tag, value", params![tag, value])?;
         }
         let string = |text| tables.string(text);
@@ -44,7 +48,11 @@ impl<'a> Definitions<'a> {
                 .iter()
                 .map(|it| string(it.as_str()))
                 .collect::<Result<_>>()?,
-            names: run.names.iter().map(|name| string(&name.text)).collect::<Result<_>>()?,
+            names: run
+                .names
+                .iter()
+                .map(|name| string(&name.text))
+                .collect::<Result<_>>()?,
             first_threads: vec![0; run.processes.len()],
             known: FxHashMap::default(),
         };
@@ -56,8 +64,9 @@ impl<'a> Definitions<'a> {
     fn write_nodes(&self, tables: &Tables) -> Result<()> {
         for (index, host) in self.run.hosts.iter().enumerate() {
             // It must be unique, and containers made from one image share theirs, or have none.
-            let is_usable =
-                self.run.hosts[..index].iter().all(|it| it.machine_id != host.machine_id);
+            let is_usable = self.run.hosts[..index]
+                .iter()
+                .all(|it| it.machine_id != host.machine_id);
             let id = if is_usable && !host.machine_id.is_empty() {
                 host.machine_id.clone()
             } else {
@@ -103,13 +112,23 @@ impl<'a> Definitions<'a> {
             )?;
         }
         for it in &self.run.threads {
-            let ([node, owner], process) =
-                (self.owner(it.process), &self.run.processes[it.process as usize]);
+            let ([node, owner], process) = (
+                self.owner(it.process),
+                &self.run.processes[it.process as usize],
+            );
             let end = it.end.or(process.end).map(|end| end as i64);
             let id = tables.insert(
                 "info_thread",
                 "nid, ppid, pid, tid, name, start, end",
-                params![node, process.parent_pid, owner, it.tid, it.name, it.start as i64, end],
+                params![
+                    node,
+                    process.parent_pid,
+                    owner,
+                    it.tid,
+                    it.name,
+                    it.start as i64,
+                    end
+                ],
             )?;
             let first = &mut self.first_threads[it.process as usize];
             *first = if *first == 0 { id } else { *first };
@@ -119,7 +138,10 @@ impl<'a> Definitions<'a> {
 
     /// The `nid` and `pid` columns.
     pub fn owner(&self, process: ProcessId) -> [i64; 2] {
-        [self.run.processes[process as usize].host as i64 + 1, i64::from(process) + 1]
+        [
+            self.run.processes[process as usize].host as i64 + 1,
+            i64::from(process) + 1,
+        ]
     }
 
     fn once(
@@ -183,14 +205,18 @@ impl<'a> Definitions<'a> {
         name: String,
         tables: &Tables,
     ) -> Result<i64> {
-        self.once(process, Key::Counter(device, name.clone()), |it, [node, owner]| {
-            let agent = it.agent(process, Some(device), tables)?;
-            tables.insert(
-                "info_pmc",
-                "nid, pid, agent_id, target_arch, name, symbol, component, value_type",
-                params![node, owner, agent, "GPU", name, name, "rocm", "ABS"],
-            )
-        })
+        self.once(
+            process,
+            Key::Counter(device, name.clone()),
+            |it, [node, owner]| {
+                let agent = it.agent(process, Some(device), tables)?;
+                tables.insert(
+                    "info_pmc",
+                    "nid, pid, agent_id, target_arch, name, symbol, component, value_type",
+                    params![node, owner, agent, "GPU", name, name, "rocm", "ABS"],
+                )
+            },
+        )
     }
 
     pub fn stream(
@@ -255,7 +281,10 @@ impl<'a> Definitions<'a> {
     ) -> Result<i64> {
         self.once(process, Key::CodeObject(device, id), |it, [node, owner]| {
             let agent = it.agent(process, Some(device), tables)?;
-            let object = it.run.processes[process as usize].gpu_code.objects.get(&id.into());
+            let object = it.run.processes[process as usize]
+                .gpu_code
+                .objects
+                .get(&id.into());
             let (uri, storage) = object.map(|it| (&it.uri, it.storage())).unzip();
             let [base, size, delta] = object.map_or([None; 3], |it| {
                 [it.load_base as i64, it.load_size as i64, it.load_delta].map(Some)

@@ -14,12 +14,23 @@ impl Database<'_> {
         let event = self.gpu_event(process, it)?;
         let (known, tables) = (&mut self.definitions, &self.tables);
         let [node, owner] = known.owner(process);
-        let tid =
-            it.origin.thread.map_or(known.first_threads[process as usize], |id| i64::from(id) + 1);
-        let (start, end, name) = (it.start as i64, it.end as i64, known.names[it.name as usize]);
+        let tid = it
+            .origin
+            .thread
+            .map_or(known.first_threads[process as usize], |id| {
+                i64::from(id) + 1
+            });
+        let (start, end, name) = (
+            it.start as i64,
+            it.end as i64,
+            known.names[it.name as usize],
+        );
         let range = it.origin.node.and_then(|it| it.range).or(it.origin.range);
-        let region =
-            self.run.range_names(range).next().map_or(known.empty, |it| known.names[it as usize]);
+        let region = self
+            .run
+            .range_names(range)
+            .next()
+            .map_or(known.empty, |it| known.names[it as usize]);
         let head = [node, owner, tid, start, end, event, region];
         match it.work {
             Work::Dispatch(work) => {
@@ -27,8 +38,10 @@ impl Database<'_> {
                 let kernel = known.kernel(process, it.name, &work, tables)?;
                 let stream = known.stream(process, work.device, work.stream, tables)?;
                 let queue = known.queue(process, work.device, work.queue(), tables)?;
-                let (local, shared) =
-                    (work.local_bytes_per_thread.into(), work.shared_bytes() as i64);
+                let (local, shared) = (
+                    work.local_bytes_per_thread.into(),
+                    work.shared_bytes() as i64,
+                );
                 self.last_dispatch += 1;
                 let id = work
                     .packet
@@ -43,7 +56,10 @@ impl Database<'_> {
                     )?;
                 }
                 let own = [agent, kernel, id, queue, stream, local, shared];
-                let sizes = [work.block.map(i64::from), work.grid_threads().map(|it| it as i64)];
+                let sizes = [
+                    work.block.map(i64::from),
+                    work.grid_threads().map(|it| it as i64),
+                ];
                 self.dispatches.push(&[&head, &own, sizes.as_flattened()]);
             }
             Work::Copy(work) => {
@@ -51,7 +67,8 @@ impl Database<'_> {
                 let from = known.agent(process, work.source, tables)?;
                 let stream = known.stream(process, work.device, work.stream, tables)?;
                 let queue = known.queue(process, work.device, work.stream, tables)?;
-                self.copies.push(&[&head, &[name, to, from, work.bytes as i64, queue, stream]]);
+                self.copies
+                    .push(&[&head, &[name, to, from, work.bytes as i64, queue, stream]]);
             }
             Work::Allocation(work) => {
                 let (agent, kind) = (
@@ -70,7 +87,10 @@ impl Database<'_> {
                     ],
                 )?;
             }
-            _ => self.regions.rows.push([node, owner, tid, start, end, name, event]),
+            _ => self
+                .regions
+                .rows
+                .push([node, owner, tid, start, end, name, event]),
         }
         Ok(())
     }
@@ -89,7 +109,11 @@ impl Database<'_> {
             |key: &str, value: Option<Value>| note.extend(value.map(|it| (key.into(), it)));
         add(
             "launch_stack_event_id",
-            it.origin.stack.map(|it| self.stack_event(it)).transpose()?.map(Into::into),
+            it.origin
+                .stack
+                .map(|it| self.stack_event(it))
+                .transpose()?
+                .map(Into::into),
         );
         add("graph_node_id", it.origin.node.map(|it| it.id.into()));
         match it.work {
@@ -100,8 +124,13 @@ impl Database<'_> {
             Work::Fault { address, .. } => add("address", Some(address.into())),
             _ => {}
         }
-        let event = self.event(it.name, stack, if it.stream().is_some() { stack } else { 0 });
-        self.notes.extend((!note.is_empty()).then(|| (event, Value::Object(note).to_string())));
+        let event = self.event(
+            it.name,
+            stack,
+            if it.stream().is_some() { stack } else { 0 },
+        );
+        self.notes
+            .extend((!note.is_empty()).then(|| (event, Value::Object(note).to_string())));
         self.argument_rows(event)?;
         Ok(event)
     }

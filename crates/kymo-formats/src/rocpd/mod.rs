@@ -46,7 +46,11 @@ pub struct Database<'a> {
 impl<'a> Database<'a> {
     pub fn create(run: &'a Run, path: &Path) -> io::Result<Self> {
         let process = run.processes.first().map_or(0, |it| it.pid);
-        let guid = format!("{:016x}{process:08x}{:08x}", run.start.wall, run.processes.len());
+        let guid = format!(
+            "{:016x}{process:08x}{:08x}",
+            run.start.wall,
+            run.processes.len()
+        );
         let schema = schema::statements(&guid).map_err(io::Error::other)?;
         let open = || {
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -96,15 +100,21 @@ impl<'a> Database<'a> {
     fn event(&mut self, name: NameId, stack: i64, parent: i64) -> i64 {
         let category = self.definitions.categories[self.run.names[name as usize].category as usize];
         self.last_event += 1;
-        self.events.rows.push([self.last_event, category, stack, parent, 0]);
+        self.events
+            .rows
+            .push([self.last_event, category, stack, parent, 0]);
         self.last_event
     }
 
     #[inline]
     fn region(&mut self, thread: ThreadId, name: NameId, [start, end]: [u64; 2], event: i64) {
-        let [node, owner] = self.definitions.owner(self.run.threads[thread as usize].process);
+        let [node, owner] = self
+            .definitions
+            .owner(self.run.threads[thread as usize].process);
         let (tid, name) = (i64::from(thread) + 1, self.definitions.names[name as usize]);
-        self.regions.rows.push([node, owner, tid, start as i64, end as i64, name, event]);
+        self.regions
+            .rows
+            .push([node, owner, tid, start as i64, end as i64, name, event]);
     }
 
     fn argument_rows(&mut self, event: i64) -> rusqlite::Result<()> {
@@ -135,9 +145,14 @@ impl<'a> Database<'a> {
         self.dispatches.write(&self.tables)?;
         self.copies.write(&self.tables)?;
         self.samples.write(&self.tables)?;
-        let sql = format!("UPDATE rocpd_event_{} SET extdata = ? WHERE id = ?", self.tables.guid);
+        let sql = format!(
+            "UPDATE rocpd_event_{} SET extdata = ? WHERE id = ?",
+            self.tables.guid
+        );
         let mut update = self.tables.connection.prepare_cached(&sql)?;
-        self.notes.drain(..).try_for_each(|(id, note)| update.execute(params![note, id]).map(drop))
+        self.notes
+            .drain(..)
+            .try_for_each(|(id, note)| update.execute(params![note, id]).map(drop))
     }
 }
 
@@ -166,12 +181,20 @@ impl Visitor for Database<'_> {
             let describe = |(name, value): (&str, Detail)| {
                 [
                     name.into(),
-                    if matches!(value, Detail::Number(_)) { "uint64_t" } else { "string" }.into(),
+                    if matches!(value, Detail::Number(_)) {
+                        "uint64_t"
+                    } else {
+                        "string"
+                    }
+                    .into(),
                     value.to_string(),
                 ]
             };
-            self.arguments
-                .extend(note_details(&notes.take(own), self.run).into_iter().map(describe));
+            self.arguments.extend(
+                note_details(&notes.take(own), self.run)
+                    .into_iter()
+                    .map(describe),
+            );
             self.attempt(|it| it.argument_rows(event));
         }
         if region.ending != Ending::Returned || !region.is_call {
@@ -182,8 +205,11 @@ impl Visitor for Database<'_> {
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
-        let texts = arguments.texts(self.run).filter(|(it, _)| it.form != Form::Count);
+        self.counts
+            .extend(arguments.counts().map(|(name, value)| (name.into(), value)));
+        let texts = arguments
+            .texts(self.run)
+            .filter(|(it, _)| it.form != Form::Count);
         self.arguments
             .extend(texts.map(|(it, value)| [it.name.clone(), it.type_name.clone(), value]));
     }
@@ -199,14 +225,18 @@ impl Visitor for Database<'_> {
 
 impl crate::Writer for Database<'_> {
     fn finish(self) -> io::Result<()> {
-        self.tables.connection.execute_batch("COMMIT").map_err(io::Error::other)
+        self.tables
+            .connection
+            .execute_batch("COMMIT")
+            .map_err(io::Error::other)
     }
 }
 
 /// Call it on a user's database before reading columns' names, as rusqlite panics at one that is not UTF-8.
 pub(crate) fn check_schema(connection: &Connection) -> rusqlite::Result<()> {
     let mut all = connection.prepare("SELECT CAST(sql AS TEXT) FROM sqlite_master")?;
-    all.query_map([], |row| row.get::<_, Option<String>>(0))?.try_for_each(|it| it.map(drop))
+    all.query_map([], |row| row.get::<_, Option<String>>(0))?
+        .try_for_each(|it| it.map(drop))
 }
 
 /// Any name of a table, as SQL takes it.

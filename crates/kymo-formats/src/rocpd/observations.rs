@@ -35,21 +35,32 @@ const DEVICE_METRICS: [(&str, &str, Option<Unit>); 16] = [
     ("device_pcie_link_width", "PcieLinkWidth", None),
     ("device_pcie_link_speed", "PcieLinkSpeed", None),
     ("device_pcie_bandwidth_acc", "PcieBwAcc", Some(("MB", 1e6))),
-    ("device_pcie_bandwidth_inst", "PcieBwInst", Some(("MB/s", 1e6))),
+    (
+        "device_pcie_bandwidth_inst",
+        "PcieBwInst",
+        Some(("MB/s", 1e6)),
+    ),
 ];
 
 /// A counter's symbol and unit in rocpd.
 fn spelling(counter: &Counter) -> (String, Unit<'_>) {
     let own = (&*counter.unit, 1.0);
     let known = DEVICE_METRICS.iter().find_map(|(name, symbol, unit)| {
-        Some((format!("{symbol}{}", counter.name.strip_prefix(name)?), unit.unwrap_or(own)))
+        Some((
+            format!("{symbol}{}", counter.name.strip_prefix(name)?),
+            unit.unwrap_or(own),
+        ))
     });
     known.unwrap_or((counter.name.clone(), own))
 }
 
 /// Our unit for a counter that rocpd has in `unit`, and the size of that in ours.
 pub fn own_unit<'a>(name: &str, unit: &'a str) -> Unit<'a> {
-    match DEVICE_METRICS.iter().find(|it| name.starts_with(it.0)).and_then(|it| it.2) {
+    match DEVICE_METRICS
+        .iter()
+        .find(|it| name.starts_with(it.0))
+        .and_then(|it| it.2)
+    {
         Some((theirs, size)) => (if theirs.ends_with("/s") { "B/s" } else { "B" }, size),
         None => (unit, 1.0),
     }
@@ -69,7 +80,11 @@ pub struct Known {
 impl Database<'_> {
     fn track(&self, owner: Owner, name: &str) -> Result<i64> {
         let [node, process] = self.definitions.owner(process_of(owner, self.run));
-        let thread = if let Owner::Thread(id) = owner { Some(id + 1) } else { None };
+        let thread = if let Owner::Thread(id) = owner {
+            Some(id + 1)
+        } else {
+            None
+        };
         self.tables.insert(
             "track",
             "nid, pid, tid, name_id",
@@ -84,13 +99,23 @@ impl Database<'_> {
         let run = self.run;
         let describe = |it: &Frame| json!({"name": run.text(it.function), "file": it.file.map(|it| run.text(it)), "line": it.line});
         let frames = json!({"frames": Value::from_iter(run.stacks.frames_of(stack).map(describe))});
-        let (line, category) =
-            (describe(run.stacks.innermost(stack)), self.tables.string(run.sampling.category())?);
+        let (line, category) = (
+            describe(run.stacks.innermost(stack)),
+            self.tables.string(run.sampling.category())?,
+        );
         self.last_event += 1;
         self.tables.insert(
             "event",
             &format!("{}, call_stack, line_info", super::EVENT_COLUMNS),
-            params![self.last_event, category, 0, 0, 0, frames.to_string(), line.to_string()],
+            params![
+                self.last_event,
+                category,
+                0,
+                0,
+                0,
+                frames.to_string(),
+                line.to_string()
+            ],
         )?;
         if self.known.events.len() >= MAX_STACKS {
             self.known.events.clear();
@@ -107,56 +132,90 @@ impl Database<'_> {
                 .insert(it.thread, self.track(Owner::Thread(it.thread), &name)?);
         }
         let event = self.stack_event(it.stack)?;
-        self.samples.rows.push([self.known.thread_tracks[&it.thread], it.time as i64, event]);
+        self.samples
+            .rows
+            .push([self.known.thread_tracks[&it.thread], it.time as i64, event]);
         Ok(())
     }
 
     /// The view `samples` needs a thread, so they are on the first of their process.
     pub(super) fn pc_sample_row(&mut self, process: ProcessId, it: &PcSample) -> Result<()> {
         if !self.known.pc_tracks.contains_key(&process) {
-            let first = (0..).zip(&self.run.threads).find(|it| it.1.process == process);
+            let first = (0..)
+                .zip(&self.run.threads)
+                .find(|it| it.1.process == process);
             let owner = first.map_or(Owner::Process(process), |it| Owner::Thread(it.0));
-            self.known.pc_tracks.insert(process, self.track(owner, PC_SAMPLES)?);
+            self.known
+                .pc_tracks
+                .insert(process, self.track(owner, PC_SAMPLES)?);
         }
         let mut details = Value::from_iter(pc_sample_texts(it, self.run));
         details["count"] = it.count.into();
         self.last_event += 1;
-        self.events.rows.push([self.last_event, self.tables.string(PC_SAMPLE_CATEGORY)?, 0, 0, 0]);
+        self.events.rows.push([
+            self.last_event,
+            self.tables.string(PC_SAMPLE_CATEGORY)?,
+            0,
+            0,
+            0,
+        ]);
         self.notes.push((self.last_event, details.to_string()));
-        self.samples.rows.push([self.known.pc_tracks[&process], it.time as i64, self.last_event]);
+        self.samples.rows.push([
+            self.known.pc_tracks[&process],
+            it.time as i64,
+            self.last_event,
+        ]);
         Ok(())
     }
 
     fn reading_row(&mut self, it: &Reading) -> Result<()> {
-        let (key, counter) = ((it.counter, it.owner), &self.run.counters[it.counter as usize]);
+        let (key, counter) = (
+            (it.counter, it.owner),
+            &self.run.counters[it.counter as usize],
+        );
         if !self.known.counters.contains_key(&key) {
             let process = process_of(it.owner, self.run);
-            let device = if let Owner::Device(id) = it.owner { Some(id) } else { None };
+            let device = if let Owner::Device(id) = it.owner {
+                Some(id)
+            } else {
+                None
+            };
             let ([node, owner], agent) = (
                 self.definitions.owner(process),
                 self.definitions.agent(process, device, &self.tables)?,
             );
-            let ((symbol, (unit, scale)), kind) =
-                (spelling(counter), if counter.is_total { "ACCUM" } else { "ABS" });
+            let ((symbol, (unit, scale)), kind) = (
+                spelling(counter),
+                if counter.is_total { "ACCUM" } else { "ABS" },
+            );
             let (name, target) = (&counter.name, if device.is_some() { "GPU" } else { "CPU" });
             let row = self.tables.insert(
  "info_pmc",
  "nid, pid, agent_id, target_arch, name, symbol, units, value_type, is_constant, is_derived",
  params![node, owner, agent, target, name, symbol, unit, kind, 0, 0],
 )?;
-            let track =
-                self.track(it.owner, &device.map_or(name.clone(), |_| counter_name(it, self.run)))?;
-            self.known
-                .counters
-                .insert(key, ([track, row, self.tables.string(&counter.category)?], scale));
+            let track = self.track(
+                it.owner,
+                &device.map_or(name.clone(), |_| counter_name(it, self.run)),
+            )?;
+            self.known.counters.insert(
+                key,
+                ([track, row, self.tables.string(&counter.category)?], scale),
+            );
         }
         let ([track, row, category], scale) = self.known.counters[&key];
         let value = self.known.levels.after(it, self.run) / scale;
         self.last_event += 1;
         self.events.rows.push([self.last_event, category, 0, 0, 0]);
-        self.samples.rows.push([track, it.time as i64, self.last_event]);
+        self.samples
+            .rows
+            .push([track, it.time as i64, self.last_event]);
         self.tables
-            .insert("pmc_event", "event_id, pmc_id, value", params![self.last_event, row, value])
+            .insert(
+                "pmc_event",
+                "event_id, pmc_id, value",
+                params![self.last_event, row, value],
+            )
             .map(drop)
     }
 }

@@ -25,8 +25,10 @@ pub(super) fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
         Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     super::check_schema(&connection)?;
     let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name";
-    let names =
-        connection.prepare(list)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let names = connection
+        .prepare(list)?
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
     // A connection that is read-only still lets ATTACH and VACUUM INTO make files.
     connection.authorizer(Some(|it: AuthContext| match it.action {
         AuthAction::Attach { .. } | AuthAction::Unknown { .. } => Authorization::Deny,

@@ -17,7 +17,10 @@ const TABLES: [(&str, &str); 20] = [
         "info_process",
         "nid!>info_node ppid pid! init:B fini:B start:B end:B command:T environment:J extdata:J",
     ),
-    ("info_thread", "nid!>info_node ppid pid!>info_process tid! name:T start:B end:B extdata:J"),
+    (
+        "info_thread",
+        "nid!>info_node ppid pid!>info_process tid! name:T start:B end:B extdata:J",
+    ),
     (
         "info_agent",
         "@ type:T absolute_index logical_index type_index uuid name:T model_name:T vendor_name:T \
@@ -41,15 +44,30 @@ const TABLES: [(&str, &str); 20] = [
          kernarg_segment_size kernarg_segment_alignment group_segment_size private_segment_size \
          sgpr_count arch_vgpr_count accum_vgpr_count extdata:J",
     ),
-    ("track", "nid!>info_node pid>info_process tid>info_thread name_id>string extdata:J"),
+    (
+        "track",
+        "nid!>info_node pid>info_process tid>info_thread name_id>string extdata:J",
+    ),
     (
         "event",
         "category_id>string stack_id parent_stack_id correlation_id call_stack:J line_info:J extdata:J",
     ),
-    ("arg", "event_id!>event position! type:T! name:T! value:T extdata:J"),
-    ("pmc_event", "event_id>event pmc_id!>info_pmc value:R extdata:J"),
-    ("region", "@ tid!>info_thread start:B! end:B! name_id!>string event_id>event extdata:J"),
-    ("sample", "track_id!>track timestamp:B! event_id>event extdata:J"),
+    (
+        "arg",
+        "event_id!>event position! type:T! name:T! value:T extdata:J",
+    ),
+    (
+        "pmc_event",
+        "event_id>event pmc_id!>info_pmc value:R extdata:J",
+    ),
+    (
+        "region",
+        "@ tid!>info_thread start:B! end:B! name_id!>string event_id>event extdata:J",
+    ),
+    (
+        "sample",
+        "track_id!>track timestamp:B! event_id>event extdata:J",
+    ),
     (
         "kernel_dispatch",
         "@ tid>info_thread agent_id!>info_agent kernel_id!>info_kernel_symbol dispatch_id! \
@@ -89,10 +107,16 @@ pub fn statements(guid: &str) -> Result<String, std::fmt::Error> {
         if table != "metadata" {
             write!(sql, ", guid TEXT NOT NULL DEFAULT '{guid}'")?;
         }
-        for column in columns.replace('@', "nid!>info_node pid!>info_process").split_whitespace() {
+        for column in columns
+            .replace('@', "nid!>info_node pid!>info_process")
+            .split_whitespace()
+        {
             write!(sql, ", {}", definition(table, column, guid))?;
         }
-        writeln!(sql, "); CREATE VIEW rocpd_{table} AS SELECT * FROM rocpd_{table}_{guid};")?;
+        writeln!(
+            sql,
+            "); CREATE VIEW rocpd_{table} AS SELECT * FROM rocpd_{table}_{guid};"
+        )?;
     }
     sql += &views();
     for [view, source, key] in SUMMARIES {
@@ -112,8 +136,14 @@ pub fn statements(guid: &str) -> Result<String, std::fmt::Error> {
 }
 
 fn definition(table: &str, column: &str, guid: &str) -> String {
-    let (column, target) = column.split_once('>').map_or((column, None), |(a, b)| (a, Some(b)));
-    let required = if column.ends_with('!') { " NOT NULL" } else { "" };
+    let (column, target) = column
+        .split_once('>')
+        .map_or((column, None), |(a, b)| (a, Some(b)));
+    let required = if column.ends_with('!') {
+        " NOT NULL"
+    } else {
+        ""
+    };
     let column = column.trim_end_matches('!');
     let (name, letter) = column.split_once(':').unwrap_or((column, ""));
     let kind = match (letter, table) {
@@ -131,7 +161,10 @@ fn definition(table: &str, column: &str, guid: &str) -> String {
     };
     let reference =
         target.map(|it| format!(" REFERENCES rocpd_{it}_{guid} (id) ON UPDATE CASCADE"));
-    format!("\"{name}\" {kind}{required}{rule}{}", reference.unwrap_or_default())
+    format!(
+        "\"{name}\" {kind}{required}{rule}{}",
+        reference.unwrap_or_default()
+    )
 }
 
 /// `views.sql`, with its groups of columns written out.

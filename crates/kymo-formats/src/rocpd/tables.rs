@@ -21,15 +21,18 @@ impl Tables {
 
     /// The id of a string, which is inserted if it is new.
     pub fn string(&self, text: &str) -> Result<i64> {
-        let mut find =
-            self.connection.prepare_cached("SELECT id FROM rocpd_string WHERE string = ?")?;
+        let mut find = self
+            .connection
+            .prepare_cached("SELECT id FROM rocpd_string WHERE string = ?")?;
         let known = find.query_row([text], |row| row.get(0)).optional()?;
         known.map_or_else(|| self.insert("string", "string", &[&text]), Ok)
     }
 
     /// Returns the row's id.
     pub fn insert(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
-        self.connection.prepare_cached(&self.statement(table, columns, 1))?.execute(values)?;
+        self.connection
+            .prepare_cached(&self.statement(table, columns, 1))?
+            .execute(values)?;
         Ok(self.connection.last_insert_rowid())
     }
 }
@@ -43,18 +46,25 @@ pub struct Batch<const N: usize> {
 
 impl<const N: usize> Batch<N> {
     pub fn new(table: &'static str, columns: &'static str) -> Self {
-        Self { table, columns, rows: Vec::new() }
+        Self {
+            table,
+            columns,
+            rows: Vec::new(),
+        }
     }
 
     /// A row from its pieces, which have `N` values together.
     pub fn push(&mut self, pieces: &[&[i64]]) {
         let mut values = pieces.iter().copied().flatten();
-        self.rows.push(std::array::from_fn(|_| *values.next().expect("a value for each column")));
+        self.rows.push(std::array::from_fn(|_| {
+            *values.next().expect("a value for each column")
+        }));
     }
 
     pub fn write(&mut self, tables: &Tables) -> Result<()> {
-        let (whole, rest) =
-            self.rows.split_at(self.rows.len() / ROWS_A_STATEMENT * ROWS_A_STATEMENT);
+        let (whole, rest) = self
+            .rows
+            .split_at(self.rows.len() / ROWS_A_STATEMENT * ROWS_A_STATEMENT);
         for (rows, at_once) in [(whole, ROWS_A_STATEMENT), (rest, 1)] {
             if rows.is_empty() {
                 continue;

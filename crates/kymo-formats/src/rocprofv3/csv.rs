@@ -55,7 +55,12 @@ pub enum AgentIndex {
 
 /// A device that its driver has not numbered keeps its logical number.
 fn node((logical, device): (u32, &Device)) -> u64 {
-    device.properties.get(Device::NODE).copied().filter(|it| *it > 0).unwrap_or(logical.into())
+    device
+        .properties
+        .get(Device::NODE)
+        .copied()
+        .filter(|it| *it > 0)
+        .unwrap_or(logical.into())
 }
 
 pub struct Csv {
@@ -71,7 +76,11 @@ pub struct Text<'a>(pub &'a str);
 impl Display for Text<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let text = crate::one_line(self.0);
-        let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) {
+            "'"
+        } else {
+            ""
+        };
         write!(out, "\"{guard}{}\"", text.replace('"', "\"\""))
     }
 }
@@ -84,7 +93,11 @@ fn scientific(value: f64, decimals: usize) -> String {
 }
 
 fn real(value: f64) -> String {
-    if value > 0.01 { format!("{value:.6}") } else { scientific(value, 8) }
+    if value > 0.01 {
+        format!("{value:.6}")
+    } else {
+        scientific(value, 8)
+    }
 }
 
 fn percentage(value: f64) -> String {
@@ -97,11 +110,19 @@ fn percentage(value: f64) -> String {
 
 impl Csv {
     pub fn new(folder: &Path) -> Self {
-        Self { spool: Spool::new(folder.into()), index: AgentIndex::Relative, nodes: Vec::new() }
+        Self {
+            spool: Spool::new(folder.into()),
+            index: AgentIndex::Relative,
+            nodes: Vec::new(),
+        }
     }
 
     pub fn naming(self, index: AgentIndex, run: &Run) -> Self {
-        Self { index, nodes: (1..).zip(&run.devices).map(node).collect(), ..self }
+        Self {
+            index,
+            nodes: (1..).zip(&run.devices).map(node).collect(),
+            ..self
+        }
     }
 
     fn label(&self, device: Option<DeviceId>) -> String {
@@ -114,14 +135,29 @@ impl Csv {
     }
 
     fn heading(&mut self, key: Key, columns: &str) {
-        self.spool.add(key, format_args!("\"{}\"", columns.replace(' ', "\",\"")));
+        self.spool
+            .add(key, format_args!("\"{}\"", columns.replace(' ', "\",\"")));
     }
 
     fn statistics(&mut self, key: Key, mut rows: Vec<(&str, &Statistics)>) {
         self.heading(key, STATISTICS);
         rows.sort_by_key(|(name, it)| (Reverse(it.total), *name));
-        let all = rows.iter().map(|(_, it)| it.total as f64).sum::<f64>().max(1.0);
-        for (name, it @ Statistics { calls, total, least, most, .. }) in rows {
+        let all = rows
+            .iter()
+            .map(|(_, it)| it.total as f64)
+            .sum::<f64>()
+            .max(1.0);
+        for (
+            name,
+            it @ Statistics {
+                calls,
+                total,
+                least,
+                most,
+                ..
+            },
+        ) in rows
+        {
             let (mean, share, spread) = (
                 real(it.mean()),
                 percentage(100.0 * *total as f64 / all),
@@ -140,9 +176,20 @@ impl Csv {
     fn agents(&mut self, key: Key, host: usize, run: &Run) {
         self.heading(key, AGENTS);
         let unknown = "0,".repeat(AGENT_NUMBERS);
-        self.spool.add(key, format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#));
-        for (id, device @ Device { name, vendor, architecture, properties, .. }) in
-            (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
+        self.spool.add(
+            key,
+            format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#),
+        );
+        for (
+            id,
+            device @ Device {
+                name,
+                vendor,
+                architecture,
+                properties,
+                ..
+            },
+        ) in (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
         {
             let node = node((id, device));
             let columns = AGENTS.split(' ').skip(3).take(AGENT_NUMBERS);
@@ -150,7 +197,11 @@ impl Csv {
                 columns.map(|it| format!("{},", properties.get(&it.to_lowercase()).unwrap_or(&0))),
             );
             let (architecture, name, vendor) = (
-                Text(if architecture.is_empty() { name } else { architecture }),
+                Text(if architecture.is_empty() {
+                    name
+                } else {
+                    architecture
+                }),
                 Text(name),
                 Text(vendor),
             );
@@ -162,7 +213,15 @@ impl Csv {
     }
 
     fn dispatch(&mut self, key: Key, record: &Record, it: Dispatch) {
-        let &Record { name, operation, pid, tid, correlation, event, .. } = record;
+        let &Record {
+            name,
+            operation,
+            pid,
+            tid,
+            correlation,
+            event,
+            ..
+        } = record;
         let (agent, queue, stream, id, kernel, name) = (
             self.label(Some(it.device)),
             it.queue(),
@@ -171,14 +230,21 @@ impl Csv {
             operation + 1,
             Text(name),
         );
-        let Packet { scalar_registers, accumulation_registers, .. } = it.packet.unwrap_or_default();
+        let Packet {
+            scalar_registers,
+            accumulation_registers,
+            ..
+        } = it.packet.unwrap_or_default();
         let shared = u64::from(it.static_shared_bytes).next_multiple_of(512);
         let resources = format_args!(
             "{shared},{},{},{accumulation_registers},{scalar_registers}",
             it.local_bytes_per_thread, it.registers
         );
-        let (times, [x, y, z], [wide, high, deep]) =
-            (format_args!("{},{}", event.start, event.end), it.block, it.grid_threads());
+        let (times, [x, y, z], [wide, high, deep]) = (
+            format_args!("{},{}", event.start, event.end),
+            it.block,
+            it.grid_threads(),
+        );
         self.spool.add(key, format_args!(
             "\"KERNEL_DISPATCH\",{agent},{queue},{stream},{tid},{id},{kernel},{name},{correlation},{times},\
              {resources},{x},{y},{z},{wide},{high},{deep}"
@@ -190,8 +256,14 @@ impl Csv {
         let [grid, block] = [it.grid_threads(), it.block.map(u64::from)]
             .map(|it| it.into_iter().fold(1, u64::saturating_mul));
         for &(_, counter, value) in record.counts {
-            let (counter, value) =
-                (Text(counter), if value >= 1.0 { real(value) } else { scientific(value, 8) });
+            let (counter, value) = (
+                Text(counter),
+                if value >= 1.0 {
+                    real(value)
+                } else {
+                    scientific(value, 8)
+                },
+            );
             self.spool.add(key, format_args!("{correlation},{id},{agent},{queue},{pid},{tid},{grid},{kernel},{name},{block},{resources},{counter},{value},{times}"));
         }
     }
@@ -203,18 +275,36 @@ impl Layout for Csv {
     }
 
     fn sample(&mut self, it: &Sampled, run: &Run) {
-        let &PcSample { time, instruction, dispatch, correlation, wave, issue, .. } = it.sample;
+        let &PcSample {
+            time,
+            instruction,
+            dispatch,
+            correlation,
+            wave,
+            issue,
+            ..
+        } = it.sample;
         let key = (
             it.pid,
             "pc_sampling",
-            if issue.is_some() { "_stochastic.csv" } else { "_host_trap.csv" },
+            if issue.is_some() {
+                "_stochastic.csv"
+            } else {
+                "_host_trap.csv"
+            },
         );
         if it.is_first {
             self.heading(key, &[SAMPLES, issue.map_or("", |_| ISSUES)].concat());
         }
         let issue = issue.map_or(String::new(), |it| {
             let [kind, stall] = waves::issue_names(it, run);
-            format!(",{},{},{},{}", u8::from(it.is_issued), Text(&kind), Text(&stall), it.waves)
+            format!(
+                ",{},{},{},{}",
+                u8::from(it.is_issued),
+                Text(&kind),
+                Text(&stall),
+                it.waves
+            )
         });
         let instruction = &run.instructions[instruction as usize];
         let (text, comment) = (
@@ -233,9 +323,22 @@ impl Layout for Csv {
     }
 
     fn record(&mut self, record: &Record) {
-        let &Record { domain, category, name, pid, tid, correlation, serial, event, .. } = record;
-        let (key, kind, name) =
-            ((pid, domain.stem(), "_trace.csv"), Text(domain.kind(category, name)), Text(name));
+        let &Record {
+            domain,
+            category,
+            name,
+            pid,
+            tid,
+            correlation,
+            serial,
+            event,
+            ..
+        } = record;
+        let (key, kind, name) = (
+            (pid, domain.stem(), "_trace.csv"),
+            Text(domain.kind(category, name)),
+            Text(name),
+        );
         if serial == 1 {
             self.heading(
                 key,
@@ -261,10 +364,17 @@ impl Layout for Csv {
             Work::Copy(it) => {
                 let (stream, from, to) =
                     (it.stream, self.label(it.source), self.label(it.destination));
-                self.spool.add(key, format_args!("{kind},{name},{stream},{from},{to},{times}"));
+                self.spool.add(
+                    key,
+                    format_args!("{kind},{name},{stream},{from},{to},{times}"),
+                );
             }
             Work::Allocation(it) => {
-                let agent = if it.is_release { "\"\"".into() } else { self.label(it.device) };
+                let agent = if it.is_release {
+                    "\"\"".into()
+                } else {
+                    self.label(it.device)
+                };
                 self.spool.add(
                     key,
                     format_args!(
@@ -273,7 +383,9 @@ impl Layout for Csv {
                     ),
                 );
             }
-            _ => self.spool.add(key, format_args!("{kind},{name},{pid},{tid},{times}")),
+            _ => self
+                .spool
+                .add(key, format_args!("{kind},{name},{pid},{tid},{times}")),
         }
     }
 
@@ -282,7 +394,8 @@ impl Layout for Csv {
             if let Some([valid, invalid, dropped]) = totals.pc_samples(process) {
                 let key = (pid, "pc_sampling", "_totals.csv");
                 self.heading(key, SAMPLE_TOTALS);
-                self.spool.add(key, format_args!("{valid},{invalid},{dropped}"));
+                self.spool
+                    .add(key, format_args!("{valid},{invalid},{dropped}"));
             }
             if totals.domains.is_empty() {
                 continue;
@@ -315,6 +428,9 @@ mod tests {
             [0.0, 0.005, 0.5, 12.0].map(real),
             ["0.00000000e+00", "5.00000000e-03", "0.500000", "12.000000"]
         );
-        assert_eq!([0.00075, 0.5, 85.154].map(percentage), ["7.500e-04", "0.5000", "85.15"]);
+        assert_eq!(
+            [0.00075, 0.5, 85.154].map(percentage),
+            ["7.500e-04", "0.5000", "85.15"]
+        );
     }
 }

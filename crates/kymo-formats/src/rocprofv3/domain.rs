@@ -15,9 +15,16 @@ const ALLOCATIONS: [&str; 4] = [
     "MEMORY_ALLOCATION_VMEM_ALLOCATE",
     "MEMORY_ALLOCATION_FREE",
 ];
-const SCRATCH: [&str; 3] = ["SCRATCH_MEMORY_NONE", "SCRATCH_MEMORY_ALLOC", "SCRATCH_MEMORY_FREE"];
-const DISPATCHES: [&str; 3] =
-    ["KERNEL_DISPATCH_NONE", "KERNEL_DISPATCH_ENQUEUE", "KERNEL_DISPATCH_COMPLETE"];
+const SCRATCH: [&str; 3] = [
+    "SCRATCH_MEMORY_NONE",
+    "SCRATCH_MEMORY_ALLOC",
+    "SCRATCH_MEMORY_FREE",
+];
+const DISPATCHES: [&str; 3] = [
+    "KERNEL_DISPATCH_NONE",
+    "KERNEL_DISPATCH_ENQUEUE",
+    "KERNEL_DISPATCH_COMPLETE",
+];
 const MARKERS: [&str; 3] = ["roctxMarkA", "roctxThreadRangeA", "roctxProcessRangeA"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,7 +99,11 @@ impl Domain {
 
     /// That of its list in JSON.
     pub fn key(self) -> &'static str {
-        if self == Self::Kernels { "kernel_dispatch" } else { self.stem() }
+        if self == Self::Kernels {
+            "kernel_dispatch"
+        } else {
+            self.stem()
+        }
     }
 
     pub fn number(self) -> usize {

@@ -47,9 +47,19 @@ impl Json {
 
     /// Writes an object with the members of `known`, and then a list from each file.
     fn object(&self, out: &mut impl Write, known: Value, lists: &[(&str, Key)]) -> io::Result<()> {
-        out.write_all(known.to_string().strip_suffix('}').unwrap_or_default().as_bytes())?;
+        out.write_all(
+            known
+                .to_string()
+                .strip_suffix('}')
+                .unwrap_or_default()
+                .as_bytes(),
+        )?;
         for (index, (name, key)) in lists.iter().enumerate() {
-            write!(out, "{}\n\"{name}\":[", comma(index == 0 && known == json!({})))?;
+            write!(
+                out,
+                "{}\n\"{name}\":[",
+                comma(index == 0 && known == json!({}))
+            )?;
             if self.spool.path(*key).exists() {
                 io::copy(&mut File::open(self.spool.path(*key))?, out)?;
             }
@@ -66,13 +76,28 @@ impl Layout for Json {
 
     fn sample(&mut self, it: &Sampled, run: &Run) {
         let sample = json!({"record": waves::record(it.sample, run, &self.bits), "inst_index": it.index.map_or(-1, |it| it as i64)});
-        self.spool.add((it.pid, it.method(), ""), format_args!("{}{sample}", comma(it.is_first)));
+        self.spool.add(
+            (it.pid, it.method(), ""),
+            format_args!("{}{sample}", comma(it.is_first)),
+        );
     }
 
     fn record(&mut self, whole: &Record) {
-        let &Record { domain, name, operation, pid, tid, correlation, serial, event, .. } = whole;
+        let &Record {
+            domain,
+            name,
+            operation,
+            pid,
+            tid,
+            correlation,
+            serial,
+            event,
+            ..
+        } = whole;
         let (stem, separator) = (domain.stem(), comma(serial == 1));
-        let fixed = domain.operations().and_then(|all| all.iter().position(|it| *it == name));
+        let fixed = domain
+            .operations()
+            .and_then(|all| all.iter().position(|it| *it == name));
         let mut record = match event.work {
             Work::Dispatch(it) => json!({
                 "operation": 2, "stream_id": handle(it.stream),
@@ -112,13 +137,19 @@ impl Layout for Json {
                 .map(|(it, value)| json!({"type": it.type_name, "name": it.name, "value": value}))
                 .collect();
         }
-        self.spool.add((pid, stem, ""), format_args!("{separator}{record}"));
+        self.spool
+            .add((pid, stem, ""), format_args!("{separator}{record}"));
         if !whole.counts.is_empty() {
             let values = whole.counts.iter().map(
                 |(number, _, value)| json!({"counter_id": handle(*number as u32), "value": value}),
             );
-            let shared = ["correlation_id", "start_timestamp", "end_timestamp", "dispatch_info"]
-                .map(|key| (key, record[key].take()));
+            let shared = [
+                "correlation_id",
+                "start_timestamp",
+                "end_timestamp",
+                "dispatch_info",
+            ]
+            .map(|key| (key, record[key].take()));
             let counts = json!({
                 "thread_id": tid, "dispatch_data": Value::from_iter(shared), "records": Value::from_iter(values), "stream_id": record["stream_id"],
             });
@@ -147,11 +178,19 @@ impl Layout for Json {
                 &[("marker_api", (pid, "marker_api", ".texts"))],
             )?;
             out.write_all(b",\n\"callback_records\":")?;
-            self.object(&mut out, json!({}), &[("counter_collection", (pid, "counts", ""))])?;
+            self.object(
+                &mut out,
+                json!({}),
+                &[("counter_collection", (pid, "counts", ""))],
+            )?;
             out.write_all(b",\n\"buffer_records\":")?;
             let mut lists = Vec::from(Domain::ALL.map(|it| (it.key(), (pid, it.stem(), ""))));
             let keys = METHODS.map(|it| format!("pc_sample_{it}"));
-            lists.extend(keys.iter().zip(METHODS).map(|(key, method)| (&**key, (pid, method, ""))));
+            lists.extend(
+                keys.iter()
+                    .zip(METHODS)
+                    .map(|(key, method)| (&**key, (pid, method, ""))),
+            );
             self.object(&mut out, json!({}), &lists)?;
             out.write_all(b"}\n")?;
         }
@@ -161,19 +200,36 @@ impl Layout for Json {
 }
 
 fn names_of<'a>(domain: Domain, totals: &Totals<'a>) -> Vec<&'a str> {
-    totals.domains.get(&domain).iter().flat_map(|it| &it.each).map(|(name, _)| *name).collect()
+    totals
+        .domains
+        .get(&domain)
+        .iter()
+        .flat_map(|it| &it.each)
+        .map(|(name, _)| *name)
+        .collect()
 }
 
 fn strings(totals: &Totals, run: &Run) -> Value {
     let mut kinds = Vec::new();
     for domain in Domain::ALL {
-        let operations = domain.operations().map_or_else(|| names_of(domain, totals), Into::into);
-        let category = totals.domains.get(&domain).map_or(Category::Host, |it| it.category);
+        let operations = domain
+            .operations()
+            .map_or_else(|| names_of(domain, totals), Into::into);
+        let category = totals
+            .domains
+            .get(&domain)
+            .map_or(Category::Host, |it| it.category);
         let (kind, number) = (domain.kind(category, ""), domain.number());
-        kinds.resize(kinds.len().max(number + 1), json!({"kind": "NONE", "operations": []}));
+        kinds.resize(
+            kinds.len().max(number + 1),
+            json!({"kind": "NONE", "operations": []}),
+        );
         kinds[number] = json!({"kind": kind, "operations": operations});
     }
-    let instructions = totals.instructions.iter().map(|id| &run.instructions[*id as usize]);
+    let instructions = totals
+        .instructions
+        .iter()
+        .map(|id| &run.instructions[*id as usize]);
     let (texts, comments): (Vec<_>, Vec<_>) =
         instructions.map(|it| (it.label(), &it.source)).unzip();
     json!({
@@ -190,7 +246,9 @@ fn describe(process: &Process, pid: u32, totals: &Totals, run: &Run) -> Value {
             "name": if it.architecture.is_empty() { &it.name } else { &it.architecture },
             "vendor_name": it.vendor, "product_name": it.name, "model_name": it.name,
         });
-        it.properties.iter().for_each(|(key, value)| agent[key] = json!(value));
+        it.properties
+            .iter()
+            .for_each(|(key, value)| agent[key] = json!(value));
         agent
     };
     let cpu = Device {
@@ -203,14 +261,18 @@ fn describe(process: &Process, pid: u32, totals: &Totals, run: &Run) -> Value {
         .zip([&cpu].into_iter().chain(&run.devices))
         .filter(|(_, it)| it.host == process.host)
         .map(describe_agent);
-    let counters =
-        (0..).zip(&totals.counters).map(|(id, name)| json!({"id": handle(id), "name": name}));
+    let counters = (0..)
+        .zip(&totals.counters)
+        .map(|(id, name)| json!({"id": handle(id), "name": name}));
     let code = process.gpu_code.objects.iter().map(|(id, it)| json!({
         "code_object_id": id, "agent_id": handle(agent(Some(it.device))), "uri": it.uri, "load_base": it.load_base,
         "load_size": it.load_size, "load_delta": it.load_delta, "storage_type": if it.storage() == "FILE" { 1 } else { 2 },
     }));
     let [valid, invalid, dropped] = totals.pc_samples(process).unwrap_or_default();
-    let kernels = totals.kernels.iter().map(|it| (it, it.packet.unwrap_or_default()));
+    let kernels = totals
+        .kernels
+        .iter()
+        .map(|it| (it, it.packet.unwrap_or_default()));
     // A symbol's place in the list is its id.
     let symbols = (1..).zip(names_of(Domain::Kernels, totals)).zip(kernels).map(|((id, name), (it, packet))| json!({
         "kernel_id": id, "code_object_id": packet.code_object, "kernel_name": name, "formatted_kernel_name": name,

@@ -52,7 +52,11 @@ pub struct Record<'a> {
 
 impl Record<'_> {
     fn dispatch_id(&self, dispatch: &Dispatch) -> u64 {
-        dispatch.packet.map(|it| it.id).filter(|it| *it != 0).unwrap_or(self.serial)
+        dispatch
+            .packet
+            .map(|it| it.id)
+            .filter(|it| *it != 0)
+            .unwrap_or(self.serial)
     }
 }
 
@@ -156,19 +160,35 @@ impl<L: Layout> Visitor for Export<'_, L> {
         thread: &mut ThreadId,
         (): (),
         (): (),
-        Region { name, start, end, .. }: Region,
+        Region {
+            name, start, end, ..
+        }: Region,
     ) {
-        let origin = Origin { thread: Some(*thread), ..Origin::default() };
+        let origin = Origin {
+            thread: Some(*thread),
+            ..Origin::default()
+        };
         self.gpu(
             self.run.threads[*thread as usize].process,
-            &GpuEvent { name, start, end, correlation: 0, origin, work: Work::Call },
+            &GpuEvent {
+                name,
+                start,
+                end,
+                correlation: 0,
+                origin,
+                work: Work::Call,
+            },
         );
     }
 
     fn arguments(&mut self, arguments: Arguments) {
-        self.counts.extend(arguments.counts().map(|(name, value)| (name.into(), value)));
-        let texts = arguments.texts(self.run).filter(|(it, _)| it.form != Form::Count);
-        self.arguments.extend(texts.map(|(it, text)| (it.clone(), text)));
+        self.counts
+            .extend(arguments.counts().map(|(name, value)| (name.into(), value)));
+        let texts = arguments
+            .texts(self.run)
+            .filter(|(it, _)| it.form != Form::Count);
+        self.arguments
+            .extend(texts.map(|(it, text)| (it.clone(), text)));
     }
 
     fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
@@ -176,10 +196,21 @@ impl<L: Layout> Visitor for Export<'_, L> {
         let is_known = !self.run.instructions[sample.instruction as usize].is_stray();
         let index = is_known.then(|| totals.instructions.insert_full(sample.instruction).0);
         let count = &mut totals.samples[usize::from(sample.issue.is_some())];
-        for _ in 0..if self.written.is_ok() { sample.count } else { 0 } {
+        for _ in 0..if self.written.is_ok() {
+            sample.count
+        } else {
+            0
+        } {
             *count += 1;
-            self.layout
-                .sample(&Sampled { pid: *pid, sample, index, is_first: *count == 1 }, self.run);
+            self.layout.sample(
+                &Sampled {
+                    pid: *pid,
+                    sample,
+                    index,
+                    is_first: *count == 1,
+                },
+                self.run,
+            );
             // One of NVIDIA's records can stand for millions of rows.
             self.written = self.layout.spool().write_if_full();
             if self.written.is_err() {
@@ -189,12 +220,18 @@ impl<L: Layout> Visitor for Export<'_, L> {
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
-        let (arguments, counts) =
-            (std::mem::take(&mut self.arguments), std::mem::take(&mut self.counts));
-        let (own, (pid, totals)) =
-            (&self.run.names[event.name as usize], &mut self.processes[process as usize]);
+        let (arguments, counts) = (
+            std::mem::take(&mut self.arguments),
+            std::mem::take(&mut self.counts),
+        );
+        let (own, (pid, totals)) = (
+            &self.run.names[event.name as usize],
+            &mut self.processes[process as usize],
+        );
         let is_shown = !matches!(event.work, Work::Projection { .. });
-        let Some(domain) = Domain::of(own.category).filter(|_| is_shown) else { return };
+        let Some(domain) = Domain::of(own.category).filter(|_| is_shown) else {
+            return;
+        };
         let (name, category) = (domain.operation(event).unwrap_or(&own.text), own.category);
         let has_first_counts = totals.counters.is_empty() && !counts.is_empty();
         let counts =
@@ -203,7 +240,12 @@ impl<L: Layout> Visitor for Export<'_, L> {
             }));
         let names = totals.domains.entry(domain).or_insert_with(|| {
             let (all, each, numbers) = Default::default();
-            Names { category, all, each, numbers }
+            Names {
+                category,
+                all,
+                each,
+                numbers,
+            }
         });
         let operation = *names.numbers.entry(name).or_insert_with(|| {
             names.each.push((name, Statistics::default()));
@@ -216,8 +258,15 @@ impl<L: Layout> Visitor for Export<'_, L> {
             .into_iter()
             .for_each(|it| it.add(event.duration()));
         self.last_id += 1;
-        let correlation = if event.correlation == 0 { self.last_id } else { event.correlation };
-        let tid = event.origin.thread.map_or(*pid, |id| self.run.threads[id as usize].tid);
+        let correlation = if event.correlation == 0 {
+            self.last_id
+        } else {
+            event.correlation
+        };
+        let tid = event
+            .origin
+            .thread
+            .map_or(*pid, |id| self.run.threads[id as usize].tid);
         self.layout.record(&Record {
             domain,
             category,

@@ -19,7 +19,11 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, unwritten: BTreeMap::new(), bytes: 0 }
+        Self {
+            folder,
+            unwritten: BTreeMap::new(),
+            bytes: 0,
+        }
     }
 
     pub fn path(&self, (pid, stem, ending): Key) -> PathBuf {
@@ -34,17 +38,23 @@ impl Spool {
     }
 
     pub fn write_if_full(&mut self) -> io::Result<()> {
-        if self.bytes >= BUFFER_BYTES { self.write() } else { Ok(()) }
+        if self.bytes >= BUFFER_BYTES {
+            self.write()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn write(&mut self) -> io::Result<()> {
         self.bytes = 0;
-        std::mem::take(&mut self.unwritten).into_iter().try_for_each(|(key, text)| {
-            File::options()
-                .append(true)
-                .create(true)
-                .open(self.path(key))?
-                .write_all(text.as_bytes())
-        })
+        std::mem::take(&mut self.unwritten)
+            .into_iter()
+            .try_for_each(|(key, text)| {
+                File::options()
+                    .append(true)
+                    .create(true)
+                    .open(self.path(key))?
+                    .write_all(text.as_bytes())
+            })
     }
 }

@@ -26,13 +26,23 @@ pub fn domain_statistics<'a>(
     let mut sifted = sieve.around(Export::new(run, Unwritten(Spool::new(Default::default()))));
     run.replay(Window::ALL, &mut sifted, &mut |_| ())?;
     let domains = |totals: Totals<'a>| {
-        Vec::from_iter(totals.domains.into_iter().map(|(domain, it)| DomainStatistics {
-            domain: domain.summary_name(it.category),
-            all: it.all,
-            each: it.each,
-        }))
+        Vec::from_iter(
+            totals
+                .domains
+                .into_iter()
+                .map(|(domain, it)| DomainStatistics {
+                    domain: domain.summary_name(it.category),
+                    all: it.all,
+                    each: it.each,
+                }),
+        )
     };
-    Ok(sifted.inner.processes.into_iter().map(|(_, totals)| domains(totals)).collect())
+    Ok(sifted
+        .inner
+        .processes
+        .into_iter()
+        .map(|(_, totals)| domains(totals))
+        .collect())
 }
 
 /// Its spool stays empty.

@@ -22,8 +22,18 @@ const PLACE: [(&str, u32); 11] = [
     ("queue_id", 4),
     ("microengine_id", 2),
 ];
-const PIPES: [&str; 10] =
-    ["valu", "matrix", "lds", "lds_direct", "scalar", "vmem_tex", "flat", "exp", "misc", "brmsg"];
+const PIPES: [&str; 10] = [
+    "valu",
+    "matrix",
+    "lds",
+    "lds_direct",
+    "scalar",
+    "vmem_tex",
+    "flat",
+    "exp",
+    "misc",
+    "brmsg",
+];
 
 /// A key, its lowest bit, and its width.
 pub type Bits = (String, u32, u32);
@@ -37,9 +47,14 @@ pub fn place_bits() -> Vec<Bits> {
 
 pub fn pipeline_bits() -> Vec<Bits> {
     let pipes = |state, first| {
-        (first..).zip(PIPES).map(move |(bit, pipe)| (format!("arb_state_{state}_{pipe}"), bit, 1))
+        (first..)
+            .zip(PIPES)
+            .map(move |(bit, pipe)| (format!("arb_state_{state}_{pipe}"), bit, 1))
     };
-    pipes("issue", 5).chain(pipes("stall", 16)).chain([("dual_issue_valu".into(), 27, 1)]).collect()
+    pipes("issue", 5)
+        .chain(pipes("stall", 16))
+        .chain([("dual_issue_valu".into(), 27, 1)])
+        .collect()
 }
 
 fn unpack(bits: u64, fields: &[Bits]) -> Map<String, Value> {
@@ -60,7 +75,10 @@ pub fn pack(members: &Value, fields: &[Bits]) -> u64 {
 
 /// The full names of its type and its stall.
 pub fn issue_names(issue: Issue, run: &Run) -> [String; 2] {
-    [KIND_PREFIX.to_owned() + run.text(issue.kind), STALL_PREFIX.to_owned() + run.text(issue.stall)]
+    [
+        KIND_PREFIX.to_owned() + run.text(issue.kind),
+        STALL_PREFIX.to_owned() + run.text(issue.stall),
+    ]
 }
 
 pub fn comment(instruction: &Instruction) -> String {
@@ -84,8 +102,10 @@ pub fn record(it: &PcSample, run: &Run, [place, pipelines]: &[Vec<Bits>; 2]) -> 
         record["flags"] = json!({"has_mem_cnt": u8::from(issue.memory.is_some())});
         (record["wave_issued"], record["wave_cnt"]) =
             (u8::from(issue.is_issued).into(), issue.waves.into());
-        (record["inst_type"], record["snapshot"]) =
-            (kind.into(), unpack(issue.pipelines.into(), pipelines).into());
+        (record["inst_type"], record["snapshot"]) = (
+            kind.into(),
+            unpack(issue.pipelines.into(), pipelines).into(),
+        );
         record["snapshot"]["stall_reason"] = stall.into();
     }
     record

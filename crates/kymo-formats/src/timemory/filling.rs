@@ -32,14 +32,23 @@ impl Filling {
 
     pub fn new(profile: &Profile) -> Self {
         let (ids, present, threads) = Default::default();
-        let (mut it, ranks) =
-            (Self { paths: vec![Path::default()], ids, present, threads }, profile.ranks());
+        let (mut it, ranks) = (
+            Self {
+                paths: vec![Path::default()],
+                ids,
+                present,
+                threads,
+            },
+            profile.ranks(),
+        );
         let mut rows = FxHashSet::default();
         for rank in 0..ranks {
             let mut above = vec![Self::TOP];
             for (node, depth) in profile.paths.depth_first(rank) {
-                let (path, thread) =
-                    (it.add(above[depth], node.name), profile.numbers[node.thread as usize]);
+                let (path, thread) = (
+                    it.add(above[depth], node.name),
+                    profile.numbers[node.thread as usize],
+                );
                 above.truncate(depth + 1);
                 above.push(path);
                 rows.insert([path, rank]);
@@ -61,7 +70,10 @@ impl Filling {
     fn add(&mut self, parent: usize, name: Option<NameId>) -> usize {
         *self.ids.entry((parent, name)).or_insert_with(|| {
             let id = self.paths.len();
-            self.paths.push(Path { name, children: Vec::new() });
+            self.paths.push(Path {
+                name,
+                children: Vec::new(),
+            });
             self.paths[parent].children.push(id);
             id
         })
@@ -76,7 +88,10 @@ impl Filling {
     }
 
     fn owner(&self, path: usize, rank: usize) -> Option<usize> {
-        self.threads.iter().copied().find(|thread| self.present.contains(&[path, rank, *thread]))
+        self.threads
+            .iter()
+            .copied()
+            .find(|thread| self.present.contains(&[path, rank, *thread]))
     }
 
     /// The path and the thread of each dummy under the node of `thread` for `path`. Of the nodes
@@ -85,10 +100,15 @@ impl Filling {
         let is_chosen = self
             .owner(path, rank)
             .map_or(path == Self::TOP || !self.has_threads(), |it| it == thread);
-        let children = self.paths[path].children.iter().copied().filter(|_| is_chosen);
+        let children = self.paths[path]
+            .children
+            .iter()
+            .copied()
+            .filter(|_| is_chosen);
         let needed =
             children.filter(|child| !self.has_threads() || self.owner(*child, rank).is_some());
         let all = needed.flat_map(|child| self.threads.iter().map(move |thread| [child, *thread]));
-        all.filter(|[child, thread]| !self.present.contains(&[*child, rank, *thread])).collect()
+        all.filter(|[child, thread]| !self.present.contains(&[*child, rank, *thread]))
+            .collect()
     }
 }

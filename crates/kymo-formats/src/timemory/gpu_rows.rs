@@ -8,7 +8,10 @@ use crate::Sieve;
 
 /// Adds one at depth 0 for each thread and name. Work counts for the thread that launched it.
 pub fn add(paths: ThreadPaths, run: &Run, sieve: &Sieve) -> Result<ThreadPaths> {
-    let mut sifted = sieve.around(Rows { run, tree: Growing::beside(paths) });
+    let mut sifted = sieve.around(Rows {
+        run,
+        tree: Growing::beside(paths),
+    });
     // That spares a second pass over the regions of a program without any.
     if run.names.iter().any(|it| has_own_stream(it.category)) {
         run.replay(sieve.events, &mut sifted, &mut |_| ())?;
@@ -18,7 +21,10 @@ pub fn add(paths: ThreadPaths, run: &Run, sieve: &Sieve) -> Result<ThreadPaths> 
 
 fn has_own_stream(category: Category) -> bool {
     use Category::*;
-    !matches!(category, Host | Process | Symbol | Pthread | Mpi | OpenMp | Python | User)
+    !matches!(
+        category,
+        Host | Process | Symbol | Pthread | Mpi | OpenMp | Python | User
+    )
 }
 
 struct Rows<'a> {
@@ -39,11 +45,26 @@ impl Visitor for Rows<'_> {
     fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
-        let first = || Some(self.run.threads.iter().position(|it| it.process == process)? as u32);
-        let Some(thread) = event.origin.thread.or_else(first) else { return };
+        let first = || {
+            Some(
+                self.run
+                    .threads
+                    .iter()
+                    .position(|it| it.process == process)? as u32,
+            )
+        };
+        let Some(thread) = event.origin.thread.or_else(first) else {
+            return;
+        };
         let metrics = 1 + self.run.region_metrics.len();
-        let id = self.tree.node(process as usize, thread, None, Some(event.name), metrics);
-        let inner = if let Work::Range(range) = event.work { range.inner_ns } else { 0 };
+        let id = self
+            .tree
+            .node(process as usize, thread, None, Some(event.name), metrics);
+        let inner = if let Work::Range(range) = event.work {
+            range.inner_ns
+        } else {
+            0
+        };
         let node = &mut self.tree.paths.nodes[id];
         node.calls += 1;
         node.stats[0][0].add(event.duration());

@@ -14,7 +14,12 @@ pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io:
     out.write_all(br#"{"timemory":{"#)?;
     list(out, profile.chosen(only), |out, metric| {
         write!(out, "{}:", json!(metric.name))?;
-        Document { profile, filling: &filling, metric }.write(out)
+        Document {
+            profile,
+            filling: &filling,
+            metric,
+        }
+        .write(out)
     })?;
     out.write_all(b"}}\n")
 }
@@ -32,7 +37,13 @@ fn list<W: Write, T>(
 
 /// An object without its closing brace.
 fn open(out: &mut impl Write, object: Value) -> io::Result<()> {
-    out.write_all(object.to_string().strip_suffix('}').unwrap_or_default().as_bytes())
+    out.write_all(
+        object
+            .to_string()
+            .strip_suffix('}')
+            .unwrap_or_default()
+            .as_bytes(),
+    )
 }
 
 /// Never zero, which marks a placeholder.
@@ -59,7 +70,13 @@ struct Document<'a> {
 
 impl Document<'_> {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Metric { name, description, unit, scale, .. } = *self.metric;
+        let Metric {
+            name,
+            description,
+            unit,
+            scale,
+            ..
+        } = *self.metric;
         let (ranks, threads) = (self.profile.ranks(), self.profile.thread_count);
         let mut properties = json!({"enum": name.to_uppercase(), "id": name, "ids": [name]});
         if name == "wall_clock" {
@@ -80,7 +97,15 @@ impl Document<'_> {
         }
         if self.profile.shape.has_tree {
             // Hatchet reads several threads only under the second name.
-            write!(out, ",\n\"{}\":[", if ranks.max(threads) == 1 { "graph" } else { "mpi" })?;
+            write!(
+                out,
+                ",\n\"{}\":[",
+                if ranks.max(threads) == 1 {
+                    "graph"
+                } else {
+                    "mpi"
+                }
+            )?;
             list(out, 0..ranks, |out, rank| self.nested(rank, out))?;
             out.write_all(b"]")?;
         }
@@ -101,7 +126,11 @@ impl Document<'_> {
 
     fn flat(&self, rank: usize, out: &mut impl Write) -> io::Result<()> {
         let (rows, mut rolling) = (|| self.profile.paths.depth_first(rank), vec![0u64]);
-        write!(out, "{{\"rank\":{rank},\"graph_size\":{},\"graph\":[", rows().count())?;
+        write!(
+            out,
+            "{{\"rank\":{rank},\"graph_size\":{},\"graph\":[",
+            rows().count()
+        )?;
         list(out, rows(), |out, (node, depth)| {
             let (hash, mut row) = (
                 hash(self.profile.name(node.name)),
@@ -119,13 +148,34 @@ impl Document<'_> {
 
     fn nested(&self, rank: usize, out: &mut impl Write) -> io::Result<()> {
         out.write_all(b"[")?;
-        self.tree(Place { rank, path: Filling::TOP, thread: 0, node: None }, 0, out)?;
+        self.tree(
+            Place {
+                rank,
+                path: Filling::TOP,
+                thread: 0,
+                node: None,
+            },
+            0,
+            out,
+        )?;
         out.write_all(b"]")
     }
 
     fn tree<W: Write>(&self, place: Place, depth: usize, out: &mut W) -> io::Result<()> {
-        let (Profile { run, paths, numbers, .. }, Place { rank, path, thread, node }) =
-            (self.profile, place);
+        let (
+            Profile {
+                run,
+                paths,
+                numbers,
+                ..
+            },
+            Place {
+                rank,
+                path,
+                thread,
+                node,
+            },
+        ) = (self.profile, place);
         let name = (path != Filling::TOP).then(|| self.profile.name(self.filling.paths[path].name));
         let [inclusive, exclusive] =
             node.map_or(Default::default(), |it| it.stats[self.metric.index]);
@@ -138,16 +188,29 @@ impl Document<'_> {
         }});
         open(out, head)?;
         out.write_all(b",\"children\":[")?;
-        let real = node.map(|it| &it.children).or(name.is_none().then_some(&paths.roots[rank]));
-        let real = real.into_iter().flatten().map(|id| &paths.nodes[*id]).map(|it| Place {
-            rank,
-            path: self.filling.child(path, it.name),
-            thread: numbers[it.thread as usize],
-            node: Some(it),
-        });
+        let real = node
+            .map(|it| &it.children)
+            .or(name.is_none().then_some(&paths.roots[rank]));
+        let real = real
+            .into_iter()
+            .flatten()
+            .map(|id| &paths.nodes[*id])
+            .map(|it| Place {
+                rank,
+                path: self.filling.child(path, it.name),
+                thread: numbers[it.thread as usize],
+                node: Some(it),
+            });
         let dummies = self.filling.under(path, rank, thread).into_iter();
-        let dummies = dummies.map(|[path, thread]| Place { rank, path, thread, node: None });
-        list(out, real.chain(dummies), |out, child| self.tree(child, depth + 1, out))?;
+        let dummies = dummies.map(|[path, thread]| Place {
+            rank,
+            path,
+            thread,
+            node: None,
+        });
+        list(out, real.chain(dummies), |out, child| {
+            self.tree(child, depth + 1, out)
+        })?;
         out.write_all(b"]}")
     }
 }

@@ -51,7 +51,13 @@ impl<'a> Metric<'a> {
             "%" => ("%", sampled::PERCENT),
             _ => ("", 1),
         };
-        Self { index, name, description, unit, scale }
+        Self {
+            index,
+            name,
+            description,
+            unit,
+            scale,
+        }
     }
 }
 
@@ -73,8 +79,14 @@ impl<'a> Profile<'a> {
         let paths = ThreadPaths::without(&sieve.hidden_names, run, Window::ALL, &mut |_| ())?;
         let paths = gpu_rows::add(paths, run, sieve)?;
         let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
-        it.derive(("trip_count", ""), |node| [Statistics::of_equal(node.calls, 1.0); 2]);
-        if let Some(cpu) = it.metrics.iter().position(|it| it.name == "thread_cpu_clock") {
+        it.derive(("trip_count", ""), |node| {
+            [Statistics::of_equal(node.calls, 1.0); 2]
+        });
+        if let Some(cpu) = it
+            .metrics
+            .iter()
+            .position(|it| it.name == "thread_cpu_clock")
+        {
             it.derive(("cpu_clock", "ns"), |node| node.stats[cpu]);
             it.derive(("cpu_util", "%"), |node| {
                 let share = |side: usize| {
@@ -90,13 +102,22 @@ impl<'a> Profile<'a> {
 
     /// Adds a metric, by its name and unit.
     fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> [Statistics; 2]) {
-        self.paths.nodes.iter_mut().for_each(|node| node.stats.push(figures(node)));
-        self.metrics.push(Metric::new(self.metrics.len(), metric, &self.shape));
+        self.paths
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.stats.push(figures(node)));
+        self.metrics
+            .push(Metric::new(self.metrics.len(), metric, &self.shape));
     }
 
     pub(crate) fn of_paths(run: &'a Run, paths: ThreadPaths, shape: Shape) -> Self {
         let others = run.region_metrics.iter().map(|it| (&*it.name, &*it.unit));
-        Self::new(run, paths, shape, [("wall_clock", "ns")].into_iter().chain(others))
+        Self::new(
+            run,
+            paths,
+            shape,
+            [("wall_clock", "ns")].into_iter().chain(others),
+        )
     }
 
     /// `metrics` are names and units, in the order of the nodes' figures.
@@ -110,13 +131,26 @@ impl<'a> Profile<'a> {
         let number = |thread: &kymo_store::Thread| {
             let count = &mut thread_counts[thread.process as usize];
             let is_first = shape.merges_threads || run.is_main(thread);
-            if is_first { 0 } else { std::mem::replace(count, *count + 1) }
+            if is_first {
+                0
+            } else {
+                std::mem::replace(count, *count + 1)
+            }
         };
         let numbers = run.threads.iter().map(number).collect();
-        let metrics =
-            (0..).zip(metrics).map(|(index, it)| Metric::new(index, it, &shape)).collect();
+        let metrics = (0..)
+            .zip(metrics)
+            .map(|(index, it)| Metric::new(index, it, &shape))
+            .collect();
         let thread_count = thread_counts.into_iter().max().unwrap_or(1);
-        Self { run, paths, shape, metrics, numbers, thread_count }
+        Self {
+            run,
+            paths,
+            shape,
+            metrics,
+            numbers,
+            thread_count,
+        }
     }
 
     /// Such as `wall_clock`.
@@ -140,7 +174,9 @@ impl<'a> Profile<'a> {
     }
 
     fn chosen(&self, only: Option<&str>) -> impl Iterator<Item = &Metric<'a>> {
-        self.metrics.iter().filter(move |it| only.is_none_or(|name| it.name == name))
+        self.metrics
+            .iter()
+            .filter(move |it| only.is_none_or(|name| it.name == name))
     }
 
     fn ranks(&self) -> usize {
@@ -156,8 +192,15 @@ impl<'a> Profile<'a> {
         let padded =
             |number: usize, count: usize| format!("|{number:00$}", (count - 1).to_string().len());
         let ranks = self.ranks();
-        let rank = if ranks > 1 { padded(rank, ranks) } else { String::new() };
-        let indent = depth.checked_sub(1).map(|it| "  ".repeat(it) + "|_").unwrap_or_default();
+        let rank = if ranks > 1 {
+            padded(rank, ranks)
+        } else {
+            String::new()
+        };
+        let indent = depth
+            .checked_sub(1)
+            .map(|it| "  ".repeat(it) + "|_")
+            .unwrap_or_default();
         let thread = match self.shape.merges_threads {
             true => String::new(),
             false => padded(self.numbers[node.thread as usize], self.thread_count),

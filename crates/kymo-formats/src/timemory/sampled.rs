@@ -9,24 +9,43 @@ use crate::Sieve;
 
 /// What stands for one percent in a figure.
 pub const PERCENT: u64 = 1_000_000_000;
-const METRICS: [(&str, &str); 3] =
-    [("sampling_wall_clock", "ns"), ("sampling_cpu_clock", "ns"), ("trip_count", "")];
+const METRICS: [(&str, &str); 3] = [
+    ("sampling_wall_clock", "ns"),
+    ("sampling_cpu_clock", "ns"),
+    ("trip_count", ""),
+];
 
 impl<'a> Profile<'a> {
     /// Of the samples and waits that pass `sieve`: the call trees, and then the flat `sampling_percent`.
     pub fn of_samples(run: &'a Run, sieve: &Sieve, shape: Shape) -> Result<[Self; 2]> {
-        let mut sifted = sieve.around(Builder { run, tree: Growing::new(run.processes.len()) });
+        let mut sifted = sieve.around(Builder {
+            run,
+            tree: Growing::new(run.processes.len()),
+        });
         run.observe(Window::ALL, &mut sifted, &mut |_| ())?;
-        let trees = Self::new(run, shape.merged(&sifted.inner.tree.paths, run), shape, METRICS);
+        let trees = Self::new(
+            run,
+            shape.merged(&sifted.inner.tree.paths, run),
+            shape,
+            METRICS,
+        );
 
-        let shape = Shape { is_flat: true, ..shape };
+        let shape = Shape {
+            is_flat: true,
+            ..shape
+        };
         let (mut flat, mut frames) = (shape.merged(&trees.paths, run), vec![0; run.threads.len()]);
-        flat.nodes.iter().for_each(|it| frames[it.thread as usize] += it.calls);
+        flat.nodes
+            .iter()
+            .for_each(|it| frames[it.thread as usize] += it.calls);
         for node in &mut flat.nodes {
             let lap = (100 * PERCENT) as f64 / frames[node.thread as usize] as f64;
             node.stats = vec![[Statistics::of_equal(node.calls, lap); 2]];
         }
-        Ok([trees, Self::new(run, flat, shape, [("sampling_percent", "%")])])
+        Ok([
+            trees,
+            Self::new(run, flat, shape, [("sampling_percent", "%")]),
+        ])
     }
 }
 
@@ -41,14 +60,21 @@ impl Builder<'_> {
         let rank = self.run.threads[thread as usize].process as usize;
         let names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|it| it.function));
         let mut path = Vec::new();
-        for name in names.into_iter().rev().take(kymo_analysis::ThreadPaths::MAX_DEPTH) {
+        for name in names
+            .into_iter()
+            .rev()
+            .take(kymo_analysis::ThreadPaths::MAX_DEPTH)
+        {
             let parent = path.last().copied();
             if self.tree.paths.nodes.len() >= MAX_PATHS
                 && !self.tree.has(rank, thread, parent, name)
             {
                 break;
             }
-            path.push(self.tree.node(rank, thread, parent, Some(name), METRICS.len()));
+            path.push(
+                self.tree
+                    .node(rank, thread, parent, Some(name), METRICS.len()),
+            );
         }
         for (height, id) in path.into_iter().rev().enumerate() {
             let node = &mut self.tree.paths.nodes[id];
@@ -63,7 +89,11 @@ impl Builder<'_> {
 
 impl Observer for Builder<'_> {
     fn sample(&mut self, it: &Sample) {
-        let time = if self.run.sampling.is_clock { it.weight } else { 0 };
+        let time = if self.run.sampling.is_clock {
+            it.weight
+        } else {
+            0
+        };
         self.add(it.thread, it.stack, [time, time, 1]);
     }
 

@@ -49,11 +49,18 @@ impl Default for Shape {
 impl Shape {
     /// Names that read the same become one too, as rows are told apart by their text.
     pub(super) fn merged(&self, paths: &ThreadPaths, run: &Run) -> ThreadPaths {
-        let ranks = if self.merges_processes { 1 } else { paths.roots.len() };
+        let ranks = if self.merges_processes {
+            1
+        } else {
+            paths.roots.len()
+        };
         let (mut merged, mut names) = (Growing::new(ranks), FxHashMap::default());
         for process in 0..paths.roots.len() {
             let (rank, mut above) = (process % ranks, Vec::new());
-            for (node, depth) in paths.depth_first(process).filter(|it| it.1 <= self.max_depth) {
+            for (node, depth) in paths
+                .depth_first(process)
+                .filter(|it| it.1 <= self.max_depth)
+            {
                 above.truncate(depth);
                 let name = node.name.map(|id| *names.entry(run.text(id)).or_insert(id));
                 let parent = above.last().copied().filter(|_| !self.is_flat);
@@ -62,7 +69,11 @@ impl Shape {
                 above.push(id);
                 let into = &mut merged.paths.nodes[id];
                 into.calls += node.calls;
-                let pairs = into.stats.as_flattened_mut().iter_mut().zip(node.stats.as_flattened());
+                let pairs = into
+                    .stats
+                    .as_flattened_mut()
+                    .iter_mut()
+                    .zip(node.stats.as_flattened());
                 pairs.for_each(|(into, it)| into.merge(*it));
             }
         }
@@ -78,12 +89,18 @@ pub(super) struct Growing {
 
 impl Growing {
     pub fn new(ranks: usize) -> Self {
-        Self::beside(ThreadPaths { nodes: Vec::new(), roots: vec![Vec::new(); ranks] })
+        Self::beside(ThreadPaths {
+            nodes: Vec::new(),
+            roots: vec![Vec::new(); ranks],
+        })
     }
 
     /// The nodes that `paths` has are never found again.
     pub fn beside(paths: ThreadPaths) -> Self {
-        Self { paths, ids: FxHashMap::default() }
+        Self {
+            paths,
+            ids: FxHashMap::default(),
+        }
     }
 
     pub fn has(&self, rank: usize, thread: ThreadId, parent: Option<usize>, name: NameId) -> bool {
@@ -98,12 +115,23 @@ impl Growing {
         name: Option<NameId>,
         metrics: usize,
     ) -> usize {
-        *self.ids.entry((rank, thread, parent, name)).or_insert_with(|| {
-            let ThreadPaths { nodes, roots } = &mut self.paths;
-            let (id, stats) = (nodes.len(), vec![Default::default(); metrics]);
-            nodes.push(PathNode { name, thread, children: Vec::new(), calls: 0, stats });
-            parent.map_or(&mut roots[rank], |it| &mut nodes[it].children).push(id);
-            id
-        })
+        *self
+            .ids
+            .entry((rank, thread, parent, name))
+            .or_insert_with(|| {
+                let ThreadPaths { nodes, roots } = &mut self.paths;
+                let (id, stats) = (nodes.len(), vec![Default::default(); metrics]);
+                nodes.push(PathNode {
+                    name,
+                    thread,
+                    children: Vec::new(),
+                    calls: 0,
+                    stats,
+                });
+                parent
+                    .map_or(&mut roots[rank], |it| &mut nodes[it].children)
+                    .push(id);
+                id
+            })
     }
 }

@@ -20,16 +20,26 @@ pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io:
         let inside = (widths.iter().sum::<usize>() + 3 * widths.len() - 1).max(title.len());
         widths[0] = inside + 1 - widths[1..].iter().sum::<usize>() - 3 * widths.len();
         let rule = format!("|{}|", "-".repeat(inside));
-        let headings = HEADINGS.iter().zip(widths).map(|(it, width)| format!(" {it:^width$} |"));
+        let headings = HEADINGS
+            .iter()
+            .zip(widths)
+            .map(|(it, width)| format!(" {it:^width$} |"));
         writeln!(
             out,
             "{rule}\n|{title:^inside$}|\n{rule}\n|{}\n{rule}",
             String::from_iter(headings)
         )?;
         for [label, figures @ ..] in rows(profile, metric) {
-            let figures =
-                figures.iter().zip(&widths[1..]).map(|(it, width)| format!(" {it:>width$} |"));
-            writeln!(out, "| {label:<0$} |{1}", widths[0], String::from_iter(figures))?;
+            let figures = figures
+                .iter()
+                .zip(&widths[1..])
+                .map(|(it, width)| format!(" {it:>width$} |"));
+            writeln!(
+                out,
+                "| {label:<0$} |{1}",
+                widths[0],
+                String::from_iter(figures)
+            )?;
         }
         writeln!(out, "{rule}\n")?;
     }

@@ -36,7 +36,14 @@ pub struct Calls {
 
 impl Calls {
     pub fn define(&mut self, id: CallId, text: String) {
-        self.known.insert(id, Call { text, name: None, signature: None });
+        self.known.insert(
+            id,
+            Call {
+                text,
+                name: None,
+                signature: None,
+            },
+        );
     }
 
     /// `None` for a call that is not recorded.
@@ -52,8 +59,12 @@ impl Calls {
         bytes: &[u8],
         part: &mut PartWriter,
     ) -> Option<()> {
-        let Call { text, signature, .. } = self.known.get_mut(&id)?;
-        let signature = signature.get_or_insert_with(|| define_signature(text, part)).as_ref()?;
+        let Call {
+            text, signature, ..
+        } = self.known.get_mut(&id)?;
+        let signature = signature
+            .get_or_insert_with(|| define_signature(text, part))
+            .as_ref()?;
         let mut values = Vec::new();
         for &(form, offset, size) in &signature.places {
             let field = bytes.get(offset..offset + size)?;
@@ -74,13 +85,21 @@ impl Calls {
     /// The signature's number, and the values.
     pub fn take_arguments(&mut self, id: CallId, correlation: u32) -> Option<(u32, Vec<u64>)> {
         let values = self.arguments.remove(&(correlation, id))?;
-        Some((self.known.get(&id)?.signature.as_ref()?.as_ref()?.id, values))
+        Some((
+            self.known.get(&id)?.signature.as_ref()?.as_ref()?.id,
+            values,
+        ))
     }
 }
 
 fn value(form: Form, bytes: &[u8]) -> u64 {
-    let (raw, unused) =
-        (bytes.iter().rev().fold(0, |all, byte| all << 8 | u64::from(*byte)), 64 - 8 * bytes.len());
+    let (raw, unused) = (
+        bytes
+            .iter()
+            .rev()
+            .fold(0, |all, byte| all << 8 | u64::from(*byte)),
+        64 - 8 * bytes.len(),
+    );
     match form {
         Form::Signed => ((raw << unused) as i64 >> unused) as u64,
         Form::Real if bytes.len() == 4 => f64::from(f32::from_bits(raw as u32)).to_bits(),
@@ -89,25 +108,48 @@ fn value(form: Form, bytes: &[u8]) -> u64 {
 }
 
 fn define_signature(call: &str, part: &mut PartWriter) -> Option<Signature> {
-    let fields = SIGNATURES.lines().find_map(|line| line.strip_prefix(call)?.strip_prefix('|'))?;
+    let fields = SIGNATURES
+        .lines()
+        .find_map(|line| line.strip_prefix(call)?.strip_prefix('|'))?;
     let parse = |field: &str| {
         let [name, type_name, form, offset, size] =
             Vec::from_iter(field.split(':')).try_into().ok()?;
-        let forms =
-            [Form::Address, Form::Signed, Form::Unsigned, Form::Real, Form::Triple, Form::Opaque];
+        let forms = [
+            Form::Address,
+            Form::Signed,
+            Form::Unsigned,
+            Form::Real,
+            Form::Triple,
+            Form::Opaque,
+        ];
         let form = forms["asurto".find(form)?];
         Some((
-            Parameter { name: name.into(), type_name: type_name.into(), form },
+            Parameter {
+                name: name.into(),
+                type_name: type_name.into(),
+                form,
+            },
             (form, offset.parse().ok()?, size.parse().ok()?),
         ))
     };
-    let (parameters, places) =
-        fields.split('|').map(parse).collect::<Option<(Vec<_>, Vec<_>)>>()?;
-    Some(Signature { id: part.add_signature(parameters), places })
+    let (parameters, places) = fields
+        .split('|')
+        .map(parse)
+        .collect::<Option<(Vec<_>, Vec<_>)>>()?;
+    Some(Signature {
+        id: part.add_signature(parameters),
+        places,
+    })
 }
 
 /// `cudaLaunchKernel_v7000` is `cudaLaunchKernel` to its users.
 fn without_version(name: &str) -> String {
-    let is_version = |it: &&str| it.strip_prefix('v').is_some_and(|it| it.parse::<u32>().is_ok());
-    name.split('_').filter(|word| !is_version(word)).collect::<Vec<_>>().join("_")
+    let is_version = |it: &&str| {
+        it.strip_prefix('v')
+            .is_some_and(|it| it.parse::<u32>().is_ok())
+    };
+    name.split('_')
+        .filter(|word| !is_version(word))
+        .collect::<Vec<_>>()
+        .join("_")
 }

@@ -48,9 +48,17 @@ impl Handovers {
         }
         let time = context.time(ticks);
         let mut mark = |kind| {
-            let marker = Marker { kind, ticks, tid, key: PAUSE_KEY, bytes: None };
+            let marker = Marker {
+                kind,
+                ticks,
+                tid,
+                key: PAUSE_KEY,
+                bytes: None,
+            };
             let texts = [&b""[..], UNRECORDED_GPU_WORK.as_bytes()];
-            events.markers.take(marker, texts, &mut events.stream, context);
+            events
+                .markers
+                .take(marker, texts, &mut events.stream, context);
         };
         if let Some(since) = self.paused_since.take() {
             self.paused_ns += time.saturating_sub(since);
@@ -84,7 +92,9 @@ impl Handovers {
         if !self.has_handed_over {
             return;
         }
-        let last_pause = self.paused_since.map_or(0, |since| time.saturating_sub(since));
+        let last_pause = self
+            .paused_since
+            .map_or(0, |since| time.saturating_sub(since));
         let millis = (self.paused_ns + last_pause).div_ceil(1_000_000);
         let mut gap = format!(
             "The program ran a GPU profiler of its own, and Kymo handed CUPTI over to it. GPU work \

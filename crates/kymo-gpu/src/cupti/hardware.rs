@@ -74,7 +74,13 @@ impl Cupti {
         events: &mut Events,
         context: &mut impl Context,
     ) -> Option<()> {
-        let words = Vec::from_iter(payload.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)));
+        let words = Vec::from_iter(
+            payload
+                .as_chunks()
+                .0
+                .iter()
+                .map(|it| u64::from_le_bytes(*it)),
+        );
         let text = String::from_utf8_lossy(payload.get(8..).unwrap_or_default());
         let reals = |words: &[u64]| summed(words.iter().map(|it| f64::from_bits(*it)));
         match (message, &words[..]) {
@@ -82,12 +88,16 @@ impl Cupti {
                 let (service, counts) = (Service::from_wire(service as u32)?, &mut events.counts);
                 self.hardware.service = Some(service);
                 counts.names = text.split(',').take(MAX_COUNTERS).map(Into::into).collect();
-                counts.levels =
-                    (0..).zip(&counts.names).map(|(bit, it)| u64::from(!adds_up(it)) << bit).sum();
+                counts.levels = (0..)
+                    .zip(&counts.names)
+                    .map(|(bit, it)| u64::from(!adds_up(it)) << bit)
+                    .sum();
                 counts.estimator = (service == Service::DeviceCounting).then(Default::default);
             }
             (Message::CuptiRefusal, &[status, ..]) => {
-                context.part().gap(refusal(self.hardware.service, status, &text))
+                context
+                    .part()
+                    .gap(refusal(self.hardware.service, status, &text))
             }
             (Message::CuptiUnknownCounter, _) => context.part().gap(format!(
                 "A GPU has no counter {}, which is left out. See `kymo list counters`",
@@ -96,13 +106,16 @@ impl Cupti {
             (Message::CuptiCounting, &[id]) => events.counts.expect(id, context.part()),
             (Message::CuptiCounts, &[id, ticks, ref values @ .., duration]) => {
                 let (end, duration) = (context.time(ticks), f64::from_bits(duration));
-                let times =
-                    duration.is_finite().then(|| [end.saturating_sub(duration as u64), end]);
+                let times = duration
+                    .is_finite()
+                    .then(|| [end.saturating_sub(duration as u64), end]);
                 events.counts.take(id, reals(values), times, context.part());
             }
             (Message::CuptiReadings, &[ordinal, ref spans @ ..]) => {
                 let device = self.device(ordinal as u32, context);
-                events.counts.describe(device, self.described.get(&(ordinal as u32)));
+                events
+                    .counts
+                    .describe(device, self.described.get(&(ordinal as u32)));
                 for span in spans.chunks_exact(2 + events.counts.names.len()) {
                     let times = [span[0], span[1]].map(|it| context.time(it));
                     events.counts.add_span(
@@ -115,9 +128,12 @@ impl Cupti {
                 }
             }
             (Message::CuptiStallReason, &[number, ..]) => {
-                let reason =
-                    text.strip_prefix(STALL_PREFIX).filter(|it| !it.ends_with(REPEATED_SUFFIX));
-                self.hardware.reasons.extend(reason.map(|it| (number, it.into())));
+                let reason = text
+                    .strip_prefix(STALL_PREFIX)
+                    .filter(|it| !it.ends_with(REPEATED_SUFFIX));
+                self.hardware
+                    .reasons
+                    .extend(reason.map(|it| (number, it.into())));
             }
             (Message::CuptiCode, &[id, bytes]) => {
                 _ = self.hardware.binaries.entry(id).or_insert((bytes, None))
@@ -144,7 +160,12 @@ impl Cupti {
         events: &mut Events,
         part: &mut PartWriter,
     ) -> Option<()> {
-        let Hardware { reasons, binaries, instructions, .. } = &mut self.hardware;
+        let Hardware {
+            reasons,
+            binaries,
+            instructions,
+            ..
+        } = &mut self.hardware;
         let (reason, count) = (reasons.get(&(both >> 32))?, both as u32);
         if let Some((bytes, first @ None)) = binaries.get_mut(&binary) {
             part.code_object(
@@ -153,32 +174,59 @@ impl Cupti {
                 code_object(binary, *bytes, *first.insert(device)),
             );
         }
-        let symbol = self.strings.get(&function).map(|it| it.0.clone()).unwrap_or_default();
+        let symbol = self
+            .strings
+            .get(&function)
+            .map(|it| it.0.clone())
+            .unwrap_or_default();
         let place = Some((binary, symbol, offset))
             .filter(|it| instructions.len() < MAX_INSTRUCTIONS || instructions.contains_key(it));
-        let (instruction, _) =
-            *instructions.entry(place.unwrap_or_default()).or_insert_with_key(|it| {
+        let (instruction, _) = *instructions
+            .entry(place.unwrap_or_default())
+            .or_insert_with_key(|it| {
                 let (code_object, function, offset) = (it.0, kymo_symbols::demangle(&it.1), it.2);
-                let instruction =
-                    Instruction { code_object, offset, function, ..Instruction::default() };
+                let instruction = Instruction {
+                    code_object,
+                    offset,
+                    function,
+                    ..Instruction::default()
+                };
                 (part.add_instruction(instruction.clone()), instruction)
             });
         let [kind, stall] = ["NONE", reason].map(|it| part.name(Category::Symbol, it));
-        let issue = Some(Issue { is_issued: reason == ISSUED, kind, stall, ..Issue::default() });
-        let sample = PcSample { time, count, instruction, issue, ..PcSample::default() };
+        let issue = Some(Issue {
+            is_issued: reason == ISSUED,
+            kind,
+            stall,
+            ..Issue::default()
+        });
+        let sample = PcSample {
+            time,
+            count,
+            instruction,
+            issue,
+            ..PcSample::default()
+        };
         (count > 0).then(|| events.samples.push(&sample, part))
     }
 }
 
 fn code_object(id: u64, load_size: u64, device: DeviceId) -> CodeObject {
-    CodeObject { device, uri: format!("memory://cubin-{id:x}"), load_size, ..CodeObject::default() }
+    CodeObject {
+        device,
+        uri: format!("memory://cubin-{id:x}"),
+        load_size,
+        ..CodeObject::default()
+    }
 }
 
 impl Hardware {
     pub fn finish(self) -> Vec<SampledCode> {
         let mut all = BTreeMap::new();
         for ((id, symbol, _), instruction) in self.instructions {
-            let Some((bytes, Some(device))) = self.binaries.get(&id) else { continue };
+            let Some((bytes, Some(device))) = self.binaries.get(&id) else {
+                continue;
+            };
             let code = all.entry(id).or_insert_with(|| SampledCode {
                 id,
                 object: code_object(id, *bytes, *device),

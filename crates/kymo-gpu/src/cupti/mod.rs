@@ -69,7 +69,9 @@ impl Cupti {
                 }
             }
             Message::CuptiStreamName => {
-                context.part().name_stream(events.process, word(0)?, text()?)
+                context
+                    .part()
+                    .name_stream(events.process, word(0)?, text()?)
             }
             Message::CuptiContext => self.start_using(word(0)?, context),
             Message::CuptiGraphNode => {
@@ -86,7 +88,8 @@ impl Cupti {
             Message::CuptiStart => self.has_started = true,
             Message::CuptiState => {
                 let state = cupti::State::from_wire(long(1)? as u32)?;
-                self.handovers.change(state, long(0)?, long(2)? as u32, events, context);
+                self.handovers
+                    .change(state, long(0)?, long(2)? as u32, events, context);
             }
             Message::CodeBytes => {}
             _ => self.decode_hardware(message, payload, events, context)?,
@@ -110,7 +113,10 @@ impl Cupti {
                     .into(),
             );
         }
-        if let Some(status) = self.unified_memory_refusal.filter(|_| self.has_managed_memory) {
+        if let Some(status) = self
+            .unified_memory_refusal
+            .filter(|_| self.has_managed_memory)
+        {
             part.gap(format!("Unified memory's faults and migrations are not recorded: CUPTI answered with error {status}. They need a whole GPU that no other tool watches"));
         }
         self.hardware.finish()
@@ -144,7 +150,9 @@ impl Cupti {
                 return None;
             }
             let (name, ordinal) = (
-                self.strings.get(&record.name_address()).map(|it| it.0.clone()),
+                self.strings
+                    .get(&record.name_address())
+                    .map(|it| it.0.clone()),
                 record.device_ordinal(),
             );
             let properties = Device::NVIDIA_PROPERTIES
@@ -152,19 +160,33 @@ impl Cupti {
                 .into_iter()
                 .zip(record.device_properties());
             let device = nvidia(record.device_uuid(), name.unwrap_or_default());
-            self.described.insert(ordinal, Device { properties: properties.collect(), ..device });
-            return self.devices.contains_key(&ordinal).then(|| self.start_using(ordinal, context));
+            self.described.insert(
+                ordinal,
+                Device {
+                    properties: properties.collect(),
+                    ..device
+                },
+            );
+            return self
+                .devices
+                .contains_key(&ordinal)
+                .then(|| self.start_using(ordinal, context));
         }
         let ticks = record.ticks();
         let is_counting = self.hardware.service == Some(Service::DispatchCounting)
             && record.kind() == kind::CONCURRENT_KERNEL;
         if is_counting
-            && self.strings.get(&record.name_address()).is_some_and(|it| it.0 == OWN_KERNEL)
+            && self
+                .strings
+                .get(&record.name_address())
+                .is_some_and(|it| it.0 == OWN_KERNEL)
         {
             return None;
         }
-        let (id, has_times) =
-            (is_counting.then(|| record.correlation().into()), !ticks.contains(&0));
+        let (id, has_times) = (
+            is_counting.then(|| record.correlation().into()),
+            !ticks.contains(&0),
+        );
         if !has_times && !id.is_some_and(|it| events.counts.expects(it)) {
             events.unfinished += u64::from(!record.is_call());
             return None;
@@ -190,11 +212,18 @@ impl Cupti {
         let node = record.graph_node().map(|id| GraphNode { id, range: None });
         let (event, node) = match record.kind() {
             kind::DRIVER | kind::RUNTIME => {
-                let name =
-                    self.calls.name((record.kind(), record.callback_id()), context.part())?;
-                let arguments =
-                    self.calls.take_arguments((record.kind(), record.callback_id()), correlation);
-                events.call(event((name, Work::Call)), record.calling_tid(), arguments, context);
+                let name = self
+                    .calls
+                    .name((record.kind(), record.callback_id()), context.part())?;
+                let arguments = self
+                    .calls
+                    .take_arguments((record.kind(), record.callback_id()), correlation);
+                events.call(
+                    event((name, Work::Call)),
+                    record.calling_tid(),
+                    arguments,
+                    context,
+                );
                 return Some(());
             }
             kind::UNIFIED_MEMORY => {
@@ -209,15 +238,35 @@ impl Cupti {
             kind::CONCURRENT_KERNEL => (event(self.dispatch(record, events, context)), node),
             _ => {
                 let ((ordinal, stream), direction) = (record.place(), record.direction());
-                let work =
-                    self.transfer((ordinal, stream), &direction, record.copied_bytes(), context);
-                (event((context.part().name(Category::CudaMemoryCopy, direction.name), work)), node)
+                let work = self.transfer(
+                    (ordinal, stream),
+                    &direction,
+                    record.copied_bytes(),
+                    context,
+                );
+                (
+                    event((
+                        context
+                            .part()
+                            .name(Category::CudaMemoryCopy, direction.name),
+                        work,
+                    )),
+                    node,
+                )
             }
         };
         if let Some((device, _)) = event.stream() {
-            events.counts.describe(device, self.described.get(&record.place().0));
+            events
+                .counts
+                .describe(device, self.described.get(&record.place().0));
         }
-        let event = GpuEvent { origin: Origin { node, ..Origin::default() }, ..event };
+        let event = GpuEvent {
+            origin: Origin {
+                node,
+                ..Origin::default()
+            },
+            ..event
+        };
         events.counts.add(id, event, has_times, context.part());
         Some(())
     }
@@ -228,18 +277,27 @@ impl Cupti {
         events: &mut Events,
         context: &mut impl Context,
     ) -> (NameId, Work) {
-        let (text, name) =
-            self.strings.entry(record.name_address()).or_insert_with(|| ("[kernel]".into(), None));
+        let (text, name) = self
+            .strings
+            .entry(record.name_address())
+            .or_insert_with(|| ("[kernel]".into(), None));
         let name = *name.get_or_insert_with(|| {
             let demangled = kymo_symbols::demangle(text);
-            let shown = if self.keeps_symbols { &*text } else { &demangled };
+            let shown = if self.keeps_symbols {
+                &*text
+            } else {
+                &demangled
+            };
             let name = context.part().name(Category::CudaKernelDispatch, shown);
             events.collectives.name_kernel(name, &demangled);
             name
         });
         let (ordinal, stream) = record.place();
-        let [static_shared_bytes, dynamic_shared_bytes, local_bytes_per_thread] =
-            record.kernel_memory();
+        let [
+            static_shared_bytes,
+            dynamic_shared_bytes,
+            local_bytes_per_thread,
+        ] = record.kernel_memory();
         let dispatch = Dispatch {
             device: self.device(ordinal, context),
             stream,
@@ -283,7 +341,12 @@ impl Cupti {
         let ((memory, is_on_device), (ordinal, address, bytes, is_release)) =
             (record.memory_kind(), record.allocation());
         let device = is_on_device.then(|| self.device(ordinal, context));
-        let allocation = Allocation { device, address, bytes, is_release };
+        let allocation = Allocation {
+            device,
+            address,
+            bytes,
+            is_release,
+        };
         self.has_managed_memory |= memory == MANAGED;
         events.memory.change(
             events.process,
@@ -291,17 +354,27 @@ impl Cupti {
             allocation,
             context.part(),
         );
-        let name = format!("{} {memory} memory", if is_release { "Free" } else { "Allocate" });
-        (context.part().name(Category::CudaMemoryAllocation, &name), Work::Allocation(allocation))
+        let name = format!(
+            "{} {memory} memory",
+            if is_release { "Free" } else { "Allocate" }
+        );
+        (
+            context.part().name(Category::CudaMemoryAllocation, &name),
+            Work::Allocation(allocation),
+        )
     }
 
     fn paging(&mut self, record: Record, context: &mut impl Context) -> Option<(NameId, Work)> {
-        let fault = |device| Work::Fault { device, address: record.paged_address() };
+        let fault = |device| Work::Fault {
+            device,
+            address: record.paged_address(),
+        };
         let (name, work) = match record.paging()? {
             Paging::HostFault => ("CPU page fault".into(), fault(None)),
-            Paging::DeviceFault(ordinal) => {
-                ("GPU page fault".into(), fault(Some(self.device(ordinal, context))))
-            }
+            Paging::DeviceFault(ordinal) => (
+                "GPU page fault".into(),
+                fault(Some(self.device(ordinal, context))),
+            ),
             Paging::Migration(it, cause) => {
                 let place = (it.destination.or(it.source)?, 0);
                 (
@@ -310,7 +383,10 @@ impl Cupti {
                 )
             }
         };
-        Some((context.part().name(Category::CudaPageMigration, &name), work))
+        Some((
+            context.part().name(Category::CudaPageMigration, &name),
+            work,
+        ))
     }
 
     /// Its description may come before or after.
@@ -324,16 +400,25 @@ impl Cupti {
 
     fn device(&mut self, ordinal: u32, context: &mut impl Context) -> DeviceId {
         self.start_using(ordinal, context);
-        *self.devices.entry(ordinal).or_default().get_or_insert_with(|| {
-            let part = context.part();
-            part.gap(format!(
-                "CUPTI did not describe GPU {ordinal}, so it is known only by that number"
-            ));
-            part.device(nvidia(format!("ordinal-{ordinal}"), "GPU".into()))
-        })
+        *self
+            .devices
+            .entry(ordinal)
+            .or_default()
+            .get_or_insert_with(|| {
+                let part = context.part();
+                part.gap(format!(
+                    "CUPTI did not describe GPU {ordinal}, so it is known only by that number"
+                ));
+                part.device(nvidia(format!("ordinal-{ordinal}"), "GPU".into()))
+            })
     }
 }
 
 fn nvidia(uuid: String, name: String) -> Device {
-    Device { uuid, vendor: "NVIDIA".into(), name, ..Device::default() }
+    Device {
+        uuid,
+        vendor: "NVIDIA".into(),
+        name,
+        ..Device::default()
+    }
 }

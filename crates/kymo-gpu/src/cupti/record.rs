@@ -84,13 +84,19 @@ impl<'a> Record<'a> {
 
     /// The ordinal of the device, and the stream.
     pub fn place(self) -> (u32, u32) {
-        let offset = if self.kind() == kind::CONCURRENT_KERNEL { 40 } else { 32 };
+        let offset = if self.kind() == kind::CONCURRENT_KERNEL {
+            40
+        } else {
+            32
+        };
         (self.word(offset), self.word(offset + 8))
     }
 
     /// The address of the name of a kernel or a device.
     pub fn name_address(self) -> u64 {
-        cupti::prefix(self.kind()).and_then(|it| it.name).map_or(0, |offset| self.long(offset))
+        cupti::prefix(self.kind())
+            .and_then(|it| it.name)
+            .map_or(0, |offset| self.long(offset))
     }
 
     /// The node of a graph that this work is a replay of.
@@ -115,7 +121,12 @@ impl<'a> Record<'a> {
 
     /// The device's ordinal, the address, the size, and whether it is a release.
     pub fn allocation(self) -> (u32, u64, u64, bool) {
-        (self.word(52), self.long(16), self.long(24), self.word(4) == 2)
+        (
+            self.word(52),
+            self.long(16),
+            self.long(24),
+            self.word(4) == 2,
+        )
     }
 
     pub fn paging(self) -> Option<Paging> {
@@ -128,10 +139,24 @@ impl<'a> Record<'a> {
             4 => return source.map(Paging::DeviceFault),
             _ => return None,
         };
-        let causes =
-            ["unknown cause", "requested", "fault", "prefetch", "eviction", "frequent access"];
+        let causes = [
+            "unknown cause",
+            "requested",
+            "fault",
+            "prefetch",
+            "eviction",
+            "frequent access",
+        ];
         let cause = causes.get(self.word(56) as usize).unwrap_or(&causes[0]);
-        Some(Paging::Migration(Direction { name, source, destination, is_pageable: false }, cause))
+        Some(Paging::Migration(
+            Direction {
+                name,
+                source,
+                destination,
+                is_pageable: false,
+            },
+            cause,
+        ))
     }
 
     pub fn paged_address(self) -> u64 {
@@ -180,7 +205,12 @@ impl<'a> Record<'a> {
         };
         let is_pageable =
             source.is_some() != destination.is_some() && self.array::<2>(5).contains(&PAGEABLE);
-        Direction { name, source, destination, is_pageable }
+        Direction {
+            name,
+            source,
+            destination,
+            is_pageable,
+        }
     }
 
     pub fn device_ordinal(self) -> u32 {
@@ -211,6 +241,11 @@ impl<'a> Record<'a> {
         let [card, instance] = [120, 160].map(|offset| u128::from_be_bytes(self.array(offset)));
         let is_instance = self.array(145) != [0] && instance != 0;
         let hex = format!("{:032x}", if is_instance { instance } else { card });
-        format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-"))
+        format!(
+            "GPU-{}",
+            [0..8, 8..12, 12..16, 16..20, 20..32]
+                .map(|part| &hex[part])
+                .join("-")
+        )
     }
 }

@@ -43,8 +43,12 @@ impl Definition {
 fn explain(file: &str, name: &str, text: &str, (what, offset): Fault) -> String {
     let plain = |it: char| if it.is_control() { ' ' } else { it };
     let column = text[..offset].chars().count();
-    let before =
-        String::from_iter(text[..offset].chars().skip(column.saturating_sub(EXCERPT)).map(plain));
+    let before = String::from_iter(
+        text[..offset]
+            .chars()
+            .skip(column.saturating_sub(EXCERPT))
+            .map(plain),
+    );
     let after = String::from_iter(text[offset..].chars().take(EXCERPT).map(plain));
     format!(
         "{file}: the expression of {name:?}, at column {}: {what}: {before}<HERE>{after}",
@@ -53,11 +57,19 @@ fn explain(file: &str, name: &str, text: &str, (what, offset): Fault) -> String 
 }
 
 fn texts(list: &Yaml) -> Vec<String> {
-    list.as_vec().into_iter().flatten().filter_map(Yaml::as_str).map(Into::into).collect()
+    list.as_vec()
+        .into_iter()
+        .flatten()
+        .filter_map(Yaml::as_str)
+        .map(Into::into)
+        .collect()
 }
 
 fn entries(map: &Yaml) -> impl Iterator<Item = (&str, &Yaml)> {
-    map.as_hash().into_iter().flatten().filter_map(|(key, it)| Some((key.as_str()?, it)))
+    map.as_hash()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, it)| Some((key.as_str()?, it)))
 }
 
 impl Definitions {
@@ -84,7 +96,11 @@ impl Definitions {
                 }
             }
             for (chips, one) in entries(&it["architectures"]) {
-                self.define([file, key], chips.split('/').map(Into::into).collect(), [it, one])?;
+                self.define(
+                    [file, key],
+                    chips.split('/').map(Into::into).collect(),
+                    [it, one],
+                )?;
                 count += 1;
             }
             for (name, members) in entries(it).filter(|_| key == "sets") {
@@ -92,7 +108,11 @@ impl Definitions {
                 count += 1;
             }
         }
-        if count > 0 { Ok(()) } else { Err(format!("{file} defines no counter. {LAYOUT}")) }
+        if count > 0 {
+            Ok(())
+        } else {
+            Err(format!("{file} defines no counter. {LAYOUT}"))
+        }
     }
 
     fn define(
@@ -137,7 +157,10 @@ impl Definitions {
     /// `chip` has its vendor's name beside its own.
     pub fn find(&self, name: &str, chip: &[&str]) -> Option<&Definition> {
         let fits = |own: &String| chip.iter().any(|it| it.eq_ignore_ascii_case(own));
-        self.all.get(name)?.iter().rfind(|it| it.architectures.iter().any(fits))
+        self.all
+            .get(name)?
+            .iter()
+            .rfind(|it| it.architectures.iter().any(fits))
     }
 
     /// False for a name that is defined only for other chips.

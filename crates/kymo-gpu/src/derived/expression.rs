@@ -31,9 +31,17 @@ pub type Fault = (String, usize);
 
 impl Expression {
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let mut parser = Parser { text, rest: text, depth: 0 };
+        let mut parser = Parser {
+            text,
+            rest: text,
+            depth: 0,
+        };
         let whole = parser.sum()?;
-        if parser.peek().is_some() { parser.expected("an operator") } else { Ok(whole) }
+        if parser.peek().is_some() {
+            parser.expected("an operator")
+        } else {
+            Ok(whole)
+        }
     }
 
     /// This and all that it is made of.
@@ -93,14 +101,17 @@ impl<'a> Parser<'a> {
     }
 
     fn require(&mut self, sign: u8) -> Result<(), Fault> {
-        self.take(&[sign]).map_or_else(|| self.expected(&format!("`{}`", sign as char)), |_| Ok(()))
+        self.take(&[sign])
+            .map_or_else(|| self.expected(&format!("`{}`", sign as char)), |_| Ok(()))
     }
 
     /// NVIDIA's names have dots.
     fn word(&mut self) -> &'a str {
         self.peek();
         let is_outside = |it: char| !it.is_ascii_alphanumeric() && !"_.".contains(it);
-        self.rest.split_at(self.rest.find(is_outside).unwrap_or(self.rest.len())).0
+        self.rest
+            .split_at(self.rest.find(is_outside).unwrap_or(self.rest.len()))
+            .0
     }
 
     /// Moves past `word`, and returns its meaning.
@@ -112,11 +123,15 @@ impl<'a> Parser<'a> {
     /// The index of the next word among `words`, each of which follows `prefix`.
     fn one_of(&mut self, prefix: &str, words: &[&str]) -> Result<usize, Fault> {
         let word = self.word();
-        match words.iter().position(|it| word.strip_prefix(prefix) == Some(it)) {
+        match words
+            .iter()
+            .position(|it| word.strip_prefix(prefix) == Some(it))
+        {
             Some(index) => Ok(self.accept(word, index)),
-            None => {
-                self.expected(&format!("one of {prefix}{}", words.join(&format!(", {prefix}"))))
-            }
+            None => self.expected(&format!(
+                "one of {prefix}{}",
+                words.join(&format!(", {prefix}"))
+            )),
         }
     }
 
@@ -138,12 +153,19 @@ impl<'a> Parser<'a> {
         while let Some(sign) = self.take(signs) {
             rest.push((sign, operand(self)?));
         }
-        Ok(if rest.is_empty() { first } else { Expression::Chain(first.into(), rest) })
+        Ok(if rest.is_empty() {
+            first
+        } else {
+            Expression::Chain(first.into(), rest)
+        })
     }
 
     fn sum(&mut self) -> Result<Expression, Fault> {
         if self.depth > MAX_NESTING {
-            return Err((format!("it is nested more than {MAX_NESTING} deep"), self.offset()));
+            return Err((
+                format!("it is nested more than {MAX_NESTING} deep"),
+                self.offset(),
+            ));
         }
         self.depth += 1;
         let sum = self.chain(b"+-", |it| it.chain(b"*/", Self::operand));
@@ -164,15 +186,24 @@ impl<'a> Parser<'a> {
             ("reduce", _) => self.reduce(),
             ("select", _) => self.select(),
             ("accumulate", _) => self.accumulate(),
-            _ => return Err(("the functions are reduce, select and accumulate".into(), offset)),
+            _ => {
+                return Err((
+                    "the functions are reduce, select and accumulate".into(),
+                    offset,
+                ));
+            }
         }?;
         self.require(b')').map(|()| inner)
     }
 
     fn number(&mut self, word: &str) -> Result<Expression, Fault> {
         let after = &self.rest[word.len()..];
-        let exponent = after.strip_prefix(['+', '-']).filter(|_| word.ends_with(['e', 'E']));
-        let more = exponent.map_or(0, |it| 1 + it.bytes().take_while(u8::is_ascii_digit).count());
+        let exponent = after
+            .strip_prefix(['+', '-'])
+            .filter(|_| word.ends_with(['e', 'E']));
+        let more = exponent.map_or(0, |it| {
+            1 + it.bytes().take_while(u8::is_ascii_digit).count()
+        });
         let text = &self.rest[..word.len() + more];
         match text.parse() {
             Ok(number) => Ok(self.accept(text, Expression::Number(number))),
@@ -189,7 +220,10 @@ impl<'a> Parser<'a> {
         let inner = self.sum()?;
         self.require(b',')?;
         let how = [Sum, Mean, Least, Most][self.one_of("", &["sum", "avr", "min", "max"])?];
-        let listed = self.take(b",").map(|_| self.list(Self::dimension)).transpose()?;
+        let listed = self
+            .take(b",")
+            .map(|_| self.list(Self::dimension))
+            .transpose()?;
         let over = std::array::from_fn(|it| listed.as_ref().is_none_or(|all| all.contains(&it)));
         Ok(Expression::Reduce(inner.into(), how, over))
     }
@@ -197,7 +231,9 @@ impl<'a> Parser<'a> {
     fn select(&mut self) -> Result<Expression, Fault> {
         let index = |it: &mut Self| {
             let word = it.word();
-            let index = word.parse().or_else(|_| it.expected("an index from 0 to 255"))?;
+            let index = word
+                .parse()
+                .or_else(|_| it.expected("an index from 0 to 255"))?;
             Ok(it.accept(word, index))
         };
         let inner = self.sum()?;
@@ -219,6 +255,9 @@ impl<'a> Parser<'a> {
         self.accept(name, ());
         self.require(b',')?;
         let resolution = RESOLUTIONS.get(self.one_of("", &[&RESOLUTIONS[..], &["NONE"]].concat())?);
-        Ok(Expression::Name(resolution.map_or(name.into(), |it| format!("{name}__{it}")), offset))
+        Ok(Expression::Name(
+            resolution.map_or(name.into(), |it| format!("{name}__{it}")),
+            offset,
+        ))
     }
 }

@@ -49,16 +49,25 @@ impl Formulas {
     pub fn new(names: &[String], definitions: &Definitions, chip: &[&str]) -> Result<Self, String> {
         let mut formulas = Self::default();
         for name in names {
-            let members = definitions.sets.get(name).map_or(std::slice::from_ref(name), |it| it);
+            let members = definitions
+                .sets
+                .get(name)
+                .map_or(std::slice::from_ref(name), |it| it);
             if !members.iter().any(|it| definitions.is_for(it, chip)) {
-                let chips = members.first().map_or(Vec::new(), |it| definitions.chips(it));
+                let chips = members
+                    .first()
+                    .map_or(Vec::new(), |it| definitions.chips(it));
                 let (own, chips) = (chip.first().unwrap_or(&""), chips.join(", "));
                 return Err(format!(
                     "{name} is defined for {chips}, and not for {own}. Define it with --extra-counters"
                 ));
             }
             for member in members.iter().filter(|it| definitions.is_for(it, chip)) {
-                formulas.need(member, &|name| definitions.find(name, chip), &mut Vec::new())?;
+                formulas.need(
+                    member,
+                    &|name| definitions.find(name, chip),
+                    &mut Vec::new(),
+                )?;
                 formulas
                     .outputs
                     .extend((!formulas.outputs.contains(member)).then(|| member.clone()));
@@ -84,7 +93,9 @@ impl Formulas {
         }
         users.push(&definition.name);
         for part in definition.expression.parts() {
-            let Expression::Name(used, offset) = part else { continue };
+            let Expression::Name(used, offset) = part else {
+                continue;
+            };
             let fault = match users.iter().position(|it| it == used) {
                 Some(first) => format!("it is cyclic: {} > {used}", users[first..].join(" > ")),
                 None if users.len() > MAX_NESTING => {
@@ -98,7 +109,8 @@ impl Formulas {
             return Err(definition.explain((fault, *offset)));
         }
         users.pop();
-        self.steps.push((name.into(), definition.expression.clone()));
+        self.steps
+            .push((name.into(), definition.expression.clone()));
         Ok(())
     }
 
@@ -117,7 +129,9 @@ impl Formulas {
     ) -> Vec<(&'a str, Option<(f64, bool)>)> {
         let results = self.evaluate_instances(inputs, around).into_iter();
         let sum = |(value, is_total): (Value, bool)| (value.sum(), is_total);
-        results.map(|(name, result)| (name, result.map(sum))).collect()
+        results
+            .map(|(name, result)| (name, result.map(sum)))
+            .collect()
     }
 
     /// The results of [`Self::evaluate`], before they are summed over their instances.
@@ -130,17 +144,33 @@ impl Formulas {
             [] => Vec::from_iter(inputs.iter().map(|it| it.0)),
             named => named.iter().map(|it| &**it).collect(),
         };
-        let nature = |is_total| if is_total { Nature::Total } else { Nature::Level };
-        let known =
-            inputs.into_iter().map(|(name, value, is_total)| (name, (value, nature(is_total))));
-        let mut scope = Scope { known: known.collect(), around };
+        let nature = |is_total| {
+            if is_total {
+                Nature::Total
+            } else {
+                Nature::Level
+            }
+        };
+        let known = inputs
+            .into_iter()
+            .map(|(name, value, is_total)| (name, (value, nature(is_total))));
+        let mut scope = Scope {
+            known: known.collect(),
+            around,
+        };
         for (name, expression) in &self.steps {
             let result = scope.evaluate(expression);
             scope.known.extend(result.map(|it| (&**name, it)));
         }
-        let result =
-            |name| scope.look_up(name).map(|(value, nature)| (value, nature == Nature::Total));
-        outputs.into_iter().map(|name| (name, result(name))).collect()
+        let result = |name| {
+            scope
+                .look_up(name)
+                .map(|(value, nature)| (value, nature == Nature::Total))
+        };
+        outputs
+            .into_iter()
+            .map(|name| (name, result(name)))
+            .collect()
     }
 }
 
@@ -169,22 +199,26 @@ impl Scope<'_> {
             Expression::Number(number) => Some((Value::single(*number), Constant)),
             Expression::Name(name, _) => self.look_up(name),
             Expression::Chain(first, rest) => {
-                rest.iter().try_fold(self.evaluate(first)?, |left, (sign, right)| {
-                    let right = self.evaluate(right)?;
-                    let nature = match (left.1, sign, right.1) {
-                        (Constant, _, Constant) => Constant,
-                        (Total, b'+' | b'-', Total)
-                        | (Total, b'*' | b'/', Constant)
-                        | (Constant, b'*', Total) => Total,
-                        _ => Level,
-                    };
-                    Some((left.0.combine(*sign, &right.0)?, nature))
-                })
+                rest.iter()
+                    .try_fold(self.evaluate(first)?, |left, (sign, right)| {
+                        let right = self.evaluate(right)?;
+                        let nature = match (left.1, sign, right.1) {
+                            (Constant, _, Constant) => Constant,
+                            (Total, b'+' | b'-', Total)
+                            | (Total, b'*' | b'/', Constant)
+                            | (Constant, b'*', Total) => Total,
+                            _ => Level,
+                        };
+                        Some((left.0.combine(*sign, &right.0)?, nature))
+                    })
             }
             Expression::Reduce(inner, how, over) => {
                 let (value, nature) = self.evaluate(inner)?;
                 let is_linear = matches!(how, Sum | Mean) || nature == Constant;
-                Some((value.reduce(*how, *over), if is_linear { nature } else { Level }))
+                Some((
+                    value.reduce(*how, *over),
+                    if is_linear { nature } else { Level },
+                ))
             }
             Expression::Select(inner, kept) => {
                 let (value, nature) = self.evaluate(inner)?;

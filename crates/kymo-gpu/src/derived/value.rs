@@ -23,7 +23,11 @@ impl Value {
 
     /// Pairs the instances in order, or one with each of the other's. `None` if neither can be done.
     pub fn combine(&self, sign: u8, right: &Self) -> Option<Self> {
-        let longer = if self.0.len() >= right.0.len() { self } else { right };
+        let longer = if self.0.len() >= right.0.len() {
+            self
+        } else {
+            right
+        };
         let fits = |it: &Self| it.0.len() == 1 || it.0.len() == longer.0.len();
         let pairs = self.0.values().cycle().zip(right.0.values().cycle());
         let results = pairs.map(|(left, right)| match sign {
@@ -48,12 +52,20 @@ impl Value {
             Reduction::Least => all.into_iter().fold(f64::INFINITY, f64::min),
             Reduction::Most => all.into_iter().fold(f64::NEG_INFINITY, f64::max),
         };
-        Self(groups.into_iter().map(|(place, all)| (place, reduce(all))).collect())
+        Self(
+            groups
+                .into_iter()
+                .map(|(place, all)| (place, reduce(all)))
+                .collect(),
+        )
     }
 
     /// `None` if no instance has those indexes.
     pub fn select(mut self, kept: &[(usize, Vec<u8>)]) -> Option<Self> {
-        self.0.retain(|place, _| kept.iter().all(|(it, indexes)| indexes.contains(&place[*it])));
+        self.0.retain(|place, _| {
+            kept.iter()
+                .all(|(it, indexes)| indexes.contains(&place[*it]))
+        });
         (!self.0.is_empty()).then_some(self)
     }
 }

@@ -52,25 +52,52 @@ impl Code {
             load_size,
             load_delta: delta as i64,
         };
-        self.objects.insert(id, Loaded { agent, object, is_used: false, entries: BTreeMap::new() });
+        self.objects.insert(
+            id,
+            Loaded {
+                agent,
+                object,
+                is_used: false,
+                entries: BTreeMap::new(),
+            },
+        );
         Some(())
     }
 
     pub fn define_kernel(&mut self, record: Record, symbol: &str) -> Option<()> {
         let [id, code_object] = record.longs(8)?;
-        let [static_shared_bytes, _, scalar_registers, registers, accumulation_registers] =
-            record.words(48)?;
+        let [
+            static_shared_bytes,
+            _,
+            scalar_registers,
+            registers,
+            accumulation_registers,
+        ] = record.words(48)?;
         if let Some((loaded, address)) = self.objects.get_mut(&code_object).zip(record.long(80)) {
-            loaded.entries.insert(address.wrapping_sub(loaded.object.load_base), id);
+            loaded
+                .entries
+                .insert(address.wrapping_sub(loaded.object.load_base), id);
         }
-        let dispatch = Dispatch { registers, static_shared_bytes, ..Dispatch::default() };
+        let dispatch = Dispatch {
+            registers,
+            static_shared_bytes,
+            ..Dispatch::default()
+        };
         let packet = Packet {
             code_object: code_object as u32,
             scalar_registers,
             accumulation_registers,
             ..Packet::default()
         };
-        self.kernels.insert(id, Kernel { symbol: symbol.into(), name: None, dispatch, packet });
+        self.kernels.insert(
+            id,
+            Kernel {
+                symbol: symbol.into(),
+                name: None,
+                dispatch,
+                packet,
+            },
+        );
         Some(())
     }
 
@@ -87,13 +114,17 @@ impl Code {
         collectives: &mut Collectives,
         part: &mut PartWriter,
     ) -> (NameId, Dispatch, Packet) {
-        let kernel = self
-            .kernels
-            .entry(id)
-            .or_insert_with(|| Kernel { symbol: "[kernel]".into(), ..Kernel::default() });
+        let kernel = self.kernels.entry(id).or_insert_with(|| Kernel {
+            symbol: "[kernel]".into(),
+            ..Kernel::default()
+        });
         let name = kernel.name.unwrap_or_else(|| {
             let demangled = kernel.text();
-            let text = if self.keeps_symbols { &kernel.symbol } else { &demangled };
+            let text = if self.keeps_symbols {
+                &kernel.symbol
+            } else {
+                &demangled
+            };
             let name = part.name(Category::RocmKernelDispatch, text);
             collectives.name_kernel(name, &demangled);
             name
@@ -114,11 +145,20 @@ impl Code {
     }
 
     fn describe(&self, [code_object, offset]: [u64; 2]) -> Instruction {
-        let entry =
-            self.objects.get(&code_object).and_then(|it| it.entries.range(..=offset).next_back());
-        let function =
-            entry.and_then(|(_, id)| self.kernels.get(id)).map(Kernel::text).unwrap_or_default();
-        Instruction { code_object, offset, function, ..Instruction::default() }
+        let entry = self
+            .objects
+            .get(&code_object)
+            .and_then(|it| it.entries.range(..=offset).next_back());
+        let function = entry
+            .and_then(|(_, id)| self.kernels.get(id))
+            .map(Kernel::text)
+            .unwrap_or_default();
+        Instruction {
+            code_object,
+            offset,
+            function,
+            ..Instruction::default()
+        }
     }
 
     pub fn finish(self) -> Vec<SampledCode> {

@@ -17,8 +17,10 @@ impl Counters {
         let all = self.instances.entry(record.long(0)?).or_default();
         all.resize_with(MAX_COUNTERS, Default::default);
         for [[place @ .., counter], value] in record.0[8..].as_chunks::<8>().0.as_chunks().0 {
-            *all.get_mut(usize::from(*counter))?.0.entry(*place).or_default() +=
-                f64::from_le_bytes(*value);
+            *all.get_mut(usize::from(*counter))?
+                .0
+                .entry(*place)
+                .or_default() += f64::from_le_bytes(*value);
         }
         Some(())
     }

@@ -44,7 +44,8 @@ impl DeviceCounters {
     /// Takes the SDK's definition of a derived counter.
     pub fn define(&mut self, name: &str, expression: &str) -> Result<(), String> {
         let architectures = vec![ARCHITECTURE.into()];
-        self.definitions.add_expression("rocprofiler-sdk", name, "", expression, architectures)
+        self.definitions
+            .add_expression("rocprofiler-sdk", name, "", expression, architectures)
     }
 
     /// Takes the `inputs` from which the `chosen` counters are computed, each with a zero byte after it.
@@ -56,7 +57,10 @@ impl DeviceCounters {
     ) -> Result<(), String> {
         let inputs = inputs.split_terminator('\0').zip(0..u64::BITS);
         self.inputs = inputs
-            .map(|(name, bit)| Input { name: name.into(), is_constant: constants >> bit & 1 == 1 })
+            .map(|(name, bit)| Input {
+                name: name.into(),
+                is_constant: constants >> bit & 1 == 1,
+            })
             .collect();
         self.formulas = Formulas::new(chosen, &self.definitions, &[ARCHITECTURE])?;
         Ok(())
@@ -70,26 +74,42 @@ impl DeviceCounters {
         time: u64,
         totals: Counted,
     ) -> Interval {
-        let last = self.last.replace(Reading { time, totals: totals.clone() });
-        let last = last.unwrap_or(Reading { time, totals: Vec::new() });
+        let last = self.last.replace(Reading {
+            time,
+            totals: totals.clone(),
+        });
+        let last = last.unwrap_or(Reading {
+            time,
+            totals: Vec::new(),
+        });
         let mut gpu = gpu.clone();
         let mut differences = Inputs::new();
         for (index, (input, total)) in self.inputs.iter().zip(totals).enumerate() {
             if input.is_constant {
-                gpu.properties.insert(input.name.clone(), total.sum() as u64);
+                gpu.properties
+                    .insert(input.name.clone(), total.sum() as u64);
             } else if !total.0.is_empty() {
                 differences.push((&input.name, increase(total, last.totals.get(index)), true));
             }
         }
 
         let duration = time.saturating_sub(last.time);
-        let around = Circumstances { device: Some(&gpu), duration, has_instances: true };
+        let around = Circumstances {
+            device: Some(&gpu),
+            duration,
+            has_instances: true,
+        };
         let results = self.formulas.evaluate_instances(differences, &around);
-        let mut interval = Interval { start: last.time, values: Vec::new(), levels: 0 };
+        let mut interval = Interval {
+            start: last.time,
+            values: Vec::new(),
+            levels: 0,
+        };
         for (index, name) in chosen.iter().enumerate() {
             let result = results.iter().find(|(other, _)| other == name);
-            let (value, is_total) =
-                result.and_then(|(_, result)| result.clone()).unwrap_or((Value::default(), true));
+            let (value, is_total) = result
+                .and_then(|(_, result)| result.clone())
+                .unwrap_or((Value::default(), true));
             interval.values.push(value);
             interval.levels |= u64::from(!is_total) << index;
         }

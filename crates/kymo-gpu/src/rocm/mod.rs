@@ -82,7 +82,13 @@ impl Rocm {
         while !items.is_empty() {
             let (item, record, text) = Item::take(&mut items)?;
             is_whole &= self
-                .item(item, Record(record), &String::from_utf8_lossy(text), events, context)
+                .item(
+                    item,
+                    Record(record),
+                    &String::from_utf8_lossy(text),
+                    events,
+                    context,
+                )
                 .is_some();
         }
         is_whole.then_some(())
@@ -99,14 +105,17 @@ impl Rocm {
         match item {
             Item::Start => {
                 self.offset = context.time(record.long(0)?).wrapping_sub(record.long(8)?);
-                events.counts.names =
-                    text.split_terminator(',').take(MAX_COUNTERS).map(Into::into).collect();
+                events.counts.names = text
+                    .split_terminator(',')
+                    .take(MAX_COUNTERS)
+                    .map(Into::into)
+                    .collect();
                 events.counts.has_instances =
                     events.counts.formulas.first_with_instances().is_some();
             }
-            Item::Agent => {
-                self.gpus.extend(record.long(8).zip(record.gpu(text).map(|it| (it, None))))
-            }
+            Item::Agent => self
+                .gpus
+                .extend(record.long(8).zip(record.gpu(text).map(|it| (it, None)))),
             Item::CodeObject => self.code.load(record, text)?,
             Item::Kernel => self.code.define_kernel(record, text)?,
             Item::Call => self.call(record, text, events, context)?,
@@ -139,14 +148,18 @@ impl Rocm {
                 let name = String::from_utf8_lossy(record.0.get(8..)?);
                 let counters = self.device_counters.entry(record.long(0)?).or_default();
                 if let Err(fault) = counters.define(&name, text) {
-                    context.part().gap(format!("A GPU counter is left out. {fault}"));
+                    context
+                        .part()
+                        .gap(format!("A GPU counter is left out. {fault}"));
                 }
             }
             Item::DeviceInputs => {
                 let [agent, constants] = record.longs(0)?;
                 let counters = self.device_counters.entry(agent).or_default();
                 if let Err(fault) = counters.select(&events.counts.names, text, constants) {
-                    context.part().gap(format!("A GPU's counters are left out. {fault}"));
+                    context
+                        .part()
+                        .gap(format!("A GPU's counters are left out. {fault}"));
                 }
             }
             Item::DeviceCounts => self.device_counts(record, events, context)?,
@@ -165,9 +178,10 @@ impl Rocm {
                 record.long(8)?,
                 text,
             )),
-            Item::Trouble => {
-                context.part().gap(refusals::of_trouble(Trouble::from_wire(record.word(0)?)?, text))
-            }
+            Item::Trouble => context.part().gap(refusals::of_trouble(
+                Trouble::from_wire(record.word(0)?)?,
+                text,
+            )),
             Item::UnknownCounter => context.part().gap(refusals::of_counter(
                 events.counts.names.get(record.long(0)? as usize)?,
                 text,
@@ -189,13 +203,22 @@ impl Rocm {
         if item == Item::RcclCreated {
             let [pointer, index] = record.longs(0)?;
             let part = context.part();
-            return self.rccl.create(pointer, index as u32, function, arguments, collectives, part);
+            return self.rccl.create(
+                pointer,
+                index as u32,
+                function,
+                arguments,
+                collectives,
+                part,
+            );
         }
         let [tid, time] = record.longs(0)?;
         let time = self.time(time);
         let (thread, part) = (context.thread(tid as u32, time), context.part());
         if item == Item::RcclEnter {
-            return self.rccl.enter(thread, time, function, arguments, collectives, part);
+            return self
+                .rccl
+                .enter(thread, time, function, arguments, collectives, part);
         }
         self.rccl.leave(thread, time, collectives, part);
         Some(())
@@ -216,7 +239,9 @@ impl Rocm {
         events.counts.levels |= interval.levels;
         events.counts.describe(device, Some(properties));
         let times = [interval.start, end];
-        events.counts.add_span(device, times, interval.values, COUNTERS, context.part());
+        events
+            .counts
+            .add_span(device, times, interval.values, COUNTERS, context.part());
         Some(())
     }
 
@@ -238,7 +263,9 @@ impl Rocm {
     fn use_code(&mut self, id: u64, context: &mut impl Context) -> Option<()> {
         let (agent, object) = self.code.first_use(id)?;
         let device = self.device(agent, context)?;
-        context.part().code_object(self.process, id, CodeObject { device, ..object });
+        context
+            .part()
+            .code_object(self.process, id, CodeObject { device, ..object });
         Some(())
     }
 
@@ -263,11 +290,19 @@ impl Rocm {
         let (name, arguments) = fields.split_first()?;
         let launches_kernel = name.contains("Launch") && name.contains("Kernel");
         self.kernel_launches += u64::from(category == Category::HipApi && launches_kernel);
-        let (name, arguments) =
-            (part.name(category, name), self.signatures.of_texts(arguments.as_chunks().0, part));
+        let (name, arguments) = (
+            part.name(category, name),
+            self.signatures.of_texts(arguments.as_chunks().0, part),
+        );
         let [start, end] = [start, end.max(start)].map(|it| self.time(it));
-        let event =
-            GpuEvent { name, start, end, correlation, origin: Origin::default(), work: Work::Call };
+        let event = GpuEvent {
+            name,
+            start,
+            end,
+            correlation,
+            origin: Origin::default(),
+            work: Work::Call,
+        };
         events.call(event, tid as u32, arguments, context);
         Some(())
     }
@@ -291,8 +326,11 @@ impl Rocm {
                 self.kernel_launches
             ));
         }
-        for (count, what) in
-            self.dropped.into_iter().zip(["GPU records", "PC samples"]).filter(|it| it.0 > 0)
+        for (count, what) in self
+            .dropped
+            .into_iter()
+            .zip(["GPU records", "PC samples"])
+            .filter(|it| it.0 > 0)
         {
             part.gap(format!("{count} {what} were dropped by rocprofiler-sdk. Leave the recorder a free CPU, or record less"));
         }

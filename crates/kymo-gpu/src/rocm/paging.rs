@@ -8,8 +8,11 @@ use crate::Context;
 use crate::events::Events;
 
 /// The end of an operation's name, and the cause in the words that NVIDIA's migrations have.
-const CAUSES: [(&str, &str); 3] =
-    [("_PREFETCH", "prefetch"), ("_EVICTION", "eviction"), ("PU", "fault")];
+const CAUSES: [(&str, &str); 3] = [
+    ("_PREFETCH", "prefetch"),
+    ("_EVICTION", "eviction"),
+    ("PU", "fault"),
+];
 
 impl Rocm {
     pub(super) fn paging(
@@ -27,18 +30,34 @@ impl Rocm {
                 let [agent, address] = record.longs(40)?;
                 (
                     "GPU page fault".into(),
-                    Work::Fault { device: self.device(agent, context), address },
+                    Work::Fault {
+                        device: self.device(agent, context),
+                        address,
+                    },
                 )
             }
             _ => {
                 let cause = operation.rsplit_once("EVICT_").map_or(operation, |it| it.1);
                 let device = self.device(record.long(40)?, context);
-                (format!("Queue eviction ({cause})"), Work::Fault { device, address: 0 })
+                (
+                    format!("Queue eviction ({cause})"),
+                    Work::Fault { device, address: 0 },
+                )
             }
         };
         let name = context.part().name(Category::RocmPageMigration, &name);
         let (end, origin) = (end.max(start), Origin::default());
-        events.work(GpuEvent { name, start, end, correlation: 0, origin, work }, context.part());
+        events.work(
+            GpuEvent {
+                name,
+                start,
+                end,
+                correlation: 0,
+                origin,
+                work,
+            },
+            context.part(),
+        );
         Some(())
     }
 
@@ -58,7 +77,10 @@ impl Rocm {
             bytes: past.saturating_sub(first),
             is_pageable: false,
         };
-        let cause = CAUSES.iter().find(|it| operation.ends_with(it.0)).map_or(operation, |it| it.1);
+        let cause = CAUSES
+            .iter()
+            .find(|it| operation.ends_with(it.0))
+            .map_or(operation, |it| it.1);
         let direction = copy.name().trim_start_matches("Memcpy ");
         Some((format!("Migration {direction} ({cause})"), Work::Copy(copy)))
     }

@@ -22,8 +22,11 @@ impl Rocm {
         context: &mut impl Context,
     ) -> Option<()> {
         let is_stochastic = item == Item::StochasticSample;
-        let [at_wave, at_time, at_block, at_index] =
-            if is_stochastic { [16, 64, 48, 9] } else { [8, 40, 72, 84] };
+        let [at_wave, at_time, at_block, at_index] = if is_stochastic {
+            [16, 64, 48, 9]
+        } else {
+            [8, 40, 72, 84]
+        };
         let [place, code_object, offset, lanes] = record.longs(at_wave)?;
         let [time, dispatch, correlation] = record.longs(at_time)?;
         let wave = Wave {
@@ -36,10 +39,22 @@ impl Rocm {
         if context.part().gate().admits(time) {
             self.use_code(code_object, context);
             let part = context.part();
-            let issue = if is_stochastic { Some(issue(record, part)?) } else { None };
+            let issue = if is_stochastic {
+                Some(issue(record, part)?)
+            } else {
+                None
+            };
             let instruction = self.code.instruction([code_object, offset], part);
             samples.push(
-                &PcSample { time, count: 1, instruction, dispatch, correlation, wave, issue },
+                &PcSample {
+                    time,
+                    count: 1,
+                    instruction,
+                    dispatch,
+                    correlation,
+                    wave,
+                    issue,
+                },
                 part,
             );
         }

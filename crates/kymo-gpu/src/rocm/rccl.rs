@@ -31,15 +31,35 @@ struct Layout {
 impl Layout {
     fn of(operation: Operation) -> Self {
         use Operation::*;
-        let plain = Self { count: Some(16), data_type: 24, peer: None, communicator: 32 };
+        let plain = Self {
+            count: Some(16),
+            data_type: 24,
+            peer: None,
+            communicator: 32,
+        };
         match operation {
             AllReduce | AllGather | ReduceScatter | AllToAll => plain,
-            Broadcast | Gather | Scatter => Self { peer: Some(28), ..plain },
-            Reduce => Self { peer: Some(32), communicator: 40, ..plain },
-            AllToAllV => Self { count: None, data_type: 48, peer: None, communicator: 56 },
-            Send | Receive => {
-                Self { count: Some(8), data_type: 16, peer: Some(20), communicator: 24 }
-            }
+            Broadcast | Gather | Scatter => Self {
+                peer: Some(28),
+                ..plain
+            },
+            Reduce => Self {
+                peer: Some(32),
+                communicator: 40,
+                ..plain
+            },
+            AllToAllV => Self {
+                count: None,
+                data_type: 48,
+                peer: None,
+                communicator: 56,
+            },
+            Send | Receive => Self {
+                count: Some(8),
+                data_type: 16,
+                peer: Some(20),
+                communicator: 24,
+            },
         }
     }
 }
@@ -92,13 +112,30 @@ impl Rccl {
         let call = call.unwrap_or(LibraryCall::Other);
         if let Some(exchange) = self.exchanges.get_mut(&thread) {
             exchange.depth += 1;
-            if let LibraryCall::Operation { operation: Operation::Send, bytes: sent, .. } = call
+            if let LibraryCall::Operation {
+                operation: Operation::Send,
+                bytes: sent,
+                ..
+            } = call
                 && let LibraryCall::Operation { bytes, .. } = &mut exchange.call
             {
                 *bytes = bytes.saturating_add(sent);
             }
-        } else if matches!(call, LibraryCall::Operation { operation: Operation::AllToAllV, .. }) {
-            self.exchanges.insert(thread, UnevenExchange { call, start: time, depth: 0 });
+        } else if matches!(
+            call,
+            LibraryCall::Operation {
+                operation: Operation::AllToAllV,
+                ..
+            }
+        ) {
+            self.exchanges.insert(
+                thread,
+                UnevenExchange {
+                    call,
+                    start: time,
+                    depth: 0,
+                },
+            );
         } else {
             collectives.enter(thread, time, call, part);
         }
@@ -113,7 +150,11 @@ impl Rccl {
         collectives: &mut Collectives,
         part: &mut PartWriter,
     ) {
-        if let Some(exchange) = self.exchanges.get_mut(&thread).filter(|open| open.depth > 0) {
+        if let Some(exchange) = self
+            .exchanges
+            .get_mut(&thread)
+            .filter(|open| open.depth > 0)
+        {
             exchange.depth -= 1;
             return;
         }
@@ -137,7 +178,9 @@ impl Rccl {
             return Some(LibraryCall::without_operation(function));
         };
         let layout = Layout::of(operation);
-        let count = layout.count.map_or(Some(0), |offset| arguments.long(offset))?;
+        let count = layout
+            .count
+            .map_or(Some(0), |offset| arguments.long(offset))?;
         let element_bytes = ELEMENT_BYTES.get(arguments.word(layout.data_type)? as usize);
         let Some(known) = self.find(arguments.long(layout.communicator)?, collectives, part) else {
             self.unidentified_calls += 1;
@@ -169,7 +212,12 @@ impl Rccl {
                     self.last_local_id = random_id();
                 }
                 let size = Some(arguments.word(8)?);
-                Communicator { id: self.last_local_id, rank: Some(index), size, split: None }
+                Communicator {
+                    id: self.last_local_id,
+                    rank: Some(index),
+                    size,
+                    split: None,
+                }
             }
             "ncclCommSplit" => {
                 let [colour, key] = arguments.words(8)?;
@@ -183,14 +231,22 @@ impl Rccl {
                 let Communicator { id, rank, .. } = collectives.communicator(parent.handle)?;
                 Communicator {
                     id: fingerprint(&[id, parent.splits, colour.into()]),
-                    split: rank.map(|parent_rank| SplitOrder { key: key as i32, parent_rank }),
+                    split: rank.map(|parent_rank| SplitOrder {
+                        key: key as i32,
+                        parent_rank,
+                    }),
                     ..Communicator::default()
                 }
             }
             _ => {
                 let unique_id: [u64; 16] = arguments.longs(12)?;
                 let (size, rank) = (Some(arguments.word(8)?), Some(arguments.word(140)?));
-                Communicator { id: fingerprint(&unique_id), rank, size, split: None }
+                Communicator {
+                    id: fingerprint(&unique_id),
+                    rank,
+                    size,
+                    split: None,
+                }
             }
         };
         if pointer != 0 {
@@ -209,7 +265,13 @@ impl Rccl {
         part: &mut PartWriter,
     ) {
         self.last_handle += 1;
-        self.communicators.insert(pointer, Known { handle: self.last_handle, splits: 0 });
+        self.communicators.insert(
+            pointer,
+            Known {
+                handle: self.last_handle,
+                splits: 0,
+            },
+        );
         collectives.define(self.last_handle, communicator, part);
     }
 

@@ -46,11 +46,25 @@ impl Record<'_> {
     }
 
     pub fn longs<const N: usize>(self, offset: usize) -> Option<[u64; N]> {
-        Some(self.0.get(offset..)?.as_chunks().0.first_chunk()?.map(u64::from_le_bytes))
+        Some(
+            self.0
+                .get(offset..)?
+                .as_chunks()
+                .0
+                .first_chunk()?
+                .map(u64::from_le_bytes),
+        )
     }
 
     pub fn words<const N: usize>(self, offset: usize) -> Option<[u32; N]> {
-        Some(self.0.get(offset..)?.as_chunks().0.first_chunk()?.map(u32::from_le_bytes))
+        Some(
+            self.0
+                .get(offset..)?
+                .as_chunks()
+                .0
+                .first_chunk()?
+                .map(u32::from_le_bytes),
+        )
     }
 
     pub fn reals(self, offset: usize) -> impl Iterator<Item = f64> {

@@ -56,13 +56,21 @@ impl ReturnFrame {
             (offset_of!(ucontext_t, uc_sigmask), signal_mask),
         ];
         let mut context = vec![0; (vectors_at - context_at) as usize];
-        for (offset, word) in
-            SIGNAL_ORDER.map(register).into_iter().zip(in_dwarf_order).chain(others)
+        for (offset, word) in SIGNAL_ORDER
+            .map(register)
+            .into_iter()
+            .zip(in_dwarf_order)
+            .chain(others)
         {
             context[offset..offset + 8].copy_from_slice(&word.to_le_bytes());
         }
         let bytes = [&sigreturn.to_le_bytes(), &context[..], &vectors].concat();
-        Some(Self { address: context_at - 8, bytes, thread, sigreturn })
+        Some(Self {
+            address: context_at - 8,
+            bytes,
+            thread,
+            sigreturn,
+        })
     }
 
     /// The registers that start a call.
@@ -92,8 +100,13 @@ fn signal_vectors(traced: &[u8]) -> Option<Vec<u8>> {
     let word =
         |offset: usize| Some(u64::from_le_bytes(*traced.get(offset..)?.first_chunk()?) & FEATURES);
     let (features, in_use) = (word(SOFTWARE_BYTES)?, word(FEATURES_IN_USE)?);
-    let parts = (2..64).filter(|bit| features >> bit & 1 == 1).map(|bit| __cpuid_count(0xd, bit));
-    let size = parts.map(|it| it.ebx + it.eax).max().unwrap_or(EXTENDED as u32);
+    let parts = (2..64)
+        .filter(|bit| features >> bit & 1 == 1)
+        .map(|bit| __cpuid_count(0xd, bit));
+    let size = parts
+        .map(|it| it.ebx + it.eax)
+        .max()
+        .unwrap_or(EXTENDED as u32);
     let mut area = traced.get(..size as usize)?.to_vec();
     let software = [MAGIC[0], size + 4, features as u32, 0, size].map(u32::to_le_bytes);
     area[SOFTWARE_BYTES..][..20].copy_from_slice(software.as_flattened());

@@ -18,5 +18,7 @@ pub const SIGNAL_ORDER: Order = [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5,
 
 pub fn registers(bytes: &[u8], order: Order) -> Option<Registers> {
     let words: &[_; Registers::COUNT] = bytes.as_chunks().0.first_chunk()?;
-    Some(Registers::all(order.map(|index| u64::from_le_bytes(words[index]))))
+    Some(Registers::all(
+        order.map(|index| u64::from_le_bytes(words[index])),
+    ))
 }

@@ -66,17 +66,24 @@ impl Context {
 
     /// The timeout of the `epoll_wait` that it is in, if there is one.
     pub fn epoll_timeout(&self) -> Option<std::time::Duration> {
-        [libc::SYS_epoll_wait, libc::SYS_epoll_pwait].contains(&self.call()?).then_some(())?;
-        u64::try_from(self.0.r10 as i32).ok().map(std::time::Duration::from_millis)
+        [libc::SYS_epoll_wait, libc::SYS_epoll_pwait]
+            .contains(&self.call()?)
+            .then_some(())?;
+        u64::try_from(self.0.r10 as i32)
+            .ok()
+            .map(std::time::Duration::from_millis)
     }
 }
 
 /// The offset and the value of each program counter that a signal has saved in `stack`. The flags
 /// and the code segment follow it.
 pub fn saved_pcs(stack: &[u8]) -> impl Iterator<Item = (u64, u64)> {
-    (0..).step_by(8).zip(stack.as_chunks().0.windows(3)).filter_map(|(offset, words)| {
-        let [pc, flags, segments] = [0, 1, 2].map(|index| u64::from_le_bytes(words[index]));
-        (segments as u16 == USER_CODE_SEGMENT && flags >> 22 == 0 && flags & 2 != 0)
-            .then_some((offset, pc))
-    })
+    (0..)
+        .step_by(8)
+        .zip(stack.as_chunks().0.windows(3))
+        .filter_map(|(offset, words)| {
+            let [pc, flags, segments] = [0, 1, 2].map(|index| u64::from_le_bytes(words[index]));
+            (segments as u16 == USER_CODE_SEGMENT && flags >> 22 == 0 && flags & 2 != 0)
+                .then_some((offset, pc))
+        })
 }

@@ -14,8 +14,14 @@ use rustc_hash::FxHashMap;
 use crate::proc;
 
 /// Code that is inlined from these counts for its caller, unless a scope names sources.
-const SYSTEM_SOURCES: [&str; 6] =
-    ["/usr/include/", "/usr/lib/", "/include/c++/", "/rustc/", "/rustlib/", "/.cargo/registry/"];
+const SYSTEM_SOURCES: [&str; 6] = [
+    "/usr/include/",
+    "/usr/lib/",
+    "/include/c++/",
+    "/rustc/",
+    "/rustlib/",
+    "/.cargo/registry/",
+];
 
 /// Patterns for one kind of name. With no scope, all names are inside.
 #[derive(Clone, Default)]
@@ -46,7 +52,15 @@ pub struct Scope {
 }
 
 impl Scope {
-    fn admits(&self, SourceFrame { function, file, line, .. }: &SourceFrame) -> bool {
+    fn admits(
+        &self,
+        SourceFrame {
+            function,
+            file,
+            line,
+            ..
+        }: &SourceFrame,
+    ) -> bool {
         let file = file.as_deref().unwrap_or_default();
         let is_source =
             |it: &Pattern| it.matches_file(file) || it.matches_file(&format!("{file}:{line}"));
@@ -65,7 +79,10 @@ impl Scope {
                     .is_some_and(|file| SYSTEM_SOURCES.iter().any(|it| file.contains(it)))
         };
         let mut inside = Vec::from_iter(frames.into_iter().filter(|it| self.admits(it)));
-        let own = inside.iter().position(|it| !is_system(it)).or(inside.len().checked_sub(1))?;
+        let own = inside
+            .iter()
+            .position(|it| !is_system(it))
+            .or(inside.len().checked_sub(1))?;
         Some(inside.swap_remove(own))
     }
 }
@@ -103,7 +120,10 @@ pub struct Atlas {
 
 impl Atlas {
     pub fn new(scope: Scope) -> Self {
-        Self { scope, ..Self::default() }
+        Self {
+            scope,
+            ..Self::default()
+        }
     }
 
     pub fn find(&self, name: &str) -> Option<u32> {
@@ -156,13 +176,19 @@ impl Atlas {
         let (filter, path) = (&self.scope.binaries, mapped.path.to_string_lossy());
         let is_inside = (is_executable || !filter.scope.is_empty())
             && filter.admits(|it| it.matches_file(&path));
-        let binary = is_inside.then(|| self.open(pid, &mapped)).flatten().and_then(|index| {
-            let own = self.binaries[index]
-                .code
-                .address_of(mapped.offset + (address - mapped.addresses.start))?;
-            Some((index, address.wrapping_sub(own)))
+        let binary = is_inside
+            .then(|| self.open(pid, &mapped))
+            .flatten()
+            .and_then(|index| {
+                let own = self.binaries[index]
+                    .code
+                    .address_of(mapped.offset + (address - mapped.addresses.start))?;
+                Some((index, address.wrapping_sub(own)))
+            });
+        self.mappings.entry(pid).or_default().push(Mapping {
+            addresses: mapped.addresses,
+            binary,
         });
-        self.mappings.entry(pid).or_default().push(Mapping { addresses: mapped.addresses, binary });
         self.version += 1;
         binary
     }
@@ -176,15 +202,25 @@ impl Atlas {
             let mut source = unsafe { SourceIndex::open(code.clone()) };
             source.load_dwarf();
             self.by_file.insert(identity, self.binaries.len());
-            self.binaries.push(Binary { code, source, pieces: BTreeMap::new() });
+            self.binaries.push(Binary {
+                code,
+                source,
+                pieces: BTreeMap::new(),
+            });
         }
         self.by_file.get(&identity).copied()
     }
 
     /// Looks at all of the function around `address`.
     fn survey(&mut self, index: usize, address: u64) {
-        let Binary { code, source, pieces } = &mut self.binaries[index];
-        let function = code.look_up(address).map_or(address..address + 1, |it| it.0);
+        let Binary {
+            code,
+            source,
+            pieces,
+        } = &mut self.binaries[index];
+        let function = code
+            .look_up(address)
+            .map_or(address..address + 1, |it| it.0);
         let mut edges = Vec::from_iter(
             source
                 .row_starts(function.clone())
@@ -196,8 +232,13 @@ impl Atlas {
         for (start, end) in edges.windows(2).map(|it| (it[0], it[1])) {
             let frames = source.frames(start);
             self.has_met_line |= frames.iter().any(|it| it.line > 0);
-            let id =
-                self.scope.choose(frames).map(|SourceFrame { function, file, line, .. }| {
+            let id = self.scope.choose(frames).map(
+                |SourceFrame {
+                     function,
+                     file,
+                     line,
+                     ..
+                 }| {
                     let candidate = Candidate {
                         function,
                         file: file.unwrap_or_default(),
@@ -210,10 +251,15 @@ impl Atlas {
                         self.code.push(Vec::new());
                         self.candidates.len() as u32 - 1
                     })
-                });
+                },
+            );
             pieces.insert(start, (end, id));
             match id.map(|it| &mut self.code[it as usize]) {
-                Some(own) if own.last().is_some_and(|it| (it.0, it.1.end) == (index, start)) => {
+                Some(own)
+                    if own
+                        .last()
+                        .is_some_and(|it| (it.0, it.1.end) == (index, start)) =>
+                {
                     own.last_mut().into_iter().for_each(|it| it.1.end = end);
                 }
                 own => own.into_iter().for_each(|it| it.push((index, start..end))),
@@ -227,9 +273,15 @@ impl Atlas {
         let mut all = Vec::new();
         for (pid, mappings) in &self.mappings {
             for (binary, bias) in mappings.iter().filter_map(|it| it.binary) {
-                let own = self.code[candidate as usize].iter().filter(|it| it.0 == binary);
+                let own = self.code[candidate as usize]
+                    .iter()
+                    .filter(|it| it.0 == binary);
                 all.extend(own.map(|(_, it)| {
-                    [(*pid).into(), it.start.wrapping_add(bias), it.end.wrapping_add(bias)]
+                    [
+                        (*pid).into(),
+                        it.start.wrapping_add(bias),
+                        it.end.wrapping_add(bias),
+                    ]
                 }));
             }
         }

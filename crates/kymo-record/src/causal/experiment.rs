@@ -73,8 +73,13 @@ impl<'a> Bench<'a> {
     ) -> Self {
         let (selection, samples_taken, samples, stored_candidates, samples_in_scope, experiments) =
             Default::default();
-        let (now, atlas) =
-            (Moment { time: start, ..Moment::default() }, Atlas::new(wishes.scope.clone()));
+        let (now, atlas) = (
+            Moment {
+                time: start,
+                ..Moment::default()
+            },
+            Atlas::new(wishes.scope.clone()),
+        );
         Self {
             lab,
             wishes,
@@ -109,13 +114,19 @@ impl<'a> Bench<'a> {
     fn look_after(&mut self, pause: u64) -> Option<()> {
         self.lab.deadline.store(clock::now() + PATIENCE, Relaxed);
         let end = self.ended.recv_timeout(Duration::from_nanos(pause));
-        let (time, delay) = (end.unwrap_or_else(|_| clock::now()), self.lab.delay.load(Relaxed));
-        let elapsed =
-            time.wrapping_sub(self.now.time).wrapping_sub(delay.wrapping_sub(self.now.delay));
+        let (time, delay) = (
+            end.unwrap_or_else(|_| clock::now()),
+            self.lab.delay.load(Relaxed),
+        );
+        let elapsed = time
+            .wrapping_sub(self.now.time)
+            .wrapping_sub(delay.wrapping_sub(self.now.delay));
         self.now.points.read(self.lab, self.modules, elapsed as i64);
         (self.now.time, self.now.delay) = (time, delay);
-        (self.now.paused, self.now.selected) =
-            (self.lab.paused.load(Relaxed), self.lab.selected.load(Relaxed));
+        (self.now.paused, self.now.selected) = (
+            self.lab.paused.load(Relaxed),
+            self.lab.selected.load(Relaxed),
+        );
         self.take_samples();
         (end == Err(RecvTimeoutError::Timeout)).then_some(())
     }
@@ -130,11 +141,17 @@ impl<'a> Bench<'a> {
     /// No experiment begins after this time.
     fn last(&self) -> u64 {
         let first = self.start.saturating_add(self.wishes.delay);
-        self.wishes.duration.map_or(u64::MAX, |it| first.saturating_add(it))
+        self.wishes
+            .duration
+            .map_or(u64::MAX, |it| first.saturating_add(it))
     }
 
     fn watch(&self) -> u64 {
-        if self.now.points.has_latency() { LATENCY_WATCH } else { LOOSE_WATCH }
+        if self.now.points.has_latency() {
+            LATENCY_WATCH
+        } else {
+            LOOSE_WATCH
+        }
     }
 
     /// Returns soon after the next visit, once there have been `least` in all.
@@ -159,7 +176,10 @@ impl<'a> Bench<'a> {
 
     fn take_samples(&mut self) {
         let count = self.lab.sample_count.load(Relaxed);
-        for number in self.samples_taken.max(count.saturating_sub(MAX_SAMPLES as u64))..count {
+        for number in self
+            .samples_taken
+            .max(count.saturating_sub(MAX_SAMPLES as u64))..count
+        {
             if let Some(id) = self
                 .lab
                 .take_sample(number)
@@ -178,7 +198,12 @@ impl<'a> Bench<'a> {
         if let Some((name, told)) = &mut self.selection
             && told.replace(self.atlas.version) != Some(self.atlas.version)
         {
-            self.lab.select(self.atlas.find(name).into_iter().flat_map(|it| self.atlas.ranges(it)));
+            self.lab.select(
+                self.atlas
+                    .find(name)
+                    .into_iter()
+                    .flat_map(|it| self.atlas.ranges(it)),
+            );
         }
     }
 
@@ -187,7 +212,9 @@ impl<'a> Bench<'a> {
         self.lab.waived.store(self.lab.delay.load(Relaxed), Relaxed);
         self.selection = wish.map(|it| (it.0.into(), None));
         self.tell_selection();
-        self.lab.percent.store(wish.map_or(0, |it| it.1.into()), Relaxed);
+        self.lab
+            .percent
+            .store(wish.map_or(0, |it| it.1.into()), Relaxed);
     }
 
     fn post(&mut self, step: TrialStep) {
@@ -195,14 +222,18 @@ impl<'a> Bench<'a> {
             .iter()
             .cloned()
             .map(TrialStep::Candidate);
-        self.mailbox.post(&mut new.chain([step]).map(News::Trial).collect());
+        self.mailbox
+            .post(&mut new.chain([step]).map(News::Trial).collect());
         self.stored_candidates = self.atlas.candidates.len();
     }
 
     /// Returns the candidates that have run since the last time, each with the CPUs that it kept busy.
     fn store_samples(&mut self) -> Vec<(String, f64)> {
-        let counts =
-            Vec::from_iter((0..).zip(std::mem::take(&mut self.samples)).filter(|it| it.1 > 0));
+        let counts = Vec::from_iter(
+            (0..)
+                .zip(std::mem::take(&mut self.samples))
+                .filter(|it| it.1 > 0),
+        );
         let time = self
             .now
             .time
@@ -230,7 +261,13 @@ impl<'a> Bench<'a> {
         (selection, speedup): (&str, u8),
         progress: Vec<Progress>,
     ) {
-        let Moment { time: end, delay, paused, selected, .. } = self.now;
+        let Moment {
+            time: end,
+            delay,
+            paused,
+            selected,
+            ..
+        } = self.now;
         let experiment = Experiment {
             candidate: self.atlas.find(selection),
             speedup,
@@ -262,8 +299,20 @@ impl<'a> Bench<'a> {
             .is_some()
         {}
         let is_found = self.atlas.find(&selection).is_some();
-        let whole = Progress { name: END_TO_END.into(), visits: 1, latency: None };
-        self.conclude(&began, if is_found { (&selection, speedup) } else { ("", 0) }, vec![whole]);
+        let whole = Progress {
+            name: END_TO_END.into(),
+            visits: 1,
+            latency: None,
+        };
+        self.conclude(
+            &began,
+            if is_found {
+                (&selection, speedup)
+            } else {
+                ("", 0)
+            },
+            vec![whole],
+        );
     }
 
     /// Returns when the program ends.
@@ -282,7 +331,10 @@ impl<'a> Bench<'a> {
             match planner::next_candidate(&self.wishes.history, running) {
                 Some(selection) => {
                     round += 1;
-                    let seed = self.wishes.seed.map(|it| kymo_store::fingerprint(&[it, round]));
+                    let seed = self
+                        .wishes
+                        .seed
+                        .map(|it| kymo_store::fingerprint(&[it, round]));
                     for speedup in
                         planner::round_of(&self.wishes.speedups, seed.unwrap_or(self.now.time))
                     {
@@ -305,7 +357,11 @@ impl<'a> Bench<'a> {
         let began = self.now.clone();
         self.look_until(began.time + LEAST_LENGTH.max((began.time - self.start) / LENGTHS_IN_RUN))?;
         self.await_visit(began.points.visits().saturating_add(LEAST_VISITS))?;
-        self.conclude(&began, (selection, speedup), self.now.points.since(&began.points));
+        self.conclude(
+            &began,
+            (selection, speedup),
+            self.now.points.since(&began.points),
+        );
         Some(())
     }
 
@@ -326,6 +382,10 @@ impl<'a> Bench<'a> {
             (has_progress && self.samples_in_scope > 0 && self.experiments == 0, "The program ended before any experiment did. Give it more work, or pass --end-to-end".into()),
             (self.lab.has_lost_points.load(Relaxed) != 0, format!("Progress points after the first {MAX_POINTS} are not counted. Use fewer names")),
         ];
-        others.into_iter().filter_map(|(applies, it)| applies.then_some(it)).chain(scope).collect()
+        others
+            .into_iter()
+            .filter_map(|(applies, it)| applies.then_some(it))
+            .chain(scope)
+            .collect()
     }
 }

@@ -51,17 +51,30 @@ pub struct SharedLab {
 
 impl SharedLab {
     pub fn create(wishes: &Experiments) -> io::Result<Self> {
-        let file = memfd_create("kymo-causal", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file = memfd_create(
+            "kymo-causal",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?;
         ftruncate(&file, size_of::<Lab>() as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let shared = Self { mapping: MmapRaw::map_raw(&file)?, file };
-        shared.lab().wants_timers.store(wishes.wants_timers.into(), Relaxed);
+        let shared = Self {
+            mapping: MmapRaw::map_raw(&file)?,
+            file,
+        };
+        shared
+            .lab()
+            .wants_timers
+            .store(wishes.wants_timers.into(), Relaxed);
         Ok(shared)
     }
 
     /// What follows the socket in the agent's variable.
     pub fn fields(&self) -> String {
-        format!("::::/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+        format!(
+            "::::/proc/{}/fd/{}",
+            std::process::id(),
+            self.file.as_raw_fd()
+        )
     }
 
     fn lab(&self) -> &Lab {
@@ -89,7 +102,9 @@ impl Experimenter {
         let work = move || Bench::new(shared.lab(), wishes, start, &modules, mailbox, ended).run();
         Ok(Self {
             end,
-            thread: std::thread::Builder::new().name("kymo-causal".into()).spawn(work)?,
+            thread: std::thread::Builder::new()
+                .name("kymo-causal".into())
+                .spawn(work)?,
         })
     }
 

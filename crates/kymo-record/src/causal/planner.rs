@@ -26,13 +26,19 @@ pub fn next_candidate(known: &Causal, running: Vec<(String, f64)>) -> Option<Str
             .first()
             .and_then(|all| Some((all, all.curves.iter().position(|it| it.selection == name)?)));
         let (width, is_open) = place.map_or((None, true), |(all, index)| {
-            (all.curves[index].gain().map(|it| it.high - it.low), all.is_open(index))
+            (
+                all.curves[index].gain().map(|it| it.high - it.low),
+                all.is_open(index),
+            )
         });
         // One more try narrows an interval less, the more there have been.
         width.map_or(most, |it| it.min(most)) * if is_open { 3.0 } else { 1.0 }
             / (1.0 + known.tries(name, 0) as f64).sqrt()
     };
-    worthwhile(running).into_iter().max_by(|a, b| doubt(a).total_cmp(&doubt(b))).map(|it| it.0)
+    worthwhile(running)
+        .into_iter()
+        .max_by(|a, b| doubt(a).total_cmp(&doubt(b)))
+        .map(|it| it.0)
 }
 
 /// Each speed-up once, among baselines and in any order. The machine's drift then affects all alike.
@@ -48,8 +54,13 @@ pub fn next_run(known: &Causal, speedups: &[u8]) -> Option<(String, u8)> {
     if 3 * known.tries("", 0) <= known.experiments() {
         return None;
     }
-    let candidates =
-        worthwhile(known.samples.iter().map(|(name, it)| (name.clone(), *it as f64)).collect());
+    let candidates = worthwhile(
+        known
+            .samples
+            .iter()
+            .map(|(name, it)| (name.clone(), *it as f64))
+            .collect(),
+    );
     let all = candidates
         .iter()
         .enumerate()
@@ -78,7 +89,11 @@ mod tests {
             for speedup in round_of(&[50], round) {
                 let noise = fingerprint(&[round, speedup.into(), 1])
                     % if name == "noisy" { 400 } else { 4 };
-                let progress = vec![Progress { name: "round".into(), visits: 1, latency: None }];
+                let progress = vec![Progress {
+                    name: "round".into(),
+                    visits: 1,
+                    latency: None,
+                }];
                 known.add(
                     &name,
                     &Experiment {
@@ -91,7 +106,13 @@ mod tests {
             }
             chosen.push(name);
         }
-        assert!(chosen[0] == "steady" && known.tries("rare", 0) == 0, "{chosen:?}");
-        assert!(known.tries("steady", 50) >= 2 && known.tries("noisy", 50) >= 30, "{chosen:?}");
+        assert!(
+            chosen[0] == "steady" && known.tries("rare", 0) == 0,
+            "{chosen:?}"
+        );
+        assert!(
+            known.tries("steady", 50) >= 2 && known.tries("noisy", 50) >= 30,
+            "{chosen:?}"
+        );
     }
 }

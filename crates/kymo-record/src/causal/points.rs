@@ -30,11 +30,18 @@ impl Points {
     /// `elapsed` is the virtual time since they were last read.
     pub fn read(&mut self, lab: &Lab, modules: &Modules, elapsed: i64) {
         let mut now = BTreeMap::<_, Counts>::new();
-        for (point, (kind, name)) in lab.points.iter().filter_map(|it| Some((it, it.describe()?))) {
+        for (point, (kind, name)) in lab
+            .points
+            .iter()
+            .filter_map(|it| Some((it, it.describe()?)))
+        {
             let name = String::from_utf8_lossy(&Vec::from_iter(name)).into();
             let counts = now.entry((kind != Visit::Throughput, name)).or_default();
-            *if kind == Visit::Arrival { &mut counts.arrivals } else { &mut counts.visits } =
-                point.visits.load(Relaxed);
+            *if kind == Visit::Arrival {
+                &mut counts.arrivals
+            } else {
+                &mut counts.visits
+            } = point.visits.load(Relaxed);
         }
         for (name, calls) in modules.counted_calls() {
             now.entry((false, name)).or_default().visits += calls;
@@ -54,7 +61,9 @@ impl Points {
 
     /// Those of all points together.
     pub fn visits(&self) -> u64 {
-        self.0.values().fold(0, |sum, it| sum.wrapping_add(it.visits))
+        self.0
+            .values()
+            .fold(0, |sum, it| sum.wrapping_add(it.visits))
     }
 
     /// What has happened at each since `before`.
@@ -72,6 +81,10 @@ impl Points {
                 latency,
             }
         };
-        self.0.iter().filter(|it| it.1.visits > 0).map(change).collect()
+        self.0
+            .iter()
+            .filter(|it| it.1.visits > 0)
+            .map(change)
+            .collect()
     }
 }

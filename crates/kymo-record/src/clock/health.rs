@@ -22,7 +22,9 @@ impl ClockSource {
         let folder = host::sysfs().join("devices/system/clocksource/clocksource0");
         let offered = proc::text(folder.join("available_clocksource"))?;
         Some(Self {
-            current: proc::text(folder.join("current_clocksource"))?.trim().into(),
+            current: proc::text(folder.join("current_clocksource"))?
+                .trim()
+                .into(),
             offers_tsc: offered.split_whitespace().any(|name| name == "tsc"),
         })
     }
@@ -31,7 +33,9 @@ impl ClockSource {
     pub fn verdict(&self) -> Result<String, String> {
         let current = &self.current;
         if self.offers_tsc {
-            return Ok(format!("the kernel accepts the time-stamp counter, and uses {current}"));
+            return Ok(format!(
+                "the kernel accepts the time-stamp counter, and uses {current}"
+            ));
         }
         Err(format!(
             "the kernel has rejected the time-stamp counter as unsteady or unsynchronised, and uses \
@@ -50,7 +54,11 @@ pub struct Steadiness {
 
 impl Steadiness {
     pub fn new(first: Anchor, second: Anchor) -> Self {
-        Self { first, last: second, worst_jump_ns: 0.0 }
+        Self {
+            first,
+            last: second,
+            worst_jump_ns: 0.0,
+        }
     }
 
     /// Checks that the counter has kept its rate since the last anchor.
@@ -81,7 +89,10 @@ impl Steadiness {
                 self.worst_jump_ns / 1e6
             ));
         }
-        source?.verdict().err().map(|risk| format!("On this host, {risk}"))
+        source?
+            .verdict()
+            .err()
+            .map(|risk| format!("On this host, {risk}"))
     }
 }
 
@@ -91,7 +102,11 @@ mod tests {
 
     /// Whether there is a gap after ten seconds, for a counter with this reading at each time.
     fn has_gap(ticks: impl Fn(u64) -> u64) -> bool {
-        let anchor = |time| Anchor { time, ticks: ticks(time), wall: 0 };
+        let anchor = |time| Anchor {
+            time,
+            ticks: ticks(time),
+            wall: 0,
+        };
         let mut steadiness = Steadiness::new(anchor(0), anchor(500_000));
         (1..100).for_each(|step| steadiness.add(anchor(step * 100_000_000)));
         steadiness.gap(None).is_some()
@@ -100,14 +115,18 @@ mod tests {
     #[test]
     fn a_counter_that_jumps_or_changes_its_rate_is_noticed() {
         const MIDDLE: u64 = 5_000_000_000;
-        assert!(has_gap(|time| 3 * time + if time > MIDDLE { 3_000_000 } else { 0 }));
+        assert!(has_gap(
+            |time| 3 * time + if time > MIDDLE { 3_000_000 } else { 0 }
+        ));
         assert!(has_gap(|time| 3 * (time % MIDDLE)));
         assert!(has_gap(|time| 2 * time + time.min(MIDDLE)));
     }
 
     #[test]
     fn slewing_and_slow_readings_are_not() {
-        assert!(!has_gap(|time| 3 * time + time.saturating_sub(5_000_000_000) * 3 / 2000));
+        assert!(!has_gap(
+            |time| 3 * time + time.saturating_sub(5_000_000_000) * 3 / 2000
+        ));
         assert!(!has_gap(|time| 3 * time + time % 70_001));
     }
 }

@@ -50,7 +50,10 @@ pub fn thread_cpu_time(thread: &JoinHandle<()>) -> Option<u64> {
 }
 
 fn read_by_id(id: libc::clockid_t) -> Option<u64> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: the call only fills `time`.
     let is_read = unsafe { libc::clock_gettime(id, &mut time) == 0 };
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
@@ -67,8 +70,14 @@ pub fn used(usage: &libc::rusage) -> u64 {
 pub fn anchor() -> Anchor {
     let pair = || (kymo_abi::ticks(), now(), kymo_abi::ticks());
     let pairs = [pair(), pair(), pair(), pair()].into_iter();
-    let (before, time, after) = pairs.min_by_key(|it| it.2.wrapping_sub(it.0)).unwrap_or_default();
-    Anchor { time, ticks: before.midpoint(after), wall: read(ClockId::Realtime) }
+    let (before, time, after) = pairs
+        .min_by_key(|it| it.2.wrapping_sub(it.0))
+        .unwrap_or_default();
+    Anchor {
+        time,
+        ticks: before.midpoint(after),
+        wall: read(ClockId::Realtime),
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -94,7 +103,10 @@ impl Segment {
         }
         let ticks = (u128::from(time.saturating_sub(self.time)) << FRACTION_BITS)
             / u128::from(self.rate.max(1));
-        Self { length: self.length.min(ticks as u64), ..self }
+        Self {
+            length: self.length.min(ticks as u64),
+            ..self
+        }
     }
 
     #[inline(always)]
@@ -114,10 +126,18 @@ impl Clock {
     pub fn start() -> Self {
         let first = anchor();
         std::thread::sleep(FIRST_SPAN);
-        let origin = Segment { ticks: first.ticks, length: 0, time: first.time, rate: 0 };
+        let origin = Segment {
+            ticks: first.ticks,
+            length: 0,
+            time: first.time,
+            rate: 0,
+        };
         let second = anchor();
-        let mut clock =
-            Self { first, segments: vec![origin], steadiness: Steadiness::new(first, second) };
+        let mut clock = Self {
+            first,
+            segments: vec![origin],
+            steadiness: Steadiness::new(first, second),
+        };
         clock.extend(second);
         clock
     }
@@ -143,7 +163,12 @@ impl Clock {
         let length = end.saturating_sub(ticks).max(1);
         let span = u128::from((now.time + ahead).saturating_sub(time));
         let rate = ((span << FRACTION_BITS) / u128::from(length)) as u64;
-        self.segments.push(Segment { ticks, length, time, rate });
+        self.segments.push(Segment {
+            ticks,
+            length,
+            time,
+            rate,
+        });
     }
 
     /// The segment for `ticks`. One before the start or in the future gets the nearest.
@@ -165,7 +190,11 @@ impl Clock {
 
     /// The length of a span of `ticks`.
     pub fn duration(&mut self, ticks: u64) -> u64 {
-        Segment { time: 0, ..self.segment(kymo_abi::ticks()) }.time_after(ticks)
+        Segment {
+            time: 0,
+            ..self.segment(kymo_abi::ticks())
+        }
+        .time_after(ticks)
     }
 }
 
@@ -186,6 +215,9 @@ mod tests {
             seen.push((ticks, time));
         }
         assert!(seen.is_sorted_by_key(|(_, time)| *time));
-        assert!(seen.into_iter().all(|(ticks, time)| clock.time(ticks) == time));
+        assert!(
+            seen.into_iter()
+                .all(|(ticks, time)| clock.time(ticks) == time)
+        );
     }
 }

@@ -29,9 +29,16 @@ pub fn from_kernel_time(time: u64) -> u64 {
 }
 
 fn parse(offsets: &str) -> Option<i64> {
-    let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
-    let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
-    numbers.next()??.checked_mul(1_000_000_000)?.checked_add(numbers.next()??)
+    let line = offsets
+        .lines()
+        .find_map(|line| line.strip_prefix("monotonic"))?;
+    let mut numbers = line
+        .split_whitespace()
+        .map(|number| number.parse::<i64>().ok());
+    numbers
+        .next()??
+        .checked_mul(1_000_000_000)?
+        .checked_add(numbers.next()??)
 }
 
 #[cfg(test)]

@@ -29,7 +29,11 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(subject: Subject, past: Past) -> Self {
-        Self { subject, past, accounts: FxHashMap::default() }
+        Self {
+            subject,
+            past,
+            accounts: FxHashMap::default(),
+        }
     }
 
     fn account(
@@ -45,8 +49,16 @@ impl Ledger {
                 category: category.into(),
                 is_total,
             };
-            let value = if self.past == Past::Counts { 0.0 } else { value };
-            Account { counter: counter.into(), value, told_at: None }
+            let value = if self.past == Past::Counts {
+                0.0
+            } else {
+                value
+            };
+            Account {
+                counter: counter.into(),
+                value,
+                told_at: None,
+            }
         })
     }
 
@@ -55,7 +67,12 @@ impl Ledger {
         let account = self.account(label, false, value);
         if account.value != value || account.told_at.is_none_or(|told| time >= told + REPEAT_NS) {
             (account.value, account.told_at) = (value, Some(time));
-            news.push(News::Reading { counter: account.counter.clone(), subject, time, value });
+            news.push(News::Reading {
+                counter: account.counter.clone(),
+                subject,
+                time,
+                value,
+            });
         }
     }
 
@@ -71,10 +88,19 @@ impl Ledger {
         let (subject, time, sum) = (self.subject, clock::now(), sum as f64);
         let account = self.account(label, true, sum);
         // One that goes down has been reset.
-        let value = if sum < account.value { sum } else { sum - account.value };
+        let value = if sum < account.value {
+            sum
+        } else {
+            sum - account.value
+        };
         account.value = sum;
         if account.told_at.replace(time).is_none() || value > 0.0 {
-            news.push(News::Reading { counter: account.counter.clone(), subject, time, value });
+            news.push(News::Reading {
+                counter: account.counter.clone(),
+                subject,
+                time,
+                value,
+            });
         }
     }
 }

@@ -14,8 +14,10 @@ use crate::{host, proc};
 /// Reading it can interrupt each CPU.
 const FREQUENCY_PERIOD: Duration = Duration::from_secs(1);
 /// These count words of four bytes.
-const RDMA_DATA: [(&str, &str); 2] =
-    [("port_rcv_data", "rx_bytes"), ("port_xmit_data", "tx_bytes")];
+const RDMA_DATA: [(&str, &str); 2] = [
+    ("port_rcv_data", "rx_bytes"),
+    ("port_xmit_data", "tx_bytes"),
+];
 /// Errors, and then congestion. Which of them a port has depends on its driver.
 const RDMA_EVENTS: [&str; 16] = [
     "counters/symbol_error",
@@ -41,9 +43,14 @@ pub fn rdma_ports() -> Vec<(String, PathBuf)> {
     let class = host::sysfs().join("class/infiniband");
     let ports_of = |device: String| {
         let ports = class.join(&device).join("ports");
-        proc::names_in(&ports).into_iter().map(move |it| (format!("{device}:{it}"), ports.join(it)))
+        proc::names_in(&ports)
+            .into_iter()
+            .map(move |it| (format!("{device}:{it}"), ports.join(it)))
     };
-    proc::names_in(&class).into_iter().flat_map(ports_of).collect()
+    proc::names_in(&class)
+        .into_iter()
+        .flat_map(ports_of)
+        .collect()
 }
 
 /// CPUs with their frequencies in hertz: `cpus`, or all where there is no cpufreq driver.
@@ -57,10 +64,16 @@ fn frequencies(cpus: &[u32]) -> Vec<(u32, f64)> {
     if all.is_empty() {
         let info = proc::text("/proc/cpuinfo").unwrap_or_default();
         let each = |name: &'static str| {
-            let values = info.lines().filter_map(move |it| it.strip_prefix(name)?.split_once(':'));
+            let values = info
+                .lines()
+                .filter_map(move |it| it.strip_prefix(name)?.split_once(':'));
             values.filter_map(|(_, it)| it.trim().parse::<f64>().ok())
         };
-        all.extend(each("processor").zip(each("cpu MHz")).map(|it| (it.0 as u32, it.1 * 1e6)));
+        all.extend(
+            each("processor")
+                .zip(each("cpu MHz"))
+                .map(|it| (it.0 as u32, it.1 * 1e6)),
+        );
     }
     all
 }
@@ -109,15 +122,20 @@ impl Machine {
                 RDMA_DATA.map(|(file, name)| (Path::new("counters").join(file), name, "B", 4));
             let events = RDMA_EVENTS.map(|it| (it.into(), kymo_store::file_name(it), "", 1));
             for (file, name, unit, scale) in data.into_iter().chain(events) {
-                let Some(sum) = proc::number::<u64>(folder.join(file)) else { continue };
+                let Some(sum) = proc::number::<u64>(folder.join(file)) else {
+                    continue;
+                };
                 let label = [&format!("rdma {port} {name}"), unit, "process_sampling"];
-                self.ledger.shown_total(label, sum.saturating_mul(scale), news);
+                self.ledger
+                    .shown_total(label, sum.saturating_mul(scale), news);
             }
         }
         if !is_last && Instant::now() >= self.frequency_due {
             self.frequency_due = Instant::now() + FREQUENCY_PERIOD;
             let label = ["cpu_frequency", "Hz", "cpu_frequency"];
-            cpu_frequency().into_iter().for_each(|hertz| self.ledger.level(label, hertz, news));
+            cpu_frequency()
+                .into_iter()
+                .for_each(|hertz| self.ledger.level(label, hertz, news));
             self.read_single_cpus(news);
         }
     }
@@ -137,10 +155,17 @@ impl Machine {
         let table = proc::text("/proc/net/dev").unwrap_or_default();
         for (interface, columns) in table.lines().filter_map(|line| line.rsplit_once(':')) {
             for (column, name) in [(0, "rx_bytes"), (8, "tx_bytes")] {
-                let sum = columns.split_whitespace().nth(column).and_then(|it| it.parse().ok());
-                let label =
-                    [&format!("network {} {name}", interface.trim()), "B", "process_sampling"];
-                sum.into_iter().for_each(|sum| self.ledger.total(label, sum, news));
+                let sum = columns
+                    .split_whitespace()
+                    .nth(column)
+                    .and_then(|it| it.parse().ok());
+                let label = [
+                    &format!("network {} {name}", interface.trim()),
+                    "B",
+                    "process_sampling",
+                ];
+                sum.into_iter()
+                    .for_each(|sum| self.ledger.total(label, sum, news));
             }
         }
     }

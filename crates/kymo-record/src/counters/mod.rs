@@ -59,13 +59,22 @@ impl Poller {
             orders,
             running,
             thread: thread.spawn(move || {
-                poll(&inbox, &ending, &mailbox, Claim::of("machine", launch), period, single_cpus)
+                poll(
+                    &inbox,
+                    &ending,
+                    &mailbox,
+                    Claim::of("machine", launch),
+                    period,
+                    single_cpus,
+                )
             })?,
         })
     }
 
     pub fn watch(&self, pid: u32, past: Past) {
-        let _ = self.orders.send(Order::Watch(pid, Box::new(ProcessCounters::new(pid, past))));
+        let _ = self
+            .orders
+            .send(Order::Watch(pid, Box::new(ProcessCounters::new(pid, past))));
     }
 
     /// Says how much of a process's address space is the agent's.
@@ -91,8 +100,10 @@ fn poll(
     period: Option<Duration>,
     single_cpus: Vec<u32>,
 ) {
-    let (mut machine, mut processes) =
-        (claim.as_ref().map(|_| Machine::new(single_cpus)), BTreeMap::new());
+    let (mut machine, mut processes) = (
+        claim.as_ref().map(|_| Machine::new(single_cpus)),
+        BTreeMap::new(),
+    );
     let (mut pause, mut due, mut news) =
         (period.unwrap_or(FIRST_PAUSE), Instant::now(), Vec::new());
     loop {
@@ -105,17 +116,23 @@ fn poll(
                     processes.insert(pid, counters);
                 }
                 Order::Reserved(pid, bytes) => {
-                    processes.entry(pid).and_modify(|process| process.reserved = Some(bytes));
+                    processes
+                        .entry(pid)
+                        .and_modify(|process| process.reserved = Some(bytes));
                 }
                 Order::LastUsage(pid, usage) => {
-                    processes.entry(pid).and_modify(|process| process.last_usage = Some(usage));
+                    processes
+                        .entry(pid)
+                        .and_modify(|process| process.last_usage = Some(usage));
                 }
             }
         }
         let began = Instant::now();
         if is_last || !mailbox.is_full() {
             processes.retain(|_, process| process.read(&mut news).is_some());
-            machine.iter_mut().for_each(|it| it.read(is_last, &mut news));
+            machine
+                .iter_mut()
+                .for_each(|it| it.read(is_last, &mut news));
             mailbox.post(&mut news);
         }
         if is_last {

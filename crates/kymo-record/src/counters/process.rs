@@ -14,8 +14,11 @@ const TICK_NS: u64 = 10_000_000;
 const SHORTEST_CPU_SPAN_NS: u64 = 50_000_000;
 const VIRTUAL: Label = ["virtual_memory", "B", "process_virtual_memory"];
 const PEAK: Label = ["peak_memory", "B", "process_memory_hwm"];
-const MEMORY: [(&str, Label); 3] =
-    [("VmRSS", ["resident_memory", "B", "process_sampling"]), ("VmHWM", PEAK), ("VmSize", VIRTUAL)];
+const MEMORY: [(&str, Label); 3] = [
+    ("VmRSS", ["resident_memory", "B", "process_sampling"]),
+    ("VmHWM", PEAK),
+    ("VmSize", VIRTUAL),
+];
 /// Summed over threads: the process's own files have only its main thread's switches, and its
 /// children's traffic too.
 const BY_THREAD: [Label; 3] = [
@@ -42,7 +45,16 @@ impl ProcessCounters {
     pub fn new(pid: u32, past: Past) -> Self {
         let (birth, threads, sums, reserved, last_usage) = Default::default();
         let (ledger, cpu) = (Ledger::new(Subject::Process(pid), past), cpu_time(pid));
-        Self { pid, ledger, birth, cpu, threads, sums, reserved, last_usage }
+        Self {
+            pid,
+            ledger,
+            birth,
+            cpu,
+            threads,
+            sums,
+            reserved,
+            last_usage,
+        }
     }
 
     /// `None` once it is gone.
@@ -51,8 +63,14 @@ impl ProcessCounters {
         (stat.number(22)? == *self.birth.get_or_insert(stat.number(22)?)).then_some(())?;
         let [minor, major, user, kernel] = [10, 12, 14, 15].map(|it| stat.number(it).unwrap_or(0));
         for (label, sum) in [
-            (["user_cpu_time", "ns", "process_user_cpu_time"], user * TICK_NS),
-            (["kernel_cpu_time", "ns", "process_kernel_cpu_time"], kernel * TICK_NS),
+            (
+                ["user_cpu_time", "ns", "process_user_cpu_time"],
+                user * TICK_NS,
+            ),
+            (
+                ["kernel_cpu_time", "ns", "process_kernel_cpu_time"],
+                kernel * TICK_NS,
+            ),
             (["page_faults", "", "process_page_fault"], minor + major),
             (["major_page_faults", "", "process_page_fault"], major),
         ] {
@@ -64,7 +82,8 @@ impl ProcessCounters {
             self.cpu = Some((now, after));
             self.reserved.get_or_insert(0);
             let percent = 100 * after.saturating_sub(before) / (now - then);
-            self.ledger.level(["cpu_use", "%", "process_sampling"], percent as f64, news);
+            self.ledger
+                .level(["cpu_use", "%", "process_sampling"], percent as f64, news);
         }
         self.read_threads(news);
         if let Some(usage) = self.last_usage.take() {
@@ -86,7 +105,11 @@ impl ProcessCounters {
             let field = |text, key| proc::field(text, key).unwrap_or(0);
             let switches = field(&status, "voluntary_ctxt_switches")
                 + field(&status, "nonvoluntary_ctxt_switches");
-            let now = [switches, field(&io, "read_bytes"), field(&io, "write_bytes")];
+            let now = [
+                switches,
+                field(&io, "read_bytes"),
+                field(&io, "write_bytes"),
+            ];
             let mut seen = self.threads.get(&task.tid).copied().unwrap_or_default();
             for ((sum, seen), now) in self.sums.iter_mut().zip(&mut seen).zip(now) {
                 *sum += now.saturating_sub(*seen);
@@ -100,23 +123,32 @@ impl ProcessCounters {
     fn read_memory(&mut self, status: &str, news: &mut Vec<News>) -> Option<()> {
         for (key, label) in MEMORY {
             let bytes = proc::field(status, key)? * 1024;
-            let Some(own) = (if label == VIRTUAL { self.reserved } else { Some(0) }) else {
+            let Some(own) = (if label == VIRTUAL {
+                self.reserved
+            } else {
+                Some(0)
+            }) else {
                 continue;
             };
-            self.ledger.level(label, bytes.checked_sub(own).unwrap_or(bytes) as f64, news);
+            self.ledger
+                .level(label, bytes.checked_sub(own).unwrap_or(bytes) as f64, news);
         }
         Some(())
     }
 
     /// Adds what happened between the last reading and the end.
     fn take_usage(&mut self, usage: &libc::rusage, news: &mut Vec<News>) {
-        let whole =
-            [usage.ru_nvcsw + usage.ru_nivcsw, usage.ru_inblock * 512, usage.ru_oublock * 512];
+        let whole = [
+            usage.ru_nvcsw + usage.ru_nivcsw,
+            usage.ru_inblock * 512,
+            usage.ru_oublock * 512,
+        ];
         self.sums = std::array::from_fn(|index| self.sums[index].max(whole[index] as u64));
         // The peak includes the time before `exec`, when the process was a copy of Kymo.
         let own = proc::text("/proc/self/status").and_then(|it| proc::field(&it, "VmHWM"));
         if own.is_some_and(|own| own < usage.ru_maxrss as u64) {
-            self.ledger.level(PEAK, usage.ru_maxrss as f64 * 1024.0, news);
+            self.ledger
+                .level(PEAK, usage.ru_maxrss as f64 * 1024.0, news);
         }
     }
 }

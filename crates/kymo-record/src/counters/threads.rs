@@ -53,7 +53,12 @@ impl ThreadCounters {
             let Ok(now) = open.read() else { continue };
             if let Some(value) = increase(&mut open.last, now, open.is_scaled) {
                 let subject = Subject::Thread(self.task);
-                news.push(News::Reading { counter: open.counter.clone(), subject, time, value });
+                news.push(News::Reading {
+                    counter: open.counter.clone(),
+                    subject,
+                    time,
+                    value,
+                });
             }
         }
     }
@@ -75,7 +80,12 @@ impl OpenCounter {
             is_total: true,
         };
         let is_scaled = event.covers_all_cores;
-        Ok(Self { counter: counter.into(), parts, is_scaled, last: Totals::default() })
+        Ok(Self {
+            counter: counter.into(),
+            parts,
+            is_scaled,
+            last: Totals::default(),
+        })
     }
 
     fn read(&mut self) -> io::Result<Totals> {
@@ -84,7 +94,11 @@ impl OpenCounter {
             let mut words = [[0; 8]; 3];
             part.read_exact(words.as_flattened_mut())?;
             let [count, enabled_ns, counting_ns] = words.map(u64::from_ne_bytes);
-            sum.add_part(Totals { count, enabled_ns, counting_ns });
+            sum.add_part(Totals {
+                count,
+                enabled_ns,
+                counting_ns,
+            });
         }
         Ok(sum)
     }
@@ -110,7 +124,11 @@ fn increase(last: &mut Totals, now: Totals, is_scaled: bool) -> Option<f64> {
         return None;
     }
     *last = now;
-    Some(if is_scaled { (count * enabled / counting).round() } else { count })
+    Some(if is_scaled {
+        (count * enabled / counting).round()
+    } else {
+        count
+    })
 }
 
 #[cfg(test)]
@@ -118,7 +136,11 @@ mod tests {
     use super::*;
 
     fn totals(count: u64, enabled_ns: u64, counting_ns: u64) -> Totals {
-        Totals { count, enabled_ns, counting_ns }
+        Totals {
+            count,
+            enabled_ns,
+            counting_ns,
+        }
     }
 
     #[test]

@@ -54,7 +54,13 @@ type Order = (DeviceId, Source);
 
 impl Monitor {
     pub fn new(mailbox: Mailbox, launch: Option<u64>) -> Self {
-        Self { mailbox, launch, watched: Vec::new(), claims: Vec::new(), thread: None }
+        Self {
+            mailbox,
+            launch,
+            watched: Vec::new(),
+            claims: Vec::new(),
+            thread: None,
+        }
     }
 
     /// Polls the AMD GPUs that a process may use. Their files are there whether it has a runtime or not.
@@ -74,7 +80,9 @@ impl Monitor {
         if device.vendor != Device::AMD {
             self.order(id, &device.uuid, Source::Nvml(device.uuid.clone()));
         } else if !self.watched.contains(&id)
-            && let Some(gpu) = topology::all().into_iter().find(|it| it.device.uuid == device.uuid)
+            && let Some(gpu) = topology::all()
+                .into_iter()
+                .find(|it| it.device.uuid == device.uuid)
         {
             self.order(id, &device.uuid, Source::Sysfs(gpu.folder));
         }
@@ -86,13 +94,17 @@ impl Monitor {
             return;
         }
         self.watched.push(id);
-        let Some(claim) = Claim::of(name, self.launch) else { return };
+        let Some(claim) = Claim::of(name, self.launch) else {
+            return;
+        };
         self.claims.push(claim);
         let (orders, _) = self.thread.get_or_insert_with(|| {
             let ((orders, inbox), (alive, done), mailbox) =
                 (mpsc::channel(), mpsc::channel(), self.mailbox.clone());
             let work = move || poll(&inbox, &mailbox, alive);
-            if let Err(error) = std::thread::Builder::new().name("kymo-devices".into()).spawn(work)
+            if let Err(error) = std::thread::Builder::new()
+                .name("kymo-devices".into())
+                .spawn(work)
             {
                 self.mailbox.gap(format!(
                     "GPU metrics are not recorded: {error}. Check the limits (ulimit -a)"
@@ -126,8 +138,9 @@ fn open<'a>(
     Ok(match source {
         Source::Sysfs(folder) => Box::new(amdgpu::Card::new(folder)),
         Source::Nvml(uuid) => {
-            let nvml =
-                nvml.get_or_init(|| Nvml::init().map_err(|error| unavailable(&error))).as_ref()?;
+            let nvml = nvml
+                .get_or_init(|| Nvml::init().map_err(|error| unavailable(&error)))
+                .as_ref()?;
             Box::new(
                 nvml::Card::find(nvml, &uuid)
                     .map_err(|error| unavailable(&format_args!("{uuid}: {error}")))?,
@@ -155,9 +168,16 @@ fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox, alive: Sender<()>) {
         for (id, card) in &mut cards {
             card.follow().and_then(&mut gap);
             if is_last || tick % TICKS_A_READING == 0 && !mailbox.is_full() {
-                let (metrics, time) =
-                    (card.read(is_last || tick % TICKS_A_SLOW_READING == 0), clock::now());
-                let tell = |Metric { name, unit, is_total, value }| {
+                let (metrics, time) = (
+                    card.read(is_last || tick % TICKS_A_SLOW_READING == 0),
+                    clock::now(),
+                );
+                let tell = |Metric {
+                                name,
+                                unit,
+                                is_total,
+                                value,
+                            }| {
                     let counter = counters.entry(name).or_insert_with_key(|name| {
                         Counter {
                             name: name.clone(),
@@ -178,7 +198,9 @@ fn poll(inbox: &Receiver<Order>, mailbox: &Mailbox, alive: Sender<()>) {
             }
         }
         if is_last {
-            return cards.iter_mut().for_each(|(_, card)| _ = card.follow().and_then(&mut gap));
+            return cards
+                .iter_mut()
+                .for_each(|(_, card)| _ = card.follow().and_then(&mut gap));
         }
     }
 }
@@ -191,9 +213,19 @@ pub fn offered_metrics() -> Option<Vec<String>> {
             cards.push(Box::new(nvml::Card::new(nvml.device_by_index(index).ok()?)));
         }
     }
-    cards.extend(topology::all().into_iter().map(|it| Box::new(amdgpu::Card::new(it.folder)) as _));
+    cards.extend(
+        topology::all()
+            .into_iter()
+            .map(|it| Box::new(amdgpu::Card::new(it.folder)) as _),
+    );
     let is_known = nvml.is_some() || !cards.is_empty();
-    is_known.then(|| cards.iter_mut().flat_map(|it| it.read(true)).map(|it| it.name).collect())
+    is_known.then(|| {
+        cards
+            .iter_mut()
+            .flat_map(|it| it.read(true))
+            .map(|it| it.name)
+            .collect()
+    })
 }
 
 pub fn amd_gpus() -> Vec<Device> {

@@ -17,8 +17,10 @@ use super::readings::{Metric, Metrics, Sums};
 /// In GT/s, from the first generation on.
 const PCIE_SPEEDS: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
 const MAX_LINKS: u64 = 64;
-const CLOCKS: [(&str, Clock); 2] =
-    [("device_clock_gfx", Clock::SM), ("device_clock_memory", Clock::Memory)];
+const CLOCKS: [(&str, Clock); 2] = [
+    ("device_clock_gfx", Clock::SM),
+    ("device_clock_memory", Clock::Memory),
+];
 const THROTTLES: [(&str, ThrottleReasons); 3] = [
     (
         "device_throttle_power",
@@ -28,7 +30,10 @@ const THROTTLES: [(&str, ThrottleReasons); 3] = [
         "device_throttle_thermal",
         ThrottleReasons::SW_THERMAL_SLOWDOWN.union(ThrottleReasons::HW_THERMAL_SLOWDOWN),
     ),
-    ("device_throttle_other", ThrottleReasons::HW_SLOWDOWN.union(ThrottleReasons::SYNC_BOOST)),
+    (
+        "device_throttle_other",
+        ThrottleReasons::HW_SLOWDOWN.union(ThrottleReasons::SYNC_BOOST),
+    ),
 ];
 
 pub struct Card<'a> {
@@ -54,7 +59,9 @@ impl<'a> Card<'a> {
     /// A MIG instance's UUID is stored with a card's prefix, as CUPTI's records have none.
     pub fn find(nvml: &'a Nvml, uuid: &str) -> Result<Self, NvmlError> {
         let as_instance = |_| nvml.device_by_uuid(uuid.replacen("GPU-", "MIG-", 1));
-        nvml.device_by_uuid(uuid).or_else(as_instance).map(Self::new)
+        nvml.device_by_uuid(uuid)
+            .or_else(as_instance)
+            .map(Self::new)
     }
 
     pub fn new(instance: Device<'a>) -> Self {
@@ -62,11 +69,25 @@ impl<'a> Card<'a> {
         let card = instance
             .mig_parent_device()
             .unwrap_or_else(|_| unsafe { Device::new(instance.handle(), instance.nvml()) });
-        let mut found =
-            Self { instance, card, links: Vec::new(), traffic: None, sums: Sums::default() };
-        let links = found.field(NVML_FI_DEV_NVLINK_LINK_COUNT).unwrap_or(0).min(MAX_LINKS) as u32;
+        let mut found = Self {
+            instance,
+            card,
+            links: Vec::new(),
+            traffic: None,
+            sums: Sums::default(),
+        };
+        let links = found
+            .field(NVML_FI_DEV_NVLINK_LINK_COUNT)
+            .unwrap_or(0)
+            .min(MAX_LINKS) as u32;
         found.links = (0..links)
-            .filter(|it| found.card.link_wrapper_for(*it).is_active().unwrap_or(false))
+            .filter(|it| {
+                found
+                    .card
+                    .link_wrapper_for(*it)
+                    .is_active()
+                    .unwrap_or(false)
+            })
             .collect();
         found.follow_traffic();
         found
@@ -81,8 +102,11 @@ impl<'a> Card<'a> {
         // SAFETY: zeroed values are valid, NVML fills as many as it is told, and the type that it
         // names says which member of the union it has set.
         unsafe {
-            let ask =
-                |&(id, link)| nvmlFieldValue_t { fieldId: id, scopeId: link, ..std::mem::zeroed() };
+            let ask = |&(id, link)| nvmlFieldValue_t {
+                fieldId: id,
+                scopeId: link,
+                ..std::mem::zeroed()
+            };
             let mut values = Vec::from_iter(wanted.iter().map(ask));
             let call = self.card.nvml().lib().nvmlDeviceGetFieldValues.as_ref();
             let is_read = !wanted.is_empty()
@@ -95,16 +119,19 @@ impl<'a> Card<'a> {
                 true => it.value.uiVal.into(),
                 false => it.value.ullVal,
             };
-            values.iter().map(|it| (is_read && it.nvmlReturn == 0).then(|| number(it))).collect()
+            values
+                .iter()
+                .map(|it| (is_read && it.nvmlReturn == 0).then(|| number(it)))
+                .collect()
         }
     }
 
     /// Call it often. Says whether the counters may have gone round unseen.
     fn follow_traffic(&mut self) -> bool {
-        let [Some(received), Some(sent)] = self
-            .fields(&[(NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0), (NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0)])
-            [..]
-        else {
+        let [Some(received), Some(sent)] = self.fields(&[
+            (NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0),
+            (NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0),
+        ])[..] else {
             return false;
         };
         let (counts, now) = ([received, sent], Instant::now());
@@ -129,15 +156,31 @@ impl<'a> Card<'a> {
     }
 
     fn jpeg_activity(&self) -> Option<u32> {
-        let (mut percent, mut period, call) =
-            (0, 0, self.card.nvml().lib().nvmlDeviceGetJpgUtilization.as_ref().ok()?);
+        let (mut percent, mut period, call) = (
+            0,
+            0,
+            self.card
+                .nvml()
+                .lib()
+                .nvmlDeviceGetJpgUtilization
+                .as_ref()
+                .ok()?,
+        );
         // SAFETY: it fills only these two.
         (unsafe { call(self.card.handle(), &mut percent, &mut period) } == 0).then_some(percent)
     }
 
     fn read_pcie(&mut self, all: &mut Metrics) {
-        let speed = |generation: u32| PCIE_SPEEDS.get(generation.checked_sub(1)? as usize).copied();
-        all.level("device_pcie_link_width", "", self.card.current_pcie_link_width().ok());
+        let speed = |generation: u32| {
+            PCIE_SPEEDS
+                .get(generation.checked_sub(1)? as usize)
+                .copied()
+        };
+        all.level(
+            "device_pcie_link_width",
+            "",
+            self.card.current_pcie_link_width().ok(),
+        );
         all.level(
             "device_pcie_link_speed",
             "GT/s",
@@ -158,7 +201,9 @@ impl<'a> Card<'a> {
     }
 
     fn read_links(&mut self, all: &mut Metrics) {
-        let Some(first) = self.links.first() else { return };
+        let Some(first) = self.links.first() else {
+            return;
+        };
         let speeds = self.fields(&[
             (NVML_FI_DEV_NVLINK_GET_SPEED, *first),
             (NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0),
@@ -167,7 +212,11 @@ impl<'a> Card<'a> {
         all.level(
             "device_xgmi_link_speed",
             "GT/s",
-            speeds.into_iter().flatten().next().map(|megabytes| megabytes as f64 * 8e-3),
+            speeds
+                .into_iter()
+                .flatten()
+                .next()
+                .map(|megabytes| megabytes as f64 * 8e-3),
         );
         for (way, id) in [
             ("read", NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX),
@@ -207,10 +256,22 @@ impl super::Card for Card<'_> {
             "B",
             self.instance.memory_info().ok().map(|it| it.used as f64),
         );
-        all.level("device_power", "W", card.power_usage().ok().map(|it| f64::from(it) / 1e3));
-        all.level("device_temp", "°C", card.temperature(TemperatureSensor::Gpu).ok());
+        all.level(
+            "device_power",
+            "W",
+            card.power_usage().ok().map(|it| f64::from(it) / 1e3),
+        );
+        all.level(
+            "device_temp",
+            "°C",
+            card.temperature(TemperatureSensor::Gpu).ok(),
+        );
         for (name, clock) in CLOCKS {
-            all.level(name, "Hz", card.clock_info(clock).ok().map(|it| f64::from(it) * 1e6));
+            all.level(
+                name,
+                "Hz",
+                card.clock_info(clock).ok().map(|it| f64::from(it) * 1e6),
+            );
         }
         let reasons = card.current_throttle_reasons().ok();
         for (name, bits) in THROTTLES {
@@ -222,9 +283,16 @@ impl super::Card for Card<'_> {
         all.level("device_vcn_activity_1", "%", video[1]);
         all.level("device_busy_mm", "%", video[0].max(video[1]));
         all.level("device_jpeg_activity_0", "%", self.jpeg_activity());
-        if let Some(millijoules) = with_slow.then(|| card.total_energy_consumption().ok()).flatten()
+        if let Some(millijoules) = with_slow
+            .then(|| card.total_energy_consumption().ok())
+            .flatten()
         {
-            all.sum("device_energy".into(), "J", millijoules as f64 / 1e3, &mut self.sums);
+            all.sum(
+                "device_energy".into(),
+                "J",
+                millijoules as f64 / 1e3,
+                &mut self.sums,
+            );
         }
         self.read_pcie(&mut all);
         self.read_links(&mut all);

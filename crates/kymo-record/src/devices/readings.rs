@@ -31,7 +31,12 @@ impl Metrics {
     }
 
     pub fn increase(&mut self, name: String, unit: &'static str, value: f64) {
-        self.0.push(Metric { name, unit, is_total: true, value });
+        self.0.push(Metric {
+            name,
+            unit,
+            is_total: true,
+            value,
+        });
     }
 
     /// Adds the increase of one of `sums`.

@@ -32,7 +32,10 @@ pub(super) fn store(all: &[(&SampledCode, &Copies)], part: &mut PartWriter) {
     // Each device and each process loads the same binaries.
     let mut listings = FxHashMap::default();
     let failures = Vec::from_iter(all.iter().filter_map(|(code, copies)| {
-        Some((&code.object.uri, describe(code, copies, &tool, &mut listings, part).err()?))
+        Some((
+            &code.object.uri,
+            describe(code, copies, &tool, &mut listings, part).err()?,
+        ))
     }));
     if let Some((uri, error)) = failures.first() {
         let (count, tool) = (failures.len(), tool.display());
@@ -41,11 +44,14 @@ pub(super) fn store(all: &[(&SampledCode, &Copies)], part: &mut PartWriter) {
 }
 
 pub fn find_tool() -> Option<PathBuf> {
-    let roots =
-        std::env::var_os("ROCM_PATH").map(PathBuf::from).into_iter().chain(["/opt/rocm".into()]);
+    let roots = std::env::var_os("ROCM_PATH")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(["/opt/rocm".into()]);
     let own =
         roots.flat_map(|root| ["llvm/bin", "lib/llvm/bin"].map(|it| root.join(it).join(TOOL)));
-    own.chain([crate::launch::locate(TOOL.as_ref())]).find(|it| it.is_absolute() && it.is_file())
+    own.chain([crate::launch::locate(TOOL.as_ref())])
+        .find(|it| it.is_absolute() && it.is_file())
 }
 
 fn describe(
@@ -55,14 +61,25 @@ fn describe(
     listings: &mut FxHashMap<(u32, usize), Listing>,
     part: &mut PartWriter,
 ) -> io::Result<()> {
-    let binary =
-        code.object.uri.strip_prefix("file://").map_or_else(|| copies.read(code.id), read_slice)?;
-    let listing = listings.entry((crc32fast::hash(&binary), binary.len())).or_default();
+    let binary = code
+        .object
+        .uri
+        .strip_prefix("file://")
+        .map_or_else(|| copies.read(code.id), read_slice)?;
+    let listing = listings
+        .entry((crc32fast::hash(&binary), binary.len()))
+        .or_default();
     let address = |it: &Instruction| {
-        code.object.load_base.wrapping_add(it.offset).wrapping_sub(code.object.load_delta as u64)
+        code.object
+            .load_base
+            .wrapping_add(it.offset)
+            .wrapping_sub(code.object.load_delta as u64)
     };
     let missing = Vec::from_iter(
-        code.instructions.iter().map(|(_, it)| address(it)).filter(|it| !listing.contains_key(it)),
+        code.instructions
+            .iter()
+            .map(|(_, it)| address(it))
+            .filter(|it| !listing.contains_key(it)),
     );
     let mut file = tempfile::NamedTempFile::with_prefix("kymo-code-")?;
     file.write_all(&binary)?;
@@ -76,11 +93,27 @@ fn describe(
         listing.extend(parse(&text).filter(|(address, _)| near.binary_search(address).is_ok()));
     }
     for (id, own) in &code.instructions {
-        if let Some(Instruction { function, text, source, .. }) =
-            listing.get(&address(own)).cloned()
+        if let Some(Instruction {
+            function,
+            text,
+            source,
+            ..
+        }) = listing.get(&address(own)).cloned()
         {
-            let function = if function.is_empty() { own.function.clone() } else { function };
-            part.update_instruction(*id, Instruction { function, text, source, ..*own });
+            let function = if function.is_empty() {
+                own.function.clone()
+            } else {
+                function
+            };
+            part.update_instruction(
+                *id,
+                Instruction {
+                    function,
+                    text,
+                    source,
+                    ..*own
+                },
+            );
         }
     }
     Ok(())
@@ -90,22 +123,37 @@ fn describe(
 fn read_slice(place: &str) -> io::Result<Vec<u8>> {
     let (path, range) = place.split_once(['#', '?']).unwrap_or((place, ""));
     let number = |key: &str| {
-        let text = range.split('&').find_map(|it| it.strip_prefix(key)?.strip_prefix('='))?;
-        text.strip_prefix("0x").map_or_else(|| text.parse(), |it| u64::from_str_radix(it, 16)).ok()
+        let text = range
+            .split('&')
+            .find_map(|it| it.strip_prefix(key)?.strip_prefix('='))?;
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), |it| u64::from_str_radix(it, 16))
+            .ok()
     };
-    let file =
-        File::open(OsString::from_vec(percent_encoding::percent_decode_str(path).collect()))?;
+    let file = File::open(OsString::from_vec(
+        percent_encoding::percent_decode_str(path).collect(),
+    ))?;
     let offset = number("offset").unwrap_or(0);
     let rest = file.metadata()?.len().saturating_sub(offset);
-    read_at(&file, offset, number("size").unwrap_or(rest).min(rest) as usize)
+    read_at(
+        &file,
+        offset,
+        number("size").unwrap_or(rest).min(rest) as usize,
+    )
 }
 
 fn list(tool: &Path, binary: &Path, start: u64, stop: u64) -> io::Result<String> {
-    let range = [format!("--start-address={start}"), format!("--stop-address={stop}")];
+    let range = [
+        format!("--start-address={start}"),
+        format!("--stop-address={stop}"),
+    ];
     let mut command = Command::new(tool);
     let mut listing = Vec::new();
-    tool::output(command.args(["-d", "-l"]).args(range).arg(binary), tool::PATIENCE)?
-        .read_to_end(&mut listing)?;
+    tool::output(
+        command.args(["-d", "-l"]).args(range).arg(binary),
+        tool::PATIENCE,
+    )?
+    .read_to_end(&mut listing)?;
     Ok(String::from_utf8_lossy(&listing).into())
 }
 
@@ -117,11 +165,19 @@ fn parse(listing: &str) -> impl Iterator<Item = (u64, Instruction)> {
             current.source = place.into();
         } else if let Some((_, symbol)) = line.strip_suffix(">:").and_then(|it| it.split_once(" <"))
         {
-            current =
-                Instruction { function: kymo_symbols::demangle(symbol), ..Instruction::default() };
+            current = Instruction {
+                function: kymo_symbols::demangle(symbol),
+                ..Instruction::default()
+            };
         }
         let (text, rest) = line.strip_prefix('\t')?.split_once("// ")?;
         let address = u64::from_str_radix(rest.split_once(':')?.0, 16).ok()?;
-        Some((address, Instruction { text: text.trim().into(), ..current.clone() }))
+        Some((
+            address,
+            Instruction {
+                text: text.trim().into(),
+                ..current.clone()
+            },
+        ))
     })
 }

@@ -29,7 +29,9 @@ impl Copies {
         match message {
             // The pieces that follow are a new copy.
             Message::CuptiCode => {
-                payload.first_chunk().map(|id| self.pieces.remove(&u64::from_le_bytes(*id)));
+                payload
+                    .first_chunk()
+                    .map(|id| self.pieces.remove(&u64::from_le_bytes(*id)));
             }
             // A failure shows when the code is wanted.
             Message::CodeBytes => _ = self.add(payload),
@@ -38,10 +40,15 @@ impl Copies {
     }
 
     fn add(&mut self, payload: &[u8]) -> io::Result<()> {
-        let (id, piece) = payload.split_first_chunk().ok_or(io::ErrorKind::InvalidData)?;
+        let (id, piece) = payload
+            .split_first_chunk()
+            .ok_or(io::ErrorKind::InvalidData)?;
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
         self.file.insert(file).write_all_at(piece, self.bytes)?;
-        self.pieces.entry(u64::from_le_bytes(*id)).or_default().push((self.bytes, piece.len()));
+        self.pieces
+            .entry(u64::from_le_bytes(*id))
+            .or_default()
+            .push((self.bytes, piece.len()));
         self.bytes += piece.len() as u64;
         Ok(())
     }
@@ -52,7 +59,9 @@ impl Copies {
             .as_ref()
             .zip(self.pieces.get(&id))
             .ok_or(io::Error::other("no copy of it could be kept"))?;
-        let pieces = pieces.iter().map(|(offset, length)| read_at(file, *offset, *length));
+        let pieces = pieces
+            .iter()
+            .map(|(offset, length)| read_at(file, *offset, *length));
         Ok(pieces.collect::<io::Result<Vec<_>>>()?.concat())
     }
 }
@@ -69,17 +78,22 @@ pub struct Disassembly(Vec<(Vec<SampledCode>, Copies)>);
 impl Disassembly {
     /// Takes those of one process.
     pub fn add(&mut self, sampled: Vec<SampledCode>, copies: Copies) {
-        self.0.extend((!sampled.is_empty()).then_some((sampled, copies)));
+        self.0
+            .extend((!sampled.is_empty()).then_some((sampled, copies)));
     }
 
     /// Without a path, nvdisasm is looked for.
     pub fn store(self, nvdisasm: Option<PathBuf>, part: &mut PartWriter) {
-        let all =
-            self.0.iter().flat_map(|(sampled, copies)| sampled.iter().map(move |it| (it, copies)));
+        let all = self
+            .0
+            .iter()
+            .flat_map(|(sampled, copies)| sampled.iter().map(move |it| (it, copies)));
         let (of_amd, of_nvidia): (Vec<_>, Vec<_>) = all.partition(|it| it.0.symbols.is_empty());
         amd::store(&of_amd, part);
         nvidia::store(
-            of_nvidia.into_iter().map(|(code, copies)| (code, copies.read(code.id))),
+            of_nvidia
+                .into_iter()
+                .map(|(code, copies)| (code, copies.read(code.id))),
             nvdisasm,
             part,
         );

@@ -15,8 +15,10 @@ use super::tool;
 const TOOL: &str = "nvdisasm";
 
 fn find_tool() -> Option<PathBuf> {
-    let roots =
-        ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let roots = ["CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .map(PathBuf::from);
     let roots = roots.chain([String::from_utf8_lossy(TOOLKIT).into_owned().into()]);
     let own = roots.map(|it| it.join("bin").join(TOOL));
     [crate::launch::locate(TOOL.as_ref())]
@@ -36,16 +38,29 @@ pub fn store<'a>(
         let lines = binary.as_ref().ok().and_then(|it| CubinLines::parse(it));
         let places = code.symbols.iter().zip(&code.instructions);
         let mut texts = FxHashMap::from_iter(
-            places.clone().map(|(symbol, it)| ((&**symbol, it.1.offset), String::new())),
+            places
+                .clone()
+                .map(|(symbol, it)| ((&**symbol, it.1.offset), String::new())),
         );
         let tool = tool.as_deref().ok_or(io::Error::other("it was not found"));
-        failure = failure.or(tool.and_then(|tool| disassemble(tool, &binary?, &mut texts)).err());
+        failure = failure.or(tool
+            .and_then(|tool| disassemble(tool, &binary?, &mut texts))
+            .err());
         has_lines = has_lines.max(Some(lines.is_some()));
         for (symbol, (id, own)) in places {
-            let source =
-                lines.as_ref().and_then(|it| it.source(symbol, own.offset)).unwrap_or_default();
+            let source = lines
+                .as_ref()
+                .and_then(|it| it.source(symbol, own.offset))
+                .unwrap_or_default();
             let text = texts.remove(&(&**symbol, own.offset)).unwrap_or_default();
-            part.update_instruction(*id, Instruction { text, source, ..own.clone() });
+            part.update_instruction(
+                *id,
+                Instruction {
+                    text,
+                    source,
+                    ..own.clone()
+                },
+            );
         }
     }
     if has_lines == Some(false) {
@@ -65,18 +80,29 @@ fn disassemble(
     let mut file = tempfile::NamedTempFile::with_prefix("kymo-code-")?;
     file.write_all(binary)?;
     let mut command = Command::new(tool);
-    command.args(["--print-code", "--no-dataflow"]).arg(file.path());
+    command
+        .args(["--print-code", "--no-dataflow"])
+        .arg(file.path());
     let listing = tool::output(&mut command, tool::PATIENCE)?;
-    let (symbols, mut symbol) =
-        (rustc_hash::FxHashSet::from_iter(texts.keys().map(|it| it.0)), None);
+    let (symbols, mut symbol) = (
+        rustc_hash::FxHashSet::from_iter(texts.keys().map(|it| it.0)),
+        None,
+    );
     for line in listing.lines().map_while(Result::ok) {
-        if let Some(next) = line.strip_prefix(".text.").and_then(|it| it.strip_suffix(':')) {
+        if let Some(next) = line
+            .strip_prefix(".text.")
+            .and_then(|it| it.strip_suffix(':'))
+        {
             symbol = symbols.get(next).copied();
         }
-        let instruction = line.trim_start().strip_prefix("/*").and_then(|it| it.split_once("*/"));
+        let instruction = line
+            .trim_start()
+            .strip_prefix("/*")
+            .and_then(|it| it.split_once("*/"));
         if let Some((symbol, (offset, text))) = symbol.zip(instruction)
-            && let Some(place) =
-                u64::from_str_radix(offset, 16).ok().and_then(|it| texts.get_mut(&(symbol, it)))
+            && let Some(place) = u64::from_str_radix(offset, 16)
+                .ok()
+                .and_then(|it| texts.get_mut(&(symbol, it)))
         {
             *place = Vec::from_iter(text.trim_end_matches([';', ' ']).split_whitespace()).join(" ");
         }

@@ -12,7 +12,10 @@ const POLL: Duration = Duration::from_millis(2);
 /// What it has printed. If it fails, the error has its first complaint.
 pub fn output(command: &mut Command, patience: Duration) -> io::Result<BufReader<File>> {
     let [mut printed, mut complaints] = [tempfile::tempfile()?, tempfile::tempfile()?];
-    command.stdin(Stdio::null()).stdout(printed.try_clone()?).stderr(complaints.try_clone()?);
+    command
+        .stdin(Stdio::null())
+        .stdout(printed.try_clone()?)
+        .stderr(complaints.try_clone()?);
     // SAFETY: `restore` makes only system calls, which are safe between `fork` and `exec`.
     unsafe { command.pre_exec(crate::launch::restore) };
     let (mut child, began) = (command.spawn()?, Instant::now());
@@ -22,13 +25,19 @@ pub fn output(command: &mut Command, patience: Duration) -> io::Result<BufReader
             None if began.elapsed() < patience => std::thread::sleep(POLL),
             None => {
                 child.kill().and_then(|()| child.wait())?;
-                return Err(io::Error::other(format!("it took over {} s", patience.as_secs())));
+                return Err(io::Error::other(format!(
+                    "it took over {} s",
+                    patience.as_secs()
+                )));
             }
         }
     };
     if !status.success() {
         complaints.rewind()?;
-        let first = BufReader::new(complaints).lines().next().and_then(Result::ok);
+        let first = BufReader::new(complaints)
+            .lines()
+            .next()
+            .and_then(Result::ok);
         return Err(io::Error::other(first.unwrap_or(status.to_string())));
     }
     printed.rewind().map(|()| BufReader::new(printed))
@@ -43,7 +52,9 @@ mod tests {
         let run = |script, seconds| {
             let patience = Duration::from_secs(seconds);
             let printed = output(Command::new("sh").args(["-c", script]), patience);
-            printed.and_then(io::read_to_string).map_err(|it| it.to_string())
+            printed
+                .and_then(io::read_to_string)
+                .map_err(|it| it.to_string())
         };
         assert_eq!(run("echo code", 600), Ok("code\n".into()));
         assert_eq!(run("echo why >&2; exit 1", 600), Err("why".into()));

@@ -27,18 +27,32 @@ pub fn drain_records(
     let ticks = kymo_abi::ticks();
     let mut records = make(ticks);
     records.truncate(ring_bytes(0) / RECORD_BYTES);
-    let bytes = Vec::from_iter(records.iter().flat_map(|it| it.0).flat_map(u64::to_le_bytes));
+    let bytes = Vec::from_iter(
+        records
+            .iter()
+            .flat_map(|it| it.0)
+            .flat_map(u64::to_le_bytes),
+    );
 
-    let file = File::from(memfd_create("kymo", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    let file = File::from(memfd_create(
+        "kymo",
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )?);
     file.set_len(ring_offset(1) as u64)?;
     file.write_all_at(&bytes, ring_offset(0) as u64)?;
     fcntl_add_seals(&file, SealFlags::SHRINK)?;
     let shared = Shared::map(&file.into(), 1)?;
     shared.header().rings_used.store(1, Relaxed);
-    shared.header().rings[0].head.store(bytes.len() as u64, Relaxed);
+    shared.header().rings[0]
+        .head
+        .store(bytes.len() as u64, Relaxed);
 
     let start = clock.time(ticks);
-    let process = part.add_process(&Process { pid, start, ..Process::default() });
+    let process = part.add_process(&Process {
+        pid,
+        start,
+        ..Process::default()
+    });
     let root = (part.name(Category::Process, "detached"), start);
     let mut sink = Sink {
         part,
@@ -55,8 +69,10 @@ pub fn drain_records(
         disassembly: Default::default(),
         settled_until: u64::MAX,
     };
-    let (mut image, mut threads) =
-        (Image::new(shared, process, pid, false, root), Threads::new(process));
+    let (mut image, mut threads) = (
+        Image::new(shared, process, pid, false, root),
+        Threads::new(process),
+    );
     image.drain(&mut threads, &mut sink);
     image.flush(&mut sink);
     image.finish(clock::now(), Ending::Returned, &mut threads, &mut sink);

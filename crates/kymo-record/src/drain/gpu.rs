@@ -30,17 +30,28 @@ impl Gpu {
     pub fn new(
         process: ProcessId,
         pid: u32,
-        Sink { part, counting, mangled_kernels, .. }: &mut Sink,
+        Sink {
+            part,
+            counting,
+            mangled_kernels,
+            ..
+        }: &mut Sink,
     ) -> Self {
         let mut decoder = Decoder::new(process);
         if *mangled_kernels {
             decoder.keep_symbols();
         }
-        counting.iter().filter_map(|it| it.formulas()).for_each(|it| decoder.derive(it));
+        counting
+            .iter()
+            .filter_map(|it| it.formulas())
+            .for_each(|it| decoder.derive(it));
         let capture = std::env::var_os(CAPTURE_VARIABLE).and_then(|mut path| {
             path.push(format!(".{pid}"));
-            let failed =
-                |error| part.gap(format!("{CAPTURE_VARIABLE}: cannot create {path:?}: {error}"));
+            let failed = |error| {
+                part.gap(format!(
+                    "{CAPTURE_VARIABLE}: cannot create {path:?}: {error}"
+                ))
+            };
             File::options()
                 .write(true)
                 .create_new(true)
@@ -49,7 +60,14 @@ impl Gpu {
                 .map_err(failed)
                 .ok()
         });
-        Self { decoder, copies: Copies::default(), capture, pid, has_started: false, awaited: 0 }
+        Self {
+            decoder,
+            copies: Copies::default(),
+            capture,
+            pid,
+            has_started: false,
+            awaited: 0,
+        }
     }
 
     /// Has the stack of a launch unwound. `state` holds the registers and then the stack, and any Python frames.
@@ -87,12 +105,15 @@ impl Gpu {
         threads: &mut Threads,
         sink: &mut Sink,
     ) {
-        self.capture
-            .take_if(|file| file.write_all(&kymo_gpu::capture::encode(message, payload)).is_err());
+        self.capture.take_if(|file| {
+            file.write_all(&kymo_gpu::capture::encode(message, payload))
+                .is_err()
+        });
         self.has_started |= matches!(message, Message::CuptiStart | Message::Rocm);
         sink.losses.is_counting_served |= matches!(message, Message::CuptiService | Message::Rocm);
         self.copies.take(message, payload);
-        self.decoder.message(message, payload, &mut Borrowed { threads, sink });
+        self.decoder
+            .message(message, payload, &mut Borrowed { threads, sink });
     }
 }
 

@@ -19,7 +19,13 @@ pub struct IdleImage {
 
 impl IdleImage {
     pub fn new(slot: TakenSlot, pid: u32, is_fork: bool, root: (NameId, u64)) -> Self {
-        Self { slot, pid, is_fork, root, main_stack: None }
+        Self {
+            slot,
+            pid,
+            is_fork,
+            root,
+            main_stack: None,
+        }
     }
 
     /// Opens the root region, as soon as the windows allow.

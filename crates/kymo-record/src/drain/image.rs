@@ -87,7 +87,8 @@ impl Image {
                 continue;
             }
             let (reader, ring) = (&mut self.readers[index], self.shared.ring(index));
-            self.state.take_ordered(reader, ring, sink.clock.time(ticks), threads, sink);
+            self.state
+                .take_ordered(reader, ring, sink.clock.time(ticks), threads, sink);
             waiting.extend(
                 reader
                     .take_calls(ring, horizon, &mut self.state.mpi, sink)
@@ -96,13 +97,19 @@ impl Image {
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
             self.shared.ring(index).release(reader.tail);
-            let laps = reader.owner.as_mut().and_then(|(_, stack)| stack.regions.laps.as_mut());
+            let laps = reader
+                .owner
+                .as_mut()
+                .and_then(|(_, stack)| stack.regions.laps.as_mut());
             match (laps, &mut sink.budget) {
                 (Some(laps), Some(budget)) => budget.charge(&mut self.account, index, laps),
                 (laps, _) => laps.into_iter().for_each(Vec::clear),
             }
         }
-        self.state.unwanted.drain(..).for_each(|it| self.shared.header().switch_off(it));
+        self.state
+            .unwanted
+            .drain(..)
+            .for_each(|it| self.shared.header().switch_off(it));
         is_busy
     }
 
@@ -128,30 +135,45 @@ impl Image {
     }
 
     fn add_readers(&mut self) {
-        self.readers.resize_with(self.shared.map_claimed_rings(), Reader::default);
+        self.readers
+            .resize_with(self.shared.map_claimed_rings(), Reader::default);
     }
 
     fn stacks(&self) -> impl Iterator<Item = &ShadowStack> {
-        self.readers.iter().filter_map(|reader| Some(&reader.owner.as_ref()?.1))
+        self.readers
+            .iter()
+            .filter_map(|reader| Some(&reader.owner.as_ref()?.1))
     }
 
     /// The regions that are running, as if they ended at `time`.
     pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
-        self.stacks().flat_map(move |stack| stack.regions.open_laps(time))
+        self.stacks()
+            .flat_map(move |stack| stack.regions.open_laps(time))
     }
 
     /// Those of suspended regions too.
     pub fn open_names(&self) -> FxHashSet<NameId> {
-        self.stacks().flat_map(ShadowStack::names).chain(self.state.fibers.names()).collect()
+        self.stacks()
+            .flat_map(ShadowStack::names)
+            .chain(self.state.fibers.names())
+            .collect()
     }
 
     /// Ends the open regions of these names, whose exits will not be recorded.
     pub fn give_up(&mut self, names: &[NameId], time: u64) {
-        let stacks = self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut());
+        let stacks = self
+            .readers
+            .iter_mut()
+            .filter_map(|reader| reader.owner.as_mut());
         stacks.for_each(|(_, stack)| stack.give_up(names, time));
         self.state.fibers.give_up(names);
-        self.readers.iter_mut().for_each(|reader| reader.runtime.give_up(names));
-        let retired = self.state.python_names.extract_if(|_, name| names.contains(name));
+        self.readers
+            .iter_mut()
+            .for_each(|reader| reader.runtime.give_up(names));
+        let retired = self
+            .state
+            .python_names
+            .extract_if(|_, name| names.contains(name));
         retired.for_each(|(number, _)| self.shared.header().switch_off(number));
     }
 
@@ -169,7 +191,10 @@ impl Image {
     }
 
     pub fn set_resting(&self, is_resting: bool) {
-        self.shared.header().resting.store(is_resting.into(), Relaxed);
+        self.shared
+            .header()
+            .resting
+            .store(is_resting.into(), Relaxed);
     }
 
     /// Asks writers to ring the doorbell when they have much, or tells them not to.
@@ -179,7 +204,10 @@ impl Image {
 
     /// Tells writers whether the user has just asked the program to end, so that they stop waiting.
     pub fn set_interrupted(&self, is_interrupted: bool) {
-        self.shared.header().interrupted.store(is_interrupted.into(), Relaxed);
+        self.shared
+            .header()
+            .interrupted
+            .store(is_interrupted.into(), Relaxed);
     }
 
     /// Tells writers that nothing more is wanted.
@@ -208,11 +236,18 @@ impl Image {
 
     /// The events lost, and the ticks spent waiting.
     pub fn losses(&self) -> (u64, u64) {
-        (self.shared.lost(), self.shared.header().wait_ticks.load(Relaxed))
+        (
+            self.shared.lost(),
+            self.shared.header().wait_ticks.load(Relaxed),
+        )
     }
 
     pub fn flush(&mut self, sink: &mut Sink) {
-        for (_, stack) in self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut()) {
+        for (_, stack) in self
+            .readers
+            .iter_mut()
+            .filter_map(|reader| reader.owner.as_mut())
+        {
             stack.regions.flush(&mut sink.part);
         }
         if let Some(stack) = &mut self.state.idle_main_stack {
@@ -228,13 +263,16 @@ impl Image {
         let settled_until = std::mem::replace(&mut sink.settled_until, u64::MAX);
         self.drain(threads, sink);
         sink.settled_until = settled_until;
-        self.readers.iter_mut().for_each(|reader| reader.disown(time, root, sink));
+        self.readers
+            .iter_mut()
+            .for_each(|reader| reader.disown(time, root, sink));
         if let Some(mut stack) = self.state.idle_main_stack.take() {
             stack.finish(time, root);
             stack.regions.flush(&mut sink.part);
         }
         self.state.mpi.meetings.finish(&mut sink.part);
-        sink.ended_gpus.extend(self.state.gpu.take().map(|gpu| (gpu, time)));
+        sink.ended_gpus
+            .extend(self.state.gpu.take().map(|gpu| (gpu, time)));
         left_out::store_gaps(self.shared.header().left_out.load(Relaxed), &mut sink.part);
         let (lost, wait_ticks) = self.losses();
         sink.losses.lost_events = sink.losses.lost_events.saturating_add(lost);

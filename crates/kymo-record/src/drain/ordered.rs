@@ -55,7 +55,8 @@ impl State {
     }
 
     fn gpu(&mut self, sink: &mut Sink) -> &mut Gpu {
-        self.gpu.get_or_insert_with(|| Gpu::new(self.process, self.pid, sink))
+        self.gpu
+            .get_or_insert_with(|| Gpu::new(self.process, self.pid, sink))
     }
 
     pub fn take_ordered(
@@ -123,14 +124,22 @@ impl State {
                 threads.end(*tid, text(payload), time, &mut sink.part);
             }
             Message::Sample => {
-                let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
+                let task = Task {
+                    pid: self.pid,
+                    tid: reader.owner.as_ref()?.0,
+                };
                 sink.losses.lost_samples +=
                     u64::from(!sink.hints.unwind_sample(time, task, payload));
             }
             Message::Metrics => {
-                let values = payload.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
-                let values =
-                    values.take(MAX_METRICS).map(|it| Some(it).filter(|it| *it != UNKNOWN));
+                let values = payload
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|it| u64::from_le_bytes(*it));
+                let values = values
+                    .take(MAX_METRICS)
+                    .map(|it| Some(it).filter(|it| *it != UNKNOWN));
                 reader.owner.as_mut()?.1.regions.measure(values.collect());
             }
             Message::FiberStack => self.fibers.declare(memory()?),
@@ -143,10 +152,14 @@ impl State {
                 sink.losses.notice(notice, number, &mut sink.part);
             }
             Message::LaunchStack => {
-                let task = Task { pid: self.pid, tid: reader.owner.as_ref()?.0 };
+                let task = Task {
+                    pid: self.pid,
+                    tid: reader.owner.as_ref()?.0,
+                };
                 let state = [payload.get(8..)?, &std::mem::take(&mut reader.copied_stack)].concat();
                 let frames = std::mem::take(&mut reader.python_frames);
-                self.gpu(sink).unwind(task, number(0)?, (state, frames), time, sink);
+                self.gpu(sink)
+                    .unwind(task, number(0)?, (state, frames), time, sink);
             }
             Message::PythonFrames if reader.python_frames.len() >= MAX_FRAMES => {}
             Message::PythonFrames => {
@@ -161,20 +174,27 @@ impl State {
                 for [offset, word] in payload.as_chunks::<8>().0.as_chunks().0 {
                     let offset =
                         Some(usize::from_le_bytes(*offset)).filter(|it| *it < MAX_LAUNCH_BYTES)?;
-                    reader.copied_stack.resize(reader.copied_stack.len().max(offset + 8), 0);
+                    reader
+                        .copied_stack
+                        .resize(reader.copied_stack.len().max(offset + 8), 0);
                     reader.copied_stack[offset..offset + 8].copy_from_slice(word);
                 }
             }
             Message::GreenletSwitch => {
                 let stack = &mut reader.owner.as_mut()?.1;
                 let is_recorded = sink.part.gate().admits(time) && !stack.is_muted;
-                reader.runtime.python.switch(number(0)?, number(8)?, time, is_recorded, stack);
+                reader
+                    .runtime
+                    .python
+                    .switch(number(0)?, number(8)?, time, is_recorded, stack);
             }
             Message::ProfilerSwitch => {}
             Message::Name => {
                 let it = Definition::decode(payload)?;
-                let (name, number) =
-                    (reader.runtime.define(&it, self.pid, sink), it.python_number());
+                let (name, number) = (
+                    reader.runtime.define(&it, self.pid, sink),
+                    it.python_number(),
+                );
                 if it.library == Library::Python
                     && !it.is_specimen()
                     && (1..SWITCHES).contains(&number)
@@ -186,9 +206,19 @@ impl State {
                 }
             }
             Message::PythonCost => {
-                let cost = CallCost { whole: number(0)?, inside: number(8)? };
-                let Sink { functions, clock, part, .. } = sink;
-                functions.probe_costs.store(Category::Python, cost, clock, part);
+                let cost = CallCost {
+                    whole: number(0)?,
+                    inside: number(8)?,
+                };
+                let Sink {
+                    functions,
+                    clock,
+                    part,
+                    ..
+                } = sink;
+                functions
+                    .probe_costs
+                    .store(Category::Python, cost, clock, part);
             }
             Message::Detail => reader.runtime.detail(
                 Detail::decode(words()?)?,
@@ -198,17 +228,23 @@ impl State {
                 sink,
             ),
             Message::Annotation => {
-                reader.runtime.annotate(payload, &mut reader.owner.as_mut()?.1, sink)?
+                reader
+                    .runtime
+                    .annotate(payload, &mut reader.owner.as_mut()?.1, sink)?
             }
             Message::Rank => {
                 self.mpi.start(words()?);
                 sink.losses.mpi_suspects.clear(self.process);
             }
             Message::MpiSuspect if self.mpi.place.is_some() => {}
-            Message::MpiSuspect => sink.losses.mpi_suspects.add(self.process, self.pid, payload),
-            Message::Communicator => {
-                self.mpi.communicators.describe(words()?, payload[32..].as_chunks().0)
-            }
+            Message::MpiSuspect => sink
+                .losses
+                .mpi_suspects
+                .add(self.process, self.pid, payload),
+            Message::Communicator => self
+                .mpi
+                .communicators
+                .describe(words()?, payload[32..].as_chunks().0),
             Message::UnwrappedMpi => _ = sink.losses.unwrapped_mpi.insert(text(payload)),
             Message::Tracing => {
                 let [is_on, is_inherited] = payload.first_chunk()?.map(|it| it != 0);

@@ -65,19 +65,27 @@ impl Reader {
                 }
                 continue;
             }
-            let Some((_, stack)) = &mut self.owner else { return Some(ticks) };
+            let Some((_, stack)) = &mut self.owner else {
+                return Some(ticks);
+            };
             let is_own =
                 kind != Kind::Message && (kind != Kind::Resume || record.id() == LANDING_PAD);
-            let place =
-                stack.place(record.value()).or((record.value() < LOWEST_POINTER).then_some(0));
+            let place = stack
+                .place(record.value())
+                .or((record.value() < LOWEST_POINTER).then_some(0));
             let Some(place) = place.filter(|_| is_own) else {
                 return Some(ticks);
             };
             take_step(stack, &mut self.runtime, record, [place, time], sink);
 
-            let (records, (is_open, edge)) =
-                (ring.records(self.tail + 1, self.head), sink.part.gate().at(time));
-            let clock = sink.clock.segment(ticks).before(edge.min(sink.settled_until));
+            let (records, (is_open, edge)) = (
+                ring.records(self.tail + 1, self.head),
+                sink.part.gate().at(time),
+            );
+            let clock = sink
+                .clock
+                .segment(ticks)
+                .before(edge.min(sink.settled_until));
             self.tail += 1 + match is_open && !stack.is_muted {
                 true => take_plain_calls(records, stack, clock, sink.functions.known_names()),
                 false => skip_plain_calls(records, stack, clock),
@@ -100,9 +108,14 @@ impl Reader {
         mpi: &mut Mpi,
         sink: &mut Sink,
     ) {
-        let Some((_, stack)) = &mut self.owner else { return };
+        let Some((_, stack)) = &mut self.owner else {
+            return;
+        };
         let (is_open, edge) = sink.part.gate().at(time);
-        let clock = sink.clock.segment(ticks).before(edge.min(sink.settled_until));
+        let clock = sink
+            .clock
+            .segment(ticks)
+            .before(edge.min(sink.settled_until));
         let mut records = ring.records(self.tail, self.head.min(self.tail + BATCH));
         while let Some((record, time)) = records.next().and_then(|it| Some((it, clock.time(it)?))) {
             match record.kind() {
@@ -113,7 +126,8 @@ impl Reader {
                     else {
                         break;
                     };
-                    self.runtime.step(record, (place, time), is_open, stack, &mut sink.losses);
+                    self.runtime
+                        .step(record, (place, time), is_open, stack, &mut sink.losses);
                 }
                 Kind::Message if record.id() == Message::Detail as u32 => {
                     let Some((Record([a, b]), Record([c, d]))) = records.next().zip(records.next())
@@ -123,7 +137,9 @@ impl Reader {
                     let is_own = |it: &Detail| {
                         mpi.is_funneled || matches!(it.deed, Deed::Bytes | Deed::Polls | Deed::Wait)
                     };
-                    let Some(detail) = Detail::decode([a, b, c, d]).filter(is_own) else { break };
+                    let Some(detail) = Detail::decode([a, b, c, d]).filter(is_own) else {
+                        break;
+                    };
                     self.runtime.detail(detail, time, stack, mpi, sink);
                     self.tail += 2;
                 }
@@ -180,7 +196,9 @@ pub fn take_step(
             stack.enter(
                 place,
                 time,
-                is_admitted.then(|| sink.functions.name(record.id(), &mut sink.part)).flatten(),
+                is_admitted
+                    .then(|| sink.functions.name(record.id(), &mut sink.part))
+                    .flatten(),
             );
         }
         Kind::Exit => stack.exit(place, time),
@@ -200,7 +218,11 @@ fn take_plain_calls(
     let (lowest, span) = (plain.start, plain.end.saturating_sub(plain.start));
     let steps = records.map_while(|record| {
         let name = match record.kind() {
-            Kind::Enter => Some(*names.get(record.id() as usize).filter(|name| **name < RETIRED)?),
+            Kind::Enter => Some(
+                *names
+                    .get(record.id() as usize)
+                    .filter(|name| **name < RETIRED)?,
+            ),
             Kind::Exit if record.id() < FIRST_SLOT => None,
             _ => return None,
         };

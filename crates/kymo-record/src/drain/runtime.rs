@@ -63,7 +63,13 @@ impl<'a> Definition<'a> {
     pub fn decode(payload: &'a [u8]) -> Option<Self> {
         let ([first, address], [text, path]) = words_and_texts(payload)?;
         let slot = Some(first as u32).filter(|it| *it < NAME_SLOTS)? as usize;
-        Some(Self { slot, library: Library::from_wire((first >> 32) as u32)?, address, text, path })
+        Some(Self {
+            slot,
+            library: Library::from_wire((first >> 32) as u32)?,
+            address,
+            text,
+            path,
+        })
     }
 
     /// The number by which a Python function is switched off.
@@ -99,10 +105,14 @@ impl Runtime {
             Library::Python => {
                 let [name, path] = [it.text, it.path].map(String::from_utf8_lossy);
                 // Built-in functions, and the calls that a package names itself, have no file.
-                sink.functions.python.admit(&name, &path, || match path.is_empty() {
-                    true => names.id(Category::Python, it.text, None, part),
-                    false => names.python_function(it.text, &path, it.python_first_line(), part),
-                })
+                sink.functions
+                    .python
+                    .admit(&name, &path, || match path.is_empty() {
+                        true => names.id(Category::Python, it.text, None, part),
+                        false => {
+                            names.python_function(it.text, &path, it.python_first_line(), part)
+                        }
+                    })
             }
             _ => {
                 let source = (it.address != 0).then_some((pid, it.path, it.address));
@@ -116,7 +126,9 @@ impl Runtime {
 
     /// Ignores the Python functions of these names from now on.
     pub fn give_up(&mut self, names: &[NameId]) {
-        self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|(name, _)| names.contains(name)));
+        self.slots
+            .iter_mut()
+            .for_each(|slot| _ = slot.take_if(|(name, _)| names.contains(name)));
         self.python.give_up(names);
     }
 
@@ -135,7 +147,11 @@ impl Runtime {
         stack: &mut ShadowStack,
         losses: &mut Losses,
     ) {
-        let named = self.slots.get((record.id() - FIRST_SLOT) as usize).copied().flatten();
+        let named = self
+            .slots
+            .get((record.id() - FIRST_SLOT) as usize)
+            .copied()
+            .flatten();
         let is_frame = record.value() >= LOWEST_POINTER;
         if !is_frame && record.value() >= passage::PLAIN {
             let call = named.map(|(name, _)| (name, record.value()));
@@ -156,7 +172,11 @@ impl Runtime {
                     losses.deep_regions += 1;
                 }
                 false => {
-                    self.floating.push(Floating { name, library, is_recorded });
+                    self.floating.push(Floating {
+                        name,
+                        library,
+                        is_recorded,
+                    });
                     is_recorded.then(|| stack.push_floating(time, name, true));
                 }
             }
@@ -169,9 +189,16 @@ impl Runtime {
                 BY_NAME => named.is_some_and(|(name, _)| name == it.name),
                 library => it.library as u64 == library % IF_ANY,
             };
-            match self.floating.iter().rposition(is_it).map(|index| self.floating.remove(index)) {
+            match self
+                .floating
+                .iter()
+                .rposition(is_it)
+                .map(|index| self.floating.remove(index))
+            {
                 Some(it) => {
-                    _ = it.is_recorded.then(|| stack.pop_floating(time, it.name, Ending::Returned))
+                    _ = it
+                        .is_recorded
+                        .then(|| stack.pop_floating(time, it.name, Ending::Returned))
                 }
                 None => {
                     losses.unbalanced_pops +=
@@ -197,7 +224,10 @@ impl Runtime {
                 count: detail.request,
                 total_ns: sink.clock.duration(detail.bytes),
             }),
-            Deed::Wait => Some(Note::Wait { address: detail.request, holder: detail.tag as u32 }),
+            Deed::Wait => Some(Note::Wait {
+                address: detail.request,
+                holder: detail.tag as u32,
+            }),
             _ => mpi.take(detail, [start, time], &mut sink.part),
         };
         if let Some(note) = note.filter(|_| is_recorded && stack.regions.place().is_some()) {
@@ -207,8 +237,11 @@ impl Runtime {
 
     pub fn annotate(&self, payload: &[u8], stack: &mut ShadowStack, sink: &mut Sink) -> Option<()> {
         let ([kind, number], [name, text]) = words_and_texts(payload)?;
-        let is_recorded =
-            if kind & OF_LAST_CALL != 0 { self.last.1 } else { self.floating.last()?.is_recorded };
+        let is_recorded = if kind & OF_LAST_CALL != 0 {
+            self.last.1
+        } else {
+            self.floating.last()?.is_recorded
+        };
         stack.regions.place().filter(|_| is_recorded)?;
         let mut id = |text| sink.names.id(Category::Symbol, text, None, &mut sink.part);
         let (form, value) = match ValueKind::from_wire(kind as u32)? {
@@ -218,7 +251,11 @@ impl Runtime {
             ValueKind::Address => (Some(Form::Address), number),
             ValueKind::Text => (None, id(text).into()),
         };
-        stack.regions.note(Note::Annotation { name: id(name), form, value });
+        stack.regions.note(Note::Annotation {
+            name: id(name),
+            form,
+            value,
+        });
         Some(())
     }
 }

@@ -36,7 +36,11 @@ impl Shared {
             return Err(io::Error::other("its shared memory is not sealed"));
         }
         let mapping = MmapOptions::new().len(ring_offset(0)).map_raw(file)?;
-        Ok(Self { mapping, mapped_rings: 0, ring_count })
+        Ok(Self {
+            mapping,
+            mapped_rings: 0,
+            ring_count,
+        })
     }
 
     /// Maps the rings that have been claimed since the last call, and returns how many are mapped.
@@ -55,7 +59,10 @@ impl Shared {
 
     /// How much of the process's address space the header and the rings take.
     pub fn bytes_in_process(&self) -> u64 {
-        self.header().mapped_ring_bytes.load(Relaxed).saturating_add(ring_offset(0) as u64)
+        self.header()
+            .mapped_ring_bytes
+            .load(Relaxed)
+            .saturating_add(ring_offset(0) as u64)
     }
 
     pub fn header(&self) -> &Header {
@@ -64,7 +71,8 @@ impl Shared {
     }
 
     fn rings_used(&self) -> usize {
-        self.ring_count.min(self.header().rings_used.load(Acquire) as usize)
+        self.ring_count
+            .min(self.header().rings_used.load(Acquire) as usize)
     }
 
     pub fn ring(&self, index: usize) -> Ring<'_> {
@@ -74,7 +82,10 @@ impl Shared {
             let start = self.mapping.as_ptr().add(ring_offset(index));
             std::slice::from_raw_parts(start.cast(), ring_bytes(index) / RECORD_BYTES)
         };
-        Ring { control: &self.header().rings[index], records }
+        Ring {
+            control: &self.header().rings[index],
+            records,
+        }
     }
 
     /// Gives back their memory, which a process that runs on would otherwise keep.
@@ -82,14 +93,19 @@ impl Shared {
         let (start, end) = (ring_offset(0), ring_offset(self.mapped_rings));
         // SAFETY: they then read as zeros, and nothing that is read from them is trusted.
         let _ = unsafe {
-            self.mapping.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
+            self.mapping
+                .unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
         };
     }
 
     pub fn lost(&self) -> u64 {
         let header = self.header();
-        let controls = header.rings[..self.rings_used()].iter().chain([&header.ringless]);
-        controls.fold(0, |sum: u64, control| sum.saturating_add(control.lost.load(Relaxed)))
+        let controls = header.rings[..self.rings_used()]
+            .iter()
+            .chain([&header.ringless]);
+        controls.fold(0, |sum: u64, control| {
+            sum.saturating_add(control.lost.load(Relaxed))
+        })
     }
 }
 
@@ -135,7 +151,12 @@ impl<'a> Ring<'a> {
         if tail != before && self.head().wrapping_sub(before) > self.capacity() / 2 {
             // SAFETY: the futex is the low half of `tail`, which is mapped.
             unsafe {
-                libc::syscall(libc::SYS_futex, self.control.tail.as_ptr(), libc::FUTEX_WAKE, 1)
+                libc::syscall(
+                    libc::SYS_futex,
+                    self.control.tail.as_ptr(),
+                    libc::FUTEX_WAKE,
+                    1,
+                )
             };
         }
     }

@@ -29,8 +29,11 @@ pub struct Fibers(BTreeMap<u64, (u64, Suspended)>);
 impl Fibers {
     /// Fibers that used any of this memory before are gone.
     pub fn declare(&mut self, stack: Range<u64>) {
-        while let Some((&start, _)) =
-            self.0.range(..stack.end).next_back().filter(|(_, (end, _))| *end > stack.start)
+        while let Some((&start, _)) = self
+            .0
+            .range(..stack.end)
+            .next_back()
+            .filter(|(_, (end, _))| *end > stack.start)
         {
             self.0.remove(&start);
         }
@@ -38,7 +41,10 @@ impl Fibers {
     }
 
     pub fn names(&self) -> impl Iterator<Item = NameId> {
-        self.0.values().flat_map(|(_, frames)| frames).map(|(_, name)| *name)
+        self.0
+            .values()
+            .flat_map(|(_, frames)| frames)
+            .map(|(_, name)| *name)
     }
 
     pub fn give_up(&mut self, names: &[NameId]) {
@@ -115,13 +121,16 @@ impl ShadowStack {
     /// A region that no frame's end ends. It is cut into slices if it outlasts the frames around it.
     #[inline]
     pub fn push_floating(&mut self, time: u64, name: NameId, is_call: bool) {
-        self.regions.enter(time, name, is_call, self.floating_place());
+        self.regions
+            .enter(time, name, is_call, self.floating_place());
     }
 
     #[inline]
     pub fn pop_floating(&mut self, time: u64, name: NameId, ending: Ending) {
-        let Some(inside) =
-            self.regions.open_places().position(|(place, own)| own == name && floats(place))
+        let Some(inside) = self
+            .regions
+            .open_places()
+            .position(|(place, own)| own == name && floats(place))
         else {
             return;
         };
@@ -154,9 +163,14 @@ impl ShadowStack {
     fn end_below(&mut self, place: u64, time: u64) -> Vec<NameId> {
         let mut floating = Vec::new();
         while let Some(top) = self.regions.place().filter(|top| *top < place) {
-            let name = self
-                .regions
-                .exit(time, if floats(top) { Ending::Suspended } else { Ending::Unwound });
+            let name = self.regions.exit(
+                time,
+                if floats(top) {
+                    Ending::Suspended
+                } else {
+                    Ending::Unwound
+                },
+            );
             floating.extend(name.filter(|_| floats(top)));
         }
         floating
@@ -184,14 +198,20 @@ impl ShadowStack {
 
     /// Those of its open regions, and of its own while a fiber runs.
     pub fn names(&self) -> impl Iterator<Item = NameId> {
-        self.regions.open_laps(0).map(|it| it.name).chain(self.own.iter().map(|(_, name)| *name))
+        self.regions
+            .open_laps(0)
+            .map(|it| it.name)
+            .chain(self.own.iter().map(|(_, name)| *name))
     }
 
     /// Ends the regions of these names. Those inside them go on in a new slice.
     pub fn give_up(&mut self, names: &[NameId], time: u64) {
         self.own.retain(|(_, name)| !names.contains(name));
-        let affected =
-            self.regions.open_laps(time).skip_while(|it| !names.contains(&it.name)).count();
+        let affected = self
+            .regions
+            .open_laps(time)
+            .skip_while(|it| !names.contains(&it.name))
+            .count();
         let mut frames = self.suspend(affected, time);
         frames.retain(|(_, name)| !names.contains(name));
         self.resume(frames, time);
@@ -217,7 +237,11 @@ impl ShadowStack {
     #[inline]
     pub fn unwind_to(&mut self, place: u64, time: u64) {
         // A floating region stays while the frame that it is in does.
-        if self.regions.place().is_some_and(|top| top.saturating_add(top % 2) < place) {
+        if self
+            .regions
+            .place()
+            .is_some_and(|top| top.saturating_add(top % 2) < place)
+        {
             let floating = self.end_below(place, time);
             self.float_again(floating, time);
         }
@@ -254,7 +278,14 @@ impl ShadowStack {
     /// Ends what is still open. The root region has then run its course.
     pub fn finish(&mut self, time: u64, root: Ending) {
         while let Some(place) = self.regions.place() {
-            self.regions.exit(time, if place == ROOT { root } else { Ending::Unfinished });
+            self.regions.exit(
+                time,
+                if place == ROOT {
+                    root
+                } else {
+                    Ending::Unfinished
+                },
+            );
         }
     }
 }

@@ -42,10 +42,15 @@ impl Threads {
     /// Call it for threads in the order of their starts, which is that of their inner ids too.
     pub fn identify(&mut self, tid: u32, life: Range<u64>) -> Option<()> {
         let highest = self.inner.as_ref()?.highest_possible(tid);
-        let ended_within = self.unidentified.range((life.start, 0)..(life.end.max(life.start), 0));
+        let ended_within = self
+            .unidentified
+            .range((life.start, 0)..(life.end.max(life.start), 0));
         let candidates = ended_within.filter(|(_, stand_in)| {
             stand_in & !PID_LIMIT <= highest
-                && self.known.get(stand_in).is_some_and(|(_, thread)| thread.start >= life.start)
+                && self
+                    .known
+                    .get(stand_in)
+                    .is_some_and(|(_, thread)| thread.start >= life.start)
         });
         let (end, stand_in) = *candidates.min_by_key(|(_, stand_in)| *stand_in)?;
         self.unidentified.remove(&(end, stand_in));
@@ -64,8 +69,13 @@ impl Threads {
             self.rename(tid, name, part);
             return id;
         }
-        let thread =
-            Thread { process: self.process, tid, name: name.into(), start: time, end: None };
+        let thread = Thread {
+            process: self.process,
+            tid,
+            name: name.into(),
+            start: time,
+            end: None,
+        };
         let id = part.add_thread(&thread);
         self.known.insert(tid, (id, thread));
         id
@@ -73,12 +83,16 @@ impl Threads {
 
     /// The kernel's word that a thread began, which may come after the agent's.
     pub fn start(&mut self, Task { pid, tid }: Task, name: &str, time: u64, part: &mut PartWriter) {
-        let is_new =
-            self.known.get(&tid).is_none_or(|(_, it)| it.end.is_some_and(|end| end < time));
+        let is_new = self
+            .known
+            .get(&tid)
+            .is_none_or(|(_, it)| it.end.is_some_and(|end| end < time));
         self.find(tid, if is_new { name } else { "" }, time, part);
         // The agent sees a thread only once it has had a CPU. A main thread begins with its process.
-        if let Some((id, thread)) =
-            self.known.get_mut(&tid).filter(|(_, it)| time < it.start && tid != pid)
+        if let Some((id, thread)) = self
+            .known
+            .get_mut(&tid)
+            .filter(|(_, it)| time < it.start && tid != pid)
         {
             thread.start = time;
             part.update_thread(*id, thread);
@@ -91,8 +105,10 @@ impl Threads {
     }
 
     pub fn rename(&mut self, tid: u32, name: &str, part: &mut PartWriter) {
-        if let Some((id, thread)) =
-            self.known.get_mut(&tid).filter(|(_, it)| it.name != name && !name.is_empty())
+        if let Some((id, thread)) = self
+            .known
+            .get_mut(&tid)
+            .filter(|(_, it)| it.name != name && !name.is_empty())
         {
             thread.name = name.into();
             part.update_thread(*id, thread);
@@ -100,8 +116,11 @@ impl Threads {
     }
 
     pub fn end(&mut self, tid: u32, name: String, time: u64, part: &mut PartWriter) {
-        let Some((id, thread)) = self.known.get_mut(&tid) else { return };
-        self.ended.extend(thread.end.is_none().then_some((tid, *id)));
+        let Some((id, thread)) = self.known.get_mut(&tid) else {
+            return;
+        };
+        self.ended
+            .extend(thread.end.is_none().then_some((tid, *id)));
         (thread.name, thread.end) = (name, thread.end.max(Some(time)));
         part.update_thread(*id, thread);
         if tid & PID_LIMIT != 0 {

@@ -50,8 +50,17 @@ impl Search {
                 library as u64 == record.value() % IF_ANY
             }
         };
-        self.floating.iter().rposition(is_it).map(|index| self.floating.remove(index));
-        self.floating.drain(..self.floating.iter().take_while(|(.., matches)| !matches).count());
+        self.floating
+            .iter()
+            .rposition(is_it)
+            .map(|index| self.floating.remove(index));
+        self.floating.drain(
+            ..self
+                .floating
+                .iter()
+                .take_while(|(.., matches)| !matches)
+                .count(),
+        );
     }
 }
 
@@ -67,18 +76,28 @@ impl Reader {
         found: &mut Vec<(u64, isize)>,
         messages: &mut Vec<Sent>,
     ) -> usize {
-        let (search, head) = (&mut self.search, ring.head().min(self.tail + ring.capacity()));
+        let (search, head) = (
+            &mut self.search,
+            ring.head().min(self.tail + ring.capacity()),
+        );
         search.position = search.position.max(self.tail);
         while search.position < head {
             let record = ring.record(search.position);
-            let (ticks, kind, value, before) =
-                (record.ticks(horizon), record.kind(), record.value(), search.open());
+            let (ticks, kind, value, before) = (
+                record.ticks(horizon),
+                record.kind(),
+                record.value(),
+                search.open(),
+            );
             if must_wait(ticks > horizon, ticks) {
                 break;
             }
             search.position += 1;
-            let place =
-                self.owner.as_ref().and_then(|(_, stack)| stack.place(value)).unwrap_or(value);
+            let place = self
+                .owner
+                .as_ref()
+                .and_then(|(_, stack)| stack.place(value))
+                .unwrap_or(value);
             match kind {
                 Kind::Message => {
                     let bytes = (value as usize).min(MAX_PAYLOAD);
@@ -87,16 +106,21 @@ impl Reader {
                         Some(Message::ThreadStart | Message::ThreadEnd) => {
                             (search.place, search.floating) = Default::default()
                         }
-                        Some(message @ (Message::Marker | Message::ProfilerSwitch)) => {
-                            messages.push(Sent { ticks, message, payload: payload() })
-                        }
+                        Some(message @ (Message::Marker | Message::ProfilerSwitch)) => messages
+                            .push(Sent {
+                                ticks,
+                                message,
+                                payload: payload(),
+                            }),
                         Some(Message::Name) => {
-                            search.slots.extend(Definition::decode(&payload()).map(|it| {
-                                let matches = trigger.region().is_some_and(|pattern| {
-                                    pattern.matches_function(&String::from_utf8_lossy(it.text))
-                                });
-                                (FIRST_SLOT + it.slot as u32, (it.library, matches))
-                            }))
+                            search
+                                .slots
+                                .extend(Definition::decode(&payload()).map(|it| {
+                                    let matches = trigger.region().is_some_and(|pattern| {
+                                        pattern.matches_function(&String::from_utf8_lossy(it.text))
+                                    });
+                                    (FIRST_SLOT + it.slot as u32, (it.library, matches))
+                                }))
                         }
                         _ => {}
                     }
@@ -163,8 +187,10 @@ impl Marked {
             return None;
         }
         let (pattern, (marker, texts)) = (trigger.region()?, Marker::decode(&sent.payload)?);
-        let (matches, place) =
-            (|| pattern.matches_function(&kymo_gpu::marker_name(texts)), (marker.tid, marker.key));
+        let (matches, place) = (
+            || pattern.matches_function(&kymo_gpu::marker_name(texts)),
+            (marker.tid, marker.key),
+        );
         match (marker.kind, self.pushed.get_mut(&place)) {
             (MarkerKind::Push, Some(depth)) => *depth += 1,
             (MarkerKind::Push, None) if matches() => _ = self.pushed.insert(place, 0),

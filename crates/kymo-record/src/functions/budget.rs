@@ -32,8 +32,9 @@ const RESERVE: f64 = 0.5;
 
 /// The rate of sampling where none is given. `budget` is a share of the time.
 pub fn default_frequency(budget: Option<f64>) -> u32 {
-    let affordable =
-        budget.map_or(u32::MAX, |it| (it * SAMPLING_SHARE * 1e9 / SAMPLE_NS).round() as u32);
+    let affordable = budget.map_or(u32::MAX, |it| {
+        (it * SAMPLING_SHARE * 1e9 / SAMPLE_NS).round() as u32
+    });
     affordable.clamp(1, DEFAULT_FREQUENCY)
 }
 
@@ -76,21 +77,40 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(budget: f64, options: &Options) -> Self {
-        let samples_a_second =
-            options.trigger.as_ref().and_then(|it| it.frequency()).unwrap_or(0) as f64;
+        let samples_a_second = options
+            .trigger
+            .as_ref()
+            .and_then(|it| it.frequency())
+            .unwrap_or(0) as f64;
         let allowance = (budget * (1.0 - RESERVE) - samples_a_second * SAMPLE_NS / 1e9)
             .max(budget * LEAST_SHARE);
-        let call_ns = if options.region_metrics.is_empty() { call_ns() } else { MEASURED_CALL_NS };
-        let call_ns = call_ns + if options.python.is_some() { PYTHON_HOOK_NS } else { 0.0 };
-        Self { allowance, call_ns, sums: Vec::new() }
+        let call_ns = if options.region_metrics.is_empty() {
+            call_ns()
+        } else {
+            MEASURED_CALL_NS
+        };
+        let call_ns = call_ns
+            + if options.python.is_some() {
+                PYTHON_HOOK_NS
+            } else {
+                0.0
+            };
+        Self {
+            allowance,
+            call_ns,
+            sums: Vec::new(),
+        }
     }
 
     /// Takes the regions that have ended in one ring.
     pub fn charge(&mut self, account: &mut Account, ring: usize, laps: &mut Vec<Lap>) {
-        account.thread_calls.resize(account.thread_calls.len().max(ring + 1), 0);
+        account
+            .thread_calls
+            .resize(account.thread_calls.len().max(ring + 1), 0);
         account.thread_calls[ring] += laps.len() as u64;
         for lap in laps.drain(..) {
-            self.sums.resize(self.sums.len().max(lap.name as usize + 1), Sum::default());
+            self.sums
+                .resize(self.sums.len().max(lap.name as usize + 1), Sum::default());
             self.sums[lap.name as usize].add(lap);
             *account.calls.entry(lap.name).or_default() += 1;
         }
@@ -104,16 +124,27 @@ impl Budget {
         pid: u32,
         now: u64,
     ) -> Option<(u64, Vec<(NameId, u64)>)> {
-        if account.checked.is_some_and(|(then, _)| now < then + CHECK_NS) {
+        if account
+            .checked
+            .is_some_and(|(then, _)| now < then + CHECK_NS)
+        {
             return None;
         }
         let cpu = clock::cpu_time(pid)?;
         let (then, cpu_then) = account.checked.replace((now, cpu))?;
-        let (wall, cpu) = ((now - then) as f64, cpu.saturating_sub(cpu_then).max(1) as f64);
-        let (mut recent, by_thread) =
-            (Vec::from_iter(account.calls.drain()), std::mem::take(&mut account.thread_calls));
-        let [all, most] =
-            [by_thread.iter().sum(), by_thread.into_iter().max().unwrap_or(0)].map(|it| it as f64);
+        let (wall, cpu) = (
+            (now - then) as f64,
+            cpu.saturating_sub(cpu_then).max(1) as f64,
+        );
+        let (mut recent, by_thread) = (
+            Vec::from_iter(account.calls.drain()),
+            std::mem::take(&mut account.thread_calls),
+        );
+        let [all, most] = [
+            by_thread.iter().sum(),
+            by_thread.into_iter().max().unwrap_or(0),
+        ]
+        .map(|it| it as f64);
         // One busy thread can hold up many that make no calls.
         let share = (self.call_ns * (all / cpu).max(most / wall)).min(1.0);
         let saved = -self.allowance * SAVING_NS;
@@ -152,7 +183,11 @@ impl Budget {
             }
         }
         retired.iter().for_each(|&name| {
-            part.unpatched(Unpatched { name, time: now, mean_ns: mean_ns(name) })
+            part.unpatched(Unpatched {
+                name,
+                time: now,
+                mean_ns: mean_ns(name),
+            })
         });
         retired
     }

@@ -25,10 +25,16 @@ pub struct Counters {
 
 impl Counters {
     pub fn create(bytes: usize) -> io::Result<Self> {
-        let file = memfd_create("kymo-coverage", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file = memfd_create(
+            "kymo-coverage",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?;
         ftruncate(&file, bytes as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok(Self { mapping: MmapRaw::map_raw(&file)?, file })
+        Ok(Self {
+            mapping: MmapRaw::map_raw(&file)?,
+            file,
+        })
     }
 
     pub fn all(&self) -> &[AtomicU64] {
@@ -77,8 +83,10 @@ pub struct Tallies {
 
 impl Tallies {
     pub fn add(&mut self, (planned, lines): (Arc<Planned>, Lines), part: &mut PartWriter) {
-        let (module, mut names) =
-            (part.name(Category::Symbol, &planned.path), FxHashMap::default());
+        let (module, mut names) = (
+            part.name(Category::Symbol, &planned.path),
+            FxHashMap::default(),
+        );
         let mut points = Vec::new();
         for (point, lines) in planned.plan.points.iter().zip(lines.0) {
             let is_block = !point.code.is_empty();
@@ -109,13 +117,24 @@ impl Tallies {
     }
 
     pub fn store(&mut self, is_urgent: bool, part: &mut PartWriter) {
-        if !is_urgent && self.last.is_some_and(|(time, pause)| time.elapsed() < pause) {
+        if !is_urgent
+            && self
+                .last
+                .is_some_and(|(time, pause)| time.elapsed() < pause)
+        {
             return;
         }
-        self.last =
-            Some((Instant::now(), self.last.map_or(PAUSES[0], |(_, it)| PAUSES[1].min(it * 2))));
+        self.last = Some((
+            Instant::now(),
+            self.last.map_or(PAUSES[0], |(_, it)| PAUSES[1].min(it * 2)),
+        ));
         let mut hits = Vec::new();
-        for Tally { planned, first_point, stored } in &mut self.all {
+        for Tally {
+            planned,
+            first_point,
+            stored,
+        } in &mut self.all
+        {
             let counters = planned.counters.iter().flat_map(Counters::all);
             for ((point, stored), counter) in (*first_point..).zip(stored).zip(counters) {
                 let increase = counter.load(Relaxed).saturating_sub(*stored);

@@ -41,7 +41,12 @@ pub struct Declarations {
 pub fn first_name(planned: &Planned, index: usize, part: &mut PartWriter) -> NameId {
     let module = part.name(Category::Symbol, &planned.path);
     let address = planned.plan.functions[index].address;
-    let declaration = Declaration { module, file: None, line: 0, address };
+    let declaration = Declaration {
+        module,
+        file: None,
+        line: 0,
+        address,
+    };
     part.function(Category::Host, &planned.name(index), declaration)
 }
 
@@ -55,7 +60,11 @@ impl Declarations {
             let _ = builder.spawn(move || find_all(&inbox, &outbox));
             (requests, answers)
         });
-        let _ = requests.send(Request { planned, index, name });
+        let _ = requests.send(Request {
+            planned,
+            index,
+            name,
+        });
     }
 
     /// Stores the answers that have come.
@@ -67,7 +76,9 @@ impl Declarations {
 
     /// Waits for the remaining answers, and stores them.
     pub fn finish(&mut self, part: &mut PartWriter) {
-        let Some((requests, answers)) = self.finder.take() else { return };
+        let Some((requests, answers)) = self.finder.take() else {
+            return;
+        };
         drop(requests);
         let deadline = Instant::now() + TIMEOUT;
         loop {
@@ -85,14 +96,24 @@ impl Declarations {
 
 impl Answer {
     fn store(self, part: &mut PartWriter) {
-        let Self { request: Request { planned, index, name }, frame } = self;
+        let Self {
+            request:
+                Request {
+                    planned,
+                    index,
+                    name,
+                },
+            frame,
+        } = self;
         // Once events have stopped, their definitions must not fill the disk either.
         if part.stop().is_some() {
             return;
         }
         let declaration = Declaration {
             module: part.name(Category::Symbol, &planned.path),
-            file: frame.declared_file.map(|file| part.name(Category::Symbol, &file)),
+            file: frame
+                .declared_file
+                .map(|file| part.name(Category::Symbol, &file)),
             line: frame.first_line,
             address: 0,
         };
@@ -106,11 +127,15 @@ fn find_all(inbox: &Receiver<Request>, outbox: &Sender<Answer>) {
     let mut open = Vec::<(u32, Option<SourceIndex>)>::new();
     for request in inbox {
         let planned = &request.planned;
-        let known = open.iter().rposition(|(first_id, _)| *first_id == planned.first_id);
+        let known = open
+            .iter()
+            .rposition(|(first_id, _)| *first_id == planned.first_id);
         let known = known.map(|position| open.remove(position).1);
         let find = || {
             let mut source = known.unwrap_or_else(|| open_source(planned))?;
-            let frame = source.frames(planned.plan.functions[request.index].address).pop()?;
+            let frame = source
+                .frames(planned.plan.functions[request.index].address)
+                .pop()?;
             Some((source, frame))
         };
         let (source, frame) = catch_unwind(AssertUnwindSafe(find)).ok().flatten().unzip();

@@ -68,11 +68,21 @@ impl Installed {
         memory.holds(self.area.0, &self.area.1).then_some(())?;
         let mut changes = vec![None; wanted.len()];
         let may_differ = |function: usize| {
-            self.state.as_ref().is_none_or(|it| it.1[function] != wanted[function])
+            self.state
+                .as_ref()
+                .is_none_or(|it| it.1[function] != wanted[function])
         };
-        for edit in self.patches.edits().filter(|edit| may_differ(edit.function)) {
+        for edit in self
+            .patches
+            .edits()
+            .filter(|edit| may_differ(edit.function))
+        {
             let is_on = wanted[edit.function];
-            let (before, after) = if is_on { (edit.old, edit.new) } else { (edit.new, edit.old) };
+            let (before, after) = if is_on {
+                (edit.old, edit.new)
+            } else {
+                (edit.new, edit.old)
+            };
             if !memory.holds(edit.address, after) {
                 memory.holds(edit.address, before).then_some(())?;
                 changes[edit.function] = Some(is_on);
@@ -82,10 +92,12 @@ impl Installed {
     }
 
     fn change(&self, changes: &Changes, memory: &mut Memory) -> io::Result<()> {
-        self.patches.edits().try_for_each(|edit| match changes[edit.function] {
-            Some(is_on) => memory.change(edit.address, if is_on { edit.new } else { edit.old }),
-            None => Ok(()),
-        })
+        self.patches
+            .edits()
+            .try_for_each(|edit| match changes[edit.function] {
+                Some(is_on) => memory.change(edit.address, if is_on { edit.new } else { edit.old }),
+                None => Ok(()),
+            })
     }
 
     /// Whether its file and its trampolines are still there.
@@ -114,7 +126,10 @@ impl Code {
             state: it.state.clone().filter(|_| version == 0),
             ..it.clone()
         };
-        Self { modules: self.modules.iter().map(copy).collect(), ..Self::default() }
+        Self {
+            modules: self.modules.iter().map(copy).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, installed: Installed) {
@@ -160,8 +175,11 @@ impl Code {
         let open = wanted.is_resting.then(open).unwrap_or_default();
         self.lingers_until = (!open.is_empty()).then(|| Instant::now() + RETRY);
         let mut goals = Vec::new();
-        for (index, it) in
-            self.modules.iter_mut().enumerate().filter(|(_, it)| it.is_ready.get().is_some())
+        for (index, it) in self
+            .modules
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, it)| it.is_ready.get().is_some())
         {
             let goal: Arc<[bool]> = wanted.of(&it.planned, &open).into();
             let is_met = match &it.state {
@@ -179,7 +197,9 @@ impl Code {
         let mut memory = (!goals.is_empty()).then(|| Memory::open(pid)).transpose()?;
         let is_there = |(index, _): &(usize, _)| {
             let (address, signature) = &self.modules[*index].area;
-            memory.as_mut().is_some_and(|it| it.holds(*address, signature))
+            memory
+                .as_mut()
+                .is_some_and(|it| it.holds(*address, signature))
         };
         let are_met = match goals.iter().any(is_there) {
             true => live::with_threads_stopped(pid, &mut self.waits, |it| {
@@ -209,11 +229,17 @@ fn apply(
 ) -> io::Result<Vec<bool>> {
     let mut memory = Memory::open(pid)?;
     let compare = |(index, goal): &(usize, Arc<[bool]>)| {
-        Some((&modules[*index], modules[*index].compare(goal, &mut memory)?))
+        Some((
+            &modules[*index],
+            modules[*index].compare(goal, &mut memory)?,
+        ))
     };
     let changes: Vec<_> = goals.iter().map(compare).collect();
     let way_on = |pc| {
-        changes.iter().flatten().find_map(|(it, changes)| it.patches.way_on(pc, |it| changes[it]))
+        changes
+            .iter()
+            .flatten()
+            .find_map(|(it, changes)| it.patches.way_on(pc, |it| changes[it]))
     };
     let mut stack = vec![0; SEARCHED_STACK];
     for thread in threads {
@@ -224,7 +250,10 @@ fn apply(
             way_on(pc).map_or(Ok(()), |pc| memory.write(start + offset, &pc.to_le_bytes()))?;
         }
     }
-    changes.iter().flatten().try_for_each(|(it, changes)| it.change(changes, &mut memory))?;
+    changes
+        .iter()
+        .flatten()
+        .try_for_each(|(it, changes)| it.change(changes, &mut memory))?;
     memory.commit()?;
     Ok(changes.iter().map(Option::is_some).collect())
 }

@@ -61,8 +61,9 @@ impl Functions {
         let modules = self.modules.clone();
         let work = move || exchange::serve(socket, pid, &modules, &hints);
         if let Err(error) = std::thread::Builder::new().spawn(work) {
-            self.modules
-                .gap(format!("A process ran untraced, as no thread could plan for it: {error}"));
+            self.modules.gap(format!(
+                "A process ran untraced, as no thread could plan for it: {error}"
+            ));
         }
     }
 
@@ -88,7 +89,8 @@ impl Functions {
         };
         let name = declarations::first_name(&planned, index, part);
         self.declarations.request(planned, index, name);
-        self.names.resize(self.names.len().max(id as usize + 1), UNNAMED);
+        self.names
+            .resize(self.names.len().max(id as usize + 1), UNNAMED);
         self.names[id as usize] = name;
         self.ids.entry(name).or_default().push(id);
         if self.retired.contains(&name) {
@@ -108,8 +110,11 @@ impl Functions {
 
     /// A loop goes only with its function, and a function that opens windows never does.
     fn may_retire(&self, name: NameId) -> bool {
-        let may =
-            |id: &u32| self.modules.function(*id).is_some_and(|(it, index)| it.may_retire(index));
+        let may = |id: &u32| {
+            self.modules
+                .function(*id)
+                .is_some_and(|(it, index)| it.may_retire(index))
+        };
         self.python.retired.get(&name) == Some(&false)
             || !self.retired.contains(&name)
                 && self.ids.get(&name).is_some_and(|ids| ids.iter().all(may))
@@ -123,12 +128,15 @@ impl Functions {
         }
         let mut names = Vec::new();
         for id in self.ids.get(&name).cloned().unwrap_or_default() {
-            let Some((planned, index)) = self.modules.function(id) else { continue };
+            let Some((planned, index)) = self.modules.function(id) else {
+                continue;
+            };
             for id in (id..).take(1 + planned.loops_after(index)) {
                 let name =
                     declarations::first_name(&planned, (id - planned.first_id) as usize, part);
                 names.extend(self.retired.insert(name).then_some(name));
-                self.names.resize(self.names.len().max(id as usize + 1), UNNAMED);
+                self.names
+                    .resize(self.names.len().max(id as usize + 1), UNNAMED);
                 self.names[id as usize] = RETIRED;
                 self.modules.want(|wanted| _ = wanted.retired.insert(id));
             }
@@ -138,7 +146,12 @@ impl Functions {
 
     /// The probe ids behind these names.
     pub fn ids_of(&self, names: &FxHashSet<NameId>) -> FxHashSet<u32> {
-        names.iter().filter_map(|name| self.ids.get(name)).flatten().copied().collect()
+        names
+            .iter()
+            .filter_map(|name| self.ids.get(name))
+            .flatten()
+            .copied()
+            .collect()
     }
 
     /// Stores what the planning threads have learned. Coverage is stored when due, or if `is_urgent`.
@@ -147,9 +160,13 @@ impl Functions {
         for cost in news.probe_costs {
             self.probe_costs.store(Category::Host, cost, clock, part);
         }
-        news.modules.into_iter().for_each(|module| part.module(module));
+        news.modules
+            .into_iter()
+            .for_each(|module| part.module(module));
         news.gaps.into_iter().for_each(|gap| part.gap(gap));
-        news.covered.into_iter().for_each(|covered| self.tallies.add(covered, part));
+        news.covered
+            .into_iter()
+            .for_each(|covered| self.tallies.add(covered, part));
         self.tallies.store(is_urgent, part);
         self.declarations.store(part);
     }

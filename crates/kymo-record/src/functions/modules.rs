@@ -57,7 +57,10 @@ impl Wanted {
             !self.is_leaving && (is_traced || planned.counters.is_some())
         };
         planned.plan.with_needs(
-            (planned.first_id..).take(planned.plan.functions.len()).map(is_wanted).collect(),
+            (planned.first_id..)
+                .take(planned.plan.functions.len())
+                .map(is_wanted)
+                .collect(),
         )
     }
 }
@@ -93,7 +96,11 @@ impl Modules {
             selection: options.selection.clone(),
             prefers_carried: options.prefers_carried,
             counts_progress: options.experiments.is_some(),
-            trigger: options.schedule.trigger.as_ref().and_then(|it| it.region().cloned()),
+            trigger: options
+                .schedule
+                .trigger
+                .as_ref()
+                .and_then(|it| it.region().cloned()),
             metrics,
             state: Mutex::default(),
         }
@@ -106,7 +113,10 @@ impl Modules {
     /// Each is told once.
     pub fn gap(&self, message: String) {
         let state = &mut *self.state();
-        state.news.gaps.extend(state.told.insert(message.clone()).then_some(message));
+        state
+            .news
+            .gaps
+            .extend(state.told.insert(message.clone()).then_some(message));
     }
 
     pub fn refuse(&self, path: &str, reason: &dyn std::fmt::Display) {
@@ -159,14 +169,19 @@ impl Modules {
     ) -> Option<Arc<Planned>> {
         let path = path.to_string_lossy();
         self.state().offered.insert(path.to_string());
-        let selection =
-            self.selection.as_ref().filter(|it| is_executable || it.covers_library(&path));
+        let selection = self
+            .selection
+            .as_ref()
+            .filter(|it| is_executable || it.covers_library(&path));
         let selection = selection.filter(|_| !(is_instrumented && self.prefers_carried));
         if selection.is_none() && !is_instrumented {
             return None;
         }
         let opened = open().and_then(|it| {
-            Ok((proc::file_identity(it.file.file().ok_or(io::ErrorKind::NotFound)?)?, it))
+            Ok((
+                proc::file_identity(it.file.file().ok_or(io::ErrorKind::NotFound)?)?,
+                it,
+            ))
         });
         let (file, subject) = opened.inspect_err(|error| self.refuse(&path, error)).ok()?;
         let slot = self.state().slots.entry(file).or_default().clone();
@@ -198,19 +213,31 @@ impl Modules {
         };
         let triggers: Vec<_> = (0..plan.functions.len()).filter(is_trigger).collect();
         let is_covered = !plan.points.is_empty();
-        let counters = is_covered.then(|| Counters::create(plan.counter_bytes())).transpose()?;
+        let counters = is_covered
+            .then(|| Counters::create(plan.counter_bytes()))
+            .transpose()?;
         let lines = (is_covered && !self.counts_progress).then(|| Lines::find(&plan, subject));
         subject.file.release_pages();
 
         let mut state = self.state();
         let first_id = state.next_id;
-        let next_id =
-            first_id.checked_add(plan.functions.len() as u32).filter(|id| *id <= FIRST_SLOT);
+        let next_id = first_id
+            .checked_add(plan.functions.len() as u32)
+            .filter(|id| *id <= FIRST_SLOT);
         state.next_id = next_id.ok_or("too many functions are selected. Select fewer")?;
-        state.trigger_ids.extend(triggers.iter().map(|index| first_id + *index as u32));
+        state
+            .trigger_ids
+            .extend(triggers.iter().map(|index| first_id + *index as u32));
         // Counters belong to one recording.
         let (mut key, owner) = (DefaultHasher::new(), is_covered.then(crate::clock::now));
-        (PLANNER, file, selection.map(Selection::to_json), first_id, owner).hash(&mut key);
+        (
+            PLANNER,
+            file,
+            selection.map(Selection::to_json),
+            first_id,
+            owner,
+        )
+            .hash(&mut key);
         let (path, key, is_reported) = (path.into(), key.finish(), false.into());
         let planned = Arc::new(Planned {
             plan,
@@ -225,7 +252,10 @@ impl Modules {
             is_reported,
         });
         state.planned.push(planned.clone());
-        state.news.covered.extend(lines.map(|lines| (planned.clone(), lines)));
+        state
+            .news
+            .covered
+            .extend(lines.map(|lines| (planned.clone(), lines)));
         let excess = (state.searched.len() + 1).saturating_sub(MAX_SEARCHED);
         state.searched.drain(..excess);
         state.searched.push(subject.file.clone());
@@ -261,10 +291,22 @@ impl Modules {
     /// How often each function that has a counter has been called.
     pub fn counted_calls(&self) -> Vec<(String, u64)> {
         let mut all = Vec::new();
-        for Planned { plan, path, counters, .. } in self.state().planned.iter().map(|it| &**it) {
-            let counts = plan.points.iter().zip(counters.iter().flat_map(Counters::all));
+        for Planned {
+            plan,
+            path,
+            counters,
+            ..
+        } in self.state().planned.iter().map(|it| &**it)
+        {
+            let counts = plan
+                .points
+                .iter()
+                .zip(counters.iter().flat_map(Counters::all));
             all.extend(counts.map(|(it, count)| {
-                (plan.functions[it.function as usize].plain_name(path), count.load(Relaxed))
+                (
+                    plan.functions[it.function as usize].plain_name(path),
+                    count.load(Relaxed),
+                )
             }));
         }
         all
@@ -272,10 +314,19 @@ impl Modules {
 
     pub fn note_empty_selections(&self) {
         let state = &mut *self.state();
-        let Some(selection) = self.selection.as_ref().filter(|_| !state.planned.is_empty()) else {
+        let Some(selection) = self
+            .selection
+            .as_ref()
+            .filter(|_| !state.planned.is_empty())
+        else {
             return;
         };
-        let names = || state.searched.iter().flat_map(|file| kymo_patch::function_names(file));
+        let names = || {
+            state
+                .searched
+                .iter()
+                .flat_map(|file| kymo_patch::function_names(file))
+        };
         let complaints =
             selection.complaints(names, &Vec::from_iter(state.offered.iter().cloned()));
         // A trigger may be a marked range.
@@ -297,6 +348,9 @@ impl Modules {
             None => it,
         };
         let is_asked = |it: &String| !(self.counts_progress && it.starts_with("--libraries"));
-        state.news.gaps.extend(complaints.into_iter().filter(is_asked).map(as_asked));
+        state
+            .news
+            .gaps
+            .extend(complaints.into_iter().filter(is_asked).map(as_asked));
     }
 }

@@ -47,7 +47,10 @@ impl Planned {
     }
 
     pub fn loops_after(&self, index: usize) -> usize {
-        self.plan.functions[index + 1..].iter().take_while(|it| it.is_loop).count()
+        self.plan.functions[index + 1..]
+            .iter()
+            .take_while(|it| it.is_loop)
+            .count()
     }
 
     pub fn may_retire(&self, index: usize) -> bool {
@@ -59,30 +62,48 @@ impl Planned {
     /// How well its functions are traced, and the gaps for its loops and blocks.
     pub fn describe(&self, is_applied: bool) -> (Module, Vec<String>) {
         let (path, identity) = (self.path.clone(), self.identity.clone());
-        let (mut module, mut loops) =
-            (Module { path, identity, ..Module::default() }, BTreeMap::new());
+        let (mut module, mut loops) = (
+            Module {
+                path,
+                identity,
+                ..Module::default()
+            },
+            BTreeMap::new(),
+        );
         let not_applied = Status::Skipped("the patches were not applied".into());
-        for function in self.plan.functions.iter().filter(|it| is_applied || !it.is_loop) {
-            let (lists, effect, reason) =
-                match if is_applied { &function.status } else { &not_applied } {
-                    Status::Exact => {
-                        module.exact += u64::from(!function.is_loop);
-                        continue;
-                    }
-                    Status::Estimated(reason) => {
-                        (&mut module.estimated, "may seem to end late", reason)
-                    }
-                    Status::Skipped(reason) => (&mut module.skipped, "are not traced", reason),
-                };
+        for function in self
+            .plan
+            .functions
+            .iter()
+            .filter(|it| is_applied || !it.is_loop)
+        {
+            let (lists, effect, reason) = match if is_applied {
+                &function.status
+            } else {
+                &not_applied
+            } {
+                Status::Exact => {
+                    module.exact += u64::from(!function.is_loop);
+                    continue;
+                }
+                Status::Estimated(reason) => {
+                    (&mut module.estimated, "may seem to end late", reason)
+                }
+                Status::Skipped(reason) => (&mut module.skipped, "are not traced", reason),
+            };
             match function.is_loop {
                 true => *loops.entry((effect, reason)).or_insert(0) += 1,
-                false => {
-                    lists.entry(reason.to_string()).or_default().push(function.name(&self.path))
-                }
+                false => lists
+                    .entry(reason.to_string())
+                    .or_default()
+                    .push(function.name(&self.path)),
             }
         }
         let loops = loops.into_iter().map(|((effect, reason), count)| {
-            format!("{count} loop(s) of {} {effect}: {reason}. --simulate lists them", self.path)
+            format!(
+                "{count} loop(s) of {} {effect}: {reason}. --simulate lists them",
+                self.path
+            )
         });
         let blocks = Some(self.plan.uncounted_blocks).filter(|count| *count > 0).map(|count| {
             format!("{count} block(s) of {} have no room for a counter, and are left out of its coverage", self.path)

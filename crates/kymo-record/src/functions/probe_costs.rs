@@ -31,7 +31,11 @@ impl ProbeCosts {
             // Thousandths of ticks become picoseconds.
             let [inside_ps, around_ps] =
                 [inside, cost.whole - inside].map(|time| clock.duration(time));
-            part.probe_cost(ProbeCost { category, inside_ps, around_ps });
+            part.probe_cost(ProbeCost {
+                category,
+                inside_ps,
+                around_ps,
+            });
         }
     }
 }

@@ -6,8 +6,11 @@ use kymo_store::NameId;
 use rustc_hash::FxHashMap;
 
 /// Those of `api/python` whose functions only pass regions on.
-const OWN_FILES: [&str; 3] =
-    ["/kymo/__init__.py", "/rocprofsys/profiler.py", "/rocprofsys/user.py"];
+const OWN_FILES: [&str; 3] = [
+    "/kymo/__init__.py",
+    "/rocprofsys/profiler.py",
+    "/rocprofsys/user.py",
+];
 
 /// A function is traced if it matches one pattern of each list of wanted ones that is not empty, and
 /// no excluded one.
@@ -29,14 +32,22 @@ impl PythonChoice {
     pub(crate) fn wishes(choice: Option<&Self>) -> [(u8, bool); 3] {
         [
             (wish::PYTHON, choice.is_some()),
-            (wish::PYTHON_BUILTINS, choice.is_some_and(|it| it.has_builtins)),
-            (wish::PYTHON_ARGUMENTS, choice.is_some_and(|it| it.has_arguments)),
+            (
+                wish::PYTHON_BUILTINS,
+                choice.is_some_and(|it| it.has_builtins),
+            ),
+            (
+                wish::PYTHON_ARGUMENTS,
+                choice.is_some_and(|it| it.has_arguments),
+            ),
         ]
     }
 
     fn includes(&self, name: &str, path: &str) -> bool {
-        let (by_name, by_path) =
-            (|it: &Pattern| it.matches_function(name), |it: &Pattern| it.matches_file(path));
+        let (by_name, by_path) = (
+            |it: &Pattern| it.matches_function(name),
+            |it: &Pattern| it.matches_file(path),
+        );
         let is_wanted = (self.functions.is_empty() || self.functions.iter().any(by_name))
             && (self.modules.is_empty() || self.modules.iter().any(by_path));
         is_wanted
@@ -57,13 +68,18 @@ pub struct Python {
 
 impl Python {
     pub fn new(choice: Option<PythonChoice>) -> Self {
-        Self { choice, ..Self::default() }
+        Self {
+            choice,
+            ..Self::default()
+        }
     }
 
     /// The name of a function that has been called, unless its calls are not wanted.
     pub fn admit(&mut self, name: &str, path: &str, id: impl FnOnce() -> NameId) -> Option<NameId> {
         self.has_run = true;
-        let Some(choice) = &self.choice else { return Some(id()) };
+        let Some(choice) = &self.choice else {
+            return Some(id());
+        };
         let is_trigger = choice.triggers.iter().any(|it| it.matches_function(name));
         let id = (is_trigger || choice.includes(name, path)).then(id)?;
         self.has_chosen = true;

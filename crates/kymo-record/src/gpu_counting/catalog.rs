@@ -35,14 +35,23 @@ pub struct CounterKind {
 impl Catalog {
     /// Call it before starting any thread.
     pub fn load(chip: Option<String>, is_of_devices: bool) -> Self {
-        let amd = || devices::amd_gpus().into_iter().next().map(|it| it.architecture);
+        let amd = || {
+            devices::amd_gpus()
+                .into_iter()
+                .next()
+                .map(|it| it.architecture)
+        };
         let chip = chip.or_else(|| std::env::var(CHIP_VARIABLE).ok());
         let listed = ask_cupti(|profiler| {
-            let chip =
-                chip.clone().or_else(|| Some(profiler.chip(0).ok()?.to_str().ok()?.into()))?;
+            let chip = chip
+                .clone()
+                .or_else(|| Some(profiler.chip(0).ok()?.to_str().ok()?.into()))?;
             let evaluator = evaluator(profiler, &chip, is_of_devices, &[])?;
             let kinds = (0..KINDS).map(|kind| CounterKind::list(profiler, &evaluator, kind));
-            Some(Self { kinds: kinds.collect::<Option<_>>()?, chip })
+            Some(Self {
+                kinds: kinds.collect::<Option<_>>()?,
+                chip,
+            })
         });
         listed.unwrap_or_else(|| Self {
             chip: chip.or_else(amd).unwrap_or_default(),
@@ -58,13 +67,18 @@ impl Catalog {
     /// The chip and its vendor, as definitions of counters name them.
     pub fn architectures(&self) -> Vec<&str> {
         let vendor = if self.is_amd() { "amd" } else { "nvidia" };
-        [&*self.chip, vendor].into_iter().filter(|it| !it.is_empty()).collect()
+        [&*self.chip, vendor]
+            .into_iter()
+            .filter(|it| !it.is_empty())
+            .collect()
     }
 
     /// Each whole name that starts with the name of a counter, if that is `wanted`.
     pub(super) fn names(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
-        let counters =
-            self.kinds.iter().flat_map(|kind| kind.counters.iter().map(move |it| (&it[0], kind)));
+        let counters = self
+            .kinds
+            .iter()
+            .flat_map(|kind| kind.counters.iter().map(move |it| (&it[0], kind)));
         let counters = counters.filter(|it| wanted(it.0));
         counters
             .flat_map(|(name, kind)| kind.suffixes.iter().map(move |it| format!("{name}{it}")))
@@ -75,7 +89,12 @@ impl Catalog {
     pub(super) fn passes(&self, names: &[String]) -> Option<usize> {
         ask_cupti(|profiler| {
             let evaluator = evaluator(profiler, &self.chip, true, names)?;
-            Some(profiler.configuration(&evaluator, |size| Ok(vec![0; size])).ok()?.1)
+            Some(
+                profiler
+                    .configuration(&evaluator, |size| Ok(vec![0; size]))
+                    .ok()?
+                    .1,
+            )
         })
     }
 }
@@ -86,16 +105,28 @@ fn evaluator(
     is_of_devices: bool,
     names: &[String],
 ) -> Option<Evaluator> {
-    let scope = if is_of_devices { Scope::Devices } else { Scope::Dispatches };
-    let names = names.iter().map(|it| CString::new(&**it).ok()).collect::<Option<Vec<_>>>()?;
+    let scope = if is_of_devices {
+        Scope::Devices
+    } else {
+        Scope::Dispatches
+    };
+    let names = names
+        .iter()
+        .map(|it| CString::new(&**it).ok())
+        .collect::<Option<Vec<_>>>()?;
     let names = Vec::from_iter(names.iter().map(|it| &**it));
-    profiler.evaluator(scope, &CString::new(chip.to_uppercase()).ok()?, &names).ok()
+    profiler
+        .evaluator(scope, &CString::new(chip.to_uppercase()).ok()?, &names)
+        .ok()
 }
 
 /// The libcupti that a program gets if it has none of its own.
 fn start_cupti() -> Option<Profiler> {
     let (path, _) = doctor::find_cupti()?;
-    let folder = &path[..path.iter().rposition(|it| *it == b'/').map_or(0, |it| it + 1)];
+    let folder = &path[..path
+        .iter()
+        .rposition(|it| *it == b'/')
+        .map_or(0, |it| it + 1)];
     // SAFETY: CUPTI's functions each take one pointer, `cuInit` takes flags, and no library is closed.
     unsafe {
         COMPANIONS
@@ -122,17 +153,23 @@ impl CounterKind {
             };
             let list =
                 |first: usize, count| (0..count).map(move |it| *(first as *const usize).add(it));
-            let [.., first, count] =
-                profiler.call(Function::ProfilerHostGetBaseMetrics, [handle, kind, 0, 0]).ok()?;
+            let [.., first, count] = profiler
+                .call(Function::ProfilerHostGetBaseMetrics, [handle, kind, 0, 0])
+                .ok()?;
             let describe = |name| {
-                let fields = profiler
-                    .call(Function::ProfilerHostGetMetricProperties, [handle, name, 0, 0, 0, 0]);
+                let fields = profiler.call(
+                    Function::ProfilerHostGetMetricProperties,
+                    [handle, name, 0, 0, 0, 0],
+                );
                 let [_, _, description, _, unit, _] = fields.unwrap_or_default();
                 [name, unit, description].map(text)
             };
             let suffixes = list(first, count).next().and_then(|name| {
                 let [.., count, first] = profiler
-                    .call(Function::ProfilerHostGetSubMetrics, [handle, kind, name, 0, 0])
+                    .call(
+                        Function::ProfilerHostGetSubMetrics,
+                        [handle, kind, name, 0, 0],
+                    )
                     .ok()?;
                 Some(list(first, count).map(text).collect())
             });

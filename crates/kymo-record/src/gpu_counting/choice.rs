@@ -27,7 +27,10 @@ impl GpuCounters {
         definitions: &Definitions,
         is_of_devices: bool,
     ) -> Result<Self, String> {
-        let names = lists.iter().flat_map(|it| it.split([',', ' '])).filter(|it| !it.is_empty());
+        let names = lists
+            .iter()
+            .flat_map(|it| it.split([',', ' ']))
+            .filter(|it| !it.is_empty());
         let names = Vec::from_iter(names.map(String::from));
         if names.is_empty() {
             return Err(format!("no GPU counter is named. {EXAMPLE}"));
@@ -35,7 +38,10 @@ impl GpuCounters {
         let catalog = Catalog::load(None, is_of_devices);
         let formulas = Formulas::new(&names, definitions, &catalog.architectures())?;
         if formulas.inputs.is_empty() {
-            return Err(format!("{} needs none of the hardware's counters. {EXAMPLE}", names[0]));
+            return Err(format!(
+                "{} needs none of the hardware's counters. {EXAMPLE}",
+                names[0]
+            ));
         } else if formulas.inputs.len() > MAX_COUNTERS {
             return Err(format!(
                 "at most {MAX_COUNTERS} GPU counters can be counted at once. Count the rest in another run"
@@ -45,7 +51,10 @@ impl GpuCounters {
             .inputs
             .iter()
             .try_for_each(|it| check(it, &catalog, definitions, is_of_devices))?;
-        if let Some(name) = formulas.first_with_instances().filter(|_| !catalog.kinds.is_empty()) {
+        if let Some(name) = formulas
+            .first_with_instances()
+            .filter(|_| !catalog.kinds.is_empty())
+        {
             return Err(format!(
                 "{name} needs single instances of a counter, which CUPTI does not give. Use the suffixes .sum, .avg, .min and .max"
             ));
@@ -55,7 +64,10 @@ impl GpuCounters {
                 "these counters take {passes} passes, and a device's must fit one. Choose fewer, or use --gpu-counters"
             ));
         }
-        Ok(Self { formulas: formulas.into(), chip: catalog.chip })
+        Ok(Self {
+            formulas: formulas.into(),
+            chip: catalog.chip,
+        })
     }
 }
 
@@ -65,7 +77,10 @@ fn check(
     definitions: &Definitions,
     is_of_devices: bool,
 ) -> Result<(), String> {
-    let is_word = |it: &str| it.chars().all(|it| it.is_ascii_alphanumeric() || "_.".contains(it));
+    let is_word = |it: &str| {
+        it.chars()
+            .all(|it| it.is_ascii_alphanumeric() || "_.".contains(it))
+    };
     if !is_word(name) || name.len() > MAX_COUNTER_NAME {
         return Err(format!("{name:?} is not a GPU counter's name. {EXAMPLE}"));
     }
@@ -79,20 +94,41 @@ fn check(
         );
     }
     // A name is first matched without its suffix, as all of them together are over a hundred thousand.
-    let (stem, architectures) = (name.split('.').next().unwrap_or(name), catalog.architectures());
-    let stems = catalog.kinds.iter().flat_map(|it| &it.counters).map(|it| &*it[0]);
+    let (stem, architectures) = (
+        name.split('.').next().unwrap_or(name),
+        catalog.architectures(),
+    );
+    let stems = catalog
+        .kinds
+        .iter()
+        .flat_map(|it| &it.counters)
+        .map(|it| &*it[0]);
     let stems = near_names(stem, stems);
-    let whole =
-        catalog.names(|it| if stems.contains(&stem) { it == stem } else { stems.contains(&it) });
-    let derived =
-        definitions.sets.keys().chain(definitions.of_chip(&architectures).map(|it| &it.name));
+    let whole = catalog.names(|it| {
+        if stems.contains(&stem) {
+            it == stem
+        } else {
+            stems.contains(&it)
+        }
+    });
+    let derived = definitions
+        .sets
+        .keys()
+        .chain(definitions.of_chip(&architectures).map(|it| &it.name));
     let spelled = if name == stem && !whole.is_empty() && stems.contains(&stem) {
         format!("{name}.sum")
     } else {
         name.into()
     };
     let near = near_names(&spelled, whole.iter().chain(derived).map(|it| &**it)).join(", ");
-    let (chip, scope) = (&catalog.chip, if is_of_devices { " for whole devices" } else { "" });
+    let (chip, scope) = (
+        &catalog.chip,
+        if is_of_devices {
+            " for whole devices"
+        } else {
+            ""
+        },
+    );
     Err(format!(
         "{chip} has no counter {name}{scope}. The nearest names are {near}. `kymo list counters` has all"
     ))
@@ -114,8 +150,11 @@ impl KernelChoice {
         let range = |text: &str| {
             let text = text.trim_matches(['[', ']', ' ']);
             let (first, last) = text.split_once('-').unwrap_or((text, text));
-            let range =
-                first.parse().ok()?..=if last.is_empty() { u64::MAX } else { last.parse().ok()? };
+            let range = first.parse().ok()?..=if last.is_empty() {
+                u64::MAX
+            } else {
+                last.parse().ok()?
+            };
             (*range.start() > 0 && !range.is_empty()).then_some(range)
         };
         let all = text.split(',').map(range).collect::<Option<Vec<_>>>();

@@ -48,14 +48,27 @@ impl GpuCounting {
     }
 
     pub(crate) fn kernels(&self) -> Option<&KernelChoice> {
-        if let Self::Dispatches(_, it) = self { Some(it) } else { None }
+        if let Self::Dispatches(_, it) = self {
+            Some(it)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn wishes(choice: Option<&Self>) -> [(u8, bool); 3] {
-        let (kernels, counters) = (choice.and_then(Self::kernels), choice.and_then(Self::counters));
+        let (kernels, counters) = (
+            choice.and_then(Self::kernels),
+            choice.and_then(Self::counters),
+        );
         [
-            (wish::KERNEL_NAMES, kernels.is_some_and(|it| it.wanted.len() + it.excluded.len() > 0)),
-            (wish::KERNEL_LAUNCHES, kernels.is_some_and(|it| !it.launches.is_empty())),
+            (
+                wish::KERNEL_NAMES,
+                kernels.is_some_and(|it| it.wanted.len() + it.excluded.len() > 0),
+            ),
+            (
+                wish::KERNEL_LAUNCHES,
+                kernels.is_some_and(|it| !it.launches.is_empty()),
+            ),
             (
                 wish::INSTANCES,
                 counters.is_some_and(|it| it.formulas.first_with_instances().is_some()),
@@ -68,8 +81,10 @@ impl GpuCounting {
         let mut fields = [const { String::new() }; field::ARCHITECTURE + 1];
         match self {
             Self::Dispatches(counters, kernels) => {
-                let ranges =
-                    kernels.launches.iter().map(|it| format!("{}-{}", it.start(), it.end()));
+                let ranges = kernels
+                    .launches
+                    .iter()
+                    .map(|it| format!("{}-{}", it.start(), it.end()));
                 fields[field::DISPATCH_COUNTERS] = counters.formulas.inputs.join(",");
                 fields[field::COUNTED_LAUNCHES] = Vec::from_iter(ranges).join(",");
             }
@@ -78,8 +93,11 @@ impl GpuCounting {
                 fields[field::DEVICE_MICROS] = micros.map(|it| it.to_string()).unwrap_or_default();
             }
             Self::Instructions { method, interval } => {
-                fields[field::PC_SAMPLING] =
-                    format!("{},{}", method.map_or(0, |it| it as u32), interval.unwrap_or(0));
+                fields[field::PC_SAMPLING] = format!(
+                    "{},{}",
+                    method.map_or(0, |it| it as u32),
+                    interval.unwrap_or(0)
+                );
             }
         }
         let chip = self.counters().map_or("", |it| &it.chip);

@@ -38,7 +38,13 @@ unsafe extern "C" fn note(count: c_int, arguments: *const *const c_char) {
         libc::sigprocmask(libc::SIG_SETMASK, null(), &mut mask);
         let disposition = |signal: c_int| {
             let mut action = Action::default();
-            libc::syscall(libc::SYS_rt_sigaction, signal, null::<Action>(), &raw mut action, 8);
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                signal,
+                null::<Action>(),
+                &raw mut action,
+                8,
+            );
             action
         };
         let all = std::slice::from_raw_parts(arguments, count as usize);
@@ -48,8 +54,9 @@ unsafe extern "C" fn note(count: c_int, arguments: *const *const c_char) {
             mask,
             file_limit: getrlimit(Resource::Nofile),
             is_stream_closed: [0, 1, 2].map(|stream| libc::fcntl(stream, libc::F_GETFD) < 0),
-            arguments: extent
-                .map_or((0, 0), |(a, z)| (*a as usize, *z as usize + libc::strlen(*z))),
+            arguments: extent.map_or((0, 0), |(a, z)| {
+                (*a as usize, *z as usize + libc::strlen(*z))
+            }),
         }
     };
     let _ = INHERITED.set(inherited);
@@ -57,7 +64,9 @@ unsafe extern "C" fn note(count: c_int, arguments: *const *const c_char) {
 
 /// Puts it all back. For a child, just before `exec`.
 pub fn restore() -> std::io::Result<()> {
-    let Some(inherited) = INHERITED.get() else { return Ok(()) };
+    let Some(inherited) = INHERITED.get() else {
+        return Ok(());
+    };
     // SAFETY: an inherited disposition is "default" or "ignore", and the child uses no stream.
     unsafe {
         for (signal, disposition) in CHANGED.into_iter().zip(inherited.dispositions) {
@@ -69,7 +78,10 @@ pub fn restore() -> std::io::Result<()> {
                 8,
             );
         }
-        for (stream, _) in (0..).zip(inherited.is_stream_closed).filter(|(_, closed)| *closed) {
+        for (stream, _) in (0..)
+            .zip(inherited.is_stream_closed)
+            .filter(|(_, closed)| *closed)
+        {
             libc::close(stream);
         }
         libc::sigprocmask(libc::SIG_SETMASK, &inherited.mask, null_mut());
@@ -83,7 +95,13 @@ pub fn restore() -> std::io::Result<()> {
 /// # Safety
 /// The process never reads its arguments again.
 pub unsafe fn retitle(title: &[u8]) {
-    let Some(&Inherited { arguments: (start, end), .. }) = INHERITED.get() else { return };
+    let Some(&Inherited {
+        arguments: (start, end),
+        ..
+    }) = INHERITED.get()
+    else {
+        return;
+    };
     for (address, byte) in (start..end).zip(title.iter().chain(std::iter::repeat(&0))) {
         // SAFETY: the kernel lays the arguments out in one writable piece.
         unsafe { (address as *mut u8).write(*byte) };

@@ -44,15 +44,26 @@ pub struct Contact<'a> {
 /// The file that a shell would run.
 pub fn locate(program: &Path) -> PathBuf {
     let folders = env::var_os("PATH").filter(|_| program.components().count() == 1);
-    let mut candidates = folders.iter().flat_map(env::split_paths).map(|it| it.join(program));
+    let mut candidates = folders
+        .iter()
+        .flat_map(env::split_paths)
+        .map(|it| it.join(program));
     let may_run = |path: &Path| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    candidates.find(|path| path.is_file() && may_run(path)).unwrap_or(program.into())
+    candidates
+        .find(|path| path.is_file() && may_run(path))
+        .unwrap_or(program.into())
 }
 
 /// The recorder holds descriptors for each live process, CPU and binary.
 pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 /// A gap for each variable by which another tool is loaded in place of the agent.
@@ -65,7 +76,9 @@ pub fn other_tools() -> impl Iterator<Item = String> {
             Some("NVTX") => "NVTX's ranges are",
             _ => "Kokkos's regions are",
         };
-        Some(format!("{lost} not recorded, as {name} is set for another tool. Unset it"))
+        Some(format!(
+            "{lost} not recorded, as {name} is set for another tool. Unset it"
+        ))
     })
 }
 
@@ -75,7 +88,14 @@ pub fn spawn(
     arguments: &[OsString],
     contact: &Contact,
 ) -> Result<(Child, u64), Error> {
-    let Contact { agent, socket, wishes, timer_period, fields, old_kokkos } = *contact;
+    let Contact {
+        agent,
+        socket,
+        wishes,
+        timer_period,
+        fields,
+        old_kokkos,
+    } = *contact;
     let mut command = Command::new(program);
     command.args(arguments);
     let suffix = match ProgramFile::of(&head_of_executable(locate(program.as_ref()))) {
@@ -88,11 +108,16 @@ pub fn spawn(
     preload.push(if preload.is_empty() { "" } else { ":" });
     preload.push(platform_links::with_suffix(agent, suffix));
     let period = timer_period.unwrap_or(0);
-    command
-        .env("LD_PRELOAD", preload)
-        .env(RECORDER_VARIABLE, format!("{wishes}{period}:{socket}{fields}"));
+    command.env("LD_PRELOAD", preload).env(
+        RECORDER_VARIABLE,
+        format!("{wishes}{period}:{socket}{fields}"),
+    );
     let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
-    sanitizer.extend(env::var_os(ASAN_VARIABLE).into_iter().flat_map(|own| [":".into(), own]));
+    sanitizer.extend(
+        env::var_os(ASAN_VARIABLE)
+            .into_iter()
+            .flat_map(|own| [":".into(), own]),
+    );
     command.env(ASAN_VARIABLE, sanitizer);
     // Kokkos refuses to start if its two variables differ.
     let is_free = |name: &&str| {
@@ -127,7 +152,10 @@ fn start(mut command: Command, program: &OsStr) -> Result<(Child, u64), Error> {
     // SAFETY: `restore` makes only system calls, which are safe between `fork` and `exec`.
     unsafe { command.pre_exec(inherited::restore) };
     let ticks = kymo_abi::ticks();
-    Ok((command.spawn().map_err(|cause| refusal(program, cause))?, ticks))
+    Ok((
+        command.spawn().map_err(|cause| refusal(program, cause))?,
+        ticks,
+    ))
 }
 
 /// Becomes the program. It returns only if that fails.

@@ -19,7 +19,10 @@ const I386_SUFFIX: &str = ".i686";
 
 pub fn create(agent: &Path) -> io::Result<()> {
     for suffix in NATIVE_SUFFIXES {
-        match symlink(agent.file_name().unwrap_or_default(), with_suffix(agent, suffix)) {
+        match symlink(
+            agent.file_name().unwrap_or_default(),
+            with_suffix(agent, suffix),
+        ) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}
         }
@@ -47,9 +50,21 @@ fn empty_i386_library() -> Vec<u8> {
 
     let halves = |low: u32, high: u32| low | high << 16;
     let segment = |kind, start, bytes, alignment| {
-        [kind, start, start, start, bytes, bytes, libc::PF_R | libc::PF_W, alignment]
+        [
+            kind,
+            start,
+            start,
+            start,
+            bytes,
+            bytes,
+            libc::PF_R | libc::PF_W,
+            alignment,
+        ]
     };
-    let mut words = vec![halves(libc::ET_DYN.into(), libc::EM_386.into()), libc::EV_CURRENT];
+    let mut words = vec![
+        halves(libc::ET_DYN.into(), libc::EM_386.into()),
+        libc::EV_CURRENT,
+    ];
     // The entry point, the offsets of the segments and of the sections, and the flags.
     words.extend([0, HEADER_BYTES, 0, 0]);
     // The sizes of this header and of a segment's, the number of segments, and no sections.

@@ -34,7 +34,9 @@ pub fn set_of(signals: &[i32]) -> libc::sigset_t {
     // SAFETY: a zeroed set is empty, and `sigaddset` writes only to it.
     unsafe {
         let mut set = std::mem::zeroed();
-        signals.iter().for_each(|signal| _ = libc::sigaddset(&mut set, *signal));
+        signals
+            .iter()
+            .for_each(|signal| _ = libc::sigaddset(&mut set, *signal));
         set
     }
 }
@@ -58,8 +60,14 @@ impl Signals {
     }
 
     fn take(job_control: &[i32], proxy: Option<Proxy>) -> io::Result<Self> {
-        let set =
-            set_of(&[&FORWARDED[..], job_control, &[libc::SIGCHLD, DOORBELL_SIGNAL]].concat());
+        let set = set_of(
+            &[
+                &FORWARDED[..],
+                job_control,
+                &[libc::SIGCHLD, DOORBELL_SIGNAL],
+            ]
+            .concat(),
+        );
         // SAFETY: no handler is installed, and the descriptor is new.
         let queue = unsafe {
             // An ignored SIGCHLD would discard the exit status; SIGXFSZ becomes a failed write.

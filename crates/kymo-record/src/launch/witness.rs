@@ -65,14 +65,18 @@ impl Witness {
 
     /// Has this process continued whenever `program` is not stopped. Zero ends that.
     fn watch(&mut self, program: u32) -> io::Result<()> {
-        self.socket.write_all(&[&[WATCH][..], &program.to_ne_bytes()].concat())
+        self.socket
+            .write_all(&[&[WATCH][..], &program.to_ne_bytes()].concat())
     }
 
     /// Whether the group has had `signal` since the last such question.
     pub fn saw(&mut self, signal: i32) -> bool {
         let mut reply = [0];
         let asked = self.socket.write_all(&[signal as u8]);
-        asked.and_then(|()| self.socket.read_exact(&mut reply)).is_ok() && reply == [signal as u8]
+        asked
+            .and_then(|()| self.socket.read_exact(&mut reply))
+            .is_ok()
+            && reply == [signal as u8]
     }
 }
 
@@ -92,14 +96,19 @@ fn answer(mut socket: UnixStream, recorder: libc::pid_t) -> ! {
         // `pkill kymo` must not reach it, or that signal would pass for the group's.
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         inherited::retitle(b"signal-witness");
-        (0..3).filter(|stream| *stream != socket.as_raw_fd()).for_each(|it| _ = libc::close(it));
+        (0..3)
+            .filter(|stream| *stream != socket.as_raw_fd())
+            .for_each(|it| _ = libc::close(it));
         let mut asked = [0];
         while socket.read_exact(&mut asked).is_ok() {
             if asked == [WATCH] {
                 watch_program(&mut socket, recorder);
                 continue;
             }
-            let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            let at_once = libc::timespec {
+                tv_sec: 0,
+                tv_nsec: 0,
+            };
             let taken =
                 libc::sigtimedwait(&set_of(&[asked[0].into()]), std::ptr::null_mut(), &at_once);
             let _ = socket.write_all(&[taken as u8]);

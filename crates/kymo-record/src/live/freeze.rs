@@ -54,11 +54,15 @@ impl Waits {
         tracee.set_context(context)?;
         let (task, now) = (tracee.task, clock::now());
         let switches = || proc::field(&proc::text(task.path("status"))?, "voluntary_ctxt_switches");
-        if let Some((timeout, switches)) =
-            context.epoll_timeout().and_then(|it| Some((it, switches()?)))
+        if let Some((timeout, switches)) = context
+            .epoll_timeout()
+            .and_then(|it| Some((it, switches()?)))
         {
             // One switch to wait again, and one to stop now.
-            let same = earlier.0.get(&task.tid).filter(|(before, _)| before + 2 == switches);
+            let same = earlier
+                .0
+                .get(&task.tid)
+                .filter(|(before, _)| before + 2 == switches);
             match same.map_or(now + timeout.as_nanos() as u64, |(_, due)| *due) {
                 due if due <= now => {
                     context.set_result(0);
@@ -73,7 +77,11 @@ impl Waits {
 
 /// Tries without stopping it.
 pub fn can_stop(pid: u32) -> io::Result<()> {
-    as_tracer(pid, || proc::tasks(pid).pop().map_or(Ok(()), |task| Tracee::seize(task).map(drop)))
+    as_tracer(pid, || {
+        proc::tasks(pid)
+            .pop()
+            .map_or(Ok(()), |task| Tracee::seize(task).map(drop))
+    })
 }
 
 /// Runs `work` in the tracer, while no thread of the process runs. It gets none if the process has ended.
@@ -97,7 +105,10 @@ fn stop_all(pid: u32, earlier: &Waits, waits: &mut Waits) -> io::Result<Vec<Stop
     let (mut seen, mut stopped, mut failure) = (FxHashSet::default(), Vec::new(), None);
     // A thread may start another until it has stopped.
     loop {
-        let new: Vec<_> = proc::tasks(pid).into_iter().filter(|it| seen.insert(it.tid)).collect();
+        let new: Vec<_> = proc::tasks(pid)
+            .into_iter()
+            .filter(|it| seen.insert(it.tid))
+            .collect();
         if new.is_empty() {
             return Ok(stopped);
         }
@@ -112,12 +123,19 @@ fn stop_all(pid: u32, earlier: &Waits, waits: &mut Waits) -> io::Result<Vec<Stop
         let mut contexts = vec![None; tracees.len()];
         // Each is mended at once, even after a failure: until then, our end would show as `EINTR`.
         let mend = |index: usize, tracee: &Tracee, mut context| {
-            failure = failure.take().or(waits.mend(earlier, tracee, &mut context).err());
+            failure = failure
+                .take()
+                .or(waits.mend(earlier, tracee, &mut context).err());
             contexts[index] = Some(context);
         };
         Tracee::wait_for_all(&mut tracees, deadline, mend)?;
         let all = tracees.into_iter().zip(contexts);
-        stopped.extend(all.filter_map(|(tracee, it)| Some(Stopped { tracee, context: it? })));
+        stopped.extend(all.filter_map(|(tracee, it)| {
+            Some(Stopped {
+                tracee,
+                context: it?,
+            })
+        }));
         if let Some(error) = failure {
             return Err(error);
         }

@@ -25,7 +25,14 @@ const STOP: Duration = Duration::from_millis(500);
 const CALL: Duration = Duration::from_secs(20);
 const SCRATCH_BYTES: u64 = 256 << 10;
 /// A thread in one of these may hold a lock that loading needs.
-const DELICATE: [&str; 6] = ["libc.", "libc-", "ld-", "libdl", "libpthread", "libkymo-agent"];
+const DELICATE: [&str; 6] = [
+    "libc.",
+    "libc-",
+    "ld-",
+    "libdl",
+    "libpthread",
+    "libkymo-agent",
+];
 
 /// Makes the process `pid` load the agent at `agent` and join at `socket`. The error says why not.
 pub fn inject(pid: u32, agent: &Path, socket: &str) -> Result<(), String> {
@@ -46,7 +53,7 @@ pub fn inject(pid: u32, agent: &Path, socket: &str) -> Result<(), String> {
     let outcome = as_tracer(pid, || {
         let Some(mut thread) = Borrowed::find(pid, &safe, &libc)? else {
             return Ok(Err(
-                "no thread was outside the C library and the allocator. Try again".into()
+                "no thread was outside the C library and the allocator. Try again".into(),
             ));
         };
         let outcome = thread.load(&libc, agent, socket);
@@ -71,14 +78,20 @@ impl Libc {
         let is_libc = |it: &&Mapped| {
             let path = it.path.to_string_lossy();
             it.offset == 0
-                && ["libc.so.6", "libc-2."].iter().any(|name| file_name(&path).starts_with(name))
+                && ["libc.so.6", "libc-2."]
+                    .iter()
+                    .any(|name| file_name(&path).starts_with(name))
         };
         let mapped = maps.iter().find(is_libc)?;
         let file = mapping::code_file(mapped.path, mapped.open(pid).ok()?).ok()?;
         let (binary, bias) = (Binary::parse(file.bytes()).ok()?, mapped.addresses.start);
-        let (text, function) = (binary.section(".text")?, |name| Some(bias + binary.export(name)?));
-        let sigreturn =
-            text.bytes.windows(arch::SIGRETURN.len()).position(|it| it == arch::SIGRETURN)?;
+        let (text, function) = (binary.section(".text")?, |name| {
+            Some(bias + binary.export(name)?)
+        });
+        let sigreturn = text
+            .bytes
+            .windows(arch::SIGRETURN.len())
+            .position(|it| it == arch::SIGRETURN)?;
         Some(Self {
             sigreturn: bias + text.address + sigreturn as u64,
             mmap: function("mmap")?,
@@ -96,17 +109,24 @@ fn safe_code(pid: u32, maps: &[Mapped]) -> Vec<Range<u64>> {
     let is_safe = |it: &&Mapped| {
         let path = it.path.to_string_lossy();
         let is_allocator = || {
-            let file = it.open(pid).and_then(|file| mapping::code_file(it.path, file));
+            let file = it
+                .open(pid)
+                .and_then(|file| mapping::code_file(it.path, file));
             file.is_ok_and(|it| {
                 Binary::parse(it.bytes()).is_ok_and(|it| it.export("malloc").is_some())
             })
         };
         it.is_code
             && !path.is_empty()
-            && !DELICATE.iter().any(|name| file_name(&path).starts_with(name))
+            && !DELICATE
+                .iter()
+                .any(|name| file_name(&path).starts_with(name))
             && !is_allocator()
     };
-    maps.iter().filter(is_safe).map(|it| it.addresses.clone()).collect()
+    maps.iter()
+        .filter(is_safe)
+        .map(|it| it.addresses.clone())
+        .collect()
 }
 
 struct Borrowed {
@@ -146,17 +166,24 @@ impl Borrowed {
     }
 
     fn take(task: Task, safe: &[Range<u64>], libc: &Libc) -> io::Result<Option<Self>> {
-        let Some(mut tracee) = Tracee::seize(task)? else { return Ok(None) };
+        let Some(mut tracee) = Tracee::seize(task)? else {
+            return Ok(None);
+        };
         tracee.interrupt();
-        let Some(mut context) = tracee.wait(Instant::now() + STOP)? else { return Ok(None) };
+        let Some(mut context) = tracee.wait(Instant::now() + STOP)? else {
+            return Ok(None);
+        };
         Waits::default().mend(&Waits::default(), &tracee, &mut context)?;
         let is_safe = context.is_waiting() && !context.may_hold_lock()
             || safe.iter().any(|it| it.contains(&context.pc()));
         if !is_safe || tracee.has_signal() {
             return Ok(None);
         }
-        let (vectors, signal_mask, memory) =
-            (tracee.vectors()?, tracee.signal_mask()?, Memory::open(task.pid)?);
+        let (vectors, signal_mask, memory) = (
+            tracee.vectors()?,
+            tracee.signal_mask()?,
+            Memory::open(task.pid)?,
+        );
         let frame = ReturnFrame::new(context, &vectors, signal_mask, libc.sigreturn);
         let frame = frame.filter(|it| memory.write(it.address, &it.bytes).is_ok());
         Ok(frame.map(|frame| Self {
@@ -172,12 +199,15 @@ impl Borrowed {
 
     fn next_stop(&mut self, deadline: Instant) -> io::Result<Context> {
         self.tracee.run_to_call()?;
-        self.tracee.wait(deadline)?.ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+        self.tracee
+            .wait(deadline)?
+            .ok_or(io::Error::from_raw_os_error(libc::ESRCH))
     }
 
     /// The result of the function's last system call, and what [`arch::attach_code`] says.
     fn call(&mut self, function: u64, arguments: [u64; 6]) -> io::Result<[i64; 2]> {
-        self.tracee.set_context(&self.frame.calling(function, arguments))?;
+        self.tracee
+            .set_context(&self.frame.calling(function, arguments))?;
         self.is_idle = false;
         self.tracee.set_signal_mask(u64::MAX)?;
         let (deadline, mut result) = (Instant::now() + CALL, 0);

@@ -25,7 +25,10 @@ impl Memory {
             .read(true)
             .write(true)
             .open(task.ok_or(io::ErrorKind::NotFound)?.path("mem"))?;
-        Ok(Self { file, pages: BTreeMap::new() })
+        Ok(Self {
+            file,
+            pages: BTreeMap::new(),
+        })
     }
 
     /// Shows `visit` each page's share of `length` bytes, with its offset among them.

@@ -33,7 +33,12 @@ fn request(request: c_uint, task: Task, address: usize, data: usize) -> io::Resu
 impl Tracee {
     /// Traces it without stopping it. `None` if it has ended.
     pub fn seize(task: Task) -> io::Result<Option<Self>> {
-        match request(libc::PTRACE_SEIZE, task, 0, libc::PTRACE_O_TRACESYSGOOD as usize) {
+        match request(
+            libc::PTRACE_SEIZE,
+            task,
+            0,
+            libc::PTRACE_O_TRACESYSGOOD as usize,
+        ) {
             Err(_) if task.has_ended() => Ok(None),
             result => result.map(|()| Some(Self { task, signal: None })),
         }
@@ -47,8 +52,20 @@ impl Tracee {
     fn look(&mut self) -> Option<Context> {
         // SAFETY: zeroed C structs are valid.
         let (mut info, mut context): (libc::siginfo_t, Context) = unsafe { std::mem::zeroed() };
-        request(libc::PTRACE_GETSIGINFO, self.task, 0, &raw mut info as usize).ok()?;
-        request(libc::PTRACE_GETREGS, self.task, 0, &raw mut context as usize).ok()?;
+        request(
+            libc::PTRACE_GETSIGINFO,
+            self.task,
+            0,
+            &raw mut info as usize,
+        )
+        .ok()?;
+        request(
+            libc::PTRACE_GETREGS,
+            self.task,
+            0,
+            &raw mut context as usize,
+        )
+        .ok()?;
         let is_ours = info.si_code >> 8 == libc::PTRACE_EVENT_STOP
             || (info.si_signo, info.si_code) == (libc::SIGTRAP, SYSCALL_STOP);
         self.signal = Some(if is_ours { 0 } else { info.si_signo });
@@ -58,7 +75,9 @@ impl Tracee {
     /// Its registers once it has stopped, or `None` if it ends instead.
     pub fn wait(&mut self, deadline: Instant) -> io::Result<Option<Context>> {
         let mut registers = None;
-        Self::wait_for_all(std::slice::from_mut(self), deadline, |_, _, it| registers = Some(it))?;
+        Self::wait_for_all(std::slice::from_mut(self), deadline, |_, _, it| {
+            registers = Some(it)
+        })?;
         Ok(registers)
     }
 
@@ -92,35 +111,71 @@ impl Tracee {
     }
 
     pub fn set_context(&self, context: &Context) -> io::Result<()> {
-        request(libc::PTRACE_SETREGS, self.task, 0, &raw const *context as usize)
+        request(
+            libc::PTRACE_SETREGS,
+            self.task,
+            0,
+            &raw const *context as usize,
+        )
     }
 
     /// Lets it run to the start or the end of its next system call.
     pub fn run_to_call(&mut self) -> io::Result<()> {
-        request(libc::PTRACE_SYSCALL, self.task, 0, self.signal.take().unwrap_or(0) as usize)
+        request(
+            libc::PTRACE_SYSCALL,
+            self.task,
+            0,
+            self.signal.take().unwrap_or(0) as usize,
+        )
     }
 
     pub fn vectors(&self) -> io::Result<Vec<u8>> {
         let mut area = vec![0; LARGEST_XSAVE];
-        let mut part = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
-        request(libc::PTRACE_GETREGSET, self.task, XSAVE_NOTE, &raw mut part as usize)?;
+        let mut part = libc::iovec {
+            iov_base: area.as_mut_ptr().cast(),
+            iov_len: area.len(),
+        };
+        request(
+            libc::PTRACE_GETREGSET,
+            self.task,
+            XSAVE_NOTE,
+            &raw mut part as usize,
+        )?;
         area.truncate(part.iov_len);
         Ok(area)
     }
 
     pub fn set_vectors(&self, area: &[u8]) -> io::Result<()> {
-        let mut part =
-            libc::iovec { iov_base: area.as_ptr().cast_mut().cast(), iov_len: area.len() };
-        request(libc::PTRACE_SETREGSET, self.task, XSAVE_NOTE, &raw mut part as usize)
+        let mut part = libc::iovec {
+            iov_base: area.as_ptr().cast_mut().cast(),
+            iov_len: area.len(),
+        };
+        request(
+            libc::PTRACE_SETREGSET,
+            self.task,
+            XSAVE_NOTE,
+            &raw mut part as usize,
+        )
     }
 
     pub fn signal_mask(&self) -> io::Result<u64> {
         let mut mask = 0;
-        request(libc::PTRACE_GETSIGMASK, self.task, 8, &raw mut mask as usize).map(|()| mask)
+        request(
+            libc::PTRACE_GETSIGMASK,
+            self.task,
+            8,
+            &raw mut mask as usize,
+        )
+        .map(|()| mask)
     }
 
     pub fn set_signal_mask(&self, mask: u64) -> io::Result<()> {
-        request(libc::PTRACE_SETSIGMASK, self.task, 8, &raw const mask as usize)
+        request(
+            libc::PTRACE_SETSIGMASK,
+            self.task,
+            8,
+            &raw const mask as usize,
+        )
     }
 }
 

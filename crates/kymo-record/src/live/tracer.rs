@@ -64,7 +64,10 @@ pub fn as_tracer<T: Send + Serialize + DeserializeOwned>(
     match in_child(pid, &work) {
         // Yama may admit only the program's ancestors, and a limit may forbid another process.
         Err(error)
-            if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EAGAIN | libc::ENOMEM)) =>
+            if matches!(
+                error.raw_os_error(),
+                Some(libc::EPERM | libc::EAGAIN | libc::ENOMEM)
+            ) =>
         {
             in_thread(pid, &work)
         }
@@ -114,8 +117,10 @@ fn be_tracer<T: Serialize>(pid: u32, sender: OwnedFd, work: impl Fn() -> io::Res
         launch::retitle(NAME.to_bytes());
         // With the recorder's socket open here, an agent could not tell that the recorder has died.
         for name in proc::names_in("/proc/self/fd") {
-            if let Some(descriptor) =
-                name.parse().ok().filter(|number| *number != sender.as_raw_fd())
+            if let Some(descriptor) = name
+                .parse()
+                .ok()
+                .filter(|number| *number != sender.as_raw_fd())
             {
                 libc::close(descriptor);
             }
@@ -144,7 +149,12 @@ fn in_thread<T: Send>(pid: u32, work: impl Fn() -> io::Result<T> + Send) -> io::
         }
     })?;
     // It lets go some time after it can be joined.
-    while !(Task { pid: std::process::id(), tid }).has_ended() {
+    while !(Task {
+        pid: std::process::id(),
+        tid,
+    })
+    .has_ended()
+    {
         std::thread::sleep(Duration::from_micros(20));
     }
     result
@@ -152,7 +162,10 @@ fn in_thread<T: Send>(pid: u32, work: impl Fn() -> io::Result<T> + Send) -> io::
 
 /// An `exec` waits for the threads that it has ended to be reaped, while it blocks our tracing.
 fn reap_threads(pid: u32) {
-    for task in proc::tasks(pid).into_iter().filter(|task| task.tid != pid && task.has_ended()) {
+    for task in proc::tasks(pid)
+        .into_iter()
+        .filter(|task| task.tid != pid && task.has_ended())
+    {
         // SAFETY: no status is asked for.
         unsafe { libc::waitpid(task.tid as i32, null_mut(), libc::__WALL | libc::WNOHANG) };
     }

@@ -33,7 +33,10 @@ impl ChildClock {
         let mut anchor = Event::dummy().attributes();
         anchor.set_disabled(1);
         let _anchor = open(anchor, tid, None)?;
-        let mut clock = Self { events: Vec::new(), _anchor };
+        let mut clock = Self {
+            events: Vec::new(),
+            _anchor,
+        };
         for (index, cpu) in session.cpus.iter().enumerate() {
             let mut attributes = cpu.attributes;
             attributes.sample_period = tagged(period(index));

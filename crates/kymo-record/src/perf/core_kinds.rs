@@ -28,7 +28,10 @@ fn read(devices: &Path) -> Vec<CoreKind> {
         let folder = devices.join(name);
         let cpus = proc::text(folder.join("cpus")).and_then(|list| proc::ranges(&list));
         if let Some((cpus, pmu_type)) = cpus.zip(proc::number(folder.join("type"))) {
-            kinds.push(CoreKind { pmu_type, cpus: cpus.into_iter().flatten().collect() });
+            kinds.push(CoreKind {
+                pmu_type,
+                cpus: cpus.into_iter().flatten().collect(),
+            });
         }
     }
     if kinds.len() < 2 {
@@ -56,8 +59,14 @@ mod tests {
         assert_eq!(read(devices.path()), []);
         add("cpu_atom", "10\n", "cpus", "2-3\n");
         let expected = [
-            CoreKind { pmu_type: 10, cpus: vec![2, 3] },
-            CoreKind { pmu_type: 4, cpus: vec![0, 1] },
+            CoreKind {
+                pmu_type: 10,
+                cpus: vec![2, 3],
+            },
+            CoreKind {
+                pmu_type: 4,
+                cpus: vec![0, 1],
+            },
         ];
         assert_eq!(read(devices.path()), expected);
     }

@@ -33,9 +33,20 @@ const SOFTWARE: [&str; 9] = [
     "alignment-faults",
     "emulation-faults",
 ];
-const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
-const OPERATIONS: [[&str; 2]; 3] =
-    [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+const CACHES: [&str; 7] = [
+    "L1-dcache",
+    "L1-icache",
+    "LLC",
+    "dTLB",
+    "iTLB",
+    "branch",
+    "node",
+];
+const OPERATIONS: [[&str; 2]; 3] = [
+    ["loads", "load-misses"],
+    ["stores", "store-misses"],
+    ["prefetches", "prefetch-misses"],
+];
 const CACHE_ALIASES: [(&str, &str); 9] = [
     ("L1-dcache-loads", "PAPI_LD_INS PAPI_L1_DCR"),
     ("L1-dcache-stores", "PAPI_SR_INS PAPI_L1_DCW"),
@@ -48,7 +59,10 @@ const CACHE_ALIASES: [(&str, &str); 9] = [
     ("iTLB-load-misses", "PAPI_TLB_IM"),
 ];
 pub(super) const DEVICES: &str = "/sys/bus/event_source/devices";
-const TRACING: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
+const TRACING: [&str; 2] = [
+    "/sys/kernel/tracing/events",
+    "/sys/kernel/debug/tracing/events",
+];
 
 /// Something that the kernel can count.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,16 +104,28 @@ impl EventParts {
 
 impl Event {
     fn new(name: &str, kind: u32, config: u64) -> Self {
-        Self { name: name.into(), kind, config: [config, 0, 0], is_user_only: false }
+        Self {
+            name: name.into(),
+            kind,
+            config: [config, 0, 0],
+            is_user_only: false,
+        }
     }
 
     pub(crate) fn clock() -> Self {
-        Self::new("cpu-clock", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK.into())
+        Self::new(
+            "cpu-clock",
+            PERF_TYPE_SOFTWARE,
+            PERF_COUNT_SW_CPU_CLOCK.into(),
+        )
     }
 
     /// It never happens, and carries the records of other things.
     pub(crate) fn dummy() -> Self {
-        Self { is_user_only: true, ..Self::new("", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into()) }
+        Self {
+            is_user_only: true,
+            ..Self::new("", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into())
+        }
     }
 
     fn is_software(&self, numbers: [u32; 2]) -> bool {
@@ -117,8 +143,12 @@ impl Event {
 
     pub(crate) fn attributes(&self) -> perf_event_attr {
         let (size, [config, first, second]) = (PERF_ATTR_SIZE_VER5, self.config);
-        let mut attributes =
-            perf_event_attr { size, type_: self.kind, config, ..Default::default() };
+        let mut attributes = perf_event_attr {
+            size,
+            type_: self.kind,
+            config,
+            ..Default::default()
+        };
         (attributes.config1, attributes.config2) = (first, second);
         attributes.set_exclude_kernel(self.is_user_only.into());
         attributes.set_exclude_hv(self.is_user_only.into());
@@ -127,7 +157,10 @@ impl Event {
 
     /// Its attributes, as far as `config2`.
     pub(crate) fn first_attributes(&self) -> [u64; PERF_ATTR_SIZE_VER1 as usize / 8] {
-        let attributes = perf_event_attr { size: PERF_ATTR_SIZE_VER1, ..self.attributes() };
+        let attributes = perf_event_attr {
+            size: PERF_ATTR_SIZE_VER1,
+            ..self.attributes()
+        };
         // SAFETY: the struct is longer than that, and has no padding.
         unsafe { std::mem::transmute_copy(&attributes) }
     }
@@ -154,7 +187,10 @@ impl Event {
     }
 
     fn parts_among(&self, kinds: &[CoreKind], can_open: impl Fn(&Self) -> bool) -> EventParts {
-        let mut parts = EventParts { events: Vec::new(), covers_all_cores: true };
+        let mut parts = EventParts {
+            events: Vec::new(),
+            covers_all_cores: true,
+        };
         for kind in kinds {
             match self.on_kind(kind, kinds).filter(&can_open) {
                 Some(event) if parts.events.contains(&event) => {}
@@ -172,7 +208,9 @@ impl Event {
     pub(super) fn on_cpu(&self, cpu: u32) -> Option<Self> {
         let kinds = core_kinds::all();
         match kinds.iter().find(|kind| kind.cpus.contains(&cpu)) {
-            Some(kind) => self.on_kind(kind, kinds).filter(|event| event.try_open().is_ok()),
+            Some(kind) => self
+                .on_kind(kind, kinds)
+                .filter(|event| event.try_open().is_ok()),
             None => Some(self.clone()),
         }
     }
@@ -189,9 +227,10 @@ impl Event {
         let is_kernels = self.kind == PERF_TYPE_TRACEPOINT
             || self.is_software([PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS]);
         let result = match attempt(self.clone()) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                attempt(Self { is_user_only: true, ..self.clone() })
-            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => attempt(Self {
+                is_user_only: true,
+                ..self.clone()
+            }),
             other => other,
         };
         match result.map_err(|error| (error.raw_os_error(), error)) {
@@ -210,7 +249,10 @@ impl Event {
 }
 
 fn missing_counter() -> &'static str {
-    let cycles = Event { is_user_only: true, ..Event::new("", PERF_TYPE_HARDWARE, 0) };
+    let cycles = Event {
+        is_user_only: true,
+        ..Event::new("", PERF_TYPE_HARDWARE, 0)
+    };
     match super::open(cycles.attributes(), 0, None) {
         Ok(_) => "this CPU cannot count it for a thread. `perf list` names what it can",
         Err(_) => {
@@ -223,7 +265,10 @@ fn missing_counter() -> &'static str {
 /// Every event with a fixed name.
 fn generic() -> Vec<Event> {
     let numbered = |kind, names: &[&str]| -> Vec<_> {
-        (0..).zip(names).map(|(config, names)| (kind, config, names.to_string())).collect()
+        (0..)
+            .zip(names)
+            .map(|(config, names)| (kind, config, names.to_string()))
+            .collect()
     };
     let mut all = numbered(PERF_TYPE_HARDWARE, &HARDWARE);
     all.extend(numbered(PERF_TYPE_SOFTWARE, &SOFTWARE));
@@ -233,11 +278,17 @@ fn generic() -> Vec<Event> {
             if let Some((_, aliases)) = CACHE_ALIASES.iter().find(|(name, _)| *name == names) {
                 names = format!("{names} {aliases}");
             }
-            all.push((PERF_TYPE_HW_CACHE, cache | (index / 2) << 8 | (index % 2) << 16, names));
+            all.push((
+                PERF_TYPE_HW_CACHE,
+                cache | (index / 2) << 8 | (index % 2) << 16,
+                names,
+            ));
         }
     }
     let events = all.iter().flat_map(|(kind, config, names)| {
-        names.split(' ').map(|name| Event::new(name, *kind, *config))
+        names
+            .split(' ')
+            .map(|name| Event::new(name, *kind, *config))
     });
     events.collect()
 }
@@ -251,11 +302,15 @@ fn of_device(name: &str, devices: &Path) -> Option<Event> {
     let terms: Vec<_> = terms.split(',').map(expand).collect();
     for term in terms.iter().flat_map(|terms| terms.trim().split(',')) {
         let (field, value) = term.split_once('=').unwrap_or((term, "1"));
-        let hex = value.strip_prefix("0x").map(|digits| u64::from_str_radix(digits, 16));
+        let hex = value
+            .strip_prefix("0x")
+            .map(|digits| u64::from_str_radix(digits, 16));
         let mut value = hex.unwrap_or_else(|| value.parse()).ok()?;
         let format = proc::text(folder.join("format").join(field))?;
         let (word, bits) = format.split_once(':')?;
-        let word = ["config", "config1", "config2"].iter().position(|it| *it == word)?;
+        let word = ["config", "config1", "config2"]
+            .iter()
+            .position(|it| *it == word)?;
         for bit in proc::ranges(bits)?.into_iter().flatten() {
             event.config[word] |= (value & 1).checked_shl(bit)?;
             value >>= 1;
@@ -267,14 +322,19 @@ fn of_device(name: &str, devices: &Path) -> Option<Event> {
 
 fn tracepoint(name: &str) -> Option<Event> {
     let (group, point) = name.split_once(':')?;
-    let id = TRACING.iter().find_map(|root| proc::number(format!("{root}/{group}/{point}/id")))?;
+    let id = TRACING
+        .iter()
+        .find_map(|root| proc::number(format!("{root}/{group}/{point}/id")))?;
     Some(Event::new(name, PERF_TYPE_TRACEPOINT, id))
 }
 
 impl Event {
     /// The fixed names, each with whether this machine counts it.
     pub fn listed() -> Vec<(String, bool)> {
-        generic().into_iter().map(|it| (it.name.clone(), it.allowed().is_ok())).collect()
+        generic()
+            .into_iter()
+            .map(|it| (it.name.clone(), it.allowed().is_ok()))
+            .collect()
     }
 }
 
@@ -284,7 +344,10 @@ impl FromStr for Event {
     fn from_str(name: &str) -> Result<Self, String> {
         let known = generic();
         let raw = || u64::from_str_radix(name.strip_prefix('r')?, 16).ok();
-        let found = known.iter().find(|it| it.name.eq_ignore_ascii_case(name)).cloned();
+        let found = known
+            .iter()
+            .find(|it| it.name.eq_ignore_ascii_case(name))
+            .cloned();
         found
             .or_else(|| Some(Self::new(name, PERF_TYPE_RAW, raw()?)))
             .or_else(|| of_device(name, DEVICES.as_ref()))
@@ -309,10 +372,26 @@ mod tests {
         let cache = |cache, operation: u32, result: u32| cache | operation << 8 | result << 16;
         let (read, miss) = (PERF_COUNT_HW_CACHE_OP_READ, PERF_COUNT_HW_CACHE_RESULT_MISS);
         for (name, kind, config) in [
-            ("PAPI_BR_MSP", PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES),
-            ("ref-cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_REF_CPU_CYCLES),
-            ("major-faults", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MAJ),
-            ("papi_tlb_dm", PERF_TYPE_HW_CACHE, cache(PERF_COUNT_HW_CACHE_DTLB, read, miss)),
+            (
+                "PAPI_BR_MSP",
+                PERF_TYPE_HARDWARE,
+                PERF_COUNT_HW_BRANCH_MISSES,
+            ),
+            (
+                "ref-cycles",
+                PERF_TYPE_HARDWARE,
+                PERF_COUNT_HW_REF_CPU_CYCLES,
+            ),
+            (
+                "major-faults",
+                PERF_TYPE_SOFTWARE,
+                PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+            ),
+            (
+                "papi_tlb_dm",
+                PERF_TYPE_HW_CACHE,
+                cache(PERF_COUNT_HW_CACHE_DTLB, read, miss),
+            ),
             (
                 "LLC-stores",
                 PERF_TYPE_HW_CACHE,
@@ -321,25 +400,44 @@ mod tests {
             ("r01c2", PERF_TYPE_RAW, 0x1c2),
         ] {
             let event: Event = name.parse().unwrap();
-            assert_eq!((event.kind, event.config[0]), (kind, config.into()), "{name}");
+            assert_eq!(
+                (event.kind, event.config[0]),
+                (kind, config.into()),
+                "{name}"
+            );
         }
     }
 
     #[test]
     fn a_hybrid_cpu_counts_with_one_event_for_each_kind_of_core() {
         let kinds = [
-            CoreKind { pmu_type: PERF_TYPE_RAW, cpus: vec![0, 1] },
-            CoreKind { pmu_type: 10, cpus: vec![2, 3] },
+            CoreKind {
+                pmu_type: PERF_TYPE_RAW,
+                cpus: vec![0, 1],
+            },
+            CoreKind {
+                pmu_type: 10,
+                cpus: vec![2, 3],
+            },
         ];
         let parts = |name: &str, can_open: fn(&Event) -> bool| {
             let parts = name.parse::<Event>().unwrap().parts_among(&kinds, can_open);
-            (Vec::from_iter(parts.events.iter().map(|part| part.config[0])), parts.covers_all_cores)
+            (
+                Vec::from_iter(parts.events.iter().map(|part| part.config[0])),
+                parts.covers_all_cores,
+            )
         };
-        assert_eq!(parts("instructions", |_| true), (vec![4 << 32 | 1, 10 << 32 | 1], true));
+        assert_eq!(
+            parts("instructions", |_| true),
+            (vec![4 << 32 | 1, 10 << 32 | 1], true)
+        );
         assert_eq!(parts("page-faults", |_| true), (vec![2], true));
         assert_eq!(parts("r01c2", |_| true), (vec![0x1c2], false));
         let only_on_big_cores = |event: &Event| event.config[0] >> 32 == 4;
-        assert_eq!(parts("instructions", only_on_big_cores), (vec![4 << 32 | 1], false));
+        assert_eq!(
+            parts("instructions", only_on_big_cores),
+            (vec![4 << 32 | 1], false)
+        );
     }
 
     #[test]
@@ -358,6 +456,9 @@ mod tests {
         }
         let config = |name| of_device(name, devices.path()).map(|it| it.config[0]);
         assert_eq!(config("cpu/fetches,edge/"), Some(0x1_0004_008e));
-        assert_eq!([config("cpu/event=0x1000/"), config("cpu/absent/")], [None, None]);
+        assert_eq!(
+            [config("cpu/event=0x1000/"), config("cpu/absent/")],
+            [None, None]
+        );
     }
 }

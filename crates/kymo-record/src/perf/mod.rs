@@ -32,12 +32,17 @@ pub fn setting(name: &str) -> Option<i64> {
 
 /// The most samples a second that the kernel allows now.
 pub fn max_frequency() -> u32 {
-    setting("max_sample_rate").unwrap_or(i64::MAX).clamp(1, 100_000) as u32
+    setting("max_sample_rate")
+        .unwrap_or(i64::MAX)
+        .clamp(1, 100_000) as u32
 }
 
 /// A `tid` of zero is the calling thread, and no `cpu` is any.
 pub fn open(mut attributes: perf_event_attr, tid: u32, cpu: Option<u32>) -> io::Result<OwnedFd> {
-    let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), PERF_FLAG_FD_CLOEXEC.into());
+    let (cpu, flags) = (
+        cpu.map_or(-1, |cpu| cpu as i32),
+        PERF_FLAG_FD_CLOEXEC.into(),
+    );
     // SAFETY: the attributes carry their own size, and a descriptor that is returned is new.
     unsafe {
         match perf_event_open_sys::perf_event_open(&mut attributes, tid as i32, cpu, -1, flags) {

@@ -24,7 +24,13 @@ pub struct Preview {
 
 impl Preview {
     pub(super) fn new(memory: Arc<RingMemory>, cpu: u32, weight: Option<u64>) -> Self {
-        Self { cursor: memory.head(), memory, cpu, weight, stack: (0, 0) }
+        Self {
+            cursor: memory.head(),
+            memory,
+            cpu,
+            weight,
+            stack: (0, 0),
+        }
     }
 
     /// The next sample or switch, if one has been written. A sample comes without its stack.
@@ -34,7 +40,9 @@ impl Preview {
             // The ring's owner does not wait for this reader, so the records that it has consumed
             // may be overwritten. Those from its own position on are safe.
             if head.wrapping_sub(self.cursor) > self.memory.capacity() / 2 {
-                let behind = head.wrapping_sub(self.cursor).min(self.memory.unread_bytes_at(head));
+                let behind = head
+                    .wrapping_sub(self.cursor)
+                    .min(self.memory.unread_bytes_at(head));
                 self.cursor = head - behind;
             }
             if self.cursor == head {
@@ -57,10 +65,17 @@ impl Preview {
                 self.stack = (start + stack.start as u64, stack.len() as u64);
                 return Some(record);
             }
-            if let Some(Record { task, time, kind: RecordKind::Switch { state, cpu } }) =
-                records::parse(bytes, self.cpu, self.weight)
+            if let Some(Record {
+                task,
+                time,
+                kind: RecordKind::Switch { state, cpu },
+            }) = records::parse(bytes, self.cpu, self.weight)
             {
-                return Some(Record { task, time, kind: RecordKind::Switch { state, cpu } });
+                return Some(Record {
+                    task,
+                    time,
+                    kind: RecordKind::Switch { state, cpu },
+                });
             }
         }
     }
@@ -70,7 +85,13 @@ impl Preview {
         let mut ahead = self.clone();
         std::iter::from_fn(|| ahead.next()).any(|record| {
             record.task == task
-                && matches!(record.kind, RecordKind::Switch { state: State::Blocked, .. })
+                && matches!(
+                    record.kind,
+                    RecordKind::Switch {
+                        state: State::Blocked,
+                        ..
+                    }
+                )
         })
     }
 

@@ -98,13 +98,23 @@ pub fn parse(bytes: &[u8], cpu: u32, period: Option<u64>) -> Option<Record<'_>> 
         PERF_RECORD_FORK | PERF_RECORD_EXIT => {
             let ([pid, parent_pid], [tid, parent_tid]) = (fields.halves()?, fields.halves()?);
             task = Task { pid, tid };
-            let parent = Task { pid: parent_pid, tid: parent_tid };
-            if kind == PERF_RECORD_FORK { RecordKind::Start { parent } } else { RecordKind::End }
+            let parent = Task {
+                pid: parent_pid,
+                tid: parent_tid,
+            };
+            if kind == PERF_RECORD_FORK {
+                RecordKind::Start { parent }
+            } else {
+                RecordKind::End
+            }
         }
         PERF_RECORD_COMM => {
             task = fields.task()?;
             let name = String::from_utf8_lossy(fields.text()).into();
-            RecordKind::Name { name, is_exec: flags & PERF_RECORD_MISC_COMM_EXEC != 0 }
+            RecordKind::Name {
+                name,
+                is_exec: flags & PERF_RECORD_MISC_COMM_EXEC != 0,
+            }
         }
         PERF_RECORD_MMAP2 => {
             let [_, start, length, offset, _, inode, _, _] = [(); 8].map(|()| fields.word());
@@ -147,11 +157,27 @@ pub fn sample_head(
     let has_registers = fields.word()? != 0;
     let (mut registers, mut room) = (Registers::default(), 0);
     if has_registers {
-        registers = arch::registers(fields.0.split_off(..8 * Registers::COUNT)?, arch::PERF_ORDER)?;
+        registers = arch::registers(
+            fields.0.split_off(..8 * Registers::COUNT)?,
+            arch::PERF_ORDER,
+        )?;
         room = usize::from(fields.word()? as u16);
     }
     let is_in_kernel = flags & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL;
-    let sample = RawSample { registers, stack: &[], period, cpu, is_in_kernel };
+    let sample = RawSample {
+        registers,
+        stack: &[],
+        period,
+        cpu,
+        is_in_kernel,
+    };
     let start = bytes.len() - fields.0.len();
-    Some((Record { task, time, kind: RecordKind::Sample(sample) }, start..start + room))
+    Some((
+        Record {
+            task,
+            time,
+            kind: RecordKind::Sample(sample),
+        },
+        start..start + room,
+    ))
 }

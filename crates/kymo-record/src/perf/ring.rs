@@ -26,7 +26,8 @@ impl RingMemory {
 
     /// The position up to which records have been written.
     pub fn head(&self) -> u64 {
-        self.atomic(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire)
+        self.atomic(offset_of!(perf_event_mmap_page, data_head))
+            .load(Ordering::Acquire)
     }
 
     pub fn capacity(&self) -> u64 {
@@ -65,7 +66,15 @@ impl Ring {
             _ => error,
         })?;
         let (event, memory) = (event.into(), RingMemory(mapping).into());
-        Ok(Self { event, memory, tail: 0, head: 0, released: 0, full_at: None, largest_record })
+        Ok(Self {
+            event,
+            memory,
+            tail: 0,
+            head: 0,
+            released: 0,
+            full_at: None,
+            largest_record,
+        })
     }
 
     pub fn memory(&self) -> Arc<RingMemory> {

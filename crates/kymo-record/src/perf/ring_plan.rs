@@ -71,7 +71,10 @@ pub struct RingSizes {
 
 impl RingSizes {
     const fn kib(usable: usize, other: usize) -> Self {
-        Self { usable: usable * KIB, other: other * KIB }
+        Self {
+            usable: usable * KIB,
+            other: other * KIB,
+        }
     }
 }
 
@@ -100,14 +103,21 @@ impl Node {
         // Slurm lists all nodes, as in `64(x2),32`. They seldom differ much, so the first one serves.
         let leading_number = |name: &&str| {
             let value = std::env::var(name).ok()?;
-            value.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+            value
+                .split(|letter: char| !letter.is_ascii_digit())
+                .next()?
+                .parse()
+                .ok()
         };
         let is_limited = !rustix::process::geteuid().is_root();
         let process_bytes = getrlimit(Resource::Memlock).current.filter(|_| is_limited);
         Self {
             usable_cpus,
             other_cpus: host::online_cpus().len().saturating_sub(usable_cpus),
-            ranks: LOCAL_SIZE_VARIABLES.iter().find_map(leading_number).unwrap_or(1),
+            ranks: LOCAL_SIZE_VARIABLES
+                .iter()
+                .find_map(leading_number)
+                .unwrap_or(1),
             lock_limit: process_bytes.map(|bytes| LockLimit {
                 user_bytes_per_cpu: setting("mlock_kb").unwrap_or(0) as usize * KIB,
                 process_bytes: bytes as usize,
@@ -126,15 +136,22 @@ impl Node {
 
     /// The memory that one process locks for rings of these sizes. Each ring has a page of positions.
     pub fn locked_bytes(&self, sizes: RingSizes) -> usize {
-        let other = if sizes.other > 0 { sizes.other + PAGE } else { 0 };
+        let other = if sizes.other > 0 {
+            sizes.other + PAGE
+        } else {
+            0
+        };
         self.usable_cpus * (sizes.usable + PAGE) + self.other_cpus * other
     }
 
     /// The sizes that this process should have.
     pub fn plan(&self) -> RingSizes {
         let wanted = self.wanted_bytes();
-        let budget = self.lockable_bytes().map_or(wanted, |lockable| lockable.min(wanted));
-        self.best_within(budget).unwrap_or(CHOICES[CHOICES.len() - 1])
+        let budget = self
+            .lockable_bytes()
+            .map_or(wanted, |lockable| lockable.min(wanted));
+        self.best_within(budget)
+            .unwrap_or(CHOICES[CHOICES.len() - 1])
     }
 
     /// The sizes to try when the kernel has refused to lock `refused`.
@@ -146,11 +163,22 @@ impl Node {
     /// of the limit that would make their rings smaller.
     pub fn check_lock_limit(&self) -> Result<String, String> {
         let ranks = self.cpus();
-        let full = Self { usable_cpus: 1, other_cpus: ranks - 1, ranks, ..*self };
-        let wanted = Self { lock_limit: None, ..full }.plan();
+        let full = Self {
+            usable_cpus: 1,
+            other_cpus: ranks - 1,
+            ranks,
+            ..*self
+        };
+        let wanted = Self {
+            lock_limit: None,
+            ..full
+        }
+        .plan();
         let rank_kib = full.locked_bytes(wanted) / KIB;
-        let need =
-            format!("{ranks} bound ranks lock {} MiB together", (ranks * rank_kib).div_ceil(KIB));
+        let need = format!(
+            "{ranks} bound ranks lock {} MiB together",
+            (ranks * rank_kib).div_ceil(KIB)
+        );
         if full.plan() == wanted {
             return Ok(need);
         }
@@ -161,13 +189,18 @@ impl Node {
     }
 
     fn best_within(&self, budget: usize) -> Option<RingSizes> {
-        CHOICES.into_iter().find(|sizes| self.locked_bytes(*sizes) <= budget)
+        CHOICES
+            .into_iter()
+            .find(|sizes| self.locked_bytes(*sizes) <= budget)
     }
 
     fn wanted_bytes(&self) -> usize {
         let cpus = self.cpus();
         let alone = PROCESS_BYTES.max(cpus * CPU_BYTES) + cpus * PAGE;
-        let least = self.locked_bytes(RingSizes { usable: SHARED_RING_BYTES, other: PAGE });
+        let least = self.locked_bytes(RingSizes {
+            usable: SHARED_RING_BYTES,
+            other: PAGE,
+        });
         let share_by_ranks = alone * UNSHARED_RANKS / self.ranks.max(UNSHARED_RANKS);
         let share_by_cpus =
             (alone * self.usable_cpus / cpus.max(1)).max(self.usable_cpus * BOUND_CPU_BYTES);
@@ -178,7 +211,11 @@ impl Node {
     fn lockable_bytes(&self) -> Option<usize> {
         let limit = self.lock_limit?;
         let user_bytes = limit.user_bytes_per_cpu * self.cpus();
-        Some(limit.process_bytes.saturating_add(user_bytes / self.sharing_ranks()))
+        Some(
+            limit
+                .process_bytes
+                .saturating_add(user_bytes / self.sharing_ranks()),
+        )
     }
 }
 
@@ -187,9 +224,16 @@ mod tests {
     use super::*;
 
     fn node(usable_cpus: usize, cpus: usize, ranks: usize, ulimit: Option<usize>) -> Node {
-        let lock_limit =
-            ulimit.map(|process_bytes| LockLimit { user_bytes_per_cpu: 516 * KIB, process_bytes });
-        Node { usable_cpus, other_cpus: cpus - usable_cpus, ranks, lock_limit }
+        let lock_limit = ulimit.map(|process_bytes| LockLimit {
+            user_bytes_per_cpu: 516 * KIB,
+            process_bytes,
+        });
+        Node {
+            usable_cpus,
+            other_cpus: cpus - usable_cpus,
+            ranks,
+            lock_limit,
+        }
     }
 
     #[test]
@@ -221,14 +265,26 @@ mod tests {
         let node = node(2, 256, 128, Some(64 * KIB));
         let sizes = node.plan();
         assert!(128 * node.locked_bytes(sizes) <= 256 * 516 * KIB + 128 * 64 * KIB);
-        assert_eq!(sizes, RingSizes { usable: 512 * KIB, other: 0 });
+        assert_eq!(
+            sizes,
+            RingSizes {
+                usable: 512 * KIB,
+                other: 0
+            }
+        );
     }
 
     #[test]
     fn the_doctor_names_a_limit_that_is_enough() {
-        let refusal = node(256, 256, 1, Some(64 * KIB)).check_lock_limit().unwrap_err();
+        let refusal = node(256, 256, 1, Some(64 * KIB))
+            .check_lock_limit()
+            .unwrap_err();
         let advised_kib: usize = refusal.rsplit(' ').next().unwrap().parse().unwrap();
-        assert!(node(256, 256, 1, Some(advised_kib * KIB)).check_lock_limit().is_ok());
+        assert!(
+            node(256, 256, 1, Some(advised_kib * KIB))
+                .check_lock_limit()
+                .is_ok()
+        );
     }
 
     #[test]

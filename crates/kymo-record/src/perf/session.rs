@@ -49,7 +49,8 @@ impl Cpu {
     fn follow_switches(&mut self, tid: u32) -> io::Result<()> {
         let mut attributes = inherited(Event::dummy().attributes(), tid);
         attributes.set_context_switch(1);
-        self.switch_events.push(self.open_into_ring(attributes, tid)?);
+        self.switch_events
+            .push(self.open_into_ring(attributes, tid)?);
         Ok(())
     }
 
@@ -130,14 +131,20 @@ impl Session {
         }
         let counted = trigger.filter(|trigger| !trigger.event.is_clock());
         let weight = counted.and_then(Trigger::period);
-        Ok(Self { cpus, is_sampling: trigger.is_some(), weight, scratch: Vec::new() })
+        Ok(Self {
+            cpus,
+            is_sampling: trigger.is_some(),
+            weight,
+            scratch: Vec::new(),
+        })
     }
 
     /// Follows one more thread.
     pub fn join(&mut self, tid: u32) -> io::Result<()> {
         for cpu in &mut self.cpus {
             if let Some(bell) = &cpu.bell {
-                cpu.bell_events.push(open_into(bell, bell_attributes(tid), tid, cpu.number)?);
+                cpu.bell_events
+                    .push(open_into(bell, bell_attributes(tid), tid, cpu.number)?);
             }
             cpu.add_event(cpu.open_into_ring(cpu.attributes, tid)?.into());
             if self.is_sampling {
@@ -164,29 +171,40 @@ impl Session {
 
     /// By CPU, what becomes readable when its ring should be drained without delay.
     pub fn ring_descriptors(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
-        self.cpus.iter().map(|cpu| (cpu.number, cpu.ring.event.as_fd()))
+        self.cpus
+            .iter()
+            .map(|cpu| (cpu.number, cpu.ring.event.as_fd()))
     }
 
     /// What becomes readable when a thread starts.
     pub fn bell_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.cpus.iter().filter_map(|cpu| Some(cpu.bell.as_ref()?.event.as_fd()))
+        self.cpus
+            .iter()
+            .filter_map(|cpu| Some(cpu.bell.as_ref()?.event.as_fd()))
     }
 
     /// What another thread needs to act on a CPU's samples as they are taken.
     pub fn preview(&self, cpu: u32) -> Option<(Preview, Arc<SampleSignal>)> {
         let cpu = self.cpus.iter().find(|known| known.number == cpu)?;
-        Some((Preview::new(cpu.ring.memory(), cpu.number, self.weight), cpu.signal.clone()))
+        Some((
+            Preview::new(cpu.ring.memory(), cpu.number, self.weight),
+            cpu.signal.clone(),
+        ))
     }
 
     /// Pauses or resumes the signals at samples, on all CPUs.
     pub fn pause_signals(&self, is_paused: bool) {
-        self.cpus.iter().for_each(|cpu| cpu.signal.set_paused(is_paused));
+        self.cpus
+            .iter()
+            .for_each(|cpu| cpu.signal.set_paused(is_paused));
     }
 
     /// Whether the program has been sampled on a CPU whose ring is too small for its stacks.
     pub fn has_strayed(&self) -> bool {
         // Passing through a CPU writes a few records, and staying there fills its ring.
-        self.cpus.iter().any(|cpu| cpu.has_short_stacks && cpu.ring.has_wrapped())
+        self.cpus
+            .iter()
+            .any(|cpu| cpu.has_short_stacks && cpu.ring.has_wrapped())
     }
 
     /// Whether there was too little lockable memory for a ring on every CPU.
@@ -201,7 +219,10 @@ impl Session {
     /// Shows the records up to `until`, which has passed: so all their causes have been written.
     pub fn drain(&mut self, until: u64, mut take: impl FnMut(Record)) {
         let next = |ring: &Ring, index| {
-            Some(Reverse((ring.next_time().filter(|time| *time <= until)?, index)))
+            Some(Reverse((
+                ring.next_time().filter(|time| *time <= until)?,
+                index,
+            )))
         };
         let mut waiting = BinaryHeap::new();
         for (index, cpu) in self.cpus.iter_mut().enumerate() {
@@ -234,7 +255,11 @@ fn open_into(ring: &Ring, attributes: perf_event_attr, tid: u32, cpu: u32) -> io
 }
 
 fn set_enabled(event: &OwnedFd, is_on: bool) {
-    let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+    let request = if is_on {
+        ioctls::ENABLE
+    } else {
+        ioctls::DISABLE
+    };
     // SAFETY: the descriptor is a perf event, and neither request takes a pointer.
     unsafe { request(event.as_raw_fd(), 0) };
 }
@@ -268,7 +293,9 @@ fn main_attributes(trigger: Option<&Trigger>, stack_bytes: usize, tid: u32) -> p
     attributes.set_comm_exec(1);
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
-    let Some(trigger) = trigger else { return attributes };
+    let Some(trigger) = trigger else {
+        return attributes;
+    };
     attributes.sample_type |= (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER) as u64;
     attributes.sample_regs_user = arch::PERF_MASK;
     attributes.sample_stack_user = stack_bytes as u32;

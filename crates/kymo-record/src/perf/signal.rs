@@ -39,7 +39,10 @@ impl SampleSignal {
 
     /// Signals the thread with this system id from now on.
     pub fn send_to(&self, tid: u32) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).set_receiver(Some(tid));
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .set_receiver(Some(tid));
     }
 
     /// While paused, no signals are sent, whoever has asked for them.

@@ -40,7 +40,11 @@ pub struct Trigger {
 
 impl Default for Trigger {
     fn default() -> Self {
-        Self { event: Event::clock(), rate: Rate::Frequency(DEFAULT_FREQUENCY), stack_copy: None }
+        Self {
+            event: Event::clock(),
+            rate: Rate::Frequency(DEFAULT_FREQUENCY),
+            stack_copy: None,
+        }
     }
 }
 
@@ -49,7 +53,10 @@ impl Trigger {
     pub(crate) fn period(&self) -> Option<u64> {
         match self.rate {
             Rate::Period(period) => Some(period),
-            Rate::Frequency(rate) => self.event.is_clock().then(|| 1_000_000_000 / u64::from(rate)),
+            Rate::Frequency(rate) => self
+                .event
+                .is_clock()
+                .then(|| 1_000_000_000 / u64::from(rate)),
         }
     }
 
@@ -57,15 +64,19 @@ impl Trigger {
     pub(crate) fn frequency(&self) -> Option<usize> {
         match self.rate {
             Rate::Frequency(frequency) => Some(frequency as usize),
-            Rate::Period(period) => {
-                self.event.is_clock().then(|| (1_000_000_000 / period) as usize)
-            }
+            Rate::Period(period) => self
+                .event
+                .is_clock()
+                .then(|| (1_000_000_000 / period) as usize),
         }
     }
 
     /// The trigger for one CPU. A core that cannot count the event gets one that never fires.
     pub(super) fn on_cpu(&self, cpu: u32) -> Self {
-        Self { event: self.event.on_cpu(cpu).unwrap_or_else(Event::dummy), ..self.clone() }
+        Self {
+            event: self.event.on_cpu(cpu).unwrap_or_else(Event::dummy),
+            ..self.clone()
+        }
     }
 
     /// The period for the event of one CPU.
@@ -86,7 +97,10 @@ impl Trigger {
     pub(super) fn stack_bytes(&self, ring_bytes: usize) -> usize {
         let frequency = self.frequency().unwrap_or(usize::MAX);
         let affordable = COPIED_BYTES_A_SECOND.min(ring_bytes * RING_FILLS_A_SECOND);
-        let bytes = self.stack_copy.unwrap_or(affordable / frequency.max(1)).min(ring_bytes / 8);
+        let bytes = self
+            .stack_copy
+            .unwrap_or(affordable / frequency.max(1))
+            .min(ring_bytes / 8);
         bytes.clamp(*STACK_BYTES.start(), *STACK_BYTES.end()) & !7
     }
 }
@@ -106,13 +120,18 @@ mod tests {
 
     #[test]
     fn no_clock_keeps_step_with_a_loop_of_a_round_period() {
-        let loops_us = [50, 100, 125, 200, 250, 300, 500, 900, 997, 1000, 1013, 2000, 5000, 10_000];
+        let loops_us = [
+            50, 100, 125, 200, 250, 300, 500, 900, 997, 1000, 1013, 2000, 5000, 10_000,
+        ];
         for choice in 0..100 {
             let period = uneven_period(1_000_000, f64::from(choice) / 100.0);
             for loop_ns in loops_us.map(|us| us * 1000) {
                 let in_first_part = |index: &u64| index * period % loop_ns < loop_ns * 3 / 10;
                 let share = (0..2000).filter(in_first_part).count() as f64 / 2000.0;
-                assert!((share - 0.3).abs() < 0.03, "{share} of {loop_ns} ns, at {period} ns");
+                assert!(
+                    (share - 0.3).abs() < 0.03,
+                    "{share} of {loop_ns} ns, at {period} ns"
+                );
             }
         }
     }

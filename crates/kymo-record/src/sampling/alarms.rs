@@ -17,11 +17,16 @@ pub struct Alarms {
 
 impl Alarms {
     pub fn new(bell: Arc<OwnedFd>, session: Option<&Session>) -> io::Result<Self> {
-        let alarms = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, bell };
+        let alarms = Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            bell,
+        };
         alarms.add(alarms.bell.as_fd())?;
         if let Some(session) = session {
             let rings = session.ring_descriptors().map(|(_, ring)| ring);
-            rings.chain(session.bell_descriptors()).try_for_each(|source| alarms.add(source))?;
+            rings
+                .chain(session.bell_descriptors())
+                .try_for_each(|source| alarms.add(source))?;
         }
         Ok(alarms)
     }
@@ -29,12 +34,20 @@ impl Alarms {
     fn add(&self, source: BorrowedFd) -> io::Result<()> {
         // By edge, as the event of a thread that has ended stays ready.
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(0), flags)?)
+        Ok(epoll::add(
+            &self.epoll,
+            source,
+            epoll::EventData::new_u64(0),
+            flags,
+        )?)
     }
 
     /// Whether the rings of these CPUs end a pause when they fill.
     pub fn watch_rings(&self, session: &Session, cpus: &[u32], is_watched: bool) {
-        for (_, ring) in session.ring_descriptors().filter(|(cpu, _)| cpus.contains(cpu)) {
+        for (_, ring) in session
+            .ring_descriptors()
+            .filter(|(cpu, _)| cpus.contains(cpu))
+        {
             match is_watched {
                 true => _ = self.add(ring),
                 false => _ = epoll::delete(&self.epoll, ring),

@@ -96,8 +96,11 @@ impl ChildClocks {
         time: u64,
     ) -> Option<Rc<Generation>> {
         let owned = self.clocks.get(&parent).map(|clock| &clock.generation);
-        let generation =
-            owned.into_iter().chain(parents_own).find(|known| known.is_open_at(time))?.clone();
+        let generation = owned
+            .into_iter()
+            .chain(parents_own)
+            .find(|known| known.is_open_at(time))?
+            .clone();
         for clock in self.clocks.values_mut() {
             clock.children += u64::from(Rc::ptr_eq(&clock.generation, &generation));
         }
@@ -116,7 +119,12 @@ impl ChildClocks {
             missed_ns += running_ns.min(self.periods.end);
         }
         if let Some((parent, parent_start)) = ended.parent.filter(|_| children > 0) {
-            let new = Demand { children: 0, missed_ns: 0, window_start: program_ns, parent_start };
+            let new = Demand {
+                children: 0,
+                missed_ns: 0,
+                window_start: program_ns,
+                parent_start,
+            };
             let demand = self.demands.entry(parent).or_insert(new);
             demand.children += children;
             demand.missed_ns += missed_ns;
@@ -143,8 +151,12 @@ impl ChildClocks {
                 self.demands.remove(&parent);
             } else if program_ns - demand.window_start >= WINDOW_PERIODS * self.periods.end {
                 if is_met {
-                    let next =
-                        Demand { children: 0, missed_ns: 0, window_start: program_ns, ..demand };
+                    let next = Demand {
+                        children: 0,
+                        missed_ns: 0,
+                        window_start: program_ns,
+                        ..demand
+                    };
                     self.demands.insert(parent, next);
                 } else {
                     self.demands.remove(&parent);
@@ -156,11 +168,15 @@ impl ChildClocks {
     }
 
     fn draw_periods(&mut self) {
-        for clock in
-            self.clocks.values_mut().filter(|clock| clock.children > clock.children_at_draw)
+        for clock in self
+            .clocks
+            .values_mut()
+            .filter(|clock| clock.children > clock.children_at_draw)
         {
-            let period =
-                period_at(clock.draws[clock.next_draw].next(clock.children), &self.periods);
+            let period = period_at(
+                clock.draws[clock.next_draw].next(clock.children),
+                &self.periods,
+            );
             let first = clock.next_draw * CPUS_A_DRAW;
             clock.events.set_period(first..first + CPUS_A_DRAW, period);
             clock.next_draw = (clock.next_draw + 1) % clock.draws.len();
@@ -192,7 +208,14 @@ impl ChildClocks {
         });
         self.clocks.insert(
             parent,
-            Clock { events, generation, draws, next_draw: 0, children: 0, children_at_draw: 0 },
+            Clock {
+                events,
+                generation,
+                draws,
+                next_draw: 0,
+                children: 0,
+                children_at_draw: 0,
+            },
         );
         true
     }

@@ -27,7 +27,9 @@ impl FromStr for ThreadChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_numeric = text.bytes().all(|byte| byte.is_ascii_digit() || b",-".contains(&byte));
+        let is_numeric = text
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || b",-".contains(&byte));
         let choice = match is_numeric {
             true => crate::proc::ranges(text)
                 .filter(|all| !all.iter().any(RangeInclusive::is_empty))

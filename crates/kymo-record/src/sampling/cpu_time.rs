@@ -36,7 +36,12 @@ pub struct CpuTime {
 
 impl CpuTime {
     pub fn new(period: u64) -> Self {
-        Self { period, phases: EvenSequence::default(), unsampled_ns: 0, unsampled_in_ended_ns: 0 }
+        Self {
+            period,
+            phases: EvenSequence::default(),
+            unsampled_ns: 0,
+            unsampled_in_ended_ns: 0,
+        }
     }
 
     pub fn period(&self) -> u64 {
@@ -46,7 +51,13 @@ impl CpuTime {
     pub fn add_thread(&mut self) -> ThreadTime {
         let credit = (self.phases.next() * self.period as f64) as u64;
         let next_drop = random_part(self.period);
-        ThreadTime { credit, shortfall: 0, next_drop, counted_ns: 0, unsampled_ns: 0 }
+        ThreadTime {
+            credit,
+            shortfall: 0,
+            next_drop,
+            counted_ns: 0,
+            unsampled_ns: 0,
+        }
     }
 
     /// Whether to keep a sample of the usual clock, whose period is a little short. One sample is
@@ -123,12 +134,17 @@ mod tests {
     fn fast_clocks_are_thinned_and_silent_time_is_missing() {
         let mut time = CpuTime::new(1000);
         let mut thread = time.add_thread();
-        let kept = (0..1000).filter(|_| time.keeps_usual(&mut thread, 900)).count();
+        let kept = (0..1000)
+            .filter(|_| time.keeps_usual(&mut thread, 900))
+            .count();
         (0..kept).for_each(|_| time.count_sample(&mut thread));
         time.count(&mut thread, 900_000, true);
         assert_eq!((kept, time.take_missing(&mut thread)), (900, 0));
         time.count(&mut thread, 1_000_000, true);
-        assert_eq!(time.take_missing(&mut thread) + time.end_thread(&thread, true), 100);
+        assert_eq!(
+            time.take_missing(&mut thread) + time.end_thread(&thread, true),
+            100
+        );
     }
 
     #[test]
@@ -139,7 +155,10 @@ mod tests {
         for tick in (0..100_000).filter(|_| time.keeps_usual(&mut thread, 817)) {
             tenths[tick * 817 % 1000 / 100] += 1;
         }
-        assert!(tenths.iter().all(|count| (7800..8550).contains(count)), "{tenths:?}");
+        assert!(
+            tenths.iter().all(|count| (7800..8550).contains(count)),
+            "{tenths:?}"
+        );
     }
 
     #[test]
@@ -149,6 +168,9 @@ mod tests {
         (0..100).for_each(|_| time.count_sample(&mut lucky));
         time.count(&mut lucky, 50_000, true);
         time.count(&mut unlucky, 50_000, true);
-        assert_eq!(time.take_missing(&mut unlucky) + time.end_thread(&unlucky, true), 0);
+        assert_eq!(
+            time.take_missing(&mut unlucky) + time.end_thread(&unlucky, true),
+            0
+        );
     }
 }

@@ -47,7 +47,14 @@ impl Handovers {
     /// Takes in a sample that wakes a reader.
     pub fn sample(&mut self, cpu: u32, tid: u32, time: u64) {
         self.batch.samples += 1;
-        self.last.insert(cpu, LastSample { tid, time, is_preempted: false });
+        self.last.insert(
+            cpu,
+            LastSample {
+                tid,
+                time,
+                is_preempted: false,
+            },
+        );
     }
 
     /// Takes in a switch. If that completes a handover, returns the thread that was sampled.
@@ -55,7 +62,13 @@ impl Handovers {
         self.batch.waits += u64::from(state == State::Blocked);
         let last = self.last.remove(&cpu)?;
         if state == State::Preempted && time.saturating_sub(last.time) < AFTER_SAMPLE_NS {
-            self.last.insert(cpu, LastSample { is_preempted: true, ..last });
+            self.last.insert(
+                cpu,
+                LastSample {
+                    is_preempted: true,
+                    ..last
+                },
+            );
         }
         (state == State::Running && last.is_preempted && tid != last.tid).then_some(last.tid)
     }
@@ -64,7 +77,10 @@ impl Handovers {
     /// `running_ns` is the running time of all threads so far.
     pub fn judge(&mut self, running_ns: u64) -> bool {
         if self.batch.handovers == 0 {
-            self.batch = Batch { first_running_ns: running_ns, ..Batch::default() };
+            self.batch = Batch {
+                first_running_ns: running_ns,
+                ..Batch::default()
+            };
         }
         let batch = &mut self.batch;
         batch.handovers = (batch.handovers + 1) % BATCH;
@@ -92,9 +108,17 @@ mod tests {
     #[test]
     fn only_losing_the_cpu_to_another_thread_just_after_a_sample_is_a_handover() {
         assert_eq!(handover(State::Preempted, 20_000, 2), Some(1));
-        assert_eq!(handover(State::Preempted, 20_000, 1), None, "the thread itself comes back");
+        assert_eq!(
+            handover(State::Preempted, 20_000, 1),
+            None,
+            "the thread itself comes back"
+        );
         assert_eq!(handover(State::Blocked, 20_000, 2), None, "it waits");
-        assert_eq!(handover(State::Preempted, 500_000, 2), None, "its slice has ended");
+        assert_eq!(
+            handover(State::Preempted, 500_000, 2),
+            None,
+            "its slice has ended"
+        );
     }
 
     /// Whether swaps are stopped in a program with these samples of 1 ms, and waits, for each handover.

@@ -29,7 +29,14 @@ pub struct Jit {
 impl Jit {
     pub fn new(pid: u32) -> Self {
         let (map, locations, unnamed) = Default::default();
-        Self { pid, file: None, map, is_current: false, locations, unnamed }
+        Self {
+            pid,
+            file: None,
+            map,
+            is_current: false,
+            locations,
+            unnamed,
+        }
     }
 
     pub fn has_map(&self) -> bool {
@@ -58,7 +65,8 @@ impl Jit {
             Some(name) => news.push(frames(location, name)),
             None => self.unnamed.push(address),
         }
-        self.locations.insert(address, (location, name.map(Into::into)));
+        self.locations
+            .insert(address, (location, name.map(Into::into)));
     }
 
     /// Names the locations that the map has come to list. `is_last` calls the rest `[jit]`.
@@ -73,7 +81,11 @@ impl Jit {
             let Some((location, known @ None)) = self.locations.get_mut(address) else {
                 return false;
             };
-            *known = self.map.name_at(*address).or(is_last.then_some("[jit]")).map(Into::into);
+            *known = self
+                .map
+                .name_at(*address)
+                .or(is_last.then_some("[jit]"))
+                .map(Into::into);
             news.extend(known.as_ref().map(|name| frames(*location, name)));
             known.is_none()
         });
@@ -82,12 +94,20 @@ impl Jit {
     /// Says whether there is a map.
     fn read_map(&mut self) -> bool {
         self.file = self.file.take().or_else(|| open_jit_map(self.pid));
-        self.file.as_ref().is_some_and(|file| self.map.read(BufReader::new(file)).is_ok())
+        self.file
+            .as_ref()
+            .is_some_and(|file| self.map.read(BufReader::new(file)).is_ok())
     }
 }
 
 fn frames(location: LocationId, name: &str) -> News {
-    News::Frames(location, vec![SourceFrame { function: name.into(), ..SourceFrame::default() }])
+    News::Frames(
+        location,
+        vec![SourceFrame {
+            function: name.into(),
+            ..SourceFrame::default()
+        }],
+    )
 }
 
 /// A runtime that names its code only if it is asked to.
@@ -127,12 +147,19 @@ fn open_jit_map(pid: u32) -> Option<File> {
     let inside = crate::namespaces::ids_in(&status).last();
     let inside = inside.map(|id| format!("/proc/{pid}/root/tmp/perf-{id}.map"));
     let user = rustix::process::geteuid().as_raw();
-    inside.into_iter().chain([format!("/tmp/perf-{pid}.map")]).find_map(|path| {
-        // Anyone can put a link, a pipe or their own text under that name.
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
-        let found = file.metadata().ok()?;
-        let owners = [Some(user.into()), proc::field(&status, "Uid")];
-        (found.is_file() && owners.contains(&Some(found.uid().into()))).then_some(file)
-    })
+    inside
+        .into_iter()
+        .chain([format!("/tmp/perf-{pid}.map")])
+        .find_map(|path| {
+            // Anyone can put a link, a pipe or their own text under that name.
+            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+            let file = File::options()
+                .read(true)
+                .custom_flags(flags)
+                .open(path)
+                .ok()?;
+            let found = file.metadata().ok()?;
+            let owners = [Some(user.into()), proc::field(&status, "Uid")];
+            (found.is_file() && owners.contains(&Some(found.uid().into()))).then_some(file)
+        })
 }

@@ -10,7 +10,11 @@ const HOLE_BYTES: usize = 64 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
 pub fn word_in(bytes: &[u8], start: u64, address: u64) -> Option<u64> {
-    Some(u64::from_le_bytes(*bytes.get(address.checked_sub(start)? as usize..)?.first_chunk()?))
+    Some(u64::from_le_bytes(
+        *bytes
+            .get(address.checked_sub(start)? as usize..)?
+            .first_chunk()?,
+    ))
 }
 
 pub struct StackCopy<'a> {
@@ -77,7 +81,10 @@ impl Memory for Live {
 }
 
 pub fn is_refusal(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS))
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS)
+    )
 }
 
 /// Returns how much could be read.
@@ -88,10 +95,16 @@ pub fn read_memory(tid: u32, address: u64, into: &mut [u8]) -> io::Result<usize>
 /// Reads several pieces, each an address and a length, one after the other into `into`. Returns how
 /// much could be read before the first piece that failed.
 pub fn read_pieces(tid: u32, pieces: &[(u64, usize)], into: &mut [u8]) -> io::Result<usize> {
-    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let local = libc::iovec {
+        iov_base: into.as_mut_ptr().cast(),
+        iov_len: into.len(),
+    };
     let mut remote = Vec::with_capacity(pieces.len());
     for &(address, length) in pieces.iter().take(libc::UIO_MAXIOV as usize) {
-        remote.push(libc::iovec { iov_base: address as *mut _, iov_len: length });
+        remote.push(libc::iovec {
+            iov_base: address as *mut _,
+            iov_len: length,
+        });
     }
     // SAFETY: the kernel writes only to `into`, and checks the other process's addresses.
     let bytes = unsafe {

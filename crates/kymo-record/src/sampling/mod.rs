@@ -110,7 +110,9 @@ impl Hints {
     }
 
     pub fn send(&self, time: u64, hint: impl FnOnce() -> Hint) {
-        self.way.as_ref().inspect(|(sender, _)| _ = sender.send((time, hint())));
+        self.way
+            .as_ref()
+            .inspect(|(sender, _)| _ = sender.send((time, hint())));
     }
 
     /// Says whether there is a sampler.
@@ -134,14 +136,22 @@ impl Hints {
         key: u64,
         (state, frames): (Vec<u8>, Vec<Activation>),
     ) -> bool {
-        let (began, is_full) = (Instant::now(), || Arc::strong_count(&self.tickets) > MAX_LAUNCHES);
+        let (began, is_full) = (Instant::now(), || {
+            Arc::strong_count(&self.tickets) > MAX_LAUNCHES
+        });
         while is_full() && !self.is_stuck && began.elapsed() < LAUNCH_PATIENCE && self.wake() {
             std::thread::sleep(Duration::from_micros(200));
         }
         self.is_stuck = is_full();
         if !self.is_stuck {
             self.send(time, || {
-                Hint::Launch(Launch { task, key, state, frames, _ticket: self.tickets.clone() })
+                Hint::Launch(Launch {
+                    task,
+                    key,
+                    state,
+                    frames,
+                    _ticket: self.tickets.clone(),
+                })
             });
         }
         !self.is_stuck && self.lead_somewhere()
@@ -183,14 +193,24 @@ impl Sampler {
         (pid, agent): (u32, Option<PathBuf>),
         mailbox: Mailbox,
     ) -> io::Result<Self> {
-        let ((sender, hints), bell) =
-            (mpsc::channel(), Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let ((sender, hints), bell) = (
+            mpsc::channel(),
+            Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?),
+        );
         let alarms = Alarms::new(bell.clone(), plan.session.as_ref())?;
         let naming = naming::Naming::start(mailbox.clone())?;
-        let thread = std::thread::Builder::new().name("kymo-sampler".into()).spawn(move || {
-            Rounds::new(plan, choice, (pid, agent), hints, alarms).run(naming, &mailbox);
-        })?;
-        Ok(Self { hints: Hints { way: Some((sender, bell)), ..Hints::default() }, thread })
+        let thread = std::thread::Builder::new()
+            .name("kymo-sampler".into())
+            .spawn(move || {
+                Rounds::new(plan, choice, (pid, agent), hints, alarms).run(naming, &mailbox);
+            })?;
+        Ok(Self {
+            hints: Hints {
+                way: Some((sender, bell)),
+                ..Hints::default()
+            },
+            thread,
+        })
     }
 
     /// Returns once everything until now has been posted. `cpu_time` is that of the whole command.

@@ -25,7 +25,9 @@ pub struct Module {
 
 impl Module {
     pub fn interpreter(&self) -> Option<&Interpreter> {
-        self.interpreter.get_or_init(|| Interpreter::find(&self.code)).as_ref()
+        self.interpreter
+            .get_or_init(|| Interpreter::find(&self.code))
+            .as_ref()
     }
 }
 
@@ -76,8 +78,9 @@ impl Modules {
             self.vdso = known.or_else(|| Some(self.add(own_vdso()?, ModuleKind::Binary)));
             return self.vdso.clone();
         }
-        let is_anonymous =
-            ["//anon", "/anon_", "/dev/zero", "/SYSV"].iter().any(|it| name.starts_with(it));
+        let is_anonymous = ["//anon", "/anon_", "/dev/zero", "/SYSV"]
+            .iter()
+            .any(|it| name.starts_with(it));
         if is_anonymous || !name.starts_with('/') {
             return None;
         }
@@ -92,15 +95,20 @@ impl Modules {
     }
 
     pub fn release_pages(&self) {
-        self.open.values().for_each(|module| module.code.release_pages());
+        self.open
+            .values()
+            .for_each(|module| module.code.release_pages());
     }
 
     fn open_file(&mut self, pid: u32, mapped: &Mapped) -> std::io::Result<Rc<Module>> {
         let file = mapped.open(pid)?;
-        let id = *self.ids.entry(proc::file_identity(&file)?).or_insert_with(|| {
-            self.last_id += 1;
-            self.last_id
-        });
+        let id = *self
+            .ids
+            .entry(proc::file_identity(&file)?)
+            .or_insert_with(|| {
+                self.last_id += 1;
+                self.last_id
+            });
         if let Some(module) = self.open.get(&id) {
             return Ok(module.clone());
         }
@@ -108,23 +116,39 @@ impl Modules {
             self.open.retain(|_, module| Rc::strong_count(module) > 1);
         }
         let is_agent = self.agent.as_deref() == Some(mapped.path);
-        let kind = if is_agent { ModuleKind::Agent } else { ModuleKind::Binary };
+        let kind = if is_agent {
+            ModuleKind::Agent
+        } else {
+            ModuleKind::Binary
+        };
         let code = crate::mapping::code_file(mapped.path, file)?;
         let module = self.module(id, code, kind);
         Ok(self.open.entry(id).or_insert(module).clone())
     }
 
     fn module(&self, id: u32, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
-        let interpreter = if self.shows_python { OnceCell::new() } else { None.into() };
+        let interpreter = if self.shows_python {
+            OnceCell::new()
+        } else {
+            None.into()
+        };
         let name = code.path().to_string_lossy().into();
-        Rc::new(Module { id, name, code: code.into(), kind, interpreter })
+        Rc::new(Module {
+            id,
+            name,
+            code: code.into(),
+            kind,
+            interpreter,
+        })
     }
 }
 
 /// Every 64-bit process of one kernel has the same.
 fn own_vdso() -> Option<CodeFile> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
-    let range = proc::mappings(&maps).find(|it| it.path == Path::new("[vdso]"))?.addresses;
+    let range = proc::mappings(&maps)
+        .find(|it| it.path == Path::new("[vdso]"))?
+        .addresses;
     // SAFETY: the vDSO is readable, and stays mapped.
     let bytes = unsafe {
         std::slice::from_raw_parts(range.start as *const u8, (range.end - range.start) as usize)

@@ -46,12 +46,21 @@ pub struct Naming {
 impl Naming {
     pub fn start(mailbox: Mailbox) -> io::Result<Self> {
         let ((requests, inbox), (working, done)) = (mpsc::channel(), mpsc::channel());
-        let thread = std::thread::Builder::new().name("kymo-names".into()).spawn(move || {
-            let mut namer = Namer { mailbox, ..Namer::default() };
-            namer.run(&inbox);
-            drop(working);
-        })?;
-        Ok(Self { requests, done, thread })
+        let thread = std::thread::Builder::new()
+            .name("kymo-names".into())
+            .spawn(move || {
+                let mut namer = Namer {
+                    mailbox,
+                    ..Namer::default()
+                };
+                namer.run(&inbox);
+                drop(working);
+            })?;
+        Ok(Self {
+            requests,
+            done,
+            thread,
+        })
     }
 
     /// The CPU time that naming has taken so far.
@@ -126,7 +135,9 @@ impl Namer {
     }
 
     fn name(&mut self, request: Request) {
-        let Request { location, address, .. } = request;
+        let Request {
+            location, address, ..
+        } = request;
         match &request.origin {
             Origin::Unreadable(path, cause) => self.cannot_name(path, cause),
             Origin::Binary(code) if code.is_overwritten() => {

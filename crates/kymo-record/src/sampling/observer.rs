@@ -116,7 +116,10 @@ impl Observer {
         // A user who has chosen the rate gets all of it.
         let default_period = 1_000_000_000 / u64::from(DEFAULT_FREQUENCY);
         Self {
-            shortfalls: Shortfalls { is_choice_unmatched: choice.is_some(), ..Default::default() },
+            shortfalls: Shortfalls {
+                is_choice_unmatched: choice.is_some(),
+                ..Default::default()
+            },
             choice,
             counted: plan.counted.clone(),
             is_polled: plan.session.is_none(),
@@ -154,7 +157,10 @@ impl Observer {
             _ if !is_identified => {}
             RecordKind::Start { parent } => self.start(task, parent, time),
             RecordKind::End => self.end(task.tid, time),
-            RecordKind::Name { name, is_exec: true } => self.exec(task, name, time),
+            RecordKind::Name {
+                name,
+                is_exec: true,
+            } => self.exec(task, name, time),
             RecordKind::Name { name, .. } => self.rename(task, name, time),
             RecordKind::Map(mapped) => {
                 let process = self.processes.entry(task.pid).or_default();
@@ -180,7 +186,9 @@ impl Observer {
         let Some(process) = self.processes.get_mut(&pid).filter(|_| self.is_sampling) else {
             return;
         };
-        let Some(python) = &process.space.python else { return };
+        let Some(python) = &process.space.python else {
+            return;
+        };
         if process.shared_python.as_ptr() != Arc::as_ptr(python) {
             process.shared_python = Arc::downgrade(python);
             self.readers.set_process(pid, Some(python.clone()));
@@ -192,21 +200,33 @@ impl Observer {
     /// Whether any process may be sampled in Python.
     pub fn needs_python_readers(&self, now: u64) -> bool {
         now < self.python_loaded_at + PYTHON_GRACE_NS
-            || self.processes.values().any(|process| process.space.runs_python)
+            || self
+                .processes
+                .values()
+                .any(|process| process.space.runs_python)
     }
 
     pub fn add_trampolines(&mut self, pid: u32, trampolines: Trampolines) {
         let process = self.processes.entry(pid).or_default();
-        process.space.add_trampolines(trampolines, &mut self.modules);
+        process
+            .space
+            .add_trampolines(trampolines, &mut self.modules);
     }
 
     /// Starts to follow a thread whose start was not seen.
     pub fn adopt(&mut self, task: Task, time: u64) {
         if !self.knows(task) {
             if let Entry::Vacant(entry) = self.processes.entry(task.pid) {
-                entry.insert(Process { reload_at: Some(0), ..Process::default() });
+                entry.insert(Process {
+                    reload_at: Some(0),
+                    ..Process::default()
+                });
                 self.readers.set_process(task.pid, None);
-                self.tell(News::ProcessStart { pid: task.pid, parent_pid: 0, time });
+                self.tell(News::ProcessStart {
+                    pid: task.pid,
+                    parent_pid: 0,
+                    time,
+                });
             }
             self.add_thread(task, task.name(), None, time);
         }
@@ -229,11 +249,26 @@ impl Observer {
             if space.python.is_none() {
                 self.readers.set_process(task.pid, None);
             }
-            self.processes.insert(task.pid, Process { space, reload_at, ..Process::default() });
+            self.processes.insert(
+                task.pid,
+                Process {
+                    space,
+                    reload_at,
+                    ..Process::default()
+                },
+            );
             self.share_python(task.pid, time);
-            self.tell(News::ProcessStart { pid: task.pid, parent_pid: parent.pid, time });
+            self.tell(News::ProcessStart {
+                pid: task.pid,
+                parent_pid: parent.pid,
+                time,
+            });
         }
-        let name = self.threads.all.get(&parent.tid).map(|thread| thread.name.clone());
+        let name = self
+            .threads
+            .all
+            .get(&parent.tid)
+            .map(|thread| thread.name.clone());
         self.add_thread(task, name.unwrap_or_default(), Some(parent.tid), time);
         self.switch(task.tid, Some(State::Preempted), time);
     }
@@ -248,13 +283,28 @@ impl Observer {
             None
         });
         let is_chosen = self.is_chosen(number, &name);
-        self.tell(News::ThreadStart { task, name: name.clone(), time });
-        self.threads.add(NewThread { task, number, name, is_chosen, counters, parent, time });
+        self.tell(News::ThreadStart {
+            task,
+            name: name.clone(),
+            time,
+        });
+        self.threads.add(NewThread {
+            task,
+            number,
+            name,
+            is_chosen,
+            counters,
+            parent,
+            time,
+        });
     }
 
     fn is_chosen(&mut self, number: u32, name: &str) -> bool {
         let is_chosen = name != kymo_store::Thread::OWN
-            && self.choice.as_ref().is_none_or(|choice| choice.includes(number, name));
+            && self
+                .choice
+                .as_ref()
+                .is_none_or(|choice| choice.includes(number, name));
         self.shortfalls.is_choice_unmatched &= !is_chosen;
         is_chosen
     }
@@ -262,9 +312,14 @@ impl Observer {
     pub fn rename(&mut self, task: Task, name: String, time: u64) {
         self.adopt(task, time);
         let known = self.threads.all.get(&task.tid);
-        let Some(known) = known.filter(|thread| thread.name != name) else { return };
+        let Some(known) = known.filter(|thread| thread.name != name) else {
+            return;
+        };
         let is_chosen = self.is_chosen(known.number, &name);
-        self.tell(News::ThreadName { task, name: name.clone() });
+        self.tell(News::ThreadName {
+            task,
+            name: name.clone(),
+        });
         if let Some(thread) = self.threads.all.get_mut(&task.tid) {
             (thread.name, thread.is_chosen) = (name, is_chosen);
         }
@@ -277,8 +332,10 @@ impl Observer {
             self.switch(task.tid, Some(State::Running), time);
         }
         // The thread that called it has taken the main thread's id. A poll may know later ones already.
-        let has_others =
-            self.processes.get(&task.pid).is_some_and(|process| process.live_threads > 1);
+        let has_others = self
+            .processes
+            .get(&task.pid)
+            .is_some_and(|process| process.live_threads > 1);
         if !self.is_polled && has_others {
             self.end_threads(time, |other| other.pid == task.pid && other.tid != task.tid);
         }
@@ -286,18 +343,31 @@ impl Observer {
         self.readers.set_process(task.pid, None);
         self.processes.entry(task.pid).or_default().reload_at = self.is_polled.then_some(0);
         let (name, arguments) = proc::command(task.pid).unwrap_or((name, Vec::new()));
-        self.tell(News::Exec { pid: task.pid, name, arguments, time });
+        self.tell(News::Exec {
+            pid: task.pid,
+            name,
+            arguments,
+            time,
+        });
     }
 
     fn end(&mut self, tid: u32, time: u64) {
         self.switch(tid, None, time);
-        let Some(thread) = self.threads.remove(tid, time, &mut self.unwinder.paths) else { return };
+        let Some(thread) = self.threads.remove(tid, time, &mut self.unwinder.paths) else {
+            return;
+        };
         let task = thread.task;
         if let Some(mut counters) = thread.counters {
             counters.read(time, &mut self.unwinder.paths.news);
         }
-        self.tell(News::ThreadEnd { task, name: thread.name, time });
-        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        self.tell(News::ThreadEnd {
+            task,
+            name: thread.name,
+            time,
+        });
+        let Some(process) = self.processes.get_mut(&task.pid) else {
+            return;
+        };
         if let Some(python) = &process.space.python {
             python.forget_thread(tid);
         }
@@ -306,7 +376,10 @@ impl Observer {
             self.retire_space(task.pid, time);
             self.processes.remove(&task.pid);
             self.readers.remove_process(task.pid);
-            self.tell(News::ProcessEnd { pid: task.pid, time });
+            self.tell(News::ProcessEnd {
+                pid: task.pid,
+                time,
+            });
         }
     }
 
@@ -325,7 +398,9 @@ impl Observer {
 
     /// Records may have been missed, so mappings are to be read again, and threads that are gone end.
     pub fn distrust(&mut self, time: u64) {
-        self.processes.values_mut().for_each(|process| process.reload_at = Some(0));
+        self.processes
+            .values_mut()
+            .for_each(|process| process.reload_at = Some(0));
         self.end_threads(time, |task| !std::path::Path::new(&task.path("")).exists());
     }
 
@@ -354,22 +429,38 @@ impl Observer {
     /// `sent_frames` are the Python frames, if the agent took the sample.
     pub fn sample(&mut self, task: Task, time: u64, raw: &RawSample, sent_frames: Option<&Chain>) {
         self.adopt(task, time);
-        let RawSample { registers, stack, is_in_kernel, cpu, .. } = *raw;
+        let RawSample {
+            registers,
+            stack,
+            is_in_kernel,
+            cpu,
+            ..
+        } = *raw;
         // The record of its switch has been lost.
         if sent_frames.is_none()
-            && self.state_of(task.tid).is_some_and(|state| state != State::Running)
+            && self
+                .state_of(task.tid)
+                .is_some_and(|state| state != State::Running)
         {
             self.switch(task.tid, Some(State::Running), time);
         }
-        if self.processes.get(&task.pid).is_some_and(|process| process.space.runs_python) {
+        if self
+            .processes
+            .get(&task.pid)
+            .is_some_and(|process| process.space.runs_python)
+        {
             self.handovers.sample(cpu, task.tid, time);
         }
         // The registers are gone in a thread's last moments.
         if registers.pc() == 0 && is_in_kernel {
             return;
         }
-        let Some(weight) = self.threads.weigh(task.tid, raw, time) else { return };
-        let Some(thread) = self.threads.all.get_mut(&task.tid) else { return };
+        let Some(weight) = self.threads.weigh(task.tid, raw, time) else {
+            return;
+        };
+        let Some(thread) = self.threads.all.get_mut(&task.tid) else {
+            return;
+        };
         let process = self.processes.entry(task.pid).or_default();
         let space = process.space_at(time, task, self.is_polled, &mut self.modules);
         let is_paused = self.readers.budget.was_paused_at(time);
@@ -386,29 +477,51 @@ impl Observer {
                 Some(snapshot)
             }
         });
-        let taken = Taken { tid: task.tid, time, registers, stack, is_in_kernel };
-        let reach = self.unwinder.walk_sample(space, &taken, &mut thread.deep_stack);
+        let taken = Taken {
+            tid: task.tid,
+            time,
+            registers,
+            stack,
+            is_in_kernel,
+        };
+        let reach = self
+            .unwinder
+            .walk_sample(space, &taken, &mut thread.deep_stack);
         let is_in_python = self.unwinder.is_in_python();
         if is_in_python && is_paused {
             return self.readers.budget.skip();
         }
         // A whole stack without an evaluator has no Python frames, so any are another thread's.
         if reach.is_whole && !is_in_python && snapshot.take().is_some() {
-            space.python.iter().for_each(|python| python.forget_thread(task.tid));
+            space
+                .python
+                .iter()
+                .for_each(|python| python.forget_thread(task.tid));
         }
         if space.runs_python && sent_frames.is_none() {
             self.readers.want(cpu);
         }
         self.unwinder.live.is_refused |= self.readers.is_refused();
         let Unwound { stack, is_whole } =
-            self.unwinder.intern_sample(&reach, snapshot, &mut thread.stand_ins);
+            self.unwinder
+                .intern_sample(&reach, snapshot, &mut thread.stand_ins);
         process.samples += 1;
         process.truncated_samples += u64::from(!is_whole);
         self.share_python(task.pid, time);
         self.sampled.count += 1;
         self.sampled.weight += weight;
-        let sample = Sample { thread: task.tid, time, stack, weight, is_truncated: !is_whole };
-        for _ in 0..if is_in_python { self.readers.budget.copies() } else { 1 } {
+        let sample = Sample {
+            thread: task.tid,
+            time,
+            stack,
+            weight,
+            is_truncated: !is_whole,
+        };
+        for _ in 0..if is_in_python {
+            self.readers.budget.copies()
+        } else {
+            1
+        } {
             self.tell(News::Sample(task.pid, sample));
         }
     }
@@ -425,7 +538,11 @@ impl Observer {
                     process.space_at(taken.time, task, self.is_polled, &mut self.modules)
                 }
             };
-            let deep = self.threads.all.get_mut(&task.tid).map(|thread| &mut thread.deep_stack);
+            let deep = self
+                .threads
+                .all
+                .get_mut(&task.tid)
+                .map(|thread| &mut thread.deep_stack);
             let sent = (task.pid, frames);
             Some(self.unwinder.launch(
                 space,
@@ -435,7 +552,11 @@ impl Observer {
             ))
         };
         let stack = taken.and_then(&mut unwind);
-        self.tell(News::LaunchStack { pid: task.pid, key, stack });
+        self.tell(News::LaunchStack {
+            pid: task.pid,
+            key,
+            stack,
+        });
     }
 
     fn retire_space(&mut self, pid: u32, time: u64) {
@@ -454,18 +575,25 @@ impl Observer {
 
     fn end_generated_code(&mut self, pid: u32) {
         let lacks_map = self.unwinder.paths.end_generated_code(pid);
-        let Some(process) = self.processes.get(&pid) else { return };
+        let Some(process) = self.processes.get(&pid) else {
+            return;
+        };
         // Java's compiled code has no frame pointers unless it is asked for them.
         let lacks_callers = process.space.jit_runtime == Some(JitRuntime::Java)
             && process.truncated_samples > process.samples / 10;
-        let runtime = process.space.jit_runtime.filter(|_| lacks_map || lacks_callers);
+        let runtime = process
+            .space
+            .jit_runtime
+            .filter(|_| lacks_map || lacks_callers);
         let runtimes = &mut self.shortfalls.jit_runtimes;
         runtimes.extend(runtime.filter(|runtime| !runtimes.contains(runtime)));
     }
 
     /// Reads the stacks of threads that are blocked now.
     pub fn read_waits(&mut self) {
-        let Threads { all, unread_waits, .. } = &mut self.threads;
+        let Threads {
+            all, unread_waits, ..
+        } = &mut self.threads;
         unread_waits.retain(|(tid, since)| {
             all.get(tid)
                 .is_some_and(|thread| thread.states.present() == Some((State::Blocked, *since)))
@@ -473,9 +601,15 @@ impl Observer {
         for turn in 0..READS_A_ROUND {
             // The newest waits may be over soon, and the oldest must get their turn too.
             let is_newest = turn < READS_A_ROUND / 2;
-            let next = if is_newest { unread_waits.pop_back() } else { unread_waits.pop_front() };
+            let next = if is_newest {
+                unread_waits.pop_back()
+            } else {
+                unread_waits.pop_front()
+            };
             let Some((tid, since)) = next else { break };
-            let Some(thread) = all.get_mut(&tid) else { continue };
+            let Some(thread) = all.get_mut(&tid) else {
+                continue;
+            };
             let process = self.processes.entry(thread.task.pid).or_default();
             let space = process.space_at(since, thread.task, self.is_polled, &mut self.modules);
             let began = clock::now();
@@ -510,7 +644,9 @@ impl Observer {
     /// Tells all that is left when the recording ends.
     pub fn finish(&mut self, time: u64) {
         self.threads.finish(time, &mut self.unwinder.paths);
-        self.pids().into_iter().for_each(|pid| self.end_generated_code(pid));
+        self.pids()
+            .into_iter()
+            .for_each(|pid| self.end_generated_code(pid));
         self.unwinder.paths.name_generated_code(true);
     }
 

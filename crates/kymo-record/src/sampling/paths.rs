@@ -106,7 +106,11 @@ impl Paths {
         };
         let location = self.add_location(module.name.clone(), address);
         self.locations.insert((module.id, address), location);
-        self.unnamed.push(Request { location, origin, address });
+        self.unnamed.push(Request {
+            location,
+            origin,
+            address,
+        });
         location
     }
 
@@ -127,12 +131,16 @@ impl Paths {
 
     /// The samples that follow are newer than the maps of generated code.
     pub fn outdate_jit_maps(&mut self) {
-        self.jits.values_mut().for_each(|jit| jit.is_current = false);
+        self.jits
+            .values_mut()
+            .for_each(|jit| jit.is_current = false);
     }
 
     /// Names generated code that its map has come to list. `is_last` gives up on the rest.
     pub fn name_generated_code(&mut self, is_last: bool) {
-        self.jits.values_mut().for_each(|jit| jit.name_late(is_last, &mut self.news));
+        self.jits
+            .values_mut()
+            .for_each(|jit| jit.name_late(is_last, &mut self.news));
     }
 
     /// Names the generated code of a process image that has ended. Says whether some had no map.
@@ -163,12 +171,20 @@ impl Paths {
                 None => evaluations.push(Vec::from_iter(location)),
             }
         }
-        PythonLocations { evaluations, is_whole: stack.is_whole, doubt: None }
+        PythonLocations {
+            evaluations,
+            is_whole: stack.is_whole,
+            doubt: None,
+        }
     }
 
     /// The number of a Python function.
     fn script(&mut self, function: &str, file: &str, first_line: u32) -> u32 {
-        let key = Script { function: function.into(), file: file.into(), first_line };
+        let key = Script {
+            function: function.into(),
+            file: file.into(),
+            first_line,
+        };
         match self.scripts.len() < MAX_LOCATIONS {
             true => self.scripts.insert_full(key).0 as u32,
             false => self.scripts.get_index_of(&key).unwrap_or(MAX_LOCATIONS) as u32,
@@ -181,15 +197,28 @@ impl Paths {
             return *id;
         }
         let has_room = self.location_count < MAX_LOCATIONS;
-        let Some(Script { function, file, first_line }) =
-            self.scripts.get_index(script as usize).filter(|_| has_room).cloned()
+        let Some(Script {
+            function,
+            file,
+            first_line,
+        }) = self
+            .scripts
+            .get_index(script as usize)
+            .filter(|_| has_room)
+            .cloned()
         else {
             return self.fold();
         };
         let location = self.add_location(file.as_str().into(), line.into());
         self.locations.insert(key, location);
         let (declared_file, file) = (Some(file.clone()), Some(file));
-        let frame = SourceFrame { function, file, line, declared_file, first_line };
+        let frame = SourceFrame {
+            function,
+            file,
+            line,
+            declared_file,
+            first_line,
+        };
         self.news.push(News::PythonFrame(location, frame));
         location
     }
@@ -216,17 +245,29 @@ impl Paths {
     pub fn stack(&mut self, callers: impl Iterator<Item = LocationId>, leaf: LocationId) -> Stack {
         let mut path = None;
         for caller in callers {
-            let stack = Stack { callers: path, leaf: caller };
+            let stack = Stack {
+                callers: path,
+                leaf: caller,
+            };
             if let Some(known) = self.paths.get(&stack) {
                 path = Some(*known);
             } else if self.paths.len() < MAX_PATHS {
                 path = Some(self.path(stack));
             } else {
                 let other = self.fold();
-                return Stack { callers: Some(self.path(Stack { leaf: other, ..stack })), leaf };
+                return Stack {
+                    callers: Some(self.path(Stack {
+                        leaf: other,
+                        ..stack
+                    })),
+                    leaf,
+                };
             }
         }
-        Stack { callers: path, leaf }
+        Stack {
+            callers: path,
+            leaf,
+        }
     }
 
     fn path(&mut self, stack: Stack) -> PathId {
@@ -247,8 +288,24 @@ mod tests {
         let mut paths = Paths::default();
         (1..MAX_PATHS as u32).for_each(|it| _ = paths.stack([7, it].into_iter(), 5));
         let folded = [1, 2].map(|it| paths.stack([7, 9, it, 3].into_iter(), 5));
-        let other = Stack { callers: Some(9), leaf: paths.marker(Marker::Other) };
-        assert_eq!(folded, [Stack { callers: Some(paths.paths[&other]), leaf: 5 }; 2]);
-        assert_eq!(paths.news.iter().filter(|it| matches!(it, News::Gap(_))).count(), 1);
+        let other = Stack {
+            callers: Some(9),
+            leaf: paths.marker(Marker::Other),
+        };
+        assert_eq!(
+            folded,
+            [Stack {
+                callers: Some(paths.paths[&other]),
+                leaf: 5
+            }; 2]
+        );
+        assert_eq!(
+            paths
+                .news
+                .iter()
+                .filter(|it| matches!(it, News::Gap(_)))
+                .count(),
+            1
+        );
     }
 }

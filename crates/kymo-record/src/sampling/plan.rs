@@ -40,7 +40,10 @@ impl Plan {
         if options.trigger.is_none() && options.cpu_counters.is_empty() && !options.launch_stacks {
             return None;
         }
-        let trigger = options.trigger.as_ref().map(|wanted| allowed(wanted, &mut gaps));
+        let trigger = options
+            .trigger
+            .as_ref()
+            .map(|wanted| allowed(wanted, &mut gaps));
         let mut joined = Vec::new();
         let session = open(trigger.as_ref(), attached, !counted.is_empty(), &mut joined);
         let mut plan = Self {
@@ -69,8 +72,10 @@ impl Plan {
                     );
                 }
                 plan.session = Some(session);
-                plan.sampling = trigger
-                    .map(|it| Sampling { is_clock: it.event.is_clock(), event: it.event.name });
+                plan.sampling = trigger.map(|it| Sampling {
+                    is_clock: it.event.is_clock(),
+                    event: it.event.name,
+                });
             }
             (Err(error), Some(trigger)) => {
                 plan.do_without_perf(&error, &trigger, attached.is_some())
@@ -96,12 +101,15 @@ impl Plan {
                  rate (often 250 Hz), can keep step with a loop and miss static programs, and waits are only estimated"
             }
         };
-        self.gaps.push(format!("{effect}: {}", perf::explain(error)));
+        self.gaps
+            .push(format!("{effect}: {}", perf::explain(error)));
     }
 
     pub fn store(&mut self, part: &mut PartWriter) {
         self.gaps.drain(..).for_each(|gap| part.gap(gap));
-        self.sampling.iter().for_each(|sampling| part.sampling(sampling.clone()));
+        self.sampling
+            .iter()
+            .for_each(|sampling| part.sampling(sampling.clone()));
     }
 }
 
@@ -111,8 +119,14 @@ fn allowed(wanted: &Trigger, gaps: &mut Vec<String>) -> Trigger {
         Ok(event) => Trigger { event, ..*wanted },
         Err(_) if wanted.event.is_clock() => wanted.clone(),
         Err(cause) => {
-            gaps.push(format!("CPU time is sampled instead of {}: {cause}", wanted.event.name));
-            Trigger { event: clock(), ..Trigger::default() }
+            gaps.push(format!(
+                "CPU time is sampled instead of {}: {cause}",
+                wanted.event.name
+            ));
+            Trigger {
+                event: clock(),
+                ..Trigger::default()
+            }
         }
     };
     gaps.extend(trigger.event.parts().gap());
@@ -128,7 +142,9 @@ fn open(
     has_bell: bool,
     joined: &mut Vec<proc::Task>,
 ) -> io::Result<Session> {
-    let Some(pid) = attached else { return Session::open(trigger, 0, has_bell) };
+    let Some(pid) = attached else {
+        return Session::open(trigger, 0, has_bell);
+    };
     let mut session = None;
     for task in proc::tasks(pid) {
         let result = match &mut session {

@@ -21,7 +21,14 @@ pub fn look_at(task: Task) -> Option<Seen> {
         Ok(Some(it)) => Some((State::Blocked, Some((it.pc(), it.sp())))),
         _ => {
             let stat = Stat::read(task.path("stat")).filter(|it| !it.has_ended())?;
-            Some((if stat.is_in("R") { State::Running } else { State::Blocked }, None))
+            Some((
+                if stat.is_in("R") {
+                    State::Running
+                } else {
+                    State::Blocked
+                },
+                None,
+            ))
         }
     }
 }
@@ -45,8 +52,9 @@ impl Polling {
         }
         let began = clock::own_cpu_time();
         for (pid, before) in &mut self.processes {
-            let found =
-                proc::tasks(*pid).into_iter().filter_map(|task| Some((task, look_at(task)?)));
+            let found = proc::tasks(*pid)
+                .into_iter()
+                .filter_map(|task| Some((task, look_at(task)?)));
             let mut threads = BTreeMap::new();
             for (task, seen) in found {
                 observer.rename(task, task.name(), now);

@@ -73,10 +73,19 @@ impl Rounds {
         alarms: Alarms,
     ) -> Self {
         let observer = Observer::new(&plan, choice, agent, alarms.bell.clone());
-        let Plan { session, joined, clock_period, .. } = plan;
+        let Plan {
+            session,
+            joined,
+            clock_period,
+            ..
+        } = plan;
         let mut polling = (session.is_none() && observer.is_sampling).then(Polling::default);
         polling.iter_mut().for_each(|polling| polling.watch(pid));
-        let follower = Follower { observer, polling, resting: None };
+        let follower = Follower {
+            observer,
+            polling,
+            resting: None,
+        };
         let mut rounds = Self {
             session,
             root: pid,
@@ -103,20 +112,31 @@ impl Rounds {
             for task in joined.drain(..) {
                 self.follower.look_at(task);
             }
-            self.follower.observer.load_mappings(Task::main(pid), clock::now());
+            self.follower
+                .observer
+                .load_mappings(Task::main(pid), clock::now());
             self.start_python_readers();
             // A thread shows in `/proc` just before the record that says it inherited our events.
             let listed = proc::tasks(pid);
             std::thread::sleep(Duration::from_millis(2));
             self.drain(clock::now());
-            let Some(session) = &mut self.session else { return };
-            let unknown = listed.into_iter().filter(|task| !self.follower.observer.knows(*task));
+            let Some(session) = &mut self.session else {
+                return;
+            };
+            let unknown = listed
+                .into_iter()
+                .filter(|task| !self.follower.observer.knows(*task));
             joined.extend(unknown.filter(|task| session.join(task.tid).is_ok()));
         }
     }
 
     fn drain(&mut self, until: u64) {
-        let Self { session, follower, waiting, .. } = self;
+        let Self {
+            session,
+            follower,
+            waiting,
+            ..
+        } = self;
         follower.observer.unwinder.paths.outdate_jit_maps();
         let mut hint_until = |time, follower: &mut Follower| {
             while let Some((time, hint)) = waiting.pop_front_if(|(due, _)| *due <= time) {
@@ -158,10 +178,16 @@ impl Rounds {
             self.follower.observer.distrust(now);
             let mut pids = self.follower.observer.pids();
             pids.extend((!pids.contains(&self.root)).then_some(self.root));
-            pids.into_iter().flat_map(proc::tasks).for_each(|task| self.follower.look_at(task));
+            pids.into_iter()
+                .flat_map(proc::tasks)
+                .for_each(|task| self.follower.look_at(task));
             // A thread that was being created may have copied its events while they were still off.
-            self.session.iter().for_each(|session| session.set_recording(true));
-            self.follower.observer.load_mappings(Task::main(self.root), now);
+            self.session
+                .iter()
+                .for_each(|session| session.set_recording(true));
+            self.follower
+                .observer
+                .load_mappings(Task::main(self.root), now);
         }
     }
 
@@ -209,8 +235,14 @@ impl Rounds {
     /// Takes all records up to `now`.
     fn round(&mut self, now: u64) {
         self.drain(now);
-        let Follower { observer, polling, resting } = &mut self.follower;
-        polling.iter_mut().for_each(|polling| polling.look(observer, now));
+        let Follower {
+            observer,
+            polling,
+            resting,
+        } = &mut self.follower;
+        polling
+            .iter_mut()
+            .for_each(|polling| polling.look(observer, now));
         if resting.is_some_and(|due| due <= now) {
             *resting = Some(now + SWEEP_NS);
             observer.distrust(now);
@@ -224,7 +256,9 @@ impl Rounds {
             find_lost_waits(observer);
         }
         observer.read_waits();
-        observer.threads.end_round(now, &mut observer.unwinder.paths);
+        observer
+            .threads
+            .end_round(now, &mut observer.unwinder.paths);
         let Some(session) = self.session.as_ref().filter(|_| resting.is_none()) else {
             return;
         };
@@ -240,7 +274,11 @@ impl Rounds {
             return RESTING_ROUND;
         }
         let hurried = (round_ns * PAUSE_FACTOR).clamp(FAST_ROUND_NS, ROUND_NS);
-        let mean = if self.has_contested_waits { hurried } else { ROUND_NS };
+        let mean = if self.has_contested_waits {
+            hurried
+        } else {
+            ROUND_NS
+        };
         Duration::from_nanos(mean).mul_f64(0.75 + random::fraction() / 2.0)
     }
 
@@ -258,13 +296,17 @@ impl Rounds {
         let is_summarising = threads.is_summarising;
         let round_ns = now.saturating_sub(std::mem::replace(&mut self.last_round, now));
         self.summarised_ns += if is_summarising { round_ns } else { 0 };
-        let is_wanted = self.switch_rate.wants_summaries(is_summarising, threads.activity, now);
+        let is_wanted = self
+            .switch_rate
+            .wants_summaries(is_summarising, threads.activity, now);
         let Some(session) = &self.session else { return };
         if is_wanted && !is_summarising && SchedStat::are_kept() {
             session.set_switch_records(false);
             self.drain(clock::now());
             let observer = &mut self.follower.observer;
-            observer.threads.begin_summaries(&mut observer.unwinder.paths);
+            observer
+                .threads
+                .begin_summaries(&mut observer.unwinder.paths);
         } else if is_summarising && !is_wanted {
             let observer = &mut self.follower.observer;
             observer.threads.summarise();
@@ -287,9 +329,13 @@ impl Rounds {
         let contested_ns = observer.threads.take_contested_ns();
         self.has_contested_waits = contested_ns * 100 > PROGRESS_NS * CONTESTED_PERCENT;
         observer.readers.look_for_spare_cpu(now, naming.cpu_time());
-        if let Some(session) = self.session.as_ref().filter(|_| !observer.needs_python_readers(now))
+        if let Some(session) = self
+            .session
+            .as_ref()
+            .filter(|_| !observer.needs_python_readers(now))
         {
-            self.alarms.watch_rings(session, &observer.readers.stop(), true);
+            self.alarms
+                .watch_rings(session, &observer.readers.stop(), true);
         }
     }
 
@@ -305,7 +351,11 @@ impl Rounds {
     fn gaps(&self) -> Vec<String> {
         let (observer, mut gaps) = (&self.follower.observer, Vec::new());
         let shortfalls = &observer.shortfalls;
-        if self.session.as_ref().is_some_and(Session::has_untold_losses) {
+        if self
+            .session
+            .as_ref()
+            .is_some_and(Session::has_untold_losses)
+        {
             gaps.push("Some samples were lost without being counted, as a CPU's buffer was full when the \
                  program last ran there. Lower --frequency, or leave the recorder a free CPU".into());
         }
@@ -350,7 +400,12 @@ impl Rounds {
                 budget.skipped, budget.samples
             ));
         }
-        gaps.extend(shortfalls.jit_runtimes.iter().map(|runtime| runtime.gap().into()));
+        gaps.extend(
+            shortfalls
+                .jit_runtimes
+                .iter()
+                .map(|runtime| runtime.gap().into()),
+        );
         gaps
     }
 }
@@ -369,8 +424,13 @@ impl Follower {
         let task = Task::main(pid);
         let kind = match forked_from {
             Some(_) if self.observer.knows(task) => return,
-            Some(parent) => RecordKind::Start { parent: Task::main(parent) },
-            None => RecordKind::Name { name: task.name(), is_exec: true },
+            Some(parent) => RecordKind::Start {
+                parent: Task::main(parent),
+            },
+            None => RecordKind::Name {
+                name: task.name(),
+                is_exec: true,
+            },
         };
         self.observer.take(Record { task, time, kind });
     }
@@ -385,7 +445,16 @@ impl Follower {
             (Hint::Image { pid, forked_from }, None) if self.observer.is_polled => {
                 self.start_image(pid, forked_from, time);
             }
-            (Hint::Launch(Launch { task, key, state, frames, .. }), _) => {
+            (
+                Hint::Launch(Launch {
+                    task,
+                    key,
+                    state,
+                    frames,
+                    ..
+                }),
+                _,
+            ) => {
                 let taken = thread_state(&state).map(|(registers, stack)| Taken {
                     tid: task.tid,
                     time,
@@ -409,7 +478,9 @@ impl Follower {
 /// A thread whose last switch was lost would seem to run for as long as it waits.
 fn find_lost_waits(observer: &mut Observer) {
     for task in Vec::from_iter(observer.threads.all.values().map(|thread| thread.task)) {
-        let seems_awake = observer.state_of(task.tid).is_some_and(|state| state != State::Blocked);
+        let seems_awake = observer
+            .state_of(task.tid)
+            .is_some_and(|state| state != State::Blocked);
         if seems_awake && matches!(polling::look_at(task), Some((State::Blocked, _))) {
             observer.switch(task.tid, Some(State::Blocked), clock::now());
         }
@@ -429,10 +500,21 @@ fn timer_sample(payload: &[u8]) -> Option<(RawSample<'_>, Chain)> {
     let (frames, rest) = rest.split_at_checked(u32::from_le_bytes(*frame_count) as usize * 16)?;
     let frames = frames.as_chunks().0.as_chunks().0.iter();
     let chain = Chain {
-        frames: frames.map(|words| Activation::decode(words.map(u64::from_le_bytes))).collect(),
+        frames: frames
+            .map(|words| Activation::decode(words.map(u64::from_le_bytes)))
+            .collect(),
         is_whole: u32::from_le_bytes(*is_whole) != 0,
     };
     let (registers, stack) = thread_state(rest)?;
     let period = u64::from_le_bytes(*weight);
-    Some((RawSample { registers, stack, period, cpu: 0, is_in_kernel: false }, chain))
+    Some((
+        RawSample {
+            registers,
+            stack,
+            period,
+            cpu: 0,
+            is_in_kernel: false,
+        },
+        chain,
+    ))
 }

@@ -24,10 +24,17 @@ impl SchedStat {
     /// `None` if the thread has ended, or the kernel keeps no such totals.
     pub fn read(task: Task) -> Option<Self> {
         let mut line = [0; 80];
-        let length = File::open(task.path("schedstat")).ok()?.read(&mut line).ok()?;
+        let length = File::open(task.path("schedstat"))
+            .ok()?
+            .read(&mut line)
+            .ok()?;
         let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace();
         let mut next = || numbers.next()?.parse().ok();
-        let totals = Self { running_ns: next()?, queued_ns: next()?, slices: next()? };
+        let totals = Self {
+            running_ns: next()?,
+            queued_ns: next()?,
+            slices: next()?,
+        };
         (totals.slices > 0).then_some(totals)
     }
 }

@@ -65,19 +65,32 @@ pub struct AddressSpace {
 }
 
 fn holding(mappings: &BTreeMap<u64, Mapping>, address: u64) -> Option<&Mapping> {
-    mappings.range(..=address).next_back().map(|(_, it)| it).filter(|it| address < it.end)
+    mappings
+        .range(..=address)
+        .next_back()
+        .map(|(_, it)| it)
+        .filter(|it| address < it.end)
 }
 
 /// Says whether anything was there.
 fn clear(mappings: &mut BTreeMap<u64, Mapping>, range: &Range<u64>) -> bool {
     let mut was_used = false;
-    while let Some((&start, _)) =
-        mappings.range(..range.end).next_back().filter(|(_, it)| it.end > range.start)
+    while let Some((&start, _)) = mappings
+        .range(..range.end)
+        .next_back()
+        .filter(|(_, it)| it.end > range.start)
     {
-        let Some(old) = mappings.remove(&start) else { break };
+        let Some(old) = mappings.remove(&start) else {
+            break;
+        };
         mappings.extend((old.end > range.end).then(|| (range.end, old.clone())));
-        mappings
-            .extend((start < range.start).then_some((start, Mapping { end: range.start, ..old })));
+        mappings.extend((start < range.start).then_some((
+            start,
+            Mapping {
+                end: range.start,
+                ..old
+            },
+        )));
         was_used = true;
     }
     was_used
@@ -100,7 +113,10 @@ impl AddressSpace {
 
     /// For an image that has ended, and is kept for a few late stacks.
     pub fn without_sites(self) -> Self {
-        Self { sites: FxHashMap::default(), ..self }
+        Self {
+            sites: FxHashMap::default(),
+            ..self
+        }
     }
 
     pub fn map(&mut self, pid: u32, mapped: &Mapped, modules: &mut Modules) {
@@ -120,22 +136,37 @@ impl AddressSpace {
         if clear(&mut self.mappings, &mapped.addresses) {
             self.sites.clear();
         }
-        self.mappings.insert(start, Mapping { end, origin, inode: mapped.inode, module });
+        self.mappings.insert(
+            start,
+            Mapping {
+                end,
+                origin,
+                inode: mapped.inode,
+                module,
+            },
+        );
     }
 
     fn notice_runtime(&mut self, module: &Module, mapped: &Mapped) {
-        self.jit_runtime = self.jit_runtime.or(JitRuntime::of(kymo_store::file_name(&module.name)));
+        self.jit_runtime = self
+            .jit_runtime
+            .or(JitRuntime::of(kymo_store::file_name(&module.name)));
         // A mapping starts on a page, which may be before its segment does.
         let last_byte = (mapped.addresses.end - mapped.addresses.start).saturating_sub(1);
         let bias_at = |distance: u64| {
-            let address = module.code.address_of(mapped.offset.checked_add(distance)?)?;
+            let address = module
+                .code
+                .address_of(mapped.offset.checked_add(distance)?)?;
             Some((mapped.addresses.start + distance).wrapping_sub(address))
         };
         if !self.runs_python
             && let Some(interpreter) = module.interpreter()
             && let Some(bias) = bias_at(last_byte / 2)
         {
-            self.python = interpreter.loaded_at(bias).map(Arc::new).or(self.python.take());
+            self.python = interpreter
+                .loaded_at(bias)
+                .map(Arc::new)
+                .or(self.python.take());
         }
     }
 
@@ -153,7 +184,15 @@ impl AddressSpace {
     pub fn add_trampolines(&mut self, trampolines: Trampolines, modules: &mut Modules) {
         let Range { start, end } = trampolines.addresses;
         let module = modules.add(trampolines.code, ModuleKind::Trampolines);
-        self.trampolines.insert(start, Mapping { end, origin: start, inode: 0, module });
+        self.trampolines.insert(
+            start,
+            Mapping {
+                end,
+                origin: start,
+                inode: 0,
+                module,
+            },
+        );
         Rc::make_mut(&mut self.hops).extend(trampolines.hops);
         self.sites.clear();
     }
@@ -162,7 +201,10 @@ impl AddressSpace {
     fn translate(&self, pc: u64) -> Option<(&Rc<Module>, u64)> {
         let mapping = holding(&self.trampolines, pc).or_else(|| holding(&self.mappings, pc))?;
         let offset = pc.wrapping_sub(mapping.origin);
-        Some((&mapping.module, mapping.module.code.address_of(offset).unwrap_or(offset)))
+        Some((
+            &mapping.module,
+            mapping.module.code.address_of(offset).unwrap_or(offset),
+        ))
     }
 
     /// The call that returns to `pc`, with its target's module. Unknown code may hold any call.
@@ -198,7 +240,14 @@ impl AddressSpace {
         let module = module.clone();
         let role = self.role(&module, address, inside.wrapping_sub(address), paths);
         let is_generated = matches!(module.kind, ModuleKind::Jit(_));
-        let site = Rc::new(Site { module, address, location, function, rule, role });
+        let site = Rc::new(Site {
+            module,
+            address,
+            location,
+            function,
+            rule,
+            role,
+        });
         if self.sites.len() >= MAX_SITES {
             self.sites.clear();
         }
@@ -216,7 +265,11 @@ impl AddressSpace {
         }
         let Some(interpreter) = module.interpreter() else {
             let is_greenlet = kymo_store::file_name(&module.name).starts_with("_greenlet.");
-            return if is_greenlet { Role::Greenlet } else { Role::Foreign };
+            return if is_greenlet {
+                Role::Greenlet
+            } else {
+                Role::Foreign
+            };
         };
         if interpreter.layout.is_none() {
             paths.cannot_read_python(&module.name);

@@ -132,7 +132,10 @@ impl States {
 
     /// Makes a span of the present state so far, if that is long.
     pub fn cut_piece(&mut self, time: u64) {
-        let time = self.summary.as_ref().map_or(time, |summary| summary.polled_at);
+        let time = self
+            .summary
+            .as_ref()
+            .map_or(time, |summary| summary.polled_at);
         if time >= self.stored_until + PIECE_NS && self.present.is_some() {
             self.add_span(time, true);
             self.stored_until = time;
@@ -151,7 +154,9 @@ impl States {
     }
 
     fn add_span(&mut self, end: u64, goes_on: bool) {
-        let (Some((state, since)), start) = (self.present, self.stored_until) else { return };
+        let (Some((state, since)), start) = (self.present, self.stored_until) else {
+            return;
+        };
         if end <= start {
             return;
         }
@@ -167,7 +172,15 @@ impl States {
             }
             State::Blocked => (stack, is_estimated) = self.stack_of_wait(since, end, goes_on),
         }
-        self.held.push(Span { thread: self.tid, start, end, state, stack, is_estimated, goes_on });
+        self.held.push(Span {
+            thread: self.tid,
+            start,
+            end,
+            state,
+            stack,
+            is_estimated,
+            goes_on,
+        });
     }
 
     /// Also says whether that stack is an estimate.
@@ -179,7 +192,9 @@ impl States {
         let likely = exact.or(reading.filter(|reading| reading.located <= end && reading.is_whole));
         if let Some(reading) = likely.filter(|_| duration < SHORT_NS && self.summary.is_none()) {
             self.own_stacks.learn(duration, reading.stack);
-            self.sibling_stacks.borrow_mut().learn(duration, reading.stack);
+            self.sibling_stacks
+                .borrow_mut()
+                .learn(duration, reading.stack);
         }
         if let Some(reading) = exact {
             return (Some(reading.stack), false);
@@ -218,8 +233,9 @@ impl States {
         let excess = scheduler.queued_ns as i64 - self.totals.queued_ns as i64;
         // Any surplus in the spans beyond the timing error is made up for by later waits.
         let error = std::mem::take(&mut self.preemptions) * PREEMPTION_ERROR_NS;
-        let offset =
-            self.queued_offset.map_or(excess, |offset| excess.clamp(offset - error, offset));
+        let offset = self
+            .queued_offset
+            .map_or(excess, |offset| excess.clamp(offset - error, offset));
         self.queued_offset = Some(offset);
         let mut left = (excess - offset).max(0) as u64;
 
@@ -237,7 +253,13 @@ impl States {
             self.held.push(Span { end: woken, ..span });
             if delay > 0 {
                 let (state, is_estimated) = (State::Preempted, waits.len() > 1);
-                self.held.push(Span { start: woken, state, stack: None, is_estimated, ..span });
+                self.held.push(Span {
+                    start: woken,
+                    state,
+                    stack: None,
+                    is_estimated,
+                    ..span
+                });
                 self.totals.queued_ns += delay;
             }
         }
@@ -245,29 +267,54 @@ impl States {
 
     /// From now on, [`Self::summarise`] takes the place of changes of state.
     pub fn begin_summary(&mut self, scheduler: SchedStat, time: u64) {
-        let is_running = self.present.is_some_and(|(state, _)| state != State::Blocked);
+        let is_running = self
+            .present
+            .is_some_and(|(state, _)| state != State::Blocked);
         // Nothing is known of a new thread until it has been polled.
         let length = self.present.is_some().into();
-        let last_interval = (length, Totals { running_ns: is_running.into(), queued_ns: 0 });
-        self.summary =
-            Some(Summary { polled_at: time, accounted: scheduler, last_interval, stack: None });
+        let last_interval = (
+            length,
+            Totals {
+                running_ns: is_running.into(),
+                queued_ns: 0,
+            },
+        );
+        self.summary = Some(Summary {
+            polled_at: time,
+            accounted: scheduler,
+            last_interval,
+            stack: None,
+        });
     }
 
     /// Makes spans of the scheduler's totals since the last poll: their lengths are exact, and their
     /// order is not. Returns the thread's slices in that interval.
     pub fn summarise(&mut self, scheduler: SchedStat, time: u64) -> u64 {
-        let Some(summary) = &mut self.summary else { return 0 };
+        let Some(summary) = &mut self.summary else {
+            return 0;
+        };
         // Totals that lag are made up for at later polls.
         let interval = time.saturating_sub(summary.polled_at);
         let accounted = &mut summary.accounted;
-        let running_ns = scheduler.running_ns.saturating_sub(accounted.running_ns).min(interval);
-        let queued_ns =
-            scheduler.queued_ns.saturating_sub(accounted.queued_ns).min(interval - running_ns);
+        let running_ns = scheduler
+            .running_ns
+            .saturating_sub(accounted.running_ns)
+            .min(interval);
+        let queued_ns = scheduler
+            .queued_ns
+            .saturating_sub(accounted.queued_ns)
+            .min(interval - running_ns);
         let slices = scheduler.slices.saturating_sub(accounted.slices);
         accounted.running_ns += running_ns;
         accounted.queued_ns += queued_ns;
         accounted.slices += slices;
-        self.add_interval(Totals { running_ns, queued_ns }, time);
+        self.add_interval(
+            Totals {
+                running_ns,
+                queued_ns,
+            },
+            time,
+        );
         slices
     }
 
@@ -278,17 +325,31 @@ impl States {
 
     /// A thread that has ended has no totals left, so its last moments count like those before.
     fn extend_summary(&mut self, time: u64) {
-        if let Some(Summary { polled_at, last_interval: (length @ 1.., totals), .. }) = self.summary
+        if let Some(Summary {
+            polled_at,
+            last_interval: (length @ 1.., totals),
+            ..
+        }) = self.summary
         {
             let scale = time.saturating_sub(polled_at) as f64 / length as f64;
             let scaled = |ns: u64| (ns as f64 * scale) as u64;
             let (running_ns, queued_ns) = (scaled(totals.running_ns), scaled(totals.queued_ns));
-            self.add_interval(Totals { running_ns, queued_ns }, time);
+            self.add_interval(
+                Totals {
+                    running_ns,
+                    queued_ns,
+                },
+                time,
+            );
         }
     }
 
     fn add_interval(&mut self, totals: Totals, end: u64) {
-        let Some(summary) = self.summary.as_mut().filter(|summary| end > summary.polled_at) else {
+        let Some(summary) = self
+            .summary
+            .as_mut()
+            .filter(|summary| end > summary.polled_at)
+        else {
             return;
         };
         let start = std::mem::replace(&mut summary.polled_at, end);
@@ -304,7 +365,10 @@ impl States {
         // A long wait goes on for the idle part of the interval. Otherwise that part comes last.
         let active_from = if was_idle { end - active_ns } else { start };
         self.change(Some(State::Preempted), active_from);
-        self.change(Some(State::Running), active_from + totals.queued_ns.min(active_ns));
+        self.change(
+            Some(State::Running),
+            active_from + totals.queued_ns.min(active_ns),
+        );
         self.change(Some(State::Blocked), active_from + active_ns);
     }
 }
@@ -319,23 +383,40 @@ mod tests {
     use State::{Blocked, Preempted, Running};
 
     fn spans(states: &mut States) -> Vec<(State, u64, u64)> {
-        states.take_spans().map(|span| (span.state, span.start, span.end)).collect()
+        states
+            .take_spans()
+            .map(|span| (span.state, span.start, span.end))
+            .collect()
     }
 
     fn totals(running_ns: u64, queued_ns: u64) -> SchedStat {
-        SchedStat { running_ns, queued_ns, slices: 1 }
+        SchedStat {
+            running_ns,
+            queued_ns,
+            slices: 1,
+        }
     }
 
     #[test]
     fn time_on_the_run_queue_after_a_wake_up_is_not_blocked() {
         let mut states = States::new(1, true, Rc::default());
-        let changes = [(Preempted, 0), (Running, 10), (Blocked, 20), (Running, 25), (Blocked, 30)];
+        let changes = [
+            (Preempted, 0),
+            (Running, 10),
+            (Blocked, 20),
+            (Running, 25),
+            (Blocked, 30),
+        ];
         for (state, time) in changes.into_iter().chain([(Running, 130)]) {
             states.change(Some(state), time);
         }
         states.split_waits(totals(15, 10 + 44));
-        let waits =
-            [(Blocked, 20, 21), (Preempted, 21, 25), (Blocked, 30, 90), (Preempted, 90, 130)];
+        let waits = [
+            (Blocked, 20, 21),
+            (Preempted, 21, 25),
+            (Blocked, 30, 90),
+            (Preempted, 90, 130),
+        ];
         let all = spans(&mut states);
         assert_eq!([all[2], all[3], all[5], all[6]], waits);
     }
@@ -343,7 +424,10 @@ mod tests {
     #[test]
     fn a_reading_goes_to_the_wait_in_which_it_was_taken() {
         let mut states = States::new(1, true, Rc::default());
-        let stack = Stack { callers: None, leaf: 7 };
+        let stack = Stack {
+            callers: None,
+            leaf: 7,
+        };
         states.change(Some(Blocked), 0);
         states.add_reading(WaitReading {
             stack,
@@ -364,15 +448,21 @@ mod tests {
         let mut states = States::new(1, true, Rc::default());
         states.change(Some(Running), 0);
         states.begin_summary(totals(0, 0), 0);
-        for (time, running, queued) in
-            [(100, 20, 30), (200, 150, 30), (300, 160, 40), (400, 160, 40)]
-        {
+        for (time, running, queued) in [
+            (100, 20, 30),
+            (200, 150, 30),
+            (300, 160, 40),
+            (400, 160, 40),
+        ] {
             states.summarise(totals(running, queued), time);
         }
         states.change(None, 500);
         let all = spans(&mut states);
         let time_in = |wanted| {
-            all.iter().filter(|span| span.0 == wanted).map(|span| span.2 - span.1).sum::<u64>()
+            all.iter()
+                .filter(|span| span.0 == wanted)
+                .map(|span| span.2 - span.1)
+                .sum::<u64>()
         };
         assert_eq!([Running, Preempted, Blocked].map(time_in), [160, 40, 300]);
     }

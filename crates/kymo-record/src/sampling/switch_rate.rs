@@ -32,7 +32,13 @@ impl SwitchRate {
     pub fn wants_summaries(&mut self, is_summarising: bool, totals: Activity, now: u64) -> bool {
         let (start, before) = *self.window.get_or_insert((now, totals));
         let elapsed = now.saturating_sub(start);
-        if elapsed < if is_summarising { SUMMARY_WINDOW_NS } else { RECORDING_WINDOW_NS } {
+        if elapsed
+            < if is_summarising {
+                SUMMARY_WINDOW_NS
+            } else {
+                RECORDING_WINDOW_NS
+            }
+        {
             return is_summarising;
         }
         self.window = Some((now, totals));
@@ -51,7 +57,11 @@ mod tests {
     fn decide(is_summarising: bool, slices: u64, running_ms: u64, starts: u64) -> bool {
         let mut rate = SwitchRate::default();
         rate.wants_summaries(is_summarising, Activity::default(), 0);
-        let second = Activity { slices, running_ns: running_ms * 1_000_000, starts };
+        let second = Activity {
+            slices,
+            running_ns: running_ms * 1_000_000,
+            starts,
+        };
         rate.wants_summaries(is_summarising, second, 1_000_000_000)
     }
 
@@ -60,7 +70,10 @@ mod tests {
         assert!(decide(false, 400_000, 1000, 2));
         assert!(!decide(false, 400_000, 16_000, 2), "many busy CPUs");
         assert!(!decide(false, 2000, 5, 0), "a program that is mostly idle");
-        assert!(!decide(false, 400_000, 1000, 50_000), "a thread for each task");
+        assert!(
+            !decide(false, 400_000, 1000, 50_000),
+            "a thread for each task"
+        );
         assert!(decide(true, 70_000, 1000, 0) && !decide(false, 70_000, 1000, 0));
     }
 }

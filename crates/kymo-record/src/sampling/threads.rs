@@ -110,7 +110,15 @@ impl Threads {
     }
 
     pub fn add(&mut self, new: NewThread) {
-        let NewThread { task, number, name, is_chosen, counters, parent, time } = new;
+        let NewThread {
+            task,
+            number,
+            name,
+            is_chosen,
+            counters,
+            parent,
+            time,
+        } = new;
         let (mut sibling_stacks, mut generation) = (Rc::default(), None);
         if let Some(parent) = parent.and_then(|tid| self.all.get_mut(&tid)) {
             sibling_stacks = parent.childrens_stacks.get_or_insert_default().clone();
@@ -143,13 +151,17 @@ impl Threads {
         if self.is_summarising {
             let totals =
                 parent.map_or_else(|| SchedStat::read(task), |_| Some(SchedStat::default()));
-            thread.states.begin_summary(totals.unwrap_or_default(), time);
+            thread
+                .states
+                .begin_summary(totals.unwrap_or_default(), time);
         }
     }
 
     /// `None` stands for a state that will not be known. `cpu` is the one that the thread takes.
     pub fn switch(&mut self, tid: u32, state: Option<State>, cpu: Option<u32>, time: u64) {
-        let Some(thread) = self.all.get_mut(&tid) else { return };
+        let Some(thread) = self.all.get_mut(&tid) else {
+            return;
+        };
         if let Some(youth) = &mut thread.youth {
             youth.switch(cpu, time);
         }
@@ -172,7 +184,9 @@ impl Threads {
 
     /// Makes a thread keep its own clocks, unless it does already.
     pub fn stop_swapping_clocks(&mut self, tid: u32) {
-        let Some(thread) = self.all.get_mut(&tid) else { return };
+        let Some(thread) = self.all.get_mut(&tid) else {
+            return;
+        };
         if !std::mem::replace(&mut thread.has_own_clocks, true) {
             perf::stop_swapping_clocks(tid);
         }
@@ -186,11 +200,18 @@ impl Threads {
         };
         let usual = cpu_time.period();
         let RawSample { cpu, period, .. } = *sample;
-        let is_young = thread.youth.as_mut().is_some_and(|youth| youth.is_young(cpu, time, usual));
+        let is_young = thread
+            .youth
+            .as_mut()
+            .is_some_and(|youth| youth.is_young(cpu, time, usual));
         let is_kept = match (perf::is_child_clock(period), &mut thread.youth) {
             (false, _) => {
                 let burst = (!self.is_summarising).then_some(&thread.burst);
-                let sample = WakeSample { time, period: usual, is_in_kernel: sample.is_in_kernel };
+                let sample = WakeSample {
+                    time,
+                    period: usual,
+                    is_in_kernel: sample.is_in_kernel,
+                };
                 !is_young
                     && cpu_time.keeps_usual(own_time, period)
                     && burst.is_none_or(|burst| self.wake_balance.admits(burst, sample))
@@ -199,7 +220,10 @@ impl Threads {
                 cpu_time.keeps_second(own_time, youth.weigh(cpu, time, period, usual))
             }
             (true, Some(youth)) => {
-                youth.generation.wasted_samples.update(|count| count.saturating_add(1));
+                youth
+                    .generation
+                    .wasted_samples
+                    .update(|count| count.saturating_add(1));
                 false
             }
             (true, None) => false,
@@ -226,10 +250,16 @@ impl Threads {
             add_marker_samples(thread.task, time, missing, period, is_kernels, paths);
         }
         if let Some(clocks) = &mut self.child_clocks {
-            let parent = thread.parent.and_then(|tid| Some((tid, self.all.get(&tid)?.started)));
+            let parent = thread
+                .parent
+                .and_then(|tid| Some((tid, self.all.get(&tid)?.started)));
             let short_running_ns = (is_short && thread.is_chosen).then_some(thread.running_ns);
             clocks.end_thread(
-                EndedThread { tid, parent, short_running_ns },
+                EndedThread {
+                    tid,
+                    parent,
+                    short_running_ns,
+                },
                 self.activity.running_ns,
             );
         }
@@ -238,7 +268,9 @@ impl Threads {
 
     /// Counts a thread's running time up to `now`, and adds samples for what its own do not cover.
     fn account(&mut self, tid: u32, now: u64, paths: &mut Paths) {
-        let Some(thread) = self.all.get_mut(&tid) else { return };
+        let Some(thread) = self.all.get_mut(&tid) else {
+            return;
+        };
         let (running_ns, last_ran) = thread.states.running_time(now);
         self.activity.running_ns += running_ns.saturating_sub(thread.running_ns);
         thread.running_ns = thread.running_ns.max(running_ns);
@@ -262,7 +294,9 @@ impl Threads {
         let (mut reads_left, mut served) = (TOTALS_READ_A_ROUND, Vec::new());
         for tid in std::mem::take(&mut self.active) {
             self.account(tid, now, paths);
-            let Some(thread) = self.all.get_mut(&tid) else { continue };
+            let Some(thread) = self.all.get_mut(&tid) else {
+                continue;
+            };
             if self.has_exact_states && thread.is_chosen && thread.states.has_woken() {
                 if reads_left == 0 || now < thread.totals_read_at + TOTALS_PERIOD_NS {
                     self.active.push_back(tid);
@@ -315,7 +349,10 @@ impl Threads {
     pub fn update_child_clocks(&mut self, session: &Session) {
         let now = clock::now();
         let has_clock = |tid| {
-            let youth = self.all.get(&tid).and_then(|thread: &Thread| thread.youth.as_ref());
+            let youth = self
+                .all
+                .get(&tid)
+                .and_then(|thread: &Thread| thread.youth.as_ref());
             youth.is_some_and(|youth| youth.generation.is_open_at(now))
         };
         if let Some(clocks) = self.child_clocks.as_mut().filter(|_| !self.is_summarising) {
@@ -324,7 +361,9 @@ impl Threads {
     }
 
     pub fn close_child_clocks(&mut self) {
-        self.child_clocks.iter_mut().for_each(ChildClocks::close_all);
+        self.child_clocks
+            .iter_mut()
+            .for_each(ChildClocks::close_all);
     }
 
     /// The scheduler's totals take the place of records of switches, which have been turned off.
@@ -342,12 +381,15 @@ impl Threads {
     /// Makes spans of what each thread has done since the last call.
     pub fn summarise(&mut self) {
         for (tid, thread) in &mut self.all {
-            let Some(totals) = SchedStat::read(thread.task) else { continue };
+            let Some(totals) = SchedStat::read(thread.task) else {
+                continue;
+            };
             let before = thread.states.present();
             self.activity.slices += thread.states.summarise(totals, clock::now());
             let present = thread.states.present();
             if let Some((State::Blocked, since)) = present.filter(|_| present != before) {
-                self.unread_waits.extend(thread.is_chosen.then_some((*tid, since)));
+                self.unread_waits
+                    .extend(thread.is_chosen.then_some((*tid, since)));
                 if !std::mem::replace(&mut thread.is_active, true) {
                     self.active.push_back(*tid);
                 }
@@ -357,14 +399,18 @@ impl Threads {
 
     pub fn end_summaries(&mut self) {
         self.is_summarising = false;
-        self.all.values_mut().for_each(|thread| thread.states.end_summary());
+        self.all
+            .values_mut()
+            .for_each(|thread| thread.states.end_summary());
     }
 }
 
 impl Thread {
     fn post_spans(&mut self, paths: &mut Paths) {
         let spans = self.states.take_spans().filter(|_| self.is_chosen);
-        paths.news.extend(spans.map(|span| News::Span(self.task.pid, span)));
+        paths
+            .news
+            .extend(spans.map(|span| News::Span(self.task.pid, span)));
     }
 }
 
@@ -381,9 +427,22 @@ pub fn add_marker_samples(
     let merged = count.div_ceil(MAX_MARKER_SAMPLES).max(1);
     let (count, weight) = (count / merged, weight * merged);
     for _ in 0..count {
-        let leaf = paths.marker(if is_kernels { Marker::Kernel } else { Marker::NotSampled });
-        let stack = Stack { callers: None, leaf };
-        let sample = Sample { thread: task.tid, time, stack, weight, is_truncated: false };
+        let leaf = paths.marker(if is_kernels {
+            Marker::Kernel
+        } else {
+            Marker::NotSampled
+        });
+        let stack = Stack {
+            callers: None,
+            leaf,
+        };
+        let sample = Sample {
+            thread: task.tid,
+            time,
+            stack,
+            weight,
+            is_truncated: false,
+        };
         paths.news.push(News::Sample(task.pid, sample));
     }
 }

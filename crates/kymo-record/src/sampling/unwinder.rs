@@ -33,8 +33,15 @@ pub struct DeepStack {
 impl DeepStack {
     /// Completes `steps`, if their last frames are among these.
     fn complete(&self, steps: &mut Vec<Step>) -> bool {
-        let overlap = &steps[steps.len().saturating_sub(OVERLAP).max(1).min(steps.len() - 1)..];
-        let found = self.steps.windows(overlap.len()).position(|window| window == overlap);
+        let overlap = &steps[steps
+            .len()
+            .saturating_sub(OVERLAP)
+            .max(1)
+            .min(steps.len() - 1)..];
+        let found = self
+            .steps
+            .windows(overlap.len())
+            .position(|window| window == overlap);
         if let Some(end) = found.map(|start| start + overlap.len()) {
             steps.extend(&self.steps[end..]);
         }
@@ -85,7 +92,10 @@ impl Unwinder {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
         if taken.is_in_kernel && !walk.is_in_code() {
             self.steps[0].location = Some(self.paths.marker(Marker::Kernel));
-            return Reach { is_whole: true, ..Reach::default() };
+            return Reach {
+                is_whole: true,
+                ..Reach::default()
+            };
         }
         finish(&mut walk, taken, &mut self.live, deep)
     }
@@ -123,16 +133,24 @@ impl Unwinder {
         }
         let doubt = self.paths.marker(Marker::Unconfirmed);
         if let Some((Fit::OuterFrames, stack)) = &fitted {
-            return Some(PythonLocations { doubt: Some(doubt), ..self.paths.python(stack) });
+            return Some(PythonLocations {
+                doubt: Some(doubt),
+                ..self.paths.python(stack)
+            });
         }
         if let Some(stand_in) = stand_ins.find(&self.frames, doubt) {
             return Some(stand_in);
         }
         Some(match &fitted {
-            Some((Fit::Late, stack)) => {
-                PythonLocations { doubt: Some(doubt), ..self.paths.python(stack) }
-            }
-            _ => PythonLocations { evaluations: Vec::new(), is_whole: true, doubt: Some(doubt) },
+            Some((Fit::Late, stack)) => PythonLocations {
+                doubt: Some(doubt),
+                ..self.paths.python(stack)
+            },
+            _ => PythonLocations {
+                evaluations: Vec::new(),
+                is_whole: true,
+                doubt: Some(doubt),
+            },
         })
     }
 
@@ -147,17 +165,24 @@ impl Unwinder {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, taken.registers);
         let mut reach = finish(&mut walk, taken, &mut self.live, deep);
         let is_between = |step: &&Step| {
-            space.site(step.pc, step.is_return, &mut self.paths).is_some_and(|site| {
-                let name = kymo_store::file_name(&site.module.name);
-                site.module.kind == ModuleKind::Agent
-                    || DRIVER_LIBRARIES.iter().any(|library| name.starts_with(library))
-            })
+            space
+                .site(step.pc, step.is_return, &mut self.paths)
+                .is_some_and(|site| {
+                    let name = kymo_store::file_name(&site.module.name);
+                    site.module.kind == ModuleKind::Agent
+                        || DRIVER_LIBRARIES
+                            .iter()
+                            .any(|library| name.starts_with(library))
+                })
         };
         let between = self.steps.iter().take_while(is_between).count();
         self.steps.drain(..between);
         let late = reach.late_steps;
         reach.late_steps = late.start.saturating_sub(between)..late.end.saturating_sub(between);
-        let process = space.python.as_ref().filter(|_| !frames.is_empty() && self.is_in_python());
+        let process = space
+            .python
+            .as_ref()
+            .filter(|_| !frames.is_empty() && self.is_in_python());
         let stack =
             process.map(|process| process.resolve(pid, frames, frames.len() + 1 < MAX_FRAMES));
         let python = stack.map(|stack| self.paths.python(&stack));
@@ -168,23 +193,36 @@ impl Unwinder {
     pub fn blocked(&mut self, space: &mut AddressSpace, tid: u32, registers: Registers) -> Unwound {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, registers);
         let is_whole = walk.run(self.live.of(tid)) || walk.has_passed_main();
-        let stack = space.python.as_ref().filter(|_| self.is_in_python()).and_then(|process| {
-            let mut heap = process.heap(tid);
-            let known = process.known_chain(&mut heap);
-            let chain = known.or_else(|| process.find_chain(&mut heap, registers.sp()))?;
-            Some(process.resolve(tid, &chain.frames, chain.is_whole))
-        });
-        let python = stack.filter(|stack| stack.is_valid()).map(|stack| self.paths.python(&stack));
-        self.intern(&Reach { is_whole, ..Reach::default() }, python)
+        let stack = space
+            .python
+            .as_ref()
+            .filter(|_| self.is_in_python())
+            .and_then(|process| {
+                let mut heap = process.heap(tid);
+                let known = process.known_chain(&mut heap);
+                let chain = known.or_else(|| process.find_chain(&mut heap, registers.sp()))?;
+                Some(process.resolve(tid, &chain.frames, chain.is_whole))
+            });
+        let python = stack
+            .filter(|stack| stack.is_valid())
+            .map(|stack| self.paths.python(&stack));
+        self.intern(
+            &Reach {
+                is_whole,
+                ..Reach::default()
+            },
+            python,
+        )
     }
 
     fn describe_frames(&mut self) {
         self.frames.clear();
-        self.frames.extend(self.steps.iter().map(|step| NativeFrame {
-            role: step.role,
-            location: step.location,
-            return_slot: step.is_return.then(|| (step.sp.wrapping_sub(8), step.pc)),
-        }));
+        self.frames
+            .extend(self.steps.iter().map(|step| NativeFrame {
+                role: step.role,
+                location: step.location,
+                return_slot: step.is_return.then(|| (step.sp.wrapping_sub(8), step.pc)),
+            }));
     }
 
     fn intern(&mut self, reach: &Reach, python: Option<PythonLocations>) -> Unwound {
@@ -215,7 +253,10 @@ impl Unwinder {
     /// Python's own frames are those of the sample, so only native ones among them are in doubt.
     fn has_late_frames_in_python(&self, reach: &Reach) -> bool {
         let late = self.steps.get(reach.late_steps.clone()).unwrap_or_default();
-        let mut inside = late.iter().rev().skip_while(|step| step.role != Role::Evaluator);
+        let mut inside = late
+            .iter()
+            .rev()
+            .skip_while(|step| step.role != Role::Evaluator);
         inside.any(|step| step.role == Role::Foreign)
     }
 
@@ -229,20 +270,34 @@ impl Unwinder {
 }
 
 fn finish(walk: &mut Walk, taken: &Taken, live: &mut Live, deep: &mut DeepStack) -> Reach {
-    let mut copy = StackCopy { start: taken.registers.sp(), bytes: taken.stack, fell_short: false };
+    let mut copy = StackCopy {
+        start: taken.registers.sp(),
+        bytes: taken.stack,
+        fell_short: false,
+    };
     if walk.run(&mut copy) {
-        return Reach { is_whole: true, ..Reach::default() };
+        return Reach {
+            is_whole: true,
+            ..Reach::default()
+        };
     }
     let sampled = walk.steps.len();
     if copy.fell_short {
-        live.of(taken.tid).fill_hole(copy.start + taken.stack.len() as u64);
+        live.of(taken.tid)
+            .fill_hole(copy.start + taken.stack.len() as u64);
         if complete(walk, live, taken.time, deep) {
             // `main` and its callers never change.
             let late_steps = sampled..walk.main_step().unwrap_or(walk.steps.len());
-            return Reach { is_whole: true, late_steps };
+            return Reach {
+                is_whole: true,
+                late_steps,
+            };
         }
     }
-    Reach { is_whole: walk.has_passed_main(), ..Reach::default() }
+    Reach {
+        is_whole: walk.has_passed_main(),
+        ..Reach::default()
+    }
 }
 
 fn complete(walk: &mut Walk, live: &mut Live, time: u64, deep: &mut DeepStack) -> bool {
@@ -251,8 +306,9 @@ fn complete(walk: &mut Walk, live: &mut Live, time: u64, deep: &mut DeepStack) -
         return true;
     }
     let sampled = walk.steps.len();
-    let mut returns =
-        walk.steps[sampled.saturating_sub(OVERLAP)..].iter().filter(|step| step.is_return);
+    let mut returns = walk.steps[sampled.saturating_sub(OVERLAP)..]
+        .iter()
+        .filter(|step| step.is_return);
     let is_intact = returns.all(|step| live.word(step.sp.wrapping_sub(8)) == Some(step.pc));
     if is_intact && (walk.run(live) || walk.has_passed_main()) {
         deep.steps.clone_from(walk.steps);

@@ -38,17 +38,27 @@ impl WaitStacks {
         let class = class_of(duration);
         match self.known.iter_mut().find(|known| known.class == class) {
             Some(Known { estimate, .. }) => {
-                *estimate = Estimate { stack, is_contested: estimate.stack != stack };
+                *estimate = Estimate {
+                    stack,
+                    is_contested: estimate.stack != stack,
+                };
             }
-            None => {
-                self.known.push(Known { class, estimate: Estimate { stack, is_contested: false } })
-            }
+            None => self.known.push(Known {
+                class,
+                estimate: Estimate {
+                    stack,
+                    is_contested: false,
+                },
+            }),
         }
     }
 
     pub fn estimate(&self, duration: u64) -> Option<Estimate> {
         let class = class_of(duration);
-        let nearest = self.known.iter().min_by_key(|known| known.class.abs_diff(class))?;
+        let nearest = self
+            .known
+            .iter()
+            .min_by_key(|known| known.class.abs_diff(class))?;
         (nearest.class.abs_diff(class) <= MAX_CLASS_DISTANCE).then_some(nearest.estimate)
     }
 }
@@ -59,7 +69,10 @@ mod tests {
 
     #[test]
     fn a_missed_wait_never_gets_the_stack_of_a_much_longer_one() {
-        let [disk, network] = [1, 2].map(|leaf| Stack { callers: None, leaf });
+        let [disk, network] = [1, 2].map(|leaf| Stack {
+            callers: None,
+            leaf,
+        });
         let mut stacks = WaitStacks::default();
         stacks.learn(6_000_000, network);
         assert!(stacks.estimate(150_000).is_none());

@@ -78,7 +78,12 @@ impl WakeBalance {
     }
 
     fn add_running_time(&mut self, mut from: u64, to: u64) {
-        for (index, step) in self.steps.iter_mut().enumerate().skip((from / STEP_NS) as usize) {
+        for (index, step) in self
+            .steps
+            .iter_mut()
+            .enumerate()
+            .skip((from / STEP_NS) as usize)
+        {
             let end = to.min((index as u64 + 1) * STEP_NS);
             step.running_ns += end - from;
             from = end;
@@ -90,9 +95,17 @@ impl WakeBalance {
 
     /// Whether to keep a sample that was taken in this burst.
     pub fn admits(&mut self, burst: &Burst, sample: WakeSample) -> bool {
-        let WakeSample { time, period, is_in_kernel } = sample;
-        let index = burst.length_at(time).map(|length| (length / STEP_NS) as usize);
-        let Some(index) = index.filter(|index| *index < STEPS) else { return true };
+        let WakeSample {
+            time,
+            period,
+            is_in_kernel,
+        } = sample;
+        let index = burst
+            .length_at(time)
+            .map(|length| (length / STEP_NS) as usize);
+        let Some(index) = index.filter(|index| *index < STEPS) else {
+            return true;
+        };
         self.seen_samples += 1;
         let has_surplus = self.has_surplus(period);
         let step = &mut self.steps[index];
@@ -137,7 +150,11 @@ mod tests {
             let start = number * 2 * BURST_NS;
             balance.switch(&mut burst, Some(State::Running), start);
             for moment in sample_at(number) {
-                let sample = WakeSample { time: start + moment, period: PERIOD, is_in_kernel };
+                let sample = WakeSample {
+                    time: start + moment,
+                    period: PERIOD,
+                    is_in_kernel,
+                };
                 kept.extend(balance.admits(&burst, sample).then_some(moment));
             }
             balance.switch(&mut burst, Some(State::Blocked), start + BURST_NS);
@@ -173,7 +190,11 @@ mod tests {
         let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
         for start in (0..1000).map(|number| number * 10 * PERIOD) {
             balance.switch(&mut burst, Some(State::Running), start);
-            let sample = WakeSample { time: start + 60_000, period: PERIOD, is_in_kernel: false };
+            let sample = WakeSample {
+                time: start + 60_000,
+                period: PERIOD,
+                is_in_kernel: false,
+            };
             assert!(balance.admits(&burst, sample));
             balance.switch(&mut burst, Some(State::Blocked), start + PERIOD);
         }
@@ -188,7 +209,10 @@ mod tests {
     fn samples_that_pile_up_after_a_wake_up_are_dropped() {
         let kept = kept_samples(piling_samples, false);
         // The 16 µs around that moment had 7,200 samples, and have the time for 3,200.
-        let nearby = kept.iter().filter(|moment| (48_000..64_000).contains(*moment)).count();
+        let nearby = kept
+            .iter()
+            .filter(|moment| (48_000..64_000).contains(*moment))
+            .count();
         assert!((3150..3350).contains(&nearby), "{nearby}");
     }
 }

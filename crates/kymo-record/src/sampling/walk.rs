@@ -42,12 +42,25 @@ impl<'a> Walk<'a> {
     ) -> Self {
         let (pc, sp) = (registers.pc(), registers.sp());
         let site = space.site(pc, false, paths);
-        let location =
-            site.as_ref().map_or_else(|| Some(paths.marker(Marker::Unknown)), |it| it.location);
+        let location = site
+            .as_ref()
+            .map_or_else(|| Some(paths.marker(Marker::Unknown)), |it| it.location);
         steps.clear();
         let role = site.as_ref().map_or(Role::Foreign, |it| it.role);
-        steps.push(Step { pc, sp, is_return: false, location, role });
-        Self { space, paths, steps, registers, site }
+        steps.push(Step {
+            pc,
+            sp,
+            is_return: false,
+            location,
+            role,
+        });
+        Self {
+            space,
+            paths,
+            steps,
+            registers,
+            site,
+        }
     }
 
     pub fn is_in_code(&self) -> bool {
@@ -56,7 +69,9 @@ impl<'a> Walk<'a> {
 
     /// Goes as far as `memory` allows, and says whether that was to the outermost frame.
     pub fn run(&mut self, memory: &mut impl Memory) -> bool {
-        let Some(mut site) = self.site.clone() else { return false };
+        let Some(mut site) = self.site.clone() else {
+            return false;
+        };
         let mut last = self.steps[self.steps.len() - 1];
         let [mut own, mut caller] = [&mut { self.registers }, &mut { self.registers }];
         let is_whole = loop {
@@ -83,10 +98,18 @@ impl<'a> Walk<'a> {
                 break pc == 0 && tabled.is_some();
             }
             if (pc, is_return) != (last.pc, last.is_return) {
-                let Some(next) = self.space.site(pc, is_return, self.paths) else { break false };
+                let Some(next) = self.space.site(pc, is_return, self.paths) else {
+                    break false;
+                };
                 site = next;
             }
-            last = Step { pc, sp, is_return, location: site.location, role: site.role };
+            last = Step {
+                pc,
+                sp,
+                is_return,
+                location: site.location,
+                role: site.role,
+            };
             std::mem::swap(&mut own, &mut caller);
             self.steps.push(last);
         };
@@ -112,11 +135,14 @@ impl<'a> Walk<'a> {
     #[cold]
     fn guess(&self, site: &Site, memory: &mut impl Memory) -> Option<Registers> {
         let by_frame_pointer = Rule::by_frame_pointer();
-        site.rule.iter().chain([&by_frame_pointer]).find_map(|rule| {
-            let caller = rule.caller(&self.registers, memory)?;
-            let is_above = caller.sp() > self.registers.sp();
-            (is_above && self.space.call_before(caller.pc()).is_some()).then_some(caller)
-        })
+        site.rule
+            .iter()
+            .chain([&by_frame_pointer])
+            .find_map(|rule| {
+                let caller = rule.caller(&self.registers, memory)?;
+                let is_above = caller.sp() > self.registers.sp();
+                (is_above && self.space.call_before(caller.pc()).is_some()).then_some(caller)
+            })
     }
 
     /// Finds a frame pointer that the kernel does not show, as for a blocked thread.

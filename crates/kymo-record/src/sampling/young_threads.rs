@@ -48,14 +48,26 @@ struct CpuClock {
 
 impl Youth {
     pub fn new(generation: Rc<Generation>) -> Self {
-        Self { generation, clocks: Vec::new(), running: None }
+        Self {
+            generation,
+            clocks: Vec::new(),
+            running: None,
+        }
     }
 
     fn clock(&mut self, cpu: u32) -> &mut CpuClock {
-        let index = self.clocks.iter().position(|clock| clock.cpu == cpu).unwrap_or_else(|| {
-            self.clocks.push(CpuClock { cpu, ran_ns: 0, tick: 0 });
-            self.clocks.len() - 1
-        });
+        let index = self
+            .clocks
+            .iter()
+            .position(|clock| clock.cpu == cpu)
+            .unwrap_or_else(|| {
+                self.clocks.push(CpuClock {
+                    cpu,
+                    ran_ns: 0,
+                    tick: 0,
+                });
+                self.clocks.len() - 1
+            });
         &mut self.clocks[index]
     }
 
@@ -68,7 +80,10 @@ impl Youth {
     }
 
     fn age(&mut self, cpu: u32, time: u64) -> u64 {
-        self.clock(cpu).ran_ns + self.running.map_or(0, |(_, since)| time.saturating_sub(since))
+        self.clock(cpu).ran_ns
+            + self
+                .running
+                .map_or(0, |(_, since)| time.saturating_sub(since))
     }
 
     /// Whether the second clock's samples are the ones that count, and not the usual clock's.
@@ -109,8 +124,14 @@ mod tests {
     fn every_part_of_a_short_life_gets_its_true_weight() {
         const USUAL: u64 = 1_000_000;
         let periods = Vec::from_iter((1..=1000).map(|step| step * 1000 - 500));
-        for (from, to) in [(0, 100), (100, 400), (900, 1300), (1500, 2000), (2000, 2200), (0, 7000)]
-        {
+        for (from, to) in [
+            (0, 100),
+            (100, 400),
+            (900, 1300),
+            (1500, 2000),
+            (2000, 2200),
+            (0, 7000),
+        ] {
             let mut sum = 0;
             for &period in &periods {
                 let ticks = (1..).take_while(|tick| tick * period < to * 1000);

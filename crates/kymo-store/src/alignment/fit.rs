@@ -31,13 +31,23 @@ fn best_drift(cost: impl Fn(f64) -> f64, is_as_good: impl Fn(f64, f64) -> bool) 
     let [mut low, mut high] = [-MAX_DRIFT, MAX_DRIFT];
     for _ in 0..48 {
         let [left, right] = [low + (high - low) / 3.0, high - (high - low) / 3.0];
-        if cost(left) < cost(right) { high = right } else { low = left }
+        if cost(left) < cost(right) {
+            high = right
+        } else {
+            low = left
+        }
     }
-    if is_as_good(cost(0.0), cost(low)) { 0.0 } else { low }
+    if is_as_good(cost(0.0), cost(low)) {
+        0.0
+    } else {
+        low
+    }
 }
 
 fn levelled(points: &[Point], drift: f64) -> impl Iterator<Item = f64> {
-    points.iter().map(move |[time, offset]| offset - drift * time)
+    points
+        .iter()
+        .map(move |[time, offset]| offset - drift * time)
 }
 
 impl Evidence {
@@ -50,7 +60,8 @@ impl Evidence {
 
     fn median_guess(&self, drift: f64) -> f64 {
         let mut all = Vec::from_iter(levelled(&self.guesses, drift));
-        *all.select_nth_unstable_by(self.guesses.len() / 2, f64::total_cmp).1
+        *all.select_nth_unstable_by(self.guesses.len() / 2, f64::total_cmp)
+            .1
     }
 
     /// The farthest that any line within the bounds gets from this one, at time zero or at `end`.
@@ -60,16 +71,24 @@ impl Evidence {
             let mut within = drift;
             for _ in 0..32 {
                 let middle = within.midpoint(beyond);
-                if fits(middle) { within = middle } else { beyond = middle }
+                if fits(middle) {
+                    within = middle
+                } else {
+                    beyond = middle
+                }
             }
             within
         };
         let others = fits(drift).then(|| [-MAX_DRIFT, MAX_DRIFT].map(farthest));
-        let distances = others.into_iter().flatten().chain([drift]).flat_map(|other| {
-            self.band(other)
-                .into_iter()
-                .flat_map(move |it| [it - offset, it - offset + (other - drift) * end])
-        });
+        let distances = others
+            .into_iter()
+            .flatten()
+            .chain([drift])
+            .flat_map(|other| {
+                self.band(other)
+                    .into_iter()
+                    .flat_map(move |it| [it - offset, it - offset + (other - drift) * end])
+            });
         distances.map(f64::abs).fold(0.0, f64::max)
     }
 
@@ -85,16 +104,26 @@ impl Evidence {
         } else {
             0.0
         };
-        let mut offset = if is_bounded { self.band(drift).iter().sum::<f64>() / 2.0 } else { 0.0 };
+        let mut offset = if is_bounded {
+            self.band(drift).iter().sum::<f64>() / 2.0
+        } else {
+            0.0
+        };
         // A rank that is always late leaves one side of the band far away.
         if !self.guesses.is_empty() && overlap(drift) < -2.0 * NOISE {
             let scatter = |drift| {
                 let median = self.median_guess(drift);
-                levelled(&self.guesses, drift).map(|it| (it - median).abs()).sum::<f64>()
+                levelled(&self.guesses, drift)
+                    .map(|it| (it - median).abs())
+                    .sum::<f64>()
                     / self.guesses.len() as f64
             };
             let guessed = best_drift(scatter, |none, best| none <= 2.0 * best + NOISE / 2.0);
-            drift = if overlap(guessed) <= 0.0 { guessed } else { drift };
+            drift = if overlap(guessed) <= 0.0 {
+                guessed
+            } else {
+                drift
+            };
             offset = self.median_guess(drift);
         }
         let [floor, ceiling] = self.band(drift);
@@ -104,7 +133,12 @@ impl Evidence {
             offset = offset.max(floor + margin).min(ceiling - margin);
         }
         let error = is_bounded.then(|| self.error([offset, drift], end));
-        Line { offset, drift, error, conflict: (floor - ceiling).max(0.0) }
+        Line {
+            offset,
+            drift,
+            error,
+            conflict: (floor - ceiling).max(0.0),
+        }
     }
 }
 
@@ -121,7 +155,11 @@ mod tests {
                     .map(|time| [time, 7e6 + 2e-4 * time + error]),
             )
         };
-        Evidence { floors: at(-lateness - 2e3), ceilings: at(2e3), guesses: at(500.0) }
+        Evidence {
+            floors: at(-lateness - 2e3),
+            ceilings: at(2e3),
+            guesses: at(500.0),
+        }
     }
 
     #[test]
@@ -138,10 +176,17 @@ mod tests {
         for drift in [0.0, 1e-7, -4e-7, 2e-4] {
             let at =
                 |error: f64| Vec::from_iter([4e9, 5e9].map(|time| [time, drift * time + error]));
-            let line =
-                Evidence { floors: at(-500.0), ceilings: at(900.0), guesses: vec![] }.fit(2e10);
+            let line = Evidence {
+                floors: at(-500.0),
+                ceilings: at(900.0),
+                guesses: vec![],
+            }
+            .fit(2e10);
             let error = |time: f64| (line.offset + (line.drift - drift) * time).abs();
-            assert!(line.error.is_some_and(|it| (error(0.0).max(error(2e10))..5e4).contains(&it)));
+            assert!(
+                line.error
+                    .is_some_and(|it| (error(0.0).max(error(2e10))..5e4).contains(&it))
+            );
         }
     }
 
@@ -155,13 +200,29 @@ mod tests {
             };
             Vec::from_iter((0..20).map(point))
         };
-        let line = Evidence { floors: at(-9e6), ceilings: at(5e6), guesses: at(-2e6) }.fit(1e10);
-        assert!(line.drift == 0.0 && line.offset.abs() < 1e6, "{} {}", line.offset, line.drift);
+        let line = Evidence {
+            floors: at(-9e6),
+            ceilings: at(5e6),
+            guesses: at(-2e6),
+        }
+        .fit(1e10);
+        assert!(
+            line.drift == 0.0 && line.offset.abs() < 1e6,
+            "{} {}",
+            line.offset,
+            line.drift
+        );
     }
 
     #[test]
     fn messages_in_one_direction_move_a_clock_only_as_far_as_they_must() {
-        let fit = |floor| Evidence { floors: vec![[0.0, floor]], ..Evidence::default() }.fit(0.0);
+        let fit = |floor| {
+            Evidence {
+                floors: vec![[0.0, floor]],
+                ..Evidence::default()
+            }
+            .fit(0.0)
+        };
         assert_eq!([fit(-5e3).offset, fit(5e3).offset], [0.0, 5100.0]);
         assert_eq!(fit(5e3).error, None);
     }

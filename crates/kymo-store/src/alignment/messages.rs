@@ -13,7 +13,11 @@ struct Ends<'a> {
 
 /// The first of each part. Times are on its own clock.
 pub fn of(part: &Part, run: &Run) -> Result<Vec<Meeting>> {
-    let mut ends = Ends { run, room: MAX_ENDS / run.parts.len(), found: Vec::new() };
+    let mut ends = Ends {
+        run,
+        room: MAX_ENDS / run.parts.len(),
+        found: Vec::new(),
+    };
     part.replay_some(None, Window::ALL, &mut ends, &mut |_| ())?;
     Ok(ends.found)
 }
@@ -36,15 +40,19 @@ impl Visitor for Ends<'_> {
     }
 
     fn exit(&mut self, (rank, notes): &mut Self::Thread, (): (), (): (), region: Region) {
-        for note in notes.drain(..).take(self.room.saturating_sub(self.found.len())) {
+        for note in notes
+            .drain(..)
+            .take(self.room.saturating_sub(self.found.len()))
+        {
             let is_sent = matches!(note, Note::Send(_));
-            let (arrived, left) =
-                (is_sent.then_some(region.start), (!is_sent).then_some(region.end));
-            self.found.extend(rank.and_then(|rank| note.message_id(rank)).map(|key| Meeting {
-                key,
-                arrived,
-                left,
-            }));
+            let (arrived, left) = (
+                is_sent.then_some(region.start),
+                (!is_sent).then_some(region.end),
+            );
+            self.found.extend(
+                rank.and_then(|rank| note.message_id(rank))
+                    .map(|key| Meeting { key, arrived, left }),
+            );
         }
     }
 

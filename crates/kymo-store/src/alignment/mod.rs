@@ -89,9 +89,14 @@ impl Run {
     pub(crate) fn all_meetings(&self, with_messages: bool) -> Result<Sides> {
         let mut all = Sides::new();
         for part in self.parts.iter().filter(|_| self.hosts.len() > 1) {
-            let (Some(host), job) = (part.ids.host, part.job()) else { continue };
-            let mut add =
-                |it: Meeting| all.entry(fingerprint(&[job, it.key])).or_default().push((host, it));
+            let (Some(host), job) = (part.ids.host, part.job()) else {
+                continue;
+            };
+            let mut add = |it: Meeting| {
+                all.entry(fingerprint(&[job, it.key]))
+                    .or_default()
+                    .push((host, it))
+            };
             part.meetings.iter().copied().for_each(&mut add);
             if with_messages {
                 messages::of(part, self)?.into_iter().for_each(add);
@@ -110,8 +115,14 @@ impl Run {
         };
         let (to_wall, first) = (|it: Anchor| it.wall.wrapping_sub(it.time), anchor_of(0));
         let by_wall = |host| {
-            let (own, basis) =
-                (anchor_of(host), if host == 0 { Basis::Reference } else { Basis::WallTime });
+            let (own, basis) = (
+                anchor_of(host),
+                if host == 0 {
+                    Basis::Reference
+                } else {
+                    Basis::WallTime
+                },
+            );
             let offset_ns = to_wall(own).wrapping_sub(to_wall(first)) as i64;
             Alignment {
                 basis,
@@ -123,7 +134,9 @@ impl Run {
         };
         let mut clocks = Vec::from_iter((0..self.hosts.len()).map(by_wall));
         let mut ends = vec![0; clocks.len()];
-        self.processes.iter().for_each(|it| ends[it.host] = it.end.unwrap_or(0).max(ends[it.host]));
+        self.processes
+            .iter()
+            .for_each(|it| ends[it.host] = it.end.unwrap_or(0).max(ends[it.host]));
         let conflict = refine(
             &mut clocks,
             &ends,
@@ -154,29 +167,48 @@ impl Run {
                 .chain([&mut thread.start])
                 .for_each(|it| *it = clock.run_time(*it));
         }
-        let (mut starts, has_windows) =
-            (Vec::new(), self.parts.iter().any(|it| it.windows().is_some()));
-        for (part, clock) in
-            self.parts.iter().filter_map(|part| Some((part, clocks[part.ids.host?])))
+        let (mut starts, has_windows) = (
+            Vec::new(),
+            self.parts.iter().any(|it| it.windows().is_some()),
+        );
+        for (part, clock) in self
+            .parts
+            .iter()
+            .filter_map(|part| Some((part, clocks[part.ids.host?])))
         {
-            starts.push(Anchor { time: clock.run_time(part.anchor.time), ..part.anchor });
-            self.unpatched.extend(
-                part.unpatched
-                    .iter()
-                    .map(|it| crate::Unpatched { time: clock.run_time(it.time), ..*it }),
-            );
+            starts.push(Anchor {
+                time: clock.run_time(part.anchor.time),
+                ..part.anchor
+            });
+            self.unpatched
+                .extend(part.unpatched.iter().map(|it| crate::Unpatched {
+                    time: clock.run_time(it.time),
+                    ..*it
+                }));
             if has_windows {
-                let own = part
-                    .windows()
-                    .unwrap_or(vec![crate::Window { from: part.anchor.time, to: u64::MAX }]);
-                let moved = |time| if time == u64::MAX { time } else { clock.run_time(time) };
-                self.windows.get_or_insert_default().extend(
-                    own.into_iter()
-                        .map(|it| crate::Window { from: moved(it.from), to: moved(it.to) }),
-                );
+                let own = part.windows().unwrap_or(vec![crate::Window {
+                    from: part.anchor.time,
+                    to: u64::MAX,
+                }]);
+                let moved = |time| {
+                    if time == u64::MAX {
+                        time
+                    } else {
+                        clock.run_time(time)
+                    }
+                };
+                self.windows
+                    .get_or_insert_default()
+                    .extend(own.into_iter().map(|it| crate::Window {
+                        from: moved(it.from),
+                        to: moved(it.to),
+                    }));
             }
         }
-        self.start = starts.into_iter().min_by_key(|it| it.time).unwrap_or_default();
+        self.start = starts
+            .into_iter()
+            .min_by_key(|it| it.time)
+            .unwrap_or_default();
         self.alignments = clocks;
         self.recorded = self.windows.clone().map(crate::Stretches::new);
     }
@@ -186,22 +218,31 @@ impl Run {
 fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meeting)>>) -> f64 {
     let mut by_host = vec![Vec::new(); clocks.len()];
     for (index, sides) in meetings.iter().enumerate() {
-        sides.iter().for_each(|(host, side)| by_host[*host].push((index, *side)));
+        sides
+            .iter()
+            .for_each(|(host, side)| by_host[*host].push((index, *side)));
     }
     // Of each meeting's aligned sides: the last arrival, the first departure, and their error.
     let mut known: Vec<Option<(Meeting, Option<u64>)>> = vec![None; meetings.len()];
-    let (mut left, mut near, mut conflict) =
-        (BTreeSet::from_iter(0..clocks.len()), BTreeSet::new(), 0.0f64);
+    let (mut left, mut near, mut conflict) = (
+        BTreeSet::from_iter(0..clocks.len()),
+        BTreeSet::new(),
+        0.0f64,
+    );
     while let Some(host) = near.pop_first().or(left.first().copied()) {
         left.remove(&host);
         let (clock, mut evidence, mut inherited) = (&mut clocks[host], Evidence::default(), None);
-        for (own, (others, error)) in
-            by_host[host].iter().filter_map(|(index, own)| Some((own, known[*index]?)))
+        for (own, (others, error)) in by_host[host]
+            .iter()
+            .filter_map(|(index, own)| Some((own, known[*index]?)))
         {
             let point = |own: Option<u64>, other: Option<u64>| {
                 Some(
-                    [own?.wrapping_sub(clock.origin), other?.wrapping_sub(clock.run_time(own?))]
-                        .map(|it| it as i64 as f64),
+                    [
+                        own?.wrapping_sub(clock.origin),
+                        other?.wrapping_sub(clock.run_time(own?)),
+                    ]
+                    .map(|it| it as i64 as f64),
                 )
             };
             evidence.floors.extend(point(own.left, others.arrived));
@@ -210,10 +251,15 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
             inherited = inherited.into_iter().chain(error).min();
         }
         if !(evidence.floors.is_empty() && evidence.ceilings.is_empty()) {
-            let last =
-                by_host[host].iter().filter_map(|(_, it)| it.left).fold(ends[host], u64::max);
+            let last = by_host[host]
+                .iter()
+                .filter_map(|(_, it)| it.left)
+                .fold(ends[host], u64::max);
             let line = evidence.fit(last.saturating_sub(clock.origin) as f64);
-            let error_ns = line.error.zip(inherited).map(|(own, inherited)| own as u64 + inherited);
+            let error_ns = line
+                .error
+                .zip(inherited)
+                .map(|(own, inherited)| own as u64 + inherited);
             let offset_ns = clock.offset_ns.saturating_add(line.offset as i64);
             *clock = Alignment {
                 basis: Basis::Communication,
@@ -228,11 +274,25 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
             let [arrived, departed] =
                 [own.arrived, own.left].map(|it| it.map(|it| clock.run_time(it)));
             let (all, _) = known[*index].get_or_insert_with(|| {
-                near.extend(meetings[*index].iter().map(|it| it.0).filter(|it| left.contains(it)));
-                (Meeting { key: 0, arrived, left: departed }, clock.error_ns)
+                near.extend(
+                    meetings[*index]
+                        .iter()
+                        .map(|it| it.0)
+                        .filter(|it| left.contains(it)),
+                );
+                (
+                    Meeting {
+                        key: 0,
+                        arrived,
+                        left: departed,
+                    },
+                    clock.error_ns,
+                )
             });
-            (all.arrived, all.left) =
-                (all.arrived.max(arrived), all.left.into_iter().chain(departed).min());
+            (all.arrived, all.left) = (
+                all.arrived.max(arrived),
+                all.left.into_iter().chain(departed).min(),
+            );
         }
     }
     conflict

@@ -57,7 +57,13 @@ fn is_chosen(number: u64) -> bool {
     number.trailing_zeros() + DENSITY >= number.ilog2()
 }
 
-fn meeting(channel: Channel, Numbered { number, times: [start, end] }: Numbered) -> Meeting {
+fn meeting(
+    channel: Channel,
+    Numbered {
+        number,
+        times: [start, end],
+    }: Numbered,
+) -> Meeting {
     let (words, is_sender) = match channel {
         Channel::Messages([from, to], is_sender) => ([0, from.into(), to.into()], Some(is_sender)),
         Channel::Communicator(id) => ([1, id.into(), 0], None),
@@ -90,7 +96,11 @@ impl Meetings {
             return self.ids.get(&channel).copied();
         }
         Some(*self.ids.entry(channel).or_insert_with(|| {
-            self.all.push(Series { channel, count: 0, last: Default::default() });
+            self.all.push(Series {
+                channel,
+                count: 0,
+                last: Default::default(),
+            });
             SeriesId(self.all.len() as u32 - 1)
         }))
     }
@@ -106,7 +116,13 @@ impl Meetings {
     #[inline(always)]
     pub fn add_to(&mut self, SeriesId(id): SeriesId, times: [u64; 2], part: &mut PartWriter) {
         if let Some(series) = self.all.get_mut(id as usize) {
-            series.add(Numbered { number: series.count + 1, times }, part);
+            series.add(
+                Numbered {
+                    number: series.count + 1,
+                    times,
+                },
+                part,
+            );
         }
     }
 
@@ -126,7 +142,10 @@ impl Meetings {
     /// Stores the last ones of each channel, which bound a clock's drift best.
     pub fn finish(&mut self, part: &mut PartWriter) {
         for Series { channel, last, .. } in std::mem::take(self).all {
-            for one in last.into_iter().filter(|one| one.number > 0 && !is_chosen(one.number)) {
+            for one in last
+                .into_iter()
+                .filter(|one| one.number > 0 && !is_chosen(one.number))
+            {
                 part.meeting(meeting(channel, one));
             }
         }

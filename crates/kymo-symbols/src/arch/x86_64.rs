@@ -12,7 +12,9 @@ pub const SP: u8 = 7;
 pub const PC: u8 = 16;
 const GENERAL: [Register; 16] = {
     use Register::*;
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
+    [
+        RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
+    ]
 };
 
 const LONGEST_CALL: usize = 7;
@@ -41,7 +43,10 @@ impl Registers {
 
     /// All of them.
     pub fn all(values: [u64; Self::COUNT]) -> Self {
-        Self { values, known: u32::MAX }
+        Self {
+            values,
+            known: u32::MAX,
+        }
     }
 
     /// Only the program counter and the stack pointer.
@@ -74,7 +79,10 @@ impl Registers {
     }
 
     pub(crate) fn get(&self, number: u8) -> Option<u64> {
-        self.values.get(usize::from(number)).copied().filter(|_| self.known >> number & 1 == 1)
+        self.values
+            .get(usize::from(number))
+            .copied()
+            .filter(|_| self.known >> number & 1 == 1)
     }
 
     pub(crate) fn set(&mut self, number: u8, value: Option<u64>) {
@@ -101,7 +109,10 @@ fn instructions<'a>(code: &impl Code<'a>, address: u64) -> impl Iterator<Item = 
 }
 
 fn number(register: Register) -> Option<u8> {
-    GENERAL.iter().position(|it| *it == register).map(|it| it as u8)
+    GENERAL
+        .iter()
+        .position(|it| *it == register)
+        .map(|it| it as u8)
 }
 
 fn kept(register: Register) -> Option<u8> {
@@ -111,7 +122,10 @@ fn kept(register: Register) -> Option<u8> {
 fn writes(instruction: &Instruction, register: Register) -> bool {
     instruction.op0_kind() == OpKind::Register
         && instruction.op0_register().full_register() == register
-        && !matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Cmp | Mnemonic::Test)
+        && !matches!(
+            instruction.mnemonic(),
+            Mnemonic::Push | Mnemonic::Cmp | Mnemonic::Test
+        )
 }
 
 /// How far an instruction moves the stack pointer, if that is a constant.
@@ -133,11 +147,20 @@ pub fn call_before<'a>(code: &impl Code<'a>, address: u64) -> Option<Call> {
         let is_call = call.is_call_near() || call.is_call_near_indirect();
         (is_call && call.len() == length).then_some(call)
     };
-    let call = [5].into_iter().chain(2..=LONGEST_CALL).find_map(ends_here)?;
+    let call = [5]
+        .into_iter()
+        .chain(2..=LONGEST_CALL)
+        .find_map(ends_here)?;
     let target = call.near_branch_target();
     let mut start = instructions(code, target).filter(|it| it.mnemonic() != Mnemonic::Endbr64);
-    let is_stub = start.next().is_some_and(|it| it.mnemonic() == Mnemonic::Jmp);
-    Some(if call.is_call_near() && !is_stub { Call::Direct(target) } else { Call::Indirect })
+    let is_stub = start
+        .next()
+        .is_some_and(|it| it.mnemonic() == Mnemonic::Jmp);
+    Some(if call.is_call_near() && !is_stub {
+        Call::Direct(target)
+    } else {
+        Call::Indirect
+    })
 }
 
 /// The least distance from the stack pointer up to the frame pointer, by a function's prologue.
@@ -172,10 +195,19 @@ pub fn rule_from_code<'a>(
     address: u64,
     known: &BTreeMap<u64, Rule>,
 ) -> Option<Rule> {
-    let first = Way { address, base: SP, offset: 0, highest: 0, changed: 0, saved: Vec::new() };
+    let first = Way {
+        address,
+        base: SP,
+        offset: 0,
+        highest: 0,
+        changed: 0,
+        saved: Vec::new(),
+    };
     let (mut ways, mut seen) = (vec![first], std::collections::HashSet::new());
     while let Some(mut way) = ways.pop().filter(|_| seen.len() < SEARCH_STEPS) {
-        let Some(instruction) = instructions(code, way.address).next() else { continue };
+        let Some(instruction) = instructions(code, way.address).next() else {
+            continue;
+        };
         if !seen.insert(way.address) {
             continue;
         }
@@ -183,7 +215,10 @@ pub fn rule_from_code<'a>(
             return Some(rule.clone());
         }
         way.address = instruction.next_ip();
-        let jumped = |way: &Way| Way { address: instruction.near_branch_target(), ..way.clone() };
+        let jumped = |way: &Way| Way {
+            address: instruction.near_branch_target(),
+            ..way.clone()
+        };
         let is_tail_call =
             instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand();
         let leaves = is_tail_call || instruction.flow_control() == FlowControl::Return;
@@ -227,7 +262,11 @@ impl Way {
             Mnemonic::Pop => number(instruction.op0_register()),
             _ => is_leave.then_some(FP),
         };
-        self.saved.extend(popped.filter(|_| self.offset >= self.highest).zip(Some(self.offset)));
+        self.saved.extend(
+            popped
+                .filter(|_| self.offset >= self.highest)
+                .zip(Some(self.offset)),
+        );
         self.offset += match from_frame {
             Some(_) => 8 * i64::from(is_leave),
             None => stack_change(instruction)?,

@@ -70,14 +70,24 @@ impl<'a> Function<'a> {
     ) -> Option<Self> {
         let fields_address =
             record.checked_add(if table.format == Format::Go116 { 8 } else { 4 })?;
-        Some(Self { table, code, addresses, fields_address, fields: code.loaded(fields_address) })
+        Some(Self {
+            table,
+            code,
+            addresses,
+            fields_address,
+            fields: code.loaded(fields_address),
+        })
     }
 
     /// The functions at `address`, innermost first. All but the last were inlined.
     pub fn frames(&self, address: u64) -> Option<Vec<SourceFrame>> {
         let (mut frames, own_address) = self.inlined_frames(address);
         let has_first_line = self.table.format >= Format::Go120;
-        let first_line = if has_first_line { u32_at(self.fields, FIRST_LINE)? } else { 0 };
+        let first_line = if has_first_line {
+            u32_at(self.fields, FIRST_LINE)?
+        } else {
+            0
+        };
         let mut outermost = self.frame(self.name()?, first_line, own_address);
         // A few instructions have the file of an inlined function, though they are in no inlined call.
         let (_, own_start) = self.inlined_frames(self.addresses.start);
@@ -102,7 +112,11 @@ impl<'a> Function<'a> {
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let (name, flags) = (self.name()?, *self.fields.get(self.flags_offset())?);
         if flags & FLAG_TOP_FRAME != 0 || OUTERMOST.contains(&name.as_str()) {
-            return Some(Rule::new(Source::Register(SP, 8), [(PC, Source::Unknown)].into(), false));
+            return Some(Rule::new(
+                Source::Register(SP, 8),
+                [(PC, Source::Unknown)].into(),
+                false,
+            ));
         }
         let frame_bytes = self.value_at(u32_at(self.fields, FRAME_SIZES)?, address)?;
         if flags & FLAG_WRITES_SP != 0 {
@@ -114,7 +128,11 @@ impl<'a> Function<'a> {
             saved.push((FP, Source::SavedAt(-16)));
         }
         let frame = Source::Register(SP, i64::from(frame_bytes) + 8);
-        Some(Rule::new(frame, saved.into(), INJECTED.contains(&name.as_str())))
+        Some(Rule::new(
+            frame,
+            saved.into(),
+            INJECTED.contains(&name.as_str()),
+        ))
     }
 
     fn name(&self) -> Option<String> {
@@ -125,13 +143,22 @@ impl<'a> Function<'a> {
         let line = u32_at(self.fields, LINES).and_then(|run| self.value_at(run, address));
         let file = self.file_at(address);
         let declared_file = file.clone();
-        SourceFrame { function, file, line: line.unwrap_or(0), declared_file, first_line }
+        SourceFrame {
+            function,
+            file,
+            line: line.unwrap_or(0),
+            declared_file,
+            first_line,
+        }
     }
 
     fn file_at(&self, address: u64) -> Option<String> {
         let number_in_unit = self.value_at(u32_at(self.fields, FILES)?, address)?;
         let number = u32_at(self.fields, UNIT)? as usize + number_in_unit as usize;
-        self.text(self.table.files, u32_at(self.code.loaded(self.table.units), 4 * number)?)
+        self.text(
+            self.table.files,
+            u32_at(self.code.loaded(self.table.units), 4 * number)?,
+        )
     }
 
     /// The innermost inlined call that `address` is in.
@@ -165,7 +192,11 @@ impl<'a> Function<'a> {
 
     /// After the fixed fields come the offsets of the extra runs, and then the function's data.
     fn extra_runs_offset(&self) -> usize {
-        if self.table.format >= Format::Go120 { 40 } else { 36 }
+        if self.table.format >= Format::Go120 {
+            40
+        } else {
+            36
+        }
     }
 
     fn data_address(&self, number: usize) -> Option<u64> {
@@ -174,8 +205,13 @@ impl<'a> Function<'a> {
         }
         let list = self.extra_runs_offset() + 4 * u32_at(self.fields, EXTRA_RUN_COUNT)? as usize;
         if self.table.format == Format::Go116 {
-            let list = self.fields_address.checked_add(list as u64)?.checked_next_multiple_of(8)?;
-            return self.table.pointer_at(self.code, list.checked_add(8 * number as u64)?);
+            let list = self
+                .fields_address
+                .checked_add(list as u64)?
+                .checked_next_multiple_of(8)?;
+            return self
+                .table
+                .pointer_at(self.code, list.checked_add(8 * number as u64)?);
         }
         let offset = u32_at(self.fields, list + 4 * number).filter(|offset| *offset != u32::MAX)?;
         self.table.function_data.checked_add(offset.into())
@@ -183,21 +219,32 @@ impl<'a> Function<'a> {
 
     /// The value at `address` of the run that lies at this offset. Offset zero stands for no run.
     fn value_at(&self, run: u32, address: u64) -> Option<u32> {
-        let bytes = self.code.loaded(self.table.values).get(run as usize..).filter(|_| run != 0)?;
+        let bytes = self
+            .code
+            .loaded(self.table.values)
+            .get(run as usize..)
+            .filter(|_| run != 0)?;
         look_up_run(bytes, address.checked_sub(self.addresses.start)?)
     }
 
     /// The text at `offset` in a list of texts that each end with a zero byte.
     fn text(&self, list: u64, offset: u32) -> Option<String> {
         let (before, bytes) = self.code.loaded(list).split_at_checked(offset as usize)?;
-        let length = bytes.iter().take(MAX_NAME_BYTES).position(|byte| *byte == 0)?;
+        let length = bytes
+            .iter()
+            .take(MAX_NAME_BYTES)
+            .position(|byte| *byte == 0)?;
         let is_whole = length > 0 && before.last().is_none_or(|byte| *byte == 0);
         is_whole.then(|| String::from_utf8_lossy(&bytes[..length]).into_owned())
     }
 }
 
 fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    bytes.get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
+    bytes
+        .get(offset..)?
+        .first_chunk()
+        .copied()
+        .map(u32::from_le_bytes)
 }
 
 /// The value that a run has at `offset` bytes into its function, unless that is negative.
@@ -243,7 +290,10 @@ mod tests {
         // 0 for 4 bytes, 200 for 300 bytes, 8 for 1 byte, -1 for 2 bytes.
         let run = [2, 4, 0x90, 0x03, 0xac, 0x02, 0xff, 0x02, 1, 17, 2, 0];
         let values = [0, 3, 4, 303, 304, 305, 307].map(|offset| look_up_run(&run, offset));
-        assert_eq!(values, [Some(0), Some(0), Some(200), Some(200), Some(8), None, None]);
+        assert_eq!(
+            values,
+            [Some(0), Some(0), Some(200), Some(200), Some(8), None, None]
+        );
     }
 
     #[test]

@@ -101,7 +101,11 @@ fn words_of<'a>(
 fn relative_relocations(file: &ElfFile64<LittleEndian>) -> HashMap<u64, u64> {
     let mut pointers = HashMap::new();
     for (address, relocation) in file.dynamic_relocations().into_iter().flatten() {
-        if relocation.flags() == (RelocationFlags::Elf { r_type: elf::R_X86_64_RELATIVE }) {
+        if relocation.flags()
+            == (RelocationFlags::Elf {
+                r_type: elf::R_X86_64_RELATIVE,
+            })
+        {
             pointers.insert(address, relocation.addend() as u64);
         }
     }

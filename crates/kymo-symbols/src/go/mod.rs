@@ -58,23 +58,34 @@ impl Table {
         }
         let entry = self.index_entry(code, low)?;
         let addresses = entry.start..self.index_entry(code, low + 1)?.start;
-        addresses.contains(&address).then(|| Function::new(self, code, addresses, entry.record))?
+        addresses
+            .contains(&address)
+            .then(|| Function::new(self, code, addresses, entry.record))?
     }
 
     fn index_entry(&self, code: &CodeFile, number: u64) -> Option<IndexEntry> {
         let (start, record_offset) = if self.format == Format::Go116 {
             let place = self.index.checked_add(number.checked_mul(16)?)?;
-            (self.pointer_at(code, place)?, code.word_at(place.checked_add(8)?)?)
+            (
+                self.pointer_at(code, place)?,
+                code.word_at(place.checked_add(8)?)?,
+            )
         } else {
             let pair = code.word_at(self.index.checked_add(number.checked_mul(8)?)?)?;
             (self.text.checked_add(pair & 0xffff_ffff)?, pair >> 32)
         };
         // The entry that ends the list has no record.
-        Some(IndexEntry { start, record: self.index.wrapping_add(record_offset) })
+        Some(IndexEntry {
+            start,
+            record: self.index.wrapping_add(record_offset),
+        })
     }
 
     fn pointer_at(&self, code: &CodeFile, address: u64) -> Option<u64> {
-        self.relocated.get(&address).copied().or_else(|| code.word_at(address))
+        self.relocated
+            .get(&address)
+            .copied()
+            .or_else(|| code.word_at(address))
     }
 }
 

@@ -20,18 +20,27 @@ pub fn has_dwarf(code: &CodeFile) -> bool {
 
 fn by_build_id(id: &[u8], folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
     let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-    let name = hex.split_at_checked(2).map(|(head, rest)| format!(".build-id/{head}/{rest}.debug"));
-    folders.iter().filter_map(move |folder| Some(folder.join(name.as_ref()?)))
+    let name = hex
+        .split_at_checked(2)
+        .map(|(head, rest)| format!(".build-id/{head}/{rest}.debug"));
+    folders
+        .iter()
+        .filter_map(move |folder| Some(folder.join(name.as_ref()?)))
 }
 
 /// # Safety
 /// As for [`CodeFile::map`].
 pub unsafe fn find(code: &CodeFile, folders: &[PathBuf]) -> Option<CodeFile> {
     let file = parse(code).filter(|file| !file.has_debug_symbols())?;
-    let (id, link) = (file.build_id().ok().flatten(), file.gnu_debuglink().ok().flatten());
+    let (id, link) = (
+        file.build_id().ok().flatten(),
+        file.gnu_debuglink().ok().flatten(),
+    );
     let mut paths: Vec<_> = by_build_id(id.unwrap_or_default(), folders).collect();
     if let Some(((name, _), own)) = link.zip(code.path().parent()) {
-        let mirrored = folders.iter().map(|it| it.join(own.strip_prefix("/").unwrap_or(own)));
+        let mirrored = folders
+            .iter()
+            .map(|it| it.join(own.strip_prefix("/").unwrap_or(own)));
         let places = [own.into(), own.join(".debug")].into_iter().chain(mirrored);
         paths.extend(places.map(|folder| folder.join(OsStr::from_bytes(name))));
     }
@@ -40,7 +49,9 @@ pub unsafe fn find(code: &CodeFile, folders: &[PathBuf]) -> Option<CodeFile> {
         Some(id) => parse(found).is_some_and(|it| it.build_id() == Ok(Some(id))),
         None => link.is_some_and(|(_, checksum)| crc32fast::hash(found.bytes()) == checksum),
     };
-    let files = paths.iter().filter(|path| path.is_file() && *path != code.path());
+    let files = paths
+        .iter()
+        .filter(|path| path.is_file() && *path != code.path());
     // SAFETY: the caller's promise.
     files
         .filter_map(|path| unsafe { CodeFile::map(path, File::open(path).ok()?) }.ok())
@@ -52,5 +63,8 @@ pub fn supplement(code: &CodeFile, folders: &[PathBuf]) -> Option<PathBuf> {
     let (name, id) = parse(code)?.gnu_debugaltlink().ok()??;
     let real = code.path().canonicalize().ok()?;
     let named = real.parent()?.join(Path::new(OsStr::from_bytes(name)));
-    [named].into_iter().chain(by_build_id(id, folders)).find(|path| path.is_file())
+    [named]
+        .into_iter()
+        .chain(by_build_id(id, folders))
+        .find(|path| path.is_file())
 }

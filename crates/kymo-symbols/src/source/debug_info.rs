@@ -85,7 +85,10 @@ impl DebugInfo {
         &self,
         code: std::ops::Range<u64>,
     ) -> impl Iterator<Item = (u64, u64, addr2line::Location<'_>)> {
-        self.context.find_location_range(code.start, code.end).into_iter().flatten()
+        self.context
+            .find_location_range(code.start, code.end)
+            .into_iter()
+            .flatten()
     }
 
     /// The entry that a reference in `from` points to, which may be in another unit or file.
@@ -99,7 +102,10 @@ impl DebugInfo {
             gimli::AttributeValue::DebugInfoRefSup(offset) => (offset, true),
             gimli::AttributeValue::DebugInfoRef(offset) => {
                 let supplement = self.dwarf.sup();
-                (offset, supplement.is_some_and(|dwarf| std::ptr::eq(dwarf, from.dwarf)))
+                (
+                    offset,
+                    supplement.is_some_and(|dwarf| std::ptr::eq(dwarf, from.dwarf)),
+                )
             }
             _ => return None,
         };
@@ -120,7 +126,9 @@ impl DebugInfo {
         let units = self.own_units.all(&self.dwarf);
         let skeletons = self.skeletons.get_or_init(|| {
             let ids = units.iter().map(|unit| unit.get(&self.dwarf)?.dwo_id);
-            ids.enumerate().filter_map(|(index, id)| Some((id?, index))).collect()
+            ids.enumerate()
+                .filter_map(|(index, id)| Some((id?, index)))
+                .collect()
         });
         units[*skeletons.get(&unit.dwo_id?)?].get(&self.dwarf)
     }
@@ -202,7 +210,10 @@ impl Storage {
         // SAFETY: the bytes are in a mapping or on the heap, so they stay in place when their owner
         // moves, and the storage keeps that owner unchanged until it is dropped. Readers are kept
         // only in the `DebugInfo` fields that are dropped before it, and in values that borrow those.
-        Ok(Reader::new(unsafe { std::slice::from_raw_parts(start, length) }, LittleEndian))
+        Ok(Reader::new(
+            unsafe { std::slice::from_raw_parts(start, length) },
+            LittleEndian,
+        ))
     }
 }
 
@@ -217,7 +228,9 @@ struct LazyUnit {
 
 impl LazyUnit {
     fn get<'a>(&'a self, dwarf: &'a Dwarf<Reader>) -> Option<Unit<'a>> {
-        let unit = self.parsed.get_or_init(|| dwarf.unit(self.header).ok().map(Box::new));
+        let unit = self
+            .parsed
+            .get_or_init(|| dwarf.unit(self.header).ok().map(Box::new));
         Some(unit.as_ref()?.unit_ref(dwarf))
     }
 }
@@ -227,7 +240,10 @@ impl UnitList {
         self.0.get_or_init(|| {
             let (mut headers, mut units) = (dwarf.units(), Vec::new());
             while let Ok(Some(header)) = headers.next() {
-                units.push(LazyUnit { header, parsed: OnceCell::new() });
+                units.push(LazyUnit {
+                    header,
+                    parsed: OnceCell::new(),
+                });
             }
             units
         })

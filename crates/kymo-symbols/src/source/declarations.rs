@@ -52,11 +52,18 @@ impl<'a> Entry<'a> {
     }
 
     fn text(self, name: DwAt) -> Option<String> {
-        Some(self.unit.attr_string(self.value(name)?).ok()?.to_string_lossy().into())
+        Some(
+            self.unit
+                .attr_string(self.value(name)?)
+                .ok()?
+                .to_string_lossy()
+                .into(),
+        )
     }
 
     fn mangled_name(self) -> Option<String> {
-        self.text(gimli::DW_AT_linkage_name).or_else(|| self.text(gimli::DW_AT_MIPS_linkage_name))
+        self.text(gimli::DW_AT_linkage_name)
+            .or_else(|| self.text(gimli::DW_AT_MIPS_linkage_name))
     }
 
     fn file(self, info: &DebugInfo) -> Option<String> {
@@ -67,9 +74,14 @@ impl<'a> Entry<'a> {
         let header = unit.line_program.as_ref()?.header();
         let file = header.file(index)?;
         let mut path = std::path::PathBuf::new();
-        path.extend(unit.comp_dir.map(|folder| folder.to_string_lossy().into_owned()));
+        path.extend(
+            unit.comp_dir
+                .map(|folder| folder.to_string_lossy().into_owned()),
+        );
         // Folder 0 is that of the compilation.
-        let folder = file.directory(header).filter(|_| file.directory_index() != 0);
+        let folder = file
+            .directory(header)
+            .filter(|_| file.directory_index() != 0);
         for piece in folder.into_iter().chain([file.path_name()]) {
             path.push(&*unit.attr_string(piece).ok()?.to_string_lossy());
         }
@@ -85,7 +97,9 @@ impl<'a> Entry<'a> {
             let (unit, offset) = info.follow(entry.unit, reference)?;
             Some(Self { unit, offset })
         };
-        std::iter::successors(Some(self), origin).take(MAX_REFERENCES).collect()
+        std::iter::successors(Some(self), origin)
+            .take(MAX_REFERENCES)
+            .collect()
     }
 }
 
@@ -104,7 +118,11 @@ fn normalized(path: &str) -> String {
             pieces.push(piece);
         }
     }
-    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, pieces.join("/"))
+    format!(
+        "{}{}",
+        if path.starts_with('/') { "/" } else { "" },
+        pieces.join("/")
+    )
 }
 
 /// Finds declarations, and remembers what took a pass over a unit.
@@ -132,16 +150,23 @@ impl Declarations {
             lambda_scope: None,
         };
         if let Some(name) = entries.iter().find_map(|entry| entry.mangled_name()) {
-            let is_external =
-                entries.iter().any(|entry| entry.value(gimli::DW_AT_external).is_some());
+            let is_external = entries
+                .iter()
+                .any(|entry| entry.value(gimli::DW_AT_external).is_some());
             if is_external && function.declaration.line > 0 {
-                function.declaration =
-                    self.external.entry(name).or_insert(function.declaration).clone();
+                function.declaration = self
+                    .external
+                    .entry(name)
+                    .or_insert(function.declaration)
+                    .clone();
             }
         } else if is_cpp && let Some(&origin) = entries.last() {
             function.outlined_at = self.index(info, unit).outlined.get(&origin.key()).copied();
             if let Some(lambda) = self.index(info, origin.unit).lambdas.get(&origin.offset) {
-                let class = Entry { offset: lambda.class, ..origin };
+                let class = Entry {
+                    offset: lambda.class,
+                    ..origin
+                };
                 function.declaration = declared(info, &[class]);
                 function.lambda_scope = self.lambda_scope(info, origin, MAX_REFERENCES);
             }
@@ -156,13 +181,22 @@ impl Declarations {
 
     /// Such as `parse()::{lambda#2}::`, for the call operator `operator`.
     fn lambda_scope(&mut self, info: &DebugInfo, operator: Entry, depth: usize) -> Option<String> {
-        let lambda = *self.index(info, operator.unit).lambdas.get(&operator.offset)?;
-        let outer = Entry { offset: lambda.function?, ..operator }.with_origins(info);
+        let lambda = *self
+            .index(info, operator.unit)
+            .lambdas
+            .get(&operator.offset)?;
+        let outer = Entry {
+            offset: lambda.function?,
+            ..operator
+        }
+        .with_origins(info);
         let outer_name = match outer.iter().find_map(|entry| entry.mangled_name()) {
             Some(name) => demangle(&name),
             None => {
                 let scope = self.lambda_scope(info, *outer.last()?, depth.checked_sub(1)?);
-                let name = outer.iter().find_map(|entry| entry.text(gimli::DW_AT_name))?;
+                let name = outer
+                    .iter()
+                    .find_map(|entry| entry.text(gimli::DW_AT_name))?;
                 scope.unwrap_or_default() + &name
             }
         };
@@ -172,7 +206,9 @@ impl Declarations {
 
 /// A definition gives only what differs from its prototype, so each field is the first that is found.
 fn declared(info: &DebugInfo, entries: &[Entry]) -> Declaration {
-    let line = entries.iter().find_map(|entry| entry.number(gimli::DW_AT_decl_line));
+    let line = entries
+        .iter()
+        .find_map(|entry| entry.number(gimli::DW_AT_decl_line));
     Declaration {
         file: entries.iter().find_map(|entry| entry.file(info)),
         line: line.and_then(|line| line.try_into().ok()).unwrap_or(0),
@@ -210,7 +246,10 @@ impl UnitIndex {
         let (mut index, mut scopes) = (Self::default(), Vec::<Scope>::new());
         let mut entries = unit.entries_raw(None)?;
         while !entries.is_empty() {
-            let entry = Entry { unit, offset: entries.next_offset() };
+            let entry = Entry {
+                unit,
+                offset: entries.next_offset(),
+            };
             let Some(layout) = entries.read_abbreviation()? else {
                 scopes.pop();
                 continue;
@@ -218,7 +257,10 @@ impl UnitIndex {
             entries.skip_attributes(layout.attributes())?;
             let has = |name| layout.attributes().iter().any(|field| field.name() == name);
             let parent = scopes.last().copied().unwrap_or_default();
-            let mut scope = Scope { unnamed_class: None, ..parent };
+            let mut scope = Scope {
+                unnamed_class: None,
+                ..parent
+            };
             match layout.tag() {
                 gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type
                     if !has(gimli::DW_AT_name) =>
@@ -235,7 +277,11 @@ impl UnitIndex {
                             .text(gimli::DW_AT_name)
                             .is_some_and(|name| name.starts_with("operator()"))
                     {
-                        let lambda = Lambda { class, function: parent.function, number: 0 };
+                        let lambda = Lambda {
+                            class,
+                            function: parent.function,
+                            number: 0,
+                        };
                         index.lambdas.insert(entry.offset, lambda);
                     }
                 }
@@ -250,10 +296,15 @@ impl UnitIndex {
     }
 
     fn add_outlined(&mut self, info: &DebugInfo, copy: Entry) -> Option<()> {
-        let mut ranges = copy.unit.die_ranges(&copy.unit.entry(copy.offset).ok()?).ok()?;
+        let mut ranges = copy
+            .unit
+            .die_ranges(&copy.unit.entry(copy.offset).ok()?)
+            .ok()?;
         // A copy that the linker has discarded starts at zero.
         let start = ranges.next().ok()?.filter(|range| range.begin != 0)?.begin;
-        self.outlined.entry(copy.with_origins(info).last()?.key()).or_insert(start);
+        self.outlined
+            .entry(copy.with_origins(info).last()?.key())
+            .or_insert(start);
         Some(())
     }
 
@@ -261,7 +312,10 @@ impl UnitIndex {
     fn number_lambdas(&mut self, unit: Unit) {
         let mut lambdas = Vec::from_iter(self.lambdas.values_mut());
         lambdas.sort_by_cached_key(|lambda| {
-            let class = Entry { unit, offset: lambda.class };
+            let class = Entry {
+                unit,
+                offset: lambda.class,
+            };
             let place =
                 [gimli::DW_AT_decl_line, gimli::DW_AT_decl_column].map(|name| class.number(name));
             (lambda.function, place, lambda.class)
@@ -269,7 +323,9 @@ impl UnitIndex {
         for siblings in lambdas.chunk_by_mut(|a, b| a.function == b.function) {
             // A generic lambda has an operator for each type that it is called with.
             for (index, operators) in siblings.chunk_by_mut(|a, b| a.class == b.class).enumerate() {
-                operators.iter_mut().for_each(|lambda| lambda.number = index + 1);
+                operators
+                    .iter_mut()
+                    .for_each(|lambda| lambda.number = index + 1);
             }
         }
     }

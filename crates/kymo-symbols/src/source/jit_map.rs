@@ -25,8 +25,11 @@ impl JitMap {
     pub fn end_line(&mut self) {
         if let Some((start, end, name)) = parse(&String::from_utf8_lossy(&self.line)) {
             // Memory is reused, and the later code is the one that counts.
-            while let Some((&old, _)) =
-                self.entries.range(..end).next_back().filter(|(_, (old_end, _))| *old_end > start)
+            while let Some((&old, _)) = self
+                .entries
+                .range(..end)
+                .next_back()
+                .filter(|(_, (old_end, _))| *old_end > start)
             {
                 self.entries.remove(&old);
             }
@@ -68,7 +71,14 @@ mod tests {
             map.end_line();
             assert_eq!(
                 [0xf, 0x1f, 0x20, 0x37, 0x40, 0x59].map(|it| map.name_at(it)),
-                [None, Some("a b"), None, Some("caf\u{fffd}"), None, Some("last")]
+                [
+                    None,
+                    Some("a b"),
+                    None,
+                    Some("caf\u{fffd}"),
+                    None,
+                    Some("last")
+                ]
             );
         }
     }

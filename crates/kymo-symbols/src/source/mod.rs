@@ -25,7 +25,10 @@ const FOLDERS_VARIABLE: &str = "KYMO_DEBUG_DIRS";
 
 fn debug_folders() -> Vec<PathBuf> {
     let own = std::env::var_os(FOLDERS_VARIABLE);
-    own.iter().flat_map(std::env::split_paths).chain([SYSTEM_DEBUG_FOLDER.into()]).collect()
+    own.iter()
+        .flat_map(std::env::split_paths)
+        .chain([SYSTEM_DEBUG_FOLDER.into()])
+        .collect()
 }
 
 /// One function's place in its source.
@@ -62,9 +65,20 @@ impl SourceIndex {
         // SAFETY: the caller's promise.
         let separate = unsafe { debug_files::find(&code, &debug_folders()) }.map(Arc::new);
         let described = separate.clone().unwrap_or(code.clone());
-        let symbols = separate.into_iter().chain([code.clone()]).map(Symbols::read).collect();
+        let symbols = separate
+            .into_iter()
+            .chain([code.clone()])
+            .map(Symbols::read)
+            .collect();
         let declarations = Declarations::default();
-        Self { code, symbols, described, dwarf: None, declarations, problem: None }
+        Self {
+            code,
+            symbols,
+            described,
+            dwarf: None,
+            declarations,
+            problem: None,
+        }
     }
 
     /// Where its debug information is.
@@ -107,12 +121,18 @@ impl SourceIndex {
             outermost.function = readable(symbol, is_fortran);
         }
         if outermost.declared_file.is_none() {
-            let file = self.symbols.iter().find_map(|table| table.namesake_file(address));
+            let file = self
+                .symbols
+                .iter()
+                .find_map(|table| table.namesake_file(address));
             outermost.declared_file = file.map(Into::into);
         }
         frames.push(outermost);
         for frame in frames.iter_mut().filter(|it| it.function.is_empty()) {
-            let start = self.code.look_up(address).map_or(address, |(code, _)| code.start);
+            let start = self
+                .code
+                .look_up(address)
+                .map_or(address, |(code, _)| code.start);
             let file = self.code.path().file_name().unwrap_or_default();
             frame.function = format!("{}+{start:#x}", file.display());
         }
@@ -131,7 +151,9 @@ impl SourceIndex {
     /// The files and lines that `code` was compiled from, in order of address.
     pub fn lines(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = (&str, u32)> {
         let rows = self.dwarf.as_ref().map(|dwarf| dwarf.rows(code));
-        rows.into_iter().flatten().filter_map(|(_, _, it)| it.file.zip(it.line))
+        rows.into_iter()
+            .flatten()
+            .filter_map(|(_, _, it)| it.file.zip(it.line))
     }
 
     /// The addresses in `code` at which the line may change.
@@ -145,7 +167,9 @@ impl SourceIndex {
         address: u64,
     ) -> Result<(Vec<SourceFrame>, bool), Box<dyn std::error::Error>> {
         let (mut frames, mut is_fortran) = (Vec::new(), false);
-        let Some(dwarf) = &self.dwarf else { return Ok((frames, is_fortran)) };
+        let Some(dwarf) = &self.dwarf else {
+            return Ok((frames, is_fortran));
+        };
         let (mut found, unit) = (dwarf.frames(address)?, dwarf.unit_at(address));
         while let Some(frame) = found.next()? {
             let (function, place) = (frame.function.as_ref(), frame.location.as_ref());
@@ -183,9 +207,21 @@ impl SourceIndex {
 
 /// A symbol without what compilers add to the parts and copies of a function.
 fn without_additions(symbol: &str) -> &str {
-    const ADDITIONS: [&str; 8] =
-        [".cold", ".warm", ".constprop.", ".isra.", ".part.", ".llvm.", ".lto_priv.", "@"];
-    let end = ADDITIONS.iter().filter_map(|it| symbol.find(it)).filter(|end| *end > 0).min();
+    const ADDITIONS: [&str; 8] = [
+        ".cold",
+        ".warm",
+        ".constprop.",
+        ".isra.",
+        ".part.",
+        ".llvm.",
+        ".lto_priv.",
+        "@",
+    ];
+    let end = ADDITIONS
+        .iter()
+        .filter_map(|it| symbol.find(it))
+        .filter(|end| *end > 0)
+        .min();
     &symbol[..end.unwrap_or(symbol.len())]
 }
 

@@ -22,7 +22,9 @@ struct Copy<'a> {
 pub fn read(code: &CodeFile) -> HashMap<u64, String> {
     let mut by_name = HashMap::<&str, Vec<Copy>>::new();
     let mut current_file = None;
-    let Some(elf) = debug_files::parse(code) else { return HashMap::new() };
+    let Some(elf) = debug_files::parse(code) else {
+        return HashMap::new();
+    };
     for symbol in elf.symbols() {
         let name = symbol.name().unwrap_or_default();
         match symbol.kind() {
@@ -44,9 +46,14 @@ pub fn read(code: &CodeFile) -> HashMap<u64, String> {
     let mut files = HashMap::new();
     for copies in by_name.values().filter(|copies| copies.len() > 1) {
         let has_global = copies.iter().any(|copy| copy.file.is_none());
-        let own = copies.iter().filter(|copy| !(has_global && copy.is_derived));
+        let own = copies
+            .iter()
+            .filter(|copy| !(has_global && copy.is_derived));
         let owners = BTreeSet::from_iter(own.map(|copy| copy.file));
-        for copy in copies.iter().filter(|copy| owners.len() > 1 && owners.contains(&copy.file)) {
+        for copy in copies
+            .iter()
+            .filter(|copy| owners.len() > 1 && owners.contains(&copy.file))
+        {
             files.extend(copy.file.map(|file| (copy.address, file.to_owned())));
         }
     }

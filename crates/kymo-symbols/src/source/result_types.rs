@@ -20,7 +20,8 @@ type Place = (usize, UnitOffset);
 pub fn read(code: &CodeFile) -> Option<BTreeMap<u64, String>> {
     let file = debug_files::parse(code)?;
     let section = |id: gimli::SectionId| {
-        file.section_by_name(id.name()).map_or(Ok(Cow::default()), |it| it.uncompressed_data())
+        file.section_by_name(id.name())
+            .map_or(Ok(Cow::default()), |it| it.uncompressed_data())
     };
     let sections = gimli::DwarfSections::load(section).ok()?;
     let dwarf = sections.borrow(|it| Reader::new(it, LittleEndian));
@@ -28,7 +29,13 @@ pub fn read(code: &CodeFile) -> Option<BTreeMap<u64, String>> {
     while let Ok(Some(header)) = headers.next() {
         units.extend(dwarf.unit(header));
     }
-    let (types, mut all) = (Types { dwarf: &dwarf, units: &units }, BTreeMap::new());
+    let (types, mut all) = (
+        Types {
+            dwarf: &dwarf,
+            units: &units,
+        },
+        BTreeMap::new(),
+    );
     for (index, unit) in units.iter().enumerate() {
         let mut entries = unit.entries();
         while let Ok(Some(entry)) = entries.next_dfs() {
@@ -60,7 +67,10 @@ impl<'a> Types<'a> {
             AttributeValue::UnitRef(offset) => Some((from.0, offset)),
             AttributeValue::DebugInfoRef(offset) => {
                 let within = |it: &gimli::Unit<_>| offset.to_unit_offset(&it.header);
-                self.units.iter().enumerate().find_map(|(index, it)| Some((index, within(it)?)))
+                self.units
+                    .iter()
+                    .enumerate()
+                    .find_map(|(index, it)| Some((index, within(it)?)))
             }
             _ => None,
         }
@@ -85,7 +95,13 @@ impl<'a> Types<'a> {
         let (place, depth) = (self.follow(owner, reference)?, depth.checked_sub(1)?);
         let unit = &self.units[place.0];
         if let Some(name) = self.value(place, gimli::DW_AT_name) {
-            return Some(self.dwarf.attr_string(unit, name).ok()?.to_string_lossy().into());
+            return Some(
+                self.dwarf
+                    .attr_string(unit, name)
+                    .ok()?
+                    .to_string_lossy()
+                    .into(),
+            );
         }
         let ending = match unit.entry(place.1).ok()?.tag() {
             gimli::DW_TAG_pointer_type => "*",

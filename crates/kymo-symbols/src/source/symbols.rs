@@ -21,7 +21,11 @@ pub struct Symbols {
 impl Symbols {
     pub fn read(file: Arc<CodeFile>) -> Self {
         let places = Binary::parse(file.bytes()).map(|it| it.code_symbol_places());
-        Self { places: places.unwrap_or_default(), file, namesakes: OnceCell::new() }
+        Self {
+            places: places.unwrap_or_default(),
+            file,
+            namesakes: OnceCell::new(),
+        }
     }
 
     pub fn name_at(&self, address: u64) -> Option<&str> {
@@ -45,11 +49,17 @@ impl Symbols {
                 .filter(|it| !it.name.is_empty());
             named.min_by_key(|symbol| symbol.rank)
         };
-        let mut nearest =
-            earlier.chunk_by(|a, b| a.0 == b.0).rev().take(LOOK_BACK).filter_map(best).peekable();
+        let mut nearest = earlier
+            .chunk_by(|a, b| a.0 == b.0)
+            .rev()
+            .take(LOOK_BACK)
+            .filter_map(best)
+            .peekable();
         // Assembly often gives no size. Such a symbol reaches to the next, within its section.
         let label = nearest.next_if(|symbol| symbol.size == 0);
-        let function = nearest.find(|it| it.size > 0).filter(|it| address - it.address < it.size);
+        let function = nearest
+            .find(|it| it.size > 0)
+            .filter(|it| address - it.address < it.size);
         function.or(label.filter(|label| address < label.section_end))
     }
 }

@@ -39,7 +39,11 @@ pub struct Rule {
 
 impl Rule {
     pub(crate) fn new(frame: Source, changed: Box<[(u8, Source)]>, is_interruption: bool) -> Self {
-        Self { frame, changed, is_interruption }
+        Self {
+            frame,
+            changed,
+            is_interruption,
+        }
     }
 
     /// The rule for code that keeps a frame pointer.
@@ -49,7 +53,11 @@ impl Rule {
 
     /// The register that the frame is found by, if it is that simple.
     pub(crate) fn base(&self) -> Option<u8> {
-        if let Source::Register(number, _) = self.frame { Some(number) } else { None }
+        if let Source::Register(number, _) = self.frame {
+            Some(number)
+        } else {
+            None
+        }
     }
 
     /// Whether more than the return address is on the stack, as it never is where a function begins.
@@ -59,7 +67,9 @@ impl Rule {
 
     /// Whether the code has no caller, as at the start of a thread.
     pub fn is_outermost(&self) -> bool {
-        self.changed.iter().all(|(register, source)| *register != PC || *source == Source::Unknown)
+        self.changed
+            .iter()
+            .all(|(register, source)| *register != PC || *source == Source::Unknown)
     }
 
     /// Whether the next frame was interrupted, so that its address is not a return address.
@@ -71,7 +81,8 @@ impl Rule {
     #[inline]
     pub fn caller(&self, registers: &Registers, memory: &mut impl Memory) -> Option<Registers> {
         let mut caller = *registers;
-        self.find_caller(registers, &mut caller, memory).then_some(caller)
+        self.find_caller(registers, &mut caller, memory)
+            .then_some(caller)
     }
 
     /// The same in place, as copies of the registers would take half of a deep stack's time.
@@ -82,7 +93,9 @@ impl Rule {
         caller: &mut Registers,
         memory: &mut impl Memory,
     ) -> bool {
-        let Some(frame) = self.frame.value(None, registers, memory) else { return false };
+        let Some(frame) = self.frame.value(None, registers, memory) else {
+            return false;
+        };
         *caller = *registers;
         caller.set(SP, Some(frame));
         for (register, source) in &self.changed {
@@ -126,7 +139,11 @@ fn evaluate(
     registers: &Registers,
     memory: &mut impl Memory,
 ) -> Option<u64> {
-    let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+    let encoding = gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    };
     let mut machine = gimli::Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);
     machine.set_max_iterations(MAX_OPERATIONS);
     frame.inspect(|frame| machine.set_initial_value(*frame));
@@ -134,9 +151,9 @@ fn evaluate(
     loop {
         state = match state.ok()? {
             EvaluationResult::Complete => break,
-            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                machine.resume_with_memory(Value::Generic(memory.word(address)?))
-            }
+            EvaluationResult::RequiresMemory {
+                address, size: 8, ..
+            } => machine.resume_with_memory(Value::Generic(memory.word(address)?)),
             EvaluationResult::RequiresRegister { register, .. } => {
                 let value = registers.get(register.0.try_into().ok()?)?;
                 machine.resume_with_register(Value::Generic(value))

@@ -47,14 +47,19 @@ impl Index {
         address: u64,
     ) -> Option<Entry<'a>> {
         let (_, offset) = self.0[..self.0.partition_point(|it| it.0 <= address)].last()?;
-        section.fde_from_offset(bases, (*offset).into(), S::cie_from_offset).ok()
+        section
+            .fde_from_offset(bases, (*offset).into(), S::cie_from_offset)
+            .ok()
     }
 }
 
 impl Tables {
     pub fn bare(address: u64, bytes: &[u8]) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
-        Self::Bare(address, Index::of(&EhFrame::new(bytes, LittleEndian), &bases))
+        Self::Bare(
+            address,
+            Index::of(&EhFrame::new(bytes, LittleEndian), &bases),
+        )
     }
 
     pub fn debug(bytes: Vec<u8>) -> Self {
@@ -72,23 +77,39 @@ impl Tables {
         match self {
             Self::Indexed(start) => {
                 let bases = bases.set_eh_frame_hdr(*start);
-                let header = EhFrameHdr::new(loaded(*start), LittleEndian).parse(&bases, 8).ok()?;
+                let header = EhFrameHdr::new(loaded(*start), LittleEndian)
+                    .parse(&bases, 8)
+                    .ok()?;
                 let start = header.eh_frame_ptr().direct().ok()?;
-                let (section, bases) =
-                    (EhFrame::new(loaded(start), LittleEndian), bases.set_eh_frame(start));
+                let (section, bases) = (
+                    EhFrame::new(loaded(start), LittleEndian),
+                    bases.set_eh_frame(start),
+                );
                 let table = header.table()?;
                 let entry =
                     table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset);
                 read(&entry.ok()?, &section, &bases, address)
             }
             Self::Bare(start, index) => {
-                let (section, bases) =
-                    (EhFrame::new(loaded(*start), LittleEndian), bases.set_eh_frame(*start));
-                read(&index.find(&section, &bases, address)?, &section, &bases, address)
+                let (section, bases) = (
+                    EhFrame::new(loaded(*start), LittleEndian),
+                    bases.set_eh_frame(*start),
+                );
+                read(
+                    &index.find(&section, &bases, address)?,
+                    &section,
+                    &bases,
+                    address,
+                )
             }
             Self::Debug(bytes, index) => {
                 let section = DebugFrame::new(bytes, LittleEndian);
-                read(&index.find(&section, &bases, address)?, &section, &bases, address)
+                read(
+                    &index.find(&section, &bases, address)?,
+                    &section,
+                    &bases,
+                    address,
+                )
             }
         }
     }
@@ -101,10 +122,14 @@ fn read<'a>(
     address: u64,
 ) -> Option<(Range<u64>, Rule)> {
     let mut context = UnwindContext::new();
-    let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    let row = entry
+        .unwind_info_for_address(section, bases, &mut context, address)
+        .ok()?;
     let code = |it: &gimli::UnwindExpression<usize>| Some(it.get(section).ok()?.0.slice().into());
     let number = |register: &gimli::Register| {
-        u8::try_from(register.0).ok().filter(|it| usize::from(*it) < Registers::COUNT)
+        u8::try_from(register.0)
+            .ok()
+            .filter(|it| usize::from(*it) < Registers::COUNT)
     };
     let frame = match row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => {

@@ -43,7 +43,11 @@ pub fn switch() -> clap::builder::RangedI64ValueParser<u8> {
 }
 
 fn size_or_zero(text: &str) -> Result<u64, String> {
-    if text == "0" { Ok(0) } else { units::parse_size(text) }
+    if text == "0" {
+        Ok(0)
+    } else {
+        units::parse_size(text)
+    }
 }
 
 #[derive(clap::Args)]
@@ -216,10 +220,22 @@ impl Flags {
         if !self.sizes.is_empty() {
             return Ok(self.sizes.clone());
         }
-        let last = self.maxbytes.unwrap_or(USUAL.max(self.minbytes.unwrap_or(0)));
-        let first = self.minbytes.unwrap_or(last.min(if self.tune { 8 } else { USUAL }));
-        let Loops { stepbytes, stepfactor, .. } = self.loops;
-        let factor = if self.tune { stepfactor.max(2) } else { stepfactor };
+        let last = self
+            .maxbytes
+            .unwrap_or(USUAL.max(self.minbytes.unwrap_or(0)));
+        let first = self
+            .minbytes
+            .unwrap_or(last.min(if self.tune { 8 } else { USUAL }));
+        let Loops {
+            stepbytes,
+            stepfactor,
+            ..
+        } = self.loops;
+        let factor = if self.tune {
+            stepfactor.max(2)
+        } else {
+            stepfactor
+        };
         let next = |it: &u64| {
             if factor > 1 {
                 Some(it.checked_mul(factor)?.max(1))
@@ -237,7 +253,9 @@ impl Flags {
                 "-b is {first} bytes, which is more than the {last} of -e. Swap them"
             )),
             1..=MAX_SIZES => Ok(sizes),
-            _ => refuse(format!("that makes over {MAX_SIZES} sizes. Raise -i, or use -f 2")),
+            _ => refuse(format!(
+                "that makes over {MAX_SIZES} sizes. Raise -i, or use -f 2"
+            )),
         }
     }
 
@@ -255,7 +273,11 @@ impl Flags {
         } = self.policy;
         let names = Vec::from_iter(collective.tiers().iter().map(|it| it.name())).join(", ");
         let find = |name: &String| {
-            let found = collective.tiers().iter().copied().find(|it| it.name() == name);
+            let found = collective
+                .tiers()
+                .iter()
+                .copied()
+                .find(|it| it.name() == name);
             found.ok_or(Usage(format!(
                 "{} has no tier {name:?}. Choose from: {names}",
                 collective.name()
@@ -264,7 +286,10 @@ impl Flags {
         if segment.is_some_and(|it| !(4096..=MAX_SEGMENT).contains(&it)) {
             return refuse("write a --segment from 4K to 128M");
         }
-        let (tier, pool) = (tier.as_ref().map(find).transpose()?, self.loops.device_cta_count);
+        let (tier, pool) = (
+            tier.as_ref().map(find).transpose()?,
+            self.loops.device_cta_count,
+        );
         Ok(Settings {
             tier,
             threshold,
@@ -291,16 +316,25 @@ impl Flags {
             Which::Broadcast => Collective::Broadcast,
             Which::Allgather => Collective::AllGather,
         };
-        let product = it
-            .nthreads
-            .or(it.ngpus)
-            .map(|_| it.nthreads.unwrap_or(1).saturating_mul(it.ngpus.unwrap_or(1)));
+        let product = it.nthreads.or(it.ngpus).map(|_| {
+            it.nthreads
+                .unwrap_or(1)
+                .saturating_mul(it.ngpus.unwrap_or(1))
+        });
         let ranks = self.ranks.or(product).unwrap_or(2);
         if !(1..=MAX_RANKS).contains(&ranks) {
-            return refuse(format!("-t times -g makes {ranks} ranks. Use 1 to {MAX_RANKS}"));
+            return refuse(format!(
+                "-t times -g makes {ranks} ranks. Use 1 to {MAX_RANKS}"
+            ));
         }
         let roots = match it.root.parse() {
-            _ if it.root == "all" => 0..if collective == Collective::Broadcast { ranks } else { 1 },
+            _ if it.root == "all" => {
+                0..if collective == Collective::Broadcast {
+                    ranks
+                } else {
+                    1
+                }
+            }
             Ok(root) if root < ranks => root..root + 1,
             _ => {
                 return refuse(format!(
@@ -311,7 +345,9 @@ impl Flags {
             }
         };
         let types = Vec::from_iter(
-            TYPES.into_iter().filter(|(name, _)| [*name, "all"].contains(&&*it.datatype)),
+            TYPES
+                .into_iter()
+                .filter(|(name, _)| [*name, "all"].contains(&&*it.datatype)),
         );
         if types.is_empty() {
             return refuse(format!(

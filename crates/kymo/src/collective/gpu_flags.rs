@@ -61,10 +61,22 @@ impl GpuFlags {
                 .unwrap_or(usual)
         };
         let rounds = (self.device_timing != 0 && is_first).then(|| Rounds {
-            skipped: pick(self.devtime_skip, self.devtime_skip_mid, self.devtime_skip_large),
-            timed: pick(self.devtime_loop, self.devtime_loop_mid, self.devtime_loop_large),
+            skipped: pick(
+                self.devtime_skip,
+                self.devtime_skip_mid,
+                self.devtime_skip_large,
+            ),
+            timed: pick(
+                self.devtime_loop,
+                self.devtime_loop_mid,
+                self.devtime_loop_large,
+            ),
             is_checked: self.devtime_check != 0,
         });
-        CudaTrial { graph_launches: self.cudagraph, is_cpu_time: self.report_cputime != 0, rounds }
+        CudaTrial {
+            graph_launches: self.cudagraph,
+            is_cpu_time: self.report_cputime != 0,
+            rounds,
+        }
     }
 }

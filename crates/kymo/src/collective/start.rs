@@ -7,9 +7,16 @@ use crate::output::say;
 
 pub fn start(sweep: &Sweep) -> Result<Box<dyn Group>, Error> {
     let (ranks, output_bytes) = (sweep.ranks, sweep.sizes.iter().copied().max().unwrap_or(0));
-    let input_bytes =
-        if sweep.placements[0] { output_bytes / sweep.collective.parts(ranks) } else { 0 };
-    let room = Room { ranks, input_bytes, output_bytes };
+    let input_bytes = if sweep.placements[0] {
+        output_bytes / sweep.collective.parts(ranks)
+    } else {
+        0
+    };
+    let room = Room {
+        ranks,
+        input_bytes,
+        output_bytes,
+    };
     if sweep.transport != Some(Transport::Host) {
         match Cuda::load() {
             Ok(cuda) => return Ok(Box::new(CudaGroup::start(&cuda, room, sweep.timeout)?)),

@@ -36,14 +36,26 @@ impl Cell {
             _ => times.fold(0.0, f64::max),
         };
         let wrong = is_checked.then(|| all.iter().map(|it| it.wrong_elements).sum());
-        Self { wrong, ..Self::timed(collective, size, ranks, seconds) }
+        Self {
+            wrong,
+            ..Self::timed(collective, size, ranks, seconds)
+        }
     }
 
     fn timed(collective: Collective, size: u64, ranks: f64, seconds: f64) -> Self {
         let algbw = size as f64 / seconds.max(1e-12) / 1e9;
-        let busbw =
-            algbw * if collective == Collective::AllGather { (ranks - 1.0) / ranks } else { 1.0 };
-        Self { time_us: seconds * 1e6, algbw, busbw, wrong: None }
+        let busbw = algbw
+            * if collective == Collective::AllGather {
+                (ranks - 1.0) / ranks
+            } else {
+                1.0
+            };
+        Self {
+            time_us: seconds * 1e6,
+            algbw,
+            busbw,
+            wrong: None,
+        }
     }
 }
 
@@ -67,8 +79,12 @@ impl DeviceCell {
     ) -> Option<Self> {
         let times = all.iter().filter_map(|it| it.on_device);
         let slowest = times.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
-        let Cell { time_us, algbw, busbw, .. } =
-            Cell::timed(collective, size, all.len() as f64, slowest.seconds);
+        let Cell {
+            time_us,
+            algbw,
+            busbw,
+            ..
+        } = Cell::timed(collective, size, all.len() as f64, slowest.seconds);
         Some(Self {
             time_us,
             algbw,
@@ -103,7 +119,11 @@ fn fitted(value: f64, width: usize) -> String {
         .find(|it| it.len() <= width);
     plain.unwrap_or_else(|| {
         let power = value.log10().floor();
-        format!("{:.*}e+{power:02}", width.saturating_sub(6), value / 10f64.powf(power))
+        format!(
+            "{:.*}e+{power:02}",
+            width.saturating_sub(6),
+            value / 10f64.powf(power)
+        )
     })
 }
 
@@ -111,7 +131,11 @@ fn fitted(value: f64, width: usize) -> String {
 fn significant(value: f64) -> String {
     let decimals = (5.0 - value.log10().floor()).clamp(0.0, 12.0) as usize;
     let text = format!("{value:.decimals$}");
-    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').into() }
+    if decimals == 0 {
+        text
+    } else {
+        text.trim_end_matches('0').trim_end_matches('.').into()
+    }
 }
 
 impl Row {
@@ -121,7 +145,14 @@ impl Row {
 
     /// That of rccl-tests, which call AllGather's tiers LSA and SDMA.
     pub fn device_line(&self, collective: Collective) -> Option<String> {
-        let DeviceCell { time_us, algbw, busbw, blocks, r#loop: timed, skip } = self.device?;
+        let DeviceCell {
+            time_us,
+            algbw,
+            busbw,
+            blocks,
+            r#loop: timed,
+            skip,
+        } = self.device?;
         let (name, tier) = match (collective, self.tier) {
             (Collective::Broadcast, _) => ("bcast", ""),
             (_, "direct") => ("ag", "tier LSA  "),
@@ -138,13 +169,28 @@ impl Row {
         let cell = |it: Option<Cell>| {
             let [time, algbw, busbw, wrong] = it.map_or([(); 4].map(|()| absent()), |it| {
                 let wrong = it.wrong.map_or_else(absent, |it| {
-                    if it < 1_000_000 { it.to_string() } else { fitted(it as f64, 6) }
+                    if it < 1_000_000 {
+                        it.to_string()
+                    } else {
+                        fitted(it as f64, 6)
+                    }
                 });
-                [fitted(it.time_us, 7), fitted(it.algbw, 6), fitted(it.busbw, 6), wrong]
+                [
+                    fitted(it.time_us, 7),
+                    fitted(it.algbw, 6),
+                    fitted(it.busbw, 6),
+                    wrong,
+                ]
             });
             format!("  {time:>7}  {algbw:>6}  {busbw:>6}  {wrong:>6}")
         };
-        let Self { size, count, r#type: kind, root, .. } = self;
+        let Self {
+            size,
+            count,
+            r#type: kind,
+            root,
+            ..
+        } = self;
         format!(
             "{size:>12}  {count:>12}  {kind:>8}    none  {root:>6}{}{}\n",
             cell(self.out_of_place),
@@ -174,8 +220,10 @@ impl Totals {
 
     /// With whether the run has passed. `wanted` is a bus bandwidth, of which 90% must be reached.
     pub fn footer(&self, collective: Collective, wanted: Option<f64>) -> (String, bool) {
-        let (is_right, is_fast) =
-            (self.failed_checks == 0, wanted.map(|it| self.mean_busbw() >= 0.9 * it));
+        let (is_right, is_fast) = (
+            self.failed_checks == 0,
+            wanted.map(|it| self.mean_busbw() >= 0.9 * it),
+        );
         let verdict = |has_passed| if has_passed { "OK" } else { "FAILED" };
         let text = format!(
             "# Out of bounds values : {} {}\n# Avg bus bandwidth    : {} {}\n#\n# Collective test concluded: {}\n",

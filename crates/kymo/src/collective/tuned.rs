@@ -15,7 +15,11 @@ const SECONDS_A_TRIAL: f64 = 0.005;
 /// A home folder may be shared by many machines.
 fn path(group: &dyn Group, sweep: &Sweep) -> Option<PathBuf> {
     let (folder, host) = (crate::settings::users_folder()?, kymo_record::host_name());
-    let transport = if group.gpus() == 0 { "host".into() } else { format!("cuda{}", group.gpus()) };
+    let transport = if group.gpus() == 0 {
+        "host".into()
+    } else {
+        format!("cuda{}", group.gpus())
+    };
     let name = format!(
         "{}-{transport}-{}-{}.json",
         host.replace('/', "_"),
@@ -33,7 +37,10 @@ pub fn load(group: &dyn Group, sweep: &Sweep) -> Option<(PathBuf, Settings)> {
         )?)
     };
     let warn = |error: &_| {
-        say(format_args!("warning: {} is ignored: {error}. Run --tune again", path.display()))
+        say(format_args!(
+            "warning: {} is ignored: {error}. Run --tune again",
+            path.display()
+        ))
     };
     let crossovers = read().inspect_err(warn).ok()?;
     Some((path, crossovers.into()))
@@ -55,18 +62,27 @@ fn times(group: &mut dyn Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
     for round in 0..=ROUNDS {
         for (tier, least) in collective.tiers().iter().zip(&mut least) {
             if *tier != Tier::Ll || bytes <= MAX_LL_BYTES {
-                let plan = Settings { tier: Some(*tier), ..sweep.settings }.plan(
-                    collective,
-                    bytes,
-                    1,
-                    sweep.ranks,
-                );
+                let plan = Settings {
+                    tier: Some(*tier),
+                    ..sweep.settings
+                }
+                .plan(collective, bytes, 1, sweep.ranks);
                 let all = group.measure(
-                    Operation { collective, bytes, root, is_in_place, plan },
+                    Operation {
+                        collective,
+                        bytes,
+                        root,
+                        is_in_place,
+                        plan,
+                    },
                     trial(*least),
                 )?;
                 let seconds = all.iter().map(|it| it.seconds).fold(0.0, f64::max);
-                *least = if round <= 1 { seconds } else { least.min(seconds) };
+                *least = if round <= 1 {
+                    seconds
+                } else {
+                    least.min(seconds)
+                };
             }
         }
     }
@@ -76,20 +92,42 @@ fn times(group: &mut dyn Group, sweep: &Sweep, bytes: u64) -> Result<Vec<f64>> {
 pub fn tune(group: &mut dyn Group, sweep: &Sweep) -> Result<()> {
     let path = path(group, sweep)
         .context("there is nowhere to keep the thresholds. Set HOME or XDG_CONFIG_HOME")?;
-    let mut sizes =
-        Vec::from_iter(sweep.sizes.iter().map(|it| sweep.elements(*it, 1)).filter(|it| *it > 0));
+    let mut sizes = Vec::from_iter(
+        sweep
+            .sizes
+            .iter()
+            .map(|it| sweep.elements(*it, 1))
+            .filter(|it| *it > 0),
+    );
     sizes.sort_unstable();
-    anyhow::ensure!(!sizes.is_empty(), "every size is zero, so there is nothing to tune. Raise -e");
-    let names =
-        String::from_iter(sweep.collective.tiers().iter().map(|it| format!("{:>11}", it.name())));
-    print(&format!("# Tuning, in microseconds\n#  bytes a rank{names}\n"))?;
+    anyhow::ensure!(
+        !sizes.is_empty(),
+        "every size is zero, so there is nothing to tune. Raise -e"
+    );
+    let names = String::from_iter(
+        sweep
+            .collective
+            .tiers()
+            .iter()
+            .map(|it| format!("{:>11}", it.name())),
+    );
+    print(&format!(
+        "# Tuning, in microseconds\n#  bytes a rank{names}\n"
+    ))?;
     let mut all = Vec::new();
     for bytes in sizes {
         let times = times(group, sweep, bytes)?;
         let show = |it: &f64| {
-            if it.is_finite() { format!("{:>11.2}", it * 1e6) } else { format!("{:>11}", "N/A") }
+            if it.is_finite() {
+                format!("{:>11.2}", it * 1e6)
+            } else {
+                format!("{:>11}", "N/A")
+            }
         };
-        print(&format!("#{bytes:>14}{}\n", String::from_iter(times.iter().map(show))))?;
+        print(&format!(
+            "#{bytes:>14}{}\n",
+            String::from_iter(times.iter().map(show))
+        ))?;
         all.push((bytes, times));
     }
     let crossovers = kymo_collective::crossovers(sweep.collective, &all);
@@ -100,7 +138,10 @@ pub fn tune(group: &mut dyn Group, sweep: &Sweep) -> Result<()> {
         serde_json::to_writer_pretty(&file, &crossovers)?;
         anyhow::Ok(file.persist(&path)?)
     };
-    print(&format!("# Best: {}\n", serde_json::to_string(&crossovers)?))?;
+    print(&format!(
+        "# Best: {}\n",
+        serde_json::to_string(&crossovers)?
+    ))?;
     let shown = printable(&path.to_string_lossy());
     save().map(drop).map_err(|error| anyhow::anyhow!("cannot write {shown}: {error}. Set XDG_CONFIG_HOME, or give the thresholds above as flags"))
 }

@@ -116,8 +116,13 @@ enum Backend {
 
 /// Zero is always tried, and is left out.
 fn parse_speedups(list: &str) -> Result<Speedups, &'static str> {
-    let percent =
-        |text: &str| text.trim().trim_end_matches('%').parse().ok().filter(|it: &u8| *it <= 100);
+    let percent = |text: &str| {
+        text.trim()
+            .trim_end_matches('%')
+            .parse()
+            .ok()
+            .filter(|it: &u8| *it <= 100)
+    };
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(percent(first)?..=percent(last)?).filter(|it| !it.is_empty())
@@ -144,7 +149,10 @@ impl Arguments {
             sources: filter(&self.scope.source_scope, &self.scope.source_exclude),
             functions: filter(&self.scope.function_scope, &self.scope.function_exclude),
         };
-        let appended = self.output.clone().filter(|it| self.append && kymo_store::is_run(it));
+        let appended = self
+            .output
+            .clone()
+            .filter(|it| self.append && kymo_store::is_run(it));
         let earlier = self.continued.first().map(PathBuf::from).or(appended);
         let experiments = Experiments {
             scope,
@@ -162,7 +170,10 @@ impl Arguments {
                 .unwrap_or_default(),
         };
         let counted = (!self.progress.is_empty()).then(|| Selection {
-            functions: Rules { include: self.progress.clone(), ..Rules::default() },
+            functions: Rules {
+                include: self.progress.clone(),
+                ..Rules::default()
+            },
             libraries: self.scope.binary_scope.clone(),
             coverage: Some(Coverage::Function),
             ..Selection::default()
@@ -198,7 +209,10 @@ pub fn causal(arguments: Arguments) -> anyhow::Result<u8> {
     let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
     let status = super::run::status_of(&outcome);
     if left > 0 && status == 0 {
-        outcome.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+        outcome
+            .warnings
+            .iter()
+            .for_each(|warning| say(format_args!("warning: {warning}")));
         let mut own = Vec::from_iter(std::env::args_os());
         let place = [
             format!("--{CONTINUE}").into(),
@@ -207,9 +221,13 @@ pub fn causal(arguments: Arguments) -> anyhow::Result<u8> {
         ];
         own.splice(2..if arguments.continued.is_empty() { 2 } else { 5 }, place);
         let error = kymo_record::run_unrecorded(std::env::current_exe()?.as_ref(), &own[1..]);
-        say(format_args!("warning: the other {left} run(s) are left out: {error}"));
+        say(format_args!(
+            "warning: the other {left} run(s) are left out: {error}"
+        ));
     } else if left > 0 {
-        say(format_args!("warning: the program failed, so the other {left} run(s) are left out"));
+        say(format_args!(
+            "warning: the program failed, so the other {left} run(s) are left out"
+        ));
     }
     crate::concluding::conclude(&outcome, &options, &[]);
     Ok(status)

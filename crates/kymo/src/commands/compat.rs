@@ -27,13 +27,20 @@ impl Arguments {
     pub fn by_own_name() -> Option<Self> {
         let mut words = Vec::from_iter(std::env::args_os());
         let name = Path::new(words.first()?).file_name()?;
-        words[0] = kymo_compat::NAMES.into_iter().find(|it| name == *it)?.into();
+        words[0] = kymo_compat::NAMES
+            .into_iter()
+            .find(|it| name == *it)?
+            .into();
         Some(Self { words })
     }
 }
 
 pub fn compat(Arguments { words }: Arguments) -> ExitCode {
-    run::exit_code(kymo_compat::act_as(&words[0].to_string_lossy(), &words[1..], &Own))
+    run::exit_code(kymo_compat::act_as(
+        &words[0].to_string_lossy(),
+        &words[1..],
+        &Own,
+    ))
 }
 
 /// Reads words that a translation has made. Kymo's usage would not help the user there.
@@ -41,11 +48,17 @@ fn parse<T: Args + FromArgMatches>(flags: &[String], rest: &[OsString]) -> Resul
     let words = flags.iter().map(OsString::from).chain(rest.iter().cloned());
     let matches =
         T::augment_args(Command::new("kymo").no_binary_name(true)).try_get_matches_from(words);
-    matches.and_then(|it| T::from_arg_matches(&it)).map_err(|error| {
-        let message = error.to_string();
-        let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        anyhow!("in Kymo's terms, {cause}")
-    })
+    matches
+        .and_then(|it| T::from_arg_matches(&it))
+        .map_err(|error| {
+            let message = error.to_string();
+            let cause = message
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
+            anyhow!("in Kymo's terms, {cause}")
+        })
 }
 
 fn printable_lines(text: &str) -> String {

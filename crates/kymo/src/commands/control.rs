@@ -31,11 +31,22 @@ enum Action {
     Status,
 }
 
-pub fn control(Arguments { action, run, output, force }: Arguments) -> anyhow::Result<()> {
+pub fn control(
+    Arguments {
+        action,
+        run,
+        output,
+        force,
+    }: Arguments,
+) -> anyhow::Result<()> {
     if output.is_some() && action != Action::Dump {
         return Err(Usage("only `dump` writes a run. Leave -o out".into()).into());
     }
-    output.as_deref().map(kymo_record::check_keys).transpose().map_err(Usage)?;
+    output
+        .as_deref()
+        .map(kymo_record::check_keys)
+        .transpose()
+        .map_err(Usage)?;
     let wish = match action {
         Action::Start => Wish::Start,
         Action::Stop => Wish::Stop,
@@ -55,7 +66,11 @@ pub fn control(Arguments { action, run, output, force }: Arguments) -> anyhow::R
     }
     match action {
         Action::Start | Action::Stop => Ok(()),
-        Action::Status => print(if recorder.is_recording { "recording\n" } else { "paused\n" }),
+        Action::Status => print(if recorder.is_recording {
+            "recording\n"
+        } else {
+            "paused\n"
+        }),
         Action::Dump => {
             let copy =
                 recorder.copy_to(&output.map_or(Output::AfterProgram, Output::Named), force)?;

@@ -32,10 +32,15 @@ pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
         .transpose()
         .map_err(crate::output::Usage)?;
     let options = Options {
-        output: arguments.output.map_or(Output::Numbered("demo".into()), Output::Named),
+        output: arguments
+            .output
+            .map_or(Output::Numbered("demo".into()), Output::Named),
         force: arguments.force,
         max_bytes: units::parse_size(DEFAULT_MAX_SIZE).map_err(|error| anyhow!(error))?,
-        selection: Some(Selection { pattern, ..selecting::everything() }),
+        selection: Some(Selection {
+            pattern,
+            ..selecting::everything()
+        }),
         trigger: Some(Trigger::default()),
         ..Options::default()
     };
@@ -50,7 +55,9 @@ pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
         &Summary::of(&run, Window::ALL, &mut reading::progress(&run, "Reading"))?,
     ))?;
 
-    let kymo = std::env::args_os().next().map_or("kymo".into(), |it| shell_word(it.as_ref()));
+    let kymo = std::env::args_os()
+        .next()
+        .map_or("kymo".into(), |it| shell_word(it.as_ref()));
     let path = shell_word(outcome.destination.run());
     print(&format!(
         "\nFour threads drew strips of the Mandelbrot set, and the middle strips took longest.\n\

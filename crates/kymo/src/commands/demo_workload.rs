@@ -18,10 +18,15 @@ pub fn work() -> anyhow::Result<()> {
 #[inline(never)]
 fn draw_picture(picture: &mut [[u32; WIDTH]]) -> std::io::Result<()> {
     thread::scope(|scope| {
-        picture.chunks_mut(HEIGHT / THREADS).enumerate().try_for_each(|(index, strip)| {
-            let builder = thread::Builder::new().name(format!("strip-{index}"));
-            builder.spawn_scoped(scope, move || draw_strip(index * strip.len(), strip)).map(drop)
-        })
+        picture
+            .chunks_mut(HEIGHT / THREADS)
+            .enumerate()
+            .try_for_each(|(index, strip)| {
+                let builder = thread::Builder::new().name(format!("strip-{index}"));
+                builder
+                    .spawn_scoped(scope, move || draw_strip(index * strip.len(), strip))
+                    .map(drop)
+            })
     })
 }
 
@@ -49,5 +54,9 @@ fn escape_time(real: f64, imaginary: f64) -> u32 {
 
 #[inline(never)]
 fn sharpen(picture: &[[u32; WIDTH]]) -> f64 {
-    picture.as_flattened().windows(2).map(|pair| f64::from(pair[0].abs_diff(pair[1])).sqrt()).sum()
+    picture
+        .as_flattened()
+        .windows(2)
+        .map(|pair| f64::from(pair[0].abs_diff(pair[1])).sqrt())
+        .sum()
 }

@@ -36,7 +36,13 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn diff(
-    Arguments { before, after, filters, json, fail_above }: Arguments,
+    Arguments {
+        before,
+        after,
+        filters,
+        json,
+        fail_above,
+    }: Arguments,
 ) -> anyhow::Result<()> {
     let [before, after] = [before, after].map(|it| Source::new(it, filters.clone()));
     let (before, after) = (before.summarise()?, after.summarise()?);
@@ -49,7 +55,9 @@ pub fn diff(
     );
     let all = changes(runs);
     let is_failure = |change: &&Change| {
-        fail_above.zip(change.regression()).is_some_and(|(limit, percent)| percent > limit)
+        fail_above
+            .zip(change.regression())
+            .is_some_and(|(limit, percent)| percent > limit)
     };
     let failures = Vec::from_iter(all.iter().filter(is_failure));
     print(&if json {

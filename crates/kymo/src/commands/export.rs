@@ -26,12 +26,36 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn export(Arguments { source, format, output, force }: Arguments) -> anyhow::Result<()> {
+pub fn export(
+    Arguments {
+        source,
+        format,
+        output,
+        force,
+    }: Arguments,
+) -> anyhow::Result<()> {
     kymo_record::check_keys(&output).map_err(Usage)?;
-    let purpose = if format == Format::Perfetto { Purpose::Timeline } else { Purpose::Events };
+    let purpose = if format == Format::Perfetto {
+        Purpose::Timeline
+    } else {
+        Purpose::Events
+    };
     let job = Job::find();
-    if let Some(job @ Job { size: Some(size @ 2..), is_launched: true, .. }) = job {
-        let export = SharedExport { job, size, format, output: &output, force };
+    if let Some(
+        job @ Job {
+            size: Some(size @ 2..),
+            is_launched: true,
+            ..
+        },
+    ) = job
+    {
+        let export = SharedExport {
+            job,
+            size,
+            format,
+            output: &output,
+            force,
+        };
         return export.write(|| source.open(purpose));
     }
     let ((run, window), path) = (source.open(purpose)?, kymo_record::expand(&output, job));

@@ -24,19 +24,38 @@ pub struct Arguments {
     trust_times: bool,
 }
 
-pub fn import(Arguments { files, output, force, trust_times }: Arguments) -> anyhow::Result<()> {
+pub fn import(
+    Arguments {
+        files,
+        output,
+        force,
+        trust_times,
+    }: Arguments,
+) -> anyhow::Result<()> {
     let import = Import::of(&files)?;
     let destination = match output {
         Some(path) => Destination::at(&path, force)?,
         None => Destination::numbered(
-            &files[0].file_prefix().map_or("imported".into(), |it| it.to_string_lossy()),
+            &files[0]
+                .file_prefix()
+                .map_or("imported".into(), |it| it.to_string_lossy()),
         )?,
     };
     let folder = destination.run().to_owned();
-    let records =
-        reading::import(&import, destination, ImportOptions { trusts_times: trust_times })?;
-    Run::open(&[&folder])?.gaps.iter().for_each(|gap| say(format_args!("warning: {gap}")));
+    let records = reading::import(
+        &import,
+        destination,
+        ImportOptions {
+            trusts_times: trust_times,
+        },
+    )?;
+    Run::open(&[&folder])?
+        .gaps
+        .iter()
+        .for_each(|gap| say(format_args!("warning: {gap}")));
     let (path, records) = (shell_word(&folder), units::count(records));
-    say(format_args!("wrote {path} from {records} record(s). Next: kymo report {path}"));
+    say(format_args!(
+        "wrote {path} from {records} record(s). Next: kymo report {path}"
+    ));
     Ok(())
 }

@@ -24,9 +24,18 @@ pub struct Arguments {
     selection: selecting::Flags,
 }
 
-pub fn instrument(Arguments { binary, output, force, selection }: Arguments) -> anyhow::Result<()> {
+pub fn instrument(
+    Arguments {
+        binary,
+        output,
+        force,
+        selection,
+    }: Arguments,
+) -> anyhow::Result<()> {
     let output = output.filter(|_| !selection.simulate);
-    let selection = selection.into_selection().unwrap_or_else(selecting::everything);
+    let selection = selection
+        .into_selection()
+        .unwrap_or_else(selecting::everything);
     let Some(output) = output else {
         return selecting::simulate(Origin::File(&binary), &selection);
     };
@@ -37,12 +46,19 @@ pub fn instrument(Arguments { binary, output, force, selection }: Arguments) -> 
     }
     exporting::check_place(&output, force)?;
     let instrumented = kymo_record::instrument(&binary, &selection)?;
-    instrumented.complaints.iter().for_each(|complaint| say(format_args!("warning: {complaint}")));
+    instrumented
+        .complaints
+        .iter()
+        .for_each(|complaint| say(format_args!("warning: {complaint}")));
     let [exact, estimated, skipped] = instrumented.counts().map(|it| count(it as u64));
-    say(format_args!("functions: {exact} exact, {estimated} estimated, {skipped} skipped"));
+    say(format_args!(
+        "functions: {exact} exact, {estimated} estimated, {skipped} skipped"
+    ));
     // Without the set-id bits.
     let mode = input.map_or(0o777, |(.., mode)| mode & 0o777);
     exporting::write_whole(&output, force, mode, |file| {
-        instrumented.write(file.as_file()).map_err(kymo_store::Error::Output)
+        instrumented
+            .write(file.as_file())
+            .map_err(kymo_store::Error::Output)
     })
 }

@@ -41,7 +41,11 @@ impl Configured {
     fn print(&self, text: fn(&Resolved) -> String, json: fn(&Resolved) -> Value) -> Result<()> {
         let resolved = self.sources.resolve()?;
         resolved.warn();
-        output::print(&if self.json { format!("{:#}\n", json(&resolved)) } else { text(&resolved) })
+        output::print(&if self.json {
+            format!("{:#}\n", json(&resolved))
+        } else {
+            text(&resolved)
+        })
     }
 }
 
@@ -77,15 +81,23 @@ fn counters(wishes: Counters) -> Result<()> {
     let catalog = Catalog::load(wishes.chip.clone(), wishes.device);
     let (chip, is_listed) = (catalog.architectures(), !catalog.kinds.is_empty());
     let matches = |texts: [&str; 2]| {
-        wishes.pattern.as_ref().is_none_or(|it| texts.iter().any(|text| it.matches_function(text)))
+        wishes
+            .pattern
+            .as_ref()
+            .is_none_or(|it| texts.iter().any(|text| it.matches_function(text)))
     };
 
-    let sets =
-        definitions.sets.iter().filter(|it| matches([it.0, ""])).filter_map(|(name, members)| {
+    let sets = definitions
+        .sets
+        .iter()
+        .filter(|it| matches([it.0, ""]))
+        .filter_map(|(name, members)| {
             let known = Vec::from_iter(members.iter().filter(|it| definitions.is_for(it, &chip)));
             (!known.is_empty()).then(|| json!({"name": name, "members": known}))
         });
-    let derived = definitions.of_chip(&chip).filter(|it| matches([&it.name, &it.description]));
+    let derived = definitions
+        .of_chip(&chip)
+        .filter(|it| matches([&it.name, &it.description]));
     let derived = derived
         .map(|it| json!({"name": it.name, "description": it.description, "expression": it.text}));
     let hardware = catalog.kinds.iter().map(|kind| {
@@ -122,12 +134,23 @@ fn text(all: &Value) -> String {
     let mut text = String::new();
     let mut section = |title: &str, rows: &Value, describe: &dyn Fn(&Value) -> String| {
         for (index, row) in list(rows).iter().enumerate() {
-            let heading = if index == 0 { format!("\n{title}\n") } else { String::new() };
-            let _ = writeln!(text, "{heading}  {:<32}  {}", plain(&row["name"]), describe(row));
+            let heading = if index == 0 {
+                format!("\n{title}\n")
+            } else {
+                String::new()
+            };
+            let _ = writeln!(
+                text,
+                "{heading}  {:<32}  {}",
+                plain(&row["name"]),
+                describe(row)
+            );
         }
     };
     section("Sets", &all["sets"], &|it| joined(&it["members"]));
-    section("Derived counters", &all["derived"], &|it| plain(&it["description"]));
+    section("Derived counters", &all["derived"], &|it| {
+        plain(&it["description"])
+    });
     for kind in list(&all["hardware"]) {
         let title = format!(
             "Counters of {}, each with one of the suffixes {}",

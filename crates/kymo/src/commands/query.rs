@@ -42,7 +42,14 @@ enum Layout {
     Json,
 }
 
-pub fn query(Arguments { mut source, format, csv, json }: Arguments) -> anyhow::Result<()> {
+pub fn query(
+    Arguments {
+        mut source,
+        format,
+        csv,
+        json,
+    }: Arguments,
+) -> anyhow::Result<()> {
     let sql = source.take_last_word().unwrap_or_default();
     if sql.trim_matches([' ', '\t', '\r', '\n', ';']).is_empty() {
         return Err(Usage(
@@ -56,7 +63,15 @@ pub fn query(Arguments { mut source, format, csv, json }: Arguments) -> anyhow::
         .map_or(format, |it| it.1);
     let (out, (names, waiting, widths, rows)) =
         (BufWriter::new(io::stdout().lock()), Default::default());
-    let mut printer = Printer { layout, out, names, waiting, widths, rows, result: Ok(()) };
+    let mut printer = Printer {
+        layout,
+        out,
+        names,
+        waiting,
+        widths,
+        rows,
+        result: Ok(()),
+    };
     let result = match source.unfiltered().filter(|it| is_database(it)) {
         Some(database) => query::run(database, &sql, &mut printer),
         None => {
@@ -88,7 +103,9 @@ pub fn query(Arguments { mut source, format, csv, json }: Arguments) -> anyhow::
 fn is_database(path: &Path) -> bool {
     let mut start = [0; 16];
     path.is_file()
-        && std::fs::File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok()
+        && std::fs::File::open(path)
+            .and_then(|mut it| it.read_exact(&mut start))
+            .is_ok()
         && start == *b"SQLite format 3\0"
 }
 
@@ -121,7 +138,11 @@ impl Printer {
     fn write_waiting(&mut self) {
         if self.widths.is_empty() {
             let width = |column: usize| {
-                self.waiting.iter().map(|it| cell(&it[column]).chars().count()).max().unwrap_or(0)
+                self.waiting
+                    .iter()
+                    .map(|it| cell(&it[column]).chars().count())
+                    .max()
+                    .unwrap_or(0)
             };
             self.widths = (0..self.waiting.first().map_or(0, Vec::len))
                 .map(width)
@@ -138,7 +159,9 @@ impl Printer {
             };
             self.write(&format!(
                 "{}\n",
-                Vec::from_iter(row.iter().zip(&self.widths).map(pad)).join("  ").trim_end()
+                Vec::from_iter(row.iter().zip(&self.widths).map(pad))
+                    .join("  ")
+                    .trim_end()
             ));
         }
     }
@@ -171,9 +194,10 @@ impl Sink for Printer {
         match self.layout {
             Layout::Table => self.waiting.push(values),
             Layout::Csv => {
-                let cells = values
-                    .iter()
-                    .map(|it| it.as_str().map_or_else(|| cell(it), |it| CsvText(it).to_string()));
+                let cells = values.iter().map(|it| {
+                    it.as_str()
+                        .map_or_else(|| cell(it), |it| CsvText(it).to_string())
+                });
                 self.write(&(Vec::from_iter(cells).join(",") + "\n"));
             }
             Layout::Json => {

@@ -32,7 +32,13 @@ pub struct Arguments {
 }
 
 pub fn report(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { source, json, html, no_source, force } = arguments;
+    let Arguments {
+        source,
+        json,
+        html,
+        no_source,
+        force,
+    } = arguments;
     let print_json = |report: &Value| print(&format!("{report:#}\n"));
     let Some(file) = html else {
         let (run, summary) = source.summarise()?;
@@ -48,7 +54,11 @@ pub fn report(arguments: Arguments) -> anyhow::Result<()> {
     let mut index = Index::of(&run, window, &mut reading::progress(&run, "Drawing"))?;
     let (report, mut heading) = (json::of(&run, &summary), text::heading(&run));
     heading["findings"] = report["findings"].clone();
-    let sources = if no_source { Vec::new() } else { kymo_view::source_lines(&run, &summary) };
+    let sources = if no_source {
+        Vec::new()
+    } else {
+        kymo_view::source_lines(&run, &summary)
+    };
     let page = kymo_view::report_page(&run, &summary, &mut index, heading, &report, &sources)?;
     exporting::write_whole(&file, force, 0o666, |mut file| {
         file.write_all(page.as_bytes()).map_err(Error::Output)

@@ -68,7 +68,8 @@ fn record(Arguments { settings, command }: Arguments, flags: &[OsString]) -> any
 }
 
 pub fn status_of(outcome: &Outcome) -> u8 {
-    let status =
-        outcome.status.and_then(|it| it.code().or(it.signal().map(ending::status_of_signal)));
+    let status = outcome
+        .status
+        .and_then(|it| it.code().or(it.signal().map(ending::status_of_signal)));
     status.map_or(OWN_FAILURE, |status| status as u8)
 }

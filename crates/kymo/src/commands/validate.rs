@@ -56,6 +56,12 @@ pub fn validate(Arguments { database, rules }: Arguments) -> anyhow::Result<Exit
     print(&text)?;
     result.map_err(Error::msg)?;
     let [passed, failed, skipped] = counts;
-    print(&format!("{passed} passed, {failed} failed, {skipped} skipped\n"))?;
-    Ok(if failed > 0 { CHECK_FAILED.into() } else { ExitCode::SUCCESS })
+    print(&format!(
+        "{passed} passed, {failed} failed, {skipped} skipped\n"
+    ))?;
+    Ok(if failed > 0 {
+        CHECK_FAILED.into()
+    } else {
+        ExitCode::SUCCESS
+    })
 }

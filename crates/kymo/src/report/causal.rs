@@ -18,13 +18,21 @@ pub fn predictions(run: &Run, rows: usize) -> String {
 }
 
 fn table(ranking: &Ranking, causal: &Causal, rows: usize) -> String {
-    let measure = if ranking.is_latency { "latency" } else { "period" };
+    let measure = if ranking.is_latency {
+        "latency"
+    } else {
+        "period"
+    };
     let title = format!(
         "Predicted fall in the {measure} of {}, by how much faster the code is made (95% intervals)",
         ranking.point
     );
-    let mut speedups =
-        Vec::from_iter(ranking.curves.iter().flat_map(|it| it.gains.keys().copied()));
+    let mut speedups = Vec::from_iter(
+        ranking
+            .curves
+            .iter()
+            .flat_map(|it| it.gains.keys().copied()),
+    );
     speedups.sort_unstable();
     speedups.dedup();
     let cell = |gain: Option<Gain>| {
@@ -37,16 +45,25 @@ fn table(ranking: &Ranking, causal: &Causal, rows: usize) -> String {
     };
     let mut table = Table::new(
         &title,
-        [&line(&mut speedups.iter().map(|it| format!("{it}% faster"))), "samples", "tries"],
+        [
+            &line(&mut speedups.iter().map(|it| format!("{it}% faster"))),
+            "samples",
+            "tries",
+        ],
         "code",
     );
     let samples = causal.samples.values().sum::<u64>().max(1) as f64;
     table.first_rows(Vec::from_iter(&ranking.curves), rows, |it| {
         let gains = line(
-            &mut speedups.iter().map(|speedup| cell(it.gains.get(speedup).copied().flatten())),
+            &mut speedups
+                .iter()
+                .map(|speedup| cell(it.gains.get(speedup).copied().flatten())),
         );
         let share = 100.0 * causal.samples.get(it.selection).copied().unwrap_or(0) as f64 / samples;
-        ([gains, format!("{share:.1}%"), count(it.experiments as u64)], it.selection.into())
+        (
+            [gains, format!("{share:.1}%"), count(it.experiments as u64)],
+            it.selection.into(),
+        )
     });
     table.render()
 }
@@ -90,5 +107,8 @@ pub fn members(run: &Run) -> [(&'static str, Value); 2] {
             "verdict": verdict(it), "too_little_data": Value::from_iter(undecided), "untried": it.untried,
         })
     });
-    [("causal", predictions.into()), ("progress_points", points.collect())]
+    [
+        ("causal", predictions.into()),
+        ("progress_points", points.collect()),
+    ]
 }

@@ -10,16 +10,24 @@ use crate::units::{count, duration};
 /// Its name, and what it mostly runs.
 fn describe(actor: Actor, run: &Run, summary: &Summary) -> (String, Option<NameId>) {
     let rank = |process: u32| {
-        run.processes[process as usize].rank.map_or(String::new(), |it| format!(" rank {it}"))
+        run.processes[process as usize]
+            .rank
+            .map_or(String::new(), |it| format!(" rank {it}"))
     };
     match actor {
-        Actor::Stream(process, device, stream) => {
-            (format!("GPU {device} stream {stream}{}", rank(process)), None)
-        }
+        Actor::Stream(process, device, stream) => (
+            format!("GPU {device} stream {stream}{}", rank(process)),
+            None,
+        ),
         Actor::Thread(id) => {
-            let (it, function) =
-                (&run.threads[id as usize], summary.profile.chief_function(id, run));
-            (format!("{} {}{}", it.name, it.tid, rank(it.process)), function.map(|(name, _)| name))
+            let (it, function) = (
+                &run.threads[id as usize],
+                summary.profile.chief_function(id, run),
+            );
+            (
+                format!("{} {}{}", it.name, it.tid, rank(it.process)),
+                function.map(|(name, _)| name),
+            )
         }
     }
 }
@@ -29,25 +37,40 @@ pub fn critical_path(run: &Run, summary: &Summary, rows: usize) -> String {
     let path = CriticalPath::of(run, summary);
     let all = path.legs.iter().map(|it| it.1.total_ns).sum::<u64>() as f64;
     let title = format!("Critical path, with {} handover(s)", count(path.handovers));
-    let mut table =
-        Table::new(&title, ["time", "share", "waiting"], "thread or stream, and its top function");
+    let mut table = Table::new(
+        &title,
+        ["time", "share", "waiting"],
+        "thread or stream, and its top function",
+    );
     table.first_rows(path.legs, rows, |(actor, it)| {
         let (name, function) = describe(actor, run, summary);
         let share = format!("{:.1}%", 100.0 * it.total_ns as f64 / all);
         (
             [duration(it.total_ns), share, duration(it.waiting_ns)],
-            format!("{name}  {}", function.map_or("", |id| run.text(id))).trim_end().into(),
+            format!("{name}  {}", function.map_or("", |id| run.text(id)))
+                .trim_end()
+                .into(),
         )
     });
-    if path.handovers == 0 { String::new() } else { table.render() }
+    if path.handovers == 0 {
+        String::new()
+    } else {
+        table.render()
+    }
 }
 
 pub fn repeated(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut table =
-        Table::new("Repeated regions", ["calls", "median", "p99", "slowest", "which is"], "region");
+    let mut table = Table::new(
+        "Repeated regions",
+        ["calls", "median", "p99", "slowest", "which is"],
+        "region",
+    );
     table.first_rows(summary.repeated(), rows, |it| {
-        let number =
-            if it.is_numbered { format!("no. {} ", it.slowest.number) } else { String::new() };
+        let number = if it.is_numbered {
+            format!("no. {} ", it.slowest.number)
+        } else {
+            String::new()
+        };
         let which = format!(
             "{number}at {:.3} s",
             it.slowest.start.saturating_sub(run.start.time) as f64 / 1e9

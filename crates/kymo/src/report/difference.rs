@@ -47,9 +47,15 @@ pub fn name(change: &Change) -> String {
 }
 
 fn row(change: &Change, run: &Run) -> ([String; 5], String) {
-    let is_sampled =
-        matches!(change.subject, Subject::Function | Subject::Path | Subject::AllFunctions);
-    let amount = if is_sampled && !run.sampling.is_clock { count } else { duration };
+    let is_sampled = matches!(
+        change.subject,
+        Subject::Function | Subject::Path | Subject::AllFunctions
+    );
+    let amount = if is_sampled && !run.sampling.is_clock {
+        count
+    } else {
+        duration
+    };
     let sign = if change.rise() < 0 { "-" } else { "+" };
     let figures = [
         amount(change.times[0]),
@@ -60,9 +66,21 @@ fn row(change: &Change, run: &Run) -> ([String; 5], String) {
         } else {
             String::new()
         },
-        change.percent().map_or("new".into(), |percent| format!("{percent:+.1}%")),
+        change
+            .percent()
+            .map_or("new".into(), |percent| format!("{percent:+.1}%")),
     ];
-    (figures, with_flags(&name(change), if change.is_shared { " [like the rest]" } else { "" }))
+    (
+        figures,
+        with_flags(
+            &name(change),
+            if change.is_shared {
+                " [like the rest]"
+            } else {
+                ""
+            },
+        ),
+    )
 }
 
 pub fn text(all: &[Change], run: &Run) -> String {
@@ -115,7 +133,11 @@ fn describe(change: &Change) -> Value {
 
 pub fn json(all: &[Change], failures: &[&Change]) -> String {
     let list = |is_wanted: &dyn Fn(Subject) -> bool| {
-        Vec::from_iter(all.iter().filter(|change| is_wanted(change.subject)).map(describe))
+        Vec::from_iter(
+            all.iter()
+                .filter(|change| is_wanted(change.subject))
+                .map(describe),
+        )
     };
     let report = json!({
         "elapsed": list(&|subject| subject == Subject::Elapsed).first(),

@@ -11,13 +11,21 @@ use crate::units::{count, duration, quantity, size};
 
 /// By [`Idle`].
 const IDLE: [[&str; 3]; 4] = [
-    ["launch", "launches", "Launch fewer and larger kernels, or replay them as a graph"],
+    [
+        "launch",
+        "launches",
+        "Launch fewer and larger kernels, or replay them as a graph",
+    ],
     [
         "synchronisation",
         "synchronisation",
         "Synchronise less often, and allocate outside the loop, so that launches run ahead of the GPU",
     ],
-    ["copy", "copies", "Copy less, or on a stream of its own while kernels run"],
+    [
+        "copy",
+        "copies",
+        "Copy less, or on a stream of its own while kernels run",
+    ],
     [
         "host_work",
         "work on the host",
@@ -36,31 +44,53 @@ struct Words {
 }
 
 fn words(kind: &'static str, message: String, next_step: &str, evidence: Value) -> Words {
-    Words { kind, message, next_step: next_step.into(), evidence }
+    Words {
+        kind,
+        message,
+        next_step: next_step.into(),
+        evidence,
+    }
 }
 
 fn place((function, file, line): Site, run: &Run) -> String {
     match file.filter(|_| line > 0) {
         Some(file) => {
-            format!("{} ({}:{line})", shortened(run.plain(function)), file_name(run.text(file)))
+            format!(
+                "{} ({}:{line})",
+                shortened(run.plain(function)),
+                file_name(run.text(file))
+            )
         }
         None => shortened(run.text(function)),
     }
 }
 
 fn works_in(function: Option<NameId>, run: &Run) -> String {
-    function
-        .map_or(String::new(), |it| format!(". The work is chiefly in {}", shortened(run.text(it))))
+    function.map_or(String::new(), |it| {
+        format!(". The work is chiefly in {}", shortened(run.text(it)))
+    })
 }
 
 fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summary) -> Words {
-    let (cost, text) = (duration(*cost_ns), |name: Option<NameId>| name.map(|it| run.plain(it)));
-    let chief = |it: &Loss| summary.profile.chief_function(it.busiest, run).map(|it| it.0);
+    let (cost, text) = (duration(*cost_ns), |name: Option<NameId>| {
+        name.map(|it| run.plain(it))
+    });
+    let chief = |it: &Loss| {
+        summary
+            .profile
+            .chief_function(it.busiest, run)
+            .map(|it| it.0)
+    };
     let chiefly = |it: &Loss| works_in(chief(it), run);
     let team = |it: &Loss| json!({"threads": it.threads, "tid": run.threads[it.busiest as usize].tid, "function": text(chief(it)), "cpus": it.cpus});
     match fault {
         Fault::HotFunction(name) => {
-            let line = summary.profile.lines().into_iter().map(|it| it.0).find(|it| it.0 == *name);
+            let line = summary
+                .profile
+                .lines()
+                .into_iter()
+                .map(|it| it.0)
+                .find(|it| it.0 == *name);
             let site = place((*name, line.map(|it| it.1), line.map_or(0, |it| it.2)), run);
             let next_step = match Category::KERNELS.contains(&run.names[*name as usize].category) {
                 true => {
@@ -82,8 +112,9 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
             )
         }
         Fault::LockContention(it, site, waited) => {
-            let site =
-                site.map_or(String::new(), |it| format!(", the longest in {}", place(it, run)));
+            let site = site.map_or(String::new(), |it| {
+                format!(", the longest in {}", place(it, run))
+            });
             let message = format!(
                 "{} threads wait {} in all for locks{site}{}",
                 it.threads,
@@ -120,8 +151,9 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
             )
         }
         Fault::Oversubscription(it) => {
-            let cpus =
-                it.cpus.map_or(String::new(), |it| format!(", and was started with {it} CPU(s)"));
+            let cpus = it.cpus.map_or(String::new(), |it| {
+                format!(", and was started with {it} CPU(s)")
+            });
             let message = format!(
                 "Threads that could run wait {cost} for a CPU. The process has {} at work{cpus}{}",
                 it.threads,
@@ -165,13 +197,17 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
             causes.sort_by_key(|it| std::cmp::Reverse(times[*it]));
             let node = node.filter(|_| causes.contains(&(Idle::HostWork as usize)));
             let stack = node.map(|node| summary.host_work().plain_path(node, run));
-            let frames = node.map(|node| summary.host_work().path(node, run)).map(|it| {
-                Vec::from_iter(it.iter().rev().take(SHOWN_FRAMES).map(|it| shortened(it)))
-                    .join(" < ")
-            });
+            let frames = node
+                .map(|node| summary.host_work().path(node, run))
+                .map(|it| {
+                    Vec::from_iter(it.iter().rev().take(SHOWN_FRAMES).map(|it| shortened(it)))
+                        .join(" < ")
+                });
             let (process, parts) = (
                 &run.processes[*process as usize],
-                causes.iter().map(|it| format!("{} for {}", duration(times[*it]), IDLE[*it][1])),
+                causes
+                    .iter()
+                    .map(|it| format!("{} for {}", duration(times[*it]), IDLE[*it][1])),
             );
             let message = format!(
                 "The GPU of {} runs no kernel for {}. It waits {}{}",
@@ -182,7 +218,9 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
             );
             let (by_cause, [cause, _, next_step]) = (
                 Value::from_iter(
-                    IDLE.iter().zip(times).map(|(names, it)| (format!("{}_ns", names[0]), *it)),
+                    IDLE.iter()
+                        .zip(times)
+                        .map(|(names, it)| (format!("{}_ns", names[0]), *it)),
                 ),
                 IDLE[causes[0]],
             );
@@ -235,8 +273,13 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
             )
         }
         Fault::GpuThrottled(device, it) => {
-            let (held, reason) =
-                it.held_ns.map(|it| it as u64).into_iter().zip(REASONS).max().unwrap_or_default();
+            let (held, reason) = it
+                .held_ns
+                .map(|it| it as u64)
+                .into_iter()
+                .zip(REASONS)
+                .max()
+                .unwrap_or_default();
             let [mean, highest] = [it.mean_hz(), it.highest_hz].map(|it| quantity(it, "Hz"));
             let message = format!(
                 "GPU {device} is held at {mean} instead of {highest} for {}. The reason is: {reason}",
@@ -266,14 +309,22 @@ pub fn text(run: &Run, summary: &Summary) -> String {
     let lines = |(number, it): (usize, &Value)| {
         let [kind, message, next_step] = ["kind", "message", "next_step"]
             .map(|key| printable(it[key].as_str().unwrap_or_default()));
-        let (cost, share) =
-            (duration(it["cost_ns"].as_u64().unwrap_or(0)), it["share"].as_f64().unwrap_or(0.0));
+        let (cost, share) = (
+            duration(it["cost_ns"].as_u64().unwrap_or(0)),
+            it["share"].as_f64().unwrap_or(0.0),
+        );
         format!(
             "  {number}. {kind}: {cost}, {share:.0}% of the time\n     {message}\n     Next: {next_step}\n"
         )
     };
     let all = String::from_iter(
-        (1..).zip(as_json(run, summary).as_array().into_iter().flatten()).map(lines),
+        (1..)
+            .zip(as_json(run, summary).as_array().into_iter().flatten())
+            .map(lines),
     );
-    if all.is_empty() { all } else { format!("\nFindings\n{all}") }
+    if all.is_empty() {
+        all
+    } else {
+        format!("\nFindings\n{all}")
+    }
 }

@@ -10,12 +10,20 @@ use crate::units::{count, duration, quantity, size};
 
 pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut kernels = Table::new("Top kernels", ["total", "mean", "calls"], "kernel");
-    kernels.first_rows(summary.ranked(run, &Category::KERNELS), rows, |(name, it)| {
-        (
-            [duration(it.total_ns), duration(it.total_ns / it.calls.max(1)), count(it.calls)],
-            name.text.clone(),
-        )
-    });
+    kernels.first_rows(
+        summary.ranked(run, &Category::KERNELS),
+        rows,
+        |(name, it)| {
+            (
+                [
+                    duration(it.total_ns),
+                    duration(it.total_ns / it.calls.max(1)),
+                    count(it.calls),
+                ],
+                name.text.clone(),
+            )
+        },
+    );
     let moves = [
         ("Copies", "total", &Category::COPIES[..]),
         ("Unified memory", "total", &Category::PAGING[..]),
@@ -24,8 +32,15 @@ pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
     let moves = moves.map(|(title, time, categories)| {
         let mut table = Table::new(title, [time, "size", "calls"], "kind");
         table.first_rows(summary.ranked(run, categories), 2 * rows, |(name, it)| {
-            let bytes = if it.bytes > 0 { size(it.bytes) } else { String::new() };
-            ([duration(it.total_ns), bytes, count(it.calls)], name.text.clone())
+            let bytes = if it.bytes > 0 {
+                size(it.bytes)
+            } else {
+                String::new()
+            };
+            (
+                [duration(it.total_ns), bytes, count(it.calls)],
+                name.text.clone(),
+            )
         });
         table.render()
     });
@@ -39,7 +54,11 @@ pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
 pub fn details(run: &Run, summary: &Summary) -> String {
     let figures = |_, it: &Node| [duration(it.total), count(it.calls)];
     let by_range = Table::new("GPU time by range", ["total", "operations"], "range");
-    let by_stack = Table::new("GPU time by launch stack", ["total", "operations"], "function");
+    let by_stack = Table::new(
+        "GPU time by launch stack",
+        ["total", "operations"],
+        "function",
+    );
     let mut allocations = Table::new("GPU allocations", ["size", "calls"], "kind");
     for (name, it) in summary.ranked(run, &Category::ALLOCATIONS) {
         allocations.row([size(it.bytes), count(it.calls)], &name.text);

@@ -13,29 +13,50 @@ use crate::units::{count, number};
 fn counts<'a>(run: &'a Run, summary: &'a Summary) -> Vec<(&'a str, &'a str, Counted)> {
     let mut all = Vec::from_iter(&summary.hardware.counts);
     all.sort_by_key(|((kernel, _), _)| {
-        (Reverse(summary.totals[*kernel as usize].total_ns), run.text(*kernel))
+        (
+            Reverse(summary.totals[*kernel as usize].total_ns),
+            run.text(*kernel),
+        )
     });
-    all.into_iter().map(|((kernel, counter), it)| (run.text(*kernel), &**counter, *it)).collect()
+    all.into_iter()
+        .map(|((kernel, counter), it)| (run.text(*kernel), &**counter, *it))
+        .collect()
 }
 
 fn losses(run: &Run) -> PcLosses {
     let mut all = PcLosses::default();
-    run.processes.iter().for_each(|it| all += it.gpu_code.losses);
+    run.processes
+        .iter()
+        .for_each(|it| all += it.gpu_code.losses);
     all
 }
 
 pub fn counters(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut table =
-        Table::new("GPU counters", ["mean", "highest", "dispatches"], "counter, kernel");
+    let mut table = Table::new(
+        "GPU counters",
+        ["mean", "highest", "dispatches"],
+        "counter, kernel",
+    );
     table.first_rows(counts(run, summary), 2 * rows, |(kernel, counter, it)| {
-        ([number(it.mean()), number(it.most), count(it.dispatches)], format!("{counter}  {kernel}"))
+        (
+            [number(it.mean()), number(it.most), count(it.dispatches)],
+            format!("{counter}  {kernel}"),
+        )
     });
-    let mut roofs =
-        Table::new("Roofline", ["GFLOP/s", "FLOP a byte", "of its roof", "bound by"], "kernel");
+    let mut roofs = Table::new(
+        "Roofline",
+        ["GFLOP/s", "FLOP a byte", "of its roof", "bound by"],
+        "kernel",
+    );
     roofs.first_rows(roofline(run, summary), rows, |it| {
         let share = format!("{:.1}%", it.percent_of_roof);
         (
-            [number(it.gigaflops_per_second), number(it.flops_per_byte), share, it.bound.into()],
+            [
+                number(it.gigaflops_per_second),
+                number(it.flops_per_byte),
+                share,
+                it.bound.into(),
+            ],
             it.kernel.into(),
         )
     });
@@ -51,7 +72,10 @@ pub fn samples(run: &Run, summary: &Summary, rows: usize) -> String {
     let table = |title, ranked: Vec<(&Instruction, Hits)>, label: fn(&Instruction) -> String| {
         let mut table = Table::new(title, ["share", "samples", "commonest stall"], "place");
         table.first_rows(ranked, rows, |(place, it)| {
-            let stall = it.stalls.iter().max_by_key(|(id, samples)| (**samples, run.text(**id)));
+            let stall = it
+                .stalls
+                .iter()
+                .max_by_key(|(id, samples)| (**samples, run.text(**id)));
             let stall = stall.map(|(id, samples)| {
                 format!(
                     "{} {}",
@@ -60,35 +84,55 @@ pub fn samples(run: &Run, summary: &Summary, rows: usize) -> String {
                 )
             });
             (
-                [share(it.samples, all), count(it.samples), stall.unwrap_or_default()],
-                format!("{}  {}", label(place), place.function).trim_end().into(),
+                [
+                    share(it.samples, all),
+                    count(it.samples),
+                    stall.unwrap_or_default(),
+                ],
+                format!("{}  {}", label(place), place.function)
+                    .trim_end()
+                    .into(),
             )
         });
         table.render()
     };
     let [all_text, invalid, dropped] = [all, invalid, dropped].map(count);
     format!("\nPC samples: {all_text} valid, {invalid} invalid, {dropped} dropped\n")
-        + &table("Hot GPU lines", summary.hardware.lines(run), |it| it.source.clone())
-        + &table("Hot GPU instructions", summary.hardware.instructions(run), Instruction::label)
+        + &table("Hot GPU lines", summary.hardware.lines(run), |it| {
+            it.source.clone()
+        })
+        + &table(
+            "Hot GPU instructions",
+            summary.hardware.instructions(run),
+            Instruction::label,
+        )
 }
 
 pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 3] {
-    let counters = counts(run, summary).into_iter().map(|(kernel, counter, it)| {
-        json!({
-            "kernel": kernel, "counter": counter, "dispatches": it.dispatches,
-            "sum": it.sum, "mean": it.mean(), "min": it.least, "max": it.most,
-        })
-    });
+    let counters = counts(run, summary)
+        .into_iter()
+        .map(|(kernel, counter, it)| {
+            json!({
+                "kernel": kernel, "counter": counter, "dispatches": it.dispatches,
+                "sum": it.sum, "mean": it.mean(), "min": it.least, "max": it.most,
+            })
+        });
     let describe = |(place, it): (&Instruction, Hits)| {
-        let stalls =
-            it.stalls.iter().map(|(id, samples): (&NameId, _)| (run.text(*id), json!(samples)));
+        let stalls = it
+            .stalls
+            .iter()
+            .map(|(id, samples): (&NameId, _)| (run.text(*id), json!(samples)));
         json!({"function": place.function, "source": place.source, "samples": it.samples, "issued": it.issued, "stalls": Value::from_iter(stalls)})
     };
-    let instructions = summary.hardware.instructions(run).into_iter().map(|(place, hits)| {
-        let mut row = describe((place, hits));
-        (row["instruction"], row["offset"]) = (place.text.clone().into(), place.offset.into());
-        row
-    });
+    let instructions = summary
+        .hardware
+        .instructions(run)
+        .into_iter()
+        .map(|(place, hits)| {
+            let mut row = describe((place, hits));
+            (row["instruction"], row["offset"]) = (place.text.clone().into(), place.offset.into());
+            row
+        });
     let samples = json!({
         "valid": summary.hardware.samples(), "invalid": losses(run).invalid, "dropped": losses(run).dropped,
         "lines": Value::from_iter(summary.hardware.lines(run).into_iter().map(describe)),

@@ -46,7 +46,10 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         })
     });
     let windows = windows(run).map(|all| {
-        Value::from_iter(all.into_iter().map(|(from, to)| json!({"from_ns": from, "to_ns": to})))
+        Value::from_iter(
+            all.into_iter()
+                .map(|(from, to)| json!({"from_ns": from, "to_ns": to})),
+        )
     });
     let coverage = Covered::by_module(run).into_iter().map(|(module, [functions, blocks])| {
         json!({
@@ -88,7 +91,9 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         "communicators": super::communicators::json(run, summary),
         "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
     });
-    let more = parallel::members(run, summary).into_iter().chain(hardware::members(run, summary));
+    let more = parallel::members(run, summary)
+        .into_iter()
+        .chain(hardware::members(run, summary));
     more.chain(causal::members(run))
         .chain(course::members(run, summary))
         .for_each(|(key, value)| report[key] = value);
@@ -103,13 +108,16 @@ fn samples(run: &Run, profile: &Profile) -> Value {
         });
         identified(row, &run.names[name as usize], run)
     });
-    let lines = profile.lines().into_iter().map(|((function, file, line), it)| {
-        json!({
-            "function": run.plain(function), "label": run.text(function),
-            "file": run.text(file), "line": line,
-            "self": it.samples, "self_weight": it.weight,
-        })
-    });
+    let lines = profile
+        .lines()
+        .into_iter()
+        .map(|((function, file, line), it)| {
+            json!({
+                "function": run.plain(function), "label": run.text(function),
+                "file": run.text(file), "line": line,
+                "self": it.samples, "self_weight": it.weight,
+            })
+        });
     json!({
         "total": profile.on_cpu.root().calls,
         "truncated": profile.truncated,
@@ -159,9 +167,11 @@ fn counters(run: &Run, profile: &Profile) -> Value {
         let (process, thread) = match *owner {
             Owner::Host(_) | Owner::Device(_) => (None, None),
             Owner::Process(process) => (Some(process), None),
-            Owner::Thread(id) => {
-                run.threads.get(id as usize).map(|it| (it.process, it.tid)).unzip()
-            }
+            Owner::Thread(id) => run
+                .threads
+                .get(id as usize)
+                .map(|it| (it.process, it.tid))
+                .unzip(),
         };
         let counter = &run.counters[*id as usize];
         let level = |value: f64| (!counter.is_total).then_some(value);

@@ -37,27 +37,38 @@ struct FunctionCounts {
 fn function_counts(run: &Run) -> FunctionCounts {
     let sum =
         |lists: &BTreeMap<_, Vec<_>>| lists.values().map(|names| names.len() as u64).sum::<u64>();
-    run.modules.iter().fold(FunctionCounts::default(), |all, module| FunctionCounts {
-        exact: all.exact + module.exact,
-        estimated: all.estimated + sum(&module.estimated),
-        skipped: all.skipped + sum(&module.skipped),
-    })
+    run.modules
+        .iter()
+        .fold(FunctionCounts::default(), |all, module| FunctionCounts {
+            exact: all.exact + module.exact,
+            estimated: all.estimated + sum(&module.estimated),
+            skipped: all.skipped + sum(&module.skipped),
+        })
 }
 
 fn regions() -> Vec<Category> {
-    Category::ALL.into_iter().filter(|it| it.is_region()).collect()
+    Category::ALL
+        .into_iter()
+        .filter(|it| it.is_region())
+        .collect()
 }
 
 /// By name.
 fn unpatched(run: &Run) -> BTreeMap<&str, Unpatched> {
-    run.unpatched.iter().map(|it| (run.text(it.name), *it)).collect()
+    run.unpatched
+        .iter()
+        .map(|it| (run.text(it.name), *it))
+        .collect()
 }
 
 /// In nanoseconds from the start. One that was still open has no end.
 fn windows(run: &Run) -> Option<Vec<(u64, Option<u64>)>> {
     let since = |time: u64| time.saturating_sub(run.start.time);
     let all = run.windows.as_ref()?.iter();
-    Some(all.map(|it| (since(it.from), (it.to != u64::MAX).then(|| since(it.to)))).collect())
+    Some(
+        all.map(|it| (since(it.from), (it.to != u64::MAX).then(|| since(it.to))))
+            .collect(),
+    )
 }
 
 /// Everything that was asked for and is not in the report.
@@ -65,8 +76,14 @@ pub fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
     let mut gaps = [run.damage_gaps(), run.gaps.clone()].concat();
     for module in &run.modules {
         let effects = [
-            (&module.skipped, "not traced, so their time counts for their callers"),
-            (&module.estimated, "counted exactly, but may seem to end late"),
+            (
+                &module.skipped,
+                "not traced, so their time counts for their callers",
+            ),
+            (
+                &module.estimated,
+                "counted exactly, but may seem to end late",
+            ),
         ];
         for (lists, effect) in effects {
             gaps.extend(lists.iter().map(|(reason, names)| {
@@ -94,7 +111,13 @@ pub fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
         ));
     }
     let trees = summary.iter().flat_map(|it| {
-        [&it.tree, &it.profile.on_cpu, &it.profile.off_cpu, &it.gpu_by_range, &it.gpu_by_stack]
+        [
+            &it.tree,
+            &it.profile.on_cpu,
+            &it.profile.off_cpu,
+            &it.gpu_by_range,
+            &it.gpu_by_stack,
+        ]
     });
     if trees.into_iter().any(|tree| tree.is_folded()) {
         gaps.push(format!(

@@ -48,11 +48,19 @@ pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
     if ranks.all.len() < 2 {
         return String::new();
     }
-    let mut spreads =
-        Table::new("Over the ranks", ["min", "mean", "max", "at rank"], "region or kernel");
+    let mut spreads = Table::new(
+        "Over the ranks",
+        ["min", "mean", "max", "at rank"],
+        "region or kernel",
+    );
     spreads.first_rows(ranks.spreads(), rows, |(name, it)| {
         (
-            [duration(it.least), duration(it.mean), duration(it.most), it.extremes[1].to_string()],
+            [
+                duration(it.least),
+                duration(it.mean),
+                duration(it.most),
+                it.extremes[1].to_string(),
+            ],
             run.text(name).into(),
         )
     });
@@ -69,10 +77,17 @@ pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
     }
     let mut open = Table::new("Open calls at the end", ["for up to"], "call");
     let others = Vec::from_iter(
-        ranks.all.keys().copied().filter(|rank| groups.values().all(|(_, it)| !it.contains(rank))),
+        ranks
+            .all
+            .keys()
+            .copied()
+            .filter(|rank| groups.values().all(|(_, it)| !it.contains(rank))),
     );
     groups.iter().for_each(|(name, (longest, ranks))| {
-        open.row([duration(*longest)], &format!("{name}: {}", rank_list(ranks.iter().copied())))
+        open.row(
+            [duration(*longest)],
+            &format!("{name}: {}", rank_list(ranks.iter().copied())),
+        )
     });
     if !groups.is_empty() && !others.is_empty() {
         open.note(&format!("in no recorded call: {}", rank_list(others)));
@@ -87,7 +102,11 @@ fn lock_waits(summary: &Summary) -> Vec<(&LockWait, &[u64; 2])> {
 }
 
 pub fn details(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut moved = Table::new("Calls that move or allocate data", ["size", "calls"], "call");
+    let mut moved = Table::new(
+        "Calls that move or allocate data",
+        ["size", "calls"],
+        "call",
+    );
     let mut sized = summary.ranked(run, &super::regions());
     sized.retain(|(name, it)| it.bytes > 0 && !Category::COLLECTIVES.contains(&name.category));
     sized.sort_by_key(|(_, it)| Reverse(it.bytes));
@@ -105,8 +124,9 @@ pub fn details(run: &Run, summary: &Summary, rows: usize) -> String {
             .threads
             .iter()
             .find(|thread| (thread.process, thread.tid) == (it.process, it.holder));
-        let holder =
-            holder.map_or("unknown".into(), |thread| format!("{} ({})", thread.tid, thread.name));
+        let holder = holder.map_or("unknown".into(), |thread| {
+            format!("{} ({})", thread.tid, thread.name)
+        });
         (
             [duration(*time), count(*waits)],
             format!("{} {:#x}, {holder}", run.text(it.call), it.address),
@@ -119,8 +139,10 @@ fn matrix(run: &Run, summary: &Summary, rows: usize) -> String {
     let messages = &summary.messages(run);
     let ranks = BTreeSet::from_iter(messages.keys().flatten().copied());
     if ranks.len() > MATRIX_RANKS {
-        let (mut table, mut all) =
-            (Table::new("Messages", ["size", "messages"], "ranks"), Vec::from_iter(messages));
+        let (mut table, mut all) = (
+            Table::new("Messages", ["size", "messages"], "ranks"),
+            Vec::from_iter(messages),
+        );
         all.sort_by_key(|(_, [_, bytes])| Reverse(*bytes));
         table.first_rows(all, rows, |([from, to], [number, bytes])| {
             ([size(*bytes), count(*number)], format!("{from} to {to}"))
@@ -135,7 +157,9 @@ fn matrix(run: &Run, summary: &Summary, rows: usize) -> String {
     };
     let lines = ranks.iter().map(|from| {
         line(format!("rank {from}"), &|to| {
-            messages.get(&[*from, to]).map_or(".".into(), |[_, bytes]| size(*bytes))
+            messages
+                .get(&[*from, to])
+                .map_or(".".into(), |[_, bytes]| size(*bytes))
         })
     });
     if ranks.is_empty() {

@@ -12,11 +12,18 @@ use crate::units::{count, duration, quantity};
 
 /// What samples weigh: time, or a number of events.
 fn amount(weight: u64, run: &Run) -> String {
-    if run.sampling.is_clock { duration(weight) } else { count(weight) }
+    if run.sampling.is_clock {
+        duration(weight)
+    } else {
+        count(weight)
+    }
 }
 
 fn percent(weight: u64, tree: &CallTree) -> String {
-    format!("{:.1}%", 100.0 * weight as f64 / tree.root().total.max(1) as f64)
+    format!(
+        "{:.1}%",
+        100.0 * weight as f64 / tree.root().total.max(1) as f64
+    )
 }
 
 /// A line for the overview.
@@ -27,13 +34,23 @@ pub fn totals(run: &Run, profile: &Profile) -> String {
     }
     let [samples, truncated, lost] =
         [all.calls, profile.truncated, run.totals.lost_samples].map(count);
-    let (weight, event) = (amount(all.total, run), crate::output::printable(&run.sampling.event));
+    let (weight, event) = (
+        amount(all.total, run),
+        crate::output::printable(&run.sampling.event),
+    );
     format!("  samples: {samples} for {weight} of {event}, {truncated} truncated, {lost} lost\n")
 }
 
 pub fn functions(run: &Run, profile: &Profile, rows: usize) -> String {
-    let mut table = Table::new("Top functions on CPU", ["self", "share", "total"], "function");
-    let all = profile.functions().into_iter().filter(|(_, [own, _])| own.samples > 0);
+    let mut table = Table::new(
+        "Top functions on CPU",
+        ["self", "share", "total"],
+        "function",
+    );
+    let all = profile
+        .functions()
+        .into_iter()
+        .filter(|(_, [own, _])| own.samples > 0);
     table.first_rows(all.collect(), rows, |(name, [own, total])| {
         let figures = [
             amount(own.weight, run),
@@ -48,7 +65,11 @@ pub fn functions(run: &Run, profile: &Profile, rows: usize) -> String {
 pub fn trees(run: &Run, profile: &Profile) -> String {
     let share = |weight| percent(weight, &profile.on_cpu);
     let down = Table::new("On CPU, top-down", ["total", "share", "self"], "function");
-    let up = Table::new("On CPU, bottom-up", ["self", "share"], "function, and its callers");
+    let up = Table::new(
+        "On CPU, bottom-up",
+        ["self", "share"],
+        "function, and its callers",
+    );
     let down = tree(down, &profile.on_cpu, run, |_, it| {
         [amount(it.total, run), share(it.total), amount(it.own, run)]
     });
@@ -73,14 +94,19 @@ pub fn waits(run: &Run, profile: &Profile, rows: usize) -> String {
     table.first_rows(profile.off_cpu.stack_ends(), rows, |(id, node)| {
         let mut path = profile.off_cpu.path(id, run);
         path.reverse();
-        ([duration(node.own), count(node.own_calls)], path.join(" < "))
+        (
+            [duration(node.own), count(node.own_calls)],
+            path.join(" < "),
+        )
     });
     table.render()
 }
 
 pub fn wait_tree(run: &Run, profile: &Profile) -> String {
     let table = Table::new("Off CPU, top-down", ["blocked", "waits"], "function");
-    let text = tree(table, &profile.off_cpu, run, |_, it| [duration(it.total), count(it.calls)]);
+    let text = tree(table, &profile.off_cpu, run, |_, it| {
+        [duration(it.total), count(it.calls)]
+    });
     let [estimated, unknown] = [profile.waits.estimated_ns, profile.waits.unknown_ns];
     if text.is_empty() || estimated + unknown == 0 {
         return text;
@@ -93,8 +119,9 @@ pub fn wait_tree(run: &Run, profile: &Profile) -> String {
 
 pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
     let all = run.threads.iter().zip(&profile.threads);
-    let mut all: Vec<_> =
-        all.filter(|(_, it)| it.all.samples > 0 || it.state_ns != [0; 3]).collect();
+    let mut all: Vec<_> = all
+        .filter(|(_, it)| it.all.samples > 0 || it.state_ns != [0; 3])
+        .collect();
     all.sort_by_key(|(_, it)| Reverse((it.state_ns[0], it.all)));
     let has_rows = !all.is_empty();
     let headings = ["tid", "running", "pre-empted", "blocked", "samples"];
@@ -102,11 +129,31 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
     table.first_rows(all, rows, |(thread, it)| {
         let [running, preempted, blocked] = it.state_ns.map(duration);
         let top = it.functions.first().map(|(name, share)| {
-            format!("  {}% {}", share.samples * 100 / it.all.samples, run.text(*name))
+            format!(
+                "  {}% {}",
+                share.samples * 100 / it.all.samples,
+                run.text(*name)
+            )
         });
-        let figures = [thread.tid.to_string(), running, preempted, blocked, count(it.all.samples)];
-        let rank = run.processes[thread.process as usize].rank.map(|rank| format!(" rank {rank}"));
-        (figures, format!("{}{}{}", thread.name, rank.unwrap_or_default(), top.unwrap_or_default()))
+        let figures = [
+            thread.tid.to_string(),
+            running,
+            preempted,
+            blocked,
+            count(it.all.samples),
+        ];
+        let rank = run.processes[thread.process as usize]
+            .rank
+            .map(|rank| format!(" rank {rank}"));
+        (
+            figures,
+            format!(
+                "{}{}{}",
+                thread.name,
+                rank.unwrap_or_default(),
+                top.unwrap_or_default()
+            ),
+        )
     });
     if has_rows && let throttled @ 1.. = profile.quota_throttled_ns(run) {
         let time = duration(throttled);
@@ -120,13 +167,19 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
 pub fn counters(run: &Run, profile: &Profile, rows: usize) -> String {
     // For each counter, the sum of its owners' totals and the highest of their levels.
     let (mut merged, mut by_thread) = (BTreeMap::<_, [f64; 2]>::new(), Vec::new());
-    for ((id, owner), it) in
-        profile.counters.iter().filter(|((_, owner), _)| !matches!(owner, Owner::Device(_)))
+    for ((id, owner), it) in profile
+        .counters
+        .iter()
+        .filter(|((_, owner), _)| !matches!(owner, Owner::Device(_)))
     {
         let [sum, most] = merged.entry(*id).or_default();
         (*sum, *most) = (*sum + it.sum, most.max(it.most));
         if let Owner::Thread(thread) = owner {
-            by_thread.push((&run.threads[*thread as usize], &run.counters[*id as usize], it.sum));
+            by_thread.push((
+                &run.threads[*thread as usize],
+                &run.counters[*id as usize],
+                it.sum,
+            ));
         }
     }
     let mut table = Table::new("Counters", ["total", "highest"], "counter");
@@ -135,7 +188,10 @@ pub fn counters(run: &Run, profile: &Profile, rows: usize) -> String {
         match counter.is_total {
             true if sum == 0.0 && counter.category != "thread_hardware_counter" => {}
             true => table.row([quantity(sum, &counter.unit), String::new()], &counter.name),
-            false => table.row([String::new(), quantity(most, &counter.unit)], &counter.name),
+            false => table.row(
+                [String::new(), quantity(most, &counter.unit)],
+                &counter.name,
+            ),
         }
     }
     by_thread.sort_by(|a, b| b.2.total_cmp(&a.2));

@@ -15,7 +15,11 @@ const ESTIMATE: &str = "~";
 /// A compensated time, with a mark if it is far from the measured one.
 fn time(compensated: u64, measured: u64) -> String {
     let is_notable = compensated.abs_diff(measured) > measured / NOTABLE_PART;
-    format!("{}{}", if is_notable { ESTIMATE } else { "" }, duration(compensated))
+    format!(
+        "{}{}",
+        if is_notable { ESTIMATE } else { "" },
+        duration(compensated)
+    )
 }
 
 /// A count that is partial is a lower bound.
@@ -33,7 +37,11 @@ fn with_legend(table: String, costs: &[ProbeCost]) -> String {
         return table;
     }
     let costs = costs.iter().map(|cost| {
-        let kind = if cost.category == Category::Python { "Python call" } else { "call" };
+        let kind = if cost.category == Category::Python {
+            "Python call"
+        } else {
+            "call"
+        };
         format!("{:.1} ns a {kind}", cost.whole_ps() as f64 / 1000.0)
     });
     let costs = Vec::from_iter(costs).join(", ");
@@ -49,7 +57,11 @@ pub fn call_tree(run: &Run, summary: &Summary) -> String {
     }
     let (partial, measured) = (unpatched(run), &summary.tree.nodes);
     let compensated = Compensated::of(run, summary);
-    let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
+    let table = Table::new(
+        "Call tree, all threads",
+        ["total", "self", "calls"],
+        "region",
+    );
     let text = tree(table, &compensated.tree(summary), run, |id, node| {
         [
             time(node.total, measured[id as usize].total),
@@ -64,17 +76,26 @@ pub fn call_tree(run: &Run, summary: &Summary) -> String {
 pub fn top(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut ranked = summary.ranked_ids(run, &super::regions());
     // The processes' roots alone say nothing new.
-    if ranked.iter().all(|id| run.names[*id as usize].category == Category::Process) {
+    if ranked
+        .iter()
+        .all(|id| run.names[*id as usize].category == Category::Process)
+    {
         return String::new();
     }
     let (partial, compensated) = (unpatched(run), Compensated::of(run, summary));
     ranked.sort_by_key(|id| std::cmp::Reverse(compensated.regions[*id as usize].self_ns));
     let mut table = Table::new("Top regions", ["self", "total", "calls"], "region");
     table.first_rows(ranked, rows, |id: NameId| {
-        let (measured, Times { total_ns, self_ns }) =
-            (summary.totals[id as usize], compensated.regions[id as usize]);
+        let (measured, Times { total_ns, self_ns }) = (
+            summary.totals[id as usize],
+            compensated.regions[id as usize],
+        );
         let is_partial = partial.contains_key(run.text(id));
-        let unfinished = if measured.unfinished > 0 { " [unfinished]" } else { "" };
+        let unfinished = if measured.unfinished > 0 {
+            " [unfinished]"
+        } else {
+            ""
+        };
         let flags = format!("{unfinished}{}", if is_partial { " [partial]" } else { "" });
         let figures = [
             time(self_ns, measured.self_ns),

@@ -12,7 +12,10 @@ pub struct Table<const N: usize> {
 
 impl<const N: usize> Table<N> {
     pub fn new(title: &str, headings: [&str; N], name: &str) -> Self {
-        Self { title: printable(title), rows: vec![(headings.map(Into::into), name.into())] }
+        Self {
+            title: printable(title),
+            rows: vec![(headings.map(Into::into), name.into())],
+        }
     }
 
     pub fn row(&mut self, figures: [String; N], name: &str) {
@@ -50,13 +53,20 @@ impl<const N: usize> Table<N> {
         if self.rows.len() == 1 {
             return String::new();
         }
-        let width =
-            |column: usize| self.rows.iter().map(|(it, _)| it[column].chars().count()).max();
+        let width = |column: usize| {
+            self.rows
+                .iter()
+                .map(|(it, _)| it[column].chars().count())
+                .max()
+        };
         let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
         let mut text = format!("\n{}\n", self.title);
         for (figures, name) in &self.rows {
             text.extend(
-                figures.iter().zip(widths).map(|(figure, width)| format!("  {figure:>width$}")),
+                figures
+                    .iter()
+                    .zip(widths)
+                    .map(|(figure, width)| format!("  {figure:>width$}")),
             );
             text += &format!("  {name}\n");
         }
@@ -81,7 +91,9 @@ fn cut(name: &str, length: usize) -> String {
     // In a stack, the last label belongs to a frame that is cut off.
     let has_label = name.ends_with(']') && !name.contains(" < ");
     let mut endings = name.match_indices(" [").map(|(start, _)| &name[start..]);
-    let label = endings.find(|ending| has_label && ending.len() <= length / 2).unwrap_or_default();
+    let label = endings
+        .find(|ending| has_label && ending.len() <= length / 2)
+        .unwrap_or_default();
     let kept = String::from_iter(name.chars().take(length - 1 - label.chars().count()));
     format!("{kept}…{label}")
 }
@@ -90,8 +102,14 @@ fn cut(name: &str, length: usize) -> String {
 mod tests {
     #[test]
     fn a_long_name_keeps_its_label() {
-        assert_eq!(super::cut("solve<int, long, char> [a.c]", 20), "solve<int, lo… [a.c]");
-        assert_eq!(super::cut("solve<int, long> < f [a.c]", 20), "solve<int, long> < …");
+        assert_eq!(
+            super::cut("solve<int, long, char> [a.c]", 20),
+            "solve<int, lo… [a.c]"
+        );
+        assert_eq!(
+            super::cut("solve<int, long> < f [a.c]", 20),
+            "solve<int, long> < …"
+        );
         assert_eq!(super::cut("solve [a.c]", 20), "solve [a.c]");
     }
 }

@@ -64,7 +64,11 @@ pub fn brief(run: &Run, summary: Option<&Summary>) -> String {
 }
 
 fn counted(number: usize, one: &str, many: &str) -> String {
-    format!("{} {}", count(number as u64), if number == 1 { one } else { many })
+    format!(
+        "{} {}",
+        count(number as u64),
+        if number == 1 { one } else { many }
+    )
 }
 
 fn status(process: &Process) -> String {
@@ -76,13 +80,18 @@ fn status(process: &Process) -> String {
 }
 
 fn lifetime(process: &Process) -> Option<String> {
-    process.end.map(|end| duration(end.saturating_sub(process.start)))
+    process
+        .end
+        .map(|end| duration(end.saturating_sub(process.start)))
 }
 
 /// All that was dropped, of whatever kind. It says "0 events lost" only if that is the whole truth.
 fn losses(run: &Run) -> String {
     let mut lost = Vec::new();
-    let dropped_on_gpus = run.processes.iter().map(|process| process.gpu_code.losses.dropped);
+    let dropped_on_gpus = run
+        .processes
+        .iter()
+        .map(|process| process.gpu_code.losses.dropped);
     for (number, what) in [
         (run.totals.lost_events, "events"),
         (run.totals.lost_samples, "samples"),
@@ -95,7 +104,11 @@ fn losses(run: &Run) -> String {
     if run.is_damaged() {
         lost.push("damaged data".into());
     }
-    if lost.is_empty() { "0 events lost".into() } else { format!("{} lost", lost.join(" and ")) }
+    if lost.is_empty() {
+        "0 events lost".into()
+    } else {
+        format!("{} lost", lost.join(" and "))
+    }
 }
 
 fn facts(command: &Process, run: &Run) -> Vec<String> {
@@ -124,9 +137,14 @@ pub fn heading(run: &Run) -> serde_json::Value {
 }
 
 fn overview(run: &Run, summary: Option<&Summary>) -> String {
-    let Some(command) = run.processes.first() else { return "No process was recorded.\n".into() };
-    let mut text =
-        format!("{}\n  {}\n", shortened(&command.command()), facts(command, run).join(", "));
+    let Some(command) = run.processes.first() else {
+        return "No process was recorded.\n".into();
+    };
+    let mut text = format!(
+        "{}\n  {}\n",
+        shortened(&command.command()),
+        facts(command, run).join(", ")
+    );
     text.extend(windows(run).map(|all| format!("  recorded: {}\n", window_list(&all))));
     text += &parallel::clocks(run);
     text.extend(summary.map(|summary| profile::totals(run, &summary.profile)));
@@ -145,7 +163,11 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
 fn window_list(all: &[(u64, Option<u64>)]) -> String {
     let seconds = |time: u64| format!("{:.3} s", time as f64 / 1e9);
     let text = |(from, to): &(u64, Option<u64>)| {
-        format!("{} to {}", seconds(*from), to.map_or("the end".into(), seconds))
+        format!(
+            "{} to {}",
+            seconds(*from),
+            to.map_or("the end".into(), seconds)
+        )
     };
     match all {
         [] => "nothing".into(),
@@ -160,11 +182,17 @@ fn window_list(all: &[(u64, Option<u64>)]) -> String {
 }
 
 fn given_up(run: &Run) -> String {
-    let mut table =
-        Table::new("Unpatched to keep within the budget", ["after", "mean"], "function");
+    let mut table = Table::new(
+        "Unpatched to keep within the budget",
+        ["after", "mean"],
+        "function",
+    );
     for it in &run.unpatched {
         table.row(
-            [duration(it.time.saturating_sub(run.start.time)), duration(it.mean_ns)],
+            [
+                duration(it.time.saturating_sub(run.start.time)),
+                duration(it.mean_ns),
+            ],
             run.text(it.name),
         );
     }
@@ -174,12 +202,19 @@ fn given_up(run: &Run) -> String {
 fn coverage(run: &Run, rows: usize) -> String {
     let figure = |it: Covered| match it.all {
         0 => String::new(),
-        _ => format!("{} of {} ({:.1}%)", count(it.hit), count(it.all), 100.0 * it.share()),
+        _ => format!(
+            "{} of {} ({:.1}%)",
+            count(it.hit),
+            count(it.all),
+            100.0 * it.share()
+        ),
     };
     let mut table = Table::new("Coverage", ["functions", "blocks"], "binary");
-    table.first_rows(Vec::from_iter(Covered::by_module(run)), rows, |(module, it)| {
-        (it.map(figure), run.text(module).into())
-    });
+    table.first_rows(
+        Vec::from_iter(Covered::by_module(run)),
+        rows,
+        |(module, it)| (it.map(figure), run.text(module).into()),
+    );
     table.render()
 }
 
@@ -188,8 +223,14 @@ fn processes(run: &Run) -> String {
     let all = run.processes.iter().filter(|_| run.processes.len() > 1);
     table.first_rows(all.collect(), FULL_ROWS, |it| {
         (
-            [it.pid.to_string(), lifetime(it).unwrap_or_default(), status(it)],
-            it.rank.map_or(String::new(), |rank| format!("rank {rank}: ")) + &it.command(),
+            [
+                it.pid.to_string(),
+                lifetime(it).unwrap_or_default(),
+                status(it),
+            ],
+            it.rank
+                .map_or(String::new(), |rank| format!("rank {rank}: "))
+                + &it.command(),
         )
     });
     table.render()
@@ -201,10 +242,17 @@ fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
 
 fn gap_list(run: &Run, summary: Option<&Summary>, rows: usize) -> String {
     let gaps = gaps(run, summary);
-    let mut lines: Vec<_> =
-        gaps.iter().take(rows).map(|gap| format!("  - {}\n", printable(gap))).collect();
+    let mut lines: Vec<_> = gaps
+        .iter()
+        .take(rows)
+        .map(|gap| format!("  - {}\n", printable(gap)))
+        .collect();
     if gaps.len() > rows {
         lines.push(format!("  … and {} more\n", gaps.len() - rows));
     }
-    if lines.is_empty() { String::new() } else { format!("\nGaps\n{}", lines.concat()) }
+    if lines.is_empty() {
+        String::new()
+    } else {
+        format!("\nGaps\n{}", lines.concat())
+    }
 }

@@ -32,10 +32,18 @@ pub fn tree<const N: usize>(
     };
     let chain_end = |id| {
         std::iter::successors(Some(id), |id| {
-            children[*id as usize].first().copied().filter(|_| passes_on(*id))
+            children[*id as usize]
+                .first()
+                .copied()
+                .filter(|_| passes_on(*id))
         })
     };
-    let skip = |id| chain_end(id).count().checked_sub(2 * CHAIN_ROWS).filter(|it| *it > 1);
+    let skip = |id| {
+        chain_end(id)
+            .count()
+            .checked_sub(2 * CHAIN_ROWS)
+            .filter(|it| *it > 1)
+    };
 
     // Heaviest first, and a parent before its children.
     let (mut shown, mut skips) = (BTreeSet::new(), BTreeMap::new());
@@ -49,7 +57,9 @@ pub fn tree<const N: usize>(
             id = chain[CHAIN_ROWS + levels];
             shown.insert(id);
         }
-        let below = children[id as usize].iter().map(|child| (node(*child).total, *child));
+        let below = children[id as usize]
+            .iter()
+            .map(|child| (node(*child).total, *child));
         frontier.extend(below.filter(|(total, _)| *total >= tree.root().total / SMALLEST_SHARE));
     }
 
@@ -57,13 +67,18 @@ pub fn tree<const N: usize>(
     while let Some((id, depth)) = pending.pop() {
         let indent = |depth: usize| "  ".repeat(depth % MAX_INDENT);
         if id != CallTree::ROOT {
-            table.row(figures(id, node(id)), &(indent(depth - 1) + node(id).text(run)));
+            table.row(
+                figures(id, node(id)),
+                &(indent(depth - 1) + node(id).text(run)),
+            );
         }
         if let Some((levels, next)) = skips.get(&id) {
             table.note(&format!("{}… {levels} levels", indent(depth)));
             pending.push((*next, depth + 1));
         }
-        let below = children[id as usize].iter().filter(|child| shown.contains(child));
+        let below = children[id as usize]
+            .iter()
+            .filter(|child| shown.contains(child));
         pending.extend(below.rev().map(|child| (*child, depth + 1)));
     }
     table.more(tree.nodes.len() - shown.len());

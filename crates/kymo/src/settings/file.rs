@@ -44,14 +44,18 @@ impl File {
         let reader = Reader(&|offset| place(line_at(offset)));
         let table = DeTable::parse(&text).map_err(|error| {
             let place = reader.0(error.span().unwrap_or_default().start);
-            format!("{place}: {}. Write TOML, such as max-size = \"2G\"", error.message())
+            format!(
+                "{place}: {}. Write TOML, such as max-size = \"2G\"",
+                error.message()
+            )
         })?;
         let mut file = Self::default();
         for entry in reader.entries(table.get_ref())? {
             match entry.value {
                 DeValue::Table(presets) if normalised(entry.key) == "presets" => {
                     for preset in reader.entries(presets)? {
-                        file.presets.insert(normalised(preset.key), reader.preset(&preset)?);
+                        file.presets
+                            .insert(normalised(preset.key), reader.preset(&preset)?);
                     }
                 }
                 _ => file.settings.push(entry.assignment()?),
@@ -61,7 +65,10 @@ impl File {
     }
 
     pub fn assignments(&self) -> impl Iterator<Item = &Assignment> {
-        self.presets.values().flat_map(|it| &it.settings).chain(&self.settings)
+        self.presets
+            .values()
+            .flat_map(|it| &it.settings)
+            .chain(&self.settings)
     }
 }
 
@@ -70,7 +77,10 @@ fn with_plain_booleans(mut text: String) -> String {
     let (_, errors) = DeTable::parse_recoverable(&text);
     for span in Vec::from_iter(errors.iter().filter_map(toml::de::Error::span)) {
         let is_boolean = |word: &&mut str| matches!(&*word.to_lowercase(), "true" | "false");
-        text.get_mut(span).filter(is_boolean).into_iter().for_each(str::make_ascii_lowercase);
+        text.get_mut(span)
+            .filter(is_boolean)
+            .into_iter()
+            .for_each(str::make_ascii_lowercase);
     }
     text
 }
@@ -94,7 +104,11 @@ impl Reader<'_> {
             let (place, key) = (self.0(key.span().start), &**key.get_ref());
             match seen.insert(normalised(key), place.clone()) {
                 Some(first) => Err(format!("{place}: {key} is also set at {first}. Keep one")),
-                None => Ok(Entry { key, value: value.get_ref(), place }),
+                None => Ok(Entry {
+                    key,
+                    value: value.get_ref(),
+                    place,
+                }),
             }
         };
         pairs.into_iter().map(entry).collect()
@@ -102,7 +116,9 @@ impl Reader<'_> {
 
     fn preset(&self, Entry { key, value, place }: &Entry) -> Result<Preset, String> {
         let DeValue::Table(table) = value else {
-            return Err(format!("{place}: write a preset's settings under [presets.{key}]"));
+            return Err(format!(
+                "{place}: write a preset's settings under [presets.{key}]"
+            ));
         };
         let mut preset = Preset::default();
         for entry in self.entries(table)? {
@@ -144,9 +160,11 @@ impl Entry<'_> {
 fn text_of(value: &DeValue) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
-        DeValue::Integer(it) => {
-            Some(i128::from_str_radix(it.as_str(), it.radix()).ok()?.to_string())
-        }
+        DeValue::Integer(it) => Some(
+            i128::from_str_radix(it.as_str(), it.radix())
+                .ok()?
+                .to_string(),
+        ),
         DeValue::Float(number) => Some(number.as_str().into()),
         DeValue::Boolean(is_on) => Some(is_on.to_string()),
         DeValue::Datetime(_) | DeValue::Array(_) | DeValue::Table(_) => None,

@@ -22,7 +22,10 @@ pub fn read(warnings: &mut Vec<String>) -> Result<File, String> {
     let owners = [0, rustix::process::geteuid().as_raw()];
     let doubts = [
         (!target.is_file(), "it is not a plain file"),
-        (![&link, &target].iter().all(|it| owners.contains(&it.uid())), "it is another user's"),
+        (
+            ![&link, &target].iter().all(|it| owners.contains(&it.uid())),
+            "it is another user's",
+        ),
         (target.mode() & 0o002 != 0, "anyone can write it"),
     ];
     if let Some((_, doubt)) = doubts.iter().find(|(applies, _)| *applies) {
@@ -35,20 +38,31 @@ pub fn read(warnings: &mut Vec<String>) -> Result<File, String> {
 }
 
 fn check(assignment: &Assignment) -> Result<(), String> {
-    let (setting, Some(values)) = (assignment.setting, &assignment.values) else { return Ok(()) };
+    let (setting, Some(values)) = (assignment.setting, &assignment.values) else {
+        return Ok(());
+    };
     let deed = if HARMFUL.contains(&setting.name()) {
         format!("set {}", setting.name())
     } else if setting.is_path() && values.iter().any(|it| may_lead_out(it.as_ref())) {
-        format!("let {} lead out of its folder, or through a link", setting.name())
+        format!(
+            "let {} lead out of its folder, or through a link",
+            setting.name()
+        )
     } else {
         return Ok(());
     };
-    Err(format!("{}: a file that is only found cannot {deed}. {REMEDY}", assignment.origin()))
+    Err(format!(
+        "{}: a file that is only found cannot {deed}. {REMEDY}",
+        assignment.origin()
+    ))
 }
 
 fn may_lead_out(path: &Path) -> bool {
-    [path, &kymo_record::expand(path, Job::find())].iter().any(|path| {
-        path.components().any(|it| !matches!(it, Component::Normal(_) | Component::CurDir))
-            || path.ancestors().any(Path::is_symlink)
-    })
+    [path, &kymo_record::expand(path, Job::find())]
+        .iter()
+        .any(|path| {
+            path.components()
+                .any(|it| !matches!(it, Component::Normal(_) | Component::CurDir))
+                || path.ancestors().any(Path::is_symlink)
+        })
 }

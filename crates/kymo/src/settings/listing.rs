@@ -31,7 +31,10 @@ impl Resolved {
             let _ = writeln!(text, "\n{heading}");
             for setting in settings {
                 let default = setting.default().map(|it| format!(" [default: {it}]"));
-                let (name, help) = (setting.name(), setting.help() + &default.unwrap_or_default());
+                let (name, help) = (
+                    setting.name(),
+                    setting.help() + &default.unwrap_or_default(),
+                );
                 let _ = writeln!(text, "  {name:<24}{help}");
                 if let Some(it) = self.assignment(setting) {
                     let value = printable(&format!("{} ({})", it.shown(), it.origin()));
@@ -84,9 +87,16 @@ pub fn reference_page() -> String {
             "\n## {title}\n\n| Key | Variable | Takes | Meaning |\n|---|---|---|---|"
         );
         for it in settings {
-            let default = it.default().map(|it| format!(" [default: {it}]")).unwrap_or_default();
+            let default = it
+                .default()
+                .map(|it| format!(" [default: {it}]"))
+                .unwrap_or_default();
             let (name, variable, help) = (it.name(), it.variable(), it.help().replace('|', r"\|"));
-            let _ = writeln!(page, "| `{name}` | `{variable}` | {} | {help}{default} |", it.form());
+            let _ = writeln!(
+                page,
+                "| `{name}` | `{variable}` | {} | {help}{default} |",
+                it.form()
+            );
         }
     }
     page += "\n## Presets\n\n| Name | For | Stands for |\n|---|---|---|\n";

@@ -44,7 +44,9 @@ pub struct Resolved {
 }
 
 fn variable_path(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from)
+    std::env::var_os(name)
+        .filter(|it| !it.is_empty())
+        .map(PathBuf::from)
 }
 
 /// That of the user's own settings.
@@ -84,11 +86,16 @@ impl Resolved {
     /// For the whole command line `words`, which `all` defines. Nothing, unless its command has settings.
     pub fn of(all: Command, words: &[OsString]) -> Result<Self, Usage> {
         // A flag may require what a file has, so this reading cannot be strict. The next one is.
-        let matches = all.ignore_errors(true).try_get_matches_from(words).unwrap_or_default();
+        let matches = all
+            .ignore_errors(true)
+            .try_get_matches_from(words)
+            .unwrap_or_default();
         let Some(("run" | "attach", matches)) = matches.subcommand() else {
             return Ok(Self::default());
         };
-        let flags = Setting::all().filter_map(|it| it.given_in(matches)).collect();
+        let flags = Setting::all()
+            .filter_map(|it| it.given_in(matches))
+            .collect();
         Sources::from_arg_matches(matches)
             .map_or_else(|_| Ok(Self::default()), |it| it.under(flags))
     }
@@ -118,7 +125,9 @@ impl Resolved {
         if let Some((index, choice)) = choice {
             layers.splice(index..index, self.chosen_presets(&choice)?);
         }
-        layers.into_iter().try_for_each(|layer| self.lay_over(layer))
+        layers
+            .into_iter()
+            .try_for_each(|layer| self.lay_over(layer))
     }
 
     fn chosen_presets(&self, choice: &Assignment) -> Result<Vec<Vec<Assignment>>, String> {
@@ -145,24 +154,32 @@ impl Resolved {
         };
         for new in &layer {
             // clap says it of flags.
-            if let Some(other) = layer.iter().find(|it| it.origin.is_some() && clash(new, it)) {
+            if let Some(other) = layer
+                .iter()
+                .find(|it| it.origin.is_some() && clash(new, it))
+            {
                 let [new, other] =
                     [new, other].map(|it| format!("{} ({})", it.setting.name(), it.origin()));
                 return Err(format!("{new} cannot be used with {other}. Keep one"));
             }
-            self.assignments.retain(|old| old.setting != new.setting && !clash(old, new));
+            self.assignments
+                .retain(|old| old.setting != new.setting && !clash(old, new));
         }
         self.assignments.extend(layer);
         Ok(())
     }
 
     fn in_force(&self) -> impl Iterator<Item = &Assignment> {
-        self.assignments.iter().filter(|it| it.values.is_some() && !is_preset(it))
+        self.assignments
+            .iter()
+            .filter(|it| it.values.is_some() && !is_preset(it))
     }
 
     /// The flags that the command line lacks.
     pub fn added_flags(&self) -> impl Iterator<Item = OsString> {
-        self.in_force().filter(|it| it.origin.is_some()).flat_map(Assignment::flags)
+        self.in_force()
+            .filter(|it| it.origin.is_some())
+            .flat_map(Assignment::flags)
     }
 
     /// Those that give the same settings where there are no files or variables.
@@ -171,7 +188,9 @@ impl Resolved {
     }
 
     pub fn warn(&self) {
-        self.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+        self.warnings
+            .iter()
+            .for_each(|warning| say(format_args!("warning: {warning}")));
     }
 
     /// So that no forgotten file or variable changes a recording unseen. One rank speaks for a job.

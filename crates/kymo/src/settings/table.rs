@@ -42,7 +42,10 @@ pub struct Assignment {
 
 /// How all names are compared: in lower case, and with dashes.
 pub fn normalised(name: &str) -> String {
-    name.trim().trim_start_matches('-').to_lowercase().replace(['_', ' '], "-")
+    name.trim()
+        .trim_start_matches('-')
+        .to_lowercase()
+        .replace(['_', ' '], "-")
 }
 
 fn switch(text: &str) -> Option<bool> {
@@ -55,7 +58,10 @@ fn switch(text: &str) -> Option<bool> {
 
 impl Setting {
     pub fn all() -> impl Iterator<Item = Self> {
-        TABLE.get_arguments().map(Self).filter(|it| !FLAGS_ONLY.contains(&it.name()))
+        TABLE
+            .get_arguments()
+            .map(Self)
+            .filter(|it| !FLAGS_ONLY.contains(&it.name()))
     }
 
     pub fn named(name: &str) -> Result<Self, String> {
@@ -76,7 +82,10 @@ impl Setting {
     }
 
     pub fn variable(self) -> String {
-        format!("{VARIABLE_PREFIX}{}", self.name().to_uppercase().replace('-', "_"))
+        format!(
+            "{VARIABLE_PREFIX}{}",
+            self.name().to_uppercase().replace('-', "_")
+        )
     }
 
     pub fn heading(self) -> &'static str {
@@ -84,18 +93,29 @@ impl Setting {
     }
 
     pub fn help(self) -> String {
-        self.0.get_help().map(ToString::to_string).unwrap_or_default()
+        self.0
+            .get_help()
+            .map(ToString::to_string)
+            .unwrap_or_default()
     }
 
     /// Where that is one value. The help has the others.
     pub fn default(self) -> Option<&'static str> {
-        self.0.get_default_values().first().filter(|_| self.takes() != Takes::Nothing)?.to_str()
+        self.0
+            .get_default_values()
+            .first()
+            .filter(|_| self.takes() != Takes::Nothing)?
+            .to_str()
     }
 
     /// What it takes, in words.
     pub fn form(self) -> String {
         let choices = self.choices();
-        let value = if choices.is_empty() { self.value_name().into() } else { choices.join(", ") };
+        let value = if choices.is_empty() {
+            self.value_name().into()
+        } else {
+            choices.join(", ")
+        };
         match self.takes() {
             Takes::Nothing => "true or false".into(),
             Takes::OneOrNothing => format!("true, false or {value}"),
@@ -119,11 +139,18 @@ impl Setting {
     }
 
     fn value_name(self) -> &'static str {
-        self.0.get_value_names().and_then(<[_]>::first).map_or("", |it| it.as_str())
+        self.0
+            .get_value_names()
+            .and_then(<[_]>::first)
+            .map_or("", |it| it.as_str())
     }
 
     fn choices(self) -> Vec<String> {
-        self.0.get_possible_values().iter().map(|it| it.get_name().into()).collect()
+        self.0
+            .get_possible_values()
+            .iter()
+            .map(|it| it.get_name().into())
+            .collect()
     }
 
     fn takes(self) -> Takes {
@@ -140,16 +167,27 @@ impl Setting {
     /// What the command line says of it.
     pub fn given_in(self, matches: &ArgMatches) -> Option<Assignment> {
         let id = self.0.get_id().as_str();
-        let values = matches.try_get_raw(id).ok()??.filter(|_| self.takes() != Takes::Nothing);
+        let values = matches
+            .try_get_raw(id)
+            .ok()??
+            .filter(|_| self.takes() != Takes::Nothing);
         let values = Some(values.map(Into::into).collect());
         let is_given = matches.value_source(id) == Some(ValueSource::CommandLine);
-        is_given.then_some(Assignment { setting: self, values, origin: None })
+        is_given.then_some(Assignment {
+            setting: self,
+            values,
+            origin: None,
+        })
     }
 
     /// Gives it the texts of a file or a variable, if its flag would accept them. None turn it off.
     pub fn assign(self, texts: &[String], origin: &str) -> Result<Assignment, String> {
         let wrong = |advice: &str| {
-            format!("{origin}: {} cannot be {:?}: {advice}", self.name(), texts.join(", "))
+            format!(
+                "{origin}: {} cannot be {:?}: {advice}",
+                self.name(),
+                texts.join(", ")
+            )
         };
         let values = match (self.takes(), texts) {
             (_, []) => None,
@@ -163,14 +201,22 @@ impl Setting {
             (Takes::One | Takes::OneOrNothing, [_, _, ..]) => return Err(wrong("write one value")),
             _ => Some(texts.iter().flat_map(|it| self.tidy(it)).collect()),
         };
-        let assignment = Assignment { setting: self, values, origin: Some(origin.into()) };
+        let assignment = Assignment {
+            setting: self,
+            values,
+            origin: Some(origin.into()),
+        };
         match TABLE.clone().try_get_matches_from(assignment.flags()) {
             // Another source may have what it requires.
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
                 let near = error.get(ContextKind::SuggestedValue);
-                let near = near.map(|it| format!(". The nearest is {it}")).unwrap_or_default();
+                let near = near
+                    .map(|it| format!(". The nearest is {it}"))
+                    .unwrap_or_default();
                 let expected = || format!("it takes {}{near}", self.form());
-                Err(wrong(&error.source().map_or_else(expected, ToString::to_string)))
+                Err(wrong(
+                    &error.source().map_or_else(expected, ToString::to_string),
+                ))
             }
             _ => Ok(assignment),
         }
@@ -199,9 +245,10 @@ impl Assignment {
         match self.values.as_deref() {
             None => Vec::new(),
             Some([]) => vec![flag],
-            Some(values) => {
-                values.iter().map(|value| [&*flag, value].join(OsStr::new("="))).collect()
-            }
+            Some(values) => values
+                .iter()
+                .map(|value| [&*flag, value].join(OsStr::new("=")))
+                .collect(),
         }
     }
 

@@ -26,7 +26,9 @@ pub fn read(warnings: &mut Vec<String>) -> Result<Vec<Assignment>, String> {
     for (variable, value) in std::env::vars_os().filter(|(_, value)| !value.is_empty()) {
         let variable = variable.to_string_lossy();
         let name = variable.strip_prefix(VARIABLE_PREFIX);
-        let Some(name) = name.filter(|_| !OTHERS.contains(&&*variable)) else { continue };
+        let Some(name) = name.filter(|_| !OTHERS.contains(&&*variable)) else {
+            continue;
+        };
         let name = normalised(name);
         let near = kymo_store::nearest(&name, Setting::all().map(Setting::name));
         let setting = Setting::named(near)?;
@@ -35,7 +37,9 @@ pub fn read(warnings: &mut Vec<String>) -> Result<Vec<Assignment>, String> {
             assignments.push(setting.assign(&[value.into_string().map_err(not_text)?], &variable)?);
         } else if kymo_store::likeness(&name, near) >= MISSPELLED {
             let near = setting.variable();
-            warnings.push(format!("{variable} is not a setting. The nearest is {near}"));
+            warnings.push(format!(
+                "{variable} is not a setting. The nearest is {near}"
+            ));
         }
     }
     Ok(assignments)
@@ -46,7 +50,11 @@ mod tests {
     #[test]
     fn no_setting_takes_a_variable_that_has_another_use() {
         for setting in super::Setting::all() {
-            assert!(!super::OTHERS.contains(&&*setting.variable()), "{}", setting.name());
+            assert!(
+                !super::OTHERS.contains(&&*setting.variable()),
+                "{}",
+                setting.name()
+            );
         }
     }
 }

@@ -52,7 +52,11 @@ fn compiled(source: &str) -> Folder {
 #[test]
 fn python_bursts_between_waits_are_not_charged_to_the_wait() {
     let folder = Folder::new();
-    folder.shell(&format!("cp {} {} .", workload("queue_worker.py"), workload("truth.py")));
+    folder.shell(&format!(
+        "cp {} {} .",
+        workload("queue_worker.py"),
+        workload("truth.py")
+    ));
     let kymo = folder.unprivileged();
     assert_true_shares(&[], || {
         folder.record_by(&kymo, &[], &["/usr/bin/python3", "queue_worker.py"])
@@ -64,7 +68,9 @@ fn pure_python_keeps_its_share_beside_native_calls() {
     take_all_cpus();
     let folder = Folder::new();
     for python in pythons() {
-        assert_true_shares(&[], || folder.sample(&[], &[&python, &workload("python_and_c.py")]));
+        assert_true_shares(&[], || {
+            folder.sample(&[], &[&python, &workload("python_and_c.py")])
+        });
     }
 }
 
@@ -73,7 +79,9 @@ fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
     take_all_cpus();
     let folder = Folder::new();
     for program in ["shared_helper.py", "thread_pool.py"] {
-        assert_true_shares(&[], || folder.sample(&[], &[&tool("python"), &workload(program)]));
+        assert_true_shares(&[], || {
+            folder.sample(&[], &[&tool("python"), &workload(program)])
+        });
     }
 }
 
@@ -85,7 +93,11 @@ fn python_stacks_are_never_torn() {
         let folded = recorded.folded();
         let torn = folded.count("left;pear") + folded.count("right;apple");
         let right = folded.count("left;apple") + folded.count("right;pear");
-        assert!(torn <= 2 && right > recorded.samples("total") / 2, "{:?}", folded.0);
+        assert!(
+            torn <= 2 && right > recorded.samples("total") / 2,
+            "{:?}",
+            folded.0
+        );
     };
     for python in pythons() {
         assert_untorn(folder.sample(&[], &[&python, &program]));
@@ -106,9 +118,17 @@ fn frames_that_are_read_too_late_are_marked() {
     let command = ["taskset", "-c", &programs, &tool("python"), &program];
     let folded = folder.sample(&["--recorder-cpus", &own], &command).folded();
     let is_torn = |stack: &str| stack.ends_with("left;pear") || stack.ends_with("right;apple");
-    let torn: u64 =
-        folded.0.iter().filter(|(stack, _)| is_torn(stack)).map(|(_, count)| count).sum();
-    assert!(torn < 20 && folded.count("<module>") > 1500, "{:?}", folded.0);
+    let torn: u64 = folded
+        .0
+        .iter()
+        .filter(|(stack, _)| is_torn(stack))
+        .map(|(_, count)| count)
+        .sum();
+    assert!(
+        torn < 20 && folded.count("<module>") > 1500,
+        "{:?}",
+        folded.0
+    );
 }
 
 #[test]
@@ -127,11 +147,16 @@ fn a_greenlet_is_sampled_with_its_own_frames_alone() {
     take_all_cpus();
     let folder = Folder::new();
     for python in pythons_with_gevent() {
-        let recorded =
-            assert_true_shares(&[], || folder.sample(&[], &[&python, &workload("greenlets.py")]));
+        let recorded = assert_true_shares(&[], || {
+            folder.sample(&[], &[&python, &workload("greenlets.py")])
+        });
         let folded = recorded.folded();
         let mut in_work = folded.0.iter().filter(|(stack, _)| stack.contains("burn"));
-        assert!(in_work.all(|(stack, _)| !stack.contains("UserGreenlet")), "{:?}", folded.0);
+        assert!(
+            in_work.all(|(stack, _)| !stack.contains("UserGreenlet")),
+            "{:?}",
+            folded.0
+        );
     }
 }
 
@@ -140,10 +165,17 @@ fn a_very_deep_python_stack_keeps_its_inner_frames_and_is_marked() {
     let folder = Folder::new();
     let python = tool("python");
     for (depth, root) in [("900", "_start"), ("20000", "[truncated];down;down")] {
-        let folded = folder.sample(&[], &[&python, &script("deep_recursion.py"), depth]).folded();
-        let deep = folded.0.iter().filter(|(stack, _)| stack.matches("down").count() > 800);
-        let samples: u64 =
-            deep.filter(|(stack, _)| stack.starts_with(root)).map(|(_, count)| count).sum();
+        let folded = folder
+            .sample(&[], &[&python, &script("deep_recursion.py"), depth])
+            .folded();
+        let deep = folded
+            .0
+            .iter()
+            .filter(|(stack, _)| stack.matches("down").count() > 800);
+        let samples: u64 = deep
+            .filter(|(stack, _)| stack.starts_with(root))
+            .map(|(_, count)| count)
+            .sum();
         assert!(samples > 200, "{samples} at {depth}");
     }
 }
@@ -172,7 +204,11 @@ fn kernel_time_of_an_unprivileged_user_has_a_row() {
     // Where the kernel may be sampled, that time has its stack.
     let in_kernel =
         recorded.function("[kernel]", "self") + recorded.function("read_input", "total");
-    assert!(in_kernel > 0.7 * recorded.samples("total") as f64, "{:?}", recorded.folded().0);
+    assert!(
+        in_kernel > 0.7 * recorded.samples("total") as f64,
+        "{:?}",
+        recorded.folded().0
+    );
 }
 
 #[test]
@@ -195,14 +231,22 @@ fn short_waits_are_not_charged_to_longer_ones() {
         (thread["running_ns"].as_f64().unwrap() + thread["preempted_ns"].as_f64().unwrap()) / 1e9;
     let measured: f64 = recorded.printed()[0].parse().unwrap();
     let [lowest, highest] = [disk, disk + awake].map(|time| time / (disk + network + awake));
-    assert!((lowest - 0.03..highest + 0.03).contains(&measured), "{measured} {lowest} {highest}");
+    assert!(
+        (lowest - 0.03..highest + 0.03).contains(&measured),
+        "{measured} {lowest} {highest}"
+    );
 }
 
 /// Checks the main thread's running and pre-empted times against the scheduler's, which it printed.
 fn assert_scheduler_totals(recorded: &Recorded) {
     let mut threads = recorded.list("per_thread").iter();
-    let main = threads.find(|thread| thread["pid"] == thread["tid"]).unwrap();
-    for (key, printed) in ["running_ns", "preempted_ns"].into_iter().zip(recorded.printed()) {
+    let main = threads
+        .find(|thread| thread["pid"] == thread["tid"])
+        .unwrap();
+    for (key, printed) in ["running_ns", "preempted_ns"]
+        .into_iter()
+        .zip(recorded.printed())
+    {
         let (found, expected) = (main[key].as_f64().unwrap(), printed.parse::<f64>().unwrap());
         assert!(
             (found - expected).abs() < 0.05 * expected + 15e6,
@@ -231,7 +275,11 @@ fn a_flood_of_switches_is_summarised_with_exact_totals() {
     let recorded = folder.sample(&[], &["./app", "flood"]);
     recorded.assert_gap("switched too often");
     assert_scheduler_totals(&recorded);
-    assert!(recorded.waited("rest") > 0.18, "{:#}", recorded.report["waits"]);
+    assert!(
+        recorded.waited("rest") > 0.18,
+        "{:#}",
+        recorded.report["waits"]
+    );
 }
 
 #[test]
@@ -242,7 +290,13 @@ fn outer_frames_that_were_read_later_are_marked() {
         folded.count("leaf") > 500
             && folded.count("[completed later]") >= folded.count("leaf") * 9 / 10
     );
-    assert_eq!(folder.sample(&[], &["./app", "leaf"]).folded().count("[completed later]"), 0);
+    assert_eq!(
+        folder
+            .sample(&[], &["./app", "leaf"])
+            .folded()
+            .count("[completed later]"),
+        0
+    );
 }
 
 #[test]
@@ -250,16 +304,24 @@ fn node_is_told_how_to_name_its_code() {
     let folder = Folder::new();
     let program =
         "function spin() { let x = 0; for (let i = 0; i < 2e8; i++) x ^= i; return x } spin()";
-    folder.sample(&[], &["node", "-e", program]).assert_gap("--perf-basic-prof");
+    folder
+        .sample(&[], &["node", "-e", program])
+        .assert_gap("--perf-basic-prof");
 
     let flags = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
     let recorded = folder.sample(&[], &["node", flags[0], flags[1], "-e", program]);
-    std::fs::remove_file(format!("/tmp/perf-{}.map", recorded.list("processes")[0]["pid"]))
-        .unwrap();
+    std::fs::remove_file(format!(
+        "/tmp/perf-{}.map",
+        recorded.list("processes")[0]["pid"]
+    ))
+    .unwrap();
     recorded.assert_no_gap("--perf-basic-prof");
     let folded = recorded.folded();
     assert!(
-        folded.0.iter().any(|(stack, count)| stack.contains("spin") && *count > 10),
+        folded
+            .0
+            .iter()
+            .any(|(stack, count)| stack.contains("spin") && *count > 10),
         "{:?}",
         folded.0
     );

@@ -9,13 +9,18 @@ fn watch<'a>(folder: &'a Folder, script: &str) -> Recorded<'a> {
 }
 
 fn level(recorded: &Recorded, name: &str) -> Option<f64> {
-    recorded.list("counters").iter().find(|it| it["name"] == format!("device_{name}"))?["max"]
+    recorded
+        .list("counters")
+        .iter()
+        .find(|it| it["name"] == format!("device_{name}"))?["max"]
         .as_f64()
 }
 
 #[test]
 fn real_tables_agree_with_the_hwmon_files_beside_them() {
-    let Some(cards) = amd_file("sysfs") else { return };
+    let Some(cards) = amd_file("sysfs") else {
+        return;
+    };
     // The files were copied a moment apart, so each may differ by a share.
     let all = [
         ("temp", 0.03),
@@ -24,9 +29,11 @@ fn real_tables_agree_with_the_hwmon_files_beside_them() {
         ("power", 0.1),
         ("clock_gfx", 0.01),
     ];
-    for (card, metrics) in
-        [("rx7800xt", &all[..]), ("rx6900xt", &all[..4]), ("strixpoint", &[all[0], all[3], all[4]])]
-    {
+    for (card, metrics) in [
+        ("rx7800xt", &all[..]),
+        ("rx6900xt", &all[..4]),
+        ("strixpoint", &[all[0], all[3], all[4]]),
+    ] {
         let read_without = |files: &str| {
             let folder = Folder::new();
             folder.shell(&format!(
@@ -48,12 +55,17 @@ fn real_tables_agree_with_the_hwmon_files_beside_them() {
 
 #[test]
 fn an_apus_table_has_units_of_its_own_and_an_unknown_revision_is_a_gap() {
-    let Some(table) = amd_file("gpu_metrics/apu_v2_2.bin") else { return };
+    let Some(table) = amd_file("gpu_metrics/apu_v2_2.bin") else {
+        return;
+    };
     let (folder, mut table) = (Folder::new(), std::fs::read(table).unwrap());
     folder.write("sys/card0/device/vendor", "0x1002\n");
     folder.write("sys/card0/device/gpu_metrics", &table);
     let recorded = watch(&folder, "sleep 0.25");
-    assert_eq!(["temp", "power"].map(|it| level(&recorded, it)), [81.75, 18.844].map(Some));
+    assert_eq!(
+        ["temp", "power"].map(|it| level(&recorded, it)),
+        [81.75, 18.844].map(Some)
+    );
 
     folder.write("sys/card0/device/gpu_busy_percent", "7\n");
     for (content, bytes, words) in [(2, 40, "is cut short"), (9, 128, "unknown revision 2.9")] {
@@ -61,7 +73,10 @@ fn an_apus_table_has_units_of_its_own_and_an_unknown_revision_is_a_gap() {
         folder.write("sys/card0/device/gpu_metrics", &table[..bytes]);
         let recorded = watch(&folder, "sleep 0.25");
         recorded.assert_gap(words);
-        assert_eq!(["temp", "busy_gfx"].map(|it| level(&recorded, it)), [None, Some(7.0)]);
+        assert_eq!(
+            ["temp", "busy_gfx"].map(|it| level(&recorded, it)),
+            [None, Some(7.0)]
+        );
     }
 }
 
@@ -87,8 +102,11 @@ fn instinct_table(content: u8, step: u64) -> Vec<u8> {
         table.extend((fields.len() as u32).to_le_bytes());
     }
     for (id, width, offsets, values) in fields {
-        let bytes =
-            Vec::from_iter(values.iter().flat_map(|it| it.to_le_bytes().into_iter().take(width)));
+        let bytes = Vec::from_iter(
+            values
+                .iter()
+                .flat_map(|it| it.to_le_bytes().into_iter().take(width)),
+        );
         match offsets.get(usize::from(content) - 4) {
             Some(at) => table[*at..][..bytes.len()].copy_from_slice(&bytes),
             None => table.extend(
@@ -160,9 +178,15 @@ fn every_instinct_revision_gives_its_links_and_passes_amds_rules() {
     ];
     assert_eq!(recorded.rocpd(&[], &[query]), expected);
     if let Some(rules) = amd_file("validation-rules/gpu-connect-amd-smi-rules.json") {
-        let verdict =
-            succeed(folder.command(&ON_TREE).args(["validate", "exported", "-r", &rules]));
-        assert!(verdict.contains("24 passed, 0 failed, 0 skipped"), "{verdict}");
+        let verdict = succeed(
+            folder
+                .command(&ON_TREE)
+                .args(["validate", "exported", "-r", &rules]),
+        );
+        assert!(
+            verdict.contains("24 passed, 0 failed, 0 skipped"),
+            "{verdict}"
+        );
     }
     folder.shell("mv exported first.db");
     assert_eq!(folder.import(&["first.db"]).rocpd(&[], &[query]), expected);
@@ -172,9 +196,15 @@ fn every_instinct_revision_gives_its_links_and_passes_amds_rules() {
 fn only_the_visible_devices_are_read() {
     let folder = instinct_tree();
     let cases: [(&[&str], &[&str]); 3] = [
-        (&["HIP_VISIBLE_DEVICES=1,7"], &["0000:02:00.0", "0000:08:00.0"]),
         (
-            &["ROCR_VISIBLE_DEVICES=5,GPU-00000000000000a2,9,0", "HIP_VISIBLE_DEVICES=1,2"],
+            &["HIP_VISIBLE_DEVICES=1,7"],
+            &["0000:02:00.0", "0000:08:00.0"],
+        ),
+        (
+            &[
+                "ROCR_VISIBLE_DEVICES=5,GPU-00000000000000a2,9,0",
+                "HIP_VISIBLE_DEVICES=1,2",
+            ],
             &["0000:03:00.0"],
         ),
         (&["ROCR_VISIBLE_DEVICES="], &[]),
@@ -185,7 +215,11 @@ fn only_the_visible_devices_are_read() {
             &[],
             &["sleep", "0.25"],
         );
-        assert_eq!(recorded.rows("devices", &["uuid"]), addresses, "{variables:?}");
+        assert_eq!(
+            recorded.rows("devices", &["uuid"]),
+            addresses,
+            "{variables:?}"
+        );
     }
 }
 
@@ -193,8 +227,15 @@ fn only_the_visible_devices_are_read() {
 fn the_copy_engines_are_as_busy_as_all_processes_keep_them() {
     let folder = instinct_tree();
     folder.write("sys/class/kfd/kfd/topology/nodes/1/gpu_id", "4711\n");
-    for (file, microseconds) in [("1/sdma_4711", 90_000_000), ("2/sdma_4711", 7), ("2/sdma_5", 0)] {
-        folder.write(&format!("sys/class/kfd/kfd/proc/{file}"), format!("{microseconds}\n"));
+    for (file, microseconds) in [
+        ("1/sdma_4711", 90_000_000),
+        ("2/sdma_4711", 7),
+        ("2/sdma_5", 0),
+    ] {
+        folder.write(
+            &format!("sys/class/kfd/kfd/proc/{file}"),
+            format!("{microseconds}\n"),
+        );
     }
     // One process works on, one ends and one begins. Another card's time does not count.
     let script = "sleep 1.5; cd sys/class/kfd/kfd/proc; mkdir 3; echo 100000 > 3/sdma_4711

@@ -18,7 +18,11 @@ fn attach(folder: &Folder, server: &Server, options: &[&str]) -> Child {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let first = BufReader::new(kymo.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let first = BufReader::new(kymo.stderr.as_mut().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     assert!(first.contains("attached"), "{first}");
     kymo
 }
@@ -28,15 +32,26 @@ fn for_a_duration() {
     let folder = Folder::with("running.c");
     let server = serve(&folder);
     let output = folder
-        .kymo(&["attach", &server.pid(), "-o", "run.kymo", "--duration", "0.6"])
+        .kymo(&[
+            "attach",
+            &server.pid(),
+            "-o",
+            "run.kymo",
+            "--duration",
+            "0.6",
+        ])
         .output()
         .unwrap();
     server.finish();
     let recorded = Recorded::new(&folder, output);
     assert!(recorded.output.status.success() && recorded.report["complete"] == true);
-    recorded.folded().assert_share("leaf", "until_told;leaf", 1.0);
+    recorded
+        .folded()
+        .assert_share("leaf", "until_told;leaf", 1.0);
     assert_eq!(recorded.list("processes")[0]["command"], "./app serve");
-    let blocked = recorded.named("per_thread", "app")["blocked_ns"].as_u64().unwrap();
+    let blocked = recorded.named("per_thread", "app")["blocked_ns"]
+        .as_u64()
+        .unwrap();
     assert!((500_000_000..1_500_000_000).contains(&blocked), "{blocked}");
     assert!(
         recorded.waited("main;serve") > 0.5 || text(&recorded.output.stderr).contains("ptrace")
@@ -53,7 +68,10 @@ fn until_a_signal_and_into_new_threads() {
     folder.shell(&format!("kill -INT {}", kymo.id()));
     let recorded = Recorded::new(&folder, kymo.wait_with_output().unwrap());
     server.finish();
-    assert_eq!((status(&recorded.output), &recorded.report["threads"]), (0, &3.into()));
+    assert_eq!(
+        (status(&recorded.output), &recorded.report["threads"]),
+        (0, &3.into())
+    );
     for thread in ["early", "late"].map(|it| recorded.named("per_thread", it)) {
         // A thread that was joined twice would have twice the samples.
         let [samples, running] = ["samples", "running_ns"].map(|it| thread[it].as_f64().unwrap());
@@ -78,11 +96,24 @@ fn a_process_that_is_gone_a_thread_or_not_ours() {
     let server = serve(&folder);
     let pid = server.pid();
     let thread = folder.shell(&format!("ls /proc/{pid}/task | grep -vx {pid}"));
-    assert_refused(&folder, &["attach", thread.trim()], 1, &["is a thread", &pid]);
-    assert_refused(&folder, &["attach", &pid, "--duration", "0"], 2, &["above zero"]);
+    assert_refused(
+        &folder,
+        &["attach", thread.trim()],
+        1,
+        &["is a thread", &pid],
+    );
+    assert_refused(
+        &folder,
+        &["attach", &pid, "--duration", "0"],
+        2,
+        &["above zero"],
+    );
     if folder.shell("id -u") == "0\n" {
-        let output =
-            folder.command(&folder.unprivileged()).args(["attach", &pid]).output().unwrap();
+        let output = folder
+            .command(&folder.unprivileged())
+            .args(["attach", &pid])
+            .output()
+            .unwrap();
         assert!(status(&output) == 1 && text(&output.stderr).contains("not yours"));
     }
     server.finish();
@@ -91,7 +122,15 @@ fn a_process_that_is_gone_a_thread_or_not_ours() {
 }
 
 fn trace_briefly<'a>(folder: &'a Folder, server: &Server, options: &[&str]) -> Recorded<'a> {
-    let words = ["attach", &server.pid(), "-o", "run.kymo", "--force", "--duration", "0.1"];
+    let words = [
+        "attach",
+        &server.pid(),
+        "-o",
+        "run.kymo",
+        "--force",
+        "--duration",
+        "0.1",
+    ];
     Recorded::new(folder, folder.kymo(&words).args(options).output().unwrap())
 }
 
@@ -114,10 +153,19 @@ fn functions_twenty_times_on_eight_busy_threads() {
             recorded.report["gaps"]
         );
         assert_eq!(
-            (&recorded.report["lost_events"], &recorded.report["complete"]),
+            (
+                &recorded.report["lost_events"],
+                &recorded.report["complete"]
+            ),
             (&0.into(), &true.into())
         );
-        assert!(recorded.nesting().callers("fib").iter().any(|it| it.starts_with("compute")));
+        assert!(
+            recorded
+                .nesting()
+                .callers("fib")
+                .iter()
+                .any(|it| it.starts_with("compute"))
+        );
         assert_eq!(server.ask("code"), "original");
     }
     server.finish();
@@ -130,7 +178,15 @@ fn functions_of_a_process_that_only_waits() {
     let kymo = attach(&folder, &server, &["--functions"]);
     server.await_answer("code", "patched");
     server.await_answer("code", "patched");
-    let words = ["attach", &server.pid(), "-o", "second.kymo", "--duration", "0.1", "--functions"];
+    let words = [
+        "attach",
+        &server.pid(),
+        "-o",
+        "second.kymo",
+        "--duration",
+        "0.1",
+        "--functions",
+    ];
     assert!(text(&folder.kymo(&words).output().unwrap().stderr).contains("another Kymo"));
     folder.shell(&format!("kill -INT {}", kymo.id()));
     assert!(Recorded::new(&folder, kymo.wait_with_output().unwrap()).calls("is_changed") > 0);
@@ -163,7 +219,15 @@ fn a_process_survives_a_recorder_that_is_killed_at_any_step() {
 fn a_process_that_cannot_take_the_agent_is_sampled_and_says_why() {
     let folder = Folder::with("busy.c");
     let server = serve(&folder);
-    let words = ["attach", &server.pid(), "-o", "run.kymo", "--duration", "0.2", "--functions"];
+    let words = [
+        "attach",
+        &server.pid(),
+        "-o",
+        "run.kymo",
+        "--duration",
+        "0.2",
+        "--functions",
+    ];
     succeed(folder.command(&folder.denying(PTRACE)).args(words));
     folder.recorded().assert_gap("ptrace is refused");
     assert!(folder.recorded().samples("total") > 0);
@@ -175,9 +239,10 @@ fn a_process_that_cannot_take_the_agent_is_sampled_and_says_why() {
     );
     server.finish();
 
-    for (compiler, cause) in
-        [("cc -static", "statically linked"), ("musl-gcc", "does not use glibc")]
-    {
+    for (compiler, cause) in [
+        ("cc -static", "statically linked"),
+        ("musl-gcc", "does not use glibc"),
+    ] {
         folder.compile(&format!("{compiler} -O2 -pthread"), "busy.c", "app");
         let server = serve(&folder);
         trace_briefly(&folder, &server, &["--functions"]).assert_gap(cause);

@@ -8,21 +8,35 @@ use crate::support::{Folder, KYMO, Recorded, repository};
 fn assert_hot(recorded: &Recorded, source: &str, stack: &str) {
     let text = std::fs::read_to_string(repository(&format!("crates/kymo/tests/programs/{source}")))
         .unwrap();
-    let line = text.lines().position(|line| line.ends_with(" hot")).unwrap() + 1;
+    let line = text
+        .lines()
+        .position(|line| line.ends_with(" hot"))
+        .unwrap()
+        + 1;
     let hottest = &recorded.report["samples"]["lines"][0];
     assert!(
         hottest["line"] == line && hottest["file"].as_str().unwrap().ends_with(source),
         "{hottest}"
     );
-    recorded.folded().assert_share(hottest["function"].as_str().unwrap(), stack, 0.99);
+    recorded
+        .folded()
+        .assert_share(hottest["function"].as_str().unwrap(), stack, 0.99);
 }
 
 #[test]
 fn each_language() {
     for (compiler, source, stack) in [
         ("gcc -O2 -g", "inlined.c", "main;outer;inner"),
-        ("clang++ -x c++ -O2 -g", "inlined.c", "main;outer(long);inner(long)"),
-        ("rustc --edition=2024 -O -g", "inlined.rs", "inlined::main;inlined::outer;inlined::inner"),
+        (
+            "clang++ -x c++ -O2 -g",
+            "inlined.c",
+            "main;outer(long);inner(long)",
+        ),
+        (
+            "rustc --edition=2024 -O -g",
+            "inlined.rs",
+            "inlined::main;inlined::outer;inlined::inner",
+        ),
         (
             "gfortran -O2 -g -fPIC -fsemantic-interposition",
             "inlined.f90",
@@ -37,7 +51,10 @@ fn each_language() {
 
 #[test]
 fn go_with_its_tables_and_by_frame_pointers() {
-    let (folder, source) = (Folder::new(), repository("crates/kymo/tests/programs/inlined.go"));
+    let (folder, source) = (
+        Folder::new(),
+        repository("crates/kymo/tests/programs/inlined.go"),
+    );
     folder.shell(&format!("HOME=$PWD go build -o app '{source}'"));
     // Under another name, Go's own table is not found.
     folder.shell("objcopy -g --rename-section .gopclntab=.hidden app bare");
@@ -47,7 +64,9 @@ fn go_with_its_tables_and_by_frame_pointers() {
         "runtime.main;main.main;main.outer;main.inner",
     );
     let recorded = folder.sample(&[], &["./bare"]);
-    recorded.folded().assert_share("main.outer", "runtime.main;main.main;main.outer", 0.99);
+    recorded
+        .folded()
+        .assert_share("main.outer", "runtime.main;main.main;main.outer", 0.99);
     assert!(recorded.samples("truncated") * 10 < recorded.samples("total"));
 }
 
@@ -95,16 +114,17 @@ fn each_way_to_build_and_to_keep_debug_information() {
 #[test]
 fn without_symbols_or_unwind_tables() {
     let folder = Folder::with_deep("-DPAD=64 -g0 -fno-asynchronous-unwind-tables");
-    folder.sample(&[], &["./deep", "20", "100"]).assert_deep(20, 0.99);
+    folder
+        .sample(&[], &["./deep", "20", "100"])
+        .assert_deep(20, 0.99);
 
     let folder = Folder::with_deep("-DPAD=64");
     let names = folder.shell("for it in main down leaf; do nm deep | sed -n \"s/^0*\\(.*\\) T $it$/deep+0x\\1/p\"; done; strip deep");
     let names: Vec<_> = names.lines().collect();
-    folder.sample(&[], &["./deep", "1", "100"]).folded().assert_share(
-        names[2],
-        &names.join(";"),
-        0.99,
-    );
+    folder
+        .sample(&[], &["./deep", "1", "100"])
+        .folded()
+        .assert_share(names[2], &names.join(";"), 0.99);
 }
 
 #[test]
@@ -120,9 +140,14 @@ fn damaged_debug_information_costs_names_and_never_the_run() {
     let folder = Folder::new();
     folder.compile("gcc -O2 -g", "inlined.c", "app");
     let whole = std::fs::read(folder.path("app")).unwrap();
-    for section in
-        [".debug_info", ".debug_abbrev", ".debug_line", ".symtab", ".eh_frame", ".eh_frame_hdr"]
-    {
+    for section in [
+        ".debug_info",
+        ".debug_abbrev",
+        ".debug_line",
+        ".symtab",
+        ".eh_frame",
+        ".eh_frame_hdr",
+    ] {
         let (start, length) = object::File::parse(&*whole)
             .unwrap()
             .section_by_name(section)
@@ -186,7 +211,11 @@ fn libraries_that_reuse_an_address_or_a_file() {
     assert_eq!(recorded.printed()[0], recorded.printed()[1]);
     let folded = recorded.folded();
     for name in ["first", "second", "third"] {
-        assert!((640..960).contains(&folded.count(&format!("main;run;{name}"))), "{:?}", folded.0);
+        assert!(
+            (640..960).contains(&folded.count(&format!("main;run;{name}"))),
+            "{:?}",
+            folded.0
+        );
     }
 }
 
@@ -210,8 +239,17 @@ fn a_library_of_500_megabytes_costs_only_what_is_sampled() {
     let peak = "sleep 0.5; awk '/VmHWM/ {print $2}' /proc/$(awk '/PPid/ {print $2}' /proc/$PPID/status)/status";
     let recorded = folder.sample(&["--functions"], &["./app", "./huge.so", peak]);
     let folded = recorded.folded();
-    assert!(folded.count("main;run;huge") > 540, "{:?} {}", folded.0, recorded.report["gaps"]);
-    assert!(recorded.printed()[1].parse::<u64>().unwrap() < 150_000, "{:?}", recorded.printed());
+    assert!(
+        folded.count("main;run;huge") > 540,
+        "{:?} {}",
+        folded.0,
+        recorded.report["gaps"]
+    );
+    assert!(
+        recorded.printed()[1].parse::<u64>().unwrap() < 150_000,
+        "{:?}",
+        recorded.printed()
+    );
 }
 
 #[test]
@@ -220,14 +258,24 @@ fn generated_code_is_named_by_its_map() {
     let recorded = folder.sample(&[], &["./app", "generated", "listed"]);
     std::fs::remove_file(&recorded.printed()[0]).unwrap();
     assert!(recorded.function("JS:hot; loop", "self") > 150.0);
-    recorded.folded().assert_share("JS:hot, loop", "main;run_generated;JS:hot, loop", 0.97);
-    assert!(folder.sample(&[], &["./app", "generated"]).function("[jit]", "self") > 150.0);
+    recorded
+        .folded()
+        .assert_share("JS:hot, loop", "main;run_generated;JS:hot, loop", 0.97);
+    assert!(
+        folder
+            .sample(&[], &["./app", "generated"])
+            .function("[jit]", "self")
+            > 150.0
+    );
 }
 
 #[test]
 fn a_run_keeps_its_names_when_the_binary_is_gone() {
     let folder = Folder::with("running.c");
-    let recorded = folder.sample(&[], &["sh", "-c", "./app leaf 0.8 & sleep 0.2; rm app; wait"]);
+    let recorded = folder.sample(
+        &[],
+        &["sh", "-c", "./app leaf 0.8 & sleep 0.2; rm app; wait"],
+    );
     assert!(recorded.folded().count("main;leaf") > 640);
 }
 

@@ -4,7 +4,10 @@ use crate::support::{Folder, PTRACE, Recorded, assert_refused, repository, succe
 
 /// Returns the names of the functions that were unpatched.
 fn assert_only_short_ones_are_partial(recorded: &Recorded) -> Vec<String> {
-    let partial = recorded.list("regions").iter().filter(|it| it["partial"] == true);
+    let partial = recorded
+        .list("regions")
+        .iter()
+        .filter(|it| it["partial"] == true);
     assert_eq!(partial.count(), recorded.list("unpatched").len());
     let check = |it: &serde_json::Value| {
         let name = it["name"].as_str().unwrap();
@@ -24,7 +27,10 @@ fn assert_only_short_ones_are_partial(recorded: &Recorded) -> Vec<String> {
 fn short_hot_functions_go_and_the_others_stay_exact() {
     let folder = Folder::with("phases.c");
     let recorded = folder.record_unchanged(&["--budget", "5"], &["./app", "hot", "30000000"]);
-    assert_eq!(assert_only_short_ones_are_partial(&recorded), ["hot", "hot_around"]);
+    assert_eq!(
+        assert_only_short_ones_are_partial(&recorded),
+        ["hot", "hot_around"]
+    );
     assert!(recorded.calls("hot") < 15_000_000 && recorded.calls("slow") == 1500);
     assert_eq!(recorded.nesting().callers("slow"), ["hot_around", "main"]);
     let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
@@ -34,8 +40,15 @@ fn short_hot_functions_go_and_the_others_stay_exact() {
             && !report.contains("slow [partial]")
     );
 
-    folder.trace_with(&["--budget", "5"], &["./app", "hot", "10000"]).assert_no_gap("partial");
-    assert_refused(&folder, &["run", "--budget", "0", "./app"], 125, &["above 0"]);
+    folder
+        .trace_with(&["--budget", "5"], &["./app", "hot", "10000"])
+        .assert_no_gap("partial");
+    assert_refused(
+        &folder,
+        &["run", "--budget", "0", "./app"],
+        125,
+        &["above 0"],
+    );
 }
 
 #[test]
@@ -54,8 +67,10 @@ fn sampling_slows_down_to_fit_unless_its_rate_is_given() {
 
 #[test]
 fn sqlite_gives_the_same_answers() {
-    let (folder, script) =
-        (Folder::new(), format!(".read {}", repository("workloads/queries.sql")));
+    let (folder, script) = (
+        Folder::new(),
+        format!(".read {}", repository("workloads/queries.sql")),
+    );
     let recorded =
         folder.record_unchanged(&["--budget", "1"], &[&tool("sqlite3"), ":memory:", &script]);
     assert!(text(&recorded.output.stdout).ends_with("KYMO\nok\n"));
@@ -65,8 +80,11 @@ fn sqlite_gives_the_same_answers() {
 #[test]
 fn without_ptrace_all_is_traced_and_a_gap_says_so() {
     let folder = Folder::with("phases.c");
-    let recorded =
-        folder.record_by(&folder.denying(PTRACE), &["--budget", "5"], &["./app", "hot", "3000000"]);
+    let recorded = folder.record_by(
+        &folder.denying(PTRACE),
+        &["--budget", "5"],
+        &["./app", "hot", "3000000"],
+    );
     recorded.assert_counts();
     recorded.assert_gap("--budget is not kept");
 }

@@ -9,19 +9,27 @@ use crate::support::{Folder, KYMO, Mpi, Recorded, alone, reclock, succeed};
 
 /// In order of rank.
 fn parts(folder: &Folder, run: &str) -> Vec<PathBuf> {
-    Run::open(&[folder.path(run)]).unwrap().parts.into_iter().map(|it| it.folder).collect()
+    Run::open(&[folder.path(run)])
+        .unwrap()
+        .parts
+        .into_iter()
+        .map(|it| it.folder)
+        .collect()
 }
 
 #[test]
 fn offset_and_drift_are_recovered_from_mpi() {
-    for (mpi, offset, drift) in
-        [(Mpi::Open, 3_700_000_000, 400e-6), (Mpi::Mpich, -250_000_000, -300e-6)]
-    {
+    for (mpi, offset, drift) in [
+        (Mpi::Open, 3_700_000_000, 400e-6),
+        (Mpi::Mpich, -250_000_000, -300e-6),
+    ] {
         let (folder, _turn) = (mpi.with("mpi_steps.c"), alone());
         mpi.record(&folder, 2, &["--no-sample"], &["./app", "400"]);
         std::fs::rename(folder.path("run.kymo"), folder.path("true.kymo")).unwrap();
-        let (truth, parts) =
-            (Run::open(&[folder.path("true.kymo")]).unwrap(), parts(&folder, "true.kymo"));
+        let (truth, parts) = (
+            Run::open(&[folder.path("true.kymo")]).unwrap(),
+            parts(&folder, "true.kymo"),
+        );
         let (start, end) = (truth.start.time, truth.processes[1].end.unwrap());
         let wrong = |time: u64| {
             time.strict_add_signed(offset + ((time as f64 - start as f64) * drift) as i64)
@@ -30,7 +38,9 @@ fn offset_and_drift_are_recovered_from_mpi() {
         reclock(&parts[1], &folder.path("run.kymo"), 1, wrong);
 
         for purpose in [Purpose::Outline, Purpose::Timeline] {
-            let clock = Run::open_for(&[folder.path("run.kymo")], purpose).unwrap().alignments[1];
+            let clock = Run::open_for(&[folder.path("run.kymo")], purpose)
+                .unwrap()
+                .alignments[1];
             let error = |time| clock.run_time(wrong(time)).abs_diff(time);
             eprintln!(
                 "{mpi:?}: off by {} and {} ns, stated {:?}",
@@ -42,7 +52,10 @@ fn offset_and_drift_are_recovered_from_mpi() {
             assert!(clock.error_ns.unwrap() >= error(start).max(error(end)));
         }
         let recorded = folder.recorded();
-        assert_eq!(recorded.rows("clocks", &["basis"]), ["communication", "reference"]);
+        assert_eq!(
+            recorded.rows("clocks", &["basis"]),
+            ["communication", "reference"]
+        );
         assert!(
             succeed(&mut folder.kymo(&["report", "run.kymo"]))
                 .contains("2 hosts, aligned to within")
@@ -51,7 +64,10 @@ fn offset_and_drift_are_recovered_from_mpi() {
             "SELECT name FROM process WHERE pid > 0 ORDER BY name",
             "SELECT COUNT(*), SUM(b.ts + b.dur < a.ts) FROM flow JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in",
         ];
-        assert_eq!(recorded.perfetto(&[], &queries), ["app rank 0", "app rank 1", "800|0"]);
+        assert_eq!(
+            recorded.perfetto(&[], &queries),
+            ["app rank 0", "app rank 1", "800|0"]
+        );
     }
 }
 
@@ -66,7 +82,10 @@ fn assert_states_fit(recorded: &Recorded) {
     assert!(elapsed < 100_000_000_000, "{elapsed}");
     for thread in recorded.list("per_thread") {
         let states = ["running_ns", "preempted_ns", "blocked_ns"];
-        let sum: u64 = states.iter().map(|state| thread[state].as_u64().unwrap()).sum();
+        let sum: u64 = states
+            .iter()
+            .map(|state| thread[state].as_u64().unwrap())
+            .sum();
         assert!(sum <= 2 * elapsed, "{thread}");
     }
 }
@@ -81,7 +100,10 @@ fn a_time_namespace_changes_no_duration() {
         assert_states_fit(&recorded);
         // Samples lie in the program's own time.
         let from_start = succeed(&mut folder.kymo(&["report", "run.kymo", "--from", "0.000001"]));
-        assert!(from_start.contains("% ") && from_start.contains("fib"), "{from_start}");
+        assert!(
+            from_start.contains("% ") && from_start.contains("fib"),
+            "{from_start}"
+        );
     }
 }
 
@@ -100,7 +122,10 @@ fn ranks_in_two_namespaces_are_aligned_within_the_stated_error() {
 
     let recorded = folder.recorded();
     let clock = &recorded.list("clocks")[1];
-    let missed_by = clock["offset_ns"].as_i64().unwrap().abs_diff(-AHEAD_SECONDS * 1_000_000_000);
+    let missed_by = clock["offset_ns"]
+        .as_i64()
+        .unwrap()
+        .abs_diff(-AHEAD_SECONDS * 1_000_000_000);
     eprintln!("off by {missed_by} ns: {clock}");
     assert_eq!(clock["basis"], "communication");
     assert!(missed_by <= clock["error_ns"].as_u64().unwrap(), "{clock}");
@@ -112,7 +137,10 @@ fn ranks_in_two_namespaces_are_aligned_within_the_stated_error() {
 #[test]
 fn a_rejected_time_stamp_counter_and_a_cpu_quota_are_told() {
     let folder = Folder::new();
-    let (source, groups) = ("sys/devices/system/clocksource/clocksource0", "sys/fs/cgroup");
+    let (source, groups) = (
+        "sys/devices/system/clocksource/clocksource0",
+        "sys/fs/cgroup",
+    );
     folder.shell(&format!(
         "mkdir -p {source} {groups}/cpu
          echo hpet | tee {source}/current_clocksource > {source}/available_clocksource
@@ -122,16 +150,25 @@ fn a_rejected_time_stamp_counter_and_a_cpu_quota_are_told() {
     ));
     let kymo = ["env", "KYMO_SYSFS_ROOT=.", KYMO];
     let doctor = succeed(folder.command(&kymo).arg("doctor"));
-    assert!(doctor.contains("and uses hpet") && doctor.contains("the time of 0.50 of"), "{doctor}");
+    assert!(
+        doctor.contains("and uses hpet") && doctor.contains("the time of 0.50 of"),
+        "{doctor}"
+    );
 
     let throttle = format!(
         "sleep 1; for group in {groups} {groups}/cpu; do echo throttled_usec 8000 > $group/cpu.stat; done"
     );
     let recorded = folder.record_by(&kymo, &[], &["sh", "-c", &throttle]);
     recorded.assert_gap("rejected the time-stamp counter");
-    assert_eq!(recorded.named("counters", "cpu_quota_throttled")["total"], 7e6);
+    assert_eq!(
+        recorded.named("counters", "cpu_quota_throttled")["total"],
+        7e6
+    );
     let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
-    assert!(report.contains("a CPU quota stopped their control group for 7.00 ms"), "{report}");
+    assert!(
+        report.contains("a CPU quota stopped their control group for 7.00 ms"),
+        "{report}"
+    );
 }
 
 /// The records are made up: a thread moves to a CPU whose counter is behind.
@@ -152,5 +189,7 @@ fn time_that_runs_backwards_is_a_gap() {
         ]
     };
     kymo_record::drain_records(part.unwrap(), records).unwrap();
-    folder.recorded().assert_gap("1 events were dated before their thread's last");
+    folder
+        .recorded()
+        .assert_gap("1 events were dated before their thread's last");
 }

@@ -44,7 +44,11 @@ impl Site {
     /// With `drop_in.c` as `./app`, and as `./app.inst` with its own functions traced.
     fn with_app() -> Self {
         let site = Self::new();
-        site.compile("cc -O1 -g -shared -fPIC -DLIBRARY", "drop_in.c", "libown.so");
+        site.compile(
+            "cc -O1 -g -shared -fPIC -DLIBRARY",
+            "drop_in.c",
+            "libown.so",
+        );
         site.compile(
             "cc -O1 -g -fopenmp -Wl,--no-as-needed,-rpath,$ORIGIN -L. -lown",
             "drop_in.c",
@@ -56,7 +60,11 @@ impl Site {
 
     fn script(&self, line: &str) -> Command {
         let mut command = self.command(&["sh", "-ec", &line.replace('@', "ROCPROFSYS_")]);
-        let path = format!("{}:{}", self.path("amd/bin").display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            self.path("amd/bin").display(),
+            std::env::var("PATH").unwrap()
+        );
         command
             .env("PATH", path)
             .env("HOME", self.path(""))
@@ -65,9 +73,18 @@ impl Site {
     }
 
     fn attempt(&self, line: &str) -> Ran<'_> {
-        let output = self.script(&format!("rm -rf out; {PLAIN_NAMES}; {line}")).output().unwrap();
+        let output = self
+            .script(&format!("rm -rf out; {PLAIN_NAMES}; {line}"))
+            .output()
+            .unwrap();
         let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
-        Ran { site: self, line: line.into(), status: status(&output), stdout, stderr }
+        Ran {
+            site: self,
+            line: line.into(),
+            status: status(&output),
+            stdout,
+            stderr,
+        }
     }
 
     /// It must succeed.
@@ -115,8 +132,9 @@ impl Ran<'_> {
 
     /// The paths below `out`, in order, with a run as one.
     fn files(&self) -> String {
-        let found =
-            self.site.shell("cd out; find . -name '*.kymo' -prune -print -o -type f -print");
+        let found = self
+            .site
+            .shell("cd out; find . -name '*.kymo' -prune -print -o -type f -print");
         Vec::from_iter(BTreeSet::from_iter(found.lines().map(|it| &it[2..]))).join(" ")
     }
 
@@ -137,8 +155,13 @@ impl Ran<'_> {
     /// The flat part of a profile.
     fn graph(&self, metric: &str) -> Vec<Value> {
         let profile = self.json(&format!("{metric}.json"));
-        let ranks = profile["timemory"][metric]["ranks"].as_array().unwrap().iter();
-        ranks.flat_map(|it| it["graph"].as_array().unwrap().clone()).collect()
+        let ranks = profile["timemory"][metric]["ranks"]
+            .as_array()
+            .unwrap()
+            .iter();
+        ranks
+            .flat_map(|it| it["graph"].as_array().unwrap().clone())
+            .collect()
     }
 
     /// `DEPTH:NAME*CALLS` for each row of the wall clock's profile.
@@ -150,8 +173,11 @@ impl Ran<'_> {
     /// Those of `wanted` that a profile has.
     fn has_of(&self, metric: &str, wanted: &str) -> String {
         let graph = self.graph(metric);
-        let is_there =
-            |name: &&str| graph.iter().any(|it| label(it).split(' ').next() == Some(name));
+        let is_there = |name: &&str| {
+            graph
+                .iter()
+                .any(|it| label(it).split(' ').next() == Some(name))
+        };
         Vec::from_iter(wanted.split(' ').filter(is_there)).join(" ")
     }
 
@@ -159,7 +185,9 @@ impl Ran<'_> {
     fn column(&self, query: &str) -> String {
         let database = rusqlite::Connection::open(self.site.path("out/rocpd.db")).unwrap();
         let mut statement = database.prepare(query).unwrap();
-        let cells = statement.query_map([], |row| row.get::<_, String>(0)).unwrap();
+        let cells = statement
+            .query_map([], |row| row.get::<_, String>(0))
+            .unwrap();
         Vec::from_iter(BTreeSet::from_iter(cells.map(Result::unwrap))).join(" ")
     }
 
@@ -174,8 +202,11 @@ impl Ran<'_> {
             crate::support::tool("venv/bin/python"),
             crate::support::repository("scripts/perfetto_query.py"),
         );
-        let rows =
-            succeed(self.site.command(&[&python, &script, &format!("out/{trace}")]).args(queries));
+        let rows = succeed(
+            self.site
+                .command(&[&python, &script, &format!("out/{trace}")])
+                .args(queries),
+        );
         rows.lines().map(Into::into).collect()
     }
 }
@@ -190,11 +221,14 @@ fn table(name: &str) -> Vec<Vec<String>> {
     let path = crate::support::repository(&format!("crates/kymo-compat/tables/{name}.txt"));
     let all = std::fs::read_to_string(path).unwrap();
     let lines = all.lines().filter(|it| !it.starts_with('#'));
-    lines.map(|line| line.split('|').map(|it| it.trim().into()).collect()).collect()
+    lines
+        .map(|line| line.split('|').map(|it| it.trim().into()).collect())
+        .collect()
 }
 
 fn words(text: &str) -> BTreeSet<&str> {
-    text.split(|it: char| !it.is_alphanumeric() && !"-_@".contains(it)).collect()
+    text.split(|it: char| !it.is_alphanumeric() && !"-_@".contains(it))
+        .collect()
 }
 
 #[test]
@@ -210,13 +244,25 @@ fn what_has_no_effect_gives_a_notice_and_is_in_the_docs() {
     ] {
         let idle = Vec::from_iter(table(name).into_iter().filter(|it| it[2] == "!"));
         for row in &idle {
-            assert!(row[0].split(' ').any(|it| it.len() > 2 && docs.contains(it)), "{}", row[0]);
+            assert!(
+                row[0]
+                    .split(' ')
+                    .any(|it| it.len() > 2 && docs.contains(it)),
+                "{}",
+                row[0]
+            );
         }
         let flags = Vec::from_iter(idle.iter().flat_map(|it| it[0].split(' ')));
         let ran = site.run(&format!("cd amd; {tool} {} 1 {rest}", flags.join(" 1 ")));
-        flags.iter().for_each(|it| _ = ran.says(&format!("notice: {it} has no effect. ")));
+        flags
+            .iter()
+            .for_each(|it| _ = ran.says(&format!("notice: {it} has no effect. ")));
     }
-    let idle = Vec::from_iter(table("settings").into_iter().filter(|it| it[4].starts_with('!')));
+    let idle = Vec::from_iter(
+        table("settings")
+            .into_iter()
+            .filter(|it| it[4].starts_with('!')),
+    );
     let variables = String::from_iter(idle.iter().map(|it| format!("@{}=1 ", it[0])));
     let ran = site.run(&(variables + "rocprof-sys-run -- true"));
     for row in &idle {

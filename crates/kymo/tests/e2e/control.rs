@@ -18,27 +18,42 @@ fn a_paused_server_has_its_own_code_and_each_stop_leaves_a_complete_run() {
         assert_eq!(control(&folder, "status"), "paused\n");
         server.await_answer("code", "original");
         control(&folder, "start");
-        assert_eq!([server.ask("code"), control(&folder, "status")], ["patched", "recording\n"]);
+        assert_eq!(
+            [server.ask("code"), control(&folder, "status")],
+            ["patched", "recording\n"]
+        );
         std::thread::sleep(Duration::from_millis(100));
         control(&folder, "stop");
 
         let recorded = folder.recorded();
-        let now = [recorded.calls("compute"), recorded.function("compute", "total") as u64];
+        let now = [
+            recorded.calls("compute"),
+            recorded.function("compute", "total") as u64,
+        ];
         assert!(now[0] > before[0] && now[1] > before[1], "{now:?}");
-        assert_eq!((recorded.windows().len(), &recorded.report["complete"]), (round, &true.into()));
+        assert_eq!(
+            (recorded.windows().len(), &recorded.report["complete"]),
+            (round, &true.into())
+        );
         before = now;
     }
     server.finish();
     assert_eq!(folder.recorded().calls("compute"), before[0]);
-    assert_refused(&folder, &["control", "start", "run.kymo"], 1, &["no recorder answers"]);
+    assert_refused(
+        &folder,
+        &["control", "start", "run.kymo"],
+        1,
+        &["no recorder answers"],
+    );
 }
 
 #[test]
 fn switching_harms_neither_results_nor_waits() {
     let folder = Folder::with("busy.c");
-    let mut server = Server::start(
-        folder.recording(&["--loops", "--libraries", "libc", "--last", "0.1"], &["./app"]),
-    );
+    let mut server = Server::start(folder.recording(
+        &["--loops", "--libraries", "libc", "--last", "0.1"],
+        &["./app"],
+    ));
     let began = std::time::Instant::now();
     while began.elapsed() < Duration::from_secs(4) {
         control(&folder, "stop");
@@ -84,10 +99,14 @@ fn a_dump_is_a_run_of_its_own() {
 fn a_script_can_switch_its_own_recording() {
     let folder = Folder::with("loops.c");
     let script = format!("./app; '{KYMO}' control start; ./app; '{KYMO}' control stop; ./app");
-    let recorded =
-        folder.sample(&["--start-paused", "--functions=^two_loops$"], &["sh", "-ec", &script]);
+    let recorded = folder.sample(
+        &["--start-paused", "--functions=^two_loops$"],
+        &["sh", "-ec", &script],
+    );
     assert_eq!(recorded.calls("two_loops"), 2);
     assert_refused(&folder, &["control", "stop"], 1, &["no run is named"]);
     assert_refused(&folder, &["control", "stop", "app"], 1, &["not a Kymo run"]);
-    folder.sample(&["--start-paused"], &["./app"]).assert_gap("never came");
+    folder
+        .sample(&["--start-paused"], &["./app"])
+        .assert_gap("never came");
 }

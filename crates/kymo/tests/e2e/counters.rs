@@ -10,7 +10,11 @@ fn figure(recorded: &Recorded, counter: &str, key: &str) -> f64 {
 fn memory_faults_and_each_threads_own_counters() {
     let folder = Folder::with("running.c");
     let options = ["--no-sample", "--cpu-counters", "page-faults,task-clock"];
-    let recorded = folder.record_by(&folder.unprivileged(), &options, &["./app", "touch", "50000"]);
+    let recorded = folder.record_by(
+        &folder.unprivileged(),
+        &options,
+        &["./app", "touch", "50000"],
+    );
     assert!((50_000.0..51_000.0).contains(&figure(&recorded, "page_faults", "total")));
     assert!((204e6..220e6).contains(&figure(&recorded, "peak_memory", "max")));
     assert!(
@@ -52,8 +56,11 @@ with socket.socket(type=socket.SOCK_DGRAM) as own:
     for _ in range(1000):
         own.sendto(bytes(1000), own.getsockname())";
     let on_disk = concat!("ON_DISK=", env!("CARGO_TARGET_TMPDIR"));
-    let recorded =
-        folder.record_by(&["env", on_disk, KYMO], &[], &["/usr/bin/python3", "-c", script]);
+    let recorded = folder.record_by(
+        &["env", on_disk, KYMO],
+        &[],
+        &["/usr/bin/python3", "-c", script],
+    );
     assert!(figure(&recorded, "disk_write_bytes", "total") >= (8 << 20) as f64);
     assert!(["rx", "tx"].iter().all(|it| figure(
         &recorded,
@@ -76,11 +83,19 @@ fn rdma_ports_in_a_stand_in_for_sysfs() {
         "{port}; put() {{ echo $1 >new; mv new $2; sleep 0.4; }}; sleep 0.4
          put 1250 counters/port_xmit_data; put 9 hw_counters/np_cnp_sent; put 3 counters/port_xmit_wait"
     );
-    let recorded =
-        folder.record_by(&["env", "KYMO_SYSFS_ROOT=fake", KYMO], &[], &["sh", "-c", &script]);
+    let recorded = folder.record_by(
+        &["env", "KYMO_SYSFS_ROOT=fake", KYMO],
+        &[],
+        &["sh", "-c", &script],
+    );
     // Data is counted in words, and the congestion counter was reset.
-    let totals = ["tx_bytes", "np_cnp_sent", "port_xmit_wait", "port_rcv_errors"]
-        .map(|it| figure(&recorded, &format!("rdma mlx5_0:1 {it}"), "total"));
+    let totals = [
+        "tx_bytes",
+        "np_cnp_sent",
+        "port_xmit_wait",
+        "port_rcv_errors",
+    ]
+    .map(|it| figure(&recorded, &format!("rdma mlx5_0:1 {it}"), "total"));
     assert_eq!(totals, [1000.0, 2.0, 3.0, 0.0]);
 }
 

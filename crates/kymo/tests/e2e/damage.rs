@@ -30,11 +30,20 @@ impl Observer for Collector<'_> {
         let (stacks, mut names, mut next) = (&self.run.stacks, Vec::new(), Some(sample.stack));
         while let Some(stack) = next {
             let location = &stacks.locations[stack.leaf as usize];
-            names.push(format!("{}+{}", self.run.plain(location.module), location.address));
+            names.push(format!(
+                "{}+{}",
+                self.run.plain(location.module),
+                location.address
+            ));
             next = stack.callers.map(|path| stacks.paths[path as usize]);
         }
         let (start, thread) = (sample.time, sample.thread);
-        self.events.push(Event { start, end: start, thread, names });
+        self.events.push(Event {
+            start,
+            end: start,
+            thread,
+            names,
+        });
     }
 }
 
@@ -66,8 +75,12 @@ impl Visitor for Collector<'_> {
 /// The events in order of time, and the gaps about damage.
 fn read(run: &Path) -> (Vec<Event>, Vec<String>) {
     let run = Run::open(&[run]).unwrap();
-    let mut collector = Collector { run: &run, events: Vec::new() };
-    run.replay(Window::ALL, &mut collector, &mut |_| ()).unwrap();
+    let mut collector = Collector {
+        run: &run,
+        events: Vec::new(),
+    };
+    run.replay(Window::ALL, &mut collector, &mut |_| ())
+        .unwrap();
     collector.events.sort();
     (collector.events, run.damage_gaps())
 }
@@ -104,31 +117,49 @@ fn one_changed_byte_at_each_of_1000_places_costs_only_its_chunk() {
     assert!(whole.len() > 1000);
     let mut random = 1u64;
     for trial in 0..1000 {
-        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        random = random
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         let (file, is_catalog) = (&files[trial % 2], trial % 2 == 0);
         let original = fs::read(file).unwrap();
         // The first trials take the files' headers and first chunks, which chance would miss.
-        let offset = if trial < 100 { trial / 2 } else { (random >> 33) as usize % original.len() };
+        let offset = if trial < 100 {
+            trial / 2
+        } else {
+            (random >> 33) as usize % original.len()
+        };
         let mut changed = original.clone();
         changed[offset] ^= ((random >> 20) as u8).max(4);
         fs::write(file, changed).unwrap();
 
         let (found, gaps) = read(&run);
         let place = format!("{file:?} at {offset}");
-        assert!(gaps.len() == 1 && gaps[0].contains(file.to_str().unwrap()), "{place}: {gaps:?}");
+        assert!(
+            gaps.len() == 1 && gaps[0].contains(file.to_str().unwrap()),
+            "{place}: {gaps:?}"
+        );
         if is_catalog {
             // Every event is there, and each of its names is right or says that it is damaged.
             assert_eq!(found.len(), whole.len(), "{place}");
             for (found, whole) in found.iter().zip(&whole) {
-                assert_eq!((found.start, found.end), (whole.start, whole.end), "{place}");
+                assert_eq!(
+                    (found.start, found.end),
+                    (whole.start, whole.end),
+                    "{place}"
+                );
                 let mut names = found.names.iter().zip(&whole.names);
                 let is_right = names.all(|(name, real)| name == real || name.contains("[damaged"));
                 assert!(is_right, "{place}: {found:?} for {whole:?}");
             }
         } else {
             let times = times_of_chunk(&original, offset);
-            assert!(found.iter().all(|event| whole.binary_search(event).is_ok()), "{place}");
-            let mut missing = whole.iter().filter(|event| found.binary_search(event).is_err());
+            assert!(
+                found.iter().all(|event| whole.binary_search(event).is_ok()),
+                "{place}"
+            );
+            let mut missing = whole
+                .iter()
+                .filter(|event| found.binary_search(event).is_err());
             assert!(missing.all(|event| times.contains(&event.end)), "{place}");
         }
         if trial % 125 < 2 {
@@ -155,7 +186,10 @@ fn a_tail_of_zeros_costs_only_the_tail_and_every_reader_says_so() {
     let recorded = folder.recorded();
     recorded.assert_gap("catalog is damaged");
     recorded.assert_gap("events-000000 is damaged");
-    assert!(recorded.calls("fib") >= 287, "the first process's calls are there");
+    assert!(
+        recorded.calls("fib") >= 287,
+        "the first process's calls are there"
+    );
     for words in [
         &["report", "run.kymo"][..],
         &["export", "run.kymo", "--format", "perfetto", "-o", "trace"],
@@ -193,7 +227,10 @@ fn a_copy_of_a_part_counts_once_even_if_it_is_partial() {
          truncate -s 100 run.kymo/part-0/events-000000",
     );
     let recorded = folder.recorded();
-    assert_eq!((recorded.calls("fib"), recorded.list("processes").len()), (177, 1));
+    assert_eq!(
+        (recorded.calls("fib"), recorded.list("processes").len()),
+        (177, 1)
+    );
     assert_eq!(recorded.report["complete"], true);
     recorded.assert_gap("2 part(s) are copies");
 }
@@ -205,8 +242,20 @@ fn lost_samples_are_in_the_first_lines() {
     let mut part =
         PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     part.add_process(&Process::default());
-    part.totals(Totals { lost_samples: 12, ..Totals::default() });
+    part.totals(Totals {
+        lost_samples: 12,
+        ..Totals::default()
+    });
     part.close(Anchor::default()).unwrap();
-    let report = text(&folder.kymo(&["report", "run.kymo"]).output().unwrap().stdout);
-    assert!(report.contains(", 12 samples lost") && !report.contains("0 events lost"), "{report}");
+    let report = text(
+        &folder
+            .kymo(&["report", "run.kymo"])
+            .output()
+            .unwrap()
+            .stdout,
+    );
+    assert!(
+        report.contains(", 12 samples lost") && !report.contains("0 events lost"),
+        "{report}"
+    );
 }

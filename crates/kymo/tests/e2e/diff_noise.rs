@@ -40,11 +40,16 @@ fn a_count_of_samples_is_as_noisy_as_its_independent_draws() {
     let folder = Folder::new();
     // The same counts: once from calls much shorter than the period, once from a few long calls.
     for (streak, expected) in [(1, &[][..]), (50, &["function f0"])] {
-        record(&folder, &format!("a{streak}"), |run| sample_in_turns(run, [200; 4], streak));
+        record(&folder, &format!("a{streak}"), |run| {
+            sample_in_turns(run, [200; 4], streak)
+        });
         record(&folder, &format!("b{streak}"), |run| {
             sample_in_turns(run, [240, 200, 200, 200], streak)
         });
-        assert_eq!(blamed(&folder, &format!("a{streak}"), &format!("b{streak}")), expected);
+        assert_eq!(
+            blamed(&folder, &format!("a{streak}"), &format!("b{streak}")),
+            expected
+        );
     }
 }
 
@@ -53,7 +58,10 @@ fn a_slowdown_of_everything_fails_the_total_and_blames_no_function() {
     let folder = Folder::new();
     record(&folder, "a", |run| sample_in_turns(run, [2000; 4], 1));
     record(&folder, "all", |run| sample_in_turns(run, [2400; 4], 1));
-    assert_eq!(blamed(&folder, "a", "all"), ["total the sum of all samples"]);
+    assert_eq!(
+        blamed(&folder, "a", "all"),
+        ["total the sum of all samples"]
+    );
 }
 
 #[test]
@@ -73,6 +81,9 @@ fn regions_and_kernels_are_as_noisy_as_their_instances() {
                 });
             });
         }
-        assert_eq!(blamed(&folder, &format!("a{spread}"), &format!("b{spread}")), expected);
+        assert_eq!(
+            blamed(&folder, &format!("a{spread}"), &format!("b{spread}")),
+            expected
+        );
     }
 }

@@ -13,8 +13,13 @@ fn fib_has_the_same_calls_and_times_everywhere() {
     let recorded = folder.record(&["--functions"], &["./fib", "20"]);
     assert_eq!(recorded.calls("fib"), 21_891);
     let pid = &recorded.list("processes")[0]["pid"];
-    let expected =
-        [format!("21891|{}|host|{pid}|{pid}", recorded.region("fib", "total_ns")), "21890".into()];
+    let expected = [
+        format!(
+            "21891|{}|host|{pid}|{pid}",
+            recorded.region("fib", "total_ns")
+        ),
+        "21890".into(),
+    ];
     let rocpd = [
         "SELECT COUNT(*), MAX(duration), category, pid, tid FROM regions WHERE name = 'fib'",
         "SELECT COUNT(*) FROM regions WHERE parent_stack_id IN (SELECT stack_id FROM regions WHERE name = 'fib')",
@@ -34,8 +39,11 @@ fn threads_fibers_and_unwound_regions_export_whole() {
         let folder = Folder::new();
         folder.compile(compiler, source, "app");
         let recorded = folder.trace(&["./app"]);
-        let calls: u64 =
-            recorded.list("regions").iter().map(|it| it["calls"].as_u64().unwrap()).sum();
+        let calls: u64 = recorded
+            .list("regions")
+            .iter()
+            .map(|it| it["calls"].as_u64().unwrap())
+            .sum();
         let rocpd = "SELECT COUNT(*) - TOTAL(extdata ->> 'continued') = {calls}, COUNT(DISTINCT tid), SUM(duration),
             MIN(start), COUNT(extdata ->> 'ending' NOT IN ('returned') OR NULL) FROM regions";
         let perfetto = "SELECT COUNT(*) - COUNT(EXTRACT_ARG(arg_set_id, 'debug.continued')) = {calls},
@@ -44,7 +52,10 @@ fn threads_fibers_and_unwound_regions_export_whole() {
         let [rocpd, perfetto] =
             [rocpd, perfetto].map(|it| it.replace("{calls}", &calls.to_string()));
         let rows = recorded.rocpd(&[], &[&rocpd]);
-        assert!(rows[0].starts_with(&format!("1|{}|", recorded.report["threads"])), "{rows:?}");
+        assert!(
+            rows[0].starts_with(&format!("1|{}|", recorded.report["threads"])),
+            "{rows:?}"
+        );
         assert_eq!(recorded.perfetto(&[], &[&perfetto]), rows);
     }
 }
@@ -53,7 +64,10 @@ fn threads_fibers_and_unwound_regions_export_whole() {
 fn a_window_holds_its_calls_and_the_regions_around_them() {
     let folder = Folder::with_fib();
     let recorded = folder.record(&["--functions"], &["./fib", "24"]);
-    let start = kymo_store::Run::open(&[folder.path("run.kymo")]).unwrap().start.time;
+    let start = kymo_store::Run::open(&[folder.path("run.kymo")])
+        .unwrap()
+        .start
+        .time;
     let marks = [50_000, 51_000]
         .map(|it| format!("SELECT start FROM regions ORDER BY start LIMIT 1 OFFSET {it}"));
     let marks = recorded.rocpd(&[], &[&marks[0], &marks[1]]);
@@ -65,7 +79,10 @@ fn a_window_holds_its_calls_and_the_regions_around_them() {
     let [from, to] = [from, to].map(|time| format!("{:.9}", (time - start) as f64 / 1e9));
     let window = ["--from", &from, "--to", &to];
     assert_eq!(
-        recorded.rocpd(&window, &["SELECT COUNT(*), MIN(start), MAX(end) FROM regions"]),
+        recorded.rocpd(
+            &window,
+            &["SELECT COUNT(*), MIN(start), MAX(end) FROM regions"]
+        ),
         expected
     );
     assert_eq!(
@@ -82,9 +99,15 @@ fn a_long_export_shows_progress_on_a_terminal_only() {
     let folder = Folder::with_fib();
     folder.record(&["--functions"], &["./fib", "28"]);
     let export = format!("'{KYMO}' export run.kymo --format rocpd -o out.db --force");
-    let on_terminal =
-        succeed(folder.command(&["script", "-qec", &export, "/dev/null"]).env("TERM", "xterm"));
-    assert!(on_terminal.contains("Exporting") && on_terminal.contains('%'), "{on_terminal}");
+    let on_terminal = succeed(
+        folder
+            .command(&["script", "-qec", &export, "/dev/null"])
+            .env("TERM", "xterm"),
+    );
+    assert!(
+        on_terminal.contains("Exporting") && on_terminal.contains('%'),
+        "{on_terminal}"
+    );
     assert!(
         !succeed(&mut folder.command(&["sh", "-c", &format!("{export} 2>&1")]))
             .contains("Exporting")
@@ -116,14 +139,18 @@ fn names(database: &Connection, query: &str) -> Vec<String> {
 /// With AMD's rows in Kymo's tables, Kymo's views must show what AMD's views show.
 #[test]
 fn every_table_and_view_matches_a_database_from_amd() {
-    let Some(theirs) = shared_data("amd/rocpd/mi300x_gemm_15_results.db") else { return };
+    let Some(theirs) = shared_data("amd/rocpd/mi300x_gemm_15_results.db") else {
+        return;
+    };
     let folder = Folder::new();
     let path = folder.path(folder.record(&[], &["true"]).export("rocpd", &[]));
     let (ours, amd) = (Connection::open(&path).unwrap(), open(&theirs));
     let suffixes = [&ours, &amd]
         .map(|it| names(it, "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'").remove(0));
-    let attach =
-        format!("PRAGMA foreign_keys = OFF; ATTACH 'file:{}?immutable=1' AS amd", theirs.display());
+    let attach = format!(
+        "PRAGMA foreign_keys = OFF; ATTACH 'file:{}?immutable=1' AS amd",
+        theirs.display()
+    );
     ours.execute_batch(&attach).unwrap();
 
     let views = names(&amd, "SELECT name FROM sqlite_master WHERE type = 'view'");

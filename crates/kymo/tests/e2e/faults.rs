@@ -10,7 +10,12 @@ fn random_kills_leave_a_readable_run_and_nothing_else() {
     take_all_cpus();
     let script = repository("scripts/kills.py");
     let counts = succeed(&mut Folder::new().command(&["python3", &script, "--kymo", KYMO, "15"]));
-    assert!(["program:", "recorder:", "both:"].iter().all(|it| counts.contains(it)), "{counts}");
+    assert!(
+        ["program:", "recorder:", "both:"]
+            .iter()
+            .all(|it| counts.contains(it)),
+        "{counts}"
+    );
 }
 
 #[test]
@@ -36,7 +41,12 @@ fn a_short_stall_of_the_disk_loses_nothing_and_a_long_one_does_not_hold_the_prog
     folder.compile("cc -shared -fPIC", "slow_disk.c", "slow.so");
     let stalled = |seconds: &str| {
         let script = format!("rm -f resumed; ./app many {CALLS}; test -e resumed || echo early");
-        let kymo = ["env", &format!("STALL_SECONDS={seconds}"), "LD_PRELOAD=./slow.so", KYMO];
+        let kymo = [
+            "env",
+            &format!("STALL_SECONDS={seconds}"),
+            "LD_PRELOAD=./slow.so",
+            KYMO,
+        ];
         let recorded = folder.record_by(&kymo, &["--functions"], &["sh", "-c", &script]);
         assert!(folder.path("resumed").exists() && recorded.report["complete"] == true);
         recorded
@@ -46,7 +56,10 @@ fn a_short_stall_of_the_disk_loses_nothing_and_a_long_one_does_not_hold_the_prog
     assert_eq!(text(&recorded.output.stdout), "early\n");
     recorded.assert_gap("events were lost");
     let accounted = 2 * recorded.calls("work") + recorded.report["lost_events"].as_u64().unwrap();
-    assert!((2 * CALLS..2 * CALLS + 50).contains(&accounted), "{accounted}");
+    assert!(
+        (2 * CALLS..2 * CALLS + 50).contains(&accounted),
+        "{accounted}"
+    );
 }
 
 #[test]
@@ -56,7 +69,9 @@ fn program_and_recorder_may_share_one_core() {
         folder.shell("awk -F '[^0-9]+' '/Cpus_allowed_list/ { print $2 }' /proc/self/status");
     for command in [&["./app", "many", "3000000"][..], &["./app", "crowd"]] {
         let kymo = ["taskset", "-c", core.trim(), KYMO];
-        folder.record_by(&kymo, &["--functions", "--locks"], command).assert_counts();
+        folder
+            .record_by(&kymo, &["--functions", "--locks"], command)
+            .assert_counts();
     }
 }
 
@@ -68,7 +83,10 @@ fn a_program_that_scribbles_on_its_rings_neither_crashes_nor_hangs_the_recorder(
         let command = ["./app", &seed.to_string(), &first_ring];
         let output = folder.recording(&[], &command).output().unwrap();
         let said = text(&output.stderr);
-        assert!(status(&output) == 7 && !said.contains("panicked"), "seed {seed}: {said}");
+        assert!(
+            status(&output) == 7 && !said.contains("panicked"),
+            "seed {seed}: {said}"
+        );
         assert_eq!(Recorded::new(&folder, output).report["complete"], true);
     }
 }

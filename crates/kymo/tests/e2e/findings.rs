@@ -8,7 +8,10 @@ use crate::support::{
 };
 
 fn find<'a>(recorded: &'a Recorded, kind: &str) -> Option<&'a Value> {
-    recorded.list("findings").iter().find(|it| it["kind"] == kind)
+    recorded
+        .list("findings")
+        .iter()
+        .find(|it| it["kind"] == kind)
 }
 
 /// Other programs may take CPUs away, and enough of that hides any fault.
@@ -26,14 +29,21 @@ fn fairly_undisturbed<'a>(folder: &'a Folder, command: &[&str]) -> Recorded<'a> 
 fn each_fault_of_threads_is_found_until_it_is_repaired() {
     take_all_cpus();
     let folder = Folder::new();
-    folder.compile("cc -O2 -g -pthread", &repository("workloads/faults.c"), "app");
+    folder.compile(
+        "cc -O2 -g -pthread",
+        &repository("workloads/faults.c"),
+        "app",
+    );
     for (fault, kind, evidence) in [
         ("hot", "hot_function", "planted (faults.c:"),
         ("lock", "lock_contention", "in update_table"),
         ("imbalance", "thread_imbalance", "2 threads"),
     ] {
         let planted = fairly_undisturbed(&folder, &["./app", fault]);
-        let first = planted.list("findings").iter().find(|it| it["kind"] != "oversubscription");
+        let first = planted
+            .list("findings")
+            .iter()
+            .find(|it| it["kind"] != "oversubscription");
         assert!(
             first.is_some_and(
                 |it| it["kind"] == kind && it["message"].as_str().unwrap().contains(evidence)
@@ -44,10 +54,18 @@ fn each_fault_of_threads_is_found_until_it_is_repaired() {
         assert!(
             text(&planted.output.stderr).contains(first.unwrap()["next_step"].as_str().unwrap())
         );
-        assert_eq!(find(&fairly_undisturbed(&folder, &["./app", fault, "repaired"]), kind), None);
+        assert_eq!(
+            find(
+                &fairly_undisturbed(&folder, &["./app", fault, "repaired"]),
+                kind
+            ),
+            None
+        );
     }
     assert_eq!(
-        folder.sample(&[], &["./app", "oversubscription"]).list("findings")[0]["kind"],
+        folder
+            .sample(&[], &["./app", "oversubscription"])
+            .list("findings")[0]["kind"],
         "oversubscription"
     );
 }
@@ -77,7 +95,10 @@ fn threads_that_take_turns_lose_nothing_to_each_other() {
 
 fn share_of(recorded: &Recorded, is_wanted: impl Fn(&Value) -> bool) -> f64 {
     let path = &recorded.report["critical_path"];
-    assert!(path["total_ns"].as_u64() <= recorded.report["elapsed_ns"].as_u64(), "{path:#}");
+    assert!(
+        path["total_ns"].as_u64() <= recorded.report["elapsed_ns"].as_u64(),
+        "{path:#}"
+    );
     path["legs"]
         .as_array()
         .unwrap()
@@ -108,12 +129,17 @@ fn the_critical_path_leads_through_what_is_waited_for() {
         "{:#}",
         recorded.report["critical_path"]
     );
-    assert_eq!(share_of(&recorded, |it| it["function"] == "background_work"), 0.0);
+    assert_eq!(
+        share_of(&recorded, |it| it["function"] == "background_work"),
+        0.0
+    );
 
     let folder = Mpi::Open.with("mpi_steps.c");
     let recorded = Mpi::Open.record(&folder, 3, &[], &["./app", "12", "late", "1"]);
     let late = share_of(&recorded, |it| it["rank"] == 1)
-        * recorded.report["critical_path"]["total_ns"].as_f64().unwrap()
+        * recorded.report["critical_path"]["total_ns"]
+            .as_f64()
+            .unwrap()
         / 100.0;
     assert!(late > 1e9, "{:#}", recorded.report["critical_path"]);
 }
@@ -122,7 +148,11 @@ fn the_critical_path_leads_through_what_is_waited_for() {
 fn threads_that_only_serve_the_main_one_are_blamed_for_nothing() {
     take_all_cpus();
     let folder = Folder::with_stand_ins(13);
-    folder.compile("cc -O1 -pthread -Wl,--no-as-needed libcupti.so.13", "served.c", "app");
+    folder.compile(
+        "cc -O1 -pthread -Wl,--no-as-needed libcupti.so.13",
+        "served.c",
+        "app",
+    );
     let recorded = folder.record_by(&ON_STAND_INS, &[], &["./app"]);
     let main = &recorded.list("processes")[0]["pid"];
     assert!(
@@ -131,7 +161,13 @@ fn threads_that_only_serve_the_main_one_are_blamed_for_nothing() {
         recorded.report["critical_path"]
     );
     let idle = find(&recorded, "gpu_idle").unwrap();
-    assert!(idle["stack"].as_array().unwrap().contains(&"prepare".into()), "{idle:#}");
+    assert!(
+        idle["stack"]
+            .as_array()
+            .unwrap()
+            .contains(&"prepare".into()),
+        "{idle:#}"
+    );
 }
 
 #[test]
@@ -152,9 +188,14 @@ fn a_pause_of_the_recording_is_no_idleness_and_hides_no_other_run() {
     assert!(find(&record(true), "gpu_idle").is_none());
     let elapsed = |runs: &[&str]| {
         let report = crate::support::succeed(folder.kymo(&["report", "--json"]).args(runs));
-        serde_json::from_str::<serde_json::Value>(&report).unwrap()["elapsed_ns"].as_u64().unwrap()
+        serde_json::from_str::<serde_json::Value>(&report).unwrap()["elapsed_ns"]
+            .as_u64()
+            .unwrap()
     };
-    assert_eq!(elapsed(&["whole.kymo", "run.kymo"]), elapsed(&["whole.kymo"]));
+    assert_eq!(
+        elapsed(&["whole.kymo", "run.kymo"]),
+        elapsed(&["whole.kymo"])
+    );
 }
 
 type Step = fn(&mut Synthetic, u64, bool) -> u64;
@@ -245,7 +286,10 @@ fn the_path_follows_a_synchronisation_onto_its_stream_and_back() {
             run.call("cudaDeviceSynchronize", [at + 220, at + 1000]);
         }
     });
-    assert_eq!([3, 4].map(|stream| share_of(&recorded, |it| it["stream"] == stream)), [75.0, 0.0]);
+    assert_eq!(
+        [3, 4].map(|stream| share_of(&recorded, |it| it["stream"] == stream)),
+        [75.0, 0.0]
+    );
 }
 
 /// The savings are those that the benchmark has measured without Kymo, on the machine of the captures.
@@ -263,7 +307,11 @@ fn each_fault_on_an_h100_comes_first_and_costs_what_its_repair_saves() {
             .map(|it| Capture::timed(&format!("fault-{fault}{it}"), &[]).replay(&folder));
         let first = &planted.list("findings")[0];
         let error = first["cost_ns"].as_f64().unwrap() / 1e6 / saved_ms - 1.0;
-        assert!(first["kind"] == kind && error.abs() < 0.25, "{:#}", planted.report["findings"]);
+        assert!(
+            first["kind"] == kind && error.abs() < 0.25,
+            "{:#}",
+            planted.report["findings"]
+        );
         assert_eq!(find(&repaired, kind), None);
     }
 }
@@ -281,5 +329,8 @@ fn real_captures_show_small_kernels_and_pageable_memory() {
             && find(&recorded, "small_kernels").unwrap()["kernels"] == 50_000
     );
     let pageable = "SELECT COUNT(*) FROM slice WHERE EXTRACT_ARG(arg_set_id, 'debug.host_memory') = 'pageable'";
-    assert_eq!(replay(&folder, "copies", |_| ()).perfetto(&[], &[pageable]), ["40"]);
+    assert_eq!(
+        replay(&folder, "copies", |_| ()).perfetto(&[], &[pageable]),
+        ["40"]
+    );
 }

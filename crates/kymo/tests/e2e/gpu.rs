@@ -10,8 +10,11 @@ fn fifty_thousand_dispatches_are_each_linked_to_an_earlier_launch() {
     let recorded = replay(&folder, "launch-empty-50000", |_| ());
     // A kernel that had to be moved to follow its launch would be a gap.
     assert_eq!(recorded.report["gaps"], json!([]));
-    let kernels: Vec<_> =
-        recorded.list("kernels").iter().map(|it| json!([it["name"], it["calls"]])).collect();
+    let kernels: Vec<_> = recorded
+        .list("kernels")
+        .iter()
+        .map(|it| json!([it["name"], it["calls"]]))
+        .collect();
     assert_eq!(kernels, [json!(["empty()", 50_000])]);
 
     let expected = ["50000|50000|1|cudaLaunchKernel|cuda_api|empty()|cuda_kernel_dispatch"];
@@ -47,7 +50,10 @@ fn copies_and_kernels_keep_their_sizes_streams_and_threads() {
     ];
     assert_eq!(recorded.rocpd(&[], &queries), expected);
     assert_eq!(
-        recorded.perfetto(&[], &["SELECT COUNT(*) FROM flow", "SELECT MAX(depth) FROM slice"]),
+        recorded.perfetto(
+            &[],
+            &["SELECT COUNT(*) FROM flow", "SELECT MAX(depth) FROM slice"]
+        ),
         ["100", "0"]
     );
 }
@@ -56,16 +62,25 @@ fn copies_and_kernels_keep_their_sizes_streams_and_threads() {
 fn pytorch_kernels_are_demangled_and_pass_amds_rules() {
     let folder = Folder::new();
     let recorded = replay(&folder, "train-start", |_| ());
-    let names: Vec<_> =
-        recorded.list("kernels").iter().map(|it| it["name"].as_str().unwrap()).collect();
+    let names: Vec<_> = recorded
+        .list("kernels")
+        .iter()
+        .map(|it| it["name"].as_str().unwrap())
+        .collect();
     assert!(
         names.iter().any(|name| name.contains("at::native::"))
             && names.iter().any(|name| name.contains("gemm"))
     );
     assert_eq!(names.iter().find(|name| name.starts_with("_Z")), None);
 
-    let Some(rules) = shared_data("amd/validation-rules/default-rules.json") else { return };
-    succeed(folder.kymo(&["validate", recorded.export("rocpd", &[]), "-r"]).arg(rules));
+    let Some(rules) = shared_data("amd/validation-rules/default-rules.json") else {
+        return;
+    };
+    succeed(
+        folder
+            .kymo(&["validate", recorded.export("rocpd", &[]), "-r"])
+            .arg(rules),
+    );
 }
 
 #[test]
@@ -74,7 +89,10 @@ fn damaged_records_never_break_the_run() {
     for stride in [37, 101, 257, 1009] {
         let recorded = replay(&folder, "copies", |bytes| {
             let half = bytes.len() / 2;
-            bytes[half..].iter_mut().step_by(stride).for_each(|byte| *byte ^= 0x5a);
+            bytes[half..]
+                .iter_mut()
+                .step_by(stride)
+                .for_each(|byte| *byte ^= 0x5a);
         });
         assert_eq!(recorded.report["complete"], true);
     }
@@ -87,7 +105,10 @@ fn each_dispatch_of_a_graph_is_tied_to_its_replay_and_its_capture() {
     assert_eq!(recorded.report["gaps"], json!([]));
     assert_eq!(
         recorded.rows("gpu_by_range", &["stack", "count"]),
-        ["replay;left side;left()|3200", "replay;right side;right()|3200"]
+        [
+            "replay;left side;left()|3200",
+            "replay;right side;right()|3200"
+        ]
     );
     let queries = [
   "WITH r AS MATERIALIZED (SELECT * FROM regions WHERE name = 'cudaGraphLaunch')
@@ -96,7 +117,10 @@ fn each_dispatch_of_a_graph_is_tied_to_its_replay_and_its_capture() {
   "SELECT COUNT(DISTINCT extdata ->> 'graph_node_id') FROM rocpd_event",
   "SELECT stream FROM kernels WHERE name = 'outside()' ORDER BY start",
  ];
-    assert_eq!(recorded.rocpd(&[], &queries), ["100|64|64|1", "64", "first", "second"]);
+    assert_eq!(
+        recorded.rocpd(&[], &queries),
+        ["100|64|64|1", "64", "first", "second"]
+    );
 }
 
 #[test]
@@ -112,7 +136,10 @@ fn unified_memory_goes_to_the_device_and_back() {
         assert_eq!(bytes("fault") + bytes("prefetch"), 8 << 20);
     }
     let faults = "SELECT name, COUNT(*) FROM slice WHERE name GLOB '*page fault' GROUP BY 1";
-    assert_eq!(recorded.perfetto(&[], &[faults]), ["CPU page fault|48", "GPU page fault|19"]);
+    assert_eq!(
+        recorded.perfetto(&[], &[faults]),
+        ["CPU page fault|48", "GPU page fault|19"]
+    );
 }
 
 #[test]
@@ -137,13 +164,27 @@ fn all_calls_pass_amds_rules_for_hip_under_cudas_category() {
     let sizes = "SELECT DISTINCT value FROM region_args a JOIN regions r USING (id) WHERE r.name = 'cudaMemcpyAsync' AND a.name = 'count'";
     assert_eq!(recorded.rocpd(&[], &[sizes]), ["1048576"]);
 
-    let Some(path) = shared_data("amd/validation-rules/hip-api-rules.json") else { return };
-    let (rules, database) =
-        (std::fs::read_to_string(&path).unwrap(), recorded.export("rocpd", &[]));
-    std::fs::write(folder.path("rules.json"), rules.replace("rocm_hip_api", "cuda_api")).unwrap();
+    let Some(path) = shared_data("amd/validation-rules/hip-api-rules.json") else {
+        return;
+    };
+    let (rules, database) = (
+        std::fs::read_to_string(&path).unwrap(),
+        recorded.export("rocpd", &[]),
+    );
+    std::fs::write(
+        folder.path("rules.json"),
+        rules.replace("rocm_hip_api", "cuda_api"),
+    )
+    .unwrap();
     succeed(&mut folder.kymo(&["validate", database, "-r", "rules.json"]));
     assert_eq!(
-        folder.kymo(&["validate", database, "-r"]).arg(path).output().unwrap().status.code(),
+        folder
+            .kymo(&["validate", database, "-r"])
+            .arg(path)
+            .output()
+            .unwrap()
+            .status
+            .code(),
         Some(65)
     );
 }

@@ -19,7 +19,10 @@ fn assert_counted(
         |it: &&Value| it["counter"] == counter && it["kernel"].as_str().unwrap().contains(kernel);
     let row = recorded.list("gpu_counters").iter().find(is_it).unwrap();
     let is_near = |key| (row[key].as_f64().unwrap() / expected - 1.0).abs() <= share;
-    assert!(row["dispatches"] == dispatches && is_near("min") && is_near("max"), "{row}");
+    assert!(
+        row["dispatches"] == dispatches && is_near("min") && is_near("max"),
+        "{row}"
+    );
 }
 
 #[test]
@@ -36,7 +39,10 @@ fn each_axpy_has_its_blocks_and_bytes_in_every_export() {
     assert_eq!(recorded.perfetto(&[], &[sum]), ["1310720"]);
     let sum =
         format!("SELECT CAST(SUM(Counter_Value) AS INT) FROM t WHERE Counter_Name = '{BLOCKS}'");
-    assert_eq!(folder.query_table(&folder.exported_table("counter_collection"), &sum), ["1310720"]);
+    assert_eq!(
+        folder.query_table(&folder.exported_table("counter_collection"), &sum),
+        ["1310720"]
+    );
 }
 
 #[test]
@@ -46,7 +52,10 @@ fn counted_kernels_on_four_streams_do_not_overlap() {
     assert_counted(&recorded, ["beside", BLOCKS], 20, [1.0, 0.0]);
     let overlaps = "SELECT COUNT(*) FROM kernels a JOIN kernels b ON a.id < b.id AND a.start < b.end AND b.start < a.end";
     assert_eq!(
-        recorded.rocpd(&[], &["SELECT COUNT(DISTINCT stream_id) FROM kernels", overlaps]),
+        recorded.rocpd(
+            &[],
+            &["SELECT COUNT(DISTINCT stream_id) FROM kernels", overlaps]
+        ),
         ["4", "0"]
     );
 }
@@ -63,7 +72,12 @@ fn a_devices_readings_add_up_and_are_shared_out_among_its_kernels() {
 
     let recorded = Capture::timed("device-counted-mixed", &[BYTES]).replay(&folder);
     assert_counted(&recorded, ["scan<1>", &estimate], 50, [AXPY_BYTES, 0.1]);
-    assert_counted(&recorded, ["scan<2>", &estimate], 50, [AXPY_BYTES / 2.0, 0.1]);
+    assert_counted(
+        &recorded,
+        ["scan<2>", &estimate],
+        50,
+        [AXPY_BYTES / 2.0, 0.1],
+    );
 }
 
 #[test]
@@ -71,32 +85,51 @@ fn the_roofline_tells_what_bounds_each_kernel() {
     let folder = Folder::new();
     let recorded = Capture::timed("roofline", &["roofline"]).replay(&folder);
     for kernel in ["xmma_gemm", "nvjet"] {
-        assert_counted(&recorded, [kernel, "flops"], 1, [2.0 * 4096f64.powi(3), 0.001]);
+        assert_counted(
+            &recorded,
+            [kernel, "flops"],
+            1,
+            [2.0 * 4096f64.powi(3), 0.001],
+        );
     }
     let bounds = Vec::from_iter(recorded.list("roofline").iter().map(|it| &it["bound"]));
     assert_eq!(bounds, ["compute", "compute", "memory", "memory", "memory"]);
-    let shares = recorded.list("roofline").iter().map(|it| it["percent_of_roof"].as_f64().unwrap());
+    let shares = recorded
+        .list("roofline")
+        .iter()
+        .map(|it| it["percent_of_roof"].as_f64().unwrap());
     assert!(shares.into_iter().all(|it| (50.0..100.0).contains(&it)));
 }
 
 #[test]
 fn the_planted_line_is_first_with_its_kind_of_stall_and_the_last_kernel_has_samples() {
-    let (folder, source) =
-        (Folder::new(), std::fs::read_to_string(repository("workloads/lines.cu")).unwrap());
-    for (kind, waits, instruction) in
-        [("memory", 0.9..1.01, "LDG"), ("arithmetic", 0.0..0.01, "MUFU.SIN")]
-    {
+    let (folder, source) = (
+        Folder::new(),
+        std::fs::read_to_string(repository("workloads/lines.cu")).unwrap(),
+    );
+    for (kind, waits, instruction) in [
+        ("memory", 0.9..1.01, "LDG"),
+        ("arithmetic", 0.0..0.01, "MUFU.SIN"),
+    ] {
         let recorded = Capture::timed(&format!("pc-{kind}"), &[]).replay(&folder);
         let samples = &recorded.report["pc_samples"];
         let (lines, first) = (samples["lines"].as_array().unwrap(), &samples["lines"][0]);
-        let planted =
-            1 + source.lines().position(|it| it.ends_with(&format!("// slow {kind}"))).unwrap();
+        let planted = 1 + source
+            .lines()
+            .position(|it| it.ends_with(&format!("// slow {kind}")))
+            .unwrap();
         let waiting = first["stalls"]["long_scoreboard"].as_f64().unwrap_or(0.0);
         assert!(
-            first["source"].as_str().unwrap().ends_with(&format!("lines.cu:{planted}")),
+            first["source"]
+                .as_str()
+                .unwrap()
+                .ends_with(&format!("lines.cu:{planted}")),
             "{first}"
         );
-        assert!(waits.contains(&(waiting / first["samples"].as_f64().unwrap())), "{first}");
+        assert!(
+            waits.contains(&(waiting / first["samples"].as_f64().unwrap())),
+            "{first}"
+        );
         assert!(lines.iter().any(|it| it["function"] == "last()"));
         assert!(
             samples["instructions"].to_string().contains(instruction) && samples["dropped"] == 0
@@ -104,17 +137,27 @@ fn the_planted_line_is_first_with_its_kind_of_stall_and_the_last_kernel_has_samp
 
         let (line, is_there) = (format!("GLOB '*lines.cu:{planted}*'"), ["1"]);
         assert_eq!(
-            recorded
-                .rocpd(&[], &[&format!("SELECT COUNT(*) > 0 FROM samples WHERE extdata {line}")]),
+            recorded.rocpd(
+                &[],
+                &[&format!(
+                    "SELECT COUNT(*) > 0 FROM samples WHERE extdata {line}"
+                )]
+            ),
             is_there
         );
         assert_eq!(
-            recorded.perfetto(&[], &[&format!("SELECT COUNT(*) > 0 FROM slice WHERE name {line}")]),
+            recorded.perfetto(
+                &[],
+                &[&format!("SELECT COUNT(*) > 0 FROM slice WHERE name {line}")]
+            ),
             is_there
         );
         let table = folder.exported_table("pc_sampling_stochastic");
         let count =
             format!("SELECT COUNT(*) FROM t WHERE Instruction_Comment GLOB '*lines.cu:{planted}'");
-        assert_eq!(folder.query_table(&table, &count), [first["samples"].to_string()]);
+        assert_eq!(
+            folder.query_table(&table, &count),
+            [first["samples"].to_string()]
+        );
     }
 }

@@ -11,14 +11,21 @@ fn simulated(version: u32) -> Folder {
     let folder = Folder::new();
     // One of CUPTI's headers includes it, and uses nothing of it.
     folder.write("string", "");
-    let library = format!("cc -O1 -I. -I{} -shared -fPIC", tool(&format!("cuda{version}")));
+    let library = format!(
+        "cc -O1 -I. -I{} -shared -fPIC",
+        tool(&format!("cuda{version}"))
+    );
     folder.compile(&library, "cupti_counting_stand_in.c", "libcupti.so.13");
     folder.compile(
         "cc -shared -fPIC -Wl,--no-as-needed libcupti.so.13",
         "library.c",
         "libcuda.so.1",
     );
-    folder.compile("cc -Wl,--no-as-needed libcuda.so.1 libcupti.so.13", "gpu_counted.c", "app");
+    folder.compile(
+        "cc -Wl,--no-as-needed libcuda.so.1 libcupti.so.13",
+        "gpu_counted.c",
+        "app",
+    );
     folder
 }
 
@@ -33,27 +40,47 @@ fn a_counted_kernel_has_its_device_to_itself_and_holds_up_no_other() {
     let run = |options: &[&str], what| {
         folder.on_stand_ins(&[&COUNTED, options].concat(), &["./app", what])
     };
-    assert_eq!(folder.on_stand_ins(&[], &["./app", "streams"]).rocpd(&[], &[OVERLAP]), ["1"]);
+    assert_eq!(
+        folder
+            .on_stand_ins(&[], &["./app", "streams"])
+            .rocpd(&[], &[OVERLAP]),
+        ["1"]
+    );
     let recorded = run(&[], "streams");
     assert_eq!(
         counts(&recorded),
-        ["scale(float*)|kernels.sum|10|1.0", "void other<int>()|kernels.sum|10|1.0"]
+        [
+            "scale(float*)|kernels.sum|10|1.0",
+            "void other<int>()|kernels.sum|10|1.0"
+        ]
     );
     assert_eq!(recorded.rocpd(&[], &[OVERLAP]), ["0"]);
 
-    let recorded = run(&["--kernels", "^other", "--kernel-launches", "[2-3],9-"], "streams");
+    let recorded = run(
+        &["--kernels", "^other", "--kernel-launches", "[2-3],9-"],
+        "streams",
+    );
     assert_eq!(
         (counts(&recorded), recorded.rows("kernels", &["calls"])),
-        (vec!["void other<int>()|kernels.sum|4|1.0".into()], vec!["10".into(); 2])
+        (
+            vec!["void other<int>()|kernels.sum|4|1.0".into()],
+            vec!["10".into(); 2]
+        )
     );
     run(&["--kernels", "absent"], "streams").assert_gap("matches --kernels absent");
 
     let recorded = run(&[], "peers");
     assert_eq!(recorded.printed(), ["1"]);
-    assert_eq!(counts(&recorded), ["await|kernels.sum|1|1.0", "set|kernels.sum|1|1.0"]);
+    assert_eq!(
+        counts(&recorded),
+        ["await|kernels.sum|1|1.0", "set|kernels.sum|1|1.0"]
+    );
 
     let recorded = run(&[], "uncounted");
-    assert_eq!(counts(&recorded), ["after|kernels.sum|1|1.0", "before|kernels.sum|1|1.0"]);
+    assert_eq!(
+        counts(&recorded),
+        ["after|kernels.sum|1|1.0", "before|kernels.sum|1|1.0"]
+    );
     ["NCCL's kernels have no counters", "while one is captured"]
         .into_iter()
         .for_each(|it| recorded.assert_gap(it));
@@ -62,7 +89,12 @@ fn a_counted_kernel_has_its_device_to_itself_and_holds_up_no_other() {
 #[test]
 fn each_service_fits_the_headers_of_cuda_12_and_13_and_a_refusal_leaves_the_trace() {
     let services: [&[&str]; 3] = [
-        &["--gpu-counters", "unknown.sum,mine", "--extra-counters", "mine.yaml"],
+        &[
+            "--gpu-counters",
+            "unknown.sum,mine",
+            "--extra-counters",
+            "mine.yaml",
+        ],
         &DEVICES,
         &["--pc-sampling"],
     ];
@@ -71,7 +103,10 @@ fn each_service_fits_the_headers_of_cuda_12_and_13_and_a_refusal_leaves_the_trac
         folder.write("mine.yaml", "mine: {architectures: {nvidia: {expression: a.sum * sm_count / max_warps_per_sm + warp_size + memory_bytes_per_second}}}");
         let [dispatches, devices, samples] = [(0, "peers"), (1, "decoded"), (2, "peers")]
             .map(|(service, what)| folder.on_stand_ins(services[service], &["./app", what]));
-        assert_eq!(counts(&dispatches), ["await|mine|1|5034.0625", "set|mine|1|5034.0625"]);
+        assert_eq!(
+            counts(&dispatches),
+            ["await|mine|1|5034.0625", "set|mine|1|5034.0625"]
+        );
         dispatches.assert_gap("no counter unknown.sum");
         assert_eq!(devices.named("counters", "a.sum")["total"], 600.0);
         let samples = &samples.report["pc_samples"];
@@ -97,7 +132,10 @@ fn each_service_fits_the_headers_of_cuda_12_and_13_and_a_refusal_leaves_the_trac
                 &["./app", "peers"],
             );
             recorded.assert_gap(remedy);
-            assert_eq!(recorded.rows("kernels", &["name", "calls"]), ["await|1", "set|1"]);
+            assert_eq!(
+                recorded.rows("kernels", &["name", "calls"]),
+                ["await|1", "set|1"]
+            );
         }
     }
 }
@@ -107,7 +145,12 @@ fn readings_that_pile_up_come_once_or_are_said_to_be_lost() {
     let folder = simulated(13);
     for (readings, is_whole) in [(3, true), (20_000, true), (40_000, false)] {
         let recorded = folder.record_by(
-            &["env", &format!("READINGS={readings}"), "LD_LIBRARY_PATH=.", KYMO],
+            &[
+                "env",
+                &format!("READINGS={readings}"),
+                "LD_LIBRARY_PATH=.",
+                KYMO,
+            ],
             &DEVICES,
             &["./app", "decoded"],
         );
@@ -116,7 +159,9 @@ fn readings_that_pile_up_come_once_or_are_said_to_be_lost() {
             is_whole
         );
         assert_eq!(
-            recorded.report["gaps"].to_string().contains("Raise --device-interval"),
+            recorded.report["gaps"]
+                .to_string()
+                .contains("Raise --device-interval"),
             !is_whole
         );
     }
@@ -125,7 +170,9 @@ fn readings_that_pile_up_come_once_or_are_said_to_be_lost() {
 /// The real libcupti, which knows each chip's counters without a GPU.
 fn with_chip(folder: &Folder, chip: &str, arguments: &[&str]) -> std::process::Command {
     let mut command = folder.kymo(arguments);
-    command.env("KYMO_CUPTI_LIBRARY", tool("cuda13/lib/libcupti.so.13")).env("KYMO_GPU_CHIP", chip);
+    command
+        .env("KYMO_CUPTI_LIBRARY", tool("cuda13/lib/libcupti.so.13"))
+        .env("KYMO_GPU_CHIP", chip);
     command
 }
 
@@ -147,7 +194,11 @@ fn the_shipped_sets_exist_on_real_chips_and_are_listed() {
         .for_each(|set| _ = start("GH100", "--device-counters", set));
 
     let listed = |more: &[&str]| {
-        succeed(&mut with_chip(&folder, "GH100", &[&["list", "counters"], more].concat()))
+        succeed(&mut with_chip(
+            &folder,
+            "GH100",
+            &[&["list", "counters"], more].concat(),
+        ))
     };
     let all: Value = serde_json::from_str(&listed(&["--json"])).unwrap();
     assert!(
@@ -180,30 +231,57 @@ fn what_cannot_be_counted_is_refused_before_the_program_starts() {
     );
     folder.write("bad.yaml", define("a", "2 * (b +"));
     for (flags, message) in [
-        ("--gpu-counters dram__bytes_red.sum", "The nearest names are dram__bytes_read.sum"),
-        ("--gpu-counters dram__bytes_read", "The nearest names are dram__bytes_read.sum"),
+        (
+            "--gpu-counters dram__bytes_red.sum",
+            "The nearest names are dram__bytes_read.sum",
+        ),
+        (
+            "--gpu-counters dram__bytes_read",
+            "The nearest names are dram__bytes_read.sum",
+        ),
         ("--gpu-counters memroy", "The nearest names are memory"),
         ("--gpu-counters a:b", "is not a GPU counter's name"),
         ("--gpu-counters sm_count", "needs none of the hardware's"),
-        ("--gpu-counters a --extra-counters mine.yaml", "at column 1: it is cyclic: a > b > a"),
-        ("--gpu-counters most --extra-counters mine.yaml", "single instances"),
-        ("--gpu-counters level --extra-counters mine.yaml", "only AMD's GPUs can accumulate"),
+        (
+            "--gpu-counters a --extra-counters mine.yaml",
+            "at column 1: it is cyclic: a > b > a",
+        ),
+        (
+            "--gpu-counters most --extra-counters mine.yaml",
+            "single instances",
+        ),
+        (
+            "--gpu-counters level --extra-counters mine.yaml",
+            "only AMD's GPUs can accumulate",
+        ),
         ("--gpu-counters a --extra-counters bad.yaml", "at column 9"),
         ("--gpu-counters a --extra-counters /dev/zero", "over 4 MiB"),
-        ("--gpu-counters memory --kernel-launches 3-1", "counted from 1"),
+        (
+            "--gpu-counters memory --kernel-launches 3-1",
+            "counted from 1",
+        ),
         (
             "--device-counters lts__t_sector_hit_rate.pct,dram__throughput.avg.pct_of_peak_sustained_elapsed,memory,occupancy",
             "must fit one",
         ),
         ("--device-counters roofline", "for whole devices"),
         ("--gpu-counters memory --pc-sampling", "cannot be used with"),
-        ("--gpu-counters memory --device-counters memory", "cannot be used with"),
+        (
+            "--gpu-counters memory --device-counters memory",
+            "cannot be used with",
+        ),
     ] {
         let arguments = Vec::from_iter(
-            ["run"].into_iter().chain(flags.split(' ')).chain(["--", "touch", "started"]),
+            ["run"]
+                .into_iter()
+                .chain(flags.split(' '))
+                .chain(["--", "touch", "started"]),
         );
         let output = with_chip(&folder, "GH100", &arguments).output().unwrap();
-        assert!(status(&output) == 125 && text(&output.stderr).contains(message), "{output:?}");
+        assert!(
+            status(&output) == 125 && text(&output.stderr).contains(message),
+            "{output:?}"
+        );
         assert!(!folder.path("started").exists());
     }
 }

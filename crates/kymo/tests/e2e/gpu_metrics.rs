@@ -13,7 +13,10 @@ fn metrics(recorded: &Recorded) -> Vec<String> {
 fn only_the_devices_in_use_are_polled_and_each_of_them_once() {
     let folder = Folder::with_stand_ins(13);
     let recorded = folder.on_stand_ins(&[], &["sh", "-c", "./app idle ba & ./app idle bc; wait"]);
-    assert_eq!(recorded.rows("devices", &["uuid"]), ["GPU-00000000-0000-0000-0000-000000000062"]);
+    assert_eq!(
+        recorded.rows("devices", &["uuid"]),
+        ["GPU-00000000-0000-0000-0000-000000000062"]
+    );
     let mut metrics = metrics(&recorded);
     assert!(metrics.remove(2).starts_with("pcie_bandwidth_inst"));
     let expected = [

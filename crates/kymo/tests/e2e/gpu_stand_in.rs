@@ -9,19 +9,34 @@ fn every_field_is_read_where_the_headers_of_cuda_12_and_13_put_it() {
     for version in [12, 13] {
         let folder = Folder::with_stand_ins(version);
         let recorded = folder.on_stand_ins(&[], &["./app", "train"]);
-        ["GPU operations", "CUPTI"].into_iter().for_each(|it| recorded.assert_no_gap(it));
+        ["GPU operations", "CUPTI"]
+            .into_iter()
+            .for_each(|it| recorded.assert_no_gap(it));
         let sized = |list| recorded.rows(list, &["name", "calls", "bytes"]);
-        assert_eq!(sized("copies"), ["Memcpy HtoD|1|1000", "Memcpy PtoP|1|3000", "Memset|1|2000"]);
+        assert_eq!(
+            sized("copies"),
+            ["Memcpy HtoD|1|1000", "Memcpy PtoP|1|3000", "Memset|1|2000"]
+        );
         assert_eq!(
             sized("allocations"),
             ["Allocate device memory|2|8192", "Free device memory|1|4096"]
         );
         assert_eq!(
             sized("unified_memory"),
-            ["CPU page fault|1|0", "GPU page fault|1|0", "Migration HtoD (prefetch)|1|65536"]
+            [
+                "CPU page fault|1|0",
+                "GPU page fault|1|0",
+                "Migration HtoD (prefetch)|1|65536"
+            ]
         );
-        assert_eq!(recorded.named("counters", "gpu_memory_in_use [0]")["max"], 8192.0);
-        assert_eq!(["cudaLaunchKernel", "cudaGetDevice"].map(|it| recorded.calls(it)), [6, 0]);
+        assert_eq!(
+            recorded.named("counters", "gpu_memory_in_use [0]")["max"],
+            8192.0
+        );
+        assert_eq!(
+            ["cudaLaunchKernel", "cudaGetDevice"].map(|it| recorded.calls(it)),
+            [6, 0]
+        );
         let queries = [
             "SELECT COUNT(*), region, stream, grid_x, grid_y, grid_z, workgroup_x, workgroup_y, workgroup_z,
              vgpr_count, lds_size, static_lds_size, scratch_size, tid = pid FROM kernels WHERE name = 'scale(float*)'",
@@ -55,7 +70,10 @@ fn ranges_are_projected_onto_the_work_that_they_launched() {
     let projected = "SELECT p.name, COUNT(*) FROM slice p JOIN slice k ON k.ts = p.ts AND k.name = 'scale(float*)'
         WHERE p.category = 'gpu_projection' GROUP BY 1 ORDER BY 1";
     for format in ["perfetto", "chrome"] {
-        assert_eq!(recorded.in_perfetto(format, &[], &[projected]), ["forward|2", "step|2"]);
+        assert_eq!(
+            recorded.in_perfetto(format, &[], &[projected]),
+            ["forward|2", "step|2"]
+        );
     }
     let folded = std::fs::read_to_string(folder.path(recorded.export("folded-gpu", &[]))).unwrap();
     let line = format!(
@@ -75,7 +93,11 @@ fn all_calls_come_with_their_arguments() {
         WHERE r.name = 'cudaLaunchKernel' AND a.name IN ('gridDim', 'sharedMem', 'stream') ORDER BY 2";
     assert_eq!(
         recorded.rocpd(&[], &[arguments]),
-        ["dim3|gridDim|{x=2, y=3, z=4}", "size_t|sharedMem|28", "cudaStream_t|stream|0x7"]
+        [
+            "dim3|gridDim|{x=2, y=3, z=4}",
+            "size_t|sharedMem|28",
+            "cudaStream_t|stream|0x7"
+        ]
     );
     let shown =
         "SELECT extract_arg(arg_set_id, 'debug.count') FROM slice WHERE name = 'cudaMemcpy'";
@@ -93,11 +115,20 @@ fn launches_have_their_stacks_with_or_without_sampling_and_in_children() {
         (&denied, &["--no-sample"]),
     ] {
         let options = [options, &["--launch-stacks"]].concat();
-        let recorded =
-            folder.record_by(kymo, &options, &["sh", "-c", "./app flood; ./app flood; true"]);
-        assert_eq!(recorded.launch_stacks(), ["forward;scale(float*)|10000"], "{options:?}");
+        let recorded = folder.record_by(
+            kymo,
+            &options,
+            &["sh", "-c", "./app flood; ./app flood; true"],
+        );
+        assert_eq!(
+            recorded.launch_stacks(),
+            ["forward;scale(float*)|10000"],
+            "{options:?}"
+        );
     }
-    let stacks = folder.on_stand_ins(&["--launch-stacks"], &["./app", "unusual"]).launch_stacks();
+    let stacks = folder
+        .on_stand_ins(&["--launch-stacks"], &["./app", "unusual"])
+        .launch_stacks();
     assert!(
         stacks.len() == 2 && stacks.contains(&"with_array;forward;scale(float*)|2".into()),
         "{stacks:?}"
@@ -117,7 +148,9 @@ fn the_agent_itself_follows_each_kind_of_frame_that_compilers_make() {
     folder.shell("readelf --debug-dump=frames app | grep -q 'def_cfa_expression (DW_OP_breg6'");
     let kymo = [&["env", "KYMO_GPU_CAPTURE=capture"][..], &ON_STAND_INS].concat();
     assert_eq!(
-        folder.record_by(&kymo, &["--launch-stacks"], &["./app", "linked"]).launch_stacks(),
+        folder
+            .record_by(&kymo, &["--launch-stacks"], &["./app", "linked"])
+            .launch_stacks(),
         ["", "realigned;", "with_array;"].map(|it| format!("{it}forward;scale(float*)|1"))
     );
     let capture = std::fs::read(folder.path(folder.shell("ls capture.*").trim())).unwrap();
@@ -137,11 +170,26 @@ fn stacks_that_end_at_one_address_are_told_apart() {
 #[test]
 fn a_graph_that_is_captured_before_a_window_keeps_its_ranges_and_its_stack() {
     let folder = Folder::with_stand_ins(13);
-    for options in [&["--profiler-api"][..], &["--during", "^replays$"], &["--delay", "1"]] {
+    for options in [
+        &["--profiler-api"][..],
+        &["--during", "^replays$"],
+        &["--delay", "1"],
+    ] {
         let recorded = folder.on_stand_ins(options, &["./app", "graph"]);
-        assert_eq!(recorded.rows("kernels", &["name", "calls"]), ["node|3"], "{options:?}");
-        assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), ["replays;captured;node|3"]);
-        assert_eq!(recorded.launch_stacks(), ["build_graph;node|3"], "{options:?}");
+        assert_eq!(
+            recorded.rows("kernels", &["name", "calls"]),
+            ["node|3"],
+            "{options:?}"
+        );
+        assert_eq!(
+            recorded.rows("gpu_by_range", &["stack", "count"]),
+            ["replays;captured;node|3"]
+        );
+        assert_eq!(
+            recorded.launch_stacks(),
+            ["build_graph;node|3"],
+            "{options:?}"
+        );
     }
     folder
         .on_stand_ins(&["--profiler-api"], &["./app", "train"])
@@ -151,8 +199,12 @@ fn a_graph_that_is_captured_before_a_window_keeps_its_ranges_and_its_stack() {
 #[test]
 fn cuda_that_gives_no_data_is_a_gap() {
     let folder = Folder::with_stand_ins(13);
-    folder.on_stand_ins(&[], &["./app", "unseen"]).assert_gap("the driver did not load Kymo");
-    folder.on_stand_ins(&[], &["./app", "nothing", ""]).assert_gap("CUPTI gave no records");
+    folder
+        .on_stand_ins(&[], &["./app", "unseen"])
+        .assert_gap("the driver did not load Kymo");
+    folder
+        .on_stand_ins(&[], &["./app", "nothing", ""])
+        .assert_gap("CUPTI gave no records");
     for harmless in ["unused", "nothing"] {
         let recorded = folder.on_stand_ins(&[], &["./app", harmless]);
         recorded.assert_no_gap("CUDA");
@@ -165,11 +217,21 @@ fn a_libcupti_is_chosen_that_the_driver_can_serve() {
     let folder = Folder::with_stand_ins(12);
     folder.shell("mv libcupti.so.13 libcuda.so.1 && ln -s libcuda.so.1 libcupti.so.12");
     folder.compile("cc -shared -fPIC", "unknown_cupti.c", "libcupti.so.13");
-    let compiler = format!("cc -O1 -I{} -Wl,--no-as-needed libcuda.so.1", tool("cuda12"));
+    let compiler = format!(
+        "cc -O1 -I{} -Wl,--no-as-needed libcuda.so.1",
+        tool("cuda12")
+    );
     folder.compile(&compiler, "gpu_program.c", "app");
-    assert_eq!(folder.on_stand_ins(&[], &["./app", "train"]).calls("cudaLaunchKernel"), 6);
+    assert_eq!(
+        folder
+            .on_stand_ins(&[], &["./app", "train"])
+            .calls("cudaLaunchKernel"),
+        6
+    );
     let with_newer_driver = ["env", "DRIVER_VERSION=13000", "./app", "train"];
-    folder.on_stand_ins(&[], &with_newer_driver).assert_gap("version 990000");
+    folder
+        .on_stand_ins(&[], &with_newer_driver)
+        .assert_gap("version 990000");
 }
 
 #[test]
@@ -190,27 +252,43 @@ fn what_is_lost_is_said_and_the_rest_is_kept() {
     assert_eq!(recorded.report["lost_events"], 12);
 
     for ending in ["killed", "killed-in-burst"] {
-        let output =
-            folder.recording(&[], &["./app", ending]).env("LD_LIBRARY_PATH", ".").output().unwrap();
+        let output = folder
+            .recording(&[], &["./app", ending])
+            .env("LD_LIBRARY_PATH", ".")
+            .output()
+            .unwrap();
         assert_eq!(status(&output), 137);
-        assert_eq!(Recorded::new(&folder, output).rows("kernels", &["calls"]), ["5"], "{ending}");
+        assert_eq!(
+            Recorded::new(&folder, output).rows("kernels", &["calls"]),
+            ["5"],
+            "{ending}"
+        );
     }
     // What is forwarded early is not forwarded again.
     let recorded = folder.on_stand_ins(&[], &["./app", "burst"]);
-    assert_eq!(recorded.rows("kernels", &["name", "calls"]), ["held|1", "scale(float*)|8"]);
+    assert_eq!(
+        recorded.rows("kernels", &["name", "calls"]),
+        ["held|1", "scale(float*)|8"]
+    );
     assert_eq!(recorded.calls("cudaLaunchKernel"), 9);
-    ["GPU operations", "CUPTI"].into_iter().for_each(|it| recorded.assert_no_gap(it));
+    ["GPU operations", "CUPTI"]
+        .into_iter()
+        .for_each(|it| recorded.assert_no_gap(it));
 }
 
 #[test]
 fn a_libcupti_that_is_unknown_or_unusable_is_a_gap() {
     let folder = Folder::with("unknown_cupti.c");
     folder.compile("cc -shared -fPIC", "unknown_cupti.c", "libcupti.so");
-    for (library, gap) in
-        [("./libcupti.so", "version 990000"), ("libm.so.6", "libcupti was not found")]
-    {
-        let output =
-            folder.recording(&[], &["./app"]).env("KYMO_CUPTI_LIBRARY", library).output().unwrap();
+    for (library, gap) in [
+        ("./libcupti.so", "version 990000"),
+        ("libm.so.6", "libcupti was not found"),
+    ] {
+        let output = folder
+            .recording(&[], &["./app"])
+            .env("KYMO_CUPTI_LIBRARY", library)
+            .output()
+            .unwrap();
         assert_eq!(output.stdout, b"1\n");
         Recorded::new(&folder, output).assert_gap(gap);
     }

@@ -6,7 +6,10 @@ use crate::support::{Folder, Recorded};
 
 fn endings(recorded: &Recorded) -> Vec<String> {
     let describe = |process: &serde_json::Value| {
-        format!("{} {} {}", process["command"], process["exit_code"], process["signal"])
+        format!(
+            "{} {} {}",
+            process["command"], process["exit_code"], process["signal"]
+        )
     };
     recorded.list("processes").iter().map(describe).collect()
 }
@@ -35,8 +38,14 @@ fn commands_endings_and_root_regions() {
 fn more_processes_at_once_than_the_table_holds() {
     let folder = Folder::with("idle.c");
     let recorded = folder.sample(&["--no-sample"], &["./app", "crowd", "300"]);
-    assert_eq!(endings(&recorded)[1..], [r#""./app crowd 300" 5 null"#; 300]);
-    assert_eq!((recorded.calls("app"), recorded.list("gaps").len()), (301, 0));
+    assert_eq!(
+        endings(&recorded)[1..],
+        [r#""./app crowd 300" 5 null"#; 300]
+    );
+    assert_eq!(
+        (recorded.calls("app"), recorded.list("gaps").len()),
+        (301, 0)
+    );
 }
 
 #[test]
@@ -50,10 +59,17 @@ fn a_program_is_named_after_its_file_however_it_is_reached() {
     let script =
         format!("./far; PATH=links near; ./script; ./app {long}; RANK=3 WORLD_SIZE=4 ./app; :");
     let recorded = folder.sample(&["--no-sample"], &["sh", "-c", &script]);
-    assert_eq!(recorded.printed(), ["idle", "idle", "idle", "joined", "idle"]);
+    assert_eq!(
+        recorded.printed(),
+        ["idle", "idle", "idle", "joined", "idle"]
+    );
     assert_eq!(recorded.calls("app"), 5);
     let processes = recorded.list("processes");
-    assert!(processes.iter().any(|process| process["command"] == format!("./app {long}")));
+    assert!(
+        processes
+            .iter()
+            .any(|process| process["command"] == format!("./app {long}"))
+    );
     assert!(processes.iter().any(|process| process["command"] == "near"));
 }
 
@@ -69,7 +85,12 @@ fn an_idle_child_joins_when_it_records_or_else_is_a_gap() {
         if mode == "no-files" {
             recorded.assert_gap("could no longer reach Kymo");
         } else {
-            assert_eq!(recorded.list("gaps").len(), 0, "{:#}", recorded.report["gaps"]);
+            assert_eq!(
+                recorded.list("gaps").len(),
+                0,
+                "{:#}",
+                recorded.report["gaps"]
+            );
             assert_eq!(recorded.nesting().callers("late"), ["app"]);
         }
     }

@@ -2,13 +2,17 @@
 
 use crate::support::{Folder, amd_file, assert_refused, succeed, text};
 
-const DATABASES: [&str; 2] =
-    ["rocpd/mi300x_ck_gemm_28_results.db", "rocpd/mi300x_gemm_15_results.db"];
+const DATABASES: [&str; 2] = [
+    "rocpd/mi300x_ck_gemm_28_results.db",
+    "rocpd/mi300x_gemm_15_results.db",
+];
 const JSON: &str = "rocprofv3-json/mi350_908_results.json.gz";
 
 #[test]
 fn databases_keep_their_totals_and_their_rows() {
-    let [Some(first), Some(second)] = DATABASES.map(amd_file) else { return };
+    let [Some(first), Some(second)] = DATABASES.map(amd_file) else {
+        return;
+    };
     let folder = Folder::new();
     // Kymo's exports have rocprofiler-systems' words for the categories, and ids of their own.
     let views = [
@@ -22,7 +26,13 @@ fn databases_keep_their_totals_and_their_rows() {
     for database in [&first, &second] {
         let imported = folder.import(&[database]);
         let own = folder.query(database, &["SELECT name, total_calls, CAST(ROUND(total_duration * 1000) AS INT) FROM top_kernels ORDER BY 1"]);
-        assert_eq!((imported.rows("kernels", &["name", "calls", "total_ns"]), own.len()), (own, 2));
+        assert_eq!(
+            (
+                imported.rows("kernels", &["name", "calls", "total_ns"]),
+                own.len()
+            ),
+            (own, 2)
+        );
         assert_eq!(imported.rocpd(&[], &views), folder.query(database, &views));
         assert_eq!(
             imported.rows("devices", &["name", "architecture"]),
@@ -34,11 +44,17 @@ fn databases_keep_their_totals_and_their_rows() {
     let counts = "SELECT COUNT(*) FROM regions UNION ALL SELECT COUNT(*) FROM kernels UNION ALL SELECT COUNT(*) FROM events_args";
     assert_eq!(merged.rocpd(&[], &[counts]), ["1253", "452", "4794"]);
     assert_eq!(
-        merged.perfetto(&[], &["SELECT COUNT(*) FROM slice", "SELECT COUNT(*) FROM flow"]),
+        merged.perfetto(
+            &[],
+            &["SELECT COUNT(*) FROM slice", "SELECT COUNT(*) FROM flow"]
+        ),
         ["1705", "452"]
     );
     folder.shell(&format!("mv {} both.db", merged.export("rocpd", &[])));
-    assert_eq!(folder.import(&["both.db"]).rocpd(&[], &[counts]), ["1253", "452", "4794"]);
+    assert_eq!(
+        folder.import(&["both.db"]).rocpd(&[], &[counts]),
+        ["1253", "452", "4794"]
+    );
 }
 
 #[test]
@@ -62,7 +78,11 @@ open('sorted.json', 'w').write(json.dumps(whole, sort_keys=True))";
             Vec::from_iter(expected.lines())
         );
         assert_eq!(
-            imported.list("kernels").iter().map(|it| it["calls"].as_u64().unwrap()).sum::<u64>(),
+            imported
+                .list("kernels")
+                .iter()
+                .map(|it| it["calls"].as_u64().unwrap())
+                .sum::<u64>(),
             43_915
         );
     }
@@ -70,19 +90,33 @@ open('sorted.json', 'w').write(json.dumps(whole, sort_keys=True))";
 
 #[test]
 fn reading_commands_take_files_beside_runs_and_leave_nothing_behind() {
-    let Some(database) = amd_file(DATABASES[0]) else { return };
+    let Some(database) = amd_file(DATABASES[0]) else {
+        return;
+    };
     let folder = Folder::new();
     folder.sample(&[], &["true"]);
-    folder.shell(&format!("mkdir tmp 'in?#%41'; cp {database} 'in?#%41/a.db'; chmod -R a-w in*"));
+    folder.shell(&format!(
+        "mkdir tmp 'in?#%41'; cp {database} 'in?#%41/a.db'; chmod -R a-w in*"
+    ));
     let report = succeed(
-        folder.kymo(&["report", "in?#%41/a.db", "run.kymo", "--json"]).env("TMPDIR", "tmp"),
+        folder
+            .kymo(&["report", "in?#%41/a.db", "run.kymo", "--json"])
+            .env("TMPDIR", "tmp"),
     );
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     assert_eq!(
         [&report["processes"], &report["kernels"]].map(|it| it.as_array().unwrap().len()),
         [2, 2]
     );
-    for format in ["perfetto", "rocpd", "chrome", "csv", "json", "parquet", "folded-gpu"] {
+    for format in [
+        "perfetto",
+        "rocpd",
+        "chrome",
+        "csv",
+        "json",
+        "parquet",
+        "folded-gpu",
+    ] {
         succeed(
             folder
                 .kymo(&["export", "in?#%41", "--format", format, "-o", format])
@@ -90,7 +124,9 @@ fn reading_commands_take_files_beside_runs_and_leave_nothing_behind() {
         );
     }
     assert_eq!(
-        folder.shell(&format!("cmp {database} in*/a.db; find tmp in* -mindepth 1; chmod u+w in*")),
+        folder.shell(&format!(
+            "cmp {database} in*/a.db; find tmp in* -mindepth 1; chmod u+w in*"
+        )),
         "in?#%41/a.db\n"
     );
     for run in ["a.kymo", "a-2.kymo"] {
@@ -101,14 +137,24 @@ fn reading_commands_take_files_beside_runs_and_leave_nothing_behind() {
 
 #[test]
 fn a_folder_with_several_formats_counts_once() {
-    let Some(database) = amd_file(DATABASES[0]) else { return };
+    let Some(database) = amd_file(DATABASES[0]) else {
+        return;
+    };
     let folder = Folder::new();
-    let expected = folder.import(&[&database]).rows("kernels", &["name", "calls"]);
+    let expected = folder
+        .import(&[&database])
+        .rows("kernels", &["name", "calls"]);
     folder.shell(&format!("mkdir -p out/host; cp {database} out/host/28_results.db; echo '{{}}' > out/host/28_config.json"));
     folder.exported_table("kernel_trace");
     folder.shell("cp tables/* out/host");
-    assert_eq!(folder.import(&["out"]).rows("kernels", &["name", "calls"]), expected);
-    folder.shell(&format!("mv {} out/host/28_results.json", folder.recorded().export("json", &[])));
+    assert_eq!(
+        folder.import(&["out"]).rows("kernels", &["name", "calls"]),
+        expected
+    );
+    folder.shell(&format!(
+        "mv {} out/host/28_results.json",
+        folder.recorded().export("json", &[])
+    ));
     let imported = folder.import(&["out"]);
     assert_eq!(imported.rows("kernels", &["name", "calls"]), expected);
     assert!(
@@ -119,7 +165,9 @@ fn a_folder_with_several_formats_counts_once() {
 
 #[test]
 fn bad_files_are_refused_by_name_and_line_and_the_old_run_stays() {
-    let [Some(database), Some(json)] = [DATABASES[0], JSON].map(amd_file) else { return };
+    let [Some(database), Some(json)] = [DATABASES[0], JSON].map(amd_file) else {
+        return;
+    };
     let folder = Folder::new();
     folder.import(&[&database]);
     folder.shell(&format!(
@@ -133,7 +181,10 @@ fn bad_files_are_refused_by_name_and_line_and_the_old_run_stays() {
     folder.write("deep.json", format!("{events}{}", "[".repeat(1 << 20)));
     folder.write("long.json", format!("{events}\"{}", "x".repeat(17 << 20)));
     folder.write("typed.json", format!("{events}{{\n\"ph\": 5}}]}}"));
-    folder.write("late.json", format!("{events}{{\"ph\": \"i\", \"ts\": 9e15}}]}}"));
+    folder.write(
+        "late.json",
+        format!("{events}{{\"ph\": \"i\", \"ts\": 9e15}}]}}"),
+    );
     folder.write("twice.json", format!("{events}{{}}]}}\n{{}}"));
     folder.write("long.csv", "x".repeat(2 << 20));
     let cases = [
@@ -167,7 +218,23 @@ fn bad_files_are_refused_by_name_and_line_and_the_old_run_stays() {
             &[&format!("{file:?}"), words],
         );
     }
-    assert_refused(&folder, &["import", "late.json", "-o", "new.kymo"], 1, &["late.json"]);
-    assert_refused(&folder, &["import", &database, "-o", "run.kymo"], 1, &["--force"]);
-    assert_eq!((folder.shell("find run.kymo"), folder.path("new.kymo").exists()), (before, false));
+    assert_refused(
+        &folder,
+        &["import", "late.json", "-o", "new.kymo"],
+        1,
+        &["late.json"],
+    );
+    assert_refused(
+        &folder,
+        &["import", &database, "-o", "run.kymo"],
+        1,
+        &["--force"],
+    );
+    assert_eq!(
+        (
+            folder.shell("find run.kymo"),
+            folder.path("new.kymo").exists()
+        ),
+        (before, false)
+    );
 }

@@ -7,7 +7,11 @@ use crate::support::{Folder, repository, succeed, tool};
 #[test]
 fn traces_of_clang_and_uftrace_give_what_perfetto_finds_in_them() {
     let folder = Folder::with_fib();
-    folder.compile("clang -O2 -c -ftime-trace -ftime-trace-granularity=20", "running.c", "clang.o");
+    folder.compile(
+        "clang -O2 -c -ftime-trace -ftime-trace-granularity=20",
+        "running.c",
+        "clang.o",
+    );
     folder.shell(
         "uftrace record --no-event -P fib ./fib 12; uftrace dump --chrome | gzip > uftrace.json.gz",
     );
@@ -22,7 +26,11 @@ fn traces_of_clang_and_uftrace_give_what_perfetto_finds_in_them() {
         ]));
         let imported = folder.import(&[file]);
         assert!(own.lines().count() > 1, "{own}");
-        assert_eq!(imported.perfetto(&[], &[query]), Vec::from_iter(own.lines()), "{file}");
+        assert_eq!(
+            imported.perfetto(&[], &[query]),
+            Vec::from_iter(own.lines()),
+            "{file}"
+        );
     }
     assert_eq!(folder.recorded().calls("fib"), 465);
 }
@@ -47,10 +55,19 @@ fn torch_profilers_gpu_work_belongs_to_the_calls_that_launched_it() {
     let folder = Folder::new();
     folder.write("trace.json", trace);
     let imported = folder.import(&["trace.json"]);
-    assert_eq!(imported.rows("processes", &["pid", "command", "rank"]), ["40|python3|5"]);
-    assert_eq!(imported.rows("gpu_by_range", &["stack", "count"]), ["step;gemm|1"]);
     assert_eq!(
-        (imported.nesting().callers("aten::mm"), imported.calls("step")),
+        imported.rows("processes", &["pid", "command", "rank"]),
+        ["40|python3|5"]
+    );
+    assert_eq!(
+        imported.rows("gpu_by_range", &["stack", "count"]),
+        ["step;gemm|1"]
+    );
+    assert_eq!(
+        (
+            imported.nesting().callers("aten::mm"),
+            imported.calls("step")
+        ),
         (vec!["forward"], 1)
     );
     let queries = [
@@ -90,7 +107,10 @@ fn spans_that_overlap_or_do_not_end_are_kept_and_the_rest_is_counted() {
     let folder = Folder::new();
     folder.write(
         "trace.json",
-        format!("[{}", String::from_iter(events.map(|it| format!("{it},\n")))),
+        format!(
+            "[{}",
+            String::from_iter(events.map(|it| format!("{it},\n")))
+        ),
     );
     let imported = folder.import(&["trace.json"]);
     let expected = [
@@ -104,7 +124,10 @@ fn spans_that_overlap_or_do_not_end_are_kept_and_the_rest_is_counted() {
     ];
     assert_eq!(imported.rows("regions", &["name", "total_ns"]), expected);
     assert_eq!(
-        (imported.nesting().callers("inner"), &imported.named("counters", "memory used")["max"]),
+        (
+            imported.nesting().callers("inner"),
+            &imported.named("counters", "memory used")["max"]
+        ),
         (vec!["outer"], &json!(35.0))
     );
     for words in [
@@ -116,5 +139,8 @@ fn spans_that_overlap_or_do_not_end_are_kept_and_the_rest_is_counted() {
     ] {
         imported.assert_gap(words);
     }
-    assert_eq!(imported.perfetto(&[], &["SELECT COUNT(*) FROM slice"]), ["7"]);
+    assert_eq!(
+        imported.perfetto(&[], &["SELECT COUNT(*) FROM slice"]),
+        ["7"]
+    );
 }

@@ -3,7 +3,11 @@
 use crate::support::{Folder, Recorded, amd_file, assert_refused, succeed, text};
 
 fn calls(recorded: &Recorded, lists: &[&str]) -> u64 {
-    lists.iter().flat_map(|it| recorded.list(it)).map(|it| it["calls"].as_u64().unwrap()).sum()
+    lists
+        .iter()
+        .flat_map(|it| recorded.list(it))
+        .map(|it| it["calls"].as_u64().unwrap())
+        .sum()
 }
 
 #[test]
@@ -11,13 +15,17 @@ fn every_real_table_gives_what_sqlite_finds_in_it() {
     let Some(data) = amd_file("") else { return };
     let folder = Folder::new();
     // The MI200's table has a column for each counter, and the queries below need a row for each.
-    let files =
-        folder.shell(&format!("find {data} -name '*.csv' | grep -v -e stats -e info -e /mi200/"));
+    let files = folder.shell(&format!(
+        "find {data} -name '*.csv' | grep -v -e stats -e info -e /mi200/"
+    ));
     assert_eq!(files.lines().count(), 16);
     for file in files.lines() {
         let (imported, query) = (folder.import(&[file]), |sql| folder.query_table(file, sql));
         if file.contains("pc_sampling") {
-            let found = imported.report["pc_samples"]["instructions"].as_array().unwrap().iter();
+            let found = imported.report["pc_samples"]["instructions"]
+                .as_array()
+                .unwrap()
+                .iter();
             let mut found =
                 Vec::from_iter(found.map(|it| {
                     format!("{}|{}", it["instruction"].as_str().unwrap(), it["samples"])
@@ -34,7 +42,10 @@ fn every_real_table_gives_what_sqlite_finds_in_it() {
             let sums = "SELECT COUNT(DISTINCT Start_Timestamp), COUNT(DISTINCT Kernel_Name || Counter_Name), printf('%.6e', SUM(Counter_Value)) FROM t";
             let counters = imported.list("gpu_counters");
             let (sum, own) = (
-                counters.iter().map(|it| it["sum"].as_f64().unwrap()).sum::<f64>(),
+                counters
+                    .iter()
+                    .map(|it| it["sum"].as_f64().unwrap())
+                    .sum::<f64>(),
                 query(sums).remove(0),
             );
             let (counts, own_sum) = own.rsplit_once('|').unwrap();
@@ -62,11 +73,16 @@ fn every_real_table_gives_what_sqlite_finds_in_it() {
         }
     }
     assert_eq!(
-        folder.import(&[&format!("{data}rocprofv3-csv/gfx950")]).rows("devices", &["architecture"]),
+        folder
+            .import(&[&format!("{data}rocprofv3-csv/gfx950")])
+            .rows("devices", &["architecture"]),
         ["gfx950"]
     );
     let decode = folder.import(&[&format!("{data}rocprofv3-csv/llm-decode")]);
-    assert_eq!(decode.rows("processes", &["pid"]), ["2684120", "2684167", "2684191"]);
+    assert_eq!(
+        decode.rows("processes", &["pid"]),
+        ["2684120", "2684167", "2684191"]
+    );
     let calls =
         format!(".import --csv {data}rocprofv3-csv/llm-decode/decode_hip_api_trace.csv calls");
     let kernels = calls.replace("hip_api_trace.csv calls", "kernel_trace.csv kernels");
@@ -138,7 +154,13 @@ fn saved(delimiter: &str, change: impl Fn(usize, usize, &str) -> String) -> Stri
 }
 
 fn with_times(change: impl Fn(&str) -> String) -> String {
-    saved(",", |row, column, it| if row > 0 && column >= 6 { change(it) } else { it.into() })
+    saved(",", |row, column, it| {
+        if row > 0 && column >= 6 {
+            change(it)
+        } else {
+            it.into()
+        }
+    })
 }
 
 #[test]
@@ -177,22 +199,42 @@ fn tables_that_were_saved_again_give_the_same() {
         clean.replace('\n', "\r\n"),
         clean.replace('\n', "\r"),
         clean.trim_end().into(),
-        saved(";", |_, column, it| if column == 5 { it.replace('.', ",") } else { it.into() }),
+        saved(";", |_, column, it| {
+            if column == 5 {
+                it.replace('.', ",")
+            } else {
+                it.into()
+            }
+        }),
         saved("\t", |_, _, it| it.into()),
         saved(", ", |_, _, it| it.into()),
         saved(",", |_, _, it| format!("\"{}\"", it.replace('"', "\"\""))),
         // rocprofv3 does not escape quotes.
-        saved(",", |_, column, it| if column == 2 { format!("\"{it}\"") } else { it.into() }),
+        saved(",", |_, column, it| {
+            if column == 2 {
+                format!("\"{it}\"")
+            } else {
+                it.into()
+            }
+        }),
         saved(",", |row, column, _| CLEAN[row][7 - column].into()),
-        saved(
-            ",",
-            |row, _, it| if row == 0 { it.to_uppercase().replace('_', " ") } else { it.into() },
-        ),
+        saved(",", |row, _, it| {
+            if row == 0 {
+                it.to_uppercase().replace('_', " ")
+            } else {
+                it.into()
+            }
+        }),
         format!("sep=,\nMy kernels,,,\n\n{header}\n,,,,,,,\n{rows}\n\n"),
-        format!("{header}\n{}", rows.replacen('\n', &format!("\n{header}\n"), 1)),
+        format!(
+            "{header}\n{}",
+            rows.replacen('\n', &format!("\n{header}\n"), 1)
+        ),
         clean.replace('\n', ",,\n"),
         format!("{clean}# checked\nTotal,3,,1088,,1234.75,3100303706093668,3100303706117676\n"),
-        clean.replace("1024", "1.024E+03").replace("1234.5", "\"1\u{a0}234,5\""),
+        clean
+            .replace("1024", "1.024E+03")
+            .replace("1234.5", "\"1\u{a0}234,5\""),
         clean
             .lines()
             .enumerate()
@@ -227,11 +269,26 @@ fn rounded_and_cut_tables_are_refused_with_their_cause() {
         )
     });
     let cases = [
-        (with_times(|_| "1.55015E+15".into()), "line 2: a spreadsheet has rounded the timestamps"),
-        (with_times(|_| "1,55015E+15".into()), "a spreadsheet has rounded the timestamps"),
-        (with_times(|it| format!("{}0", &it[..15])), "of their 16 digits, 15 are left"),
-        (with_times(|it| format!("{}00000000", &it[..6])), "of their 14 digits, 6 are left"),
-        (format!("{header}\n{}", String::from_iter(doubles)), "to floating point"),
+        (
+            with_times(|_| "1.55015E+15".into()),
+            "line 2: a spreadsheet has rounded the timestamps",
+        ),
+        (
+            with_times(|_| "1,55015E+15".into()),
+            "a spreadsheet has rounded the timestamps",
+        ),
+        (
+            with_times(|it| format!("{}0", &it[..15])),
+            "of their 16 digits, 15 are left",
+        ),
+        (
+            with_times(|it| format!("{}00000000", &it[..6])),
+            "of their 14 digits, 6 are left",
+        ),
+        (
+            format!("{header}\n{}", String::from_iter(doubles)),
+            "to floating point",
+        ),
         (
             clean.replace("1024", "1.02E+3"),
             "line 2: grid_size has \"1.02E+3\", which a spreadsheet has rounded",
@@ -240,24 +297,47 @@ fn rounded_and_cut_tables_are_refused_with_their_cause() {
             clean.replace("1550151853064031", "12:30:05"),
             "line 3: start_timestamp has \"12:30:05\", which is not a whole number",
         ),
-        (clean[..clean.len() - 5].into(), "line 3: the last row is cut"),
+        (
+            clean[..clean.len() - 5].into(),
+            "line 3: the last row is cut",
+        ),
         (clean[..clean.len() - 25].into(), "line 3: the row is cut"),
-        (clean[..clean.rfind("you").unwrap()].into(), "line 3: the row is cut"),
+        (
+            clean[..clean.rfind("you").unwrap()].into(),
+            "line 3: the row is cut",
+        ),
         (
             clean.replace("End_Timestamp", "End"),
             "line 1: the header lacks the column end_timestamp",
         ),
-        (clean.replace("\"Agent 2\",2", "#REF!,#REF!"), "line 3: dispatch_id has \"#REF!\""),
-        (clean.replace("0.25", "NaN"), "line 3: counter_value has \"NaN\""),
+        (
+            clean.replace("\"Agent 2\",2", "#REF!,#REF!"),
+            "line 3: dispatch_id has \"#REF!\"",
+        ),
+        (
+            clean.replace("0.25", "NaN"),
+            "line 3: counter_value has \"NaN\"",
+        ),
         (header.into(), "holds no events"),
         ("name,age\nx,1\n".into(), "line 1: it is not a Kymo run"),
     ];
     for (table, words) in cases {
         folder.write("table.csv", table);
-        assert_refused(&folder, &["import", "table.csv"], 1, &["\"table.csv\"", words]);
+        assert_refused(
+            &folder,
+            &["import", "table.csv"],
+            1,
+            &["\"table.csv\"", words],
+        );
     }
     folder.write("table.csv", with_times(|it| format!("{}0", &it[..15])));
-    assert_eq!(calls(&folder.import(&["table.csv", "--trust-times"]), &["kernels"]), 2);
+    assert_eq!(
+        calls(
+            &folder.import(&["table.csv", "--trust-times"]),
+            &["kernels"]
+        ),
+        2
+    );
 
     folder.write("table.csv", clean.replace("1550151853042437", "7"));
     let imported = folder.import(&["table.csv"]);

@@ -5,9 +5,16 @@ use crate::support::{Folder, Recorded, succeed, text};
 /// Builds `source` as `app` with each compiler at each level, and calls `test` on each.
 fn with_each_build(source: &str, test: impl Fn(&Folder)) {
     let folder = Folder::new();
-    let compilers = if source.ends_with(".cpp") { ["g++", "clang++"] } else { ["gcc", "clang"] };
+    let compilers = if source.ends_with(".cpp") {
+        ["g++", "clang++"]
+    } else {
+        ["gcc", "clang"]
+    };
     let levels = ["-O0", "-O1", "-O2", "-O3", "-Os -fcf-protection"];
-    for (compiler, level) in compilers.into_iter().flat_map(|it| levels.map(|level| (it, level))) {
+    for (compiler, level) in compilers
+        .into_iter()
+        .flat_map(|it| levels.map(|level| (it, level)))
+    {
         for position in ["-fPIE -pie", "-fno-pie -no-pie"] {
             let build = format!("{compiler} {level} {position} -pthread");
             println!("{build}");
@@ -22,7 +29,11 @@ fn with_each_build(source: &str, test: impl Fn(&Folder)) {
 fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
     with_each_build(source, |folder| {
         let recorded = folder.trace(&["./app"]);
-        assert_eq!(recorded.report["functions"]["skipped"], 0, "{:#}", recorded.report["gaps"]);
+        assert_eq!(
+            recorded.report["functions"]["skipped"], 0,
+            "{:#}",
+            recorded.report["gaps"]
+        );
         check(&recorded);
 
         folder.instrument("app", "app.inst", &[]);
@@ -38,13 +49,23 @@ fn for_each_build(source: &str, check: impl Fn(&Recorded)) {
 fn tail_calls_tables_cold_parts_and_every_kind_of_argument() {
     for_each_build("control_flow.c", |recorded| {
         let nesting = recorded.nesting();
-        for name in ["table", "computed_goto", "with_cold_part", "varargs", "red_zone", "compare"] {
+        for name in [
+            "table",
+            "computed_goto",
+            "with_cold_part",
+            "varargs",
+            "red_zone",
+            "compare",
+        ] {
             assert_eq!(nesting.callers(name), ["main"], "{name}");
         }
         assert!(nesting.depth <= 8, "{}", nesting.depth);
         assert_eq!(recorded.calls("frugal"), 20_000);
         assert!(
-            recorded.list("regions").iter().all(|it| !it["name"].to_string().contains(".cold"))
+            recorded
+                .list("regions")
+                .iter()
+                .all(|it| !it["name"].to_string().contains(".cold"))
         );
     });
 }
@@ -56,7 +77,12 @@ fn exceptions_and_threads_that_exit_by_unwinding() {
         assert_eq!(nesting.callers("catcher"), ["main"]);
         assert_eq!(nesting.callers("rethrower"), ["catcher"]);
         let after_catch = nesting.callers("after_catch");
-        assert!(after_catch.iter().all(|it| ["catcher", "main"].contains(it)), "{after_catch:?}");
+        assert!(
+            after_catch
+                .iter()
+                .all(|it| ["catcher", "main"].contains(it)),
+            "{after_catch:?}"
+        );
         assert!(!nesting.callers("clean_up").contains(&"passer"));
         assert_eq!(recorded.region("worker", "unfinished"), 0);
     });
@@ -87,13 +113,18 @@ fn fibers_that_move_between_threads() {
 
 #[test]
 fn signal_handlers_and_backtraces_at_any_instruction() {
-    for_each_build("backtraces.c", |recorded| assert!(recorded.nesting().depth <= 7));
+    for_each_build("backtraces.c", |recorded| {
+        assert!(recorded.nesting().depth <= 7)
+    });
 }
 
 #[test]
 fn backtraces_at_every_single_step() {
     with_each_build("stepping.c", |folder| {
-        for options in [&["--functions"][..], &["--functions", "--loops", "--coverage", "block"]] {
+        for options in [
+            &["--functions"][..],
+            &["--functions", "--loops", "--coverage", "block"],
+        ] {
             let recorded = folder.record_unchanged(options, &["./app"]);
             assert_eq!(text(&recorded.output.stdout), "stepped 1, broken 0\n");
             assert!(recorded.calls("on_step") > 300);
@@ -110,7 +141,10 @@ fn hand_written_code_with_little_room() {
     recorded.assert_counts();
     recorded.assert_gap("holds_data");
     assert_eq!(recorded.report["functions"]["skipped"], 1);
-    assert_eq!(recorded.nesting().callers("shared"), ["main", "starts_with_call"]);
+    assert_eq!(
+        recorded.nesting().callers("shared"),
+        ["main", "starts_with_call"]
+    );
 }
 
 #[test]
@@ -137,7 +171,11 @@ fn stripped_programs_are_traced_by_address() {
         let named = folder.trace(&["./app"]);
         succeed(&mut folder.command(&["strip", "app"]));
         let stripped = folder.record_unchanged(&["--functions"], &["./app"]);
-        let mut counts: Vec<_> = stripped.list("regions").iter().map(|it| &it["calls"]).collect();
+        let mut counts: Vec<_> = stripped
+            .list("regions")
+            .iter()
+            .map(|it| &it["calls"])
+            .collect();
         for region in named.list("regions") {
             let found = counts.iter().position(|calls| **calls == region["calls"]);
             counts.swap_remove(found.unwrap_or_else(|| panic!("{region}")));
@@ -147,10 +185,24 @@ fn stripped_programs_are_traced_by_address() {
 
 #[test]
 fn the_c_and_cpp_libraries_can_be_traced_too() {
-    for source in ["exceptions.cpp", "jumps.c", "fibers.c", "backtraces.c", "control_flow.c"] {
+    for source in [
+        "exceptions.cpp",
+        "jumps.c",
+        "fibers.c",
+        "backtraces.c",
+        "control_flow.c",
+    ] {
         println!("{source}");
         let folder = Folder::new();
-        folder.compile(if source.ends_with(".c") { "gcc -O2" } else { "g++ -O2" }, source, "app");
+        folder.compile(
+            if source.ends_with(".c") {
+                "gcc -O2"
+            } else {
+                "g++ -O2"
+            },
+            source,
+            "app",
+        );
         let recorded = folder.record_unchanged(&["--libraries", "."], &["./app"]);
         recorded.assert_counts();
         assert_eq!(recorded.calls("fflush"), 1);
@@ -167,8 +219,10 @@ fn a_pattern_selects_functions_and_an_empty_choice_is_a_gap() {
         [20_000, 20_000, 0, 0]
     );
 
-    let recorded =
-        folder.record_unchanged(&["--functions=absent", "--libraries", "libabsent"], &["./app"]);
+    let recorded = folder.record_unchanged(
+        &["--functions=absent", "--libraries", "libabsent"],
+        &["./app"],
+    );
     recorded.assert_gap("matches no function");
     recorded.assert_gap("matches no library");
 }
@@ -187,5 +241,7 @@ fn a_binary_that_cannot_be_patched_still_runs() {
     bytes[40..48].fill(0);
     bytes[60..64].fill(0);
     std::fs::write(folder.path("app"), bytes).unwrap();
-    folder.record_unchanged(&["--functions"], &["./app"]).assert_gap("no section headers");
+    folder
+        .record_unchanged(&["--functions"], &["./app"])
+        .assert_gap("no section headers");
 }

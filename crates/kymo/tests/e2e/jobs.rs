@@ -7,13 +7,21 @@ use crate::support::{Folder, as_rank, assert_refused, status, succeed, text};
 
 /// Returns what the ranks wrote to stderr.
 fn launch(commands: impl IntoIterator<Item = Command>) -> String {
-    let start = |mut it: Command| it.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let start = |mut it: Command| {
+        it.stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
     let finish = |it: Child| {
         let output = it.wait_with_output().unwrap();
         assert!(output.status.success(), "{}", text(&output.stderr));
         text(&output.stderr)
     };
-    Vec::from_iter(commands.into_iter().map(start)).into_iter().map(finish).collect()
+    Vec::from_iter(commands.into_iter().map(start))
+        .into_iter()
+        .map(finish)
+        .collect()
 }
 
 /// `fib(10)` on each rank, which is 177 calls.
@@ -30,13 +38,20 @@ fn staggered_recorders_make_one_whole_run_and_force_replaces_only_other_launches
     for (id, options) in [(1, &RUN[..]), (2, &["-o", "run.kymo", "--force"])] {
         // Some start together, and some after others have ended.
         let pause = |index: usize| {
-            std::thread::sleep(Duration::from_millis([0, 0, 0, 0, 3, 0, 20, 250][index % 8]))
+            std::thread::sleep(Duration::from_millis(
+                [0, 0, 0, 0, 3, 0, 20, 250][index % 8],
+            ))
         };
         let said = launch(
-            job(&folder, id, 64, options).enumerate().map(|(index, it)| (pause(index), it).1),
+            job(&folder, id, 64, options)
+                .enumerate()
+                .map(|(index, it)| (pause(index), it).1),
         );
         let recorded = folder.recorded();
-        assert_eq!((recorded.list("ranks").len(), recorded.calls("fib")), (64, 64 * 177));
+        assert_eq!(
+            (recorded.list("ranks").len(), recorded.calls("fib")),
+            (64, 64 * 177)
+        );
         assert!(
             recorded.report["complete"] == true
                 && said.matches("). Next: kymo report").count() == 1,
@@ -86,7 +101,12 @@ fn absent_ranks_are_named_unless_they_were_left_out() {
     recorded.assert_gap("The record of rank 3 is cut");
     assert_eq!(recorded.calls("fib"), 3 * 177);
 
-    let said = launch(job(&folder, 2, 6, &["-o", "run.kymo", "--force", "--ranks", "1,3-4"]));
+    let said = launch(job(
+        &folder,
+        2,
+        6,
+        &["-o", "run.kymo", "--force", "--ranks", "1,3-4"],
+    ));
     let recorded = folder.recorded();
     assert_eq!(recorded.rows("ranks", &["rank"]), ["1", "3", "4"]);
     assert_eq!(said.matches("). Next: kymo report").count(), 1);
@@ -95,22 +115,38 @@ fn absent_ranks_are_named_unless_they_were_left_out() {
         succeed(&mut folder.kymo(&["report", "run.kymo", "--json", "--ranks", "3-9"]))
             .contains("\"calls\": 354")
     );
-    assert_refused(&folder, &["report", "run.kymo", "--ranks", "0"], 2, &["ranks 1, 3-4"]);
-    assert_refused(&folder, &["report", "run.kymo", "--ranks", "4-3"], 2, &["0,4-7"]);
+    assert_refused(
+        &folder,
+        &["report", "run.kymo", "--ranks", "0"],
+        2,
+        &["ranks 1, 3-4"],
+    );
+    assert_refused(
+        &folder,
+        &["report", "run.kymo", "--ranks", "4-3"],
+        2,
+        &["0,4-7"],
+    );
 }
 
 #[test]
 fn names_are_expanded_and_a_requeued_job_gets_a_new_run() {
     let folder = Folder::with_fib();
     launch(job(&folder, 71, 2, &["-o", "%job%/%hostname%-%rank%.kymo"]));
-    assert_eq!(folder.shell("ls 71 | sed s/$(uname -n)/host/"), "host-0.kymo\nhost-1.kymo\n");
+    assert_eq!(
+        folder.shell("ls 71 | sed s/$(uname -n)/host/"),
+        "host-0.kymo\nhost-1.kymo\n"
+    );
     for restarts in ["0", "1"] {
         launch(
             job(&folder, 72, 2, &RUN)
                 .map(|mut it| (_ = it.env("SLURM_RESTART_COUNT", restarts), it).1),
         );
     }
-    assert_eq!(folder.shell("ls run.kymo run-restart1.kymo | grep -c part-"), "4\n");
+    assert_eq!(
+        folder.shell("ls run.kymo run-restart1.kymo | grep -c part-"),
+        "4\n"
+    );
     let mixed = succeed(&mut folder.kymo(&["report", "run.kymo", "run-restart1.kymo"]));
     assert!(mixed.contains("2 different jobs"), "{mixed}");
 
@@ -124,11 +160,16 @@ fn torchrun_gives_ranks_inside_and_outside_kymo() {
     let variables =
         "MASTER_ADDR=localhost MASTER_PORT=1 TORCHELASTIC_RUN_ID=none WORLD_SIZE=2 RANK=$rank";
     let ranks = |kymo: &str| format!("for rank in 0 1; do {variables} {kymo} ./fib 25; done");
-    folder.shell(&ranks(&format!("{} run -o run.kymo --", crate::support::KYMO)));
+    folder.shell(&ranks(&format!(
+        "{} run -o run.kymo --",
+        crate::support::KYMO
+    )));
     assert_eq!(folder.recorded().rows("ranks", &["rank"]), ["0", "1"]);
     // They have ended before the recorder hears of them.
-    let script =
-        format!("kill -STOP $PPID; {}; kill -CONT $PPID", ranks("").replace("SIZE=2", "SIZE=4"));
+    let script = format!(
+        "kill -STOP $PPID; {}; kill -CONT $PPID",
+        ranks("").replace("SIZE=2", "SIZE=4")
+    );
     let outside = folder.sample(&[], &["sh", "-c", &script]);
     assert_eq!(outside.rows("ranks", &["rank"]), ["0", "1"]);
     outside.assert_gap("no record of ranks 2-3");
@@ -137,21 +178,39 @@ fn torchrun_gives_ranks_inside_and_outside_kymo() {
 #[test]
 fn a_spool_is_moved_into_the_run_or_else_named() {
     let folder = Folder::with_fib();
-    launch(job(&folder, 1, 2, &["-o", "run.kymo", "--spool", "local/%job%"]));
+    launch(job(
+        &folder,
+        1,
+        2,
+        &["-o", "run.kymo", "--spool", "local/%job%"],
+    ));
     let recorded = folder.recorded();
     assert!(recorded.calls("fib") == 354 && recorded.report["complete"] == true);
     recorded.assert_no_gap("spool");
     assert_eq!(folder.shell("ls local/1"), "");
 
     folder
-        .record(&["--spool", "local"], &["sh", "-c", "sleep 0.5; kill -9 $PPID"])
+        .record(
+            &["--spool", "local"],
+            &["sh", "-c", "sleep 0.5; kill -9 $PPID"],
+        )
         .assert_gap("still in its spool");
     assert!(
-        folder.shell(&format!("{} report local/*.kymo", crate::support::KYMO)).contains("sleep")
+        folder
+            .shell(&format!("{} report local/*.kymo", crate::support::KYMO))
+            .contains("sleep")
     );
     assert_refused(
         &folder,
-        &["run", "-o", "new.kymo", "--spool", "fib/below", "--", "true"],
+        &[
+            "run",
+            "-o",
+            "new.kymo",
+            "--spool",
+            "fib/below",
+            "--",
+            "true",
+        ],
         125,
         &["fib/below"],
     );
@@ -166,7 +225,10 @@ fn the_recorder_moves_to_its_cpus_and_the_program_stays() {
     let script =
         format!("sleep 0.3; {own}; grep -h Cpus_allowed_list /proc/$PPID/task/*/status | uniq");
     let recorded = folder.sample(&["--recorder-cpus", last], &["sh", "-c", &script]);
-    assert_eq!(text(&recorded.output.stdout), format!("{all}Cpus_allowed_list:\t{last}\n"));
+    assert_eq!(
+        text(&recorded.output.stdout),
+        format!("{all}Cpus_allowed_list:\t{last}\n")
+    );
     for cpus in ["first", "100000"] {
         assert_refused(
             &folder,
@@ -189,7 +251,12 @@ fn ranks_share_an_export() {
             4,
         )
     };
-    assert_eq!(launch((0..4).map(export)).matches("its share of the 3 parts").count(), 1);
+    assert_eq!(
+        launch((0..4).map(export))
+            .matches("its share of the 3 parts")
+            .count(),
+        1
+    );
     let counts = folder.shell("for db in out*; do echo $db $(sqlite3 $db \"SELECT COUNT(*) FROM regions WHERE name = 'fib'\"); done");
     assert_eq!(counts, "out-0.db 177\nout-1.db 177\nout-2.db 177\n");
 }
@@ -197,11 +264,17 @@ fn ranks_share_an_export() {
 #[test]
 fn folders_do_not_mix_exports_silently() {
     let folder = Folder::with_fib();
-    let export =
-        |format| folder.kymo(&["export", "run.kymo", "--format", format, "-o", format, "--force"]);
+    let export = |format| {
+        folder.kymo(&[
+            "export", "run.kymo", "--format", format, "-o", format, "--force",
+        ])
+    };
     launch(job(&folder, 1, 3, &RUN));
     launch((0..2).map(|rank| as_rank(export("csv"), 2, rank, 2)));
-    assert_eq!(folder.shell("echo csv*; ls csv*/*_function_trace.csv | wc -l"), "csv-0 csv-1\n3\n");
+    assert_eq!(
+        folder.shell("echo csv*; ls csv*/*_function_trace.csv | wc -l"),
+        "csv-0 csv-1\n3\n"
+    );
 
     assert!(!launch([export("parquet")]).contains("warning"));
     // As if that run had used a GPU.
@@ -228,9 +301,19 @@ fn the_shell_of_an_allocation_is_no_rank() {
 #[test]
 fn ranks_with_runs_of_their_own_each_export_theirs() {
     let folder = Folder::with_fib();
-    launch(job(&folder, 1, 3, &["-o", "r%rank%.kymo", "--format", "chrome"]));
+    launch(job(
+        &folder,
+        1,
+        3,
+        &["-o", "r%rank%.kymo", "--format", "chrome"],
+    ));
     assert_eq!(folder.shell("ls r?.kymo/*.json | wc -l"), "3\n");
-    let said = launch(job(&folder, 2, 2, &["-o", "%hostname%.kymo", "--format", "chrome"]));
+    let said = launch(job(
+        &folder,
+        2,
+        2,
+        &["-o", "%hostname%.kymo", "--format", "chrome"],
+    ));
     assert_eq!(said.matches("cannot wait for its other ranks").count(), 1);
 }
 
@@ -240,11 +323,18 @@ fn exporters_that_share_parquet_out_never_write_one_partition() {
     for (id, run) in [(1, "a.kymo"), (2, "b.kymo")] {
         launch(job(&folder, id, 2, &["-o", run]));
     }
-    let export = |to| folder.kymo(&["export", "a.kymo", "b.kymo", "--format", "parquet", "-o", to]);
+    let export = |to| {
+        folder.kymo(&[
+            "export", "a.kymo", "b.kymo", "--format", "parquet", "-o", to,
+        ])
+    };
     launch((0..3).map(|rank| as_rank(export("shared"), 3, rank, 3)));
     launch([export("alone")]);
-    let files =
-        |name| folder.shell(&format!("cd {name}; find . -type f | sed 's,[^/]*$,,' | sort"));
+    let files = |name| {
+        folder.shell(&format!(
+            "cd {name}; find . -type f | sed 's,[^/]*$,,' | sort"
+        ))
+    };
     assert_eq!(files("shared"), files("alone"));
 }
 
@@ -253,5 +343,8 @@ fn ranks_do_not_take_another_tools_folder_for_a_run() {
     let folder = Folder::with_fib();
     folder.write("run.kymo/part-00000", "rows");
     let output = job(&folder, 1, 2, &RUN).next().unwrap().output().unwrap();
-    assert_eq!((status(&output), &*folder.shell("ls run.kymo")), (125, "part-00000\n"));
+    assert_eq!(
+        (status(&output), &*folder.shell("ls run.kymo")),
+        (125, "part-00000\n")
+    );
 }

@@ -10,18 +10,30 @@ use crate::support::{Folder, KYMO, conda_python, status, succeed, text};
 fn runs(folder: &Folder) -> Vec<String> {
     let describe = |name: &str| {
         let report = succeed(&mut folder.kymo(&["report", name, "--json"]));
-        assert!(!report.contains("no record of") && !report.contains("different jobs"), "{report}");
+        assert!(
+            !report.contains("no record of") && !report.contains("different jobs"),
+            "{report}"
+        );
         let parts = folder.shell(&format!("ls {name} | cut -d- -f3"));
-        let ranks = parts.lines().map(|rank| rank.parse::<u32>().unwrap().to_string());
+        let ranks = parts
+            .lines()
+            .map(|rank| rank.parse::<u32>().unwrap().to_string());
         format!("{name}: {}", Vec::from_iter(ranks).join(" "))
     };
-    folder.shell("LC_ALL=C ls -d *.kymo").lines().map(describe).collect()
+    folder
+        .shell("LC_ALL=C ls -d *.kymo")
+        .lines()
+        .map(describe)
+        .collect()
 }
 
 /// The ranks of each run, for runs whose names have an id.
 fn sorted_ranks(folder: &Folder) -> Vec<String> {
-    let mut ranks =
-        Vec::from_iter(runs(folder).iter().map(|run| run.split_once(": ").unwrap().1.into()));
+    let mut ranks = Vec::from_iter(
+        runs(folder)
+            .iter()
+            .map(|run| run.split_once(": ").unwrap().1.into()),
+    );
     ranks.sort();
     ranks
 }
@@ -33,7 +45,11 @@ fn rank_command(folder: &Folder, variables: &str, launch: u32, rank: u32, size: 
         .replace("{rank}", &rank.to_string())
         .replace("{size}", &size.to_string());
     let mut command = folder.kymo(&["run", "--no-sample"]);
-    command.envs(variables.split(' ').map(|variable| variable.split_once('=').unwrap()));
+    command.envs(
+        variables
+            .split(' ')
+            .map(|variable| variable.split_once('=').unwrap()),
+    );
     command
 }
 
@@ -41,7 +57,9 @@ fn rank_command(folder: &Folder, variables: &str, launch: u32, rank: u32, size: 
 fn launch(folder: &Folder, variables: &str, launch: u32, size: u32, options: &[&str]) {
     for rank in (0..size).rev() {
         succeed(
-            rank_command(folder, variables, launch, rank, size).args(options).args(["--", "true"]),
+            rank_command(folder, variables, launch, rank, size)
+                .args(options)
+                .args(["--", "true"]),
         );
     }
 }
@@ -77,9 +95,17 @@ fn launchers_are_known_by_their_variables() {
         for (id, size) in [(1, 3), (2, 3), (3, 2)] {
             launch(&folder, &variables, id, size, &[]);
         }
-        assert_eq!(sorted_ranks(&folder), ["0 1", "0 1 2", "0 1 2"], "{variables}");
+        assert_eq!(
+            sorted_ranks(&folder),
+            ["0 1", "0 1 2", "0 1 2"],
+            "{variables}"
+        );
         // Each has an id of its own, so none needs a number.
-        assert_eq!(folder.shell("ls -d true-????????.kymo | wc -l"), "3\n", "{variables}");
+        assert_eq!(
+            folder.shell("ls -d true-????????.kymo | wc -l"),
+            "3\n",
+            "{variables}"
+        );
     }
 }
 
@@ -90,7 +116,13 @@ fn launches_with_one_id_get_runs_of_their_own() {
         launch(&folder, STATIC_TORCHRUN, 0, size, &["-o", "%step%.kymo"]);
     }
     for chosen in ["0", "1"] {
-        launch(&folder, STATIC_TORCHRUN, 0, 2, &["-o", "chosen%step%.kymo", "--ranks", chosen]);
+        launch(
+            &folder,
+            STATIC_TORCHRUN,
+            0,
+            2,
+            &["-o", "chosen%step%.kymo", "--ranks", chosen],
+        );
     }
     let expected = [
         "0-2.kymo: 0 1",
@@ -109,10 +141,21 @@ fn a_rank_that_an_earlier_launch_lacks_does_not_join_its_run() {
     // Kymo finds torchrun among its ancestors by name. This stand-in only starts the worker.
     folder.write("torchrun", "\"$@\"; exit");
     let start = |rank: u32| {
-        let words =
-            ["sh", "torchrun", KYMO, "run", "--no-sample", "-o", "%step%.kymo", "--", "true"];
+        let words = [
+            "sh",
+            "torchrun",
+            KYMO,
+            "run",
+            "--no-sample",
+            "-o",
+            "%step%.kymo",
+            "--",
+            "true",
+        ];
         let worker = rank_command(&folder, STATIC_TORCHRUN, 0, rank, 2);
-        let variables = worker.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        let variables = worker
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?)));
         succeed(folder.command(&words).envs(variables));
     };
     let set_claim_time = |run: &str, time: &str| {
@@ -133,11 +176,25 @@ fn a_rank_that_an_earlier_launch_lacks_does_not_join_its_run() {
 fn force_leaves_nothing_of_a_launch_with_the_same_id() {
     let folder = Folder::new();
     for (size, ranks) in [(3, "0 1 2"), (3, "0 1 2"), (2, "0 1"), (3, "0 1 2")] {
-        launch(&folder, STATIC_TORCHRUN, 0, size, &["-o", "run.kymo", "--force"]);
+        launch(
+            &folder,
+            STATIC_TORCHRUN,
+            0,
+            size,
+            &["-o", "run.kymo", "--force"],
+        );
         assert_eq!(runs(&folder), [format!("run.kymo: {ranks}")]);
     }
     let mut again = rank_command(&folder, STATIC_TORCHRUN, 0, 1, 3);
-    assert_eq!(status(&again.args(["-o", "run.kymo", "--", "true"]).output().unwrap()), 125);
+    assert_eq!(
+        status(
+            &again
+                .args(["-o", "run.kymo", "--", "true"])
+                .output()
+                .unwrap()
+        ),
+        125
+    );
     // A run that has been emptied is free, whatever hidden files stay.
     folder.shell("rm -r run.kymo/*");
     launch(&folder, STATIC_TORCHRUN, 0, 3, &["-o", "run.kymo"]);
@@ -152,32 +209,48 @@ fn a_rank_in_the_middle_of_a_launch_lists_no_shared_folder() {
     folder.compile("cc -shared -fPIC", "listed_folders.c", "listed.so");
     let run_rank = |rank: u32, library: &str| {
         let mut command = rank_command(&folder, &variables, 1, rank, 4);
-        command.args(["-o", "run.kymo", "--force", "--", "true"]).env("LD_PRELOAD", library);
+        command
+            .args(["-o", "run.kymo", "--force", "--", "true"])
+            .env("LD_PRELOAD", library);
         let said = text(&command.output().unwrap().stderr);
         let is_shared =
             |line: &&str| line.starts_with("listed run.kymo") && !line.contains("part-");
         said.lines().filter(is_shared).count()
     };
     run_rank(0, "");
-    assert_eq!([run_rank(1, "./listed.so"), run_rank(2, "./listed.so")], [0, 0]);
-    assert!(run_rank(3, "./listed.so") > 0, "the last rank reads the run for its summary");
+    assert_eq!(
+        [run_rank(1, "./listed.so"), run_rank(2, "./listed.so")],
+        [0, 0]
+    );
+    assert!(
+        run_rank(3, "./listed.so") > 0,
+        "the last rank reads the run for its summary"
+    );
 }
 
 /// torchrun on the loopback interface, up to the worker's command.
 fn torchrun(folder: &Folder, python: &str, options: &str) -> Command {
     let mut command = folder.command(&["timeout", "120", python, "-m", "torch.distributed.run"]);
-    command.args(options.split(' ')).args(["--log-dir=logs", "--no-python", KYMO, "run"]);
+    command
+        .args(options.split(' '))
+        .args(["--log-dir=logs", "--no-python", KYMO, "run"]);
     command.envs([("GLOO_SOCKET_IFNAME", "lo"), ("OMP_NUM_THREADS", "1")]);
     command
 }
 
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 #[test]
 fn torchrun_with_a_fixed_port_is_relaunched_with_fewer_ranks() {
-    let Some(python) = conda_python("torch") else { return };
+    let Some(python) = conda_python("torch") else {
+        return;
+    };
     let (folder, port) = (Folder::new(), free_port());
     for (size, ranks) in [(3, "0 1 2"), (2, "0 1")] {
         let options =
@@ -191,7 +264,9 @@ fn torchrun_with_a_fixed_port_is_relaunched_with_fewer_ranks() {
 
 #[test]
 fn torchruns_nodes_write_one_run_after_a_restart() {
-    let Some(python) = conda_python("torch") else { return };
+    let Some(python) = conda_python("torch") else {
+        return;
+    };
     let (folder, port) = (Folder::new(), free_port());
     // In the first attempt, rank 1 fails once both have started. Only its node counts a restart.
     let worker = "[ -e started$RANK ] && exit; touch started$RANK; [ $RANK = 0 ] && exec sleep 100
@@ -203,7 +278,10 @@ fn torchruns_nodes_write_one_run_after_a_restart() {
     let nodes = [0, 1].map(|_| {
         let mut node = torchrun(&folder, &python, &options);
         node.args(["-o", "run.kymo", "--", "sh", "-c", worker]);
-        node.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+        node.stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     });
     for output in nodes.map(|node| node.wait_with_output().unwrap()) {
         assert!(output.status.success(), "{}", text(&output.stderr));

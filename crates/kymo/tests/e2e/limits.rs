@@ -22,20 +22,35 @@ fn max_size() {
             "--max-size",
         );
         let stored = succeed(&mut folder.command(&["sh", "-c", "cat run.kymo/*/* | wc -c"]));
-        assert!((bytes / 2..=bytes).contains(&stored.trim().parse().unwrap()), "{stored}");
+        assert!(
+            (bytes / 2..=bytes).contains(&stored.trim().parse().unwrap()),
+            "{stored}"
+        );
     }
 }
 
 /// Runs `script` after `mount`, in a mount namespace of its own. `$0` is Kymo.
 fn with_mounts<'a>(folder: &'a Folder, mount: &str, script: &str) -> Option<Recorded<'a>> {
     let isolated = ["unshare", "--map-root-user", "--mount", "sh", "-c"];
-    if !folder.command(&isolated).arg(mount).status().unwrap().success() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must allow mount namespaces");
+    if !folder
+        .command(&isolated)
+        .arg(mount)
+        .status()
+        .unwrap()
+        .success()
+    {
+        assert!(
+            std::env::var("CI").as_deref() != Ok("true"),
+            "CI must allow mount namespaces"
+        );
         eprintln!("skipped: this user cannot make a mount namespace");
         return None;
     }
     let mut command = folder.command(&isolated);
-    command.args([&format!("{mount} && {script}"), KYMO]).args(MANY).env("TMPDIR", folder.path(""));
+    command
+        .args([&format!("{mount} && {script}"), KYMO])
+        .args(MANY)
+        .env("TMPDIR", folder.path(""));
     Some(Recorded::new(folder, command.output().unwrap()))
 }
 
@@ -59,7 +74,15 @@ fn a_full_dev_shm_and_a_noexec_temporary_folder_cost_nothing() {
 #[test]
 fn a_limit_on_file_size() {
     let folder = Folder::with("endings.c");
-    let limited = ["prlimit", "--fsize=5000000", KYMO, "run", "--functions", "-o", "run.kymo"];
+    let limited = [
+        "prlimit",
+        "--fsize=5000000",
+        KYMO,
+        "run",
+        "--functions",
+        "-o",
+        "run.kymo",
+    ];
     let output = folder.command(&limited).args(MANY).output().unwrap();
     assert_stopped_early(&Recorded::new(&folder, output), "File too large");
 }
@@ -67,6 +90,15 @@ fn a_limit_on_file_size() {
 #[test]
 fn max_size_counts_the_names_and_paths_of_samples() {
     let folder = Folder::with_deep("-DPAD=16");
-    folder.sample(&["--max-size", "16K"], &["./deep", "10000", "200"]).assert_gap("--max-size");
-    assert!(folder.shell("cat run.kymo/*/* | wc -c").trim().parse::<u32>().unwrap() <= 16 << 10);
+    folder
+        .sample(&["--max-size", "16K"], &["./deep", "10000", "200"])
+        .assert_gap("--max-size");
+    assert!(
+        folder
+            .shell("cat run.kymo/*/* | wc -c")
+            .trim()
+            .parse::<u32>()
+            .unwrap()
+            <= 16 << 10
+    );
 }

@@ -10,7 +10,10 @@ fn a_killed_program_keeps_every_call_and_its_open_regions_are_flagged() {
     for signal in [SIGKILL, SIGSEGV] {
         let recorded = folder.trace(&["./app", "signal", &signal.to_string()]);
         assert_eq!(recorded.calls("work"), 1_234_567);
-        assert_eq!(["main", "die", "work"].map(|it| recorded.region(it, "unfinished")), [1, 1, 0]);
+        assert_eq!(
+            ["main", "die", "work"].map(|it| recorded.region(it, "unfinished")),
+            [1, 1, 0]
+        );
         let process = &recorded.list("processes")[0];
         assert!(process["signal"] == signal && process["exit_code"].is_null());
     }
@@ -26,7 +29,10 @@ fn sigterm_and_then_sigkill() {
     live.work(234);
     live.signal(live.program, SIGKILL);
     let (_, recorded) = live.finish();
-    assert_eq!((status(&recorded.output), recorded.calls("work")), (128 + SIGKILL, 1234));
+    assert_eq!(
+        (status(&recorded.output), recorded.calls("work")),
+        (128 + SIGKILL, 1234)
+    );
     assert_eq!(recorded.report["complete"], true);
 }
 

@@ -47,7 +47,9 @@ fn follow(page: &str, variables: &[(&str, &str)], programs: &[(&str, &str)]) {
             script += &format!("cat >{name} <<'END OF FILE'\n{body}\nEND OF FILE\n");
         } else {
             assert!(kind.starts_with("sh needs="), "{page}: {kind}");
-            body.replace("\\\n", "").lines().for_each(|line| assert_flags_exist(&folder, line));
+            body.replace("\\\n", "")
+                .lines()
+                .for_each(|line| assert_flags_exist(&folder, line));
         }
     }
     assert!(!expected.is_empty(), "{page} shows no output");
@@ -55,13 +57,20 @@ fn follow(page: &str, variables: &[(&str, &str)], programs: &[(&str, &str)]) {
     // `timeout` ends the whole group, should a page wait for ever.
     let script = format!("exec >printed 2>&1; PATH=$PWD/bin:$PATH\n{script}");
     let mut shell = folder.command(&["timeout", "120", "bash", "-eo", "pipefail", "-c", &script]);
-    let status = shell.envs(variables.iter().copied()).process_group(0).status().unwrap();
+    let status = shell
+        .envs(variables.iter().copied())
+        .process_group(0)
+        .status()
+        .unwrap();
     let printed = std::fs::read_to_string(folder.path("printed")).unwrap();
     assert!(status.success(), "{page}: {status}\n{printed}");
     let outputs = Vec::from_iter(printed.split(NEXT_BLOCK));
     for (block, line) in expected {
         let output = outputs[block];
-        assert!(output.lines().any(|it| matches(line, it)), "{page}: no {line:?} in\n{output}");
+        assert!(
+            output.lines().any(|it| matches(line, it)),
+            "{page}: no {line:?} in\n{output}"
+        );
     }
 }
 
@@ -69,16 +78,29 @@ fn follow(page: &str, variables: &[(&str, &str)], programs: &[(&str, &str)]) {
 fn matches(pattern: &str, line: &str) -> bool {
     let squeezed = |text: &str| format!(" {} ", Vec::from_iter(text.split_whitespace()).join(" "));
     let (pattern, line) = (squeezed(pattern), squeezed(line));
-    let mut pieces = pattern.split("...").map(|it| if it == " " { "" } else { it });
-    pieces.try_fold(&*line, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+    let mut pieces = pattern
+        .split("...")
+        .map(|it| if it == " " { "" } else { it });
+    pieces
+        .try_fold(&*line, |rest, piece| Some(rest.split_once(piece)?.1))
+        .is_some()
 }
 
 /// An unknown flag fails before `--help` is reached.
 fn assert_flags_exist(folder: &Folder, line: &str) {
     let words = Vec::from_iter(line.split_whitespace().take_while(|it| *it != "#"));
-    for (index, _) in words.iter().enumerate().filter(|(_, it)| matches!(**it, "kymo" | "/kymo")) {
+    for (index, _) in words
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| matches!(**it, "kymo" | "/kymo"))
+    {
         let own = words[index + 1..].iter().take_while(|it| **it != "--");
-        succeed(folder.kymo(&[]).args(own.map(|it| it.trim_matches('\''))).arg("--help"));
+        succeed(
+            folder
+                .kymo(&[])
+                .args(own.map(|it| it.trim_matches('\'')))
+                .arg("--help"),
+        );
     }
 }
 
@@ -109,7 +131,9 @@ fn gpu() {
 
 #[test]
 fn pytorch() {
-    let Some(python) = conda_python("torch") else { return };
+    let Some(python) = conda_python("torch") else {
+        return;
+    };
     follow("pytorch", &[], &[("python", &python)]);
 }
 
@@ -125,7 +149,10 @@ fn mpi_and_slurm() {
         ("OMPI_MCA_btl", "self,vader"),
         ("UCX_TLS", "self,sm"),
     ];
-    let programs = [("mpicc", "/usr/bin/mpicc.openmpi"), ("mpirun", "/usr/bin/mpirun.openmpi")];
+    let programs = [
+        ("mpicc", "/usr/bin/mpicc.openmpi"),
+        ("mpirun", "/usr/bin/mpirun.openmpi"),
+    ];
     follow("mpi-and-slurm", &variables, &programs);
 }
 

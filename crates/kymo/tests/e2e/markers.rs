@@ -4,7 +4,11 @@ use crate::support::{Folder, tool};
 
 fn folder() -> Folder {
     let folder = Folder::new();
-    folder.compile(&format!("cc -O2 -pthread -I{}", tool("cuda13")), "markers.c", "app");
+    folder.compile(
+        &format!("cc -O2 -pthread -I{}", tool("cuda13")),
+        "markers.c",
+        "app",
+    );
     folder
 }
 
@@ -28,9 +32,15 @@ fn ranges_nest_by_domain_and_recursion_counts_once() {
     ];
     assert_eq!(recorded.region_names(), names);
     let [nest, outer] = ["nest", "outer é"].map(|it| recorded.region(it, "total_ns"));
-    assert!(recorded.calls("nest") == 3 && (60_000_000..outer).contains(&nest), "{nest} {outer}");
+    assert!(
+        recorded.calls("nest") == 3 && (60_000_000..outer).contains(&nest),
+        "{nest} {outer}"
+    );
     assert_eq!(
-        [recorded.region("nest", "self_ns"), recorded.region("outer é", "self_ns")],
+        [
+            recorded.region("nest", "self_ns"),
+            recorded.region("outer é", "self_ns")
+        ],
         [nest, outer - nest]
     );
 
@@ -54,11 +64,21 @@ fn ranges_open_windows() {
     let folder = folder();
     let cases = [
         ("--during", "^nest$", &["nest"][..]),
-        ("--during", "handed", &["handed on", "inside", "pthread_create", "pthread_join"]),
+        (
+            "--during",
+            "handed",
+            &["handed on", "inside", "pthread_create", "pthread_join"],
+        ),
         (
             "--start-at",
             "^handed on$",
-            &["handed on", "inside", "left open", "pthread_create", "pthread_join"],
+            &[
+                "handed on",
+                "inside",
+                "left open",
+                "pthread_create",
+                "pthread_join",
+            ],
         ),
     ];
     for (flag, pattern, names) in cases {

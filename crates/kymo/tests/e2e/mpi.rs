@@ -24,7 +24,11 @@ fn counts_are_exact_with(mpi: Mpi, compiler: &str) {
     let folder = Folder::new();
     folder.compile(&format!("{compiler} -O2 -g"), "mpi_calls.c", "app");
     let _turn = alone();
-    for (ranks, command) in [(2, &["./app"][..]), (4, &["./app"]), (2, &["./app", "threaded"])] {
+    for (ranks, command) in [
+        (2, &["./app"][..]),
+        (4, &["./app"]),
+        (2, &["./app", "threaded"]),
+    ] {
         let answer = succeed(&mut mpi.launch(&folder, ranks, command));
         std::fs::remove_file(folder.path("tallies")).unwrap();
         let recorded = mpi.record(&folder, ranks, &[], command);
@@ -35,9 +39,17 @@ fn counts_are_exact_with(mpi: Mpi, compiler: &str) {
             recorded.rows("ranks", &["rank"]),
             Vec::from_iter((0..ranks).map(|it| it.to_string()))
         );
-        assert_eq!(text(&recorded.output.stderr).matches("Next: kymo report").count(), 1);
+        assert_eq!(
+            text(&recorded.output.stderr)
+                .matches("Next: kymo report")
+                .count(),
+            1
+        );
         assert!(
-            recorded.list("regions").iter().all(|it| it["category"] != "ucx"),
+            recorded
+                .list("regions")
+                .iter()
+                .all(|it| it["category"] != "ucx"),
             "MPI's own calls are shown"
         );
         recorded.assert_no_gap("rank");
@@ -70,13 +82,20 @@ fn kymo_may_run_the_launcher() {
         recorded.assert_tallies();
         assert_ring(&recorded, 2);
         assert_eq!(recorded.rows("ranks", &["rank"]), ["0", "1"]);
-        assert_eq!(folder.sample(&["--ranks", "1"], &command).rows("ranks", &["rank"]), ["1"]);
+        assert_eq!(
+            folder
+                .sample(&["--ranks", "1"], &command)
+                .rows("ranks", &["rank"]),
+            ["1"]
+        );
     }
 }
 
 #[test]
 fn fortran_is_recorded_through_both_modules() {
-    for (mpi, module) in Mpi::BOTH.into_iter().flat_map(|it| [(it, "mpi"), (it, "mpi_f08 -DTYPED")])
+    for (mpi, module) in Mpi::BOTH
+        .into_iter()
+        .flat_map(|it| [(it, "mpi"), (it, "mpi_f08 -DTYPED")])
     {
         let (folder, _turn) = (Folder::new(), alone());
         folder.compile(
@@ -115,9 +134,19 @@ fn perfetto_shows_a_process_for_each_rank_and_an_arrow_for_each_message() {
     let arrows = (2 * (TO_NEXT[0] - 3)).to_string();
     assert_eq!(
         recorded.perfetto(&[], &queries),
-        ["app rank 0", "app rank 1", &arrows, "0|1|400|0", "1|1|400|0", "1|1000"]
+        [
+            "app rank 0",
+            "app rank 1",
+            &arrows,
+            "0|1|400|0",
+            "1|1|400|0",
+            "1|1000"
+        ]
     );
-    assert_eq!(recorded.in_perfetto("chrome", &[], &queries[..1]), ["app rank 0", "app rank 1"]);
+    assert_eq!(
+        recorded.in_perfetto("chrome", &[], &queries[..1]),
+        ["app rank 0", "app rank 1"]
+    );
     assert_eq!(
         recorded.rocpd(
             &["--ranks", "1"],
@@ -129,22 +158,39 @@ fn perfetto_shows_a_process_for_each_rank_and_an_arrow_for_each_message() {
 
 #[test]
 fn the_late_rank_is_named() {
-    for (mpi, ranks, late) in
-        [(Mpi::Open, 4, 2), (Mpi::Open, 2, 0), (Mpi::Mpich, 4, 3), (Mpi::Mpich, 2, 1)]
-    {
+    for (mpi, ranks, late) in [
+        (Mpi::Open, 4, 2),
+        (Mpi::Open, 2, 0),
+        (Mpi::Mpich, 4, 3),
+        (Mpi::Mpich, 2, 1),
+    ] {
         let (folder, _turn) = (mpi.with("mpi_steps.c"), alone());
-        let recorded = mpi.record(&folder, ranks, &[], &["./app", "12", "late", &late.to_string()]);
+        let recorded = mpi.record(
+            &folder,
+            ranks,
+            &[],
+            &["./app", "12", "late", &late.to_string()],
+        );
         assert!(
             recorded
                 .rows("findings", &["kind", "rank"])
                 .contains(&format!("rank_straggler|{late}"))
         );
-        let spread =
-            recorded.list("over_ranks").iter().find(|it| it["name"] == "MPI_Allreduce").unwrap();
+        let spread = recorded
+            .list("over_ranks")
+            .iter()
+            .find(|it| it["name"] == "MPI_Allreduce")
+            .unwrap();
         let [least, mean, most] =
             ["min_ns", "mean_ns", "max_ns"].map(|it| spread[it].as_u64().unwrap());
-        assert!(spread["min_rank"] == late && least < mean && mean < most, "{spread}");
-        assert_eq!(mean, recorded.region("MPI_Allreduce", "total_ns") / u64::from(ranks));
+        assert!(
+            spread["min_rank"] == late && least < mean && mean < most,
+            "{spread}"
+        );
+        assert_eq!(
+            mean,
+            recorded.region("MPI_Allreduce", "total_ns") / u64::from(ranks)
+        );
         assert!(
             text(&recorded.output.stderr).contains(&format!("The others wait for rank {late}"))
         );
@@ -154,8 +200,17 @@ fn the_late_rank_is_named() {
 #[test]
 fn a_killed_rank_is_named_and_the_rest_merge() {
     let (folder, _turn) = (Mpi::Open.with("mpi_steps.c"), alone());
-    let job = [KYMO, "run", "-o", "run.kymo", "--", "./app", "5", "die", "1"];
-    assert!(!Mpi::Open.launch(&folder, 3, &job).output().unwrap().status.success());
+    let job = [
+        KYMO, "run", "-o", "run.kymo", "--", "./app", "5", "die", "1",
+    ];
+    assert!(
+        !Mpi::Open
+            .launch(&folder, 3, &job)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     let recorded = folder.recorded();
     recorded.assert_gap("Signal 9 killed rank 1");
     assert_eq!(recorded.calls("MPI_Allreduce"), 15);
@@ -165,7 +220,9 @@ fn a_killed_rank_is_named_and_the_rest_merge() {
 fn a_job_that_is_killed_while_hung_shows_each_ranks_open_call() {
     for mpi in Mpi::BOTH {
         let (folder, _turn) = (mpi.with("mpi_steps.c"), alone());
-        let words = [KYMO, "run", "-o", "run.kymo", "--", "./app", "1", "hang", "1"];
+        let words = [
+            KYMO, "run", "-o", "run.kymo", "--", "./app", "1", "hang", "1",
+        ];
         let mut job = mpi
             .launch(&folder, 3, &words)
             .stdout(Stdio::null())
@@ -201,7 +258,11 @@ fn a_job_that_is_killed_while_hung_shows_each_ranks_open_call() {
 fn an_unknown_mpi_is_left_alone() {
     let folder = Folder::new();
     folder.compile("cc -shared -fPIC", "unknown_mpi.c", "libmpi.so");
-    folder.compile("cc -DPROGRAM -Wl,--no-as-needed ./libmpi.so", "unknown_mpi.c", "app");
+    folder.compile(
+        "cc -DPROGRAM -Wl,--no-as-needed ./libmpi.so",
+        "unknown_mpi.c",
+        "app",
+    );
     let recorded = folder.sample(&[], &["./app"]);
     recorded.assert_gap("neither Open MPI's nor");
     assert_eq!(recorded.calls("MPI_Barrier"), 0);

@@ -20,7 +20,11 @@ impl Chance {
     fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mix = |it: u64, shift: u32, factor| (it ^ it >> shift).wrapping_mul(factor);
-        let mixed = mix(mix(self.0, 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb);
+        let mixed = mix(
+            mix(self.0, 30, 0xbf58_476d_1ce4_e5b9),
+            27,
+            0x94d0_49bb_1331_11eb,
+        );
         mix(mixed, 31, 1) as usize % bound
     }
 
@@ -40,21 +44,32 @@ impl Chance {
 
 /// Inputs that have once broken a promise are tried too.
 fn survives(name: &str, target: fn(&[u8]) -> bool, seeds: &[Vec<u8>], rounds: usize) {
-    assert_eq!(seeds.iter().position(|it| !target(it)), None, "a seed is refused");
+    assert_eq!(
+        seeds.iter().position(|it| !target(it)),
+        None,
+        "a seed is refused"
+    );
     if let Some(corpus) = std::env::var_os("KYMO_CORPUS").map(|it| Path::new(&it).join(name)) {
         fs::create_dir_all(&corpus).unwrap();
         let write = |(index, seed)| fs::write(corpus.join(format!("seed-{index}")), seed).unwrap();
         seeds.iter().enumerate().for_each(write);
     }
     let known = fs::read_dir(repository(&format!("crates/kymo-fuzz/faults/{name}")));
-    known.into_iter().flatten().for_each(|it| _ = target(&fs::read(it.unwrap().path()).unwrap()));
+    known
+        .into_iter()
+        .flatten()
+        .for_each(|it| _ = target(&fs::read(it.unwrap().path()).unwrap()));
     let rounds = std::env::var("KYMO_ROUNDS").map_or(rounds, |it| it.parse().unwrap());
     let breaks = |round: &usize| {
         let (mut chance, mut input) = (Chance(*round as u64), seeds[round % seeds.len()].clone());
         (0..=chance.below(4)).for_each(|_| chance.change(&mut input));
         catch_unwind(|| target(&input)).is_err()
     };
-    assert_eq!(Vec::from_iter((0..rounds).filter(breaks)), [0; 0], "these rounds have panicked");
+    assert_eq!(
+        Vec::from_iter((0..rounds).filter(breaks)),
+        [0; 0],
+        "these rounds have panicked"
+    );
 }
 
 /// In order.
@@ -83,10 +98,17 @@ fn rings() {
         ring_item(Kind::Message, message as u32, payload.len() as u32, payload)
     };
     let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
-    let call =
-        |id, pointer| [Kind::Enter, Kind::Exit].map(|it| ring_item(it, id, pointer, &[])).concat();
+    let call = |id, pointer| {
+        [Kind::Enter, Kind::Exit]
+            .map(|it| ring_item(it, id, pointer, &[]))
+            .concat()
+    };
     let start = message(Message::ThreadStart, b"\x07\0\0\0worker\0\0");
-    let name = [words(&[(Library::Mpi as u64) << 32, 0]), b"MPI_Send".to_vec()].concat();
+    let name = [
+        words(&[(Library::Mpi as u64) << 32, 0]),
+        b"MPI_Send".to_vec(),
+    ]
+    .concat();
     let synthetic = [
         start.clone(),
         message(Message::Name, &name),
@@ -103,7 +125,13 @@ fn rings() {
         message(Message::ThreadEnd, b"worker"),
     ];
     let mut seeds = vec![synthetic.concat()];
-    for name in ["copies", "managed", "counted", "device-counted-mixed", "pc-memory"] {
+    for name in [
+        "copies",
+        "managed",
+        "counted",
+        "device-counted-mixed",
+        "pc-memory",
+    ] {
         let bytes = captured(name);
         let messages = kymo_gpu::capture::decode(&bytes).flat_map(|it| message(it.0, it.1));
         seeds.push(start.iter().copied().chain(messages).collect());
@@ -116,7 +144,11 @@ fn binaries() {
     let folder = Folder::new();
     // Without padding to pages, most changes hit something.
     let compile = |(compiler, source): (&str, &str)| {
-        folder.compile(&format!("{compiler} -pthread -Wl,-z,noseparate-code"), source, "app");
+        folder.compile(
+            &format!("{compiler} -pthread -Wl,-z,noseparate-code"),
+            source,
+            "app",
+        );
         fs::read(folder.path("app")).unwrap()
     };
     let sources = [
@@ -144,7 +176,12 @@ fn imports() {
 fn definitions_of_counters() {
     let shipped = fs::read(repository("crates/kymo-gpu/src/derived/shipped.yaml")).unwrap();
     let dense = "a: {architectures: {amd: {expression: 'reduce(select(b, [DIMENSION_XCC=[0]]), max, [DIMENSION_XCC]) / (1.5 - b)'}}}\nb: {architectures: {amd: {expression: 'accumulate(c, HIGH_RES) * 2'}}}";
-    survives("counters", kymo_fuzz::counters, &[shipped, dense.into()], 2000);
+    survives(
+        "counters",
+        kymo_fuzz::counters,
+        &[shipped, dense.into()],
+        2000,
+    );
 }
 
 #[test]

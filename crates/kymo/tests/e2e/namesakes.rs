@@ -10,7 +10,10 @@ fn sources() -> String {
 
 fn with_statics(flags: &str) -> Folder {
     let folder = Folder::new();
-    folder.shell(&format!("cc -O2 {flags} '{0}/main.c' '{0}/other.c' -o app", sources()));
+    folder.shell(&format!(
+        "cc -O2 {flags} '{0}/main.c' '{0}/other.c' -o app",
+        sources()
+    ));
     folder
 }
 
@@ -23,7 +26,10 @@ fn called<'a>(rows: &'a Value, name: &str) -> Vec<&'a Value> {
 }
 
 fn labels<'a>(rows: &'a Value, name: &str) -> Vec<&'a str> {
-    called(rows, name).iter().map(|row| row["label"].as_str().unwrap()).collect()
+    called(rows, name)
+        .iter()
+        .map(|row| row["label"].as_str().unwrap())
+        .collect()
 }
 
 fn sampled<'a>(recorded: &'a Recorded) -> &'a Value {
@@ -37,14 +43,21 @@ fn statics_stay_apart_and_the_copies_of_one_function_stay_together() {
         let recorded = folder.sample(&["--functions"], &["./app"]);
         for rows in [sampled(&recorded), &recorded.report["regions"]] {
             let helpers = called(rows, "helper");
-            assert!(helpers.iter().all(|row| row["module"].as_str().unwrap().ends_with("/app")));
+            assert!(
+                helpers
+                    .iter()
+                    .all(|row| row["module"].as_str().unwrap().ends_with("/app"))
+            );
             let files = Vec::from_iter(helpers.iter().map(|row| row["file"].as_str().unwrap()));
             let mut files = Vec::from_iter(files.into_iter().map(kymo_store::file_name));
             files.sort_unstable();
             assert_eq!(files, ["main.c", "other.c"], "{flags}");
             assert_eq!(labels(rows, "split"), ["split"], "{flags}");
         }
-        assert_eq!(labels(sampled(&recorded), "helper"), ["helper [main.c]", "helper [other.c]"]);
+        assert_eq!(
+            labels(sampled(&recorded), "helper"),
+            ["helper [main.c]", "helper [other.c]"]
+        );
         if flags == "-g" {
             assert_eq!(labels(sampled(&recorded), "in_header"), ["in_header"]);
             assert_eq!(labels(sampled(&recorded), "inlined"), ["inlined"]);
@@ -63,7 +76,9 @@ fn every_output_has_the_labels() {
     assert!(light > 0 && heavy > light, "{:?}", folded.0);
 
     let mut outputs = vec![succeed(&mut folder.kymo(&["report", "run.kymo"]))];
-    for format in ["perfetto", "chrome", "rocpd", "pprof", "firefox", "timemory"] {
+    for format in [
+        "perfetto", "chrome", "rocpd", "pprof", "firefox", "timemory",
+    ] {
         outputs.push(folder.shell(&format!("gzip -cdf {}", recorded.export(format, &[]))));
     }
     succeed(&mut folder.kymo(&["report", "run.kymo", "--html", "page.html"]));
@@ -76,8 +91,9 @@ fn every_output_has_the_labels() {
     for (wish, calls) in [("helper", 60), ("helper [other.c]", 30)] {
         let report = succeed(&mut folder.kymo(&["report", "run.kymo", "--json", "--within", wish]));
         let report: Value = serde_json::from_str(&report).unwrap();
-        let found =
-            called(&report["regions"], "helper").into_iter().flat_map(|row| row["calls"].as_u64());
+        let found = called(&report["regions"], "helper")
+            .into_iter()
+            .flat_map(|row| row["calls"].as_u64());
         assert_eq!(found.sum::<u64>(), calls);
     }
 }
@@ -90,8 +106,16 @@ fn lambdas_and_closures_are_functions_of_their_own() {
         let recorded = folder.sample(&[], &["./app"]);
         let lambdas = labels(sampled(&recorded), "::operator()");
         let owners = Vec::from_iter(lambdas.iter().flat_map(|label| label.split("::").next()));
-        assert_eq!(owners, ["both()", "both()", "parse()", "solve()"], "{lambdas:?}");
-        assert_eq!(labels(sampled(&recorded), "twice"), ["twice(int)"], "{compiler}");
+        assert_eq!(
+            owners,
+            ["both()", "both()", "parse()", "solve()"],
+            "{lambdas:?}"
+        );
+        assert_eq!(
+            labels(sampled(&recorded), "twice"),
+            ["twice(int)"],
+            "{compiler}"
+        );
     }
     folder.compile("rustc -O -g", "namesakes/closures.rs", "app");
     let recorded = folder.sample(&[], &["./app"]);
@@ -110,11 +134,18 @@ fn python_functions_of_one_name_stay_apart() {
         let regions = &recorded.report["regions"];
         assert_eq!(
             labels(regions, "forward"),
-            ["Decoder.forward", "Encoder.forward", "forward [layers.py]", "forward [model.py]"]
+            [
+                "Decoder.forward",
+                "Encoder.forward",
+                "forward [layers.py]",
+                "forward [model.py]"
+            ]
         );
         // Before 3.11, sampled methods have bare names, and only their first lines differ.
         let mut lines = Vec::from_iter(
-            called(sampled(&recorded), "forward").iter().flat_map(|row| row["first_line"].as_u64()),
+            called(sampled(&recorded), "forward")
+                .iter()
+                .flat_map(|row| row["first_line"].as_u64()),
         );
         lines.sort_unstable();
         assert_eq!(lines, [7, 8, 13, 18]);
@@ -147,9 +178,20 @@ fn diff_matches_namesakes_after_a_move_an_edit_and_a_renaming() {
     for kind in ["function", "region"] {
         let helpers = called(&report["changes"], "helper");
         let helpers = Vec::from_iter(helpers.into_iter().filter(|row| row["kind"] == kind));
-        let [same, slower] = helpers[..] else { panic!("{helpers:#?}") };
-        assert!(same["percent"].is_f64() && same["label"] == "helper [main.c]", "{same}");
-        assert!(slower["change_ns"].as_i64() > same["change_ns"].as_i64(), "{slower}");
-        assert!(slower["percent"].is_f64() && slower["significant"] == true, "{slower}");
+        let [same, slower] = helpers[..] else {
+            panic!("{helpers:#?}")
+        };
+        assert!(
+            same["percent"].is_f64() && same["label"] == "helper [main.c]",
+            "{same}"
+        );
+        assert!(
+            slower["change_ns"].as_i64() > same["change_ns"].as_i64(),
+            "{slower}"
+        );
+        assert!(
+            slower["percent"].is_f64() && slower["significant"] == true,
+            "{slower}"
+        );
     }
 }

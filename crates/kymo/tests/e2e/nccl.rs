@@ -4,13 +4,21 @@ use kymo_store::Run;
 
 use crate::support::{Folder, Recorded, as_rank, reclock, replay, succeed, tool};
 
-const MATCHES: [&str; 6] =
-    ["id", "size", "collectives", "matched_collectives", "messages", "matched_messages"];
+const MATCHES: [&str; 6] = [
+    "id",
+    "size",
+    "collectives",
+    "matched_collectives",
+    "messages",
+    "matched_messages",
+];
 
 fn with_nccl() -> Folder {
     let folder = Folder::with_stand_ins(13);
-    let compiler =
-        format!("cc -O1 -pthread -I{} -Wl,--no-as-needed libcupti.so.13", tool("cuda13"));
+    let compiler = format!(
+        "cc -O1 -pthread -I{} -Wl,--no-as-needed libcupti.so.13",
+        tool("cuda13")
+    );
     folder.compile(&compiler, "nccl_program.c", "nccl");
     folder
 }
@@ -20,7 +28,9 @@ fn record(folder: &Folder, run: &str, size: u32, options: &[&str], ranks: &[&str
     folder.shell(&format!("rm -rf {run}"));
     for (rank, steps) in (0..).zip(ranks) {
         let mut kymo = folder.kymo(&["run", "--no-sample", "-o", run]);
-        kymo.args(options).args(["--", "./nccl"]).args(steps.split_whitespace());
+        kymo.args(options)
+            .args(["--", "./nccl"])
+            .args(steps.split_whitespace());
         succeed(as_rank(kymo, 1, rank, size).env("LD_LIBRARY_PATH", "."));
     }
 }
@@ -32,7 +42,9 @@ fn job<'a>(folder: &'a Folder, ranks: &[&str]) -> Recorded<'a> {
 
 /// These figures of each member of the first communicator.
 fn members(recorded: &Recorded, keys: &[&str]) -> Vec<String> {
-    let members = recorded.list("communicators")[0]["members"].as_array().unwrap();
+    let members = recorded.list("communicators")[0]["members"]
+        .as_array()
+        .unwrap();
     let row = |member: &serde_json::Value| {
         Vec::from_iter(keys.iter().map(|key| member[key].to_string())).join("|")
     };
@@ -56,14 +68,26 @@ fn collectives_and_messages_are_matched_within_their_communicators() {
     );
     assert_eq!(
         recorded.rows("communicators", &MATCHES),
-        ["0x0000000000000001|3|3|3|1|1", "0x0000000000000002|2|1|1|1|1"]
+        [
+            "0x0000000000000001|3|3|3|1|1",
+            "0x0000000000000002|2|1|1|1|1"
+        ]
     );
-    assert_eq!(recorded.rows("communicators", &["conflicting"]), ["false", "false"]);
     assert_eq!(
-        members(&recorded, &["rank", "last_called", "last_finished", "kernels"]),
+        recorded.rows("communicators", &["conflicting"]),
+        ["false", "false"]
+    );
+    assert_eq!(
+        members(
+            &recorded,
+            &["rank", "last_called", "last_finished", "kernels"]
+        ),
         ["0|3|3|3", "1|3|3|2", "2|3|3|3"]
     );
-    assert_eq!(recorded.rows("communication", &["from", "to", "bytes"]), ["0|2|100", "1|2|7"]);
+    assert_eq!(
+        recorded.rows("communication", &["from", "to", "bytes"]),
+        ["0|2|100", "1|2|7"]
+    );
     recorded.assert_no_gap("NCCL");
     // With a window, the report reads the events and not each part's summary.
     let from_events = succeed(&mut folder.kymo(&["report", "run.kymo", "--from", "0.000001"]));
@@ -79,7 +103,11 @@ fn real_nccl_gives_each_communicator_its_calls_and_kernels() {
         let operations = communicator["operations"].as_array().unwrap().iter();
         let each =
             operations.map(|one| format!("{} {}", one["name"].as_str().unwrap(), one["calls"]));
-        format!("{} ranks: {}", communicator["size"], Vec::from_iter(each).join(", "))
+        format!(
+            "{} ranks: {}",
+            communicator["size"],
+            Vec::from_iter(each).join(", ")
+        )
     };
     assert_eq!(
         Vec::from_iter(recorded.list("communicators").iter().map(calls)),
@@ -88,11 +116,17 @@ fn real_nccl_gives_each_communicator_its_calls_and_kernels() {
             "2 ranks: AllReduce 10"
         ]
     );
-    assert_eq!(members(&recorded, &["last_called", "last_finished", "kernels"]), ["21|21|41"]);
+    assert_eq!(
+        members(&recorded, &["last_called", "last_finished", "kernels"]),
+        ["21|21|41"]
+    );
     recorded.assert_no_gap("NCCL");
 
     let recorded = replay(&folder, "collective-graph", |_| ());
-    assert_eq!(members(&recorded, &["last_called", "last_finished", "kernels"]), ["2|2|31"]);
+    assert_eq!(
+        members(&recorded, &["last_called", "last_finished", "kernels"]),
+        ["2|2|31"]
+    );
 }
 
 #[test]
@@ -102,9 +136,16 @@ fn a_rank_that_skips_or_changes_a_collective_shows() {
     let report = || succeed(&mut folder.kymo(&["report", "run.kymo"]));
     let recorded = job(&folder, &[first, "CommInitRank:1:1:2 AllReduce:1:8"]);
     assert_eq!(recorded.rows("communicators", &MATCHES[2..4]), ["2|1"]);
-    assert!(report().contains("collective 2 has no call from rank 1"), "{}", report());
+    assert!(
+        report().contains("collective 2 has no call from rank 1"),
+        "{}",
+        report()
+    );
 
-    let recorded = job(&folder, &[first, "CommInitRank:1:1:2 AllReduce:1:8 Broadcast:1:8:0"]);
+    let recorded = job(
+        &folder,
+        &[first, "CommInitRank:1:1:2 AllReduce:1:8 Broadcast:1:8:0"],
+    );
     assert_eq!(recorded.rows("communicators", &["conflicting"]), ["true"]);
 }
 
@@ -113,36 +154,63 @@ fn a_communicator_that_is_made_without_its_hash_is_described_only_if_that_is_cer
     let folder = with_nccl();
     for (steps, known) in [
         ("CommInitRank:0:1:4 AllReduce:7:8", "1"),
-        ("CommInitRank:0:1:4 CommInitRank:0:2:4 AllReduce:7:8", "null"),
-        ("CommInitRank:0:1:4 CommInitRank:0:2:4 AllReduce:7:8 CommDestroy:7:2:4", "2"),
+        (
+            "CommInitRank:0:1:4 CommInitRank:0:2:4 AllReduce:7:8",
+            "null",
+        ),
+        (
+            "CommInitRank:0:1:4 CommInitRank:0:2:4 AllReduce:7:8 CommDestroy:7:2:4",
+            "2",
+        ),
     ] {
-        assert_eq!(members(&job(&folder, &[steps]), &["rank_in_communicator"]), [known], "{steps}");
+        assert_eq!(
+            members(&job(&folder, &[steps]), &["rank_in_communicator"]),
+            [known],
+            "{steps}"
+        );
     }
 }
 
 #[test]
 fn replays_of_a_graph_belong_to_the_captured_call() {
     let folder = with_nccl();
-    let recorded = job(&folder, &["CommInitRank:1:0:1 capture AllReduce:1:8 replay replay replay"]);
-    assert_eq!(members(&recorded, &["last_called", "last_finished", "kernels"]), ["1|1|3"]);
+    let recorded = job(
+        &folder,
+        &["CommInitRank:1:0:1 capture AllReduce:1:8 replay replay replay"],
+    );
+    assert_eq!(
+        members(&recorded, &["last_called", "last_finished", "kernels"]),
+        ["1|1|3"]
+    );
 }
 
 #[test]
 fn a_helper_threads_kernel_is_tied_to_a_call_only_if_no_other_can_have_caused_it() {
     let folder = with_nccl();
-    let recorded =
-        job(&folder, &["defer AllReduce:1:8 helper AllReduce:2:8 defer AllReduce:1:8 helper"]);
+    let recorded = job(
+        &folder,
+        &["defer AllReduce:1:8 helper AllReduce:2:8 defer AllReduce:1:8 helper"],
+    );
     assert_eq!(members(&recorded, &["last_finished", "kernels"]), ["2|2"]);
     recorded.assert_no_gap("NCCL");
-    job(&folder, &["defer AllReduce:1:8 defer AllReduce:2:8 helper helper"])
-        .assert_gap("2 kernels of NCCL or RCCL are tied to no collective");
+    job(
+        &folder,
+        &["defer AllReduce:1:8 defer AllReduce:2:8 helper helper"],
+    )
+    .assert_gap("2 kernels of NCCL or RCCL are tied to no collective");
 }
 
 #[test]
 fn calls_before_a_window_keep_the_numbers_right() {
     let folder = with_nccl();
     let steps = "CommInitRank:1:0:1 AllReduce:1:8 AllReduce:1:8 Broadcast:1:8:0 sleep:100";
-    record(&folder, "run.kymo", 1, &["--start-at", "ncclBroadcast"], &[steps]);
+    record(
+        &folder,
+        "run.kymo",
+        1,
+        &["--start-at", "ncclBroadcast"],
+        &[steps],
+    );
     let recorded = folder.recorded();
     assert_eq!(recorded.rows("communicators", &["collectives"]), ["1"]);
     assert_eq!(members(&recorded, &["last_called"]), ["3"]);
@@ -152,10 +220,16 @@ fn calls_before_a_window_keep_the_numbers_right() {
 fn what_cannot_be_matched_is_a_gap() {
     let folder = with_nccl();
     let recorded = job(&folder, &["OldSend:0:4096:1"]);
-    assert_eq!(recorded.rows("collectives", &["name", "bytes"]), ["ncclSend|4096"]);
+    assert_eq!(
+        recorded.rows("collectives", &["name", "bytes"]),
+        ["ncclSend|4096"]
+    );
     recorded.assert_gap("Use NCCL 2.25");
-    job(&folder, &["GroupStart AllReduce:1:8 AllReduce:2:8 GroupEnd"])
-        .assert_gap("1 kernels of NCCL or RCCL are tied to no collective");
+    job(
+        &folder,
+        &["GroupStart AllReduce:1:8 AllReduce:2:8 GroupEnd"],
+    )
+    .assert_gap("1 kernels of NCCL or RCCL are tied to no collective");
 }
 
 /// The basis and the offset of the second host's clock, if each of these parts of `true.kymo` had a host of its own
@@ -165,9 +239,14 @@ fn second_clock(folder: &Folder, parts: [usize; 2], error_ns: u64) -> (String, i
     let run = folder.path("run.kymo");
     folder.shell("rm -rf run.kymo");
     reclock(&truth.parts[parts[0]].folder, &run, 0, |time| time);
-    reclock(&truth.parts[parts[1]].folder, &run, 1, |time| time + error_ns);
+    reclock(&truth.parts[parts[1]].folder, &run, 1, |time| {
+        time + error_ns
+    });
     let clock = folder.recorded().list("clocks")[1].clone();
-    (clock["basis"].as_str().unwrap().into(), clock["offset_ns"].as_i64().unwrap())
+    (
+        clock["basis"].as_str().unwrap().into(),
+        clock["offset_ns"].as_i64().unwrap(),
+    )
 }
 
 /// Both ranks are one recording, so their collectives coincide exactly.
@@ -175,7 +254,10 @@ fn second_clock(folder: &Folder, parts: [usize; 2], error_ns: u64) -> (String, i
 fn clocks_are_aligned_by_the_collectives_of_a_communicator() {
     let folder = with_nccl();
     for (steps, clock) in [
-        ("AllReduce:1:8 sleep:2 ".repeat(20), "communication -5000000"),
+        (
+            "AllReduce:1:8 sleep:2 ".repeat(20),
+            "communication -5000000",
+        ),
         (
             "capture AllReduce:1:8 ".to_owned() + &"replay sleep:2 ".repeat(20),
             "communication -5000000",
@@ -196,14 +278,23 @@ fn unrelated_sub_groups_do_not_move_a_clock_that_is_right() {
     record(&folder, "true.kymo", 2, &[], &[&first, &second]);
     // The offset that is left is that of the recorders' readings of the time of day.
     let (basis, offset_ns) = second_clock(&folder, [0, 1], 0);
-    assert!(basis == "wall_time" && offset_ns.abs() < 100_000, "{basis} {offset_ns}");
+    assert!(
+        basis == "wall_time" && offset_ns.abs() < 100_000,
+        "{basis} {offset_ns}"
+    );
 }
 
 #[test]
 fn ranks_that_group_their_calls_differently_still_pair_the_same_collectives() {
     let folder = with_nccl();
     let grouped = "GroupStart AllReduce:1:8 AllReduce:2:8 GroupEnd AllReduce:1:8";
-    record(&folder, "run.kymo", 2, &[], &[grouped, "AllReduce:1:8 AllReduce:1:8"]);
+    record(
+        &folder,
+        "run.kymo",
+        2,
+        &[],
+        &[grouped, "AllReduce:1:8 AllReduce:1:8"],
+    );
     let run = Run::open(&[folder.path("run.kymo")]).unwrap();
     let keys = |part: usize| Vec::from_iter(run.parts[part].meetings.iter().map(|one| one.key));
     assert_eq!(keys(0), keys(1)[1..]);

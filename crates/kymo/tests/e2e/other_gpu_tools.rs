@@ -6,7 +6,10 @@ const SESSION: &str = "5 kernels, 5 in time, 10 calls";
 
 /// A folder with `cupti_tool.c` as `./tool`, on this stand-in with the headers of CUDA 13.
 fn with_tool(stand_in: &str, linker_flags: &str) -> Folder {
-    let (folder, compiler) = (Folder::new(), format!("cc -O1 -pthread -I{}", tool("cuda13")));
+    let (folder, compiler) = (
+        Folder::new(),
+        format!("cc -O1 -pthread -I{}", tool("cuda13")),
+    );
     let library = format!("{compiler} -shared -fPIC -Wl,-Bsymbolic");
     folder.compile(&library, stand_in, "libcupti.so.13");
     let program = format!("{compiler} {linker_flags} -Wl,--no-as-needed libcupti.so.13");
@@ -18,7 +21,11 @@ fn with_tool(stand_in: &str, linker_flags: &str) -> Folder {
 fn record<'a>(folder: &'a Folder, arguments: &[&str], expected: &str) -> Recorded<'a> {
     let command = [&["./tool"], arguments].concat();
     let recorded = folder.on_stand_ins(&["--launch-stacks"], &command);
-    assert_eq!(recorded.printed().join(" "), [expected; 2].join(" "), "{arguments:?}");
+    assert_eq!(
+        recorded.printed().join(" "),
+        [expected; 2].join(" "),
+        "{arguments:?}"
+    );
     recorded.assert_gap("a GPU profiler of its own");
     recorded.assert_no_gap("GPU operations");
     recorded.assert_no_gap("CUPTI answered");
@@ -33,7 +40,11 @@ fn kernels(recorded: &Recorded) -> Vec<String> {
 fn a_tool_gets_cupti_however_it_finds_it_and_kymo_resumes() {
     for binding in ["-Wl,-z,lazy", "-Wl,-z,now"] {
         let folder = with_tool("cupti_stand_in.c", binding);
-        let alone = succeed(folder.command(&["./tool", "finalizing"]).env("LD_LIBRARY_PATH", "."));
+        let alone = succeed(
+            folder
+                .command(&["./tool", "finalizing"])
+                .env("LD_LIBRARY_PATH", "."),
+        );
         assert_eq!(Vec::from_iter(alone.lines()), [SESSION; 2]);
         for arguments in [&["finalizing"][..], &["finalizing", "libcupti.so.13"]] {
             let recorded = record(&folder, arguments, SESSION);
@@ -63,9 +74,15 @@ fn kymo_reads_along_with_a_tool_like_pytorchs_that_never_unsubscribes() {
     assert_eq!(kernels(&recorded), ["after|4", "before|3", "during|10"]);
     // Stacks come from callbacks, for which Kymo borrows the tool's subscription.
     let stacks = recorded.launch_stacks();
-    assert!(stacks.iter().any(|stack| stack.ends_with("after|4")), "{stacks:?}");
+    assert!(
+        stacks.iter().any(|stack| stack.ends_with("after|4")),
+        "{stacks:?}"
+    );
     let threads = "SELECT name, SUM(tid = pid) FROM kernels GROUP BY 1 ORDER BY 1";
-    assert_eq!(recorded.rocpd(&[], &[threads]), ["after|4", "before|3", "during|0"]);
+    assert_eq!(
+        recorded.rocpd(&[], &[threads]),
+        ["after|4", "before|3", "during|0"]
+    );
 }
 
 #[test]

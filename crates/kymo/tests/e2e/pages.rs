@@ -37,10 +37,17 @@ impl Viewer {
             panic!()
         };
         let (mut stream, mut reply) = (TcpStream::connect(socket).unwrap(), String::new());
-        write!(stream, "GET {} HTTP/1.0\r\nHost: {host}\r\n\r\n", path.replace("{}", token))
-            .unwrap();
+        write!(
+            stream,
+            "GET {} HTTP/1.0\r\nHost: {host}\r\n\r\n",
+            path.replace("{}", token)
+        )
+        .unwrap();
         stream.read_to_string(&mut reply).unwrap();
-        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+        (
+            reply[9..12].parse().unwrap(),
+            reply.split_once("\r\n\r\n").unwrap().1.into(),
+        )
     }
 
     fn ask(&self, question: &str) -> Value {
@@ -58,7 +65,12 @@ fn click_through_report(folder: &Folder, name: &str, texts: &[&str]) {
     succeed(&mut folder.kymo(&["report", "run.kymo", "--html", "report.html", "--force"]));
     succeed(
         folder
-            .command(&["node", &repository("scripts/browser/report.js"), "report.html", name])
+            .command(&[
+                "node",
+                &repository("scripts/browser/report.js"),
+                "report.html",
+                name,
+            ])
             .args(texts),
     );
 }
@@ -67,7 +79,12 @@ fn click_through_viewer(folder: &Folder, name: &str, events: &[&str]) {
     let viewer = Viewer::start(folder);
     succeed(
         folder
-            .command(&["node", &repository("scripts/browser/viewer.js"), &viewer.address, name])
+            .command(&[
+                "node",
+                &repository("scripts/browser/viewer.js"),
+                &viewer.address,
+                name,
+            ])
             .args(events),
     );
 }
@@ -76,7 +93,11 @@ fn click_through_viewer(folder: &Folder, name: &str, events: &[&str]) {
 fn a_cpu_run_with_a_hostile_name() {
     take_all_cpus();
     let (folder, name) = (Folder::new(), "<img src=x onerror=alert(1)></script><!--");
-    folder.compile("cc -O2 -g -pthread", &repository("workloads/faults.c"), "app");
+    folder.compile(
+        "cc -O2 -g -pthread",
+        &repository("workloads/faults.c"),
+        "app",
+    );
     succeed(&mut folder.command(&[
         "objcopy",
         "--strip-debug",
@@ -89,10 +110,20 @@ fn a_cpu_run_with_a_hostile_name() {
     click_through_report(
         &folder,
         "cpu",
-        &["Lock contention", "update_table", "WORK(parse, 3)", "Critical path"],
+        &[
+            "Lock contention",
+            "update_table",
+            "WORK(parse, 3)",
+            "Critical path",
+        ],
     );
     click_through_viewer(&folder, "cpu", &["update_table"]);
-    assert_refused(&folder, &["report", "run.kymo", "--html", "report.html"], 1, &["--force"]);
+    assert_refused(
+        &folder,
+        &["report", "run.kymo", "--html", "report.html"],
+        1,
+        &["--force"],
+    );
 
     folder.sample(&["--functions"], &["./renamed", "hot", name]);
     click_through_report(&folder, "hostile", &[&name.replace(['=', ' '], "/"), name]);
@@ -104,8 +135,16 @@ fn an_mpi_run_has_its_matrix_and_arrows() {
     take_all_cpus();
     let folder = Mpi::Open.with("mpi_steps.c");
     Mpi::Open.record(&folder, 4, &[], &["./app", "8", "late", "2"]);
-    click_through_report(&folder, "mpi", &["Rank straggler", "Messages", "Over the ranks"]);
-    click_through_viewer(&folder, "mpi", &["MPI_Sendrecv_replace", "MPI_Sendrecv_replace"]);
+    click_through_report(
+        &folder,
+        "mpi",
+        &["Rank straggler", "Messages", "Over the ranks"],
+    );
+    click_through_viewer(
+        &folder,
+        "mpi",
+        &["MPI_Sendrecv_replace", "MPI_Sendrecv_replace"],
+    );
 }
 
 #[test]
@@ -128,7 +167,11 @@ fn counted_and_sampled_kernels_have_a_roofline_and_hot_lines() {
         &["Roofline", "SoftMax", "89.7% of its roof, which is compute"],
     );
     Capture::timed("pc-memory", &[]).replay(&folder);
-    click_through_report(&folder, "lines", &["lines.cu:22", "long_scoreboard", "IADD3"]);
+    click_through_report(
+        &folder,
+        "lines",
+        &["lines.cu:22", "long_scoreboard", "IADD3"],
+    );
 }
 
 #[test]
@@ -149,7 +192,11 @@ fn causal_experiments_have_curves() {
         "20",
         "10",
     ]));
-    click_through_report(&folder, "causal", &["The fall in the period of run_round", "long_work"]);
+    click_through_report(
+        &folder,
+        "causal",
+        &["The fall in the period of run_round", "long_work"],
+    );
 }
 
 /// So many calls are drawn from the index, and a few from the run.
@@ -183,11 +230,18 @@ fn pictures_agree_at_every_zoom_and_the_index_is_only_a_cache() {
         let named = all.filter(|it| picture["names"][it[2].to_string()][0] == wanted);
         Vec::from_iter(named.map(|it| [0, 1].map(|side| it[side].as_u64().unwrap() / 1000)))
     };
-    for damage in ["true", "test -s run.kymo/*/index", "truncate -s -9 run.kymo/*/index"] {
+    for damage in [
+        "true",
+        "test -s run.kymo/*/index",
+        "truncate -s -9 run.kymo/*/index",
+    ] {
         folder.shell(damage);
         let (viewer, whole) = (Viewer::start(&folder), [0, 30_000_000]);
         assert_eq!(
-            (slices(&viewer, whole, "all"), slices(&viewer, whole, "long")),
+            (
+                slices(&viewer, whole, "all"),
+                slices(&viewer, whole, "long")
+            ),
             (vec![whole], vec![[15_000_000, 16_000_000]])
         );
         assert_eq!(slices(&viewer, whole, "rare")[0][0], 14_000_000);
@@ -199,7 +253,11 @@ fn pictures_agree_at_every_zoom_and_the_index_is_only_a_cache() {
             ["details?track=0&row=0&from=5000", "search?text=RARE&from=0"].map(|it| viewer.ask(it));
         assert_eq!(
             [&all["name"], &all["end"], &next["start"]],
-            [&json!("all"), &json!(30_000_000_000u64), &json!(14_000_000_000u64)]
+            [
+                &json!("all"),
+                &json!(30_000_000_000u64),
+                &json!(14_000_000_000u64)
+            ]
         );
     }
     succeed(&mut folder.kymo(&["report", "run.kymo", "--html", "report.html"]));
@@ -220,7 +278,11 @@ fn the_server_wants_its_token_and_a_local_name() {
         ("example:80", "/{}/picture", 403),
         ("localhost", "/{}/../run.kymo", 404),
         ("localhost", "/{}/picture?from=soon", 400),
-        ("localhost", "/{}/picture?tracks=0:0,0:99999,7:1,x&from=9&to=-9&columns=0", 200),
+        (
+            "localhost",
+            "/{}/picture?tracks=0:0,0:99999,7:1,x&from=9&to=-9&columns=0",
+            200,
+        ),
         (
             "localhost",
             "/{}/picture?tracks=0:1&from=-9223372036854775808&to=9223372036854775807&columns=1",
@@ -232,5 +294,10 @@ fn the_server_wants_its_token_and_a_local_name() {
         assert_eq!(viewer.get(host, path).0, status, "{host} {path}");
     }
     let port = viewer.address.split([':', '/']).nth(4).unwrap();
-    assert_refused(&folder, &["view", "run.kymo", "--port", port], 1, &["--port"]);
+    assert_refused(
+        &folder,
+        &["view", "run.kymo", "--port", port],
+        1,
+        &["--port"],
+    );
 }

@@ -24,7 +24,10 @@ fn duckdb(folder: &Folder, query: &str) -> Vec<String> {
 fn assert_totals(folder: &Folder, recorded: &Recorded) {
     assert_eq!(
         duckdb(folder, TOTALS),
-        recorded.rows("regions", &["name", "calls", "total_ns", "self_ns", "bytes"])
+        recorded.rows(
+            "regions",
+            &["name", "calls", "total_ns", "self_ns", "bytes"]
+        )
     );
 }
 
@@ -35,7 +38,9 @@ fn duckdb_gives_the_reports_totals_when_ranks_share_the_export() {
     succeed(&mut Mpi::Open.launch(
         &folder,
         3,
-        &[KYMO, "export", "run.kymo", "--format", "parquet", "-o", "exported"],
+        &[
+            KYMO, "export", "run.kymo", "--format", "parquet", "-o", "exported",
+        ],
     ));
     assert_totals(&folder, &recorded);
     assert_eq!(
@@ -67,5 +72,8 @@ fn recursion_and_gpu_work_add_up_without_ranks() {
     recorded.export("parquet", &[]);
     assert_totals(&folder, &recorded);
     let kernels = "SELECT name, COUNT(*), SUM(end_ns - start_ns) FROM {gpu_work} WHERE category = 'cuda_kernel_dispatch' GROUP BY name";
-    assert_eq!(duckdb(&folder, kernels), recorded.rows("kernels", &["name", "calls", "total_ns"]));
+    assert_eq!(
+        duckdb(&folder, kernels),
+        recorded.rows("kernels", &["name", "calls", "total_ns"])
+    );
 }

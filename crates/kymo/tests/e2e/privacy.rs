@@ -8,7 +8,10 @@ use crate::support::{Folder, KYMO, Live, repository, succeed, text};
 #[test]
 fn secrets_are_in_no_run_and_no_export_and_the_program_still_has_them() {
     let folder = Folder::new();
-    folder.write("app.py", "import sys\ndef use(key): print(key)\nuse(sys.argv[1])\n");
+    folder.write(
+        "app.py",
+        "import sys\ndef use(key): print(key)\nuse(sys.argv[1])\n",
+    );
     let variables = [
         "env",
         "MY_TOKEN=hidden-one",
@@ -21,7 +24,10 @@ fn secrets_are_in_no_run_and_no_export_and_the_program_still_has_them() {
         ("hidden-one", "***"),
         ("a:hidden-two:b", "a:***:b"),
         ("--api-key=hidden4", "--api-key=***"),
-        ("Aws_Secret_Access_Key=hidden5=", "Aws_Secret_Access_Key=***"),
+        (
+            "Aws_Secret_Access_Key=hidden5=",
+            "Aws_Secret_Access_Key=***",
+        ),
         ("https://me:hidden6@here/a@b", "https://me:***@here/a@b"),
         ("--max-tokens=512", "--max-tokens=512"),
         ("/kept/path", "/kept/path"),
@@ -71,7 +77,10 @@ fn another_user_reaches_no_run_no_socket_and_no_shared_memory() {
     let folder = Folder::with("endings.c");
     let stranger = folder.unprivileged();
     let mut live = Live::start(&folder);
-    assert_eq!(folder.shell("stat -c %a run.kymo run.kymo/part-*"), "700\n700\n");
+    assert_eq!(
+        folder.shell("stat -c %a run.kymo run.kymo/part-*"),
+        "700\n700\n"
+    );
     let socket = folder.shell("cat run.kymo/*/control");
     UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket.trim()).unwrap()).unwrap();
     // Only root can become another user.
@@ -81,13 +90,22 @@ fn another_user_reaches_no_run_no_socket_and_no_shared_memory() {
         let status = ["env", &address, "./kymo", "control", "status"];
         succeed(&mut folder.command(&status));
         let memory = format!("/proc/{}/map_files", live.program);
-        for words in [&status[..], &["./kymo", "report", "run.kymo"], &["ls", &memory]] {
+        for words in [
+            &status[..],
+            &["./kymo", "report", "run.kymo"],
+            &["ls", &memory],
+        ] {
             assert!(!attempt(words).status.success(), "{words:?}");
         }
     }
-    let shared =
-        folder.shell(&format!("awk '$2 ~ /s$/ {{ print $6 }}' /proc/{}/maps", live.program));
-    assert!(!shared.is_empty() && shared.lines().all(|it| it.starts_with("/memfd:")), "{shared}");
+    let shared = folder.shell(&format!(
+        "awk '$2 ~ /s$/ {{ print $6 }}' /proc/{}/maps",
+        live.program
+    ));
+    assert!(
+        !shared.is_empty() && shared.lines().all(|it| it.starts_with("/memfd:")),
+        "{shared}"
+    );
     live.work(5);
     assert_eq!(live.finish().1.calls("work"), 5);
 }
@@ -113,12 +131,20 @@ fn a_password_that_is_an_ordinary_word_leaves_the_names_in_the_code_alone() {
         "#include <kymo.h>\nvoid postgres_main(void) { kymo_mark(\"as postgres\"); \
          for (volatile int i = 0; i < 50000000; i++) {} }\nint main(void) { postgres_main(); }\n",
     );
-    folder.shell(&format!("cc -g -I'{}' postgres.c -o postgres", repository("api/include")));
+    folder.shell(&format!(
+        "cc -g -I'{}' postgres.c -o postgres",
+        repository("api/include")
+    ));
     let kymo = ["env", "POSTGRES_PASSWORD=postgres", KYMO];
     let recorded = folder.record_by(&kymo, &["--functions"], &["./postgres", "postgres"]);
-    assert_eq!((recorded.calls("postgres_main"), recorded.calls("as ***")), (1, 1));
+    assert_eq!(
+        (recorded.calls("postgres_main"), recorded.calls("as ***")),
+        (1, 1)
+    );
     assert!(recorded.function("postgres_main", "self") > 0.0);
-    let file = recorded.named("regions", "postgres_main")["file"].as_str().unwrap();
+    let file = recorded.named("regions", "postgres_main")["file"]
+        .as_str()
+        .unwrap();
     assert!(file.ends_with("postgres.c"), "{file}");
     assert_eq!(recorded.list("per_thread")[0]["name"], "postgres");
     assert_eq!(recorded.list("processes")[0]["command"], "./postgres ***");
@@ -137,6 +163,9 @@ fn a_page_with_source_lines_says_so_and_a_switch_leaves_them_out() {
         let page = std::fs::read_to_string(folder.path("page.html")).unwrap();
         assert!(output.status.success());
         assert_eq!(page.contains("trade_lore"), has_source);
-        assert_eq!(text(&output.stderr).contains("lines of source code"), has_source);
+        assert_eq!(
+            text(&output.stderr).contains("lines of source code"),
+            has_source
+        );
     }
 }

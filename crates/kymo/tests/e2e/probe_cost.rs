@@ -6,7 +6,10 @@ use crate::support::{Folder, Recorded, Synthetic, pythons, succeed, take_all_cpu
 
 fn assert_no_marker_is_blamed(recorded: &Recorded) {
     for finding in recorded.list("findings") {
-        assert!(!finding["message"].as_str().unwrap().contains("[kymo]"), "{finding}");
+        assert!(
+            !finding["message"].as_str().unwrap().contains("[kymo]"),
+            "{finding}"
+        );
     }
 }
 
@@ -22,7 +25,13 @@ fn a_stored_cost_changes_the_tree_and_the_findings_but_not_the_measured_times() 
         });
         run.function("one_big", [100_000, 140_004], |_| ());
     });
-    let keys = ["name", "total_ns", "self_ns", "compensated_total_ns", "compensated_self_ns"];
+    let keys = [
+        "name",
+        "total_ns",
+        "self_ns",
+        "compensated_total_ns",
+        "compensated_self_ns",
+    ];
     assert_eq!(
         recorded.rows("regions", &keys),
         [
@@ -37,7 +46,12 @@ fn a_stored_cost_changes_the_tree_and_the_findings_but_not_the_measured_times() 
     );
     let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
     let tree = report.split("Call tree").nth(1).unwrap();
-    let row = |name: &str| tree.lines().find(|line| line.ends_with(name)).unwrap().trim();
+    let row = |name: &str| {
+        tree.lines()
+            .find(|line| line.ends_with(name))
+            .unwrap()
+            .trim()
+    };
     assert!(
         row("many_small").starts_with("~10.0 ms") && row("one_big").starts_with("40.0 ms"),
         "{tree}"
@@ -67,8 +81,9 @@ fn many_samples_in_the_probes_correct_the_cost_that_was_measured() {
 fn no_marker_is_a_finding() {
     let folder = Folder::new();
     for name in ["[kymo]", "[kernel]", "[not sampled]", "[unknown]", "work"] {
-        let recorded =
-            Synthetic::record(&folder, |run| (0..100).for_each(|ms| run.sample(name, 1000 * ms)));
+        let recorded = Synthetic::record(&folder, |run| {
+            (0..100).for_each(|ms| run.sample(name, 1000 * ms))
+        });
         let expected = Vec::from_iter((name == "work").then_some(name));
         assert_eq!(recorded.rows("findings", &["function"]), expected);
     }
@@ -78,16 +93,25 @@ fn no_marker_is_a_finding() {
 fn the_probes_are_measured_only_when_they_are_used_and_are_never_a_finding() {
     take_all_cpus();
     let folder = Folder::with("many_calls.c");
-    assert_eq!(folder.sample(&[], &["./app"]).list("probe_costs"), [] as [Value; 0]);
+    assert_eq!(
+        folder.sample(&[], &["./app"]).list("probe_costs"),
+        [] as [Value; 0]
+    );
 
     let recorded = folder.sample(&["--functions"], &["./app"]);
     assert_no_marker_is_blamed(&recorded);
     assert_eq!(recorded.rows("probe_costs", &["category"]), ["host"]);
     assert_eq!(recorded.calls("tiny"), 6_000_000);
     // Samples see the same probes, so the two figures are compared and neither is a time limit.
-    let at_start = recorded.report["probe_costs"][0]["at_start_ns"].as_f64().unwrap();
+    let at_start = recorded.report["probe_costs"][0]["at_start_ns"]
+        .as_f64()
+        .unwrap();
     let ratio = 6e6 * at_start / recorded.function("[kymo]", "total_weight");
-    assert!((0.4..2.5).contains(&ratio), "{ratio} {:#}", recorded.report["probe_costs"]);
+    assert!(
+        (0.4..2.5).contains(&ratio),
+        "{ratio} {:#}",
+        recorded.report["probe_costs"]
+    );
 }
 
 #[test]
@@ -97,7 +121,12 @@ fn pythons_hook_is_measured_without_a_trace_of_the_measuring() {
         let script = "def tiny(): pass\nfor _ in range(20000): tiny()";
         let recorded = folder.sample(&["--python"], &[&python, "-X", "dev", "-c", script]);
         assert_eq!(recorded.rows("probe_costs", &["category"]), ["python"]);
-        assert!(recorded.list("regions").iter().all(|region| region["file"] != "<kymo>"));
+        assert!(
+            recorded
+                .list("regions")
+                .iter()
+                .all(|region| region["file"] != "<kymo>")
+        );
         assert_eq!(recorded.calls("tiny"), 20_000);
         assert!(
             recorded.region("tiny", "compensated_self_ns") < recorded.region("tiny", "self_ns")

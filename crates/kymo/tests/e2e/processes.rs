@@ -11,13 +11,31 @@ const BY_PROCESS: &str = "SELECT name, COUNT(*) FROM regions WHERE name LIKE 'in
 #[test]
 fn every_way_to_start_a_child() {
     let folder = Folder::with("processes.c");
-    for mode in ["fork", "raw-fork", "fork-exec", "vfork", "spawn", "system", "popen", "bare"] {
+    for mode in [
+        "fork",
+        "raw-fork",
+        "fork-exec",
+        "vfork",
+        "spawn",
+        "system",
+        "popen",
+        "bare",
+    ] {
         println!("{mode}");
         let recorded =
             folder.record_unchanged(&["--functions=^(in_.*|split|main)$"], &["./app", mode]);
         recorded.assert_counts();
-        assert_eq!(recorded.list("gaps").len(), 0, "{:#}", recorded.report["gaps"]);
-        let codes: Vec<_> = recorded.list("processes").iter().map(|it| &it["exit_code"]).collect();
+        assert_eq!(
+            recorded.list("gaps").len(),
+            0,
+            "{:#}",
+            recorded.report["gaps"]
+        );
+        let codes: Vec<_> = recorded
+            .list("processes")
+            .iter()
+            .map(|it| &it["exit_code"])
+            .collect();
         assert_eq!(codes, [0, 7]);
         let pids =
             "SELECT COUNT(DISTINCT pid) FROM regions WHERE name IN ('in_child', 'in_parent')";
@@ -55,7 +73,10 @@ fn shell_wrappers() {
 
 #[test]
 fn python_multiprocessing() {
-    let (folder, script) = (Folder::new(), repository("crates/kymo/tests/programs/pool.py"));
+    let (folder, script) = (
+        Folder::new(),
+        repository("crates/kymo/tests/programs/pool.py"),
+    );
     let options = ["--functions=^PyFloat_GetMin$", "--libraries", "libpython"];
     let recorded = folder.record_unchanged(&options, &[&tool("python"), &script]);
     assert!(recorded.output.status.success());
@@ -67,17 +88,31 @@ fn python_multiprocessing() {
 fn a_child_that_outlives_the_command_is_a_gap_and_runs_on() {
     let folder = Folder::with("processes.c");
     let mut command = folder.recording(&["--functions"], &["./app", "outlive"]);
-    let mut kymo =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut kymo = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let input = kymo.stdin.take();
     let status = kymo.wait().unwrap();
     drop(input);
     let mut stdout = Vec::new();
     kymo.stdout.unwrap().read_to_end(&mut stdout).unwrap();
     assert_eq!(stdout, b"the child finished\n");
-    let recorded = Recorded::new(&folder, Output { status, stdout, stderr: Vec::new() });
+    let recorded = Recorded::new(
+        &folder,
+        Output {
+            status,
+            stdout,
+            stderr: Vec::new(),
+        },
+    );
     recorded.assert_gap("still running");
-    assert_eq!((recorded.calls("in_parent"), recorded.calls("in_child")), (1000, 0));
+    assert_eq!(
+        (recorded.calls("in_parent"), recorded.calls("in_child")),
+        (1000, 0)
+    );
 }
 
 #[test]

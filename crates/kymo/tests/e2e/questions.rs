@@ -15,7 +15,11 @@ fn steps(folder: &Folder) -> Recorded<'_> {
     Synthetic::record(folder, |run| {
         run.region("epoch", [0, 1_000_000], |run| {
             for (number, at) in (1..=200).map(|it| (it, it * 4000)) {
-                let length = if number == 37 { 3000 } else { 1000 + number % 3 * 10 };
+                let length = if number == 37 {
+                    3000
+                } else {
+                    1000 + number % 3 * 10
+                };
                 run.region("step", [at, at + length], |run| {
                     run.region("=cmd()\x1b", [at, at + 5], |_| ())
                 });
@@ -53,14 +57,14 @@ fn within_reads_the_chosen_instances_and_the_work_that_they_launch() {
         ("step", 200, 204_000),
     ] {
         let report = answer(&folder, &["report", "run.kymo", "--within", wish]);
-        let rows =
-            |list: &str| {
-                Value::from_iter(
-                    report[list].as_array().unwrap().iter().map(|it| {
-                        (it["name"].as_str().unwrap(), json!([it["calls"], it["total_ns"]]))
-                    }),
+        let rows = |list: &str| {
+            Value::from_iter(report[list].as_array().unwrap().iter().map(|it| {
+                (
+                    it["name"].as_str().unwrap(),
+                    json!([it["calls"], it["total_ns"]]),
                 )
-            };
+            }))
+        };
         let five = [calls, calls * 5000];
         assert_eq!(
             rows("regions"),
@@ -69,14 +73,19 @@ fn within_reads_the_chosen_instances_and_the_work_that_they_launch() {
         );
         assert_eq!(
             (rows("kernels"), &report["elapsed_ns"]),
-            (json!({"late": [calls, calls * 100_000]}), &json!(micros * 1000))
+            (
+                json!({"late": [calls, calls * 100_000]}),
+                &json!(micros * 1000)
+            )
         );
     }
     let counts = [
         "SELECT name, COUNT(*) FROM slice WHERE name IN ('epoch', 'step', 'other') GROUP BY 1 ORDER BY 1",
     ];
     assert_eq!(
-        folder.recorded().perfetto(&["--within", "ns::rest:2:5-7"], &counts),
+        folder
+            .recorded()
+            .perfetto(&["--within", "ns::rest:2:5-7"], &counts),
         ["epoch|3", "other|3"]
     );
     for (wish, words) in [
@@ -85,7 +94,12 @@ fn within_reads_the_chosen_instances_and_the_work_that_they_launch() {
         ("step:0", "count from 1"),
         ("step:3-2", "count from 1"),
     ] {
-        assert_refused(&folder, &["report", "run.kymo", "--within", wish], 2, &[words]);
+        assert_refused(
+            &folder,
+            &["report", "run.kymo", "--within", wish],
+            2,
+            &[words],
+        );
     }
 }
 
@@ -121,8 +135,11 @@ fn diff_ranks_a_regression_first_and_fails_only_above_its_limit() {
         folder.shell(&format!("mv run.kymo {name}"));
     }
     let report = answer(&folder, &["diff", "a", "b", "--fail-above", "21"]);
-    let significant =
-        report["changes"].as_array().unwrap().iter().filter(|it| it["significant"] == true);
+    let significant = report["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["significant"] == true);
     let rows = Vec::from_iter(
         significant
             .map(|it| format!("{} {} {}", it["kind"], it["name"], it["percent"]).replace('"', "")),
@@ -137,7 +154,10 @@ fn diff_ranks_a_regression_first_and_fails_only_above_its_limit() {
             "call_path fast -25.0"
         ]
     );
-    let output = folder.kymo(&["diff", "a", "b", "--fail-above", "10"]).output().unwrap();
+    let output = folder
+        .kymo(&["diff", "a", "b", "--fail-above", "10"])
+        .output()
+        .unwrap();
     assert!(
         status(&output) == 1
             && text(&output.stderr).contains("slow is 20.0% slower")
@@ -149,7 +169,12 @@ fn diff_ranks_a_regression_first_and_fails_only_above_its_limit() {
     );
     succeed(&mut folder.kymo(&["diff", "a", "b", "--fail-above", "10", "--within", "fast"]));
     assert_refused(&folder, &["diff", "a", "missing"], 1, &["missing"]);
-    assert_refused(&folder, &["diff", "a", "b", "--fail-above=much"], 2, &["percentage"]);
+    assert_refused(
+        &folder,
+        &["diff", "a", "b", "--fail-above=much"],
+        2,
+        &["percentage"],
+    );
 }
 
 #[test]
@@ -167,9 +192,17 @@ fn queries_read_and_never_write() {
         "\"name\",\"calls\",\"name\",\"real\"\n\"'=cmd() \",200,,-1.5\n"
     );
     let rows = answer(&folder, &["query", "run.kymo", sql, "--within", "step:1-4"]);
-    assert_eq!(rows, json!([{"name": "=cmd()\x1b", "calls": 4, "name:3": null, "real": -1.5}]));
     assert_eq!(
-        ask(&[database, "--format", "json", "SELECT 1 WHERE 0; SELECT 2 AS b -- last"]),
+        rows,
+        json!([{"name": "=cmd()\x1b", "calls": 4, "name:3": null, "real": -1.5}])
+    );
+    assert_eq!(
+        ask(&[
+            database,
+            "--format",
+            "json",
+            "SELECT 1 WHERE 0; SELECT 2 AS b -- last"
+        ]),
         "[]\n[\n  {\"b\": 2}\n]\n"
     );
     assert_eq!(
@@ -183,7 +216,10 @@ fn queries_read_and_never_write() {
     let before = folder.shell("ls -R; sha1sum exported");
     for (sql, words) in [
         ("SELEC 1", "syntax error"),
-        ("SELECT * FROM absent", "no such table: absent. The views are"),
+        (
+            "SELECT * FROM absent",
+            "no such table: absent. The views are",
+        ),
         ("DROP VIEW regions", "only read"),
         ("CREATE TEMP TABLE t (a)", "only read"),
         ("PRAGMA user_version = 5", "only read"),

@@ -6,7 +6,10 @@ fn assert_nearly_all_exact(recorded: &Recorded, at_least: u64) {
     let functions = &recorded.report["functions"];
     let [exact, estimated, skipped] =
         ["exact", "estimated", "skipped"].map(|it| functions[it].as_u64().unwrap());
-    assert!(exact >= at_least && exact * 100 >= (exact + estimated + skipped) * 98, "{functions}");
+    assert!(
+        exact >= at_least && exact * 100 >= (exact + estimated + skipped) * 98,
+        "{functions}"
+    );
     assert_eq!(recorded.report["lost_events"], 0);
     recorded.assert_no_gap("no matching entry");
 }
@@ -25,7 +28,11 @@ fn the_sqlite_shell() {
     check_sqlite(&folder, &["--functions"], &tool("sqlite3"));
     folder.instrument(&tool("sqlite3"), "sqlite3", &[]);
     check_sqlite(&folder, &[], "./sqlite3");
-    check_sqlite(&folder, &["--loops", "--coverage", "block"], &tool("sqlite3"));
+    check_sqlite(
+        &folder,
+        &["--loops", "--coverage", "block"],
+        &tool("sqlite3"),
+    );
     folder.recorded().assert_counts_are_covered();
 }
 
@@ -39,9 +46,15 @@ fn cpython_passes_its_own_tests() {
 #[test]
 fn rewritten_cpython_passes_them_too() {
     let folder = Folder::new();
-    let library =
-        folder.shell(&format!("ldd '{}' | awk '/libpython/ {{print $3}}'", tool("python")));
-    folder.instrument(library.trim(), kymo_store::file_name(library.trim()), &["--loops"]);
+    let library = folder.shell(&format!(
+        "ldd '{}' | awk '/libpython/ {{print $3}}'",
+        tool("python")
+    ));
+    folder.instrument(
+        library.trim(),
+        kymo_store::file_name(library.trim()),
+        &["--loops"],
+    );
     check_cpython(&folder, &[]);
 }
 
@@ -50,7 +63,15 @@ fn clang_compiles_with_a_rewritten_llvm() {
     let (folder, source) = (Folder::new(), repository("workloads/fib.c"));
     let library = folder.shell("ldd $(command -v clang) | awk '/libLLVM/ {print $3}'");
     folder.instrument(library.trim(), kymo_store::file_name(library.trim()), &[]);
-    let compile = ["env", "LD_LIBRARY_PATH=.", "clang", "-O2", "-S", "-o-", &source];
+    let compile = [
+        "env",
+        "LD_LIBRARY_PATH=.",
+        "clang",
+        "-O2",
+        "-S",
+        "-o-",
+        &source,
+    ];
     let recorded = folder.record_unchanged(&[], &compile);
     assert_eq!(
         text(&recorded.output.stdout),
@@ -78,11 +99,20 @@ fn check_cpython<'a>(folder: &'a Folder, options: &[&str]) -> Recorded<'a> {
     let suites = suites.map(|name| format!("test.test_{name}"));
     let python = tool("python");
     let start = ["env", "LD_LIBRARY_PATH=.", &python, "-m", "unittest"];
-    let command: Vec<_> = start.into_iter().chain(suites.iter().map(String::as_str)).collect();
+    let command: Vec<_> = start
+        .into_iter()
+        .chain(suites.iter().map(String::as_str))
+        .collect();
     let recorded = folder.record_unchanged(options, &command);
     let stderr = text(&recorded.output.stderr);
     assert!(recorded.output.status.success(), "{stderr}");
-    let passed = stderr.split_once("\nRan ").unwrap().1.split(' ').next().unwrap();
+    let passed = stderr
+        .split_once("\nRan ")
+        .unwrap()
+        .1
+        .split(' ')
+        .next()
+        .unwrap();
     assert!(passed.parse::<u32>().unwrap() >= 300, "{stderr}");
     assert_nearly_all_exact(&recorded, 4000);
     assert!(recorded.calls("_PyEval_EvalFrameDefault") > 1000);

@@ -26,7 +26,13 @@ fn work_until_stored(live: &mut Live, folder: &Folder) {
 fn assert_cut(recorded: &Recorded) {
     assert_eq!(recorded.report["complete"], false);
     recorded.assert_gap("cut");
-    assert_eq!((recorded.calls("work"), recorded.region("serve", "unfinished")), (5000, 1));
+    assert_eq!(
+        (
+            recorded.calls("work"),
+            recorded.region("serve", "unfinished")
+        ),
+        (5000, 1)
+    );
 }
 
 #[test]
@@ -62,7 +68,10 @@ fn a_stopped_recorder_costs_events_that_are_counted_and_never_the_program() {
     recorded.assert_gap("events were lost");
     // Two events a call. The exits of `serve` and `main` are lost too unless the recorder is quick.
     let accounted = 2 * recorded.calls("work") + recorded.report["lost_events"].as_u64().unwrap();
-    assert!((2 * MANY..=2 * MANY + 3).contains(&accounted), "{accounted}");
+    assert!(
+        (2 * MANY..=2 * MANY + 3).contains(&accounted),
+        "{accounted}"
+    );
 }
 
 #[test]

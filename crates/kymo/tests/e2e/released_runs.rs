@@ -25,10 +25,17 @@ fn every_version_up_to_the_present_one_reports_what_it_did_and_exports() {
         folder.shell(&format!("rm -r run.kymo && cp -r '{run}' run.kymo"));
         let (recorded, stored) = (folder.recorded(), folder.json(&format!("{run}.json")));
         for (key, value) in stored.as_object().unwrap() {
-            assert!(holds(&recorded.report[key], value), "{key}: {:#}", recorded.report[key]);
+            assert!(
+                holds(&recorded.report[key], value),
+                "{key}: {:#}",
+                recorded.report[key]
+            );
         }
-        let kernels =
-            stored["kernels"].as_array().unwrap().iter().flat_map(|it| it["calls"].as_u64());
+        let kernels = stored["kernels"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|it| it["calls"].as_u64());
         assert_eq!(
             recorded.rocpd(&[], &["SELECT COUNT(*) FROM kernels"]),
             [kernels.sum::<u64>().to_string()]

@@ -28,14 +28,29 @@ fn the_json_has_every_promised_key_and_its_times_add_up() {
         json!({"pid": pid, "command": "./fib 33", "rank": null, "host": host.trim(), "exit_code": 0, "signal": null})
     );
 
-    assert_eq!(["fib", "main", "fib [process]"].map(|it| recorded.calls(it)), [11_405_773, 1, 1]);
-    assert!(recorded.list("regions").iter().all(|it| it["category"] == "host"));
+    assert_eq!(
+        ["fib", "main", "fib [process]"].map(|it| recorded.calls(it)),
+        [11_405_773, 1, 1]
+    );
+    assert!(
+        recorded
+            .list("regions")
+            .iter()
+            .all(|it| it["category"] == "host")
+    );
     let [total, own] =
         ["total_ns", "self_ns"].map(|key| ["fib", "main"].map(|it| recorded.region(it, key)));
     assert_eq!((total[0], total[1]), (own[0], own[0] + own[1]));
     // The program times the same call by the system's clock, from just outside it.
     let printed = String::from_utf8_lossy(&recorded.output.stdout);
-    let inner = printed.trim().rsplit('=').next().unwrap().parse::<f64>().unwrap() * 1e9;
+    let inner = printed
+        .trim()
+        .rsplit('=')
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        * 1e9;
     assert!(
         total[0] as f64 <= inner * 1.001 && inner <= total[1] as f64 * 1.001,
         "{inner} {total:?}"
@@ -59,11 +74,20 @@ fn several_runs_add_up_and_one_named_twice_counts_once() {
     for run in ["a", "b"] {
         succeed(&mut folder.kymo(&["run", "--functions", "-o", run, "./fib", "10"]));
     }
-    let report: Value =
-        serde_json::from_str(&succeed(&mut folder.kymo(&["report", "--json", "a", "b", "./a"])))
-            .unwrap();
-    let fib = report["regions"].as_array().unwrap().iter().find(|it| it["name"] == "fib").unwrap();
-    assert_eq!((&fib["calls"], &report["functions"]["exact"]), (&json!(354), &json!(2)));
+    let report: Value = serde_json::from_str(&succeed(
+        &mut folder.kymo(&["report", "--json", "a", "b", "./a"]),
+    ))
+    .unwrap();
+    let fib = report["regions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "fib")
+        .unwrap();
+    assert_eq!(
+        (&fib["calls"], &report["functions"]["exact"]),
+        (&json!(354), &json!(2))
+    );
 }
 
 #[test]
@@ -81,12 +105,17 @@ fn names_stay_text_in_terminals_and_exports() {
     assert_eq!(recorded.calls(name), 1);
     let hex: String = name.bytes().map(|byte| format!("{byte:02X}")).collect();
     assert_eq!(
-        recorded.rocpd(&[], &["SELECT hex(name) FROM regions WHERE parent_stack_id = 0"]),
+        recorded.rocpd(
+            &[],
+            &["SELECT hex(name) FROM regions WHERE parent_stack_id = 0"]
+        ),
         [&*hex]
     );
     assert_eq!(
-        recorded
-            .perfetto(&[], &["SELECT hex(name) FROM slice WHERE depth = 0 AND category = 'host'"]),
+        recorded.perfetto(
+            &[],
+            &["SELECT hex(name) FROM slice WHERE depth = 0 AND category = 'host'"]
+        ),
         [hex]
     );
 }
@@ -95,11 +124,21 @@ fn names_stay_text_in_terminals_and_exports() {
 fn the_demo_shows_its_threads_and_its_advice_works() {
     let folder = Folder::new();
     let shown = succeed(&mut folder.kymo(&["demo"]));
-    for words in ["5 threads", "Call tree", "Top regions", "240,000", "escape_time"] {
+    for words in [
+        "5 threads",
+        "Call tree",
+        "Top regions",
+        "240,000",
+        "escape_time",
+    ] {
         assert!(shown.contains(words), "{shown}");
     }
-    let advice =
-        shown.split_once("Try next\n").unwrap().1.lines().filter(|line| line.contains("demo.kymo"));
+    let advice = shown
+        .split_once("Try next\n")
+        .unwrap()
+        .1
+        .lines()
+        .filter(|line| line.contains("demo.kymo"));
     let results: Vec<_> = advice.map(|line| folder.shell(line)).collect();
     assert_eq!(results.len(), 3);
 }
@@ -108,7 +147,12 @@ fn the_demo_shows_its_threads_and_its_advice_works() {
 fn annotated_source_is_right_whatever_ends_its_lines() {
     let folder = Folder::new();
     for end in ["\n", "\r\n", "\r"] {
-        let lines = ["def hot():", "    for _ in range(8000000): pass", "hot()", ""];
+        let lines = [
+            "def hot():",
+            "    for _ in range(8000000): pass",
+            "hot()",
+            "",
+        ];
         std::fs::write(folder.path("hot.py"), lines.join(end)).unwrap();
         folder.sample(&[], &["/usr/bin/python3", "hot.py"]);
         succeed(&mut folder.kymo(&["report", "run.kymo", "--html", "page.html", "--force"]));

@@ -19,16 +19,30 @@ fn without_perf_timers_sample_every_thread_and_child() {
     let folder = sandboxed(Folder::with("running.c"));
     let recorded = folder.record_by(&WITHOUT_PERF, &[], &["env", "TIMED=1", "./app", "family"]);
     recorded.assert_gap("CPU-time timers");
-    let spent = Vec::from_iter(recorded.printed().iter().map(|it| it.parse::<f64>().unwrap()));
+    let spent = Vec::from_iter(
+        recorded
+            .printed()
+            .iter()
+            .map(|it| it.parse::<f64>().unwrap()),
+    );
     for (name, calls) in [("named", 0..3), ("in_child", 3..4), ("leaf", 0..5)] {
         let seconds: f64 = spent[calls].iter().sum();
         let sampled = recorded.function(name, "total_weight") / 1e9;
-        assert!((0.7..1.2).contains(&(sampled / seconds)), "{name}: {:?}", recorded.folded().0);
+        assert!(
+            (0.7..1.2).contains(&(sampled / seconds)),
+            "{name}: {:?}",
+            recorded.folded().0
+        );
     }
-    let recorded =
-        folder.record_by(&WITHOUT_PERF, &["--cpu-counters", "faults"], &["./app", "signals"]);
+    let recorded = folder.record_by(
+        &WITHOUT_PERF,
+        &["--cpu-counters", "faults"],
+        &["./app", "signals"],
+    );
     recorded.assert_gap("faults is not counted");
-    recorded.folded().assert_share("read_clock", "main;read_clock", 1.0);
+    recorded
+        .folded()
+        .assert_share("read_clock", "main;read_clock", 1.0);
 }
 
 #[test]
@@ -36,10 +50,18 @@ fn counters_alone_give_one_gap_whichever_step_is_refused() {
     let folder = sandboxed(Folder::with("running.c"));
     folder.compile("cc -shared -fPIC", "no_rings.c", "no_rings.so");
     for kymo in [WITHOUT_PERF, ["env", "LD_PRELOAD=./no_rings.so", KYMO]] {
-        let recorded =
-            folder.record_by(&kymo, &["--no-sample", "--cpu-counters", "faults"], &["./app"]);
+        let recorded = folder.record_by(
+            &kymo,
+            &["--no-sample", "--cpu-counters", "faults"],
+            &["./app"],
+        );
         recorded.assert_gap("faults is not counted");
-        assert_eq!(recorded.list("gaps").len(), 1, "{:#}", recorded.report["gaps"]);
+        assert_eq!(
+            recorded.list("gaps").len(),
+            1,
+            "{:#}",
+            recorded.report["gaps"]
+        );
     }
 }
 
@@ -54,14 +76,18 @@ fn without_perf_deep_stacks_are_whole_under_tracing_too() {
 #[test]
 fn without_perf_waits_are_charged_and_sleeps_stay_whole() {
     let folder = sandboxed(Folder::with("waiting.c"));
-    folder.record_by(&WITHOUT_PERF, &[], &["./app", "mutex"]).assert_mutex_wait();
+    folder
+        .record_by(&WITHOUT_PERF, &[], &["./app", "mutex"])
+        .assert_mutex_wait();
     let recorded = folder.record_by(&WITHOUT_PERF, &[], &["./app", "whole"]);
     assert!(
         recorded.printed().is_empty() && recorded.samples("total") > 20,
         "{:?}",
         recorded.printed()
     );
-    let signals = folder.record_by(&WITHOUT_PERF, &[], &["./app", "own-handler"]).printed();
+    let signals = folder
+        .record_by(&WITHOUT_PERF, &[], &["./app", "own-handler"])
+        .printed();
     assert!(["0", "1"].contains(&&*signals[0]), "{signals:?}");
 }
 
@@ -73,15 +99,21 @@ fn without_reading_memory_deep_stacks_are_marked() {
     recorded.assert_deep(500, 0.0);
     recorded.assert_gap("--stack-copy");
     let options = ["--frequency", "5000", "--stack-copy", "63K"];
-    folder.record_by(&WITHOUT_READING, &options, &["./deep", "40", "50"]).assert_deep(40, 1.0);
-    folder.record_by(&WITHOUT_READING, &[], &["./deep", "2", "50"]).assert_deep(2, 1.0);
+    folder
+        .record_by(&WITHOUT_READING, &options, &["./deep", "40", "50"])
+        .assert_deep(40, 1.0);
+    folder
+        .record_by(&WITHOUT_READING, &[], &["./deep", "2", "50"])
+        .assert_deep(2, 1.0);
 }
 
 #[test]
 fn with_little_lockable_memory() {
     let folder = Folder::with_deep("-DPAD=64");
     let kymo = [&["prlimit", "--memlock=65536"], &folder.unprivileged()[..]].concat();
-    folder.record_by(&kymo, &[], &["./deep", "200", "300"]).assert_deep(200, 0.98);
+    folder
+        .record_by(&kymo, &[], &["./deep", "200", "300"])
+        .assert_deep(200, 0.98);
 }
 
 #[test]
@@ -90,10 +122,19 @@ fn a_cpu_that_the_list_of_online_ones_lacks_is_sampled() {
     let folder = Folder::with_deep("-DPAD=64");
     let last_cpu = kymo_record::online_cpus().pop().unwrap().to_string();
     folder.shell("echo 0 > online");
-    let sandbox =
-        ["bwrap", "--dev-bind", "/", "/", "--bind", "online", "/sys/devices/system/cpu/online"];
+    let sandbox = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--bind",
+        "online",
+        "/sys/devices/system/cpu/online",
+    ];
     let kymo = [&sandbox[..], &["taskset", "-c", &last_cpu, KYMO]].concat();
-    folder.record_by(&kymo, &[], &["./deep", "20", "300"]).assert_deep(20, 0.98);
+    folder
+        .record_by(&kymo, &[], &["./deep", "20", "300"])
+        .assert_deep(20, 0.98);
 }
 
 #[test]
@@ -102,7 +143,9 @@ fn a_program_that_leaves_the_cpu_it_was_bound_to_is_still_sampled() {
     let cpus = kymo_record::online_cpus();
     let [first, last] = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| cpu.to_string());
     let command = ["taskset", "-c", &last, "./deep", "20", "300"];
-    folder.record_by(&["taskset", "-c", &first, KYMO], &[], &command).assert_deep(20, 0.98);
+    folder
+        .record_by(&["taskset", "-c", &first, KYMO], &[], &command)
+        .assert_deep(20, 0.98);
 }
 
 #[test]
@@ -133,15 +176,33 @@ fn the_doctor_tells_what_is_refused() {
         let checks: Value =
             serde_json::from_str(&succeed(folder.command(kymo).args(["doctor", "--json"])))
                 .unwrap();
-        let check =
-            checks["checks"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
-        (check["ok"] == true, check["detail"].as_str().unwrap().contains("--cap-add"))
+        let check = checks["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == name)
+            .unwrap();
+        (
+            check["ok"] == true,
+            check["detail"].as_str().unwrap().contains("--cap-add"),
+        )
     };
-    assert_eq!(["perf", "ptrace"].map(|it| check(&[KYMO], it)), [(true, false); 2]);
     assert_eq!(
-        [check(&WITHOUT_PERF, "perf"), check(&WITHOUT_READING, "ptrace")],
+        ["perf", "ptrace"].map(|it| check(&[KYMO], it)),
+        [(true, false); 2]
+    );
+    assert_eq!(
+        [
+            check(&WITHOUT_PERF, "perf"),
+            check(&WITHOUT_READING, "ptrace")
+        ],
         [(false, true); 2]
     );
     let shown = succeed(&mut folder.kymo(&["doctor"]));
-    assert!(["cpu counters", "gpus", "cupti"].iter().all(|it| shown.contains(it)), "{shown}");
+    assert!(
+        ["cpu counters", "gpus", "cupti"]
+            .iter()
+            .all(|it| shown.contains(it)),
+        "{shown}"
+    );
 }

@@ -29,9 +29,13 @@ fn the_code_is_unchanged_and_the_plan_outlasts_stripping_and_other_versions() {
     folder
         .shell("strip -o stripped app.inst; cp app.inst other; objcopy -R .kymo app.inst removed");
     check("./stripped");
-    folder.record_unchanged(&[], &["./removed"]).assert_gap("damaged or removed");
+    folder
+        .record_unchanged(&[], &["./removed"])
+        .assert_gap("damaged or removed");
     assert_eq!(
-        folder.record_unchanged(&["--functions=^tiny$"], &["./app.inst"]).region_names(),
+        folder
+            .record_unchanged(&["--functions=^tiny$"], &["./app.inst"])
+            .region_names(),
         ["app.inst", "tiny"]
     );
 
@@ -73,7 +77,12 @@ fn bad_input_is_refused_and_nothing_is_written() {
         ("absent", "cannot read"),
         ("pipe", "not a plain file"),
     ] {
-        assert_refused(&folder, &["instrument", input, "-o", "out"], 1, &[input, cause]);
+        assert_refused(
+            &folder,
+            &["instrument", input, "-o", "out"],
+            1,
+            &[input, cause],
+        );
     }
     for output in ["app", "link"] {
         assert_refused(
@@ -83,10 +92,20 @@ fn bad_input_is_refused_and_nothing_is_written() {
             &["never changed"],
         );
     }
-    assert_refused(&folder, &["instrument", "app", "-o", "app.inst"], 1, &["--force"]);
+    assert_refused(
+        &folder,
+        &["instrument", "app", "-o", "app.inst"],
+        1,
+        &["--force"],
+    );
     assert_refused(&folder, &["instrument", "app"], 2, &["--output"]);
     let nothing = ["instrument", "app", "-o", "out", "--functions=^tow_loops$"];
-    assert_refused(&folder, &nothing, 1, &["matches no function", "The nearest: two_loops"]);
+    assert_refused(
+        &folder,
+        &nothing,
+        1,
+        &["matches no function", "The nearest: two_loops"],
+    );
     assert_refused(
         &folder,
         &["instrument", "app", "-o", "out", "--min-size", "99999"],

@@ -35,8 +35,15 @@ dispatch|102|10000|17000|72|9|5|2|16|540|64|2|1|100|4|1
 fn build_sdk(folder: &Folder, version: u32) {
     let real = std::env::var("KYMO_ROCM_INCLUDE")
         .map(|it| format!(" -DWITH_AMDS_HEADERS -D__HIP_PLATFORM_AMD__ -I{it}"));
-    let compiler = format!("cc -shared -fPIC -DVERSION={version}{}", real.unwrap_or_default());
-    folder.compile(&compiler, "rocprofiler_stand_in.c", "librocprofiler-sdk.so.1");
+    let compiler = format!(
+        "cc -shared -fPIC -DVERSION={version}{}",
+        real.unwrap_or_default()
+    );
+    folder.compile(
+        &compiler,
+        "rocprofiler_stand_in.c",
+        "librocprofiler-sdk.so.1",
+    );
 }
 
 fn folder(script: &str) -> Folder {
@@ -71,7 +78,9 @@ fn take_steps<'a>(
 
 #[test]
 fn a_real_mi300x_capture_comes_out_as_it_went_in_and_passes_amds_rules() {
-    let Some(capture) = amd_file("rocpd/mi300x_gemm_15_results.db") else { return };
+    let Some(capture) = amd_file("rocpd/mi300x_gemm_15_results.db") else {
+        return;
+    };
     let folder = folder("");
     let script = [
         "SELECT 'agent', id, type, product_name, extdata ->> 'location_id', 1 FROM rocpd_info_agent",
@@ -102,14 +111,30 @@ fn a_real_mi300x_capture_comes_out_as_it_went_in_and_passes_amds_rules() {
         .for_each(|(ours, theirs)| assert_eq!(*ours, theirs));
     let rules = amd_file("validation-rules/hip-api-rules.json").unwrap();
     let verdict = succeed(&mut folder.kymo(&["validate", "exported", "-r", &rules]));
-    assert!(verdict.contains("10 passed, 0 failed, 0 skipped"), "{verdict}");
+    assert!(
+        verdict.contains("10 passed, 0 failed, 0 skipped"),
+        "{verdict}"
+    );
 }
 
 #[test]
 fn the_flushing_thread_does_not_hold_up_a_change_of_group() {
     let folder = folder(MACHINE);
-    let command = ["timeout", "-s", "KILL", "60", "./app", "thread", "hip", "hsa", "set-group"];
-    assert_eq!(folder.record_by(&KYMO_ON_STAND_IN, &[], &command).printed(), ["done"]);
+    let command = [
+        "timeout",
+        "-s",
+        "KILL",
+        "60",
+        "./app",
+        "thread",
+        "hip",
+        "hsa",
+        "set-group",
+    ];
+    assert_eq!(
+        folder.record_by(&KYMO_ON_STAND_IN, &[], &command).printed(),
+        ["done"]
+    );
 }
 
 #[test]
@@ -165,7 +190,10 @@ dropped|3"
         ["0003:2a:00.0|Stand-in GPU|gfx942"]
     );
     let in_ranges = ["step;Memcpy HtoD|1", "step;scale(float*, float)|1"];
-    assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), in_ranges);
+    assert_eq!(
+        recorded.rows("gpu_by_range", &["stack", "count"]),
+        in_ranges
+    );
     let sized = |list| recorded.rows(list, &["name", "bytes"]);
     assert_eq!(sized("copies"), ["Memcpy HtoD|4096"]);
     let allocations = [
@@ -202,7 +230,10 @@ dropped|3"
         ]
     );
     let linked = "SELECT o.name, i.name FROM flow JOIN slice o ON o.id = slice_out JOIN slice i ON i.id = slice_in WHERE i.name GLOB 'scale*'";
-    assert_eq!(recorded.perfetto(&[], &[linked]), ["hipLaunchKernel|scale(float*, float)"]);
+    assert_eq!(
+        recorded.perfetto(&[], &[linked]),
+        ["hipLaunchKernel|scale(float*, float)"]
+    );
 
     let all = play(&folder, &["--gpu-api", "all"]);
     assert_eq!(names.map(|it| all.calls(it)), [1; 6]);
@@ -230,7 +261,10 @@ fn counters_come_with_their_dispatches_or_over_time() {
     let recorded = play(&folder, &["--gpu-counters", "VALUBusy,SQ_WAVES,SQ_WAVS"]);
     recorded.assert_gap("no counter SQ_WAVS, which is left out. The nearest names are SQ_WAVES");
     let counts = |it: &Recorded| it.rows("gpu_counters", &["counter", "dispatches", "min", "max"]);
-    assert_eq!(counts(&recorded), ["SQ_WAVES|2|40.0|80.0", "VALUBusy|2|37.5|37.5"]);
+    assert_eq!(
+        counts(&recorded),
+        ["SQ_WAVES|2|40.0|80.0", "VALUBusy|2|37.5|37.5"]
+    );
     let query = "SELECT dispatch_id, value FROM counters_collection WHERE counter_name = 'SQ_WAVES' ORDER BY 1";
     assert_eq!(recorded.rocpd(&[], &[query]), ["1|40.0", "2|80.0"]);
     for format in ["rocpd", "json", "csv"] {
@@ -262,7 +296,10 @@ fn counters_come_with_their_dispatches_or_over_time() {
 fn derived_counters_see_instances_and_properties_in_the_chosen_kernels() {
     let folder = folder(&[MACHINE, TWO_DISPATCHES].concat());
     let counters = [
-        ("ONE[0]", "select(SQ_WAVES, [DIMENSION_XCC=[1], DIMENSION_INSTANCE=[0]]) * 0.5"),
+        (
+            "ONE[0]",
+            "select(SQ_WAVES, [DIMENSION_XCC=[1], DIMENSION_INSTANCE=[0]]) * 0.5",
+        ),
         (
             "BY_CHIPLET",
             "reduce(reduce(SQ_WAVES, sum, [DIMENSION_INSTANCE]), max) * wave_front_size",
@@ -276,10 +313,17 @@ fn derived_counters_see_instances_and_properties_in_the_chosen_kernels() {
     };
     folder.write(
         "mine.yaml",
-        format!("rocprofiler-sdk:\n  counters:\n{}", counters.map(entry).concat()),
+        format!(
+            "rocprofiler-sdk:\n  counters:\n{}",
+            counters.map(entry).concat()
+        ),
     );
     let count = |names: &str, more: &[&str]| {
-        let options = [&["--extra-counters", "mine.yaml", "--gpu-counters", names], more].concat();
+        let options = [
+            &["--extra-counters", "mine.yaml", "--gpu-counters", names],
+            more,
+        ]
+        .concat();
         folder.record_by(
             &[&["env", "KYMO_GPU_CHIP=gfx942"][..], &KYMO_ON_STAND_IN].concat(),
             &options,
@@ -287,9 +331,15 @@ fn derived_counters_see_instances_and_properties_in_the_chosen_kernels() {
         )
     };
     let counts = |it: Recorded| it.rows("gpu_counters", &["counter", "dispatches", "max"]);
-    assert_eq!(counts(count("ONE[0],BY_CHIPLET", &[])), ["BY_CHIPLET|2|1280.0", "ONE[0]|2|10.0"]);
     assert_eq!(
-        counts(count("ONE[0]", &["--kernel-launches", "1", "--kernels", "."])),
+        counts(count("ONE[0],BY_CHIPLET", &[])),
+        ["BY_CHIPLET|2|1280.0", "ONE[0]|2|10.0"]
+    );
+    assert_eq!(
+        counts(count(
+            "ONE[0]",
+            &["--kernel-launches", "1", "--kernels", "."]
+        )),
         ["ONE[0]|1|5.0"]
     );
     assert!(counts(count("ONE[0]", &["--exclude-kernels", "."])).is_empty());
@@ -347,12 +397,20 @@ fn both_kinds_of_pc_samples_come_out_in_csv_and_json() {
         assert_eq!(text(&recorded.output.stdout), format!("{setting}\ndone\n"));
         let (totals, is_stochastic) = (&recorded.report["pc_samples"], method == "stochastic");
         assert_eq!(
-            [&totals["valid"], &totals["invalid"], &totals["lines"][0]["samples"]],
+            [
+                &totals["valid"],
+                &totals["invalid"],
+                &totals["lines"][0]["samples"]
+            ],
             [4, 2, 3]
         );
         assert_eq!(
             totals["instructions"][0]["stalls"],
-            if is_stochastic { json!({"WAITCNT": 2}) } else { json!({}) }
+            if is_stochastic {
+                json!({"WAITCNT": 2})
+            } else {
+                json!({})
+            }
         );
 
         let table = folder.exported_table(&format!("pc_sampling_{method}"));
@@ -363,15 +421,26 @@ fn both_kinds_of_pc_samples_come_out_in_csv_and_json() {
             "7000|18446744073709551614|2|102|v_mul_f32|scale.cl:4",
             "8000|18446744073709551614|2|102||of PC:4660",
         ];
-        assert_eq!(folder.query_table(&table, &format!("SELECT {columns} FROM t")), expected);
         assert_eq!(
-            folder.query_table(&folder.exported_table("pc_sampling_totals"), "SELECT * FROM t"),
+            folder.query_table(&table, &format!("SELECT {columns} FROM t")),
+            expected
+        );
+        assert_eq!(
+            folder.query_table(
+                &folder.exported_table("pc_sampling_totals"),
+                "SELECT * FROM t"
+            ),
             ["4|2|0"]
         );
 
         let json = folder.json(recorded.export("json", &[]))["rocprofiler-sdk-tool"][0].take();
-        let samples = json["buffer_records"][format!("pc_sample_{method}")].as_array().unwrap();
-        assert_eq!(Vec::from_iter(samples.iter().map(|it| &it["inst_index"])), [0, 1, 2, -1]);
+        let samples = json["buffer_records"][format!("pc_sample_{method}")]
+            .as_array()
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(samples.iter().map(|it| &it["inst_index"])),
+            [0, 1, 2, -1]
+        );
         assert_eq!(
             [
                 &json["strings"]["pc_sample_instructions"][1],
@@ -380,10 +449,23 @@ fn both_kinds_of_pc_samples_come_out_in_csv_and_json() {
             [&json!("s_waitcnt vmcnt(0)"), &json!(2)]
         );
         let it = &samples[2]["record"];
-        let wave = ["chiplet", "wave_id", "simd_id", "workgroup_id ", "microengine_id"]
-            .map(|key| &it["hw_id"][key]);
+        let wave = [
+            "chiplet",
+            "wave_id",
+            "simd_id",
+            "workgroup_id ",
+            "microengine_id",
+        ]
+        .map(|key| &it["hw_id"][key]);
         assert_eq!(
-            (wave, [&it["wrkgrp_id"]["z"], &it["wave_in_grp"], &it["pc"]["code_object_id"]]),
+            (
+                wave,
+                [
+                    &it["wrkgrp_id"]["z"],
+                    &it["wave_in_grp"],
+                    &it["pc"]["code_object_id"]
+                ]
+            ),
             (
                 [5, 6, 0, 99, 2].map(|it| json!(it)).each_ref(),
                 [9, 3, 3].map(|it| json!(it)).each_ref()
@@ -395,13 +477,24 @@ fn both_kinds_of_pc_samples_come_out_in_csv_and_json() {
                 folder.query_table(&table, issues),
                 ["0|NO_INST|WAITCNT|12", "1|VALU|OTHER_WAIT|12"]
             );
-            let set =
-                it["snapshot"].as_object().unwrap().iter().filter(|it| it.1 == 1).map(|it| it.0);
+            let set = it["snapshot"]
+                .as_object()
+                .unwrap()
+                .iter()
+                .filter(|it| it.1 == 1)
+                .map(|it| it.0);
             assert_eq!(
                 Vec::from_iter(set),
-                ["arb_state_issue_valu", "arb_state_stall_brmsg", "dual_issue_valu"]
+                [
+                    "arb_state_issue_valu",
+                    "arb_state_stall_brmsg",
+                    "dual_issue_valu"
+                ]
             );
-            assert_eq!(it["inst_type"], "ROCPROFILER_PC_SAMPLING_INSTRUCTION_TYPE_VALU");
+            assert_eq!(
+                it["inst_type"],
+                "ROCPROFILER_PC_SAMPLING_INSTRUCTION_TYPE_VALU"
+            );
         }
 
         // Both come back as they were written.
@@ -437,11 +530,21 @@ fn what_the_sdk_lacks_or_refuses_is_a_gap_and_the_program_goes_on() {
         build_sdk(&folder, version);
         let recorded = play(&folder, &[]);
         recorded.assert_gap(words);
-        assert_eq!((recorded.printed(), recorded.list("kernels").len()), (vec!["done".into()], 0));
+        assert_eq!(
+            (recorded.printed(), recorded.list("kernels").len()),
+            (vec!["done".into()], 0)
+        );
     }
-    let doctor = folder.command(&KYMO_ON_STAND_IN).arg("doctor").output().unwrap();
+    let doctor = folder
+        .command(&KYMO_ON_STAND_IN)
+        .arg("doctor")
+        .output()
+        .unwrap();
     let said = text(&doctor.stdout);
-    assert!(said.contains("is not 1.x") && said.contains("untried on hardware"), "{said}");
+    assert!(
+        said.contains("is not 1.x") && said.contains("untried on hardware"),
+        "{said}"
+    );
 
     folder.shell("rm librocprofiler-sdk.so.1");
     let recorded = play(&folder, &[]);

@@ -5,7 +5,9 @@ use crate::support::{Folder, KYMO, Mpi, Recorded, alone, succeed, text};
 /// With their counts.
 fn names_of(recorded: &Recorded, category: &str) -> Vec<String> {
     let rows = recorded.rows("regions", &["category", "name", "calls"]);
-    rows.iter().filter_map(|it| Some(it.strip_prefix(category)?[1..].into())).collect()
+    rows.iter()
+        .filter_map(|it| Some(it.strip_prefix(category)?[1..].into()))
+        .collect()
 }
 
 #[test]
@@ -21,7 +23,8 @@ fn openmp_is_named_by_source_under_both_runtimes() {
                 it.starts_with(&format!("omp_{kind} "))
                     && it.contains(&format!("(openmp.c:{line})"))
             });
-            own.map(|it| it.rsplit('|').next().unwrap().parse::<u32>().unwrap()).sum::<u32>()
+            own.map(|it| it.rsplit('|').next().unwrap().parse::<u32>().unwrap())
+                .sum::<u32>()
         };
         let found = [
             ("parallel", 7),
@@ -33,7 +36,11 @@ fn openmp_is_named_by_source_under_both_runtimes() {
         ]
         .map(|(kind, line)| calls(kind, line));
         assert_eq!(found, [5, 15, 15, 15, 30, 15], "{compiler}: {names:#?}");
-        assert_eq!(recorded.calls("omp_parallel solve (openmp.c:7)"), 5, "{names:#?}");
+        assert_eq!(
+            recorded.calls("omp_parallel solve (openmp.c:7)"),
+            5,
+            "{names:#?}"
+        );
         recorded.assert_no_gap("pop(s)");
         assert_eq!(
             recorded.perfetto(
@@ -77,7 +84,10 @@ fn kokkos_is_recorded_through_its_hooks() {
     ] {
         assert!(names.contains(&row.into()), "no {row} in {names:#?}");
     }
-    assert_eq!(recorded.region("Host=b <- Host=a [deep_copy]", "bytes"), 800);
+    assert_eq!(
+        recorded.region("Host=b <- Host=a [deep_copy]", "bytes"),
+        800
+    );
     assert_eq!(recorded.nesting().callers("fill [for]"), ["step"]);
     recorded.assert_no_gap("pop(s)");
     folder.record_unchanged(&[], &["./app"]);
@@ -102,16 +112,33 @@ fn waits_for_locks_name_the_holder() {
         "rwlock_wrlock|2",
         "spin_lock|2",
     ];
-    assert_eq!(names_of(&recorded, "pthread"), calls.map(|it| format!("pthread_{it}")));
-    let holder =
-        &recorded.list("per_thread").iter().find(|it| it["name"] == "holder").unwrap()["tid"];
-    let waits =
-        ["barrier_wait", "cond_wait", "mutex_lock", "rwlock_rdlock", "rwlock_wrlock", "spin_lock"];
+    assert_eq!(
+        names_of(&recorded, "pthread"),
+        calls.map(|it| format!("pthread_{it}"))
+    );
+    let holder = &recorded
+        .list("per_thread")
+        .iter()
+        .find(|it| it["name"] == "holder")
+        .unwrap()["tid"];
+    let waits = [
+        "barrier_wait",
+        "cond_wait",
+        "mutex_lock",
+        "rwlock_rdlock",
+        "rwlock_wrlock",
+        "spin_lock",
+    ];
     assert_eq!(
         recorded.rows("locks", &["call", "holder_tid", "waits"]),
         waits.map(|it| format!("pthread_{it}|{holder}|1"))
     );
-    assert!(recorded.list("locks").iter().all(|it| it["total_ns"].as_u64() > Some(20_000_000)));
+    assert!(
+        recorded
+            .list("locks")
+            .iter()
+            .all(|it| it["total_ns"].as_u64() > Some(20_000_000))
+    );
     assert!(
         succeed(&mut folder.kymo(&["report", "run.kymo"])).contains(&format!("{holder} (holder)"))
     );
@@ -130,7 +157,10 @@ fn calls_are_counted_however_a_program_is_linked() {
         let folder = Folder::new();
         folder.compile(&format!("cc -O2 -Wl,--no-as-needed {flags}"), source, "app");
         folder
-            .record_unchanged(&[], &["sh", "-c", "rm -f tallies; UCX_LOG_LEVEL=error ./app"])
+            .record_unchanged(
+                &[],
+                &["sh", "-c", "rm -f tallies; UCX_LOG_LEVEL=error ./app"],
+            )
             .assert_tallies();
     }
 }

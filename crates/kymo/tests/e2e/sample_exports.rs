@@ -6,11 +6,17 @@ use crate::support::{Folder, Recorded, succeed};
 
 fn record(folder: &Folder) -> Recorded<'_> {
     folder.compile("cc -O2 -g -pthread", "running.c", "app");
-    folder.sample(&["--functions=^(leaf|named|in_child)$"], &["./app", "family"])
+    folder.sample(
+        &["--functions=^(leaf|named|in_child)$"],
+        &["./app", "family"],
+    )
 }
 
 fn faults(recorded: &Recorded) -> f64 {
-    let counters = recorded.list("counters").iter().filter(|it| it["name"] == "page_faults");
+    let counters = recorded
+        .list("counters")
+        .iter()
+        .filter(|it| it["name"] == "page_faults");
     counters.map(|it| it["total"].as_f64().unwrap()).sum()
 }
 
@@ -23,17 +29,37 @@ fn googles_pprof_has_the_reports_totals() {
     let recorded = record(&folder);
     let file = recorded.export("pprof", &[]);
     let top = |options: &[&str]| {
-        let mut pprof =
-            folder.command(&["go", "tool", "pprof", "-top", "-nodefraction=0", "-nodecount=0"]);
+        let mut pprof = folder.command(&[
+            "go",
+            "tool",
+            "pprof",
+            "-top",
+            "-nodefraction=0",
+            "-nodecount=0",
+        ]);
         succeed(pprof.args(options).arg(file).env("HOME", folder.path("")))
     };
     let column = |table: &str, name: &str, index: usize| {
-        let row = table.lines().find(|line| line.ends_with(&format!("  {name}"))).unwrap();
-        row.split_whitespace().nth(index).unwrap().trim_end_matches("ns").parse::<f64>().unwrap()
+        let row = table
+            .lines()
+            .find(|line| line.ends_with(&format!("  {name}")))
+            .unwrap();
+        row.split_whitespace()
+            .nth(index)
+            .unwrap()
+            .trim_end_matches("ns")
+            .parse::<f64>()
+            .unwrap()
     };
     let (counts, times) = (top(&["-sample_index=samples"]), top(&["-unit=ns"]));
-    assert!(counts.contains(&format!("of {} total", recorded.samples("total"))), "{counts}");
-    assert!(times.contains(&format!("of {}ns total", recorded.samples("weight"))), "{times}");
+    assert!(
+        counts.contains(&format!("of {} total", recorded.samples("total"))),
+        "{counts}"
+    );
+    assert!(
+        times.contains(&format!("of {}ns total", recorded.samples("weight"))),
+        "{times}"
+    );
     for name in ["leaf", "named", "main"] {
         assert_eq!(
             [0, 3].map(|it| column(&counts, name, it)),
@@ -55,7 +81,11 @@ fn chrome_has_the_reports_totals_in_perfettos_engine() {
         FAULTS_BY_TRACK,
     ];
     let expected = [
-        format!("{}|{}", recorded.samples("total"), recorded.function("leaf", "self")),
+        format!(
+            "{}|{}",
+            recorded.samples("total"),
+            recorded.function("leaf", "self")
+        ),
         format!("5|{}", recorded.region("leaf", "total_ns")),
         faults(&recorded).to_string(),
     ];
@@ -64,10 +94,18 @@ fn chrome_has_the_reports_totals_in_perfettos_engine() {
     let trace: Value =
         serde_json::from_slice(&std::fs::read(folder.path("exported")).unwrap()).unwrap();
     let frame = |id: &Value| &trace["stackFrames"][id.to_string()];
-    let frames = trace["traceEvents"].as_array().unwrap().iter().map(|it| frame(&it["sf"]));
+    let frames = trace["traceEvents"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| frame(&it["sf"]));
     let in_child =
         frames.filter(|it| it["name"] == "leaf" && frame(&it["parent"])["name"] == "in_child");
-    let in_leaf = recorded.folded().0.into_iter().filter(|it| it.0.ends_with("in_child;leaf"));
+    let in_leaf = recorded
+        .folded()
+        .0
+        .into_iter()
+        .filter(|it| it.0.ends_with("in_child;leaf"));
     assert_eq!(in_child.count() as u64, in_leaf.map(|it| it.1).sum::<u64>());
 }
 
@@ -112,7 +150,10 @@ fn firefox_has_each_threads_samples_and_waits() {
     let profile: Value = serde_json::from_slice(&file).unwrap();
     let threads = profile["threads"].as_array().unwrap();
     assert_eq!(
-        threads.iter().flat_map(|it| it["samples"]["length"].as_u64()).sum::<u64>(),
+        threads
+            .iter()
+            .flat_map(|it| it["samples"]["length"].as_u64())
+            .sum::<u64>(),
         recorded.samples("total")
     );
     let beta = threads.iter().find(|it| it["name"] == "beta").unwrap();
@@ -123,13 +164,19 @@ fn firefox_has_each_threads_samples_and_waits() {
             &beta["funcTable"]["name"],
             &beta["stringArray"],
         ];
-        columns
-            .into_iter()
-            .fold(stack.clone(), |index, column| column[index.as_u64().unwrap() as usize].clone())
+        columns.into_iter().fold(stack.clone(), |index, column| {
+            column[index.as_u64().unwrap() as usize].clone()
+        })
     };
-    let in_leaf =
-        beta["samples"]["stack"].as_array().unwrap().iter().filter(|it| name(it) == "leaf");
-    assert_eq!(recorded.named("per_thread", "beta")["functions"][0]["self"], in_leaf.count());
+    let in_leaf = beta["samples"]["stack"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| name(it) == "leaf");
+    assert_eq!(
+        recorded.named("per_thread", "beta")["functions"][0]["self"],
+        in_leaf.count()
+    );
     assert!(
         threads[0]["markers"]["length"].as_u64() > Some(0)
             && profile["counters"][0]["category"] == "Memory"
@@ -152,7 +199,16 @@ fn windows_and_several_runs_add_up() {
     };
     let whole = recorded.function("leaf", "total");
     let halves = ["--to", "--from"].map(|end| count(&["run.kymo", end, "0.2"], "leaf"));
-    assert!(halves[0] + halves[1] == whole && !halves.contains(&0.0), "{halves:?}");
-    assert_eq!(count(&["other", "run.kymo"], "leaf"), whole + count(&["other"], "leaf"));
-    assert_eq!(count(&["other", "run.kymo"], "in_child"), recorded.function("in_child", "total"));
+    assert!(
+        halves[0] + halves[1] == whole && !halves.contains(&0.0),
+        "{halves:?}"
+    );
+    assert_eq!(
+        count(&["other", "run.kymo"], "leaf"),
+        whole + count(&["other"], "leaf")
+    );
+    assert_eq!(
+        count(&["other", "run.kymo"], "in_child"),
+        recorded.function("in_child", "total")
+    );
 }

@@ -24,7 +24,9 @@ fn deep_stacks_without_frame_pointers_are_whole() {
 #[test]
 fn a_stack_that_is_too_deep_is_marked() {
     let folder = Folder::with_deep("-DPAD=16");
-    let folded = folder.sample(&["--frequency", "200"], &["./deep", "20000", "100"]).folded();
+    let folded = folder
+        .sample(&["--frequency", "200"], &["./deep", "20000", "100"])
+        .folded();
     assert!(folded.count("down;leaf") > 10 && folded.count("[truncated]") >= folded.count("leaf"));
 }
 
@@ -33,7 +35,10 @@ fn deep_stacks_that_differ_only_far_out_are_told_apart() {
     let folder = Folder::with("running.c");
     let recorded = folder.sample(&[], &["./app", "ways"]);
     let [first, second] = ["first_way", "second_way"].map(|it| recorded.function(it, "total"));
-    assert!((0.72..=0.78).contains(&(first / (first + second))), "{first} {second}");
+    assert!(
+        (0.72..=0.78).contains(&(first / (first + second))),
+        "{first} {second}"
+    );
 }
 
 #[test]
@@ -45,9 +50,20 @@ fn seventy_to_thirty() {
     assert_eq!(recorded.list("regions").len(), 1);
 
     let report = succeed(&mut folder.kymo(&["report", "run.kymo"]));
-    let section = |title| report.split_once(title).unwrap().1.split_once("\n\n").unwrap().0;
+    let section = |title| {
+        report
+            .split_once(title)
+            .unwrap()
+            .1
+            .split_once("\n\n")
+            .unwrap()
+            .0
+    };
     let order = |title| ["seventy", "main"].map(|it| section(title).find(it).unwrap());
-    assert!(!order(", top-down").is_sorted() && order(", bottom-up").is_sorted(), "{report}");
+    assert!(
+        !order(", top-down").is_sorted() && order(", bottom-up").is_sorted(),
+        "{report}"
+    );
     assert!(
         section("name, and top function").contains("% seventy")
             && text(&recorded.output.stderr).contains("seventy"),
@@ -58,29 +74,51 @@ fn seventy_to_thirty() {
 #[test]
 fn the_rate_can_be_chosen_or_turned_off() {
     let folder = Folder::with("running.c");
-    for (options, expected) in
-        [(["--frequency", "200"], 15..26), (["--sample-period", "250000"], 330..460)]
-    {
-        let in_leaf = folder.sample(&options, &["./app", "leaf"]).folded().count("main;leaf");
+    for (options, expected) in [
+        (["--frequency", "200"], 15..26),
+        (["--sample-period", "250000"], 330..460),
+    ] {
+        let in_leaf = folder
+            .sample(&options, &["./app", "leaf"])
+            .folded()
+            .count("main;leaf");
         assert!(expected.contains(&in_leaf), "{in_leaf}");
     }
     let recorded = folder.sample(&["--no-sample"], &["./app", "leaf"]);
-    assert_eq!((recorded.samples("total"), recorded.list("gaps").len()), (0, 0));
+    assert_eq!(
+        (recorded.samples("total"), recorded.list("gaps").len()),
+        (0, 0)
+    );
 }
 
 #[test]
 fn through_signal_frames_and_the_vdso() {
-    for compiler in ["cc -O2 -pthread", "cc -O0 -pthread", "cc -O2 -pthread -static"] {
+    for compiler in [
+        "cc -O2 -pthread",
+        "cc -O0 -pthread",
+        "cc -O2 -pthread -static",
+    ] {
         let folder = Folder::new();
         folder.compile(compiler, "running.c", "app");
         let folded = folder.sample(&[], &["./app", "signals"]).folded();
         let in_handler = folded.0.iter().filter(|it| it.0.contains("handler;leaf"));
-        let whole =
-            in_handler.filter(|it| it.0.contains("main;interrupted;")).map(|it| it.1).sum::<u64>();
-        assert!(whole > 150 && whole * 100 >= folded.count("handler;leaf") * 98, "{:?}", folded.0);
+        let whole = in_handler
+            .filter(|it| it.0.contains("main;interrupted;"))
+            .map(|it| it.1)
+            .sum::<u64>();
+        assert!(
+            whole > 150 && whole * 100 >= folded.count("handler;leaf") * 98,
+            "{:?}",
+            folded.0
+        );
         assert!(folded.count("main;read_clock") > 150, "{:?}", folded.0);
         let run = kymo_store::Run::open(&[folder.path("run.kymo")]).unwrap();
-        assert!(run.stacks.locations.iter().any(|it| run.text(it.module) == "[vdso]"));
+        assert!(
+            run.stacks
+                .locations
+                .iter()
+                .any(|it| run.text(it.module) == "[vdso]")
+        );
     }
 }
 
@@ -90,19 +128,36 @@ fn every_thread_and_child_or_a_choice_of_them() {
     let recorded = folder.sample(&[], &["./app", "family"]);
     let folded = recorded.folded();
     assert!(
-        ["main;in_child;leaf", "main;leaf"].iter().all(|it| folded.count(it) > 80),
+        ["main;in_child;leaf", "main;leaf"]
+            .iter()
+            .all(|it| folded.count(it) > 80),
         "{:?}",
         folded.0
     );
-    assert_eq!((recorded.list("processes").len(), &recorded.report["threads"]), (2, &5.into()));
-    for (choice, expected) in
-        [("0-9", [true; 3]), ("1,3", [true, false, true]), ("^b", [false, true, false])]
-    {
+    assert_eq!(
+        (
+            recorded.list("processes").len(),
+            &recorded.report["threads"]
+        ),
+        (2, &5.into())
+    );
+    for (choice, expected) in [
+        ("0-9", [true; 3]),
+        ("1,3", [true, false, true]),
+        ("^b", [false, true, false]),
+    ] {
         let recorded = folder.sample(&["--sample-threads", choice], &["./app", "family"]);
-        let samples = ["alpha", "beta", "gamma"]
-            .map(|it| recorded.named("per_thread", it)["samples"].as_u64().unwrap());
+        let samples = ["alpha", "beta", "gamma"].map(|it| {
+            recorded.named("per_thread", it)["samples"]
+                .as_u64()
+                .unwrap()
+        });
         assert_eq!(
-            samples.map(|it| if it > 80 { Some(true) } else { (it < 3).then_some(false) }),
+            samples.map(|it| if it > 80 {
+                Some(true)
+            } else {
+                (it < 3).then_some(false)
+            }),
             expected.map(Some)
         );
     }
@@ -130,7 +185,9 @@ fn together_with_function_tracing() {
     assert!(recorded.function("[kymo]", "self") > 0.0 && recorded.calls("fib") == 11_405_773);
 
     let folder = Folder::with_deep("-DPAD=1024");
-    folder.sample(&["--functions"], &["./deep", "500", "300"]).assert_deep(500, 0.99);
+    folder
+        .sample(&["--functions"], &["./deep", "500", "300"])
+        .assert_deep(500, 0.99);
 }
 
 #[test]

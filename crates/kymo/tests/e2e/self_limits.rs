@@ -6,7 +6,11 @@ use crate::support::{Folder, KYMO, Recorded, text};
 fn limits_on_address_space_and_locked_memory_leave_room_for_the_program() {
     let folder = Folder::with("self_limits.c");
     // 8 MiB is the kernel's default.
-    let kymo = [&["prlimit", "--memlock=8388608"][..], &folder.unprivileged()].concat();
+    let kymo = [
+        &["prlimit", "--memlock=8388608"][..],
+        &folder.unprivileged(),
+    ]
+    .concat();
     for mode in ["address-space", "locked"] {
         let recorded = folder.record_by(&kymo, &[], &["./app", mode]);
         assert_eq!(recorded.calls("step"), 202_001, "{mode}");
@@ -17,7 +21,11 @@ fn limits_on_address_space_and_locked_memory_leave_room_for_the_program() {
 fn the_agents_memory_does_not_count_against_mlockall() {
     let folder = Folder::with("self_limits.c");
     let size = folder.shell("./app size");
-    let kymo = [&["prlimit", "--memlock=8388608"][..], &folder.unprivileged()].concat();
+    let kymo = [
+        &["prlimit", "--memlock=8388608"][..],
+        &folder.unprivileged(),
+    ]
+    .concat();
     let recorded = folder.record_by(&kymo, &[], &["./app", "near-limit", &size]);
     assert_eq!(recorded.calls("step"), 200_001);
 }
@@ -38,7 +46,10 @@ fn a_program_that_may_not_read_the_clock_runs_on_unrecorded() {
     for options in [&[][..], &["--functions"]] {
         for mode in ["strict", "tsc"] {
             let recorded = folder.sample(options, &["./app", mode]);
-            assert_eq!((recorded.printed(), recorded.calls("mark")), (vec!["worked".into()], 1));
+            assert_eq!(
+                (recorded.printed(), recorded.calls("mark")),
+                (vec!["worked".into()], 1)
+            );
             recorded.assert_gap("read the clock");
         }
     }
@@ -55,7 +66,10 @@ fn events_for_which_no_memory_can_be_mapped_are_counted() {
     let recorded = folder.sample(&[], &["./app", "no-address-space"]);
     recorded.assert_gap("could not map memory");
     let lost = recorded.report["lost_events"].as_u64().unwrap();
-    assert!((400_001..=400_003).contains(&(2 * recorded.calls("step") + lost)), "{lost}");
+    assert!(
+        (400_001..=400_003).contains(&(2 * recorded.calls("step") + lost)),
+        "{lost}"
+    );
 }
 
 #[test]
@@ -73,7 +87,12 @@ fn the_recorder_maps_only_the_rings_that_are_used() {
 #[test]
 fn no_seccomp_filter_kills_a_program_for_the_agents_system_calls() {
     let folder = Folder::with("sandbox.c");
-    let numbers = [libc::SYS_socket, libc::SYS_connect, libc::SYS_memfd_create, libc::SYS_mremap];
+    let numbers = [
+        libc::SYS_socket,
+        libc::SYS_connect,
+        libc::SYS_memfd_create,
+        libc::SYS_mremap,
+    ];
     for (how, number) in ["prctl", "seccomp", "raw", "raw"].into_iter().zip(numbers) {
         for then in ["fork", "./app"] {
             let recorded = folder.sample(&[], &["./app", how, &number.to_string(), then]);
@@ -135,7 +154,10 @@ fn no_events_are_lost_under_valgrind() {
 
 fn assert_loader_is_silent(recorded: &Recorded) {
     let said = text(&recorded.output.stderr);
-    assert!(!said.contains("ld.so") && !said.contains("LD_PRELOAD"), "{said}");
+    assert!(
+        !said.contains("ld.so") && !said.contains("LD_PRELOAD"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -159,20 +181,40 @@ fn the_loader_of_a_32_bit_program_prints_nothing() {
         }
     }
     folder.compile("cc -static", "launcher.c", "static");
-    for command in [&["./static", "./small"][..], &["env", "./static", "./static", "./script"]] {
+    for command in [
+        &["./static", "./small"][..],
+        &["env", "./static", "./static", "./script"],
+    ] {
         assert_loader_is_silent(&folder.sample(&[], command));
     }
-    let recorded =
-        folder.sample(&[], &["./static", "sh", "-c", "./static ./app; printenv LD_PRELOAD"]);
+    let recorded = folder.sample(
+        &[],
+        &[
+            "./static",
+            "sh",
+            "-c",
+            "./static ./app; printenv LD_PRELOAD",
+        ],
+    );
     assert_eq!(recorded.calls("step"), 5000);
     let preload = recorded.printed().pop().unwrap();
-    assert!(preload.ends_with(".so") && !preload.contains(':'), "{preload}");
+    assert!(
+        preload.ends_with(".so") && !preload.contains(':'),
+        "{preload}"
+    );
 }
 
 #[test]
 fn a_program_with_a_private_tmp_keeps_its_own_preloads_and_prints_nothing() {
     let folder = Folder::new();
-    let kymo = ["env", "-u", "KYMO_CACHE_DIR", "TMPDIR=/tmp", "LD_PRELOAD=libm.so.6", KYMO];
+    let kymo = [
+        "env",
+        "-u",
+        "KYMO_CACHE_DIR",
+        "TMPDIR=/tmp",
+        "LD_PRELOAD=libm.so.6",
+        KYMO,
+    ];
     let sandbox = "bwrap --dev-bind / / --tmpfs /tmp --chdir / sh -c".split(' ');
     let command = Vec::from_iter(sandbox.chain(["env | grep -e libkymo -e PRELOAD"]));
     let recorded = folder.record_by(&kymo, &[], &command);

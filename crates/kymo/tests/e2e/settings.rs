@@ -18,13 +18,21 @@ fn in_force(listing: &mut Command) -> BTreeMap<String, String> {
         let [name, value, origin] = ["name", "value", "origin"].map(|key| it[key].as_str());
         Some((name?.into(), format!("{} ({})", value?, origin?)))
     };
-    all["settings"].as_array().unwrap().iter().filter_map(pair).collect()
+    all["settings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(pair)
+        .collect()
 }
 
 #[test]
 fn each_source_changes_the_recording_and_the_later_one_wins() {
     let folder = Folder::with_fib();
-    folder.write("home/.config/kymo/kymo.toml", "functions = '^main'\nlabel = 'file'");
+    folder.write(
+        "home/.config/kymo/kymo.toml",
+        "functions = '^main'\nlabel = 'file'",
+    );
     let regions = |variables: &[&str], options: &[&str]| {
         let home = format!("HOME={}", folder.path("home").display());
         let kymo = [&["env", "-u", "XDG_CONFIG_HOME", &home], variables, &[KYMO]].concat();
@@ -32,20 +40,34 @@ fn each_source_changes_the_recording_and_the_later_one_wins() {
         ["main [fib.c]", "fib [fib.c]"].map(|name| recorded.calls(name))
     };
     assert_eq!(regions(&[], &[]), [1, 0]);
-    folder.write("kymo.toml", "functions = '^fib'\n[presets.entry]\nfunctions = '^main'");
+    folder.write(
+        "kymo.toml",
+        "functions = '^fib'\n[presets.entry]\nfunctions = '^main'",
+    );
     assert_eq!(regions(&[], &[]), [0, 177]);
     assert_eq!(regions(&["KYMO_PRESET=entry"], &[]), [1, 0]);
-    assert_eq!(regions(&["KYMO_PRESET=entry", "KYMO_FUNCTIONS=on"], &[]), [1, 177]);
-    assert_eq!(regions(&["KYMO_FUNCTIONS=on"], &["--preset", "entry"]), [1, 0]);
-    assert_eq!(regions(&[], &["--functions=^fib", "--preset", "entry"]), [0, 177]);
+    assert_eq!(
+        regions(&["KYMO_PRESET=entry", "KYMO_FUNCTIONS=on"], &[]),
+        [1, 177]
+    );
+    assert_eq!(
+        regions(&["KYMO_FUNCTIONS=on"], &["--preset", "entry"]),
+        [1, 0]
+    );
+    assert_eq!(
+        regions(&[], &["--functions=^fib", "--preset", "entry"]),
+        [0, 177]
+    );
     assert_eq!(regions(&["KYMO_FUNCTIONS=on"], &["--no-config"]), [0, 0]);
 }
 
 #[test]
 fn a_setting_displaces_those_below_that_it_conflicts_with_and_the_rest_are_announced() {
     let folder = Folder::with_fib();
-    folder
-        .write("kymo.toml", "frequency = 10\nfunctions = true\nlocks = true\nformat = ['folded']");
+    folder.write(
+        "kymo.toml",
+        "frequency = 10\nfunctions = true\nlocks = true\nformat = ['folded']",
+    );
     let kymo = ["env", "KYMO_LOCKS=0", "KYMO_MAX_SIZE=1G", KYMO];
     let recorded = folder.record_by(&kymo, &["--sample-period", "500000"], &["./fib", "10"]);
     assert_eq!(
@@ -68,7 +90,10 @@ fn every_preset_records() {
         let recorded = folder.sample(&["--preset", preset["name"].as_str().unwrap()], &["true"]);
         let said = text(&recorded.output.stderr);
         for name in preset["settings"].as_object().unwrap().keys() {
-            assert!(said.lines().next().unwrap().contains(&format!(" --{name}")), "{said}");
+            assert!(
+                said.lines().next().unwrap().contains(&format!(" --{name}")),
+                "{said}"
+            );
         }
     }
 }
@@ -93,7 +118,10 @@ fn files_as_editors_save_them_give_the_same_settings() {
             "preset mine (kymo.toml:7)",
         ]
     );
-    let wide = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let wide = format!("\u{feff}{CLEAN}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let variants = [
         format!("\u{feff}{CLEAN}"),
         CLEAN.replace('\n', "\r\n"),
@@ -103,7 +131,11 @@ fn files_as_editors_save_them_give_the_same_settings() {
             .replace(" = ", "\t=  ")
             .replace("\"cpu\"", "\" cpu \"")
             .replace("o,r", "o, r"),
-        CLEAN.to_uppercase().replace("MAIN", "main").replace("INIT", "Init").replace('-', "_"),
+        CLEAN
+            .to_uppercase()
+            .replace("MAIN", "main")
+            .replace("INIT", "Init")
+            .replace('-', "_"),
     ];
     for variant in variants.map(String::into_bytes).into_iter().chain([wide]) {
         assert_eq!(read(&variant), clean, "{}", text(&variant));
@@ -114,20 +146,35 @@ fn files_as_editors_save_them_give_the_same_settings() {
 fn a_mistake_names_its_line_and_the_remedy() {
     let folder = Folder::new();
     for (contents, words) in [
-        ("\nfrequncy = 5", &["kymo.toml:2", "nearest is frequency"][..]),
+        (
+            "\nfrequncy = 5",
+            &["kymo.toml:2", "nearest is frequency"][..],
+        ),
         ("\n\nfrequency = -5", &["kymo.toml:3", "Use 1"]),
-        ("format = ['rocpd', 'perfeto']", &["kymo.toml:1", "nearest is perfetto"]),
+        (
+            "format = ['rocpd', 'perfeto']",
+            &["kymo.toml:1", "nearest is perfetto"],
+        ),
         ("locks = 'maybe'", &["kymo.toml:1", "true or false"]),
         ("output = true", &["kymo.toml:1", "takes RUN"]),
         ("delay = [1, 2]", &["kymo.toml:1", "one value"]),
         ("functions = '('", &["kymo.toml:1", "functions"]),
         ("\nstack-copy = 8K", &["kymo.toml:2", "Write TOML"]),
-        ("locks = true\nLocks = false", &["kymo.toml:2", "also set at kymo.toml:1"]),
-        ("frequency = 5\nsample-period = 9", &["kymo.toml:1", "kymo.toml:2", "Keep one"]),
+        (
+            "locks = true\nLocks = false",
+            &["kymo.toml:2", "also set at kymo.toml:1"],
+        ),
+        (
+            "frequency = 5\nsample-period = 9",
+            &["kymo.toml:1", "kymo.toml:2", "Keep one"],
+        ),
         ("[run]\nlocks = true", &["kymo.toml:1", "at the top"]),
         ("simulate = true", &["kymo.toml:1", "command line"]),
         ("preset = 'lihgt'", &["kymo.toml:1", "nearest is light"]),
-        ("[presets.a]\npreset = 'a'", &["kymo.toml:2", "cannot name another"]),
+        (
+            "[presets.a]\npreset = 'a'",
+            &["kymo.toml:2", "cannot name another"],
+        ),
         ("\"\\u001b[2J\" = 1", &["\\u{1b}[2J"]),
     ] {
         folder.write("kymo.toml", contents);
@@ -140,7 +187,12 @@ fn a_mistake_names_its_line_and_the_remedy() {
         125,
         &["absent", "--no-config"],
     );
-    assert_refused(&folder, &["run", "--no-config", "--frequncy=5", "true"], 125, &["--frequency"]);
+    assert_refused(
+        &folder,
+        &["run", "--no-config", "--frequncy=5", "true"],
+        125,
+        &["--frequency"],
+    );
     assert!(succeed(&mut folder.kymo(&["run", "--help"])).contains("--preset"));
 }
 
@@ -148,17 +200,32 @@ fn a_mistake_names_its_line_and_the_remedy() {
 fn variables_are_checked_and_those_with_other_uses_are_left_alone() {
     let folder = Folder::new();
     let said = |variables: &[(&str, &str)]| {
-        let output =
-            folder.kymo(&["list", "settings"]).envs(variables.iter().copied()).output().unwrap();
+        let output = folder
+            .kymo(&["list", "settings"])
+            .envs(variables.iter().copied())
+            .output()
+            .unwrap();
         (status(&output), text(&output.stderr))
     };
-    let others = ["KYMO_PYTHONS", "KYMO_RECORDER", "KYMO_GPU_CHIP", "KYMO_GPU_CAPTURE", "KYMO_BIN"];
+    let others = [
+        "KYMO_PYTHONS",
+        "KYMO_RECORDER",
+        "KYMO_GPU_CHIP",
+        "KYMO_GPU_CAPTURE",
+        "KYMO_BIN",
+    ];
     assert_eq!(said(&others.map(|name| (name, "3.9"))), (0, String::new()));
     assert_eq!(said(&[("KYMO_FREQUENCY", "")]), (0, String::new()));
     let (code, message) = said(&[("KYMO_FREQENCY", "5")]);
-    assert!(code == 0 && message.contains("nearest is KYMO_FREQUENCY"), "{message}");
+    assert!(
+        code == 0 && message.contains("nearest is KYMO_FREQUENCY"),
+        "{message}"
+    );
     let (code, message) = said(&[("KYMO_DELAY", "soon")]);
-    assert!(code == 2 && message.contains("KYMO_DELAY: delay cannot be \"soon\""), "{message}");
+    assert!(
+        code == 2 && message.contains("KYMO_DELAY: delay cannot be \"soon\""),
+        "{message}"
+    );
 }
 
 #[test]
@@ -187,8 +254,10 @@ fn a_file_that_is_only_found_can_do_no_harm() {
     assert!(folder.path("elsewhere/a.kymo").exists() && folder.path("own.kymo").exists());
 
     let is_root = folder.shell("id -u") == "0\n";
-    let foreign =
-        is_root.then_some(("chmod 644 kymo.toml; chown 4321 kymo.toml", "another user's"));
+    let foreign = is_root.then_some((
+        "chmod 644 kymo.toml; chown 4321 kymo.toml",
+        "another user's",
+    ));
     let doubts = [
         Some(("chmod 666 kymo.toml", "anyone")),
         foreign,
@@ -198,7 +267,10 @@ fn a_file_that_is_only_found_can_do_no_harm() {
         folder.shell(change);
         let output = folder.kymo(&RUN).output().unwrap();
         let said = text(&output.stderr);
-        assert!(said.contains(doubt) && said.contains("wrote true"), "{said}");
+        assert!(
+            said.contains(doubt) && said.contains("wrote true"),
+            "{said}"
+        );
     }
 }
 
@@ -209,7 +281,10 @@ fn no_value_of_a_key_leads_out_of_the_output_folder() {
     folder.write("kymo.toml", "output = 'out/%job%/run.kymo'");
     for (job, name) in [("..", "__"), ("../a", ".._a")] {
         succeed(folder.kymo(&RUN).env("SLURM_JOB_ID", job));
-        assert!(folder.path(&format!("out/{name}/run.kymo")).exists(), "{job}");
+        assert!(
+            folder.path(&format!("out/{name}/run.kymo")).exists(),
+            "{job}"
+        );
     }
 }
 
@@ -217,13 +292,19 @@ fn no_value_of_a_key_leads_out_of_the_output_folder() {
 fn the_reference_page_is_the_tables() {
     let page = succeed(&mut Folder::new().kymo(&["generate", "reference"]));
     let kept = std::fs::read_to_string(repository("docs/settings.md")).unwrap();
-    assert!(page == kept, "run `cargo run -- generate reference > docs/settings.md`");
+    assert!(
+        page == kept,
+        "run `cargo run -- generate reference > docs/settings.md`"
+    );
 }
 
 #[test]
 fn bash_completes_flags_and_values_and_man_reads_the_pages() {
     let folder = Folder::new();
-    folder.write("completions", succeed(&mut folder.kymo(&["generate", "completions", "bash"])));
+    folder.write(
+        "completions",
+        succeed(&mut folder.kymo(&["generate", "completions", "bash"])),
+    );
     let complete = |words: &str| {
         let script = format!(
             ". ./completions; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
@@ -240,6 +321,14 @@ fn bash_completes_flags_and_values_and_man_reads_the_pages() {
     let page = folder.shell(
         "mandoc -T lint -W error man/man1/*.1; mandoc man/man1/kymo-run.1 | sed 's/.\\x08//g'",
     );
-    assert!(page.contains("--max-size") && page.contains("Run a program and record it"), "{page}");
-    assert_refused(&folder, &["generate", "man", "completions/man"], 1, &["cannot write"]);
+    assert!(
+        page.contains("--max-size") && page.contains("Run a program and record it"),
+        "{page}"
+    );
+    assert_refused(
+        &folder,
+        &["generate", "man", "completions/man"],
+        1,
+        &["cannot write"],
+    );
 }

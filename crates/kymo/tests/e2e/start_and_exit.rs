@@ -26,7 +26,11 @@ fn exit_during_dlopen() {
     folder.compile("cc -O2 -shared -fPIC", "library.c", "libexits.so");
     let recorded = folder.record_unchanged(&["--functions"], &["./app", "dlopen", "./libexits.so"]);
     assert_eq!(
-        (status(&recorded.output), recorded.calls("work"), recorded.calls("at_exit")),
+        (
+            status(&recorded.output),
+            recorded.calls("work"),
+            recorded.calls("at_exit")
+        ),
         (4, 2, 1)
     );
 }
@@ -35,11 +39,20 @@ fn exit_during_dlopen() {
 fn a_linked_library_is_patched_before_its_constructor_runs_and_exits() {
     let folder = Folder::new();
     folder.compile("cc -O2 -shared -fPIC", "library.c", "libexits.so");
-    folder.compile("cc -O2 -Wl,--no-as-needed ./libexits.so", "start_and_exit.c", "app");
-    let recorded = folder
-        .record_unchanged(&["--libraries", "libexits"], &["env", "EXIT_IN_LIBRARY=1", "./app"]);
+    folder.compile(
+        "cc -O2 -Wl,--no-as-needed ./libexits.so",
+        "start_and_exit.c",
+        "app",
+    );
+    let recorded = folder.record_unchanged(
+        &["--libraries", "libexits"],
+        &["env", "EXIT_IN_LIBRARY=1", "./app"],
+    );
     recorded.assert_counts();
-    assert_eq!((status(&recorded.output), recorded.calls("library_starts")), (4, 1));
+    assert_eq!(
+        (status(&recorded.output), recorded.calls("library_starts")),
+        (4, 1)
+    );
 }
 
 #[test]
@@ -54,7 +67,11 @@ fn dispositions_masks_and_descriptors_are_those_of_the_parent() {
         let alone = succeed(&mut folder.command(&["sh", "-c", &script, "sh"]));
         for options in [&["run"][..], &["run", "--functions"]] {
             assert_eq!(
-                succeed(folder.command(&["sh", "-c", &script, "sh", KYMO]).args(options)),
+                succeed(
+                    folder
+                        .command(&["sh", "-c", &script, "sh", KYMO])
+                        .args(options)
+                ),
                 alone
             );
         }
@@ -66,8 +83,10 @@ fn dispositions_masks_and_descriptors_are_those_of_the_parent() {
 #[test]
 fn input_passes_through_and_the_summary_stays_off_stdout() {
     let folder = Folder::new();
-    let output =
-        folder.command(&["sh", "-c", "echo hello | \"$0\" run cat", KYMO]).output().unwrap();
+    let output = folder
+        .command(&["sh", "-c", "echo hello | \"$0\" run cat", KYMO])
+        .output()
+        .unwrap();
     assert_eq!(text(&output.stdout), "hello\n");
     assert!(text(&output.stderr).contains("kymo report cat.kymo"));
 }
@@ -77,7 +96,10 @@ fn very_short_programs_are_always_recorded() {
     let folder = Folder::new();
     for _ in 0..30 {
         let recorded = folder.record(&[], &["true"]);
-        assert_eq!((recorded.calls("true"), recorded.list("gaps").len()), (1, 0));
+        assert_eq!(
+            (recorded.calls("true"), recorded.list("gaps").len()),
+            (1, 0)
+        );
     }
 }
 
@@ -85,12 +107,19 @@ fn very_short_programs_are_always_recorded() {
 fn programs_that_are_built_with_a_sanitizer() {
     let folder = Folder::new();
     for sanitizer in ["address", "undefined", "leak"] {
-        folder.compile(&format!("gcc -O1 -pthread -fsanitize={sanitizer}"), "running.c", "app");
-        for command in
-            [&["./app", "family"][..], &["env", "ASAN_OPTIONS=verbosity=0", "./app", "family"]]
-        {
+        folder.compile(
+            &format!("gcc -O1 -pthread -fsanitize={sanitizer}"),
+            "running.c",
+            "app",
+        );
+        for command in [
+            &["./app", "family"][..],
+            &["env", "ASAN_OPTIONS=verbosity=0", "./app", "family"],
+        ] {
             assert_eq!(
-                folder.sample(&["--functions=^leaf$"], command).calls("leaf"),
+                folder
+                    .sample(&["--functions=^leaf$"], command)
+                    .calls("leaf"),
                 5,
                 "{sanitizer}"
             );
@@ -101,9 +130,12 @@ fn programs_that_are_built_with_a_sanitizer() {
 #[test]
 fn a_sanitizer_that_starts_after_the_agent_reports_only_the_programs_faults() {
     let folder = Folder::new();
-    for (compiler, sanitizer) in
-        [("clang", "thread"), ("gcc", "thread"), ("clang", "memory"), ("clang", "address")]
-    {
+    for (compiler, sanitizer) in [
+        ("clang", "thread"),
+        ("gcc", "thread"),
+        ("clang", "memory"),
+        ("clang", "address"),
+    ] {
         let build = format!("{compiler} -O1 -pthread -fsanitize={sanitizer}");
         folder.compile(&build, "sanitized.c", "app");
         // Old sanitizers fail on kernels that randomise addresses widely.
@@ -115,7 +147,10 @@ fn a_sanitizer_that_starts_after_the_agent_reports_only_the_programs_faults() {
         }
         if sanitizer == "thread" {
             let said = text(&folder.record(&[], &command).output.stderr);
-            assert!(said.contains("data race") && said.contains("unguarded"), "{said}");
+            assert!(
+                said.contains("data race") && said.contains("unguarded"),
+                "{said}"
+            );
         }
     }
 }

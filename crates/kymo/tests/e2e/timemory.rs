@@ -21,8 +21,15 @@ fn assert_totals(folder: &Folder, recorded: &Recorded, recursive: &[&str]) {
     let found = hatchet(folder, "wall_clock");
     for name in recorded.region_names() {
         let ([calls, total, own], figure) = (found[name], |key| recorded.region(name, key) as f64);
-        assert_eq!([calls, (own * 1e9).round()], ["calls", "self_ns"].map(figure), "{name}");
-        assert!(recursive.contains(&name) || (total * 1e9).round() == figure("total_ns"), "{name}");
+        assert_eq!(
+            [calls, (own * 1e9).round()],
+            ["calls", "self_ns"].map(figure),
+            "{name}"
+        );
+        assert!(
+            recursive.contains(&name) || (total * 1e9).round() == figure("total_ns"),
+            "{name}"
+        );
     }
 }
 
@@ -45,9 +52,16 @@ fn hatchet_has_the_reports_totals() {
     let folder = Folder::with("loops.c");
     assert_totals(&folder, &folder.sample(&EXPORT, &["./app"]), &[]);
     let table = folder.shell("cat run.kymo/wall_clock.txt");
-    let row = table.lines().find(|line| line.starts_with("| |0>>>   |_two_loops ")).unwrap();
+    let row = table
+        .lines()
+        .find(|line| line.starts_with("| |0>>>   |_two_loops "))
+        .unwrap();
     assert_eq!(
-        row.split(" | ").skip(1).take(4).map(str::trim).collect::<Vec<_>>(),
+        row.split(" | ")
+            .skip(1)
+            .take(4)
+            .map(str::trim)
+            .collect::<Vec<_>>(),
         ["2", "2", "wall_clock", "sec"]
     );
     assert!(
@@ -56,16 +70,26 @@ fn hatchet_has_the_reports_totals() {
     );
 
     folder.compile("cc -O2 -pthread", "phases.c", "app");
-    assert_totals(&folder, &folder.sample(&EXPORT, &["./app", "ticks", "0.1"]), &[]);
+    assert_totals(
+        &folder,
+        &folder.sample(&EXPORT, &["./app", "ticks", "0.1"]),
+        &[],
+    );
     assert_totals(&folder, &folder.sample(&EXPORT, &["./app", "steps"]), &[]);
 
     folder.compile("cc -O2 -pthread", "endings.c", "app");
-    assert_totals(&folder, &folder.sample(&EXPORT, &["./app", "deep"]), &["deep"]);
+    assert_totals(
+        &folder,
+        &folder.sample(&EXPORT, &["./app", "deep"]),
+        &["deep"],
+    );
 }
 
 #[test]
 fn it_has_the_keys_of_timemorys_own_file() {
-    let Some(path) = shared_data("amd/timemory/wall.tree.json") else { return };
+    let Some(path) = shared_data("amd/timemory/wall.tree.json") else {
+        return;
+    };
     let folder = Folder::with("phases.c");
     folder.sample(&EXPORT, &["./app", "steps"]);
     let theirs: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
@@ -73,9 +97,12 @@ fn it_has_the_keys_of_timemorys_own_file() {
         &theirs["timemory"]["WALL_CLOCK"],
         &folder.json("run.kymo/wall_clock.json")["timemory"]["wall_clock"],
     );
-    for place in
-        ["", "/properties", "/mpi/0/0/children/0/node", "/mpi/0/0/children/0/node/exclusive/stats"]
-    {
+    for place in [
+        "",
+        "/properties",
+        "/mpi/0/0/children/0/node",
+        "/mpi/0/0/children/0/node/exclusive/stats",
+    ] {
         let mut keys = theirs.pointer(place).unwrap().as_object().unwrap().keys();
         let missing = keys.find(|key| {
             *key != "cereal_class_version" && ours.pointer(place).unwrap().get(key).is_none()
@@ -93,7 +120,9 @@ fn regions_can_have_cpu_time_memory_faults_and_events() {
         "--region-metrics",
         "cpu-time,peak-memory,page-faults,minor-faults",
     ];
-    folder.sample(&options, &["./app", "measured"]).assert_no_gap("measured in regions");
+    folder
+        .sample(&options, &["./app", "measured"])
+        .assert_no_gap("measured in regions");
     let cpu = hatchet(&folder, "thread_cpu_clock");
     assert!(
         (0.1..0.15).contains(&cpu["burn"][1]) && cpu["tick"][1] < 0.02 && cpu["measured"][2] < 0.01,

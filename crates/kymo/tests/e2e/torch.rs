@@ -4,15 +4,21 @@ use crate::support::{Folder, conda_python, script, succeed};
 
 #[test]
 fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_operator() {
-    let Some(python) = conda_python("torch") else { return };
+    let Some(python) = conda_python("torch") else {
+        return;
+    };
     let (folder, model) = (Folder::with_stand_ins(13), script("model.py"));
     let alone = succeed(std::process::Command::new(&python).arg(&model));
     // PyTorch's own profiler would take CUPTI if it found a GPU.
-    let recorded = folder
-        .on_stand_ins(&["--launch-stacks", "--torch"], &[&python, &model, "./libcupti.so.13"]);
+    let recorded = folder.on_stand_ins(
+        &["--launch-stacks", "--torch"],
+        &[&python, &model, "./libcupti.so.13"],
+    );
     assert_eq!(recorded.printed().join(" "), alone.trim());
     assert_eq!(recorded.list("processes").len(), 2);
-    ["pop(s)", "PyTorch"].into_iter().for_each(|it| recorded.assert_no_gap(it));
+    ["pop(s)", "PyTorch"]
+        .into_iter()
+        .for_each(|it| recorded.assert_no_gap(it));
 
     let names = [
         "nn.Module: Block",
@@ -33,7 +39,10 @@ fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_oper
     );
     // An operator that its own backward one calls is not inside itself.
     assert!(
-        recorded.list("regions").iter().all(|it| it["self_ns"].as_u64() <= it["total_ns"].as_u64())
+        recorded
+            .list("regions")
+            .iter()
+            .all(|it| it["self_ns"].as_u64() <= it["total_ns"].as_u64())
     );
     let stacks = recorded.rows("gpu_by_stack", &["stack"]);
     assert!(
@@ -59,19 +68,29 @@ fn operators_and_modules_are_named_and_backward_work_is_tied_to_its_forward_oper
 
 #[test]
 fn launch_stacks_alone_name_the_backward_operators_and_what_follows_each() {
-    let Some(python) = conda_python("torch") else { return };
+    let Some(python) = conda_python("torch") else {
+        return;
+    };
     let folder = Folder::with_stand_ins(13);
     let command = [&python, &script("engine.py"), "./libcupti.so.13"];
     let recorded = folder.on_stand_ins(&["--launch-stacks"], &command);
     // On the script's own thread, what follows an operator has a line of Python.
-    let expected = ["LaunchingBackward;after_on_worker|1", "LaunchingBackward;inside|2"];
+    let expected = [
+        "LaunchingBackward;after_on_worker|1",
+        "LaunchingBackward;inside|2",
+    ];
     assert_eq!(recorded.rows("gpu_by_range", &["stack", "count"]), expected);
-    assert_eq!(["LaunchingBackward", "aten::mul"].map(|it| recorded.calls(it)), [2, 0]);
+    assert_eq!(
+        ["LaunchingBackward", "aten::mul"].map(|it| recorded.calls(it)),
+        [2, 0]
+    );
 }
 
 #[test]
 fn ranges_that_overlap_keep_their_own_ends() {
-    let Some(python) = conda_python("torch") else { return };
+    let Some(python) = conda_python("torch") else {
+        return;
+    };
     let folder = Folder::new();
     let recorded = folder.sample(&["--torch"], &[&python, &script("overlapping_ranges.py")]);
     let queries = ["posting", "c10d::send", "gloo:send", "first", "second", "handed_over"].map(|range| {

@@ -5,7 +5,10 @@ use crate::support::{Folder, repository, succeed, text};
 fn with_regions(compiler: &str) -> Folder {
     let folder = Folder::new();
     folder.compile(
-        &format!("{compiler} -O2 -Wall -Wextra -Wpedantic -Werror -I{}", repository("api/include")),
+        &format!(
+            "{compiler} -O2 -Wall -Wextra -Wpedantic -Werror -I{}",
+            repository("api/include")
+        ),
         "regions.c",
         "app",
     );
@@ -17,25 +20,36 @@ fn regions_nest_with_functions() {
     let folder = with_regions("cc");
     for options in [&[][..], &["--functions"]] {
         let recorded = folder.record_unchanged(options, &["./app", "good"]);
-        assert_eq!(["step", "inner", "=mark\x1b[2J"].map(|it| recorded.calls(it)), [3; 3]);
+        assert_eq!(
+            ["step", "inner", "=mark\x1b[2J"].map(|it| recorded.calls(it)),
+            [3; 3]
+        );
         assert!(
             recorded.region("step", "total_ns")
                 >= recorded.region("inner", "total_ns").max(60_000_000)
         );
         assert_eq!(recorded.nesting().callers("inner"), ["step"]);
         assert_eq!(
-            recorded.perfetto(&[], &["SELECT category, COUNT(*) FROM slice WHERE name = 'inner'"]),
+            recorded.perfetto(
+                &[],
+                &["SELECT category, COUNT(*) FROM slice WHERE name = 'inner'"]
+            ),
             ["user|3"]
         );
         assert!(!succeed(&mut folder.kymo(&["report", "run.kymo"])).contains('\x1b'));
     }
     assert_eq!(
-        folder.sample(&["--during", "^inner$"], &["./app", "good"]).region_names(),
+        folder
+            .sample(&["--during", "^inner$"], &["./app", "good"])
+            .region_names(),
         ["inner"]
     );
     let folder = with_regions("c++ -xc++");
     assert_eq!(
-        folder.record_unchanged(&[], &["./app", "good"]).nesting().callers("inner"),
+        folder
+            .record_unchanged(&[], &["./app", "good"])
+            .nesting()
+            .callers("inner"),
         ["scope"]
     );
 }
@@ -53,14 +67,20 @@ fn bad_names_and_pops_are_counted() {
         recorded.assert_gap(gap);
     }
     assert_eq!(recorded.nesting().callers("caf\u{fffd}"), ["outer"]);
-    assert!(recorded.region_names().iter().any(|it| it.starts_with("xxxx")));
+    assert!(
+        recorded
+            .region_names()
+            .iter()
+            .any(|it| it.starts_with("xxxx"))
+    );
 }
 
 #[test]
 fn thousands_of_names_keep_their_counts() {
     let folder = with_regions("cc");
-    let mut rows =
-        folder.record_unchanged(&[], &["./app", "many"]).rows("regions", &["category", "calls"]);
+    let mut rows = folder
+        .record_unchanged(&[], &["./app", "many"])
+        .rows("regions", &["category", "calls"]);
     rows.retain(|it| it.starts_with("user"));
     assert_eq!(rows, ["user|3"; 3000]);
 }
@@ -79,7 +99,13 @@ fn the_rust_crate_records() {
         "app",
     );
     let recorded = folder.record_unchanged(&[], &["./app"]);
-    assert_eq!((recorded.calls("step"), recorded.nesting().callers("printing")), (3, vec!["step"]));
+    assert_eq!(
+        (
+            recorded.calls("step"),
+            recorded.nesting().callers("printing")
+        ),
+        (3, vec!["step"])
+    );
 }
 
 #[test]
@@ -105,13 +131,23 @@ fn programs_for_amds_tools_record_unchanged() {
             .map(|it| format!("user|{it}|1"));
         assert_eq!(
             rows,
-            [&["host|app|1".into(), "host|work|2".into()][..], &markers, &regions].concat()
+            [
+                &["host|app|1".into(), "host|work|2".into()][..],
+                &markers,
+                &regions
+            ]
+            .concat()
         );
         let notes = "SELECT key, display_value FROM slice JOIN args USING (arg_set_id) WHERE name = 'annotated' AND key GLOB 'debug.*' ORDER BY key";
         assert_eq!(
             recorded.perfetto(&[], &[notes]),
             ["debug.mode|it's fast", "debug.share|0.5", "debug.size|-12"]
         );
-        assert_eq!(folder.sample(&["--profiler-api"], &["./app"]).region_names(), ["resumed"]);
+        assert_eq!(
+            folder
+                .sample(&["--profiler-api"], &["./app"])
+                .region_names(),
+            ["resumed"]
+        );
     }
 }

@@ -18,33 +18,85 @@ fn folder() -> Folder {
 /// A table's rule with one query, whose members `changes` replaces.
 fn querying(changes: Value) -> Value {
     let mut query = json!({"description": "d", "error_message": "it is off", "query": "SELECT COUNT(*) FROM {table_name};", "expected_result": 2});
-    query.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    query
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     json!({"name": "t_1", "required_columns": [], "validation_queries": [query], "commit": "ignored"})
 }
 
 fn assert_verdict(folder: &Folder, table: Value, code: i32, words: &str) {
-    std::fs::write(folder.path("rules.json"), json!({"required_tables": [table]}).to_string())
+    std::fs::write(
+        folder.path("rules.json"),
+        json!({"required_tables": [table]}).to_string(),
+    )
+    .unwrap();
+    let output = folder
+        .kymo(&VALIDATE)
+        .env("LD_LIBRARY_PATH", ".")
+        .output()
         .unwrap();
-    let output = folder.kymo(&VALIDATE).env("LD_LIBRARY_PATH", ".").output().unwrap();
     let said = text(&output.stdout) + &text(&output.stderr);
-    assert!(status(&output) == code && said.contains(words), "{table}: {} {said}", status(&output));
+    assert!(
+        status(&output) == code && said.contains(words),
+        "{table}: {} {said}",
+        status(&output)
+    );
 }
 
 #[test]
 fn each_rule_about_tables_can_pass_and_fail() {
     let (folder, none) = (folder(), json!([]));
     let cases = [
-        (json!({"name": "t_2", "required_columns": ["a"], "min_rows": 2}), 0, "1 passed"),
-        (json!({"name": "T_1", "required_columns": none}), 65, "no such table"),
-        (json!({"name": "t_1", "required_columns": ["a", "c"]}), 65, "column(s) c"),
-        (json!({"name": "t_1", "required_columns": none, "min_rows": 3}), 65, "has 2 row(s)"),
-        (json!({"name": "no rows", "required_columns": none}), 65, "needs 1"),
-        (json!({"name": "no rows", "required_columns": none, "min_rows": 0}), 0, "1 passed"),
-        (json!({"name_prefix": "t_", "required_columns": ["a"]}), 0, "2 passed"),
-        (json!({"name_prefix": "t_", "required_columns": ["b"]}), 65, "1 passed, 1 failed"),
-        (json!({"name_prefix": "u", "required_columns": none}), 65, "u*"),
+        (
+            json!({"name": "t_2", "required_columns": ["a"], "min_rows": 2}),
+            0,
+            "1 passed",
+        ),
+        (
+            json!({"name": "T_1", "required_columns": none}),
+            65,
+            "no such table",
+        ),
+        (
+            json!({"name": "t_1", "required_columns": ["a", "c"]}),
+            65,
+            "column(s) c",
+        ),
+        (
+            json!({"name": "t_1", "required_columns": none, "min_rows": 3}),
+            65,
+            "has 2 row(s)",
+        ),
+        (
+            json!({"name": "no rows", "required_columns": none}),
+            65,
+            "needs 1",
+        ),
+        (
+            json!({"name": "no rows", "required_columns": none, "min_rows": 0}),
+            0,
+            "1 passed",
+        ),
+        (
+            json!({"name_prefix": "t_", "required_columns": ["a"]}),
+            0,
+            "2 passed",
+        ),
+        (
+            json!({"name_prefix": "t_", "required_columns": ["b"]}),
+            65,
+            "1 passed, 1 failed",
+        ),
+        (
+            json!({"name_prefix": "u", "required_columns": none}),
+            65,
+            "u*",
+        ),
     ];
-    cases.into_iter().for_each(|(table, code, words)| assert_verdict(&folder, table, code, words));
+    cases
+        .into_iter()
+        .for_each(|(table, code, words)| assert_verdict(&folder, table, code, words));
     let mut unfit = querying(json!({}));
     unfit["min_rows"] = 3.into();
     assert_verdict(&folder, unfit, 65, "0 passed, 1 failed");
@@ -63,7 +115,11 @@ fn each_comparison_can_pass_and_fail() {
     ];
     for (comparison, codes) in cases {
         for (expected, code) in [json!(1), json!(2.0), json!(3)].into_iter().zip(codes) {
-            let words = if code == 0 { "2 passed" } else { "it is off (found 2," };
+            let words = if code == 0 {
+                "2 passed"
+            } else {
+                "it is off (found 2,"
+            };
             assert_verdict(
                 &folder,
                 querying(json!({"comparison": comparison, "expected_result": expected})),
@@ -74,10 +130,22 @@ fn each_comparison_can_pass_and_fail() {
     }
     let others = [
         (json!({"query": "SELECT 9, 2 AS count"}), 0, "2 passed"),
-        (json!({"query": "SELECT 'x'", "expected_result": "x"}), 0, "2 passed"),
+        (
+            json!({"query": "SELECT 'x'", "expected_result": "x"}),
+            0,
+            "2 passed",
+        ),
         (json!({"query": "SELECT 2 WHERE 0"}), 65, "found null"),
-        (json!({"query": "SELECT NULL", "comparison": "less_than"}), 1, "no order"),
-        (json!({"query": "SELECT nothing_here"}), 65, "no such column"),
+        (
+            json!({"query": "SELECT NULL", "comparison": "less_than"}),
+            1,
+            "no order",
+        ),
+        (
+            json!({"query": "SELECT nothing_here"}),
+            65,
+            "no such column",
+        ),
         (json!({"comparison": "about"}), 1, "unknown variant `about`"),
     ];
     others
@@ -87,8 +155,9 @@ fn each_comparison_can_pass_and_fail() {
 
 #[test]
 fn a_query_is_skipped_only_if_its_metric_is_known_to_be_missing() {
-    let (folder, requiring) =
-        (folder(), |metric| querying(json!({"requires": metric, "expected_result": 0})));
+    let (folder, requiring) = (folder(), |metric| {
+        querying(json!({"requires": metric, "expected_result": 0}))
+    });
     folder.compile("cc -shared -fPIC", "library.c", "libnvidia-ml.so.1");
     assert_verdict(&folder, requiring("xgmi"), 65, "1 failed");
     folder.compile("cc -shared -fPIC", "nvml_stand_in.c", "libnvidia-ml.so.1");
@@ -117,7 +186,10 @@ fn rules_cannot_write() {
             "1 failed",
         );
     }
-    assert_eq!(folder.shell("cksum a.db; ls"), before + "a.db\nrules.json\n");
+    assert_eq!(
+        folder.shell("cksum a.db; ls"),
+        before + "a.db\nrules.json\n"
+    );
 }
 
 #[test]
@@ -127,7 +199,10 @@ fn bad_input_has_its_status_and_its_line() {
     assert_refused(&folder, &VALIDATE[..2], 1, &["default-rules.json", "-r"]);
     let cases = [
         ("{\n\"required_tables\": [\n{,", "line 3"),
-        ("{\"required_tables\": [\n{\"name\": \"t_1\"}\n]}", "`required_columns` at line 2"),
+        (
+            "{\"required_tables\": [\n{\"name\": \"t_1\"}\n]}",
+            "`required_columns` at line 2",
+        ),
         (
             "{\"required_tables\": [\n\n{\"required_columns\": []}, {\n}]}",
             "`name_prefix`, in the one that ends at line 3",
@@ -140,8 +215,15 @@ fn bad_input_has_its_status_and_its_line() {
     }
     assert_verdict(&folder, querying(json!({})), 0, "2 passed");
     folder.shell("iconv -t UTF-16 rules.json >wide.json; (printf '\\357\\273\\277'; cat rules.json) >marked.json");
-    let all = folder.kymo(&VALIDATE).args(["wide.json", "marked.json"]).output().unwrap();
-    assert!(text(&all.stdout).ends_with("6 passed, 0 failed, 0 skipped\n"), "{all:?}");
+    let all = folder
+        .kymo(&VALIDATE)
+        .args(["wide.json", "marked.json"])
+        .output()
+        .unwrap();
+    assert!(
+        text(&all.stdout).ends_with("6 passed, 0 failed, 0 skipped\n"),
+        "{all:?}"
+    );
     folder.shell(r"cp a.db latin.db; printf 'ALTER TABLE t_1 ADD gr\366\337e;' | sqlite3 latin.db");
     for database in ["missing.db", "wide.json", "latin.db"] {
         assert_refused(

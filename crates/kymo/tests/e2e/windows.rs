@@ -5,18 +5,27 @@ use crate::support::{Folder, PTRACE, Recorded, assert_refused, status};
 /// Checks "DEPTH NAME CALLS" of each row of the timemory export, and of the Perfetto export.
 fn assert_rows(folder: &Folder, recorded: &Recorded, expected: &[&str]) {
     let profile = folder.json(recorded.export("timemory", &[]));
-    let rows =
-        profile["timemory"]["wall_clock"]["ranks"][0]["graph"].as_array().unwrap().iter().map(
-            |row| {
-                let indent = if row["depth"] == 0 { "|0>>> " } else { "|0>>> |_" };
-                format!(
-                    "{} {} {}",
-                    row["depth"],
-                    row["prefix"].as_str().unwrap().strip_prefix(indent).unwrap(),
-                    row["entry"]["laps"]
-                )
-            },
-        );
+    let rows = profile["timemory"]["wall_clock"]["ranks"][0]["graph"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| {
+            let indent = if row["depth"] == 0 {
+                "|0>>> "
+            } else {
+                "|0>>> |_"
+            };
+            format!(
+                "{} {} {}",
+                row["depth"],
+                row["prefix"]
+                    .as_str()
+                    .unwrap()
+                    .strip_prefix(indent)
+                    .unwrap(),
+                row["entry"]["laps"]
+            )
+        });
     assert_eq!(Vec::from_iter(rows), expected);
     let slices = "SELECT depth || ' ' || name || ' ' || COUNT(*) FROM slice WHERE category = 'host'
         GROUP BY name, depth ORDER BY MIN(ts)";
@@ -38,7 +47,12 @@ fn check_time_window_program(selection: &[&str], program: &str) {
     assert_rows(
         &folder,
         &recorded,
-        &[&format!("0 {program} 1"), "1 outer_a() 1", "1 outer_b() 1", "1 outer_c() 1"],
+        &[
+            &format!("0 {program} 1"),
+            "1 outer_a() 1",
+            "1 outer_b() 1",
+            "1 outer_c() 1",
+        ],
     );
     // A region is not clipped by the window's end.
     assert!(
@@ -65,11 +79,28 @@ fn the_time_window_program_rewritten() {
 #[test]
 fn periods_gate_every_source_in_every_process() {
     let folder = Folder::with("phases.c");
-    assert_refused(&folder, &["run", "--period", "1", "./app"], 125, &["DELAY:DURATION"]);
-    assert_refused(&folder, &["run", "--duration", "0", "./app"], 125, &["above zero"]);
-    let options = ["--functions=^(tick|burn)$", "--period", "0.4:0.2:1,1.2:0.2:1,0.1:0.1"];
+    assert_refused(
+        &folder,
+        &["run", "--period", "1", "./app"],
+        125,
+        &["DELAY:DURATION"],
+    );
+    assert_refused(
+        &folder,
+        &["run", "--duration", "0", "./app"],
+        125,
+        &["above zero"],
+    );
+    let options = [
+        "--functions=^(tick|burn)$",
+        "--period",
+        "0.4:0.2:1,1.2:0.2:1,0.1:0.1",
+    ];
     let recorded = folder.sample(&options, &["./app", "ticks", "2.5"]);
-    assert_eq!(recorded.windows()[..4], [[0.4, 0.6], [1.8, 2.0], [2.1, 2.2], [2.3, 2.4]]);
+    assert_eq!(
+        recorded.windows()[..4],
+        [[0.4, 0.6], [1.8, 2.0], [2.1, 2.2], [2.3, 2.4]]
+    );
 
     // Each source and process, with how many of the first two windows it has, and its events outside all.
     let query = "WITH origin AS (SELECT MIN(start) AS time FROM rocpd_info_process),
@@ -95,8 +126,15 @@ fn periods_gate_every_source_in_every_process() {
 #[test]
 fn on_the_cpu_clock_sleep_does_not_count() {
     let folder = Folder::with("phases.c");
-    let options =
-        ["--functions=^(tick|burn)$", "--clock", "cpu", "--delay", "0.2", "--duration", "0.2"];
+    let options = [
+        "--functions=^(tick|burn)$",
+        "--clock",
+        "cpu",
+        "--delay",
+        "0.2",
+        "--duration",
+        "0.2",
+    ];
     let recorded = folder.sample(&options, &["./app", "sleep-then-burn"]);
     assert!(
         recorded.calls("tick") == 0 && (15..=25).contains(&recorded.calls("burn")),
@@ -112,16 +150,27 @@ fn a_region_opens_the_window_for_all_threads() {
         ["step", "in_step", "between_steps", "early", "tick"].map(|name| it.calls(name))
     };
     let recorded = folder.sample(&["--functions", "--during", "^step$"], &["./app", "steps"]);
-    assert_eq!((calls(&recorded), recorded.windows().len()), ([10, 10, 0, 0, 0], 10));
+    assert_eq!(
+        (calls(&recorded), recorded.windows().len()),
+        ([10, 10, 0, 0, 0], 10)
+    );
     recorded.folded().assert_share("burn", "step;burn", 1.0);
     assert_eq!(
-        calls(&folder.sample(&["--functions", "--start-at", "^step$"], &["./app", "steps"])),
+        calls(&folder.sample(
+            &["--functions", "--start-at", "^step$"],
+            &["./app", "steps"]
+        )),
         [10, 10, 10, 0, 10]
     );
 
-    let recorded =
-        folder.sample(&["--start-at", "^step$", "--duration", "0.005"], &["./app", "steps"]);
-    assert_eq!((recorded.region_names(), recorded.calls("step")), (vec!["step"], 1));
+    let recorded = folder.sample(
+        &["--start-at", "^step$", "--duration", "0.005"],
+        &["./app", "steps"],
+    );
+    assert_eq!(
+        (recorded.region_names(), recorded.calls("step")),
+        (vec!["step"], 1)
+    );
     let recorded = folder.sample(&["--during", "stepp"], &["./app", "steps"]);
     recorded.assert_gap("no window opened");
     recorded.assert_gap("The nearest: step");
@@ -140,8 +189,14 @@ fn without_ptrace_windows_still_hold() {
 fn a_flight_recorder_has_the_last_moments_before_a_crash() {
     let folder = Folder::with("phases.c");
     let recorded = folder.record(&["--functions", "--last", "0.5"], &["./app", "crash"]);
-    assert_eq!((status(&recorded.output), &recorded.report["complete"]), (139, &true.into()));
-    assert_eq!(["early", "last_words", "main"].map(|it| recorded.calls(it)), [0, 1, 0]);
+    assert_eq!(
+        (status(&recorded.output), &recorded.report["complete"]),
+        (139, &true.into())
+    );
+    assert_eq!(
+        ["early", "last_words", "main"].map(|it| recorded.calls(it)),
+        [0, 1, 0]
+    );
     assert!((5..=51).contains(&recorded.calls("late")) && recorded.function("burn", "self") > 0.0);
     // Their entries are in files that are gone.
     for name in ["main", "sleeper"] {
@@ -153,7 +208,10 @@ fn a_flight_recorder_has_the_last_moments_before_a_crash() {
     }
     assert_eq!(recorded.nesting().callers("late"), ["main"]);
     let files = folder.shell("ls run.kymo/*/");
-    assert!(!files.contains("events-000002") && files.lines().count() < 12, "{files}");
+    assert!(
+        !files.contains("events-000002") && files.lines().count() < 12,
+        "{files}"
+    );
     assert_eq!(
         recorded.perfetto(&[], &["SELECT depth FROM slice WHERE name = 'last_words'"]),
         ["2"]

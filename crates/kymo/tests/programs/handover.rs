@@ -12,7 +12,12 @@ static IS_HELD: AtomicBool = AtomicBool::new(false);
 fn selected() -> u64 {
     let mut x = black_box(3u64);
     for step in 0..black_box(4_000_000) {
-        x = black_box(x.wrapping_mul(x).wrapping_mul(x).rotate_left(7).wrapping_mul(step | 1)); // hot
+        x = black_box(
+            x.wrapping_mul(x)
+                .wrapping_mul(x)
+                .rotate_left(7)
+                .wrapping_mul(step | 1),
+        ); // hot
     }
     x
 }

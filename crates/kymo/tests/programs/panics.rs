@@ -29,9 +29,13 @@ fn pass(n: u64) -> u64 {
 
 fn main() {
     std::panic::set_hook(Box::new(|_| {}));
-    let sum: u64 = (0..500).filter_map(|n| std::panic::catch_unwind(|| pass(n)).ok()).sum();
+    let sum: u64 = (0..500)
+        .filter_map(|n| std::panic::catch_unwind(|| pass(n)).ok())
+        .sum();
     let thread_failed = std::thread::spawn(|| pass(1)).join().is_err();
-    let sees_main = std::backtrace::Backtrace::force_capture().to_string().contains("panics::main");
+    let sees_main = std::backtrace::Backtrace::force_capture()
+        .to_string()
+        .contains("panics::main");
     println!("{sum} {thread_failed} {sees_main} {}", DROPS.load(Relaxed));
     eprintln!("calls panics::fail 501\ncalls panics::pass 501");
 }

@@ -56,7 +56,9 @@ pub unsafe fn walk(
     let [start, mut pc] =
         [libc::REG_RSP, libc::REG_RIP].map(|it| registers.get(it as usize).map_or(0, |it| *it));
     let mut word = |address: u64| {
-        (start..=top.checked_sub(8)?).contains(&address).then_some(())?;
+        (start..=top.checked_sub(8)?)
+            .contains(&address)
+            .then_some(())?;
         // SAFETY: it lies between a live frame and `top`.
         let value = unsafe { (address as *const u64).read_unaligned() };
         keep(address - start, value).map(|()| value)
@@ -91,12 +93,18 @@ impl Rule {
         let Some(set) = set.filter(|_| (1..1 << (64 - RULE_BITS)).contains(&tag)) else {
             return Self(UNUSUAL);
         };
-        if let Some(entry) = set.iter().map(|it| it.load(Relaxed)).find(|it| it >> RULE_BITS == tag)
+        if let Some(entry) = set
+            .iter()
+            .map(|it| it.load(Relaxed))
+            .find(|it| it >> RULE_BITS == tag)
         {
             return Self(entry % (1 << RULE_BITS));
         }
         let rule = Self::look_up(pc).unwrap_or(Self(UNUSUAL));
-        let slot = set.iter().find(|it| it.load(Relaxed) == 0).or(set.get(tag as usize % 4));
+        let slot = set
+            .iter()
+            .find(|it| it.load(Relaxed) == 0)
+            .or(set.get(tag as usize % 4));
         slot.inspect(|it| it.store(tag << RULE_BITS | rule.0, Relaxed));
         IS_FILLED.store(1, Relaxed);
         rule
@@ -125,12 +133,16 @@ impl Rule {
                 core::slice::from_raw_parts(address as *const u8, end - address as usize)
             })
         };
-        let index = modules::segments(info).iter().find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
+        let index = modules::segments(info)
+            .iter()
+            .find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
         let index = info.dlpi_addr.wrapping_add(index.p_vaddr);
         let row = eh_frame::row_at(pc, index, bytes_from)?;
 
         let words = |bytes: i64, bits: u32| {
-            u64::try_from(bytes / 8).ok().filter(|it| bytes % 8 == 0 && it >> bits == 0)
+            u64::try_from(bytes / 8)
+                .ok()
+                .filter(|it| bytes % 8 == 0 && it >> bits == 0)
         };
         match row.return_address {
             Saved::Unmentioned | Saved::Undefined => return Some(Self(OUTERMOST)),
@@ -138,7 +150,10 @@ impl Rule {
             _ => return None,
         }
         if let (Cfa::Expression(top), Saved::Expression(saved)) = (row.cfa, row.rbp) {
-            let mut top = Cursor { bytes: top, address: 0 };
+            let mut top = Cursor {
+                bytes: top,
+                address: 0,
+            };
             let (base, offset) = (top.byte()?, top.signed()?);
             let is_gccs = base == FRAME_POINTER_PLUS
                 && top.bytes == [DEREFERENCE]
@@ -156,6 +171,8 @@ impl Rule {
             Cfa::Offset(RBP, offset) => (FROM_POINTER, offset),
             _ => return None,
         };
-        Some(Self(base | saved << 3 | words(offset, RULE_BITS - 11)? << 11))
+        Some(Self(
+            base | saved << 3 | words(offset, RULE_BITS - 11)? << 11,
+        ))
     }
 }

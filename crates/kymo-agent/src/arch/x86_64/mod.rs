@@ -39,7 +39,11 @@ pub unsafe fn syscall<const N: usize>(number: c_long, arguments: [usize; N]) -> 
             options(nostack),
         );
     }
-    if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as usize) }
+    if (-4095..0).contains(&result) {
+        Err(-result as i32)
+    } else {
+        Ok(result as usize)
+    }
 }
 
 /// Code that goes on to a function with fixed parameters, from anywhere: `movabs rax; jmp rax`.
@@ -181,15 +185,25 @@ pub fn registers() -> Registers {
 }
 
 pub fn stack_pointer(registers: &Registers) -> usize {
-    registers.get(libc::REG_RSP as usize).map_or(0, |it| *it as usize)
+    registers
+        .get(libc::REG_RSP as usize)
+        .map_or(0, |it| *it as usize)
 }
 
 /// Where a signal has interrupted the thread.
 pub fn context_pc(context: &libc::ucontext_t) -> u64 {
-    context.uc_mcontext.gregs.get(libc::REG_RIP as usize).map_or(0, |it| *it as u64)
+    context
+        .uc_mcontext
+        .gregs
+        .get(libc::REG_RIP as usize)
+        .map_or(0, |it| *it as u64)
 }
 
 /// The stack pointer that `setcontext` will restore.
 pub fn context_stack(context: &libc::ucontext_t) -> u64 {
-    context.uc_mcontext.gregs.get(libc::REG_RSP as usize).map_or(0, |it| *it as u64)
+    context
+        .uc_mcontext
+        .gregs
+        .get(libc::REG_RSP as usize)
+        .map_or(0, |it| *it as u64)
 }

@@ -191,5 +191,9 @@ unsafe extern "C" fn vfork() {
 }
 
 extern "C" fn vfork_result(result: i32) -> i32 {
-    if result < 0 { crate::hooks::fail(-result) } else { result }
+    if result < 0 {
+        crate::hooks::fail(-result)
+    } else {
+        result
+    }
 }

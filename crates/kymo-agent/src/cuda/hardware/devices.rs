@@ -48,7 +48,9 @@ pub fn start(profiler: &Profiler, ordinal: u32) -> Result<()> {
     let sampler = unsafe {
         Sampler::start(profiler, metrics, handle).inspect_err(|_| disable(profiler, handle))?
     };
-    SAMPLERS.get(ordinal as usize).and_then(|slot| slot.with(|it| *it = Some(sampler)));
+    SAMPLERS
+        .get(ordinal as usize)
+        .and_then(|slot| slot.with(|it| *it = Some(sampler)));
     Ok(())
 }
 
@@ -74,33 +76,54 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
         }
         result
     };
-    SAMPLERS.get(ordinal).and_then(|it| it.with(flush)).unwrap_or(Ok(()))
+    SAMPLERS
+        .get(ordinal)
+        .and_then(|it| it.with(flush))
+        .unwrap_or(Ok(()))
 }
 
 impl Sampler {
     /// # Safety
     /// `handle` is a sampler of CUPTI's that is enabled.
     unsafe fn start(profiler: &Profiler, metrics: Metrics, handle: usize) -> Result<Self> {
-        let nanoseconds = 1000 * config::get().number(field::DEVICE_MICROS).unwrap_or(USUAL_MICROS);
+        let nanoseconds = 1000
+            * config::get()
+                .number(field::DEVICE_MICROS)
+                .unwrap_or(USUAL_MICROS);
         let (setup, [names, count]) = (&metrics.configuration, metrics.list());
         // SAFETY: each memory is passed with its size, and stays until sampling is disabled.
         unsafe {
             let configure = |trigger| {
-                let fields =
-                    [handle, setup.bytes, setup.address, HARDWARE_BYTES, nanoseconds, trigger];
+                let fields = [
+                    handle,
+                    setup.bytes,
+                    setup.address,
+                    HARDWARE_BYTES,
+                    nanoseconds,
+                    trigger,
+                ];
                 profiler.call(Function::PmSamplingSetConfig, fields)
             };
             // Turing and the A100 have no timer for it. A cycle of theirs is a little under a nanosecond.
             configure(BY_TIME).or_else(|_| configure(BY_CYCLES))?;
             let size = |samples| {
                 let fields = [handle, names, count, samples, 0];
-                profiler.call(Function::PmSamplingGetCounterDataSize, fields).map(|[.., it]| it)
+                profiler
+                    .call(Function::PmSamplingGetCounterDataSize, fields)
+                    .map(|[.., it]| it)
             };
             let room = (MAX_IMAGE_BYTES * TRIAL_SAMPLES / size(TRIAL_SAMPLES)?.max(1))
                 .min(MAX_IMAGE_SAMPLES);
             // CUPTI lays an image out for the number that it was last asked about.
             let image = Memory::new(size(room)?)?;
-            let mut sampler = Self { metrics, handle, image, room, sent: 0, end: 0 };
+            let mut sampler = Self {
+                metrics,
+                handle,
+                image,
+                room,
+                sent: 0,
+                end: 0,
+            };
             sampler.clear(profiler)?;
             // The first sample reaches back to before this.
             sampler.end = kymo_abi::ticks();
@@ -121,8 +144,14 @@ impl Sampler {
         // SAFETY: the image is passed with its size.
         let ([.., ending], [.., samples]) = unsafe {
             (
-                profiler.call(Function::PmSamplingDecodeData, [self.handle, address, bytes, 0])?,
-                profiler.call(Function::PmSamplingGetCounterDataInfo, [address, bytes, 0, 0, 0])?,
+                profiler.call(
+                    Function::PmSamplingDecodeData,
+                    [self.handle, address, bytes, 0],
+                )?,
+                profiler.call(
+                    Function::PmSamplingGetCounterDataInfo,
+                    [address, bytes, 0, 0, 0],
+                )?,
             )
         };
         if (ending >> 32) as u8 != 0 || ending as u32 == IMAGE_IS_FULL || samples >= self.room {
@@ -132,7 +161,11 @@ impl Sampler {
         if process::is_awake() {
             self.send(profiler, ordinal, new)?;
         }
-        if samples > self.room / USED_PART { self.clear(profiler) } else { Ok(()) }
+        if samples > self.room / USED_PART {
+            self.clear(profiler)
+        } else {
+            Ok(())
+        }
     }
 
     fn send(&mut self, profiler: &Profiler, ordinal: usize, new: Range<usize>) -> Result<()> {
@@ -142,7 +175,14 @@ impl Sampler {
             let first = new.start + batch_number * room;
             let mut batch = Text::<BATCH_BYTES>::EMPTY;
             for index in (first..new.end).take(room) {
-                let fields = [self.handle, self.image.address, self.image.bytes, index, 0, 0];
+                let fields = [
+                    self.handle,
+                    self.image.address,
+                    self.image.bytes,
+                    index,
+                    0,
+                    0,
+                ];
                 // SAFETY: the image has that sample.
                 let [.., start, end] =
                     unsafe { profiler.call(Function::PmSamplingCounterDataGetSampleInfo, fields) }?;
@@ -152,7 +192,10 @@ impl Sampler {
                     continue;
                 }
                 self.end = times[1];
-                let values = self.metrics.evaluate(profiler, &self.image, index)?.map(f64::to_bits);
+                let values = self
+                    .metrics
+                    .evaluate(profiler, &self.image, index)?
+                    .map(f64::to_bits);
                 for word in times.iter().chain(values.iter().take(count)) {
                     batch.push(&word.to_le_bytes());
                 }

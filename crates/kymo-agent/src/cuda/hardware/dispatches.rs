@@ -53,7 +53,11 @@ struct Device {
 
 static DEVICES: [Device; MAX_DEVICES] = [const {
     let serialiser = Serialiser(AtomicU32::new(0));
-    Device { serialiser, fence: Guarded::new(None), session: Guarded::new(None) }
+    Device {
+        serialiser,
+        fence: Guarded::new(None),
+        session: Guarded::new(None),
+    }
 }; MAX_DEVICES];
 /// How many streams are being captured. Nothing is counted meanwhile.
 static CAPTURES: AtomicUsize = AtomicUsize::new(0);
@@ -89,7 +93,9 @@ pub fn on_call(
                 as u64;
         }
         (None, Some(result)) => {
-            let turn = [Turn::Alone, Turn::Shared].into_iter().find(|it| *it as u64 == *turn)?;
+            let turn = [Turn::Alone, Turn::Shared]
+                .into_iter()
+                .find(|it| *it as u64 == *turn)?;
             Waiter::new(profiler, ordinal?, 0)?.leave(turn, result == 0);
         }
     }
@@ -125,7 +131,10 @@ fn begin_capture(profiler: &Profiler) {
     let mut turns = [Turn::Free; MAX_DEVICES];
     let waiters = || super::measured().filter_map(|it| Waiter::new(profiler, it, PATIENCE_MILLIS));
     for mut waiter in waiters() {
-        turns.get_mut(waiter.ordinal).into_iter().for_each(|it| *it = waiter.enter(false, 0));
+        turns
+            .get_mut(waiter.ordinal)
+            .into_iter()
+            .for_each(|it| *it = waiter.enter(false, 0));
     }
     // No count is pending now, and whoever starts the next one sees this.
     CAPTURES.fetch_add(1, SeqCst);
@@ -167,7 +176,13 @@ struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     fn new(profiler: &'a Profiler, ordinal: usize, millis: u64) -> Option<Self> {
         let (device, patience) = (DEVICES.get(ordinal)?, millis * 1_000_000);
-        Some(Self { profiler, device, ordinal, patience, deadline: None })
+        Some(Self {
+            profiler,
+            device,
+            ordinal,
+            patience,
+            deadline: None,
+        })
     }
 
     fn context(&self) -> usize {
@@ -176,7 +191,11 @@ impl<'a> Waiter<'a> {
 
     fn fence(&self) -> Option<Fence> {
         // SAFETY: a launch runs in this context, whose end drops the fence.
-        let make = || unsafe { Fence::new(self.context()) }.map_err(|it| self.fail(it)).ok();
+        let make = || {
+            unsafe { Fence::new(self.context()) }
+                .map_err(|it| self.fail(it))
+                .ok()
+        };
         self.device.fence.with(|it| {
             *it = it.or_else(make);
             *it
@@ -215,7 +234,12 @@ impl<'a> Waiter<'a> {
     }
 
     fn leave(&mut self, turn: Turn, is_launched: bool) {
-        let mode = || self.device.session.with(|it| it.as_ref().map(|it| it.mode)).flatten();
+        let mode = || {
+            self.device
+                .session
+                .with(|it| it.as_ref().map(|it| it.mode))
+                .flatten()
+        };
         let is_pending = turn == Turn::Alone && is_launched && mode() == Some(Mode::Around);
         if turn == Turn::Alone && !is_pending {
             self.end(is_launched);
@@ -227,7 +251,9 @@ impl<'a> Waiter<'a> {
         let (fence, is_collecting) = (self.fence()?, &crate::arch::thread().is_collecting);
         is_collecting.set(true);
         let ended = fence.within(|| {
-            self.device.session.with(|it| Some(it.as_ref()?.end(self.profiler, is_launched)))
+            self.device
+                .session
+                .with(|it| Some(it.as_ref()?.end(self.profiler, is_launched)))
         });
         is_collecting.set(false);
         ended??.map_err(|status| self.fail(status)).ok()
@@ -245,7 +271,9 @@ impl Queues for Waiter<'_> {
         if CAPTURES.load(SeqCst) > 0 {
             return true;
         }
-        let Some(fence) = self.fence() else { return false };
+        let Some(fence) = self.fence() else {
+            return false;
+        };
         fence.set();
         while !fence.is_passed() {
             if !self.pause() {
@@ -266,7 +294,9 @@ impl Session {
     unsafe fn new(profiler: &Profiler, ordinal: u32, context: usize) -> Result<Self> {
         let metrics = Metrics::new(profiler, Scope::Dispatches, ordinal)?;
         let is_timed = |name| {
-            TIMED.iter().any(|word| crate::text::split_at_last(name, word.as_bytes()).is_some())
+            TIMED
+                .iter()
+                .any(|word| crate::text::split_at_last(name, word.as_bytes()).is_some())
         };
         let mode = match metrics.passes {
             2.. => Mode::Replayed,
@@ -278,9 +308,18 @@ impl Session {
         let (handle, [.., bytes]) = unsafe {
             let [_, handle] = profiler.call(Function::RangeProfilerEnable, [context, 0])?;
             let fields = [handle, names, count, 1, 1, 0];
-            (handle, profiler.call(Function::RangeProfilerGetCounterDataSize, fields)?)
+            (
+                handle,
+                profiler.call(Function::RangeProfilerGetCounterDataSize, fields)?,
+            )
         };
-        Ok(Self { metrics, mode, handle, image: Memory::new(bytes)?, correlation: 0 })
+        Ok(Self {
+            metrics,
+            mode,
+            handle,
+            image: Memory::new(bytes)?,
+            correlation: 0,
+        })
     }
 
     fn begin(&mut self, profiler: &Profiler, correlation: u32) -> Result<()> {
@@ -305,7 +344,10 @@ impl Session {
         if core::mem::replace(&mut self.correlation, correlation) == 0 {
             crate::cuda::await_exit();
         }
-        thread::send(Message::CuptiCounting, &[&u64::from(correlation).to_le_bytes()]);
+        thread::send(
+            Message::CuptiCounting,
+            &[&u64::from(correlation).to_le_bytes()],
+        );
         Ok(())
     }
 
@@ -322,10 +364,16 @@ impl Session {
             }
             profiler.call(Function::RangeProfilerDecodeData, [self.handle, 0])?;
         }
-        let values = self.metrics.evaluate(profiler, &self.image, 0)?.map(f64::to_le_bytes);
+        let values = self
+            .metrics
+            .evaluate(profiler, &self.image, 0)?
+            .map(f64::to_le_bytes);
         super::after_use();
         let head = [self.correlation.into(), ticks].map(u64::to_le_bytes);
-        thread::send(Message::CuptiCounts, &[head.as_flattened(), values.as_flattened()]);
+        thread::send(
+            Message::CuptiCounts,
+            &[head.as_flattened(), values.as_flattened()],
+        );
         Ok(())
     }
 }

@@ -77,15 +77,26 @@ fn new_harvest() -> Result<Memory> {
 /// # Safety
 /// `context` is a CUDA context, for which `flush` is called with `is_last` before it ends.
 pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
-    let wishes = super::wanted().map_or(&[][..], |(_, field)| field).split(|byte| *byte == b',');
+    let wishes = super::wanted()
+        .map_or(&[][..], |(_, field)| field)
+        .split(|byte| *byte == b',');
     let mut wishes = wishes.map(|digits| {
         Some(crate::config::parse_number(digits)? as u64).filter(|number| *number != 0)
     });
     if wishes.next().flatten() == Some(HOST_TRAP) {
         return Err(NOT_SUPPORTED);
     }
-    let power = wishes.next().flatten().unwrap_or(USUAL_CYCLES).max(1).ilog2().clamp(5, 31);
-    let sampler = Sampler { context, harvests: [new_harvest()?, new_harvest()?] };
+    let power = wishes
+        .next()
+        .flatten()
+        .unwrap_or(USUAL_CYCLES)
+        .max(1)
+        .ilog2()
+        .clamp(5, 31);
+    let sampler = Sampler {
+        context,
+        harvests: [new_harvest()?, new_harvest()?],
+    };
     // The period, the hardware's buffer, no serialising, our own start and stop, and the last harvest.
     let settings = [
         (1, power as usize),
@@ -104,7 +115,9 @@ pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result
             .and_then(|_| profiler.call(Function::PCSamplingStart, [context]))
             .inspect_err(|_| _ = profiler.call(Function::PCSamplingDisable, [context]))?;
     }
-    SAMPLERS.get(ordinal as usize).and_then(|slot| slot.with(|it| *it = Some(sampler)));
+    SAMPLERS
+        .get(ordinal as usize)
+        .and_then(|slot| slot.with(|it| *it = Some(sampler)));
     Ok(())
 }
 
@@ -116,12 +129,19 @@ unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
     let mut names = names.each_mut().map(|it| it.as_mut_ptr());
     // SAFETY: both lists have room for `count`, and each name has the size in CUPTI's header.
     unsafe {
-        profiler
-            .call(Function::PCSamplingGetNumStallReasons, [context, &raw mut count as usize])?;
+        profiler.call(
+            Function::PCSamplingGetNumStallReasons,
+            [context, &raw mut count as usize],
+        )?;
         if count > MAX_REASONS {
             return Err(NOT_SUPPORTED);
         }
-        let fields = [context, count, numbers.as_mut_ptr() as usize, names.as_mut_ptr() as usize];
+        let fields = [
+            context,
+            count,
+            numbers.as_mut_ptr() as usize,
+            names.as_mut_ptr() as usize,
+        ];
         profiler.call(Function::PCSamplingGetStallReasons, fields)?;
         for (number, name) in numbers.into_iter().zip(names).take(count) {
             let number = u64::from(number).to_le_bytes();
@@ -153,15 +173,22 @@ pub fn on_unload(context: *mut c_void) {
 
 pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
     let flush = |slot: &mut Option<Sampler>| {
-        let Some(Sampler { context, harvests: [asked, last] }) = slot else { return Ok(()) };
+        let Some(Sampler {
+            context,
+            harvests: [asked, last],
+        }) = slot
+        else {
+            return Ok(());
+        };
         // SAFETY: the context is alive, and both memories are harvests that CUPTI has filled.
         unsafe {
             // This waits for the kernels that still run, and has all their samples decoded.
             is_last.then(|| profiler.call(Function::PCSamplingStop, [*context]));
             let mut result = Ok(());
             for _ in 0..MAX_BATCHES {
-                result =
-                    profiler.call(Function::PCSamplingGetData, [*context, asked.address]).map(drop);
+                result = profiler
+                    .call(Function::PCSamplingGetData, [*context, asked.address])
+                    .map(drop);
                 if result.is_err() || send(ordinal, asked) == 0 {
                     break;
                 }
@@ -174,7 +201,10 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
             result
         }
     };
-    SAMPLERS.get(ordinal).and_then(|it| it.with(flush)).unwrap_or(Ok(()))
+    SAMPLERS
+        .get(ordinal)
+        .and_then(|it| it.with(flush))
+        .unwrap_or(Ok(()))
 }
 
 /// Returns how many places CUPTI still has.
@@ -192,7 +222,10 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
     let mut send_batch = |batch: &mut Text<BATCH_BYTES>| {
         let [dropped, invalid] = core::mem::take(&mut losses);
         let head = [ordinal as u64, kymo_abi::ticks(), dropped, invalid].map(u64::to_le_bytes);
-        thread::send(Message::CuptiPcSamples, &[head.as_flattened(), batch.as_bytes()]);
+        thread::send(
+            Message::CuptiPcSamples,
+            &[head.as_flattened(), batch.as_bytes()],
+        );
         *batch = Text::EMPTY;
     };
     for (place, reasons) in it.places.iter().zip(&it.reasons).take(it.count) {

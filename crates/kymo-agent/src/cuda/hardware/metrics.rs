@@ -33,29 +33,44 @@ pub struct Metrics {
 unsafe impl Send for Metrics {}
 
 pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
-    super::wanted().map_or(&[][..], |it| it.1).split(|it| *it == b',').take(MAX_COUNTERS)
+    super::wanted()
+        .map_or(&[][..], |it| it.1)
+        .split(|it| *it == b',')
+        .take(MAX_COUNTERS)
 }
 
 impl Metrics {
     pub fn new(profiler: &Profiler, scope: Scope, ordinal: u32) -> Result<Self> {
         profiler.initialize()?;
-        let (chip, mut texts) = (profiler.chip(ordinal)?, Memory::new(MAX_COUNTERS * NAME_BYTES)?);
+        let (chip, mut texts) = (
+            profiler.chip(ordinal)?,
+            Memory::new(MAX_COUNTERS * NAME_BYTES)?,
+        );
         let (mut names, mut places, mut count) = ([DURATION; MAX_NAMES], [MAX_COUNTERS; _], 0);
         let mut slots = names.iter_mut().zip(&mut places);
         profiler.discard(profiler.evaluator(scope, chip, &[])?);
-        for (place, (name, text)) in chosen().zip(texts.as_mut().chunks_mut(NAME_BYTES)).enumerate()
+        for (place, (name, text)) in chosen()
+            .zip(texts.as_mut().chunks_mut(NAME_BYTES))
+            .enumerate()
         {
             text.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
             let text = CStr::from_bytes_until_nul(text).unwrap_or_default();
             // An evaluator that has met an unknown name is of no more use.
-            if profiler.evaluator(scope, chip, &[text]).map(|it| profiler.discard(it)).is_err() {
+            if profiler
+                .evaluator(scope, chip, &[text])
+                .map(|it| profiler.discard(it))
+                .is_err()
+            {
                 thread::send(Message::CuptiUnknownCounter, &[name]);
             } else if let Some(slot) = slots.next() {
                 (*slot.0, *slot.1, count) = (text, place, count + 1);
             }
         }
         let configure = |count: usize| -> Result<_> {
-            let names = names.get(..count).filter(|it| !it.is_empty()).ok_or(UNKNOWN_NAME)?;
+            let names = names
+                .get(..count)
+                .filter(|it| !it.is_empty())
+                .ok_or(UNKNOWN_NAME)?;
             let evaluator = profiler.evaluator(scope, chip, names)?;
             Ok((profiler.configuration(&evaluator, Memory::new)?, evaluator))
         };
@@ -65,7 +80,15 @@ impl Metrics {
             profiler.discard(core::mem::replace(&mut configured, configure(count)?).1);
         }
         let (((configuration, passes), evaluator), names) = (configured, names.map(CStr::as_ptr));
-        Ok(Self { evaluator, names, places, count, _texts: texts, configuration, passes })
+        Ok(Self {
+            evaluator,
+            names,
+            places,
+            count,
+            _texts: texts,
+            configuration,
+            passes,
+        })
     }
 
     /// The address and the length of the list of names.
@@ -77,11 +100,22 @@ impl Metrics {
     pub fn evaluate(&self, profiler: &Profiler, image: &Memory, index: usize) -> Result<Values> {
         let ([mut found, mut values], [names, count]) = ([[f64::NAN; MAX_NAMES]; 2], self.list());
         let results = found.as_mut_ptr() as usize;
-        let fields = [self.evaluator.0, image.address, image.bytes, index, names, count, results];
+        let fields = [
+            self.evaluator.0,
+            image.address,
+            image.bytes,
+            index,
+            names,
+            count,
+            results,
+        ];
         // SAFETY: there is room for a value for each name.
         unsafe { profiler.call(Function::ProfilerHostEvaluateToGpuValues, fields) }?;
         for (place, value) in self.places.iter().zip(found).take(count) {
-            values.get_mut(*place).into_iter().for_each(|it| *it = value);
+            values
+                .get_mut(*place)
+                .into_iter()
+                .for_each(|it| *it = value);
         }
         Ok(values)
     }

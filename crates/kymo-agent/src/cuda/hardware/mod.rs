@@ -45,7 +45,10 @@ fn wanted() -> Option<(Service, &'static [u8])> {
         (Service::PcSampling, field::PC_SAMPLING),
     ];
     places.into_iter().find_map(|(service, place)| {
-        Some((service, config::get().field(place).filter(|it| !it.is_empty())?))
+        Some((
+            service,
+            config::get().field(place).filter(|it| !it.is_empty())?,
+        ))
     })
 }
 
@@ -64,7 +67,10 @@ pub fn load() -> Option<()> {
     // SAFETY: the library is libcupti, and it is never closed.
     let profiler = unsafe { Profiler::load(|name| libraries::function(library, name)) };
     PROFILER.store(libraries::keep(profiler)?, Release);
-    thread::send(Message::CuptiService, &[&(service as u64).to_le_bytes(), chosen]);
+    thread::send(
+        Message::CuptiService,
+        &[&(service as u64).to_le_bytes(), chosen],
+    );
     Some(())
 }
 
@@ -77,7 +83,10 @@ fn profiler() -> Option<&'static Profiler> {
 /// `context` is a new CUDA context, and [`on_context_end`] hears of its end.
 pub unsafe fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
     let (profiler, (service, _), context) = (profiler()?, wanted()?, context as usize);
-    CONTEXTS.get(ordinal as usize)?.compare_exchange(0, context, Release, Acquire).ok()?;
+    CONTEXTS
+        .get(ordinal as usize)?
+        .compare_exchange(0, context, Release, Acquire)
+        .ok()?;
     report(match service {
         Service::DeviceCounting => devices::start(profiler, ordinal),
         // SAFETY: the caller's promise.
@@ -90,7 +99,9 @@ pub unsafe fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
 
 /// The ordinal of the device that is measured through it.
 fn ordinal_of(context: *mut c_void) -> Option<usize> {
-    CONTEXTS.iter().position(|it| it.load(Acquire) == context as usize && !context.is_null())
+    CONTEXTS
+        .iter()
+        .position(|it| it.load(Acquire) == context as usize && !context.is_null())
 }
 
 pub fn on_context_end(context: *mut c_void) {
@@ -98,7 +109,11 @@ pub fn on_context_end(context: *mut c_void) {
 }
 
 fn measured() -> impl Iterator<Item = usize> {
-    CONTEXTS.iter().enumerate().filter(|(_, it)| it.load(Acquire) != 0).map(|it| it.0)
+    CONTEXTS
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.load(Acquire) != 0)
+        .map(|it| it.0)
 }
 
 /// Forwards what has been measured so far.
@@ -116,7 +131,10 @@ pub fn flush() {
 /// before any older handler runs.
 fn after_use() {
     static LEFT: AtomicUsize = AtomicUsize::new(EARLY_USES);
-    if LEFT.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1)).is_ok() {
+    if LEFT
+        .fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1))
+        .is_ok()
+    {
         super::await_exit();
     }
 }
@@ -128,7 +146,9 @@ pub fn finish() {
 }
 
 fn stop(ordinal: usize) {
-    let Some((profiler, context)) = profiler().zip(CONTEXTS.get(ordinal)) else { return };
+    let Some((profiler, context)) = profiler().zip(CONTEXTS.get(ordinal)) else {
+        return;
+    };
     dispatches::stop(profiler, ordinal);
     report(devices::flush(profiler, ordinal, true));
     report(instructions::flush(profiler, ordinal, true));
@@ -140,10 +160,15 @@ fn report(result: Result<()>) {
         let mut words = null();
         // SAFETY: it leaves null or a static string.
         let words = unsafe {
-            cupti.get_result_string.map(|describe| describe(status, &mut words));
+            cupti
+                .get_result_string
+                .map(|describe| describe(status, &mut words));
             bytes(words)
         };
-        thread::send(Message::CuptiRefusal, &[&u64::from(status).to_le_bytes(), words]);
+        thread::send(
+            Message::CuptiRefusal,
+            &[&u64::from(status).to_le_bytes(), words],
+        );
     }
 }
 
@@ -155,7 +180,10 @@ struct Memory {
 
 impl Memory {
     fn new(bytes: usize) -> Result<Self> {
-        Ok(Self { address: sys::map_private(0, bytes).map_err(|_| OUT_OF_MEMORY)?, bytes })
+        Ok(Self {
+            address: sys::map_private(0, bytes).map_err(|_| OUT_OF_MEMORY)?,
+            bytes,
+        })
     }
 }
 

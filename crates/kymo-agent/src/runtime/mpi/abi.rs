@@ -144,8 +144,12 @@ fn open_mpi_handles() -> Option<Handles> {
 }
 
 fn identify() -> Option<Abi> {
-    const STANDARD: Handles =
-        Handles { world: 0x101, null_communicator: 0x100, null_request: 0x180, null_type: 0x200 };
+    const STANDARD: Handles = Handles {
+        world: 0x101,
+        null_communicator: 0x100,
+        null_request: 0x180,
+        null_type: 0x200,
+    };
     const MPICH: Handles = Handles {
         world: 0x4400_0000,
         null_communicator: 0x0400_0000,
@@ -201,13 +205,21 @@ fn identify() -> Option<Abi> {
 pub unsafe fn ask(query: Query, handle: Handle) -> u64 {
     let mut answer = 0;
     // SAFETY: the caller's promise, and the query fills only `answer`.
-    if unsafe { query(handle, &mut answer) } == 0 { answer } else { 0 }
+    if unsafe { query(handle, &mut answer) } == 0 {
+        answer
+    } else {
+        0
+    }
 }
 
 impl Abi {
     #[inline(always)]
     pub fn handle(&self, argument: usize) -> Handle {
-        if self.interface == Interface::Mpich { (argument as u32).into() } else { argument as u64 }
+        if self.interface == Interface::Mpich {
+            (argument as u32).into()
+        } else {
+            argument as u64
+        }
     }
 
     /// # Safety
@@ -229,7 +241,12 @@ impl Abi {
     }
 
     pub fn is_in_place(&self, buffer: usize) -> bool {
-        buffer == if self.interface == Interface::Mpich { usize::MAX } else { 1 }
+        buffer
+            == if self.interface == Interface::Mpich {
+                usize::MAX
+            } else {
+                1
+            }
     }
 
     /// # Safety
@@ -251,8 +268,17 @@ impl Abi {
     pub unsafe fn message_in(&self, array: usize, index: usize, deed: Deed) -> Detail {
         let message = |source, tag, bytes, is_cancelled| {
             // Only a request can be cancelled. Intel MPI's probes leave that bit as they find it.
-            let peer = if is_cancelled && deed == Deed::Complete { -1 } else { source };
-            Detail { peer, tag, bytes, ..Detail::of(deed) }
+            let peer = if is_cancelled && deed == Deed::Complete {
+                -1
+            } else {
+                source
+            };
+            Detail {
+                peer,
+                tag,
+                bytes,
+                ..Detail::of(deed)
+            }
         };
         // SAFETY: the caller's promise. The two queries read only the status.
         unsafe {
@@ -260,7 +286,12 @@ impl Abi {
                 Interface::OpenMpi => {
                     // Fortran's statuses are arrays of `int`, and only aligned as such.
                     let status = (array as *const OpenMpiStatus).add(index).read_unaligned();
-                    message(status.source, status.tag, status.bytes, status.cancelled != 0)
+                    message(
+                        status.source,
+                        status.tag,
+                        status.bytes,
+                        status.cancelled != 0,
+                    )
                 }
                 Interface::Mpich => {
                     let status = &*(array as *const MpichStatus).add(index);
@@ -273,7 +304,12 @@ impl Abi {
                     let (mut bytes, mut cancelled) = (0, 0);
                     (self.status_elements)(status, STANDARD_BYTE, &mut bytes);
                     (self.status_is_cancelled)(status, &mut cancelled);
-                    message(status.source, status.tag, bytes.max(0) as u64, cancelled != 0)
+                    message(
+                        status.source,
+                        status.tag,
+                        bytes.max(0) as u64,
+                        cancelled != 0,
+                    )
                 }
             }
         }

@@ -105,7 +105,11 @@ unsafe fn destinations(abi: &Abi, communicator: Handle) -> u64 {
         }
         let (mut sources, mut destinations, mut is_weighted) = (0, 0, 0);
         if topology == graph {
-            (abi.graph_degree)(communicator, ask(abi.rank, communicator) as i32, &mut destinations);
+            (abi.graph_degree)(
+                communicator,
+                ask(abi.rank, communicator) as i32,
+                &mut destinations,
+            );
         } else {
             (abi.distributed_degrees)(
                 communicator,

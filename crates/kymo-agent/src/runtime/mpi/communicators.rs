@@ -47,7 +47,9 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
         if handle == abi.handles.null_communicator {
             return;
         }
-        let Some(world) = world::group(abi) else { return };
+        let Some(world) = world::group(abi) else {
+            return;
+        };
         let (birth, group) = if ask(abi.is_between, handle) != 0 {
             (Birth::Between, abi.remote_group)
         } else {
@@ -69,7 +71,10 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
             );
             thread::send(
                 Message::Communicator,
-                &[head.as_flattened(), found.get(..count).unwrap_or_default().as_flattened()],
+                &[
+                    head.as_flattened(),
+                    found.get(..count).unwrap_or_default().as_flattened(),
+                ],
             );
         }
         for group in &mut [own, world] {

@@ -90,22 +90,39 @@ pub struct Form {
 }
 
 impl Form {
-    pub const PLAIN: Self = Self { has_large_counts: false, is_persistent: false };
+    pub const PLAIN: Self = Self {
+        has_large_counts: false,
+        is_persistent: false,
+    };
 
     /// Takes a function's name without its prefix. Also returns the name that the table has for it.
     pub fn of(name: &[u8]) -> (Self, &[u8]) {
         let listed = name.strip_suffix(b"_c").unwrap_or(name);
         let has_large_counts = listed.len() < name.len();
-        (Self { has_large_counts, is_persistent: listed.ends_with(b"_init") }, listed)
+        (
+            Self {
+                has_large_counts,
+                is_persistent: listed.ends_with(b"_init"),
+            },
+            listed,
+        )
     }
 }
 
 const fn collective(amount: Amount, communicator: u8) -> tables::Shape {
-    Mpi(Shape::Collective { amount, communicator, synchronises: false })
+    Mpi(Shape::Collective {
+        amount,
+        communicator,
+        synchronises: false,
+    })
 }
 
 const fn synchronising(amount: Amount, communicator: u8) -> tables::Shape {
-    Mpi(Shape::Collective { amount, communicator, synchronises: true })
+    Mpi(Shape::Collective {
+        amount,
+        communicator,
+        synchronises: true,
+    })
 }
 
 #[rustfmt::skip]
@@ -215,5 +232,7 @@ pub const FUNCTIONS: &[(tables::Shape, &str)] = &[
 ];
 
 /// The extensions for fault tolerance, which MPICH and Open MPI share and mpi4py imports.
-pub const EXTENSIONS: &[(tables::Shape, &str)] =
-    &[(Plain, "Comm_ack_failed Comm_agree Comm_iagree Comm_revoke Comm_shrink")];
+pub const EXTENSIONS: &[(tables::Shape, &str)] = &[(
+    Plain,
+    "Comm_ack_failed Comm_agree Comm_iagree Comm_revoke Comm_shrink",
+)];

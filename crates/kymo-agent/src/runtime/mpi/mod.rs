@@ -25,7 +25,9 @@ const PROBE_STATUS: u8 = 5;
 /// misread the handles of a second one. A tool that passes calls on is no MPI of its own.
 pub fn can_wrap(module: &Module) -> bool {
     abi::prepare().is_some_and(|abi| {
-        module.defines(b"PMPI_Group_size", None).is_none_or(|own| own == abi.group_size as usize)
+        module
+            .defines(b"PMPI_Group_size", None)
+            .is_none_or(|own| own == abi.group_size as usize)
     })
 }
 
@@ -35,7 +37,11 @@ pub fn can_wrap(module: &Module) -> bool {
 /// `array` is null, or has an `int` of this index.
 unsafe fn int_at(array: usize, index: usize) -> i32 {
     // SAFETY: the caller's promise.
-    if array == 0 { 0 } else { unsafe { *(array as *const i32).add(index) } }
+    if array == 0 {
+        0
+    } else {
+        unsafe { *(array as *const i32).add(index) }
+    }
 }
 
 /// The handle that an argument points to.
@@ -44,7 +50,11 @@ unsafe fn int_at(array: usize, index: usize) -> i32 {
 /// That argument is null, or has a handle of this index.
 unsafe fn pointee(call: &Call, abi: &Abi, argument: u8, index: usize) -> Handle {
     // SAFETY: the caller's promise.
-    if call.word(argument) == 0 { 0 } else { unsafe { abi.handle_in(call.word(argument), index) } }
+    if call.word(argument) == 0 {
+        0
+    } else {
+        unsafe { abi.handle_in(call.word(argument), index) }
+    }
 }
 
 /// # Safety
@@ -81,7 +91,9 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     // SAFETY: the shape says which arguments are handles and pointers, which the standard makes
     // the program provide. A replaced status outlives the call.
     unsafe {
-        let Some(abi) = abi::get() else { return call.forward() };
+        let Some(abi) = abi::get() else {
+            return call.forward();
+        };
         // A message's latency is what is noticed first.
         if let Shape::Send = shape {
             return call.run(
@@ -126,7 +138,10 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
             Shape::Test { flag } => flag,
             _ => return call.run(describe),
         };
-        call.poll(|call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0, describe)
+        call.poll(
+            |call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0,
+            describe,
+        )
     }
 }
 
@@ -169,15 +184,21 @@ unsafe fn received(call: &Call, abi: &Abi, communicator: u8, status: u8) -> Deta
 unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
     // SAFETY: each case reads only the arguments that its shape names.
     unsafe {
-        let about = |deed, request| call.tell(Detail { request, ..Detail::of(deed) });
+        let about = |deed, request| {
+            call.tell(Detail {
+                request,
+                ..Detail::of(deed)
+            })
+        };
         let handle_at = |argument| pointee(call, abi, argument, 0);
         match shape {
             Shape::Init => world::initialise(abi),
             Shape::Finalize => world::finalise(),
             Shape::OpenSession => world::open_session(abi, handle_at(2)),
-            Shape::Request(deed) => {
-                call.tell(Detail { request: handle_at(6), ..message(call, abi, deed, 5) })
-            }
+            Shape::Request(deed) => call.tell(Detail {
+                request: handle_at(6),
+                ..message(call, abi, deed, 5)
+            }),
             Shape::Partitioned(deed) => {
                 // The count of a partition is an `MPI_Count`, although the name has no `_c`.
                 let elements = (call.word(2) as i64).saturating_mul(call.int(1).into());
@@ -190,13 +211,20 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                     request: handle_at(8),
                 });
             }
-            Shape::Receive { also_sends, communicator, status } => {
+            Shape::Receive {
+                also_sends,
+                communicator,
+                status,
+            } => {
                 if also_sends {
                     call.tell(message(call, abi, Deed::Send, communicator));
                 }
                 call.tell(received(call, abi, communicator, status));
             }
-            Shape::Exchange { receive_count, communicator } => {
+            Shape::Exchange {
+                receive_count,
+                communicator,
+            } => {
                 let sent = message(call, abi, Deed::Send, communicator);
                 call.tell(sent);
                 call.tell(Detail {
@@ -221,7 +249,11 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                     about(Deed::Start, pointee(call, abi, 1, index));
                 }
             }
-            Shape::Collective { amount, communicator: argument, synchronises } => {
+            Shape::Collective {
+                amount,
+                communicator: argument,
+                synchronises,
+            } => {
                 let communicator = communicator_in(call, abi, argument);
                 let bytes = collectives::bytes(call, abi, amount, communicator);
                 let tag = (synchronises && (bytes > 0 || amount == Amount::None)).into();
@@ -230,7 +262,13 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                 } else {
                     (Deed::Collective, 0)
                 };
-                call.tell(Detail { tag, communicator, bytes, request, ..Detail::of(deed) });
+                call.tell(Detail {
+                    tag,
+                    communicator,
+                    bytes,
+                    request,
+                    ..Detail::of(deed)
+                });
             }
             Shape::MakeCommunicator { made } => {
                 communicators::announce(abi, handle_at(made), Birth::Made)
@@ -246,7 +284,13 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                 request: handle_at(made),
                 ..Detail::of(Deed::Window)
             }),
-            Shape::Access { deed, count: argument, datatype, target, window } => {
+            Shape::Access {
+                deed,
+                count: argument,
+                datatype,
+                target,
+                window,
+            } => {
                 let elements = argument.map_or(1, |argument| count(call, argument));
                 call.tell(Detail {
                     peer: call.int(target),
@@ -255,9 +299,10 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                     ..Detail::of(deed)
                 });
             }
-            Shape::File { count } => {
-                call.tell(Detail { bytes: bytes(call, abi, count), ..Detail::of(Deed::Bytes) })
-            }
+            Shape::File { count } => call.tell(Detail {
+                bytes: bytes(call, abi, count),
+                ..Detail::of(Deed::Bytes)
+            }),
             Shape::Send | Shape::CloseSession | Shape::Test { .. } | Shape::Complete { .. } => {}
         }
     }

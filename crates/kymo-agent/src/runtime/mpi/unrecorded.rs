@@ -21,7 +21,9 @@ pub fn note_import(importer: &Module, name: &[u8]) {
     // own imports of those bindings are judged instead.
     let is_binding = || {
         let names: [&[u8]; 2] = [b"pmpi_init_", b"mpi_init_f08_"];
-        names.iter().any(|name| importer.defines(name, None).is_some())
+        names
+            .iter()
+            .any(|name| importer.defines(name, None).is_some())
     };
     if may_communicate(name) && !abi::is_unknown() && !is_binding() {
         thread::send(Message::UnwrappedMpi, &[name]);

@@ -63,7 +63,10 @@ pub fn group(abi: &Abi) -> Option<Handle> {
         // SAFETY: the world is valid between `MPI_Init` and `MPI_Finalize`.
         return Some(unsafe { ask(abi.group, abi.handles.world) });
     }
-    let session = SESSIONS.iter().map(|place| place.load(Relaxed)).find(|handle| *handle != 0)?;
+    let session = SESSIONS
+        .iter()
+        .map(|place| place.load(Relaxed))
+        .find(|handle| *handle != 0)?;
     let (group_of_session, mut group) = (abi.group_of_session?, 0);
     // SAFETY: the session is open, and the standard gives every session this process set.
     let error = unsafe { group_of_session(session, c"mpi://WORLD".as_ptr().cast(), &mut group) };

@@ -24,7 +24,8 @@ fn ungrouped(text: &str) -> Cow<'_, str> {
     let is_grouped = groups.next().is_some_and(|it| it.len() <= 3)
         && groups.all(|it| it.len() == 3 && is_digits(it));
     if is_grouped {
-        text.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "").into()
+        text.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "")
+            .into()
     } else {
         text.replace(',', ".").into()
     }
@@ -34,7 +35,10 @@ impl Cells<'_> {
     /// The first of these columns that the table has, with its cell. They are written `a|b`.
     fn find<'a>(&self, names: &'a str) -> Option<(&'a str, &str)> {
         names.split('|').find_map(|name| {
-            Some((name, &*self.cells[self.columns.iter().position(|it| it == name)?]))
+            Some((
+                name,
+                &*self.cells[self.columns.iter().position(|it| it == name)?],
+            ))
         })
     }
 
@@ -57,7 +61,10 @@ impl Cells<'_> {
 
     /// Without what keeps a spreadsheet from taking it as a number.
     fn bare(&self, names: &str) -> &str {
-        self.text(names).trim().trim_start_matches(['=', '\'']).trim_matches('"')
+        self.text(names)
+            .trim()
+            .trim_start_matches(['=', '\''])
+            .trim_matches('"')
     }
 
     fn whole(&self, names: &str) -> Result<u64> {
@@ -78,7 +85,9 @@ impl Cells<'_> {
 
     /// `None` if the column is missing, or the cell empty.
     pub fn optional(&self, names: &str) -> Result<Option<u64>> {
-        let value = (!self.bare(names).is_empty()).then(|| self.whole(names)).transpose()?;
+        let value = (!self.bare(names).is_empty())
+            .then(|| self.whole(names))
+            .transpose()?;
         // With an exponent, final zeros may stand for any digits.
         if self.is_scientific(names) && value.is_some_and(|it| it > 0 && it % 10 == 0) {
             return Err(self.refusal(names, "a spreadsheet has rounded"));
@@ -133,10 +142,16 @@ pub struct Precision {
 
 impl Precision {
     fn add(&mut self, time: u64, is_scientific: bool) {
-        let Some(digits) = time.checked_ilog10().map(|it| it + 1) else { return };
-        let zeros = (1..digits).take_while(|it| time.is_multiple_of(10u64.pow(*it))).count() as u32;
-        (self.digits, self.significant) =
-            (self.digits.max(digits), self.significant.max(digits - zeros));
+        let Some(digits) = time.checked_ilog10().map(|it| it + 1) else {
+            return;
+        };
+        let zeros = (1..digits)
+            .take_while(|it| time.is_multiple_of(10u64.pow(*it)))
+            .count() as u32;
+        (self.digits, self.significant) = (
+            self.digits.max(digits),
+            self.significant.max(digits - zeros),
+        );
         self.is_scientific |= is_scientific;
         self.is_finer_than_doubles |= time as f64 as u64 != time;
         if time > EXACT_DOUBLES
@@ -148,7 +163,11 @@ impl Precision {
     }
 
     pub fn check(&self) -> Result<()> {
-        let Self { digits, significant, .. } = *self;
+        let Self {
+            digits,
+            significant,
+            ..
+        } = *self;
         let is_rounded = significant < digits && self.is_scientific
             || digits > SPREADSHEET_DIGITS && significant <= SPREADSHEET_DIGITS
             || digits >= 12 && significant + 4 <= digits;

@@ -39,18 +39,42 @@ pub enum Table {
 /// The columns that tell each kind, and the others that it must have.
 const TABLES: [(Table, &str, &str); 13] = [
     (Table::Agents, "node_id agent_type", ""),
-    (Table::Calls, "domain function", "start_timestamp end_timestamp"),
+    (
+        Table::Calls,
+        "domain function",
+        "start_timestamp end_timestamp",
+    ),
     (Table::Calls, "domain correlation_id", "function"),
-    (Table::Counters, "counter_name counter_value", "kernel_name start_timestamp end_timestamp"),
-    (Table::Kernels, "kernel_name start_timestamp", "end_timestamp"),
-    (Table::Kernels, "kind dispatch_id", "kernel_name start_timestamp"),
+    (
+        Table::Counters,
+        "counter_name counter_value",
+        "kernel_name start_timestamp end_timestamp",
+    ),
+    (
+        Table::Kernels,
+        "kernel_name start_timestamp",
+        "end_timestamp",
+    ),
+    (
+        Table::Kernels,
+        "kind dispatch_id",
+        "kernel_name start_timestamp",
+    ),
     (
         Table::Copies,
         "direction source_agent_id",
         "destination_agent_id start_timestamp end_timestamp",
     ),
-    (Table::Scratch, "operation alloc_flags", "start_timestamp end_timestamp"),
-    (Table::Allocations, "operation address", "allocation_size start_timestamp end_timestamp"),
+    (
+        Table::Scratch,
+        "operation alloc_flags",
+        "start_timestamp end_timestamp",
+    ),
+    (
+        Table::Allocations,
+        "operation address",
+        "allocation_size start_timestamp end_timestamp",
+    ),
     (Table::Samples, "exec_mask", "sample_timestamp instruction"),
     (Table::SampleTotals, "valid_samples invalid_samples", ""),
     (Table::Summary, "calls totaldurationns", ""),
@@ -66,16 +90,19 @@ pub struct Group {
 
 fn open(path: &Path) -> Result<Option<(Table, Rows)>> {
     let lacks = |columns: &[String], names: &'static str| {
-        names.split_whitespace().find(|name| !columns.iter().any(|it| it == name))
+        names
+            .split_whitespace()
+            .find(|name| !columns.iter().any(|it| it == name))
     };
     let recognise =
         |columns: &[String]| TABLES.into_iter().find(|it| lacks(columns, it.1).is_none());
-    let Some(((table, _, needed), rows)) = Rows::open(path, recognise)? else { return Ok(None) };
+    let Some(((table, _, needed), rows)) = Rows::open(path, recognise)? else {
+        return Ok(None);
+    };
     match lacks(&rows.columns, needed) {
-        Some(name) => {
-            Err(ImportError::damaged(format_args!("the header lacks the column {name}"))
-                .at(rows.line))
-        }
+        Some(name) => Err(
+            ImportError::damaged(format_args!("the header lacks the column {name}")).at(rows.line),
+        ),
         None => Ok(Some((table, rows))),
     }
 }
@@ -89,15 +116,27 @@ pub fn table_of(path: &Path) -> Result<Option<Table>> {
 pub fn prefix(stem: &str) -> &str {
     let traces = Domain::ALL.map(|it| format!("_{}_trace", it.stem()));
     let others = ["_counter_collection", "_pc_sampling_", "_agent_info"];
-    let start = traces.iter().map(|it| &**it).chain(others).filter_map(|it| stem.rfind(it)).max();
+    let start = traces
+        .iter()
+        .map(|it| &**it)
+        .chain(others)
+        .filter_map(|it| stem.rfind(it))
+        .max();
     &stem[..start.unwrap_or(0)]
 }
 
 pub fn read(group: &Group, options: ImportOptions, capture: &mut Capture) -> Result<()> {
     capture.samples.are_expected = group.tables.iter().any(|it| it.0 == Table::Samples);
     let (processes, owners, fallback, gpus, precision) = Default::default();
-    let mut reader =
-        Reader { capture, pid: group.pid, processes, owners, fallback, gpus, precision };
+    let mut reader = Reader {
+        capture,
+        pid: group.pid,
+        processes,
+        owners,
+        fallback,
+        gpus,
+        precision,
+    };
     group
         .tables
         .iter()
@@ -120,20 +159,30 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&mut self, path: &Path, options: ImportOptions) -> Result<()> {
-        let Some((table, mut rows)) = open(path)? else { return Ok(()) };
+        let Some((table, mut rows)) = open(path)? else {
+            return Ok(());
+        };
         let first_row = rows.line + 1;
-        self.read_rows(table, &mut rows).map_err(|it| it.at(rows.line))?;
+        self.read_rows(table, &mut rows)
+            .map_err(|it| it.at(rows.line))?;
         if table == Table::Copies {
             self.capture.part.gap("rocprofv3's CSV does not have the sizes of copies. Import its JSON or its database for those".into());
         }
         let precision = std::mem::take(&mut self.precision);
-        if options.trusts_times { Ok(()) } else { precision.check().map_err(|it| it.at(first_row)) }
+        if options.trusts_times {
+            Ok(())
+        } else {
+            precision.check().map_err(|it| it.at(first_row))
+        }
     }
 
     fn read_rows(&mut self, table: Table, rows: &mut Rows) -> Result<()> {
         while let Some(cells) = rows.next()? {
-            let it =
-                &Cells { columns: &rows.columns, cells, has_decimal_commas: rows.delimiter != ',' };
+            let it = &Cells {
+                columns: &rows.columns,
+                cells,
+                has_decimal_commas: rows.delimiter != ',',
+            };
             match table {
                 Table::Agents => self.describe_agent(it)?,
                 Table::Samples => self.sample(it)?,
@@ -160,23 +209,36 @@ impl Reader<'_> {
     }
 
     fn process(&mut self, pid: u32) -> ProcessId {
-        *self.processes.entry(pid).or_insert_with(|| self.capture.add_process(pid, Vec::new()))
+        *self
+            .processes
+            .entry(pid)
+            .or_insert_with(|| self.capture.add_process(pid, Vec::new()))
     }
 
     fn owner(&mut self, it: &Cells) -> Result<(ProcessId, Option<ThreadId>)> {
-        let (pid, tid) =
-            (it.optional("process_id")?, Some(it.word("thread_id")?).filter(|it| *it != 0));
-        let process =
-            match (pid, tid.and_then(|it| self.owners.get(&it)).copied().or(self.fallback)) {
-                (Some(pid), _) => self.process(pid as u32),
-                (None, Some(known)) => known,
-                (None, None) => {
-                    let only =
-                        self.processes.keys().next().copied().filter(|_| self.processes.len() == 1);
-                    let process = self.process(only.or(self.pid).or(tid).unwrap_or(1));
-                    *self.fallback.insert(process)
-                }
-            };
+        let (pid, tid) = (
+            it.optional("process_id")?,
+            Some(it.word("thread_id")?).filter(|it| *it != 0),
+        );
+        let process = match (
+            pid,
+            tid.and_then(|it| self.owners.get(&it))
+                .copied()
+                .or(self.fallback),
+        ) {
+            (Some(pid), _) => self.process(pid as u32),
+            (None, Some(known)) => known,
+            (None, None) => {
+                let only = self
+                    .processes
+                    .keys()
+                    .next()
+                    .copied()
+                    .filter(|_| self.processes.len() == 1);
+                let process = self.process(only.or(self.pid).or(tid).unwrap_or(1));
+                *self.fallback.insert(process)
+            }
+        };
         self.owners.extend(tid.map(|it| (it, process)));
         Ok((process, tid.map(|it| self.capture.thread(process, it))))
     }
@@ -185,10 +247,19 @@ impl Reader<'_> {
         if it.text("agent_type").eq_ignore_ascii_case("GPU") {
             let [vendor, product, architecture] =
                 ["vendor_name", "product_name", "name"].map(|key| it.text(key));
-            let agent = Agent { node: it.long("node_id")?, vendor, product, architecture };
+            let agent = Agent {
+                node: it.long("node_id")?,
+                vendor,
+                product,
+                architecture,
+            };
             let device = agent.device(|key| it.optional(key).ok().flatten());
-            self.capture.gpus.describe(AMONG_GPUS + self.gpus, device.clone());
-            self.capture.gpus.describe(it.long("logical_node_id|node_id")?, device);
+            self.capture
+                .gpus
+                .describe(AMONG_GPUS + self.gpus, device.clone());
+            self.capture
+                .gpus
+                .describe(it.long("logical_node_id|node_id")?, device);
             self.gpus += 1;
         }
         Ok(())
@@ -197,8 +268,10 @@ impl Reader<'_> {
     /// From a label such as `Agent 4`. `is_gpu` says that it must be one; else `None` is the host.
     fn device(&mut self, label: &str, is_gpu: bool) -> Option<DeviceId> {
         let (kind, number) = label.trim().rsplit_once(' ').unwrap_or(("", label));
-        let (key, Capture { gpus, part, .. }) =
-            (number.trim().parse::<u32>().ok().map(u64::from), &mut *self.capture);
+        let (key, Capture { gpus, part, .. }) = (
+            number.trim().parse::<u32>().ok().map(u64::from),
+            &mut *self.capture,
+        );
         match &*kind.to_uppercase() {
             "GPU" => Some(gpus.id(AMONG_GPUS + key?, part)),
             "CPU" => None,
@@ -224,7 +297,10 @@ impl Reader<'_> {
                     correlation,
                 );
                 // A range that may end on another thread has none.
-                return Ok(Event { shape: thread.map_or(Shape::Loose, |_| event.shape), ..event });
+                return Ok(Event {
+                    shape: thread.map_or(Shape::Loose, |_| event.shape),
+                    ..event
+                });
             }
             Table::Kernels | Table::Counters => self.dispatch(process, times, table, it)?,
             Table::Copies => {
@@ -236,7 +312,8 @@ impl Reader<'_> {
                 let ends = ends.map(|(column, is_gpu)| {
                     is_gpu.then(|| self.device(it.text(column), true)).flatten()
                 });
-                self.capture.copy(process, times, ends, it.word("stream_id")?, 0)
+                self.capture
+                    .copy(process, times, ends, it.word("stream_id")?, 0)
             }
             _ => {
                 let (is_scratch, operation) =
@@ -252,10 +329,15 @@ impl Reader<'_> {
                 } else {
                     Category::RocmMemoryAllocation
                 };
-                self.capture.allocation(process, times, category, allocation)
+                self.capture
+                    .allocation(process, times, category, allocation)
             }
         };
-        Ok(Event { thread, correlation, ..event })
+        Ok(Event {
+            thread,
+            correlation,
+            ..event
+        })
     }
 
     /// The second names are those of older versions, and of rocprofiler-compute.
@@ -292,9 +374,12 @@ impl Reader<'_> {
             ])
         };
         let threads = sizes(["grid_size_x|grid_size", "grid_size_y", "grid_size_z"])?;
-        let block =
-            sizes(["workgroup_size_x|workgroup_size", "workgroup_size_y", "workgroup_size_z"])?
-                .map(|it| it as u32);
+        let block = sizes([
+            "workgroup_size_x|workgroup_size",
+            "workgroup_size_y",
+            "workgroup_size_z",
+        ])?
+        .map(|it| it as u32);
         let mut event = self.capture.dispatch(
             process,
             it.text("kernel_name"),
@@ -308,29 +393,51 @@ impl Reader<'_> {
     }
 
     fn sample(&mut self, it: &Cells) -> Result<()> {
-        let (time, comment) =
-            (it.time("sample_timestamp", &mut self.precision)?, it.text("instruction_comment"));
-        let instruction =
-            match comment.strip_prefix(STRAY_COMMENT).and_then(|it| it.trim().parse().ok()) {
-                Some(offset) => Instruction { offset, ..Instruction::default() },
-                None => Instruction {
-                    text: it.text("instruction").into(),
-                    source: comment.into(),
-                    ..Instruction::default()
-                },
-            };
-        let (names, waves) =
-            (["instruction_type", "stall_reason"].map(|key| it.text(key)), it.word("wave_count")?);
+        let (time, comment) = (
+            it.time("sample_timestamp", &mut self.precision)?,
+            it.text("instruction_comment"),
+        );
+        let instruction = match comment
+            .strip_prefix(STRAY_COMMENT)
+            .and_then(|it| it.trim().parse().ok())
+        {
+            Some(offset) => Instruction {
+                offset,
+                ..Instruction::default()
+            },
+            None => Instruction {
+                text: it.text("instruction").into(),
+                source: comment.into(),
+                ..Instruction::default()
+            },
+        };
+        let (names, waves) = (
+            ["instruction_type", "stall_reason"].map(|key| it.text(key)),
+            it.word("wave_count")?,
+        );
         let issue = it
             .optional("wave_issued_instruction")?
             .map(|it| samples::issue(it != 0, names, waves, &mut self.capture.part));
         let (dispatch, correlation) = (it.long("dispatch_id")?, it.long("correlation_id")?);
-        let ((process, _), wave) =
-            (self.owner(it)?, Wave { lanes: it.long("exec_mask")?, ..Wave::default() });
+        let ((process, _), wave) = (
+            self.owner(it)?,
+            Wave {
+                lanes: it.long("exec_mask")?,
+                ..Wave::default()
+            },
+        );
         self.capture.add_sample(
             process,
             instruction,
-            PcSample { time, count: 1, instruction: 0, dispatch, correlation, wave, issue },
+            PcSample {
+                time,
+                count: 1,
+                instruction: 0,
+                dispatch,
+                correlation,
+                wave,
+                issue,
+            },
         )
     }
 }

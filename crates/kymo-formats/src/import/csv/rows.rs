@@ -28,8 +28,9 @@ pub struct Rows {
 /// The first cell of `text`, and what follows its delimiter. `None` if its quotes are not CSV's.
 fn first_cell(text: &str, delimiter: char) -> Option<(String, Option<&str>)> {
     let Some(mut rest) = text.trim_start_matches(' ').strip_prefix('"') else {
-        let (cell, rest) =
-            text.split_once(delimiter).map_or((text, None), |(cell, rest)| (cell, Some(rest)));
+        let (cell, rest) = text
+            .split_once(delimiter)
+            .map_or((text, None), |(cell, rest)| (cell, Some(rest)));
         return Some((cell.trim().into(), rest));
     };
     let mut cell = String::new();
@@ -40,7 +41,10 @@ fn first_cell(text: &str, delimiter: char) -> Option<(String, Option<&str>)> {
             Some(after) => (cell, rest) = (cell + "\"", after),
             None if after.trim_matches(' ').is_empty() => return Some((cell, None)),
             None => {
-                return Some((cell, Some(after.trim_start_matches(' ').strip_prefix(delimiter)?)));
+                return Some((
+                    cell,
+                    Some(after.trim_start_matches(' ').strip_prefix(delimiter)?),
+                ));
             }
         }
     }
@@ -58,7 +62,10 @@ fn split(text: &str, delimiter: char, most: usize) -> Option<(Vec<String>, Optio
 }
 
 fn column_name(cell: &str) -> String {
-    cell.trim().trim_start_matches('\u{feff}').to_lowercase().replace([' ', '-'], "_")
+    cell.trim()
+        .trim_start_matches('\u{feff}')
+        .to_lowercase()
+        .replace([' ', '-'], "_")
 }
 
 impl Rows {
@@ -74,15 +81,24 @@ impl Rows {
             delimiter: ',',
             columns: Vec::new(),
         };
-        while let Some(line) =
-            rows.read_line().map_err(|it| it.at(rows.line))?.filter(|_| rows.line <= MAX_LINES)
+        while let Some(line) = rows
+            .read_line()
+            .map_err(|it| it.at(rows.line))?
+            .filter(|_| rows.line <= MAX_LINES)
         {
             for delimiter in DELIMITERS {
                 let (cells, _) = split(&line, delimiter, usize::MAX).unwrap_or_default();
                 let mut columns = Vec::from_iter(cells.iter().map(|it| column_name(it)));
                 while columns.pop_if(|it| it.is_empty()).is_some() {}
                 if let Some(known) = recognise(&columns) {
-                    return Ok(Some((known, Self { delimiter, columns, ..rows })));
+                    return Ok(Some((
+                        known,
+                        Self {
+                            delimiter,
+                            columns,
+                            ..rows
+                        },
+                    )));
                 }
             }
         }
@@ -94,8 +110,10 @@ impl Rows {
         self.line += 1;
         loop {
             let bytes = self.text.fill_buf()?;
-            let length =
-                bytes.iter().position(|it| matches!(it, b'\n' | b'\r')).unwrap_or(bytes.len());
+            let length = bytes
+                .iter()
+                .position(|it| matches!(it, b'\n' | b'\r'))
+                .unwrap_or(bytes.len());
             let ending = bytes.get(length).copied();
             if bytes.is_empty() && line.is_empty() {
                 return Ok(None);
@@ -129,8 +147,10 @@ impl Rows {
             }
             let first_line = self.line;
             let cells = self.whole_row(line).map_err(|it| it.at(first_line))?;
-            let is_header =
-                cells.iter().zip(&self.columns).all(|(cell, name)| column_name(cell) == *name);
+            let is_header = cells
+                .iter()
+                .zip(&self.columns)
+                .all(|(cell, name)| column_name(cell) == *name);
             if !is_header && !self.is_total(&cells) {
                 return Ok(Some(cells));
             }
@@ -139,7 +159,10 @@ impl Rows {
     }
 
     fn is_total(&self, cells: &[String]) -> bool {
-        let label = cells.iter().zip(&self.columns).find(|(cell, _)| !cell.is_empty());
+        let label = cells
+            .iter()
+            .zip(&self.columns)
+            .find(|(cell, _)| !cell.is_empty());
         label.is_some_and(|(cell, column)| {
             !TEXT_COLUMNS.contains(&&**column)
                 && ["total", "grand_total", "sum"].contains(&&*column_name(cell))
@@ -148,14 +171,19 @@ impl Rows {
 
     /// A text in quotes may go on in the next lines.
     fn whole_row(&mut self, mut text: String) -> Result<Vec<String>> {
-        let (found, wanted) =
-            (split(&text, self.delimiter, usize::MAX).map(|it| it.0.len()), self.columns.len());
+        let (found, wanted) = (
+            split(&text, self.delimiter, usize::MAX).map(|it| it.0.len()),
+            self.columns.len(),
+        );
         for _ in 0..MAX_LINES {
             if let Some(cells) = self.cells(&text) {
                 return Ok(cells);
             }
             let is_open = text.matches('"').count() % 2 == 1;
-            match self.read_line()?.filter(|_| is_open && text.len() < MAX_LINE_BYTES) {
+            match self
+                .read_line()?
+                .filter(|_| is_open && text.len() < MAX_LINE_BYTES)
+            {
                 Some(more) => text = text + "\n" + &more,
                 None => break,
             }
@@ -184,13 +212,22 @@ impl Rows {
 
     /// For a text with bare quotes. The other cells are counted from both ends, and it is what remains.
     fn cells_around_text(&self, row: &str) -> Option<Vec<String>> {
-        let (wanted, place) =
-            (self.columns.len(), self.columns.iter().position(|it| TEXT_COLUMNS.contains(&&**it))?);
+        let (wanted, place) = (
+            self.columns.len(),
+            self.columns
+                .iter()
+                .position(|it| TEXT_COLUMNS.contains(&&**it))?,
+        );
         let (mut cells, rest) = split(row, self.delimiter, place)?;
         let mut after = Vec::from_iter(rest?.rsplitn(wanted - place, self.delimiter));
         let text = after.pop()?.strip_prefix('"')?.strip_suffix('"')?;
         cells.push(text.into());
-        cells.extend(after.iter().rev().map(|it| it.trim().trim_matches('"').to_owned()));
+        cells.extend(
+            after
+                .iter()
+                .rev()
+                .map(|it| it.trim().trim_matches('"').to_owned()),
+        );
         (cells.len() == wanted && !text.contains('\n')).then_some(cells)
     }
 }

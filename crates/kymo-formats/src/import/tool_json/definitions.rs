@@ -20,9 +20,16 @@ pub struct Handle(pub u64);
 
 impl From<Value> for Handle {
     fn from(value: Value) -> Self {
-        let address =
-            value.as_str().and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-        Self(value["handle"].as_u64().or(value.as_u64()).or(address).unwrap_or(0))
+        let address = value
+            .as_str()
+            .and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+        Self(
+            value["handle"]
+                .as_u64()
+                .or(value.as_u64())
+                .or(address)
+                .unwrap_or(0),
+        )
     }
 }
 
@@ -86,8 +93,11 @@ impl Definitions {
                 "code_objects" => all.code_objects = cursor.list()?,
                 "pc_sampling" => all.sample_totals = cursor.value()?,
                 "kernel_symbols" => {
-                    all.symbols =
-                        cursor.list()?.into_iter().map(|it: Symbol| (it.kernel_id, it)).collect()
+                    all.symbols = cursor
+                        .list()?
+                        .into_iter()
+                        .map(|it: Symbol| (it.kernel_id, it))
+                        .collect()
                 }
                 "counters" => cursor.each(|mut it: Value| {
                     let name = text(&it["name"]).into();
@@ -113,7 +123,8 @@ impl Definitions {
                 "pc_sample_comments" => self.comments = cursor.list()?,
                 "marker_api" => cursor.each(|it: Value| {
                     let index = self.marker_texts.insert_full(text(&it["value"]).into()).0;
-                    self.markers.extend(it["key"].as_u64().map(|key| (key, index)));
+                    self.markers
+                        .extend(it["key"].as_u64().map(|key| (key, index)));
                     Ok(())
                 })?,
                 _ => cursor.skip()?,
@@ -123,13 +134,26 @@ impl Definitions {
     }
 
     pub fn marker(&self, correlation: u64) -> Option<&str> {
-        self.markers.get(&correlation).map(|it| &*self.marker_texts[*it])
+        self.markers
+            .get(&correlation)
+            .map(|it| &*self.marker_texts[*it])
     }
 
     pub fn host(&self) -> Host {
-        let [name, machine_id, kernel_release, kernel_version, architecture] =
-            ["hostname", "machine_id", "release", "version", "hardware_name"]
-                .map(|key| text(&self.metadata["node"][key]).into());
+        let [
+            name,
+            machine_id,
+            kernel_release,
+            kernel_version,
+            architecture,
+        ] = [
+            "hostname",
+            "machine_id",
+            "release",
+            "version",
+            "hardware_name",
+        ]
+        .map(|key| text(&self.metadata["node"][key]).into());
         Host {
             name,
             machine_id,
@@ -142,33 +166,56 @@ impl Definitions {
 
     pub fn define(&self, capture: &mut Capture) -> ProcessId {
         let number = |it: &Value| Handle::from(it.clone()).0;
-        let words =
-            self.metadata["command"].as_array().into_iter().flatten().map(|it| text(it).into());
+        let words = self.metadata["command"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| text(it).into());
         let process = capture.add_process(number(&self.metadata["pid"]) as u32, words.collect());
-        capture.lasts(process, ["init_time", "fini_time"].map(|key| self.metadata[key].as_u64()));
+        capture.lasts(
+            process,
+            ["init_time", "fini_time"].map(|key| self.metadata[key].as_u64()),
+        );
         for it in self.agents.iter().filter(|it| it["type"] == GPU) {
             let [vendor, product, architecture] =
                 ["vendor_name", "product_name", "name"].map(|key| text(&it[key]));
-            let agent = Agent { node: number(&it["node_id"]), vendor, product, architecture };
-            capture.gpus.describe(number(&it["id"]), agent.device(|key| it[key].as_u64()));
+            let agent = Agent {
+                node: number(&it["node_id"]),
+                vendor,
+                product,
+                architecture,
+            };
+            capture
+                .gpus
+                .describe(number(&it["id"]), agent.device(|key| it[key].as_u64()));
         }
         for it in &self.code_objects {
             let [id, agent, load_base, load_size] =
                 ["code_object_id", "agent_id", "load_base", "load_size"]
                     .map(|key| number(&it[key]));
             if let Some(device) = capture.gpus.known(agent, &mut capture.part) {
-                let (uri, load_delta) =
-                    (text(&it["uri"]).into(), it["load_delta"].as_i64().unwrap_or(0));
+                let (uri, load_delta) = (
+                    text(&it["uri"]).into(),
+                    it["load_delta"].as_i64().unwrap_or(0),
+                );
                 capture.part.code_object(
                     process,
                     id,
-                    CodeObject { device, uri, load_base, load_size, load_delta },
+                    CodeObject {
+                        device,
+                        uri,
+                        load_base,
+                        load_size,
+                        load_delta,
+                    },
                 );
             }
         }
         let [invalid, dropped] =
             ["invalid_samples", "dropped_samples"].map(|key| number(&self.sample_totals[key]));
-        capture.part.lose_pc_samples(process, PcLosses { invalid, dropped });
+        capture
+            .part
+            .lose_pc_samples(process, PcLosses { invalid, dropped });
         capture.samples.are_expected = !self.instructions.is_empty();
         process
     }

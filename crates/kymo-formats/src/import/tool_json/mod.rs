@@ -33,7 +33,11 @@ pub fn read(path: &Path, parts: &mut Parts) -> Result<()> {
     while ahead.read(Cursor::has_item)? {
         let known = ahead.read(Definitions::read)?;
         parts.add(known.host(), |capture| {
-            let mut records = Records { process: known.define(capture), known: &known, capture };
+            let mut records = Records {
+                process: known.define(capture),
+                known: &known,
+                capture,
+            };
             behind.read(|it| it.has_item().and_then(|_| records.read(it)))
         })?;
     }

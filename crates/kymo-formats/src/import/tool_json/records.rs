@@ -110,9 +110,24 @@ impl Records<'_> {
             let bits = [waves::place_bits(), waves::pipeline_bits()];
             cursor.each(|it| self.sample(&it, &bits))
         } else if list == "counter_collection" {
-            cursor.each(|Counted { thread_id, stream_id, dispatch_data, records }| {
-                self.add(list, &Record { thread_id, stream_id, ..dispatch_data }, &records)
-            })
+            cursor.each(
+                |Counted {
+                     thread_id,
+                     stream_id,
+                     dispatch_data,
+                     records,
+                 }| {
+                    self.add(
+                        list,
+                        &Record {
+                            thread_id,
+                            stream_id,
+                            ..dispatch_data
+                        },
+                        &records,
+                    )
+                },
+            )
         } else {
             cursor.each(|it| self.add(list, &it, &[]))
         }
@@ -120,26 +135,31 @@ impl Records<'_> {
 
     fn add(&mut self, list: &str, it: &Record, counts: &[Count]) -> Result<()> {
         let Some(times) = it.start_timestamp.zip(it.end_timestamp).map(Into::into) else {
-            self.capture.leave_out(&format!("{list} record(s) without times"));
+            self.capture
+                .leave_out(&format!("{list} record(s) without times"));
             return Ok(());
         };
         let kind = self.known.kinds.get(it.kind);
-        let operation =
-            kind.and_then(|kind| kind.operations.get(it.operation)).map_or("[unknown]", |it| it);
+        let operation = kind
+            .and_then(|kind| kind.operations.get(it.operation))
+            .map_or("[unknown]", |it| it);
         let tid = if it.thread_id == 0 {
             self.capture.processes[self.process as usize].pid
         } else {
             it.thread_id as u32
         };
-        let (thread, correlation) =
-            (self.capture.thread(self.process, tid), it.correlation_id.internal);
+        let (thread, correlation) = (
+            self.capture.thread(self.process, tid),
+            it.correlation_id.internal,
+        );
         let mut gpu = |agent: Handle| self.capture.gpus.known(agent.0, &mut self.capture.part);
         let mut event = match list {
             "counter_collection" if counts.is_empty() => return Ok(()),
             "kernel_dispatch" | "counter_collection" => self.dispatch(it, times),
             "memory_copy" => {
                 let ends = [it.src_agent_id, it.dst_agent_id].map(gpu);
-                self.capture.copy(self.process, times, ends, it.stream_id.0 as u32, it.bytes)
+                self.capture
+                    .copy(self.process, times, ends, it.stream_id.0 as u32, it.bytes)
             }
             "memory_allocation" | "scratch_memory" => {
                 let category = if list == "scratch_memory" {
@@ -154,12 +174,18 @@ impl Records<'_> {
                     bytes: it.allocation_size,
                     is_release,
                 };
-                self.capture.allocation(self.process, times, category, allocation)
+                self.capture
+                    .allocation(self.process, times, category, allocation)
             }
             _ => {
-                let text = self.known.marker(correlation).filter(|_| list == "marker_api");
-                let name =
-                    (category_of(kind.map_or(list, |it| &it.kind)), text.unwrap_or(operation));
+                let text = self
+                    .known
+                    .marker(correlation)
+                    .filter(|_| list == "marker_api");
+                let name = (
+                    category_of(kind.map_or(list, |it| &it.kind)),
+                    text.unwrap_or(operation),
+                );
                 let mut event = self.capture.span(thread, name, times, correlation);
                 let arguments = it.args.as_array().into_iter().flatten();
                 event.arguments = arguments
@@ -172,10 +198,18 @@ impl Records<'_> {
             }
         };
         let name = |id: u64| {
-            self.known.counters.get(&id).cloned().unwrap_or_else(|| format!("counter {id}"))
+            self.known
+                .counters
+                .get(&id)
+                .cloned()
+                .unwrap_or_else(|| format!("counter {id}"))
         };
         event.add_counts(counts.iter().map(|it| (name(it.counter_id.0), it.value)));
-        self.capture.add(Event { thread: Some(thread), correlation, ..event })
+        self.capture.add(Event {
+            thread: Some(thread),
+            correlation,
+            ..event
+        })
     }
 
     fn dispatch(&mut self, record: &Record, times: [u64; 2]) -> Event {
@@ -194,7 +228,9 @@ impl Records<'_> {
             stream: record.stream_id.0 as u32,
             registers: symbol.arch_vgpr_count,
             static_shared_bytes: symbol.group_segment_size,
-            dynamic_shared_bytes: it.group_segment_size.saturating_sub(symbol.group_segment_size),
+            dynamic_shared_bytes: it
+                .group_segment_size
+                .saturating_sub(symbol.group_segment_size),
             local_bytes_per_thread: it.private_segment_size,
             packet: Some(packet),
             ..Dispatch::default()
@@ -210,7 +246,10 @@ impl Records<'_> {
 
     fn sample(
         &mut self,
-        Sampled { record: it, inst_index }: &Sampled,
+        Sampled {
+            record: it,
+            inst_index,
+        }: &Sampled,
         [place, pipelines]: &[Vec<Bits>; 2],
     ) -> Result<()> {
         let Some(time) = it["timestamp"].as_u64() else {
@@ -235,7 +274,10 @@ impl Records<'_> {
                 number(&it["wave_cnt"]) as u32,
                 &mut self.capture.part,
             );
-            Issue { pipelines: waves::pack(&it["snapshot"], pipelines) as u32, ..issue }
+            Issue {
+                pipelines: waves::pack(&it["snapshot"], pipelines) as u32,
+                ..issue
+            }
         });
         let wave = Wave {
             lanes: number(&it["exec_mask"]),
@@ -243,12 +285,22 @@ impl Records<'_> {
             block: ["x", "y", "z"].map(|key| number(&it["wrkgrp_id"][key]) as u32),
             index_in_block: number(&it["wave_in_grp"]) as u32,
         };
-        let (dispatch, correlation) =
-            (number(&it["dispatch_id"]), number(&it["corr_id"]["internal"]));
+        let (dispatch, correlation) = (
+            number(&it["dispatch_id"]),
+            number(&it["corr_id"]["internal"]),
+        );
         self.capture.add_sample(
             self.process,
             instruction,
-            PcSample { time, count: 1, instruction: 0, dispatch, correlation, wave, issue },
+            PcSample {
+                time,
+                count: 1,
+                instruction: 0,
+                dispatch,
+                correlation,
+                wave,
+                issue,
+            },
         )
     }
 }

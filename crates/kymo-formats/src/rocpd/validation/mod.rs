@@ -35,13 +35,19 @@ pub fn check(
         )
     };
     let (connection, names) = super::query::open(database).map_err(unreadable)?;
-    let mut checker = Checker { connection, offered: LazyCell::new(offered), tell };
+    let mut checker = Checker {
+        connection,
+        offered: LazyCell::new(offered),
+        tell,
+    };
     for table in rules.iter().flat_map(|it| &it.required_tables) {
         let matching: Vec<_> = names.iter().filter(|name| table.matches(name)).collect();
         if matching.is_empty() {
             checker.judge(false, format!("{table}: there is no such table or view"));
         }
-        matching.into_iter().try_for_each(|name| checker.table(table, name))?;
+        matching
+            .into_iter()
+            .try_for_each(|name| checker.table(table, name))?;
     }
     Ok(())
 }
@@ -54,7 +60,14 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn judge(&mut self, has_passed: bool, words: String) {
-        (self.tell)(if has_passed { Verdict::Passed } else { Verdict::Failed }, words);
+        (self.tell)(
+            if has_passed {
+                Verdict::Passed
+            } else {
+                Verdict::Failed
+            },
+            words,
+        );
     }
 
     fn table(&mut self, table: &Table, name: &str) -> Result<(), String> {
@@ -75,7 +88,11 @@ impl Checker<'_> {
             .map_err(|it| it.to_string())?;
         let (columns, least) = (Vec::from_iter(all.column_names()), table.min_rows);
         let missing = Vec::from_iter(
-            table.required_columns.iter().map(|it| &**it).filter(|it| !columns.contains(it)),
+            table
+                .required_columns
+                .iter()
+                .map(|it| &**it)
+                .filter(|it| !columns.contains(it)),
         );
         if !missing.is_empty() {
             return Err(format!("it lacks the column(s) {}", missing.join(", ")));
@@ -92,7 +109,12 @@ impl Checker<'_> {
     }
 
     fn query(&mut self, query: &Query, name: &str) -> Result<(), String> {
-        let Query { description, expected_result: expected, comparison, .. } = query;
+        let Query {
+            description,
+            expected_result: expected,
+            comparison,
+            ..
+        } = query;
         if let Some(metric) = &query.requires
             && self
                 .offered
@@ -106,14 +128,24 @@ impl Checker<'_> {
             return Ok(());
         }
         // The name may come from the database.
-        let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        let table = if is_plain { name.into() } else { super::identifier(name) };
+        let is_plain = name
+            .chars()
+            .all(|it| it.is_ascii_alphanumeric() || it == '_');
+        let table = if is_plain {
+            name.into()
+        } else {
+            super::identifier(name)
+        };
         match self.value_of(&query.query.replace("{table_name}", &table)) {
             Ok(found) => {
                 let holds = comparison.holds(&found, expected).ok_or_else(|| {
                     format!("{name}: {description}: {found} and {expected} have no order. Make the query give a number, as with COALESCE")
                 })?;
-                let words = if holds { description } else { &query.error_message };
+                let words = if holds {
+                    description
+                } else {
+                    &query.error_message
+                };
                 self.judge(
                     holds,
                     format!("{name}: {words} (found {found}, wanted {comparison} {expected})"),
@@ -130,11 +162,18 @@ impl Checker<'_> {
             return Err("a rule may only read. Write a SELECT".into());
         }
         let column = statement.column_index("count").unwrap_or(0);
-        Ok(match statement.query([])?.next()?.map(|row| row.get_ref(column)).transpose()? {
-            None | Some(ValueRef::Null) => Value::Null,
-            Some(ValueRef::Integer(it)) => it.into(),
-            Some(ValueRef::Real(it)) => it.into(),
-            Some(ValueRef::Text(it) | ValueRef::Blob(it)) => String::from_utf8_lossy(it).into(),
-        })
+        Ok(
+            match statement
+                .query([])?
+                .next()?
+                .map(|row| row.get_ref(column))
+                .transpose()?
+            {
+                None | Some(ValueRef::Null) => Value::Null,
+                Some(ValueRef::Integer(it)) => it.into(),
+                Some(ValueRef::Real(it)) => it.into(),
+                Some(ValueRef::Text(it) | ValueRef::Blob(it)) => String::from_utf8_lossy(it).into(),
+            },
+        )
     }
 }

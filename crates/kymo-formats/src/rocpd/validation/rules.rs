@@ -101,14 +101,19 @@ impl Rules {
 impl Table {
     pub fn matches(&self, name: &str) -> bool {
         self.name.as_deref() == Some(name)
-            || self.name_prefix.as_ref().is_some_and(|it| name.starts_with(it))
+            || self
+                .name_prefix
+                .as_ref()
+                .is_some_and(|it| name.starts_with(it))
     }
 }
 
 impl Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.name.iter().try_for_each(|name| out.write_str(name))?;
-        self.name_prefix.iter().try_for_each(|prefix| write!(out, "{prefix}*"))
+        self.name_prefix
+            .iter()
+            .try_for_each(|prefix| write!(out, "{prefix}*"))
     }
 }
 
@@ -130,7 +135,10 @@ impl Comparison {
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
     let real = |it: &Value| it.as_f64().or(it.as_bool().map(|it| u8::from(it).into()));
-    let (texts, wholes) = (left.as_str().zip(right.as_str()), left.as_i64().zip(right.as_i64()));
+    let (texts, wholes) = (
+        left.as_str().zip(right.as_str()),
+        left.as_i64().zip(right.as_i64()),
+    );
     texts
         .map(|(a, b)| a.cmp(b))
         .or(wholes.map(|(a, b)| a.cmp(&b)))

@@ -61,11 +61,25 @@ impl<'a> Body<'a> {
         if let Some(doubt) = units.iter().find_map(|unit| survey.doubts.get(unit)) {
             return Err(doubt);
         }
-        let parts: Vec<_> = units.iter().map(|unit| code.units[*unit].code.clone()).collect();
-        let lines =
-            Vec::with_capacity(parts.iter().map(|it| (it.end - it.start) as usize / 3).sum());
+        let parts: Vec<_> = units
+            .iter()
+            .map(|unit| code.units[*unit].code.clone())
+            .collect();
+        let lines = Vec::with_capacity(
+            parts
+                .iter()
+                .map(|it| (it.end - it.start) as usize / 3)
+                .sum(),
+        );
         let start = code.units[function].code.start;
-        let mut body = Self { code, lines, entry: 0, doubt: None, start, parts };
+        let mut body = Self {
+            code,
+            lines,
+            entry: 0,
+            doubt: None,
+            start,
+            parts,
+        };
         for unit in units {
             body.add_lines(survey, unit);
         }
@@ -83,7 +97,9 @@ impl<'a> Body<'a> {
     }
 
     pub fn line_at(&self, address: u64) -> Option<usize> {
-        self.lines.binary_search_by_key(&address, Line::address).ok()
+        self.lines
+            .binary_search_by_key(&address, Line::address)
+            .ok()
     }
 
     pub fn holds(&self, address: u64) -> bool {
@@ -172,7 +188,11 @@ impl<'a> Body<'a> {
             // Compilers point impossible cases just past the end.
             Flow::Jump(target) | Flow::Branch(target, _) if has_frame() => {
                 let is_impossible = self.parts.iter().any(|part| part.end == target);
-                if is_impossible { Ok(false) } else { Err("it jumps into another function's code") }
+                if is_impossible {
+                    Ok(false)
+                } else {
+                    Err("it jumps into another function's code")
+                }
             }
             Flow::Jump(_) | Flow::Branch(..) => Ok(true),
             Flow::RigidBranch(target) => Ok(!self.holds(target)),
@@ -180,18 +200,26 @@ impl<'a> Body<'a> {
             Flow::IndirectJump => self.is_tail_call(survey, index),
             _ => Ok(false),
         };
-        verdict.inspect_err(|doubt| self.doubt = Some(doubt)).unwrap_or(false)
+        verdict
+            .inspect_err(|doubt| self.doubt = Some(doubt))
+            .unwrap_or(false)
     }
 
     /// Tells a tail call from a `switch`, for an indirect jump with no frame on the stack.
     fn is_tail_call(&self, survey: &Survey, index: usize) -> Result<bool, &'static str> {
         let jump = &self.lines[index].instruction;
-        let earlier =
-            self.lines[..index].iter().rev().take(LOOK_BACK).map(|line| &line.instruction);
+        let earlier = self.lines[..index]
+            .iter()
+            .rev()
+            .take(LOOK_BACK)
+            .map(|line| &line.instruction);
         let writes_target = |it: &&Instruction| {
             it.op0_kind() == OpKind::Register
                 && it.op0_register().full_register() == jump.op0_register()
-                && !matches!(it.mnemonic(), Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push)
+                && !matches!(
+                    it.mnemonic(),
+                    Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push
+                )
         };
         let source = match jump.op0_kind() {
             OpKind::Register => earlier.clone().find(writes_target).unwrap_or(jump),
@@ -211,8 +239,9 @@ impl<'a> Body<'a> {
         let is_label = |line: &Line| {
             line.address() != self.start && survey.address_taken.contains(line.address())
         };
-        let has_left_frame =
-            earlier.take(1).any(|it| matches!(it.mnemonic(), Mnemonic::Pop | Mnemonic::Leave));
+        let has_left_frame = earlier
+            .take(1)
+            .any(|it| matches!(it.mnemonic(), Mnemonic::Pop | Mnemonic::Leave));
         if !has_left_frame && self.lines.iter().any(is_label) {
             return Err("an indirect jump in it may or may not be a tail call");
         }
@@ -224,6 +253,8 @@ impl<'a> Body<'a> {
         let table = self.code.binary.bytes_from(load.memory_displacement64());
         load.memory_base() == Register::None
             && load.memory_index() != Register::None
-            && table.first_chunk().is_some_and(|first| self.holds(u64::from_le_bytes(*first)))
+            && table
+                .first_chunk()
+                .is_some_and(|first| self.holds(u64::from_le_bytes(*first)))
     }
 }

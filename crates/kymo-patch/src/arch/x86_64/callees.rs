@@ -13,10 +13,21 @@ pub struct Callees(FxHashSet<u64>);
 impl Callees {
     /// `is_one` is given mangled names.
     pub fn find(code: &Code, is_one: impl Fn(&str) -> bool) -> Self {
-        let own = code.symbols.iter().filter(|it| it.is_function).map(|it| (it.address, it.name));
-        let all = own.chain(code.binary.imports()).filter(|(_, name)| is_one(name));
+        let own = code
+            .symbols
+            .iter()
+            .filter(|it| it.is_function)
+            .map(|it| (it.address, it.name));
+        let all = own
+            .chain(code.binary.imports())
+            .filter(|(_, name)| is_one(name));
         let mut found: FxHashSet<_> = all.map(|(address, _)| address).collect();
-        for stubs in code.binary.sections().iter().filter(|it| it.name.starts_with(".plt")) {
+        for stubs in code
+            .binary
+            .sections()
+            .iter()
+            .filter(|it| it.name.starts_with(".plt"))
+        {
             let mut marker = None;
             for it in decoder(stubs.bytes, stubs.address) {
                 if Flow::of(&it) == Flow::IndirectJump

@@ -40,8 +40,20 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(code: &'a Code<'a>, survey: &'a Survey, selection: &'a Selection) -> Self {
         let (dead_ends, functions, points, cramped) = Default::default();
-        let layout = Layout { traces_calls: selection.traces_calls, ..Layout::default() };
-        Self { code, survey, selection, dead_ends, functions, points, cramped, layout }
+        let layout = Layout {
+            traces_calls: selection.traces_calls,
+            ..Layout::default()
+        };
+        Self {
+            code,
+            survey,
+            selection,
+            dead_ends,
+            functions,
+            points,
+            cramped,
+            layout,
+        }
     }
 
     pub fn loops(&self, body: &Body) -> Vec<Loop> {
@@ -66,8 +78,10 @@ impl<'a> Draft<'a> {
             is_loop,
             status,
         };
-        let placed =
-            body.as_ref().map_err(|it| *it).and_then(|body| Ok((body, self.place_calls(body)?)));
+        let placed = body
+            .as_ref()
+            .map_err(|it| *it)
+            .and_then(|body| Ok((body, self.place_calls(body)?)));
         let (body, (mut placer, exits)) = match placed {
             Ok(placed) => placed,
             Err(reason) => {
@@ -92,8 +106,13 @@ impl<'a> Draft<'a> {
                 ));
             }
         };
-        self.functions.push(function(label(address), false, self.status_of(body)));
-        let loops = if self.selection.traces_loops { self.loops(body) } else { Vec::new() };
+        self.functions
+            .push(function(label(address), false, self.status_of(body)));
+        let loops = if self.selection.traces_loops {
+            self.loops(body)
+        } else {
+            Vec::new()
+        };
         for (it, number) in loops.iter().zip(1..) {
             let status = self.place_loop(body, &mut placer, it);
             let header = it.entries.first().map_or(it.lines[0], |edge| edge.to);
@@ -106,7 +125,12 @@ impl<'a> Draft<'a> {
         blocks.retain(|lines| !self.place_block(body, lines, id, |line, _| placer.cover(line)));
         placer.finish(id, &mut self.layout);
         if !exits.is_empty() || !blocks.is_empty() {
-            self.cramped.push(Cramped { unit: index, function: id, exits, blocks });
+            self.cramped.push(Cramped {
+                unit: index,
+                function: id,
+                exits,
+                blocks,
+            });
         }
     }
 
@@ -139,13 +163,19 @@ impl<'a> Draft<'a> {
     fn place_loop(&mut self, body: &Body, placer: &mut Placer, it: &Loop) -> Status {
         let id = self.functions.len() as u32;
         let can_enter = |placer: &mut Placer| {
-            it.entries.iter().all(|edge| edge.moment.is_some() && placer.cover(edge.from))
+            it.entries
+                .iter()
+                .all(|edge| edge.moment.is_some() && placer.cover(edge.from))
         };
         if !placer.attempt(can_enter) {
             return Status::Skipped("a way into the loop has no room for a jump".into());
         }
         let mut mark = |line: usize, moment, action| {
-            self.layout.marks.push(Mark { address: body.lines[line].address(), moment, action });
+            self.layout.marks.push(Mark {
+                address: body.lines[line].address(),
+                moment,
+                action,
+            });
         };
         if it.lines.binary_search(&body.entry).is_ok() {
             mark(body.entry, Moment::Called, Action::EnterLoop(id));
@@ -156,7 +186,9 @@ impl<'a> Draft<'a> {
         let mut doubt = None;
         for (edge, leads_to_loop) in &it.exits {
             let after = (!leads_to_loop).then_some((body.probe_line(edge.to), Moment::Before));
-            let mut places = after.into_iter().chain(edge.moment.map(|moment| (edge.from, moment)));
+            let mut places = after
+                .into_iter()
+                .chain(edge.moment.map(|moment| (edge.from, moment)));
             match places.find(|(line, _)| placer.cover(*line)) {
                 Some((line, moment)) => mark(line, moment, Action::LeaveLoop),
                 None => doubt = Some("a way out of the loop has no room for a jump"),
@@ -176,7 +208,10 @@ impl<'a> Draft<'a> {
             self.count(
                 body.lines[body.entry].address(),
                 Moment::Called,
-                Point { function, code: start..start },
+                Point {
+                    function,
+                    code: start..start,
+                },
             );
         }
     }
@@ -197,11 +232,16 @@ impl<'a> Draft<'a> {
         function: u32,
         mut cover: impl FnMut(usize, &mut Layout) -> bool,
     ) -> bool {
-        let line =
-            block.clone().find(|line| !body.lines[*line].is_dead && cover(*line, &mut self.layout));
+        let line = block
+            .clone()
+            .find(|line| !body.lines[*line].is_dead && cover(*line, &mut self.layout));
         let code = body.lines[block.start].address()..body.lines[block.end - 1].end();
         line.map(|line| {
-            self.count(body.lines[line].address(), Moment::Before, Point { function, code })
+            self.count(
+                body.lines[line].address(),
+                Moment::Before,
+                Point { function, code },
+            )
         })
         .is_some()
     }
@@ -219,8 +259,16 @@ impl<'a> Draft<'a> {
     fn relieve_cramped(&mut self) -> u64 {
         let (mut neighbours, mut uncounted) =
             (Neighbours::new(self.code, self.survey, &mut self.layout), 0);
-        for Cramped { unit, function, exits, blocks } in std::mem::take(&mut self.cramped) {
-            let Ok(body) = Body::decode(self.code, self.survey, unit) else { continue };
+        for Cramped {
+            unit,
+            function,
+            exits,
+            blocks,
+        } in std::mem::take(&mut self.cramped)
+        {
+            let Ok(body) = Body::decode(self.code, self.survey, unit) else {
+                continue;
+            };
             let mut cover =
                 |line, layout: &mut Layout| neighbours.cover(&body, line, function, layout);
             if matches!(self.functions[function as usize].status, Status::Skipped(_)) {
@@ -230,7 +278,12 @@ impl<'a> Draft<'a> {
                 self.functions[function as usize].status = self.status_of(&body);
                 self.count_calls(&body, function);
             }
-            if exits.into_iter().filter(|line| !cover(*line, &mut self.layout)).count() > 0 {
+            if exits
+                .into_iter()
+                .filter(|line| !cover(*line, &mut self.layout))
+                .count()
+                > 0
+            {
                 self.functions[function as usize].status =
                     status(Some("an exit has no room for a jump"));
             }
@@ -246,8 +299,18 @@ impl<'a> Draft<'a> {
         let uncounted_blocks = self.relieve_cramped();
         self.layout.counters = self.points.len();
         self.layout.finish();
-        let Self { functions, points, layout, .. } = self;
-        Plan { functions, points, uncounted_blocks, layout: layout.into() }
+        let Self {
+            functions,
+            points,
+            layout,
+            ..
+        } = self;
+        Plan {
+            functions,
+            points,
+            uncounted_blocks,
+            layout: layout.into(),
+        }
     }
 }
 

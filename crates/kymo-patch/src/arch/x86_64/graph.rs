@@ -28,7 +28,9 @@ const NEVER_RETURN: [&str; 12] = [
 
 pub fn never_returns(symbol: &str) -> bool {
     NEVER_RETURN.contains(&symbol)
-        || ["__throw_", "9panicking"].iter().any(|it| symbol.contains(it))
+        || ["__throw_", "9panicking"]
+            .iter()
+            .any(|it| symbol.contains(it))
 }
 
 /// A step from one line to another.
@@ -56,22 +58,35 @@ pub fn loops(body: &Body, survey: &Survey, dead_ends: &Callees) -> Vec<Loop> {
     let graph =
         DiGraph::<(), ()>::from_edges(edges.iter().map(|it| (it.from as u32, it.to as u32)));
     let mut loops = Vec::new();
-    for nodes in petgraph::algo::kosaraju_scc(&graph).into_iter().filter(|it| it.len() > 1) {
+    for nodes in petgraph::algo::kosaraju_scc(&graph)
+        .into_iter()
+        .filter(|it| it.len() > 1)
+    {
         let mut lines: Vec<_> = nodes.into_iter().map(|it| it.index()).collect();
         lines.sort_unstable();
-        loops.push(Loop { lines, ..Loop::default() });
+        loops.push(Loop {
+            lines,
+            ..Loop::default()
+        });
     }
     loops.sort_unstable_by_key(|it| it.lines[0]);
     let mut owners = vec![None; body.lines.len()];
     for (number, it) in loops.iter().enumerate() {
-        it.lines.iter().for_each(|line| owners[*line] = Some(number));
+        it.lines
+            .iter()
+            .for_each(|line| owners[*line] = Some(number));
     }
-    for edge in edges.into_iter().filter(|it| owners[it.from] != owners[it.to]) {
+    for edge in edges
+        .into_iter()
+        .filter(|it| owners[it.from] != owners[it.to])
+    {
         let (left, entered) = (owners[edge.from], owners[edge.to]);
         left.inspect(|it| loops[*it].exits.push((edge, entered.is_some())));
         // The probe at the function's entry stands for this one.
         let is_from_marker = edge.to == body.entry && edge.from + 1 == edge.to;
-        entered.filter(|_| !is_from_marker).inspect(|it| loops[*it].entries.push(edge));
+        entered
+            .filter(|_| !is_from_marker)
+            .inspect(|it| loops[*it].entries.push(edge));
     }
     loops
 }
@@ -82,12 +97,21 @@ fn edges(body: &Body, survey: &Survey, dead_ends: &Callees) -> Vec<Edge> {
         !body.starts_part(address)
             && (survey.cases.contains(address) || survey.address_taken.contains(address))
     };
-    let cases: Vec<_> = lines().filter(|(_, it)| is_case(it.address())).map(|it| it.0).collect();
+    let cases: Vec<_> = lines()
+        .filter(|(_, it)| is_case(it.address()))
+        .map(|it| it.0)
+        .collect();
     let mut edges = Vec::new();
     for (from, line) in lines().filter(|(_, it)| !it.is_dead) {
-        let (mut add, next) = (|to, moment| edges.push(Edge { from, to, moment }), line.end());
+        let (mut add, next) = (
+            |to, moment| edges.push(Edge { from, to, moment }),
+            line.end(),
+        );
         let goes_on = line.flow.falls_through()
-            && body.lines.get(from + 1).is_some_and(|it| it.address() == next && !it.is_dead)
+            && body
+                .lines
+                .get(from + 1)
+                .is_some_and(|it| it.address() == next && !it.is_dead)
             && !body.starts_part(next)
             && !(line.flow.is_call()
                 && (survey.landing_pads.contains(next) || dead_ends.is_called_by(line)));
@@ -97,7 +121,9 @@ fn edges(body: &Body, survey: &Survey, dead_ends: &Callees) -> Vec<Edge> {
         match line.flow {
             _ if line.probes.exit => {}
             Flow::Jump(target) | Flow::Branch(target, _) | Flow::RigidBranch(target) => {
-                body.line_at(target).into_iter().for_each(|to| add(to, Some(Moment::Jumping)));
+                body.line_at(target)
+                    .into_iter()
+                    .for_each(|to| add(to, Some(Moment::Jumping)));
             }
             Flow::IndirectJump => cases.iter().for_each(|to| add(*to, None)),
             _ => {}
@@ -114,7 +140,10 @@ pub fn blocks(body: &Body, survey: &Survey) -> Vec<Range<usize>> {
         matches!(line.flow, Flow::Next | Flow::Rigid) && !survey.is_reached(next.address())
     });
     for lines in all {
-        if !lines.iter().all(|it| is_filler(&it.instruction) || it.flow == Flow::Stop) {
+        if !lines
+            .iter()
+            .all(|it| is_filler(&it.instruction) || it.flow == Flow::Stop)
+        {
             blocks.push(start..start + lines.len());
         }
         start += lines.len();

@@ -48,7 +48,10 @@ impl Flow {
     }
 
     pub fn falls_through(self) -> bool {
-        !matches!(self, Self::Return | Self::Jump(_) | Self::IndirectJump | Self::Stop)
+        !matches!(
+            self,
+            Self::Return | Self::Jump(_) | Self::IndirectJump | Self::Stop
+        )
     }
 
     pub fn is_call(self) -> bool {

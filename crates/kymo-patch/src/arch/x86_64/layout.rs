@@ -121,17 +121,35 @@ impl Layout {
             });
             let loops = line.flow.jump_target() == Some(body.lines[body.entry].address());
             let (address, flow, probes) = (line.address(), line.flow, line.probes);
-            self.moved.push(Moved { address, bytes, flow, probes, relative, loops });
+            self.moved.push(Moved {
+                address,
+                bytes,
+                flow,
+                probes,
+                relative,
+                loops,
+            });
         }
         let (bytes, moved) = (first_byte..self.bytes.len(), first_moved..self.moved.len());
-        self.windows.push(Window { code, bytes, moved, head, function });
+        self.windows.push(Window {
+            code,
+            bytes,
+            moved,
+            head,
+            function,
+        });
     }
 
     pub(super) fn add_retarget(&mut self, code: &Code, jump: Jump, function: u32) {
         let (field, start) = (jump.source + u64::from(jump.length) - 4, self.bytes.len());
         self.bytes.extend(code.decoded_bytes(field..field + 4));
         let bytes = start..self.bytes.len();
-        self.retargets.push(Retarget { field, bytes, target: jump.target, function });
+        self.retargets.push(Retarget {
+            field,
+            bytes,
+            target: jump.target,
+            function,
+        });
     }
 
     pub(super) fn sort_windows(&mut self) {
@@ -148,23 +166,33 @@ impl Layout {
         retargets.dedup_by_key(|it| it.field);
         for it in retargets {
             match self.window_at(it.field).map(|window| window.function) {
-                Some(host) => {
-                    self.needs.extend((host != it.function).then_some((it.function, host)))
-                }
+                Some(host) => self
+                    .needs
+                    .extend((host != it.function).then_some((it.function, host))),
                 None => self.retargets.push(it),
             }
         }
     }
 
     pub fn window_at(&self, address: u64) -> Option<&Window> {
-        let after = self.windows.partition_point(|window| window.code.start <= address);
-        self.windows[..after].last().filter(|window| window.code.contains(&address))
+        let after = self
+            .windows
+            .partition_point(|window| window.code.start <= address);
+        self.windows[..after]
+            .last()
+            .filter(|window| window.code.contains(&address))
     }
 
     /// The window and the index of the instruction at `address`, if it is moved.
     pub fn moved_at(&self, address: u64) -> Option<(&Window, usize)> {
         let window = self.window_at(address)?;
-        Some((window, window.moved.clone().find(|it| self.moved[*it].address == address)?))
+        Some((
+            window,
+            window
+                .moved
+                .clone()
+                .find(|it| self.moved[*it].address == address)?,
+        ))
     }
 
     /// More than the trampolines and their tables can take.

@@ -51,16 +51,32 @@ impl Layout {
             jumps: Vec::new(),
             marks: &self.marks,
         };
-        let heads: Vec<_> = self.windows.iter().map(|window| linker.trampoline(window)).collect();
+        let heads: Vec<_> = self
+            .windows
+            .iter()
+            .map(|window| linker.trampoline(window))
+            .collect();
         for (field, target, loops) in std::mem::take(&mut linker.jumps) {
             linker.point(field, field + 4, linker.resolve(target, loops));
         }
-        let targets: Vec<_> =
-            self.retargets.iter().map(|it| linker.resolve(it.target, true)).collect();
-        let Linker { mut area, tables, labels, .. } = linker;
+        let targets: Vec<_> = self
+            .retargets
+            .iter()
+            .map(|it| linker.resolve(it.target, true))
+            .collect();
+        let Linker {
+            mut area,
+            tables,
+            labels,
+            ..
+        } = linker;
         let unwind_index = tables.append_to(&mut area);
         let patches = Patches::new(self.clone(), placement, &heads, &targets, labels);
-        Linked { area, unwind_index, patches }
+        Linked {
+            area,
+            unwind_index,
+            patches,
+        }
     }
 }
 
@@ -112,13 +128,18 @@ impl Linker<'_> {
         let head = self.here();
         self.tables.begin(self.area.len());
         if window.head == Head::Call {
-            self.tables.stands_for(self.area.len(), self.loaded(window.code.start));
+            self.tables
+                .stands_for(self.area.len(), self.loaded(window.code.start));
             self.tables.depth(self.area.len(), 8);
             self.move_stack(8, 0);
         }
-        let (id, traces) = (self.placement.first_id + window.function, self.layout.traces_calls);
+        let (id, traces) = (
+            self.placement.first_id + window.function,
+            self.layout.traces_calls,
+        );
         for (it, index) in moved.iter().zip(window.moved.clone()) {
-            self.tables.stands_for(self.area.len(), self.loaded(it.address));
+            self.tables
+                .stands_for(self.area.len(), self.loaded(it.address));
             if it.probes.enter && traces {
                 self.probe(Kind::Enter.site(id), 0);
             }
@@ -128,7 +149,10 @@ impl Linker<'_> {
                 self.probe(Kind::Resume.site(LANDING_PAD), 0);
             }
             self.marks(it, Moment::Before);
-            self.instruction(it, (it.probes.exit && traces).then_some(Kind::Exit.site(id)));
+            self.instruction(
+                it,
+                (it.probes.exit && traces).then_some(Kind::Exit.site(id)),
+            );
             if self.has_marks(it, Moment::After) {
                 let next = it.address + it.bytes.len() as u64;
                 self.tables.stands_for(self.area.len(), self.loaded(next));
@@ -192,9 +216,10 @@ impl Linker<'_> {
     fn move_stack(&mut self, bytes: i32, depth: i32) {
         match i8::try_from(bytes) {
             Ok(small) => self.emit(&[0x48, 0x8d, 0x64, 0x24, small as u8], depth),
-            Err(_) => {
-                self.emit([[0x48, 0x8d, 0xa4, 0x24], bytes.to_le_bytes()].as_flattened(), depth)
-            }
+            Err(_) => self.emit(
+                [[0x48, 0x8d, 0xa4, 0x24], bytes.to_le_bytes()].as_flattened(),
+                depth,
+            ),
         }
     }
 
@@ -205,7 +230,9 @@ impl Linker<'_> {
     }
 
     fn has_marks(&self, moved: &Moved, moment: Moment) -> bool {
-        self.marks.first().is_some_and(|it| (it.address, it.moment) == (moved.address, moment))
+        self.marks
+            .first()
+            .is_some_and(|it| (it.address, it.moment) == (moved.address, moment))
     }
 
     fn marks(&mut self, moved: &Moved, moment: Moment) {
@@ -227,7 +254,8 @@ impl Linker<'_> {
         self.area.push(0x68); // push site
         self.emit(&site.to_le_bytes(), depth + 8);
         self.area.extend([0xff, 0x15]); // call [rip + slot]
-        self.area.extend(displacement(self.area.len() as u64 + 4, PROBE_SLOT as u64));
+        self.area
+            .extend(displacement(self.area.len() as u64 + 4, PROBE_SLOT as u64));
         self.move_stack(depth + 8, 0);
     }
 
@@ -238,7 +266,8 @@ impl Linker<'_> {
         self.emit(&[0x50], RED_ZONE + 8); // push rax
         self.area.extend([0x0f, 0x90, 0xc0, 0x9f]); // seto al; lahf
         self.area.extend([0xf0, 0x48, 0xff, 0x05]); // lock inc qword [rip + counter]
-        self.area.extend(displacement(self.area.len() as u64 + 4, offset));
+        self.area
+            .extend(displacement(self.area.len() as u64 + 4, offset));
         self.emit(&[0x04, 0x7f, 0x9e, 0x58], RED_ZONE); // add al, 127; sahf; pop rax
         self.move_stack(RED_ZONE, 0);
     }
@@ -247,7 +276,10 @@ impl Linker<'_> {
         self.emit(&[0x50], 8); // push rax
         self.emit(&[0x50], 16); // push rax
         self.area.extend([0x48, 0xb8]); // mov rax, address
-        self.area.extend(self.loaded(call.address + call.bytes.len() as u64).to_le_bytes());
+        self.area.extend(
+            self.loaded(call.address + call.bytes.len() as u64)
+                .to_le_bytes(),
+        );
         self.area.extend([0x48, 0x89, 0x44, 0x24, 8]); // mov [rsp + 8], rax
         self.emit(&[0x58], 8); // pop rax
     }

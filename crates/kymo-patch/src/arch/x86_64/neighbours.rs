@@ -24,15 +24,27 @@ pub struct Neighbours<'a> {
 impl<'a> Neighbours<'a> {
     pub fn new(code: &'a Code<'a>, survey: &'a Survey, layout: &mut Layout) -> Self {
         layout.sort_windows();
-        Self { code, survey, sorted: layout.windows.len(), added: BTreeMap::new() }
+        Self {
+            code,
+            survey,
+            sorted: layout.windows.len(),
+            added: BTreeMap::new(),
+        }
     }
 
     fn placer<'b>(&'b self, body: &'b Body, layout: &Layout) -> Placer<'b> {
         let sorted = &layout.windows[..self.sorted];
         Placer::around(body, self.survey, |address| {
             let earlier = sorted[..sorted.partition_point(|it| it.code.start <= address)].last();
-            let added = self.added.range(..=address).next_back().map(|(_, end)| *end);
-            earlier.map(|it| it.code.end).max(added).is_some_and(|end| address < end)
+            let added = self
+                .added
+                .range(..=address)
+                .next_back()
+                .map(|(_, end)| *end);
+            earlier
+                .map(|it| it.code.end)
+                .max(added)
+                .is_some_and(|end| address < end)
         })
     }
 
@@ -53,11 +65,16 @@ impl<'a> Neighbours<'a> {
                     .iter_mut()
                     .for_each(|it| it.is_movable &= it.probes == Default::default());
                 let mut lender = self.placer(&host, layout);
-                own.cover_through(line, &mut lender).then(|| lender.finish(id, layout)).is_some()
+                own.cover_through(line, &mut lender)
+                    .then(|| lender.finish(id, layout))
+                    .is_some()
             });
         own.finish(id, layout);
-        self.added
-            .extend(layout.windows[first_new..].iter().map(|it| (it.code.start, it.code.end)));
+        self.added.extend(
+            layout.windows[first_new..]
+                .iter()
+                .map(|it| (it.code.start, it.code.end)),
+        );
         is_covered
     }
 }

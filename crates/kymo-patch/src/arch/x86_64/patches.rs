@@ -42,7 +42,10 @@ impl Patches {
         let loaded = |address: u64| placement.bias.wrapping_add(address);
         let (mut new, mut hops) = (vec![TRAP; layout.bytes.len()], Vec::new());
         let mut write = |start: usize, parts: [&[u8]; 2]| {
-            new[start..].iter_mut().zip(parts.into_iter().flatten()).for_each(|(to, it)| *to = *it);
+            new[start..]
+                .iter_mut()
+                .zip(parts.into_iter().flatten())
+                .for_each(|(to, it)| *to = *it);
         };
         for (window, &head) in layout.windows.iter().zip(heads) {
             let (start, bytes) = (window.code.start, &window.bytes);
@@ -67,10 +70,19 @@ impl Patches {
             }
         }
         for (it, target) in layout.retargets.iter().zip(targets) {
-            write(it.bytes.start, [&displacement(loaded(it.field + 4), *target), &[]]);
+            write(
+                it.bytes.start,
+                [&displacement(loaded(it.field + 4), *target), &[]],
+            );
         }
         hops.sort_unstable();
-        Self { layout, placement, new, labels, hops }
+        Self {
+            layout,
+            placement,
+            new,
+            labels,
+            hops,
+        }
     }
 
     /// Jumps that lie in another instruction's place, and the address that each stands for.
@@ -86,10 +98,16 @@ impl Patches {
             new: &self.new[bytes.clone()],
             function: function as usize,
         };
-        let windows =
-            self.layout.windows.iter().map(move |it| edit(it.code.start, &it.bytes, it.function));
+        let windows = self
+            .layout
+            .windows
+            .iter()
+            .map(move |it| edit(it.code.start, &it.bytes, it.function));
         windows.chain(
-            self.layout.retargets.iter().map(move |it| edit(it.field, &it.bytes, it.function)),
+            self.layout
+                .retargets
+                .iter()
+                .map(move |it| edit(it.field, &it.bytes, it.function)),
         )
     }
 

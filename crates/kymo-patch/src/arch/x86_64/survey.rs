@@ -66,9 +66,13 @@ impl Survey {
             }
             survey
         });
-        let mut survey =
-            shares.into_iter().reduce(Self::merged).unwrap_or_else(|| Self::empty(code));
-        code.symbols.iter().for_each(|symbol| survey.pinned.insert(symbol.address));
+        let mut survey = shares
+            .into_iter()
+            .reduce(Self::merged)
+            .unwrap_or_else(|| Self::empty(code));
+        code.symbols
+            .iter()
+            .for_each(|symbol| survey.pinned.insert(symbol.address));
         std::mem::take(&mut survey.constants)
             .into_iter()
             .for_each(|address| survey.take_address(address));
@@ -84,8 +88,14 @@ impl Survey {
     fn empty(code: &Code) -> Self {
         let set = || AddressSet::new(code.span.start..code.span.end + 1);
         let (doubts, fragments, jumps, links, computed, constants) = Default::default();
-        let [pinned, address_taken, landing_pads, cases, targets, boundaries] =
-            [(); 6].map(|()| set());
+        let [
+            pinned,
+            address_taken,
+            landing_pads,
+            cases,
+            targets,
+            boundaries,
+        ] = [(); 6].map(|()| set());
         Self {
             pinned,
             address_taken,
@@ -130,7 +140,10 @@ impl Survey {
     /// The jumps inside a unit that `is_idle` are of no use.
     fn decode(&mut self, code: &Code, index: usize, is_idle: bool) {
         let unit = &code.units[index];
-        let restartable = code.binary.section("__rseq_cs").map_or(0..0, |it| it.range());
+        let restartable = code
+            .binary
+            .section("__rseq_cs")
+            .map_or(0..0, |it| it.range());
         let has_absolute_addresses = !code.binary.is_position_independent();
         let (mut computed, mut jumps_indirectly) = (Vec::new(), false);
         let mut decoder = decoder(code.bytes(unit.code.start..unit.limit), unit.code.start);
@@ -144,14 +157,19 @@ impl Survey {
             self.boundaries.insert(address);
             if is_known_code && (instruction.is_invalid() || instruction.next_ip() > unit.code.end)
             {
-                self.doubts.insert(index, "it holds bytes that are not instructions");
+                self.doubts
+                    .insert(index, "it holds bytes that are not instructions");
             }
             match flow {
                 Flow::Jump(target) | Flow::Branch(target, _) if is_known_code => {
                     let (is_inside, length) =
                         (unit.code.contains(&target), instruction.len() as u8);
                     if !(is_inside && is_idle) {
-                        self.jumps.push(Jump { target, source: address, length });
+                        self.jumps.push(Jump {
+                            target,
+                            source: address,
+                            length,
+                        });
                     }
                     self.targets.insert(target);
                     if !is_inside {
@@ -173,7 +191,8 @@ impl Survey {
                 let operand = *used.insert(instruction.memory_displacement64());
                 if instruction.mnemonic() == Mnemonic::Lea {
                     computed.push(operand);
-                    self.constants.extend(code.span.contains(&operand).then_some(operand));
+                    self.constants
+                        .extend(code.span.contains(&operand).then_some(operand));
                 } else if code.span.contains(&operand)
                     && !is_filler(&instruction)
                     && let Some(read) = code.unit_at(operand)
@@ -185,11 +204,13 @@ impl Survey {
                 }
             } else if has_absolute_addresses {
                 used = immediate(&instruction);
-                self.constants.extend(used.filter(|value| code.span.contains(value)));
+                self.constants
+                    .extend(used.filter(|value| code.span.contains(value)));
                 computed.extend(used.filter(|value| *value >= code.span.start));
             }
             if used.is_some_and(|address| restartable.contains(&address)) {
-                self.doubts.insert(index, "it has a restartable sequence, which cannot move");
+                self.doubts
+                    .insert(index, "it has a restartable sequence, which cannot move");
             }
         }
 
@@ -208,9 +229,15 @@ impl Survey {
     /// What may be data must not be rewritten as if it were a jump.
     fn pin_doubtful_jumps(&mut self, code: &Code) {
         let mut doubtful = AddressSet::new(code.span.clone());
-        let all = self.doubts.keys().flat_map(|unit| code.units[*unit].code.clone());
+        let all = self
+            .doubts
+            .keys()
+            .flat_map(|unit| code.units[*unit].code.clone());
         all.for_each(|address| doubtful.insert(address));
-        for jump in self.jumps.extract_if(.., |jump| doubtful.contains(jump.source)) {
+        for jump in self
+            .jumps
+            .extract_if(.., |jump| doubtful.contains(jump.source))
+        {
             self.pinned.insert(jump.target);
         }
     }
@@ -227,7 +254,15 @@ impl Survey {
         let binary = code.binary;
         let has_packed_relocations = binary.section(".relr.dyn").is_some();
         for section in binary.sections().iter().filter(|section| !section.is_code) {
-            let words = |skip| section.bytes.get(skip..).unwrap_or_default().as_chunks().0.iter();
+            let words = |skip| {
+                section
+                    .bytes
+                    .get(skip..)
+                    .unwrap_or_default()
+                    .as_chunks()
+                    .0
+                    .iter()
+            };
             let take = |word: &[u8; 8]| self.take_address(u64::from_le_bytes(*word));
             if section.name.starts_with(".rela") {
                 words(16).step_by(3).for_each(take);
@@ -241,9 +276,12 @@ impl Survey {
 
     fn read_landing_pads(&mut self, code: &Code) {
         for entry in code.tables.entries() {
-            let Some(unit) = code.unit_at(entry.range().start) else { continue };
+            let Some(unit) = code.unit_at(entry.range().start) else {
+                continue;
+            };
             let Some(pads) = entry.landing_pads(code.binary) else {
-                self.doubts.insert(unit, "its exception table cannot be read");
+                self.doubts
+                    .insert(unit, "its exception table cannot be read");
                 continue;
             };
             for pad in pads {
@@ -258,7 +296,9 @@ impl Survey {
     fn read_jump_tables(&mut self, code: &Code) {
         for (index, computed) in std::mem::take(&mut self.computed) {
             let own = &code.units[index].code;
-            let labels = computed.iter().filter(|it| own.contains(it) && **it != own.start);
+            let labels = computed
+                .iter()
+                .filter(|it| own.contains(it) && **it != own.start);
             for &table in &computed {
                 for base in labels.clone().copied().chain([table]) {
                     self.read_table(code, index, table, base, own);
@@ -268,7 +308,14 @@ impl Survey {
     }
 
     fn read_table(&mut self, code: &Code, index: usize, table: u64, base: u64, own: &Range<u64>) {
-        for (position, entry) in code.binary.bytes_from(table).as_chunks().0.iter().enumerate() {
+        for (position, entry) in code
+            .binary
+            .bytes_from(table)
+            .as_chunks()
+            .0
+            .iter()
+            .enumerate()
+        {
             let target = base.wrapping_add_signed(i32::from_le_bytes(*entry).into());
             if !self.boundaries.contains(target) {
                 break;
@@ -280,7 +327,8 @@ impl Survey {
             }
             // The instructions at a label can pass for one entry by chance.
             if own.contains(&table) && position > 0 {
-                self.doubts.insert(index, "it holds a jump table among its instructions");
+                self.doubts
+                    .insert(index, "it holds a jump table among its instructions");
             }
         }
     }
@@ -309,7 +357,10 @@ impl Survey {
         let mut owners = FxHashMap::default();
         let inward = links.iter().map(|&(from, to, _)| (from, to));
         let is_return = |link: &&(usize, usize, u64)| link.2 != code.units[link.1].code.start;
-        let outward = links.iter().filter(is_return).map(|&(from, to, _)| (to, from));
+        let outward = links
+            .iter()
+            .filter(is_return)
+            .map(|&(from, to, _)| (to, from));
         for (function, fragment) in inward.chain(outward) {
             if is(function, Role::Function) && is(fragment, Role::Fragment) {
                 owners.entry(fragment).or_insert(function);
@@ -323,7 +374,12 @@ impl Survey {
                 orphans.insert(name, index);
             }
         }
-        for (index, unit) in code.units.iter().enumerate().filter(|_| !orphans.is_empty()) {
+        for (index, unit) in code
+            .units
+            .iter()
+            .enumerate()
+            .filter(|_| !orphans.is_empty())
+        {
             if let Some(fragment) = unit.symbol.and_then(|name| orphans.get(name)) {
                 owners.insert(*fragment, index);
             }
@@ -336,6 +392,11 @@ impl Survey {
 
 fn immediate(instruction: &Instruction) -> Option<u64> {
     let last = instruction.op_count().checked_sub(1)?;
-    let wide = [OpKind::Immediate32, OpKind::Immediate32to64, OpKind::Immediate64];
-    wide.contains(&instruction.op_kind(last)).then(|| instruction.immediate(last))
+    let wide = [
+        OpKind::Immediate32,
+        OpKind::Immediate32to64,
+        OpKind::Immediate64,
+    ];
+    wide.contains(&instruction.op_kind(last))
+        .then(|| instruction.immediate(last))
 }

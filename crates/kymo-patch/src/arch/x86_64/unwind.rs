@@ -34,11 +34,19 @@ pub struct Tables {
 
 impl Tables {
     pub fn new() -> Self {
-        let mut tables = Self { frames: vec![0; 8], index: Vec::new(), position: 0 };
+        let mut tables = Self {
+            frames: vec![0; 8],
+            index: Vec::new(),
+            position: 0,
+        };
         // Version, augmentation, code and data alignment, return column, pointer encoding.
-        tables.frames.extend([1, b'z', b'R', b'S', 0, 1, 0x78, RIP, 1, PCREL_SDATA4]);
+        tables
+            .frames
+            .extend([1, b'z', b'R', b'S', 0, 1, 0x78, RIP, 1, PCREL_SDATA4]);
         // libgcc tells frames apart by their CFA, so ours is 8 above the stack pointer it restores.
-        tables.frames.extend([DEF_CFA, RSP, 8, VAL_EXPRESSION, RSP, 2, OP_LIT8, OP_MINUS]);
+        tables
+            .frames
+            .extend([DEF_CFA, RSP, 8, VAL_EXPRESSION, RSP, 2, OP_LIT8, OP_MINUS]);
         tables.close_entry(0);
         tables
     }
@@ -48,7 +56,11 @@ impl Tables {
         self.index.push((position, entry));
         self.position = position;
         // Length, distance to the common entry, code start and length, augmentation length.
-        self.frames.extend([0, entry as u32 + 4, 0, 0].map(u32::to_le_bytes).as_flattened());
+        self.frames.extend(
+            [0, entry as u32 + 4, 0, 0]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
         self.frames.push(0);
     }
 
@@ -63,7 +75,8 @@ impl Tables {
     pub fn depth(&mut self, position: usize, bytes: i32) {
         self.advance(position);
         let offset = bytes + 8;
-        self.frames.extend([DEF_CFA_OFFSET, offset as u8 | 0x80, (offset >> 7) as u8]);
+        self.frames
+            .extend([DEF_CFA_OFFSET, offset as u8 | 0x80, (offset >> 7) as u8]);
     }
 
     pub fn end(&mut self, position: usize) {
@@ -86,9 +99,15 @@ impl Tables {
 
         let index = area.len();
         area.extend([1, PCREL_SDATA4, UDATA4, DATAREL_SDATA4]);
-        let rows = self.index.iter().flat_map(|(position, entry)| [*position, frames + entry]);
+        let rows = self
+            .index
+            .iter()
+            .flat_map(|(position, entry)| [*position, frames + entry]);
         let head = [frames.wrapping_sub(index + 4), self.index.len()];
-        for word in head.into_iter().chain(rows.map(|offset| offset.wrapping_sub(index))) {
+        for word in head
+            .into_iter()
+            .chain(rows.map(|offset| offset.wrapping_sub(index)))
+        {
             area.extend((word as u32).to_le_bytes());
         }
 
@@ -106,7 +125,9 @@ impl Tables {
         match position - std::mem::replace(&mut self.position, position) {
             0 => {}
             bytes @ ..64 => self.frames.push(ADVANCE | bytes as u8),
-            bytes => self.frames.extend([ADVANCE_TWO_BYTES, bytes as u8, (bytes >> 8) as u8]),
+            bytes => self
+                .frames
+                .extend([ADVANCE_TWO_BYTES, bytes as u8, (bytes >> 8) as u8]),
         }
     }
 

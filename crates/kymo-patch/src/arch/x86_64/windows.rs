@@ -39,7 +39,13 @@ pub struct Placer<'a> {
 impl<'a> Placer<'a> {
     pub fn new(body: &'a Body, survey: &'a Survey) -> Self {
         let is_taken = vec![false; body.lines.len()];
-        Self { body, survey, windows: Vec::new(), is_taken, retargeted: Vec::new() }
+        Self {
+            body,
+            survey,
+            windows: Vec::new(),
+            is_taken,
+            retargeted: Vec::new(),
+        }
     }
 
     /// For a function that has windows already, at the addresses that `is_taken` accepts.
@@ -52,11 +58,17 @@ impl<'a> Placer<'a> {
 
     /// Moves line `index` by a short jump, to a hop in another function.
     pub fn cover_through(&mut self, index: usize, lender: &mut Placer) -> bool {
-        let mut windows =
-            self.starts(index).filter_map(|start| self.fit(start, index, SHORT_JUMP, false));
+        let mut windows = self
+            .starts(index)
+            .filter_map(|start| self.fit(start, index, SHORT_JUMP, false));
         let lines = windows.find(|it| !self.line(it.end - 1).flow.is_call());
-        let hop = lines.as_ref().and_then(|it| lender.find_hop(self.bytes(it).start));
-        lines.zip(hop).map(|(lines, hop)| self.add(lines, Head::Short { hop })).is_some()
+        let hop = lines
+            .as_ref()
+            .and_then(|it| lender.find_hop(self.bytes(it).start));
+        lines
+            .zip(hop)
+            .map(|(lines, hop)| self.add(lines, Head::Short { hop }))
+            .is_some()
     }
 
     /// Adds its windows to `layout`, as those of function number `id`.
@@ -64,7 +76,9 @@ impl<'a> Placer<'a> {
         for window in self.windows {
             layout.add_window(self.body, window.lines, window.head, id);
         }
-        self.retargeted.iter().for_each(|jump| layout.add_retarget(self.body.code, *jump, id));
+        self.retargeted
+            .iter()
+            .for_each(|jump| layout.add_retarget(self.body.code, *jump, id));
     }
 
     /// Makes the jumps back to the entry skip the probe there.
@@ -82,7 +96,11 @@ impl<'a> Placer<'a> {
 
     pub fn loops_to_entry(&self) -> impl Iterator<Item = Jump> + use<'a> {
         let body = self.body;
-        let all = self.survey.jumps_to(self.line(body.entry).address()).iter().copied();
+        let all = self
+            .survey
+            .jumps_to(self.line(body.entry).address())
+            .iter()
+            .copied();
         all.filter(|jump| body.holds(jump.source))
     }
 
@@ -96,7 +114,8 @@ impl<'a> Placer<'a> {
             || self.extend_previous(index, false)
             || [LONG_JUMP, SHORT_JUMP].into_iter().any(|bytes| {
                 self.starts(index).any(|start| {
-                    self.fit(start, index, bytes, false).is_some_and(|lines| self.open(lines))
+                    self.fit(start, index, bytes, false)
+                        .is_some_and(|lines| self.open(lines))
                 })
             })
     }
@@ -139,14 +158,20 @@ impl<'a> Placer<'a> {
 
     /// Whether line `index` can share a window with the one before it.
     fn can_follow(&self, index: usize, redirects: bool) -> bool {
-        let Some(line) = self.body.lines.get(index) else { return false };
+        let Some(line) = self.body.lines.get(index) else {
+            return false;
+        };
         let is_target = self.survey.targets.contains(line.address());
         line.is_movable
             && !self.is_taken[index]
             && !line.probes.enter
             && self.line(index - 1).end() == line.address()
             && !self.survey.pinned.contains(line.address())
-            && if is_target { redirects } else { line.is_fallen_into || line.is_dead }
+            && if is_target {
+                redirects
+            } else {
+                line.is_fallen_into || line.is_dead
+            }
     }
 
     /// The shortest window from line `start` that holds line `index` and at least `bytes` bytes.
@@ -169,7 +194,10 @@ impl<'a> Placer<'a> {
 
     /// Grows the window that ends shortly before line `index` to hold it.
     fn extend_previous(&mut self, index: usize, redirects: bool) -> bool {
-        let Some(end) = self.starts(index).find(|it| *it > 0 && self.is_taken[it - 1]) else {
+        let Some(end) = self
+            .starts(index)
+            .find(|it| *it > 0 && self.is_taken[it - 1])
+        else {
             return false;
         };
         let fits = |it| self.can_follow(it, redirects) && !self.line(it).flow.is_call();
@@ -177,7 +205,11 @@ impl<'a> Placer<'a> {
             return false;
         }
         let new_end = self.line(index).end();
-        let Some(window) = self.windows.iter_mut().find(|window| window.lines.end == end) else {
+        let Some(window) = self
+            .windows
+            .iter_mut()
+            .find(|window| window.lines.end == end)
+        else {
             return false;
         };
         (window.lines.end, window.spare.end) = (index + 1, new_end);
@@ -205,7 +237,11 @@ impl<'a> Placer<'a> {
 
     fn add(&mut self, lines: Range<usize>, head: Head) {
         self.is_taken[lines.clone()].fill(true);
-        self.windows.push(Window { spare: self.spare(&lines, head), lines, head });
+        self.windows.push(Window {
+            spare: self.spare(&lines, head),
+            lines,
+            head,
+        });
     }
 
     fn spare(&self, lines: &Range<usize>, head: Head) -> Range<u64> {
@@ -234,9 +270,14 @@ impl<'a> Placer<'a> {
             (spare.start..spare.end.saturating_sub(LONG_JUMP - 1))
                 .find(|it| reach.contains(it) && tables.rules_at(*it) == rules)
         };
-        if self.windows.iter().all(|it| room_in(it.spare.clone()).is_none()) {
-            let fillers =
-                near.clone().filter_map(|start| Some((self.dead_run(start)?, Head::None)));
+        if self
+            .windows
+            .iter()
+            .all(|it| room_in(it.spare.clone()).is_none())
+        {
+            let fillers = near
+                .clone()
+                .filter_map(|start| Some((self.dead_run(start)?, Head::None)));
             let donors = near.filter_map(|start| self.fit(start, start, 2 * LONG_JUMP, false));
             let donors = donors.filter(|it| !self.line(it.end - 1).flow.is_call());
             let new = fillers
@@ -275,7 +316,12 @@ impl<'a> Placer<'a> {
 
     fn redirect_into(&mut self, mut lines: Range<usize>) -> bool {
         let survey = self.survey;
-        lines.all(|it| survey.jumps_to(self.line(it).address()).iter().all(|it| self.redirect(*it)))
+        lines.all(|it| {
+            survey
+                .jumps_to(self.line(it).address())
+                .iter()
+                .all(|it| self.redirect(*it))
+        })
     }
 
     /// Makes `jump` go to the moved copy of its target. A moved jump does so by itself.
@@ -284,6 +330,8 @@ impl<'a> Placer<'a> {
             self.retargeted.push(jump);
             return true;
         }
-        self.body.line_at(jump.source).is_some_and(|source| self.cover_cleanly(source))
+        self.body
+            .line_at(jump.source)
+            .is_some_and(|source| self.cover_cleanly(source))
     }
 }

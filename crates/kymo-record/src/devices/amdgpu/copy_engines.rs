@@ -19,7 +19,10 @@ impl CopyEngines {
     pub fn of(card: &Path) -> Self {
         let partitions = topology::all().into_iter().filter(|it| it.folder == card);
         let file_names = partitions.filter_map(|it| Some(format!("sdma_{}", it.driver_id?)));
-        Self { file_names: file_names.collect(), last: None }
+        Self {
+            file_names: file_names.collect(),
+            last: None,
+        }
     }
 
     /// In percent of the time since the last call.
@@ -33,12 +36,17 @@ impl CopyEngines {
             let sum: u64 = text(&path)?.parse().ok()?;
             Some((path, sum))
         }));
-        let usage = self.last.as_ref().filter(|_| !sums.is_empty()).map(|(before, then)| {
-            let added =
-                sums.iter().map(|(path, it)| it.saturating_sub(*before.get(path).unwrap_or(&0)));
-            100.0 * added.map(|it| it as f64).sum::<f64>()
-                / then.elapsed().as_micros().max(1) as f64
-        });
+        let usage = self
+            .last
+            .as_ref()
+            .filter(|_| !sums.is_empty())
+            .map(|(before, then)| {
+                let added = sums
+                    .iter()
+                    .map(|(path, it)| it.saturating_sub(*before.get(path).unwrap_or(&0)));
+                100.0 * added.map(|it| it as f64).sum::<f64>()
+                    / then.elapsed().as_micros().max(1) as f64
+            });
         self.last = Some((sums, Instant::now()));
         usage
     }

@@ -20,7 +20,12 @@ const LEVELS: [(&str, &str, Field, bool); 14] = [
     ("device_busy_mm", "%", Field::VcnBusy, true),
     ("device_power", "W", Field::Power, false),
     ("device_temp", "°C", Field::EdgeTemperature, false),
-    ("device_temp_hotspot", "°C", Field::HotspotTemperature, false),
+    (
+        "device_temp_hotspot",
+        "°C",
+        Field::HotspotTemperature,
+        false,
+    ),
     ("device_temp_memory", "°C", Field::MemoryTemperature, false),
     ("device_clock_gfx", "Hz", Field::GfxClock, true),
     ("device_pcie_link_width", "", Field::PcieWidth, false),
@@ -67,8 +72,9 @@ impl Card {
     pub fn new(folder: PathBuf) -> Self {
         let mut files =
             Vec::from(FILES.map(|(name, unit, file)| (folder.join(file), name, unit, 1.0)));
-        for hwmon in
-            proc::names_in(folder.join("hwmon")).iter().map(|it| folder.join("hwmon").join(it))
+        for hwmon in proc::names_in(folder.join("hwmon"))
+            .iter()
+            .map(|it| folder.join("hwmon").join(it))
         {
             files.extend(
                 ["power1_average", "power1_input"]
@@ -81,14 +87,24 @@ impl Card {
             }));
         }
         let copy_engines = CopyEngines::of(&folder);
-        Self { folder, files, sums: Sums::default(), copy_engines, trouble: None }
+        Self {
+            folder,
+            files,
+            sums: Sums::default(),
+            copy_engines,
+            trouble: None,
+        }
     }
 
     fn read_files(&self, all: &mut Metrics) {
         for (path, name, unit, scale) in &self.files {
             if !all.has(name) {
                 let number = text(path).and_then(|it| it.split(' ').next()?.parse::<f64>().ok());
-                all.level(name, unit, number.filter(|it| it.is_finite()).map(|it| it / scale));
+                all.level(
+                    name,
+                    unit,
+                    number.filter(|it| it.is_finite()).map(|it| it / scale),
+                );
             }
         }
     }
@@ -98,7 +114,9 @@ impl Card {
             all.level(
                 name,
                 unit,
-                table.highest(field).filter(|it| (can_be_zero || *it > 0.0) && !all.has(name)),
+                table
+                    .highest(field)
+                    .filter(|it| (can_be_zero || *it > 0.0) && !all.has(name)),
             );
         }
         // A card has up to forty JPEG engines.
@@ -106,16 +124,27 @@ impl Card {
             .into_iter()
             .take(1 + usize::from(with_slow))
         {
-            for Value { partition, index, value } in table.values(field) {
+            for Value {
+                partition,
+                index,
+                value,
+            } in table.values(field)
+            {
                 let partition = partition.map_or(String::new(), |it| format!("_{it}"));
-                all.level(&format!("device_{stem}_activity{partition}_{index}"), "%", Some(value));
+                all.level(
+                    &format!("device_{stem}_activity{partition}_{index}"),
+                    "%",
+                    Some(value),
+                );
             }
         }
         for (name, unit, field) in [
             ("device_energy", "J", Field::Energy),
             ("device_pcie_bandwidth_acc", "B", Field::PcieTotal),
         ] {
-            table.values(field).for_each(|it| all.sum(name.into(), unit, it.value, &mut self.sums));
+            table
+                .values(field)
+                .for_each(|it| all.sum(name.into(), unit, it.value, &mut self.sums));
         }
         for (way, field) in [("read", Field::XgmiRead), ("write", Field::XgmiWritten)] {
             table.values(field).for_each(|it| {
@@ -166,8 +195,16 @@ impl super::Card for Card {
         if with_slow {
             all.level("device_sdma_usage", "%", self.copy_engines.usage());
         }
-        let hotspot = all.0.iter().find(|it| it.name == "device_temp_hotspot").map(|it| it.value);
-        all.level("device_temp", "°C", hotspot.filter(|_| !all.has("device_temp")));
+        let hotspot = all
+            .0
+            .iter()
+            .find(|it| it.name == "device_temp_hotspot")
+            .map(|it| it.value);
+        all.level(
+            "device_temp",
+            "°C",
+            hotspot.filter(|_| !all.has("device_temp")),
+        );
         all.0
     }
 }

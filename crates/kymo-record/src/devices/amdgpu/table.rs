@@ -143,8 +143,10 @@ impl<'a> Table<'a> {
         if let (1, 6..=8) = table.revision {
             table.add_partitions(PARTITIONS[usize::from(content) - 6]);
         }
-        let is_whole =
-            table.places.iter().all(|it| it.offset + it.bytes * it.count <= table.bytes.len());
+        let is_whole = table
+            .places
+            .iter()
+            .all(|it| it.offset + it.bytes * it.count <= table.bytes.len());
         is_whole.then_some(table).ok_or_else(damaged)
     }
 
@@ -154,21 +156,32 @@ impl<'a> Table<'a> {
             .bytes
             .get(offset..offset + bytes)
             .filter(|it| it.iter().any(|byte| *byte != 0xff))?;
-        Some(own.iter().rev().fold(0, |all, byte| all << 8 | u64::from(*byte)))
+        Some(
+            own.iter()
+                .rev()
+                .fold(0, |all, byte| all << 8 | u64::from(*byte)),
+        )
     }
 
     fn add_partitions(&mut self, [count_at, size, jpeg_engines]: [usize; 3]) {
-        for partition in 0..self.number(count_at, 2).unwrap_or(1).clamp(1, MAX_PARTITIONS) as usize
+        for partition in 0..self
+            .number(count_at, 2)
+            .unwrap_or(1)
+            .clamp(1, MAX_PARTITIONS) as usize
         {
             let jpeg = count_at + 6 + partition * size + 32;
-            let places = [(JpegBusy, jpeg, jpeg_engines), (VcnBusy, jpeg + 2 * jpeg_engines, 4)];
-            self.places.extend(places.map(|(field, offset, count)| Place {
-                field,
-                partition: Some(partition),
-                offset,
-                bytes: 2,
-                count,
-            }));
+            let places = [
+                (JpegBusy, jpeg, jpeg_engines),
+                (VcnBusy, jpeg + 2 * jpeg_engines, 4),
+            ];
+            self.places
+                .extend(places.map(|(field, offset, count)| Place {
+                    field,
+                    partition: Some(partition),
+                    offset,
+                    bytes: 2,
+                    count,
+                }));
         }
     }
 
@@ -176,9 +189,14 @@ impl<'a> Table<'a> {
         let (mut places, mut offset) = (Vec::new(), 8);
         for _ in 0..self.number(4, 4)? {
             let code = self.number(offset, 8)?;
-            let (count, kind) = (code as usize & 1023, Some(code >> 20 & 15).filter(|it| *it < 8)?);
-            let (bytes, known) =
-                (1 << (kind / 2), ATTRIBUTES.iter().find(|it| it.0 == code >> 10 & 1023));
+            let (count, kind) = (
+                code as usize & 1023,
+                Some(code >> 20 & 15).filter(|it| *it < 8)?,
+            );
+            let (bytes, known) = (
+                1 << (kind / 2),
+                ATTRIBUTES.iter().find(|it| it.0 == code >> 10 & 1023),
+            );
             places.extend(known.map(|&(_, field)| Place {
                 field,
                 partition: None,
@@ -216,13 +234,20 @@ impl<'a> Table<'a> {
     /// Those that are available.
     pub fn values(&self, field: Field) -> impl Iterator<Item = Value> {
         let [times, over] = self.scale(field);
-        self.places.iter().filter(move |it| it.field == field).flat_map(move |it| {
-            (0..it.count).filter_map(move |index| {
-                let value =
-                    self.number(it.offset + index * it.bytes, it.bytes)? as f64 * times / over;
-                Some(Value { partition: it.partition, index, value })
+        self.places
+            .iter()
+            .filter(move |it| it.field == field)
+            .flat_map(move |it| {
+                (0..it.count).filter_map(move |index| {
+                    let value =
+                        self.number(it.offset + index * it.bytes, it.bytes)? as f64 * times / over;
+                    Some(Value {
+                        partition: it.partition,
+                        index,
+                        value,
+                    })
+                })
             })
-        })
     }
 
     pub fn highest(&self, field: Field) -> Option<f64> {

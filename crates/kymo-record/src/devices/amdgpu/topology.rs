@@ -34,8 +34,12 @@ fn numbered(folder: &Path, prefix: &str) -> Vec<(u64, PathBuf)> {
 /// In the order of ROCm's runtimes.
 pub fn all() -> Vec<Gpu> {
     let sysfs = host::sysfs();
-    let drm = Some(sysfs.join("class/drm")).filter(|it| it.is_dir()).unwrap_or(sysfs.clone());
-    let cards = numbered(&drm, "card").into_iter().map(|(_, it)| it.join("device"));
+    let drm = Some(sysfs.join("class/drm"))
+        .filter(|it| it.is_dir())
+        .unwrap_or(sysfs.clone());
+    let cards = numbered(&drm, "card")
+        .into_iter()
+        .map(|(_, it)| it.join("device"));
     let cards = Vec::from_iter(cards.filter(|it| is_card(it)));
     let product = |folder: &Path| text(folder.join("product_name")).unwrap_or_default();
     let nodes = numbered(&sysfs.join("class/kfd/kfd/topology/nodes"), "");
@@ -54,17 +58,22 @@ pub fn all() -> Vec<Gpu> {
         let properties = text(path.join("properties")).unwrap_or_default();
         let property = |key: &str| match key {
             Device::NODE => Some(node),
-            _ => properties
-                .lines()
-                .find_map(|it| it.strip_prefix(key)?.strip_prefix(' ')?.trim().parse::<u64>().ok()),
+            _ => properties.lines().find_map(|it| {
+                it.strip_prefix(key)?
+                    .strip_prefix(' ')?
+                    .trim()
+                    .parse::<u64>()
+                    .ok()
+            }),
         };
         if property("simd_count").unwrap_or(0) == 0 {
             continue;
         }
         // A partition's address is its card's, with another function.
         let address = Device::amd(node, "", property).uuid;
-        let card =
-            address.rsplit_once('.').map(|(it, _)| sysfs.join(format!("bus/pci/devices/{it}.0")));
+        let card = address
+            .rsplit_once('.')
+            .map(|(it, _)| sysfs.join(format!("bus/pci/devices/{it}.0")));
         let render = property("drm_render_minor").map(|it| drm.join(format!("renderD{it}/device")));
         let folder = [render, card, cards.get(gpus.len()).cloned()]
             .into_iter()
@@ -88,7 +97,10 @@ pub fn visible(mut gpus: Vec<Gpu>, variable: impl Fn(&str) -> Option<String>) ->
     let of_hip = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
         .into_iter()
         .find_map(|name| variable(name).filter(|it| !it.is_empty()));
-    for list in [variable("ROCR_VISIBLE_DEVICES"), of_hip].into_iter().flatten() {
+    for list in [variable("ROCR_VISIBLE_DEVICES"), of_hip]
+        .into_iter()
+        .flatten()
+    {
         let mut offered = Vec::from_iter(gpus.into_iter().map(Some));
         let take = |entry: &str| {
             let is_named = |it: &Option<Gpu>| {
@@ -96,7 +108,10 @@ pub fn visible(mut gpus: Vec<Gpu>, variable: impl Fn(&str) -> Option<String>) ->
                     .and_then(|it| it.unique_name.as_ref())
                     .is_some_and(|it| it.eq_ignore_ascii_case(entry))
             };
-            let index = entry.parse().ok().or_else(|| offered.iter().position(is_named))?;
+            let index = entry
+                .parse()
+                .ok()
+                .or_else(|| offered.iter().position(is_named))?;
             offered.get_mut(index)?.take()
         };
         gpus = list.split(',').map(str::trim).map_while(take).collect();

@@ -22,7 +22,9 @@ impl Communicator {
     #[inline]
     pub fn world_rank(&self, peer: i32) -> Option<u32> {
         let own = u32::try_from(peer).ok()?;
-        self.ranks.as_ref().map_or(Some(own), |ranks| u32::try_from(*ranks.get(own as usize)?).ok())
+        self.ranks.as_ref().map_or(Some(own), |ranks| {
+            u32::try_from(*ranks.get(own as usize)?).ok()
+        })
     }
 }
 
@@ -43,7 +45,14 @@ impl Communicators {
     }
 
     pub fn add_world(&mut self, handle: u64) {
-        self.by_handle.insert(handle, Communicator { id: 0, ranks: None, is_between: false });
+        self.by_handle.insert(
+            handle,
+            Communicator {
+                id: 0,
+                ranks: None,
+                is_between: false,
+            },
+        );
     }
 
     pub fn add_window(&mut self, window: u64, communicator: u64) {
@@ -55,21 +64,38 @@ impl Communicators {
     /// Adds the result of `MPI_Comm_idup`. Only the duplicates of one parent are made in the same
     /// order on all ranks, so they are counted by parent and not by group.
     pub fn add_duplicate(&mut self, handle: u64, parent: u64, world_size: u32) {
-        let Some(Communicator { id, ranks, is_between }) = self.get(parent).cloned() else {
+        let Some(Communicator {
+            id,
+            ranks,
+            is_between,
+        }) = self.get(parent).cloned()
+        else {
             return;
         };
         let id = self.next_id(id.into());
         let ranks = ranks.or_else(|| Some((0..world_size.min(MAX_RANKS) as i32).collect()));
-        self.by_handle.insert(handle, Communicator { id, ranks, is_between });
+        self.by_handle.insert(
+            handle,
+            Communicator {
+                id,
+                ranks,
+                is_between,
+            },
+        );
     }
 
     /// Takes the words and the ranks of a `Message::Communicator`.
     pub fn describe(&mut self, [handle, birth, size, first]: [u64; 4], ranks: &[[u8; 4]]) {
         self.arriving.truncate(first as usize);
-        self.arriving.extend(ranks.iter().map(|rank| i32::from_le_bytes(*rank)));
+        self.arriving
+            .extend(ranks.iter().map(|rank| i32::from_le_bytes(*rank)));
         let is_whole = self.arriving.len() as u64 == size;
-        let Some(birth) = Birth::from_wire(birth as u32).filter(|_| is_whole) else { return };
-        let group = fingerprint(&Vec::from_iter(self.arriving.iter().map(|rank| *rank as u64)));
+        let Some(birth) = Birth::from_wire(birth as u32).filter(|_| is_whole) else {
+            return;
+        };
+        let group = fingerprint(&Vec::from_iter(
+            self.arriving.iter().map(|rank| *rank as u64),
+        ));
         let ranks = Some(Rc::from(std::mem::take(&mut self.arriving)));
         let id = match birth {
             Birth::Found if self.get(handle).is_some_and(|known| known.ranks == ranks) => return,
@@ -79,7 +105,14 @@ impl Communicators {
             Birth::Between => id_of(0, 0),
         };
         let is_between = birth == Birth::Between;
-        self.by_handle.insert(handle, Communicator { id, ranks, is_between });
+        self.by_handle.insert(
+            handle,
+            Communicator {
+                id,
+                ranks,
+                is_between,
+            },
+        );
     }
 
     fn next_id(&mut self, origin: u64) -> u32 {

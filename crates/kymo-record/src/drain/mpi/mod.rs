@@ -24,11 +24,17 @@ struct Request {
 
 impl Request {
     fn is_partitioned(&self) -> bool {
-        matches!(self.made.deed, Deed::PreparePartitionedSend | Deed::PreparePartitionedReceive)
+        matches!(
+            self.made.deed,
+            Deed::PreparePartitionedSend | Deed::PreparePartitionedReceive
+        )
     }
 
     fn is_send(&self) -> bool {
-        matches!(self.made.deed, Deed::PrepareSend | Deed::PreparePartitionedSend)
+        matches!(
+            self.made.deed,
+            Deed::PrepareSend | Deed::PreparePartitionedSend
+        )
     }
 
     /// The route that the request names, unless it has a wildcard.
@@ -40,8 +46,16 @@ impl Request {
 
 #[inline(always)]
 fn route_of(communicator: &Communicator, message: Detail, is_sent: bool) -> Option<RouteKey> {
-    let (peer, tag) = (communicator.world_rank(message.peer)?, u32::try_from(message.tag).ok()?);
-    Some(RouteKey { is_sent, peer, tag, communicator: communicator.id })
+    let (peer, tag) = (
+        communicator.world_rank(message.peer)?,
+        u32::try_from(message.tag).ok()?,
+    );
+    Some(RouteKey {
+        is_sent,
+        peer,
+        tag,
+        communicator: communicator.id,
+    })
 }
 
 /// The note for a message that has no route. One to another world, as after a spawn, keeps its size.
@@ -100,14 +114,25 @@ impl Mpi {
             && self.world == Some(detail.communicator)
         {
             let (is_sent, peer) = (detail.deed == Deed::Send, u32::try_from(detail.peer).ok()?);
-            let key = RouteKey { is_sent, peer, tag: detail.tag as u32, communicator: 0 };
+            let key = RouteKey {
+                is_sent,
+                peer,
+                tag: detail.tag as u32,
+                communicator: 0,
+            };
             return self.transmit(key, detail.bytes, Numbering::NEXT, call);
         }
         self.take_any(detail, call)
     }
 
     fn take_any(&mut self, detail: Detail, call: CallInfo) -> Option<Note> {
-        let Detail { deed, communicator, request, bytes, .. } = detail;
+        let Detail {
+            deed,
+            communicator,
+            request,
+            bytes,
+            ..
+        } = detail;
         match deed {
             Deed::Send | Deed::Receive => {
                 let communicator = self.communicators.get(communicator)?;
@@ -117,15 +142,26 @@ impl Mpi {
                 };
             }
             Deed::Put | Deed::Get => {
-                let peer = self.communicators.get(communicator)?.world_rank(detail.peer)?;
-                return Some(Note::Access { is_write: deed == Deed::Put, peer, bytes });
+                let peer = self
+                    .communicators
+                    .get(communicator)?
+                    .world_rank(detail.peer)?;
+                return Some(Note::Access {
+                    is_write: deed == Deed::Put,
+                    peer,
+                    bytes,
+                });
             }
             Deed::Collective => {
                 let &Communicator { id, is_between, .. } = self.communicators.get(communicator)?;
                 if detail.tag == 1 && !is_between {
-                    self.meetings.add(Channel::Communicator(id), call.times, call.part);
+                    self.meetings
+                        .add(Channel::Communicator(id), call.times, call.part);
                 }
-                return Some(Note::Collective { communicator: id, bytes });
+                return Some(Note::Collective {
+                    communicator: id,
+                    bytes,
+                });
             }
             Deed::Start => return self.start_request(request, call),
             Deed::Complete => return self.complete(detail, call),
@@ -141,7 +177,8 @@ impl Mpi {
             Deed::Window => self.communicators.add_window(request, communicator),
             Deed::Duplicate => {
                 let [_, size] = self.place?;
-                self.communicators.add_duplicate(request, communicator, size);
+                self.communicators
+                    .add_duplicate(request, communicator, size);
             }
             Deed::Bytes | Deed::Polls | Deed::Wait => {}
         }
@@ -152,10 +189,19 @@ impl Mpi {
         if self.requests.len() >= MAX_ENTRIES {
             return self.overflow(part);
         }
-        let Some(communicator) = self.communicators.get(made.communicator).cloned() else { return };
-        let mut request = Request { communicator, made, order: None, number: None };
+        let Some(communicator) = self.communicators.get(made.communicator).cloned() else {
+            return;
+        };
+        let mut request = Request {
+            communicator,
+            made,
+            order: None,
+            number: None,
+        };
         if request.is_partitioned() {
-            request.number = self.route(request.route()).map(Route::add_partitioned_request);
+            request.number = self
+                .route(request.route())
+                .map(Route::add_partitioned_request);
         } else if matches!(made.deed, Deed::Post | Deed::PostWithoutStatus) {
             request.order = Some(self.post(made.request, request.route()));
         }
@@ -196,12 +242,20 @@ impl Mpi {
         let (made, key) = (request.made, request.route());
         if made.deed == Deed::PrepareCollective {
             let communicator = request.communicator.id;
-            return Some(Note::Collective { communicator, bytes: made.bytes });
+            return Some(Note::Collective {
+                communicator,
+                bytes: made.bytes,
+            });
         }
         let is_partitioned = request.is_partitioned();
-        request.number = request.number.filter(|_| is_partitioned).map(|last| last + 1);
+        request.number = request
+            .number
+            .filter(|_| is_partitioned)
+            .map(|last| last + 1);
         if request.is_send() {
-            let Some(key) = key else { return without_route(made) };
+            let Some(key) = key else {
+                return without_route(made);
+            };
             let numbering = request.number.map_or(Numbering::NEXT, Numbering::Known);
             return self.transmit(key, made.bytes, numbering, call);
         }
@@ -215,9 +269,15 @@ impl Mpi {
     fn complete(&mut self, status: Detail, call: CallInfo) -> Option<Note> {
         let request = self.requests.get_mut(&status.request)?;
         let order = request.order.take()?;
-        let numbering = request.number.map_or(Numbering::After(order), Numbering::Known);
+        let numbering = request
+            .number
+            .map_or(Numbering::After(order), Numbering::Known);
         let deed = request.made.deed;
-        let message = if deed == Deed::PostWithoutStatus { request.made } else { status };
+        let message = if deed == Deed::PostWithoutStatus {
+            request.made
+        } else {
+            status
+        };
         let key = route_of(&request.communicator, message, false);
         if matches!(deed, Deed::Post | Deed::PostWithoutStatus) {
             self.requests.remove(&status.request);
@@ -265,9 +325,24 @@ impl Mpi {
         if let Some(id) = series {
             self.meetings.add_to(id, call.times, call.part);
         }
-        let RouteKey { is_sent, peer, tag, communicator } = key;
-        let message = Transmission { peer, tag, communicator, bytes, number };
-        Some(if is_sent { Note::Send(message) } else { Note::Receive(message) })
+        let RouteKey {
+            is_sent,
+            peer,
+            tag,
+            communicator,
+        } = key;
+        let message = Transmission {
+            peer,
+            tag,
+            communicator,
+            bytes,
+            number,
+        };
+        Some(if is_sent {
+            Note::Send(message)
+        } else {
+            Note::Receive(message)
+        })
     }
 
     #[cold]

@@ -57,7 +57,11 @@ impl Route {
     /// have had earlier messages, so those get their numbers first, through `number_earlier`.
     #[inline(always)]
     pub fn next_number(&mut self, order: u64, mut number_earlier: impl FnMut(Posting, u64)) -> u64 {
-        while let Some(posting) = self.posted.front().copied().filter(|first| first.order <= order)
+        while let Some(posting) = self
+            .posted
+            .front()
+            .copied()
+            .filter(|first| first.order <= order)
         {
             self.posted.pop_front();
             if posting.order < order {
@@ -94,13 +98,19 @@ impl Routes {
         meetings: &mut Meetings,
     ) -> Option<&mut Route> {
         let direction = usize::from(key.is_sent);
-        if self.all.get_index(self.recent[direction]).is_none_or(|(recent, _)| *recent != key) {
+        if self
+            .all
+            .get_index(self.recent[direction])
+            .is_none_or(|(recent, _)| *recent != key)
+        {
             self.recent[direction] = match self.all.get_index_of(&key) {
                 Some(index) => index,
                 None => self.add(key, rank, meetings)?,
             };
         }
-        self.all.get_index_mut(self.recent[direction]).map(|(_, route)| route)
+        self.all
+            .get_index_mut(self.recent[direction])
+            .map(|(_, route)| route)
     }
 
     #[cold]
@@ -109,12 +119,26 @@ impl Routes {
             return None;
         }
         let series = series_of(key, rank, meetings);
-        Some(self.all.insert_full(key, Route { series, ..Route::default() }).0)
+        Some(
+            self.all
+                .insert_full(
+                    key,
+                    Route {
+                        series,
+                        ..Route::default()
+                    },
+                )
+                .0,
+        )
     }
 }
 
 /// The series by which a route's messages align clocks.
 pub fn series_of(key: RouteKey, rank: u32, meetings: &mut Meetings) -> Option<SeriesId> {
-    let ends = if key.is_sent { [rank, key.peer] } else { [key.peer, rank] };
+    let ends = if key.is_sent {
+        [rank, key.peer]
+    } else {
+        [key.peer, rank]
+    };
     meetings.series(Channel::Messages(ends, key.is_sent))
 }

@@ -64,7 +64,11 @@ impl Budget {
 
     /// Whether the readers were paused when a sample of this round was taken.
     pub fn was_paused_at(&self, time: u64) -> bool {
-        if time >= self.changed_at { self.is_paused } else { !self.is_paused }
+        if time >= self.changed_at {
+            self.is_paused
+        } else {
+            !self.is_paused
+        }
     }
 
     /// Decides on the next round. Returns whether the readers are to be paused, if that changes.
@@ -118,8 +122,10 @@ mod tests {
                 if budget.was_paused_at(round) {
                     budget.skip();
                 } else {
-                    cost =
-                        Cost { readings: cost.readings + 1, total_ns: cost.total_ns + reading_ns };
+                    cost = Cost {
+                        readings: cost.readings + 1,
+                        total_ns: cost.total_ns + reading_ns,
+                    };
                     stored += budget.copies();
                 }
             }

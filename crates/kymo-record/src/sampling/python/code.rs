@@ -101,7 +101,10 @@ impl Code {
             contents: vec![
                 (function.address, function.bytes.len()),
                 (file.address, file.bytes.len()),
-                (identity.lines + layout.in_object(BYTES_START), compared_lines.len()),
+                (
+                    identity.lines + layout.in_object(BYTES_START),
+                    compared_lines.len(),
+                ),
             ],
             content_bytes: [&function.bytes, &file.bytes, compared_lines].concat(),
             function: function.decode(),
@@ -115,7 +118,15 @@ impl Code {
     }
 
     /// Whether another object has taken its place. None has if the process is gone.
-    fn is_replaced(&self, &Lookup { tid, layout, address, .. }: &Lookup) -> bool {
+    fn is_replaced(
+        &self,
+        &Lookup {
+            tid,
+            layout,
+            address,
+            ..
+        }: &Lookup,
+    ) -> bool {
         let header_bytes = Identity::header_bytes(layout);
         let pieces = [&[(address, header_bytes)], &self.contents[..]].concat();
         let mut bytes = vec![0; header_bytes + self.content_bytes.len()];
@@ -167,19 +178,30 @@ impl Codes {
 
     /// `None` if there is no code object at that address that the frame can be in.
     pub fn find(&mut self, lookup: &Lookup) -> Option<Arc<Code>> {
-        self.current(lookup).filter(|code| code.holds(lookup.offset))
+        self.current(lookup)
+            .filter(|code| code.holds(lookup.offset))
     }
 
     /// The true offset of a frame that runs this copy of its bytecode, which `lookup` counts from the original.
     pub fn offset_in_copy(&mut self, lookup: &Lookup, copy: u16) -> Option<u32> {
-        let Lookup { tid, layout, address, offset, .. } = *lookup;
+        let Lookup {
+            tid,
+            layout,
+            address,
+            offset,
+            ..
+        } = *lookup;
         if let Some(known) = self.known.get(&address)
             && let Some(distance) = known.copy_distances.get(&copy)
             && known.code.holds(offset.wrapping_sub(*distance))
         {
             return Some(offset.wrapping_sub(*distance));
         }
-        let objects = Objects { tid, layout, types: &mut self.types };
+        let objects = Objects {
+            tid,
+            layout,
+            types: &mut self.types,
+        };
         let copies = objects.word(address.wrapping_add(layout.code_copies()))?;
         let start = objects.word(copies.wrapping_add(8 * (1 + u64::from(copy))))?;
         let distance = start.wrapping_sub(address.wrapping_add(layout.code_bytecode())) as u32;
@@ -190,7 +212,14 @@ impl Codes {
     }
 
     fn current(&mut self, lookup: &Lookup) -> Option<Arc<Code>> {
-        let Lookup { tid, layout, address, now, is_innermost, .. } = *lookup;
+        let Lookup {
+            tid,
+            layout,
+            address,
+            now,
+            is_innermost,
+            ..
+        } = *lookup;
         if let Some(known) = self.known.get_mut(&address) {
             let age = known.checked.saturating_sub(known.first_seen);
             let due = known.checked + (age / AGE_PER_CHECK).min(MAX_UNCHECKED_NS);
@@ -203,7 +232,11 @@ impl Codes {
             }
             self.known.remove(&address);
         }
-        let mut objects = Objects { tid, layout, types: &mut self.types };
+        let mut objects = Objects {
+            tid,
+            layout,
+            types: &mut self.types,
+        };
         let code = Arc::new(Code::read(&mut objects, address)?);
         if self.known.len() >= MAX_KNOWN {
             self.known.clear();
@@ -233,7 +266,9 @@ impl Text {
     fn decode(&self) -> String {
         let mut text = String::new();
         for unit in self.bytes[..self.bytes.len() - self.width].chunks(self.width) {
-            let number = unit.iter().rfold(0, |number, byte| number << 8 | u32::from(*byte));
+            let number = unit
+                .iter()
+                .rfold(0, |number, byte| number << 8 | u32::from(*byte));
             text.push(char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER));
         }
         text
@@ -274,7 +309,8 @@ impl Objects<'_> {
     fn table(&mut self, object: u64) -> Option<Vec<u8>> {
         let (layout, start) = (self.layout, self.layout.in_object(BYTES_START));
         let header = self.bytes(object, start)?;
-        self.is_type(word_in(&header, 0, layout.object_type())?, "bytes").then_some(())?;
+        self.is_type(word_in(&header, 0, layout.object_type())?, "bytes")
+            .then_some(())?;
         self.bytes(
             object + start,
             word_in(&header, 0, layout.in_object(SIZE))?.min(MAX_TABLE_BYTES),
@@ -292,9 +328,17 @@ impl Objects<'_> {
         let is_text = self.is_type(word_in(&header, 0, layout.object_type())?, "str");
         (is_text && state & COMPACT != 0 && [1, 2, 4].contains(&width)).then_some(())?;
         let is_ascii = state & ASCII != 0;
-        let start = if is_ascii { self.layout.ascii_text() } else { self.layout.wide_text() };
+        let start = if is_ascii {
+            self.layout.ascii_text()
+        } else {
+            self.layout.wide_text()
+        };
         let characters = word_in(&header, 0, layout.in_object(SIZE))?.min(MAX_CHARACTERS) + 1;
         let bytes = self.bytes(object + start, characters * width)?;
-        Some(Text { address: object + start, bytes, width: width as usize })
+        Some(Text {
+            address: object + start,
+            bytes,
+            width: width as usize,
+        })
     }
 }

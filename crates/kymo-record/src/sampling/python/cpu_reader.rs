@@ -91,8 +91,13 @@ impl CpuReader {
             wakes: Wakes::default(),
             steady_samples_needed: STEADY_SAMPLES.start,
         };
-        let builder = std::thread::Builder::new().name("kymo-python".into()).stack_size(256 << 10);
-        Ok(Self { progress, thread: builder.spawn(move || reader.run())? })
+        let builder = std::thread::Builder::new()
+            .name("kymo-python".into())
+            .stack_size(256 << 10);
+        Ok(Self {
+            progress,
+            thread: builder.spawn(move || reader.run())?,
+        })
     }
 
     pub fn served_until(&self) -> u64 {
@@ -152,7 +157,11 @@ impl Reader {
     /// Has the kernel signal this thread, on the CPU where it should then run.
     fn listen(&self) {
         let own = [self.cpu];
-        host::bind_thread(if self.is_preempting { &own } else { &self.other_cpus });
+        host::bind_thread(if self.is_preempting {
+            &own
+        } else {
+            &self.other_cpus
+        });
         self.signal.send_to(own_tid());
     }
 
@@ -168,7 +177,9 @@ impl Reader {
 
     fn serve_signalled(&mut self, sample: LatestSample) {
         let delay = clock::now().saturating_sub(sample.time);
-        let ran_on = sample.off_since.map_or(delay, |since| since.saturating_sub(sample.time));
+        let ran_on = sample
+            .off_since
+            .map_or(delay, |since| since.saturating_sub(sample.time));
         let has_preempted =
             self.is_preempting && !sample.has_blocked && ran_on < PROMPT_NS && delay < MIGRATION_NS;
         self.serve(sample, if has_preempted { u64::MAX } else { 0 });
@@ -192,12 +203,22 @@ impl Reader {
             Some(delay) => wakes.fastest_ns = wakes.fastest_ns.min(delay),
             None => wakes.late = wakes.late.saturating_add(1),
         }
-        if wakes.count < if self.is_preempting { WAKE_BATCH } else { FOLLOWING_WAKES } {
+        if wakes.count
+            < if self.is_preempting {
+                WAKE_BATCH
+            } else {
+                FOLLOWING_WAKES
+            }
+        {
             return;
         }
         // On a busy machine a reader is even later on another CPU, so it keeps trying for longer.
         let has_spare_cpu = self.shared.has_spare_cpu.load(Relaxed);
-        let max_late = if has_spare_cpu { WAKE_BATCH / 3 } else { WAKE_BATCH * 7 / 8 };
+        let max_late = if has_spare_cpu {
+            WAKE_BATCH / 3
+        } else {
+            WAKE_BATCH * 7 / 8
+        };
         let has_failed = self.is_preempting && wakes.late > max_late;
         (wakes.count, wakes.late) = (0, 0);
         let should_preempt = self.may_preempt && (!has_failed || self.other_cpus.is_empty());
@@ -207,7 +228,9 @@ impl Reader {
     }
 
     fn is_watching_worthwhile(&self) -> bool {
-        let Some(last) = self.samples.latest else { return false };
+        let Some(last) = self.samples.latest else {
+            return false;
+        };
         let is_costly = self.wakes.fastest_ns * 100 > last.period * COSTLY_WAKE_PERCENT;
         self.samples.steady_count >= self.steady_samples_needed
             && last.period > 4 * LEAD_NS
@@ -222,7 +245,9 @@ impl Reader {
         // One bit for each recent sample, which is set if it was missed.
         let (mut served, mut recent) = (0u32, 0u128);
         while recent.count_ones() < MAX_MISSES && self.is_watching_worthwhile() {
-            let Some(sample) = self.await_sample() else { break };
+            let Some(sample) = self.await_sample() else {
+                break;
+            };
             let is_late = clock::now() > sample.time + PROMPT_NS;
             // The thread stands still until the interrupt returns. A wake-up takes that long and
             // then a second interrupt and a switch, so half of its time is a safe bound.
@@ -269,10 +294,12 @@ impl Reader {
     /// until the time `still_until`.
     fn serve(&mut self, sample: LatestSample, still_until: u64) -> bool {
         let snapshot =
-            self.frames.snapshot(&self.shared, &self.samples.preview, sample, still_until);
+            self.frames
+                .snapshot(&self.shared, &self.samples.preview, sample, still_until);
         let is_read = snapshot.as_ref().is_some_and(Snapshot::has_inner_frames);
         if let Some(snapshot) = snapshot {
-            self.shared.add_snapshot(sample.task.tid, sample.time, snapshot);
+            self.shared
+                .add_snapshot(sample.task.tid, sample.time, snapshot);
         }
         self.shared.readings.fetch_add(1, Relaxed);
         self.progress.served_until.store(sample.time, Release);

@@ -31,7 +31,15 @@ struct Block {
 impl Heap {
     pub fn new(tid: u32, block_size: usize) -> Self {
         let (blocks, bytes, used) = Default::default();
-        Self { tid, block_size, blocks, bytes, used, read_at: 0, is_refused: false }
+        Self {
+            tid,
+            block_size,
+            blocks,
+            bytes,
+            used,
+            read_at: 0,
+            is_refused: false,
+        }
     }
 
     pub fn tid(&self) -> u32 {
@@ -54,8 +62,19 @@ impl Heap {
         let filled = read_pieces(self.tid, &pieces, &mut self.bytes).unwrap_or(0);
         self.read_at = clock::now();
         self.blocks.clear();
-        for (index, address) in self.used.drain(..).take(filled / self.block_size).enumerate() {
-            self.blocks.insert(address, Block { offset: index * self.block_size, is_used: false });
+        for (index, address) in self
+            .used
+            .drain(..)
+            .take(filled / self.block_size)
+            .enumerate()
+        {
+            self.blocks.insert(
+                address,
+                Block {
+                    offset: index * self.block_size,
+                    is_used: false,
+                },
+            );
         }
     }
 
@@ -81,13 +100,19 @@ impl Heap {
                     self.bytes.truncate(offset);
                     return None;
                 }
-                new.insert(Block { offset, is_used: false })
+                new.insert(Block {
+                    offset,
+                    is_used: false,
+                })
             }
         };
         if !std::mem::replace(&mut block.is_used, true) {
             self.used.push(start);
         }
         let bytes = &self.bytes[block.offset..][..self.block_size];
-        bytes[(address - start) as usize..].first_chunk().copied().map(u64::from_le_bytes)
+        bytes[(address - start) as usize..]
+            .first_chunk()
+            .copied()
+            .map(u64::from_le_bytes)
     }
 }

@@ -57,7 +57,10 @@ impl Interpreter {
             layout: runtime.as_ref().and(Layout::of(&Exports(code))),
             runtime: runtime.unwrap_or_default().start,
             evaluator: code.parts_of(evaluator),
-            is_alone: name.strip_prefix("lib").unwrap_or(name).starts_with("python"),
+            is_alone: name
+                .strip_prefix("lib")
+                .unwrap_or(name)
+                .starts_with("python"),
         })
     }
 
@@ -65,7 +68,11 @@ impl Interpreter {
     pub fn loaded_at(&self, bias: u64) -> Option<Process> {
         let moved = |code: &Range<u64>| code.start.wrapping_add(bias)..code.end.wrapping_add(bias);
         let evaluator = self.evaluator.iter().map(moved).collect();
-        Some(Process::new(self.layout?, self.runtime.wrapping_add(bias), evaluator))
+        Some(Process::new(
+            self.layout?,
+            self.runtime.wrapping_add(bias),
+            evaluator,
+        ))
     }
 
     pub fn role_at(&self, address: u64) -> Role {

@@ -31,7 +31,10 @@ pub fn merge(
     python: &PythonLocations,
 ) -> (Vec<LocationId>, bool) {
     let count_evaluators = |frames: &[NativeFrame]| {
-        frames.iter().filter(|frame| frame.role == Role::Evaluator).count()
+        frames
+            .iter()
+            .filter(|frame| frame.role == Role::Evaluator)
+            .count()
     };
     let (mut native, mut is_whole) = (native, is_native_whole);
     if let Some(root) = greenlet_root(native) {
@@ -49,7 +52,11 @@ pub fn merge(
     let mut evaluators_left = count_evaluators(native);
     let mut evaluations = python.evaluations.iter();
     // The evaluators of these are among the native frames that are missing.
-    let cut_off = if is_whole { 0 } else { evaluations.len().saturating_sub(evaluators_left) };
+    let cut_off = if is_whole {
+        0
+    } else {
+        evaluations.len().saturating_sub(evaluators_left)
+    };
     let mut merged = Vec::from_iter(evaluations.by_ref().take(cut_off).flatten().copied());
     if evaluators_left == 0 {
         merged.extend(python.doubt);
@@ -75,7 +82,9 @@ pub fn merge(
 /// The index of the frame that started the running greenlet. The frames outside it are those of
 /// whichever greenlet first switched to this one.
 fn greenlet_root(native: &[NativeFrame]) -> Option<usize> {
-    let evaluator = native.iter().position(|frame| frame.role == Role::Evaluator)?;
+    let evaluator = native
+        .iter()
+        .position(|frame| frame.role == Role::Evaluator)?;
     (evaluator..native.len()).find(|index| native[*index].role == Role::Greenlet)
 }
 
@@ -96,7 +105,11 @@ mod tests {
         merge(
             &native,
             is_whole[0],
-            &PythonLocations { evaluations, is_whole: is_whole[1], doubt: None },
+            &PythonLocations {
+                evaluations,
+                is_whole: is_whole[1],
+                doubt: None,
+            },
         )
     }
 
@@ -112,12 +125,20 @@ mod tests {
     fn either_stack_may_lack_its_outer_frames() {
         let python_only = merged(&CALLBACK[..3], [false, true], &[&[10, 11], &[12]]);
         assert_eq!(python_only, (vec![10, 11, 2, 12, 0], false));
-        assert_eq!(merged(&CALLBACK, [true, false], &[&[12]]), (vec![12, 0], false));
+        assert_eq!(
+            merged(&CALLBACK, [true, false], &[&[12]]),
+            (vec![12, 0], false)
+        );
     }
 
     #[test]
     fn a_greenlet_has_no_frames_of_the_one_that_started_it() {
-        let roles = [Greenlet, Evaluator, Greenlet, Evaluator, Foreign, Evaluator, Foreign];
-        assert_eq!(merged(&roles, [true; 2], &[&[10, 11]]), (vec![10, 11, 0], true));
+        let roles = [
+            Greenlet, Evaluator, Greenlet, Evaluator, Foreign, Evaluator, Foreign,
+        ];
+        assert_eq!(
+            merged(&roles, [true; 2], &[&[10, 11]]),
+            (vec![10, 11, 0], true)
+        );
     }
 }

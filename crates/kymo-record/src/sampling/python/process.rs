@@ -86,13 +86,22 @@ pub struct Process {
 
 impl Process {
     pub fn new(layout: Layout, runtime: u64, evaluator: Vec<Range<u64>>) -> Self {
-        Self { layout, runtime, evaluator, codes: Mutex::default(), states: Mutex::default() }
+        Self {
+            layout,
+            runtime,
+            evaluator,
+            codes: Mutex::default(),
+            states: Mutex::default(),
+        }
     }
 
     /// The interpreter of a forked child.
     pub fn copy(&self) -> Self {
         let codes = Mutex::new(self.codes().clone());
-        Self { codes, ..Self::new(self.layout, self.runtime, self.evaluator.clone()) }
+        Self {
+            codes,
+            ..Self::new(self.layout, self.runtime, self.evaluator.clone())
+        }
     }
 
     /// A reader for one thread's frames.
@@ -141,7 +150,9 @@ impl Process {
         let mut frames = Vec::new();
         let word = &mut |address| heap.word(address);
         let keep = |frame| frames.push(frame);
-        let is_whole = self.layout.walk_at_most(MAX_SAMPLED_FRAMES, state.address, word, keep)?;
+        let is_whole = self
+            .layout
+            .walk_at_most(MAX_SAMPLED_FRAMES, state.address, word, keep)?;
         let (last, inner) = frames.split_last()?;
         let is_loop = !is_whole && inner.iter().any(|frame| frame.frame == last.frame);
         (!is_loop).then_some(Chain { frames, is_whole })
@@ -151,14 +162,21 @@ impl Process {
     /// system id, it is in the state in every version, and it is the same in a container.
     fn find_state(&self, heap: &mut Heap, stack_pointer: u64) -> Option<ThreadState> {
         let all = self.all_states(heap)?;
-        let above = all.iter().map(|state| state.thread).filter(|thread| *thread > stack_pointer);
+        let above = all
+            .iter()
+            .map(|state| state.thread)
+            .filter(|thread| *thread > stack_pointer);
         // The lists have the newest state first, so the main thread's is the last.
         let thread = above.min().unwrap_or(all.last()?.thread);
         // A thread has a state in each interpreter that it has entered.
-        all.into_iter().filter(|state| state.thread == thread).find(|state| {
-            let innermost = self.layout.innermost(state.address, &mut |at| heap.word(at));
-            innermost.is_some_and(|frame| frame != 0)
-        })
+        all.into_iter()
+            .filter(|state| state.thread == thread)
+            .find(|state| {
+                let innermost = self
+                    .layout
+                    .innermost(state.address, &mut |at| heap.word(at));
+                innermost.is_some_and(|frame| frame != 0)
+            })
     }
 
     fn all_states(&self, heap: &mut Heap) -> Option<Vec<ThreadState>> {
@@ -169,7 +187,10 @@ impl Process {
         while interpreter != 0 && steps.next().is_some() {
             let mut address = field(interpreter, layout.interpreter_threads())?;
             while address != 0 && steps.next().is_some() {
-                all.push(ThreadState { address, thread: field(address, layout.state_thread())? });
+                all.push(ThreadState {
+                    address,
+                    thread: field(address, layout.state_thread())?,
+                });
                 address = field(address, NEXT_STATE)?;
             }
             interpreter = field(interpreter, layout.interpreter_next())?;
@@ -189,27 +210,57 @@ impl Process {
     pub fn resolve_quickly(&self, tid: u32, frames: &[Activation], is_whole: bool) -> PythonStack {
         let (mut codes, now) = (self.codes(), clock::now());
         let mut resolved = Vec::with_capacity(frames.len());
-        for &Activation { code: address, offset, copy, is_entry, .. } in frames {
+        for &Activation {
+            code: address,
+            offset,
+            copy,
+            is_entry,
+            ..
+        } in frames
+        {
             let is_innermost = resolved.is_empty();
-            let mut lookup =
-                Lookup { tid, layout: &self.layout, address, offset, now, is_innermost };
+            let mut lookup = Lookup {
+                tid,
+                layout: &self.layout,
+                address,
+                offset,
+                now,
+                is_innermost,
+            };
             if copy != 0 {
                 // A function is better than none, even at its first line.
                 lookup.offset = codes.offset_in_copy(&lookup, copy).unwrap_or(0);
             }
             let code = codes.old(&lookup).or_else(|| codes.find(&lookup));
-            resolved.push(PythonFrame { code, address, offset: lookup.offset, is_entry });
+            resolved.push(PythonFrame {
+                code,
+                address,
+                offset: lookup.offset,
+                is_entry,
+            });
         }
-        PythonStack { frames: resolved, is_whole }
+        PythonStack {
+            frames: resolved,
+            is_whole,
+        }
     }
 
     /// Renames the frames whose long-lived code has given its address to other code.
     pub fn check_old_code(&self, tid: u32, stack: &mut PythonStack) {
         let now = clock::now();
         for (index, frame) in stack.frames.iter_mut().enumerate() {
-            let PythonFrame { address, offset, .. } = *frame;
+            let PythonFrame {
+                address, offset, ..
+            } = *frame;
             let is_innermost = index == 0;
-            let lookup = Lookup { tid, layout: &self.layout, address, offset, now, is_innermost };
+            let lookup = Lookup {
+                tid,
+                layout: &self.layout,
+                address,
+                offset,
+                now,
+                is_innermost,
+            };
             // The lock is taken anew each time, as a reader that waits for it misses its moment.
             let mut codes = self.codes();
             if codes.old(&lookup).is_some() {

@@ -96,7 +96,10 @@ impl Readers {
     /// Pauses or resumes the readers for the next round, as the budget demands.
     pub fn plan_round(&mut self, session: &Session) {
         let readings = self.shared.readings.load(Relaxed);
-        let cost = Cost { readings, total_ns: self.shared.cost_ns.load(Relaxed) };
+        let cost = Cost {
+            readings,
+            total_ns: self.shared.cost_ns.load(Relaxed),
+        };
         if let Some(is_paused) = self.budget.plan_round(cost, clock::now()) {
             let began = clock::own_cpu_time();
             session.pause_signals(is_paused);
@@ -111,7 +114,8 @@ impl Readers {
         self.spare_cpu = None;
         self.wanted.clear();
         let all = std::mem::take(&mut self.running).into_iter();
-        all.filter_map(|(cpu, reader)| reader.map(|_| cpu)).collect()
+        all.filter_map(|(cpu, reader)| reader.map(|_| cpu))
+            .collect()
     }
 
     /// The snapshot for a sample. One that was taken a moment ago may still be on its way.
@@ -126,7 +130,9 @@ impl Readers {
     /// Drops the snapshots of samples up to `time`, which nobody has asked for.
     pub fn discard_until(&self, time: u64) {
         if !self.running.is_empty() {
-            self.shared.snapshots().retain(|(_, sampled), _| *sampled > time);
+            self.shared
+                .snapshots()
+                .retain(|(_, sampled), _| *sampled > time);
         }
     }
 
@@ -134,7 +140,9 @@ impl Readers {
     pub fn look_for_spare_cpu(&mut self, now: u64, naming_ns: u64) {
         self.naming_ns = naming_ns;
         if let Some(spare) = &mut self.spare_cpu {
-            self.shared.has_spare_cpu.store(spare.look(now, naming_ns), Relaxed);
+            self.shared
+                .has_spare_cpu
+                .store(spare.look(now, naming_ns), Relaxed);
         }
     }
 

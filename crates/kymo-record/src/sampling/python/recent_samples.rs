@@ -39,7 +39,9 @@ impl LatestSample {
 
     /// How long the thread has run on this CPU since the sample, as far as its switches have been read.
     pub fn ran_on_until(&self, now: u64) -> u64 {
-        self.off_since.unwrap_or(now).saturating_sub(self.time + self.off_ns)
+        self.off_since
+            .unwrap_or(now)
+            .saturating_sub(self.time + self.off_ns)
     }
 
     fn switch(&mut self, state: State, time: u64) {
@@ -62,7 +64,11 @@ pub struct RecentSamples {
 
 impl RecentSamples {
     pub fn new(preview: Preview) -> Self {
-        Self { preview, latest: None, steady_count: 0 }
+        Self {
+            preview,
+            latest: None,
+            steady_count: 0,
+        }
     }
 
     /// Reads the CPU's new records, and returns the last sample among them.

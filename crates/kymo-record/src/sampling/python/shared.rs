@@ -31,15 +31,27 @@ impl Shared {
     pub fn new(bell: Arc<OwnedFd>) -> Self {
         let (processes, snapshots, has_spare_cpu, is_refused, readings, cost_ns) =
             Default::default();
-        Self { processes, snapshots, has_spare_cpu, is_refused, readings, cost_ns, bell }
+        Self {
+            processes,
+            snapshots,
+            has_spare_cpu,
+            is_refused,
+            readings,
+            cost_ns,
+            bell,
+        }
     }
 
     pub fn processes(&self) -> MutexGuard<'_, FxHashMap<u32, Option<Arc<Process>>>> {
-        self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.processes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn snapshots(&self) -> MutexGuard<'_, FxHashMap<(u32, u64), Snapshot>> {
-        self.snapshots.lock().unwrap_or_else(PoisonError::into_inner)
+        self.snapshots
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn add_snapshot(&self, tid: u32, time: u64, snapshot: Snapshot) {

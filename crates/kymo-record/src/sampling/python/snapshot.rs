@@ -42,12 +42,16 @@ pub enum Fit {
 
 impl Snapshot {
     pub fn has_inner_frames(&self) -> bool {
-        self.delay.as_ref().is_none_or(|delay| delay.has_inner_frames)
+        self.delay
+            .as_ref()
+            .is_none_or(|delay| delay.has_inner_frames)
     }
 
     /// `native` has the sample's frames, innermost first.
     pub fn fit(&self, native: &[NativeFrame]) -> Fit {
-        self.delay.as_ref().map_or(Fit::Confirmed, |delay| delay.fit(native))
+        self.delay
+            .as_ref()
+            .map_or(Fit::Confirmed, |delay| delay.fit(native))
     }
 }
 
@@ -70,13 +74,18 @@ impl Delay {
     fn still_holds(&self, frames: &[NativeFrame]) -> bool {
         let is_in_place =
             |(place, address)| word_in(&self.stack_bytes, self.stack_start, place) == Some(address);
-        let mut slots = frames.iter().filter_map(|frame| frame.return_slot).peekable();
+        let mut slots = frames
+            .iter()
+            .filter_map(|frame| frame.return_slot)
+            .peekable();
         slots.peek().is_some() && slots.all(is_in_place)
     }
 }
 
 fn up_to_evaluator(native: &[NativeFrame]) -> &[NativeFrame] {
-    let evaluator = native.iter().position(|frame| frame.role == Role::Evaluator);
+    let evaluator = native
+        .iter()
+        .position(|frame| frame.role == Role::Evaluator);
     evaluator.map_or(&[], |index| &native[..=index])
 }
 
@@ -87,7 +96,11 @@ pub fn innermost_call(native: &[NativeFrame]) -> Option<&[NativeFrame]> {
     let innermost = (0..native.len()).find(is_foreign)?;
     let call = up_to_evaluator(&native[innermost..]);
     let evaluator = innermost + call.len().checked_sub(1)?;
-    let first = (innermost..evaluator).rev().filter(is_foreign).take(2).last()?;
+    let first = (innermost..evaluator)
+        .rev()
+        .filter(is_foreign)
+        .take(2)
+        .last()?;
     Some(&native[first..=evaluator])
 }
 
@@ -108,8 +121,14 @@ mod tests {
 
     fn fit(roles: &[Role], has_blocked: bool, words: &[u64]) -> Fit {
         let stack_bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        Delay { has_inner_frames: true, has_blocked, ran_on_ns: 0, stack_start: 0, stack_bytes }
-            .fit(&frames(roles))
+        Delay {
+            has_inner_frames: true,
+            has_blocked,
+            ran_on_ns: 0,
+            stack_start: 0,
+            stack_bytes,
+        }
+        .fit(&frames(roles))
     }
 
     #[test]
@@ -118,12 +137,18 @@ mod tests {
         assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 4]), Fit::Confirmed);
         assert_eq!(fit(&in_call, false, &[9, 9, 2, 3, 4]), Fit::Unrelated);
         assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 9]), Fit::Unrelated);
-        assert_eq!(fit(&[Interpreter, Evaluator, Foreign], false, &[]), Fit::Confirmed);
+        assert_eq!(
+            fit(&[Interpreter, Evaluator, Foreign], false, &[]),
+            Fit::Confirmed
+        );
     }
 
     #[test]
     fn only_a_native_call_can_confirm_frames_that_were_read_long_after() {
-        let stack_bytes = [9u64, 1, 2].iter().flat_map(|word| word.to_le_bytes()).collect();
+        let stack_bytes = [9u64, 1, 2]
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect();
         let delay = Delay {
             has_inner_frames: true,
             has_blocked: false,
@@ -131,14 +156,26 @@ mod tests {
             stack_start: 0,
             stack_bytes,
         };
-        assert_eq!(delay.fit(&frames(&[Interpreter, Evaluator, Foreign])), Fit::Late);
-        assert_eq!(delay.fit(&frames(&[Foreign, Interpreter, Evaluator])), Fit::Confirmed);
+        assert_eq!(
+            delay.fit(&frames(&[Interpreter, Evaluator, Foreign])),
+            Fit::Late
+        );
+        assert_eq!(
+            delay.fit(&frames(&[Foreign, Interpreter, Evaluator])),
+            Fit::Confirmed
+        );
     }
 
     #[test]
     fn the_frames_of_a_later_wait_never_go_to_a_sample() {
         assert_eq!(fit(&[Evaluator, Foreign], true, &[0, 1]), Fit::Unrelated);
-        assert_eq!(fit(&[Interpreter, Evaluator], true, &[9, 9]), Fit::Unrelated);
-        assert_eq!(fit(&[Foreign, Interpreter, Evaluator], true, &[9, 1, 2]), Fit::Confirmed);
+        assert_eq!(
+            fit(&[Interpreter, Evaluator], true, &[9, 9]),
+            Fit::Unrelated
+        );
+        assert_eq!(
+            fit(&[Foreign, Interpreter, Evaluator], true, &[9, 1, 2]),
+            Fit::Confirmed
+        );
     }
 }

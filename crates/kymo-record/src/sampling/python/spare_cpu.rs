@@ -41,14 +41,22 @@ impl SpareCpu {
 
 /// On the whole machine.
 fn runnable_threads() -> Option<usize> {
-    proc::text("/proc/loadavg")?.split([' ', '/']).nth(3)?.parse().ok()
+    proc::text("/proc/loadavg")?
+        .split([' ', '/'])
+        .nth(3)?
+        .parse()
+        .ok()
 }
 
 fn idle_ns(stat: &str, cpus: &[u32]) -> u64 {
     let mut ticks = 0;
     for line in stat.lines().filter_map(|line| line.strip_prefix("cpu")) {
         let mut fields = line.split(' ').map(|field| field.parse::<u64>().ok());
-        if fields.next().flatten().is_some_and(|cpu| cpus.contains(&(cpu as u32))) {
+        if fields
+            .next()
+            .flatten()
+            .is_some_and(|cpu| cpus.contains(&(cpu as u32)))
+        {
             ticks += fields.nth(3).flatten().unwrap_or(0);
         }
     }

@@ -27,16 +27,26 @@ impl StandIns {
     }
 
     pub fn find(&self, native: &[NativeFrame], doubt: LocationId) -> Option<PythonLocations> {
-        Some(PythonLocations { doubt: Some(doubt), ..self.0.get(&key(native))?.clone() })
+        Some(PythonLocations {
+            doubt: Some(doubt),
+            ..self.0.get(&key(native))?.clone()
+        })
     }
 }
 
 /// A hash of the native call that Python has made, if any, and of the number of evaluators.
 fn key(native: &[NativeFrame]) -> u64 {
     let mut hasher = FxHasher::default();
-    native.iter().filter(|frame| frame.role == Role::Evaluator).count().hash(&mut hasher);
+    native
+        .iter()
+        .filter(|frame| frame.role == Role::Evaluator)
+        .count()
+        .hash(&mut hasher);
     for frame in innermost_call(native).unwrap_or_default() {
-        frame.return_slot.map(|(_, address)| address).hash(&mut hasher);
+        frame
+            .return_slot
+            .map(|(_, address)| address)
+            .hash(&mut hasher);
     }
     hasher.finish()
 }

@@ -32,7 +32,10 @@ fn candidates(record: &Value) -> String {
         .unwrap()
         .iter()
         .map(|it| it["info"]["dfunc"].as_str().unwrap());
-    Vec::from_iter(BTreeSet::from_iter(names.filter(|it| ["serve", "tidy"].contains(it)))).join(" ")
+    Vec::from_iter(BTreeSet::from_iter(
+        names.filter(|it| ["serve", "tidy"].contains(it)),
+    ))
+    .join(" ")
 }
 
 #[test]
@@ -65,7 +68,13 @@ fn each_variant_is_run_and_adds_its_record() {
         .len(),
         2
     );
-    site.refuses("rocprof-sys-causal -s 10 200 -- ./app 0", &["-s: \"200\" is over 100 percent"]);
+    site.refuses(
+        "rocprof-sys-causal -s 10 200 -- ./app 0",
+        &["-s: \"200\" is over 100 percent"],
+    );
     let foreign = site.attempt("mkdir -p out/causal; echo theirs > out/causal/experiments.json; rocprof-sys-causal -- ./app 0");
-    assert_eq!(foreign.says("--reset").text("causal/experiments.json"), "theirs\n");
+    assert_eq!(
+        foreign.says("--reset").text("causal/experiments.json"),
+        "theirs\n"
+    );
 }

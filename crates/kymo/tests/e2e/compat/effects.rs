@@ -30,9 +30,17 @@ impl Case {
         let is_always_so = command.contains("{{");
         let (before, rest) = command.split_once(if is_always_so { "{{" } else { "[[" })?;
         let (part, after) = rest.split_once(if is_always_so { "}}" } else { "]]" })?;
-        let (command, pattern) =
-            ([before, part, after].map(Into::into), pattern.replace('@', "ROCPROFSYS_"));
-        Some(Self { prelude: prelude.into(), command, is_always_so, probe: probe.into(), pattern })
+        let (command, pattern) = (
+            [before, part, after].map(Into::into),
+            pattern.replace('@', "ROCPROFSYS_"),
+        );
+        Some(Self {
+            prelude: prelude.into(),
+            command,
+            is_always_so,
+            probe: probe.into(),
+            pattern,
+        })
     }
 
     /// The flag or the variable that its part begins with.
@@ -72,7 +80,11 @@ fn observe(ran: &Ran, probe: &str) -> String {
         // Each sampled function, with the least time that one of its samples stands for.
         "samples" if exists(&format!("{subject}.json")) => {
             let row = |it: &serde_json::Value| {
-                format!("{}={:.0}us ", label(it), it["stats"]["min"].as_f64().unwrap() * 1e6)
+                format!(
+                    "{}={:.0}us ",
+                    label(it),
+                    it["stats"]["min"].as_f64().unwrap() * 1e6
+                )
             };
             ran.graph(subject).iter().map(row).collect()
         }
@@ -93,17 +105,24 @@ fn walk(name: &str) {
     site.run(&format!("{places} {setup}"));
     // Many cases have the same control.
     let (mut seen, mut faults) = (BTreeMap::new(), Vec::new());
-    for case @ Case { prelude, command: [before, part, after], probe, .. } in &all {
+    for case @ Case {
+        prelude,
+        command: [before, part, after],
+        probe,
+        ..
+    } in &all
+    {
         let is_negated = case.pattern.starts_with('!');
         let pattern = Regex::new(&case.pattern[is_negated.into()..]).unwrap();
         for (part, is_control) in [(&**part, false), ("", true)] {
             let words = format!("{before}{part}{after}");
             let line = Vec::from_iter(words.split_whitespace()).join(" ");
             let (status, said, found) =
-                seen.entry((prelude, line.clone(), probe)).or_insert_with(|| {
-                    let ran = site.attempt(&format!("{places} {prelude} {line}"));
-                    (ran.status, ran.stderr.clone(), observe(&ran, probe))
-                });
+                seen.entry((prelude, line.clone(), probe))
+                    .or_insert_with(|| {
+                        let ran = site.attempt(&format!("{places} {prelude} {line}"));
+                        (ran.status, ran.stderr.clone(), observe(&ran, probe))
+                    });
             let must_match = is_negated == (is_control && !case.is_always_so);
             // A control may lack a flag that is needed.
             let may_fail = is_control && !must_match;
@@ -131,14 +150,36 @@ fn no_flag_and_no_setting_that_has_an_effect_lacks_a_case() {
         BTreeSet::from_iter(all.map(|it| it.subject().to_owned()))
     };
     let mut missing = Vec::new();
-    for name in ["run", "instrument", "causal", "avail", "python", "attach", "rocprofv3"] {
-        let tried = if name == "run" { subjects(&TABLES_OF_RUN) } else { subjects(&[name]) };
+    for name in [
+        "run",
+        "instrument",
+        "causal",
+        "avail",
+        "python",
+        "attach",
+        "rocprofv3",
+    ] {
+        let tried = if name == "run" {
+            subjects(&TABLES_OF_RUN)
+        } else {
+            subjects(&[name])
+        };
         let lacks = |row: &Vec<String>| !row[0].split(' ').any(|it| tried.contains(it));
         let working = table(name).into_iter().filter(|row| row[2] != "!");
-        missing.extend(working.filter(lacks).map(|row| format!("{name}: {}", row[0])));
+        missing.extend(
+            working
+                .filter(lacks)
+                .map(|row| format!("{name}: {}", row[0])),
+        );
     }
     let tried = subjects(&[&TABLES_OF_RUN[..], &["causal", "instrument"]].concat());
-    let working = table("settings").into_iter().filter(|row| !row[4].starts_with('!'));
-    missing.extend(working.map(|row| format!("@{}", row[0])).filter(|it| !tried.contains(it)));
+    let working = table("settings")
+        .into_iter()
+        .filter(|row| !row[4].starts_with('!'));
+    missing.extend(
+        working
+            .map(|row| format!("@{}", row[0]))
+            .filter(|it| !tried.contains(it)),
+    );
     assert!(missing.is_empty(), "{missing:#?}");
 }

@@ -34,7 +34,11 @@ sample|301000|1|0|4660|0
 pub fn add_stand_in(site: &Site, program: &str) {
     site.compile("cc", "rocm_program.c", program);
     let compiler = "cc -shared -fPIC -DVERSION=10305";
-    site.compile(compiler, "rocprofiler_stand_in.c", "librocprofiler-sdk.so.1");
+    site.compile(
+        compiler,
+        "rocprofiler_stand_in.c",
+        "librocprofiler-sdk.so.1",
+    );
     site.write("script", SCRIPT);
     site.write("share/rocprofiler-sdk/config.yaml", "");
     site.write("sys/dev/kfd", "");
@@ -55,21 +59,42 @@ fn presets_and_categories_choose_among_the_domains() {
         UNION SELECT 'allocation' FROM memory_allocations WHERE size = 8192 UNION SELECT 'scratch' FROM scratch_memory";
     let runtime = "copy hipGetDevice hipLaunchKernel kernel ncclAllReduce scratch step";
     for (start, expected) in [
-        ("rocprof-sys-run", "copy hipGetDevice hipLaunchKernel kernel scratch step"),
+        (
+            "rocprof-sys-run",
+            "copy hipGetDevice hipLaunchKernel kernel scratch step",
+        ),
         ("@ROCM_DOMAINS= rocprof-sys-run", ""),
         ("@USE_RCCLP=on rocprof-sys-run -E rocm", "ncclAllReduce"),
-        ("rocprof-sys-run --sys-trace --rocm=kernel,marker", "kernel step"),
-        ("@ENABLE_CATEGORIES=rocm_memory_copy rocprof-sys-run", "copy"),
+        (
+            "rocprof-sys-run --sys-trace --rocm=kernel,marker",
+            "kernel step",
+        ),
+        (
+            "@ENABLE_CATEGORIES=rocm_memory_copy rocprof-sys-run",
+            "copy",
+        ),
         ("rocprof-sys-run --preset runtime-trace", runtime),
     ] {
         assert_eq!(run(start).column(events), expected, "{start}");
     }
-    assert_eq!(run("rocprof-sys-run --preset sys-trace").column(events).split(' ').count(), 12);
+    assert_eq!(
+        run("rocprof-sys-run --preset sys-trace")
+            .column(events)
+            .split(' ')
+            .count(),
+        12
+    );
 
     let profile = run("@ROCM_DOMAINS=marker_api,kernel_dispatch rocprof-sys-run -P");
-    assert_eq!(profile.has_of("wall_clock", "step void hipGetDevice"), "step void");
-    let kernel =
-        profile.graph("wall_clock").into_iter().find(|it| it["entry"]["laps"] == 2).unwrap();
+    assert_eq!(
+        profile.has_of("wall_clock", "step void hipGetDevice"),
+        "step void"
+    );
+    let kernel = profile
+        .graph("wall_clock")
+        .into_iter()
+        .find(|it| it["entry"]["laps"] == 2)
+        .unwrap();
     assert_eq!(kernel["entry"]["accum"], 12_000);
 
     run("@ROCM_EVENTS=SQ_WAVES:device=0 rocprof-sys-run").says("each counter is read on every GPU");

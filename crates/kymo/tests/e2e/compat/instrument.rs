@@ -11,10 +11,15 @@ fn functions_are_selected_in_amds_order() {
         ("", "large in_library"),
         ("-I ^small -E ^large", "small in_library"),
         ("-R small medium -E medium", "small"),
-        ("--caller-include ^small$ -ME libown", "medium large looping"),
+        (
+            "--caller-include ^small$ -ME libown",
+            "medium large looping",
+        ),
         ("-MR libown -R small", "in_library"),
     ] {
-        let ran = site.run(&format!("@PROFILE=on rocprof-sys-instrument {flags} -- ./app"));
+        let ran = site.run(&format!(
+            "@PROFILE=on rocprof-sys-instrument {flags} -- ./app"
+        ));
         assert_eq!(ran.has_of("wall_clock", OWN), expected, "{flags}");
     }
     let ran = site.run("@PROFILE=on @DEFAULT_MIN_INSTRUCTIONS=6000 rocprof-sys-instrument -I looping -l --label line -c './app burn'");
@@ -37,10 +42,15 @@ fn a_copy_keeps_its_mode_settings_and_labels() {
     let ran = site.run("rocprof-sys-run -- ./app.inst =FROM_FLAG =FROM_FILE");
     assert_eq!(
         [&ran.stdout, &ran.results(), &ran.rows()],
-        ["a\nb\n", "rocpd.db wall_clock.json", "0:app.inst*1 1:large*1"]
+        [
+            "a\nb\n",
+            "rocpd.db wall_clock.json",
+            "0:app.inst*1 1:large*1"
+        ]
     );
     assert_eq!(
-        site.run("@TEXT_OUTPUT=on rocprof-sys-run --use-rocpd off -- ./app.inst").results(),
+        site.run("@TEXT_OUTPUT=on rocprof-sys-run --use-rocpd off -- ./app.inst")
+            .results(),
         "wall_clock.json wall_clock.txt"
     );
 
@@ -64,7 +74,9 @@ fn functions_are_listed_and_covered() {
     let lists = ["available", "excluded", "instrumented", "overlapping"];
     assert_eq!(
         ran.files(),
-        lists.map(|it| format!("instrumentation/p-{it}.json instrumentation/p-{it}.txt")).join(" ")
+        lists
+            .map(|it| format!("instrumentation/p-{it}.json instrumentation/p-{it}.txt"))
+            .join(" ")
     );
     assert_eq!(ran.stdout, "[instrumented] [drop_in.c] --> [small][11]\n");
     let listed = &ran.json("instrumentation/p-instrumented.json")["rocprofsys"]["module_functions"];
@@ -73,13 +85,21 @@ fn functions_are_listed_and_covered() {
         "{listed}"
     );
     assert!(listed[0]["instructions"].is_null());
-    assert!(ran.text("instrumentation/p-excluded.txt").contains(" medium "));
+    assert!(
+        ran.text("instrumentation/p-excluded.txt")
+            .contains(" medium ")
+    );
 
     let ran = site.run(
         "rocprof-sys-instrument --simulate -R ^small ^looping -l --print-instructions -- ./app",
     );
     let listed = &ran.json("instrumentation/instrumented.json")["rocprofsys"]["module_functions"];
-    let small = listed.as_array().unwrap().iter().find(|it| it["function"] == "small").unwrap();
+    let small = listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["function"] == "small")
+        .unwrap();
     let start = u64::from_str_radix(&small["start_address"].as_str().unwrap()[2..], 16).unwrap();
     let code = (start..).zip(["nop"; 10].into_iter().chain(["ret"]));
     let code = code.map(|(address, it)| format!("{address:#x}: {it}"));
@@ -87,12 +107,15 @@ fn functions_are_listed_and_covered() {
 
     let summary = |ran: &super::Ran| {
         ["count", "size"].map(|it| {
-            ran.json("coverage.json")["rocprofsys"]["coverage"]["summary"][it].as_u64().unwrap()
+            ran.json("coverage.json")["rocprofsys"]["coverage"]["summary"][it]
+                .as_u64()
+                .unwrap()
         })
     };
-    for start in
-        ["rocprof-sys-instrument -M coverage", "@USE_CODE_COVERAGE=on rocprof-sys-instrument"]
-    {
+    for start in [
+        "rocprof-sys-instrument -M coverage",
+        "@USE_CODE_COVERAGE=on rocprof-sys-instrument",
+    ] {
         let ran = site.run(&format!("{start} -R ^small ^unused -- ./app"));
         assert!(
             summary(&ran) == [1, 2]

@@ -10,8 +10,10 @@ use crate::support::{KYMO, repository, tool};
 fn a_script_keeps_its_exit_status_and_gives_the_folder_its_name() {
     let site = Site::new();
     site.write("app.py", "import sys\nsys.exit(int(sys.argv[1]))\n");
-    let start =
-        format!("export PYTHON_EXECUTABLE={} @PROFILE=on; rocprof-sys-python", tool("python"));
+    let start = format!(
+        "export PYTHON_EXECUTABLE={} @PROFILE=on; rocprof-sys-python",
+        tool("python")
+    );
     let ran = site.attempt(&format!("@OUTPUT_PATH=out/%tag%; {start} app.py 3"));
     assert!(ran.status == 3 && ran.files().contains("app.py/wall_clock.json"));
 }
@@ -26,15 +28,23 @@ fn attach_leaves_each_process_when_it_is_told() {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        BufReader::new(target.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        BufReader::new(target.stdout.take().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
         target
     };
     let mut targets = [serve(), serve()];
     let [first, second] = targets.each_ref().map(|it| it.id());
     let line = format!("@TIME_OUTPUT=off rocprof-sys-attach -p {first},{second} -o both -F rocpd");
-    let mut attach =
-        site.script(&line).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut said = BufReader::new(attach.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let mut attach = site
+        .script(&line)
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut said = BufReader::new(attach.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
     attach.stdin.as_ref().unwrap().write_all(b"2\n").unwrap();
     assert!(said.any(|it| it.ends_with(&format!("wrote both/rocpd-{second}.db"))));
     assert!(!site.path(&format!("both/rocpd-{first}.db")).exists());
@@ -45,7 +55,10 @@ fn attach_leaves_each_process_when_it_is_told() {
     );
 
     assert_eq!(
-        site.run(&format!("rocprof-sys-attach -p {first} --detach-after 0.05")).results(),
+        site.run(&format!(
+            "rocprof-sys-attach -p {first} --detach-after 0.05"
+        ))
+        .results(),
         "perfetto-trace.proto"
     );
     for target in &mut targets {
@@ -53,7 +66,12 @@ fn attach_leaves_each_process_when_it_is_told() {
         target.stdin.take();
         assert!(target.wait().unwrap().success());
     }
-    assert_eq!(site.attempt("rocprof-sys-attach -p 2147483647").says("no such process").status, 1);
+    assert_eq!(
+        site.attempt("rocprof-sys-attach -p 2147483647")
+            .says("no such process")
+            .status,
+        1
+    );
 }
 
 #[test]
@@ -63,7 +81,9 @@ fn the_installation_has_all_of_the_api_and_replaces_nothing_foreign() {
     site.shell(&format!("diff -r {api}/include amd/include"));
     site.shell(&format!("cd {api}/python; for it in kymo/*.py rocprofsys/*.py; do cmp $it $OLDPWD/amd/lib/python/site-packages/$it; done"));
     for name in kymo_compat::NAMES {
-        let stdout = site.run(&format!("{name} --version; {KYMO} compat {name} --help")).stdout;
+        let stdout = site
+            .run(&format!("{name} --version; {KYMO} compat {name} --help"))
+            .stdout;
         assert!(
             stdout.starts_with(&format!("{name} (Kymo "))
                 && stdout.contains(&format!("Usage: {name} ")),
@@ -71,18 +91,33 @@ fn the_installation_has_all_of_the_api_and_replaces_nothing_foreign() {
         );
     }
     let linked = "-Lamd/lib -Wl,-rpath,amd/lib,--no-as-needed -lrocprof-sys-user -lroctx64";
-    site.compile(&format!("cc -pthread -Iamd/include {linked}"), "amd_regions.c", "app");
+    site.compile(
+        &format!("cc -pthread -Iamd/include {linked}"),
+        "amd_regions.c",
+        "app",
+    );
     let ran = site.run(&format!(
         "{KYMO} compat rocprof-sys-run -- ./app; {KYMO} compat rocprof-sys-run -P ./app"
     ));
-    assert_eq!(ran.has_of("wall_clock", "annotated outer"), "annotated outer");
+    assert_eq!(
+        ran.has_of("wall_clock", "annotated outer"),
+        "annotated outer"
+    );
 
     site.run(&format!("echo changed > amd/include/kymo.h; {KYMO} compat install amd; cmp amd/include/kymo.h {api}/include/kymo.h"));
     site.write("rocm/bin/rocprofv3", "theirs");
-    site.refuses(&format!("{KYMO} compat install rocm"), &["rocm/bin/rocprofv3", "--force"]);
-    assert_eq!(site.shell("find rocm -type f -o -type l"), "rocm/bin/rocprofv3\n");
+    site.refuses(
+        &format!("{KYMO} compat install rocm"),
+        &["rocm/bin/rocprofv3", "--force"],
+    );
+    assert_eq!(
+        site.shell("find rocm -type f -o -type l"),
+        "rocm/bin/rocprofv3\n"
+    );
     let found = site
-        .run(&format!("eval \"$({KYMO} compat install \"it's \\$x\")\"; command -v rocprofv3"))
+        .run(&format!(
+            "eval \"$({KYMO} compat install \"it's \\$x\")\"; command -v rocprofv3"
+        ))
         .stdout;
     assert!(found.ends_with("/it's $x/bin/rocprofv3\n"), "{found}");
 }
@@ -101,5 +136,8 @@ fn cmake_finds_the_packages() {
     );
     site.write("CMakeLists.txt", project);
     let ran = site.run("CMAKE_PREFIX_PATH=$PWD/amd cmake -B build .; cmake --build build; rocprof-sys-run -P build/app");
-    assert_eq!(ran.has_of("wall_clock", "annotated outer"), "annotated outer");
+    assert_eq!(
+        ran.has_of("wall_clock", "annotated outer"),
+        "annotated outer"
+    );
 }

@@ -11,14 +11,22 @@ fn the_exit_status_is_the_programs_and_a_kill_loses_no_file() {
     let site = Site::with_app();
     assert_eq!(site.attempt("rocprof-sys-run ./app fail -- -P").status, 7);
     assert_eq!(
-        (site.attempt("rocprof-sys-run ./absent").status, site.path("out").exists()),
+        (
+            site.attempt("rocprof-sys-run ./absent").status,
+            site.path("out").exists()
+        ),
         (127, false)
     );
     assert_eq!(
-        site.run("rocprof-sys-run -P -- sh -c './app.inst; kill -9 $$' || echo $?").stdout,
+        site.run("rocprof-sys-run -P -- sh -c './app.inst; kill -9 $$' || echo $?")
+            .stdout,
         "137\n"
     );
-    assert!(site.json("out/wall_clock.json").to_string().contains("|_medium"));
+    assert!(
+        site.json("out/wall_clock.json")
+            .to_string()
+            .contains("|_medium")
+    );
 }
 
 #[test]
@@ -45,12 +53,18 @@ fn each_thread_and_process_has_its_rows_and_each_component_its_file() {
     let settings = format!(
         "@TIMEMORY_COMPONENTS={components} @PAPI_EVENTS=perf::page-faults @MEMORY_UNITS=KiB"
     );
-    let ran = profile(&format!("{settings} rocprof-sys-run --profile-format json"), "touch burn");
+    let ran = profile(
+        &format!("{settings} rocprof-sys-run --profile-format json"),
+        "touch burn",
+    );
     ran.says("Kymo does not measure read_bytes");
     let files = "cpu_clock.json cpu_util.json page_faults.json peak_rss.json thread_cpu_clock.json trip_count.json";
     assert_eq!(ran.results(), files);
     let sum = |metric, name| {
-        ran.graph(metric).iter().rfind(|it| label(it) == name).unwrap()["entry"]["repr_data"]
+        ran.graph(metric)
+            .iter()
+            .rfind(|it| label(it) == name)
+            .unwrap()["entry"]["repr_data"]
             .as_f64()
             .unwrap()
     };
@@ -66,7 +80,9 @@ fn each_thread_and_process_has_its_rows_and_each_component_its_file() {
     assert_eq!(sum("trip_count", "small"), 3.0);
     // Metrics select no function.
     assert_eq!(
-        site.run(&format!("{settings} rocprof-sys-run -P -- ./app")).graph("peak_rss").len(),
+        site.run(&format!("{settings} rocprof-sys-run -P -- ./app"))
+            .graph("peak_rss")
+            .len(),
         1
     );
 }
@@ -80,14 +96,21 @@ fn each_clock_and_each_size_has_what_a_function_used_of_it() {
         "{components} @PROFILE=on @MEMORY_UNITS=MiB rocprof-sys-instrument -R '^(compute|copy|reserve|fill)$' -- ./app"
     ));
     let sum = |metric, name| {
-        let row = ran.graph(metric).into_iter().find(|it| label(it) == name).unwrap();
+        let row = ran
+            .graph(metric)
+            .into_iter()
+            .find(|it| label(it) == name)
+            .unwrap();
         row["entry"]["repr_data"].as_f64().unwrap()
     };
     // They run until their clock has gone on by so much, however long that takes.
     assert!(sum("user_clock", "compute") >= 0.03 && sum("system_clock", "copy") >= 0.03);
     // The kernel counts resident pages in batches.
     let in_steps = |metric| ["reserve", "fill"].map(|it| (sum(metric, it) / 32.0).round());
-    assert_eq!(["virtual_memory", "page_rss"].map(in_steps), [[1.0, 0.0], [0.0, 1.0]]);
+    assert_eq!(
+        ["virtual_memory", "page_rss"].map(in_steps),
+        [[1.0, 0.0], [0.0, 1.0]]
+    );
 }
 
 #[test]
@@ -98,11 +121,18 @@ fn a_profile_is_compared_with_an_earlier_one() {
         "rocprof-sys-run --profile-diff before old-",
         "@DIFF_OUTPUT=on @INPUT_PATH=before @INPUT_PREFIX=old- rocprof-sys-run",
     ] {
-        let ran = site.run(&format!("@COLLAPSE_THREADS=on {start} -P -- ./app.inst runtimes"));
+        let ran = site.run(&format!(
+            "@COLLAPSE_THREADS=on {start} -P -- ./app.inst runtimes"
+        ));
         let rows =
             ran.json("wall_clock.diff.json")["timemory"]["wall_clock"]["ranks"][0]["graph"].clone();
         assert_eq!(
-            Value::from_iter(rows.as_array().unwrap().iter().map(|it| it["entry"]["laps"].clone())),
+            Value::from_iter(
+                rows.as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|it| it["entry"]["laps"].clone())
+            ),
             json!([0, 0, 0, 0, 2])
         );
         assert!(ran.text("wall_clock.diff.txt").contains("| +2 "));
@@ -118,20 +148,40 @@ fn the_folder_has_amds_layout_and_its_keys() {
     let site = Site::with_app();
     let ran = site.run("unset @OUTPUT_PATH @TIME_OUTPUT @USE_PID; mkdir out; cd out; rocprof-sys-run -- ../app & echo $!; wait");
     let (pid, files) = (ran.stdout.trim(), ran.files());
-    let (time, _) = files.strip_prefix("rocprofsys-app-output/").unwrap().split_once('/').unwrap();
-    assert_eq!(time.replace(|it: char| it.is_ascii_digit(), "0"), "0000-00-00_00.00");
-    let names = ["functions-*.json", "metadata-*.json", "perfetto-trace-*.proto", "run-*.kymo"];
+    let (time, _) = files
+        .strip_prefix("rocprofsys-app-output/")
+        .unwrap()
+        .split_once('/')
+        .unwrap();
+    assert_eq!(
+        time.replace(|it: char| it.is_ascii_digit(), "0"),
+        "0000-00-00_00.00"
+    );
+    let names = [
+        "functions-*.json",
+        "metadata-*.json",
+        "perfetto-trace-*.proto",
+        "run-*.kymo",
+    ];
     assert_eq!(
         files,
-        names.map(|it| format!("rocprofsys-app-output/{time}/{}", it.replace('*', pid))).join(" ")
+        names
+            .map(|it| format!("rocprofsys-app-output/{time}/{}", it.replace('*', pid)))
+            .join(" ")
     );
 
     let md5 = site.shell("printf app_a_b/c | md5sum | cut -c -32");
     let variables = "SLURM_JOB_ID=77 SLURM_PROCID=3 @TIME_FORMAT=at-%%";
     for (keys, name) in [
-        ("%tag%,%argt%,%args%,%arg2%,%arg9%,%argv%", "app,app_a_b_c,a_b_c,b_c,,._app_a_b_c"),
+        (
+            "%tag%,%argt%,%args%,%arg2%,%arg9%,%argv%",
+            "app,app_a_b_c,a_b_c,b_c,,._app_a_b_c",
+        ),
         ("%argt_hash%,%m", &format!("{0},{0}", md5.trim())),
-        ("%job%,%j,%rank%,%r_%s,%nid%,%size%,%launch_time%", "77,77,3,3_1,3,1,at-%"),
+        (
+            "%job%,%j,%rank%,%r_%s,%nid%,%size%,%launch_time%",
+            "77,77,3,3_1,3,1,at-%",
+        ),
         (
             "%env{SHOWN}%,$env{SHOWN},%cfg{MODE}%,$cfg{@SAMPLING_FREQ}",
             "usr_bin_foo,usr_bin_foo,trace,300",
@@ -139,14 +189,16 @@ fn the_folder_has_amds_layout_and_its_keys() {
     ] {
         let ran = site.run(&format!("{variables} SHOWN=/usr/bin/foo @TIME_OUTPUT=on @OUTPUT_PREFIX='{keys}/x-' rocprof-sys-run ./app a b/c"));
         assert!(
-            ran.files().contains(&format!("at-%/{name}/x-perfetto-trace.proto")),
+            ran.files()
+                .contains(&format!("at-%/{name}/x-perfetto-trace.proto")),
             "{}",
             ran.files()
         );
     }
     let ran = site.run("rocprof-sys-run -o out/%ppid%,%pgid%,%psid%,%psize%,%p -- true; cut -d ' ' -f 1,5,6 /proc/$$/stat");
     assert!(
-        ran.files().starts_with(&format!("{},1,", ran.stdout.trim().replace(' ', ","))),
+        ran.files()
+            .starts_with(&format!("{},1,", ran.stdout.trim().replace(' ', ","))),
         "{}",
         ran.files()
     );
@@ -173,13 +225,19 @@ fn the_metadata_describes_the_run_and_serves_as_its_config() {
     let site = Site::with_app();
     let ran = site.run("SHOWN=yes MY_TOKEN=hush rocprof-sys-run -TP -f 7 -- ./app.inst");
     let metadata = &ran.json("metadata.json")["rocprofiler-systems"]["metadata"];
-    let (info, rate) = (&metadata["info"], &metadata["settings"]["ROCPROFSYS_SAMPLING_FREQ"]);
+    let (info, rate) = (
+        &metadata["info"],
+        &metadata["settings"]["ROCPROFSYS_SAMPLING_FREQ"],
+    );
     assert_eq!(
         info["HW_CONCURRENCY"].to_string(),
         site.shell("grep -c ^processor /proc/cpuinfo").trim()
     );
     assert!(
-        info["CPU_FEATURES"].as_array().unwrap().contains(&json!("sse2"))
+        info["CPU_FEATURES"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("sse2"))
             && info["ROCPROFSYS_VERSION"] == "1.2.0"
     );
     assert_eq!(

@@ -14,7 +14,10 @@ fn samples_have_their_own_profiles_at_the_nearest_rate() {
         "trip_count",
         "wall_clock",
     ];
-    assert_eq!(ran.results(), profiles.map(|it| format!("{it}.json {it}.txt")).join(" "));
+    assert_eq!(
+        ran.results(),
+        profiles.map(|it| format!("{it}.json {it}.txt")).join(" ")
+    );
     ran.says("notice: --freq: the nearest rate that Kymo can take here is 100 Hz");
 }
 
@@ -28,10 +31,16 @@ fn each_rank_writes_its_files_and_the_last_one_a_merged_trace() {
     ));
     let files = "functions-0.json functions-1.json merged.proto metadata-0.json metadata-1.json \
         perfetto-trace-0.proto perfetto-trace-1.proto run.kymo wall_clock-0.json wall_clock-1.json";
-    assert_eq!((&*ran.files(), ran.stderr.contains("no record of")), (files, false));
+    assert_eq!(
+        (&*ran.files(), ran.stderr.contains("no record of")),
+        (files, false)
+    );
     assert!(ran.text("wall_clock-1.json").contains("|_MPI_Allreduce"));
     assert_eq!(
-        ran.perfetto("merged.proto", &["SELECT COUNT(*) FROM slice WHERE name = 'MPI_Allreduce'"]),
+        ran.perfetto(
+            "merged.proto",
+            &["SELECT COUNT(*) FROM slice WHERE name = 'MPI_Allreduce'"]
+        ),
         ["4"]
     );
 
@@ -40,7 +49,10 @@ fn each_rank_writes_its_files_and_the_last_one_a_merged_trace() {
     ));
     for rank in 0..2 {
         let table = ran.text(&format!("2/{rank}/wall_clock.txt"));
-        assert!(table.contains(">>> app") && !table.contains("MPI_"), "{table}");
+        assert!(
+            table.contains(">>> app") && !table.contains("MPI_"),
+            "{table}"
+        );
     }
 }
 
@@ -57,10 +69,13 @@ fn each_chosen_cpu_has_its_own_frequency() {
         JOIN rocpd_info_pmc p ON p.id = pmc_id WHERE name LIKE 'cpu_frequency%'";
     let shown = |cpu: u32| format!("cpu_frequency {cpu}={}000", kilohertz(cpu));
     let last = cpus[cpus.len() - 1];
-    let ran = site.run(&format!("rocprof-sys-run --cpus {last} 99999 --use-rocpd -- sleep 0.3"));
+    let ran = site.run(&format!(
+        "rocprof-sys-run --cpus {last} 99999 --use-rocpd -- sleep 0.3"
+    ));
     assert_eq!(ran.says("has no CPU 99999").column(query), shown(last));
-    let all =
-        site.run("@SAMPLING_CPUS=all rocprof-sys-run -H --use-rocpd -- sleep 0.3").column(query);
+    let all = site
+        .run("@SAMPLING_CPUS=all rocprof-sys-run -H --use-rocpd -- sleep 0.3")
+        .column(query);
     assert!(
         cpus.iter().all(|it| all.contains(&shown(*it))) && all.contains("cpu_frequency="),
         "{all}"
@@ -74,8 +89,9 @@ fn ranks_that_start_at_different_times_share_the_folder_of_the_first() {
         "export SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 @USE_PID=on @TIME_FORMAT=%s";
     let ranks = "SLURM_PROCID=0 rocprof-sys-run -T -- true; sleep 1; SLURM_PROCID=1 rocprof-sys-run -T -- true";
     for naming in ["@TIME_OUTPUT=on", "@OUTPUT_PATH=out/%launch_time%"] {
-        let ran =
-            site.run(&format!("{job} {naming}; {ranks}; ls -A out | wc -l; ls out/*/merged.proto"));
+        let ran = site.run(&format!(
+            "{job} {naming}; {ranks}; ls -A out | wc -l; ls out/*/merged.proto"
+        ));
         assert!(ran.stdout.starts_with("1\n"), "{naming}: {}", ran.stdout);
     }
 }

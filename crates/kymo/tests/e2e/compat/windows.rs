@@ -15,7 +15,10 @@ fn lag(ran: &Ran) -> u64 {
         "SELECT CAST(r.end - p.start - 500000000 * (unicode(substr(r.name, 7)) - 96) AS TEXT)
         FROM regions r, rocpd_info_process p WHERE r.name IN ('outer_a', 'outer_b', 'outer_c')",
     );
-    ends.split(' ').map(|it| it.parse().unwrap_or(u64::MAX)).max().unwrap()
+    ends.split(' ')
+        .map(|it| it.parse().unwrap_or(u64::MAX))
+        .max()
+        .unwrap()
 }
 
 fn check(command: &str, root: &str) {
@@ -25,8 +28,14 @@ fn check(command: &str, root: &str) {
         "rocprof-sys-instrument {SELECTION} -o trace-time-window.inst -- ./trace-time-window"
     ));
     for (window, rows) in [
-        ("@TRACE_DURATION=1.25", format!("0:{root}*1 1:outer_a*1 1:outer_b*1 1:outer_c*1")),
-        ("@TRACE_DELAY=0.75 @TRACE_DURATION=0.75", "0:outer_c*1 0:outer_d*1".into()),
+        (
+            "@TRACE_DURATION=1.25",
+            format!("0:{root}*1 1:outer_a*1 1:outer_b*1 1:outer_c*1"),
+        ),
+        (
+            "@TRACE_DELAY=0.75 @TRACE_DURATION=0.75",
+            "0:outer_c*1 0:outer_d*1".into(),
+        ),
     ] {
         let attempt = |count| {
             if count > 0 {
@@ -40,13 +49,19 @@ fn check(command: &str, root: &str) {
         let slices =
             "SELECT depth || ':' || name || '*' || COUNT(*) FROM slice WHERE category = 'host'
             GROUP BY name, depth ORDER BY MIN(ts)";
-        assert_eq!(ran.perfetto("perfetto-trace.proto", &[slices]).join(" "), rows);
+        assert_eq!(
+            ran.perfetto("perfetto-trace.proto", &[slices]).join(" "),
+            rows
+        );
     }
 }
 
 #[test]
 fn amds_window_tests_on_a_rewritten_program() {
-    check("rocprof-sys-run -- ./trace-time-window.inst", "trace-time-window.inst");
+    check(
+        "rocprof-sys-run -- ./trace-time-window.inst",
+        "trace-time-window.inst",
+    );
 }
 
 #[test]

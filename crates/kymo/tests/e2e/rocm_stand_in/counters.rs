@@ -30,7 +30,10 @@ fn an_sdk_without_its_definitions_is_not_asked_for_counters() {
 #[test]
 fn a_devices_derived_counters_are_those_of_each_interval() {
     let folder = folder_for_readings("");
-    let recorded = play(&folder, &["--device-counters", "SQ_WAVES_sum,VALUBusy,MeanOccupancy"]);
+    let recorded = play(
+        &folder,
+        &["--device-counters", "SQ_WAVES_sum,VALUBusy,MeanOccupancy"],
+    );
     assert_eq!(recorded.named("counters", "SQ_WAVES_sum")["total"], 800.0);
     // Over the totals since the start, these would be at most 31.25 and 3.8.
     assert_eq!(recorded.named("counters", "VALUBusy")["max"], 37.5);
@@ -45,7 +48,10 @@ fn a_gpu_that_hip_hides_is_neither_counted_nor_sampled() {
     assert_eq!(recorded.rows("devices", &["name"]), ["Stand-in GPU"]);
 
     let sampled = take_steps(&folder, &[], &["--pc-sampling"], "hip hsa").printed();
-    assert!(sampled.contains(&"72".into()) && !sampled.contains(&"73".into()), "{sampled:?}");
+    assert!(
+        sampled.contains(&"72".into()) && !sampled.contains(&"73".into()),
+        "{sampled:?}"
+    );
 }
 
 #[test]
@@ -61,7 +67,10 @@ fn counting_a_device_without_the_capability_is_a_gap() {
 #[test]
 fn counters_are_found_where_their_ids_name_the_gpu() {
     let folder = folder_with_sdk(10100, &[MACHINE, TWO_DISPATCHES].concat());
-    assert_eq!(counts(&play(&folder, &["--gpu-counters", "SQ_WAVES"])), ["SQ_WAVES|2|80.0"]);
+    assert_eq!(
+        counts(&play(&folder, &["--gpu-counters", "SQ_WAVES"])),
+        ["SQ_WAVES|2|80.0"]
+    );
 }
 
 #[test]
@@ -71,7 +80,10 @@ fn the_shipped_counters_are_ones_that_the_chip_has() {
 
     let radeon = count("KYMO_GPU_CHIP=gfx1100", "compute");
     radeon.assert_no_gap("counter");
-    assert_eq!(counts(&radeon), ["scalar_instructions|2|80.0", "vector_instructions|2|80.0"]);
+    assert_eq!(
+        counts(&radeon),
+        ["scalar_instructions|2|80.0", "vector_instructions|2|80.0"]
+    );
 
     let written = count("KYMO_GPU_CHIP=gfx942", "dram_write_bytes");
     assert_eq!(counts(&written), ["dram_write_bytes|2|81920.0"]);

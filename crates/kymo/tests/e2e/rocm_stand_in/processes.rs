@@ -7,9 +7,21 @@ use crate::support::{Folder, Recorded};
 /// The first play launches two kernels, and the second three more.
 fn folder_with_two_plays() -> Folder {
     let launches = |numbers: &[u64]| {
-        String::from_iter(numbers.iter().map(|number| launch(*number, "hipLaunchKernel")))
+        String::from_iter(
+            numbers
+                .iter()
+                .map(|number| launch(*number, "hipLaunchKernel")),
+        )
     };
-    folder(&[MACHINE, &launches(&[1, 2]), "pause\n", &launches(&[3, 4, 5])].concat())
+    folder(
+        &[
+            MACHINE,
+            &launches(&[1, 2]),
+            "pause\n",
+            &launches(&[3, 4, 5]),
+        ]
+        .concat(),
+    )
 }
 
 /// The name and the number of each process's kernels, in the order in which they began.
@@ -38,7 +50,10 @@ fn a_worker_that_is_forked_before_hsa_starts_has_its_counters() {
         let options = [calls, &["--gpu-counters", "SQ_WAVES"]].concat();
         let steps = "load-kernels fork hip hsa play play parent";
         let recorded = take_steps(&folder, &[], &options, steps);
-        assert_eq!(recorded.rows("gpu_counters", &["counter", "dispatches"]), ["SQ_WAVES|5"]);
+        assert_eq!(
+            recorded.rows("gpu_counters", &["counter", "dispatches"]),
+            ["SQ_WAVES|5"]
+        );
         recorded.assert_no_gap("GPU");
     }
 }
@@ -48,7 +63,10 @@ fn the_child_of_a_counted_process_can_exit() {
     let folder = folder_with_two_plays();
     let steps = "hip hsa play fork parent play";
     let recorded = take_steps(&folder, &[], &["--gpu-counters", "SQ_WAVES"], steps);
-    assert_eq!(recorded.rows("gpu_counters", &["counter", "dispatches"]), ["SQ_WAVES|5"]);
+    assert_eq!(
+        recorded.rows("gpu_counters", &["counter", "dispatches"]),
+        ["SQ_WAVES|5"]
+    );
 }
 
 #[test]
@@ -67,7 +85,10 @@ fn exec_loses_no_kernel_whether_it_succeeds_or_fails() {
         recorded.rows("kernels", &["calls"])
     };
     assert_eq!(kernels("hip hsa play exec /bin/true"), ["2"]);
-    assert_eq!(kernels("hip hsa play exec ./absent play exec /bin/true"), ["5"]);
+    assert_eq!(
+        kernels("hip hsa play exec ./absent play exec /bin/true"),
+        ["5"]
+    );
 
     let late = launch(1, "hipLaunchKernel").replace("dispatch", "late dispatch");
     folder.write("script", [MACHINE, &late].concat());

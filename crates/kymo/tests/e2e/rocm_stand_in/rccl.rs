@@ -3,8 +3,13 @@
 use super::{KYMO_ON_STAND_IN, MACHINE, folder};
 use crate::support::{Folder, Recorded, as_rank, succeed};
 
-const MATCHES: [&str; 5] =
-    ["size", "collectives", "matched_collectives", "messages", "matched_messages"];
+const MATCHES: [&str; 5] = [
+    "size",
+    "collectives",
+    "matched_collectives",
+    "messages",
+    "matched_messages",
+];
 const RCCL_KERNEL: &str = "kernel|6|1|_Z21ncclDevKernel_Genericv.kd|0|32|24|4|0x7002500\n";
 
 /// Records a job whose ranks make these calls, which are separated by spaces. Each is the end of a
@@ -12,8 +17,13 @@ const RCCL_KERNEL: &str = "kernel|6|1|_Z21ncclDevKernel_Genericv.kd|0|32|24|4|0x
 fn job<'a>(folder: &'a Folder, ranks: &[&str]) -> Recorded<'a> {
     folder.shell("rm -rf run.kymo");
     for (rank, calls) in (0..).zip(ranks) {
-        let lines = calls.split(' ').map(|call| format!("rccl|nccl{}\n", call.replace(':', "|")));
-        folder.write("script", [MACHINE, RCCL_KERNEL, &String::from_iter(lines)].concat());
+        let lines = calls
+            .split(' ')
+            .map(|call| format!("rccl|nccl{}\n", call.replace(':', "|")));
+        folder.write(
+            "script",
+            [MACHINE, RCCL_KERNEL, &String::from_iter(lines)].concat(),
+        );
         let mut kymo = folder.command(&KYMO_ON_STAND_IN);
         kymo.args(["run", "--no-sample", "-o", "run.kymo", "--", "./app"]);
         succeed(&mut as_rank(kymo, 1, rank, ranks.len() as u32));
@@ -37,7 +47,10 @@ fn collectives_are_matched_though_each_rank_has_pointers_of_its_own() {
     };
     // The split's keys reverse the order of ranks 1 and 2, and rank 0 stays out of it.
     let ranks = [
-        format!("CommInitRank:10:first:0:3 CommSplit:10:0:-1:0 {} Send:10:100:2", world(10)),
+        format!(
+            "CommInitRank:10:first:0:3 CommSplit:10:0:-1:0 {} Send:10:100:2",
+            world(10)
+        ),
         format!(
             "CommInitRank:20:first:1:3 CommSplit:20:21:4:9 AllGather:21:4 {} Send:21:7:0",
             world(20)
@@ -49,12 +62,21 @@ fn collectives_are_matched_though_each_rank_has_pointers_of_its_own() {
     ];
     let recorded = job(&folder, &ranks.each_ref().map(String::as_str));
     assert_eq!(matches(&recorded), ["2|1|1|1|1", "3|3|3|1|1"]);
-    assert_eq!(recorded.rows("communicators", &["conflicting"]), ["false", "false"]);
+    assert_eq!(
+        recorded.rows("communicators", &["conflicting"]),
+        ["false", "false"]
+    );
     // The elements are floats.
-    assert_eq!(recorded.rows("communication", &["from", "to", "bytes"]), ["0|2|400", "1|2|28"]);
+    assert_eq!(
+        recorded.rows("communication", &["from", "to", "bytes"]),
+        ["0|2|400", "1|2|28"]
+    );
     for communicator in recorded.list("communicators") {
         for member in communicator["members"].as_array().unwrap() {
-            assert_eq!(member["last_finished"], communicator["collectives"], "{member}");
+            assert_eq!(
+                member["last_finished"], communicator["collectives"],
+                "{member}"
+            );
         }
     }
     recorded.assert_no_gap("RCCL");
@@ -66,7 +88,10 @@ fn a_rank_that_skips_or_changes_a_collective_shows() {
     let first = "CommInitRank:1:id:0:2 AllReduce:1:8 Reduce:1:8:0";
     let skips = job(&folder, &[first, "CommInitRank:1:id:1:2 AllReduce:1:8"]);
     assert_eq!(matches(&skips), ["2|2|1|0|0"]);
-    let other_root = job(&folder, &[first, "CommInitRank:1:id:1:2 AllReduce:1:8 Reduce:1:8:1"]);
+    let other_root = job(
+        &folder,
+        &[first, "CommInitRank:1:id:1:2 AllReduce:1:8 Reduce:1:8:1"],
+    );
     assert_eq!(other_root.rows("communicators", &["conflicting"]), ["true"]);
 }
 
@@ -85,9 +110,15 @@ fn communicators_are_told_apart_however_they_are_made() {
             &["1|1|1|0|0", "1|1|1|0|0"],
         ),
         // A split that does not block gives its pointer later.
-        ("CommInitRank:1:a:0:1 CommSplit:1:0:0:0 AllReduce:2:8", &["1|1|1|0|0"]),
+        (
+            "CommInitRank:1:a:0:1 CommSplit:1:0:0:0 AllReduce:2:8",
+            &["1|1|1|0|0"],
+        ),
         // One process has both ranks.
-        ("CommInitAll:1:2 AllReduce:1:8 AllReduce:2:8", &["2|1|1|0|0"]),
+        (
+            "CommInitAll:1:2 AllReduce:1:8 AllReduce:2:8",
+            &["2|1|1|0|0"],
+        ),
     ] {
         assert_eq!(matches(&job(&folder, &[calls])), expected, "{calls}");
     }

@@ -19,7 +19,12 @@ fn has_printed(recorded: &Recorded, line: &str) -> bool {
 fn a_tool_that_loads_before_the_first_gpu_call_is_configured() {
     let folder = folder(&[MACHINE, TWO_DISPATCHES].concat());
     build_library(&folder, "libtool.so", OTHER_TOOL);
-    let recorded = take_steps(&folder, &[], &[], "load-kernels dlopen libtool.so hip hsa play");
+    let recorded = take_steps(
+        &folder,
+        &[],
+        &[],
+        "load-kernels dlopen libtool.so hip hsa play",
+    );
     let expected = "the other tool is configured\nthe SDK has HIP's compiler table\ndone\n";
     assert_eq!(text(&recorded.output.stdout), expected);
     assert_eq!(recorded.rows("kernels", &["calls"]), ["2"]);
@@ -55,8 +60,16 @@ fn an_sdk_that_lacks_a_library_is_a_gap_that_names_it() {
     recorded.assert_gap("librocprofiler-sdk does not load (libamd_comgr.so: ");
     recorded.assert_no_gap("was not found");
 
-    let doctor = folder.command(&KYMO_ON_STAND_IN).arg("doctor").output().unwrap();
-    assert!(text(&doctor.stdout).contains("libamd_comgr.so: "), "{}", text(&doctor.stdout));
+    let doctor = folder
+        .command(&KYMO_ON_STAND_IN)
+        .arg("doctor")
+        .output()
+        .unwrap();
+    assert!(
+        text(&doctor.stdout).contains("libamd_comgr.so: "),
+        "{}",
+        text(&doctor.stdout)
+    );
 }
 
 #[test]
@@ -70,13 +83,20 @@ fn a_python_package_gets_its_own_sdk_and_never_the_systems() {
     assert!(recorded.list("kernels").is_empty());
 
     folder.shell("mv librocprofiler-sdk.so.1 site-packages/torch/lib/librocprofiler-sdk.so");
-    assert_eq!(take_steps(&folder, &[], &[], &steps).rows("kernels", &["calls"]), ["2"]);
+    assert_eq!(
+        take_steps(&folder, &[], &[], &steps).rows("kernels", &["calls"]),
+        ["2"]
+    );
 }
 
 #[test]
 fn a_runtime_that_starts_without_telling_the_sdk_is_a_gap() {
     let folder = folder(MACHINE);
-    build_library(&folder, "libhsa-runtime64.so", "int hsa_init(void) { return 0; }");
+    build_library(
+        &folder,
+        "libhsa-runtime64.so",
+        "int hsa_init(void) { return 0; }",
+    );
     let compiler = "cc -pthread -Wl,--no-as-needed -L. -lhsa-runtime64";
     folder.compile(compiler, "rocm_program.c", "app");
     let gap = "did not announce itself to rocprofiler-sdk";

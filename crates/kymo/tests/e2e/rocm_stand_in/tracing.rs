@@ -21,7 +21,10 @@ fn unified_memory_is_a_gap_where_the_sdk_would_abort_over_it() {
     let old_sdk = folder_with_sdk(10201, &script);
     let no_device = folder_with_sdk(10202, &script);
     no_device.shell("rm dev/kfd");
-    for (folder, gap) in [(old_sdk, "before 1.2.2"), (no_device, "/dev/kfd does not open")] {
+    for (folder, gap) in [
+        (old_sdk, "before 1.2.2"),
+        (no_device, "/dev/kfd does not open"),
+    ] {
         let recorded = take_steps(&folder, &["HSA_XNACK=1"], &[], "");
         recorded.assert_gap(gap);
         assert_eq!(recorded.rows("kernels", &["calls"]), ["2"]);
@@ -68,8 +71,14 @@ fn an_allocation_that_fails_takes_no_memory() {
 allocation|2|3000|4000|MEMORY_ALLOCATION_ALLOCATE|72|0|1000000000000"
     ));
     let recorded = play(&folder, &[]);
-    assert_eq!(recorded.named("counters", "gpu_memory_in_use [0]")["max"], 8192.0);
-    assert_eq!(recorded.rows("allocations", &["calls", "bytes"]), ["1|8192"]);
+    assert_eq!(
+        recorded.named("counters", "gpu_memory_in_use [0]")["max"],
+        8192.0
+    );
+    assert_eq!(
+        recorded.rows("allocations", &["calls", "bytes"]),
+        ["1|8192"]
+    );
 }
 
 #[test]

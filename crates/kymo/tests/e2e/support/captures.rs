@@ -42,15 +42,26 @@ impl Context for Replay {
     }
 
     fn thread(&mut self, tid: u32, start: u64) -> ThreadId {
-        let thread = Thread { tid, start, ..Thread::default() };
-        *self.threads.entry(tid).or_insert_with(|| self.part.add_thread(&thread))
+        let thread = Thread {
+            tid,
+            start,
+            ..Thread::default()
+        };
+        *self
+            .threads
+            .entry(tid)
+            .or_insert_with(|| self.part.add_thread(&thread))
     }
 }
 
 pub fn captured(name: &str) -> Vec<u8> {
-    let (path, mut bytes) =
-        (repository(&format!("crates/kymo/tests/captures/{name}.gz")), Vec::new());
-    flate2::read::GzDecoder::new(File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+    let (path, mut bytes) = (
+        repository(&format!("crates/kymo/tests/captures/{name}.gz")),
+        Vec::new(),
+    );
+    flate2::read::GzDecoder::new(File::open(path).unwrap())
+        .read_to_end(&mut bytes)
+        .unwrap();
     bytes
 }
 
@@ -60,13 +71,22 @@ pub fn replay<'a>(
     name: &str,
     change: impl FnOnce(&mut Vec<u8>),
 ) -> Recorded<'a> {
-    Capture { name, counters: &[], ticks_per_micro: 1000 }.replay_changed(folder, change)
+    Capture {
+        name,
+        counters: &[],
+        ticks_per_micro: 1000,
+    }
+    .replay_changed(folder, change)
 }
 
 impl<'a> Capture<'a> {
     /// One whose durations are true, as its clock's rate is known.
     pub fn timed(name: &'a str, counters: &'a [&'a str]) -> Self {
-        Self { name, counters, ticks_per_micro: 2000 }
+        Self {
+            name,
+            counters,
+            ticks_per_micro: 2000,
+        }
     }
 
     pub fn replay(self, folder: &Folder) -> Recorded<'_> {
@@ -74,7 +94,11 @@ impl<'a> Capture<'a> {
     }
 
     fn replay_changed(self, folder: &Folder, change: impl FnOnce(&mut Vec<u8>)) -> Recorded<'_> {
-        let Self { name, counters, ticks_per_micro } = self;
+        let Self {
+            name,
+            counters,
+            ticks_per_micro,
+        } = self;
         let mut bytes = captured(name);
         change(&mut bytes);
 
@@ -82,16 +106,28 @@ impl<'a> Capture<'a> {
         destination.commit().unwrap();
         let mut part =
             PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
-        let process = Process { pid: 7, name: name.into(), ..Process::default() };
+        let process = Process {
+            pid: 7,
+            name: name.into(),
+            ..Process::default()
+        };
         let (mut decoder, mut copies) =
             (Decoder::new(part.add_process(&process)), Copies::default());
         if !counters.is_empty() {
             let names = Vec::from_iter(counters.iter().map(|it| it.to_string()));
-            let formulas =
-                Formulas::new(&names, &Definitions::shipped().unwrap(), &["GH100", "nvidia"]);
+            let formulas = Formulas::new(
+                &names,
+                &Definitions::shipped().unwrap(),
+                &["GH100", "nvidia"],
+            );
             decoder.derive(formulas.unwrap().into());
         }
-        let mut replay = Replay { ticks_per_micro, latest: 0, part, threads: HashMap::new() };
+        let mut replay = Replay {
+            ticks_per_micro,
+            latest: 0,
+            part,
+            threads: HashMap::new(),
+        };
         let mut flushed = 0;
         for (message, payload) in capture::decode(&bytes) {
             copies.take(message, payload);

@@ -7,9 +7,15 @@ pub const ON_STAND_INS: [&str; 3] = ["env", "LD_LIBRARY_PATH=.", KYMO];
 impl Folder {
     /// `gpu_program.c` as `./app`, built with the headers of this major version of CUDA.
     pub fn with_stand_ins(version: u32) -> Self {
-        let (folder, compiler) =
-            (Self::new(), format!("cc -O1 -g -I{}", tool(&format!("cuda{version}"))));
-        folder.compile(&format!("{compiler} -shared -fPIC"), "cupti_stand_in.c", "libcupti.so.13");
+        let (folder, compiler) = (
+            Self::new(),
+            format!("cc -O1 -g -I{}", tool(&format!("cuda{version}"))),
+        );
+        folder.compile(
+            &format!("{compiler} -shared -fPIC"),
+            "cupti_stand_in.c",
+            "libcupti.so.13",
+        );
         folder.compile("cc -shared -fPIC", "nvml_stand_in.c", "libnvidia-ml.so.1");
         folder.compile(
             &format!("{compiler} -Wl,--no-as-needed libcupti.so.13"),
@@ -42,6 +48,8 @@ impl Recorded<'_> {
     /// The stacks of launches from `main` on, with their counts.
     pub fn launch_stacks(&self) -> Vec<String> {
         let rows = self.rows("gpu_by_stack", &["stack", "count"]);
-        rows.iter().map(|it| it.split_once(";main;").map_or(&**it, |it| it.1).into()).collect()
+        rows.iter()
+            .map(|it| it.split_once(";main;").map_or(&**it, |it| it.1).into())
+            .collect()
     }
 }

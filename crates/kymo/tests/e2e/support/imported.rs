@@ -10,9 +10,16 @@ pub fn amd_file(path: &str) -> Option<String> {
 impl Folder {
     /// Imports into `run.kymo`, which must succeed.
     pub fn import(&self, arguments: &[&str]) -> Recorded<'_> {
-        let output =
-            self.kymo(&["import", "-o", "run.kymo", "--force"]).args(arguments).output().unwrap();
-        assert!(output.status.success(), "{arguments:?}: {}", text(&output.stderr));
+        let output = self
+            .kymo(&["import", "-o", "run.kymo", "--force"])
+            .args(arguments)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{arguments:?}: {}",
+            text(&output.stderr)
+        );
         Recorded::new(self, output)
     }
 
@@ -25,7 +32,10 @@ impl Folder {
     /// The rows of queries by SQLite's own shell, which leaves the database as it is.
     pub fn query(&self, database: &str, queries: &[&str]) -> Vec<String> {
         let mut shell = self.command(&["sqlite3", &format!("file:{database}?immutable=1")]);
-        succeed(shell.args(queries)).lines().map(Into::into).collect()
+        succeed(shell.args(queries))
+            .lines()
+            .map(Into::into)
+            .collect()
     }
 
     /// The same for a CSV file, as the table `t`.

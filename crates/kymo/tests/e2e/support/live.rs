@@ -24,7 +24,13 @@ impl<'a> Live<'a> {
             .stderr(Stdio::piped());
         let mut kymo = command.spawn().unwrap();
         let lines = BufReader::new(kymo.stdout.take().unwrap()).lines();
-        let mut live = Self { folder, recorder: kymo.id() as i32, kymo, lines, program: 0 };
+        let mut live = Self {
+            folder,
+            recorder: kymo.id() as i32,
+            kymo,
+            lines,
+            program: 0,
+        };
         live.program = live.work(0).parse().unwrap();
         live
     }
@@ -48,6 +54,9 @@ impl<'a> Live<'a> {
     /// Ends the input, and returns the rest of the output with the run.
     pub fn finish(self) -> (Vec<String>, Recorded<'a>) {
         let output = self.kymo.wait_with_output().unwrap();
-        (self.lines.map(Result::unwrap).collect(), Recorded::new(self.folder, output))
+        (
+            self.lines.map(Result::unwrap).collect(),
+            Recorded::new(self.folder, output),
+        )
     }
 }

@@ -39,7 +39,10 @@ pub fn repository(path: &str) -> String {
 /// Something that `scripts/setup` installs.
 pub fn tool(name: &str) -> String {
     let path = repository(&format!("target/tools/{name}"));
-    assert!(Path::new(&path).exists(), "{name} is missing: run scripts/setup");
+    assert!(
+        Path::new(&path).exists(),
+        "{name} is missing: run scripts/setup"
+    );
     path
 }
 
@@ -47,7 +50,10 @@ pub fn tool(name: &str) -> String {
 pub fn shared_data(path: &str) -> Option<PathBuf> {
     let path = PathBuf::from(repository("../shared/data")).join(path);
     if !path.exists() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{path:?} is missing");
+        assert!(
+            std::env::var("CI").as_deref() != Ok("true"),
+            "{path:?} is missing"
+        );
         eprintln!("skipped: {path:?} is missing");
     }
     path.exists().then_some(path)
@@ -59,7 +65,9 @@ pub fn text(bytes: &[u8]) -> String {
 
 /// The output of a command that must succeed.
 pub fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(
         output.status.success(),
         "{command:?}: {}{}",
@@ -72,13 +80,20 @@ pub fn succeed(command: &mut Command) -> String {
 /// An exit status as a shell gives it.
 pub fn status(output: &Output) -> i32 {
     use std::os::unix::process::ExitStatusExt;
-    output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap())
+    output
+        .status
+        .code()
+        .unwrap_or_else(|| 128 + output.status.signal().unwrap())
 }
 
 pub fn assert_refused(folder: &Folder, arguments: &[&str], code: i32, words: &[&str]) {
     let output = folder.kymo(arguments).output().unwrap();
     let message = text(&output.stderr);
-    assert_eq!((status(&output), &*text(&output.stdout)), (code, ""), "{arguments:?}: {message}");
+    assert_eq!(
+        (status(&output), &*text(&output.stdout)),
+        (code, ""),
+        "{arguments:?}: {message}"
+    );
     assert_eq!(message.matches("error:").count(), 1, "{message}");
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
@@ -102,7 +117,10 @@ impl Folder {
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+            .args(&words[1..])
+            .current_dir(self.0.path())
+            .stdin(Stdio::null());
         command
     }
 
@@ -153,7 +171,12 @@ impl Folder {
     pub fn unprivileged(&self) -> Vec<&'static str> {
         std::fs::copy(KYMO, self.path("kymo")).unwrap();
         let is_root = self.shell("chmod 777 .; id -u") == "0\n";
-        let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+        let nobody = [
+            "setpriv",
+            "--reuid=65534",
+            "--regid=65534",
+            "--clear-groups",
+        ];
         nobody
             .into_iter()
             .filter(|_| is_root)
@@ -163,9 +186,20 @@ impl Folder {
 
     /// Records with `kymo`, which are the words that start it. The command must succeed.
     pub fn record_by(&self, kymo: &[&str], options: &[&str], command: &[&str]) -> Recorded<'_> {
-        let words = [kymo, &["run", "-o", "run.kymo", "--force"], options, &["--"], command];
+        let words = [
+            kymo,
+            &["run", "-o", "run.kymo", "--force"],
+            options,
+            &["--"],
+            command,
+        ];
         let output = self.command(&words.concat()).output().unwrap();
-        assert!(output.status.success(), "{}{}", text(&output.stdout), text(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}{}",
+            text(&output.stdout),
+            text(&output.stderr)
+        );
         Recorded::new(self, output)
     }
 
@@ -176,7 +210,10 @@ impl Folder {
 
     /// Rewrites `input` as `output`.
     pub fn instrument(&self, input: &str, output: &str, options: &[&str]) {
-        succeed(self.kymo(&["instrument", input, "-o", output, "--force"]).args(options));
+        succeed(
+            self.kymo(&["instrument", input, "-o", output, "--force"])
+                .args(options),
+        );
     }
 
     /// The words that run Kymo in a stand-in for a sandbox that refuses one system call.
@@ -196,7 +233,15 @@ impl Folder {
 
     /// `kymo run` into `run.kymo`.
     pub fn recording(&self, options: &[&str], command: &[&str]) -> Command {
-        self.kymo(&[&["run", "-o", "run.kymo", "--force"], options, &["--"], command].concat())
+        self.kymo(
+            &[
+                &["run", "-o", "run.kymo", "--force"],
+                options,
+                &["--"],
+                command,
+            ]
+            .concat(),
+        )
     }
 
     pub fn record(&self, options: &[&str], command: &[&str]) -> Recorded<'_> {
@@ -207,7 +252,11 @@ impl Folder {
     pub fn record_unchanged(&self, options: &[&str], command: &[&str]) -> Recorded<'_> {
         let alone = self.command(command).output().unwrap();
         let recorded = self.record(options, command);
-        assert_eq!(text(&recorded.output.stdout), text(&alone.stdout), "{command:?}");
+        assert_eq!(
+            text(&recorded.output.stdout),
+            text(&alone.stdout),
+            "{command:?}"
+        );
         assert_eq!(
             status(&recorded.output),
             status(&alone),

@@ -51,7 +51,10 @@ impl Mpi {
     pub fn launch(self, folder: &Folder, ranks: u32, command: &[&str]) -> Command {
         let launcher = self.launcher(ranks);
         folder.command(&Vec::from_iter(
-            launcher.iter().map(|it| &**it).chain(command.iter().copied()),
+            launcher
+                .iter()
+                .map(|it| &**it)
+                .chain(command.iter().copied()),
         ))
     }
 
@@ -63,8 +66,13 @@ impl Mpi {
         options: &[&str],
         command: &[&str],
     ) -> Recorded<'a> {
-        let words =
-            [&[KYMO, "run", "-o", "run.kymo", "--force"], options, &["--"], command].concat();
+        let words = [
+            &[KYMO, "run", "-o", "run.kymo", "--force"],
+            options,
+            &["--"],
+            command,
+        ]
+        .concat();
         let output = self.launch(folder, ranks, &words).output().unwrap();
         assert!(
             output.status.success(),
@@ -78,7 +86,12 @@ impl Mpi {
 
 /// Gives a command the variables that Slurm's `srun` would.
 pub fn as_rank(mut command: Command, job: u32, rank: u32, ranks: u32) -> Command {
-    let variables = [("JOB_ID", job), ("STEP_ID", 0), ("PROCID", rank), ("STEP_NUM_TASKS", ranks)];
+    let variables = [
+        ("JOB_ID", job),
+        ("STEP_ID", 0),
+        ("PROCID", rank),
+        ("STEP_NUM_TASKS", ranks),
+    ];
     command.envs(variables.map(|(name, value)| (format!("SLURM_{name}"), value.to_string())));
     command
 }

@@ -7,7 +7,10 @@ pub fn conda_python(version: &str) -> Option<String> {
     let path = repository(&format!("target/tools/pythons/{version}/bin/python"));
     let exists = std::path::Path::new(&path).exists();
     if !exists {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{path} is missing");
+        assert!(
+            std::env::var("CI").as_deref() != Ok("true"),
+            "{path} is missing"
+        );
         eprintln!("skipped: {path} is missing");
     }
     exists.then_some(path)
@@ -17,7 +20,9 @@ pub fn conda_python(version: &str) -> Option<String> {
 pub fn pythons() -> impl Iterator<Item = String> {
     let versions = std::env::var("KYMO_PYTHONS").unwrap_or("3.9 3.12 3.14t 3.15".into());
     let all = Vec::from_iter(versions.split(' ').filter_map(conda_python));
-    all.into_iter().chain([tool("python")]).inspect(|it| eprintln!("with {it}"))
+    all.into_iter()
+        .chain([tool("python")])
+        .inspect(|it| eprintln!("with {it}"))
 }
 
 /// The interpreters that have gevent: conda-forge's, and of them only the ones with the GIL.

@@ -17,8 +17,15 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
     let (own, launch) = (&source.parts[0], source.parts[0].launch.clone().unwrap());
     let destination = Destination::joining(run, (launch.id, rank), false).unwrap();
     let Anchor { time, wall, ticks } = own.anchor;
-    let anchor = Anchor { time: clock(time), wall: wall - time + clock(time), ticks };
-    let host = Host { name: format!("made-up-{rank}"), ..source.hosts[0].clone() };
+    let anchor = Anchor {
+        time: clock(time),
+        wall: wall - time + clock(time),
+        ticks,
+    };
+    let host = Host {
+        name: format!("made-up-{rank}"),
+        ..source.hosts[0].clone()
+    };
     let mut part = PartWriter::create(&destination, host, anchor, u64::MAX).unwrap();
     part.launch(launch);
     for it in &source.processes {
@@ -30,16 +37,38 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
         });
     }
     let streams = Vec::from_iter(source.threads.iter().map(|it| {
-        let thread = Thread { start: clock(it.start), end: it.end.map(&clock), ..it.clone() };
+        let thread = Thread {
+            start: clock(it.start),
+            end: it.end.map(&clock),
+            ..it.clone()
+        };
         RegionStream::new(part.add_thread(&thread), thread.start)
     }));
     for it in &own.meetings {
-        part.meeting(Meeting { arrived: it.arrived.map(&clock), left: it.left.map(&clock), ..*it });
+        part.meeting(Meeting {
+            arrived: it.arrived.map(&clock),
+            left: it.left.map(&clock),
+            ..*it
+        });
     }
-    let names = source.names.iter().map(|it| part.name(it.category, &it.text)).collect();
-    let mut copier = Copier { part, names, streams, clock };
-    source.replay(Window::ALL, &mut copier, &mut |_| ()).unwrap();
-    copier.streams.iter_mut().for_each(|it| it.flush(&mut copier.part));
+    let names = source
+        .names
+        .iter()
+        .map(|it| part.name(it.category, &it.text))
+        .collect();
+    let mut copier = Copier {
+        part,
+        names,
+        streams,
+        clock,
+    };
+    source
+        .replay(Window::ALL, &mut copier, &mut |_| ())
+        .unwrap();
+    copier
+        .streams
+        .iter_mut()
+        .for_each(|it| it.flush(&mut copier.part));
     copier.part.close(anchor).unwrap();
 }
 

@@ -18,7 +18,11 @@ impl<'a> Recorded<'a> {
     pub fn new(folder: &'a Folder, output: Output) -> Self {
         assert!(folder.path("run.kymo").exists(), "{}", text(&output.stderr));
         let report = succeed(&mut folder.kymo(&["report", "run.kymo", "--json"]));
-        Self { folder, output, report: serde_json::from_str(&report).unwrap() }
+        Self {
+            folder,
+            output,
+            report: serde_json::from_str(&report).unwrap(),
+        }
     }
 
     pub fn list(&self, key: &str) -> &[Value] {
@@ -37,7 +41,10 @@ impl<'a> Recorded<'a> {
 
     /// In order of name.
     pub fn region_names(&self) -> Vec<&str> {
-        let names = self.list("regions").iter().map(|it| it["name"].as_str().unwrap());
+        let names = self
+            .list("regions")
+            .iter()
+            .map(|it| it["name"].as_str().unwrap());
         names.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -53,11 +60,17 @@ impl<'a> Recorded<'a> {
     }
 
     fn has_gap(&self, words: &str) -> bool {
-        self.list("gaps").iter().any(|gap| gap.as_str().unwrap().contains(words))
+        self.list("gaps")
+            .iter()
+            .any(|gap| gap.as_str().unwrap().contains(words))
     }
 
     pub fn assert_gap(&self, words: &str) {
-        assert!(self.has_gap(words), "no {words:?} in {:#}", self.report["gaps"]);
+        assert!(
+            self.has_gap(words),
+            "no {words:?} in {:#}",
+            self.report["gaps"]
+        );
     }
 
     pub fn assert_no_gap(&self, words: &str) {
@@ -67,12 +80,21 @@ impl<'a> Recorded<'a> {
     /// Checks that the run is whole, and agrees with each "calls NAME N" that was printed.
     pub fn assert_counts(&self) {
         let (stderr, mut expected) = (text(&self.output.stderr), BTreeMap::new());
-        for line in stderr.lines().filter_map(|line| line.strip_prefix("calls ")) {
+        for line in stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("calls "))
+        {
             let (name, calls) = line.split_once(' ').unwrap();
             *expected.entry(name).or_default() += calls.parse::<u64>().unwrap();
         }
-        assert!(expected.values().any(|calls| *calls > 0), "the program counted nothing: {stderr}");
-        let found: BTreeMap<_, _> = expected.keys().map(|name| (*name, self.calls(name))).collect();
+        assert!(
+            expected.values().any(|calls| *calls > 0),
+            "the program counted nothing: {stderr}"
+        );
+        let found: BTreeMap<_, _> = expected
+            .keys()
+            .map(|name| (*name, self.calls(name)))
+            .collect();
         assert_eq!(found, expected, "{stderr}");
         assert_eq!(
             (&self.report["complete"], &self.report["lost_events"]),
@@ -85,13 +107,19 @@ impl<'a> Recorded<'a> {
         let (mut expected, path) = (BTreeMap::<_, u64>::new(), self.folder.path("tallies"));
         let tallies = std::fs::read_to_string(&path).unwrap();
         for line in tallies.lines() {
-            let [key, name, number] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+            let [key, name, number] = Vec::from_iter(line.split(' '))[..] else {
+                panic!("{line}")
+            };
             *expected.entry((name, key)).or_default() += number.parse::<u64>().unwrap();
         }
         let found = expected
             .iter()
             .map(|(&(name, key), wanted)| (name, key, *wanted, self.region(name, key)));
-        assert_eq!(Vec::from_iter(found.filter(|it| it.2 != it.3)), [], "expected, and found");
+        assert_eq!(
+            Vec::from_iter(found.filter(|it| it.2 != it.3)),
+            [],
+            "expected, and found"
+        );
         assert!(
             expected.len() > 4
                 && self.report["complete"] == true
@@ -102,13 +130,21 @@ impl<'a> Recorded<'a> {
 
     /// Checks that coverage counts each function's calls as tracing does.
     pub fn assert_counts_are_covered(&self) {
-        let (run, mut counts) =
-            (Run::open(&[self.folder.path("run.kymo")]).unwrap(), BTreeMap::new());
+        let (run, mut counts) = (
+            Run::open(&[self.folder.path("run.kymo")]).unwrap(),
+            BTreeMap::new(),
+        );
         for point in run.points.iter().filter(|it| !it.is_block) {
             *counts.entry(run.text(point.function)).or_default() += point.count;
         }
         assert!(run.points.iter().any(|it| it.is_block && it.count > 0));
-        assert_eq!(counts, counts.keys().map(|name| (*name, self.calls(name))).collect());
+        assert_eq!(
+            counts,
+            counts
+                .keys()
+                .map(|name| (*name, self.calls(name)))
+                .collect()
+        );
     }
 
     /// The nesting of all regions.
@@ -121,15 +157,22 @@ impl<'a> Recorded<'a> {
     }
 
     pub fn export(&self, format: &str, options: &[&str]) -> &'static str {
-        let words = ["export", "run.kymo", "--format", format, "-o", "exported", "--force"];
+        let words = [
+            "export", "run.kymo", "--format", format, "-o", "exported", "--force",
+        ];
         succeed(self.folder.kymo(&words).args(options));
         "exported"
     }
 
     /// The rows of queries on the rocpd export, by SQLite's own shell.
     pub fn rocpd(&self, options: &[&str], queries: &[&str]) -> Vec<String> {
-        let mut shell = self.folder.command(&["sqlite3", self.export("rocpd", options)]);
-        succeed(shell.args(queries)).lines().map(Into::into).collect()
+        let mut shell = self
+            .folder
+            .command(&["sqlite3", self.export("rocpd", options)]);
+        succeed(shell.args(queries))
+            .lines()
+            .map(Into::into)
+            .collect()
     }
 
     /// The rows of queries on the Perfetto export, by Perfetto's own engine, which must not complain.
@@ -141,9 +184,13 @@ impl<'a> Recorded<'a> {
         let complaints =
             "SELECT 'complaint', name, value FROM stats WHERE severity != 'info' AND value > 0
             UNION ALL SELECT 'complaint', name, dur FROM slice WHERE dur < 0";
-        let (python, script) = (tool("venv/bin/python"), repository("scripts/perfetto_query.py"));
+        let (python, script) = (
+            tool("venv/bin/python"),
+            repository("scripts/perfetto_query.py"),
+        );
         let mut engine =
-            self.folder.command(&[&python, &script, self.export(format, options), complaints]);
+            self.folder
+                .command(&[&python, &script, self.export(format, options), complaints]);
         let rows = succeed(engine.args(queries));
         assert!(!rows.contains("complaint|"), "{rows}");
         rows.lines().map(Into::into).collect()
@@ -160,7 +207,10 @@ pub struct Nesting {
 impl Nesting {
     /// The regions directly inside which `name` occurs, in order of name.
     pub fn callers(&self, name: &str) -> Vec<&str> {
-        let calls = self.calls.iter().filter(|(callee, _)| self.names[*callee as usize] == name);
+        let calls = self
+            .calls
+            .iter()
+            .filter(|(callee, _)| self.names[*callee as usize] == name);
         let callers = calls.map(|(_, caller)| caller.map_or("", |it| &self.names[it as usize]));
         callers.collect::<BTreeSet<_>>().into_iter().collect()
     }

@@ -26,7 +26,10 @@ impl Synthetic {
     pub fn record(folder: &Folder, fill: impl FnOnce(&mut Self)) -> Recorded<'_> {
         let (destination, anchor) = (
             Destination::at(&folder.path("run.kymo"), true).unwrap(),
-            Anchor { time: START, ..Anchor::default() },
+            Anchor {
+                time: START,
+                ..Anchor::default()
+            },
         );
         destination.commit().unwrap();
         let mut part = PartWriter::create(&destination, Host::default(), anchor, u64::MAX).unwrap();
@@ -36,12 +39,25 @@ impl Synthetic {
             start: START,
             ..Process::default()
         });
-        part.add_thread(&Thread { tid: 7, start: START, ..Thread::default() });
+        part.add_thread(&Thread {
+            tid: 7,
+            start: START,
+            ..Thread::default()
+        });
         part.device(Device::default());
-        let (regions, gpu, observations) =
-            (RegionStream::new(0, START), GpuStream::new(0), Default::default());
-        let mut own =
-            Self { part, regions, gpu, observations, correlation: 0, locations: Vec::new() };
+        let (regions, gpu, observations) = (
+            RegionStream::new(0, START),
+            GpuStream::new(0),
+            Default::default(),
+        );
+        let mut own = Self {
+            part,
+            regions,
+            gpu,
+            observations,
+            correlation: 0,
+            locations: Vec::new(),
+        };
         fill(&mut own);
         own.regions.flush(&mut own.part);
         own.gpu.flush(&mut own.part);
@@ -59,7 +75,11 @@ impl Synthetic {
     /// What the probes of functions add inside a call, and around it.
     pub fn probe_cost(&mut self, micros: [u64; 2]) {
         let [inside_ps, around_ps] = micros.map(|micros| micros * 1_000_000);
-        self.part.probe_cost(ProbeCost { category: Category::Host, inside_ps, around_ps });
+        self.part.probe_cost(ProbeCost {
+            category: Category::Host,
+            inside_ps,
+            around_ps,
+        });
     }
 
     pub fn region(&mut self, name: &str, times: [u64; 2], inside: impl FnOnce(&mut Self)) {
@@ -78,10 +98,19 @@ impl Synthetic {
             self.locations.push(name.into());
             self.locations.len() - 1
         });
-        let stack = Stack { callers: None, leaf: leaf as LocationId };
-        let sample =
-            Sample { thread: 0, time: time(micros), weight: 1_000_000, stack, is_truncated: false };
-        self.observations.push(Observation::Sample(sample), &mut self.part);
+        let stack = Stack {
+            callers: None,
+            leaf: leaf as LocationId,
+        };
+        let sample = Sample {
+            thread: 0,
+            time: time(micros),
+            weight: 1_000_000,
+            stack,
+            is_truncated: false,
+        };
+        self.observations
+            .push(Observation::Sample(sample), &mut self.part);
     }
 
     fn span(
@@ -90,15 +119,21 @@ impl Synthetic {
         [start, end]: [u64; 2],
         inside: impl FnOnce(&mut Self),
     ) {
-        self.regions.enter(time(start), self.part.name(category, name), true, 0);
+        self.regions
+            .enter(time(start), self.part.name(category, name), true, 0);
         inside(self);
         self.regions.exit(time(end), Ending::Returned);
         self.regions.flush_if_full(&mut self.part);
     }
 
     fn push(&mut self, (category, name): (Category, &str), [start, end]: [u64; 2], work: Work) {
-        let (name, origin) =
-            (self.part.name(category, name), Origin { thread: Some(0), ..Origin::default() });
+        let (name, origin) = (
+            self.part.name(category, name),
+            Origin {
+                thread: Some(0),
+                ..Origin::default()
+            },
+        );
         self.gpu.push(
             &GpuEvent {
                 name,
@@ -123,7 +158,10 @@ impl Synthetic {
         self.push(
             (Category::CudaKernelDispatch, name),
             times,
-            Work::Dispatch(Dispatch { stream, ..Dispatch::default() }),
+            Work::Dispatch(Dispatch {
+                stream,
+                ..Dispatch::default()
+            }),
         );
     }
 
@@ -137,7 +175,11 @@ impl Synthetic {
             bytes,
             is_pageable,
         };
-        self.push((Category::CudaMemoryCopy, copy.name()), times, Work::Copy(copy));
+        self.push(
+            (Category::CudaMemoryCopy, copy.name()),
+            times,
+            Work::Copy(copy),
+        );
     }
 
     pub fn reading(&mut self, name: &str, micros: u64, value: f64) {

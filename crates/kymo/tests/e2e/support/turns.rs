@@ -22,7 +22,9 @@ pub(super) fn share_cpus() {
 /// mislead, and for those that would starve their neighbour.
 pub fn take_all_cpus() {
     HOLD.take();
-    HOLD.set(Some(Box::new(CPUS.write().unwrap_or_else(PoisonError::into_inner))));
+    HOLD.set(Some(Box::new(
+        CPUS.write().unwrap_or_else(PoisonError::into_inner),
+    )));
 }
 
 /// Ranks spin while they wait, so jobs take turns.
