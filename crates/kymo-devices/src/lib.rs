@@ -1,0 +1,1 @@
+//! Reads GPUs from outside the program: metrics, counter catalogs and disassembly.

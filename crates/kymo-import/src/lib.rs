@@ -1,0 +1,1 @@
+//! Reads the traces of other tools into a run.

@@ -1,0 +1,1 @@
+//! Safe access to /proc, perf events, ptrace, namespaces and clocks.

@@ -1,0 +1,1 @@
+//! The stable JSON of reports, and the text that is rendered from it.

@@ -1,0 +1,1 @@
+//! Samples the stacks and states of threads, native and Python.
