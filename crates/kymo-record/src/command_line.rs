@@ -2,7 +2,7 @@
 
 use kymo_abi::handshake::MAX_ARGUMENT_BYTES;
 
-use crate::proc;
+use kymo_linux::proc;
 
 /// The last argument of a command whose end could not be read.
 const CUT_MARK: &str = "[cut]";

@@ -11,8 +11,11 @@ use std::time::Duration;
 use kymo_abi::handshake::{RECORDER_VARIABLE, Step};
 use kymo_store::Destination;
 
+use crate::Error;
+use crate::Output;
 use crate::joining::{receive, send};
-use crate::{Error, Output, clock, proc};
+use kymo_linux::clock;
+use kymo_linux::proc;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -50,3 +50,9 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] kymo_store::Error),
 }
+
+impl From<kymo_linux::namespaces::ForeignProc> for Error {
+    fn from(_: kymo_linux::namespaces::ForeignProc) -> Self {
+        Self::ForeignProc
+    }
+}

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::proc::{self, Stat};
 use crate::target::is_gone;
+use kymo_linux::proc::{self, Stat};
 
 const FILE: &str = "recorder";
 const START_TIME_FIELD: usize = 22;

@@ -42,7 +42,7 @@ impl Losses {
                  cost microseconds. Counts are exact; for true times, trace fewer functions".into(),
             Notice::NoCounter => format!(
                 "Some threads' regions lack an event of --region-metrics: {}",
-                crate::perf::explain(&std::io::Error::from_raw_os_error(number as i32))
+                kymo_linux::perf::explain(&std::io::Error::from_raw_os_error(number as i32))
             ),
             Notice::CuptiMissing => "GPU work is not recorded: libcupti was not found. Install the CUDA toolkit \
                  or nvidia-cuda-cupti, of no later major version than the driver's, or set KYMO_CUPTI_LIBRARY to its path".into(),
@@ -217,7 +217,8 @@ pub fn unsampled_kernel(usage: libc::rusage) -> Option<String> {
 /// Why a command never loaded the agent.
 pub fn never_joined(program: &Path) -> String {
     let path = crate::launch::locate(program);
-    let file = std::fs::File::open(&path).and_then(|file| crate::mapping::code_file(&path, file));
+    let file =
+        std::fs::File::open(&path).and_then(|file| kymo_linux::mapping::code_file(&path, file));
     let is_static =
         file.is_ok_and(|it| kymo_symbols::Binary::parse(it.bytes()).is_ok_and(|it| it.is_static()));
     let cause = if is_static {

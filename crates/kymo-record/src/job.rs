@@ -1,14 +1,11 @@
 //! The parallel job that a process is a rank of, as its launcher tells through the environment.
 
-use std::os::fd::OwnedFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Instant;
 
 use kymo_store::{RankSet, fingerprint};
 
-use crate::proc;
 use crate::torchrun::{self, LogFolders};
+use kymo_linux::proc;
 
 /// The launchers that need more than their variables' names.
 #[derive(Clone, Copy, PartialEq)]
@@ -264,30 +261,6 @@ fn own_count(name: &str) -> u32 {
 
 fn torchrun_folders() -> Option<LogFolders> {
     LogFolders::around(&own("TORCHELASTIC_ERROR_FILE")?)
-}
-
-/// The right to poll something that the recorders of one launch on this host share.
-pub struct Claim {
-    _socket: Option<OwnedFd>,
-}
-
-impl Claim {
-    /// Claims the right to poll `what`. Returns `None` if another recorder has it.
-    pub fn of(what: &str, launch: Option<u64>) -> Option<Self> {
-        let Some(launch) = launch else {
-            return Some(Self { _socket: None });
-        };
-        let name = format!(
-            "kymo-{}-{launch:x}-{what}",
-            rustix::process::geteuid().as_raw()
-        );
-        match SocketAddr::from_abstract_name(name).and_then(|it| UnixDatagram::bind_addr(&it)) {
-            Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => None,
-            socket => Some(Self {
-                _socket: socket.ok().map(Into::into),
-            }),
-        }
-    }
 }
 
 #[cfg(test)]

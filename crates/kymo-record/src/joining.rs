@@ -155,7 +155,7 @@ impl Door {
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random[..12], rustix::rand::GetRandomFlags::empty())?;
         // An agent that has more filters than these is in a sandbox, and takes care before it connects.
-        let filters = crate::namespaces::seccomp_filters("self").unwrap_or(0);
+        let filters = kymo_linux::namespaces::seccomp_filters("self").unwrap_or(0);
         let name = format!(
             "{}{:024x}-{filters}",
             socket_file::name_prefix(),

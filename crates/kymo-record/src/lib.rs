@@ -3,43 +3,29 @@
 //! One thread does all storing. Others plan patches, sample, find names and read counters, so that
 //! none of those holds up the program's rings, and slow storage holds up none of them.
 
-mod arch;
 mod causal;
-mod clock;
 mod command_line;
 mod control;
 mod counters;
-mod cpu_quota;
-mod devices;
-mod disassembly;
 mod doctor;
 mod drain;
 mod error;
 mod finishing;
 mod functions;
 mod gaps;
-mod gpu_counting;
-mod host;
 mod job;
 mod joining;
 mod launch;
-mod live;
-mod mapping;
 mod metrics;
 mod names;
-mod namespaces;
 mod news;
 mod offline;
-mod perf;
 mod placement;
-mod proc;
 mod process;
 mod process_table;
 mod processes;
 mod proxy;
-mod random;
 mod recorder;
-mod sampling;
 mod short_threads;
 mod socket_file;
 mod start;
@@ -52,38 +38,38 @@ mod windows;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
+use kymo_linux::{host, proc};
 use kymo_store::{Destination, RankSet};
 
 pub use causal::{Experiments, Filter, Scope};
 pub use control::{Controlled, Wish, control};
-pub use devices::offered_metrics;
+pub use kymo_devices::metrics::offered_metrics;
 // For replays of captures, which have no recorder.
-#[doc(hidden)]
-pub use disassembly::{Copies, Disassembly};
 pub use doctor::{Check, examine_machine};
 pub use drain::drain_records;
 pub use error::Error;
 pub use finishing::await_recorders;
 pub use functions::{PythonChoice, default_frequency};
-pub use gpu_counting::{Catalog, CounterKind, GpuCounters, GpuCounting, KernelChoice, PcMethod};
-pub use host::{host_name, online_cpus};
 pub use job::Job;
+pub use kymo_devices::counting::{
+    Catalog, CounterKind, GpuCounters, GpuCounting, KernelChoice, PcMethod,
+};
+#[doc(hidden)]
+pub use kymo_devices::disassembly::{Copies, Disassembly};
 pub use kymo_gpu::Definitions as CounterDefinitions;
+pub use kymo_linux::host::{host_name, online_cpus};
+pub use kymo_linux::perf::{DEFAULT_FREQUENCY, Event, Rate, STACK_BYTES, Trigger, max_frequency};
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
+pub use kymo_sampler::ThreadChoice;
 pub use launch::{die_of, run_unrecorded};
 pub use metrics::{MAX_METRICS, RegionMetric};
 pub use offline::{
     Instrumented, Listing, Origin, binaries_of, carried_selection, instructions, instrument,
     instrument_allowing_none, simulate, source_files,
 };
-pub use perf::{Event, Rate, STACK_BYTES, Trigger, max_frequency};
 pub use placement::{Output, check_keys, expand, suffixed};
-pub use sampling::ThreadChoice;
 pub use start::{attach, record};
 pub use windows::{Period, Schedule, ScheduleClock, Trigger as RegionTrigger};
-
-/// Samples a second, unless the user chooses.
-pub const DEFAULT_FREQUENCY: u32 = 1000;
 
 /// What to record, and where.
 #[derive(Default)]

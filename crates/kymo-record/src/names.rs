@@ -177,7 +177,7 @@ fn find_sources(inbox: &Receiver<Request>, mailbox: &Mailbox, _alive: Sender<()>
             let index = indexes.entry(path.clone()).or_insert_with(|| {
                 // SAFETY: the file comes through `mapping`, which sees to that.
                 let mut index = unsafe {
-                    SourceIndex::open(crate::mapping::code_file(&path, file).ok()?.into())
+                    SourceIndex::open(kymo_linux::mapping::code_file(&path, file).ok()?.into())
                 };
                 index.load_dwarf();
                 Some(index)

@@ -1,14 +1,14 @@
 //! What the threads that observe the program tell the thread that stores. Ids are the system's.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use kymo_devices::metrics::{DeviceEvent, DeviceQueue};
+use kymo_linux::event_queue::EventQueue;
+use kymo_sampler::{SamplerEvent, SamplerQueue};
 use kymo_store::{Category, Counter, DeviceId, LocationId, NameId, Sample, Span, Stack};
 use kymo_symbols::SourceFrame;
 
-use crate::proc::Task;
-
-/// Past this, observers pause, so that slow storage costs samples and not memory.
-const MAX_WAITING: usize = 400_000;
+use kymo_linux::proc::Task;
 
 pub enum News {
     ProcessStart {
@@ -85,27 +85,106 @@ pub enum Subject {
 }
 
 #[derive(Clone, Default)]
-pub struct Mailbox(Arc<Mutex<Vec<News>>>);
+pub struct Mailbox {
+    own: EventQueue<News>,
+    pub sampler: SamplerQueue,
+    pub devices: DeviceQueue,
+}
 
 impl Mailbox {
-    fn waiting(&self) -> MutexGuard<'_, Vec<News>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Leaves `news` empty.
     pub fn post(&self, news: &mut Vec<News>) {
-        self.waiting().append(news);
+        self.own.append(news);
     }
 
     pub fn gap(&self, message: String) {
-        self.waiting().push(News::Gap(message));
+        self.own.push(News::Gap(message));
     }
 
     pub fn is_full(&self) -> bool {
-        self.waiting().len() > MAX_WAITING
+        self.own.is_full()
     }
 
     pub fn collect(&self) -> Vec<News> {
-        std::mem::take(&mut self.waiting())
+        // The sampler's events come first, as they define the processes that readings refer to.
+        let own = self.own.take_all();
+        let mut all = Vec::from_iter(self.sampler.take_all().into_iter().map(News::from));
+        all.extend(self.devices.take_all().into_iter().map(News::from));
+        all.extend(own);
+        all
+    }
+}
+
+impl From<DeviceEvent> for News {
+    fn from(event: DeviceEvent) -> Self {
+        match event {
+            DeviceEvent::Reading {
+                counter,
+                device,
+                time,
+                value,
+            } => Self::Reading {
+                counter,
+                subject: Subject::Device(device),
+                time,
+                value,
+            },
+            DeviceEvent::Gap(text) => Self::Gap(text),
+        }
+    }
+}
+
+impl From<SamplerEvent> for News {
+    fn from(event: SamplerEvent) -> Self {
+        match event {
+            SamplerEvent::Reading {
+                counter,
+                task,
+                time,
+                value,
+            } => Self::Reading {
+                counter,
+                subject: Subject::Thread(task),
+                time,
+                value,
+            },
+            SamplerEvent::ProcessStart {
+                pid,
+                parent_pid,
+                time,
+            } => Self::ProcessStart {
+                pid,
+                parent_pid,
+                time,
+            },
+            SamplerEvent::Exec {
+                pid,
+                name,
+                arguments,
+                time,
+            } => Self::Exec {
+                pid,
+                name,
+                arguments,
+                time,
+            },
+            SamplerEvent::ProcessEnd { pid, time } => Self::ProcessEnd { pid, time },
+            SamplerEvent::ThreadStart { task, name, time } => {
+                Self::ThreadStart { task, name, time }
+            }
+            SamplerEvent::ThreadName { task, name } => Self::ThreadName { task, name },
+            SamplerEvent::ThreadEnd { task, name, time } => Self::ThreadEnd { task, name, time },
+            SamplerEvent::Location(module, address) => Self::Location(module, address),
+            SamplerEvent::Frames(location, frames) => Self::Frames(location, frames),
+            SamplerEvent::PythonFrame(location, frame) => Self::PythonFrame(location, frame),
+            SamplerEvent::Path(stack) => Self::Path(stack),
+            SamplerEvent::Sample(pid, sample) => Self::Sample(pid, sample),
+            SamplerEvent::Span(pid, span) => Self::Span(pid, span),
+            SamplerEvent::LaunchStack { pid, key, stack } => Self::LaunchStack { pid, key, stack },
+            SamplerEvent::LostSamples(count) => Self::LostSamples(count),
+            SamplerEvent::Gap(text) => Self::Gap(text),
+            SamplerEvent::Horizon(time) => Self::Horizon(time),
+            SamplerEvent::Synced(number) => Self::Synced(number),
+        }
     }
 }

@@ -9,7 +9,11 @@ use std::process::Command;
 
 use kymo_patch::{Plan, Refusal, Selection, Status, Subject, Verdict, function_names};
 
-use crate::{Error, launch, mapping, proc, target};
+use crate::Error;
+use crate::launch;
+use crate::target;
+use kymo_linux::mapping;
+use kymo_linux::proc;
 
 /// A file with its plan, ready to be written.
 pub struct Instrumented<'a> {

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use kymo_store::{Destination, PartWriter, Result};
 
+use crate::Options;
 use crate::job::Job;
-use crate::{Options, clock, host};
+use kymo_linux::clock;
+use kymo_linux::host;
 
 /// The name of a run.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use rustix::thread::sched_getaffinity;
 use crate::drain::{IdleImage, Image, Shared, Sink, Threads};
 use crate::functions::Code;
 use crate::joining::Memory;
-use crate::proc::Stat;
+use kymo_linux::proc::Stat;
 
 pub struct Tracked {
     pub id: ProcessId,

@@ -11,7 +11,7 @@ use kymo_abi::process_table::{ProcessTable, Slot};
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 
-use crate::namespaces::PID_LIMIT;
+use kymo_linux::namespaces::PID_LIMIT;
 
 pub struct SharedTable {
     file: OwnedFd,

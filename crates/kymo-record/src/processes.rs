@@ -13,14 +13,15 @@ use kymo_symbols::SourceFrame;
 use crate::counters::{Past, Poller};
 use crate::drain::{Image, Sink};
 use crate::functions::Modules;
+use crate::job;
 use crate::joining::{Hello, Memory};
-use crate::namespaces::{self, InnerIds, Preloaded};
 use crate::news::{News, Subject};
-use crate::proc::{Stat, Task};
 use crate::process::Tracked;
-use crate::sampling::Hint;
 use crate::static_mpi::StaticMpiSearch;
-use crate::{job, live};
+use kymo_linux::namespaces::{self, InnerIds, Preloaded};
+use kymo_linux::proc::{Stat, Task};
+use kymo_linux::ptrace;
+use kymo_sampler::Hint;
 
 /// How long after its end a process may still be read or polled.
 const LINGER_NS: u64 = 1_000_000_000;
@@ -35,7 +36,7 @@ pub struct Processes {
     observations: ObservationStream,
     /// How far the sampler has come, if there is one.
     pub horizon: Option<u64>,
-    /// The last of [`Hints::sync`](crate::sampling::Hints::sync) that it has answered.
+    /// The last of [`Hints::sync`](kymo_sampler::Hints::sync) that it has answered.
     pub synced: u64,
     /// The agent that each new program is told to load, until one turns out to be cut off from it.
     preloaded: Option<Preloaded>,
@@ -240,12 +241,12 @@ impl Processes {
         for (pid, overspent) in self.all.iter_mut().filter_map(check).collect::<Vec<_>>() {
             if sink.functions.has_patched()
                 && !sink.functions.has_retired()
-                && let Err(error) = live::can_stop(pid)
+                && let Err(error) = ptrace::can_stop(pid)
             {
                 sink.budget = None;
                 return sink.part.gap(format!(
                     "--budget is not kept, as no function can be unpatched: {}",
-                    live::explain(&error)
+                    ptrace::explain(&error)
                 ));
             }
             let open = self.images().flat_map(|image| image.open_laps(now));
@@ -356,7 +357,7 @@ impl Processes {
                 let parent = self.all.get(&parent_pid).map(|it| &it.record);
                 let (name, arguments) = parent
                     .map(|it| (it.name.clone(), it.arguments.clone()))
-                    .or_else(|| crate::proc::command(pid))
+                    .or_else(|| kymo_linux::proc::command(pid))
                     .unwrap_or_default();
                 let record = Process {
                     pid,

@@ -19,7 +19,7 @@ use std::{env, io};
 use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use crate::launch::{STOP_SIGNALS, Witness, die_of, set_of};
-use crate::proc::Stat;
+use kymo_linux::proc::Stat;
 
 const RELAYED: [i32; 8] = [
     SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT,

@@ -11,15 +11,16 @@ use rustix::time::ClockId;
 
 use crate::causal::Experimenter;
 use crate::drain::{Image, Sink, left_out};
+use crate::gaps;
 use crate::joining::{Arrival, Door};
 use crate::launch::Signals;
 use crate::news::Mailbox;
 use crate::processes::Processes;
-use crate::sampling::Sampler;
 use crate::short_threads::ShortThreads;
 use crate::steering::Steering;
 use crate::target::{self, End, Target};
-use crate::{clock, gaps};
+use kymo_linux::clock;
+use kymo_sampler::Sampler;
 
 /// A killed recorder loses at most what came since the last flush.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
@@ -246,7 +247,7 @@ impl Recorder {
             let cpu_time = usage
                 .filter(|_| is_all_kept)
                 .map(|(_, usage)| clock::used(&usage));
-            sampler.finish(cpu_time, &self.mailbox);
+            sampler.finish(cpu_time, &self.mailbox.sampler);
         }
         self.take_news();
         let usage = usage.filter(|_| self.processes.count == 1);

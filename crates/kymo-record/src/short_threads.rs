@@ -7,8 +7,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::news::News;
-use crate::proc::Task;
 use crate::processes::Processes;
+use kymo_linux::proc::Task;
 
 /// Sees the sampler's news before it is stored.
 #[derive(Default)]

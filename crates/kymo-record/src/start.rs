@@ -8,29 +8,36 @@ use std::sync::{Arc, mpsc};
 use kymo_abi::handshake::wish;
 use kymo_store::{Launch, PartWriter, Process, file_name};
 
+use crate::Error;
+use crate::GpuCounting;
+use crate::Options;
+use crate::Outcome;
+use crate::PythonChoice;
 use crate::causal::{Experimenter, SharedLab};
-use crate::clock::{self, Clock};
 use crate::counters::{Past, Poller};
-use crate::devices::Monitor;
 use crate::drain::Sink;
 use crate::finishing::Notice;
 use crate::functions::{Budget, Functions, Modules};
 use crate::gaps::Losses;
 use crate::joining::Door;
 use crate::launch::{self, Signals};
+use crate::metrics;
 use crate::names::Names;
 use crate::news::Mailbox;
+use crate::offline;
 use crate::placement::Placement;
 use crate::processes::Processes;
 use crate::proxy::Proxy;
 use crate::recorder::{Progress, Recorder};
-use crate::sampling::{Plan, Sampler};
 use crate::steering::{Injection, Steering};
 use crate::target::{self, Target};
-use crate::{
-    Error, GpuCounting, Options, Outcome, PythonChoice, host, live, metrics, namespaces, offline,
-    proc,
-};
+use kymo_devices::metrics::Monitor;
+use kymo_linux::clock::{self, Clock};
+use kymo_linux::host;
+use kymo_linux::namespaces;
+use kymo_linux::proc;
+use kymo_linux::ptrace;
+use kymo_sampler::{Plan, Sampler};
 
 /// Runs a program to its end. Call it once, before starting any thread.
 pub fn record(
@@ -162,7 +169,7 @@ pub fn attach(
         .ok()
         .map(|it| it.uid());
     // A context on either vendor's GPU maps its driver's device.
-    let maps = crate::proc::text(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = kymo_linux::proc::text(format!("/proc/{pid}/maps")).unwrap_or_default();
     if ["/dev/nvidia-uvm", "/dev/kfd"]
         .iter()
         .any(|device| maps.contains(device))
@@ -201,7 +208,7 @@ fn inject(
                     return;
                 }
             }
-            if let Err(cause) = live::inject(pid, &agent, &socket) {
+            if let Err(cause) = ptrace::inject(pid, &agent, launch::AGENT, &socket) {
                 modules.gap(format!(
                     "The functions of process {pid} are not traced: {cause}"
                 ));
@@ -240,7 +247,13 @@ impl<'a> Setup<'a> {
             .map_err(Error::Setup)?;
         let placement = Placement::new(options, program)?;
         // The first event takes the kernel milliseconds to open, which are not the program's.
-        let (before, plan) = (clock::anchor(), Plan::new(options, attached));
+        let request = kymo_sampler::Request {
+            trigger: options.trigger.as_ref(),
+            cpu_counters: &options.cpu_counters,
+            launch_stacks: options.launch_stacks,
+            native_stacks: options.native_stacks,
+        };
+        let (before, plan) = (clock::anchor(), Plan::new(&request, attached));
         let start = if attached.is_some() {
             before
         } else {
@@ -327,7 +340,7 @@ impl<'a> Setup<'a> {
                 plan,
                 options.threads.clone(),
                 (pid, agent.clone()),
-                mailbox.clone(),
+                mailbox.sampler.clone(),
             );
             sampler.map_err(|error| without("Samples", error)).ok()
         });
@@ -365,7 +378,7 @@ impl<'a> Setup<'a> {
             });
         let budget = options.budget.map(|it| Budget::new(it, options));
         let (mut devices, names) = (
-            Monitor::new(mailbox.clone(), launch),
+            Monitor::new(mailbox.devices.clone(), launch),
             Names::new(mailbox.clone()),
         );
         let owner = if target.is_attached() {

@@ -67,7 +67,7 @@ fn search_file(path: &Path, is_rank: bool, part: &mut PartWriter) {
     if !path.is_file() {
         return;
     }
-    let file = File::open(path).and_then(|file| crate::mapping::code_file(path, file));
+    let file = File::open(path).and_then(|file| kymo_linux::mapping::code_file(path, file));
     let Ok(file) = file else { return };
     if Binary::parse(file.bytes()).is_ok_and(|binary| has_mpi(&binary, is_rank)) {
         part.gap(format!(

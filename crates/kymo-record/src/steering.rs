@@ -11,7 +11,9 @@ use crate::control::{Request, Wish};
 use crate::drain::{Image, Sink};
 use crate::processes::Processes;
 use crate::windows::{Moment, Schedule, ScheduleClock, Windows};
-use crate::{clock, host, live};
+use kymo_linux::clock;
+use kymo_linux::host;
+use kymo_linux::ptrace;
 
 /// Time for the sampler to start, and for the agent's thread to switch or flush CUPTI.
 const SAMPLER_DELAY: Duration = Duration::from_millis(10);
@@ -250,7 +252,7 @@ impl Steering {
             {
                 modules.gap(format!(
                     "Process {pid} stays patched, and runs a little slower: {}",
-                    live::explain(&error)
+                    ptrace::explain(&error)
                 ));
             }
         }

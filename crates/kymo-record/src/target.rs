@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 
 use crate::Error;
 use crate::launch::Signals;
-use crate::proc::{self, Stat};
+use kymo_linux::proc::{self, Stat};
 
 pub enum Target {
     Launched { child: Child, program: PathBuf },

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use rustix::time::ClockId;
 
-use crate::{clock, proc};
+use kymo_linux::clock;
+use kymo_linux::proc;
 
 const ATTEMPT_FILE: &str = ".kymo-attempt";
 

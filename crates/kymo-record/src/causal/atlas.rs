@@ -11,7 +11,7 @@ use kymo_store::Candidate;
 use kymo_symbols::{CodeFile, SourceFrame, SourceIndex};
 use rustc_hash::FxHashMap;
 
-use crate::proc;
+use kymo_linux::proc;
 
 /// Code that is inlined from these counts for its caller, unless a scope names sources.
 const SYSTEM_SOURCES: [&str; 6] = [
@@ -197,7 +197,7 @@ impl Atlas {
         let file = mapped.open(pid).ok()?;
         let identity = proc::file_identity(&file).ok()?;
         if !self.by_file.contains_key(&identity) {
-            let code = Arc::new(crate::mapping::code_file(mapped.path, file).ok()?);
+            let code = Arc::new(kymo_linux::mapping::code_file(mapped.path, file).ok()?);
             // SAFETY: `code_file` has made the recorder survive files that shrink.
             let mut source = unsafe { SourceIndex::open(code.clone()) };
             source.load_dwarf();

@@ -11,9 +11,9 @@ use kymo_store::{Experiment, Progress, TrialStep};
 use super::atlas::Atlas;
 use super::points::Points;
 use super::{Experiments, planner};
-use crate::clock;
 use crate::functions::Modules;
 use crate::news::{Mailbox, News};
+use kymo_linux::clock;
 
 const MILLISECOND: u64 = 1_000_000;
 /// After a change of speed, queues take a moment to settle.

@@ -110,7 +110,7 @@ impl Experimenter {
 
     /// Returns once all results have been posted.
     pub fn finish(self, mailbox: &Mailbox) {
-        let _ = self.end.send(crate::clock::now());
+        let _ = self.end.send(kymo_linux::clock::now());
         if self.thread.join().is_err() {
             mailbox
                 .gap("The experiments ended early, by a fault in Kymo. Please report this".into());

@@ -6,8 +6,8 @@ use kymo_store::Counter;
 use rustc_hash::FxHashMap;
 
 use super::Past;
-use crate::clock;
 use crate::news::{News, Subject};
+use kymo_linux::clock;
 
 /// A steady level is repeated this often, so that any window of the run has it.
 const REPEAT_NS: u64 = 1_000_000_000;

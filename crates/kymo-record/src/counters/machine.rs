@@ -7,9 +7,10 @@ use kymo_store::Counter;
 
 use super::Past;
 use super::ledger::Ledger;
-use crate::cpu_quota::CpuQuota;
 use crate::news::{News, Subject};
-use crate::{host, proc};
+use kymo_linux::cpu_quota::CpuQuota;
+use kymo_linux::host;
+use kymo_linux::proc;
 
 /// Reading it can interrupt each CPU.
 const FREQUENCY_PERIOD: Duration = Duration::from_secs(1);

@@ -3,7 +3,6 @@
 mod ledger;
 mod machine;
 mod process;
-mod threads;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,11 +13,10 @@ use std::time::{Duration, Instant};
 use machine::Machine;
 pub use machine::{cpu_frequency, rdma_ports};
 use process::ProcessCounters;
-pub use threads::ThreadCounters;
 
 use crate::Options;
-use crate::job::Claim;
 use crate::news::Mailbox;
+use kymo_linux::claim::Claim;
 
 /// The first pause doubles up to the period, so that short programs get readings too.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);

@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::Past;
 use super::ledger::{Label, Ledger};
-use crate::clock;
 use crate::news::{News, Subject};
-use crate::proc::{self, Stat};
+use kymo_linux::clock;
+use kymo_linux::proc::{self, Stat};
 
 /// The unit of times in `stat`, on every architecture that Kymo runs on.
 const TICK_NS: u64 = 10_000_000;

@@ -12,11 +12,11 @@ use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use super::{Image, Shared, Sink, Threads};
 use crate::Options;
-use crate::clock::{self, Clock};
-use crate::devices::Monitor;
 use crate::functions::{Functions, Modules};
 use crate::names::Names;
 use crate::news::Mailbox;
+use kymo_devices::metrics::Monitor;
+use kymo_linux::clock::{self, Clock};
 
 /// Stores records as those of this process, as far as they fit a ring. `make` is told the ticks of its start.
 pub fn drain_records(
@@ -64,7 +64,7 @@ pub fn drain_records(
         budget: None,
         counting: None,
         mangled_kernels: false,
-        devices: Monitor::new(mailbox, None),
+        devices: Monitor::new(mailbox.devices, None),
         ended_gpus: Vec::new(),
         disassembly: Default::default(),
         settled_until: u64::MAX,

@@ -9,8 +9,8 @@ use kymo_gpu::{Context, Decoder};
 use kymo_store::{Device, DeviceId, PartWriter, ProcessId, Stack, ThreadId};
 
 use super::{Sink, Threads};
-use crate::disassembly::{Copies, Disassembly};
-use crate::proc::Task;
+use kymo_devices::disassembly::{Copies, Disassembly};
+use kymo_linux::proc::Task;
 
 /// Names a file that also gets the messages, with the pid added to its name.
 const CAPTURE_VARIABLE: &str = "KYMO_GPU_CAPTURE";

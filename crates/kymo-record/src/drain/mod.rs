@@ -24,13 +24,13 @@ pub use shared::Shared;
 pub use threads::Threads;
 
 use crate::GpuCounting;
-use crate::clock::Clock;
-use crate::devices::Monitor;
-use crate::disassembly::Disassembly;
 use crate::functions::{Budget, Functions};
 use crate::gaps::Losses;
 use crate::names::Names;
-use crate::sampling::Hints;
+use kymo_devices::disassembly::Disassembly;
+use kymo_devices::metrics::Monitor;
+use kymo_linux::clock::Clock;
+use kymo_sampler::Hints;
 
 /// What all images store into.
 pub struct Sink {

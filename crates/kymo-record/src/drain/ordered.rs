@@ -15,7 +15,7 @@ use super::runtime::Definition;
 use super::shared::Ring;
 use super::stacks::{Fibers, ShadowStack};
 use super::{Sink, Threads};
-use crate::proc::Task;
+use kymo_linux::proc::Task;
 
 /// What the rings of an image have in common.
 pub struct State {

@@ -11,8 +11,8 @@ use super::runtime::Runtime;
 use super::shared::Ring;
 use super::stacks::ShadowStack;
 use super::triggers::Search;
-use crate::clock::Segment;
 use crate::functions::RETIRED;
+use kymo_linux::clock::Segment;
 
 /// Records between two chances for the writer to go on.
 const BATCH: u64 = 8192;

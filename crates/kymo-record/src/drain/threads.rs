@@ -6,8 +6,8 @@ use std::ops::Range;
 use kymo_store::{PartWriter, ProcessId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
-use crate::namespaces::{InnerIds, PID_LIMIT};
-use crate::proc::Task;
+use kymo_linux::namespaces::{InnerIds, PID_LIMIT};
+use kymo_linux::proc::Task;
 
 /// Ended threads are remembered for a while, as samples and GPU records name them late.
 const MAX_ENDED: usize = 16_384;

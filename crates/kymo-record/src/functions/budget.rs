@@ -8,7 +8,9 @@ use kymo_store::{Lap, NameId, PartWriter, Unpatched};
 use rustc_hash::FxHashMap;
 
 use super::Functions;
-use crate::{DEFAULT_FREQUENCY, Options, clock};
+use crate::Options;
+use kymo_linux::clock;
+use kymo_linux::perf::DEFAULT_FREQUENCY;
 
 /// A function whose calls take longer on average is never given up.
 const LONGEST_MEAN_NS: u64 = 100_000;

@@ -15,9 +15,12 @@ use super::installed::{FOREIGN_CODE, Installed};
 use super::modules::{Modules, Wanted};
 use super::planned::Planned;
 use crate::joining::{receive, send};
-use crate::proc::{self, Mapped};
-use crate::sampling::{Hint, Hints, Trampolines};
-use crate::{clock, launch, live, mapping};
+use crate::launch;
+use kymo_linux::clock;
+use kymo_linux::mapping;
+use kymo_linux::proc::{self, Mapped};
+use kymo_linux::ptrace;
+use kymo_sampler::{Hint, Hints, Trampolines};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -181,11 +184,11 @@ impl Exchange<'_> {
     fn first_state(&self, planned: &Planned) -> (u64, Vec<bool>) {
         let mut wanted = self.modules.wanted();
         if wanted.is_resting
-            && let Err(error) = live::can_stop(self.pid)
+            && let Err(error) = ptrace::can_stop(self.pid)
         {
             self.modules.gap(format!(
                 "Traced functions cost as much between windows as in them: {}",
-                live::explain(&error)
+                ptrace::explain(&error)
             ));
             wanted = Wanted {
                 is_resting: false,

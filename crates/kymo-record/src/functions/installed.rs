@@ -11,9 +11,10 @@ use rustc_hash::FxHashSet;
 
 use super::modules::Modules;
 use super::planned::Planned;
-use crate::live::{self, Memory, Waits};
-use crate::proc::{self, Mapped};
-use crate::{arch, sampling};
+use kymo_linux::arch;
+use kymo_linux::proc::{self, Mapped};
+use kymo_linux::ptrace::{self, Memory, Waits};
+use kymo_sampler as sampling;
 
 pub const FOREIGN_CODE: &str =
     "its code in memory differs from the file. Remove other tools that patch it";
@@ -157,7 +158,7 @@ impl Code {
         {
             self.retry_at = Some(Instant::now() + RETRY);
             if !crate::target::is_gone(pid) {
-                let cause = live::explain(&error);
+                let cause = ptrace::explain(&error);
                 modules.gap(format!(
                     "A process's functions were not patched or restored when due: {cause}"
                 ));
@@ -202,7 +203,7 @@ impl Code {
                 .is_some_and(|it| it.holds(*address, signature))
         };
         let are_met = match goals.iter().any(is_there) {
-            true => live::with_threads_stopped(pid, &mut self.waits, |it| {
+            true => ptrace::with_threads_stopped(pid, &mut self.waits, |it| {
                 apply(pid, &self.modules, &goals, it)
             })?,
             false => vec![false; goals.len()],
@@ -225,7 +226,7 @@ fn apply(
     pid: u32,
     modules: &[Installed],
     goals: &[(usize, Arc<[bool]>)],
-    threads: &mut [live::Stopped],
+    threads: &mut [ptrace::Stopped],
 ) -> io::Result<Vec<bool>> {
     let mut memory = Memory::open(pid)?;
     let compare = |(index, goal): &(usize, Arc<[bool]>)| {

@@ -20,8 +20,8 @@ pub use modules::Modules;
 pub use python::PythonChoice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::clock::Clock;
-use crate::sampling::Hints;
+use kymo_linux::clock::Clock;
+use kymo_sampler::Hints;
 
 const UNNAMED: NameId = NameId::MAX;
 /// In place of the name of a function that a budget has given up. Real names are below it.

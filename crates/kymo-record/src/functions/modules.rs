@@ -17,7 +17,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::coverage::{Counters, Lines};
 use super::installed::Installed;
 use super::planned::Planned;
-use crate::{Options, proc};
+use crate::Options;
+use kymo_linux::proc;
 
 /// How many binaries are kept open, to suggest names from.
 const MAX_SEARCHED: usize = 16;
@@ -229,7 +230,10 @@ impl Modules {
             .trigger_ids
             .extend(triggers.iter().map(|index| first_id + *index as u32));
         // Counters belong to one recording.
-        let (mut key, owner) = (DefaultHasher::new(), is_covered.then(crate::clock::now));
+        let (mut key, owner) = (
+            DefaultHasher::new(),
+            is_covered.then(kymo_linux::clock::now),
+        );
         (
             PLANNER,
             file,

@@ -11,7 +11,8 @@ use kymo_store::Module;
 use kymo_symbols::CodeFile;
 
 use super::coverage::Counters;
-use crate::{mapping, proc};
+use kymo_linux::mapping;
+use kymo_linux::proc;
 
 pub struct Planned {
     pub plan: Plan,

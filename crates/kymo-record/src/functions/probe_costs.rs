@@ -4,7 +4,7 @@ use kymo_abi::handshake::CallCost;
 use kymo_store::{Category, PartWriter, ProbeCost};
 use rustc_hash::FxHashMap;
 
-use crate::clock::Clock;
+use kymo_linux::clock::Clock;
 
 /// Each process measures, and readers take the median. More than this many would not improve it.
 const MAX_STORED: usize = 32;

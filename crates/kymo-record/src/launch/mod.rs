@@ -1,7 +1,6 @@
 //! Starts the program as if Kymo were not between it and its parent.
 
 mod agent_file;
-mod inherited;
 mod platform_links;
 mod signals;
 mod witness;
@@ -16,11 +15,13 @@ use std::process::{Child, Command};
 use std::{env, io};
 
 pub use agent_file::{AGENT, unpack_agent};
-pub use inherited::{restore, retitle};
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
 use kymo_abi::program_file::{ANY_PLATFORM_SUFFIX, HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
+use kymo_linux::inherited;
+pub use kymo_linux::programs::locate;
+pub use kymo_linux::signals::set_of;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use signals::{STOP_SIGNALS, Signals, allow_interrupts, die_of, set_of, wake_recorder};
+pub use signals::{STOP_SIGNALS, Signals, allow_interrupts, die_of, wake_recorder};
 pub use witness::Witness;
 
 use crate::Error;
@@ -39,19 +40,6 @@ pub struct Contact<'a> {
     /// Those after the socket's, each after a colon.
     pub fields: &'a str,
     pub old_kokkos: bool,
-}
-
-/// The file that a shell would run.
-pub fn locate(program: &Path) -> PathBuf {
-    let folders = env::var_os("PATH").filter(|_| program.components().count() == 1);
-    let mut candidates = folders
-        .iter()
-        .flat_map(env::split_paths)
-        .map(|it| it.join(program));
-    let may_run = |path: &Path| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    candidates
-        .find(|path| path.is_file() && may_run(path))
-        .unwrap_or(program.into())
 }
 
 /// The recorder holds descriptors for each live process, CPU and binary.

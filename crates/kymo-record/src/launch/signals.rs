@@ -1,5 +1,6 @@
 //! Passes signals on, so that each reaches the program exactly once.
 
+use kymo_linux::signals::set_of;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
@@ -28,17 +29,6 @@ pub struct Signals {
     held: Vec<(i32, Instant)>,
     last_interrupt: Option<Instant>,
     proxy: Option<Proxy>,
-}
-
-pub fn set_of(signals: &[i32]) -> libc::sigset_t {
-    // SAFETY: a zeroed set is empty, and `sigaddset` writes only to it.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        signals
-            .iter()
-            .for_each(|signal| _ = libc::sigaddset(&mut set, *signal));
-        set
-    }
 }
 
 /// Ends the storing thread's sleep, from any other thread.

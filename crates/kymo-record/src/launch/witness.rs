@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::inherited;
-use super::signals::set_of;
-use crate::proc::Stat;
+use kymo_linux::inherited;
+use kymo_linux::proc::Stat;
+use kymo_linux::signals::set_of;
 
 /// A question is a signal's number. This byte instead comes before the pid of a program to watch.
 const WATCH: u8 = 0;

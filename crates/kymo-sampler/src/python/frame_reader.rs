@@ -1,0 +1,77 @@
+//! Reads the Python frames of a thread that has just been sampled.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+
+use super::heap::Heap;
+use super::recent_samples::LatestSample;
+use super::shared::Shared;
+use super::snapshot::{Delay, Snapshot};
+use crate::memory::read_memory;
+use kymo_linux::perf::Preview;
+use kymo_linux::proc::Task;
+
+/// How much of the native stack a late snapshot brings.
+const EVIDENCE_BYTES: usize = 32 << 10;
+const MAX_HEAPS: usize = 64;
+
+#[derive(Default)]
+pub struct FrameReader {
+    /// By tid. Each remembers where its thread's frames lay.
+    heaps: FxHashMap<u32, Heap>,
+}
+
+impl FrameReader {
+    /// Reads a thread's frames and drops them, so that the next reading is one quick system call.
+    pub fn warm_up(&mut self, shared: &Shared, task: Task) {
+        let python = shared.interpreter_of(task.pid);
+        if let Some((python, heap)) = python.zip(self.heaps.get_mut(&task.tid)) {
+            python.known_chain(heap);
+        }
+    }
+
+    /// The sample's thread stands still until the time `still_until`. `preview` is at that sample.
+    pub fn snapshot(
+        &mut self,
+        shared: &Shared,
+        preview: &Preview,
+        sample: LatestSample,
+        still_until: u64,
+    ) -> Option<Snapshot> {
+        let (python, tid) = (shared.interpreter_of(sample.task.pid)?, sample.task.tid);
+        if self.heaps.len() >= MAX_HEAPS && !self.heaps.contains_key(&tid) {
+            self.heaps.clear();
+        }
+        let heap = self.heaps.entry(tid).or_insert_with(|| python.heap(tid));
+        let chain = python.known_chain(heap).or_else(|| {
+            // The search is slow, and most threads of a numerical program never run Python.
+            let is_evaluating =
+                python.evaluates(sample.pc) || preview.stack_holds(&python.evaluator);
+            is_evaluating.then(|| python.find_chain(heap, sample.stack_pointer))?
+        });
+        if heap.is_refused {
+            shared.is_refused.store(true, Relaxed);
+        }
+        let (mut chain, mut delay) = (chain?, None);
+        if heap.read_at > still_until {
+            let ran_on_ns = sample.ran_on_until(heap.read_at);
+            // The thread may have been changing its frames, so only those count that a second
+            // reading has too. The native stack is of use only if that is so for all of them.
+            let mut stack_bytes = vec![0; EVIDENCE_BYTES];
+            let copied = read_memory(tid, sample.stack_pointer, &mut stack_bytes).unwrap_or(0);
+            stack_bytes.truncate(copied);
+            let has_inner_frames = chain.keep_calls_shared_with(&python.known_chain(heap)?);
+            let has_blocked = sample.has_blocked || preview.will_show_blocking(sample.task);
+            delay = Some(Delay {
+                has_inner_frames,
+                has_blocked,
+                ran_on_ns,
+                stack_start: sample.stack_pointer,
+                stack_bytes,
+            });
+        }
+        let stack = python.resolve_quickly(tid, &chain.frames, chain.is_whole);
+        stack.is_valid().then_some(Snapshot { stack, delay })
+    }
+}

@@ -1,0 +1,181 @@
+//! The Python frames that were read for one sample, and whether they belong to it.
+
+use super::interpreter::Role;
+use super::merging::NativeFrame;
+use super::process::PythonStack;
+use crate::memory::word_in;
+
+/// A thread that has run for longer than this since its sample is likely to be in other code.
+const MAX_RUN_ON_NS: u64 = 100_000;
+
+pub struct Snapshot {
+    pub stack: PythonStack,
+    /// `None` if the thread stood still from the sample to the reading.
+    pub delay: Option<Delay>,
+}
+
+/// What is known of a thread that ran on before its frames were read.
+pub struct Delay {
+    /// If not, they were changing, and only the outer frames are known.
+    pub has_inner_frames: bool,
+    /// Whether it has begun to wait since the sample.
+    pub has_blocked: bool,
+    /// How long it has run since the sample.
+    pub ran_on_ns: u64,
+    /// The sample's stack pointer.
+    pub stack_start: u64,
+    /// The native stack from there up, as it was at the reading.
+    pub stack_bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    /// The Python frames and the native ones make one stack that the thread really had.
+    Confirmed,
+    /// The frames were changing, and only the outer ones are known.
+    OuterFrames,
+    /// The thread had run on for long, and there is no native call to show that it stayed in place.
+    Late,
+    /// The thread had left the native call, or had begun to wait.
+    Unrelated,
+}
+
+impl Snapshot {
+    pub fn has_inner_frames(&self) -> bool {
+        self.delay
+            .as_ref()
+            .is_none_or(|delay| delay.has_inner_frames)
+    }
+
+    /// `native` has the sample's frames, innermost first.
+    pub fn fit(&self, native: &[NativeFrame]) -> Fit {
+        self.delay
+            .as_ref()
+            .map_or(Fit::Confirmed, |delay| delay.fit(native))
+    }
+}
+
+impl Delay {
+    fn fit(&self, native: &[NativeFrame]) -> Fit {
+        let is_in_same_call = innermost_call(native).map(|call| self.still_holds(call));
+        match (self.has_blocked, is_in_same_call) {
+            (false, _) if !self.has_inner_frames => Fit::OuterFrames,
+            (true, _) if !self.has_inner_frames => Fit::Unrelated,
+            (false, None) if self.ran_on_ns > MAX_RUN_ON_NS => Fit::Late,
+            (false, None | Some(true)) => Fit::Confirmed,
+            (false, Some(false)) => Fit::Unrelated,
+            // A system call that was sampled as it ran may then have waited.
+            (true, _) if self.still_holds(up_to_evaluator(native)) => Fit::Confirmed,
+            (true, _) => Fit::Unrelated,
+        }
+    }
+
+    /// Whether the return addresses of these frames were still in their places.
+    fn still_holds(&self, frames: &[NativeFrame]) -> bool {
+        let is_in_place =
+            |(place, address)| word_in(&self.stack_bytes, self.stack_start, place) == Some(address);
+        let mut slots = frames
+            .iter()
+            .filter_map(|frame| frame.return_slot)
+            .peekable();
+        slots.peek().is_some() && slots.all(is_in_place)
+    }
+}
+
+fn up_to_evaluator(native: &[NativeFrame]) -> &[NativeFrame] {
+    let evaluator = native
+        .iter()
+        .position(|frame| frame.role == Role::Evaluator);
+    evaluator.map_or(&[], |index| &native[..=index])
+}
+
+/// The frames that tell which native call Python has made last: from the evaluator down to the
+/// second foreign frame, as the first is often a dispatcher that many functions share.
+pub fn innermost_call(native: &[NativeFrame]) -> Option<&[NativeFrame]> {
+    let is_foreign = |index: &usize| native[*index].role == Role::Foreign;
+    let innermost = (0..native.len()).find(is_foreign)?;
+    let call = up_to_evaluator(&native[innermost..]);
+    let evaluator = innermost + call.len().checked_sub(1)?;
+    let first = (innermost..evaluator)
+        .rev()
+        .filter(is_foreign)
+        .take(2)
+        .last()?;
+    Some(&native[first..=evaluator])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Role::{Evaluator, Foreign, Interpreter};
+
+    /// Frame `n` has its return address, which is `n`, in word `n` of the stack.
+    fn frames(roles: &[Role]) -> Vec<NativeFrame> {
+        let frame = |(index, role): (u64, &Role)| NativeFrame {
+            role: *role,
+            location: None,
+            return_slot: (index > 0).then_some((8 * index, index)),
+        };
+        (0..).zip(roles).map(frame).collect()
+    }
+
+    fn fit(roles: &[Role], has_blocked: bool, words: &[u64]) -> Fit {
+        let stack_bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        Delay {
+            has_inner_frames: true,
+            has_blocked,
+            ran_on_ns: 0,
+            stack_start: 0,
+            stack_bytes,
+        }
+        .fit(&frames(roles))
+    }
+
+    #[test]
+    fn late_frames_are_confirmed_only_inside_the_same_native_call() {
+        let in_call = [Foreign, Foreign, Foreign, Interpreter, Evaluator, Foreign];
+        assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 4]), Fit::Confirmed);
+        assert_eq!(fit(&in_call, false, &[9, 9, 2, 3, 4]), Fit::Unrelated);
+        assert_eq!(fit(&in_call, false, &[9, 1, 2, 3, 9]), Fit::Unrelated);
+        assert_eq!(
+            fit(&[Interpreter, Evaluator, Foreign], false, &[]),
+            Fit::Confirmed
+        );
+    }
+
+    #[test]
+    fn only_a_native_call_can_confirm_frames_that_were_read_long_after() {
+        let stack_bytes = [9u64, 1, 2]
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect();
+        let delay = Delay {
+            has_inner_frames: true,
+            has_blocked: false,
+            ran_on_ns: 3_000_000,
+            stack_start: 0,
+            stack_bytes,
+        };
+        assert_eq!(
+            delay.fit(&frames(&[Interpreter, Evaluator, Foreign])),
+            Fit::Late
+        );
+        assert_eq!(
+            delay.fit(&frames(&[Foreign, Interpreter, Evaluator])),
+            Fit::Confirmed
+        );
+    }
+
+    #[test]
+    fn the_frames_of_a_later_wait_never_go_to_a_sample() {
+        assert_eq!(fit(&[Evaluator, Foreign], true, &[0, 1]), Fit::Unrelated);
+        assert_eq!(
+            fit(&[Interpreter, Evaluator], true, &[9, 9]),
+            Fit::Unrelated
+        );
+        assert_eq!(
+            fit(&[Foreign, Interpreter, Evaluator], true, &[9, 1, 2]),
+            Fit::Confirmed
+        );
+    }
+}

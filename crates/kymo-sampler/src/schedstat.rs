@@ -1,0 +1,40 @@
+//! The scheduler's own totals for a thread, which any user may read.
+
+use std::fs::File;
+use std::io::Read;
+
+use kymo_linux::proc::Task;
+
+#[derive(Clone, Copy, Default)]
+pub struct SchedStat {
+    /// For a thread that is running, it is as of the last tick.
+    pub running_ns: u64,
+    /// The time on a run queue, after being pre-empted or woken.
+    pub queued_ns: u64,
+    /// How often it has been given a CPU.
+    pub slices: u64,
+}
+
+impl SchedStat {
+    /// Whether this kernel keeps them.
+    pub fn are_kept() -> bool {
+        Self::read(Task::main(std::process::id())).is_some()
+    }
+
+    /// `None` if the thread has ended, or the kernel keeps no such totals.
+    pub fn read(task: Task) -> Option<Self> {
+        let mut line = [0; 80];
+        let length = File::open(task.path("schedstat"))
+            .ok()?
+            .read(&mut line)
+            .ok()?;
+        let mut numbers = str::from_utf8(&line[..length]).ok()?.split_whitespace();
+        let mut next = || numbers.next()?.parse().ok();
+        let totals = Self {
+            running_ns: next()?,
+            queued_ns: next()?,
+            slices: next()?,
+        };
+        (totals.slices > 0).then_some(totals)
+    }
+}

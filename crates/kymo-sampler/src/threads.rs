@@ -1,0 +1,448 @@
+//! The program's threads: their states, and which of their samples are kept.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use kymo_store::{Sample, Stack, State};
+use rustc_hash::FxHashMap;
+
+use super::child_clocks::{ChildClocks, EndedThread};
+use super::cpu_time::{CpuTime, ThreadTime};
+use super::paths::{Marker, Paths};
+use super::plan::Plan;
+use super::python::StandIns;
+use super::schedstat::SchedStat;
+use super::states::States;
+use super::switch_rate::Activity;
+use super::unwinder::DeepStack;
+use super::wait_stacks::WaitStacks;
+use super::wake_balance::{Burst, WakeBalance, WakeSample};
+use super::young_threads::{YOUNG_PERIODS, Youth};
+use crate::events::SamplerEvent;
+use crate::thread_counters::ThreadCounters;
+use kymo_linux::clock;
+use kymo_linux::perf::{self, RawSample, Session};
+use kymo_linux::proc::Task;
+
+/// The most threads whose scheduler totals are read in one round, and how often one thread's are.
+const TOTALS_READ_A_ROUND: usize = 24;
+const TOTALS_PERIOD_NS: u64 = 4_000_000;
+const MAX_MARKER_SAMPLES: u64 = 200_000;
+
+pub struct Thread {
+    pub task: Task,
+    /// Its place in its process, by order of creation.
+    pub number: u32,
+    pub name: String,
+    /// Whether its samples and states are stored.
+    pub is_chosen: bool,
+    pub states: States,
+    pub deep_stack: DeepStack,
+    pub stand_ins: StandIns,
+    pub counters: Option<ThreadCounters>,
+    started: u64,
+    /// The thread that started it, which may be in another process.
+    parent: Option<u32>,
+    /// The wait stacks that the threads which it starts share.
+    childrens_stacks: Option<Rc<RefCell<WaitStacks>>>,
+    time: Option<ThreadTime>,
+    /// Its running time, as far as [`Threads::activity`] has it.
+    running_ns: u64,
+    youth: Option<Youth>,
+    burst: Burst,
+    /// Whether the kernel has been made to stop swapping its clocks with those of other threads.
+    has_own_clocks: bool,
+    totals_read_at: u64,
+    /// Whether it is in [`Threads::active`].
+    is_active: bool,
+}
+
+pub struct NewThread {
+    pub task: Task,
+    pub number: u32,
+    pub name: String,
+    pub is_chosen: bool,
+    pub counters: Option<ThreadCounters>,
+    /// `None` if its start was not seen.
+    pub parent: Option<u32>,
+    pub time: u64,
+}
+
+pub struct Threads {
+    /// By tid.
+    pub all: FxHashMap<u32, Thread>,
+    /// Those that have run since the last round, or that hold spans, longest served ago first.
+    active: VecDeque<u32>,
+    /// Waits whose stacks have not been read, by thread and start, oldest first.
+    pub unread_waits: VecDeque<(u32, u64)>,
+    pub activity: Activity,
+    /// Whether the scheduler's totals stand in for records of switches.
+    pub is_summarising: bool,
+    /// Whether the kernel reports switches at all. If not, states come from `/proc`.
+    pub has_exact_states: bool,
+    /// These two are there if perf samples CPU time.
+    cpu_time: Option<CpuTime>,
+    child_clocks: Option<ChildClocks>,
+    wake_balance: WakeBalance,
+    misses_kernel: bool,
+    /// The time in waits whose estimated stacks more readings would improve.
+    contested_ns: u64,
+}
+
+impl Threads {
+    pub fn new(plan: &Plan) -> Self {
+        let period = plan.clock_period.filter(|_| plan.session.is_some());
+        Self {
+            all: FxHashMap::default(),
+            active: VecDeque::new(),
+            unread_waits: VecDeque::new(),
+            activity: Activity::default(),
+            // Without perf there are no records of switches at all.
+            is_summarising: plan.session.is_none() && SchedStat::are_kept(),
+            has_exact_states: plan.session.is_some(),
+            cpu_time: period.map(CpuTime::new),
+            child_clocks: period.map(ChildClocks::new),
+            wake_balance: WakeBalance::default(),
+            misses_kernel: plan.misses_kernel,
+            contested_ns: 0,
+        }
+    }
+
+    pub fn add(&mut self, new: NewThread) {
+        let NewThread {
+            task,
+            number,
+            name,
+            is_chosen,
+            counters,
+            parent,
+            time,
+        } = new;
+        let (mut sibling_stacks, mut generation) = (Rc::default(), None);
+        if let Some(parent) = parent.and_then(|tid| self.all.get_mut(&tid)) {
+            sibling_stacks = parent.childrens_stacks.get_or_insert_default().clone();
+            let own = parent.youth.as_ref().map(|youth| &youth.generation);
+            let clocks = self.child_clocks.as_mut();
+            generation = clocks.and_then(|clocks| clocks.inherit(parent.task.tid, own, time));
+        }
+        let thread = Thread {
+            task,
+            number,
+            name,
+            is_chosen,
+            states: States::new(task.tid, parent.is_some(), sibling_stacks),
+            deep_stack: DeepStack::default(),
+            stand_ins: StandIns::default(),
+            counters,
+            started: time,
+            parent,
+            childrens_stacks: None,
+            time: self.cpu_time.as_mut().map(CpuTime::add_thread),
+            running_ns: 0,
+            youth: generation.map(Youth::new),
+            burst: Burst::default(),
+            has_own_clocks: false,
+            totals_read_at: 0,
+            is_active: false,
+        };
+        self.activity.starts += 1;
+        let thread = self.all.entry(task.tid).insert_entry(thread).into_mut();
+        if self.is_summarising {
+            let totals =
+                parent.map_or_else(|| SchedStat::read(task), |_| Some(SchedStat::default()));
+            thread
+                .states
+                .begin_summary(totals.unwrap_or_default(), time);
+        }
+    }
+
+    /// `None` stands for a state that will not be known. `cpu` is the one that the thread takes.
+    pub fn switch(&mut self, tid: u32, state: Option<State>, cpu: Option<u32>, time: u64) {
+        let Some(thread) = self.all.get_mut(&tid) else {
+            return;
+        };
+        if let Some(youth) = &mut thread.youth {
+            youth.switch(cpu, time);
+        }
+        if self.is_summarising && state.is_some() {
+            return;
+        }
+        if thread.is_chosen && thread.youth.is_none() {
+            self.wake_balance.switch(&mut thread.burst, state, time);
+        }
+        thread.states.change(state, time);
+        self.activity.slices += u64::from(state == Some(State::Running));
+        if let Some((State::Blocked, since)) = thread.states.present().filter(|_| thread.is_chosen)
+        {
+            self.unread_waits.push_back((tid, since));
+        }
+        if !std::mem::replace(&mut thread.is_active, true) {
+            self.active.push_back(tid);
+        }
+    }
+
+    /// Makes a thread keep its own clocks, unless it does already.
+    pub fn stop_swapping_clocks(&mut self, tid: u32) {
+        let Some(thread) = self.all.get_mut(&tid) else {
+            return;
+        };
+        if !std::mem::replace(&mut thread.has_own_clocks, true) {
+            perf::stop_swapping_clocks(tid);
+        }
+    }
+
+    /// The weight with which a sample is to be stored, or `None` if it is to be dropped.
+    pub fn weigh(&mut self, tid: u32, sample: &RawSample, time: u64) -> Option<u64> {
+        let thread = self.all.get_mut(&tid).filter(|thread| thread.is_chosen)?;
+        let Some((cpu_time, own_time)) = self.cpu_time.as_mut().zip(thread.time.as_mut()) else {
+            return Some(sample.period);
+        };
+        let usual = cpu_time.period();
+        let RawSample { cpu, period, .. } = *sample;
+        let is_young = thread
+            .youth
+            .as_mut()
+            .is_some_and(|youth| youth.is_young(cpu, time, usual));
+        let is_kept = match (perf::is_child_clock(period), &mut thread.youth) {
+            (false, _) => {
+                let burst = (!self.is_summarising).then_some(&thread.burst);
+                let sample = WakeSample {
+                    time,
+                    period: usual,
+                    is_in_kernel: sample.is_in_kernel,
+                };
+                !is_young
+                    && cpu_time.keeps_usual(own_time, period)
+                    && burst.is_none_or(|burst| self.wake_balance.admits(burst, sample))
+            }
+            (true, Some(youth)) if is_young => {
+                cpu_time.keeps_second(own_time, youth.weigh(cpu, time, period, usual))
+            }
+            (true, Some(youth)) => {
+                youth
+                    .generation
+                    .wasted_samples
+                    .update(|count| count.saturating_add(1));
+                false
+            }
+            (true, None) => false,
+        };
+        if is_kept {
+            cpu_time.count_sample(own_time);
+        }
+        is_kept.then_some(usual)
+    }
+
+    /// Stores the last spans of a thread whose state has been ended, and forgets it.
+    pub fn remove(&mut self, tid: u32, time: u64, paths: &mut Paths) -> Option<Thread> {
+        self.account(tid, time, paths);
+        let mut thread = self.all.remove(&tid)?;
+        thread.post_spans(paths);
+        let (Some(cpu_time), Some(own_time)) = (&mut self.cpu_time, &thread.time) else {
+            return Some(thread);
+        };
+        let period = cpu_time.period();
+        let is_short = thread.running_ns < YOUNG_PERIODS * period;
+        if thread.is_chosen {
+            let missing = cpu_time.end_thread(own_time, self.all.is_empty());
+            let is_kernels = self.misses_kernel && (!is_short || thread.youth.is_some());
+            add_marker_samples(thread.task, time, missing, period, is_kernels, paths);
+        }
+        if let Some(clocks) = &mut self.child_clocks {
+            let parent = thread
+                .parent
+                .and_then(|tid| Some((tid, self.all.get(&tid)?.started)));
+            let short_running_ns = (is_short && thread.is_chosen).then_some(thread.running_ns);
+            clocks.end_thread(
+                EndedThread {
+                    tid,
+                    parent,
+                    short_running_ns,
+                },
+                self.activity.running_ns,
+            );
+        }
+        Some(thread)
+    }
+
+    /// Counts a thread's running time up to `now`, and adds samples for what its own do not cover.
+    fn account(&mut self, tid: u32, now: u64, paths: &mut Paths) {
+        let Some(thread) = self.all.get_mut(&tid) else {
+            return;
+        };
+        let (running_ns, last_ran) = thread.states.running_time(now);
+        self.activity.running_ns += running_ns.saturating_sub(thread.running_ns);
+        thread.running_ns = thread.running_ns.max(running_ns);
+        self.contested_ns += std::mem::take(&mut thread.states.contested_ns);
+        if let Some((cpu_time, own_time)) = self.cpu_time.as_mut().zip(thread.time.as_mut()) {
+            cpu_time.count(own_time, running_ns, thread.is_chosen);
+            let missing = cpu_time.take_missing(own_time);
+            add_marker_samples(
+                thread.task,
+                last_ran,
+                missing,
+                cpu_time.period(),
+                self.misses_kernel,
+                paths,
+            );
+        }
+    }
+
+    /// Stores what the threads have done in the round that has been drained up to `now`.
+    pub fn end_round(&mut self, now: u64, paths: &mut Paths) {
+        let (mut reads_left, mut served) = (TOTALS_READ_A_ROUND, Vec::new());
+        for tid in std::mem::take(&mut self.active) {
+            self.account(tid, now, paths);
+            let Some(thread) = self.all.get_mut(&tid) else {
+                continue;
+            };
+            if self.has_exact_states && thread.is_chosen && thread.states.has_woken() {
+                if reads_left == 0 || now < thread.totals_read_at + TOTALS_PERIOD_NS {
+                    self.active.push_back(tid);
+                    continue;
+                }
+                reads_left -= 1;
+                thread.totals_read_at = now;
+                if let Some(totals) = SchedStat::read(thread.task) {
+                    thread.states.split_waits(totals);
+                    thread.states.count_switching(totals, clock::now());
+                }
+            }
+            thread.post_spans(paths);
+            thread.is_active = thread.states.is_running();
+            served.extend(thread.is_active.then_some(tid));
+        }
+        self.active.extend(served);
+    }
+
+    /// Stores all spans that are held or have grown long, and reads the threads' counters.
+    pub fn report_progress(&mut self, now: u64, paths: &mut Paths) {
+        for thread in self.all.values_mut() {
+            thread.states.cut_piece(now);
+            thread.post_spans(paths);
+            if let Some(counters) = &mut thread.counters {
+                counters.read(now, &mut paths.news);
+            }
+        }
+    }
+
+    /// Adds the samples that are still missing when the recording ends.
+    pub fn finish(&mut self, now: u64, paths: &mut Paths) {
+        let tids = Vec::from_iter(self.all.keys().copied());
+        for &tid in &tids {
+            self.switch(tid, None, None, now);
+            self.account(tid, now, paths);
+        }
+        self.report_progress(now, paths);
+        for tid in tids {
+            self.remove(tid, now, paths);
+        }
+    }
+
+    /// Returns the time in waits whose stacks were in doubt since the last call.
+    pub fn take_contested_ns(&mut self) -> u64 {
+        std::mem::take(&mut self.contested_ns)
+    }
+
+    /// Keeps the clocks of short threads going.
+    pub fn update_child_clocks(&mut self, session: &Session) {
+        let now = clock::now();
+        let has_clock = |tid| {
+            let youth = self
+                .all
+                .get(&tid)
+                .and_then(|thread: &Thread| thread.youth.as_ref());
+            youth.is_some_and(|youth| youth.generation.is_open_at(now))
+        };
+        if let Some(clocks) = self.child_clocks.as_mut().filter(|_| !self.is_summarising) {
+            clocks.update(session, self.activity.running_ns, has_clock);
+        }
+    }
+
+    pub fn close_child_clocks(&mut self) {
+        self.child_clocks
+            .iter_mut()
+            .for_each(ChildClocks::close_all);
+    }
+
+    /// The scheduler's totals take the place of records of switches, which have been turned off.
+    pub fn begin_summaries(&mut self, paths: &mut Paths) {
+        self.close_child_clocks();
+        self.is_summarising = true;
+        for thread in self.all.values_mut() {
+            thread.post_spans(paths);
+            if let Some(totals) = SchedStat::read(thread.task) {
+                thread.states.begin_summary(totals, clock::now());
+            }
+        }
+    }
+
+    /// Makes spans of what each thread has done since the last call.
+    pub fn summarise(&mut self) {
+        for (tid, thread) in &mut self.all {
+            let Some(totals) = SchedStat::read(thread.task) else {
+                continue;
+            };
+            let before = thread.states.present();
+            self.activity.slices += thread.states.summarise(totals, clock::now());
+            let present = thread.states.present();
+            if let Some((State::Blocked, since)) = present.filter(|_| present != before) {
+                self.unread_waits
+                    .extend(thread.is_chosen.then_some((*tid, since)));
+                if !std::mem::replace(&mut thread.is_active, true) {
+                    self.active.push_back(*tid);
+                }
+            }
+        }
+    }
+
+    pub fn end_summaries(&mut self) {
+        self.is_summarising = false;
+        self.all
+            .values_mut()
+            .for_each(|thread| thread.states.end_summary());
+    }
+}
+
+impl Thread {
+    fn post_spans(&mut self, paths: &mut Paths) {
+        let spans = self.states.take_spans().filter(|_| self.is_chosen);
+        paths
+            .news
+            .extend(spans.map(|span| SamplerEvent::Span(self.task.pid, span)));
+    }
+}
+
+/// Adds samples for CPU time that has no stack: the kernel's, or any other.
+pub fn add_marker_samples(
+    task: Task,
+    time: u64,
+    count: u64,
+    weight: u64,
+    is_kernels: bool,
+    paths: &mut Paths,
+) {
+    // Hours of a program that cannot be sampled come at once, and must fit into memory.
+    let merged = count.div_ceil(MAX_MARKER_SAMPLES).max(1);
+    let (count, weight) = (count / merged, weight * merged);
+    for _ in 0..count {
+        let leaf = paths.marker(if is_kernels {
+            Marker::Kernel
+        } else {
+            Marker::NotSampled
+        });
+        let stack = Stack {
+            callers: None,
+            leaf,
+        };
+        let sample = Sample {
+            thread: task.tid,
+            time,
+            stack,
+            weight,
+            is_truncated: false,
+        };
+        paths.news.push(SamplerEvent::Sample(task.pid, sample));
+    }
+}
