@@ -20,50 +20,23 @@
     clippy::panic
 )]
 
-mod arch;
-mod areas;
-mod attach;
 mod causal;
-mod command;
-mod config;
-mod connection;
-mod cuda;
-mod executable;
-mod flusher;
-mod gpu_calls;
-mod guarded;
-mod hooks;
-mod idle;
-mod interrupts;
-mod kernel_filter;
-mod launch_stack;
-mod lazy_table;
-mod libraries;
-mod meter;
-mod modules;
-mod nvtx;
-mod own_libc;
-mod patching;
-mod probe_cost;
-mod process;
+mod core;
+mod gpu;
+mod interpose;
+mod loader;
 mod python;
-mod ring;
-mod ring_memory;
-mod rocm;
-mod runtime;
-mod seccomp;
-mod stack;
-mod sys;
-mod text;
-mod thread;
+mod runtimes;
+mod support;
 mod timer;
-mod torch;
+mod tracing;
 
-use core::ffi::{c_char, c_int};
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use ::core::ffi::{c_char, c_int};
+use ::core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use command::Command;
-use own_libc::Glibc;
+use crate::core::command::Command;
+use crate::core::{config, process};
+use crate::loader::own_libc::Glibc;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -80,8 +53,8 @@ unsafe extern "C" fn construct(
     // the environment as the third argument and later stores that same pointer itself. No code of
     // the program's has run then, so both lists are still the ones that the kernel laid out.
     unsafe {
-        if hooks::environ.is_null() {
-            hooks::environ = environment;
+        if interpose::environ.is_null() {
+            interpose::environ = environment;
             arguments_on_stack = Some(arguments.cast_const().cast());
         }
         start_once(arguments_on_stack);
@@ -97,7 +70,7 @@ unsafe fn start_once(arguments_on_stack: Option<*const *const c_char>) {
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
     // SAFETY: initialisers run one at a time, and no module comes or goes meanwhile.
     unsafe {
-        if HAS_STARTED.load(Relaxed) || hooks::environ.is_null() {
+        if HAS_STARTED.load(Relaxed) || interpose::environ.is_null() {
             return;
         }
         HAS_STARTED.store(true, Relaxed);
@@ -118,22 +91,22 @@ unsafe fn start_once(arguments_on_stack: Option<*const *const c_char>) {
 unsafe fn start(arguments_on_stack: Option<*const *const c_char>, glibc: Option<&Glibc>) {
     // SAFETY: the caller's promise.
     unsafe {
-        let environment = hooks::environ.cast_const().cast();
+        let environment = interpose::environ.cast_const().cast();
         let command = arguments_on_stack.and_then(|list| Command::on_stack(list, environment));
         config::load(environment, command);
     }
-    hooks::install(glibc);
+    interpose::install(glibc);
     process::start();
     timer::install();
     causal::install();
-    runtime::imports::wrap_all();
+    runtimes::imports::wrap_all();
     process::finish_start();
 }
 
 /// The optimiser removes this if nothing can panic. Otherwise the agent does not link.
 #[cfg(panic = "abort")]
 #[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
+fn panic(_: &::core::panic::PanicInfo) -> ! {
     unsafe extern "C" {
         /// This symbol is defined nowhere, so the link fails if any code can panic. To find that
         /// code, call `libc::abort` here instead, and look for the callers of `core::panicking`

@@ -10,10 +10,10 @@ use kymo_abi::causal::{Lab, SIGNAL};
 use kymo_abi::record::Notice;
 
 use super::{catch_up, exclusively, lab};
-use crate::runtime::Shape::Causal;
-use crate::runtime::wrappers::Call;
-use crate::sys::syscall;
-use crate::thread;
+use crate::core::sys::syscall;
+use crate::core::thread;
+use crate::runtimes::Shape::Causal;
+use crate::runtimes::wrappers::Call;
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -36,7 +36,7 @@ pub enum Shape {
 }
 
 #[rustfmt::skip]
-pub const FUNCTIONS: &[(crate::runtime::Shape, &str)] = &[
+pub const FUNCTIONS: &[(crate::runtimes::Shape, &str)] = &[
     (Causal(Shape::Wakes), "pthread_mutex_unlock pthread_rwlock_unlock pthread_spin_unlock pthread_cond_signal
         pthread_cond_broadcast pthread_kill pthread_sigqueue sem_post kill sigqueue mtx_unlock cnd_signal cnd_broadcast"),
     (Causal(Shape::Waits(0)), "pthread_join pthread_timedjoin_np pthread_clockjoin_np pthread_mutex_lock
@@ -100,7 +100,7 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
 #[inline]
 fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
     catch_up();
-    let is_waiting = &crate::arch::thread().causal.is_waiting;
+    let is_waiting = &crate::core::arch::thread().causal.is_waiting;
     is_waiting.set(true);
     let result = call.forward();
     if lab().is_some_and(|lab| lab.owed(super::settled()) > 0) {

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kymo_abi::causal::{PERIOD_NS, SIGNAL};
 use kymo_abi::record::Notice;
 
-use crate::sys::{self, Descriptor, PAGE, syscall};
+use crate::core::sys::{self, Descriptor, PAGE, syscall};
 
 const SOFTWARE: u64 = 1;
 const TASK_CLOCK: u64 = 1;

@@ -15,10 +15,10 @@ use kymo_abi::handshake::field;
 use kymo_abi::record::Notice;
 pub use points::visit;
 
-use crate::config;
-use crate::sys::{self, Descriptor, syscall};
-use crate::text::Text;
-use crate::{arch, thread};
+use crate::core::config;
+use crate::core::sys::{self, Descriptor, syscall};
+use crate::core::text::Text;
+use crate::core::{arch, thread};
 
 /// A sample stands for the CPU time since the last, unless the signal was held up for longer than this.
 const MOST_A_SAMPLE: u64 = 20_000_000;
@@ -195,7 +195,7 @@ impl Subject {
 
 unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes it.
-    let address = crate::arch::context_pc(unsafe { &*context.cast() });
+    let address = crate::core::arch::context_pc(unsafe { &*context.cast() });
     exclusively(|own, lab| {
         own.address.set(address);
         lab.add_sample(own.pid.get().into(), address);

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use kymo_abi::causal::Visit;
 
 use super::{catch_up, lab};
-use crate::text::{bytes, list};
+use crate::core::text::{bytes, list};
 
 /// Says whether this is a causal run.
 #[inline]

@@ -7,10 +7,11 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use kymo_abi::python::Layout;
 
-use crate::guarded::Guarded;
-use crate::libraries;
-use crate::runtime::{Module, find_symbol};
-use crate::text::{bytes, list};
+use crate::core::text::{bytes, list};
+use crate::loader::elf::Module;
+use crate::loader::libraries;
+use crate::runtimes::find_symbol;
+use crate::support::guarded::Guarded;
 
 /// A `PyObject`, or any other structure of the interpreter's.
 pub type Object = *mut c_void;

@@ -5,7 +5,7 @@ use kymo_abi::record::Message;
 use kymo_abi::runtime::{OF_LAST_CALL, ValueKind};
 
 use super::api::{Api, Object, class_name, field, some};
-use crate::{config, thread};
+use crate::core::{config, thread};
 
 const MAX_ARGUMENTS: i32 = 16;
 const MAX_TEXT: usize = 96;

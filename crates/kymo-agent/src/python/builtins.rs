@@ -10,8 +10,8 @@ use kymo_abi::record::Notice;
 
 use super::api::{Api, Object, field};
 use super::calls::Function;
-use crate::text::{bytes, mix};
-use crate::{config, thread};
+use crate::core::text::{bytes, mix};
+use crate::core::{config, thread};
 
 /// Built-in functions have the numbers below this: their places in `DEFINITIONS`. Zero is none's.
 pub const NUMBERS: usize = 1 << 14;

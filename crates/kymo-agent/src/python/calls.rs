@@ -12,9 +12,9 @@ use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some};
 use super::builtins;
-use crate::runtime::Name;
-use crate::text::{list, mix};
-use crate::{arch, process, thread};
+use crate::core::text::{list, mix};
+use crate::core::{arch, process, thread};
+use crate::runtimes::Name;
 
 const MAX_PATH: usize = 4096;
 /// `CO_NEWLOCALS`, which functions have and classes and modules lack.

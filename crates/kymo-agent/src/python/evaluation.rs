@@ -10,7 +10,8 @@ use kymo_abi::record::Notice;
 use super::api::{Api, Object, field};
 use super::calls::{self, Function};
 use super::{arguments, builtins};
-use crate::{stack, thread};
+use crate::core::thread;
+use crate::support::stack;
 
 /// The flags of generators, coroutines and asynchronous generators.
 const CAN_SUSPEND: i32 = 0x20 | 0x80 | 0x200;

@@ -10,9 +10,11 @@ use kymo_abi::python::{Activation, Layout};
 use kymo_abi::record::Message;
 
 use super::api::{Object, class_name, field, some};
-use crate::runtime::Module;
-use crate::text::{list, mix};
-use crate::{libraries, stack, thread};
+use crate::core::text::{list, mix};
+use crate::core::thread;
+use crate::loader::elf::Module;
+use crate::loader::libraries;
+use crate::support::stack;
 
 const FRAMES_A_MESSAGE: usize = 64;
 

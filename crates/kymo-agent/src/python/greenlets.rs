@@ -11,8 +11,9 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 use kymo_abi::record::{Message, Notice};
 
 use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
-use crate::runtime::Module;
-use crate::{arch, libraries, thread};
+use crate::core::{arch, thread};
+use crate::loader::elf::Module;
+use crate::loader::libraries;
 
 type Body = unsafe extern "C" fn(Object, Object) -> Object;
 type Constructor = unsafe extern "C" fn(Object, Object, Object) -> Object;

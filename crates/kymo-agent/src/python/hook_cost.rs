@@ -10,7 +10,7 @@ use kymo_abi::record::Message;
 use kymo_abi::ticks;
 
 use super::api::{Api, Object, some};
-use crate::{process, thread};
+use crate::core::{process, thread};
 
 /// `CALLS` calls. The names are such that no pattern of a trigger is likely to match them.
 const SOURCE: &core::ffi::CStr = c"def _(): pass\ndef __():\n for call in (0,) * 50: _()\n";

@@ -26,9 +26,9 @@ use kymo_abi::handshake::wish;
 use kymo_abi::python::{EVALUATOR, Layout, Symbols};
 use kymo_abi::record::Notice;
 
-use crate::runtime::Module;
-use crate::text::bytes;
-use crate::{config, thread};
+use crate::core::text::bytes;
+use crate::core::{config, thread};
+use crate::loader::elf::Module;
 
 type Initializer = unsafe extern "C" fn() -> Object;
 

@@ -9,7 +9,7 @@ use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
 use super::api::{Api, METH_VARARGS, Method, Object, field, some};
 use super::calls::{self, Function};
 use super::{arguments, builtins};
-use crate::libraries;
+use crate::loader::libraries;
 
 /// Debuggers, coverage tools, profilers and optimisers have 0, 1, 2 and 5.
 const TOOL: c_int = 4;

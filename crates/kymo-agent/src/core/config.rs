@@ -1,0 +1,238 @@
+//! What the agent learns once, at load: where the recorder is and what this program is called.
+//!
+//! It is copied, because programs clear their environment and overwrite their arguments.
+
+use core::cell::UnsafeCell;
+use core::ffi::{CStr, c_char};
+use core::ops::Range;
+
+use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, field, wish};
+
+use crate::core::command::Command;
+use crate::core::text::{Text, split_at_last};
+use crate::core::{executable, sys};
+
+const MAX_RECORDER_ENTRY: usize = 4096;
+const MAX_PATH: usize = 4096;
+const MAX_RANK_ENTRY: usize = 128;
+const MAX_ARGUMENTS: usize = kymo_abi::handshake::MAX_ARGUMENT_BYTES;
+/// Room for all of those at their longest.
+const TEXT_BYTES: usize = 32 << 10;
+
+/// The texts lie one after another, as each page that a process touches adds to its start.
+#[repr(C)]
+pub struct Config {
+    /// In nanoseconds, if the agent is to sample.
+    pub timer_period: Option<i64>,
+    /// Whether any of `RANK_VARIABLES` is set.
+    pub may_be_rank: bool,
+    /// A bit for each capital letter that is a wish.
+    wishes: u32,
+    // Where each text lies in `texts`. A zero byte follows each entry.
+    recorder_entry: Range<usize>,
+    injection_entries: [Range<usize>; INJECTION_VARIABLES.len()],
+    identity: Range<usize>,
+    texts: Text<TEXT_BYTES>,
+}
+
+const fn wish_bit(letter: u8) -> u32 {
+    1 << (letter % 32)
+}
+
+impl Config {
+    fn text(&self, place: &Range<usize>) -> &[u8] {
+        self.texts.as_bytes().get(place.clone()).unwrap_or_default()
+    }
+
+    /// Appends the parts as one text with a zero byte after it, and returns where it lies.
+    fn add_entry(&mut self, parts: &[&[u8]]) -> Range<usize> {
+        let start = self.texts.as_bytes().len();
+        for part in parts {
+            self.texts.push(part);
+        }
+        let end = self.texts.as_bytes().len();
+        self.texts.push(&[0]);
+        start..end
+    }
+
+    /// `NAME=value`, as it stood in the environment. A zero byte follows it.
+    pub fn recorder_entry(&self) -> &[u8] {
+        self.text(&self.recorder_entry)
+    }
+
+    /// `NAME=value` for each of `INJECTION_VARIABLES`. A zero byte follows each.
+    pub fn injection_entries(&self) -> [&[u8]; INJECTION_VARIABLES.len()] {
+        self.injection_entries
+            .each_ref()
+            .map(|place| self.text(place))
+    }
+
+    /// The payload of `Step::Hello`.
+    pub fn identity(&self) -> &[u8] {
+        self.text(&self.identity)
+    }
+
+    /// For one of the places in `field`.
+    pub fn field(&self, index: usize) -> Option<&[u8]> {
+        value_of(self.recorder_entry(), RECORDER_VARIABLE)?
+            .split(|byte| *byte == b':')
+            .nth(index)
+    }
+
+    pub fn number(&self, index: usize) -> Option<usize> {
+        parse_number(self.field(index)?)
+    }
+
+    /// For one of the letters in `wish`.
+    #[inline(always)]
+    pub fn wants(&self, letter: u8) -> bool {
+        self.wishes & wish_bit(letter) != 0
+    }
+
+    /// Whether `kymo run` started this process or an ancestor.
+    pub fn is_launched(&self) -> bool {
+        self.field(field::SOCKET).is_some()
+    }
+
+    /// Whether every module is offered, and not only those that carry a plan.
+    pub fn traces_functions(&self) -> bool {
+        !self.is_launched() || self.wants(wish::FUNCTIONS)
+    }
+
+    /// A zero byte follows it.
+    pub fn agent_path(&self) -> &[u8] {
+        let ([entry, ..], [name, ..]) = (self.injection_entries(), INJECTION_VARIABLES);
+        value_of(entry, name).unwrap_or_default()
+    }
+}
+
+struct WrittenAtLoad(UnsafeCell<Config>);
+
+// SAFETY: only `load` writes it, before any other code of the agent reads it.
+unsafe impl Sync for WrittenAtLoad {}
+
+static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
+    timer_period: None,
+    may_be_rank: false,
+    wishes: 0,
+    recorder_entry: 0..0,
+    injection_entries: [const { 0..0 }; INJECTION_VARIABLES.len()],
+    identity: 0..0,
+    texts: Text::EMPTY,
+}));
+
+/// That of the last recorder to attach, or else of the one that launched the program.
+pub fn socket_name() -> Option<&'static [u8]> {
+    crate::tracing::attach::socket_name().or_else(|| get().field(field::SOCKET))
+}
+
+pub fn get() -> &'static Config {
+    // SAFETY: see `WrittenAtLoad`.
+    unsafe { &*CONFIG.0.get() }
+}
+
+/// Without a `command`, it is read from `/proc`.
+///
+/// # Safety
+/// Call it once, from the constructor, with a valid environment.
+pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) {
+    // SAFETY: nothing else refers to the configuration yet.
+    let config = unsafe { &mut *CONFIG.0.get() };
+    let mut recorder_entry = None;
+    let mut rank_entries = [None; RANK_VARIABLES.len()];
+    // SAFETY: the caller's promise.
+    for entry in unsafe { entries(environment) } {
+        let Some(name) = entry.split(|byte| *byte == b'=').next() else {
+            continue;
+        };
+        if name == RECORDER_VARIABLE.as_bytes() && entry.len() < MAX_RECORDER_ENTRY {
+            recorder_entry.get_or_insert(entry);
+        }
+        for (found, variable) in rank_entries.iter_mut().zip(RANK_VARIABLES) {
+            if name == variable.as_bytes() {
+                found.get_or_insert(entry);
+            }
+        }
+    }
+
+    config.may_be_rank = rank_entries.iter().any(Option::is_some);
+    config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
+    let first_field = config.field(0).unwrap_or_default();
+    let letter_count = first_field
+        .iter()
+        .take_while(|byte| byte.is_ascii_uppercase())
+        .count();
+    let (letters, digits) = first_field
+        .split_at_checked(letter_count)
+        .unwrap_or_default();
+    let wishes = letters
+        .iter()
+        .fold(0, |all, letter| all | wish_bit(*letter));
+    let period = parse_number(digits).filter(|period| *period > 0);
+    (config.wishes, config.timer_period) = (wishes, period.map(|period| period as i64));
+    // Under `ANY_PLATFORM_SUFFIX` the loader has found a link, whose name goes on after the file's.
+    let loaded_as = own_path();
+    let before_suffix = split_at_last(loaded_as, b".").map(|(before, _)| before);
+    let path = before_suffix
+        .filter(|path| path.ends_with(b".so"))
+        .unwrap_or(loaded_as);
+    config.injection_entries =
+        INJECTION_VARIABLES.map(|name| config.add_entry(&[name.as_bytes(), b"=", path]));
+
+    let (start, texts) = (config.texts.as_bytes().len(), &mut config.texts);
+    let executed = command.and_then(|command| command.executed_file());
+    texts.append_with(MAX_PATH, |room| executable::read_path(executed, room));
+    texts.push(&[0]);
+    for entry in rank_entries.into_iter().flatten() {
+        texts.push_field(entry, MAX_RANK_ENTRY);
+    }
+    texts.push(&[0]);
+    texts.append_with(MAX_ARGUMENTS, |room| match command {
+        Some(command) => Ok(command.copy_arguments(room)),
+        None => sys::read_file(c"/proc/self/cmdline", room),
+    });
+    config.identity = start..texts.as_bytes().len();
+}
+
+/// The value of a text of decimal digits.
+pub fn parse_number(digits: &[u8]) -> Option<usize> {
+    let mut number: usize = 0;
+    for byte in digits {
+        let digit = char::from(*byte).to_digit(10)?;
+        number = number.checked_mul(10)?.checked_add(digit as usize)?;
+    }
+    (!digits.is_empty()).then_some(number)
+}
+
+fn own_path() -> &'static [u8] {
+    // SAFETY: a zeroed `Dl_info` is valid, and the loader keeps the name while we are loaded.
+    unsafe {
+        let mut info: libc::Dl_info = core::mem::zeroed();
+        libc::dladdr((&raw const CONFIG).cast(), &mut info);
+        if info.dli_fname.is_null() {
+            &[]
+        } else {
+            CStr::from_ptr(info.dli_fname).to_bytes()
+        }
+    }
+}
+
+/// The strings of an environment, or of a list of arguments.
+///
+/// # Safety
+/// `environment` is null or a null-terminated array of C strings that outlive `'a`.
+pub unsafe fn entries<'a>(mut environment: *const *const c_char) -> impl Iterator<Item = &'a [u8]> {
+    core::iter::from_fn(move || {
+        // SAFETY: the caller's promise; the walk stops at the terminator.
+        unsafe {
+            let entry = *environment.as_ref().filter(|entry| !entry.is_null())?;
+            environment = environment.add(1);
+            Some(CStr::from_ptr(entry).to_bytes())
+        }
+    })
+}
+
+/// The value in `entry`, if it sets the variable `name`.
+pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}

@@ -1,0 +1,298 @@
+//! Lends CUPTI its buffers, and forwards what it writes there to the recorder, undecoded.
+//!
+//! CUPTI gives a buffer back only when all the work in it is done, which after a burst of launches
+//! can take minutes. What has finished is forwarded from it meanwhile, or a crash would lose it.
+
+use core::ffi::{c_char, c_void};
+use core::ptr::{null, null_mut};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use kymo_abi::cupti::{self, Progress, kind};
+use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
+
+use super::hooks;
+use super::library::{self, Cupti};
+use super::session::{self, Mode};
+use super::thread_ids::ThreadIds;
+use crate::core::sys::{self, syscall};
+use crate::core::text::{Text, bytes};
+use crate::core::thread;
+
+const BUFFER_BYTES: usize = 1 << 20;
+/// After each buffer is a bit for each word of it, set where a record has been forwarded early.
+const MAPPED_BYTES: usize = BUFFER_BYTES + BUFFER_BYTES / 64;
+const BATCH_BYTES: usize = 8 << 10;
+/// In the address of a lent buffer: it was already out at the last flush, and it is being read.
+const IS_OLD: usize = 1;
+const IS_READ: usize = 2;
+const READING_MILLIS: u32 = 10_000;
+
+/// Buffers kept for reuse, which spares the launching thread their page faults.
+static SPARE: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+static LENT: [AtomicUsize; 128] = [const { AtomicUsize::new(0) }; 128];
+/// Whether a buffer has been lent that found no room in that list.
+static HAS_UNLISTED: AtomicBool = AtomicBool::new(false);
+
+fn slot_of(buffer: *mut u8) -> Option<&'static AtomicUsize> {
+    LENT.iter()
+        .find(|slot| slot.load(Acquire) & !(IS_OLD | IS_READ) == buffer as usize)
+}
+
+/// Whether CUPTI has this buffer from Kymo. Even a forced flush leaves a buffer with CUPTI while a
+/// thread is writing to it, so it may come back after a handover, to the other side's callback.
+pub fn is_lent(buffer: *mut u8) -> bool {
+    !buffer.is_null() && slot_of(buffer).is_some()
+}
+
+/// Whether CUPTI has given every buffer back.
+pub fn are_all_back() -> bool {
+    LENT.iter().all(|slot| slot.load(Acquire) == 0)
+}
+
+fn put(slots: &[AtomicUsize], address: usize) -> bool {
+    slots
+        .iter()
+        .any(|slot| slot.compare_exchange(0, address, AcqRel, Relaxed).is_ok())
+}
+
+pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_records: *mut usize) {
+    let spare = SPARE
+        .iter()
+        .map(|slot| slot.swap(0, AcqRel))
+        .find(|address| *address != 0);
+    // With no buffer CUPTI drops records and counts them.
+    let address = spare.or_else(|| sys::map_private(0, MAPPED_BYTES).ok());
+    HAS_UNLISTED.fetch_or(address.is_some_and(|address| !put(&LENT, address)), Relaxed);
+    // SAFETY: CUPTI passes three valid pointers.
+    unsafe {
+        *buffer = address.map_or(null_mut(), |address| address as *mut u8);
+        *bytes = address.map_or(0, |_| BUFFER_BYTES);
+        *max_records = 0;
+    }
+}
+
+pub unsafe extern "C" fn forward(
+    context: *mut c_void,
+    stream: u32,
+    buffer: *mut u8,
+    bytes: usize,
+    valid_bytes: usize,
+) {
+    let Some(cupti) = library::loaded().filter(|_| !buffer.is_null()) else {
+        return;
+    };
+    let slot = slot_of(buffer);
+    if slot.is_none() && !(HAS_UNLISTED.load(Relaxed) && bytes == BUFFER_BYTES) {
+        if let Some(copy) = cupti.copy {
+            // SAFETY: CUPTI returns the buffer, which the other tool has lent it.
+            unsafe { hooks::return_to_tool(copy, context, stream, buffer, bytes, valid_bytes) };
+        }
+        return;
+    }
+    let take_back = |slot: &AtomicUsize| {
+        slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0))
+            .is_ok()
+    };
+    if !sys::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
+        return thread::notify(Notice::FlushTimeout, 0);
+    }
+    // SAFETY: CUPTI returns a buffer from `lend`, which is now this thread's alone.
+    unsafe {
+        send_new(buffer, records(cupti, buffer, valid_bytes));
+        // Old records would pass for new ones while it is lent again.
+        buffer.write_bytes(0, valid_bytes.min(BUFFER_BYTES));
+        buffer
+            .add(BUFFER_BYTES)
+            .write_bytes(0, MAPPED_BYTES - BUFFER_BYTES);
+        if !put(&SPARE, buffer as usize) {
+            let _ = syscall!(SYS_munmap, buffer, MAPPED_BYTES);
+        }
+    }
+    if let dropped @ 1.. = cupti.dropped_records() {
+        thread::notify(Notice::CuptiDropped, dropped as u64);
+    }
+}
+
+/// [`forward`], with the parameters that it has when CUPTI is shared.
+pub unsafe extern "C" fn forward_v2(
+    buffer: *mut u8,
+    bytes: usize,
+    valid_bytes: usize,
+    _: *const c_void,
+) {
+    // SAFETY: CUPTI returns a buffer from `lend`.
+    unsafe { forward(null_mut(), 0, buffer, bytes, valid_bytes) }
+}
+
+/// Forwards the records of another tool's buffer, and leaves it unchanged. `has_system_ids` says
+/// whether that tool has asked for the system's thread ids, as Kymo does.
+///
+/// # Safety
+/// CUPTI has just completed the buffer, with that many bytes of records.
+pub unsafe fn forward_borrowed(
+    cupti: &Cupti,
+    buffer: *mut u8,
+    valid_bytes: usize,
+    has_system_ids: bool,
+) {
+    let (mut batch, mut thread_ids) = (Batch::new(), ThreadIds::new());
+    // SAFETY: the caller's promise. A record starts with its kind, and is as long as its prefix.
+    unsafe {
+        for record in records(cupti, buffer, valid_bytes) {
+            let words = record.cast::<u32>();
+            if has_system_ids || !matches!(words.read(), kind::DRIVER | kind::RUNTIME) {
+                batch.add(record);
+                continue;
+            }
+            let mut call = words.cast::<[u32; cupti::CALL_BYTES / 4]>().read();
+            let thread = &mut call[cupti::CALL_THREAD / 4];
+            if let Some(tid) = thread_ids.system_id(*thread) {
+                *thread = tid;
+                batch.add(call.as_ptr().cast());
+            }
+        }
+    }
+    batch.send();
+}
+
+/// Call it after each flush, which gives finished work its times.
+pub fn forward_finished(cupti: &Cupti) {
+    for slot in &LENT {
+        let age =
+            |it: usize| (it != 0).then_some(it | if it & IS_OLD == 0 { IS_OLD } else { IS_READ });
+        let Some(old) = slot
+            .fetch_update(AcqRel, Acquire, age)
+            .ok()
+            .filter(|it| it & IS_OLD != 0)
+        else {
+            continue;
+        };
+        let buffer = (old & !IS_OLD) as *mut u8;
+        // SAFETY: the buffer stays mapped while it is marked, and has zeros after its last record.
+        // CUPTI may be writing one, which `progress` tells from its fields that are still zero.
+        unsafe {
+            let progress = |record: *const u8| {
+                cupti::progress(|offset| record.add(offset).cast::<u32>().read_volatile())
+            };
+            let all = || records(cupti, buffer, BUFFER_BYTES - cupti::LONGEST_PREFIX);
+            let last = all()
+                .filter(|it| progress(*it) == Progress::Finished)
+                .last();
+            let is_whole = |it: &*const u8| match progress(*it) {
+                Progress::Finished => true,
+                Progress::Unfinished => false,
+                Progress::Unknown => Some(*it) < last,
+            };
+            send_new(buffer, all().filter(is_whole));
+        }
+        slot.store(old, Release);
+    }
+}
+
+/// # Safety
+/// CUPTI has written to the buffer, which has that many bytes.
+unsafe fn records(cupti: &Cupti, buffer: *mut u8, bytes: usize) -> impl Iterator<Item = *const u8> {
+    let mut record = null();
+    core::iter::from_fn(move || {
+        // SAFETY: CUPTI steps `record` through the buffer, and each record starts with its kind.
+        let is_one = unsafe {
+            cupti.next_record(buffer, bytes, &mut record)
+                && record.cast::<u32>().read_volatile() != 0
+        };
+        is_one.then_some(record)
+    })
+}
+
+/// # Safety
+/// The records are whole and in this buffer from `lend`, which no other thread forwards from.
+unsafe fn send_new(buffer: *mut u8, records: impl Iterator<Item = *const u8>) {
+    let mut batch = Batch::new();
+    for record in records {
+        let word = (record as usize - buffer as usize) % BUFFER_BYTES / 8;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (marks, mark) = (&mut *buffer.add(BUFFER_BYTES + word / 8), 1 << (word % 8));
+            if core::mem::replace(marks, *marks | mark) & mark == 0 {
+                batch.add(record);
+            }
+        }
+    }
+    batch.send();
+}
+
+/// # Safety
+/// It is null or a C string.
+pub unsafe fn send_string(address: *const c_char) {
+    // SAFETY: the caller's promise.
+    let text = unsafe { bytes(address) };
+    let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
+    thread::send(
+        Message::CuptiString,
+        &[&(address as u64).to_le_bytes(), text],
+    );
+}
+
+struct Batch {
+    records: Text<BATCH_BYTES>,
+    /// Names are sent again with each buffer, as an address can be reused after an unload.
+    sent_names: [*const c_char; 251],
+}
+
+impl Batch {
+    fn new() -> Self {
+        Self {
+            records: Text::EMPTY,
+            sent_names: [null(); _],
+        }
+    }
+
+    /// # Safety
+    /// `record` is a CUPTI activity record of a supported version.
+    unsafe fn add(&mut self, record: *const u8) {
+        // SAFETY: a record starts with its kind, is at least as long as that kind's prefix, and
+        // has null or a C string as its name.
+        let (bytes, name) = unsafe {
+            let Some(prefix) = cupti::prefix(record.cast::<u32>().read()) else {
+                return;
+            };
+            let name = prefix
+                .name
+                .map(|at| record.add(at).cast::<*const c_char>().read());
+            (
+                core::slice::from_raw_parts(record, prefix.bytes),
+                name.filter(|it| !it.is_null()),
+            )
+        };
+        let slots = self.sent_names.len();
+        if let Some(name) = name
+            && let Some(sent) = self.sent_names.get_mut(name as usize % slots)
+            && core::mem::replace(sent, name) != name
+        {
+            // SAFETY: as above.
+            unsafe { send_string(name) };
+        }
+        if self.records.as_bytes().len() + 4 + bytes.len() >= BATCH_BYTES {
+            self.send();
+        }
+        self.records.push(&(bytes.len() as u32).to_le_bytes());
+        self.records.push(bytes);
+    }
+
+    fn send(&mut self) {
+        if !self.records.as_bytes().is_empty() {
+            if session::mode() == Some(Mode::Shared) {
+                let (before, wall, after) =
+                    (kymo_abi::ticks(), sys::wall_time(), kymo_abi::ticks());
+                let now = [before.midpoint(after), wall].map(u64::to_le_bytes);
+                thread::send(
+                    Message::CuptiWallRecords,
+                    &[now.as_flattened(), self.records.as_bytes()],
+                );
+            } else {
+                thread::send(Message::CuptiRecords, &[self.records.as_bytes()]);
+            }
+            self.records = Text::EMPTY;
+        }
+    }
+}

@@ -1,0 +1,379 @@
+//! Counts in single kernels, through CUPTI's range profiler.
+
+use core::ffi::c_void;
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+
+use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
+use kymo_abi::record::{Message, Notice};
+use kymo_abi::serialiser::{Queues, Serialiser, Turn};
+
+use super::driver::Fence;
+use super::metrics::{self, Metrics};
+use super::{CONTEXTS, MAX_DEVICES, Memory, report};
+use crate::core::{process, sys, thread};
+use crate::gpu::gpu_calls::Role;
+use crate::gpu::kernel_filter::{self, Kernel};
+use crate::support::guarded::Guarded;
+
+/// How long a launch waits for the work before it.
+const PATIENCE_MILLIS: u64 = 30_000;
+/// The same at the end, within the time that the last flush has.
+const LAST_MILLIS: u64 = 5000;
+/// An idle device takes less to say so.
+const GLANCE_MILLIS: u64 = 2;
+const PAUSE_MICROS: i64 = 20;
+/// Counters with these in their names depend on where a range ends, and not only on its work.
+const TIMED: [&str; 5] = ["elapsed", "per_second", "__time_", "in_region", "in_frame"];
+
+/// Who marks a kernel's start and end. The values are CUPTI's kinds of range and of replay.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+enum Mode {
+    /// We do, and the launch returns at once.
+    Around = 2 | 3 << 32,
+    /// CUPTI does, exactly, and the launch returns when its kernel has ended.
+    Exact = 1 | 3 << 32,
+    /// The same, once for each pass.
+    Replayed = 1 | 2 << 32,
+}
+
+struct Session {
+    metrics: Metrics,
+    mode: Mode,
+    handle: usize,
+    image: Memory,
+    correlation: u32,
+}
+
+struct Device {
+    serialiser: Serialiser<AtomicU32>,
+    fence: Guarded<Option<Fence>>,
+    session: Guarded<Option<Session>>,
+}
+
+static DEVICES: [Device; MAX_DEVICES] = [const {
+    let serialiser = Serialiser(AtomicU32::new(0));
+    Device {
+        serialiser,
+        fence: Guarded::new(None),
+        session: Guarded::new(None),
+    }
+}; MAX_DEVICES];
+/// How many streams are being captured. Nothing is counted meanwhile.
+static CAPTURES: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether [`on_call`] needs this call of the driver.
+pub fn is_gated(role: Role) -> bool {
+    role.is_launch() || role.captures().is_some()
+}
+
+/// `turn` is kept from a call's entry to its exit, where `result` is known.
+pub fn on_call(
+    (role, kernel): (Role, Option<&[u8]>),
+    (context, correlation): (*mut c_void, u32),
+    result: Option<u32>,
+    turn: &mut u64,
+) -> Option<()> {
+    let profiler = super::profiler()?;
+    // CUPTI launches a kernel of its own to end a range.
+    if crate::core::arch::thread().is_collecting.get() {
+        return None;
+    }
+    let ordinal = super::ordinal_of(context);
+    match (role.captures(), result) {
+        (Some(true), None) => begin_capture(profiler),
+        (Some(begins), Some(result)) if !begins || result != 0 => {
+            _ = CAPTURES.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1))
+        }
+        (Some(_), _) => {}
+        (None, None) => {
+            let is_counted = is_counted(role, kernel, ordinal.is_some());
+            *turn = Turn::Free as u64;
+            *turn = Waiter::new(profiler, ordinal?, PATIENCE_MILLIS)?.enter(is_counted, correlation)
+                as u64;
+        }
+        (None, Some(result)) => {
+            let turn = [Turn::Alone, Turn::Shared]
+                .into_iter()
+                .find(|it| *it as u64 == *turn)?;
+            Waiter::new(profiler, ordinal?, 0)?.leave(turn, result == 0);
+        }
+    }
+    Some(())
+}
+
+fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
+    let skip = |notice: Notice| {
+        static TOLD: AtomicUsize = AtomicUsize::new(0);
+        if TOLD.fetch_or(1 << notice as u32, Relaxed) >> notice as u32 & 1 == 0 {
+            thread::notify(notice, 0);
+        }
+        false
+    };
+    let is_chosen =
+        |name| !kernel_filter::is_on() || Kernel::named(name).is_some_and(|it| it.launch(name));
+    match kernel {
+        _ if !process::is_awake() => false,
+        None => role == Role::RunsGraph && skip(Notice::UncountedGraphs),
+        Some(name) if !is_chosen(name) => false,
+        Some(_) if CAPTURES.load(SeqCst) > 0 => skip(Notice::UncountedGraphs),
+        Some(_) if !is_measured => skip(Notice::UncountedContext),
+        // They wait for their peers, so neither holding them back nor replaying them is safe.
+        Some(name) if name.windows(4).take(32).any(|it| it == b"nccl") => {
+            skip(Notice::UncountedCollectives)
+        }
+        Some(_) => true,
+    }
+}
+
+/// The driver forbids all that a count needs while any stream is captured.
+fn begin_capture(profiler: &Profiler) {
+    let mut turns = [Turn::Free; MAX_DEVICES];
+    let waiters = || super::measured().filter_map(|it| Waiter::new(profiler, it, PATIENCE_MILLIS));
+    for mut waiter in waiters() {
+        turns
+            .get_mut(waiter.ordinal)
+            .into_iter()
+            .for_each(|it| *it = waiter.enter(false, 0));
+    }
+    // No count is pending now, and whoever starts the next one sees this.
+    CAPTURES.fetch_add(1, SeqCst);
+    for (device, turn) in DEVICES.iter().zip(turns) {
+        device.serialiser.leave(turn, false);
+    }
+}
+
+pub fn flush(profiler: &Profiler, ordinal: usize) {
+    if let Some(mut waiter) = Waiter::new(profiler, ordinal, GLANCE_MILLIS) {
+        waiter.device.serialiser.tidy(&mut waiter);
+    }
+}
+
+pub fn stop(profiler: &Profiler, ordinal: usize) -> Option<()> {
+    let mut waiter = Waiter::new(profiler, ordinal, LAST_MILLIS)?;
+    let turn = waiter.enter(false, 0);
+    if turn == Turn::Shared {
+        // SAFETY: the handle is CUPTI's own, and no range is open.
+        let disable =
+            |it: Session| unsafe { profiler.call(Function::RangeProfilerDisable, [it.handle]) };
+        waiter.device.session.with(|it| it.take().map(disable));
+        waiter.device.fence.with(|it| *it = None);
+    }
+    waiter.leave(turn, false);
+    Some(())
+}
+
+/// One thread's dealings with a device.
+struct Waiter<'a> {
+    profiler: &'a Profiler,
+    device: &'static Device,
+    ordinal: usize,
+    patience: u64,
+    /// Set by the first pause, so that a launch that need not wait reads no clock.
+    deadline: Option<u64>,
+}
+
+impl<'a> Waiter<'a> {
+    fn new(profiler: &'a Profiler, ordinal: usize, millis: u64) -> Option<Self> {
+        let (device, patience) = (DEVICES.get(ordinal)?, millis * 1_000_000);
+        Some(Self {
+            profiler,
+            device,
+            ordinal,
+            patience,
+            deadline: None,
+        })
+    }
+
+    fn context(&self) -> usize {
+        CONTEXTS.get(self.ordinal).map_or(0, |it| it.load(Relaxed))
+    }
+
+    fn fence(&self) -> Option<Fence> {
+        // SAFETY: a launch runs in this context, whose end drops the fence.
+        let make = || {
+            unsafe { Fence::new(self.context()) }
+                .map_err(|it| self.fail(it))
+                .ok()
+        };
+        self.device.fence.with(|it| {
+            *it = it.or_else(make);
+            *it
+        })?
+    }
+
+    fn fail(&self, status: u32) {
+        if self.device.serialiser.switch_off() {
+            report(Err(status));
+        }
+    }
+
+    fn enter(&mut self, is_counted: bool, correlation: u32) -> Turn {
+        let turn = self.device.serialiser.enter(is_counted, self);
+        if turn == Turn::TimedOut {
+            thread::notify(Notice::CountingStalled, self.patience / 1_000_000_000);
+        }
+        if turn == Turn::Alone && CAPTURES.load(SeqCst) > 0 {
+            self.device.serialiser.leave(turn, false);
+            return Turn::Free;
+        }
+        let begin = |slot: &mut Option<Session>| {
+            // SAFETY: a launch runs in this context, whose end drops the session.
+            let new =
+                || unsafe { Session::new(self.profiler, self.ordinal as u32, self.context()) };
+            let session = slot.take().map_or_else(new, Ok)?;
+            slot.insert(session).begin(self.profiler, correlation)
+        };
+        if turn == Turn::Alone
+            && let Some(Err(status)) = self.device.session.with(begin)
+        {
+            self.fail(status);
+            return Turn::Free;
+        }
+        turn
+    }
+
+    fn leave(&mut self, turn: Turn, is_launched: bool) {
+        let mode = || {
+            self.device
+                .session
+                .with(|it| it.as_ref().map(|it| it.mode))
+                .flatten()
+        };
+        let is_pending = turn == Turn::Alone && is_launched && mode() == Some(Mode::Around);
+        if turn == Turn::Alone && !is_pending {
+            self.end(is_launched);
+        }
+        self.device.serialiser.leave(turn, is_pending);
+    }
+
+    fn end(&self, is_launched: bool) -> Option<()> {
+        let (fence, is_collecting) = (self.fence()?, &crate::core::arch::thread().is_collecting);
+        is_collecting.set(true);
+        let ended = fence.within(|| {
+            self.device
+                .session
+                .with(|it| Some(it.as_ref()?.end(self.profiler, is_launched)))
+        });
+        is_collecting.set(false);
+        ended??.map_err(|status| self.fail(status)).ok()
+    }
+}
+
+impl Queues for Waiter<'_> {
+    fn pause(&mut self) -> bool {
+        let now = sys::now();
+        let has_time = now < *self.deadline.get_or_insert(now + self.patience);
+        has_time.then(|| sys::sleep_micros(PAUSE_MICROS)).is_some()
+    }
+
+    fn drain(&mut self) -> bool {
+        if CAPTURES.load(SeqCst) > 0 {
+            return true;
+        }
+        let Some(fence) = self.fence() else {
+            return false;
+        };
+        fence.set();
+        while !fence.is_passed() {
+            if !self.pause() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn collect(&mut self) {
+        self.end(true);
+    }
+}
+
+impl Session {
+    /// # Safety
+    /// `context` is the current CUDA context, and outlives the session.
+    unsafe fn new(profiler: &Profiler, ordinal: u32, context: usize) -> Result<Self> {
+        let metrics = Metrics::new(profiler, Scope::Dispatches, ordinal)?;
+        let is_timed = |name| {
+            TIMED
+                .iter()
+                .any(|word| crate::core::text::split_at_last(name, word.as_bytes()).is_some())
+        };
+        let mode = match metrics.passes {
+            2.. => Mode::Replayed,
+            _ if metrics::chosen().any(is_timed) => Mode::Exact,
+            _ => Mode::Around,
+        };
+        let [names, count] = metrics.list();
+        // SAFETY: the context is the current one, and the names outlive the call.
+        let (handle, [.., bytes]) = unsafe {
+            let [_, handle] = profiler.call(Function::RangeProfilerEnable, [context, 0])?;
+            let fields = [handle, names, count, 1, 1, 0];
+            (
+                handle,
+                profiler.call(Function::RangeProfilerGetCounterDataSize, fields)?,
+            )
+        };
+        Ok(Self {
+            metrics,
+            mode,
+            handle,
+            image: Memory::new(bytes)?,
+            correlation: 0,
+        })
+    }
+
+    fn begin(&mut self, profiler: &Profiler, correlation: u32) -> Result<()> {
+        const ONE_LEVEL: usize = 1 | 1 << 16;
+        let (handle, image, setup) = (self.handle, &self.image, &self.metrics.configuration);
+        // SAFETY: each memory is passed with its size, and stays until the profiler is disabled.
+        unsafe {
+            let fields = [handle, image.bytes, image.address];
+            profiler.call(Function::RangeProfilerCounterDataImageInitialize, fields)?;
+            #[rustfmt::skip]
+            let fields = [
+                handle, setup.bytes, setup.address, image.bytes, image.address,
+                self.mode as usize, 1, ONE_LEVEL, 0, 1,
+            ];
+            profiler.call(Function::RangeProfilerSetConfig, fields)?;
+            profiler.call(Function::RangeProfilerStart, [handle])?;
+            if self.mode == Mode::Around {
+                let fields = [handle, c"kernel".as_ptr() as usize];
+                profiler.call(Function::RangeProfilerPushRange, fields)?;
+            }
+        }
+        if core::mem::replace(&mut self.correlation, correlation) == 0 {
+            crate::gpu::cuda::await_exit();
+        }
+        thread::send(
+            Message::CuptiCounting,
+            &[&u64::from(correlation).to_le_bytes()],
+        );
+        Ok(())
+    }
+
+    fn end(&self, profiler: &Profiler, is_launched: bool) -> Result<()> {
+        let ticks = kymo_abi::ticks();
+        // SAFETY: the handle is CUPTI's own, and `begin` has started it.
+        unsafe {
+            if self.mode == Mode::Around {
+                profiler.call(Function::RangeProfilerPopRange, [self.handle])?;
+            }
+            profiler.call(Function::RangeProfilerStop, [self.handle, 0, 0, 0])?;
+            if !is_launched {
+                return Ok(());
+            }
+            profiler.call(Function::RangeProfilerDecodeData, [self.handle, 0])?;
+        }
+        let values = self
+            .metrics
+            .evaluate(profiler, &self.image, 0)?
+            .map(f64::to_le_bytes);
+        super::after_use();
+        let head = [self.correlation.into(), ticks].map(u64::to_le_bytes);
+        thread::send(
+            Message::CuptiCounts,
+            &[head.as_flattened(), values.as_flattened()],
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Leads other tools' calls of CUPTI to the [`hooks`], however they find it.
+//!
+//! Exporting CUPTI's names would not do: JAX, TensorFlow and Triton's Proton call `dlsym` on
+//! libcupti's own handle. So as each copy of libcupti loads, its own symbol table is changed, which
+//! every later look-up reads. Imports that were bound before that are changed one by one.
+//!
+//! Only one copy can be attached to the driver, and some versions never let go of it. Where Kymo
+//! uses such a one, all functions of the other copies are redirected to it.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use kymo_abi::record::Notice;
+
+use super::hooks::{self, Function};
+use crate::core::sys::PAGE;
+use crate::core::{arch, thread};
+use crate::loader::elf::{self, Module};
+use crate::loader::modules;
+
+/// A process may hold several copies of libcupti: Triton, for one, ships its own.
+pub const MAX_COPIES: usize = 4;
+
+/// One hooked function of one copy. Both addresses are zero if the copy lacks it.
+struct Redirection {
+    real: AtomicUsize,
+    /// What look-ups give in its place.
+    entry: AtomicUsize,
+}
+
+/// The redirection of each hooked [`Function`], for each loaded copy of libcupti. Only library
+/// initialisers write it, one at a time.
+static COPIES: [[Redirection; Function::ALL.len()]; MAX_COPIES] = [const {
+    [const {
+        Redirection {
+            real: AtomicUsize::new(0),
+            entry: AtomicUsize::new(0),
+        }
+    }; _]
+}; _];
+
+/// The address of `cuptiSubscribe` in the copy that all others are led to, or zero.
+static SOLE_COPY: AtomicUsize = AtomicUsize::new(0);
+
+/// The address of a function in the copy with this number, or zero.
+pub fn real(copy: usize, function: Function) -> usize {
+    let redirection = COPIES.get(copy).and_then(|all| all.get(function as usize));
+    redirection.map_or(0, |redirection| redirection.real.load(Relaxed))
+}
+
+/// The number of the copy whose own `cuptiSubscribe` is at `address`.
+pub fn copy_with_subscribe(address: usize) -> Option<usize> {
+    (0..MAX_COPIES).find(|copy| real(*copy, Function::Subscribe) == address)
+}
+
+/// The function that a look-up would have given, had it not been redirected to `address`.
+pub fn without_hook(address: usize) -> usize {
+    let found = COPIES
+        .as_flattened()
+        .iter()
+        .find(|one| one.entry.load(Relaxed) == address);
+    found.map_or(address, |redirection| redirection.real.load(Relaxed))
+}
+
+/// What is to replace an import of `name` that has been bound to `address`, in a copy of libcupti.
+pub fn replacement(name: &[u8], address: usize) -> Option<usize> {
+    let copy = |_, module: &Module| {
+        module
+            .defines(name, None)
+            .filter(|_| modules::extent(module.info).contains(&address))
+    };
+    elf::search(copy).filter(|current| *current != address)
+}
+
+/// Leads all other copies to the one with this number, both now and as they are loaded.
+pub fn merge_copies_into(copy: Option<usize>) {
+    SOLE_COPY.store(
+        copy.map_or(0, |copy| real(copy, Function::Subscribe)),
+        Relaxed,
+    );
+    elf::search(|_, module| merge(module).and(None::<()>));
+}
+
+/// Redirects every function of `module` to the sole copy, if there is one and `module` is another.
+fn merge(module: &Module) -> Option<()> {
+    let sole = SOLE_COPY.load(Relaxed);
+    if without_hook(module.defines(Function::Subscribe.name(), None)?) == sole {
+        return None;
+    }
+    elf::search(|_, target| {
+        modules::extent(target.info).contains(&sole).then(|| {
+            for name in target
+                .defined_names()
+                .filter(|name| name.starts_with(b"cupti"))
+            {
+                if let Some(address) = target.defines(name, None) {
+                    redirect(module, name, address)
+                }
+            }
+        })
+    })
+}
+
+/// Has later look-ups of `name` in `module` give `address`, a function that can stand in for it.
+fn redirect(module: &Module, name: &[u8], address: usize) {
+    let Some(value) = module.symbol_value(name) else {
+        return;
+    };
+    let offset = address.wrapping_sub(module.info.dlpi_addr as usize);
+    // SAFETY: the value is an aligned word of the module's symbol table.
+    let written = unsafe { modules::write(module.info, value as usize, &offset.to_ne_bytes()) };
+    if let Err(error) = written {
+        thread::notify(Notice::Unwrapped, error as u64);
+    }
+}
+
+/// Redirects the functions of `module`, if it is a copy of libcupti. None of its code has run yet.
+pub fn intercept(module: &Module) -> Option<()> {
+    let subscribe = module.defines(Function::Subscribe.name(), None)?;
+    if without_hook(subscribe) != subscribe || merge(module).is_some() {
+        return None;
+    }
+    // A copy that is loaded again, at the address that it had, keeps its number.
+    let copy = copy_with_subscribe(subscribe).or_else(|| copy_with_subscribe(0))?;
+    let mut spare = spare_code(module).unwrap_or_default();
+    for (function, redirection) in Function::ALL.into_iter().zip(COPIES.get(copy)?) {
+        let Some(real) = module.defines(function.name(), None) else {
+            continue;
+        };
+        let mut entry = hooks::hook(copy, function);
+        // Proton finds libcupti's path by `dladdr` on a function, so the entry is to lie inside it.
+        let jump = arch::absolute_jump(entry);
+        // SAFETY: the spare bytes lie in one page, and belong to no code.
+        let write_jump = || unsafe { modules::write(module.info, spare.start, &jump) };
+        if spare.len() >= jump.len() && write_jump().is_ok() {
+            entry = spare.start;
+            spare.start += jump.len();
+        }
+        redirection.real.store(real, Relaxed);
+        redirection.entry.store(entry, Relaxed);
+        redirect(module, function.name(), entry);
+    }
+    Some(())
+}
+
+/// The bytes between the end of a module's code and the end of that page.
+fn spare_code(module: &Module) -> Option<core::ops::Range<usize>> {
+    let code = modules::segments(module.info)
+        .iter()
+        .find(|segment| segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_X != 0)?;
+    let end = module
+        .info
+        .dlpi_addr
+        .wrapping_add(code.p_vaddr + code.p_memsz) as usize;
+    Some(end..end.next_multiple_of(PAGE))
+}

@@ -1,0 +1,130 @@
+//! Records CUDA work through CUPTI. The driver calls in here when the program first uses it.
+
+mod borrowed_callbacks;
+mod buffers;
+mod callbacks;
+mod calls;
+mod driver;
+mod hardware;
+mod hooks;
+pub mod interception;
+mod library;
+mod other_tools;
+mod search;
+mod session;
+mod thread_ids;
+
+use core::ffi::{c_int, c_void};
+use core::ptr::null_mut;
+
+use calls::APIS;
+pub use driver::watch as watch_driver;
+use kymo_abi::cupti;
+use kymo_abi::handshake::wish;
+use kymo_abi::record::{Message, Notice};
+
+use crate::core::{config, process, sys, thread};
+use crate::gpu::flusher::Flusher;
+
+/// A record waits for up to two periods.
+const FLUSH_MILLIS: i64 = 50;
+/// While another tool has CUPTI, the rounds are shorter, as work is lost until one finds it done.
+const AWAY_MILLIS: i64 = 20;
+const LINGER_MICROS: i64 = 200_000;
+
+pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
+
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    driver::note_injection();
+    if process::joined_or_joining().is_some()
+        && !FLUSHER.has_started()
+        && let Err((notice, number)) = start()
+    {
+        thread::notify(notice, number.into());
+    }
+    1
+}
+
+fn start() -> Result<(), (Notice, u32)> {
+    let refused = |status| (Notice::CuptiRefused, status);
+    let cupti = library::load().ok_or((Notice::CuptiMissing, 0))?;
+    let mut version = 0;
+    // SAFETY: the function has the type in CUPTI's header, and fills a local.
+    library::check(unsafe { (cupti.get_version)(&mut version) }).map_err(refused)?;
+    if !cupti::is_supported(version) {
+        return Err((Notice::CuptiVersion, version));
+    }
+    if !cupti::lets_go_of_driver(version) {
+        interception::merge_copies_into(cupti.copy);
+    }
+    session::begin(cupti).map_err(refused)?;
+    thread::send(Message::CuptiStart, &[&version.to_le_bytes()]);
+    for api in APIS {
+        for (id, name) in api.recorded_calls(cupti) {
+            thread::send(
+                Message::CuptiCallName,
+                &[&api.kind.to_le_bytes(), &id.to_le_bytes(), name],
+            );
+        }
+    }
+    if let Err(error) = FLUSHER.start() {
+        // Without that thread, CUPTI could not be handed over later.
+        session::release(cupti);
+        return Err((Notice::NoFlusher, error));
+    }
+    await_exit();
+    Ok(())
+}
+
+/// Has the last flush come before the end of all that exists by now.
+fn await_exit() {
+    extern "C" fn end_flusher(_: *mut c_void) {
+        FLUSHER.end();
+    }
+    unsafe extern "C" {
+        fn __cxa_atexit(
+            run: extern "C" fn(*mut c_void),
+            data: *mut c_void,
+            owner: *mut c_void,
+        ) -> c_int;
+    }
+    // SAFETY: the handler is static, as the agent is never unloaded.
+    unsafe { __cxa_atexit(end_flusher, null_mut(), null_mut()) };
+}
+
+/// # Safety
+/// `stream` is a handle of CUDA's.
+pub unsafe fn name_stream(stream: *mut c_void, name: &[u8]) {
+    // While another copy of libcupti is attached to the driver, Kymo's must not be woken.
+    let Some(cupti) = library::loaded().filter(|_| session::mode().is_some()) else {
+        return;
+    };
+    let mut id = 0;
+    // SAFETY: CUPTI checks the handle, and fills only `id`.
+    if unsafe { (cupti.get_stream_id)(null_mut(), stream, 0, &mut id) } == 0 {
+        thread::send(
+            Message::CuptiStreamName,
+            &[&u64::from(id).to_le_bytes(), name],
+        );
+    }
+}
+
+/// CUPTI's own periodic flush returns only full buffers, which a crash would lose.
+fn flush_periodically() {
+    let Some(cupti) = library::loaded() else {
+        return;
+    };
+    let mut rounds = session::Rounds::new();
+    while FLUSHER.rest(if session::mode().is_some() {
+        FLUSH_MILLIS
+    } else {
+        AWAY_MILLIS
+    }) {
+        rounds.next(cupti);
+    }
+    session::end(cupti);
+    if config::get().wants(wish::LINGER) {
+        sys::sleep_micros(LINGER_MICROS);
+    }
+}

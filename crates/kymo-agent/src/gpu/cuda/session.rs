@@ -1,0 +1,316 @@
+//! Kymo's own use of CUPTI: taking it, handing it over to another tool, and taking it back.
+//!
+//! After the start, only the flushing thread makes these changes. A tool's thread asks for one,
+//! and waits for a bounded time.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use kymo_abi::cupti::{State, kind};
+use kymo_abi::record::{Message, Notice};
+
+use super::calls::APIS;
+use super::library::{Cupti, check};
+use super::{FLUSHER, buffers, callbacks, hardware, other_tools};
+use crate::core::{process, sys, thread};
+
+pub const SYSTEM_THREAD_IDS: u32 = 1;
+const DEFAULT_THREAD_IDS: u32 = 0;
+pub const FORCED_FLUSH: u32 = 1;
+const HANDOVER_MILLIS: u32 = 10_000;
+/// How long a handover waits for other threads to finish the records that they are writing.
+const LAST_RECORDS_MILLIS: u32 = 50;
+const WORK: [u32; 4] = [
+    kind::CONCURRENT_KERNEL,
+    kind::MEMCPY,
+    kind::MEMCPY_PEER,
+    kind::MEMSET,
+];
+/// These are needed between windows too, to know the devices and the memory in use.
+const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
+
+/// How Kymo holds CUPTI.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Through the unversioned functions, as the only tool that has records.
+    Alone = 1,
+    /// Through the `_v2` functions, as one of several subscribers.
+    Shared = 2,
+}
+
+impl Mode {
+    fn load(place: &AtomicU32) -> Option<Self> {
+        let number = place.load(SeqCst);
+        [Self::Alone, Self::Shared]
+            .into_iter()
+            .find(|mode| *mode as u32 == number)
+    }
+}
+
+/// A [`Mode`], or zero. It is set before CUPTI is taken, and cleared after it is given back.
+static MODE: AtomicU32 = AtomicU32::new(0);
+/// The last [`Mode`], or zero. Only `cuptiFinalize` removes its traces from CUPTI.
+static TRACES: AtomicU32 = AtomicU32::new(0);
+static WANTS_HANDOVER: AtomicBool = AtomicBool::new(false);
+static WANTS_RESET: AtomicBool = AtomicBool::new(false);
+/// The [`State`] that the recorder knows.
+static ANNOUNCED: AtomicU32 = AtomicU32::new(State::Recording as u32);
+/// Whether single calls have been enabled, which CUPTI allows only once.
+static HAS_CHOSEN_CALLS: AtomicBool = AtomicBool::new(false);
+
+/// How Kymo holds CUPTI now, if it does.
+pub fn mode() -> Option<Mode> {
+    Mode::load(&MODE)
+}
+
+/// Tells the recorder what is recorded from now on, if that is news.
+pub fn announce(state: State) {
+    announce_since(state, kymo_abi::ticks());
+}
+
+fn announce_since(state: State, ticks: u64) {
+    if ANNOUNCED.swap(state as u32, Relaxed) != state as u32 {
+        let words = [ticks, state as u64, thread::id().into()];
+        thread::send(
+            Message::CuptiState,
+            &[words.map(u64::to_le_bytes).as_flattened()],
+        );
+    }
+}
+
+/// Has Kymo give CUPTI up, for the tool that is calling. CUPTI is also finalised if the traces of
+/// Kymo's last mode would disturb that tool. It is otherwise spared that, which stalls all threads.
+pub fn hand_over(would_disturb: impl Fn(Mode) -> bool) {
+    let is_done = || {
+        // The mode is read first, as the traces are set before it is cleared.
+        let is_held = mode().is_some();
+        let needs_reset =
+            Mode::load(&TRACES).is_some_and(&would_disturb) && !other_tools::has_subscriber();
+        let is_in_the_way = is_held || needs_reset;
+        // A forked child has no flushing thread, and cannot use its parent's CUDA either.
+        let is_served =
+            !FLUSHER.has_started() || FLUSHER.is_in_this_process() && !FLUSHER.has_ended();
+        if is_in_the_way && is_served {
+            WANTS_RESET.fetch_or(needs_reset, SeqCst);
+            WANTS_HANDOVER.store(true, SeqCst);
+            FLUSHER.wake();
+        }
+        !(is_in_the_way && is_served)
+    };
+    if !sys::wait_until(HANDOVER_MILLIS, is_done) {
+        thread::notify(Notice::FlushTimeout, 0);
+    }
+}
+
+extern "C" fn ticks() -> u64 {
+    kymo_abi::ticks()
+}
+
+/// Takes CUPTI as the driver starts, unless a tool of the program's has come first.
+pub fn begin(cupti: &Cupti) -> Result<(), u32> {
+    MODE.store(Mode::Alone as u32, SeqCst);
+    if other_tools::finished_calls() != Some(0) {
+        MODE.store(0, SeqCst);
+        hardware::finish();
+        announce(other_tools::state_while_away());
+        return Ok(());
+    }
+    // This fails if a tool has come first whose calls cannot be seen. It is then left undisturbed.
+    check(callbacks::subscribe(cupti, Mode::Alone)).inspect_err(|_| MODE.store(0, SeqCst))?;
+    hardware::load();
+    set_up(cupti, Mode::Alone).inspect_err(|_| {
+        callbacks::unsubscribe(cupti);
+        MODE.store(0, SeqCst);
+    })?;
+    ALWAYS
+        .into_iter()
+        .for_each(|kind| report(cupti.enable(kind)));
+    report(switch_on(cupti));
+    Ok(())
+}
+
+/// Takes CUPTI back after a tool is done, or joins one that allows it. `calls` is how many the
+/// tools had made when they were found to leave room. Returns whether Kymo now holds CUPTI.
+fn resume(cupti: &Cupti, mode: Mode, calls: u64) -> bool {
+    // A tool counts its call before it looks at the mode, so one of the two sees the other.
+    MODE.store(mode as u32, SeqCst);
+    announce(State::Resuming);
+    if other_tools::finished_calls() != Some(calls) || callbacks::subscribe(cupti, mode) != 0 {
+        MODE.store(0, SeqCst);
+        return false;
+    }
+    if let Err(status) = set_up(cupti, mode) {
+        report(status);
+        release(cupti);
+        return false;
+    }
+    // What the other tool has dropped is not Kymo's loss.
+    cupti.dropped_records();
+    // The driver describes its devices only as it starts, which Kymo may have missed.
+    report(cupti.enable_and_dump(kind::DEVICE));
+    report(cupti.enable(kind::MEMORY));
+    super::await_exit();
+    true
+}
+
+fn set_up(cupti: &Cupti, mode: Mode) -> Result<(), u32> {
+    TRACES.store(mode as u32, SeqCst);
+    if mode == Mode::Shared {
+        return cupti.set_up_shared(SYSTEM_THREAD_IDS, buffers::lend, buffers::forward_v2);
+    }
+    other_tools::displace();
+    // SAFETY: the functions have the types in CUPTI's headers, and the callbacks are static.
+    unsafe {
+        check((cupti.register_clock)(ticks))?;
+        check((cupti.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
+        check((cupti.register_buffers)(buffers::lend, buffers::forward))
+    }
+}
+
+/// Forwards the last records, and leaves CUPTI free for another tool.
+pub fn release(cupti: &Cupti) {
+    hardware::finish();
+    callbacks::stop_watching_unified_memory(cupti);
+    let paused_since = kymo_abi::ticks();
+    switch_off(cupti);
+    ALWAYS.into_iter().for_each(|kind| cupti.disable(kind));
+    let is_alone = mode() == Some(Mode::Alone);
+    // SAFETY: these take only numbers, and a static function.
+    unsafe {
+        // A flush is for all subscribers, and a forced one would cut another's records short.
+        (cupti.flush)(if is_alone || !other_tools::has_subscriber() {
+            FORCED_FLUSH
+        } else {
+            0
+        });
+        if is_alone {
+            // A buffer that stayed with CUPTI could take records that are meant for the tool.
+            sys::wait_until(LAST_RECORDS_MILLIS, || {
+                buffers::are_all_back() || (cupti.flush)(FORCED_FLUSH) != 0
+            });
+            (cupti.set_thread_id_type)(DEFAULT_THREAD_IDS);
+            // A clock cannot be unregistered. CUPTI relates the GPU's time to one only as it is
+            // registered, so Kymo's could not simply change its answers.
+            (cupti.register_clock)(other_tools::time);
+        }
+    }
+    callbacks::unsubscribe(cupti);
+    // The news follows the last records, which still have the old correlation ids.
+    announce_since(State::Paused, paused_since);
+    MODE.store(0, SeqCst);
+}
+
+fn report(status: u32) {
+    if status != 0 {
+        thread::notify(Notice::CuptiRefused, status.into());
+    }
+}
+
+/// Starts the records of work and of calls. Returns a status that is not zero, if there is one.
+fn switch_on(cupti: &Cupti) -> u32 {
+    let mut failure = 0;
+    let is_first =
+        !HAS_CHOSEN_CALLS.swap(true, Relaxed) && other_tools::finished_calls() == Some(0);
+    for api in APIS {
+        if is_first && cupti.can_switch_calls() {
+            api.recorded_calls(cupti)
+                .for_each(|(id, _)| cupti.switch_call(api.kind, id, true));
+        } else {
+            failure = failure.max(cupti.enable(api.kind));
+            let others = api
+                .calls(cupti)
+                .filter(|(_, name)| !api.verb(name).is_recorded());
+            others.for_each(|(id, _)| cupti.switch_call(api.kind, id, false));
+        }
+    }
+    // Work comes last, so that none is recorded without its call.
+    WORK.into_iter()
+        .fold(failure, |failure, kind| failure.max(cupti.enable(kind)))
+}
+
+fn switch_off(cupti: &Cupti) {
+    WORK.into_iter()
+        .chain(APIS.map(|api| api.kind))
+        .for_each(|kind| cupti.disable(kind));
+}
+
+/// What the flushing thread remembers from one round to the next.
+pub struct Rounds {
+    /// Whether work and calls are being recorded, and not only what is needed between windows.
+    is_switched_on: bool,
+    /// How many calls the tools had made at the last round.
+    earlier_calls: Option<u64>,
+    /// How many they had made when CUPTI last refused Kymo. Asking again would not help.
+    refused_at: Option<u64>,
+}
+
+impl Rounds {
+    pub fn new() -> Self {
+        Self {
+            is_switched_on: mode().is_some(),
+            earlier_calls: None,
+            refused_at: None,
+        }
+    }
+
+    /// Serves a tool that is waiting, takes CUPTI back, or forwards records.
+    pub fn next(&mut self, cupti: &Cupti) {
+        if WANTS_HANDOVER.swap(false, SeqCst) {
+            return self.give_way(cupti);
+        }
+        if mode().is_none() && !self.try_to_resume(cupti) {
+            return;
+        }
+        if process::joined().is_some_and(|process| process.is_resting() == self.is_switched_on) {
+            self.is_switched_on = !self.is_switched_on;
+            if self.is_switched_on {
+                report(switch_on(cupti))
+            } else {
+                switch_off(cupti)
+            }
+        }
+        announce(State::Recording);
+        // SAFETY: it takes a number.
+        unsafe { (cupti.flush)(0) };
+        buffers::forward_finished(cupti);
+        hardware::flush();
+    }
+
+    fn give_way(&mut self, cupti: &Cupti) {
+        if mode().is_some() {
+            release(cupti);
+        }
+        if WANTS_RESET.swap(false, SeqCst)
+            && let Some(traces) = Mode::load(&TRACES)
+        {
+            callbacks::finalize(cupti, traces);
+            other_tools::note_reset();
+            TRACES.store(0, SeqCst);
+        }
+        (self.is_switched_on, self.earlier_calls) = (false, None);
+    }
+
+    /// A tool counts as done once it holds nothing, and has made no call for a whole round.
+    fn try_to_resume(&mut self, cupti: &Cupti) -> bool {
+        let calls = other_tools::finished_calls();
+        let is_quiet = core::mem::replace(&mut self.earlier_calls, calls) == calls;
+        let (Some(calls), Some(mode)) = (calls, other_tools::room_for_kymo()) else {
+            return false;
+        };
+        if !is_quiet || self.refused_at == Some(calls) {
+            return false;
+        }
+        let has_resumed = resume(cupti, mode, calls);
+        self.refused_at = (!has_resumed).then_some(calls);
+        has_resumed
+    }
+}
+
+/// Forwards the last records as the process ends. A tool that holds CUPTI is left alone.
+pub fn end(cupti: &Cupti) {
+    if mode().is_some() {
+        hardware::finish();
+        // SAFETY: it takes a number.
+        unsafe { (cupti.flush)(FORCED_FLUSH) };
+    }
+}

@@ -1,0 +1,124 @@
+//! Which calls of CUDA and HIP are recorded. Both give theirs the same names, after a prefix.
+
+use kymo_abi::handshake::wish;
+
+use crate::core::config;
+
+/// How the names in each role begin. The first match holds.
+const ROLES: [(Role, &[&str]); 7] = [
+    (
+        Role::RunsKernel,
+        &["LaunchKernel", "LaunchCooperativeKernel"],
+    ),
+    (Role::RunsGraph, &["GraphLaunch"]),
+    (
+        Role::RunsOtherWork,
+        &[
+            "Launch",
+            "Memcpy",
+            "Memset",
+            "ModuleLaunch",
+            "ExtLaunch",
+            "ExtModuleLaunch",
+            "HccModuleLaunch",
+            "DrvLaunch",
+            "DrvMemcpy",
+        ],
+    ),
+    (Role::BeginsCapture, &["StreamBeginCapture"]),
+    (Role::EndsCapture, &["StreamEndCapture"]),
+    (Role::StartsProfiler, &["ProfilerStart"]),
+    (Role::StopsProfiler, &["ProfilerStop"]),
+];
+/// With the launches, the calls that start or wait for work. Tracing all would double the cost.
+const OTHERS: &[&str] = &[
+    "DeviceSynchronize",
+    "CtxSynchronize",
+    "StreamSynchronize",
+    "EventSynchronize",
+    "StreamWaitEvent",
+    "Malloc",
+    "MemAlloc",
+    "HostAlloc",
+    "MemHostAlloc",
+    "Free",
+    "HostMalloc",
+    "HostFree",
+    "ExtMalloc",
+    "MemFree",
+    "MemCreate",
+    "MemMap",
+    "MemSetAccess",
+    "MemUnmap",
+    "MemRelease",
+    "MemPrefetch",
+    "GraphInstantiate",
+];
+
+/// What a call does, as far as callbacks care.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Other,
+    RunsKernel,
+    RunsGraph,
+    /// Such as a copy.
+    RunsOtherWork,
+    BeginsCapture,
+    EndsCapture,
+    StartsProfiler,
+    StopsProfiler,
+}
+
+impl Role {
+    /// The inverse of `as u8`.
+    pub fn numbered(number: u8) -> Self {
+        ROLES
+            .into_iter()
+            .map(|it| it.0)
+            .find(|it| *it as u8 == number)
+            .unwrap_or(Self::Other)
+    }
+
+    pub fn is_launch(self) -> bool {
+        matches!(
+            self,
+            Self::RunsKernel | Self::RunsGraph | Self::RunsOtherWork
+        )
+    }
+
+    /// Whether a stream is then being captured.
+    pub fn captures(self) -> Option<bool> {
+        matches!(self, Self::BeginsCapture | Self::EndsCapture).then(|| self == Self::BeginsCapture)
+    }
+
+    /// Whether it is then on.
+    pub fn switches_profiler(self) -> Option<bool> {
+        matches!(self, Self::StartsProfiler | Self::StopsProfiler)
+            .then(|| self == Self::StartsProfiler)
+    }
+}
+
+/// A function's name, without its library's prefix.
+#[derive(Clone, Copy)]
+pub struct Verb<'a>(&'a [u8]);
+
+impl<'a> Verb<'a> {
+    pub fn of(name: &'a [u8], prefix: &str) -> Self {
+        Self(name.strip_prefix(prefix.as_bytes()).unwrap_or_default())
+    }
+
+    pub fn is_recorded(self) -> bool {
+        config::get().wants(wish::ALL_GPU_CALLS) || self.role().is_launch() || self.is_any(OTHERS)
+    }
+
+    pub fn role(self) -> Role {
+        ROLES
+            .into_iter()
+            .find(|(_, verbs)| self.is_any(verbs))
+            .map_or(Role::Other, |it| it.0)
+    }
+
+    fn is_any(self, verbs: &[&str]) -> bool {
+        verbs.iter().any(|it| self.0.starts_with(it.as_bytes()))
+    }
+}

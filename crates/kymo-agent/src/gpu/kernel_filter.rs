@@ -1,0 +1,125 @@
+//! Which launches of which kernels are counted. The recorder judges each name, once.
+
+use core::ops::RangeInclusive;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use kymo_abi::handshake::{Frame, Step, field, wish};
+use kymo_abi::record::Notice;
+
+use crate::core::connection::Connection;
+use crate::core::lazy_table::LazyTable;
+use crate::core::text::{mix, split_at_last};
+use crate::core::{config, process, thread};
+
+const MAX_KERNELS: usize = 1 << 16;
+const MAX_PROBES: usize = 64;
+const MAX_NAME: usize = 16 << 10;
+const UNJUDGED: u8 = 0;
+const WANTED: u8 = 1;
+const UNWANTED: u8 = 2;
+
+pub struct Kernel {
+    /// Zero in a free slot.
+    key: AtomicU64,
+    /// For a vendor that names a kernel only when it is loaded: the address of that name.
+    pub name: AtomicU64,
+    verdict: AtomicU8,
+    launches: AtomicU64,
+}
+
+// SAFETY: a kernel holds only atomic integers, and all zero is a free slot that is `UNJUDGED`.
+static KERNELS: LazyTable<[Kernel; MAX_KERNELS]> = unsafe { LazyTable::new() };
+
+fn ranges() -> &'static [u8] {
+    config::get()
+        .field(field::COUNTED_LAUNCHES)
+        .unwrap_or_default()
+}
+
+pub fn is_on() -> bool {
+    [wish::KERNEL_NAMES, wish::KERNEL_LAUNCHES]
+        .into_iter()
+        .any(|it| config::get().wants(it))
+}
+
+impl Kernel {
+    /// `None` if there are too many.
+    pub fn numbered(id: u64) -> Option<&'static Self> {
+        let key = mix(1, id).max(1);
+        let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
+        let found = slots
+            .filter_map(|index| KERNELS.get()?.get(index))
+            .find(|it| {
+                it.key.load(Relaxed) == key
+                    || it
+                        .key
+                        .compare_exchange(0, key, Relaxed, Relaxed)
+                        .unwrap_or_else(|it| it)
+                        == 0
+                    || it.key.load(Relaxed) == key
+            });
+        found.or_else(unjudged)
+    }
+
+    pub fn named(name: &[u8]) -> Option<&'static Self> {
+        let (words, rest) = name.as_chunks();
+        let words = words.iter().map(|it| u64::from_le_bytes(*it));
+        Self::numbered(
+            words
+                .chain(rest.iter().map(|it| u64::from(*it)))
+                .fold(0, mix),
+        )
+    }
+
+    /// Says whether this next launch is counted.
+    pub fn launch(&self, name: &[u8]) -> bool {
+        if self.verdict.load(Relaxed) == UNJUDGED {
+            let is_wanted = !config::get().wants(wish::KERNEL_NAMES)
+                || ask(name).or_else(unjudged) == Some(true);
+            self.verdict
+                .store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
+        }
+        if self.verdict.load(Relaxed) != WANTED {
+            return false;
+        }
+        let launch = self.launches.fetch_add(1, Relaxed) + 1;
+        if !ranges().is_empty() && chosen_launches().all(|it| *it.end() < launch) {
+            self.verdict.store(UNWANTED, Relaxed);
+        }
+        ranges().is_empty() || chosen_launches().any(|it| it.contains(&launch))
+    }
+}
+
+fn unjudged<T>() -> Option<T> {
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    if !IS_TOLD.swap(true, Relaxed) {
+        thread::notify(Notice::UnjudgedKernels, 0);
+    }
+    None
+}
+
+fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
+    ranges().split(|byte| *byte == b',').filter_map(|range| {
+        let (first, last) = split_at_last(range, b"-")?;
+        Some(config::parse_number(first)? as u64..=config::parse_number(last)? as u64)
+    })
+}
+
+fn ask(name: &[u8]) -> Option<bool> {
+    let (connection, name) = (
+        Connection::open().ok()?,
+        name.get(..MAX_NAME).unwrap_or(name),
+    );
+    connection
+        .send_with(Frame::new(Step::Kernel, 0), name, None)
+        .ok()?;
+    let (
+        Frame {
+            words: [answer, ..],
+            ..
+        },
+        _,
+    ) = connection.receive(&process::header()?.heartbeat).ok()?;
+    Some(answer != 0)
+}

@@ -1,0 +1,43 @@
+//! Where the words that link a stack's frames lay the last time. Reading them again takes a fraction
+//! of a walk, in which each frame waits for its rule to come from memory.
+
+use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+use kymo_abi::record::MAX_LAUNCH_BYTES;
+
+use crate::core::lazy_table::LazyTable;
+
+const _: () = assert!(MAX_LAUNCH_BYTES / 8 <= u16::MAX as usize);
+
+/// Threads share it without a lock. It is only a guess, so a wrong or a torn one costs only a walk.
+#[repr(C, align(64))]
+pub struct Shape {
+    count: AtomicU16,
+    /// In words from the stack pointer.
+    places: [AtomicU16; 255],
+}
+
+const SHAPE_COUNT: usize = 2048;
+
+// SAFETY: a shape holds only atomic integers.
+static SHAPES: LazyTable<[Shape; SHAPE_COUNT]> = unsafe { LazyTable::new() };
+
+impl Shape {
+    pub fn guess(hash: u64) -> Option<&'static Self> {
+        SHAPES.get()?.get(hash as usize % SHAPE_COUNT)
+    }
+
+    /// In bytes. `None` if it has none, or if the stack had too many.
+    pub fn offsets(&self) -> Option<impl Iterator<Item = u64>> {
+        let places = self.places.get(..self.count.load(Relaxed).into())?;
+        (!places.is_empty()).then(|| places.iter().map(|it| 8 * u64::from(it.load(Relaxed))))
+    }
+
+    pub fn remember(&self, offsets: impl ExactSizeIterator<Item = u64>) {
+        self.count.store(offsets.len() as u16, Relaxed);
+        self.places
+            .iter()
+            .zip(offsets)
+            .for_each(|(it, at)| it.store((at / 8) as u16, Relaxed));
+    }
+}

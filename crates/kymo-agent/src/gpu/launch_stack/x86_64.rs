@@ -1,0 +1,178 @@
+//! How to step from a frame to its caller's, for the frames that compilers usually make.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use kymo_abi::eh_frame::{self, Cfa, Cursor, RBP, RSP, Saved};
+
+use crate::core::arch::Registers;
+use crate::loader::modules;
+
+/// Each frame reads one set, so few pages should hold them all.
+const SET_BITS: u32 = 12;
+const RULE_BITS: u32 = 29;
+/// The kinds of rule. A frame's top lies above the stack pointer, or above the frame pointer.
+const FROM_STACK: u64 = 0;
+const FROM_POINTER: u64 = 1;
+/// GCC has aligned the frame anew, as in cuBLAS, and saved that top below the frame pointer.
+const REALIGNED: u64 = 2;
+const OUTERMOST: u64 = 3;
+/// It cannot be told in this form.
+const UNUSUAL: u64 = 4;
+
+/// Each entry has the bits of an address that do not pick its set, above that address's rule.
+static RULES: [[AtomicU64; 4]; 1 << SET_BITS] = [const { [const { AtomicU64::new(0) }; 4] }; _];
+static IS_FILLED: AtomicU64 = AtomicU64::new(0);
+
+/// Its kind (3 bits). Then in words: how far below the frame's top its caller's frame pointer is saved,
+/// or zero (8 bits), and the distance that its kind speaks of.
+#[derive(Clone, Copy)]
+struct Rule(u64);
+
+/// The operations of GCC's expressions for a frame that it has aligned anew.
+const FRAME_POINTER_PLUS: u8 = 0x76;
+const DEREFERENCE: u8 = 0x06;
+
+/// New code may lie where other code was.
+pub fn forget_rules() {
+    if IS_FILLED.swap(0, Relaxed) != 0 {
+        RULES
+            .as_flattened()
+            .iter()
+            .filter(|it| it.load(Relaxed) != 0)
+            .for_each(|it| it.store(0, Relaxed));
+    }
+}
+
+/// Shows `keep` each word of the stack that leads to a further frame, after its offset from the stack
+/// pointer. `None` if a frame is unusual or lies beyond `top`.
+///
+/// # Safety
+/// The registers are those of a caller's frame and lie in it, and its stack is mapped up to `top`.
+pub unsafe fn walk(
+    registers: &Registers,
+    top: u64,
+    mut keep: impl FnMut(u64, u64) -> Option<()>,
+) -> Option<()> {
+    let [start, mut pc] =
+        [libc::REG_RSP, libc::REG_RIP].map(|it| registers.get(it as usize).map_or(0, |it| *it));
+    let mut word = |address: u64| {
+        (start..=top.checked_sub(8)?)
+            .contains(&address)
+            .then_some(())?;
+        // SAFETY: it lies between a live frame and `top`.
+        let value = unsafe { (address as *const u64).read_unaligned() };
+        keep(address - start, value).map(|()| value)
+    };
+    // Most code keeps any value in the frame pointer, so that is read only where a rule needs it.
+    let mut fp_place = core::ptr::from_ref(registers.get(libc::REG_RBP as usize)?) as u64;
+    let mut sp = start;
+    loop {
+        let Rule(rule) = Rule::at(pc);
+        let (distance, saved) = (8 * (rule >> 11), 8 * (rule >> 3 & 0xff));
+        let end = match rule & 7 {
+            FROM_STACK => sp.checked_add(distance)?,
+            FROM_POINTER => word(fp_place)?.checked_add(distance)?,
+            REALIGNED => {
+                fp_place = word(fp_place)?;
+                word(fp_place.checked_sub(distance)?)?
+            }
+            kind => return (kind == OUTERMOST).then_some(()),
+        };
+        if saved != 0 {
+            fp_place = end.checked_sub(saved)?;
+        }
+        let return_place = end.checked_sub(8).filter(|it| *it >= sp)?;
+        // A call may be the last instruction of its function.
+        (pc, sp) = (word(return_place)?.checked_sub(1)?, end);
+    }
+}
+
+impl Rule {
+    fn at(pc: u64) -> Self {
+        let (tag, set) = (pc >> SET_BITS, RULES.get(pc as usize % RULES.len()));
+        let Some(set) = set.filter(|_| (1..1 << (64 - RULE_BITS)).contains(&tag)) else {
+            return Self(UNUSUAL);
+        };
+        if let Some(entry) = set
+            .iter()
+            .map(|it| it.load(Relaxed))
+            .find(|it| it >> RULE_BITS == tag)
+        {
+            return Self(entry % (1 << RULE_BITS));
+        }
+        let rule = Self::look_up(pc).unwrap_or(Self(UNUSUAL));
+        let slot = set
+            .iter()
+            .find(|it| it.load(Relaxed) == 0)
+            .or(set.get(tag as usize % 4));
+        slot.inspect(|it| it.store(tag << RULE_BITS | rule.0, Relaxed));
+        IS_FILLED.store(1, Relaxed);
+        rule
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(pc: u64) -> Option<Self> {
+        let mut rule = None;
+        modules::for_each(|info| {
+            let holds = modules::loaded(info).any(|it| it.0.contains(&(pc as usize)));
+            rule = holds.then(|| Self::read(info, pc)).flatten();
+            !holds
+        });
+        rule
+    }
+
+    fn read(info: &modules::ModuleInfo, pc: u64) -> Option<Self> {
+        let bytes_from = |address: u64| {
+            let is_in = |it: &(core::ops::Range<usize>, u32)| {
+                it.1 & libc::PF_R != 0 && it.0.contains(&(address as usize))
+            };
+            let end = modules::loaded(info).find(is_in)?.0.end;
+            // SAFETY: the segment is readable, and stays while the loader shows its module.
+            Some(unsafe {
+                core::slice::from_raw_parts(address as *const u8, end - address as usize)
+            })
+        };
+        let index = modules::segments(info)
+            .iter()
+            .find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
+        let index = info.dlpi_addr.wrapping_add(index.p_vaddr);
+        let row = eh_frame::row_at(pc, index, bytes_from)?;
+
+        let words = |bytes: i64, bits: u32| {
+            u64::try_from(bytes / 8)
+                .ok()
+                .filter(|it| bytes % 8 == 0 && it >> bits == 0)
+        };
+        match row.return_address {
+            Saved::Unmentioned | Saved::Undefined => return Some(Self(OUTERMOST)),
+            Saved::Offset(-8) if !row.is_signal_frame => {}
+            _ => return None,
+        }
+        if let (Cfa::Expression(top), Saved::Expression(saved)) = (row.cfa, row.rbp) {
+            let mut top = Cursor {
+                bytes: top,
+                address: 0,
+            };
+            let (base, offset) = (top.byte()?, top.signed()?);
+            let is_gccs = base == FRAME_POINTER_PLUS
+                && top.bytes == [DEREFERENCE]
+                && saved == [FRAME_POINTER_PLUS, 0];
+            let distance = words(offset.checked_neg()?, RULE_BITS - 11)?;
+            return is_gccs.then_some(Self(REALIGNED | distance << 11));
+        }
+        let saved = match row.rbp {
+            Saved::Unmentioned | Saved::SameValue => 0,
+            Saved::Offset(offset) => words(offset.checked_neg()?, 8)?,
+            _ => return None,
+        };
+        let (base, offset) = match row.cfa {
+            Cfa::Offset(RSP, offset) => (FROM_STACK, offset),
+            Cfa::Offset(RBP, offset) => (FROM_POINTER, offset),
+            _ => return None,
+        };
+        Some(Self(
+            base | saved << 3 | words(offset, RULE_BITS - 11)? << 11,
+        ))
+    }
+}

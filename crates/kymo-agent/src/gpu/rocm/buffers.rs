@@ -1,0 +1,179 @@
+//! Forwards what the SDK writes to its buffers, undecoded.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use kymo_abi::record::Message;
+use kymo_abi::rocprofiler::{Item, Trouble};
+
+use super::sdk::{self, Header, Record, Sdk, Status, check};
+use super::{flushing, forks};
+use crate::core::text::{Text, list};
+use crate::core::{sys, thread};
+use crate::loader::libraries::variable;
+
+/// The SDK keeps 16 more bytes for each of these, twice over, and clears them at each flush while
+/// the program's launches wait. So the buffer is as small as rocprofv3's.
+const BUFFER_BYTES: usize = 64 << 10;
+/// Earlier versions abort on a migration whose preferred place is undefined, as it mostly is.
+const SAFE_DRIVER_EVENTS: u32 = 10202;
+const BATCH_BYTES: usize = 8 << 10;
+const LOSSLESS: u32 = 2;
+const TRACING: u32 = 1;
+const PC_SAMPLING: u32 = 2;
+const WORK: [(&str, Item); 7] = [
+    ("KERNEL_DISPATCH", Item::Dispatch),
+    ("MEMORY_COPY", Item::Copy),
+    ("MEMORY_ALLOCATION", Item::Allocation),
+    ("SCRATCH_MEMORY", Item::Scratch),
+    ("KFD_PAGE_MIGRATE", Item::Migration),
+    ("KFD_PAGE_FAULT", Item::PageFault),
+    ("KFD_QUEUE", Item::Eviction),
+];
+
+/// The number of each kind in `WORK`.
+static KINDS: [AtomicU32; WORK.len()] = [const { AtomicU32::new(0) }; WORK.len()];
+/// For work, and for PC samples.
+static BUFFERS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+/// Whether the events of the kernel's driver, KFD, are recorded.
+static HAS_DRIVER_EVENTS: AtomicBool = AtomicBool::new(false);
+
+pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Status> {
+    let ([for_work, for_samples], mut buffer) = (&BUFFERS, 0);
+    // SAFETY: the callback is static, and the call fills only `buffer`.
+    check(unsafe {
+        (sdk.create_buffer)(
+            context,
+            BUFFER_BYTES,
+            BUFFER_BYTES / 8 * 7,
+            LOSSLESS,
+            forward,
+            is_for_samples.into(),
+            &mut buffer,
+        )
+    })?;
+    if is_for_samples {
+        for_samples
+    } else {
+        for_work
+    }
+    .store(buffer, Relaxed);
+    Ok(buffer)
+}
+
+/// What fails leaves the rest to be recorded.
+pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
+    let buffer = create(sdk, context, false)?;
+    let watch = |((name, _), number): ((&str, Item), &AtomicU32)| {
+        let kind = sdk.buffers.kind(name).ok_or(sdk::KIND_NOT_FOUND)?;
+        number.store(kind, Relaxed);
+        // SAFETY: null stands for all operations.
+        check(unsafe {
+            (sdk.configure_buffer_tracing_service)(context, kind, core::ptr::null(), 0, buffer)
+        })
+    };
+    HAS_DRIVER_EVENTS.store(wants_driver_events(sdk), Relaxed);
+    let is_wanted = |name: &str| has_driver_events() || !name.starts_with("KFD");
+    let wanted = WORK
+        .into_iter()
+        .zip(&KINDS)
+        .filter(|((name, _), _)| is_wanted(name));
+    wanted.map(watch).fold(Ok(()), Result::and)
+}
+
+pub fn has_driver_events() -> bool {
+    HAS_DRIVER_EVENTS.load(Relaxed)
+}
+
+/// Whether to record unified memory. Its events cost a thread in the SDK, and pages move on demand
+/// only with `HSA_XNACK=1`. Where the SDK would abort the program over them, they are a gap.
+fn wants_driver_events(sdk: &Sdk) -> bool {
+    // SAFETY: each value is used at once.
+    let (pages_move, root) = unsafe {
+        (
+            variable(c"HSA_XNACK") == Some(b"1"),
+            variable(c"KYMO_SYSFS_ROOT"),
+        )
+    };
+    if !pages_move {
+        return false;
+    }
+    if sdk.version < SAFE_DRIVER_EVENTS {
+        super::tell(Trouble::UnsafePaging, &[]);
+        return false;
+    }
+    // The SDK opens the device itself. Its permissions do not tell whether a cgroup allows that.
+    let device = Text::<4096>::joined(&[root.unwrap_or_default(), b"/dev/kfd"]);
+    let opens = device.is_some_and(|device| sys::can_open_for_writing(&device));
+    if !opens {
+        super::tell(Trouble::NoDriverDevice, &[]);
+    }
+    opens
+}
+
+pub fn flush(sdk: &Sdk) {
+    for buffer in BUFFERS
+        .iter()
+        .map(|it| it.load(Relaxed))
+        .filter(|it| *it != 0)
+    {
+        // SAFETY: the SDK checks the id.
+        unsafe { (sdk.flush_buffer)(buffer) };
+    }
+}
+
+fn item_of(header: &Header) -> Option<Item> {
+    match (header.category, header.kind) {
+        (TRACING, kind) => WORK
+            .iter()
+            .zip(&KINDS)
+            .find(|(_, it)| it.load(Relaxed) == kind)
+            .map(|((_, item), _)| *item),
+        (PC_SAMPLING, 1) => Some(Item::InvalidSample),
+        (PC_SAMPLING, 2) => Some(Item::HostTrapSample),
+        (PC_SAMPLING, 3) => Some(Item::StochasticSample),
+        _ => None,
+    }
+}
+
+unsafe extern "C" fn forward(
+    _: u64,
+    _: u64,
+    headers: *const *const Header,
+    count: usize,
+    is_for_samples: usize,
+    dropped: u64,
+) {
+    if !forks::is_recording() {
+        return;
+    }
+    let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else {
+        return;
+    };
+    // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its size.
+    let records = unsafe {
+        let headers = list(headers, count).iter().filter_map(|it| it.as_ref());
+        headers.filter_map(|it| Some((item_of(it)?, it.kind, Record::at(it.payload))))
+    };
+    for (item, kind, record) in records {
+        let text = match item {
+            Item::Allocation | Item::Scratch | Item::Migration | Item::Eviction => {
+                sdk.buffers.operation(kind, (record.word(8) >> 32) as i32)
+            }
+            _ => &[],
+        };
+        let parts = [&item.head(record.0.len(), text.len()), record.0, text];
+        if batch.as_bytes().len() + parts.iter().map(|it| it.len()).sum::<usize>() >= BATCH_BYTES {
+            thread::send(Message::Rocm, &[batch.as_bytes()]);
+            batch = Text::EMPTY;
+        }
+        parts.into_iter().for_each(|it| _ = batch.push(it));
+        if matches!(item, Item::Dispatch | Item::Copy) {
+            flushing::note_completion();
+        }
+    }
+    thread::send(Message::Rocm, &[batch.as_bytes()]);
+    if dropped > 0 {
+        super::send_words(Item::Dropped, [is_for_samples as u64, dropped], &[]);
+    }
+}

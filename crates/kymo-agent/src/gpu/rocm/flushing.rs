@@ -1,0 +1,119 @@
+//! The thread that empties the SDK's buffers and reads the devices' counters.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicI64, AtomicU32};
+
+use kymo_abi::handshake::field;
+use kymo_abi::rocprofiler::{Item, Service};
+
+use super::buffers;
+use super::device_counting::DeviceReader;
+use super::sdk::{self, Sdk};
+use crate::core::{config, sys};
+use crate::gpu::flusher::Flusher;
+
+const FLUSH_MILLIS: usize = 50;
+/// Device counters are read this often, unless the user says otherwise.
+const READING_MILLIS: usize = 10;
+/// How long the end of a process waits for the records of work that was launched. The SDK writes
+/// them on a thread of HSA's, which may be behind the program even if that has synchronised.
+const COMPLETION_MILLIS: u32 = 200;
+const LOCK_TIMEOUT_MILLIS: u32 = 1000;
+
+pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
+/// How many kernels and copies have been launched whose records have not been sent.
+static IN_FLIGHT: AtomicI64 = AtomicI64::new(0);
+/// The thread that is in the SDK for us or is forking, or zero. A child that was forked during a
+/// flush would inherit the SDK's lock on the buffer, and wait for it forever.
+static LOCK_OWNER: AtomicU32 = AtomicU32::new(0);
+
+pub fn start() {
+    super::report(
+        Service::Tracing,
+        FLUSHER.start().map_err(|_| sdk::OUT_OF_RESOURCES),
+    );
+}
+
+pub fn note_launch() {
+    IN_FLIGHT.fetch_add(1, Relaxed);
+}
+
+pub fn note_completion() {
+    IN_FLIGHT.fetch_sub(1, Relaxed);
+}
+
+/// Takes the lock, or goes on without it once its owner has had time enough.
+fn lock() {
+    let own = sys::tid();
+    let take = || {
+        LOCK_OWNER
+            .compare_exchange(0, own, Acquire, Relaxed)
+            .is_ok()
+    };
+    sys::wait_until(LOCK_TIMEOUT_MILLIS, take);
+}
+
+fn unlock() {
+    let _ = LOCK_OWNER.compare_exchange(sys::tid(), 0, Release, Relaxed);
+}
+
+pub extern "C" fn before_fork() {
+    lock();
+}
+
+pub extern "C" fn after_fork_in_parent() {
+    unlock();
+}
+
+pub fn after_fork_in_child() {
+    LOCK_OWNER.store(0, Relaxed);
+    IN_FLIGHT.store(0, Relaxed);
+}
+
+fn flush_periodically() {
+    let Some(sdk) = sdk::loaded() else { return };
+    let mut devices = DeviceReader::new();
+    let chosen = config::get()
+        .number(field::DEVICE_MICROS)
+        .map(|micros| micros.div_ceil(1000));
+    let period = devices
+        .as_ref()
+        .map_or(FLUSH_MILLIS, |_| chosen.unwrap_or(READING_MILLIS));
+    let (rest, mut since_reading, mut since_flush) = (period.min(FLUSH_MILLIS), 0, 0);
+    while FLUSHER.rest(rest as i64) {
+        if FLUSHER.is_catching_up() {
+            flush_all(sdk);
+            continue;
+        }
+        since_reading += rest;
+        since_flush += rest;
+        if since_reading >= period {
+            lock();
+            devices.take_if(|reader| !reader.read(sdk));
+            unlock();
+            since_reading = 0;
+        }
+        if since_flush >= FLUSH_MILLIS {
+            flush(sdk);
+            since_flush = 0;
+        }
+    }
+    flush_all(sdk);
+}
+
+fn flush(sdk: &Sdk) {
+    lock();
+    buffers::flush(sdk);
+    unlock();
+}
+
+/// Flushes for a process image that may be about to end, and tells how much work has no record.
+fn flush_all(sdk: &Sdk) {
+    sys::wait_until(COMPLETION_MILLIS, || {
+        flush(sdk);
+        IN_FLIGHT.load(Relaxed) <= 0
+    });
+    if super::forks::is_recording() {
+        super::send_words(Item::InFlight, [IN_FLIGHT.load(Relaxed).max(0) as u64], &[]);
+    }
+}

@@ -1,0 +1,104 @@
+//! Has the SDK sample the instructions of each GPU.
+
+use core::ffi::c_void;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use kymo_abi::handshake::field;
+
+use super::sdk::{self, PcMode, Sdk, Status, check};
+use crate::core::config;
+use crate::core::text::split_at_last;
+
+const STOCHASTIC: u32 = 1;
+const MICROSECONDS: u32 = 3;
+const POWER_OF_TWO: u64 = 1;
+/// About two thousand samples a second, on either unit.
+const DEFAULT_MICROSECONDS: u64 = 512;
+const DEFAULT_CYCLES: u64 = 1 << 20;
+
+static IS_ON: AtomicBool = AtomicBool::new(false);
+
+pub fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
+struct Search {
+    /// Zero for the best.
+    method: u32,
+    found: Option<PcMode>,
+}
+
+/// A GPU that refuses leaves the others to be sampled.
+pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
+    let wish = config::get().field(field::PC_SAMPLING).and_then(|it| {
+        let (method, interval) = split_at_last(it, b",")?;
+        Some((
+            config::parse_number(method)? as u32,
+            config::parse_number(interval)? as u64,
+        ))
+    });
+    let Some((method, interval)) = wish else {
+        return Ok(());
+    };
+    let buffer = super::buffers::create(sdk, context, true)?;
+    let sample = |gpu: &u64| {
+        let mut search = Search {
+            method,
+            found: None,
+        };
+        // SAFETY: the callback gets `search`, before the call returns.
+        check(unsafe {
+            (sdk.query_pc_sampling_agent_configurations)(*gpu, choose, (&raw mut search).cast())
+        })?;
+        let mode = search.found.ok_or(sdk::NOT_AVAILABLE)?;
+        let interval = nearest_interval(mode, interval);
+        // SAFETY: these are numbers.
+        check(unsafe {
+            (sdk.configure_pc_sampling_service)(
+                context,
+                *gpu,
+                mode.method,
+                mode.unit,
+                interval,
+                buffer,
+                0,
+            )
+        })?;
+        IS_ON.store(true, Relaxed);
+        Ok(())
+    };
+    gpus.iter().map(sample).fold(Ok(()), Result::and)
+}
+
+fn nearest_interval(mode: PcMode, wanted: u64) -> u64 {
+    let default = if mode.unit == MICROSECONDS {
+        DEFAULT_MICROSECONDS
+    } else {
+        DEFAULT_CYCLES
+    };
+    let wanted = if wanted == 0 { default } else { wanted };
+    let whole = wanted
+        .checked_next_power_of_two()
+        .filter(|_| mode.flags & POWER_OF_TWO != 0);
+    whole.unwrap_or(wanted).min(mode.most).max(mode.least)
+}
+
+unsafe extern "C" fn choose(modes: *const PcMode, count: usize, search: *mut c_void) -> Status {
+    // SAFETY: the SDK passes that many, each of the size that it states, and what `configure` gave it.
+    unsafe {
+        let (search, size) = (
+            &mut *search.cast::<Search>(),
+            modes
+                .as_ref()
+                .filter(|_| count > 0)
+                .map_or(0, |it| it.size as usize),
+        );
+        let all = (0..count)
+            .filter(|_| size >= size_of::<PcMode>())
+            .map(|index| modes.byte_add(index * size).read());
+        search.found = all
+            .filter(|it| [0, it.method].contains(&search.method))
+            .max_by_key(|it| it.method == STOCHASTIC);
+    }
+    0
+}

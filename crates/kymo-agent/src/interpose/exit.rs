@@ -1,0 +1,54 @@
+//! Notes when and how the process exits. Only its parent could otherwise tell.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::Next;
+use crate::core::arch::{observe_then_forward, weak_symbol};
+use crate::core::{idle, process};
+use crate::gpu::cuda;
+
+static EXIT: Next = Next::new(c"_exit");
+
+pub fn prepare() {
+    type OnExit = extern "C" fn(extern "C" fn(c_int, *mut c_void), *mut c_void) -> c_int;
+    EXIT.address();
+    let on_exit = weak_symbol!("on_exit");
+    // SAFETY: that is the type of glibc's `on_exit`, and a null address is `None`.
+    if let Some(on_exit) = unsafe { core::mem::transmute::<usize, Option<OnExit>>(on_exit) } {
+        // Registered first, so it runs last.
+        on_exit(after_exit_handlers, core::ptr::null_mut());
+    }
+}
+
+extern "C" fn after_exit_handlers(code: c_int, _: *mut c_void) {
+    crate::runtimes::mpi::unrecorded::check_at_exit();
+    note_exit(code);
+}
+
+fn note_exit(code: c_int) {
+    if kymo_abi::are_ticks_frozen() {
+        return;
+    }
+    let code = code as u32 & 0xff;
+    if let Some(process) = process::joined() {
+        crate::causal::end_thread();
+        process.header().exit_code.store(code, Relaxed);
+        process
+            .header()
+            .exit_ticks
+            .store(kymo_abi::ticks(), Release);
+    } else {
+        idle::note_exit(code);
+    }
+}
+
+extern "C" fn before_immediate_exit(code: c_int) -> usize {
+    cuda::FLUSHER.end();
+    crate::gpu::rocm::FLUSHER.end();
+    note_exit(code);
+    EXIT.address()
+}
+
+observe_then_forward!(_exit, before_immediate_exit);
+observe_then_forward!(_Exit, before_immediate_exit);

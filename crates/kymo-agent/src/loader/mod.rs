@@ -1,0 +1,6 @@
+//! What the dynamic loader has loaded: modules, their symbols and their imports.
+
+pub mod elf;
+pub mod libraries;
+pub mod modules;
+pub mod own_libc;

@@ -1,0 +1,205 @@
+//! Points each module's imports of the functions in [`TABLES`] at their wrappers.
+//!
+//! The agent does not export those names. A program that looks for MPI would find it, every lock
+//! would pay even when none is traced, and a library that is opened locally could not be reached.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use kymo_abi::handshake::wish;
+use kymo_abi::record::Notice;
+use kymo_abi::runtime::Library;
+
+use super::tables::{CAUSAL_TABLES, Function, TABLES};
+use super::{mpi, user, wrappers};
+use crate::core::sys::{self, PAGE, syscall};
+use crate::core::{config, process, thread};
+use crate::gpu::cuda;
+use crate::loader::elf::{self, Import, Module};
+use crate::loader::modules;
+
+/// How many modules were loaded at the start. Their symbols are global.
+static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// The functions with which a program can load a runtime, or find Kymo's API.
+const LOADER_FUNCTIONS: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
+
+pub fn wrap_all() {
+    if config::get().is_launched() && process::can_record() {
+        // A library comes after the modules that import from it.
+        elf::search(|_, module| cuda::interception::intercept(module).and(None::<()>));
+        let mut count = 0;
+        elf::search(|index, module| {
+            count = index + 1;
+            wrap(module);
+            None::<()>
+        });
+        AT_START.store(count, Relaxed);
+    }
+}
+
+/// For the module that holds `address`, if it is new.
+pub fn wrap_loaded(address: usize) {
+    let first = AT_START.load(Relaxed);
+    elf::search(|index, module| {
+        (index >= first && modules::extent(module.info).contains(&address)).then(|| wrap(module))
+    });
+}
+
+fn wrap(module: &Module) {
+    if modules::extent(module.info).contains(&(&raw const AT_START as usize)) {
+        return;
+    }
+    cuda::interception::intercept(module);
+    cuda::watch_driver(module);
+    user::bind(module);
+    crate::gpu::rocm::note_module(module);
+    crate::python::bind(module, AT_START.load(Relaxed) == usize::MAX);
+    if AT_START.load(Relaxed) != usize::MAX {
+        crate::gpu::torch::bind(module);
+    }
+    let is_causal = crate::causal::lab().is_some();
+    let wants_locks = config::get().wants(wish::LOCKS);
+    let tables = if is_causal {
+        &CAUSAL_TABLES[..]
+    } else {
+        &TABLES
+    };
+    let mut uses_mpi = false;
+    for import in module.imports() {
+        if LOADER_FUNCTIONS.contains(&import.name) {
+            process::allow_for_records();
+        }
+        redirect_for_rocm(module, &import);
+        if import.name.starts_with(b"cupti") {
+            redirect_cupti(module, &import);
+        }
+        let function = tables
+            .iter()
+            .filter(|table| wants_locks || !table.is_about_locks)
+            .find_map(|table| table.find(import.name));
+        uses_mpi |= function.is_some_and(|function| function.table.library == Library::Mpi);
+        if !function.is_some_and(|function| redirect(module, &import, function)) && !is_causal {
+            mpi::unrecorded::note_import(module, import.name);
+        }
+    }
+    if !is_causal {
+        mpi::unrecorded::note_module(module);
+    }
+    if uses_mpi {
+        wrap_mpi_pointers(module);
+    }
+}
+
+/// Wraps the MPI functions that a module keeps pointers to, or their messages would shift the
+/// numbers of all others. C++ libraries have very many pointers, so only MPI's users are searched.
+fn wrap_mpi_pointers(module: &Module) {
+    let extent = modules::extent(module.info);
+    for import in module.imported_pointers() {
+        // A constructor may have pointed it at a function of the module's own, which `definition`
+        // would take for a lazy binding.
+        // SAFETY: the pointer is aligned, and lies in one of the module's segments.
+        if extent.contains(&unsafe { import.slot().read() }) {
+            continue;
+        }
+        let mut tables = TABLES.iter().filter(|table| table.library == Library::Mpi);
+        let function = tables.find_map(|table| table.find(import.name));
+        if !function.is_some_and(|function| redirect(module, &import, function)) {
+            mpi::unrecorded::note_import(module, import.name);
+        }
+    }
+}
+
+/// Points an import at its wrapper. False if the program can call it and no gap says that it has none.
+fn redirect(module: &Module, import: &Import, function: Function) -> bool {
+    let Some(real) = target(module, import, function) else {
+        // A weak import may have no function behind it.
+        return function.table.library == Library::Mpi && elf::find(import.name).is_none();
+    };
+    process::expect_records();
+    let thunk = wrappers::thunk_for(function, real).ok_or(libc::ENOSPC);
+    // SAFETY: the thunk is for the function of this import.
+    if let Err(error) = thunk.and_then(|thunk| unsafe { store(module, import.slot(), thunk) }) {
+        thread::notify(Notice::Unwrapped, error as u64);
+    }
+    true
+}
+
+/// Points an import at the wrapper that recording ROCm needs for it, if there is one.
+fn redirect_for_rocm(module: &Module, import: &Import) {
+    let find_real = || definition(module, import, |_| true);
+    if let Some(wrapper) = crate::gpu::rocm::wrapper_for(module, import.name, find_real) {
+        process::allow_for_records();
+        // SAFETY: the wrapper has the type of the function with this name.
+        if let Err(error) = unsafe { store(module, import.slot(), wrapper) } {
+            thread::notify(Notice::Unwrapped, error as u64);
+        }
+    }
+}
+
+/// Points an import that is already bound to one of CUPTI's hooked functions at its hook.
+fn redirect_cupti(module: &Module, import: &Import) {
+    // SAFETY: the slot lies in the module's global offset table, and a hook stands in for its function.
+    unsafe {
+        if let Some(hook) = cuda::interception::replacement(import.name, import.slot().read())
+            && let Err(error) = store(module, import.slot(), hook)
+        {
+            thread::notify(Notice::Unwrapped, error as u64);
+        }
+    }
+}
+
+/// The function that the import stands for, if that is certain and is to be wrapped.
+fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
+    definition(module, import, |definer| match function.table.library {
+        Library::Mpi => mpi::can_wrap(definer),
+        // LLVM's runtime reports through OMPT.
+        Library::OpenMp => definer.defines(b"__kmpc_fork_call", None).is_none(),
+        _ => true,
+    })
+}
+
+/// The function that the import stands for, if that is certain and `accepts` its module.
+fn definition(
+    module: &Module,
+    import: &Import,
+    accepts: impl Fn(&Module) -> bool,
+) -> Option<usize> {
+    // SAFETY: the loader has filled the slot, which is aligned.
+    let (bound, version) = (unsafe { import.slot().read() }, module.version_of(import));
+    let is_lazy = modules::extent(module.info).contains(&bound);
+    let (place, real, is_wanted) = elf::search(|index, definer| {
+        let defined = definer.defines(import.name, version);
+        let address = defined.filter(|address| is_lazy || *address == bound)?;
+        Some((index, address, accepts(definer)))
+    })?;
+    let has_rival = || {
+        elf::search(|index, it| it.defines(import.name, version).filter(|_| index > place))
+            .is_some()
+    };
+    let is_certain = !is_lazy || place < AT_START.load(Relaxed) || !has_rival();
+    (is_certain && is_wanted).then_some(real)
+}
+
+/// # Safety
+/// `slot` is one of the module's imports, and `value` can stand in for its function.
+unsafe fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<()> {
+    let (page, bias) = (slot as usize & !(PAGE - 1), module.info.dlpi_addr);
+    let is_sealed = modules::segments(module.info).iter().any(|it| {
+        let [start, end] = [it.p_vaddr, it.p_vaddr + it.p_memsz]
+            .map(|it| bias.wrapping_add(it) as usize & !(PAGE - 1));
+        it.p_type == libc::PT_GNU_RELRO && (start..end).contains(&page)
+    });
+    // SAFETY: the page is writable for the store, and the thunk behaves as the function does.
+    unsafe {
+        let protect = |access| {
+            if is_sealed {
+                syscall!(SYS_mprotect, page, PAGE, access).map(drop)
+            } else {
+                Ok(())
+            }
+        };
+        protect(libc::PROT_READ | libc::PROT_WRITE)?;
+        slot.write_volatile(value);
+        protect(libc::PROT_READ)
+    }
+}

@@ -1,0 +1,125 @@
+//! Waits for pthread's locks, and who was in the way.
+
+use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+
+use kymo_abi::runtime::{Deed, Detail};
+
+use super::tables::Shape::Lock;
+use super::wrappers::Call;
+use crate::core::arch::weak_symbol;
+use crate::core::text::mix;
+use crate::core::thread;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Mutex,
+    Read,
+    Write,
+    Spin,
+    /// It waits for another thread's `Wake`.
+    Condition,
+    Wake,
+    /// It waits for the last thread to come.
+    Barrier,
+}
+
+#[rustfmt::skip]
+pub const FUNCTIONS: &[(super::tables::Shape, &str)] = &[
+    (Lock(Shape::Mutex), "mutex_lock mutex_timedlock mutex_clocklock"),
+    (Lock(Shape::Read), "rwlock_rdlock rwlock_timedrdlock rwlock_clockrdlock"),
+    (Lock(Shape::Write), "rwlock_wrlock rwlock_timedwrlock rwlock_clockwrlock"),
+    (Lock(Shape::Spin), "spin_lock"),
+    (Lock(Shape::Condition), "cond_wait cond_timedwait cond_clockwait"),
+    (Lock(Shape::Wake), "cond_signal cond_broadcast"),
+    (Lock(Shape::Barrier), "barrier_wait"),
+];
+
+// Words of glibc's structs.
+const MUTEX_OWNER: usize = 2;
+const RWLOCK_WRITER: usize = 6;
+const ONE_READER: i32 = 8;
+
+/// For the objects that do not say who has them: part of a hash of the address, and the last thread.
+static LAST_THREADS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
+
+/// The lock, condition or barrier that the program has passed. Only `run` makes one.
+struct Object(usize);
+
+impl Object {
+    fn word(&self, index: usize) -> i32 {
+        // SAFETY: the program has passed an object that has this word.
+        unsafe {
+            (self.0 as *const AtomicI32)
+                .wrapping_add(index)
+                .as_ref()
+                .filter(|_| self.0 != 0)
+        }
+        .map_or(0, |it| it.load(Relaxed))
+    }
+
+    fn entry(&self) -> Option<(&'static AtomicU64, u64)> {
+        let hash = mix(0, self.0 as u64);
+        Some((
+            LAST_THREADS.get(hash as usize % LAST_THREADS.len())?,
+            hash >> 32,
+        ))
+    }
+
+    fn sign(&self) {
+        self.entry()
+            .inspect(|(entry, check)| entry.store(check << 32 | u64::from(thread::id()), Relaxed));
+    }
+
+    /// Zero if that is not known.
+    fn last_thread(&self) -> i32 {
+        self.entry()
+            .map(|(entry, check)| (entry.load(Relaxed), check))
+            .filter(|(it, check)| it >> 32 == *check)
+            .map_or(0, |(it, _)| it as i32)
+    }
+
+    /// The thread that would make this call wait.
+    fn holder(&self, shape: Shape) -> Option<i32> {
+        let named = |index| Some(self.word(index)).filter(|it| *it != 0);
+        match shape {
+            _ if weak_symbol!("gnu_get_libc_version") == 0 => None,
+            Shape::Mutex => named(MUTEX_OWNER),
+            Shape::Read => named(RWLOCK_WRITER),
+            Shape::Write => named(RWLOCK_WRITER)
+                .or_else(|| (self.word(0) >= ONE_READER).then(|| self.last_thread())),
+            Shape::Spin => (self.word(0) <= 0).then(|| self.last_thread()),
+            _ => None,
+        }
+    }
+}
+
+/// # Safety
+/// `call` is the program's call of a function with this shape.
+pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
+    let object = Object(call.word(0));
+    if matches!(shape, Shape::Wake | Shape::Barrier) {
+        object.sign();
+    }
+    if shape == Shape::Wake {
+        return call.forward();
+    }
+    let holder = object.holder(shape);
+    call.run(|call, result| {
+        let waker = || (result as i32 <= 0).then(|| object.last_thread());
+        let cause = if matches!(shape, Shape::Condition | Shape::Barrier) {
+            waker()
+        } else {
+            holder
+        };
+        if let Some(tag) = cause.filter(|it| *it as u32 != thread::id()) {
+            call.tell(Detail {
+                tag,
+                request: object.0 as u64,
+                ..Detail::of(Deed::Wait)
+            });
+        }
+        if matches!(shape, Shape::Read | Shape::Spin) && result as i32 == 0 {
+            object.sign();
+        }
+    })
+}

@@ -1,0 +1,86 @@
+//! Tells the recorder which ranks of the world each communicator has. None of this communicates.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use kymo_abi::record::Message;
+use kymo_abi::runtime::Birth;
+
+use super::abi::{Abi, Handle, ask};
+use super::world;
+use crate::core::text::mix;
+use crate::core::thread;
+
+const PIECE: usize = 256;
+
+static KNOWN: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
+
+fn entry(handle: Handle) -> Option<&'static AtomicU64> {
+    KNOWN.get(mix(0, handle) as usize % KNOWN.len())
+}
+
+/// Returns the handle, which a call has just accepted.
+///
+/// # Safety
+/// `handle` is a valid communicator.
+#[inline(always)]
+pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if handle != abi.handles.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle)
+        {
+            announce(abi, handle, Birth::Found);
+        }
+        handle
+    }
+}
+
+pub fn forget(handle: Handle) {
+    entry(handle).inspect(|it| _ = it.compare_exchange(handle, 0, Relaxed, Relaxed));
+}
+
+/// # Safety
+/// `handle` is a valid communicator, or the null one.
+#[cold]
+pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
+    // SAFETY: MPI gets only that communicator, the world, and their groups.
+    unsafe {
+        if handle == abi.handles.null_communicator {
+            return;
+        }
+        let Some(world) = world::group(abi) else {
+            return;
+        };
+        let (birth, group) = if ask(abi.is_between, handle) != 0 {
+            (Birth::Between, abi.remote_group)
+        } else {
+            (birth, abi.group)
+        };
+        let own = ask(group, handle);
+        let size = ask(abi.group_size, own) as usize;
+        for first in (0..size).step_by(PIECE) {
+            let (ranks, mut found, count) = (
+                core::array::from_fn::<_, PIECE, _>(|it| (first + it) as i32),
+                [-1; PIECE],
+                PIECE.min(size - first),
+            );
+            // Both groups are valid, and both arrays have that many ranks.
+            (abi.translate)(own, count as i32, ranks.as_ptr(), world, found.as_mut_ptr());
+            let (head, found) = (
+                [handle, birth as u64, size as u64, first as u64].map(u64::to_le_bytes),
+                found.map(i32::to_le_bytes),
+            );
+            thread::send(
+                Message::Communicator,
+                &[
+                    head.as_flattened(),
+                    found.get(..count).unwrap_or_default().as_flattened(),
+                ],
+            );
+        }
+        for group in &mut [own, world] {
+            // The group is ours.
+            (abi.free_group)(group);
+        }
+        entry(handle).inspect(|it| it.store(handle, Relaxed));
+    }
+}

@@ -1,0 +1,89 @@
+//! The calls that complete requests. They overwrite the handles, so those are copied first.
+
+use core::mem::MaybeUninit;
+
+use kymo_abi::runtime::{Deed, Detail};
+
+use super::abi::{Abi, Handle, Status};
+use super::int_at;
+use crate::runtimes::wrappers::Call;
+
+/// More than this many need the heap.
+const ON_STACK: usize = 32;
+const WORDS_EACH: usize = (size_of::<Handle>() + size_of::<Status>()) / 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Which {
+    One,
+    Any,
+    All,
+    Some,
+}
+
+/// # Safety
+/// `call` is the program's call of the wait or the test that `which` and `is_poll` describe.
+pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) -> usize {
+    // SAFETY: the standard says which of its arguments are pointers, and how much they lead to.
+    unsafe {
+        let (count, requests) = if which == Which::One {
+            (1, call.word(0))
+        } else {
+            (call.int(0).max(0) as usize, call.word(1))
+        };
+        let mut local = MaybeUninit::<[u64; ON_STACK * WORDS_EACH]>::uninit();
+        // It takes a number.
+        let heap = (count > ON_STACK).then(|| libc::malloc(count * WORDS_EACH * 8));
+        let before = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |it| it.cast());
+        if before.is_null() || requests == 0 {
+            return call.run(|_, _| ());
+        }
+        let status = match which {
+            Which::One => 1 + u8::from(is_poll),
+            Which::All => 2 + u8::from(is_poll),
+            Which::Any => 3 + u8::from(is_poll),
+            Which::Some => 4,
+        };
+        // The program has passed that many requests, and there is room for them and their statuses.
+        (0..count).for_each(|index| before.add(index).write(abi.handle_in(requests, index)));
+        if abi.ignores_status(call.word(status)) {
+            call.replace(status, before.wrapping_add(count) as usize);
+        }
+
+        let describe = |call: &Call, result: usize| {
+            let done = match which {
+                _ if result as i32 != 0 => 0,
+                Which::One | Which::Any => 1,
+                Which::All => count,
+                Which::Some => int_at(call.word(2), 0).max(0) as usize,
+            };
+            for place in 0..done {
+                let index = match which {
+                    Which::One | Which::All => place,
+                    Which::Any => int_at(call.word(2), 0) as usize,
+                    Which::Some => int_at(call.word(3), place) as usize,
+                };
+                // The index is one of those copied, and MPI has filled the status in this place.
+                if let Some(request) = (index < count)
+                    .then(|| *before.add(index))
+                    .filter(|it| *it != abi.handles.null_request)
+                {
+                    call.tell(Detail {
+                        request,
+                        ..abi.message_in(call.word(status), place, Deed::Complete)
+                    });
+                }
+            }
+        };
+        let flag = if which == Which::Some { 2 } else { status - 1 };
+        let result = match is_poll {
+            true => call.poll(
+                |call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0,
+                describe,
+            ),
+            false => call.run(describe),
+        };
+        // It is ours, and no longer used.
+        heap.into_iter().for_each(|it| libc::free(it));
+        result
+    }
+}

@@ -1,0 +1,159 @@
+//! Gives names their slots. Each ring has its own, so no thread waits for another.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use kymo_abi::record::{Kind, Message};
+use kymo_abi::runtime::{FIRST_SLOT, Library, NAME_SLOTS};
+
+use crate::core::ring::NameKeys;
+use crate::core::text::{Text, bytes, hash, mix};
+use crate::core::{arch, config, process, sys, thread};
+use crate::loader::modules;
+
+const MAX_TEXT: usize = 1024;
+const WAYS: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    library: Library,
+    /// They are joined.
+    pieces: &'a [&'a [u8]],
+    /// The address of code whose source it mentions, or zero.
+    code: usize,
+    key: u64,
+}
+
+impl<'a> Name<'a> {
+    #[inline(always)]
+    pub fn new(library: Library, pieces: &'a [&'a [u8]]) -> Self {
+        Self::with_key(
+            library,
+            pieces,
+            pieces
+                .iter()
+                .fold((library as u64) << 56, |seed, it| hash(seed, it)),
+        )
+    }
+
+    /// `key` is a hash that no other name has.
+    #[inline(always)]
+    pub fn with_key(library: Library, pieces: &'a [&'a [u8]], key: u64) -> Self {
+        Self {
+            library,
+            pieces,
+            code: 0,
+            key,
+        }
+    }
+
+    #[inline(always)]
+    pub fn at(self, code: usize) -> Self {
+        Self {
+            code,
+            key: mix(self.key, code as u64),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub fn record(self, kind: Kind, value: u64, ticks: u64) {
+        // SAFETY: the code is running or about to run, and the path is sent at once.
+        let source = || unsafe { locate(self.code) };
+        if let Some(slot) = self.slot().or_else(|| self.define(source)) {
+            thread::record(kind.site(FIRST_SLOT + slot), value, ticks);
+        }
+    }
+
+    /// That which it has in the thread's ring.
+    #[inline(always)]
+    pub fn slot(&self) -> Option<u32> {
+        let writer = arch::thread()
+            .fast
+            .get()
+            .filter(|it| !it.is_barred.load(Relaxed))?;
+        self.find(writer.names.get()?, self.key | 1)
+    }
+
+    /// The first of its possible slots that holds `wanted`.
+    #[inline(always)]
+    fn find(&self, keys: &NameKeys, wanted: u64) -> Option<u32> {
+        let mut slots = (0..WAYS).map(|way| ((self.key >> 32) as u32 ^ way) % NAME_SLOTS);
+        slots.find(|slot| {
+            keys.get(*slot as usize)
+                .is_some_and(|it| it.get() == wanted)
+        })
+    }
+
+    /// Gives it a slot. `source` has a file's path, and a place in that.
+    #[cold]
+    #[inline(never)]
+    pub fn define<'b>(&self, source: impl FnOnce() -> (&'b [u8], u64)) -> Option<u32> {
+        let own = arch::thread();
+        if own.paused.get() != 0
+            || process::has_stopped()
+            || own.fast.get().is_some_and(|it| it.drops_at_once())
+        {
+            return None;
+        }
+        let (mut text, mut defined) = (Text::<MAX_TEXT>::EMPTY, None);
+        text.push_name(self.pieces);
+        thread::inside_agent(|thread| {
+            let Some((process, writer)) = thread.announce() else {
+                return;
+            };
+            let map = || {
+                let place = sys::map_private(0, size_of::<NameKeys>()).ok()?;
+                // SAFETY: the mapping is new, zeroed and never unmapped.
+                Some(unsafe { &*(place as *const NameKeys) })
+            };
+            let Some(keys) = writer.names.get().or_else(map) else {
+                return;
+            };
+            writer.names.set(Some(keys));
+            let evicted =
+                ((self.key >> 32) as u32 ^ ((kymo_abi::ticks() >> 8) as u32 % WAYS)) % NAME_SLOTS;
+            let (slot, (path, address)) = (self.find(keys, 0).unwrap_or(evicted), source());
+            let head =
+                [u64::from(slot) | (self.library as u64) << 32, address].map(u64::to_le_bytes);
+            if writer.message(
+                process,
+                Message::Name,
+                &[head.as_flattened(), text.as_bytes(), &[0], path],
+            ) {
+                defined = keys
+                    .get(slot as usize)
+                    .map(|it| it.set(self.key | 1))
+                    .map(|()| slot);
+            }
+        });
+        defined
+    }
+}
+
+/// The path of the module that holds `code`, and the address there.
+///
+/// # Safety
+/// The module that holds `code` stays loaded while the path is used.
+unsafe fn locate(code: usize) -> (&'static [u8], u64) {
+    let mut found = (&[][..], 0);
+    if code != 0 {
+        modules::for_each(|info| {
+            let holds = modules::extent(info).contains(&code);
+            if holds {
+                // SAFETY: the loader keeps the name while the module's code runs.
+                let own = unsafe { bytes(info.dlpi_name) };
+                let program = config::get()
+                    .identity()
+                    .split(|byte| *byte == 0)
+                    .next()
+                    .unwrap_or_default();
+                found = (
+                    if own.is_empty() { program } else { own },
+                    code as u64 - info.dlpi_addr,
+                );
+            }
+            !holds
+        });
+    }
+    found
+}

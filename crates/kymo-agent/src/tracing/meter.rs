@@ -1,0 +1,179 @@
+//! Reads the metrics of regions, at each entry and exit. That takes system calls, so it is opt-in.
+//!
+//! A perf event needs a descriptor, which the program may close and reuse. Each is therefore moved
+//! out of the way of the program's own, and identified before it is touched.
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use kymo_abi::meter::{MAX_METRICS, Metric, Source, UNKNOWN};
+use kymo_abi::record::{Message, Notice};
+
+use crate::core::process::Process;
+use crate::core::ring::Writer;
+use crate::core::sys::{self, Descriptor, Result, syscall};
+
+const WORDS: usize = size_of::<Metric>() / 8;
+const GET_ID: usize = 0x8008_2407;
+
+static METRICS: [[AtomicU64; WORDS]; MAX_METRICS] =
+    [const { [const { AtomicU64::new(0) }; WORDS] }; MAX_METRICS];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Takes `bytes` of metrics from `read`.
+pub fn configure(bytes: usize, mut read: impl FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+    let metrics = METRICS
+        .get(..bytes / size_of::<Metric>())
+        .ok_or(libc::EPROTO)?;
+    for metric in metrics {
+        let mut words = [[0; 8]; WORDS];
+        read(words.as_flattened_mut())?;
+        metric
+            .iter()
+            .zip(words)
+            .for_each(|(to, it)| to.store(u64::from_le_bytes(it), Relaxed));
+    }
+    COUNT.store(metrics.len(), Release);
+    Ok(())
+}
+
+pub fn is_on() -> bool {
+    COUNT.load(Relaxed) > 0
+}
+
+/// One thread's. All zero is a meter that has opened nothing.
+#[repr(C)]
+pub struct Meter {
+    /// The process that its events were opened for. A fork and a new recorder each bring another.
+    process: Cell<usize>,
+    /// Each event's descriptor, and the low half of its id, which is never zero.
+    events: [Cell<[u32; 2]>; MAX_METRICS],
+}
+
+impl Meter {
+    pub fn report(&self, process: &Process, writer: &Writer) {
+        let address = core::ptr::from_ref(process) as usize;
+        let is_new = self.process.get() != address;
+        if is_new {
+            self.close();
+            self.process.set(address);
+        }
+        let (mut values, mut count) = ([[0; 8]; MAX_METRICS], 0usize);
+        let all = METRICS.iter().zip(&self.events).take(COUNT.load(Acquire));
+        // Several metrics share one reading.
+        let (mut known_usage, mut known_sizes) = (None, None);
+        let mut usage = || *known_usage.get_or_insert_with(usage);
+        let mut sizes = || *known_sizes.get_or_insert_with(memory_sizes);
+        let mut previous: Option<u64> = None;
+        for ([source, attributes @ ..], event) in all {
+            let source = Source::from_wire(source.load(Relaxed) as u32);
+            let mut reading = match source {
+                Some(Source::CpuTime) => Some(sys::thread_cpu_time() as u64),
+                Some(Source::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
+                Some(Source::PageFaults) => usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64),
+                Some(Source::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
+                Some(Source::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
+                Some(Source::ResidentMemory) => sizes().map(|[_, resident]| resident),
+                Some(Source::VirtualMemory) => {
+                    // The rings grow during calls, which are not to blame for that.
+                    let rings = process.header().mapped_ring_bytes.load(Relaxed);
+                    sizes().map(|[all, _]| all.saturating_sub(rings))
+                }
+                _ => {
+                    if is_new && let Err(error) = open(attributes).map(|it| event.set(it)) {
+                        writer.notice(process, Notice::NoCounter, error as u64);
+                    }
+                    read(event.get())
+                }
+            };
+            if matches!(source, Some(Source::EventOnOtherCores)) {
+                reading = previous
+                    .zip(reading)
+                    .map(|(sum, part)| sum.wrapping_add(part));
+            } else {
+                count = count.wrapping_add(1);
+            }
+            previous = reading;
+            if let Some(value) = values.get_mut(count.wrapping_sub(1)) {
+                *value = reading.unwrap_or(UNKNOWN).to_le_bytes();
+            }
+        }
+        writer.message(
+            process,
+            Message::Metrics,
+            &[values.get(..count).unwrap_or_default().as_flattened()],
+        );
+    }
+
+    pub fn close(&self) {
+        for event in self.events.iter().map(Cell::take).filter(|it| is_ours(*it)) {
+            let [descriptor, _] = event;
+            drop(Descriptor(descriptor as usize));
+        }
+    }
+}
+
+fn usage() -> Option<libc::rusage> {
+    // SAFETY: a zeroed `rusage` is valid, and the call only fills it.
+    unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        syscall!(SYS_getrusage, libc::RUSAGE_THREAD, &raw mut usage)
+            .ok()
+            .map(|_| usage)
+    }
+}
+
+fn nanoseconds(time: libc::timeval) -> u64 {
+    (time.tv_sec as u64)
+        .wrapping_mul(1_000_000)
+        .wrapping_add(time.tv_usec as u64)
+        .wrapping_mul(1000)
+}
+
+/// The virtual and the resident one, in bytes. `/proc/self` has none once the main thread has ended.
+fn memory_sizes() -> Option<[u64; 2]> {
+    let mut text = [0; 48];
+    let length = sys::read_file(c"/proc/thread-self/statm", &mut text).ok()?;
+    let mut sizes = text.get(..length)?.split(|it| *it == b' ').map(|digits| {
+        let append =
+            |sum: u64, digit: &u8| sum.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
+        digits.iter().fold(0, append).wrapping_mul(sys::PAGE as u64)
+    });
+    Some([sizes.next()?, sizes.next()?])
+}
+
+fn id_of(descriptor: usize) -> Result<u32> {
+    let mut id = 0u64;
+    // SAFETY: the request only fills `id`, and other kinds of file refuse it.
+    unsafe { syscall!(SYS_ioctl, descriptor, GET_ID, &raw mut id) }.map(|_| (id as u32).max(1))
+}
+
+fn is_ours([descriptor, id]: [u32; 2]) -> bool {
+    id != 0 && id_of(descriptor as usize) == Ok(id)
+}
+
+fn open(attributes: &[AtomicU64]) -> Result<[u32; 2]> {
+    let lowest = sys::limit(libc::RLIMIT_NOFILE).min(4096) / 2;
+    // SAFETY: the attributes carry their own size, and the other arguments are numbers.
+    let descriptor = unsafe {
+        let first = syscall!(
+            SYS_perf_event_open,
+            attributes.as_ptr(),
+            0,
+            -1isize,
+            -1isize,
+            sys::PERF_CLOSE_ON_EXEC
+        );
+        let first = Descriptor(first?);
+        syscall!(SYS_fcntl, first.0, libc::F_DUPFD_CLOEXEC, lowest)?
+    };
+    Ok([descriptor as u32, id_of(descriptor)?])
+}
+
+fn read(event: [u32; 2]) -> Option<u64> {
+    let ([descriptor, _], mut value) = (Some(event).filter(|it| is_ours(*it))?, 0u64);
+    // SAFETY: the kernel writes only `value`.
+    let read = unsafe { syscall!(SYS_read, descriptor, &raw mut value, 8) };
+    (read == Ok(8)).then_some(value)
+}

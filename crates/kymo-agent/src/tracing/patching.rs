@@ -1,0 +1,365 @@
+//! Offers modules to the recorder, and applies the patches that come back.
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use kymo_abi::handshake::{Frame, Step, module};
+use kymo_abi::shared::left_out;
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
+
+use crate::core::connection::Connection;
+use crate::core::process::{self, Process};
+use crate::core::sys::{self, Descriptor, PAGE, Result, syscall};
+use crate::core::{arch, config, thread};
+use crate::loader::modules::{self, ModuleInfo, loaded};
+use crate::tracing::areas::{self, Area};
+use crate::tracing::{meter, probe_cost};
+
+/// How far a 32-bit displacement reaches, less a margin.
+const REACH: usize = (1 << 31) - (1 << 20);
+const SEARCH_STEP: usize = 1 << 20;
+const LOWEST_ADDRESS: usize = 1 << 16;
+
+/// How many modules were offered before their `_init` ran. They come first, and are never unloaded.
+static OFFERED_AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Copied out, so that the loader's lock is not held while the recorder plans: a child that is
+/// forked meanwhile would find it taken for good.
+struct Module {
+    index: usize,
+    info: ModuleInfo,
+    extent: Range<usize>,
+    is_instrumented: bool,
+}
+
+impl Module {
+    /// # Safety
+    /// The module that is found stays loaded while the result is used.
+    unsafe fn find(mut is_it: impl FnMut(usize, &ModuleInfo) -> bool) -> Option<Self> {
+        let (mut index, mut found) = (0, None);
+        modules::for_each(|info| {
+            if is_it(index, info) {
+                // SAFETY: a zeroed `dl_phdr_info` is valid. Old loaders fill only its first fields.
+                let empty = unsafe { core::mem::zeroed() };
+                let dl_phdr_info {
+                    dlpi_addr,
+                    dlpi_phdr,
+                    dlpi_phnum,
+                    ..
+                } = **info;
+                let info = dl_phdr_info {
+                    dlpi_addr,
+                    dlpi_phdr,
+                    dlpi_phnum,
+                    ..empty
+                };
+                // SAFETY: the caller's promise.
+                let info = unsafe { ModuleInfo::new(info) };
+                let (extent, is_instrumented) =
+                    (modules::extent(&info), modules::is_instrumented(&info));
+                found = Some(Self {
+                    index,
+                    info,
+                    extent,
+                    is_instrumented,
+                });
+            }
+            index += 1;
+            found.is_none()
+        });
+        found
+    }
+
+    fn is_wanted(&self) -> bool {
+        // SAFETY: `getauxval` only reads the auxiliary vector.
+        let [loader, vdso] = [libc::AT_BASE, libc::AT_SYSINFO_EHDR]
+            .map(|it| unsafe { libc::getauxval(it) } as usize);
+        (self.is_instrumented || config::get().traces_functions())
+            && ![loader, vdso, probe()]
+                .iter()
+                .any(|address| self.extent.contains(address))
+    }
+}
+
+fn probe() -> usize {
+    arch::probe as *const () as usize
+}
+
+/// Offers all that is loaded. An error leaves the rest unpatched, and the recorder reports that.
+pub fn offer_all(connection: &Connection, process: &Process, is_running: bool) {
+    let (mut count, mut result) = (0, Ok(()));
+    // SAFETY: at the start no other thread runs. Of a running module only the addresses are used,
+    // as the recorder patches it from outside.
+    while let Some(module) = unsafe { Module::find(|index, _| index == count) } {
+        if result.is_ok() && module.is_wanted() {
+            result = offer(&module, is_running, connection, process);
+        }
+        count += 1;
+    }
+    OFFERED_AT_START.store(if is_running { 1 } else { count }, Relaxed);
+}
+
+/// Takes the place of [`offer_all`] if no module has to be offered, and returns whether that is so.
+pub fn skip_all() -> bool {
+    let (mut count, mut is_needed) = (0, config::get().traces_functions());
+    modules::for_each(|info| {
+        count += 1;
+        is_needed |= modules::is_instrumented(info);
+        !is_needed
+    });
+    if !is_needed {
+        OFFERED_AT_START.store(count, Relaxed);
+    }
+    !is_needed
+}
+
+/// Offers the module that holds `address`, if it is new. None of its other code has run yet.
+pub extern "C" fn offer_loaded(address: usize) {
+    let first = OFFERED_AT_START.load(Relaxed);
+    if first == usize::MAX {
+        return;
+    }
+    thread::inside_agent(|thread| {
+        // SAFETY: the module is being initialised, for which the loader holds its lock.
+        let module = unsafe {
+            Module::find(|index, it| index >= first && modules::extent(it).contains(&address))
+        };
+        let Some(module) = module.filter(Module::is_wanted) else {
+            return;
+        };
+        process::expect_records();
+        let Some(process) = process::recording().filter(|it| !it.has_given_up()) else {
+            return;
+        };
+        if !thread.interrupts.may_wait_in_load(modules::ever_added()) {
+            return process::note_left_out(left_out::INTERRUPTED);
+        }
+        let tell = |error: &i32| {
+            let (notice, number) = (kymo_abi::record::Notice::UnofferedModule, *error as u64);
+            thread
+                .announce()
+                .inspect(|(_, writer)| writer.notice(process, notice, number));
+        };
+        let connection = Connection::open().inspect_err(tell);
+        let result = connection.and_then(|it| offer(&module, false, &it, process));
+        match result {
+            Err(libc::EAGAIN) => process.give_up(),
+            Err(libc::EINTR) => thread.interrupts.abandon_load(),
+            _ => {}
+        }
+    });
+}
+
+fn offer(
+    module: &Module,
+    is_running: bool,
+    connection: &Connection,
+    process: &Process,
+) -> Result<()> {
+    process.admit_tracer();
+    let heartbeat = &process.header().heartbeat;
+    let bit = |is_set, bit| if is_set { bit } else { 0 };
+    let bits = bit(module.index == 0, module::EXECUTABLE)
+        | bit(is_running, module::RUNNING)
+        | bit(module.is_instrumented, module::INSTRUMENTED);
+    let words = [
+        module.info.dlpi_addr,
+        module.extent.start as u64,
+        bits,
+        probe() as u64,
+    ];
+    connection.send(Frame {
+        step: Step::Module,
+        words,
+        payload_bytes: 0,
+    })?;
+
+    let (answer, counters) = connection.receive(heartbeat)?;
+    meter::configure(answer.payload_bytes as usize, |metric| {
+        connection.fill(metric, heartbeat)
+    })?;
+    if answer.step != Step::Reserve {
+        return Ok(());
+    }
+    let [bytes, counter_bytes, key, _] = answer.words.map(|word| word as usize);
+    let identity = [module.extent.start, key];
+    let known = areas::all()
+        .find(|it| it.identity == identity)
+        .map(|it| it.addresses.start);
+    let reserve = || {
+        let mapping = Mapping::near(module.extent.clone(), counter_bytes + bytes)?;
+        counters
+            .map_or(Ok(()), |file| mapping.share_start(counter_bytes, &file))
+            .ok()?;
+        Some(mapping)
+    };
+    let mut memory = if known.is_none() { reserve() } else { None };
+    let start = known
+        .or(memory.as_ref().map(|it| it.address + counter_bytes))
+        .unwrap_or(0);
+    let words = [start as u64, known.is_some().into(), 0, 0];
+    connection.send(Frame {
+        step: Step::Reserved,
+        words,
+        payload_bytes: 0,
+    })?;
+    if start == 0 {
+        return Ok(());
+    }
+
+    let receive = |step| {
+        let (frame, _) = connection.receive(heartbeat)?;
+        if frame.step == step {
+            Ok(frame)
+        } else {
+            Err(libc::EPROTO)
+        }
+    };
+    let Frame {
+        words: [unwind_index, ..],
+        payload_bytes,
+        ..
+    } = receive(Step::Code)?;
+    let length = payload_bytes as usize;
+    if let Some(memory) = &mut memory {
+        let code = memory
+            .bytes()
+            .get_mut(counter_bytes..counter_bytes + length);
+        connection.fill(code.ok_or(libc::EPROTO)?, heartbeat)?;
+    }
+    let patch_bytes = receive(Step::Patches)?.payload_bytes as usize;
+    let mut patches = Mapping::new(0, patch_bytes.max(1))?;
+    let patches = patches.bytes().get_mut(..patch_bytes).unwrap_or_default();
+    connection.fill(patches, heartbeat)?;
+
+    let sealed = memory.map_or(Ok(()), |memory| {
+        // SAFETY: the mapping is ours, and nothing writes this part of it again.
+        unsafe { syscall!(SYS_mprotect, start, bytes, PROT_READ | PROT_EXEC)? };
+        core::mem::forget(memory);
+        let (addresses, unwind_index) = (start..start + length, start + unwind_index as usize);
+        areas::register(Area {
+            addresses,
+            unwind_index,
+            identity,
+        });
+        Ok(())
+    });
+    let applied = sealed.and_then(|()| {
+        if patches.is_empty() {
+            Ok(())
+        } else {
+            apply(&module.info, patches)
+        }
+    });
+    let cost = probe_cost::measure_once().unwrap_or_default();
+    let words = [
+        applied.err().unwrap_or(0) as u64,
+        cost.whole,
+        cost.inside,
+        0,
+    ];
+    connection.send(Frame {
+        step: Step::Applied,
+        words,
+        payload_bytes: 0,
+    })
+}
+
+/// Changes the module wholly or not at all.
+fn apply(info: &ModuleInfo, patches: &[u8]) -> Result<()> {
+    let text = || loaded(info).filter(|(_, flags)| flags & libc::PF_X != 0);
+    for (address, old, _) in parse(patches) {
+        let inside = text().any(|(it, _)| it.start <= address && address + old.len() <= it.end);
+        // SAFETY: the bytes lie inside a loaded segment.
+        if !inside || unsafe { core::slice::from_raw_parts(address as *const u8, old.len()) } != old
+        {
+            return Err(libc::ESTALE);
+        }
+    }
+    let protect_text = |extra| {
+        text().try_for_each(|(pages, flags)| {
+            let own = if flags & libc::PF_W != 0 {
+                PROT_WRITE
+            } else {
+                0
+            };
+            let access = PROT_READ | PROT_EXEC | own | extra;
+            // SAFETY: the pages keep every access that they had.
+            unsafe { syscall!(SYS_mprotect, pages.start, pages.len(), access) }.map(drop)
+        })
+    };
+
+    let writable = protect_text(PROT_WRITE);
+    if writable.is_ok() {
+        for (address, _, new) in parse(patches) {
+            for (offset, byte) in new.iter().enumerate() {
+                // SAFETY: checked above, and the module's code is not running. The stores are
+                // volatile so that they do not become a `memcpy`, which may be half patched.
+                unsafe { ((address + offset) as *mut u8).write_volatile(*byte) };
+            }
+        }
+    }
+    let _ = protect_text(0);
+    writable
+}
+
+/// The address, old bytes and new bytes of each patch.
+fn parse(mut patches: &[u8]) -> impl Iterator<Item = (usize, &[u8], &[u8])> {
+    core::iter::from_fn(move || {
+        let (address, rest) = patches.split_first_chunk()?;
+        let (length, rest) = rest.split_first()?;
+        let (old, rest) = rest.split_at_checked((*length).into())?;
+        let (new, rest) = rest.split_at_checked((*length).into())?;
+        patches = rest;
+        Some((usize::from_le_bytes(*address), old, new))
+    })
+}
+
+/// Private memory that is unmapped when dropped.
+struct Mapping {
+    address: usize,
+    length: usize,
+}
+
+impl Mapping {
+    fn new(hint: usize, length: usize) -> Result<Self> {
+        Ok(Self {
+            address: sys::map_private(hint, length)?,
+            length,
+        })
+    }
+
+    /// Memory from which all of `module` is within reach. Above it, the search starts far away,
+    /// to leave the heap of an executable room to grow.
+    fn near(module: Range<usize>, length: usize) -> Option<Self> {
+        let lowest = module.end.saturating_sub(REACH).max(LOWEST_ADDRESS);
+        let highest = (module.start + REACH).saturating_sub(length);
+        let below = (lowest..=module.start.saturating_sub(length))
+            .rev()
+            .step_by(SEARCH_STEP);
+        let above = (module.end..=highest).rev().step_by(SEARCH_STEP);
+        below
+            .chain(above)
+            .filter_map(|hint| Self::new(hint & !(PAGE - 1), length).ok())
+            .find(|mapping| (lowest..=highest).contains(&mapping.address))
+    }
+
+    /// Puts `file` in place of its first `length` bytes.
+    fn share_start(&self, length: usize, file: &Descriptor) -> Result<()> {
+        let (access, flags) = (PROT_READ | PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: the pages that it replaces are ours, and unused.
+        unsafe { syscall!(SYS_mmap, self.address, length, access, flags, file.0) }.map(drop)
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping is ours, and writable until it is sealed and forgotten.
+        unsafe { core::slice::from_raw_parts_mut(self.address as *mut u8, self.length) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no patch leads to it.
+        let _ = unsafe { syscall!(SYS_munmap, self.address, self.length) };
+    }
+}
