@@ -4,7 +4,6 @@
 //! from an [`Index`] of bounded size. Its cost therefore follows pixels, and not events.
 
 mod cells;
-mod flames;
 mod index;
 mod items;
 mod outline;
@@ -14,10 +13,8 @@ mod picture;
 mod probe;
 mod report;
 mod server;
-mod source;
 mod tracks;
 
 pub use index::Index;
 pub use report::report_page;
 pub use server::Server;
-pub use source::source_lines;

@@ -12,7 +12,7 @@ use kymo_store::{Run, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Index, flames, page};
+use crate::{Index, page};
 
 const MOST_COLUMNS: u64 = 4096;
 const MOST_TRACKS: usize = 256;
@@ -196,7 +196,7 @@ impl Site {
                     to: to.min(self.window.to),
                 };
                 let summary = Summary::of(run, window, &mut |_| ())?;
-                Some(json!({"flames": flames::flames(run, &summary), "findings": (self.findings)(run, &summary)}).to_string())
+                Some(json!({"flames": kymo_report::html::flames(run, &summary), "findings": (self.findings)(run, &summary)}).to_string())
             }
             _ => None,
         })

@@ -1,12 +1,11 @@
 //! The tracks of a timeline, and what they and their slices are called.
 
 use kymo_analysis::timeline::{self, Place};
+use kymo_report::html::shortened;
 use kymo_store::*;
 use serde::{Deserialize, Serialize};
 
 const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
-/// Template names can run to pages.
-const MAX_NAME: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Track {
@@ -114,10 +113,6 @@ pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
             timeline::STATE_CATEGORY,
         ],
     }
-}
-
-pub fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_NAME)]
 }
 
 /// The time that a sample stands for.

@@ -7,11 +7,12 @@ use std::path::Path;
 use clap::ValueEnum;
 use kymo_formats::Format;
 use kymo_record::{Job, Options, Outcome};
+use kymo_report::text;
+use kymo_report::units;
 use kymo_store::{Finish, Purpose, Run, Window};
 
 use crate::output::{say, shell_word};
-use crate::report::text;
-use crate::{exporting, reading, units};
+use crate::{exporting, reading};
 
 /// A larger part is not read back for the summary, so that the job is not kept waiting.
 const QUICK_BYTES: u64 = 64 << 20;

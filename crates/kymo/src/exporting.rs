@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use kymo_formats::{Format, RemoveOnSignal};
+use kymo_report::units;
 use kymo_store::{Error, Run, Window};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::output::{say, shell_word};
-use crate::{reading, units};
+use crate::reading;
 
 pub fn check_place(output: &Path, force: bool) -> anyhow::Result<()> {
     match output.symlink_metadata() {

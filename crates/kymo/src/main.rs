@@ -12,12 +12,10 @@ mod output;
 mod python_flags;
 mod reading;
 mod recording;
-mod report;
 mod selecting;
 mod settings;
 mod temporary;
 mod timing;
-mod units;
 mod within;
 
 use std::process::ExitCode;
@@ -25,7 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     attach, causal, compat, control, demo, diff, doctor, export, generate, import, instrument,
-    list, query, report as report_command, run, validate, view,
+    list, query, report, run, validate, view,
 };
 
 // With the unwinder linked in, the binary needs no libgcc_s, which small images lack.
@@ -57,7 +55,7 @@ enum Command {
     /// Start, stop or dump a recording from outside
     Control(control::Arguments),
     /// Summarise recorded runs
-    Report(report_command::Arguments),
+    Report(report::Arguments),
     /// Show recorded runs on a timeline, in a browser
     View(view::Arguments),
     /// Say what has become slower or faster between two runs
@@ -113,7 +111,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => return run::run(arguments, &settings.all_flags()),
         Command::Causal(arguments) => return run::exit_code(causal::causal(arguments)),
         Command::Compat(arguments) => return compat::compat(arguments),
-        Command::Report(arguments) => report_command::report(arguments),
+        Command::Report(arguments) => report::report(arguments),
         Command::View(arguments) => view::view(arguments),
         Command::Diff(arguments) => diff::diff(arguments),
         Command::Query(arguments) => query::query(arguments),

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+pub use kymo_report::terminal::printable;
+
 /// An error in how a command was used.
 #[derive(Debug)]
 pub struct Usage(pub String);
@@ -35,21 +37,6 @@ pub fn unless_closed(written: io::Result<()>) -> anyhow::Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// Text from a program, with whatever a terminal would obey spelled out.
-pub fn printable(text: &str) -> String {
-    let is_obeyed = |it: char| {
-        it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    let spell = |it: char| {
-        if is_obeyed(it) {
-            it.escape_default().to_string()
-        } else {
-            it.into()
-        }
-    };
-    text.chars().map(spell).collect()
 }
 
 /// A path as one word of a suggested command.

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
 use kymo_formats::{Import, ImportOptions};
+use kymo_report::units::parse_seconds;
 use kymo_store::{Destination, Purpose, RankSet, Run, Window};
 
 use crate::output::{Usage, say};
 use crate::temporary;
-use crate::units::parse_seconds;
 
 /// Work that ends sooner than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(100);

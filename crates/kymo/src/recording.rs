@@ -7,10 +7,11 @@ use kymo_record::{
     DEFAULT_FREQUENCY, Event, Job, MAX_METRICS, Options, Output, Rate, RegionMetric, Rules,
     STACK_BYTES, Selection, ThreadChoice, Trigger,
 };
+use kymo_report::units;
 use kymo_store::RankSet;
 
 use crate::output::Usage;
-use crate::{gpu_flags, python_flags, selecting, settings, timing, units};
+use crate::{gpu_flags, python_flags, selecting, settings, timing};
 
 pub const DEFAULT_MAX_SIZE: &str = "10G";
 

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use kymo_collective::{Collective, MAX_RANKS, MAX_SEGMENT, Settings};
+use kymo_report::units;
 
 use super::gpu_flags::GpuFlags;
 use crate::output::Usage;
-use crate::units;
 
 const MAX_SIZES: usize = 100_000;
 const TYPES: [(&str, u64); 12] = [

@@ -8,11 +8,11 @@ use kymo_analysis::Causal;
 use kymo_record::{
     Coverage, Experiments, Filter, Options, Output, Pattern, Rules, Scope, Selection,
 };
+use kymo_report::units::{parse_seconds, parse_size};
 use kymo_store::Run;
 
 use crate::output::say;
 use crate::recording::DEFAULT_MAX_SIZE;
-use crate::units::{parse_seconds, parse_size};
 
 /// Each further run is recorded by a new process, which this flag tells where it stands.
 const CONTINUE: &str = "continue-with";

@@ -95,7 +95,7 @@ impl kymo_compat::Kymo for Own {
     }
 
     fn gaps(&self, run: &Run) -> Vec<String> {
-        crate::report::gaps(run, None)
+        kymo_report::gaps(run, None)
     }
 
     fn summarise(&self, outcome: &Outcome) {

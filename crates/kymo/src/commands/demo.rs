@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail};
 use kymo_analysis::Summary;
 use kymo_record::{Options, Output, Selection, Trigger};
+use kymo_report::text;
+use kymo_report::units;
 use kymo_store::{Run, Window};
 
 use crate::output::{print, shell_word};
 use crate::recording::DEFAULT_MAX_SIZE;
-use crate::report::text;
-use crate::{reading, selecting, units};
+use crate::{reading, selecting};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use kymo_analysis::{Change, changes};
+use kymo_report::difference;
 
 use crate::output::print;
 use crate::reading::{Filters, Source};
-use crate::report::difference;
 
 #[derive(clap::Args)]
 pub struct Arguments {

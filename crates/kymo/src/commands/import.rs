@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use kymo_formats::{Import, ImportOptions};
+use kymo_report::units;
 use kymo_store::{Destination, Run};
 
 use crate::output::{say, shell_word};
-use crate::{reading, units};
+use crate::reading;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use kymo_record::Origin;
+use kymo_report::units::count;
 
 use crate::output::say;
-use crate::units::count;
 use crate::{exporting, selecting};
 
 #[derive(clap::Args)]

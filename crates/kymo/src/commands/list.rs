@@ -1,15 +1,17 @@
 //! `kymo list`
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
 use kymo_record::{Catalog, Pattern};
-use serde_json::{Value, json};
+use kymo_report::counter_list::{
+    CounterList, CounterSet, DerivedCounter, HardwareCounter, HardwareCounters,
+};
+use serde_json::Value;
 
 use crate::gpu_flags;
-use crate::output::{self, printable};
+use crate::output;
 use crate::settings::{Resolved, Sources};
 
 #[derive(clap::Args)]
@@ -87,29 +89,43 @@ fn counters(wishes: Counters) -> Result<()> {
             .is_none_or(|it| texts.iter().any(|text| it.matches_function(text)))
     };
 
-    let sets = definitions
-        .sets
-        .iter()
-        .filter(|it| matches([it.0, ""]))
-        .filter_map(|(name, members)| {
-            let known = Vec::from_iter(members.iter().filter(|it| definitions.is_for(it, &chip)));
-            (!known.is_empty()).then(|| json!({"name": name, "members": known}))
-        });
-    let derived = definitions
-        .of_chip(&chip)
-        .filter(|it| matches([&it.name, &it.description]));
-    let derived = derived
-        .map(|it| json!({"name": it.name, "description": it.description, "expression": it.text}));
-    let hardware = catalog.kinds.iter().map(|kind| {
-        let own = kind.counters.iter().filter(|[name, _, description]| matches([name, description]));
-        let own = own.map(|[name, unit, description]| json!({"name": name, "unit": unit, "description": description}));
-        json!({"suffixes": kind.suffixes, "counters": Value::from_iter(own)})
-    });
-    let hardware = hardware.filter(|it| it["counters"] != json!([]));
-    let all = json!({
-        "chip": catalog.chip, "sets": Value::from_iter(sets), "derived": Value::from_iter(derived),
-        "hardware": Value::from_iter(hardware),
-    });
+    let mut list = CounterList {
+        chip: catalog.chip.clone(),
+        ..CounterList::default()
+    };
+    for (name, members) in &definitions.sets {
+        let mut members = members.clone();
+        members.retain(|member| definitions.is_for(member, &chip));
+        if matches([name, ""]) && !members.is_empty() {
+            let name = name.clone();
+            list.sets.push(CounterSet { name, members });
+        }
+    }
+    for derived in definitions.of_chip(&chip) {
+        if matches([&derived.name, &derived.description]) {
+            list.derived.push(DerivedCounter {
+                name: derived.name.clone(),
+                description: derived.description.clone(),
+                expression: derived.text.clone(),
+            });
+        }
+    }
+    for kind in &catalog.kinds {
+        let mut counters = Vec::new();
+        for [name, unit, description] in &kind.counters {
+            if matches([name, description]) {
+                counters.push(HardwareCounter {
+                    name: name.clone(),
+                    unit: unit.clone(),
+                    description: description.clone(),
+                });
+            }
+        }
+        if !counters.is_empty() {
+            let suffixes = kind.suffixes.clone();
+            list.hardware.push(HardwareCounters { suffixes, counters });
+        }
+    }
     if !is_listed {
         output::say(match catalog.is_amd() {
             true => {
@@ -120,44 +136,9 @@ fn counters(wishes: Counters) -> Result<()> {
             }
         });
     }
-    match text(&all) {
-        _ if wishes.json => output::print(&format!("{all:#}\n")),
+    match list.text() {
+        _ if wishes.json => output::print(&list.json()),
         text if text.is_empty() => bail!("no counter matches. Try a shorter pattern"),
-        text => output::print(text.trim_start()),
+        text => output::print(&text),
     }
-}
-
-fn text(all: &Value) -> String {
-    let list = |it: &Value| it.as_array().cloned().unwrap_or_default();
-    let plain = |it: &Value| printable(it.as_str().unwrap_or_default());
-    let joined = |it: &Value| Vec::from_iter(list(it).iter().map(plain)).join(" ");
-    let mut text = String::new();
-    let mut section = |title: &str, rows: &Value, describe: &dyn Fn(&Value) -> String| {
-        for (index, row) in list(rows).iter().enumerate() {
-            let heading = if index == 0 {
-                format!("\n{title}\n")
-            } else {
-                String::new()
-            };
-            let _ = writeln!(
-                text,
-                "{heading}  {:<32}  {}",
-                plain(&row["name"]),
-                describe(row)
-            );
-        }
-    };
-    section("Sets", &all["sets"], &|it| joined(&it["members"]));
-    section("Derived counters", &all["derived"], &|it| {
-        plain(&it["description"])
-    });
-    for kind in list(&all["hardware"]) {
-        let title = format!(
-            "Counters of {}, each with one of the suffixes {}",
-            plain(&all["chip"]),
-            joined(&kind["suffixes"])
-        );
-        section(&title, &kind["counters"], &|it| plain(&it["description"]));
-    }
-    text
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use kymo_analysis::Summary;
+use kymo_report::{json, text};
 use kymo_store::{Error, Purpose};
 use kymo_view::Index;
 use serde_json::Value;
@@ -11,7 +12,6 @@ use serde_json::Value;
 use crate::exporting;
 use crate::output::{print, say};
 use crate::reading::{self, Source};
-use crate::report::{json, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,7 +57,7 @@ pub fn report(arguments: Arguments) -> anyhow::Result<()> {
     let sources = if no_source {
         Vec::new()
     } else {
-        kymo_view::source_lines(&run, &summary)
+        kymo_report::html::source_lines(&run, &summary)
     };
     let page = kymo_view::report_page(&run, &summary, &mut index, heading, &report, &sources)?;
     exporting::write_whole(&file, force, 0o666, |mut file| {

@@ -1,11 +1,11 @@
 //! `kymo view`
 
+use kymo_report::{findings, text};
 use kymo_store::Purpose;
 use kymo_view::{Index, Server};
 
 use crate::output::{print, say, shell_word};
 use crate::reading::{self, Source};
-use crate::report::{findings, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {

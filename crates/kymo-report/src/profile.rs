@@ -36,7 +36,7 @@ pub fn totals(run: &Run, profile: &Profile) -> String {
         [all.calls, profile.truncated, run.totals.lost_samples].map(count);
     let (weight, event) = (
         amount(all.total, run),
-        crate::output::printable(&run.sampling.event),
+        crate::terminal::printable(&run.sampling.event),
     );
     format!("  samples: {samples} for {weight} of {event}, {truncated} truncated, {lost} lost\n")
 }

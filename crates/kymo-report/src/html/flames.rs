@@ -4,7 +4,7 @@ use kymo_analysis::{CallTree, Compensated, Summary};
 use kymo_store::{Category, Run};
 use serde_json::{Value, json};
 
-use crate::tracks::shortened;
+use super::names::shortened;
 
 /// Of each tree, the heaviest are kept.
 const MOST_FRAMES: usize = 3000;

@@ -9,7 +9,7 @@ use super::table::{Table, shortened};
 use super::{
     causal, course, findings, function_counts, gaps, gpu, parallel, profile, regions, windows,
 };
-use crate::output::printable;
+use crate::terminal::printable;
 use crate::units::{count, duration};
 
 const FULL_ROWS: usize = 15;

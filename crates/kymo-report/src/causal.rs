@@ -5,7 +5,7 @@ use kymo_store::Run;
 use serde_json::{Value, json};
 
 use super::table::Table;
-use crate::output::printable;
+use crate::terminal::printable;
 use crate::units::count;
 
 pub fn predictions(run: &Run, rows: usize) -> String {

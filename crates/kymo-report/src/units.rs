@@ -51,8 +51,8 @@ pub fn quantity(value: f64, unit: &str) -> String {
         "GT/s" => format!("{value:.1} {unit}"),
         "ns" => duration(whole),
         "Hz" => scaled(whole, 1000.0, &["Hz", "kHz", "MHz", "GHz"]),
-        unit if value >= 10.0 => format!("{} {}", count(whole), crate::output::printable(unit)),
-        unit => format!("{} {}", number(value), crate::output::printable(unit)),
+        unit if value >= 10.0 => format!("{} {}", count(whole), crate::terminal::printable(unit)),
+        unit => format!("{} {}", number(value), crate::terminal::printable(unit)),
     }
 }
 

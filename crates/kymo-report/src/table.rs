@@ -1,6 +1,6 @@
 //! Columns of figures with a name at the end of each row, where its length disturbs nothing.
 
-use crate::output::printable;
+use crate::terminal::printable;
 
 /// Template names can run to pages.
 const MAX_NAME: usize = 110;

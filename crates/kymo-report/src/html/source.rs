@@ -8,7 +8,7 @@ use kymo_analysis::Summary;
 use kymo_store::Run;
 use serde_json::{Value, json};
 
-use crate::tracks::shortened;
+use super::names::shortened;
 
 const HOT_LINES: usize = 60;
 const CONTEXT: u32 = 3;

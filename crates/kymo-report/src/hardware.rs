@@ -79,7 +79,7 @@ pub fn samples(run: &Run, summary: &Summary, rows: usize) -> String {
             let stall = stall.map(|(id, samples)| {
                 format!(
                     "{} {}",
-                    crate::output::printable(run.text(*id)),
+                    crate::terminal::printable(run.text(*id)),
                     share(*samples, it.samples)
                 )
             });

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::naming::identified;
 use super::table::shortened;
-use crate::output::printable;
+use crate::terminal::printable;
 use crate::units::{count, duration, quantity, size};
 
 /// By [`Idle`].

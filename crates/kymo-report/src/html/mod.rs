@@ -1,0 +1,15 @@
+//! The data of the HTML report. Every piece is bounded, so that the page stays small for any run.
+//!
+//! `kymo-view` adds the timeline, and wraps the data in the page that draws it.
+
+mod flames;
+mod lists;
+mod matrix;
+mod names;
+mod source;
+
+pub use flames::flames;
+pub use lists::lists;
+pub use matrix::matrix;
+pub use names::shortened;
+pub use source::source_lines;
