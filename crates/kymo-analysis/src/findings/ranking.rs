@@ -7,12 +7,12 @@ use kymo_store::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::causes::Cause;
-use crate::compensation::AGENT_MARKER;
-use crate::gpu_use::SMALL_NS;
+use crate::cpu::compensation::AGENT_MARKER;
+use crate::gpu::usage::SMALL_NS;
+use crate::waits::class::Cause;
 use crate::{
     Actor, Compensated, CriticalPath, GpuUse, Idle, Loss, NodeId, Ranks, Site, Straggler, Summary,
-    Throttling, teams,
+    Throttling, waits::thread_groups as teams,
 };
 
 /// A finding costs at least this share of the time, and this long.

@@ -4,8 +4,8 @@ use kymo_store::{DeviceId, GpuEvent, ProcessId, Run, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::causes::Cause;
-use crate::digest::Renaming;
+use crate::aggregate::cache::Renaming;
+use crate::waits::class::Cause;
 
 /// How many are kept at least. The ranks of a job share them.
 const KEPT: usize = 1 << 16;

@@ -3,7 +3,7 @@
 use kymo_store::{NameId, Run, State, ThreadId, Window};
 
 use crate::Summary;
-use crate::causes::Cause;
+use crate::waits::class::Cause;
 
 /// One thread's nanoseconds.
 #[derive(Clone, Copy)]

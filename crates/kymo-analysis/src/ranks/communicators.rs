@@ -332,7 +332,7 @@ impl Summary {
         for (ends, traffic) in self.communicators(run).into_iter().flat_map(|one| one.sent) {
             if let [Some(from), Some(to)] = ends.map(|id| run.processes[id as usize].rank) {
                 let sums = all.entry([from, to]).or_default();
-                crate::runtimes::add(sums, [traffic.calls, traffic.bytes]);
+                crate::ranks::messages::add(sums, [traffic.calls, traffic.bytes]);
             }
         }
         all

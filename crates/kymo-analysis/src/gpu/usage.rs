@@ -6,7 +6,7 @@ use kymo_store::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::digest::Renaming;
+use crate::aggregate::cache::Renaming;
 use crate::{CallTree, MAX_PATHS, Recursion, StackTree};
 
 /// Edges come a little out of order. So many wait for earlier ones.
@@ -201,7 +201,7 @@ impl<'a> GpuSweeper<'a> {
                 } else if copy.bytes >= LARGE_COPY
                     && copy.source.is_some() != copy.destination.is_some()
                 {
-                    crate::runtimes::add(&mut sums.pinned, [copy.bytes, it.duration()]);
+                    crate::ranks::messages::add(&mut sums.pinned, [copy.bytes, it.duration()]);
                 }
             }
             _ => {}

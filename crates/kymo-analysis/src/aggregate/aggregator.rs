@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use kymo_store::*;
 
-use crate::causes::{Cause, Causes};
-use crate::communicators::Usages;
-use crate::folding::OpenNames;
-use crate::gpu_trees::GpuTrees;
-use crate::gpu_use::GpuSweeper;
-use crate::hardware::Hardware;
-use crate::long_callees::LongCallees;
-use crate::profile::Profiler;
-use crate::repeats::{NOTABLE_NS, Repeats};
-use crate::runtimes::{self, LockWait, OpenCall, Runtimes};
-use crate::slices::Slicer;
-use crate::stays::{Actor, Stay, Stays};
-use crate::{CallTree, MAX_PATHS, NodeId, Summary, Throttling, Totals, throttling};
+use crate::cpu::folding::OpenNames;
+use crate::cpu::long_callees::LongCallees;
+use crate::cpu::profile::Profiler;
+use crate::cpu::repeats::{NOTABLE_NS, Repeats};
+use crate::diff::slices::Slicer;
+use crate::gpu::hardware::Hardware;
+use crate::gpu::launch_trees::GpuTrees;
+use crate::gpu::usage::GpuSweeper;
+use crate::ranks::communicators::Usages;
+use crate::ranks::messages::{self as runtimes, LockWait, OpenCall, Runtimes};
+use crate::waits::class::{Cause, Causes};
+use crate::waits::intervals::{Actor, Stay, Stays};
+use crate::{CallTree, MAX_PATHS, NodeId, Summary, Throttling, Totals, gpu::throttling};
 
 impl Summary {
     /// Sums up `window` of `run`. `progress` hears of each chunk's size.

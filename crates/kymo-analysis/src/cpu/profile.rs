@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use crate::causes::{CAUSES, Cause, Stand};
-use crate::noise::Moments;
+use crate::diff::noise::Moments;
+use crate::waits::class::{CAUSES, Cause, Stand};
 use crate::{CallTree, MAX_PATHS, Recursion, StackTree};
 
 /// Some samples.

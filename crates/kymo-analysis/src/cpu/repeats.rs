@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Summary;
-use crate::digest::Renaming;
+use crate::aggregate::cache::Renaming;
 
 /// Shorter regions are only counted, which keeps the busiest path of a report free.
 pub const NOTABLE_NS: u64 = 10_000;

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use kymo_store::{Category, Name, NameId, Run};
 use rustc_hash::FxHashMap;
 
-use crate::matching::{Candidate, matched};
-use crate::noise::sigmas_needed;
-use crate::slices::{Slices, dispersions};
+use crate::diff::matching::{Candidate, matched};
+use crate::diff::noise::sigmas_needed;
+use crate::diff::slices::{Slices, dispersions};
 use crate::{CallTree, Summary};
 
 /// A change counts only from this share of its kind's time on.

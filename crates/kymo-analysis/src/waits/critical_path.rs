@@ -10,8 +10,8 @@ use kymo_store::{ProcessId, Run, Stretches, Thread, ThreadId, Window};
 use rustc_hash::FxHashMap;
 
 use crate::Summary;
-use crate::causes::Cause;
-use crate::stays::{Actor, QUEUED_NS, Stay};
+use crate::waits::class::Cause;
+use crate::waits::intervals::{Actor, QUEUED_NS, Stay};
 
 /// How far the recorded end of a thread or a process may be from the waking that it causes.
 const SLACK_NS: u64 = 5_000_000;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use crate::communicators::Usages;
-use crate::digest::Renaming;
-use crate::gpu_use::GpuUses;
-use crate::noise::Moments;
-use crate::repeats::Repeats;
-use crate::slices::Slices;
-use crate::stays::Stays;
+use crate::aggregate::cache::Renaming;
+use crate::cpu::repeats::Repeats;
+use crate::diff::noise::Moments;
+use crate::diff::slices::Slices;
+use crate::gpu::usage::GpuUses;
+use crate::ranks::communicators::Usages;
+use crate::waits::intervals::Stays;
 use crate::{CallTree, Hardware, Profile, Runtimes, Throttling};
 
 /// The sums for one region, kernel or kind of copy.

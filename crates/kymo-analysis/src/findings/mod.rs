@@ -1,0 +1,3 @@
+//! What is worth fixing in a program.
+
+pub mod ranking;
