@@ -7,8 +7,8 @@ use kymo_abi::record::Notice;
 use kymo_store::{PartWriter, Stop};
 
 use crate::GpuCounting;
-use crate::names::Names;
-use crate::static_mpi::SuspectLibraries;
+use crate::rings::region_names::Names;
+use crate::sources::mpi::static_search::SuspectLibraries;
 
 #[derive(Default)]
 pub struct Losses {
@@ -216,7 +216,7 @@ pub fn unsampled_kernel(usage: libc::rusage) -> Option<String> {
 
 /// Why a command never loaded the agent.
 pub fn never_joined(program: &Path) -> String {
-    let path = crate::launch::locate(program);
+    let path = crate::process::launch::locate(program);
     let file =
         std::fs::File::open(&path).and_then(|file| kymo_linux::mapping::code_file(&path, file));
     let is_static =

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use kymo_store::{RankSet, fingerprint};
 
-use crate::torchrun::{self, LogFolders};
+use crate::torchrun;
+use crate::torchrun::LogFolders;
 use kymo_linux::proc;
 
 /// The launchers that need more than their variables' names.

@@ -3,37 +3,17 @@
 //! One thread does all storing. Others plan patches, sample, find names and read counters, so that
 //! none of those holds up the program's rings, and slow storage holds up none of them.
 
-mod causal;
-mod command_line;
-mod control;
-mod counters;
-mod doctor;
-mod drain;
 mod error;
-mod finishing;
-mod functions;
 mod gaps;
+mod ipc;
 mod job;
-mod joining;
-mod launch;
-mod metrics;
-mod names;
 mod news;
-mod offline;
 mod placement;
 mod process;
-mod process_table;
-mod processes;
-mod proxy;
-mod recorder;
-mod short_threads;
-mod socket_file;
-mod start;
-mod static_mpi;
-mod steering;
-mod target;
+mod rings;
+mod session;
+mod sources;
 mod torchrun;
-mod windows;
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -41,15 +21,11 @@ use std::process::ExitStatus;
 use kymo_linux::{host, proc};
 use kymo_store::{Destination, RankSet};
 
-pub use causal::{Experiments, Filter, Scope};
-pub use control::{Controlled, Wish, control};
+pub use ipc::control::{Controlled, Wish, control};
 pub use kymo_devices::metrics::offered_metrics;
+pub use sources::causal::{Experiments, Filter, Scope};
 // For replays of captures, which have no recorder.
-pub use doctor::{Check, examine_machine};
-pub use drain::drain_records;
 pub use error::Error;
-pub use finishing::await_recorders;
-pub use functions::{PythonChoice, default_frequency};
 pub use job::Job;
 pub use kymo_devices::counting::{
     Catalog, CounterKind, GpuCounters, GpuCounting, KernelChoice, PcMethod,
@@ -61,15 +37,19 @@ pub use kymo_linux::host::{host_name, online_cpus};
 pub use kymo_linux::perf::{DEFAULT_FREQUENCY, Event, Rate, STACK_BYTES, Trigger, max_frequency};
 pub use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection, Status, Verdict};
 pub use kymo_sampler::ThreadChoice;
-pub use launch::{die_of, run_unrecorded};
-pub use metrics::{MAX_METRICS, RegionMetric};
-pub use offline::{
+pub use placement::{Output, check_keys, expand, suffixed};
+pub use process::launch::{die_of, run_unrecorded};
+pub use rings::drain_records;
+pub use session::await_recorders::await_recorders;
+pub use session::doctor::{Check, examine_machine};
+pub use session::schedule::{Period, Schedule, ScheduleClock, Trigger as RegionTrigger};
+pub use session::start::{attach, record};
+pub use sources::functions::offline::{
     Instrumented, Listing, Origin, binaries_of, carried_selection, instructions, instrument,
     instrument_allowing_none, simulate, source_files,
 };
-pub use placement::{Output, check_keys, expand, suffixed};
-pub use start::{attach, record};
-pub use windows::{Period, Schedule, ScheduleClock, Trigger as RegionTrigger};
+pub use sources::functions::region_metrics::{MAX_METRICS, RegionMetric};
+pub use sources::functions::{PythonChoice, default_frequency};
 
 /// What to record, and where.
 #[derive(Default)]

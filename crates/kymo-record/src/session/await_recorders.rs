@@ -1,0 +1,73 @@
+//! Lets a reader wait for recorders that are still storing the end of a job.
+//!
+//! After `MPI_Abort`, a launcher returns at once, and the next command of a script would find the
+//! run cut. A recorder that can outlive its launcher therefore leaves a notice in its part.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::process::target::is_gone;
+use kymo_linux::proc::{self, Stat};
+
+const FILE: &str = "recorder";
+const START_TIME_FIELD: usize = 22;
+/// A launcher may return just before its kill arrives.
+const KILL_DELAY: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_PERIOD: Duration = Duration::from_millis(5);
+
+/// Names this recorder and its program in a part, until it is dropped.
+pub struct Notice(PathBuf);
+
+impl Notice {
+    pub fn post(part: &Path, program: u32) -> Self {
+        let (file, recorder) = (part.join(FILE), std::process::id());
+        // Without the file, readers merely do not wait.
+        let _ = fs::write(
+            &file,
+            format!("{recorder} {} {program}", start_time(recorder).unwrap_or(0)),
+        );
+        Self(file)
+    }
+}
+
+impl Drop for Notice {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// The start time of a live process, which tells it from others with its id, also on other hosts.
+fn start_time(pid: u32) -> Option<u64> {
+    Stat::of(pid)
+        .filter(|stat| !stat.has_ended())?
+        .number(START_TIME_FIELD)
+}
+
+/// The program of a part whose recorder is still at work on this host.
+fn recorded_program(part: &Path) -> Option<u32> {
+    let notice = proc::text(part.join(FILE))?;
+    let [recorder, started, program] = Vec::from_iter(notice.split(' '))[..] else {
+        return None;
+    };
+    let is_alive = start_time(recorder.parse().ok()?)?.to_string() == started;
+    program.parse().ok().filter(|_| is_alive)
+}
+
+/// Waits for the recorders of `parts` whose programs have ended.
+pub fn await_recorders<'a>(parts: impl IntoIterator<Item = &'a Path>) {
+    let began = Instant::now();
+    for part in parts {
+        while let Some(program) = recorded_program(part)
+            && began.elapsed()
+                < if is_gone(program) {
+                    TIMEOUT
+                } else {
+                    KILL_DELAY
+                }
+        {
+            thread::sleep(POLL_PERIOD);
+        }
+    }
+}

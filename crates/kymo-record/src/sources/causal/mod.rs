@@ -1,0 +1,119 @@
+//! Causal profiling. A thread of its own chooses experiments, and measures progress during each.
+
+pub(crate) mod address_map;
+pub(crate) mod planner;
+pub(crate) mod points;
+pub(crate) mod runner;
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+
+pub use crate::sources::causal::address_map::{Filter, Scope};
+use crate::sources::causal::runner::Bench;
+use kymo_abi::causal::Lab;
+use kymo_analysis::Causal;
+use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
+
+use crate::news::Mailbox;
+use crate::sources::functions::Modules;
+
+/// What to try.
+#[derive(Clone, Default)]
+pub struct Experiments {
+    /// The code that may be selected.
+    pub scope: Scope,
+    /// In percent, without zero.
+    pub speedups: Vec<u8>,
+    /// Whether the whole run is one experiment.
+    pub is_end_to_end: bool,
+    /// Whether threads are sampled by timers, even where perf is allowed.
+    pub wants_timers: bool,
+    /// Nanoseconds from the start until the first.
+    pub delay: u64,
+    /// For how many nanoseconds they go on, if not to the end.
+    pub duration: Option<u64>,
+    /// What shuffles the speed-ups of each round, if not the clock.
+    pub seed: Option<u64>,
+    /// What earlier runs have found.
+    pub history: Causal,
+}
+
+/// The memory that the agents share.
+pub struct SharedLab {
+    file: OwnedFd,
+    mapping: MmapRaw,
+}
+
+impl SharedLab {
+    pub fn create(wishes: &Experiments) -> io::Result<Self> {
+        let file = memfd_create(
+            "kymo-causal",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?;
+        ftruncate(&file, size_of::<Lab>() as u64)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let shared = Self {
+            mapping: MmapRaw::map_raw(&file)?,
+            file,
+        };
+        shared
+            .lab()
+            .wants_timers
+            .store(wishes.wants_timers.into(), Relaxed);
+        Ok(shared)
+    }
+
+    /// What follows the socket in the agent's variable.
+    pub fn fields(&self) -> String {
+        format!(
+            "::::/proc/{}/fd/{}",
+            std::process::id(),
+            self.file.as_raw_fd()
+        )
+    }
+
+    fn lab(&self) -> &Lab {
+        // SAFETY: the mapping is aligned and cannot shrink, and any bytes are valid for atomics.
+        unsafe { &*self.mapping.as_ptr().cast() }
+    }
+}
+
+pub struct Experimenter {
+    /// Hears when the program has ended.
+    end: Sender<u64>,
+    thread: JoinHandle<()>,
+}
+
+impl Experimenter {
+    /// `start` is the time of the program's.
+    pub fn start(
+        wishes: Experiments,
+        shared: SharedLab,
+        start: u64,
+        modules: Arc<Modules>,
+        mailbox: Mailbox,
+    ) -> io::Result<Self> {
+        let (end, ended) = mpsc::channel();
+        let work = move || Bench::new(shared.lab(), wishes, start, &modules, mailbox, ended).run();
+        Ok(Self {
+            end,
+            thread: std::thread::Builder::new()
+                .name("kymo-causal".into())
+                .spawn(work)?,
+        })
+    }
+
+    /// Returns once all results have been posted.
+    pub fn finish(self, mailbox: &Mailbox) {
+        let _ = self.end.send(kymo_linux::clock::now());
+        if self.thread.join().is_err() {
+            mailbox
+                .gap("The experiments ended early, by a fault in Kymo. Please report this".into());
+        }
+    }
+}

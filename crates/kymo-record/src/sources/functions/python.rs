@@ -1,0 +1,96 @@
+//! Which of Python's functions are traced.
+
+use kymo_abi::handshake::wish;
+use kymo_patch::Pattern;
+use kymo_store::NameId;
+use rustc_hash::FxHashMap;
+
+/// Those of `api/python` whose functions only pass regions on.
+const OWN_FILES: [&str; 3] = [
+    "/kymo/__init__.py",
+    "/rocprofsys/profiler.py",
+    "/rocprofsys/user.py",
+];
+
+/// A function is traced if it matches one pattern of each list of wanted ones that is not empty, and
+/// no excluded one.
+#[derive(Clone, Default)]
+#[allow(missing_docs)]
+pub struct PythonChoice {
+    pub functions: Vec<Pattern>,
+    pub excluded_functions: Vec<Pattern>,
+    pub modules: Vec<Pattern>,
+    pub excluded_modules: Vec<Pattern>,
+    /// Functions that open windows. No rule rejects them.
+    pub triggers: Vec<Pattern>,
+    /// Whether calls of functions written in C are traced too.
+    pub has_builtins: bool,
+    pub has_arguments: bool,
+}
+
+impl PythonChoice {
+    pub(crate) fn wishes(choice: Option<&Self>) -> [(u8, bool); 3] {
+        [
+            (wish::PYTHON, choice.is_some()),
+            (
+                wish::PYTHON_BUILTINS,
+                choice.is_some_and(|it| it.has_builtins),
+            ),
+            (
+                wish::PYTHON_ARGUMENTS,
+                choice.is_some_and(|it| it.has_arguments),
+            ),
+        ]
+    }
+
+    fn includes(&self, name: &str, path: &str) -> bool {
+        let (by_name, by_path) = (
+            |it: &Pattern| it.matches_function(name),
+            |it: &Pattern| it.matches_file(path),
+        );
+        let is_wanted = (self.functions.is_empty() || self.functions.iter().any(by_name))
+            && (self.modules.is_empty() || self.modules.iter().any(by_path));
+        is_wanted
+            && !self.excluded_functions.iter().any(by_name)
+            && !self.excluded_modules.iter().any(by_path)
+            && !OWN_FILES.iter().any(|it| path.ends_with(it))
+    }
+}
+
+#[derive(Default)]
+pub struct Python {
+    choice: Option<PythonChoice>,
+    /// The names that a budget may give up, and whether it has.
+    pub(crate) retired: FxHashMap<NameId, bool>,
+    has_run: bool,
+    has_chosen: bool,
+}
+
+impl Python {
+    pub fn new(choice: Option<PythonChoice>) -> Self {
+        Self {
+            choice,
+            ..Self::default()
+        }
+    }
+
+    /// The name of a function that has been called, unless its calls are not wanted.
+    pub fn admit(&mut self, name: &str, path: &str, id: impl FnOnce() -> NameId) -> Option<NameId> {
+        self.has_run = true;
+        let Some(choice) = &self.choice else {
+            return Some(id());
+        };
+        let is_trigger = choice.triggers.iter().any(|it| it.matches_function(name));
+        let id = (is_trigger || choice.includes(name, path)).then(id)?;
+        self.has_chosen = true;
+        (is_trigger || !*self.retired.entry(id).or_default()).then_some(id)
+    }
+
+    pub fn gap(&self) -> Option<&'static str> {
+        self.choice.as_ref().filter(|_| !self.has_chosen).map(|_| match self.has_run {
+            true => "No Python function that ran matches the selection. Patterns see qualified names, \
+                     such as Model.forward, and the names of files",
+            false => "--python traced no calls, as no known CPython ran while the recording was on. Check the command",
+        })
+    }
+}

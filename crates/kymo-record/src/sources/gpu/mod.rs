@@ -1,0 +1,3 @@
+//! GPU work.
+
+pub(crate) mod decoding;

@@ -1,0 +1,3 @@
+//! Stack samples.
+
+pub(crate) mod short_threads;
