@@ -4,10 +4,11 @@
 
 use serde::Serialize;
 
+use crate::columns::{self, Column};
 use crate::terminal::printable;
 
-/// The width of the column of names. A longer name pushes only its own description aside.
-const NAME_WIDTH: usize = 32;
+/// The columns of a name and of what it stands for.
+const COLUMNS: [Column; 2] = [Column::left(32).after(2), Column::UNPADDED.after(2)];
 
 /// The counters of one chip that match what the user asked for.
 #[derive(Default, Serialize)]
@@ -97,11 +98,7 @@ impl CounterList {
 }
 
 fn line(name: &str, description: &str) -> String {
-    format!(
-        "  {:<NAME_WIDTH$}  {}\n",
-        printable(name),
-        printable(description)
-    )
+    columns::line(&COLUMNS, [name, description])
 }
 
 /// Puts `title` above `lines`, unless there are none.

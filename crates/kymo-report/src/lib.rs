@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 mod causal;
+pub mod columns;
 mod communicators;
 pub mod counter_list;
 mod course;

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use crate::terminal::printable;
+use crate::columns::{Align, Column};
 
 /// How many rows of a table are held back to find the widths of its columns.
 const MEASURED_ROWS: usize = 1000;
@@ -36,8 +36,8 @@ pub struct RowPrinter<W> {
     keys: Option<Vec<String>>,
     /// The rows of a table that are not written yet.
     held_rows: Vec<Vec<Value>>,
-    /// The widths of the table's columns. Empty until they have been measured.
-    widths: Vec<usize>,
+    /// The table's columns. Empty until they have been measured.
+    columns: Vec<Column>,
     /// Whether the current statement has had a row.
     has_rows: bool,
     error: Option<io::Error>,
@@ -51,7 +51,7 @@ impl<W: Write> RowPrinter<W> {
             out,
             keys: None,
             held_rows: Vec::new(),
-            widths: Vec::new(),
+            columns: Vec::new(),
             has_rows: false,
             error: None,
         }
@@ -98,7 +98,7 @@ impl<W: Write> RowPrinter<W> {
             self.write(if self.has_rows { "\n]\n" } else { "[]\n" });
         }
         self.has_rows = false;
-        self.widths.clear();
+        self.columns.clear();
     }
 
     fn write_csv_row(&mut self, values: &[Value], quote: fn(&str) -> String) {
@@ -128,20 +128,20 @@ impl<W: Write> RowPrinter<W> {
 
     fn write_held_rows(&mut self) {
         let rows = std::mem::take(&mut self.held_rows);
-        if self.widths.is_empty() {
-            self.widths = column_widths(&rows);
+        if self.columns.is_empty() {
+            self.columns = fitted_columns(&rows);
         }
         for row in rows {
-            let mut cells = Vec::new();
-            for (value, &width) in row.iter().zip(&self.widths) {
-                let cell = plain_cell(value);
-                cells.push(if value.is_number() {
-                    format!("{cell:>width$}")
+            let mut line = String::new();
+            for (value, column) in row.iter().zip(&self.columns) {
+                let align = if value.is_number() {
+                    Align::Right
                 } else {
-                    format!("{cell:width$}")
-                });
+                    Align::Left
+                };
+                column.aligned(align).write(&plain_cell(value), &mut line);
             }
-            self.write(&format!("{}\n", cells.join("  ").trim_end()));
+            self.write(&format!("{}\n", line.trim_end()));
         }
     }
 
@@ -152,22 +152,96 @@ impl<W: Write> RowPrinter<W> {
     }
 }
 
-/// Returns a value as a terminal shows it. NULL is an empty cell.
+/// Returns a value without quotes. NULL is an empty cell.
 fn plain_cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => printable(text),
+        Value::String(text) => text.clone(),
         other => other.to_string(),
     }
 }
 
-fn column_widths(rows: &[Vec<Value>]) -> Vec<usize> {
-    let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
-    for row in rows {
-        for (width, value) in widths.iter_mut().zip(row) {
-            let needed = plain_cell(value).chars().count();
-            *width = needed.min(MAX_COLUMN_WIDTH).max(*width);
+/// Returns columns that are wide enough for `rows`, with two spaces between them.
+fn fitted_columns(rows: &[Vec<Value>]) -> Vec<Column> {
+    let count = rows.first().map_or(0, Vec::len);
+    let mut columns = Vec::new();
+    for index in 0..count {
+        let mut column = Column::left(0).after(if index == 0 { 0 } else { 2 });
+        for row in rows {
+            column.fit(&plain_cell(&row[index]), MAX_COLUMN_WIDTH);
         }
+        columns.push(column);
     }
-    widths
+    columns
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Prints statements that are each given as a list of rows, the first with the columns' names.
+    fn printed(format: RowFormat, statements: &[Value]) -> String {
+        let mut out = Vec::new();
+        let mut printer = RowPrinter::new(format, &mut out);
+        for statement in statements {
+            let (names, rows) = statement.as_array().unwrap().split_first().unwrap();
+            printer.start_statement(serde_json::from_value(names.clone()).unwrap());
+            for row in rows {
+                assert!(printer.print_row(row.as_array().unwrap().clone()));
+            }
+        }
+        printer.finish().unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_table_has_numbers_to_the_right_and_nothing_for_null() {
+        let rows = json!([
+            ["name", "calls"],
+            ["f", 7],
+            ["longer", null],
+            ["\u{1b}", 1.5]
+        ]);
+        assert_eq!(
+            printed(RowFormat::Table, &[rows]),
+            "name    calls\nf           7\nlonger\n\\u{1b}    1.5\n"
+        );
+    }
+
+    #[test]
+    fn rows_after_the_measured_ones_do_not_widen_a_table() {
+        let mut rows = vec![json!(["a", "b"]); MEASURED_ROWS];
+        rows.extend([json!(["long", "b"]), json!(["a", "b"])]);
+        assert!(printed(RowFormat::Table, &[rows.into()]).ends_with("a  b\nlong  b\na  b\n"));
+    }
+
+    #[test]
+    fn csv_quotes_only_texts() {
+        let format = RowFormat::Csv {
+            quote: |text| format!("<{text}>"),
+        };
+        let rows = json!([["a", "b", "c"], ["x", null, 3]]);
+        assert_eq!(printed(format, &[rows]), "<a>,<b>,<c>\n<x>,,3\n");
+    }
+
+    #[test]
+    fn json_has_a_list_for_each_statement_and_a_key_for_each_column() {
+        let statements = [json!([["n", "n"], [1, 2], [3, 4]]), json!([["empty"]])];
+        assert_eq!(
+            printed(RowFormat::Json, &statements),
+            "[\n  {\"n\": 1, \"n:2\": 2},\n  {\"n\": 3, \"n:2\": 4}\n]\n[]\n"
+        );
+    }
+
+    #[test]
+    fn a_write_error_stops_the_rows_and_is_returned_at_the_end() {
+        let mut room = [0; 4];
+        let mut printer = RowPrinter::new(RowFormat::Json, &mut room[..]);
+        printer.start_statement(vec!["name".into()]);
+        assert!(!printer.print_row(vec![json!("too long")]));
+        let error = printer.finish().unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::WriteZero);
+    }
 }
