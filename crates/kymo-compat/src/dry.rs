@@ -29,7 +29,7 @@ fn check(name: &str, contents: &[u8], read: fn(&Tool, &Text) -> Result<()>) -> R
     tool.is_dry = true;
     read(
         &tool,
-        &Text::new(name, &kymo_formats::decode_text(contents)),
+        &Text::new(name, &kymo_store::text::decode_text(contents)?),
     )
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use kymo_formats::{Format, Sieve};
+use kymo_export::{Format, Sieve};
 use kymo_store::Run;
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ impl Text {
     }
 
     pub fn read_at_most(path: &str, bytes: u64) -> Result<Self> {
-        let text = kymo_formats::read_text(path.as_ref(), bytes)
+        let text = kymo_store::text::read_text(path.as_ref(), bytes)
             .map_err(|error| anyhow!("cannot read {path}: {error}"))?;
         Ok(Self::new(path, &text))
     }
@@ -170,7 +170,7 @@ pub fn replace(path: &Path, mode: u32, fill: impl FnOnce(&Path) -> Result<()>) -
         return fill(path).map_err(|error| cannot_write(path, error));
     }
     let write = || -> Result<()> {
-        let staged = kymo_formats::stage(path, mode)?.into_temp_path();
+        let staged = kymo_export::stage(path, mode)?.into_temp_path();
         fill(&staged)?;
         Ok(staged.persist(path)?)
     };
@@ -194,7 +194,7 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 pub fn export(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
     replace(path, 0o666, |staged| {
         // A device or a pipe is written to directly, and must stay.
-        let _on_signal = (staged != path).then(|| kymo_formats::RemoveOnSignal::new(staged));
-        Ok(kymo_formats::export_sifted(run, sieve, format, staged)?)
+        let _on_signal = (staged != path).then(|| kymo_export::RemoveOnSignal::new(staged));
+        Ok(kymo_export::export_sifted(run, sieve, format, staged)?)
     })
 }

@@ -9,8 +9,8 @@ use std::fs;
 use std::path::Path;
 
 pub use framing::{pack_run, ring_item};
-use kymo_formats::{Import, ImportOptions, validation::Rules};
 use kymo_gpu::{Definitions, Formulas};
+use kymo_import::{Import, ImportOptions, validation::Rules};
 use kymo_record::{Coverage, Label, Selection};
 use kymo_store::{Anchor, Destination, Host, PartWriter};
 use tempfile::TempDir;

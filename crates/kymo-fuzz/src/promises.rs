@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kymo_formats::Format;
+use kymo_export::Format;
 use kymo_store::{
     GpuEvent, NameId, Observer, ProcessId, Reading, Region, Result, Run, Sample, Span, ThreadId,
     Visitor, Window,
@@ -69,7 +69,7 @@ pub fn check(path: &Path) -> Result<u64> {
         events: 0,
     };
     run.replay(Window::ALL, &mut checker, &mut |_| ())?;
-    kymo_formats::export(
+    kymo_export::export(
         &run,
         Window::ALL,
         Format::Perfetto,

@@ -1,5 +1,6 @@
 //! Vendors' records in, the event model out. It needs no GPU, so captured records replay anywhere.
 
+pub mod amd_files;
 pub mod capture;
 mod collectives;
 mod counts;

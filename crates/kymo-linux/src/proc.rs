@@ -39,11 +39,7 @@ pub fn text(path: impl AsRef<Path>) -> Option<String> {
 
 /// A file that holds one number.
 pub fn number<T: std::str::FromStr>(path: impl AsRef<Path>) -> Option<T> {
-    text(path)?
-        .trim_start_matches('\u{feff}')
-        .trim()
-        .parse()
-        .ok()
+    text(path)?.trim().parse().ok()
 }
 
 /// The number after `key` in lines of `key: number unit`.

@@ -39,6 +39,7 @@ mod stacks;
 mod stand_ins;
 mod suggestions;
 mod tail;
+pub mod text;
 pub mod varint;
 mod visitor;
 mod within;

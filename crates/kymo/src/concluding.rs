@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::ValueEnum;
-use kymo_formats::Format;
+use kymo_export::Format;
 use kymo_record::{Job, Options, Outcome};
 use kymo_report::text;
 use kymo_report::units;

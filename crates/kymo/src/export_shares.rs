@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
-use kymo_formats::{Format, RemoveOnSignal};
+use kymo_export::{Format, RemoveOnSignal};
 use kymo_record::Job;
 use kymo_store::{Process, Run, Window};
 

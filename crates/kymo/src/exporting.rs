@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use kymo_formats::{Format, RemoveOnSignal};
+use kymo_export::{Format, RemoveOnSignal};
 use kymo_report::units;
 use kymo_store::{Error, Run, Window};
 use tempfile::{NamedTempFile, TempDir};
@@ -36,7 +36,7 @@ pub fn write_whole(
         path: output.into(),
         cause,
     };
-    let file = kymo_formats::stage(output, mode).map_err(unwritable)?;
+    let file = kymo_export::stage(output, mode).map_err(unwritable)?;
     let _on_signal = RemoveOnSignal::new(file.path());
     write(&file).map_err(|error| naming(output, error))?;
     let kept = if force {
@@ -69,7 +69,7 @@ pub fn export(
         ));
     }
     let write = |path: &Path| {
-        kymo_formats::export(
+        kymo_export::export(
             run,
             window,
             format,
@@ -116,7 +116,7 @@ fn fill_folder(
     }
     // A rank's old partitions all go, even in the tables for which it now has no rows.
     let partitions = BTreeSet::from_iter(pieces.iter().filter_map(|it| it.iter().nth(1)));
-    for table in kymo_formats::PARQUET_TABLES.into_iter().filter(|_| force) {
+    for table in kymo_export::PARQUET_TABLES.into_iter().filter(|_| force) {
         partitions
             .iter()
             .for_each(|it| _ = remove_tables(&output.join(table).join(it)));
@@ -140,7 +140,7 @@ fn fill_folder(
 pub fn warn_of_other_ranks(run: &Run, output: &Path) {
     let own = BTreeSet::from_iter(run.processes.iter().map(|it| it.rank.map_or(-1, i64::from)));
     let rank = |it: fs::DirEntry| it.file_name().to_str()?.strip_prefix("rank=")?.parse().ok();
-    let tables = kymo_formats::PARQUET_TABLES
+    let tables = kymo_export::PARQUET_TABLES
         .into_iter()
         .flat_map(|it| output.join(it).read_dir());
     let all = BTreeSet::from_iter(tables.flatten().flatten().filter_map(rank));

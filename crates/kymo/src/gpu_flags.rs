@@ -116,7 +116,7 @@ impl Flags {
 pub fn definitions(files: &[PathBuf]) -> Result<CounterDefinitions, Usage> {
     let mut all = CounterDefinitions::shipped().map_err(Usage)?;
     for file in files {
-        let text = kymo_formats::read_text(file, MAX_YAML_BYTES).map_err(|error| {
+        let text = kymo_store::text::read_text(file, MAX_YAML_BYTES).map_err(|error| {
             Usage(format!(
                 "cannot read {}: {error}. Name a YAML file of counters",
                 file.display()

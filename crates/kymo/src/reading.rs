@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
-use kymo_formats::{Import, ImportOptions};
+use kymo_import::{Import, ImportOptions};
 use kymo_report::units::parse_seconds;
 use kymo_store::{Destination, Purpose, RankSet, Run, Window};
 
@@ -180,7 +180,7 @@ pub fn import(
         .skipped()
         .iter()
         .for_each(|(path, reason)| say(format_args!("skipped {path:?}: {reason}")));
-    let _on_signal = kymo_formats::RemoveOnSignal::new(destination.part());
+    let _on_signal = kymo_export::RemoveOnSignal::new(destination.part());
     match files.write(&destination, options) {
         Ok(records) => Ok(destination.commit().map(|()| records)?),
         Err(error) => {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kymo_formats::Format;
+use kymo_export::Format;
 use kymo_record::{
     DEFAULT_FREQUENCY, Event, Job, MAX_METRICS, Options, Output, Rate, RegionMetric, Rules,
     STACK_BYTES, Selection, ThreadChoice, Trigger,

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use kymo_formats::RemoveOnSignal;
+use kymo_export::RemoveOnSignal;
 use tempfile::TempDir;
 
 pub struct Folder {

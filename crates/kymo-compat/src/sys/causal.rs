@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use kymo_formats::{Format, Sieve};
+use kymo_export::{Format, Sieve};
 use kymo_store::{Run, file_name};
 
 use super::folder::Folder;

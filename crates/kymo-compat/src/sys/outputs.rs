@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kymo_formats::{Format, Profile, Shape, Sieve};
+use kymo_export::{Format, Profile, Shape, Sieve};
 use kymo_store::{Purpose, Run};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! What the files show of a run. Kymo records all that is cheap, and the settings choose among it.
 
-use kymo_formats::Sieve;
+use kymo_export::Sieve;
 use kymo_store::{Category, Counter, FrameKind, Name, Run, Window};
 
 use super::kinds::{self, Counted};

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use kymo_formats::{AgentIndex, Format, Sieve};
+use kymo_export::{AgentIndex, Format, Sieve};
 use kymo_store::{Category, Run};
 use serde_json::{Value, json};
 
@@ -153,7 +153,7 @@ impl<'a> Outputs<'a> {
     /// `open` gives the run anew.
     pub fn write(&self, mut run: Run, open: &dyn Fn() -> Result<Run>) -> Result<()> {
         let sieve = self.sieve(&mut run);
-        let statistics = kymo_formats::domain_statistics(&run, &sieve)?;
+        let statistics = kymo_export::domain_statistics(&run, &sieve)?;
         let active = run
             .processes
             .iter()
@@ -199,8 +199,8 @@ impl<'a> Outputs<'a> {
             let folder = files::make_parent(&first)?;
             let staged = tempfile::TempDir::with_prefix_in("kymo-export-", folder)
                 .map_err(|it| files::cannot_write(folder, it))?;
-            let _on_signal = kymo_formats::RemoveOnSignal::new(staged.path());
-            kymo_formats::export_sifted(&run, &sieve, Format::Csv, staged.path())?;
+            let _on_signal = kymo_export::RemoveOnSignal::new(staged.path());
+            kymo_export::export_sifted(&run, &sieve, Format::Csv, staged.path())?;
             for table in staged.path().read_dir()? {
                 let (from, name) =
                     table.map(|it| (it.path(), it.file_name().to_string_lossy().into_owned()))?;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kymo_formats::DomainStatistics;
+use kymo_export::DomainStatistics;
 use regex::Regex;
 
 use crate::files;

@@ -108,7 +108,7 @@ pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
     // Each rank has a recorder, until it ends.
     for file in kymo_store::control_files(run)? {
         let socket = proc::text(&file);
-        match socket.map(|name| ask(name.trim_start_matches('\u{feff}').trim(), wish)) {
+        match socket.map(|name| ask(name.trim(), wish)) {
             Some(Ok(answer)) => {
                 parts.push(answer.current.clone());
                 answers.push(answer);

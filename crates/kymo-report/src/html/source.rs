@@ -1,6 +1,7 @@
 //! The source text around the hottest lines, where this machine has it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -60,14 +61,12 @@ fn read(path: &Path, run: &Run) -> Option<(String, bool)> {
     let is_newer = found
         .modified()
         .is_ok_and(|it| it > UNIX_EPOCH + Duration::from_nanos(run.start.wall));
-    let bytes = std::fs::read(path).ok()?;
-    let text = String::from_utf8(bytes)
-        .unwrap_or_else(|it| it.into_bytes().into_iter().map(char::from).collect());
+    let mut bytes = Vec::new();
+    kymo_store::text::decoder(std::fs::File::open(path).ok()?)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    // A source file is only shown, so a comment in another encoding must not hide its code.
+    let text = String::from_utf8_lossy(&bytes);
     // Compilers count a lone carriage return as the end of a line too.
-    Some((
-        text.trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n"),
-        is_newer,
-    ))
+    Some((text.replace("\r\n", "\n").replace('\r', "\n"), is_newer))
 }

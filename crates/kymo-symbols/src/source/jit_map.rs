@@ -46,7 +46,7 @@ impl JitMap {
 }
 
 fn parse(line: &str) -> Option<(u64, u64, String)> {
-    let mut rest = line.trim_start_matches('\u{feff}').trim();
+    let mut rest = line.trim();
     let mut number = || {
         let word;
         (word, rest) = rest.trim_start().split_once([' ', '\t'])?;

@@ -33,7 +33,7 @@ pub fn load(group: &dyn Group, sweep: &Sweep) -> Option<(PathBuf, Settings)> {
     let path = path(group, sweep).filter(|it| it.exists())?;
     let read = || {
         anyhow::Ok(serde_json::from_str::<Crossovers>(
-            std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'),
+            &kymo_store::text::read_text(&path, 1 << 20)?,
         )?)
     };
     let warn = |error: &_| {

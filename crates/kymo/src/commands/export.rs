@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kymo_formats::Format;
+use kymo_export::Format;
 use kymo_record::Job;
 use kymo_store::Purpose;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kymo_formats::{Import, ImportOptions};
+use kymo_import::{Import, ImportOptions};
 use kymo_report::units;
 use kymo_store::{Destination, Run};
 

@@ -4,8 +4,9 @@ use std::io::{self, BufWriter, Read, StdoutLock};
 use std::path::Path;
 
 use clap::ValueEnum;
-use kymo_formats::Format;
-use kymo_formats::query::{self, CsvText, Sink};
+use kymo_export::CsvText;
+use kymo_export::Format;
+use kymo_import::query::{self, Sink};
 use kymo_report::query::{RowFormat, RowPrinter};
 use kymo_store::Purpose;
 use serde_json::Value;
@@ -79,7 +80,7 @@ pub fn query(
             let (_folder, file) = make().map_err(|error: io::Error| {
                 anyhow::anyhow!("cannot make a temporary database: {error}. Set TMPDIR")
             })?;
-            kymo_formats::export(
+            kymo_export::export(
                 &run,
                 window,
                 Format::Rocpd,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Error, ensure};
-use kymo_formats::validation::{self, Rules, Verdict};
+use kymo_import::validation::{self, Rules, Verdict};
 
 use crate::output::{print, printable, say};
 

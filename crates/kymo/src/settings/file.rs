@@ -25,7 +25,7 @@ pub struct Preset {
 impl File {
     pub fn read(path: &Path) -> Result<Self, String> {
         let name = path.display();
-        let text = kymo_formats::read_text(path, MAX_BYTES).map_err(|error| {
+        let text = kymo_store::text::read_text(path, MAX_BYTES).map_err(|error| {
             format!("cannot read {name}: {error}. Name a file of settings, or use --no-config")
         })?;
         Self::parse(&text, &|line| format!("{name}:{line}"))

@@ -248,12 +248,11 @@ fn tables_that_were_saved_again_give_the_same() {
         assert_eq!(result(text.as_bytes()), expected, "{text}");
     }
     let wide = |text: String| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
-    for bytes in [
-        wide(format!("\u{feff}{clean}")),
-        wide(clean.clone()),
-        clean.chars().map(|it| it as u8).collect(),
-    ] {
-        assert_eq!(result(&bytes), expected);
+    assert_eq!(result(&wide(format!("\u{feff}{clean}"))), expected);
+    let latin_1 = clean.chars().map(|letter| letter as u8).collect();
+    for bytes in [wide(clean.clone()), latin_1] {
+        folder.write("other.csv", &bytes);
+        assert_refused(&folder.kymo(&["import", "other.csv"]), 1, "as UTF-8");
     }
 }
 

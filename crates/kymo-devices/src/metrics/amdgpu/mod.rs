@@ -54,7 +54,7 @@ const SENSORS: [(&str, &str, &str, f64); 5] = [
 fn text(path: impl AsRef<Path>) -> Option<String> {
     Some(
         proc::text(path)?
-            .trim_matches(|it: char| it.is_whitespace() || "\0\u{feff}".contains(it))
+            .trim_matches(|it: char| it.is_whitespace() || it == '\0')
             .into(),
     )
 }

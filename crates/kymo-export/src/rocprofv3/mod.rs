@@ -1,8 +1,7 @@
 //! rocprofv3's CSV and JSON. Both list each process's events by domain, with statistics.
 
 mod csv;
-pub mod domain;
-mod json;
+pub mod json;
 mod spool;
 mod summary;
 pub mod waves;
@@ -11,10 +10,10 @@ use std::collections::BTreeMap;
 use std::io;
 
 pub use csv::{AgentIndex, Csv, Text};
-pub use domain::Domain;
 use indexmap::IndexSet;
 pub use json::Json;
 use kymo_analysis::Statistics;
+pub use kymo_gpu::amd_files::domain::Domain;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 use spool::Spool;

@@ -15,7 +15,6 @@ use super::{Domain, Layout, METHODS, Record, Sampled, Totals, agent, waves};
 pub struct Json {
     path: PathBuf,
     spool: Spool,
-    bits: [Vec<waves::Bits>; 2],
     _folder: TempDir,
     _on_signal: crate::RemoveOnSignal,
 }
@@ -35,12 +34,10 @@ fn triple([x, y, z]: [u64; 3]) -> Value {
 impl Json {
     pub fn new(path: &Path) -> io::Result<Self> {
         let folder = TempDir::with_prefix_in("kymo-export-", path.parent().unwrap_or(path))?;
-        let bits = [waves::place_bits(), waves::pipeline_bits()];
         Ok(Self {
             path: path.into(),
             _on_signal: crate::RemoveOnSignal::new(folder.path()),
             spool: Spool::new(folder.path().into()),
-            bits,
             _folder: folder,
         })
     }
@@ -75,7 +72,7 @@ impl Layout for Json {
     }
 
     fn sample(&mut self, it: &Sampled, run: &Run) {
-        let sample = json!({"record": waves::record(it.sample, run, &self.bits), "inst_index": it.index.map_or(-1, |it| it as i64)});
+        let sample = json!({"record": waves::record(it.sample, run), "inst_index": it.index.map_or(-1, |it| it as i64)});
         self.spool.add(
             (it.pid, it.method(), ""),
             format_args!("{}{sample}", comma(it.is_first)),

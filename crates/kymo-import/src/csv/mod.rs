@@ -15,8 +15,8 @@ use super::error::{ImportError, Result};
 use super::gpus::Agent;
 use super::staging::{Event, Shape};
 use super::{ImportOptions, samples};
-use crate::rocprofv3::Domain;
-use crate::rocprofv3::waves::STRAY_COMMENT;
+use kymo_gpu::amd_files::domain::Domain;
+use kymo_gpu::amd_files::pc_samples::STRAY_COMMENT;
 
 /// Added to the number in a label such as `GPU 0`, which counts GPUs alone.
 const AMONG_GPUS: u64 = 1 << 32;

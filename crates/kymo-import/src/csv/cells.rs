@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::import::decimal;
-use crate::import::error::{ImportError, Result};
+use crate::decimal;
+use crate::error::{ImportError, Result};
 
 /// What spreadsheets keep of a number.
 const SPREADSHEET_DIGITS: u32 = 15;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use kymo_gpu::amd_files::device_metrics;
 use kymo_store::*;
 use rusqlite::{Result, params};
 use rustc_hash::FxHashMap;
@@ -14,57 +15,6 @@ use crate::timeline::{
 
 /// Past this many, stacks are forgotten and get new events.
 const MAX_STACKS: usize = 200_000;
-
-/// Its name, and its size in ours.
-type Unit<'a> = (&'a str, f64);
-
-/// By the start of its name: a device metric's symbol, and its unit if that is not ours.
-const DEVICE_METRICS: [(&str, &str, Option<Unit>); 16] = [
-    ("device_busy_gfx", "GFX Busy", None),
-    ("device_busy_umc", "UMC Busy", None),
-    ("device_busy_mm", "MM Busy", None),
-    ("device_temp", "Temp", None),
-    ("device_power", "Pow", None),
-    ("device_memory_usage", "MemUsg", Some(("MB", 1e6))),
-    ("device_vcn_activity", "VcnAct", None),
-    ("device_jpeg_activity", "JpegAct", None),
-    ("device_xgmi_link_width", "XgmiLinkWidth", None),
-    ("device_xgmi_link_speed", "XgmiLinkSpeed", None),
-    ("device_xgmi_read_data", "XgmiRead", Some(("KB", 1e3))),
-    ("device_xgmi_write_data", "XgmiWrite", Some(("KB", 1e3))),
-    ("device_pcie_link_width", "PcieLinkWidth", None),
-    ("device_pcie_link_speed", "PcieLinkSpeed", None),
-    ("device_pcie_bandwidth_acc", "PcieBwAcc", Some(("MB", 1e6))),
-    (
-        "device_pcie_bandwidth_inst",
-        "PcieBwInst",
-        Some(("MB/s", 1e6)),
-    ),
-];
-
-/// A counter's symbol and unit in rocpd.
-fn spelling(counter: &Counter) -> (String, Unit<'_>) {
-    let own = (&*counter.unit, 1.0);
-    let known = DEVICE_METRICS.iter().find_map(|(name, symbol, unit)| {
-        Some((
-            format!("{symbol}{}", counter.name.strip_prefix(name)?),
-            unit.unwrap_or(own),
-        ))
-    });
-    known.unwrap_or((counter.name.clone(), own))
-}
-
-/// Our unit for a counter that rocpd has in `unit`, and the size of that in ours.
-pub fn own_unit<'a>(name: &str, unit: &'a str) -> Unit<'a> {
-    match DEVICE_METRICS
-        .iter()
-        .find(|it| name.starts_with(it.0))
-        .and_then(|it| it.2)
-    {
-        Some((theirs, size)) => (if theirs.ends_with("/s") { "B/s" } else { "B" }, size),
-        None => (unit, 1.0),
-    }
-}
 
 #[derive(Default)]
 pub struct Known {
@@ -185,7 +135,13 @@ impl Database<'_> {
                 self.definitions.agent(process, device, &self.tables)?,
             );
             let ((symbol, (unit, scale)), kind) = (
-                spelling(counter),
+                {
+                    let unit = device_metrics::rocpd_unit(&counter.name, &counter.unit);
+                    (
+                        device_metrics::rocpd_symbol(&counter.name),
+                        (unit.name, unit.factor),
+                    )
+                },
                 if counter.is_total { "ACCUM" } else { "ABS" },
             );
             let (name, target) = (&counter.name, if device.is_some() { "GPU" } else { "CPU" });

@@ -71,7 +71,7 @@ impl Checker<'_> {
     }
 
     fn table(&mut self, table: &Table, name: &str) -> Result<(), String> {
-        let shape = self.shape(table, &super::identifier(name));
+        let shape = self.shape(table, &crate::sqlite::identifier(name));
         let (Ok(words) | Err(words)) = &shape;
         self.judge(shape.is_ok(), format!("{name}: {words}"));
         table
@@ -134,7 +134,7 @@ impl Checker<'_> {
         let table = if is_plain {
             name.into()
         } else {
-            super::identifier(name)
+            crate::sqlite::identifier(name)
         };
         match self.value_of(&query.query.replace("{table_name}", &table)) {
             Ok(found) => {

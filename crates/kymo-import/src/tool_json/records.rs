@@ -5,12 +5,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::definitions::{Definitions, Handle, Symbol};
-use crate::import::capture::{Capture, category_of};
-use crate::import::cursor::{Cursor, text_of};
-use crate::import::error::Result;
-use crate::import::samples;
-use crate::import::staging::{Event, Shape};
-use crate::rocprofv3::waves::{self, Bits};
+use crate::capture::{Capture, category_of};
+use crate::cursor::{Cursor, text_of};
+use crate::error::Result;
+use crate::samples;
+use crate::staging::{Event, Shape};
+use kymo_gpu::amd_files::pc_samples::{BitField, HARDWARE_ID, PIPELINE_STATE};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Triple {
@@ -107,8 +107,7 @@ impl Records<'_> {
         if cursor.peek()? != Some(b'[') {
             cursor.skip()
         } else if list.starts_with("pc_sample") {
-            let bits = [waves::place_bits(), waves::pipeline_bits()];
-            cursor.each(|it| self.sample(&it, &bits))
+            cursor.each(|it| self.sample(&it))
         } else if list == "counter_collection" {
             cursor.each(
                 |Counted {
@@ -250,7 +249,6 @@ impl Records<'_> {
             record: it,
             inst_index,
         }: &Sampled,
-        [place, pipelines]: &[Vec<Bits>; 2],
     ) -> Result<()> {
         let Some(time) = it["timestamp"].as_u64() else {
             self.capture.leave_out("PC sample(s) without times");
@@ -275,13 +273,13 @@ impl Records<'_> {
                 &mut self.capture.part,
             );
             Issue {
-                pipelines: waves::pack(&it["snapshot"], pipelines) as u32,
+                pipelines: pack(&it["snapshot"], &PIPELINE_STATE) as u32,
                 ..issue
             }
         });
         let wave = Wave {
             lanes: number(&it["exec_mask"]),
-            place: waves::pack(&it["hw_id"], place),
+            place: pack(&it["hw_id"], &HARDWARE_ID),
             block: ["x", "y", "z"].map(|key| number(&it["wrkgrp_id"][key]) as u32),
             index_in_block: number(&it["wave_in_grp"]) as u32,
         };
@@ -303,4 +301,11 @@ impl Records<'_> {
             },
         )
     }
+}
+
+fn pack(members: &Value, fields: &[BitField]) -> u64 {
+    fields
+        .iter()
+        .map(|field| field.encode(members[field.key].as_u64().unwrap_or(0)))
+        .sum()
 }

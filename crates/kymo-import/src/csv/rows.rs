@@ -5,8 +5,8 @@
 use std::io::BufRead;
 use std::path::Path;
 
-use crate::import::error::{ImportError, Result};
-use crate::import::input::{self, Text};
+use crate::error::{ImportError, Result};
+use crate::input::{self, Text};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// How many lines may come before the header, and how many one row may have.
@@ -62,10 +62,7 @@ fn split(text: &str, delimiter: char, most: usize) -> Option<(Vec<String>, Optio
 }
 
 fn column_name(cell: &str) -> String {
-    cell.trim()
-        .trim_start_matches('\u{feff}')
-        .to_lowercase()
-        .replace([' ', '-'], "_")
+    cell.trim().to_lowercase().replace([' ', '-'], "_")
 }
 
 impl Rows {
@@ -131,7 +128,13 @@ impl Rows {
             }
             if ending.is_some() || length == 0 {
                 self.is_terminated = ending.is_some();
-                return Ok(Some(crate::text::decode(&line)));
+                // Lines above the header are passed over, so their encoding does not matter.
+                if self.columns.is_empty() {
+                    return Ok(Some(String::from_utf8_lossy(&line).into()));
+                }
+                return String::from_utf8(line).map(Some).map_err(|_| {
+                    ImportError::new("it is not UTF-8 text. Save the file as UTF-8").at(self.line)
+                });
             }
         }
     }

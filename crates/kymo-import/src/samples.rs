@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use crate::rocprofv3::waves::{KIND_PREFIX, STALL_PREFIX};
+use kymo_gpu::amd_files::pc_samples::{KIND_PREFIX, STALL_PREFIX};
 
 #[derive(Default)]
 pub struct Samples {

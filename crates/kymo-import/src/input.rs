@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use super::error::{ImportError, Result};
@@ -40,19 +39,7 @@ pub fn open(path: &Path) -> Result<Text> {
     if bytes.fill_buf()?.starts_with(GZIP) {
         bytes = buffered(MultiGzDecoder::new(bytes));
     }
-    let unmarked = match bytes.fill_buf()? {
-        [1..0x80, 0, 1..0x80, 0, ..] => Some(encoding_rs::UTF_16LE),
-        [0, 1..0x80, 0, 1..0x80, ..] => Some(encoding_rs::UTF_16BE),
-        _ => None,
-    };
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    Ok(buffered(
-        decoder
-            .encoding(unmarked)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(bytes),
-    ))
+    Ok(buffered(kymo_store::text::decoder(bytes)))
 }
 
 pub fn syntax(path: &Path) -> Result<Syntax> {
@@ -79,6 +66,6 @@ pub fn syntax(path: &Path) -> Result<Syntax> {
 /// For a file of another kind.
 pub fn foreign() -> ImportError {
     ImportError::new(
-        "it is not a Kymo run, a rocpd database, rocprofv3's CSV or JSON, or a Chrome trace. Name one of those",
+        "it is not a Kymo run, a rocpd database, rocprofv3's CSV or JSON, or a Chrome trace. Name one of those, with any text saved as UTF-8",
     )
 }

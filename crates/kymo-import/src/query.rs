@@ -8,8 +8,6 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Batch, Connection, OpenFlags};
 use serde_json::Value;
 
-pub use crate::rocprofv3::Text as CsvText;
-
 /// Receives the results of statements.
 pub trait Sink {
     /// Begins a statement's result.
@@ -23,7 +21,7 @@ pub(super) fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
     // A path that starts with `file:` would be taken for a URI.
     let mut connection =
         Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    super::check_schema(&connection)?;
+    crate::sqlite::check_schema(&connection)?;
     let list = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name";
     let names = connection
         .prepare(list)?

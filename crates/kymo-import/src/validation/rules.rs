@@ -84,7 +84,7 @@ pub enum Comparison {
 impl Rules {
     /// An error names the file, and the line if it has one.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = crate::read_text(path, MAX_BYTES).map_err(|error| {
+        let text = kymo_store::text::read_text(path, MAX_BYTES).map_err(|error| {
             format!("cannot read the rules {path:?}: {error}. Name a file with -r")
         })?;
         serde_json::from_str(&text).map_err(|error| {

@@ -14,7 +14,7 @@ use super::cursor::{Cursor, text_of};
 use super::error::{ImportError, Result};
 use super::staging::{Event, Shape};
 use super::{Parts, decimal};
-use crate::timeline::{PROJECTION_CATEGORY, STATE_CATEGORY};
+use kymo_analysis::timeline::{PROJECTION_CATEGORY, STATE_CATEGORY};
 
 pub const EVENTS_KEY: &str = "traceEvents";
 const HEAD_KEYS: [&str; 5] = [

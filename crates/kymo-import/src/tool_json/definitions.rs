@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::import::capture::Capture;
-use crate::import::cursor::Cursor;
-use crate::import::error::Result;
-use crate::import::gpus::Agent;
+use crate::capture::Capture;
+use crate::cursor::Cursor;
+use crate::error::Result;
+use crate::gpus::Agent;
 
 const GPU: u64 = 2;
 

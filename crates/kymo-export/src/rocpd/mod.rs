@@ -3,17 +3,14 @@
 mod definitions;
 mod gpu;
 mod observations;
-pub mod query;
 mod schema;
 mod tables;
-pub mod validation;
 
 use std::io;
 use std::path::Path;
 
 use definitions::Definitions;
 use kymo_store::*;
-pub use observations::own_unit;
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
 
@@ -230,16 +227,4 @@ impl crate::Writer for Database<'_> {
             .execute_batch("COMMIT")
             .map_err(io::Error::other)
     }
-}
-
-/// Call it on a user's database before reading columns' names, as rusqlite panics at one that is not UTF-8.
-pub(crate) fn check_schema(connection: &Connection) -> rusqlite::Result<()> {
-    let mut all = connection.prepare("SELECT CAST(sql AS TEXT) FROM sqlite_master")?;
-    all.query_map([], |row| row.get::<_, Option<String>>(0))?
-        .try_for_each(|it| it.map(drop))
-}
-
-/// Any name of a table, as SQL takes it.
-pub(crate) fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }

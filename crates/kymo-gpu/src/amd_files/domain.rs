@@ -1,5 +1,7 @@
 //! rocprofv3's kinds of events, and its names for them.
 
+#![allow(missing_docs)]
+
 use kymo_store::{Category, GpuEvent, Work};
 
 const DIRECTIONS: [&str; 5] = [

@@ -45,7 +45,7 @@ fn open(path: &Path) -> Result<Connection> {
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
     )?;
     connection.execute_batch("PRAGMA trusted_schema = OFF")?;
-    crate::rocpd::check_schema(&connection)?;
+    crate::sqlite::check_schema(&connection)?;
     Ok(connection)
 }
 
@@ -142,7 +142,7 @@ impl Tables<'_> {
                     "it lacks the table {table}"
                 )));
             }
-            let table = crate::rocpd::identifier(&table);
+            let table = crate::sqlite::identifier(&table);
             text += &if rest.starts_with(']') {
                 table
             } else {
@@ -503,7 +503,8 @@ impl Reader<'_> {
 
     fn reading(&mut self, it: &Row) -> Result<()> {
         let (process, name, unit) = (self.process(it), it.text("name"), it.text("units"));
-        let (unit, scale) = crate::rocpd::own_unit(&name, &unit);
+        let converted = kymo_gpu::amd_files::device_metrics::run_unit(&name, &unit);
+        let (unit, scale) = (converted.name, converted.factor);
         let owner = self
             .gpu(it, "agent_id")
             .map(Owner::Device)
