@@ -252,7 +252,7 @@ fn tables_that_were_saved_again_give_the_same() {
     let latin_1 = clean.chars().map(|letter| letter as u8).collect();
     for bytes in [wide(clean.clone()), latin_1] {
         folder.write("other.csv", &bytes);
-        assert_refused(&folder.kymo(&["import", "other.csv"]), 1, "as UTF-8");
+        assert_refused(&folder, &["import", "other.csv"], 1, &["as UTF-8"]);
     }
 }
 
