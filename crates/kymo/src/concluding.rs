@@ -30,7 +30,7 @@ pub fn conclude(outcome: &Outcome, options: &Options, formats: &[Format]) {
             .unwrap_or_else(warn);
         let (is_speaker, is_own) = (
             speaks_for_all(job, outcome, options, formats),
-            options.output.is_one_ranks(),
+            options.output.is_per_rank(),
         );
         if is_own && !is_speaker {
             say_if_renamed(outcome);

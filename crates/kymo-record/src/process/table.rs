@@ -12,7 +12,6 @@ use kymo_symbols::SourceFrame;
 
 use crate::ipc::listener::Hello;
 use crate::ipc::listener::Memory;
-use crate::job;
 use crate::news::News;
 use crate::news::Subject;
 use crate::process::tracked::Tracked;
@@ -168,7 +167,7 @@ impl Processes {
             file_name(&hello.executable).into(),
             sink.clock.time(hello.ticks),
         );
-        let (rank, ranks) = job::place_of(&hello.variables).unzip();
+        let (rank, ranks) = kymo_config::job::place_of(&hello.variables).unzip();
         self.static_mpi
             .check(hello.executable.as_ref(), rank.is_some(), &mut sink.part);
         let record = Process {

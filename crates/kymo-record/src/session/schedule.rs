@@ -1,6 +1,6 @@
 //! Decides when windows open and close: by a timetable, by a region, or by `kymo control`.
 
-use kymo_patch::Pattern;
+pub use kymo_config::{Period, RegionTrigger as Trigger, Schedule, ScheduleClock};
 use kymo_store::PartWriter;
 
 /// Costly sources are woken this long before a window opens.
@@ -9,61 +9,6 @@ const LEAD_NS: u64 = 250_000_000;
 const SHORTEST_REST_NS: u64 = 1_000_000_000;
 /// CPU time is looked at no more often than this.
 const SHORTEST_POLL_NS: u64 = 1_000_000;
-
-/// A pause and then a window, in nanoseconds.
-#[derive(Clone, Copy, Default)]
-pub struct Period {
-    /// From the end of the window before.
-    pub delay: u64,
-    /// `None` is for ever.
-    pub duration: Option<u64>,
-    /// How many more times it comes. `None` is for ever.
-    pub repeats: Option<u32>,
-}
-
-/// What periods are measured on.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum ScheduleClock {
-    /// Elapsed time.
-    #[default]
-    Wall,
-    /// The CPU time of all recorded processes.
-    Cpu,
-}
-
-/// How a region opens windows.
-#[derive(Clone)]
-pub enum Trigger {
-    /// The periods begin when it is first entered.
-    StartAt(Pattern),
-    /// A window is open only while some thread is inside it.
-    During(Pattern),
-    /// A window is open only from `cudaProfilerStart` to `cudaProfilerStop`.
-    ProfilerCalls,
-}
-
-impl Trigger {
-    /// The names that it stands for.
-    pub fn region(&self) -> Option<&Pattern> {
-        match self {
-            Self::StartAt(pattern) | Self::During(pattern) => Some(pattern),
-            Self::ProfilerCalls => None,
-        }
-    }
-}
-
-/// When to record. The default is always.
-#[derive(Clone, Default)]
-pub struct Schedule {
-    /// They follow one another. None at all is one window without an end.
-    pub periods: Vec<Period>,
-    /// What they are measured on.
-    pub clock: ScheduleClock,
-    /// Whether nothing happens before `kymo control start`.
-    pub starts_paused: bool,
-    /// The region that opens windows.
-    pub trigger: Option<Trigger>,
-}
 
 /// Times are on the schedule's clock.
 #[derive(Clone, Copy, PartialEq)]

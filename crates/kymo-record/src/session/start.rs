@@ -12,7 +12,6 @@ use crate::Error;
 use crate::GpuCounting;
 use crate::Options;
 use crate::Outcome;
-use crate::PythonChoice;
 use crate::gaps::Losses;
 use crate::ipc::listener::Door;
 use crate::news::Mailbox;
@@ -118,7 +117,9 @@ fn launch_program<'a>(
     let wishes = String::from_iter(
         wishes
             .into_iter()
-            .chain(PythonChoice::wishes(options.python.as_ref()))
+            .chain(crate::sources::functions::python_wishes(
+                options.python.as_ref(),
+            ))
             .chain(GpuCounting::wishes(options.gpu_counting.as_ref()))
             .filter_map(|(letter, applies)| applies.then_some(letter as char)),
     );

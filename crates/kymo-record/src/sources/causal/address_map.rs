@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kymo_patch::Pattern;
+use kymo_config::Scope;
 use kymo_store::Candidate;
 use kymo_symbols::{CodeFile, SourceFrame, SourceIndex};
 use rustc_hash::FxHashMap;
@@ -23,68 +23,21 @@ const SYSTEM_SOURCES: [&str; 6] = [
     "/.cargo/registry/",
 ];
 
-/// Patterns for one kind of name. With no scope, all names are inside.
-#[derive(Clone, Default)]
-#[allow(missing_docs)]
-pub struct Filter {
-    pub scope: Vec<Pattern>,
-    pub exclude: Vec<Pattern>,
-}
-
-impl Filter {
-    fn admits(&self, matches: impl Fn(&Pattern) -> bool) -> bool {
-        (self.scope.is_empty() || self.scope.iter().any(&matches))
-            && !self.exclude.iter().any(&matches)
-    }
-}
-
-/// The code that experiments may select.
-#[derive(Clone, Default)]
-pub struct Scope {
-    /// Whether candidates are lines, and not functions.
-    pub by_line: bool,
-    /// Without a scope, each process's executable.
-    pub binaries: Filter,
-    /// For files, and for `file:line`.
-    pub sources: Filter,
-    /// For demangled names.
-    pub functions: Filter,
-}
-
-impl Scope {
-    fn admits(
-        &self,
-        SourceFrame {
-            function,
-            file,
-            line,
-            ..
-        }: &SourceFrame,
-    ) -> bool {
-        let file = file.as_deref().unwrap_or_default();
-        let is_source =
-            |it: &Pattern| it.matches_file(file) || it.matches_file(&format!("{file}:{line}"));
-        (!self.by_line || *line > 0)
-            && self.sources.admits(is_source)
-            && self.functions.admits(|it| it.matches_function(function))
-    }
-
-    /// The innermost that is inside it.
-    fn choose(&self, frames: Vec<SourceFrame>) -> Option<SourceFrame> {
-        let is_system = |it: &SourceFrame| {
-            self.sources.scope.is_empty()
-                && it
-                    .file
-                    .as_ref()
-                    .is_some_and(|file| SYSTEM_SOURCES.iter().any(|it| file.contains(it)))
-        };
-        let mut inside = Vec::from_iter(frames.into_iter().filter(|it| self.admits(it)));
-        let own = inside
-            .iter()
-            .position(|it| !is_system(it))
-            .or(inside.len().checked_sub(1))?;
-        Some(inside.swap_remove(own))
-    }
+/// The innermost that is inside it.
+fn choose(scope: &Scope, frames: Vec<SourceFrame>) -> Option<SourceFrame> {
+    let is_system = |it: &SourceFrame| {
+        scope.sources.scope.is_empty()
+            && it
+                .file
+                .as_ref()
+                .is_some_and(|file| SYSTEM_SOURCES.iter().any(|it| file.contains(it)))
+    };
+    let mut inside = Vec::from_iter(frames.into_iter().filter(|it| scope.admits(it)));
+    let own = inside
+        .iter()
+        .position(|it| !is_system(it))
+        .or(inside.len().checked_sub(1))?;
+    Some(inside.swap_remove(own))
 }
 
 struct Binary {
@@ -232,7 +185,7 @@ impl Atlas {
         for (start, end) in edges.windows(2).map(|it| (it[0], it[1])) {
             let frames = source.frames(start);
             self.has_met_line |= frames.iter().any(|it| it.line > 0);
-            let id = self.scope.choose(frames).map(
+            let id = choose(&self.scope, frames).map(
                 |SourceFrame {
                      function,
                      file,

@@ -12,36 +12,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
-pub use crate::sources::causal::address_map::{Filter, Scope};
 use crate::sources::causal::runner::Bench;
 use kymo_abi::causal::Lab;
-use kymo_analysis::Causal;
+use kymo_config::Experiments;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 
 use crate::news::Mailbox;
 use crate::sources::functions::Modules;
-
-/// What to try.
-#[derive(Clone, Default)]
-pub struct Experiments {
-    /// The code that may be selected.
-    pub scope: Scope,
-    /// In percent, without zero.
-    pub speedups: Vec<u8>,
-    /// Whether the whole run is one experiment.
-    pub is_end_to_end: bool,
-    /// Whether threads are sampled by timers, even where perf is allowed.
-    pub wants_timers: bool,
-    /// Nanoseconds from the start until the first.
-    pub delay: u64,
-    /// For how many nanoseconds they go on, if not to the end.
-    pub duration: Option<u64>,
-    /// What shuffles the speed-ups of each round, if not the clock.
-    pub seed: Option<u64>,
-    /// What earlier runs have found.
-    pub history: Causal,
-}
 
 /// The memory that the agents share.
 pub struct SharedLab {

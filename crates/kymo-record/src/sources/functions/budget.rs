@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use crate::Options;
 use crate::sources::functions::Functions;
+use kymo_config::SAMPLE_NS;
 use kymo_linux::clock;
-use kymo_linux::perf::DEFAULT_FREQUENCY;
 
 /// A function whose calls take longer on average is never given up.
 const LONGEST_MEAN_NS: u64 = 100_000;
@@ -20,25 +20,13 @@ const CHECK_NS: u64 = 10_000_000;
 const FIRST_CREDIT_NS: f64 = 5e6;
 /// How long unspent allowance is kept.
 const SAVING_NS: f64 = 1e9;
-/// An interrupt in a virtual machine, with its copy of the stack.
-const SAMPLE_NS: f64 = 25_000.0;
 const MEASURED_CALL_NS: f64 = 3000.0;
 /// What the interpreter adds, to tell of a call.
 const PYTHON_HOOK_NS: f64 = 100.0;
 /// Tracing gets at least this much of the budget, whatever sampling costs.
 const LEAST_SHARE: f64 = 0.3;
-/// Sampling gets at most this much, unless its rate is given.
-const SAMPLING_SHARE: f64 = 0.2;
 /// And this much is kept for what is not counted: the start, the stops to unpatch, and the recorder.
 const RESERVE: f64 = 0.5;
-
-/// The rate of sampling where none is given. `budget` is a share of the time.
-pub fn default_frequency(budget: Option<f64>) -> u32 {
-    let affordable = budget.map_or(u32::MAX, |it| {
-        (it * SAMPLING_SHARE * 1e9 / SAMPLE_NS).round() as u32
-    });
-    affordable.clamp(1, DEFAULT_FREQUENCY)
-}
 
 #[derive(Clone, Copy, Default)]
 struct Sum {

@@ -15,10 +15,11 @@ pub(crate) mod region_metrics;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-pub use crate::sources::functions::budget::{Account, Budget, default_frequency};
+pub use crate::sources::functions::budget::{Account, Budget};
 pub use crate::sources::functions::installed::Code;
 pub use crate::sources::functions::planner::Modules;
-pub use crate::sources::functions::python::PythonChoice;
+pub use crate::sources::functions::python::python_wishes;
+use kymo_config::PythonChoice;
 use kymo_store::{Category, NameId, PartWriter};
 use rustc_hash::{FxHashMap, FxHashSet};
 

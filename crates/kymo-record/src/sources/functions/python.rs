@@ -1,62 +1,23 @@
 //! Which of Python's functions are traced.
 
 use kymo_abi::handshake::wish;
-use kymo_patch::Pattern;
+use kymo_config::PythonChoice;
 use kymo_store::NameId;
 use rustc_hash::FxHashMap;
 
-/// Those of `api/python` whose functions only pass regions on.
-const OWN_FILES: [&str; 3] = [
-    "/kymo/__init__.py",
-    "/rocprofsys/profiler.py",
-    "/rocprofsys/user.py",
-];
-
-/// A function is traced if it matches one pattern of each list of wanted ones that is not empty, and
-/// no excluded one.
-#[derive(Clone, Default)]
-#[allow(missing_docs)]
-pub struct PythonChoice {
-    pub functions: Vec<Pattern>,
-    pub excluded_functions: Vec<Pattern>,
-    pub modules: Vec<Pattern>,
-    pub excluded_modules: Vec<Pattern>,
-    /// Functions that open windows. No rule rejects them.
-    pub triggers: Vec<Pattern>,
-    /// Whether calls of functions written in C are traced too.
-    pub has_builtins: bool,
-    pub has_arguments: bool,
+pub fn python_wishes(choice: Option<&PythonChoice>) -> [(u8, bool); 3] {
+    [
+        (wish::PYTHON, choice.is_some()),
+        (
+            wish::PYTHON_BUILTINS,
+            choice.is_some_and(|it| it.has_builtins),
+        ),
+        (
+            wish::PYTHON_ARGUMENTS,
+            choice.is_some_and(|it| it.has_arguments),
+        ),
+    ]
 }
-
-impl PythonChoice {
-    pub(crate) fn wishes(choice: Option<&Self>) -> [(u8, bool); 3] {
-        [
-            (wish::PYTHON, choice.is_some()),
-            (
-                wish::PYTHON_BUILTINS,
-                choice.is_some_and(|it| it.has_builtins),
-            ),
-            (
-                wish::PYTHON_ARGUMENTS,
-                choice.is_some_and(|it| it.has_arguments),
-            ),
-        ]
-    }
-
-    fn includes(&self, name: &str, path: &str) -> bool {
-        let (by_name, by_path) = (
-            |it: &Pattern| it.matches_function(name),
-            |it: &Pattern| it.matches_file(path),
-        );
-        let is_wanted = (self.functions.is_empty() || self.functions.iter().any(by_name))
-            && (self.modules.is_empty() || self.modules.iter().any(by_path));
-        is_wanted
-            && !self.excluded_functions.iter().any(by_name)
-            && !self.excluded_modules.iter().any(by_path)
-            && !OWN_FILES.iter().any(|it| path.ends_with(it))
-    }
-}
-
 #[derive(Default)]
 pub struct Python {
     choice: Option<PythonChoice>,

@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use kymo_store::{RankSet, fingerprint};
 
-use crate::torchrun;
-use crate::torchrun::LogFolders;
+use crate::job::torchrun::{self, LogFolders};
 use kymo_linux::proc;
 
 /// The launchers that need more than their variables' names.
@@ -165,7 +164,7 @@ fn hydra_address() -> Option<String> {
     })
 }
 
-pub fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
+fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
     fingerprint(&Vec::from_iter(
         texts
             .into_iter()
