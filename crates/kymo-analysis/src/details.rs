@@ -81,12 +81,10 @@ pub fn note_details<'a>(notes: &[Note], run: &'a Run) -> Vec<(&'a str, Detail)> 
             Note::Annotation { name, form, value } => {
                 all.push((
                     run.text(name),
-                    Detail::Text(
-                        form.map_or_else(
-                            || run.text(value as NameId).into(),
-                            |it| it.text(&[value]),
-                        ),
-                    ),
+                    Detail::Text(form.map_or_else(
+                        || run.text(NameId(value as u32)).into(),
+                        |it| it.text(&[value]),
+                    )),
                 ));
             }
         }

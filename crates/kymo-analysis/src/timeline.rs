@@ -14,7 +14,7 @@ pub const PC_SAMPLE_CATEGORY: &str = "gpu_pc_sample";
 
 /// What a PC sample says, beside its count.
 pub fn pc_sample_texts(it: &PcSample, run: &Run) -> Vec<(&'static str, String)> {
-    let place = &run.instructions[it.instruction as usize];
+    let place = &run.instructions[it.instruction.index()];
     let state = it.issue.map_or("", |it| {
         if it.is_issued {
             "issued"
@@ -60,8 +60,8 @@ impl SystemIds {
             .collect();
         let ids = |thread: &Thread| {
             let (process, pid) = (
-                &run.processes[thread.process as usize],
-                pids[thread.process as usize],
+                &run.processes[thread.process.index()],
+                pids[thread.process.index()],
             );
             [
                 pid,
@@ -106,7 +106,7 @@ pub enum Row {
 
 impl Place {
     pub fn of(process: ProcessId, event: &GpuEvent, run: &Run) -> Self {
-        let category = run.names[event.name as usize].category;
+        let category = run.names[event.name.index()].category;
         match (event.work, event.origin.thread) {
             (Work::Call, Some(thread)) => Self::Calls(thread),
             (Work::Range(it), Some(thread)) => Self::Ranges(thread, it.domain),
@@ -168,7 +168,7 @@ impl Place {
 }
 
 fn device_label(id: DeviceId, run: &Run) -> String {
-    format!("GPU {id} ({})", run.devices[id as usize].name)
+    format!("GPU {id} ({})", run.devices[id.index()].name)
 }
 
 /// Rows on which slices nest, or else do not overlap.
@@ -222,7 +222,7 @@ impl Levels {
     pub fn after(&mut self, reading: &Reading, run: &Run) -> f64 {
         let level = self.0.entry((reading.counter, reading.owner)).or_default();
         *level = reading.value
-            + if run.counters[reading.counter as usize].is_total {
+            + if run.counters[reading.counter.index()].is_total {
                 *level
             } else {
                 0.0
@@ -234,22 +234,23 @@ impl Levels {
 /// The process that shows a counter where each needs one. A machine's is its first.
 pub fn process_of(owner: Owner, run: &Run) -> ProcessId {
     match owner {
-        Owner::Host(host) => run
-            .processes
-            .iter()
-            .position(|it| it.host == host)
-            .unwrap_or(0) as ProcessId,
-        Owner::Device(id) => process_of(Owner::Host(run.devices[id as usize].host), run),
+        Owner::Host(host) => ProcessId::from_index(
+            run.processes
+                .iter()
+                .position(|it| it.host == host)
+                .unwrap_or(0),
+        ),
+        Owner::Device(id) => process_of(Owner::Host(run.devices[id.index()].host), run),
         Owner::Process(process) => process,
-        Owner::Thread(thread) => run.threads[thread as usize].process,
+        Owner::Thread(thread) => run.threads[thread.index()].process,
     }
 }
 
 /// A counter's name, for where it is shown under a process.
 pub fn counter_name(reading: &Reading, run: &Run) -> String {
-    let name = &run.counters[reading.counter as usize].name;
+    let name = &run.counters[reading.counter.index()].name;
     match reading.owner {
-        Owner::Thread(thread) => format!("{name} [{}]", run.threads[thread as usize].tid),
+        Owner::Thread(thread) => format!("{name} [{}]", run.threads[thread.index()].tid),
         Owner::Device(id) => format!("{name} [{id}]"),
         _ => name.clone(),
     }

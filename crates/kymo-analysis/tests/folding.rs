@@ -16,7 +16,7 @@ struct Walk {
 impl Walk {
     fn call(&mut self, name: usize, depth: u32) {
         let start = self.time;
-        self.stream.enter(start, name as NameId, true, 0);
+        self.stream.enter(start, NameId::from_index(name), true, 0);
         self.open[name] += 1;
         self.time += 1 + name as u64;
         (0..NAMES)

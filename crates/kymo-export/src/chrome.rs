@@ -118,11 +118,11 @@ impl<'a> Trace<'a> {
 
     /// A slice that is not a region. Its lane passes for a thread.
     fn slice(&mut self, place: Place, [start, end]: [u64; 2], members: &str) {
-        let pid = self.ids.pids[timeline::process_of(place.owner(), self.run) as usize];
+        let pid = self.ids.pids[timeline::process_of(place.owner(), self.run).index()];
         let (tid, start) = self.lanes.take(place, [start, end], || {
             let mut name = place.name(self.run);
             if let Owner::Thread(thread) = place.owner() {
-                name = format!("{name} of {}", self.run.threads[thread as usize].tid);
+                name = format!("{name} of {}", self.run.threads[thread.index()].tid);
             }
             self.ids.unused += 1;
             self.out.name("thread", [pid, self.ids.unused], &name);
@@ -143,7 +143,7 @@ impl Visitor for Trace<'_> {
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
-        (self.ids.threads[id as usize], Notes::default())
+        (self.ids.threads[id.index()], Notes::default())
     }
 
     fn enter(
@@ -163,7 +163,7 @@ impl Visitor for Trace<'_> {
             'B',
             *ids,
             time,
-            format_args!("{}{note}", self.labels[name as usize]),
+            format_args!("{}{note}", self.labels[name.index()]),
         );
         depth + 1
     }
@@ -213,7 +213,7 @@ impl Visitor for Trace<'_> {
             Work::Projection { .. } => {
                 &label(self.run.text(it.name), timeline::PROJECTION_CATEGORY)
             }
-            _ => &self.labels[it.name as usize],
+            _ => &self.labels[it.name.index()],
         };
         let members = format!(r#"{label},"args":{}"#, Value::Object(arguments));
         self.slice(
@@ -233,7 +233,7 @@ impl Observer for Trace<'_> {
             label("sample", run.sampling.category())
         );
         self.out
-            .add('i', self.ids.threads[it.thread as usize], it.time, members);
+            .add('i', self.ids.threads[it.thread.index()], it.time, members);
     }
 
     fn span(&mut self, it: &Span) {
@@ -244,7 +244,7 @@ impl Observer for Trace<'_> {
     }
 
     fn reading(&mut self, it: &Reading) {
-        let pid = self.ids.pids[timeline::process_of(it.owner, self.run) as usize];
+        let pid = self.ids.pids[timeline::process_of(it.owner, self.run).index()];
         let (name, value) = (
             json!(timeline::counter_name(it, self.run)),
             json!(self.levels.after(it, self.run)),

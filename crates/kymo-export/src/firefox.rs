@@ -48,7 +48,7 @@ impl<'a> Profile<'a> {
         let processes: Vec<_> = processes.collect();
         let threads = run.threads.iter().zip(ids.threads).map(|(it, [pid, tid])| {
             let thread = profile.add_thread(
-                processes[it.process as usize],
+                processes[it.process.index()],
                 tid,
                 timestamp(it.start, run),
                 pid == tid,
@@ -87,7 +87,7 @@ impl<'a> Profile<'a> {
 
 impl Observer for Profile<'_> {
     fn sample(&mut self, it: &Sample) {
-        let (thread, is_clock) = (self.threads[it.thread as usize], self.run.sampling.is_clock);
+        let (thread, is_clock) = (self.threads[it.thread.index()], self.run.sampling.is_clock);
         let (stack, cpu) = (
             self.stack(thread, it.stack),
             if is_clock { it.weight } else { 0 },
@@ -107,7 +107,7 @@ impl Observer for Profile<'_> {
 
     fn span(&mut self, it: &Span) {
         if it.state != State::Running && it.end - it.start >= SHORTEST_WAIT_NS {
-            let thread = self.threads[it.thread as usize];
+            let thread = self.threads[it.thread.index()];
             let timing = fx::MarkerTiming::Interval(
                 timestamp(it.start, self.run),
                 timestamp(it.end, self.run),
@@ -122,12 +122,12 @@ impl Observer for Profile<'_> {
     /// The viewer draws only the kinds of counter that it knows.
     fn reading(&mut self, it: &Reading) {
         if let (Owner::Process(id), "resident_memory") =
-            (it.owner, &*self.run.counters[it.counter as usize].name)
+            (it.owner, &*self.run.counters[it.counter.index()].name)
         {
             let (counter, last) = self.memory.entry(id).or_insert_with(|| {
                 (
                     self.profile.add_counter(
-                        self.processes[id as usize],
+                        self.processes[id.index()],
                         "malloc",
                         "Memory",
                         "Resident memory",

@@ -86,8 +86,8 @@ impl<'a> Profile<'a> {
     fn write_sums(&mut self) -> io::Result<()> {
         let run = self.run;
         for ((thread, stack), sums) in std::mem::take(&mut self.sums) {
-            let thread = &run.threads[thread as usize];
-            let pid = run.processes[thread.process as usize].pid;
+            let thread = &run.threads[thread.index()];
+            let pid = run.processes[thread.process.index()].pid;
             // Each is a key, a text and a number.
             let labels = [
                 [self.string("thread"), self.string(&thread.name), 0],
@@ -97,7 +97,7 @@ impl<'a> Profile<'a> {
             self.out.message(SAMPLE, |out| {
                 run.stacks
                     .locations_of(stack)
-                    .for_each(|id| _ = out.number(STACK, id + 1));
+                    .for_each(|id| _ = out.number(STACK, id.0 + 1));
                 sums.into_iter().for_each(|sum| _ = out.number(VALUES, sum));
                 labels.iter().fold(out, |out, label| {
                     out.message(LABEL, |out| numbers(out, label))
@@ -136,7 +136,7 @@ impl<'a> Profile<'a> {
                     .entry((frame.function, frame.file))
                     .or_insert_with(|| {
                         // pprof adds up the functions of one name, so that has the label.
-                        let name = &run.names[frame.function as usize];
+                        let name = &run.names[frame.function.index()];
                         let fields = [
                             next,
                             self.string(&name.text),

@@ -118,8 +118,8 @@ impl<V: Observer> Observer for Sifted<'_, V> {
             ..
         } = self.sieve;
         if (readings.from..readings.to).contains(&it.time)
-            && !is_hidden(hidden_counters, it.counter)
-            && !matches!(it.owner, Owner::Device(id) if is_hidden(hidden_devices, id))
+            && !is_hidden(hidden_counters, it.counter.0)
+            && !matches!(it.owner, Owner::Device(id) if is_hidden(hidden_devices, id.0))
         {
             self.inner.reading(it);
         }
@@ -147,7 +147,7 @@ impl<V: Visitor> Visitor for Sifted<'_, V> {
         time: u64,
         is_call: bool,
     ) -> Self::Frame {
-        match is_hidden(&self.sieve.hidden_names, name) {
+        match is_hidden(&self.sieve.hidden_names, name.0) {
             true => (parent, true),
             false => (self.inner.enter(thread, parent, name, time, is_call), false),
         }
@@ -172,7 +172,8 @@ impl<V: Visitor> Visitor for Sifted<'_, V> {
     }
 
     fn admits(&mut self, _: ProcessId, it: &GpuEvent) -> bool {
-        !is_hidden(&self.sieve.hidden_names, it.name) && !matches!(it.work, Work::Projection { .. })
+        !is_hidden(&self.sieve.hidden_names, it.name.0)
+            && !matches!(it.work, Work::Projection { .. })
     }
 
     fn arguments(&mut self, arguments: Arguments) {
@@ -186,7 +187,7 @@ impl<V: Visitor> Visitor for Sifted<'_, V> {
             .origin
             .range
             .filter(|_| matches!(it.work, Work::Dispatch(_)));
-        let name = range.and_then(|id| self.sieve.kernel_names.get(id as usize));
+        let name = range.and_then(|id| self.sieve.kernel_names.get(id.index()));
         self.inner.gpu(
             process,
             &GpuEvent {

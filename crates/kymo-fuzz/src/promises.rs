@@ -20,7 +20,7 @@ impl Checker<'_> {
     }
 
     fn has_thread(&self, id: ThreadId) -> bool {
-        (id as usize) < self.run.threads.len()
+        id.index() < self.run.threads.len()
     }
 }
 
@@ -34,7 +34,7 @@ impl Observer for Checker<'_> {
     }
 
     fn reading(&mut self, it: &Reading) {
-        self.count((it.counter as usize) < self.run.counters.len());
+        self.count(it.counter.index() < self.run.counters.len());
     }
 }
 
@@ -48,7 +48,7 @@ impl Visitor for Checker<'_> {
     }
 
     fn enter(&mut self, (): &mut (), parent: u64, name: NameId, time: u64, _: bool) -> u64 {
-        assert!(parent <= time && (name as usize) < self.run.names.len());
+        assert!(parent <= time && name.index() < self.run.names.len());
         time
     }
 
@@ -57,7 +57,7 @@ impl Visitor for Checker<'_> {
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        self.count((process as usize) < self.run.processes.len() && it.start <= it.end);
+        self.count(process.index() < self.run.processes.len() && it.start <= it.end);
     }
 }
 

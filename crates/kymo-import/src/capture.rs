@@ -115,7 +115,7 @@ impl Capture {
 
     /// Notes that a process was running between these times, as far as they are known.
     pub fn lasts(&mut self, process: ProcessId, times: [Option<u64>; 2]) {
-        let it = &mut self.processes[process as usize];
+        let it = &mut self.processes[process.index()];
         for time in times
             .into_iter()
             .flatten()
@@ -153,7 +153,7 @@ impl Capture {
         } else {
             Category::Host
         };
-        let (process, shape) = (self.threads[thread as usize].process, shape_of(category));
+        let (process, shape) = (self.threads[thread.index()].process, shape_of(category));
         let correlation = if shape == Shape::Work(Work::Call) {
             correlation
         } else {
@@ -235,13 +235,13 @@ impl Capture {
         value: f64,
     ) -> Result<()> {
         let id = self.part.counter(counter);
-        if id as usize >= MAX_COUNTERS {
+        if id.index() >= MAX_COUNTERS {
             return Err(ImportError::past_limit(format_args!(
                 "it has over {MAX_COUNTERS} counters"
             )));
         }
         let shape = Shape::Reading(id, owner, value);
-        self.add(Event::new(process, 0, [time; 2], shape))
+        self.add(Event::new(process, NameId(0), [time; 2], shape))
     }
 
     pub fn add(&mut self, event: Event) -> Result<()> {
@@ -253,7 +253,7 @@ impl Capture {
         for (count, most, what) in [
             (self.processes.len(), MAX_PROCESSES, "processes"),
             (self.threads.len(), MAX_THREADS, "threads"),
-            (event.name as usize, MAX_NAMES, "names"),
+            (event.name.index(), MAX_NAMES, "names"),
             (self.part.name_bytes(), MAX_NAME_BYTES, "bytes of names"),
         ] {
             if count > most {
@@ -263,7 +263,7 @@ impl Capture {
             }
         }
         self.count(event.process, times)?;
-        if let Some(it) = event.thread.map(|id| &mut self.threads[id as usize]) {
+        if let Some(it) = event.thread.map(|id| &mut self.threads[id.index()]) {
             widen((&mut it.start, &mut it.end), times);
         }
         self.staging.add(&event)
@@ -288,7 +288,7 @@ impl Capture {
                 times[1]
             )));
         }
-        let it = &mut self.processes[process as usize];
+        let it = &mut self.processes[process.index()];
         widen((&mut it.start, &mut it.end), times);
         self.events += 1;
         Ok(())
@@ -325,7 +325,7 @@ impl Capture {
                 "The import left out {count} {what}. The original file still has them"
             ));
         }
-        let (mut signatures, mut nesting) = (Signatures::default(), Nesting::new(0));
+        let (mut signatures, mut nesting) = (Signatures::default(), Nesting::new(ProcessId(0)));
         staging.drain(|event| {
             if event.process != nesting.process {
                 std::mem::replace(&mut nesting, Nesting::new(event.process)).finish(&mut part);
@@ -359,28 +359,28 @@ impl Capture {
         let mut has_thread = vec![false; self.processes.len()];
         self.threads
             .iter()
-            .for_each(|it| has_thread[it.process as usize] = true);
+            .for_each(|it| has_thread[it.process.index()] = true);
         for (id, has_thread) in (0..).zip(has_thread) {
             let it = &mut self.processes[id as usize];
             (it.start, it.end) = it.end.map_or((start, Some(start)), |_| (it.start, it.end));
             if it.arguments.is_empty() {
                 it.arguments.push(it.name.clone());
             }
-            self.part.update_process(id, it);
+            self.part.update_process(ProcessId(id), it);
             let pid = it.pid;
             if !has_thread {
-                self.thread(id, pid);
+                self.thread(ProcessId(id), pid);
             }
         }
         for (id, it) in (0..).zip(&mut self.threads) {
-            let process = &self.processes[it.process as usize];
+            let process = &self.processes[it.process.index()];
             (it.start, it.end) = it
                 .end
                 .map_or((process.start, process.end), |_| (it.start, it.end));
             if it.name.is_empty() {
                 it.name.clone_from(&process.name);
             }
-            self.part.update_thread(id, it);
+            self.part.update_thread(ThreadId(id), it);
         }
         [start, end]
     }

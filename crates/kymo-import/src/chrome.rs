@@ -210,7 +210,7 @@ impl Reader<'_> {
             let known = self.processes.get(&key).copied();
             self.host_process = self.host_process.or(known);
             let id = self.host_process();
-            (self.capture.processes[id as usize].pid, self.is_host_known) = (pid, true);
+            (self.capture.processes[id.index()].pid, self.is_host_known) = (pid, true);
             self.processes.insert(key, id);
             return id;
         }
@@ -478,7 +478,7 @@ impl Reader<'_> {
         })?;
         let mut keys = FxHashMap::default();
         for (key, id) in &self.processes {
-            let process = &mut self.capture.processes[*id as usize];
+            let process = &mut self.capture.processes[id.index()];
             process.name = self
                 .labels
                 .remove(&(key.clone(), None))
@@ -490,10 +490,10 @@ impl Reader<'_> {
             let label = keys
                 .get(&process)
                 .and_then(|pid| self.labels.remove(&((*pid).clone(), Some(tid))));
-            self.capture.threads[id as usize].name = label.or(own).unwrap_or_default();
+            self.capture.threads[id.index()].name = label.or(own).unwrap_or_default();
         }
         if let Some(id) = self.host_process {
-            self.capture.processes[id as usize].rank =
+            self.capture.processes[id.index()].rank =
                 number(&self.head["distributedInfo"]["rank"]).map(|it| it as u32);
         }
         Ok(())

@@ -43,7 +43,7 @@ impl Gpus {
         Some(*id.get_or_insert_with(|| {
             let id = part.device(device.clone());
             self.is_amd.resize(
-                self.is_amd.len().max(id as usize + 1),
+                self.is_amd.len().max(id.index() + 1),
                 device.vendor == Device::AMD,
             );
             id
@@ -75,6 +75,6 @@ impl Gpus {
 
     /// An index into lists such as [`kymo_store::Category::KERNELS`].
     pub fn vendor(&self, id: DeviceId) -> usize {
-        self.is_amd[id as usize].into()
+        self.is_amd[id.index()].into()
     }
 }

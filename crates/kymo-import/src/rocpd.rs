@@ -300,7 +300,7 @@ impl Reader<'_> {
                 it.json::<Value>("extdata"),
             );
             own.capture.lasts(id, [it.id("start"), it.id("end")]);
-            let (process, number) = (&mut own.capture.processes[id as usize], |key| {
+            let (process, number) = (&mut own.capture.processes[id.index()], |key| {
                 notes[key].as_i64().map(|it| it as i32)
             });
             (process.parent_pid, process.rank) =
@@ -311,7 +311,7 @@ impl Reader<'_> {
         each("info_thread", |own, it| {
             let process = own.process(it);
             let id = own.capture.thread(process, it.word("tid"));
-            own.capture.threads[id as usize].name = it.text("name");
+            own.capture.threads[id.index()].name = it.text("name");
             own.threads.insert(it.long("id"), id);
         })?;
         each("info_agent", |own, it| {

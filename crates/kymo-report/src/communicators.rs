@@ -11,7 +11,7 @@ use crate::units::{count, duration, size};
 
 /// The members by their ranks in the job, or else by their pids.
 fn member_list<'a>(run: &Run, members: impl Iterator<Item = &'a Member>) -> String {
-    let processes = Vec::from_iter(members.map(|member| &run.processes[member.process as usize]));
+    let processes = Vec::from_iter(members.map(|member| &run.processes[member.process.index()]));
     match processes
         .iter()
         .map(|process| process.rank)
@@ -120,7 +120,7 @@ pub fn json(run: &Run, summary: &Summary) -> Value {
             ..
         } = communicator;
         let members = communicator.members.iter().map(|member| {
-            let process = &run.processes[member.process as usize];
+            let process = &run.processes[member.process.index()];
             json!({
                 "rank": process.rank, "pid": process.pid, "rank_in_communicator": member.rank,
                 "last_called": member.last_called, "last_finished": member.last_finished,

@@ -16,16 +16,16 @@ fn describe(actor: Actor, run: &Run, summary: &Summary) -> (String, Option<NameI
     };
     match actor {
         Actor::Stream(process, device, stream) => (
-            format!("GPU {device} stream {stream}{}", rank(process)),
+            format!("GPU {device} stream {stream}{}", rank(process.0)),
             None,
         ),
         Actor::Thread(id) => {
             let (it, function) = (
-                &run.threads[id as usize],
+                &run.threads[id.index()],
                 summary.profile.chief_function(id, run),
             );
             (
-                format!("{} {}{}", it.name, it.tid, rank(it.process)),
+                format!("{} {}{}", it.name, it.tid, rank(it.process.0)),
                 function.map(|(name, _)| name),
             )
         }
@@ -95,8 +95,8 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 3] {
     let all = path.legs.iter().map(|it| it.1.total_ns).sum::<u64>();
     let legs = path.legs.iter().map(|(actor, it)| {
         let (process, tid, stream) = match *actor {
-            Actor::Thread(id) => (run.process_of(id), Some(run.threads[id as usize].tid), None),
-            Actor::Stream(process, device, stream) => (&run.processes[process as usize], None, Some((device, stream))),
+            Actor::Thread(id) => (run.process_of(id), Some(run.threads[id.index()].tid), None),
+            Actor::Stream(process, device, stream) => (&run.processes[process.index()], None, Some((device, stream))),
         };
         let ((name, function), (device, stream)) = (describe(*actor, run, summary), stream.unzip());
         json!({
@@ -110,7 +110,7 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 3] {
             "name": run.plain(it.name), "label": run.text(it.name),
             "calls": it.calls, "median_ns": it.median_ns, "p99_ns": it.p99_ns, "max_ns": it.slowest.duration,
             "slowest": it.is_numbered.then_some(it.slowest.number), "slowest_at_ns": it.slowest.start.saturating_sub(run.start.time),
-            "slowest_tid": run.threads[it.slowest.thread as usize].tid,
+            "slowest_tid": run.threads[it.slowest.thread.index()].tid,
         })
     });
     [

@@ -82,7 +82,7 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
             .map(|it| it.0)
     };
     let chiefly = |it: &Loss| works_in(chief(it), run);
-    let team = |it: &Loss| json!({"threads": it.threads, "tid": run.threads[it.busiest as usize].tid, "function": text(chief(it)), "cpus": it.cpus});
+    let team = |it: &Loss| json!({"threads": it.threads, "tid": run.threads[it.busiest.index()].tid, "function": text(chief(it)), "cpus": it.cpus});
     match fault {
         Fault::HotFunction(name) => {
             let line = summary
@@ -92,7 +92,7 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
                 .map(|it| it.0)
                 .find(|it| it.0 == *name);
             let site = place((*name, line.map(|it| it.1), line.map_or(0, |it| it.2)), run);
-            let next_step = match Category::KERNELS.contains(&run.names[*name as usize].category) {
+            let next_step = match Category::KERNELS.contains(&run.names[name.index()].category) {
                 true => {
                     "Tune that kernel, or launch it less often. --launch-stacks shows where it comes from"
                 }
@@ -100,7 +100,7 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
                     "Make it faster, or call it less often. The bottom-up tree has its callers"
                 }
             };
-            let function = identified(json!({}), &run.names[*name as usize], run);
+            let function = identified(json!({}), &run.names[name.index()], run);
             words(
                 "hot_function",
                 format!("{site} takes {cost} of the critical path"),
@@ -130,7 +130,7 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
         }
         Fault::ThreadImbalance(it) => {
             let (thread, [most, mean]) =
-                (&run.threads[it.busiest as usize], it.work_ns.map(duration));
+                (&run.threads[it.busiest.index()], it.work_ns.map(duration));
             let slowest = match it.work_ns[0] < it.work_ns[1] + it.work_ns[1] / 10 {
                 true => format!("which is not always the same. Each works for about {mean}"),
                 false => format!(
@@ -204,7 +204,7 @@ fn describe(Finding { cost_ns, fault, .. }: &Finding, run: &Run, summary: &Summa
                         .join(" < ")
                 });
             let (process, parts) = (
-                &run.processes[*process as usize],
+                &run.processes[process.index()],
                 causes
                     .iter()
                     .map(|it| format!("{} for {}", duration(times[*it]), IDLE[*it][1])),

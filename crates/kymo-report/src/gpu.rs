@@ -1,7 +1,7 @@
 //! The parts of the terminal's report that concern GPUs.
 
 use kymo_analysis::{Node, Profile, Summary};
-use kymo_store::{Category, Owner, Run};
+use kymo_store::{Category, DeviceId, Owner, Run};
 
 use super::table::Table;
 use super::tree::tree;
@@ -83,9 +83,9 @@ fn metrics(run: &Run, profile: &Profile) -> String {
         for ((counter, _), it) in profile
             .counters
             .iter()
-            .filter(|((_, owner), it)| *owner == Owner::Device(id) && it.most > 0.0)
+            .filter(|((_, owner), it)| *owner == Owner::Device(DeviceId(id)) && it.most > 0.0)
         {
-            let counter = &run.counters[*counter as usize];
+            let counter = &run.counters[counter.index()];
             let figures = if counter.is_total {
                 [Some(it.sum), None, None]
             } else {

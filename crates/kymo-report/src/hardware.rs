@@ -14,7 +14,7 @@ fn counts<'a>(run: &'a Run, summary: &'a Summary) -> Vec<(&'a str, &'a str, Coun
     let mut all = Vec::from_iter(&summary.hardware.counts);
     all.sort_by_key(|((kernel, _), _)| {
         (
-            Reverse(summary.totals[*kernel as usize].total_ns),
+            Reverse(summary.totals[kernel.index()].total_ns),
             run.text(*kernel),
         )
     });

@@ -20,7 +20,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
     let unpatched = unpatched(run);
     let compensated = Compensated::of(run, summary);
     let regions = summary.ranked_ids(run, &regions()).into_iter().map(|id| {
-        let (name, it, times) = (&run.names[id as usize], summary.totals[id as usize], compensated.regions[id as usize]);
+        let (name, it, times) = (&run.names[id.index()], summary.totals[id.index()], compensated.regions[id.index()]);
         let row = json!({
             "category": name.category.as_str(), "calls": it.calls,
             "total_ns": it.total_ns, "self_ns": it.self_ns, "unfinished": it.unfinished, "bytes": it.bytes,
@@ -106,7 +106,7 @@ fn samples(run: &Run, profile: &Profile) -> Value {
             "self": own.samples, "total": total.samples,
             "self_weight": own.weight, "total_weight": total.weight,
         });
-        identified(row, &run.names[name as usize], run)
+        identified(row, &run.names[name.index()], run)
     });
     let lines = profile
         .lines()
@@ -155,7 +155,7 @@ fn threads(run: &Run, profile: &Profile) -> Value {
             json!({"name": run.plain(*name), "label": run.text(*name), "self": share.samples})
         });
         json!({
-            "pid": run.processes[thread.process as usize].pid, "tid": thread.tid, "name": thread.name,
+            "pid": run.processes[thread.process.index()].pid, "tid": thread.tid, "name": thread.name,
             "running_ns": running, "preempted_ns": preempted, "blocked_ns": blocked,
             "samples": it.all.samples, "functions": Value::from_iter(functions),
         })
@@ -169,15 +169,15 @@ fn counters(run: &Run, profile: &Profile) -> Value {
             Owner::Process(process) => (Some(process), None),
             Owner::Thread(id) => run
                 .threads
-                .get(id as usize)
+                .get(id.index())
                 .map(|it| (it.process, it.tid))
                 .unzip(),
         };
-        let counter = &run.counters[*id as usize];
+        let counter = &run.counters[id.index()];
         let level = |value: f64| (!counter.is_total).then_some(value);
         json!({
             "name": counter.name, "unit": counter.unit,
-            "pid": process.map(|id| run.processes[id as usize].pid), "tid": thread,
+            "pid": process.map(|id| run.processes[id.index()].pid), "tid": thread,
             "device": if let Owner::Device(id) = owner { Some(id) } else { None },
             "total": counter.is_total.then_some(it.sum),
             "min": level(it.least), "mean": level(it.mean()), "max": level(it.most),

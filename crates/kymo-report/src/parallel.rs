@@ -40,7 +40,7 @@ fn open_calls<'a>(
         .runtimes
         .open_calls
         .iter()
-        .map(|(id, call)| (&run.threads[*id as usize], run.process_of(*id).rank, call))
+        .map(|(id, call)| (&run.threads[id.index()], run.process_of(*id).rank, call))
 }
 
 pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
@@ -68,7 +68,7 @@ pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
     // Ranks that hang alike share a row, which leaves the odd one in sight.
     let mut groups = std::collections::BTreeMap::<_, (u64, BTreeSet<_>)>::new();
     let stuck = open_calls(run, summary).filter(|(thread, _, call)| {
-        run.is_main(thread) || run.names[call.name as usize].category == Category::Mpi
+        run.is_main(thread) || run.names[call.name.index()].category == Category::Mpi
     });
     for (rank, call) in stuck.filter_map(|(_, rank, call)| Some((rank?, call))) {
         let (longest, ranks) = groups.entry(run.text(call.name)).or_default();
@@ -179,17 +179,17 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 6] {
     let each = ranks.all.iter().map(|(rank, [elapsed, wait])| json!({"rank": rank, "elapsed_ns": elapsed, "communication_ns": wait}));
     let spreads = ranks.spreads().into_iter().map(|(name, it)| json!({
         "name": run.plain(name), "label": run.text(name),
-        "category": run.names[name as usize].category.as_str(),
+        "category": run.names[name.index()].category.as_str(),
         "min_ns": it.least, "mean_ns": it.mean, "max_ns": it.most, "min_rank": it.extremes[0], "max_rank": it.extremes[1],
     }));
     let messages = summary.messages(run).into_iter().map(|([from, to], [number, bytes])| json!({"from": from, "to": to, "messages": number, "bytes": bytes}));
     let locks = lock_waits(summary).into_iter().map(|(it, [waits, time])| json!({
-        "pid": run.processes[it.process as usize].pid, "call": run.text(it.call), "address": format!("{:#x}", it.address),
+        "pid": run.processes[it.process.index()].pid, "call": run.text(it.call), "address": format!("{:#x}", it.address),
         "holder_tid": (it.holder != 0).then_some(it.holder), "waits": waits, "total_ns": time,
     }));
     let open = open_calls(run, summary).map(|(thread, rank, call)| {
         json!({
-            "rank": rank, "pid": run.processes[thread.process as usize].pid, "tid": thread.tid,
+            "rank": rank, "pid": run.processes[thread.process.index()].pid, "tid": thread.tid,
             "name": run.plain(call.name), "label": run.text(call.name), "open_ns": call.duration,
         })
     });

@@ -142,7 +142,7 @@ pub fn threads(run: &Run, profile: &Profile, rows: usize) -> String {
             blocked,
             count(it.all.samples),
         ];
-        let rank = run.processes[thread.process as usize]
+        let rank = run.processes[thread.process.index()]
             .rank
             .map(|rank| format!(" rank {rank}"));
         (
@@ -176,15 +176,15 @@ pub fn counters(run: &Run, profile: &Profile, rows: usize) -> String {
         (*sum, *most) = (*sum + it.sum, most.max(it.most));
         if let Owner::Thread(thread) = owner {
             by_thread.push((
-                &run.threads[*thread as usize],
-                &run.counters[*id as usize],
+                &run.threads[thread.index()],
+                &run.counters[id.index()],
                 it.sum,
             ));
         }
     }
     let mut table = Table::new("Counters", ["total", "highest"], "counter");
     for (id, [sum, most]) in merged {
-        let counter = &run.counters[id as usize];
+        let counter = &run.counters[id.index()];
         match counter.is_total {
             true if sum == 0.0 && counter.category != "thread_hardware_counter" => {}
             true => table.row([quantity(sum, &counter.unit), String::new()], &counter.name),

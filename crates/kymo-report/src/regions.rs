@@ -52,7 +52,7 @@ fn with_legend(table: String, costs: &[ProbeCost]) -> String {
 
 pub fn call_tree(run: &Run, summary: &Summary) -> String {
     let mut names = summary.tree.nodes.iter().filter_map(|node| node.name);
-    if names.all(|name| run.names[name as usize].category == Category::Process) {
+    if names.all(|name| run.names[name.index()].category == Category::Process) {
         return String::new();
     }
     let (partial, measured) = (unpatched(run), &summary.tree.nodes);
@@ -78,18 +78,16 @@ pub fn top(run: &Run, summary: &Summary, rows: usize) -> String {
     // The processes' roots alone say nothing new.
     if ranked
         .iter()
-        .all(|id| run.names[*id as usize].category == Category::Process)
+        .all(|id| run.names[id.index()].category == Category::Process)
     {
         return String::new();
     }
     let (partial, compensated) = (unpatched(run), Compensated::of(run, summary));
-    ranked.sort_by_key(|id| std::cmp::Reverse(compensated.regions[*id as usize].self_ns));
+    ranked.sort_by_key(|id| std::cmp::Reverse(compensated.regions[id.index()].self_ns));
     let mut table = Table::new("Top regions", ["self", "total", "calls"], "region");
     table.first_rows(ranked, rows, |id: NameId| {
-        let (measured, Times { total_ns, self_ns }) = (
-            summary.totals[id as usize],
-            compensated.regions[id as usize],
-        );
+        let (measured, Times { total_ns, self_ns }) =
+            (summary.totals[id.index()], compensated.regions[id.index()]);
         let is_partial = partial.contains_key(run.text(id));
         let unfinished = if measured.unfinished > 0 {
             " [unfinished]"

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use kymo_abi::python::Activation;
-use kymo_store::{Sample, State};
+use kymo_store::{Sample, State, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::blocked;
@@ -512,7 +512,7 @@ impl Observer {
         self.sampled.count += 1;
         self.sampled.weight += weight;
         let sample = Sample {
-            thread: task.tid,
+            thread: ThreadId(task.tid),
             time,
             stack,
             weight,

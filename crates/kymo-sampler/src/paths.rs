@@ -81,7 +81,7 @@ impl Paths {
     fn add_location(&mut self, module: Arc<str>, address: u64) -> LocationId {
         self.news.push(SamplerEvent::Location(module, address));
         self.location_count += 1;
-        self.location_count as LocationId - 1
+        LocationId::from_index(self.location_count - 1)
     }
 
     pub fn marker(&mut self, marker: Marker) -> LocationId {
@@ -271,7 +271,7 @@ impl Paths {
     }
 
     fn path(&mut self, stack: Stack) -> PathId {
-        let next = self.paths.len() as PathId;
+        let next = PathId::from_index(self.paths.len());
         *self.paths.entry(stack).or_insert_with(|| {
             self.news.push(SamplerEvent::Path(stack));
             next
@@ -286,17 +286,19 @@ mod tests {
     #[test]
     fn past_the_cap_a_stack_keeps_its_leaf_and_its_known_callers() {
         let mut paths = Paths::default();
-        (1..MAX_PATHS as u32).for_each(|it| _ = paths.stack([7, it].into_iter(), 5));
-        let folded = [1, 2].map(|it| paths.stack([7, 9, it, 3].into_iter(), 5));
+        (1..MAX_PATHS as u32)
+            .for_each(|it| _ = paths.stack([7, it].map(LocationId).into_iter(), LocationId(5)));
+        let folded =
+            [1, 2].map(|it| paths.stack([7, 9, it, 3].map(LocationId).into_iter(), LocationId(5)));
         let other = Stack {
-            callers: Some(9),
+            callers: Some(PathId(9)),
             leaf: paths.marker(Marker::Other),
         };
         assert_eq!(
             folded,
             [Stack {
                 callers: Some(paths.paths[&other]),
-                leaf: 5
+                leaf: LocationId(5)
             }; 2]
         );
         assert_eq!(

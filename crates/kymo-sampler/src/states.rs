@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use kymo_store::{Span, Stack, State};
+use kymo_store::{Span, Stack, State, ThreadId};
 
 use super::schedstat::SchedStat;
 use super::wait_stacks::{Estimate, WaitStacks};
@@ -173,7 +173,7 @@ impl States {
             State::Blocked => (stack, is_estimated) = self.stack_of_wait(since, end, goes_on),
         }
         self.held.push(Span {
-            thread: self.tid,
+            thread: ThreadId(self.tid),
             start,
             end,
             state,
@@ -426,7 +426,7 @@ mod tests {
         let mut states = States::new(1, true, Rc::default());
         let stack = Stack {
             callers: None,
-            leaf: 7,
+            leaf: kymo_store::LocationId(7),
         };
         states.change(Some(Blocked), 0);
         states.add_reading(WaitReading {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use kymo_store::{Sample, Stack, State};
+use kymo_store::{Sample, Stack, State, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::child_clocks::{ChildClocks, EndedThread};
@@ -437,7 +437,7 @@ pub fn add_marker_samples(
             leaf,
         };
         let sample = Sample {
-            thread: task.tid,
+            thread: ThreadId(task.tid),
             time,
             stack,
             weight,

@@ -71,7 +71,7 @@ mod tests {
     fn a_missed_wait_never_gets_the_stack_of_a_much_longer_one() {
         let [disk, network] = [1, 2].map(|leaf| Stack {
             callers: None,
-            leaf,
+            leaf: kymo_store::LocationId(leaf),
         });
         let mut stacks = WaitStacks::default();
         stacks.learn(6_000_000, network);

@@ -58,14 +58,14 @@ impl Counts {
             Entry::Name(_) => self.names += 1,
             Entry::Location { .. } => self.locations += 1,
             Entry::Path(_) => self.paths += 1,
-            Entry::Process(id, _) => self.processes = self.processes.max(id + 1),
-            Entry::Thread(id, _) => self.threads = self.threads.max(id + 1),
+            Entry::Process(id, _) => self.processes = self.processes.max(id.0 + 1),
+            Entry::Thread(id, _) => self.threads = self.threads.max(id.0 + 1),
             Entry::Counter(_) => self.counters += 1,
             Entry::Edge(_) => self.edges += 1,
             Entry::Device(_) => self.devices += 1,
             Entry::Range(_) => self.ranges += 1,
             Entry::Signature(_) => self.signatures += 1,
-            Entry::Instruction(id, _) => self.instructions = self.instructions.max(id + 1),
+            Entry::Instruction(id, _) => self.instructions = self.instructions.max(id.0 + 1),
             Entry::Point(_) => self.points += 1,
             _ => {}
         }
@@ -109,8 +109,8 @@ pub enum Entry {
         host: Host,
         anchor: Anchor,
     },
-    Process(u32, Process),
-    Thread(u32, Thread),
+    Process(ProcessId, Process),
+    Thread(ThreadId, Thread),
     Device(Device),
     Module(Module),
     Counter(Counter),
@@ -221,7 +221,7 @@ impl Entry {
                 Some(Self::Name(name))
             }
             LOCATION => Some(Self::Location {
-                module: varint::take_u32(body)?,
+                module: NameId(varint::take_u32(body)?),
                 address: varint::take(body)?,
             }),
             FRAMES => {
@@ -229,7 +229,7 @@ impl Entry {
                 while !body.is_empty() {
                     frames.push(Frame::decode(body)?);
                 }
-                Some(Self::Frames(id, frames))
+                Some(Self::Frames(LocationId(id), frames))
             }
             PATH => Stack::decode(body).map(Self::Path),
             EDGE => varint::take(body).map(Self::Edge),

@@ -189,7 +189,7 @@ impl CollectiveStream {
     pub fn new(process: ProcessId) -> Self {
         let header = Header {
             kind: Kind::Collectives,
-            owner: process,
+            owner: process.0,
             start: u64::MAX,
             end: 0,
         };
@@ -249,7 +249,7 @@ impl CollectiveStream {
     pub fn flush(&mut self, part: &mut PartWriter) {
         if !self.payload.is_empty() {
             part.write_events(self.header, &self.payload);
-            *self = Self::new(self.header.owner);
+            *self = Self::new(ProcessId(self.header.owner));
         }
     }
 }

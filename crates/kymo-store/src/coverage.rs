@@ -30,15 +30,15 @@ impl Point {
         own.into_iter().chain(
             self.lines
                 .iter()
-                .flat_map(|(file, line)| [*file, *line].map(u64::from)),
+                .flat_map(|(file, line)| [file.0, *line].map(u64::from)),
         )
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let mut point = Self {
-            module: varint::take_u32(bytes)?,
+            module: NameId(varint::take_u32(bytes)?),
             address: varint::take(bytes)?,
-            function: varint::take_u32(bytes)?,
+            function: NameId(varint::take_u32(bytes)?),
             is_block: varint::take(bytes)? != 0,
             lines: Vec::new(),
             count: 0,
@@ -46,7 +46,7 @@ impl Point {
         while !bytes.is_empty() {
             point
                 .lines
-                .push((varint::take_u32(bytes)?, varint::take_u32(bytes)?));
+                .push((NameId(varint::take_u32(bytes)?), varint::take_u32(bytes)?));
         }
         Some(point)
     }

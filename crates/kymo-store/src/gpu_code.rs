@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::DeviceId;
 
-/// An index into [`crate::Run::instructions`].
-pub type InstructionId = u32;
-
 /// What is known of one process's.
 #[derive(Clone, Debug, Default)]
 pub struct GpuCode {

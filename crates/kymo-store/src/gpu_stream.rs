@@ -34,7 +34,7 @@ impl GpuStream {
     pub fn new(process: ProcessId) -> Self {
         let header = Header {
             kind: Kind::Gpu,
-            owner: process,
+            owner: process.0,
             start: u64::MAX,
             end: 0,
         };
@@ -119,7 +119,7 @@ impl GpuStream {
                     it.local_bytes_per_thread,
                 ];
                 let all = [
-                    [it.device, it.stream, it.registers],
+                    [it.device.0, it.stream, it.registers],
                     it.grid,
                     it.block,
                     memory,
@@ -171,14 +171,14 @@ impl GpuStream {
                 device,
                 stream,
                 depth,
-            } => self.flagged(PROJECTION, [device, stream, depth].map(u64::from)),
+            } => self.flagged(PROJECTION, [device.0, stream, depth].map(u64::from)),
         }
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
         if !self.payload.is_empty() {
             part.write_events(self.header, &self.payload);
-            *self = Self::new(self.header.owner);
+            *self = Self::new(ProcessId(self.header.owner));
         }
     }
 }
@@ -304,11 +304,11 @@ impl Decoder<'_> {
         varint::take_u32(&mut self.bytes)
     }
 
-    fn id(&mut self, known: &[u32]) -> Option<u32> {
+    fn id<T: Copy>(&mut self, known: &[T]) -> Option<T> {
         known.get(self.number()? as usize).copied()
     }
 
-    fn optional_id(&mut self, known: &[u32]) -> Option<Option<u32>> {
+    fn optional_id<T: Copy>(&mut self, known: &[T]) -> Option<Option<T>> {
         match varint::take_optional(&mut self.bytes)? {
             None => Some(None),
             Some(id) => known.get(id as usize).map(|id| Some(*id)),

@@ -19,6 +19,7 @@ mod gate;
 mod gpu;
 mod gpu_code;
 mod gpu_stream;
+mod ids;
 mod model;
 mod names;
 mod notes;
@@ -61,8 +62,9 @@ pub use gpu::{
     Allocation, Dispatch, GpuEvent, GraphNode, MarkedRange, Origin, Packet, Transfer,
     UNRECORDED_GPU_WORK, Work,
 };
-pub use gpu_code::{CodeObject, GpuCode, Instruction, InstructionId, PcLosses};
+pub use gpu_code::{CodeObject, GpuCode, Instruction, PcLosses};
 pub use gpu_stream::GpuStream;
+pub use ids::*;
 pub use model::*;
 pub use names::{Declaration, Name, path_tail};
 pub use notes::{Note, Transmission, fingerprint};
@@ -77,7 +79,7 @@ pub use roll::Finish;
 pub use run::{Purpose, Run};
 pub use secrets::{mask_argument, mask_command, mask_variable};
 pub use snapshot::snapshot;
-pub use stacks::{Frame, FrameKind, Location, LocationId, PathId, Stack, Stacks};
+pub use stacks::{Frame, FrameKind, Location, Stack, Stacks};
 pub use suggestions::{likeness, near_names, nearest};
 pub use visitor::{Observer, Visitor};
 pub use within::{Stretches, Within};

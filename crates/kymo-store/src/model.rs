@@ -7,21 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, GpuCode};
-
-/// An index into [`crate::Run::names`].
-pub type NameId = u32;
-/// An index into [`crate::Run::processes`].
-pub type ProcessId = u32;
-/// An index into [`crate::Run::threads`].
-pub type ThreadId = u32;
-/// An index into [`crate::Run::devices`].
-pub type DeviceId = u32;
-/// An index into [`crate::Run::counters`].
-pub type CounterId = u32;
-
-/// An index into [`crate::Run::ranges`].
-pub type RangeId = u32;
+use crate::{Category, GpuCode, NameId, ProcessId, RangeId};
 
 /// A span on a thread, or one slice of a span that was suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -80,8 +80,8 @@ impl Declaration {
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
         Some(Self {
-            module: varint::take_u32(bytes)?,
-            file: varint::take_optional(bytes)?,
+            module: NameId(varint::take_u32(bytes)?),
+            file: varint::take_optional(bytes)?.map(NameId),
             line: varint::take_u32(bytes)?,
             address: varint::take(bytes)?,
         })
@@ -180,11 +180,11 @@ fn shortest_paths(ids: impl Iterator<Item = NameId>, names: &[Name]) -> FxHashMa
         let mut sharers = FxHashMap::<_, usize>::default();
         for id in &ambiguous {
             *sharers
-                .entry(path_tail(&names[*id as usize].text, count))
+                .entry(path_tail(&names[id.index()].text, count))
                 .or_default() += 1;
         }
         ambiguous.retain(|id| {
-            let path = &names[*id as usize].text;
+            let path = &names[id.index()].text;
             let tail = path_tail(path, count);
             shortest.insert(*id, tail);
             // Every Python package has an `__init__.py`, so that name alone says nothing.
@@ -203,10 +203,10 @@ mod tests {
         let mut names = Vec::<Name>::new();
         let mut path_id = |path: &str| {
             let known = names.iter().position(|name| name.text == path);
-            known.unwrap_or_else(|| {
+            NameId::from_index(known.unwrap_or_else(|| {
                 names.push(Name::new(Category::Symbol, path.into()));
                 names.len() - 1
-            }) as NameId
+            }))
         };
         let mut functions = Vec::new();
         for &(module, file, line) in places {

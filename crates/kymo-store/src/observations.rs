@@ -167,9 +167,9 @@ impl ObservationStream {
             Observation::Reading(it) => {
                 let (scope, id) = match it.owner {
                     Owner::Host(_) => (0, 0),
-                    Owner::Process(id) => (1, id),
-                    Owner::Thread(id) => (2, id),
-                    Owner::Device(id) => (3, id),
+                    Owner::Process(id) => (1, id.0),
+                    Owner::Thread(id) => (2, id.0),
+                    Owner::Device(id) => (3, id.0),
                 };
                 let is_whole = it.value as u64 as f64 == it.value;
                 self.begin(READING | flag(is_whole, 2) | scope << 5, it.time, it.time);
@@ -210,7 +210,9 @@ impl ObservationStream {
 
 /// Decodes one, and turns the part's ids into the run's. `None` for bytes that make no sense.
 pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observation> {
-    let id = |bytes: &mut &[u8], known: &[u32]| known.get(varint::take(bytes)? as usize).copied();
+    fn id<T: Copy>(bytes: &mut &[u8], known: &[T]) -> Option<T> {
+        known.get(varint::take(bytes)? as usize).copied()
+    }
     let stack = |bytes: &mut &[u8]| ids.stack(Stack::decode(bytes)?);
     let tag = *bytes.split_off_first()?;
     let flag = |bit: u8| tag >> bit & 1 == 1;

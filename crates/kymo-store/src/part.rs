@@ -23,26 +23,26 @@ pub struct Ids {
     pub signatures: Vec<Vec<Parameter>>,
     pub points: Vec<usize>,
     pub instructions: Vec<InstructionId>,
-    pub locations: Range<LocationId>,
-    pub paths: Range<PathId>,
+    pub locations: Range<u32>,
+    pub paths: Range<u32>,
 }
 
 impl Ids {
     pub(crate) fn name(&self, id: NameId) -> Option<NameId> {
-        self.names.get(id as usize).copied()
+        self.names.get(id.index()).copied()
     }
 
     pub(crate) fn location(&self, id: LocationId) -> Option<LocationId> {
-        self.locations.clone().nth(id as usize)
+        self.locations.clone().nth(id.index()).map(LocationId)
     }
 
     pub(crate) fn stack(&self, stack: Stack) -> Option<Stack> {
         let callers = match stack.callers {
-            Some(id) => Some(self.paths.clone().nth(id as usize)?),
+            Some(id) => Some(self.paths.clone().nth(id.index())?),
             None => None,
         };
         Some(Stack {
-            callers,
+            callers: callers.map(PathId),
             leaf: self.location(stack.leaf)?,
         })
     }
@@ -95,7 +95,7 @@ impl Part {
 
     /// Whether some of its processes are left out.
     pub fn is_narrowed(&self) -> bool {
-        self.ids.processes.contains(&crate::ranks::HIDDEN)
+        self.ids.processes.contains(&ProcessId::MAX)
     }
 
     /// Whether its recorder closed it, and all that it wrote is here.

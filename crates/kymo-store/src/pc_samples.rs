@@ -66,7 +66,7 @@ impl PcStream {
     pub fn new(process: ProcessId) -> Self {
         let header = Header {
             kind: Kind::PcSamples,
-            owner: process,
+            owner: process.0,
             start: u64::MAX,
             end: 0,
         };
@@ -97,13 +97,13 @@ impl PcStream {
             !lanes,
             place,
         ]);
-        put(&[it.instruction, x, y, z, index_in_block].map(u64::from));
+        put(&[it.instruction.0, x, y, z, index_in_block].map(u64::from));
         let count = u64::from(it.count.saturating_sub(1)) << COUNT_SHIFT;
         match it.issue {
             None => put(&[count]),
             Some(it) => {
                 put(&[count | HAS_ISSUE | if it.is_issued { IS_ISSUED } else { 0 }]);
-                put(&[it.kind, it.stall, it.waves, it.pipelines].map(u64::from));
+                put(&[it.kind.0, it.stall.0, it.waves, it.pipelines].map(u64::from));
                 put(&[varint::optional(it.memory)]);
             }
         }
@@ -118,7 +118,7 @@ impl PcStream {
     pub fn flush(&mut self, part: &mut PartWriter) {
         if !self.payload.is_empty() {
             part.write_events(self.header, &self.payload);
-            *self = Self::new(self.header.owner);
+            *self = Self::new(ProcessId(self.header.owner));
         }
     }
 }
@@ -132,8 +132,8 @@ pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &Ids) -> Option<PcSample> 
         let [kind, stall, waves, pipelines, memory] = numbers(bytes)?;
         issue = Some(Issue {
             is_issued: flags & IS_ISSUED != 0,
-            kind: ids.name(kind as NameId)?,
-            stall: ids.name(stall as NameId)?,
+            kind: ids.name(NameId(kind as u32))?,
+            stall: ids.name(NameId(stall as u32))?,
             waves: waves as u32,
             pipelines: pipelines as u32,
             memory: memory.checked_sub(1).map(|it| it as u32),

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use crate::chunk::{Chunk, Kind};
-use crate::ranks::HIDDEN;
 use crate::*;
 
 /// What a piece holds.
@@ -51,14 +50,22 @@ impl Run {
                 };
                 while let Some(chunk) = scanner.next()? {
                     let (start, end) = (chunk.header.start, chunk.header.end);
-                    let owner = |ids: &[u32]| {
-                        ids.get(chunk.header.owner as usize)
-                            .copied()
-                            .filter(|it| *it != HIDDEN)
-                    };
+                    let owner = chunk.header.owner as usize;
                     let content = match chunk.header.kind {
-                        Kind::Regions => owner(&part.ids.threads).map(Content::Regions),
-                        Kind::Gpu => owner(&part.ids.processes).map(Content::Gpu),
+                        Kind::Regions => part
+                            .ids
+                            .threads
+                            .get(owner)
+                            .copied()
+                            .filter(|id| *id != ThreadId::MAX)
+                            .map(Content::Regions),
+                        Kind::Gpu => part
+                            .ids
+                            .processes
+                            .get(owner)
+                            .copied()
+                            .filter(|id| *id != ProcessId::MAX)
+                            .map(Content::Gpu),
                         Kind::Observations => Some(Content::Observations(index)),
                         Kind::Progress => {
                             known_until = end;
@@ -83,7 +90,7 @@ impl Run {
             for (thread, last) in last_regions {
                 let it: &mut Piece = &mut all[last];
                 it.known_until = Some(known_until);
-                it.end = if self.threads[thread as usize].end.is_some() {
+                it.end = if self.threads[thread.index()].end.is_some() {
                     it.end
                 } else {
                     it.end.max(known_until)

@@ -6,10 +6,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Process, Run};
+use crate::{Id, Process, ProcessId, Run, ThreadId};
 
 /// In place of the id of a process or a thread that is left out.
-pub const HIDDEN: u32 = u32::MAX;
+const HIDDEN: u32 = u32::MAX;
 const LISTED_RANGES: usize = 20;
 
 /// One start of a parallel job.
@@ -107,7 +107,7 @@ impl Run {
                 .ids
                 .processes
                 .iter()
-                .map(|id| &self.processes[*id as usize])
+                .map(|id| &self.processes[id.index()])
                 .filter_map(|it| Some((it, it.rank?)))
             {
                 let job = jobs.entry(part.job()).or_default();
@@ -167,42 +167,41 @@ impl Run {
             part.ids
                 .processes
                 .iter()
-                .filter(|id| **id != HIDDEN)
-                .for_each(|id| kept[*id as usize] = is_kept(index, &self.processes[*id as usize]));
+                .filter(|id| **id != ProcessId::MAX)
+                .for_each(|id| kept[id.index()] = is_kept(index, &self.processes[id.index()]));
         }
         if !kept.contains(&false) {
             return;
         }
-        let processes = compact(&mut self.processes, |index, _| kept[index]);
-        let threads = compact(&mut self.threads, |_, it| kept[it.process as usize]);
+        let processes: Vec<ProcessId> = compact(&mut self.processes, |index, _| kept[index]);
+        let threads = compact(&mut self.threads, |_, it| kept[it.process.index()]);
         self.threads
             .iter_mut()
-            .for_each(|it| it.process = processes[it.process as usize]);
+            .for_each(|it| it.process = processes[it.process.index()]);
         self.stream_names = self
             .stream_names
             .drain()
-            .map(|((process, stream), name)| ((processes[process as usize], stream), name))
+            .map(|((process, stream), name)| ((processes[process.index()], stream), name))
             .collect();
         for part in &mut self.parts {
-            for (ids, new) in [
-                (&mut part.ids.processes, &processes),
-                (&mut part.ids.threads, &threads),
-            ] {
-                ids.iter_mut()
-                    .for_each(|id| *id = new.get(*id as usize).copied().unwrap_or(HIDDEN));
+            for id in &mut part.ids.processes {
+                *id = processes.get(id.index()).copied().unwrap_or(ProcessId::MAX);
+            }
+            for id in &mut part.ids.threads {
+                *id = threads.get(id.index()).copied().unwrap_or(ThreadId::MAX);
             }
         }
         self.parts
-            .retain(|part| part.ids.processes.iter().any(|id| *id != HIDDEN));
+            .retain(|part| part.ids.processes.iter().any(|id| *id != ProcessId::MAX));
     }
 }
 
 /// Returns the new id of each.
-fn compact<T>(all: &mut Vec<T>, is_kept: impl Fn(usize, &T) -> bool) -> Vec<u32> {
+fn compact<T, I: Id>(all: &mut Vec<T>, is_kept: impl Fn(usize, &T) -> bool) -> Vec<I> {
     let (mut ids, mut next) = (Vec::new(), 0..);
     all.retain(|it| {
         let id = is_kept(ids.len(), it).then(|| next.next()).flatten();
-        ids.push(id.unwrap_or(HIDDEN));
+        ids.push(I::from_index(id.unwrap_or(HIDDEN) as usize));
         id.is_some()
     });
     ids

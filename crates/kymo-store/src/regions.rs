@@ -279,7 +279,7 @@ impl RegionStream {
         part.write_events(
             Header {
                 kind: Kind::Regions,
-                owner,
+                owner: owner.0,
                 start,
                 end,
             },

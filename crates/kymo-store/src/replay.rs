@@ -6,7 +6,6 @@ use std::path::Path;
 
 use crate::chunk::{Chunk, Kind};
 use crate::part::{Ids, Part};
-use crate::ranks::HIDDEN;
 use crate::regions::{self, Extra, Open};
 use crate::shifted::Shifted;
 use crate::within::Clipped;
@@ -293,9 +292,13 @@ impl<'a, V: Visitor> Replay<'a, V> {
             {
                 false
             }
-            Kind::Regions if self.ids.threads.get(header.owner as usize) == Some(&HIDDEN) => false,
+            Kind::Regions
+                if self.ids.threads.get(header.owner as usize) == Some(&ThreadId::MAX) =>
+            {
+                false
+            }
             Kind::Gpu | Kind::PcSamples | Kind::Collectives
-                if self.ids.processes.get(header.owner as usize) == Some(&HIDDEN) =>
+                if self.ids.processes.get(header.owner as usize) == Some(&ProcessId::MAX) =>
             {
                 false
             }
@@ -504,10 +507,16 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let (Window { from, to }, mut last) = (self.window, Default::default());
         while !bytes.is_empty() {
             match observations::decode(&mut bytes, &mut last, self.ids)? {
-                Observation::Sample(Sample { thread: HIDDEN, .. })
-                | Observation::Span(Span { thread: HIDDEN, .. })
+                Observation::Sample(Sample {
+                    thread: ThreadId::MAX,
+                    ..
+                })
+                | Observation::Span(Span {
+                    thread: ThreadId::MAX,
+                    ..
+                })
                 | Observation::Reading(Reading {
-                    owner: Owner::Thread(HIDDEN) | Owner::Process(HIDDEN),
+                    owner: Owner::Thread(ThreadId::MAX) | Owner::Process(ProcessId::MAX),
                     ..
                 }) => {}
                 Observation::Sample(it) if (from..to).contains(&it.time) => {

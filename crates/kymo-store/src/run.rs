@@ -137,7 +137,7 @@ impl Run {
 
     /// That of a thread.
     pub fn process_of(&self, thread: ThreadId) -> &Process {
-        &self.processes[self.threads[thread as usize].process as usize]
+        &self.processes[self.threads[thread.index()].process.index()]
     }
 
     /// Whether every recorder closed its part, and all that they wrote is here.
@@ -152,12 +152,12 @@ impl Run {
 
     /// Whether a thread is the first of its process.
     pub fn is_main(&self, thread: &Thread) -> bool {
-        thread.tid == self.processes[thread.process as usize].pid
+        thread.tid == self.processes[thread.process.index()].pid
     }
 
     /// The names of a range and of those around it, the innermost first.
     pub fn range_names(&self, id: Option<RangeId>) -> impl Iterator<Item = NameId> {
-        let path = |id: Option<RangeId>| id.map(|id| self.ranges[id as usize]);
+        let path = |id: Option<RangeId>| id.map(|id| self.ranges[id.index()]);
         std::iter::successors(path(id), move |it| path(it.parent)).map(|it| it.name)
     }
 
@@ -193,12 +193,12 @@ impl Run {
 
     /// The text of a name.
     pub fn text(&self, id: NameId) -> &str {
-        &self.names[id as usize].text
+        &self.names[id.index()].text
     }
 
     /// The name without the label that tells it from its namesakes.
     pub fn plain(&self, id: NameId) -> &str {
-        self.names[id as usize].plain()
+        self.names[id.index()].plain()
     }
 
     /// Changes the texts of names that would read the same.
@@ -206,7 +206,7 @@ impl Run {
         // A name that an alias has replaced is in no event, so it collides with nothing.
         let mut is_used = vec![false; self.names.len()];
         for id in self.parts.iter().flat_map(|part| &part.ids.names) {
-            is_used[*id as usize] = true;
+            is_used[id.index()] = true;
         }
         names::label_namesakes(&mut self.names, &is_used);
 
@@ -232,7 +232,7 @@ impl Run {
             .iter_mut()
             .filter(|it| it.frames.is_empty())
         {
-            let module = &self.names[location.module as usize].text;
+            let module = &self.names[location.module.index()].text;
             let text = match location.address {
                 0 => module.clone(),
                 address => format!("{}+{address:#x}", file_name(module)),
@@ -262,7 +262,7 @@ impl Run {
         part.find_segments(folder)?;
         // Only now are all aliases known.
         for unpatched in &mut part.unpatched {
-            unpatched.name = part.ids.names[unpatched.name as usize];
+            unpatched.name = part.ids.names[unpatched.name.index()];
         }
 
         self.totals.lost_events += part.totals.lost_events;
@@ -333,7 +333,7 @@ impl Run {
 
     /// The process that has this id in `part`.
     fn process_mut(&mut self, id: ProcessId, part: &Part) -> Option<&mut Process> {
-        Some(&mut self.processes[*part.ids.processes.get(id as usize)? as usize])
+        Some(&mut self.processes[part.ids.processes.get(id.index())?.index()])
     }
 
     fn gpu_code(&mut self, process: ProcessId, part: &Part) -> Option<&mut GpuCode> {
@@ -372,16 +372,17 @@ impl Run {
                         *name = part.ids.name(*name)?;
                     }
                 }
-                self.stacks.locations[part.ids.location(id)? as usize].frames = frames;
+                self.stacks.locations[part.ids.location(id)?.index()].frames = frames;
             }
             Entry::Path(path) => {
                 self.stacks.paths.push(part.ids.stack(path)?);
                 part.ids.paths.end += 1;
             }
             Entry::Counter(counter) => {
-                part.ids
-                    .counters
-                    .push(index_or_push(&mut self.counters, counter) as CounterId);
+                part.ids.counters.push(CounterId::from_index(index_or_push(
+                    &mut self.counters,
+                    counter,
+                )));
             }
             Entry::Sampling(sampling) => {
                 if self.is_sampled && sampling != self.sampling {
@@ -408,7 +409,7 @@ impl Run {
                 add_or_replace(&mut self.processes, &mut part.ids.processes, id, process)?;
             }
             Entry::Thread(id, mut thread) => {
-                thread.process = *part.ids.processes.get(thread.process as usize)?;
+                thread.process = *part.ids.processes.get(thread.process.index())?;
                 add_or_replace(&mut self.threads, &mut part.ids.threads, id, thread)?;
             }
             Entry::Device(device) => {
@@ -422,7 +423,7 @@ impl Run {
                     |it: &Device| is_unique && (it.host, &it.uuid) == (device.host, &device.uuid);
                 let known = self.devices.iter().position(is_it);
                 let id = known.unwrap_or_else(|| index_or_push(&mut self.devices, device));
-                part.ids.devices.push(id as DeviceId);
+                part.ids.devices.push(DeviceId::from_index(id));
             }
             Entry::Module(module) => {
                 if self
@@ -437,9 +438,9 @@ impl Run {
             Entry::Totals(totals) => part.totals = totals,
             Entry::Range(RangePath { parent, name }) => {
                 let parent = parent.map_or(Some(None), |id| {
-                    part.ids.ranges.get(id as usize).copied().map(Some)
+                    part.ids.ranges.get(id.index()).copied().map(Some)
                 })?;
-                part.ids.ranges.push(self.ranges.len() as RangeId);
+                part.ids.ranges.push(RangeId::from_index(self.ranges.len()));
                 self.ranges.push(RangePath {
                     parent,
                     name: part.ids.name(name)?,
@@ -452,14 +453,14 @@ impl Run {
                 name,
             } => {
                 self.stream_names
-                    .insert((*part.ids.processes.get(process as usize)?, stream), name);
+                    .insert((*part.ids.processes.get(process.index())?, stream), name);
             }
             Entry::CodeObject {
                 process,
                 id,
                 object,
             } => {
-                let device = *part.ids.devices.get(object.device as usize)?;
+                let device = *part.ids.devices.get(object.device.index())?;
                 self.gpu_code(process, part)?
                     .objects
                     .insert(id, CodeObject { device, ..object });
@@ -503,7 +504,7 @@ impl Run {
             Entry::Meeting(meeting) => part.meetings.push(meeting),
             Entry::Launch(launch) => part.launch = Some(launch),
             Entry::Alias(name, better) => {
-                *part.ids.names.get_mut(name as usize)? = part.ids.name(better)?
+                *part.ids.names.get_mut(name.index())? = part.ids.name(better)?
             }
             Entry::Edge(time) => part.edges.push(time),
             Entry::Last(span) => part.span = Some(span),
@@ -524,7 +525,7 @@ pub(crate) fn intern(
 ) -> NameId {
     *known.entry(name).or_insert_with_key(|name| {
         all.push(name.clone());
-        all.len() as NameId - 1
+        NameId::from_index(all.len() - 1)
     })
 }
 
@@ -537,12 +538,12 @@ fn index_or_push<T: PartialEq>(all: &mut Vec<T>, item: T) -> usize {
         })
 }
 
-fn add_or_replace<T>(all: &mut Vec<T>, ids: &mut Vec<u32>, id: u32, item: T) -> Option<()> {
-    if id as usize == ids.len() {
-        ids.push(all.len() as u32);
+fn add_or_replace<T, I: Id>(all: &mut Vec<T>, ids: &mut Vec<I>, id: I, item: T) -> Option<()> {
+    if id.index() == ids.len() {
+        ids.push(I::from_index(all.len()));
         all.push(item);
     } else {
-        all[*ids.get(id as usize)? as usize] = item;
+        all[ids.get(id.index())?.index()] = item;
     }
     Some(())
 }

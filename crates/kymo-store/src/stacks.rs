@@ -1,12 +1,7 @@
 //! Call stacks, shared between samples as a tree of paths, and the code that they point to.
 #![allow(missing_docs)]
 
-use crate::{NameId, varint};
-
-/// An index into [`Stacks::locations`].
-pub type LocationId = u32;
-/// An index into [`Stacks::paths`].
-pub type PathId = u32;
+use crate::{LocationId, NameId, PathId, varint};
 
 /// A location, and the path of calls that led to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,19 +58,19 @@ pub struct Stacks {
 impl Stacks {
     /// Innermost first.
     pub fn locations_of(&self, stack: Stack) -> impl Iterator<Item = LocationId> {
-        let outwards = |stack: &Stack| Some(self.paths[stack.callers? as usize]);
+        let outwards = |stack: &Stack| Some(self.paths[stack.callers?.index()]);
         std::iter::successors(Some(stack), outwards).map(|stack| stack.leaf)
     }
 
     /// Innermost first, inlined ones included.
     pub fn frames_of(&self, stack: Stack) -> impl Iterator<Item = &Frame> {
         self.locations_of(stack)
-            .flat_map(|id| &self.locations[id as usize].frames)
+            .flat_map(|id| &self.locations[id.index()].frames)
     }
 
     /// The frame that was running.
     pub fn innermost(&self, stack: Stack) -> &Frame {
-        &self.locations[stack.leaf as usize].frames[0]
+        &self.locations[stack.leaf.index()].frames[0]
     }
 }
 
@@ -86,8 +81,8 @@ impl Stack {
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
         Some(Self {
-            callers: varint::take_optional(bytes)?,
-            leaf: varint::take_u32(bytes)?,
+            callers: varint::take_optional(bytes)?.map(PathId),
+            leaf: LocationId(varint::take_u32(bytes)?),
         })
     }
 }
@@ -105,8 +100,8 @@ impl Frame {
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
         Some(Self {
             kind: *FRAME_KINDS.get(varint::take(bytes)? as usize)?,
-            function: varint::take_u32(bytes)?,
-            file: varint::take_optional(bytes)?,
+            function: NameId(varint::take_u32(bytes)?),
+            file: varint::take_optional(bytes)?.map(NameId),
             line: varint::take_u32(bytes)?,
         })
     }

@@ -41,7 +41,7 @@ impl Run {
             let (name, start) = (DAMAGED.to_owned(), part.anchor.time);
             let arguments = vec![name.clone()];
             entries.push(Entry::Process(
-                id,
+                ProcessId(id),
                 Process {
                     name,
                     arguments,
@@ -53,7 +53,7 @@ impl Run {
         for id in missing(ids.threads.len(), counts.threads) {
             let (name, start) = (DAMAGED.to_owned(), part.anchor.time);
             entries.push(Entry::Thread(
-                id,
+                ThreadId(id),
                 Thread {
                     name,
                     start,
@@ -83,7 +83,7 @@ impl Run {
         for id in missing(ids.instructions.len(), counts.instructions) {
             let function = DAMAGED.into();
             entries.push(Entry::Instruction(
-                id,
+                InstructionId(id),
                 Instruction {
                     function,
                     ..Instruction::default()
@@ -108,7 +108,7 @@ impl Run {
             ids.points.push(LOST_POINT);
         }
         for _ in missing(ids.ranges.len(), counts.ranges) {
-            ids.ranges.push(self.ranges.len() as RangeId);
+            ids.ranges.push(RangeId::from_index(self.ranges.len()));
             self.ranges.push(RangePath { parent: None, name });
         }
         if self.is_outline {
@@ -138,7 +138,7 @@ impl Run {
             &mut self.names,
             names,
         );
-        let leaf = self.stacks.locations.len() as LocationId;
+        let leaf = LocationId::from_index(self.stacks.locations.len());
         self.stacks.locations.push(Location {
             module,
             address: 0,

@@ -45,8 +45,8 @@ pub(crate) fn take_u32(bytes: &mut &[u8]) -> Option<u32> {
 }
 
 /// An id that may be absent, as a number.
-pub(crate) fn optional(id: Option<u32>) -> u64 {
-    id.map_or(0, |id| u64::from(id) + 1)
+pub(crate) fn optional(id: Option<impl Into<u64>>) -> u64 {
+    id.map_or(0, |id| id.into() + 1)
 }
 
 pub(crate) fn take_optional(bytes: &mut &[u8]) -> Option<Option<u32>> {

@@ -116,7 +116,7 @@ impl<'a, V: Visitor> Clipped<'a, V> {
     }
 
     fn of_thread(&self, id: ThreadId) -> &'a Stretches {
-        self.within.of(Some(self.run.threads[id as usize].process))
+        self.within.of(Some(self.run.threads[id.index()].process))
     }
 
     /// Passes the edges up to `time`. A stretch that ends just then stays open for an exit.

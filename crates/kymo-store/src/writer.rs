@@ -49,7 +49,7 @@ pub struct PartWriter {
     points: u64,
     ranges: FxHashMap<RangePath, RangeId>,
     signatures: u32,
-    instructions: InstructionId,
+    instructions: u32,
 }
 
 impl PartWriter {
@@ -132,7 +132,7 @@ impl PartWriter {
         if let Some(known) = self.names.get(&name) {
             return *known;
         }
-        let next = self.names.len() as NameId;
+        let next = NameId::from_index(self.names.len());
         self.name_bytes += name.text.len();
         self.queue(&Entry::Name(name.clone()));
         self.names.insert(name, next);
@@ -160,7 +160,7 @@ impl PartWriter {
                 self.devices.push(device);
                 self.devices.len() - 1
             });
-        index as DeviceId
+        DeviceId::from_index(index)
     }
 
     /// The id of a counter, which is defined when its name is first used.
@@ -169,7 +169,7 @@ impl PartWriter {
             .get(&counter.name)
             .copied()
             .unwrap_or_else(|| {
-                let id = self.counters.len() as CounterId;
+                let id = CounterId::from_index(self.counters.len());
                 self.counters.insert(counter.name.clone(), id);
                 self.define(Entry::Counter(counter.clone()));
                 id
@@ -180,8 +180,9 @@ impl PartWriter {
     pub fn range(&mut self, path: RangePath) -> RangeId {
         self.ranges.get(&path).copied().unwrap_or_else(|| {
             self.define(Entry::Range(path));
-            self.ranges.insert(path, self.ranges.len() as RangeId);
-            self.ranges.len() as RangeId - 1
+            self.ranges
+                .insert(path, RangeId::from_index(self.ranges.len()));
+            RangeId::from_index(self.ranges.len() - 1)
         })
     }
 
@@ -226,9 +227,9 @@ impl PartWriter {
 
     /// Defines a new instruction.
     pub fn add_instruction(&mut self, instruction: Instruction) -> InstructionId {
-        self.update_instruction(self.instructions, instruction);
+        self.update_instruction(InstructionId(self.instructions), instruction);
         self.instructions += 1;
-        self.instructions - 1
+        InstructionId(self.instructions - 1)
     }
 
     /// Replaces what is known of an instruction.
@@ -267,7 +268,7 @@ impl PartWriter {
 
     /// The binary that a location is in, if the location has been defined.
     pub fn module_of(&self, location: LocationId) -> Option<NameId> {
-        self.location_modules.get(location as usize).copied()
+        self.location_modules.get(location.index()).copied()
     }
 
     /// Says what code is at a location.
@@ -292,9 +293,9 @@ impl PartWriter {
 
     /// Defines a new process.
     pub fn add_process(&mut self, process: &Process) -> ProcessId {
-        self.update_process(self.processes, process);
+        self.update_process(ProcessId(self.processes), process);
         self.processes += 1;
-        self.processes - 1
+        ProcessId(self.processes - 1)
     }
 
     /// Replaces what is known of a process.
@@ -312,9 +313,9 @@ impl PartWriter {
 
     /// Defines a new thread.
     pub fn add_thread(&mut self, thread: &Thread) -> ThreadId {
-        self.update_thread(self.threads, thread);
+        self.update_thread(ThreadId(self.threads), thread);
         self.threads += 1;
-        self.threads - 1
+        ThreadId(self.threads - 1)
     }
 
     /// Replaces what is known of a thread.

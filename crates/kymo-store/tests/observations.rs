@@ -22,11 +22,11 @@ impl Observer for Collected {
 }
 
 const STACK: Stack = Stack {
-    callers: Some(0),
-    leaf: 1,
+    callers: Some(PathId(0)),
+    leaf: LocationId(1),
 };
 const WAIT: Span = Span {
-    thread: 0,
+    thread: ThreadId(0),
     start: 100,
     end: 900,
     state: State::Blocked,
@@ -51,7 +51,7 @@ fn write(path: &Path, function: &str, observations: &[Observation]) {
     part.add_location("app", 0x80);
     part.add_path(Stack {
         callers: None,
-        leaf: 0,
+        leaf: LocationId(0),
     });
     let frames =
         [(FrameKind::Inlined, "inner"), (FrameKind::Native, function)].map(|(kind, name)| Frame {
@@ -60,7 +60,7 @@ fn write(path: &Path, function: &str, observations: &[Observation]) {
             file: None,
             line: 7,
         });
-    part.describe_location(1, frames.into());
+    part.describe_location(LocationId(1), frames.into());
     let mut stream = ObservationStream::default();
     for (index, observation) in observations.iter().enumerate() {
         stream.push(*observation, &mut part);
@@ -82,7 +82,7 @@ fn read(run: &Run, window: Window) -> Vec<Observation> {
 fn every_field_comes_back() {
     let sample = |(time, weight)| {
         Observation::Sample(Sample {
-            thread: 0,
+            thread: ThreadId(0),
             time,
             stack: STACK,
             weight,
@@ -91,7 +91,7 @@ fn every_field_comes_back() {
     };
     let reading = |(owner, value)| {
         Observation::Reading(Reading {
-            counter: 0,
+            counter: CounterId(0),
             owner,
             time: 50,
             value,
@@ -103,8 +103,8 @@ fn every_field_comes_back() {
     written.extend(
         [
             (Owner::Host(0), 0.25),
-            (Owner::Process(0), -3.0),
-            (Owner::Thread(0), 1e30),
+            (Owner::Process(ProcessId(0)), -3.0),
+            (Owner::Thread(ThreadId(0)), 1e30),
         ]
         .map(reading),
     );

@@ -109,7 +109,7 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
             let ending = [Ending::Returned, Ending::Unwound][choice as usize];
             stream.exit(time, ending);
             written.push((
-                id,
+                ThreadId(id),
                 Region {
                     end: time,
                     ending,
@@ -133,7 +133,7 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
             stream.flush(&mut part);
         }
     }
-    for (id, (mut stream, open)) in (0..).zip(threads) {
+    for (id, (mut stream, open)) in ThreadId::enumerate(threads) {
         assert!(!open.is_empty());
         while ends && stream.exit(END, Ending::Unfinished).is_some() {}
         stream.flush(&mut part);

@@ -76,14 +76,14 @@ impl Index {
             let (tier, suffix) = match (track, track.owner()) {
                 (Track::Counter(..), _) => (2, ", counters"),
                 (_, owner @ Owner::Thread(id))
-                    if !busy.contains(&owner) && !run.is_main(&run.threads[id as usize]) =>
+                    if !busy.contains(&owner) && !run.is_main(&run.threads[id.index()]) =>
                 {
                     (1, ", idle threads")
                 }
                 _ => (0, ""),
             };
             let counter = match track {
-                Track::Counter(id, _) => Some(&run.counters[*id as usize]),
+                Track::Counter(id, _) => Some(&run.counters[id.index()]),
                 _ => None,
             };
             let is_flat = matches!(track, Track::Samples(_)) && (is_crowded || !is_busy(&own));

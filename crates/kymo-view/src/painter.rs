@@ -142,7 +142,7 @@ impl Visitor for Painter<'_> {
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Box<Brush> {
-        let (track, names, paths) = (Track::Regions(id), [0; MAX_DEPTH], Vec::new());
+        let (track, names, paths) = (Track::Regions(id), [NameId(0); MAX_DEPTH], Vec::new());
         Box::new(Brush {
             track,
             names,

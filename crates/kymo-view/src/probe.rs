@@ -188,7 +188,7 @@ impl Index {
                 break;
             }
             scan(run, piece, &mut |it| {
-                let is_match = matches.get(it.name as usize) == Some(&true)
+                let is_match = matches.get(it.name.index()) == Some(&true)
                     && it.start > time
                     && (self.window[0]..self.window[1]).contains(&it.start);
                 if is_match

@@ -50,7 +50,7 @@ impl Track {
         let group = match self.owner() {
             Owner::Host(_) | Owner::Device(_) => Err(self.owner()),
             _ => Ok((
-                run.processes[process as usize].rank.unwrap_or(u32::MAX),
+                run.processes[process.index()].rank.unwrap_or(u32::MAX),
                 process,
             )),
         };
@@ -65,9 +65,9 @@ impl Track {
     pub fn group(self, run: &Run) -> String {
         match self.owner() {
             Owner::Host(id) => format!("Machine {}", run.hosts[id].name),
-            Owner::Device(id) => format!("GPU {id} ({})", run.devices[id as usize].name),
+            Owner::Device(id) => format!("GPU {id} ({})", run.devices[id.index()].name),
             owner => {
-                let process = &run.processes[timeline::process_of(owner, run) as usize];
+                let process = &run.processes[timeline::process_of(owner, run).index()];
                 format!("{} ({})", process.label(), process.pid)
             }
         }
@@ -80,18 +80,19 @@ impl Track {
             Self::Place(Place::States(_)) => "state".into(),
             Self::Place(Place::Stream(process, device, stream, row)) => {
                 let name = Place::Stream(process, device, stream, row).name(run);
-                name.replacen(&format!(" ({})", run.devices[device as usize].name), "", 1)
+                name.replacen(&format!(" ({})", run.devices[device.index()].name), "", 1)
                     .trim_end_matches(" 0")
                     .into()
             }
             Self::Place(place) => place.name(run),
-            Self::Counter(id, _) => run.counters[id as usize].name.clone(),
+            Self::Counter(id, _) => run.counters[id.index()].name.clone(),
         };
         match self.owner() {
             Owner::Thread(id) => {
                 format!(
                     "{} {} {what}",
-                    run.threads[id as usize].name, run.threads[id as usize].tid
+                    run.threads[id.index()].name,
+                    run.threads[id.index()].tid
                 )
             }
             _ => what,
@@ -101,15 +102,15 @@ impl Track {
 
 /// States are numbered after the run's names.
 pub fn name_of_state(state: State, run: &Run) -> NameId {
-    run.names.len() as NameId + state as NameId
+    NameId::from_index(run.names.len() + state as usize)
 }
 
 /// Its text and its category.
 pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
-    match run.names.get(name as usize) {
+    match run.names.get(name.index()) {
         Some(it) => [shortened(&it.text), it.category.as_str()],
         None => [
-            STATES[name as usize - run.names.len()].as_str(),
+            STATES[name.index() - run.names.len()].as_str(),
             timeline::STATE_CATEGORY,
         ],
     }

@@ -136,7 +136,7 @@ impl SharedExport<'_> {
                 .ids
                 .processes
                 .iter()
-                .filter_map(|id| run.processes.get(*id as usize))
+                .filter_map(|id| run.processes.get(id.index()))
             {
                 let rank = self.rank_for(index, process);
                 shares

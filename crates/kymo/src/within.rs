@@ -31,6 +31,7 @@ fn named(text: &str, run: &Run) -> Vec<NameId> {
         .zip(&run.names)
         .filter(|(_, it)| it.category.is_region() && (it.text == text || is_match(it.plain())))
         .map(|it| it.0)
+        .map(NameId)
         .collect()
 }
 

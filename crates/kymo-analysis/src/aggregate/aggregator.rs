@@ -64,7 +64,7 @@ impl Summary {
             .iter()
             .filter_map(|node| Some((node, node.name?)))
         {
-            let totals = &mut totals[name as usize];
+            let totals = &mut totals[name.index()];
             totals.calls += node.calls;
             totals.self_ns += node.own;
             totals.total_ns += if node.is_recursive { 0 } else { node.total };
@@ -184,7 +184,7 @@ impl Tally<'_> {
         let own_ns = thread
             .long_callees
             .exit(parent.node, region.start, region.end - region.start);
-        self.totals[region.name as usize]
+        self.totals[region.name.index()]
             .instances
             .add(own_ns as f64);
     }
@@ -205,11 +205,11 @@ impl Tally<'_> {
         if is_outermost
             && it.is_call
             && it.ending == Ending::Returned
-            && self.run.names[name as usize].category != Category::Process
+            && self.run.names[name.index()].category != Category::Process
         {
             self.repeats.add(thread, name, start, end - start);
         }
-        if let Some(cause) = self.causes.of_name(name) {
+        if let Some(cause) = self.causes.of_name(name.0) {
             self.stays.add(Stay {
                 start,
                 end,
@@ -225,7 +225,7 @@ impl Tally<'_> {
     }
 
     fn add_to_rank(&mut self, process: ProcessId, name: NameId, sums: [u64; 2]) {
-        if self.run.processes[process as usize].rank.is_some() {
+        if self.run.processes[process.index()].rank.is_some() {
             runtimes::add(
                 self.runtimes.by_process.entry((process, name)).or_default(),
                 sums,
@@ -241,8 +241,8 @@ impl Tally<'_> {
             name, start, end, ..
         }: Region,
     ) {
-        self.totals[name as usize].unfinished += 1;
-        if self.run.names[name as usize].category != Category::Process {
+        self.totals[name.index()].unfinished += 1;
+        if self.run.names[name.index()].category != Category::Process {
             self.runtimes.open_calls.entry(thread).or_insert(OpenCall {
                 name,
                 duration: end - start,
@@ -281,7 +281,7 @@ impl Tally<'_> {
         is_call: bool,
         duration: u64,
     ) {
-        let totals = &mut self.totals[frame.name as usize];
+        let totals = &mut self.totals[frame.name.index()];
         totals.calls += u64::from(is_call);
         if frame.place == Place::FoldedOutermost {
             folded.exit_outermost(frame.name);
@@ -290,7 +290,7 @@ impl Tally<'_> {
         // The caller's sum is below zero until the caller ends.
         totals.self_ns = totals.self_ns.wrapping_add(duration);
         if parent.is_folded() {
-            let caller = &mut self.totals[parent.name as usize];
+            let caller = &mut self.totals[parent.name.index()];
             caller.self_ns = caller.self_ns.wrapping_sub(duration);
         }
     }
@@ -344,7 +344,7 @@ impl Visitor for Tally<'_> {
 
     fn thread(&mut self, id: ThreadId) -> ThreadTally {
         let (process, rank) = (
-            self.run.threads[id as usize].process,
+            self.run.threads[id.index()].process,
             self.run.process_of(id).rank,
         );
         ThreadTally {
@@ -360,7 +360,7 @@ impl Visitor for Tally<'_> {
     }
 
     fn note(&mut self, thread: &mut ThreadTally, frame: Frame, note: Note) {
-        let totals = &mut self.totals[frame.name as usize];
+        let totals = &mut self.totals[frame.name.index()];
         totals.bytes = totals.bytes.saturating_add(note.bytes());
         match note {
             Note::Polls { count, total_ns } => {
@@ -471,7 +471,7 @@ impl Visitor for Tally<'_> {
             _ => 0,
         };
         let is_recursive = self.run.is_recursive(event);
-        let totals = &mut self.totals[event.name as usize];
+        let totals = &mut self.totals[event.name.index()];
         totals.calls += 1;
         totals.total_ns += if is_recursive { 0 } else { event.duration() };
         let own_ns = event.duration().saturating_sub(inner_ns);

@@ -21,15 +21,15 @@ pub struct Renaming<'a> {
 
 impl Renaming<'_> {
     pub fn name(&self, id: NameId) -> NameId {
-        self.names[id as usize]
+        self.names[id.index()]
     }
 
     pub fn process(&self, id: ProcessId) -> ProcessId {
-        self.part.processes[id as usize]
+        self.part.processes[id.index()]
     }
 
     pub fn thread(&self, id: ThreadId) -> ThreadId {
-        self.part.threads[id as usize]
+        self.part.threads[id.index()]
     }
 
     pub fn time(&self, own: u64) -> u64 {

@@ -163,7 +163,7 @@ impl CallTree {
         for node in other.nodes {
             let parent = ids.get(node.parent as usize).copied();
             let id = parent.map_or(Self::ROOT, |parent| match node.name {
-                Some(name) => self.child_or_other(parent, names[name as usize]),
+                Some(name) => self.child_or_other(parent, names[name.index()]),
                 None => self.other(parent),
             });
             let own = &mut self.nodes[id as usize];

@@ -56,10 +56,10 @@ impl<'a> StackTree<'a> {
     }
 
     fn node_of(&mut self, stack: Stack) -> NodeId {
-        let (mut unplaced, mut path) = (Vec::new(), stack.callers.map(|id| id as usize));
+        let (mut unplaced, mut path) = (Vec::new(), stack.callers.map(|id| id.index()));
         while let Some(id) = path.filter(|id| self.path_nodes[*id].is_none()) {
             unplaced.push(id);
-            path = self.stacks.paths[id].callers.map(|id| id as usize);
+            path = self.stacks.paths[id].callers.map(|id| id.index());
         }
         let mut node = path
             .and_then(|id| self.path_nodes[id])
@@ -72,7 +72,7 @@ impl<'a> StackTree<'a> {
     }
 
     fn descend(&mut self, parent: NodeId, stack: Stack) -> NodeId {
-        self.stacks.locations[stack.leaf as usize]
+        self.stacks.locations[stack.leaf.index()]
             .frames
             .iter()
             .rev()

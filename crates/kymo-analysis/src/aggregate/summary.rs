@@ -70,7 +70,7 @@ impl Summary {
             part: ids, names, ..
         } = *renaming;
         for (name, more) in names.iter().zip(other.totals) {
-            let it = &mut self.totals[*name as usize];
+            let it = &mut self.totals[name.index()];
             it.instances.merge(more.instances);
             let sums = [
                 &mut it.calls,
@@ -113,7 +113,7 @@ impl Summary {
             other
                 .throttling
                 .into_iter()
-                .map(|(id, it)| (ids.devices[id as usize], it)),
+                .map(|(id, it)| (ids.devices[id.index()], it)),
         );
         if other.events[0] <= other.events[1] {
             let [first, last] = other.events.map(|it| renaming.time(it));
@@ -159,21 +159,21 @@ impl Summary {
     /// The names of these categories that occurred, the longest first.
     pub fn ranked<'a>(&self, run: &'a Run, categories: &[Category]) -> Vec<(&'a Name, Totals)> {
         let ids = self.ranked_ids(run, categories).into_iter();
-        ids.map(|id| (&run.names[id as usize], self.totals[id as usize]))
+        ids.map(|id| (&run.names[id.index()], self.totals[id.index()]))
             .collect()
     }
 
     /// The ids of the same names.
     pub fn ranked_ids(&self, run: &Run, categories: &[Category]) -> Vec<NameId> {
         let mut ids = Vec::new();
-        for (id, (name, totals)) in (0..).zip(run.names.iter().zip(&self.totals)) {
+        for (id, (name, totals)) in NameId::enumerate(run.names.iter().zip(&self.totals)) {
             if categories.contains(&name.category) && (totals.calls > 0 || totals.total_ns > 0) {
                 ids.push(id);
             }
         }
         ids.sort_by_key(|id| {
             (
-                std::cmp::Reverse(self.totals[*id as usize].total_ns),
+                std::cmp::Reverse(self.totals[id.index()].total_ns),
                 run.text(*id),
             )
         });

@@ -51,7 +51,7 @@ impl Compensated {
         let cheapest = costs.iter().copied().min_by_key(ProbeCost::whole_ps);
         let cost_of = |name: Option<NameId>| match name {
             Some(name) => {
-                let category = run.names[name as usize].category;
+                let category = run.names[name.index()].category;
                 costs.iter().copied().find(|cost| cost.category == category)
             }
             None => cheapest,
@@ -65,7 +65,7 @@ impl Compensated {
         }));
         let mut folded_calls = Vec::from_iter(summary.totals.iter().map(|totals| totals.calls));
         for (node, path) in summary.tree.nodes.iter().zip(&paths) {
-            let Some(name) = node.name.map(|name| name as usize) else {
+            let Some(name) = node.name.map(|name| name.index()) else {
                 continue;
             };
             let region = &mut regions[name];
@@ -82,8 +82,8 @@ impl Compensated {
         }
         // Of a call that has no path of its own, only the part inside it is known.
         for (name, (region, calls)) in (0..).zip(regions.iter_mut().zip(folded_calls)) {
-            let inside =
-                cost_of(Some(name)).map_or(0, |cost| cost.inside_ps.saturating_mul(calls) / 1000);
+            let inside = cost_of(Some(NameId(name)))
+                .map_or(0, |cost| cost.inside_ps.saturating_mul(calls) / 1000);
             region.self_ns = region.self_ns.saturating_sub(inside);
             region.total_ns = region.total_ns.saturating_sub(inside);
         }
@@ -172,7 +172,7 @@ mod tests {
     fn chain(levels: &[[u64; 3]]) -> Vec<[u64; 2]> {
         let (mut tree, mut parent) = (CallTree::new(10), CallTree::ROOT);
         for (name, [calls, nested_calls, total]) in (0..).zip(levels) {
-            parent = tree.child(parent, name).unwrap();
+            parent = tree.child(parent, NameId(name)).unwrap();
             let node = &mut tree.nodes[parent as usize];
             (node.calls, node.nested_calls, node.total) = (*calls, *nested_calls, *total);
         }

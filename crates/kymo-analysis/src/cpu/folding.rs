@@ -40,7 +40,7 @@ impl OpenNames {
 
     /// Says whether it is the outermost of its name.
     pub fn enter(&mut self, name: NameId) -> bool {
-        let (word, bit) = (name as usize / 64, 1 << (name % 64));
+        let (word, bit) = (name.index() / 64, 1 << (name.0 % 64));
         if word >= self.bits.len() {
             self.bits.resize(word + 1, 0);
         }
@@ -50,6 +50,6 @@ impl OpenNames {
     }
 
     pub fn exit_outermost(&mut self, name: NameId) {
-        self.bits[name as usize / 64] &= !(1 << (name % 64));
+        self.bits[name.index() / 64] &= !(1 << (name.0 % 64));
     }
 }

@@ -29,7 +29,7 @@ impl<'a> Instances<'a> {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         let mut is_wanted = vec![false; run.names.len()];
-        names.iter().for_each(|it| is_wanted[*it as usize] = true);
+        names.iter().for_each(|it| is_wanted[it.index()] = true);
         let (counts, found, chosen) = Default::default();
         let mut all = Self {
             run,
@@ -81,13 +81,13 @@ impl Visitor for Instances<'_> {
     }
 
     fn enter(&mut self, _: &mut ThreadId, parent: bool, name: NameId, _: u64, _: bool) -> bool {
-        parent || self.is_wanted[name as usize]
+        parent || self.is_wanted[name.index()]
     }
 
     fn exit(&mut self, id: &mut ThreadId, parent: bool, frame: bool, it: Region) {
         if frame && !parent {
             self.add(
-                (self.run.threads[*id as usize].process, Some(*id)),
+                (self.run.threads[id.index()].process, Some(*id)),
                 it.is_call,
                 [it.start, it.end],
             );
@@ -95,7 +95,7 @@ impl Visitor for Instances<'_> {
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let is_wanted = |name: NameId| self.is_wanted[name as usize];
+        let is_wanted = |name: NameId| self.is_wanted[name.index()];
         if is_wanted(it.name)
             && matches!(it.work, Work::Range(_) | Work::Call)
             && !self.run.range_names(it.origin.range).any(is_wanted)

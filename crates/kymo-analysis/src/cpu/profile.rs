@@ -117,16 +117,15 @@ impl Profile {
     /// For how long a CPU quota stopped the program's control groups, added up over the CPUs.
     /// Threads count that time as pre-empted.
     pub fn quota_throttled_ns(&self, run: &Run) -> u64 {
-        let is_it = |id: CounterId| run.counters[id as usize].name == Counter::CPU_QUOTA_THROTTLED;
+        let is_it = |id: CounterId| run.counters[id.index()].name == Counter::CPU_QUOTA_THROTTLED;
         let of_hosts = self.counters.iter().filter(|((id, _), _)| is_it(*id));
         of_hosts.map(|(_, totals)| totals.sum).sum::<f64>() as u64
     }
 
     /// The function that has a third or more of a thread's work, if that has more than a few samples.
     pub fn chief_function(&self, thread: ThreadId, run: &Run) -> Option<(NameId, Share)> {
-        let is_work =
-            |name: NameId| !self.is_waiting(name) && !run.names[name as usize].is_marker();
-        let mut working = self.threads[thread as usize]
+        let is_work = |name: NameId| !self.is_waiting(name) && !run.names[name.index()].is_marker();
+        let mut working = self.threads[thread.index()]
             .functions
             .iter()
             .filter(|it| is_work(it.0));
@@ -175,7 +174,7 @@ impl Profile {
 
     /// Adds that of one part.
     pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
-        let name = |id: NameId| names[id as usize];
+        let name = |id: NameId| names[id.index()];
         self.on_cpu.absorb(other.on_cpu, names);
         self.off_cpu.absorb(other.off_cpu, names);
         self.truncated += other.truncated;
@@ -186,17 +185,17 @@ impl Profile {
                 .functions
                 .iter_mut()
                 .for_each(|(function, _)| *function = name(*function));
-            self.threads[*id as usize] = thread;
+            self.threads[id.index()] = thread;
         }
         for ((counter, owner), totals) in other.counters {
             let owner = match owner {
                 Owner::Host(_) => Owner::Host(ids.host.unwrap_or(0)),
-                Owner::Process(id) => Owner::Process(ids.processes[id as usize]),
-                Owner::Thread(id) => Owner::Thread(ids.threads[id as usize]),
-                Owner::Device(id) => Owner::Device(ids.devices[id as usize]),
+                Owner::Process(id) => Owner::Process(ids.processes[id.index()]),
+                Owner::Thread(id) => Owner::Thread(ids.threads[id.index()]),
+                Owner::Device(id) => Owner::Device(ids.devices[id.index()]),
             };
             self.counters
-                .entry((ids.counters[counter as usize], owner))
+                .entry((ids.counters[counter.index()], owner))
                 .and_modify(|it| it.absorb(totals))
                 .or_insert(totals);
         }
@@ -282,7 +281,7 @@ impl<'a> Profiler<'a> {
             self.end_streak(streak);
         }
         for ((thread, function), share) in ranked(self.by_thread) {
-            self.profile.threads[thread as usize]
+            self.profile.threads[thread.index()]
                 .functions
                 .push((function, share));
         }
@@ -332,7 +331,7 @@ impl<'a> Profiler<'a> {
 
     pub fn sample(&mut self, it: &Sample, stand: Stand) {
         let function = self.stacks.innermost(it.stack).function;
-        match &mut self.streaks[it.thread as usize] {
+        match &mut self.streaks[it.thread.index()] {
             Some(streak) if streak.function == function => streak.samples += 1,
             last => {
                 if let Some(ended) = last.replace(Streak {
@@ -346,7 +345,7 @@ impl<'a> Profiler<'a> {
         *self.profile.waiting.entry(function).or_default() +=
             if stand.cause.is_some() { 1 } else { -1 };
         if let Some(cause) = stand.cause {
-            let spun = &mut self.profile.threads[it.thread as usize].spun[cause as usize];
+            let spun = &mut self.profile.threads[it.thread.index()].spun[cause as usize];
             *spun = spun.saturating_add(it.weight);
             self.add_lock_wait(stand, it.weight);
         }
@@ -356,19 +355,18 @@ impl<'a> Profiler<'a> {
         };
         self.on_cpu.add(it.stack, it.weight);
         self.profile.truncated += u64::from(it.is_truncated);
-        self.by_location[it.stack.leaf as usize] += share;
-        self.profile.threads[it.thread as usize].all += share;
+        self.by_location[it.stack.leaf.index()] += share;
+        self.profile.threads[it.thread.index()].all += share;
         *self.by_thread.entry((it.thread, function)).or_default() += share;
     }
 
     pub fn span(&mut self, it: &Span, stand: Stand) {
         if let Some(cause) = stand.cause.filter(|_| it.state == State::Blocked) {
-            self.profile.threads[it.thread as usize].blocked_ns[cause as usize] +=
-                it.end - it.start;
+            self.profile.threads[it.thread.index()].blocked_ns[cause as usize] += it.end - it.start;
             self.add_lock_wait(stand, it.end - it.start);
         }
         let (duration, waits) = (it.end - it.start, &mut self.profile.waits);
-        self.profile.threads[it.thread as usize].state_ns[it.state as usize] += duration;
+        self.profile.threads[it.thread.index()].state_ns[it.state as usize] += duration;
         waits.estimated_ns += if it.is_estimated && it.stack.is_some() {
             duration
         } else {

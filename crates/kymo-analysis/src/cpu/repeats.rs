@@ -83,7 +83,7 @@ impl Summary {
     pub fn repeated(&self) -> Vec<Repeated> {
         let describe = |(name, (notable, slowest)): (&NameId, &(BTreeMap<u16, u64>, Instance))| {
             let (calls, counted) = (
-                self.totals[*name as usize].calls,
+                self.totals[name.index()].calls,
                 notable.values().sum::<u64>(),
             );
             let percentile = |percent: u64| {
@@ -113,7 +113,7 @@ impl Summary {
         let mut all = Vec::from_iter(self.repeats.by_name.iter().filter_map(describe));
         all.sort_by_key(|it| {
             (
-                std::cmp::Reverse(self.totals[it.name as usize].total_ns),
+                std::cmp::Reverse(self.totals[it.name.index()].total_ns),
                 it.name,
             )
         });

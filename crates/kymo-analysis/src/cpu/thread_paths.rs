@@ -44,8 +44,8 @@ impl ThreadPaths {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         let mut unborn = vec![Vec::new(); run.processes.len()];
-        for (id, thread) in (0..).zip(&run.threads).filter(|(_, it)| !run.is_main(it)) {
-            unborn[thread.process as usize].push((thread.start, id));
+        for (id, thread) in ThreadId::enumerate(&run.threads).filter(|(_, it)| !run.is_main(it)) {
+            unborn[thread.process.index()].push((thread.start, id));
         }
         unborn
             .iter_mut()
@@ -73,7 +73,7 @@ impl ThreadPaths {
         for id in outermost {
             match birthplaces.get(&nodes[id].thread) {
                 Some(parent) => nodes[*parent].children.push(id),
-                None => roots[run.threads[nodes[id].thread as usize].process as usize].push(id),
+                None => roots[run.threads[nodes[id].thread.index()].process.index()].push(id),
             }
         }
         Ok(Self { nodes, roots })
@@ -164,7 +164,7 @@ impl Visitor for Builder<'_> {
     }
 
     fn enter(&mut self, open: &mut Open, parent: Frame, name: NameId, _: u64, _: bool) -> Frame {
-        if self.hidden.get(name as usize) == Some(&true) {
+        if self.hidden.get(name.index()) == Some(&true) {
             return Frame {
                 is_hidden: true,
                 ..parent
@@ -219,12 +219,12 @@ impl Visitor for Builder<'_> {
         }
         open.callees.truncate(own);
 
-        let thread = &self.run.threads[open.thread as usize];
-        let unborn = &mut self.unborn[thread.process as usize];
+        let thread = &self.run.threads[open.thread.index()];
+        let unborn = &mut self.unborn[thread.process.index()];
         // It is chance whether a thread begins in `pthread_create`, in `pthread_join` or between them.
         if !unborn.is_empty()
             && self.run.is_main(thread)
-            && self.run.names[region.name as usize].category != Category::Pthread
+            && self.run.names[region.name.index()].category != Category::Pthread
         {
             let [first, last] =
                 [region.start, region.end].map(|time| unborn.partition_point(|it| it.0 < time));

@@ -159,9 +159,7 @@ impl<'a> Matches<'a> {
             BTreeSet::from_iter(on_paths.chain(running))
         });
         let traced = runs.map(|(_, summary)| {
-            let timed = (0..)
-                .zip(&summary.totals)
-                .filter(|(_, totals)| totals.self_ns > 0);
+            let timed = NameId::enumerate(&summary.totals).filter(|(_, totals)| totals.self_ns > 0);
             let on_paths = summary.tree.nodes.iter().filter_map(|node| node.name);
             BTreeSet::from_iter(timed.map(|(name, _)| name).chain(on_paths))
         });
@@ -181,7 +179,7 @@ impl<'a> Matches<'a> {
                 let run = runs[side].0;
                 matches.named.push(Named {
                     run,
-                    name: &run.names[group[side][0] as usize],
+                    name: &run.names[group[side][0].index()],
                 });
             }
         }
@@ -345,14 +343,24 @@ fn measure(
             .instances
             .completed(totals.calls, totals.self_ns as f64);
         let variance = instances.variance_of_sum();
-        variance_per_ns.insert(name, variance / totals.self_ns as f64);
+        variance_per_ns.insert(NameId(name), variance / totals.self_ns as f64);
         if [Category::KERNELS, Category::COPIES]
             .as_flattened()
             .contains(&category)
         {
-            add(Subject::Kernel, &[Some(name)], totals.self_ns, variance);
+            add(
+                Subject::Kernel,
+                &[Some(NameId(name))],
+                totals.self_ns,
+                variance,
+            );
         } else if category.is_region() && category != Category::Process {
-            add(Subject::Region, &[Some(name)], totals.self_ns, variance);
+            add(
+                Subject::Region,
+                &[Some(NameId(name))],
+                totals.self_ns,
+                variance,
+            );
             add(Subject::AllRegions, &[], totals.self_ns, variance);
         }
     }
@@ -363,7 +371,7 @@ fn measure(
         &summary.tree
     };
     let is_process = |name: &Option<NameId>| {
-        name.is_some_and(|name| run.names[name as usize].category == Category::Process)
+        name.is_some_and(|name| run.names[name.index()].category == Category::Process)
     };
     for (id, node) in (0..)
         .zip(&tree.nodes)

@@ -26,7 +26,7 @@ pub struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn new(id: NameId, run: &'a Run) -> Self {
-        let declaration = run.names[id as usize].declaration;
+        let declaration = run.names[id.index()].declaration;
         Self {
             id,
             name: run.plain(id),
@@ -192,7 +192,7 @@ mod tests {
     use super::*;
 
     /// Each function is `NAME MODULE FILE LINE`. The result has the matched indexes, in order.
-    fn pairs(before: &[&'static str], after: &[&'static str]) -> Vec<[NameId; 2]> {
+    fn pairs(before: &[&'static str], after: &[&'static str]) -> Vec<[u32; 2]> {
         let parse = |(id, text): (NameId, &&'static str)| {
             let [name, module, file, line] =
                 text.split(' ').collect::<Vec<_>>().try_into().unwrap();
@@ -204,12 +204,13 @@ mod tests {
                 line: line.parse().unwrap(),
             }
         };
-        let groups = matched([before, after].map(|side| (0..).zip(side).map(parse).collect()));
+        let groups =
+            matched([before, after].map(|side| NameId::enumerate(side).map(parse).collect()));
         let mut pairs = Vec::new();
         for [old, new] in groups {
             pairs.extend(
                 old.iter()
-                    .flat_map(|old| new.iter().map(|new| [*old, *new])),
+                    .flat_map(|old| new.iter().map(|new| [old.0, new.0])),
             );
         }
         pairs.sort_unstable();

@@ -119,8 +119,8 @@ mod tests {
     /// The slices of the samples, out of `count`, that `is_its` gives to one function.
     fn slices(count: u64, is_its: impl Fn(u64) -> bool) -> Slices {
         let mut slicer = Slicer::default();
-        (0..count).for_each(|index| slicer.add(is_its(index).into()));
-        slicer.finish()[&1]
+        (0..count).for_each(|index| slicer.add(NameId(is_its(index).into())));
+        slicer.finish()[&NameId(1)]
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use kymo_store::{
-    Category, DeviceId, Dispatch, NameId, Owner, ProcessId, Run, is_collective_kernel,
+    Category, DeviceId, Dispatch, NameId, Owner, ProcessId, Run, ThreadId, is_collective_kernel,
 };
 use rustc_hash::FxHashMap;
 
@@ -86,10 +86,10 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
     }
     all.retain(|it| it.0 >= LEAST_NS.max((elapsed * LEAST_SHARE) as u64));
     all.extend(Ranks::of(run, summary).straggler(run).map(|it| {
-        let threads =
-            (0..run.threads.len() as u32).filter(|id| run.process_of(*id).rank == Some(it.rank));
+        let threads = (0..run.threads.len() as u32)
+            .filter(|id| run.process_of(ThreadId(*id)).rank == Some(it.rank));
         let function = threads
-            .filter_map(|id| summary.profile.chief_function(id, run))
+            .filter_map(|id| summary.profile.chief_function(ThreadId(id), run))
             .max_by_key(|it| it.1);
         (
             it.cost_ns,
@@ -109,7 +109,7 @@ pub fn findings<'a>(run: &Run, summary: &'a Summary, path: &CriticalPath) -> Vec
                         .is_some_and(|it| it.0 == name)
             }
             Fault::RankStraggler(_, function) => *function == Some(name),
-            _ if Category::KERNELS.contains(&run.names[name as usize].category) => 2 * cost >= time,
+            _ if Category::KERNELS.contains(&run.names[name.index()].category) => 2 * cost >= time,
             Fault::GpuIdle(.., node) => {
                 node.is_some_and(|it| summary.host_work().nodes[it as usize].name == Some(name))
             }
@@ -162,7 +162,7 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
             continue;
         };
         on_threads += time;
-        let own = summary.profile.threads[*id as usize].functions.iter();
+        let own = summary.profile.threads[id.index()].functions.iter();
         let working = own.filter(|it| run.sampling.is_clock && !summary.profile.is_waiting(it.0));
         share_out(
             time,
@@ -178,14 +178,14 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
 
     let own_times = |categories: &[Category]| {
         let ids = summary.ranked_ids(run, categories).into_iter();
-        Vec::from_iter(ids.map(|id| (id, summary.totals[id as usize].self_ns)))
+        Vec::from_iter(ids.map(|id| (id, summary.totals[id.index()].self_ns)))
     };
     if summary.profile.on_cpu.root().calls == 0 {
         let measured = own_times(&[Category::Host, Category::Process]);
         let scale = share_out(on_threads, &measured, &mut all);
         let compensated = Compensated::of(run, summary).regions;
         for (name, measured_ns) in measured {
-            let own_ns = (compensated[name as usize].self_ns as f64 * scale) as u64;
+            let own_ns = (compensated[name.index()].self_ns as f64 * scale) as u64;
             probes_ns += ((measured_ns as f64 * scale) as u64).saturating_sub(own_ns);
             all.insert(name, own_ns);
         }
@@ -196,7 +196,7 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
         &mut all,
     );
     all.retain(|name, _| {
-        let it = &run.names[*name as usize];
+        let it = &run.names[name.index()];
         it.category != Category::Process
             && !Category::COPIES.contains(&it.category)
             && !is_collective_kernel(it.plain())
@@ -213,7 +213,7 @@ fn on_path(run: &Run, summary: &Summary, path: &CriticalPath) -> OnPath {
 fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
     let highest = |name: &str| {
         let all = summary.profile.counters.iter().filter(|((id, owner), _)| {
-            matches!(owner, Owner::Device(_)) && run.counters[*id as usize].name == name
+            matches!(owner, Owner::Device(_)) && run.counters[id.index()].name == name
         });
         all.map(|it| it.1.most).reduce(f64::max)
     };
@@ -246,7 +246,7 @@ fn gpu_faults<'a>(run: &Run, summary: &'a Summary) -> Vec<(u64, Fault<'a>)> {
                 idle.iter().sum::<u64>().saturating_sub(it.recording_ns),
                 Fault::GpuIdle(*process, idle, stack),
             ),
-            (it.small_ns, Fault::SmallKernels(it, small)),
+            (it.small_ns, Fault::SmallKernels(it, small.map(NameId))),
             (staging, Fault::PageableCopy(it, rate)),
             (
                 it.exposed_ns.min(it.computing_ns),

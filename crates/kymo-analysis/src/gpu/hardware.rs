@@ -89,14 +89,14 @@ impl Hardware {
 
     pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
         for ((kernel, counter), more) in other.counts {
-            self.merge((names[kernel as usize], counter), more);
+            self.merge((names[kernel.index()], counter), more);
         }
         for (id, more) in other.instructions {
             let hits = self
                 .instructions
-                .entry(ids.instructions[id as usize])
+                .entry(ids.instructions[id.index()])
                 .or_default();
-            hits.absorb(&more, |name| names[name as usize]);
+            hits.absorb(&more, |name| names[name.index()]);
         }
     }
 
@@ -131,7 +131,7 @@ impl Hardware {
     ) -> Vec<(&'a Instruction, Hits)> {
         let mut groups = BTreeMap::new();
         for (id, hits) in &self.instructions {
-            let instruction = &run.instructions[*id as usize];
+            let instruction = &run.instructions[id.index()];
             if let Some(key) = key(instruction) {
                 groups
                     .entry(key)

@@ -45,7 +45,7 @@ pub fn roofline<'a>(run: &'a kymo_store::Run, summary: &Summary) -> Vec<Roofline
         let peak = tensor.filter(|_| uses_tensor_cores).unwrap_or(plain);
         Some(RooflinePoint {
             kernel: run.text(kernel),
-            total_ns: summary.totals[kernel as usize].total_ns,
+            total_ns: summary.totals[kernel.index()].total_ns,
             flops_per_byte: intensity,
             gigaflops_per_second: rate,
             percent_of_roof: 100.0 * rate / peak.min(intensity * bandwidth),

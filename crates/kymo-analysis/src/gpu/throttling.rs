@@ -53,7 +53,7 @@ pub fn add(all: &mut BTreeMap<DeviceId, Throttling>, it: &Reading, run: &Run) {
             .filter(|it| it.1)
             .for_each(|it| *it.0 += elapsed);
     }
-    match &*run.counters[it.counter as usize].name {
+    match &*run.counters[it.counter.index()].name {
         "device_clock_gfx" => (own.hz, own.highest_hz) = (it.value, own.highest_hz.max(it.value)),
         "device_busy_gfx" => own.busy_percent = Some(it.value),
         name => {

@@ -159,7 +159,7 @@ impl<'a> GpuSweeper<'a> {
 
     fn activity(&mut self, it: &GpuEvent) -> Activity {
         let name = self.run.text(it.name);
-        *self.activities[it.name as usize].get_or_insert_with(|| match it.work {
+        *self.activities[it.name.index()].get_or_insert_with(|| match it.work {
             Work::Dispatch(_) if is_collective_kernel(name) => Activity::Collective,
             Work::Dispatch(_) => Activity::Kernel,
             Work::Call
@@ -246,7 +246,7 @@ impl<'a> GpuSweeper<'a> {
                 is_running,
             });
             self.edges
-                .push((time, self.run.threads[thread as usize].process, seen));
+                .push((time, self.run.threads[thread.index()].process, seen));
             self.sweep_if_full();
         }
     }

@@ -290,9 +290,12 @@ impl Summary {
         let mut by_id = BTreeMap::<_, Vec<Side>>::new();
         for (process, owner) in (0..).zip(&run.processes) {
             for (handle, &communicator) in &owner.communicators {
-                let usage = self.collectives.get(&(process, *handle)).unwrap_or(&unused);
+                let usage = self
+                    .collectives
+                    .get(&(ProcessId(process), *handle))
+                    .unwrap_or(&unused);
                 let side = Side {
-                    process,
+                    process: ProcessId(process),
                     communicator,
                     usage,
                 };
@@ -330,7 +333,7 @@ impl Summary {
     pub fn messages(&self, run: &Run) -> BTreeMap<[u32; 2], [u64; 2]> {
         let mut all = self.runtimes.messages.clone();
         for (ends, traffic) in self.communicators(run).into_iter().flat_map(|one| one.sent) {
-            if let [Some(from), Some(to)] = ends.map(|id| run.processes[id as usize].rank) {
+            if let [Some(from), Some(to)] = ends.map(|id| run.processes[id.index()].rank) {
                 let sums = all.entry([from, to]).or_default();
                 crate::ranks::messages::add(sums, [traffic.calls, traffic.bytes]);
             }

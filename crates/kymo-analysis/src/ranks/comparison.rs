@@ -69,11 +69,11 @@ impl Ranks {
                 .or_insert([run.seen_between(None, from, to.max(from)), 0]);
         }
         for (&(process, name), [_, time]) in &summary.runtimes.by_process {
-            let Some(rank) = run.processes[process as usize].rank else {
+            let Some(rank) = run.processes[process.index()].rank else {
                 continue;
             };
             *by_name.entry(name).or_default().entry(rank).or_default() += time;
-            all.entry(rank).or_default()[1] += if communicates(&run.names[name as usize]) {
+            all.entry(rank).or_default()[1] += if communicates(&run.names[name.index()]) {
                 *time
             } else {
                 0
@@ -128,7 +128,7 @@ impl Ranks {
         let calls = self
             .by_name
             .iter()
-            .filter(|(name, _)| communicates(&run.names[**name as usize]));
+            .filter(|(name, _)| communicates(&run.names[(**name).index()]));
         Some(Straggler {
             rank,
             cost_ns,

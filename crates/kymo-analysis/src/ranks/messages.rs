@@ -79,8 +79,8 @@ impl Runtimes {
 
     pub(crate) fn absorb(&mut self, other: Self, ids: &Ids, names: &[NameId]) {
         let (process, name) = (
-            |id: ProcessId| ids.processes[id as usize],
-            |id: NameId| names[id as usize],
+            |id: ProcessId| ids.processes[id.index()],
+            |id: NameId| names[id.index()],
         );
         other
             .messages
@@ -99,7 +99,7 @@ impl Runtimes {
         self.open_calls
             .extend(other.open_calls.into_iter().map(|(id, it)| {
                 (
-                    ids.threads[id as usize],
+                    ids.threads[id.index()],
                     OpenCall {
                         name: name(it.name),
                         ..it

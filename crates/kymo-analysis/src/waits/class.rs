@@ -90,19 +90,19 @@ impl<'a> Causes<'a> {
     /// The outermost frame that waits says what for.
     pub fn of_stack(&mut self, stack: Stack) -> Stand {
         let (stacks, mut unknown, mut path) = (&self.run.stacks, Vec::new(), stack.callers);
-        while let Some(id) = path.filter(|id| self.paths[*id as usize].is_none()) {
-            unknown.push(id as usize);
-            path = stacks.paths[id as usize].callers;
+        while let Some(id) = path.filter(|id| self.paths[id.index()].is_none()) {
+            unknown.push(id.index());
+            path = stacks.paths[id.index()].callers;
         }
         let mut stand = path
-            .and_then(|id| self.paths[id as usize])
+            .and_then(|id| self.paths[id.index()])
             .unwrap_or_default();
         for id in unknown.into_iter().rev() {
             stand = self.descend(stand, stacks.paths[id]);
             self.paths[id] = Some(stand);
         }
         // These are mostly stripped, and spend little time on anything else.
-        let module = file_name(self.run.text(stacks.locations[stack.leaf as usize].module));
+        let module = file_name(self.run.text(stacks.locations[stack.leaf.index()].module));
         if OPENMP.iter().any(|it| module.starts_with(it)) {
             return Stand {
                 cause: stand
@@ -116,7 +116,7 @@ impl<'a> Causes<'a> {
     }
 
     fn descend(&mut self, mut stand: Stand, stack: Stack) -> Stand {
-        for frame in self.run.stacks.locations[stack.leaf as usize]
+        for frame in self.run.stacks.locations[stack.leaf.index()]
             .frames
             .iter()
             .rev()
@@ -127,9 +127,9 @@ impl<'a> Causes<'a> {
                     .cause
                     .filter(|_| !RESUMING.iter().any(|it| name.starts_with(it)));
             } else {
-                stand.cause = self.of_name(frame.function);
+                stand.cause = self.of_name(frame.function.0);
                 let is_own = !STANDARD.iter().any(|it| name.starts_with(it))
-                    && !self.run.names[frame.function as usize].is_marker();
+                    && !self.run.names[frame.function.index()].is_marker();
                 if stand.cause.is_none() && is_own {
                     stand.caller = Some(*frame);
                 }

@@ -126,30 +126,30 @@ impl<'a> Walk<'a> {
                 .zip(0..)
                 .map(|(it, id)| ((it.host, it.pid), id)),
         );
-        walk.parents = (0..)
-            .zip(&run.processes)
+        walk.parents = ProcessId::enumerate(&run.processes)
             .map(|(id, it)| {
                 by_pid
                     .get(&(it.host, it.parent_pid))
                     .copied()
+                    .map(ProcessId)
                     .filter(|it| *it < id)
             })
             .collect();
-        let mut by_end = Vec::from_iter(0..run.threads.len() as ThreadId);
+        let mut by_end = Vec::from_iter(0..run.threads.len() as u32);
         by_end.retain(|id| run.threads[*id as usize].name != Thread::OWN);
-        by_end.sort_by_key(|id| walk.life(*id).to);
+        by_end.sort_by_key(|id| walk.life(ThreadId(*id)).to);
         for (id, it) in by_end.into_iter().map(|id| (id, &run.threads[id as usize])) {
-            walk.threads[it.process as usize].push(id);
-            if run.is_main(it) || walk.mains[it.process as usize].is_none() {
-                walk.mains[it.process as usize] = Some(id);
+            walk.threads[it.process.index()].push(ThreadId(id));
+            if run.is_main(it) || walk.mains[it.process.index()].is_none() {
+                walk.mains[it.process.index()] = Some(ThreadId(id));
             }
-            if let Some(parent) = walk.parents[it.process as usize].filter(|_| run.is_main(it)) {
-                walk.children[parent as usize].push(id);
+            if let Some(parent) = walk.parents[it.process.index()].filter(|_| run.is_main(it)) {
+                walk.children[parent.index()].push(ThreadId(id));
             }
         }
         walk.peers = walk.threads.clone();
         for all in &mut walk.peers {
-            all.sort_by_key(|id| Reverse(summary.profile.threads[*id as usize].state_ns[0]));
+            all.sort_by_key(|id| Reverse(summary.profile.threads[id.index()].state_ns[0]));
             all.truncate(MOST_PEERS);
         }
         walk
@@ -160,7 +160,7 @@ impl<'a> Walk<'a> {
             Actor::Stream(process, ..) => return self.work.entry(process).or_default().push(stay),
             Actor::Thread(id) => id,
         };
-        let (own, process) = (&mut self.waits[id as usize], self.run.process_of(id));
+        let (own, process) = (&mut self.waits[id.index()], self.run.process_of(id));
         own.is_cooperating |= stay.cause <= Cause::Peer;
         if let Some(rank) = process.rank.filter(|_| stay.cause == Cause::Peer) {
             self.ranks.entry((process.job, rank)).or_insert(id);
@@ -171,7 +171,7 @@ impl<'a> Walk<'a> {
     }
 
     fn life(&self, id: ThreadId) -> Window {
-        let (it, process) = (&self.run.threads[id as usize], self.run.process_of(id));
+        let (it, process) = (&self.run.threads[id.index()], self.run.process_of(id));
         let to = it
             .end
             .or(process.end)
@@ -236,7 +236,7 @@ impl<'a> Walk<'a> {
                 let mut work = Some(last);
                 while let Some(it) = work {
                     tell(it.actor, it.start, time, false);
-                    (id, time) = (it.other.unwrap_or(id), it.start);
+                    (id, time) = (it.other.map_or(id, ThreadId), it.start);
                     work = self.last_work(
                         id,
                         Stay {
@@ -267,22 +267,22 @@ impl<'a> Walk<'a> {
     }
 
     fn last_wait(&self, id: ThreadId, before: u64) -> Option<Stay> {
-        let all = &self.waits[id as usize].all;
+        let all = &self.waits[id.index()].all;
         all[..all.partition_point(|it| it.start < before)]
             .last()
             .copied()
     }
 
     fn creator(&self, id: ThreadId) -> Option<ThreadId> {
-        let process = self.run.threads[id as usize].process as usize;
+        let process = self.run.threads[id.index()].process.index();
         self.mains[process]
             .filter(|it| *it != id)
-            .or_else(|| self.mains[self.parents[process]? as usize])
+            .or_else(|| self.mains[self.parents[process]?.index()])
     }
 
     /// What has ended last on its process's streams during `wait`.
     fn last_work(&self, id: ThreadId, wait: Stay) -> Option<Stay> {
-        let all = self.work.get(&self.run.threads[id as usize].process)?;
+        let all = self.work.get(&self.run.threads[id.index()].process)?;
         let last = all[..all.partition_point(|it| it.end <= wait.end)].last();
         last.filter(|it| it.end > wait.start && it.start < wait.end)
             .copied()
@@ -301,19 +301,19 @@ impl<'a> Walk<'a> {
 
     fn waker(&self, id: ThreadId, wait: Stay) -> Option<ThreadId> {
         let (process, job) = (
-            self.run.threads[id as usize].process as usize,
+            self.run.threads[id.index()].process.index(),
             self.run.process_of(id).job,
         );
         let worked = |other: &ThreadId| {
             let Window { from, to } = self.life(*other);
             let (from, to) = (from.max(wait.start), to.min(wait.end));
-            to.saturating_sub(from) - self.waits[*other as usize].covered.overlap(from, to)
+            to.saturating_sub(from) - self.waits[other.index()].covered.overlap(from, to)
         };
         let has_worked =
             |other: &ThreadId| *other != id && worked(other) > (wait.end - wait.start) / 4;
         let busiest = || {
             let all = self.peers[process].iter().copied().filter(has_worked);
-            all.max_by_key(|it| (self.waits[*it as usize].is_cooperating, worked(it)))
+            all.max_by_key(|it| (self.waits[it.index()].is_cooperating, worked(it)))
         };
         match (wait.cause, wait.other) {
             (Cause::Peer, Some(rank)) => {

@@ -96,7 +96,7 @@ impl Stays {
                     end: it.end,
                     actor,
                     cause: Cause::Gpu,
-                    other: it.origin.thread,
+                    other: it.origin.thread.map(u32::from),
                 };
                 self.growing
                     .insert(actor, new)
@@ -118,10 +118,10 @@ impl Stays {
                 Actor::Stream(process, device, stream) => (
                     Actor::Stream(
                         ids.process(process),
-                        ids.part.devices[device as usize],
+                        ids.part.devices[device.index()],
                         stream,
                     ),
-                    it.other.map(|it| ids.thread(it)),
+                    it.other.map(|it| ids.thread(ThreadId(it)).0),
                 ),
             };
             self.add(Stay {

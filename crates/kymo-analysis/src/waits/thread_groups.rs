@@ -41,17 +41,17 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
     let (mut members, extent) = (vec![Vec::new(); run.processes.len()], summary.extent(run));
     let mut runnable = vec![0.0; run.processes.len()];
     for (it, totals) in run.threads.iter().zip(&summary.profile.threads) {
-        runnable[it.process as usize] += runnable_ns(totals.state_ns);
+        runnable[it.process.index()] += runnable_ns(totals.state_ns);
     }
     for (id, it) in (0..).zip(&run.threads) {
         let life = Window {
             from: it.start.max(extent.from),
             to: it.end.unwrap_or(u64::MAX).min(extent.to),
         };
-        members[it.process as usize].push(Member::of(
-            id,
+        members[it.process.index()].push(Member::of(
+            ThreadId(id),
             life,
-            runnable[it.process as usize],
+            runnable[it.process.index()],
             summary,
         ));
     }
@@ -59,7 +59,7 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
     for (process, mut all) in run.processes.iter().zip(members) {
         let main = all
             .iter()
-            .position(|it| run.is_main(&run.threads[it.id as usize]))
+            .position(|it| run.is_main(&run.threads[it.id.index()]))
             .map(|it| all.remove(it));
         let length = |it: Window| seen.overlap(it.from, it.to) as f64;
         all.retain(|it| {
@@ -132,7 +132,7 @@ fn runnable_ns<const N: usize>(state_ns: [u64; N]) -> f64 {
 impl Member {
     /// `runnable` is the sum over its process's threads.
     fn of(id: ThreadId, life: Window, runnable: f64, summary: &Summary) -> Self {
-        let it = &summary.profile.threads[id as usize];
+        let it = &summary.profile.threads[id.index()];
         let state = |state: State| it.state_ns[state as usize] as f64;
         // Samples do not see the kernel, so they only say how the running time is shared.
         let scale = state(State::Running) / it.all.weight.max(1) as f64;

@@ -76,14 +76,14 @@ impl<'a> Tables<'a> {
         let process = self.run.process_of(thread);
         let mut row = vec![
             Whole(process.pid.into()),
-            Whole(self.run.threads[thread as usize].tid.into()),
+            Whole(self.run.threads[thread.index()].tid.into()),
         ];
         row.extend(rest.iter().copied().flatten());
         self.store.add(table, process.rank, &row);
     }
 
     fn labelled(&self, name: NameId, start: u64, end: u64) -> [store::Cell<'a>; 4] {
-        let Name { text, category, .. } = &self.run.names[name as usize];
+        let Name { text, category, .. } = &self.run.names[name.index()];
         [
             Text(text),
             Text(category.as_str()),
@@ -200,8 +200,8 @@ impl Visitor for Tables<'_> {
                 self.add(REGIONS, thread, &[&label, &sums.map(Whole)]);
             }
             (.., Some((device, stream))) => {
-                let process = &self.run.processes[process as usize];
-                let place = [process.pid, device, stream].map(|it| Whole(it.into()));
+                let process = &self.run.processes[process.index()];
+                let place = [process.pid, device.0, stream].map(|it| Whole(it.into()));
                 self.store.add(
                     GPU_WORK,
                     process.rank,
@@ -225,10 +225,10 @@ impl Observer for Tables<'_> {
 
     fn reading(&mut self, it: &Reading) {
         let (process, name) = (
-            &self.run.processes[process_of(it.owner, self.run) as usize],
+            &self.run.processes[process_of(it.owner, self.run).index()],
             crate::timeline::counter_name(it, self.run),
         );
-        let unit = &self.run.counters[it.counter as usize].unit;
+        let unit = &self.run.counters[it.counter.index()].unit;
         self.store.add(
             COUNTERS,
             process.rank,

@@ -40,8 +40,8 @@ struct Label<'a>(&'a str, u32, u32);
 impl<'a> Label<'a> {
     #[inline(always)]
     fn of(id: NameId, run: &'a Run) -> Self {
-        let name = &run.names[id as usize];
-        Self(&name.text, id, name.category as u32)
+        let name = &run.names[id.index()];
+        Self(&name.text, id.0, name.category as u32)
     }
 
     fn of_message(is_sent: bool, run: &Run) -> Self {
@@ -139,7 +139,7 @@ impl Sequence {
             id,
             time,
             interned: FxHashSet::default(),
-            thread: 0,
+            thread: ThreadId(0),
             notes: Notes::default(),
         }
     }
@@ -163,7 +163,7 @@ impl Sequence {
         out.message(TRACE_PACKET, |out| {
             out.number(packet::TIMESTAMP, timestamp)
                 .number(packet::SEQUENCE_ID, self.id);
-            if self.interned.insert(id) {
+            if self.interned.insert(NameId(id)) {
                 out.message(packet::INTERNED_DATA, |out| {
                     intern(out, packet::INTERNED_NAMES, id, name)
                 });
@@ -267,7 +267,7 @@ impl Visitor for Trace<'_> {
     fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
         let track = self.tracks.pc_samples(process, &mut self.out);
         let (place, texts) = (
-            &self.run.instructions[it.instruction as usize],
+            &self.run.instructions[it.instruction.index()],
             timeline::pc_sample_texts(it, self.run),
         );
         let name = if place.source.is_empty() {

@@ -41,8 +41,7 @@ impl Interned {
                 self.define_location(id, run, out);
             }
             frames.extend(
-                (0..run.stacks.locations[id as usize].frames.len())
-                    .map(|index| frame_id(id, index)),
+                (0..run.stacks.locations[id.index()].frames.len()).map(|index| frame_id(id, index)),
             );
         }
         out.message(stack::STACKS, |out| {
@@ -59,18 +58,18 @@ impl Interned {
             module,
             address,
             frames,
-        } = &run.stacks.locations[id as usize];
+        } = &run.stacks.locations[id.index()];
         if self.names.insert((stack::MODULE_PATHS, *module)) {
             // Perfetto puts a slash before it.
             intern(
                 out,
                 stack::MODULE_PATHS,
-                *module,
+                module.0,
                 run.text(*module).trim_start_matches('/'),
             );
             out.message(stack::MODULES, |out| {
-                out.number(packet::INTERNED_ID, module + 1)
-                    .number(stack::PATH_IDS, module + 1)
+                out.number(packet::INTERNED_ID, module.0 + 1)
+                    .number(stack::PATH_IDS, module.0 + 1)
             });
         }
         for (index, frame) in frames.iter().enumerate() {
@@ -79,16 +78,16 @@ impl Interned {
                 (stack::FILES, frame.file),
             ] {
                 if let Some(name) = name.filter(|name| self.names.insert((table, *name))) {
-                    intern(out, table, name, run.text(name));
+                    intern(out, table, name.0, run.text(name));
                 }
             }
             out.message(stack::FRAMES, |out| {
                 out.number(packet::INTERNED_ID, frame_id(id, index))
-                    .number(stack::FUNCTION_ID, frame.function + 1);
-                out.number(stack::MODULE_ID, module + 1)
+                    .number(stack::FUNCTION_ID, frame.function.0 + 1);
+                out.number(stack::MODULE_ID, module.0 + 1)
                     .number(stack::ADDRESS, *address);
                 frame.file.iter().fold(out, |out, file| {
-                    out.number(stack::FILE_ID, file + 1)
+                    out.number(stack::FILE_ID, file.0 + 1)
                         .number(stack::LINE, frame.line)
                 })
             });
@@ -98,7 +97,7 @@ impl Interned {
 
 impl Observer for Trace<'_> {
     fn sample(&mut self, it: &Sample) {
-        let [pid, tid] = self.tracks.ids.threads[it.thread as usize];
+        let [pid, tid] = self.tracks.ids.threads[it.thread.index()];
         self.out.message(TRACE_PACKET, |out| {
             out.number(packet::TIMESTAMP, it.time)
                 .number(packet::SEQUENCE_ID, self.unordered.id);

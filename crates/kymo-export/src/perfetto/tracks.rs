@@ -29,7 +29,7 @@ impl<'a> Tracks<'a> {
             });
         }
         for ((id, thread), [pid, tid]) in (0..).zip(&run.threads).zip(&ids.threads) {
-            describe(out, of_thread(id, run), |out| {
+            describe(out, of_thread(ThreadId(id), run), |out| {
                 out.message(track::THREAD, |out| {
                     out.number(track::PID, *pid)
                         .number(track::TID, *tid)
@@ -71,7 +71,7 @@ impl<'a> Tracks<'a> {
     }
 
     pub fn counter(&mut self, id: CounterId, owner: Owner, out: &mut Encoder) -> u64 {
-        let counter = &self.run.counters[id as usize];
+        let counter = &self.run.counters[id.index()];
         *self.counters.entry((id, owner)).or_insert_with(|| {
             add(&mut self.next_id, owner, self.run, out, |out| {
                 match owner {
@@ -100,7 +100,7 @@ fn add(
     describe(out, *next_id, |out| {
         fill(match owner {
             Owner::Host(_) | Owner::Device(_) => out,
-            Owner::Process(id) => out.number(track::PARENT, 1 + id),
+            Owner::Process(id) => out.number(track::PARENT, 1 + id.0),
             Owner::Thread(id) => out.number(track::PARENT, of_thread(id, run)),
         })
     });

@@ -99,7 +99,7 @@ impl<'a> Definitions<'a> {
                 "info_process",
                 "nid, ppid, pid, init, fini, start, end, command, extdata",
                 params![
-                    self.owner(id)[0],
+                    self.owner(ProcessId(id))[0],
                     it.parent_pid,
                     it.pid,
                     start,
@@ -114,7 +114,7 @@ impl<'a> Definitions<'a> {
         for it in &self.run.threads {
             let ([node, owner], process) = (
                 self.owner(it.process),
-                &self.run.processes[it.process as usize],
+                &self.run.processes[it.process.index()],
             );
             let end = it.end.or(process.end).map(|end| end as i64);
             let id = tables.insert(
@@ -130,7 +130,7 @@ impl<'a> Definitions<'a> {
                     end
                 ],
             )?;
-            let first = &mut self.first_threads[it.process as usize];
+            let first = &mut self.first_threads[it.process.index()];
             *first = if *first == 0 { id } else { *first };
         }
         Ok(())
@@ -139,7 +139,7 @@ impl<'a> Definitions<'a> {
     /// The `nid` and `pid` columns.
     pub fn owner(&self, process: ProcessId) -> [i64; 2] {
         [
-            self.run.processes[process as usize].host as i64 + 1,
+            self.run.processes[process.index()].host as i64 + 1,
             i64::from(process) + 1,
         ]
     }
@@ -167,16 +167,16 @@ impl<'a> Definitions<'a> {
         tables: &Tables,
     ) -> Result<i64> {
         self.once(process, Key::Agent(device), |it, [node, owner]| {
-            let gpu = device.map(|device| &it.run.devices[device as usize]);
+            let gpu = device.map(|device| &it.run.devices[device.index()]);
             let (kind, name) = gpu.map_or(("CPU", "CPU"), |gpu| ("GPU", &gpu.name));
-            let (index, vendor) = (device.map_or(0, |it| it + 1), gpu.map(|gpu| &gpu.vendor));
+            let (index, vendor) = (device.map_or(0, |it| it.0 + 1), gpu.map(|gpu| &gpu.vendor));
             let mut extra = serde_json::json!(gpu.map(|gpu| gpu.properties.clone()).unwrap_or_default());
             extra["uuid"] = gpu.map(|gpu| &*gpu.uuid).into();
             let architecture = gpu.map(|gpu| &*gpu.architecture).filter(|it| !it.is_empty()).unwrap_or(name);
             tables.insert(
                 "info_agent",
                 "nid, pid, type, absolute_index, logical_index, type_index, name, model_name, product_name, vendor_name, extdata",
-                params![node, owner, kind, index, index, device.unwrap_or(0), architecture, name, name, vendor, extra.to_string()],
+                params![node, owner, kind, index, index, device.map_or(0, u32::from), architecture, name, name, vendor, extra.to_string()],
             )
         })
     }
@@ -281,7 +281,7 @@ impl<'a> Definitions<'a> {
     ) -> Result<i64> {
         self.once(process, Key::CodeObject(device, id), |it, [node, owner]| {
             let agent = it.agent(process, Some(device), tables)?;
-            let object = it.run.processes[process as usize]
+            let object = it.run.processes[process.index()]
                 .gpu_code
                 .objects
                 .get(&id.into());

@@ -17,20 +17,14 @@ impl Database<'_> {
         let tid = it
             .origin
             .thread
-            .map_or(known.first_threads[process as usize], |id| {
-                i64::from(id) + 1
-            });
-        let (start, end, name) = (
-            it.start as i64,
-            it.end as i64,
-            known.names[it.name as usize],
-        );
+            .map_or(known.first_threads[process.index()], |id| i64::from(id) + 1);
+        let (start, end, name) = (it.start as i64, it.end as i64, known.names[it.name.index()]);
         let range = it.origin.node.and_then(|it| it.range).or(it.origin.range);
         let region = self
             .run
             .range_names(range)
             .next()
-            .map_or(known.empty, |it| known.names[it as usize]);
+            .map_or(known.empty, |it| known.names[it.index()]);
         let head = [node, owner, tid, start, end, event, region];
         match it.work {
             Work::Dispatch(work) => {
@@ -77,7 +71,7 @@ impl Database<'_> {
                 );
                 let (address, bytes) = (work.address as i64, work.bytes as i64);
                 let is_scratch =
-                    self.run.names[it.name as usize].category == Category::RocmScratchMemory;
+                    self.run.names[it.name.index()].category == Category::RocmScratchMemory;
                 let level = if is_scratch { "SCRATCH" } else { "REAL" };
                 tables.insert(
                     "memory_allocate",

@@ -95,7 +95,7 @@ impl<'a> Database<'a> {
 
     #[inline]
     fn event(&mut self, name: NameId, stack: i64, parent: i64) -> i64 {
-        let category = self.definitions.categories[self.run.names[name as usize].category as usize];
+        let category = self.definitions.categories[self.run.names[name.index()].category as usize];
         self.last_event += 1;
         self.events
             .rows
@@ -107,8 +107,8 @@ impl<'a> Database<'a> {
     fn region(&mut self, thread: ThreadId, name: NameId, [start, end]: [u64; 2], event: i64) {
         let [node, owner] = self
             .definitions
-            .owner(self.run.threads[thread as usize].process);
-        let (tid, name) = (i64::from(thread) + 1, self.definitions.names[name as usize]);
+            .owner(self.run.threads[thread.index()].process);
+        let (tid, name) = (i64::from(thread) + 1, self.definitions.names[name.index()]);
         self.regions
             .rows
             .push([node, owner, tid, start as i64, end as i64, name, event]);

@@ -31,7 +31,7 @@ impl Database<'_> {
     fn track(&self, owner: Owner, name: &str) -> Result<i64> {
         let [node, process] = self.definitions.owner(process_of(owner, self.run));
         let thread = if let Owner::Thread(id) = owner {
-            Some(id + 1)
+            Some(id.0 + 1)
         } else {
             None
         };
@@ -76,7 +76,7 @@ impl Database<'_> {
 
     fn sample_row(&mut self, it: &Sample) -> Result<()> {
         if !self.known.thread_tracks.contains_key(&it.thread) {
-            let name = format!("Thread {} (S)", self.run.threads[it.thread as usize].tid);
+            let name = format!("Thread {} (S)", self.run.threads[it.thread.index()].tid);
             self.known
                 .thread_tracks
                 .insert(it.thread, self.track(Owner::Thread(it.thread), &name)?);
@@ -94,7 +94,7 @@ impl Database<'_> {
             let first = (0..)
                 .zip(&self.run.threads)
                 .find(|it| it.1.process == process);
-            let owner = first.map_or(Owner::Process(process), |it| Owner::Thread(it.0));
+            let owner = first.map_or(Owner::Process(process), |it| Owner::Thread(ThreadId(it.0)));
             self.known
                 .pc_tracks
                 .insert(process, self.track(owner, PC_SAMPLES)?);
@@ -121,7 +121,7 @@ impl Database<'_> {
     fn reading_row(&mut self, it: &Reading) -> Result<()> {
         let (key, counter) = (
             (it.counter, it.owner),
-            &self.run.counters[it.counter as usize],
+            &self.run.counters[it.counter.index()],
         );
         if !self.known.counters.contains_key(&key) {
             let process = process_of(it.owner, self.run);

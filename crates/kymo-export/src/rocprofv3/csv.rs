@@ -129,7 +129,7 @@ impl Csv {
         match (self.index, device) {
             (AgentIndex::TypeRelative, Some(id)) => format!("\"GPU {id}\""),
             (AgentIndex::TypeRelative, None) => "\"CPU 0\"".into(),
-            (AgentIndex::Absolute, Some(id)) => format!("\"Agent {}\"", self.nodes[id as usize]),
+            (AgentIndex::Absolute, Some(id)) => format!("\"Agent {}\"", self.nodes[id.index()]),
             _ => format!("\"Agent {}\"", agent(device)),
         }
     }
@@ -306,7 +306,7 @@ impl Layout for Csv {
                 it.waves
             )
         });
-        let instruction = &run.instructions[instruction as usize];
+        let instruction = &run.instructions[instruction.index()];
         let (text, comment) = (
             it.index.map(|_| instruction.label()).unwrap_or_default(),
             waves::comment(instruction),

@@ -226,7 +226,7 @@ fn strings(totals: &Totals, run: &Run) -> Value {
     let instructions = totals
         .instructions
         .iter()
-        .map(|id| &run.instructions[*id as usize]);
+        .map(|id| &run.instructions[id.index()]);
     let (texts, comments): (Vec<_>, Vec<_>) =
         instructions.map(|it| (it.label(), &it.source)).unzip();
     json!({

@@ -25,7 +25,7 @@ pub const METHODS: [&str; 2] = ["host_trap", "stochastic"];
 
 /// The host is agent 0, and the devices follow.
 fn agent(device: Option<DeviceId>) -> u32 {
-    device.map_or(0, |id| id + 1)
+    device.map_or(0, |id| id.0 + 1)
 }
 
 /// One event.
@@ -168,7 +168,7 @@ impl<L: Layout> Visitor for Export<'_, L> {
             ..Origin::default()
         };
         self.gpu(
-            self.run.threads[*thread as usize].process,
+            self.run.threads[thread.index()].process,
             &GpuEvent {
                 name,
                 start,
@@ -191,8 +191,8 @@ impl<L: Layout> Visitor for Export<'_, L> {
     }
 
     fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
-        let (pid, totals) = &mut self.processes[process as usize];
-        let is_known = !self.run.instructions[sample.instruction as usize].is_stray();
+        let (pid, totals) = &mut self.processes[process.index()];
+        let is_known = !self.run.instructions[sample.instruction.index()].is_stray();
         let index = is_known.then(|| totals.instructions.insert_full(sample.instruction).0);
         let count = &mut totals.samples[usize::from(sample.issue.is_some())];
         for _ in 0..if self.written.is_ok() {
@@ -224,8 +224,8 @@ impl<L: Layout> Visitor for Export<'_, L> {
             std::mem::take(&mut self.counts),
         );
         let (own, (pid, totals)) = (
-            &self.run.names[event.name as usize],
-            &mut self.processes[process as usize],
+            &self.run.names[event.name.index()],
+            &mut self.processes[process.index()],
         );
         let is_shown = !matches!(event.work, Work::Projection { .. });
         let Some(domain) = Domain::of(own.category).filter(|_| is_shown) else {
@@ -265,7 +265,7 @@ impl<L: Layout> Visitor for Export<'_, L> {
         let tid = event
             .origin
             .thread
-            .map_or(*pid, |id| self.run.threads[id as usize].tid);
+            .map_or(*pid, |id| self.run.threads[id.index()].tid);
         self.layout.record(&Record {
             domain,
             category,

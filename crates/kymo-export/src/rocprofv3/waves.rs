@@ -30,7 +30,7 @@ pub fn comment(instruction: &Instruction) -> String {
 }
 
 pub fn record(it: &PcSample, run: &Run) -> Value {
-    let (instruction, [x, y, z]) = (&run.instructions[it.instruction as usize], it.wave.block);
+    let (instruction, [x, y, z]) = (&run.instructions[it.instruction.index()], it.wave.block);
     let mut record = json!({
         "hw_id": unpack(it.wave.place, &HARDWARE_ID), "exec_mask": it.wave.lanes, "timestamp": it.time,
         "pc": {"code_object_id": instruction.code_object, "code_object_offset": instruction.offset},

@@ -47,7 +47,7 @@ impl Filling {
             for (node, depth) in profile.paths.depth_first(rank) {
                 let (path, thread) = (
                     it.add(above[depth], node.name),
-                    profile.numbers[node.thread as usize],
+                    profile.numbers[node.thread.index()],
                 );
                 above.truncate(depth + 1);
                 above.push(path);

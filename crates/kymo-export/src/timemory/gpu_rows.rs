@@ -46,12 +46,11 @@ impl Visitor for Rows<'_> {
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
         let first = || {
-            Some(
-                self.run
-                    .threads
-                    .iter()
-                    .position(|it| it.process == process)? as u32,
-            )
+            self.run
+                .threads
+                .iter()
+                .position(|it| it.process == process)
+                .map(ThreadId::from_index)
         };
         let Some(thread) = event.origin.thread.or_else(first) else {
             return;
@@ -59,7 +58,7 @@ impl Visitor for Rows<'_> {
         let metrics = 1 + self.run.region_metrics.len();
         let id = self
             .tree
-            .node(process as usize, thread, None, Some(event.name), metrics);
+            .node(process.index(), thread, None, Some(event.name), metrics);
         let inner = if let Work::Range(range) = event.work {
             range.inner_ns
         } else {

@@ -198,7 +198,7 @@ impl Document<'_> {
             .map(|it| Place {
                 rank,
                 path: self.filling.child(path, it.name),
-                thread: numbers[it.thread as usize],
+                thread: numbers[it.thread.index()],
                 node: Some(it),
             });
         let dummies = self.filling.under(path, rank, thread).into_iter();

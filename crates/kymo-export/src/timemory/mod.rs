@@ -129,7 +129,7 @@ impl<'a> Profile<'a> {
     ) -> Self {
         let mut thread_counts = vec![1; run.processes.len()];
         let number = |thread: &kymo_store::Thread| {
-            let count = &mut thread_counts[thread.process as usize];
+            let count = &mut thread_counts[thread.process.index()];
             let is_first = shape.merges_threads || run.is_main(thread);
             if is_first {
                 0
@@ -203,7 +203,7 @@ impl<'a> Profile<'a> {
             .unwrap_or_default();
         let thread = match self.shape.merges_threads {
             true => String::new(),
-            false => padded(self.numbers[node.thread as usize], self.thread_count),
+            false => padded(self.numbers[node.thread.index()], self.thread_count),
         };
         format!("{rank}{thread}>>> {indent}{}", self.name(node.name))
     }

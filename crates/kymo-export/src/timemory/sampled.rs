@@ -37,9 +37,9 @@ impl<'a> Profile<'a> {
         let (mut flat, mut frames) = (shape.merged(&trees.paths, run), vec![0; run.threads.len()]);
         flat.nodes
             .iter()
-            .for_each(|it| frames[it.thread as usize] += it.calls);
+            .for_each(|it| frames[it.thread.index()] += it.calls);
         for node in &mut flat.nodes {
-            let lap = (100 * PERCENT) as f64 / frames[node.thread as usize] as f64;
+            let lap = (100 * PERCENT) as f64 / frames[node.thread.index()] as f64;
             node.stats = vec![[Statistics::of_equal(node.calls, lap); 2]];
         }
         Ok([
@@ -57,7 +57,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     /// Frames that are too deep or too many count for their callers.
     fn add(&mut self, thread: ThreadId, stack: Stack, values: [u64; 3]) {
-        let rank = self.run.threads[thread as usize].process as usize;
+        let rank = self.run.threads[thread.index()].process.index();
         let names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|it| it.function));
         let mut path = Vec::new();
         for name in names

@@ -64,8 +64,12 @@ impl Shape {
                 above.truncate(depth);
                 let name = node.name.map(|id| *names.entry(run.text(id)).or_insert(id));
                 let parent = above.last().copied().filter(|_| !self.is_flat);
-                let thread = if self.merges_threads { 0 } else { node.thread };
-                let id = merged.node(rank, thread, parent, name, node.stats.len());
+                let thread = if self.merges_threads {
+                    0
+                } else {
+                    node.thread.0
+                };
+                let id = merged.node(rank, ThreadId(thread), parent, name, node.stats.len());
                 above.push(id);
                 let into = &mut merged.paths.nodes[id];
                 into.calls += node.calls;

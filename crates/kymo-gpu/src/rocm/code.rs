@@ -46,7 +46,7 @@ impl Code {
     pub fn load(&mut self, record: Record, uri: &str) -> Option<()> {
         let [id, agent, _, _, load_base, load_size, delta] = record.longs(8)?;
         let object = CodeObject {
-            device: 0,
+            device: DeviceId(0),
             uri: uri.into(),
             load_base,
             load_size,

@@ -288,7 +288,7 @@ impl Reader<'_> {
         let ((process, thread), correlation) = (self.owner(it)?, it.long("correlation_id")?);
         let event = match table {
             Table::Calls => {
-                let main = self.capture.processes[process as usize].pid;
+                let main = self.capture.processes[process.index()].pid;
                 let owner = thread.unwrap_or_else(|| self.capture.thread(process, main));
                 let event = self.capture.span(
                     owner,
@@ -432,7 +432,7 @@ impl Reader<'_> {
             PcSample {
                 time,
                 count: 1,
-                instruction: 0,
+                instruction: InstructionId(0),
                 dispatch,
                 correlation,
                 wave,

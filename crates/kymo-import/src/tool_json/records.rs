@@ -143,7 +143,7 @@ impl Records<'_> {
             .and_then(|kind| kind.operations.get(it.operation))
             .map_or("[unknown]", |it| it);
         let tid = if it.thread_id == 0 {
-            self.capture.processes[self.process as usize].pid
+            self.capture.processes[self.process.index()].pid
         } else {
             it.thread_id as u32
         };
@@ -293,7 +293,7 @@ impl Records<'_> {
             PcSample {
                 time,
                 count: 1,
-                instruction: 0,
+                instruction: InstructionId(0),
                 dispatch,
                 correlation,
                 wave,

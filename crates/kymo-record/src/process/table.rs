@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use kymo_store::{
-    Category, Frame, FrameKind, Observation, ObservationStream, Owner, Process, Reading, Sample,
-    Span, ThreadId, file_name,
+    Category, Frame, FrameKind, LocationId, Observation, ObservationStream, Owner, Process,
+    Reading, Sample, Span, ThreadId, file_name,
 };
 use kymo_symbols::SourceFrame;
 
@@ -304,7 +304,7 @@ impl Processes {
             News::Sample(pid, it) => {
                 let thread = self.thread(Task {
                     pid,
-                    tid: it.thread,
+                    tid: it.thread.0,
                 })?;
                 self.observations
                     .push(Observation::Sample(Sample { thread, ..it }), part);
@@ -312,7 +312,7 @@ impl Processes {
             News::Span(pid, it) => {
                 let thread = self.thread(Task {
                     pid,
-                    tid: it.thread,
+                    tid: it.thread.0,
                 })?;
                 self.observations
                     .push(Observation::Span(Span { thread, ..it }), part);
@@ -347,9 +347,9 @@ impl Processes {
             | News::ThreadStart { .. }
                 if part.stop().is_some() => {}
             News::Location(module, address) => part.add_location(&module, address),
-            News::Frames(location, frames) => describe(location, frames, FrameKind::Native, part),
+            News::Frames(location, frames) => describe(location.0, frames, FrameKind::Native, part),
             News::PythonFrame(location, frame) => {
-                describe(location, vec![frame], FrameKind::Python, part)
+                describe(location.0, vec![frame], FrameKind::Python, part)
             }
             News::Path(path) => part.add_path(path),
             News::ProcessStart {
@@ -445,7 +445,7 @@ fn describe(
     kind: FrameKind,
     part: &mut kymo_store::PartWriter,
 ) {
-    let Some(module) = part.module_of(location) else {
+    let Some(module) = part.module_of(LocationId(location)) else {
         return;
     };
     let count = frames.len();
@@ -475,5 +475,5 @@ fn describe(
             line: frame.line,
         });
     }
-    part.describe_location(location, stored);
+    part.describe_location(LocationId(location), stored);
 }

@@ -16,7 +16,7 @@ pub fn flames(run: &Run, summary: &Summary) -> Value {
         .nodes
         .iter()
         .filter_map(|it| it.name)
-        .any(|it| run.names[it as usize].category != Category::Process);
+        .any(|it| run.names[it.index()].category != Category::Process);
     let compensated = Compensated::of(run, summary).tree(summary);
     let regions = if run.probe_costs().is_empty() {
         "Regions"

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use kymo_analysis::Summary;
-use kymo_store::Run;
+use kymo_store::{NameId, Run};
 use serde_json::{Value, json};
 
 use super::names::shortened;
@@ -41,7 +41,7 @@ pub fn source_lines(run: &Run, summary: &Summary) -> Vec<Value> {
             .filter(|it| it.0 == file)
             .for_each(|it| it.1.extend(around.clone()));
     }
-    let describe = |(file, numbers): (u32, BTreeSet<u32>)| {
+    let describe = |(file, numbers): (NameId, BTreeSet<u32>)| {
         let (text, is_newer) = read(Path::new(run.text(file)), run)?;
         let lines = (1..).zip(text.lines()).filter(|it| numbers.contains(&it.0));
         let lines = lines

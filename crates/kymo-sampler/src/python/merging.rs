@@ -97,12 +97,15 @@ mod tests {
     fn merged(roles: &[Role], is_whole: [bool; 2], evaluations: &[&[u32]]) -> (Vec<u32>, bool) {
         let frame = |(index, role): (u32, &Role)| NativeFrame {
             role: *role,
-            location: Some(index),
+            location: Some(LocationId(index)),
             return_slot: None,
         };
         let native: Vec<_> = (0..).zip(roles).map(frame).collect();
-        let evaluations = evaluations.iter().map(|frames| frames.to_vec()).collect();
-        merge(
+        let evaluations = evaluations
+            .iter()
+            .map(|frames| frames.iter().copied().map(LocationId).collect())
+            .collect();
+        let (locations, is_whole) = merge(
             &native,
             is_whole[0],
             &PythonLocations {
@@ -110,7 +113,8 @@ mod tests {
                 is_whole: is_whole[1],
                 doubt: None,
             },
-        )
+        );
+        (locations.into_iter().map(u32::from).collect(), is_whole)
     }
 
     const CALLBACK: [Role; 6] = [Foreign, Evaluator, Foreign, Interpreter, Evaluator, Foreign];

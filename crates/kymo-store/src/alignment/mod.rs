@@ -160,7 +160,7 @@ impl Run {
                 .for_each(|it| *it = clocks[process.host].run_time(*it));
         }
         for thread in &mut self.threads {
-            let clock = clocks[self.processes[thread.process as usize].host];
+            let clock = clocks[self.processes[thread.process.index()].host];
             thread
                 .end
                 .iter_mut()

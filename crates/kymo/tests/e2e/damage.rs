@@ -29,13 +29,13 @@ impl Observer for Collector<'_> {
     fn sample(&mut self, sample: &Sample) {
         let (stacks, mut names, mut next) = (&self.run.stacks, Vec::new(), Some(sample.stack));
         while let Some(stack) = next {
-            let location = &stacks.locations[stack.leaf as usize];
+            let location = &stacks.locations[stack.leaf.index()];
             names.push(format!(
                 "{}+{}",
                 self.run.plain(location.module),
                 location.address
             ));
-            next = stack.callers.map(|path| stacks.paths[path as usize]);
+            next = stack.callers.map(|path| stacks.paths[path.index()]);
         }
         let (start, thread) = (sample.time, sample.thread);
         self.events.push(Event {

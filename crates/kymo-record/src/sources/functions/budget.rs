@@ -100,8 +100,8 @@ impl Budget {
         account.thread_calls[ring] += laps.len() as u64;
         for lap in laps.drain(..) {
             self.sums
-                .resize(self.sums.len().max(lap.name as usize + 1), Sum::default());
-            self.sums[lap.name as usize].add(lap);
+                .resize(self.sums.len().max(lap.name.index() + 1), Sum::default());
+            self.sums[lap.name.index()].add(lap);
             *account.calls.entry(lap.name).or_default() += 1;
         }
     }
@@ -161,10 +161,10 @@ impl Budget {
     ) -> Vec<NameId> {
         let mut sums = self.sums.clone();
         for lap in open {
-            sums.resize(sums.len().max(lap.name as usize + 1), Sum::default());
-            sums[lap.name as usize].add(lap);
+            sums.resize(sums.len().max(lap.name.index() + 1), Sum::default());
+            sums[lap.name.index()].add(lap);
         }
-        let mean_ns = |name: NameId| sums.get(name as usize).map_or(0, |it| it.mean_ns());
+        let mean_ns = |name: NameId| sums.get(name.index()).map_or(0, |it| it.mean_ns());
         let mut retired = Vec::new();
         for (name, calls) in recent {
             if surplus > 0 && mean_ns(name) <= LONGEST_MEAN_NS && functions.may_retire(name) {

@@ -28,7 +28,7 @@ use kymo_sampler::Hints;
 
 const UNNAMED: NameId = NameId::MAX;
 /// In place of the name of a function that a budget has given up. Real names are below it.
-pub const RETIRED: NameId = NameId::MAX - 1;
+pub const RETIRED: NameId = NameId(u32::MAX - 1);
 
 /// The storing thread's side of function tracing.
 pub struct Functions {

@@ -79,11 +79,11 @@ impl<F: Fn(u64) -> u64> Visitor for Copier<F> {
     type Frame = ();
 
     fn thread(&mut self, id: ThreadId) -> usize {
-        id as usize
+        id.index()
     }
 
     fn enter(&mut self, thread: &mut usize, (): (), name: NameId, time: u64, is_call: bool) {
-        self.streams[*thread].enter((self.clock)(time), self.names[name as usize], is_call, 0);
+        self.streams[*thread].enter((self.clock)(time), self.names[name.index()], is_call, 0);
     }
 
     fn note(&mut self, thread: &mut usize, (): (), note: Note) {

@@ -210,8 +210,8 @@ impl Nesting {
         let calls = self
             .calls
             .iter()
-            .filter(|(callee, _)| self.names[*callee as usize] == name);
-        let callers = calls.map(|(_, caller)| caller.map_or("", |it| &self.names[it as usize]));
+            .filter(|(callee, _)| self.names[callee.index()] == name);
+        let callers = calls.map(|(_, caller)| caller.map_or("", |it| &self.names[it.index()]));
         callers.collect::<BTreeSet<_>>().into_iter().collect()
     }
 }

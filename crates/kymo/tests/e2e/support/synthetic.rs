@@ -46,8 +46,8 @@ impl Synthetic {
         });
         part.device(Device::default());
         let (regions, gpu, observations) = (
-            RegionStream::new(0, START),
-            GpuStream::new(0),
+            RegionStream::new(ThreadId(0), START),
+            GpuStream::new(ProcessId(0)),
             Default::default(),
         );
         let mut own = Self {
@@ -100,10 +100,10 @@ impl Synthetic {
         });
         let stack = Stack {
             callers: None,
-            leaf: leaf as LocationId,
+            leaf: LocationId::from_index(leaf),
         };
         let sample = Sample {
-            thread: 0,
+            thread: ThreadId(0),
             time: time(micros),
             weight: 1_000_000,
             stack,
@@ -130,7 +130,7 @@ impl Synthetic {
         let (name, origin) = (
             self.part.name(category, name),
             Origin {
-                thread: Some(0),
+                thread: Some(ThreadId(0)),
                 ..Origin::default()
             },
         );
@@ -168,10 +168,10 @@ impl Synthetic {
     pub fn upload(&mut self, times: [u64; 2], bytes: u64, is_pageable: bool) {
         self.call("cudaMemcpy", times);
         let copy = Transfer {
-            device: 0,
+            device: DeviceId(0),
             stream: 0,
             source: None,
-            destination: Some(0),
+            destination: Some(DeviceId(0)),
             bytes,
             is_pageable,
         };
@@ -192,7 +192,7 @@ impl Synthetic {
         self.observations.push(
             Observation::Reading(Reading {
                 counter,
-                owner: Owner::Device(0),
+                owner: Owner::Device(DeviceId(0)),
                 time: time(micros),
                 value,
             }),
