@@ -2,6 +2,8 @@
 
 pub mod job;
 pub mod options;
+pub mod settings;
+pub mod values;
 
 pub use job::Job;
 pub use options::{
@@ -9,3 +11,4 @@ pub use options::{
     RegionMetric, RegionTrigger, SAMPLE_NS, Schedule, ScheduleClock, Scope, check_keys,
     default_frequency, expand, suffixed,
 };
+pub use settings::locations::users_folder;

@@ -1,37 +1,5 @@
 //! Sizes, times and counts, as people write and read them.
 
-/// A size such as `500M`, `1.5GiB` or `4096`. Every unit is a power of 1024.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_lowercase();
-    let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
-        unit.strip_prefix(prefix)
-            .is_some_and(|rest| ["", "b", "ib"].contains(&rest))
-    });
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(it, power)| it * 1024f64.powi(power as i32));
-    let bytes = bytes
-        .filter(|bytes| *bytes >= 1.0)
-        .ok_or("write a size above zero, such as 500M or 20G")?;
-    Ok(bytes as u64)
-}
-
-/// Seconds, as nanoseconds.
-pub fn parse_seconds(text: &str) -> Result<u64, String> {
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|it| it.is_finite() && *it >= 0.0);
-    Ok(
-        (seconds.ok_or("write seconds from the start of the run, such as 1.5")? * 1e9).round()
-            as u64,
-    )
-}
-
 pub fn duration(nanoseconds: u64) -> String {
     scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
 }
@@ -90,16 +58,6 @@ pub fn count(number: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn sizes_are_read_in_the_usual_spellings() {
-        for text in ["1536K", "1.5M", "1.5 MiB", "1.5mb", "1572864", "1572864B"] {
-            assert_eq!(parse_size(text), Ok(1536 << 10), "{text}");
-        }
-        for text in ["", "0", "-1M", "M", "1X", "nan", "inf", "1e3"] {
-            assert!(parse_size(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn figures_keep_three_digits() {

@@ -8,7 +8,7 @@ mod export_shares;
 mod exporting;
 mod gpu_flags;
 mod launchers;
-mod output;
+
 mod python_flags;
 mod reading;
 mod recording;
@@ -19,6 +19,8 @@ mod timing;
 mod within;
 
 use std::process::ExitCode;
+
+use kymo_report::terminal as output;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{

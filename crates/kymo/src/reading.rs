@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
+use kymo_config::values::parse_seconds;
 use kymo_import::{Import, ImportOptions};
-use kymo_report::units::parse_seconds;
 use kymo_store::{Destination, Purpose, RankSet, Run, Window};
 
 use crate::output::{Usage, say};

@@ -7,7 +7,6 @@ use kymo_record::{
     DEFAULT_FREQUENCY, Event, Job, MAX_METRICS, Options, Output, Rate, RegionMetric, Rules,
     STACK_BYTES, Selection, ThreadChoice, Trigger,
 };
-use kymo_report::units;
 use kymo_store::RankSet;
 
 use crate::output::Usage;
@@ -27,7 +26,7 @@ pub struct Settings {
     #[arg(long)]
     force: bool,
     /// End the recording, but not the program, when the run is this large
-    #[arg(long, value_name = "SIZE", default_value = DEFAULT_MAX_SIZE, value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = DEFAULT_MAX_SIZE, value_parser = kymo_config::values::parse_size)]
     max_size: u64,
     /// Export into the run's directory when it ends
     #[arg(
@@ -111,7 +110,8 @@ fn parse_frequency(text: &str) -> Result<u32, String> {
 }
 
 fn parse_stack_copy(text: &str) -> Result<usize, String> {
-    let bytes = Some(units::parse_size(text)? as usize).filter(|it| STACK_BYTES.contains(it));
+    let bytes =
+        Some(kymo_config::values::parse_size(text)? as usize).filter(|it| STACK_BYTES.contains(it));
     bytes.ok_or(format!(
         "write a size from {}K to {}K",
         STACK_BYTES.start() >> 10,

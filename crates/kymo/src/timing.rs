@@ -2,7 +2,7 @@
 
 use kymo_record::{Pattern, Period, RegionTrigger, Schedule, ScheduleClock};
 
-use kymo_report::units::parse_seconds;
+use kymo_config::values::parse_seconds;
 
 const SHORTEST_NS: u64 = 1_000_000;
 

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use kymo_collective::{Collective, MAX_RANKS, MAX_SEGMENT, Settings};
-use kymo_report::units;
 
 use super::gpu_flags::GpuFlags;
 use crate::output::Usage;
@@ -46,7 +45,7 @@ fn size_or_zero(text: &str) -> Result<u64, String> {
     if text == "0" {
         Ok(0)
     } else {
-        units::parse_size(text)
+        kymo_config::values::parse_size(text)
     }
 }
 
@@ -85,7 +84,7 @@ pub struct Flags {
 #[command(rename_all = "snake_case", next_help_heading = "As in nccl-tests")]
 pub struct Loops {
     /// What is added to each size
-    #[arg(short = 'i', long, value_name = "SIZE", default_value = "1M", value_parser = units::parse_size)]
+    #[arg(short = 'i', long, value_name = "SIZE", default_value = "1M", value_parser = kymo_config::values::parse_size)]
     stepbytes: u64,
     /// What each is multiplied by instead, if it is above 1
     #[arg(short = 'f', long, value_name = "N", default_value = "1")]
@@ -136,7 +135,7 @@ pub struct Loops {
     #[arg(short = 'O', long, value_name = "0|1", value_parser = switch())]
     out_of_place: Option<u8>,
     /// The longest wait for a rank
-    #[arg(short = 'T', long, value_name = "S", default_value = "60", value_parser = units::parse_seconds)]
+    #[arg(short = 'T', long, value_name = "S", default_value = "60", value_parser = kymo_config::values::parse_seconds)]
     timeout: u64,
     /// Also write the results as JSON
     #[arg(short = 'J', long, value_name = "FILE")]
@@ -181,7 +180,7 @@ struct Policy {
     #[arg(long, value_name = "N")]
     blocks: Option<u64>,
     /// The longest single copy, from 4K to 128M [default: 128M]
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = kymo_config::values::parse_size)]
     segment: Option<u64>,
 }
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use kymo_analysis::Causal;
+use kymo_config::values::{parse_seconds, parse_size};
 use kymo_record::{
     Coverage, Experiments, Filter, Options, Output, Pattern, Rules, Scope, Selection,
 };
-use kymo_report::units::{parse_seconds, parse_size};
 use kymo_store::Run;
 
 use crate::output::say;

@@ -6,7 +6,6 @@ use anyhow::{anyhow, bail};
 use kymo_analysis::Summary;
 use kymo_record::{Options, Output, Selection, Trigger};
 use kymo_report::text;
-use kymo_report::units;
 use kymo_store::{Run, Window};
 
 use crate::output::{print, shell_word};
@@ -37,7 +36,8 @@ pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
             .output
             .map_or(Output::Numbered("demo".into()), Output::Named),
         force: arguments.force,
-        max_bytes: units::parse_size(DEFAULT_MAX_SIZE).map_err(|error| anyhow!(error))?,
+        max_bytes: kymo_config::values::parse_size(DEFAULT_MAX_SIZE)
+            .map_err(|error| anyhow!(error))?,
         selection: Some(Selection {
             pattern,
             ..selecting::everything()

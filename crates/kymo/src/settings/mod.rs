@@ -49,12 +49,7 @@ fn variable_path(name: &str) -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
-/// That of the user's own settings.
-pub fn users_folder() -> Option<PathBuf> {
-    let folder =
-        variable_path("XDG_CONFIG_HOME").or(variable_path("HOME").map(|it| it.join(".config")));
-    Some(folder?.join("kymo")).filter(|it| it.is_absolute())
-}
+pub use kymo_config::users_folder;
 
 fn users_file() -> Option<PathBuf> {
     Some(users_folder()?.join(found::FILE_NAME)).filter(|it| it.is_file())

@@ -337,3 +337,26 @@ fn input_without_end_is_refused_within_a_gigabyte() {
         );
     }
 }
+
+#[test]
+fn a_shell_reads_each_quoted_word_back() {
+    use std::os::unix::ffi::OsStrExt;
+
+    use kymo_report::terminal::{printable, quoted};
+
+    for word in [
+        &b""[..],
+        b"=a",
+        b"it's $(x) \\n",
+        b"two\nlines\t'\"\\",
+        b"\x1b[2J\xff7",
+    ] {
+        let quoted = quoted(std::ffi::OsStr::from_bytes(word));
+        let read = std::process::Command::new("bash")
+            .args(["-c", &format!("printf %s {quoted}")])
+            .output()
+            .unwrap();
+        assert_eq!(read.stdout, word);
+        assert_eq!(printable(&quoted), quoted);
+    }
+}
