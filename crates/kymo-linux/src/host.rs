@@ -1,6 +1,8 @@
-//! Facts about this machine.
+//! The machine that the recorder runs on: its identity, its CPUs, and where the recorder's own
+//! threads are scheduled on them.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use kymo_store::Host;
 use rustix::process::Pid;
@@ -9,11 +11,12 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use crate::clock;
 use crate::proc;
 
-/// As `hostname` prints it.
+/// The machine's name, as `hostname` prints it.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+/// The description of this machine that is stored with a recording.
 pub fn describe() -> Host {
     let system = rustix::system::uname();
     let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
@@ -27,6 +30,7 @@ pub fn describe() -> Host {
         kernel_release: text(system.release()),
         kernel_version: text(system.version()),
         architecture: text(system.machine()),
+        // Two recorders share a monotonic clock if they share a boot and a time namespace's offset.
         clock: format!("{} {}", boot.trim(), clock::namespace::offset()),
     }
 }
@@ -61,8 +65,10 @@ pub fn usable_cpus() -> Vec<u32> {
 /// Moves all of the recorder's threads, and so its later ones, to these CPUs.
 pub fn move_to(cpus: &[u32]) -> std::io::Result<()> {
     let set = cpu_set(cpus);
-    let mut threads = proc::tasks(std::process::id()).into_iter();
-    Ok(threads.try_for_each(|it| sched_setaffinity(Pid::from_raw(it.tid as i32), &set))?)
+    for thread in proc::tasks(std::process::id()) {
+        sched_setaffinity(Pid::from_raw(thread.tid as i32), &set)?;
+    }
+    Ok(())
 }
 
 /// Moves the calling thread to these CPUs. If that is refused, it stays where it may run.
@@ -98,11 +104,17 @@ pub fn ask_for_prompt_wakes() {
     }
 }
 
-/// `/sys`, or what stands in for it: the folder itself, or one that holds it.
-pub fn sysfs() -> std::path::PathBuf {
-    let root = std::env::var_os("KYMO_SYSFS_ROOT").filter(|it| !it.is_empty());
-    let root = root.map_or("/".into(), std::path::PathBuf::from);
-    Some(root.join("sys"))
-        .filter(|it| it.is_dir())
-        .unwrap_or(root)
+/// The folder in which sysfs is mounted. That is `/sys`, unless `KYMO_SYSFS_ROOT` names another one or
+/// its parent, as for a container that has the host's sysfs elsewhere.
+pub fn sysfs() -> PathBuf {
+    let root = match std::env::var_os("KYMO_SYSFS_ROOT") {
+        Some(root) if !root.is_empty() => PathBuf::from(root),
+        _ => PathBuf::from("/"),
+    };
+    let below_root = root.join("sys");
+    if below_root.is_dir() {
+        below_root
+    } else {
+        root
+    }
 }

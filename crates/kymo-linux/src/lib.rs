@@ -1,6 +1,9 @@
-//! Safe access to /proc, perf events, ptrace, namespaces and clocks.
-
-#![allow(missing_docs)]
+//! The Linux interfaces that a profiler uses from outside a process: `/proc`, perf events, ptrace,
+//! namespaces, control groups and clocks.
+//!
+//! The *recorder*, which is the `kymo` process that stores a recording, reaches the kernel through
+//! this crate. Process and thread ids here are always the system's, and times are nanoseconds of
+//! `CLOCK_MONOTONIC`.
 
 pub mod arch;
 pub mod claim;

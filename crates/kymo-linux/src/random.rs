@@ -1,4 +1,5 @@
-//! Random numbers that keep the sampler out of step with the program.
+//! Random numbers for choosing when to sample. A sampler with a regular rhythm would keep step with
+//! a loop of the profiled program, and always see the same part of it.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -24,7 +25,8 @@ impl Default for EvenSequence {
 }
 
 impl EvenSequence {
-    pub fn next(&mut self) -> f64 {
+    /// The next number of the sequence.
+    pub fn draw(&mut self) -> f64 {
         self.0 = (self.0 + GOLDEN).fract();
         self.0
     }

@@ -1,8 +1,8 @@
-//! Reads the memory of another process without stopping it.
+//! Reads the memory of another process without stopping it, with `process_vm_readv`.
 
 use std::io;
 
-/// Returns how much could be read.
+/// Fills `into` from `address` in the process of thread `tid`. Returns how many bytes could be read.
 pub fn read_memory(tid: u32, address: u64, into: &mut [u8]) -> io::Result<usize> {
     read_pieces(tid, &[(address, into.len())], into)
 }

@@ -49,7 +49,7 @@ impl CpuTime {
     }
 
     pub fn add_thread(&mut self) -> ThreadTime {
-        let credit = (self.phases.next() * self.period as f64) as u64;
+        let credit = (self.phases.draw() * self.period as f64) as u64;
         let next_drop = random_part(self.period);
         ThreadTime {
             credit,

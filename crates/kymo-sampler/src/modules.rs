@@ -46,7 +46,7 @@ pub struct Modules {
     agent: Option<PathBuf>,
     shows_python: bool,
     /// Ids outlast their modules, so that locations are found again.
-    ids: FxHashMap<[u64; 4], u32>,
+    ids: FxHashMap<proc::FileIdentity, u32>,
     open: FxHashMap<u32, Rc<Module>>,
     last_id: u32,
     vdso: Option<Rc<Module>>,

@@ -24,7 +24,7 @@ impl PeriodDraw {
         }
         let fewest = self.children.iter().min().copied().unwrap_or(0);
         loop {
-            let fraction = self.sequence.next();
+            let fraction = self.sequence.draw();
             let range = (fraction * RANGES as f64) as usize;
             if self.children[range] == fewest {
                 self.present = Some((range, started));

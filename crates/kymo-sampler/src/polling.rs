@@ -7,7 +7,7 @@ use kymo_store::State;
 use super::blocked;
 use super::observer::Observer;
 use kymo_linux::clock;
-use kymo_linux::proc::{self, Stat, Task};
+use kymo_linux::proc::{self, Task};
 
 /// The pause after a look is this many times as long as the CPU time of the shorter of the last two.
 /// A look that was held up must not leave the threads unwatched.
@@ -20,9 +20,9 @@ pub fn look_at(task: Task) -> Option<Seen> {
     match blocked::position(task) {
         Ok(Some(it)) => Some((State::Blocked, Some((it.pc(), it.sp())))),
         _ => {
-            let stat = Stat::read(task.path("stat")).filter(|it| !it.has_ended())?;
+            let stat = task.stat().filter(|stat| !proc::has_exited(stat))?;
             Some((
-                if stat.is_in("R") {
+                if stat.state == 'R' {
                     State::Running
                 } else {
                     State::Blocked

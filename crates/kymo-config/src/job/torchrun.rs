@@ -19,7 +19,6 @@ const ATTEMPT_FILE: &str = ".kymo-attempt";
 /// a worker, so no rank of the launch is older.
 pub fn start_time() -> Option<Instant> {
     const MILLIS_PER_TICK: u64 = 10;
-    const START_TICKS_FIELD: usize = 22;
     let names_torchrun = |argument: &String| {
         let name = argument.rsplit('/').next().unwrap_or_default();
         matches!(
@@ -32,7 +31,7 @@ pub fn start_time() -> Option<Instant> {
     };
     // The oldest match is taken, as a time that is too late would split a launch.
     let launcher = proc::ancestry().skip(1).filter(is_torchrun).last()?;
-    let ticks = proc::Stat::of(launcher)?.number(START_TICKS_FIELD)?;
+    let ticks = proc::stat(launcher)?.starttime;
     let (now, uptime) = (
         Instant::now(),
         Duration::from_nanos(clock::read(ClockId::Boottime)),

@@ -1,24 +1,14 @@
-//! How the kernel lays out the registers of x86-64.
+//! All that depends on the CPU's architecture: how the kernel lays out registers, and how a stopped
+//! thread is made to call a function.
+//!
+//! The list below is the whole interface. Another architecture adds a folder that provides it.
 
-mod calls;
-mod stopped;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as native;
 
-pub use calls::{Attachment, ReturnFrame, SIGRETURN, attach_code};
-use kymo_symbols::Registers;
-pub use stopped::{Context, saved_pcs};
-
-/// Where each register stands in a list, in the order of DWARF's numbers.
-pub type Order = [usize; Registers::COUNT];
-
-/// The general registers and the program counter, in perf's numbering.
-pub const PERF_MASK: u64 = 0x00ff_01ff;
-pub const PERF_ORDER: Order = [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8];
-/// In a signal's context.
-pub const SIGNAL_ORDER: Order = [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16];
-
-pub fn registers(bytes: &[u8], order: Order) -> Option<Registers> {
-    let words: &[_; Registers::COUNT] = bytes.as_chunks().0.first_chunk()?;
-    Some(Registers::all(
-        order.map(|index| u64::from_le_bytes(words[index])),
-    ))
-}
+pub use native::attach_code::{Attachment, attach_code};
+pub use native::context::{Context, saved_pcs};
+pub use native::registers::{PERF_MASK, PERF_ORDER, RegisterOrder, SIGNAL_ORDER, registers};
+pub use native::remote_call::{ReturnFrame, Returned, SIGRETURN};

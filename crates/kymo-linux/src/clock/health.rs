@@ -1,11 +1,13 @@
-//! Checks that the time-stamp counter, which stamps the agent's records, can be trusted.
+//! Checks that the CPU's time-stamp counter can be trusted. Code in the profiled process dates its
+//! events with that counter, so a counter that jumps gives wrong times.
 
 use kymo_store::Anchor;
 
 use crate::host;
 use crate::proc;
 
-/// How far apart the two readings of an anchor may be, when a virtual machine is slow to give them.
+/// How far apart the readings of the two clocks in one `Anchor` may be, when a virtual machine is slow
+/// to give them.
 const READING_SLACK_NS: f64 = 100_000.0;
 /// Twice the most by which the kernel slews its clock for NTP.
 const MAX_SLEW: f64 = 1e-3;
@@ -18,7 +20,7 @@ pub struct ClockSource {
 }
 
 impl ClockSource {
-    /// `None` where the system does not say, as in some sandboxes.
+    /// Reads the kernel's clock sources. Returns `None` where the system does not say, as in some sandboxes.
     pub fn read() -> Option<Self> {
         let folder = host::sysfs().join("devices/system/clocksource/clocksource0");
         let offered = proc::text(folder.join("available_clocksource"))?;
@@ -54,6 +56,7 @@ pub struct Steadiness {
 }
 
 impl Steadiness {
+    /// Starts from two readings of both clocks, which give the counter's first rate.
     pub fn new(first: Anchor, second: Anchor) -> Self {
         Self {
             first,
@@ -80,7 +83,7 @@ impl Steadiness {
         self.last = next;
     }
 
-    /// The gap for a recording in which the counter was unsteady, or had been rejected.
+    /// The warning for a recording in which the counter was unsteady, or had been rejected.
     pub fn gap(&self, source: Option<ClockSource>) -> Option<String> {
         if self.worst_jump_ns > 0.0 {
             return Some(format!(

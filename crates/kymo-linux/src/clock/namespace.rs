@@ -1,4 +1,5 @@
-//! Time namespaces, which add an offset to `CLOCK_MONOTONIC`. perf's times do not have it.
+//! Time namespaces, which add an offset to `CLOCK_MONOTONIC`. The times in perf's records lack
+//! that offset, and must get it before they are compared with the recorder's own.
 
 use std::fs::read_link;
 use std::sync::OnceLock;
@@ -23,22 +24,20 @@ pub fn offset() -> i64 {
     })
 }
 
-/// The recorder's time for one that perf has given.
+/// Converts a time in a perf record to this process's `CLOCK_MONOTONIC`.
 pub fn from_kernel_time(time: u64) -> u64 {
     time.saturating_add_signed(offset())
 }
 
+/// Reads the line `monotonic SECONDS NANOSECONDS` of a `timens_offsets` file.
 fn parse(offsets: &str) -> Option<i64> {
     let line = offsets
         .lines()
         .find_map(|line| line.strip_prefix("monotonic"))?;
-    let mut numbers = line
-        .split_whitespace()
-        .map(|number| number.parse::<i64>().ok());
-    numbers
-        .next()??
-        .checked_mul(1_000_000_000)?
-        .checked_add(numbers.next()??)
+    let mut words = line.split_whitespace();
+    let seconds: i64 = words.next()?.parse().ok()?;
+    let nanoseconds: i64 = words.next()?.parse().ok()?;
+    seconds.checked_mul(1_000_000_000)?.checked_add(nanoseconds)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! An extra clock on one thread, whose period can be chosen anew for the threads that it starts.
 //!
-//! A new thread copies the period that the event has at that moment, and keeps it for life.
+//! A thread that lives shorter than the sampling period would never be sampled. This clock gives such
+//! threads a shorter period. A new thread copies the period that the event has at that moment, and keeps it for life.
 
 use std::io;
 use std::ops::Range;
@@ -9,14 +10,16 @@ use std::sync::Arc;
 
 use perf_event_open_sys::bindings::PERIOD;
 
-use super::{Event, Session, open};
+use super::events::Event;
+use super::session::Session;
+use super::syscall::open;
 
 /// The clock may fire many times a millisecond, so its samples bring less of the stack.
 const MAX_STACK_BYTES: u32 = 16 << 10;
 
-/// Dropping it removes the clock from all threads.
+/// A sampling clock that a thread passes on to its children. Dropping it removes it from all threads.
 pub struct ChildClock {
-    /// One for each CPU.
+    /// The perf event for each CPU.
     events: Vec<Arc<OwnedFd>>,
     /// An event that is not inherited. It keeps the kernel from swapping the thread's events with
     /// a child's, after which the thread's half-run timer would end with the child.
@@ -24,15 +27,13 @@ pub struct ChildClock {
 }
 
 impl ChildClock {
-    /// `period` gives the first period of each CPU's event, by the CPU's index.
+    /// Opens the clock on the thread `tid`. `period` gives the first period of each CPU's event, by the CPU's index.
     pub fn open(
         session: &Session,
         tid: u32,
         mut period: impl FnMut(usize) -> u64,
     ) -> io::Result<Self> {
-        let mut anchor = Event::dummy().attributes();
-        anchor.set_disabled(1);
-        let _anchor = open(anchor, tid, None)?;
+        let _anchor = open_uninherited(tid)?;
         let mut clock = Self {
             events: Vec::new(),
             _anchor,
@@ -66,7 +67,21 @@ impl ChildClock {
     }
 }
 
-/// Each sample brings its clock's period. That of a child clock is odd, and a usual one's is even.
+/// Makes a thread keep its own clocks from now on. The kernel swaps the inherited events of two
+/// threads at a switch between them, unless another event has ever been opened on one of them.
+pub fn stop_swapping_clocks(tid: u32) {
+    // The thread may have ended, and then has no need of this.
+    let _ = open_uninherited(tid);
+}
+
+/// Opens an event that does nothing, and that the thread's children do not get.
+fn open_uninherited(tid: u32) -> io::Result<OwnedFd> {
+    let mut attributes = Event::dummy().attributes();
+    attributes.set_disabled(1);
+    open(attributes, tid, None)
+}
+
+/// Makes a period odd. Each sample brings its clock's period, and all other clocks have even ones.
 fn tagged(period: u64) -> u64 {
     period | 1
 }

@@ -5,9 +5,12 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::events::DEVICES;
 use crate::proc;
 
+/// The folder that describes each performance monitoring unit (PMU) of the machine.
+pub const DEVICES: &str = "/sys/bus/event_source/devices";
+
+/// One kind of core, and the CPUs that are of that kind.
 #[derive(Debug, PartialEq)]
 pub struct CoreKind {
     /// The number by which `perf_event_open` knows its PMU.

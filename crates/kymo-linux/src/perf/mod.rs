@@ -1,7 +1,11 @@
-//! The kernel's `perf_event_open`: naming events, opening them, and reading their rings.
+//! The kernel's perf events: naming them, opening them, and reading their records.
+//!
+//! A [`Session`] follows a process tree. The kernel writes its samples, thread switches, starts, ends
+//! and mappings into a *ring*, a shared ring buffer, for each CPU.
 
 mod child_clock;
 mod core_kinds;
+mod event_names;
 mod events;
 mod preview;
 mod records;
@@ -9,72 +13,15 @@ mod ring;
 mod ring_plan;
 mod session;
 mod signal;
+mod syscall;
 mod trigger;
 
-use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
-
-pub use child_clock::{ChildClock, is_child_clock};
+pub use child_clock::{ChildClock, is_child_clock, stop_swapping_clocks};
 pub use events::{Event, EventParts};
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 pub use preview::Preview;
 pub use records::{RawSample, Record, RecordKind};
 pub use ring_plan::Node;
 pub use session::Session;
 pub use signal::{SAMPLE_SIGNAL, SampleSignal};
+pub use syscall::{explain, max_frequency, open, setting};
 pub use trigger::{DEFAULT_FREQUENCY, Rate, STACK_BYTES, Trigger};
-
-use crate::proc;
-
-pub fn setting(name: &str) -> Option<i64> {
-    proc::number(format!("/proc/sys/kernel/perf_event_{name}"))
-}
-
-/// The most samples a second that the kernel allows now.
-pub fn max_frequency() -> u32 {
-    setting("max_sample_rate")
-        .unwrap_or(i64::MAX)
-        .clamp(1, 100_000) as u32
-}
-
-/// A `tid` of zero is the calling thread, and no `cpu` is any.
-pub fn open(mut attributes: perf_event_attr, tid: u32, cpu: Option<u32>) -> io::Result<OwnedFd> {
-    let (cpu, flags) = (
-        cpu.map_or(-1, |cpu| cpu as i32),
-        PERF_FLAG_FD_CLOEXEC.into(),
-    );
-    // SAFETY: the attributes carry their own size, and a descriptor that is returned is new.
-    unsafe {
-        match perf_event_open_sys::perf_event_open(&mut attributes, tid as i32, cpu, -1, flags) {
-            ..0 => Err(io::Error::last_os_error()),
-            descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
-        }
-    }
-}
-
-/// Makes a thread keep its own clocks from now on. The kernel swaps the inherited events of two
-/// threads at a switch between them, unless another event has ever been opened on one of them.
-pub fn stop_swapping_clocks(tid: u32) {
-    let mut attributes = Event::dummy().attributes();
-    attributes.set_disabled(1);
-    // The thread may have ended, and then has no need of this.
-    let _ = open(attributes, tid, None);
-}
-
-/// Why perf cannot be used, with the remedy.
-pub fn explain(error: &io::Error) -> String {
-    match (error.raw_os_error(), setting("paranoid")) {
-        (Some(libc::EACCES | libc::EPERM), Some(level @ 3..)) => {
-            format!("kernel.perf_event_paranoid is {level}. Set it to 2 or less, with sysctl")
-        }
-        (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), _) => format!(
-            "perf_event_open is refused ({error}). In a container, allow it with --cap-add PERFMON or a seccomp profile"
-        ),
-        (Some(libc::ENOMEM), _) => {
-            "no memory may be locked for its buffers. Raise ulimit -l or kernel.perf_event_mlock_kb"
-                .into()
-        }
-        (Some(libc::EMFILE), _) => "there are too many open files. Raise ulimit -Hn".into(),
-        _ => format!("perf_event_open failed ({error}). It needs Linux 4.17 or later"),
-    }
-}

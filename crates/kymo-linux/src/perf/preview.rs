@@ -1,4 +1,7 @@
 //! A second reader of one CPU's ring, which sees records as they are written and consumes none.
+//!
+//! The sampler drains the rings only every few milliseconds. Python's frames must be read within
+//! microseconds of their sample, so the threads that read them look ahead with this.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,20 +9,21 @@ use std::sync::Arc;
 use kymo_store::State;
 use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH};
 
-use super::records::{self, SAMPLE_HEAD_BYTES};
+use super::records::{self, Record, RecordKind, SAMPLE_HEAD_BYTES};
 use super::ring::RingMemory;
-use super::{Record, RecordKind};
 use crate::proc::Task;
 
+/// A position in a CPU's ring of perf records, from which samples and switches are read ahead.
 #[derive(Clone)]
 pub struct Preview {
     memory: Arc<RingMemory>,
     cpu: u32,
+    /// The period of every sample, unless each brings its own.
     weight: Option<u64>,
     /// The position of the next record.
     cursor: u64,
-    /// The position of the stack that came with the last sample, and the room that it has.
-    stack: (u64, u64),
+    /// The positions of the room for the last sample's stack.
+    stack: Range<u64>,
 }
 
 impl Preview {
@@ -29,12 +33,12 @@ impl Preview {
             memory,
             cpu,
             weight,
-            stack: (0, 0),
+            stack: 0..0,
         }
     }
 
     /// The next sample or switch, if one has been written. A sample comes without its stack.
-    pub fn next(&mut self) -> Option<Record<'static>> {
+    pub fn next_record(&mut self) -> Option<Record<'static>> {
         loop {
             let head = self.memory.head();
             // The ring's owner does not wait for this reader, so the records that it has consumed
@@ -62,7 +66,7 @@ impl Preview {
             }
             if header as u32 == PERF_RECORD_SAMPLE {
                 let (record, stack) = records::sample_head(bytes, self.cpu, self.weight)?;
-                self.stack = (start + stack.start as u64, stack.len() as u64);
+                self.stack = start + stack.start as u64..start + stack.end as u64;
                 return Some(record);
             }
             if let Some(Record {
@@ -83,7 +87,7 @@ impl Preview {
     /// Whether the records that have yet to be shown say that `task` has begun to wait.
     pub fn will_show_blocking(&self, task: Task) -> bool {
         let mut ahead = self.clone();
-        std::iter::from_fn(|| ahead.next()).any(|record| {
+        std::iter::from_fn(|| ahead.next_record()).any(|record| {
             record.task == task
                 && matches!(
                     record.kind,
@@ -97,7 +101,8 @@ impl Preview {
 
     /// Whether any word in the last sample's stack lies in `values`.
     pub fn stack_holds(&self, values: &[Range<u64>]) -> bool {
-        let (start, room) = self.stack;
+        let start = self.stack.start;
+        let room = self.stack.end - start;
         if room == 0 {
             return false;
         }

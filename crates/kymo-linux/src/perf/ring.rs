@@ -1,4 +1,7 @@
-//! The ring into which the kernel writes one CPU's records.
+//! The ring buffer into which the kernel writes one CPU's perf records.
+//!
+//! Positions are counts of bytes that only grow. The kernel writes at the *head*, and the reader frees
+//! room by moving the *tail*.
 
 use std::io;
 use std::mem::offset_of;
@@ -8,6 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
+
+use crate::clock::namespace::from_kernel_time;
 
 pub const PAGE: usize = 4096;
 
@@ -46,11 +51,16 @@ impl RingMemory {
     }
 }
 
+/// The one reader that consumes a ring's records.
 pub struct Ring {
+    /// The event that owns the ring.
     pub event: Arc<OwnedFd>,
     memory: Arc<RingMemory>,
+    /// The position of the next record.
     tail: u64,
+    /// The head, as of the last `refresh`.
     head: u64,
+    /// The tail that the kernel has been told of.
     released: u64,
     /// The last head at which there may have been no room for a record.
     full_at: Option<u64>,
@@ -58,17 +68,16 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// `bytes` is a power of two. A refusal to lock that much memory gives `ENOMEM`.
+    /// Maps an event's ring, of a power of two `bytes`. A refusal to lock that much memory gives `ENOMEM`.
     pub fn map(event: OwnedFd, bytes: usize, largest_record: u64) -> io::Result<Self> {
         let mapping = MmapOptions::new().len(PAGE + bytes).map_raw(&event);
         let mapping = mapping.map_err(|error| match error.raw_os_error() {
             Some(libc::EPERM) => io::Error::from_raw_os_error(libc::ENOMEM),
             _ => error,
         })?;
-        let (event, memory) = (event.into(), RingMemory(mapping).into());
         Ok(Self {
-            event,
-            memory,
+            event: Arc::new(event),
+            memory: Arc::new(RingMemory(mapping)),
             tail: 0,
             head: 0,
             released: 0,
@@ -94,7 +103,8 @@ impl Ring {
         self.head > self.memory.capacity()
     }
 
-    /// The kernel tells of losses only before the next record that fits, and none has come.
+    /// Whether records may have been lost without a report. The kernel tells of losses only before the
+    /// next record that fits.
     pub fn has_untold_losses(&self) -> bool {
         self.full_at == Some(self.head)
     }
@@ -115,20 +125,25 @@ impl Ring {
         self.memory.word(self.tail + offset)
     }
 
+    /// The length of the next record, which is the top 16 bits of its header.
     fn next_length(&self) -> u64 {
         (self.word(0) >> 48).max(8)
     }
 
     /// The time of the next record, if there is one.
     pub fn next_time(&self) -> Option<u64> {
-        let time = (self.tail < self.head).then(|| match self.word(0) as u32 {
+        if self.tail >= self.head {
+            return None;
+        }
+        // A sample has its time after the header and the ids. Other records end in theirs.
+        let time = match self.word(0) as u32 {
             PERF_RECORD_SAMPLE => self.word(16),
             _ => self.word(self.next_length() - 8),
-        });
-        time.map(crate::clock::namespace::from_kernel_time)
+        };
+        Some(from_kernel_time(time))
     }
 
-    /// Lends the next record to `take`.
+    /// Consumes the next record, and lends it to `take`. One that wraps is put together in `scratch`.
     pub fn pop(&mut self, scratch: &mut Vec<u8>, take: impl FnOnce(&[u8])) {
         let length = self.next_length() as usize;
         let mut record = self.bytes(self.tail, length);
@@ -146,6 +161,7 @@ impl Ring {
         }
     }
 
+    /// Consumes all records unread.
     pub fn discard(&mut self) {
         self.refresh();
         self.tail = self.head;

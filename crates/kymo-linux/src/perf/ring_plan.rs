@@ -1,4 +1,4 @@
-//! Decides how large each CPU's ring is.
+//! Decides how large the ring buffer is in which the kernel leaves each CPU's perf records.
 //!
 //! Rings are locked in memory, and each rank of a job has one on every CPU, because its program may
 //! move to any of them. So a node's ranks share one budget if there are many, and a rank spends its
@@ -7,7 +7,7 @@
 use rustix::process::{Resource, getrlimit};
 
 use super::ring::PAGE;
-use super::setting;
+use super::syscall::setting;
 use crate::host;
 
 const KIB: usize = 1 << 10;
@@ -63,9 +63,9 @@ const CHOICES: [RingSizes; 19] = [
 /// The bytes in each ring, which are a power of two.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RingSizes {
-    /// On the CPUs that the process may use when it starts.
+    /// The size on the CPUs that the process may use when it starts.
     pub usable: usize,
-    /// On the others. Zero if they have no ring.
+    /// The size on the other CPUs. Zero if they have no ring.
     pub other: usize,
 }
 
@@ -81,14 +81,17 @@ impl RingSizes {
 /// A node, as one of the processes that record on it sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
+    /// The number of CPUs that the process may use.
     pub usable_cpus: usize,
+    /// The number of the node's other CPUs.
     pub other_cpus: usize,
     /// The processes that record at the same time, as far as the launcher tells.
     pub ranks: usize,
-    /// `None` if any amount of memory may be locked.
+    /// The limit on locked memory, or `None` if any amount of memory may be locked.
     pub lock_limit: Option<LockLimit>,
 }
 
+/// How much memory an unprivileged user may lock for perf's rings.
 #[derive(Clone, Copy, Debug)]
 pub struct LockLimit {
     /// `kernel.perf_event_mlock_kb` for each CPU. All of a user's processes share the sum.
@@ -98,6 +101,7 @@ pub struct LockLimit {
 }
 
 impl Node {
+    /// Reads the CPUs, the ranks and the limits that this process has.
     pub fn current() -> Self {
         let usable_cpus = host::usable_cpus().len();
         // Slurm lists all nodes, as in `64(x2),32`. They seldom differ much, so the first one serves.
@@ -194,6 +198,8 @@ impl Node {
             .find(|sizes| self.locked_bytes(*sizes) <= budget)
     }
 
+    /// The memory that this process should lock if there is no limit: its share of what one process
+    /// alone would get, by ranks or by CPUs, whichever is less.
     fn wanted_bytes(&self) -> usize {
         let cpus = self.cpus();
         let alone = PROCESS_BYTES.max(cpus * CPU_BYTES) + cpus * PAGE;

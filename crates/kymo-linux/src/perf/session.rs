@@ -1,4 +1,5 @@
-//! Events that follow a process tree, with a ring for each CPU, read in order of time.
+//! The perf events that follow a process tree. Each CPU has a ring buffer of records, and the rings are
+//! read merged in order of time.
 //!
 //! Children inherit every event. While two threads have identical copies, the kernel swaps the
 //! copies at a switch between them, which is several times cheaper than restarting their timers.
@@ -13,10 +14,14 @@ use std::sync::Arc;
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::ioctls;
 
-use super::records::{self, SAMPLE_HEAD_BYTES};
+use super::events::Event;
+use super::preview::Preview;
+use super::records::{self, Record, SAMPLE_HEAD_BYTES};
 use super::ring::Ring;
 use super::ring_plan::{Node, RingSizes};
-use super::{Event, Preview, Rate, Record, SampleSignal, Trigger, open};
+use super::signal::SampleSignal;
+use super::syscall::open;
+use super::trigger::{Rate, Trigger};
 use crate::arch;
 use crate::host;
 
@@ -26,15 +31,16 @@ const UNSAMPLED_RING_BYTES: usize = 256 << 10;
 /// The events and the ring of one CPU.
 pub(super) struct Cpu {
     pub number: u32,
-    /// Of the event that samples, and that reports starts, ends, names and mappings.
+    /// The attributes of the main event, which samples, and reports starts, ends, names and mappings.
     pub attributes: perf_event_attr,
     ring: Ring,
-    /// That event, once for each thread that the session was opened on.
+    /// The main event, once for each thread that the session was opened on.
     events: Vec<Arc<OwnedFd>>,
     /// The events that report switches. They are apart so that they can be turned off alone.
     switch_events: Vec<OwnedFd>,
     pub signal: Arc<SampleSignal>,
-    /// A ring that only wakes the reader, at once, when a thread starts.
+    /// A ring that only wakes the reader, at once, when a thread starts. Counters that are read for each
+    /// thread need that, as they count only from their opening.
     bell: Option<Ring>,
     bell_events: Vec<OwnedFd>,
     /// Whether the ring is too small for the usual copy of a stack, as the program was not meant to run here.
@@ -61,6 +67,7 @@ impl Cpu {
     }
 }
 
+/// The open events and rings with which one program, and all that it starts, is observed.
 pub struct Session {
     pub(super) cpus: Vec<Cpu>,
     is_sampling: bool,
@@ -71,6 +78,8 @@ pub struct Session {
 
 impl Session {
     /// Follows `tid` and all that it starts. Without a trigger, only starts and ends are recorded.
+    /// A `tid` of zero follows the next program that this thread starts. `has_bell` makes each start
+    /// of a thread wake the reader.
     pub fn open(trigger: Option<&Trigger>, tid: u32, has_bell: bool) -> io::Result<Self> {
         let node = Node::current();
         let mut sizes = node.plan();
@@ -170,14 +179,14 @@ impl Session {
         }
     }
 
-    /// By CPU, what becomes readable when its ring should be drained without delay.
+    /// Each CPU's number, and a descriptor that becomes readable when its ring should be drained.
     pub fn ring_descriptors(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
         self.cpus
             .iter()
             .map(|cpu| (cpu.number, cpu.ring.event.as_fd()))
     }
 
-    /// What becomes readable when a thread starts.
+    /// The descriptors that become readable when a thread starts.
     pub fn bell_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.cpus
             .iter()
@@ -195,9 +204,9 @@ impl Session {
 
     /// Pauses or resumes the signals at samples, on all CPUs.
     pub fn pause_signals(&self, is_paused: bool) {
-        self.cpus
-            .iter()
-            .for_each(|cpu| cpu.signal.set_paused(is_paused));
+        for cpu in &self.cpus {
+            cpu.signal.set_paused(is_paused);
+        }
     }
 
     /// Whether the program has been sampled on a CPU whose ring is too small for its stacks.
@@ -213,21 +222,23 @@ impl Session {
         self.cpus.len() < host::online_cpus().len()
     }
 
+    /// Whether a ring has been full, and the kernel has yet to say how many records it dropped.
     pub fn has_untold_losses(&self) -> bool {
         self.cpus.iter().any(|cpu| cpu.ring.has_untold_losses())
     }
 
-    /// Shows the records up to `until`, which has passed: so all their causes have been written.
+    /// Passes the records up to the time `until` to `take`, oldest first. That time must have passed:
+    /// then whatever caused one of these records has been written too.
     pub fn drain(&mut self, until: u64, mut take: impl FnMut(Record)) {
         let next = |ring: &Ring, index| {
-            Some(Reverse((
-                ring.next_time().filter(|time| *time <= until)?,
-                index,
-            )))
+            let time = ring.next_time()?;
+            (time <= until).then_some(Reverse((time, index)))
         };
         let mut waiting = BinaryHeap::new();
         for (index, cpu) in self.cpus.iter_mut().enumerate() {
-            cpu.bell.iter_mut().for_each(Ring::discard);
+            if let Some(bell) = &mut cpu.bell {
+                bell.discard();
+            }
             cpu.ring.refresh();
             waiting.extend(next(&cpu.ring, index));
         }

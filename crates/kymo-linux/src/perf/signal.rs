@@ -13,6 +13,7 @@ pub const SAMPLE_SIGNAL: i32 = libc::SIGIO;
 const F_SETOWN_EX: i32 = 15;
 const F_OWNER_TID: i32 = 0;
 
+/// The switch that makes one CPU's sampling events send [`SAMPLE_SIGNAL`] to a thread.
 #[derive(Default)]
 pub struct SampleSignal(Mutex<Senders>);
 
@@ -26,6 +27,7 @@ struct Senders {
 }
 
 impl SampleSignal {
+    /// Adds an event that samples on the CPU. It is forgotten once it is closed.
     pub(super) fn add(&self, event: &Arc<OwnedFd>) {
         let mut senders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if senders.receiver.is_some() && !senders.is_paused {
@@ -45,7 +47,7 @@ impl SampleSignal {
             .set_receiver(Some(tid));
     }
 
-    /// While paused, no signals are sent, whoever has asked for them.
+    /// Pauses or resumes the signals. While paused, no signals are sent, whoever has asked for them.
     pub fn set_paused(&self, is_paused: bool) {
         let mut senders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         senders.is_paused = is_paused;
@@ -71,6 +73,7 @@ impl Senders {
     }
 }
 
+/// Makes an event signal the thread `receiver`, or nobody.
 fn direct(event: &OwnedFd, receiver: Option<u32>) {
     // SAFETY: the descriptor is open, and `owner` is laid out as the `f_owner_ex` that is read.
     unsafe {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Event;
+use super::events::Event;
 use crate::random;
 
 /// Samples a second, unless the user chooses.
@@ -33,9 +33,9 @@ pub enum Rate {
 /// What causes samples.
 #[derive(Clone, Debug)]
 pub struct Trigger {
-    /// An event that overflows.
+    /// The event that is counted, usually CPU time.
     pub event: Event,
-    /// How often it does.
+    /// How often that event causes a sample.
     pub rate: Rate,
     /// How much of the stack comes with a sample, if that is not to follow from the rate.
     pub stack_copy: Option<usize>,
@@ -97,6 +97,7 @@ impl Trigger {
         })
     }
 
+    /// How many bytes of the stack each sample brings, in a ring of this size.
     pub(super) fn stack_bytes(&self, ring_bytes: usize) -> usize {
         let frequency = self.frequency().unwrap_or(usize::MAX);
         let affordable = COPIED_BYTES_A_SECOND.min(ring_bytes * RING_FILLS_A_SECOND);
@@ -120,6 +121,30 @@ fn uneven_period(mean: u64, choice: f64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn at(frequency: u32) -> Trigger {
+        Trigger {
+            rate: Rate::Frequency(frequency),
+            ..Trigger::default()
+        }
+    }
+
+    #[test]
+    fn higher_rates_and_smaller_rings_copy_less_of_the_stack() {
+        const LARGE_RING: usize = 4 << 20;
+        assert_eq!(at(100).stack_bytes(LARGE_RING), 63 << 10);
+        assert_eq!(at(1024).stack_bytes(LARGE_RING), 40 << 10);
+        assert_eq!(at(100_000).stack_bytes(LARGE_RING), 4 << 10);
+        assert_eq!(at(100).stack_bytes(128 << 10), 16 << 10);
+    }
+
+    #[test]
+    fn a_drawn_period_is_even_and_a_little_short() {
+        for _ in 0..1000 {
+            let period = at(1000).draw_period().unwrap();
+            assert!(period.is_multiple_of(2) && (720_000..970_000).contains(&period));
+        }
+    }
 
     #[test]
     fn no_clock_keeps_step_with_a_loop_of_a_round_period() {

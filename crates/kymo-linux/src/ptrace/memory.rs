@@ -1,85 +1,134 @@
-//! Another process's memory, which can be changed even where that process may only execute it.
+//! Reads and patches another process's memory through `/proc/PID/mem`, which can write even to code.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crate::proc;
 
-const PAGE: u64 = 4096;
+const PAGE_BYTES: u64 = 4096;
 
-/// It keeps the pages that it reads, and changes them only in [`Self::commit`].
+/// A process's memory, with a cache of pages. Thousands of small patches then cost one read and one
+/// write for each page, and nothing is changed until [`Self::commit`].
 pub struct Memory {
     file: File,
-    /// Each with whether it has been changed.
-    pages: BTreeMap<u64, (Box<[u8]>, bool)>,
+    /// The pages that have been read, by address.
+    pages: BTreeMap<u64, CachedPage>,
+}
+
+struct CachedPage {
+    bytes: Vec<u8>,
+    is_changed: bool,
 }
 
 impl Memory {
+    /// Opens the memory of a live process.
     pub fn open(pid: u32) -> io::Result<Self> {
-        // The main thread may have ended, and then shows none.
-        let task = proc::tasks(pid).into_iter().find(|it| !it.has_ended());
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .open(task.ok_or(io::ErrorKind::NotFound)?.path("mem"))?;
+        // The main thread may have ended, and then shows no memory.
+        let live_task = proc::tasks(pid).into_iter().find(|task| !task.has_ended());
+        let path = live_task.ok_or(io::ErrorKind::NotFound)?.path("mem");
         Ok(Self {
-            file,
+            file: File::options().read(true).write(true).open(path)?,
             pages: BTreeMap::new(),
         })
     }
 
-    /// Shows `visit` each page's share of `length` bytes, with its offset among them.
-    fn pieces(
-        &mut self,
-        address: u64,
-        length: usize,
-        mut visit: impl FnMut(usize, &mut [u8], &mut bool),
-    ) -> io::Result<()> {
-        let mut done = 0;
-        while done < length {
-            let at = address + done as u64;
-            let (page, is_changed) = match self.pages.entry(at - at % PAGE) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let mut page = vec![0; PAGE as usize];
-                    self.file.read_exact_at(&mut page, *new.key())?;
-                    new.insert((page.into(), false))
-                }
+    /// Whether the memory at `address` can be read and equals `bytes`, with uncommitted changes.
+    pub fn holds(&mut self, mut address: u64, mut bytes: &[u8]) -> bool {
+        while !bytes.is_empty() {
+            let Ok((page, within)) = self.page_at(address, bytes.len()) else {
+                return false;
             };
-            let rest = &mut page[(at % PAGE) as usize..];
-            let share = rest.len().min(length - done);
-            visit(done, &mut rest[..share], is_changed);
-            done += share;
+            let (piece, rest) = bytes.split_at(within.len());
+            if page.bytes[within] != *piece {
+                return false;
+            }
+            address += piece.len() as u64;
+            bytes = rest;
+        }
+        true
+    }
+
+    /// Changes the cached copy of the memory at `address`.
+    pub fn change(&mut self, mut address: u64, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let (page, within) = self.page_at(address, bytes.len())?;
+            let (piece, rest) = bytes.split_at(within.len());
+            page.bytes[within].copy_from_slice(piece);
+            page.is_changed = true;
+            address += piece.len() as u64;
+            bytes = rest;
         }
         Ok(())
     }
 
-    pub fn holds(&mut self, address: u64, bytes: &[u8]) -> bool {
-        let mut is_same = true;
-        let read = self.pieces(address, bytes.len(), |offset, it, _| {
-            is_same &= bytes[offset..].starts_with(it)
-        });
-        read.is_ok() && is_same
-    }
-
-    pub fn change(&mut self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.pieces(address, bytes.len(), |offset, piece, is_changed| {
-            piece.copy_from_slice(&bytes[offset..offset + piece.len()]);
-            *is_changed = true;
-        })
-    }
-
-    /// Writes whole pages, so the process must stand still.
+    /// Writes the changes. Whole pages are written, so the process must stand still.
     pub fn commit(self) -> io::Result<()> {
-        let mut changed = self.pages.iter().filter(|(_, (_, is_changed))| *is_changed);
-        changed.try_for_each(|(address, (page, _))| self.file.write_all_at(page, *address))
+        for (address, page) in &self.pages {
+            if page.is_changed {
+                self.file.write_all_at(&page.bytes, *address)?;
+            }
+        }
+        Ok(())
     }
 
-    /// At once, and just these bytes.
+    /// Writes just these bytes, at once and past the cache.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, address)
+    }
+
+    /// The page that holds `address`, and where in it the first of `length` bytes lie.
+    fn page_at(
+        &mut self,
+        address: u64,
+        length: usize,
+    ) -> io::Result<(&mut CachedPage, Range<usize>)> {
+        let offset = address % PAGE_BYTES;
+        let page = match self.pages.entry(address - offset) {
+            Entry::Occupied(cached) => cached.into_mut(),
+            Entry::Vacant(missing) => {
+                let mut bytes = vec![0; PAGE_BYTES as usize];
+                self.file.read_exact_at(&mut bytes, *missing.key())?;
+                missing.insert(CachedPage {
+                    bytes,
+                    is_changed: false,
+                })
+            }
+        };
+        let start = offset as usize;
+        let end = page.bytes.len().min(start + length);
+        Ok((page, start..end))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_across_two_pages_is_written_only_at_the_commit() {
+        // A file stands in for `/proc/PID/mem`.
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(2 * PAGE_BYTES).unwrap();
+        let mut memory = Memory {
+            file: file.try_clone().unwrap(),
+            pages: BTreeMap::new(),
+        };
+        let in_file = || {
+            let mut bytes = [0; 5];
+            file.read_exact_at(&mut bytes, 4094).unwrap();
+            bytes
+        };
+
+        memory.change(4094, b"patch").unwrap();
+        assert!(memory.holds(4093, b"\0patch\0"));
+        assert!(!memory.holds(4094, b"paste"));
+        assert!(!memory.holds(2 * PAGE_BYTES - 1, &[0, 0]));
+        assert_eq!(in_file(), [0; 5]);
+        memory.commit().unwrap();
+        assert_eq!(&in_file(), b"patch");
     }
 }

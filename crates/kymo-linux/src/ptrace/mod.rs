@@ -1,24 +1,17 @@
-//! Changes a running process from outside, with ptrace.
+//! Changes a running process from outside, with ptrace: stops its threads while its code is patched,
+//! and loads a library into it. The process must not notice, even if Kymo is killed midway.
 
+mod errors;
 mod freeze;
 mod inject;
+mod interrupted_waits;
 mod memory;
+mod remote_libc;
 mod tracee;
 mod tracer;
 
-pub use freeze::{Stopped, Waits, can_stop, with_threads_stopped};
+pub use errors::explain;
+pub use freeze::{Stopped, can_stop, with_threads_stopped};
 pub use inject::inject;
+pub use interrupted_waits::Waits;
 pub use memory::Memory;
-
-/// Why ptrace failed, with the remedy.
-pub fn explain(error: &std::io::Error) -> String {
-    match error.kind() {
-        std::io::ErrorKind::TimedOut => {
-            "a thread would not stop, as when it waits for slow storage".into()
-        }
-        _ => format!(
-            "ptrace is refused ({error}). Detach any debugger, set kernel.yama.ptrace_scope lower, \
-             or in a container add --cap-add SYS_PTRACE"
-        ),
-    }
-}

@@ -1,4 +1,7 @@
-//! One thread under ptrace. Its stops are polled for, so that no exit status is ever consumed.
+//! One thread under ptrace: stopping it, and reading and writing its registers.
+//!
+//! Stops are polled for. Waiting for them with `waitpid` could consume the exit status of a process,
+//! which its real parent must get.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -8,17 +11,19 @@ use libc::{c_uint, ptrace};
 use crate::arch::Context;
 use crate::proc::Task;
 
+/// The code of a stop at a system call, under `PTRACE_O_TRACESYSGOOD`.
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+/// `NT_X86_XSTATE`, the set of registers that holds the vector state.
 const XSAVE_NOTE: usize = 0x202;
 const LARGEST_XSAVE: usize = 16 << 10;
-/// A running thread stops within microseconds.
+/// The polls without a sleep between them, as a running thread stops within microseconds.
 const QUICK_POLLS: u32 = 50;
 const POLL: Duration = Duration::from_micros(100);
 
-/// It is let go when dropped. One that has not stopped is let go when the tracer ends.
+/// A traced thread. It runs on when this is dropped. One that has not stopped is let go when the tracer ends.
 pub struct Tracee {
     pub task: Task,
-    /// Once it is known to have stopped: the signal that it must still get, or zero.
+    /// The signal that the stopped thread must still get, or zero. `None` until it has stopped.
     signal: Option<i32>,
 }
 
@@ -31,7 +36,7 @@ fn request(request: c_uint, task: Task, address: usize, data: usize) -> io::Resu
 }
 
 impl Tracee {
-    /// Traces it without stopping it. `None` if it has ended.
+    /// Starts tracing a thread without stopping it. Returns `None` if the thread has ended.
     pub fn seize(task: Task) -> io::Result<Option<Self>> {
         match request(
             libc::PTRACE_SEIZE,
@@ -44,12 +49,13 @@ impl Tracee {
         }
     }
 
+    /// Asks the thread to stop.
     pub fn interrupt(&self) {
         let _ = request(libc::PTRACE_INTERRUPT, self.task, 0, 0);
     }
 
-    /// Its registers, if it has stopped.
-    fn look(&mut self) -> Option<Context> {
+    /// The registers, if the thread has stopped.
+    fn poll_stop(&mut self) -> Option<Context> {
         // SAFETY: zeroed C structs are valid.
         let (mut info, mut context): (libc::siginfo_t, Context) = unsafe { std::mem::zeroed() };
         request(
@@ -72,16 +78,17 @@ impl Tracee {
         Some(context)
     }
 
-    /// Its registers once it has stopped, or `None` if it ends instead.
+    /// Waits for the thread to stop, and returns its registers, or `None` if it ends instead.
     pub fn wait(&mut self, deadline: Instant) -> io::Result<Option<Context>> {
         let mut registers = None;
-        Self::wait_for_all(std::slice::from_mut(self), deadline, |_, _, it| {
-            registers = Some(it)
+        Self::wait_for_all(std::slice::from_mut(self), deadline, |_, _, context| {
+            registers = Some(context)
         })?;
         Ok(registers)
     }
 
-    /// Shows `take` each one as soon as it has stopped, with its index. It leaves out those that end.
+    /// Waits for several threads, and calls `take` with the index and the registers of each as soon as
+    /// it has stopped. Threads that end are left out.
     pub fn wait_for_all(
         all: &mut [Self],
         deadline: Instant,
@@ -89,12 +96,12 @@ impl Tracee {
     ) -> io::Result<()> {
         let mut running = Vec::from_iter(all.iter_mut().enumerate());
         for polls in 0.. {
-            running.retain_mut(|(index, it)| match it.look() {
+            running.retain_mut(|(index, tracee)| match tracee.poll_stop() {
                 Some(context) => {
-                    take(*index, it, context);
+                    take(*index, tracee, context);
                     false
                 }
-                None => polls < QUICK_POLLS || !it.task.has_ended(),
+                None => polls < QUICK_POLLS || !tracee.task.has_ended(),
             });
             match polls {
                 _ if running.is_empty() => return Ok(()),
@@ -106,8 +113,9 @@ impl Tracee {
         Err(io::ErrorKind::TimedOut.into())
     }
 
+    /// Whether the thread stopped for a signal of its own, which it has yet to get.
     pub fn has_signal(&self) -> bool {
-        self.signal.is_some_and(|it| it != 0)
+        self.signal.is_some_and(|signal| signal != 0)
     }
 
     pub fn set_context(&self, context: &Context) -> io::Result<()> {
@@ -119,7 +127,7 @@ impl Tracee {
         )
     }
 
-    /// Lets it run to the start or the end of its next system call.
+    /// Lets the thread run to the start or the end of its next system call.
     pub fn run_to_call(&mut self) -> io::Result<()> {
         request(
             libc::PTRACE_SYSCALL,
@@ -129,6 +137,7 @@ impl Tracee {
         )
     }
 
+    /// The thread's floating-point and vector registers, as an XSAVE area.
     pub fn vectors(&self) -> io::Result<Vec<u8>> {
         let mut area = vec![0; LARGEST_XSAVE];
         let mut part = libc::iovec {
@@ -181,7 +190,8 @@ impl Tracee {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
-        // Otherwise it may just have stopped for a signal, which this would discard.
+        // A thread that is not known to have stopped may just have stopped for a signal, and detaching
+        // would discard that signal.
         if let Some(signal) = self.signal {
             let _ = request(libc::PTRACE_DETACH, self.task, 0, signal as usize);
         }

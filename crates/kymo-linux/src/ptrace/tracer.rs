@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::inherited;
 use crate::proc::{self, Task};
 
-/// `pkill kymo` must not reach the tracer.
+/// The tracer's process name. It lacks "kymo", so that `pkill kymo` does not reach it.
 const NAME: &std::ffi::CStr = c"ptrace-helper";
 const REAP_PERIOD: Duration = Duration::from_millis(50);
 
@@ -90,7 +90,7 @@ fn in_child<T: Serialize + DeserializeOwned>(
     drop(sender);
     let mut bytes = Vec::new();
     let read = results.read_to_end(&mut bytes);
-    // Its end lets go of the threads that never stopped.
+    // The child's end lets go of the threads that never stopped.
     // SAFETY: it is our child, and no status is asked for.
     unsafe { libc::waitpid(child, null_mut(), 0) };
     read?;
@@ -99,6 +99,7 @@ fn in_child<T: Serialize + DeserializeOwned>(
     Ok(result?)
 }
 
+/// The body of the forked child: runs `work`, and writes its result to `sender`.
 fn be_tracer<T: Serialize>(pid: u32, sender: OwnedFd, work: impl Fn() -> io::Result<T>) -> ! {
     extern "C" fn keep_reaping(pid: *mut c_void) -> *mut c_void {
         loop {
@@ -138,7 +139,10 @@ fn be_tracer<T: Serialize>(pid: u32, sender: OwnedFd, work: impl Fn() -> io::Res
 /// The last resort: a thread of the recorder, whose end lets go of whatever it still traces.
 fn in_thread<T: Send>(pid: u32, work: impl Fn() -> io::Result<T> + Send) -> io::Result<T> {
     let (sender, results) = mpsc::channel();
-    let work = move || _ = sender.send((work(), rustix::thread::gettid().as_raw_pid() as u32));
+    let work = move || {
+        let tid = rustix::thread::gettid().as_raw_pid() as u32;
+        let _ = sender.send((work(), tid));
+    };
     let (result, tid) = std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, work)?;
         loop {
@@ -148,19 +152,19 @@ fn in_thread<T: Send>(pid: u32, work: impl Fn() -> io::Result<T> + Send) -> io::
             }
         }
     })?;
-    // It lets go some time after it can be joined.
-    while !(Task {
+    // The kernel lets a thread's tracees go some time after the thread can be joined.
+    let tracer = Task {
         pid: std::process::id(),
         tid,
-    })
-    .has_ended()
-    {
+    };
+    while !tracer.has_ended() {
         std::thread::sleep(Duration::from_micros(20));
     }
     result
 }
 
-/// An `exec` waits for the threads that it has ended to be reaped, while it blocks our tracing.
+/// Reaps the traced threads that have ended. An `exec` in the process waits for that, and blocks
+/// ptrace meanwhile, so the tracer and the process would otherwise wait for each other.
 fn reap_threads(pid: u32) {
     for task in proc::tasks(pid)
         .into_iter()

@@ -22,7 +22,7 @@ use crate::sources::counters::Poller;
 use crate::sources::functions::Modules;
 use crate::sources::mpi::static_search::StaticMpiSearch;
 use kymo_linux::namespaces::{self, InnerIds, Preloaded};
-use kymo_linux::proc::{Stat, Task};
+use kymo_linux::proc::{self, Task};
 use kymo_linux::ptrace;
 use kymo_sampler::Hint;
 
@@ -119,7 +119,7 @@ impl Processes {
     fn outer_relatives(&self, hello: &Hello) -> (u32, Option<u32>) {
         let live = self.all.get(&hello.pid).filter(|it| it.ended_at.is_none());
         let parent = live.map(|it| it.record.parent_pid);
-        let parent = parent.or_else(|| Some(Stat::of(hello.pid)?.number(4)? as u32));
+        let parent = parent.or_else(|| Some(proc::stat(hello.pid)?.ppid as u32));
         // Namespaces side by side use the same ids.
         let outer = |inner: u32| {
             let has_id =

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 
 use crate::Error;
 use crate::process::launch::Signals;
-use kymo_linux::proc::{self, Stat};
+use kymo_linux::proc;
 
 pub enum Target {
     Launched { child: Child, program: PathBuf },
@@ -167,7 +167,7 @@ pub fn examine(pid: u32) -> Result<kymo_store::Process, Error> {
 
 pub fn is_gone(pid: u32) -> bool {
     // A main thread that has exited shows as a zombie while the others run on.
-    Stat::of(pid).is_none_or(|stat| stat.is_in("Z") && stat.number(20) == Some(1))
+    proc::stat(pid).is_none_or(|stat| stat.state == 'Z' && stat.num_threads == 1)
 }
 
 /// The user's processes whose ids are closest to `pid`, in words.

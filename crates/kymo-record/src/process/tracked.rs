@@ -15,7 +15,7 @@ use crate::rings::Shared;
 use crate::rings::Sink;
 use crate::rings::Threads;
 use crate::sources::functions::Code;
-use kymo_linux::proc::Stat;
+use kymo_linux::proc;
 
 pub struct Tracked {
     pub id: ProcessId,
@@ -212,17 +212,15 @@ impl Tracked {
     fn status_from_kernel(&self) -> Option<ExitStatus> {
         const GET_INFO: libc::Ioctl = 0xc040_ff0b;
         const INFO_EXIT: u32 = 1 << 3;
-        let as_zombie = Stat::of(self.record.pid).filter(|stat| stat.is_in("Z"));
-        let raw = as_zombie
-            .and_then(|stat| Some(stat.number(52)? as i32))
-            .or_else(|| {
-                let mut info = [0u32; 16];
-                info[0] = INFO_EXIT;
-                // SAFETY: the request names a struct of 64 bytes: a mask first, the status last.
-                let result =
-                    unsafe { libc::ioctl(self.handle.as_ref()?.as_raw_fd(), GET_INFO, &mut info) };
-                (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
-            });
+        let as_zombie = proc::stat(self.record.pid).filter(|stat| stat.state == 'Z');
+        let raw = as_zombie.and_then(|stat| stat.exit_code).or_else(|| {
+            let mut info = [0u32; 16];
+            info[0] = INFO_EXIT;
+            // SAFETY: the request names a struct of 64 bytes: a mask first, the status last.
+            let result =
+                unsafe { libc::ioctl(self.handle.as_ref()?.as_raw_fd(), GET_INFO, &mut info) };
+            (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
+        });
         raw.map(ExitStatus::from_raw)
     }
 

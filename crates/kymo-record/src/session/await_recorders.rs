@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use crate::process::target::is_gone;
-use kymo_linux::proc::{self, Stat};
+use kymo_linux::proc;
 
 const FILE: &str = "recorder";
-const START_TIME_FIELD: usize = 22;
 /// A launcher may return just before its kill arrives.
 const KILL_DELAY: Duration = Duration::from_millis(100);
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,9 +39,9 @@ impl Drop for Notice {
 
 /// The start time of a live process, which tells it from others with its id, also on other hosts.
 fn start_time(pid: u32) -> Option<u64> {
-    Stat::of(pid)
-        .filter(|stat| !stat.has_ended())?
-        .number(START_TIME_FIELD)
+    proc::stat(pid)
+        .filter(|stat| !proc::has_exited(stat))
+        .map(|stat| stat.starttime)
 }
 
 /// The program of a part whose recorder is still at work on this host.

@@ -82,7 +82,7 @@ impl Budget {
                 self.read_share = if share > MAX_READ_SHARE { 1.0 } else { share };
             }
         }
-        let should_pause = self.rounds.next() >= self.read_share;
+        let should_pause = self.rounds.draw() >= self.read_share;
         if should_pause == self.is_paused {
             return None;
         }

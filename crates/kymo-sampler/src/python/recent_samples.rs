@@ -74,7 +74,7 @@ impl RecentSamples {
     /// Reads the CPU's new records, and returns the last sample among them.
     pub fn catch_up(&mut self) -> Option<LatestSample> {
         let mut has_sample = false;
-        while let Some(Record { task, time, kind }) = self.preview.next() {
+        while let Some(Record { task, time, kind }) = self.preview.next_record() {
             match (kind, &mut self.latest) {
                 (RecordKind::Sample(sample), _) => {
                     self.add(task, time, &sample);

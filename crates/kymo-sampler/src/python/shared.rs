@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::process::Process;
 use super::snapshot::Snapshot;
-use kymo_linux::proc::Stat;
+use kymo_linux::proc;
 
 /// Snapshots past this many are dropped. The sampler may stall when storage does.
 const MAX_SNAPSHOTS: usize = 4096;
@@ -70,7 +70,7 @@ impl Shared {
             return known.clone();
         }
         // The sampler has yet to hear of this process. A forked child has its parent's layout.
-        let parent = Stat::of(pid)?.number(4)? as u32;
+        let parent = proc::stat(pid)?.ppid as u32;
         self.processes().get(&parent)?.clone()
     }
 }

@@ -22,7 +22,7 @@ use crate::process::launch::STOP_SIGNALS;
 use crate::process::launch::Witness;
 use crate::process::launch::die_of;
 use crate::process::launch::set_of;
-use kymo_linux::proc::Stat;
+use kymo_linux::proc;
 
 const RELAYED: [i32; 8] = [
     SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT,
@@ -148,16 +148,12 @@ fn stop_request() -> i32 {
 }
 
 pub fn has_terminal() -> bool {
-    const TERMINAL_FIELD: usize = 7;
-    let terminal = Stat::of(std::process::id()).and_then(|stat| stat.number(TERMINAL_FIELD));
+    let terminal = proc::stat(std::process::id()).map(|stat| stat.tty_nr);
     terminal.is_some_and(|device| device != 0)
 }
 
 fn is_in_foreground() -> bool {
-    const GROUP_FIELD: usize = 5;
-    const FOREGROUND_GROUP_FIELD: usize = 8;
-    Stat::of(std::process::id())
-        .is_some_and(|stat| stat.number(GROUP_FIELD) == stat.number(FOREGROUND_GROUP_FIELD))
+    proc::stat(std::process::id()).is_some_and(|stat| stat.pgrp == stat.tpgid)
 }
 
 /// Returns the recorder's wait status. There is a `witness` if the recorder stays in this group.

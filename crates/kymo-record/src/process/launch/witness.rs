@@ -14,7 +14,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use kymo_linux::inherited;
-use kymo_linux::proc::Stat;
+use kymo_linux::proc;
 use kymo_linux::signals::set_of;
 
 /// A question is a signal's number. This byte instead comes before the pid of a program to watch.
@@ -125,8 +125,8 @@ fn watch_program(socket: &mut UnixStream, recorder: libc::pid_t) {
     }
     let period = Timespec::try_from(WATCH_PERIOD).unwrap_or_default();
     while poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&period)) == Ok(0) {
-        if !Stat::of(u32::from_ne_bytes(bytes))
-            .is_some_and(|stat| stat.is_in("T") || stat.is_in("t"))
+        if !proc::stat(u32::from_ne_bytes(bytes))
+            .is_some_and(|stat| stat.state == 'T' || stat.state == 't')
         {
             // SAFETY: it takes only numbers. Kymo is alive, or the socket would have been closed.
             unsafe { libc::kill(recorder, libc::SIGCONT) };

@@ -57,7 +57,7 @@ struct Mapping {
 pub struct Atlas {
     scope: Scope,
     binaries: Vec<Binary>,
-    by_file: FxHashMap<[u64; 4], usize>,
+    by_file: FxHashMap<proc::FileIdentity, usize>,
     /// By pid, those that have been sampled.
     mappings: BTreeMap<u32, Vec<Mapping>>,
     pub candidates: Vec<Candidate>,

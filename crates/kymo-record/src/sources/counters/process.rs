@@ -8,7 +8,7 @@ use crate::sources::counters::Past;
 use crate::sources::counters::deltas::Label;
 use crate::sources::counters::deltas::Ledger;
 use kymo_linux::clock;
-use kymo_linux::proc::{self, Stat};
+use kymo_linux::proc;
 
 /// The unit of times in `stat`, on every architecture that Kymo runs on.
 const TICK_NS: u64 = 10_000_000;
@@ -61,9 +61,9 @@ impl ProcessCounters {
 
     /// `None` once it is gone.
     pub fn read(&mut self, news: &mut Vec<News>) -> Option<()> {
-        let stat = Stat::of(self.pid)?;
-        (stat.number(22)? == *self.birth.get_or_insert(stat.number(22)?)).then_some(())?;
-        let [minor, major, user, kernel] = [10, 12, 14, 15].map(|it| stat.number(it).unwrap_or(0));
+        let stat = proc::stat(self.pid)?;
+        (stat.starttime == *self.birth.get_or_insert(stat.starttime)).then_some(())?;
+        let [minor, major, user, kernel] = [stat.minflt, stat.majflt, stat.utime, stat.stime];
         for (label, sum) in [
             (
                 ["user_cpu_time", "ns", "process_user_cpu_time"],

@@ -22,7 +22,7 @@ pub struct Planned {
     /// The binary, while it is among the few that are kept open.
     pub mapped: Weak<CodeFile>,
     /// Its device, inode, size and time of change.
-    pub file: [u64; 4],
+    pub file: proc::FileIdentity,
     /// Plans with one key give the same trampolines in one place, also in another recording.
     pub key: u64,
     /// The indexes of the functions that open windows.

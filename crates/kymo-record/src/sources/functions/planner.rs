@@ -78,7 +78,7 @@ pub struct News {
 #[derive(Default)]
 struct State {
     /// By device, inode, size and time of change: a stripped copy has the same build id.
-    slots: FxHashMap<[u64; 4], Slot>,
+    slots: FxHashMap<proc::FileIdentity, Slot>,
     /// In order of `first_id`.
     planned: Vec<Arc<Planned>>,
     next_id: u32,
@@ -200,7 +200,7 @@ impl Modules {
         selection: Option<&Selection>,
         path: &str,
         subject: &Subject,
-        file: [u64; 4],
+        file: proc::FileIdentity,
     ) -> Result<Arc<Planned>, Box<dyn std::error::Error>> {
         let plan = selection.map_or_else(|| subject.carried_plan(), |it| subject.plan(it))?;
         let checksum = || format!("crc32-{:08x}", crc32fast::hash(subject.file.bytes()));
