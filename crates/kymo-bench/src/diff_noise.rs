@@ -1,5 +1,5 @@
-//! How often `kymo diff --fail-above 10` blames a function that has not changed, and how often it
-//! catches one that is 20% slower.
+//! The sections `diff-identical` and `diff-slower`: how often `kymo diff --fail-above 10` blames a
+//! function that has not changed, and how often it catches one that is 20% slower.
 //!
 //! The programs call eight short functions in turn, so each sample is an independent draw: the worst
 //! case for a comparison. Runs are reused, and every pair of them is compared.
@@ -10,24 +10,27 @@ use serde_json::Value;
 use crate::row::Row;
 use crate::workbench::{Workbench, repository};
 
-/// Any two of 15 runs make 105 pairs.
+/// How often the unchanged program is recorded. Any two of 15 runs make 105 pairs.
 const IDENTICAL_RUNS: usize = 15;
+/// How many of those pairs are compared.
 const PAIRS: usize = 100;
-/// About a second, and so 100 to 150 samples in each function.
+/// The turns of the workload's loop: about a second, and so 100 to 150 samples in each function.
 const ROUNDS: u32 = 1500;
-/// A fifth of 150 samples is under two standard errors, so no test could catch it. These runs have
-/// about 2,000 in each function, where it is six.
+/// The turns where a function is slower. A fifth of 150 samples is under two standard errors, so no
+/// test could catch it. These runs have about 2,000 samples in each function, where it is six.
 const LONG_ROUNDS: u32 = 6000;
+/// The samples a second in the long runs.
 const HIGH_FREQUENCY: u32 = 4000;
-/// Of each variant. They make 9 pairs.
+/// How often the unchanged and the slower program are each recorded, which makes 9 pairs.
 const LONG_RUNS: usize = 3;
 
-/// Each with its language.
+/// The language and the command of each workload.
 const PROGRAMS: [(&str, &str); 2] = [
     ("C", "./equal_functions"),
     ("Python", "python3 equal_functions.py"),
 ];
 
+/// Counts false alarms between recordings of one program.
 pub fn identical(bench: &Workbench) -> Result<Vec<Row>> {
     prepare(bench)?;
     let mut rows = Vec::new();
@@ -37,6 +40,7 @@ pub fn identical(bench: &Workbench) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
+/// Counts how often the one slower function is blamed.
 pub fn slower(bench: &Workbench) -> Result<Vec<Row>> {
     prepare(bench)?;
     let mut rows = Vec::new();
@@ -54,9 +58,9 @@ fn prepare(bench: &Workbench) -> Result<()> {
     bench.compile("equal_functions", "-Wall")
 }
 
-/// The members of `failures` when `before` and `after` are compared.
+/// Compares two recordings, and returns the changes that exceed the limit.
 fn failures(bench: &Workbench, before: &str, after: &str) -> Result<Vec<Value>> {
-    // It exits with 1 if there are any. After a real error, its output is no JSON.
+    // `kymo diff` exits with 1 if there are any. After a real error, its output is no JSON.
     bench
         .command("kymo diff --json --fail-above 10", &[before, after])?
         .status()?;
@@ -82,7 +86,8 @@ fn identical_runs(bench: &Workbench, language: &str, program: &str) -> Result<[R
         )?;
         pairs.extend((0..later).map(|earlier| [earlier, later].map(|run| format!("same-{run}"))));
     }
-    let (mut blaming, mut failing) = (0.0, 0.0);
+    let mut blaming = 0.0;
+    let mut failing = 0.0;
     for [before, after] in &pairs[..PAIRS] {
         let failures = failures(bench, before, after)?;
         blaming += f64::from(!blamed_functions(&failures).is_empty());
@@ -109,7 +114,8 @@ fn slower_function(bench: &Workbench, language: &str, program: &str) -> Result<[
             )?;
         }
     }
-    let (mut caught, mut misled) = (0.0, 0.0);
+    let mut caught = 0.0;
+    let mut misled = 0.0;
     for before in 0..LONG_RUNS {
         for after in 0..LONG_RUNS {
             let failures = failures(bench, &format!("100-{before}"), &format!("120-{after}"))?;

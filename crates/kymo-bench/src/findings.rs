@@ -1,88 +1,111 @@
-//! How near the cost of a finding is to what its repair saves, and how reliable `kymo diff` is.
+//! The sections `findings` and `gpu-findings`: whether Kymo's report names a fault that was planted
+//! in a program, and how near the cost that it states is to what repairing the fault saves.
+//!
+//! The workloads take the fault's name, and leave the fault out if `repaired` follows it. The first
+//! section also checks that `kymo diff` finds a planted regression.
 
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::gpu::workloads::compile_cuda;
+use crate::json::{list, number};
+use crate::mpi::MPICH;
+use crate::rounds::{median, percent_above};
 use crate::row::Row;
-use crate::runtimes::MPIS;
-use crate::workbench::{Workbench, median, repository};
+use crate::workbench::Workbench;
 
 const ROUNDS: usize = 9;
 const GPU_ROUNDS: usize = 3;
 const RUN: &str = "kymo run -o run --force --";
 
+/// A program with one planted fault.
+struct PlantedFault<'a> {
+    /// The kind of finding that should come first.
+    kind: &'a str,
+    /// The command that starts the program, or Kymo around it.
+    launcher: &'a str,
+    program: &'a str,
+}
+
+impl<'a> PlantedFault<'a> {
+    /// Describes a program that needs no launcher.
+    fn new(kind: &'a str, program: &'a str) -> Self {
+        Self {
+            kind,
+            launcher: "env",
+            program,
+        }
+    }
+}
+
+/// Measures the findings about threads and ranks, and `kymo diff`.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("faults", "-pthread")?;
-    let (_, mpi, flags) = MPIS[1];
-    bench.run(
-        &format!("mpicc.{mpi} -O2 -g -DWITH_MPI -o ranks"),
-        &[&repository("workloads/faults.c")],
-    )?;
-    let mpirun = format!("mpirun.{mpi} {flags} -n 2");
+    MPICH.compile(bench, "faults.c", "-DWITH_MPI -o ranks")?;
     let mut rows = Vec::new();
-    for (kind, launcher, program) in [
-        ("hot_function", "env", "./faults hot"),
-        ("lock_contention", "env", "./faults lock"),
-        ("thread_imbalance", "env", "./faults imbalance"),
-        ("oversubscription", "env", "./faults oversubscription"),
-        ("rank_straggler", &mpirun, "./ranks straggler"),
+    for fault in [
+        PlantedFault::new("hot_function", "./faults hot"),
+        PlantedFault::new("lock_contention", "./faults lock"),
+        PlantedFault::new("thread_imbalance", "./faults imbalance"),
+        PlantedFault::new("oversubscription", "./faults oversubscription"),
+        PlantedFault {
+            launcher: &MPICH.launcher(2),
+            ..PlantedFault::new("rank_straggler", "./ranks straggler")
+        },
     ] {
-        rows.extend(fault(bench, kind, [launcher, program], ROUNDS)?);
+        rows.extend(measure_fault(bench, &fault, ROUNDS)?);
     }
     rows.extend(regression(bench)?);
     Ok(rows)
 }
 
+/// Measures the findings about GPUs.
 pub fn of_gpus(bench: &Workbench) -> Result<Vec<Row>> {
-    crate::gpu::compile(bench, "faults.cu", "-g -o faults")?;
-    let faults = [
-        ("hot_function", "./faults hot"),
-        ("gpu_idle", "./faults idle"),
-        ("small_kernels", "./faults small"),
-        ("pageable_copy", "./faults pageable"),
-    ];
-    let rows = faults
-        .into_iter()
-        .map(|(kind, program)| fault(bench, kind, ["env", program], GPU_ROUNDS));
-    Ok(rows
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .flatten()
-        .collect())
+    compile_cuda(bench, "faults.cu", "-g -o faults")?;
+    let mut rows = Vec::new();
+    for fault in [
+        PlantedFault::new("hot_function", "./faults hot"),
+        PlantedFault::new("gpu_idle", "./faults idle"),
+        PlantedFault::new("small_kernels", "./faults small"),
+        PlantedFault::new("pageable_copy", "./faults pageable"),
+    ] {
+        rows.extend(measure_fault(bench, &fault, GPU_ROUNDS)?);
+    }
+    Ok(rows)
 }
 
-fn fault(
-    bench: &Workbench,
-    kind: &str,
-    [launcher, program]: [&str; 2],
-    rounds: usize,
-) -> Result<[Row; 2]> {
-    let findings = |variant: &str| {
+fn measure_fault(bench: &Workbench, fault: &PlantedFault, rounds: usize) -> Result<[Row; 2]> {
+    let PlantedFault {
+        kind,
+        launcher,
+        program,
+    } = *fault;
+    let report = |variant: &str| {
         bench.run(&format!("{launcher} {RUN} {program}{variant}"), &[])?;
-        anyhow::Ok(
-            bench.report("run")?["findings"]
-                .as_array()
-                .cloned()
-                .unwrap_or_default(),
-        )
+        bench.report("run")
     };
     let alone = |variant: &str| bench.inner_seconds(&format!("{launcher} {program}{variant}"));
-    let (mut costs, mut savings, mut right) = (Vec::new(), Vec::new(), 0.0);
+    let place =
+        |report: &Value| list(report, "findings").position(|finding| finding["kind"] == kind);
+
+    let mut costs_ns = Vec::new();
+    let mut savings_ms = Vec::new();
+    let mut right = 0.0;
     for _ in 0..rounds {
-        savings.push(1e3 * (alone("")? - alone(" repaired")?));
-        let (planted, repaired) = (findings("")?, findings(" repaired")?);
-        let place = |all: &[Value]| all.iter().position(|it| it["kind"] == kind);
-        costs.push(
-            place(&planted)
-                .and_then(|it| planted[it]["cost_ns"].as_f64())
-                .unwrap_or(0.0),
-        );
+        savings_ms.push(1e3 * (alone("")? - alone(" repaired")?));
+        let planted = report("")?;
+        let repaired = report(" repaired")?;
+        costs_ns.push(match place(&planted) {
+            Some(index) => number(&planted["findings"][index]["cost_ns"]),
+            None => 0.0,
+        });
         right += f64::from(place(&planted) == Some(0) && place(&repaired).is_none());
     }
-    let (cost, saving) = (median(costs) / 1e6, median(savings));
+    let cost = median(costs_ns) / 1e6;
+    let saving = median(savings_ms);
     let error = format!("`{kind}`: error of its cost, where the repair saves {saving:.0} ms");
     Ok([
-        Row::new(&error, 100.0 * (cost / saving - 1.0).abs(), "%").at_most(25.0),
+        Row::new(&error, percent_above(cost, saving).abs(), "%").at_most(25.0),
         share_of_rounds(
             "It is first, and gone after the repair",
             right / rounds as f64,
@@ -95,7 +118,8 @@ fn share_of_rounds(measure: &str, share: f64) -> Row {
 }
 
 fn regression(bench: &Workbench) -> Result<[Row; 2]> {
-    let (mut found, mut passed) = (0.0, 0.0);
+    let mut found = 0.0;
+    let mut passed = 0.0;
     for _ in 0..ROUNDS {
         for (run, variant) in [("a", " repaired"), ("same", " repaired"), ("b", "")] {
             bench.run(

@@ -1,13 +1,19 @@
-//! `kymo import` on rocprofv3's JSON of a real training run, which lies beside the repository.
+//! The section `import`: the time and memory of `kymo import` on the JSON that AMD's rocprofv3
+//! wrote for a real training run. That file lies beside the repository, and may be missing.
 
 use anyhow::{Result, ensure};
 
+use crate::json::list;
+use crate::rounds::best;
 use crate::row::Row;
-use crate::workbench::{Workbench, best, repository};
+use crate::workbench::{Workbench, repository};
 
+/// How many kernel dispatches the file has.
 const DISPATCHES: u64 = 43_915;
+/// The peer: a script that only parses the file.
 const PYTHON: &str = "import gzip, json, sys; json.load(gzip.open(sys.argv[1]))";
 
+/// Measures the import, and checks that it has every dispatch.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let file = repository("../shared/data/amd/rocprofv3-json/mi350_908_results.json.gz");
     if !std::fs::exists(&file)? {
@@ -16,10 +22,8 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     }
     let [seconds, megabytes, peer_seconds, peer_megabytes, unpacking] = best(5, || {
         let kymo = bench.run("kymo import -o run --force", &[&file])?;
-        let (peer, limit) = (
-            bench.run("python3 -c", &[PYTHON, &file])?,
-            bench.run("gzip -t", &[&file])?,
-        );
+        let peer = bench.run("python3 -c", &[PYTHON, &file])?;
+        let limit = bench.run("gzip -t", &[&file])?;
         Ok([
             kymo.seconds,
             kymo.peak_megabytes,
@@ -29,11 +33,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         ])
     })?;
     let report = bench.report("run")?;
-    let calls = report["kernels"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|it| it["calls"].as_u64());
+    let calls = list(&report, "kernels").filter_map(|kernel| kernel["calls"].as_u64());
     ensure!(calls.sum::<u64>() == DISPATCHES, "dispatches were lost");
     let peer = "Python's `json.load`";
     Ok(vec![

@@ -1,6 +1,8 @@
-//! Measures Kymo beside its peers and the hardware's limits. `scripts/bench` runs it.
+//! Kymo's benchmark: measures the profiler beside its peers and the hardware's limits.
 //!
-//! Times drift on a shared machine, so the things compared take turns over several rounds.
+//! `scripts/bench` builds and runs it. Each *section* measures one subject, and gives some rows of
+//! a Markdown table. The arguments name the sections to run; without any, all run that need no
+//! GPU. `docs/performance.md` has the results.
 
 mod accuracy;
 mod bare_insert;
@@ -10,16 +12,15 @@ mod collective;
 mod diff_noise;
 mod findings;
 mod gpu;
-mod gpu_collective;
-mod gpu_collective_checks;
-mod gpu_counters;
-mod gpu_hazards;
 mod importing;
+mod json;
 mod memory;
+mod mpi;
 mod python;
 mod refusals;
 mod renumbering;
 mod rewriting;
+mod rounds;
 mod row;
 mod runtimes;
 mod sampling;
@@ -29,13 +30,15 @@ mod tracing;
 mod viewer;
 mod workbench;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use row::Row;
 use workbench::Workbench;
 
+/// Measures one subject in a fresh scratch folder.
 type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
-/// Those that measure memory are first, as a child's peak starts from its parent's.
+/// The sections that run by default, with their names. The ones that measure memory are first, as
+/// a child's peak starts from its parent's.
 const SECTIONS: [(&str, Section); 21] = [
     ("memory", memory::measure),
     ("import", importing::measure),
@@ -43,7 +46,7 @@ const SECTIONS: [(&str, Section); 21] = [
     ("tracing", tracing::recording),
     ("reading", tracing::reading),
     ("sampling", sampling::measure),
-    ("accuracy", accuracy::measure),
+    ("accuracy", accuracy::shares::measure),
     ("loops", accuracy::loops::measure),
     ("switching", switching::measure),
     ("start-up", start_up::measure),
@@ -60,48 +63,49 @@ const SECTIONS: [(&str, Section); 21] = [
     ("refusals", refusals::measure),
 ];
 
-/// These need a GPU, and run only when they are named.
+/// The sections that need a GPU, and run only when they are named.
 const GPU_SECTIONS: [(&str, Section); 12] = [
-    ("gpu-launches", gpu::launches),
-    ("gpu-training", gpu::training),
-    ("gpu-agreement", gpu::agreement),
-    ("gpu-python", gpu::python),
-    ("gpu-hazards", gpu_hazards::measure),
-    ("gpu-dispatch-counters", gpu_counters::dispatches),
-    ("gpu-device-counters", gpu_counters::devices),
-    ("gpu-pc-sampling", gpu_counters::instructions),
+    ("gpu-launches", gpu::cuda_tracing::launches),
+    ("gpu-training", gpu::cuda_tracing::training),
+    ("gpu-agreement", gpu::cuda_tracing::agreement),
+    ("gpu-python", gpu::cuda_tracing::python),
+    ("gpu-hazards", gpu::hazards::measure),
+    ("gpu-dispatch-counters", gpu::counters::dispatches),
+    ("gpu-device-counters", gpu::counters::devices),
+    ("gpu-pc-sampling", gpu::counters::instructions),
     ("gpu-findings", findings::of_gpus),
-    ("gpu-collective", gpu_collective::speed),
-    ("gpu-collective-bytes", gpu_collective_checks::bytes),
-    ("gpu-collective-faults", gpu_collective_checks::faults),
+    ("gpu-collective", gpu::collective_speed::speed),
+    ("gpu-collective-bytes", gpu::collective_checks::bytes),
+    ("gpu-collective-faults", gpu::collective_checks::faults),
 ];
 
+fn section_named(wanted: &str) -> Result<Section> {
+    let mut names = Vec::new();
+    for (name, section) in SECTIONS.into_iter().chain(GPU_SECTIONS) {
+        if name == wanted {
+            return Ok(section);
+        }
+        names.push(name);
+    }
+    bail!(
+        "there is no section {wanted:?}. Choose from: {}",
+        names.join(", ")
+    )
+}
+
 fn main() -> Result<()> {
-    let all = [&SECTIONS[..], &GPU_SECTIONS].concat();
-    let find = |word: String| {
-        all.iter()
-            .copied()
-            .find(|(name, _)| *name == word)
-            .with_context(|| {
-                format!(
-                    "there is no section {word:?}. Choose from: {}",
-                    Vec::from_iter(all.iter().map(|it| it.0)).join(", ")
-                )
-            })
-    };
-    let chosen = std::env::args()
-        .skip(1)
-        .map(find)
-        .collect::<Result<Vec<_>>>()?;
+    let mut chosen = Vec::new();
+    for name in std::env::args().skip(1) {
+        chosen.push(section_named(&name)?);
+    }
+    if chosen.is_empty() {
+        chosen.extend(SECTIONS.map(|(_, section)| section));
+    }
     println!("{}", row::HEADING);
-    for (_, measure) in if chosen.is_empty() {
-        SECTIONS.into()
-    } else {
-        chosen
-    } {
-        measure(&Workbench::new()?)?
-            .iter()
-            .for_each(|row| println!("{row}"));
+    for section in chosen {
+        for row in section(&Workbench::new()?)? {
+            println!("{row}");
+        }
     }
     Ok(())
 }

@@ -1,16 +1,20 @@
-//! `kymo instrument` on a very large library, and what a rewritten or paused program pays.
+//! The section `rewriting`: how long `kymo instrument` takes to write a traceable copy of a very
+//! large library, and what such a copy of a program pays while nothing is recorded.
 
 use anyhow::{Context, Result, ensure};
 
+use crate::json::list;
+use crate::rounds::{best, repeat, slowdowns};
 use crate::row::Row;
 use crate::tracing::FIB_FLAGS;
-use crate::workbench::{Workbench, best, repository, slowdowns};
+use crate::workbench::{Workbench, repository};
 
 const ROUNDS: usize = 101;
 
+/// Measures the rewriting of LLVM, and the slowdown of a rewritten `fib`.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     let mut rows = large_library(bench)?;
-    // It does nothing but call, so any cost of a patch would show.
+    // `fib` does nothing but call, so any cost of a patch would show.
     bench.compile("fib", FIB_FLAGS)?;
     bench.seconds("kymo instrument fib -o fib.inst")?;
     let commands = [
@@ -18,41 +22,29 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
         "./fib.inst",
         "kymo run -o run --force --start-paused -- ./fib.inst",
     ];
-    let round = |_| {
-        commands
-            .iter()
-            .map(|it| bench.inner_seconds(&format!("{it} 39")))
-            .collect()
-    };
-    let [rewritten, paused] = slowdowns(&(0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?);
+    let seconds = |command| bench.inner_seconds(&format!("{command} 39"));
+    let rounds = repeat(ROUNDS, || commands.into_iter().map(seconds).collect())?;
+    let [rewritten, paused] = slowdowns(&rounds);
     rows.push(Row::new("Slowdown, rewritten and without Kymo", rewritten, "%").at_most(1.0));
     rows.push(Row::new("Slowdown, rewritten and with `--start-paused`", paused, "%").at_most(1.0));
     Ok(rows)
 }
 
-/// rustc's own LLVM. Its figures count only if rustc then compiles as before, and is recorded.
+/// Rewrites rustc's own LLVM. The figures count only if rustc then compiles as before, and its
+/// calls are recorded.
 fn large_library(bench: &Workbench) -> Result<Vec<Row>> {
     bench.run("rustc --print sysroot", &[])?;
     let root = std::path::PathBuf::from(bench.text("stdout")?.trim());
-    let files = std::fs::read_dir(root.join("lib"))?.flatten();
-    let library = files
-        .map(|it| it.file_name())
-        .find(|it| it.to_string_lossy().starts_with("libLLVM.so"));
-    let name = library
-        .context("this rustc has no libLLVM of its own")?
-        .to_string_lossy()
-        .into_owned();
+    let name = std::fs::read_dir(root.join("lib"))?
+        .flatten()
+        .map(|file| file.file_name().to_string_lossy().into_owned())
+        .find(|name| name.starts_with("libLLVM.so"))
+        .context("this rustc has no libLLVM of its own")?;
     let path = root.join("lib").join(&name);
     let rewrite = |flags: &str| {
         bench.remove(&name)?;
-        anyhow::Ok(
-            bench
-                .run(
-                    &format!("kymo instrument -o {name} {flags}"),
-                    &[&path.to_string_lossy()],
-                )?
-                .seconds,
-        )
+        let line = format!("kymo instrument -o {name} {flags}");
+        anyhow::Ok(bench.run(&line, &[&path.to_string_lossy()])?.seconds)
     };
     let [one, all] = best(3, || {
         Ok([
@@ -61,10 +53,8 @@ fn large_library(bench: &Workbench) -> Result<Vec<Row>> {
         ])
     })?;
 
-    let (rustc, source) = (
-        root.join("bin/rustc"),
-        repository("crates/kymo/tests/programs/panics.rs"),
-    );
+    let rustc = root.join("bin/rustc");
+    let source = repository("crates/kymo/tests/programs/panics.rs");
     let compile = |prefix: &str| {
         bench.run(
             prefix,
@@ -80,15 +70,13 @@ fn large_library(bench: &Workbench) -> Result<Vec<Row>> {
     };
     let is_same = compile("env")? == compile("kymo run -o run -- env LD_LIBRARY_PATH=.")?;
     let report = bench.report("run")?;
-    let regions = report["regions"].as_array().map_or(0, Vec::len);
+    let regions = list(&report, "regions").count();
     ensure!(
         is_same && regions > 1000,
         "the rewritten library did not work"
     );
-    let (size, functions) = (
-        path.metadata()?.len() / 1_000_000,
-        &report["functions"]["exact"],
-    );
+    let size = path.metadata()?.len() / 1_000_000;
+    let functions = &report["functions"]["exact"];
     Ok(vec![
         Row::new(
             &format!("Rewriting libLLVM, {size} MB: {functions} functions"),

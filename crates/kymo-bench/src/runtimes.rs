@@ -1,135 +1,131 @@
-//! What wrapped calls cost, and a report over many ranks.
+//! The sections `runtimes` and `ranks`: what Kymo adds to the library calls that it intercepts
+//! (user regions, locks and MPI), and how a report fares on a job of a thousand ranks.
 
 use anyhow::{Result, ensure};
 
+use crate::json::list;
+use crate::mpi::{MPICH, Mpi, OPEN_MPI};
 use crate::renumbering;
+use crate::rounds::{best, column, median, repeat, slowdowns};
 use crate::row::Row;
 use crate::tracing::clock_seconds;
-use crate::workbench::{Workbench, best, median, repository, slowdowns};
+use crate::workbench::{Workbench, repository};
 
+/// How often each intercepted function is called.
 const CALLS: u64 = 5_000_000;
 const ROUND_TRIPS: u64 = 300_000;
+/// The ranks of the large job. Each has a part of the recording.
 const PARTS: u32 = 1024;
+/// The steps of the large job, each with one `MPI_Allreduce`.
 const STEPS: u64 = 2000;
 const KYMO: &str = "kymo run -o run --force";
 
-/// By the suffix of Debian's tools, with the words that start ranks on this machine alone.
-pub const MPIS: [(&str, &str, &str); 2] = [
-    (
-        "Open MPI",
-        "openmpi",
-        "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader",
-    ),
-    (
-        "MPICH",
-        "mpich",
-        "-launcher fork -localhost 127.0.0.1 -bind-to core -genv UCX_TLS self,sm",
-    ),
-];
-
-/// Builds `./messages`, and returns the words that start it, up to the number of ranks.
-fn build(bench: &Workbench, (_, suffix, flags): (&str, &str, &str)) -> Result<String> {
-    bench.run(
-        &format!("mpicc.{suffix} -O2 -g -o messages"),
-        &[&repository("workloads/messages.c")],
-    )?;
-    Ok(format!("mpirun.{suffix} {flags} -n"))
+/// A workload that calls one intercepted function in a loop.
+struct CallLoop<'a> {
+    /// What the row calls the function.
+    description: &'a str,
+    /// The name of the region that each call makes.
+    region: &'a str,
+    launcher: &'a str,
+    /// The flags of `kymo run` that turn the interception on, each after a space.
+    flags: &'a str,
+    command: &'a str,
 }
 
+fn build_messages(bench: &Workbench, mpi: Mpi) -> Result<()> {
+    mpi.compile(bench, "messages.c", "-o messages")
+}
+
+/// Measures the time that is added to single calls, and to MPI's latency.
 pub fn calls(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("wrapped", &format!("-I{}", repository("api/include")))?;
-    let launcher = build(bench, MPIS[0])?;
-    let cases = [
-        (
-            "a user region",
-            "compute_forces",
-            "env".into(),
-            "",
-            "./wrapped region",
-        ),
-        (
-            "`pthread_mutex_lock`",
-            "pthread_mutex_lock",
-            "env".into(),
-            " --locks",
-            "./wrapped lock",
-        ),
-        (
-            "`MPI_Send`",
-            "MPI_Send",
-            format!("{launcher} 1 --bind-to none"),
-            "",
-            "./messages nowhere",
-        ),
-    ];
+    build_messages(bench, OPEN_MPI)?;
     let mut rows = Vec::new();
-    for (what, name, prefix, flags, command) in cases {
-        let seconds = best(7, || {
-            let alone = bench.inner_seconds(&format!("{prefix} {command} {CALLS}"))?;
-            let clock = clock_seconds(CALLS);
-            let kymo =
-                bench.inner_seconds(&format!("{prefix} {KYMO}{flags} -- {command} {CALLS}"))?;
-            bench.ensure_calls("run", name, CALLS)?;
-            Ok([alone, clock, kymo])
-        })?;
-        let [alone, clock, kymo] = seconds.map(|it| it * 1e9 / CALLS as f64);
-        rows.push(
-            Row::new(&format!("Time added by {what}"), kymo - alone, "ns").within_limit(
-                "two `rdtsc`",
-                clock,
-                3.0,
-            ),
-        );
+    for call_loop in [
+        CallLoop {
+            description: "a user region",
+            region: "compute_forces",
+            launcher: "env",
+            flags: "",
+            command: "./wrapped region",
+        },
+        CallLoop {
+            description: "`pthread_mutex_lock`",
+            region: "pthread_mutex_lock",
+            launcher: "env",
+            flags: " --locks",
+            command: "./wrapped lock",
+        },
+        CallLoop {
+            description: "`MPI_Send`",
+            region: "MPI_Send",
+            launcher: &format!("{} --bind-to none", OPEN_MPI.launcher(1)),
+            flags: "",
+            command: "./messages nowhere",
+        },
+    ] {
+        rows.push(time_added(bench, call_loop)?);
     }
-    for mpi in MPIS {
+    for mpi in [OPEN_MPI, MPICH] {
         rows.push(ping_pong(bench, mpi)?);
     }
     Ok(rows)
 }
 
-fn ping_pong(bench: &Workbench, mpi: (&str, &str, &str)) -> Result<Row> {
-    let launcher = build(bench, mpi)?;
-    let seconds = |kymo: &str| {
-        bench.inner_seconds(&format!(
-            "{launcher} 2 {kymo}./messages ping-pong {ROUND_TRIPS}"
-        ))
-    };
-    let round = |_| {
-        let seconds = vec![seconds("")?, seconds(&format!("{KYMO} --no-sample -- "))?];
-        bench
-            .ensure_calls("run", "MPI_Recv", 2 * ROUND_TRIPS)
-            .map(|()| seconds)
-    };
-    let rounds = (0..21).map(round).collect::<Result<Vec<_>>>()?;
-    let latency = median(
-        rounds
-            .iter()
-            .map(|it| it[0] * 1e6 / (2 * ROUND_TRIPS) as f64)
-            .collect(),
-    );
-    let [rise] = slowdowns(&rounds);
-    Ok(Row::new(
-        &format!("Rise of a 4 KiB ping-pong's {latency:.2} µs, {}", mpi.0),
-        rise,
-        "%",
-    )
-    .at_most(15.0))
+fn time_added(bench: &Workbench, call_loop: CallLoop) -> Result<Row> {
+    let CallLoop {
+        description,
+        region,
+        launcher,
+        flags,
+        command,
+    } = call_loop;
+    let seconds = best(7, || {
+        let alone = bench.inner_seconds(&format!("{launcher} {command} {CALLS}"))?;
+        let clock = clock_seconds(CALLS);
+        let kymo =
+            bench.inner_seconds(&format!("{launcher} {KYMO}{flags} -- {command} {CALLS}"))?;
+        bench.ensure_calls("run", region, CALLS)?;
+        Ok([alone, clock, kymo])
+    })?;
+    let [alone, clock, kymo] = seconds.map(|total| total * 1e9 / CALLS as f64);
+    let measure = format!("Time added by {description}");
+    Ok(Row::new(&measure, kymo - alone, "ns").within_limit("two `rdtsc`", clock, 3.0))
 }
 
+fn ping_pong(bench: &Workbench, mpi: Mpi) -> Result<Row> {
+    build_messages(bench, mpi)?;
+    let launcher = mpi.launcher(2);
+    let seconds = |kymo: &str| {
+        bench.inner_seconds(&format!(
+            "{launcher} {kymo}./messages ping-pong {ROUND_TRIPS}"
+        ))
+    };
+    let messages = 2 * ROUND_TRIPS;
+    let rounds = repeat(21, || {
+        let alone = seconds("")?;
+        let recorded = seconds(&format!("{KYMO} --no-sample -- "))?;
+        bench.ensure_calls("run", "MPI_Recv", messages)?;
+        Ok(vec![alone, recorded])
+    })?;
+    let latency = median(column(&rounds, 0)) * 1e6 / messages as f64;
+    let [rise] = slowdowns(&rounds);
+    let measure = format!("Rise of a 4 KiB ping-pong's {latency:.2} µs, {}", mpi.name);
+    Ok(Row::new(&measure, rise, "%").at_most(15.0))
+}
+
+/// Measures a report on a large job, whose recording is made of copies of a small one's.
 pub fn many_parts(bench: &Workbench) -> Result<Vec<Row>> {
-    let launcher = build(bench, MPIS[0])?;
-    bench.seconds(&format!(
-        "{launcher} 2 {KYMO} -- ./messages stencil {STEPS}"
-    ))?;
+    build_messages(bench, OPEN_MPI)?;
+    let launcher = OPEN_MPI.launcher(2);
+    bench.seconds(&format!("{launcher} {KYMO} -- ./messages stencil {STEPS}"))?;
     renumbering::multiply(&bench.path("run"), &bench.path("large"), PARTS)?;
     let [seconds, megabytes] = best(3, || {
         let cost = bench.run("kymo report large", &[])?;
         Ok([cost.seconds, cost.peak_megabytes])
     })?;
     bench.ensure_calls("large", "MPI_Allreduce", u64::from(PARTS) * STEPS)?;
-    let ranks = bench.report("large")?["ranks"]
-        .as_array()
-        .map_or(0, Vec::len);
+    let ranks = list(&bench.report("large")?, "ranks").count();
     ensure!(ranks == PARTS as usize, "the report has {ranks} ranks");
     let what = format!(
         "Report over {PARTS} parts, {:.0} MB",

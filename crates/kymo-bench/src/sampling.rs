@@ -1,20 +1,24 @@
-//! Stack sampling of `deep.c`, beside `perf record --call-graph dwarf`.
+//! The section `sampling`: what stack sampling costs in time and on disk, and how many deep stacks
+//! come out whole. The workload, `deep.c`, spins in `leaf` below a chosen number of frames. The
+//! peer is `perf record --call-graph dwarf`.
 
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::rounds::{column, median, repeat, slowdowns};
 use crate::row::Row;
-use crate::workbench::{Workbench, median, slowdowns};
+use crate::workbench::Workbench;
 
 const KYMO: &str = "kymo run -o deep.kymo";
+/// perf without stacks, which shows the cost of the interrupts alone.
 const BARE_PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data";
 const PERF: &str = "perf record -e cpu-clock -N -B --no-bpf-event -o perf.data --call-graph dwarf";
-/// Millions of turns: about a quarter of a second.
+/// The millions of turns of a short run, which take about a quarter of a second.
 const SHORT: u32 = 150;
 const ROUNDS: usize = 61;
 
-/// The seconds alone, and then at each rate with Kymo, with perf, and with samples without stacks.
+/// Returns the workload's seconds alone, and then at each rate with Kymo, perf and bare perf.
 fn round(bench: &Workbench, cpu: u32) -> Result<Vec<f64>> {
     let inner = |tool: String| {
         bench.remove("perf.data")?;
@@ -39,17 +43,16 @@ fn round(bench: &Workbench, cpu: u32) -> Result<Vec<f64>> {
     Ok(sampled)
 }
 
+/// Measures the slowdown at two rates, a long run, and two depths of stack.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     const LIMIT: &str = "interrupts alone";
     bench.compile("deep", "-fomit-frame-pointer -DPAD=64")?;
     // CPUs differ in speed, so the workload keeps to one.
-    // SAFETY: it takes no arguments.
+    // SAFETY: `sched_getcpu` takes no arguments, and touches no memory of ours.
     let cpu = unsafe { libc::sched_getcpu() } as u32;
-    let rounds = (0..ROUNDS)
-        .map(|_| round(bench, cpu))
-        .collect::<Result<Vec<_>>>()?;
+    let rounds = repeat(ROUNDS, || round(bench, cpu))?;
     let [usual, peer_usual, bare_usual, fast, peer_fast, bare_fast] = slowdowns(&rounds);
-    let alone = median(rounds.iter().map(|it| it[0]).collect());
+    let alone = median(column(&rounds, 0));
     let mut rows = vec![
         Row::new("Slowdown, sampling at 1 kHz", usual, "%")
             .peer("perf", peer_usual)
@@ -65,7 +68,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Each sample's stack, as perf reads it.
+/// Returns each sample's stack as `perf script` prints it, with a line for each frame.
 fn perf_stacks(bench: &Workbench) -> Result<Vec<String>> {
     bench.run(
         "perf script -i perf.data -F ip,sym --no-inline --max-stack 1000",
@@ -74,11 +77,12 @@ fn perf_stacks(bench: &Workbench) -> Result<Vec<String>> {
     Ok(bench
         .text("stdout")?
         .split("\n\n")
-        .filter(|it| !it.trim().is_empty())
+        .filter(|stack| !stack.trim().is_empty())
         .map(Into::into)
         .collect())
 }
 
+/// Measures the disk space of a sample, and the wait for the summary after the program's exit.
 fn long_run(bench: &Workbench, millions: u64) -> Result<[Row; 2]> {
     let script = format!("./deep 200 {millions} >&2; exec date +%s.%N");
     let seconds_after_exit = |tool: &str| {
@@ -108,7 +112,7 @@ fn long_run(bench: &Workbench, millions: u64) -> Result<[Row; 2]> {
     ])
 }
 
-/// The share of the samples in `leaf` that reach `main`.
+/// Measures the share of the samples in `leaf` that reach `main`, through `depth` frames of `bytes`.
 fn whole_stacks(bench: &Workbench, depth: u32, bytes: u32) -> Result<Row> {
     bench.compile("deep", &format!("-fomit-frame-pointer -DPAD={bytes}"))?;
     bench.run(&format!("{KYMO} --force -- ./deep {depth} 1500"), &[])?;
@@ -116,29 +120,40 @@ fn whole_stacks(bench: &Workbench, depth: u32, bytes: u32) -> Result<Row> {
         "kymo export deep.kymo --format folded --force -o folded",
         &[],
     )?;
-    let folded = bench.text("folded")?;
-    let folded = folded.lines().filter_map(|line| line.split_once(";leaf "));
-    let own =
-        share(folded.map(|(stack, count)| (stack.contains(";main;"), count.parse().unwrap_or(0))));
+    let mut own = StackCounts::default();
+    for line in bench.text("folded")?.lines() {
+        if let Some((callers, count)) = line.split_once(";leaf ") {
+            own.add(callers.contains(";main;"), count.parse().unwrap_or(0));
+        }
+    }
+
     bench.run(&format!("{PERF} -F 1000 -- ./deep {depth} 500"), &[])?;
-    let stacks = perf_stacks(bench)?;
-    let peer = share(
-        stacks
-            .iter()
-            .filter(|it| it.contains(" leaf\n"))
-            .map(|it| (it.contains(" main"), 1)),
-    );
-    Ok(Row::new(
-        &format!("Whole stacks, {depth} frames of {bytes} B"),
-        own,
-        "%",
-    )
-    .peer("perf", peer))
+    let mut peer = StackCounts::default();
+    for stack in perf_stacks(bench)? {
+        if stack.contains(" leaf\n") {
+            peer.add(stack.contains(" main"), 1);
+        }
+    }
+    let measure = format!("Whole stacks, {depth} frames of {bytes} B");
+    Ok(Row::new(&measure, own.percent_whole(), "%").peer("perf", peer.percent_whole()))
 }
 
-fn share(counts: impl Iterator<Item = (bool, u64)>) -> f64 {
-    let (some, all) = counts.fold((0, 0), |(some, all), (is_some, count)| {
-        (some + u64::from(is_some) * count, all + count)
-    });
-    100.0 * some as f64 / all as f64
+/// How many samples there are, and how many of them have their whole stack.
+#[derive(Default)]
+struct StackCounts {
+    all: u64,
+    whole: u64,
+}
+
+impl StackCounts {
+    fn add(&mut self, is_whole: bool, samples: u64) {
+        self.all += samples;
+        if is_whole {
+            self.whole += samples;
+        }
+    }
+
+    fn percent_whole(&self) -> f64 {
+        100.0 * self.whole as f64 / self.all as f64
+    }
 }

@@ -1,12 +1,16 @@
-//! What it costs to start, and how much of a real program gets patched.
+//! The section `start-up`: how long Kymo takes to start a program and to patch its functions for
+//! tracing, and what share of a real program's functions it can trace exactly. The peer is uftrace.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::json::number;
+use crate::rounds::best;
 use crate::row::Row;
-use crate::workbench::{Workbench, best, repository};
+use crate::workbench::{Workbench, repository};
 
+/// Measures start-up on `true`, and patching on SQLite's shell and on Python.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     for tool in ["sqlite3", "python"] {
         std::fs::copy(
@@ -14,7 +18,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
             bench.path(tool),
         )?;
     }
-    let fresh = |line: &str| bench.remove("run").and_then(|()| bench.seconds(line));
+    let fresh = |line: &str| {
+        bench.remove("run")?;
+        bench.seconds(line)
+    };
     // The kernel takes longer over the first perf event after a second without any, as users have it.
     let [nothing] = best(5, || {
         std::thread::sleep(Duration::from_millis(1500));
@@ -30,15 +37,15 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     })?
     .map(|seconds| seconds * 1e3);
 
-    let exact = |line: &str| {
+    let percent_exact = |line: &str| {
         fresh(line)?;
         let functions = &bench.report("run")?["functions"];
-        let counts =
-            ["exact", "estimated", "skipped"].map(|it| functions[it].as_f64().unwrap_or(0.0));
-        anyhow::Ok(100.0 * counts[0] / counts.iter().sum::<f64>())
+        let [exact, estimated, skipped] =
+            ["exact", "estimated", "skipped"].map(|key| number(&functions[key]));
+        anyhow::Ok(100.0 * exact / (exact + estimated + skipped))
     };
-    let sqlite = exact("kymo run -o run --functions -- ./sqlite3 -version")?;
-    let python = exact("kymo run -o run --libraries libpython -- ./python -V")?;
+    let sqlite = percent_exact("kymo run -o run --functions -- ./sqlite3 -version")?;
+    let python = percent_exact("kymo run -o run --libraries libpython -- ./python -V")?;
     fresh("uftrace record -d run -v -P. ./sqlite3 -version")?;
     let peer_sqlite = patched_share(&bench.text("stderr")?).context("uftrace gave no count")?;
     Ok(vec![
@@ -55,14 +62,10 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     ])
 }
 
-/// From a line such as `dynamic: patched: 1543 (94.77%)`.
+/// Reads the percentage from a line of uftrace's log, such as `dynamic: patched: 1543 (94.77%)`.
 fn patched_share(log: &str) -> Option<f64> {
-    let (_, rest) = log.split_once("patched:")?;
-    rest.split_once('(')?
-        .1
-        .split_once('%')?
-        .0
-        .trim()
-        .parse()
-        .ok()
+    let (_, after_label) = log.split_once("patched:")?;
+    let (_, in_brackets) = after_label.split_once('(')?;
+    let (percent, _) = in_brackets.split_once('%')?;
+    percent.trim().parse().ok()
 }

@@ -1,12 +1,16 @@
-//! What the defaults add to the CPU time of programs that do nothing but switch or fork.
+//! The section `switching`: what a default recording adds to the CPU time of programs that do
+//! nothing but switch between threads or fork. These are the worst cases for the kernel's perf
+//! events, which it must swap at each switch and copy at each fork.
 
 use anyhow::Result;
 
+use crate::rounds::median;
 use crate::row::Row;
-use crate::workbench::{Workbench, median};
+use crate::workbench::Workbench;
 
 const ROUNDS: usize = 11;
 
+/// Measures switches, `fork` with `exec`, and `fork` alone.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("pingpong", "-pthread")?;
     bench.compile("forks", "-Wall")?;
@@ -22,7 +26,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     ])
 }
 
-/// The program's CPU time under Kymo over its time alone in the same round, as the median.
+/// Measures the median ratio of a program's CPU time under Kymo to its time alone.
 fn cpu_time_ratio(bench: &Workbench, subject: &str, command: &str) -> Result<Row> {
     let mut with_defaults = Vec::new();
     let mut without_sampling = Vec::new();

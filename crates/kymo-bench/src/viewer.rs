@@ -1,4 +1,5 @@
-//! How soon the viewer answers on a large run, and how large its HTML report is.
+//! The section `viewer`: how soon the server of `kymo view` answers the requests that its page makes
+//! for a recording of over a hundred million calls, and how large that recording's HTML report is.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -12,13 +13,15 @@ use crate::row::Row;
 use crate::tracing::FIB_FLAGS;
 use crate::workbench::Workbench;
 
-/// Those of `fib(38)`.
+/// How many calls `fib(38)` makes.
 const CALLS: u64 = 126_491_971;
-/// A wide screen, with every row of the call stack open.
+/// How many tracks a request asks for: a large screen, with every row of the call stack open.
 const TRACKS: usize = 40;
 
+/// A running `kymo view`, which is ended when this is dropped.
 struct Viewer {
     kymo: Child,
+    /// The URL that it has printed, which ends in its access token.
     address: String,
 }
 
@@ -41,29 +44,30 @@ impl Viewer {
         Ok(viewer)
     }
 
+    /// Requests `route`, and returns the body of the reply.
     fn get(&self, route: &str) -> Result<String> {
-        let address = self
-            .address
-            .trim()
-            .strip_prefix("http://")
-            .and_then(|it| it.split_once('/'));
-        let (socket, token) = address.context("the viewer gave no address")?;
-        let (mut stream, mut reply) = (TcpStream::connect(socket)?, String::new());
+        let address = self.address.trim().strip_prefix("http://");
+        let (socket, token) = address
+            .and_then(|address| address.split_once('/'))
+            .context("the viewer gave no address")?;
+        let mut stream = TcpStream::connect(socket)?;
         stream.write_all(
             format!("GET /{token}{route} HTTP/1.0\r\nHost: {socket}\r\n\r\n").as_bytes(),
         )?;
+        let mut reply = String::new();
         stream.read_to_string(&mut reply)?;
         ensure!(
             reply.starts_with("HTTP/1.0 200"),
             "the viewer refused {route}"
         );
-        Ok(reply.split_once("\r\n\r\n").unwrap_or_default().1.into())
+        let (_headers, body) = reply.split_once("\r\n\r\n").unwrap_or_default();
+        Ok(body.into())
     }
 
-    /// Returns the seconds that it took.
+    /// Requests the timeline between two times, and returns the seconds until the reply.
     fn draw(&self, from: u64, to: u64) -> Result<f64> {
         let began = Instant::now();
-        let tracks = Vec::from_iter((0..TRACKS).map(|it| format!("{it}:64"))).join(",");
+        let tracks = Vec::from_iter((0..TRACKS).map(|track| format!("{track}:64"))).join(",");
         let picture = self.get(&format!(
             "picture?columns=1920&tracks={tracks}&from={from}&to={to}"
         ))?;
@@ -71,7 +75,7 @@ impl Viewer {
         let picture: Value = serde_json::from_str(&picture)?;
         let mut names = picture["names"].as_object().into_iter().flatten();
         ensure!(
-            names.any(|it| it.1[0] == "fib"),
+            names.any(|(_, name)| name[0] == "fib"),
             "the picture lacks the calls"
         );
         Ok(seconds)
@@ -79,11 +83,11 @@ impl Viewer {
 
     fn peak_megabytes(&self) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.kymo.id()))?;
-        let words = status
+        let kilobytes = status
             .split_whitespace()
-            .skip_while(|it| *it != "VmHWM:")
+            .skip_while(|word| *word != "VmHWM:")
             .nth(1);
-        Ok(words.context("the viewer has ended")?.parse::<f64>()? * 1024e-6)
+        Ok(kilobytes.context("the viewer has ended")?.parse::<f64>()? * 1024e-6)
     }
 }
 
@@ -93,6 +97,7 @@ impl Drop for Viewer {
     }
 }
 
+/// Measures opening the viewer twice, zooming in it, and the HTML report.
 pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     bench.compile("fib", FIB_FLAGS)?;
     bench.run("kymo run -o run --functions -- ./fib 38", &[])?;
@@ -111,14 +116,18 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     };
     let (first, viewer) = open()?;
     let mut slowest = 0.0f64;
-    for length in (1..).map(|it| elapsed >> it).take_while(|it| *it >= 100) {
-        for from in [1, 2, 3].map(|it| (elapsed - length) / 4 * it) {
+    // Zoom in by halves down to 100 ns, at three places.
+    let lengths = (1..).map(|halvings| elapsed >> halvings);
+    for length in lengths.take_while(|length| *length >= 100) {
+        for quarter in 1..=3 {
+            let from = (elapsed - length) / 4 * quarter;
             slowest = slowest.max(viewer.draw(from, from + length)?);
         }
     }
     // The page asks for this as it opens.
     viewer.get(&format!("range?from=0&to={elapsed}"))?;
-    let (megabytes, indexed) = (viewer.peak_megabytes()?, open()?.0);
+    let megabytes = viewer.peak_megabytes()?;
+    let (indexed, _) = open()?;
     bench.run("kymo report run --html report.html", &[])?;
     Ok(vec![
         Row::new(

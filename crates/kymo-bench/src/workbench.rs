@@ -1,4 +1,8 @@
-//! A scratch folder in which commands are run and timed.
+//! A scratch folder in which the benchmark's commands are run and timed.
+//!
+//! Commands are given as lines whose words are split at spaces, and in which the word `kymo` stands
+//! for the binary under test. A command's output goes to the folder's files `stdout` and `stderr`,
+//! where it stays until the next command runs.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -8,48 +12,22 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::json::list;
+
+/// Returns the absolute form of a path inside the repository.
 pub fn repository(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The least of each figure over some rounds.
-pub fn best<const N: usize>(
-    rounds: usize,
-    mut round: impl FnMut() -> Result<[f64; N]>,
-) -> Result<[f64; N]> {
-    (0..rounds).try_fold([f64::INFINITY; N], |least, _| {
-        let figures = round()?;
-        Ok(std::array::from_fn(|index| {
-            least[index].min(figures[index])
-        }))
-    })
-}
-
-pub fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-/// In percent, for each figure but the first: the median of how much longer it is than the first of
-/// its own round. Such differences are smaller than the machine's drift.
-pub fn slowdowns<const N: usize>(rounds: &[Vec<f64>]) -> [f64; N] {
-    std::array::from_fn(|index| {
-        median(
-            rounds
-                .iter()
-                .map(|it| 100.0 * (it[index + 1] / it[0] - 1.0))
-                .collect(),
-        )
-    })
-}
-
 /// What a finished command took.
 pub struct Cost {
+    /// The wall time.
     pub seconds: f64,
-    /// Of its largest process.
+    /// The peak resident memory of its largest process.
     pub peak_megabytes: f64,
 }
 
+/// A scratch folder, which is removed when this is dropped, and the `kymo` to measure.
 pub struct Workbench {
     folder: tempfile::TempDir,
     kymo: PathBuf,
@@ -68,18 +46,16 @@ impl Workbench {
         })
     }
 
+    /// Returns the path of a file in the scratch folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// A command whose first words are `line`, with its output going to the file `stdout`.
+    /// Prepares the command `line`, followed by the words in `more`, which may hold spaces.
     pub fn command(&self, line: &str, more: &[&str]) -> Result<Command> {
-        let mut words = line.split(' ').map(|it| {
-            if it == "kymo" {
-                &self.kymo
-            } else {
-                Path::new(it)
-            }
+        let mut words = line.split(' ').map(|word| match word {
+            "kymo" => &self.kymo,
+            other => Path::new(other),
         });
         let program = words.next().context("the command is empty")?;
         let mut command = Command::new(program);
@@ -102,6 +78,7 @@ impl Workbench {
         Ok(command)
     }
 
+    /// Runs a command as [`Self::command`] prepares it, and fails unless the command succeeds.
     pub fn run(&self, line: &str, more: &[&str]) -> Result<Cost> {
         let mut command = self.command(line, more)?;
         let began = Instant::now();
@@ -123,47 +100,55 @@ impl Workbench {
         })
     }
 
+    /// Runs a command, and returns its wall time.
     pub fn seconds(&self, line: &str) -> Result<f64> {
         Ok(self.run(line, &[])?.seconds)
     }
 
-    /// The time that a workload measured around its own work, and printed as `inner=SECONDS`.
+    /// Runs a workload, and returns the time that it measured itself and printed as `inner=SECONDS`.
     pub fn inner_seconds(&self, line: &str) -> Result<f64> {
         self.run(line, &[])?;
         let output = self.text("stdout")?;
-        Ok(output
+        let (_, seconds) = output
             .split_once("inner=")
-            .context("the workload gave no time")?
-            .1
-            .trim()
-            .parse()?)
+            .context("the workload gave no time")?;
+        Ok(seconds.trim().parse()?)
     }
 
+    /// Reads a file of the scratch folder.
     pub fn text(&self, name: &str) -> Result<String> {
         Ok(String::from_utf8_lossy(&fs::read(self.path(name))?).into())
     }
 
+    /// Reads the last command's output as one number on each line.
+    pub fn printed_numbers(&self) -> Result<Vec<f64>> {
+        let output = self.text("stdout")?;
+        Ok(output.lines().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
+    /// Returns the JSON report of the recording in the folder `run`.
     pub fn report(&self, run: &str) -> Result<Value> {
         self.run("kymo report --json", &[run])?;
         Ok(serde_json::from_str(&self.text("stdout")?)?)
     }
 
-    /// The one number that a query gives.
+    /// Returns the one number that an SQL query on the recording `run` gives.
     pub fn query(&self, run: &str, sql: &str) -> Result<f64> {
         self.run("kymo query --csv", &[run, sql])?;
         let answer = self.text("stdout")?;
         answer
             .lines()
             .last()
-            .and_then(|it| it.parse().ok())
+            .and_then(|line| line.parse().ok())
             .with_context(|| format!("{sql} gave {answer:?}"))
     }
 
-    /// A figure counts only if nothing was lost to get it.
+    /// Fails unless the recording `run` has exactly `calls` of the region `name`. A figure counts
+    /// only if nothing was lost to get it.
     pub fn ensure_calls(&self, run: &str, name: &str, calls: u64) -> Result<()> {
         let report = self.report(run)?;
-        let mut regions = report["regions"].as_array().into_iter().flatten();
-        let is_exact = regions.any(|it| it["name"] == name && it["calls"] == calls);
+        let is_exact = list(&report, "regions")
+            .any(|region| region["name"] == name && region["calls"] == calls);
         ensure!(
             is_exact && report["lost_events"] == 0,
             "calls of {name} were lost"
@@ -174,24 +159,22 @@ impl Workbench {
     /// Compiles `workloads/NAME.c` to `./NAME`.
     pub fn compile(&self, name: &str, flags: &str) -> Result<()> {
         let source = repository(&format!("workloads/{name}.c"));
-        self.run(&format!("cc -O2 -g {flags} -o {name}"), &[&source])
-            .map(drop)
+        self.run(&format!("cc -O2 -g {flags} -o {name}"), &[&source])?;
+        Ok(())
     }
 
     /// Removes a file or a folder, and waits for the disk, so that no later command pays for it.
     pub fn remove(&self, name: &str) -> Result<()> {
         self.run("rm -rf", &[name])?;
-        self.run("sync -f .", &[]).map(drop)
+        self.run("sync -f .", &[])?;
+        Ok(())
     }
 
-    /// The size of a file, or of all that is in a folder.
+    /// Returns the size of a file, or of all that is in a folder.
     pub fn bytes(&self, name: &str) -> Result<f64> {
         self.run("du -sb", &[name])?;
-        Ok(self
-            .text("stdout")?
-            .split_whitespace()
-            .next()
-            .unwrap_or_default()
-            .parse()?)
+        let output = self.text("stdout")?;
+        let size = output.split_whitespace().next().unwrap_or_default();
+        Ok(size.parse()?)
     }
 }

@@ -1,4 +1,7 @@
-//! How often the sampling clock keeps step with a loop whose period is exact and chosen at random.
+//! The section `loops`: how often the sampling clock keeps step with a program's loop.
+//!
+//! Samples that always fall at the same place in a loop give wrong shares. The workload's loop has
+//! an exact period, which it chooses at random in each run.
 
 use anyhow::Result;
 
@@ -10,10 +13,11 @@ use crate::workbench::Workbench;
 
 const RUNS: usize = 100;
 /// Each run needs one CPU for its program and one for its recorder.
-const CPUS_A_RUN: usize = 2;
+const CPUS_PER_RUN: usize = 2;
 
+/// Measures the errors of many runs, which are made side by side in folders of their own.
 pub fn measure(_: &Workbench) -> Result<Vec<Row>> {
-    let workers = (std::thread::available_parallelism()?.get() / CPUS_A_RUN).max(1);
+    let workers = (std::thread::available_parallelism()?.get() / CPUS_PER_RUN).max(1);
     let mut errors = Vec::new();
     std::thread::scope(|scope| {
         let start_worker = |_| scope.spawn(|| largest_errors(RUNS.div_ceil(workers)));
@@ -41,7 +45,7 @@ pub fn measure(_: &Workbench) -> Result<Vec<Row>> {
     ])
 }
 
-/// The largest error of a share in each of some runs.
+/// Records the loop so many times, and returns the largest error of a share in each run.
 fn largest_errors(runs: usize) -> Result<Vec<f64>> {
     let bench = Workbench::new()?;
     let setup = Setup::new(&bench)?;

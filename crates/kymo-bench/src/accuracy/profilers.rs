@@ -1,4 +1,7 @@
-//! Runs a program under Kymo, py-spy or perf, and reads the truth and the profile of that run.
+//! Runs a program of the accuracy section under Kymo, py-spy or perf.
+//!
+//! Each run gives the *truth*, which is what the program measured of itself and printed, and the
+//! profile that the tool made of that very run.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,6 +13,7 @@ use super::programs::Program;
 use super::score::{Profile, Stack, Truth, bare_name};
 use crate::workbench::{Workbench, repository};
 
+/// A sampling profiler to compare.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profiler {
     Kymo,
@@ -51,6 +55,7 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
+    /// Reads the choices from `BENCH_PYTHON` and `BENCH_UNPRIVILEGED`.
     pub fn new(bench: &'a Workbench) -> Result<Self> {
         let mut python = std::env::var("BENCH_PYTHON").unwrap_or("3.12".into());
         if !python.contains('/') {
@@ -87,6 +92,7 @@ impl<'a> Setup<'a> {
         }
     }
 
+    /// Runs `program` once under `profiler`.
     pub fn record(&self, profiler: Profiler, program: &Program) -> Result<(Truth, Profile)> {
         let bench = self.bench;
         let executable = format!("./{}", program.name);
@@ -118,7 +124,7 @@ impl<'a> Setup<'a> {
         Ok((truth, profile?))
     }
 
-    /// Kymo's shares are those of its report, as samples need not weigh the same.
+    /// Reads Kymo's recording. The shares are those of its report, as samples need not weigh the same.
     fn kymo_profile(&self) -> Result<Profile> {
         let samples = &self.bench.report("recording")?["samples"];
         let whole = samples["weight"]

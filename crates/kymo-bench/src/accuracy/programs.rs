@@ -5,8 +5,10 @@ use anyhow::{Result, ensure};
 use super::score::Scoring;
 use crate::workbench::{Workbench, repository};
 
+/// A workload that measures its own functions while it is profiled.
 pub struct Program {
     pub name: &'static str,
+    /// The file in `workloads/accuracy`.
     pub source: &'static str,
     pub arguments: &'static [&'static str],
     pub scoring: Scoring,
@@ -21,6 +23,7 @@ const fn program(name: &'static str, source: &'static str) -> Program {
     }
 }
 
+/// A loop with an exact period, which differs from run to run.
 pub static RANDOM_LOOP: Program = Program {
     arguments: &["random"],
     ..program("lockstep", "lockstep.c")

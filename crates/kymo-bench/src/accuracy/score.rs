@@ -1,4 +1,7 @@
-//! Compares a profile with the truth that the program measured in the same run.
+//! Scores a sampled profile against the truth that the program measured in the same run.
+//!
+//! A score has the error of each function's share of the CPU time, and the share of *impossible*
+//! stacks, in which functions nest in a way that the program never calls them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -16,6 +19,7 @@ pub struct Truth {
 }
 
 impl Truth {
+    /// Finds the line that starts with `truth` in a program's output.
     pub fn parse(output: &str) -> Result<Self> {
         let line = output.lines().find_map(|line| line.strip_prefix("truth "));
         let truth: Value = serde_json::from_str(line.context("the program printed no truth")?)?;
@@ -74,12 +78,14 @@ impl Truth {
     }
 }
 
+/// One distinct stack of a profile, and how often it was sampled.
 pub struct Stack {
-    /// Outermost first, as the profiler spells them.
+    /// The functions, outermost first, as the profiler spells them.
     pub frames: Vec<String>,
     pub samples: f64,
 }
 
+/// What a profiler has reported about one run.
 pub struct Profile {
     /// Each function's share of the profile, callees included, by its bare name.
     pub percents: BTreeMap<String, f64>,
@@ -129,7 +135,7 @@ impl Profile {
         }
         let commonest = innermost
             .into_iter()
-            .max_by(|left, right| left.1.total_cmp(&right.1));
+            .max_by(|(_, left), (_, right)| left.total_cmp(right));
         let Some((frame, _)) = commonest else {
             return 0.0;
         };
@@ -155,6 +161,7 @@ pub enum Scoring {
     Innermost,
 }
 
+/// One function's share of the CPU time, as it was and as the profile shows it.
 pub struct Share {
     function: String,
     true_percent: f64,
@@ -167,8 +174,10 @@ impl Share {
     }
 }
 
+/// How near one profile is to the truth. Errors are in percentage points.
 pub struct Score {
     pub shares: Vec<Share>,
+    /// The share of the samples whose stacks cannot have occurred.
     pub impossible_percent: f64,
     samples: f64,
 }

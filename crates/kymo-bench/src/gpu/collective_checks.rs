@@ -1,17 +1,20 @@
-//! Whether `kymo collective` is right on a GPU, which the tests do not have. It needs 70 GB there.
+//! The sections `gpu-collective-bytes` and `gpu-collective-faults`: whether Kymo's own Broadcast and
+//! AllGather deliver every byte on a real GPU, with each of their algorithms (*tiers*), and whether
+//! they notice planted faults. The test suite has no GPU to check that on. They need 70 GB there.
 
 use std::sync::Mutex;
-use std::thread::ScopedJoinHandle;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::gpu_collective::{TIERS, command, list, rows_written};
+use super::collective_command::{TIERS, command, rows_written, size_list};
 use crate::row::Row;
 use crate::workbench::{Workbench, repository};
 
+/// The size of the segments into which a large transfer is cut.
 const SEGMENT: u64 = 128 << 20;
-/// A stored put, a piece and the limits of `ll`, the other thresholds, and a segment.
+/// The sizes at which the algorithms change their ways, and around which mistakes are likeliest: a
+/// stored put, a piece and the limits of `ll`, the other thresholds, and a segment.
 const EDGES: [u64; 10] = [
     8,
     128,
@@ -24,12 +27,15 @@ const EDGES: [u64; 10] = [
     32 << 20,
     SEGMENT,
 ];
+/// The flags that run each operation once, on single bytes.
 const ONCE: &str = "-d uint8 -n 1 -w 0";
-/// Starting CUDA takes longer than most runs do.
+/// How many commands run side by side, as starting CUDA takes longer than most of them do.
 const RUNS_AT_ONCE: usize = 3;
+/// For how long a rank waits for another where a fault is planted.
 const TIMEOUT_SECONDS: f64 = 1.0;
 
-/// The wrong elements of each operation that a run checks. It must end, and fail only by those.
+/// Runs a command, and returns the number of wrong elements in each operation that it has checked.
+/// The command must fail if there are any, with status 7, and must not fail otherwise.
 fn wrong_counts(bench: &Workbench, line: &str, variables: &[(&str, &str)]) -> Result<Vec<u64>> {
     let status = command(bench, line)?
         .envs(variables.iter().copied())
@@ -42,29 +48,28 @@ fn wrong_counts(bench: &Workbench, line: &str, variables: &[(&str, &str)]) -> Re
     let rows = rows_written(bench)?;
     let cells = rows
         .iter()
-        .flat_map(|it| [&it["out_of_place"], &it["in_place"]]);
-    let counts = Vec::from_iter(cells.filter_map(|it| it["wrong"].as_u64()));
-    let is_right = counts.iter().all(|it| *it == 0);
+        .flat_map(|row| [&row["out_of_place"], &row["in_place"]]);
+    let counts = Vec::from_iter(cells.filter_map(|cell| cell["wrong"].as_u64()));
+    let is_right = counts.iter().all(|count| *count == 0);
     ensure!(
         !counts.is_empty() && status.success() == is_right,
         "{line}: {status} for {counts:?}"
     );
-    let (start, wrong) = (
-        line.split(" --sizes").next().unwrap_or(line),
-        counts.iter().sum::<u64>(),
-    );
+    let start = line.split(" --sizes").next().unwrap_or(line);
+    let wrong: u64 = counts.iter().sum();
     eprintln!("{start}: {wrong} wrong in {}", counts.len());
     Ok(counts)
 }
 
-fn tally(name: &str, counts: &[u64]) -> Row {
+fn wrong_bytes_row(name: &str, counts: &[u64]) -> Row {
     let name = format!("Wrong bytes in {} operations: {name}", counts.len());
     Row::new(&name, counts.iter().sum::<u64>() as f64, "B").at_most(0.0)
 }
 
-/// Each tier, and each collective's own choice.
+/// Returns the command lines that try each tier, and each collective's own choice, around every edge.
 fn lines(ranks: u64) -> Vec<String> {
-    let around = |edges: &[u64]| Vec::from_iter(edges.iter().flat_map(|it| [it - 1, *it, it + 1]));
+    let around =
+        |edges: &[u64]| Vec::from_iter(edges.iter().flat_map(|&edge| [edge - 1, edge, edge + 1]));
     let mut lines = Vec::new();
     for (collective, tiers) in TIERS {
         for tier in tiers.iter().map(Some).chain([None]) {
@@ -76,9 +81,10 @@ fn lines(ranks: u64) -> Vec<String> {
             let choice = match tier {
                 // One block would take most of the time of all.
                 Some(&"ll") => " --tier ll --blocks 16".into(),
-                tier => tier.map(|it| format!(" --tier {it}")).unwrap_or_default(),
+                Some(tier) => format!(" --tier {tier}"),
+                None => String::new(),
             };
-            let sizes = list(sizes.iter().map(|it| it * parts));
+            let sizes = size_list(sizes.iter().map(|size| size * parts));
             lines.push(format!(
                 "{collective} --ranks {ranks} -r all {ONCE}{choice} --sizes {sizes}"
             ));
@@ -87,30 +93,38 @@ fn lines(ranks: u64) -> Vec<String> {
     lines
 }
 
-/// The longest runs are first, so that all threads end together.
+/// Runs the [`lines`] of 1 to 8 ranks. The longest are first, so that all threads end together.
 fn sweep() -> Result<Vec<u64>> {
     let waiting = Mutex::new((1..=8).rev().flat_map(lines));
     let work = || {
-        let (bench, mut counts) = (Workbench::new()?, Vec::new());
-        while let Some(line) = waiting.lock().ok().and_then(|mut it| it.next()) {
+        let bench = Workbench::new()?;
+        let mut counts = Vec::new();
+        while let Some(line) = waiting.lock().ok().and_then(|mut lines| lines.next()) {
             counts.extend(wrong_counts(&bench, &line, &[])?);
         }
-        Ok(counts)
+        anyhow::Ok(counts)
     };
     std::thread::scope(|scope| {
-        let threads = [(); RUNS_AT_ONCE].map(|()| scope.spawn(work));
-        let join =
-            |it: ScopedJoinHandle<_>| it.join().map_err(|_| anyhow!("a thread has panicked"))?;
-        threads.into_iter().map(join).collect::<Result<Vec<_>>>()
+        let workers = [(); RUNS_AT_ONCE].map(|()| scope.spawn(work));
+        let mut counts = Vec::new();
+        for worker in workers {
+            counts.extend(
+                worker
+                    .join()
+                    .map_err(|_| anyhow!("a thread has panicked"))??,
+            );
+        }
+        Ok(counts)
     })
-    .map(|it| it.concat())
 }
 
+/// Counts the wrong bytes over all tiers, numbers of ranks and awkward sizes.
 pub fn bytes(bench: &Workbench) -> Result<Vec<Row>> {
-    let (mut large, mut timed) = (Vec::new(), Vec::new());
+    let mut large = Vec::new();
+    let mut timed = Vec::new();
     for (collective, tiers) in TIERS {
         let line = format!("{collective} --ranks 8 -r 5 {ONCE}");
-        let sizes = list([2 << 30, 4 << 30, (4 << 30) + 8]);
+        let sizes = size_list([2 << 30, 4 << 30, (4 << 30) + 8]);
         for tier in tiers {
             large.extend(wrong_counts(
                 bench,
@@ -126,12 +140,13 @@ pub fn bytes(bench: &Workbench) -> Result<Vec<Row>> {
         )?);
     }
     Ok(vec![
-        tally("every tier and root, 1 to 8 ranks", &sweep()?),
-        tally("every tier at 2 GiB, 4 GiB and just beyond", &large),
-        tally("with graphs, device timing and one hardware queue", &timed),
+        wrong_bytes_row("every tier and root, 1 to 8 ranks", &sweep()?),
+        wrong_bytes_row("every tier at 2 GiB, 4 GiB and just beyond", &large),
+        wrong_bytes_row("with graphs, device timing and one hardware queue", &timed),
     ])
 }
 
+/// Plants faults with a library that is preloaded in front of CUDA, and checks that each is noticed.
 pub fn faults(bench: &Workbench) -> Result<Vec<Row>> {
     let source = repository("crates/kymo/tests/programs/faulty_cuda.c");
     bench.run("cc -O1 -shared -fPIC -o faulty.so", &[&source])?;
@@ -141,7 +156,8 @@ pub fn faults(bench: &Workbench) -> Result<Vec<Row>> {
         )
     };
     let variables = |fault| [("LD_PRELOAD", "./faulty.so"), ("FAULT", fault)];
-    let (mut longest, mut found) = (0f64, Vec::new());
+    let mut longest = 0f64;
+    let mut found = Vec::new();
     for (fault, tier, counts) in [("copy", "flat", [0, 7]), ("store", "ring", [1, 1])] {
         found.push(wrong_counts(bench, &line(tier), &variables(fault))? == counts);
     }
@@ -161,7 +177,8 @@ pub fn faults(bench: &Workbench) -> Result<Vec<Row>> {
         eprint!("{fault}: {}", bench.text("stderr")?);
         found.push(status.code() == Some(1) && bench.text("stderr")?.contains(words));
     }
-    let share = 100.0 * found.iter().filter(|it| **it).count() as f64 / found.len() as f64;
+    let share =
+        100.0 * found.iter().filter(|is_found| **is_found).count() as f64 / found.len() as f64;
     let name = format!(
         "Planted faults that are counted exactly or name their rank, of {}",
         found.len()
