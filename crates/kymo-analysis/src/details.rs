@@ -70,7 +70,10 @@ pub fn note_details<'a>(notes: &[Note], run: &'a Run) -> Vec<(&'a str, Detail)> 
                 all.push(("communicator", number(communicator)))
             }
             Note::Bytes(_) => {}
-            Note::Polls { count, total_ns } => all.extend([
+            Note::Polls {
+                count,
+                total_ns: Nanos(total_ns),
+            } => all.extend([
                 ("failed_polls", Detail::Number(count)),
                 ("polling_ns", Detail::Number(total_ns)),
             ]),
@@ -108,9 +111,9 @@ pub fn arrows(
     let process = run.process_of(thread);
     let arrow = |note: &Note| {
         let time = if matches!(note, Note::Send(_)) {
-            region.start
+            region.start.0
         } else {
-            region.end
+            region.end.0
         };
         Some((note.message_id(process.rank?)? ^ process.job, *note, time))
     };

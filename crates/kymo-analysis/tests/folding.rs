@@ -16,14 +16,15 @@ struct Walk {
 impl Walk {
     fn call(&mut self, name: usize, depth: u32) {
         let start = self.time;
-        self.stream.enter(start, NameId::from_index(name), true, 0);
+        self.stream
+            .enter(Nanos(start), NameId::from_index(name), true, 0);
         self.open[name] += 1;
         self.time += 1 + name as u64;
         (0..NAMES)
             .filter(|_| depth > 0)
             .for_each(|callee| self.call(callee, depth - 1));
         self.open[name] -= 1;
-        self.stream.exit(self.time, Ending::Returned);
+        self.stream.exit(Nanos(self.time), Ending::Returned);
         let [calls, total, own] = &mut self.expected[name];
         *calls += 1;
         *total += if self.open[name] == 0 {
@@ -43,7 +44,7 @@ fn totals_by_name_stay_exact_when_paths_fold() {
         PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
     part.add_process(&Process::default());
     (0..NAMES).for_each(|name| _ = part.name(Category::Host, &name.to_string()));
-    let stream = RegionStream::new(part.add_thread(&Thread::default()), 0);
+    let stream = RegionStream::new(part.add_thread(&Thread::default()), Nanos::ZERO);
     let mut walk = Walk {
         stream,
         time: 0,

@@ -52,7 +52,7 @@ fn runtime(part: &Part) -> u64 {
     part.trial
         .experiments
         .last()
-        .map_or(0, |it| it.end.saturating_sub(part.anchor.time))
+        .map_or(0, |it| it.end.0.saturating_sub(part.anchor.time.0))
 }
 
 fn info(it: &Candidate) -> Value {
@@ -81,12 +81,12 @@ pub fn json(run: &Run, out: &mut impl Write) -> io::Result<()> {
         let mut global_delay = 0;
         let experiments = (1..).zip(experiments(part, run)).map(|(index, (selection, it))| {
             let scaling = f64::from(it.speedup) / 100.0;
-            global_delay += it.delay_ns;
+            global_delay += it.delay_ns.0;
             json!({
                 "index": index, "virtual_speedup": it.speedup, "sampling_period": SAMPLING_PERIOD, "batch_size": 1, "scaling_factor": 1.0,
-                "start_time": it.start, "end_time": it.end, "experiment_time": it.end.saturating_sub(it.start), "duration": it.duration(),
+                "start_time": it.start.0, "end_time": it.end.0, "experiment_time": it.end.0.saturating_sub(it.start.0), "duration": it.duration().0,
                 "selected": it.selected, "sample_delay": SAMPLING_PERIOD * u64::from(it.speedup) / 100, "delay_scaling": scaling,
-                "total_delay": it.delay_ns, "global_delay": global_delay, "paused_time": it.paused_ns,
+                "total_delay": it.delay_ns.0, "global_delay": global_delay, "paused_time": it.paused_ns.0,
                 "selection": {"address": selection.address, "symbol_address": if selection.is_line { 0 } else { selection.address }, "info": info(selection)},
                 "progress_points": Value::from_iter(it.progress.iter().map(point)),
             })
@@ -108,7 +108,7 @@ pub fn coz(run: &Run, out: &mut impl Write) -> io::Result<()> {
             let (name, speedup, duration) = (
                 one_line(&selection.name()),
                 f64::from(it.speedup) / 100.0,
-                it.duration(),
+                it.duration().0,
             );
             writeln!(
                 out,
@@ -126,7 +126,7 @@ pub fn coz(run: &Run, out: &mut impl Write) -> io::Result<()> {
                     None => writeln!(out, "throughput-point\tname={name}\tdelta={visits}")?,
                     Some(it) => {
                         let (arrivals, under_way) =
-                            (it.arrivals, it.waiting_ns as f64 / duration.max(1) as f64);
+                            (it.arrivals, it.waiting_ns.0 as f64 / duration.max(1) as f64);
                         writeln!(
                             out,
                             "latency-point\tname={name}\tarrivals={arrivals}\tdepartures={visits}\tdifference={under_way:.3}"

@@ -85,7 +85,7 @@ impl<'a> Trace<'a> {
             Events {
                 file,
                 text,
-                origin: run.start.time,
+                origin: run.start.time.0,
                 is_first: true,
             },
             SystemIds::new(run),
@@ -151,7 +151,7 @@ impl Visitor for Trace<'_> {
         (ids, _): &mut Self::Thread,
         depth: u32,
         name: NameId,
-        time: u64,
+        Nanos(time): Nanos,
         is_call: bool,
     ) -> u32 {
         let note = if is_call {
@@ -177,7 +177,11 @@ impl Visitor for Trace<'_> {
         (ids, notes): &mut Self::Thread,
         _: u32,
         depth: u32,
-        Region { end, ending, .. }: Region,
+        Region {
+            end: Nanos(end),
+            ending,
+            ..
+        }: Region,
     ) {
         if ending == Ending::Returned && !notes.has(depth) {
             return self.out.add('E', *ids, end, format_args!(""));
@@ -218,7 +222,7 @@ impl Visitor for Trace<'_> {
         let members = format!(r#"{label},"args":{}"#, Value::Object(arguments));
         self.slice(
             Place::of(process, it, self.run),
-            [it.start, it.end],
+            [it.start.0, it.end.0],
             &members,
         );
     }
@@ -233,14 +237,14 @@ impl Observer for Trace<'_> {
             label("sample", run.sampling.category())
         );
         self.out
-            .add('i', self.ids.threads[it.thread.index()], it.time, members);
+            .add('i', self.ids.threads[it.thread.index()], it.time.0, members);
     }
 
     fn span(&mut self, it: &Span) {
         let stack = details::wait_text(it, self.run)
             .map(|stack| format!(r#","args":{}"#, json!({"stack": stack})));
         let members = label(it.state.as_str(), STATE_CATEGORY) + &stack.unwrap_or_default();
-        self.slice(Place::States(it.thread), [it.start, it.end], &members);
+        self.slice(Place::States(it.thread), [it.start.0, it.end.0], &members);
     }
 
     fn reading(&mut self, it: &Reading) {
@@ -252,7 +256,7 @@ impl Observer for Trace<'_> {
         self.out.add(
             'C',
             [pid; 2],
-            it.time,
+            it.time.0,
             format_args!(r#","name":{name},"args":{{"value":{value}}}"#),
         );
     }

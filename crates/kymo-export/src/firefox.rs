@@ -27,7 +27,7 @@ pub struct Profile<'a> {
 }
 
 fn timestamp(time: u64, run: &Run) -> fx::Timestamp {
-    fx::Timestamp::from_nanos_since_reference(time.saturating_sub(run.start.time))
+    fx::Timestamp::from_nanos_since_reference(time.saturating_sub(run.start.time.0))
 }
 
 impl<'a> Profile<'a> {
@@ -40,8 +40,9 @@ impl<'a> Profile<'a> {
         profile.set_symbolicated(true);
         let ids = SystemIds::new(run);
         let processes = run.processes.iter().zip(&ids.pids).map(|(it, pid)| {
-            let process = profile.add_process(&it.name, *pid, timestamp(it.start, run));
+            let process = profile.add_process(&it.name, *pid, timestamp(it.start.0, run));
             it.end
+                .map(u64::from)
                 .inspect(|end| profile.set_process_end_time(process, timestamp(*end, run)));
             process
         });
@@ -50,11 +51,12 @@ impl<'a> Profile<'a> {
             let thread = profile.add_thread(
                 processes[it.process.index()],
                 tid,
-                timestamp(it.start, run),
+                timestamp(it.start.0, run),
                 pid == tid,
             );
             profile.set_thread_name(thread, &it.name);
             it.end
+                .map(u64::from)
                 .inspect(|end| profile.set_thread_end_time(thread, timestamp(*end, run)));
             thread
         });
@@ -98,7 +100,7 @@ impl Observer for Profile<'_> {
         }
         self.profile.add_sample(
             thread,
-            timestamp(it.time, self.run),
+            timestamp(it.time.0, self.run),
             stack,
             fx::CpuDelta::from_nanos(cpu),
             1,
@@ -106,11 +108,11 @@ impl Observer for Profile<'_> {
     }
 
     fn span(&mut self, it: &Span) {
-        if it.state != State::Running && it.end - it.start >= SHORTEST_WAIT_NS {
+        if it.state != State::Running && it.end.0 - it.start.0 >= SHORTEST_WAIT_NS {
             let thread = self.threads[it.thread.index()];
             let timing = fx::MarkerTiming::Interval(
-                timestamp(it.start, self.run),
-                timestamp(it.end, self.run),
+                timestamp(it.start.0, self.run),
+                timestamp(it.end.0, self.run),
             );
             let wait = Wait(self.profile.intern_string(it.state.as_str()));
             let marker = self.profile.add_marker(thread, timing, wait);
@@ -137,7 +139,7 @@ impl Observer for Profile<'_> {
             });
             let change = it.value - std::mem::replace(last, it.value);
             self.profile
-                .add_counter_sample(*counter, timestamp(it.time, self.run), change, 0);
+                .add_counter_sample(*counter, timestamp(it.time.0, self.run), change, 0);
         }
     }
 }

@@ -45,7 +45,7 @@ impl Visitor for Folded<'_> {
     type Frame = ();
 
     fn thread(&mut self, _: ThreadId) {}
-    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {}
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: Nanos, _: bool) {}
     fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
 
     fn gpu(&mut self, _: ProcessId, it: &GpuEvent) {
@@ -55,7 +55,7 @@ impl Visitor for Folded<'_> {
             } else {
                 range_path(it, self.run)
             };
-            self.tree.add_below(it.origin.stack, names, it.duration());
+            self.tree.add_below(it.origin.stack, names, it.duration().0);
         }
     }
 }

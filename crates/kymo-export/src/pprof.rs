@@ -165,15 +165,15 @@ impl<'a> Profile<'a> {
 
 impl Observer for Profile<'_> {
     fn sample(&mut self, it: &Sample) {
-        self.add((it.thread, it.stack), [1, it.weight, 0], [it.time; 2]);
+        self.add((it.thread, it.stack), [1, it.weight, 0], [it.time.0; 2]);
     }
 
     fn span(&mut self, it: &Span) {
         if let Some(stack) = it.stack {
             self.add(
                 (it.thread, stack),
-                [0, 0, it.end - it.start],
-                [it.start, it.end],
+                [0, 0, it.end.0 - it.start.0],
+                [it.start.0, it.end.0],
             );
         }
     }
@@ -204,11 +204,11 @@ impl crate::Writer for Profile<'_> {
             self.out.message(SAMPLE_TYPE, |out| numbers(out, &ids));
         }
         let ([first, last], default) = (
-            self.times.unwrap_or([start.time; 2]),
+            self.times.unwrap_or([start.time.0; 2]),
             self.string(weight[0]),
         );
         self.out
-            .number(TIME, start.wall + first.saturating_sub(start.time))
+            .number(TIME, start.wall + first.saturating_sub(start.time.0))
             .number(DURATION, last - first);
         self.file
             .write_all(&self.out.number(DEFAULT_TYPE, default).0)?;

@@ -95,18 +95,22 @@ fn is_hidden(list: &[bool], id: u32) -> bool {
 
 impl<V: Observer> Observer for Sifted<'_, V> {
     fn sample(&mut self, it: &Sample) {
-        if (self.sieve.samples.from..self.sieve.samples.to).contains(&it.time) {
+        if (self.sieve.samples.from.0..self.sieve.samples.to.0).contains(&it.time.0) {
             self.inner.sample(it);
         }
     }
 
     fn span(&mut self, it: &Span) {
         let (start, end) = (
-            it.start.max(self.sieve.samples.from),
-            it.end.min(self.sieve.samples.to),
+            it.start.0.max(self.sieve.samples.from.0),
+            it.end.0.min(self.sieve.samples.to.0),
         );
         if self.sieve.has_states && start < end {
-            self.inner.span(&Span { start, end, ..*it });
+            self.inner.span(&Span {
+                start: Nanos(start),
+                end: Nanos(end),
+                ..*it
+            });
         }
     }
 
@@ -117,7 +121,7 @@ impl<V: Observer> Observer for Sifted<'_, V> {
             readings,
             ..
         } = self.sieve;
-        if (readings.from..readings.to).contains(&it.time)
+        if (readings.from.0..readings.to.0).contains(&it.time.0)
             && !is_hidden(hidden_counters, it.counter.0)
             && !matches!(it.owner, Owner::Device(id) if is_hidden(hidden_devices, id.0))
         {
@@ -144,12 +148,15 @@ impl<V: Visitor> Visitor for Sifted<'_, V> {
         thread: &mut V::Thread,
         (parent, _): Self::Frame,
         name: NameId,
-        time: u64,
+        Nanos(time): Nanos,
         is_call: bool,
     ) -> Self::Frame {
         match is_hidden(&self.sieve.hidden_names, name.0) {
             true => (parent, true),
-            false => (self.inner.enter(thread, parent, name, time, is_call), false),
+            false => (
+                self.inner.enter(thread, parent, name, Nanos(time), is_call),
+                false,
+            ),
         }
     }
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use kymo_export::Format;
 use kymo_store::{
-    GpuEvent, NameId, Observer, ProcessId, Reading, Region, Result, Run, Sample, Span, ThreadId,
-    Visitor, Window,
+    GpuEvent, NameId, Nanos, Observer, ProcessId, Reading, Region, Result, Run, Sample, Span,
+    ThreadId, Visitor, Window,
 };
 
 struct Checker<'a> {
@@ -30,7 +30,7 @@ impl Observer for Checker<'_> {
     }
 
     fn span(&mut self, it: &Span) {
-        self.count(self.has_thread(it.thread) && it.start <= it.end);
+        self.count(self.has_thread(it.thread) && it.start.0 <= it.end.0);
     }
 
     fn reading(&mut self, it: &Reading) {
@@ -47,17 +47,24 @@ impl Visitor for Checker<'_> {
         assert!(self.has_thread(id));
     }
 
-    fn enter(&mut self, (): &mut (), parent: u64, name: NameId, time: u64, _: bool) -> u64 {
+    fn enter(
+        &mut self,
+        (): &mut (),
+        parent: u64,
+        name: NameId,
+        Nanos(time): Nanos,
+        _: bool,
+    ) -> u64 {
         assert!(parent <= time && name.index() < self.run.names.len());
         time
     }
 
     fn exit(&mut self, (): &mut (), _: u64, start: u64, region: Region) {
-        self.count(start == region.start && start <= region.end);
+        self.count(start == region.start.0 && start <= region.end.0);
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        self.count(process.index() < self.run.processes.len() && it.start <= it.end);
+        self.count(process.index() < self.run.processes.len() && it.start.0 <= it.end.0);
     }
 }
 

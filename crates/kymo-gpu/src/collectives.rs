@@ -12,8 +12,8 @@ use std::rc::Rc;
 
 use kymo_store::{
     Channel, Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle,
-    GpuEvent, Meetings, NameId, Operation, PartWriter, ProcessId, Series, Stage, ThreadId, Work,
-    fingerprint,
+    GpuEvent, Meetings, NameId, Nanos, Operation, PartWriter, ProcessId, Series, Stage, ThreadId,
+    Work, fingerprint,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -204,13 +204,13 @@ impl Collectives {
                     collective.sequence = *last;
                     member.barriers += u64::from(is_barrier(&collective));
                 }
-                if part.gate().admits(time) {
+                if part.gate().admits(Nanos(time)) {
                     let stage = Stage::Called { thread };
                     let event = CollectiveEvent {
                         collective,
                         stage,
-                        start: time,
-                        end: time,
+                        start: Nanos(time),
+                        end: Nanos(time),
                     };
                     self.stream.push(&event, part);
                 }
@@ -320,8 +320,8 @@ impl Collectives {
             return;
         };
         let GpuEvent {
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             correlation,
             ..
         } = *work;
@@ -335,8 +335,8 @@ impl Collectives {
                 &CollectiveEvent {
                     collective,
                     stage,
-                    start,
-                    end,
+                    start: Nanos(start),
+                    end: Nanos(end),
                 },
                 part,
             );

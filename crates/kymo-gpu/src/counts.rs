@@ -143,7 +143,7 @@ impl Counts {
         let (values, times) = values.unwrap_or_default();
         match times {
             _ if has_times => {}
-            Some([start, end]) => (event.start, event.end) = (start, end),
+            Some([start, end]) => (event.start.0, event.end.0) = (start, end),
             None => return,
         }
         self.release_with(event, values, "", part);
@@ -158,7 +158,8 @@ impl Counts {
     ) {
         let has_instances = self.has_instances && mark.is_empty();
         let place = event.stream().filter(|_| !values.is_empty());
-        let results = place.map(|it| self.evaluate(it.0, event.duration(), values, has_instances));
+        let results =
+            place.map(|it| self.evaluate(it.0, event.duration().0, values, has_instances));
         let named = Vec::from_iter(results.into_iter().flatten().map(|it| (it.0 + mark, it.1)));
         let counts = self
             .signatures
@@ -218,7 +219,7 @@ impl Counts {
         self.estimator
             .get_or_insert_default()
             .add_span(device, [start, end], sums.collect());
-        if !part.gate().admits(end) {
+        if !part.gate().admits(Nanos(end)) {
             return;
         }
         for (name, value, is_total) in self.evaluate(
@@ -238,7 +239,7 @@ impl Counts {
             let reading = Reading {
                 counter,
                 owner: Owner::Device(device),
-                time: end,
+                time: Nanos(end),
                 value,
             };
             self.readings.push(Observation::Reading(reading), part);

@@ -25,8 +25,8 @@ struct Span {
 impl Span {
     fn overlap(&self, work: &GpuEvent) -> u64 {
         self.end
-            .min(work.end)
-            .saturating_sub(self.start.max(work.start))
+            .min(work.end.0)
+            .saturating_sub(self.start.max(work.start.0))
     }
 }
 
@@ -60,7 +60,7 @@ impl Estimator {
     }
 
     pub fn add_work(&mut self, event: GpuEvent) {
-        self.latest = self.latest.max(event.start);
+        self.latest = self.latest.max(event.start.0);
         self.waiting.push_back(Waiting {
             event,
             age: 0,
@@ -84,7 +84,7 @@ impl Estimator {
             }
         }
         let is_settled = |it: &Waiting| {
-            it.event.end <= self.latest && it.placed.is_some_and(|age| it.age >= age + SETTLING)
+            it.event.end.0 <= self.latest && it.placed.is_some_and(|age| it.age >= age + SETTLING)
         };
         let is_due = |it: &&Waiting| is_last || it.age >= MAX_AGE || is_settled(it);
         let due = self.waiting.iter().take_while(is_due).count();
@@ -99,7 +99,7 @@ impl Estimator {
                 sums.resize(span.values.len(), 0.0);
                 for (index, (sum, value)) in sums.iter_mut().zip(&span.values).enumerate() {
                     let whole = if levels >> index & 1 == 1 {
-                        event.duration()
+                        event.duration().0
                     } else {
                         span.busy
                     };
@@ -117,10 +117,11 @@ fn covering<'a>(
     all: &'a mut FxHashMap<DeviceId, VecDeque<Span>>,
     work: &GpuEvent,
 ) -> Option<impl Iterator<Item = &'a mut Span> + use<'a>> {
-    let (spans, end) = (all.get_mut(&work.stream()?.0)?, work.end);
-    let [first, last] = [work.start + 1, end].map(|time| spans.partition_point(|it| it.end < time));
+    let (spans, end) = (all.get_mut(&work.stream()?.0)?, work.end.0);
+    let [first, last] =
+        [work.start.0 + 1, end].map(|time| spans.partition_point(|it| it.end < time));
     spans.get(last).filter(|_| first <= last)?;
     let covered: u64 = spans.range(first..=last).map(|it| it.overlap(work)).sum();
-    (covered as f64 >= COVERED_SHARE * work.duration() as f64)
+    (covered as f64 >= COVERED_SHARE * work.duration().0 as f64)
         .then(|| spans.range_mut(first..=last))
 }

@@ -48,10 +48,10 @@ impl Events {
         arguments: Values,
         context: &mut impl Context,
     ) {
-        let (thread, part) = (context.thread(tid, event.start), context.part());
+        let (thread, part) = (context.thread(tid, event.start.0), context.part());
         event.origin.thread = Some(thread);
         self.launches
-            .add_call(&event, self.markers.open_at(thread, event.start));
+            .add_call(&event, self.markers.open_at(thread, event.start.0));
         if part.gate().admits(event.start) {
             self.stream.push_with(
                 &event,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use kymo_abi::record::SHARED_STACK;
-use kymo_store::{GpuEvent, GpuStream, GraphNode, PartWriter, RangeId, Stack, ThreadId};
+use kymo_store::{GpuEvent, GpuStream, GraphNode, Nanos, PartWriter, RangeId, Stack, ThreadId};
 
 use crate::collectives::{Collectives, Launched};
 use crate::markers::Instance;
@@ -73,11 +73,11 @@ impl Launches {
         if self
             .calls
             .get(&event.correlation)
-            .is_none_or(|known| event.start < known.start)
+            .is_none_or(|known| event.start.0 < known.start)
         {
             let call = Call {
                 thread: event.origin.thread,
-                start: event.start,
+                start: event.start.0,
                 range,
             };
             insert_bounded(&mut self.calls, event.correlation, call, MAX_CALLS);
@@ -166,7 +166,7 @@ impl Launches {
             let call = self.calls.get(&event.correlation);
             let is_recorded = part
                 .gate()
-                .admits(call.map_or(event.start, |call| call.start));
+                .admits(Nanos(call.map_or(event.start.0, |call| call.start)));
             let source = event
                 .origin
                 .node
@@ -211,8 +211,8 @@ impl Launches {
                 None
             };
             self.unlinked += u64::from(needs_call && call.is_none());
-            if let shift @ 1.. = call.map_or(0, |call| call.start.saturating_sub(event.start)) {
-                (event.start, event.end) = (event.start + shift, event.end + shift);
+            if let shift @ 1.. = call.map_or(0, |call| call.start.saturating_sub(event.start.0)) {
+                (event.start.0, event.end.0) = (event.start.0 + shift, event.end.0 + shift);
                 (self.shifted, self.largest_shift) =
                     (self.shifted + 1, self.largest_shift.max(shift));
             }

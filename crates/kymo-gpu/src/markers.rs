@@ -72,7 +72,7 @@ fn write(event: GpuEvent, end: u64, stream: &mut GpuStream, part: &mut PartWrite
     if part.gate().admits(event.start) {
         stream.push(
             &GpuEvent {
-                end: end.max(event.start),
+                end: Nanos(end.max(event.start.0)),
                 ..event
             },
             part,
@@ -109,7 +109,7 @@ impl Markers {
             let (work, origin) = (
                 Work::Range(MarkedRange {
                     domain,
-                    inner_ns: 0,
+                    inner_ns: Nanos::ZERO,
                     bytes: marker.bytes,
                 }),
                 Origin {
@@ -119,8 +119,8 @@ impl Markers {
             );
             GpuEvent {
                 name: part.name(category, &name),
-                start: time,
-                end: time,
+                start: Nanos(time),
+                end: Nanos(time),
                 correlation: 0,
                 origin,
                 work,
@@ -242,7 +242,7 @@ impl ThreadRanges {
             instance,
             forward: None,
         });
-        self.note(event.start);
+        self.note(event.start.0);
         true
     }
 
@@ -311,7 +311,7 @@ impl ThreadRanges {
         } else if let Some(parent) = outer.iter_mut().rfind(|open| is_of_domain(open))
             && let Work::Range(parent) = &mut parent.event.work
         {
-            parent.inner_ns += time.saturating_sub(event.start);
+            parent.inner_ns.0 += time.saturating_sub(event.start.0);
         }
         write(event, time, stream, part);
         // Ranges of other domains go on without it.

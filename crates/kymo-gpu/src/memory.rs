@@ -41,7 +41,7 @@ impl MemoryInUse {
         let reading = Reading {
             counter,
             owner: Owner::Process(process),
-            time: *last,
+            time: Nanos(*last),
             value: *bytes as f64,
         };
         self.stream.push(Observation::Reading(reading), part);

@@ -33,10 +33,10 @@ impl Projections {
         open.extend(
             chain[kept..]
                 .iter()
-                .map(|it| (Rc::clone(it), [work.start, work.end])),
+                .map(|it| (Rc::clone(it), [work.start.0, work.end.0])),
         );
         open.iter_mut().for_each(|(_, [start, end])| {
-            (*start, *end) = (work.start.min(*start), work.end.max(*end))
+            (*start, *end) = (work.start.0.min(*start), work.end.0.max(*end))
         });
         Some(ended)
     }
@@ -66,8 +66,8 @@ impl Ended {
             out.push(
                 &GpuEvent {
                     name: range.name,
-                    start,
-                    end,
+                    start: Nanos(start),
+                    end: Nanos(end),
                     correlation: 0,
                     origin,
                     work,

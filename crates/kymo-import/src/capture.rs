@@ -105,7 +105,7 @@ impl Capture {
             pid,
             name,
             arguments,
-            start: u64::MAX,
+            start: Nanos::MAX,
             ..Process::default()
         };
         let id = self.part.add_process(&process);
@@ -121,7 +121,7 @@ impl Capture {
             .flatten()
             .filter(|it| (1..MAX_TIME).contains(it))
         {
-            widen((&mut it.start, &mut it.end), [time; 2]);
+            widen((&mut it.start.0, &mut it.end.map(u64::from)), [time; 2]);
         }
     }
 
@@ -131,7 +131,7 @@ impl Capture {
             let thread = Thread {
                 process,
                 tid,
-                start: u64::MAX,
+                start: Nanos::MAX,
                 ..Thread::default()
             };
             let id = self.part.add_thread(&thread);
@@ -264,7 +264,7 @@ impl Capture {
         }
         self.count(event.process, times)?;
         if let Some(it) = event.thread.map(|id| &mut self.threads[id.index()]) {
-            widen((&mut it.start, &mut it.end), times);
+            widen((&mut it.start.0, &mut it.end.map(u64::from)), times);
         }
         self.staging.add(&event)
     }
@@ -275,7 +275,7 @@ impl Capture {
         instruction: Instruction,
         sample: PcSample,
     ) -> Result<()> {
-        self.count(process, [sample.time; 2])?;
+        self.count(process, [sample.time.0; 2])?;
         self.samples
             .add(process, instruction, sample, &mut self.part);
         Ok(())
@@ -289,7 +289,7 @@ impl Capture {
             )));
         }
         let it = &mut self.processes[process.index()];
-        widen((&mut it.start, &mut it.end), times);
+        widen((&mut it.start.0, &mut it.end.map(u64::from)), times);
         self.events += 1;
         Ok(())
     }
@@ -309,8 +309,8 @@ impl Capture {
         let [start, end] = self.define_owners();
         // The files do not say what time of day their clock showed.
         let anchor = |time| Anchor {
-            time,
-            ticks: 0,
+            time: Nanos(time),
+            ticks: Ticks(0),
             wall: time,
         };
         let Self {
@@ -352,17 +352,24 @@ impl Capture {
         let end = self
             .processes
             .iter()
-            .filter_map(|it| it.end)
+            .filter_map(|it| it.end.map(u64::from))
             .max()
             .unwrap_or(0);
-        let start = self.processes.iter().map(|it| it.start).fold(end, u64::min);
+        let start = self
+            .processes
+            .iter()
+            .map(|it| it.start.0)
+            .fold(end, u64::min);
         let mut has_thread = vec![false; self.processes.len()];
         self.threads
             .iter()
             .for_each(|it| has_thread[it.process.index()] = true);
         for (id, has_thread) in (0..).zip(has_thread) {
             let it = &mut self.processes[id as usize];
-            (it.start, it.end) = it.end.map_or((start, Some(start)), |_| (it.start, it.end));
+            let life = it.end.map(u64::from).map_or((start, Some(start)), |_| {
+                (it.start.0, it.end.map(u64::from))
+            });
+            (it.start, it.end) = (Nanos(life.0), life.1.map(Nanos));
             if it.arguments.is_empty() {
                 it.arguments.push(it.name.clone());
             }
@@ -374,9 +381,13 @@ impl Capture {
         }
         for (id, it) in (0..).zip(&mut self.threads) {
             let process = &self.processes[it.process.index()];
-            (it.start, it.end) = it
+            let life = it
                 .end
-                .map_or((process.start, process.end), |_| (it.start, it.end));
+                .map(u64::from)
+                .map_or((process.start.0, process.end.map(u64::from)), |_| {
+                    (it.start.0, it.end.map(u64::from))
+                });
+            (it.start, it.end) = (Nanos(life.0), life.1.map(Nanos));
             if it.name.is_empty() {
                 it.name.clone_from(&process.name);
             }

@@ -47,7 +47,7 @@ fn remember<T>(known: &mut BTreeMap<u64, T>, key: u64, value: T) {
 fn range(domain: Option<NameId>) -> Work {
     Work::Range(MarkedRange {
         domain,
-        inner_ns: 0,
+        inner_ns: Nanos::ZERO,
         bytes: None,
     })
 }
@@ -69,12 +69,12 @@ impl Open {
             .pop_if(|end| *end <= time)
             .zip(self.regions.as_mut())
         {
-            regions.exit(end, Ending::Returned);
+            regions.exit(Nanos(end), Ending::Returned);
         }
         for stack in [&mut self.calls, &mut self.markers] {
-            while let Some(held) = stack.pop_if(|it| it.event.end <= time) {
+            while let Some(held) = stack.pop_if(|it| it.event.end.0 <= time) {
                 if let Some(Work::Range(outer)) = stack.last_mut().map(|it| &mut it.event.work) {
-                    outer.inner_ns += held.event.duration();
+                    outer.inner_ns.0 += held.event.duration().0;
                 }
                 held.write(out, part);
             }
@@ -85,8 +85,8 @@ impl Open {
     fn has_room(&self, it: &Event) -> bool {
         let outer_end = match it.shape {
             Shape::Region => self.ends.last().copied(),
-            Shape::Marker => self.markers.last().map(|it| it.event.end),
-            Shape::Work(Work::Call) => self.calls.last().map(|it| it.event.end),
+            Shape::Marker => self.markers.last().map(|it| it.event.end.0),
+            Shape::Work(Work::Call) => self.calls.last().map(|it| it.event.end.0),
             _ => return false,
         };
         outer_end.is_none_or(|end| it.end <= end)
@@ -101,9 +101,9 @@ impl Open {
     ) {
         let regions = self
             .regions
-            .get_or_insert_with(|| RegionStream::new(thread, it.start));
+            .get_or_insert_with(|| RegionStream::new(thread, Nanos(it.start)));
         regions.flush_if_full(part);
-        regions.enter(it.start, it.name, true, 0);
+        regions.enter(Nanos(it.start), it.name, true, 0);
         it.arguments
             .iter()
             .for_each(|[_, name, text]| regions.note(texts.annotation(name, text, part)));
@@ -143,8 +143,8 @@ impl Nesting {
         );
         let mut event = GpuEvent {
             name,
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             correlation,
             origin,
             work,
@@ -154,7 +154,7 @@ impl Nesting {
                 let reading = Reading {
                     counter,
                     owner,
-                    time: start,
+                    time: Nanos(start),
                     value,
                 };
                 return self.readings.push(Observation::Reading(reading), part);

@@ -73,7 +73,7 @@ pub fn repeated(run: &Run, summary: &Summary, rows: usize) -> String {
         };
         let which = format!(
             "{number}at {:.3} s",
-            it.slowest.start.saturating_sub(run.start.time) as f64 / 1e9
+            it.slowest.start.saturating_sub(run.start.time.0) as f64 / 1e9
         );
         (
             [
@@ -109,7 +109,7 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 3] {
         json!({
             "name": run.plain(it.name), "label": run.text(it.name),
             "calls": it.calls, "median_ns": it.median_ns, "p99_ns": it.p99_ns, "max_ns": it.slowest.duration,
-            "slowest": it.is_numbered.then_some(it.slowest.number), "slowest_at_ns": it.slowest.start.saturating_sub(run.start.time),
+            "slowest": it.is_numbered.then_some(it.slowest.number), "slowest_at_ns": it.slowest.start.saturating_sub(run.start.time.0),
             "slowest_tid": run.threads[it.slowest.thread.index()].tid,
         })
     });

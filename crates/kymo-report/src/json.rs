@@ -42,7 +42,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
     let given_up = unpatched.iter().map(|(label, it)| {
         json!({
             "name": run.plain(it.name), "label": label,
-            "at_ns": it.time.saturating_sub(run.start.time), "mean_ns": it.mean_ns,
+            "at_ns": it.time.0.saturating_sub(run.start.time.0), "mean_ns": it.mean_ns.0,
         })
     });
     let windows = windows(run).map(|all| {
@@ -89,7 +89,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
         "per_thread": threads(run, &summary.profile),
         "counters": counters(run, &summary.profile),
         "communicators": super::communicators::json(run, summary),
-        "recorder": {"cpu_ns": run.totals.recorder_cpu_ns, "wait_ns": run.totals.wait_ns},
+        "recorder": {"cpu_ns": run.totals.recorder_cpu_ns.0, "wait_ns": run.totals.wait_ns.0},
     });
     let more = parallel::members(run, summary)
         .into_iter()

@@ -70,17 +70,27 @@ fn unpatched(run: &Run) -> BTreeMap<&str, Unpatched> {
 
 /// In nanoseconds from the start. One that was still open has no end.
 fn windows(run: &Run) -> Option<Vec<(u64, Option<u64>)>> {
-    let since = |time: u64| time.saturating_sub(run.start.time);
+    let since = |time: u64| time.saturating_sub(run.start.time.0);
     let all = run.windows.as_ref()?.iter();
     Some(
-        all.map(|it| (since(it.from), (it.to != u64::MAX).then(|| since(it.to))))
-            .collect(),
+        all.map(|it| {
+            (
+                since(it.from.0),
+                (it.to.0 != u64::MAX).then(|| since(it.to.0)),
+            )
+        })
+        .collect(),
     )
 }
 
 /// Everything that was asked for and is not in the report.
 pub fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<String> {
-    let mut gaps = [run.damage_gaps(), run.gaps.clone()].concat();
+    let mut gaps = Vec::from_iter(
+        run.damage_gaps()
+            .iter()
+            .chain(&run.gaps)
+            .map(ToString::to_string),
+    );
     for module in &run.modules {
         let effects = [
             (

@@ -18,7 +18,7 @@ pub fn clocks(run: &Run) -> String {
     let others = || run.alignments.iter().skip(1);
     let by_wall = others().filter(|it| it.basis == Basis::WallTime).count();
     let how = match others()
-        .map(|it| it.error_ns)
+        .map(|it| it.error_ns.map(u64::from))
         .collect::<Option<Vec<_>>>()
         .map(|all| all.into_iter().max())
     {
@@ -199,7 +199,7 @@ pub fn members(run: &Run, summary: &Summary) -> [(&'static str, Value); 6] {
             Basis::Communication => "communication",
             Basis::WallTime => "wall_time",
         };
-        json!({"host": host.name, "basis": basis, "offset_ns": it.offset_ns, "drift_ppm": it.drift * 1e6, "error_ns": it.error_ns})
+        json!({"host": host.name, "basis": basis, "offset_ns": it.offset_ns, "drift_ppm": it.drift * 1e6, "error_ns": it.error_ns.map(u64::from)})
     });
     [
         ("ranks", each.collect()),

@@ -82,7 +82,8 @@ fn status(process: &Process) -> String {
 fn lifetime(process: &Process) -> Option<String> {
     process
         .end
-        .map(|end| duration(end.saturating_sub(process.start)))
+        .map(u64::from)
+        .map(|end| duration(end.saturating_sub(process.start.0)))
 }
 
 /// All that was dropped, of whatever kind. It says "0 events lost" only if that is the whole truth.
@@ -154,7 +155,7 @@ fn overview(run: &Run, summary: Option<&Summary>) -> String {
         text += &format!("  functions: {exact} exact, {estimated} estimated, {skipped} skipped\n");
     }
     if run.is_complete() && run.totals != Default::default() {
-        let [cpu, wait] = [run.totals.recorder_cpu_ns, run.totals.wait_ns].map(duration);
+        let [cpu, wait] = [run.totals.recorder_cpu_ns.0, run.totals.wait_ns.0].map(duration);
         text += &format!("  the recorder used {cpu} of CPU, and threads waited {wait} for it\n");
     }
     text
@@ -190,8 +191,8 @@ fn given_up(run: &Run) -> String {
     for it in &run.unpatched {
         table.row(
             [
-                duration(it.time.saturating_sub(run.start.time)),
-                duration(it.mean_ns),
+                duration(it.time.0.saturating_sub(run.start.time.0)),
+                duration(it.mean_ns.0),
             ],
             run.text(it.name),
         );

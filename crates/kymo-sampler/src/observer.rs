@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use kymo_abi::python::Activation;
-use kymo_store::{Sample, State, ThreadId};
+use kymo_store::{Nanos, Sample, State, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::blocked;
@@ -513,7 +513,7 @@ impl Observer {
         self.sampled.weight += weight;
         let sample = Sample {
             thread: ThreadId(task.tid),
-            time,
+            time: Nanos(time),
             stack,
             weight,
             is_truncated: !is_whole,

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use kymo_store::{Span, Stack, State, ThreadId};
+use kymo_store::{Nanos, Span, Stack, State, ThreadId};
 
 use super::schedstat::SchedStat;
 use super::wait_stacks::{Estimate, WaitStacks};
@@ -174,8 +174,8 @@ impl States {
         }
         self.held.push(Span {
             thread: ThreadId(self.tid),
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             state,
             stack,
             is_estimated,
@@ -241,20 +241,23 @@ impl States {
 
         let mut waits =
             Vec::from_iter((0..self.held.len()).filter(|at| is_ended_wait(&self.held[*at])));
-        waits.sort_by_key(|index| self.held[*index].end - self.held[*index].start);
+        waits.sort_by_key(|index| self.held[*index].end.0 - self.held[*index].start.0);
         let mut delays = vec![0; self.held.len()];
         for (done, &index) in waits.iter().enumerate() {
-            let longest = self.held[index].end - self.held[index].start - 1;
+            let longest = self.held[index].end.0 - self.held[index].start.0 - 1;
             delays[index] = longest.min(left / (waits.len() - done) as u64);
             left -= delays[index];
         }
         for (span, delay) in std::mem::take(&mut self.held).into_iter().zip(delays) {
-            let woken = span.end - delay;
-            self.held.push(Span { end: woken, ..span });
+            let woken = span.end.0 - delay;
+            self.held.push(Span {
+                end: Nanos(woken),
+                ..span
+            });
             if delay > 0 {
                 let (state, is_estimated) = (State::Preempted, waits.len() > 1);
                 self.held.push(Span {
-                    start: woken,
+                    start: Nanos(woken),
                     state,
                     stack: None,
                     is_estimated,
@@ -385,7 +388,7 @@ mod tests {
     fn spans(states: &mut States) -> Vec<(State, u64, u64)> {
         states
             .take_spans()
-            .map(|span| (span.state, span.start, span.end))
+            .map(|span| (span.state, span.start.0, span.end.0))
             .collect()
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use kymo_store::{Sample, Stack, State, ThreadId};
+use kymo_store::{Nanos, Sample, Stack, State, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::child_clocks::{ChildClocks, EndedThread};
@@ -438,7 +438,7 @@ pub fn add_marker_samples(
         };
         let sample = Sample {
             thread: ThreadId(task.tid),
-            time,
+            time: Nanos(time),
             stack,
             weight,
             is_truncated: false,

@@ -142,7 +142,10 @@ pub enum Entry {
     ProbeCost(ProbeCost),
     /// Only this many nanoseconds before the last progress are kept.
     Last(u64),
-    Gap(String),
+    #[serde(rename = "gap")]
+    GapText(String),
+    #[serde(rename = "coded_gap")]
+    Gap(Gap),
     Totals(Totals),
     /// Any entry after it opens the part again.
     Close {

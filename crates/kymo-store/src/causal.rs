@@ -1,6 +1,7 @@
 //! The experiments of causal profiling. The serialised field names are part of the run format.
 #![allow(missing_docs)]
 
+use crate::Nanos;
 use serde::{Deserialize, Serialize};
 
 /// Code that experiments can make seem faster: a function, or one line of it.
@@ -40,7 +41,7 @@ pub struct Progress {
 pub struct Latency {
     pub arrivals: u64,
     /// The virtual time that requests were under way, added up.
-    pub waiting_ns: u64,
+    pub waiting_ns: Nanos,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,12 +50,12 @@ pub struct Experiment {
     pub candidate: Option<u32>,
     /// In percent. Zero makes it a baseline.
     pub speedup: u8,
-    pub start: u64,
-    pub end: u64,
+    pub start: Nanos,
+    pub end: Nanos,
     /// By how much virtual time fell behind.
-    pub delay_ns: u64,
+    pub delay_ns: Nanos,
     /// How long threads slept for that, added up.
-    pub paused_ns: u64,
+    pub paused_ns: Nanos,
     /// The samples in the selected code.
     pub selected: u64,
     pub progress: Vec<Progress>,
@@ -62,10 +63,13 @@ pub struct Experiment {
 
 impl Experiment {
     /// In virtual time.
-    pub fn duration(&self) -> u64 {
-        self.end
-            .saturating_sub(self.start)
-            .saturating_sub(self.delay_ns)
+    pub fn duration(&self) -> Nanos {
+        Nanos(
+            self.end
+                .0
+                .saturating_sub(self.start.0)
+                .saturating_sub(self.delay_ns.0),
+        )
     }
 }
 

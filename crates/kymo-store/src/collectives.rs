@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{Header, Kind};
-use crate::{DeviceId, Ids, PartWriter, ProcessId, ThreadId, varint};
+use crate::{DeviceId, Ids, Nanos, PartWriter, ProcessId, ThreadId, varint};
 
 /// Names one rank of one communicator within a process. It is the key of
 /// [`crate::Process::communicators`].
@@ -146,9 +146,9 @@ pub struct CollectiveEvent {
     /// Which step it is.
     pub stage: Stage,
     /// When the call began, or the kernel started.
-    pub start: u64,
+    pub start: Nanos,
     /// When the kernel ended. For a call, it equals `start`.
-    pub end: u64,
+    pub end: Nanos,
 }
 
 /// The steps are stored apart, so that a collective that hangs has been called and has not run.
@@ -205,8 +205,8 @@ impl CollectiveStream {
         let CollectiveEvent {
             collective,
             stage,
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
         } = *event;
         let mut put = |numbers: &[u64]| {
             numbers
@@ -289,7 +289,7 @@ pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Co
     Some(CollectiveEvent {
         collective,
         stage,
-        start: last.start,
-        end,
+        start: Nanos(last.start),
+        end: Nanos(end),
     })
 }

@@ -48,7 +48,7 @@ fn identity(folder: &Path) -> Option<Identity> {
             let Entry::Start { host, anchor } = entry else {
                 continue;
             };
-            let (host, time, ticks, wall) = (host.name, anchor.time, anchor.ticks, anchor.wall);
+            let (host, time, ticks, wall) = (host.name, anchor.time.0, anchor.ticks.0, anchor.wall);
             if ticks != 0 {
                 return Some(Identity::Recording {
                     host,

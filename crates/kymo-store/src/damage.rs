@@ -45,7 +45,7 @@ impl Run {
     }
 
     /// A gap for each file in which damage has been found. Call it after reading the events.
-    pub fn damage_gaps(&self) -> Vec<String> {
+    pub fn damage_gaps(&self) -> Vec<crate::Gap> {
         let mut gaps = Vec::new();
         for part in &self.parts {
             for (file, stretches) in part.damage.files().iter() {
@@ -55,12 +55,11 @@ impl Run {
                     true => "What was defined there is missing, or stands as [damaged …]",
                     false => "The events there are missing",
                 };
-                gaps.push(format!(
+                gaps.push(crate::Gap::new("damaged_file", format!(
                     "{} is damaged: {bytes} bytes in {} place(s) are skipped, the first at byte \
                      {first}. {effect}, and the rest is read. Copy the run again, if it is whole elsewhere",
                     file.display(),
-                    stretches.len()
-                ));
+                    stretches.len())));
             }
         }
         gaps

@@ -1,5 +1,6 @@
 //! The windows in which a part records.
 
+use crate::Nanos;
 use std::ops::Range;
 
 /// Older edges are forgotten, as no event arrives that late.
@@ -42,7 +43,7 @@ impl Gate {
     }
 
     /// Whether what begins at `time` is recorded.
-    pub fn admits(&self, time: u64) -> bool {
+    pub fn admits(&self, Nanos(time): Nanos) -> bool {
         self.at(time).0
     }
 

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, DeviceId, NameId, RangeId, Stack, ThreadId};
+use crate::{Category, DeviceId, NameId, Nanos, RangeId, Stack, ThreadId};
 
 /// The name of a range in which the GPU's work could not be recorded.
 pub const UNRECORDED_GPU_WORK: &str = "[GPU work not recorded]";
@@ -11,8 +11,8 @@ pub const UNRECORDED_GPU_WORK: &str = "[GPU work not recorded]";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GpuEvent {
     pub name: NameId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Nanos,
+    pub end: Nanos,
     /// Within a process, a call and the work that it starts share this number. Zero is none.
     pub correlation: u64,
     pub origin: Origin,
@@ -163,7 +163,7 @@ pub struct MarkedRange {
     /// Within one domain and thread, ranges nest. `None` for one that need not.
     pub domain: Option<NameId>,
     /// The time in the ranges directly inside it.
-    pub inner_ns: u64,
+    pub inner_ns: Nanos,
     /// The size of a collective's message.
     pub bytes: Option<u64>,
 }
@@ -200,18 +200,22 @@ impl Allocation {
 impl GpuEvent {
     /// A part of it. What lies inside a range is taken to be spread evenly.
     pub(crate) fn cut_to(self, start: u64, end: u64) -> Self {
-        let mut part = Self { start, end, ..self };
+        let mut part = Self {
+            start: Nanos(start),
+            end: Nanos(end),
+            ..self
+        };
         if let Work::Range(it) = &mut part.work
-            && end - start < self.duration()
+            && end - start < self.duration().0
         {
-            it.inner_ns = (u128::from(it.inner_ns) * u128::from(end - start)
-                / u128::from(self.duration())) as u64;
+            it.inner_ns.0 = (u128::from(it.inner_ns.0) * u128::from(end - start)
+                / u128::from(self.duration().0)) as u64;
         }
         part
     }
 
-    pub fn duration(&self) -> u64 {
-        self.end - self.start
+    pub fn duration(&self) -> Nanos {
+        Nanos(self.end.0 - self.start.0)
     }
 
     /// The device and the stream, for what runs on one.

@@ -66,11 +66,11 @@ impl GpuStream {
             },
         ) = (self.payload.len(), event.origin);
         self.payload.push(0);
-        let change = varint::zigzag(event.start.wrapping_sub(self.last_start));
+        let change = varint::zigzag(event.start.0.wrapping_sub(self.last_start));
         self.put([
             event.name.into(),
             change,
-            event.end.saturating_sub(event.start),
+            event.end.0.saturating_sub(event.start.0),
             event.correlation,
             optional(thread),
         ]);
@@ -89,9 +89,9 @@ impl GpuStream {
             }),
         ];
         self.payload[tag] = self.put_work(event.work) | flags.into_iter().flatten().sum::<u8>();
-        self.last_start = event.start;
-        self.header.start = self.header.start.min(event.start);
-        self.header.end = self.header.end.max(event.end);
+        self.last_start = event.start.0;
+        self.header.start = self.header.start.min(event.start.0);
+        self.header.end = self.header.end.max(event.end.0);
         if self.payload.len() >= part.chunk_bytes() {
             self.flush(part);
         }
@@ -163,7 +163,7 @@ impl GpuStream {
                 RANGE,
                 [
                     optional(it.domain),
-                    it.inner_ns,
+                    it.inner_ns.0,
                     it.bytes.map_or(0, |it| it.saturating_add(1)),
                 ],
             ),
@@ -226,8 +226,8 @@ impl Decoder<'_> {
         }
         Some(GpuEvent {
             name,
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             correlation,
             origin,
             work: self.work(tag & WORK_BITS)?,
@@ -273,7 +273,7 @@ impl Decoder<'_> {
             },
             RANGE => Work::Range(MarkedRange {
                 domain: self.optional_id(&self.ids.names)?,
-                inner_ns: self.long()?,
+                inner_ns: Nanos(self.long()?),
                 bytes: self.long()?.checked_sub(1),
             }),
             PROJECTION => Work::Projection {

@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, GpuCode, NameId, ProcessId, RangeId};
+use crate::{Category, GpuCode, NameId, Nanos, ProcessId, RangeId, Ticks};
 
 /// A span on a thread, or one slice of a span that was suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
     pub name: NameId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Nanos,
+    pub end: Nanos,
     /// False for a slice that continues a call: after a fiber switch, or at a window's start.
     pub is_call: bool,
     pub ending: Ending,
@@ -60,8 +60,8 @@ pub struct Host {
 /// One instant on each of a host's clocks.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Anchor {
-    pub time: u64,
-    pub ticks: u64,
+    pub time: Nanos,
+    pub ticks: Ticks,
     /// Nanoseconds since 1970.
     pub wall: u64,
 }
@@ -80,8 +80,8 @@ pub struct Process {
     /// The file name of its last executable.
     pub name: String,
     pub arguments: Vec<String>,
-    pub start: u64,
-    pub end: Option<u64>,
+    pub start: Nanos,
+    pub end: Option<Nanos>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     /// Its place in a parallel job, which its children share.
@@ -120,8 +120,8 @@ pub struct Thread {
     pub process: ProcessId,
     pub tid: u32,
     pub name: String,
-    pub start: u64,
-    pub end: Option<u64>,
+    pub start: Nanos,
+    pub end: Option<Nanos>,
 }
 
 impl Thread {
@@ -247,9 +247,9 @@ pub struct Module {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Unpatched {
     pub name: NameId,
-    pub time: u64,
+    pub time: Nanos,
     /// The mean duration of its calls until then.
-    pub mean_ns: u64,
+    pub mean_ns: Nanos,
 }
 
 /// What tracing adds to each call, as one process has measured it.
@@ -322,8 +322,8 @@ pub struct Totals {
     /// Samples and changes of state that the kernel had no room for.
     pub lost_samples: u64,
     /// Time that the program's threads waited for room in their rings.
-    pub wait_ns: u64,
-    pub recorder_cpu_ns: u64,
+    pub wait_ns: Nanos,
+    pub recorder_cpu_ns: Nanos,
 }
 
 /// The last part of a path that is held as text.

@@ -1,7 +1,7 @@
 //! What is known of a region beside its time, and its encoding: a kind, a count, and numbers.
 #![allow(missing_docs)]
 
-use crate::{Form, NameId, varint};
+use crate::{Form, NameId, Nanos, varint};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Note {
@@ -24,7 +24,7 @@ pub enum Note {
     /// It stands for this many polls that failed, which took this long in all.
     Polls {
         count: u64,
-        total_ns: u64,
+        total_ns: Nanos,
     },
     /// It has waited for a lock, a condition or a barrier. The other thread's system id may be zero.
     Wait {
@@ -124,7 +124,10 @@ impl Note {
                 bytes,
             } => put(3, &[communicator.into(), bytes]),
             Self::Bytes(bytes) => put(4, &[bytes]),
-            Self::Polls { count, total_ns } => put(5, &[count, total_ns]),
+            Self::Polls {
+                count,
+                total_ns: Nanos(total_ns),
+            } => put(5, &[count, total_ns]),
             Self::Wait { address, holder } => put(6, &[address, holder.into()]),
             Self::Annotation { name, form, value } => put(
                 7,
@@ -167,7 +170,7 @@ impl Note {
             4 => Self::Bytes(a),
             5 => Self::Polls {
                 count: a,
-                total_ns: b,
+                total_ns: Nanos(b),
             },
             6 => Self::Wait {
                 address: a,

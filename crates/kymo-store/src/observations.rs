@@ -5,7 +5,7 @@
 
 use crate::chunk::{Header, Kind};
 use crate::part::Ids;
-use crate::{CounterId, DeviceId, PartWriter, ProcessId, Stack, ThreadId, varint};
+use crate::{CounterId, DeviceId, Nanos, PartWriter, ProcessId, Stack, ThreadId, varint};
 
 // A tag's low two bits. The bits above them hold flags and small choices.
 const SAMPLE: u8 = 0;
@@ -18,7 +18,7 @@ const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     pub thread: ThreadId,
-    pub time: u64,
+    pub time: Nanos,
     pub stack: Stack,
     /// How much of the sampled event it stands for: nanoseconds, if that is a clock.
     pub weight: u64,
@@ -50,8 +50,8 @@ impl State {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span {
     pub thread: ThreadId,
-    pub start: u64,
-    pub end: u64,
+    pub start: Nanos,
+    pub end: Nanos,
     pub state: State,
     /// Where it waited, if that is known.
     pub stack: Option<Stack>,
@@ -78,7 +78,7 @@ pub enum Owner {
 pub struct Reading {
     pub counter: CounterId,
     pub owner: Owner,
-    pub time: u64,
+    pub time: Nanos,
     pub value: f64,
 }
 
@@ -124,23 +124,27 @@ impl ObservationStream {
     pub fn push(&mut self, observation: Observation, part: &mut PartWriter) {
         match observation {
             Observation::Span(mut rest) => {
-                while let Some(open) = part.gate().first_open(rest.start..rest.end) {
-                    let goes_on = rest.goes_on && open.end == rest.end;
+                while let Some(open) = part.gate().first_open(rest.start.0..rest.end.0) {
+                    let goes_on = rest.goes_on && open.end == rest.end.0;
                     self.add(
                         Observation::Span(Span {
-                            start: open.start,
-                            end: open.end,
+                            start: Nanos(open.start),
+                            end: Nanos(open.end),
                             goes_on,
                             ..rest
                         }),
                         part,
                     );
-                    rest.start = open.end;
+                    rest.start.0 = open.end;
                 }
             }
-            Observation::Sample(Sample { time, .. })
-            | Observation::Reading(Reading { time, .. }) => {
-                if part.gate().admits(time) {
+            Observation::Sample(Sample {
+                time: Nanos(time), ..
+            })
+            | Observation::Reading(Reading {
+                time: Nanos(time), ..
+            }) => {
+                if part.gate().admits(Nanos(time)) {
                     self.add(observation, part);
                 }
             }
@@ -151,7 +155,7 @@ impl ObservationStream {
         let flag = |is_set: bool, bit: u8| u8::from(is_set) << bit;
         match observation {
             Observation::Sample(it) => {
-                self.begin(SAMPLE | flag(it.is_truncated, 2), it.time, it.time);
+                self.begin(SAMPLE | flag(it.is_truncated, 2), it.time.0, it.time.0);
                 let change = varint::zigzag(it.weight.wrapping_sub(self.last.weight));
                 self.last.weight = it.weight;
                 self.put([it.thread.into(), change]);
@@ -160,8 +164,8 @@ impl ObservationStream {
             Observation::Span(it) => {
                 let flags =
                     flag(it.stack.is_some(), 2) | flag(it.is_estimated, 3) | flag(it.goes_on, 4);
-                self.begin(SPAN | flags | (it.state as u8) << 5, it.start, it.end);
-                self.put([it.thread.into(), it.end.saturating_sub(it.start)]);
+                self.begin(SPAN | flags | (it.state as u8) << 5, it.start.0, it.end.0);
+                self.put([it.thread.into(), it.end.0.saturating_sub(it.start.0)]);
                 self.put(it.stack.into_iter().flat_map(Stack::numbers));
             }
             Observation::Reading(it) => {
@@ -172,7 +176,11 @@ impl ObservationStream {
                     Owner::Device(id) => (3, id.0),
                 };
                 let is_whole = it.value as u64 as f64 == it.value;
-                self.begin(READING | flag(is_whole, 2) | scope << 5, it.time, it.time);
+                self.begin(
+                    READING | flag(is_whole, 2) | scope << 5,
+                    it.time.0,
+                    it.time.0,
+                );
                 let value = if is_whole {
                     it.value as u64
                 } else {
@@ -229,7 +237,7 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
             let (stack, weight) = (stack(bytes)?, last.weight);
             Observation::Sample(Sample {
                 thread,
-                time,
+                time: Nanos(time),
                 stack,
                 weight,
                 is_truncated: flag(2),
@@ -237,8 +245,8 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
         }
         SPAN => Observation::Span(Span {
             thread: id(bytes, &ids.threads)?,
-            start: time,
-            end: time.checked_add(varint::take(bytes)?)?,
+            start: Nanos(time),
+            end: Nanos(time.checked_add(varint::take(bytes)?)?),
             state: *STATES.get(usize::from(tag >> 5))?,
             stack: if flag(2) { Some(stack(bytes)?) } else { None },
             is_estimated: flag(3),
@@ -262,7 +270,7 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
             Observation::Reading(Reading {
                 counter,
                 owner,
-                time,
+                time: Nanos(time),
                 value,
             })
         }

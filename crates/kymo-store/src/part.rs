@@ -160,13 +160,13 @@ impl Part {
 
     /// The stretches that are recorded and kept, unless that is the whole part.
     pub(crate) fn windows(&self) -> Option<Vec<Window>> {
-        let start = self.anchor.time.max(self.kept_from);
+        let start = self.anchor.time.0.max(self.kept_from);
         let edges = [&[0], &self.edges[..], &[u64::MAX]].concat();
         let all = edges.as_chunks().0.iter().map(|&[from, to]| Window {
-            from: from.max(start),
-            to,
+            from: Nanos(from.max(start)),
+            to: Nanos(to),
         });
-        (start > self.anchor.time || !self.edges.is_empty())
-            .then(|| all.filter(|it| it.from < it.to).collect())
+        (start > self.anchor.time.0 || !self.edges.is_empty())
+            .then(|| all.filter(|it| it.from.0 < it.to.0).collect())
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::{Header, Kind};
 use crate::part::Ids;
-use crate::{InstructionId, NameId, PartWriter, ProcessId, varint};
+use crate::{InstructionId, NameId, Nanos, PartWriter, ProcessId, varint};
 
 const HAS_ISSUE: u64 = 1;
 const IS_ISSUED: u64 = 2;
@@ -16,7 +16,7 @@ const COUNT_SHIFT: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PcSample {
-    pub time: u64,
+    pub time: Nanos,
     /// How many it stands for. NVIDIA's come summed, up to `time`, with no wave and no dispatch.
     pub count: u32,
     pub instruction: InstructionId,
@@ -91,7 +91,7 @@ impl PcStream {
         } = it.wave;
         // Mostly all lanes are active, which then takes one byte.
         put(&[
-            varint::zigzag(it.time.wrapping_sub(self.last_time)),
+            varint::zigzag(it.time.0.wrapping_sub(self.last_time)),
             it.dispatch,
             it.correlation,
             !lanes,
@@ -107,9 +107,9 @@ impl PcStream {
                 put(&[varint::optional(it.memory)]);
             }
         }
-        self.last_time = it.time;
-        self.header.start = self.header.start.min(it.time);
-        self.header.end = self.header.end.max(it.time);
+        self.last_time = it.time.0;
+        self.header.start = self.header.start.min(it.time.0);
+        self.header.end = self.header.end.max(it.time.0);
         if self.payload.len() >= part.chunk_bytes() {
             self.flush(part);
         }
@@ -141,7 +141,7 @@ pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &Ids) -> Option<PcSample> 
     }
     let (block, index_in_block) = ([x, y, z].map(|it| it as u32), index_in_block as u32);
     Some(PcSample {
-        time: last_time.wrapping_add(varint::unzigzag(change)),
+        time: Nanos(last_time.wrapping_add(varint::unzigzag(change))),
         count: u32::try_from((flags >> COUNT_SHIFT) + 1).ok()?,
         instruction: *ids.instructions.get(instruction as usize)?,
         dispatch,

@@ -22,8 +22,8 @@ pub enum Content {
 #[allow(missing_docs)]
 pub struct Piece {
     pub content: Content,
-    pub start: u64,
-    pub end: u64,
+    pub start: Nanos,
+    pub end: Nanos,
     pub(crate) part: usize,
     pub(crate) segment: usize,
     pub(crate) chunk: Chunk,
@@ -78,8 +78,8 @@ impl Run {
                     }
                     all.extend(content.map(|content| Piece {
                         content,
-                        start,
-                        end,
+                        start: Nanos(start),
+                        end: Nanos(end),
                         part: index,
                         segment,
                         chunk,
@@ -90,15 +90,15 @@ impl Run {
             for (thread, last) in last_regions {
                 let it: &mut Piece = &mut all[last];
                 it.known_until = Some(known_until);
-                it.end = if self.threads[thread.index()].end.is_some() {
-                    it.end
+                it.end.0 = if self.threads[thread.index()].end.is_some() {
+                    it.end.0
                 } else {
-                    it.end.max(known_until)
+                    it.end.0.max(known_until)
                 };
             }
             if let Some(clock) = self.clock_of(part) {
                 all[first..].iter_mut().for_each(|it| {
-                    (it.start, it.end) = (clock.run_time(it.start), clock.run_time(it.end))
+                    (it.start.0, it.end.0) = (clock.run_time(it.start).0, clock.run_time(it.end).0)
                 });
             }
         }

@@ -125,11 +125,10 @@ impl Run {
             }
         }
         if jobs.len() > 1 {
-            self.gaps.push(format!(
+            self.gaps.push(crate::Gap::new("mixed_jobs", format!(
                 "These parts come from {} different jobs. Their ranks are added up by number, and their \
                  messages are not matched. Read one job at a time",
-                jobs.len()
-            ));
+                jobs.len())));
         }
         for Job {
             size,
@@ -143,8 +142,10 @@ impl Run {
                 |rank: &u32| !seen.contains(rank) && chosen.is_none_or(|it| it.contains(*rank));
             let missing = BTreeSet::from_iter((0..size.min(1 << 24)).filter(is_missing));
             let mut tell = |ranks: BTreeSet<u32>, words: &str| {
-                self.gaps
-                    .extend((!ranks.is_empty()).then(|| words.replace("{}", &rank_list(ranks))))
+                self.gaps.extend(
+                    (!ranks.is_empty())
+                        .then(|| crate::Gap::new("ranks", words.replace("{}", &rank_list(ranks)))),
+                )
             };
             tell(
                 missing,

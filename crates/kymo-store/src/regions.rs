@@ -4,7 +4,7 @@
 //! Each event is `nanoseconds since the last << 2 | code`, and for some codes one more number.
 
 use crate::chunk::{Header, Kind};
-use crate::{Ending, NameId, Note, PartWriter, Region, ThreadId, varint};
+use crate::{Ending, NameId, Nanos, Note, PartWriter, Region, ThreadId, varint};
 
 const CALL: u64 = 0;
 const RETURN: u64 = 1;
@@ -39,7 +39,7 @@ pub struct Open<T> {
 /// A call or a return, for [`RegionStream::burst`].
 pub struct Step {
     /// When it happened.
-    pub time: u64,
+    pub time: Nanos,
     /// The function that is called, or `None` for a return.
     pub name: Option<NameId>,
     /// A call is placed below its caller, and a return at the place of its call.
@@ -52,7 +52,7 @@ pub struct Step {
 pub struct Lap {
     pub name: NameId,
     pub is_call: bool,
-    pub duration: u64,
+    pub duration: Nanos,
 }
 
 impl<T> Open<T> {
@@ -60,7 +60,7 @@ impl<T> Open<T> {
         Lap {
             name: self.name,
             is_call: self.is_call,
-            duration: end.saturating_sub(self.start),
+            duration: Nanos(end.saturating_sub(self.start)),
         }
     }
 }
@@ -86,7 +86,7 @@ pub struct RegionStream {
 
 impl RegionStream {
     /// A stream for a thread that starts at `time`.
-    pub fn new(thread: ThreadId, time: u64) -> Self {
+    pub fn new(thread: ThreadId, Nanos(time): Nanos) -> Self {
         let (open, segment, meter, meter_at_start, laps) = Default::default();
         let (payload, carried_bytes, start) = (vec![0], 1, time);
         Self {
@@ -112,12 +112,12 @@ impl RegionStream {
     }
 
     /// The time of the last event. An earlier one is stored with this time.
-    pub fn last_time(&self) -> u64 {
-        self.time
+    pub fn last_time(&self) -> Nanos {
+        Nanos(self.time)
     }
 
     /// The open regions, as if they ended at `time`. The outermost comes first.
-    pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
+    pub fn open_laps(&self, Nanos(time): Nanos) -> impl Iterator<Item = Lap> {
         self.open
             .iter()
             .map(move |open| open.lap(time.max(self.time)))
@@ -125,7 +125,7 @@ impl RegionStream {
 
     /// Opens a region, or without `is_call` a later slice of one.
     #[inline(always)]
-    pub fn enter(&mut self, time: u64, name: NameId, is_call: bool, place: u64) {
+    pub fn enter(&mut self, Nanos(time): Nanos, name: NameId, is_call: bool, place: u64) {
         self.event(time, if is_call { CALL } else { CONTINUE });
         varint::put(&mut self.payload, name.into());
         self.open.push(Open {
@@ -189,7 +189,7 @@ impl RegionStream {
             let Some(room) = bytes[length..].first_chunk_mut::<LONGEST_EVENT>() else {
                 break;
             };
-            let Some(elapsed) = step.time.checked_sub(time) else {
+            let Some(elapsed) = step.time.0.checked_sub(time) else {
                 break;
             };
             match step.name {
@@ -199,19 +199,20 @@ impl RegionStream {
                     open[depth] = Open {
                         name,
                         is_call: true,
-                        start: step.time,
+                        start: step.time.0,
                         data: step.place,
                     };
                     (depth, top) = (depth + 1, step.place);
                 }
                 None if step.place == top && depth > 1 => {
                     length += varint::put_at(room, 0, elapsed << 2 | RETURN);
-                    open.get(depth - 1).inspect(|it| on_lap(it.lap(step.time)));
+                    open.get(depth - 1)
+                        .inspect(|it| on_lap(it.lap(step.time.0)));
                     (depth, top) = (depth - 1, open[depth - 2].data);
                 }
                 _ => break,
             }
-            (time, taken) = (step.time, taken + 1);
+            (time, taken) = (step.time.0, taken + 1);
         }
         self.open.truncate(depth);
         self.payload.extend(&bytes[..length]);
@@ -221,7 +222,7 @@ impl RegionStream {
 
     /// Ends the innermost open region, if there is one, and returns its name.
     #[inline(always)]
-    pub fn exit(&mut self, time: u64, ending: Ending) -> Option<NameId> {
+    pub fn exit(&mut self, Nanos(time): Nanos, ending: Ending) -> Option<NameId> {
         let lap = self.open.pop()?.lap(time.max(self.time));
         self.laps.iter_mut().for_each(|laps| laps.push(lap));
         if !self.meter.is_empty() {
@@ -410,8 +411,8 @@ impl Decoder<'_> {
                     data,
                     Region {
                         name,
-                        start,
-                        end: now,
+                        start: Nanos(start),
+                        end: Nanos(now),
                         is_call,
                         ending,
                     },

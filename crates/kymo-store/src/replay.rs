@@ -15,16 +15,16 @@ use crate::*;
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     /// The first instant inside.
-    pub from: u64,
+    pub from: Nanos,
     /// The first instant after.
-    pub to: u64,
+    pub to: Nanos,
 }
 
 impl Window {
     /// All of a run.
     pub const ALL: Self = Self {
-        from: 0,
-        to: u64::MAX,
+        from: Nanos::ZERO,
+        to: Nanos::MAX,
     };
 }
 
@@ -71,8 +71,8 @@ impl Run {
             return part.replay_some(piece, window, visitor, progress);
         };
         let window = Window {
-            from: clock.own_time(window.from),
-            to: clock.own_time(window.to),
+            from: Nanos(clock.own_time(window.from.0)),
+            to: Nanos(clock.own_time(window.to.0)),
         };
         match &self.within {
             Some(within) => {
@@ -97,11 +97,11 @@ impl Part {
         let (ids, window) = (
             &self.ids,
             Window {
-                from: window.from.max(self.kept_from),
+                from: Nanos(window.from.0.max(self.kept_from)),
                 ..window
             },
         );
-        if window.from >= window.to {
+        if window.from.0 >= window.to.0 {
             return Ok(());
         }
         let replay = Replay {
@@ -209,13 +209,13 @@ impl<'a, V: Visitor> Replay<'a, V> {
             stack.open = carried;
             return;
         };
-        let from = self.window.from;
+        let from = self.window.from.0;
         let lasted = (stack.open.iter().zip(&carried))
             .take_while(|(old, new)| old.name == new.name && old.start == new.start.max(from))
             .count();
         let parent_of =
             |open: &[Open<V::Frame>]| open.last().map(|top| top.data).unwrap_or_default();
-        let last_seen = stack.time.clamp(from, self.window.to);
+        let last_seen = stack.time.clamp(from, self.window.to.0);
         while stack.open.len() > lasted {
             let Some(Open {
                 name,
@@ -229,8 +229,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
             let (end, ending) = (last_seen.max(start), Ending::Unfinished);
             let region = Region {
                 name,
-                start,
-                end,
+                start: Nanos(start),
+                end: Nanos(end),
                 is_call,
                 ending,
             };
@@ -241,9 +241,9 @@ impl<'a, V: Visitor> Replay<'a, V> {
             let parent_start = stack.open.last().map_or(0, |top| top.start);
             open.start = open.start.max(last_seen).max(parent_start);
             let parent = parent_of(&stack.open);
-            open.data = self
-                .visitor
-                .enter(thread, parent, open.name, open.start, open.is_call);
+            open.data =
+                self.visitor
+                    .enter(thread, parent, open.name, Nanos(open.start), open.is_call);
             stack.open.push(open);
         }
     }
@@ -262,7 +262,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }
         match piece.known_until {
             Some(time) => self.known_until = time,
-            None => self.window.to = self.window.to.min(piece.chunk.header.end),
+            None => self.window.to.0 = self.window.to.0.min(piece.chunk.header.end),
         }
         self.finish()
     }
@@ -274,7 +274,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
             } else {
                 stack.time.max(self.known_until)
             };
-            if end > self.window.from {
+            if end > self.window.from.0 {
                 self.close(id, &mut stack, end);
             }
         }
@@ -285,7 +285,13 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     fn is_wanted(&mut self, path: &'a Path, chunk: &Chunk) -> bool {
-        let (header, Window { from, to }) = (chunk.header, self.window);
+        let (
+            header,
+            Window {
+                from: Nanos(from),
+                to: Nanos(to),
+            },
+        ) = (chunk.header, self.window);
         match header.kind {
             Kind::Regions | Kind::Gpu | Kind::PcSamples | Kind::Collectives
                 if !V::READS_REGIONS =>
@@ -367,7 +373,10 @@ impl<'a, V: Visitor> Replay<'a, V> {
         stack: &mut OpenRegions<V>,
         events: &mut regions::Decoder,
     ) -> Option<()> {
-        let Window { from, to } = self.window;
+        let Window {
+            from: Nanos(from),
+            to: Nanos(to),
+        } = self.window;
         if stack.shown.is_none() {
             let (open, depth) = Self::lend(&mut self.scratch, &stack.open, events);
             let depth = events.run(
@@ -434,7 +443,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
             &mut (visitor, thread),
             #[inline(always)]
             |(visitor, thread), parent, name, time, is_call| {
-                visitor.enter(thread, parent, name, time, is_call)
+                visitor.enter(thread, parent, name, Nanos(time), is_call)
             },
             #[inline(always)]
             |(visitor, thread), parent, frame, region| visitor.exit(thread, parent, frame, region),
@@ -454,14 +463,14 @@ impl<'a, V: Visitor> Replay<'a, V> {
             stack.shown.insert(self.visitor.thread(id)),
             Default::default(),
         );
-        let mut earliest = self.window.from;
+        let mut earliest = self.window.from.0;
         for open in &mut stack.open {
-            open.is_call &= open.start >= self.window.from;
+            open.is_call &= open.start >= self.window.from.0;
             open.start = open.start.max(earliest);
             earliest = open.start;
-            open.data = self
-                .visitor
-                .enter(thread, parent, open.name, open.start, open.is_call);
+            open.data =
+                self.visitor
+                    .enter(thread, parent, open.name, Nanos(open.start), open.is_call);
             parent = open.data;
         }
     }
@@ -474,7 +483,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let Some(thread) = &mut stack.shown else {
             return;
         };
-        let ending = if time >= self.window.to {
+        let ending = if time >= self.window.to.0 {
             Ending::Suspended
         } else {
             Ending::Unfinished
@@ -487,15 +496,15 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }) = stack.open.pop()
         {
             let parent = stack.open.last().map(|open| open.data).unwrap_or_default();
-            let end = time.clamp(start, self.window.to.max(start));
+            let end = time.clamp(start, self.window.to.0.max(start));
             self.visitor.exit(
                 thread,
                 parent,
                 data,
                 Region {
                     name,
-                    start,
-                    end,
+                    start: Nanos(start),
+                    end: Nanos(end),
                     is_call,
                     ending,
                 },
@@ -504,7 +513,13 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     fn observations(&mut self, mut bytes: &[u8]) -> Option<()> {
-        let (Window { from, to }, mut last) = (self.window, Default::default());
+        let (
+            Window {
+                from: Nanos(from),
+                to: Nanos(to),
+            },
+            mut last,
+        ) = (self.window, Default::default());
         while !bytes.is_empty() {
             match observations::decode(&mut bytes, &mut last, self.ids)? {
                 Observation::Sample(Sample {
@@ -519,16 +534,16 @@ impl<'a, V: Visitor> Replay<'a, V> {
                     owner: Owner::Thread(ThreadId::MAX) | Owner::Process(ProcessId::MAX),
                     ..
                 }) => {}
-                Observation::Sample(it) if (from..to).contains(&it.time) => {
+                Observation::Sample(it) if (from..to).contains(&it.time.0) => {
                     self.visitor.sample(&it)
                 }
-                Observation::Reading(it) if (from..to).contains(&it.time) => {
+                Observation::Reading(it) if (from..to).contains(&it.time.0) => {
                     self.visitor.reading(&it);
                 }
-                Observation::Span(it) if it.end > from && it.start < to => {
+                Observation::Span(it) if it.end.0 > from && it.start.0 < to => {
                     self.span(Span {
-                        start: it.start.max(from),
-                        end: it.end.min(to),
+                        start: Nanos(it.start.0.max(from)),
+                        end: Nanos(it.end.0.min(to)),
                         ..it
                     });
                 }
@@ -540,8 +555,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn span(&mut self, mut span: Span) {
         match self.lasting.remove(&span.thread) {
-            Some(earlier) if (earlier.end, earlier.state) == (span.start, span.state) => {
-                span.start = earlier.start;
+            Some(earlier) if (earlier.end.0, earlier.state) == (span.start.0, span.state) => {
+                span.start.0 = earlier.start.0;
             }
             Some(earlier) => self.visitor.span(&earlier),
             None => {}
@@ -557,8 +572,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let mut time = 0;
         while !bytes.is_empty() {
             let sample = pc_samples::decode(&mut bytes, time, self.ids)?;
-            time = sample.time;
-            if (self.window.from..self.window.to).contains(&time) {
+            time = sample.time.0;
+            if (self.window.from.0..self.window.to.0).contains(&time) {
                 self.visitor.pc_sample(process, &sample);
             }
         }
@@ -569,7 +584,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         let mut last = collectives::Last::default();
         while !bytes.is_empty() {
             let event = collectives::decode(&mut bytes, &mut last, self.ids)?;
-            if (self.window.from..self.window.to).contains(&event.start) {
+            if (self.window.from.0..self.window.to.0).contains(&event.start.0) {
                 self.visitor.collective(process, &event);
             }
         }
@@ -577,7 +592,10 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     fn gpu(&mut self, process: ProcessId, bytes: &[u8]) -> Option<()> {
-        let Window { from, to } = self.window;
+        let Window {
+            from: Nanos(from),
+            to: Nanos(to),
+        } = self.window;
         let mut events = gpu_stream::Decoder {
             bytes,
             ids: self.ids,
@@ -586,8 +604,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
         };
         while !events.bytes.is_empty() {
             let event = events.event()?;
-            if event.end >= from && event.start < to && self.visitor.admits(process, &event) {
-                let (start, end) = (event.start.max(from), event.end.min(to));
+            if event.end.0 >= from && event.start.0 < to && self.visitor.admits(process, &event) {
+                let (start, end) = (event.start.0.max(from), event.end.0.min(to));
                 if let Some((signature, values)) = &events.arguments {
                     self.visitor.arguments(Arguments {
                         parameters: self.ids.signatures.get(*signature)?,

@@ -53,7 +53,7 @@ pub struct Run {
     pub(crate) recorded: Option<Stretches>,
     /// If this is set, replays show nothing else.
     pub within: Option<Within>,
-    pub gaps: Vec<String>,
+    pub gaps: Vec<Gap>,
     pub totals: Totals,
     /// When the first part began.
     pub start: Anchor,
@@ -87,7 +87,8 @@ impl Run {
         let copies = copies::leave_out_copies(&mut folders);
         let is_alone = purpose == Purpose::Outline && folders.len() == 1;
         let mut run = Self::of_parts(&folders, if is_alone { Purpose::Events } else { purpose })?;
-        run.gaps.extend(copies);
+        run.gaps
+            .extend(copies.map(|text| Gap::new("duplicate_parts", text)));
         Ok(run)
     }
 
@@ -114,7 +115,7 @@ impl Run {
         if !run.is_complete() {
             let gap = "The run is cut: a recorder is still running or was killed, or a copy is \
                        partial. It is read as far as it goes";
-            run.gaps.insert(0, gap.into());
+            run.gaps.insert(0, Gap::new("run_cut", gap));
         }
         let chosen = Vec::from_iter(
             run.parts
@@ -172,13 +173,20 @@ impl Run {
     }
 
     /// How much of this time was both recorded and read, of one process or of any.
-    pub fn seen_between(&self, process: Option<ProcessId>, from: u64, to: u64) -> u64 {
+    pub fn seen_between(
+        &self,
+        process: Option<ProcessId>,
+        Nanos(from): Nanos,
+        Nanos(to): Nanos,
+    ) -> Nanos {
         let seen = self
             .within
             .as_ref()
             .map(|it| it.of(process))
             .or(self.recorded.as_ref());
-        seen.map_or(to.saturating_sub(from), |it| it.overlap(from, to))
+        seen.map_or(Nanos(to.saturating_sub(from)), |it| {
+            Nanos(it.overlap(Nanos(from), Nanos(to)).0)
+        })
     }
 
     /// For each category of regions that has any, the median of the processes' measurements.
@@ -267,8 +275,8 @@ impl Run {
 
         self.totals.lost_events += part.totals.lost_events;
         self.totals.lost_samples += part.totals.lost_samples;
-        self.totals.wait_ns += part.totals.wait_ns;
-        self.totals.recorder_cpu_ns += part.totals.recorder_cpu_ns;
+        self.totals.wait_ns.0 += part.totals.wait_ns.0;
+        self.totals.recorder_cpu_ns.0 += part.totals.recorder_cpu_ns.0;
         self.parts.push(part);
         Ok(())
     }
@@ -388,7 +396,7 @@ impl Run {
                 if self.is_sampled && sampling != self.sampling {
                     let gap = "These runs sampled different events, whose weights do not add up. \
                                Read them one at a time";
-                    index_or_push(&mut self.gaps, gap.into());
+                    index_or_push(&mut self.gaps, Gap::new("mixed_sampling_events", gap));
                 }
                 (self.sampling, self.is_sampled) = (sampling, true);
             }
@@ -435,6 +443,9 @@ impl Run {
                 }
             }
             Entry::Gap(gap) => _ = index_or_push(&mut self.gaps, gap),
+            Entry::GapText(text) => {
+                _ = index_or_push(&mut self.gaps, Gap::new(Gap::UNCLASSIFIED, text))
+            }
             Entry::Totals(totals) => part.totals = totals,
             Entry::Range(RangePath { parent, name }) => {
                 let parent = parent.map_or(Some(None), |id| {

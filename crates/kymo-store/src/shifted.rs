@@ -61,17 +61,30 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
         thread: &mut V::Thread,
         parent: V::Frame,
         name: NameId,
-        time: u64,
+        Nanos(time): Nanos,
         is_call: bool,
     ) -> V::Frame {
-        self.visitor
-            .enter(thread, parent, name, self.clock.run_time(time), is_call)
+        self.visitor.enter(
+            thread,
+            parent,
+            name,
+            Nanos(self.clock.run_time(Nanos(time)).0),
+            is_call,
+        )
     }
 
     fn exit(&mut self, thread: &mut V::Thread, parent: V::Frame, frame: V::Frame, it: Region) {
-        let [start, end] = [it.start, it.end].map(|time| self.clock.run_time(time));
-        self.visitor
-            .exit(thread, parent, frame, Region { start, end, ..it });
+        let [start, end] = [it.start.0, it.end.0].map(|time| self.clock.run_time(Nanos(time)).0);
+        self.visitor.exit(
+            thread,
+            parent,
+            frame,
+            Region {
+                start: Nanos(start),
+                end: Nanos(end),
+                ..it
+            },
+        );
     }
 
     fn measure(&mut self, thread: &mut V::Thread, metric: usize, increase: u64) {
@@ -102,14 +115,14 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
 
     fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
         let (start, end) = (
-            self.clock.run_time(event.start),
-            self.clock.run_time(event.end),
+            self.clock.run_time(event.start).0,
+            self.clock.run_time(event.end).0,
         );
         self.visitor.collective(
             process,
             &CollectiveEvent {
-                start,
-                end,
+                start: Nanos(start),
+                end: Nanos(end),
                 ..*event
             },
         );

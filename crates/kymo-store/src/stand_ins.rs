@@ -38,25 +38,25 @@ impl Run {
             )));
         }
         for id in missing(ids.processes.len(), counts.processes) {
-            let (name, start) = (DAMAGED.to_owned(), part.anchor.time);
+            let (name, start) = (DAMAGED.to_owned(), part.anchor.time.0);
             let arguments = vec![name.clone()];
             entries.push(Entry::Process(
                 ProcessId(id),
                 Process {
                     name,
                     arguments,
-                    start,
+                    start: Nanos(start),
                     ..Process::default()
                 },
             ));
         }
         for id in missing(ids.threads.len(), counts.threads) {
-            let (name, start) = (DAMAGED.to_owned(), part.anchor.time);
+            let (name, start) = (DAMAGED.to_owned(), part.anchor.time.0);
             entries.push(Entry::Thread(
                 ThreadId(id),
                 Thread {
                     name,
-                    start,
+                    start: Nanos(start),
                     ..Thread::default()
                 },
             ));

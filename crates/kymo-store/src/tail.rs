@@ -2,18 +2,24 @@
 
 use std::collections::VecDeque;
 
-use crate::{Part, Result, Run};
+use crate::{Nanos, Part, Result, Run};
 
 impl Run {
     /// The time from which each part has about `bytes` of events left. It is 0 if none has more in all.
-    pub fn start_of_last(&self, bytes: u64) -> Result<u64> {
-        self.parts.iter().try_fold(0, |latest, part| {
-            let on_runs_clock = |own| self.clock_of(part).map_or(own, |it| it.run_time(own));
-            Ok(part
-                .start_of_last(bytes)?
-                .map_or(0, on_runs_clock)
-                .max(latest))
-        })
+    pub fn start_of_last(&self, bytes: u64) -> Result<Nanos> {
+        self.parts
+            .iter()
+            .try_fold(0, |latest, part| {
+                let on_runs_clock = |own| {
+                    self.clock_of(part)
+                        .map_or(own, |it| it.run_time(Nanos(own)).0)
+                };
+                Ok(part
+                    .start_of_last(bytes)?
+                    .map_or(0, on_runs_clock)
+                    .max(latest))
+            })
+            .map(Nanos)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::io;
 
 use crate::{
-    Arguments, CollectiveEvent, GpuEvent, NameId, Note, PcSample, ProcessId, Reading, Region,
-    Sample, Span, ThreadId,
+    Arguments, CollectiveEvent, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId, Reading,
+    Region, Sample, Span, ThreadId,
 };
 
 /// Receives what was seen of a program from outside.
@@ -40,7 +40,7 @@ pub trait Visitor: Observer {
         thread: &mut Self::Thread,
         parent: Self::Frame,
         name: NameId,
-        time: u64,
+        time: Nanos,
         is_call: bool,
     ) -> Self::Frame;
     /// The innermost region ends.
@@ -96,7 +96,7 @@ impl<O: Observer> Visitor for Only<'_, O> {
     type Frame = ();
 
     fn thread(&mut self, _: ThreadId) {}
-    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {}
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: Nanos, _: bool) {}
     fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
     fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}
 }

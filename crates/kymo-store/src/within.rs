@@ -20,17 +20,17 @@ pub struct Stretches {
 impl Stretches {
     /// Those that touch are joined.
     pub fn new(mut all: Vec<Window>) -> Self {
-        all.sort_unstable_by_key(|it| it.from);
+        all.sort_unstable_by_key(|it| it.from.0);
         all.dedup_by(|later, earlier| {
-            let touches = later.from <= earlier.to;
-            earlier.to = if touches {
-                earlier.to.max(later.to)
+            let touches = later.from.0 <= earlier.to.0;
+            earlier.to.0 = if touches {
+                earlier.to.0.max(later.to.0)
             } else {
-                earlier.to
+                earlier.to.0
             };
             touches
         });
-        let lengths = all.iter().map(|it| it.to - it.from);
+        let lengths = all.iter().map(|it| it.to.0 - it.from.0);
         let before = lengths.scan(0, |sum, it| {
             Some(std::mem::replace(sum, it.saturating_add(*sum)))
         });
@@ -41,23 +41,26 @@ impl Stretches {
     }
 
     /// How much of the time from `from` to `to` lies inside.
-    pub fn overlap(&self, from: u64, to: u64) -> u64 {
+    pub fn overlap(&self, Nanos(from): Nanos, Nanos(to): Nanos) -> Nanos {
         let until = |time: u64| {
-            let last = self.all.partition_point(|it| it.from < time).checked_sub(1);
+            let last = self
+                .all
+                .partition_point(|it| it.from.0 < time)
+                .checked_sub(1);
             last.map_or(0, |it| {
-                self.before[it] + self.all[it].to.min(time) - self.all[it].from
+                self.before[it] + self.all[it].to.0.min(time) - self.all[it].from.0
             })
         };
-        until(to).saturating_sub(until(from))
+        Nanos(until(to).saturating_sub(until(from)))
     }
 
     /// Those that end after `time`.
     fn after(&self, time: u64) -> &[Window] {
-        &self.all[self.all.partition_point(|it| it.to <= time)..]
+        &self.all[self.all.partition_point(|it| it.to.0 <= time)..]
     }
 
     fn contains(&self, time: u64) -> bool {
-        self.after(time).first().is_some_and(|it| it.from <= time)
+        self.after(time).first().is_some_and(|it| it.from.0 <= time)
     }
 }
 
@@ -122,20 +125,28 @@ impl<'a, V: Visitor> Clipped<'a, V> {
     /// Passes the edges up to `time`. A stretch that ends just then stays open for an exit.
     fn advance(&mut self, thread: &mut ClippedThread<V>, time: u64, is_exit: bool) {
         if thread.open.is_empty() {
-            thread.coming = &thread.coming[thread.coming.partition_point(|it| it.to <= time)..];
+            thread.coming = &thread.coming[thread.coming.partition_point(|it| it.to.0 <= time)..];
             thread.is_inside = false;
         }
-        while let Some(Window { from, to }) = thread.coming.first().copied() {
+        while let Some(Window {
+            from: Nanos(from),
+            to: Nanos(to),
+        }) = thread.coming.first().copied()
+        {
             if !thread.is_inside {
                 if from > time || is_exit && from == time {
                     return;
                 }
                 let mut parent = Default::default();
                 for (frame, it) in &mut thread.open {
-                    (it.is_call, it.start) = (it.is_call && it.start >= from, from);
-                    *frame =
-                        self.visitor
-                            .enter(&mut thread.inner, parent, it.name, from, it.is_call);
+                    (it.is_call, it.start.0) = (it.is_call && it.start.0 >= from, from);
+                    *frame = self.visitor.enter(
+                        &mut thread.inner,
+                        parent,
+                        it.name,
+                        Nanos(from),
+                        it.is_call,
+                    );
                     parent = *frame;
                 }
                 thread.is_inside = true;
@@ -150,7 +161,7 @@ impl<'a, V: Visitor> Clipped<'a, V> {
                     .map(|it| it.0)
                     .unwrap_or_default();
                 let slice = Region {
-                    end: to,
+                    end: Nanos(to),
                     ending: Ending::Suspended,
                     ..it
                 };
@@ -163,7 +174,7 @@ impl<'a, V: Visitor> Clipped<'a, V> {
 
 impl<V: Visitor> Observer for Clipped<'_, V> {
     fn sample(&mut self, it: &Sample) {
-        if self.of_thread(it.thread).contains(it.time) {
+        if self.of_thread(it.thread).contains(it.time.0) {
             self.visitor.sample(it);
         }
     }
@@ -171,9 +182,9 @@ impl<V: Visitor> Observer for Clipped<'_, V> {
     fn span(&mut self, it: &Span) {
         for own in self
             .of_thread(it.thread)
-            .after(it.start)
+            .after(it.start.0)
             .iter()
-            .take_while(|own| own.from < it.end)
+            .take_while(|own| own.from.0 < it.end.0)
         {
             self.visitor.span(&Span {
                 start: it.start.max(own.from),
@@ -189,7 +200,7 @@ impl<V: Visitor> Observer for Clipped<'_, V> {
             Owner::Process(id) => self.within.of(Some(id)),
             Owner::Host(_) | Owner::Device(_) => self.within.of(None),
         };
-        if stretches.contains(it.time) {
+        if stretches.contains(it.time.0) {
             self.visitor.reading(it);
         }
     }
@@ -219,7 +230,7 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
         thread: &mut Self::Thread,
         (): (),
         name: NameId,
-        start: u64,
+        Nanos(start): Nanos,
         is_call: bool,
     ) {
         self.advance(thread, start, false);
@@ -227,14 +238,14 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
         if thread.is_inside {
             frame = self
                 .visitor
-                .enter(&mut thread.inner, frame, name, start, is_call);
+                .enter(&mut thread.inner, frame, name, Nanos(start), is_call);
         }
         thread.open.push((
             frame,
             Region {
                 name,
-                start,
-                end: start,
+                start: Nanos(start),
+                end: Nanos(start),
                 is_call,
                 ending: Ending::Returned,
             },
@@ -242,7 +253,7 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
     }
 
     fn exit(&mut self, thread: &mut Self::Thread, (): (), (): (), it: Region) {
-        self.advance(thread, it.end, true);
+        self.advance(thread, it.end.0, true);
         if let Some((frame, shown)) = thread.open.pop().filter(|_| thread.is_inside) {
             let parent = thread.open.last().map(|it| it.0).unwrap_or_default();
             self.visitor.exit(
@@ -278,7 +289,7 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
     fn admits(&mut self, process: ProcessId, it: &GpuEvent) -> bool {
         let (key, is_inside) = (
             (process, it.correlation),
-            self.within.of(Some(process)).contains(it.start),
+            self.within.of(Some(process)).contains(it.start.0),
         );
         if it.work == Work::Call && it.correlation != 0 {
             if self.launches[0].len() >= LAUNCHES {
@@ -303,13 +314,13 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
     }
 
     fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
-        if self.within.of(Some(process)).contains(event.start) {
+        if self.within.of(Some(process)).contains(event.start.0) {
             self.visitor.collective(process, event);
         }
     }
 
     fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
-        if self.within.of(Some(process)).contains(it.time) {
+        if self.within.of(Some(process)).contains(it.time.0) {
             self.visitor.pc_sample(process, it);
         }
     }

@@ -376,7 +376,7 @@ impl PartWriter {
     }
 
     /// Opens or closes a window at `time`, unless that is its state already.
-    pub fn set_open(&mut self, is_open: bool, time: u64) {
+    pub fn set_open(&mut self, is_open: bool, Nanos(time): Nanos) {
         if is_open != self.gate.is_open() {
             let edge = self.gate.switch(time);
             self.define(Entry::Edge(edge));
@@ -389,13 +389,13 @@ impl PartWriter {
     }
 
     /// Makes it a flight recorder, of which readers see the last `span` nanoseconds.
-    pub fn keep_last(&mut self, span: u64) {
+    pub fn keep_last(&mut self, Nanos(span): Nanos) {
         self.segments.span = Some(span);
         self.define(Entry::Last(span));
     }
 
     /// Deletes the events that a flight recorder no longer needs. Flush every stream after it.
-    pub fn forget_old(&mut self, now: u64) {
+    pub fn forget_old(&mut self, Nanos(now): Nanos) {
         if self.stop.is_none()
             && let Err(error) = self.segments.forget_old(now)
         {
@@ -409,11 +409,14 @@ impl PartWriter {
     }
 
     /// Notes something that was asked for and not recorded, with its remedy.
-    pub fn gap(&mut self, message: String) {
-        self.define(Entry::Gap(secrets::mask_values(
-            &message,
-            &self.words_of_code,
-        )));
+    pub fn add_gap(&mut self, mut gap: Gap) {
+        gap.text = secrets::mask_values(&gap.text, &self.words_of_code);
+        self.define(Entry::Gap(gap));
+    }
+
+    /// Notes a gap that has no code of its own.
+    pub fn gap(&mut self, text: String) {
+        self.add_gap(Gap::new(Gap::UNCLASSIFIED, text));
     }
 
     /// Replaces the totals.
@@ -422,7 +425,7 @@ impl PartWriter {
     }
 
     /// Declares that every region event before `time` has been written.
-    pub fn progress(&mut self, time: u64) {
+    pub fn progress(&mut self, Nanos(time): Nanos) {
         self.write_events(
             Header {
                 kind: Kind::Progress,

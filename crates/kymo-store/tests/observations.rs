@@ -27,8 +27,8 @@ const STACK: Stack = Stack {
 };
 const WAIT: Span = Span {
     thread: ThreadId(0),
-    start: 100,
-    end: 900,
+    start: Nanos(100),
+    end: Nanos(900),
     state: State::Blocked,
     stack: Some(STACK),
     is_estimated: false,
@@ -83,7 +83,7 @@ fn every_field_comes_back() {
     let sample = |(time, weight)| {
         Observation::Sample(Sample {
             thread: ThreadId(0),
-            time,
+            time: Nanos(time),
             stack: STACK,
             weight,
             is_truncated: weight == 1,
@@ -93,7 +93,7 @@ fn every_field_comes_back() {
         Observation::Reading(Reading {
             counter: CounterId(0),
             owner,
-            time: 50,
+            time: Nanos(50),
             value,
         })
     };
@@ -134,8 +134,8 @@ fn every_field_comes_back() {
 #[test]
 fn pieces_are_joined_and_clipped_and_a_last_piece_is_kept() {
     let piece = |start, goes_on| Span {
-        start,
-        end: start + 200,
+        start: Nanos(start),
+        end: Nanos(start + 200),
         goes_on,
         ..WAIT
     };
@@ -154,10 +154,16 @@ fn pieces_are_joined_and_clipped_and_a_last_piece_is_kept() {
         [WAIT, piece(900, true)].map(Observation::Span)
     );
     assert_eq!(
-        read(&run, Window { from: 350, to: 800 }),
+        read(
+            &run,
+            Window {
+                from: Nanos(350),
+                to: Nanos(800)
+            }
+        ),
         [Observation::Span(Span {
-            start: 350,
-            end: 800,
+            start: Nanos(350),
+            end: Nanos(800),
             ..WAIT
         })]
     );

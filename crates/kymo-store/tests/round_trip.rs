@@ -25,7 +25,7 @@ impl Visitor for Collected {
         _: &mut ThreadId,
         parent: Option<u64>,
         _: NameId,
-        time: u64,
+        Nanos(time): Nanos,
         _: bool,
     ) -> Option<u64> {
         assert!(parent <= Some(time));
@@ -33,7 +33,7 @@ impl Visitor for Collected {
     }
 
     fn exit(&mut self, thread: &mut ThreadId, _: Option<u64>, start: Option<u64>, region: Region) {
-        assert!(start == Some(region.start) && region.start <= region.end);
+        assert!(start == Some(region.start.0) && region.start.0 <= region.end.0);
         self.0.push((*thread, region));
     }
 
@@ -51,7 +51,7 @@ impl Visitor for Balance {
 
     fn thread(&mut self, _: ThreadId) {}
 
-    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: Nanos, _: bool) {
         self.0 += 1;
     }
 
@@ -66,8 +66,8 @@ fn sorted(mut regions: Vec<(ThreadId, Region)>) -> Vec<(ThreadId, Region)> {
     regions.sort_by_key(|(thread, it)| {
         (
             *thread,
-            it.start,
-            it.end,
+            it.start.0,
+            it.end.0,
             it.name,
             it.is_call,
             it.ending as u8,
@@ -90,7 +90,7 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
     part.add_process(&Process::default());
     let mut threads = [(); 2].map(|()| {
         (
-            RegionStream::new(part.add_thread(&Thread::default()), 0),
+            RegionStream::new(part.add_thread(&Thread::default()), Nanos::ZERO),
             Vec::new(),
         )
     });
@@ -107,22 +107,22 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
         time += step;
         if let Some(region) = open.pop_if(|_| choice < 2) {
             let ending = [Ending::Returned, Ending::Unwound][choice as usize];
-            stream.exit(time, ending);
+            stream.exit(Nanos(time), ending);
             written.push((
                 ThreadId(id),
                 Region {
-                    end: time,
+                    end: Nanos(time),
                     ending,
                     ..region
                 },
             ));
         } else {
             let (name, is_call) = (part.name(Category::Host, &format!("f{name}")), choice != 4);
-            stream.enter(time, name, is_call, 0);
+            stream.enter(Nanos(time), name, is_call, 0);
             open.push(Region {
                 name,
-                start: time,
-                end: END,
+                start: Nanos(time),
+                end: Nanos(END),
                 is_call,
                 ending: Ending::Unfinished,
             });
@@ -135,11 +135,11 @@ fn write(path: &Path, ends: bool) -> Vec<(ThreadId, Region)> {
     }
     for (id, (mut stream, open)) in ThreadId::enumerate(threads) {
         assert!(!open.is_empty());
-        while ends && stream.exit(END, Ending::Unfinished).is_some() {}
+        while ends && stream.exit(Nanos(END), Ending::Unfinished).is_some() {}
         stream.flush(&mut part);
         written.extend(open.into_iter().map(|region| (id, region)));
     }
-    part.progress(END);
+    part.progress(Nanos(END));
     part.close(Anchor::default()).unwrap();
     sorted(written)
 }
@@ -163,24 +163,24 @@ fn any_window_is_the_whole_run_clipped() {
         );
         let edges = written
             .iter()
-            .map(|(_, it)| it.start)
+            .map(|(_, it)| it.start.0)
             .chain((0..END).step_by(997));
         for (from, to) in edges.flat_map(|from| [1, 500, END].map(|length| (from, from + length))) {
             let inside = written
                 .iter()
-                .filter(|(_, it)| it.start < to && it.end >= from);
+                .filter(|(_, it)| it.start.0 < to && it.end.0 >= from);
             let clipped = inside.map(|&(thread, it)| {
-                let ending = if it.end >= to {
+                let ending = if it.end.0 >= to {
                     Ending::Suspended
                 } else {
                     it.ending
                 };
-                let is_call = it.is_call && it.start >= from;
+                let is_call = it.is_call && it.start.0 >= from;
                 (
                     thread,
                     Region {
-                        start: it.start.max(from),
-                        end: it.end.min(to),
+                        start: Nanos(it.start.0.max(from)),
+                        end: Nanos(it.end.0.min(to)),
                         is_call,
                         ending,
                         ..it
@@ -188,7 +188,15 @@ fn any_window_is_the_whole_run_clipped() {
                 )
             });
             assert_eq!(
-                read(folder.path(), Window { from, to }).unwrap().1,
+                read(
+                    folder.path(),
+                    Window {
+                        from: Nanos(from),
+                        to: Nanos(to)
+                    }
+                )
+                .unwrap()
+                .1,
                 sorted(clipped.collect()),
                 "{from}..{to}"
             );
@@ -240,9 +248,9 @@ fn a_change_to_any_byte_is_noticed_and_the_rest_is_read() {
             // Nothing is made up: a region is one that was written, or the start of one.
             for (thread, region) in &found.0 {
                 let is_it = |(owner, real): &(ThreadId, Region)| {
-                    let is_cut = region.ending == Ending::Unfinished && region.end <= real.end;
-                    (owner, real.start) == (thread, region.start)
-                        && (is_cut || real.end == region.end)
+                    let is_cut = region.ending == Ending::Unfinished && region.end.0 <= real.end.0;
+                    (owner, real.start.0) == (thread, region.start.0)
+                        && (is_cut || real.end.0 == region.end.0)
                 };
                 assert!(
                     written.iter().any(is_it),
@@ -253,8 +261,8 @@ fn a_change_to_any_byte_is_noticed_and_the_rest_is_read() {
             for window in [
                 Window::ALL,
                 Window {
-                    from: END / 4,
-                    to: END / 2,
+                    from: Nanos(END / 4),
+                    to: Nanos(END / 2),
                 },
             ] {
                 let mut open = Balance(0);

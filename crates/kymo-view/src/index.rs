@@ -46,8 +46,8 @@ impl Index {
     /// That of a large run that is read whole is kept in it, if that can be written.
     pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let mut pieces = run.pieces()?;
-        pieces.retain(|it| it.end >= window.from && it.start < window.to);
-        let is_whole = (window.from, window.to) == (0, u64::MAX) && run.within.is_none();
+        pieces.retain(|it| it.end.0 >= window.from.0 && it.start.0 < window.to.0);
+        let is_whole = (window.from.0, window.to.0) == (0, u64::MAX) && run.within.is_none();
         let file = run
             .parts
             .first()
@@ -57,7 +57,7 @@ impl Index {
         let key = pieces
             .iter()
             .fold(fingerprint(&[LAYOUT, fingerprint(&sizes)]), |key, it| {
-                fingerprint(&[key, it.start, it.end, it.bytes()])
+                fingerprint(&[key, it.start.0, it.end.0, it.bytes()])
             });
         let mut index = match file.as_ref().and_then(|it| Self::load(it, key)) {
             Some(index) => index,
@@ -71,7 +71,7 @@ impl Index {
             .into_iter()
             .for_each(|it| index.pieces.entry(it.content).or_default().push(it));
         Ok(Self {
-            window: [window.from, window.to],
+            window: [window.from.0, window.to.0],
             ..index
         })
     }
@@ -107,8 +107,8 @@ impl Index {
         let (mut painter, mut count, mut least_width, mut limit) =
             (Painter::new(run, &mut paths), 0, 1, MAX_CELLS);
         for piece in pieces {
-            let width =
-                piece.end.saturating_sub(piece.start) / (LEAST_BINS + piece.bytes() / BYTES_A_BIN);
+            let width = piece.end.0.saturating_sub(piece.start.0)
+                / (LEAST_BINS + piece.bytes() / BYTES_A_BIN);
             painter.paint(piece, window, width.max(least_width))?;
             for ((track, row), cells) in painter.lanes.drain().filter(|it| it.0.1 < MAX_DEPTH) {
                 let entry = entries.entry(track).or_insert(Entry {
@@ -164,5 +164,5 @@ impl Index {
 
 /// A time as pages have it.
 pub fn since(time: u64, run: &Run) -> i64 {
-    time.wrapping_sub(run.start.time) as i64
+    time.wrapping_sub(run.start.time.0) as i64
 }

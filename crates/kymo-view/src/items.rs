@@ -80,8 +80,8 @@ impl Observer for Scan<'_> {
             track,
             row: 0,
             name,
-            start: it.start,
-            end: it.end,
+            start: it.start.0,
+            end: it.end.0,
             event: Event::Span(*it),
         });
     }
@@ -96,7 +96,7 @@ impl Visitor for Scan<'_> {
         (id, Notes::default())
     }
 
-    fn enter(&mut self, _: &mut Self::Thread, parent: u32, _: NameId, _: u64, _: bool) -> u32 {
+    fn enter(&mut self, _: &mut Self::Thread, parent: u32, _: NameId, _: Nanos, _: bool) -> u32 {
         parent + 1
     }
 
@@ -118,8 +118,8 @@ impl Visitor for Scan<'_> {
             track: Track::Regions(*id),
             row: parent as usize,
             name: it.name,
-            start: it.start,
-            end: it.end,
+            start: it.start.0,
+            end: it.end.0,
             event,
         });
     }
@@ -141,8 +141,8 @@ impl Visitor for Scan<'_> {
             track,
             row,
             name: it.name,
-            start: it.start,
-            end: it.end,
+            start: it.start.0,
+            end: it.end.0,
             event,
         });
     }

@@ -57,7 +57,7 @@ impl Index {
             cells().map(|it| it.start).min(),
             cells().map(|it| it.end).max(),
         ]
-        .map(|it| since(it.unwrap_or(run.start.time), run));
+        .map(|it| since(it.unwrap_or(run.start.time.0), run));
         let all = Vec::from_iter(self.entries.iter().map(|it| (it.track, self.measure(it))));
         let is_busy = |(track, it): &&(Track, Measures)| match track {
             Track::Samples(_) => {

@@ -48,7 +48,7 @@ impl<'a> Painter<'a> {
     }
 
     pub fn paint(&mut self, piece: &Piece, window: Window, width: u64) -> Result<()> {
-        (self.width, self.floor) = (width.max(1), piece.start.max(window.from));
+        (self.width, self.floor) = (width.max(1), piece.start.0.max(window.from.0));
         self.run.replay_piece(piece, window, self)
     }
 
@@ -122,14 +122,14 @@ impl Observer for Painter<'_> {
         let path = self.paths.child(0, name_of_state(it.state, self.run));
         self.add(
             (Track::Place(Place::States(it.thread)), 0),
-            Cell::of_path([it.start, it.end], path, 1),
+            Cell::of_path([it.start.0, it.end.0], path, 1),
         );
     }
 
     fn reading(&mut self, it: &Reading) {
         let cell = Cell {
-            start: it.time,
-            end: it.time,
+            start: it.time.0,
+            end: it.time.0,
             mark: Mark::Level([it.value as f32; 3]),
         };
         self.add((Track::Counter(it.counter, it.owner), 0), cell);
@@ -161,7 +161,7 @@ impl Visitor for Painter<'_> {
         brush: &mut Box<Brush>,
         depth: u32,
         name: NameId,
-        time: u64,
+        Nanos(time): Nanos,
         _: bool,
     ) -> u32 {
         if time >= brush.edge || depth == 0 {
@@ -177,17 +177,17 @@ impl Visitor for Painter<'_> {
     #[inline(always)]
     fn exit(&mut self, brush: &mut Box<Brush>, parent: u32, depth: u32, it: Region) {
         let is_due = match it.ending {
-            Ending::Suspended => it.end > brush.painted,
-            _ => it.end >= brush.edge || parent == 0,
+            Ending::Suspended => it.end.0 > brush.painted,
+            _ => it.end.0 >= brush.edge || parent == 0,
         };
         if is_due {
-            self.look(brush, depth as usize, it.end);
+            self.look(brush, depth as usize, it.end.0);
         }
-        (brush.last, brush.kept) = (it.end, brush.kept.min(parent as usize));
+        (brush.last, brush.kept) = (it.end.0, brush.kept.min(parent as usize));
     }
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let cell = Cell::of_path([it.start, it.end], self.paths.child(0, it.name), 0);
+        let cell = Cell::of_path([it.start.0, it.end.0], self.paths.child(0, it.name), 0);
         self.add(Track::of(process, it, self.run), cell);
     }
 }

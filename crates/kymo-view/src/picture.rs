@@ -41,10 +41,10 @@ impl Index {
         range: Window,
         columns: u64,
     ) -> Result<Picture<'a>> {
-        let width = (range.to.saturating_sub(range.from) / columns.max(1)).clamp(1, 1 << 56);
+        let width = (range.to.0.saturating_sub(range.from.0) / columns.max(1)).clamp(1, 1 << 56);
         let range = Window {
-            from: range.from.max(self.window[0]),
-            to: range.to.min(self.window[1]),
+            from: Nanos(range.from.0.max(self.window[0])),
+            to: Nanos(range.to.0.min(self.window[1])),
         };
         // A sample is drawn before its time, and a counter's level holds from the reading before.
         let margin = |content: &Content| {
@@ -55,11 +55,20 @@ impl Index {
             }
         };
         let around = |content: &Content| Window {
-            from: range
-                .from
-                .saturating_sub(margin(content))
-                .max(self.window[0]),
-            to: range.to.saturating_add(margin(content)).min(self.window[1]),
+            from: Nanos(
+                range
+                    .from
+                    .0
+                    .saturating_sub(margin(content))
+                    .max(self.window[0]),
+            ),
+            to: Nanos(
+                range
+                    .to
+                    .0
+                    .saturating_add(margin(content))
+                    .min(self.window[1]),
+            ),
         };
         let contents = BTreeSet::from_iter(
             tracks
@@ -67,11 +76,17 @@ impl Index {
                 .filter_map(|it| Some(self.entries.get(it.0)?.content)),
         );
         let mut in_sight = Vec::from_iter(contents.into_iter().map(|content| {
-            let (all, Window { from, to }) = (
+            let (
+                all,
+                Window {
+                    from: Nanos(from),
+                    to: Nanos(to),
+                },
+            ) = (
                 self.pieces.get(&content).into_iter().flatten(),
                 around(&content),
             );
-            let own = Vec::from_iter(all.filter(|it| it.end >= from && it.start < to));
+            let own = Vec::from_iter(all.filter(|it| it.end.0 >= from && it.start.0 < to));
             (
                 own.iter().map(|it| it.bytes() + OPENING).sum::<u64>(),
                 content,
@@ -109,17 +124,17 @@ impl Index {
                     let mut cells = painted.remove(&(entry.track, row)).unwrap_or_default();
                     // A counter may have stood still for long.
                     let earlier = coarse
-                        [..coarse.partition_point(|it| it.start < around(&entry.content).from)]
+                        [..coarse.partition_point(|it| it.start < around(&entry.content).from.0)]
                         .last();
                     cells.extend(earlier.filter(|_| is_counter));
                     cells.sort_by_key(|it| it.start);
                     cells
                 } else {
-                    let [first, after] = [range.from, range.to]
+                    let [first, after] = [range.from.0, range.to.0]
                         .map(|time| coarse.partition_point(|it| it.start < time));
                     coarsened(&coarse[first.saturating_sub(1).min(after)..after], width)
                 };
-                cells.retain(|it| it.start < range.to && (is_counter || it.end >= range.from));
+                cells.retain(|it| it.start < range.to.0 && (is_counter || it.end >= range.from.0));
                 Layout {
                     drawing: &mut drawing,
                     run,

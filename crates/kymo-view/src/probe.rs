@@ -25,7 +25,7 @@ impl Index {
                 .filter(|it| is_wanted(*it.0))
                 .flat_map(|it| it.1),
         );
-        all.sort_by_key(|it| distance([it.start, it.end], time));
+        all.sort_by_key(|it| distance([it.start.0, it.end.0], time));
         all.truncate(NEAR_PIECES);
         all
     }
@@ -50,7 +50,7 @@ impl Index {
             // A sample is drawn before its piece begins.
             if best
                 .as_ref()
-                .is_some_and(|it| it.0 < distance([piece.start, piece.end], time))
+                .is_some_and(|it| it.0 < distance([piece.start.0, piece.end.0], time))
             {
                 break;
             }
@@ -93,7 +93,7 @@ impl Index {
             return Ok(item);
         };
         let all = &self.pieces[&Content::Regions(thread)];
-        let mut later = &all[all.partition_point(|it| it.end <= item.end)..];
+        let mut later = &all[all.partition_point(|it| it.end.0 <= item.end)..];
         while let Some(middle) = later.get(later.len() / 2) {
             let mut same = None;
             scan(run, middle, &mut |it| {
@@ -117,7 +117,7 @@ impl Index {
         match &item.event {
             Event::Gpu(process, own, _) if own.correlation != 0 => {
                 let is_call = own.work == Work::Call;
-                for piece in self.nearest(|it| it == Content::Gpu(*process), own.start) {
+                for piece in self.nearest(|it| it == Content::Gpu(*process), own.start.0) {
                     scan(run, piece, &mut |it| {
                         if matches!(it.event, Event::Gpu(_, other, _) if other.correlation == own.correlation && (other.work == Work::Call) != is_call)
                         {
@@ -180,11 +180,11 @@ impl Index {
                 has_other
             }
         });
-        let mut pieces = Vec::from_iter(kinds.flat_map(|it| it.1).filter(|it| it.end > time));
-        pieces.sort_by_key(|it| it.start);
+        let mut pieces = Vec::from_iter(kinds.flat_map(|it| it.1).filter(|it| it.end.0 > time));
+        pieces.sort_by_key(|it| it.start.0);
         let mut best: Option<Item> = None;
         for piece in pieces {
-            if best.as_ref().is_some_and(|it| it.start < piece.start) {
+            if best.as_ref().is_some_and(|it| it.start < piece.start.0) {
                 break;
             }
             scan(run, piece, &mut |it| {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kymo_analysis::Summary;
 use kymo_report::html;
-use kymo_store::{Result, Run, Window};
+use kymo_store::{Nanos, Result, Run, Window};
 use serde_json::{Value, json};
 
 use crate::{Index, page};
@@ -59,6 +59,7 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
     let [from, to] = [0, 1].map(|it| {
         run.start
             .time
+            .0
             .saturating_add_signed(outline["extent"][it].as_i64().unwrap_or(0))
     });
     for columns in (0..12).rev().map(|it| 1 << it) {
@@ -66,8 +67,8 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
             run,
             &tracks,
             Window {
-                from,
-                to: to.saturating_add(1),
+                from: Nanos(from),
+                to: Nanos(to.saturating_add(1)),
             },
             columns,
         )?;

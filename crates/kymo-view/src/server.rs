@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use kymo_analysis::Summary;
-use kymo_store::{Run, Window};
+use kymo_store::{Nanos, Run, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -77,8 +77,8 @@ impl Server {
             &json!({"heading": heading, "outline": index.outline(&run)}),
         );
         let window = Window {
-            from: index.window[0],
-            to: index.window[1],
+            from: Nanos(index.window[0]),
+            to: Nanos(index.window[1]),
         };
         let site = Arc::new(Site {
             token: self.token,
@@ -163,7 +163,7 @@ impl Site {
             self.index.lock().unwrap_or_else(PoisonError::into_inner)
         });
         let [from, to] =
-            [question.from, question.to].map(|it| run.start.time.saturating_add_signed(it));
+            [question.from, question.to].map(|it| run.start.time.0.saturating_add_signed(it));
         Ok(match route {
             "" => Some(self.page.clone()),
             "picture" => {
@@ -179,7 +179,10 @@ impl Site {
                 serde_json::to_string(&index().picture(
                     run,
                     &tracks,
-                    Window { from, to },
+                    Window {
+                        from: Nanos(from),
+                        to: Nanos(to),
+                    },
                     question.columns.min(MOST_COLUMNS),
                 )?)
                 .ok()
@@ -192,8 +195,8 @@ impl Site {
             "search" => Some(index().search(run, &question.text, from)?.to_string()),
             "range" => {
                 let window = Window {
-                    from: from.max(self.window.from),
-                    to: to.min(self.window.to),
+                    from: Nanos(from.max(self.window.from.0)),
+                    to: Nanos(to.min(self.window.to.0)),
                 };
                 let summary = Summary::of(run, window, &mut |_| ())?;
                 Some(json!({"flames": kymo_report::html::flames(run, &summary), "findings": (self.findings)(run, &summary)}).to_string())

@@ -120,7 +120,8 @@ pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
 pub fn times_of(it: &Sample, run: &Run) -> [u64; 2] {
     [
         it.time
+            .0
             .saturating_sub(if run.sampling.is_clock { it.weight } else { 0 }),
-        it.time,
+        it.time.0,
     ]
 }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
 use kymo_config::values::parse_seconds;
 use kymo_import::{Import, ImportOptions};
-use kymo_store::{Destination, Purpose, RankSet, Run, Window};
+use kymo_store::{Destination, Nanos, Purpose, RankSet, Run, Window};
 
 use crate::output::{Usage, say};
 use crate::temporary;
@@ -150,18 +150,18 @@ impl Source {
         if !run.is_complete() {
             say("warning: the run is cut, and is read as far as it goes");
         }
-        let at = |offset: u64| run.start.time.saturating_add(offset);
+        let at = |offset: u64| run.start.time.0.saturating_add(offset);
         let window = Window {
-            from: from.map_or(0, at),
-            to: to.map_or(u64::MAX, at),
+            from: Nanos(from.map_or(0, at)),
+            to: Nanos(to.map_or(u64::MAX, at)),
         };
         if let Some(end) = run
             .processes
             .iter()
-            .try_fold(0, |end, it| Some(it.end?.max(end)))
-            && end < window.from
+            .try_fold(0, |end, it| Some(it.end.map(u64::from)?.max(end)))
+            && end < window.from.0
         {
-            let seconds = end.saturating_sub(run.start.time) as f64 / 1e9;
+            let seconds = end.saturating_sub(run.start.time.0) as f64 / 1e9;
             say(format_args!(
                 "warning: --from is after the end of the run, at {seconds:.3} s"
             ));

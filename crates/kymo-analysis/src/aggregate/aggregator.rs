@@ -83,9 +83,9 @@ impl Summary {
             stays,
             gpu_use: sweeper.finish(),
             throttling,
-            window: [window.from, window.to],
+            window: [window.from.0, window.to.0],
             events,
-            is_whole: window.from == 0 && run.within.is_none(),
+            is_whole: window.from.0 == 0 && run.within.is_none(),
         })
     }
 }
@@ -161,7 +161,7 @@ struct ThreadTally {
 impl Tally<'_> {
     #[inline(never)]
     fn exit_watched(&mut self, thread: &mut ThreadTally, is_outermost: bool, region: Region) {
-        let duration = region.end - region.start;
+        let duration = region.end.0 - region.start.0;
         thread
             .wait
             .take()
@@ -181,9 +181,10 @@ impl Tally<'_> {
     /// Adds a region that is not short to the spread of its name's instances.
     #[inline(never)]
     fn add_instance(&mut self, thread: &mut ThreadTally, parent: Frame, region: Region) {
-        let own_ns = thread
-            .long_callees
-            .exit(parent.node, region.start, region.end - region.start);
+        let own_ns =
+            thread
+                .long_callees
+                .exit(parent.node, region.start.0, region.end.0 - region.start.0);
         self.totals[region.name.index()]
             .instances
             .add(own_ns as f64);
@@ -199,7 +200,10 @@ impl Tally<'_> {
         it: Region,
     ) {
         let Region {
-            name, start, end, ..
+            name,
+            start: Nanos(start),
+            end: Nanos(end),
+            ..
         } = it;
         self.widen(start, end);
         if is_outermost
@@ -238,7 +242,10 @@ impl Tally<'_> {
         &mut self,
         thread: ThreadId,
         Region {
-            name, start, end, ..
+            name,
+            start: Nanos(start),
+            end: Nanos(end),
+            ..
         }: Region,
     ) {
         self.totals[name.index()].unfinished += 1;
@@ -302,13 +309,16 @@ impl Observer for Tally<'_> {
         self.slicer
             .add(self.run.stacks.innermost(it.stack).function);
         self.sweeper
-            .add_stack(it.thread, it.stack, [it.time, it.weight], true);
-        self.widen(it.time, it.time);
+            .add_stack(it.thread, it.stack, [it.time.0, it.weight], true);
+        self.widen(it.time.0, it.time.0);
     }
 
     fn span(&mut self, it: &Span) {
         let Span {
-            start, end, thread, ..
+            start: Nanos(start),
+            end: Nanos(end),
+            thread,
+            ..
         } = *it;
         let stand = it
             .stack
@@ -363,7 +373,10 @@ impl Visitor for Tally<'_> {
         let totals = &mut self.totals[frame.name.index()];
         totals.bytes = totals.bytes.saturating_add(note.bytes());
         match note {
-            Note::Polls { count, total_ns } => {
+            Note::Polls {
+                count,
+                total_ns: Nanos(total_ns),
+            } => {
                 // Its region takes no time, and counts as one of them.
                 let more = count.saturating_sub(1);
                 (totals.calls, totals.total_ns) = (totals.calls + more, totals.total_ns + total_ns);
@@ -395,7 +408,7 @@ impl Visitor for Tally<'_> {
         thread: &mut ThreadTally,
         parent: Frame,
         name: NameId,
-        _: u64,
+        _: Nanos,
         _: bool,
     ) -> Frame {
         if !parent.is_folded() {
@@ -418,7 +431,7 @@ impl Visitor for Tally<'_> {
     fn exit(&mut self, thread: &mut ThreadTally, parent: Frame, frame: Frame, region: Region) {
         let (node, duration) = (
             &mut self.tree.nodes[frame.node as usize],
-            region.end - region.start,
+            region.end.0 - region.start.0,
         );
         node.calls += u64::from(region.is_call);
         if frame.node != parent.node {
@@ -467,26 +480,29 @@ impl Visitor for Tally<'_> {
             .for_each(|(name, value)| self.hardware.add_count(event.name, name, value));
         let inner_ns = match event.work {
             Work::Projection { .. } => return,
-            Work::Range(it) => it.inner_ns,
+            Work::Range(it) => it.inner_ns.0,
             _ => 0,
         };
         let is_recursive = self.run.is_recursive(event);
         let totals = &mut self.totals[event.name.index()];
         totals.calls += 1;
-        totals.total_ns += if is_recursive { 0 } else { event.duration() };
-        let own_ns = event.duration().saturating_sub(inner_ns);
+        totals.total_ns += if is_recursive { 0 } else { event.duration().0 };
+        let own_ns = event.duration().0.saturating_sub(inner_ns);
         totals.self_ns += own_ns;
         totals.instances.add(own_ns as f64);
         totals.bytes = totals.bytes.saturating_add(event.bytes().unwrap_or(0));
         self.gpu.add(event);
         self.sweeper.add(process, event);
         self.stays.add_work(process, event);
-        self.widen(event.start, event.end);
+        self.widen(event.start.0, event.end.0);
         if let (Work::Call | Work::Range(_), Some(thread), NOTABLE_NS..) =
-            (event.work, event.origin.thread, event.duration())
+            (event.work, event.origin.thread, event.duration().0)
         {
             let GpuEvent {
-                name, start, end, ..
+                name,
+                start: Nanos(start),
+                end: Nanos(end),
+                ..
             } = *event;
             self.add_notable(
                 thread,
@@ -494,8 +510,8 @@ impl Visitor for Tally<'_> {
                 !is_recursive,
                 Region {
                     name,
-                    start,
-                    end,
+                    start: Nanos(start),
+                    end: Nanos(end),
                     is_call: true,
                     ending: Ending::Returned,
                 },
@@ -504,7 +520,7 @@ impl Visitor for Tally<'_> {
         self.add_to_rank(
             process,
             event.name,
-            [1, if is_recursive { 0 } else { event.duration() }],
+            [1, if is_recursive { 0 } else { event.duration().0 }],
         );
     }
 }

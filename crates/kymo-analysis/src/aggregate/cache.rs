@@ -33,7 +33,7 @@ impl Renaming<'_> {
     }
 
     pub fn time(&self, own: u64) -> u64 {
-        self.clock.map_or(own, |it| it.run_time(own))
+        self.clock.map_or(own, |it| it.run_time(Nanos(own)).0)
     }
 }
 

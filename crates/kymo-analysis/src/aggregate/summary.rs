@@ -123,17 +123,21 @@ impl Summary {
 
     /// From the first process's start to the last one's end, inside the window.
     pub fn extent(&self, run: &Run) -> Window {
-        let started = run.processes.iter().map(|it| it.start).filter(|it| *it > 0);
+        let started = run
+            .processes
+            .iter()
+            .map(|it| it.start.0)
+            .filter(|it| *it > 0);
         let from = started.fold(self.events[0], u64::min).max(self.window[0]);
         let to = run
             .processes
             .iter()
-            .filter_map(|it| it.end)
+            .filter_map(|it| it.end.map(u64::from))
             .fold(self.events[1], u64::max)
             .min(self.window[1]);
         Window {
-            from: from.min(to),
-            to,
+            from: Nanos(from.min(to)),
+            to: Nanos(to),
         }
     }
 
@@ -147,8 +151,11 @@ impl Summary {
 
     /// How long that is.
     pub fn elapsed(&self, run: &Run) -> u64 {
-        let Window { from, to } = self.extent(run);
-        run.seen_between(None, from, to)
+        let Window {
+            from: Nanos(from),
+            to: Nanos(to),
+        } = self.extent(run);
+        run.seen_between(None, Nanos(from), Nanos(to)).0
     }
 
     /// What launching threads did while their GPUs waited for it, in nanoseconds.

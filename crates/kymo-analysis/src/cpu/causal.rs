@@ -189,7 +189,8 @@ impl Causal {
                 .entry(experiment.speedup)
                 .or_default();
             *sums = sums.plus(Periods::of(
-                it.latency.map_or(experiment.duration(), |it| it.waiting_ns) as f64,
+                it.latency
+                    .map_or(experiment.duration().0, |it| it.waiting_ns.0) as f64,
                 it.visits as f64,
             ));
         }
@@ -275,6 +276,7 @@ fn curves(table: &Table) -> Vec<Curve<'_>> {
 
 #[cfg(test)]
 mod tests {
+    use kymo_store::Nanos;
     use kymo_store::{Progress, fingerprint};
 
     use super::*;
@@ -287,8 +289,8 @@ mod tests {
         }];
         Experiment {
             speedup,
-            end: 500 + period * visits,
-            delay_ns: 500,
+            end: Nanos(500 + period * visits),
+            delay_ns: Nanos(500),
             progress,
             ..Experiment::default()
         }

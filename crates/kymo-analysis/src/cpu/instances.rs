@@ -61,8 +61,8 @@ impl<'a> Instances<'a> {
             self.chosen += 1;
             if self.chosen <= MAX_INSTANCES {
                 self.found.entry(owner.0).or_default().push(Window {
-                    from,
-                    to: to.max(from + 1),
+                    from: Nanos(from),
+                    to: Nanos(to.max(from + 1)),
                 });
             }
         }
@@ -80,7 +80,7 @@ impl Visitor for Instances<'_> {
         id
     }
 
-    fn enter(&mut self, _: &mut ThreadId, parent: bool, name: NameId, _: u64, _: bool) -> bool {
+    fn enter(&mut self, _: &mut ThreadId, parent: bool, name: NameId, _: Nanos, _: bool) -> bool {
         parent || self.is_wanted[name.index()]
     }
 
@@ -89,7 +89,7 @@ impl Visitor for Instances<'_> {
             self.add(
                 (self.run.threads[id.index()].process, Some(*id)),
                 it.is_call,
-                [it.start, it.end],
+                [it.start.0, it.end.0],
             );
         }
     }
@@ -100,7 +100,7 @@ impl Visitor for Instances<'_> {
             && matches!(it.work, Work::Range(_) | Work::Call)
             && !self.run.range_names(it.origin.range).any(is_wanted)
         {
-            self.add((process, it.origin.thread), true, [it.start, it.end]);
+            self.add((process, it.origin.thread), true, [it.start.0, it.end.0]);
         }
     }
 }

@@ -362,10 +362,11 @@ impl<'a> Profiler<'a> {
 
     pub fn span(&mut self, it: &Span, stand: Stand) {
         if let Some(cause) = stand.cause.filter(|_| it.state == State::Blocked) {
-            self.profile.threads[it.thread.index()].blocked_ns[cause as usize] += it.end - it.start;
-            self.add_lock_wait(stand, it.end - it.start);
+            self.profile.threads[it.thread.index()].blocked_ns[cause as usize] +=
+                it.end.0 - it.start.0;
+            self.add_lock_wait(stand, it.end.0 - it.start.0);
         }
-        let (duration, waits) = (it.end - it.start, &mut self.profile.waits);
+        let (duration, waits) = (it.end.0 - it.start.0, &mut self.profile.waits);
         self.profile.threads[it.thread.index()].state_ns[it.state as usize] += duration;
         waits.estimated_ns += if it.is_estimated && it.stack.is_some() {
             duration
@@ -380,7 +381,11 @@ impl<'a> Profiler<'a> {
     }
 
     pub fn reading(&mut self, it: &Reading) {
-        let Reading { time, value, .. } = *it;
+        let Reading {
+            time: Nanos(time),
+            value,
+            ..
+        } = *it;
         let first = CounterTotals {
             sum: 0.0,
             least: value,

@@ -45,7 +45,7 @@ impl ThreadPaths {
     ) -> Result<Self> {
         let mut unborn = vec![Vec::new(); run.processes.len()];
         for (id, thread) in ThreadId::enumerate(&run.threads).filter(|(_, it)| !run.is_main(it)) {
-            unborn[thread.process.index()].push((thread.start, id));
+            unborn[thread.process.index()].push((thread.start.0, id));
         }
         unborn
             .iter_mut()
@@ -163,7 +163,7 @@ impl Visitor for Builder<'_> {
         }
     }
 
-    fn enter(&mut self, open: &mut Open, parent: Frame, name: NameId, _: u64, _: bool) -> Frame {
+    fn enter(&mut self, open: &mut Open, parent: Frame, name: NameId, _: Nanos, _: bool) -> Frame {
         if self.hidden.get(name.index()) == Some(&true) {
             return Frame {
                 is_hidden: true,
@@ -203,7 +203,7 @@ impl Visitor for Builder<'_> {
         };
         let (node, own) = (&mut self.nodes[id], open.callees.len() - width);
         node.calls += u64::from(region.is_call);
-        open.measures[0] = Some(region.end - region.start);
+        open.measures[0] = Some(region.end.0 - region.start.0);
         for (metric, value) in open
             .measures
             .iter_mut()
@@ -227,7 +227,7 @@ impl Visitor for Builder<'_> {
             && self.run.names[region.name.index()].category != Category::Pthread
         {
             let [first, last] =
-                [region.start, region.end].map(|time| unborn.partition_point(|it| it.0 < time));
+                [region.start.0, region.end.0].map(|time| unborn.partition_point(|it| it.0 < time));
             self.birthplaces
                 .extend(unborn.drain(first..last).map(|(_, thread)| (thread, id)));
         }

@@ -44,11 +44,11 @@ impl<'a> GpuTrees<'a> {
             .is_some()
         {
             self.by_range
-                .add_below(None, range_path(event, self.run), event.duration());
+                .add_below(None, range_path(event, self.run), event.duration().0);
         }
         if event.origin.stack.is_some() {
             self.by_stack
-                .add_below(event.origin.stack, [event.name], event.duration());
+                .add_below(event.origin.stack, [event.name], event.duration().0);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kymo_store::{DeviceId, Owner, Reading, Run};
+use kymo_store::{DeviceId, Nanos, Owner, Reading, Run};
 use serde::{Deserialize, Serialize};
 
 /// As they follow `device_throttle_` in a counter's name.
@@ -42,8 +42,8 @@ pub fn add(all: &mut BTreeMap<DeviceId, Throttling>, it: &Reading, run: &Run) {
         return;
     };
     let own = all.entry(device).or_default();
-    let since = std::mem::replace(&mut own.time, it.time);
-    let elapsed = run.seen_between(None, since, it.time) as f64;
+    let since = std::mem::replace(&mut own.time, it.time.0);
+    let elapsed = run.seen_between(None, Nanos(since), it.time).0 as f64;
     if own.is_held.contains(&true) && own.hz > 0.0 {
         let busy = elapsed * own.busy_percent.unwrap_or(100.0) / 100.0;
         (own.busy_ns, own.cycles) = (own.busy_ns + busy, own.cycles + busy * own.hz);

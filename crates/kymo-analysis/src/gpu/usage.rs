@@ -176,12 +176,12 @@ impl<'a> GpuSweeper<'a> {
 
     pub fn add(&mut self, process: ProcessId, it: &GpuEvent) {
         if matches!(it.work, Work::Range(_)) && self.run.text(it.name) == UNRECORDED_GPU_WORK {
-            self.add_span(process, Activity::Unrecorded, None, [it.start, it.end]);
+            self.add_span(process, Activity::Unrecorded, None, [it.start.0, it.end.0]);
         }
         if !self.has_kernels || it.work != Work::Call && it.stream().is_none() {
             return;
         }
-        let (activity, times) = (self.activity(it), [it.start, it.end]);
+        let (activity, times) = (self.activity(it), [it.start.0, it.end.0]);
         self.add_span(process, activity, it.origin.thread, times);
         match it.work {
             Work::Call if activity == Activity::Copy => {
@@ -201,7 +201,7 @@ impl<'a> GpuSweeper<'a> {
                 } else if copy.bytes >= LARGE_COPY
                     && copy.source.is_some() != copy.destination.is_some()
                 {
-                    crate::ranks::messages::add(&mut sums.pinned, [copy.bytes, it.duration()]);
+                    crate::ranks::messages::add(&mut sums.pinned, [copy.bytes, it.duration().0]);
                 }
             }
             _ => {}
@@ -267,7 +267,9 @@ impl<'a> GpuSweeper<'a> {
             sweep.pass(if is_busy {
                 elapsed
             } else {
-                self.run.seen_between(Some(process), sweep.time, time)
+                self.run
+                    .seen_between(Some(process), Nanos(sweep.time), Nanos(time))
+                    .0
             });
             sweep.time += elapsed;
             sweep.apply(change, &mut self.host_work);

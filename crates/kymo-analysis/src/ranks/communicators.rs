@@ -102,9 +102,9 @@ impl Usage {
             }
             Stage::Ran { .. } => {
                 calls.last_finished = calls.last_finished.max(call.sequence);
-                if self.last_kernel_start.replace(event.start) != Some(event.start) {
+                if self.last_kernel_start.replace(event.start.0) != Some(event.start.0) {
                     self.kernels += 1;
-                    self.kernel_ns = self.kernel_ns.saturating_add(event.end - event.start);
+                    self.kernel_ns = self.kernel_ns.saturating_add(event.end.0 - event.start.0);
                 }
             }
         }

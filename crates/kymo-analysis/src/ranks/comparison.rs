@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::{Category, Name, NameId, Run};
+use kymo_store::{Category, Name, NameId, Nanos, Run};
 use rustc_hash::FxHashMap;
 
 use crate::Summary;
@@ -62,11 +62,17 @@ impl Ranks {
         let read = summary.extent(run);
         for (rank, process) in run.processes.iter().filter_map(|it| Some((it.rank?, it))) {
             let (from, to) = (
-                process.start.max(read.from),
-                process.end.unwrap_or(read.to).min(read.to),
+                process.start.0.max(read.from.0),
+                process
+                    .end
+                    .map(u64::from)
+                    .unwrap_or(read.to.0)
+                    .min(read.to.0),
             );
-            all.entry(rank)
-                .or_insert([run.seen_between(None, from, to.max(from)), 0]);
+            all.entry(rank).or_insert([
+                run.seen_between(None, Nanos(from), Nanos(to.max(from))).0,
+                0,
+            ]);
         }
         for (&(process, name), [_, time]) in &summary.runtimes.by_process {
             let Some(rank) = run.processes[process.index()].rank else {

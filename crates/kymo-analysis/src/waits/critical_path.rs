@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::{ProcessId, Run, Stretches, Thread, ThreadId, Window};
+use kymo_store::{Nanos, ProcessId, Run, Stretches, Thread, ThreadId, Window};
 use rustc_hash::FxHashMap;
 
 use crate::Summary;
@@ -68,7 +68,10 @@ impl CriticalPath {
         let (mut legs, mut handovers, seen) = (BTreeMap::<_, Leg>::new(), 0, summary.seen(run));
         let mut last = None;
         walk.follow(|actor, from, to, is_waiting| {
-            let (leg, time) = (legs.entry(actor).or_default(), seen.overlap(from, to));
+            let (leg, time) = (
+                legs.entry(actor).or_default(),
+                seen.overlap(Nanos(from), Nanos(to)).0,
+            );
             leg.total_ns += time;
             leg.waiting_ns += if is_waiting { time } else { 0 };
             handovers += u64::from(last.replace(actor).is_some_and(|it| it != actor));
@@ -114,8 +117,8 @@ impl<'a> Walk<'a> {
             own.covered = Stretches::new(
                 waits
                     .map(|it| Window {
-                        from: it.start,
-                        to: it.end,
+                        from: Nanos(it.start),
+                        to: Nanos(it.end),
                     })
                     .collect(),
             );
@@ -137,7 +140,7 @@ impl<'a> Walk<'a> {
             .collect();
         let mut by_end = Vec::from_iter(0..run.threads.len() as u32);
         by_end.retain(|id| run.threads[*id as usize].name != Thread::OWN);
-        by_end.sort_by_key(|id| walk.life(ThreadId(*id)).to);
+        by_end.sort_by_key(|id| walk.life(ThreadId(*id)).to.0);
         for (id, it) in by_end.into_iter().map(|id| (id, &run.threads[id as usize])) {
             walk.threads[it.process.index()].push(ThreadId(id));
             if run.is_main(it) || walk.mains[it.process.index()].is_none() {
@@ -174,12 +177,13 @@ impl<'a> Walk<'a> {
         let (it, process) = (&self.run.threads[id.index()], self.run.process_of(id));
         let to = it
             .end
-            .or(process.end)
+            .map(u64::from)
+            .or(process.end.map(u64::from))
             .unwrap_or(u64::MAX)
-            .min(self.window.to);
+            .min(self.window.to.0);
         Window {
             from: it.start.max(self.window.from),
-            to,
+            to: Nanos(to),
         }
     }
 
@@ -191,25 +195,25 @@ impl<'a> Walk<'a> {
             .iter()
             .flatten()
             .copied()
-            .filter(|id| self.life(*id).from < self.life(*id).to);
+            .filter(|id| self.life(*id).from.0 < self.life(*id).to.0);
         let mut id = ends.max_by_key(|id| {
             (
                 self.run.process_of(*id).rank.is_some(),
-                self.life(*id).to,
+                self.life(*id).to.0,
                 Reverse(*id),
             )
         })?;
-        let mut time = self.life(id).to;
+        let mut time = self.life(id).to.0;
         // Threads may seem to wait for each other. Then the wait is the last one's own.
         let mut handovers = (time, 0);
         // The last thread that was left for its waker, and the start of its wait.
         let mut left = None;
         loop {
             let Some(wait) = self.last_wait(id, time) else {
-                let born = self.life(id).from;
+                let born = self.life(id).from.0;
                 tell(Actor::Thread(id), born, time, false);
                 (id, time) = (
-                    self.creator(id).filter(|_| born > self.window.from)?,
+                    self.creator(id).filter(|_| born > self.window.from.0)?,
                     time.min(born),
                 );
                 continue;
@@ -290,12 +294,12 @@ impl<'a> Walk<'a> {
 
     /// The one of `all`, which are in the order of their ends, that has ended nearest to the end of `wait`.
     fn ended(&self, all: &[ThreadId], id: ThreadId, wait: Stay, slack: u64) -> Option<ThreadId> {
-        let after = all.partition_point(|it| self.life(*it).to < wait.end);
+        let after = all.partition_point(|it| self.life(*it).to.0 < wait.end);
         let near = all[after.saturating_sub(1)..all.len().min(after + 1)]
             .iter()
             .copied();
-        let distance = |it: &ThreadId| self.life(*it).to.abs_diff(wait.end);
-        near.filter(|it| *it != id && distance(it) < slack && self.life(*it).from < wait.end)
+        let distance = |it: &ThreadId| self.life(*it).to.0.abs_diff(wait.end);
+        near.filter(|it| *it != id && distance(it) < slack && self.life(*it).from.0 < wait.end)
             .min_by_key(distance)
     }
 
@@ -305,9 +309,16 @@ impl<'a> Walk<'a> {
             self.run.process_of(id).job,
         );
         let worked = |other: &ThreadId| {
-            let Window { from, to } = self.life(*other);
+            let Window {
+                from: Nanos(from),
+                to: Nanos(to),
+            } = self.life(*other);
             let (from, to) = (from.max(wait.start), to.min(wait.end));
-            to.saturating_sub(from) - self.waits[other.index()].covered.overlap(from, to)
+            to.saturating_sub(from)
+                - self.waits[other.index()]
+                    .covered
+                    .overlap(Nanos(from), Nanos(to))
+                    .0
         };
         let has_worked =
             |other: &ThreadId| *other != id && worked(other) > (wait.end - wait.start) / 4;

@@ -87,13 +87,13 @@ impl Stays {
             return;
         };
         match self.growing.get_mut(&actor) {
-            Some(last) if (last.start..last.end + QUEUED_NS).contains(&it.start) => {
-                last.end = last.end.max(it.end)
+            Some(last) if (last.start..last.end + QUEUED_NS).contains(&it.start.0) => {
+                last.end = last.end.max(it.end.0)
             }
             _ => {
                 let new = Stay {
-                    start: it.start,
-                    end: it.end,
+                    start: it.start.0,
+                    end: it.end.0,
                     actor,
                     cause: Cause::Gpu,
                     other: it.origin.thread.map(u32::from),

@@ -1,6 +1,6 @@
 //! What threads that work side by side lose to locks, to uneven shares, and to a lack of CPUs.
 
-use kymo_store::{NameId, Run, State, ThreadId, Window};
+use kymo_store::{NameId, Nanos, Run, State, ThreadId, Window};
 
 use crate::Summary;
 use crate::waits::class::Cause;
@@ -46,7 +46,7 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
     for (id, it) in (0..).zip(&run.threads) {
         let life = Window {
             from: it.start.max(extent.from),
-            to: it.end.unwrap_or(u64::MAX).min(extent.to),
+            to: Nanos(it.end.map(u64::from).unwrap_or(u64::MAX).min(extent.to.0)),
         };
         members[it.process.index()].push(Member::of(
             ThreadId(id),
@@ -61,7 +61,7 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
             .iter()
             .position(|it| run.is_main(&run.threads[it.id.index()]))
             .map(|it| all.remove(it));
-        let length = |it: Window| seen.overlap(it.from, it.to) as f64;
+        let length = |it: Window| seen.overlap(it.from, it.to).0 as f64;
         all.retain(|it| {
             it.work + it.locked + it.at_barrier + it.preempted > length(it.life) / 50.0
         });
@@ -95,10 +95,11 @@ pub fn losses(run: &Run, summary: &Summary) -> [Loss; 3] {
             .map_or(f64::INFINITY, f64::from);
         let lifetime = process
             .end
-            .unwrap_or(extent.to)
-            .saturating_sub(process.start)
+            .map(u64::from)
+            .unwrap_or(extent.to.0)
+            .saturating_sub(process.start.0)
             .max(1) as f64;
-        let recorder = run.totals.recorder_cpu_ns as f64 / run.parts.len().max(1) as f64
+        let recorder = run.totals.recorder_cpu_ns.0 as f64 / run.parts.len().max(1) as f64
             * (length(extent) / lifetime).min(1.0);
         sums[2].cost_ns = sums[2].cost_ns.saturating_sub((recorder / cpus) as u64);
         for (own, worst) in sums.into_iter().zip(&mut worst) {
@@ -187,12 +188,12 @@ impl Member {
 
 /// Threads whose lives overlap, with the time that they span.
 fn by_lifetime(mut all: Vec<Member>) -> Vec<(Window, Vec<Member>)> {
-    all.sort_by_key(|it| it.life.from);
+    all.sort_by_key(|it| it.life.from.0);
     let mut teams: Vec<(Window, Vec<_>)> = Vec::new();
     for it in all {
         match teams.last_mut() {
-            Some((life, team)) if it.life.from < life.to => {
-                life.to = life.to.max(it.life.to);
+            Some((life, team)) if it.life.from.0 < life.to.0 => {
+                life.to.0 = life.to.0.max(it.life.to.0);
                 team.push(it);
             }
             _ => teams.push((it.life, vec![it])),

@@ -169,9 +169,9 @@ impl<'a> Outputs<'a> {
         let (settings, mut sieve) = (self.settings, sieve.clone());
         if settings.text("PERFETTO_FILL_POLICY") == "ring_buffer" {
             let bytes = (settings.number("PERFETTO_BUFFER_SIZE_KB").max(1.0) as u64) << 10;
-            sieve.events.from = run.start_of_last(bytes)?;
+            sieve.events.from.0 = run.start_of_last(bytes)?.0;
         }
-        if sieve.events.from > 0 {
+        if sieve.events.from.0 > 0 {
             settings.notice(
                 "PERFETTO_FILL_POLICY",
                 "the trace has only the end of the run",

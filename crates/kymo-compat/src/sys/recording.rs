@@ -98,7 +98,7 @@ impl<'a> Recording<'a> {
         let has_stopped = run
             .gaps
             .iter()
-            .any(|it| it.starts_with("Recording stopped"));
+            .any(|it| it.text.starts_with("Recording stopped"));
         let is_whole = run.is_complete() && run.totals.lost_events == 0 && !has_stopped;
         let mut speaks = options.job.is_none();
         outputs.write(run)?;

@@ -1,7 +1,7 @@
 //! What the files show of a run. Kymo records all that is cheap, and the settings choose among it.
 
 use kymo_export::Sieve;
-use kymo_store::{Category, Counter, FrameKind, Name, Run, Window};
+use kymo_store::{Category, Counter, FrameKind, Name, Nanos, Run, Window};
 
 use super::kinds::{self, Counted};
 use super::settings::Settings;
@@ -172,16 +172,16 @@ impl Settings<'_> {
 
 /// Counted from the start of the program. A duration of zero has no end.
 fn window(run: &Run, delay: f64, duration: f64) -> Window {
-    let start = run.processes.iter().map(|it| it.start).min().unwrap_or(0);
+    let start = run.processes.iter().map(|it| it.start.0).min().unwrap_or(0);
     let nanoseconds = |seconds| (windows::polled(seconds) * 1e9) as u64;
     let from = start + nanoseconds(delay);
     Window {
-        from,
-        to: if duration > 0.0 {
+        from: Nanos(from),
+        to: Nanos(if duration > 0.0 {
             from + nanoseconds(duration)
         } else {
             u64::MAX
-        },
+        }),
     }
 }
 
@@ -207,7 +207,10 @@ pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Siev
     let polled = Some(settings.number("PROCESS_SAMPLING_DURATION")).filter(|it| *it >= 0.0);
     let samples = match settings.shows_category(&[run.sampling.category(), "sampling"]) {
         true => window(run, sampling::delay(settings), sampled),
-        false => Window { from: 0, to: 0 },
+        false => Window {
+            from: Nanos::ZERO,
+            to: Nanos::ZERO,
+        },
     };
     Sieve {
         hidden_names: run

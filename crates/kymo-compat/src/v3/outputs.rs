@@ -178,7 +178,7 @@ impl<'a> Outputs<'a> {
                 stem += &format!("{}_", process.pid);
             }
             let mut own = open()?;
-            own.keep(|_, it| (it.pid, it.start) == (process.pid, process.start));
+            own.keep(|_, it| (it.pid, it.start.0) == (process.pid, process.start.0));
             self.write_process(own, &stem)?;
             summary::write(self.tool, self.line, statistics, &stem)?;
         }

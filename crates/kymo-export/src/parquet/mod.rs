@@ -64,7 +64,7 @@ impl<'a> Tables<'a> {
                     Whole(it.pid.into()),
                     Text(&run.hosts[it.host].name),
                     Text(&it.command()),
-                    Whole(it.start),
+                    Whole(it.start.0),
                 ],
             );
         }
@@ -107,7 +107,7 @@ impl Visitor for Tables<'_> {
         }
     }
 
-    fn enter(&mut self, open: &mut Open, depth: usize, name: NameId, _: u64, _: bool) -> usize {
+    fn enter(&mut self, open: &mut Open, depth: usize, name: NameId, _: Nanos, _: bool) -> usize {
         open.inner_ns.push(0);
         *open.depths.entry(name).or_default() += 1;
         depth + 1
@@ -124,8 +124,8 @@ impl Visitor for Tables<'_> {
         depth: usize,
         Region {
             name,
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             is_call,
             ..
         }: Region,
@@ -151,7 +151,10 @@ impl Visitor for Tables<'_> {
             let (direction, time, it) = match note {
                 Note::Send(it) => ("send", start, it),
                 Note::Receive(it) => ("receive", end, it),
-                Note::Polls { count, total_ns } => {
+                Note::Polls {
+                    count,
+                    total_ns: Nanos(total_ns),
+                } => {
                     sums = [count, sums[1] + total_ns, sums[2] + total_ns, sums[3]];
                     continue;
                 }
@@ -180,21 +183,21 @@ impl Visitor for Tables<'_> {
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         let (label, bytes) = (
-            self.labelled(it.name, it.start, it.end),
+            self.labelled(it.name, it.start.0, it.end.0),
             it.bytes().unwrap_or(0),
         );
         match (it.work, it.origin.thread, it.stream()) {
             (Work::Call | Work::Range(_), Some(thread), _) => {
                 let inner_ns = if let Work::Range(range) = it.work {
-                    range.inner_ns
+                    range.inner_ns.0
                 } else {
                     0
                 };
                 let is_recursive = self.run.is_recursive(it);
                 let sums = [
                     1,
-                    if is_recursive { 0 } else { it.duration() },
-                    it.duration().saturating_sub(inner_ns),
+                    if is_recursive { 0 } else { it.duration().0 },
+                    it.duration().0.saturating_sub(inner_ns),
                     bytes,
                 ];
                 self.add(REGIONS, thread, &[&label, &sums.map(Whole)]);
@@ -219,7 +222,7 @@ impl Observer for Tables<'_> {
         self.add(
             SAMPLES,
             it.thread,
-            &[&[Whole(it.time), Text(function), Whole(it.weight)]],
+            &[&[Whole(it.time.0), Text(function), Whole(it.weight)]],
         );
     }
 
@@ -236,7 +239,7 @@ impl Observer for Tables<'_> {
                 Whole(process.pid.into()),
                 Text(&name),
                 Text(unit),
-                Whole(it.time),
+                Whole(it.time.0),
                 Real(it.value),
             ],
         );

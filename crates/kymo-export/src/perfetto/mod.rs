@@ -104,7 +104,7 @@ impl<'a> Trace<'a> {
             self.unordered
                 .end(&mut self.out, time, |out| out.number(event::TRACK, track));
         }
-        let elapsed = sequence.advance(region.end);
+        let elapsed = sequence.advance(region.end.0);
         sequence.end(&mut self.out, elapsed, |out| {
             note_details(&notes, self.run)
                 .into_iter()
@@ -199,7 +199,7 @@ impl Visitor for Trace<'_> {
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Sequence {
-        let (track, origin) = (tracks::of_thread(id, self.run), self.run.start.time);
+        let (track, origin) = (tracks::of_thread(id, self.run), self.run.start.time.0);
         self.sequences += 1;
         let sequence = Sequence::start(self.sequences, origin, &mut self.out, |out| {
             out.message(packet::DEFAULTS, |out| {
@@ -229,7 +229,7 @@ impl Visitor for Trace<'_> {
         sequence: &mut Sequence,
         depth: u32,
         name: NameId,
-        time: u64,
+        Nanos(time): Nanos,
         is_call: bool,
     ) -> u32 {
         let (elapsed, name) = (sequence.advance(time), Label::of(name, self.run));
@@ -252,7 +252,7 @@ impl Visitor for Trace<'_> {
         if sequence.notes.has(depth) {
             return self.exit_with_notes(sequence, depth, region);
         }
-        let elapsed = sequence.advance(region.end);
+        let elapsed = sequence.advance(region.end.0);
         sequence.end(&mut self.out, elapsed, |out| ending(out, region));
     }
 
@@ -276,7 +276,7 @@ impl Visitor for Trace<'_> {
             &place.source
         };
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time)
+            out.number(packet::TIMESTAMP, it.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
             out.message(packet::TRACK_EVENT, |out| {
                 out.number(event::TYPE, event::INSTANT)
@@ -295,7 +295,7 @@ impl Visitor for Trace<'_> {
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         let (track, start) = self.tracks.lane(
             Place::of(process, it, self.run),
-            [it.start, it.end],
+            [it.start.0, it.end.0],
             &mut self.out,
         );
         let mut label = Label::of(it.name, self.run);
@@ -315,8 +315,9 @@ impl Visitor for Trace<'_> {
                 .for_each(|(name, value)| _ = text(out, &name, &value));
             details(it, self.run).into_iter().fold(out, detail)
         });
-        self.unordered
-            .end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
+        self.unordered.end(&mut self.out, it.end.0, |out| {
+            out.number(event::TRACK, track)
+        });
     }
 }
 

@@ -99,7 +99,7 @@ impl Observer for Trace<'_> {
     fn sample(&mut self, it: &Sample) {
         let [pid, tid] = self.tracks.ids.threads[it.thread.index()];
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time)
+            out.number(packet::TIMESTAMP, it.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
             if !self.stacks.stacks.contains_key(&it.stack) {
                 out.message(packet::INTERNED_DATA, |out| {
@@ -115,12 +115,14 @@ impl Observer for Trace<'_> {
     }
 
     fn span(&mut self, it: &Span) {
-        let (track, _) =
-            self.tracks
-                .lane(Place::States(it.thread), [it.start, it.end], &mut self.out);
+        let (track, _) = self.tracks.lane(
+            Place::States(it.thread),
+            [it.start.0, it.end.0],
+            &mut self.out,
+        );
         self.unordered.begin(
             &mut self.out,
-            it.start,
+            it.start.0,
             Label::of_state(it.state, self.run),
             |out| {
                 out.number(event::TRACK, track);
@@ -129,15 +131,16 @@ impl Observer for Trace<'_> {
                     .fold(out, |out, stack| text(out, "stack", stack))
             },
         );
-        self.unordered
-            .end(&mut self.out, it.end, |out| out.number(event::TRACK, track));
+        self.unordered.end(&mut self.out, it.end.0, |out| {
+            out.number(event::TRACK, track)
+        });
     }
 
     fn reading(&mut self, it: &Reading) {
         let track = self.tracks.counter(it.counter, it.owner, &mut self.out);
         let value = self.levels.after(it, self.run);
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time)
+            out.number(packet::TIMESTAMP, it.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
             out.message(packet::TRACK_EVENT, |out| {
                 out.number(event::TYPE, event::COUNTER)

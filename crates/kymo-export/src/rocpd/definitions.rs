@@ -92,7 +92,10 @@ impl<'a> Definitions<'a> {
 
     fn write_processes(&mut self, tables: &Tables) -> Result<()> {
         for (id, it) in (0..).zip(&self.run.processes) {
-            let (start, end) = (it.start as i64, it.end.map(|end| end as i64));
+            let (start, end) = (
+                it.start.0 as i64,
+                it.end.map(u64::from).map(|end| end as i64),
+            );
             let status =
                 serde_json::json!({"exit_code": it.exit_code, "signal": it.signal, "rank": it.rank}).to_string();
             tables.insert(
@@ -116,7 +119,11 @@ impl<'a> Definitions<'a> {
                 self.owner(it.process),
                 &self.run.processes[it.process.index()],
             );
-            let end = it.end.or(process.end).map(|end| end as i64);
+            let end = it
+                .end
+                .map(u64::from)
+                .or(process.end.map(u64::from))
+                .map(|end| end as i64);
             let id = tables.insert(
                 "info_thread",
                 "nid, ppid, pid, tid, name, start, end",
@@ -126,7 +133,7 @@ impl<'a> Definitions<'a> {
                     owner,
                     it.tid,
                     it.name,
-                    it.start as i64,
+                    it.start.0 as i64,
                     end
                 ],
             )?;

@@ -18,7 +18,11 @@ impl Database<'_> {
             .origin
             .thread
             .map_or(known.first_threads[process.index()], |id| i64::from(id) + 1);
-        let (start, end, name) = (it.start as i64, it.end as i64, known.names[it.name.index()]);
+        let (start, end, name) = (
+            it.start.0 as i64,
+            it.end.0 as i64,
+            known.names[it.name.index()],
+        );
         let range = it.origin.node.and_then(|it| it.range).or(it.origin.range);
         let region = self
             .run

@@ -166,14 +166,14 @@ impl Visitor for Database<'_> {
         notes.add(own, note);
     }
 
-    fn enter(&mut self, _: &mut Self::Thread, _: i64, _: NameId, _: u64, _: bool) -> i64 {
+    fn enter(&mut self, _: &mut Self::Thread, _: i64, _: NameId, _: Nanos, _: bool) -> i64 {
         self.last_stack += 1;
         self.last_stack
     }
 
     fn exit(&mut self, (thread, notes): &mut Self::Thread, parent: i64, own: i64, region: Region) {
         let event = self.event(region.name, own, parent);
-        self.region(*thread, region.name, [region.start, region.end], event);
+        self.region(*thread, region.name, [region.start.0, region.end.0], event);
         if notes.has(own) {
             let describe = |(name, value): (&str, Detail)| {
                 [

@@ -82,9 +82,11 @@ impl Database<'_> {
                 .insert(it.thread, self.track(Owner::Thread(it.thread), &name)?);
         }
         let event = self.stack_event(it.stack)?;
-        self.samples
-            .rows
-            .push([self.known.thread_tracks[&it.thread], it.time as i64, event]);
+        self.samples.rows.push([
+            self.known.thread_tracks[&it.thread],
+            it.time.0 as i64,
+            event,
+        ]);
         Ok(())
     }
 
@@ -112,7 +114,7 @@ impl Database<'_> {
         self.notes.push((self.last_event, details.to_string()));
         self.samples.rows.push([
             self.known.pc_tracks[&process],
-            it.time as i64,
+            it.time.0 as i64,
             self.last_event,
         ]);
         Ok(())
@@ -165,7 +167,7 @@ impl Database<'_> {
         self.events.rows.push([self.last_event, category, 0, 0, 0]);
         self.samples
             .rows
-            .push([track, it.time as i64, self.last_event]);
+            .push([track, it.time.0 as i64, self.last_event]);
         self.tables
             .insert(
                 "pmc_event",

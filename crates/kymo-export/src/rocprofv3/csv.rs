@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use kymo_analysis::Statistics;
-use kymo_store::{Device, DeviceId, Dispatch, Packet, PcSample, Run, Work};
+use kymo_store::{Device, DeviceId, Dispatch, Nanos, Packet, PcSample, Run, Work};
 
 use super::spool::{Key, Spool};
 use super::{Domain, Layout, Record, Sampled, Totals, agent, waves};
@@ -241,7 +241,7 @@ impl Csv {
             it.local_bytes_per_thread, it.registers
         );
         let (times, [x, y, z], [wide, high, deep]) = (
-            format_args!("{},{}", event.start, event.end),
+            format_args!("{},{}", event.start.0, event.end.0),
             it.block,
             it.grid_threads(),
         );
@@ -276,7 +276,7 @@ impl Layout for Csv {
 
     fn sample(&mut self, it: &Sampled, run: &Run) {
         let &PcSample {
-            time,
+            time: Nanos(time),
             instruction,
             dispatch,
             correlation,
@@ -351,11 +351,11 @@ impl Layout for Csv {
                 },
             );
         }
-        let times = format_args!("{correlation},{},{}", event.start, event.end);
+        let times = format_args!("{correlation},{},{}", event.start.0, event.end.0);
         match event.work {
             Work::Dispatch(it) => self.dispatch(key, record, it),
             Work::Allocation(it) if domain == Domain::Scratch => {
-                let (agent, start, end) = (self.label(it.device), event.start, event.end);
+                let (agent, start, end) = (self.label(it.device), event.start.0, event.end.0);
                 self.spool.add(
                     key,
                     format_args!("{kind},{name},{agent},0,{tid},0,{start},{end},{}", it.bytes),

@@ -119,13 +119,13 @@ impl Layout for Json {
                     (pid, stem, ".texts"),
                     format_args!("{separator}{}", json!({"key": correlation, "value": name})),
                 );
-                json!({"operation": if event.duration() == 0 { 0 } else if nests { 1 } else { 2 }})
+                json!({"operation": if event.duration().0 == 0 { 0 } else if nests { 1 } else { 2 }})
             }
             _ => json!({"operation": operation}),
         };
         (record["kind"], record["thread_id"]) = (domain.number().into(), tid.into());
         (record["start_timestamp"], record["end_timestamp"]) =
-            (event.start.into(), event.end.into());
+            (event.start.0.into(), event.end.0.into());
         record["correlation_id"] = json!({"internal": correlation, "external": 0});
         if !whole.arguments.is_empty() {
             record["args"] = whole
@@ -293,7 +293,7 @@ fn describe(process: &Process, pid: u32, totals: &Totals, run: &Run) -> Value {
                 "id": process.host, "machine_id": host.machine_id, "system_name": "Linux", "hostname": host.name,
                 "release": host.kernel_release, "version": host.kernel_version, "hardware_name": host.architecture,
             },
-            "pid": pid, "init_time": process.start, "fini_time": process.end, "command": process.arguments, "config": {},
+            "pid": pid, "init_time": process.start.0, "fini_time": process.end.map(u64::from), "command": process.arguments, "config": {},
         },
         "agents": Value::from_iter(agents), "summary": Value::from_iter(summary),
         "kernel_symbols": Value::from_iter([json!({"kernel_id": 0, "kernel_name": "", "formatted_kernel_name": ""})].into_iter().chain(symbols)),

@@ -152,7 +152,7 @@ impl<L: Layout> Visitor for Export<'_, L> {
         id
     }
 
-    fn enter(&mut self, _: &mut ThreadId, (): (), _: NameId, _: u64, _: bool) {}
+    fn enter(&mut self, _: &mut ThreadId, (): (), _: NameId, _: Nanos, _: bool) {}
 
     fn exit(
         &mut self,
@@ -160,7 +160,10 @@ impl<L: Layout> Visitor for Export<'_, L> {
         (): (),
         (): (),
         Region {
-            name, start, end, ..
+            name,
+            start: Nanos(start),
+            end: Nanos(end),
+            ..
         }: Region,
     ) {
         let origin = Origin {
@@ -171,8 +174,8 @@ impl<L: Layout> Visitor for Export<'_, L> {
             self.run.threads[thread.index()].process,
             &GpuEvent {
                 name,
-                start,
-                end,
+                start: Nanos(start),
+                end: Nanos(end),
                 correlation: 0,
                 origin,
                 work: Work::Call,
@@ -255,7 +258,7 @@ impl<L: Layout> Visitor for Export<'_, L> {
         });
         [&mut names.all, &mut names.each[operation].1]
             .into_iter()
-            .for_each(|it| it.add(event.duration()));
+            .for_each(|it| it.add(event.duration().0));
         self.last_id += 1;
         let correlation = if event.correlation == 0 {
             self.last_id

@@ -32,7 +32,7 @@ pub fn comment(instruction: &Instruction) -> String {
 pub fn record(it: &PcSample, run: &Run) -> Value {
     let (instruction, [x, y, z]) = (&run.instructions[it.instruction.index()], it.wave.block);
     let mut record = json!({
-        "hw_id": unpack(it.wave.place, &HARDWARE_ID), "exec_mask": it.wave.lanes, "timestamp": it.time,
+        "hw_id": unpack(it.wave.place, &HARDWARE_ID), "exec_mask": it.wave.lanes, "timestamp": it.time.0,
         "pc": {"code_object_id": instruction.code_object, "code_object_offset": instruction.offset},
         "dispatch_id": it.dispatch, "corr_id": {"internal": it.correlation, "external": 0},
         "wrkgrp_id": {"x": x, "y": y, "z": z}, "wave_in_grp": it.wave.index_in_block,

@@ -40,7 +40,7 @@ impl Visitor for Rows<'_> {
 
     fn thread(&mut self, _: ThreadId) {}
 
-    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: u64, _: bool) {}
+    fn enter(&mut self, (): &mut (), (): (), _: NameId, _: Nanos, _: bool) {}
 
     fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
 
@@ -60,13 +60,13 @@ impl Visitor for Rows<'_> {
             .tree
             .node(process.index(), thread, None, Some(event.name), metrics);
         let inner = if let Work::Range(range) = event.work {
-            range.inner_ns
+            range.inner_ns.0
         } else {
             0
         };
         let node = &mut self.tree.paths.nodes[id];
         node.calls += 1;
-        node.stats[0][0].add(event.duration());
-        node.stats[0][1].add(event.duration().saturating_sub(inner));
+        node.stats[0][0].add(event.duration().0);
+        node.stats[0][1].add(event.duration().0.saturating_sub(inner));
     }
 }

@@ -99,7 +99,7 @@ impl Observer for Builder<'_> {
 
     fn span(&mut self, it: &Span) {
         if let Some(stack) = it.stack {
-            self.add(it.thread, stack, [it.end - it.start, 0, 1]);
+            self.add(it.thread, stack, [it.end.0 - it.start.0, 0, 1]);
         }
     }
 }

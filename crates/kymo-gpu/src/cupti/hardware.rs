@@ -201,7 +201,7 @@ impl Cupti {
             ..Issue::default()
         });
         let sample = PcSample {
-            time,
+            time: Nanos(time),
             count,
             instruction,
             issue,

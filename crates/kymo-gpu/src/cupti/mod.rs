@@ -203,8 +203,8 @@ impl Cupti {
         };
         let event = |(name, work)| GpuEvent {
             name,
-            start,
-            end: end.max(start),
+            start: Nanos(start),
+            end: Nanos(end.max(start)),
             correlation: unique_id,
             origin: Origin::default(),
             work,
@@ -231,7 +231,7 @@ impl Cupti {
                 return context
                     .part()
                     .gate()
-                    .admits(start)
+                    .admits(Nanos(start))
                     .then(|| events.stream.push(&event, context.part()));
             }
             kind::MEMORY => (event(self.allocation(record, start, events, context)), None),

@@ -297,8 +297,8 @@ impl Rocm {
         let [start, end] = [start, end.max(start)].map(|it| self.time(it));
         let event = GpuEvent {
             name,
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             correlation,
             origin: Origin::default(),
             work: Work::Call,

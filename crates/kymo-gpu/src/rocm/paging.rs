@@ -50,8 +50,8 @@ impl Rocm {
         events.work(
             GpuEvent {
                 name,
-                start,
-                end,
+                start: Nanos(start),
+                end: Nanos(end),
                 correlation: 0,
                 origin,
                 work,

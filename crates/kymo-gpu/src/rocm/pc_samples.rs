@@ -1,7 +1,7 @@
 //! The two kinds of PC samples.
 
 use kymo_abi::rocprofiler::Item;
-use kymo_store::{Category, Issue, PartWriter, PcSample, PcStream, Wave};
+use kymo_store::{Category, Issue, Nanos, PartWriter, PcSample, PcStream, Wave};
 
 use super::{Record, Rocm};
 use crate::Context;
@@ -36,7 +36,7 @@ impl Rocm {
             index_in_block: record.number(at_index, 1)? as u32,
         };
         let time = self.time(time);
-        if context.part().gate().admits(time) {
+        if context.part().gate().admits(Nanos(time)) {
             self.use_code(code_object, context);
             let part = context.part();
             let issue = if is_stochastic {
@@ -47,7 +47,7 @@ impl Rocm {
             let instruction = self.code.instruction([code_object, offset], part);
             samples.push(
                 &PcSample {
-                    time,
+                    time: Nanos(time),
                     count: 1,
                     instruction,
                     dispatch,

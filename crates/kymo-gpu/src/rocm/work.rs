@@ -29,8 +29,8 @@ impl Rocm {
         };
         Some(GpuEvent {
             name,
-            start,
-            end,
+            start: Nanos(start),
+            end: Nanos(end),
             correlation,
             origin,
             work,

@@ -430,7 +430,7 @@ impl Reader<'_> {
             process,
             instruction,
             PcSample {
-                time,
+                time: Nanos(time),
                 count: 1,
                 instruction: InstructionId(0),
                 dispatch,

@@ -291,7 +291,7 @@ impl Records<'_> {
             self.process,
             instruction,
             PcSample {
-                time,
+                time: Nanos(time),
                 count: 1,
                 instruction: InstructionId(0),
                 dispatch,

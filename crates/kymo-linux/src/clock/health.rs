@@ -69,10 +69,10 @@ impl Steadiness {
     pub fn add(&mut self, next: Anchor) {
         let difference = |later: u64, earlier: u64| later.wrapping_sub(earlier) as i64 as f64;
         let Self { first, last, .. } = *self;
-        let known_ns = difference(last.time, first.time).max(1.0);
-        let ns_per_tick = known_ns / difference(last.ticks, first.ticks).max(1.0);
-        let elapsed_ns = difference(next.time, last.time);
-        let jump_ns = (difference(next.ticks, last.ticks) * ns_per_tick - elapsed_ns).abs();
+        let known_ns = difference(last.time.0, first.time.0).max(1.0);
+        let ns_per_tick = known_ns / difference(last.ticks.0, first.ticks.0).max(1.0);
+        let elapsed_ns = difference(next.time.0, last.time.0);
+        let jump_ns = (difference(next.ticks.0, last.ticks.0) * ns_per_tick - elapsed_ns).abs();
         // A rate that is known from a short time is itself uncertain.
         let tolerance_ns = READING_SLACK_NS + elapsed_ns * (MAX_SLEW + READING_SLACK_NS / known_ns);
         if jump_ns > tolerance_ns {
@@ -103,12 +103,13 @@ impl Steadiness {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use kymo_store::{Nanos, Ticks};
 
     /// Whether there is a gap after ten seconds, for a counter with this reading at each time.
     fn has_gap(ticks: impl Fn(u64) -> u64) -> bool {
         let anchor = |time| Anchor {
-            time,
-            ticks: ticks(time),
+            time: Nanos(time),
+            ticks: Ticks(ticks(time)),
             wall: 0,
         };
         let mut steadiness = Steadiness::new(anchor(0), anchor(500_000));

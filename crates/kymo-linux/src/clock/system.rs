@@ -3,7 +3,7 @@
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 
-use kymo_store::Anchor;
+use kymo_store::{Anchor, Nanos, Ticks};
 use rustix::time::{ClockId, clock_gettime};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -83,8 +83,8 @@ pub fn anchor() -> Anchor {
         }
     }
     Anchor {
-        time,
-        ticks,
+        time: Nanos(time),
+        ticks: Ticks(ticks),
         wall: read(ClockId::Realtime),
     }
 }

@@ -77,9 +77,9 @@ impl Clock {
         let first = anchor();
         std::thread::sleep(FIRST_SPAN);
         let origin = Segment {
-            ticks: first.ticks,
+            ticks: first.ticks.0,
             length: 0,
-            time: first.time,
+            time: first.time.0,
             rate: 0,
         };
         let second = anchor();
@@ -110,12 +110,13 @@ impl Clock {
         let last = self.segments[self.segments.len() - 1];
         let ticks = last.ticks + last.length;
         let time = last.time_after(last.length);
-        let elapsed = now.time.saturating_sub(self.first.time).max(1);
-        let ticks_a_nanosecond = now.ticks.saturating_sub(self.first.ticks) as f64 / elapsed as f64;
+        let elapsed = now.time.0.saturating_sub(self.first.time.0).max(1);
+        let ticks_a_nanosecond =
+            now.ticks.0.saturating_sub(self.first.ticks.0) as f64 / elapsed as f64;
         let ahead = elapsed.min(LONGEST_SPAN_NS);
-        let end = now.ticks + (ahead as f64 * ticks_a_nanosecond) as u64;
+        let end = now.ticks.0 + (ahead as f64 * ticks_a_nanosecond) as u64;
         let length = end.saturating_sub(ticks).max(1);
-        let span = u128::from((now.time + ahead).saturating_sub(time));
+        let span = u128::from((now.time.0 + ahead).saturating_sub(time));
         let rate = ((span << FRACTION_BITS) / u128::from(length)) as u64;
         self.segments.push(Segment {
             ticks,
@@ -131,7 +132,7 @@ impl Clock {
         let is_beyond = |last: &Segment, ticks| ticks >= last.ticks + last.length;
         if let Some(last) = self.segments.last().filter(|last| is_beyond(last, ticks)) {
             let now = anchor();
-            if is_beyond(last, now.ticks) {
+            if is_beyond(last, now.ticks.0) {
                 self.extend(now);
             }
         }

@@ -1,7 +1,7 @@
 //! A process image that has a slot in the process table, and no rings. It gets the same main thread
 //! and root region as an image that has joined and recorded nothing.
 
-use kymo_store::{Ending, NameId, RegionStream};
+use kymo_store::{Ending, NameId, Nanos, RegionStream};
 
 use crate::ipc::process_table::TakenSlot;
 use crate::rings::Sink;
@@ -40,8 +40,8 @@ impl IdleImage {
         let (name, start) = self.root;
         self.main_stack.get_or_insert_with(|| {
             let thread = threads.find(self.pid, &self.slot.thread_name(), start, &mut sink.part);
-            let mut stack = ShadowStack::new(RegionStream::new(thread, start));
-            if sink.part.gate().admits(start) {
+            let mut stack = ShadowStack::new(RegionStream::new(thread, Nanos(start)));
+            if sink.part.gate().admits(Nanos(start)) {
                 stack.enter_root(start, name);
             }
             stack

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use kymo_store::{Ending, Lap, NameId, ProcessId};
+use kymo_store::{Ending, Lap, NameId, Nanos, ProcessId};
 use rustc_hash::FxHashSet;
 
 use crate::process::left_out;
@@ -153,7 +153,7 @@ impl Image {
     /// The regions that are running, as if they ended at `time`.
     pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
         self.stacks()
-            .flat_map(move |stack| stack.regions.open_laps(time))
+            .flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
     }
 
     /// Those of suspended regions too.

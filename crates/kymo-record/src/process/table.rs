@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use kymo_store::{
-    Category, Frame, FrameKind, LocationId, Observation, ObservationStream, Owner, Process,
+    Category, Frame, FrameKind, LocationId, Nanos, Observation, ObservationStream, Owner, Process,
     Reading, Sample, Span, ThreadId, file_name,
 };
 use kymo_symbols::SourceFrame;
@@ -75,7 +75,7 @@ impl Processes {
         if self
             .all
             .get(&record.pid)
-            .is_some_and(|it| it.ended_at.is_some_and(|end| end < record.start))
+            .is_some_and(|it| it.ended_at.is_some_and(|end| end < record.start.0))
         {
             self.all.remove(&record.pid);
         }
@@ -125,7 +125,7 @@ impl Processes {
             let has_id =
                 |it: &&Tracked| it.threads.inner.as_ref().is_some_and(|it| it.pid == inner);
             let all = self.all.values().filter(has_id).map(|it| &it.record);
-            all.max_by_key(|it| (Some(it.pid) == parent, it.start))
+            all.max_by_key(|it| (Some(it.pid) == parent, it.start.0))
                 .map(|it| it.pid)
         };
         // The first to join there is a copy of a process outside.
@@ -175,7 +175,7 @@ impl Processes {
             parent_pid,
             name,
             arguments,
-            start,
+            start: Nanos(start),
             rank,
             ranks: ranks.flatten(),
             ..Process::default()
@@ -332,7 +332,7 @@ impl Processes {
                 let reading = Reading {
                     counter: part.counter(&counter),
                     owner,
-                    time,
+                    time: Nanos(time),
                     value,
                 };
                 self.observations.push(Observation::Reading(reading), part);
@@ -367,7 +367,7 @@ impl Processes {
                     parent_pid,
                     name,
                     arguments,
-                    start: time,
+                    start: Nanos(time),
                     ..Process::default()
                 };
                 self.add(record, Past::Counts, sink);

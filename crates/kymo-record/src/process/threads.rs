@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use kymo_store::{PartWriter, ProcessId, Thread, ThreadId};
+use kymo_store::{Nanos, PartWriter, ProcessId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
 
 use kymo_linux::namespaces::{InnerIds, PID_LIMIT};
@@ -50,7 +50,7 @@ impl Threads {
                 && self
                     .known
                     .get(stand_in)
-                    .is_some_and(|(_, thread)| thread.start >= life.start)
+                    .is_some_and(|(_, thread)| thread.start.0 >= life.start)
         });
         let (end, stand_in) = *candidates.min_by_key(|(_, stand_in)| *stand_in)?;
         self.unidentified.remove(&(end, stand_in));
@@ -64,7 +64,7 @@ impl Threads {
 
     /// The thread that had `tid` at `time`, which is defined if it is new.
     pub fn find(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) -> ThreadId {
-        let is_current = |thread: &Thread| thread.end.is_none_or(|end| time <= end);
+        let is_current = |thread: &Thread| thread.end.map(u64::from).is_none_or(|end| time <= end);
         if let Some(&(id, _)) = self.known.get(&tid).filter(|(_, it)| is_current(it)) {
             self.rename(tid, name, part);
             return id;
@@ -73,7 +73,7 @@ impl Threads {
             process: self.process,
             tid,
             name: name.into(),
-            start: time,
+            start: Nanos(time),
             end: None,
         };
         let id = part.add_thread(&thread);
@@ -86,15 +86,15 @@ impl Threads {
         let is_new = self
             .known
             .get(&tid)
-            .is_none_or(|(_, it)| it.end.is_some_and(|end| end < time));
+            .is_none_or(|(_, it)| it.end.map(u64::from).is_some_and(|end| end < time));
         self.find(tid, if is_new { name } else { "" }, time, part);
         // The agent sees a thread only once it has had a CPU. A main thread begins with its process.
         if let Some((id, thread)) = self
             .known
             .get_mut(&tid)
-            .filter(|(_, it)| time < it.start && tid != pid)
+            .filter(|(_, it)| time < it.start.0 && tid != pid)
         {
-            thread.start = time;
+            thread.start.0 = time;
             part.update_thread(*id, thread);
         }
     }
@@ -121,7 +121,7 @@ impl Threads {
         };
         self.ended
             .extend(thread.end.is_none().then_some((tid, *id)));
-        (thread.name, thread.end) = (name, thread.end.max(Some(time)));
+        (thread.name, thread.end) = (name, thread.end.max(Some(Nanos(time))));
         part.update_thread(*id, thread);
         if tid & PID_LIMIT != 0 {
             self.unidentified.insert((time, tid));

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use kymo_store::{Category, Ending, PartWriter, Process, ProcessId};
+use kymo_store::{Category, Ending, Nanos, PartWriter, Process, ProcessId};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::sched_getaffinity;
 
@@ -64,16 +64,16 @@ impl Tracked {
 
     /// Ends the last image, if there is one, where the one that `next` describes starts.
     pub fn start_image(&mut self, next: Process, memory: Memory, is_fork: bool, sink: &mut Sink) {
-        let mut start = self.record.start;
+        let mut start = self.record.start.0;
         if self.has_image() {
-            self.finish_image(next.start, Ending::Returned, sink);
+            self.finish_image(next.start.0, Ending::Returned, sink);
             self.code = Default::default();
-            start = next.start;
+            start = next.start.0;
         }
         next.rank
             .into_iter()
             .for_each(|rank| self.set_rank(rank, next.ranks, &mut sink.part));
-        self.rename(next.name, next.arguments, next.start, &mut sink.part);
+        self.rename(next.name, next.arguments, next.start.0, &mut sink.part);
         let (pid, name) = (
             self.record.pid,
             sink.part.name(Category::Process, &self.record.name),
@@ -245,7 +245,7 @@ impl Tracked {
         } else {
             Ending::Returned
         };
-        self.record.end = Some(end);
+        self.record.end = Some(Nanos(end));
         sink.part.update_process(self.id, &self.record);
         self.finish_image(end, root, sink);
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::record::{RECORD_BYTES, Record};
 use kymo_abi::shared::{ring_bytes, ring_offset};
-use kymo_store::{Category, Ending, PartWriter, Process};
+use kymo_store::{Category, Ending, Nanos, PartWriter, Process};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::Options;
@@ -54,7 +54,7 @@ pub fn drain_records(
     let start = clock.time(ticks);
     let process = part.add_process(&Process {
         pid,
-        start,
+        start: Nanos(start),
         ..Process::default()
     });
     let root = (part.name(Category::Process, "detached"), start);

@@ -7,7 +7,7 @@ use kymo_abi::runtime::{
     BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, OF_LAST_CALL,
     ValueKind,
 };
-use kymo_store::{Category, Ending, Form, NameId, Note};
+use kymo_store::{Category, Ending, Form, NameId, Nanos, Note};
 
 use crate::gaps::Losses;
 use crate::rings::Sink;
@@ -222,7 +222,7 @@ impl Runtime {
             Deed::Bytes => Some(Note::Bytes(detail.bytes)),
             Deed::Polls => Some(Note::Polls {
                 count: detail.request,
-                total_ns: sink.clock.duration(detail.bytes),
+                total_ns: Nanos(sink.clock.duration(detail.bytes)),
             }),
             Deed::Wait => Some(Note::Wait {
                 address: detail.request,

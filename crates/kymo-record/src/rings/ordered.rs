@@ -5,7 +5,7 @@ use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
 use kymo_abi::python::{Activation, MAX_FRAMES, SWITCHES};
 use kymo_abi::record::{Kind, MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
 use kymo_abi::runtime::{Detail, Library};
-use kymo_store::{Category, Ending, NameId, ProcessId, RegionStream};
+use kymo_store::{Category, Ending, NameId, Nanos, ProcessId, RegionStream};
 use rustc_hash::FxHashMap;
 
 use crate::rings::Sink;
@@ -113,11 +113,11 @@ impl State {
                 let begun = self.idle_main_stack.take_if(|_| tid == self.pid);
                 let is_new = begun.is_none();
                 let mut stack =
-                    begun.unwrap_or_else(|| ShadowStack::new(RegionStream::new(id, start)));
+                    begun.unwrap_or_else(|| ShadowStack::new(RegionStream::new(id, Nanos(start))));
                 stack.is_muted = self.is_muted;
                 stack.has_unseen_frames = self.is_fork && tid == self.pid;
                 stack.regions.laps = sink.budget.as_ref().map(|_| Vec::new());
-                root.filter(|_| is_new && sink.part.gate().admits(start))
+                root.filter(|_| is_new && sink.part.gate().admits(Nanos(start)))
                     .inspect(|(name, _)| stack.enter_root(start, *name));
                 reader.owner = Some((tid, stack));
             }
@@ -185,7 +185,7 @@ impl State {
             }
             Message::GreenletSwitch => {
                 let stack = &mut reader.owner.as_mut()?.1;
-                let is_recorded = sink.part.gate().admits(time) && !stack.is_muted;
+                let is_recorded = sink.part.gate().admits(Nanos(time)) && !stack.is_muted;
                 reader
                     .runtime
                     .python

@@ -3,7 +3,7 @@
 use kymo_abi::python::Activation;
 use kymo_abi::record::{Kind, LANDING_PAD, Message, Record};
 use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, LOWEST_POINTER};
-use kymo_store::{Ending, NameId, Step};
+use kymo_store::{Ending, NameId, Nanos, Step};
 
 use crate::rings::Sink;
 use crate::rings::memory::Ring;
@@ -181,18 +181,18 @@ pub fn take_step(
     sink: &mut Sink,
 ) {
     // Runtimes' records may be dated back on purpose, as folded polls are.
-    let is_backwards = time + MAX_REORDERING_NS < stack.regions.last_time();
+    let is_backwards = time + MAX_REORDERING_NS < stack.regions.last_time().0;
     sink.losses.backward_times += u64::from(is_backwards && record.id() < FIRST_SLOT);
     match record.kind() {
         Kind::Enter | Kind::Exit if record.id() >= FIRST_SLOT => runtime.step(
             record,
             (place, time),
-            sink.part.gate().admits(time),
+            sink.part.gate().admits(Nanos(time)),
             stack,
             &mut sink.losses,
         ),
         Kind::Enter => {
-            let is_admitted = sink.part.gate().admits(time) && !stack.is_muted;
+            let is_admitted = sink.part.gate().admits(Nanos(time)) && !stack.is_muted;
             stack.enter(
                 place,
                 time,
@@ -227,7 +227,11 @@ fn take_plain_calls(
             _ => return None,
         };
         let (place, time) = (record.value(), clock.time(record)?);
-        (place.wrapping_sub(lowest) < span).then_some(Step { time, name, place })
+        (place.wrapping_sub(lowest) < span).then_some(Step {
+            time: Nanos(time),
+            name,
+            place,
+        })
     });
     stack.regions.burst(steps) as u64
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kymo_abi::record::LOOP_OFFSET;
-use kymo_store::{Ending, NameId, RegionStream};
+use kymo_store::{Ending, NameId, Nanos, RegionStream};
 
 /// The place of a region that no record ends.
 const ROOT: u64 = u64::MAX;
@@ -114,7 +114,7 @@ impl ShadowStack {
     pub fn enter(&mut self, place: u64, time: u64, name: Option<NameId>) {
         self.unwind_to(place.saturating_add(1), time);
         if let Some(name) = name {
-            self.regions.enter(time, name, true, place);
+            self.regions.enter(Nanos(time), name, true, place);
         }
     }
 
@@ -122,7 +122,7 @@ impl ShadowStack {
     #[inline]
     pub fn push_floating(&mut self, time: u64, name: NameId, is_call: bool) {
         self.regions
-            .enter(time, name, is_call, self.floating_place());
+            .enter(Nanos(time), name, is_call, self.floating_place());
     }
 
     #[inline]
@@ -135,11 +135,11 @@ impl ShadowStack {
             return;
         };
         if inside == 0 {
-            self.regions.exit(time, ending);
+            self.regions.exit(Nanos(time), ending);
             return;
         }
         let frames = self.suspend(inside, time);
-        self.regions.exit(time, ending);
+        self.regions.exit(Nanos(time), ending);
         self.resume(frames, time);
     }
 
@@ -152,10 +152,10 @@ impl ShadowStack {
     }
 
     fn float_again(&mut self, names: Vec<NameId>, time: u64) {
-        names
-            .into_iter()
-            .rev()
-            .for_each(|name| self.regions.enter(time, name, false, self.floating_place()));
+        names.into_iter().rev().for_each(|name| {
+            self.regions
+                .enter(Nanos(time), name, false, self.floating_place())
+        });
     }
 
     /// Ends the frames below `place`, and returns the floating regions among them, the innermost first.
@@ -164,7 +164,7 @@ impl ShadowStack {
         let mut floating = Vec::new();
         while let Some(top) = self.regions.place().filter(|top| *top < place) {
             let name = self.regions.exit(
-                time,
+                Nanos(time),
                 if floats(top) {
                     Ending::Suspended
                 } else {
@@ -179,7 +179,7 @@ impl ShadowStack {
     #[inline(always)]
     pub fn exit(&mut self, place: u64, time: u64) {
         if self.regions.place() == Some(place) {
-            self.regions.exit(time, Ending::Returned);
+            self.regions.exit(Nanos(time), Ending::Returned);
         } else {
             self.exit_from_inside(place, time);
         }
@@ -188,7 +188,7 @@ impl ShadowStack {
     fn exit_from_inside(&mut self, place: u64, time: u64) {
         let floating = self.end_below(place, time);
         if self.regions.place() == Some(place) {
-            self.regions.exit(time, Ending::Returned);
+            self.regions.exit(Nanos(time), Ending::Returned);
         } else if !self.has_unseen_frames || self.regions.open_places().any(|(it, _)| it % 2 == 0) {
             // The place after a loop is also reached when the loop is skipped.
             self.unmatched_exits += u64::from(place % 8 != LOOP_OFFSET);
@@ -199,7 +199,7 @@ impl ShadowStack {
     /// Those of its open regions, and of its own while a fiber runs.
     pub fn names(&self) -> impl Iterator<Item = NameId> {
         self.regions
-            .open_laps(0)
+            .open_laps(Nanos::ZERO)
             .map(|it| it.name)
             .chain(self.own.iter().map(|(_, name)| *name))
     }
@@ -209,7 +209,7 @@ impl ShadowStack {
         self.own.retain(|(_, name)| !names.contains(name));
         let affected = self
             .regions
-            .open_laps(time)
+            .open_laps(Nanos(time))
             .skip_while(|it| !names.contains(&it.name))
             .count();
         let mut frames = self.suspend(affected, time);
@@ -221,7 +221,7 @@ impl ShadowStack {
     fn suspend(&mut self, count: usize, time: u64) -> Suspended {
         let next = || {
             let place = self.regions.place().filter(|top| *top != ROOT)?;
-            Some((place, self.regions.exit(time, Ending::Suspended)?))
+            Some((place, self.regions.exit(Nanos(time), Ending::Suspended)?))
         };
         std::iter::from_fn(next).take(count).collect()
     }
@@ -230,7 +230,7 @@ impl ShadowStack {
         frames
             .into_iter()
             .rev()
-            .for_each(|(place, name)| self.regions.enter(time, name, false, place));
+            .for_each(|(place, name)| self.regions.enter(Nanos(time), name, false, place));
     }
 
     /// Ends the frames below `place`.
@@ -279,7 +279,7 @@ impl ShadowStack {
     pub fn finish(&mut self, time: u64, root: Ending) {
         while let Some(place) = self.regions.place() {
             self.regions.exit(
-                time,
+                Nanos(time),
                 if place == ROOT {
                     root
                 } else {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use kymo_store::ProcessId;
+use kymo_store::{Nanos, ProcessId};
 use rustc_hash::FxHashMap;
 
 use crate::ipc::control::Request;
@@ -75,7 +75,7 @@ impl Steering {
     pub fn begin(&mut self, time: u64, processes: &Processes, sink: &mut Sink) {
         self.read_clock(time, processes);
         match self.injection {
-            Some(_) => sink.part.set_open(false, 0),
+            Some(_) => sink.part.set_open(false, Nanos::ZERO),
             None => self.windows.begin(self.now, &mut sink.part),
         }
         self.rest(sink);

@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use kymo_abi::handshake::Step;
-use kymo_store::Totals;
+use kymo_store::{Nanos, Totals};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
@@ -271,7 +271,7 @@ impl Recorder {
         // A pause is no progress: a flight recorder keeps what came before it.
         let has_recorded = self.sink.part.gate().first_open(since..now).is_some();
         if has_recorded {
-            self.sink.part.forget_old(now);
+            self.sink.part.forget_old(Nanos(now));
         }
         self.sink.clock.check();
         self.sink
@@ -284,7 +284,7 @@ impl Recorder {
             self.progress.totals = totals;
         }
         if has_recorded {
-            self.sink.part.progress(now);
+            self.sink.part.progress(Nanos(now));
         }
         self.sink.part.flush();
         if self.steering.is_resting() {
@@ -307,8 +307,8 @@ impl Recorder {
         Totals {
             lost_events,
             lost_samples: losses.lost_samples,
-            wait_ns: self.sink.clock.duration(wait_ticks),
-            recorder_cpu_ns: clock::read(ClockId::ProcessCPUTime),
+            wait_ns: Nanos(self.sink.clock.duration(wait_ticks)),
+            recorder_cpu_ns: Nanos(clock::read(ClockId::ProcessCPUTime)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Decides when windows open and close: by a timetable, by a region, or by `kymo control`.
 
 pub use kymo_config::{Period, RegionTrigger as Trigger, Schedule, ScheduleClock};
-use kymo_store::PartWriter;
+use kymo_store::{Nanos, PartWriter};
 
 /// Costly sources are woken this long before a window opens.
 const LEAD_NS: u64 = 250_000_000;
@@ -143,7 +143,7 @@ impl Windows {
         let is_open =
             matches!(self.phase, Phase::Open { .. }) && (self.inside > 0 || !self.needs_region());
         self.has_opened |= is_open;
-        part.set_open(is_open, if self.has_opened { time } else { 0 });
+        part.set_open(is_open, Nanos(if self.has_opened { time } else { 0 }));
     }
 
     /// Whether entries of the trigger matter now.

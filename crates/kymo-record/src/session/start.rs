@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use kymo_abi::handshake::wish;
-use kymo_store::{Launch, PartWriter, Process, file_name};
+use kymo_store::{Launch, Nanos, PartWriter, Process, file_name};
 
 use crate::Error;
 use crate::GpuCounting;
@@ -141,7 +141,7 @@ fn launch_program<'a>(
     };
     match launch::spawn(program, arguments, &contact) {
         Ok((child, ticks)) => {
-            (root.pid, root.start) = (child.id(), setup.clock.time(ticks));
+            (root.pid, root.start.0) = (child.id(), setup.clock.time(ticks));
             Ok((
                 setup,
                 root,
@@ -189,7 +189,7 @@ pub fn attach(
     on_start(&root);
     setup.run(
         Process {
-            start: clock::now(),
+            start: Nanos(clock::now()),
             ..root
         },
         Target::Attached { pid },
@@ -311,7 +311,7 @@ impl<'a> Setup<'a> {
             mut plan,
             lab,
         } = self;
-        let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start);
+        let (mailbox, pid, start) = (Mailbox::default(), root.pid, root.start.0);
         let may_outlive_launcher = options.outlives_launcher && options.job.is_some();
         let _notice = may_outlive_launcher.then(|| Notice::post(placement.home.part(), pid));
         let past = if target.is_attached() {
@@ -342,7 +342,7 @@ impl<'a> Setup<'a> {
         options
             .last
             .into_iter()
-            .for_each(|span| part.keep_last(span));
+            .for_each(|span| part.keep_last(Nanos(span)));
         let misses_kernel = plan.as_ref().is_some_and(|plan| plan.misses_kernel);
         let sampler = plan.and_then(|plan| {
             let sampler = Sampler::start(

@@ -33,7 +33,7 @@ impl Visitor for Ends<'_> {
         (self.run.process_of(id).rank, Vec::new())
     }
 
-    fn enter(&mut self, _: &mut Self::Thread, (): (), _: NameId, _: u64, _: bool) {}
+    fn enter(&mut self, _: &mut Self::Thread, (): (), _: NameId, _: Nanos, _: bool) {}
 
     fn note(&mut self, (_, notes): &mut Self::Thread, (): (), note: Note) {
         notes.push(note);
@@ -46,12 +46,16 @@ impl Visitor for Ends<'_> {
         {
             let is_sent = matches!(note, Note::Send(_));
             let (arrived, left) = (
-                is_sent.then_some(region.start),
-                (!is_sent).then_some(region.end),
+                is_sent.then_some(region.start.0),
+                (!is_sent).then_some(region.end.0),
             );
             self.found.extend(
                 rank.and_then(|rank| note.message_id(rank))
-                    .map(|key| Meeting { key, arrived, left }),
+                    .map(|key| Meeting {
+                        key,
+                        arrived: arrived.map(Nanos),
+                        left: left.map(Nanos),
+                    }),
             );
         }
     }

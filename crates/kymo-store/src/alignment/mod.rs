@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fit::Evidence;
 pub use selection::{Channel, Meetings, SeriesId};
 
-use crate::{Anchor, Result, Run, fingerprint, varint};
+use crate::{Anchor, Nanos, Result, Run, fingerprint, varint};
 
 /// One rank's side of something that no rank left before the others had arrived.
 #[derive(Clone, Copy, Debug)]
@@ -18,21 +18,29 @@ pub struct Meeting {
     /// The same on every side.
     pub key: u64,
     /// `None` for the receiver of a message.
-    pub arrived: Option<u64>,
+    pub arrived: Option<Nanos>,
     /// `None` for its sender.
-    pub left: Option<u64>,
+    pub left: Option<Nanos>,
 }
 
 impl Meeting {
     pub(crate) fn numbers(self) -> [u64; 3] {
-        [self.key, self.arrived.unwrap_or(0), self.left.unwrap_or(0)]
+        [
+            self.key,
+            self.arrived.map(u64::from).unwrap_or(0),
+            self.left.map(u64::from).unwrap_or(0),
+        ]
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let key = varint::take(bytes)?;
         let [arrived, left] =
             [varint::take(bytes)?, varint::take(bytes)?].map(|it| Some(it).filter(|it| *it != 0));
-        Some(Self { key, arrived, left })
+        Some(Self {
+            key,
+            arrived: arrived.map(Nanos),
+            left: left.map(Nanos),
+        })
     }
 }
 
@@ -53,7 +61,7 @@ pub struct Alignment {
     /// What it rests on.
     pub basis: Basis,
     /// How far off it can be, where that is known.
-    pub error_ns: Option<u64>,
+    pub error_ns: Option<Nanos>,
     /// What is added to a time at `origin`.
     pub offset_ns: i64,
     /// And for each nanosecond after that.
@@ -67,9 +75,9 @@ impl Alignment {
     }
 
     /// The run's time for one of the host's.
-    pub fn run_time(&self, own: u64) -> u64 {
+    pub fn run_time(&self, Nanos(own): Nanos) -> Nanos {
         let drifted = (own.wrapping_sub(self.origin) as i64 as f64 * self.drift) as i64;
-        own.saturating_add_signed(self.offset_ns.saturating_add(drifted))
+        Nanos(own.saturating_add_signed(self.offset_ns.saturating_add(drifted)))
     }
 
     pub(crate) fn own_time(&self, time: u64) -> u64 {
@@ -77,7 +85,7 @@ impl Alignment {
             return time;
         }
         let near = time.saturating_sub_signed(self.offset_ns);
-        near.saturating_add_signed(time.wrapping_sub(self.run_time(near)) as i64)
+        near.saturating_add_signed(time.wrapping_sub(self.run_time(Nanos(near)).0) as i64)
     }
 }
 
@@ -113,7 +121,7 @@ impl Run {
                 .find(|it| it.ids.host == Some(host))
                 .map_or(Anchor::default(), |it| it.anchor)
         };
-        let (to_wall, first) = (|it: Anchor| it.wall.wrapping_sub(it.time), anchor_of(0));
+        let (to_wall, first) = (|it: Anchor| it.wall.wrapping_sub(it.time.0), anchor_of(0));
         let by_wall = |host| {
             let (own, basis) = (
                 anchor_of(host),
@@ -126,17 +134,17 @@ impl Run {
             let offset_ns = to_wall(own).wrapping_sub(to_wall(first)) as i64;
             Alignment {
                 basis,
-                error_ns: (host == 0).then_some(0),
+                error_ns: (host == 0).then_some(0).map(Nanos),
                 offset_ns,
                 drift: 0.0,
-                origin: own.time,
+                origin: own.time.0,
             }
         };
         let mut clocks = Vec::from_iter((0..self.hosts.len()).map(by_wall));
         let mut ends = vec![0; clocks.len()];
         self.processes
             .iter()
-            .for_each(|it| ends[it.host] = it.end.unwrap_or(0).max(ends[it.host]));
+            .for_each(|it| ends[it.host] = it.end.map(u64::from).unwrap_or(0).max(ends[it.host]));
         let conflict = refine(
             &mut clocks,
             &ends,
@@ -146,11 +154,10 @@ impl Run {
                 .collect(),
         );
         if conflict >= 1e3 {
-            self.gaps.push(format!(
+            self.gaps.push(crate::Gap::new("clock_conflict", format!(
                 "The hosts' clocks cannot be aligned exactly, so some messages seem to arrive up to {:.0} µs before \
                  they were sent. A clock has jumped or changed its rate: read a shorter run",
-                conflict / 1e3
-            ));
+                conflict / 1e3)));
         }
         for process in &mut self.processes {
             process
@@ -188,26 +195,26 @@ impl Run {
             if has_windows {
                 let own = part.windows().unwrap_or(vec![crate::Window {
                     from: part.anchor.time,
-                    to: u64::MAX,
+                    to: Nanos::MAX,
                 }]);
                 let moved = |time| {
                     if time == u64::MAX {
                         time
                     } else {
-                        clock.run_time(time)
+                        clock.run_time(Nanos(time)).0
                     }
                 };
                 self.windows
                     .get_or_insert_default()
                     .extend(own.into_iter().map(|it| crate::Window {
-                        from: moved(it.from),
-                        to: moved(it.to),
+                        from: Nanos(moved(it.from.0)),
+                        to: Nanos(moved(it.to.0)),
                     }));
             }
         }
         self.start = starts
             .into_iter()
-            .min_by_key(|it| it.time)
+            .min_by_key(|it| it.time.0)
             .unwrap_or_default();
         self.alignments = clocks;
         self.recorded = self.windows.clone().map(crate::Stretches::new);
@@ -240,20 +247,28 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
                 Some(
                     [
                         own?.wrapping_sub(clock.origin),
-                        other?.wrapping_sub(clock.run_time(own?)),
+                        other?.wrapping_sub(clock.run_time(Nanos(own?)).0),
                     ]
                     .map(|it| it as i64 as f64),
                 )
             };
-            evidence.floors.extend(point(own.left, others.arrived));
-            evidence.ceilings.extend(point(own.arrived, others.left));
-            evidence.guesses.extend(point(own.left, others.left));
+            evidence.floors.extend(point(
+                own.left.map(u64::from),
+                others.arrived.map(u64::from),
+            ));
+            evidence.ceilings.extend(point(
+                own.arrived.map(u64::from),
+                others.left.map(u64::from),
+            ));
+            evidence
+                .guesses
+                .extend(point(own.left.map(u64::from), others.left.map(u64::from)));
             inherited = inherited.into_iter().chain(error).min();
         }
         if !(evidence.floors.is_empty() && evidence.ceilings.is_empty()) {
             let last = by_host[host]
                 .iter()
-                .filter_map(|(_, it)| it.left)
+                .filter_map(|(_, it)| it.left.map(u64::from))
                 .fold(ends[host], u64::max);
             let line = evidence.fit(last.saturating_sub(clock.origin) as f64);
             let error_ns = line
@@ -263,7 +278,7 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
             let offset_ns = clock.offset_ns.saturating_add(line.offset as i64);
             *clock = Alignment {
                 basis: Basis::Communication,
-                error_ns,
+                error_ns: error_ns.map(Nanos),
                 offset_ns,
                 drift: line.drift,
                 ..*clock
@@ -271,8 +286,8 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
             conflict = conflict.max(line.conflict);
         }
         for (index, own) in &by_host[host] {
-            let [arrived, departed] =
-                [own.arrived, own.left].map(|it| it.map(|it| clock.run_time(it)));
+            let [arrived, departed] = [own.arrived.map(u64::from), own.left.map(u64::from)]
+                .map(|it| it.map(|it| clock.run_time(Nanos(it)).0));
             let (all, _) = known[*index].get_or_insert_with(|| {
                 near.extend(
                     meetings[*index]
@@ -283,15 +298,15 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
                 (
                     Meeting {
                         key: 0,
-                        arrived,
-                        left: departed,
+                        arrived: arrived.map(Nanos),
+                        left: departed.map(Nanos),
                     },
-                    clock.error_ns,
+                    clock.error_ns.map(u64::from),
                 )
             });
             (all.arrived, all.left) = (
-                all.arrived.max(arrived),
-                all.left.into_iter().chain(departed).min(),
+                all.arrived.max(arrived.map(Nanos)),
+                all.left.into_iter().chain(departed.map(Nanos)).min(),
             );
         }
     }

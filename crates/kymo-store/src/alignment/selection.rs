@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Meeting, PartWriter, fingerprint};
+use crate::{Meeting, Nanos, PartWriter, fingerprint};
 
 /// Each doubling of the count gives two to the power of this.
 const DENSITY: u32 = 3;
@@ -73,8 +73,8 @@ fn meeting(
     let key = fingerprint(&[fingerprint(&words), number]);
     Meeting {
         key,
-        arrived: (is_sender != Some(false)).then_some(start),
-        left: (is_sender != Some(true)).then_some(end),
+        arrived: (is_sender != Some(false)).then_some(start).map(Nanos),
+        left: (is_sender != Some(true)).then_some(end).map(Nanos),
     }
 }
 

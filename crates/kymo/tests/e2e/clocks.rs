@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kymo_abi::record::{Kind, Message, Record};
-use kymo_store::{Anchor, Destination, Host, PartWriter, Purpose, Run};
+use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Purpose, Run};
 
 use crate::support::{Folder, KYMO, Mpi, Recorded, alone, reclock, succeed};
 
@@ -30,7 +30,10 @@ fn offset_and_drift_are_recovered_from_mpi() {
             Run::open(&[folder.path("true.kymo")]).unwrap(),
             parts(&folder, "true.kymo"),
         );
-        let (start, end) = (truth.start.time, truth.processes[1].end.unwrap());
+        let (start, end) = (
+            truth.start.time.0,
+            truth.processes[1].end.map(u64::from).unwrap(),
+        );
         let wrong = |time: u64| {
             time.strict_add_signed(offset + ((time as f64 - start as f64) * drift) as i64)
         };
@@ -41,15 +44,15 @@ fn offset_and_drift_are_recovered_from_mpi() {
             let clock = Run::open_for(&[folder.path("run.kymo")], purpose)
                 .unwrap()
                 .alignments[1];
-            let error = |time| clock.run_time(wrong(time)).abs_diff(time);
+            let error = |time| clock.run_time(Nanos(wrong(time))).0.abs_diff(time);
             eprintln!(
                 "{mpi:?}: off by {} and {} ns, stated {:?}",
                 error(start),
                 error(end),
-                clock.error_ns
+                clock.error_ns.map(u64::from)
             );
             assert!(error(start).max(error(end)) < 100_000);
-            assert!(clock.error_ns.unwrap() >= error(start).max(error(end)));
+            assert!(clock.error_ns.map(u64::from).unwrap() >= error(start).max(error(end)));
         }
         let recorded = folder.recorded();
         assert_eq!(

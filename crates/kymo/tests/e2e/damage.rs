@@ -37,7 +37,7 @@ impl Observer for Collector<'_> {
             ));
             next = stack.callers.map(|path| stacks.paths[path.index()]);
         }
-        let (start, thread) = (sample.time, sample.thread);
+        let (start, thread) = (sample.time.0, sample.thread);
         self.events.push(Event {
             start,
             end: start,
@@ -55,14 +55,14 @@ impl Visitor for Collector<'_> {
         id
     }
 
-    fn enter(&mut self, _: &mut ThreadId, (): (), _: NameId, _: u64, _: bool) {}
+    fn enter(&mut self, _: &mut ThreadId, (): (), _: NameId, _: Nanos, _: bool) {}
 
     fn exit(&mut self, thread: &mut ThreadId, (): (), (): (), region: Region) {
         if region.ending != Ending::Unfinished {
             let names = vec![self.run.plain(region.name).into()];
             self.events.push(Event {
-                start: region.start,
-                end: region.end,
+                start: region.start.0,
+                end: region.end.0,
                 thread: *thread,
                 names,
             });
@@ -82,7 +82,10 @@ fn read(run: &Path) -> (Vec<Event>, Vec<String>) {
     run.replay(Window::ALL, &mut collector, &mut |_| ())
         .unwrap();
     collector.events.sort();
-    (collector.events, run.damage_gaps())
+    (
+        collector.events,
+        run.damage_gaps().into_iter().map(|gap| gap.text).collect(),
+    )
 }
 
 /// The times that the chunk with the byte at `offset` covers.

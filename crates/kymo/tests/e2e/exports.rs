@@ -67,7 +67,8 @@ fn a_window_holds_its_calls_and_the_regions_around_them() {
     let start = kymo_store::Run::open(&[folder.path("run.kymo")])
         .unwrap()
         .start
-        .time;
+        .time
+        .0;
     let marks = [50_000, 51_000]
         .map(|it| format!("SELECT start FROM regions ORDER BY start LIMIT 1 OFFSET {it}"));
     let marks = recorded.rocpd(&[], &[&marks[0], &marks[1]]);

@@ -55,7 +55,7 @@ fn ranges_nest_by_domain_and_recursion_counts_once() {
         [0]
     .parse()
     .unwrap();
-    let inside = ((start - run.start.time) as f64 / 1e9 + 0.005).to_string();
+    let inside = ((start - run.start.time.0) as f64 / 1e9 + 0.005).to_string();
     assert_eq!(recorded.perfetto(&["--from", &inside], &[depths]), expected);
 }
 

@@ -73,6 +73,7 @@ pub fn next_run(known: &Causal, speedups: &[u8]) -> Option<(String, u8)> {
 
 #[cfg(test)]
 mod tests {
+    use kymo_store::Nanos;
     use kymo_store::{Experiment, Progress};
 
     use super::*;
@@ -98,7 +99,7 @@ mod tests {
                     &name,
                     &Experiment {
                         speedup,
-                        end: 1000 - 4 * u64::from(speedup) + noise,
+                        end: Nanos(1000 - 4 * u64::from(speedup) + noise),
                         progress,
                         ..Experiment::default()
                     },

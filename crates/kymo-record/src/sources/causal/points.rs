@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::causal::{Lab, Visit};
-use kymo_store::{Latency, Progress};
+use kymo_store::{Latency, Nanos, Progress};
 
 use crate::sources::functions::Modules;
 
@@ -73,7 +73,7 @@ impl Points {
             let waiting_ns = now.waiting_ns.saturating_sub(before.waiting_ns).max(0) as u64;
             let latency = is_latency.then_some(Latency {
                 arrivals: now.arrivals.saturating_sub(before.arrivals),
-                waiting_ns,
+                waiting_ns: Nanos(waiting_ns),
             });
             Progress {
                 name: name.clone(),

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use kymo_abi::causal::{Lab, MAX_POINTS, MAX_SAMPLES, PERIOD_NS};
-use kymo_store::{Experiment, Progress, TrialStep};
+use kymo_store::{Experiment, Nanos, Progress, TrialStep};
 
 use crate::news::Mailbox;
 use crate::news::News;
@@ -273,10 +273,10 @@ impl<'a> Bench<'a> {
         let experiment = Experiment {
             candidate: self.atlas.find(selection),
             speedup,
-            start: began.time,
-            end,
-            delay_ns: delay.saturating_sub(began.delay),
-            paused_ns: paused.saturating_sub(began.paused),
+            start: Nanos(began.time),
+            end: Nanos(end),
+            delay_ns: Nanos(delay.saturating_sub(began.delay)),
+            paused_ns: Nanos(paused.saturating_sub(began.paused)),
             selected: selected.saturating_sub(began.selected),
             progress,
         };

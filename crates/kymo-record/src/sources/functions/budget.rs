@@ -4,7 +4,7 @@
 
 use std::hint::black_box;
 
-use kymo_store::{Lap, NameId, PartWriter, Unpatched};
+use kymo_store::{Lap, NameId, Nanos, PartWriter, Unpatched};
 use rustc_hash::FxHashMap;
 
 use crate::Options;
@@ -37,7 +37,7 @@ struct Sum {
 impl Sum {
     fn add(&mut self, lap: Lap) {
         self.calls += u64::from(lap.is_call);
-        self.total_ns += lap.duration;
+        self.total_ns += lap.duration.0;
     }
 
     fn mean_ns(self) -> u64 {
@@ -175,8 +175,8 @@ impl Budget {
         retired.iter().for_each(|&name| {
             part.unpatched(Unpatched {
                 name,
-                time: now,
-                mean_ns: mean_ns(name),
+                time: Nanos(now),
+                mean_ns: Nanos(mean_ns(name)),
             })
         });
         retired

@@ -6,7 +6,7 @@ use std::io::Read;
 
 use kymo_gpu::{Context, Decoder, Definitions, Formulas, capture};
 use kymo_record::{Copies, Disassembly};
-use kymo_store::{Anchor, Destination, Host, PartWriter, Process, Thread, ThreadId};
+use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Process, Thread, ThreadId};
 
 use super::{Folder, Recorded, repository, tool};
 
@@ -44,7 +44,7 @@ impl Context for Replay {
     fn thread(&mut self, tid: u32, start: u64) -> ThreadId {
         let thread = Thread {
             tid,
-            start,
+            start: Nanos(start),
             ..Thread::default()
         };
         *self

@@ -16,11 +16,15 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
     let source = Run::open_part(part).unwrap();
     let (own, launch) = (&source.parts[0], source.parts[0].launch.clone().unwrap());
     let destination = Destination::joining(run, (launch.id, rank), false).unwrap();
-    let Anchor { time, wall, ticks } = own.anchor;
+    let Anchor {
+        time: Nanos(time),
+        wall,
+        ticks: Ticks(ticks),
+    } = own.anchor;
     let anchor = Anchor {
-        time: clock(time),
+        time: Nanos(clock(time)),
         wall: wall - time + clock(time),
-        ticks,
+        ticks: Ticks(ticks),
     };
     let host = Host {
         name: format!("made-up-{rank}"),
@@ -31,23 +35,23 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
     for it in &source.processes {
         part.add_process(&Process {
             rank: Some(rank),
-            start: clock(it.start),
-            end: it.end.map(&clock),
+            start: Nanos(clock(it.start.0)),
+            end: it.end.map(u64::from).map(&clock).map(Nanos),
             ..it.clone()
         });
     }
     let streams = Vec::from_iter(source.threads.iter().map(|it| {
         let thread = Thread {
-            start: clock(it.start),
-            end: it.end.map(&clock),
+            start: Nanos(clock(it.start.0)),
+            end: it.end.map(u64::from).map(&clock).map(Nanos),
             ..it.clone()
         };
         RegionStream::new(part.add_thread(&thread), thread.start)
     }));
     for it in &own.meetings {
         part.meeting(Meeting {
-            arrived: it.arrived.map(&clock),
-            left: it.left.map(&clock),
+            arrived: it.arrived.map(u64::from).map(&clock).map(Nanos),
+            left: it.left.map(u64::from).map(&clock).map(Nanos),
             ..*it
         });
     }
@@ -82,8 +86,20 @@ impl<F: Fn(u64) -> u64> Visitor for Copier<F> {
         id.index()
     }
 
-    fn enter(&mut self, thread: &mut usize, (): (), name: NameId, time: u64, is_call: bool) {
-        self.streams[*thread].enter((self.clock)(time), self.names[name.index()], is_call, 0);
+    fn enter(
+        &mut self,
+        thread: &mut usize,
+        (): (),
+        name: NameId,
+        Nanos(time): Nanos,
+        is_call: bool,
+    ) {
+        self.streams[*thread].enter(
+            Nanos((self.clock)(time)),
+            self.names[name.index()],
+            is_call,
+            0,
+        );
     }
 
     fn note(&mut self, thread: &mut usize, (): (), note: Note) {
@@ -91,7 +107,7 @@ impl<F: Fn(u64) -> u64> Visitor for Copier<F> {
     }
 
     fn exit(&mut self, thread: &mut usize, (): (), (): (), region: Region) {
-        self.streams[*thread].exit((self.clock)(region.end), region.ending);
+        self.streams[*thread].exit(Nanos((self.clock)(region.end.0)), region.ending);
     }
 
     fn gpu(&mut self, _: ProcessId, _: &GpuEvent) {}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Output;
 
-use kymo_store::{GpuEvent, NameId, ProcessId, Region, Run, ThreadId, Visitor, Window};
+use kymo_store::{GpuEvent, NameId, Nanos, ProcessId, Region, Run, ThreadId, Visitor, Window};
 use serde_json::Value;
 
 use super::{Folder, repository, succeed, text, tool};
@@ -51,7 +51,7 @@ impl<'a> Recorded<'a> {
     /// The start and the end of each, in seconds from the first process's start.
     pub fn windows(&self) -> Vec<[f64; 2]> {
         let run = Run::open(&[self.folder.path("run.kymo")]).unwrap();
-        let origin = (run.processes[0].start - run.start.time) as f64;
+        let origin = (run.processes[0].start.0 - run.start.time.0) as f64;
         let seconds = |it: &Value| it.as_f64().map_or(f64::INFINITY, |it| (it - origin) / 1e9);
         self.list("windows")
             .iter()
@@ -229,7 +229,7 @@ impl Visitor for Nesting {
         (): &mut (),
         (caller, depth): Self::Frame,
         name: NameId,
-        _: u64,
+        _: Nanos,
         _: bool,
     ) -> Self::Frame {
         self.calls.insert((name, caller));

@@ -27,7 +27,7 @@ impl Synthetic {
         let (destination, anchor) = (
             Destination::at(&folder.path("run.kymo"), true).unwrap(),
             Anchor {
-                time: START,
+                time: Nanos(START),
                 ..Anchor::default()
             },
         );
@@ -36,17 +36,17 @@ impl Synthetic {
         part.add_process(&Process {
             pid: 7,
             name: "synthetic".into(),
-            start: START,
+            start: Nanos(START),
             ..Process::default()
         });
         part.add_thread(&Thread {
             tid: 7,
-            start: START,
+            start: Nanos(START),
             ..Thread::default()
         });
         part.device(Device::default());
         let (regions, gpu, observations) = (
-            RegionStream::new(ThreadId(0), START),
+            RegionStream::new(ThreadId(0), Nanos(START)),
             GpuStream::new(ProcessId(0)),
             Default::default(),
         );
@@ -68,8 +68,8 @@ impl Synthetic {
 
     /// Nothing is recorded between these times.
     pub fn pause(&mut self, [start, end]: [u64; 2]) {
-        self.part.set_open(false, time(start));
-        self.part.set_open(true, time(end));
+        self.part.set_open(false, Nanos(time(start)));
+        self.part.set_open(true, Nanos(time(end)));
     }
 
     /// What the probes of functions add inside a call, and around it.
@@ -104,7 +104,7 @@ impl Synthetic {
         };
         let sample = Sample {
             thread: ThreadId(0),
-            time: time(micros),
+            time: Nanos(time(micros)),
             weight: 1_000_000,
             stack,
             is_truncated: false,
@@ -120,9 +120,9 @@ impl Synthetic {
         inside: impl FnOnce(&mut Self),
     ) {
         self.regions
-            .enter(time(start), self.part.name(category, name), true, 0);
+            .enter(Nanos(time(start)), self.part.name(category, name), true, 0);
         inside(self);
-        self.regions.exit(time(end), Ending::Returned);
+        self.regions.exit(Nanos(time(end)), Ending::Returned);
         self.regions.flush_if_full(&mut self.part);
     }
 
@@ -137,8 +137,8 @@ impl Synthetic {
         self.gpu.push(
             &GpuEvent {
                 name,
-                start: time(start),
-                end: time(end),
+                start: Nanos(time(start)),
+                end: Nanos(time(end)),
                 correlation: self.correlation,
                 origin,
                 work,
@@ -193,7 +193,7 @@ impl Synthetic {
             Observation::Reading(Reading {
                 counter,
                 owner: Owner::Device(DeviceId(0)),
-                time: time(micros),
+                time: Nanos(time(micros)),
                 value,
             }),
             &mut self.part,
