@@ -1,57 +1,57 @@
-//! What a GPU's own hardware is asked to measure.
-
-mod catalog;
-mod choice;
+//! What a recording asks the GPU's hardware to measure, and how that request reaches the agent.
 
 use std::sync::Arc;
 
-pub use catalog::{Catalog, CounterKind};
-pub use choice::{GpuCounters, KernelChoice};
 use kymo_abi::handshake::{field, wish};
 use kymo_gpu::Formulas;
 
-/// Only one of these can be had at a time.
+use super::choice::GpuCounters;
+use super::kernel_choice::KernelChoice;
+
+/// The ways in which a GPU can measure itself. They use the same hardware, so a run has only one.
 #[derive(Clone)]
 pub enum GpuCounting {
-    /// Counters for each kernel.
+    /// Counters for each chosen kernel launch: `--gpu-counters`.
     Dispatches(GpuCounters, KernelChoice),
-    /// Counters for each device over time, with the microseconds between two readings.
+    /// Counters for each whole device over time: `--device-counters`. The number is the
+    /// microseconds between two readings, if the user has set them.
     Devices(GpuCounters, Option<u32>),
-    /// Samples of instructions.
+    /// Samples of the instructions that kernels run: `--pc-sampling`.
     Instructions {
-        /// `None` is the best that a GPU has.
+        /// How to sample. `None` takes the best method that the GPU has.
         method: Option<PcMethod>,
-        /// In the method's unit. `None` leaves it to the agent.
+        /// The time between samples, in the method's unit. `None` leaves it to the agent.
         interval: Option<u64>,
     },
 }
 
-/// How instructions are sampled. The numbers are rocprofiler-sdk's.
+/// How a GPU samples its program counter (PC). The numbers are rocprofiler-sdk's.
 #[derive(Clone, Copy)]
 pub enum PcMethod {
-    /// By the hardware, which counts cycles, and tells why a wave waits.
+    /// The hardware samples after a number of cycles, and tells why a wave waits.
     Stochastic = 1,
-    /// By interrupts from the driver, which counts microseconds.
+    /// The driver interrupts the GPU after a number of microseconds.
     HostTrap = 2,
 }
 
 impl GpuCounting {
     fn counters(&self) -> Option<&GpuCounters> {
         match self {
-            Self::Dispatches(it, _) | Self::Devices(it, _) => Some(it),
+            Self::Dispatches(counters, _) | Self::Devices(counters, _) => Some(counters),
             Self::Instructions { .. } => None,
         }
     }
 
+    /// How the chosen counters are computed from the hardware's, if counters are asked for.
     pub fn formulas(&self) -> Option<Arc<Formulas>> {
-        self.counters().map(|it| it.formulas.clone())
+        self.counters().map(|counters| counters.formulas.clone())
     }
 
+    /// The filter on launches, if single kernels are counted.
     pub fn kernels(&self) -> Option<&KernelChoice> {
-        if let Self::Dispatches(_, it) = self {
-            Some(it)
-        } else {
-            None
+        match self {
+            Self::Dispatches(_, kernels) => Some(kernels),
+            Self::Devices(..) | Self::Instructions { .. } => None,
         }
     }
 
@@ -105,21 +105,25 @@ impl GpuCounting {
         fields[field::SOCKET..].join(":")
     }
 
-    /// `is_served` says whether any process has started a vendor's library for it.
+    /// The gap to store if the request has come to nothing. `is_served` says whether any process
+    /// has started a vendor's profiling library for it.
     pub fn gap(&self, is_served: bool) -> Option<String> {
-        let flag = match self {
-            Self::Dispatches(..) => "--gpu-counters",
-            Self::Devices(..) => "--device-counters",
-            Self::Instructions { .. } => "--pc-sampling",
-        };
         if !is_served {
+            let flag = match self {
+                Self::Dispatches(..) => "--gpu-counters",
+                Self::Devices(..) => "--device-counters",
+                Self::Instructions { .. } => "--pc-sampling",
+            };
             return Some(format!(
-                "{flag} recorded nothing: the program used no GPU through CUPTI or rocprofiler-sdk. See `kymo doctor`"
+                "{flag} recorded nothing: the program used no GPU through CUPTI or \
+                 rocprofiler-sdk. See `kymo doctor`"
             ));
         }
-        let unmatched = self.kernels()?.wanted.iter().find(|it| !it.has_matched())?;
+        let wanted = &self.kernels()?.wanted;
+        let unmatched = wanted.iter().find(|pattern| !pattern.has_matched())?;
         Some(format!(
-            "No kernel that was launched by itself matches --kernels {unmatched}. Take a name from the report's kernels"
+            "No kernel that was launched by itself matches --kernels {unmatched}. Take a name \
+             from the report's kernels"
         ))
     }
 }

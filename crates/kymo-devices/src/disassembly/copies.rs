@@ -1,101 +1,87 @@
-//! Gives sampled GPU instructions their text and source line.
-
-pub mod amd;
-mod nvidia;
-mod tool;
+//! Keeps the GPU binaries that a process has loaded from its memory, as they have no file to
+//! disassemble later. The agent sends each in pieces, which go to one temporary file.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 
 use kymo_abi::record::Message;
-use kymo_gpu::SampledCode;
-use kymo_store::PartWriter;
 use rustc_hash::FxHashMap;
 
-/// The code objects that a process has loaded from memory.
+/// Copies of one process's code objects.
 #[derive(Default)]
+// RENAME: CodeCopies
 pub struct Copies {
+    /// Made when the first piece comes.
     file: Option<File>,
-    bytes: u64,
-    /// By code object: where each piece is in the file, and its length.
-    pieces: FxHashMap<u64, Vec<(u64, usize)>>,
+    file_bytes: u64,
+    /// The pieces of each code object in order, by the object's id.
+    pieces: FxHashMap<u64, Vec<Piece>>,
+}
+
+/// Where one piece of a code object lies in the temporary file.
+struct Piece {
+    offset: u64,
+    bytes: usize,
 }
 
 impl Copies {
-    /// Takes any message of the process, and keeps what it has of a code object.
+    /// Looks at any message of the process, and keeps what it holds of a code object.
     pub fn take(&mut self, message: Message, payload: &[u8]) {
+        let Some((id, piece)) = payload.split_first_chunk() else {
+            return;
+        };
+        let id = u64::from_le_bytes(*id);
         match message {
             // The pieces that follow are a new copy.
-            Message::CuptiCode => {
-                payload
-                    .first_chunk()
-                    .map(|id| self.pieces.remove(&u64::from_le_bytes(*id)));
-            }
-            // A failure shows when the code is wanted.
-            Message::CodeBytes => _ = self.add(payload),
+            Message::CuptiCode => _ = self.pieces.remove(&id),
+            // A failure is reported when the code is read.
+            Message::CodeBytes => _ = self.append(id, piece),
             _ => {}
         }
     }
 
-    fn add(&mut self, payload: &[u8]) -> io::Result<()> {
-        let (id, piece) = payload
-            .split_first_chunk()
-            .ok_or(io::ErrorKind::InvalidData)?;
-        let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
-        self.file.insert(file).write_all_at(piece, self.bytes)?;
-        self.pieces
-            .entry(u64::from_le_bytes(*id))
-            .or_default()
-            .push((self.bytes, piece.len()));
-        self.bytes += piece.len() as u64;
+    fn append(&mut self, id: u64, piece: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        file.write_all_at(piece, self.file_bytes)?;
+        self.pieces.entry(id).or_default().push(Piece {
+            offset: self.file_bytes,
+            bytes: piece.len(),
+        });
+        self.file_bytes += piece.len() as u64;
         Ok(())
     }
 
-    fn read(&self, id: u64) -> io::Result<Vec<u8>> {
-        let (file, pieces) = self
-            .file
-            .as_ref()
-            .zip(self.pieces.get(&id))
-            .ok_or(io::Error::other("no copy of it could be kept"))?;
-        let pieces = pieces
-            .iter()
-            .map(|(offset, length)| read_at(file, *offset, *length));
-        Ok(pieces.collect::<io::Result<Vec<_>>>()?.concat())
+    /// The bytes of the code object with this id.
+    pub(super) fn read(&self, id: u64) -> io::Result<Vec<u8>> {
+        let (Some(file), Some(pieces)) = (&self.file, self.pieces.get(&id)) else {
+            return Err(io::Error::other("no copy of it could be kept"));
+        };
+        let mut binary = Vec::new();
+        for piece in pieces {
+            let start = binary.len();
+            binary.resize(start + piece.bytes, 0);
+            file.read_exact_at(&mut binary[start..], piece.offset)?;
+        }
+        Ok(binary)
     }
 }
 
-fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; length];
-    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// What waits for the end of the recording, as the tool would hold up the rings.
-#[derive(Default)]
-pub struct Disassembly(Vec<(Vec<SampledCode>, Copies)>);
-
-impl Disassembly {
-    /// Takes those of one process.
-    pub fn add(&mut self, sampled: Vec<SampledCode>, copies: Copies) {
-        self.0
-            .extend((!sampled.is_empty()).then_some((sampled, copies)));
-    }
-
-    /// Without a path, nvdisasm is looked for.
-    pub fn store(self, nvdisasm: Option<PathBuf>, part: &mut PartWriter) {
-        let all = self
-            .0
-            .iter()
-            .flat_map(|(sampled, copies)| sampled.iter().map(move |it| (it, copies)));
-        let (of_amd, of_nvidia): (Vec<_>, Vec<_>) = all.partition(|it| it.0.symbols.is_empty());
-        amd::store(&of_amd, part);
-        nvidia::store(
-            of_nvidia
-                .into_iter()
-                .map(|(code, copies)| (code, copies.read(code.id))),
-            nvdisasm,
-            part,
-        );
+    #[test]
+    fn interleaved_pieces_are_joined_by_their_code_object() {
+        let mut copies = Copies::default();
+        for (id, piece) in [(1, "ab"), (2, "xyz"), (1, "c")] {
+            copies.append(id, piece.as_bytes()).unwrap();
+        }
+        assert_eq!(copies.read(1).unwrap(), b"abc");
+        assert_eq!(copies.read(2).unwrap(), b"xyz");
+        assert!(copies.read(3).is_err());
     }
 }

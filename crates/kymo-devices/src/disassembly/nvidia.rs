@@ -1,111 +1,128 @@
-//! NVIDIA's instructions get their lines from the binary itself, and their text from nvdisasm.
+//! Describes sampled instructions of NVIDIA's GPUs. Their source lines come from the binary (a
+//! *cubin*) itself, and their text from the toolkit's `nvdisasm`.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kymo_abi::cupti::TOOLKIT;
 use kymo_gpu::SampledCode;
 use kymo_store::{Instruction, PartWriter};
 use kymo_symbols::CubinLines;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::copies::Copies;
 use super::tool;
+use crate::vendor_libraries::cuda_toolkits;
 
 const TOOL: &str = "nvdisasm";
 
-fn find_tool() -> Option<PathBuf> {
-    let roots = ["CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(std::env::var_os)
-        .map(PathBuf::from);
-    let roots = roots.chain([String::from_utf8_lossy(TOOLKIT).into_owned().into()]);
-    let own = roots.map(|it| it.join("bin").join(TOOL));
-    [kymo_linux::programs::locate(TOOL.as_ref())]
-        .into_iter()
-        .chain(own)
-        .find(|it| it.is_absolute() && it.is_file())
+/// The text of each sampled instruction, by its function's symbol and its offset in that function.
+type InstructionTexts<'a> = FxHashMap<(&'a str, u64), String>;
+
+fn find_nvdisasm() -> Option<PathBuf> {
+    let mut paths = vec![kymo_linux::programs::locate(TOOL.as_ref())];
+    paths.extend(cuda_toolkits().iter().map(|root| root.join("bin").join(TOOL)));
+    paths.into_iter().find(|path| path.is_absolute() && path.is_file())
 }
 
-/// Each comes with its binary.
-pub fn store<'a>(
-    all: impl Iterator<Item = (&'a SampledCode, io::Result<Vec<u8>>)>,
-    tool: Option<PathBuf>,
+/// Updates the instructions of all `code_objects` in `part`, and stores a gap for what is lacking.
+pub fn store(
+    code_objects: &[(&SampledCode, &Copies)],
+    nvdisasm: Option<PathBuf>,
     part: &mut PartWriter,
 ) {
-    let (tool, mut has_lines, mut failure) = (tool.or_else(find_tool), None, None);
-    for (code, binary) in all {
-        let lines = binary.as_ref().ok().and_then(|it| CubinLines::parse(it));
-        let places = code.symbols.iter().zip(&code.instructions);
-        let mut texts = FxHashMap::from_iter(
-            places
-                .clone()
-                .map(|(symbol, it)| ((&**symbol, it.1.offset), String::new())),
-        );
-        let tool = tool.as_deref().ok_or(io::Error::other("it was not found"));
-        failure = failure.or(tool
-            .and_then(|tool| disassemble(tool, &binary?, &mut texts))
-            .err());
-        has_lines = has_lines.max(Some(lines.is_some()));
-        for (symbol, (id, own)) in places {
-            let source = lines
-                .as_ref()
-                .and_then(|it| it.source(symbol, own.offset))
-                .unwrap_or_default();
-            let text = texts.remove(&(&**symbol, own.offset)).unwrap_or_default();
-            part.update_instruction(
-                *id,
-                Instruction {
-                    text,
-                    source,
-                    ..own.clone()
-                },
-            );
+    if code_objects.is_empty() {
+        return;
+    }
+    let nvdisasm = nvdisasm.or_else(find_nvdisasm);
+    let mut has_any_lines = false;
+    let mut first_failure = None;
+    for (code, copies) in code_objects {
+        let binary = copies.read(code.id);
+        let lines = binary.as_deref().ok().and_then(CubinLines::parse);
+        has_any_lines |= lines.is_some();
+
+        let sampled = || code.symbols.iter().zip(&code.instructions);
+        let mut texts = InstructionTexts::default();
+        for (symbol, (_, instruction)) in sampled() {
+            texts.insert((symbol, instruction.offset), String::new());
+        }
+        let result = match &nvdisasm {
+            Some(tool) => binary.and_then(|binary| disassemble(tool, &binary, &mut texts)),
+            None => Err(io::Error::other("it was not found")),
+        };
+        first_failure = first_failure.or(result.err());
+
+        for (symbol, (id, instruction)) in sampled() {
+            let offset = instruction.offset;
+            let source = lines.as_ref().and_then(|lines| lines.source(symbol, offset));
+            let described = Instruction {
+                text: texts.remove(&(symbol, offset)).unwrap_or_default(),
+                source: source.unwrap_or_default(),
+                ..instruction.clone()
+            };
+            part.update_instruction(*id, described);
         }
     }
-    if has_lines == Some(false) {
+    if !has_any_lines {
         part.gap("PC samples have no source lines. Compile the kernels with -lineinfo".into());
     }
-    if let Some(error) = failure {
-        part.gap(format!("PC samples lack disassembly, as {TOOL} failed: {error}. Put that of a toolkit which knows this GPU on the path"));
+    if let Some(error) = first_failure {
+        part.gap(format!(
+            "PC samples lack disassembly, as {TOOL} failed: {error}. Put that of a toolkit which \
+             knows this GPU on the path"
+        ));
     }
 }
 
-/// Fills in `texts`, which are by symbol and offset. The lines are `.text.SYMBOL:`, and `/*OFFSET*/ instruction ;`.
-fn disassemble(
-    tool: &Path,
-    binary: &[u8],
-    texts: &mut FxHashMap<(&str, u64), String>,
-) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::with_prefix("kymo-code-")?;
-    file.write_all(binary)?;
-    let mut command = Command::new(tool);
-    command
-        .args(["--print-code", "--no-dataflow"])
-        .arg(file.path());
-    let listing = tool::output(&mut command, tool::PATIENCE)?;
-    let (symbols, mut symbol) = (
-        rustc_hash::FxHashSet::from_iter(texts.keys().map(|it| it.0)),
-        None,
-    );
+fn disassemble(nvdisasm: &Path, binary: &[u8], texts: &mut InstructionTexts) -> io::Result<()> {
+    let file = tool::input_file(binary)?;
+    let mut command = Command::new(nvdisasm);
+    command.args(["--print-code", "--no-dataflow"]).arg(file.path());
+    read_listing(tool::output(&mut command, tool::TIMEOUT)?, texts);
+    Ok(())
+}
+
+/// Fills in the entries of `texts`. A function starts at a line `.text.SYMBOL:`, and each of its
+/// instructions is a line `/*OFFSET*/ TEXT ;`.
+fn read_listing(listing: impl BufRead, texts: &mut InstructionTexts) {
+    let sampled_symbols = FxHashSet::from_iter(texts.keys().map(|(symbol, _)| *symbol));
+    let mut function = None;
     for line in listing.lines().map_while(Result::ok) {
-        if let Some(next) = line
-            .strip_prefix(".text.")
-            .and_then(|it| it.strip_suffix(':'))
+        if let Some(label) = line.strip_prefix(".text.")
+            && let Some(symbol) = label.strip_suffix(':')
         {
-            symbol = symbols.get(next).copied();
-        }
-        let instruction = line
-            .trim_start()
-            .strip_prefix("/*")
-            .and_then(|it| it.split_once("*/"));
-        if let Some((symbol, (offset, text))) = symbol.zip(instruction)
-            && let Some(place) = u64::from_str_radix(offset, 16)
-                .ok()
-                .and_then(|it| texts.get_mut(&(symbol, it)))
+            function = sampled_symbols.get(symbol).copied();
+        } else if let Some(symbol) = function
+            && let Some(instruction) = line.trim_start().strip_prefix("/*")
+            && let Some((offset, text)) = instruction.split_once("*/")
+            && let Ok(offset) = u64::from_str_radix(offset, 16)
+            && let Some(entry) = texts.get_mut(&(symbol, offset))
         {
-            *place = Vec::from_iter(text.trim_end_matches([';', ' ']).split_whitespace()).join(" ");
+            let words = text.trim_end_matches([';', ' ']).split_whitespace();
+            *entry = Vec::from_iter(words).join(" ");
         }
     }
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_is_looked_up_only_in_its_own_function() {
+        let listing = "\
+.text.wanted:
+        /*0000*/                   MOV R1, c[0x0][0x28] ;
+        /*0010*/              @P0   BRA `(.L_x_0) ;
+.text.other:
+        /*0010*/                   EXIT ;
+        /*0020*/                   NOP;
+";
+        let keys = [("wanted", 0x10), ("wanted", 0x20)];
+        let mut texts = InstructionTexts::from_iter(keys.map(|key| (key, String::new())));
+        read_listing(listing.as_bytes(), &mut texts);
+        assert_eq!(keys.map(|key| &*texts[&key]), ["@P0 BRA `(.L_x_0)", ""]);
+        assert_eq!(texts.len(), 2);
+    }
 }

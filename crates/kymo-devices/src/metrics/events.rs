@@ -1,17 +1,26 @@
-//! What the thread that polls GPUs tells the thread that stores the run.
+//! What the thread that polls GPUs tells the recorder's thread that stores the run.
 
 use std::sync::Arc;
 
+use kymo_linux::event_queue::EventQueue;
 use kymo_store::{Counter, DeviceId};
 
+/// One thing for the recorder to store.
 pub enum DeviceEvent {
+    /// One value of a metric.
     Reading {
+        /// The metric's name, unit and kind.
         counter: Arc<Counter>,
+        /// The GPU that was read.
         device: DeviceId,
+        /// When it was read, in nanoseconds on the run's clock.
         time: u64,
+        /// The metric's level, or for a total its increase since the last reading.
         value: f64,
     },
+    /// A note for the user on metrics that are missing.
     Gap(String),
 }
 
-pub type DeviceQueue = kymo_linux::event_queue::EventQueue<DeviceEvent>;
+/// The queue through which [`DeviceEvent`]s reach the recorder.
+pub type DeviceQueue = EventQueue<DeviceEvent>;

@@ -1,256 +1,232 @@
-//! Decodes amdgpu's `gpu_metrics` file. Offsets are those of the driver's structs.
+//! Decodes amdgpu's `gpu_metrics` file, a binary table with most of a card's metrics.
+//!
+//! It starts with its size (two bytes) and its revision: a format and a content number (a byte each).
 
-use Field::*;
+use std::fmt;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Field {
-    EdgeTemperature,
-    HotspotTemperature,
-    MemoryTemperature,
-    Power,
-    GfxBusy,
-    UmcBusy,
-    MmBusy,
-    /// One for each engine.
-    VcnBusy,
-    JpegBusy,
-    Energy,
-    /// One for each die.
-    GfxClock,
-    PcieWidth,
-    PcieSpeed,
-    XgmiWidth,
-    XgmiSpeed,
-    PcieTotal,
-    PcieRate,
-    /// One for each link.
-    XgmiRead,
-    XgmiWritten,
-}
+use super::layouts::{self, Field, FieldLocation, PartitionLayout};
 
-/// Each field's bytes and count, and its offset in 1.0, 1.1 to 1.3, 1.4, 1.5, 1.6, and 1.7 and 1.8.
-const DISCRETE: [(Field, usize, usize, [usize; 6]); 22] = [
-    (EdgeTemperature, 2, 1, [16, 4, 0, 0, 0, 0]),
-    (HotspotTemperature, 2, 1, [18, 6, 4, 4, 4, 4]),
-    (MemoryTemperature, 2, 1, [20, 8, 6, 6, 6, 6]),
-    (Power, 2, 1, [34, 22, 10, 10, 10, 10]),
-    (GfxBusy, 2, 1, [28, 16, 12, 12, 12, 12]),
-    (UmcBusy, 2, 1, [30, 18, 14, 14, 14, 14]),
-    (MmBusy, 2, 1, [32, 20, 0, 0, 0, 0]),
-    (VcnBusy, 2, 4, [0, 0, 16, 16, 0, 0]),
-    (JpegBusy, 2, 32, [0, 0, 0, 24, 0, 0]),
-    // Earlier revisions do not state its unit.
-    (Energy, 8, 1, [0, 0, 24, 88, 16, 24]),
-    (GfxClock, 2, 1, [54, 54, 0, 0, 0, 0]),
-    (GfxClock, 2, 8, [0, 0, 240, 312, 264, 296]),
-    (PcieWidth, 1, 1, [74, 0, 0, 0, 0, 0]),
-    (PcieSpeed, 1, 1, [75, 0, 0, 0, 0, 0]),
-    (PcieWidth, 2, 1, [0, 74, 48, 112, 60, 68]),
-    (PcieSpeed, 2, 1, [0, 76, 50, 114, 62, 70]),
-    (XgmiWidth, 2, 1, [0, 0, 52, 116, 64, 72]),
-    (XgmiSpeed, 2, 1, [0, 0, 54, 118, 66, 74]),
-    (PcieTotal, 8, 1, [0, 0, 64, 128, 80, 88]),
-    (PcieRate, 8, 1, [0, 0, 72, 136, 88, 96]),
-    (XgmiRead, 8, 8, [0, 0, 104, 176, 128, 136]),
-    (XgmiWritten, 8, 8, [0, 0, 168, 240, 192, 200]),
-];
-/// The same in 2.0, 2.1 to 2.4, and 3.0.
-const INTEGRATED: [(Field, usize, usize, [usize; 3]); 6] = [
-    (EdgeTemperature, 2, 1, [16, 4, 4]),
-    (GfxBusy, 2, 1, [40, 28, 42]),
-    (MmBusy, 2, 1, [42, 30, 44]),
-    (Power, 2, 1, [44, 40, 0]),
-    (Power, 4, 1, [0, 0, 112]),
-    (GfxClock, 2, 1, [80, 76, 174]),
-];
-/// In 1.6, 1.7 and 1.8: where the number of partitions is, their size, and their JPEG engines.
-const PARTITIONS: [[usize; 3]; 3] = [[306, 168, 32], [338, 232, 32], [338, 440, 40]];
+/// The revision whose table lists its own fields.
+const SELF_DESCRIBING: (u8, u8) = (1, 9);
+/// How many partitions a table has room for.
 const MAX_PARTITIONS: u64 = 8;
-/// By the ids of 1.9, which describes itself.
-const ATTRIBUTES: [(u64, Field); 17] = [
-    (0, HotspotTemperature),
-    (1, MemoryTemperature),
-    (3, Power),
-    (4, GfxBusy),
-    (5, UmcBusy),
-    (7, Energy),
-    (16, PcieWidth),
-    (17, PcieSpeed),
-    (18, XgmiWidth),
-    (19, XgmiSpeed),
-    (22, PcieTotal),
-    (23, PcieRate),
-    (29, XgmiRead),
-    (30, XgmiWritten),
-    (33, GfxClock),
-    (41, JpegBusy),
-    (42, VcnBusy),
-];
 
-struct Place {
-    field: Field,
-    partition: Option<usize>,
-    offset: usize,
-    bytes: usize,
-    count: usize,
+/// Why a table cannot be read. Its text goes on from the name of the file.
+#[derive(Debug, PartialEq)]
+pub enum TableError {
+    CutShort,
+    UnknownRevision { format: u8, content: u8 },
 }
 
-pub struct Value {
+impl fmt::Display for TableError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::CutShort => write!(formatter, "is cut short"),
+            Self::UnknownRevision { format, content } => {
+                write!(formatter, "has the unknown revision {format}.{content}")
+            }
+        }
+    }
+}
+
+/// One number of a field.
+pub struct FieldValue {
+    /// The partition of the card that it describes, if each has its own.
     pub partition: Option<usize>,
+    /// The engine, die or link that it describes.
     pub index: usize,
-    /// In degrees, watts, percent, joules, hertz, GT/s or bytes.
+    /// The number in degrees, watts, percent, joules, hertz, GT/s, bytes or bytes a second.
     pub value: f64,
 }
 
-pub struct Table<'a> {
+/// One reading of the file.
+pub struct MetricsTable<'a> {
     bytes: &'a [u8],
-    revision: (u8, u8),
-    places: Vec<Place>,
+    format: u8,
+    content: u8,
+    locations: Vec<FieldLocation>,
 }
 
-fn places_in<const N: usize>(
-    layouts: &[(Field, usize, usize, [usize; N])],
-    column: usize,
-) -> Vec<Place> {
-    let all = layouts.iter().map(|&(field, bytes, count, offsets)| Place {
-        field,
-        partition: None,
-        offset: offsets[column],
-        bytes,
-        count,
-    });
-    all.filter(|it| it.offset != 0).collect()
-}
-
-impl<'a> Table<'a> {
-    /// The error says what is wrong with it.
-    pub fn parse(file: &'a [u8]) -> Result<Self, String> {
-        let damaged = || "is cut short".to_owned();
-        let &[low, high, format, content] = file.first_chunk().ok_or_else(damaged)?;
-        let bytes = file.get(..u16::from_le_bytes([low, high]).into());
+impl<'a> MetricsTable<'a> {
+    /// Finds the fields in the bytes of the `file`.
+    pub fn parse(file: &'a [u8]) -> Result<Self, TableError> {
+        let &[size_low, size_high, format, content] = file.first_chunk().ok_or(TableError::CutShort)?;
+        let size = u16::from_le_bytes([size_low, size_high]);
         let mut table = Self {
-            bytes: bytes.unwrap_or_default(),
-            revision: (format, content),
-            places: Vec::new(),
+            bytes: file.get(..size.into()).unwrap_or_default(),
+            format,
+            content,
+            locations: Vec::new(),
         };
-        table.places = match table.revision {
-            (1, 0..=8) => places_in(&DISCRETE, [0, 1, 1, 1, 2, 3, 4, 5, 5][usize::from(content)]),
-            (1, 9) => table.attributes().ok_or_else(damaged)?,
-            (2, 0..=4) => places_in(&INTEGRATED, content.min(1).into()),
-            (3, 0) => places_in(&INTEGRATED, 2),
-            _ => return Err(format!("has the unknown revision {format}.{content}")),
+        table.locations = if (format, content) == SELF_DESCRIBING {
+            table.listed_fields().ok_or(TableError::CutShort)?
+        } else {
+            let fields = layouts::fixed_fields(format, content);
+            fields.ok_or(TableError::UnknownRevision { format, content })?
         };
-        if let (1, 6..=8) = table.revision {
-            table.add_partitions(PARTITIONS[usize::from(content) - 6]);
+        if let Some(layout) = PartitionLayout::of(format, content) {
+            let count = table.number(layout.count_offset, 2).unwrap_or(1);
+            for partition in 0..count.clamp(1, MAX_PARTITIONS) as usize {
+                table.locations.extend(layout.fields(partition));
+            }
         }
-        let is_whole = table
-            .places
-            .iter()
-            .all(|it| it.offset + it.bytes * it.count <= table.bytes.len());
-        is_whole.then_some(table).ok_or_else(damaged)
+        let end = |location: &FieldLocation| location.offset + location.bytes * location.count;
+        if table.locations.iter().any(|location| end(location) > table.bytes.len()) {
+            return Err(TableError::CutShort);
+        }
+        Ok(table)
     }
 
-    /// `None` also for all ones, which stands for a value that is not available.
+    /// The number at `offset`, unless the table ends first or it is all ones, which means "not
+    /// available".
     fn number(&self, offset: usize, bytes: usize) -> Option<u64> {
-        let own = self
-            .bytes
-            .get(offset..offset + bytes)
-            .filter(|it| it.iter().any(|byte| *byte != 0xff))?;
-        Some(
-            own.iter()
-                .rev()
-                .fold(0, |all, byte| all << 8 | u64::from(*byte)),
-        )
-    }
-
-    fn add_partitions(&mut self, [count_at, size, jpeg_engines]: [usize; 3]) {
-        for partition in 0..self
-            .number(count_at, 2)
-            .unwrap_or(1)
-            .clamp(1, MAX_PARTITIONS) as usize
-        {
-            let jpeg = count_at + 6 + partition * size + 32;
-            let places = [
-                (JpegBusy, jpeg, jpeg_engines),
-                (VcnBusy, jpeg + 2 * jpeg_engines, 4),
-            ];
-            self.places
-                .extend(places.map(|(field, offset, count)| Place {
-                    field,
-                    partition: Some(partition),
-                    offset,
-                    bytes: 2,
-                    count,
-                }));
+        let field = self.bytes.get(offset..offset + bytes)?;
+        if field.iter().all(|byte| *byte == 0xff) {
+            return None;
         }
+        Some(field.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte)))
     }
 
-    fn attributes(&self) -> Option<Vec<Place>> {
-        let (mut places, mut offset) = (Vec::new(), 8);
+    /// Walks the attributes of a self-describing table. Their number follows the header, and each
+    /// is a descriptor of eight bytes and then its values.
+    fn listed_fields(&self) -> Option<Vec<FieldLocation>> {
+        let mut locations = Vec::new();
+        let mut offset = 8;
         for _ in 0..self.number(4, 4)? {
-            let code = self.number(offset, 8)?;
-            let (count, kind) = (
-                code as usize & 1023,
-                Some(code >> 20 & 15).filter(|it| *it < 8)?,
-            );
-            let (bytes, known) = (
-                1 << (kind / 2),
-                ATTRIBUTES.iter().find(|it| it.0 == code >> 10 & 1023),
-            );
-            places.extend(known.map(|&(_, field)| Place {
-                field,
-                partition: None,
-                offset: offset + 8,
-                bytes,
-                count,
-            }));
-            offset += 8 + bytes * count;
+            // From its lowest bit: the count of values (10 bits), the id (10), and their type (4).
+            let descriptor = self.number(offset, 8)?;
+            offset += 8;
+            let count = descriptor as usize & 1023;
+            let id = descriptor >> 10 & 1023;
+            // The types are u8, i8, u16, i16, u32, i32, u64 and i64.
+            let bytes = *[1, 1, 2, 2, 4, 4, 8, 8].get(descriptor as usize >> 20 & 15)?;
+            if let Some(field) = layouts::field_of_attribute(id) {
+                locations.push(FieldLocation { field, partition: None, offset, bytes, count });
+            }
+            offset += bytes * count;
         }
-        Some(places)
+        Some(locations)
     }
 
-    /// Whether the driver states the units of its busy shares and its power.
-    pub fn states_its_units(&self) -> bool {
-        !matches!(self.revision, (2, 0..=3))
+    /// Whether the driver states in which units this revision has its loads and its power.
+    pub fn has_known_units(&self) -> bool {
+        !matches!((self.format, self.content), (2, 0..=3))
     }
 
-    /// What a number is multiplied by, and then divided by.
-    fn scale(&self, field: Field) -> [f64; 2] {
-        match (field, self.revision.0) {
-            (EdgeTemperature, 2..) | (GfxBusy | MmBusy, 2) => [1.0, 100.0],
-            (Power, 2..) => [1.0, 1e3],
-            (Energy, _) => [1.0, 65536.0],
-            (PcieSpeed, _) => [1.0, 10.0],
-            (GfxClock, _) => [1e6, 1.0],
-            // The rate is in Mb/s, as AMD's tools have it, though the kernel's header says GB/s.
-            (PcieRate, _) => [1e6, 8.0],
-            // The firmware adds to its accumulators each millisecond, which makes this one kilobits.
-            (PcieTotal, _) => [1e3, 8.0],
-            (XgmiRead | XgmiWritten, _) => [1e3, 1.0],
-            _ => [1.0; 2],
+    /// Converts a field's number to the unit of a [`FieldValue`].
+    fn convert(&self, field: Field, raw: f64) -> f64 {
+        match (field, self.format) {
+            // Hundredths of a degree, and of a percent.
+            (Field::EdgeTemperature, 2..) | (Field::GfxBusy | Field::MmBusy, 2) => raw / 100.0,
+            // Milliwatts.
+            (Field::Power, 2..) => raw / 1e3,
+            // Units of 2^-16 joules.
+            (Field::Energy, _) => raw / 65536.0,
+            // Tenths of a GT/s.
+            (Field::PcieSpeed, _) => raw / 10.0,
+            // Megahertz.
+            (Field::GfxClock, _) => raw * 1e6,
+            // Megabits a second, as AMD's tools have it, though the kernel's header says GB/s.
+            (Field::PcieRate, _) => raw * 1e6 / 8.0,
+            // The firmware adds that rate up each millisecond, which makes kilobits.
+            (Field::PcieTotal, _) => raw * 1e3 / 8.0,
+            // Kilobytes.
+            (Field::XgmiRead | Field::XgmiWritten, _) => raw * 1e3,
+            _ => raw,
         }
     }
 
-    /// Those that are available.
-    pub fn values(&self, field: Field) -> impl Iterator<Item = Value> {
-        let [times, over] = self.scale(field);
-        self.places
-            .iter()
-            .filter(move |it| it.field == field)
-            .flat_map(move |it| {
-                (0..it.count).filter_map(move |index| {
-                    let value =
-                        self.number(it.offset + index * it.bytes, it.bytes)? as f64 * times / over;
-                    Some(Value {
-                        partition: it.partition,
+    /// The available numbers of `field`.
+    pub fn values(&self, field: Field) -> Vec<FieldValue> {
+        let mut values = Vec::new();
+        for location in self.locations.iter().filter(|location| location.field == field) {
+            for index in 0..location.count {
+                if let Some(raw) = self.number(location.offset + index * location.bytes, location.bytes) {
+                    values.push(FieldValue {
+                        partition: location.partition,
                         index,
-                        value,
-                    })
-                })
-            })
+                        value: self.convert(field, raw as f64),
+                    });
+                }
+            }
+        }
+        values
     }
 
+    /// The highest available number of `field`.
     pub fn highest(&self, field: Field) -> Option<f64> {
-        self.values(field).map(|it| it.value).reduce(f64::max)
+        let numbers = self.values(field).into_iter().map(|number| number.value);
+        numbers.reduce(f64::max)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A table of `size` bytes in which only the two-byte `numbers` at these offsets are available.
+    fn file(format: u8, content: u8, size: u16, numbers: &[(usize, u16)]) -> Vec<u8> {
+        let mut file = vec![0xff; size.into()];
+        file[..2].copy_from_slice(&size.to_le_bytes());
+        file[2..4].copy_from_slice(&[format, content]);
+        for (offset, number) in numbers {
+            file[*offset..][..2].copy_from_slice(&number.to_le_bytes());
+        }
+        file
+    }
+
+    #[test]
+    fn numbers_that_are_all_ones_are_not_available() {
+        // The clocks of the first and the third die, in megahertz.
+        let file = file(1, 5, 360, &[(312, 1200), (316, 2100)]);
+        let table = MetricsTable::parse(&file).unwrap();
+        let clocks = table.values(Field::GfxClock);
+        let clocks = Vec::from_iter(clocks.iter().map(|clock| (clock.index, clock.value)));
+        assert_eq!(clocks, [(0, 1.2e9), (2, 2.1e9)]);
+        assert_eq!(table.highest(Field::GfxClock), Some(2.1e9));
+        assert_eq!(table.highest(Field::Power), None);
+    }
+
+    #[test]
+    fn an_integrated_gpu_has_finer_units() {
+        let file = file(2, 4, 168, &[(4, 4550), (28, 1250), (40, 15_000)]);
+        let table = MetricsTable::parse(&file).unwrap();
+        let fields = [Field::EdgeTemperature, Field::GfxBusy, Field::Power];
+        assert_eq!(fields.map(|field| table.highest(field).unwrap()), [45.5, 12.5, 15.0]);
+    }
+
+    #[test]
+    fn only_the_partitions_that_the_card_has_are_read() {
+        // In 1.6 the partitions start at 312 and have 168 bytes, with video engines from 96 on.
+        let vcn = |partition: usize, engine: usize| 312 + 168 * partition + 96 + 2 * engine;
+        let file = file(1, 6, 1664, &[(306, 2), (vcn(1, 3), 40), (vcn(2, 0), 99)]);
+        let values = MetricsTable::parse(&file).unwrap().values(Field::VcnBusy);
+        let found = Vec::from_iter(values.iter().map(|vcn| (vcn.partition, vcn.index, vcn.value)));
+        assert_eq!(found, [(Some(1), 3, 40.0)]);
+    }
+
+    #[test]
+    fn a_self_describing_table_skips_unknown_attributes() {
+        let descriptor = |id: u64, kind: u64, count: u64| (kind << 20 | id << 10 | count).to_le_bytes();
+        let file = [
+            &[38, 0, 1, 9, 2, 0, 0, 0][..],
+            &descriptor(900, 4, 3),
+            &[7; 12],
+            &descriptor(3, 2, 1),
+            &550u16.to_le_bytes(),
+        ]
+        .concat();
+        let table = MetricsTable::parse(&file).unwrap();
+        assert_eq!(table.highest(Field::Power), Some(550.0));
+    }
+
+    #[test]
+    fn a_short_or_unknown_table_is_refused() {
+        let error = |file: &[u8]| MetricsTable::parse(file).err().unwrap().to_string();
+        assert_eq!(error(&[1, 2]), "is cut short");
+        assert_eq!(error(&file(1, 5, 100, &[])), "is cut short");
+        assert_eq!(error(&file(1, 5, 360, &[])[..359]), "is cut short");
+        assert_eq!(error(&file(1, 9, 8, &[(4, 1), (6, 0)])), "is cut short");
+        assert_eq!(error(&file(4, 1, 360, &[])), "has the unknown revision 4.1");
     }
 }
