@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kymo_patch::Pattern;
+use kymo_store::range_list::RangeSyntax;
 
 /// How many ranges of launches the agent has room for.
 const MAX_RANGES: usize = 16;
@@ -21,9 +22,10 @@ pub struct KernelChoice {
 impl KernelChoice {
     /// Parses a list such as `1-3,7,10-`. Each item may have brackets around it, as for rocprofv3.
     pub fn parse_launches(text: &str) -> Result<Vec<RangeInclusive<u64>>, String> {
-        let ranges: Option<Vec<_>> = text.split(',').map(parse_range).collect();
-        match ranges {
-            Some(ranges) if ranges.len() <= MAX_RANGES => Ok(ranges),
+        let syntax = RangeSyntax::between(1, u64::MAX).with_open_end();
+        let items = text.split(',').map(|item| item.trim_matches(['[', ']', ' ']));
+        match items.map(|item| syntax.parse_range(item)).collect::<Result<Vec<_>, _>>() {
+            Ok(ranges) if ranges.len() <= MAX_RANGES => Ok(ranges),
             _ => Err(format!(
                 "write up to {MAX_RANGES} launches or ranges, counted from 1, such as 1-3,7,10-"
             )),
@@ -41,14 +43,6 @@ impl KernelChoice {
         let is_wanted = self.wanted.is_empty() || self.wanted.iter().any(matches);
         is_wanted && !self.excluded.iter().any(matches)
     }
-}
-
-fn parse_range(text: &str) -> Option<RangeInclusive<u64>> {
-    let text = text.trim_matches(['[', ']', ' ']);
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let last = if last.is_empty() { u64::MAX } else { last.parse().ok()? };
-    let range = first.parse().ok()?..=last;
-    (*range.start() > 0 && !range.is_empty()).then_some(range)
 }
 
 #[cfg(test)]

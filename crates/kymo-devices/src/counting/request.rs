@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kymo_abi::handshake::{field, wish};
 use kymo_gpu::Formulas;
+use kymo_store::Gap;
 
 use super::choice::GpuCounters;
 use super::kernel_choice::KernelChoice;
@@ -107,23 +108,23 @@ impl GpuCounting {
 
     /// The gap to store if the request has come to nothing. `is_served` says whether any process
     /// has started a vendor's profiling library for it.
-    pub fn gap(&self, is_served: bool) -> Option<String> {
+    pub fn gap(&self, is_served: bool) -> Option<Gap> {
         if !is_served {
             let flag = match self {
                 Self::Dispatches(..) => "--gpu-counters",
                 Self::Devices(..) => "--device-counters",
                 Self::Instructions { .. } => "--pc-sampling",
             };
-            return Some(format!(
+            return Some(Gap::new("gpu_counting_unused", format!(
                 "{flag} recorded nothing: the program used no GPU through CUPTI or \
                  rocprofiler-sdk. See `kymo doctor`"
-            ));
+            )));
         }
         let wanted = &self.kernels()?.wanted;
         let unmatched = wanted.iter().find(|pattern| !pattern.has_matched())?;
-        Some(format!(
+        Some(Gap::new("kernel_filter_unmatched", format!(
             "No kernel that was launched by itself matches --kernels {unmatched}. Take a name \
              from the report's kernels"
-        ))
+        )))
     }
 }

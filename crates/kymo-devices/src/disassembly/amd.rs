@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kymo_gpu::SampledCode;
-use kymo_store::{Instruction, PartWriter};
+use kymo_store::{Gap, Instruction, PartWriter};
 use rustc_hash::FxHashMap;
 
 use super::copies::Copies;
@@ -58,10 +58,10 @@ pub(super) fn store(code_objects: &[(&SampledCode, &Copies)], part: &mut PartWri
         return;
     }
     let Some(objdump) = find_objdump() else {
-        part.gap(format!(
+        part.add_gap(Gap::new("disassembler_missing", format!(
             "PC samples have no disassembly or source lines: {TOOL} was not found. Set ROCM_PATH \
              to ROCm's folder"
-        ));
+        )));
         return;
     };
     let mut listings = FxHashMap::default();
@@ -72,12 +72,12 @@ pub(super) fn store(code_objects: &[(&SampledCode, &Copies)], part: &mut PartWri
         }
     }
     if let Some((uri, error)) = failures.first() {
-        part.gap(format!(
+        part.add_gap(Gap::counted("disassembler_failed", failures.len() as u64, format!(
             "The PC samples of {} code object(s) have no disassembly, such as {uri}: {error}. \
              Check that {} knows this GPU",
             failures.len(),
             objdump.display()
-        ));
+        )));
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kymo_gpu::SampledCode;
-use kymo_store::{Instruction, PartWriter};
+use kymo_store::{Gap, Instruction, PartWriter};
 use kymo_symbols::CubinLines;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -65,13 +65,13 @@ pub fn store(
         }
     }
     if !has_any_lines {
-        part.gap("PC samples have no source lines. Compile the kernels with -lineinfo".into());
+        part.add_gap(Gap::new("pc_samples_without_lines", "PC samples have no source lines. Compile the kernels with -lineinfo"));
     }
     if let Some(error) = first_failure {
-        part.gap(format!(
+        part.add_gap(Gap::new("disassembler_failed", format!(
             "PC samples lack disassembly, as {TOOL} failed: {error}. Put that of a toolkit which \
              knows this GPU on the path"
-        ));
+        )));
     }
 }
 

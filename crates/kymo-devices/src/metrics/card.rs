@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use kymo_store::Gap;
+
 use super::readings::Metric;
 
 /// The time between two calls of [`Card::tick`]. PCIe's byte counters have 32 bits, which a fast link
@@ -13,8 +15,8 @@ pub trait Card {
     /// The word by which exports name the source of this card's metrics.
     fn category(&self) -> &'static str;
 
-    /// Does what is needed more often than readings are. Returns the text of a gap, if there is one.
-    fn tick(&mut self) -> Option<String>;
+    /// Does what is needed more often than readings are. Returns a gap, if there is one.
+    fn tick(&mut self) -> Option<Gap>;
 
     /// Reads the metrics. Those that keep the driver busy for milliseconds need `with_slow`.
     fn read(&mut self, with_slow: bool) -> Vec<Metric>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kymo_linux::event_queue::EventQueue;
-use kymo_store::{Counter, DeviceId};
+use kymo_store::{Counter, DeviceId, Gap, Nanos};
 
 /// One thing for the recorder to store.
 pub enum DeviceEvent {
@@ -13,13 +13,13 @@ pub enum DeviceEvent {
         counter: Arc<Counter>,
         /// The GPU that was read.
         device: DeviceId,
-        /// When it was read, in nanoseconds on the run's clock.
-        time: u64,
+        /// When it was read, on the run's clock.
+        time: Nanos,
         /// The metric's level, or for a total its increase since the last reading.
         value: f64,
     },
     /// A note for the user on metrics that are missing.
-    Gap(String),
+    Gap(Gap),
 }
 
 /// The queue through which [`DeviceEvent`]s reach the recorder.

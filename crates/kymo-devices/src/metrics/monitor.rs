@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kymo_linux::claim::Claim;
 use kymo_linux::host;
-use kymo_store::{Device, DeviceId, PartWriter};
+use kymo_store::{Device, DeviceId, Gap, PartWriter};
 use rustc_hash::FxHashSet;
 
 use super::amdgpu::topology;
@@ -111,9 +111,8 @@ impl PollingThread {
         let threads_queue = queue.clone();
         let builder = std::thread::Builder::new().name("kymo-devices".into());
         if let Err(error) = builder.spawn(move || polling::run(&inbox, &threads_queue, alive)) {
-            queue.push(DeviceEvent::Gap(format!(
-                "GPU metrics are not recorded: {error}. Check the limits (ulimit -a)"
-            )));
+            let text = format!("GPU metrics are not recorded: {error}. Check the limits (ulimit -a)");
+queue.push(DeviceEvent::Gap(Gap::new("gpu_metrics_thread_failed", text)));
         }
         Self { requests, done }
     }

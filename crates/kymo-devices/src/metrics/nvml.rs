@@ -5,6 +5,7 @@
 
 use std::time::Instant;
 
+use kymo_store::Gap;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
@@ -231,10 +232,10 @@ impl Card for NvidiaCard<'_> {
         "nvml"
     }
 
-    fn tick(&mut self) -> Option<String> {
+    fn tick(&mut self) -> Option<Gap> {
         const GAP: &str = "Some PCIe traffic may be uncounted, as the GPU was polled too late. \
                            Leave the recorder a free CPU";
-        self.observe_traffic().then(|| GAP.into())
+        self.observe_traffic().then(|| Gap::new("pcie_traffic_uncounted", GAP))
     }
 
     fn read(&mut self, with_slow: bool) -> Vec<Metric> {

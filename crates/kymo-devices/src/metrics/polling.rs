@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Instant;
 
 use kymo_linux::{clock, host};
-use kymo_store::{Counter, DeviceId};
+use kymo_store::{Counter, DeviceId, Gap, Nanos};
 use nvml_wrapper::Nvml;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -78,12 +78,12 @@ pub fn run(requests: &Receiver<WatchRequest>, queue: &DeviceQueue, alive: Sender
     }
 }
 
-/// Opens a card, or returns the text of a gap. NVML is loaded for the first of NVIDIA's.
-fn open(address: CardAddress, nvml: &OnceCell<Result<Nvml, String>>) -> Result<Box<dyn Card + '_>, String> {
+/// Opens a card, or returns a gap. NVML is loaded for the first of NVIDIA's.
+fn open(address: CardAddress, nvml: &OnceCell<Result<Nvml, Gap>>) -> Result<Box<dyn Card + '_>, Gap> {
     match address {
         CardAddress::Amd(folder) => Ok(Box::new(AmdCard::new(&host::sysfs(), folder))),
         CardAddress::Nvidia(uuid) => {
-            let nvml = nvml.get_or_init(|| Nvml::init().map_err(nvml_gap)).as_ref()?;
+            let nvml = nvml.get_or_init(|| Nvml::init().map_err(nvml_gap)).as_ref().map_err(Gap::clone)?;
             match NvidiaCard::find(nvml, &uuid) {
                 Ok(card) => Ok(Box::new(card)),
                 Err(error) => Err(nvml_gap(format_args!("{uuid}: {error}"))),
@@ -92,11 +92,12 @@ fn open(address: CardAddress, nvml: &OnceCell<Result<Nvml, String>>) -> Result<B
     }
 }
 
-fn nvml_gap(cause: impl Display) -> String {
-    format!(
+fn nvml_gap(cause: impl Display) -> Gap {
+    let text = format!(
         "GPU metrics are not recorded: {cause}. Check that nvidia-smi works; in a container, add \
          `utility` to NVIDIA_DRIVER_CAPABILITIES"
-    )
+    );
+Gap::new("nvml_unavailable", text)
 }
 
 /// Turns what cards say into events on the recorder's queue.
@@ -104,14 +105,14 @@ struct Publisher<'a> {
     queue: &'a DeviceQueue,
     /// The description of each metric by its name, which all of its readings share.
     counters: FxHashMap<String, Arc<Counter>>,
-    posted_gaps: FxHashSet<String>,
+    posted_gaps: FxHashSet<Gap>,
 }
 
 impl Publisher<'_> {
     /// Posts a gap, unless the same one has been posted before.
-    fn post_gap(&mut self, text: String) {
-        if self.posted_gaps.insert(text.clone()) {
-            self.queue.push(DeviceEvent::Gap(text));
+    fn post_gap(&mut self, gap: Gap) {
+        if self.posted_gaps.insert(gap.clone()) {
+            self.queue.push(DeviceEvent::Gap(gap));
         }
     }
 
@@ -123,7 +124,7 @@ impl Publisher<'_> {
 
     fn post_reading(&mut self, device: DeviceId, card: &mut dyn Card, with_slow: bool) {
         let metrics = card.read(with_slow);
-        let time = clock::now();
+        let time = Nanos(clock::now());
         let mut events = Vec::with_capacity(metrics.len());
         for metric in metrics {
             let counter = self.counters.entry(metric.name).or_insert_with_key(|name| {

@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use kymo_linux::proc;
+use kymo_store::Gap;
 
 use super::copy_engines::CopyEngines;
 use super::layouts::Field;
@@ -96,8 +97,8 @@ pub struct AmdCard {
     files: Vec<LevelFile>,
     sums: RunningSums,
     copy_engines: CopyEngines,
-    /// The text of a gap that the next tick reports.
-    gap: Option<String>,
+    /// A gap that the next tick reports.
+    gap: Option<Gap>,
 }
 
 impl AmdCard {
@@ -195,7 +196,7 @@ impl Card for AmdCard {
         "amd_smi"
     }
 
-    fn tick(&mut self) -> Option<String> {
+    fn tick(&mut self) -> Option<Gap> {
         self.gap.take()
     }
 
@@ -216,11 +217,11 @@ impl Card for AmdCard {
                     self.read_table(&table, with_slow, &mut list);
                 }
                 Err(error) => {
-                    self.gap = Some(format!(
+                    let text = format!(
                         "Some GPU metrics are not recorded: {} {error}. Update Kymo, or report \
                          this with that file",
-                        path.display()
-                    ));
+                        path.display());
+self.gap = Some(Gap::new("amdgpu_table_unreadable", text));
                 }
             }
         }
@@ -241,7 +242,7 @@ mod tests {
     use crate::metrics::amdgpu::sysfs::stand_in;
 
     /// One reading of a card with these files, as `name=value`, and its gap.
-    fn read(files: &[(&str, &str)]) -> (Vec<String>, Option<String>) {
+    fn read(files: &[(&str, &str)]) -> (Vec<String>, Option<Gap>) {
         let folder = stand_in(files);
         let mut card = AmdCard::new(folder.path(), folder.path().into());
         let metrics = card.read(false).into_iter();
@@ -272,7 +273,7 @@ mod tests {
     fn an_unknown_table_is_a_gap_and_the_files_are_still_read() {
         let (metrics, gap) = read(&[("gpu_metrics", "\x04\0\x07\x01"), ("gpu_busy_percent", "9")]);
         assert_eq!(metrics, ["device_busy_gfx=9"]);
-        assert!(gap.unwrap().contains("gpu_metrics has the unknown revision 7.1."));
+        assert!(gap.unwrap().text.contains("gpu_metrics has the unknown revision 7.1."));
     }
 
     #[test]
