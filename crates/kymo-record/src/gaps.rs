@@ -178,7 +178,7 @@ impl Losses {
         counting
             .and_then(|it| it.gap(self.is_counting_served))
             .into_iter()
-            .for_each(|it| part.gap(it));
+            .for_each(|it| part.add_gap(it));
     }
 }
 

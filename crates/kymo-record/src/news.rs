@@ -126,10 +126,10 @@ impl From<DeviceEvent> for News {
             } => Self::Reading {
                 counter,
                 subject: Subject::Device(device),
-                time,
+                time: time.0,
                 value,
             },
-            DeviceEvent::Gap(text) => Self::Gap(text),
+            DeviceEvent::Gap(gap) => Self::Gap(gap.text),
         }
     }
 }

@@ -249,7 +249,7 @@ fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {
                 .map(|it| Row::new(&it.name, has_gpu, &it.description, "GPU")),
         );
         let own = catalog.kinds.iter().flat_map(|it| &it.counters);
-        rows.extend(own.map(|[name, _, description]| Row::new(name, true, description, "GPU")));
+        rows.extend(own.map(|counter| Row::new(&counter.name, true, &counter.description, "GPU")));
     }
     Ok(rows)
 }

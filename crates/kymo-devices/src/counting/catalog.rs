@@ -66,7 +66,11 @@ impl Catalog {
     pub(super) fn whole_names(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
         let mut names = Vec::new();
         for kind in &self.kinds {
-            for counter in kind.counters.iter().filter(|counter| is_wanted(&counter.name)) {
+            for counter in kind
+                .counters
+                .iter()
+                .filter(|counter| is_wanted(&counter.name))
+            {
                 for suffix in &kind.suffixes {
                     names.push(format!("{}{suffix}", counter.name));
                 }

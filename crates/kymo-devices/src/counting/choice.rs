@@ -71,7 +71,9 @@ impl ChoiceChecker<'_> {
         let formulas = Formulas::new(names, self.definitions, &self.catalog.architectures())?;
         if formulas.inputs.is_empty() {
             let name = &names[0];
-            return Err(format!("{name} needs none of the hardware's counters. {EXAMPLE}"));
+            return Err(format!(
+                "{name} needs none of the hardware's counters. {EXAMPLE}"
+            ));
         }
         if formulas.inputs.len() > MAX_COUNTERS {
             return Err(format!(
@@ -107,9 +109,11 @@ impl ChoiceChecker<'_> {
         if !self.is_listed_by_cupti() || candidates.iter().any(|known| known == name) {
             return Ok(());
         }
-        if RESOLUTIONS.iter().any(|resolution| name.ends_with(resolution)) {
-            let advice =
-                "only AMD's GPUs can accumulate a counter. On NVIDIA's, its .sum is over all cycles";
+        if RESOLUTIONS
+            .iter()
+            .any(|resolution| name.ends_with(resolution))
+        {
+            let advice = "only AMD's GPUs can accumulate a counter. On NVIDIA's, its .sum is over all cycles";
             return Err(advice.into());
         }
         let chip = &self.catalog.chip;
@@ -197,7 +201,10 @@ fixed: {architectures: {nvidia/amd: {expression: 2 * duration_ns}}}";
 
     #[test]
     fn a_listed_counter_needs_its_suffix_and_the_sum_is_suggested_first() {
-        assert_eq!(inputs(nvidia(), "dram__bytes.avg").unwrap(), ["dram__bytes.avg"]);
+        assert_eq!(
+            inputs(nvidia(), "dram__bytes.avg").unwrap(),
+            ["dram__bytes.avg"]
+        );
         let error = inputs(nvidia(), "dram__bytes").unwrap_err();
         let expected = "GH100 has no counter dram__bytes. The nearest names are dram__bytes.sum";
         assert!(error.starts_with(expected), "{error}");
@@ -220,16 +227,35 @@ fixed: {architectures: {nvidia/amd: {expression: 2 * duration_ns}}}";
 
     #[test]
     fn instances_and_accumulations_are_refused_only_on_nvidia() {
-        assert!(inputs(nvidia(), "peak").unwrap_err().starts_with("peak needs single instances"));
-        assert!(inputs(nvidia(), "piled").unwrap_err().starts_with("only AMD's GPUs"));
-        assert_eq!(inputs(amd(), "peak,piled").unwrap(), ["dram__bytes.sum", "waves__HIGH_RES"]);
+        assert!(
+            inputs(nvidia(), "peak")
+                .unwrap_err()
+                .starts_with("peak needs single instances")
+        );
+        assert!(
+            inputs(nvidia(), "piled")
+                .unwrap_err()
+                .starts_with("only AMD's GPUs")
+        );
+        assert_eq!(
+            inputs(amd(), "peak,piled").unwrap(),
+            ["dram__bytes.sum", "waves__HIGH_RES"]
+        );
     }
 
     #[test]
     fn a_choice_needs_between_one_and_32_hardware_counters() {
         let list = |count| Vec::from_iter((0..count).map(|index| format!("C{index}"))).join(",");
         assert_eq!(inputs(amd(), &list(32)).unwrap().len(), 32);
-        assert!(inputs(amd(), &list(33)).unwrap_err().starts_with("at most 32"));
-        assert!(inputs(amd(), "fixed").unwrap_err().starts_with("fixed needs none"));
+        assert!(
+            inputs(amd(), &list(33))
+                .unwrap_err()
+                .starts_with("at most 32")
+        );
+        assert!(
+            inputs(amd(), "fixed")
+                .unwrap_err()
+                .starts_with("fixed needs none")
+        );
     }
 }

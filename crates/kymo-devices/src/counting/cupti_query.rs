@@ -69,7 +69,11 @@ fn evaluator(profiler: &Profiler, chip: &str, scope: Scope, names: &[String]) ->
     profiler.evaluator(scope, &chip, &names).ok()
 }
 
-fn list_kind(profiler: &Profiler, evaluator: &Evaluator, metric_type: usize) -> Option<CounterKind> {
+fn list_kind(
+    profiler: &Profiler,
+    evaluator: &Evaluator,
+    metric_type: usize,
+) -> Option<CounterKind> {
     let handle = evaluator.0;
     let mut kind = CounterKind {
         counters: Vec::new(),
@@ -79,12 +83,16 @@ fn list_kind(profiler: &Profiler, evaluator: &Evaluator, metric_type: usize) -> 
     // that are null or C strings, all of which last as long as the evaluator.
     unsafe {
         let fields = [handle, metric_type, 0, 0];
-        let [.., list, count] = profiler.call(Function::ProfilerHostGetBaseMetrics, fields).ok()?;
+        let [.., list, count] = profiler
+            .call(Function::ProfilerHostGetBaseMetrics, fields)
+            .ok()?;
         let names = read_addresses(list, count);
         // All counters of one type have the same suffixes, so only the first is asked for them.
         if let Some(&first_name) = names.first() {
             let fields = [handle, metric_type, first_name, 0, 0];
-            if let Ok([.., count, list]) = profiler.call(Function::ProfilerHostGetSubMetrics, fields) {
+            if let Ok([.., count, list]) =
+                profiler.call(Function::ProfilerHostGetSubMetrics, fields)
+            {
                 for suffix in read_addresses(list, count) {
                     kind.suffixes.push(read_text(suffix));
                 }

@@ -23,8 +23,13 @@ impl KernelChoice {
     /// Parses a list such as `1-3,7,10-`. Each item may have brackets around it, as for rocprofv3.
     pub fn parse_launches(text: &str) -> Result<Vec<RangeInclusive<u64>>, String> {
         let syntax = RangeSyntax::between(1, u64::MAX).with_open_end();
-        let items = text.split(',').map(|item| item.trim_matches(['[', ']', ' ']));
-        match items.map(|item| syntax.parse_range(item)).collect::<Result<Vec<_>, _>>() {
+        let items = text
+            .split(',')
+            .map(|item| item.trim_matches(['[', ']', ' ']));
+        match items
+            .map(|item| syntax.parse_range(item))
+            .collect::<Result<Vec<_>, _>>()
+        {
             Ok(ranges) if ranges.len() <= MAX_RANGES => Ok(ranges),
             _ => Err(format!(
                 "write up to {MAX_RANGES} launches or ranges, counted from 1, such as 1-3,7,10-"
@@ -38,8 +43,9 @@ impl KernelChoice {
         let name = kymo_symbols::demangle(symbol.strip_suffix(".kd").unwrap_or(symbol));
         // The demangled name of a template starts with the type of its result.
         let bare_name = name.strip_prefix("void ").unwrap_or(&name);
-        let matches =
-            |pattern: &Pattern| pattern.matches_function(bare_name) || pattern.matches_function(&name);
+        let matches = |pattern: &Pattern| {
+            pattern.matches_function(bare_name) || pattern.matches_function(&name)
+        };
         let is_wanted = self.wanted.is_empty() || self.wanted.iter().any(matches);
         is_wanted && !self.excluded.iter().any(matches)
     }
@@ -57,7 +63,16 @@ mod tests {
 
     #[test]
     fn launches_start_at_one_ascend_and_are_few() {
-        for text in ["0", "0-2", "3-2", "-4", "", "1,,2", "x", &["1"; 17].join(",")] {
+        for text in [
+            "0",
+            "0-2",
+            "3-2",
+            "-4",
+            "",
+            "1,,2",
+            "x",
+            &["1"; 17].join(","),
+        ] {
             assert!(KernelChoice::parse_launches(text).is_err(), "{text}");
         }
     }

@@ -115,16 +115,22 @@ impl GpuCounting {
                 Self::Devices(..) => "--device-counters",
                 Self::Instructions { .. } => "--pc-sampling",
             };
-            return Some(Gap::new("gpu_counting_unused", format!(
-                "{flag} recorded nothing: the program used no GPU through CUPTI or \
+            return Some(Gap::new(
+                "gpu_counting_unused",
+                format!(
+                    "{flag} recorded nothing: the program used no GPU through CUPTI or \
                  rocprofiler-sdk. See `kymo doctor`"
-            )));
+                ),
+            ));
         }
         let wanted = &self.kernels()?.wanted;
         let unmatched = wanted.iter().find(|pattern| !pattern.has_matched())?;
-        Some(Gap::new("kernel_filter_unmatched", format!(
-            "No kernel that was launched by itself matches --kernels {unmatched}. Take a name \
+        Some(Gap::new(
+            "kernel_filter_unmatched",
+            format!(
+                "No kernel that was launched by itself matches --kernels {unmatched}. Take a name \
              from the report's kernels"
-        )))
+            ),
+        ))
     }
 }

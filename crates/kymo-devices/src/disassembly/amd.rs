@@ -49,7 +49,9 @@ pub fn find_objdump() -> Option<PathBuf> {
         paths.extend(["llvm/bin", "lib/llvm/bin"].map(|folder| root.join(folder).join(TOOL)));
     }
     paths.push(kymo_linux::programs::locate(TOOL.as_ref()));
-    paths.into_iter().find(|path| path.is_absolute() && path.is_file())
+    paths
+        .into_iter()
+        .find(|path| path.is_absolute() && path.is_file())
 }
 
 /// Updates the instructions of all `code_objects` in `part`, and stores a gap for what is lacking.
@@ -72,12 +74,16 @@ pub(super) fn store(code_objects: &[(&SampledCode, &Copies)], part: &mut PartWri
         }
     }
     if let Some((uri, error)) = failures.first() {
-        part.add_gap(Gap::counted("disassembler_failed", failures.len() as u64, format!(
-            "The PC samples of {} code object(s) have no disassembly, such as {uri}: {error}. \
+        part.add_gap(Gap::counted(
+            "disassembler_failed",
+            failures.len() as u64,
+            format!(
+                "The PC samples of {} code object(s) have no disassembly, such as {uri}: {error}. \
              Check that {} knows this GPU",
-            failures.len(),
-            objdump.display()
-        )));
+                failures.len(),
+                objdump.display()
+            ),
+        ));
     }
 }
 
@@ -103,7 +109,10 @@ fn describe(
     // An offset is counted from the load address, which lies `load_delta` above the file's own.
     let file_base = object.load_base.wrapping_sub(object.load_delta as u64);
     let address_of = |instruction: &Instruction| file_base.wrapping_add(instruction.offset);
-    let addresses = code.instructions.iter().map(|(_, sampled)| address_of(sampled));
+    let addresses = code
+        .instructions
+        .iter()
+        .map(|(_, sampled)| address_of(sampled));
     let unlisted = Vec::from_iter(addresses.filter(|address| !listing.contains_key(address)));
 
     let file = tool::input_file(&binary)?;
@@ -146,7 +155,9 @@ fn read_file_slice(location: &str) -> io::Result<Vec<u8>> {
 
 /// The decimal or hexadecimal number after `prefix`, among `parameters` that `&` separates.
 fn numeric_parameter(parameters: &str, prefix: &str) -> Option<u64> {
-    let digits = parameters.split('&').find_map(|one| one.strip_prefix(prefix))?;
+    let digits = parameters
+        .split('&')
+        .find_map(|one| one.strip_prefix(prefix))?;
     match digits.strip_prefix("0x") {
         Some(hexadecimal) => u64::from_str_radix(hexadecimal, 16).ok(),
         None => digits.parse().ok(),
@@ -219,7 +230,10 @@ mod tests {
             [&*listed.function, &*listed.text, &*listed.source]
         };
         assert_eq!(listing.len(), 3);
-        assert_eq!(described(0x1908), ["scale(float*)", "s_endpgm", "/src/a.hip:7"]);
+        assert_eq!(
+            described(0x1908),
+            ["scale(float*)", "s_endpgm", "/src/a.hip:7"]
+        );
         assert_eq!(described(0x1a00), ["plain", "s_nop 0", ""]);
     }
 

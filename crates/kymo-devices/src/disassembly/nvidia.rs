@@ -21,8 +21,14 @@ type InstructionTexts<'a> = FxHashMap<(&'a str, u64), String>;
 
 fn find_nvdisasm() -> Option<PathBuf> {
     let mut paths = vec![kymo_linux::programs::locate(TOOL.as_ref())];
-    paths.extend(cuda_toolkits().iter().map(|root| root.join("bin").join(TOOL)));
-    paths.into_iter().find(|path| path.is_absolute() && path.is_file())
+    paths.extend(
+        cuda_toolkits()
+            .iter()
+            .map(|root| root.join("bin").join(TOOL)),
+    );
+    paths
+        .into_iter()
+        .find(|path| path.is_absolute() && path.is_file())
 }
 
 /// Updates the instructions of all `code_objects` in `part`, and stores a gap for what is lacking.
@@ -55,7 +61,9 @@ pub fn store(
 
         for (symbol, (id, instruction)) in sampled() {
             let offset = instruction.offset;
-            let source = lines.as_ref().and_then(|lines| lines.source(symbol, offset));
+            let source = lines
+                .as_ref()
+                .and_then(|lines| lines.source(symbol, offset));
             let described = Instruction {
                 text: texts.remove(&(symbol, offset)).unwrap_or_default(),
                 source: source.unwrap_or_default(),
@@ -65,7 +73,10 @@ pub fn store(
         }
     }
     if !has_any_lines {
-        part.add_gap(Gap::new("pc_samples_without_lines", "PC samples have no source lines. Compile the kernels with -lineinfo"));
+        part.add_gap(Gap::new(
+            "pc_samples_without_lines",
+            "PC samples have no source lines. Compile the kernels with -lineinfo",
+        ));
     }
     if let Some(error) = first_failure {
         part.add_gap(Gap::new("disassembler_failed", format!(
@@ -78,7 +89,9 @@ pub fn store(
 fn disassemble(nvdisasm: &Path, binary: &[u8], texts: &mut InstructionTexts) -> io::Result<()> {
     let file = tool::input_file(binary)?;
     let mut command = Command::new(nvdisasm);
-    command.args(["--print-code", "--no-dataflow"]).arg(file.path());
+    command
+        .args(["--print-code", "--no-dataflow"])
+        .arg(file.path());
     read_listing(tool::output(&mut command, tool::TIMEOUT)?, texts);
     Ok(())
 }

@@ -90,7 +90,9 @@ impl Monitor {
             return;
         };
         self.claims.push(claim);
-        let thread = self.thread.get_or_insert_with(|| PollingThread::start(&self.queue));
+        let thread = self
+            .thread
+            .get_or_insert_with(|| PollingThread::start(&self.queue));
         // This fails only if the thread could not start, which has been posted as a gap.
         let _ = thread.requests.send(WatchRequest { device, address });
     }
@@ -111,8 +113,12 @@ impl PollingThread {
         let threads_queue = queue.clone();
         let builder = std::thread::Builder::new().name("kymo-devices".into());
         if let Err(error) = builder.spawn(move || polling::run(&inbox, &threads_queue, alive)) {
-            let text = format!("GPU metrics are not recorded: {error}. Check the limits (ulimit -a)");
-queue.push(DeviceEvent::Gap(Gap::new("gpu_metrics_thread_failed", text)));
+            let text =
+                format!("GPU metrics are not recorded: {error}. Check the limits (ulimit -a)");
+            queue.push(DeviceEvent::Gap(Gap::new(
+                "gpu_metrics_thread_failed",
+                text,
+            )));
         }
         Self { requests, done }
     }

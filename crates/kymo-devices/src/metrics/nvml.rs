@@ -93,7 +93,12 @@ impl<'a> NvidiaCard<'a> {
         };
         let link_count = this.fields(&[FieldQuery::of_card(NVML_FI_DEV_NVLINK_LINK_COUNT)])[0];
         for link in 0..link_count.unwrap_or(0).min(MAX_LINKS) as u32 {
-            if this.card.link_wrapper_for(link).is_active().unwrap_or(false) {
+            if this
+                .card
+                .link_wrapper_for(link)
+                .is_active()
+                .unwrap_or(false)
+            {
                 this.active_links.push(link);
             }
         }
@@ -112,7 +117,9 @@ impl<'a> NvidiaCard<'a> {
         }));
         let is_read = match &self.card.nvml().lib().nvmlDeviceGetFieldValues {
             // SAFETY: NVML fills as many values as it is told.
-            Ok(read) => unsafe { read(self.card.handle(), values.len() as i32, values.as_mut_ptr()) == 0 },
+            Ok(read) => unsafe {
+                read(self.card.handle(), values.len() as i32, values.as_mut_ptr()) == 0
+            },
             Err(_) => false,
         };
         let number = |field: &nvmlFieldValue_t| {
@@ -121,14 +128,23 @@ impl<'a> NvidiaCard<'a> {
             }
             let is_narrow = field.valueType == nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
             // SAFETY: the type that NVML names says which member of the union it has set.
-            Some(unsafe { if is_narrow { field.value.uiVal.into() } else { field.value.ullVal } })
+            Some(unsafe {
+                if is_narrow {
+                    field.value.uiVal.into()
+                } else {
+                    field.value.ullVal
+                }
+            })
         };
         values.iter().map(number).collect()
     }
 
     /// Looks at the PCIe counters, and returns whether they may have gone round unseen.
     fn observe_traffic(&mut self) -> bool {
-        let ids = [NVML_FI_DEV_PCIE_COUNT_RX_BYTES, NVML_FI_DEV_PCIE_COUNT_TX_BYTES];
+        let ids = [
+            NVML_FI_DEV_PCIE_COUNT_RX_BYTES,
+            NVML_FI_DEV_PCIE_COUNT_TX_BYTES,
+        ];
         let [Some(received), Some(sent)] = self.fields(&ids.map(FieldQuery::of_card))[..] else {
             return false;
         };
@@ -145,12 +161,24 @@ impl<'a> NvidiaCard<'a> {
             list.add_level("device_busy_umc", "%", Some(busy.memory));
         }
         let memory = self.instance.memory_info().ok();
-        list.add_level("device_memory_usage", "B", memory.map(|memory| memory.used as f64));
-        let watts = card.power_usage().map(|milliwatts| f64::from(milliwatts) / 1e3);
+        list.add_level(
+            "device_memory_usage",
+            "B",
+            memory.map(|memory| memory.used as f64),
+        );
+        let watts = card
+            .power_usage()
+            .map(|milliwatts| f64::from(milliwatts) / 1e3);
         list.add_level("device_power", "W", watts.ok());
-        list.add_level("device_temp", "°C", card.temperature(TemperatureSensor::Gpu).ok());
+        list.add_level(
+            "device_temp",
+            "°C",
+            card.temperature(TemperatureSensor::Gpu).ok(),
+        );
         for (name, clock) in CLOCKS {
-            let hertz = card.clock_info(clock).map(|megahertz| f64::from(megahertz) * 1e6);
+            let hertz = card
+                .clock_info(clock)
+                .map(|megahertz| f64::from(megahertz) * 1e6);
             list.add_level(name, "Hz", hertz.ok());
         }
         if let Ok(reasons) = card.current_throttle_reasons() {
@@ -161,8 +189,16 @@ impl<'a> NvidiaCard<'a> {
     }
 
     fn read_media_engines(&self, list: &mut MetricList) {
-        let decoder = self.card.decoder_utilization().ok().map(|info| info.utilization);
-        let encoder = self.card.encoder_utilization().ok().map(|info| info.utilization);
+        let decoder = self
+            .card
+            .decoder_utilization()
+            .ok()
+            .map(|info| info.utilization);
+        let encoder = self
+            .card
+            .encoder_utilization()
+            .ok()
+            .map(|info| info.utilization);
         list.add_level("device_vcn_activity_0", "%", decoder);
         list.add_level("device_vcn_activity_1", "%", encoder);
         list.add_level("device_busy_mm", "%", decoder.max(encoder));
@@ -171,7 +207,13 @@ impl<'a> NvidiaCard<'a> {
 
     /// How busy the JPEG decoder is, which the wrapper has no call for.
     fn jpeg_percent(&self) -> Option<u32> {
-        let read = self.card.nvml().lib().nvmlDeviceGetJpgUtilization.as_ref().ok()?;
+        let read = self
+            .card
+            .nvml()
+            .lib()
+            .nvmlDeviceGetJpgUtilization
+            .as_ref()
+            .ok()?;
         let mut percent = 0;
         let mut period = 0;
         // SAFETY: the function fills only these two numbers.
@@ -195,7 +237,11 @@ impl<'a> NvidiaCard<'a> {
         list.add_increase("device_pcie_tx_bytes", "B", bytes.sent as f64);
         list.add_increase("device_pcie_bandwidth_acc", "B", both);
         if seconds > 0.0 {
-            list.add_level("device_pcie_bandwidth_inst", "B/s", Some((both / seconds).round()));
+            list.add_level(
+                "device_pcie_bandwidth_inst",
+                "B/s",
+                Some((both / seconds).round()),
+            );
         }
     }
 
@@ -205,18 +251,31 @@ impl<'a> NvidiaCard<'a> {
         };
         // A GPU gives the speed in one of these two fields, in megabytes a second.
         let speeds = self.fields(&[
-            FieldQuery { id: NVML_FI_DEV_NVLINK_GET_SPEED, link: first_link },
+            FieldQuery {
+                id: NVML_FI_DEV_NVLINK_GET_SPEED,
+                link: first_link,
+            },
             FieldQuery::of_card(NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON),
         ]);
-        let gigabits = speeds[0].or(speeds[1]).map(|megabytes| megabytes as f64 * 8e-3);
-        list.add_level("device_xgmi_link_width", "", Some(self.active_links.len() as f64));
+        let gigabits = speeds[0]
+            .or(speeds[1])
+            .map(|megabytes| megabytes as f64 * 8e-3);
+        list.add_level(
+            "device_xgmi_link_width",
+            "",
+            Some(self.active_links.len() as f64),
+        );
         list.add_level("device_xgmi_link_speed", "GT/s", gigabits);
 
         for (direction, id) in [
             ("read", NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX),
             ("write", NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX),
         ] {
-            let queries = Vec::from_iter(self.active_links.iter().map(|&link| FieldQuery { id, link }));
+            let queries = Vec::from_iter(
+                self.active_links
+                    .iter()
+                    .map(|&link| FieldQuery { id, link }),
+            );
             for (query, kibibytes) in queries.iter().zip(self.fields(&queries)) {
                 if let Some(kibibytes) = kibibytes {
                     let name = format!("device_xgmi_{direction}_data_{}", query.link);
@@ -235,7 +294,8 @@ impl Card for NvidiaCard<'_> {
     fn tick(&mut self) -> Option<Gap> {
         const GAP: &str = "Some PCIe traffic may be uncounted, as the GPU was polled too late. \
                            Leave the recorder a free CPU";
-        self.observe_traffic().then(|| Gap::new("pcie_traffic_uncounted", GAP))
+        self.observe_traffic()
+            .then(|| Gap::new("pcie_traffic_uncounted", GAP))
     }
 
     fn read(&mut self, with_slow: bool) -> Vec<Metric> {
@@ -243,7 +303,12 @@ impl Card for NvidiaCard<'_> {
         self.read_load_and_power(&mut list);
         self.read_media_engines(&mut list);
         if with_slow && let Ok(millijoules) = self.card.total_energy_consumption() {
-            list.add_running_sum("device_energy", "J", millijoules as f64 / 1e3, &mut self.sums);
+            list.add_running_sum(
+                "device_energy",
+                "J",
+                millijoules as f64 / 1e3,
+                &mut self.sums,
+            );
         }
         self.read_pcie(&mut list);
         self.read_nvlinks(&mut list);

@@ -79,11 +79,17 @@ pub fn run(requests: &Receiver<WatchRequest>, queue: &DeviceQueue, alive: Sender
 }
 
 /// Opens a card, or returns a gap. NVML is loaded for the first of NVIDIA's.
-fn open(address: CardAddress, nvml: &OnceCell<Result<Nvml, Gap>>) -> Result<Box<dyn Card + '_>, Gap> {
+fn open(
+    address: CardAddress,
+    nvml: &OnceCell<Result<Nvml, Gap>>,
+) -> Result<Box<dyn Card + '_>, Gap> {
     match address {
         CardAddress::Amd(folder) => Ok(Box::new(AmdCard::new(&host::sysfs(), folder))),
         CardAddress::Nvidia(uuid) => {
-            let nvml = nvml.get_or_init(|| Nvml::init().map_err(nvml_gap)).as_ref().map_err(Gap::clone)?;
+            let nvml = nvml
+                .get_or_init(|| Nvml::init().map_err(nvml_gap))
+                .as_ref()
+                .map_err(Gap::clone)?;
             match NvidiaCard::find(nvml, &uuid) {
                 Ok(card) => Ok(Box::new(card)),
                 Err(error) => Err(nvml_gap(format_args!("{uuid}: {error}"))),
@@ -97,7 +103,7 @@ fn nvml_gap(cause: impl Display) -> Gap {
         "GPU metrics are not recorded: {cause}. Check that nvidia-smi works; in a container, add \
          `utility` to NVIDIA_DRIVER_CAPABILITIES"
     );
-Gap::new("nvml_unavailable", text)
+    Gap::new("nvml_unavailable", text)
 }
 
 /// Turns what cards say into events on the recorder's queue.

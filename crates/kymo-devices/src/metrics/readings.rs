@@ -55,7 +55,13 @@ impl MetricList {
     }
 
     /// Adds how much a running sum has grown. That is zero at its first reading, and after a reset.
-    pub fn add_running_sum(&mut self, name: &str, unit: &'static str, sum: f64, earlier: &mut RunningSums) {
+    pub fn add_running_sum(
+        &mut self,
+        name: &str,
+        unit: &'static str,
+        sum: f64,
+        earlier: &mut RunningSums,
+    ) {
         let last = earlier.insert(name.into(), sum).unwrap_or(sum);
         self.add_increase(name, unit, (sum - last).max(0.0));
     }

@@ -112,11 +112,12 @@ fn counters(wishes: Counters) -> Result<()> {
     }
     for kind in &catalog.kinds {
         let mut counters = Vec::new();
-        for [name, unit, description] in &kind.counters {
+        for counter in &kind.counters {
+            let (name, description) = (&counter.name, &counter.description);
             if matches([name, description]) {
                 counters.push(HardwareCounter {
                     name: name.clone(),
-                    unit: unit.clone(),
+                    unit: counter.unit.clone(),
                     description: description.clone(),
                 });
             }

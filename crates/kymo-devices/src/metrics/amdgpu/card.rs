@@ -73,7 +73,10 @@ const MILLIDEGREES_PER_DEGREE: f64 = 1e3;
 /// Whether zero is a true value of `field`. Drivers also leave it in fields that they do not use.
 fn can_be_zero(field: Field) -> bool {
     use Field::{GfxBusy, GfxClock, MmBusy, PcieRate, UmcBusy, VcnBusy};
-    matches!(field, GfxBusy | UmcBusy | MmBusy | VcnBusy | GfxClock | PcieRate)
+    matches!(
+        field,
+        GfxBusy | UmcBusy | MmBusy | VcnBusy | GfxClock | PcieRate
+    )
 }
 
 /// A text file that starts with the value of a level.
@@ -132,7 +135,9 @@ impl AmdCard {
 
     fn read_table(&mut self, table: &MetricsTable, with_slow: bool, list: &mut MetricList) {
         for (level, field) in TABLE_LEVELS {
-            let value = table.highest(field).filter(|value| *value > 0.0 || can_be_zero(field));
+            let value = table
+                .highest(field)
+                .filter(|value| *value > 0.0 || can_be_zero(field));
             list.add_level(level.name, level.unit, value);
         }
         add_engine_loads(table, Field::VcnBusy, "vcn", list);
@@ -144,7 +149,12 @@ impl AmdCard {
             list.add_running_sum("device_energy", "J", energy.value, &mut self.sums);
         }
         for traffic in table.values(Field::PcieTotal) {
-            list.add_running_sum("device_pcie_bandwidth_acc", "B", traffic.value, &mut self.sums);
+            list.add_running_sum(
+                "device_pcie_bandwidth_acc",
+                "B",
+                traffic.value,
+                &mut self.sums,
+            );
         }
         for (direction, field) in [("read", Field::XgmiRead), ("write", Field::XgmiWritten)] {
             for link in table.values(field) {
@@ -175,7 +185,11 @@ fn sensors_in(hwmon: &Path) -> Vec<LevelFile> {
             _ => continue,
         };
         let path = hwmon.join(format!("{sensor}_input"));
-        files.push(LevelFile { path, level, divisor });
+        files.push(LevelFile {
+            path,
+            level,
+            divisor,
+        });
     }
     files
 }
@@ -220,8 +234,9 @@ impl Card for AmdCard {
                     let text = format!(
                         "Some GPU metrics are not recorded: {} {error}. Update Kymo, or report \
                          this with that file",
-                        path.display());
-self.gap = Some(Gap::new("amdgpu_table_unreadable", text));
+                        path.display()
+                    );
+                    self.gap = Some(Gap::new("amdgpu_table_unreadable", text));
                 }
             }
         }
@@ -273,12 +288,19 @@ mod tests {
     fn an_unknown_table_is_a_gap_and_the_files_are_still_read() {
         let (metrics, gap) = read(&[("gpu_metrics", "\x04\0\x07\x01"), ("gpu_busy_percent", "9")]);
         assert_eq!(metrics, ["device_busy_gfx=9"]);
-        assert!(gap.unwrap().text.contains("gpu_metrics has the unknown revision 7.1."));
+        assert!(
+            gap.unwrap()
+                .text
+                .contains("gpu_metrics has the unknown revision 7.1.")
+        );
     }
 
     #[test]
     fn a_sleeping_card_is_not_read() {
-        let (metrics, _) = read(&[("power/runtime_status", "suspended\n"), ("gpu_busy_percent", "9")]);
+        let (metrics, _) = read(&[
+            ("power/runtime_status", "suspended\n"),
+            ("gpu_busy_percent", "9"),
+        ]);
         assert!(metrics.is_empty());
     }
 }

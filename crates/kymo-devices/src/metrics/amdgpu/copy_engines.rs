@@ -49,7 +49,10 @@ impl CopyEngines {
     /// `None` at the first call, and while no process uses the card.
     pub fn busy_percent(&mut self) -> Option<f64> {
         let current = self.read();
-        let percent = self.last.as_ref().and_then(|last| current.percent_since(last));
+        let percent = self
+            .last
+            .as_ref()
+            .and_then(|last| current.percent_since(last));
         self.last = Some(current);
         percent
     }
@@ -96,7 +99,10 @@ mod tests {
     fn a_new_process_counts_from_zero_and_an_ended_one_not_at_all() {
         let start = Instant::now();
         let times = |files: [(&str, u64); 2], millis| BusyTimes {
-            micros_by_file: files.map(|(path, micros)| (path.into(), micros)).into_iter().collect(),
+            micros_by_file: files
+                .map(|(path, micros)| (path.into(), micros))
+                .into_iter()
+                .collect(),
             read_at: start + Duration::from_millis(millis),
         };
         let earlier = times([("stays", 5000), ("ends", 9000)], 0);

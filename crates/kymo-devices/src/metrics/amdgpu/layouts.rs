@@ -56,8 +56,18 @@ struct Row<const N: usize> {
     offsets: [usize; N],
 }
 
-const fn row<const N: usize>(field: Field, bytes: usize, count: usize, offsets: [usize; N]) -> Row<N> {
-    Row { field, bytes, count, offsets }
+const fn row<const N: usize>(
+    field: Field,
+    bytes: usize,
+    count: usize,
+    offsets: [usize; N],
+) -> Row<N> {
+    Row {
+        field,
+        bytes,
+        count,
+        offsets,
+    }
 }
 
 /// The columns are the revisions 1.0; 1.1 to 1.3; 1.4; 1.5; 1.6; and 1.7 and 1.8.
@@ -136,7 +146,11 @@ pub struct PartitionLayout {
 impl PartitionLayout {
     /// The layout in a revision, if that has partitions.
     pub fn of(format: u8, content: u8) -> Option<Self> {
-        let layout = |count_offset, stride, jpeg_engines| Self { count_offset, stride, jpeg_engines };
+        let layout = |count_offset, stride, jpeg_engines| Self {
+            count_offset,
+            stride,
+            jpeg_engines,
+        };
         match (format, content) {
             (1, 6) => Some(layout(306, 168, 32)),
             (1, 7) => Some(layout(338, 232, 32)),

@@ -50,7 +50,8 @@ pub struct MetricsTable<'a> {
 impl<'a> MetricsTable<'a> {
     /// Finds the fields in the bytes of the `file`.
     pub fn parse(file: &'a [u8]) -> Result<Self, TableError> {
-        let &[size_low, size_high, format, content] = file.first_chunk().ok_or(TableError::CutShort)?;
+        let &[size_low, size_high, format, content] =
+            file.first_chunk().ok_or(TableError::CutShort)?;
         let size = u16::from_le_bytes([size_low, size_high]);
         let mut table = Self {
             bytes: file.get(..size.into()).unwrap_or_default(),
@@ -71,7 +72,11 @@ impl<'a> MetricsTable<'a> {
             }
         }
         let end = |location: &FieldLocation| location.offset + location.bytes * location.count;
-        if table.locations.iter().any(|location| end(location) > table.bytes.len()) {
+        if table
+            .locations
+            .iter()
+            .any(|location| end(location) > table.bytes.len())
+        {
             return Err(TableError::CutShort);
         }
         Ok(table)
@@ -84,7 +89,11 @@ impl<'a> MetricsTable<'a> {
         if field.iter().all(|byte| *byte == 0xff) {
             return None;
         }
-        Some(field.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte)))
+        Some(
+            field
+                .iter()
+                .rfold(0, |high, byte| high << 8 | u64::from(*byte)),
+        )
     }
 
     /// Walks the attributes of a self-describing table. Their number follows the header, and each
@@ -101,7 +110,13 @@ impl<'a> MetricsTable<'a> {
             // The types are u8, i8, u16, i16, u32, i32, u64 and i64.
             let bytes = *[1, 1, 2, 2, 4, 4, 8, 8].get(descriptor as usize >> 20 & 15)?;
             if let Some(field) = layouts::field_of_attribute(id) {
-                locations.push(FieldLocation { field, partition: None, offset, bytes, count });
+                locations.push(FieldLocation {
+                    field,
+                    partition: None,
+                    offset,
+                    bytes,
+                    count,
+                });
             }
             offset += bytes * count;
         }
@@ -139,9 +154,15 @@ impl<'a> MetricsTable<'a> {
     /// The available numbers of `field`.
     pub fn values(&self, field: Field) -> Vec<FieldValue> {
         let mut values = Vec::new();
-        for location in self.locations.iter().filter(|location| location.field == field) {
+        for location in self
+            .locations
+            .iter()
+            .filter(|location| location.field == field)
+        {
             for index in 0..location.count {
-                if let Some(raw) = self.number(location.offset + index * location.bytes, location.bytes) {
+                if let Some(raw) =
+                    self.number(location.offset + index * location.bytes, location.bytes)
+                {
                     values.push(FieldValue {
                         partition: location.partition,
                         index,
@@ -192,7 +213,10 @@ mod tests {
         let file = file(2, 4, 168, &[(4, 4550), (28, 1250), (40, 15_000)]);
         let table = MetricsTable::parse(&file).unwrap();
         let fields = [Field::EdgeTemperature, Field::GfxBusy, Field::Power];
-        assert_eq!(fields.map(|field| table.highest(field).unwrap()), [45.5, 12.5, 15.0]);
+        assert_eq!(
+            fields.map(|field| table.highest(field).unwrap()),
+            [45.5, 12.5, 15.0]
+        );
     }
 
     #[test]
@@ -201,13 +225,18 @@ mod tests {
         let vcn = |partition: usize, engine: usize| 312 + 168 * partition + 96 + 2 * engine;
         let file = file(1, 6, 1664, &[(306, 2), (vcn(1, 3), 40), (vcn(2, 0), 99)]);
         let values = MetricsTable::parse(&file).unwrap().values(Field::VcnBusy);
-        let found = Vec::from_iter(values.iter().map(|vcn| (vcn.partition, vcn.index, vcn.value)));
+        let found = Vec::from_iter(
+            values
+                .iter()
+                .map(|vcn| (vcn.partition, vcn.index, vcn.value)),
+        );
         assert_eq!(found, [(Some(1), 3, 40.0)]);
     }
 
     #[test]
     fn a_self_describing_table_skips_unknown_attributes() {
-        let descriptor = |id: u64, kind: u64, count: u64| (kind << 20 | id << 10 | count).to_le_bytes();
+        let descriptor =
+            |id: u64, kind: u64, count: u64| (kind << 20 | id << 10 | count).to_le_bytes();
         let file = [
             &[38, 0, 1, 9, 2, 0, 0, 0][..],
             &descriptor(900, 4, 3),

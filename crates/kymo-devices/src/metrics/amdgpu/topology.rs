@@ -52,7 +52,10 @@ pub fn find_all(sysfs: &Path) -> Vec<AmdGpu> {
 
     let nodes = numbered_entries(&sysfs.join("class/kfd/kfd/topology/nodes"), "");
     if nodes.is_empty() {
-        return (0..).zip(cards).map(|(index, card)| gpu_without_node(index, card)).collect();
+        return (0..)
+            .zip(cards)
+            .map(|(index, card)| gpu_without_node(index, card))
+            .collect();
     }
     let mut gpus = Vec::new();
     for (node, node_folder) in nodes {
@@ -78,7 +81,9 @@ pub fn find_all(sysfs: &Path) -> Vec<AmdGpu> {
         let card = candidates.into_iter().find(|folder| is_amd_card(folder));
 
         let kfd_id = read_text(node_folder.join("gpu_id"));
-        let card_folder = card.and_then(|card| card.canonicalize().ok()).unwrap_or(node_folder);
+        let card_folder = card
+            .and_then(|card| card.canonicalize().ok())
+            .unwrap_or(node_folder);
         gpus.push(AmdGpu {
             device: Device::amd(node, &product_name(&card_folder), property),
             card_folder,
@@ -106,7 +111,8 @@ pub fn visible(mut gpus: Vec<AmdGpu>, variable: impl Fn(&str) -> Option<String>)
         gpus = pick(gpus, &list);
     }
     let unless_empty = |name| variable(name).filter(|list| !list.is_empty());
-    let of_hip = unless_empty("HIP_VISIBLE_DEVICES").or_else(|| unless_empty("CUDA_VISIBLE_DEVICES"));
+    let of_hip =
+        unless_empty("HIP_VISIBLE_DEVICES").or_else(|| unless_empty("CUDA_VISIBLE_DEVICES"));
     if let Some(list) = of_hip {
         gpus = pick(gpus, &list);
     }
@@ -122,7 +128,10 @@ fn pick(gpus: Vec<AmdGpu>, list: &str) -> Vec<AmdGpu> {
             let name = slot.as_ref().and_then(|gpu| gpu.unique_name.as_ref());
             name.is_some_and(|name| name.eq_ignore_ascii_case(entry))
         };
-        let index = entry.parse().ok().or_else(|| remaining.iter().position(is_named));
+        let index = entry
+            .parse()
+            .ok()
+            .or_else(|| remaining.iter().position(is_named));
         match index.and_then(|index| remaining.get_mut(index)?.take()) {
             Some(gpu) => picked.push(gpu),
             None => break,
@@ -152,7 +161,10 @@ mod tests {
 
     #[test]
     fn hip_chooses_among_the_gpus_that_rocr_has_chosen() {
-        let both = [("ROCR_VISIBLE_DEVICES", "3, gpu-B,0"), ("HIP_VISIBLE_DEVICES", "1,0")];
+        let both = [
+            ("ROCR_VISIBLE_DEVICES", "3, gpu-B,0"),
+            ("HIP_VISIBLE_DEVICES", "1,0"),
+        ];
         assert_eq!(seen(&both), ["b", "d"]);
     }
 
@@ -173,8 +185,14 @@ mod tests {
         // Location 0x500 is bus 5, and 0x501 is its function 1.
         let sysfs = stand_in(&[
             ("class/kfd/kfd/topology/nodes/0/properties", "simd_count 0"),
-            ("class/kfd/kfd/topology/nodes/10/properties", "simd_count 152\nlocation_id 1281"),
-            ("class/kfd/kfd/topology/nodes/2/properties", "simd_count 152\nlocation_id 1280"),
+            (
+                "class/kfd/kfd/topology/nodes/10/properties",
+                "simd_count 152\nlocation_id 1281",
+            ),
+            (
+                "class/kfd/kfd/topology/nodes/2/properties",
+                "simd_count 152\nlocation_id 1280",
+            ),
             ("bus/pci/devices/0000:05:00.0/vendor", "0x1002\n"),
             ("bus/pci/devices/0000:05:00.0/product_name", "MI300X\n\0\0"),
         ]);
