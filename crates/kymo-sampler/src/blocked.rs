@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use kymo_symbols::Registers;
 
-use super::memory::is_refusal;
+use crate::memory::is_refusal;
 use kymo_linux::proc::{self, Task};
 
 /// `None` if it is running, or waits only for a CPU.

@@ -6,33 +6,16 @@
 
 mod alarms;
 mod blocked;
-mod child_clocks;
 mod choice;
-mod cpu_time;
 mod events;
-mod handovers;
-mod jit;
+mod main_loop;
 mod memory;
-mod modules;
-mod naming;
 mod observer;
-mod paths;
-mod period_draw;
 mod plan;
 mod polling;
 mod python;
-mod rounds;
-mod schedstat;
-mod space;
-mod states;
-mod switch_rate;
-mod thread_counters;
+mod stacks;
 mod threads;
-mod unwinder;
-mod wait_stacks;
-mod wake_balance;
-mod walk;
-mod young_threads;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -45,11 +28,11 @@ use alarms::Alarms;
 pub use blocked::position;
 pub use choice::ThreadChoice;
 use kymo_abi::python::Activation;
+use main_loop::Rounds;
 pub use memory::read_memory;
 pub use plan::{Plan, Request};
-use rounds::Rounds;
 use rustix::event::{EventfdFlags, eventfd};
-pub use space::Trampolines;
+pub use stacks::address_space::Trampolines;
 
 pub use events::{SamplerEvent, SamplerQueue};
 use kymo_linux::clock;
@@ -202,7 +185,7 @@ impl Sampler {
             Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?),
         );
         let alarms = Alarms::new(bell.clone(), plan.session.as_ref())?;
-        let naming = naming::Naming::start(mailbox.clone())?;
+        let naming = stacks::symbolizer::Naming::start(mailbox.clone())?;
         let thread = std::thread::Builder::new()
             .name("kymo-sampler".into())
             .spawn(move || {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kymo_store::State;
 
-use super::blocked;
-use super::observer::Observer;
+use crate::blocked;
+use crate::observer::Observer;
 use kymo_linux::clock;
 use kymo_linux::proc::{self, Task};
 

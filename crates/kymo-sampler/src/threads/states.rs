@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use kymo_store::{Nanos, Span, Stack, State, ThreadId};
 
-use super::schedstat::SchedStat;
-use super::wait_stacks::{Estimate, WaitStacks};
+use crate::threads::schedstat::SchedStat;
+use crate::threads::wait_stacks::{Estimate, WaitStacks};
 
 /// A wait this short can end before its stack is read.
 const SHORT_NS: u64 = 30_000_000;

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use kymo_store::LocationId;
 use kymo_symbols::{Call, Memory, Registers, Rule};
 
-use super::paths::{Marker, Paths};
-use super::python::Role;
-use super::space::{AddressSpace, Site};
+use crate::python::Role;
+use crate::stacks::address_space::{AddressSpace, Site};
+use crate::stacks::paths::{Marker, Paths};
 
 const MAX_FRAMES: usize = 16_384;
 /// How far above its least possible place a frame pointer is looked for.

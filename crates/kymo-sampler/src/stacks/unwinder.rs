@@ -8,12 +8,12 @@ use kymo_abi::python::{Activation, MAX_FRAMES};
 use kymo_store::{LocationId, Stack};
 use kymo_symbols::{Memory, Registers};
 
-use super::memory::{Live, StackCopy};
-use super::modules::ModuleKind;
-use super::paths::{Marker, Paths};
-use super::python::{self, Fit, NativeFrame, PythonLocations, Role, Snapshot, StandIns};
-use super::space::AddressSpace;
-use super::walk::{Step, Walk};
+use crate::memory::{Live, StackCopy};
+use crate::python::{self, Fit, NativeFrame, PythonLocations, Role, Snapshot, StandIns};
+use crate::stacks::address_space::AddressSpace;
+use crate::stacks::modules::ModuleKind;
+use crate::stacks::paths::{Marker, Paths};
+use crate::stacks::walk::{Step, Walk};
 
 /// Frames that must agree where two parts of a stack are joined.
 const OVERLAP: usize = 4;

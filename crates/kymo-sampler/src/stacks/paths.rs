@@ -7,11 +7,11 @@ use kymo_store::{LocationId, PathId, Stack};
 use kymo_symbols::SourceFrame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::jit::Jit;
-use super::modules::{Module, ModuleKind};
-use super::naming::{Origin, Request};
-use super::python::{PythonLocations, PythonStack};
 use crate::events::SamplerEvent;
+use crate::python::{PythonLocations, PythonStack};
+use crate::stacks::jit::Jit;
+use crate::stacks::modules::{Module, ModuleKind};
+use crate::stacks::symbolizer::{Origin, Request};
 
 const MAX_PATHS: usize = 900_000;
 const MAX_LOCATIONS: usize = 900_000;

@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::period_draw::PeriodDraw;
-use super::young_threads::Generation;
+use crate::threads::period_draw::PeriodDraw;
+use crate::threads::young_threads::Generation;
 use kymo_linux::clock;
 use kymo_linux::perf::{self, ChildClock, Session};
 

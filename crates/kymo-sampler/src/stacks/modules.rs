@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kymo_symbols::CodeFile;
 use rustc_hash::FxHashMap;
 
-use super::python::Interpreter;
+use crate::python::Interpreter;
 use kymo_linux::proc::{self, Mapped};
 
 /// Past this many, binaries that no process has mapped are closed.

@@ -9,10 +9,10 @@ use kymo_store::LocationId;
 use kymo_symbols::{Call, CodeFile, Rule};
 use rustc_hash::FxHashMap;
 
-use super::jit::JitRuntime;
-use super::modules::{Module, ModuleKind, Modules};
-use super::paths::{Marker, Paths};
-use super::python::{self, Role};
+use crate::python::{self, Role};
+use crate::stacks::jit::JitRuntime;
+use crate::stacks::modules::{Module, ModuleKind, Modules};
+use crate::stacks::paths::{Marker, Paths};
 use kymo_linux::proc::{self, Mapped};
 
 const MAX_SITES: usize = 50_000;
