@@ -19,7 +19,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
     });
     let unpatched = unpatched(run);
     let compensated = Compensated::of(run, summary);
-    let regions = summary.ranked_ids(run, &regions()).into_iter().map(|id| {
+    let regions = summary.ranked_ids(run, &regions(run)).into_iter().map(|id| {
         let (name, it, times) = (&run.names[id.index()], summary.totals[id.index()], compensated.regions[id.index()]);
         let row = json!({
             "category": name.category.as_str(), "calls": it.calls,

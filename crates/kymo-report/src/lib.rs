@@ -53,11 +53,8 @@ fn function_counts(run: &Run) -> FunctionCounts {
         })
 }
 
-fn regions() -> Vec<Category> {
-    Category::ALL
-        .into_iter()
-        .filter(|it| it.is_region())
-        .collect()
+fn regions(run: &Run) -> Vec<Category> {
+    run.categories().filter(|it| it.is_region()).collect()
 }
 
 /// By name.

@@ -107,7 +107,7 @@ pub fn details(run: &Run, summary: &Summary, rows: usize) -> String {
         ["size", "calls"],
         "call",
     );
-    let mut sized = summary.ranked(run, &super::regions());
+    let mut sized = summary.ranked(run, &super::regions(run));
     sized.retain(|(name, it)| it.bytes > 0 && !Category::COLLECTIVES.contains(&name.category));
     sized.sort_by_key(|(_, it)| Reverse(it.bytes));
     moved.first_rows(sized, rows, |(name, it)| {

@@ -74,7 +74,7 @@ pub fn call_tree(run: &Run, summary: &Summary) -> String {
 
 /// The regions with the most time of their own.
 pub fn top(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut ranked = summary.ranked_ids(run, &super::regions());
+    let mut ranked = summary.ranked_ids(run, &super::regions(run));
     // The processes' roots alone say nothing new.
     if ranked
         .iter()

@@ -160,7 +160,7 @@ impl Entry {
         let (tag, body) = match self {
             Self::Name(name) => {
                 let mut body = numbers(name.declaration.into_iter().flat_map(Declaration::numbers));
-                body.push(name.category as u8);
+                body.push(name.category.built_in_number().unwrap_or(u8::MAX));
                 body.extend(name.text.as_bytes());
                 (
                     if name.declaration.is_some() {

@@ -51,7 +51,7 @@ mod writer;
 
 pub use alignment::{Alignment, Basis, Channel, Meeting, Meetings, SeriesId};
 pub use arguments::{Arguments, Form, Parameter, Signatures};
-pub use category::Category;
+pub use category::{Category, CustomCategory};
 pub use causal::{Candidate, Experiment, Latency, Progress, Trial, TrialStep};
 pub use collectives::{
     Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Operation,

@@ -64,6 +64,7 @@ pub struct Run {
     pub is_outline: bool,
     name_ids: FxHashMap<Name, NameId>,
     is_sampled: bool,
+    custom_categories: Vec<Category>,
     measured_probe_costs: Vec<ProbeCost>,
     /// By module, function, address and kind, so that the counts of several parts add up.
     point_ids: FxHashMap<(NameId, NameId, u64, bool), usize>,
@@ -197,6 +198,32 @@ impl Run {
         by_category
             .map(|costs| costs[(costs.len() - 1) / 2])
             .collect()
+    }
+
+    /// The built-in categories in the order of their numbers, and then the run's custom ones.
+    pub fn categories(&self) -> impl Iterator<Item = Category> {
+        Category::ALL
+            .into_iter()
+            .chain(self.custom_categories.iter().copied())
+    }
+
+    /// How many items [`Self::categories`] has.
+    #[inline]
+    pub fn category_count(&self) -> usize {
+        Category::ALL.len() + self.custom_categories.len()
+    }
+
+    /// The position of a name's category in [`Self::categories`].
+    #[inline]
+    pub fn category_index(&self, name: NameId) -> usize {
+        let category = self.names[name.index()].category;
+        match category.built_in_number() {
+            Some(number) => number.into(),
+            None => self
+                .categories()
+                .position(|known| known == category)
+                .unwrap_or(0),
+        }
     }
 
     /// The text of a name.

@@ -41,14 +41,14 @@ impl<'a> Label<'a> {
     #[inline(always)]
     fn of(id: NameId, run: &'a Run) -> Self {
         let name = &run.names[id.index()];
-        Self(&name.text, id.0, name.category as u32)
+        Self(&name.text, id.0, run.category_index(id) as u32)
     }
 
     fn of_message(is_sent: bool, run: &Run) -> Self {
         Self(
             if is_sent { "send" } else { "receive" },
             run.names.len() as u32 + 3 + u32::from(is_sent),
-            Category::ALL.len() as u32 + 2,
+            run.category_count() as u32 + 2,
         )
     }
 
@@ -56,7 +56,7 @@ impl<'a> Label<'a> {
         Self(
             state.as_str(),
             run.names.len() as u32 + state as u32,
-            Category::ALL.len() as u32,
+            run.category_count() as u32,
         )
     }
 }
@@ -73,7 +73,7 @@ pub struct Sequence {
 impl<'a> Trace<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
         let (mut out, stacks, levels, arguments) = Default::default();
-        let unordered = Sequence::start(2, 0, &mut out, |out| out);
+        let unordered = Sequence::start(run, 2, 0, &mut out, |out| out);
         let tracks = Tracks::new(run, &mut out);
         Self {
             run,
@@ -115,6 +115,7 @@ impl<'a> Trace<'a> {
 
 impl Sequence {
     fn start(
+        run: &Run,
         id: u32,
         time: u64,
         out: &mut Encoder,
@@ -124,7 +125,7 @@ impl Sequence {
             out.number(packet::SEQUENCE_ID, id)
                 .number(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED);
             out.message(packet::INTERNED_DATA, |out| {
-                let categories = Category::ALL.map(Category::as_str).into_iter().chain([
+                let categories = run.categories().map(Category::as_str).chain([
                     STATE_CATEGORY,
                     PROJECTION_CATEGORY,
                     "message",
@@ -201,7 +202,7 @@ impl Visitor for Trace<'_> {
     fn thread(&mut self, id: ThreadId) -> Sequence {
         let (track, origin) = (tracks::of_thread(id, self.run), self.run.start.time.0);
         self.sequences += 1;
-        let sequence = Sequence::start(self.sequences, origin, &mut self.out, |out| {
+        let sequence = Sequence::start(self.run, self.sequences, origin, &mut self.out, |out| {
             out.message(packet::DEFAULTS, |out| {
                 out.number(packet::TIMESTAMP_CLOCK, clock::PRIVATE);
                 out.message(packet::TRACK_EVENT, |out| out.number(event::TRACK, track))
@@ -300,7 +301,7 @@ impl Visitor for Trace<'_> {
         );
         let mut label = Label::of(it.name, self.run);
         if let Work::Projection { .. } = it.work {
-            label.2 = Category::ALL.len() as u32 + 1;
+            label.2 = self.run.category_count() as u32 + 1;
         }
         self.unordered.begin(&mut self.out, start, label, |out| {
             out.number(event::TRACK, track);

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use kymo_store::{Category, DeviceId, Dispatch, NameId, Packet, ProcessId, Run};
+use kymo_store::{DeviceId, Dispatch, NameId, Packet, ProcessId, Run};
 use rusqlite::{Result, params};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -44,8 +44,8 @@ impl<'a> Definitions<'a> {
         let mut definitions = Self {
             run,
             empty: string("")?,
-            categories: Category::ALL
-                .iter()
+            categories: run
+                .categories()
                 .map(|it| string(it.as_str()))
                 .collect::<Result<_>>()?,
             names: run

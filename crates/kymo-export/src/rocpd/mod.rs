@@ -95,7 +95,7 @@ impl<'a> Database<'a> {
 
     #[inline]
     fn event(&mut self, name: NameId, stack: i64, parent: i64) -> i64 {
-        let category = self.definitions.categories[self.run.names[name.index()].category as usize];
+        let category = self.definitions.categories[self.run.category_index(name)];
         self.last_event += 1;
         self.events
             .rows
