@@ -41,7 +41,7 @@ impl Kymo for Idle {
         bail!("a check records nothing")
     }
 
-    fn causal(&self, _: &[String], _: &[OsString]) -> Result<u8> {
+    fn causal(&self, _: &[String], _: &[OsString]) -> Result<kymo_record::Exit> {
         bail!("a check records nothing")
     }
 
@@ -51,8 +51,8 @@ impl Kymo for Idle {
 
     fn advise_on_launcher(&self, _: &[OsString], _: &str, _: &[OsString], _: [&str; 2]) {}
 
-    fn status_of(&self, _: &Outcome) -> u8 {
-        0
+    fn status_of(&self, _: &Outcome) -> kymo_record::Exit {
+        kymo_record::Exit::SUCCESS
     }
 
     fn gaps(&self, _: &Run) -> Vec<String> {

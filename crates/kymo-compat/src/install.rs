@@ -63,9 +63,9 @@ impl Entry {
     }
 }
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let Some(line) = tool.read(flags::table(FLAGS), "DIR")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     let [prefix] = &line.rest[..] else {
         bail!("name one folder, as in: kymo compat install DIR")
@@ -100,5 +100,5 @@ pub fn main(tool: &Tool) -> Result<u8> {
         tool.kymo
             .print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
     }
-    Ok(0)
+    Ok(kymo_record::Exit::SUCCESS)
 }

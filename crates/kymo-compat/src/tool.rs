@@ -134,9 +134,9 @@ impl<'a> Tool<'a> {
     }
 
     /// After a pass that gave `status`, becomes the next of `count`. A failure ends them all.
-    pub fn go_on(&self, status: u8, count: usize) -> Result<u8> {
+    pub fn go_on(&self, status: kymo_record::Exit, count: usize) -> Result<kymo_record::Exit> {
         let next = self.pass.unwrap_or(0) + 1;
-        if next < count && status == 0 {
+        if next < count && status == kymo_record::Exit::SUCCESS {
             return become_command(&self.command_of_pass(next)?);
         } else if next < count {
             self.warn(format_args!(
@@ -179,7 +179,7 @@ pub fn own_part(outcome: &Outcome, options: &Options) -> Result<Run> {
 }
 
 /// It returns only if that fails.
-pub fn become_command(command: &[OsString]) -> Result<u8> {
+pub fn become_command(command: &[OsString]) -> Result<kymo_record::Exit> {
     Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into())
 }
 

@@ -3,6 +3,7 @@
 mod causal;
 mod chrome;
 mod coverage;
+pub mod files;
 mod firefox;
 mod folded;
 mod interruption;
@@ -13,8 +14,10 @@ mod pprof;
 mod protobuf;
 mod rocpd;
 mod rocprofv3;
+mod shares;
 mod sieve;
 mod staging;
+mod temporary;
 mod timemory;
 
 use std::fs::File;
@@ -27,8 +30,10 @@ use kymo_store::{Category, Error, Observer, Run, Visitor, Window};
 pub use interruption::RemoveOnSignal;
 pub use parquet::PARQUET_TABLES;
 pub use rocprofv3::{AgentIndex, DomainStatistics, Text as CsvText, domain_statistics};
+pub use shares::SharedExport;
 pub use sieve::{Sieve, export_sifted};
 pub use staging::stage;
+pub use temporary::TemporaryFolder;
 pub use timemory::{Profile, Shape};
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.

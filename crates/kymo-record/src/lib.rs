@@ -15,7 +15,6 @@ mod sources;
 
 use std::process::ExitStatus;
 
-use kymo_linux::{host, proc};
 use kymo_store::Destination;
 
 pub use ipc::control::{Controlled, Wish, control};
@@ -40,6 +39,8 @@ pub use process::launch::{die_of, run_unrecorded};
 pub use rings::drain_records;
 pub use session::await_recorders::await_recorders;
 pub use session::doctor::{Check, examine_machine};
+pub use session::exit::Exit;
+pub use session::post_run::post_run;
 pub use session::start::{attach, record};
 pub use sources::functions::offline::{
     Instrumented, Listing, Origin, binaries_of, carried_selection, instructions, instrument,
@@ -55,25 +56,4 @@ pub struct Outcome {
     pub status: Option<ExitStatus>,
     /// Problems that could not be written into the run itself.
     pub warnings: Vec<String>,
-}
-
-/// The CPUs of a list such as `0,4-7`, if this machine has them all.
-pub fn parse_cpus(list: &str) -> Result<Vec<u32>, String> {
-    let online = host::online_cpus();
-    let ranges = proc::ranges(list).filter(|all| {
-        all.iter()
-            .all(|it| !it.is_empty() && it.clone().all(|cpu| online.contains(&cpu)))
-    });
-    let advice = || {
-        format!(
-            "write CPUs such as 0,2-3. This machine's go up to {}",
-            online.last().unwrap_or(&0)
-        )
-    };
-    Ok(ranges
-        .filter(|it| !it.is_empty())
-        .ok_or_else(advice)?
-        .into_iter()
-        .flatten()
-        .collect())
 }

@@ -16,12 +16,15 @@ mod naming;
 mod parallel;
 mod profile;
 pub mod query;
+pub mod reading;
 mod regions;
 mod table;
 pub mod terminal;
 pub mod text;
 mod tree;
 pub mod units;
+pub mod verdicts;
+pub mod within;
 
 use std::collections::BTreeMap;
 

@@ -1,141 +1,73 @@
-//! The `kymo` command.
+//! The `kymo` command. This crate only reads flags and calls the libraries that do the work:
+//! `cli.rs` lists the commands, and `commands/` has a file for each.
 
+mod cli;
 mod collective;
 mod commands;
-mod concluding;
-mod ending;
-mod export_shares;
-mod exporting;
-mod gpu_flags;
-mod launchers;
+mod debug_log;
+mod run_input;
 
-mod python_flags;
-mod reading;
-mod recording;
-mod selecting;
-mod settings;
-mod temporary;
-mod timing;
-mod within;
-
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use kymo_report::terminal as output;
+use clap::{CommandFactory, Parser};
+use kymo_config::settings::{self, ResolvedSettings};
+use kymo_record::Exit;
+use kymo_report::terminal::{self as output, Usage, say};
 
-use clap::{CommandFactory, Parser, Subcommand};
-use commands::{
-    attach, causal, compat, control, demo, diff, doctor, export, generate, import, instrument,
-    list, query, report, run, validate, view,
-};
+use crate::cli::Cli;
 
 // With the unwinder linked in, the binary needs no libgcc_s, which small images lack.
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 
-/// Shows where the time of an unmodified Linux program goes.
-#[derive(Parser)]
-#[command(
-    name = "kymo",
-    version,
-    after_help = "To see it work, run `kymo demo`."
-)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run a program and record it
-    Run(run::Arguments),
-    /// Record a running process, and leave it running
-    Attach(attach::Arguments),
-    /// Run a program, and predict what speeding up its code would gain
-    Causal(causal::Arguments),
-    /// Write a copy of a binary that records its functions under `kymo run`
-    Instrument(instrument::Arguments),
-    /// Start, stop or dump a recording from outside
-    Control(control::Arguments),
-    /// Summarise recorded runs
-    Report(report::Arguments),
-    /// Show recorded runs on a timeline, in a browser
-    View(view::Arguments),
-    /// Say what has become slower or faster between two runs
-    Diff(diff::Arguments),
-    /// Ask recorded runs a question in SQL
-    Query(query::Arguments),
-    /// Write recorded runs in another tool's format
-    Export(export::Arguments),
-    /// Turn files of rocprofv3, rocpd, Chrome or torch.profiler into a run
-    Import(import::Arguments),
-    /// Check a rocpd database against validation rules
-    Validate(validate::Arguments),
-    /// Measure Broadcast or AllGather between ranks, as nccl-tests does
-    Collective(commands::collective::Arguments),
-    /// Stand in for the rocprof-sys commands and rocprofv3, or install links under their names
-    Compat(compat::Arguments),
-    /// Show what can be chosen
-    List(list::Arguments),
-    /// Write shell completions or man pages
-    Generate(generate::Arguments),
-    /// Say what this machine allows, and how to get the rest
-    Doctor(doctor::Arguments),
-    /// Profile a built-in workload, and say what to try next
-    Demo(demo::Arguments),
-    #[command(hide = true)]
-    DemoWorkload,
-}
+/// The status of a command that has failed.
+const FAILURE: Exit = Exit::Status(1);
+/// The status of a command that was used wrongly, which is also clap's.
+const BAD_USAGE: Exit = Exit::Status(2);
 
 fn main() -> ExitCode {
-    if let Some(arguments) = compat::Arguments::by_own_name() {
-        return compat::compat(arguments);
-    }
-    let mut words = Vec::from_iter(std::env::args_os());
-    // These exit with their program's status, so their own failures need a status apart.
-    let has_program = words.get(1).is_some_and(|it| it == "run" || it == "causal");
-    let settings = match settings::Resolved::of(Cli::command(), &words) {
-        Ok(settings) => settings,
-        Err(error) if has_program => return run::exit_code(Err(error.into())),
-        Err(error) => return fail(error.into()),
-    };
-    settings.announce();
-    let after_command = words.len().min(2);
-    words.splice(after_command..after_command, settings.added_flags());
-    let cli = match Cli::try_parse_from(words) {
-        Ok(cli) => cli,
-        Err(error) if error.use_stderr() && has_program => {
-            let _ = error.print();
-            return run::OWN_FAILURE.into();
+    let words = Vec::from_iter(std::env::args_os());
+    let amd_tool = commands::compat::Arguments::by_own_name(&words);
+    let command_name = words.get(1).and_then(|word| word.to_str());
+    // These commands exit with their program's status, so their own failures need a status apart.
+    let is_run_or_causal = matches!(command_name, Some("run" | "causal"));
+    let has_program = is_run_or_causal || command_name == Some("compat") || amd_tool.is_some();
+
+    let result = debug_log::start().and_then(|()| match amd_tool {
+        Some(arguments) => commands::compat::execute(arguments),
+        None => parse_and_execute(words, is_run_or_causal),
+    });
+    let exit = result.unwrap_or_else(|error| {
+        say(format_args!("error: {error}"));
+        if has_program {
+            Exit::of_error(&error)
+        } else if error.is::<Usage>() {
+            BAD_USAGE
+        } else {
+            FAILURE
         }
-        Err(error) => error.exit(),
-    };
-    let result = match cli.command {
-        Command::Run(arguments) => return run::run(arguments, &settings.all_flags()),
-        Command::Causal(arguments) => return run::exit_code(causal::causal(arguments)),
-        Command::Compat(arguments) => return compat::compat(arguments),
-        Command::Report(arguments) => report::report(arguments),
-        Command::View(arguments) => view::view(arguments),
-        Command::Diff(arguments) => diff::diff(arguments),
-        Command::Query(arguments) => query::query(arguments),
-        Command::Export(arguments) => export::export(arguments),
-        Command::Import(arguments) => import::import(arguments),
-        Command::Attach(arguments) => attach::attach(arguments),
-        Command::Instrument(arguments) => instrument::instrument(arguments),
-        Command::Control(arguments) => control::control(arguments),
-        Command::Validate(arguments) => return validate::validate(arguments).unwrap_or_else(fail),
-        Command::Collective(arguments) => {
-            return commands::collective::collective(arguments).unwrap_or_else(fail);
-        }
-        Command::List(arguments) => list::list(arguments),
-        Command::Generate(arguments) => generate::generate(arguments, Cli::command()),
-        Command::Doctor(arguments) => doctor::doctor(arguments),
-        Command::Demo(arguments) => demo::demo(arguments),
-        Command::DemoWorkload => commands::demo_workload::work(),
-    };
-    result.map_or_else(fail, |()| ExitCode::SUCCESS)
+    });
+    tracing::debug!(?exit, "ending");
+    exit.finish()
 }
 
-fn fail(error: anyhow::Error) -> ExitCode {
-    output::say(format_args!("error: {error}"));
-    ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })
+/// Adds the flags that files, variables and presets stand for to `words`, and runs that command.
+/// With `keeps_status_apart`, wrong flags give a status that cannot be taken for the program's.
+fn parse_and_execute(mut words: Vec<OsString>, keeps_status_apart: bool) -> anyhow::Result<Exit> {
+    let settings = ResolvedSettings::for_command_line(Cli::command(), &words)?;
+    settings.announce();
+    let after_command_name = words.len().min(2);
+    words.splice(
+        after_command_name..after_command_name,
+        settings.added_flags(),
+    );
+    match Cli::try_parse_from(words) {
+        Ok(cli) => cli.execute(&settings),
+        Err(error) if error.use_stderr() && keeps_status_apart => {
+            let _ = error.print();
+            Ok(Exit::OWN_FAILURE)
+        }
+        Err(error) => error.exit(),
+    }
 }

@@ -28,10 +28,10 @@ pub fn command_of(pid: u32) -> Vec<OsString> {
     words.map(|it| OsString::from_vec(it.into())).collect()
 }
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let table = flags::table(include_str!("../../tables/attach.txt"));
     let Some(line) = tool.read(table, "")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     let number = |it: &str| {
         it.parse()
@@ -56,7 +56,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
     if tool.pass.is_some() {
         return recording
             .attach(|| _ = std::thread::spawn(leave_at_end_of_input))
-            .map(|()| 0);
+            .map(|()| kymo_record::Exit::SUCCESS);
     }
     tool.notice(
         "Kymo samples a running process and reads its counters. GPU work needs rocprof-sys-run",
@@ -93,7 +93,9 @@ pub fn main(tool: &Tool) -> Result<u8> {
         .iter_mut()
         .map(|it| it.wait())
         .collect::<io::Result<Vec<_>>>()?;
-    Ok(u8::from(!statuses.iter().all(|it| it.success())))
+    Ok(kymo_record::Exit::Status(u8::from(
+        !statuses.iter().all(|it| it.success()),
+    )))
 }
 
 fn recording_of<'a>(tool: &'a Tool<'a>, line: &Line, pid: u32) -> Result<Recording<'a>> {

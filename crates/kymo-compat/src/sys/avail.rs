@@ -130,10 +130,10 @@ impl Filter {
     }
 }
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let table = flags::table(include_str!("../../tables/avail.txt"));
     let Some(line) = tool.read(table, "[REGEX...]")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     let mut keys = Keys::of(&[line.value("--tag").unwrap_or(tool.name).into()]);
     let (mut settings, filter) = (Settings::new(tool), Filter::of(tool, &line)?);
@@ -146,7 +146,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
             line.value("--generate-config")
                 .unwrap_or("rocprof-sys-config"),
         )?;
-        return generate(&settings, &chosen, &line, &name).map(|()| 0);
+        return generate(&settings, &chosen, &line, &name).map(|()| kymo_record::Exit::SUCCESS);
     }
     let text = if line.has("--list-categories") {
         text_of(categories().into_iter().map(Into::into))
@@ -191,7 +191,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
         Some(path) => files::write(path.as_ref(), text),
         None => tool.kymo.print(&text),
     }
-    .map(|()| 0)
+    .map(|()| kymo_record::Exit::SUCCESS)
 }
 
 fn generate(settings: &Settings, chosen: &[&Definition], line: &Line, name: &str) -> Result<()> {

@@ -20,10 +20,10 @@ const ALL_SPEEDUPS: &str = "5-100";
 const MAIN: &str = "%MAIN%";
 const INTERNAL_FUNCTIONS: &str = "^_|^[^(]*::_M";
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let table = flags::table(include_str!("../../tables/causal.txt"));
     let Some(line) = tool.read(table, "-- COMMAND...")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     let (command, pass) = (line.command()?, tool.pass.unwrap_or(0));
     let repeats = line.number("--iterations").unwrap_or(1) as usize;
@@ -152,7 +152,11 @@ fn flags_of(settings: &Settings, keys: &Keys) -> Vec<String> {
 }
 
 /// Adds one run's experiments to the results. Returns the exit status.
-pub fn run_once(settings: &Settings, keys: &Keys, command: &[OsString]) -> Result<u8> {
+pub fn run_once(
+    settings: &Settings,
+    keys: &Keys,
+    command: &[OsString],
+) -> Result<kymo_record::Exit> {
     let (tool, folder) = (settings.tool, Folder::new(settings, keys)?.below("causal"));
     let mut name = settings.blame("CAUSAL_FILE", keys.path(settings.text("CAUSAL_FILE")))?;
     if let Some(job) = keys

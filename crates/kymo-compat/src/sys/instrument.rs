@@ -44,10 +44,10 @@ const SYSTEM_LIBRARIES: [&str; 12] = [
     "libroctx",
 ];
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let table = flags::table(include_str!("../../tables/instrument.txt"));
     let Some(line) = tool.read(table, "-- COMMAND...")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     let pid = line.number("--pid").map(u32::try_from).transpose()?;
     let command = match (pid, line.value("--command")) {
@@ -122,7 +122,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
         listing.complaints.iter().for_each(|it| tool.warn(it));
     }
     match (output, pid) {
-        _ if simulates => Ok(0),
+        _ if simulates => Ok(kymo_record::Exit::SUCCESS),
         (Some(output), _) => {
             rewrite(
                 &binaries[0],
@@ -133,11 +133,11 @@ pub fn main(tool: &Tool) -> Result<u8> {
                 &output,
             )?;
             tool.say_written(&output);
-            Ok(0)
+            Ok(kymo_record::Exit::SUCCESS)
         }
         (_, Some(_)) => recording
             .attach(|| tool.kymo.say("Ctrl-C ends the recording"))
-            .map(|()| 0),
+            .map(|()| kymo_record::Exit::SUCCESS),
         _ => recording.launch(&command),
     }
 }

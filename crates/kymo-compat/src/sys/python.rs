@@ -11,10 +11,10 @@ use crate::keys::Keys;
 use crate::tool::{self, Tool, variable};
 use crate::{bundled, files};
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let table = flags::table(include_str!("../../tables/python.txt"));
     let Some(line) = tool.read(table, "-- SCRIPT [ARGUMENT...]")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     let script = line.command()?;
     let recording = Recording::new(Settings::of_flags(tool, &line)?, Keys::of(script))?;

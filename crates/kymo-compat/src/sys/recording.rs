@@ -41,7 +41,7 @@ impl<'a> Recording<'a> {
     }
 
     /// Returns the exit status.
-    pub fn launch(&self, command: &[OsString]) -> Result<u8> {
+    pub fn launch(&self, command: &[OsString]) -> Result<kymo_record::Exit> {
         if !self.settings.is_on("ENABLED") {
             return become_command(command);
         } else if self.settings.text("MODE") == "causal" {

@@ -108,19 +108,25 @@ fn all_flags() -> Vec<Flag> {
     all
 }
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let Some(line) = tool.read(all_flags(), "-- COMMAND...")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     if line.has("--list-presets") {
-        return tool.kymo.print(&presets::listed()).map(|()| 0);
+        return tool
+            .kymo
+            .print(&presets::listed())
+            .map(|()| kymo_record::Exit::SUCCESS);
     } else if let Some(name) = line.value("--explain") {
         let mut preset = Settings::new(tool);
         presets::apply(&mut preset, name)?;
         let lines = preset
             .chosen()
             .map(|(name, value)| format!("{PREFIX}{name} = {value}"));
-        return tool.kymo.print(&text_of(lines)).map(|()| 0);
+        return tool
+            .kymo
+            .print(&text_of(lines))
+            .map(|()| kymo_record::Exit::SUCCESS);
     }
     let mut settings = settings_of(tool, &line)?;
     if let Some(place) = program_after_launcher(&line)? {
@@ -152,7 +158,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
                 || tool.kymo.print(&text),
                 |it| files::write(it.as_ref(), &text),
             )
-            .map(|()| 0);
+            .map(|()| kymo_record::Exit::SUCCESS);
     }
     if let Some(value) = line.value("--hsa-interrupt") {
         tool::export("HSA_ENABLE_INTERRUPT", value)?;

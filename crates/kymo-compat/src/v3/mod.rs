@@ -41,9 +41,9 @@ pub fn read_alone(tool: &Tool, file: &Text) -> Result<()> {
         .try_for_each(|it| translation::flags(tool, &it.line).map(drop))
 }
 
-pub fn main(tool: &Tool) -> Result<u8> {
+pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let Some(line) = tool.read(table(), "-- COMMAND...")? else {
-        return Ok(0);
+        return Ok(kymo_record::Exit::SUCCESS);
     };
     if line.is_on("--list-avail") {
         if !line.rest.is_empty() {
@@ -57,7 +57,7 @@ pub fn main(tool: &Tool) -> Result<u8> {
             .list(&Vec::from_iter(
                 ["counters".into()].into_iter().chain(extra),
             ))
-            .map(|()| 0);
+            .map(|()| kymo_record::Exit::SUCCESS);
     }
     let (command, mut jobs) = (line.command()?, input::jobs(tool, &line)?);
     // What is wrong with a later job stops the first too.

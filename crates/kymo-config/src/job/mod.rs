@@ -1,6 +1,8 @@
 //! The parallel job that a process is a rank of, as its launcher tells through the environment.
 
+mod launcher;
 pub(crate) mod place;
 mod torchrun;
 
-pub use place::{Job, place_of};
+pub use launcher::place_of;
+pub use place::Job;

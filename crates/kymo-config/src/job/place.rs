@@ -1,103 +1,21 @@
-//! The parallel job that a process is a rank of, as its launcher tells through the environment.
+//! [`Job`]: which launch of a parallel program this process belongs to, and as which rank.
+//!
+//! The recorders of a job's ranks never talk to each other. Each works out the same id from its
+//! environment, and that id is how they come to write into one run.
 
 use std::time::Instant;
 
+use kymo_linux::proc;
 use kymo_store::{RankSet, fingerprint};
 
+use crate::job::launcher::{LaunchedRank, LauncherKind, Variables, find_rank};
 use crate::job::torchrun::{self, LogFolders};
-use kymo_linux::proc;
 
-/// The launchers that need more than their variables' names.
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    PyTorch,
-    Flux,
-    Pmi,
-    Slurm,
-    Other,
-}
-
-/// The variables of one launcher.
-struct Launcher {
-    kind: Kind,
-    /// A variable that is set only inside a launch.
-    sign: &'static str,
-    rank: &'static str,
-    /// The first of these that is set has the number of ranks.
-    size: &'static [&'static str],
-    /// The variables that tell its launches apart, and are the same on all ranks.
-    identity: &'static [&'static str],
-}
-
-/// The known launchers, the innermost first: `srun` may start `torchrun`, and `mpirun` may use `srun`.
-const LAUNCHERS: [Launcher; 8] = [
-    Launcher {
-        kind: Kind::PyTorch,
-        sign: "MASTER_PORT",
-        rank: "RANK",
-        size: &["WORLD_SIZE"],
-        identity: &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
-    },
-    Launcher {
-        kind: Kind::Other,
-        sign: "OMPI_COMM_WORLD_SIZE",
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: &["OMPI_COMM_WORLD_SIZE"],
-        identity: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
-    },
-    // MVAPICH's mpirun_rsh. Its variables for the rank say nothing of which launcher has set them.
-    Launcher {
-        kind: Kind::Other,
-        sign: "MPIRUN_ID",
-        rank: "MV2_COMM_WORLD_RANK",
-        size: &["MV2_COMM_WORLD_SIZE"],
-        identity: &["MPIRUN_ID"],
-    },
-    Launcher {
-        kind: Kind::Flux,
-        sign: "FLUX_JOB_SIZE",
-        rank: "FLUX_TASK_RANK",
-        size: &["FLUX_JOB_SIZE"],
-        identity: &["FLUX_JOB_ID", "FLUX_JOB_ID_PATH"],
-    },
-    // Hydra, as in MPICH and Intel MPI, and the PMI of Slurm and of PALS.
-    Launcher {
-        kind: Kind::Pmi,
-        sign: "PMI_SIZE",
-        rank: "PMI_RANK",
-        size: &["PMI_SIZE"],
-        identity: &["PMI_JOBID", "PMI_KVSNAME", "PALS_APID"],
-    },
-    Launcher {
-        kind: Kind::Slurm,
-        sign: "SLURM_STEP_ID",
-        rank: "SLURM_PROCID",
-        size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
-        identity: &["SLURM_STEP_ID"],
-    },
-    // PALS itself does not say how many ranks there are.
-    Launcher {
-        kind: Kind::Other,
-        sign: "PALS_RANKID",
-        rank: "PALS_RANKID",
-        size: &["PMIX_SIZE"],
-        identity: &["PALS_APID"],
-    },
-    Launcher {
-        kind: Kind::Other,
-        sign: "PMIX_NAMESPACE",
-        rank: "PMIX_RANK",
-        size: &["PMIX_SIZE"],
-        identity: &["PMIX_NAMESPACE"],
-    },
-];
-/// Slurm's steps from this one on are the shell of `salloc` or `sbatch`, which has the allocation's
-/// number of tasks and is alone.
-const FIRST_RESERVED_STEP: u32 = 0xffff_fff0;
+/// The variables that tell batch jobs apart, whatever launcher runs inside them.
 const BATCH_IDENTITY: [&str; 2] = ["SLURM_JOB_ID", "SLURM_RESTART_COUNT"];
 
-/// This process's place in a launch.
-#[derive(Clone, Copy)]
+/// This process's place in one launch of a parallel job.
+#[derive(Clone, Copy, Debug)]
 pub struct Job {
     /// The launch's id, which is the same on all ranks.
     pub id: u64,
@@ -105,123 +23,48 @@ pub struct Job {
     pub rank: u32,
     /// How many ranks there are, if the launcher says.
     pub size: Option<u32>,
-    /// False if only PyTorch's general variables say so. Every shell in a training pod has those,
-    /// so the other ranks may never run this command.
+    /// Whether a launcher has started all ranks. False if only PyTorch's general variables give the
+    /// rank: every shell in a training pod has those, so the other ranks may never run this command.
     pub is_launched: bool,
     /// Whether the next launch may have the same id, as with PyTorch's fixed address and port.
     id_may_repeat: bool,
 }
 
-fn own(name: &str) -> Option<String> {
-    std::env::var(name).ok()
-}
-
-/// The innermost launcher of a process, and the place that it has given.
-struct Found {
-    launcher: &'static Launcher,
-    rank: u32,
-    size: Option<u32>,
-}
-
-fn find_launcher(variable: impl Fn(&str) -> Option<String>) -> Option<Found> {
-    let number = |name: &str| variable(name)?.trim().parse::<u32>().ok();
-    LAUNCHERS.iter().find_map(|launcher| {
-        let size = launcher.size.iter().find_map(|name| number(name));
-        let has_launched = match launcher.kind {
-            Kind::Slurm => number(launcher.sign).is_some_and(|step| step < FIRST_RESERVED_STEP),
-            // Flux sets PMI's variables too. If those differ, they are from a launcher inside its job.
-            Kind::Flux => {
-                size.is_some() && number("PMI_SIZE").is_none_or(|ranks| Some(ranks) == size)
-            }
-            _ => variable(launcher.sign).is_some(),
-        };
-        Some(Found {
-            launcher,
-            rank: number(launcher.rank).filter(|_| has_launched)?,
-            size,
-        })
-    })
-}
-
-/// The rank of a process that has these `NAME=value`, and the number of ranks.
-pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
-    let value = |name: &str| {
-        variables
-            .iter()
-            .find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
-    };
-    find_launcher(value).map(|found| (found.rank, found.size))
-}
-
-/// MPICH's launcher puts no id into the environment, but each of its proxies has its address.
-fn hydra_address() -> Option<String> {
-    proc::ancestry().find_map(|pid| {
-        proc::command(pid)?
-            .1
-            .into_iter()
-            .skip_while(|it| it != "--control-port")
-            .nth(1)
-    })
-}
-
-fn hash<'a>(texts: impl IntoIterator<Item = &'a str>) -> u64 {
-    fingerprint(&Vec::from_iter(
-        texts
-            .into_iter()
-            .flat_map(|it| it.bytes().chain([0]))
-            .map(u64::from),
-    ))
-}
-
 impl Job {
-    /// This process's place, or `None` outside a launch.
+    /// Finds this process's place, or `None` outside a launch.
     pub fn find() -> Option<Self> {
-        let Found {
-            launcher,
-            rank,
-            size,
-        } = find_launcher(own)?;
-        let names = launcher.identity.iter().chain(&BATCH_IDENTITY);
-        let mut words = Vec::from_iter(names.filter_map(|name| own(name)));
-        // Where ids repeat, a launch of another size must not take an earlier one's ranks for its own.
-        words.extend(size.map(|size| size.to_string()));
-        words.extend(match launcher.kind {
-            Kind::Pmi => own("I_MPI_HYDRA_UUID")
-                .or_else(hydra_address)
-                .or_else(|| own("SLURM_STEP_ID")),
-            // Each node has a folder of its own, so that can only name a launch on one node.
-            Kind::PyTorch if own("GROUP_WORLD_SIZE").as_deref() == Some("1") => {
-                torchrun_folders().map(|folders| folders.launch.display().to_string())
-            }
-            _ => None,
-        });
-        let others = |name: &str| own(name).filter(|_| name != "MASTER_PORT");
+        Self::from_variables(&own_variable)
+    }
+
+    fn from_variables(variables: Variables) -> Option<Self> {
+        let found = find_rank(variables)?;
+        let without_pytorch = |name: &str| variables(name).filter(|_| name != "MASTER_PORT");
+        let is_torchrun = variables("TORCHELASTIC_RUN_ID").is_some();
         Some(Self {
-            id: hash(words.iter().map(String::as_str)),
-            rank,
-            size,
-            is_launched: own("TORCHELASTIC_RUN_ID").is_some() || find_launcher(others).is_some(),
-            id_may_repeat: launcher.kind == Kind::PyTorch,
+            id: launch_id(&found, variables),
+            rank: found.rank,
+            size: found.size,
+            is_launched: is_torchrun || find_rank(&without_pytorch).is_some(),
+            id_may_repeat: found.launcher.kind == LauncherKind::PyTorch,
         })
+    }
+
+    /// The number of ranks, if a launcher has started several. They are then all likely to run the
+    /// same command, and can share its work.
+    pub fn launched_size(self) -> Option<u32> {
+        self.size.filter(|size| self.is_launched && *size > 1)
     }
 
     /// This launch as one that records only the `chosen` ranks. Where ids repeat, that tells it from
     /// an earlier launch that recorded others, and has left no part for these to find.
-    pub fn recording(self, chosen: Option<&RankSet>) -> Self {
-        match chosen.filter(|_| self.id_may_repeat) {
-            Some(chosen) => Self {
-                id: fingerprint(&[self.id, hash([&*format!("{chosen:?}")])]),
+    pub(crate) fn recording(self, chosen: Option<&RankSet>) -> Self {
+        match chosen {
+            Some(chosen) if self.id_may_repeat => Self {
+                id: fingerprint(&[self.id, hash(&[format!("{chosen:?}")])]),
                 ..self
             },
-            None => self,
+            _ => self,
         }
-    }
-
-    /// A time before any rank of this launch started, if its id may repeat and that time is known.
-    pub(crate) fn earliest_start(self) -> Option<Instant> {
-        // `kymo run -- torchrun` lacks this variable, and its nodes do not wait for each other.
-        own("TORCHELASTIC_RUN_ID").filter(|_| self.id_may_repeat)?;
-        torchrun::start_time()
     }
 
     /// This launch, as another of its ranks sees it.
@@ -229,50 +72,150 @@ impl Job {
         Self { rank, ..self }
     }
 
-    /// What `%step%` stands for.
-    pub fn step() -> String {
-        own("SLURM_STEP_ID").unwrap_or_else(|| "0".into())
+    /// A time before any rank of this launch started, if its id may repeat and that time is known.
+    pub(crate) fn earliest_start(self) -> Option<Instant> {
+        // `kymo run -- torchrun` lacks this variable, and its nodes do not wait for each other.
+        if !self.id_may_repeat || own_variable("TORCHELASTIC_RUN_ID").is_none() {
+            return None;
+        }
+        torchrun::start_time()
     }
 
-    /// What `%job%` stands for.
-    pub fn name(job: Option<Self>) -> String {
-        own("SLURM_JOB_ID").unwrap_or_else(|| {
-            job.map_or(std::process::id().to_string(), |it| {
-                format!("{:08x}", it.id as u32)
-            })
-        })
+    /// The value of the key `%step%`.
+    pub(crate) fn step() -> String {
+        own_variable("SLURM_STEP_ID").unwrap_or_else(|| "0".into())
+    }
+
+    /// The value of the key `%job%`: Slurm's id, or else that of the launch or of this process.
+    pub(crate) fn name(job: Option<Self>) -> String {
+        match (own_variable("SLURM_JOB_ID"), job) {
+            (Some(slurms), _) => slurms,
+            (None, Some(job)) => format!("{:08x}", job.id as u32),
+            (None, None) => std::process::id().to_string(),
+        }
     }
 
     /// How often Slurm has requeued the job.
-    pub fn requeues() -> u32 {
+    pub(crate) fn requeues() -> u32 {
         own_count("SLURM_RESTART_COUNT")
     }
 
     /// How often torchrun has restarted its workers. All its nodes get the same number.
-    pub fn worker_restarts() -> u32 {
+    pub(crate) fn worker_restarts() -> u32 {
         let failures = own_count("TORCHELASTIC_RESTART_COUNT");
-        torchrun_folders().map_or(failures, |folders| folders.count_restarts(failures))
+        match torchrun_folders(&own_variable) {
+            Some(folders) => folders.count_restarts(failures),
+            None => failures,
+        }
     }
 }
 
-fn own_count(name: &str) -> u32 {
-    own(name).and_then(|text| text.parse().ok()).unwrap_or(0)
+/// Hashes all that the ranks of one launch have in common, and that another launch may not.
+fn launch_id(found: &LaunchedRank, variables: Variables) -> u64 {
+    let names = found.launcher.identity.iter().chain(&BATCH_IDENTITY);
+    let mut words = Vec::from_iter(names.filter_map(|name| variables(name)));
+    // Where ids repeat, a launch of another size must not take an earlier one's ranks for its own.
+    words.extend(found.size.map(|size| size.to_string()));
+    words.extend(match found.launcher.kind {
+        LauncherKind::Pmi => variables("I_MPI_HYDRA_UUID")
+            .or_else(hydra_address)
+            .or_else(|| variables("SLURM_STEP_ID")),
+        // Each node has a folder of its own, so that can only name a launch on one node.
+        LauncherKind::PyTorch if variables("GROUP_WORLD_SIZE").as_deref() == Some("1") => {
+            torchrun_folders(variables).map(|folders| folders.launch.display().to_string())
+        }
+        _ => None,
+    });
+    hash(&words)
 }
 
-fn torchrun_folders() -> Option<LogFolders> {
-    LogFolders::around(&own("TORCHELASTIC_ERROR_FILE")?)
+/// The address of Hydra, MPICH's launcher. That puts no id into the environment, but its proxy
+/// above each rank has the address among its arguments.
+fn hydra_address() -> Option<String> {
+    proc::ancestry().find_map(|pid| {
+        let (_, arguments) = proc::command(pid)?;
+        let flag = arguments.iter().position(|word| word == "--control-port")?;
+        arguments.get(flag + 1).cloned()
+    })
+}
+
+fn hash(words: &[String]) -> u64 {
+    let mut values = Vec::new();
+    for word in words {
+        values.extend(word.bytes().map(u64::from));
+        values.push(0);
+    }
+    fingerprint(&values)
+}
+
+fn own_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn own_count(name: &str) -> u32 {
+    own_variable(name)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
+}
+
+fn torchrun_folders(variables: Variables) -> Option<LogFolders> {
+    LogFolders::around(&variables("TORCHELASTIC_ERROR_FILE")?)
 }
 
 #[cfg(test)]
 mod tests {
-    use kymo_abi::handshake::RANK_VARIABLES;
+    use super::*;
+
+    const POD: &str = "MASTER_ADDR=head MASTER_PORT=29500 RANK=1 WORLD_SIZE=4";
+    const SRUN: &str = "SLURM_JOB_ID=81 SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_NTASKS=4";
+
+    /// The job of a process that has the variables `base`, with those in `changes` put over them.
+    fn job(base: &str, changes: &str) -> Job {
+        let value_of = |name: &str| {
+            let mut pairs = changes.split(' ').chain(base.split(' '));
+            pairs.find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.into()))
+        };
+        Job::from_variables(&value_of).unwrap()
+    }
 
     #[test]
-    fn the_agent_sends_every_launchers_variables() {
-        for launcher in &super::LAUNCHERS {
-            for name in [launcher.sign, launcher.rank].iter().chain(launcher.size) {
-                assert!(RANK_VARIABLES.contains(name), "{name}");
-            }
+    fn ranks_share_an_id_that_no_other_step_job_or_requeue_has() {
+        let id = job(SRUN, "").id;
+        assert_eq!(job(SRUN, "SLURM_PROCID=3").id, id);
+        for change in [
+            "SLURM_STEP_ID=1",
+            "SLURM_JOB_ID=82",
+            "SLURM_RESTART_COUNT=1",
+            "SLURM_NTASKS=2",
+        ] {
+            assert_ne!(job(SRUN, change).id, id, "{change}");
         }
+    }
+
+    #[test]
+    fn pytorchs_variables_alone_do_not_prove_a_launch() {
+        assert_eq!(job(POD, "").launched_size(), None);
+        assert_eq!(
+            job(POD, "TORCHELASTIC_RUN_ID=none").launched_size(),
+            Some(4)
+        );
+        assert_eq!(job(POD, SRUN).launched_size(), Some(4));
+    }
+
+    #[test]
+    fn torchruns_folder_tells_launches_apart_only_on_a_single_node() {
+        let id = |nodes: u32, folder: &str| {
+            let file = format!("TORCHELASTIC_ERROR_FILE=/tmp/{folder}/attempt_0/1/error.json");
+            job(POD, &format!("GROUP_WORLD_SIZE={nodes} {file}")).id
+        };
+        assert_ne!(id(1, "a"), id(1, "b"));
+        assert_eq!(id(2, "a"), id(2, "b"));
+    }
+
+    #[test]
+    fn the_chosen_ranks_change_only_an_id_that_may_repeat() {
+        let chosen: RankSet = "0-1".parse().unwrap();
+        assert_ne!(job(POD, "").recording(Some(&chosen)).id, job(POD, "").id);
+        assert_eq!(job(SRUN, "").recording(Some(&chosen)).id, job(SRUN, "").id);
     }
 }

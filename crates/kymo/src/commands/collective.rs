@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use kymo_collective::{Collective, Group, Operation, Settings, Trial};
@@ -33,7 +32,7 @@ fn least_bandwidth() -> Result<Option<f64>, Usage> {
         .transpose()
 }
 
-pub fn collective(arguments: Arguments) -> Result<ExitCode> {
+pub fn collective(arguments: Arguments) -> Result<u8> {
     let (mut sweep, loops) = (arguments.sweep()?, &arguments.loops);
     let (inherited, warnings) = kymo_collective::from_variables(sweep.collective, variable);
     warnings
@@ -96,11 +95,7 @@ pub fn collective(arguments: Arguments) -> Result<ExitCode> {
     ended?;
     let (footer, has_passed) = totals.footer(sweep.collective, wanted);
     print(&footer)?;
-    Ok(if has_passed {
-        ExitCode::SUCCESS
-    } else {
-        FAILED.into()
-    })
+    Ok(if has_passed { 0 } else { FAILED })
 }
 
 /// The file of `-J`.

@@ -1,10 +1,10 @@
-//! `kymo control`
+//! `kymo control`: sends a command to the recorders that are writing a run.
 
 use std::path::PathBuf;
 
-use kymo_record::{Output, Wish};
-
-use crate::output::{Usage, print, printable, say};
+use kymo_config::{Output, check_keys};
+use kymo_record::Wish;
+use kymo_report::terminal::{Usage, print, printable, warn};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,50 +31,44 @@ enum Action {
     Status,
 }
 
-pub fn control(
-    Arguments {
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments {
         action,
         run,
         output,
         force,
-    }: Arguments,
-) -> anyhow::Result<()> {
-    if output.is_some() && action != Action::Dump {
-        return Err(Usage("only `dump` writes a run. Leave -o out".into()).into());
+    } = arguments;
+    if let Some(path) = &output {
+        if action != Action::Dump {
+            return Err(Usage("only `dump` writes a run. Leave -o out".into()).into());
+        }
+        check_keys(path).map_err(Usage)?;
     }
-    output
-        .as_deref()
-        .map(kymo_record::check_keys)
-        .transpose()
-        .map_err(Usage)?;
-    let wish = match action {
+    let command = match action {
         Action::Start => Wish::Start,
         Action::Stop => Wish::Stop,
         Action::Dump => Wish::Flush,
         Action::Status => Wish::Status,
     };
-    let recorder = kymo_record::control(run.as_deref(), wish)?;
-    if recorder.unreached > 0 {
+    let recorders = kymo_record::control(run.as_deref(), command)?;
+    if recorders.unreached > 0 {
         let effect = match action {
             Action::Dump => "The dump has what they have written into the run so far",
             _ => "Run this command on each host",
         };
-        say(format_args!(
-            "warning: {} recorder(s) are on other hosts or have been killed. {effect}",
-            recorder.unreached
+        warn(format_args!(
+            "{} recorder(s) are on other hosts or have been killed. {effect}",
+            recorders.unreached
         ));
     }
     match action {
         Action::Start | Action::Stop => Ok(()),
-        Action::Status => print(if recorder.is_recording {
-            "recording\n"
-        } else {
-            "paused\n"
-        }),
+        Action::Status if recorders.is_recording => print("recording\n"),
+        Action::Status => print("paused\n"),
         Action::Dump => {
-            let copy =
-                recorder.copy_to(&output.map_or(Output::AfterProgram, Output::Named), force)?;
-            print(&(printable(&copy.to_string_lossy()) + "\n"))
+            let output = output.map_or(Output::AfterProgram, Output::Named);
+            let copy = recorders.copy_to(&output, force)?;
+            print(&format!("{}\n", printable(&copy.to_string_lossy())))
         }
     }
 }

@@ -1,16 +1,20 @@
-//! `kymo demo`
+//! `kymo demo`: records Kymo's own binary as it runs `demo_workload.rs`, and prints the report.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use kymo_analysis::Summary;
-use kymo_record::{Options, Output, Selection, Trigger};
+use kymo_config::flags::all_functions;
+use kymo_config::{DEFAULT_MAX_BYTES, Options, Output, check_keys};
+use kymo_linux::perf::Trigger;
+use kymo_patch::Selection;
+use kymo_report::reading::progress;
+use kymo_report::terminal::{Usage, print, shell_word};
 use kymo_report::text;
 use kymo_store::{Run, Window};
 
-use crate::output::{print, shell_word};
-use crate::recording::DEFAULT_MAX_SIZE;
-use crate::{reading, selecting};
+/// The functions of the workload that are traced.
+const TRACED: &str = "^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,50 +26,44 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn demo(arguments: Arguments) -> anyhow::Result<()> {
-    let pattern = "^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$".parse();
-    let pattern = Some(pattern.map_err(|error: String| anyhow!(error))?);
-    arguments
-        .output
-        .as_deref()
-        .map(kymo_record::check_keys)
-        .transpose()
-        .map_err(crate::output::Usage)?;
+pub fn execute(Arguments { output, force }: Arguments) -> anyhow::Result<()> {
+    if let Some(path) = &output {
+        check_keys(path).map_err(Usage)?;
+    }
     let options = Options {
-        output: arguments
-            .output
-            .map_or(Output::Numbered("demo".into()), Output::Named),
-        force: arguments.force,
-        max_bytes: kymo_config::values::parse_size(DEFAULT_MAX_SIZE)
-            .map_err(|error| anyhow!(error))?,
+        output: output.map_or(Output::Numbered("demo".into()), Output::Named),
+        force,
+        max_bytes: DEFAULT_MAX_BYTES,
         selection: Some(Selection {
-            pattern,
-            ..selecting::everything()
+            pattern: Some(TRACED.parse().map_err(anyhow::Error::msg)?),
+            ..all_functions()
         }),
         trigger: Some(Trigger::default()),
         ..Options::default()
     };
     let program = std::env::current_exe()?;
     let outcome = kymo_record::record(&options, program.as_ref(), &["demo-workload".into()])?;
-    if let Some(status) = outcome.status.filter(|status| !status.success()) {
+    if let Some(status) = outcome.status
+        && !status.success()
+    {
         bail!("the workload ended with {status}. Please report this");
     }
     let run = Run::open(&[outcome.destination.run()])?;
-    print(&text::full(
-        &run,
-        &Summary::of(&run, Window::ALL, &mut reading::progress(&run, "Reading"))?,
-    ))?;
+    let summary = Summary::of(&run, Window::ALL, &mut progress(&run, "Reading"))?;
+    print(&text::full(&run, &summary))?;
+    print(&next_steps(outcome.destination.run()))
+}
 
-    let kymo = std::env::args_os()
-        .next()
-        .map_or("kymo".into(), |it| shell_word(it.as_ref()));
-    let path = shell_word(outcome.destination.run());
-    print(&format!(
+fn next_steps(run: &Path) -> String {
+    let own_name = std::env::args_os().next().unwrap_or("kymo".into());
+    let kymo = shell_word(own_name.as_ref());
+    let path = shell_word(run);
+    format!(
         "\nFour threads drew strips of the Mandelbrot set, and the middle strips took longest.\n\
          \nTry next\n  \
          {kymo} export {path} --format perfetto -o demo.pftrace   # open it at ui.perfetto.dev\n  \
          {kymo} export {path} --format rocpd -o demo.db           # sqlite3 demo.db 'SELECT * FROM top'\n  \
          {kymo} report {path} --json\n  \
          {kymo} run -- ./your-program                                # add --functions for every call\n"
-    ))
+    )
 }

@@ -1,13 +1,13 @@
-//! `kymo diff`
+//! `kymo diff`: says what has become slower or faster between two runs.
 
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use kymo_analysis::{Change, changes};
 use kymo_report::difference;
+use kymo_report::terminal::print;
 
-use crate::output::print;
-use crate::reading::{Filters, Source};
+use crate::run_input::{Filters, RunInput};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,43 +28,36 @@ pub struct Arguments {
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
-        .ok_or("write a percentage, such as 10")
+    match text.trim_end_matches('%').parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent),
+        _ => Err("write a percentage, such as 10"),
+    }
 }
 
-pub fn diff(
-    Arguments {
-        before,
-        after,
-        filters,
-        json,
-        fail_above,
-    }: Arguments,
-) -> anyhow::Result<()> {
-    let [before, after] = [before, after].map(|it| Source::new(it, filters.clone()));
-    let (before, after) = (before.summarise()?, after.summarise()?);
-    let runs = [&before, &after].map(|(run, summary)| (run, summary));
-    let [a, b] = runs.map(|it| &it.0.sampling.event);
-    let is_comparable = a == b || runs.iter().all(|it| it.0.sampling.is_clock);
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let input_before = RunInput::new(arguments.before, arguments.filters.clone());
+    let input_after = RunInput::new(arguments.after, arguments.filters);
+    let (before, summary_before) = input_before.summarise()?;
+    let (after, summary_after) = input_after.summarise()?;
+    let are_both_clocks = before.sampling.is_clock && after.sampling.is_clock;
     ensure!(
-        is_comparable,
-        "one run has sampled {a}, and the other {b}. Record both with the same options"
+        are_both_clocks || before.sampling.event == after.sampling.event,
+        "one run has sampled {}, and the other {}. Record both with the same options",
+        before.sampling.event,
+        after.sampling.event
     );
-    let all = changes(runs);
-    let is_failure = |change: &&Change| {
-        fail_above
-            .zip(change.regression())
-            .is_some_and(|(limit, percent)| percent > limit)
+
+    let changes = changes([(&before, &summary_before), (&after, &summary_after)]);
+    let is_failure = |change: &&Change| match (change.regression(), arguments.fail_above) {
+        (Some(percent), Some(limit)) => percent > limit,
+        _ => false,
     };
-    let failures = Vec::from_iter(all.iter().filter(is_failure));
-    print(&if json {
-        difference::json(&all, &failures)
+    let failures = Vec::from_iter(changes.iter().filter(is_failure));
+    if arguments.json {
+        print(&difference::json(&changes, &failures))?;
     } else {
-        difference::text(&all, &before.0)
-    })?;
+        print(&difference::text(&changes, &before))?;
+    }
     if let Some(first) = failures.first() {
         bail!(
             "{} is {:.1}% slower, which is more than --fail-above allows",

@@ -1,8 +1,15 @@
-//! `kymo doctor`
+//! `kymo doctor`: says what this machine allows Kymo to record, and how to get the rest.
 
-use serde_json::{Value, json};
+use kymo_report::columns::{self, Column};
+use kymo_report::terminal::print;
+use serde_json::json;
 
-use crate::output::{print, printable};
+/// The columns of a check's result, its name and its detail.
+const COLUMNS: [Column; 3] = [
+    Column::left(7),
+    Column::left(13).after(2),
+    Column::UNPADDED.after(2),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -11,29 +18,18 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn doctor(arguments: Arguments) -> anyhow::Result<()> {
-    let checks = kymo_record::examine_machine().into_iter();
-    let rows = checks.map(|it| {
-        (
-            it.name,
-            it.result.is_ok(),
-            it.result.unwrap_or_else(|lack| lack),
-        )
-    });
-    if arguments.json {
-        let rows =
-            rows.map(|(name, is_ok, detail)| json!({"name": name, "ok": is_ok, "detail": detail}));
-        return print(&format!(
-            "{:#}\n",
-            json!({"checks": Value::from_iter(rows)})
-        ));
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let mut text = String::new();
+    let mut objects = Vec::new();
+    for check in kymo_record::examine_machine() {
+        let is_ok = check.result.is_ok();
+        let (Ok(detail) | Err(detail)) = &check.result;
+        let verdict = if is_ok { "ok" } else { "missing" };
+        text += &columns::line(&COLUMNS, [verdict, check.name, detail]);
+        objects.push(json!({"name": check.name, "ok": is_ok, "detail": detail}));
     }
-    let line = |(name, is_ok, detail): (_, _, String)| {
-        format!(
-            "{:7}  {name:13}  {}\n",
-            if is_ok { "ok" } else { "missing" },
-            printable(&detail)
-        )
-    };
-    print(&rows.map(line).collect::<String>())
+    if arguments.json {
+        text = format!("{:#}\n", json!({"checks": objects}));
+    }
+    print(&text)
 }

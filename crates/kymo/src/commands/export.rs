@@ -1,20 +1,18 @@
-//! `kymo export`
+//! `kymo export`: writes runs in another tool's format. Under a launcher, the ranks share the work.
 
 use std::path::PathBuf;
 
-use kymo_export::Format;
-use kymo_record::Job;
+use kymo_config::{Job, check_keys, expand, suffixed};
+use kymo_export::{Format, SharedExport, files};
+use kymo_report::terminal::Usage;
 use kymo_store::Purpose;
 
-use crate::export_shares::SharedExport;
-use crate::exporting;
-use crate::output::Usage;
-use crate::reading::Source;
+use crate::run_input::RunInput;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    source: Source,
+    input: RunInput,
     /// The format to write
     #[arg(long)]
     format: Format,
@@ -26,41 +24,44 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn export(
-    Arguments {
-        source,
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments {
+        input,
         format,
         output,
         force,
-    }: Arguments,
-) -> anyhow::Result<()> {
-    kymo_record::check_keys(&output).map_err(Usage)?;
-    let purpose = if format == Format::Perfetto {
-        Purpose::Timeline
-    } else {
-        Purpose::Events
+    } = arguments;
+    check_keys(&output).map_err(Usage)?;
+    let purpose = match format {
+        Format::Perfetto => Purpose::Timeline,
+        _ => Purpose::Events,
     };
     let job = Job::find();
-    if let Some(
-        job @ Job {
-            size: Some(size @ 2..),
-            is_launched: true,
-            ..
-        },
-    ) = job
+    if let Some(job) = job
+        && let Some(ranks) = job.launched_size()
     {
+        let output_of = |rank, must_be_own| {
+            let path = expand(&output, Some(job.as_rank(rank)));
+            if must_be_own && !output.to_string_lossy().contains("%rank%") {
+                return suffixed(&path, &format!("-{rank}"));
+            }
+            path
+        };
         let export = SharedExport {
-            job,
-            size,
+            launch: job.id,
+            own_rank: job.rank,
+            ranks,
             format,
-            output: &output,
+            output_of: &output_of,
             force,
         };
-        return export.write(|| source.open(purpose));
+        return export.write(|| input.open(purpose));
     }
-    let ((run, window), path) = (source.open(purpose)?, kymo_record::expand(&output, job));
+
+    let (run, range) = input.open(purpose)?;
+    let path = expand(&output, job);
     if format == Format::Parquet {
-        exporting::warn_of_other_ranks(&run, &path);
+        files::warn_of_other_ranks(&run, &path);
     }
-    exporting::export(&run, window, format, &path, force)
+    files::export_to(&run, range, format, &path, force)
 }

@@ -1,13 +1,13 @@
-//! `kymo import`
+//! `kymo import`: turns other tools' traces into a run.
 
 use std::path::PathBuf;
 
 use kymo_import::{Import, ImportOptions};
+use kymo_report::terminal::{say, shell_word, warn};
 use kymo_report::units;
 use kymo_store::{Destination, Run};
 
-use crate::output::{say, shell_word};
-use crate::reading;
+use crate::run_input::import_into;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,36 +25,26 @@ pub struct Arguments {
     trust_times: bool,
 }
 
-pub fn import(
-    Arguments {
-        files,
-        output,
-        force,
-        trust_times,
-    }: Arguments,
-) -> anyhow::Result<()> {
-    let import = Import::of(&files)?;
-    let destination = match output {
-        Some(path) => Destination::at(&path, force)?,
-        None => Destination::numbered(
-            &files[0]
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let files = Import::of(&arguments.files)?;
+    let destination = match &arguments.output {
+        Some(path) => Destination::at(path, arguments.force)?,
+        None => {
+            let stem = arguments.files[0]
                 .file_prefix()
-                .map_or("imported".into(), |it| it.to_string_lossy()),
-        )?,
+                .unwrap_or("imported".as_ref());
+            Destination::numbered(&stem.to_string_lossy())?
+        }
     };
     let folder = destination.run().to_owned();
-    let records = reading::import(
-        &import,
-        destination,
-        ImportOptions {
-            trusts_times: trust_times,
-        },
-    )?;
-    Run::open(&[&folder])?
-        .gaps
-        .iter()
-        .for_each(|gap| say(format_args!("warning: {gap}")));
-    let (path, records) = (shell_word(&folder), units::count(records));
+    let options = ImportOptions {
+        trusts_times: arguments.trust_times,
+    };
+    let records = units::count(import_into(destination, &files, options)?);
+    for gap in &Run::open(&[&folder])?.gaps {
+        warn(gap);
+    }
+    let path = shell_word(&folder);
     say(format_args!(
         "wrote {path} from {records} record(s). Next: kymo report {path}"
     ));

@@ -1,14 +1,20 @@
-//! `kymo instrument`
+//! `kymo instrument`: writes a copy of a binary that has the code for tracing its functions built in.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::bail;
+use kymo_config::flags::{FunctionFlags, all_functions};
+use kymo_export::files;
 use kymo_record::Origin;
+use kymo_report::terminal::{say, warn};
 use kymo_report::units::count;
+use kymo_store::Error;
 
-use crate::output::say;
-use crate::{exporting, selecting};
+use crate::commands::simulate::print_verdicts;
+
+/// The bits of a file's mode that the copy keeps. It does not get the set-id bits.
+const PERMISSION_BITS: u32 = 0o777;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,44 +27,42 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    selection: selecting::Flags,
+    functions: FunctionFlags,
 }
 
-pub fn instrument(
-    Arguments {
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments {
         binary,
         output,
         force,
-        selection,
-    }: Arguments,
-) -> anyhow::Result<()> {
-    let output = output.filter(|_| !selection.simulate);
-    let selection = selection
-        .into_selection()
-        .unwrap_or_else(selecting::everything);
-    let Some(output) = output else {
-        return selecting::simulate(Origin::File(&binary), &selection);
+        functions,
+    } = arguments;
+    let simulates = functions.simulates();
+    let selection = functions.into_selection().unwrap_or_else(all_functions);
+    let Some(output) = output.filter(|_| !simulates) else {
+        return print_verdicts(Origin::File(&binary), &selection);
     };
-    let [input, existing] =
-        [&binary, &output].map(|it| it.metadata().ok().map(|it| (it.dev(), it.ino(), it.mode())));
-    if input.is_some() && input == existing {
+    let input = binary.metadata();
+    if let (Ok(input), Ok(existing)) = (&input, output.metadata())
+        && input.dev() == existing.dev()
+        && input.ino() == existing.ino()
+    {
         bail!("{output:?} is the input, which is never changed. Choose another name with -o");
     }
-    exporting::check_place(&output, force)?;
+    files::check_replaceable(&output, force)?;
+
     let instrumented = kymo_record::instrument(&binary, &selection)?;
-    instrumented
-        .complaints
-        .iter()
-        .for_each(|complaint| say(format_args!("warning: {complaint}")));
-    let [exact, estimated, skipped] = instrumented.counts().map(|it| count(it as u64));
+    for complaint in &instrumented.complaints {
+        warn(complaint);
+    }
+    let [exact, estimated, skipped] = instrumented
+        .counts()
+        .map(|functions| count(functions as u64));
     say(format_args!(
         "functions: {exact} exact, {estimated} estimated, {skipped} skipped"
     ));
-    // Without the set-id bits.
-    let mode = input.map_or(0o777, |(.., mode)| mode & 0o777);
-    exporting::write_whole(&output, force, mode, |file| {
-        instrumented
-            .write(file.as_file())
-            .map_err(kymo_store::Error::Output)
+    let mode = input.map_or(PERMISSION_BITS, |input| input.mode() & PERMISSION_BITS);
+    files::write_whole(&output, force, mode, |file| {
+        instrumented.write(file.as_file()).map_err(Error::Output)
     })
 }

@@ -1,4 +1,4 @@
-//! A file for each command.
+//! A file for each command: its `Arguments`, whose comments are the help text, and its `execute`.
 
 pub mod attach;
 pub mod causal;
@@ -17,5 +17,6 @@ pub mod list;
 pub mod query;
 pub mod report;
 pub mod run;
+mod simulate;
 pub mod validate;
 pub mod view;

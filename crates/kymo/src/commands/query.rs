@@ -1,18 +1,26 @@
-//! `kymo query`
+//! `kymo query`: answers SQL about runs, by exporting them to a temporary SQLite database in the
+//! rocpd format. A file that is such a database already is asked directly.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Read, StdoutLock};
 use std::path::Path;
 
+use anyhow::{Result, anyhow};
 use clap::ValueEnum;
-use kymo_export::CsvText;
-use kymo_export::Format;
+use kymo_export::{CsvText, Format, TemporaryFolder};
 use kymo_import::query::{self, Sink};
 use kymo_report::query::{RowFormat, RowPrinter};
+use kymo_report::reading::{progress, warn_of_damage};
+use kymo_report::terminal::{Usage, unless_closed};
 use kymo_store::Purpose;
 use serde_json::Value;
 
-use crate::output::{Usage, unless_closed};
-use crate::reading::{self, Source};
+use crate::run_input::RunInput;
+
+/// The name of the database in its temporary folder.
+const DATABASE_FILE: &str = "run.db";
+/// The bytes that every SQLite database begins with.
+const SQLITE_MAGIC: [u8; 16] = *b"SQLite format 3\0";
 
 #[derive(clap::Args)]
 #[command(
@@ -21,7 +29,7 @@ use crate::reading::{self, Source};
 )]
 pub struct Arguments {
     #[command(flatten)]
-    source: Source,
+    input: RunInput,
     /// How to print the rows
     #[arg(long, default_value = "table")]
     format: Layout,
@@ -41,67 +49,66 @@ enum Layout {
     Json,
 }
 
-pub fn query(
-    Arguments {
-        mut source,
-        format,
-        csv,
-        json,
-    }: Arguments,
-) -> anyhow::Result<()> {
-    let sql = source.take_last_word().unwrap_or_default();
-    if sql.trim_matches([' ', '\t', '\r', '\n', ';']).is_empty() {
-        return Err(Usage(
-            "the query is missing or empty. Try: kymo query RUN 'SELECT * FROM top'".into(),
-        )
-        .into());
+impl Arguments {
+    fn row_format(&self) -> RowFormat {
+        if self.csv || self.format == Layout::Csv {
+            RowFormat::Csv {
+                quote: |text| CsvText(text).to_string(),
+            }
+        } else if self.json || self.format == Layout::Json {
+            RowFormat::Json
+        } else {
+            RowFormat::Table
+        }
     }
-    let layout = [(csv, Layout::Csv), (json, Layout::Json)]
-        .into_iter()
-        .find(|it| it.0)
-        .map_or(format, |it| it.1);
-    let format = match layout {
-        Layout::Table => RowFormat::Table,
-        Layout::Csv => RowFormat::Csv {
-            quote: |text| CsvText(text).to_string(),
-        },
-        Layout::Json => RowFormat::Json,
-    };
-    let mut printer = Printer(RowPrinter::new(format, BufWriter::new(io::stdout().lock())));
-    let result = match source.unfiltered().filter(|it| is_database(it)) {
-        Some(database) => query::run(database, &sql, &mut printer),
-        None => {
-            let (run, window) = source.open(Purpose::Events)?;
-            let make = || {
-                let folder = crate::temporary::folder("kymo-query-")?;
-                let file = folder.path().join("run.db");
-                std::fs::File::create(&file).map(|_| (folder, file))
-            };
-            let (_folder, file) = make().map_err(|error: io::Error| {
-                anyhow::anyhow!("cannot make a temporary database: {error}. Set TMPDIR")
-            })?;
-            kymo_export::export(
-                &run,
-                window,
-                Format::Rocpd,
-                &file,
-                &mut reading::progress(&run, "Loading"),
-            )?;
-            reading::warn_of_damage(&run);
-            query::run(&file, &sql, &mut printer)
+}
+
+pub fn execute(mut arguments: Arguments) -> Result<()> {
+    let sql = arguments.input.take_last_word().unwrap_or_default();
+    if sql.trim_matches([' ', '\t', '\r', '\n', ';']).is_empty() {
+        let advice = "the query is missing or empty. Try: kymo query RUN 'SELECT * FROM top'";
+        return Err(Usage(advice.into()).into());
+    }
+    let stdout = BufWriter::new(io::stdout().lock());
+    let mut printer = Printer(RowPrinter::new(arguments.row_format(), stdout));
+    let result = match arguments.input.unfiltered() {
+        Some(path) if is_database(path) => query::run(path, &sql, &mut printer),
+        _ => {
+            let folder = load_into_database(&arguments.input)?;
+            query::run(&folder.path().join(DATABASE_FILE), &sql, &mut printer)
         }
     };
+    // The rows from before an error are still printed.
     unless_closed(printer.0.finish())?;
     result.map_err(anyhow::Error::msg)
 }
 
 fn is_database(path: &Path) -> bool {
-    let mut start = [0; 16];
-    path.is_file()
-        && std::fs::File::open(path)
-            .and_then(|mut it| it.read_exact(&mut start))
-            .is_ok()
-        && start == *b"SQLite format 3\0"
+    // Reading from a pipe would use its bytes up.
+    if !path.is_file() {
+        return false;
+    }
+    let mut start = [0; SQLITE_MAGIC.len()];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == SQLITE_MAGIC
+}
+
+/// Exports the runs, and returns the folder that holds their [`DATABASE_FILE`].
+fn load_into_database(input: &RunInput) -> Result<TemporaryFolder> {
+    let (run, range) = input.open(Purpose::Events)?;
+    let refusal = |error| anyhow!("cannot make a temporary database: {error}. Set TMPDIR");
+    let folder = TemporaryFolder::new("kymo-query-").map_err(refusal)?;
+    let database = folder.path().join(DATABASE_FILE);
+    File::create(&database).map_err(refusal)?;
+    kymo_export::export(
+        &run,
+        range,
+        Format::Rocpd,
+        &database,
+        &mut progress(&run, "Loading"),
+    )?;
+    warn_of_damage(&run);
+    Ok(folder)
 }
 
 /// Hands the rows of each statement to a printer on stdout.

@@ -1,22 +1,23 @@
-//! `kymo report`
+//! `kymo report`: summarises runs as text, as JSON, or as one page for a browser.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use kymo_analysis::Summary;
-use kymo_report::{json, text};
+use kymo_export::files;
+use kymo_report::reading::progress;
+use kymo_report::terminal::{print, say};
+use kymo_report::{html, json, text};
 use kymo_store::{Error, Purpose};
 use kymo_view::Index;
-use serde_json::Value;
 
-use crate::exporting;
-use crate::output::{print, say};
-use crate::reading::{self, Source};
+use crate::run_input::RunInput;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    source: Source,
+    input: RunInput,
     /// Print whole lists as JSON
     #[arg(long)]
     json: bool,
@@ -31,36 +32,34 @@ pub struct Arguments {
     force: bool,
 }
 
-pub fn report(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments {
-        source,
-        json,
-        html,
-        no_source,
-        force,
-    } = arguments;
-    let print_json = |report: &Value| print(&format!("{report:#}\n"));
-    let Some(file) = html else {
-        let (run, summary) = source.summarise()?;
-        return if json {
-            print_json(&json::of(&run, &summary))
-        } else {
-            print(&text::full(&run, &summary))
-        };
-    };
-    exporting::check_place(&file, force)?;
-    let (run, window) = source.open(Purpose::Events)?;
-    let summary = Summary::of(&run, window, &mut reading::progress(&run, "Reading"))?;
-    let mut index = Index::of(&run, window, &mut reading::progress(&run, "Drawing"))?;
-    let (report, mut heading) = (json::of(&run, &summary), text::heading(&run));
+pub fn execute(arguments: Arguments) -> Result<()> {
+    if let Some(file) = &arguments.html {
+        return write_page(&arguments, file);
+    }
+    let (run, summary) = arguments.input.summarise()?;
+    if arguments.json {
+        print(&format!("{:#}\n", json::of(&run, &summary)))
+    } else {
+        print(&text::full(&run, &summary))
+    }
+}
+
+/// Writes the page of `--html`, and also prints the JSON if that is asked for.
+fn write_page(arguments: &Arguments, output: &Path) -> Result<()> {
+    files::check_replaceable(output, arguments.force)?;
+    let (run, range) = arguments.input.open(Purpose::Events)?;
+    let summary = Summary::of(&run, range, &mut progress(&run, "Reading"))?;
+    let mut index = Index::of(&run, range, &mut progress(&run, "Drawing"))?;
+    let report = json::of(&run, &summary);
+    let mut heading = text::heading(&run);
     heading["findings"] = report["findings"].clone();
-    let sources = if no_source {
+    let sources = if arguments.no_source {
         Vec::new()
     } else {
-        kymo_report::html::source_lines(&run, &summary)
+        html::source_lines(&run, &summary)
     };
     let page = kymo_view::report_page(&run, &summary, &mut index, heading, &report, &sources)?;
-    exporting::write_whole(&file, force, 0o666, |mut file| {
+    files::write_whole(output, arguments.force, files::FILE_MODE, |mut file| {
         file.write_all(page.as_bytes()).map_err(Error::Output)
     })?;
     if !sources.is_empty() {
@@ -69,5 +68,8 @@ pub fn report(arguments: Arguments) -> anyhow::Result<()> {
             sources.len()
         ));
     }
-    if json { print_json(&report) } else { Ok(()) }
+    if arguments.json {
+        print(&format!("{report:#}\n"))?;
+    }
+    Ok(())
 }

@@ -1,21 +1,17 @@
-//! `kymo run`
+//! `kymo run`: runs a program, records it, and ends as the program has.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitCode;
 
-use kymo_record::{Error, Origin, Outcome};
+use kymo_config::flags::RecordingFlags;
+use kymo_config::launchers::{RecordingCommand, warn_of_launcher};
+use kymo_record::{Exit, Origin};
 
-use crate::output::say;
-use crate::recording::Settings;
-use crate::{ending, launchers, selecting};
-
-pub const OWN_FAILURE: u8 = 125;
+use crate::commands::simulate::print_verdicts;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    settings: Settings,
+    flags: RecordingFlags,
     /// The program and its arguments
     #[arg(
         value_name = "COMMAND",
@@ -26,50 +22,32 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-/// `flags` spell the settings out, for a command that Kymo may suggest.
-pub fn run(arguments: Arguments, flags: &[OsString]) -> ExitCode {
-    exit_code(record(arguments, flags))
-}
-
-/// For the commands that exit as their program does.
-pub fn exit_code(result: anyhow::Result<u8>) -> ExitCode {
-    match result {
-        Ok(status) => ending::end_with(status),
-        Err(error) => {
-            say(format_args!("error: {error}"));
-            ExitCode::from(match error.downcast_ref() {
-                Some(Error::NotFound(_)) => 127,
-                Some(Error::NotExecutable(..)) => 126,
-                _ => OWN_FAILURE,
-            })
-        }
+/// `spelled_flags` are all settings as flags, one in each word, for a command that Kymo may suggest.
+pub fn execute(arguments: Arguments, spelled_flags: &[OsString]) -> anyhow::Result<Exit> {
+    let Arguments { flags, command } = arguments;
+    let (program, program_arguments) = command.split_first().expect("clap requires a command");
+    let formats = flags.formats();
+    let simulates = flags.simulates();
+    let mut options = flags.into_options()?;
+    if simulates && let Some(selection) = &options.selection {
+        print_verdicts(Origin::Program(program), selection)?;
+        return Ok(Exit::SUCCESS);
     }
-}
-
-/// Returns the exit status.
-fn record(Arguments { settings, command }: Arguments, flags: &[OsString]) -> anyhow::Result<u8> {
-    let (formats, simulates) = (settings.format.clone(), settings.selection.simulate);
-    let mut options = settings.into_options()?;
-    if let Some(selection) = options.selection.as_ref().filter(|_| simulates) {
-        return selecting::simulate(Origin::Program(&command[0]), selection).map(|()| 0);
-    }
-    if options
-        .job
-        .zip(options.ranks.as_ref())
-        .is_some_and(|(job, chosen)| !chosen.contains(job.rank))
+    if let (Some(job), Some(chosen)) = (options.job, &options.ranks)
+        && !chosen.contains(job.rank)
     {
-        return Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into());
+        // This rank becomes the program. The call returns only if that fails.
+        return Err(kymo_record::run_unrecorded(program, program_arguments).into());
     }
-    options.outlives_launcher = true;
-    options.known_gap = launchers::advise(&command, flags);
-    let outcome = kymo_record::record(&options, &command[0], &command[1..])?;
-    crate::concluding::conclude(&outcome, &options, &formats);
-    Ok(status_of(&outcome))
-}
 
-pub fn status_of(outcome: &Outcome) -> u8 {
-    let status = outcome
-        .status
-        .and_then(|it| it.code().or(it.signal().map(ending::status_of_signal)));
-    status.map_or(OWN_FAILURE, |status| status as u8)
+    options.outlives_launcher = true;
+    if let Some(cause) = warn_of_launcher(RecordingCommand::Run, spelled_flags, &command) {
+        options.known_gap = Some(format!(
+            "{cause}. Put `kymo run` just before that, as the warning at the start shows"
+        ));
+    }
+    tracing::debug!(?program, flags = ?spelled_flags, job = ?options.job, "recording");
+    let outcome = kymo_record::record(&options, program, program_arguments)?;
+    kymo_record::post_run(&outcome, &options, &formats);
+    Ok(Exit::of_program(outcome.status))
 }

@@ -1,15 +1,16 @@
-//! `kymo validate`. Its exit statuses are those of AMD's checker.
+//! `kymo validate`: checks a rocpd database, which is AMD's SQLite format, against files of rules.
+//! The exit statuses are those of AMD's checker.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Error, ensure};
+use kymo_devices::metrics::offered_metrics;
 use kymo_import::validation::{self, Rules, Verdict};
+use kymo_record::Exit;
+use kymo_report::terminal::{print, printable, say};
 
-use crate::output::{print, printable, say};
-
-const NO_DATABASE: u8 = 64;
-const CHECK_FAILED: u8 = 65;
+const NO_DATABASE: Exit = Exit::Status(64);
+const CHECK_FAILED: Exit = Exit::Status(65);
 
 #[derive(clap::Args)]
 #[command(
@@ -24,44 +25,63 @@ pub struct Arguments {
     rules: Vec<PathBuf>,
 }
 
-pub fn validate(Arguments { database, rules }: Arguments) -> anyhow::Result<ExitCode> {
-    let Some(database) = database else {
+/// The verdicts so far: a line for each, and how many there are of each kind.
+#[derive(Default)]
+struct Results {
+    lines: String,
+    passed: usize,
+    failed: usize,
+    skipped: usize,
+}
+
+impl Results {
+    fn add(&mut self, verdict: Verdict, description: &str) {
+        let (label, count) = match verdict {
+            Verdict::Passed => ("pass", &mut self.passed),
+            Verdict::Failed => ("FAIL", &mut self.failed),
+            Verdict::Skipped => ("skip", &mut self.skipped),
+        };
+        *count += 1;
+        self.lines += &format!("{label}  {}\n", printable(description));
+    }
+}
+
+pub fn execute(arguments: Arguments) -> anyhow::Result<Exit> {
+    let Some(database) = arguments.database else {
         say("error: no database is given. Write: kymo validate DB -r RULES...");
-        return Ok(NO_DATABASE.into());
+        return Ok(NO_DATABASE);
     };
-    let rules = rules
-        .iter()
-        .map(|path| Rules::read(path))
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Error::msg)?;
+    let mut rules = Vec::new();
+    for path in &arguments.rules {
+        rules.push(Rules::read(path).map_err(Error::msg)?);
+    }
     ensure!(
         !rules.iter().all(Rules::is_empty),
         "there are no rules. Add a table to required_tables"
     );
-    let (mut text, mut counts) = (String::new(), [0; 3]);
-    let result = validation::check(
+
+    let mut results = Results::default();
+    let checked = validation::check(
         &database,
         &rules,
-        kymo_record::offered_metrics,
-        &mut |verdict, words| {
-            counts[verdict as usize] += 1;
-            let label = match verdict {
-                Verdict::Passed => "pass",
-                Verdict::Failed => "FAIL",
-                Verdict::Skipped => "skip",
-            };
-            text += &format!("{label}  {}\n", printable(&words));
-        },
+        offered_metrics,
+        &mut |verdict, description| results.add(verdict, &description),
     );
-    print(&text)?;
-    result.map_err(Error::msg)?;
-    let [passed, failed, skipped] = counts;
+    // The verdicts from before an error are still printed.
+    print(&results.lines)?;
+    checked.map_err(Error::msg)?;
+    let Results {
+        passed,
+        failed,
+        skipped,
+        ..
+    } = results;
     print(&format!(
         "{passed} passed, {failed} failed, {skipped} skipped\n"
     ))?;
     Ok(if failed > 0 {
-        CHECK_FAILED.into()
+        CHECK_FAILED
     } else {
-        ExitCode::SUCCESS
+        Exit::SUCCESS
     })
 }

@@ -1,15 +1,15 @@
-//! The flags that choose functions, for `run`, `attach` and `instrument` alike.
+//! The flags that choose the native functions to trace, for `run`, `attach` and `instrument` alike.
+//!
+//! They become a [`Selection`], which `kymo-patch` applies to each binary. The comments on the
+//! fields are the help text.
 
-use kymo_record::{
-    Coverage, Floors, Label, Listing, Origin, Pattern, Rules, Selection, Status, Verdict,
-};
+use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection};
 
-use crate::output::{print, printable, say};
-
+/// The flags that choose functions.
 #[derive(clap::Args)]
 #[group(id = "selection")]
 #[command(next_help_heading = "Functions (any of these flags turns tracing on)")]
-pub struct Flags {
+pub struct FunctionFlags {
     /// Trace the executable's functions: all, or those whose names match
     #[arg(long, value_name = "REGEX", num_args = 0..=1, require_equals = true)]
     functions: Option<Option<Pattern>>,
@@ -60,9 +60,10 @@ pub struct Flags {
     coverage: Option<CoverageFlag>,
     /// List every function with its verdict and the reason, and do nothing else
     #[arg(long)]
-    pub simulate: bool,
+    simulate: bool,
 }
 
+/// A value of `--label`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum LabelFlag {
     File,
@@ -70,27 +71,44 @@ enum LabelFlag {
     Return,
 }
 
+/// A value of `--coverage`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum CoverageFlag {
     Function,
     Block,
 }
 
-impl Flags {
-    /// `None` if no flag was given.
+/// The selection of a bare `--functions`: all of the executable's functions.
+pub fn all_functions() -> Selection {
+    Selection {
+        traces_calls: true,
+        ..Selection::default()
+    }
+}
+
+impl FunctionFlags {
+    /// Whether `--simulate` asks only for a list of the selected functions.
+    pub fn simulates(&self) -> bool {
+        self.simulate
+    }
+
+    /// The functions that the flags choose, or `None` if no flag was given.
     pub fn into_selection(self) -> Option<Selection> {
-        let (has_functions, simulate) = (self.functions.is_some(), self.simulate);
-        let label = |it| match it {
-            LabelFlag::File => Some(Label::File),
-            LabelFlag::Line => Some(Label::Line),
-            LabelFlag::Return => None,
+        let has_functions_flag = self.functions.is_some();
+        // A line's label names the file too.
+        let label = if self.label.contains(&LabelFlag::Line) {
+            Some(Label::Line)
+        } else if self.label.contains(&LabelFlag::File) {
+            Some(Label::File)
+        } else {
+            None
         };
-        let coverage = |it| match it {
+        let coverage = self.coverage.map(|level| match level {
             CoverageFlag::Function => Coverage::Function,
             CoverageFlag::Block => Coverage::Block,
-        };
+        });
         let selection = Selection {
-            traces_calls: self.coverage.is_none() || has_functions || self.loops,
+            traces_calls: self.coverage.is_none() || has_functions_flag || self.loops,
             traces_loops: self.loops,
             pattern: self.functions.flatten(),
             libraries: self.libraries,
@@ -114,78 +132,53 @@ impl Flags {
                 instructions: self.min_loop_instructions,
                 bytes: self.min_loop_size,
             },
-            coverage: self.coverage.map(coverage),
+            coverage,
             labels_results: self.label.contains(&LabelFlag::Return),
-            label: self.label.into_iter().filter_map(label).max(),
+            label,
             ..Selection::default()
         };
-        (has_functions || simulate || selection.to_json() != everything().to_json())
-            .then_some(selection)
+        // Any other flag leaves a trace in the selection. Patterns can be compared only as text.
+        let has_other_flag = selection.to_json() != all_functions().to_json();
+        (has_functions_flag || self.simulate || has_other_flag).then_some(selection)
     }
 }
 
-/// What a bare `--functions` selects.
-pub fn everything() -> Selection {
-    Selection {
-        traces_calls: true,
-        ..Selection::default()
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flags::translated::parse_flags;
 
-pub fn simulate(origin: Origin, selection: &Selection) -> anyhow::Result<()> {
-    let Listing {
-        binaries,
-        complaints,
-    } = kymo_record::simulate(origin, selection)?;
-    for (path, verdicts) in binaries {
-        let path = printable(&path.to_string_lossy());
-        match verdicts {
-            Ok(verdicts) => {
-                let selected = verdicts.iter().filter(|it| it.choice.is_ok()).count();
-                let heading = line(
-                    ["verdict", "address", "bytes", "instructions"],
-                    "function: reason",
-                );
-                let rows = String::from_iter(verdicts.iter().map(row));
-                print(&format!(
-                    "{path}: {selected} of {} selected\n{heading}{rows}",
-                    verdicts.len()
-                ))?;
-            }
-            Err(refusal) => say(format_args!(
-                "warning: the functions of {path} cannot be traced: {refusal}"
-            )),
+    fn selection(line: &str) -> Option<Selection> {
+        let flags: FunctionFlags = parse_flags(line.split_whitespace()).unwrap();
+        flags.into_selection()
+    }
+
+    #[test]
+    fn any_one_flag_turns_tracing_on() {
+        assert!(selection("").is_none());
+        for line in [
+            "--functions",
+            "--simulate",
+            "--min-size 0",
+            "--module-exclude x",
+            "--label return",
+        ] {
+            assert!(selection(line).unwrap().traces_calls, "{line}");
         }
     }
-    complaints
-        .iter()
-        .for_each(|complaint| say(format_args!("warning: {complaint}")));
-    Ok(())
-}
 
-fn row(it: &Verdict) -> String {
-    let (Ok(why) | Err(why)) = it.choice;
-    let (verdict, reason) = match &it.status {
-        None => ("excluded", why.into()),
-        Some(Status::Exact) => ("exact", why.into()),
-        Some(Status::Estimated(doubt)) => ("estimated", format!("{why}, but {doubt}")),
-        Some(Status::Skipped(doubt)) => ("skipped", format!("{why}, but {doubt}")),
-    };
-    let [bytes, instructions] = it
-        .bytes_and_instructions
-        .map(|it| it.map(|it| it.to_string()))
-        .unwrap_or_default();
-    line(
-        [
-            verdict,
-            &format!("{:#x}", it.address),
-            &bytes,
-            &instructions,
-        ],
-        &format!("{}: {reason}", printable(&it.name)),
-    )
-}
+    #[test]
+    fn coverage_traces_calls_only_with_functions_or_loops() {
+        let traces = |line| selection(line).unwrap().traces_calls;
+        assert!(!traces("--coverage function --function-include main"));
+        assert!(traces("--coverage function --functions"));
+        assert!(traces("--coverage function --loops"));
+    }
 
-fn line([verdict, address, bytes, instructions]: [&str; 4], rest: &str) -> String {
-    format!("{verdict:<9} {address:>10} {bytes:>7} {instructions:>12}  {rest}\n")
+    #[test]
+    fn the_label_of_a_line_wins_over_that_of_a_file() {
+        let labelled = selection("--label line,return,file").unwrap();
+        assert!(matches!(labelled.label, Some(Label::Line)));
+        assert!(labelled.labels_results);
+    }
 }

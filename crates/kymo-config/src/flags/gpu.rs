@@ -1,23 +1,26 @@
-//! The flags that say what is recorded of GPUs.
+//! The flags that say what is recorded of GPUs, beyond the kernels and copies that always are.
+//!
+//! The hardware measures one thing at a time: counters in each kernel, counters over time, or
+//! samples of instructions. The comments on the fields are the help text.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use kymo_devices::counting::{GpuCounters, GpuCounting, KernelChoice, PcMethod};
+use kymo_patch::Pattern;
+use kymo_report::terminal::Usage;
 
-use kymo_record::{CounterDefinitions, GpuCounters, GpuCounting, KernelChoice, Pattern, PcMethod};
+use crate::gpu_counters::counter_definitions;
 
-use crate::output::Usage;
-
-/// rocprofiler-sdk's whole list of counters is under a megabyte.
-const MAX_YAML_BYTES: u64 = 4 << 20;
-
+/// A list of ranges. Under a name of its own, clap takes it for one value and not for a repeated flag.
 type Launches = Vec<RangeInclusive<u64>>;
 
+/// The flags about GPUs.
 #[derive(clap::Args)]
 #[group(id = "gpu")]
 #[command(next_help_heading = "GPUs")]
-pub struct Flags {
+pub(crate) struct GpuFlags {
     /// Which calls of CUDA, HIP and HSA to record
     #[arg(long, value_name = "CALLS", default_value = "work")]
     gpu_api: GpuApi,
@@ -47,12 +50,13 @@ pub struct Flags {
     extra_counters: Vec<PathBuf>,
     /// Sample the instructions that kernels run
     #[arg(long, value_name = "METHOD", num_args = 0..=1, require_equals = true, default_missing_value = "best")]
-    pc_sampling: Option<Method>,
+    pc_sampling: Option<PcSampling>,
     /// Cycles between stochastic samples, or microseconds between host traps [default: 65536, and 1048576 or 512 on AMD's GPUs]
     #[arg(long, value_name = "N", requires = "pc_sampling", value_parser = clap::value_parser!(u64).range(1..))]
     pc_sampling_interval: Option<u64>,
 }
 
+/// A value of `--gpu-api`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum GpuApi {
     /// Those that start or wait for work, and those that allocate
@@ -61,8 +65,9 @@ enum GpuApi {
     All,
 }
 
+/// A value of `--pc-sampling`, which samples the program counters of running kernels.
 #[derive(Clone, Copy, ValueEnum)]
-enum Method {
+enum PcSampling {
     /// Stochastic where the GPU has that, and else host traps
     Best,
     /// By the hardware, with the reasons for stalls
@@ -72,57 +77,66 @@ enum Method {
     HostTrap,
 }
 
-impl Flags {
+impl GpuFlags {
     pub fn wants_all_calls(&self) -> bool {
         self.gpu_api == GpuApi::All
     }
 
+    /// What the hardware is to measure, if anything. Counters are checked against this machine's GPU.
     pub fn counting(&self) -> Result<Option<GpuCounting>, Usage> {
-        let counters = |lists: &[String], is_of_devices| {
-            GpuCounters::choose(lists, &definitions(&self.extra_counters)?, is_of_devices)
-                .map_err(Usage)
-        };
         if !self.gpu_counters.is_empty() {
+            let counters = self.look_up(&self.gpu_counters, false)?;
             let kernels = KernelChoice {
                 wanted: self.kernels.clone(),
                 excluded: self.exclude_kernels.clone(),
                 launches: self.kernel_launches.clone().unwrap_or_default(),
             };
-            return Ok(Some(GpuCounting::Dispatches(
-                counters(&self.gpu_counters, false)?,
-                kernels,
-            )));
-        } else if !self.device_counters.is_empty() {
-            return Ok(Some(GpuCounting::Devices(
-                counters(&self.device_counters, true)?,
-                self.device_interval,
-            )));
+            return Ok(Some(GpuCounting::Dispatches(counters, kernels)));
+        }
+        if !self.device_counters.is_empty() {
+            let counters = self.look_up(&self.device_counters, true)?;
+            return Ok(Some(GpuCounting::Devices(counters, self.device_interval)));
         }
         let interval = self.pc_sampling_interval;
         let method = match self.pc_sampling {
             None => return Ok(None),
-            Some(Method::Best) if interval.is_some() => {
-                return Err(Usage("an interval's unit depends on the method. Write --pc-sampling=stochastic for cycles, or --pc-sampling=host-trap for microseconds".into()));
+            Some(PcSampling::Best) if interval.is_some() => {
+                let advice = "an interval's unit depends on the method. Write \
+                    --pc-sampling=stochastic for cycles, or --pc-sampling=host-trap for microseconds";
+                return Err(Usage(advice.into()));
             }
-            Some(Method::Best) => None,
-            Some(Method::Stochastic) => Some(PcMethod::Stochastic),
-            Some(Method::HostTrap) => Some(PcMethod::HostTrap),
+            Some(PcSampling::Best) => None,
+            Some(PcSampling::Stochastic) => Some(PcMethod::Stochastic),
+            Some(PcSampling::HostTrap) => Some(PcMethod::HostTrap),
         };
         Ok(Some(GpuCounting::Instructions { method, interval }))
     }
+
+    fn look_up(&self, names: &[String], is_of_devices: bool) -> Result<GpuCounters, Usage> {
+        let definitions = counter_definitions(&self.extra_counters)?;
+        GpuCounters::choose(names, &definitions, is_of_devices).map_err(Usage)
+    }
 }
 
-/// Kymo's own, and then those in the files.
-pub fn definitions(files: &[PathBuf]) -> Result<CounterDefinitions, Usage> {
-    let mut all = CounterDefinitions::shipped().map_err(Usage)?;
-    for file in files {
-        let text = kymo_store::text::read_text(file, MAX_YAML_BYTES).map_err(|error| {
-            Usage(format!(
-                "cannot read {}: {error}. Name a YAML file of counters",
-                file.display()
-            ))
-        })?;
-        all.add(&file.display().to_string(), &text).map_err(Usage)?;
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flags::translated::parse_flags;
+
+    fn counting(line: &str) -> Result<Option<GpuCounting>, Usage> {
+        let flags: GpuFlags = parse_flags(line.split_whitespace()).unwrap();
+        flags.counting()
     }
-    Ok(all)
+
+    #[test]
+    fn an_interval_needs_a_method_to_give_it_a_unit() {
+        assert!(counting("--pc-sampling --pc-sampling-interval 9").is_err());
+        assert!(matches!(
+            counting("--pc-sampling=host_trap --pc-sampling-interval 9"),
+            Ok(Some(GpuCounting::Instructions {
+                method: Some(PcMethod::HostTrap),
+                interval: Some(9)
+            }))
+        ));
+    }
 }

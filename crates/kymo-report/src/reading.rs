@@ -1,0 +1,109 @@
+//! The steps of reading a run that the user gets to see: choosing its ranks and its time, the
+//! progress bar, and the warnings about damage.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use kymo_analysis::Summary;
+use kymo_store::{Error, Nanos, RankSet, Run, Window};
+
+use crate::terminal::{Usage, warn};
+
+/// Work that ends sooner than this shows no bar, which would only flicker.
+const BAR_DELAY: Duration = Duration::from_millis(100);
+
+/// Narrows `run` to the `chosen` ranks of `--ranks`. It must have at least one of them.
+pub fn keep_ranks(run: &mut Run, chosen: &RankSet) -> Result<(), Usage> {
+    let known = BTreeSet::from_iter(run.processes.iter().filter_map(|process| process.rank));
+    if !known.iter().any(|rank| chosen.contains(*rank)) {
+        let known = if known.is_empty() {
+            "none".into()
+        } else {
+            kymo_store::rank_list(known)
+        };
+        return Err(Usage(format!(
+            "--ranks matches no rank of the run, which has {known}"
+        )));
+    }
+    run.keep(|_, process| process.rank.is_some_and(|rank| chosen.contains(rank)));
+    Ok(())
+}
+
+/// The time range between `--from` and `--to`, which count from the start of `run`.
+/// Warns if the run ends before that.
+pub fn time_range(run: &Run, from: Option<Nanos>, to: Option<Nanos>) -> Window {
+    let start = run.start.time;
+    let range = Window {
+        from: from.map_or(Nanos::ZERO, |offset| start.saturating_add(offset)),
+        to: to.map_or(Nanos::MAX, |offset| start.saturating_add(offset)),
+    };
+    if let Some(end) = end_of(run)
+        && end < range.from
+    {
+        let seconds = end.saturating_sub(start).as_secs_f64();
+        warn(format_args!(
+            "--from is after the end of the run, at {seconds:.3} s"
+        ));
+    }
+    range
+}
+
+/// When the last process of `run` ended. `None` if the end of any is unknown.
+fn end_of(run: &Run) -> Option<Nanos> {
+    let mut last = Nanos::ZERO;
+    for process in &run.processes {
+        last = last.max(process.end?);
+    }
+    Some(last)
+}
+
+/// Makes the callback for a pass through the events of `run`. It takes the size of each chunk that
+/// has been read, and draws a bar if stderr is a terminal.
+pub fn progress(run: &Run, action: &'static str) -> impl FnMut(u64) + use<> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}% {eta:>4}");
+    let bar = ProgressBar::new(run.event_bytes())
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(action)
+        .with_finish(ProgressFinish::AndClear);
+    let began = Instant::now();
+    let mut bytes_read = 0;
+    move |bytes| {
+        bytes_read += bytes;
+        if began.elapsed() >= BAR_DELAY {
+            bar.set_position(bytes_read);
+        }
+    }
+}
+
+/// Summarises the time `range` of `run`, and returns the run that the summary's ids belong to.
+///
+/// A run that was opened as an outline, without its events, is added up from the summaries that its
+/// parts have cached. If those do not serve, `open_whole` is called to open it with its events.
+pub fn summarise(
+    mut run: Run,
+    range: Window,
+    open_whole: impl FnOnce() -> anyhow::Result<Run>,
+) -> anyhow::Result<(Run, Summary)> {
+    if run.is_outline {
+        // A cached summary covers all of its part.
+        if !run.parts.iter().any(|part| part.is_narrowed()) {
+            let mut progress = progress(&run, "Reading");
+            match Summary::of_parts(&mut run, &mut progress) {
+                Err(Error::Changed(_)) => {}
+                summary => return Ok((run, summary?)),
+            }
+        }
+        run = open_whole()?;
+    }
+    let summary = Summary::of(&run, range, &mut progress(&run, "Reading"))?;
+    warn_of_damage(&run);
+    Ok((run, summary))
+}
+
+/// Warns of the damaged pieces of `run`. Call it after reading the events, as damage is found only then.
+pub fn warn_of_damage(run: &Run) {
+    for gap in run.damage_gaps() {
+        warn(gap);
+    }
+}
