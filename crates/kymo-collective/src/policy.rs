@@ -1,163 +1,148 @@
-//! Which algorithm a size gets, and on how many blocks. The defaults are RCCL's.
+//! Chooses the algorithm (tier) of a collective operation by its size, and the number of thread
+//! blocks that run it. The defaults are those of AMD's library RCCL.
 
-use serde::{Deserialize, Serialize};
+use crate::operation::{Collective, Plan, Tier};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
-pub(crate) const SCATTER_MIN: u64 = 2 * MIB;
-pub(crate) const RING_MIN: u64 = 32 * MIB;
+
+const DEFAULT_LL_MAX: u64 = 2 * KIB;
+const DEFAULT_BROADCAST_THRESHOLD: u64 = 256 * KIB;
+const DEFAULT_ALLGATHER_THRESHOLD: u64 = 32 * KIB;
+pub const DEFAULT_SCATTER_MIN: u64 = 2 * MIB;
+pub const DEFAULT_RING_MIN: u64 = 32 * MIB;
+const DEFAULT_MAX_STORED_PUT: u64 = 128;
+
 /// The longest single copy. A copy engine's length has 30 bits, and some stall well before that.
 pub const MAX_SEGMENT: u64 = 128 * MIB;
-/// The most that the policy gives to [`Tier::Ll`].
+/// The largest size that the policy gives to [`Tier::Ll`], whatever the user sets.
 pub const MAX_LL_BYTES: u64 = 64 * KIB;
+
+/// The default blocks of a kernel whose own threads move the data.
+const STORING_BLOCKS: u64 = 16;
+/// The default blocks of a kernel that leaves the data to copy engines.
+const COPYING_BLOCKS: u64 = 4;
+/// However small the user makes the pool of signals, this many blocks have one.
+const MIN_SIGNAL_POOL: u64 = 16;
 const MAX_RING_BLOCKS: u64 = 128;
+
+/// A ring's stripe is cut into chunks of about this size, within the two bounds below.
+const CHUNK_BYTES: u64 = 64 * KIB;
+const MIN_CHUNKS: u64 = 16;
 const MAX_CHUNKS: u64 = 256;
-const LEAST_POOL: u64 = 16;
-const STORED_PUT: u64 = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub enum Collective {
-    Broadcast,
-    AllGather,
-}
-
-impl Collective {
-    /// In lower case.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Broadcast => "broadcast",
-            Self::AllGather => "allgather",
-        }
-    }
-
-    /// In order of the sizes that they suit.
-    pub fn tiers(self) -> &'static [Tier] {
-        match self {
-            Self::Broadcast => &[
-                Tier::Ll,
-                Tier::Direct,
-                Tier::Flat,
-                Tier::Scatter,
-                Tier::Ring,
-            ],
-            Self::AllGather => &[Tier::Direct, Tier::Flat],
-        }
-    }
-
-    /// How many inputs make a result.
-    pub fn parts(self, ranks: u32) -> u64 {
-        if self == Self::AllGather {
-            ranks.into()
-        } else {
-            1
-        }
-    }
-}
-
-/// An algorithm.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Tier {
-    /// Low latency: the data goes through a scratch buffer with flags inside it, and needs no signal.
-    Ll,
-    /// Cores store into each peer's buffer.
-    Direct,
-    /// A copy engine does that.
-    Flat,
-    /// The root gives each rank a slice, which that passes to all others.
-    Scatter,
-    /// Chunks follow one another around several rings.
-    Ring,
-}
-
-impl Tier {
-    /// In lower case.
-    pub fn name(self) -> &'static str {
-        ["ll", "direct", "flat", "scatter", "ring"][self as usize]
-    }
-}
-
-/// How one operation is done.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    #[allow(missing_docs)]
-    pub tier: Tier,
-    /// The thread blocks of its kernel. In a ring, each has a stripe of the data.
-    pub blocks: u32,
-    /// The pieces of such a stripe.
-    pub chunks: u32,
-    /// The longest put.
-    pub segment: u64,
-    /// A put up to this size is not worth a copy engine, and is stored.
-    pub stored_put: u64,
-}
-
-/// What is unset takes its default. Sizes are in bytes, and those of AllGather are one rank's part.
+/// The settings by which tiers are chosen. What is unset takes its default. Sizes are in bytes, and
+/// in AllGather they are those of one rank's input.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Settings {
-    /// The one to use, whatever the size.
+pub struct Policy {
+    /// A tier that is used at every size.
     pub tier: Option<Tier>,
-    /// The largest size that cores store, for this collective. Zero leaves them none.
+    /// The largest size that cores store, for this collective. Zero leaves all to copy engines.
     pub threshold: Option<u64>,
-    /// The same for both collectives, and also [`Plan::stored_put`].
+    /// A threshold for both collectives, which also sets [`Plan::max_stored_put`].
     pub global_threshold: Option<u64>,
-    /// The largest size of [`Tier::Ll`]. Zero turns it off.
+    /// The largest size of [`Tier::Ll`]. Zero turns the tier off.
     pub ll_max: Option<u64>,
-    /// The least of [`Tier::Scatter`], likewise.
+    /// The smallest size of [`Tier::Scatter`]. Zero turns the tier off.
     pub scatter_min: Option<u64>,
-    /// The least of [`Tier::Ring`], likewise.
+    /// The smallest size of [`Tier::Ring`]. Zero turns the tier off.
     pub ring_min: Option<u64>,
-    /// For these three, zero is the default.
+    /// The chunks of each stripe of a ring. Zero counts as unset.
     pub ring_chunks: Option<u64>,
-    #[allow(missing_docs)]
+    /// The blocks of a ring, each of which has a stripe. Zero counts as unset.
     pub ring_blocks: Option<u64>,
-    /// Those of the other tiers.
+    /// The blocks of every other tier. Zero counts as unset.
     pub blocks: Option<u64>,
-    /// How many blocks have signals.
-    pub pool: Option<u64>,
-    /// How many of a rank's can run at once, which bounds every tier's.
-    pub resident: Option<u64>,
-    /// Below [`MAX_SEGMENT`].
+    /// How many blocks have signals, which bounds `blocks`.
+    pub signal_pool: Option<u64>,
+    /// How many blocks of a rank the GPU runs at once, which bounds those of every tier.
+    pub resident_blocks: Option<u64>,
+    /// The longest single copy, up to [`MAX_SEGMENT`].
     pub segment: Option<u64>,
 }
 
-impl Settings {
-    /// Takes what it lacks from `other`. Either of its own thresholds goes before both of those.
-    pub fn or(self, other: Self) -> Self {
+/// A setting cut down to `max`, or `None` if it is unset or zero.
+fn capped(setting: Option<u64>, max: u64) -> Option<u64> {
+    match setting {
+        None | Some(0) => None,
+        Some(value) => Some(value.min(max)),
+    }
+}
+
+impl Policy {
+    /// Fills what is unset from `fallback`. Either threshold of `self` goes before both of those.
+    pub fn or(self, fallback: Self) -> Self {
         Self {
-            tier: self.tier.or(other.tier),
-            threshold: self.threshold.or(self.global_threshold).or(other.threshold),
-            global_threshold: self.global_threshold.or(other.global_threshold),
-            ll_max: self.ll_max.or(other.ll_max),
-            scatter_min: self.scatter_min.or(other.scatter_min),
-            ring_min: self.ring_min.or(other.ring_min),
-            ring_chunks: self.ring_chunks.or(other.ring_chunks),
-            ring_blocks: self.ring_blocks.or(other.ring_blocks),
-            blocks: self.blocks.or(other.blocks),
-            pool: self.pool.or(other.pool),
-            resident: self.resident.or(other.resident),
-            segment: self.segment.or(other.segment),
+            tier: self.tier.or(fallback.tier),
+            threshold: self
+                .threshold
+                .or(self.global_threshold)
+                .or(fallback.threshold),
+            global_threshold: self.global_threshold.or(fallback.global_threshold),
+            ll_max: self.ll_max.or(fallback.ll_max),
+            scatter_min: self.scatter_min.or(fallback.scatter_min),
+            ring_min: self.ring_min.or(fallback.ring_min),
+            ring_chunks: self.ring_chunks.or(fallback.ring_chunks),
+            ring_blocks: self.ring_blocks.or(fallback.ring_blocks),
+            blocks: self.blocks.or(fallback.blocks),
+            signal_pool: self.signal_pool.or(fallback.signal_pool),
+            resident_blocks: self.resident_blocks.or(fallback.resident_blocks),
+            segment: self.segment.or(fallback.segment),
         }
     }
 
+    /// Plans an operation whose input has this many `elements`, in the root or in each rank.
+    pub fn plan(
+        &self,
+        collective: Collective,
+        elements: u64,
+        element_bytes: u64,
+        ranks: u32,
+    ) -> Plan {
+        let bytes = elements.saturating_mul(element_bytes);
+        let ranks = u64::from(ranks.max(1));
+        let tier = self
+            .tier
+            .unwrap_or_else(|| self.tier_for_size(collective, bytes, elements, ranks));
+
+        let mut wanted_blocks = self.wanted_blocks(collective, tier, bytes / ranks);
+        let mut blocks = capped(self.resident_blocks, wanted_blocks).unwrap_or(wanted_blocks);
+        if tier == Tier::Ring {
+            // The number of stripes is a power of two.
+            wanted_blocks = 1 << wanted_blocks.ilog2();
+            blocks = 1 << blocks.ilog2();
+        }
+
+        // Where the GPU holds fewer blocks than are wanted, each stripe stands for several. It may
+        // then have the chunks of all those, as longer chunks are slower.
+        let max_chunks = MAX_CHUNKS * wanted_blocks / blocks;
+        let default_chunks = (bytes / blocks / CHUNK_BYTES).clamp(MIN_CHUNKS, max_chunks);
+        Plan {
+            tier,
+            blocks: blocks as u32,
+            chunks: capped(self.ring_chunks, MAX_CHUNKS).unwrap_or(default_chunks) as u32,
+            segment: capped(self.segment, MAX_SEGMENT).unwrap_or(MAX_SEGMENT),
+            max_stored_put: self.global_threshold.unwrap_or(DEFAULT_MAX_STORED_PUT),
+        }
+    }
+
+    /// The largest size that cores store, above which copy engines take over.
     fn threshold(&self, collective: Collective) -> u64 {
-        let default = if collective == Collective::Broadcast {
-            256 * KIB
-        } else {
-            32 * KIB
+        let default = match collective {
+            Collective::Broadcast => DEFAULT_BROADCAST_THRESHOLD,
+            Collective::AllGather => DEFAULT_ALLGATHER_THRESHOLD,
         };
         self.threshold.or(self.global_threshold).unwrap_or(default)
     }
 
-    fn tier(&self, collective: Collective, bytes: u64, elements: u64, ranks: u64) -> Tier {
+    fn tier_for_size(&self, collective: Collective, bytes: u64, elements: u64, ranks: u64) -> Tier {
         let is_broadcast = collective == Collective::Broadcast;
-        let reaches = |least: u64| {
-            is_broadcast && ranks >= 2 && elements >= ranks && (1..=bytes).contains(&least)
-        };
-        let ll_max = self.ll_max.unwrap_or(2 * KIB).min(MAX_LL_BYTES);
-        if reaches(self.ring_min.unwrap_or(RING_MIN)) {
+        let can_be_sliced = is_broadcast && ranks >= 2 && elements >= ranks;
+        let reaches = |min: u64| min != 0 && bytes >= min;
+        let ll_max = self.ll_max.unwrap_or(DEFAULT_LL_MAX).min(MAX_LL_BYTES);
+        if can_be_sliced && reaches(self.ring_min.unwrap_or(DEFAULT_RING_MIN)) {
             Tier::Ring
-        } else if reaches(self.scatter_min.unwrap_or(SCATTER_MIN)) {
+        } else if can_be_sliced && reaches(self.scatter_min.unwrap_or(DEFAULT_SCATTER_MIN)) {
             Tier::Scatter
         } else if bytes > self.threshold(collective) {
             Tier::Flat
@@ -168,181 +153,151 @@ impl Settings {
         }
     }
 
-    /// For this many elements, in the root or in each rank.
-    pub fn plan(
-        &self,
-        collective: Collective,
-        elements: u64,
-        element_bytes: u64,
-        ranks: u32,
-    ) -> Plan {
-        let (bytes, ranks) = (
-            elements.saturating_mul(element_bytes),
-            u64::from(ranks.max(1)),
-        );
-        let tier = self
-            .tier
-            .unwrap_or_else(|| self.tier(collective, bytes, elements, ranks));
-        let pinned = |it: Option<u64>, most: u64| it.filter(|it| *it != 0).map(|it| it.min(most));
-        let ladder =
-            |blocks| pinned(self.blocks, self.pool.unwrap_or(0).max(LEAST_POOL)).unwrap_or(blocks);
-        let blocks = match tier {
-            Tier::Ring => pinned(self.ring_blocks, MAX_RING_BLOCKS).unwrap_or(MAX_RING_BLOCKS),
-            Tier::Ll => ladder(1),
-            Tier::Direct => ladder(16),
-            Tier::Scatter if bytes / ranks <= self.threshold(collective) => ladder(16),
-            Tier::Scatter | Tier::Flat => ladder(4),
-        };
-        let whole = |blocks: u64| {
-            if tier == Tier::Ring {
-                1 << blocks.ilog2()
-            } else {
-                blocks
+    /// The blocks that a tier gets on a GPU with room for all. `slice_bytes` is what each rank
+    /// passes on in [`Tier::Scatter`].
+    fn wanted_blocks(&self, collective: Collective, tier: Tier, slice_bytes: u64) -> u64 {
+        let default = match tier {
+            Tier::Ring => {
+                return capped(self.ring_blocks, MAX_RING_BLOCKS).unwrap_or(MAX_RING_BLOCKS);
             }
+            Tier::Ll => 1,
+            Tier::Direct => STORING_BLOCKS,
+            Tier::Scatter if slice_bytes <= self.threshold(collective) => STORING_BLOCKS,
+            Tier::Scatter | Tier::Flat => COPYING_BLOCKS,
         };
-        let (wanted, blocks) = (
-            whole(blocks),
-            whole(pinned(self.resident, blocks).unwrap_or(blocks)),
-        );
-        // Stripes that stand for several get their chunks too, as longer chunks are slower.
-        let chunks = pinned(self.ring_chunks, MAX_CHUNKS)
-            .unwrap_or((bytes / blocks / (64 * KIB)).clamp(16, MAX_CHUNKS * wanted / blocks));
-        let segment = pinned(self.segment, MAX_SEGMENT).unwrap_or(MAX_SEGMENT);
-        let stored_put = self.global_threshold.unwrap_or(STORED_PUT);
-        Plan {
-            tier,
-            blocks: blocks as u32,
-            chunks: chunks as u32,
-            segment,
-            stored_put,
-        }
+        let pool = self.signal_pool.unwrap_or(0).max(MIN_SIGNAL_POOL);
+        capped(self.blocks, pool).unwrap_or(default)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Collective::{AllGather, Broadcast};
-    use super::Tier::{Direct, Flat, Ll, Ring, Scatter};
     use super::*;
+    use crate::operation::Collective::{AllGather, Broadcast};
+    use crate::operation::Tier::{Direct, Flat, Ll, Ring, Scatter};
 
-    fn ladder(settings: Settings, collective: Collective, sizes: &[u64]) -> Vec<(Tier, u32)> {
-        sizes
-            .iter()
-            .map(|it| settings.plan(collective, *it, 1, 8))
-            .map(|it| (it.tier, it.blocks))
-            .collect()
+    /// The tier and the blocks of a size, on eight ranks.
+    fn choice(policy: Policy, collective: Collective, bytes: u64) -> (Tier, u32) {
+        let plan = policy.plan(collective, bytes, 1, 8);
+        (plan.tier, plan.blocks)
+    }
+
+    fn broadcast_tier(policy: Policy, bytes: u64) -> Tier {
+        policy.plan(Broadcast, bytes, 1, 2).tier
     }
 
     #[test]
-    fn each_threshold_is_where_the_tier_changes() {
-        let sizes = [
-            7,
-            2048,
-            2056,
-            256 * KIB,
-            256 * KIB + 1,
-            2 * MIB - 1,
-            2 * MIB,
-            32 * MIB - 1,
-            32 * MIB,
-            1 << 40,
+    fn a_broadcast_changes_tier_exactly_at_each_threshold() {
+        let expected = [
+            (7, Direct, 16),
+            (2048, Ll, 1),
+            (2056, Direct, 16),
+            (256 * KIB, Direct, 16),
+            (256 * KIB + 1, Flat, 4),
+            (2 * MIB - 1, Flat, 4),
+            (2 * MIB, Scatter, 16),
+            (32 * MIB - 1, Scatter, 4),
+            (32 * MIB, Ring, 128),
+            (1 << 40, Ring, 128),
         ];
-        assert_eq!(
-            ladder(Settings::default(), Broadcast, &sizes),
-            [
-                (Direct, 16),
-                (Ll, 1),
-                (Direct, 16),
-                (Direct, 16),
-                (Flat, 4),
-                (Flat, 4),
-                (Scatter, 16),
-                (Scatter, 4),
-                (Ring, 128),
-                (Ring, 128)
-            ]
-        );
-        assert_eq!(
-            ladder(
-                Settings::default(),
-                AllGather,
-                &[8, 32 * KIB, 32 * KIB + 1, 1 << 33]
-            ),
-            [(Direct, 16), (Direct, 16), (Flat, 4), (Flat, 4)]
-        );
-        assert_eq!(
-            Settings::default().plan(Broadcast, 1 << 32, 1, 1).tier,
-            Flat
-        );
-        assert_eq!(
-            [32 * MIB, 512 * MIB, 1 << 40]
-                .map(|it| Settings::default().plan(Broadcast, it, 1, 8).chunks),
-            [16, 64, 256]
-        );
-        let crowded = Settings {
-            resident: Some(33),
-            ..Settings::default()
-        };
-        assert_eq!(
-            [32 * MIB, 2048 * MIB, 1 << 40].map(|it| crowded.plan(Broadcast, it, 1, 8).chunks),
-            [16, 1024, 1024]
-        );
+        for (bytes, tier, blocks) in expected {
+            assert_eq!(
+                choice(Policy::default(), Broadcast, bytes),
+                (tier, blocks),
+                "{bytes}"
+            );
+        }
     }
 
     #[test]
-    fn a_collectives_threshold_goes_before_the_global_one_and_zero_counts() {
-        let (none, tier) = (Settings::default(), |it: Settings, bytes| {
-            it.plan(Broadcast, bytes, 1, 2).tier
-        });
-        let global = Settings {
+    fn an_allgather_has_only_two_tiers() {
+        let choices = [8, 32 * KIB, 32 * KIB + 1, 1 << 33]
+            .map(|bytes| choice(Policy::default(), AllGather, bytes));
+        assert_eq!(choices, [(Direct, 16), (Direct, 16), (Flat, 4), (Flat, 4)]);
+    }
+
+    #[test]
+    fn a_broadcast_is_not_sliced_for_one_rank_or_into_less_than_an_element() {
+        assert_eq!(Policy::default().plan(Broadcast, 1 << 32, 1, 1).tier, Flat);
+        let eager = Policy {
+            ring_min: Some(1),
+            ..Policy::default()
+        };
+        assert_eq!(eager.plan(Broadcast, 7, 4, 8).tier, Direct);
+        assert_eq!(eager.plan(Broadcast, 8, 4, 8).tier, Ring);
+    }
+
+    #[test]
+    fn a_ring_has_more_chunks_as_it_grows() {
+        let chunks = [32 * MIB, 512 * MIB, 1 << 40]
+            .map(|bytes| Policy::default().plan(Broadcast, bytes, 1, 8).chunks);
+        assert_eq!(chunks, [16, 64, 256]);
+    }
+
+    #[test]
+    fn a_stripe_that_stands_for_several_gets_their_chunks() {
+        let crowded = Policy {
+            resident_blocks: Some(33),
+            ..Policy::default()
+        };
+        let chunks = [32 * MIB, 2048 * MIB, 1 << 40]
+            .map(|bytes| crowded.plan(Broadcast, bytes, 1, 8).chunks);
+        assert_eq!(chunks, [16, 1024, 1024]);
+    }
+
+    #[test]
+    fn the_first_policy_with_any_threshold_wins_and_zero_counts() {
+        let global = Policy {
             global_threshold: Some(0),
-            ..none
+            ..Policy::default()
         };
-        let own = Settings {
+        let own = Policy {
             threshold: Some(MIB),
-            ..none
+            ..Policy::default()
         };
-        assert_eq!(
-            [global, own.or(global), global.or(own)].map(|it| tier(it, 8)),
-            [Flat, Ll, Flat]
-        );
-        let off = Settings {
+        assert_eq!(broadcast_tier(global, 8), Flat);
+        assert_eq!(broadcast_tier(own.or(global), 8), Ll);
+        assert_eq!(broadcast_tier(global.or(own), 8), Flat);
+    }
+
+    #[test]
+    fn zero_turns_a_tier_off() {
+        let off = Policy {
             ll_max: Some(0),
             scatter_min: Some(0),
             ring_min: Some(0),
-            ..none
+            ..Policy::default()
         };
-        assert_eq!([8, 1 << 33].map(|it| tier(off, it)), [Direct, Flat]);
-        assert_eq!(
-            tier(
-                Settings {
-                    ll_max: Some(MIB),
-                    ..none
-                },
-                64 * KIB + 8
-            ),
-            Direct
-        );
+        assert_eq!(broadcast_tier(off, 8), Direct);
+        assert_eq!(broadcast_tier(off, 1 << 33), Flat);
     }
 
     #[test]
-    fn pinned_blocks_never_exceed_the_pool_of_signals() {
-        let pin = |blocks, pool| Settings {
+    fn ll_never_passes_its_limit() {
+        let policy = Policy {
+            ll_max: Some(MIB),
+            ..Policy::default()
+        };
+        assert_eq!(broadcast_tier(policy, 64 * KIB), Ll);
+        assert_eq!(broadcast_tier(policy, 64 * KIB + 8), Direct);
+    }
+
+    #[test]
+    fn set_blocks_never_exceed_the_pool_of_signals() {
+        let set = |blocks, signal_pool| Policy {
             blocks: Some(blocks),
             ring_blocks: Some(blocks),
-            pool,
-            ..Settings::default()
+            signal_pool,
+            ..Policy::default()
         };
-        let blocks = |it| ladder(it, Broadcast, &[MIB, 1 << 30]);
-        assert_eq!(blocks(pin(u64::MAX, None)), [(Flat, 16), (Ring, 128)]);
-        assert_eq!(blocks(pin(100, Some(40))), [(Flat, 40), (Ring, 64)]);
-        assert_eq!(blocks(pin(0, Some(2))), [(Flat, 4), (Ring, 128)]);
-        assert_eq!(
-            blocks(Settings {
-                resident: Some(33),
-                ..pin(64, Some(64))
-            }),
-            [(Flat, 33), (Ring, 32)]
-        );
+        let choices = |policy| [MIB, 1 << 30].map(|bytes| choice(policy, Broadcast, bytes));
+        assert_eq!(choices(set(u64::MAX, None)), [(Flat, 16), (Ring, 128)]);
+        assert_eq!(choices(set(100, Some(40))), [(Flat, 40), (Ring, 64)]);
+        assert_eq!(choices(set(0, Some(2))), [(Flat, 4), (Ring, 128)]);
+        let crowded = Policy {
+            resident_blocks: Some(33),
+            ..set(64, Some(64))
+        };
+        assert_eq!(choices(crowded), [(Flat, 33), (Ring, 32)]);
     }
 }

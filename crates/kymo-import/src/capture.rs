@@ -69,8 +69,8 @@ fn shape_of(category: Category) -> Shape {
     }
 }
 
-fn widen((start, end): (&mut u64, &mut Option<u64>), [from, to]: [u64; 2]) {
-    (*start, *end) = (from.min(*start), Some(to).max(*end));
+fn widen((start, end): (&mut u64, &mut Option<Nanos>), [from, to]: [u64; 2]) {
+    (*start, *end) = (from.min(*start), Some(Nanos(to)).max(*end));
 }
 
 impl Capture {
@@ -121,7 +121,7 @@ impl Capture {
             .flatten()
             .filter(|it| (1..MAX_TIME).contains(it))
         {
-            widen((&mut it.start.0, &mut it.end.map(u64::from)), [time; 2]);
+            widen((&mut it.start.0, &mut it.end), [time; 2]);
         }
     }
 
@@ -264,7 +264,7 @@ impl Capture {
         }
         self.count(event.process, times)?;
         if let Some(it) = event.thread.map(|id| &mut self.threads[id.index()]) {
-            widen((&mut it.start.0, &mut it.end.map(u64::from)), times);
+            widen((&mut it.start.0, &mut it.end), times);
         }
         self.staging.add(&event)
     }
@@ -289,7 +289,7 @@ impl Capture {
             )));
         }
         let it = &mut self.processes[process.index()];
-        widen((&mut it.start.0, &mut it.end.map(u64::from)), times);
+        widen((&mut it.start.0, &mut it.end), times);
         self.events += 1;
         Ok(())
     }

@@ -117,7 +117,7 @@ impl Staging {
 
     /// By process and start, each before those inside it.
     pub fn drain(self, mut take: impl FnMut(Event)) -> Result<()> {
-        let sql = "SELECT body FROM events ORDER BY process.0, start, end DESC, place, rowid";
+        let sql = "SELECT body FROM events ORDER BY process, start, end DESC, place, rowid";
         let mut query = self.0.prepare(sql).map_err(failure)?;
         let (mut rows, mut last) = (query.query([]).map_err(failure)?, None::<Event>);
         while let Some(row) = rows.next().map_err(failure)? {

@@ -6,7 +6,7 @@ use kymo_config::settings::ResolvedSettings;
 use kymo_record::Exit;
 
 use crate::commands::{
-    attach, causal, collective, compat, control, demo, demo_workload, diff, doctor, export,
+    attach, causal, compat, control, demo, demo_workload, diff, doctor, export,
     generate, import, instrument, list, query, report, run, validate, view,
 };
 
@@ -49,7 +49,7 @@ enum Command {
     /// Check a rocpd database against validation rules
     Validate(validate::Arguments),
     /// Measure Broadcast or AllGather between ranks, as nccl-tests does
-    Collective(collective::Arguments),
+    Collective(kymo_collective::Flags),
     /// Stand in for the rocprof-sys commands and rocprofv3, or install links under their names
     Compat(compat::Arguments),
     /// Show what can be chosen
@@ -74,7 +74,7 @@ impl Cli {
             Command::Compat(arguments) => return compat::execute(arguments),
             Command::Validate(arguments) => return validate::execute(arguments),
             Command::Collective(arguments) => {
-                return collective::collective(arguments).map(Exit::Status);
+                return kymo_collective::run(arguments).map(Exit::Status);
             }
 
             Command::Attach(arguments) => attach::execute(arguments)?,

@@ -2,7 +2,6 @@
 //! `cli.rs` lists the commands, and `commands/` has a file for each.
 
 mod cli;
-mod collective;
 mod commands;
 mod debug_log;
 mod run_input;

@@ -1,19 +1,20 @@
-//! The functions of libcuda.
+//! Loads NVIDIA's driver library, libcuda, and turns the statuses of its calls into messages.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 
-use super::library::{self, Handle, functions};
-use crate::Error;
+use crate::cuda::library::{self, Handle, functions};
+use crate::error::Error;
 
-const NO_DEVICE: u32 = 100;
-/// The toolkit's libcuda, which is only for linking.
-const STUB: u32 = 34;
+// Values from cuda.h.
+const ERROR_NO_DEVICE: u32 = 100;
+/// The status of the toolkit's own libcuda, which is only for linking.
+const ERROR_STUB_LIBRARY: u32 = 34;
 
-/// A place in the memory of any GPU, as all share one address space.
-pub type Address = u64;
-/// A failure names the call and its cause.
-pub type Outcome<T = ()> = Result<T, String>;
+/// An address in the memory of any GPU, as all share one address space.
+pub type DeviceAddress = u64;
+/// The result of a driver call. An error names the call and its cause.
+pub type DriverResult<T = ()> = Result<T, String>;
 
 functions!(Functions {
     cuInit(u32);
@@ -30,13 +31,13 @@ functions!(Functions {
     cuModuleGetFunction(&mut Handle, Handle, *const c_char);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut i32, Handle, i32, usize);
     cuMemGetInfo_v2(&mut u64, &mut u64);
-    cuMemAlloc_v2(&mut Address, u64);
-    cuMemFree_v2(Address);
+    cuMemAlloc_v2(&mut DeviceAddress, u64);
+    cuMemFree_v2(DeviceAddress);
     cuMemHostAlloc(&mut *mut c_void, usize, u32);
-    cuMemcpyDtoH_v2(*mut c_void, Address, usize);
-    cuMemcpyHtoDAsync_v2(Address, *const c_void, usize, Handle);
-    cuMemcpyDtoDAsync_v2(Address, Address, u64, Handle);
-    cuMemsetD8Async(Address, u8, u64, Handle);
+    cuMemcpyDtoH_v2(*mut c_void, DeviceAddress, usize);
+    cuMemcpyHtoDAsync_v2(DeviceAddress, *const c_void, usize, Handle);
+    cuMemcpyDtoDAsync_v2(DeviceAddress, DeviceAddress, u64, Handle);
+    cuMemsetD8Async(DeviceAddress, u8, u64, Handle);
     cuLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, &*const c_void, usize);
     cuLaunchCooperativeKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, &*const c_void);
     cuStreamCreate(&mut Handle, u32);
@@ -51,71 +52,75 @@ functions!(Functions {
     cuEventQuery(Handle);
 });
 
-/// Calls one of them.
+/// Calls a function of a [`Driver`], and gives a [`DriverResult`]. Use it inside `unsafe`.
 macro_rules! call {
     ($driver:expr, $name:ident($($argument:expr),*)) => {{
         let driver = $driver;
-        driver.outcome(stringify!($name), (driver.functions.$name)($($argument),*))
+        driver.check(stringify!($name), (driver.functions.$name)($($argument),*))
     }};
 }
-pub(super) use call;
+pub(crate) use call;
 
+/// The initialised driver, on a machine with at least one GPU.
 pub struct Driver {
     pub functions: Functions,
-    /// The thread's context.
-    pub current: Cell<Handle>,
-    pub gpus: u32,
-    /// The major one of the newest CUDA that it runs.
-    pub version: i32,
+    /// The context that was last set for this thread. Remembering it saves most calls that set it.
+    pub current_context: Cell<Handle>,
+    pub gpu_count: u32,
+    /// The major version of the newest CUDA that the driver runs.
+    pub cuda_version: i32,
 }
 
 impl Driver {
     pub fn load() -> Result<Self, Error> {
-        library::open("libcuda.so.1").map_err(Error::NoGpu)?;
+        library::load("libcuda.so.1").map_err(Error::NoGpu)?;
         let functions =
-            Functions::find().map_err(|it| Error::Unusable(format!("libcuda: {it}")))?;
-        let it = Self {
+            Functions::find().map_err(|cause| Error::Unusable(format!("libcuda: {cause}")))?;
+        let mut driver = Self {
             functions,
-            current: Cell::default(),
-            gpus: 0,
-            version: 0,
+            current_context: Cell::default(),
+            gpu_count: 0,
+            cuda_version: 0,
         };
-        let (mut gpus, mut version) = (0, 0);
-        // SAFETY: they only fill the two numbers.
+
+        // SAFETY: `cuInit` takes no pointer.
+        let status = unsafe { (driver.functions.cuInit)(0) };
+        driver
+            .check("cuInit", status)
+            .map_err(|cause| match status {
+                ERROR_NO_DEVICE | ERROR_STUB_LIBRARY => Error::NoGpu(cause),
+                _ => Error::Unusable(cause),
+            })?;
+
+        let mut gpu_count = 0;
+        let mut version = 0;
+        // SAFETY: the calls only fill the two numbers.
         unsafe {
-            let status = (it.functions.cuInit)(0);
-            let error = if [NO_DEVICE, STUB].contains(&status) {
-                Error::NoGpu
-            } else {
-                Error::Unusable
-            };
-            it.outcome("cuInit", status).map_err(error)?;
-            call!(&it, cuDeviceGetCount(&mut gpus)).map_err(Error::Unusable)?;
-            call!(&it, cuDriverGetVersion(&mut version)).map_err(Error::Unusable)?;
+            call!(&driver, cuDeviceGetCount(&mut gpu_count)).map_err(Error::Unusable)?;
+            call!(&driver, cuDriverGetVersion(&mut version)).map_err(Error::Unusable)?;
         }
-        if gpus <= 0 {
+        if gpu_count <= 0 {
             return Err(Error::NoGpu("the driver counts none".into()));
         }
-        Ok(Self {
-            gpus: gpus as u32,
-            version: version / 1000,
-            ..it
-        })
+        driver.gpu_count = gpu_count as u32;
+        // The driver gives 1000 × major + 10 × minor.
+        driver.cuda_version = version / 1000;
+        Ok(driver)
     }
 
-    pub fn outcome(&self, call: &str, status: u32) -> Outcome {
+    /// Turns the status that `function` returned into a result.
+    pub fn check(&self, function: &str, status: u32) -> DriverResult {
         if status == 0 {
             return Ok(());
         }
         let mut text = std::ptr::null();
-        // SAFETY: it gives a static string, or null for a status that it does not know.
-        let cause = unsafe {
-            (self.functions.cuGetErrorString)(status, &mut text);
-            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
-        };
-        Err(format!(
-            "{call}: {}",
-            cause.unwrap_or_else(|| format!("error {status}").into())
-        ))
+        // SAFETY: the call only fills the pointer.
+        unsafe { (self.functions.cuGetErrorString)(status, &mut text) };
+        if text.is_null() {
+            return Err(format!("{function}: error {status}"));
+        }
+        // SAFETY: for a status that it knows, the driver gives a static, terminated string.
+        let cause = unsafe { CStr::from_ptr(text) };
+        Err(format!("{function}: {}", cause.to_string_lossy()))
     }
 }

@@ -1,34 +1,31 @@
-//! Finds functions at run time, so that Kymo starts where CUDA is absent.
+//! Loads NVIDIA's libraries and finds their functions at run time, so that Kymo starts on machines
+//! without CUDA.
 
-use std::ffi::{CStr, CString, c_void};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-/// Makes its functions visible as if it were linked, so a preloaded library goes before it.
-pub fn open(path: &str) -> Result<(), String> {
-    let name = CString::new(path).map_err(|it| it.to_string())?;
-    // SAFETY: the name is terminated, NVIDIA's libraries may be loaded at any time, and a failure
-    // leaves a message, which is copied before the next call.
-    unsafe {
-        if libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL).is_null() {
-            return Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into());
-        }
-    }
+/// Loads a library for good, and makes its functions visible as if it were linked.
+pub fn load(path: &str) -> Result<(), String> {
+    // SAFETY: the initialisers of NVIDIA's libraries may run at any time.
+    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) };
+    // Pointers to its functions are kept, so it is never unloaded.
+    std::mem::forget(library.map_err(|error| error.to_string())?);
     Ok(())
 }
 
+/// Finds a function in the whole process, so that a preloaded library goes before NVIDIA's.
+///
 /// # Safety
-/// `F` is the function's pointer type.
-pub unsafe fn function<F>(name: &str) -> Result<F, String> {
-    let symbol = CString::new(name).map_err(|it| it.to_string())?;
-    // SAFETY: the name is terminated, and the type is the caller's promise.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr());
-        let found =
-            (!address.is_null()).then(|| std::mem::transmute_copy::<*mut c_void, F>(&address));
-        found.ok_or_else(|| format!("it is too old to have {name}. Update it"))
+/// `F` must be the function's pointer type.
+pub unsafe fn function<F: Copy>(name: &str) -> Result<F, String> {
+    // SAFETY: the type is the caller's promise.
+    match unsafe { Library::this().get::<F>(name.as_bytes()) } {
+        Ok(symbol) => Ok(*symbol),
+        Err(_) => Err(format!("it is too old to have {name}. Update it")),
     }
 }
 
-/// Declares a table of functions that return a status. They are copied from the library's header.
+/// Declares a struct of pointers to C functions that return a status, with a `find` that looks
+/// them all up. The parameter types must be those of the library's header.
 macro_rules! functions {
     ($table:ident { $($name:ident($($argument:ty),*);)* }) => {
         #[allow(non_snake_case)]
@@ -39,14 +36,28 @@ macro_rules! functions {
         impl $table {
             fn find() -> Result<Self, String> {
                 // SAFETY: the table has the header's types.
-                unsafe { Ok(Self { $($name: super::library::function(stringify!($name))?,)* }) }
+                unsafe { Ok(Self { $($name: $crate::cuda::library::function(stringify!($name))?,)* }) }
             }
         }
     };
 }
-pub(super) use functions;
+pub(crate) use functions;
 
-/// An object of a library's.
+/// An opaque pointer to an object of a library's, such as a context or a stream.
 #[derive(Clone, Copy, Default, PartialEq)]
 #[repr(transparent)]
 pub struct Handle(usize);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_library_is_named() {
+        assert!(
+            load("libkymo-absent.so.1")
+                .unwrap_err()
+                .contains("libkymo-absent.so.1")
+        );
+    }
+}

@@ -1,131 +1,164 @@
-//! Enqueues programs.
+//! Puts a program (the instructions and driver calls of one operation) on the GPUs, and enqueues
+//! passes through it.
 
-use super::CudaGroup;
-use super::layout::{Instruction, LANE_BYTES, Launch, MAX_RANKS, THREADS};
-use super::program::{Call, Program};
-use crate::{Error, Operation};
+use std::ops::Range;
+
+use crate::cuda::layout::{Instruction, LANE_BYTES, Launch, MAX_RANKS, Strides, THREADS};
+use crate::cuda::memory::RankMemory;
+use crate::cuda::program::{HostCall, Program};
+use crate::cuda::ranks::{GpuRanks, GpuState};
+use crate::cuda::stream::Stream;
+use crate::cuda::waiting::{synchronize, throttle};
+use crate::error::Error;
+use crate::operation::Operation;
+
+/// A block that stores no more than this at a time mostly signals, and for that it needs only a
+/// thread for each peer.
+const SMALL_STORE_BYTES: u64 = 4096;
 
 /// One time through a program's calls.
 #[derive(Clone, Copy)]
 pub struct Pass {
-    /// Which part of the buffers it uses.
-    pub place: u64,
-    /// Only a program of one kernel can have several, or time them.
+    /// Which part of the buffers the pass uses.
+    pub slot: u64,
+    /// How often the kernel repeats the operation. Only a program of one kernel can have several.
     pub rounds: u64,
+    /// How many of the rounds come before the GPU's clock is started.
     pub untimed: u64,
-    /// Whether it goes into a graph, so that there is nothing to wait for.
-    pub is_recorded: bool,
+    /// Whether the pass is recorded in a graph, so that there is nothing to wait for.
+    pub is_captured: bool,
 }
 
-pub const ONCE: Pass = Pass {
-    place: 0,
-    rounds: 1,
-    untimed: 1,
-    is_recorded: false,
-};
+impl Pass {
+    /// A single operation at the start of the buffers.
+    pub const ONCE: Self = Self {
+        slot: 0,
+        rounds: 1,
+        untimed: 1,
+        is_captured: false,
+    };
+}
 
-impl CudaGroup {
-    /// Gives the GPUs a new program. They are idle before and after.
-    pub(super) fn load(&mut self, operation: Operation) -> Result<Program, Error> {
-        let program = Program::new(operation, &self.memories, &self.spread);
-        self.shares_streams.set(program.is_one_kernel());
-        for (index, instructions) in program.instructions.iter().enumerate() {
-            let stream = &self.streams[self.spread[index].start as usize];
-            let (store, bytes) = (
-                &mut self.stores[index],
-                size_of_val(&instructions[..]) as u64,
-            );
-            if store.end - store.start < bytes {
-                if !store.is_empty() {
-                    stream.blame(stream.gpu.free(std::mem::take(store).start))?;
-                }
-                let start = stream.blame(stream.gpu.allocate(bytes.next_power_of_two()))?;
-                *store = start..start + bytes.next_power_of_two();
-            }
-            if bytes > 0 {
-                stream.upload(store.start, instructions)?;
-            }
-        }
-        // Old flags in a scratch buffer could pass for new ones, once their count has wrapped.
-        for (rank, memory) in (0..).zip(&self.memories) {
-            self.stream(rank)
-                .clear(memory.lanes, u64::from(program.lanes) * LANE_BYTES)?;
-        }
-        self.settle()?;
-        Ok(program)
+/// Makes the program of an operation, and gives it to the GPUs. They are idle before and after.
+pub fn load(group: &mut GpuRanks, operation: Operation) -> Result<Program, Error> {
+    let memories: Vec<RankMemory> = group.ranks.iter().map(|rank| rank.memory).collect();
+    let spread: Vec<Range<u32>> = group.gpus.iter().map(|gpu| gpu.ranks.clone()).collect();
+    let program = Program::new(operation, &memories, &spread);
+    group.shares_streams.set(program.is_one_kernel());
+    for (gpu, instructions) in group.gpus.iter_mut().zip(&program.instructions) {
+        let stream = &group.ranks[gpu.ranks.start as usize].stream;
+        upload_instructions(gpu, stream, instructions)?;
     }
+    // Old flags in a scratch buffer could pass for new ones, once their count has wrapped.
+    for (rank, memory) in (0..).zip(&memories) {
+        group
+            .active_stream(rank)
+            .clear(memory.lanes, u64::from(program.lanes) * LANE_BYTES)?;
+    }
+    synchronize(group)?;
+    Ok(program)
+}
 
-    /// `name` is that of the operation's region.
-    pub(super) fn run(&self, program: &Program, name: &str, pass: Pass) -> Result<(), Error> {
-        let _region = kymo_api::region(name);
-        let (operation, ranks) = (program.operation, self.room.ranks);
-        let shifts = [operation.bytes, operation.output_bytes(ranks)].map(|it| it * pass.place);
-        let launch = |rank: u32, start: usize, strides| Launch {
-            program: self.stores[self.gpu_of(rank)].start
-                + (start * size_of::<Instruction>()) as u64,
-            lanes: self.memories[rank as usize].directory,
-            alarm: self.alarm,
-            shifts,
-            timeout: self.timeout.as_nanos().try_into().unwrap_or(i64::MAX),
-            rounds: pass.rounds,
-            untimed: pass.untimed,
-            strides,
-            first_rank: rank,
-            ranks,
-            root: operation.root,
+fn upload_instructions(
+    gpu: &mut GpuState,
+    stream: &Stream,
+    instructions: &[Instruction],
+) -> Result<(), Error> {
+    let bytes = size_of_val(instructions) as u64;
+    if gpu.instruction_memory.end - gpu.instruction_memory.start < bytes {
+        let outgrown = std::mem::take(&mut gpu.instruction_memory);
+        if !outgrown.is_empty() {
+            stream.blame(stream.gpu.free(outgrown.start))?;
+        }
+        let capacity = bytes.next_power_of_two();
+        let start = stream.blame(stream.gpu.allocate(capacity))?;
+        gpu.instruction_memory = start..start + capacity;
+    }
+    if bytes > 0 {
+        stream.upload(gpu.instruction_memory.start, instructions)?;
+    }
+    Ok(())
+}
+
+/// Enqueues one pass through the loaded program, under the name `region_name` on a timeline.
+pub fn enqueue(
+    group: &GpuRanks,
+    program: &Program,
+    region_name: &str,
+    pass: Pass,
+) -> Result<(), Error> {
+    let _region = kymo_api::region(region_name);
+    let operation = program.operation;
+    let offsets = operation.offsets(pass.slot, group.size.ranks);
+    let launch = |rank: u32, first_instruction: usize, strides| Launch {
+        program: group.gpu_of(rank).instruction_memory.start
+            + (first_instruction * size_of::<Instruction>()) as u64,
+        lanes: group.rank(rank).memory.lane_directory,
+        alarm: group.alarm,
+        offsets,
+        timeout: group.timeout.as_nanos().try_into().unwrap_or(i64::MAX),
+        rounds: pass.rounds,
+        untimed: pass.untimed,
+        strides,
+        first_rank: rank,
+        ranks: group.size.ranks,
+        root: operation.root,
+    };
+    let single_block_threads = if operation.plan.max_stored_put > SMALL_STORE_BYTES {
+        THREADS
+    } else {
+        MAX_RANKS
+    };
+
+    for call in &program.calls {
+        let rank = match *call {
+            HostCall::CooperativeKernel { ref ranks, strides } => {
+                let _region = kymo_api::region(&group.gpu_of(ranks.start).region_name);
+                let argument = launch(ranks.start, 0, strides);
+                group.active_stream(ranks.start).launch_cooperative(
+                    program.lanes,
+                    ranks.len() as u32,
+                    argument,
+                )?;
+                // The kernel cannot end before the other GPUs have theirs, so the host must not wait.
+                continue;
+            }
+            HostCall::SingleBlockKernel {
+                rank,
+                first_instruction,
+            } => {
+                let _region = kymo_api::region(&group.rank(rank).region_name);
+                let stream = group.active_stream(rank);
+                let argument = launch(rank, first_instruction, Strides::default());
+                stream.launch(stream.gpu.steps, 1, single_block_threads, argument)?;
+                rank
+            }
+            HostCall::Copy { rank, transfer } => {
+                let _region = kymo_api::region(&group.rank(rank).region_name);
+                let from_offset = if transfer.is_from_input != 0 {
+                    offsets.input
+                } else {
+                    offsets.output
+                };
+                group.active_stream(rank).copy(
+                    transfer.to + offsets.output,
+                    transfer.from + from_offset,
+                    transfer.bytes,
+                )?;
+                rank
+            }
         };
-        // A block that only signals needs no more than a thread for each peer.
-        let threads = if operation.plan.stored_put > 4096 {
-            THREADS
-        } else {
-            MAX_RANKS
-        };
-        for call in &program.calls {
-            let rank = match *call {
-                Call::Together { ref ranks, strides } => {
-                    let _region = kymo_api::region(&self.gpu_regions[self.gpu_of(ranks.start)]);
-                    let grid = [program.lanes, ranks.len() as u32];
-                    self.stream(ranks.start)
-                        .launch_together(grid, launch(ranks.start, 0, strides))?;
-                    // It cannot end before the other GPUs have their kernels.
-                    continue;
-                }
-                Call::Alone { rank, start } => {
-                    let _region = kymo_api::region(&self.rank_regions[rank as usize]);
-                    let stream = self.stream(rank);
-                    stream.launch(stream.gpu.steps, [1, threads], launch(rank, start, [0, 0]))?;
-                    rank
-                }
-                Call::Put {
-                    rank,
-                    transfer:
-                        Instruction {
-                            from,
-                            to,
-                            bytes,
-                            is_from_input,
-                            ..
-                        },
-                } => {
-                    let _region = kymo_api::region(&self.rank_regions[rank as usize]);
-                    let from = from + shifts[usize::from(is_from_input == 0)];
-                    self.stream(rank).copy(to + shifts[1], from, bytes)?;
-                    rank
-                }
-            };
-            if !pass.is_recorded {
-                self.pace(rank, 0)?;
-            }
-        }
-        if pass.is_recorded {
-            Ok(())
-        } else {
-            self.pace(0, self.moved_bytes(program))
+        if !pass.is_captured {
+            throttle(group, rank, 0)?;
         }
     }
+    if !pass.is_captured {
+        throttle(group, 0, moved_bytes(group, program))?;
+    }
+    Ok(())
+}
 
-    /// Roughly, by all ranks in one operation.
-    pub(super) fn moved_bytes(&self, program: &Program) -> u64 {
-        program.operation.output_bytes(self.room.ranks) * u64::from(self.room.ranks)
-    }
+/// About how many bytes one operation moves: a result for each rank.
+pub fn moved_bytes(group: &GpuRanks, program: &Program) -> u64 {
+    program.operation.output_bytes(group.size.ranks) * u64::from(group.size.ranks)
 }

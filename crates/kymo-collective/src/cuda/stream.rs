@@ -1,87 +1,106 @@
-//! Work that a GPU does in order, while the host goes on.
+//! A CUDA stream: a queue of copies and kernels that a GPU does in order, while the host goes on.
+//! Each rank has one. Progress is followed by *marks*, which are CUDA events, as the driver's own
+//! ways to wait have no timeout.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::driver::{Address, Driver, Outcome, call};
-use super::gpu::{Gpu, Kernel};
-use super::layout::{Launch, THREADS};
-use super::library::Handle;
-use crate::Error;
+use crate::cuda::driver::{DeviceAddress, Driver, DriverResult, call};
+use crate::cuda::gpu::{Gpu, Kernel};
+use crate::cuda::layout::{Launch, THREADS};
+use crate::cuda::library::Handle;
+use crate::error::Error;
 
-const NON_BLOCKING: u32 = 1;
-const WITHOUT_TIMING: u32 = 2;
-const RELAXED_CAPTURE: u32 = 2;
-const NOT_READY: u32 = 600;
+// Values from cuda.h.
+const STREAM_NON_BLOCKING: u32 = 1;
+const EVENT_DISABLE_TIMING: u32 = 2;
+const CAPTURE_MODE_RELAXED: u32 = 2;
+const ERROR_NOT_READY: u32 = 600;
 
-/// One rank's, which its errors name.
+/// The stream of one rank.
 pub struct Stream {
+    /// The rank that errors of this stream name.
     pub rank: u32,
     pub gpu: Rc<Gpu>,
     handle: Handle,
-    event: Handle,
-    /// Those that enqueued work since the last mark.
-    pub calls: Cell<u32>,
+    mark: Handle,
+    pub calls_since_mark: Cell<u32>,
 }
 
-/// Work that was recorded and not done.
-pub struct Graph<'a>(&'a Stream, Handle);
-
 impl Stream {
-    pub fn new(rank: u32, gpu: Rc<Gpu>) -> Outcome<Self> {
-        let [mut handle, mut event] = [Handle::default(); 2];
-        // SAFETY: they only fill the handles.
+    pub fn new(rank: u32, gpu: Rc<Gpu>) -> DriverResult<Self> {
+        let mut handle = Handle::default();
+        let mut mark = Handle::default();
+        let driver = gpu.make_current()?;
+        // SAFETY: the calls only fill the handles.
         unsafe {
-            call!(gpu.enter()?, cuStreamCreate(&mut handle, NON_BLOCKING))?;
-            call!(gpu.enter()?, cuEventCreate(&mut event, WITHOUT_TIMING))?;
+            call!(driver, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING))?;
+            call!(driver, cuEventCreate(&mut mark, EVENT_DISABLE_TIMING))?;
         }
         Ok(Self {
             rank,
             gpu,
             handle,
-            event,
-            calls: Cell::new(0),
+            mark,
+            calls_since_mark: Cell::new(0),
         })
     }
 
-    pub fn blame<T>(&self, outcome: Outcome<T>) -> Result<T, Error> {
-        outcome.map_err(|it| Error::Failed(self.rank, it))
+    /// Makes a failed driver call a failure of this stream's rank.
+    pub fn blame<T>(&self, result: DriverResult<T>) -> Result<T, Error> {
+        result.map_err(|cause| Error::Failed {
+            rank: self.rank,
+            cause,
+        })
     }
 
-    fn enqueue(&self, work: impl FnOnce(&Driver) -> Outcome) -> Result<(), Error> {
-        self.calls.update(|it| it.saturating_add(1));
-        self.blame(self.gpu.enter().and_then(work))
+    fn enqueue(&self, work: impl FnOnce(&Driver) -> DriverResult) -> Result<(), Error> {
+        self.calls_since_mark
+            .update(|calls| calls.saturating_add(1));
+        self.blame(self.gpu.make_current().and_then(work))
     }
 
-    pub fn copy(&self, to: Address, from: Address, bytes: u64) -> Result<(), Error> {
+    /// Enqueues a copy within or between GPUs, by a copy engine.
+    pub fn copy(&self, to: DeviceAddress, from: DeviceAddress, bytes: u64) -> Result<(), Error> {
         // SAFETY: the stream is alive, and the host has no reference to a GPU's memory.
-        self.enqueue(|it| unsafe { call!(it, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle)) })
+        self.enqueue(|driver| unsafe {
+            call!(driver, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle))
+        })
     }
 
-    pub fn clear(&self, start: Address, bytes: u64) -> Result<(), Error> {
-        // SAFETY: the same.
-        self.enqueue(|it| unsafe { call!(it, cuMemsetD8Async(start, 0, bytes, self.handle)) })
+    /// Enqueues the zeroing of some bytes.
+    pub fn clear(&self, start: DeviceAddress, bytes: u64) -> Result<(), Error> {
+        // SAFETY: the stream is alive, and the host has no reference to a GPU's memory.
+        self.enqueue(|driver| unsafe {
+            call!(driver, cuMemsetD8Async(start, 0, bytes, self.handle))
+        })
     }
 
-    pub fn upload<T: Copy>(&self, to: Address, values: &[T]) -> Result<(), Error> {
-        let (from, bytes) = (values.as_ptr().cast(), size_of_val(values));
-        // SAFETY: memory that is not pinned has been read when the call returns.
-        self.enqueue(|it| unsafe { call!(it, cuMemcpyHtoDAsync_v2(to, from, bytes, self.handle)) })
+    /// Enqueues a copy from the host.
+    pub fn upload<T: Copy>(&self, to: DeviceAddress, values: &[T]) -> Result<(), Error> {
+        let from = values.as_ptr().cast();
+        let bytes = size_of_val(values);
+        // SAFETY: host memory that is not pinned has been read when the call returns.
+        self.enqueue(|driver| unsafe {
+            call!(driver, cuMemcpyHtoDAsync_v2(to, from, bytes, self.handle))
+        })
     }
 
+    /// Enqueues a kernel with a one-dimensional grid.
     pub fn launch<T>(
         &self,
         kernel: Kernel<T>,
-        [blocks, threads]: [u32; 2],
+        blocks: u32,
+        threads: u32,
         argument: T,
     ) -> Result<(), Error> {
-        let list = (&raw const argument).cast();
+        let arguments = (&raw const argument).cast();
         // SAFETY: the argument has the kernel's type, and is copied during the call.
-        self.enqueue(|it| unsafe {
+        self.enqueue(|driver| unsafe {
             call!(
-                it,
+                driver,
                 cuLaunchKernel(
-                    kernel.0,
+                    kernel.handle,
                     blocks,
                     1,
                     1,
@@ -90,20 +109,27 @@ impl Stream {
                     1,
                     0,
                     self.handle,
-                    &list,
+                    &arguments,
                     0
                 )
             )
         })
     }
 
-    /// The driver promises that all these blocks run at once, so they may wait for each other.
-    pub fn launch_together(&self, [lanes, ranks]: [u32; 2], argument: Launch) -> Result<(), Error> {
-        let (kernel, list) = (self.gpu.steps.0, (&raw const argument).cast());
-        // SAFETY: the same.
-        self.enqueue(|it| unsafe {
+    /// Enqueues the kernel `steps` with a block for each lane of each rank. The driver promises that
+    /// all these blocks run at once, so they may wait for each other.
+    pub fn launch_cooperative(
+        &self,
+        lanes: u32,
+        ranks: u32,
+        argument: Launch,
+    ) -> Result<(), Error> {
+        let kernel = self.gpu.steps.handle;
+        let arguments = (&raw const argument).cast();
+        // SAFETY: the argument has the kernel's type, and is copied during the call.
+        self.enqueue(|driver| unsafe {
             call!(
-                it,
+                driver,
                 cuLaunchCooperativeKernel(
                     kernel,
                     lanes,
@@ -114,7 +140,7 @@ impl Stream {
                     1,
                     0,
                     self.handle,
-                    &list
+                    &arguments
                 )
             )
         })
@@ -122,55 +148,75 @@ impl Stream {
 
     /// Marks the end of the work so far, in the place of the last mark.
     pub fn mark(&self) -> Result<(), Error> {
-        // SAFETY: both are alive.
-        self.enqueue(|it| unsafe { call!(it, cuEventRecord(self.event, self.handle)) })?;
-        self.calls.set(0);
+        // SAFETY: the event and the stream are alive.
+        self.enqueue(|driver| unsafe { call!(driver, cuEventRecord(self.mark, self.handle)) })?;
+        self.calls_since_mark.set(0);
         Ok(())
     }
 
+    /// Whether all work before the last mark is done.
     pub fn has_reached_mark(&self) -> Result<bool, Error> {
+        let driver = self.blame(self.gpu.make_current())?;
         // SAFETY: the event is alive.
-        let ask = |it: &Driver| match unsafe { (it.functions.cuEventQuery)(self.event) } {
-            NOT_READY => Ok(false),
-            status => it.outcome("cuEventQuery", status).map(|()| true),
-        };
-        self.blame(self.gpu.enter().and_then(ask))
+        let status = unsafe { (driver.functions.cuEventQuery)(self.mark) };
+        if status == ERROR_NOT_READY {
+            return Ok(false);
+        }
+        self.blame(driver.check("cuEventQuery", status))?;
+        Ok(true)
     }
 
-    pub fn begin_graph(&self) -> Result<(), Error> {
+    /// From here to [`Self::end_capture`], enqueued work is recorded in a graph and not done.
+    pub fn begin_capture(&self) -> Result<(), Error> {
         // SAFETY: the stream is alive.
-        self.enqueue(|it| unsafe {
-            call!(it, cuStreamBeginCapture_v2(self.handle, RELAXED_CAPTURE))
+        self.enqueue(|driver| unsafe {
+            call!(
+                driver,
+                cuStreamBeginCapture_v2(self.handle, CAPTURE_MODE_RELAXED)
+            )
         })
     }
 
-    pub fn end_graph(&self) -> Result<Graph<'_>, Error> {
-        let [mut recorded, mut runnable] = [Handle::default(); 2];
+    /// Returns the work since [`Self::begin_capture`], ready to be launched.
+    pub fn end_capture(&self) -> Result<Graph<'_>, Error> {
+        let mut captured = Handle::default();
+        let mut executable = Handle::default();
         // SAFETY: each handle comes from the call before, and the second does not need the first.
-        self.enqueue(|it| unsafe {
-            call!(it, cuStreamEndCapture(self.handle, &mut recorded))?;
-            call!(it, cuGraphInstantiateWithFlags(&mut runnable, recorded, 0))?;
-            call!(it, cuGraphDestroy(recorded))
+        self.enqueue(|driver| unsafe {
+            call!(driver, cuStreamEndCapture(self.handle, &mut captured))?;
+            call!(
+                driver,
+                cuGraphInstantiateWithFlags(&mut executable, captured, 0)
+            )?;
+            call!(driver, cuGraphDestroy(captured))
         })?;
-        Ok(Graph(self, runnable))
+        Ok(Graph {
+            stream: self,
+            executable,
+        })
     }
+}
+
+/// A CUDA graph: recorded work that one call enqueues on the stream that it was recorded on.
+pub struct Graph<'a> {
+    stream: &'a Stream,
+    executable: Handle,
 }
 
 impl Graph<'_> {
     pub fn launch(&self) -> Result<(), Error> {
-        // SAFETY: both are alive.
-        self.0
-            .enqueue(|it| unsafe { call!(it, cuGraphLaunch(self.1, self.0.handle)) })
+        // SAFETY: the graph and the stream are alive.
+        self.stream.enqueue(|driver| unsafe {
+            call!(driver, cuGraphLaunch(self.executable, self.stream.handle))
+        })
     }
 }
 
 impl Drop for Graph<'_> {
     fn drop(&mut self) {
-        // SAFETY: nothing uses the handle again, and the driver lets launches under way finish.
-        let _ = self
-            .0
-            .gpu
-            .enter()
-            .and_then(|it| unsafe { call!(it, cuGraphExecDestroy(self.1)) });
+        if let Ok(driver) = self.stream.gpu.make_current() {
+            // SAFETY: nothing uses the handle again, and the driver lets launches under way finish.
+            let _ = unsafe { call!(driver, cuGraphExecDestroy(self.executable)) };
+        }
     }
 }

@@ -1,123 +1,162 @@
-//! Times a program, by the host's clock and by the GPUs'.
+//! Times the loaded program of an operation: by the host's clock, with plain launches or as a CUDA
+//! graph, and by the GPUs' own clocks.
 
 use std::time::Instant;
 
-use super::CudaGroup;
-use super::layout::LANE_BYTES;
-use super::program::Program;
-use super::running::{ONCE, Pass};
-use crate::{DeviceTime, Error, Rounds, Trial};
+use crate::cuda::layout::LANE_BYTES;
+use crate::cuda::program::Program;
+use crate::cuda::ranks::{GpuRanks, RankState};
+use crate::cuda::running::{Pass, enqueue, moved_bytes};
+use crate::cuda::waiting::{synchronize, throttle};
+use crate::error::Error;
+use crate::trial::{DeviceRounds, DeviceTime, Trial};
 
-impl CudaGroup {
-    /// Each rank's seconds for an operation.
-    pub(super) fn time(&self, program: &Program, trial: Trial) -> Result<Vec<f64>, Error> {
-        let (name, places) = (
-            program.operation.name(self.room.ranks),
-            self.room.places(&program.operation),
+/// Where a lane (the state of a thread block) keeps the GPU's time at the start of its timed rounds.
+const START_TIME_OFFSET: u64 = 0;
+/// Where a lane keeps the GPU's time at their end.
+const END_TIME_OFFSET: u64 = 8;
+
+/// Each rank's seconds for one operation, by the host's clock.
+pub fn time_on_host(group: &GpuRanks, program: &Program, trial: Trial) -> Result<Vec<f64>, Error> {
+    let name = program.operation.region_name(group.size.ranks);
+    let slots = group.size.slots(&program.operation);
+    let enqueue_nth = |index: u64, is_captured| {
+        enqueue(
+            group,
+            program,
+            &name,
+            Pass {
+                slot: index % slots,
+                is_captured,
+                ..Pass::ONCE
+            },
+        )
+    };
+    time_repeats(group, trial, trial.warm_ups, &|index| {
+        enqueue_nth(index, false)
+    })?;
+    if trial.cuda.graph_launches == 0 {
+        return time_repeats(group, trial, trial.repeats, &|index| {
+            enqueue_nth(index, false)
+        });
+    }
+
+    // A graph may run its branches in any order, and does not know of the kernels' signals. With one
+    // stream for each GPU, it has no branches.
+    group.shares_streams.set(true);
+    for stream in group.active_streams() {
+        stream.begin_capture()?;
+    }
+    for index in 0..trial.repeats {
+        enqueue_nth(index, true)?;
+    }
+    let mut graphs = Vec::new();
+    for stream in group.active_streams() {
+        graphs.push(stream.end_capture()?);
+    }
+    let launch_graphs = |_| {
+        let _region = kymo_api::region(&name);
+        for graph in &graphs {
+            graph.launch()?;
+        }
+        throttle(
+            group,
+            0,
+            moved_bytes(group, program).saturating_mul(trial.repeats),
+        )
+    };
+    // The first launch also uploads the graph, so its time is dropped.
+    time_repeats(group, trial, 1, &launch_graphs)?;
+    let graph_times = time_repeats(
+        group,
+        trial,
+        trial.cuda.graph_launches.into(),
+        &launch_graphs,
+    )?;
+    group.shares_streams.set(program.is_one_kernel());
+    Ok(graph_times
+        .iter()
+        .map(|seconds| seconds / trial.repeats as f64)
+        .collect())
+}
+
+/// Does `work` this often, from idle to idle, and returns each rank's mean seconds.
+fn time_repeats(
+    group: &GpuRanks,
+    trial: Trial,
+    count: u64,
+    work: &dyn Fn(u64) -> Result<(), Error>,
+) -> Result<Vec<f64>, Error> {
+    let start = Instant::now();
+    for index in 0..count {
+        work(index)?;
+        if trial.is_blocking {
+            synchronize(group)?;
+        }
+    }
+    let enqueued = Instant::now();
+    let mut ends = synchronize(group)?;
+    if trial.cuda.is_cpu_time {
+        ends.fill(enqueued);
+    }
+    Ok(ends
+        .iter()
+        .map(|end| (*end - start).as_secs_f64() / count as f64)
+        .collect())
+}
+
+/// Enqueues operations that the GPUs time themselves. Once they are done, call [`read_device_time`].
+pub fn enqueue_device_rounds(
+    group: &GpuRanks,
+    program: &Program,
+    rounds: DeviceRounds,
+) -> Result<(), Error> {
+    let name = program.operation.region_name(group.size.ranks);
+    let untimed = u64::from(rounds.skipped);
+    let timed = u64::from(rounds.timed);
+    if program.is_one_kernel() {
+        return enqueue(
+            group,
+            program,
+            &name,
+            Pass {
+                rounds: untimed + timed,
+                untimed,
+                ..Pass::ONCE
+            },
         );
-        let run = |index: u64, is_recorded| {
-            self.run(
-                program,
-                &name,
-                Pass {
-                    place: index % places,
-                    is_recorded,
-                    ..ONCE
-                },
-            )
-        };
-        self.repeat(trial, trial.warm_ups, &|index| run(index, false))?;
-        if trial.cuda.graph_launches == 0 {
-            return self.repeat(trial, trial.repeats, &|index| run(index, false));
-        }
-        // A graph may run its branches in any order, and does not know of signals. So it gets none.
-        self.shares_streams.set(true);
-        let streams = self.spread.iter().map(|it| self.stream(it.start));
-        streams.clone().try_for_each(|it| it.begin_graph())?;
-        (0..trial.repeats).try_for_each(|index| run(index, true))?;
-        let graphs = streams
-            .map(|it| it.end_graph())
-            .collect::<Result<Vec<_>, _>>()?;
-        let launch = |_| {
-            let _region = kymo_api::region(&name);
-            graphs.iter().try_for_each(|it| it.launch())?;
-            self.pace(0, self.moved_bytes(program).saturating_mul(trial.repeats))
-        };
-        // The first launch also uploads it.
-        self.repeat(trial, 1, &launch)?;
-        let times = self.repeat(trial, trial.cuda.graph_launches.into(), &launch)?;
-        self.shares_streams.set(program.is_one_kernel());
-        Ok(times
-            .into_iter()
-            .map(|it| it / trial.repeats as f64)
-            .collect())
     }
+    // No kernel can drive a copy engine, so one before and one after read the clock.
+    for (count, time_offset) in [(untimed, START_TIME_OFFSET), (timed, END_TIME_OFFSET)] {
+        for _ in 0..count {
+            enqueue(group, program, &name, Pass::ONCE)?;
+        }
+        for RankState { stream, memory, .. } in &group.ranks {
+            stream.launch(stream.gpu.clock, 1, 1, memory.lanes + time_offset)?;
+        }
+    }
+    Ok(())
+}
 
-    /// Each rank's mean, from idle to idle.
-    fn repeat(
-        &self,
-        trial: Trial,
-        count: u64,
-        work: &dyn Fn(u64) -> Result<(), Error>,
-    ) -> Result<Vec<f64>, Error> {
-        let start = Instant::now();
-        for index in 0..count {
-            work(index)?;
-            if trial.is_blocking {
-                self.settle()?;
-            }
-        }
-        let enqueued = Instant::now();
-        let ends = self
-            .settle()?
-            .into_iter()
-            .map(|it| if trial.cuda.is_cpu_time { enqueued } else { it });
-        Ok(ends
-            .map(|it| (it - start).as_secs_f64() / count as f64)
-            .collect())
+/// Reads what the timed rounds took on a rank, from its first lane's start to its last lane's end.
+pub fn read_device_time(
+    group: &GpuRanks,
+    program: &Program,
+    rounds: DeviceRounds,
+    rank: u32,
+) -> Result<DeviceTime, Error> {
+    let stream = group.active_stream(rank);
+    let lanes = group.rank(rank).memory.lanes;
+    let mut first_start = u64::MAX;
+    let mut last_end = 0;
+    for lane in 0..u64::from(program.lanes) {
+        let [start, end] = stream.blame(stream.gpu.read(lanes + lane * LANE_BYTES))?;
+        first_start = first_start.min(start);
+        last_end = last_end.max(end);
     }
-
-    /// Enqueues the rounds, whose times the lanes then have.
-    pub(super) fn run_rounds(&self, program: &Program, rounds: Rounds) -> Result<(), Error> {
-        let name = program.operation.name(self.room.ranks);
-        let [untimed, timed] = [rounds.skipped, rounds.timed].map(u64::from);
-        if program.is_one_kernel() {
-            return self.run(
-                program,
-                &name,
-                Pass {
-                    rounds: untimed + timed,
-                    untimed,
-                    ..ONCE
-                },
-            );
-        }
-        // No kernel can drive a copy engine, so one before and one after read the clock.
-        for (count, offset) in [(untimed, 0), (timed, 8)] {
-            (0..count).try_for_each(|_| self.run(program, &name, ONCE))?;
-            for (stream, memory) in self.streams.iter().zip(&self.memories) {
-                stream.launch(stream.gpu.clock, [1, 1], memory.lanes + offset)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn read_time(
-        &self,
-        program: &Program,
-        rounds: Rounds,
-        rank: u32,
-    ) -> Result<DeviceTime, Error> {
-        let (stream, lanes) = (self.stream(rank), self.memories[rank as usize].lanes);
-        let (mut first, mut last) = (u64::MAX, 0);
-        for lane in 0..u64::from(program.lanes) {
-            let [start, end] = stream.blame(stream.gpu.read(lanes + lane * LANE_BYTES))?;
-            (first, last) = (first.min(start), last.max(end));
-        }
-        let seconds = last.saturating_sub(first) as f64 * 1e-9 / f64::from(rounds.timed);
-        Ok(DeviceTime {
-            seconds,
-            blocks: program.lanes,
-        })
-    }
+    let nanoseconds = last_end.saturating_sub(first_start);
+    Ok(DeviceTime {
+        seconds: nanoseconds as f64 * 1e-9 / f64::from(rounds.timed),
+        blocks: program.lanes,
+    })
 }

@@ -2,7 +2,6 @@
 
 pub mod attach;
 pub mod causal;
-pub mod collective;
 pub mod compat;
 pub mod control;
 pub mod demo;

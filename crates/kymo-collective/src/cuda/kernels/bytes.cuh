@@ -1,4 +1,4 @@
-// Moves bytes at any alignment.
+// Loads, stores and copies for the collectives' kernels, which work at any alignment.
 
 typedef unsigned char u8;
 typedef unsigned u32;
@@ -6,7 +6,7 @@ typedef unsigned long long u64;
 
 __device__ u64 least(u64 a, u64 b) { return a < b ? a : b; }
 
-// Eight bytes, or the fewer that are left.
+// Loads eight bytes as a little-endian word, or only the `left` that remain in the buffer.
 __device__ u64 load_word(const u8 *from, u64 left) {
     if (left >= 8 && (u64)from % 8 == 0) return *(const u64 *)from;
     u64 word = 0;
@@ -27,16 +27,17 @@ template <class Unit> __device__ void copy_units(Unit *to, const Unit *from, u32
     for (u32 first = threadIdx.x; first < count; first += DEPTH * blockDim.x) {
         Unit held[DEPTH];
 #pragma unroll
-        for (u32 it = 0, at = first; it < DEPTH; it++, at += blockDim.x) {
-            if (at < count) held[it] = __ldcg(from + at);
+        for (u32 slot = 0, at = first; slot < DEPTH; slot++, at += blockDim.x) {
+            if (at < count) held[slot] = __ldcg(from + at);
         }
 #pragma unroll
-        for (u32 it = 0, at = first; it < DEPTH; it++, at += blockDim.x) {
-            if (at < count) __stcg(to + at, held[it]);
+        for (u32 slot = 0, at = first; slot < DEPTH; slot++, at += blockDim.x) {
+            if (at < count) __stcg(to + at, held[slot]);
         }
     }
 }
 
+// Copies whole units where `to` is aligned, and single bytes before and after those.
 template <class Unit> __device__ void copy_aligned(u8 *to, const u8 *from, u32 bytes) {
     u32 head = least(bytes, -(u64)to % sizeof(Unit)), count = (bytes - head) / sizeof(Unit);
     u32 tail = head + count * sizeof(Unit);
@@ -48,7 +49,7 @@ template <class Unit> __device__ void copy_aligned(u8 *to, const u8 *from, u32 b
     }
 }
 
-// By the whole block, in the widest units that suit both places.
+// Copies with all threads of the block, in the widest units that suit both addresses.
 __device__ void copy(u8 *to, const u8 *from, u32 bytes) {
     u64 skew = (u64)to ^ (u64)from;
     if (skew % 16 == 0) copy_aligned<uint4>(to, from, bytes);

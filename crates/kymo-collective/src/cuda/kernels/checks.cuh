@@ -1,4 +1,5 @@
-// The data of checks is made and compared where it lies, as gigabytes are slow to fetch.
+// The kernels that check a collective's result. Test data is made and compared on the GPU, as
+// gigabytes are slow to fetch. layout.rs explains the fields of Span.
 
 struct Span {
     u8 *start;

@@ -16,5 +16,5 @@ __device__ long long nanoseconds() {
     return time;
 }
 
-// Between two looks at a word. A GPU runs other warps meanwhile by itself.
+// Called between two looks at a word that is waited on. A GPU runs other warps meanwhile by itself.
 __device__ void relax() {}

@@ -1,7 +1,9 @@
-// Carries out the steps of schedule.rs. It knows no algorithm. The layouts are those of layout.rs.
+// The kernel that runs a collective. It knows no algorithm: it interprets instructions that the host
+// has made from each rank's schedule. layout.rs has the same structs, and explains their fields.
 //
-// blockIdx.y is the rank, from the launch's first on, and blockIdx.x is the lane. A lane signals
-// only to the same lane of other ranks. Each word has one writer, as PCIe has no atomics.
+// A lane is one thread block of a rank. blockIdx.y is the rank, from the launch's first on, and
+// blockIdx.x is the lane. A lane signals only to the same lane of other ranks. Each word has one
+// writer, as PCIe has no atomics.
 
 const u32 MAX_RANKS = 64, THREADS = 512;
 // A message goes through a scratch buffer in pieces, of which a root may be SLOTS ahead.
@@ -18,19 +20,21 @@ struct alignas(16) Instruction {
     u32 is_from_input;
 };
 
+// The state of a lane, which other ranks write their signals and small messages to.
 struct alignas(4096) Lane {
+    // The GPU's time before and after the timed rounds.
     long long start, end;
-    // Those of the scratch buffers that it is done with.
+    // How many pieces of low-latency messages the lane is done with.
     volatile u64 pieces;
-    // Signals, by peer.
+    // Counts of signals, by peer.
     u64 sent[MAX_RANKS], awaited[MAX_RANKS];
     alignas(128) volatile u64 arrived[MAX_RANKS];
-    // Each has four bytes of data and, as the flag, the number of their piece.
+    // Each word has four bytes of data and, as the flag, the number of their piece.
     alignas(128) volatile u64 scratch[SLOTS][PIECE_WORDS][2];
 };
 static_assert(sizeof(Lane) == 36 << 10, "LANE_BYTES");
 
-// In the host's memory.
+// Flags in the host's memory that make all waiting kernels give up.
 struct Alarm {
     volatile u32 is_raised;
     // By rank: whether it has long waited for another, and whether another has for it.
@@ -39,18 +43,19 @@ struct Alarm {
 
 struct Launch {
     const Instruction *program;
-    // By rank.
+    // The first lane of each rank.
     Lane *const *lanes;
     Alarm *alarm;
     u64 input_shift, output_shift;
     long long timeout;
-    // Those after the first `untimed` are timed.
+    // The rounds after the first `untimed` are timed.
     u64 rounds, untimed;
     // Lanes whose stride is zero have one program, and a share of each action.
     u32 rank_stride, lane_stride;
     u32 first_rank, ranks, root;
 };
 
+// A block's copy of its counts, in shared memory.
 // Each entry belongs to the thread that serves that peer, but all read `lanes`.
 struct Peers {
     Lane *lanes[MAX_RANKS];
@@ -59,7 +64,7 @@ struct Peers {
 
 #define EACH_PEER _Pragma("unroll 1") for (u32 peer = threadIdx.x; peer < launch.ranks; peer += blockDim.x)
 
-// Functions that return false have given up, and so has the whole block.
+// The work of one block. Functions that return false have given up, and so has the whole block.
 struct Block {
     const Launch &launch;
     Peers &peers;
@@ -67,7 +72,7 @@ struct Block {
 
     __device__ Lane &own() { return *peers.lanes[rank]; }
 
-    // By one thread.
+    // Spins in one thread until `is_done`, the timeout or the alarm. `peer` is the rank waited for.
     template <class Test> __device__ bool until(u32 peer, Test is_done) {
         long long start = 0;
         for (u32 tries = 1; !is_done(); tries++) {
@@ -109,7 +114,7 @@ struct Block {
         __syncthreads();
     }
 
-    // One piece, whose number counts from 1.
+    // Writes one piece, whose number counts from 1, to every other rank's scratch buffer.
     __device__ bool publish(const u8 *from, u32 bytes, u64 piece) {
         bool is_well = true;
         EACH_PEER if (peer != rank) {
@@ -142,21 +147,21 @@ struct Block {
         return __syncthreads_and(is_well);
     }
 
-    __device__ bool act(const Instruction &it, u64 &pieces) {
-        u64 start = 0, bytes = it.bytes;
+    __device__ bool act(const Instruction &step, u64 &pieces) {
+        u64 start = 0, bytes = step.bytes;
         if (!launch.lane_stride) {
             // Whole cache lines, and the same ones in every rank.
             u64 share = (bytes / gridDim.x / 128 + 1) * 128;
             start = least(bytes, share * blockIdx.x), bytes = least(bytes - start, share);
         }
-        u8 *from = it.from + start + (it.is_from_input ? launch.input_shift : launch.output_shift);
-        u8 *to = it.to + start + launch.output_shift;
-        if (it.action == STORE) return copy(to, from, bytes), true;
+        u8 *from = step.from + start + (step.is_from_input ? launch.input_shift : launch.output_shift);
+        u8 *to = step.to + start + launch.output_shift;
+        if (step.action == STORE) return copy(to, from, bytes), true;
         for (u64 at = 0; at < bytes; at += 8 * PIECE_WORDS) {
             u32 length = least(bytes - at, 8 * PIECE_WORDS);
             pieces++;
-            bool is_well = it.action == PUBLISH ? publish(from + at, length, pieces)
-                                                : collect(to + at, length, pieces);
+            bool is_well = step.action == PUBLISH ? publish(from + at, length, pieces)
+                                                  : collect(to + at, length, pieces);
             if (!is_well) return false;
             if (threadIdx.x == 0) own().pieces = pieces;
         }
@@ -179,11 +184,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kymo_steps(const Launch
         if (round == launch.untimed && threadIdx.x == 0) block.own().start = nanoseconds();
         u32 next = blockIdx.y * launch.rank_stride + blockIdx.x * launch.lane_stride;
         for (;; next++) {
-            const Instruction it = launch.program[next];
-            if (it.action == END) break;
-            if (it.awaits && !block.await(it.awaits)) return;
-            if (it.action != NOTHING && !block.act(it, pieces)) return;
-            if (it.signals) block.signal(it.signals);
+            const Instruction step = launch.program[next];
+            if (step.action == END) break;
+            if (step.awaits && !block.await(step.awaits)) return;
+            if (step.action != NOTHING && !block.act(step, pieces)) return;
+            if (step.signals) block.signal(step.signals);
         }
     }
     if (launch.untimed < launch.rounds) {
@@ -195,5 +200,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) kymo_steps(const Launch
     }
 }
 
-// For work that no single kernel does.
+// Notes the time, around work that no single kernel does.
 extern "C" __global__ void kymo_clock(long long *time) { *time = nanoseconds(); }
