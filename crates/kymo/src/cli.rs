@@ -6,8 +6,8 @@ use kymo_config::settings::ResolvedSettings;
 use kymo_record::Exit;
 
 use crate::commands::{
-    attach, causal, compat, control, demo, demo_workload, diff, doctor, export,
-    generate, import, instrument, list, query, report, run, validate, view,
+    attach, causal, compat, control, demo, demo_workload, diff, doctor, export, generate, import,
+    instrument, list, query, report, run, validate, view,
 };
 
 /// Shows where the time of an unmodified Linux program goes.

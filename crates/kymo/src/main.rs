@@ -10,9 +10,9 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use kymo_config::settings::{self, ResolvedSettings};
+use kymo_config::settings::ResolvedSettings;
 use kymo_record::Exit;
-use kymo_report::terminal::{self as output, Usage, say};
+use kymo_report::terminal::{Usage, say};
 
 use crate::cli::Cli;
 

@@ -104,11 +104,7 @@ pub fn run(flags: Flags) -> Result<u8> {
     print(&table::footer(&totals, sweep.collective, wanted_busbw))?;
     let has_passed =
         totals.failed_checks == 0 && wanted_busbw.is_none_or(|wanted| totals.reaches(wanted));
-    Ok(if has_passed {
-        0
-    } else {
-        FAILED
-    })
+    Ok(if has_passed { 0 } else { FAILED })
 }
 
 fn variable(name: &str) -> Option<String> {
