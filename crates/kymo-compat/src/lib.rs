@@ -143,6 +143,9 @@ impl Kymo for Own {
 
     fn gaps(&self, run: &Run) -> Vec<String> {
         kymo_report::gaps(run, None)
+            .into_iter()
+            .map(|gap| gap.text)
+            .collect()
     }
 
     fn summarise(&self, outcome: &Outcome) {

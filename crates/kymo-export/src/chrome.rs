@@ -8,8 +8,10 @@ use kymo_analysis::{CallTree, Recursion, StackTree};
 use kymo_store::*;
 use serde_json::{Map, Value, json};
 
-use crate::details::{self, Notes};
-use crate::timeline::{self, Lanes, Levels, Place, STATE_CATEGORY, SystemIds};
+use crate::details::{self, OpenNotes};
+use crate::timeline::{
+    self, CounterLevels, Lanes, PidTid, Placement, STATE_CATEGORY, SliceTrack, SystemIds,
+};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -20,7 +22,7 @@ pub struct Trace<'a> {
     /// The `name` and `cat` members for each name.
     labels: Vec<String>,
     lanes: Lanes,
-    levels: Levels,
+    levels: CounterLevels,
     frames: StackTree<'a>,
     /// Those of the next call.
     arguments: Map<String, Value>,
@@ -43,7 +45,13 @@ impl Display for Micros {
 
 impl Events {
     /// `members` are further ones, each after a comma.
-    fn add(&mut self, phase: char, [pid, tid]: [u32; 2], time: u64, members: fmt::Arguments) {
+    fn add(
+        &mut self,
+        phase: char,
+        PidTid { pid, tid }: PidTid,
+        time: u64,
+        members: fmt::Arguments,
+    ) {
         let comma = if std::mem::take(&mut self.is_first) {
             ""
         } else {
@@ -56,7 +64,7 @@ impl Events {
         );
     }
 
-    fn name(&mut self, kind: &str, ids: [u32; 2], name: &str) {
+    fn name(&mut self, kind: &str, ids: PidTid, name: &str) {
         self.add(
             'M',
             ids,
@@ -90,10 +98,16 @@ impl<'a> Trace<'a> {
             },
             SystemIds::new(run),
         );
-        run.processes
-            .iter()
-            .zip(&ids.pids)
-            .for_each(|(it, pid)| out.name("process", [*pid; 2], &it.label()));
+        run.processes.iter().zip(&ids.pids).for_each(|(it, pid)| {
+            out.name(
+                "process",
+                PidTid {
+                    pid: *pid,
+                    tid: *pid,
+                },
+                &it.label(),
+            )
+        });
         run.threads
             .iter()
             .zip(&ids.threads)
@@ -110,27 +124,40 @@ impl<'a> Trace<'a> {
             ids,
             labels,
             lanes: Lanes::default(),
-            levels: Levels::default(),
+            levels: CounterLevels::default(),
             frames,
             arguments: Map::new(),
         }
     }
 
     /// A slice that is not a region. Its lane passes for a thread.
-    fn slice(&mut self, place: Place, [start, end]: [u64; 2], members: &str) {
+    fn slice(&mut self, place: SliceTrack, [start, end]: [u64; 2], members: &str) {
         let pid = self.ids.pids[timeline::process_of(place.owner(), self.run).index()];
-        let (tid, start) = self.lanes.take(place, [start, end], || {
+        let Placement {
+            lane: tid,
+            start: Nanos(start),
+        } = self.lanes.take(place, Nanos(start), Nanos(end), || {
             let mut name = place.name(self.run);
             if let Owner::Thread(thread) = place.owner() {
                 name = format!("{name} of {}", self.run.threads[thread.index()].tid);
             }
             self.ids.unused += 1;
-            self.out.name("thread", [pid, self.ids.unused], &name);
+            self.out.name(
+                "thread",
+                PidTid {
+                    pid,
+                    tid: self.ids.unused,
+                },
+                &name,
+            );
             self.ids.unused.into()
         });
         self.out.add(
             'X',
-            [pid, tid as u32],
+            PidTid {
+                pid,
+                tid: tid as u32,
+            },
             start,
             format_args!(r#","dur":{}{members}"#, Micros(end - start)),
         );
@@ -138,12 +165,12 @@ impl<'a> Trace<'a> {
 }
 
 impl Visitor for Trace<'_> {
-    type Thread = ([u32; 2], Notes);
+    type Thread = (PidTid, OpenNotes);
     /// Its depth.
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
-        (self.ids.threads[id.index()], Notes::default())
+        (self.ids.threads[id.index()], OpenNotes::default())
     }
 
     fn enter(
@@ -221,7 +248,7 @@ impl Visitor for Trace<'_> {
         };
         let members = format!(r#"{label},"args":{}"#, Value::Object(arguments));
         self.slice(
-            Place::of(process, it, self.run),
+            SliceTrack::of(process, it, self.run),
             [it.start.0, it.end.0],
             &members,
         );
@@ -244,7 +271,11 @@ impl Observer for Trace<'_> {
         let stack = details::wait_text(it, self.run)
             .map(|stack| format!(r#","args":{}"#, json!({"stack": stack})));
         let members = label(it.state.as_str(), STATE_CATEGORY) + &stack.unwrap_or_default();
-        self.slice(Place::States(it.thread), [it.start.0, it.end.0], &members);
+        self.slice(
+            SliceTrack::States(it.thread),
+            [it.start.0, it.end.0],
+            &members,
+        );
     }
 
     fn reading(&mut self, it: &Reading) {
@@ -255,7 +286,7 @@ impl Observer for Trace<'_> {
         );
         self.out.add(
             'C',
-            [pid; 2],
+            PidTid { pid, tid: pid },
             it.time.0,
             format_args!(r#","name":{name},"args":{{"value":{value}}}"#),
         );

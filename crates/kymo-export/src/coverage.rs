@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kymo_analysis::{Covered, finest_points};
+use kymo_analysis::{Coverage, finest_points};
 use kymo_store::{Point, Run, file_name};
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ fn label(point: &Point, run: &Run) -> String {
 fn by<K: Ord + Into<Value>>(run: &Run, key: impl Fn(&Point) -> K) -> [Value; 3] {
     let mut counts = BTreeMap::new();
     finest_points(run).for_each(|point| *counts.entry(key(point)).or_insert(0) |= point.count);
-    let share = Covered::of(counts.values().copied()).share();
+    let share = Coverage::of(counts.values().copied()).share();
     let all: Vec<(Value, u64)> = counts
         .into_iter()
         .map(|(key, count)| (key.into(), count))
@@ -58,9 +58,9 @@ pub fn json(run: &Run, out: &mut impl Write) -> io::Result<()> {
     let [covered, possible, mut shares] = [0, 1, 2].map(|index| {
         json!({"addresses": kinds[0][index], "modules": kinds[1][index], "functions": kinds[2][index]})
     });
-    let points = Covered::of(finest_points(run).map(|it| it.count));
+    let points = Coverage::of(finest_points(run).map(|it| it.count));
     shares["total"] = points.share().into();
-    let summary = json!({"count": points.hit, "size": points.all, "covered": covered, "possible": possible, "coverage": shares});
+    let summary = json!({"count": points.hit, "size": points.total, "covered": covered, "possible": possible, "coverage": shares});
     write!(
         out,
         r#"{{"rocprofsys":{{"coverage":{{"summary":{summary},"details":["#

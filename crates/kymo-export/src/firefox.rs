@@ -10,7 +10,7 @@ use fxprof_processed_profile as fx;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use crate::timeline::SystemIds;
+use crate::timeline::{PidTid, SystemIds};
 
 /// Shorter waits get no marker.
 const SHORTEST_WAIT_NS: u64 = 1_000_000;
@@ -47,19 +47,23 @@ impl<'a> Profile<'a> {
             process
         });
         let processes: Vec<_> = processes.collect();
-        let threads = run.threads.iter().zip(ids.threads).map(|(it, [pid, tid])| {
-            let thread = profile.add_thread(
-                processes[it.process.index()],
-                tid,
-                timestamp(it.start.0, run),
-                pid == tid,
-            );
-            profile.set_thread_name(thread, &it.name);
-            it.end
-                .map(u64::from)
-                .inspect(|end| profile.set_thread_end_time(thread, timestamp(*end, run)));
-            thread
-        });
+        let threads = run
+            .threads
+            .iter()
+            .zip(ids.threads)
+            .map(|(it, PidTid { pid, tid })| {
+                let thread = profile.add_thread(
+                    processes[it.process.index()],
+                    tid,
+                    timestamp(it.start.0, run),
+                    pid == tid,
+                );
+                profile.set_thread_name(thread, &it.name);
+                it.end
+                    .map(u64::from)
+                    .inspect(|end| profile.set_thread_end_time(thread, timestamp(*end, run)));
+                thread
+            });
         let (threads, category) = (
             threads.collect(),
             profile.add_category("Native", fx::CategoryColor::Yellow),

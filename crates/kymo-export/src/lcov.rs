@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kymo_analysis::{Covered, finest_points};
+use kymo_analysis::{Coverage, finest_points};
 use kymo_store::Run;
 
 use crate::one_line;
@@ -55,12 +55,13 @@ pub fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
         functions
             .iter()
             .try_for_each(|(name, (_, calls))| writeln!(out, "FNDA:{calls},{}", one_line(name)))?;
-        let Covered { hit, all } = Covered::of(functions.into_values().map(|(_, calls)| calls));
+        let Coverage { hit, total: all } =
+            Coverage::of(functions.into_values().map(|(_, calls)| calls));
         writeln!(out, "FNF:{all}\nFNH:{hit}")?;
         lines
             .iter()
             .try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
-        let Covered { hit, all } = Covered::of(lines.into_values());
+        let Coverage { hit, total: all } = Coverage::of(lines.into_values());
         writeln!(out, "LF:{all}\nLH:{hit}\nend_of_record")?;
     }
     Ok(())

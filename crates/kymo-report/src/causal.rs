@@ -1,6 +1,6 @@
 //! What causal experiments predict.
 
-use kymo_analysis::{Causal, Gain, Ranking};
+use kymo_analysis::{CausalResults, Gain, Ranking};
 use kymo_store::Run;
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::terminal::printable;
 use crate::units::count;
 
 pub fn predictions(run: &Run, rows: usize) -> String {
-    let causal = Causal::of(run);
+    let causal = CausalResults::of(run);
     causal
         .rankings()
         .iter()
@@ -17,7 +17,7 @@ pub fn predictions(run: &Run, rows: usize) -> String {
         .collect()
 }
 
-fn table(ranking: &Ranking, causal: &Causal, rows: usize) -> String {
+fn table(ranking: &Ranking, causal: &CausalResults, rows: usize) -> String {
     let measure = if ranking.is_latency {
         "latency"
     } else {
@@ -87,7 +87,7 @@ pub fn verdict(ranking: &Ranking) -> String {
 
 /// Predictions that have too little data are left out.
 pub fn members(run: &Run) -> [(&'static str, Value); 2] {
-    let causal = Causal::of(run);
+    let causal = CausalResults::of(run);
     let (rankings, mut predictions) = (causal.rankings(), Vec::new());
     for ranking in &rankings {
         for curve in &ranking.curves {

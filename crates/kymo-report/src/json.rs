@@ -1,6 +1,8 @@
 //! `kymo report --json`. Scripts rely on these keys: add to them, and never change them.
 
-use kymo_analysis::{CallTree, Compensated, Covered, Node, Profile, Summary};
+use kymo_analysis::{
+    CallTree, Compensated, ModuleCoverage, Node, Profile, Summary, coverage_by_module,
+};
 use kymo_store::{Category, Owner, Run};
 use serde_json::{Value, json};
 
@@ -51,10 +53,10 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
                 .map(|(from, to)| json!({"from_ns": from, "to_ns": to})),
         )
     });
-    let coverage = Covered::by_module(run).into_iter().map(|(module, [functions, blocks])| {
+    let coverage = coverage_by_module(run).into_iter().map(|(module, ModuleCoverage { functions, blocks })| {
         json!({
-            "module": run.text(module), "functions": functions.all, "functions_hit": functions.hit,
-            "blocks": blocks.all, "blocks_hit": blocks.hit,
+            "module": run.text(module), "functions": functions.total, "functions_hit": functions.hit,
+            "blocks": blocks.total, "blocks_hit": blocks.hit,
         })
     });
     let probe_costs = compensated.costs.iter().zip(run.probe_costs()).map(|(cost, at_start)| {
@@ -66,7 +68,7 @@ pub fn of(run: &Run, summary: &Summary) -> Value {
     let mut report = json!({
         "complete": run.is_complete() && !run.is_damaged(),
         "lost_events": run.totals.lost_events,
-        "gaps": gaps(run, Some(summary)),
+        "gaps": Vec::from_iter(gaps(run, Some(summary)).into_iter().map(|gap| gap.text)),
         "findings": findings::as_json(run, summary),
         "threads": run.threads.len(),
         "processes": Value::from_iter(processes),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kymo_analysis::{Covered, Summary};
+use kymo_analysis::{Coverage, Summary, coverage_by_module};
 use kymo_store::{Process, Run};
 
 use super::table::{Table, shortened};
@@ -201,20 +201,25 @@ fn given_up(run: &Run) -> String {
 }
 
 fn coverage(run: &Run, rows: usize) -> String {
-    let figure = |it: Covered| match it.all {
+    let figure = |it: Coverage| match it.total {
         0 => String::new(),
         _ => format!(
             "{} of {} ({:.1}%)",
             count(it.hit),
-            count(it.all),
+            count(it.total),
             100.0 * it.share()
         ),
     };
     let mut table = Table::new("Coverage", ["functions", "blocks"], "binary");
     table.first_rows(
-        Vec::from_iter(Covered::by_module(run)),
+        Vec::from_iter(coverage_by_module(run)),
         rows,
-        |(module, it)| (it.map(figure), run.text(module).into()),
+        |(module, it)| {
+            (
+                [it.functions, it.blocks].map(figure),
+                run.text(module).into(),
+            )
+        },
     );
     table.render()
 }
@@ -246,7 +251,7 @@ fn gap_list(run: &Run, summary: Option<&Summary>, rows: usize) -> String {
     let mut lines: Vec<_> = gaps
         .iter()
         .take(rows)
-        .map(|gap| format!("  - {}\n", printable(gap)))
+        .map(|gap| format!("  - {}\n", printable(&gap.text)))
         .collect();
     if gaps.len() > rows {
         lines.push(format!("  … and {} more\n", gaps.len() - rows));

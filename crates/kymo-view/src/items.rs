@@ -1,7 +1,7 @@
 //! The events of a piece, one by one, as a timeline places them.
 
-use kymo_analysis::details::Notes;
-use kymo_analysis::timeline::Place;
+use kymo_analysis::details::OpenNotes;
+use kymo_analysis::timeline::SliceTrack;
 use kymo_store::*;
 
 use crate::tracks::{Track, name_of_state, times_of};
@@ -73,7 +73,7 @@ impl Observer for Scan<'_> {
 
     fn span(&mut self, it: &Span) {
         let (track, name) = (
-            Track::Place(Place::States(it.thread)),
+            Track::Place(SliceTrack::States(it.thread)),
             name_of_state(it.state, self.run),
         );
         (self.take)(Item {
@@ -88,12 +88,12 @@ impl Observer for Scan<'_> {
 }
 
 impl Visitor for Scan<'_> {
-    type Thread = (ThreadId, Notes);
+    type Thread = (ThreadId, OpenNotes);
     /// Its depth, from one.
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
-        (id, Notes::default())
+        (id, OpenNotes::default())
     }
 
     fn enter(&mut self, _: &mut Self::Thread, parent: u32, _: NameId, _: Nanos, _: bool) -> u32 {

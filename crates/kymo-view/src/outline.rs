@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kymo_analysis::timeline::Place;
+use kymo_analysis::timeline::SliceTrack;
 use kymo_store::{Owner, Run};
 use serde_json::{Value, json};
 
@@ -63,7 +63,10 @@ impl Index {
             Track::Samples(_) => {
                 it.busy_ns >= IDLE_SHARE * (extent[1] - extent[0]) as f64 || !run.sampling.is_clock
             }
-            _ => !matches!(track, Track::Counter(..) | Track::Place(Place::States(_))),
+            _ => !matches!(
+                track,
+                Track::Counter(..) | Track::Place(SliceTrack::States(_))
+            ),
         };
         let busy = BTreeSet::from_iter(all.iter().filter(is_busy).map(|it| it.0.owner()));
         let is_crowded = all

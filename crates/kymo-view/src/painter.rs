@@ -1,6 +1,6 @@
 //! Turns the events of pieces into cells.
 
-use kymo_analysis::timeline::Place;
+use kymo_analysis::timeline::SliceTrack;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
@@ -121,7 +121,7 @@ impl Observer for Painter<'_> {
     fn span(&mut self, it: &Span) {
         let path = self.paths.child(0, name_of_state(it.state, self.run));
         self.add(
-            (Track::Place(Place::States(it.thread)), 0),
+            (Track::Place(SliceTrack::States(it.thread)), 0),
             Cell::of_path([it.start.0, it.end.0], path, 1),
         );
     }

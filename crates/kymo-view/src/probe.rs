@@ -1,6 +1,6 @@
 //! Finds single events: the one under a click, those at the other ends of its arrows, and the next of a name.
 
-use kymo_analysis::details::{arrows, details, note_details, wait_text};
+use kymo_analysis::details::{MessageEnd, details, message_ends, note_details, wait_text};
 use kymo_store::*;
 use serde_json::{Value, json};
 
@@ -127,7 +127,11 @@ impl Index {
                 }
             }
             Event::Region(thread, region, notes) => {
-                for (id, note, time) in arrows(notes, *thread, *region, run)
+                for MessageEnd {
+                    id,
+                    note,
+                    time: Nanos(time),
+                } in message_ends(notes, *thread, *region, run)
                     .into_iter()
                     .take(MOST_ARROWS / 8)
                 {
@@ -139,8 +143,8 @@ impl Index {
                     for piece in self.nearest(is_peer, time) {
                         scan(run, piece, &mut |it| {
                             if let Event::Region(thread, region, notes) = &it.event
-                                && arrows(notes, *thread, *region, run).iter().any(|it| {
-                                    it.0 == id && matches!(it.1, Note::Send(_)) != is_send
+                                && message_ends(notes, *thread, *region, run).iter().any(|it| {
+                                    it.id == id && matches!(it.note, Note::Send(_)) != is_send
                                 })
                             {
                                 found.push((is_send, it));

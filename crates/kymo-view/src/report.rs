@@ -22,7 +22,7 @@ pub fn report_page(
     index: &mut Index,
     heading: Value,
     report: &Value,
-    sources: &[Value],
+    sources: &[html::SourceFile],
 ) -> Result<String> {
     let data = json!({
         "heading": heading,

@@ -1,6 +1,6 @@
 //! The tracks of a timeline, and what they and their slices are called.
 
-use kymo_analysis::timeline::{self, Place};
+use kymo_analysis::timeline::{self, SliceTrack};
 use kymo_report::html::shortened;
 use kymo_store::*;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Track {
     Regions(ThreadId),
-    Place(Place),
+    Place(SliceTrack),
     Samples(ThreadId),
     Counter(CounterId, Owner),
 }
@@ -18,18 +18,23 @@ pub enum Track {
 impl Track {
     /// With the event's row in it.
     pub fn of(process: ProcessId, event: &GpuEvent, run: &Run) -> (Self, usize) {
-        match Place::of(process, event, run) {
-            place @ Place::Ranges(_, Some(_)) => (
+        match SliceTrack::of(process, event, run) {
+            place @ SliceTrack::Ranges(_, Some(_)) => (
                 Self::Place(place),
                 run.range_names(event.origin.range).count(),
             ),
-            Place::Stream(process, device, stream, timeline::Row::Ranges(depth)) => (
-                Self::Place(Place::Stream(
+            SliceTrack::Stream {
+                process,
+                device,
+                stream,
+                row: timeline::StreamRow::Ranges(depth),
+            } => (
+                Self::Place(SliceTrack::Stream {
                     process,
                     device,
                     stream,
-                    timeline::Row::Ranges(0),
-                )),
+                    row: timeline::StreamRow::Ranges(0),
+                }),
                 depth as usize,
             ),
             place => (Self::Place(place), 0),
@@ -57,7 +62,7 @@ impl Track {
         (
             group,
             self.owner(),
-            !matches!(self, Self::Place(Place::States(_))),
+            !matches!(self, Self::Place(SliceTrack::States(_))),
             self,
         )
     }
@@ -77,9 +82,20 @@ impl Track {
         let what = match self {
             Self::Regions(_) => "regions".into(),
             Self::Samples(_) => "samples".into(),
-            Self::Place(Place::States(_)) => "state".into(),
-            Self::Place(Place::Stream(process, device, stream, row)) => {
-                let name = Place::Stream(process, device, stream, row).name(run);
+            Self::Place(SliceTrack::States(_)) => "state".into(),
+            Self::Place(SliceTrack::Stream {
+                process,
+                device,
+                stream,
+                row,
+            }) => {
+                let name = SliceTrack::Stream {
+                    process,
+                    device,
+                    stream,
+                    row,
+                }
+                .name(run);
                 name.replacen(&format!(" ({})", run.devices[device.index()].name), "", 1)
                     .trim_end_matches(" 0")
                     .into()

@@ -93,7 +93,7 @@ impl Digest {
 }
 
 /// Writes that of a part that is closed.
-pub fn store_digest(part: &Path) -> Result<()> {
+pub fn cache_summary(part: &Path) -> Result<()> {
     let (path, digest) = (part.join(FILE), Digest::make(part, &mut |_| ())?);
     let body = postcard::to_stdvec(&digest).expect("every length is known");
     std::fs::write(&path, [Digest::seal(&body), body].concat())

@@ -141,7 +141,7 @@ type Table = BTreeMap<String, BTreeMap<u8, Periods>>;
 
 /// The experiments of any number of recordings, added up by the names of their candidates.
 #[derive(Clone, Default)]
-pub struct Causal {
+pub struct CausalResults {
     /// By whether it is a latency point, and by its name.
     points: BTreeMap<(bool, String), Table>,
     /// By candidate.
@@ -150,7 +150,7 @@ pub struct Causal {
     tries: BTreeMap<(String, u8), usize>,
 }
 
-impl Causal {
+impl CausalResults {
     /// Those of all its parts.
     pub fn of(run: &Run) -> Self {
         let mut all = Self::default();
@@ -299,7 +299,7 @@ mod tests {
     #[test]
     fn intervals_hold_the_truth_nineteen_times_in_twenty() {
         let holds = |trial: &u64| {
-            let mut causal = Causal::default();
+            let mut causal = CausalResults::default();
             for index in 0..16 {
                 let (speedup, period) = [(0, 1000), (50, 700)][index as usize % 2];
                 causal.add(
@@ -320,7 +320,7 @@ mod tests {
 
     #[test]
     fn a_place_is_settled_once_its_interval_is_clear_of_the_others() {
-        let mut causal = Causal::default();
+        let mut causal = CausalResults::default();
         let mut try_all = |noise: u64| {
             for (selection, period) in [
                 ("best", 500),

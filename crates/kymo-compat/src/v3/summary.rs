@@ -40,8 +40,8 @@ fn table(title: &str, domains: &[&DomainStatistics], (unit, scale): (&str, f64))
             time(it.total as f64),
             time(it.mean()),
             format!("{:.6}", 100.0 * it.total as f64 / whole),
-            time(it.least as f64),
-            time(it.most as f64),
+            time(it.min as f64),
+            time(it.max as f64),
             time(it.variance().sqrt()),
         ]
     });

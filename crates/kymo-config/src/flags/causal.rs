@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use kymo_analysis::Causal;
+use kymo_analysis::CausalResults;
 use kymo_patch::{Coverage, Pattern, Rules, Selection};
 use kymo_store::Run;
 use kymo_store::range_list::RangeSyntax;
@@ -161,8 +161,8 @@ impl CausalFlags {
     pub fn options(&self) -> anyhow::Result<Options> {
         let earlier_run = self.earlier_run();
         let history = match &earlier_run {
-            Some(path) => Causal::of(&Run::open(&[path])?),
-            None => Causal::default(),
+            Some(path) => CausalResults::of(&Run::open(&[path])?),
+            None => CausalResults::default(),
         };
         if let Some(path) = &self.output {
             check_keys(path).map_err(anyhow::Error::msg)?;

@@ -3,7 +3,7 @@
 //! A causal run is a series of *experiments*. Each makes one function or line seem faster, by
 //! pausing all other threads while it runs, and measures what the program's progress gains.
 
-use kymo_analysis::Causal;
+use kymo_analysis::CausalResults;
 use kymo_patch::Pattern;
 use kymo_symbols::SourceFrame;
 
@@ -25,7 +25,7 @@ pub struct Experiments {
     /// The seed that shuffles the speed-ups of each round. `None` takes one from the clock.
     pub seed: Option<u64>,
     /// The results of earlier runs that this one adds to.
-    pub history: Causal,
+    pub history: CausalResults,
 }
 
 /// The code that experiments may speed up.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use store::Cell::{Real, Text, Whole};
 use store::{Store, Table};
 
-use crate::details::Notes;
+use crate::details::OpenNotes;
 use crate::timeline::process_of;
 
 const PROCESSES: Table = ("processes", "pid host command start_ns");
@@ -46,7 +46,7 @@ pub struct Tables<'a> {
 
 pub struct Open {
     id: ThreadId,
-    notes: Notes<usize>,
+    notes: OpenNotes<usize>,
     /// For each open region, the time in those inside it.
     inner_ns: Vec<u64>,
     /// How often each name is open.
@@ -101,7 +101,7 @@ impl Visitor for Tables<'_> {
     fn thread(&mut self, id: ThreadId) -> Open {
         Open {
             id,
-            notes: Notes::default(),
+            notes: OpenNotes::default(),
             inner_ns: Vec::new(),
             depths: FxHashMap::default(),
         }

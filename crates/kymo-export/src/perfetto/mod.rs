@@ -15,9 +15,9 @@ use kymo_store::*;
 use rustc_hash::FxHashSet;
 use tracks::Tracks;
 
-use crate::details::{Detail, Notes, arrows, details, note_details};
+use crate::details::{Detail, MessageEnd, OpenNotes, details, message_ends, note_details};
 use crate::protobuf::Encoder;
-use crate::timeline::{self, Levels, PROJECTION_CATEGORY, Place, STATE_CATEGORY};
+use crate::timeline::{self, CounterLevels, PROJECTION_CATEGORY, STATE_CATEGORY, SliceTrack};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -29,7 +29,7 @@ pub struct Trace<'a> {
     sequences: u32,
     unordered: Sequence,
     stacks: observations::Interned,
-    levels: Levels,
+    levels: CounterLevels,
     /// Those of the next call.
     arguments: Vec<(String, String)>,
 }
@@ -67,7 +67,7 @@ pub struct Sequence {
     interned: FxHashSet<NameId>,
     thread: ThreadId,
 
-    notes: Notes,
+    notes: OpenNotes,
 }
 
 impl<'a> Trace<'a> {
@@ -93,7 +93,12 @@ impl<'a> Trace<'a> {
     fn exit_with_notes(&mut self, sequence: &mut Sequence, depth: u32, region: Region) {
         let notes = sequence.notes.take(depth);
         let track = tracks::of_thread(sequence.thread, self.run);
-        for (id, note, time) in arrows(&notes, sequence.thread, region, self.run) {
+        for MessageEnd {
+            id,
+            note,
+            time: Nanos(time),
+        } in message_ends(&notes, sequence.thread, region, self.run)
+        {
             let label = Label::of_message(matches!(note, Note::Send(_)), self.run);
             self.unordered.begin(&mut self.out, time, label, |out| {
                 out.number(event::TRACK, track).fixed(event::FLOW_ID, id);
@@ -141,7 +146,7 @@ impl Sequence {
             time,
             interned: FxHashSet::default(),
             thread: ThreadId(0),
-            notes: Notes::default(),
+            notes: OpenNotes::default(),
         }
     }
 
@@ -295,7 +300,7 @@ impl Visitor for Trace<'_> {
 
     fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
         let (track, start) = self.tracks.lane(
-            Place::of(process, it, self.run),
+            SliceTrack::of(process, it, self.run),
             [it.start.0, it.end.0],
             &mut self.out,
         );

@@ -9,7 +9,7 @@ use super::fields::{TRACE_PACKET, event, packet, stack};
 use super::{BUFFER_BYTES, Label, Trace, intern, text};
 use crate::details::wait_text;
 use crate::protobuf::Encoder;
-use crate::timeline::Place;
+use crate::timeline::{PidTid, SliceTrack};
 
 /// Past this many, stacks are forgotten and defined again.
 const MAX_STACKS: usize = 200_000;
@@ -97,7 +97,7 @@ impl Interned {
 
 impl Observer for Trace<'_> {
     fn sample(&mut self, it: &Sample) {
-        let [pid, tid] = self.tracks.ids.threads[it.thread.index()];
+        let PidTid { pid, tid } = self.tracks.ids.threads[it.thread.index()];
         self.out.message(TRACE_PACKET, |out| {
             out.number(packet::TIMESTAMP, it.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
@@ -116,7 +116,7 @@ impl Observer for Trace<'_> {
 
     fn span(&mut self, it: &Span) {
         let (track, _) = self.tracks.lane(
-            Place::States(it.thread),
+            SliceTrack::States(it.thread),
             [it.start.0, it.end.0],
             &mut self.out,
         );

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::fields::{TRACE_PACKET, packet, track};
 use crate::protobuf::Encoder;
-use crate::timeline::{Lanes, PC_SAMPLES, Place, SystemIds};
+use crate::timeline::{Lanes, PC_SAMPLES, PidTid, SliceTrack, SystemIds};
 
 pub struct Tracks<'a> {
     run: &'a Run,
@@ -28,7 +28,7 @@ impl<'a> Tracks<'a> {
                 })
             });
         }
-        for ((id, thread), [pid, tid]) in (0..).zip(&run.threads).zip(&ids.threads) {
+        for ((id, thread), PidTid { pid, tid }) in (0..).zip(&run.threads).zip(&ids.threads) {
             describe(out, of_thread(ThreadId(id), run), |out| {
                 out.message(track::THREAD, |out| {
                     out.number(track::PID, *pid)
@@ -50,12 +50,14 @@ impl<'a> Tracks<'a> {
     }
 
     /// As [`Lanes::take`]. A new track is described.
-    pub fn lane(&mut self, place: Place, times: [u64; 2], out: &mut Encoder) -> (u64, u64) {
-        self.lanes.take(place, times, || {
+    pub fn lane(&mut self, place: SliceTrack, times: [u64; 2], out: &mut Encoder) -> (u64, u64) {
+        let [start, end] = times.map(kymo_store::Nanos);
+        let placement = self.lanes.take(place, start, end, || {
             add(&mut self.next_id, place.owner(), self.run, out, |out| {
                 out.text(track::NAME, &place.name(self.run))
             })
-        })
+        });
+        (placement.lane, placement.start.0)
     }
 
     pub fn pc_samples(&mut self, process: ProcessId, out: &mut Encoder) -> u64 {

@@ -14,7 +14,7 @@ use kymo_store::*;
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
 
-use crate::details::{Detail, Notes, note_details};
+use crate::details::{Detail, OpenNotes, note_details};
 
 const EVENT_COLUMNS: &str = "id, category_id, stack_id, parent_stack_id, correlation_id";
 
@@ -154,12 +154,12 @@ impl<'a> Database<'a> {
 }
 
 impl Visitor for Database<'_> {
-    type Thread = (ThreadId, Notes<i64>);
+    type Thread = (ThreadId, OpenNotes<i64>);
     /// The region's `stack_id`.
     type Frame = i64;
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
-        (id, Notes::default())
+        (id, OpenNotes::default())
     }
 
     fn note(&mut self, (_, notes): &mut Self::Thread, own: i64, note: Note) {

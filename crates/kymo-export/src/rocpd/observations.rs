@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Database;
 use crate::timeline::{
-    Levels, PC_SAMPLE_CATEGORY, PC_SAMPLES, counter_name, pc_sample_texts, process_of,
+    CounterLevels, PC_SAMPLE_CATEGORY, PC_SAMPLES, counter_name, pc_sample_texts, process_of,
 };
 
 /// Past this many, stacks are forgotten and get new events.
@@ -24,7 +24,7 @@ pub struct Known {
     pc_tracks: FxHashMap<ProcessId, i64>,
     /// The track, the counter's row and its category, and the size of its unit.
     counters: FxHashMap<(CounterId, Owner), ([i64; 3], f64)>,
-    levels: Levels,
+    levels: CounterLevels,
 }
 
 impl Database<'_> {

@@ -152,8 +152,8 @@ impl Csv {
             it @ Statistics {
                 calls,
                 total,
-                least,
-                most,
+                min: least,
+                max: most,
                 ..
             },
         ) in rows

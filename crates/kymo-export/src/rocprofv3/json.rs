@@ -304,7 +304,7 @@ fn describe(process: &Process, pid: u32, totals: &Totals, run: &Run) -> Value {
 
 fn statistics(it: &Statistics) -> Value {
     json!({
-        "count": it.calls, "sum": it.total, "sqr": it.sum_of_squares(), "min": it.least, "max": it.most,
+        "count": it.calls, "sum": it.total, "sqr": it.sum_of_squares(), "min": it.min, "max": it.max,
         "mean": it.mean(), "stddev": it.variance().sqrt(), "variance": it.variance(),
     })
 }

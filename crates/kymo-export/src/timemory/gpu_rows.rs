@@ -66,7 +66,9 @@ impl Visitor for Rows<'_> {
         };
         let node = &mut self.tree.paths.nodes[id];
         node.calls += 1;
-        node.stats[0][0].add(event.duration().0);
-        node.stats[0][1].add(event.duration().0.saturating_sub(inner));
+        node.stats[0].inclusive.add(event.duration().0);
+        node.stats[0]
+            .exclusive
+            .add(event.duration().0.saturating_sub(inner));
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 
-use kymo_analysis::{PathNode, Statistics};
+use kymo_analysis::{PathNode, PathStatistics, Statistics};
 use serde_json::{Value, json};
 
 use super::filling::Filling;
@@ -114,7 +114,7 @@ impl Document<'_> {
 
     fn figures(&self, calls: u64, it: Statistics) -> Value {
         let scaled = |value: f64| value / self.metric.scale as f64;
-        let [sum, least, most] = [it.total, it.least, it.most].map(|it| scaled(it as f64));
+        let [sum, least, most] = [it.total, it.min, it.max].map(|it| scaled(it as f64));
         json!({
             "entry": {"laps": calls, "value": it.total, "accum": it.total, "repr_data": sum, "repr_display": sum},
             "stats": {
@@ -134,7 +134,7 @@ impl Document<'_> {
         list(out, rows(), |out, (node, depth)| {
             let (hash, mut row) = (
                 hash(self.profile.name(node.name)),
-                self.figures(node.calls, node.stats[self.metric.index][0]),
+                self.figures(node.calls, node.stats[self.metric.index].inclusive),
             );
             rolling.truncate(depth + 1);
             rolling.push(rolling[depth].wrapping_add(hash));
@@ -177,8 +177,10 @@ impl Document<'_> {
             },
         ) = (self.profile, place);
         let name = (path != Filling::TOP).then(|| self.profile.name(self.filling.paths[path].name));
-        let [inclusive, exclusive] =
-            node.map_or(Default::default(), |it| it.stats[self.metric.index]);
+        let PathStatistics {
+            inclusive,
+            exclusive,
+        } = node.map_or(Default::default(), |it| it.stats[self.metric.index]);
         let calls = node.map_or(0, |it| it.calls);
         let head = json!({"node": {
             "hash": name.map_or(0, hash), "prefix": name.unwrap_or("unknown-hash=0"),

@@ -9,7 +9,7 @@ mod text;
 
 use std::io::{self, Write};
 
-use kymo_analysis::{PathNode, Statistics, ThreadPaths};
+use kymo_analysis::{PathNode, PathStatistics, Statistics, ThreadPaths};
 use kymo_store::{NameId, Result, Run, Window};
 pub use shape::Shape;
 
@@ -80,7 +80,7 @@ impl<'a> Profile<'a> {
         let paths = gpu_rows::add(paths, run, sieve)?;
         let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
         it.derive(("trip_count", ""), |node| {
-            [Statistics::of_equal(node.calls, 1.0); 2]
+            PathStatistics::leaf(Statistics::of_equal(node.calls, 1.0))
         });
         if let Some(cpu) = it
             .metrics
@@ -89,19 +89,22 @@ impl<'a> Profile<'a> {
         {
             it.derive(("cpu_clock", "ns"), |node| node.stats[cpu]);
             it.derive(("cpu_util", "%"), |node| {
-                let share = |side: usize| {
-                    node.stats[cpu][side].total as f64 / node.stats[0][side].total.max(1) as f64
+                let share = |cpu: Statistics, wall: Statistics| {
+                    let share = cpu.total as f64 / wall.total.max(1) as f64;
+                    Statistics::of_equal(1, share * (100 * sampled::PERCENT) as f64)
                 };
-                [0, 1].map(|side| {
-                    Statistics::of_equal(1, share(side) * (100 * sampled::PERCENT) as f64)
-                })
+                let (cpu, wall) = (node.stats[cpu], node.stats[0]);
+                PathStatistics {
+                    inclusive: share(cpu.inclusive, wall.inclusive),
+                    exclusive: share(cpu.exclusive, wall.exclusive),
+                }
             });
         }
         Ok(it)
     }
 
     /// Adds a metric, by its name and unit.
-    fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> [Statistics; 2]) {
+    fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> PathStatistics) {
         self.paths
             .nodes
             .iter_mut()

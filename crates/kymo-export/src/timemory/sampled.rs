@@ -1,6 +1,6 @@
 //! Samples as profiles. Each frame of a sample is a lap of its row.
 
-use kymo_analysis::{MAX_PATHS, Statistics};
+use kymo_analysis::{MAX_PATHS, PathStatistics, Statistics};
 use kymo_store::*;
 
 use super::shape::Growing;
@@ -40,7 +40,7 @@ impl<'a> Profile<'a> {
             .for_each(|it| frames[it.thread.index()] += it.calls);
         for node in &mut flat.nodes {
             let lap = (100 * PERCENT) as f64 / frames[node.thread.index()] as f64;
-            node.stats = vec![[Statistics::of_equal(node.calls, lap); 2]];
+            node.stats = vec![PathStatistics::leaf(Statistics::of_equal(node.calls, lap))];
         }
         Ok([
             trees,
@@ -79,7 +79,14 @@ impl Builder<'_> {
         for (height, id) in path.into_iter().rev().enumerate() {
             let node = &mut self.tree.paths.nodes[id];
             node.calls += 1;
-            for ([inclusive, exclusive], value) in node.stats.iter_mut().zip(values) {
+            for (
+                PathStatistics {
+                    inclusive,
+                    exclusive,
+                },
+                value,
+            ) in node.stats.iter_mut().zip(values)
+            {
                 inclusive.add(value);
                 exclusive.add(if height == 0 { value } else { 0 });
             }

@@ -73,11 +73,7 @@ impl Shape {
                 above.push(id);
                 let into = &mut merged.paths.nodes[id];
                 into.calls += node.calls;
-                let pairs = into
-                    .stats
-                    .as_flattened_mut()
-                    .iter_mut()
-                    .zip(node.stats.as_flattened());
+                let pairs = into.stats.iter_mut().zip(&node.stats);
                 pairs.for_each(|(into, it)| into.merge(*it));
             }
         }

@@ -50,12 +50,18 @@ fn rows(profile: &Profile, metric: &Metric) -> impl Iterator<Item = [String; 12]
     let all = (0..profile.ranks())
         .flat_map(|rank| profile.paths.depth_first(rank).map(move |it| (rank, it)));
     all.map(|(rank, (node, depth))| {
-        let ([it, own], scale) = (node.stats[metric.index], metric.scale as f64);
+        let (
+            kymo_analysis::PathStatistics {
+                inclusive: it,
+                exclusive: own,
+            },
+            scale,
+        ) = (node.stats[metric.index], metric.scale as f64);
         let figures = [
             it.total as f64,
             it.mean(),
-            it.least as f64,
-            it.most as f64,
+            it.min as f64,
+            it.max as f64,
             it.variance() / scale,
             it.variance().sqrt(),
         ];

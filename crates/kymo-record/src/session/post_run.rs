@@ -49,7 +49,7 @@ impl FinishedRecording<'_> {
     /// Does the share of one rank of `job`, which for most ranks is only to cache their part's summary.
     fn as_rank(&self, job: Job) -> Result<()> {
         // Ranks do this side by side, so that no report has to do it for all of them.
-        kymo_analysis::store_digest(self.destination.part()).unwrap_or_else(warn);
+        kymo_analysis::cache_summary(self.destination.part()).unwrap_or_else(warn);
 
         let output = &self.options.output;
         let size_of_shared_run = job.size.filter(|_| output.is_shared());

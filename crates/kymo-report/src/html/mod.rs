@@ -12,4 +12,4 @@ pub use flames::flames;
 pub use lists::lists;
 pub use matrix::matrix;
 pub use names::shortened;
-pub use source::source_lines;
+pub use source::{SourceFile, source_lines};

@@ -1,6 +1,6 @@
 //! Chooses experiments.
 
-use kymo_analysis::Causal;
+use kymo_analysis::CausalResults;
 use kymo_store::fingerprint;
 
 /// Only so many candidates are tried, and only those with this share of the samples in the scope.
@@ -17,7 +17,7 @@ fn worthwhile(mut all: Vec<(String, f64)>) -> Vec<(String, f64)> {
 }
 
 /// The one whose answer is least certain. Each of `running` has the CPUs that it has lately kept busy.
-pub fn next_candidate(known: &Causal, running: Vec<(String, f64)>) -> Option<String> {
+pub fn next_candidate(known: &CausalResults, running: Vec<(String, f64)>) -> Option<String> {
     let rankings = known.rankings();
     let doubt = |(name, cpus): &(String, f64)| {
         // Halving some code saves at most half of the time that it runs.
@@ -50,7 +50,7 @@ pub fn round_of(speedups: &[u8], seed: u64) -> Vec<u8> {
 }
 
 /// The selection and the speed-up for a whole run. `None` is a baseline, as one run in three is.
-pub fn next_run(known: &Causal, speedups: &[u8]) -> Option<(String, u8)> {
+pub fn next_run(known: &CausalResults, speedups: &[u8]) -> Option<(String, u8)> {
     if 3 * known.tries("", 0) <= known.experiments() {
         return None;
     }
@@ -84,7 +84,7 @@ mod tests {
             [("steady", 1.0), ("noisy", 0.5), ("rare", 0.001)]
                 .map(|(name, cpus)| (name.to_owned(), cpus)),
         );
-        let (mut known, mut chosen) = (Causal::default(), Vec::new());
+        let (mut known, mut chosen) = (CausalResults::default(), Vec::new());
         for round in 0..40 {
             let name = next_candidate(&known, running.clone()).unwrap();
             for speedup in round_of(&[50], round) {
