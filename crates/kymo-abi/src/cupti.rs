@@ -14,7 +14,7 @@ pub mod kind {
     pub const MEMORY: u32 = 49;
 }
 
-crate::wire_enum! {
+crate::wire::wire_enum! {
     /// What Kymo records of a process whose own profiler uses CUPTI.
     State {
         /// Everything: Kymo has CUPTI, alone or as one of several subscribers.

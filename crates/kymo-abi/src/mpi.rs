@@ -1,10 +1,98 @@
-//! Which of MPI's functions may communicate, going by their names.
+//! What the agent (Kymo's library in the profiled process) tells the recorder about MPI, beside the
+//! calls themselves, which are named regions as in [`crate::runtime`].
 //!
-//! The list has the functions that do not. So one that a later standard or a vendor adds is
-//! reported, until it gets a wrapper or a place here.
+//! [`may_communicate`] says which of MPI's functions are missed if they have no wrapper.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::message::{AgentMessage, MessageId, SourceTag, notices};
+use crate::wire::wire_enum;
+
+/// The tag of the messages about MPI.
+pub const SOURCE: SourceTag = SourceTag::new(*b"mp");
+
+notices! {
+    /// Why MPI's calls could not be recorded.
+    MpiNotice of SOURCE {
+        /// The program's MPI has a binary interface that is not known.
+        UnknownMpi = 1,
+        /// The program has started MPI through no wrapper.
+        UnseenMpi = 2,
+    }
+}
+
+/// MPI has started in this process.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct MpiStarted {
+    /// The handle of `MPI_COMM_WORLD`.
+    pub world: u64,
+    /// The process's rank in the world.
+    pub rank: u64,
+    /// How many ranks the world has.
+    pub size: u64,
+    /// Not zero if several threads may call MPI.
+    pub is_threaded: u64,
+}
+
+impl AgentMessage for MpiStarted {
+    const ID: MessageId = SOURCE.message(1);
+}
+
+wire_enum! {
+    /// How a communicator has become known.
+    CommunicatorOrigin {
+        /// All its ranks have just made it.
+        Created = 1,
+        /// A call has used it for the first time.
+        Found = 2,
+        /// It is an intercommunicator, which joins two groups. Its ranks are the remote group's.
+        Inter = 3,
+    }
+}
+
+/// Some members of a communicator. The tail has the world's rank (`i32`) for each of them.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CommunicatorRanks {
+    /// The communicator's handle.
+    pub handle: u64,
+    /// A [`CommunicatorOrigin`].
+    pub origin: u64,
+    /// How many ranks the communicator has in all.
+    pub size: u64,
+    /// The communicator's rank with which the tail starts.
+    pub first_rank: u64,
+}
+
+impl AgentMessage for CommunicatorRanks {
+    const ID: MessageId = SOURCE.message(2);
+}
+
+/// The program imports an MPI function that has no wrapper. The tail is the function's name.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct UnwrappedFunction;
+
+impl AgentMessage for UnwrappedFunction {
+    const ID: MessageId = SOURCE.message(3);
+}
+
+/// One of a rank's libraries may have an MPI linked into it, whose calls no wrapper sees. The tail
+/// is the library's path.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SuspectLibrary;
+
+impl AgentMessage for SuspectLibrary {
+    const ID: MessageId = SOURCE.message(4);
+}
 
 /// Functions that only read or change the caller's own state, without their `MPI_` or `MPIX_`.
 /// A `*` at either end stands for any text. Case does not matter, as Fortran's names have none.
+///
+/// Listing these, and not the others, means that a function which a later standard or a vendor adds
+/// is reported, until it gets a wrapper or a place here.
 const LOCAL_FUNCTIONS: &str = "
     Abi_* Add_error_* Address Aint_* Async_* Attr_* Cart_coords Cart_get Cart_map Cart_rank Cart_shift
     Cartdim_get Comm_compare Comm_failure_* Comm_get_* Comm_group Comm_is_revoked Comm_rank

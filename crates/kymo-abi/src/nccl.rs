@@ -1,6 +1,6 @@
 //! The fields that NCCL attaches to its NVTX ranges, as the agent forwards them.
 
-use crate::wire_enum;
+use crate::wire::wire_enum;
 
 /// The NVTX domain of NCCL's ranges.
 pub const DOMAIN: &[u8] = b"NCCL";

@@ -4,7 +4,7 @@
 //! of a record and of a text (`u16` each), and those two. Words are `u64`, and a text's fields each
 //! end with a zero byte.
 
-use crate::wire_enum;
+use crate::wire::wire_enum;
 
 /// The most counters that can be chosen at once.
 pub const MAX_COUNTERS: usize = 32;

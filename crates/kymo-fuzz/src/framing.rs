@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use kymo_abi::record::{Kind, RECORD_BYTES, Record};
+use kymo_abi::record::{RecordKind, RECORD_BYTES, RingRecord};
 
 const FILE_HEADER: &[u8] = b"KYMO\x01\0\0\0";
 const CHUNK_HEADER_BYTES: usize = 36;
@@ -40,27 +40,27 @@ pub fn unpack_run(mut input: &[u8], part: &Path) {
 }
 
 /// A record's site and value. For a message, the value is the length of `payload`.
-pub fn ring_item(kind: Kind, id: u32, value: u32, payload: &[u8]) -> Vec<u8> {
+pub fn ring_item(kind: RecordKind, id: u32, value: u32, payload: &[u8]) -> Vec<u8> {
     [&kind.site(id).to_le_bytes(), &value.to_le_bytes(), payload].concat()
 }
 
 /// Those of [`ring_item`]s, a tick apart.
-pub fn records(mut input: &[u8], ticks: u64) -> Vec<Record> {
+pub fn records(mut input: &[u8], ticks: u64) -> Vec<RingRecord> {
     let mut records = Vec::new();
     while let Some(head) = input.split_off(..8) {
-        let record = Record::new(
+        let record = RingRecord::new(
             word(head, 0),
             word(head, 1).into(),
             ticks + records.len() as u64,
         );
         records.push(record);
-        if record.kind() == Kind::Message {
+        if record.kind() == RecordKind::Message {
             let payload;
             (payload, input) = input.split_at(input.len().min(record.value() as usize));
             records.extend(payload.chunks(RECORD_BYTES).map(|piece| {
                 let mut words = [[0; 8]; 2];
                 words.as_flattened_mut()[..piece.len()].copy_from_slice(piece);
-                Record(words.map(u64::from_le_bytes))
+                RingRecord(words.map(u64::from_le_bytes))
             }));
         }
     }

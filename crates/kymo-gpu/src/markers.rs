@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::nccl;
-use kymo_abi::record::{Marker, MarkerKind};
 use kymo_abi::runtime::{ROCTX_DOMAIN, TORCH_DOMAIN, TORCH_KEY, domain_key};
 use kymo_store::*;
 use rustc_hash::{FxHashMap, FxHashSet};

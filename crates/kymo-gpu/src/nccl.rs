@@ -1,7 +1,7 @@
 //! Reads NCCL's calls and communicators from its NVTX ranges and their payloads.
 
+use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::nccl::{DOMAIN, Field, Payload};
-use kymo_abi::record::{Marker, MarkerKind};
 use kymo_store::{Communicator, Operation, PartWriter, SplitOrder};
 use rustc_hash::FxHashMap;
 

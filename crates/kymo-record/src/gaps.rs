@@ -3,7 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use kymo_abi::record::Notice;
+use kymo_abi::message::{MessageId, Notice, NoticeKind, split_off};
+use kymo_abi::tracing::TracingNotice;
+use kymo_abi::mpi::MpiNotice;
+use kymo_abi::python::PythonNotice;
+use kymo_abi::lifecycle::CoreNotice;
+use kymo_abi::runtime::RuntimeNotice;
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::causal::CausalNotice;
 use kymo_store::{PartWriter, Stop};
 
 use crate::GpuCounting;
@@ -35,82 +42,100 @@ pub struct Losses {
 }
 
 impl Losses {
-    pub fn notice(&mut self, notice: Notice, number: u64, part: &mut PartWriter) {
-        part.gap(match notice {
-            Notice::CuptiDropped => return self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(number),
-            Notice::NoFastPath => "This kernel or sandbox has no restartable sequences, so each traced call \
-                 cost microseconds. Counts are exact; for true times, trace fewer functions".into(),
-            Notice::NoCounter => format!(
-                "Some threads' regions lack an event of --region-metrics: {}",
-                kymo_linux::perf::explain(&std::io::Error::from_raw_os_error(number as i32))
-            ),
-            Notice::CuptiMissing => "GPU work is not recorded: libcupti was not found. Install the CUDA toolkit \
+    pub fn notice(&mut self, id: MessageId, payload: &[u8], part: &mut PartWriter) -> Option<()> {
+        let number = split_off::<Notice>(payload)?.0.number;
+        let text: String = match id {
+            GpuNotice::ID => match GpuNotice::decode(payload)?.0 {
+                GpuNotice::CuptiDropped => { self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(number); return Some(()) }
+                GpuNotice::CuptiMissing => "GPU work is not recorded: libcupti was not found. Install the CUDA toolkit \
                  or nvidia-cuda-cupti, of no later major version than the driver's, or set KYMO_CUPTI_LIBRARY to its path".into(),
-            Notice::CuptiVersion => format!(
+                GpuNotice::CuptiVersion => format!(
                 "GPU work is not recorded: libcupti has version {number}. Set KYMO_CUPTI_LIBRARY to one from CUDA 12 or 13"
             ),
-            Notice::CuptiRefused => format!(
+                GpuNotice::CuptiRefused => format!(
                 "GPU work is not recorded in full: CUPTI answered with error {number}. Turn off other \
                  GPU profilers, and check that libcupti suits the driver"
             ),
             // It is a gap only in a program that has such memory, which its decoder knows.
-            Notice::NoUnifiedMemory => return,
-            Notice::CudaUnobserved => "GPU work is not recorded: a process started CUDA, and the driver did not \
+                GpuNotice::NoUnifiedMemory => return Some(()),
+                GpuNotice::CudaUnobserved => "GPU work is not recorded: a process started CUDA, and the driver did not \
                  load Kymo. Have the program leave CUDA_INJECTION64_PATH as it is".into(),
-            Notice::Nameless => return self.nameless_regions += 1,
-            Notice::UnknownMpi => "MPI's calls are not recorded: its binary interface is neither Open MPI's nor \
-                 MPICH's, nor version 1 of the standard one. Trace them as plain functions, with --libraries mpi".into(),
-            Notice::UnseenMpi => "MPI's calls are not recorded, as the program reaches them through dlsym, or from the \
-                 library that holds MPI. Trace them as plain functions, with --libraries mpi".into(),
-            Notice::OtherOpenMpTool => "OpenMP's regions are not recorded, as the program has an OMPT tool of its \
-                 own. Unset OMP_TOOL_LIBRARIES, or unlink that tool".into(),
-            Notice::Unwrapped => format!(
-                "Some calls of parallel runtimes are not recorded, as they could not be wrapped: {}. Please report it",
-                std::io::Error::from_raw_os_error(number as i32)
-            ),
-            Notice::FlushTimeout => "The GPU's profiling library did not give up its last records in time, so \
+                GpuNotice::FlushTimeout => "The GPU's profiling library did not give up its last records in time, so \
                  the last GPU work is missing. Synchronise before exiting".into(),
-            Notice::NoExperiments => "Some threads are neither sampled nor paused, so the predictions may be wrong. Check \
-                 that they can read the recorder's /proc/PID/fd, and their limits (ulimit -a)".into(),
-            Notice::CoarseExperiments => "Some threads are sampled only at the kernel's tick rate, as perf is refused, which \
-                 blurs predictions for short periods. `kymo doctor` gives the remedy".into(),
-            Notice::SignalReserved => format!(
-                "The program was kept from changing the handler of signal {number}, which the experiments use. If it needs that signal, change its number"
-            ),
-            Notice::UnknownPython => "Python's calls are not traced in an interpreter that Kymo does not know. \
-                 Use CPython 3.9 to 3.15".into(),
-            Notice::UnknownGreenlets => "The Python calls of different greenlets are shown inside each other, \
-                 as Kymo does not know this greenlet module. Use greenlet 3".into(),
-            Notice::DeepPython => "Python's calls were not traced while a thread had used over half of its \
-                 stack, so some are missing. Raise ulimit -s or threading.stack_size, or use Python 3.12 or later".into(),
-            Notice::InlinedSubscripts => "Most calls of __getitem__ methods are missing, as Python 3.11.0 to 3.11.3 \
-                 hide them from tools. Use 3.11.4 or later".into(),
-            Notice::ManyBuiltins => "Some calls of Python's built-in functions are not traced, as there are over \
-                 10,000 such functions. Trace their library with --libraries".into(),
-            Notice::UnofferedModule => format!(
-                "A library that was loaded later is not traced, as its process could not reach the recorder: {}. Raise ulimit -n, or link it or preload it",
-                std::io::Error::from_raw_os_error(number as i32)
-            ),
-            Notice::UnjudgedKernels => "Some kernels have no counters: the program could not reach the recorder, or has over 60,000 kernels. Raise ulimit -n, or count without a filter".into(),
-            Notice::NoFlusher => format!(
+                GpuNotice::UnjudgedKernels => "Some kernels have no counters: the program could not reach the recorder, or has over 60,000 kernels. Raise ulimit -n, or count without a filter".into(),
+                GpuNotice::NoFlusher => format!(
                 "GPU work is not recorded in full, as no thread could be started for it: {}. Check the limits (ulimit -a)",
                 std::io::Error::from_raw_os_error(number as i32)
             ),
-            Notice::UnknownTorch => "PyTorch's operators are not recorded, as its version is not known. Use 2.1 or later, or mark ranges with torch.cuda.nvtx".into(),
-            Notice::UncountedGraphs => "Kernels in CUDA graphs, or launched while one is captured, have no counters. Use --device-counters for those".into(),
-            Notice::UncountedContext => "Only the kernels of a device's first context have counters. Use --device-counters for the others".into(),
-            Notice::UncountedCollectives => "NCCL's kernels have no counters, as they wait for their peers. Use --device-counters for those".into(),
-            Notice::CountingStalled => format!(
+                GpuNotice::UnknownTorch => "PyTorch's operators are not recorded, as its version is not known. Use 2.1 or later, or mark ranges with torch.cuda.nvtx".into(),
+                GpuNotice::UncountedGraphs => "Kernels in CUDA graphs, or launched while one is captured, have no counters. Use --device-counters for those".into(),
+                GpuNotice::UncountedContext => "Only the kernels of a device's first context have counters. Use --device-counters for the others".into(),
+                GpuNotice::UncountedCollectives => "NCCL's kernels have no counters, as they wait for their peers. Use --device-counters for those".into(),
+                GpuNotice::CountingStalled => format!(
                 "A GPU's work did not end within {number} s, so its kernels are not counted from then on. If kernels wait for each other, leave them out with --exclude-kernels"
             ),
-            Notice::ReadingsDropped => "Some readings of a GPU's counters are lost, as their buffer overflowed. Raise --device-interval".into(),
-            Notice::RocmSdkMissing => "GPU work is not recorded: librocprofiler-sdk was not found. Install ROCm's \
+                GpuNotice::ReadingsDropped => "Some readings of a GPU's counters are lost, as their buffer overflowed. Raise --device-interval".into(),
+                GpuNotice::RocmSdkMissing => "GPU work is not recorded: librocprofiler-sdk was not found. Install ROCm's \
                  rocprofiler-sdk package, or set ROCPROFILER_REGISTER_LIBRARY to its path".into(),
-            Notice::RocmSdkVersion => format!(
+                GpuNotice::RocmSdkVersion => format!(
                 "GPU work is not recorded: rocprofiler-sdk has version {}.{}.{}, and Kymo needs a complete 1.x. Use ROCm 7",
                 number / 10000, number / 100 % 100, number % 100
             ),
-        });
+            },
+            CoreNotice::ID => match CoreNotice::decode(payload)?.0 {
+                CoreNotice::NoFastPath => "This kernel or sandbox has no restartable sequences, so each traced call \
+                 cost microseconds. Counts are exact; for true times, trace fewer functions".into(),
+                CoreNotice::Unwrapped => format!(
+                "Some calls of parallel runtimes are not recorded, as they could not be wrapped: {}. Please report it",
+                std::io::Error::from_raw_os_error(number as i32)
+            ),
+            },
+            TracingNotice::ID => match TracingNotice::decode(payload)?.0 {
+                TracingNotice::NoCounter => format!(
+                "Some threads' regions lack an event of --region-metrics: {}",
+                kymo_linux::perf::explain(&std::io::Error::from_raw_os_error(number as i32))
+            ),
+                TracingNotice::UnofferedModule => format!(
+                "A library that was loaded later is not traced, as its process could not reach the recorder: {}. Raise ulimit -n, or link it or preload it",
+                std::io::Error::from_raw_os_error(number as i32)
+            ),
+            },
+            RuntimeNotice::ID => match RuntimeNotice::decode(payload)?.0 {
+                RuntimeNotice::Nameless => { self.nameless_regions += 1; return Some(()) }
+                RuntimeNotice::OtherOpenMpTool => "OpenMP's regions are not recorded, as the program has an OMPT tool of its \
+                 own. Unset OMP_TOOL_LIBRARIES, or unlink that tool".into(),
+            },
+            MpiNotice::ID => match MpiNotice::decode(payload)?.0 {
+                MpiNotice::UnknownMpi => "MPI's calls are not recorded: its binary interface is neither Open MPI's nor \
+                 MPICH's, nor version 1 of the standard one. Trace them as plain functions, with --libraries mpi".into(),
+                MpiNotice::UnseenMpi => "MPI's calls are not recorded, as the program reaches them through dlsym, or from the \
+                 library that holds MPI. Trace them as plain functions, with --libraries mpi".into(),
+            },
+            CausalNotice::ID => match CausalNotice::decode(payload)?.0 {
+                CausalNotice::NoExperiments => "Some threads are neither sampled nor paused, so the predictions may be wrong. Check \
+                 that they can read the recorder's /proc/PID/fd, and their limits (ulimit -a)".into(),
+                CausalNotice::CoarseExperiments => "Some threads are sampled only at the kernel's tick rate, as perf is refused, which \
+                 blurs predictions for short periods. `kymo doctor` gives the remedy".into(),
+                CausalNotice::SignalReserved => format!(
+                "The program was kept from changing the handler of signal {number}, which the experiments use. If it needs that signal, change its number"
+            ),
+            },
+            PythonNotice::ID => match PythonNotice::decode(payload)?.0 {
+                PythonNotice::UnknownPython => "Python's calls are not traced in an interpreter that Kymo does not know. \
+                 Use CPython 3.9 to 3.15".into(),
+                PythonNotice::UnknownGreenlets => "The Python calls of different greenlets are shown inside each other, \
+                 as Kymo does not know this greenlet module. Use greenlet 3".into(),
+                PythonNotice::DeepPython => "Python's calls were not traced while a thread had used over half of its \
+                 stack, so some are missing. Raise ulimit -s or threading.stack_size, or use Python 3.12 or later".into(),
+                PythonNotice::InlinedSubscripts => "Most calls of __getitem__ methods are missing, as Python 3.11.0 to 3.11.3 \
+                 hide them from tools. Use 3.11.4 or later".into(),
+                PythonNotice::ManyBuiltins => "Some calls of Python's built-in functions are not traced, as there are over \
+                 10,000 such functions. Trace their library with --libraries".into(),
+            },
+            _ => return None,
+        };
+        part.gap(text);
+        Some(())
     }
 
     pub fn store(&self, names: &Names, counting: Option<&GpuCounting>, part: &mut PartWriter) {

@@ -6,6 +6,27 @@ mod walk;
 
 pub use layout::{Layout, Symbols};
 
+use crate::message::{SourceTag, notices};
+
+/// The tag of the messages about Python.
+pub const SOURCE: SourceTag = SourceTag::new(*b"py");
+
+notices! {
+    /// What could not be recorded of Python.
+    PythonNotice of SOURCE {
+        /// The calls of this Python cannot be traced.
+        UnknownPython = 1,
+        /// Python's calls have used half of a thread's stack, and deeper ones are not traced.
+        DeepPython = 2,
+        /// There are too many built-in functions to number.
+        ManyBuiltins = 3,
+        /// This Python evaluates `__getitem__` without its hook.
+        InlinedSubscripts = 4,
+        /// The switches of this greenlet module cannot be followed.
+        UnknownGreenlets = 5,
+    }
+}
+
 /// The function that runs bytecode. The module that exports it is an interpreter.
 pub const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 /// A chain of more frames than this is taken for a loop.

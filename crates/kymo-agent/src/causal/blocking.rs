@@ -6,8 +6,8 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
 
-use kymo_abi::causal::{Lab, SIGNAL};
-use kymo_abi::record::Notice;
+use kymo_abi::causal::CausalNotice;
+use kymo_abi::causal::{ExperimentState, SIGNAL};
 
 use super::{catch_up, exclusively, lab};
 use crate::core::sys::syscall;
@@ -90,7 +90,7 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
             call.forward()
         }
         Shape::Handles(_) => {
-            thread::notify(Notice::SignalReserved, SIGNAL as u64);
+            thread::notify(CausalNotice::SignalReserved, SIGNAL as u64);
             0
         }
     }
@@ -119,7 +119,7 @@ fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
 }
 
 /// A write that had to wait for room was woken by the reader.
-fn write(call: &Call, lab: &Lab) -> usize {
+fn write(call: &Call, lab: &ExperimentState) -> usize {
     let is_channel = is_channel(call.int(0));
     if is_channel {
         catch_up();

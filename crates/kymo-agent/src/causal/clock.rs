@@ -4,8 +4,8 @@ use core::cell::Cell;
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use kymo_abi::causal::CausalNotice;
 use kymo_abi::causal::{PERIOD_NS, SIGNAL};
-use kymo_abi::record::Notice;
 
 use crate::core::sys::{self, Descriptor, PAGE, syscall};
 
@@ -28,7 +28,7 @@ pub struct Clock {
 
 impl Clock {
     /// Returns what the recorder should hear.
-    pub fn start(&self, may_use_perf: bool) -> Option<Notice> {
+    pub fn start(&self, may_use_perf: bool) -> Option<CausalNotice> {
         self.page.set(
             may_use_perf
                 .then(open_event)
@@ -43,9 +43,9 @@ impl Clock {
             Ok(id) => {
                 self.timer.set(id + 1);
                 self.rewind();
-                may_use_perf.then_some(Notice::CoarseExperiments)?
+                may_use_perf.then_some(CausalNotice::CoarseExperiments)?
             }
-            Err(_) => Notice::NoExperiments,
+            Err(_) => CausalNotice::NoExperiments,
         };
         (!HAS_COMPLAINED.swap(true, Relaxed)).then_some(notice)
     }

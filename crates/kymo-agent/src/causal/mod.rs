@@ -10,9 +10,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, compiler_fence};
 
 use clock::Clock;
-use kymo_abi::causal::{Lab, SIGNAL};
-use kymo_abi::handshake::field;
-use kymo_abi::record::Notice;
+use kymo_abi::causal::CausalNotice;
+use kymo_abi::causal::{ExperimentState, SIGNAL};
 pub use points::visit;
 
 use crate::core::config;
@@ -25,7 +24,7 @@ const MOST_A_SAMPLE: u64 = 20_000_000;
 /// So that a pause ends soon after its experiment does.
 const LONGEST_SLEEP: u64 = 5_000_000;
 
-static LAB: AtomicPtr<Lab> = AtomicPtr::new(core::ptr::null_mut());
+static LAB: AtomicPtr<ExperimentState> = AtomicPtr::new(core::ptr::null_mut());
 
 /// All zero is a thread that takes no part.
 pub struct Subject {
@@ -43,14 +42,13 @@ pub struct Subject {
 
 /// `None` unless this is a causal run.
 #[inline(always)]
-pub fn lab() -> Option<&'static Lab> {
+pub fn lab() -> Option<&'static ExperimentState> {
     // SAFETY: the mapping is never removed.
     unsafe { LAB.load(Relaxed).as_ref() }
 }
 
 pub fn install() {
-    let Some(path) = config::get()
-        .field(field::CAUSAL_FILE)
+    let Some(path) = config::settings().causal_file
         .filter(|it| !it.is_empty())
     else {
         return;
@@ -60,7 +58,7 @@ pub fn install() {
     // SAFETY: a text ends with a zero byte.
     let lab = match map(unsafe { CStr::from_ptr(name.as_ptr()) }) {
         Ok(lab) => lab,
-        Err(error) => return thread::notify(Notice::NoExperiments, error as u64),
+        Err(error) => return thread::notify(CausalNotice::NoExperiments, error as u64),
     };
     LAB.store(lab, Relaxed);
     // SAFETY: a zeroed action is valid, and the handlers have the type that the flags say.
@@ -82,7 +80,7 @@ pub fn install() {
 
 extern "C" fn ignore(_: c_int) {}
 
-fn map(path: &CStr) -> sys::Result<*mut Lab> {
+fn map(path: &CStr) -> sys::Result<*mut ExperimentState> {
     // SAFETY: the path is terminated, and the file is sealed at that size.
     unsafe {
         let file = Descriptor(syscall!(
@@ -94,7 +92,7 @@ fn map(path: &CStr) -> sys::Result<*mut Lab> {
         // The number may have gone to another process since the recorder ended.
         let seals = syscall!(SYS_fcntl, file.0, libc::F_GET_SEALS)? as c_int;
         if seals & libc::F_SEAL_SHRINK == 0
-            || syscall!(SYS_lseek, file.0, 0, libc::SEEK_END)? != size_of::<Lab>()
+            || syscall!(SYS_lseek, file.0, 0, libc::SEEK_END)? != size_of::<ExperimentState>()
         {
             return Err(libc::ESTALE);
         }
@@ -102,12 +100,12 @@ fn map(path: &CStr) -> sys::Result<*mut Lab> {
         syscall!(
             SYS_mmap,
             0,
-            size_of::<Lab>(),
+            size_of::<ExperimentState>(),
             access,
             libc::MAP_SHARED,
             file.0
         )
-        .map(|it| it as *mut Lab)
+        .map(|it| it as *mut ExperimentState)
     }
 }
 
@@ -153,7 +151,7 @@ pub fn catch_up() {
     }
 }
 
-fn exclusively(work: impl FnOnce(&Subject, &Lab)) {
+fn exclusively(work: impl FnOnce(&Subject, &ExperimentState)) {
     let own = &arch::thread().causal;
     if let Some(lab) = lab().filter(|_| own.pid.get() != 0 && !own.is_busy.replace(true)) {
         compiler_fence(SeqCst);
@@ -165,10 +163,10 @@ fn exclusively(work: impl FnOnce(&Subject, &Lab)) {
 
 impl Subject {
     /// Takes the CPU time since the last sample as spent at its address.
-    fn account(&self, lab: &Lab) {
+    fn account(&self, lab: &ExperimentState) {
         let now = sys::thread_cpu_time();
         let time = ((now - self.cpu_time.replace(now)) as u64).min(MOST_A_SAMPLE);
-        if lab.is_selected(self.pid.get().into(), self.address.get())
+        if lab.is_selected(self.pid.get(), self.address.get())
             && sys::now() < lab.deadline.load(Relaxed)
         {
             lab.selected.fetch_add(1, Relaxed);
@@ -178,7 +176,7 @@ impl Subject {
     }
 
     /// More may fall due meanwhile. What it sleeps too long counts towards the next pause.
-    fn pause(&self, lab: &Lab) {
+    fn pause(&self, lab: &ExperimentState) {
         while let owed @ 1.. = lab.owed(self.settled.get()) {
             let start = sys::now();
             if start >= lab.deadline.load(Relaxed) {
@@ -198,7 +196,7 @@ unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut 
     let address = crate::core::arch::context_pc(unsafe { &*context.cast() });
     exclusively(|own, lab| {
         own.address.set(address);
-        lab.add_sample(own.pid.get().into(), address);
+        lab.add_sample(own.pid.get(), address);
         own.account(lab);
         if !own.is_waiting.get() {
             own.pause(lab);

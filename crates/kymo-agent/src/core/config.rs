@@ -6,7 +6,8 @@ use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
 
-use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES, RECORDER_VARIABLE, field, wish};
+use kymo_abi::config::{RECORDER_VARIABLE};
+use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES};
 
 use crate::core::command::Command;
 use crate::core::text::{Text, split_at_last};
@@ -22,12 +23,12 @@ const TEXT_BYTES: usize = 32 << 10;
 /// The texts lie one after another, as each page that a process touches adds to its start.
 #[repr(C)]
 pub struct Config {
-    /// In nanoseconds, if the agent is to sample.
+    pub settings: Settings,
+/// In nanoseconds, if the agent is to sample.
     pub timer_period: Option<i64>,
     /// Whether any of `RANK_VARIABLES` is set.
     pub may_be_rank: bool,
-    /// A bit for each capital letter that is a wish.
-    wishes: u32,
+    
     // Where each text lies in `texts`. A zero byte follows each entry.
     recorder_entry: Range<usize>,
     injection_entries: [Range<usize>; INJECTION_VARIABLES.len()],
@@ -35,9 +36,11 @@ pub struct Config {
     texts: Text<TEXT_BYTES>,
 }
 
-const fn wish_bit(letter: u8) -> u32 {
-    1 << (letter % 32)
-}
+/// What the recorder wants of the agent.
+pub type Settings = kymo_abi::config::AgentConfig<&'static [u8]>;
+
+#[inline(always)]
+pub fn settings() -> &'static Settings { &get().settings }
 
 impl Config {
     fn text(&self, place: &Range<usize>) -> &[u8] {
@@ -72,31 +75,16 @@ impl Config {
         self.text(&self.identity)
     }
 
-    /// For one of the places in `field`.
-    pub fn field(&self, index: usize) -> Option<&[u8]> {
-        value_of(self.recorder_entry(), RECORDER_VARIABLE)?
-            .split(|byte| *byte == b':')
-            .nth(index)
-    }
-
-    pub fn number(&self, index: usize) -> Option<usize> {
-        parse_number(self.field(index)?)
-    }
-
-    /// For one of the letters in `wish`.
-    #[inline(always)]
-    pub fn wants(&self, letter: u8) -> bool {
-        self.wishes & wish_bit(letter) != 0
-    }
+    
 
     /// Whether `kymo run` started this process or an ancestor.
     pub fn is_launched(&self) -> bool {
-        self.field(field::SOCKET).is_some()
+        self.settings.socket.is_some()
     }
 
     /// Whether every module is offered, and not only those that carry a plan.
     pub fn traces_functions(&self) -> bool {
-        !self.is_launched() || self.wants(wish::FUNCTIONS)
+        !self.is_launched() || self.settings.functions
     }
 
     /// A zero byte follows it.
@@ -114,7 +102,7 @@ unsafe impl Sync for WrittenAtLoad {}
 static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     timer_period: None,
     may_be_rank: false,
-    wishes: 0,
+    settings: Settings::EMPTY,
     recorder_entry: 0..0,
     injection_entries: [const { 0..0 }; INJECTION_VARIABLES.len()],
     identity: 0..0,
@@ -123,7 +111,7 @@ static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
 
 /// That of the last recorder to attach, or else of the one that launched the program.
 pub fn socket_name() -> Option<&'static [u8]> {
-    crate::tracing::attach::socket_name().or_else(|| get().field(field::SOCKET))
+    crate::tracing::attach::socket_name().or_else(|| settings().socket)
 }
 
 pub fn get() -> &'static Config {
@@ -157,19 +145,10 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
 
     config.may_be_rank = rank_entries.iter().any(Option::is_some);
     config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
-    let first_field = config.field(0).unwrap_or_default();
-    let letter_count = first_field
-        .iter()
-        .take_while(|byte| byte.is_ascii_uppercase())
-        .count();
-    let (letters, digits) = first_field
-        .split_at_checked(letter_count)
-        .unwrap_or_default();
-    let wishes = letters
-        .iter()
-        .fold(0, |all, letter| all | wish_bit(*letter));
-    let period = parse_number(digits).filter(|period| *period > 0);
-    (config.wishes, config.timer_period) = (wishes, period.map(|period| period as i64));
+    // SAFETY: the entry lies in a static, and is never written again.
+let entry = unsafe { &*core::ptr::from_ref(config.recorder_entry()) };
+config.settings = Settings::parse(value_of(entry, RECORDER_VARIABLE).unwrap_or_default());
+config.timer_period = config.settings.timer_period_ns.map(|period| period as i64);
     // Under `ANY_PLATFORM_SUFFIX` the loader has found a link, whose name goes on after the file's.
     let loaded_as = own_path();
     let before_suffix = split_at_last(loaded_as, b".").map(|(before, _)| before);

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::handshake::Frame;
+use kymo_abi::handshake::{Frame, FrameBody};
 use kymo_abi::shared::left_out;
 
 use crate::core::sys::{Descriptor, Result, syscall};
@@ -114,15 +114,12 @@ impl Connection {
         }
     }
 
-    pub fn send(&self, frame: Frame) -> Result<()> {
-        self.send_with(frame, &[], None)
+    pub fn send(&self, body: &impl FrameBody) -> Result<()> {
+        self.send_with(body, &[], None)
     }
 
-    pub fn send_with(&self, frame: Frame, payload: &[u8], file: Option<&Descriptor>) -> Result<()> {
-        let head = Frame {
-            payload_bytes: payload.len() as u32,
-            ..frame
-        }
+    pub fn send_with(&self, body: &impl FrameBody, payload: &[u8], file: Option<&Descriptor>) -> Result<()> {
+        let head = Frame::new(body, payload.len())
         .encode();
         let mut parts = [&head[..], payload].map(|part| libc::iovec {
             iov_base: part.as_ptr() as *mut _,
@@ -162,7 +159,7 @@ impl Connection {
     pub fn receive(&self, heartbeat: &AtomicU64) -> Result<(Frame, Option<Descriptor>)> {
         let mut bytes = [0; Frame::BYTES];
         let file = self.fill_with_file(&mut bytes, heartbeat)?;
-        Ok((Frame::decode(&bytes).ok_or(libc::EPROTO)?, file))
+        Ok((Frame::decode(bytes), file))
     }
 
     pub fn fill(&self, buffer: &mut [u8], heartbeat: &AtomicU64) -> Result<()> {

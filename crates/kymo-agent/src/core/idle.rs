@@ -9,7 +9,6 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32};
 
-use kymo_abi::handshake::field;
 use kymo_abi::process_table::{IDENTITY_BYTES, ProcessTable, Slot};
 use kymo_abi::shared::DOORBELL_SIGNAL;
 
@@ -37,7 +36,7 @@ pub fn open_table() -> bool {
 fn map_table() -> Option<*mut ProcessTable> {
     let config = config::get();
     let mut path = Text::<64>::EMPTY;
-    path.push(config.field(field::PROCESS_TABLE)?)?;
+    path.push(config.settings.process_table?)?;
     let recorder_pid = path
         .as_bytes()
         .strip_prefix(b"/proc/")?
@@ -53,7 +52,7 @@ fn map_table() -> Option<*mut ProcessTable> {
     let name = sys::read_link(path, &mut buffer)
         .ok()?
         .strip_prefix(b"/memfd:")?;
-    if !name.starts_with(config.field(field::SOCKET)?) {
+    if !name.starts_with(config.settings.socket?) {
         return None;
     }
     // So `/proc` is the recorder's. It has another id for a process in a nested PID namespace.

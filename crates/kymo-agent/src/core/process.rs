@@ -9,7 +9,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use kymo_abi::handshake::{Frame, Step, WAS_IDLE};
+use kymo_abi::handshake::{ControlRequest, Hello};
 use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, left_out, ring_bytes, ring_offset};
 
 use crate::core::connection::Connection;
@@ -291,20 +291,8 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     if inner_pid != 0 {
         idle::leave_table();
     }
-    let was_idle = if idle::is_published() { WAS_IDLE } else { 0 };
-    let pids = u64::from(inner_pid) << 32 | u64::from(sys::parent_pid());
-    let words = [
-        ring_count as u64,
-        kymo_abi::ticks(),
-        pids,
-        u64::from(origin) | was_idle,
-    ];
-    let hello = Frame {
-        step: Step::Hello,
-        words,
-        payload_bytes: 0,
-    };
-    connection.send_with(hello, config.identity(), Some(&file))?;
+    let hello = Hello { ring_count: ring_count as u64, ticks: kymo_abi::ticks(), parent_pid: sys::parent_pid(), inner_pid, forked_from: origin, was_idle: idle::is_published().into() };
+connection.send_with(&hello, config.identity(), Some(&file))?;
 
     let private = sys::map_private(0, size_of::<Process>())?;
     // SAFETY: both mappings are new and ours alone, and a zeroed `Process` is valid.
@@ -409,7 +397,7 @@ impl Process {
         let lives = || match self.recorder_pid {
             // It is outside our PID namespace. It ignores this request, which asks for nothing.
             0 => Connection::open()
-                .and_then(|it| it.send(Frame::new(Step::Control, u64::MAX)))
+                .and_then(|it| it.send(&ControlRequest { command: u64::MAX }))
                 .is_ok(),
             pid => !sys::thread_is_gone(pid, pid),
         };

@@ -8,7 +8,9 @@ use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
+use kymo_abi::lifecycle::ThreadStart;
+use kymo_abi::message::{AgentMessage, MessageId, NoticeKind};
+use kymo_abi::record::{RecordKind, MAX_PAYLOAD, RECORD_BYTES, RingRecord};
 use kymo_abi::runtime::NAME_SLOTS;
 use kymo_abi::shared::{RingControl, left_out};
 
@@ -127,29 +129,25 @@ impl Writer {
     pub fn announce(&self, process: &Process) -> bool {
         if !self.announced.get() {
             let tid = self.owner.load(Relaxed).to_le_bytes();
-            let sent = self.message(process, Message::ThreadStart, &[&tid, &sys::thread_name()]);
+            let sent = self.message(process, ThreadStart::ID, &[&tid, &sys::thread_name()]);
             self.announced.set(sent);
         }
         self.announced.get()
     }
 
-    pub fn message(&self, process: &Process, message: Message, parts: &[&[u8]]) -> bool {
+    pub fn message(&self, process: &Process, message: MessageId, parts: &[&[u8]]) -> bool {
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
         bytes <= MAX_PAYLOAD
             && self.write(
                 process,
-                Kind::Message.site(message as u32),
+                RecordKind::Message.site(message.to_wire()),
                 bytes as u64,
                 parts,
             )
     }
 
-    pub fn notice(&self, process: &Process, notice: Notice, number: u64) {
-        self.message(
-            process,
-            Message::Notice,
-            &[&(notice as u32).to_le_bytes(), &number.to_le_bytes()],
-        );
+    pub fn notice<N: NoticeKind>(&self, process: &Process, notice: N, number: u64) {
+self.message(process, N::ID, &[bytemuck::bytes_of(&notice.with_number(number))]);
     }
 
     /// Appends a record and its payload, or counts it as lost.
@@ -170,7 +168,7 @@ impl Writer {
         }
         self.set_dropping(None);
 
-        let record = Record::new(site, value, kymo_abi::ticks())
+        let record = RingRecord::new(site, value, kymo_abi::ticks())
             .0
             .map(u64::to_le_bytes);
         let mut position = start;

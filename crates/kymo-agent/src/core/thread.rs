@@ -5,7 +5,10 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use kymo_abi::record::{Kind, MAX_PAYLOAD, Message, Notice, RECORD_BYTES, Record};
+use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd};
+use kymo_abi::message::{AgentMessage, MessageId, NoticeKind};
+use kymo_abi::lifecycle::CoreNotice;
+use kymo_abi::record::{RecordKind, MAX_PAYLOAD, Message, RECORD_BYTES, RingRecord};
 
 use crate::core::interrupts::Interrupts;
 use crate::core::process::{self, Process};
@@ -70,7 +73,7 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
     crate::causal::end_thread();
     arch::thread().calls.polls.flush(kymo_abi::ticks());
     inside_agent(|thread| thread.meter.close());
-    send(Message::ThreadEnd, &[&sys::thread_name()]);
+    send(&ThreadEnd { name: sys::thread_name() }, &[]);
     arch::thread()
         .writer
         .get()
@@ -106,12 +109,20 @@ pub fn pause_for_good() {
 }
 
 /// Sends a message through the calling thread's ring. A short one takes no system call.
-pub fn send(message: Message, parts: &[&[u8]]) -> bool {
+pub fn send<M: AgentMessage>(message: &M, tail: &[&[u8]]) -> bool {
+let mut parts = [message.encode(), &[], &[], &[], &[], &[], &[], &[]];
+for (part, more) in parts.iter_mut().skip(1).zip(tail) { *part = more; }
+send_parts(M::ID, &parts)
+}
+
+pub fn send_untyped(message: Message, parts: &[&[u8]]) -> bool { send_parts(message.id(), parts) }
+
+pub fn send_parts(message: MessageId, parts: &[&[u8]]) -> bool {
     let (site, bytes) = (
-        Kind::Message.site(message as u32),
+        RecordKind::Message.site(message.to_wire()),
         parts.iter().map(|part| part.len()).sum::<usize>(),
     );
-    let mut records = [Record::new(site, bytes as u64, kymo_abi::ticks()); SHORT_MESSAGE_RECORDS];
+    let mut records = [RingRecord::new(site, bytes as u64, kymo_abi::ticks()); SHORT_MESSAGE_RECORDS];
     if let Some(all @ [_, ..]) = records.get_mut(..1 + bytes.div_ceil(RECORD_BYTES)) {
         let mut to = all.as_mut_ptr().wrapping_add(1).cast::<u8>();
         for part in parts {
@@ -128,13 +139,13 @@ pub fn send(message: Message, parts: &[&[u8]]) -> bool {
 
 /// Passes on that the program has told profilers to record, or not to.
 pub fn switch_profiler(is_on: bool) {
-    send(Message::ProfilerSwitch, &[&[is_on.into()]]);
+    send(&ProfilerSwitch { is_on: is_on.into() }, &[]);
 }
 
 /// Writes an entry or an exit.
 #[inline(always)]
 pub fn record(site: u32, value: u64, ticks: u64) {
-    if !arch::try_append_one(Record::new(site, value, ticks)) {
+    if !arch::try_append_one(RingRecord::new(site, value, ticks)) {
         write_slowly(site, value, &[]);
     }
 }
@@ -157,7 +168,7 @@ pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
             match arch::critical_section_field(thread).filter(|_| process.wiped_on_fork) {
                 Some(field) => writer.critical_section.store(field, Relaxed),
                 None if !parts.is_empty() || TOLD_NO_FAST_PATH.swap(true, Relaxed) => {}
-                None => writer.notice(process, Notice::NoFastPath, 0),
+                None => writer.notice(process, CoreNotice::NoFastPath, 0),
             }
         }
         is_written = writer.write(process, site, value, parts);
@@ -175,7 +186,7 @@ pub fn id() -> u32 {
         .unwrap_or_else(sys::tid)
 }
 
-pub fn notify(notice: Notice, number: u64) {
+pub fn notify(notice: impl NoticeKind, number: u64) {
     inside_agent(|thread| {
         thread
             .announce()

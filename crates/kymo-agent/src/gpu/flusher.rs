@@ -112,7 +112,7 @@ impl Flusher {
     fn wake_and_wait(&self, is_done: impl Fn() -> bool) {
         self.wake();
         if !sys::wait_until(LAST_FLUSH_MILLIS, is_done) {
-            crate::core::thread::notify(kymo_abi::record::Notice::FlushTimeout, 0);
+            crate::core::thread::notify(kymo_abi::gpu::GpuNotice::FlushTimeout, 0);
         }
     }
 

@@ -1,6 +1,5 @@
 //! Which calls of CUDA and HIP are recorded. Both give theirs the same names, after a prefix.
 
-use kymo_abi::handshake::wish;
 
 use crate::core::config;
 
@@ -108,7 +107,7 @@ impl<'a> Verb<'a> {
     }
 
     pub fn is_recorded(self) -> bool {
-        config::get().wants(wish::ALL_GPU_CALLS) || self.role().is_launch() || self.is_any(OTHERS)
+        config::settings().all_gpu_calls || self.role().is_launch() || self.is_any(OTHERS)
     }
 
     pub fn role(self) -> Role {

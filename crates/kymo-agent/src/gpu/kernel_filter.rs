@@ -4,8 +4,8 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use kymo_abi::handshake::{Frame, Step, field, wish};
-use kymo_abi::record::Notice;
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::handshake::{KernelAnswer, KernelQuery};
 
 use crate::core::connection::Connection;
 use crate::core::lazy_table::LazyTable;
@@ -32,15 +32,12 @@ pub struct Kernel {
 static KERNELS: LazyTable<[Kernel; MAX_KERNELS]> = unsafe { LazyTable::new() };
 
 fn ranges() -> &'static [u8] {
-    config::get()
-        .field(field::COUNTED_LAUNCHES)
+    config::settings().counted_launches
         .unwrap_or_default()
 }
 
 pub fn is_on() -> bool {
-    [wish::KERNEL_NAMES, wish::KERNEL_LAUNCHES]
-        .into_iter()
-        .any(|it| config::get().wants(it))
+    config::settings().kernel_names || config::settings().kernel_launches
 }
 
 impl Kernel {
@@ -75,7 +72,7 @@ impl Kernel {
     /// Says whether this next launch is counted.
     pub fn launch(&self, name: &[u8]) -> bool {
         if self.verdict.load(Relaxed) == UNJUDGED {
-            let is_wanted = !config::get().wants(wish::KERNEL_NAMES)
+            let is_wanted = !config::settings().kernel_names
                 || ask(name).or_else(unjudged) == Some(true);
             self.verdict
                 .store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
@@ -94,7 +91,7 @@ impl Kernel {
 fn unjudged<T>() -> Option<T> {
     static IS_TOLD: AtomicBool = AtomicBool::new(false);
     if !IS_TOLD.swap(true, Relaxed) {
-        thread::notify(Notice::UnjudgedKernels, 0);
+        thread::notify(GpuNotice::UnjudgedKernels, 0);
     }
     None
 }
@@ -112,14 +109,7 @@ fn ask(name: &[u8]) -> Option<bool> {
         name.get(..MAX_NAME).unwrap_or(name),
     );
     connection
-        .send_with(Frame::new(Step::Kernel, 0), name, None)
-        .ok()?;
-    let (
-        Frame {
-            words: [answer, ..],
-            ..
-        },
-        _,
-    ) = connection.receive(&process::header()?.heartbeat).ok()?;
-    Some(answer != 0)
+        .send_with(&KernelQuery {}, name, None).ok()?;
+let (frame, _) = connection.receive(&process::header()?.heartbeat).ok()?;
+Some(frame.body::<KernelAnswer>()?.is_counted != 0)
 }

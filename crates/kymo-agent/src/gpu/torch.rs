@@ -12,8 +12,9 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::handshake::wish;
-use kymo_abi::record::{Marker, MarkerKind, Message, Notice};
+use kymo_abi::gpu::{Marker, MarkerKind};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::{Message};
 use kymo_abi::runtime::{TORCH_DOMAIN, TORCH_KEY};
 
 use crate::core::config;
@@ -83,12 +84,10 @@ pub fn bind(module: &Module) {
         .rsplit(|it| *it == b'/')
         .next();
     let is_it = file.is_some_and(|it| it.starts_with(b"libtorch_python"));
-    let is_wanted = [wish::TORCH, wish::LAUNCH_STACKS]
-        .into_iter()
-        .any(|it| config::get().wants(it));
+    let is_wanted = config::settings().torch || config::settings().launch_stacks;
     // SAFETY: PyTorch is loaded, and no operator has run.
     if is_it && is_wanted && unsafe { observe() }.is_none() {
-        thread::notify(Notice::UnknownTorch, 0);
+        thread::notify(GpuNotice::UnknownTorch, 0);
     }
 }
 
@@ -129,7 +128,7 @@ unsafe fn observe() -> Option<()> {
             scopes: SCOPES,
             needs: [false; 6],
         };
-        add(match config::get().wants(wish::TORCH) {
+        add(match config::settings().torch {
             true => all,
             false => Observer {
                 start: start_backward,
@@ -152,7 +151,7 @@ fn send(kind: MarkerKind, key: u64, ticks: u64, text: &[u8]) {
     }
     .encode();
     let text = text.get(..MAX_NAME).unwrap_or(text);
-    thread::send(
+    thread::send_untyped(
         Message::Marker,
         &[head.as_flattened(), TORCH_DOMAIN, &[0], text],
     );

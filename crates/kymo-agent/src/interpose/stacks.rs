@@ -1,6 +1,8 @@
 //! Tells the recorder where stacks lie, and when control leaves frames without returning.
 
-use kymo_abi::record::{Kind, Message};
+use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_abi::tracing::{FiberStack, SignalStack};
+use kymo_abi::record::{RecordKind};
 use libc::{stack_t, ucontext_t};
 
 use super::{Next, fail};
@@ -61,7 +63,7 @@ pub fn prepare(is_glibc: bool) {
 
 unsafe fn note_jump(buffer: *const u64) {
     // SAFETY: the caller passes a filled `jmp_buf`.
-    arch::record_at(Kind::Resume.site(0), unsafe {
+    arch::record_at(RecordKind::Resume.site(0), unsafe {
         arch::jump_buffer_stack(buffer)
     });
 }
@@ -69,17 +71,17 @@ unsafe fn note_jump(buffer: *const u64) {
 unsafe fn note_switch(target: *const ucontext_t) {
     // SAFETY: the caller passes a valid context or null.
     if let Some(target) = unsafe { target.as_ref() } {
-        arch::record_at(Kind::Resume.site(0), arch::context_stack(target));
+        arch::record_at(RecordKind::Resume.site(0), arch::context_stack(target));
     }
 }
 
 unsafe fn note_fiber(context: *const ucontext_t) {
     // SAFETY: the caller passes a valid context.
-    note_stack(Message::FiberStack, unsafe { &(*context).uc_stack });
+    note_stack(FiberStack::ID, unsafe { &(*context).uc_stack });
 }
 
-fn note_stack(message: Message, stack: &stack_t) {
-    thread::send(
+fn note_stack(message: MessageId, stack: &stack_t) {
+    thread::send_parts(
         message,
         &[
             &(stack.ss_sp as u64).to_le_bytes(),
@@ -111,7 +113,7 @@ unsafe extern "C" fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> i32 
         if result == 0 && !new.is_null() && is_tracing() {
             let mut current = core::mem::zeroed();
             next(core::ptr::null(), &mut current);
-            note_stack(Message::SignalStack, &current);
+            note_stack(SignalStack::ID, &current);
         }
         result
     }

@@ -1,8 +1,6 @@
 //! The arguments of a Python call. Only plain values are read, as `repr` would run the program's code.
 
-use kymo_abi::handshake::wish;
-use kymo_abi::record::Message;
-use kymo_abi::runtime::{OF_LAST_CALL, ValueKind};
+use kymo_abi::runtime::{Annotation, ValueKind};
 
 use super::api::{Api, Object, class_name, field, some};
 use crate::core::{config, thread};
@@ -16,7 +14,7 @@ const CELL_VALUE: u64 = 16;
 /// The thread holds the GIL, and `frame` gives one that has just begun to run `code`.
 #[inline(always)]
 pub unsafe fn tell(api: &Api, code: Object, frame: impl FnOnce() -> Option<Object>) {
-    if config::get().wants(wish::PYTHON_ARGUMENTS) {
+    if config::settings().python_arguments {
         // SAFETY: the caller's promise.
         frame().inspect(|frame| unsafe { api.quietly(|| tell_all(api, code, *frame)) });
     }
@@ -46,11 +44,8 @@ unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
             else {
                 continue;
             };
-            let head = [kind as u64 | OF_LAST_CALL, number].map(u64::to_le_bytes);
-            thread::send(
-                Message::Annotation,
-                &[
-                    head.as_flattened(),
+            let head = Annotation { kind: kind as u32, is_call_argument: 1, value: number };
+            thread::send(&head, &[
                     shorten(api.text(name)),
                     &[0],
                     open,

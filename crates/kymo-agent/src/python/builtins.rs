@@ -4,9 +4,8 @@ use core::ffi::c_int;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::handshake::wish;
+use kymo_abi::python::PythonNotice;
 use kymo_abi::python::passage::{PLAIN, RAISED};
-use kymo_abi::record::Notice;
 
 use super::api::{Api, Object, field};
 use super::calls::Function;
@@ -22,7 +21,7 @@ static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
 pub fn are_wanted() -> bool {
-    config::get().wants(wish::PYTHON_BUILTINS)
+    config::settings().python_builtins
 }
 
 /// Before 3.12 only a thread's profile function hears of them. One of the program's own goes first.
@@ -109,7 +108,7 @@ fn number(definition: usize) -> Option<usize> {
             })
         });
     if found.is_none() && !HAS_OVERFLOWED.swap(true, Relaxed) {
-        thread::notify(Notice::ManyBuiltins, 0);
+        thread::notify(PythonNotice::ManyBuiltins, 0);
     }
     found
 }

@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use kymo_abi::python::passage;
-use kymo_abi::record::{Kind, Message};
-use kymo_abi::runtime::{FIRST_SLOT, Library, OF_LAST_CALL, ValueKind};
+use kymo_abi::record::{RecordKind};
+use kymo_abi::runtime::{FIRST_SLOT, Library, Annotation, ValueKind};
 use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some};
@@ -140,7 +140,7 @@ impl Function {
             0
         });
         // SAFETY: the caller's promise.
-        !is_resting && unsafe { self.record(api, Kind::Enter, passage) }
+        !is_resting && unsafe { self.record(api, RecordKind::Enter, passage) }
     }
 
     /// # Safety
@@ -151,12 +151,12 @@ impl Function {
         match passed_over.get().checked_sub(1) {
             Some(rest) => passed_over.set(rest),
             // SAFETY: the caller's promise.
-            None => _ = unsafe { self.record(api, Kind::Exit, passage) },
+            None => _ = unsafe { self.record(api, RecordKind::Exit, passage) },
         }
     }
 
     #[inline(always)]
-    unsafe fn record(self, api: &Api, kind: Kind, passage: u64) -> bool {
+    unsafe fn record(self, api: &Api, kind: RecordKind, passage: u64) -> bool {
         // SAFETY: the caller's promise.
         let slot = self
             .name(&[])
@@ -169,9 +169,9 @@ impl Function {
     #[inline(always)]
     fn name<'a>(self, pieces: &'a [&'a [u8]]) -> Name<'a> {
         Name::with_key(
-            Library::Python,
+            Library::PYTHON,
             pieces,
-            mix(Library::Python as u64, (self.number as u64) << 8),
+            mix(Library::PYTHON.number(), (self.number as u64) << 8),
         )
     }
 
@@ -230,8 +230,8 @@ unsafe fn number(api: &Api, code: Object) -> usize {
 unsafe extern "C" fn kymo_agent_python_call(text: *const u8, length: usize, is_entry: bool) {
     // SAFETY: the package passes a name with its length.
     let text = unsafe { list(text, length) };
-    let kind = if is_entry { Kind::Enter } else { Kind::Exit };
-    Name::new(Library::Python, &[text]).record(kind, passage::PLAIN, ticks());
+    let kind = if is_entry { RecordKind::Enter } else { RecordKind::Exit };
+    Name::new(Library::PYTHON, &[text]).record(kind, passage::PLAIN, ticks());
 }
 
 /// The same, for the call that it has just begun. `text` has a name, a zero byte, and any value.
@@ -247,11 +247,9 @@ unsafe extern "C" fn kymo_agent_python_annotation(
     } else {
         ValueKind::Text
     };
-    let head = [kind as u64 | OF_LAST_CALL, number as u64].map(u64::to_le_bytes);
+    let head = Annotation { kind: kind as u32, is_call_argument: 1, value: number as u64 };
     // SAFETY: the package passes a text with its length.
-    thread::send(
-        Message::Annotation,
-        &[head.as_flattened(), unsafe {
+    thread::send(&head, &[ unsafe {
             list(text, length.min(MAX_PATH))
         }],
     );

@@ -4,8 +4,8 @@ use core::ffi::c_int;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use kymo_abi::python::PythonNotice;
 use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
-use kymo_abi::record::Notice;
 
 use super::api::{Api, Object, field};
 use super::calls::{self, Function};
@@ -103,7 +103,7 @@ fn is_deep(pointer: usize) -> bool {
 #[inline(never)]
 unsafe fn evaluate_untraced(api: &Api, state: Object, frame: Object, throws: c_int) -> Object {
     if !HAS_GONE_DEEP.swap(true, Relaxed) {
-        thread::notify(Notice::DeepPython, 0);
+        thread::notify(PythonNotice::DeepPython, 0);
     }
     // SAFETY: as in `evaluate`.
     unsafe {

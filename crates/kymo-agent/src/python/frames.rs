@@ -110,7 +110,7 @@ pub fn site() -> u64 {
 /// Sends `Message::PythonFrames`, if the thread has any.
 pub fn send() {
     let tell = |frames: &[[[u8; 8]; 2]]| {
-        thread::send(
+        thread::send_untyped(
             Message::PythonFrames,
             &[frames.as_flattened().as_flattened()],
         )

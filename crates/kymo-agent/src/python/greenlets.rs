@@ -8,7 +8,8 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::python::PythonNotice;
+use kymo_abi::record::{Message};
 
 use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
 use crate::core::{arch, thread};
@@ -46,7 +47,7 @@ pub fn bind(api: &Api, module: &Module) {
         return;
     }
     let Some(greenlet_type) = module.defines(b"PyGreenlet_Type", None) else {
-        return thread::notify(Notice::UnknownGreenlets, 0);
+        return thread::notify(PythonNotice::UnknownGreenlets, 0);
     };
     // SAFETY: that symbol is a type object, which is writable, and no thread uses it yet.
     unsafe {
@@ -68,7 +69,7 @@ unsafe extern "C" fn new_greenlet(class: Object, arguments: Object, keywords: Ob
                 .quietly(|| api.exclusively(|| hooks(api))??.trace_thread(api))
                 .is_none()
         {
-            thread::notify(Notice::UnknownGreenlets, 0);
+            thread::notify(PythonNotice::UnknownGreenlets, 0);
         }
         let real = core::mem::transmute::<usize, Constructor>(REAL_NEW.load(Relaxed));
         real(class, arguments, keywords)
@@ -224,7 +225,7 @@ unsafe extern "C" fn on_switch(own_function: Object, arguments: Object) -> Objec
         if let Some(greenlets) = greenlets {
             arch::thread().python.forget_passed_over();
             let addresses = greenlets.map(|greenlet| (greenlet as u64).to_le_bytes());
-            thread::send(Message::GreenletSwitch, &[addresses.as_flattened()]);
+            thread::send_untyped(Message::GreenletSwitch, &[addresses.as_flattened()]);
         }
         if own_function != api.none {
             return (api.call_with)(own_function, arguments, null_mut());

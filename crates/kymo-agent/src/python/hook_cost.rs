@@ -81,7 +81,7 @@ impl Specimen {
             let added = traced.saturating_sub(untraced);
             let cost = CallCost::of(CALLS, added, added / 2);
             let words = [cost.whole, cost.inside].map(u64::to_le_bytes);
-            thread::send(Message::PythonCost, &[words.as_flattened()]);
+            thread::send_untyped(Message::PythonCost, &[words.as_flattened()]);
         }
     }
 }

@@ -22,9 +22,8 @@ pub use frames::{
     copy_interrupted as copy_interrupted_frames, hash as hash_frames, receivers,
     send as send_frames, site,
 };
-use kymo_abi::handshake::wish;
+use kymo_abi::python::PythonNotice;
 use kymo_abi::python::{EVALUATOR, Layout, Symbols};
-use kymo_abi::record::Notice;
 
 use crate::core::text::bytes;
 use crate::core::{config, thread};
@@ -67,13 +66,13 @@ pub fn bind(module: &Module, stays_loaded: bool) {
     layout
         .filter(|_| stays_loaded)
         .inspect(|it| frames::bind(*it, module));
-    if !config::get().wants(wish::PYTHON) {
+    if !config::settings().python {
         return;
     }
     if layout.and_then(|it| await_start(it, module)).is_none() {
-        thread::notify(Notice::UnknownPython, 0);
+        thread::notify(PythonNotice::UnknownPython, 0);
     } else if number.is_some_and(|[number]| (0x030b_0000..0x030b_0400).contains(&number)) {
-        thread::notify(Notice::InlinedSubscripts, 0);
+        thread::notify(PythonNotice::InlinedSubscripts, 0);
     }
 }
 
@@ -105,7 +104,7 @@ unsafe extern "C" fn start() -> Object {
             let specimen = hook_cost::Specimen::prepare(api);
             if install(api).is_none() {
                 (api.clear_error)();
-                thread::notify(Notice::UnknownPython, 0);
+                thread::notify(PythonNotice::UnknownPython, 0);
             }
             if let Some(specimen) = specimen {
                 specimen.finish(api);

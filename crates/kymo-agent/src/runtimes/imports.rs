@@ -5,8 +5,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::handshake::wish;
-use kymo_abi::record::Notice;
+use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::runtime::Library;
 
 use super::tables::{CAUSAL_TABLES, Function, TABLES};
@@ -58,7 +57,7 @@ fn wrap(module: &Module) {
         crate::gpu::torch::bind(module);
     }
     let is_causal = crate::causal::lab().is_some();
-    let wants_locks = config::get().wants(wish::LOCKS);
+    let wants_locks = config::settings().locks;
     let tables = if is_causal {
         &CAUSAL_TABLES[..]
     } else {
@@ -77,7 +76,7 @@ fn wrap(module: &Module) {
             .iter()
             .filter(|table| wants_locks || !table.is_about_locks)
             .find_map(|table| table.find(import.name));
-        uses_mpi |= function.is_some_and(|function| function.table.library == Library::Mpi);
+        uses_mpi |= function.is_some_and(|function| function.table.library == Library::MPI);
         if !function.is_some_and(|function| redirect(module, &import, function)) && !is_causal {
             mpi::unrecorded::note_import(module, import.name);
         }
@@ -101,7 +100,7 @@ fn wrap_mpi_pointers(module: &Module) {
         if extent.contains(&unsafe { import.slot().read() }) {
             continue;
         }
-        let mut tables = TABLES.iter().filter(|table| table.library == Library::Mpi);
+        let mut tables = TABLES.iter().filter(|table| table.library == Library::MPI);
         let function = tables.find_map(|table| table.find(import.name));
         if !function.is_some_and(|function| redirect(module, &import, function)) {
             mpi::unrecorded::note_import(module, import.name);
@@ -113,13 +112,13 @@ fn wrap_mpi_pointers(module: &Module) {
 fn redirect(module: &Module, import: &Import, function: Function) -> bool {
     let Some(real) = target(module, import, function) else {
         // A weak import may have no function behind it.
-        return function.table.library == Library::Mpi && elf::find(import.name).is_none();
+        return function.table.library == Library::MPI && elf::find(import.name).is_none();
     };
     process::expect_records();
     let thunk = wrappers::thunk_for(function, real).ok_or(libc::ENOSPC);
     // SAFETY: the thunk is for the function of this import.
     if let Err(error) = thunk.and_then(|thunk| unsafe { store(module, import.slot(), thunk) }) {
-        thread::notify(Notice::Unwrapped, error as u64);
+        thread::notify(CoreNotice::Unwrapped, error as u64);
     }
     true
 }
@@ -131,7 +130,7 @@ fn redirect_for_rocm(module: &Module, import: &Import) {
         process::allow_for_records();
         // SAFETY: the wrapper has the type of the function with this name.
         if let Err(error) = unsafe { store(module, import.slot(), wrapper) } {
-            thread::notify(Notice::Unwrapped, error as u64);
+            thread::notify(CoreNotice::Unwrapped, error as u64);
         }
     }
 }
@@ -143,7 +142,7 @@ fn redirect_cupti(module: &Module, import: &Import) {
         if let Some(hook) = cuda::interception::replacement(import.name, import.slot().read())
             && let Err(error) = store(module, import.slot(), hook)
         {
-            thread::notify(Notice::Unwrapped, error as u64);
+            thread::notify(CoreNotice::Unwrapped, error as u64);
         }
     }
 }
@@ -151,9 +150,9 @@ fn redirect_cupti(module: &Module, import: &Import) {
 /// The function that the import stands for, if that is certain and is to be wrapped.
 fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
     definition(module, import, |definer| match function.table.library {
-        Library::Mpi => mpi::can_wrap(definer),
+        Library::MPI => mpi::can_wrap(definer),
         // LLVM's runtime reports through OMPT.
-        Library::OpenMp => definer.defines(b"__kmpc_fork_call", None).is_none(),
+        Library::OPENMP => definer.defines(b"__kmpc_fork_call", None).is_none(),
         _ => true,
     })
 }

@@ -3,7 +3,7 @@
 use core::ffi::c_char;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::runtime::{Deed, Detail, Library};
+use kymo_abi::runtime::{Operation, CallInfo, Library};
 
 use super::names::Name;
 use super::{mark, pop, pop_named, push, tell};
@@ -32,15 +32,15 @@ fn text<'a>(label: Label) -> &'a [u8] {
 }
 
 fn name<'a>(pieces: &'a [&'a [u8]]) -> Name<'a> {
-    Name::new(Library::Kokkos, pieces)
+    Name::new(Library::KOKKOS, pieces)
 }
 
 fn push_sized(pieces: &[&[u8]], bytes: u64) {
     push(name(pieces));
     tell(
-        Detail {
+        CallInfo {
             bytes,
-            ..Detail::of(Deed::Bytes)
+            ..CallInfo::of(Operation::Bytes)
         },
         kymo_abi::ticks(),
     );
@@ -62,25 +62,25 @@ hooks! {
     kokkosp_begin_deep_copy(to: Space, to_label: Label, _: usize, from: Space, from_label: Label, _: usize, size: u64) {
         push_sized(&[to.name(), b"=", text(to_label), b" <- ", from.name(), b"=", text(from_label), b" [deep_copy]"], size)
     }
-    kokkosp_end_parallel_for() { pop(Library::Kokkos) }
-    kokkosp_end_parallel_reduce() { pop(Library::Kokkos) }
-    kokkosp_end_parallel_scan() { pop(Library::Kokkos) }
-    kokkosp_end_fence() { pop(Library::Kokkos) }
-    kokkosp_end_deep_copy() { pop(Library::Kokkos) }
-    kokkosp_pop_profile_region() { pop(Library::Kokkos) }
+    kokkosp_end_parallel_for() { pop(Library::KOKKOS) }
+    kokkosp_end_parallel_reduce() { pop(Library::KOKKOS) }
+    kokkosp_end_parallel_scan() { pop(Library::KOKKOS) }
+    kokkosp_end_fence() { pop(Library::KOKKOS) }
+    kokkosp_end_deep_copy() { pop(Library::KOKKOS) }
+    kokkosp_pop_profile_region() { pop(Library::KOKKOS) }
     kokkosp_allocate_data(space: Space, label: Label, _: usize, size: u64) {
         push_sized(&[text(label), b" [", space.name(), b"][allocate]"], size);
-        pop(Library::Kokkos)
+        pop(Library::KOKKOS)
     }
     kokkosp_deallocate_data(space: Space, label: Label, _: usize, size: u64) {
         push_sized(&[text(label), b" [", space.name(), b"][deallocate]"], size);
-        pop(Library::Kokkos)
+        pop(Library::KOKKOS)
     }
     kokkosp_profile_event(label: Label) { mark(name(&[text(label)])) }
     kokkosp_dual_view_sync(label: Label) { mark(name(&[text(label), b" [dual_view_sync]"])) }
     kokkosp_dual_view_modify(label: Label) { mark(name(&[text(label), b" [dual_view_modify]"])) }
-    kokkosp_start_profile_section(id: u32) { push(Name::new(Library::KokkosSection, &[section(id)])) }
-    kokkosp_stop_profile_section(id: u32) { pop_named(Name::new(Library::KokkosSection, &[section(id)])) }
+    kokkosp_start_profile_section(id: u32) { push(Name::new(Library::KOKKOS_SECTION, &[section(id)])) }
+    kokkosp_stop_profile_section(id: u32) { pop_named(Name::new(Library::KOKKOS_SECTION, &[section(id)])) }
 }
 
 fn section<'a>(id: u32) -> &'a [u8] {

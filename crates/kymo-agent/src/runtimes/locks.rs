@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::runtime::{Deed, Detail};
+use kymo_abi::runtime::{Operation, CallInfo};
 
 use super::tables::Shape::Lock;
 use super::wrappers::Call;
@@ -112,10 +112,10 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
             holder
         };
         if let Some(tag) = cause.filter(|it| *it as u32 != thread::id()) {
-            call.tell(Detail {
+            call.tell(CallInfo {
                 tag,
                 request: object.0 as u64,
-                ..Detail::of(Deed::Wait)
+                ..CallInfo::of(Operation::Wait)
             });
         }
         if matches!(shape, Shape::Read | Shape::Spin) && result as i32 == 0 {

@@ -15,8 +15,9 @@ pub mod wrappers;
 use core::cell::Cell;
 
 pub use crate::loader::elf::find as find_symbol;
-use kymo_abi::record::{Kind, Message, Record};
-use kymo_abi::runtime::{BY_NAME, Detail, FIRST_SLOT, IF_ANY, Library};
+
+use kymo_abi::record::{RecordKind, RingRecord};
+use kymo_abi::runtime::{BY_NAME, CallInfo, FIRST_SLOT, IF_ANY, Library};
 use kymo_abi::ticks;
 pub use names::Name;
 use polls::FailedPolls;
@@ -34,12 +35,12 @@ pub struct Calls {
 }
 
 #[inline(always)]
-fn tell(detail: Detail, now: u64) {
-    let (site, words) = (Kind::Message.site(Message::Detail as u32), detail.encode());
-    if !arch::try_append_with(Record::new(site, Detail::BYTES as u64, now), words) {
+fn tell(detail: CallInfo, now: u64) {
+    let (site, words) = (RecordKind::Message.site(CallInfo::ID.to_wire()), detail.encode());
+    if !arch::try_append_with(RingRecord::new(site, CallInfo::BYTES as u64, now), words) {
         thread::write_slowly(
             site,
-            Detail::BYTES as u64,
+            CallInfo::BYTES as u64,
             &[words.map(u64::to_le_bytes).as_flattened()],
         );
     }
@@ -53,25 +54,25 @@ fn push(name: Name) {
 
 #[inline(always)]
 fn push_at(name: Name, now: u64) {
-    name.record(Kind::Enter, BY_NAME, now);
+    name.record(RecordKind::Enter, BY_NAME, now);
 }
 
 #[inline(always)]
 fn pop_named(name: Name) {
-    name.record(Kind::Exit, BY_NAME, ticks());
+    name.record(RecordKind::Exit, BY_NAME, ticks());
 }
 
 /// Ends a library's innermost floating region.
 #[inline(always)]
 fn pop(library: Library) {
-    thread::record(Kind::Exit.site(FIRST_SLOT), library as u64, ticks());
+    thread::record(RecordKind::Exit.site(FIRST_SLOT), library.number(), ticks());
 }
 
 /// The same where its start may have had no hook.
 fn pop_if_any(library: Library) {
     thread::record(
-        Kind::Exit.site(FIRST_SLOT),
-        library as u64 + IF_ANY,
+        RecordKind::Exit.site(FIRST_SLOT),
+        library.number() + IF_ANY,
         ticks(),
     );
 }
@@ -79,7 +80,7 @@ fn pop_if_any(library: Library) {
 /// A floating region that takes no time.
 fn mark(name: Name) {
     let now = ticks();
-    [Kind::Enter, Kind::Exit]
+    [RecordKind::Enter, RecordKind::Exit]
         .into_iter()
         .for_each(|kind| name.record(kind, BY_NAME, now));
 }

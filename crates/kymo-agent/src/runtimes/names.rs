@@ -2,7 +2,8 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::record::{Kind, Message};
+use kymo_abi::message::AgentMessage;
+use kymo_abi::record::{RecordKind};
 use kymo_abi::runtime::{FIRST_SLOT, Library, NAME_SLOTS};
 
 use crate::core::ring::NameKeys;
@@ -31,7 +32,7 @@ impl<'a> Name<'a> {
             pieces,
             pieces
                 .iter()
-                .fold((library as u64) << 56, |seed, it| hash(seed, it)),
+                .fold(library.number() << 56, |seed, it| hash(seed, it)),
         )
     }
 
@@ -56,7 +57,7 @@ impl<'a> Name<'a> {
     }
 
     #[inline(always)]
-    pub fn record(self, kind: Kind, value: u64, ticks: u64) {
+    pub fn record(self, kind: RecordKind, value: u64, ticks: u64) {
         // SAFETY: the code is running or about to run, and the path is sent at once.
         let source = || unsafe { locate(self.code) };
         if let Some(slot) = self.slot().or_else(|| self.define(source)) {
@@ -114,10 +115,10 @@ impl<'a> Name<'a> {
                 ((self.key >> 32) as u32 ^ ((kymo_abi::ticks() >> 8) as u32 % WAYS)) % NAME_SLOTS;
             let (slot, (path, address)) = (self.find(keys, 0).unwrap_or(evicted), source());
             let head =
-                [u64::from(slot) | (self.library as u64) << 32, address].map(u64::to_le_bytes);
+                [u64::from(slot) | self.library.number() << 32, address].map(u64::to_le_bytes);
             if writer.message(
                 process,
-                Message::Name,
+                kymo_abi::runtime::NameDefinition::ID,
                 &[head.as_flattened(), text.as_bytes(), &[0], path],
             ) {
                 defined = keys

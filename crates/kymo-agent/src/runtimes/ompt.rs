@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null;
 
-use kymo_abi::record::Notice;
+use kymo_abi::runtime::RuntimeNotice;
 use kymo_abi::runtime::Library;
 
 use super::names::Name;
@@ -48,7 +48,7 @@ unsafe extern "C" fn ompt_start_tool(version: u32, runtime: *const c_char) -> *c
         )
     };
     if !other.is_null() || is_named {
-        thread::notify(Notice::OtherOpenMpTool, 0);
+        thread::notify(RuntimeNotice::OtherOpenMpTool, 0);
     } else if config::get().is_launched() {
         return &raw const TOOL;
     }
@@ -82,14 +82,14 @@ extern "C" fn finalize() {}
 
 /// `code` is a return address.
 fn push(name: &[u8], code: usize) {
-    super::push(Name::new(Library::OpenMp, &[b"omp_", name]).at(code.saturating_sub(1)));
+    super::push(Name::new(Library::OPENMP, &[b"omp_", name]).at(code.saturating_sub(1)));
 }
 
 fn push_or_pop(endpoint: c_int, name: &[u8], code: usize) {
     if endpoint == BEGIN {
         push(name, code)
     } else {
-        pop(Library::OpenMp)
+        pop(Library::OPENMP)
     }
 }
 
@@ -99,7 +99,7 @@ extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: u32, _: c_int,
 }
 
 extern "C" fn parallel_end() {
-    pop(Library::OpenMp);
+    pop(Library::OPENMP);
 }
 
 extern "C" fn implicit_task(
@@ -166,7 +166,7 @@ extern "C" fn task_schedule(last: Data, status: c_int, next: Data) {
         }
         (Some(last), _) if *last & RUNNING != 0 => {
             *last &= !RUNNING;
-            pop(Library::OpenMp);
+            pop(Library::OPENMP);
         }
         _ => {}
     }

@@ -3,8 +3,8 @@
 
 use core::cell::Cell;
 
-use kymo_abi::record::Kind;
-use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT};
+use kymo_abi::record::RecordKind;
+use kymo_abi::runtime::{Operation, CallInfo, FIRST_SLOT};
 
 use super::wrappers::Wrapper;
 use super::{push_at, tell};
@@ -55,14 +55,14 @@ impl FailedPolls {
         {
             function.with_name(|name| push_at(name, now));
             tell(
-                Detail {
+                CallInfo {
                     request: count,
                     bytes: ticks,
-                    ..Detail::of(Deed::Polls)
+                    ..CallInfo::of(Operation::Polls)
                 },
                 now,
             );
-            thread::record(Kind::Exit.site(FIRST_SLOT), function.library() as u64, now);
+            thread::record(RecordKind::Exit.site(FIRST_SLOT), function.library().number(), now);
         }
     }
 

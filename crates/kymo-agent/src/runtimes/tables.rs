@@ -1,6 +1,6 @@
 //! The functions that are wrapped: a table for each library.
 
-use kymo_abi::record::MarkerKind;
+use kymo_abi::gpu::{MarkerKind};
 use kymo_abi::runtime::Library;
 
 use super::{locks, mpi};
@@ -66,8 +66,8 @@ impl Function {
     pub fn most_stack_words(&self) -> usize {
         match (self.table.library, self.shape) {
             (_, Shape::Causal(blocking::Shape::Any)) => 1,
-            (Library::Pthread | Library::Numa | Library::User, _) => 0,
-            (Library::OpenMp, Shape::AtCaller | Shape::Body | Shape::LoopEnd { .. }) => 0,
+            (Library::PTHREAD | Library::NUMA | Library::USER, _) => 0,
+            (Library::OPENMP, Shape::AtCaller | Shape::Body | Shape::LoopEnd { .. }) => 0,
             _ => 8,
         }
     }
@@ -91,11 +91,11 @@ impl Table {
         // Fortran's bindings call MPI by the names of its profiling interface.
         let name = name
             .strip_prefix(b"P")
-            .filter(|_| self.library == Library::Mpi)
+            .filter(|_| self.library == Library::MPI)
             .unwrap_or(name);
         let rest = name.strip_prefix(self.prefix.as_bytes())?;
         let (mpi_form, rest) = match self.library {
-            Library::Mpi => mpi::Form::of(rest),
+            Library::MPI => mpi::Form::of(rest),
             _ => (mpi::Form::PLAIN, rest),
         };
         let mut all = self.groups.iter().flat_map(|(shape, words)| {
@@ -118,16 +118,16 @@ impl Table {
 }
 
 /// libgomp's calls are shown under the names that OMPT's events have.
-static OPENMP_NAMES: Table = Table::new(Library::OpenMp, "omp_", &[]);
+static OPENMP_NAMES: Table = Table::new(Library::OPENMP, "omp_", &[]);
 
 /// A causal run wraps these, and no others.
-pub static CAUSAL_TABLES: [Table; 1] = [Table::new(Library::Pthread, "", blocking::FUNCTIONS)];
+pub static CAUSAL_TABLES: [Table; 1] = [Table::new(Library::PTHREAD, "", blocking::FUNCTIONS)];
 
 #[rustfmt::skip]
 pub static TABLES: [Table; 11] = [
-    Table::new(Library::Mpi, "MPI_", mpi::FUNCTIONS),
-    Table::new(Library::Mpi, "MPIX_", mpi::EXTENSIONS),
-    Table::new(Library::OpenMp, "GOMP_", &[
+    Table::new(Library::MPI, "MPI_", mpi::FUNCTIONS),
+    Table::new(Library::MPI, "MPIX_", mpi::EXTENSIONS),
+    Table::new(Library::OPENMP, "GOMP_", &[
         (Shape::Parallel, "parallel=parallel parallel_reductions=parallel parallel_sections=parallel
             parallel_loop_static=parallel parallel_loop_dynamic=parallel parallel_loop_guided=parallel
             parallel_loop_runtime=parallel parallel_loop_nonmonotonic_dynamic=parallel
@@ -147,16 +147,16 @@ pub static TABLES: [Table; 11] = [
         (Shape::LoopEnd { waits: true }, "loop_end=barrier loop_end_cancel=barrier"),
         (Shape::LoopEnd { waits: false }, "loop_end_nowait"),
     ]),
-    Table::new(Library::Pthread, "pthread_", &[(Shape::Plain, "create join")]),
-    Table { is_about_locks: true, ..Table::new(Library::Pthread, "pthread_", locks::FUNCTIONS) },
-    Table::new(Library::Numa, "numa_", &[
+    Table::new(Library::PTHREAD, "pthread_", &[(Shape::Plain, "create join")]),
+    Table { is_about_locks: true, ..Table::new(Library::PTHREAD, "pthread_", locks::FUNCTIONS) },
+    Table::new(Library::NUMA, "numa_", &[
         (Shape::Sized(0, 1), "alloc alloc_local alloc_interleaved alloc_onnode"),
         (Shape::Sized(1, 1), "free"),
         (Shape::Sized(2, 1), "realloc"),
         (Shape::Plain, "migrate_pages move_pages"),
     ]),
-    Table::new(Library::Numa, "", &[(Shape::Sized(1, 1), "mbind"), (Shape::Plain, "migrate_pages move_pages")]),
-    Table::new(Library::Ucx, "ucp_", &[
+    Table::new(Library::NUMA, "", &[(Shape::Sized(1, 1), "mbind"), (Shape::Plain, "migrate_pages move_pages")]),
+    Table::new(Library::UCX, "ucp_", &[
         (Shape::Sized(2, 1), "put put_nb put_nbi get get_nb get_nbi"),
         (Shape::Plain, "put_nbx get_nbx tag_send_nb tag_send_nbr tag_send_nbx tag_recv_nb tag_recv_nbr
             tag_recv_nbx tag_send_sync_nb tag_send_sync_nbx tag_msg_recv_nb tag_msg_recv_nbx
@@ -173,7 +173,7 @@ pub static TABLES: [Table; 11] = [
             worker_set_am_handler worker_set_am_recv_handler"),
         (Shape::Progress, "worker_progress"),
     ]),
-    Table::new(Library::Shmem, "shmem_", &[
+    Table::new(Library::SHMEM, "shmem_", &[
         (Shape::Sized(2, 1), "putmem getmem putmem_nbi getmem_nbi put8 get8 char_put char_get"),
         (Shape::Sized(2, 2), "put16 get16 short_put short_get"),
         (Shape::Sized(2, 4), "put32 get32 int_put int_get float_put float_get broadcast32 collect32 fcollect32"),
@@ -194,14 +194,14 @@ pub static TABLES: [Table; 11] = [
             long_atomic_fetch_add long_atomic_fetch_inc long_atomic_swap long_atomic_compare_swap
             long_atomic_fetch long_atomic_set"),
     ]),
-    Table::new(Library::VaApi, "va", &[
+    Table::new(kymo_abi::va_api::LIBRARY, "va", &[
         (Shape::Plain, "Initialize Terminate DisplayIsValid BeginPicture RenderPicture EndPicture
             CreateBuffer CreateConfig CreateContext CreateSurfaces CreateImage DestroyBuffer DestroyConfig
             DestroyContext DestroySurfaces DestroyImage SyncSurface ExportSurfaceHandle GetConfigAttributes
             QueryConfigEntrypoints QuerySurfaceAttributes QuerySurfaceStatus QueryImageFormats GetImage
             PutImage DeriveImage MapBuffer UnmapBuffer AcquireBufferHandle ReleaseBufferHandle"),
     ]),
-    Table::new(Library::User, "roctx", &[
+    Table::new(Library::USER, "roctx", &[
         (Shape::Marker(MarkerKind::Push), "RangePushA"),
         (Shape::Marker(MarkerKind::Pop), "RangePop"),
         (Shape::Marker(MarkerKind::Start), "RangeStartA"),

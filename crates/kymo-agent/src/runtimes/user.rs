@@ -2,8 +2,10 @@
 
 use core::ffi::{c_char, c_int};
 
+use kymo_abi::message::{AgentMessage, NoticeKind};
+use kymo_abi::gpu::{MarkerKind};
+use kymo_abi::runtime::RuntimeNotice;
 use kymo_abi::causal::Visit;
-use kymo_abi::record::{MarkerKind, Message, Notice};
 use kymo_abi::runtime::{Library, ROCTX_DOMAIN, ValueKind};
 
 use super::names::Name;
@@ -21,13 +23,10 @@ const MAX_ANNOTATIONS: usize = 256;
 #[inline(always)]
 fn named(text: &[u8], record: impl FnOnce(Name)) {
     if text.is_empty() {
-        thread::send(
-            Message::Notice,
-            &[&(Notice::Nameless as u32).to_le_bytes(), &[0; 8]],
-        );
+        thread::send_parts(RuntimeNotice::ID, &[bytemuck::bytes_of(&RuntimeNotice::Nameless.with_number(0))]);
     }
     record(Name::new(
-        Library::User,
+        Library::USER,
         &[if text.is_empty() { b"[unnamed]" } else { text }],
     ));
 }
@@ -42,7 +41,7 @@ unsafe extern "C" fn kymo_agent_begin(text: *const u8, length: usize) {
 
 #[unsafe(no_mangle)]
 extern "C" fn kymo_agent_end() {
-    pop(Library::User);
+    pop(Library::USER);
 }
 
 #[unsafe(no_mangle)]
@@ -58,7 +57,7 @@ extern "C" fn kymo_agent_switch(is_on: bool) {
 
 #[unsafe(no_mangle)]
 extern "C" fn kymo_agent_trace(is_on: bool, is_inherited: bool) {
-    thread::send(Message::Tracing, &[&[is_on.into(), is_inherited.into()]]);
+    thread::send_parts(kymo_abi::tracing::TracingSwitch::ID, &[&[is_on.into(), is_inherited.into()]]);
 }
 
 #[unsafe(no_mangle)]
@@ -170,8 +169,7 @@ unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
         [name, text].map(|it| it.get(..MAX_TEXT).unwrap_or(it)),
         [kind as u64, number].map(u64::to_le_bytes),
     );
-    thread::send(
-        Message::Annotation,
+    thread::send_parts(kymo_abi::runtime::Annotation::ID,
         &[head.as_flattened(), name, &[0], text],
     );
 }

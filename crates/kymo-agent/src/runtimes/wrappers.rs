@@ -4,8 +4,8 @@ use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
-use kymo_abi::record::Kind;
-use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, Library};
+use kymo_abi::record::RecordKind;
+use kymo_abi::runtime::{Operation, CallInfo, FIRST_SLOT, Library};
 use kymo_abi::ticks;
 
 use super::names::Name;
@@ -183,7 +183,7 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    pub fn tell(&self, detail: Detail) {
+    pub fn tell(&self, detail: CallInfo) {
         tell(detail, self.end);
     }
 
@@ -193,7 +193,7 @@ impl Call<'_> {
         self.wrapper.with_name(
             #[inline(always)]
             |name| {
-                if code == 0 { name } else { name.at(code) }.record(Kind::Enter, self.place, now)
+                if code == 0 { name } else { name.at(code) }.record(RecordKind::Enter, self.place, now)
             },
         );
     }
@@ -209,7 +209,7 @@ impl Call<'_> {
 
     #[inline(always)]
     fn exit(&self) {
-        thread::record(Kind::Exit.site(FIRST_SLOT), self.place, self.end);
+        thread::record(RecordKind::Exit.site(FIRST_SLOT), self.place, self.end);
     }
 
     /// Records it under a name that mentions the source of `code`.
@@ -254,9 +254,9 @@ pub unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: 
             Shape::Plain => call.outermost(|call| call.run(|_, _| ())),
             Shape::Sized(count, unit) => call.outermost(|call| {
                 call.run(|call, _| {
-                    call.tell(Detail {
+                    call.tell(CallInfo {
                         bytes: (call.word(count) as u64).saturating_mul(unit.into()),
-                        ..Detail::of(Deed::Bytes)
+                        ..CallInfo::of(Operation::Bytes)
                     })
                 })
             }),
@@ -276,11 +276,11 @@ pub unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: 
             Shape::Parallel => run_with_body(&mut call, true),
             Shape::Task => run_with_body(&mut call, false),
             Shape::LoopStart => {
-                push(Name::new(Library::OpenMp, &[b"omp_loop"]).at(call.caller()));
+                push(Name::new(Library::OPENMP, &[b"omp_loop"]).at(call.caller()));
                 call.forward()
             }
             Shape::LoopEnd { waits } => {
-                pop_if_any(Library::OpenMp);
+                pop_if_any(Library::OPENMP);
                 if waits {
                     call.run_named_after(call.caller())
                 } else {

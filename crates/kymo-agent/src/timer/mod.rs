@@ -7,8 +7,8 @@ use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::mem::MaybeUninit;
 
-use kymo_abi::record::Message;
 
+use kymo_abi::message::AgentMessage;
 use crate::core::sys::{self, SignalsBlocked, syscall};
 use crate::core::{arch, config, process, thread};
 use crate::python;
@@ -138,7 +138,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
         let frames = frames.as_flattened().as_flattened();
         writer.message(
             process,
-            Message::Sample,
+            kymo_abi::timer::TimerSample::ID,
             &[&cpu_time, extent.as_flattened(), frames, bytes, stack],
         );
         // The rest of a deep stack is read from outside, so the sooner the better.

@@ -7,8 +7,9 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use kymo_abi::meter::{MAX_METRICS, Metric, Source, UNKNOWN};
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::message::AgentMessage;
+use kymo_abi::tracing::TracingNotice;
+use kymo_abi::region_metrics::{MAX_METRICS, Metric, MetricKind, UNKNOWN};
 
 use crate::core::process::Process;
 use crate::core::ring::Writer;
@@ -67,27 +68,27 @@ impl Meter {
         let mut sizes = || *known_sizes.get_or_insert_with(memory_sizes);
         let mut previous: Option<u64> = None;
         for ([source, attributes @ ..], event) in all {
-            let source = Source::from_wire(source.load(Relaxed) as u32);
+            let source = MetricKind::from_wire(source.load(Relaxed) as u32);
             let mut reading = match source {
-                Some(Source::CpuTime) => Some(sys::thread_cpu_time() as u64),
-                Some(Source::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
-                Some(Source::PageFaults) => usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64),
-                Some(Source::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
-                Some(Source::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
-                Some(Source::ResidentMemory) => sizes().map(|[_, resident]| resident),
-                Some(Source::VirtualMemory) => {
+                Some(MetricKind::CpuTime) => Some(sys::thread_cpu_time() as u64),
+                Some(MetricKind::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
+                Some(MetricKind::PageFaults) => usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64),
+                Some(MetricKind::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
+                Some(MetricKind::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
+                Some(MetricKind::ResidentMemory) => sizes().map(|[_, resident]| resident),
+                Some(MetricKind::VirtualMemory) => {
                     // The rings grow during calls, which are not to blame for that.
                     let rings = process.header().mapped_ring_bytes.load(Relaxed);
                     sizes().map(|[all, _]| all.saturating_sub(rings))
                 }
                 _ => {
                     if is_new && let Err(error) = open(attributes).map(|it| event.set(it)) {
-                        writer.notice(process, Notice::NoCounter, error as u64);
+                        writer.notice(process, TracingNotice::NoCounter, error as u64);
                     }
                     read(event.get())
                 }
             };
-            if matches!(source, Some(Source::EventOnOtherCores)) {
+            if matches!(source, Some(MetricKind::EventOnOtherCores)) {
                 reading = previous
                     .zip(reading)
                     .map(|(sum, part)| sum.wrapping_add(part));
@@ -101,7 +102,7 @@ impl Meter {
         }
         writer.message(
             process,
-            Message::Metrics,
+            kymo_abi::tracing::MetricValues::ID,
             &[values.get(..count).unwrap_or_default().as_flattened()],
         );
     }

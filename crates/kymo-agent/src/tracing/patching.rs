@@ -3,7 +3,8 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::handshake::{Frame, Step, module};
+use kymo_abi::tracing::TracingNotice;
+use kymo_abi::handshake::{Applied, ModuleOffer, Patches, Reserve, Reserved, Trampolines};
 use kymo_abi::shared::left_out;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
 
@@ -135,7 +136,7 @@ pub extern "C" fn offer_loaded(address: usize) {
             return process::note_left_out(left_out::INTERRUPTED);
         }
         let tell = |error: &i32| {
-            let (notice, number) = (kymo_abi::record::Notice::UnofferedModule, *error as u64);
+            let (notice, number) = (TracingNotice::UnofferedModule, *error as u64);
             thread
                 .announce()
                 .inspect(|(_, writer)| writer.notice(process, notice, number));
@@ -159,29 +160,17 @@ fn offer(
     process.admit_tracer();
     let heartbeat = &process.header().heartbeat;
     let bit = |is_set, bit| if is_set { bit } else { 0 };
-    let bits = bit(module.index == 0, module::EXECUTABLE)
-        | bit(is_running, module::RUNNING)
-        | bit(module.is_instrumented, module::INSTRUMENTED);
-    let words = [
-        module.info.dlpi_addr,
-        module.extent.start as u64,
-        bits,
-        probe() as u64,
-    ];
-    connection.send(Frame {
-        step: Step::Module,
-        words,
-        payload_bytes: 0,
-    })?;
+    let bits = bit(module.index == 0, ModuleOffer::EXECUTABLE)
+        | bit(is_running, ModuleOffer::RUNNING)
+        | bit(module.is_instrumented, ModuleOffer::INSTRUMENTED);
+    connection.send(&ModuleOffer { bias: module.info.dlpi_addr, first_address: module.extent.start as u64, flags: bits, probe: probe() as u64 })?;
 
     let (answer, counters) = connection.receive(heartbeat)?;
     meter::configure(answer.payload_bytes as usize, |metric| {
         connection.fill(metric, heartbeat)
     })?;
-    if answer.step != Step::Reserve {
-        return Ok(());
-    }
-    let [bytes, counter_bytes, key, _] = answer.words.map(|word| word as usize);
+    let Some(answer) = answer.body::<Reserve>() else { return Ok(()); };
+let [bytes, counter_bytes, key] = [answer.trampoline_bytes, answer.counter_bytes, answer.key].map(|word| word as usize);
     let identity = [module.extent.start, key];
     let known = areas::all()
         .find(|it| it.identity == identity)
@@ -197,37 +186,23 @@ fn offer(
     let start = known
         .or(memory.as_ref().map(|it| it.address + counter_bytes))
         .unwrap_or(0);
-    let words = [start as u64, known.is_some().into(), 0, 0];
-    connection.send(Frame {
-        step: Step::Reserved,
-        words,
-        payload_bytes: 0,
-    })?;
+    connection.send(&Reserved { address: start as u64, is_filled: known.is_some().into() })?;
     if start == 0 {
         return Ok(());
     }
 
-    let receive = |step| {
-        let (frame, _) = connection.receive(heartbeat)?;
-        if frame.step == step {
-            Ok(frame)
-        } else {
-            Err(libc::EPROTO)
-        }
-    };
-    let Frame {
-        words: [unwind_index, ..],
-        payload_bytes,
-        ..
-    } = receive(Step::Code)?;
-    let length = payload_bytes as usize;
+    let (frame, _) = connection.receive(heartbeat)?;
+let unwind_index = frame.body::<Trampolines>().ok_or(libc::EPROTO)?.unwind_index_offset;
+let length = frame.payload_bytes as usize;
     if let Some(memory) = &mut memory {
         let code = memory
             .bytes()
             .get_mut(counter_bytes..counter_bytes + length);
         connection.fill(code.ok_or(libc::EPROTO)?, heartbeat)?;
     }
-    let patch_bytes = receive(Step::Patches)?.payload_bytes as usize;
+    let (frame, _) = connection.receive(heartbeat)?;
+frame.body::<Patches>().ok_or(libc::EPROTO)?;
+let patch_bytes = frame.payload_bytes as usize;
     let mut patches = Mapping::new(0, patch_bytes.max(1))?;
     let patches = patches.bytes().get_mut(..patch_bytes).unwrap_or_default();
     connection.fill(patches, heartbeat)?;
@@ -252,17 +227,7 @@ fn offer(
         }
     });
     let cost = probe_cost::measure_once().unwrap_or_default();
-    let words = [
-        applied.err().unwrap_or(0) as u64,
-        cost.whole,
-        cost.inside,
-        0,
-    ];
-    connection.send(Frame {
-        step: Step::Applied,
-        words,
-        payload_bytes: 0,
-    })
+    connection.send(&Applied { error: applied.err().unwrap_or(0) as u64, probe_cost: cost })
 }
 
 /// Changes the module wholly or not at all.

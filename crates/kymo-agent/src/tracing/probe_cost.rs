@@ -7,7 +7,7 @@ use core::hint::black_box;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::handshake::CallCost;
-use kymo_abi::record::Record;
+use kymo_abi::record::RingRecord;
 use kymo_abi::shared::RingControl;
 use kymo_abi::ticks;
 
@@ -91,7 +91,7 @@ fn time_calls(function: extern "C" fn()) -> u64 {
 fn ticks_inside(scratch: &Scratch) -> u64 {
     let now = ticks();
     let time =
-        |[low, high]: &[AtomicU64; 2]| Record([low.load(Relaxed), high.load(Relaxed)]).ticks(now);
+        |[low, high]: &[AtomicU64; 2]| RingRecord([low.load(Relaxed), high.load(Relaxed)]).ticks(now);
     let calls = scratch.records.as_chunks().0.iter();
     calls.fold(0, |sum, [entry, exit]| {
         sum.saturating_add(time(exit).saturating_sub(time(entry)))

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use kymo_abi::meter::MAX_METRICS;
+use kymo_abi::region_metrics::MAX_METRICS;
 use kymo_export::Format;
 use kymo_linux::perf::{Event, Rate, Trigger, max_frequency};
 use kymo_patch::{Pattern, Rules, Selection};

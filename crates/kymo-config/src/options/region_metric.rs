@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use kymo_abi::meter::Source;
+use kymo_abi::region_metrics::MetricKind;
 use kymo_linux::perf::Event;
 
 /// Something that is read at each entry and exit of a region.
@@ -19,7 +19,7 @@ pub struct BuiltInMetric {
     /// The name that users write.
     pub flag_value: &'static str,
     /// Where the agent reads the metric.
-    pub source: Source,
+    pub source: MetricKind,
     /// The name of the metric's counter in a run.
     pub counter: &'static str,
     /// The unit of that counter.
@@ -29,7 +29,7 @@ pub struct BuiltInMetric {
 impl BuiltInMetric {
     const fn new(
         flag_value: &'static str,
-        source: Source,
+        source: MetricKind,
         counter: &'static str,
         unit: &'static str,
     ) -> Self {
@@ -50,13 +50,13 @@ impl PartialEq for BuiltInMetric {
 
 #[rustfmt::skip]
 static BUILT_IN: [BuiltInMetric; 7] = [
-    BuiltInMetric::new("cpu-time", Source::CpuTime, "thread_cpu_clock", "ns"),
-    BuiltInMetric::new("user-time", Source::UserTime, "user_clock", "ns"),
-    BuiltInMetric::new("system-time", Source::SystemTime, "system_clock", "ns"),
-    BuiltInMetric::new("resident-memory", Source::ResidentMemory, "page_rss", "B"),
-    BuiltInMetric::new("virtual-memory", Source::VirtualMemory, "virtual_memory", "B"),
-    BuiltInMetric::new("peak-memory", Source::PeakMemory, "peak_rss", "B"),
-    BuiltInMetric::new("page-faults", Source::PageFaults, "page_faults", ""),
+    BuiltInMetric::new("cpu-time", MetricKind::CpuTime, "thread_cpu_clock", "ns"),
+    BuiltInMetric::new("user-time", MetricKind::UserTime, "user_clock", "ns"),
+    BuiltInMetric::new("system-time", MetricKind::SystemTime, "system_clock", "ns"),
+    BuiltInMetric::new("resident-memory", MetricKind::ResidentMemory, "page_rss", "B"),
+    BuiltInMetric::new("virtual-memory", MetricKind::VirtualMemory, "virtual_memory", "B"),
+    BuiltInMetric::new("peak-memory", MetricKind::PeakMemory, "peak_rss", "B"),
+    BuiltInMetric::new("page-faults", MetricKind::PageFaults, "page_faults", ""),
 ];
 
 impl FromStr for RegionMetric {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kymo_abi::handshake::{field, wish};
+use kymo_abi::config::AgentConfig;
 use kymo_gpu::Formulas;
 use kymo_store::Gap;
 
@@ -56,55 +56,31 @@ impl GpuCounting {
         }
     }
 
-    pub fn wishes(choice: Option<&Self>) -> [(u8, bool); 3] {
-        let (kernels, counters) = (
-            choice.and_then(Self::kernels),
-            choice.and_then(Self::counters),
-        );
-        [
-            (
-                wish::KERNEL_NAMES,
-                kernels.is_some_and(|it| it.wanted.len() + it.excluded.len() > 0),
-            ),
-            (
-                wish::KERNEL_LAUNCHES,
-                kernels.is_some_and(|it| !it.launches.is_empty()),
-            ),
-            (
-                wish::INSTANCES,
-                counters.is_some_and(|it| it.formulas.first_with_instances().is_some()),
-            ),
-        ]
-    }
-
-    /// What follows the socket in the agent's variable.
-    pub fn fields(&self) -> String {
-        let mut fields = [const { String::new() }; field::ARCHITECTURE + 1];
-        match self {
-            Self::Dispatches(counters, kernels) => {
-                let ranges = kernels
-                    .launches
-                    .iter()
-                    .map(|it| format!("{}-{}", it.start(), it.end()));
-                fields[field::DISPATCH_COUNTERS] = counters.formulas.inputs.join(",");
-                fields[field::COUNTED_LAUNCHES] = Vec::from_iter(ranges).join(",");
-            }
-            Self::Devices(counters, micros) => {
-                fields[field::DEVICE_COUNTERS] = counters.formulas.inputs.join(",");
-                fields[field::DEVICE_MICROS] = micros.map(|it| it.to_string()).unwrap_or_default();
-            }
-            Self::Instructions { method, interval } => {
-                fields[field::PC_SAMPLING] = format!(
-                    "{},{}",
-                    method.map_or(0, |it| it as u32),
-                    interval.unwrap_or(0)
-                );
-            }
-        }
-        let chip = self.counters().map_or("", |it| &it.chip);
-        fields[field::ARCHITECTURE] = chip.replace(|it: char| !it.is_ascii_alphanumeric(), "");
-        fields[field::SOCKET..].join(":")
-    }
+    /// Adds this request to the settings of the agent, Kymo's library in the profiled process.
+pub fn configure(&self, config: &mut AgentConfig<String>) {
+match self {
+Self::Dispatches(counters, kernels) => {
+let ranges = kernels.launches.iter().map(|range| format!("{}-{}", range.start(), range.end()));
+config.dispatch_counters = Some(counters.formulas.inputs.join(","));
+config.counted_launches = Some(Vec::from_iter(ranges).join(","));
+config.kernel_names = !kernels.wanted.is_empty() || !kernels.excluded.is_empty();
+config.kernel_launches = !kernels.launches.is_empty();
+}
+Self::Devices(counters, micros) => {
+config.device_counters = Some(counters.formulas.inputs.join(","));
+config.device_interval_micros = micros.map(u64::from);
+}
+Self::Instructions { method, interval } => {
+let method = method.map_or(0, |method| method as u32);
+config.pc_sampling = Some(format!("{method},{}", interval.unwrap_or(0)));
+}
+}
+if let Some(counters) = self.counters() {
+let is_foreign = |letter: char| !letter.is_ascii_alphanumeric();
+config.amd_architecture = Some(counters.chip.replace(is_foreign, ""));
+config.counter_instances = counters.formulas.first_with_instances().is_some();
+}
+}
 
     /// The gap to store if the request has come to nothing. `is_served` says whether any process
     /// has started a vendor's profiling library for it.

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use kymo_abi::record::Record;
+use kymo_abi::record::RingRecord;
 use kymo_store::Anchor;
 
 use super::health::{ClockSource, Steadiness};
@@ -36,7 +36,7 @@ pub struct Segment {
 impl Segment {
     /// The time of one of the agent's records, or `None` if it lies outside this segment.
     #[inline(always)]
-    pub fn time(&self, record: Record) -> Option<u64> {
+    pub fn time(&self, record: RingRecord) -> Option<u64> {
         let offset = record.ticks_since(self.ticks);
         (offset < self.length).then(|| self.time_after(offset))
     }

@@ -8,7 +8,8 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kymo_abi::handshake::{RECORDER_VARIABLE, Step};
+use kymo_abi::config::{RECORDER_VARIABLE};
+use kymo_abi::handshake::{ControlAnswer, ControlRequest};
 use kymo_store::Destination;
 
 use crate::Error;
@@ -133,8 +134,8 @@ pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
 
 fn control_own(wish: Wish) -> Result<Controlled, Error> {
     let value = std::env::var(RECORDER_VARIABLE).unwrap_or_default();
-    // Further fields may follow the socket's name.
-    let socket = value.split(':').nth(1).ok_or(Error::NoRunNamed)?;
+    let config = kymo_abi::config::AgentConfig::parse(value.as_bytes());
+let socket = &String::from_utf8_lossy(config.socket.ok_or(Error::NoRunNamed)?);
     let first_wish = if wish == Wish::Flush {
         Wish::Status
     } else {
@@ -172,8 +173,8 @@ fn ask(socket: &str, wish: Wish) -> io::Result<Answer> {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     socket.set_read_timeout(Some(PATIENCE))?;
-    send(&socket, Step::Control, [wish as u64, 0, 0, 0], &[], None)?;
-    let ([is_recording, ..], paths) = receive(&socket, Step::Control)?;
+    send(&socket, &ControlRequest { command: wish as u64 }, &[], None)?;
+    let (ControlAnswer { is_recording }, paths) = receive(&socket)?;
     let mut paths = paths
         .split(|byte| *byte == 0)
         .map(|path| PathBuf::from(OsStr::from_bytes(path)));
@@ -194,7 +195,7 @@ pub struct Request {
 
 impl Request {
     pub fn read(socket: UnixStream) -> io::Result<Self> {
-        let ([wish, ..], _) = receive(&socket, Step::Control)?;
+        let (ControlRequest { command: wish }, _) = receive(&socket)?;
         Ok(Self {
             socket,
             wish: *WISHES
@@ -208,8 +209,7 @@ impl Request {
         let payload = paths.join(&0);
         let _ = send(
             &self.socket,
-            Step::Control,
-            [is_recording.into(), 0, 0, 0],
+            &ControlAnswer { is_recording: is_recording.into() },
             &payload,
             None,
         );

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use kymo_abi::handshake::{Frame, Step, WAS_IDLE};
+use kymo_abi::handshake::{self, Frame, FrameBody, KernelQuery, Step};
 use kymo_abi::process_table::ProcessTable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
@@ -188,11 +188,11 @@ impl Door {
             .chain(self.socket_file.as_ref().map(|file| &file.listener))
     }
 
-    /// Lets images stay idle, and returns the fields of the agent's variable that tell them so.
+    /// Lets images stay idle, and returns the path of their table.
     /// If the table cannot be made, they all join.
     pub fn open_table(&mut self) -> Option<String> {
         self.table = SharedTable::create(&self.name).ok();
-        self.table.as_ref().map(|table| table.fields())
+        self.table.as_ref().map(|table| table.path())
     }
 
     /// Asks idle images to ring the doorbell. Returns false if one is waiting already.
@@ -311,7 +311,7 @@ impl Door {
                         .map(|it| Ok(Arrival::Control(it))),
                 ),
                 Ok(Some(Step::Kernel)) => {
-                    let symbol = receive(&socket, Step::Kernel)
+                    let symbol = receive::<KernelQuery>(&socket)
                         .map(|it| String::from_utf8_lossy(&it.1).into());
                     arrivals.extend(symbol.ok().map(|it| Ok(Arrival::Kernel(socket, it))))
                 }
@@ -385,21 +385,16 @@ pub fn peer_of(socket: &UnixStream) -> io::Result<libc::ucred> {
 fn peek(socket: &UnixStream) -> rustix::io::Result<Option<Step>> {
     let mut head = [0; Frame::BYTES];
     rustix::net::recv(socket, &mut head, RecvFlags::PEEK | RecvFlags::DONTWAIT)?;
-    Ok(Frame::decode(&head).map(|frame| frame.step))
+    Ok(Frame::decode(head).step())
 }
 
 pub fn send(
     mut socket: &UnixStream,
-    step: Step,
-    words: [u64; 4],
+    body: &impl FrameBody,
     payload: &[u8],
     file: Option<BorrowedFd>,
 ) -> io::Result<()> {
-    let head = Frame {
-        step,
-        words,
-        payload_bytes: payload.len() as u32,
-    }
+    let head = Frame::new(body, payload.len())
     .encode();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -416,16 +411,16 @@ pub fn send(
     socket.write_all(payload)
 }
 
-/// The words and the payload of the next frame, which must be `step`.
-pub fn receive(mut socket: &UnixStream, step: Step) -> io::Result<([u64; 4], Vec<u8>)> {
+/// The body and the payload of the next frame, which must hold a `Body`.
+pub fn receive<Body: FrameBody>(mut socket: &UnixStream) -> io::Result<(Body, Vec<u8>)> {
     let mut head = [0; Frame::BYTES];
     socket.read_exact(&mut head)?;
-    let frame =
-        Frame::decode(&head).filter(|it| it.step == step && it.payload_bytes <= MAX_PAYLOAD);
-    let frame = frame.ok_or(io::ErrorKind::InvalidData)?;
+    let frame = Frame::decode(head);
+let body = frame.body().filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
+let body = body.ok_or(io::ErrorKind::InvalidData)?;
     let mut payload = vec![0; frame.payload_bytes as usize];
     socket.read_exact(&mut payload)?;
-    Ok((frame.words, payload))
+    Ok((body, payload))
 }
 
 fn no_memory() -> io::Error {
@@ -447,9 +442,9 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
     });
-    let frame =
-        Frame::decode(&head).filter(|it| it.step == Step::Hello && it.payload_bytes <= MAX_PAYLOAD);
-    let (frame, file) = frame.zip(file).ok_or_else(no_memory)?;
+    let frame = Frame::decode(head);
+let hello = frame.body::<handshake::Hello>().filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
+let (hello, file) = hello.zip(file).ok_or_else(no_memory)?;
     let mut identity = vec![0; frame.payload_bytes as usize];
     socket.read_exact(&mut identity)?;
     let Identity {
@@ -457,17 +452,16 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
         variables,
         arguments,
     } = Identity::parse(&identity);
-    let [ring_count, ticks, pids, origin] = frame.words;
-    let shared = Shared::map(&file, ring_count as usize)?;
+    
+    let shared = Shared::map(&file, hello.ring_count as usize)?;
     Ok(Hello {
         reserved_bytes: 0,
         memory: Memory::Rings(shared),
-        was_idle: origin & WAS_IDLE != 0,
+        was_idle: hello.was_idle != 0,
         pid,
-        inner_pid: Some((pids >> 32) as u32).filter(|pid| *pid != 0),
-        parent_pid: pids as u32,
-        ticks,
-        forked_from: Some(origin as u32).filter(|pid| *pid != 0),
+        inner_pid: Some(hello.inner_pid).filter(|pid| *pid != 0),
+        parent_pid: hello.parent_pid, ticks: hello.ticks,
+        forked_from: Some(hello.forked_from).filter(|pid| *pid != 0),
         executable,
         variables,
         arguments,

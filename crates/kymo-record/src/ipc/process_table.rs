@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use kymo_abi::handshake::field;
 use kymo_abi::process_table::{ProcessTable, Slot};
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
@@ -33,14 +32,9 @@ impl SharedTable {
         }))
     }
 
-    /// What follows the socket's name in the agent's variable.
-    pub fn fields(&self) -> String {
-        let colons = ":".repeat(field::PROCESS_TABLE - field::SOCKET);
-        format!(
-            "{colons}/proc/{}/fd/{}",
-            std::process::id(),
-            self.file.as_raw_fd()
-        )
+    /// The path by which agents open the table.
+pub fn path(&self) -> String {
+format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
     }
 
     fn table(&self) -> &ProcessTable {

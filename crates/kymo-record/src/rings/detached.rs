@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::record::{RECORD_BYTES, Record};
+use kymo_abi::record::{RECORD_BYTES, RingRecord};
 use kymo_abi::shared::{ring_bytes, ring_offset};
 use kymo_store::{Category, Ending, Nanos, PartWriter, Process};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -25,7 +25,7 @@ use kymo_linux::clock::{self, Clock};
 /// Stores records as those of this process, as far as they fit a ring. `make` is told the ticks of its start.
 pub fn drain_records(
     mut part: PartWriter,
-    make: impl FnOnce(u64) -> Vec<Record>,
+    make: impl FnOnce(u64) -> Vec<RingRecord>,
 ) -> io::Result<()> {
     let (mut clock, mailbox, pid) = (Clock::start(), Mailbox::default(), std::process::id());
     let ticks = kymo_abi::ticks();

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use kymo_abi::record::{RECORD_BYTES, Record};
+use kymo_abi::record::{RECORD_BYTES, RingRecord};
 use kymo_abi::shared::{Header, MAX_RINGS, RingControl, ring_bytes, ring_offset};
 use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
@@ -120,14 +120,14 @@ impl<'a> Ring<'a> {
     }
 
     /// The records from `start` up to `end`, or up to where the ring wraps.
-    pub fn records(&self, start: u64, end: u64) -> impl Iterator<Item = Record> + use<'a> {
+    pub fn records(&self, start: u64, end: u64) -> impl Iterator<Item = RingRecord> + use<'a> {
         let offset = (start % self.capacity()) as usize;
         let records = self.records[offset..].iter().take((end - start) as usize);
-        records.map(|words| Record([words[0].load(Relaxed), words[1].load(Relaxed)]))
+        records.map(|words| RingRecord([words[0].load(Relaxed), words[1].load(Relaxed)]))
     }
 
-    pub fn record(&self, position: u64) -> Record {
-        Record(
+    pub fn record(&self, position: u64) -> RingRecord {
+        RingRecord(
             self.records[(position % self.capacity()) as usize]
                 .each_ref()
                 .map(|it| it.load(Relaxed)),

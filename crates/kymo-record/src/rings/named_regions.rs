@@ -1,11 +1,11 @@
 //! The records of wrapped calls and named regions, in one ring.
 
+use kymo_abi::message::AgentMessage;
 use kymo_abi::handshake::SPECIMEN_FILE;
 use kymo_abi::python::passage;
-use kymo_abi::record::{Kind, Record};
+use kymo_abi::record::{RecordKind, RingRecord};
 use kymo_abi::runtime::{
-    BY_NAME, Deed, Detail, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, OF_LAST_CALL,
-    ValueKind,
+    BY_NAME, Operation, CallInfo, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, NameDefinition, ValueKind,
 };
 use kymo_store::{Category, Ending, Form, NameId, Nanos, Note};
 
@@ -35,20 +35,17 @@ pub struct Runtime {
     last: (u64, bool),
 }
 
-pub fn category(library: Library) -> Category {
-    match library {
-        Library::Mpi => Category::Mpi,
-        Library::OpenMp => Category::OpenMp,
-        Library::Kokkos | Library::KokkosSection => Category::Kokkos,
-        Library::Pthread => Category::Pthread,
-        Library::Numa => Category::Numa,
-        Library::Ucx => Category::Ucx,
-        Library::Shmem => Category::Shmem,
-        Library::VaApi => Category::VaApi,
-        Library::User => Category::User,
-        Library::Python => Category::Python,
-    }
-}
+pub fn category(library: Library) -> Category { match library {
+        Library::MPI => Category::Mpi,
+        Library::OPENMP => Category::OpenMp,
+        Library::KOKKOS | Library::KOKKOS_SECTION => Category::Kokkos,
+        Library::PTHREAD => Category::Pthread,
+        Library::NUMA => Category::Numa,
+        Library::UCX => Category::Ucx,
+        Library::SHMEM => Category::Shmem,
+        kymo_abi::va_api::LIBRARY => Category::VaApi,
+        
+        Library::PYTHON => Category::Python, _ => Category::User, } }
 
 /// The payload of a `Message::Name`.
 pub struct Definition<'a> {
@@ -65,7 +62,7 @@ impl<'a> Definition<'a> {
         let slot = Some(first as u32).filter(|it| *it < NAME_SLOTS)? as usize;
         Some(Self {
             slot,
-            library: Library::from_wire((first >> 32) as u32)?,
+            library: NameDefinition::decode(payload)?.0.library,
             address,
             text,
             path,
@@ -101,8 +98,8 @@ impl Runtime {
     pub fn define(&mut self, it: &Definition, pid: u32, sink: &mut Sink) -> Option<NameId> {
         let (names, part) = (&mut sink.names, &mut sink.part);
         let name = match it.library {
-            Library::Python if it.is_specimen() => None,
-            Library::Python => {
+            Library::PYTHON if it.is_specimen() => None,
+            Library::PYTHON => {
                 let [name, path] = [it.text, it.path].map(String::from_utf8_lossy);
                 // Built-in functions, and the calls that a package names itself, have no file.
                 sink.functions
@@ -141,7 +138,7 @@ impl Runtime {
     #[inline(always)]
     pub fn step(
         &mut self,
-        record: Record,
+        record: RingRecord,
         (place, time): (u64, u64),
         is_admitted: bool,
         stack: &mut ShadowStack,
@@ -155,13 +152,13 @@ impl Runtime {
         let is_frame = record.value() >= LOWEST_POINTER;
         if !is_frame && record.value() >= passage::PLAIN {
             let call = named.map(|(name, _)| (name, record.value()));
-            if record.kind() == Kind::Enter {
+            if record.kind() == RecordKind::Enter {
                 self.last = (time, is_admitted && !stack.is_muted && call.is_some());
                 call.inspect(|it| self.python.enter(*it, time, self.last.1, stack));
             } else {
                 call.inspect(|it| self.python.exit(*it, time, stack));
             }
-        } else if record.kind() == Kind::Enter {
+        } else if record.kind() == RecordKind::Enter {
             let Some((name, library)) = named else { return };
             let is_recorded = is_admitted && (is_frame || self.floating.len() < MAX_FLOATING);
             self.last = (time, is_recorded);
@@ -187,7 +184,7 @@ impl Runtime {
         } else {
             let is_it = |it: &Floating| match record.value() {
                 BY_NAME => named.is_some_and(|(name, _)| name == it.name),
-                library => it.library as u64 == library % IF_ANY,
+                library => it.library.number() == library % IF_ANY,
             };
             match self
                 .floating
@@ -211,20 +208,20 @@ impl Runtime {
     #[inline(always)]
     pub fn detail(
         &mut self,
-        detail: Detail,
+        detail: CallInfo,
         time: u64,
         stack: &mut ShadowStack,
         mpi: &mut Mpi,
         sink: &mut Sink,
     ) {
         let (start, is_recorded) = self.last;
-        let note = match detail.deed {
-            Deed::Bytes => Some(Note::Bytes(detail.bytes)),
-            Deed::Polls => Some(Note::Polls {
+        let note = match detail.operation {
+            Operation::Bytes => Some(Note::Bytes(detail.bytes)),
+            Operation::Polls => Some(Note::Polls {
                 count: detail.request,
                 total_ns: Nanos(sink.clock.duration(detail.bytes)),
             }),
-            Deed::Wait => Some(Note::Wait {
+            Operation::Wait => Some(Note::Wait {
                 address: detail.request,
                 holder: detail.tag as u32,
             }),
@@ -237,7 +234,7 @@ impl Runtime {
 
     pub fn annotate(&self, payload: &[u8], stack: &mut ShadowStack, sink: &mut Sink) -> Option<()> {
         let ([kind, number], [name, text]) = words_and_texts(payload)?;
-        let is_recorded = if kind & OF_LAST_CALL != 0 {
+        let is_recorded = if kind >> 32 != 0 {
             self.last.1
         } else {
             self.floating.last()?.is_recorded

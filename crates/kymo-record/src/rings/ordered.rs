@@ -1,10 +1,20 @@
 //! The records that can concern other threads than their own: messages, and switches of stacks.
 
+use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd, ThreadStart};
+use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_abi::runtime::NameDefinition;
+use kymo_abi::message::NoticeKind;
+use kymo_abi::mpi::{CommunicatorRanks, MpiStarted, SuspectLibrary, UnwrappedFunction};
+use kymo_abi::runtime::Annotation;
+use kymo_abi::timer::TimerSample;
+use kymo_abi::tracing::{FiberStack, MetricValues, SignalStack, TracingSwitch};
+use kymo_abi::gpu::{MAX_LAUNCH_BYTES};
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::handshake::CallCost;
-use kymo_abi::meter::{MAX_METRICS, UNKNOWN};
+use kymo_abi::region_metrics::{MAX_METRICS, UNKNOWN};
 use kymo_abi::python::{Activation, MAX_FRAMES, SWITCHES};
-use kymo_abi::record::{Kind, MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, Notice, RECORD_BYTES};
-use kymo_abi::runtime::{Detail, Library};
+use kymo_abi::record::{RecordKind, MAX_PAYLOAD, Message, RECORD_BYTES};
+use kymo_abi::runtime::{CallInfo, Library};
 use kymo_store::{Category, Ending, NameId, Nanos, ProcessId, RegionStream};
 use rustc_hash::FxHashMap;
 
@@ -72,11 +82,11 @@ impl State {
     ) {
         let record = ring.record(reader.tail);
         reader.tail += 1;
-        if record.kind() == Kind::Message {
+        if record.kind() == RecordKind::Message {
             let (bytes, start) = (record.value() as usize, reader.tail);
             reader.tail += bytes.div_ceil(RECORD_BYTES) as u64;
             let is_whole = bytes <= MAX_PAYLOAD && reader.tail <= reader.head;
-            let Some(message) = Message::from_wire(record.id()).filter(|_| is_whole) else {
+            let Some(message) = MessageId::from_wire(record.id()).filter(|_| is_whole) else {
                 return reader.discard(ring, sink);
             };
             let payload = &ring.payload(start, bytes);
@@ -93,7 +103,7 @@ impl State {
     fn message(
         &mut self,
         reader: &mut Reader,
-        message: Message,
+        message: MessageId,
         payload: &[u8],
         time: u64,
         threads: &mut Threads,
@@ -104,7 +114,7 @@ impl State {
         let words = || Some(payload.as_chunks().0.first_chunk()?.map(u64::from_le_bytes));
         let memory = || Some(number(0)?..number(0)?.checked_add(number(8)?)?);
         match message {
-            Message::ThreadStart => {
+            ThreadStart::ID => {
                 reader.disown(time, Ending::Returned, sink);
                 let tid = threads.outer_id(number(0)? as u32);
                 let root = self.root.take_if(|_| tid == self.pid);
@@ -121,12 +131,12 @@ impl State {
                     .inspect(|(name, _)| stack.enter_root(start, *name));
                 reader.owner = Some((tid, stack));
             }
-            Message::ThreadEnd => {
+            ThreadEnd::ID => {
                 let (tid, stack) = reader.owner.as_mut()?;
                 stack.unwind_all(time);
                 threads.end(*tid, text(payload), time, &mut sink.part);
             }
-            Message::Sample => {
+            TimerSample::ID => {
                 let task = Task {
                     pid: self.pid,
                     tid: reader.owner.as_ref()?.0,
@@ -134,7 +144,7 @@ impl State {
                 sink.losses.lost_samples +=
                     u64::from(!sink.hints.unwind_sample(time, task, payload));
             }
-            Message::Metrics => {
+            MetricValues::ID => {
                 let values = payload
                     .as_chunks()
                     .0
@@ -145,16 +155,13 @@ impl State {
                     .map(|it| Some(it).filter(|it| *it != UNKNOWN));
                 reader.owner.as_mut()?.1.regions.measure(values.collect());
             }
-            Message::FiberStack => self.fibers.declare(memory()?),
-            Message::SignalStack => reader.owner.as_mut()?.1.signal_stack = memory()?,
-            Message::Notice => {
-                let (notice, number) = (Notice::from_wire(number(0)? as u32)?, number(4)?);
-                if notice == Notice::NoUnifiedMemory {
-                    self.gpu(sink).decoder.refuse_unified_memory(number);
-                }
-                sink.losses.notice(notice, number, &mut sink.part);
-            }
-            Message::LaunchStack => {
+            FiberStack::ID => self.fibers.declare(memory()?),
+            SignalStack::ID => reader.owner.as_mut()?.1.signal_stack = memory()?,
+            _ if message.number() == 0 => {
+if message == GpuNotice::ID && let Some((GpuNotice::NoUnifiedMemory, status)) = GpuNotice::decode(payload) { self.gpu(sink).decoder.refuse_unified_memory(status); }
+sink.losses.notice(message, payload, &mut sink.part)?;
+}
+            _ if message == Message::LaunchStack.id() => {
                 let task = Task {
                     pid: self.pid,
                     tid: reader.owner.as_ref()?.0,
@@ -164,16 +171,16 @@ impl State {
                 self.gpu(sink)
                     .unwind(task, number(0)?, (state, frames), time, sink);
             }
-            Message::PythonFrames if reader.python_frames.len() >= MAX_FRAMES => {}
-            Message::PythonFrames => {
+            _ if message == Message::PythonFrames.id() && reader.python_frames.len() >= MAX_FRAMES => {}
+            _ if message == Message::PythonFrames.id() => {
                 let frames = payload.as_chunks().0.as_chunks().0.iter();
                 reader
                     .python_frames
                     .extend(frames.map(|it| Activation::decode(it.map(u64::from_le_bytes))));
             }
-            Message::StackPiece if reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
-            Message::StackPiece => reader.copied_stack.extend_from_slice(payload),
-            Message::StackWords => {
+            _ if message == Message::StackPiece.id() && reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
+            _ if message == Message::StackPiece.id() => reader.copied_stack.extend_from_slice(payload),
+            _ if message == Message::StackWords.id() => {
                 for [offset, word] in payload.as_chunks::<8>().0.as_chunks().0 {
                     let offset =
                         Some(usize::from_le_bytes(*offset)).filter(|it| *it < MAX_LAUNCH_BYTES)?;
@@ -183,7 +190,7 @@ impl State {
                     reader.copied_stack[offset..offset + 8].copy_from_slice(word);
                 }
             }
-            Message::GreenletSwitch => {
+            _ if message == Message::GreenletSwitch.id() => {
                 let stack = &mut reader.owner.as_mut()?.1;
                 let is_recorded = sink.part.gate().admits(Nanos(time)) && !stack.is_muted;
                 reader
@@ -191,14 +198,14 @@ impl State {
                     .python
                     .switch(number(0)?, number(8)?, time, is_recorded, stack);
             }
-            Message::ProfilerSwitch => {}
-            Message::Name => {
+            ProfilerSwitch::ID => {}
+            NameDefinition::ID => {
                 let it = Definition::decode(payload)?;
                 let (name, number) = (
                     reader.runtime.define(&it, self.pid, sink),
                     it.python_number(),
                 );
-                if it.library == Library::Python
+                if it.library == Library::PYTHON
                     && !it.is_specimen()
                     && (1..SWITCHES).contains(&number)
                 {
@@ -208,7 +215,7 @@ impl State {
                     }
                 }
             }
-            Message::PythonCost => {
+            _ if message == Message::PythonCost.id() => {
                 let cost = CallCost {
                     whole: number(0)?,
                     inside: number(8)?,
@@ -223,61 +230,38 @@ impl State {
                     .probe_costs
                     .store(Category::Python, cost, clock, part);
             }
-            Message::Detail => reader.runtime.detail(
-                Detail::decode(words()?)?,
+            CallInfo::ID => reader.runtime.detail(
+                CallInfo::decode(words()?)?,
                 time,
                 &mut reader.owner.as_mut()?.1,
                 &mut self.mpi,
                 sink,
             ),
-            Message::Annotation => {
+            Annotation::ID => {
                 reader
                     .runtime
                     .annotate(payload, &mut reader.owner.as_mut()?.1, sink)?
             }
-            Message::Rank => {
+            MpiStarted::ID => {
                 self.mpi.start(words()?);
                 sink.losses.mpi_suspects.clear(self.process);
             }
-            Message::MpiSuspect if self.mpi.place.is_some() => {}
-            Message::MpiSuspect => sink
+            SuspectLibrary::ID if self.mpi.place.is_some() => {}
+            SuspectLibrary::ID => sink
                 .losses
                 .mpi_suspects
                 .add(self.process, self.pid, payload),
-            Message::Communicator => self
+            CommunicatorRanks::ID => self
                 .mpi
                 .communicators
                 .describe(words()?, payload[32..].as_chunks().0),
-            Message::UnwrappedMpi => _ = sink.losses.unwrapped_mpi.insert(text(payload)),
-            Message::Tracing => {
+            UnwrappedFunction::ID => _ = sink.losses.unwrapped_mpi.insert(text(payload)),
+            TracingSwitch::ID => {
                 let [is_on, is_inherited] = payload.first_chunk()?.map(|it| it != 0);
                 (reader.owner.as_mut()?.1.is_muted, sink.losses.has_muted) = (!is_on, true);
                 self.is_muted = if is_inherited { !is_on } else { self.is_muted };
             }
-            Message::Marker
-            | Message::NcclPayload
-            | Message::Rocm
-            | Message::SameStack
-            | Message::CuptiStart
-            | Message::CuptiState
-            | Message::CuptiWallRecords
-            | Message::CuptiCallName
-            | Message::CuptiString
-            | Message::CuptiRecords
-            | Message::CuptiContext
-            | Message::CuptiStreamName
-            | Message::CuptiGraphNode
-            | Message::CodeBytes
-            | Message::CuptiService
-            | Message::CuptiRefusal
-            | Message::CuptiUnknownCounter
-            | Message::CuptiCounting
-            | Message::CuptiCounts
-            | Message::CuptiReadings
-            | Message::CuptiStallReason
-            | Message::CuptiCode
-            | Message::CuptiPcSamples
-            | Message::CuptiArguments => self.gpu(sink).message(message, payload, threads, sink),
+            _ => { let message = Message::from_wire(message.to_wire())?; self.gpu(sink).message(message, payload, threads, sink) }
         }
         Some(())
     }

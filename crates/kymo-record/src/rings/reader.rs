@@ -1,8 +1,9 @@
 //! The reading of one ring, as far as it concerns no other.
 
+
 use kymo_abi::python::Activation;
-use kymo_abi::record::{Kind, LANDING_PAD, Message, Record};
-use kymo_abi::runtime::{Deed, Detail, FIRST_SLOT, LOWEST_POINTER};
+use kymo_abi::record::{RecordKind, LANDING_PAD, RingRecord};
+use kymo_abi::runtime::{Operation, CallInfo, FIRST_SLOT, LOWEST_POINTER};
 use kymo_store::{Ending, NameId, Nanos, Step};
 
 use crate::rings::Sink;
@@ -55,7 +56,7 @@ impl Reader {
                 return None;
             }
             let before = self.tail;
-            if record.id() >= FIRST_SLOT || kind == Kind::Message {
+            if record.id() >= FIRST_SLOT || kind == RecordKind::Message {
                 self.take_runtime(ring, [ticks, time], mpi, sink);
             }
             if self.tail != before {
@@ -69,7 +70,7 @@ impl Reader {
                 return Some(ticks);
             };
             let is_own =
-                kind != Kind::Message && (kind != Kind::Resume || record.id() == LANDING_PAD);
+                kind != RecordKind::Message && (kind != RecordKind::Resume || record.id() == LANDING_PAD);
             let place = stack
                 .place(record.value())
                 .or((record.value() < LOWEST_POINTER).then_some(0));
@@ -119,7 +120,7 @@ impl Reader {
         let mut records = ring.records(self.tail, self.head.min(self.tail + BATCH));
         while let Some((record, time)) = records.next().and_then(|it| Some((it, clock.time(it)?))) {
             match record.kind() {
-                Kind::Enter | Kind::Exit if record.id() >= FIRST_SLOT => {
+                RecordKind::Enter | RecordKind::Exit if record.id() >= FIRST_SLOT => {
                     let Some(place) = (record.value() < LOWEST_POINTER)
                         .then_some(0)
                         .or(stack.place(record.value()))
@@ -129,15 +130,15 @@ impl Reader {
                     self.runtime
                         .step(record, (place, time), is_open, stack, &mut sink.losses);
                 }
-                Kind::Message if record.id() == Message::Detail as u32 => {
-                    let Some((Record([a, b]), Record([c, d]))) = records.next().zip(records.next())
+                RecordKind::Message if record.id() == CallInfo::ID.to_wire() => {
+                    let Some((RingRecord([a, b]), RingRecord([c, d]))) = records.next().zip(records.next())
                     else {
                         break;
                     };
-                    let is_own = |it: &Detail| {
-                        mpi.is_funneled || matches!(it.deed, Deed::Bytes | Deed::Polls | Deed::Wait)
+                    let is_own = |it: &CallInfo| {
+                        mpi.is_funneled || matches!(it.operation, Operation::Bytes | Operation::Polls | Operation::Wait)
                     };
-                    let Some(detail) = Detail::decode([a, b, c, d]).filter(is_own) else {
+                    let Some(detail) = CallInfo::decode([a, b, c, d]).filter(is_own) else {
                         break;
                     };
                     self.runtime.detail(detail, time, stack, mpi, sink);
@@ -176,7 +177,7 @@ impl Reader {
 pub fn take_step(
     stack: &mut ShadowStack,
     runtime: &mut Runtime,
-    record: Record,
+    record: RingRecord,
     [place, time]: [u64; 2],
     sink: &mut Sink,
 ) {
@@ -184,14 +185,14 @@ pub fn take_step(
     let is_backwards = time + MAX_REORDERING_NS < stack.regions.last_time().0;
     sink.losses.backward_times += u64::from(is_backwards && record.id() < FIRST_SLOT);
     match record.kind() {
-        Kind::Enter | Kind::Exit if record.id() >= FIRST_SLOT => runtime.step(
+        RecordKind::Enter | RecordKind::Exit if record.id() >= FIRST_SLOT => runtime.step(
             record,
             (place, time),
             sink.part.gate().admits(Nanos(time)),
             stack,
             &mut sink.losses,
         ),
-        Kind::Enter => {
+        RecordKind::Enter => {
             let is_admitted = sink.part.gate().admits(Nanos(time)) && !stack.is_muted;
             stack.enter(
                 place,
@@ -201,7 +202,7 @@ pub fn take_step(
                     .flatten(),
             );
         }
-        Kind::Exit => stack.exit(place, time),
+        RecordKind::Exit => stack.exit(place, time),
         _ => stack.unwind_to(place, time),
     }
 }
@@ -209,7 +210,7 @@ pub fn take_step(
 /// The recorder's hot loop. It stops at the first record that is at all unusual.
 #[inline(never)]
 fn take_plain_calls(
-    records: impl Iterator<Item = Record>,
+    records: impl Iterator<Item = RingRecord>,
     stack: &mut ShadowStack,
     clock: Segment,
     names: &[NameId],
@@ -218,12 +219,12 @@ fn take_plain_calls(
     let (lowest, span) = (plain.start, plain.end.saturating_sub(plain.start));
     let steps = records.map_while(|record| {
         let name = match record.kind() {
-            Kind::Enter => Some(
+            RecordKind::Enter => Some(
                 *names
                     .get(record.id() as usize)
                     .filter(|name| **name < RETIRED)?,
             ),
-            Kind::Exit if record.id() < FIRST_SLOT => None,
+            RecordKind::Exit if record.id() < FIRST_SLOT => None,
             _ => return None,
         };
         let (place, time) = (record.value(), clock.time(record)?);
@@ -238,14 +239,14 @@ fn take_plain_calls(
 
 /// The same between windows, where all that happens below the recorded frames is passed over.
 fn skip_plain_calls(
-    records: impl Iterator<Item = Record>,
+    records: impl Iterator<Item = RingRecord>,
     stack: &ShadowStack,
     clock: Segment,
 ) -> u64 {
     let plain = stack.plain();
     let below = plain.start..plain.end.min(stack.regions.place().unwrap_or(u64::MAX));
-    let is_plain = |it: &Record| {
-        matches!(it.kind(), Kind::Enter | Kind::Exit)
+    let is_plain = |it: &RingRecord| {
+        matches!(it.kind(), RecordKind::Enter | RecordKind::Exit)
             && it.id() < FIRST_SLOT
             && below.contains(&it.value())
             && clock.time(*it).is_some()

@@ -1,6 +1,10 @@
 //! Looks ahead in rings for the functions, regions, markers and calls that open windows.
 
-use kymo_abi::record::{Kind, MAX_PAYLOAD, Marker, MarkerKind, Message, RECORD_BYTES, Record};
+use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd, ThreadStart};
+use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_abi::runtime::NameDefinition;
+use kymo_abi::gpu::{Marker, MarkerKind};
+use kymo_abi::record::{RecordKind, MAX_PAYLOAD, Message, RECORD_BYTES, RingRecord};
 use kymo_abi::runtime::{BY_NAME, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,9 +14,11 @@ use crate::rings::reader::Reader;
 use crate::rings::reader::must_wait;
 use crate::session::schedule::Trigger;
 
+const MARKER: MessageId = Message::Marker.id();
+
 pub struct Sent {
     pub ticks: u64,
-    pub message: Message,
+    pub message: MessageId,
     pub payload: Vec<u8>,
 }
 
@@ -33,8 +39,8 @@ impl Search {
         usize::from(self.place.is_some()) + usize::from(!self.floating.is_empty())
     }
 
-    fn follow_floating(&mut self, record: Record) {
-        if record.kind() == Kind::Enter {
+    fn follow_floating(&mut self, record: RingRecord) {
+        if record.kind() == RecordKind::Enter {
             let slot = self
                 .slots
                 .get(&record.id())
@@ -48,7 +54,7 @@ impl Search {
             if record.value() % IF_ANY == BY_NAME {
                 id == record.id()
             } else {
-                library as u64 == record.value() % IF_ANY
+                library.number() == record.value() % IF_ANY
             }
         };
         self.floating
@@ -100,20 +106,20 @@ impl Reader {
                 .and_then(|(_, stack)| stack.place(value))
                 .unwrap_or(value);
             match kind {
-                Kind::Message => {
+                RecordKind::Message => {
                     let bytes = (value as usize).min(MAX_PAYLOAD);
                     let payload = || ring.payload(search.position, bytes);
-                    match Message::from_wire(record.id()) {
-                        Some(Message::ThreadStart | Message::ThreadEnd) => {
+                    match MessageId::from_wire(record.id()) {
+                        Some(ThreadStart::ID | ThreadEnd::ID) => {
                             (search.place, search.floating) = Default::default()
                         }
-                        Some(message @ (Message::Marker | Message::ProfilerSwitch)) => messages
+                        Some(message @ (MARKER | ProfilerSwitch::ID)) => messages
                             .push(Sent {
                                 ticks,
                                 message,
                                 payload: payload(),
                             }),
-                        Some(Message::Name) => {
+                        Some(NameDefinition::ID) => {
                             search
                                 .slots
                                 .extend(Definition::decode(&payload()).map(|it| {
@@ -131,14 +137,14 @@ impl Reader {
                 _ => {
                     search
                         .place
-                        .take_if(|open| place > *open || place == *open && kind != Kind::Resume);
+                        .take_if(|open| place > *open || place == *open && kind != RecordKind::Resume);
                     let matches = || {
                         ids.binary_search(&record.id()).is_ok()
                             || search.slots.get(&record.id()).is_some_and(|(_, it)| *it)
                     };
                     search.place = search
                         .place
-                        .or_else(|| (kind == Kind::Enter && matches()).then_some(place));
+                        .or_else(|| (kind == RecordKind::Enter && matches()).then_some(place));
                 }
             }
             found.extend(
@@ -183,7 +189,7 @@ impl Marked {
 
     /// Returns a marker's own ticks, which are its range's.
     fn take(&mut self, sent: &Sent, trigger: &Trigger) -> Option<u64> {
-        if sent.message == Message::ProfilerSwitch {
+        if sent.message == ProfilerSwitch::ID {
             self.is_profiling = matches!(trigger, Trigger::ProfilerCalls) && sent.payload == [1];
             return None;
         }

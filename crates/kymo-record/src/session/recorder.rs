@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use kymo_abi::handshake::Step;
+use kymo_abi::handshake::KernelAnswer;
 use kymo_store::{Nanos, Totals};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
@@ -193,13 +193,8 @@ impl Recorder {
                 }
                 Ok(Arrival::Kernel(socket, symbol)) => {
                     let kernels = self.sink.counting.as_ref().and_then(|it| it.kernels());
-                    let answer = [
-                        kernels.is_some_and(|it| it.includes(&symbol)).into(),
-                        0,
-                        0,
-                        0,
-                    ];
-                    let _ = crate::ipc::listener::send(&socket, Step::Kernel, answer, &[], None);
+                    let answer = KernelAnswer { is_counted: kernels.is_some_and(|it| it.includes(&symbol)).into() };
+                    let _ = crate::ipc::listener::send(&socket, &answer, &[], None);
                 }
                 Err(error) => self
                     .sink

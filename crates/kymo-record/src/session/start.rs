@@ -5,11 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use kymo_abi::handshake::wish;
+use kymo_abi::config::AgentConfig;
 use kymo_store::{Launch, Nanos, PartWriter, Process, file_name};
 
 use crate::Error;
-use crate::GpuCounting;
 use crate::Options;
 use crate::Outcome;
 use crate::gaps::Losses;
@@ -102,43 +101,27 @@ fn launch_program<'a>(
     let mut setup = Setup::new(options, signals, Some(agent.clone()), &root.name, None)?;
     setup.door.listen_beside(&agent);
     launch::other_tools().for_each(|gap| setup.part.gap(gap));
-    let wishes = [
-        (wish::FUNCTIONS, options.selection.is_some()),
-        (wish::ALL_GPU_CALLS, options.all_gpu_calls),
-        (wish::LAUNCH_STACKS, options.launch_stacks),
-        (
-            wish::LINGER,
-            options.launch_stacks && setup.plan.as_ref().is_some_and(|it| it.session.is_none()),
-        ),
-        (wish::GRAPH_STACKS, setup.plan.is_some()),
-        (wish::TORCH, options.torch),
-        (wish::LOCKS, options.locks),
-    ];
-    let wishes = String::from_iter(
-        wishes
-            .into_iter()
-            .chain(crate::sources::functions::python_wishes(
-                options.python.as_ref(),
-            ))
-            .chain(GpuCounting::wishes(options.gpu_counting.as_ref()))
-            .filter_map(|(letter, applies)| applies.then_some(letter as char)),
-    );
-    let timer_period = setup.plan.as_ref().and_then(|plan| plan.timer_period);
-    let mut fields = setup.lab.as_ref().map(SharedLab::fields);
-    fields = fields.or(options.gpu_counting.as_ref().map(GpuCounting::fields));
-    // Under any option that has the agent trace or sample, every process joins.
-    let traces = wishes.bytes().any(|letter| letter != wish::GRAPH_STACKS);
-    if fields.is_none() && timer_period.is_none() && !traces {
-        fields = setup.door.open_table();
-    }
-    let contact = launch::Contact {
-        agent: &agent,
-        socket: setup.door.name(),
-        wishes: &wishes,
-        fields: &fields.unwrap_or_default(),
-        old_kokkos: options.old_kokkos,
-        timer_period,
-    };
+    let python = options.python.as_ref();
+let mut config = AgentConfig {
+functions: options.selection.is_some(),
+all_gpu_calls: options.all_gpu_calls,
+launch_stacks: options.launch_stacks,
+linger: options.launch_stacks && setup.plan.as_ref().is_some_and(|it| it.session.is_none()),
+torch: options.torch,
+locks: options.locks,
+python: python.is_some(),
+python_builtins: python.is_some_and(|choice| choice.has_builtins),
+python_arguments: python.is_some_and(|choice| choice.has_arguments),
+timer_period_ns: setup.plan.as_ref().and_then(|plan| plan.timer_period),
+causal_file: setup.lab.as_ref().map(SharedLab::path),
+..AgentConfig::EMPTY
+};
+if let Some(counting) = options.gpu_counting.as_ref().filter(|_| setup.lab.is_none()) { counting.configure(&mut config); }
+// Under any option that has the agent trace or sample, every process joins.
+if config == AgentConfig::EMPTY { config.process_table = setup.door.open_table(); }
+config.graph_stacks = setup.plan.is_some();
+config.socket = Some(setup.door.name().into());
+let contact = launch::Contact { agent: &agent, config: &config, old_kokkos: options.old_kokkos };
     match launch::spawn(program, arguments, &contact) {
         Ok((child, ticks)) => {
             (root.pid, root.start.0) = (child.id(), setup.clock.time(ticks));

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use kymo_abi::record::{Kind, Message, Record};
+use kymo_abi::lifecycle::ThreadStart;
+use kymo_abi::message::AgentMessage;
+use kymo_abi::record::{RecordKind, RingRecord};
 use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Purpose, Run};
 
 use crate::support::{Folder, KYMO, Mpi, Recorded, alone, reclock, succeed};
@@ -183,12 +185,13 @@ fn time_that_runs_backwards_is_a_gap() {
     let part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX);
     let records = |early_ticks| {
         std::thread::sleep(std::time::Duration::from_millis(2));
-        let thread_start = Kind::Message.site(Message::ThreadStart as u32);
+        let thread_start = RecordKind::Message.site(ThreadStart::ID.to_wire());
         vec![
-            Record::new(thread_start, 16, kymo_abi::ticks()),
+            RingRecord::new(thread_start, 20, kymo_abi::ticks()),
             // The thread's id, and an empty name.
-            Record([u32::MAX.into(), 0]),
-            Record::new(Kind::Enter.site(1), 0x7000_0000, early_ticks),
+            RingRecord([u32::MAX.into(), 0]),
+RingRecord([0, 0]),
+            RingRecord::new(RecordKind::Enter.site(1), 0x7000_0000, early_ticks),
         ]
     };
     kymo_record::drain_records(part.unwrap(), records).unwrap();

@@ -7,7 +7,12 @@ use std::fs;
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
-use kymo_abi::record::{Kind, Message};
+use kymo_abi::lifecycle::{ThreadEnd, ThreadStart};
+use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_abi::mpi::MpiStarted;
+use kymo_abi::runtime::{CallInfo, NameDefinition};
+use kymo_abi::tracing::{FiberStack, SignalStack};
+use kymo_abi::record::{RecordKind};
 use kymo_abi::runtime::{FIRST_SLOT, Library};
 use kymo_fuzz::{pack_run, ring_item};
 
@@ -94,35 +99,35 @@ fn runs() {
 
 #[test]
 fn rings() {
-    let message = |message: Message, payload: &[u8]| {
-        ring_item(Kind::Message, message as u32, payload.len() as u32, payload)
+    let message = |message: MessageId, payload: &[u8]| {
+        ring_item(RecordKind::Message, message.to_wire(), payload.len() as u32, payload)
     };
     let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
     let call = |id, pointer| {
-        [Kind::Enter, Kind::Exit]
+        [RecordKind::Enter, RecordKind::Exit]
             .map(|it| ring_item(it, id, pointer, &[]))
             .concat()
     };
-    let start = message(Message::ThreadStart, b"\x07\0\0\0worker\0\0");
+    let start = message(ThreadStart::ID, b"\x07\0\0\0worker\0\0\0\0\0\0\0\0\0\0");
     let name = [
-        words(&[(Library::Mpi as u64) << 32, 0]),
+        words(&[Library::MPI.number() << 32, 0]),
         b"MPI_Send".to_vec(),
     ]
     .concat();
     let synthetic = [
         start.clone(),
-        message(Message::Name, &name),
-        message(Message::Rank, &words(&[1, 0, 2, 0])),
-        message(Message::FiberStack, &words(&[0x10000, 0x1000])),
-        message(Message::SignalStack, &words(&[0x20000, 0x1000])),
-        ring_item(Kind::Enter, 1, 0x90000, &[]),
+        message(NameDefinition::ID, &name),
+        message(MpiStarted::ID, &words(&[1, 0, 2, 0])),
+        message(FiberStack::ID, &words(&[0x10000, 0x1000])),
+        message(SignalStack::ID, &words(&[0x20000, 0x1000])),
+        ring_item(RecordKind::Enter, 1, 0x90000, &[]),
         call(FIRST_SLOT, 0x80000),
-        ring_item(Kind::Enter, FIRST_SLOT, 0, &[]),
-        message(Message::Detail, &words(&[1, 1, 8, 1])),
-        ring_item(Kind::Resume, 0, 0x10800, &[]),
+        ring_item(RecordKind::Enter, FIRST_SLOT, 0, &[]),
+        message(CallInfo::ID, &words(&[1, 1, 8, 1])),
+        ring_item(RecordKind::Resume, 0, 0x10800, &[]),
         call(2, 0x10400),
         call(3, 0x20400),
-        message(Message::ThreadEnd, b"worker"),
+        message(ThreadEnd::ID, b"worker\0\0\0\0\0\0\0\0\0\0"),
     ];
     let mut seeds = vec![synthetic.concat()];
     for name in [
@@ -133,7 +138,7 @@ fn rings() {
         "pc-memory",
     ] {
         let bytes = captured(name);
-        let messages = kymo_gpu::capture::decode(&bytes).flat_map(|it| message(it.0, it.1));
+        let messages = kymo_gpu::capture::decode(&bytes).flat_map(|it| message(it.0.id(), it.1));
         seeds.push(start.iter().copied().chain(messages).collect());
     }
     survives("ring", kymo_fuzz::ring, &seeds, 800);

@@ -86,7 +86,7 @@ fn another_user_reaches_no_run_no_socket_and_no_shared_memory() {
     // Only root can become another user.
     if let Some(user) = stranger.get(..4).filter(|it| it[0] == "setpriv") {
         let attempt = |words: &[&str]| folder.command(&[user, words].concat()).output().unwrap();
-        let address = format!("KYMO_RECORDER={}:{}", live.recorder, socket.trim());
+        let address = format!("KYMO_RECORDER=socket={}", socket.trim());
         let status = ["env", &address, "./kymo", "control", "status"];
         succeed(&mut folder.command(&status));
         let memory = format!("/proc/{}/map_files", live.program);

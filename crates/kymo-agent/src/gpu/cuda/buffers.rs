@@ -8,8 +8,9 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti::{self, Progress, kind};
-use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
+use kymo_abi::record::{MAX_PAYLOAD, Message};
 
 use super::hooks;
 use super::library::{self, Cupti};
@@ -95,7 +96,7 @@ pub unsafe extern "C" fn forward(
             .is_ok()
     };
     if !sys::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
-        return thread::notify(Notice::FlushTimeout, 0);
+        return thread::notify(GpuNotice::FlushTimeout, 0);
     }
     // SAFETY: CUPTI returns a buffer from `lend`, which is now this thread's alone.
     unsafe {
@@ -110,7 +111,7 @@ pub unsafe extern "C" fn forward(
         }
     }
     if let dropped @ 1.. = cupti.dropped_records() {
-        thread::notify(Notice::CuptiDropped, dropped as u64);
+        thread::notify(GpuNotice::CuptiDropped, dropped as u64);
     }
 }
 
@@ -227,7 +228,7 @@ pub unsafe fn send_string(address: *const c_char) {
     // SAFETY: the caller's promise.
     let text = unsafe { bytes(address) };
     let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
-    thread::send(
+    thread::send_untyped(
         Message::CuptiString,
         &[&(address as u64).to_le_bytes(), text],
     );
@@ -285,12 +286,12 @@ impl Batch {
                 let (before, wall, after) =
                     (kymo_abi::ticks(), sys::wall_time(), kymo_abi::ticks());
                 let now = [before.midpoint(after), wall].map(u64::to_le_bytes);
-                thread::send(
+                thread::send_untyped(
                     Message::CuptiWallRecords,
                     &[now.as_flattened(), self.records.as_bytes()],
                 );
             } else {
-                thread::send(Message::CuptiRecords, &[self.records.as_bytes()]);
+                thread::send_untyped(Message::CuptiRecords, &[self.records.as_bytes()]);
             }
             self.records = Text::EMPTY;
         }

@@ -3,9 +3,9 @@
 use core::ffi::{c_char, c_void};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
-use kymo_abi::handshake::wish;
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::record::{Message};
 use kymo_abi::rocprofiler::Service;
 
 use super::calls::{APIS, Api};
@@ -109,9 +109,9 @@ fn for_each_wanted(cupti: &Cupti, enable: impl Fn(u32, u32)) {
     for api in APIS {
         let is_wanted = |(id, name): &(u32, &[u8])| {
             let role = api.learn_role(*id, name);
-            config.wants(wish::ALL_GPU_CALLS)
+            config.settings.all_gpu_calls
                 || role.switches_profiler().is_some()
-                || config.wants(wish::LAUNCH_STACKS) && role.is_launch()
+                || config.settings.launch_stacks && role.is_launch()
                 || is_gated(api, role)
         };
         api.calls(cupti)
@@ -209,12 +209,12 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     if !process::is_awake() {
         return;
     }
-    if let Some(arguments) = arguments.filter(|_| config::get().wants(wish::ALL_GPU_CALLS)) {
+    if let Some(arguments) = arguments.filter(|_| config::settings().all_gpu_calls) {
         let head = [api.kind, id, call.correlation].map(u32::to_le_bytes);
-        thread::send(Message::CuptiArguments, &[head.as_flattened(), arguments]);
+        thread::send_untyped(Message::CuptiArguments, &[head.as_flattened(), arguments]);
     }
     // A call of the runtime goes on to one of the driver, with the same id.
-    if config::get().wants(wish::LAUNCH_STACKS)
+    if config::settings().launch_stacks
         && role.is_launch()
         && crate::core::arch::thread()
             .last_launch
@@ -242,7 +242,7 @@ unsafe fn on_resource(
     unsafe {
         match id {
             CONTEXT_CREATED if (cupti.get_device_id)(context, &mut device) == 0 => {
-                thread::send(Message::CuptiContext, &[&device.to_le_bytes()]);
+                thread::send_untyped(Message::CuptiContext, &[&device.to_le_bytes()]);
                 hardware::on_context(context, device);
             }
             CONTEXT_ENDING => hardware::on_context_end(context),
@@ -271,11 +271,11 @@ unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void;
         if id == NODE_CLONED {
             (cupti.get_node_id)(*original, &mut words[1]);
         }
-        thread::send(
+        thread::send_untyped(
             Message::CuptiGraphNode,
             &[words.map(u64::to_le_bytes).as_flattened()],
         );
-        if id == NODE_CREATED && config::get().wants(wish::GRAPH_STACKS) {
+        if id == NODE_CREATED && config::settings().graph_stacks {
             launch_stack::send(words[0], 0);
         }
     }
@@ -297,7 +297,7 @@ fn watch_unified_memory(cupti: &Cupti) {
     };
     IS_WATCHING_UNIFIED_MEMORY.store(status == 0, Relaxed);
     if status != 0 {
-        thread::notify(Notice::NoUnifiedMemory, status.into());
+        thread::notify(GpuNotice::NoUnifiedMemory, status.into());
     }
 }
 

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::record::Notice;
+use kymo_abi::gpu::GpuNotice;
 
 use crate::core::thread;
 use crate::loader::elf::{self, Module};
@@ -65,6 +65,6 @@ extern "C" fn check_for_unseen_start() {
         && !HAS_CALLED_IN.load(Relaxed)
         && matches!(ask(COUNT_DEVICES), Some(Ok(_) | Err(DEINITIALIZED)))
     {
-        thread::notify(Notice::CudaUnobserved, 0);
+        thread::notify(GpuNotice::CudaUnobserved, 0);
     }
 }

@@ -10,7 +10,7 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::record::Notice;
+use kymo_abi::lifecycle::CoreNotice;
 
 use super::hooks::{self, Function};
 use crate::core::sys::PAGE;
@@ -110,7 +110,7 @@ fn redirect(module: &Module, name: &[u8], address: usize) {
     // SAFETY: the value is an aligned word of the module's symbol table.
     let written = unsafe { modules::write(module.info, value as usize, &offset.to_ne_bytes()) };
     if let Err(error) = written {
-        thread::notify(Notice::Unwrapped, error as u64);
+        thread::notify(CoreNotice::Unwrapped, error as u64);
     }
 }
 

@@ -19,9 +19,9 @@ use core::ptr::null_mut;
 
 use calls::APIS;
 pub use driver::watch as watch_driver;
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti;
-use kymo_abi::handshake::wish;
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::record::{Message};
 
 use crate::core::{config, process, sys, thread};
 use crate::gpu::flusher::Flusher;
@@ -46,23 +46,23 @@ extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
-fn start() -> Result<(), (Notice, u32)> {
-    let refused = |status| (Notice::CuptiRefused, status);
-    let cupti = library::load().ok_or((Notice::CuptiMissing, 0))?;
+fn start() -> Result<(), (GpuNotice, u32)> {
+    let refused = |status| (GpuNotice::CuptiRefused, status);
+    let cupti = library::load().ok_or((GpuNotice::CuptiMissing, 0))?;
     let mut version = 0;
     // SAFETY: the function has the type in CUPTI's header, and fills a local.
     library::check(unsafe { (cupti.get_version)(&mut version) }).map_err(refused)?;
     if !cupti::is_supported(version) {
-        return Err((Notice::CuptiVersion, version));
+        return Err((GpuNotice::CuptiVersion, version));
     }
     if !cupti::lets_go_of_driver(version) {
         interception::merge_copies_into(cupti.copy);
     }
     session::begin(cupti).map_err(refused)?;
-    thread::send(Message::CuptiStart, &[&version.to_le_bytes()]);
+    thread::send_untyped(Message::CuptiStart, &[&version.to_le_bytes()]);
     for api in APIS {
         for (id, name) in api.recorded_calls(cupti) {
-            thread::send(
+            thread::send_untyped(
                 Message::CuptiCallName,
                 &[&api.kind.to_le_bytes(), &id.to_le_bytes(), name],
             );
@@ -71,7 +71,7 @@ fn start() -> Result<(), (Notice, u32)> {
     if let Err(error) = FLUSHER.start() {
         // Without that thread, CUPTI could not be handed over later.
         session::release(cupti);
-        return Err((Notice::NoFlusher, error));
+        return Err((GpuNotice::NoFlusher, error));
     }
     await_exit();
     Ok(())
@@ -103,7 +103,7 @@ pub unsafe fn name_stream(stream: *mut c_void, name: &[u8]) {
     let mut id = 0;
     // SAFETY: CUPTI checks the handle, and fills only `id`.
     if unsafe { (cupti.get_stream_id)(null_mut(), stream, 0, &mut id) } == 0 {
-        thread::send(
+        thread::send_untyped(
             Message::CuptiStreamName,
             &[&u64::from(id).to_le_bytes(), name],
         );
@@ -124,7 +124,7 @@ fn flush_periodically() {
         rounds.next(cupti);
     }
     session::end(cupti);
-    if config::get().wants(wish::LINGER) {
+    if config::settings().linger {
         sys::sleep_micros(LINGER_MICROS);
     }
 }

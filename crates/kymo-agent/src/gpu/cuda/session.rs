@@ -6,8 +6,9 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti::{State, kind};
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::record::{Message};
 
 use super::calls::APIS;
 use super::library::{Cupti, check};
@@ -71,7 +72,7 @@ pub fn announce(state: State) {
 fn announce_since(state: State, ticks: u64) {
     if ANNOUNCED.swap(state as u32, Relaxed) != state as u32 {
         let words = [ticks, state as u64, thread::id().into()];
-        thread::send(
+        thread::send_untyped(
             Message::CuptiState,
             &[words.map(u64::to_le_bytes).as_flattened()],
         );
@@ -98,7 +99,7 @@ pub fn hand_over(would_disturb: impl Fn(Mode) -> bool) {
         !(is_in_the_way && is_served)
     };
     if !sys::wait_until(HANDOVER_MILLIS, is_done) {
-        thread::notify(Notice::FlushTimeout, 0);
+        thread::notify(GpuNotice::FlushTimeout, 0);
     }
 }
 
@@ -202,7 +203,7 @@ pub fn release(cupti: &Cupti) {
 
 fn report(status: u32) {
     if status != 0 {
-        thread::notify(Notice::CuptiRefused, status.into());
+        thread::notify(GpuNotice::CuptiRefused, status.into());
     }
 }
 

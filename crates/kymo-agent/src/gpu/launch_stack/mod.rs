@@ -6,7 +6,8 @@ mod x86_64;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::record::{MAX_LAUNCH_BYTES, MAX_PAYLOAD, Message, SHARED_STACK};
+use kymo_abi::gpu::{MAX_LAUNCH_BYTES, SHARED_STACK};
+use kymo_abi::record::{MAX_PAYLOAD, Message};
 use shape::Shape;
 pub use x86_64::forget_rules;
 
@@ -36,7 +37,7 @@ pub fn send(key: u64, work: u64) {
     let registers = arch::registers();
     // SAFETY: they are this frame's own.
     match unsafe { share(&registers, work) } {
-        Some(id) => _ = thread::send(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()]),
+        Some(id) => _ = thread::send_untyped(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()]),
         None => {
             send_all(&registers);
             conclude(key, &registers);
@@ -47,7 +48,7 @@ pub fn send(key: u64, work: u64) {
 fn conclude(id: u64, registers: &Registers) {
     python::send_frames();
     let registers = registers.map(u64::to_le_bytes);
-    thread::send(
+    thread::send_untyped(
         Message::LaunchStack,
         &[&id.to_le_bytes(), registers.as_flattened()],
     );
@@ -106,7 +107,7 @@ unsafe fn walk_and_share(
     let print = links.iter().copied().fold(seed, Fingerprint::add);
     print.sent_id().or_else(|| {
         let id = print.id();
-        thread::send(Message::StackWords, &[bytes]);
+        thread::send_untyped(Message::StackWords, &[bytes]);
         conclude(id, registers);
         print
             .set()?
@@ -161,7 +162,7 @@ fn send_all(registers: &Registers) {
                 .get_mut(..MAX_PAYLOAD.min(end - from))
                 .unwrap_or_default(),
         );
-        thread::send(Message::StackPiece, &[piece]);
+        thread::send_untyped(Message::StackPiece, &[piece]);
         if piece.len() < MAX_PAYLOAD {
             break;
         }

@@ -6,7 +6,8 @@ use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::record::{Marker, MarkerKind, Message};
+use kymo_abi::gpu::{Marker, MarkerKind};
+use kymo_abi::record::{Message};
 use libc::wchar_t;
 
 use crate::core::text::{Text, bytes, mix};
@@ -120,7 +121,7 @@ pub fn send_marker(kind: MarkerKind, key: u64, bytes: Option<u64>, [domain, text
         bytes,
     }
     .encode();
-    thread::send(Message::Marker, &[head.as_flattened(), domain, &[0], text]);
+    thread::send_untyped(Message::Marker, &[head.as_flattened(), domain, &[0], text]);
 }
 
 pub fn new_range_id() -> u64 {

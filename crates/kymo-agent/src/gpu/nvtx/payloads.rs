@@ -137,7 +137,7 @@ unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
         }
     }
     let (head, values) = payload.encode();
-    thread::send(Message::NcclPayload, &[&head, values.as_flattened()]);
+    thread::send_untyped(Message::NcclPayload, &[&head, values.as_flattened()]);
     payload.get(Field::Bytes)
 }
 

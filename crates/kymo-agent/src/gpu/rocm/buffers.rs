@@ -164,7 +164,7 @@ unsafe extern "C" fn forward(
         };
         let parts = [&item.head(record.0.len(), text.len()), record.0, text];
         if batch.as_bytes().len() + parts.iter().map(|it| it.len()).sum::<usize>() >= BATCH_BYTES {
-            thread::send(Message::Rocm, &[batch.as_bytes()]);
+            thread::send_untyped(Message::Rocm, &[batch.as_bytes()]);
             batch = Text::EMPTY;
         }
         parts.into_iter().for_each(|it| _ = batch.push(it));
@@ -172,7 +172,7 @@ unsafe extern "C" fn forward(
             flushing::note_completion();
         }
     }
-    thread::send(Message::Rocm, &[batch.as_bytes()]);
+    thread::send_untyped(Message::Rocm, &[batch.as_bytes()]);
     if dropped > 0 {
         super::send_words(Item::Dropped, [is_for_samples as u64, dropped], &[]);
     }

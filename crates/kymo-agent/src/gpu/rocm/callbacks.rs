@@ -2,8 +2,8 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use kymo_abi::handshake::wish;
-use kymo_abi::record::{MAX_PAYLOAD, MarkerKind, Message};
+use kymo_abi::gpu::{MarkerKind};
+use kymo_abi::record::{MAX_PAYLOAD, Message};
 use kymo_abi::rocprofiler::{Api, Item};
 
 use super::sdk::{self, Event, OnEvent, Record, Sdk, Status, check};
@@ -82,7 +82,7 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     let chosen = chosen.get(..count).unwrap_or_default();
     let mut result = watch("HIP_RUNTIME_API", chosen, on_hip_call, Api::Hip as usize);
     for (name, api, is_rare) in APIS {
-        if !is_rare || config::get().wants(wish::ALL_GPU_CALLS) {
+        if !is_rare || config::settings().all_gpu_calls {
             result = result.and(watch(name, &[], on_call, api as usize));
         }
     }
@@ -138,13 +138,13 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         if let Some(is_on) = role.switches_profiler() {
             thread::switch_profiler(is_on);
         }
-        if is_recording && config::get().wants(wish::LAUNCH_STACKS) && role.is_launch() {
+        if is_recording && config::settings().launch_stacks && role.is_launch() {
             launch_stack::send(event.correlation, 0);
         }
         *start = if is_recording { sdk.now() } else { 0 };
     } else if *start != 0 {
         let words = [api as u64, event.correlation, event.tid, *start, sdk.now()];
-        if config::get().wants(wish::ALL_GPU_CALLS) {
+        if config::settings().all_gpu_calls {
             send_with_arguments(sdk, event, words, name);
         } else {
             super::send_words(Item::Call, words, name);
@@ -246,7 +246,7 @@ unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
                     for piece in list(record.word(72) as *const u8, record.word(80) as usize)
                         .chunks(MAX_PAYLOAD - 8)
                     {
-                        thread::send(Message::CodeBytes, &[&record.word(8).to_le_bytes(), piece]);
+                        thread::send_untyped(Message::CodeBytes, &[&record.word(8).to_le_bytes(), piece]);
                     }
                 }
             }

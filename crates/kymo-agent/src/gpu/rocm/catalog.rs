@@ -3,7 +3,6 @@
 use core::ffi::{c_char, c_void};
 use core::ptr::null;
 
-use kymo_abi::handshake::field;
 use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, RESOLUTIONS};
 
 use super::sdk::{self, CounterInfo, Sdk, Status, check};
@@ -172,7 +171,7 @@ pub fn split_accumulation(name: &[u8]) -> Option<(&[u8], &[u8])> {
 pub fn define_accumulations(sdk: &Sdk, chosen: &[u8]) -> Result<(), Status> {
     type Load = unsafe extern "C" fn(*const u8, usize, u32) -> Status;
     const HEAD: &[u8] = b"rocprofiler-sdk:\n  counters-schema-version: 1\n  counters:\n";
-    let architecture = config::get().field(field::ARCHITECTURE).unwrap_or_default();
+    let architecture = config::settings().amd_architecture.unwrap_or_default();
     let mut yaml = Text::<{ 16 << 10 }>::EMPTY;
     yaml.push(HEAD);
     for name in chosen.split(|byte| *byte == b',') {

@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use kymo_abi::handshake::field;
 use kymo_abi::rocprofiler::{Item, MAX_COUNTERS, Service, Trouble};
 
 use super::agents::{Gpus, MAX_GPUS};
@@ -38,14 +37,12 @@ fn key(id: u64) -> u32 {
     u32::from(id as u16) + 1
 }
 
-fn counters_in(place: usize) -> Option<&'static [u8]> {
-    config::get().field(place).filter(|names| !names.is_empty())
-}
+
 
 /// The chosen counters' names, between commas. The two ways of counting exclude each other.
 pub fn chosen() -> &'static [u8] {
-    counters_in(field::DISPATCH_COUNTERS)
-        .or(counters_in(field::DEVICE_COUNTERS))
+    config::settings().dispatch_counters
+        .or(config::settings().device_counters)
         .unwrap_or_default()
 }
 
@@ -63,7 +60,7 @@ pub fn configure(sdk: &'static Sdk, gpus: &Gpus) {
         return super::tell(Trouble::NoCounterDefinitions, folder.as_bytes());
     }
     // Counting a whole GPU locks it for other processes, so only those that HIP may use are taken.
-    let (service, gpus) = match counters_in(field::DISPATCH_COUNTERS) {
+    let (service, gpus) = match config::settings().dispatch_counters {
         Some(_) => (Service::DispatchCounting, gpus.of_hsa.ids()),
         None => (Service::DeviceCounting, gpus.of_hip.ids()),
     };

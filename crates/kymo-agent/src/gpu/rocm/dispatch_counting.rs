@@ -2,7 +2,6 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::handshake::wish;
 use kymo_abi::rocprofiler::{Item, Service};
 
 use super::counting::{Choice, choices};
@@ -80,8 +79,7 @@ unsafe extern "C" fn on_counts(
     };
     // SAFETY: the SDK passes that many.
     let counts = unsafe { list(counts, count) };
-    let instances = config::get()
-        .wants(wish::INSTANCES)
+    let instances = config::settings().counter_instances
         .then(|| Instances::new(dispatch.id));
     choice.send(sdk, Item::Counts, &[dispatch.id], counts.iter(), instances);
 }

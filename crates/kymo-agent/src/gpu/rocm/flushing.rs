@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicI64, AtomicU32};
 
-use kymo_abi::handshake::field;
 use kymo_abi::rocprofiler::{Item, Service};
 
 use super::buffers;
@@ -73,8 +72,7 @@ pub fn after_fork_in_child() {
 fn flush_periodically() {
     let Some(sdk) = sdk::loaded() else { return };
     let mut devices = DeviceReader::new();
-    let chosen = config::get()
-        .number(field::DEVICE_MICROS)
+    let chosen = config::settings().device_interval_micros.map(|micros| micros as usize)
         .map(|micros| micros.div_ceil(1000));
     let period = devices
         .as_ref()

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_int, c_void};
 
-use kymo_abi::record::Notice;
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::rocprofiler::{LIBRARIES, Trouble};
 
 use crate::core::text::{Text, bytes, split_at_last};
@@ -39,7 +39,7 @@ pub fn load() -> Option<SetTable> {
     } else if search.is_in_package {
         super::tell(Trouble::PackageLacksSdk, &[]);
     } else {
-        thread::notify(Notice::RocmSdkMissing, 0);
+        thread::notify(GpuNotice::RocmSdkMissing, 0);
     }
     None
 }

@@ -22,7 +22,8 @@ use core::ffi::{c_char, c_int};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use flushing::FLUSHER;
-use kymo_abi::record::{MAX_PAYLOAD, Message, Notice};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::{MAX_PAYLOAD, Message};
 use kymo_abi::rocprofiler::{self, Item, Service, Trouble};
 pub use registration::{note_module, wrapper_for};
 use sdk::{Sdk, Status};
@@ -68,7 +69,7 @@ unsafe extern "C" fn rocprofiler_configure(
     unsafe {
         if !rocprofiler::is_supported(version) || sdk::load(version).is_none() {
             IS_SDK_REFUSED.store(true, Relaxed);
-            thread::notify(Notice::RocmSdkVersion, version.into());
+            thread::notify(GpuNotice::RocmSdkVersion, version.into());
             return None;
         }
         client.as_mut()?.name = c"kymo".as_ptr();
@@ -135,7 +136,7 @@ fn fit_text<'a>(record: &[u8], text: &'a [u8]) -> &'a [u8] {
 
 fn send(item: Item, record: &[u8], text: &[u8]) {
     let text = fit_text(record, text);
-    thread::send(
+    thread::send_untyped(
         Message::Rocm,
         &[&item.head(record.len(), text.len()), record, text],
     );

@@ -3,7 +3,6 @@
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use kymo_abi::handshake::field;
 
 use super::sdk::{self, PcMode, Sdk, Status, check};
 use crate::core::config;
@@ -30,7 +29,7 @@ struct Search {
 
 /// A GPU that refuses leaves the others to be sampled.
 pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
-    let wish = config::get().field(field::PC_SAMPLING).and_then(|it| {
+    let wish = config::settings().pc_sampling.and_then(|it| {
         let (method, interval) = split_at_last(it, b",")?;
         Some((
             config::parse_number(method)? as u32,

@@ -8,7 +8,6 @@ use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use kymo_abi::handshake::wish;
 use kymo_abi::rocprofiler::Trouble;
 
 use super::loading::{self, SetTable};
@@ -57,7 +56,7 @@ impl HeldTable {
     fn hold(&self, address: usize, version: u64, instance: u64) -> bool {
         let is_needed_now = HAS_FORWARDED.load(Relaxed)
             || sdk::loaded().is_some()
-            || config::get().wants(wish::ALL_GPU_CALLS)
+            || config::settings().all_gpu_calls
             || has_other_tool();
         if is_needed_now || self.address.load(Acquire) != 0 {
             return false;

@@ -4,8 +4,8 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
-use kymo_abi::record::Notice;
-use kymo_abi::runtime::{Deed, Detail};
+use kymo_abi::mpi::MpiNotice;
+use kymo_abi::runtime::{Operation, CallInfo};
 
 use crate::core::thread;
 use crate::loader::elf::find;
@@ -115,7 +115,7 @@ pub fn prepare() -> Option<&'static Abi> {
             Some(abi) => FOUND.store(abi, Release),
             None => {
                 IS_UNKNOWN.store(true, Relaxed);
-                thread::notify(Notice::UnknownMpi, 0);
+                thread::notify(MpiNotice::UnknownMpi, 0);
             }
         }
     }
@@ -265,19 +265,19 @@ impl Abi {
     /// # Safety
     /// `array` has a status of this index.
     #[inline(always)]
-    pub unsafe fn message_in(&self, array: usize, index: usize, deed: Deed) -> Detail {
+    pub unsafe fn message_in(&self, array: usize, index: usize, operation: Operation) -> CallInfo {
         let message = |source, tag, bytes, is_cancelled| {
             // Only a request can be cancelled. Intel MPI's probes leave that bit as they find it.
-            let peer = if is_cancelled && deed == Deed::Complete {
+            let peer = if is_cancelled && operation == Operation::Complete {
                 -1
             } else {
                 source
             };
-            Detail {
+            CallInfo {
                 peer,
                 tag,
                 bytes,
-                ..Detail::of(deed)
+                ..CallInfo::of(operation)
             }
         };
         // SAFETY: the caller's promise. The two queries read only the status.

@@ -2,8 +2,8 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::record::Message;
-use kymo_abi::runtime::Birth;
+use kymo_abi::message::AgentMessage;
+use kymo_abi::mpi::{CommunicatorOrigin};
 
 use super::abi::{Abi, Handle, ask};
 use super::world;
@@ -28,7 +28,7 @@ pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
     unsafe {
         if handle != abi.handles.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle)
         {
-            announce(abi, handle, Birth::Found);
+            announce(abi, handle, CommunicatorOrigin::Found);
         }
         handle
     }
@@ -41,7 +41,7 @@ pub fn forget(handle: Handle) {
 /// # Safety
 /// `handle` is a valid communicator, or the null one.
 #[cold]
-pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
+pub unsafe fn announce(abi: &Abi, handle: Handle, birth: CommunicatorOrigin) {
     // SAFETY: MPI gets only that communicator, the world, and their groups.
     unsafe {
         if handle == abi.handles.null_communicator {
@@ -51,7 +51,7 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
             return;
         };
         let (birth, group) = if ask(abi.is_between, handle) != 0 {
-            (Birth::Between, abi.remote_group)
+            (CommunicatorOrigin::Inter, abi.remote_group)
         } else {
             (birth, abi.group)
         };
@@ -69,8 +69,7 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: Birth) {
                 [handle, birth as u64, size as u64, first as u64].map(u64::to_le_bytes),
                 found.map(i32::to_le_bytes),
             );
-            thread::send(
-                Message::Communicator,
+            thread::send_parts(kymo_abi::mpi::CommunicatorRanks::ID,
                 &[
                     head.as_flattened(),
                     found.get(..count).unwrap_or_default().as_flattened(),

@@ -3,7 +3,7 @@
 //! The numbers are arguments, counted from zero. A name also stands for its large-count form, such
 //! as `MPI_Send_c`, which has the same arguments with counts of 64 bits.
 
-use kymo_abi::runtime::Deed;
+use kymo_abi::runtime::Operation;
 
 use super::collectives::Amount;
 use super::requests::Which;
@@ -21,9 +21,9 @@ pub enum Shape {
     /// A send, with the first six arguments of `MPI_Isend`.
     Send,
     /// A call that makes a request, with the arguments of `MPI_Isend`.
-    Request(Deed),
+    Request(Operation),
     /// A call with the arguments of `MPI_Psend_init`.
-    Partitioned(Deed),
+    Partitioned(Operation),
     /// A blocking receive.
     Receive {
         also_sends: bool,
@@ -42,7 +42,7 @@ pub enum Shape {
         flag: u8,
     },
     /// A call whose first argument points to a request.
-    OnRequest(Deed),
+    OnRequest(Operation),
     StartAll,
     Complete {
         which: Which,
@@ -68,7 +68,7 @@ pub enum Shape {
     },
     /// A one-sided call. Without a count it moves one element.
     Access {
-        deed: Deed,
+        operation: Operation,
         count: Option<u8>,
         datatype: u8,
         target: u8,
@@ -133,11 +133,11 @@ pub const FUNCTIONS: &[(tables::Shape, &str)] = &[
     (Mpi(Shape::CloseSession), "Session_finalize"),
 
     (Mpi(Shape::Send), "Send Bsend Rsend Ssend Isend Ibsend Irsend Issend"),
-    (Mpi(Shape::Request(Deed::PrepareSend)), "Send_init Bsend_init Rsend_init Ssend_init"),
-    (Mpi(Shape::Request(Deed::Post)), "Irecv"),
-    (Mpi(Shape::Request(Deed::PrepareReceive)), "Recv_init"),
-    (Mpi(Shape::Partitioned(Deed::PreparePartitionedSend)), "Psend_init"),
-    (Mpi(Shape::Partitioned(Deed::PreparePartitionedReceive)), "Precv_init"),
+    (Mpi(Shape::Request(Operation::PrepareSend)), "Send_init Bsend_init Rsend_init Ssend_init"),
+    (Mpi(Shape::Request(Operation::Post)), "Irecv"),
+    (Mpi(Shape::Request(Operation::PrepareReceive)), "Recv_init"),
+    (Mpi(Shape::Partitioned(Operation::PreparePartitionedSend)), "Psend_init"),
+    (Mpi(Shape::Partitioned(Operation::PreparePartitionedReceive)), "Precv_init"),
     (Mpi(Shape::Receive { also_sends: false, communicator: 5, status: 6 }), "Recv"),
     (Mpi(Shape::Receive { also_sends: false, communicator: 2, status: 4 }), "Mprobe"),
     (Mpi(Shape::Receive { also_sends: true, communicator: 10, status: 11 }), "Sendrecv"),
@@ -150,9 +150,9 @@ pub const FUNCTIONS: &[(tables::Shape, &str)] = &[
         Comm_attach_buffer Comm_detach_buffer Comm_flush_buffer Comm_iflush_buffer
         Session_attach_buffer Session_detach_buffer Session_flush_buffer Session_iflush_buffer"),
 
-    (Mpi(Shape::OnRequest(Deed::Start)), "Start"),
-    (Mpi(Shape::OnRequest(Deed::Cancel)), "Cancel"),
-    (Mpi(Shape::OnRequest(Deed::Free)), "Request_free"),
+    (Mpi(Shape::OnRequest(Operation::Start)), "Start"),
+    (Mpi(Shape::OnRequest(Operation::Cancel)), "Cancel"),
+    (Mpi(Shape::OnRequest(Operation::Free)), "Request_free"),
     (Mpi(Shape::StartAll), "Startall"),
     (Mpi(Shape::Complete { which: Which::One, is_poll: false }), "Wait"),
     (Mpi(Shape::Complete { which: Which::Any, is_poll: false }), "Waitany"),
@@ -208,12 +208,12 @@ pub const FUNCTIONS: &[(tables::Shape, &str)] = &[
     (Mpi(Shape::MakeWindow { communicator: 4, made: 5 }), "Win_create"),
     (Mpi(Shape::MakeWindow { communicator: 3, made: 5 }), "Win_allocate Win_allocate_shared"),
     (Mpi(Shape::MakeWindow { communicator: 1, made: 2 }), "Win_create_dynamic"),
-    (Mpi(Shape::Access { deed: Deed::Put, count: Some(1), datatype: 2, target: 3, window: 7 }), "Put Rput"),
-    (Mpi(Shape::Access { deed: Deed::Get, count: Some(1), datatype: 2, target: 3, window: 7 }), "Get Rget"),
-    (Mpi(Shape::Access { deed: Deed::Put, count: Some(1), datatype: 2, target: 3, window: 8 }), "Accumulate Raccumulate"),
-    (Mpi(Shape::Access { deed: Deed::Get, count: Some(4), datatype: 5, target: 6, window: 11 }), "Get_accumulate Rget_accumulate"),
-    (Mpi(Shape::Access { deed: Deed::Get, count: None, datatype: 2, target: 3, window: 6 }), "Fetch_and_op"),
-    (Mpi(Shape::Access { deed: Deed::Get, count: None, datatype: 3, target: 4, window: 6 }), "Compare_and_swap"),
+    (Mpi(Shape::Access { operation: Operation::Put, count: Some(1), datatype: 2, target: 3, window: 7 }), "Put Rput"),
+    (Mpi(Shape::Access { operation: Operation::Get, count: Some(1), datatype: 2, target: 3, window: 7 }), "Get Rget"),
+    (Mpi(Shape::Access { operation: Operation::Put, count: Some(1), datatype: 2, target: 3, window: 8 }), "Accumulate Raccumulate"),
+    (Mpi(Shape::Access { operation: Operation::Get, count: Some(4), datatype: 5, target: 6, window: 11 }), "Get_accumulate Rget_accumulate"),
+    (Mpi(Shape::Access { operation: Operation::Get, count: None, datatype: 2, target: 3, window: 6 }), "Fetch_and_op"),
+    (Mpi(Shape::Access { operation: Operation::Get, count: None, datatype: 3, target: 4, window: 6 }), "Compare_and_swap"),
     (Plain, "Win_free Win_fence Win_lock Win_unlock Win_lock_all Win_unlock_all Win_flush Win_flush_all
         Win_flush_local Win_flush_local_all Win_sync Win_start Win_complete Win_post Win_wait Win_attach
         Win_detach Win_set_info"),

@@ -11,7 +11,8 @@ mod world;
 use abi::{Abi, Handle, Status};
 use collectives::Amount;
 pub use functions::{EXTENSIONS, FUNCTIONS, Form, Shape};
-use kymo_abi::runtime::{Birth, Deed, Detail};
+use kymo_abi::mpi::{CommunicatorOrigin};
+use kymo_abi::runtime::{Operation, CallInfo};
 
 use super::wrappers::Call;
 use crate::loader::elf::Module;
@@ -100,7 +101,7 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
                 #[inline(always)]
                 |call, result| {
                     if result as i32 == 0 {
-                        call.tell(message(call, abi, Deed::Send, 5))
+                        call.tell(message(call, abi, Operation::Send, 5))
                     }
                 },
             );
@@ -150,15 +151,15 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
 /// # Safety
 /// MPI has accepted `call`, which has those arguments and that communicator.
 #[inline(always)]
-unsafe fn message(call: &Call, abi: &Abi, deed: Deed, communicator: u8) -> Detail {
+unsafe fn message(call: &Call, abi: &Abi, operation: Operation, communicator: u8) -> CallInfo {
     // SAFETY: the caller's promise.
     unsafe {
-        Detail {
+        CallInfo {
             peer: call.int(3),
             tag: call.int(4),
             communicator: communicator_in(call, abi, communicator),
             bytes: bytes(call, abi, 1),
-            ..Detail::of(deed)
+            ..CallInfo::of(operation)
         }
     }
 }
@@ -166,12 +167,12 @@ unsafe fn message(call: &Call, abi: &Abi, deed: Deed, communicator: u8) -> Detai
 /// # Safety
 /// MPI has accepted `call`, which has that communicator and has filled that status.
 #[inline(always)]
-unsafe fn received(call: &Call, abi: &Abi, communicator: u8, status: u8) -> Detail {
+unsafe fn received(call: &Call, abi: &Abi, communicator: u8, status: u8) -> CallInfo {
     // SAFETY: the caller's promise.
     unsafe {
-        Detail {
+        CallInfo {
             communicator: communicator_in(call, abi, communicator),
-            ..abi.message_in(call.word(status), 0, Deed::Receive)
+            ..abi.message_in(call.word(status), 0, Operation::Receive)
         }
     }
 }
@@ -184,10 +185,10 @@ unsafe fn received(call: &Call, abi: &Abi, communicator: u8, status: u8) -> Deta
 unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
     // SAFETY: each case reads only the arguments that its shape names.
     unsafe {
-        let about = |deed, request| {
-            call.tell(Detail {
+        let about = |operation, request| {
+            call.tell(CallInfo {
                 request,
-                ..Detail::of(deed)
+                ..CallInfo::of(operation)
             })
         };
         let handle_at = |argument| pointee(call, abi, argument, 0);
@@ -195,15 +196,15 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
             Shape::Init => world::initialise(abi),
             Shape::Finalize => world::finalise(),
             Shape::OpenSession => world::open_session(abi, handle_at(2)),
-            Shape::Request(deed) => call.tell(Detail {
+            Shape::Request(operation) => call.tell(CallInfo {
                 request: handle_at(6),
-                ..message(call, abi, deed, 5)
+                ..message(call, abi, operation, 5)
             }),
-            Shape::Partitioned(deed) => {
+            Shape::Partitioned(operation) => {
                 // The count of a partition is an `MPI_Count`, although the name has no `_c`.
                 let elements = (call.word(2) as i64).saturating_mul(call.int(1).into());
-                call.tell(Detail {
-                    deed,
+                call.tell(CallInfo {
+                    operation,
                     peer: call.int(4),
                     tag: call.int(5),
                     communicator: communicator_in(call, abi, 6),
@@ -217,7 +218,7 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                 status,
             } => {
                 if also_sends {
-                    call.tell(message(call, abi, Deed::Send, communicator));
+                    call.tell(message(call, abi, Operation::Send, communicator));
                 }
                 call.tell(received(call, abi, communicator, status));
             }
@@ -225,13 +226,13 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                 receive_count,
                 communicator,
             } => {
-                let sent = message(call, abi, Deed::Send, communicator);
+                let sent = message(call, abi, Operation::Send, communicator);
                 call.tell(sent);
-                call.tell(Detail {
-                    deed: if abi.has_isendrecv_status {
-                        Deed::Post
+                call.tell(CallInfo {
+                    operation: if abi.has_isendrecv_status {
+                        Operation::Post
                     } else {
-                        Deed::PostWithoutStatus
+                        Operation::PostWithoutStatus
                     },
                     peer: call.int(communicator - 2),
                     tag: call.int(communicator - 1),
@@ -243,10 +244,10 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
             Shape::MatchingProbe => {
                 call.tell(received(call, abi, PROBE_COMMUNICATOR, PROBE_STATUS))
             }
-            Shape::OnRequest(deed) => about(deed, subject),
+            Shape::OnRequest(operation) => about(operation, subject),
             Shape::StartAll => {
                 for index in 0..call.int(0).max(0) as usize {
-                    about(Deed::Start, pointee(call, abi, 1, index));
+                    about(Operation::Start, pointee(call, abi, 1, index));
                 }
             }
             Shape::Collective {
@@ -257,51 +258,51 @@ unsafe fn describe(call: &Call, abi: &Abi, shape: Shape, subject: Handle) {
                 let communicator = communicator_in(call, abi, argument);
                 let bytes = collectives::bytes(call, abi, amount, communicator);
                 let tag = (synchronises && (bytes > 0 || amount == Amount::None)).into();
-                let (deed, request) = if call.mpi_form().is_persistent {
-                    (Deed::PrepareCollective, handle_at(argument + 2))
+                let (operation, request) = if call.mpi_form().is_persistent {
+                    (Operation::PrepareCollective, handle_at(argument + 2))
                 } else {
-                    (Deed::Collective, 0)
+                    (Operation::Collective, 0)
                 };
-                call.tell(Detail {
+                call.tell(CallInfo {
                     tag,
                     communicator,
                     bytes,
                     request,
-                    ..Detail::of(deed)
+                    ..CallInfo::of(operation)
                 });
             }
             Shape::MakeCommunicator { made } => {
-                communicators::announce(abi, handle_at(made), Birth::Made)
+                communicators::announce(abi, handle_at(made), CommunicatorOrigin::Created)
             }
-            Shape::StartDuplicate { made } => call.tell(Detail {
+            Shape::StartDuplicate { made } => call.tell(CallInfo {
                 communicator: communicator_in(call, abi, 0),
                 request: handle_at(made),
-                ..Detail::of(Deed::Duplicate)
+                ..CallInfo::of(Operation::Duplicate)
             }),
             Shape::FreeCommunicator => communicators::forget(subject),
-            Shape::MakeWindow { communicator, made } => call.tell(Detail {
+            Shape::MakeWindow { communicator, made } => call.tell(CallInfo {
                 communicator: communicator_in(call, abi, communicator),
                 request: handle_at(made),
-                ..Detail::of(Deed::Window)
+                ..CallInfo::of(Operation::Window)
             }),
             Shape::Access {
-                deed,
+                operation,
                 count: argument,
                 datatype,
                 target,
                 window,
             } => {
                 let elements = argument.map_or(1, |argument| count(call, argument));
-                call.tell(Detail {
+                call.tell(CallInfo {
                     peer: call.int(target),
                     communicator: abi.handle(call.word(window)),
                     bytes: abi.bytes(elements, abi.handle(call.word(datatype))),
-                    ..Detail::of(deed)
+                    ..CallInfo::of(operation)
                 });
             }
-            Shape::File { count } => call.tell(Detail {
+            Shape::File { count } => call.tell(CallInfo {
                 bytes: bytes(call, abi, count),
-                ..Detail::of(Deed::Bytes)
+                ..CallInfo::of(Operation::Bytes)
             }),
             Shape::Send | Shape::CloseSession | Shape::Test { .. } | Shape::Complete { .. } => {}
         }

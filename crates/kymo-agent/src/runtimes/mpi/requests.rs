@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use kymo_abi::runtime::{Deed, Detail};
+use kymo_abi::runtime::{Operation, CallInfo};
 
 use super::abi::{Abi, Handle, Status};
 use super::int_at;
@@ -67,9 +67,9 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
                     .then(|| *before.add(index))
                     .filter(|it| *it != abi.handles.null_request)
                 {
-                    call.tell(Detail {
+                    call.tell(CallInfo {
                         request,
-                        ..abi.message_in(call.word(status), place, Deed::Complete)
+                        ..abi.message_in(call.word(status), place, Operation::Complete)
                     });
                 }
             }

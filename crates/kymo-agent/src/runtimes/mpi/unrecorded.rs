@@ -2,8 +2,9 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+
+use kymo_abi::mpi::MpiNotice;
 use kymo_abi::mpi::may_communicate;
-use kymo_abi::record::{Message, Notice};
 
 use super::{abi, world};
 use crate::core::text::bytes;
@@ -26,7 +27,7 @@ pub fn note_import(importer: &Module, name: &[u8]) {
             .any(|name| importer.defines(name, None).is_some())
     };
     if may_communicate(name) && !abi::is_unknown() && !is_binding() {
-        thread::send(Message::UnwrappedMpi, &[name]);
+        thread::send(&kymo_abi::mpi::UnwrappedFunction, &[name]);
     }
     // Every MPI asks for the host's name, and few other libraries do. The recorder searches those.
     if name == b"gethostname" && config::get().may_be_rank && !exports_mpi(importer) {
@@ -34,7 +35,7 @@ pub fn note_import(importer: &Module, name: &[u8]) {
         let path = unsafe { bytes(importer.info.dlpi_name) };
         // The executable has no name here, and is searched in any case.
         if !path.is_empty() {
-            thread::send(Message::MpiSuspect, &[path]);
+            thread::send(&kymo_abi::mpi::SuspectLibrary, &[path]);
         }
     }
 }
@@ -70,6 +71,6 @@ pub fn check_at_exit() {
         }
     }
     if has_started != 0 {
-        thread::notify(Notice::UnseenMpi, 0);
+        thread::notify(MpiNotice::UnseenMpi, 0);
     }
 }

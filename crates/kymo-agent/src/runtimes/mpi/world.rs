@@ -3,8 +3,8 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::record::Message;
 
+use kymo_abi::message::AgentMessage;
 use super::abi::{Abi, Handle, ask};
 use crate::core::thread;
 
@@ -84,5 +84,5 @@ fn announce_rank(abi: &Abi, is_threaded: bool) {
         place
     };
     let words = [abi.handles.world, rank, size, is_threaded.into()];
-    thread::send(Message::Rank, &[words.map(u64::to_le_bytes).as_flattened()]);
+    thread::send_parts(kymo_abi::mpi::MpiStarted::ID, &[words.map(u64::to_le_bytes).as_flattened()]);
 }

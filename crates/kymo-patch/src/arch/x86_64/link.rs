@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kymo_abi::record::{Kind, LANDING_PAD, LOOP_OFFSET};
+use kymo_abi::record::{RecordKind, LANDING_PAD, LOOP_OFFSET};
 
 use super::instruction::Flow;
 use super::layout::{Action, Head, Layout, Mark, Moment, Moved, Window};
@@ -141,17 +141,17 @@ impl Linker<'_> {
             self.tables
                 .stands_for(self.area.len(), self.loaded(it.address));
             if it.probes.enter && traces {
-                self.probe(Kind::Enter.site(id), 0);
+                self.probe(RecordKind::Enter.site(id), 0);
             }
             self.marks(it, Moment::Called);
             self.labels[index] = self.area.len() as u32;
             if it.probes.resume && traces {
-                self.probe(Kind::Resume.site(LANDING_PAD), 0);
+                self.probe(RecordKind::Resume.site(LANDING_PAD), 0);
             }
             self.marks(it, Moment::Before);
             self.instruction(
                 it,
-                (it.probes.exit && traces).then_some(Kind::Exit.site(id)),
+                (it.probes.exit && traces).then_some(RecordKind::Exit.site(id)),
             );
             if self.has_marks(it, Moment::After) {
                 let next = it.address + it.bytes.len() as u64;
@@ -239,8 +239,8 @@ impl Linker<'_> {
         while self.has_marks(moved, moment) {
             let (first, lower) = (self.placement.first_id, LOOP_OFFSET as i32);
             match self.marks[0].action {
-                Action::LeaveLoop => self.probe(Kind::Exit.site(first), lower),
-                Action::EnterLoop(id) => self.probe(Kind::Enter.site(first + id), lower),
+                Action::LeaveLoop => self.probe(RecordKind::Exit.site(first), lower),
+                Action::EnterLoop(id) => self.probe(RecordKind::Enter.site(first + id), lower),
                 Action::Count(counter) => self.count(counter),
             }
             self.marks = &self.marks[1..];

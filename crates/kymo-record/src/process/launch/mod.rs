@@ -20,7 +20,8 @@ pub use crate::process::launch::signals::{
     STOP_SIGNALS, Signals, allow_interrupts, die_of, wake_recorder,
 };
 pub use crate::process::launch::witness::Witness;
-use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES, RECORDER_VARIABLE};
+use kymo_abi::config::{RECORDER_VARIABLE};
+use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES};
 use kymo_abi::program_file::{ANY_PLATFORM_SUFFIX, HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use kymo_linux::inherited;
 pub use kymo_linux::programs::locate;
@@ -36,12 +37,7 @@ const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
 /// What the agent needs to know.
 pub struct Contact<'a> {
     pub agent: &'a Path,
-    pub socket: &'a str,
-    /// Letters from [`kymo_abi::handshake::wish`].
-    pub wishes: &'a str,
-    pub timer_period: Option<u64>,
-    /// Those after the socket's, each after a colon.
-    pub fields: &'a str,
+    pub config: &'a kymo_abi::config::AgentConfig<String>,
     pub old_kokkos: bool,
 }
 
@@ -81,10 +77,7 @@ pub fn spawn(
 ) -> Result<(Child, u64), Error> {
     let Contact {
         agent,
-        socket,
-        wishes,
-        timer_period,
-        fields,
+        config,
         old_kokkos,
     } = *contact;
     let mut command = Command::new(program);
@@ -100,10 +93,10 @@ pub fn spawn(
     preload.push(crate::process::launch::platform_links::with_suffix(
         agent, suffix,
     ));
-    let period = timer_period.unwrap_or(0);
+    
     command.env("LD_PRELOAD", preload).env(
         RECORDER_VARIABLE,
-        format!("{wishes}{period}:{socket}{fields}"),
+        config.to_string(),
     );
     let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
     sanitizer.extend(

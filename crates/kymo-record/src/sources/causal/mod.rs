@@ -13,7 +13,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
 use crate::sources::causal::runner::Bench;
-use kymo_abi::causal::Lab;
+use kymo_abi::causal::ExperimentState;
 use kymo_config::Experiments;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
@@ -33,7 +33,7 @@ impl SharedLab {
             "kymo-causal",
             MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
         )?;
-        ftruncate(&file, size_of::<Lab>() as u64)?;
+        ftruncate(&file, size_of::<ExperimentState>() as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let shared = Self {
             mapping: MmapRaw::map_raw(&file)?,
@@ -46,16 +46,16 @@ impl SharedLab {
         Ok(shared)
     }
 
-    /// What follows the socket in the agent's variable.
-    pub fn fields(&self) -> String {
+    /// The path by which agents open the file.
+    pub fn path(&self) -> String {
         format!(
-            "::::/proc/{}/fd/{}",
+            "/proc/{}/fd/{}",
             std::process::id(),
             self.file.as_raw_fd()
         )
     }
 
-    fn lab(&self) -> &Lab {
+    fn lab(&self) -> &ExperimentState {
         // SAFETY: the mapping is aligned and cannot shrink, and any bytes are valid for atomics.
         unsafe { &*self.mapping.as_ptr().cast() }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::causal::{Lab, Visit};
+use kymo_abi::causal::{ExperimentState, Visit};
 use kymo_store::{Latency, Nanos, Progress};
 
 use crate::sources::functions::Modules;
@@ -28,7 +28,7 @@ impl Counts {
 
 impl Points {
     /// `elapsed` is the virtual time since they were last read.
-    pub fn read(&mut self, lab: &Lab, modules: &Modules, elapsed: i64) {
+    pub fn read(&mut self, lab: &ExperimentState, modules: &Modules, elapsed: i64) {
         let mut now = BTreeMap::<_, Counts>::new();
         for (point, (kind, name)) in lab
             .points

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use kymo_abi::causal::{Lab, MAX_POINTS, MAX_SAMPLES, PERIOD_NS};
+use kymo_abi::causal::{ExperimentState, MAX_POINTS, MAX_SAMPLES, PERIOD_NS};
 use kymo_store::{Experiment, Nanos, Progress, TrialStep};
 
 use crate::news::Mailbox;
@@ -45,7 +45,7 @@ struct Moment {
 }
 
 pub struct Bench<'a> {
-    lab: &'a Lab,
+    lab: &'a ExperimentState,
     wishes: Experiments,
     start: u64,
     modules: &'a Modules,
@@ -66,7 +66,7 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(
-        lab: &'a Lab,
+        lab: &'a ExperimentState,
         wishes: Experiments,
         start: u64,
         modules: &'a Modules,
@@ -185,7 +185,7 @@ impl<'a> Bench<'a> {
             if let Some(id) = self
                 .lab
                 .take_sample(number)
-                .and_then(|[pid, address]| self.atlas.candidate_at(pid as u32, address))
+                .and_then(|sample| self.atlas.candidate_at(sample.pid, sample.address))
             {
                 self.samples.resize(self.atlas.candidates.len(), 0);
                 self.samples[id as usize] += 1;
@@ -204,7 +204,7 @@ impl<'a> Bench<'a> {
                 self.atlas
                     .find(name)
                     .into_iter()
-                    .flat_map(|it| self.atlas.ranges(it)),
+                    .flat_map(|it| self.atlas.ranges(it)).map(|[pid, start, end]| kymo_abi::causal::CodeRange { pid: pid as u32, start, end }),
             );
         }
     }

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kymo_abi::handshake::{CallCost, Step, module};
+use kymo_abi::handshake::{self, Applied, CodePatch, ModuleOffer, Reserve, Reserved, Skip};
 use kymo_patch::{Linked, Patches, Placement};
 use kymo_symbols::CodeFile;
 
@@ -58,8 +58,8 @@ impl Exchange<'_> {
         self.socket.set_write_timeout(Some(PATIENCE))?;
         let maps = proc::maps(self.pid);
         // The agent hangs up after its last module.
-        while let Ok(([bias, address, bits, probe], _)) = receive(&self.socket, Step::Module) {
-            let kind = [module::EXECUTABLE, module::INSTRUMENTED].map(|bit| bits & bit != 0);
+        while let Ok((ModuleOffer { bias, first_address: address, flags: bits, probe }, _)) = receive(&self.socket) {
+            let kind = [ModuleOffer::EXECUTABLE, ModuleOffer::INSTRUMENTED].map(|bit| bits & bit != 0);
             let plan = |it: &Mapped| {
                 self.modules.plan(it.path, kind, || {
                     mapping::subject(it.path, it.open(self.pid)?)
@@ -72,8 +72,7 @@ impl Exchange<'_> {
             match mapped.and_then(|it| Some((plan(&it).filter(|it| !it.plan.is_empty())?, it))) {
                 None => send(
                     &self.socket,
-                    Step::Skip,
-                    [0; 4],
+                    &Skip {},
                     &self.modules.metrics,
                     None,
                 )?,
@@ -85,7 +84,7 @@ impl Exchange<'_> {
                         first_id: planned.first_id,
                     };
                     let applied =
-                        self.apply(&planned, &mapped, placement, bits & module::RUNNING != 0);
+                        self.apply(&planned, &mapped, placement, bits & ModuleOffer::RUNNING != 0);
                     let ended =
                         |error| Err(format!("its process ended or gave up waiting ({error})"));
                     self.modules
@@ -105,21 +104,15 @@ impl Exchange<'_> {
         is_running: bool,
     ) -> io::Result<Result<(), String>> {
         let (socket, plan) = (&self.socket, &planned.plan);
-        let words = [
-            plan.area_bytes() as u64,
-            plan.counter_bytes() as u64,
-            planned.key,
-            0,
-        ];
+        let reserve = Reserve { trampoline_bytes: plan.area_bytes() as u64, counter_bytes: plan.counter_bytes() as u64, key: planned.key };
         let counters = planned.counters.as_ref().map(|it| it.file.as_fd());
         send(
             socket,
-            Step::Reserve,
-            words,
+            &reserve,
             &self.modules.metrics,
             counters,
         )?;
-        let ([start, is_known, ..], _) = receive(socket, Step::Reserved)?;
+        let (Reserved { address: start, is_filled: is_known }, _) = receive(socket)?;
         if start == 0 {
             return Ok(Err(
                 "there is no free address space within 2 GiB of it".into()
@@ -136,8 +129,7 @@ impl Exchange<'_> {
         let code = if is_known == 0 { &area[..] } else { &[] };
         send(
             socket,
-            Step::Code,
-            [unwind_index as u64, 0, 0, 0],
+            &handshake::Trampolines { unwind_index_offset: unwind_index as u64 },
             code,
             None,
         )?;
@@ -166,9 +158,9 @@ impl Exchange<'_> {
             )
         });
 
-        send(socket, Step::Patches, [0; 4], &payload, None)?;
-        let ([error, whole, inside, _], _) = receive(socket, Step::Applied)?;
-        self.modules.note_probe_cost(CallCost { whole, inside });
+        send(socket, &handshake::Patches {}, &payload, None)?;
+        let (Applied { error, probe_cost }, _) = receive(socket)?;
+        self.modules.note_probe_cost(probe_cost);
         Ok(match error as i32 {
             0 => {
                 is_ready.get_or_init(|| ());
@@ -206,15 +198,7 @@ impl Exchange<'_> {
 fn encode(patches: &Patches, is_on: &[bool]) -> Vec<u8> {
     let mut payload = Vec::new();
     for edit in patches.edits().filter(|edit| is_on[edit.function]) {
-        for (offset, (old, new)) in (0..)
-            .step_by(255)
-            .zip(edit.old.chunks(255).zip(edit.new.chunks(255)))
-        {
-            payload.extend((edit.address + offset).to_le_bytes());
-            payload.push(old.len() as u8);
-            payload.extend(old);
-            payload.extend(new);
-        }
+        CodePatch { address: edit.address, old: &edit.old, new: &edit.new }.encode(&mut payload);
     }
     payload
 }

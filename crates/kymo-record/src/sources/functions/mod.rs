@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use crate::sources::functions::budget::{Account, Budget};
 pub use crate::sources::functions::installed::Code;
 pub use crate::sources::functions::planner::Modules;
-pub use crate::sources::functions::python::python_wishes;
+
 use kymo_config::PythonChoice;
 use kymo_store::{Category, NameId, PartWriter};
 use rustc_hash::{FxHashMap, FxHashSet};

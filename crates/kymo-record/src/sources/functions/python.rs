@@ -1,23 +1,10 @@
 //! Which of Python's functions are traced.
 
-use kymo_abi::handshake::wish;
 use kymo_config::PythonChoice;
 use kymo_store::NameId;
 use rustc_hash::FxHashMap;
 
-pub fn python_wishes(choice: Option<&PythonChoice>) -> [(u8, bool); 3] {
-    [
-        (wish::PYTHON, choice.is_some()),
-        (
-            wish::PYTHON_BUILTINS,
-            choice.is_some_and(|it| it.has_builtins),
-        ),
-        (
-            wish::PYTHON_ARGUMENTS,
-            choice.is_some_and(|it| it.has_arguments),
-        ),
-    ]
-}
+
 #[derive(Default)]
 pub struct Python {
     choice: Option<PythonChoice>,

@@ -1,7 +1,7 @@
 //! What can be measured in regions, beside their time.
 
-pub use kymo_abi::meter::MAX_METRICS;
-use kymo_abi::meter::{Metric, Source};
+pub use kymo_abi::region_metrics::MAX_METRICS;
+use kymo_abi::region_metrics::{Metric, MetricKind};
 use kymo_store::{Counter, PartWriter};
 
 use kymo_config::RegionMetric;
@@ -14,8 +14,7 @@ pub fn define(wanted: &[RegionMetric], part: &mut PartWriter) -> Vec<u8> {
     for wanted in wanted {
         let (name, unit, sources) = match wanted {
             RegionMetric::BuiltIn(built_in) => {
-                let mut metric = Metric::default();
-                metric[0] = built_in.source as u64;
+                let metric = Metric::built_in(built_in.source);
                 (built_in.counter, built_in.unit, Ok(vec![metric]))
             }
             RegionMetric::Event(event) => (&*event.name, event.unit(), event_metrics(event, part)),
@@ -40,10 +39,7 @@ pub fn define(wanted: &[RegionMetric], part: &mut PartWriter) -> Vec<u8> {
     if !counters.is_empty() {
         part.region_metrics(counters);
     }
-    metrics
-        .as_flattened()
-        .iter()
-        .flat_map(|word| word.to_le_bytes())
+    metrics.iter().flat_map(Metric::encode).copied()
         .collect()
 }
 
@@ -55,14 +51,12 @@ fn event_metrics(event: &Event, part: &mut PartWriter) -> Result<Vec<Metric>, St
     }
     let mut metrics = Vec::new();
     for (index, event) in parts.events.iter().enumerate() {
-        let mut metric = Metric::default();
-        metric[0] = if index == 0 {
-            Source::Event
+        let kind = if index == 0 {
+            MetricKind::Event
         } else {
-            Source::EventOnOtherCores
-        } as u64;
-        metric[1..].copy_from_slice(&event.first_attributes());
-        metrics.push(metric);
+            MetricKind::EventOnOtherCores
+        };
+metrics.push(Metric::event(kind, event.first_attributes()));
     }
     Ok(metrics)
 }

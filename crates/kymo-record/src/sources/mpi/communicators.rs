@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use kymo_abi::runtime::Birth;
+use kymo_abi::mpi::{CommunicatorOrigin};
 use kymo_store::fingerprint;
 use rustc_hash::FxHashMap;
 
@@ -90,7 +90,7 @@ impl Communicators {
         self.arriving
             .extend(ranks.iter().map(|rank| i32::from_le_bytes(*rank)));
         let is_whole = self.arriving.len() as u64 == size;
-        let Some(birth) = Birth::from_wire(birth as u32).filter(|_| is_whole) else {
+        let Some(birth) = CommunicatorOrigin::from_wire(birth as u32).filter(|_| is_whole) else {
             return;
         };
         let group = fingerprint(&Vec::from_iter(
@@ -98,13 +98,13 @@ impl Communicators {
         ));
         let ranks = Some(Rc::from(std::mem::take(&mut self.arriving)));
         let id = match birth {
-            Birth::Found if self.get(handle).is_some_and(|known| known.ranks == ranks) => return,
-            Birth::Found => id_of(group, 0),
+            CommunicatorOrigin::Found if self.get(handle).is_some_and(|known| known.ranks == ranks) => return,
+            CommunicatorOrigin::Found => id_of(group, 0),
             // The ranks of a group make its communicators in one order.
-            Birth::Made => self.next_id(group),
-            Birth::Between => id_of(0, 0),
+            CommunicatorOrigin::Created => self.next_id(group),
+            CommunicatorOrigin::Inter => id_of(0, 0),
         };
-        let is_between = birth == Birth::Between;
+        let is_between = birth == CommunicatorOrigin::Inter;
         self.by_handle.insert(
             handle,
             Communicator {

@@ -10,7 +10,7 @@ use crate::sources::mpi::routes::Posting;
 use crate::sources::mpi::routes::Route;
 use crate::sources::mpi::routes::RouteKey;
 use crate::sources::mpi::routes::Routes;
-use kymo_abi::runtime::{Deed, Detail};
+use kymo_abi::runtime::{Operation, CallInfo};
 use kymo_store::{Channel, Meetings, Note, PartWriter, Transmission};
 use rustc_hash::FxHashMap;
 
@@ -20,7 +20,7 @@ const MAX_ENTRIES: usize = 1 << 19;
 struct Request {
     communicator: Communicator,
     /// What the call that made the request said of it.
-    made: Detail,
+    made: CallInfo,
     /// A receive's place among those posted, while it is active.
     order: Option<u64>,
     /// The number of its message, if that is known before the request completes.
@@ -30,15 +30,15 @@ struct Request {
 impl Request {
     fn is_partitioned(&self) -> bool {
         matches!(
-            self.made.deed,
-            Deed::PreparePartitionedSend | Deed::PreparePartitionedReceive
+            self.made.operation,
+            Operation::PreparePartitionedSend | Operation::PreparePartitionedReceive
         )
     }
 
     fn is_send(&self) -> bool {
         matches!(
-            self.made.deed,
-            Deed::PrepareSend | Deed::PreparePartitionedSend
+            self.made.operation,
+            Operation::PrepareSend | Operation::PreparePartitionedSend
         )
     }
 
@@ -50,7 +50,7 @@ impl Request {
 }
 
 #[inline(always)]
-fn route_of(communicator: &Communicator, message: Detail, is_sent: bool) -> Option<RouteKey> {
+fn route_of(communicator: &Communicator, message: CallInfo, is_sent: bool) -> Option<RouteKey> {
     let (peer, tag) = (
         communicator.world_rank(message.peer)?,
         u32::try_from(message.tag).ok()?,
@@ -64,7 +64,7 @@ fn route_of(communicator: &Communicator, message: Detail, is_sent: bool) -> Opti
 }
 
 /// The note for a message that has no route. One to another world, as after a spawn, keeps its size.
-fn without_route(message: Detail) -> Option<Note> {
+fn without_route(message: CallInfo) -> Option<Note> {
     (message.peer >= 0).then_some(Note::Bytes(message.bytes))
 }
 
@@ -82,7 +82,7 @@ impl Numbering {
 }
 
 /// The start and end of the call that a detail is about, and the part that it goes to.
-struct CallInfo<'a> {
+struct CallContext<'a> {
     times: [u64; 2],
     part: &'a mut PartWriter,
 }
@@ -113,12 +113,12 @@ impl Mpi {
 
     /// Follows what a call has done, and returns the note for its region. `times` are the call's.
     #[inline(always)]
-    pub fn take(&mut self, detail: Detail, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
-        let call = CallInfo { times, part };
-        if matches!(detail.deed, Deed::Send | Deed::Receive)
+    pub fn take(&mut self, detail: CallInfo, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
+        let call = CallContext { times, part };
+        if matches!(detail.operation, Operation::Send | Operation::Receive)
             && self.world == Some(detail.communicator)
         {
-            let (is_sent, peer) = (detail.deed == Deed::Send, u32::try_from(detail.peer).ok()?);
+            let (is_sent, peer) = (detail.operation == Operation::Send, u32::try_from(detail.peer).ok()?);
             let key = RouteKey {
                 is_sent,
                 peer,
@@ -130,34 +130,34 @@ impl Mpi {
         self.take_any(detail, call)
     }
 
-    fn take_any(&mut self, detail: Detail, call: CallInfo) -> Option<Note> {
-        let Detail {
-            deed,
+    fn take_any(&mut self, detail: CallInfo, call: CallContext) -> Option<Note> {
+        let CallInfo {
+            operation,
             communicator,
             request,
             bytes,
             ..
         } = detail;
-        match deed {
-            Deed::Send | Deed::Receive => {
+        match operation {
+            Operation::Send | Operation::Receive => {
                 let communicator = self.communicators.get(communicator)?;
-                return match route_of(communicator, detail, deed == Deed::Send) {
+                return match route_of(communicator, detail, operation == Operation::Send) {
                     Some(key) => self.transmit(key, bytes, Numbering::NEXT, call),
                     None => without_route(detail),
                 };
             }
-            Deed::Put | Deed::Get => {
+            Operation::Put | Operation::Get => {
                 let peer = self
                     .communicators
                     .get(communicator)?
                     .world_rank(detail.peer)?;
                 return Some(Note::Access {
-                    is_write: deed == Deed::Put,
+                    is_write: operation == Operation::Put,
                     peer,
                     bytes,
                 });
             }
-            Deed::Collective => {
+            Operation::Collective => {
                 let &Communicator { id, is_between, .. } = self.communicators.get(communicator)?;
                 if detail.tag == 1 && !is_between {
                     self.meetings
@@ -168,29 +168,29 @@ impl Mpi {
                     bytes,
                 });
             }
-            Deed::Start => return self.start_request(request, call),
-            Deed::Complete => return self.complete(detail, call),
-            Deed::Post
-            | Deed::PostWithoutStatus
-            | Deed::PrepareSend
-            | Deed::PrepareReceive
-            | Deed::PreparePartitionedSend
-            | Deed::PreparePartitionedReceive
-            | Deed::PrepareCollective => self.add_request(detail, call.part),
-            Deed::Cancel => self.cancel(request),
-            Deed::Free => _ = self.requests.remove(&request),
-            Deed::Window => self.communicators.add_window(request, communicator),
-            Deed::Duplicate => {
+            Operation::Start => return self.start_request(request, call),
+            Operation::Complete => return self.complete(detail, call),
+            Operation::Post
+            | Operation::PostWithoutStatus
+            | Operation::PrepareSend
+            | Operation::PrepareReceive
+            | Operation::PreparePartitionedSend
+            | Operation::PreparePartitionedReceive
+            | Operation::PrepareCollective => self.add_request(detail, call.part),
+            Operation::Cancel => self.cancel(request),
+            Operation::Free => _ = self.requests.remove(&request),
+            Operation::Window => self.communicators.add_window(request, communicator),
+            Operation::Duplicate => {
                 let [_, size] = self.place?;
                 self.communicators
                     .add_duplicate(request, communicator, size);
             }
-            Deed::Bytes | Deed::Polls | Deed::Wait => {}
+            Operation::Bytes | Operation::Polls | Operation::Wait => {}
         }
         None
     }
 
-    fn add_request(&mut self, made: Detail, part: &mut PartWriter) {
+    fn add_request(&mut self, made: CallInfo, part: &mut PartWriter) {
         if self.requests.len() >= MAX_ENTRIES {
             return self.overflow(part);
         }
@@ -207,11 +207,11 @@ impl Mpi {
             request.number = self
                 .route(request.route())
                 .map(Route::add_partitioned_request);
-        } else if matches!(made.deed, Deed::Post | Deed::PostWithoutStatus) {
+        } else if matches!(made.operation, Operation::Post | Operation::PostWithoutStatus) {
             request.order = Some(self.post(made.request, request.route()));
         }
         self.requests.insert(made.request, request);
-        if made.deed == Deed::PostWithoutStatus
+        if made.operation == Operation::PostWithoutStatus
             && !std::mem::replace(&mut self.lacks_statuses, true)
         {
             part.gap(
@@ -242,10 +242,10 @@ impl Mpi {
         }
     }
 
-    fn start_request(&mut self, handle: u64, call: CallInfo) -> Option<Note> {
+    fn start_request(&mut self, handle: u64, call: CallContext) -> Option<Note> {
         let request = self.requests.get_mut(&handle)?;
         let (made, key) = (request.made, request.route());
-        if made.deed == Deed::PrepareCollective {
+        if made.operation == Operation::PrepareCollective {
             let communicator = request.communicator.id;
             return Some(Note::Collective {
                 communicator,
@@ -271,20 +271,20 @@ impl Mpi {
     }
 
     /// Ends a request. `status` has the request, and its message if it is a receive.
-    fn complete(&mut self, status: Detail, call: CallInfo) -> Option<Note> {
+    fn complete(&mut self, status: CallInfo, call: CallContext) -> Option<Note> {
         let request = self.requests.get_mut(&status.request)?;
         let order = request.order.take()?;
         let numbering = request
             .number
             .map_or(Numbering::After(order), Numbering::Known);
-        let deed = request.made.deed;
-        let message = if deed == Deed::PostWithoutStatus {
+        let operation = request.made.operation;
+        let message = if operation == Operation::PostWithoutStatus {
             request.made
         } else {
             status
         };
         let key = route_of(&request.communicator, message, false);
-        if matches!(deed, Deed::Post | Deed::PostWithoutStatus) {
+        if matches!(operation, Operation::Post | Operation::PostWithoutStatus) {
             self.requests.remove(&status.request);
         }
         match key {
@@ -306,7 +306,7 @@ impl Mpi {
         key: RouteKey,
         bytes: u64,
         numbering: Numbering,
-        call: CallInfo,
+        call: CallContext,
     ) -> Option<Note> {
         let [rank, _] = self.place?;
         let number_earlier = |posting: Posting, number| {

@@ -3,7 +3,7 @@
 use core::arch::asm;
 use core::mem::offset_of;
 
-use kymo_abi::record::Record;
+use kymo_abi::record::RingRecord;
 use kymo_abi::shared::RingControl;
 
 use super::{RSEQ_SIGNATURE, thread};
@@ -59,7 +59,7 @@ macro_rules! append {
 
 /// False if the slow path must do it. There is at least one record.
 #[inline(always)]
-pub fn try_append(records: &[Record]) -> bool {
+pub fn try_append(records: &[RingRecord]) -> bool {
     // SAFETY: the copy stays below the writer's limit, which lies inside the ring. The last store
     // commits it; before that, the kernel restarts an interrupted sequence.
     unsafe {
@@ -79,20 +79,20 @@ pub fn try_append(records: &[Record]) -> bool {
 
 /// The same for one, from registers.
 #[inline(always)]
-pub fn try_append_one(Record([a, b]): Record) -> bool {
+pub fn try_append_one(RingRecord([a, b]): RingRecord) -> bool {
     // SAFETY: as in `try_append`.
     unsafe {
-        append!(size_of::<Record>(), ["mov [{to}], {a}", "mov [{to} + 8], {b}"], a = in(reg) a, b = in(reg) b)
+        append!(size_of::<RingRecord>(), ["mov [{to}], {a}", "mov [{to} + 8], {b}"], a = in(reg) a, b = in(reg) b)
     }
 }
 
 /// The same for one with a payload of four words.
 #[inline(always)]
-pub fn try_append_with(Record([a, b]): Record, [c, d, e, f]: [u64; 4]) -> bool {
+pub fn try_append_with(RingRecord([a, b]): RingRecord, [c, d, e, f]: [u64; 4]) -> bool {
     // SAFETY: as in `try_append`.
     unsafe {
         append!(
-            size_of::<[Record; 3]>(),
+            size_of::<[RingRecord; 3]>(),
             [
                 "mov [{to}], {a}", "mov [{to} + 8], {b}", "mov [{to} + 16], {c}",
                 "mov [{to} + 24], {d}", "mov [{to} + 32], {e}", "mov [{to} + 40], {f}"

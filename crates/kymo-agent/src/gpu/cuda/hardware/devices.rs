@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
-use kymo_abi::handshake::field;
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::record::{Message};
 
 use super::metrics::{self, Metrics};
 use super::{MAX_DEVICES, Memory};
@@ -87,8 +87,7 @@ impl Sampler {
     /// `handle` is a sampler of CUPTI's that is enabled.
     unsafe fn start(profiler: &Profiler, metrics: Metrics, handle: usize) -> Result<Self> {
         let nanoseconds = 1000
-            * config::get()
-                .number(field::DEVICE_MICROS)
+            * config::settings().device_interval_micros.map(|micros| micros as usize)
                 .unwrap_or(USUAL_MICROS);
         let (setup, [names, count]) = (&metrics.configuration, metrics.list());
         // SAFETY: each memory is passed with its size, and stays until sampling is disabled.
@@ -155,7 +154,7 @@ impl Sampler {
             )
         };
         if (ending >> 32) as u8 != 0 || ending as u32 == IMAGE_IS_FULL || samples >= self.room {
-            thread::notify(Notice::ReadingsDropped, 0);
+            thread::notify(GpuNotice::ReadingsDropped, 0);
         }
         let new = core::mem::replace(&mut self.sent, samples)..samples;
         if process::is_awake() {
@@ -200,7 +199,7 @@ impl Sampler {
                     batch.push(&word.to_le_bytes());
                 }
             }
-            thread::send(Message::CuptiReadings, &[&head, batch.as_bytes()]);
+            thread::send_untyped(Message::CuptiReadings, &[&head, batch.as_bytes()]);
         }
         Ok(())
     }

@@ -3,8 +3,9 @@
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
-use kymo_abi::record::{Message, Notice};
+use kymo_abi::record::{Message};
 use kymo_abi::serialiser::{Queues, Serialiser, Turn};
 
 use super::driver::Fence;
@@ -103,7 +104,7 @@ pub fn on_call(
 }
 
 fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
-    let skip = |notice: Notice| {
+    let skip = |notice: GpuNotice| {
         static TOLD: AtomicUsize = AtomicUsize::new(0);
         if TOLD.fetch_or(1 << notice as u32, Relaxed) >> notice as u32 & 1 == 0 {
             thread::notify(notice, 0);
@@ -114,13 +115,13 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
         |name| !kernel_filter::is_on() || Kernel::named(name).is_some_and(|it| it.launch(name));
     match kernel {
         _ if !process::is_awake() => false,
-        None => role == Role::RunsGraph && skip(Notice::UncountedGraphs),
+        None => role == Role::RunsGraph && skip(GpuNotice::UncountedGraphs),
         Some(name) if !is_chosen(name) => false,
-        Some(_) if CAPTURES.load(SeqCst) > 0 => skip(Notice::UncountedGraphs),
-        Some(_) if !is_measured => skip(Notice::UncountedContext),
+        Some(_) if CAPTURES.load(SeqCst) > 0 => skip(GpuNotice::UncountedGraphs),
+        Some(_) if !is_measured => skip(GpuNotice::UncountedContext),
         // They wait for their peers, so neither holding them back nor replaying them is safe.
         Some(name) if name.windows(4).take(32).any(|it| it == b"nccl") => {
-            skip(Notice::UncountedCollectives)
+            skip(GpuNotice::UncountedCollectives)
         }
         Some(_) => true,
     }
@@ -211,7 +212,7 @@ impl<'a> Waiter<'a> {
     fn enter(&mut self, is_counted: bool, correlation: u32) -> Turn {
         let turn = self.device.serialiser.enter(is_counted, self);
         if turn == Turn::TimedOut {
-            thread::notify(Notice::CountingStalled, self.patience / 1_000_000_000);
+            thread::notify(GpuNotice::CountingStalled, self.patience / 1_000_000_000);
         }
         if turn == Turn::Alone && CAPTURES.load(SeqCst) > 0 {
             self.device.serialiser.leave(turn, false);
@@ -344,7 +345,7 @@ impl Session {
         if core::mem::replace(&mut self.correlation, correlation) == 0 {
             crate::gpu::cuda::await_exit();
         }
-        thread::send(
+        thread::send_untyped(
             Message::CuptiCounting,
             &[&u64::from(correlation).to_le_bytes()],
         );
@@ -370,7 +371,7 @@ impl Session {
             .map(f64::to_le_bytes);
         super::after_use();
         let head = [self.correlation.into(), ticks].map(u64::to_le_bytes);
-        thread::send(
+        thread::send_untyped(
             Message::CuptiCounts,
             &[head.as_flattened(), values.as_flattened()],
         );

@@ -145,7 +145,7 @@ unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
         profiler.call(Function::PCSamplingGetStallReasons, fields)?;
         for (number, name) in numbers.into_iter().zip(names).take(count) {
             let number = u64::from(number).to_le_bytes();
-            thread::send(Message::CuptiStallReason, &[&number, bytes(name)]);
+            thread::send_untyped(Message::CuptiStallReason, &[&number, bytes(name)]);
         }
     }
     Ok(())
@@ -157,9 +157,9 @@ pub fn on_load(binary: &[u8]) -> Option<()> {
     // SAFETY: the array is a `CUpti_GetCubinCrcParams`.
     (unsafe { library::loaded()?.get_code_id?(&mut fields) } == 0).then_some(())?;
     let [.., id] = fields.map(u64::to_le_bytes);
-    thread::send(Message::CuptiCode, &[&id, &binary.len().to_le_bytes()]);
+    thread::send_untyped(Message::CuptiCode, &[&id, &binary.len().to_le_bytes()]);
     for piece in binary.chunks(MAX_PAYLOAD - 8) {
-        thread::send(Message::CodeBytes, &[&id, piece]);
+        thread::send_untyped(Message::CodeBytes, &[&id, piece]);
     }
     Some(())
 }
@@ -222,7 +222,7 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
     let mut send_batch = |batch: &mut Text<BATCH_BYTES>| {
         let [dropped, invalid] = core::mem::take(&mut losses);
         let head = [ordinal as u64, kymo_abi::ticks(), dropped, invalid].map(u64::to_le_bytes);
-        thread::send(
+        thread::send_untyped(
             Message::CuptiPcSamples,
             &[head.as_flattened(), batch.as_bytes()],
         );

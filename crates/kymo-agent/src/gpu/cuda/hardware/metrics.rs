@@ -61,7 +61,7 @@ impl Metrics {
                 .map(|it| profiler.discard(it))
                 .is_err()
             {
-                thread::send(Message::CuptiUnknownCounter, &[name]);
+                thread::send_untyped(Message::CuptiUnknownCounter, &[name]);
             } else if let Some(slot) = slots.next() {
                 (*slot.0, *slot.1, count) = (text, place, count + 1);
             }

@@ -14,7 +14,6 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 pub use dispatches::{is_gated, on_call};
 pub use instructions::{on_load, on_unload};
 use kymo_abi::cupti_profiler::{COMPANIONS, Profiler, Result};
-use kymo_abi::handshake::field;
 use kymo_abi::record::Message;
 use kymo_abi::rocprofiler::Service;
 
@@ -41,14 +40,14 @@ fn wanted() -> Option<(Service, &'static [u8])> {
         return None;
     }
     let places = [
-        (Service::DispatchCounting, field::DISPATCH_COUNTERS),
-        (Service::DeviceCounting, field::DEVICE_COUNTERS),
-        (Service::PcSampling, field::PC_SAMPLING),
+        (Service::DispatchCounting, config::settings().dispatch_counters),
+        (Service::DeviceCounting, config::settings().device_counters),
+        (Service::PcSampling, config::settings().pc_sampling),
     ];
     places.into_iter().find_map(|(service, place)| {
         Some((
             service,
-            config::get().field(place).filter(|it| !it.is_empty())?,
+            place?,
         ))
     })
 }
@@ -68,7 +67,7 @@ pub fn load() -> Option<()> {
     // SAFETY: the library is libcupti, and it is never closed.
     let profiler = unsafe { Profiler::load(|name| libraries::function(library, name)) };
     PROFILER.store(libraries::keep(profiler)?, Release);
-    thread::send(
+    thread::send_untyped(
         Message::CuptiService,
         &[&(service as u64).to_le_bytes(), chosen],
     );
@@ -166,7 +165,7 @@ fn report(result: Result<()>) {
                 .map(|describe| describe(status, &mut words));
             bytes(words)
         };
-        thread::send(
+        thread::send_untyped(
             Message::CuptiRefusal,
             &[&u64::from(status).to_le_bytes(), words],
         );
