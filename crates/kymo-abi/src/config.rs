@@ -199,7 +199,14 @@ mod tests {
 
     #[test]
     fn empty_unknown_and_malformed_settings_set_nothing() {
-        for variable in ["", "::", "socket=", "socket", "colour=red", "timer_period_ns=1x"] {
+        for variable in [
+            "",
+            "::",
+            "socket=",
+            "socket",
+            "colour=red",
+            "timer_period_ns=1x",
+        ] {
             assert_eq!(AgentConfig::parse(variable.as_bytes()), AgentConfig::EMPTY);
         }
     }

@@ -111,7 +111,10 @@ pub fn split_off<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
 /// Splits a tail that holds two texts at the zero byte between them. Without one, the second is empty.
 pub fn two_texts(tail: &[u8]) -> (&[u8], &[u8]) {
     let mut texts = tail.splitn(2, |byte| *byte == 0);
-    (texts.next().unwrap_or_default(), texts.next().unwrap_or_default())
+    (
+        texts.next().unwrap_or_default(),
+        texts.next().unwrap_or_default(),
+    )
 }
 
 /// Reads a tail that is an array of `T`. An incomplete last item is left out.

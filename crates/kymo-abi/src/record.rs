@@ -111,7 +111,8 @@ mod tests {
     fn fields_survive_packing_across_a_wrap_of_the_clock() {
         let wrap = 5 << 48;
         for (ticks, near) in [(wrap - 3, wrap + 900), (wrap + 3, wrap - 900), (77, 77)] {
-            let record = RingRecord::new(RecordKind::Exit.site(SITE_IDS - 1), 0x7fff_1234_5678, ticks);
+            let record =
+                RingRecord::new(RecordKind::Exit.site(SITE_IDS - 1), 0x7fff_1234_5678, ticks);
             assert_eq!(record.kind(), RecordKind::Exit);
             assert_eq!(record.id(), SITE_IDS - 1);
             assert_eq!(record.value(), 0x7fff_1234_5678);
@@ -129,7 +130,12 @@ mod tests {
 
     #[test]
     fn every_kind_is_told_from_the_others() {
-        for kind in [RecordKind::Enter, RecordKind::Exit, RecordKind::Resume, RecordKind::Message] {
+        for kind in [
+            RecordKind::Enter,
+            RecordKind::Exit,
+            RecordKind::Resume,
+            RecordKind::Message,
+        ] {
             assert_eq!(RingRecord::new(kind.site(5), 0, 0).kind(), kind);
         }
     }

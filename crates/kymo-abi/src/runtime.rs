@@ -179,7 +179,14 @@ impl CallInfo {
 
     /// Describes an operation that has no peer, and zero for its other numbers.
     pub const fn of(operation: Operation) -> Self {
-        Self { operation, peer: -1, tag: 0, communicator: 0, bytes: 0, request: 0 }
+        Self {
+            operation,
+            peer: -1,
+            tag: 0,
+            communicator: 0,
+            bytes: 0,
+            request: 0,
+        }
     }
 
     /// Packs the payload. Its first word holds the operation (8 bits), the peer (24) and the tag (32).
@@ -256,7 +263,14 @@ mod tests {
     #[test]
     fn negative_peers_and_tags_survive_packing() {
         for (peer, tag) in [(-1, -1), (0, i32::MAX), ((1 << 23) - 1, 0), (-(1 << 23), 7)] {
-            let info = CallInfo { peer, tag, communicator: 1, bytes: 2, request: 3, ..CallInfo::of(Operation::Duplicate) };
+            let info = CallInfo {
+                peer,
+                tag,
+                communicator: 1,
+                bytes: 2,
+                request: 3,
+                ..CallInfo::of(Operation::Duplicate)
+            };
             assert_eq!(CallInfo::decode(info.encode()), Some(info));
         }
     }

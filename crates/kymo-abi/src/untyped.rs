@@ -70,7 +70,7 @@ wire_enum! {
         /// times are wall times.
         CuptiWallRecords = 0x6770_34,
 
-        
+
 
         /// The fields of a [`crate::handshake::CallCost`] (`u64` each), for Python's calls.
         PythonCost = 0x7079_28,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use kymo_abi::record::{RecordKind, RECORD_BYTES, RingRecord};
+use kymo_abi::record::{RECORD_BYTES, RecordKind, RingRecord};
 
 const FILE_HEADER: &[u8] = b"KYMO\x01\0\0\0";
 const CHUNK_HEADER_BYTES: usize = 36;

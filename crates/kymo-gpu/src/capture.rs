@@ -18,7 +18,14 @@ pub fn encode(message: Message, payload: &[u8]) -> Vec<u8> {
 pub fn decode(mut bytes: &[u8]) -> impl Iterator<Item = (Message, &[u8])> {
     std::iter::from_fn(move || {
         let mut word = || Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?));
-        let (message, length) = (Message::from_wire(kymo_abi::gpu::SOURCE.message(word()?.try_into().ok()?).to_wire())?, word()?);
+        let (message, length) = (
+            Message::from_wire(
+                kymo_abi::gpu::SOURCE
+                    .message(word()?.try_into().ok()?)
+                    .to_wire(),
+            )?,
+            word()?,
+        );
         Some((message, bytes.split_off(..length as usize)?))
     })
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use kymo_abi::gpu::{Marker};
+use kymo_abi::gpu::Marker;
 use kymo_abi::nccl::Payload;
-use kymo_abi::record::{Message};
+use kymo_abi::record::Message;
 use kymo_store::{PartWriter, ProcessId, Stack};
 
 use crate::cupti::Cupti;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use kymo_abi::gpu::{SHARED_STACK};
+use kymo_abi::gpu::SHARED_STACK;
 use kymo_store::{GpuEvent, GpuStream, GraphNode, Nanos, PartWriter, RangeId, Stack, ThreadId};
 
 use crate::collectives::{Collectives, Launched};

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use kymo_abi::causal::CausalNotice;
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::message::{MessageId, Notice, NoticeKind, split_off};
-use kymo_abi::tracing::TracingNotice;
 use kymo_abi::mpi::MpiNotice;
 use kymo_abi::python::PythonNotice;
-use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::runtime::RuntimeNotice;
-use kymo_abi::gpu::GpuNotice;
-use kymo_abi::causal::CausalNotice;
+use kymo_abi::tracing::TracingNotice;
 use kymo_store::{PartWriter, Stop};
 
 use crate::GpuCounting;

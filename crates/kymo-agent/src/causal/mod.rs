@@ -48,9 +48,7 @@ pub fn lab() -> Option<&'static ExperimentState> {
 }
 
 pub fn install() {
-    let Some(path) = config::settings().causal_file
-        .filter(|it| !it.is_empty())
-    else {
+    let Some(path) = config::settings().causal_file.filter(|it| !it.is_empty()) else {
         return;
     };
     let mut name = Text::<64>::EMPTY;

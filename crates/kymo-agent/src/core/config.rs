@@ -6,7 +6,7 @@ use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
 
-use kymo_abi::config::{RECORDER_VARIABLE};
+use kymo_abi::config::RECORDER_VARIABLE;
 use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES};
 
 use crate::core::command::Command;
@@ -24,11 +24,11 @@ const TEXT_BYTES: usize = 32 << 10;
 #[repr(C)]
 pub struct Config {
     pub settings: Settings,
-/// In nanoseconds, if the agent is to sample.
+    /// In nanoseconds, if the agent is to sample.
     pub timer_period: Option<i64>,
     /// Whether any of `RANK_VARIABLES` is set.
     pub may_be_rank: bool,
-    
+
     // Where each text lies in `texts`. A zero byte follows each entry.
     recorder_entry: Range<usize>,
     injection_entries: [Range<usize>; INJECTION_VARIABLES.len()],
@@ -40,7 +40,9 @@ pub struct Config {
 pub type Settings = kymo_abi::config::AgentConfig<&'static [u8]>;
 
 #[inline(always)]
-pub fn settings() -> &'static Settings { &get().settings }
+pub fn settings() -> &'static Settings {
+    &get().settings
+}
 
 impl Config {
     fn text(&self, place: &Range<usize>) -> &[u8] {
@@ -74,8 +76,6 @@ impl Config {
     pub fn identity(&self) -> &[u8] {
         self.text(&self.identity)
     }
-
-    
 
     /// Whether `kymo run` started this process or an ancestor.
     pub fn is_launched(&self) -> bool {
@@ -146,9 +146,9 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
     config.may_be_rank = rank_entries.iter().any(Option::is_some);
     config.recorder_entry = config.add_entry(&[recorder_entry.unwrap_or_default()]);
     // SAFETY: the entry lies in a static, and is never written again.
-let entry = unsafe { &*core::ptr::from_ref(config.recorder_entry()) };
-config.settings = Settings::parse(value_of(entry, RECORDER_VARIABLE).unwrap_or_default());
-config.timer_period = config.settings.timer_period_ns.map(|period| period as i64);
+    let entry = unsafe { &*core::ptr::from_ref(config.recorder_entry()) };
+    config.settings = Settings::parse(value_of(entry, RECORDER_VARIABLE).unwrap_or_default());
+    config.timer_period = config.settings.timer_period_ns.map(|period| period as i64);
     // Under `ANY_PLATFORM_SUFFIX` the loader has found a link, whose name goes on after the file's.
     let loaded_as = own_path();
     let before_suffix = split_at_last(loaded_as, b".").map(|(before, _)| before);

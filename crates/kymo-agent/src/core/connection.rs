@@ -118,9 +118,13 @@ impl Connection {
         self.send_with(body, &[], None)
     }
 
-    pub fn send_with(&self, body: &impl FrameBody, payload: &[u8], file: Option<&Descriptor>) -> Result<()> {
-        let head = Frame::new(body, payload.len())
-        .encode();
+    pub fn send_with(
+        &self,
+        body: &impl FrameBody,
+        payload: &[u8],
+        file: Option<&Descriptor>,
+    ) -> Result<()> {
+        let head = Frame::new(body, payload.len()).encode();
         let mut parts = [&head[..], payload].map(|part| libc::iovec {
             iov_base: part.as_ptr() as *mut _,
             iov_len: part.len(),

@@ -291,8 +291,15 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     if inner_pid != 0 {
         idle::leave_table();
     }
-    let hello = Hello { ring_count: ring_count as u64, ticks: kymo_abi::ticks(), parent_pid: sys::parent_pid(), inner_pid, forked_from: origin, was_idle: idle::is_published().into() };
-connection.send_with(&hello, config.identity(), Some(&file))?;
+    let hello = Hello {
+        ring_count: ring_count as u64,
+        ticks: kymo_abi::ticks(),
+        parent_pid: sys::parent_pid(),
+        inner_pid,
+        forked_from: origin,
+        was_idle: idle::is_published().into(),
+    };
+    connection.send_with(&hello, config.identity(), Some(&file))?;
 
     let private = sys::map_private(0, size_of::<Process>())?;
     // SAFETY: both mappings are new and ours alone, and a zeroed `Process` is valid.

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use kymo_abi::lifecycle::ThreadStart;
 use kymo_abi::message::{AgentMessage, MessageId, NoticeKind};
-use kymo_abi::record::{RecordKind, MAX_PAYLOAD, RECORD_BYTES, RingRecord};
+use kymo_abi::record::{MAX_PAYLOAD, RECORD_BYTES, RecordKind, RingRecord};
 use kymo_abi::runtime::NAME_SLOTS;
 use kymo_abi::shared::{RingControl, left_out};
 
@@ -147,7 +147,11 @@ impl Writer {
     }
 
     pub fn notice<N: NoticeKind>(&self, process: &Process, notice: N, number: u64) {
-self.message(process, N::ID, &[bytemuck::bytes_of(&notice.with_number(number))]);
+        self.message(
+            process,
+            N::ID,
+            &[bytemuck::bytes_of(&notice.with_number(number))],
+        );
     }
 
     /// Appends a record and its payload, or counts it as lost.

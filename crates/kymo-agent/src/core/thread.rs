@@ -5,10 +5,10 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd};
 use kymo_abi::message::{AgentMessage, MessageId, NoticeKind};
-use kymo_abi::lifecycle::CoreNotice;
-use kymo_abi::record::{RecordKind, MAX_PAYLOAD, Message, RECORD_BYTES, RingRecord};
+use kymo_abi::record::{MAX_PAYLOAD, Message, RECORD_BYTES, RecordKind, RingRecord};
 
 use crate::core::interrupts::Interrupts;
 use crate::core::process::{self, Process};
@@ -73,7 +73,12 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
     crate::causal::end_thread();
     arch::thread().calls.polls.flush(kymo_abi::ticks());
     inside_agent(|thread| thread.meter.close());
-    send(&ThreadEnd { name: sys::thread_name() }, &[]);
+    send(
+        &ThreadEnd {
+            name: sys::thread_name(),
+        },
+        &[],
+    );
     arch::thread()
         .writer
         .get()
@@ -110,19 +115,24 @@ pub fn pause_for_good() {
 
 /// Sends a message through the calling thread's ring. A short one takes no system call.
 pub fn send<M: AgentMessage>(message: &M, tail: &[&[u8]]) -> bool {
-let mut parts = [message.encode(), &[], &[], &[], &[], &[], &[], &[]];
-for (part, more) in parts.iter_mut().skip(1).zip(tail) { *part = more; }
-send_parts(M::ID, &parts)
+    let mut parts = [message.encode(), &[], &[], &[], &[], &[], &[], &[]];
+    for (part, more) in parts.iter_mut().skip(1).zip(tail) {
+        *part = more;
+    }
+    send_parts(M::ID, &parts)
 }
 
-pub fn send_untyped(message: Message, parts: &[&[u8]]) -> bool { send_parts(message.id(), parts) }
+pub fn send_untyped(message: Message, parts: &[&[u8]]) -> bool {
+    send_parts(message.id(), parts)
+}
 
 pub fn send_parts(message: MessageId, parts: &[&[u8]]) -> bool {
     let (site, bytes) = (
         RecordKind::Message.site(message.to_wire()),
         parts.iter().map(|part| part.len()).sum::<usize>(),
     );
-    let mut records = [RingRecord::new(site, bytes as u64, kymo_abi::ticks()); SHORT_MESSAGE_RECORDS];
+    let mut records =
+        [RingRecord::new(site, bytes as u64, kymo_abi::ticks()); SHORT_MESSAGE_RECORDS];
     if let Some(all @ [_, ..]) = records.get_mut(..1 + bytes.div_ceil(RECORD_BYTES)) {
         let mut to = all.as_mut_ptr().wrapping_add(1).cast::<u8>();
         for part in parts {
@@ -139,7 +149,12 @@ pub fn send_parts(message: MessageId, parts: &[&[u8]]) -> bool {
 
 /// Passes on that the program has told profilers to record, or not to.
 pub fn switch_profiler(is_on: bool) {
-    send(&ProfilerSwitch { is_on: is_on.into() }, &[]);
+    send(
+        &ProfilerSwitch {
+            is_on: is_on.into(),
+        },
+        &[],
+    );
 }
 
 /// Writes an entry or an exit.

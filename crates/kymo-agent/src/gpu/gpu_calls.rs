@@ -1,6 +1,5 @@
 //! Which calls of CUDA and HIP are recorded. Both give theirs the same names, after a prefix.
 
-
 use crate::core::config;
 
 /// How the names in each role begin. The first match holds.

@@ -32,8 +32,7 @@ pub struct Kernel {
 static KERNELS: LazyTable<[Kernel; MAX_KERNELS]> = unsafe { LazyTable::new() };
 
 fn ranges() -> &'static [u8] {
-    config::settings().counted_launches
-        .unwrap_or_default()
+    config::settings().counted_launches.unwrap_or_default()
 }
 
 pub fn is_on() -> bool {
@@ -72,8 +71,8 @@ impl Kernel {
     /// Says whether this next launch is counted.
     pub fn launch(&self, name: &[u8]) -> bool {
         if self.verdict.load(Relaxed) == UNJUDGED {
-            let is_wanted = !config::settings().kernel_names
-                || ask(name).or_else(unjudged) == Some(true);
+            let is_wanted =
+                !config::settings().kernel_names || ask(name).or_else(unjudged) == Some(true);
             self.verdict
                 .store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
         }
@@ -108,8 +107,7 @@ fn ask(name: &[u8]) -> Option<bool> {
         Connection::open().ok()?,
         name.get(..MAX_NAME).unwrap_or(name),
     );
-    connection
-        .send_with(&KernelQuery {}, name, None).ok()?;
-let (frame, _) = connection.receive(&process::header()?.heartbeat).ok()?;
-Some(frame.body::<KernelAnswer>()?.is_counted != 0)
+    connection.send_with(&KernelQuery {}, name, None).ok()?;
+    let (frame, _) = connection.receive(&process::header()?.heartbeat).ok()?;
+    Some(frame.body::<KernelAnswer>()?.is_counted != 0)
 }

@@ -12,9 +12,9 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::{Message};
+use kymo_abi::gpu::{Marker, MarkerKind};
+use kymo_abi::record::Message;
 use kymo_abi::runtime::{TORCH_DOMAIN, TORCH_KEY};
 
 use crate::core::config;

@@ -5,8 +5,8 @@ use core::ffi::c_char;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::config::{RECORDER_VARIABLE};
-use kymo_abi::handshake::{INJECTION_VARIABLES};
+use kymo_abi::config::RECORDER_VARIABLE;
+use kymo_abi::handshake::INJECTION_VARIABLES;
 use kymo_abi::program_file::ANY_PLATFORM_SUFFIX;
 
 use super::next_program::{Preload, Program};

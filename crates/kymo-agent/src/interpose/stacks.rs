@@ -1,8 +1,8 @@
 //! Tells the recorder where stacks lie, and when control leaves frames without returning.
 
 use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_abi::record::RecordKind;
 use kymo_abi::tracing::{FiberStack, SignalStack};
-use kymo_abi::record::{RecordKind};
 use libc::{stack_t, ucontext_t};
 
 use super::{Next, fail};

@@ -44,14 +44,14 @@ unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
             else {
                 continue;
             };
-            let head = Annotation { kind: kind as u32, is_call_argument: 1, value: number };
-            thread::send(&head, &[
-                    shorten(api.text(name)),
-                    &[0],
-                    open,
-                    shorten(text),
-                    close,
-                ],
+            let head = Annotation {
+                kind: kind as u32,
+                is_call_argument: 1,
+                value: number,
+            };
+            thread::send(
+                &head,
+                &[shorten(api.text(name)), &[0], open, shorten(text), close],
             );
         }
     }

@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use kymo_abi::python::passage;
-use kymo_abi::record::{RecordKind};
-use kymo_abi::runtime::{FIRST_SLOT, Library, Annotation, ValueKind};
+use kymo_abi::record::RecordKind;
+use kymo_abi::runtime::{Annotation, FIRST_SLOT, Library, ValueKind};
 use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some};
@@ -230,7 +230,11 @@ unsafe fn number(api: &Api, code: Object) -> usize {
 unsafe extern "C" fn kymo_agent_python_call(text: *const u8, length: usize, is_entry: bool) {
     // SAFETY: the package passes a name with its length.
     let text = unsafe { list(text, length) };
-    let kind = if is_entry { RecordKind::Enter } else { RecordKind::Exit };
+    let kind = if is_entry {
+        RecordKind::Enter
+    } else {
+        RecordKind::Exit
+    };
     Name::new(Library::PYTHON, &[text]).record(kind, passage::PLAIN, ticks());
 }
 
@@ -247,10 +251,11 @@ unsafe extern "C" fn kymo_agent_python_annotation(
     } else {
         ValueKind::Text
     };
-    let head = Annotation { kind: kind as u32, is_call_argument: 1, value: number as u64 };
+    let head = Annotation {
+        kind: kind as u32,
+        is_call_argument: 1,
+        value: number as u64,
+    };
     // SAFETY: the package passes a text with its length.
-    thread::send(&head, &[ unsafe {
-            list(text, length.min(MAX_PATH))
-        }],
-    );
+    thread::send(&head, &[unsafe { list(text, length.min(MAX_PATH)) }]);
 }

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use kymo_abi::python::PythonNotice;
-use kymo_abi::record::{Message};
+use kymo_abi::record::Message;
 
 use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
 use crate::core::{arch, thread};

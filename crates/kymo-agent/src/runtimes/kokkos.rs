@@ -3,7 +3,7 @@
 use core::ffi::c_char;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::runtime::{Operation, CallInfo, Library};
+use kymo_abi::runtime::{CallInfo, Library, Operation};
 
 use super::names::Name;
 use super::{mark, pop, pop_named, push, tell};

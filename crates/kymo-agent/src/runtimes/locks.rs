@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
-use kymo_abi::runtime::{Operation, CallInfo};
+use kymo_abi::runtime::{CallInfo, Operation};
 
 use super::tables::Shape::Lock;
 use super::wrappers::Call;

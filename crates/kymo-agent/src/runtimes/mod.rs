@@ -36,7 +36,10 @@ pub struct Calls {
 
 #[inline(always)]
 fn tell(detail: CallInfo, now: u64) {
-    let (site, words) = (RecordKind::Message.site(CallInfo::ID.to_wire()), detail.encode());
+    let (site, words) = (
+        RecordKind::Message.site(CallInfo::ID.to_wire()),
+        detail.encode(),
+    );
     if !arch::try_append_with(RingRecord::new(site, CallInfo::BYTES as u64, now), words) {
         thread::write_slowly(
             site,

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::message::AgentMessage;
-use kymo_abi::record::{RecordKind};
+use kymo_abi::record::RecordKind;
 use kymo_abi::runtime::{FIRST_SLOT, Library, NAME_SLOTS};
 
 use crate::core::ring::NameKeys;

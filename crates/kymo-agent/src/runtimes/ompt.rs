@@ -3,8 +3,8 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null;
 
-use kymo_abi::runtime::RuntimeNotice;
 use kymo_abi::runtime::Library;
+use kymo_abi::runtime::RuntimeNotice;
 
 use super::names::Name;
 use super::pop;

@@ -4,7 +4,7 @@
 use core::cell::Cell;
 
 use kymo_abi::record::RecordKind;
-use kymo_abi::runtime::{Operation, CallInfo, FIRST_SLOT};
+use kymo_abi::runtime::{CallInfo, FIRST_SLOT, Operation};
 
 use super::wrappers::Wrapper;
 use super::{push_at, tell};
@@ -62,7 +62,11 @@ impl FailedPolls {
                 },
                 now,
             );
-            thread::record(RecordKind::Exit.site(FIRST_SLOT), function.library().number(), now);
+            thread::record(
+                RecordKind::Exit.site(FIRST_SLOT),
+                function.library().number(),
+                now,
+            );
         }
     }
 

@@ -1,6 +1,6 @@
 //! The functions that are wrapped: a table for each library.
 
-use kymo_abi::gpu::{MarkerKind};
+use kymo_abi::gpu::MarkerKind;
 use kymo_abi::runtime::Library;
 
 use super::{locks, mpi};

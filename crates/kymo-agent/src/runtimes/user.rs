@@ -2,10 +2,10 @@
 
 use core::ffi::{c_char, c_int};
 
-use kymo_abi::message::{AgentMessage, NoticeKind};
-use kymo_abi::gpu::{MarkerKind};
-use kymo_abi::runtime::RuntimeNotice;
 use kymo_abi::causal::Visit;
+use kymo_abi::gpu::MarkerKind;
+use kymo_abi::message::{AgentMessage, NoticeKind};
+use kymo_abi::runtime::RuntimeNotice;
 use kymo_abi::runtime::{Library, ROCTX_DOMAIN, ValueKind};
 
 use super::names::Name;
@@ -23,7 +23,10 @@ const MAX_ANNOTATIONS: usize = 256;
 #[inline(always)]
 fn named(text: &[u8], record: impl FnOnce(Name)) {
     if text.is_empty() {
-        thread::send_parts(RuntimeNotice::ID, &[bytemuck::bytes_of(&RuntimeNotice::Nameless.with_number(0))]);
+        thread::send_parts(
+            RuntimeNotice::ID,
+            &[bytemuck::bytes_of(&RuntimeNotice::Nameless.with_number(0))],
+        );
     }
     record(Name::new(
         Library::USER,
@@ -57,7 +60,10 @@ extern "C" fn kymo_agent_switch(is_on: bool) {
 
 #[unsafe(no_mangle)]
 extern "C" fn kymo_agent_trace(is_on: bool, is_inherited: bool) {
-    thread::send_parts(kymo_abi::tracing::TracingSwitch::ID, &[&[is_on.into(), is_inherited.into()]]);
+    thread::send_parts(
+        kymo_abi::tracing::TracingSwitch::ID,
+        &[&[is_on.into(), is_inherited.into()]],
+    );
 }
 
 #[unsafe(no_mangle)]
@@ -169,7 +175,8 @@ unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
         [name, text].map(|it| it.get(..MAX_TEXT).unwrap_or(it)),
         [kind as u64, number].map(u64::to_le_bytes),
     );
-    thread::send_parts(kymo_abi::runtime::Annotation::ID,
+    thread::send_parts(
+        kymo_abi::runtime::Annotation::ID,
         &[head.as_flattened(), name, &[0], text],
     );
 }

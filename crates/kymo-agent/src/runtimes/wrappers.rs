@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use kymo_abi::record::RecordKind;
-use kymo_abi::runtime::{Operation, CallInfo, FIRST_SLOT, Library};
+use kymo_abi::runtime::{CallInfo, FIRST_SLOT, Library, Operation};
 use kymo_abi::ticks;
 
 use super::names::Name;
@@ -193,7 +193,11 @@ impl Call<'_> {
         self.wrapper.with_name(
             #[inline(always)]
             |name| {
-                if code == 0 { name } else { name.at(code) }.record(RecordKind::Enter, self.place, now)
+                if code == 0 { name } else { name.at(code) }.record(
+                    RecordKind::Enter,
+                    self.place,
+                    now,
+                )
             },
         );
     }

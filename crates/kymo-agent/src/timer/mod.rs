@@ -7,12 +7,11 @@ use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::mem::MaybeUninit;
 
-
-use kymo_abi::message::AgentMessage;
 use crate::core::sys::{self, SignalsBlocked, syscall};
 use crate::core::{arch, config, process, thread};
 use crate::python;
 use crate::support::stack;
+use kymo_abi::message::AgentMessage;
 
 const SIGNAL: c_int = libc::SIGURG;
 const STACK_BYTES: usize = 16 << 10;

@@ -8,8 +8,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use kymo_abi::message::AgentMessage;
-use kymo_abi::tracing::TracingNotice;
 use kymo_abi::region_metrics::{MAX_METRICS, Metric, MetricKind, UNKNOWN};
+use kymo_abi::tracing::TracingNotice;
 
 use crate::core::process::Process;
 use crate::core::ring::Writer;
@@ -72,7 +72,9 @@ impl Meter {
             let mut reading = match source {
                 Some(MetricKind::CpuTime) => Some(sys::thread_cpu_time() as u64),
                 Some(MetricKind::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
-                Some(MetricKind::PageFaults) => usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64),
+                Some(MetricKind::PageFaults) => {
+                    usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64)
+                }
                 Some(MetricKind::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
                 Some(MetricKind::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
                 Some(MetricKind::ResidentMemory) => sizes().map(|[_, resident]| resident),

@@ -3,9 +3,9 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::tracing::TracingNotice;
 use kymo_abi::handshake::{Applied, ModuleOffer, Patches, Reserve, Reserved, Trampolines};
 use kymo_abi::shared::left_out;
+use kymo_abi::tracing::TracingNotice;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
 
 use crate::core::connection::Connection;
@@ -163,14 +163,22 @@ fn offer(
     let bits = bit(module.index == 0, ModuleOffer::EXECUTABLE)
         | bit(is_running, ModuleOffer::RUNNING)
         | bit(module.is_instrumented, ModuleOffer::INSTRUMENTED);
-    connection.send(&ModuleOffer { bias: module.info.dlpi_addr, first_address: module.extent.start as u64, flags: bits, probe: probe() as u64 })?;
+    connection.send(&ModuleOffer {
+        bias: module.info.dlpi_addr,
+        first_address: module.extent.start as u64,
+        flags: bits,
+        probe: probe() as u64,
+    })?;
 
     let (answer, counters) = connection.receive(heartbeat)?;
     meter::configure(answer.payload_bytes as usize, |metric| {
         connection.fill(metric, heartbeat)
     })?;
-    let Some(answer) = answer.body::<Reserve>() else { return Ok(()); };
-let [bytes, counter_bytes, key] = [answer.trampoline_bytes, answer.counter_bytes, answer.key].map(|word| word as usize);
+    let Some(answer) = answer.body::<Reserve>() else {
+        return Ok(());
+    };
+    let [bytes, counter_bytes, key] =
+        [answer.trampoline_bytes, answer.counter_bytes, answer.key].map(|word| word as usize);
     let identity = [module.extent.start, key];
     let known = areas::all()
         .find(|it| it.identity == identity)
@@ -186,14 +194,20 @@ let [bytes, counter_bytes, key] = [answer.trampoline_bytes, answer.counter_bytes
     let start = known
         .or(memory.as_ref().map(|it| it.address + counter_bytes))
         .unwrap_or(0);
-    connection.send(&Reserved { address: start as u64, is_filled: known.is_some().into() })?;
+    connection.send(&Reserved {
+        address: start as u64,
+        is_filled: known.is_some().into(),
+    })?;
     if start == 0 {
         return Ok(());
     }
 
     let (frame, _) = connection.receive(heartbeat)?;
-let unwind_index = frame.body::<Trampolines>().ok_or(libc::EPROTO)?.unwind_index_offset;
-let length = frame.payload_bytes as usize;
+    let unwind_index = frame
+        .body::<Trampolines>()
+        .ok_or(libc::EPROTO)?
+        .unwind_index_offset;
+    let length = frame.payload_bytes as usize;
     if let Some(memory) = &mut memory {
         let code = memory
             .bytes()
@@ -201,8 +215,8 @@ let length = frame.payload_bytes as usize;
         connection.fill(code.ok_or(libc::EPROTO)?, heartbeat)?;
     }
     let (frame, _) = connection.receive(heartbeat)?;
-frame.body::<Patches>().ok_or(libc::EPROTO)?;
-let patch_bytes = frame.payload_bytes as usize;
+    frame.body::<Patches>().ok_or(libc::EPROTO)?;
+    let patch_bytes = frame.payload_bytes as usize;
     let mut patches = Mapping::new(0, patch_bytes.max(1))?;
     let patches = patches.bytes().get_mut(..patch_bytes).unwrap_or_default();
     connection.fill(patches, heartbeat)?;
@@ -227,7 +241,10 @@ let patch_bytes = frame.payload_bytes as usize;
         }
     });
     let cost = probe_cost::measure_once().unwrap_or_default();
-    connection.send(&Applied { error: applied.err().unwrap_or(0) as u64, probe_cost: cost })
+    connection.send(&Applied {
+        error: applied.err().unwrap_or(0) as u64,
+        probe_cost: cost,
+    })
 }
 
 /// Changes the module wholly or not at all.

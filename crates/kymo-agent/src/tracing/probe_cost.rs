@@ -90,8 +90,9 @@ fn time_calls(function: extern "C" fn()) -> u64 {
 /// The sum of the times from each entry's record to its exit's.
 fn ticks_inside(scratch: &Scratch) -> u64 {
     let now = ticks();
-    let time =
-        |[low, high]: &[AtomicU64; 2]| RingRecord([low.load(Relaxed), high.load(Relaxed)]).ticks(now);
+    let time = |[low, high]: &[AtomicU64; 2]| {
+        RingRecord([low.load(Relaxed), high.load(Relaxed)]).ticks(now)
+    };
     let calls = scratch.records.as_chunks().0.iter();
     calls.fold(0, |sum, [entry, exit]| {
         sum.saturating_add(time(exit).saturating_sub(time(entry)))

@@ -57,30 +57,33 @@ impl GpuCounting {
     }
 
     /// Adds this request to the settings of the agent, Kymo's library in the profiled process.
-pub fn configure(&self, config: &mut AgentConfig<String>) {
-match self {
-Self::Dispatches(counters, kernels) => {
-let ranges = kernels.launches.iter().map(|range| format!("{}-{}", range.start(), range.end()));
-config.dispatch_counters = Some(counters.formulas.inputs.join(","));
-config.counted_launches = Some(Vec::from_iter(ranges).join(","));
-config.kernel_names = !kernels.wanted.is_empty() || !kernels.excluded.is_empty();
-config.kernel_launches = !kernels.launches.is_empty();
-}
-Self::Devices(counters, micros) => {
-config.device_counters = Some(counters.formulas.inputs.join(","));
-config.device_interval_micros = micros.map(u64::from);
-}
-Self::Instructions { method, interval } => {
-let method = method.map_or(0, |method| method as u32);
-config.pc_sampling = Some(format!("{method},{}", interval.unwrap_or(0)));
-}
-}
-if let Some(counters) = self.counters() {
-let is_foreign = |letter: char| !letter.is_ascii_alphanumeric();
-config.amd_architecture = Some(counters.chip.replace(is_foreign, ""));
-config.counter_instances = counters.formulas.first_with_instances().is_some();
-}
-}
+    pub fn configure(&self, config: &mut AgentConfig<String>) {
+        match self {
+            Self::Dispatches(counters, kernels) => {
+                let ranges = kernels
+                    .launches
+                    .iter()
+                    .map(|range| format!("{}-{}", range.start(), range.end()));
+                config.dispatch_counters = Some(counters.formulas.inputs.join(","));
+                config.counted_launches = Some(Vec::from_iter(ranges).join(","));
+                config.kernel_names = !kernels.wanted.is_empty() || !kernels.excluded.is_empty();
+                config.kernel_launches = !kernels.launches.is_empty();
+            }
+            Self::Devices(counters, micros) => {
+                config.device_counters = Some(counters.formulas.inputs.join(","));
+                config.device_interval_micros = micros.map(u64::from);
+            }
+            Self::Instructions { method, interval } => {
+                let method = method.map_or(0, |method| method as u32);
+                config.pc_sampling = Some(format!("{method},{}", interval.unwrap_or(0)));
+            }
+        }
+        if let Some(counters) = self.counters() {
+            let is_foreign = |letter: char| !letter.is_ascii_alphanumeric();
+            config.amd_architecture = Some(counters.chip.replace(is_foreign, ""));
+            config.counter_instances = counters.formulas.first_with_instances().is_some();
+        }
+    }
 
     /// The gap to store if the request has come to nothing. `is_served` says whether any process
     /// has started a vendor's profiling library for it.

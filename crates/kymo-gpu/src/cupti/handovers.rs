@@ -1,7 +1,7 @@
 //! The times in which a process's own profiler had CUPTI, and what that does to Kymo's records.
 
-use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::cupti::State;
+use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_store::{PartWriter, UNRECORDED_GPU_WORK};
 
 use crate::Context;

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use kymo_abi::config::{RECORDER_VARIABLE};
-use kymo_abi::handshake::{ATTACH_FUNCTION};
+use kymo_abi::config::RECORDER_VARIABLE;
+use kymo_abi::handshake::ATTACH_FUNCTION;
 use kymo_symbols::Binary;
 
 use super::errors::explain;

@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kymo_abi::config::{RECORDER_VARIABLE};
+use kymo_abi::config::RECORDER_VARIABLE;
 use kymo_abi::handshake::{ControlAnswer, ControlRequest};
 use kymo_store::Destination;
 
@@ -135,7 +135,7 @@ pub fn control(run: Option<&Path>, wish: Wish) -> Result<Controlled, Error> {
 fn control_own(wish: Wish) -> Result<Controlled, Error> {
     let value = std::env::var(RECORDER_VARIABLE).unwrap_or_default();
     let config = kymo_abi::config::AgentConfig::parse(value.as_bytes());
-let socket = &String::from_utf8_lossy(config.socket.ok_or(Error::NoRunNamed)?);
+    let socket = &String::from_utf8_lossy(config.socket.ok_or(Error::NoRunNamed)?);
     let first_wish = if wish == Wish::Flush {
         Wish::Status
     } else {
@@ -173,7 +173,14 @@ fn ask(socket: &str, wish: Wish) -> io::Result<Answer> {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     socket.set_read_timeout(Some(PATIENCE))?;
-    send(&socket, &ControlRequest { command: wish as u64 }, &[], None)?;
+    send(
+        &socket,
+        &ControlRequest {
+            command: wish as u64,
+        },
+        &[],
+        None,
+    )?;
     let (ControlAnswer { is_recording }, paths) = receive(&socket)?;
     let mut paths = paths
         .split(|byte| *byte == 0)
@@ -209,7 +216,9 @@ impl Request {
         let payload = paths.join(&0);
         let _ = send(
             &self.socket,
-            &ControlAnswer { is_recording: is_recording.into() },
+            &ControlAnswer {
+                is_recording: is_recording.into(),
+            },
             &payload,
             None,
         );

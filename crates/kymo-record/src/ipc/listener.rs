@@ -394,8 +394,7 @@ pub fn send(
     payload: &[u8],
     file: Option<BorrowedFd>,
 ) -> io::Result<()> {
-    let head = Frame::new(body, payload.len())
-    .encode();
+    let head = Frame::new(body, payload.len()).encode();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if file.is_some() {
@@ -416,8 +415,8 @@ pub fn receive<Body: FrameBody>(mut socket: &UnixStream) -> io::Result<(Body, Ve
     let mut head = [0; Frame::BYTES];
     socket.read_exact(&mut head)?;
     let frame = Frame::decode(head);
-let body = frame.body().filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
-let body = body.ok_or(io::ErrorKind::InvalidData)?;
+    let body = frame.body().filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
+    let body = body.ok_or(io::ErrorKind::InvalidData)?;
     let mut payload = vec![0; frame.payload_bytes as usize];
     socket.read_exact(&mut payload)?;
     Ok((body, payload))
@@ -443,8 +442,10 @@ fn read_hello(mut socket: &UnixStream, pid: u32) -> io::Result<Hello> {
         _ => None,
     });
     let frame = Frame::decode(head);
-let hello = frame.body::<handshake::Hello>().filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
-let (hello, file) = hello.zip(file).ok_or_else(no_memory)?;
+    let hello = frame
+        .body::<handshake::Hello>()
+        .filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
+    let (hello, file) = hello.zip(file).ok_or_else(no_memory)?;
     let mut identity = vec![0; frame.payload_bytes as usize];
     socket.read_exact(&mut identity)?;
     let Identity {
@@ -452,7 +453,7 @@ let (hello, file) = hello.zip(file).ok_or_else(no_memory)?;
         variables,
         arguments,
     } = Identity::parse(&identity);
-    
+
     let shared = Shared::map(&file, hello.ring_count as usize)?;
     Ok(Hello {
         reserved_bytes: 0,
@@ -460,7 +461,8 @@ let (hello, file) = hello.zip(file).ok_or_else(no_memory)?;
         was_idle: hello.was_idle != 0,
         pid,
         inner_pid: Some(hello.inner_pid).filter(|pid| *pid != 0),
-        parent_pid: hello.parent_pid, ticks: hello.ticks,
+        parent_pid: hello.parent_pid,
+        ticks: hello.ticks,
         forked_from: Some(hello.forked_from).filter(|pid| *pid != 0),
         executable,
         variables,

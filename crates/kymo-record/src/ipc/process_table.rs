@@ -33,8 +33,8 @@ impl SharedTable {
     }
 
     /// The path by which agents open the table.
-pub fn path(&self) -> String {
-format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
     }
 
     fn table(&self) -> &ProcessTable {

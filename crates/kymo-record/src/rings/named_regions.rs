@@ -1,11 +1,12 @@
 //! The records of wrapped calls and named regions, in one ring.
 
-use kymo_abi::message::AgentMessage;
 use kymo_abi::handshake::SPECIMEN_FILE;
+use kymo_abi::message::AgentMessage;
 use kymo_abi::python::passage;
 use kymo_abi::record::{RecordKind, RingRecord};
 use kymo_abi::runtime::{
-    BY_NAME, Operation, CallInfo, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, NameDefinition, ValueKind,
+    BY_NAME, CallInfo, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, NameDefinition,
+    Operation, ValueKind,
 };
 use kymo_store::{Category, Ending, Form, NameId, Nanos, Note};
 
@@ -35,7 +36,8 @@ pub struct Runtime {
     last: (u64, bool),
 }
 
-pub fn category(library: Library) -> Category { match library {
+pub fn category(library: Library) -> Category {
+    match library {
         Library::MPI => Category::Mpi,
         Library::OPENMP => Category::OpenMp,
         Library::KOKKOS | Library::KOKKOS_SECTION => Category::Kokkos,
@@ -44,8 +46,11 @@ pub fn category(library: Library) -> Category { match library {
         Library::UCX => Category::Ucx,
         Library::SHMEM => Category::Shmem,
         kymo_abi::va_api::LIBRARY => Category::VaApi,
-        
-        Library::PYTHON => Category::Python, _ => Category::User, } }
+
+        Library::PYTHON => Category::Python,
+        _ => Category::User,
+    }
+}
 
 /// The payload of a `Message::Name`.
 pub struct Definition<'a> {

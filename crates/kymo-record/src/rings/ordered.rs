@@ -1,20 +1,20 @@
 //! The records that can concern other threads than their own: messages, and switches of stacks.
 
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::gpu::MAX_LAUNCH_BYTES;
+use kymo_abi::handshake::CallCost;
 use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd, ThreadStart};
-use kymo_abi::message::{AgentMessage, MessageId};
-use kymo_abi::runtime::NameDefinition;
 use kymo_abi::message::NoticeKind;
+use kymo_abi::message::{AgentMessage, MessageId};
 use kymo_abi::mpi::{CommunicatorRanks, MpiStarted, SuspectLibrary, UnwrappedFunction};
+use kymo_abi::python::{Activation, MAX_FRAMES, SWITCHES};
+use kymo_abi::record::{MAX_PAYLOAD, Message, RECORD_BYTES, RecordKind};
+use kymo_abi::region_metrics::{MAX_METRICS, UNKNOWN};
 use kymo_abi::runtime::Annotation;
+use kymo_abi::runtime::NameDefinition;
+use kymo_abi::runtime::{CallInfo, Library};
 use kymo_abi::timer::TimerSample;
 use kymo_abi::tracing::{FiberStack, MetricValues, SignalStack, TracingSwitch};
-use kymo_abi::gpu::{MAX_LAUNCH_BYTES};
-use kymo_abi::gpu::GpuNotice;
-use kymo_abi::handshake::CallCost;
-use kymo_abi::region_metrics::{MAX_METRICS, UNKNOWN};
-use kymo_abi::python::{Activation, MAX_FRAMES, SWITCHES};
-use kymo_abi::record::{RecordKind, MAX_PAYLOAD, Message, RECORD_BYTES};
-use kymo_abi::runtime::{CallInfo, Library};
 use kymo_store::{Category, Ending, NameId, Nanos, ProcessId, RegionStream};
 use rustc_hash::FxHashMap;
 
@@ -158,9 +158,13 @@ impl State {
             FiberStack::ID => self.fibers.declare(memory()?),
             SignalStack::ID => reader.owner.as_mut()?.1.signal_stack = memory()?,
             _ if message.number() == 0 => {
-if message == GpuNotice::ID && let Some((GpuNotice::NoUnifiedMemory, status)) = GpuNotice::decode(payload) { self.gpu(sink).decoder.refuse_unified_memory(status); }
-sink.losses.notice(message, payload, &mut sink.part)?;
-}
+                if message == GpuNotice::ID
+                    && let Some((GpuNotice::NoUnifiedMemory, status)) = GpuNotice::decode(payload)
+                {
+                    self.gpu(sink).decoder.refuse_unified_memory(status);
+                }
+                sink.losses.notice(message, payload, &mut sink.part)?;
+            }
             _ if message == Message::LaunchStack.id() => {
                 let task = Task {
                     pid: self.pid,
@@ -171,15 +175,19 @@ sink.losses.notice(message, payload, &mut sink.part)?;
                 self.gpu(sink)
                     .unwind(task, number(0)?, (state, frames), time, sink);
             }
-            _ if message == Message::PythonFrames.id() && reader.python_frames.len() >= MAX_FRAMES => {}
+            _ if message == Message::PythonFrames.id()
+                && reader.python_frames.len() >= MAX_FRAMES => {}
             _ if message == Message::PythonFrames.id() => {
                 let frames = payload.as_chunks().0.as_chunks().0.iter();
                 reader
                     .python_frames
                     .extend(frames.map(|it| Activation::decode(it.map(u64::from_le_bytes))));
             }
-            _ if message == Message::StackPiece.id() && reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
-            _ if message == Message::StackPiece.id() => reader.copied_stack.extend_from_slice(payload),
+            _ if message == Message::StackPiece.id()
+                && reader.copied_stack.len() >= MAX_LAUNCH_BYTES => {}
+            _ if message == Message::StackPiece.id() => {
+                reader.copied_stack.extend_from_slice(payload)
+            }
             _ if message == Message::StackWords.id() => {
                 for [offset, word] in payload.as_chunks::<8>().0.as_chunks().0 {
                     let offset =
@@ -261,7 +269,10 @@ sink.losses.notice(message, payload, &mut sink.part)?;
                 (reader.owner.as_mut()?.1.is_muted, sink.losses.has_muted) = (!is_on, true);
                 self.is_muted = if is_inherited { !is_on } else { self.is_muted };
             }
-            _ => { let message = Message::from_wire(message.to_wire())?; self.gpu(sink).message(message, payload, threads, sink) }
+            _ => {
+                let message = Message::from_wire(message.to_wire())?;
+                self.gpu(sink).message(message, payload, threads, sink)
+            }
         }
         Some(())
     }

@@ -1,9 +1,8 @@
 //! The reading of one ring, as far as it concerns no other.
 
-
 use kymo_abi::python::Activation;
-use kymo_abi::record::{RecordKind, LANDING_PAD, RingRecord};
-use kymo_abi::runtime::{Operation, CallInfo, FIRST_SLOT, LOWEST_POINTER};
+use kymo_abi::record::{LANDING_PAD, RecordKind, RingRecord};
+use kymo_abi::runtime::{CallInfo, FIRST_SLOT, LOWEST_POINTER, Operation};
 use kymo_store::{Ending, NameId, Nanos, Step};
 
 use crate::rings::Sink;
@@ -69,8 +68,8 @@ impl Reader {
             let Some((_, stack)) = &mut self.owner else {
                 return Some(ticks);
             };
-            let is_own =
-                kind != RecordKind::Message && (kind != RecordKind::Resume || record.id() == LANDING_PAD);
+            let is_own = kind != RecordKind::Message
+                && (kind != RecordKind::Resume || record.id() == LANDING_PAD);
             let place = stack
                 .place(record.value())
                 .or((record.value() < LOWEST_POINTER).then_some(0));
@@ -131,12 +130,17 @@ impl Reader {
                         .step(record, (place, time), is_open, stack, &mut sink.losses);
                 }
                 RecordKind::Message if record.id() == CallInfo::ID.to_wire() => {
-                    let Some((RingRecord([a, b]), RingRecord([c, d]))) = records.next().zip(records.next())
+                    let Some((RingRecord([a, b]), RingRecord([c, d]))) =
+                        records.next().zip(records.next())
                     else {
                         break;
                     };
                     let is_own = |it: &CallInfo| {
-                        mpi.is_funneled || matches!(it.operation, Operation::Bytes | Operation::Polls | Operation::Wait)
+                        mpi.is_funneled
+                            || matches!(
+                                it.operation,
+                                Operation::Bytes | Operation::Polls | Operation::Wait
+                            )
                     };
                     let Some(detail) = CallInfo::decode([a, b, c, d]).filter(is_own) else {
                         break;

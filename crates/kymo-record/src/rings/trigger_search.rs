@@ -1,10 +1,10 @@
 //! Looks ahead in rings for the functions, regions, markers and calls that open windows.
 
+use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd, ThreadStart};
 use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_abi::record::{MAX_PAYLOAD, Message, RECORD_BYTES, RecordKind, RingRecord};
 use kymo_abi::runtime::NameDefinition;
-use kymo_abi::gpu::{Marker, MarkerKind};
-use kymo_abi::record::{RecordKind, MAX_PAYLOAD, Message, RECORD_BYTES, RingRecord};
 use kymo_abi::runtime::{BY_NAME, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -113,12 +113,11 @@ impl Reader {
                         Some(ThreadStart::ID | ThreadEnd::ID) => {
                             (search.place, search.floating) = Default::default()
                         }
-                        Some(message @ (MARKER | ProfilerSwitch::ID)) => messages
-                            .push(Sent {
-                                ticks,
-                                message,
-                                payload: payload(),
-                            }),
+                        Some(message @ (MARKER | ProfilerSwitch::ID)) => messages.push(Sent {
+                            ticks,
+                            message,
+                            payload: payload(),
+                        }),
                         Some(NameDefinition::ID) => {
                             search
                                 .slots
@@ -135,9 +134,9 @@ impl Reader {
                 }
                 _ if value < LOWEST_POINTER => search.follow_floating(record),
                 _ => {
-                    search
-                        .place
-                        .take_if(|open| place > *open || place == *open && kind != RecordKind::Resume);
+                    search.place.take_if(|open| {
+                        place > *open || place == *open && kind != RecordKind::Resume
+                    });
                     let matches = || {
                         ids.binary_search(&record.id()).is_ok()
                             || search.slots.get(&record.id()).is_some_and(|(_, it)| *it)

@@ -193,7 +193,9 @@ impl Recorder {
                 }
                 Ok(Arrival::Kernel(socket, symbol)) => {
                     let kernels = self.sink.counting.as_ref().and_then(|it| it.kernels());
-                    let answer = KernelAnswer { is_counted: kernels.is_some_and(|it| it.includes(&symbol)).into() };
+                    let answer = KernelAnswer {
+                        is_counted: kernels.is_some_and(|it| it.includes(&symbol)).into(),
+                    };
                     let _ = crate::ipc::listener::send(&socket, &answer, &[], None);
                 }
                 Err(error) => self

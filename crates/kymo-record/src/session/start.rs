@@ -102,26 +102,38 @@ fn launch_program<'a>(
     setup.door.listen_beside(&agent);
     launch::other_tools().for_each(|gap| setup.part.gap(gap));
     let python = options.python.as_ref();
-let mut config = AgentConfig {
-functions: options.selection.is_some(),
-all_gpu_calls: options.all_gpu_calls,
-launch_stacks: options.launch_stacks,
-linger: options.launch_stacks && setup.plan.as_ref().is_some_and(|it| it.session.is_none()),
-torch: options.torch,
-locks: options.locks,
-python: python.is_some(),
-python_builtins: python.is_some_and(|choice| choice.has_builtins),
-python_arguments: python.is_some_and(|choice| choice.has_arguments),
-timer_period_ns: setup.plan.as_ref().and_then(|plan| plan.timer_period),
-causal_file: setup.lab.as_ref().map(SharedLab::path),
-..AgentConfig::EMPTY
-};
-if let Some(counting) = options.gpu_counting.as_ref().filter(|_| setup.lab.is_none()) { counting.configure(&mut config); }
-// Under any option that has the agent trace or sample, every process joins.
-if config == AgentConfig::EMPTY { config.process_table = setup.door.open_table(); }
-config.graph_stacks = setup.plan.is_some();
-config.socket = Some(setup.door.name().into());
-let contact = launch::Contact { agent: &agent, config: &config, old_kokkos: options.old_kokkos };
+    let mut config = AgentConfig {
+        functions: options.selection.is_some(),
+        all_gpu_calls: options.all_gpu_calls,
+        launch_stacks: options.launch_stacks,
+        linger: options.launch_stacks && setup.plan.as_ref().is_some_and(|it| it.session.is_none()),
+        torch: options.torch,
+        locks: options.locks,
+        python: python.is_some(),
+        python_builtins: python.is_some_and(|choice| choice.has_builtins),
+        python_arguments: python.is_some_and(|choice| choice.has_arguments),
+        timer_period_ns: setup.plan.as_ref().and_then(|plan| plan.timer_period),
+        causal_file: setup.lab.as_ref().map(SharedLab::path),
+        ..AgentConfig::EMPTY
+    };
+    if let Some(counting) = options
+        .gpu_counting
+        .as_ref()
+        .filter(|_| setup.lab.is_none())
+    {
+        counting.configure(&mut config);
+    }
+    // Under any option that has the agent trace or sample, every process joins.
+    if config == AgentConfig::EMPTY {
+        config.process_table = setup.door.open_table();
+    }
+    config.graph_stacks = setup.plan.is_some();
+    config.socket = Some(setup.door.name().into());
+    let contact = launch::Contact {
+        agent: &agent,
+        config: &config,
+        old_kokkos: options.old_kokkos,
+    };
     match launch::spawn(program, arguments, &contact) {
         Ok((child, ticks)) => {
             (root.pid, root.start.0) = (child.id(), setup.clock.time(ticks));

@@ -190,7 +190,7 @@ fn time_that_runs_backwards_is_a_gap() {
             RingRecord::new(thread_start, 20, kymo_abi::ticks()),
             // The thread's id, and an empty name.
             RingRecord([u32::MAX.into(), 0]),
-RingRecord([0, 0]),
+            RingRecord([0, 0]),
             RingRecord::new(RecordKind::Enter.site(1), 0x7000_0000, early_ticks),
         ]
     };

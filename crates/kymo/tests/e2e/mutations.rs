@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use kymo_abi::lifecycle::{ThreadEnd, ThreadStart};
 use kymo_abi::message::{AgentMessage, MessageId};
 use kymo_abi::mpi::MpiStarted;
+use kymo_abi::record::RecordKind;
 use kymo_abi::runtime::{CallInfo, NameDefinition};
-use kymo_abi::tracing::{FiberStack, SignalStack};
-use kymo_abi::record::{RecordKind};
 use kymo_abi::runtime::{FIRST_SLOT, Library};
+use kymo_abi::tracing::{FiberStack, SignalStack};
 use kymo_fuzz::{pack_run, ring_item};
 
 use crate::support::{Capture, Folder, KYMO, captured, repository};
@@ -100,7 +100,12 @@ fn runs() {
 #[test]
 fn rings() {
     let message = |message: MessageId, payload: &[u8]| {
-        ring_item(RecordKind::Message, message.to_wire(), payload.len() as u32, payload)
+        ring_item(
+            RecordKind::Message,
+            message.to_wire(),
+            payload.len() as u32,
+            payload,
+        )
     };
     let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
     let call = |id, pointer| {

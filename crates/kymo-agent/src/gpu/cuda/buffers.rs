@@ -8,8 +8,8 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti::{self, Progress, kind};
+use kymo_abi::gpu::GpuNotice;
 use kymo_abi::record::{MAX_PAYLOAD, Message};
 
 use super::hooks;

@@ -3,9 +3,9 @@
 use core::ffi::{c_char, c_void};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
-use kymo_abi::record::{Message};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::Message;
 use kymo_abi::rocprofiler::Service;
 
 use super::calls::{APIS, Api};

@@ -19,9 +19,9 @@ use core::ptr::null_mut;
 
 use calls::APIS;
 pub use driver::watch as watch_driver;
-use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti;
-use kymo_abi::record::{Message};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::Message;
 
 use crate::core::{config, process, sys, thread};
 use crate::gpu::flusher::Flusher;

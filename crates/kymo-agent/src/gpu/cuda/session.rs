@@ -6,9 +6,9 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti::{State, kind};
-use kymo_abi::record::{Message};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::Message;
 
 use super::calls::APIS;
 use super::library::{Cupti, check};

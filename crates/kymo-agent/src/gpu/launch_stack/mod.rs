@@ -37,7 +37,9 @@ pub fn send(key: u64, work: u64) {
     let registers = arch::registers();
     // SAFETY: they are this frame's own.
     match unsafe { share(&registers, work) } {
-        Some(id) => _ = thread::send_untyped(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()]),
+        Some(id) => {
+            _ = thread::send_untyped(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()])
+        }
         None => {
             send_all(&registers);
             conclude(key, &registers);

@@ -3,9 +3,8 @@
 
 use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
-
-use kymo_abi::gpu::{MAX_LAUNCH_BYTES};
 use crate::core::lazy_table::LazyTable;
+use kymo_abi::gpu::MAX_LAUNCH_BYTES;
 
 const _: () = assert!(MAX_LAUNCH_BYTES / 8 <= u16::MAX as usize);
 

@@ -7,7 +7,7 @@ use core::ptr::null;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::gpu::{Marker, MarkerKind};
-use kymo_abi::record::{Message};
+use kymo_abi::record::Message;
 use libc::wchar_t;
 
 use crate::core::text::{Text, bytes, mix};

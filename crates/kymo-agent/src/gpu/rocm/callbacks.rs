@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use kymo_abi::gpu::{MarkerKind};
+use kymo_abi::gpu::MarkerKind;
 use kymo_abi::record::{MAX_PAYLOAD, Message};
 use kymo_abi::rocprofiler::{Api, Item};
 
@@ -246,7 +246,10 @@ unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
                     for piece in list(record.word(72) as *const u8, record.word(80) as usize)
                         .chunks(MAX_PAYLOAD - 8)
                     {
-                        thread::send_untyped(Message::CodeBytes, &[&record.word(8).to_le_bytes(), piece]);
+                        thread::send_untyped(
+                            Message::CodeBytes,
+                            &[&record.word(8).to_le_bytes(), piece],
+                        );
                     }
                 }
             }

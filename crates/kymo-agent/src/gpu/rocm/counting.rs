@@ -37,11 +37,10 @@ fn key(id: u64) -> u32 {
     u32::from(id as u16) + 1
 }
 
-
-
 /// The chosen counters' names, between commas. The two ways of counting exclude each other.
 pub fn chosen() -> &'static [u8] {
-    config::settings().dispatch_counters
+    config::settings()
+        .dispatch_counters
         .or(config::settings().device_counters)
         .unwrap_or_default()
 }

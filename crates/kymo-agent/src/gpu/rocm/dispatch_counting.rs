@@ -79,7 +79,8 @@ unsafe extern "C" fn on_counts(
     };
     // SAFETY: the SDK passes that many.
     let counts = unsafe { list(counts, count) };
-    let instances = config::settings().counter_instances
+    let instances = config::settings()
+        .counter_instances
         .then(|| Instances::new(dispatch.id));
     choice.send(sdk, Item::Counts, &[dispatch.id], counts.iter(), instances);
 }

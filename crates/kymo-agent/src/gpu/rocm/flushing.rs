@@ -72,7 +72,9 @@ pub fn after_fork_in_child() {
 fn flush_periodically() {
     let Some(sdk) = sdk::loaded() else { return };
     let mut devices = DeviceReader::new();
-    let chosen = config::settings().device_interval_micros.map(|micros| micros as usize)
+    let chosen = config::settings()
+        .device_interval_micros
+        .map(|micros| micros as usize)
         .map(|micros| micros.div_ceil(1000));
     let period = devices
         .as_ref()

@@ -3,7 +3,6 @@
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-
 use super::sdk::{self, PcMode, Sdk, Status, check};
 use crate::core::config;
 use crate::core::text::split_at_last;

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use kymo_abi::mpi::MpiNotice;
-use kymo_abi::runtime::{Operation, CallInfo};
+use kymo_abi::runtime::{CallInfo, Operation};
 
 use crate::core::thread;
 use crate::loader::elf::find;

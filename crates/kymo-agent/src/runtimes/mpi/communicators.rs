@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use kymo_abi::message::AgentMessage;
-use kymo_abi::mpi::{CommunicatorOrigin};
+use kymo_abi::mpi::CommunicatorOrigin;
 
 use super::abi::{Abi, Handle, ask};
 use super::world;
@@ -69,7 +69,8 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: CommunicatorOrigin) {
                 [handle, birth as u64, size as u64, first as u64].map(u64::to_le_bytes),
                 found.map(i32::to_le_bytes),
             );
-            thread::send_parts(kymo_abi::mpi::CommunicatorRanks::ID,
+            thread::send_parts(
+                kymo_abi::mpi::CommunicatorRanks::ID,
                 &[
                     head.as_flattened(),
                     found.get(..count).unwrap_or_default().as_flattened(),

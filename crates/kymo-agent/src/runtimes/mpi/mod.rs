@@ -11,8 +11,8 @@ mod world;
 use abi::{Abi, Handle, Status};
 use collectives::Amount;
 pub use functions::{EXTENSIONS, FUNCTIONS, Form, Shape};
-use kymo_abi::mpi::{CommunicatorOrigin};
-use kymo_abi::runtime::{Operation, CallInfo};
+use kymo_abi::mpi::CommunicatorOrigin;
+use kymo_abi::runtime::{CallInfo, Operation};
 
 use super::wrappers::Call;
 use crate::loader::elf::Module;

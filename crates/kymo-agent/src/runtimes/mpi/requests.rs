@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use kymo_abi::runtime::{Operation, CallInfo};
+use kymo_abi::runtime::{CallInfo, Operation};
 
 use super::abi::{Abi, Handle, Status};
 use super::int_at;

@@ -2,7 +2,6 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-
 use kymo_abi::mpi::MpiNotice;
 use kymo_abi::mpi::may_communicate;
 

@@ -3,10 +3,9 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-
-use kymo_abi::message::AgentMessage;
 use super::abi::{Abi, Handle, ask};
 use crate::core::thread;
+use kymo_abi::message::AgentMessage;
 
 /// `MPI_THREAD_SINGLE`, and `MPI_THREAD_FUNNELED` in the native interfaces and in the standard one.
 const ONE_THREAD_LEVELS: [i32; 3] = [0, 1, 1024];
@@ -84,5 +83,8 @@ fn announce_rank(abi: &Abi, is_threaded: bool) {
         place
     };
     let words = [abi.handles.world, rank, size, is_threaded.into()];
-    thread::send_parts(kymo_abi::mpi::MpiStarted::ID, &[words.map(u64::to_le_bytes).as_flattened()]);
+    thread::send_parts(
+        kymo_abi::mpi::MpiStarted::ID,
+        &[words.map(u64::to_le_bytes).as_flattened()],
+    );
 }

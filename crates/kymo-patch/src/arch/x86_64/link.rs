@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kymo_abi::record::{RecordKind, LANDING_PAD, LOOP_OFFSET};
+use kymo_abi::record::{LANDING_PAD, LOOP_OFFSET, RecordKind};
 
 use super::instruction::Flow;
 use super::layout::{Action, Head, Layout, Mark, Moment, Moved, Window};

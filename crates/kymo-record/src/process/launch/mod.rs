@@ -20,7 +20,7 @@ pub use crate::process::launch::signals::{
     STOP_SIGNALS, Signals, allow_interrupts, die_of, wake_recorder,
 };
 pub use crate::process::launch::witness::Witness;
-use kymo_abi::config::{RECORDER_VARIABLE};
+use kymo_abi::config::RECORDER_VARIABLE;
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES};
 use kymo_abi::program_file::{ANY_PLATFORM_SUFFIX, HEAD_BYTES, MAX_SCRIPTS, ProgramFile};
 use kymo_linux::inherited;
@@ -93,11 +93,10 @@ pub fn spawn(
     preload.push(crate::process::launch::platform_links::with_suffix(
         agent, suffix,
     ));
-    
-    command.env("LD_PRELOAD", preload).env(
-        RECORDER_VARIABLE,
-        config.to_string(),
-    );
+
+    command
+        .env("LD_PRELOAD", preload)
+        .env(RECORDER_VARIABLE, config.to_string());
     let mut sanitizer = OsStr::from_bytes(ASAN_OPTION.to_bytes()).to_owned();
     sanitizer.extend(
         env::var_os(ASAN_VARIABLE)

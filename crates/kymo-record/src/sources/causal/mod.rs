@@ -48,11 +48,7 @@ impl SharedLab {
 
     /// The path by which agents open the file.
     pub fn path(&self) -> String {
-        format!(
-            "/proc/{}/fd/{}",
-            std::process::id(),
-            self.file.as_raw_fd()
-        )
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
     }
 
     fn lab(&self) -> &ExperimentState {

@@ -204,7 +204,12 @@ impl<'a> Bench<'a> {
                 self.atlas
                     .find(name)
                     .into_iter()
-                    .flat_map(|it| self.atlas.ranges(it)).map(|[pid, start, end]| kymo_abi::causal::CodeRange { pid: pid as u32, start, end }),
+                    .flat_map(|it| self.atlas.ranges(it))
+                    .map(|[pid, start, end]| kymo_abi::causal::CodeRange {
+                        pid: pid as u32,
+                        start,
+                        end,
+                    }),
             );
         }
     }

@@ -58,8 +58,18 @@ impl Exchange<'_> {
         self.socket.set_write_timeout(Some(PATIENCE))?;
         let maps = proc::maps(self.pid);
         // The agent hangs up after its last module.
-        while let Ok((ModuleOffer { bias, first_address: address, flags: bits, probe }, _)) = receive(&self.socket) {
-            let kind = [ModuleOffer::EXECUTABLE, ModuleOffer::INSTRUMENTED].map(|bit| bits & bit != 0);
+        while let Ok((
+            ModuleOffer {
+                bias,
+                first_address: address,
+                flags: bits,
+                probe,
+            },
+            _,
+        )) = receive(&self.socket)
+        {
+            let kind =
+                [ModuleOffer::EXECUTABLE, ModuleOffer::INSTRUMENTED].map(|bit| bits & bit != 0);
             let plan = |it: &Mapped| {
                 self.modules.plan(it.path, kind, || {
                     mapping::subject(it.path, it.open(self.pid)?)
@@ -70,12 +80,7 @@ impl Exchange<'_> {
                 self.modules.gap("A process ran untraced, as its /proc/PID/maps cannot be read. Run Kymo as root, or keep the process dumpable".into());
             }
             match mapped.and_then(|it| Some((plan(&it).filter(|it| !it.plan.is_empty())?, it))) {
-                None => send(
-                    &self.socket,
-                    &Skip {},
-                    &self.modules.metrics,
-                    None,
-                )?,
+                None => send(&self.socket, &Skip {}, &self.modules.metrics, None)?,
                 Some((planned, mapped)) => {
                     let placement = Placement {
                         bias,
@@ -83,8 +88,12 @@ impl Exchange<'_> {
                         probe,
                         first_id: planned.first_id,
                     };
-                    let applied =
-                        self.apply(&planned, &mapped, placement, bits & ModuleOffer::RUNNING != 0);
+                    let applied = self.apply(
+                        &planned,
+                        &mapped,
+                        placement,
+                        bits & ModuleOffer::RUNNING != 0,
+                    );
                     let ended =
                         |error| Err(format!("its process ended or gave up waiting ({error})"));
                     self.modules
@@ -104,15 +113,20 @@ impl Exchange<'_> {
         is_running: bool,
     ) -> io::Result<Result<(), String>> {
         let (socket, plan) = (&self.socket, &planned.plan);
-        let reserve = Reserve { trampoline_bytes: plan.area_bytes() as u64, counter_bytes: plan.counter_bytes() as u64, key: planned.key };
+        let reserve = Reserve {
+            trampoline_bytes: plan.area_bytes() as u64,
+            counter_bytes: plan.counter_bytes() as u64,
+            key: planned.key,
+        };
         let counters = planned.counters.as_ref().map(|it| it.file.as_fd());
-        send(
-            socket,
-            &reserve,
-            &self.modules.metrics,
-            counters,
-        )?;
-        let (Reserved { address: start, is_filled: is_known }, _) = receive(socket)?;
+        send(socket, &reserve, &self.modules.metrics, counters)?;
+        let (
+            Reserved {
+                address: start,
+                is_filled: is_known,
+            },
+            _,
+        ) = receive(socket)?;
         if start == 0 {
             return Ok(Err(
                 "there is no free address space within 2 GiB of it".into()
@@ -129,7 +143,9 @@ impl Exchange<'_> {
         let code = if is_known == 0 { &area[..] } else { &[] };
         send(
             socket,
-            &handshake::Trampolines { unwind_index_offset: unwind_index as u64 },
+            &handshake::Trampolines {
+                unwind_index_offset: unwind_index as u64,
+            },
             code,
             None,
         )?;
@@ -198,7 +214,12 @@ impl Exchange<'_> {
 fn encode(patches: &Patches, is_on: &[bool]) -> Vec<u8> {
     let mut payload = Vec::new();
     for edit in patches.edits().filter(|edit| is_on[edit.function]) {
-        CodePatch { address: edit.address, old: &edit.old, new: &edit.new }.encode(&mut payload);
+        CodePatch {
+            address: edit.address,
+            old: &edit.old,
+            new: &edit.new,
+        }
+        .encode(&mut payload);
     }
     payload
 }

@@ -4,7 +4,6 @@ use kymo_config::PythonChoice;
 use kymo_store::NameId;
 use rustc_hash::FxHashMap;
 
-
 #[derive(Default)]
 pub struct Python {
     choice: Option<PythonChoice>,

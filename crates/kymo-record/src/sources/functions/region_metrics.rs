@@ -39,8 +39,7 @@ pub fn define(wanted: &[RegionMetric], part: &mut PartWriter) -> Vec<u8> {
     if !counters.is_empty() {
         part.region_metrics(counters);
     }
-    metrics.iter().flat_map(Metric::encode).copied()
-        .collect()
+    metrics.iter().flat_map(Metric::encode).copied().collect()
 }
 
 /// What the agent has to open to count an event, or why that is not allowed.
@@ -56,7 +55,7 @@ fn event_metrics(event: &Event, part: &mut PartWriter) -> Result<Vec<Metric>, St
         } else {
             MetricKind::EventOnOtherCores
         };
-metrics.push(Metric::event(kind, event.first_attributes()));
+        metrics.push(Metric::event(kind, event.first_attributes()));
     }
     Ok(metrics)
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use kymo_abi::mpi::{CommunicatorOrigin};
+use kymo_abi::mpi::CommunicatorOrigin;
 use kymo_store::fingerprint;
 use rustc_hash::FxHashMap;
 
@@ -98,7 +98,11 @@ impl Communicators {
         ));
         let ranks = Some(Rc::from(std::mem::take(&mut self.arriving)));
         let id = match birth {
-            CommunicatorOrigin::Found if self.get(handle).is_some_and(|known| known.ranks == ranks) => return,
+            CommunicatorOrigin::Found
+                if self.get(handle).is_some_and(|known| known.ranks == ranks) =>
+            {
+                return;
+            }
             CommunicatorOrigin::Found => id_of(group, 0),
             // The ranks of a group make its communicators in one order.
             CommunicatorOrigin::Created => self.next_id(group),

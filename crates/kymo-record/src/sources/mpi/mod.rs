@@ -10,7 +10,7 @@ use crate::sources::mpi::routes::Posting;
 use crate::sources::mpi::routes::Route;
 use crate::sources::mpi::routes::RouteKey;
 use crate::sources::mpi::routes::Routes;
-use kymo_abi::runtime::{Operation, CallInfo};
+use kymo_abi::runtime::{CallInfo, Operation};
 use kymo_store::{Channel, Meetings, Note, PartWriter, Transmission};
 use rustc_hash::FxHashMap;
 
@@ -113,12 +113,20 @@ impl Mpi {
 
     /// Follows what a call has done, and returns the note for its region. `times` are the call's.
     #[inline(always)]
-    pub fn take(&mut self, detail: CallInfo, times: [u64; 2], part: &mut PartWriter) -> Option<Note> {
+    pub fn take(
+        &mut self,
+        detail: CallInfo,
+        times: [u64; 2],
+        part: &mut PartWriter,
+    ) -> Option<Note> {
         let call = CallContext { times, part };
         if matches!(detail.operation, Operation::Send | Operation::Receive)
             && self.world == Some(detail.communicator)
         {
-            let (is_sent, peer) = (detail.operation == Operation::Send, u32::try_from(detail.peer).ok()?);
+            let (is_sent, peer) = (
+                detail.operation == Operation::Send,
+                u32::try_from(detail.peer).ok()?,
+            );
             let key = RouteKey {
                 is_sent,
                 peer,
@@ -207,7 +215,10 @@ impl Mpi {
             request.number = self
                 .route(request.route())
                 .map(Route::add_partitioned_request);
-        } else if matches!(made.operation, Operation::Post | Operation::PostWithoutStatus) {
+        } else if matches!(
+            made.operation,
+            Operation::Post | Operation::PostWithoutStatus
+        ) {
             request.order = Some(self.post(made.request, request.route()));
         }
         self.requests.insert(made.request, request);

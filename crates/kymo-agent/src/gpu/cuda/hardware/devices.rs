@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
-use kymo_abi::record::{Message};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::Message;
 
 use super::metrics::{self, Metrics};
 use super::{MAX_DEVICES, Memory};
@@ -87,7 +87,9 @@ impl Sampler {
     /// `handle` is a sampler of CUPTI's that is enabled.
     unsafe fn start(profiler: &Profiler, metrics: Metrics, handle: usize) -> Result<Self> {
         let nanoseconds = 1000
-            * config::settings().device_interval_micros.map(|micros| micros as usize)
+            * config::settings()
+                .device_interval_micros
+                .map(|micros| micros as usize)
                 .unwrap_or(USUAL_MICROS);
         let (setup, [names, count]) = (&metrics.configuration, metrics.list());
         // SAFETY: each memory is passed with its size, and stays until sampling is disabled.

@@ -3,9 +3,9 @@
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
-use kymo_abi::gpu::GpuNotice;
 use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
-use kymo_abi::record::{Message};
+use kymo_abi::gpu::GpuNotice;
+use kymo_abi::record::Message;
 use kymo_abi::serialiser::{Queues, Serialiser, Turn};
 
 use super::driver::Fence;

@@ -40,16 +40,16 @@ fn wanted() -> Option<(Service, &'static [u8])> {
         return None;
     }
     let places = [
-        (Service::DispatchCounting, config::settings().dispatch_counters),
+        (
+            Service::DispatchCounting,
+            config::settings().dispatch_counters,
+        ),
         (Service::DeviceCounting, config::settings().device_counters),
         (Service::PcSampling, config::settings().pc_sampling),
     ];
-    places.into_iter().find_map(|(service, place)| {
-        Some((
-            service,
-            place?,
-        ))
-    })
+    places
+        .into_iter()
+        .find_map(|(service, place)| Some((service, place?)))
 }
 
 pub fn is_wanted(service: Service) -> bool {
