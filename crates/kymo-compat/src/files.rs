@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use kymo_export::{Format, Sieve};
+use kymo_export::{ExportFilter, Format};
 use kymo_store::Run;
 use serde_json::Value;
 
@@ -191,10 +191,10 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_with(path, |out| out.write_all(contents.as_ref()))
 }
 
-pub fn export(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
+pub fn export(run: &Run, sieve: &ExportFilter, format: Format, path: &Path) -> Result<()> {
     replace(path, 0o666, |staged| {
         // A device or a pipe is written to directly, and must stay.
         let _on_signal = (staged != path).then(|| kymo_export::RemoveOnSignal::new(staged));
-        Ok(kymo_export::export_sifted(run, sieve, format, staged)?)
+        Ok(kymo_export::export_filtered(run, sieve, format, staged)?)
     })
 }

@@ -35,7 +35,7 @@ pub fn export_to(
     if !format.is_folder() {
         check_replaceable(output, force)?;
     }
-    if let Some([what, remedy]) = format.lack(run) {
+    if let Some([what, remedy]) = format.missing_data(run) {
         warn(format_args!(
             "this format holds {what}, and the run has none. {remedy}"
         ));

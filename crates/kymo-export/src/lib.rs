@@ -31,10 +31,10 @@ pub use interruption::RemoveOnSignal;
 pub use parquet::PARQUET_TABLES;
 pub use rocprofv3::{AgentIndex, DomainStatistics, Text as CsvText, domain_statistics};
 pub use shares::SharedExport;
-pub use sieve::{Sieve, export_sifted};
+pub use sieve::{ExportFilter, export_filtered};
 pub use staging::stage;
 pub use temporary::TemporaryFolder;
-pub use timemory::{Profile, Shape};
+pub use timemory::{TimemoryOptions, TimemoryProfile};
 
 /// Where a format lists call paths, those beyond this many fold into `[other]`.
 const MAX_PATHS: usize = 1_000_000;
@@ -114,7 +114,7 @@ impl Format {
     }
 
     /// If `run` has nothing of what the format holds: that, and how to get it.
-    pub fn lack(self, run: &Run) -> Option<[&'static str; 2]> {
+    pub fn missing_data(self, run: &Run) -> Option<[&'static str; 2]> {
         let has_calls = || {
             run.names
                 .iter()
@@ -230,14 +230,18 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn paths(self) -> kymo_store::Result<Profile<'a>> {
+    fn paths(self) -> kymo_store::Result<TimemoryProfile<'a>> {
         let paths = kymo_analysis::ThreadPaths::of(self.run, self.window, self.progress)?;
-        let sieve = Sieve {
+        let sieve = ExportFilter {
             events: self.window,
-            ..Sieve::default()
+            ..ExportFilter::default()
         };
         let paths = timemory::gpu_rows::add(paths, self.run, &sieve)?;
-        Ok(Profile::of_paths(self.run, paths, Shape::default()))
+        Ok(TimemoryProfile::of_paths(
+            self.run,
+            paths,
+            TimemoryOptions::default(),
+        ))
     }
 
     fn timeline(self, mut writer: impl Writer + Visitor) -> kymo_store::Result<()> {

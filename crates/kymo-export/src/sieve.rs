@@ -10,7 +10,7 @@ use crate::{AgentIndex, Format, Job, Writer, perfetto, rocpd, rocprofv3};
 
 /// What is written. In each list, an id that is past its end is shown.
 #[derive(Clone)]
-pub struct Sieve {
+pub struct ExportFilter {
     /// By [`NameId`]. What happens inside a hidden region moves up to its caller.
     pub hidden_names: Vec<bool>,
     /// By [`CounterId`].
@@ -33,7 +33,7 @@ pub struct Sieve {
     pub agents: AgentIndex,
 }
 
-impl Default for Sieve {
+impl Default for ExportFilter {
     /// Lets everything through.
     fn default() -> Self {
         Self {
@@ -51,14 +51,14 @@ impl Default for Sieve {
     }
 }
 
-impl Sieve {
+impl ExportFilter {
     pub(crate) fn around<V>(&self, inner: V) -> Sifted<'_, V> {
         Sifted { sieve: self, inner }
     }
 }
 
 /// As [`crate::export`]. The sieve is for `perfetto`, `rocpd`, `csv` and `json`; other formats are whole.
-pub fn export_sifted(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> Result<()> {
+pub fn export_filtered(run: &Run, sieve: &ExportFilter, format: Format, path: &Path) -> Result<()> {
     let job = Job {
         run,
         window: sieve.events,
@@ -85,7 +85,7 @@ pub fn export_sifted(run: &Run, sieve: &Sieve, format: Format, path: &Path) -> R
 }
 
 pub(crate) struct Sifted<'a, V> {
-    sieve: &'a Sieve,
+    sieve: &'a ExportFilter,
     pub inner: V,
 }
 
@@ -115,7 +115,7 @@ impl<V: Observer> Observer for Sifted<'_, V> {
     }
 
     fn reading(&mut self, it: &Reading) {
-        let Sieve {
+        let ExportFilter {
             hidden_counters,
             hidden_devices,
             readings,

@@ -9,7 +9,7 @@ use rusqlite::{Batch, Connection, OpenFlags};
 use serde_json::Value;
 
 /// Receives the results of statements.
-pub trait Sink {
+pub trait RowSink {
     /// Begins a statement's result.
     fn columns(&mut self, names: Vec<String>);
     /// A blob is text in hexadecimal. Returns whether more are wanted.
@@ -36,7 +36,7 @@ pub(super) fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
 }
 
 /// Runs each statement of `sql`. An error has SQLite's own words.
-pub fn run(database: &Path, sql: &str, sink: &mut dyn Sink) -> Result<(), String> {
+pub fn run(database: &Path, sql: &str, sink: &mut dyn RowSink) -> Result<(), String> {
     let (connection, names) = open(database)
         .map_err(|error| format!("cannot read {database:?} as a database: {error}"))?;
     let explain = |error: rusqlite::Error| {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use kymo_export::{Format, Sieve};
+use kymo_export::{ExportFilter, Format};
 use kymo_store::{Run, file_name};
 
 use super::folder::Folder;
@@ -183,7 +183,7 @@ pub fn run_once(
     let status = tool.in_folder_of(&path, || tool.kymo.causal(&flags, command))?;
     let run = Run::open(&[&path])?;
     for (format, path) in [(Format::Causal, json), (Format::Coz, coz)] {
-        files::export(&run, &Sieve::default(), format, &path)?;
+        files::export(&run, &ExportFilter::default(), format, &path)?;
         if settings.verbosity() >= 0 {
             tool.say_written(&path);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kymo_export::{Format, Profile, Shape, Sieve};
+use kymo_export::{ExportFilter, Format, TimemoryOptions, TimemoryProfile};
 use kymo_store::{Purpose, Run};
 use serde_json::json;
 
@@ -52,14 +52,16 @@ pub struct Outputs<'a> {
     earlier: Option<Earlier>,
 }
 
-fn shape(settings: &Settings) -> Shape {
-    let (usual, number) = (Shape::default(), |name| settings.number(name) as usize);
+fn shape(settings: &Settings) -> TimemoryOptions {
+    let (usual, number) = (TimemoryOptions::default(), |name| {
+        settings.number(name) as usize
+    });
     let unit = |all: &[(&'static str, u64)], name| {
         all.iter()
             .copied()
             .find(|it| it.0.starts_with(settings.text(name)))
     };
-    Shape {
+    TimemoryOptions {
         is_flat: settings.is_on("FLAT_PROFILE"),
         merges_threads: settings.is_on("COLLAPSE_THREADS"),
         merges_processes: settings.is_on("COLLAPSE_PROCESSES"),
@@ -146,8 +148,9 @@ impl<'a> Outputs<'a> {
 
         let names = run.names.iter().zip(&sieve.hidden_names);
         let regions = names.filter(|(it, is_hidden)| it.category.is_region() && !**is_hidden);
-        let functions =
-            BTreeMap::from_iter(regions.map(|(it, _)| (&it.text, [Profile::hash(&it.text)])));
+        let functions = BTreeMap::from_iter(
+            regions.map(|(it, _)| (&it.text, [TimemoryProfile::hash(&it.text)])),
+        );
         let metadata = metadata::document(settings, &self.recording.keys, &run, &written);
         for (name, contents) in [("functions", json!(functions)), ("metadata", metadata)] {
             let (path, document) = (
@@ -165,7 +168,7 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
-    fn write_trace(&self, run: &Run, sieve: &Sieve, path: &Path) -> Result<()> {
+    fn write_trace(&self, run: &Run, sieve: &ExportFilter, path: &Path) -> Result<()> {
         let (settings, mut sieve) = (self.settings, sieve.clone());
         if settings.text("PERFETTO_FILL_POLICY") == "ring_buffer" {
             let bytes = (settings.number("PERFETTO_BUFFER_SIZE_KB").max(1.0) as u64) << 10;
@@ -200,16 +203,21 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
-    fn write_profiles(&self, run: &Run, sieve: &Sieve, written: &mut Vec<Written>) -> Result<()> {
+    fn write_profiles(
+        &self,
+        run: &Run,
+        sieve: &ExportFilter,
+        written: &mut Vec<Written>,
+    ) -> Result<()> {
         let (settings, wanted) = (self.settings, components::metrics(self.settings));
         // The differences are made from the rows.
-        let shape = Shape {
+        let shape = TimemoryOptions {
             has_rows: self.earlier.is_some() || shape(settings).has_rows,
             ..shape(settings)
         };
-        let mut profiles = vec![Profile::of_regions(run, sieve, shape)?];
+        let mut profiles = vec![TimemoryProfile::of_regions(run, sieve, shape)?];
         if settings.is_on("USE_SAMPLING") {
-            profiles.extend(Profile::of_samples(run, sieve, shape)?);
+            profiles.extend(TimemoryProfile::of_samples(run, sieve, shape)?);
         }
         let counts_calls = wanted.iter().any(|it| it == "trip_count");
         for (index, profile) in profiles.iter().enumerate() {
@@ -228,7 +236,7 @@ impl<'a> Outputs<'a> {
 
     fn write_profile(
         &self,
-        profile: &Profile,
+        profile: &TimemoryProfile,
         metric: &str,
         written: &mut Vec<Written>,
     ) -> Result<()> {

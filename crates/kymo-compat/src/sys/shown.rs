@@ -1,6 +1,6 @@
 //! What the files show of a run. Kymo records all that is cheap, and the settings choose among it.
 
-use kymo_export::Sieve;
+use kymo_export::ExportFilter;
 use kymo_store::{Category, Counter, FrameKind, Name, Nanos, Run, Window};
 
 use super::kinds::{self, Counted};
@@ -186,7 +186,7 @@ fn window(run: &Run, delay: f64, duration: f64) -> Window {
 }
 
 /// Also gives the run's names and stacks the form that they have in AMD's files.
-pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Sieve {
+pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> ExportFilter {
     for name in run
         .names
         .iter_mut()
@@ -212,7 +212,7 @@ pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Siev
             to: Nanos::ZERO,
         },
     };
-    Sieve {
+    ExportFilter {
         hidden_names: run
             .names
             .iter()
@@ -234,6 +234,6 @@ pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Siev
         ),
         has_states: settings.is_on("USE_SAMPLING") && settings.is_on("SAMPLING_REALTIME"),
         has_annotations: settings.is_on("PERFETTO_ANNOTATIONS"),
-        ..Sieve::default()
+        ..ExportFilter::default()
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use kymo_export::{AgentIndex, Format, Sieve};
+use kymo_export::{AgentIndex, ExportFilter, Format};
 use kymo_store::{Category, Run};
 use serde_json::{Value, json};
 
@@ -110,7 +110,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// Also gives the kernels the names that were asked for.
-    fn sieve(&self, run: &mut Run) -> Sieve {
+    fn sieve(&self, run: &mut Run) -> ExportFilter {
         let is_kernel = |it: &kymo_store::Name| Category::KERNELS.contains(&it.category);
         for name in run
             .names
@@ -137,7 +137,7 @@ impl<'a> Outputs<'a> {
             domains::flag_of(it).is_some_and(|flag| self.traced.contains(&&*flag))
                 || is_kernel(it) && self.looks_inside_kernels()
         };
-        Sieve {
+        ExportFilter {
             hidden_names: run.names.iter().map(|it| !is_shown(it)).collect(),
             hidden_counters: vec![true; run.counters.len()],
             kernel_names,
@@ -146,7 +146,7 @@ impl<'a> Outputs<'a> {
                 Some("type-relative") => AgentIndex::TypeRelative,
                 _ => AgentIndex::Relative,
             },
-            ..Sieve::default()
+            ..ExportFilter::default()
         }
     }
 
@@ -200,7 +200,7 @@ impl<'a> Outputs<'a> {
             let staged = tempfile::TempDir::with_prefix_in("kymo-export-", folder)
                 .map_err(|it| files::cannot_write(folder, it))?;
             let _on_signal = kymo_export::RemoveOnSignal::new(staged.path());
-            kymo_export::export_sifted(&run, &sieve, Format::Csv, staged.path())?;
+            kymo_export::export_filtered(&run, &sieve, Format::Csv, staged.path())?;
             for table in staged.path().read_dir()? {
                 let (from, name) =
                     table.map(|it| (it.path(), it.file_name().to_string_lossy().into_owned()))?;

@@ -6,7 +6,7 @@ use kymo_analysis::Statistics;
 use kymo_store::{Result, Run, Window};
 
 use super::{Export, Layout, Record, Sampled, Spool, Totals};
-use crate::Sieve;
+use crate::ExportFilter;
 
 /// What one process did in one of rocprofv3's domains.
 pub struct DomainStatistics<'a> {
@@ -21,7 +21,7 @@ pub struct DomainStatistics<'a> {
 /// For each process, of what passes `sieve`.
 pub fn domain_statistics<'a>(
     run: &'a Run,
-    sieve: &Sieve,
+    sieve: &ExportFilter,
 ) -> Result<Vec<Vec<DomainStatistics<'a>>>> {
     let mut sifted = sieve.around(Export::new(run, Unwritten(Spool::new(Default::default()))));
     run.replay(Window::ALL, &mut sifted, &mut |_| ())?;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use kymo_store::NameId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Profile;
+use super::TimemoryProfile;
 
 /// With more, the file would be too large for Hatchet anyway, and gets none.
 const MAX_DUMMIES: usize = 500_000;
@@ -30,7 +30,7 @@ pub struct Filling {
 impl Filling {
     pub const TOP: usize = 0;
 
-    pub fn new(profile: &Profile) -> Self {
+    pub fn new(profile: &TimemoryProfile) -> Self {
         let (ids, present, threads) = Default::default();
         let (mut it, ranks) = (
             Self {

@@ -4,10 +4,10 @@ use kymo_analysis::ThreadPaths;
 use kymo_store::*;
 
 use super::shape::Growing;
-use crate::Sieve;
+use crate::ExportFilter;
 
 /// Adds one at depth 0 for each thread and name. Work counts for the thread that launched it.
-pub fn add(paths: ThreadPaths, run: &Run, sieve: &Sieve) -> Result<ThreadPaths> {
+pub fn add(paths: ThreadPaths, run: &Run, sieve: &ExportFilter) -> Result<ThreadPaths> {
     let mut sifted = sieve.around(Rows {
         run,
         tree: Growing::beside(paths),

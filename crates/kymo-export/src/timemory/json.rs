@@ -7,9 +7,13 @@ use kymo_analysis::{PathNode, PathStatistics, Statistics};
 use serde_json::{Value, json};
 
 use super::filling::Filling;
-use super::{Metric, Profile};
+use super::{Metric, TimemoryProfile};
 
-pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+pub fn write(
+    profile: &TimemoryProfile,
+    only: Option<&str>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let filling = Filling::new(profile);
     out.write_all(br#"{"timemory":{"#)?;
     list(out, profile.chosen(only), |out, metric| {
@@ -63,7 +67,7 @@ struct Place<'a> {
 }
 
 struct Document<'a> {
-    profile: &'a Profile<'a>,
+    profile: &'a TimemoryProfile<'a>,
     filling: &'a Filling,
     metric: &'a Metric<'a>,
 }
@@ -163,7 +167,7 @@ impl Document<'_> {
 
     fn tree<W: Write>(&self, place: Place, depth: usize, out: &mut W) -> io::Result<()> {
         let (
-            Profile {
+            TimemoryProfile {
                 run,
                 paths,
                 numbers,

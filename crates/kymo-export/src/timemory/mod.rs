@@ -11,9 +11,9 @@ use std::io::{self, Write};
 
 use kymo_analysis::{PathNode, PathStatistics, Statistics, ThreadPaths};
 use kymo_store::{NameId, Result, Run, Window};
-pub use shape::Shape;
+pub use shape::TimemoryOptions;
 
-use crate::Sieve;
+use crate::ExportFilter;
 
 /// How one metric is called and shown.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ struct Metric<'a> {
 }
 
 impl<'a> Metric<'a> {
-    fn new(index: usize, (name, unit): (&'a str, &str), shape: &Shape) -> Self {
+    fn new(index: usize, (name, unit): (&'a str, &str), shape: &TimemoryOptions) -> Self {
         let description = match name {
             "wall_clock" => "Real-clock timer (i.e. wall-clock timer)",
             "thread_cpu_clock" | "cpu_clock" => "CPU time of the calling thread",
@@ -62,10 +62,10 @@ impl<'a> Metric<'a> {
 }
 
 /// A run's paths, with its processes as ranks.
-pub struct Profile<'a> {
+pub struct TimemoryProfile<'a> {
     run: &'a Run,
     paths: ThreadPaths,
-    shape: Shape,
+    shape: TimemoryOptions,
     metrics: Vec<Metric<'a>>,
     /// Each thread's number in its process, where the main thread's is zero.
     numbers: Vec<usize>,
@@ -73,9 +73,9 @@ pub struct Profile<'a> {
     thread_count: usize,
 }
 
-impl<'a> Profile<'a> {
+impl<'a> TimemoryProfile<'a> {
     /// Of the regions and GPU events that pass `sieve`: `wall_clock`, the run's other metrics, and those that follow from them.
-    pub fn of_regions(run: &'a Run, sieve: &Sieve, shape: Shape) -> Result<Self> {
+    pub fn of_regions(run: &'a Run, sieve: &ExportFilter, shape: TimemoryOptions) -> Result<Self> {
         let paths = ThreadPaths::without(&sieve.hidden_names, run, Window::ALL, &mut |_| ())?;
         let paths = gpu_rows::add(paths, run, sieve)?;
         let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
@@ -113,7 +113,7 @@ impl<'a> Profile<'a> {
             .push(Metric::new(self.metrics.len(), metric, &self.shape));
     }
 
-    pub(crate) fn of_paths(run: &'a Run, paths: ThreadPaths, shape: Shape) -> Self {
+    pub(crate) fn of_paths(run: &'a Run, paths: ThreadPaths, shape: TimemoryOptions) -> Self {
         let others = run.region_metrics.iter().map(|it| (&*it.name, &*it.unit));
         Self::new(
             run,
@@ -127,7 +127,7 @@ impl<'a> Profile<'a> {
     fn new(
         run: &'a Run,
         paths: ThreadPaths,
-        shape: Shape,
+        shape: TimemoryOptions,
         metrics: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Self {
         let mut thread_counts = vec![1; run.processes.len()];

@@ -4,8 +4,8 @@ use kymo_analysis::{MAX_PATHS, PathStatistics, Statistics};
 use kymo_store::*;
 
 use super::shape::Growing;
-use super::{Profile, Shape};
-use crate::Sieve;
+use super::{TimemoryOptions, TimemoryProfile};
+use crate::ExportFilter;
 
 /// What stands for one percent in a figure.
 pub const PERCENT: u64 = 1_000_000_000;
@@ -15,9 +15,13 @@ const METRICS: [(&str, &str); 3] = [
     ("trip_count", ""),
 ];
 
-impl<'a> Profile<'a> {
+impl<'a> TimemoryProfile<'a> {
     /// Of the samples and waits that pass `sieve`: the call trees, and then the flat `sampling_percent`.
-    pub fn of_samples(run: &'a Run, sieve: &Sieve, shape: Shape) -> Result<[Self; 2]> {
+    pub fn of_samples(
+        run: &'a Run,
+        sieve: &ExportFilter,
+        shape: TimemoryOptions,
+    ) -> Result<[Self; 2]> {
         let mut sifted = sieve.around(Builder {
             run,
             tree: Growing::new(run.processes.len()),
@@ -30,7 +34,7 @@ impl<'a> Profile<'a> {
             METRICS,
         );
 
-        let shape = Shape {
+        let shape = TimemoryOptions {
             is_flat: true,
             ..shape
         };

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 /// How a profile's rows are arranged and written.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct TimemoryOptions {
     /// Whether all rows are at depth 0, one for each name.
     pub is_flat: bool,
     /// Whether equal paths of different threads are one row.
@@ -29,7 +29,7 @@ pub struct Shape {
     pub has_tree: bool,
 }
 
-impl Default for Shape {
+impl Default for TimemoryOptions {
     fn default() -> Self {
         Self {
             is_flat: false,
@@ -46,7 +46,7 @@ impl Default for Shape {
     }
 }
 
-impl Shape {
+impl TimemoryOptions {
     /// Names that read the same become one too, as rows are told apart by their text.
     pub(super) fn merged(&self, paths: &ThreadPaths, run: &Run) -> ThreadPaths {
         let ranks = if self.merges_processes {

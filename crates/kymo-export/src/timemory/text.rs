@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Metric, Profile};
+use super::{Metric, TimemoryProfile};
 use crate::one_line;
 
 const HEADINGS: [&str; 12] = [
@@ -10,7 +10,11 @@ const HEADINGS: [&str; 12] = [
     "% SELF",
 ];
 
-pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+pub fn write(
+    profile: &TimemoryProfile,
+    only: Option<&str>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     for metric in profile.chosen(only) {
         let widen = |widths: [usize; 12], row: [String; 12]| {
             std::array::from_fn(|column| widths[column].max(row[column].chars().count()))
@@ -46,7 +50,7 @@ pub fn write(profile: &Profile, only: Option<&str>, out: &mut impl Write) -> io:
     Ok(())
 }
 
-fn rows(profile: &Profile, metric: &Metric) -> impl Iterator<Item = [String; 12]> {
+fn rows(profile: &TimemoryProfile, metric: &Metric) -> impl Iterator<Item = [String; 12]> {
     let all = (0..profile.ranks())
         .flat_map(|rank| profile.paths.depth_first(rank).map(move |it| (rank, it)));
     all.map(|(rank, (node, depth))| {

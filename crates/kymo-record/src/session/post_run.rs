@@ -160,7 +160,7 @@ impl FinishedRecording<'_> {
         if !run.points.is_empty() {
             formats.extend(Format::COVERAGE);
         }
-        if Format::Causal.lack(run).is_none() {
+        if Format::Causal.missing_data(run).is_none() {
             formats.extend(Format::CAUSAL);
         }
         formats

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use kymo_export::{CsvText, Format, TemporaryFolder};
-use kymo_import::query::{self, Sink};
+use kymo_import::query::{self, RowSink};
 use kymo_report::query::{RowFormat, RowPrinter};
 use kymo_report::reading::{progress, warn_of_damage};
 use kymo_report::terminal::{Usage, unless_closed};
@@ -114,7 +114,7 @@ fn load_into_database(input: &RunInput) -> Result<TemporaryFolder> {
 /// Hands the rows of each statement to a printer on stdout.
 struct Printer(RowPrinter<BufWriter<StdoutLock<'static>>>);
 
-impl Sink for Printer {
+impl RowSink for Printer {
     fn columns(&mut self, names: Vec<String>) {
         self.0.start_statement(names);
     }
