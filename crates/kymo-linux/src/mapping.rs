@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Once};
 
-use kymo_patch::Subject;
+use kymo_patch::PatchTarget;
 use kymo_symbols::CodeFile;
 
 const PAGE_BYTES: usize = 4096;
@@ -22,10 +22,10 @@ pub fn code_file(path: &Path, file: File) -> io::Result<CodeFile> {
 }
 
 /// Maps a binary whose functions are to be patched.
-pub fn subject(path: &Path, file: File) -> io::Result<Subject> {
+pub fn subject(path: &Path, file: File) -> io::Result<PatchTarget> {
     let file = Arc::new(code_file(path, file)?);
     // SAFETY: `code_file` has installed the handler that keeps mapped files readable.
-    Ok(unsafe { Subject::new(file) })
+    Ok(unsafe { PatchTarget::new(file) })
 }
 
 fn install_sigbus_handler() {

@@ -1,319 +1,326 @@
-//! Gives the selected functions their probes, one function at a time.
+//! Builds a plan one function at a time: decides which instructions need probes, and has patch
+//! sites placed over them.
+//!
+//! A probe can run only before an instruction that a patch site *covers*, and so moves to a
+//! trampoline. Whatever finds no room in its own function is tried again at the end, with room
+//! borrowed from the functions around it.
 
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::body::Body;
-use super::callees::Callees;
-use super::graph::{self, Edge, Loop};
-use super::layout::{Action, Layout, Mark, Moment};
-use super::neighbours::Neighbours;
-use super::survey::Survey;
-use super::windows::Placer;
-use crate::plan::{Function, Plan, Point, Status};
+use crate::arch::{self, Body, Callees, Dependency, Layout, Loop, Neighbours, SitePlacer, Survey};
+use crate::functions::{PlannedFunction, CoveragePoint, TraceStatus};
+use crate::plan::Plan;
+use crate::probes::{Mark, MarkAction, Moment};
 use crate::selection::{Coverage, Selection};
-use crate::units::Code;
+use crate::units::CodeMap;
 
-const NO_ENTRY: &str = "its entry has no room for a jump";
+const NO_ROOM_AT_ENTRY: &str = "its entry has no room for a jump";
 
-/// The exits and the blocks of one function that have found no room in it. If it is skipped, its
-/// entry has found none either.
-struct Cramped {
+/// A plan in the making.
+pub struct Draft<'a> {
+    code: &'a CodeMap<'a>,
+    survey: &'a Survey,
+    selection: &'a Selection,
+    /// The functions that never return, such as `abort`. They are found when loops first are.
+    non_returning: OnceCell<Callees>,
+    functions: Vec<PlannedFunction>,
+    points: Vec<CoveragePoint>,
+    unplaced: Vec<Unplaced>,
+    layout: Layout,
+}
+
+/// The probes of one function that have found no room in it. If the function is skipped, its entry
+/// is among them. Instructions are given by their index in the function's body.
+struct Unplaced {
     unit: usize,
+    /// The function's index in the plan.
     function: u32,
     exits: Vec<usize>,
     blocks: Vec<Range<usize>>,
 }
 
-/// A plan in the making.
-pub struct Draft<'a> {
-    code: &'a Code<'a>,
-    survey: &'a Survey,
-    selection: &'a Selection,
-    dead_ends: OnceCell<Callees>,
-    pub functions: Vec<Function>,
-    points: Vec<Point>,
-    cramped: Vec<Cramped>,
-    layout: Layout,
-}
-
 impl<'a> Draft<'a> {
-    pub fn new(code: &'a Code<'a>, survey: &'a Survey, selection: &'a Selection) -> Self {
-        let (dead_ends, functions, points, cramped) = Default::default();
-        let layout = Layout {
-            traces_calls: selection.traces_calls,
-            ..Layout::default()
-        };
+    pub fn new(code: &'a CodeMap<'a>, survey: &'a Survey, selection: &'a Selection) -> Self {
         Self {
             code,
             survey,
             selection,
-            dead_ends,
-            functions,
-            points,
-            cramped,
-            layout,
+            non_returning: OnceCell::new(),
+            functions: Vec::new(),
+            points: Vec::new(),
+            unplaced: Vec::new(),
+            layout: Layout {
+                traces_calls: selection.traces_calls,
+                ..Layout::default()
+            },
         }
     }
 
-    pub fn loops(&self, body: &Body) -> Vec<Loop> {
-        let find = || Callees::find(self.code, graph::never_returns);
-        graph::loops(body, self.survey, self.dead_ends.get_or_init(find))
+    /// How many functions and loops have been added.
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
     }
 
-    /// Adds a function, and its loops. `label` is given the address that stands for each.
+    /// The outermost loops of a function.
+    pub fn loops(&self, body: &Body) -> Vec<Loop> {
+        let find = || Callees::non_returning(self.code);
+        arch::loops(body, self.survey, self.non_returning.get_or_init(find))
+    }
+
+    /// Adds the function in `unit`, and its loops. `body` is its code, or why that is not safe to
+    /// patch. `label` gives the text to append to the name of the code at an address.
     pub fn add(
         &mut self,
-        index: usize,
+        unit: usize,
         body: Result<Body, &'static str>,
         label: impl Fn(u64) -> String,
     ) {
-        let unit = &self.code.units[index];
-        let (id, address) = (self.functions.len() as u32, unit.code.start);
-        let function = |suffix, is_loop, status| Function {
-            address,
-            symbol: unit.symbol.map(Into::into),
-            prefix: String::new(),
-            suffix,
-            is_loop,
-            status,
-        };
-        let placed = body
-            .as_ref()
-            .map_err(|it| *it)
-            .and_then(|body| Ok((body, self.place_calls(body)?)));
-        let (body, (mut placer, exits)) = match placed {
-            Ok(placed) => placed,
+        let function = self.functions.len() as u32;
+        let suffix = label(self.code.units[unit].code.start);
+        let body = match body {
+            Ok(body) => body,
             Err(reason) => {
-                if let Ok(body) = &body
-                    && reason == NO_ENTRY
-                    && Placer::new(body, self.survey).loops_to_entry().count() == 0
-                {
-                    let exits = (0..body.lines.len())
-                        .filter(|it| body.lines[*it].probes.exit && self.selection.traces_calls)
-                        .collect();
-                    self.cramped.push(Cramped {
-                        unit: index,
-                        function: id,
-                        exits,
-                        blocks: self.blocks(body),
-                    });
-                }
-                return self.functions.push(function(
-                    label(address),
-                    false,
-                    Status::Skipped(reason.into()),
-                ));
+                self.push_function(unit, suffix, false, TraceStatus::Skipped(reason.into()));
+                return;
             }
         };
-        self.functions
-            .push(function(label(address), false, self.status_of(body)));
-        let loops = if self.selection.traces_loops {
-            self.loops(body)
-        } else {
-            Vec::new()
+        let mut placer = SitePlacer::new(&body, self.survey);
+        let exits = match self.place_call_probes(&body, &mut placer) {
+            Ok(unplaced_exits) => unplaced_exits,
+            Err(reason) => {
+                self.push_function(unit, suffix, false, TraceStatus::Skipped(reason.into()));
+                // Borrowed room cannot redirect the jumps of a loop, which would count as calls.
+                if reason == NO_ROOM_AT_ENTRY && !placer.has_loop_to_entry() {
+                    self.unplaced.push(Unplaced {
+                        unit,
+                        function,
+                        exits: self.traced_exits(&body),
+                        blocks: self.counted_blocks(&body),
+                    });
+                }
+                return;
+            }
         };
-        for (it, number) in loops.iter().zip(1..) {
-            let status = self.place_loop(body, &mut placer, it);
-            let header = it.entries.first().map_or(it.lines[0], |edge| edge.to);
-            let suffix = format!(" [loop#{number}]{}", label(body.lines[header].address()));
-            self.layout.needs.push((self.functions.len() as u32, id));
-            self.functions.push(function(suffix, true, status));
+        self.push_function(unit, suffix, false, self.status_with_all_probes(&body));
+        if self.selection.traces_loops {
+            self.add_loops(unit, function, &body, &mut placer, label);
         }
-        self.count_calls(body, id);
-        let mut blocks = self.blocks(body);
-        blocks.retain(|lines| !self.place_block(body, lines, id, |line, _| placer.cover(line)));
-        placer.finish(id, &mut self.layout);
+        self.count_calls(&body, function);
+        let mut blocks = self.counted_blocks(&body);
+        blocks.retain(|block| !self.place_counter(&body, block, function, |index, _| placer.cover(index)));
+        placer.finish(function, &mut self.layout);
         if !exits.is_empty() || !blocks.is_empty() {
-            self.cramped.push(Cramped {
-                unit: index,
-                function: id,
+            self.unplaced.push(Unplaced {
+                unit,
+                function,
                 exits,
                 blocks,
             });
         }
     }
 
-    /// Also returns the exits that have no room.
-    fn place_calls<'b>(&self, body: &'b Body) -> Result<(Placer<'b>, Vec<usize>), &'static str>
-    where
-        'a: 'b,
-    {
-        let (mut placer, traces) = (Placer::new(body, self.survey), self.selection.traces_calls);
-        if !placer.cover(body.entry) {
-            return Err(NO_ENTRY);
-        }
-
-        let lines = || body.lines.iter().enumerate().filter(|_| traces);
-        let exits = lines()
-            .filter(|(index, line)| line.probes.exit && !placer.cover(*index))
-            .map(|it| it.0)
-            .collect();
-        if !placer.redirect_loops_to_entry() {
-            return Err("it loops back to its entry, which would count as a call");
-        }
-        // Without this probe, unwound frames end at the next event instead.
-        for (index, _) in lines().filter(|(_, line)| line.probes.resume) {
-            placer.cover(index);
-        }
-        Ok((placer, exits))
-    }
-
-    /// Probes go on the ways in and at the places after it, so its iterations cost nothing.
-    fn place_loop(&mut self, body: &Body, placer: &mut Placer, it: &Loop) -> Status {
-        let id = self.functions.len() as u32;
-        let can_enter = |placer: &mut Placer| {
-            it.entries
-                .iter()
-                .all(|edge| edge.moment.is_some() && placer.cover(edge.from))
-        };
-        if !placer.attempt(can_enter) {
-            return Status::Skipped("a way into the loop has no room for a jump".into());
-        }
-        let mut mark = |line: usize, moment, action| {
-            self.layout.marks.push(Mark {
-                address: body.lines[line].address(),
-                moment,
-                action,
-            });
-        };
-        if it.lines.binary_search(&body.entry).is_ok() {
-            mark(body.entry, Moment::Called, Action::EnterLoop(id));
-        }
-        for Edge { from, moment, .. } in &it.entries {
-            moment.inspect(|moment| mark(*from, *moment, Action::EnterLoop(id)));
-        }
-        let mut doubt = None;
-        for (edge, leads_to_loop) in &it.exits {
-            let after = (!leads_to_loop).then_some((body.probe_line(edge.to), Moment::Before));
-            let mut places = after
-                .into_iter()
-                .chain(edge.moment.map(|moment| (edge.from, moment)));
-            match places.find(|(line, _)| placer.cover(*line)) {
-                Some((line, moment)) => mark(line, moment, Action::LeaveLoop),
-                None => doubt = Some("a way out of the loop has no room for a jump"),
-            }
-        }
-        status(doubt)
-    }
-
-    /// If each of its exits finds room.
-    fn status_of(&self, body: &Body) -> Status {
-        status(body.doubt.filter(|_| self.selection.traces_calls))
-    }
-
-    fn count_calls(&mut self, body: &Body, function: u32) {
-        if self.selection.coverage.is_some() {
-            let start = self.functions[function as usize].address;
-            self.count(
-                body.lines[body.entry].address(),
-                Moment::Called,
-                Point {
-                    function,
-                    code: start..start,
-                },
-            );
+    /// Places what has found no room so far, and returns the plan.
+    pub fn finish(mut self) -> Plan {
+        let uncounted_blocks = self.place_in_neighbours();
+        self.layout.counters = self.points.len();
+        self.layout.finish();
+        Plan {
+            functions: self.functions,
+            points: self.points,
+            uncounted_blocks,
+            layout: self.layout.into(),
         }
     }
 
-    /// Those that are to be counted.
-    fn blocks(&self, body: &Body) -> Vec<Range<usize>> {
+    fn push_function(&mut self, unit: usize, suffix: String, is_loop: bool, status: TraceStatus) {
+        let unit = &self.code.units[unit];
+        self.functions.push(PlannedFunction {
+            address: unit.code.start,
+            symbol: unit.symbol.map(Into::into),
+            prefix: String::new(),
+            suffix,
+            is_loop,
+            status,
+        });
+    }
+
+    /// The status that a function has if all of its probes find room.
+    fn status_with_all_probes(&self, body: &Body) -> TraceStatus {
+        TraceStatus::from_doubt(body.doubt.filter(|_| self.selection.traces_calls))
+    }
+
+    /// The instructions that need an exit probe.
+    fn traced_exits(&self, body: &Body) -> Vec<usize> {
+        if !self.selection.traces_calls {
+            return Vec::new();
+        }
+        let is_exit = |index: &usize| body.instructions[*index].probes.exit;
+        (0..body.instructions.len()).filter(is_exit).collect()
+    }
+
+    /// The basic blocks that need a counter.
+    fn counted_blocks(&self, body: &Body) -> Vec<Range<usize>> {
         match self.selection.coverage {
-            Some(Coverage::Block) => graph::blocks(body, self.survey),
+            Some(Coverage::Block) => arch::blocks(body, self.survey),
             _ => Vec::new(),
         }
     }
 
-    /// Any of its lines will do, as each runs as often as the others.
-    fn place_block(
+    /// Covers a function's entry, exits and landing pads. Returns the exits that have no room, or
+    /// why the function must be skipped.
+    fn place_call_probes(
+        &self,
+        body: &Body,
+        placer: &mut SitePlacer,
+    ) -> Result<Vec<usize>, &'static str> {
+        if !placer.cover(body.entry) {
+            return Err(NO_ROOM_AT_ENTRY);
+        }
+        let mut exits = self.traced_exits(body);
+        exits.retain(|exit| !placer.cover(*exit));
+        if !placer.redirect_loops_to_entry() {
+            return Err("it loops back to its entry, which would count as a call");
+        }
+        if self.selection.traces_calls {
+            for (index, instruction) in body.instructions.iter().enumerate() {
+                // This may fail harmlessly: unwound calls then end at the next event instead.
+                if instruction.probes.resume {
+                    placer.cover(index);
+                }
+            }
+        }
+        Ok(exits)
+    }
+
+    fn add_loops(
+        &mut self,
+        unit: usize,
+        function: u32,
+        body: &Body,
+        placer: &mut SitePlacer,
+        label: impl Fn(u64) -> String,
+    ) {
+        for (found, number) in self.loops(body).iter().zip(1..) {
+            let id = self.functions.len() as u32;
+            let status = self.place_loop(id, found, body, placer);
+            let header = body.instructions[found.header()].address();
+            self.push_function(unit, format!(" [loop#{number}]{}", label(header)), true, status);
+            self.layout.dependencies.push(Dependency {
+                function: id,
+                needs: function,
+            });
+        }
+    }
+
+    /// Puts probes on the edges into and out of a loop, so that its iterations cost nothing.
+    fn place_loop(&mut self, id: u32, found: &Loop, body: &Body, placer: &mut SitePlacer) -> TraceStatus {
+        let are_entries_covered = placer.attempt(|placer| {
+            let mut entries = found.entries.iter();
+            entries.all(|edge| edge.moment.is_some() && placer.cover(edge.from))
+        });
+        if !are_entries_covered {
+            return TraceStatus::Skipped("a way into the loop has no room for a jump".into());
+        }
+        if found.instructions.binary_search(&body.entry).is_ok() {
+            self.mark(body, body.entry, Moment::Called, MarkAction::EnterLoop(id));
+        }
+        for edge in &found.entries {
+            if let Some(moment) = edge.moment {
+                self.mark(body, edge.from, moment, MarkAction::EnterLoop(id));
+            }
+        }
+        let mut doubt = None;
+        for exit in &found.exits {
+            // A probe after the loop is best, as it leaves the loop's own instructions in place. But
+            // inside another loop, it would run in each iteration of that one.
+            let after_loop = body.probed_instruction(exit.edge.to);
+            if !exit.enters_another_loop && placer.cover(after_loop) {
+                self.mark(body, after_loop, Moment::Before, MarkAction::LeaveLoop);
+            } else if let Some(moment) = exit.edge.moment
+                && placer.cover(exit.edge.from)
+            {
+                self.mark(body, exit.edge.from, moment, MarkAction::LeaveLoop);
+            } else {
+                doubt = Some("a way out of the loop has no room for a jump");
+            }
+        }
+        TraceStatus::from_doubt(doubt)
+    }
+
+    /// Gives a function's entry a counter, if coverage is wanted.
+    fn count_calls(&mut self, body: &Body, function: u32) {
+        if self.selection.coverage.is_some() {
+            let start = self.functions[function as usize].address;
+            let code = start..start;
+            self.add_counter(body, body.entry, Moment::Called, CoveragePoint { function, code });
+        }
+    }
+
+    /// Gives `block` a counter at the first of its instructions that `cover` succeeds with. Any will
+    /// do, as each runs as often as the others. Returns whether one had room.
+    fn place_counter(
         &mut self,
         body: &Body,
         block: &Range<usize>,
         function: u32,
         mut cover: impl FnMut(usize, &mut Layout) -> bool,
     ) -> bool {
-        let line = block
-            .clone()
-            .find(|line| !body.lines[*line].is_dead && cover(*line, &mut self.layout));
-        let code = body.lines[block.start].address()..body.lines[block.end - 1].end();
-        line.map(|line| {
-            self.count(
-                body.lines[line].address(),
-                Moment::Before,
-                Point { function, code },
-            )
-        })
-        .is_some()
+        for index in block.clone() {
+            if !body.instructions[index].is_dead && cover(index, &mut self.layout) {
+                let code = body.addresses(block);
+                self.add_counter(body, index, Moment::Before, CoveragePoint { function, code });
+                return true;
+            }
+        }
+        false
     }
 
-    fn count(&mut self, address: u64, moment: Moment, point: Point) {
-        self.layout.marks.push(Mark {
-            address,
-            moment,
-            action: Action::Count(self.points.len() as u32),
-        });
+    fn add_counter(&mut self, body: &Body, instruction: usize, moment: Moment, point: CoveragePoint) {
+        let counter = self.points.len() as u32;
+        self.mark(body, instruction, moment, MarkAction::Count(counter));
         self.points.push(point);
     }
 
-    /// Returns how many blocks are left without a counter.
-    fn relieve_cramped(&mut self) -> u64 {
-        let (mut neighbours, mut uncounted) =
-            (Neighbours::new(self.code, self.survey, &mut self.layout), 0);
-        for Cramped {
-            unit,
-            function,
-            exits,
-            blocks,
-        } in std::mem::take(&mut self.cramped)
-        {
-            let Ok(body) = Body::decode(self.code, self.survey, unit) else {
+    fn mark(&mut self, body: &Body, instruction: usize, moment: Moment, action: MarkAction) {
+        self.layout.marks.push(Mark {
+            address: body.instructions[instruction].address(),
+            moment,
+            action,
+        });
+    }
+
+    /// Tries the unplaced probes again, with room in other functions. Returns how many blocks are
+    /// left without a counter.
+    fn place_in_neighbours(&mut self) -> u64 {
+        let mut neighbours = Neighbours::new(self.code, self.survey, &mut self.layout);
+        let mut uncounted_blocks = 0;
+        for unplaced in std::mem::take(&mut self.unplaced) {
+            let Ok(body) = Body::decode(self.code, self.survey, unplaced.unit) else {
                 continue;
             };
+            let function = unplaced.function;
             let mut cover =
-                |line, layout: &mut Layout| neighbours.cover(&body, line, function, layout);
-            if matches!(self.functions[function as usize].status, Status::Skipped(_)) {
+                |index, layout: &mut Layout| neighbours.cover(&body, index, function, layout);
+            if self.functions[function as usize].status.is_skipped() {
                 if !cover(body.entry, &mut self.layout) {
                     continue;
                 }
-                self.functions[function as usize].status = self.status_of(&body);
+                self.functions[function as usize].status = self.status_with_all_probes(&body);
                 self.count_calls(&body, function);
             }
-            if exits
-                .into_iter()
-                .filter(|line| !cover(*line, &mut self.layout))
-                .count()
-                > 0
-            {
-                self.functions[function as usize].status =
-                    status(Some("an exit has no room for a jump"));
+            for exit in unplaced.exits {
+                if !cover(exit, &mut self.layout) {
+                    self.functions[function as usize].status =
+                        TraceStatus::Estimated("an exit has no room for a jump".into());
+                }
             }
-            uncounted += blocks
-                .iter()
-                .filter(|it| !self.place_block(&body, it, function, &mut cover))
-                .count() as u64;
+            for block in &unplaced.blocks {
+                if !self.place_counter(&body, block, function, &mut cover) {
+                    uncounted_blocks += 1;
+                }
+            }
         }
-        uncounted
+        uncounted_blocks
     }
-
-    pub fn finish(mut self) -> Plan {
-        let uncounted_blocks = self.relieve_cramped();
-        self.layout.counters = self.points.len();
-        self.layout.finish();
-        let Self {
-            functions,
-            points,
-            layout,
-            ..
-        } = self;
-        Plan {
-            functions,
-            points,
-            uncounted_blocks,
-            layout: layout.into(),
-        }
-    }
-}
-
-fn status(doubt: Option<&'static str>) -> Status {
-    doubt.map_or(Status::Exact, |doubt| Status::Estimated(doubt.into()))
 }

@@ -1,52 +1,40 @@
 //! Plans the patches that trace a binary's functions: an ELF file in, bytes to write out.
 //!
-//! A *window* is a run of whole instructions that is overwritten with a jump to a *trampoline*,
-//! which calls the probe and runs the moved instructions. Return addresses are never changed.
-//! One rule keeps the program whole: control never arrives inside a window, only at its head.
+//! A *patch site* is a run of whole instructions that is overwritten with a jump to a *trampoline*.
+//! The trampoline calls the *probe*, which records an event, and then runs the moved instructions.
+//! Return addresses are never changed. One rule keeps the program whole: control never arrives
+//! inside a patch site, only at its head.
+//!
+//! A [`PatchTarget`] is a binary, and a [`Selection`] says which of its functions to trace. Together
+//! they give a [`Plan`], which holds wherever the binary is loaded. [`Plan::link`] turns it into the
+//! trampolines and [`Patches`] for one process. This crate only computes bytes: others write them.
 
 mod address_set;
 mod arch;
+mod draft;
+mod embedded;
+mod functions;
+mod names;
 mod parallel;
 mod pattern;
 mod plan;
 mod planner;
-mod rewrite;
+mod probes;
+mod refusal;
 mod selection;
+#[cfg(test)]
+#[path = "../../kymo-symbols/src/test_elf.rs"]
+mod test_elf;
+#[cfg(test)]
+mod tests;
 mod units;
 
-pub use arch::{Edit, Linked, Patches, Placement};
+pub use arch::{CodeEdit, Linked, Patches, Placement};
+pub use embedded::PLANNER_VERSION;
+pub use functions::{PlannedFunction, CoveragePoint, TraceStatus};
+pub use names::function_names;
 pub use pattern::Pattern;
-pub use plan::{Function, Plan, Point, Status};
-pub use planner::{Subject, Verdict, function_names};
-pub use selection::{Coverage, Floors, Label, Rules, Selection};
-
-/// It changes with this crate's source, and so whenever plans may.
-pub const PLANNER: &str = env!("KYMO_PLANNER");
-
-/// Why a whole binary is left alone.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs)]
-pub enum Refusal {
-    #[error(transparent)]
-    Unreadable(#[from] kymo_symbols::Error),
-    #[error("it is not linked. Name an executable or a shared library")]
-    NotLinked,
-    #[error("it is statically linked, so it cannot load Kymo's agent. Link it dynamically")]
-    Static,
-    #[error("it holds Go code, whose small stacks have no room for probes")]
-    Go,
-    #[error("it has no section headers or no code. Use a build that keeps them")]
-    NoCode,
-    #[error("its code spans more than 1 GiB. Trace a smaller library")]
-    TooLarge,
-    #[error("it is already instrumented. Instrument the original file")]
-    AlreadyInstrumented,
-    #[error(
-        "what `kymo instrument` added to it is damaged or removed. Instrument the original file again"
-    )]
-    DamagedPlan,
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
+pub use plan::Plan;
+pub use planner::{CodeSize, PatchTarget, Verdict};
+pub use refusal::Refusal;
+pub use selection::{Coverage, MinSize, Label, NameRules, Selection};

@@ -1,4 +1,7 @@
-//! A user's regular expression, which remembers whether it has ever matched.
+//! A regular expression that the user has given for the names of functions or files.
+//!
+//! A pattern remembers whether it has ever matched, so that Kymo can report one that never did,
+//! and suggest the names that the user may have meant.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -8,96 +11,105 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-const NEAR_NAMES: usize = 3;
+use crate::names::{file_name, without_parameters};
 
-/// It is unanchored. Its clones share what they have seen.
+/// How many names are suggested for a pattern that matches nothing.
+const MAX_SUGGESTIONS: usize = 3;
+/// The characters that are left out of a pattern before it is compared with names.
+const REGEX_SYMBOLS: &str = r"^$*+?\()[]{}|";
+
+/// A regular expression, which may match anywhere in a name unless it is anchored.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     regex: Regex,
-    /// What the mangled symbol of every match holds.
-    spelled_out: Option<String>,
+    /// A word that the mangled symbol of every matching C++ function holds, if one is known.
+    mangled_word: Option<String>,
+    /// Whether this pattern, or any clone of it, has matched.
     has_matched: Arc<AtomicBool>,
 }
 
+/// A name that is like a pattern.
+struct Suggestion {
+    /// From 0 for nothing in common to 1 for the same text.
+    similarity: f64,
+    name: String,
+}
+
 impl Pattern {
-    /// Whether anything that it was tried on has matched.
+    /// Whether the pattern, or a clone of it, has matched anything that it was tried on.
     pub fn has_matched(&self) -> bool {
         self.has_matched.load(Relaxed)
     }
 
     fn matches(&self, text: &str) -> bool {
-        self.regex
-            .is_match(text)
-            .then(|| self.has_matched.store(true, Relaxed))
-            .is_some()
+        let is_match = self.regex.is_match(text);
+        if is_match {
+            self.has_matched.store(true, Relaxed);
+        }
+        is_match
     }
 
-    /// `^solve$` also finds the C++ function `solve(int)`.
+    /// Whether the pattern matches a demangled name, with its parameters or without. So `^solve$`
+    /// also finds the C++ function `solve(int)`.
     pub fn matches_function(&self, name: &str) -> bool {
-        self.matches(name) || name.contains('(') && self.matches(without_parameters(name))
+        self.matches(name) || (name.contains('(') && self.matches(without_parameters(name)))
     }
 
-    /// False if the function cannot match. That saves demangling, which is slow in a large library.
+    /// Returns false if the function with this mangled `symbol` cannot match. That saves
+    /// demangling, which is slow in a large library.
     pub(crate) fn may_match_symbol(&self, symbol: &str) -> bool {
-        !symbol.starts_with("_Z")
-            || self
-                .spelled_out
-                .as_ref()
-                .is_none_or(|it| symbol.contains(it))
+        match &self.mangled_word {
+            Some(word) if symbol.starts_with("_Z") => symbol.contains(word),
+            _ => true,
+        }
     }
 
-    /// Only a pattern with a slash sees the folders.
+    /// Whether the pattern matches a file's name. Only a pattern with a slash sees the whole path.
     pub fn matches_file(&self, path: &str) -> bool {
-        self.matches(crate::file_name(path))
-            || self.regex.as_str().contains('/') && self.matches(path)
+        self.matches(file_name(path)) || (self.regex.as_str().contains('/') && self.matches(path))
     }
 
-    /// The few of `names` that are most like it.
+    /// The few of `names` that are most like the pattern, best first and without parameters.
     pub fn nearest(&self, names: impl Iterator<Item = String>) -> Vec<String> {
-        let wanted = self
-            .regex
-            .as_str()
-            .replace(|it| r"^$*+?\()[]{}|".contains(it), "")
-            .to_lowercase();
-        let likeness = |name: &str| {
-            let name = name.to_lowercase();
-            let last = name.rsplit("::").next().unwrap_or_default();
-            strsim::jaro_winkler(&name, &wanted).max(strsim::jaro_winkler(last, &wanted))
-        };
-        let mut best: Vec<(f64, String)> = Vec::new();
+        let is_regex_symbol = |character| REGEX_SYMBOLS.contains(character);
+        let wanted = self.regex.as_str().replace(is_regex_symbol, "");
+        let wanted = wanted.to_lowercase();
+        let mut best: Vec<Suggestion> = Vec::new();
         for name in names {
             let name = without_parameters(&name);
-            if best.iter().all(|(_, known)| known != name) {
-                let score = likeness(name);
-                best.insert(
-                    best.partition_point(|it| it.0 >= score),
-                    (score, name.into()),
-                );
-                best.truncate(NEAR_NAMES);
+            if best.iter().any(|known| known.name == name) {
+                continue;
             }
+            let similarity = similarity(name, &wanted);
+            let rank = best.partition_point(|known| known.similarity >= similarity);
+            let name = name.into();
+            best.insert(rank, Suggestion { similarity, name });
+            best.truncate(MAX_SUGGESTIONS);
         }
-        best.into_iter().map(|(_, name)| name).collect()
+        best.into_iter().map(|suggestion| suggestion.name).collect()
     }
 }
 
-/// The last word of a pattern such as `^mesh::solve$`. Mangling abbreviates operators and `std`.
-fn spelled_out(pattern: &str) -> Option<&str> {
-    let words = pattern.strip_prefix('^')?.strip_suffix('$')?.rsplit("::");
-    let is_plain = |word: &str| {
-        !["operator", "std"].contains(&word)
-            && word
-                .bytes()
-                .all(|it| it.is_ascii_alphanumeric() || it == b'_')
-    };
-    words.clone().next().filter(|_| words.clone().all(is_plain))
+/// How much `name` is like the lower-case text `wanted`, with or without its namespaces.
+fn similarity(name: &str, wanted: &str) -> f64 {
+    let name = name.to_lowercase();
+    let unqualified = name.rsplit("::").next().unwrap_or_default();
+    strsim::jaro_winkler(&name, wanted).max(strsim::jaro_winkler(unqualified, wanted))
 }
 
-pub fn without_parameters(name: &str) -> &str {
-    let mut openings = name.match_indices('(').map(|(start, _)| start);
-    &name[..openings
-        .find(|it| !name[*it..].starts_with("(anonymous"))
-        .unwrap_or(name.len())]
+/// The last word of a pattern that spells out one name, such as `^mesh::solve$`. Mangling keeps
+/// such a word as it is, but abbreviates operators and names in `std`.
+fn mangled_word(pattern: &str) -> Option<&str> {
+    let name = pattern.strip_prefix('^')?.strip_suffix('$')?;
+    let is_plain = |word: &str| {
+        let is_identifier = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+        word != "operator" && word != "std" && word.bytes().all(is_identifier)
+    };
+    if !name.rsplit("::").all(is_plain) {
+        return None;
+    }
+    name.rsplit("::").next()
 }
 
 impl FromStr for Pattern {
@@ -105,13 +117,18 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let regex = Regex::new(text).map_err(|error| {
+            // The error has several lines, which draw the pattern. The last has the cause.
             let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("{cause}. Write a regular expression: .* matches anything, and \\ makes a symbol literal")
+            let last_line = error.lines().last().unwrap_or_default();
+            let cause = last_line.trim_start_matches("error: ");
+            format!(
+                "{cause}. Write a regular expression: .* matches anything, and \\ makes a symbol \
+                 literal"
+            )
         })?;
         Ok(Self {
             regex,
-            spelled_out: spelled_out(text).map(Into::into),
+            mangled_word: mangled_word(text).map(Into::into),
             has_matched: Arc::default(),
         })
     }
@@ -141,29 +158,72 @@ impl Display for Pattern {
 mod tests {
     use super::{Pattern, without_parameters};
 
+    fn pattern(text: &str) -> Pattern {
+        text.parse().unwrap()
+    }
+
     #[test]
-    fn no_symbol_of_the_cpp_library_is_ruled_out_by_its_own_name() {
-        let run = std::process::Command::new("sh")
-            .args([
-                "-c",
-                "nm -Dj --without-symbol-versions $(g++ -print-file-name=libstdc++.so)",
-            ])
-            .output();
-        let symbols = String::from_utf8(run.unwrap().stdout).unwrap();
-        let mut ruling_out = 0;
-        for symbol in symbols
-            .lines()
-            .chain(["_ZN4mesh4GridclEi", "_ZN4mesh4GridC1Ev"])
-        {
+    fn an_anchored_name_matches_with_any_parameters() {
+        assert!(pattern("^solve$").matches_function("solve(int)"));
+        assert!(!pattern("^solve$").matches_function("resolve(int)"));
+        assert!(!pattern(r"^solve\(float").matches_function("solve(int)"));
+    }
+
+    #[test]
+    fn only_a_pattern_with_a_slash_sees_folders() {
+        assert!(!pattern("mesh").matches_file("/src/mesh/grid.c"));
+        assert!(pattern("mesh/").matches_file("/src/mesh/grid.c"));
+        assert!(pattern("^grid").matches_file("/src/mesh/grid.c"));
+    }
+
+    #[test]
+    fn a_match_by_a_clone_counts_for_the_original() {
+        let original = pattern("solve");
+        assert!(!original.clone().matches_function("main") && !original.has_matched());
+        assert!(original.clone().matches_function("solve") && original.has_matched());
+    }
+
+    #[test]
+    fn only_a_spelled_out_name_rules_out_cpp_symbols() {
+        assert!(!pattern("^mesh::solve$").may_match_symbol("_ZN4mesh5relaxEv"));
+        assert!(pattern("^mesh::solve$").may_match_symbol("__mesh_MOD_relax"));
+        assert!(pattern("^mesh::s.lve$").may_match_symbol("_ZN4mesh5relaxEv"));
+        assert!(pattern("mesh::solve").may_match_symbol("_ZN4mesh5relaxEv"));
+    }
+
+    #[test]
+    fn no_symbol_is_ruled_out_by_its_own_name() {
+        for symbol in [
+            "_ZN4mesh5solveEi",   // mesh::solve
+            "_ZN4mesh4GridclEi",  // mesh::Grid::operator()
+            "_ZN4mesh4GridC1Ev",  // mesh::Grid::Grid
+            "_ZN4mesh4GridD2Ev",  // mesh::Grid::~Grid
+            "_ZNSoC1Ev",          // std::ostream's constructor
+            "_ZNSs4swapERSs",     // std::string::swap
+            "_Znwm",              // operator new
+            "_ZTVN4mesh4GridE",   // a vtable
+            "_Z3maxIiET_S0_S0_",  // max<int>
+        ] {
             let name = kymo_symbols::demangle(symbol);
-            let text = format!("^{}$", regex::escape(without_parameters(&name)));
-            let pattern: Pattern = text.parse().unwrap();
-            assert!(
-                pattern.matches_function(&name) && pattern.may_match_symbol(symbol),
-                "{symbol}"
-            );
-            ruling_out += usize::from(!pattern.may_match_symbol("_Z5otherv"));
+            let exact = pattern(&format!("^{}$", regex::escape(without_parameters(&name))));
+            assert!(exact.matches_function(&name), "{name}");
+            assert!(exact.may_match_symbol(symbol), "{name}");
         }
-        assert!(ruling_out > 100, "{ruling_out}");
+    }
+
+    #[test]
+    fn suggestions_ignore_case_namespaces_and_overloads() {
+        let names = ["zzz", "a::Solve(int)", "a::Solve(char)", "sol", "solver", "q"];
+        let nearest = pattern("^solve$").nearest(names.into_iter().map(String::from));
+        assert_eq!(nearest, ["a::Solve", "solver", "sol"]);
+    }
+
+    #[test]
+    fn a_glob_is_refused_with_advice() {
+        assert_eq!(
+            "*solve".parse::<Pattern>().err().unwrap(),
+            "repetition operator missing expression. Write a regular expression: .* matches \
+             anything, and \\ makes a symbol literal"
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kymo_patch::{Status, Verdict};
+use kymo_patch::{TraceStatus, Verdict};
 
 use crate::columns::{self, Column};
 use crate::terminal::printable;
@@ -39,13 +39,13 @@ fn row(verdict: &Verdict) -> String {
     let (Ok(why) | Err(why)) = verdict.choice;
     let (outcome, reason) = match &verdict.status {
         None => ("excluded", why.into()),
-        Some(Status::Exact) => ("exact", why.into()),
-        Some(Status::Estimated(doubt)) => ("estimated", format!("{why}, but {doubt}")),
-        Some(Status::Skipped(doubt)) => ("skipped", format!("{why}, but {doubt}")),
+        Some(TraceStatus::Exact) => ("exact", why.into()),
+        Some(TraceStatus::Estimated(doubt)) => ("estimated", format!("{why}, but {doubt}")),
+        Some(TraceStatus::Skipped(doubt)) => ("skipped", format!("{why}, but {doubt}")),
     };
     // A loop has no size.
-    let (bytes, instructions) = match verdict.bytes_and_instructions {
-        Some([bytes, instructions]) => (bytes.to_string(), instructions.to_string()),
+    let (bytes, instructions) = match verdict.size {
+        Some(size) => (size.bytes.to_string(), size.instructions.to_string()),
         None => Default::default(),
     };
     let address = format!("{:#x}", verdict.address);

@@ -3,7 +3,7 @@
 use std::io;
 
 pub use kymo_linux::remote_memory::{read_memory, read_pieces};
-use kymo_symbols::Memory;
+use kymo_symbols::StackMemory;
 
 const FIRST_READ: usize = 4 << 10;
 /// As much as a sample can hold.
@@ -25,7 +25,7 @@ pub struct StackCopy<'a> {
     pub fell_short: bool,
 }
 
-impl Memory for StackCopy<'_> {
+impl StackMemory for StackCopy<'_> {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         let word = word_in(self.bytes, self.start, address);
@@ -70,7 +70,7 @@ impl Live {
     }
 }
 
-impl Memory for Live {
+impl StackMemory for Live {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         word_in(&self.buffer[..self.filled], self.start, address).or_else(|| {

@@ -1,286 +1,215 @@
-//! A binary that a sampled process has mapped. Opening it reads its headers only.
+//! A binary that a profiled process has mapped, as the stack unwinder needs it.
+//!
+//! A process maps hundreds of libraries, and samples fall in few of them. So opening one reads only
+//! its program headers, and each table is prepared when an address first needs it.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use memmap2::Mmap;
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, elf};
 
-use crate::arch::{self, Call};
-use crate::go;
-use crate::unwind::{Rule, Tables};
+use crate::arch::{self, CallTarget, InferredFrame};
+use crate::elf_contents::{Backing, ElfContents};
+use crate::go::function::GoFunction;
+use crate::go::locating::find_table;
+use crate::go::table::GoTable;
+use crate::unwind::lookup::FrameTable;
+use crate::unwind::rule::UnwindRule;
 
-/// The headers and the build id lie in this many first bytes.
+/// The ELF headers and the build id lie in this many first bytes, so two builds differ in them.
 const HEAD_BYTES: usize = 1024;
-const MAX_GUESSES: usize = 20_000;
+/// How many inferred frames are remembered for one file, which bounds their memory.
+const MAX_INFERRED_FRAMES: usize = 20_000;
+/// How many separate parts of one function are looked for. Compilers make two or three.
+const MAX_PARTS: usize = 16;
 
-enum Contents {
-    Mapped(File, Mmap),
-    Copied(Vec<u8>),
-}
-
-/// Code with its unwind tables. Damage to the file gives absent answers, never an error.
+/// A binary's code with its unwind tables. Damage to the file gives absent answers, never an error.
 pub struct CodeFile {
     path: PathBuf,
-    contents: Contents,
-    /// How the file began when it was opened.
+    contents: ElfContents,
+    /// The first bytes of the file, as they were when it was opened.
     head: Vec<u8>,
-    /// The address of each loaded segment, and its place in the file.
-    segments: Vec<(u64, Range<u64>)>,
-    indexed: Option<Tables>,
-    /// Slow to prepare, so they wait until the index has failed.
-    other_tables: OnceLock<Vec<Tables>>,
-    /// Present in a Go binary. It is looked for on first use.
-    go_table: OnceLock<Option<go::Table>>,
+    /// Unwind tables without an index. Making one is slow, so it waits until the others have failed.
+    unindexed_tables: OnceLock<Vec<FrameTable>>,
+    /// The function table of a Go binary.
+    go_table: OnceLock<Option<GoTable>>,
+    /// The addresses of the function `main`.
     main: OnceLock<Range<u64>>,
-    /// They cut later searches short.
-    guessed: Mutex<BTreeMap<u64, Rule>>,
-    /// Whether it has been read since its pages were last let go.
-    is_touched: AtomicBool,
+    /// The frames that were inferred from code, by address. They cut later searches short.
+    inferred_frames: Mutex<BTreeMap<u64, InferredFrame>>,
 }
 
 impl CodeFile {
-    /// Maps `file`, which the process knows as `path`.
+    /// Maps `file`, which the profiled process knows as `path`.
     ///
     /// # Safety
     /// The caller survives a file that shrinks while it is mapped, which raises SIGBUS.
     pub unsafe fn map(path: &Path, file: File) -> std::io::Result<Self> {
         // SAFETY: the caller's promise. Every offset that is read from the bytes is checked.
-        let bytes = unsafe { Mmap::map(&file)? };
-        Ok(Self::from_elf(path, Contents::Mapped(file, bytes)))
+        let mapping = unsafe { Mmap::map(&file)? };
+        let contents = ElfContents::new(Backing::Mapped(file, mapping));
+        Ok(Self::new(path, contents))
     }
 
-    /// An ELF image that has no file, such as the vDSO.
-    pub fn image(name: &str, bytes: Vec<u8>) -> Self {
-        Self::from_elf(name.as_ref(), Contents::Copied(bytes))
+    /// Takes an ELF binary that has no file, such as the vDSO.
+    pub fn in_memory(name: &str, bytes: Vec<u8>) -> Self {
+        Self::new(name.as_ref(), ElfContents::new(Backing::InMemory(bytes)))
     }
 
-    /// Bytes that start at address zero, and have `.eh_frame_hdr` at `index`.
-    pub fn generated(bytes: Vec<u8>, index: u64) -> Self {
-        let segments = vec![(0, 0..bytes.len() as u64)];
+    /// Takes code that Kymo has generated. It starts at address zero, and has its `.eh_frame_hdr`
+    /// at `unwind_index`.
+    pub fn generated(bytes: Vec<u8>, unwind_index: u64) -> Self {
+        Self::new("".as_ref(), ElfContents::headerless(bytes, unwind_index))
+    }
+
+    fn new(path: &Path, contents: ElfContents) -> Self {
         Self {
-            segments,
-            indexed: Some(Tables::Indexed(index)),
-            ..Self::image("", bytes)
+            path: path.into(),
+            head: contents.bytes().iter().take(HEAD_BYTES).copied().collect(),
+            contents,
+            unindexed_tables: OnceLock::new(),
+            go_table: OnceLock::new(),
+            main: OnceLock::new(),
+            inferred_frames: Mutex::default(),
         }
     }
 
-    fn from_elf(path: &Path, contents: Contents) -> Self {
-        let (head, segments, indexed, other_tables, main, guessed, is_touched) = Default::default();
-        let mut code = Self {
-            path: path.into(),
-            contents,
-            head,
-            segments,
-            indexed,
-            other_tables,
-            go_table: OnceLock::new(),
-            main,
-            guessed,
-            is_touched,
-        };
-        code.head = code.bytes().iter().take(HEAD_BYTES).copied().collect();
-        let header = elf::FileHeader64::<LittleEndian>::parse(code.bytes());
-        let headers = header.and_then(|it| it.program_headers(LittleEndian, code.bytes()));
-        let of_type = |wanted| {
-            headers
-                .unwrap_or_default()
-                .iter()
-                .filter(move |it| it.p_type(LittleEndian) == wanted)
-        };
-        let segments = of_type(elf::PT_LOAD).map(|it| {
-            let (start, bytes) = it.file_range(LittleEndian);
-            (it.p_vaddr(LittleEndian), start..start.saturating_add(bytes))
-        });
-        let index = of_type(elf::PT_GNU_EH_FRAME)
-            .next()
-            .map(|it| it.p_vaddr(LittleEndian));
-        (code.segments, code.indexed) = (segments.collect(), index.map(Tables::Indexed));
-        code
-    }
-
-    /// Whether it has anything to load.
+    /// Whether the file is an ELF binary with anything to load.
     pub fn is_elf(&self) -> bool {
-        !self.segments.is_empty()
+        self.contents.has_segments()
     }
 
-    /// Whether the file now holds something else, as after `cp` onto it.
+    /// Whether the file holds something else than when it was opened, as after `cp` onto it.
     pub fn is_overwritten(&self) -> bool {
         !self.bytes().starts_with(&self.head)
     }
 
-    /// Its path in the process, or its name.
+    /// The binary's path in the profiled process, or its name if it has no file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The file that it maps, if it maps one.
+    /// The open file, if the binary is mapped from one.
     pub fn file(&self) -> Option<&File> {
-        let Contents::Mapped(file, _) = &self.contents else {
-            return None;
-        };
-        Some(file)
+        self.contents.file()
     }
 
-    /// Unmaps the pages that were read. Each read maps many, which would count as our memory.
+    /// Drops the pages that have been read. The kernel maps many for each read, and they would
+    /// count as Kymo's memory.
     pub fn release_pages(&self) {
-        if let (Contents::Mapped(_, bytes), true) =
-            (&self.contents, self.is_touched.swap(false, Relaxed))
-        {
-            // SAFETY: nothing writes to the mapping, so its pages come back as they were.
-            let _ = unsafe { bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
+        self.contents.release_pages();
     }
 
     /// The whole file.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        self.is_touched.store(true, Relaxed);
-        match &self.contents {
-            Contents::Mapped(_, bytes) => bytes,
-            Contents::Copied(bytes) => bytes,
-        }
+        self.contents.bytes()
     }
 
     /// The address of the byte at `offset` in the file.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let (address, place) = self.segments.iter().find(|(_, it)| it.contains(&offset))?;
-        Some(address.wrapping_add(offset - place.start))
-    }
-
-    /// The bytes from `address` to the end of its segment.
-    pub(crate) fn loaded(&self, address: u64) -> &[u8] {
-        let found = self.segments.iter().find_map(|(start, place)| {
-            let offset = place.start.checked_add(address.checked_sub(*start)?)?;
-            self.bytes()
-                .get(offset as usize..place.end as usize)
-                .filter(|it| !it.is_empty())
-        });
-        found.unwrap_or_default()
-    }
-
-    fn sections(&self) -> Option<ElfFile64<'_, LittleEndian>> {
-        ElfFile64::parse(self.bytes()).ok()
-    }
-
-    /// The function around `address` and the rule there, if the tables know them.
-    pub fn look_up(&self, address: u64) -> Option<(Range<u64>, Rule)> {
-        let look_up = |tables: &Tables| tables.look_up(|it| self.loaded(it), address);
-        if let Some(found) = self.indexed.as_ref().and_then(look_up) {
-            return Some(found);
-        }
-        // Go's DWARF is made from this table, and does not say where stacks begin or switch.
-        if let Some(function) = self.go_function_at(address) {
-            return function
-                .rule(address)
-                .map(|rule| (function.addresses, rule));
-        }
-        self.other_tables
-            .get_or_init(|| self.read_other_tables())
-            .iter()
-            .find_map(look_up)
-    }
-
-    /// The function of Go's own table that holds `address`.
-    pub(crate) fn go_function_at(&self, address: u64) -> Option<go::Function<'_>> {
-        self.go_table
-            .get_or_init(|| go::Table::find(self))
-            .as_ref()?
-            .function_at(self, address)
-    }
-
-    fn read_other_tables(&self) -> Vec<Tables> {
-        let Some(file) = self.sections() else {
-            return Vec::new();
-        };
-        let bare = file
-            .section_by_name(".eh_frame")
-            .filter(|_| self.indexed.is_none());
-        let bare = bare.and_then(|it| Some(Tables::bare(it.address(), it.data().ok()?)));
-        let debug = file
-            .section_by_name(".debug_frame")
-            .and_then(|it| it.uncompressed_data().ok());
-        bare.into_iter()
-            .chain(debug.map(|bytes| Tables::debug(bytes.into())))
-            .collect()
-    }
-
-    /// A rule for code that has no tables, from what it does before it returns.
-    pub fn guess_rule(&self, address: u64) -> Option<Rule> {
-        let mut guessed = self.guessed.lock().ok()?;
-        let rule = arch::rule_from_code(&|it| self.loaded(it), address, &guessed)?;
-        if guessed.len() < MAX_GUESSES {
-            guessed.insert(address, rule.clone());
-        }
-        Some(rule)
-    }
-
-    /// The call that returns to `address`, if there is one.
-    pub fn call_before(&self, address: u64) -> Option<Call> {
-        arch::call_before(&|it| self.loaded(it), address)
-    }
-
-    /// The least distance from the stack pointer up to the frame pointer, at `pc` in `function`.
-    pub fn prologue_bytes(&self, function: u64, pc: u64) -> u64 {
-        arch::prologue_bytes(&|it| self.loaded(it), function, pc)
-    }
-
-    /// The addresses of a symbol that other binaries can use. In a static program, any symbol's.
-    pub fn exported(&self, name: &str) -> Option<Range<u64>> {
-        let file = self.sections()?;
-        let (symbols, sections) = (file.elf_dynamic_symbol_table(), file.elf_section_table());
-        let index = match sections.gnu_hash(LittleEndian, self.bytes()).ok().flatten() {
-            Some((table, _)) if symbols.len() > 1 => {
-                let (hash, versions) = (elf::gnu_hash(name.as_bytes()), Default::default());
-                table
-                    .find(
-                        LittleEndian,
-                        name.as_bytes(),
-                        hash,
-                        None,
-                        symbols,
-                        &versions,
-                    )
-                    .map(|it| it.0)
-            }
-            _ => None,
-        };
-        let symbol = match index {
-            Some(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok(),
-            None if symbols.len() > 1 && file.section_by_name(".gnu.hash").is_some() => None,
-            None => file
-                .dynamic_symbols()
-                .chain(file.symbols())
-                .find(|it| it.name() == Ok(name)),
-        };
-        symbol
-            .filter(|it| !it.is_undefined())
-            .map(|it| it.address()..it.address().saturating_add(it.size()))
+        self.contents.address_of(offset)
     }
 
     /// The eight bytes at `address`, as they are before relocation.
     pub fn word_at(&self, address: u64) -> Option<u64> {
-        self.loaded(address)
-            .first_chunk()
-            .copied()
-            .map(u64::from_le_bytes)
+        self.contents.word_at(address)
     }
 
-    /// A function, and the parts that GCC or BOLT has moved out of it, such as `.cold` and `.warm`.
-    /// Those have no symbols once stripped. But a jump to code that has a frame already cannot be a call.
+    /// Parses the section headers and symbol tables.
+    pub(crate) fn parse(&self) -> Option<ElfFile64<'_, LittleEndian>> {
+        self.contents.parse()
+    }
+
+    /// The addresses of the function around `address` and the unwind rule there, if a table has them.
+    pub fn look_up(&self, address: u64) -> Option<(Range<u64>, UnwindRule)> {
+        if let Some(index) = self.contents.unwind_index {
+            let table = FrameTable::Indexed { index };
+            if let Some(found) = table.look_up(&self.contents, address) {
+                return Some(found);
+            }
+        }
+        // Go's DWARF is made from this table, and does not say where stacks begin or switch.
+        if let Some(function) = self.go_function_at(address) {
+            let rule = function.unwind_rule(address)?;
+            return Some((function.addresses, rule));
+        }
+        self.unindexed_tables
+            .get_or_init(|| self.read_unindexed_tables())
+            .iter()
+            .find_map(|table| table.look_up(&self.contents, address))
+    }
+
+    /// The function that holds `address`, according to the table of a Go binary.
+    pub(crate) fn go_function_at(&self, address: u64) -> Option<GoFunction<'_>> {
+        let table = self.go_table.get_or_init(|| find_table(&self.contents));
+        GoFunction::at(table.as_ref()?, &self.contents, address)
+    }
+
+    fn read_unindexed_tables(&self) -> Vec<FrameTable> {
+        let mut tables = Vec::new();
+        let Some(file) = self.parse() else {
+            return tables;
+        };
+        if self.contents.unwind_index.is_none()
+            && let Some(section) = file.section_by_name(".eh_frame")
+            && let Ok(bytes) = section.data()
+        {
+            tables.push(FrameTable::from_eh_frame(section.address(), bytes));
+        }
+        if let Some(section) = file.section_by_name(".debug_frame")
+            && let Ok(bytes) = section.uncompressed_data()
+        {
+            tables.push(FrameTable::from_debug_frame(bytes.into()));
+        }
+        tables
+    }
+
+    /// Infers the unwind rule for code that has no tables, from what it does before it returns.
+    pub fn guess_rule(&self, address: u64) -> Option<UnwindRule> {
+        let mut known = self.inferred_frames.lock().ok()?;
+        let frame = arch::infer_frame(&self.contents, address, &known)?;
+        let rule = UnwindRule::from_inferred(&frame);
+        if known.len() < MAX_INFERRED_FRAMES {
+            known.insert(address, frame);
+        }
+        Some(rule)
+    }
+
+    /// The target of the call that returns to `address`, if a call instruction ends there.
+    pub fn call_before(&self, address: u64) -> Option<CallTarget> {
+        arch::call_before(&self.contents, address)
+    }
+
+    /// The least distance from the stack pointer up to the frame pointer, at `pc` in the function
+    /// that starts at `function`.
+    pub fn prologue_bytes(&self, function: u64, pc: u64) -> u64 {
+        arch::prologue_bytes(&self.contents, function, pc)
+    }
+
+    /// The addresses of a symbol that other binaries can use. In a static program, any symbol counts.
+    pub fn exported(&self, name: &str) -> Option<Range<u64>> {
+        let file = self.parse()?;
+        let symbol = find_exported(&file, name).filter(|symbol| !symbol.is_undefined())?;
+        Some(addresses_of(&symbol))
+    }
+
+    /// Returns `function`, and the parts that GCC or BOLT has moved out of it, such as `.cold`.
+    ///
+    /// Those parts have no symbols in a stripped binary. They are found by following jumps: a jump
+    /// to code that has a frame already cannot be a tail call.
     pub fn parts_of(&self, function: Range<u64>) -> Vec<Range<u64>> {
-        const MAX_PARTS: usize = 16;
-        let (mut parts, mut searched) = (vec![function], 0);
+        let mut parts = vec![function];
+        let mut searched = 0;
         while let Some(Range { start, end }) = parts.get(searched).cloned() {
-            let code = self
-                .loaded(start)
-                .get(..end.saturating_sub(start) as usize)
-                .unwrap_or_default();
-            for target in arch::jump_targets(code, start) {
+            let length = end.saturating_sub(start) as usize;
+            let code = self.contents.bytes_from(start).get(..length);
+            for target in arch::jump_targets(code.unwrap_or_default(), start) {
                 if parts.len() < MAX_PARTS
                     && !parts.iter().any(|part| part.contains(&target))
                     && let Some((part, rule)) = self.look_up(target)
@@ -296,13 +225,92 @@ impl CodeFile {
 
     /// Whether `address` is in the function `main`.
     pub fn is_in_main(&self, address: u64) -> bool {
-        let find = || {
-            let file = self.sections()?;
-            let main = file.symbol_by_name("main")?;
-            Some(main.address()..main.address().saturating_add(main.size()))
-        };
+        let find_main = || Some(addresses_of(&self.parse()?.symbol_by_name("main")?));
         self.main
-            .get_or_init(|| find().unwrap_or_default())
+            .get_or_init(|| find_main().unwrap_or_default())
             .contains(&address)
+    }
+}
+
+/// Finds a dynamic symbol through `.gnu.hash`. A file without one has both tables searched in full.
+fn find_exported<'data, 'file>(
+    file: &'file ElfFile64<'data, LittleEndian>,
+    name: &str,
+) -> Option<ElfSymbol64<'data, 'file, LittleEndian>> {
+    let symbols = file.elf_dynamic_symbol_table();
+    // The first symbol is always empty.
+    if symbols.len() > 1 {
+        let hash = elf::gnu_hash(name.as_bytes());
+        let versions = Default::default();
+        if let Ok(Some((table, _))) = file.elf_section_table().gnu_hash(LittleEndian, file.data())
+            && let Some((index, _)) =
+                table.find(LittleEndian, name.as_bytes(), hash, None, symbols, &versions)
+        {
+            return file.dynamic_symbol_table()?.symbol_by_index(index).ok();
+        }
+        if file.section_by_name(".gnu.hash").is_some() {
+            return None;
+        }
+    }
+    let mut all = file.dynamic_symbols().chain(file.symbols());
+    all.find(|symbol| symbol.name() == Ok(name))
+}
+
+fn addresses_of<'data>(symbol: &impl ObjectSymbol<'data>) -> Range<u64> {
+    symbol.address()..symbol.address().saturating_add(symbol.size())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CodeFile;
+    use crate::test_elf::{TEXT, TestElf};
+
+    /// Call frame instructions for code that has 32 bytes of frame from its start on.
+    const HAS_FRAME: [u8; 2] = [0x0e, 32];
+
+    #[test]
+    fn a_jump_into_a_frame_finds_a_cold_part_and_a_tail_call_does_not() {
+        let code = [
+            0x74, 0x02, // je cold
+            0xeb, 0x01, // jmp other
+            0xf4, // cold: hlt
+            0xc3, // other: ret
+        ];
+        let elf = TestElf::new(&code)
+            .unwind_entry(TEXT, 4, &[])
+            .unwind_entry(TEXT + 4, 1, &HAS_FRAME)
+            .unwind_entry(TEXT + 5, 1, &[]);
+        let file = CodeFile::in_memory("test", elf.build());
+        assert_eq!(
+            file.parts_of(TEXT..TEXT + 4),
+            [TEXT..TEXT + 4, TEXT + 4..TEXT + 5]
+        );
+    }
+
+    #[test]
+    fn an_address_between_table_entries_has_no_rule() {
+        let elf = TestElf::new(&[0x90; 8])
+            .unwind_entry(TEXT, 2, &[])
+            .unwind_entry(TEXT + 4, 4, &[]);
+        let file = CodeFile::in_memory("test", elf.build());
+        assert!(file.look_up(TEXT + 2).is_none());
+        assert_eq!(file.look_up(TEXT + 7).unwrap().0, TEXT + 4..TEXT + 8);
+    }
+
+    #[test]
+    fn without_dynamic_symbols_any_symbol_is_exported() {
+        let elf = TestElf::new(&[0x90; 8]).function("main", TEXT + 2, 4);
+        let file = CodeFile::in_memory("test", elf.build());
+        assert_eq!(file.exported("main"), Some(TEXT + 2..TEXT + 6));
+        assert_eq!(file.exported("absent"), None);
+        assert!(file.is_in_main(TEXT + 5) && !file.is_in_main(TEXT + 6));
+    }
+
+    #[test]
+    fn a_file_that_is_not_elf_gives_absent_answers() {
+        let file = CodeFile::in_memory("test", vec![0xc3; 100]);
+        assert!(!file.is_elf());
+        assert!(file.look_up(0).is_none() && file.guess_rule(0).is_none());
+        assert_eq!(file.address_of(0), None);
     }
 }

@@ -1,99 +1,121 @@
-//! The source lines of NVIDIA's GPU binaries. Each function has a section of its own, at address zero.
+//! Reads source lines from a cubin, the ELF file that holds NVIDIA GPU code.
+//!
+//! A cubin is not linked: each function has a section of its own, at address zero. So this module
+//! gives each instruction a *flat address*, with its section's index in the upper 32 bits and its
+//! offset in the lower, and relocates the DWARF line table to those.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use gimli::{AttributeValue, EndianSlice, LittleEndian};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
-/// What `nvcc -lineinfo` has put in one.
+const OFFSET_BITS: u32 = 32;
+const ADDRESS_BYTES: u8 = 8;
+
+/// The line table that `nvcc -lineinfo` has put in one cubin.
 #[derive(Default)]
 pub struct CubinLines {
-    /// An address here is a section's index in the upper half, and an offset in the lower.
+    /// The flat address of each symbol.
     functions: BTreeMap<String, u64>,
-    /// From each address on: an index into `files` and a line, or nothing.
-    rows: BTreeMap<u64, Option<(usize, u64)>>,
+    /// The line that holds from each flat address on. `None` marks code without a line.
+    rows: BTreeMap<u64, Option<SourceLine>>,
     files: Vec<String>,
 }
 
-fn address<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<u64> {
-    Some((symbol.section_index()?.0 as u64) << 32 | symbol.address())
+#[derive(Clone, Copy)]
+struct SourceLine {
+    /// An index into [`CubinLines::files`].
+    file: usize,
+    line: u64,
 }
 
 impl CubinLines {
-    /// `None` if it has none, or is not such a binary.
+    /// Reads the line table. Returns `None` if `binary` has none, or is not an ELF file.
     pub fn parse(binary: &[u8]) -> Option<Self> {
         let file = object::File::parse(binary).ok()?;
-        let section = file.section_by_name(".debug_line")?;
-        let mut table = section.data().ok()?.to_vec();
-        for (offset, relocation) in section.relocations() {
-            let RelocationTarget::Symbol(index) = relocation.target() else {
-                continue;
-            };
-            let target = file.symbol_by_index(index).ok().and_then(|it| address(&it));
-            let place = table
-                .get_mut(offset as usize..)
-                .and_then(|it| it.first_chunk_mut());
-            if let Some((place, target)) = place.zip(target) {
-                let moved = u64::from_le_bytes(*place).wrapping_add(target);
-                *place = moved.wrapping_add_signed(relocation.addend()).to_le_bytes();
+        let table = relocated_line_table(&file)?;
+        let mut lines = Self::default();
+        for symbol in file.symbols() {
+            if let Ok(name) = symbol.name()
+                && let Some(address) = flat_address(&symbol)
+            {
+                lines.functions.insert(name.into(), address);
             }
         }
-        let functions = file
-            .symbols()
-            .filter_map(|it| Some((it.name().ok()?.into(), address(&it)?)));
-        let (mut lines, mut offset) = (
-            Self {
-                functions: functions.collect(),
-                ..Self::default()
-            },
-            0,
-        );
+        let mut offset = 0;
         while let Some(length) = lines.read_program(&table, offset) {
             offset += length;
         }
         Some(lines)
     }
 
-    /// Returns its length.
+    /// Adds the files and rows of the line program at `offset`, and returns that program's length.
     fn read_program(&mut self, table: &[u8], offset: usize) -> Option<usize> {
-        let table = gimli::DebugLine::new(table, gimli::LittleEndian);
-        let program = table
-            .program(gimli::DebugLineOffset(offset), 8, None, None)
+        let program = gimli::DebugLine::new(table, LittleEndian)
+            .program(gimli::DebugLineOffset(offset), ADDRESS_BYTES, None, None)
             .ok()?;
         let header = program.header().clone();
-        let text = |it| match it {
-            Some(gimli::AttributeValue::String(it)) => {
-                gimli::EndianSlice::to_string_lossy(&it).into_owned()
-            }
-            _ => String::new(),
-        };
-        let first = self.files.len();
-        self.files
-            .extend((0..=header.file_names().len() as u64).map(|index| {
-                let file = header.file(index);
-                let folder = text(file.and_then(|it| it.directory(&header)));
-                std::path::Path::new(&folder)
-                    .join(text(file.map(|it| it.path_name())))
-                    .display()
-                    .to_string()
-            }));
+        let first_file = self.files.len();
+        // Before DWARF 5, files are numbered from one.
+        for index in 0..=header.file_names().len() as u64 {
+            let file = header.file(index);
+            let folder = inline_text(file.and_then(|file| file.directory(&header)));
+            let name = inline_text(file.map(|file| file.path_name()));
+            let path = Path::new(&folder).join(name);
+            self.files.push(path.display().to_string());
+        }
         let mut rows = program.rows();
         while let Ok(Some((_, row))) = rows.next_row() {
             let line = row.line().filter(|_| !row.end_sequence());
-            let file = first.saturating_add(row.file_index() as usize);
-            self.rows
-                .insert(row.address(), line.map(|it| (file, it.get())));
+            let source_line = line.map(|line| SourceLine {
+                file: first_file.saturating_add(row.file_index() as usize),
+                line: line.get(),
+            });
+            self.rows.insert(row.address(), source_line);
         }
         Some(header.unit_length() + usize::from(header.format().initial_length_size()))
     }
 
-    /// As `file:line`, for an offset in the function with this symbol.
+    /// Returns `file:line` for the instruction at `offset` in the function called `symbol`.
     pub fn source(&self, symbol: &str, offset: u64) -> Option<String> {
         let address = self.functions.get(symbol)?.checked_add(offset)?;
-        let (file, line) = (*self
-            .rows
-            .range(address >> 32 << 32..=address)
-            .next_back()?
-            .1)?;
+        let section_start = address >> OFFSET_BITS << OFFSET_BITS;
+        let (_, row) = self.rows.range(section_start..=address).next_back()?;
+        let SourceLine { file, line } = (*row)?;
         Some(format!("{}:{line}", self.files.get(file)?))
+    }
+}
+
+fn flat_address<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<u64> {
+    let section = symbol.section_index()?.0 as u64;
+    Some(section << OFFSET_BITS | symbol.address())
+}
+
+/// Returns a copy of `.debug_line` whose addresses are flat addresses.
+fn relocated_line_table(file: &object::File) -> Option<Vec<u8>> {
+    let section = file.section_by_name(".debug_line")?;
+    let mut table = section.data().ok()?.to_vec();
+    for (offset, relocation) in section.relocations() {
+        if let RelocationTarget::Symbol(index) = relocation.target()
+            && let Ok(symbol) = file.symbol_by_index(index)
+            && let Some(target) = flat_address(&symbol)
+            && let Some(rest) = table.get_mut(offset as usize..)
+            && let Some(word) = rest.first_chunk_mut()
+        {
+            let address = u64::from_le_bytes(*word).wrapping_add(target);
+            *word = address
+                .wrapping_add_signed(relocation.addend())
+                .to_le_bytes();
+        }
+    }
+    Some(table)
+}
+
+/// The text of a name that stands in the line table itself. Any other name is empty.
+fn inline_text(value: Option<AttributeValue<EndianSlice<LittleEndian>>>) -> String {
+    match value {
+        Some(AttributeValue::String(text)) => text.to_string_lossy().into_owned(),
+        _ => String::new(),
     }
 }

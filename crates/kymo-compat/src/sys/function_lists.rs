@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kymo_record::{Listing, Selection, Status, Verdict};
+use kymo_record::{Listing, Selection, TraceStatus, Verdict};
 use kymo_store::file_name;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ impl Function<'_> {
     fn is_patched(&self) -> bool {
         matches!(
             self.verdict.status,
-            Some(Status::Exact | Status::Estimated(_))
+            Some(TraceStatus::Exact | TraceStatus::Estimated(_))
         )
     }
 
@@ -47,7 +47,7 @@ impl Function<'_> {
     fn reason(&self) -> String {
         let (Ok(why) | Err(why)) = self.verdict.choice;
         match &self.verdict.status {
-            Some(Status::Skipped(doubt) | Status::Estimated(doubt)) => {
+            Some(TraceStatus::Skipped(doubt) | TraceStatus::Estimated(doubt)) => {
                 format!("{why}, but {doubt}")
             }
             _ => why.into(),
@@ -129,7 +129,7 @@ fn functions<'a>(
         {
             let code = code.next();
             // A loop has no size.
-            let Some([bytes, instructions]) = verdict.bytes_and_instructions else {
+            let Some(kymo_patch::CodeSize { bytes, instructions }) = verdict.size else {
                 continue;
             };
             let module = file_name(&source.unwrap_or(path.to_string_lossy().into())).into();
@@ -175,7 +175,7 @@ pub fn write(
         }),
         ("excluded", &|it| !it.is_patched()),
         ("overlapping", &|it| {
-            matches!(it.verdict.status, Some(Status::Skipped(_)))
+            matches!(it.verdict.status, Some(TraceStatus::Skipped(_)))
         }),
         ("coverage", &|it| {
             it.is_patched() && selection.coverage.is_some()

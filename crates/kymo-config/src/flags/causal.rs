@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use kymo_analysis::CausalResults;
-use kymo_patch::{Coverage, Pattern, Rules, Selection};
+use kymo_patch::{Coverage, Pattern, NameRules, Selection};
 use kymo_store::Run;
 use kymo_store::range_list::RangeSyntax;
 
@@ -221,9 +221,9 @@ impl CausalFlags {
             return None;
         }
         Some(Selection {
-            functions: Rules {
+            functions: NameRules {
                 include: self.progress.clone(),
-                ..Rules::default()
+                ..NameRules::default()
             },
             libraries: self.scope.binary_scope.clone(),
             coverage: Some(Coverage::Function),

@@ -3,7 +3,7 @@
 //! They become a [`Selection`], which `kymo-patch` applies to each binary. The comments on the
 //! fields are the help text.
 
-use kymo_patch::{Coverage, Floors, Label, Pattern, Rules, Selection};
+use kymo_patch::{Coverage, MinSize, Label, Pattern, NameRules, Selection};
 
 /// The flags that choose functions.
 #[derive(clap::Args)]
@@ -112,23 +112,23 @@ impl FunctionFlags {
             traces_loops: self.loops,
             pattern: self.functions.flatten(),
             libraries: self.libraries,
-            functions: Rules {
+            functions: NameRules {
                 include: self.function_include,
                 exclude: self.function_exclude,
                 restrict: self.function_restrict,
             },
-            modules: Rules {
+            modules: NameRules {
                 include: self.module_include,
                 exclude: self.module_exclude,
                 restrict: self.module_restrict,
             },
             callees: self.caller_include,
             triggers: Vec::new(),
-            floors: Floors {
+            min_size: MinSize {
                 instructions: self.min_instructions,
                 bytes: self.min_size,
             },
-            loop_floors: Floors {
+            min_size_with_loop: MinSize {
                 instructions: self.min_loop_instructions,
                 bytes: self.min_loop_size,
             },

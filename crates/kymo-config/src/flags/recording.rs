@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use kymo_abi::region_metrics::MAX_METRICS;
 use kymo_export::Format;
 use kymo_linux::perf::{Event, Rate, Trigger, max_frequency};
-use kymo_patch::{Pattern, Rules, Selection};
+use kymo_patch::{Pattern, NameRules, Selection};
 use kymo_report::terminal::Usage;
 use kymo_sampler::ThreadChoice;
 use kymo_store::RankSet;
@@ -230,9 +230,9 @@ impl TracingNeeds {
             Some(selection) => selection,
             None if self.has_native_budget || self.has_region_metrics => all_functions(),
             None if !self.triggers.is_empty() => Selection {
-                functions: Rules {
+                functions: NameRules {
                     include: self.triggers.clone(),
-                    ..Rules::default()
+                    ..NameRules::default()
                 },
                 ..all_functions()
             },

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kymo_store::LocationId;
-use kymo_symbols::{Call, CodeFile, Rule};
+use kymo_symbols::{CallTarget, CodeFile, UnwindRule};
 use rustc_hash::FxHashMap;
 
 use crate::python::{self, Role};
@@ -44,7 +44,7 @@ pub struct Site {
     /// The address in the file of the function that the tables found.
     pub function: Option<u64>,
     /// From the tables if they have the function, and else a guess.
-    pub rule: Option<Rule>,
+    pub rule: Option<UnwindRule>,
     pub role: Role,
 }
 
@@ -129,7 +129,7 @@ impl AddressSpace {
             }
             None => {
                 let add =
-                    || modules.add(CodeFile::image("[jit]", Vec::new()), ModuleKind::Jit(pid));
+                    || modules.add(CodeFile::in_memory("[jit]", Vec::new()), ModuleKind::Jit(pid));
                 (self.jit.get_or_insert_with(add).clone(), 0)
             }
         };
@@ -208,10 +208,10 @@ impl AddressSpace {
     }
 
     /// The call that returns to `pc`, with its target's module. Unknown code may hold any call.
-    pub fn call_before(&self, pc: u64) -> Option<(Call, u32)> {
+    pub fn call_before(&self, pc: u64) -> Option<(CallTarget, u32)> {
         let (module, address) = self.translate(pc)?;
         let call = match module.kind {
-            ModuleKind::Jit(_) | ModuleKind::Unreadable(_) => Call::Indirect,
+            ModuleKind::Jit(_) | ModuleKind::Unreadable(_) => CallTarget::Indirect,
             _ => module.code.call_before(address)?,
         };
         Some((call, module.id))

@@ -8,7 +8,7 @@ use std::io::BufReader;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use kymo_store::LocationId;
-use kymo_symbols::{JitMap, SourceFrame};
+use kymo_symbols::{PerfMap, SourceFrame};
 use rustc_hash::FxHashMap;
 
 use crate::events::SamplerEvent;
@@ -18,7 +18,7 @@ use kymo_linux::proc;
 pub struct Jit {
     pub pid: u32,
     file: Option<File>,
-    map: JitMap,
+    map: PerfMap,
     /// Whether the map has been read since the samples that are being unwound were taken.
     pub is_current: bool,
     /// By address, with its name. A compiler may list its code some time after it runs.

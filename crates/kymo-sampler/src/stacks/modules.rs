@@ -89,7 +89,7 @@ impl Modules {
             Err(_) if name.starts_with("/memfd:") => None,
             Err(error) => {
                 let kind = ModuleKind::Unreadable(error.to_string());
-                Some(self.add(CodeFile::image(&name, Vec::new()), kind))
+                Some(self.add(CodeFile::in_memory(&name, Vec::new()), kind))
             }
         }
     }
@@ -153,5 +153,5 @@ fn own_vdso() -> Option<CodeFile> {
     let bytes = unsafe {
         std::slice::from_raw_parts(range.start as *const u8, (range.end - range.start) as usize)
     };
-    Some(CodeFile::image("[vdso]", bytes.into()))
+    Some(CodeFile::in_memory("[vdso]", bytes.into()))
 }

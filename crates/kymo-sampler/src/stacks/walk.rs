@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kymo_store::LocationId;
-use kymo_symbols::{Call, Memory, Registers, Rule};
+use kymo_symbols::{CallTarget, StackMemory, Registers, UnwindRule};
 
 use crate::python::Role;
 use crate::stacks::address_space::{AddressSpace, Site};
@@ -68,7 +68,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Goes as far as `memory` allows, and says whether that was to the outermost frame.
-    pub fn run(&mut self, memory: &mut impl Memory) -> bool {
+    pub fn run(&mut self, memory: &mut impl StackMemory) -> bool {
         let Some(mut site) = self.site.clone() else {
             return false;
         };
@@ -76,7 +76,7 @@ impl<'a> Walk<'a> {
         let [mut own, mut caller] = [&mut { self.registers }, &mut { self.registers }];
         let is_whole = loop {
             let tabled = site.rule.as_ref().filter(|_| site.function.is_some());
-            if tabled.is_some_and(Rule::is_outermost) {
+            if tabled.is_some_and(UnwindRule::is_outermost) {
                 break true;
             }
             let is_found = tabled.is_some_and(|rule| rule.find_caller(own, caller, memory)) || {
@@ -93,7 +93,7 @@ impl<'a> Walk<'a> {
                 break tabled.is_none() && own.fp().is_some_and(is_last);
             }
             let (pc, sp) = (caller.pc(), caller.sp());
-            let is_return = !tabled.is_some_and(Rule::is_interruption);
+            let is_return = !tabled.is_some_and(UnwindRule::is_interruption);
             if pc == 0 || is_return && sp < last.sp {
                 break pc == 0 && tabled.is_some();
             }
@@ -133,8 +133,8 @@ impl<'a> Walk<'a> {
 
     /// For code without tables. A guess counts only if it leads to the end of a call.
     #[cold]
-    fn guess(&self, site: &Site, memory: &mut impl Memory) -> Option<Registers> {
-        let by_frame_pointer = Rule::by_frame_pointer();
+    fn guess(&self, site: &Site, memory: &mut impl StackMemory) -> Option<Registers> {
+        let by_frame_pointer = UnwindRule::by_frame_pointer();
         site.rule
             .iter()
             .chain([&by_frame_pointer])
@@ -147,7 +147,7 @@ impl<'a> Walk<'a> {
 
     /// Finds a frame pointer that the kernel does not show, as for a blocked thread.
     #[cold]
-    fn search(&self, site: &Site, rule: &Rule, memory: &mut impl Memory) -> Option<Registers> {
+    fn search(&self, site: &Site, rule: &UnwindRule, memory: &mut impl StackMemory) -> Option<Registers> {
         let function = site.function.filter(|_| self.registers.fp().is_none())?;
         let prologue = site.module.code.prologue_bytes(function, site.address);
         let lowest = self.registers.sp().checked_add(prologue)?;
@@ -163,10 +163,10 @@ impl<'a> Walk<'a> {
             // Any indirect call among those would pass, so a direct one goes first.
             match self.space.call_before(caller.pc()) {
                 Some(_) if candidate == lowest => return Some(caller),
-                Some(call) if call == (Call::Direct(function), site.module.id) => {
+                Some(call) if call == (CallTarget::Direct(function), site.module.id) => {
                     return Some(caller);
                 }
-                Some((Call::Indirect, _)) if candidate % 16 == 0 => {
+                Some((CallTarget::Indirect, _)) if candidate % 16 == 0 => {
                     by_pointer = by_pointer.or(Some(caller))
                 }
                 _ => {}

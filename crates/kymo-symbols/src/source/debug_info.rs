@@ -1,4 +1,9 @@
-//! The DWARF of one binary, with its supplement and its split units.
+//! Loads the DWARF of one binary, and follows references in it.
+//!
+//! DWARF is divided into *units*, one for each source file, which hold *entries* for functions and
+//! types. It may be spread over several files: `dwz` moves what binaries share into a *supplement*,
+//! and `-gsplit-dwarf` leaves only a *skeleton* of each unit in the binary, with the rest in a
+//! `.dwo` file or a `.dwp` package.
 //!
 //! addr2line's own loader hides the entries behind the frames that it finds. Those entries say where
 //! a function is defined, so the sections are loaded here instead.
@@ -7,9 +12,8 @@ use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use addr2line::{Context, FrameIter, LookupContinuation, LookupResult, SplitDwarfLoad};
@@ -17,47 +21,51 @@ use gimli::{DebugInfoOffset, Dwarf, DwarfPackage, LittleEndian, UnitHeader, Unit
 use object::{Object, ObjectSection};
 
 use super::debug_files;
-use crate::CodeFile;
+use crate::code_file::CodeFile;
 
 /// A part of a section. Despite its lifetime, it must not outlive the [`DebugInfo`] that it is from.
 pub type Reader = gimli::EndianSlice<'static, LittleEndian>;
+/// A parsed unit, with the DWARF that it is in.
 pub type Unit<'a> = gimli::UnitRef<'a, Reader>;
+/// Why debug information could not be read. It is only ever shown as text.
 pub type Error = Box<dyn std::error::Error>;
 
+/// All DWARF of one binary.
 pub struct DebugInfo {
+    /// addr2line's index from addresses to frames.
     context: Context<Reader>,
     dwarf: Arc<Dwarf<Reader>>,
     /// The `.dwp` file beside the binary.
     package: Option<DwarfPackage<Reader>>,
     own_units: UnitList,
     supplement_units: UnitList,
-    /// For each split unit, the index of its skeleton among `own_units`.
+    /// By the id of each split unit, the index of its skeleton among `own_units`.
     skeletons: OnceCell<HashMap<gimli::DwoId, usize>>,
-    /// The other fields point into it, so it is the last to be dropped.
-    storage: Storage,
+    /// The bytes that the other fields point into. This field is last, so that it is dropped last.
+    storage: SectionStorage,
 }
 
 impl DebugInfo {
-    /// `supplement` is the file into which `dwz` has moved what several binaries share.
+    /// Loads the DWARF in `file`, and in the supplement at the given path.
     ///
     /// # Safety
     /// As for [`CodeFile::map`].
-    pub unsafe fn load(code: Arc<CodeFile>, supplement: Option<PathBuf>) -> Result<Self, Error> {
-        let storage = Storage(RefCell::default());
-        let mut dwarf = Dwarf::load(|id| storage.section(&code, Some(id.name())))?;
+    pub unsafe fn load(file: Arc<CodeFile>, supplement: Option<PathBuf>) -> Result<Self, Error> {
+        let storage = SectionStorage::default();
+        let mut dwarf = Dwarf::load(|id| storage.section(&file, Some(id.name())))?;
         if let Some(path) = supplement {
             // SAFETY: the caller's promise.
-            let file = unsafe { map(&path)? };
-            dwarf.load_sup(|id| storage.section(&file, Some(id.name())))?;
+            let supplement = Arc::new(unsafe { debug_files::map(&path)? });
+            dwarf.load_sup(|id| storage.section(&supplement, Some(id.name())))?;
         }
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let dwarf = Arc::new(dwarf);
 
         // SAFETY: the caller's promise.
-        let package = unsafe { map(&code.path().with_added_extension("dwp")) }.ok();
-        let package = package.and_then(|file| {
+        let package = unsafe { debug_files::map(&file.path().with_added_extension("dwp")) };
+        let package = package.ok().map(Arc::new).and_then(|package| {
             let empty = Reader::new(&[], LittleEndian);
-            DwarfPackage::load(|id| storage.section(&file, id.dwo_name()), empty).ok()
+            DwarfPackage::load(|id| storage.section(&package, id.dwo_name()), empty).ok()
         });
         Ok(Self {
             context: Context::from_arc_dwarf(dwarf.clone())?,
@@ -97,29 +105,27 @@ impl DebugInfo {
         from: Unit<'a>,
         reference: gimli::AttributeValue<Reader>,
     ) -> Option<(Unit<'a>, UnitOffset)> {
+        let is_from = |dwarf: &Dwarf<Reader>| std::ptr::eq(dwarf, from.dwarf);
         let (offset, is_in_supplement) = match reference {
             gimli::AttributeValue::UnitRef(offset) => return Some((from, offset)),
             gimli::AttributeValue::DebugInfoRefSup(offset) => (offset, true),
             gimli::AttributeValue::DebugInfoRef(offset) => {
-                let supplement = self.dwarf.sup();
-                (
-                    offset,
-                    supplement.is_some_and(|dwarf| std::ptr::eq(dwarf, from.dwarf)),
-                )
+                (offset, self.dwarf.sup().is_some_and(is_from))
             }
             _ => return None,
         };
         if is_in_supplement {
             self.supplement_units.find(self.dwarf.sup()?, offset)
-        } else if std::ptr::eq(&*self.dwarf, from.dwarf) {
+        } else if is_from(&self.dwarf) {
             self.own_units.find(&self.dwarf, offset)
         } else {
+            // A split unit can refer only to itself.
             Some((from, offset.to_unit_offset(&from.header)?))
         }
     }
 
     /// The unit whose table of files applies to `unit`. For a split unit, that is its skeleton.
-    pub fn with_line_table<'a>(&'a self, unit: Unit<'a>) -> Option<Unit<'a>> {
+    pub fn line_table_unit<'a>(&'a self, unit: Unit<'a>) -> Option<Unit<'a>> {
         if unit.dwarf.file_type == gimli::DwarfFileType::Main {
             return Some(unit);
         }
@@ -133,7 +139,7 @@ impl DebugInfo {
         units[*skeletons.get(&unit.dwo_id?)?].get(&self.dwarf)
     }
 
-    /// Gives a lookup each split unit that it asks for.
+    /// Runs a lookup of addr2line's to its end, giving it each split unit that it asks for.
     fn complete<L: LookupContinuation<Buf = Reader>>(
         &self,
         mut lookup: LookupResult<L>,
@@ -160,60 +166,41 @@ impl DebugInfo {
             path.push(OsStr::from_bytes(piece.slice()));
         }
         // SAFETY: promised to `load`.
-        let file = unsafe { map(&path) }.ok()?;
+        let file = Arc::new(unsafe { debug_files::map(&path) }.ok()?);
         let mut dwarf = Dwarf::load(|id| self.storage.section(&file, id.dwo_name())).ok()?;
         let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
         dwarf.make_dwo(&wanted.parent);
+        // The file may be from another build.
         (unit.dwo_id == Some(wanted.dwo_id)).then_some(dwarf)
     }
 }
 
-/// # Safety
-/// As for [`CodeFile::map`].
-unsafe fn map(path: &Path) -> std::io::Result<Arc<CodeFile>> {
-    // Opening a pipe or a device could wait for ever.
-    if !path.is_file() {
-        return Err(std::io::ErrorKind::NotFound.into());
-    }
-    // SAFETY: the caller's promise.
-    unsafe { CodeFile::map(path, File::open(path)?) }.map(Arc::new)
-}
-
 /// Owns the bytes of all sections. Nothing is ever taken out of it.
-struct Storage(RefCell<Owners>);
-
 #[derive(Default)]
-struct Owners {
-    files: Vec<Arc<CodeFile>>,
-    decompressed: Vec<Vec<u8>>,
+struct SectionStorage {
+    files: RefCell<Vec<Arc<CodeFile>>>,
+    decompressed: RefCell<Vec<Vec<u8>>>,
 }
 
-impl Storage {
-    /// A section that the file lacks is empty.
+impl SectionStorage {
+    /// Returns the section `name` of `file`, and keeps its bytes alive. A missing section is empty.
     fn section(&self, file: &Arc<CodeFile>, name: Option<&str>) -> Result<Reader, Error> {
-        let elf = debug_files::parse(file).ok_or("it is not an ELF file")?;
+        let elf = file.parse().ok_or("it is not an ELF file")?;
         let Some(section) = name.and_then(|name| elf.section_by_name(name)) else {
             return Ok(Reader::new(&[], LittleEndian));
         };
-        let mut owners = self.0.borrow_mut();
-        let (start, length) = match section.uncompressed_data()? {
-            Cow::Borrowed(bytes) => {
-                owners.files.push(file.clone());
-                (bytes.as_ptr(), bytes.len())
-            }
-            Cow::Owned(bytes) => {
-                let extent = (bytes.as_ptr(), bytes.len());
-                owners.decompressed.push(bytes);
-                extent
-            }
-        };
+        let contents = section.uncompressed_data()?;
+        let start = contents.as_ptr();
+        let length = contents.len();
+        match contents {
+            Cow::Borrowed(_) => self.files.borrow_mut().push(file.clone()),
+            Cow::Owned(bytes) => self.decompressed.borrow_mut().push(bytes),
+        }
         // SAFETY: the bytes are in a mapping or on the heap, so they stay in place when their owner
         // moves, and the storage keeps that owner unchanged until it is dropped. Readers are kept
         // only in the `DebugInfo` fields that are dropped before it, and in values that borrow those.
-        Ok(Reader::new(
-            unsafe { std::slice::from_raw_parts(start, length) },
-            LittleEndian,
-        ))
+        let bytes = unsafe { std::slice::from_raw_parts(start, length) };
+        Ok(Reader::new(bytes, LittleEndian))
     }
 }
 
@@ -238,7 +225,8 @@ impl LazyUnit {
 impl UnitList {
     fn all(&self, dwarf: &Dwarf<Reader>) -> &[LazyUnit] {
         self.0.get_or_init(|| {
-            let (mut headers, mut units) = (dwarf.units(), Vec::new());
+            let mut units = Vec::new();
+            let mut headers = dwarf.units();
             while let Ok(Some(header)) = headers.next() {
                 units.push(LazyUnit {
                     header,
@@ -249,6 +237,7 @@ impl UnitList {
         })
     }
 
+    /// The unit that holds `offset` of `.debug_info`, and the offset in that unit.
     fn find<'a>(
         &'a self,
         dwarf: &'a Dwarf<Reader>,

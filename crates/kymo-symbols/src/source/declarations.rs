@@ -1,15 +1,17 @@
-//! Where the debug information says that a function is defined.
+//! Finds where DWARF says that a function is defined, and names the functions that it leaves vague.
 //!
-//! Every inlined or cloned copy of a function refers to one entry, so all copies get one answer.
+//! The file and line of its definition identify a function in reports. Every inlined or cloned copy
+//! refers to one DWARF entry, its *origin*, so all copies get one answer. C++ needs more: a function
+//! with internal linkage has no mangled name in DWARF, and GCC calls every lambda `operator()`.
 
 use std::collections::HashMap;
 
 use gimli::{AttributeValue, DwAt, UnitOffset};
 
 use super::debug_info::{DebugInfo, Reader, Unit};
-use crate::demangle;
+use crate::demangle::demangle;
 
-/// Damaged information can refer to itself.
+/// How many references are followed in a row, since damaged information can refer to itself.
 const MAX_REFERENCES: usize = 16;
 
 /// The start of a function's definition. A build with line tables alone has neither field.
@@ -19,8 +21,8 @@ pub struct Declaration {
     pub line: u32,
 }
 
-/// What is known of a function, beyond the name that its entry has.
-pub struct Function {
+/// What identifies a function, beyond the name that its entry has.
+pub struct FunctionIdentity {
     pub declaration: Declaration,
     /// For C++ without a mangled name: the address of a copy that was not inlined. Its symbol has
     /// the full name.
@@ -30,8 +32,9 @@ pub struct Function {
 }
 
 /// Identifies a unit or an entry by the address of its bytes, whichever file it is in.
-type Key = usize;
+type DwarfKey = usize;
 
+/// One entry of the debug information (a DIE), such as a function or a class.
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     unit: Unit<'a>,
@@ -39,7 +42,7 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn key(self) -> Key {
+    fn key(self) -> DwarfKey {
         unit_key(self.unit) + self.offset.0
     }
 
@@ -52,13 +55,8 @@ impl<'a> Entry<'a> {
     }
 
     fn text(self, name: DwAt) -> Option<String> {
-        Some(
-            self.unit
-                .attr_string(self.value(name)?)
-                .ok()?
-                .to_string_lossy()
-                .into(),
-        )
+        let text = self.unit.attr_string(self.value(name)?).ok()?;
+        Some(text.to_string_lossy().into())
     }
 
     fn mangled_name(self) -> Option<String> {
@@ -66,18 +64,18 @@ impl<'a> Entry<'a> {
             .or_else(|| self.text(gimli::DW_AT_MIPS_linkage_name))
     }
 
-    fn file(self, info: &DebugInfo) -> Option<String> {
+    /// The full path of the file in which the entry is declared.
+    fn declared_file(self, info: &DebugInfo) -> Option<String> {
         let AttributeValue::FileIndex(index) = self.value(gimli::DW_AT_decl_file)? else {
             return None;
         };
-        let unit = info.with_line_table(self.unit)?;
+        let unit = info.line_table_unit(self.unit)?;
         let header = unit.line_program.as_ref()?.header();
         let file = header.file(index)?;
         let mut path = std::path::PathBuf::new();
-        path.extend(
-            unit.comp_dir
-                .map(|folder| folder.to_string_lossy().into_owned()),
-        );
+        if let Some(folder) = unit.comp_dir {
+            path.push(&*folder.to_string_lossy());
+        }
         // Folder 0 is that of the compilation.
         let folder = file
             .directory(header)
@@ -88,7 +86,8 @@ impl<'a> Entry<'a> {
         Some(normalized(&path.to_string_lossy()))
     }
 
-    /// This entry, the abstract function that it is a copy of, and that one's prototype.
+    /// Returns this entry and its origins: the abstract function that it is a copy of, and that
+    /// function's prototype.
     fn with_origins(self, info: &'a DebugInfo) -> Vec<Self> {
         let origin = |entry: &Self| {
             let reference = entry
@@ -103,7 +102,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-fn unit_key(unit: Unit) -> Key {
+fn unit_key(unit: Unit) -> DwarfKey {
     use gimli::Section;
     unit.dwarf.debug_info.reader().slice().as_ptr() as usize + unit.header.offset().0
 }
@@ -118,34 +117,32 @@ fn normalized(path: &str) -> String {
             pieces.push(piece);
         }
     }
-    format!(
-        "{}{}",
-        if path.starts_with('/') { "/" } else { "" },
-        pieces.join("/")
-    )
+    let root = if path.starts_with('/') { "/" } else { "" };
+    format!("{root}{}", pieces.join("/"))
 }
 
-/// Finds declarations, and remembers what took a pass over a unit.
+/// Finds the declarations of one binary's functions, and caches what is slow to find.
 #[derive(Default)]
 pub struct Declarations {
-    /// By mangled name. Units can disagree about where a template or an implicit method is
-    /// declared, but an external name is one function.
+    /// The first declaration that was seen for each external mangled name. Units can disagree about
+    /// where a template or an implicit method is declared, but an external name is one function.
     external: HashMap<String, Declaration>,
-    units: HashMap<Key, UnitIndex>,
+    /// The index of each unit of C++ that has needed one.
+    units: HashMap<DwarfKey, UnitIndex>,
 }
 
 impl Declarations {
     /// Describes the function whose entry, or inlined copy's entry, is at `offset`.
-    pub fn function(
+    pub fn identify(
         &mut self,
         info: &DebugInfo,
         unit: Unit,
         offset: UnitOffset,
         is_cpp: bool,
-    ) -> Function {
+    ) -> FunctionIdentity {
         let entries = Entry { unit, offset }.with_origins(info);
-        let mut function = Function {
-            declaration: declared(info, &entries),
+        let mut function = FunctionIdentity {
+            declaration: declaration_of(info, &entries),
             outlined_at: None,
             lambda_scope: None,
         };
@@ -167,7 +164,7 @@ impl Declarations {
                     offset: lambda.class,
                     ..origin
                 };
-                function.declaration = declared(info, &[class]);
+                function.declaration = declaration_of(info, &[class]);
                 function.lambda_scope = self.lambda_scope(info, origin, MAX_REFERENCES);
             }
         }
@@ -179,17 +176,18 @@ impl Declarations {
         self.units.entry(unit_key(unit)).or_insert_with(read)
     }
 
-    /// Such as `parse()::{lambda#2}::`, for the call operator `operator`.
+    /// The scope of a lambda's call `operator`, such as `parse()::{lambda#2}::`. Lambdas may nest
+    /// `depth` deep.
     fn lambda_scope(&mut self, info: &DebugInfo, operator: Entry, depth: usize) -> Option<String> {
         let lambda = *self
             .index(info, operator.unit)
             .lambdas
             .get(&operator.offset)?;
-        let outer = Entry {
+        let enclosing_function = Entry {
             offset: lambda.function?,
             ..operator
-        }
-        .with_origins(info);
+        };
+        let outer = enclosing_function.with_origins(info);
         let outer_name = match outer.iter().find_map(|entry| entry.mangled_name()) {
             Some(name) => demangle(&name),
             None => {
@@ -204,13 +202,14 @@ impl Declarations {
     }
 }
 
-/// A definition gives only what differs from its prototype, so each field is the first that is found.
-fn declared(info: &DebugInfo, entries: &[Entry]) -> Declaration {
+/// Reads a declaration from an entry and its origins. A definition gives only what differs from
+/// its prototype, so each field is the first that is found.
+fn declaration_of(info: &DebugInfo, entries: &[Entry]) -> Declaration {
     let line = entries
         .iter()
         .find_map(|entry| entry.number(gimli::DW_AT_decl_line));
     Declaration {
-        file: entries.iter().find_map(|entry| entry.file(info)),
+        file: entries.iter().find_map(|entry| entry.declared_file(info)),
         line: line.and_then(|line| line.try_into().ok()).unwrap_or(0),
     }
 }
@@ -219,31 +218,34 @@ fn declared(info: &DebugInfo, entries: &[Entry]) -> Declaration {
 #[derive(Default)]
 struct UnitIndex {
     /// The address of an out-of-line copy, by the function's last origin.
-    outlined: HashMap<Key, u64>,
-    /// By the entry of the call operator.
+    outlined: HashMap<DwarfKey, u64>,
+    /// The lambdas, by the entry of their call operator.
     lambdas: HashMap<UnitOffset, Lambda>,
 }
 
 #[derive(Clone, Copy)]
 struct Lambda {
-    /// Its unnamed class, which has its place in the source.
+    /// The lambda's unnamed class, which has its place in the source.
     class: UnitOffset,
-    /// The function that it is written in.
+    /// The function that the lambda is written in.
     function: Option<UnitOffset>,
-    /// Its place among that function's lambdas, from 1.
+    /// The lambda's position among those of that function, from 1.
     number: usize,
 }
 
-/// An entry that is open during the pass.
+/// What surrounds the children of an entry, during the pass over a unit.
 #[derive(Clone, Copy, Default)]
 struct Scope {
+    /// The entry itself, if it is a class without a name.
     unnamed_class: Option<UnitOffset>,
+    /// The innermost function.
     function: Option<UnitOffset>,
 }
 
 impl UnitIndex {
     fn read(info: &DebugInfo, unit: Unit) -> gimli::Result<Self> {
-        let (mut index, mut scopes) = (Self::default(), Vec::<Scope>::new());
+        let mut index = Self::default();
+        let mut scopes = Vec::<Scope>::new();
         let mut entries = unit.entries_raw(None)?;
         while !entries.is_empty() {
             let entry = Entry {
@@ -251,6 +253,7 @@ impl UnitIndex {
                 offset: entries.next_offset(),
             };
             let Some(layout) = entries.read_abbreviation()? else {
+                // A null entry ends a list of children.
                 scopes.pop();
                 continue;
             };
@@ -295,17 +298,17 @@ impl UnitIndex {
         Ok(index)
     }
 
-    fn add_outlined(&mut self, info: &DebugInfo, copy: Entry) -> Option<()> {
-        let mut ranges = copy
-            .unit
-            .die_ranges(&copy.unit.entry(copy.offset).ok()?)
-            .ok()?;
-        // A copy that the linker has discarded starts at zero.
-        let start = ranges.next().ok()?.filter(|range| range.begin != 0)?.begin;
-        self.outlined
-            .entry(copy.with_origins(info).last()?.key())
-            .or_insert(start);
-        Some(())
+    /// Notes the address of a function that has code of its own.
+    fn add_outlined(&mut self, info: &DebugInfo, copy: Entry) {
+        if let Ok(entry) = copy.unit.entry(copy.offset)
+            && let Ok(mut ranges) = copy.unit.die_ranges(&entry)
+            && let Ok(Some(first)) = ranges.next()
+            // A copy that the linker has discarded starts at zero.
+            && first.begin != 0
+            && let Some(origin) = copy.with_origins(info).last()
+        {
+            self.outlined.entry(origin.key()).or_insert(first.begin);
+        }
     }
 
     /// Numbers each function's lambdas in the order of the source.
@@ -316,16 +319,16 @@ impl UnitIndex {
                 unit,
                 offset: lambda.class,
             };
-            let place =
-                [gimli::DW_AT_decl_line, gimli::DW_AT_decl_column].map(|name| class.number(name));
-            (lambda.function, place, lambda.class)
+            let line = class.number(gimli::DW_AT_decl_line);
+            let column = class.number(gimli::DW_AT_decl_column);
+            (lambda.function, line, column, lambda.class)
         });
         for siblings in lambdas.chunk_by_mut(|a, b| a.function == b.function) {
             // A generic lambda has an operator for each type that it is called with.
             for (index, operators) in siblings.chunk_by_mut(|a, b| a.class == b.class).enumerate() {
-                operators
-                    .iter_mut()
-                    .for_each(|lambda| lambda.number = index + 1);
+                for lambda in operators {
+                    lambda.number = index + 1;
+                }
             }
         }
     }

@@ -1,235 +1,231 @@
-//! Addresses to functions, files and lines.
-
-mod debug_files;
-mod debug_info;
-mod declarations;
-mod jit_map;
-mod namesakes;
-mod result_types;
-mod symbols;
+//! Turns the addresses of one binary into function names, source files and lines.
+//!
+//! Three tables can answer. DWARF has files, lines and inlined functions. A Go binary has the same
+//! in a table of its own. The symbol table has only names, but those are the ones that users know.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use debug_info::DebugInfo;
-use declarations::Declarations;
-pub use jit_map::JitMap;
-use symbols::Symbols;
-
-use crate::{CodeFile, demangle};
-
-/// Where distributions install debug information.
-pub const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
-const FOLDERS_VARIABLE: &str = "KYMO_DEBUG_DIRS";
-
-fn debug_folders() -> Vec<PathBuf> {
-    let own = std::env::var_os(FOLDERS_VARIABLE);
-    own.iter()
-        .flat_map(std::env::split_paths)
-        .chain([SYSTEM_DEBUG_FOLDER.into()])
-        .collect()
-}
-
-/// One function's place in its source.
-#[derive(Debug, Default)]
-#[allow(missing_docs)]
-pub struct SourceFrame {
-    pub function: String,
-    pub file: Option<String>,
-    pub line: u32,
-    /// The file that defines the function. `file` differs from it on lines that were included.
-    pub declared_file: Option<String>,
-    /// The line at which that definition begins, or zero. It tells namesakes in one file apart.
-    pub first_line: u32,
-}
+use super::debug_info::{DebugInfo, Error};
+use super::declarations::{Declarations, FunctionIdentity};
+use super::symbols::SymbolTable;
+use super::{debug_files, result_types};
+use crate::code_file::CodeFile;
+use crate::demangle::function_name;
+use crate::source_frame::SourceFrame;
 
 /// The symbols and the debug information of one binary.
 pub struct SourceIndex {
-    code: Arc<CodeFile>,
-    symbols: Vec<Symbols>,
-    /// The file that holds the debug information.
-    described: Arc<CodeFile>,
+    binary: Arc<CodeFile>,
+    /// The symbols of the separate debug file, if there is one, and then the binary's own.
+    symbol_tables: Vec<SymbolTable>,
+    /// The file that holds the debug information, which may be the binary.
+    debug_file: Arc<CodeFile>,
     dwarf: Option<DebugInfo>,
     declarations: Declarations,
     /// Why files and lines are missing, though the binary promises them.
     pub problem: Option<String>,
 }
 
+/// The functions that DWARF has at one address.
+#[derive(Default)]
+struct DwarfFrames {
+    /// Innermost first.
+    frames: Vec<SourceFrame>,
+    /// Whether the outermost function is written in Fortran.
+    is_fortran: bool,
+}
+
 impl SourceIndex {
-    /// Reads the symbols of `code`, and finds its debug information.
+    /// Reads the symbols of `binary`, and finds its debug information without loading it.
     ///
     /// # Safety
     /// As for [`CodeFile::map`].
-    pub unsafe fn open(code: Arc<CodeFile>) -> Self {
+    pub unsafe fn open(binary: Arc<CodeFile>) -> Self {
+        let mut symbol_tables = Vec::new();
+        let mut debug_file = binary.clone();
         // SAFETY: the caller's promise.
-        let separate = unsafe { debug_files::find(&code, &debug_folders()) }.map(Arc::new);
-        let described = separate.clone().unwrap_or(code.clone());
-        let symbols = separate
-            .into_iter()
-            .chain([code.clone()])
-            .map(Symbols::read)
-            .collect();
-        let declarations = Declarations::default();
+        if let Some(separate) = unsafe { debug_files::find(&binary, &debug_files::folders()) } {
+            debug_file = Arc::new(separate);
+            symbol_tables.push(SymbolTable::read(debug_file.clone()));
+        }
+        symbol_tables.push(SymbolTable::read(binary.clone()));
         Self {
-            code,
-            symbols,
-            described,
+            binary,
+            symbol_tables,
+            debug_file,
             dwarf: None,
-            declarations,
+            declarations: Declarations::default(),
             problem: None,
         }
     }
 
-    /// Where its debug information is.
+    /// The path of the file that holds the debug information.
     pub fn debug_path(&self) -> &Path {
-        self.described.path()
+        self.debug_file.path()
     }
 
-    /// Adds files, lines and inlined functions to what [`Self::frames`] gives.
+    /// Loads the DWARF, which adds files, lines and inlined functions to all later answers.
     pub fn load_dwarf(&mut self) {
-        let described = &self.described;
-        if self.dwarf.is_none() && debug_files::has_dwarf(described) {
-            let supplement = debug_files::supplement(described, &debug_folders());
-            // SAFETY: promised to `open`.
-            match unsafe { DebugInfo::load(described.clone(), supplement) } {
-                Ok(dwarf) => self.dwarf = Some(dwarf),
-                Err(error) => self.problem = Some(error.to_string()),
-            }
+        if self.dwarf.is_some() || !debug_files::has_dwarf(&self.debug_file) {
+            return;
+        }
+        let supplement = debug_files::supplement(&self.debug_file, &debug_files::folders());
+        // SAFETY: promised to `open`.
+        match unsafe { DebugInfo::load(self.debug_file.clone(), supplement) } {
+            Ok(dwarf) => self.dwarf = Some(dwarf),
+            Err(error) => self.problem = Some(error.to_string()),
         }
     }
 
     /// The type that each function returns, by its address, as far as the debug information says.
     pub fn result_types(&self) -> BTreeMap<u64, String> {
-        result_types::read(&self.described).unwrap_or_default()
+        result_types::read(&self.debug_file).unwrap_or_default()
     }
 
-    /// The functions at `address`, innermost first. All but the last were inlined.
+    /// The functions at `address`, innermost first. All but the last were inlined. There is always
+    /// at least one, and each has a name.
     pub fn frames(&mut self, address: u64) -> Vec<SourceFrame> {
-        let (mut frames, is_fortran) = self.described_frames(address).unwrap_or_else(|error| {
+        let DwarfFrames {
+            mut frames,
+            is_fortran,
+        } = self.dwarf_frames(address).unwrap_or_else(|error| {
             self.problem.get_or_insert(error.to_string());
-            Default::default()
+            DwarfFrames::default()
         });
         if frames.is_empty()
-            && let Some(function) = self.code.go_function_at(address)
+            && let Some(function) = self.binary.go_function_at(address)
         {
             frames = function.frames(address).unwrap_or_default();
         }
         let mut outermost = frames.pop().unwrap_or_default();
-        // A symbol is the name that users know: libc's own name for `write` is `__GI___libc_write`.
-        if let Some(symbol) = self.symbols.iter().find_map(|it| it.name_at(address)) {
-            outermost.function = readable(symbol, is_fortran);
+        // A symbol is the name that users know: libc's DWARF calls `write` `__GI___libc_write`.
+        if let Some(symbol) = self.symbol_at(address) {
+            outermost.function = function_name(symbol, is_fortran);
         }
         if outermost.declared_file.is_none() {
-            let file = self
-                .symbols
-                .iter()
-                .find_map(|table| table.namesake_file(address));
+            let mut tables = self.symbol_tables.iter();
+            let file = tables.find_map(|table| table.namesake_file(address));
             outermost.declared_file = file.map(Into::into);
         }
         frames.push(outermost);
-        for frame in frames.iter_mut().filter(|it| it.function.is_empty()) {
-            let start = self
-                .code
-                .look_up(address)
-                .map_or(address, |(code, _)| code.start);
-            let file = self.code.path().file_name().unwrap_or_default();
-            frame.function = format!("{}+{start:#x}", file.display());
+        for frame in &mut frames {
+            if frame.function.is_empty() {
+                frame.function = self.stand_in_name(address);
+            }
         }
         frames
     }
 
     /// The file and line at `address`, in the function that holds it and not in one inlined there.
-    pub fn place(&self, address: u64) -> Option<(&str, u32)> {
-        let (mut frames, mut last) = (self.dwarf.as_ref()?.frames(address).ok()?, None);
+    pub fn file_and_line(&self, address: u64) -> Option<(&str, u32)> {
+        let mut frames = self.dwarf.as_ref()?.frames(address).ok()?;
+        let mut outermost = None;
         while let Some(frame) = frames.next().ok()? {
-            last = frame.location;
+            outermost = frame.location;
         }
-        last.and_then(|it| it.file.zip(it.line))
+        let location = outermost?;
+        location.file.zip(location.line)
     }
 
     /// The files and lines that `code` was compiled from, in order of address.
-    pub fn lines(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = (&str, u32)> {
-        let rows = self.dwarf.as_ref().map(|dwarf| dwarf.rows(code));
-        rows.into_iter()
-            .flatten()
-            .filter_map(|(_, _, it)| it.file.zip(it.line))
+    pub fn lines(&self, code: Range<u64>) -> impl Iterator<Item = (&str, u32)> {
+        self.line_rows(code)
+            .filter_map(|(_, location)| location.file.zip(location.line))
     }
 
     /// The addresses in `code` at which the line may change.
-    pub fn row_starts(&self, code: std::ops::Range<u64>) -> impl Iterator<Item = u64> {
-        let rows = self.dwarf.as_ref().map(|dwarf| dwarf.rows(code));
-        rows.into_iter().flatten().map(|(start, ..)| start)
+    pub fn row_starts(&self, code: Range<u64>) -> impl Iterator<Item = u64> {
+        self.line_rows(code).map(|(start, _)| start)
     }
 
-    fn described_frames(
-        &mut self,
-        address: u64,
-    ) -> Result<(Vec<SourceFrame>, bool), Box<dyn std::error::Error>> {
-        let (mut frames, mut is_fortran) = (Vec::new(), false);
-        let Some(dwarf) = &self.dwarf else {
-            return Ok((frames, is_fortran));
+    fn line_rows(&self, code: Range<u64>) -> impl Iterator<Item = (u64, addr2line::Location<'_>)> {
+        self.dwarf
+            .iter()
+            .flat_map(move |dwarf| dwarf.rows(code.clone()))
+            .map(|(start, _length, location)| (start, location))
+    }
+
+    fn symbol_at(&self, address: u64) -> Option<&str> {
+        let mut tables = self.symbol_tables.iter();
+        tables.find_map(|table| table.name_at(address))
+    }
+
+    /// Names a function without a symbol as `binary+0xADDRESS`. The unwind tables give its start, so
+    /// that all of its addresses get one name.
+    fn stand_in_name(&self, address: u64) -> String {
+        let start = match self.binary.look_up(address) {
+            Some((function, _)) => function.start,
+            None => address,
         };
-        let (mut found, unit) = (dwarf.frames(address)?, dwarf.unit_at(address));
-        while let Some(frame) = found.next()? {
-            let (function, place) = (frame.function.as_ref(), frame.location.as_ref());
-            let language = function.and_then(|it| it.language?.static_string());
-            is_fortran = language.is_some_and(|it| it.contains("Fortran"));
-            let name = function.map(|it| it.raw_name()).transpose()?;
-            let mut described = SourceFrame {
-                function: readable(&name.unwrap_or_default(), is_fortran),
-                file: place.and_then(|it| it.file).map(Into::into),
-                line: place.and_then(|it| it.line).unwrap_or(0),
+        let binary = self.binary.path().file_name().unwrap_or_default();
+        format!("{}+{start:#x}", binary.display())
+    }
+
+    fn dwarf_frames(&mut self, address: u64) -> Result<DwarfFrames, Error> {
+        let mut result = DwarfFrames::default();
+        let Some(dwarf) = &self.dwarf else {
+            return Ok(result);
+        };
+        let mut found = dwarf.frames(address)?;
+        let unit = dwarf.unit_at(address);
+        while let Some(found) = found.next()? {
+            let function = found.function.as_ref();
+            let location = found.location.as_ref();
+            // Each version of a language has a name of its own, such as `DW_LANG_Fortran90`.
+            let language = function.and_then(|function| function.language?.static_string());
+            let language = language.unwrap_or_default();
+            result.is_fortran = language.contains("Fortran");
+            let symbol = function.map(|function| function.raw_name()).transpose()?;
+            let mut frame = SourceFrame {
+                function: function_name(&symbol.unwrap_or_default(), result.is_fortran),
+                file: location.and_then(|location| location.file).map(Into::into),
+                line: location.and_then(|location| location.line).unwrap_or(0),
                 ..SourceFrame::default()
             };
-            if let Some((unit, offset)) = unit.zip(frame.dw_die_offset) {
-                let is_cpp = language.is_some_and(|language| language.contains("C_plus_plus"));
-                let function = self.declarations.function(dwarf, unit, offset, is_cpp);
-                self.identify(&mut described, function);
+            if let Some((unit, offset)) = unit.zip(found.dw_die_offset) {
+                let is_cpp = language.contains("C_plus_plus");
+                let identity = self.declarations.identify(dwarf, unit, offset, is_cpp);
+                self.apply_identity(&mut frame, identity);
             }
-            frames.push(described);
+            result.frames.push(frame);
         }
-        Ok((frames, is_fortran))
+        Ok(result)
     }
 
     /// Gives a frame its function's declaration, and the name that all copies of it have.
-    fn identify(&self, frame: &mut SourceFrame, function: declarations::Function) {
-        let symbol_at = |address| self.symbols.iter().find_map(|table| table.name_at(address));
-        if let Some(symbol) = function.outlined_at.and_then(symbol_at) {
-            frame.function = readable(symbol, false);
-        } else if let Some(scope) = function.lambda_scope {
+    fn apply_identity(&self, frame: &mut SourceFrame, identity: FunctionIdentity) {
+        if let Some(address) = identity.outlined_at
+            && let Some(symbol) = self.symbol_at(address)
+        {
+            frame.function = function_name(symbol, false);
+        } else if let Some(scope) = identity.lambda_scope {
             frame.function.insert_str(0, &scope);
         }
-        frame.first_line = function.declaration.line;
-        frame.declared_file = function.declaration.file;
+        frame.first_line = identity.declaration.line;
+        frame.declared_file = identity.declaration.file;
     }
 }
 
-/// A symbol without what compilers add to the parts and copies of a function.
-fn without_additions(symbol: &str) -> &str {
-    const ADDITIONS: [&str; 8] = [
-        ".cold",
-        ".warm",
-        ".constprop.",
-        ".isra.",
-        ".part.",
-        ".llvm.",
-        ".lto_priv.",
-        "@",
-    ];
-    let end = ADDITIONS
-        .iter()
-        .filter_map(|it| symbol.find(it))
-        .filter(|end| *end > 0)
-        .min();
-    &symbol[..end.unwrap_or(symbol.len())]
-}
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
 
-/// The name of the function that a symbol belongs to.
-fn readable(symbol: &str, is_fortran: bool) -> String {
-    let name = demangle(without_additions(symbol));
-    match name.strip_suffix('_') {
-        Some(bare) if is_fortran && !bare.ends_with('_') => bare.into(),
-        _ => name,
+    use super::SourceIndex;
+    use crate::code_file::CodeFile;
+    use crate::test_elf::{TEXT, TestElf};
+
+    #[test]
+    fn code_is_named_by_its_symbol_or_else_by_its_function_s_start_or_else_by_its_address() {
+        let elf = TestElf::new(&[0x90; 12])
+            .function("_Z5solvei.cold", TEXT, 4)
+            .unwind_entry(TEXT + 4, 4, &[]);
+        let binary = Arc::new(CodeFile::in_memory("/lib/libx.so", elf.build()));
+        // SAFETY: the binary names no debug file, so nothing is mapped.
+        let mut index = unsafe { SourceIndex::open(binary) };
+        let names = [1, 6, 9].map(|offset| index.frames(TEXT + offset).remove(0).function);
+        assert_eq!(names, ["solve(int)", "libx.so+0x1004", "libx.so+0x1009"]);
     }
 }

@@ -139,7 +139,7 @@ fn a_damaged_table_costs_only_names() {
         for _ in 0..count {
             bytes[(start + 8 + random() % span) as usize] = random() as u8;
         }
-        let code = Arc::new(CodeFile::image("damaged", bytes));
+        let code = Arc::new(CodeFile::in_memory("damaged", bytes));
         // SAFETY: no file is mapped.
         let mut index = unsafe { SourceIndex::open(code.clone()) };
         for address in text.clone().step_by(1009) {

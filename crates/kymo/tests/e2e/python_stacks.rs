@@ -175,7 +175,7 @@ fn threads_without_the_gil_have_their_own_lines_and_calls() {
 fn an_evaluator_has_all_the_parts_that_were_split_off_it() {
     let folder = Folder::new();
     folder.compile("cc -shared -nostdlib -s", "split_function.s", "split.so");
-    let code = CodeFile::image("split.so", std::fs::read(folder.path("split.so")).unwrap());
+    let code = CodeFile::in_memory("split.so", std::fs::read(folder.path("split.so")).unwrap());
     let parts = code.parts_of(code.exported("evaluator").unwrap());
     let unrelated = code.exported("unrelated").unwrap().start;
     assert_eq!(parts.len(), 3, "{parts:x?}");

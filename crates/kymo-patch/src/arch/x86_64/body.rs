@@ -1,254 +1,288 @@
-//! One function's instructions, with the probes that each of them needs.
+//! Decodes one function, and finds the instructions that need probes: its entry, its exits, and the
+//! landing pads at which exceptions resume.
+//!
+//! Exits are the hard part. Besides `ret`, any jump may be a tail call, and an indirect one may
+//! also be a `switch`. Where that cannot be decided, the function is traced with a *doubt*.
 
 use std::ops::Range;
 
-use iced_x86::{Code as Opcode, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 
 use super::instruction::{Flow, decoder, is_filler, is_movable};
 use super::survey::Survey;
-use crate::units::{Code, Role};
+use crate::probes::CallProbes;
+use crate::units::{CodeMap, Role};
 
-/// How far before an indirect jump its address is computed.
-const LOOK_BACK: usize = 24;
+/// How many instructions before an indirect jump are searched for the one that computes its target.
+const MAX_LOOK_BACK: usize = 24;
+/// Few functions have a smaller average, so a list that is sized by it seldom has to grow.
+const LOW_BYTES_PER_INSTRUCTION: usize = 3;
 
-/// The probes that run before an instruction.
-#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Probes {
-    pub enter: bool,
-    /// For a conditional jump, only when it is taken.
-    pub exit: bool,
-    pub resume: bool,
-}
-
-pub struct Line {
-    pub instruction: Instruction,
+/// One instruction of a function.
+pub struct BodyInstruction {
+    pub decoded: Instruction,
     pub flow: Flow,
-    pub probes: Probes,
+    /// The probes that must run before the instruction, if calls are traced.
+    pub probes: CallProbes,
+    /// Whether the instruction can be part of a patch site.
     pub is_movable: bool,
-    /// Filler that never runs.
+    /// Whether this is filler that never runs.
     pub is_dead: bool,
-    /// Whether the line before it runs on into it.
+    /// Whether the previous instruction runs on into this one.
     pub is_fallen_into: bool,
 }
 
-impl Line {
+impl BodyInstruction {
     pub fn address(&self) -> u64 {
-        self.instruction.ip()
+        self.decoded.ip()
     }
 
+    /// The address after the instruction's last byte.
     pub fn end(&self) -> u64 {
-        self.instruction.next_ip()
+        self.decoded.next_ip()
     }
 }
 
+/// The instructions of one function, with those of the fragments that were split off from it.
 pub struct Body<'a> {
-    pub code: &'a Code<'a>,
-    /// The function and its fragments with their padding, by address.
-    pub lines: Vec<Line>,
-    /// The line with the entry probe.
+    pub code: &'a CodeMap<'a>,
+    /// The instructions by address, with the padding that follows each part.
+    pub instructions: Vec<BodyInstruction>,
+    /// The index of the instruction that has the entry probe.
     pub entry: usize,
     /// Why some exit has no probe.
     pub doubt: Option<&'static str>,
+    /// The address at which the function is called.
     start: u64,
+    /// The addresses of the function and of its fragments, without padding.
     parts: Vec<Range<u64>>,
 }
 
 impl<'a> Body<'a> {
-    pub fn decode(code: &'a Code, survey: &Survey, function: usize) -> Result<Self, &'static str> {
+    /// Decodes the function in the unit `function`, or says why it is not safe to patch.
+    pub fn decode(
+        code: &'a CodeMap,
+        survey: &Survey,
+        function: usize,
+    ) -> Result<Self, &'static str> {
         let mut units = survey.fragments.get(&function).cloned().unwrap_or_default();
         units.push(function);
         units.sort_unstable();
-        if let Some(doubt) = units.iter().find_map(|unit| survey.doubts.get(unit)) {
-            return Err(doubt);
+        if let Some(reason) = units.iter().find_map(|unit| survey.unsafe_units.get(unit)) {
+            return Err(reason);
         }
-        let parts: Vec<_> = units
-            .iter()
-            .map(|unit| code.units[*unit].code.clone())
-            .collect();
-        let lines = Vec::with_capacity(
-            parts
-                .iter()
-                .map(|it| (it.end - it.start) as usize / 3)
-                .sum(),
-        );
-        let start = code.units[function].code.start;
+        let part = |unit: &usize| code.units[*unit].code.clone();
         let mut body = Self {
             code,
-            lines,
+            instructions: Vec::new(),
             entry: 0,
             doubt: None,
-            start,
-            parts,
+            start: code.units[function].code.start,
+            parts: units.iter().map(part).collect(),
         };
+        let expected_count = body.bytes() as usize / LOW_BYTES_PER_INSTRUCTION;
+        body.instructions.reserve(expected_count);
         for unit in units {
-            body.add_lines(survey, unit);
+            body.decode_unit(survey, unit);
         }
-        body.check_reachability(survey)?;
-        body.entry = body.probe_line(body.line_at(start).ok_or("it is empty")?);
-        body.lines[body.entry].probes.enter = true;
-        for index in 0..body.lines.len() {
-            body.lines[index].probes.exit = body.is_exit(survey, index);
-            if survey.landing_pads.contains(body.lines[index].address()) {
-                let index = body.probe_line(index);
-                body.lines[index].probes.resume = true;
-            }
+        if body.has_unlisted_jump_targets(survey) {
+            return Err("it jumps to computed addresses that cannot be listed");
         }
+        body.entry = body.probed_instruction(body.index_at(body.start).ok_or("it is empty")?);
+        body.assign_probes(survey);
         Ok(body)
     }
 
-    pub fn line_at(&self, address: u64) -> Option<usize> {
-        self.lines
-            .binary_search_by_key(&address, Line::address)
+    /// The index of the instruction that starts at `address`.
+    pub fn index_at(&self, address: u64) -> Option<usize> {
+        self.instructions
+            .binary_search_by_key(&address, BodyInstruction::address)
             .ok()
     }
 
+    /// The addresses that a run of instructions occupies.
+    pub fn addresses(&self, run: &Range<usize>) -> Range<u64> {
+        self.instructions[run.start].address()..self.instructions[run.end - 1].end()
+    }
+
+    /// Whether `address` is in the function or in one of its fragments.
     pub fn holds(&self, address: u64) -> bool {
         self.parts.iter().any(|part| part.contains(&address))
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.parts.iter().map(|part| part.end - part.start).sum()
-    }
-
+    /// Whether the function or one of its fragments starts at `address`.
     pub fn starts_part(&self, address: u64) -> bool {
         self.parts.iter().any(|part| part.start == address)
     }
 
-    /// An `endbr64` stays where indirect jumps land, and the probe comes after it.
-    pub fn probe_line(&self, index: usize) -> usize {
-        let is_marker = self.lines[index].instruction.code() == Opcode::Endbr64;
-        (index + usize::from(is_marker)).min(self.lines.len() - 1)
+    /// The size of the function with its fragments.
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.end - part.start).sum()
     }
 
-    fn add_lines(&mut self, survey: &Survey, unit: usize) {
+    /// The number of instructions, without filler that never runs.
+    pub fn live_instruction_count(&self) -> u64 {
+        let instructions = self.instructions.iter();
+        instructions.filter(|instruction| !instruction.is_dead).count() as u64
+    }
+
+    /// The instruction that takes a probe for arrivals at instruction `index`. That is the next one
+    /// after an `endbr64`, which must stay where indirect jumps land.
+    pub fn probed_instruction(&self, index: usize) -> usize {
+        let is_endbr = self.instructions[index].decoded.code() == Code::Endbr64;
+        (index + usize::from(is_endbr)).min(self.instructions.len() - 1)
+    }
+
+    fn decode_unit(&mut self, survey: &Survey, unit: usize) {
         let unit = &self.code.units[unit];
         let bytes = self.code.bytes(unit.code.start..unit.limit);
         // The function's entry is reached from outside; a fragment's start may be fallen into.
-        let (mut is_fallen_into, mut after_call) = (true, false);
-        for instruction in decoder(bytes, unit.code.start) {
-            let (address, flow) = (instruction.ip(), Flow::of(&instruction));
+        let mut is_fallen_into = true;
+        // Whether there has been nothing but filler since a call.
+        let mut follows_call = false;
+        for decoded in decoder(bytes, unit.code.start) {
+            let address = decoded.ip();
+            let flow = Flow::of(&decoded);
+            let is_filler = is_filler(&decoded);
             let is_padding = address >= unit.code.end;
             // A call that ends a function never returns.
-            let runs = is_fallen_into && !(after_call && is_padding);
-            let is_filler = is_filler(&instruction);
-            let is_dead = is_filler && !runs && !survey.is_reached(address);
+            let is_run_into = is_fallen_into && !(follows_call && is_padding);
+            let is_dead = is_filler && !is_run_into && !survey.is_reached(address);
             if is_padding && !is_dead {
                 break;
             }
-            let inside = address + 1..instruction.next_ip();
-            let is_split = survey.targets.any_in(inside.clone()) || survey.pinned.any_in(inside);
-            self.lines.push(Line {
-                instruction,
+            // Some code jumps into the middle of an instruction, to skip a `lock` prefix.
+            let is_split = survey.is_any_reached(address + 1..decoded.next_ip());
+            self.instructions.push(BodyInstruction {
+                decoded,
                 flow,
-                probes: Probes::default(),
-                is_movable: (is_dead || is_movable(&instruction, flow)) && !is_split,
+                probes: CallProbes::default(),
+                is_movable: (is_dead || is_movable(&decoded, flow)) && !is_split,
                 is_dead,
                 is_fallen_into,
             });
             is_fallen_into = flow.falls_through() && !is_dead;
-            after_call = flow.is_call() || after_call && is_filler;
-            let is_trap = instruction.mnemonic() == Mnemonic::Int3;
-            if instruction.next_ip() == unit.code.end
-                && is_fallen_into
-                && !after_call
-                && !is_trap
-                && unit.role == Role::Function
-            {
+            follows_call = flow.is_call() || (follows_call && is_filler);
+
+            let runs_on = is_fallen_into && !follows_call && decoded.mnemonic() != Mnemonic::Int3;
+            if runs_on && decoded.next_ip() == unit.code.end && unit.role == Role::Function {
                 self.doubt = Some("it runs on into the next function");
             }
         }
     }
 
-    /// Code that nothing visibly reaches means that some indirect jump is not understood.
-    fn check_reachability(&self, survey: &Survey) -> Result<(), &'static str> {
-        let is_unexplained = |line: &Line| {
-            !line.is_fallen_into
-                && !line.is_dead
-                && !survey.is_reached(line.address())
-                && line.flow != Flow::Stop
+    /// Whether the function has a computed jump, and also code that nothing is known to reach. The
+    /// jump then has targets that the survey has missed, and a patch site might lie over one.
+    fn has_unlisted_jump_targets(&self, survey: &Survey) -> bool {
+        let is_computed_jump = |instruction: &BodyInstruction| {
+            instruction.flow == Flow::IndirectJump
+                && !instruction.decoded.is_ip_rel_memory_operand()
         };
-        let is_computed = |line: &Line| {
-            line.flow == Flow::IndirectJump && !line.instruction.is_ip_rel_memory_operand()
+        let is_unexplained = |instruction: &BodyInstruction| {
+            !instruction.is_fallen_into
+                && !instruction.is_dead
+                && !survey.is_reached(instruction.address())
+                && instruction.flow != Flow::Stop
         };
-        if self.lines.iter().any(is_computed) && self.lines.iter().any(is_unexplained) {
-            return Err("it jumps to computed addresses that cannot be listed");
-        }
-        Ok(())
+        self.instructions.iter().any(is_computed_jump)
+            && self.instructions.iter().any(is_unexplained)
     }
 
-    fn is_exit(&mut self, survey: &Survey, index: usize) -> bool {
-        let line = &self.lines[index];
-        let has_frame = || self.code.tables.has_frame_at(line.address()) == Some(true);
-        let verdict = match line.flow {
-            Flow::Return => Ok(true),
-            // Jumping to its own `endbr64`, it calls itself.
-            Flow::Jump(target) | Flow::Branch(target, _) if self.holds(target) => {
-                Ok(target == self.start && target != self.lines[self.entry].address())
+    fn assign_probes(&mut self, survey: &Survey) {
+        self.instructions[self.entry].probes.enter = true;
+        for index in 0..self.instructions.len() {
+            match self.is_exit(survey, index) {
+                Ok(is_exit) => self.instructions[index].probes.exit = is_exit,
+                Err(doubt) => self.doubt = Some(doubt),
             }
-            // Compilers point impossible cases just past the end.
-            Flow::Jump(target) | Flow::Branch(target, _) if has_frame() => {
-                let is_impossible = self.parts.iter().any(|part| part.end == target);
-                if is_impossible {
+            if survey.landing_pads.contains(self.instructions[index].address()) {
+                let probed = self.probed_instruction(index);
+                self.instructions[probed].probes.resume = true;
+            }
+        }
+    }
+
+    /// Whether instruction `index` ends a call of the function, or why that cannot be told.
+    fn is_exit(&self, survey: &Survey, index: usize) -> Result<bool, &'static str> {
+        let instruction = &self.instructions[index];
+        // A tail call is made only once the function's frame is gone from the stack.
+        let has_frame = || self.code.tables.has_frame_at(instruction.address());
+        match instruction.flow {
+            Flow::Return => Ok(true),
+            Flow::Jump(target) | Flow::Branch { target, .. } => {
+                if self.holds(target) {
+                    // A jump to its own `endbr64` passes the entry probe, and so is a tail call.
+                    let entry_probe = self.instructions[self.entry].address();
+                    Ok(target == self.start && target != entry_probe)
+                } else if !has_frame() {
+                    Ok(true)
+                } else if self.parts.iter().any(|part| part.end == target) {
+                    // Compilers point impossible cases just past the end.
                     Ok(false)
                 } else {
                     Err("it jumps into another function's code")
                 }
             }
-            Flow::Jump(_) | Flow::Branch(..) => Ok(true),
-            Flow::RigidBranch(target) => Ok(!self.holds(target)),
-            Flow::IndirectJump if has_frame() => Ok(false),
-            Flow::IndirectJump => self.is_tail_call(survey, index),
+            Flow::ImmovableBranch(target) => Ok(!self.holds(target)),
+            Flow::IndirectJump if !has_frame() => self.is_tail_call(survey, index),
             _ => Ok(false),
-        };
-        verdict
-            .inspect_err(|doubt| self.doubt = Some(doubt))
-            .unwrap_or(false)
+        }
     }
 
     /// Tells a tail call from a `switch`, for an indirect jump with no frame on the stack.
     fn is_tail_call(&self, survey: &Survey, index: usize) -> Result<bool, &'static str> {
-        let jump = &self.lines[index].instruction;
-        let earlier = self.lines[..index]
-            .iter()
-            .rev()
-            .take(LOOK_BACK)
-            .map(|line| &line.instruction);
-        let writes_target = |it: &&Instruction| {
-            it.op0_kind() == OpKind::Register
-                && it.op0_register().full_register() == jump.op0_register()
-                && !matches!(
-                    it.mnemonic(),
-                    Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push
-                )
-        };
-        let source = match jump.op0_kind() {
-            OpKind::Register => earlier.clone().find(writes_target).unwrap_or(jump),
-            _ => jump,
-        };
-        let is_register_sum = match source.mnemonic() {
+        let source = self.target_source(index);
+        // A global variable holds a function pointer.
+        if source.is_ip_rel_memory_operand() && source.mnemonic() != Mnemonic::Lea {
+            return Ok(true);
+        }
+        // A `switch` adds an offset from its table to a base, or has a table of whole addresses.
+        let is_sum = match source.mnemonic() {
             Mnemonic::Add => true,
             Mnemonic::Lea => source.memory_index() != Register::None,
             _ => false,
         };
-        if source.is_ip_rel_memory_operand() && source.mnemonic() != Mnemonic::Lea {
-            return Ok(true);
-        }
-        if is_register_sum || self.reads_own_table(source) {
+        if is_sum || self.reads_own_table(source) {
             return Ok(false);
         }
-        let is_label = |line: &Line| {
-            line.address() != self.start && survey.address_taken.contains(line.address())
+        // What is left is a tail call, or a computed `goto` to a label whose address is taken.
+        let is_label = |instruction: &BodyInstruction| {
+            let address = instruction.address();
+            address != self.start && survey.address_taken.contains(address)
         };
-        let has_left_frame = earlier
-            .take(1)
-            .any(|it| matches!(it.mnemonic(), Mnemonic::Pop | Mnemonic::Leave));
-        if !has_left_frame && self.lines.iter().any(is_label) {
+        let follows_epilogue = self.instructions[..index].last().is_some_and(|previous| {
+            matches!(previous.decoded.mnemonic(), Mnemonic::Pop | Mnemonic::Leave)
+        });
+        if !follows_epilogue && self.instructions.iter().any(is_label) {
             return Err("an indirect jump in it may or may not be a tail call");
         }
         Ok(true)
     }
 
-    /// Whether it loads from a table of absolute addresses in this function.
+    /// The instruction that loads or computes the target of the indirect jump at `index`. Failing
+    /// any other, that is the jump itself.
+    fn target_source(&self, index: usize) -> &Instruction {
+        let jump = &self.instructions[index].decoded;
+        if jump.op0_kind() != OpKind::Register {
+            return jump;
+        }
+        for earlier in self.instructions[..index].iter().rev().take(MAX_LOOK_BACK) {
+            let earlier = &earlier.decoded;
+            let only_reads = matches!(
+                earlier.mnemonic(),
+                Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push
+            );
+            if earlier.op0_kind() == OpKind::Register
+                && earlier.op0_register().full_register() == jump.op0_register()
+                && !only_reads
+            {
+                return earlier;
+            }
+        }
+        jump
+    }
+
+    /// Whether `load` reads from a table of absolute addresses that lead into this function.
     fn reads_own_table(&self, load: &Instruction) -> bool {
         let table = self.code.binary.bytes_from(load.memory_displacement64());
         load.memory_base() == Register::None

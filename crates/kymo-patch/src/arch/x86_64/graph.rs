@@ -1,152 +1,172 @@
-//! A function's flow of control: its basic blocks and its outermost loops.
+//! A function's control flow graph: its basic blocks, for coverage, and its outermost loops.
+//!
+//! The nodes are instructions, given by their index in the function's body. A loop is a strongly
+//! connected component, so it includes all the loops inside it, and may have several entries.
 
 use std::ops::Range;
 
 use petgraph::graph::DiGraph;
 
-use super::body::Body;
+use super::body::{Body, BodyInstruction};
 use super::callees::Callees;
 use super::instruction::{Flow, is_filler};
-use super::layout::Moment;
 use super::survey::Survey;
+use crate::probes::Moment;
 
-/// What follows a call of these is not reached from it, and must not close a loop.
-const NEVER_RETURN: [&str; 12] = [
-    "abort",
-    "exit",
-    "_exit",
-    "longjmp",
-    "siglongjmp",
-    "__longjmp_chk",
-    "pthread_exit",
-    "__assert_fail",
-    "__stack_chk_fail",
-    "__cxa_throw",
-    "__cxa_rethrow",
-    "_Unwind_Resume",
-];
-
-pub fn never_returns(symbol: &str) -> bool {
-    NEVER_RETURN.contains(&symbol)
-        || ["__throw_", "9panicking"]
-            .iter()
-            .any(|it| symbol.contains(it))
-}
-
-/// A step from one line to another.
+/// A step from one instruction to another.
 #[derive(Clone, Copy)]
 pub struct Edge {
     pub from: usize,
     pub to: usize,
-    /// Where a probe of line `from` runs on this edge alone. A call or a table has no such place.
+    /// When a probe at `from` runs on this edge alone. A trampoline has no such place after a call,
+    /// or in a jump through a table.
     pub moment: Option<Moment>,
 }
 
-/// Lines that can all reach each other, and so a loop with all the loops inside it.
-#[derive(Default)]
-pub struct Loop {
-    /// In order.
-    pub lines: Vec<usize>,
-    pub entries: Vec<Edge>,
-    /// Each with whether it leads straight into another loop.
-    pub exits: Vec<(Edge, bool)>,
+/// An edge that leaves a loop.
+pub struct LoopExit {
+    pub edge: Edge,
+    pub enters_another_loop: bool,
 }
 
-/// In order of address.
-pub fn loops(body: &Body, survey: &Survey, dead_ends: &Callees) -> Vec<Loop> {
-    let edges = edges(body, survey, dead_ends);
-    let graph =
-        DiGraph::<(), ()>::from_edges(edges.iter().map(|it| (it.from as u32, it.to as u32)));
+/// Instructions that can all reach each other.
+pub struct Loop {
+    /// The instructions, sorted.
+    pub instructions: Vec<usize>,
+    /// The edges from outside. A loop that the function begins with may have none.
+    pub entries: Vec<Edge>,
+    pub exits: Vec<LoopExit>,
+}
+
+impl Loop {
+    /// The instruction whose source line stands for the loop.
+    pub fn header(&self) -> usize {
+        match self.entries.first() {
+            Some(edge) => edge.to,
+            None => self.instructions[0],
+        }
+    }
+}
+
+/// The outermost loops of a function, in order of address. What follows a call of a `non_returning`
+/// function is not reached from it, and so closes no loop.
+pub fn loops(body: &Body, survey: &Survey, non_returning: &Callees) -> Vec<Loop> {
+    let edges = edges(body, survey, non_returning);
+    let node_pairs = edges.iter().map(|edge| (edge.from as u32, edge.to as u32));
     let mut loops = Vec::new();
-    for nodes in petgraph::algo::kosaraju_scc(&graph)
-        .into_iter()
-        .filter(|it| it.len() > 1)
-    {
-        let mut lines: Vec<_> = nodes.into_iter().map(|it| it.index()).collect();
-        lines.sort_unstable();
-        loops.push(Loop {
-            lines,
-            ..Loop::default()
-        });
+    for component in petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(node_pairs)) {
+        if component.len() > 1 {
+            let mut instructions: Vec<_> = component.iter().map(|node| node.index()).collect();
+            instructions.sort_unstable();
+            loops.push(Loop {
+                instructions,
+                entries: Vec::new(),
+                exits: Vec::new(),
+            });
+        }
     }
-    loops.sort_unstable_by_key(|it| it.lines[0]);
-    let mut owners = vec![None; body.lines.len()];
-    for (number, it) in loops.iter().enumerate() {
-        it.lines
-            .iter()
-            .for_each(|line| owners[*line] = Some(number));
+    loops.sort_unstable_by_key(|found| found.instructions[0]);
+
+    let mut loop_of = vec![None; body.instructions.len()];
+    for (number, found) in loops.iter().enumerate() {
+        for instruction in &found.instructions {
+            loop_of[*instruction] = Some(number);
+        }
     }
-    for edge in edges
-        .into_iter()
-        .filter(|it| owners[it.from] != owners[it.to])
-    {
-        let (left, entered) = (owners[edge.from], owners[edge.to]);
-        left.inspect(|it| loops[*it].exits.push((edge, entered.is_some())));
-        // The probe at the function's entry stands for this one.
-        let is_from_marker = edge.to == body.entry && edge.from + 1 == edge.to;
-        entered
-            .filter(|_| !is_from_marker)
-            .inspect(|it| loops[*it].entries.push(edge));
+    for edge in edges {
+        let left = loop_of[edge.from];
+        let entered = loop_of[edge.to];
+        if left == entered {
+            continue;
+        }
+        if let Some(number) = left {
+            loops[number].exits.push(LoopExit {
+                edge,
+                enters_another_loop: entered.is_some(),
+            });
+        }
+        // The probe at the function's entry stands for the edge from the `endbr64` before it.
+        let is_from_endbr = edge.to == body.entry && edge.from + 1 == edge.to;
+        if !is_from_endbr && let Some(number) = entered {
+            loops[number].entries.push(edge);
+        }
     }
     loops
 }
 
-fn edges(body: &Body, survey: &Survey, dead_ends: &Callees) -> Vec<Edge> {
-    let lines = || body.lines.iter().enumerate();
-    let is_case = |address| {
+fn edges(body: &Body, survey: &Survey, non_returning: &Callees) -> Vec<Edge> {
+    // An indirect jump is taken to reach every case and label of its function.
+    let is_case = |index: &usize| {
+        let address = body.instructions[*index].address();
         !body.starts_part(address)
             && (survey.cases.contains(address) || survey.address_taken.contains(address))
     };
-    let cases: Vec<_> = lines()
-        .filter(|(_, it)| is_case(it.address()))
-        .map(|it| it.0)
-        .collect();
+    let cases: Vec<_> = (0..body.instructions.len()).filter(is_case).collect();
+
     let mut edges = Vec::new();
-    for (from, line) in lines().filter(|(_, it)| !it.is_dead) {
-        let (mut add, next) = (
-            |to, moment| edges.push(Edge { from, to, moment }),
-            line.end(),
-        );
-        let goes_on = line.flow.falls_through()
-            && body
-                .lines
-                .get(from + 1)
-                .is_some_and(|it| it.address() == next && !it.is_dead)
-            && !body.starts_part(next)
-            && !(line.flow.is_call()
-                && (survey.landing_pads.contains(next) || dead_ends.is_called_by(line)));
-        if goes_on {
-            add(from + 1, (!line.flow.is_call()).then_some(Moment::After));
+    for (from, instruction) in body.instructions.iter().enumerate() {
+        if instruction.is_dead {
+            continue;
         }
-        match line.flow {
-            _ if line.probes.exit => {}
-            Flow::Jump(target) | Flow::Branch(target, _) | Flow::RigidBranch(target) => {
-                body.line_at(target)
-                    .into_iter()
-                    .for_each(|to| add(to, Some(Moment::Jumping)));
+        let mut add = |to, moment| edges.push(Edge { from, to, moment });
+        if runs_into_next(body, from) {
+            if !instruction.flow.is_call() {
+                add(from + 1, Some(Moment::After));
+            } else if !survey.landing_pads.contains(instruction.end())
+                && !non_returning.is_called_by(instruction)
+            {
+                add(from + 1, None);
             }
-            Flow::IndirectJump => cases.iter().for_each(|to| add(*to, None)),
+        }
+        if instruction.probes.exit {
+            continue;
+        }
+        match instruction.flow {
+            Flow::Jump(target) | Flow::Branch { target, .. } | Flow::ImmovableBranch(target) => {
+                if let Some(to) = body.index_at(target) {
+                    add(to, Some(Moment::Jumping));
+                }
+            }
+            Flow::IndirectJump => {
+                for case in &cases {
+                    add(*case, None);
+                }
+            }
             _ => {}
         }
     }
     edges
 }
 
-/// Runs of lines that are entered only at the top and left only at the bottom. A call ends one, as
-/// it may not return. Those of nothing but filler are left out.
+/// Whether instruction `index` can be followed by the next, within one part of the function.
+fn runs_into_next(body: &Body, index: usize) -> bool {
+    let instruction = &body.instructions[index];
+    let Some(next) = body.instructions.get(index + 1) else {
+        return false;
+    };
+    instruction.flow.falls_through()
+        && next.address() == instruction.end()
+        && !next.is_dead
+        && !body.starts_part(next.address())
+}
+
+/// The basic blocks of a function: runs of instructions that are entered only at the top and left
+/// only at the bottom. A call ends one, as it may not return. Runs of filler and traps are left out.
 pub fn blocks(body: &Body, survey: &Survey) -> Vec<Range<usize>> {
-    let (mut blocks, mut start) = (Vec::new(), 0);
-    let all = body.lines.chunk_by(|line, next| {
-        matches!(line.flow, Flow::Next | Flow::Rigid) && !survey.is_reached(next.address())
-    });
-    for lines in all {
-        if !lines
-            .iter()
-            .all(|it| is_filler(&it.instruction) || it.flow == Flow::Stop)
-        {
-            blocks.push(start..start + lines.len());
+    let share_a_block = |instruction: &BodyInstruction, next: &BodyInstruction| {
+        matches!(instruction.flow, Flow::Next | Flow::ImmovableNext)
+            && !survey.is_reached(next.address())
+    };
+    let does_nothing = |instruction: &BodyInstruction| {
+        is_filler(&instruction.decoded) || instruction.flow == Flow::Stop
+    };
+    let mut blocks = Vec::new();
+    let mut start = 0;
+    for run in body.instructions.chunk_by(share_a_block) {
+        if !run.iter().all(does_nothing) {
+            blocks.push(start..start + run.len());
         }
-        start += lines.len();
+        start += run.len();
     }
     blocks
 }

@@ -1,209 +1,238 @@
-//! All windows of a binary, with the bytes that they replace. It holds for any load address.
+//! All patch sites of a binary, with the bytes that they replace. It holds for any load address.
+//!
+//! A *patch site* is a run of whole instructions that move to a trampoline. A layout has all that is
+//! needed to write those trampolines without the binary. Instrumented files hold it in postcard's
+//! encoding, which depends on the order of fields. Functions are given by their index in the plan.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::body::{Body, Probes};
+use super::body::Body;
+use super::encoding::DISPLACEMENT_BYTES;
 use super::instruction::{Flow, decoder};
 use super::survey::Jump;
-use crate::units::Code;
+use crate::probes::{CallProbes, Mark};
+use crate::units::CodeMap;
 
-/// What overwrites the start of a window.
+const PAGE_BYTES: usize = 4096;
+/// The size of a coverage counter.
+pub const COUNTER_BYTES: usize = 8;
+
+// Upper bounds on the code and the unwind information that each item adds to the trampolines.
+/// A site adds alignment, the jump back, the header of an unwind entry and a row of the index.
+const MAX_BYTES_PER_SITE: usize = 112;
+/// The longest moved instruction is a call, which has to push its return address.
+const MAX_BYTES_PER_INSTRUCTION: usize = 72;
+const MAX_BYTES_PER_PROBE: usize = 64;
+
+/// What overwrites the start of a patch site. Traps overwrite the rest.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Head {
-    /// Nothing arrives there any more.
+    /// No jump is needed, as nothing arrives there any more.
     None,
-    Short {
-        hop: u64,
-    },
+    /// A short jump to the address `hop`, where a long jump leads on to the trampoline.
+    Short { hop: u64 },
+    /// A long jump to the trampoline.
     Long,
-    /// The window ends in a call, and becomes one long call to the trampoline. The CPU then holds
+    /// The site ends in a call, and all of it becomes one call of the trampoline. The CPU then holds
     /// the true return address, for its predictor and for a shadow stack.
     Call,
 }
 
+/// An instruction that runs in a trampoline.
 #[derive(Serialize, Deserialize)]
-pub struct Moved {
+pub struct MovedInstruction {
+    /// The instruction's original address.
     pub address: u64,
+    /// The instruction's place in [`Layout::bytes`].
     pub bytes: Range<usize>,
     pub flow: Flow,
-    pub probes: Probes,
-    /// Where in its bytes an address relative to the instruction stands, and that address.
-    pub relative: Option<(usize, u64)>,
-    /// Whether it jumps back to its own function's entry, and so skips the probe there.
-    pub loops: bool,
+    pub probes: CallProbes,
+    pub relative_operand: Option<RelativeOperand>,
+    /// Whether this is a jump back to its own function's entry, which must skip the probe there.
+    pub loops_to_entry: bool,
 }
 
+impl MovedInstruction {
+    /// The original address of the next instruction.
+    pub fn end(&self) -> u64 {
+        self.address + self.bytes.len() as u64
+    }
+}
+
+/// A memory operand that counts from its instruction's address, and so changes when that moves.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct RelativeOperand {
+    /// The offset of the displacement in the instruction.
+    pub offset: usize,
+    /// The address that the operand refers to.
+    pub target: u64,
+}
+
+/// A run of instructions that is overwritten, and runs in a trampoline instead.
 #[derive(Serialize, Deserialize)]
-pub struct Window {
+pub struct PatchSite {
+    /// The overwritten addresses.
     pub code: Range<u64>,
+    /// The site's place in [`Layout::bytes`].
     pub bytes: Range<usize>,
+    /// The site's place in [`Layout::moved`]. Filler that never runs is not moved.
     pub moved: Range<usize>,
     pub head: Head,
+    /// The function with which the site is patched and restored.
     pub function: u32,
 }
 
-/// A long jump that stays where it is, and goes to the moved copy of its target.
+/// A long jump that stays where it is, and is pointed at the moved copy of its target.
 #[derive(Serialize, Deserialize)]
 pub struct Retarget {
-    /// The address of its displacement.
-    pub field: u64,
+    /// The address of the jump's displacement.
+    pub address: u64,
+    /// The displacement's place in [`Layout::bytes`].
     pub bytes: Range<usize>,
+    /// The jump's original target.
     pub target: u64,
+    /// The function with which the jump is patched and restored.
     pub function: u32,
 }
 
-/// When, around a moved instruction, something happens.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Moment {
-    /// At a function's entry, unless it is looped back to.
-    Called,
-    Before,
-    /// When it jumps.
-    Jumping,
-    /// When it runs on into the next.
-    After,
+/// While `function` is patched, the function that it `needs` must be patched too.
+#[derive(Serialize, Deserialize)]
+pub struct Dependency {
+    pub function: u32,
+    pub needs: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Action {
-    /// It ends whichever loop of this frame is open, if one is.
-    LeaveLoop,
-    EnterLoop(u32),
-    Count(u32),
-}
-
-/// A probe for a loop or for coverage.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Mark {
-    pub address: u64,
-    pub moment: Moment,
-    pub action: Action,
-}
-
+/// The patch sites of one binary. Once it is finished, `sites`, `retargets` and `marks` are sorted.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Layout {
-    /// By address, as the retargets and the marks are.
-    pub windows: Vec<Window>,
-    pub moved: Vec<Moved>,
+    pub sites: Vec<PatchSite>,
+    pub moved: Vec<MovedInstruction>,
     pub retargets: Vec<Retarget>,
     pub marks: Vec<Mark>,
+    /// The original bytes of all sites and retargets.
     pub bytes: Vec<u8>,
-    /// While the first function of a pair is patched, the second must be too.
-    pub needs: Vec<(u32, u32)>,
+    pub dependencies: Vec<Dependency>,
+    /// Whether the call probes of the moved instructions are wanted.
     pub traces_calls: bool,
+    /// The number of coverage counters.
     pub counters: usize,
 }
 
 impl Layout {
-    pub(super) fn add_window(
-        &mut self,
-        body: &Body,
-        lines: Range<usize>,
-        head: Head,
-        function: u32,
-    ) {
-        let lines = &body.lines[lines];
-        let code = lines[0].address()..lines[lines.len() - 1].end();
-        let (first_byte, first_moved) = (self.bytes.len(), self.moved.len());
-        self.bytes.extend(body.code.decoded_bytes(code.clone()));
-        for line in lines.iter().filter(|line| !line.is_dead) {
-            let start = first_byte + (line.address() - code.start) as usize;
-            let bytes = start..start + line.instruction.len();
-            let relative = line.instruction.is_ip_rel_memory_operand().then(|| {
-                let mut decoder = decoder(&self.bytes[bytes.clone()], line.address());
-                let again = decoder.decode();
-                (
-                    decoder.get_constant_offsets(&again).displacement_offset(),
-                    again.ip_rel_memory_address(),
-                )
-            });
-            let loops = line.flow.jump_target() == Some(body.lines[body.entry].address());
-            let (address, flow, probes) = (line.address(), line.flow, line.probes);
-            self.moved.push(Moved {
+    /// Adds a site for a `run` of the instructions of `body`.
+    pub(super) fn add_site(&mut self, body: &Body, run: Range<usize>, head: Head, function: u32) {
+        let code = body.addresses(&run);
+        let bytes = self.add_bytes(body.code, code.clone());
+        let entry = body.instructions[body.entry].address();
+        let first_moved = self.moved.len();
+        for instruction in &body.instructions[run] {
+            if instruction.is_dead {
+                continue;
+            }
+            let address = instruction.address();
+            let start = bytes.start + (address - code.start) as usize;
+            let own_bytes = start..start + instruction.decoded.len();
+            let is_relative = instruction.decoded.is_ip_rel_memory_operand();
+            self.moved.push(MovedInstruction {
                 address,
-                bytes,
-                flow,
-                probes,
-                relative,
-                loops,
+                relative_operand: is_relative
+                    .then(|| relative_operand(&self.bytes[own_bytes.clone()], address)),
+                bytes: own_bytes,
+                flow: instruction.flow,
+                probes: instruction.probes,
+                loops_to_entry: instruction.flow.jump_target() == Some(entry),
             });
         }
-        let (bytes, moved) = (first_byte..self.bytes.len(), first_moved..self.moved.len());
-        self.windows.push(Window {
+        self.sites.push(PatchSite {
             code,
             bytes,
-            moved,
+            moved: first_moved..self.moved.len(),
             head,
             function,
         });
     }
 
-    pub(super) fn add_retarget(&mut self, code: &Code, jump: Jump, function: u32) {
-        let (field, start) = (jump.source + u64::from(jump.length) - 4, self.bytes.len());
-        self.bytes.extend(code.decoded_bytes(field..field + 4));
-        let bytes = start..self.bytes.len();
+    pub(super) fn add_retarget(&mut self, code: &CodeMap, jump: Jump, function: u32) {
+        let end = jump.source + u64::from(jump.length);
+        let address = end - DISPLACEMENT_BYTES as u64;
+        let bytes = self.add_bytes(code, address..end);
         self.retargets.push(Retarget {
-            field,
+            address,
             bytes,
             target: jump.target,
             function,
         });
     }
 
-    pub(super) fn sort_windows(&mut self) {
-        self.windows.sort_by_key(|window| window.code.start);
+    /// Keeps the original bytes at `addresses`, and returns their place in [`Self::bytes`].
+    fn add_bytes(&mut self, code: &CodeMap, addresses: Range<u64>) -> Range<usize> {
+        let start = self.bytes.len();
+        self.bytes.extend(code.decoded_bytes(addresses));
+        start..self.bytes.len()
     }
 
-    /// Sorts, and drops the retargeting of jumps that have moved since.
-    pub(super) fn finish(&mut self) {
-        self.sort_windows();
+    pub(super) fn sort_sites(&mut self) {
+        self.sites.sort_by_key(|site| site.code.start);
+    }
+
+    /// Sorts the lists, once all sites have been added.
+    pub fn finish(&mut self) {
+        self.sort_sites();
         self.marks.sort_unstable();
         self.marks.dedup();
         let mut retargets = std::mem::take(&mut self.retargets);
-        retargets.sort_unstable_by_key(|it| it.field);
-        retargets.dedup_by_key(|it| it.field);
-        for it in retargets {
-            match self.window_at(it.field).map(|window| window.function) {
-                Some(host) => self
-                    .needs
-                    .extend((host != it.function).then_some((it.function, host))),
-                None => self.retargets.push(it),
+        retargets.sort_unstable_by_key(|retarget| retarget.address);
+        retargets.dedup_by_key(|retarget| retarget.address);
+        for retarget in retargets {
+            // A jump that has moved since needs no retargeting, as long as its site is patched.
+            match self.site_at(retarget.address) {
+                None => self.retargets.push(retarget),
+                Some(site) if site.function == retarget.function => {}
+                Some(site) => self.dependencies.push(Dependency {
+                    function: retarget.function,
+                    needs: site.function,
+                }),
             }
         }
     }
 
-    pub fn window_at(&self, address: u64) -> Option<&Window> {
-        let after = self
-            .windows
-            .partition_point(|window| window.code.start <= address);
-        self.windows[..after]
+    /// The site that holds `address`.
+    pub fn site_at(&self, address: u64) -> Option<&PatchSite> {
+        let after = self.sites.partition_point(|site| site.code.start <= address);
+        self.sites[..after]
             .last()
-            .filter(|window| window.code.contains(&address))
+            .filter(|site| site.code.contains(&address))
     }
 
-    /// The window and the index of the instruction at `address`, if it is moved.
-    pub fn moved_at(&self, address: u64) -> Option<(&Window, usize)> {
-        let window = self.window_at(address)?;
-        Some((
-            window,
-            window
-                .moved
-                .clone()
-                .find(|it| self.moved[*it].address == address)?,
-        ))
+    /// The index in [`Self::moved`] of the instruction of `site` that starts at `address`.
+    pub fn moved_at(&self, site: &PatchSite, address: u64) -> Option<usize> {
+        let mut indexes = site.moved.clone();
+        indexes.find(|index| self.moved[*index].address == address)
     }
 
-    /// More than the trampolines and their tables can take.
+    /// More bytes than the trampolines and their unwind tables can take.
     pub fn area_bytes(&self) -> usize {
-        let probes =
-            |it: &Moved| [it.probes.enter, it.probes.exit, it.probes.resume].map(usize::from);
-        let probes = self.moved.iter().flat_map(probes).sum::<usize>() + self.marks.len();
-        4096 + 112 * self.windows.len() + 72 * self.moved.len() + 64 * probes
+        let call_probes: usize = self.moved.iter().map(|moved| moved.probes.count()).sum();
+        PAGE_BYTES
+            + MAX_BYTES_PER_SITE * self.sites.len()
+            + MAX_BYTES_PER_INSTRUCTION * self.moved.len()
+            + MAX_BYTES_PER_PROBE * (call_probes + self.marks.len())
     }
 
+    /// The size of the coverage counters, in whole pages.
     pub fn counter_bytes(&self) -> usize {
-        (8 * self.counters).next_multiple_of(4096)
+        (COUNTER_BYTES * self.counters).next_multiple_of(PAGE_BYTES)
+    }
+}
+
+/// Decodes an instruction again, since only its decoder knows where the displacement lies.
+fn relative_operand(bytes: &[u8], address: u64) -> RelativeOperand {
+    let mut decoder = decoder(bytes, address);
+    let instruction = decoder.decode();
+    RelativeOperand {
+        offset: decoder.get_constant_offsets(&instruction).displacement_offset(),
+        target: instruction.ip_rel_memory_address(),
     }
 }

@@ -1,80 +1,94 @@
-//! Room for the probes of functions that have none of their own, as a wrapper that is not
-//! optimised has none after its call. It is found in the code around them, once all are placed.
+//! Borrows room from neighbouring functions, for probes that have none in their own.
+//!
+//! An unoptimised wrapper, for one, has only two or three bytes after its call. Those can hold a
+//! short jump to a *hop*, a long jump to the trampoline, which then lies in a function nearby. This
+//! is tried last, once every function has placed its own patch sites.
 
 use std::collections::BTreeMap;
 
 use super::body::Body;
+use super::encoding::SHORT_JUMP_REACH;
 use super::layout::Layout;
+use super::sites::SitePlacer;
 use super::survey::Survey;
-use super::windows::Placer;
-use crate::units::{Code, Role};
+use crate::probes::CallProbes;
+use crate::units::{CodeMap, Role};
 
-/// How far a short jump reaches.
-const REACH: u64 = 128;
-
+/// Adds patch sites between those that a layout has already.
 pub struct Neighbours<'a> {
-    code: &'a Code<'a>,
+    code: &'a CodeMap<'a>,
     survey: &'a Survey,
-    /// The windows before this index are in order.
-    sorted: usize,
-    /// The start and the end of the others.
-    added: BTreeMap<u64, u64>,
+    /// How many sites the layout had at the start. Those are sorted by address.
+    sorted_count: usize,
+    /// The end of each site that has been added since, by its start.
+    added_sites: BTreeMap<u64, u64>,
 }
 
 impl<'a> Neighbours<'a> {
-    pub fn new(code: &'a Code<'a>, survey: &'a Survey, layout: &mut Layout) -> Self {
-        layout.sort_windows();
+    pub fn new(code: &'a CodeMap<'a>, survey: &'a Survey, layout: &mut Layout) -> Self {
+        layout.sort_sites();
         Self {
             code,
             survey,
-            sorted: layout.windows.len(),
-            added: BTreeMap::new(),
+            sorted_count: layout.sites.len(),
+            added_sites: BTreeMap::new(),
         }
     }
 
-    fn placer<'b>(&'b self, body: &'b Body, layout: &Layout) -> Placer<'b> {
-        let sorted = &layout.windows[..self.sorted];
-        Placer::around(body, self.survey, |address| {
-            let earlier = sorted[..sorted.partition_point(|it| it.code.start <= address)].last();
-            let added = self
-                .added
-                .range(..=address)
-                .next_back()
-                .map(|(_, end)| *end);
-            earlier
-                .map(|it| it.code.end)
-                .max(added)
-                .is_some_and(|end| address < end)
+    /// Covers instruction `index` of `body` with a patch site, unless it is in one already. Returns
+    /// whether there was room. New sites belong to `function`, in whichever function they lie.
+    pub fn cover(&mut self, body: &Body, index: usize, function: u32, layout: &mut Layout) -> bool {
+        let first_new = layout.sites.len();
+        let mut own = self.placer(body, layout);
+        let mut is_covered = own.cover_without_redirecting(index);
+        if !is_covered {
+            for neighbour in self.bodies_near(body, body.instructions[index].address()) {
+                let mut lender = self.placer(&neighbour, layout);
+                is_covered = own.cover_with_borrowed_hop(index, &mut lender);
+                if is_covered {
+                    lender.finish(function, layout);
+                    break;
+                }
+            }
+        }
+        own.finish(function, layout);
+        for site in &layout.sites[first_new..] {
+            self.added_sites.insert(site.code.start, site.code.end);
+        }
+        is_covered
+    }
+
+    /// Decodes the functions other than `own` that a short jump at `address` may reach.
+    fn bodies_near(&self, own: &Body, address: u64) -> impl Iterator<Item = Body<'a>> {
+        let units = &self.code.units;
+        let first = units.partition_point(|unit| unit.limit + SHORT_JUMP_REACH <= address);
+        let end = units.partition_point(|unit| unit.code.start < address + SHORT_JUMP_REACH);
+        (first..end).filter_map(|index| {
+            let unit = &units[index];
+            if unit.role != Role::Function || own.holds(unit.code.start) {
+                return None;
+            }
+            let mut neighbour = Body::decode(self.code, self.survey, index).ok()?;
+            // A moved instruction brings its probes along, and they would carry the borrower's id.
+            for instruction in &mut neighbour.instructions {
+                instruction.is_movable &= instruction.probes == CallProbes::default();
+            }
+            Some(neighbour)
         })
     }
 
-    /// Moves `line` of function number `id`, unless it is moved already. Says whether it then is.
-    pub fn cover(&mut self, body: &Body, line: usize, id: u32, layout: &mut Layout) -> bool {
-        let (first_new, mut own) = (layout.windows.len(), self.placer(body, layout));
-        let address = body.lines[line].address();
-        let units = &self.code.units;
-        let near = units.partition_point(|it| it.limit + REACH <= address)
-            ..units.partition_point(|it| it.code.start < address + REACH);
-        let others = near
-            .filter(|it| units[*it].role == Role::Function && !body.holds(units[*it].code.start));
-        let mut hosts = others.filter_map(|unit| Body::decode(self.code, self.survey, unit).ok());
-        let is_covered = own.cover_cleanly(line)
-            || hosts.any(|mut host| {
-                // Its own probes must not come along.
-                host.lines
-                    .iter_mut()
-                    .for_each(|it| it.is_movable &= it.probes == Default::default());
-                let mut lender = self.placer(&host, layout);
-                own.cover_through(line, &mut lender)
-                    .then(|| lender.finish(id, layout))
-                    .is_some()
-            });
-        own.finish(id, layout);
-        self.added.extend(
-            layout.windows[first_new..]
-                .iter()
-                .map(|it| (it.code.start, it.code.end)),
-        );
-        is_covered
+    fn placer<'b>(&'b self, body: &'b Body, layout: &Layout) -> SitePlacer<'b> {
+        SitePlacer::around(body, self.survey, |address| {
+            self.is_in_site(address, layout)
+        })
+    }
+
+    fn is_in_site(&self, address: u64, layout: &Layout) -> bool {
+        let sorted = &layout.sites[..self.sorted_count];
+        let after = sorted.partition_point(|site| site.code.start <= address);
+        let sorted_site = sorted[..after].last();
+        let added_site = self.added_sites.range(..=address).next_back();
+        sorted_site.is_some_and(|site| address < site.code.end)
+            || added_site.is_some_and(|(_, end)| address < *end)
     }
 }

@@ -1,402 +1,382 @@
-//! Finds every address at which control can arrive other than by falling through.
+//! Finds every address in a binary at which control can arrive other than by falling through.
 //!
-//! Too many such addresses only make windows harder to place; too few would break the program.
+//! No patch site may have such an address in its middle. The target of a direct jump is the one
+//! exception, since the jump can be pointed elsewhere. All others are *pinned*: the starts of
+//! functions, return addresses, landing pads, the cases of a `switch`, and whatever a pointer holds.
+//!
+//! Too many pinned addresses only make sites harder to place; too few would break the program.
 
 use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
+use super::encoding::LONG_JUMP_BYTES;
+use super::fragments::{self, OutwardJump};
 use super::instruction::{Flow, decoder, is_filler};
 use crate::address_set::AddressSet;
 use crate::parallel;
-use crate::units::{Code, Role};
+use crate::units::{CodeMap, Role};
 
 /// A direct jump, which can be pointed elsewhere.
 #[derive(Clone, Copy)]
 pub struct Jump {
     pub target: u64,
+    /// The address of the jump itself.
     pub source: u64,
     pub length: u8,
 }
 
 impl Jump {
-    /// Whether it ends in a 32-bit displacement.
+    /// Whether the jump ends in a 32-bit displacement, and so can reach a trampoline.
     pub fn is_long(&self) -> bool {
-        self.length >= 5
+        u64::from(self.length) >= LONG_JUMP_BYTES
     }
 }
 
+/// Where control can arrive in one binary. Units of code are given by their index in the code map.
 pub struct Survey {
-    /// Reached in a way that cannot be redirected.
+    /// The addresses that are reached in a way that cannot be redirected.
     pub pinned: AddressSet,
-    /// Pinned because something holds the address itself.
+    /// The addresses that are pinned because a pointer or an instruction holds them.
     pub address_taken: AddressSet,
+    /// The addresses that are pinned because exceptions resume there.
     pub landing_pads: AddressSet,
-    /// Pinned because a table of offsets leads there.
+    /// The addresses that are pinned because a table of offsets leads there.
     pub cases: AddressSet,
-    /// The targets of `jumps`.
-    pub targets: AddressSet,
-    /// Why a unit must not be touched.
-    pub doubts: FxHashMap<usize, &'static str>,
-    /// The fragments of each function.
+    /// The targets of direct jumps.
+    pub jump_targets: AddressSet,
+    /// The units that must not be touched, each with the reason.
+    pub unsafe_units: FxHashMap<usize, &'static str>,
+    /// The split-off fragments of each function that has any.
     pub fragments: FxHashMap<usize, Vec<usize>>,
-    /// Those that may lead into a wanted function.
+    /// The direct jumps that may lead into a wanted function, sorted by their target.
     jumps: Vec<Jump>,
-    boundaries: AddressSet,
-    /// Jumps from one unit to an address in another.
-    links: Vec<(usize, u64)>,
-    /// Units that jump indirectly or load a label, with the addresses that they compute.
-    computed: Vec<(usize, Vec<u64>)>,
-    /// Addresses in code that instructions hold.
-    constants: Vec<u64>,
 }
 
 impl Survey {
-    /// `wanted` says of each unit whether it may get probes.
-    pub fn of(code: &mut Code, wanted: &[bool]) -> Self {
-        let shares = parallel::shares(code.units.len(), |units| {
-            let mut survey = Self::empty(code);
+    /// Surveys all of `code`. `wanted` says of each unit whether it may get probes. Units that turn
+    /// out to be fragments have their role corrected.
+    pub fn of(code: &mut CodeMap, wanted: &[bool]) -> Self {
+        let scans = parallel::map_chunks(code.units.len(), |units| {
+            let mut scan = Scan::new(code);
             for index in units {
-                // A function without a name may turn out to be a fragment.
-                let unit = &code.units[index];
-                let is_idle =
-                    !wanted[index] && unit.role == Role::Function && unit.symbol.is_some();
-                survey.decode(code, index, is_idle);
+                scan.decode_unit(code, index, wanted[index]);
             }
-            survey
+            scan
         });
-        let mut survey = shares
-            .into_iter()
-            .reduce(Self::merged)
-            .unwrap_or_else(|| Self::empty(code));
-        code.symbols
-            .iter()
-            .for_each(|symbol| survey.pinned.insert(symbol.address));
-        std::mem::take(&mut survey.constants)
-            .into_iter()
-            .for_each(|address| survey.take_address(address));
-        survey.pin_doubtful_jumps(code);
-        survey.read_pointers(code);
-        survey.read_landing_pads(code);
-        survey.read_jump_tables(code);
-        survey.adopt_fragments(code);
+        let merged = scans.into_iter().reduce(Scan::merge);
+        let mut scan = merged.unwrap_or_else(|| Scan::new(code));
+        for symbol in &code.symbols {
+            scan.survey.pinned.insert(symbol.address);
+        }
+        for address in std::mem::take(&mut scan.code_constants) {
+            scan.take_address(address);
+        }
+        scan.pin_targets_of_unsafe_units(code);
+        scan.read_pointers(code);
+        scan.read_landing_pads(code);
+        scan.read_jump_tables(code);
+
+        let mut survey = scan.survey;
+        survey.fragments = fragments::assign(code, &scan.outward_jumps, &survey.address_taken);
         survey.jumps.sort_unstable_by_key(|jump| jump.target);
         survey
     }
 
-    fn empty(code: &Code) -> Self {
-        let set = || AddressSet::new(code.span.start..code.span.end + 1);
-        let (doubts, fragments, jumps, links, computed, constants) = Default::default();
-        let [
-            pinned,
-            address_taken,
-            landing_pads,
-            cases,
-            targets,
-            boundaries,
-        ] = [(); 6].map(|()| set());
-        Self {
-            pinned,
-            address_taken,
-            landing_pads,
-            cases,
-            targets,
-            doubts,
-            fragments,
-            jumps,
-            boundaries,
-            links,
-            computed,
-            constants,
-        }
-    }
-
-    /// Adds what decoding found in later units.
-    fn merged(mut self, mut other: Self) -> Self {
-        self.pinned.add_all(&other.pinned);
-        self.targets.add_all(&other.targets);
-        self.boundaries.add_all(&other.boundaries);
-        self.doubts.extend(other.doubts);
-        self.jumps.append(&mut other.jumps);
-        self.links.append(&mut other.links);
-        self.computed.append(&mut other.computed);
-        self.constants.append(&mut other.constants);
-        self
-    }
-
+    /// The direct jumps that lead to `target`.
     pub fn jumps_to(&self, target: u64) -> &[Jump] {
-        if !self.targets.contains(target) {
+        if !self.jump_targets.contains(target) {
             return &[];
         }
         let rest = &self.jumps[self.jumps.partition_point(|jump| jump.target < target)..];
-        &rest[..rest.iter().take_while(|jump| jump.target == target).count()]
+        let count = rest.iter().take_while(|jump| jump.target == target).count();
+        &rest[..count]
     }
 
+    /// Whether control can arrive at `address` other than by falling through.
     pub fn is_reached(&self, address: u64) -> bool {
-        self.pinned.contains(address) || self.targets.contains(address)
+        self.pinned.contains(address) || self.jump_targets.contains(address)
     }
 
-    /// The jumps inside a unit that `is_idle` are of no use.
-    fn decode(&mut self, code: &Code, index: usize, is_idle: bool) {
+    /// Whether [`Self::is_reached`] holds for any of `addresses`.
+    pub fn is_any_reached(&self, addresses: Range<u64>) -> bool {
+        self.jump_targets.any_in(addresses.clone()) || self.pinned.any_in(addresses)
+    }
+}
+
+/// A survey in progress, with what decoding has found and only later steps can judge.
+struct Scan {
+    survey: Survey,
+    /// The addresses at which an instruction starts. No other address can be a true target.
+    instruction_starts: AddressSet,
+    outward_jumps: Vec<OutwardJump>,
+    table_candidates: Vec<TableCandidates>,
+    /// The addresses in code that instructions hold as constants.
+    code_constants: Vec<u64>,
+}
+
+/// The addresses that one unit computes. Each may be a jump table, or a label that one counts from.
+struct TableCandidates {
+    unit: usize,
+    addresses: Vec<u64>,
+}
+
+impl Scan {
+    fn new(code: &CodeMap) -> Self {
+        // A jump may lead just past the last instruction.
+        let empty_set = || AddressSet::new(code.span.start..code.span.end + 1);
+        Self {
+            survey: Survey {
+                pinned: empty_set(),
+                address_taken: empty_set(),
+                landing_pads: empty_set(),
+                cases: empty_set(),
+                jump_targets: empty_set(),
+                unsafe_units: FxHashMap::default(),
+                fragments: FxHashMap::default(),
+                jumps: Vec::new(),
+            },
+            instruction_starts: empty_set(),
+            outward_jumps: Vec::new(),
+            table_candidates: Vec::new(),
+            code_constants: Vec::new(),
+        }
+    }
+
+    /// Adds what decoding has found in the `later` units.
+    fn merge(mut self, later: Self) -> Self {
+        let survey = &mut self.survey;
+        survey.pinned.insert_all(&later.survey.pinned);
+        survey.jump_targets.insert_all(&later.survey.jump_targets);
+        survey.unsafe_units.extend(later.survey.unsafe_units);
+        survey.jumps.extend(later.survey.jumps);
+        self.instruction_starts.insert_all(&later.instruction_starts);
+        self.outward_jumps.extend(later.outward_jumps);
+        self.table_candidates.extend(later.table_candidates);
+        self.code_constants.extend(later.code_constants);
+        self
+    }
+
+    fn mark_unsafe(&mut self, unit: usize, reason: &'static str) {
+        self.survey.unsafe_units.insert(unit, reason);
+    }
+
+    /// Decodes one unit with its padding, and notes every address that it refers to.
+    fn decode_unit(&mut self, code: &CodeMap, index: usize, is_wanted: bool) {
         let unit = &code.units[index];
-        let restartable = code
-            .binary
-            .section("__rseq_cs")
-            .map_or(0..0, |it| it.range());
+        // A function without a name may turn out to be the fragment of a wanted one.
+        let needs_inner_jumps = is_wanted || unit.role != Role::Function || unit.symbol.is_none();
+        let rseq_descriptors = code.binary.section("__rseq_cs");
+        let rseq_descriptors = rseq_descriptors.map_or(0..0, |section| section.range());
         let has_absolute_addresses = !code.binary.is_position_independent();
-        let (mut computed, mut jumps_indirectly) = (Vec::new(), false);
+        let mut computed = Vec::new();
+        // A table's address may be loaded in one part of a function and used in another.
+        let mut may_use_table = unit.role == Role::Fragment;
+        self.survey.pinned.insert(unit.code.start);
+        self.instruction_starts.insert(unit.limit);
+
         let mut decoder = decoder(code.bytes(unit.code.start..unit.limit), unit.code.start);
         let mut instruction = Instruction::default();
-        self.pinned.insert(unit.code.start);
-        self.boundaries.insert(unit.limit);
         while decoder.can_decode() {
             decoder.decode_out(&mut instruction);
-            let (address, flow) = (instruction.ip(), Flow::of(&instruction));
-            let is_known_code = address < unit.code.end;
-            self.boundaries.insert(address);
+            let flow = Flow::of(&instruction);
+            let is_known_code = instruction.ip() < unit.code.end;
+            self.instruction_starts.insert(instruction.ip());
             if is_known_code && (instruction.is_invalid() || instruction.next_ip() > unit.code.end)
             {
-                self.doubts
-                    .insert(index, "it holds bytes that are not instructions");
+                self.mark_unsafe(index, "it holds bytes that are not instructions");
             }
+
             match flow {
-                Flow::Jump(target) | Flow::Branch(target, _) if is_known_code => {
-                    let (is_inside, length) =
-                        (unit.code.contains(&target), instruction.len() as u8);
-                    if !(is_inside && is_idle) {
-                        self.jumps.push(Jump {
+                Flow::Jump(target) | Flow::Branch { target, .. } if is_known_code => {
+                    let leaves_unit = !unit.code.contains(&target);
+                    self.survey.jump_targets.insert(target);
+                    if leaves_unit || needs_inner_jumps {
+                        self.survey.jumps.push(Jump {
                             target,
-                            source: address,
-                            length,
+                            source: instruction.ip(),
+                            length: instruction.len() as u8,
                         });
                     }
-                    self.targets.insert(target);
-                    if !is_inside {
-                        self.links.push((index, target));
+                    if leaves_unit {
+                        may_use_table = true;
+                        self.outward_jumps.push(OutwardJump { unit: index, target });
                     }
                 }
-                Flow::Jump(target) | Flow::Branch(target, _) | Flow::RigidBranch(target) => {
-                    self.pinned.insert(target);
-                }
-                Flow::Call(target) => self.pinned.insert(target),
-                Flow::IndirectJump => jumps_indirectly = true,
+                // What lies between units may be data, so a jump there is never rewritten.
+                Flow::Jump(target)
+                | Flow::Branch { target, .. }
+                | Flow::ImmovableBranch(target)
+                | Flow::Call(target) => self.survey.pinned.insert(target),
+                Flow::IndirectJump => may_use_table = true,
                 _ => {}
             }
             if flow.is_call() {
-                self.pinned.insert(instruction.next_ip());
+                self.survey.pinned.insert(instruction.next_ip());
             }
-            let mut used = None;
-            if instruction.memory_base() == Register::RIP {
-                let operand = *used.insert(instruction.memory_displacement64());
+
+            let operand = if instruction.memory_base() == Register::RIP {
+                let address = instruction.memory_displacement64();
                 if instruction.mnemonic() == Mnemonic::Lea {
-                    computed.push(operand);
-                    self.constants
-                        .extend(code.span.contains(&operand).then_some(operand));
-                } else if code.span.contains(&operand)
-                    && !is_filler(&instruction)
-                    && let Some(read) = code.unit_at(operand)
-                {
-                    self.pinned.insert(operand);
-                    if is_known_code && code.units[read].code.contains(&operand) {
-                        self.doubts.insert(read, "its bytes are read as data");
-                    }
+                    self.note_constant(code, address);
+                    computed.push(address);
+                } else if code.span.contains(&address) && !is_filler(&instruction) {
+                    self.note_data_in_code(code, address, is_known_code);
                 }
-            } else if has_absolute_addresses {
-                used = immediate(&instruction);
-                self.constants
-                    .extend(used.filter(|value| code.span.contains(value)));
-                computed.extend(used.filter(|value| *value >= code.span.start));
-            }
-            if used.is_some_and(|address| restartable.contains(&address)) {
-                self.doubts
-                    .insert(index, "it has a restartable sequence, which cannot move");
+                address
+            } else if has_absolute_addresses && let Some(value) = wide_immediate(&instruction) {
+                self.note_constant(code, value);
+                if value >= code.span.start {
+                    computed.push(value);
+                }
+                value
+            } else {
+                continue;
+            };
+            if rseq_descriptors.contains(&operand) {
+                self.mark_unsafe(index, "it has a restartable sequence, which cannot move");
             }
         }
 
-        // A table's address may be loaded in one part of a function and used in another.
-        if !computed.is_empty()
-            && (jumps_indirectly
-                || unit.role == Role::Fragment
-                || self.links.last().is_some_and(|it| it.0 == index))
-        {
+        if may_use_table && !computed.is_empty() {
             computed.sort_unstable();
             computed.dedup();
-            self.computed.push((index, computed));
+            self.table_candidates.push(TableCandidates {
+                unit: index,
+                addresses: computed,
+            });
         }
     }
 
-    /// What may be data must not be rewritten as if it were a jump.
-    fn pin_doubtful_jumps(&mut self, code: &Code) {
-        let mut doubtful = AddressSet::new(code.span.clone());
-        let all = self
-            .doubts
-            .keys()
-            .flat_map(|unit| code.units[*unit].code.clone());
-        all.for_each(|address| doubtful.insert(address));
-        for jump in self
-            .jumps
-            .extract_if(.., |jump| doubtful.contains(jump.source))
-        {
-            self.pinned.insert(jump.target);
+    fn note_constant(&mut self, code: &CodeMap, value: u64) {
+        if code.span.contains(&value) {
+            self.code_constants.push(value);
         }
     }
 
+    /// Notes that an instruction reads memory at `address`, which lies among the code. That is
+    /// `certain` unless the instruction itself may be data.
+    fn note_data_in_code(&mut self, code: &CodeMap, address: u64, certain: bool) {
+        let Some(unit) = code.unit_at(address) else {
+            return;
+        };
+        self.survey.pinned.insert(address);
+        if certain && code.units[unit].code.contains(&address) {
+            self.mark_unsafe(unit, "its bytes are read as data");
+        }
+    }
+
+    /// Pins where the jumps of unsafe units lead. They may be data, and must not be rewritten.
+    fn pin_targets_of_unsafe_units(&mut self, code: &CodeMap) {
+        let survey = &mut self.survey;
+        let mut unsafe_bytes = AddressSet::new(code.span.clone());
+        for unit in survey.unsafe_units.keys() {
+            for address in code.units[*unit].code.clone() {
+                unsafe_bytes.insert(address);
+            }
+        }
+        let is_unsafe = |jump: &mut Jump| unsafe_bytes.contains(jump.source);
+        for jump in survey.jumps.extract_if(.., is_unsafe) {
+            survey.pinned.insert(jump.target);
+        }
+    }
+
+    /// Notes that something holds `address`, if an instruction starts there.
     fn take_address(&mut self, address: u64) {
-        if self.boundaries.contains(address) {
-            self.pinned.insert(address);
-            self.address_taken.insert(address);
+        if self.instruction_starts.contains(address) {
+            self.survey.pinned.insert(address);
+            self.survey.address_taken.insert(address);
         }
     }
 
-    /// Pointers to code stand in the data itself, or else in the addends of its relocations.
-    fn read_pointers(&mut self, code: &Code) {
+    /// Finds the pointers to code in the binary's data.
+    ///
+    /// A position-independent binary has them in the addends of its relocations, unless those are
+    /// packed. Otherwise they stand in the data itself, where any aligned word may be one.
+    fn read_pointers(&mut self, code: &CodeMap) {
+        /// An `Elf64_Rela` has three words, and the addend is the last.
+        const RELA_WORDS: usize = 3;
         let binary = code.binary;
         let has_packed_relocations = binary.section(".relr.dyn").is_some();
         for section in binary.sections().iter().filter(|section| !section.is_code) {
-            let words = |skip| {
-                section
-                    .bytes
-                    .get(skip..)
-                    .unwrap_or_default()
-                    .as_chunks()
-                    .0
-                    .iter()
+            let holds_pointers = (section.is_writable && has_packed_relocations)
+                || (!binary.is_position_independent() && !section.name.starts_with(".eh_frame"));
+            let (first_byte, stride) = if section.name.starts_with(".rela") {
+                (8 * (RELA_WORDS - 1), RELA_WORDS)
+            } else if holds_pointers {
+                let bytes_to_alignment = section.address.wrapping_neg() % 8;
+                (bytes_to_alignment as usize, 1)
+            } else {
+                continue;
             };
-            let take = |word: &[u8; 8]| self.take_address(u64::from_le_bytes(*word));
-            if section.name.starts_with(".rela") {
-                words(16).step_by(3).for_each(take);
-            } else if section.is_writable && has_packed_relocations
-                || !binary.is_position_independent() && !section.name.starts_with(".eh_frame")
-            {
-                words((section.address.wrapping_neg() % 8) as usize).for_each(take);
+            let bytes = section.bytes.get(first_byte..).unwrap_or_default();
+            let (words, _) = bytes.as_chunks();
+            for word in words.iter().step_by(stride) {
+                self.take_address(u64::from_le_bytes(*word));
             }
         }
     }
 
-    fn read_landing_pads(&mut self, code: &Code) {
+    fn read_landing_pads(&mut self, code: &CodeMap) {
         for entry in code.tables.entries() {
             let Some(unit) = code.unit_at(entry.range().start) else {
                 continue;
             };
             let Some(pads) = entry.landing_pads(code.binary) else {
-                self.doubts
-                    .insert(unit, "its exception table cannot be read");
+                self.mark_unsafe(unit, "its exception table cannot be read");
                 continue;
             };
             for pad in pads {
-                self.pinned.insert(pad);
-                self.landing_pads.insert(pad);
+                self.survey.pinned.insert(pad);
+                self.survey.landing_pads.insert(pad);
             }
         }
     }
 
-    /// Tries each computed address as a table of 32-bit offsets, from itself (a `switch`) and from
-    /// each label of the unit (a computed `goto`). A table ends at its first impossible entry.
-    fn read_jump_tables(&mut self, code: &Code) {
-        for (index, computed) in std::mem::take(&mut self.computed) {
-            let own = &code.units[index].code;
-            let labels = computed
-                .iter()
-                .filter(|it| own.contains(it) && **it != own.start);
-            for &table in &computed {
-                for base in labels.clone().copied().chain([table]) {
-                    self.read_table(code, index, table, base, own);
+    /// Tries each computed address as a table of 32-bit offsets. Those count from the table itself
+    /// in a `switch`, and from a label of the unit in a computed `goto`.
+    fn read_jump_tables(&mut self, code: &CodeMap) {
+        for TableCandidates { unit, addresses } in std::mem::take(&mut self.table_candidates) {
+            let own = &code.units[unit].code;
+            let is_label = |address: &&u64| own.contains(address) && **address != own.start;
+            for &table in &addresses {
+                for &label in addresses.iter().filter(is_label) {
+                    self.read_jump_table(code, unit, table, label);
                 }
+                self.read_jump_table(code, unit, table, table);
             }
         }
     }
 
-    fn read_table(&mut self, code: &Code, index: usize, table: u64, base: u64, own: &Range<u64>) {
-        for (position, entry) in code
-            .binary
-            .bytes_from(table)
-            .as_chunks()
-            .0
-            .iter()
-            .enumerate()
-        {
+    /// Pins the targets of a table of offsets from `base`. It ends at its first impossible entry.
+    fn read_jump_table(&mut self, code: &CodeMap, unit: usize, table: u64, base: u64) {
+        let (entries, _) = code.binary.bytes_from(table).as_chunks();
+        for (position, entry) in entries.iter().enumerate() {
             let target = base.wrapping_add_signed(i32::from_le_bytes(*entry).into());
-            if !self.boundaries.contains(target) {
+            if !self.instruction_starts.contains(target) {
                 break;
             }
-            self.pinned.insert(target);
-            self.cases.insert(target);
+            self.survey.pinned.insert(target);
+            self.survey.cases.insert(target);
             if base != table {
-                self.address_taken.insert(target);
+                self.survey.address_taken.insert(target);
             }
-            // The instructions at a label can pass for one entry by chance.
-            if own.contains(&table) && position > 0 {
-                self.doubts
-                    .insert(index, "it holds a jump table among its instructions");
+            // The instructions at a label can pass for one entry by chance, but hardly for two.
+            if position > 0 && code.units[unit].code.contains(&table) {
+                self.mark_unsafe(unit, "it holds a jump table among its instructions");
             }
-        }
-    }
-
-    /// Gives each fragment to the function that it is named after, or that it exchanges jumps with.
-    fn adopt_fragments(&mut self, code: &mut Code) {
-        let links: Vec<_> = std::mem::take(&mut self.links)
-            .into_iter()
-            .filter_map(|(from, target)| Some((from, code.unit_at(target)?, target)))
-            .filter(|(from, to, _)| from != to && code.units[*to].role != Role::Other)
-            .collect();
-        // A stripped binary does not name its cold parts, but only they are linked to a middle.
-        for &(from, to, target) in &links {
-            let is_middle = target != code.units[to].code.start;
-            let cold = from.min(to);
-            let unit = &mut code.units[cold];
-            if is_middle
-                && unit.role == Role::Function
-                && unit.symbol.is_none()
-                && !self.address_taken.contains(unit.code.start)
-            {
-                unit.role = Role::Fragment;
-            }
-        }
-        let is = |index: usize, role| code.units[index].role == role;
-        let mut owners = FxHashMap::default();
-        let inward = links.iter().map(|&(from, to, _)| (from, to));
-        let is_return = |link: &&(usize, usize, u64)| link.2 != code.units[link.1].code.start;
-        let outward = links
-            .iter()
-            .filter(is_return)
-            .map(|&(from, to, _)| (to, from));
-        for (function, fragment) in inward.chain(outward) {
-            if is(function, Role::Function) && is(fragment, Role::Fragment) {
-                owners.entry(fragment).or_insert(function);
-            }
-        }
-        let mut orphans = FxHashMap::default();
-        for (index, unit) in code.units.iter().enumerate() {
-            if let Some((name, _)) = unit.symbol.and_then(|it| it.rsplit_once(".cold"))
-                && !owners.contains_key(&index)
-            {
-                orphans.insert(name, index);
-            }
-        }
-        for (index, unit) in code
-            .units
-            .iter()
-            .enumerate()
-            .filter(|_| !orphans.is_empty())
-        {
-            if let Some(fragment) = unit.symbol.and_then(|name| orphans.get(name)) {
-                owners.insert(*fragment, index);
-            }
-        }
-        for (fragment, function) in owners {
-            self.fragments.entry(function).or_default().push(fragment);
         }
     }
 }
 
-fn immediate(instruction: &Instruction) -> Option<u64> {
+/// The instruction's last operand, if that is a constant wide enough to be an address.
+fn wide_immediate(instruction: &Instruction) -> Option<u64> {
     let last = instruction.op_count().checked_sub(1)?;
-    let wide = [
-        OpKind::Immediate32,
-        OpKind::Immediate32to64,
-        OpKind::Immediate64,
-    ];
-    wide.contains(&instruction.op_kind(last))
-        .then(|| instruction.immediate(last))
+    match instruction.op_kind(last) {
+        OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
+            Some(instruction.immediate(last))
+        }
+        _ => None,
+    }
 }

@@ -1,142 +1,176 @@
-//! Unwind tables for trampolines, so that `backtrace` works from a signal handler.
+//! Writes the unwind tables of trampolines, so that `backtrace` works from a signal handler.
 //!
 //! A trampoline is described as a signal frame that interrupted the instruction that it stands
 //! for. The unwinder then goes on with the binary's own tables, which need not be understood here.
+//!
+//! The tables are an `.eh_frame`, with one common entry (CIE) and an entry (FDE) for each
+//! trampoline, and its index, `.eh_frame_hdr`. A *position* is an offset in the trampolines' area.
 
+// DWARF's numbers for registers.
 const RSP: u8 = 7;
 const RIP: u8 = 16;
-const ADVANCE: u8 = 0x40;
-const ADVANCE_TWO_BYTES: u8 = 0x03;
-const DEF_CFA: u8 = 0x0c;
-const DEF_CFA_OFFSET: u8 = 0x0e;
-const VAL_EXPRESSION: u8 = 0x16;
-const OP_CONST8U: u8 = 0x0e;
-const OP_LIT8: u8 = 0x38;
-const OP_MINUS: u8 = 0x1c;
+// Call frame instructions.
+const DW_CFA_ADVANCE_LOC: u8 = 0x40;
+const DW_CFA_ADVANCE_LOC2: u8 = 0x03;
+const DW_CFA_DEF_CFA: u8 = 0x0c;
+const DW_CFA_DEF_CFA_OFFSET: u8 = 0x0e;
+const DW_CFA_VAL_EXPRESSION: u8 = 0x16;
+// Operations of expressions.
+const DW_OP_CONST8U: u8 = 0x0e;
+const DW_OP_LIT8: u8 = 0x38;
+const DW_OP_MINUS: u8 = 0x1c;
+// Encodings of 32-bit numbers: plain, counted from their own address, and from the index's.
 const UDATA4: u8 = 0x03;
 const PCREL_SDATA4: u8 = 0x1b;
 const DATAREL_SDATA4: u8 = 0x3b;
-const PT_LOAD: u64 = 1;
-const PT_GNU_EH_FRAME: u64 = 0x6474_e550;
-const READ: u64 = 4 << 32;
-const EXECUTE: u64 = 1 << 32;
+// The types and flags of program headers.
+const PT_LOAD: u32 = 1;
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
+const PF_R: u32 = 4;
+const PF_X: u32 = 1;
+// The offsets of the fields of an FDE, after its length.
+const FDE_CIE_POINTER: usize = 4;
+const FDE_CODE_START: usize = 8;
+const FDE_CODE_LENGTH: usize = 12;
+/// The fields of an FDE end with one byte, for the length of its augmentation data.
+const FDE_HEADER_BYTES: usize = 17;
 
-/// The two ELF program headers at the start of the area.
-pub const HEADERS_BYTES: usize = 2 * 56;
+/// The size of the two ELF program headers at the start of the area.
+pub const PROGRAM_HEADERS_BYTES: usize = 2 * 56;
 
-/// Positions are offsets in the area.
-pub struct Tables {
-    frames: Vec<u8>,
-    /// For each trampoline, its position and the offset of its entry in `frames`.
-    index: Vec<(usize, usize)>,
+/// Collects the unwind information of trampolines while they are written, in order of position.
+pub struct UnwindWriter {
+    eh_frame: Vec<u8>,
+    trampolines: Vec<Trampoline>,
+    /// The position that the current entry has described the code up to.
     position: usize,
 }
 
-impl Tables {
+#[derive(Clone, Copy)]
+struct Trampoline {
+    position: usize,
+    /// The offset of the trampoline's entry in `.eh_frame`.
+    entry: usize,
+}
+
+impl UnwindWriter {
     pub fn new() -> Self {
-        let mut tables = Self {
-            frames: vec![0; 8],
-            index: Vec::new(),
+        // The common entry starts with its length, and the id zero.
+        let mut cie = vec![0; 8];
+        // Version 1. The augmentation says that an encoding follows, and that these are signal frames.
+        cie.extend(b"\x01zRS\0");
+        // Code alignment 1, data alignment -8, the return address's column, and that encoding.
+        cie.extend([1, 0x78, RIP, 1, PCREL_SDATA4]);
+        // libgcc tells frames apart by their CFA, so ours is 8 above the stack pointer it restores.
+        cie.extend([DW_CFA_DEF_CFA, RSP, 8]);
+        cie.extend([DW_CFA_VAL_EXPRESSION, RSP, 2, DW_OP_LIT8, DW_OP_MINUS]);
+        let mut writer = Self {
+            eh_frame: cie,
+            trampolines: Vec::new(),
             position: 0,
         };
-        // Version, augmentation, code and data alignment, return column, pointer encoding.
-        tables
-            .frames
-            .extend([1, b'z', b'R', b'S', 0, 1, 0x78, RIP, 1, PCREL_SDATA4]);
-        // libgcc tells frames apart by their CFA, so ours is 8 above the stack pointer it restores.
-        tables
-            .frames
-            .extend([DEF_CFA, RSP, 8, VAL_EXPRESSION, RSP, 2, OP_LIT8, OP_MINUS]);
-        tables.close_entry(0);
-        tables
+        writer.close_entry(0);
+        writer
     }
 
-    pub fn begin(&mut self, position: usize) {
-        let entry = self.frames.len();
-        self.index.push((position, entry));
+    pub fn begin_trampoline(&mut self, position: usize) {
+        let entry = self.eh_frame.len();
+        self.trampolines.push(Trampoline { position, entry });
         self.position = position;
-        // Length, distance to the common entry, code start and length, augmentation length.
-        self.frames.extend(
-            [0, entry as u32 + 4, 0, 0]
-                .map(u32::to_le_bytes)
-                .as_flattened(),
-        );
-        self.frames.push(0);
+        self.eh_frame.resize(entry + FDE_HEADER_BYTES, 0);
+        // The pointer is the distance back to the common entry, which is at offset zero.
+        let pointer = entry + FDE_CIE_POINTER;
+        set_u32(&mut self.eh_frame, pointer, pointer);
     }
 
-    /// From `position` on, the program is about to run the instruction at `address`.
-    pub fn stands_for(&mut self, position: usize, address: u64) {
-        self.advance(position);
-        self.frames.extend([VAL_EXPRESSION, RIP, 9, OP_CONST8U]);
-        self.frames.extend(address.to_le_bytes());
+    /// Says that from `position` on, the program is about to run its instruction at `address`.
+    pub fn set_interrupted_pc(&mut self, position: usize, address: u64) {
+        self.advance_to(position);
+        // The expression has nine bytes: the operation and its constant.
+        self.eh_frame.extend([DW_CFA_VAL_EXPRESSION, RIP, 9, DW_OP_CONST8U]);
+        self.eh_frame.extend(address.to_le_bytes());
     }
 
-    /// From `position` on, the stack pointer is `bytes` below the program's.
-    pub fn depth(&mut self, position: usize, bytes: i32) {
-        self.advance(position);
-        let offset = bytes + 8;
-        self.frames
-            .extend([DEF_CFA_OFFSET, offset as u8 | 0x80, (offset >> 7) as u8]);
+    /// Says that from `position` on, the stack pointer is `bytes` below the program's.
+    pub fn set_stack_depth(&mut self, position: usize, bytes: i32) {
+        self.advance_to(position);
+        let cfa_offset = bytes + 8;
+        let as_leb128 = [cfa_offset as u8 | 0x80, (cfa_offset >> 7) as u8];
+        self.eh_frame.push(DW_CFA_DEF_CFA_OFFSET);
+        self.eh_frame.extend(as_leb128);
     }
 
-    pub fn end(&mut self, position: usize) {
-        if let Some(&(start, entry)) = self.index.last() {
-            self.set(entry + 12, position - start);
+    pub fn end_trampoline(&mut self, end: usize) {
+        if let Some(&Trampoline { position, entry }) = self.trampolines.last() {
+            set_u32(&mut self.eh_frame, entry + FDE_CODE_LENGTH, end - position);
             self.close_entry(entry);
         }
     }
 
-    /// Appends `.eh_frame` and `.eh_frame_hdr`, fills in the headers, and returns where the
-    /// second one starts.
-    pub fn append_to(mut self, area: &mut Vec<u8>) -> usize {
-        let frames = area.len().next_multiple_of(8);
-        for (position, entry) in self.index.clone() {
-            self.set(entry + 8, position.wrapping_sub(frames + entry + 8));
-        }
-        area.resize(frames, 0);
-        area.extend(&self.frames);
+    /// Appends `.eh_frame` and `.eh_frame_hdr` to `area`, and fills in its program headers. Returns
+    /// the position of `.eh_frame_hdr`.
+    pub fn append_to(self, area: &mut Vec<u8>) -> usize {
+        let eh_frame = area.len().next_multiple_of(8);
+        area.resize(eh_frame, 0);
+        area.extend(&self.eh_frame);
+        // An entry of length zero ends the table.
         area.extend([0; 8]);
+        for trampoline in &self.trampolines {
+            let field = eh_frame + trampoline.entry + FDE_CODE_START;
+            set_u32(area, field, trampoline.position.wrapping_sub(field));
+        }
 
         let index = area.len();
+        // The version, and the encodings of the table's address, of the count and of the rows.
         area.extend([1, PCREL_SDATA4, UDATA4, DATAREL_SDATA4]);
-        let rows = self
-            .index
-            .iter()
-            .flat_map(|(position, entry)| [*position, frames + entry]);
-        let head = [frames.wrapping_sub(index + 4), self.index.len()];
-        for word in head
-            .into_iter()
-            .chain(rows.map(|offset| offset.wrapping_sub(index)))
-        {
-            area.extend((word as u32).to_le_bytes());
+        let mut push_u32 = |value: usize| area.extend((value as u32).to_le_bytes());
+        push_u32(eh_frame.wrapping_sub(index + 4));
+        push_u32(self.trampolines.len());
+        for trampoline in &self.trampolines {
+            push_u32(trampoline.position.wrapping_sub(index));
+            push_u32((eh_frame + trampoline.entry).wrapping_sub(index));
         }
 
-        let (at, all) = (index as u64, area.len() as u64);
         let headers = [
-            [PT_LOAD | READ | EXECUTE, 0, 0, 0, all, all, 4096],
-            [PT_GNU_EH_FRAME | READ, at, at, at, all - at, all - at, 4],
+            program_header(PT_LOAD, PF_R | PF_X, 0..area.len(), 4096),
+            program_header(PT_GNU_EH_FRAME, PF_R, index..area.len(), 4),
         ];
-        let headers = headers.map(|header| header.map(u64::to_le_bytes));
-        area[..HEADERS_BYTES].copy_from_slice(headers.as_flattened().as_flattened());
+        area[..PROGRAM_HEADERS_BYTES].copy_from_slice(&headers.concat());
         index
     }
 
-    fn advance(&mut self, position: usize) {
-        match position - std::mem::replace(&mut self.position, position) {
+    fn advance_to(&mut self, position: usize) {
+        let distance = position - self.position;
+        self.position = position;
+        match distance {
             0 => {}
-            bytes @ ..64 => self.frames.push(ADVANCE | bytes as u8),
-            bytes => self
-                .frames
-                .extend([ADVANCE_TWO_BYTES, bytes as u8, (bytes >> 8) as u8]),
+            1..64 => self.eh_frame.push(DW_CFA_ADVANCE_LOC | distance as u8),
+            _ => {
+                self.eh_frame.push(DW_CFA_ADVANCE_LOC2);
+                self.eh_frame.extend((distance as u16).to_le_bytes());
+            }
         }
     }
 
+    /// Pads the last entry, which starts at `entry`, and sets its length. That excludes its own field.
     fn close_entry(&mut self, entry: usize) {
-        self.frames.resize(self.frames.len().next_multiple_of(8), 0);
-        self.set(entry, self.frames.len() - entry - 4);
+        let end = self.eh_frame.len().next_multiple_of(8);
+        self.eh_frame.resize(end, 0);
+        set_u32(&mut self.eh_frame, entry, end - entry - 4);
     }
+}
 
-    fn set(&mut self, offset: usize, value: usize) {
-        self.frames[offset..offset + 4].copy_from_slice(&(value as u32).to_le_bytes());
+fn set_u32(bytes: &mut [u8], offset: usize, value: usize) {
+    bytes[offset..offset + 4].copy_from_slice(&(value as u32).to_le_bytes());
+}
+
+/// An `Elf64_Phdr` for a segment at these `positions`, which serve as offsets and as addresses.
+fn program_header(kind: u32, flags: u32, positions: std::ops::Range<usize>, align: u64) -> Vec<u8> {
+    let start = positions.start as u64;
+    let size = positions.len() as u64;
+    let mut header = [kind.to_le_bytes(), flags.to_le_bytes()].concat();
+    for field in [start, start, start, size, size, align] {
+        header.extend(field.to_le_bytes());
     }
+    header
 }

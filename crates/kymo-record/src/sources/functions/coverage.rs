@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use kymo_patch::{Plan, Subject};
+use kymo_patch::{Plan, PatchTarget};
 use kymo_store::{Category, PartWriter, Point};
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
@@ -47,11 +47,11 @@ impl Counters {
 pub struct Lines(Vec<Vec<(Arc<str>, u32)>>);
 
 impl Lines {
-    pub fn find(plan: &Plan, subject: &Subject) -> Self {
+    pub fn find(plan: &Plan, subject: &PatchTarget) -> Self {
         let (source, mut last) = (subject.source(), Arc::<str>::from(""));
-        let of_point = |point: &kymo_patch::Point| {
+        let of_point = |point: &kymo_patch::CoveragePoint| {
             let mut lines: Vec<_> = match point.code.is_empty() {
-                true => source.place(point.code.start).into_iter().collect(),
+                true => source.file_and_line(point.code.start).into_iter().collect(),
                 false => source.lines(point.code.clone()).collect(),
             };
             lines.retain(|(_, line)| *line > 0);

@@ -240,7 +240,7 @@ fn apply(
         changes
             .iter()
             .flatten()
-            .find_map(|(it, changes)| it.patches.way_on(pc, |it| changes[it]))
+            .find_map(|(it, changes)| it.patches.resume_address(pc, |it| changes[it]))
     };
     let mut stack = vec![0; SEARCHED_STACK];
     for thread in threads {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use kymo_patch::{Plan, Status};
+use kymo_patch::{Plan, TraceStatus};
 use kymo_store::Module;
 use kymo_symbols::CodeFile;
 
@@ -71,7 +71,7 @@ impl Planned {
             },
             BTreeMap::new(),
         );
-        let not_applied = Status::Skipped("the patches were not applied".into());
+        let not_applied = TraceStatus::Skipped("the patches were not applied".into());
         for function in self
             .plan
             .functions
@@ -83,14 +83,14 @@ impl Planned {
             } else {
                 &not_applied
             } {
-                Status::Exact => {
+                TraceStatus::Exact => {
                     module.exact += u64::from(!function.is_loop);
                     continue;
                 }
-                Status::Estimated(reason) => {
+                TraceStatus::Estimated(reason) => {
                     (&mut module.estimated, "may seem to end late", reason)
                 }
-                Status::Skipped(reason) => (&mut module.skipped, "are not traced", reason),
+                TraceStatus::Skipped(reason) => (&mut module.skipped, "are not traced", reason),
             };
             match function.is_loop {
                 true => *loops.entry((effect, reason)).or_insert(0) += 1,

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kymo_patch::{Plan, Refusal, Selection, Status, Subject, Verdict, function_names};
+use kymo_patch::{Plan, Refusal, Selection, TraceStatus, PatchTarget, Verdict, function_names};
 
 use crate::Error;
 use crate::process::launch;
@@ -17,7 +17,7 @@ use kymo_linux::proc;
 
 /// A file with its plan, ready to be written.
 pub struct Instrumented<'a> {
-    subject: Subject,
+    subject: PatchTarget,
     selection: &'a Selection,
     plan: Plan,
     /// Patterns that matched nothing.
@@ -30,9 +30,9 @@ impl Instrumented<'_> {
         let functions = self.plan.functions.iter().filter(|it| !it.is_loop);
         functions.fold([0; 3], |mut counts, it| {
             counts[match it.status {
-                Status::Exact => 0,
-                Status::Estimated(_) => 1,
-                Status::Skipped(_) => 2,
+                TraceStatus::Exact => 0,
+                TraceStatus::Estimated(_) => 1,
+                TraceStatus::Skipped(_) => 2,
             }] += 1;
             counts
         })
@@ -47,7 +47,7 @@ impl Instrumented<'_> {
     }
 }
 
-fn open(path: &Path) -> Result<Subject, Error> {
+fn open(path: &Path) -> Result<PatchTarget, Error> {
     let open = || match path.metadata()?.is_file() {
         true => mapping::subject(path, File::open(path)?),
         false => Err(io::Error::other("it is not a plain file")),
@@ -78,7 +78,7 @@ pub fn instrument_allowing_none<'a>(
         return Err(refuse(Refusal::AlreadyInstrumented));
     }
     let plan = subject.plan(selection).map_err(refuse)?;
-    let complaints = selection.complaints(
+    let complaints = selection.unmatched_patterns(
         || function_names(&subject.file).into_iter(),
         &[path.to_string_lossy().into()],
     );
@@ -94,7 +94,7 @@ pub fn instrument_allowing_none<'a>(
 pub fn carried_selection(program: &OsStr) -> Option<Selection> {
     let subject = open(&launch::locate(program.as_ref()))
         .ok()
-        .filter(Subject::is_instrumented)?;
+        .filter(PatchTarget::is_instrumented)?;
     Some(subject.carried_selection().ok()?.0)
 }
 
@@ -103,7 +103,7 @@ pub fn source_files(path: &Path, functions: &[Verdict]) -> Result<Vec<Option<Str
     let subject = open(path)?;
     Ok(functions
         .iter()
-        .map(|it| Some(subject.source().place(it.address)?.0.into()))
+        .map(|it| Some(subject.source().file_and_line(it.address)?.0.into()))
         .collect())
 }
 
@@ -142,7 +142,7 @@ pub fn binaries_of(origin: Origin) -> Result<Vec<PathBuf>, Error> {
         .collect())
 }
 
-fn subjects(origin: Origin) -> Result<(Subject, Vec<Subject>), Error> {
+fn subjects(origin: Origin) -> Result<(PatchTarget, Vec<PatchTarget>), Error> {
     Ok(match origin {
         Origin::File(path) => (open(path)?, Vec::new()),
         Origin::Program(program) => {
@@ -169,7 +169,7 @@ fn subjects(origin: Origin) -> Result<(Subject, Vec<Subject>), Error> {
 /// It runs only the program's loader, to list the libraries, as `ldd` does.
 pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error> {
     let (first, libraries) = subjects(origin)?;
-    let path = |it: &Subject| it.file.path().to_string_lossy().into_owned();
+    let path = |it: &PatchTarget| it.file.path().to_string_lossy().into_owned();
     let paths: Vec<_> = [&first].into_iter().chain(&libraries).map(path).collect();
     let covered: Vec<_> = libraries
         .iter()
@@ -193,12 +193,12 @@ pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error>
     };
     Ok(Listing {
         binaries,
-        complaints: selection.complaints(names, &paths),
+        complaints: selection.unmatched_patterns(names, &paths),
     })
 }
 
 /// As its loader lists them.
-fn libraries_at_start(program: &Subject, path: &Path) -> Vec<Subject> {
+fn libraries_at_start(program: &PatchTarget, path: &Path) -> Vec<PatchTarget> {
     let Some(loader) = program.binary().ok().and_then(|it| it.loader()) else {
         return Vec::new();
     };
@@ -219,7 +219,7 @@ fn libraries_at_start(program: &Subject, path: &Path) -> Vec<Subject> {
 }
 
 /// The binaries that a process has loaded, each with whether it is the executable.
-pub fn loaded_by(pid: u32) -> Vec<(Subject, bool)> {
+pub fn loaded_by(pid: u32) -> Vec<(PatchTarget, bool)> {
     let maps = proc::maps(pid);
     let executable = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     let mut code: Vec<_> = proc::mappings(&maps)

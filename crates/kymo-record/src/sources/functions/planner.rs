@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use kymo_abi::handshake::CallCost;
 use kymo_abi::runtime::FIRST_SLOT;
-use kymo_patch::{PLANNER, Pattern, Selection, Subject};
+use kymo_patch::{PLANNER_VERSION, Pattern, Selection, PatchTarget};
 use kymo_store::Module;
 use kymo_symbols::CodeFile;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -58,7 +58,7 @@ impl Wanted {
             let is_traced = !self.retired.contains(&id) && (!self.is_resting || open.contains(&id));
             !self.is_leaving && (is_traced || planned.counters.is_some())
         };
-        planned.plan.with_needs(
+        planned.plan.with_dependencies(
             (planned.first_id..)
                 .take(planned.plan.functions.len())
                 .map(is_wanted)
@@ -167,7 +167,7 @@ impl Modules {
         &self,
         path: &Path,
         [is_executable, is_instrumented]: [bool; 2],
-        open: impl FnOnce() -> io::Result<Subject>,
+        open: impl FnOnce() -> io::Result<PatchTarget>,
     ) -> Option<Arc<Planned>> {
         let path = path.to_string_lossy();
         self.state().offered.insert(path.to_string());
@@ -199,7 +199,7 @@ impl Modules {
         &self,
         selection: Option<&Selection>,
         path: &str,
-        subject: &Subject,
+        subject: &PatchTarget,
         file: proc::FileIdentity,
     ) -> Result<Arc<Planned>, Box<dyn std::error::Error>> {
         let plan = selection.map_or_else(|| subject.carried_plan(), |it| subject.plan(it))?;
@@ -236,7 +236,7 @@ impl Modules {
             is_covered.then(kymo_linux::clock::now),
         );
         (
-            PLANNER,
+            PLANNER_VERSION,
             file,
             selection.map(Selection::to_json),
             first_id,
@@ -333,7 +333,7 @@ impl Modules {
                 .flat_map(|file| kymo_patch::function_names(file))
         };
         let complaints =
-            selection.complaints(names, &Vec::from_iter(state.offered.iter().cloned()));
+            selection.unmatched_patterns(names, &Vec::from_iter(state.offered.iter().cloned()));
         // A trigger may be a marked range.
         if complaints.is_empty() && state.next_id == 0 && self.trigger.is_none() {
             state

@@ -1,303 +1,339 @@
-//! x86-64 registers, and what instructions reveal of a frame where the tables do not.
+//! Infers the layout of a stack frame from machine code, where there are no unwind tables.
+//!
+//! The code is followed from an address to a return, along any path that leads to one. What that
+//! path pops and adds to the stack pointer shows where the return address and the caller's
+//! registers are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
-use crate::unwind::{Rule, Source};
+use super::decoding::{instructions, stack_change, writes};
+use super::registers::{FP, PC, SP};
+use crate::elf_contents::ElfContents;
 
-// DWARF's numbers.
-pub const FP: u8 = 6;
-pub const SP: u8 = 7;
-pub const PC: u8 = 16;
-const GENERAL: [Register; 16] = {
+/// The general registers, in the order of DWARF's numbers.
+const GENERAL_REGISTERS: [Register; 16] = {
     use Register::*;
     [
         RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
     ]
 };
+/// A bit for each register that a call preserves: `rbx`, `rbp`, and `r12` to `r15`.
+const CALLEE_SAVED: u16 = 1 << 3 | 1 << FP | 0xf << 12;
+/// How many instructions are followed in search of a return. OpenBLAS's kernels have thousands.
+const MAX_SEARCHED_INSTRUCTIONS: usize = 20_000;
+/// The size of a return address, and of a saved register.
+const WORD_BYTES: i64 = 8;
 
-const LONGEST_CALL: usize = 7;
-/// Instructions to follow in search of a return. OpenBLAS's kernels have thousands.
-const SEARCH_STEPS: usize = 20_000;
-/// A bit for each register that a call keeps.
-const KEPT: u16 = 1 << 3 | 1 << FP | 0xf << 12;
-
-/// The targets of the direct jumps and branches in `code`, which lies at `address`.
-pub fn jump_targets(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
-    let all = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    let jumps = all.filter(|next| next.is_jcc_short_or_near() || next.is_jmp_short_or_near());
-    jumps.map(|jump| jump.near_branch_target())
+/// The layout of a frame. Its CFA (canonical frame address) is the caller's stack pointer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InferredFrame {
+    /// The register from which the CFA is found.
+    pub base: u8,
+    /// The CFA minus the value of `base`.
+    pub cfa_offset: i64,
+    /// The caller's registers that lie on the stack, with offsets from the CFA.
+    pub saved: Vec<SavedRegister>,
 }
 
-/// The registers of one frame, by DWARF's numbers. Some may be unknown.
-#[derive(Clone, Copy, Default)]
-pub struct Registers {
-    values: [u64; Self::COUNT],
-    known: u32,
+/// A register whose value is kept in a stack slot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SavedRegister {
+    /// DWARF's number for the register.
+    pub register: u8,
+    pub offset: i64,
 }
 
-impl Registers {
-    /// The general registers, and then the program counter.
-    pub const COUNT: usize = 17;
-
-    /// All of them.
-    pub fn all(values: [u64; Self::COUNT]) -> Self {
-        Self {
-            values,
-            known: u32::MAX,
-        }
-    }
-
-    /// Only the program counter and the stack pointer.
-    pub fn at(pc: u64, sp: u64) -> Self {
-        let mut registers = Self::default();
-        registers.set(PC, Some(pc));
-        registers.set(SP, Some(sp));
-        registers
-    }
-
-    /// The program counter, or zero.
-    pub fn pc(&self) -> u64 {
-        self.get(PC).unwrap_or(0)
-    }
-
-    /// The stack pointer, or zero.
-    pub fn sp(&self) -> u64 {
-        self.get(SP).unwrap_or(0)
-    }
-
-    /// The frame pointer.
-    pub fn fp(&self) -> Option<u64> {
-        self.get(FP)
-    }
-
-    /// The same with another frame pointer.
-    pub fn with_fp(mut self, value: u64) -> Self {
-        self.set(FP, Some(value));
-        self
-    }
-
-    pub(crate) fn get(&self, number: u8) -> Option<u64> {
-        self.values
-            .get(usize::from(number))
-            .copied()
-            .filter(|_| self.known >> number & 1 == 1)
-    }
-
-    pub(crate) fn set(&mut self, number: u8, value: Option<u64>) {
-        self.values[usize::from(number)] = value.unwrap_or(0);
-        self.known = self.known & !(1 << number) | u32::from(value.is_some()) << number;
+/// The frame of a function that has begun with `push rbp; mov rbp, rsp`.
+pub fn frame_pointer_frame() -> InferredFrame {
+    let slot = |register, offset| SavedRegister { register, offset };
+    InferredFrame {
+        base: FP,
+        cfa_offset: 2 * WORD_BYTES,
+        saved: vec![slot(FP, -2 * WORD_BYTES), slot(PC, -WORD_BYTES)],
     }
 }
 
-/// The call that comes before a return address.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Call {
-    /// To this address.
-    Direct(u64),
-    /// Through a pointer or a stub, so to any address.
-    Indirect,
-}
-
-/// Gives the bytes from an address to the end of its segment.
-pub trait Code<'a>: Fn(u64) -> &'a [u8] {}
-impl<'a, T: Fn(u64) -> &'a [u8]> Code<'a> for T {}
-
-fn instructions<'a>(code: &impl Code<'a>, address: u64) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, code(address), address, DecoderOptions::NONE).into_iter()
-}
-
-fn number(register: Register) -> Option<u8> {
-    GENERAL
-        .iter()
-        .position(|it| *it == register)
-        .map(|it| it as u8)
-}
-
-fn kept(register: Register) -> Option<u8> {
-    number(register).filter(|it| KEPT >> it & 1 != 0)
-}
-
-fn writes(instruction: &Instruction, register: Register) -> bool {
-    instruction.op0_kind() == OpKind::Register
-        && instruction.op0_register().full_register() == register
-        && !matches!(
-            instruction.mnemonic(),
-            Mnemonic::Push | Mnemonic::Cmp | Mnemonic::Test
-        )
-}
-
-/// How far an instruction moves the stack pointer, if that is a constant.
-fn stack_change(instruction: &Instruction) -> Option<i64> {
-    if !writes(instruction, Register::RSP) {
-        return Some(instruction.stack_pointer_increment().into());
-    }
-    let constant = || instruction.try_immediate(1).ok().map(|it| it as i64);
-    match instruction.mnemonic() {
-        Mnemonic::Add => constant(),
-        Mnemonic::Sub => Some(-constant()?),
-        _ => None,
-    }
-}
-
-pub fn call_before<'a>(code: &impl Code<'a>, address: u64) -> Option<Call> {
-    let ends_here = |length: usize| {
-        let call = instructions(code, address.checked_sub(length as u64)?).next()?;
-        let is_call = call.is_call_near() || call.is_call_near_indirect();
-        (is_call && call.len() == length).then_some(call)
-    };
-    let call = [5]
-        .into_iter()
-        .chain(2..=LONGEST_CALL)
-        .find_map(ends_here)?;
-    let target = call.near_branch_target();
-    let mut start = instructions(code, target).filter(|it| it.mnemonic() != Mnemonic::Endbr64);
-    let is_stub = start
-        .next()
-        .is_some_and(|it| it.mnemonic() == Mnemonic::Jmp);
-    Some(if call.is_call_near() && !is_stub {
-        Call::Direct(target)
-    } else {
-        Call::Indirect
-    })
-}
-
-/// The least distance from the stack pointer up to the frame pointer, by a function's prologue.
-pub fn prologue_bytes<'a>(code: &impl Code<'a>, function: u64, pc: u64) -> u64 {
-    let sets_frame =
-        |it: &Instruction| writes(it, Register::RBP) && it.op1_register() == Register::RSP;
-    let prologue = instructions(code, function)
-        .take_while(|it| it.ip() < pc)
-        .skip_while(|it| !sets_frame(it))
-        .take_while(|it| it.flow_control() == FlowControl::Next);
-    let change: i64 = prologue.filter_map(|it| stack_change(&it)).sum();
-    change.min(0).unsigned_abs()
-}
-
-/// The stack pointer along one way through a function.
-#[derive(Clone)]
-struct Way {
+/// Infers the frame at `address` by following the code to a return, or to a `known` frame.
+pub fn infer_frame(
+    code: &ElfContents,
     address: u64,
-    /// The register that it is known by, and its distance from that register's first value.
-    base: u8,
-    offset: i64,
-    /// How high it has been. What is popped from below this was pushed on the way.
-    highest: i64,
-    /// A bit for each register that has been written to.
-    changed: u16,
-    saved: Vec<(u8, i64)>,
-}
-
-/// Derives the rule at `address` by following the code to a return, or to an address whose rule is `known`.
-pub fn rule_from_code<'a>(
-    code: &impl Code<'a>,
-    address: u64,
-    known: &BTreeMap<u64, Rule>,
-) -> Option<Rule> {
-    let first = Way {
-        address,
-        base: SP,
-        offset: 0,
-        highest: 0,
-        changed: 0,
-        saved: Vec::new(),
-    };
-    let (mut ways, mut seen) = (vec![first], std::collections::HashSet::new());
-    while let Some(mut way) = ways.pop().filter(|_| seen.len() < SEARCH_STEPS) {
-        let Some(instruction) = instructions(code, way.address).next() else {
+    known: &BTreeMap<u64, InferredFrame>,
+) -> Option<InferredFrame> {
+    let mut paths = vec![CodePath::starting_at(address)];
+    let mut visited = HashSet::new();
+    while visited.len() < MAX_SEARCHED_INSTRUCTIONS {
+        let mut path = paths.pop()?;
+        let Some(instruction) = instructions(code, path.address).next() else {
             continue;
         };
-        if !seen.insert(way.address) {
+        if !visited.insert(path.address) {
             continue;
         }
-        if let Some(rule) = known.get(&way.address).filter(|it| way.has_kept(it)) {
-            return Some(rule.clone());
+        if let Some(frame) = known.get(&path.address)
+            && path.has_left_intact(frame)
+        {
+            return Some(frame.clone());
         }
-        way.address = instruction.next_ip();
-        let jumped = |way: &Way| Way {
-            address: instruction.near_branch_target(),
-            ..way.clone()
-        };
         let is_tail_call =
             instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand();
         let leaves = is_tail_call || instruction.flow_control() == FlowControl::Return;
+        if leaves && path.is_at_top() {
+            return Some(path.into_frame());
+        }
+        path.address = instruction.next_ip();
+        let after_jump = |path: &CodePath| CodePath {
+            address: instruction.near_branch_target(),
+            ..path.clone()
+        };
         match instruction.flow_control() {
-            _ if leaves && way.offset >= way.highest => return Some(way.into_rule()),
-            FlowControl::UnconditionalBranch => ways.push(jumped(&way)),
-            FlowControl::ConditionalBranch => ways.extend([jumped(&way), way]),
-            FlowControl::Call | FlowControl::IndirectCall => ways.push(way),
-            FlowControl::Next => ways.extend(way.apply(&instruction)),
+            FlowControl::UnconditionalBranch => paths.push(after_jump(&path)),
+            FlowControl::ConditionalBranch => paths.extend([after_jump(&path), path]),
+            FlowControl::Call | FlowControl::IndirectCall => paths.push(path),
+            FlowControl::Next => paths.extend(path.after(&instruction)),
             _ => {}
         }
     }
     None
 }
 
-impl Way {
-    /// Whether all that the rule builds on is as it was at the start.
-    fn has_kept(&self, rule: &Rule) -> bool {
-        (self.base, self.offset, self.highest) == (SP, 0, 0)
-            && self.saved.is_empty()
-            && rule.base().is_some_and(|it| self.changed >> it & 1 == 0)
+/// What one path through the code has done to the stack. All offsets count from the value that the
+/// register `base` had at the path's start.
+#[derive(Clone)]
+struct CodePath {
+    /// The next instruction.
+    address: u64,
+    base: u8,
+    /// The stack pointer.
+    sp_offset: i64,
+    /// The highest that the stack pointer has been. Whatever lies below was pushed on this path.
+    highest_offset: i64,
+    /// A bit for each callee-saved register that the path has written to.
+    overwritten: u16,
+    /// The registers that the path has restored, and from where.
+    restored: Vec<SavedRegister>,
+}
+
+impl CodePath {
+    fn starting_at(address: u64) -> Self {
+        Self {
+            address,
+            base: SP,
+            sp_offset: 0,
+            highest_offset: 0,
+            overwritten: 0,
+            restored: Vec::new(),
+        }
     }
 
-    /// `None` if the stack pointer can no longer be followed.
-    fn apply(mut self, instruction: &Instruction) -> Option<Self> {
+    /// Whether nothing that this path has pushed is still on the stack.
+    fn is_at_top(&self) -> bool {
+        self.sp_offset >= self.highest_offset
+    }
+
+    fn has_overwritten(&self, register: u8) -> bool {
+        self.overwritten & (1 << register) != 0
+    }
+
+    /// Whether the path has changed nothing that `frame` relies on, so that it held at the start.
+    fn has_left_intact(&self, frame: &InferredFrame) -> bool {
+        self.base == SP
+            && self.sp_offset == 0
+            && self.highest_offset == 0
+            && self.restored.is_empty()
+            && !self.has_overwritten(frame.base)
+    }
+
+    /// Extends the path by `instruction`. Returns `None` if the stack pointer is lost track of.
+    fn after(mut self, instruction: &Instruction) -> Option<Self> {
+        let reset = stack_reset(instruction);
+        if let Some((base, offset)) = reset {
+            if self.has_overwritten(base) {
+                return None;
+            }
+            self.base = base;
+            self.sp_offset = offset;
+            self.highest_offset = offset;
+            self.restored.clear();
+        }
+        // `leave` is `mov rsp, rbp; pop rbp`.
         let is_leave = instruction.mnemonic() == Mnemonic::Leave;
-        let from_frame = match instruction.mnemonic() {
-            _ if is_leave => Some((FP, 0)),
-            _ if !writes(instruction, Register::RSP) => None,
-            Mnemonic::Mov => kept(instruction.op1_register()).zip(Some(0)),
-            Mnemonic::Lea => kept(instruction.memory_base())
-                .zip(Some(instruction.memory_displacement64() as i64)),
+        let popped = match instruction.mnemonic() {
+            Mnemonic::Pop => dwarf_number(instruction.op0_register()),
+            Mnemonic::Leave => Some(FP),
             _ => None,
         };
-        if let Some((base, offset)) = from_frame {
-            (self.changed >> base & 1 == 0).then_some(())?;
-            (self.base, self.offset, self.highest) = (base, offset, offset);
-            self.saved.clear();
-        }
-        let popped = match instruction.mnemonic() {
-            Mnemonic::Pop => number(instruction.op0_register()),
-            _ => is_leave.then_some(FP),
-        };
-        self.saved.extend(
-            popped
-                .filter(|_| self.offset >= self.highest)
-                .zip(Some(self.offset)),
-        );
-        self.offset += match from_frame {
-            Some(_) => 8 * i64::from(is_leave),
-            None => stack_change(instruction)?,
-        };
-        self.highest = self.highest.max(self.offset);
-        let target = instruction.op0_register().full_register();
-        let written = kept(target).filter(|_| writes(instruction, target));
-        // Go and hand-written code reload registers, and do not pop them.
-        let loaded = instruction.memory_displacement64() as i64 + self.offset;
-        if let Some(register) = written
-            && instruction.mnemonic() == Mnemonic::Mov
-            && instruction.memory_base() == Register::RSP
-            && loaded >= self.highest
+        if let Some(register) = popped
+            && self.is_at_top()
         {
-            self.saved.retain(|it| it.0 != register);
-            self.saved.push((register, loaded));
+            let offset = self.sp_offset;
+            self.restored.push(SavedRegister { register, offset });
         }
-        self.changed |= written.map_or(0, |it| 1 << it);
+        if is_leave {
+            self.sp_offset += WORD_BYTES;
+        } else if reset.is_none() {
+            self.sp_offset += stack_change(instruction)?;
+        }
+        self.highest_offset = self.highest_offset.max(self.sp_offset);
+        self.note_write(instruction);
         Some(self)
     }
 
-    fn into_rule(self) -> Rule {
-        let frame = self.offset + 8;
-        let saved = self.saved.into_iter().chain([(PC, self.offset)]);
-        let saved = saved.map(|(register, offset)| (register, Source::SavedAt(offset - frame)));
-        Rule::new(Source::Register(self.base, frame), saved.collect(), false)
+    /// Notes the callee-saved register that `instruction` writes to, if there is one.
+    fn note_write(&mut self, instruction: &Instruction) {
+        let destination = instruction.op0_register().full_register();
+        let Some(register) = callee_saved(destination).filter(|_| writes(instruction, destination))
+        else {
+            return;
+        };
+        // Go and hand-written code reload registers, and do not pop them.
+        if instruction.mnemonic() == Mnemonic::Mov && instruction.memory_base() == Register::RSP {
+            let offset = instruction.memory_displacement64() as i64 + self.sp_offset;
+            if offset >= self.highest_offset {
+                self.restored.retain(|saved| saved.register != register);
+                self.restored.push(SavedRegister { register, offset });
+            }
+        }
+        self.overwritten |= 1 << register;
+    }
+
+    /// The frame at the path's start, given that the stack pointer is now at the return address.
+    fn into_frame(self) -> InferredFrame {
+        let cfa_offset = self.sp_offset + WORD_BYTES;
+        let mut saved = self.restored;
+        saved.push(SavedRegister {
+            register: PC,
+            offset: self.sp_offset,
+        });
+        for slot in &mut saved {
+            slot.offset -= cfa_offset;
+        }
+        InferredFrame {
+            base: self.base,
+            cfa_offset,
+            saved,
+        }
     }
 }
 
-/// The rule for a function that has set up a frame pointer.
-pub fn frame_pointer_rule() -> Rule {
-    let saved = [(FP, Source::SavedAt(-16)), (PC, Source::SavedAt(-8))];
-    Rule::new(Source::Register(FP, 16), saved.into(), false)
+/// If `instruction` sets the stack pointer to a callee-saved register plus an offset, returns both.
+fn stack_reset(instruction: &Instruction) -> Option<(u8, i64)> {
+    match instruction.mnemonic() {
+        Mnemonic::Leave => Some((FP, 0)),
+        _ if !writes(instruction, Register::RSP) => None,
+        Mnemonic::Mov => Some((callee_saved(instruction.op1_register())?, 0)),
+        Mnemonic::Lea => {
+            let base = callee_saved(instruction.memory_base())?;
+            Some((base, instruction.memory_displacement64() as i64))
+        }
+        _ => None,
+    }
+}
+
+fn dwarf_number(register: Register) -> Option<u8> {
+    let index = GENERAL_REGISTERS.iter().position(|own| *own == register)?;
+    Some(index as u8)
+}
+
+/// DWARF's number for `register`, if calls preserve it.
+fn callee_saved(register: Register) -> Option<u8> {
+    dwarf_number(register).filter(|number| CALLEE_SAVED & (1 << number) != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::{FP, InferredFrame, PC, SP, SavedRegister, frame_pointer_frame, infer_frame};
+    use crate::elf_contents::ElfContents;
+
+    const RBX: u8 = 3;
+
+    fn infer_with(code: &[u8], known: &BTreeMap<u64, InferredFrame>) -> Option<InferredFrame> {
+        infer_frame(&ElfContents::headerless(code.into(), 0), 0, known)
+    }
+
+    fn infer(code: &[u8]) -> Option<InferredFrame> {
+        infer_with(code, &BTreeMap::new())
+    }
+
+    fn frame(base: u8, cfa_offset: i64, slots: &[(u8, i64)]) -> Option<InferredFrame> {
+        let slot = |&(register, offset)| SavedRegister { register, offset };
+        Some(InferredFrame {
+            base,
+            cfa_offset,
+            saved: slots.iter().map(slot).collect(),
+        })
+    }
+
+    #[test]
+    fn an_epilogue_gives_the_frame_size_and_the_saved_registers() {
+        let code = [
+            0x48, 0x83, 0xc4, 0x18, // add rsp, 24
+            0x5b, // pop rbx
+            0x5d, // pop rbp
+            0xc3, // ret
+        ];
+        let slots = [(RBX, -24), (FP, -16), (PC, -8)];
+        assert_eq!(infer(&code), frame(SP, 48, &slots));
+    }
+
+    #[test]
+    fn what_is_pushed_on_the_way_is_not_part_of_the_frame() {
+        let code = [
+            0x53, // push rbx
+            0x5b, // pop rbx
+            0xc3, // ret
+        ];
+        assert_eq!(infer(&code), frame(SP, 8, &[(PC, -8)]));
+    }
+
+    #[test]
+    fn leave_means_a_frame_pointer() {
+        let code = [
+            0xc9, // leave
+            0xc3, // ret
+        ];
+        assert_eq!(infer(&code), Some(frame_pointer_frame()));
+    }
+
+    #[test]
+    fn an_overwritten_frame_pointer_cannot_be_the_base() {
+        let code = [
+            0x31, 0xed, // xor ebp, ebp
+            0xc9, // leave
+            0xc3, // ret
+        ];
+        assert_eq!(infer(&code), None);
+    }
+
+    #[test]
+    fn a_reloaded_register_counts_as_saved() {
+        let code = [
+            0x48, 0x8b, 0x6c, 0x24, 0x10, // mov rbp, [rsp + 16]
+            0x48, 0x83, 0xc4, 0x18, // add rsp, 24
+            0xc3, // ret
+        ];
+        assert_eq!(infer(&code), frame(SP, 32, &[(FP, -16), (PC, -8)]));
+    }
+
+    #[test]
+    fn a_dead_end_leaves_the_other_branch_to_be_tried() {
+        let code = [
+            0x74, 0x02, // je 4
+            0xeb, 0xfe, // 2: jmp 2
+            0x5b, // 4: pop rbx
+            0xff, 0x25, 0, 0, 0, 0, // jmp [rip]
+        ];
+        assert_eq!(infer(&code), frame(SP, 16, &[(RBX, -16), (PC, -8)]));
+    }
+
+    #[test]
+    fn a_known_frame_is_reused_only_if_the_stack_has_not_moved() {
+        let known = BTreeMap::from([(1, frame(SP, 64, &[(PC, -8)]).unwrap())]);
+        let (nop, push_rax, hlt) = (0x90, 0x50, 0xf4);
+        assert_eq!(infer_with(&[nop, hlt], &known), frame(SP, 64, &[(PC, -8)]));
+        assert_eq!(infer_with(&[push_rax, hlt], &known), None);
+    }
 }
