@@ -9,7 +9,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use crate::arch::{self, Body, Callees, Dependency, Layout, Loop, Neighbours, SitePlacer, Survey};
-use crate::functions::{PlannedFunction, CoveragePoint, TraceStatus};
+use crate::functions::{CoveragePoint, PlannedFunction, TraceStatus};
 use crate::plan::Plan;
 use crate::probes::{Mark, MarkAction, Moment};
 use crate::selection::{Coverage, Selection};
@@ -108,7 +108,9 @@ impl<'a> Draft<'a> {
         }
         self.count_calls(&body, function);
         let mut blocks = self.counted_blocks(&body);
-        blocks.retain(|block| !self.place_counter(&body, block, function, |index, _| placer.cover(index)));
+        blocks.retain(|block| {
+            !self.place_counter(&body, block, function, |index, _| placer.cover(index))
+        });
         placer.finish(function, &mut self.layout);
         if !exits.is_empty() || !blocks.is_empty() {
             self.unplaced.push(Unplaced {
@@ -205,7 +207,12 @@ impl<'a> Draft<'a> {
             let id = self.functions.len() as u32;
             let status = self.place_loop(id, found, body, placer);
             let header = body.instructions[found.header()].address();
-            self.push_function(unit, format!(" [loop#{number}]{}", label(header)), true, status);
+            self.push_function(
+                unit,
+                format!(" [loop#{number}]{}", label(header)),
+                true,
+                status,
+            );
             self.layout.dependencies.push(Dependency {
                 function: id,
                 needs: function,
@@ -214,7 +221,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Puts probes on the edges into and out of a loop, so that its iterations cost nothing.
-    fn place_loop(&mut self, id: u32, found: &Loop, body: &Body, placer: &mut SitePlacer) -> TraceStatus {
+    fn place_loop(
+        &mut self,
+        id: u32,
+        found: &Loop,
+        body: &Body,
+        placer: &mut SitePlacer,
+    ) -> TraceStatus {
         let are_entries_covered = placer.attempt(|placer| {
             let mut entries = found.entries.iter();
             entries.all(|edge| edge.moment.is_some() && placer.cover(edge.from))
@@ -253,7 +266,12 @@ impl<'a> Draft<'a> {
         if self.selection.coverage.is_some() {
             let start = self.functions[function as usize].address;
             let code = start..start;
-            self.add_counter(body, body.entry, Moment::Called, CoveragePoint { function, code });
+            self.add_counter(
+                body,
+                body.entry,
+                Moment::Called,
+                CoveragePoint { function, code },
+            );
         }
     }
 
@@ -269,14 +287,25 @@ impl<'a> Draft<'a> {
         for index in block.clone() {
             if !body.instructions[index].is_dead && cover(index, &mut self.layout) {
                 let code = body.addresses(block);
-                self.add_counter(body, index, Moment::Before, CoveragePoint { function, code });
+                self.add_counter(
+                    body,
+                    index,
+                    Moment::Before,
+                    CoveragePoint { function, code },
+                );
                 return true;
             }
         }
         false
     }
 
-    fn add_counter(&mut self, body: &Body, instruction: usize, moment: Moment, point: CoveragePoint) {
+    fn add_counter(
+        &mut self,
+        body: &Body,
+        instruction: usize,
+        moment: Moment,
+        point: CoveragePoint,
+    ) {
         let counter = self.points.len() as u32;
         self.mark(body, instruction, moment, MarkAction::Count(counter));
         self.points.push(point);

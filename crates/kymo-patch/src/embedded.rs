@@ -55,7 +55,9 @@ pub fn read_selection<'a>(binary: &Binary<'a>) -> Option<(Selection, &'a [u8])> 
 
 /// Decodes the plan that follows the selection, unless it is damaged or from another planner.
 pub fn read_plan(rest: &[u8]) -> Option<Plan> {
-    let rest = rest.strip_prefix(PLANNER_VERSION.as_bytes())?.strip_prefix(b"\n")?;
+    let rest = rest
+        .strip_prefix(PLANNER_VERSION.as_bytes())?
+        .strip_prefix(b"\n")?;
     let (plan, checksum) = rest.split_last_chunk()?;
     if crc32fast::hash(plan).to_le_bytes() != *checksum {
         return None;

@@ -31,10 +31,10 @@ mod units;
 
 pub use arch::{CodeEdit, Linked, Patches, Placement};
 pub use embedded::PLANNER_VERSION;
-pub use functions::{PlannedFunction, CoveragePoint, TraceStatus};
+pub use functions::{CoveragePoint, PlannedFunction, TraceStatus};
 pub use names::function_names;
 pub use pattern::Pattern;
 pub use plan::Plan;
 pub use planner::{CodeSize, PatchTarget, Verdict};
 pub use refusal::Refusal;
-pub use selection::{Coverage, MinSize, Label, NameRules, Selection};
+pub use selection::{Coverage, Label, MinSize, NameRules, Selection};

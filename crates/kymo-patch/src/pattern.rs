@@ -194,15 +194,15 @@ mod tests {
     #[test]
     fn no_symbol_is_ruled_out_by_its_own_name() {
         for symbol in [
-            "_ZN4mesh5solveEi",   // mesh::solve
-            "_ZN4mesh4GridclEi",  // mesh::Grid::operator()
-            "_ZN4mesh4GridC1Ev",  // mesh::Grid::Grid
-            "_ZN4mesh4GridD2Ev",  // mesh::Grid::~Grid
-            "_ZNSoC1Ev",          // std::ostream's constructor
-            "_ZNSs4swapERSs",     // std::string::swap
-            "_Znwm",              // operator new
-            "_ZTVN4mesh4GridE",   // a vtable
-            "_Z3maxIiET_S0_S0_",  // max<int>
+            "_ZN4mesh5solveEi",  // mesh::solve
+            "_ZN4mesh4GridclEi", // mesh::Grid::operator()
+            "_ZN4mesh4GridC1Ev", // mesh::Grid::Grid
+            "_ZN4mesh4GridD2Ev", // mesh::Grid::~Grid
+            "_ZNSoC1Ev",         // std::ostream's constructor
+            "_ZNSs4swapERSs",    // std::string::swap
+            "_Znwm",             // operator new
+            "_ZTVN4mesh4GridE",  // a vtable
+            "_Z3maxIiET_S0_S0_", // max<int>
         ] {
             let name = kymo_symbols::demangle(symbol);
             let exact = pattern(&format!("^{}$", regex::escape(without_parameters(&name))));
@@ -213,7 +213,14 @@ mod tests {
 
     #[test]
     fn suggestions_ignore_case_namespaces_and_overloads() {
-        let names = ["zzz", "a::Solve(int)", "a::Solve(char)", "sol", "solver", "q"];
+        let names = [
+            "zzz",
+            "a::Solve(int)",
+            "a::Solve(char)",
+            "sol",
+            "solver",
+            "q",
+        ];
         let nearest = pattern("^solve$").nearest(names.into_iter().map(String::from));
         assert_eq!(nearest, ["a::Solve", "solver", "sol"]);
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::arch::{self, Layout, Linked, Placement};
-use crate::functions::{PlannedFunction, CoveragePoint};
+use crate::functions::{CoveragePoint, PlannedFunction};
 
 /// The patches for one binary.
 #[derive(Default, Serialize, Deserialize)]

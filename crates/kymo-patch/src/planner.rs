@@ -106,7 +106,10 @@ impl PatchTarget {
         if !binary.is_linked() {
             return Err(Refusal::NotLinked);
         }
-        if GO_SECTIONS.iter().any(|name| binary.section(name).is_some()) {
+        if GO_SECTIONS
+            .iter()
+            .any(|name| binary.section(name).is_some())
+        {
             return Err(Refusal::Go);
         }
         if binary.is_static() {

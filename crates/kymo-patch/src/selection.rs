@@ -174,8 +174,13 @@ impl Selection {
         demangled_name: impl FnOnce() -> String,
         files: &[&str],
     ) -> NameVerdict {
-        let mut name_patterns = self.functions.patterns().chain(&self.triggers).chain(&self.pattern);
-        let may_match = |pattern: &Pattern| symbol.is_none_or(|name| pattern.may_match_symbol(name));
+        let mut name_patterns = self
+            .functions
+            .patterns()
+            .chain(&self.triggers)
+            .chain(&self.pattern);
+        let may_match =
+            |pattern: &Pattern| symbol.is_none_or(|name| pattern.may_match_symbol(name));
         let name = match name_patterns.any(may_match) {
             true => demangled_name(),
             false => String::new(),
@@ -249,7 +254,10 @@ impl Selection {
         } else {
             self.min_size
         };
-        if min.instructions.is_some_and(|min| facts.instructions() < min) {
+        if min
+            .instructions
+            .is_some_and(|min| facts.instructions() < min)
+        {
             return Err("it has too few instructions");
         }
         if min.bytes.is_some_and(|min| facts.bytes() < min) {
@@ -267,8 +275,16 @@ impl Selection {
     ) -> Vec<String> {
         let flags = [
             ("--functions", self.pattern.as_slice(), Sought::Function),
-            ("--function-include", &self.functions.include, Sought::Function),
-            ("--function-restrict", &self.functions.restrict, Sought::Function),
+            (
+                "--function-include",
+                &self.functions.include,
+                Sought::Function,
+            ),
+            (
+                "--function-restrict",
+                &self.functions.restrict,
+                Sought::Function,
+            ),
             ("--caller-include", &self.callees, Sought::Function),
             ("the region", &self.triggers, Sought::Function),
             ("--libraries", &self.libraries, Sought::Library),

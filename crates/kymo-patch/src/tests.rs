@@ -214,7 +214,8 @@ fn no_site_hides_the_case_of_a_switch() {
         0x89, 0xf0,                         // 13: mov eax, esi
         0xc3,                               // 15: ret
     ];
-    let table = [0x10, 0x13].map(|case: u64| ((TEXT + case).wrapping_sub(DATA) as u32).to_le_bytes());
+    let table =
+        [0x10, 0x13].map(|case: u64| ((TEXT + case).wrapping_sub(DATA) as u32).to_le_bytes());
     let elf = one_function(&code).section(".rodata", DATA, READ_ONLY, table.as_flattened());
     insta::assert_snapshot!(describe(&plan(elf, CALLS)), @"
     f: Exact
@@ -324,7 +325,9 @@ fn an_instrumented_copy_carries_its_plan_and_survives_damage_to_it() {
     let original = target(one_function(PLAIN).build());
     let plan = original.plan(&selection(CALLS)).unwrap();
     let mut copy = Vec::new();
-    original.write_with(&selection(CALLS), &plan, &mut copy).unwrap();
+    original
+        .write_with(&selection(CALLS), &plan, &mut copy)
+        .unwrap();
     assert!(!original.is_instrumented() && target(copy.clone()).is_instrumented());
     let carried = |file| describe(&target(file).carried_plan().unwrap());
     assert_eq!(carried(copy.clone()), describe(&plan));

@@ -33,7 +33,9 @@ pub use kymo_devices::disassembly::{Copies, Disassembly};
 pub use kymo_gpu::Definitions as CounterDefinitions;
 pub use kymo_linux::host::{host_name, online_cpus};
 pub use kymo_linux::perf::{DEFAULT_FREQUENCY, Event, Rate, STACK_BYTES, Trigger, max_frequency};
-pub use kymo_patch::{Coverage, MinSize, Label, Pattern, NameRules, Selection, TraceStatus, Verdict};
+pub use kymo_patch::{
+    Coverage, Label, MinSize, NameRules, Pattern, Selection, TraceStatus, Verdict,
+};
 pub use kymo_sampler::ThreadChoice;
 pub use process::launch::{die_of, run_unrecorded};
 pub use rings::drain_records;

@@ -243,8 +243,14 @@ fn find_exported<'data, 'file>(
         let hash = elf::gnu_hash(name.as_bytes());
         let versions = Default::default();
         if let Ok(Some((table, _))) = file.elf_section_table().gnu_hash(LittleEndian, file.data())
-            && let Some((index, _)) =
-                table.find(LittleEndian, name.as_bytes(), hash, None, symbols, &versions)
+            && let Some((index, _)) = table.find(
+                LittleEndian,
+                name.as_bytes(),
+                hash,
+                None,
+                symbols,
+                &versions,
+            )
         {
             return file.dynamic_symbol_table()?.symbol_by_index(index).ok();
         }

@@ -125,7 +125,9 @@ impl ElfContents {
         for segment in &self.segments {
             if let Some(distance) = address.checked_sub(segment.address)
                 && let Some(start) = segment.offsets.start.checked_add(distance)
-                && let Some(bytes) = self.bytes().get(start as usize..segment.offsets.end as usize)
+                && let Some(bytes) = self
+                    .bytes()
+                    .get(start as usize..segment.offsets.end as usize)
                 && !bytes.is_empty()
             {
                 return bytes;

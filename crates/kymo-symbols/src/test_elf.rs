@@ -143,7 +143,12 @@ impl TestElf {
             table.extend(name_offsets[index].to_le_bytes());
             table.extend(section.kind.to_le_bytes());
             let size = section.bytes.len() as u64;
-            table.extend(words(&[section.flags, section.address, offset as u64, size]));
+            table.extend(words(&[
+                section.flags,
+                section.address,
+                offset as u64,
+                size,
+            ]));
             table.extend(words(&[link, 1, entry_bytes]));
         }
         file.resize(file.len().next_multiple_of(8), 0);

@@ -129,7 +129,11 @@ fn functions<'a>(
         {
             let code = code.next();
             // A loop has no size.
-            let Some(kymo_patch::CodeSize { bytes, instructions }) = verdict.size else {
+            let Some(kymo_patch::CodeSize {
+                bytes,
+                instructions,
+            }) = verdict.size
+            else {
                 continue;
             };
             let module = file_name(&source.unwrap_or(path.to_string_lossy().into())).into();

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use kymo_analysis::CausalResults;
-use kymo_patch::{Coverage, Pattern, NameRules, Selection};
+use kymo_patch::{Coverage, NameRules, Pattern, Selection};
 use kymo_store::Run;
 use kymo_store::range_list::RangeSyntax;
 

@@ -3,7 +3,7 @@
 //! They become a [`Selection`], which `kymo-patch` applies to each binary. The comments on the
 //! fields are the help text.
 
-use kymo_patch::{Coverage, MinSize, Label, Pattern, NameRules, Selection};
+use kymo_patch::{Coverage, Label, MinSize, NameRules, Pattern, Selection};
 
 /// The flags that choose functions.
 #[derive(clap::Args)]

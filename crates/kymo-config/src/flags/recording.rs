@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use kymo_abi::region_metrics::MAX_METRICS;
 use kymo_export::Format;
 use kymo_linux::perf::{Event, Rate, Trigger, max_frequency};
-use kymo_patch::{Pattern, NameRules, Selection};
+use kymo_patch::{NameRules, Pattern, Selection};
 use kymo_report::terminal::Usage;
 use kymo_sampler::ThreadChoice;
 use kymo_store::RankSet;

@@ -128,8 +128,12 @@ impl AddressSpace {
                 (module, start.wrapping_sub(mapped.offset))
             }
             None => {
-                let add =
-                    || modules.add(CodeFile::in_memory("[jit]", Vec::new()), ModuleKind::Jit(pid));
+                let add = || {
+                    modules.add(
+                        CodeFile::in_memory("[jit]", Vec::new()),
+                        ModuleKind::Jit(pid),
+                    )
+                };
                 (self.jit.get_or_insert_with(add).clone(), 0)
             }
         };

@@ -6,7 +6,7 @@
 
 use kymo_abi::python::{Activation, MAX_FRAMES};
 use kymo_store::{LocationId, Stack};
-use kymo_symbols::{StackMemory, Registers};
+use kymo_symbols::{Registers, StackMemory};
 
 use crate::memory::{Live, StackCopy};
 use crate::python::{self, Fit, NativeFrame, PythonLocations, Role, Snapshot, StandIns};

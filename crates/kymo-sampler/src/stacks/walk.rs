@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kymo_store::LocationId;
-use kymo_symbols::{CallTarget, StackMemory, Registers, UnwindRule};
+use kymo_symbols::{CallTarget, Registers, StackMemory, UnwindRule};
 
 use crate::python::Role;
 use crate::stacks::address_space::{AddressSpace, Site};
@@ -147,7 +147,12 @@ impl<'a> Walk<'a> {
 
     /// Finds a frame pointer that the kernel does not show, as for a blocked thread.
     #[cold]
-    fn search(&self, site: &Site, rule: &UnwindRule, memory: &mut impl StackMemory) -> Option<Registers> {
+    fn search(
+        &self,
+        site: &Site,
+        rule: &UnwindRule,
+        memory: &mut impl StackMemory,
+    ) -> Option<Registers> {
         let function = site.function.filter(|_| self.registers.fp().is_none())?;
         let prologue = site.module.code.prologue_bytes(function, site.address);
         let lowest = self.registers.sp().checked_add(prologue)?;

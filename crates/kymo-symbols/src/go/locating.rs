@@ -98,9 +98,10 @@ fn words_of<'a>(
     sections.flat_map(|section| {
         let start = section.address();
         let (words, _) = section.data().unwrap_or_default().as_chunks();
-        words.iter().zip(0u64..).map(move |(word, number)| {
-            (start.wrapping_add(8 * number), u64::from_le_bytes(*word))
-        })
+        words
+            .iter()
+            .zip(0u64..)
+            .map(move |(word, number)| (start.wrapping_add(8 * number), u64::from_le_bytes(*word)))
     })
 }
 

@@ -56,11 +56,17 @@ pub unsafe fn find(binary: &CodeFile, folders: &[PathBuf]) -> Option<CodeFile> {
     let link = elf.gnu_debuglink().ok().flatten();
     let mut paths = paths_by_build_id(build_id.unwrap_or_default(), folders);
     if let Some((name, _)) = link {
-        paths.extend(paths_by_link(binary.path(), OsStr::from_bytes(name), folders));
+        paths.extend(paths_by_link(
+            binary.path(),
+            OsStr::from_bytes(name),
+            folders,
+        ));
     }
     // A file from another build would give wrong names.
     let is_same_build = |found: &CodeFile| match build_id {
-        Some(id) => found.parse().is_some_and(|elf| elf.build_id() == Ok(Some(id))),
+        Some(id) => found
+            .parse()
+            .is_some_and(|elf| elf.build_id() == Ok(Some(id))),
         None => link.is_some_and(|(_, checksum)| crc32fast::hash(found.bytes()) == checksum),
     };
     for path in paths.iter().filter(|path| *path != binary.path()) {

@@ -103,7 +103,11 @@ impl UnwindRule {
 
     /// Returns the caller's registers, unless its program counter or stack pointer cannot be found.
     #[inline]
-    pub fn caller(&self, registers: &Registers, memory: &mut impl StackMemory) -> Option<Registers> {
+    pub fn caller(
+        &self,
+        registers: &Registers,
+        memory: &mut impl StackMemory,
+    ) -> Option<Registers> {
         let mut caller = *registers;
         self.find_caller(registers, &mut caller, memory)
             .then_some(caller)
@@ -214,7 +218,9 @@ mod tests {
 
     impl StackMemory for Stack<'_> {
         fn word(&mut self, address: u64) -> Option<u64> {
-            self.0.get(address.checked_sub(STACK)? as usize / 8).copied()
+            self.0
+                .get(address.checked_sub(STACK)? as usize / 8)
+                .copied()
         }
     }
 

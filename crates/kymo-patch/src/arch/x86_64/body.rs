@@ -123,7 +123,9 @@ impl<'a> Body<'a> {
     /// The number of instructions, without filler that never runs.
     pub fn live_instruction_count(&self) -> u64 {
         let instructions = self.instructions.iter();
-        instructions.filter(|instruction| !instruction.is_dead).count() as u64
+        instructions
+            .filter(|instruction| !instruction.is_dead)
+            .count() as u64
     }
 
     /// The instruction that takes a probe for arrivals at instruction `index`. That is the next one
@@ -195,7 +197,10 @@ impl<'a> Body<'a> {
                 Ok(is_exit) => self.instructions[index].probes.exit = is_exit,
                 Err(doubt) => self.doubt = Some(doubt),
             }
-            if survey.landing_pads.contains(self.instructions[index].address()) {
+            if survey
+                .landing_pads
+                .contains(self.instructions[index].address())
+            {
                 let probed = self.probed_instruction(index);
                 self.instructions[probed].probes.resume = true;
             }

@@ -13,7 +13,10 @@ pub enum Flow {
     Return,
     Jump(u64),
     /// A conditional jump. `condition` is the low four bits of its opcode.
-    Branch { target: u64, condition: u8 },
+    Branch {
+        target: u64,
+        condition: u8,
+    },
     IndirectJump,
     Call(u64),
     IndirectCall,

@@ -200,7 +200,9 @@ impl Layout {
 
     /// The site that holds `address`.
     pub fn site_at(&self, address: u64) -> Option<&PatchSite> {
-        let after = self.sites.partition_point(|site| site.code.start <= address);
+        let after = self
+            .sites
+            .partition_point(|site| site.code.start <= address);
         self.sites[..after]
             .last()
             .filter(|site| site.code.contains(&address))
@@ -232,7 +234,9 @@ fn relative_operand(bytes: &[u8], address: u64) -> RelativeOperand {
     let mut decoder = decoder(bytes, address);
     let instruction = decoder.decode();
     RelativeOperand {
-        offset: decoder.get_constant_offsets(&instruction).displacement_offset(),
+        offset: decoder
+            .get_constant_offsets(&instruction)
+            .displacement_offset(),
         target: instruction.ip_rel_memory_address(),
     }
 }

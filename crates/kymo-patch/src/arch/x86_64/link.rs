@@ -10,7 +10,7 @@
 
 use std::sync::Arc;
 
-use kymo_abi::record::{RecordKind, LANDING_PAD, LOOP_OFFSET};
+use kymo_abi::record::{LANDING_PAD, LOOP_OFFSET, RecordKind};
 
 use super::encoding::{DISPLACEMENT_BYTES, LONG_JUMP, TRAP, displacement};
 use super::instruction::Flow;
@@ -162,7 +162,8 @@ impl Linker<'_> {
             self.probe(RecordKind::Resume.site(LANDING_PAD), 0);
         }
         self.marks(moved, Moment::Before);
-        let exit = (moved.probes.exit && traces_calls).then_some(RecordKind::Exit.site(function_id));
+        let exit =
+            (moved.probes.exit && traces_calls).then_some(RecordKind::Exit.site(function_id));
         match moved.flow {
             Flow::Branch { target, condition } => self.branch(moved, target, condition, exit),
             _ => self.unconditional_instruction(moved, exit),
@@ -267,7 +268,9 @@ impl Linker<'_> {
         while self.has_mark(moved, moment) {
             match self.remaining_marks[0].action {
                 MarkAction::LeaveLoop => self.probe(RecordKind::Exit.site(first_id), loop_offset),
-                MarkAction::EnterLoop(id) => self.probe(RecordKind::Enter.site(first_id + id), loop_offset),
+                MarkAction::EnterLoop(id) => {
+                    self.probe(RecordKind::Enter.site(first_id + id), loop_offset)
+                }
                 MarkAction::Count(counter) => self.increment(counter),
             }
             self.remaining_marks = &self.remaining_marks[1..];
@@ -305,7 +308,8 @@ impl Linker<'_> {
         self.emit(&[0x50], 8); // push rax
         self.emit(&[0x50], 16); // push rax
         self.area.extend([0x48, 0xb8]); // mov rax, address
-        self.area.extend(self.placement.loaded(call.end()).to_le_bytes());
+        self.area
+            .extend(self.placement.loaded(call.end()).to_le_bytes());
         self.area.extend([0x48, 0x89, 0x44, 0x24, 8]); // mov [rsp + 8], rax
         self.emit(&[0x58], 8); // pop rax
     }

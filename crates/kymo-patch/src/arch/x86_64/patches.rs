@@ -74,7 +74,8 @@ impl Patches {
     /// Writes the jump from `site` to the address `trampoline`.
     fn write_head(&mut self, site: &PatchSite, trampoline: u64) {
         let placement = self.placement;
-        let to_trampoline = |opcode, address| long_branch(opcode, placement.loaded(address), trampoline);
+        let to_trampoline =
+            |opcode, address| long_branch(opcode, placement.loaded(address), trampoline);
         let start = site.code.start;
         match site.head {
             Head::None => {}
@@ -85,13 +86,17 @@ impl Patches {
                 let host = self.layout.site_at(hop).expect("a hop lies in a site");
                 let hop_index = host.bytes.start + (hop - host.code.start) as usize;
                 self.write(hop_index, &to_trampoline(LONG_JUMP, hop));
-                self.hops.push((placement.loaded(hop), placement.loaded(start)));
+                self.hops
+                    .push((placement.loaded(hop), placement.loaded(start)));
             }
             Head::Call => {
                 // Prefixes make one instruction of the site, so that the call ends where it did.
                 let call_index = site.bytes.end - LONG_JUMP_BYTES as usize;
                 self.new_bytes[site.bytes.start..call_index].fill(PADDING_PREFIX);
-                self.write(call_index, &to_trampoline(CALL, site.code.end - LONG_JUMP_BYTES));
+                self.write(
+                    call_index,
+                    &to_trampoline(CALL, site.code.end - LONG_JUMP_BYTES),
+                );
             }
         }
     }

@@ -239,7 +239,8 @@ impl<'a> SitePlacer<'a> {
         if self.ends_in_call(&run) {
             // The whole site becomes one call instruction, and must be entered through that.
             let is_looped_to = first.probes.enter && self.has_loop_to_entry();
-            let fits_a_call = (LONG_JUMP_BYTES..=MAX_INSTRUCTION_BYTES).contains(&self.length(&run));
+            let fits_a_call =
+                (LONG_JUMP_BYTES..=MAX_INSTRUCTION_BYTES).contains(&self.length(&run));
             if inner_targets == InnerTargets::Redirected || is_looped_to || !fits_a_call {
                 return None;
             }
@@ -254,7 +255,10 @@ impl<'a> SitePlacer<'a> {
             return false;
         };
         let added = old_end..index + 1;
-        if !added.clone().all(|next| self.can_extend_over(next, inner_targets)) {
+        if !added
+            .clone()
+            .all(|next| self.can_extend_over(next, inner_targets))
+        {
             return false;
         }
         let end_address = self.instruction(index).end();
@@ -338,7 +342,8 @@ impl<'a> SitePlacer<'a> {
     fn make_spare_bytes(&mut self, reach: &Range<u64>, enough: impl Fn(&Range<u64>) -> bool) {
         let instructions = &self.body.instructions;
         let first = instructions.partition_point(|other| other.address() < reach.start);
-        let end = instructions.partition_point(|other| other.address() + LONG_JUMP_BYTES < reach.end);
+        let end =
+            instructions.partition_point(|other| other.address() + LONG_JUMP_BYTES < reach.end);
         for start in first..end {
             if let Some(run) = self.dead_run(start)
                 && enough(&self.spare_bytes(&run, Head::None))
@@ -372,7 +377,9 @@ impl<'a> SitePlacer<'a> {
             let instruction = self.instruction(*index);
             instruction.is_dead && instruction.is_movable && !self.is_covered[*index]
         };
-        let last = (start..self.is_covered.len()).take_while(is_unused).last()?;
+        let last = (start..self.is_covered.len())
+            .take_while(is_unused)
+            .last()?;
         let run = start..last + 1;
         (self.length(&run) >= LONG_JUMP_BYTES).then_some(run)
     }

@@ -151,7 +151,8 @@ impl Scan {
         survey.jump_targets.insert_all(&later.survey.jump_targets);
         survey.unsafe_units.extend(later.survey.unsafe_units);
         survey.jumps.extend(later.survey.jumps);
-        self.instruction_starts.insert_all(&later.instruction_starts);
+        self.instruction_starts
+            .insert_all(&later.instruction_starts);
         self.outward_jumps.extend(later.outward_jumps);
         self.table_candidates.extend(later.table_candidates);
         self.code_constants.extend(later.code_constants);
@@ -201,7 +202,10 @@ impl Scan {
                     }
                     if leaves_unit {
                         may_use_table = true;
-                        self.outward_jumps.push(OutwardJump { unit: index, target });
+                        self.outward_jumps.push(OutwardJump {
+                            unit: index,
+                            target,
+                        });
                     }
                 }
                 // What lies between units may be data, so a jump there is never rewritten.

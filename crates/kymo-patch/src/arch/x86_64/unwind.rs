@@ -87,7 +87,8 @@ impl UnwindWriter {
     pub fn set_interrupted_pc(&mut self, position: usize, address: u64) {
         self.advance_to(position);
         // The expression has nine bytes: the operation and its constant.
-        self.eh_frame.extend([DW_CFA_VAL_EXPRESSION, RIP, 9, DW_OP_CONST8U]);
+        self.eh_frame
+            .extend([DW_CFA_VAL_EXPRESSION, RIP, 9, DW_OP_CONST8U]);
         self.eh_frame.extend(address.to_le_bytes());
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use kymo_patch::{Plan, PatchTarget};
+use kymo_patch::{PatchTarget, Plan};
 use kymo_store::{Category, PartWriter, Point};
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;

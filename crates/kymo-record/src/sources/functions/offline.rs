@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kymo_patch::{Plan, Refusal, Selection, TraceStatus, PatchTarget, Verdict, function_names};
+use kymo_patch::{PatchTarget, Plan, Refusal, Selection, TraceStatus, Verdict, function_names};
 
 use crate::Error;
 use crate::process::launch;

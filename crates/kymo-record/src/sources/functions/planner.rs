@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use kymo_abi::handshake::CallCost;
 use kymo_abi::runtime::FIRST_SLOT;
-use kymo_patch::{PLANNER_VERSION, Pattern, Selection, PatchTarget};
+use kymo_patch::{PLANNER_VERSION, PatchTarget, Pattern, Selection};
 use kymo_store::Module;
 use kymo_symbols::CodeFile;
 use rustc_hash::{FxHashMap, FxHashSet};
