@@ -182,7 +182,7 @@ impl From<SamplerEvent> for News {
             SamplerEvent::Span(pid, span) => Self::Span(pid, span),
             SamplerEvent::LaunchStack { pid, key, stack } => Self::LaunchStack { pid, key, stack },
             SamplerEvent::LostSamples(count) => Self::LostSamples(count),
-            SamplerEvent::Gap(text) => Self::Gap(text),
+            SamplerEvent::Gap(gap) => Self::Gap(gap.text),
             SamplerEvent::Horizon(time) => Self::Horizon(time),
             SamplerEvent::Synced(number) => Self::Synced(number),
         }

@@ -1,32 +1,54 @@
-//! Where a thread is blocked, which the kernel shows without waking it.
+//! Finds where a blocked thread waits. `/proc/PID/syscall` shows that without waking the thread.
 
 use std::fs::File;
 use std::io::{self, Read};
 
+use kymo_linux::proc::{self, Task};
 use kymo_symbols::Registers;
 
 use crate::memory::is_refusal;
-use kymo_linux::proc::{self, Task};
 
-/// `None` if it is running, or waits only for a CPU.
+/// The program counter and the stack pointer of a blocked thread. Returns `None` if the thread is
+/// running, or waits only for a CPU.
+// RENAME: blocked_registers
 pub fn position(task: Task) -> io::Result<Option<Registers>> {
     let mut line = [0; 256];
     let length = File::open(task.path("syscall"))?.read(&mut line)?;
-    let words = str::from_utf8(&line[..length])
-        .unwrap_or_default()
-        .split_whitespace();
-    let mut numbers = words
-        .rev()
-        .map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-    let (pc, sp) = (numbers.next().flatten(), numbers.next().flatten());
-    Ok(pc
-        .zip(sp)
-        .filter(|(pc, _)| *pc != 0)
-        .map(|(pc, sp)| Registers::at(pc, sp)))
+    Ok(parse(str::from_utf8(&line[..length]).unwrap_or_default()))
 }
 
-/// Whether `error` is a lack of permission. A thread that is ending gives the same error.
+/// Parses `NUMBER ARGUMENTS... SP PC`. A running thread shows only the word `running`.
+fn parse(line: &str) -> Option<Registers> {
+    let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+    let mut words = line.split_whitespace();
+    let pc = hex(words.next_back()?)?;
+    let sp = hex(words.next_back()?)?;
+    (pc != 0).then(|| Registers::at(pc, sp))
+}
+
+/// Whether `error` is a lack of permission. A thread that is ending gives the same error, and is known
+/// by having no memory left.
 pub fn is_hidden(error: &io::Error, task: Task) -> bool {
-    let has_memory = || proc::text(task.path("status")).is_some_and(|it| it.contains("VmRSS"));
-    is_refusal(error) && has_memory()
+    is_refusal(error) && proc::text(task.path("status")).is_some_and(|text| text.contains("VmRSS"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(line: &str) -> Option<(u64, u64)> {
+        parse(line).map(|registers| (registers.sp(), registers.pc()))
+    }
+
+    #[test]
+    fn a_thread_in_a_system_call_or_a_page_fault_has_a_place() {
+        assert_eq!(place("0 0x3 0x5000 0x100 0x0 0x0 0x0 0x7ffe10 0x40a0\n"), Some((0x7ffe10, 0x40a0)));
+        assert_eq!(place("-1 0x7ffe10 0x40a0\n"), Some((0x7ffe10, 0x40a0)));
+    }
+
+    #[test]
+    fn a_running_or_exiting_thread_has_none() {
+        assert_eq!(place("running\n"), None);
+        assert_eq!(place("-1 0x0 0x0\n"), None);
+    }
 }

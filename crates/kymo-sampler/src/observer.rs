@@ -1,177 +1,127 @@
-//! Follows the program's processes and threads through their records, and tells what they did.
+//! Follows the profiled program through the kernel's perf records: its processes and threads as they
+//! start, switch and end, and its samples. The results are events for the thread that stores them.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use kymo_abi::python::Activation;
+use kymo_linux::clock;
+use kymo_linux::perf::{DEFAULT_FREQUENCY, EventParts, RawSample, Record, RecordKind};
+use kymo_linux::proc::{self, Task};
 use kymo_store::{Nanos, Sample, State, ThreadId};
-use rustc_hash::FxHashMap;
 
 use crate::blocked;
 use crate::choice::ThreadChoice;
 use crate::events::SamplerEvent;
+use crate::gaps::Shortfalls;
 use crate::plan::Plan;
-use crate::python::{self, Chain, Readers, Snapshot};
-use crate::stacks::address_space::{AddressSpace, Trampolines};
+use crate::processes::{Process, Processes};
+use crate::python::{FrameChain, Readers, Snapshot};
+use crate::stacks::address_space::Trampolines;
+use crate::stacks::deep_stack::DeepStack;
 use crate::stacks::jit::JitRuntime;
 use crate::stacks::modules::Modules;
-use crate::stacks::unwinder::{DeepStack, Taken, Unwinder, Unwound};
+use crate::stacks::paths::Marker;
+use crate::stacks::unwinder::{ ThreadSnapshot, Unwinder, Unwound};
 use crate::threads::counters::ThreadCounters;
 use crate::threads::handovers::Handovers;
+use crate::threads::marker_samples::MarkerSamples;
 use crate::threads::states::WaitReading;
-use crate::threads::table::{self as threads, NewThread, Threads};
-use kymo_linux::clock;
-use kymo_linux::perf::DEFAULT_FREQUENCY;
-use kymo_linux::perf::{EventParts, RawSample, Record, RecordKind};
-use kymo_linux::proc::{self, Task};
+use crate::threads::table::{NewThread, Threads};
 
 /// The most waits whose stacks are read in one round.
 const READS_A_ROUND: usize = 48;
-/// How long a process's mappings are trusted, when the kernel does not report changes.
-const MAPS_LIFETIME_NS: u64 = 50_000_000;
-/// How long those of an ended image are kept.
-const PAST_SPACE_NS: u64 = 2_000_000_000;
 /// Python's readers stay for this long after an interpreter was loaded, even if none runs.
 const PYTHON_GRACE_NS: u64 = 500_000_000;
 
-#[derive(Default)]
-struct Process {
-    space: AddressSpace,
-    live_threads: u32,
-    created_threads: u32,
-    /// Set when records of its mappings may be missing: the time at which to read them.
-    reload_at: Option<u64>,
-    /// The interpreter that Python's readers have been told of.
-    shared_python: Weak<python::Process>,
-    samples: u64,
-    truncated_samples: u64,
-}
-
-impl Process {
-    fn space_at(
-        &mut self,
-        time: u64,
-        task: Task,
-        is_polled: bool,
-        modules: &mut Modules,
-    ) -> &mut AddressSpace {
-        if self.reload_at.is_some_and(|due| due <= time) {
-            self.space.reload(task, modules);
-            self.reload_at = is_polled.then_some(time + MAPS_LIFETIME_NS);
-        }
-        &mut self.space
-    }
-}
-
-/// The samples that have stacks.
-#[derive(Clone, Copy, Default)]
-struct Sampled {
-    count: u64,
-    weight: u64,
-}
-
-/// What could not be done, for the gaps.
-#[derive(Default)]
-pub struct Shortfalls {
-    pub throttles: u64,
-    pub uncounted_threads: u64,
-    pub is_choice_unmatched: bool,
-    /// The runtimes whose generated code lacked names or callers.
-    pub jit_runtimes: Vec<JitRuntime>,
-}
-
+/// All that the sampler knows of the program.
 pub struct Observer {
+    /// The threads to sample, if not all.
     choice: Option<ThreadChoice>,
+    /// The hardware events to count in each thread.
     counted: Vec<EventParts>,
-    /// Whether `/proc` is the only source of mappings.
-    pub is_polled: bool,
-    /// If not, threads are followed only for their counters, and have no states.
+    /// Whether stacks are sampled. If not, threads are followed only for their counters.
     pub is_sampling: bool,
-    modules: Modules,
-    processes: FxHashMap<u32, Process>,
-    /// With the pid and the time of their end. The stacks of launches come later than that.
-    past_spaces: VecDeque<(u32, u64, AddressSpace)>,
+    pub processes: Processes,
     pub threads: Threads,
+    /// The threads that read Python's frames.
     pub readers: Readers,
     /// When an interpreter was last loaded or forked.
     python_loaded_at: u64,
-    sampled: Sampled,
+    /// The number of samples that have stacks, and the time that they stand for.
+    sample_count: u64,
+    sampled_ns: u64,
     handovers: Handovers,
-    /// Whether records have been lost since states were last checked.
+    /// Whether records have been lost since the threads' states were last checked.
     pub has_lost_records: bool,
     pub unwinder: Unwinder,
     pub shortfalls: Shortfalls,
 }
 
 impl Observer {
-    /// `bell` wakes the sampler.
-    pub fn new(
-        plan: &Plan,
-        choice: Option<ThreadChoice>,
-        agent: Option<PathBuf>,
-        bell: Arc<OwnedFd>,
-    ) -> Self {
-        // A user who has chosen the rate gets all of it.
+    /// `agent` is the path of Kymo's preloaded library, and `bell` an `eventfd` that wakes the sampler.
+    pub fn new(plan: &Plan, choice: Option<ThreadChoice>, agent: Option<PathBuf>, bell: Arc<OwnedFd>) -> Self {
+        // Python's frames may be read for only some samples, unless the user has chosen the rate.
         let default_period = 1_000_000_000 / u64::from(DEFAULT_FREQUENCY);
+        let thinnable_period = plan.clock_period.filter(|period| *period == default_period);
         Self {
-            shortfalls: Shortfalls {
-                is_choice_unmatched: choice.is_some(),
-                ..Default::default()
-            },
+            shortfalls: Shortfalls { is_choice_unmatched: choice.is_some(), ..Shortfalls::default() },
             choice,
             counted: plan.counted.clone(),
-            is_polled: plan.session.is_none(),
             is_sampling: plan.sampling.is_some(),
-            modules: Modules::new(agent, plan.shows_python),
-            processes: Default::default(),
-            past_spaces: Default::default(),
+            processes: Processes::new(Modules::new(agent, plan.shows_python), plan.session.is_none()),
             threads: Threads::new(plan),
-            readers: Readers::new(
-                bell,
-                plan.clock_period.filter(|period| *period == default_period),
-            ),
+            readers: Readers::new(bell, thinnable_period),
             python_loaded_at: 0,
-            sampled: Sampled::default(),
+            sample_count: 0,
+            sampled_ns: 0,
             handovers: Handovers::default(),
             has_lost_records: false,
-            unwinder: Default::default(),
+            unwinder: Unwinder::default(),
         }
     }
 
-    fn tell(&mut self, news: SamplerEvent) {
-        self.unwinder.paths.news.push(news);
+    fn emit(&mut self, event: SamplerEvent) {
+        self.unwinder.paths.events.push(event);
     }
 
+    /// Whether a thread is being followed.
     pub fn knows(&self, task: Task) -> bool {
         self.threads.all.contains_key(&task.tid)
     }
 
+    /// The present state of a thread, if that is known.
+    pub fn state_of(&self, tid: u32) -> Option<State> {
+        Some(self.threads.all.get(&tid)?.states.present()?.state)
+    }
+
+    /// Takes in the next record.
     pub fn take(&mut self, Record { task, time, kind }: Record) {
         // A thread that has been reaped has no id, and a lost record's thread is not its own.
         let is_identified = (1..u32::MAX).contains(&task.tid) && (1..u32::MAX).contains(&task.pid);
         match kind {
-            RecordKind::Lost(count) => self.lose(count, time),
+            RecordKind::Lost(count) => {
+                self.emit(SamplerEvent::LostSamples(count));
+                self.has_lost_records = true;
+                self.recover_from_missed_records(time);
+            }
             RecordKind::Throttled => self.shortfalls.throttles += 1,
             _ if !is_identified => {}
             RecordKind::Start { parent } => self.start(task, parent, time),
             RecordKind::End => self.end(task.tid, time),
-            RecordKind::Name {
-                name,
-                is_exec: true,
-            } => self.exec(task, name, time),
+            RecordKind::Name { name, is_exec: true } => self.exec(task, name, time),
             RecordKind::Name { name, .. } => self.rename(task, name, time),
             RecordKind::Map(mapped) => {
-                let process = self.processes.entry(task.pid).or_default();
-                process.space.map(task.pid, &mapped, &mut self.modules);
+                let process = self.processes.live.entry(task.pid).or_default();
+                process.space.map(task.pid, &mapped, &mut self.processes.modules);
                 self.share_python(task.pid, time);
             }
             RecordKind::Switch { state, cpu } => {
                 self.adopt(task, time);
-                let taken = (state == State::Running).then_some(cpu);
-                self.threads.switch(task.tid, Some(state), taken, time);
+                let taken_cpu = (state == State::Running).then_some(cpu);
+                self.threads.switch(task.tid, Some(state), taken_cpu, time);
                 if let Some(sampled_tid) = self.handovers.switch(cpu, task.tid, state, time)
                     && self.handovers.judge(self.threads.activity.running_ns)
                 {
@@ -182,15 +132,20 @@ impl Observer {
         }
     }
 
-    /// Tells Python's readers of a process's interpreter, if that is new.
+    /// Takes in a change of state that no record of a switch has told. `None` is an unknown state.
+    pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {
+        if self.is_sampling {
+            self.threads.switch(tid, state, None, time);
+        }
+    }
+
+    /// Tells the readers of Python's frames of a process's interpreter, if that is new.
     fn share_python(&mut self, pid: u32, time: u64) {
-        let Some(process) = self.processes.get_mut(&pid).filter(|_| self.is_sampling) else {
-            return;
-        };
-        let Some(python) = &process.space.python else {
-            return;
-        };
-        if process.shared_python.as_ptr() != Arc::as_ptr(python) {
+        if self.is_sampling
+            && let Some(process) = self.processes.live.get_mut(&pid)
+            && let Some(python) = &process.space.python
+            && process.shared_python.as_ptr() != Arc::as_ptr(python)
+        {
             process.shared_python = Arc::downgrade(python);
             self.readers.set_process(pid, Some(python.clone()));
             self.readers.want_all();
@@ -200,82 +155,65 @@ impl Observer {
 
     /// Whether any process may be sampled in Python.
     pub fn needs_python_readers(&self, now: u64) -> bool {
-        now < self.python_loaded_at + PYTHON_GRACE_NS
-            || self
-                .processes
-                .values()
-                .any(|process| process.space.runs_python)
+        let mut processes = self.processes.live.values();
+        now < self.python_loaded_at + PYTHON_GRACE_NS || processes.any(|process| process.space.runs_python)
     }
 
+    /// Takes in the code that a process is about to load for tracing its functions.
     pub fn add_trampolines(&mut self, pid: u32, trampolines: Trampolines) {
-        let process = self.processes.entry(pid).or_default();
-        process
-            .space
-            .add_trampolines(trampolines, &mut self.modules);
-    }
-
-    /// Starts to follow a thread whose start was not seen.
-    pub fn adopt(&mut self, task: Task, time: u64) {
-        if !self.knows(task) {
-            if let Entry::Vacant(entry) = self.processes.entry(task.pid) {
-                entry.insert(Process {
-                    reload_at: Some(0),
-                    ..Process::default()
-                });
-                self.readers.set_process(task.pid, None);
-                self.tell(SamplerEvent::ProcessStart {
-                    pid: task.pid,
-                    parent_pid: 0,
-                    time,
-                });
-            }
-            self.add_thread(task, task.name(), None, time);
-        }
+        let process = self.processes.live.entry(pid).or_default();
+        process.space.add_trampolines(trampolines, &mut self.processes.modules);
     }
 
     /// Reads the mappings of a process that was attached to, before its first sample needs them.
-    pub fn load_mappings(&mut self, task: Task, time: u64) {
-        if let Some(process) = self.processes.get_mut(&task.pid) {
-            process.space_at(time, task, self.is_polled, &mut self.modules);
-            self.share_python(task.pid, time);
+    pub fn load_mappings(&mut self, pid: u32, time: u64) {
+        if self.processes.live.contains_key(&pid) {
+            self.processes.current(pid, time);
+            self.share_python(pid, time);
         }
+    }
+
+    /// Starts to follow a thread whose start was not seen, unless it is followed already.
+    fn adopt(&mut self, task: Task, time: u64) {
+        if self.knows(task) {
+            return;
+        }
+        if let Entry::Vacant(entry) = self.processes.live.entry(task.pid) {
+            entry.insert(Process { reload_at: Some(0), ..Process::default() });
+            self.readers.set_process(task.pid, None);
+            self.emit(SamplerEvent::ProcessStart { pid: task.pid, parent_pid: 0, time });
+        }
+        self.add_thread(task, task.name(), None, time);
     }
 
     fn start(&mut self, task: Task, parent: Task, time: u64) {
+        // An earlier thread with this id has ended, even if its record was lost.
         self.end(task.tid, time);
         if task.pid != parent.pid {
-            let inherited = self.processes.get(&parent.pid);
-            let inherited = inherited.map(|process| (process.space.copy(), process.reload_at));
-            let (space, reload_at) = inherited.unwrap_or_default();
-            if space.python.is_none() {
-                self.readers.set_process(task.pid, None);
-            }
-            self.processes.insert(
-                task.pid,
-                Process {
-                    space,
-                    reload_at,
-                    ..Process::default()
-                },
-            );
-            self.share_python(task.pid, time);
-            self.tell(SamplerEvent::ProcessStart {
-                pid: task.pid,
-                parent_pid: parent.pid,
-                time,
-            });
+            self.fork(task.pid, parent.pid, time);
         }
-        let name = self
-            .threads
-            .all
-            .get(&parent.tid)
-            .map(|thread| thread.name.clone());
-        self.add_thread(task, name.unwrap_or_default(), Some(parent.tid), time);
+        let parent_thread = self.threads.all.get(&parent.tid);
+        let name = parent_thread.map(|thread| thread.name.clone()).unwrap_or_default();
+        self.add_thread(task, name, Some(parent.tid), time);
         self.switch(task.tid, Some(State::Preempted), time);
     }
 
+    fn fork(&mut self, pid: u32, parent_pid: u32, time: u64) {
+        let mut child = Process::default();
+        if let Some(parent) = self.processes.live.get(&parent_pid) {
+            child.space = parent.space.forked();
+            child.reload_at = parent.reload_at;
+        }
+        if child.space.python.is_none() {
+            self.readers.set_process(pid, None);
+        }
+        self.processes.live.insert(pid, child);
+        self.share_python(pid, time);
+        self.emit(SamplerEvent::ProcessStart { pid, parent_pid, time });
+    }
+
     fn add_thread(&mut self, task: Task, name: String, parent: Option<u32>, time: u64) {
-        let process = self.processes.entry(task.pid).or_default();
+        let process = self.processes.live.entry(task.pid).or_default();
         let number = process.created_threads;
         process.created_threads += 1;
         process.live_threads += 1;
@@ -284,72 +222,52 @@ impl Observer {
             None
         });
         let is_chosen = self.is_chosen(number, &name);
-        self.tell(SamplerEvent::ThreadStart {
-            task,
-            name: name.clone(),
-            time,
-        });
-        self.threads.add(NewThread {
-            task,
-            number,
-            name,
-            is_chosen,
-            counters,
-            parent,
-            time,
-        });
+        self.emit(SamplerEvent::ThreadStart { task, name: name.clone(), time });
+        self.threads.add(NewThread { task, number, name, is_chosen, counters, parent, time });
     }
 
+    /// Whether a thread's samples are stored. Those of the thread that Kymo adds to a process never are.
     fn is_chosen(&mut self, number: u32, name: &str) -> bool {
         let is_chosen = name != kymo_store::Thread::OWN
-            && self
-                .choice
-                .as_ref()
-                .is_none_or(|choice| choice.includes(number, name));
+            && self.choice.as_ref().is_none_or(|choice| choice.includes(number, name));
         self.shortfalls.is_choice_unmatched &= !is_chosen;
         is_chosen
     }
 
+    /// Takes in a thread's present name.
     pub fn rename(&mut self, task: Task, name: String, time: u64) {
         self.adopt(task, time);
-        let known = self.threads.all.get(&task.tid);
-        let Some(known) = known.filter(|thread| thread.name != name) else {
-            return;
+        let number = match self.threads.all.get(&task.tid) {
+            Some(thread) if thread.name != name => thread.number,
+            _ => return,
         };
-        let is_chosen = self.is_chosen(known.number, &name);
-        self.tell(SamplerEvent::ThreadName {
-            task,
-            name: name.clone(),
-        });
+        let is_chosen = self.is_chosen(number, &name);
+        self.emit(SamplerEvent::ThreadName { task, name: name.clone() });
         if let Some(thread) = self.threads.all.get_mut(&task.tid) {
-            (thread.name, thread.is_chosen) = (name, is_chosen);
+            thread.name = name;
+            thread.is_chosen = is_chosen;
         }
     }
 
     fn exec(&mut self, task: Task, name: String, time: u64) {
-        self.processes.entry(task.pid).or_default();
+        let Task { pid, tid } = task;
+        self.processes.live.entry(pid).or_default();
         self.rename(task, name.clone(), time);
-        if self.state_of(task.tid) != Some(State::Running) {
-            self.switch(task.tid, Some(State::Running), time);
+        if self.state_of(tid) != Some(State::Running) {
+            self.switch(tid, Some(State::Running), time);
         }
-        // The thread that called it has taken the main thread's id. A poll may know later ones already.
-        let has_others = self
-            .processes
-            .get(&task.pid)
-            .is_some_and(|process| process.live_threads > 1);
-        if !self.is_polled && has_others {
-            self.end_threads(time, |other| other.pid == task.pid && other.tid != task.tid);
+        // `exec` ends all other threads, and its caller takes the main thread's id. A poll may already
+        // know threads of the new program, so it finds the ended ones by itself.
+        let are_polled = self.processes.are_polled;
+        let has_others = self.processes.live.get(&pid).is_some_and(|process| process.live_threads > 1);
+        if has_others && !are_polled {
+            self.end_threads(time, |other| other.pid == pid && other.tid != tid);
         }
-        self.retire_space(task.pid, time);
-        self.readers.set_process(task.pid, None);
-        self.processes.entry(task.pid).or_default().reload_at = self.is_polled.then_some(0);
-        let (name, arguments) = proc::command(task.pid).unwrap_or((name, Vec::new()));
-        self.tell(SamplerEvent::Exec {
-            pid: task.pid,
-            name,
-            arguments,
-            time,
-        });
+        self.end_image(pid, time);
+        self.readers.set_process(pid, None);
+        self.processes.live.entry(pid).or_default().reload_at = are_polled.then_some(0);
+        let (name, arguments) = proc::command(pid).unwrap_or((name, Vec::new()));
+        self.emit(SamplerEvent::Exec { pid, name, arguments, time });
     }
 
     fn end(&mut self, tid: u32, time: u64) {
@@ -359,14 +277,10 @@ impl Observer {
         };
         let task = thread.task;
         if let Some(mut counters) = thread.counters {
-            counters.read(time, &mut self.unwinder.paths.news);
+            counters.read(time, &mut self.unwinder.paths.events);
         }
-        self.tell(SamplerEvent::ThreadEnd {
-            task,
-            name: thread.name,
-            time,
-        });
-        let Some(process) = self.processes.get_mut(&task.pid) else {
+        self.emit(SamplerEvent::ThreadEnd { task, name: thread.name, time });
+        let Some(process) = self.processes.live.get_mut(&task.pid) else {
             return;
         };
         if let Some(python) = &process.space.python {
@@ -374,143 +288,80 @@ impl Observer {
         }
         process.live_threads = process.live_threads.saturating_sub(1);
         if process.live_threads == 0 {
-            self.retire_space(task.pid, time);
-            self.processes.remove(&task.pid);
+            self.end_image(task.pid, time);
+            self.processes.live.remove(&task.pid);
             self.readers.remove_process(task.pid);
-            self.tell(SamplerEvent::ProcessEnd {
-                pid: task.pid,
-                time,
-            });
+            self.emit(SamplerEvent::ProcessEnd { pid: task.pid, time });
         }
     }
 
+    /// Ends the threads for which `has_ended` is true.
     pub fn end_threads(&mut self, time: u64, has_ended: impl Fn(Task) -> bool) {
-        let all = self.threads.all.values().map(|thread| thread.task);
-        for task in Vec::from_iter(all.filter(|task| has_ended(*task))) {
-            self.end(task.tid, time);
+        for task in self.threads.tasks() {
+            if has_ended(task) {
+                self.end(task.tid, time);
+            }
         }
     }
 
-    fn lose(&mut self, count: u64, time: u64) {
-        self.tell(SamplerEvent::LostSamples(count));
-        self.has_lost_records = true;
-        self.distrust(time);
+    /// Closes the program that a process has run until its end or its `exec`.
+    fn end_image(&mut self, pid: u32, time: u64) {
+        self.end_generated_code(pid);
+        self.processes.retire_space(pid, time);
     }
 
-    /// Records may have been missed, so mappings are to be read again, and threads that are gone end.
-    pub fn distrust(&mut self, time: u64) {
-        self.processes
-            .values_mut()
-            .for_each(|process| process.reload_at = Some(0));
-        self.end_threads(time, |task| !std::path::Path::new(&task.path("")).exists());
+    /// Names a process's generated code for the last time, and notes if its runtime needs flags.
+    fn end_generated_code(&mut self, pid: u32) {
+        let lacks_names = self.unwinder.paths.end_generated_code(pid);
+        let Some(process) = self.processes.live.get(&pid) else {
+            return;
+        };
+        let Some(runtime) = process.space.jit_runtime else {
+            return;
+        };
+        // Java's compiled code has no frame pointers unless it is asked for them.
+        let lacks_callers = runtime == JitRuntime::Java && process.truncated_samples > process.samples / 10;
+        if (lacks_names || lacks_callers) && !self.shortfalls.jit_runtimes.contains(&runtime) {
+            self.shortfalls.jit_runtimes.push(runtime);
+        }
     }
 
-    /// Ends every thread's state, as its changes will be missed.
+    /// Makes up for records that may have been missed: mappings are read again, and gone threads end.
+    pub fn recover_from_missed_records(&mut self, time: u64) {
+        self.processes.distrust_mappings();
+        self.end_threads(time, |task| !Path::new(&task.path("")).exists());
+    }
+
+    /// Ends every thread's present state, as its changes will be missed.
     pub fn forget_states(&mut self, time: u64) {
-        for tid in Vec::from_iter(self.threads.all.keys().copied()) {
-            self.switch(tid, None, time);
+        for task in self.threads.tasks() {
+            self.switch(task.tid, None, time);
         }
     }
 
-    pub fn pids(&self) -> Vec<u32> {
-        self.processes.keys().copied().collect()
-    }
-
-    pub fn state_of(&self, tid: u32) -> Option<State> {
-        Some(self.threads.all.get(&tid)?.states.present()?.0)
-    }
-
-    /// For a change of state that no record of a switch has told.
-    pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {
-        if self.is_sampling {
-            self.threads.switch(tid, state, None, time);
-        }
-    }
-
-    /// `sent_frames` are the Python frames, if the agent took the sample.
-    pub fn sample(&mut self, task: Task, time: u64, raw: &RawSample, sent_frames: Option<&Chain>) {
+    /// Takes in a sample. `sent_frames` are its Python frames, if the agent's timer took it.
+    pub fn sample(&mut self, task: Task, time: u64, raw: &RawSample, sent_frames: Option<&FrameChain>) {
         self.adopt(task, time);
-        let RawSample {
-            registers,
-            stack,
-            is_in_kernel,
-            cpu,
-            ..
-        } = *raw;
-        // The record of its switch has been lost.
-        if sent_frames.is_none()
-            && self
-                .state_of(task.tid)
-                .is_some_and(|state| state != State::Running)
-        {
+        // A thread that perf has sampled is running, so the record of its switch must have been lost.
+        if sent_frames.is_none() && self.state_of(task.tid).is_some_and(|state| state != State::Running) {
             self.switch(task.tid, Some(State::Running), time);
         }
-        if self
-            .processes
-            .get(&task.pid)
-            .is_some_and(|process| process.space.runs_python)
-        {
-            self.handovers.sample(cpu, task.tid, time);
+        if self.processes.live.get(&task.pid).is_some_and(|process| process.space.runs_python) {
+            self.handovers.sample(raw.cpu, task.tid, time);
         }
         // The registers are gone in a thread's last moments.
-        if registers.pc() == 0 && is_in_kernel {
+        if raw.registers.pc() == 0 && raw.is_in_kernel {
             return;
         }
         let Some(weight) = self.threads.weigh(task.tid, raw, time) else {
             return;
         };
-        let Some(thread) = self.threads.all.get_mut(&task.tid) else {
+        let Some(Unwound { stack, is_whole }) = self.unwind_sample(task, time, raw, sent_frames) else {
             return;
         };
-        let process = self.processes.entry(task.pid).or_default();
-        let space = process.space_at(time, task, self.is_polled, &mut self.modules);
-        let is_paused = self.readers.budget.was_paused_at(time);
-        let mut snapshot = space.python.as_ref().and_then(|python| match sent_frames {
-            Some(chain) if chain.frames.is_empty() => None,
-            Some(chain) => {
-                let stack = python.resolve(task.pid, &chain.frames, chain.is_whole);
-                Some(Snapshot { stack, delay: None })
-            }
-            None if is_paused => None,
-            None => {
-                let mut snapshot = self.readers.take(cpu, task.tid, time)?;
-                python.check_old_code(task.tid, &mut snapshot.stack);
-                Some(snapshot)
-            }
-        });
-        let taken = Taken {
-            tid: task.tid,
-            time,
-            registers,
-            stack,
-            is_in_kernel,
-        };
-        let reach = self
-            .unwinder
-            .walk_sample(space, &taken, &mut thread.deep_stack);
-        let is_in_python = self.unwinder.is_in_python();
-        if is_in_python && is_paused {
-            return self.readers.budget.skip();
-        }
-        // A whole stack without an evaluator has no Python frames, so any are another thread's.
-        if reach.is_whole && !is_in_python && snapshot.take().is_some() {
-            space
-                .python
-                .iter()
-                .for_each(|python| python.forget_thread(task.tid));
-        }
-        if space.runs_python && sent_frames.is_none() {
-            self.readers.want(cpu);
-        }
-        self.unwinder.live.is_refused |= self.readers.is_refused();
-        let Unwound { stack, is_whole } =
-            self.unwinder
-                .intern_sample(&reach, snapshot, &mut thread.stand_ins);
-        process.samples += 1;
-        process.truncated_samples += u64::from(!is_whole);
         self.share_python(task.pid, time);
-        self.sampled.count += 1;
-        self.sampled.weight += weight;
+        self.sample_count += 1;
+        self.sampled_ns += weight;
         let sample = Sample {
             thread: ThreadId(task.tid),
             time: Nanos(time),
@@ -518,155 +369,153 @@ impl Observer {
             weight,
             is_truncated: !is_whole,
         };
-        for _ in 0..if is_in_python {
-            self.readers.budget.copies()
-        } else {
-            1
-        } {
-            self.tell(SamplerEvent::Sample(task.pid, sample));
+        // A sample in Python also stands for those that were skipped to save the cost of their frames.
+        let copies = if self.unwinder.is_in_python() { self.readers.budget.copies() } else { 1 };
+        for _ in 0..copies {
+            self.emit(SamplerEvent::Sample(task.pid, sample));
         }
     }
 
-    /// Always answers, as the launch's work is held back until then.
-    pub fn launch(&mut self, task: Task, key: u64, taken: Option<Taken>, frames: &[Activation]) {
-        let mut unwind = |taken: Taken| {
-            let mut past = self.past_spaces.iter_mut();
-            let space = match past.find(|(pid, until, _)| *pid == task.pid && *until >= taken.time)
-            {
-                Some((.., space)) => space,
-                None => {
-                    let process = self.processes.get_mut(&task.pid)?;
-                    process.space_at(taken.time, task, self.is_polled, &mut self.modules)
-                }
+    /// Finds a sample's native and Python frames. Returns `None` if the sample is skipped.
+    fn unwind_sample(
+        &mut self,
+        task: Task,
+        time: u64,
+        raw: &RawSample,
+        sent_frames: Option<&FrameChain>,
+    ) -> Option<Unwound> {
+        let thread = self.threads.all.get_mut(&task.tid)?;
+        let process = self.processes.current(task.pid, time);
+        let space = &mut process.space;
+        let were_readers_paused = self.readers.budget.was_paused_at(time);
+        let mut python_frames = space.python.as_ref().and_then(|python| match sent_frames {
+            Some(chain) if chain.frames.is_empty() => None,
+            Some(chain) => {
+                let stack = python.resolve(task.pid, &chain.frames, chain.is_whole);
+                Some(Snapshot { stack, delay: None })
+            }
+            None if were_readers_paused => None,
+            None => {
+                let mut snapshot = self.readers.take(raw.cpu, task.tid, time)?;
+                python.check_old_code(task.tid, &mut snapshot.stack);
+                Some(snapshot)
+            }
+        });
+
+        let snapshot = ThreadSnapshot {
+            task,
+            time,
+            registers: raw.registers,
+            stack: raw.stack,
+            is_in_kernel: raw.is_in_kernel,
+        };
+        let reach = self.unwinder.walk_sample(space, &snapshot, &mut thread.deep_stack);
+        let is_in_python = self.unwinder.is_in_python();
+        if is_in_python && were_readers_paused {
+            self.readers.budget.skip();
+            return None;
+        }
+        // A whole stack without an evaluator has no Python frames, so any are another thread's.
+        if reach.is_whole && !is_in_python
+            && python_frames.take().is_some()
+            && let Some(python) = &space.python
+        {
+            python.forget_thread(task.tid);
+        }
+        if space.runs_python && sent_frames.is_none() {
+            self.readers.want(raw.cpu);
+        }
+        self.unwinder.live.is_refused |= self.readers.is_refused();
+
+        let unwound = self.unwinder.intern_sample(&reach, python_frames, &mut thread.fallback_frames);
+        process.samples += 1;
+        process.truncated_samples += u64::from(!unwound.is_whole);
+        Some(unwound)
+    }
+
+    /// Unwinds the stack of a GPU launch. It always answers, as the launch's work is held back until then.
+    pub fn launch(&mut self, pid: u32, key: u64, snapshot: Option<ThreadSnapshot>, python_frames: &[Activation]) {
+        let mut stack = None;
+        if let Some(snapshot) = snapshot
+            && let Some(space) = self.processes.space_at(pid, snapshot.time)
+        {
+            let deep_stack = match self.threads.all.get_mut(&snapshot.task.tid) {
+                Some(thread) => &mut thread.deep_stack,
+                None => &mut DeepStack::default(),
             };
-            let deep = self
-                .threads
-                .all
-                .get_mut(&task.tid)
-                .map(|thread| &mut thread.deep_stack);
-            let sent = (task.pid, frames);
-            Some(self.unwinder.launch(
-                space,
-                &taken,
-                sent,
-                deep.unwrap_or(&mut DeepStack::default()),
-            ))
-        };
-        let stack = taken.and_then(&mut unwind);
-        self.tell(SamplerEvent::LaunchStack {
-            pid: task.pid,
-            key,
-            stack,
-        });
-    }
-
-    fn retire_space(&mut self, pid: u32, time: u64) {
-        let is_old = |(_, until, _): &mut (u32, u64, AddressSpace)| *until + PAST_SPACE_NS < time;
-        while self.past_spaces.pop_front_if(is_old).is_some() {}
-        self.end_generated_code(pid);
-        if let Some(process) = self.processes.get_mut(&pid) {
-            (process.samples, process.truncated_samples) = (0, 0);
-            self.past_spaces.push_back((
-                pid,
-                time,
-                std::mem::take(&mut process.space).without_sites(),
-            ));
+            stack = Some(self.unwinder.launch(space, &snapshot, python_frames, deep_stack));
         }
+        self.emit(SamplerEvent::LaunchStack { pid, key, stack });
     }
 
-    fn end_generated_code(&mut self, pid: u32) {
-        let lacks_map = self.unwinder.paths.end_generated_code(pid);
-        let Some(process) = self.processes.get(&pid) else {
-            return;
-        };
-        // Java's compiled code has no frame pointers unless it is asked for them.
-        let lacks_callers = process.space.jit_runtime == Some(JitRuntime::Java)
-            && process.truncated_samples > process.samples / 10;
-        let runtime = process
-            .space
-            .jit_runtime
-            .filter(|_| lacks_map || lacks_callers);
-        let runtimes = &mut self.shortfalls.jit_runtimes;
-        runtimes.extend(runtime.filter(|runtime| !runtimes.contains(runtime)));
-    }
-
-    /// Reads the stacks of threads that are blocked now.
+    /// Reads the stacks of threads that are blocked now, as many as one round may.
     pub fn read_waits(&mut self) {
-        let Threads {
-            all, unread_waits, ..
-        } = &mut self.threads;
-        unread_waits.retain(|(tid, since)| {
-            all.get(tid)
-                .is_some_and(|thread| thread.states.present() == Some((State::Blocked, *since)))
-        });
+        self.threads.forget_ended_waits();
         for turn in 0..READS_A_ROUND {
             // The newest waits may be over soon, and the oldest must get their turn too.
-            let is_newest = turn < READS_A_ROUND / 2;
-            let next = if is_newest {
-                unread_waits.pop_back()
+            let next = if turn < READS_A_ROUND / 2 {
+                self.threads.unread_waits.pop_back()
             } else {
-                unread_waits.pop_front()
+                self.threads.unread_waits.pop_front()
             };
-            let Some((tid, since)) = next else { break };
-            let Some(thread) = all.get_mut(&tid) else {
-                continue;
-            };
-            let process = self.processes.entry(thread.task.pid).or_default();
-            let space = process.space_at(since, thread.task, self.is_polled, &mut self.modules);
-            let began = clock::now();
-            match blocked::position(thread.task) {
-                Ok(Some(registers)) => {
-                    let located = clock::now();
-                    let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, registers);
-                    let ended = clock::now();
-                    thread.states.add_reading(WaitReading {
-                        stack,
-                        is_whole,
-                        began,
-                        located,
-                        ended,
-                    });
-                }
-                Ok(None) => {}
-                Err(error) => {
-                    self.unwinder.live.is_refused |= blocked::is_hidden(&error, thread.task)
-                }
-            }
+            let Some(wait) = next else { break };
+            self.read_wait(wait.tid, wait.since);
         }
     }
 
-    /// Tells what has gathered in threads that run on.
+    fn read_wait(&mut self, tid: u32, since: u64) {
+        let Some(thread) = self.threads.all.get_mut(&tid) else {
+            return;
+        };
+        let space = &mut self.processes.current(thread.task.pid, since).space;
+        let began = clock::now();
+        match blocked::position(thread.task) {
+            Ok(Some(registers)) => {
+                let located = clock::now();
+                let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, registers);
+                let ended = clock::now();
+                thread.states.add_reading(WaitReading { stack, is_whole, began, located, ended });
+            }
+            Ok(None) => {}
+            Err(error) => self.unwinder.live.is_refused |= blocked::is_hidden(&error, thread.task),
+        }
+    }
+
+    /// Emits what has gathered in threads that run on.
     pub fn report_progress(&mut self, time: u64) {
-        self.modules.release_pages();
+        self.processes.modules.release_pages();
         self.threads.report_progress(time, &mut self.unwinder.paths);
         self.unwinder.paths.name_generated_code(false);
     }
 
-    /// Tells all that is left when the recording ends.
+    /// Emits all that is left when the recording ends.
     pub fn finish(&mut self, time: u64) {
         self.threads.finish(time, &mut self.unwinder.paths);
-        self.pids()
-            .into_iter()
-            .for_each(|pid| self.end_generated_code(pid));
+        for pid in self.processes.pids() {
+            self.end_generated_code(pid);
+        }
         self.unwinder.paths.name_generated_code(true);
     }
 
     /// Adds samples for the part of the command's CPU time that no thread was seen to use: that of
     /// set-uid programs, which the kernel hides, and that of tearing processes down.
-    pub fn add_unseen_time(&mut self, root: u32, cpu_time: u64, period: u64, time: u64) {
+    pub fn add_unseen_time(&mut self, root_pid: u32, cpu_time: u64, mut period: u64, time: u64) {
         if self.choice.is_some() {
             return;
         }
-        let Sampled { count, weight } = self.sampled;
-        let (seen, period) = match self.threads.has_exact_states {
-            true => (self.threads.activity.running_ns, period),
+        let mut seen_ns = self.threads.activity.running_ns;
+        if !self.threads.has_exact_states {
             // Timers tick more slowly than they are asked to, and running times are only estimated.
-            false => (weight, period.max(weight / count.max(1))),
+            seen_ns = self.sampled_ns;
+            period = period.max(self.sampled_ns / self.sample_count.max(1));
+        }
+        let unseen = MarkerSamples {
+            task: Task::main(root_pid),
+            time,
+            count: cpu_time.saturating_sub(seen_ns) / period + self.readers.budget.owed,
+            weight: period,
+            marker: Marker::NotSampled,
         };
-        let (missing, paths) = (
-            cpu_time.saturating_sub(seen) / period + self.readers.budget.owed,
-            &mut self.unwinder.paths,
-        );
-        threads::add_marker_samples(Task::main(root), time, missing, period, false, paths);
+        unseen.emit(&mut self.unwinder.paths);
     }
 }

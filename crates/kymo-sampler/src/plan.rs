@@ -1,174 +1,183 @@
-//! Settles how to observe: as asked, or else as nearly so as this machine allows.
+//! Decides how a program will be sampled: as the user asked, or as nearly so as the machine allows.
+//!
+//! The kernel may refuse an event, or perf altogether. The [`Plan`] then falls back to CPU time, or to
+//! timers inside the program, and keeps a *gap* (a note to the user) that says what was given up.
 
 use std::io;
 
-use kymo_store::{PartWriter, Sampling};
-
-use kymo_linux::perf::DEFAULT_FREQUENCY;
-use kymo_linux::perf::{self, Event, EventParts, Rate, Session, Trigger};
-use kymo_linux::proc;
+use kymo_linux::perf::{self, DEFAULT_FREQUENCY, Event, EventParts, Rate, Session, Trigger};
+use kymo_linux::proc::{self, Task};
+use kymo_store::{Gap, PartWriter, Sampling};
 
 /// What the user asks of the sampler.
 pub struct Request<'a> {
     /// What causes samples, if stacks are sampled.
     pub trigger: Option<&'a Trigger>,
-    /// What to count in each thread.
+    /// The hardware events to count in each thread.
     pub cpu_counters: &'a [Event],
     /// Whether the stacks of GPU launches are unwound.
     pub launch_stacks: bool,
-    /// Whether stacks show the frames of Python's interpreter, and none of Python's.
+    /// Whether stacks show the native frames of Python's interpreter, and none of Python's own.
     pub native_stacks: bool,
 }
 
+/// What will be sampled and counted, with the perf events that have been opened for it.
+#[derive(Default)]
 pub struct Plan {
-    /// Without one, `/proc` is polled.
+    /// The open perf events. Without them, `/proc` is polled.
     pub session: Option<Session>,
-    /// The threads that the session was opened on, if it attached.
-    pub joined: Vec<proc::Task>,
-    /// `None` if only counters or the stacks of launches are wanted.
+    /// The threads that the events were opened on, if the program was already running.
+    pub joined: Vec<Task>,
+    /// The sampled event, for the recording. `None` if only counters or launch stacks are wanted.
     pub sampling: Option<Sampling>,
-    /// Whether time in the kernel gives no samples.
+    /// Whether time in the kernel gives no samples, as for an unprivileged user.
     pub misses_kernel: bool,
     /// The CPU time that a sample stands for, if it is time that is sampled.
     pub clock_period: Option<u64>,
-    /// The period of the agent's timers, in nanoseconds, if they stand in for perf.
+    /// The period of the timers inside the program, if those have to replace perf.
     pub timer_period: Option<u64>,
+    /// The hardware events that are counted in each thread.
     pub counted: Vec<EventParts>,
-    /// Whether Python's frames replace its interpreter's.
+    /// Whether Python's frames replace those of its interpreter.
     pub shows_python: bool,
-    gaps: Vec<String>,
+    gaps: Vec<Gap>,
 }
 
 impl Plan {
-    /// For the next child, or for the process `attached`. `None` if there is nothing to observe.
-    pub fn new(options: &Request, attached: Option<u32>) -> Option<Self> {
-        let mut gaps = Vec::new();
-        let allow = |event: &Event| {
-            let refuse = |cause| gaps.push(format!("{} is not counted: {cause}", event.name));
-            event.allowed().map_err(refuse).ok()
-        };
-        let counted: Vec<_> = options.cpu_counters.iter().filter_map(allow).collect();
-        let counted = Vec::from_iter(counted.iter().map(Event::parts));
-        gaps.extend(counted.iter().filter_map(EventParts::gap));
-        if options.trigger.is_none() && options.cpu_counters.is_empty() && !options.launch_stacks {
+    /// Plans for the running process `attached`, or else for the next child of the calling thread.
+    /// Returns `None` if there is nothing to observe.
+    pub fn new(request: &Request, attached: Option<u32>) -> Option<Self> {
+        if request.trigger.is_none() && request.cpu_counters.is_empty() && !request.launch_stacks {
             return None;
         }
-        let trigger = options
-            .trigger
-            .as_ref()
-            .map(|wanted| allowed(wanted, &mut gaps));
-        let mut joined = Vec::new();
-        let session = open(trigger.as_ref(), attached, !counted.is_empty(), &mut joined);
-        let mut plan = Self {
-            joined,
-            sampling: trigger.as_ref().map(|_| Sampling::default()),
-            misses_kernel: trigger
-                .as_ref()
-                .is_some_and(|it| it.event.is_user_only() && it.event.is_clock()),
-            clock_period: trigger
-                .as_ref()
-                .filter(|it| it.event.is_clock())
-                .and_then(Trigger::period),
-            timer_period: None,
-            counted,
-            shows_python: !options.native_stacks,
-            gaps,
-            session: None,
-        };
-        match (session, trigger) {
-            (Ok(session), trigger) => {
-                if session.lacks_cpus() {
-                    plan.gaps.push(
-                        "Too little memory may be locked, so threads are seen only on the CPUs that \
-                         Kymo was started on. If the program moves to others, raise ulimit -l"
-                            .into(),
-                    );
-                }
-                plan.session = Some(session);
-                plan.sampling = trigger.map(|it| Sampling {
-                    is_clock: it.event.is_clock(),
-                    event: it.event.name,
-                });
-            }
-            (Err(error), Some(trigger)) => {
-                plan.do_without_perf(&error, &trigger, attached.is_some())
-            }
-            (Err(error), None) => {
-                let cause = perf::explain(&error);
-                let refuse =
-                    |parts: EventParts| format!("{} is not counted: {cause}", parts.whole().name);
-                plan.gaps.extend(plan.counted.drain(..).map(refuse));
+        let mut plan = Self { shows_python: !request.native_stacks, ..Self::default() };
+        plan.choose_counters(request.cpu_counters);
+        let trigger = request.trigger.map(|wanted| plan.choose_trigger(wanted));
+        if let Some(trigger) = &trigger {
+            plan.sampling = Some(Sampling::default());
+            if trigger.event.is_clock() {
+                plan.misses_kernel = trigger.event.is_user_only();
+                plan.clock_period = trigger.period();
             }
         }
+        match (plan.open_session(trigger.as_ref(), attached), trigger) {
+            (Ok(session), trigger) => plan.use_session(session, trigger),
+            (Err(error), Some(_)) => plan.use_timers(&error, attached.is_some()),
+            (Err(error), None) => {
+                for parts in std::mem::take(&mut plan.counted) {
+                    plan.refuse_counter(parts.whole(), &perf::explain(&error));
+                }
+            }
+        }
+        tracing::debug!(
+            has_perf = plan.session.is_some(),
+            clock_period = plan.clock_period,
+            misses_kernel = plan.misses_kernel,
+            "sampling is planned"
+        );
         Some(plan)
     }
 
-    fn do_without_perf(&mut self, error: &io::Error, trigger: &Trigger, is_attached: bool) {
-        let period = trigger.period().filter(|_| trigger.event.is_clock());
-        self.timer_period = Some(period.unwrap_or(1_000_000_000 / u64::from(DEFAULT_FREQUENCY)));
-        (self.misses_kernel, self.clock_period) = (false, self.timer_period);
-        let effect = match is_attached {
-            true => "Running threads are not sampled, and waits are only estimated",
-            false => {
-                "Stacks are sampled by CPU-time timers, which use SIGURG, tick at most at the kernel's \
-                 rate (often 250 Hz), can keep step with a loop and miss static programs, and waits are only estimated"
-            }
-        };
-        self.gaps
-            .push(format!("{effect}: {}", perf::explain(error)));
-    }
-
+    /// Writes the plan's gaps, and the event that it samples, into the recording.
     pub fn store(&mut self, part: &mut PartWriter) {
-        self.gaps.drain(..).for_each(|gap| part.gap(gap));
-        self.sampling
-            .iter()
-            .for_each(|sampling| part.sampling(sampling.clone()));
+        for gap in self.gaps.drain(..) {
+            part.add_gap(gap);
+        }
+        if let Some(sampling) = &self.sampling {
+            part.sampling(sampling.clone());
+        }
     }
-}
 
-fn allowed(wanted: &Trigger, gaps: &mut Vec<String>) -> Trigger {
-    let clock = || Event::clock().allowed().unwrap_or(Event::clock());
-    let mut trigger = match wanted.event.allowed() {
-        Ok(event) => Trigger { event, ..*wanted },
-        Err(_) if wanted.event.is_clock() => wanted.clone(),
-        Err(cause) => {
-            gaps.push(format!(
-                "CPU time is sampled instead of {}: {cause}",
-                wanted.event.name
-            ));
-            Trigger {
-                event: clock(),
-                ..Trigger::default()
+    fn choose_counters(&mut self, wanted: &[Event]) {
+        for event in wanted {
+            match event.allowed() {
+                Ok(allowed) => self.counted.push(allowed.parts()),
+                Err(cause) => self.refuse_counter(event, &cause),
             }
         }
-    };
-    gaps.extend(trigger.event.parts().gap());
-    if let Rate::Frequency(frequency) = &mut trigger.rate {
-        *frequency = perf::max_frequency().min(*frequency);
+        self.gaps.extend(self.counted.iter().filter_map(partial_coverage));
     }
-    trigger
+
+    fn refuse_counter(&mut self, event: &Event, cause: &str) {
+        let text = format!("{} is not counted: {cause}", event.name);
+        self.gaps.push(Gap::new("cpu_counter_refused", text));
+    }
+
+    /// The trigger that the kernel allows and that is nearest to the wanted one.
+    fn choose_trigger(&mut self, wanted: &Trigger) -> Trigger {
+        let mut trigger = match wanted.event.allowed() {
+            Ok(event) => Trigger { event, ..*wanted },
+            // Opening the session fails too, and then timers take over.
+            Err(_) if wanted.event.is_clock() => wanted.clone(),
+            Err(cause) => {
+                let text = format!("CPU time is sampled instead of {}: {cause}", wanted.event.name);
+                self.gaps.push(Gap::new("sampled_event_refused", text));
+                let event = Event::clock().allowed().unwrap_or(Event::clock());
+                Trigger { event, ..Trigger::default() }
+            }
+        };
+        self.gaps.extend(partial_coverage(&trigger.event.parts()));
+        if let Rate::Frequency(frequency) = &mut trigger.rate {
+            *frequency = perf::max_frequency().min(*frequency);
+        }
+        trigger
+    }
+
+    fn open_session(&mut self, trigger: Option<&Trigger>, attached: Option<u32>) -> io::Result<Session> {
+        // Counters are opened for each new thread, so the sampler must hear of those at once.
+        let has_bell = !self.counted.is_empty();
+        let Some(pid) = attached else {
+            return Session::open(trigger, 0, has_bell);
+        };
+        let mut session: Option<Session> = None;
+        for task in proc::tasks(pid) {
+            let result = match &mut session {
+                None => Session::open(trigger, task.tid, has_bell).map(|opened| session = Some(opened)),
+                Some(session) => session.join(task.tid),
+            };
+            match result {
+                Ok(()) => self.joined.push(task),
+                // The thread has ended since it was listed.
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        session.ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+    }
+
+    fn use_session(&mut self, session: Session, trigger: Option<Trigger>) {
+        if session.lacks_cpus() {
+            self.gaps.push(Gap::new(
+                "cpus_without_buffers",
+                "Too little memory may be locked, so threads are seen only on the CPUs that Kymo was \
+                 started on. If the program moves to others, raise ulimit -l",
+            ));
+        }
+        self.session = Some(session);
+        self.sampling = trigger.map(|trigger| Sampling {
+            is_clock: trigger.event.is_clock(),
+            event: trigger.event.name,
+        });
+    }
+
+    fn use_timers(&mut self, refusal: &io::Error, is_attached: bool) {
+        let default_period = 1_000_000_000 / u64::from(DEFAULT_FREQUENCY);
+        self.timer_period = Some(self.clock_period.unwrap_or(default_period));
+        self.clock_period = self.timer_period;
+        self.misses_kernel = false;
+        let effect = if is_attached {
+            "Running threads are not sampled, and waits are only estimated"
+        } else {
+            "Stacks are sampled by CPU-time timers, which use SIGURG, tick at most at the kernel's \
+             rate (often 250 Hz), can keep step with a loop and miss static programs, and waits are \
+             only estimated"
+        };
+        let text = format!("{effect}: {}", perf::explain(refusal));
+        self.gaps.push(Gap::new("perf_refused", text));
+    }
 }
 
-fn open(
-    trigger: Option<&Trigger>,
-    attached: Option<u32>,
-    has_bell: bool,
-    joined: &mut Vec<proc::Task>,
-) -> io::Result<Session> {
-    let Some(pid) = attached else {
-        return Session::open(trigger, 0, has_bell);
-    };
-    let mut session = None;
-    for task in proc::tasks(pid) {
-        let result = match &mut session {
-            None => Session::open(trigger, task.tid, has_bell).map(|opened| session = Some(opened)),
-            Some(session) => session.join(task.tid),
-        };
-        match result {
-            Ok(()) => joined.push(task),
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    session.ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+/// The gap of an event that only some kinds of core can count.
+fn partial_coverage(event: &EventParts) -> Option<Gap> {
+    Some(Gap::new("event_on_some_cores", event.gap()?))
 }

@@ -1,8 +1,10 @@
-//! Limits what reading Python's frames costs a long run.
+//! Limits what reading Python's frames costs a long recording.
 //!
-//! Where a reading is slow, as for deep stacks in a virtual machine, the readers pause for a random
-//! part of the sampler's rounds. Python's samples in those rounds are skipped, and those that are
-//! read are stored several times to make up for them. The shares stay unbiased and add up.
+//! Each sample of Python holds the program up while one of Kymo's *reader* threads reads its
+//! frames. Where that is slow, as for deep stacks in a virtual machine, the readers pause for a
+//! random part of the sampler's rounds, which last a few milliseconds. Python's samples in those
+//! rounds are skipped, and those that are read are stored several times to make up for them. The
+//! shares stay unbiased and add up.
 
 use kymo_linux::random::{self, EvenSequence};
 
@@ -25,11 +27,13 @@ pub struct Cost {
     pub total_ns: u64,
 }
 
+/// Decides in which rounds frames are read, and how often each sample is stored.
 pub struct Budget {
     /// The time that a sample stands for. `None` if every sample is to be read.
     period: Option<u64>,
     /// The share of the rounds in which the readers work.
     read_share: f64,
+    /// The cost when `read_share` was last set.
     judged: Cost,
     rounds: EvenSequence,
     /// Whether the readers are paused, and since when that has been as it is.
@@ -90,6 +94,7 @@ impl Budget {
         Some(should_pause)
     }
 
+    /// Counts a sample whose frames were not read.
     pub fn skip(&mut self) {
         self.samples += 1;
         self.skipped += 1;

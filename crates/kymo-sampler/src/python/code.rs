@@ -1,12 +1,15 @@
-//! The code objects of one process. A freed object's address is soon used again, so a known one is
-//! compared with what now lies there, down to the characters of its name.
+//! Reads and caches the code objects of one Python process, which give frames their function, file
+//! and line.
+//!
+//! A freed object's address is soon used again. So a cached object is compared with what now lies
+//! there, down to the characters of its name.
 
 use std::sync::{Arc, OnceLock};
 
 use kymo_abi::python::Layout;
 use rustc_hash::FxHashMap;
 
-use super::lines::line_offset;
+use super::line_tables::line_offset;
 use crate::memory::{read_memory, read_pieces, word_in};
 
 const MAX_KNOWN: usize = 20_000;
@@ -25,13 +28,14 @@ const TYPE_NAME: u64 = 24;
 const BYTES_START: u64 = 32;
 const TEXT_STATE: u64 = 32;
 
+/// What the sampler has read of one `PyCodeObject`.
 pub struct Code {
     pub function: String,
     pub file: String,
     /// Zero for code that the interpreter adds by itself.
     pub first_line: u32,
     /// The number that the sampler has given this function.
-    pub script: OnceLock<u32>,
+    pub function_number: OnceLock<u32>,
     minor_version: u8,
     lines: Vec<u8>,
     identity: Identity,
@@ -43,6 +47,7 @@ pub struct Code {
 /// The fields of a code object that never change.
 #[derive(PartialEq)]
 struct Identity {
+    /// The address of the object's type.
     kind: u64,
     /// From 3.11 on, the number of its two-byte instructions.
     size: u64,
@@ -86,14 +91,14 @@ impl Code {
         self.minor_version < 11 || u64::from(offset) <= self.identity.size.saturating_mul(2)
     }
 
-    /// `None` unless a code object lies at `address`.
+    /// Reads the code object at `address`. Returns `None` if something else lies there.
     fn read(objects: &mut Objects, address: u64) -> Option<Self> {
         let layout = objects.layout;
         let identity = Identity::parse(
             &objects.bytes(address, Identity::header_bytes(layout) as u64)?,
             layout,
         )?;
-        objects.is_type(identity.kind, "code").then_some(())?;
+        if !objects.is_type(identity.kind, "code") { return None; }
         let (function, file) = (objects.text(identity.name)?, objects.text(identity.file)?);
         let lines = objects.table(identity.lines)?;
         let compared_lines = &lines[..lines.len().min(COMPARED_TABLE_BYTES)];
@@ -110,7 +115,7 @@ impl Code {
             function: function.decode(),
             file: file.decode(),
             first_line: identity.first_line,
-            script: OnceLock::new(),
+            function_number: OnceLock::new(),
             minor_version: layout.minor(),
             lines,
             identity,
@@ -139,8 +144,9 @@ impl Code {
     }
 }
 
+/// A code object, and when it was first and last seen at its address.
 #[derive(Clone)]
-struct Known {
+struct CachedCode {
     code: Arc<Code>,
     first_seen: u64,
     checked: u64,
@@ -148,10 +154,11 @@ struct Known {
     copy_distances: FxHashMap<u16, u32>,
 }
 
+/// The cached code objects of one process.
 #[derive(Clone, Default)]
 pub struct Codes {
-    /// By address.
-    known: FxHashMap<u64, Known>,
+    /// The cached objects, by address.
+    known: FxHashMap<u64, CachedCode>,
     /// The addresses of the types that have been recognised, with their names.
     types: Vec<(u64, &'static str)>,
 }
@@ -176,7 +183,8 @@ impl Codes {
         (is_old && known.code.holds(lookup.offset)).then(|| known.code.clone())
     }
 
-    /// `None` if there is no code object at that address that the frame can be in.
+    /// The code of a frame. Returns `None` if its address holds no code object that the frame can
+    /// be in.
     pub fn find(&mut self, lookup: &Lookup) -> Option<Arc<Code>> {
         self.current(lookup)
             .filter(|code| code.holds(lookup.offset))
@@ -243,7 +251,7 @@ impl Codes {
         }
         self.known.insert(
             address,
-            Known {
+            CachedCode {
                 code: code.clone(),
                 first_seen: now,
                 checked: now,
@@ -298,25 +306,25 @@ impl Objects<'_> {
         }
         let text = self.word(address.wrapping_add(self.layout.in_object(TYPE_NAME)));
         let text = text.and_then(|text| self.bytes(text, name.len() as u64 + 1));
-        let is_it = text.is_some_and(|text| text.strip_suffix(&[0]) == Some(name.as_bytes()));
-        if is_it {
+        let has_that_name = text.is_some_and(|text| text.strip_suffix(&[0]) == Some(name.as_bytes()));
+        if has_that_name {
             self.types.push((address, name));
         }
-        is_it
+        has_that_name
     }
 
     /// The contents of a `bytes`.
     fn table(&mut self, object: u64) -> Option<Vec<u8>> {
         let (layout, start) = (self.layout, self.layout.in_object(BYTES_START));
         let header = self.bytes(object, start)?;
-        self.is_type(word_in(&header, 0, layout.object_type())?, "bytes")
-            .then_some(())?;
+        if !self.is_type(word_in(&header, 0, layout.object_type())?, "bytes") { return None; }
         self.bytes(
             object + start,
             word_in(&header, 0, layout.in_object(SIZE))?.min(MAX_TABLE_BYTES),
         )
     }
 
+    /// The characters of a `str`.
     fn text(&mut self, object: u64) -> Option<Text> {
         const KIND: u64 = 7;
         const COMPACT: u64 = 8;
@@ -326,7 +334,7 @@ impl Objects<'_> {
         let state = word_in(&header, 0, layout.in_object(TEXT_STATE))? >> layout.text_kind_bit();
         let width = state & KIND;
         let is_text = self.is_type(word_in(&header, 0, layout.object_type())?, "str");
-        (is_text && state & COMPACT != 0 && [1, 2, 4].contains(&width)).then_some(())?;
+        if !is_text || state & COMPACT == 0 || ![1, 2, 4].contains(&width) { return None; }
         let is_ascii = state & ASCII != 0;
         let start = if is_ascii {
             self.layout.ascii_text()

@@ -51,13 +51,14 @@ const MAX_MISSES: u32 = 4;
 const STEADY_SAMPLES: std::ops::Range<u32> = 8..8192;
 const LASTING_WATCH: u32 = 24;
 
-/// Dropping it ends the thread. Nobody waits for that, as a real-time program may keep the thread
-/// from its CPU.
+/// The handle to one CPU's reader thread. Dropping it ends the thread. Nobody waits for that, as a
+/// real-time program may keep the thread from its CPU.
 pub struct CpuReader {
     progress: Arc<Progress>,
     thread: JoinHandle<()>,
 }
 
+/// What the reader's thread shares with its handle.
 #[derive(Default)]
 struct Progress {
     /// The time of the last sample that has been dealt with.
@@ -102,6 +103,7 @@ impl CpuReader {
         })
     }
 
+    /// The time of the last sample whose frames the reader has dealt with.
     pub fn served_until(&self) -> u64 {
         self.progress.served_until.load(Acquire)
     }
@@ -124,9 +126,10 @@ struct Wakes {
     late: u32,
 }
 
+/// The state of the reader's thread.
 struct Reader {
     cpu: u32,
-    /// The recorder's CPUs, without that one.
+    /// The CPUs that Kymo may use, without the sampled one.
     other_cpus: Vec<u32>,
     may_preempt: bool,
     is_preempting: bool,
@@ -205,13 +208,8 @@ impl Reader {
             Some(delay) => wakes.fastest_ns = wakes.fastest_ns.min(delay),
             None => wakes.late = wakes.late.saturating_add(1),
         }
-        if wakes.count
-            < if self.is_preempting {
-                WAKE_BATCH
-            } else {
-                FOLLOWING_WAKES
-            }
-        {
+        let batch = if self.is_preempting { WAKE_BATCH } else { FOLLOWING_WAKES };
+if wakes.count < batch {
             return;
         }
         // On a busy machine a reader is even later on another CPU, so it keeps trying for longer.

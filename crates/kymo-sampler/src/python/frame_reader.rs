@@ -1,10 +1,12 @@
-//! Reads the Python frames of a thread that has just been sampled.
+//! Reads the Python frames of a thread that has just been sampled. If the thread has run on since,
+//! it also gathers the evidence from which `snapshot` judges whether the frames still fit the
+//! sample.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::heap::Heap;
+use super::remote_heap::RemoteHeap;
 use super::recent_samples::LatestSample;
 use super::shared::Shared;
 use super::snapshot::{Delay, Snapshot};
@@ -16,10 +18,11 @@ use kymo_linux::proc::Task;
 const EVIDENCE_BYTES: usize = 32 << 10;
 const MAX_HEAPS: usize = 64;
 
+/// Takes the snapshots of one CPU.
 #[derive(Default)]
 pub struct FrameReader {
-    /// By tid. Each remembers where its thread's frames lay.
-    heaps: FxHashMap<u32, Heap>,
+    /// A cache for each thread id, which remembers where that thread's frames lay.
+    heaps: FxHashMap<u32, RemoteHeap>,
 }
 
 impl FrameReader {
@@ -31,7 +34,8 @@ impl FrameReader {
         }
     }
 
-    /// The sample's thread stands still until the time `still_until`. `preview` is at that sample.
+    /// Reads a sample's Python frames. Its thread stands still until the time `still_until`, and
+    /// `preview` is at that sample.
     pub fn snapshot(
         &mut self,
         shared: &Shared,

@@ -1,4 +1,5 @@
-//! Recognises CPython in a binary.
+//! Recognises the CPython interpreter in a binary, by its exported symbols, and finds its bytecode
+//! loop (the *evaluator*) and its global state there.
 
 use std::ops::Range;
 
@@ -6,32 +7,22 @@ use kymo_abi::python::{EVALUATOR, Layout, Symbols};
 use kymo_symbols::CodeFile;
 
 use super::process::Process;
+use super::role::Role;
 
-/// What a native frame is to Python.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    /// It runs some Python frames.
-    Evaluator,
-    /// It is other code of the interpreter's.
-    Interpreter,
-    /// It is Kymo's.
-    Own,
-    /// It is the greenlet extension's, which starts each greenlet on top of an unrelated stack.
-    Greenlet,
-    Foreign,
-}
-
-/// Its addresses are those in the file.
+/// A CPython interpreter in a binary. All addresses are those in the file.
 pub struct Interpreter {
-    /// `None` if its frames cannot be read.
+    /// The offsets in its structures. `None` for a version whose frames cannot be read.
     pub layout: Option<Layout>,
+    /// The address of `_PyRuntime`.
     runtime: u64,
     /// The evaluator, and the parts that the compiler or BOLT has moved out of it.
     evaluator: Vec<Range<u64>>,
-    /// If not, it is linked into a program whose own code cannot be told from it.
+    /// Whether the binary is the interpreter alone. If not, it is linked into a program whose own
+    /// code cannot be told from it.
     is_alone: bool,
 }
 
+/// Lets the search for the version's layout read a binary's exported variables.
 struct Exports<'a>(&'a CodeFile);
 
 impl Symbols for Exports<'_> {
@@ -49,6 +40,7 @@ impl Symbols for Exports<'_> {
 }
 
 impl Interpreter {
+    /// The interpreter in this binary, if it has one.
     pub fn find(code: &CodeFile) -> Option<Self> {
         let (evaluator, runtime) = (code.exported(EVALUATOR)?, code.exported("_PyRuntime"));
         let path = code.path().to_string_lossy();
@@ -64,7 +56,8 @@ impl Interpreter {
         })
     }
 
-    /// `bias` is the distance from addresses in the file to those in the process.
+    /// This interpreter as a process has loaded it. `bias` is the distance from addresses in the
+    /// file to those in the process.
     pub fn loaded_at(&self, bias: u64) -> Option<Process> {
         let moved = |code: &Range<u64>| code.start.wrapping_add(bias)..code.end.wrapping_add(bias);
         let evaluator = self.evaluator.iter().map(moved).collect();
@@ -75,8 +68,9 @@ impl Interpreter {
         ))
     }
 
+    /// What the code at this address of the interpreter's binary is to Python.
     pub fn role_at(&self, address: u64) -> Role {
-        match self.evaluator.iter().any(|it| it.contains(&address)) {
+        match self.evaluator.iter().any(|part| part.contains(&address)) {
             true => Role::Evaluator,
             false if self.is_alone => Role::Interpreter,
             false => Role::Foreign,

@@ -1,17 +1,25 @@
-//! Interleaves Python's frames with native ones.
+//! Merges a thread's Python frames and its native frames into one stack.
+//!
+//! Each native frame of the *evaluator*, CPython's bytecode loop, is replaced by the Python frames
+//! that it runs. The interpreter's other frames are left out, and those of extension modules and
+//! libraries stay.
 
 use kymo_store::LocationId;
 
-use super::interpreter::Role;
+use super::role::Role;
 
 /// What merging needs to know of a native frame.
 #[derive(Clone, Copy)]
 pub struct NativeFrame {
     pub role: Role,
     pub location: Option<LocationId>,
-    /// For a caller: the address at which its return address lies, and that return address.
-    pub return_slot: Option<(u64, u64)>,
+    /// `None` for a frame that has made no call.
+pub return_slot: Option<ReturnSlot>,
 }
+
+/// The word on the stack that holds a frame's return address. While it is unchanged, the call goes on.
+#[derive(Clone, Copy)]
+pub struct ReturnSlot { pub address: u64, pub value: u64 }
 
 /// A thread's Python frames, outermost first.
 #[derive(Clone)]

@@ -1,4 +1,7 @@
-//! The interpreter in one process, and its threads' frames. Several threads of the recorder share it.
+//! Reads the Python call stacks of one process's threads, from outside that process.
+//!
+//! It finds each thread's `PyThreadState`, follows its chain of frames, and looks up each frame's
+//! code object. The sampler and the threads that read frames all share one [`Process`].
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,7 +10,7 @@ use kymo_abi::python::{Activation, Layout, MAX_SAMPLED_FRAMES};
 use rustc_hash::FxHashMap;
 
 use super::code::{Code, Codes, Lookup};
-use super::heap::Heap;
+use super::remote_heap::RemoteHeap;
 use kymo_linux::clock;
 
 /// A longer list of threads is taken for a loop.
@@ -16,14 +19,14 @@ const MAX_STATES: usize = 16_384;
 const NEXT_STATE: u64 = 8;
 
 /// A thread's frames, as its interpreter holds them.
-pub struct Chain {
-    /// Innermost first.
+pub struct FrameChain {
+    /// The frames, innermost first.
     pub frames: Vec<Activation>,
-    /// If not, the outer frames were left out.
+    /// Whether the chain reaches the outermost frame.
     pub is_whole: bool,
 }
 
-impl Chain {
+impl FrameChain {
     /// Drops the inner frames that are not in `other` too, and says whether all are.
     pub fn keep_calls_shared_with(&mut self, other: &Self) -> bool {
         let mut shared = 0;
@@ -49,30 +52,36 @@ pub struct PythonStack {
     pub is_whole: bool,
 }
 
+/// One Python frame with its code.
 pub struct PythonFrame {
     /// `None` if the frame points to no code object, or outside of one.
     pub code: Option<Arc<Code>>,
+    /// The address of the code object.
     address: u64,
+    /// How many bytes into its bytecode the frame is.
     pub offset: u32,
     /// Whether it is the outermost that one call of the evaluator runs.
     pub is_entry: bool,
 }
 
 impl PythonStack {
-    /// A chain that was changing as it was read is likely to fail this test.
+    /// Whether every frame has a code object. A chain that was changing as it was read is likely to
+    /// fail this test.
     pub fn is_valid(&self) -> bool {
         self.frames.iter().all(|frame| frame.code.is_some())
     }
 }
 
+/// Where the interpreter keeps one thread's state.
 #[derive(Clone, Copy)]
 struct ThreadState {
-    /// Of its `PyThreadState`.
+    /// The address of the `PyThreadState`.
     address: u64,
-    /// Its `pthread_t`.
+    /// The thread's `pthread_t`.
     thread: u64,
 }
 
+/// The CPython interpreter in one profiled process.
 pub struct Process {
     layout: Layout,
     /// The address of `_PyRuntime`.
@@ -80,7 +89,7 @@ pub struct Process {
     /// The addresses of the evaluator's code.
     pub evaluator: Vec<Range<u64>>,
     codes: Mutex<Codes>,
-    /// By the thread's system id.
+    /// The states that have been found, by system thread id.
     states: Mutex<FxHashMap<u32, ThreadState>>,
 }
 
@@ -96,7 +105,7 @@ impl Process {
     }
 
     /// The interpreter of a forked child.
-    pub fn copy(&self) -> Self {
+    pub fn forked(&self) -> Self {
         let codes = Mutex::new(self.codes().clone());
         Self {
             codes,
@@ -105,9 +114,9 @@ impl Process {
     }
 
     /// A reader for one thread's frames.
-    pub fn heap(&self, tid: u32) -> Heap {
+    pub fn heap(&self, tid: u32) -> RemoteHeap {
         // From 3.11 on frames lie side by side. Before, each is an object of its own.
-        Heap::new(tid, if self.layout.minor() < 11 { 512 } else { 4096 })
+        RemoteHeap::new(tid, if self.layout.minor() < 11 { 512 } else { 4096 })
     }
 
     /// Whether `address` is in the evaluator's code.
@@ -123,20 +132,28 @@ impl Process {
         self.states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For a thread that has ended, or that turns out to run no Python.
+    /// Forgets the state of a thread that has ended, or that turns out to run no Python.
     pub fn forget_thread(&self, tid: u32) {
         self.states().remove(&tid);
     }
 
-    /// The frames of a thread that has been found before. `None` if it has none now.
-    pub fn known_chain(&self, heap: &mut Heap) -> Option<Chain> {
+    /// Reads the stack of a thread that is blocked at this stack pointer.
+pub fn read_stack(&self, tid: u32, stack_pointer: u64) -> Option<PythonStack> {
+ let mut heap = self.heap(tid);
+ let chain = self.known_chain(&mut heap).or_else(|| self.find_chain(&mut heap, stack_pointer))?;
+ let stack = self.resolve(tid, &chain.frames, chain.is_whole);
+ stack.is_valid().then_some(stack)
+}
+
+/// The frames of a thread that has been found before. `None` if it has none now.
+    pub fn known_chain(&self, heap: &mut RemoteHeap) -> Option<FrameChain> {
         let state = self.states().get(&heap.tid()).copied()?;
         heap.refresh();
         self.chain(heap, state)
     }
 
     /// Searches all of the interpreter's threads for the one with this stack pointer.
-    pub fn find_chain(&self, heap: &mut Heap, stack_pointer: u64) -> Option<Chain> {
+    pub fn find_chain(&self, heap: &mut RemoteHeap, stack_pointer: u64) -> Option<FrameChain> {
         heap.forget();
         let state = self.find_state(heap, stack_pointer);
         heap.forget();
@@ -144,9 +161,10 @@ impl Process {
         self.chain(heap, state?)
     }
 
-    fn chain(&self, heap: &mut Heap, state: ThreadState) -> Option<Chain> {
+    fn chain(&self, heap: &mut RemoteHeap, state: ThreadState) -> Option<FrameChain> {
         let thread = heap.word(state.address.wrapping_add(self.layout.state_thread()))?;
-        (thread == state.thread).then_some(())?;
+        // A freed state may have gone to another thread.
+if thread != state.thread { return None; }
         let mut frames = Vec::new();
         let word = &mut |address| heap.word(address);
         let keep = |frame| frames.push(frame);
@@ -155,12 +173,13 @@ impl Process {
             .walk_at_most(MAX_SAMPLED_FRAMES, state.address, word, keep)?;
         let (last, inner) = frames.split_last()?;
         let is_loop = !is_whole && inner.iter().any(|frame| frame.frame == last.frame);
-        (!is_loop).then_some(Chain { frames, is_whole })
+        (!is_loop).then_some(FrameChain { frames, is_whole })
     }
 
-    /// libc keeps a thread's `pthread_t` just above its stack, but for the main thread's. Unlike a
-    /// system id, it is in the state in every version, and it is the same in a container.
-    fn find_state(&self, heap: &mut Heap, stack_pointer: u64) -> Option<ThreadState> {
+    /// Finds the state of the thread with this stack pointer. libc keeps a thread's `pthread_t`
+    /// just above its stack, but for the main thread's. Unlike a system id, it is in the state in
+    /// every version, and it is the same in a container.
+    fn find_state(&self, heap: &mut RemoteHeap, stack_pointer: u64) -> Option<ThreadState> {
         let all = self.all_states(heap)?;
         let above = all
             .iter()
@@ -179,7 +198,7 @@ impl Process {
             })
     }
 
-    fn all_states(&self, heap: &mut Heap) -> Option<Vec<ThreadState>> {
+    fn all_states(&self, heap: &mut RemoteHeap) -> Option<Vec<ThreadState>> {
         let layout = &self.layout;
         let mut field = |object: u64, offset| heap.word(object.checked_add(offset)?);
         let (mut all, mut steps) = (Vec::new(), 0..MAX_STATES);

@@ -1,5 +1,6 @@
-//! The sampler's side of the threads that read Python's frames: it starts them, tells them which
-//! processes run Python, and collects their snapshots.
+//! Manages the *readers*: Kymo's threads, one for each CPU, that read Python's frames at each
+//! sample. This is the sampler's side. It starts them, tells them which processes run Python, and
+//! collects their snapshots.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -24,15 +25,16 @@ const SNAPSHOT_TIMEOUT_NS: u64 = 500_000;
 /// Pausing takes a system call for each event, and a process that was attached to has many.
 const MAX_PAUSING_NS: u64 = 5_000_000;
 
+/// All reader threads.
 pub struct Readers {
     shared: Arc<Shared>,
-    /// By CPU. `None` if its thread could not be started.
+    /// Each CPU's reader, or `None` if its thread could not be started.
     running: BTreeMap<u32, Option<CpuReader>>,
     /// The CPUs that are to get a reader.
     wanted: Vec<u32>,
     spare_cpu: Option<SpareCpu>,
     /// The CPU time of the thread that finds names, as last told.
-    naming_ns: u64,
+    symbolizer_ns: u64,
     pub budget: Budget,
 }
 
@@ -45,7 +47,7 @@ impl Readers {
             running: BTreeMap::new(),
             wanted: Vec::new(),
             spare_cpu: None,
-            naming_ns: 0,
+            symbolizer_ns: 0,
             budget: Budget::new(period),
         }
     }
@@ -63,13 +65,11 @@ impl Readers {
     pub fn want_all(&mut self) {
         if self.spare_cpu.is_none() {
             self.spare_cpu = Some(SpareCpu::new());
-            self.look_for_spare_cpu(clock::now(), self.naming_ns);
-            self.wanted.extend(
-                Some(host::usable_cpus())
-                    .filter(|all| all.len() <= MAX_EAGER_CPUS)
-                    .into_iter()
-                    .flatten(),
-            );
+            self.look_for_spare_cpu(clock::now(), self.symbolizer_ns);
+            let cpus = host::usable_cpus();
+            if cpus.len() <= MAX_EAGER_CPUS {
+                self.wanted.extend(cpus);
+            }
         }
     }
 
@@ -138,12 +138,12 @@ impl Readers {
     }
 
     /// Tells the readers whether they may use another CPU than the program's.
-    pub fn look_for_spare_cpu(&mut self, now: u64, naming_ns: u64) {
-        self.naming_ns = naming_ns;
+    pub fn look_for_spare_cpu(&mut self, now: u64, symbolizer_ns: u64) {
+        self.symbolizer_ns = symbolizer_ns;
         if let Some(spare) = &mut self.spare_cpu {
             self.shared
                 .has_spare_cpu
-                .store(spare.look(now, naming_ns), Relaxed);
+                .store(spare.look(now, symbolizer_ns), Relaxed);
         }
     }
 

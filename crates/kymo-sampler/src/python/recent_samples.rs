@@ -1,4 +1,5 @@
-//! Follows the samples on one CPU as they are taken, and predicts the next.
+//! Follows the samples on one CPU as the kernel writes them, and predicts when the next is due. The
+//! thread that reads Python's frames uses that to be awake in time.
 
 use kymo_store::State;
 
@@ -55,7 +56,9 @@ impl LatestSample {
     }
 }
 
+/// The latest sample of one CPU, and how regularly samples have come.
 pub struct RecentSamples {
+    /// A second reading position in the CPU's ring buffer, ahead of the sampler's.
     pub preview: Preview,
     pub latest: Option<LatestSample>,
     /// How many samples in a row have been of one thread that hardly left the CPU.

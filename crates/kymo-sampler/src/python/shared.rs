@@ -13,12 +13,15 @@ use kymo_linux::proc;
 /// Snapshots past this many are dropped. The sampler may stall when storage does.
 const MAX_SNAPSHOTS: usize = 4096;
 
+/// The state that the sampler and all reader threads use.
 pub struct Shared {
-    /// By pid, with the interpreter if it has one.
+    /// The known processes by pid, each with its interpreter if it has one.
     processes: Mutex<FxHashMap<u32, Option<Arc<Process>>>>,
-    /// By the thread and the time of their sample.
+    /// The Python frames that wait for the sampler, by the thread id and the time of their sample.
     snapshots: Mutex<FxHashMap<(u32, u64), Snapshot>>,
+    /// Whether a reader may spin on an idle CPU.
     pub has_spare_cpu: AtomicBool,
+    /// Whether a reader has lacked the permission to read the program's memory.
     pub is_refused: AtomicBool,
     /// The readings so far, and how long they have held the program up.
     pub readings: AtomicU64,
@@ -65,6 +68,7 @@ impl Shared {
         let _ = rustix::io::write(&*self.bell, &1u64.to_ne_bytes());
     }
 
+    /// The Python interpreter of a process, if it has one.
     pub fn interpreter_of(&self, pid: u32) -> Option<Arc<Process>> {
         if let Some(known) = self.processes().get(&pid) {
             return known.clone();

@@ -1,13 +1,17 @@
-//! The Python frames that were read for one sample, and whether they belong to it.
+//! The Python frames that were read for one sample, and the test of whether they belong to it.
+//!
+//! The frames are read from the process's heap just after the sample. If the thread has run on
+//! meanwhile, they are trusted only if its native stack shows that it was still in the same call.
 
-use super::interpreter::Role;
-use super::merging::NativeFrame;
+use super::role::Role;
+use super::merging::{NativeFrame, ReturnSlot};
 use super::process::PythonStack;
 use crate::memory::word_in;
 
 /// A thread that has run for longer than this since its sample is likely to be in other code.
 const MAX_RUN_ON_NS: u64 = 100_000;
 
+/// The Python frames that were read for one sample.
 pub struct Snapshot {
     pub stack: PythonStack,
     /// `None` if the thread stood still from the sample to the reading.
@@ -16,7 +20,8 @@ pub struct Snapshot {
 
 /// What is known of a thread that ran on before its frames were read.
 pub struct Delay {
-    /// If not, they were changing, and only the outer frames are known.
+    /// Whether the innermost frames were read. If not, they were changing, and only the outer ones
+    /// are known.
     pub has_inner_frames: bool,
     /// Whether it has begun to wait since the sample.
     pub has_blocked: bool,
@@ -28,6 +33,7 @@ pub struct Delay {
     pub stack_bytes: Vec<u8>,
 }
 
+/// How well a snapshot matches its sample's native frames.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fit {
     /// The Python frames and the native ones make one stack that the thread really had.
@@ -47,7 +53,7 @@ impl Snapshot {
             .is_none_or(|delay| delay.has_inner_frames)
     }
 
-    /// `native` has the sample's frames, innermost first.
+    /// Compares the snapshot with the native frames of its sample, which come innermost first.
     pub fn fit(&self, native: &[NativeFrame]) -> Fit {
         self.delay
             .as_ref()
@@ -73,7 +79,7 @@ impl Delay {
     /// Whether the return addresses of these frames were still in their places.
     fn still_holds(&self, frames: &[NativeFrame]) -> bool {
         let is_in_place =
-            |(place, address)| word_in(&self.stack_bytes, self.stack_start, place) == Some(address);
+            |slot: ReturnSlot| word_in(&self.stack_bytes, self.stack_start, slot.address) == Some(slot.value);
         let mut slots = frames
             .iter()
             .filter_map(|frame| frame.return_slot)
@@ -114,7 +120,7 @@ mod tests {
         let frame = |(index, role): (u64, &Role)| NativeFrame {
             role: *role,
             location: None,
-            return_slot: (index > 0).then_some((8 * index, index)),
+            return_slot: (index > 0).then_some(ReturnSlot { address: 8 * index, value: index }),
         };
         (0..).zip(roles).map(frame).collect()
     }

@@ -1,4 +1,5 @@
-//! Finds out whether the recorder can use a CPU without taking time from the program.
+//! Finds out whether Kymo can keep a CPU busy without taking time from the profiled program. If so,
+//! the threads that read Python's frames may spin there while they wait for a sample.
 
 use kymo_linux::cpu_quota::CpuQuota;
 use kymo_linux::host;
@@ -7,6 +8,7 @@ use kymo_linux::proc;
 /// `/proc/stat` counts in hundredths of a second.
 const TICK_NS: u64 = 10_000_000;
 
+/// Watches the idle time of the CPUs that Kymo may use.
 pub struct SpareCpu {
     cpus: Vec<u32>,
     /// Under a quota, time on an idle CPU is taken from the program all the same.
@@ -25,13 +27,13 @@ impl SpareCpu {
     }
 
     /// Whether half a CPU or more has been idle since the last call, or at first, whether one is now.
-    /// `naming_ns` is the CPU time of the thread that finds names. That counts as idle, because a
+    /// `symbolizer_ns` is the CPU time of the thread that finds names. That counts as idle, because a
     /// reader pre-empts it, and it would otherwise take the spare CPU for the first second of a run.
-    pub fn look(&mut self, now: u64, naming_ns: u64) -> bool {
+    pub fn look(&mut self, now: u64, symbolizer_ns: u64) -> bool {
         if self.has_quota || self.cpus.len() < 2 {
             return false;
         }
-        let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus) + naming_ns;
+        let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus) + symbolizer_ns;
         match self.last.replace((now, idle)) {
             Some((then, before)) => idle.saturating_sub(before) > now.saturating_sub(then) / 2,
             // The caller is one of the runnable threads.
@@ -40,7 +42,7 @@ impl SpareCpu {
     }
 }
 
-/// On the whole machine.
+/// The number of runnable threads on the whole machine.
 fn runnable_threads() -> Option<usize> {
     proc::text("/proc/loadavg")?
         .split([' ', '/'])
@@ -49,6 +51,7 @@ fn runnable_threads() -> Option<usize> {
         .ok()
 }
 
+/// The idle time of these CPUs, from the text of `/proc/stat`.
 fn idle_ns(stat: &str, cpus: &[u32]) -> u64 {
     let mut ticks = 0;
     for line in stat.lines().filter_map(|line| line.strip_prefix("cpu")) {

@@ -1,4 +1,5 @@
-//! The code that processes have mapped. Each binary is opened once for all of them.
+//! The binaries and other pieces of code that profiled processes have mapped. Each binary is opened
+//! once, and shared by all processes that map it.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -14,16 +15,18 @@ use kymo_linux::proc::{self, Mapped};
 /// Past this many, binaries that no process has mapped are closed.
 const MAX_OPEN: usize = 512;
 
+/// A binary, or another body of code, as the unwinder sees it.
 pub struct Module {
     pub id: u32,
     pub name: Arc<str>,
     pub code: Arc<CodeFile>,
     pub kind: ModuleKind,
-    /// Looked for when its code is first seen to run.
+    /// The Python interpreter in this binary. It is looked for at the first use.
     interpreter: OnceCell<Option<Interpreter>>,
 }
 
 impl Module {
+    /// The Python interpreter that this binary holds, if any.
     pub fn interpreter(&self) -> Option<&Interpreter> {
         self.interpreter
             .get_or_init(|| Interpreter::find(&self.code))
@@ -31,22 +34,30 @@ impl Module {
     }
 }
 
+/// Where a module's code comes from.
 #[derive(PartialEq)]
 pub enum ModuleKind {
+    /// An executable or a shared library of the program.
     Binary,
     /// A binary that could not be opened, and why.
     Unreadable(String),
+    /// The library that Kymo loads into the program.
     Agent,
+    /// The code that Kymo generates to trace functions.
     Trampolines,
     /// Anonymous code of the process with this id.
     Jit(u32),
 }
 
+/// All modules of the recording.
 pub struct Modules {
+    /// The path of Kymo's own library.
     agent: Option<PathBuf>,
+    /// Whether interpreters are recognised, so that Python's frames replace theirs.
     shows_python: bool,
-    /// Ids outlast their modules, so that locations are found again.
+    /// The id of each file. An id outlasts its module, so that a reopened file keeps its locations.
     ids: FxHashMap<proc::FileIdentity, u32>,
+    /// The open binaries, by id.
     open: FxHashMap<u32, Rc<Module>>,
     last_id: u32,
     vdso: Option<Rc<Module>>,
@@ -65,12 +76,13 @@ impl Modules {
         }
     }
 
+    /// Makes a module of code that has no file of its own.
     pub fn add(&mut self, code: CodeFile, kind: ModuleKind) -> Rc<Module> {
         self.last_id += 1;
         self.module(self.last_id, code, kind)
     }
 
-    /// `None` for memory that no binary stands behind.
+    /// The module that a process has mapped. `None` for memory that no binary stands behind.
     pub fn find(&mut self, pid: u32, mapped: &Mapped) -> Option<Rc<Module>> {
         let name = mapped.path.to_string_lossy();
         if name == "[vdso]" {
@@ -80,12 +92,12 @@ impl Modules {
         }
         let is_anonymous = ["//anon", "/anon_", "/dev/zero", "/SYSV"]
             .iter()
-            .any(|it| name.starts_with(it));
+            .any(|prefix| name.starts_with(prefix));
         if is_anonymous || !name.starts_with('/') {
             return None;
         }
         match self.open_file(pid, mapped) {
-            Ok(module) => Some(module).filter(|it| it.code.is_elf()),
+            Ok(module) => module.code.is_elf().then_some(module),
             Err(_) if name.starts_with("/memfd:") => None,
             Err(error) => {
                 let kind = ModuleKind::Unreadable(error.to_string());
@@ -94,10 +106,9 @@ impl Modules {
         }
     }
 
+    /// Lets the kernel drop the pages that have been read from binaries, to keep memory flat.
     pub fn release_pages(&self) {
-        self.open
-            .values()
-            .for_each(|module| module.code.release_pages());
+        for module in self.open.values() { module.code.release_pages(); }
     }
 
     fn open_file(&mut self, pid: u32, mapped: &Mapped) -> std::io::Result<Rc<Module>> {
@@ -143,11 +154,11 @@ impl Modules {
     }
 }
 
-/// Every 64-bit process of one kernel has the same.
+/// Copies this process's vDSO, which is the same in every 64-bit process of one kernel.
 fn own_vdso() -> Option<CodeFile> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
     let range = proc::mappings(&maps)
-        .find(|it| it.path == Path::new("[vdso]"))?
+        .find(|mapped| mapped.path == Path::new("[vdso]"))?
         .addresses;
     // SAFETY: the vDSO is readable, and stays mapped.
     let bytes = unsafe {

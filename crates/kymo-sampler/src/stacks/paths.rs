@@ -1,18 +1,23 @@
-//! Numbers locations and call paths, and tells the run of each new one.
+//! Numbers the frames and stacks that have been seen, so that a sample is stored as two small ids.
+//!
+//! A *location* is one place in the code: an address in a binary, a line of Python, or a marker
+//! such as `[truncated]`. A *path* is a chain of callers, given as a location below a shorter path.
+//! Each new one is announced by an event, before the first sample that uses it.
 
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use kymo_store::{LocationId, PathId, Stack};
+use kymo_store::{Gap, LocationId, PathId, Stack};
 use kymo_symbols::SourceFrame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::events::SamplerEvent;
 use crate::python::{PythonLocations, PythonStack};
-use crate::stacks::jit::Jit;
+use crate::stacks::jit::GeneratedCode;
 use crate::stacks::modules::{Module, ModuleKind};
-use crate::stacks::symbolizer::{Origin, Request};
+use crate::stacks::symbolizer::{Origin, NameRequest};
 
+/// Past these limits, what is new in a stack is folded into `[other]`, which bounds the memory.
 const MAX_PATHS: usize = 900_000;
 const MAX_LOCATIONS: usize = 900_000;
 
@@ -23,9 +28,11 @@ pub enum Marker {
     Truncated,
     /// The frames that are left out once there are too many paths.
     Other,
+    /// Kymo's own code inside the program.
     Agent,
     /// Time in the kernel that has no stack: during `exec`, or all of it for an unprivileged user.
     Kernel,
+    /// An address at which no code is mapped, or a Python frame without a code object.
     Unknown,
     /// Below Python frames that may be of another moment, or in the place of frames that were not read.
     Unconfirmed,
@@ -50,40 +57,46 @@ impl Marker {
     }
 }
 
-/// The module of all Python code.
-const SCRIPTS: u32 = u32::MAX;
+/// The module id under which all lines of Python are numbered.
+const PYTHON_MODULE: u32 = u32::MAX;
 
 /// A Python function.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Script {
+struct PythonFunction {
     function: String,
     file: String,
     first_line: u32,
 }
 
+/// The tables of locations and paths, and the events that are waiting to be queued.
 #[derive(Default)]
 pub struct Paths {
-    /// By module and address. Markers are in module zero.
+    /// The locations, by module id and address. Markers are in module zero.
     locations: FxHashMap<(u32, u64), LocationId>,
     location_count: usize,
     paths: FxHashMap<Stack, PathId>,
     /// The locations in generated code, by module.
-    jits: FxHashMap<u32, Jit>,
-    scripts: IndexSet<Script>,
+    jits: FxHashMap<u32, GeneratedCode>,
+    python_functions: IndexSet<PythonFunction>,
+    /// The interpreters whose frames cannot be read, each of which has had its gap.
     unknown_pythons: FxHashSet<Arc<str>>,
+    /// Whether a limit has been reached.
     is_folded: bool,
-    /// What is yet to be posted. Events go here too, as they must follow their definitions.
-    pub news: Vec<SamplerEvent>,
-    pub unnamed: Vec<Request>,
+    /// The events that are yet to be queued. All of the sampler's go here, as they must follow the
+    /// definitions that they use.
+    pub events: Vec<SamplerEvent>,
+    /// The new locations whose names the symbolizer has yet to be asked for.
+    pub unnamed: Vec<NameRequest>,
 }
 
 impl Paths {
     fn add_location(&mut self, module: Arc<str>, address: u64) -> LocationId {
-        self.news.push(SamplerEvent::Location(module, address));
+        self.events.push(SamplerEvent::Location(module, address));
         self.location_count += 1;
         LocationId::from_index(self.location_count - 1)
     }
 
+    /// The location that stands for a marker.
     pub fn marker(&mut self, marker: Marker) -> LocationId {
         let key = (0, marker as u64);
         if let Some(location) = self.locations.get(&key) {
@@ -94,6 +107,7 @@ impl Paths {
         location
     }
 
+    /// The location of an address in a module's file.
     pub fn location(&mut self, module: &Module, address: u64) -> LocationId {
         let origin = match &module.kind {
             ModuleKind::Jit(pid) => return self.jit_location(module, *pid, address),
@@ -101,12 +115,12 @@ impl Paths {
                 return *location;
             }
             _ if self.location_count >= MAX_LOCATIONS => return self.fold(),
-            ModuleKind::Unreadable(cause) => Origin::Unreadable(module.name.clone(), cause.clone()),
+            ModuleKind::Unreadable(cause) => Origin::Unreadable { path: module.name.clone(), cause: cause.clone() },
             _ => Origin::Binary(module.code.clone()),
         };
         let location = self.add_location(module.name.clone(), address);
         self.locations.insert((module.id, address), location);
-        self.unnamed.push(Request {
+        self.unnamed.push(NameRequest {
             location,
             origin,
             address,
@@ -115,8 +129,8 @@ impl Paths {
     }
 
     fn jit_location(&mut self, module: &Module, pid: u32, address: u64) -> LocationId {
-        let jit = self.jits.entry(module.id).or_insert_with(|| Jit::new(pid));
-        if let Some(location) = jit.location(address, &mut self.news) {
+        let jit = self.jits.entry(module.id).or_insert_with(|| GeneratedCode::new(pid));
+        if let Some(location) = jit.location(address, &mut self.events) {
             return location;
         }
         if self.location_count >= MAX_LOCATIONS {
@@ -124,30 +138,26 @@ impl Paths {
         }
         let location = self.add_location(module.name.clone(), address);
         if let Some(jit) = self.jits.get_mut(&module.id) {
-            jit.add_location(address, location, &mut self.news);
+            jit.add_location(address, location, &mut self.events);
         }
         location
     }
 
-    /// The samples that follow are newer than the maps of generated code.
+    /// Has the maps of generated code read again, as the samples that follow are newer.
     pub fn outdate_jit_maps(&mut self) {
-        self.jits
-            .values_mut()
-            .for_each(|jit| jit.is_current = false);
+        for jit in self.jits.values_mut() { jit.is_current = false; }
     }
 
     /// Names generated code that its map has come to list. `is_last` gives up on the rest.
     pub fn name_generated_code(&mut self, is_last: bool) {
-        self.jits
-            .values_mut()
-            .for_each(|jit| jit.name_late(is_last, &mut self.news));
+        for jit in self.jits.values_mut() { jit.name_late(is_last, &mut self.events); }
     }
 
     /// Names the generated code of a process image that has ended. Says whether some had no map.
     pub fn end_generated_code(&mut self, pid: u32) -> bool {
         let mut lacks_map = false;
         for (_, mut jit) in self.jits.extract_if(|_, jit| jit.pid == pid) {
-            jit.name_late(true, &mut self.news);
+            jit.name_late(true, &mut self.events);
             lacks_map |= !jit.has_map();
         }
         lacks_map
@@ -160,9 +170,9 @@ impl Paths {
             let location = match &frame.code {
                 Some(code) if code.first_line == 0 => None,
                 Some(code) => {
-                    let add = || self.script(&code.function, &code.file, code.first_line);
-                    let script = *code.script.get_or_init(add);
-                    Some(self.script_line(script, code.line(frame.offset)))
+                    let add = || self.number_function(&code.function, &code.file, code.first_line);
+                    let function_number = *code.function_number.get_or_init(add);
+                    Some(self.python_line(function_number, code.line(frame.offset)))
                 }
                 None => Some(self.marker(Marker::Unknown)),
             };
@@ -179,36 +189,28 @@ impl Paths {
     }
 
     /// The number of a Python function.
-    fn script(&mut self, function: &str, file: &str, first_line: u32) -> u32 {
-        let key = Script {
+    fn number_function(&mut self, function: &str, file: &str, first_line: u32) -> u32 {
+        let key = PythonFunction {
             function: function.into(),
             file: file.into(),
             first_line,
         };
-        match self.scripts.len() < MAX_LOCATIONS {
-            true => self.scripts.insert_full(key).0 as u32,
-            false => self.scripts.get_index_of(&key).unwrap_or(MAX_LOCATIONS) as u32,
+        if self.python_functions.len() < MAX_LOCATIONS { self.python_functions.insert_full(key).0 as u32 } else { self.python_functions.get_index_of(&key).unwrap_or(MAX_LOCATIONS) as u32
         }
     }
 
-    fn script_line(&mut self, script: u32, line: u32) -> LocationId {
-        let key = (SCRIPTS, u64::from(script) << 32 | u64::from(line));
+    fn python_line(&mut self, function_number: u32, line: u32) -> LocationId {
+        let key = (PYTHON_MODULE, u64::from(function_number) << 32 | u64::from(line));
         if let Some(id) = self.locations.get(&key) {
             return *id;
         }
-        let has_room = self.location_count < MAX_LOCATIONS;
-        let Some(Script {
-            function,
-            file,
-            first_line,
-        }) = self
-            .scripts
-            .get_index(script as usize)
-            .filter(|_| has_room)
-            .cloned()
-        else {
+        let known = self.python_functions.get_index(function_number as usize);
+        let Some(PythonFunction { function, file, first_line }) = known.cloned() else {
             return self.fold();
         };
+        if self.location_count >= MAX_LOCATIONS {
+            return self.fold();
+        }
         let location = self.add_location(file.as_str().into(), line.into());
         self.locations.insert(key, location);
         let (declared_file, file) = (Some(file.clone()), Some(file));
@@ -219,29 +221,29 @@ impl Paths {
             declared_file,
             first_line,
         };
-        self.news.push(SamplerEvent::PythonFrame(location, frame));
+        self.events.push(SamplerEvent::PythonFrame(location, frame));
         location
     }
 
+    /// Tells the user, once, that this interpreter is of an unknown version.
     pub fn cannot_read_python(&mut self, path: &Arc<str>) {
         if self.unknown_pythons.insert(path.clone()) {
-            self.news.push(SamplerEvent::Gap(format!(
-                "Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.15"
-            )));
+            let text = format!("Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.15");
+self.events.push(SamplerEvent::Gap(Gap::new("python_version_unknown", text)));
         }
     }
 
+    /// The location that replaces new ones once a limit has been reached.
     fn fold(&mut self) -> LocationId {
         if !std::mem::replace(&mut self.is_folded, true) {
-            self.news.push(SamplerEvent::Gap(format!(
-                "After {MAX_PATHS} distinct call paths or addresses, the new parts of sampled stacks \
-                 are folded into [other]. Lower --frequency, or record a shorter run"
-            )));
+            let text = format!("After {MAX_PATHS} distinct call paths or addresses, the new parts of sampled stacks \
+                 are folded into [other]. Lower --frequency, or record a shorter run");
+self.events.push(SamplerEvent::Gap(Gap::new("too_many_stacks", text)));
         }
         self.marker(Marker::Other)
     }
 
-    /// `callers` come outermost first.
+    /// Numbers a stack, given its `callers` from the outermost in.
     pub fn stack(&mut self, callers: impl Iterator<Item = LocationId>, leaf: LocationId) -> Stack {
         let mut path = None;
         for caller in callers {
@@ -273,7 +275,7 @@ impl Paths {
     fn path(&mut self, stack: Stack) -> PathId {
         let next = PathId::from_index(self.paths.len());
         *self.paths.entry(stack).or_insert_with(|| {
-            self.news.push(SamplerEvent::Path(stack));
+            self.events.push(SamplerEvent::Path(stack));
             next
         })
     }
@@ -286,10 +288,9 @@ mod tests {
     #[test]
     fn past_the_cap_a_stack_keeps_its_leaf_and_its_known_callers() {
         let mut paths = Paths::default();
-        (1..MAX_PATHS as u32)
-            .for_each(|it| _ = paths.stack([7, it].map(LocationId).into_iter(), LocationId(5)));
+        for inner in 1..MAX_PATHS as u32 { paths.stack([7, inner].map(LocationId).into_iter(), LocationId(5)); }
         let folded =
-            [1, 2].map(|it| paths.stack([7, 9, it, 3].map(LocationId).into_iter(), LocationId(5)));
+            [1, 2].map(|new| paths.stack([7, 9, new, 3].map(LocationId).into_iter(), LocationId(5)));
         let other = Stack {
             callers: Some(PathId(9)),
             leaf: paths.marker(Marker::Other),
@@ -303,9 +304,9 @@ mod tests {
         );
         assert_eq!(
             paths
-                .news
+                .events
                 .iter()
-                .filter(|it| matches!(it, SamplerEvent::Gap(_)))
+                .filter(|event| matches!(event, SamplerEvent::Gap(_)))
                 .count(),
             1
         );

@@ -1,39 +1,58 @@
-//! Follows a stack outwards, through one kind of memory.
+//! Follows a native call stack outwards, frame by frame.
+//!
+//! Each caller is found by the binary's unwind tables where there are any. Elsewhere a rule is
+//! guessed from the function's instructions or from the frame pointer, and counts only if it leads
+//! to the end of a call. The unwinder is Kymo's own because it must start from a blocked thread, of
+//! which the kernel shows only two registers, and must go on from a sample's copy of the stack into
+//! live memory.
 
 use std::rc::Rc;
 
 use kymo_store::LocationId;
-use kymo_symbols::{CallTarget, Registers, StackMemory, UnwindRule};
+use kymo_symbols::{CallTarget, StackMemory, Registers, UnwindRule};
 
-use crate::python::Role;
-use crate::stacks::address_space::{AddressSpace, Site};
+use crate::python::{ReturnSlot, Role};
+use crate::stacks::address_space::{AddressSpace, CodeSite};
 use crate::stacks::paths::{Marker, Paths};
 
+/// A deeper stack is truncated.
 const MAX_FRAMES: usize = 16_384;
-/// How far above its least possible place a frame pointer is looked for.
+/// How far above its lowest possible place a frame pointer is looked for.
 const SEARCH_BYTES: u64 = 128 << 10;
 
+/// One native frame that a walk has found.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Step {
     pub pc: u64,
     pub sp: u64,
+    /// Whether `pc` is a return address. It is not in the innermost frame, or in one that a signal
+    /// has interrupted.
     pub is_return: bool,
-    /// `None` for a trampoline.
+    /// How the frame is shown. `None` for a trampoline, which is left out of stacks.
     pub location: Option<LocationId>,
     pub role: Role,
 }
 
+impl Step {
+    /// Where this frame's return address lies, unless the frame has made no call.
+    pub fn return_slot(&self) -> Option<ReturnSlot> {
+        self.is_return.then(|| ReturnSlot { address: self.sp.wrapping_sub(8), value: self.pc })
+    }
+}
+
+/// A walk up one stack. It can stop at the end of one kind of memory, and go on in another.
 pub struct Walk<'a> {
     pub space: &'a mut AddressSpace,
     pub paths: &'a mut Paths,
-    /// Innermost first.
+    /// The frames so far, innermost first.
     pub steps: &'a mut Vec<Step>,
-    /// Those of the last step.
+    /// The registers of the last frame, and the code that it is in.
     registers: Registers,
-    site: Option<Rc<Site>>,
+    site: Option<Rc<CodeSite>>,
 }
 
 impl<'a> Walk<'a> {
+    /// Begins a walk at a thread's innermost frame.
     pub fn start(
         space: &'a mut AddressSpace,
         paths: &'a mut Paths,
@@ -42,11 +61,11 @@ impl<'a> Walk<'a> {
     ) -> Self {
         let (pc, sp) = (registers.pc(), registers.sp());
         let site = space.site(pc, false, paths);
-        let location = site
-            .as_ref()
-            .map_or_else(|| Some(paths.marker(Marker::Unknown)), |it| it.location);
+        let (location, role) = match &site {
+            Some(site) => (site.location, site.role),
+            None => (Some(paths.marker(Marker::Unknown)), Role::Foreign),
+        };
         steps.clear();
-        let role = site.as_ref().map_or(Role::Foreign, |it| it.role);
         steps.push(Step {
             pc,
             sp,
@@ -63,6 +82,7 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Whether the last frame is in any mapped code.
     pub fn is_in_code(&self) -> bool {
         self.site.is_some()
     }
@@ -73,20 +93,26 @@ impl<'a> Walk<'a> {
             return false;
         };
         let mut last = self.steps[self.steps.len() - 1];
-        let [mut own, mut caller] = [&mut { self.registers }, &mut { self.registers }];
+        // The two sets of registers change places at each frame, which is cheaper than copying them.
+        let (mut first, mut second) = (self.registers, self.registers);
+        let (mut own, mut caller) = (&mut first, &mut second);
         let is_whole = loop {
             let tabled = site.rule.as_ref().filter(|_| site.function.is_some());
             if tabled.is_some_and(UnwindRule::is_outermost) {
                 break true;
             }
-            let is_found = tabled.is_some_and(|rule| rule.find_caller(own, caller, memory)) || {
+            let mut is_found = tabled.is_some_and(|rule| rule.find_caller(own, caller, memory));
+            if !is_found {
                 self.registers = *own;
                 let found = match tabled {
                     Some(rule) => self.search(&site, rule, memory),
                     None => self.guess(&site, memory),
                 };
-                found.map(|it| *caller = it).is_some()
-            };
+                if let Some(registers) = found {
+                    *caller = registers;
+                    is_found = true;
+                }
+            }
             if !is_found || self.steps.len() >= MAX_FRAMES {
                 // The ABI ends the chain of frame pointers with a zero.
                 let is_last = |fp| fp == 0 || fp >= last.sp && memory.word(fp) == Some(0);
@@ -94,10 +120,12 @@ impl<'a> Walk<'a> {
             }
             let (pc, sp) = (caller.pc(), caller.sp());
             let is_return = !tabled.is_some_and(UnwindRule::is_interruption);
-            if pc == 0 || is_return && sp < last.sp {
+            // A caller's frame lies above its callee's, unless a signal handler has a stack of its own.
+ if pc == 0 || is_return && sp < last.sp {
                 break pc == 0 && tabled.is_some();
             }
-            if (pc, is_return) != (last.pc, last.is_return) {
+            // In a recursion, the site stays the same.
+ if (pc, is_return) != (last.pc, last.is_return) {
                 let Some(next) = self.space.site(pc, is_return, self.paths) else {
                     break false;
                 };
@@ -131,9 +159,10 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// For code without tables. A guess counts only if it leads to the end of a call.
+    /// Finds the caller of code without unwind tables. A guess counts only if it leads to the end
+    /// of a call.
     #[cold]
-    fn guess(&self, site: &Site, memory: &mut impl StackMemory) -> Option<Registers> {
+    fn guess(&self, site: &CodeSite, memory: &mut impl StackMemory) -> Option<Registers> {
         let by_frame_pointer = UnwindRule::by_frame_pointer();
         site.rule
             .iter()
@@ -145,18 +174,15 @@ impl<'a> Walk<'a> {
             })
     }
 
-    /// Finds a frame pointer that the kernel does not show, as for a blocked thread.
+    /// Finds the caller of a function whose rule needs the frame pointer, when that is not known,
+    /// as in a blocked thread. Each word of the stack is tried as the frame pointer, until one
+    /// leads to a call of this function.
     #[cold]
-    fn search(
-        &self,
-        site: &Site,
-        rule: &UnwindRule,
-        memory: &mut impl StackMemory,
-    ) -> Option<Registers> {
+    fn search(&self, site: &CodeSite, rule: &UnwindRule, memory: &mut impl StackMemory) -> Option<Registers> {
         let function = site.function.filter(|_| self.registers.fp().is_none())?;
         let prologue = site.module.code.prologue_bytes(function, site.address);
         let lowest = self.registers.sp().checked_add(prologue)?;
-        let mut by_pointer = None;
+        let mut indirect_caller = None;
         for candidate in (lowest..lowest.checked_add(SEARCH_BYTES)?).step_by(8) {
             if memory.word(candidate).is_none() {
                 break;
@@ -172,11 +198,11 @@ impl<'a> Walk<'a> {
                     return Some(caller);
                 }
                 Some((CallTarget::Indirect, _)) if candidate % 16 == 0 => {
-                    by_pointer = by_pointer.or(Some(caller))
+                    indirect_caller = indirect_caller.or(Some(caller))
                 }
                 _ => {}
             }
         }
-        by_pointer
+        indirect_caller
     }
 }

@@ -1,6 +1,10 @@
-//! Gives a second clock to the children of threads that start many short ones. `young_threads`
-//! says why, and how its samples count. It fires about four times as often as the usual clock, so it
-//! is kept only while short threads matter.
+//! Opens and closes the extra sampling clock through which short-lived threads get samples.
+//!
+//! The usual clock first fires a whole period into a thread's life, so it never sees a shorter
+//! thread. When a thread starts many such children, a second perf clock with a shorter, random
+//! period is opened on it, and its children inherit that. `young_threads` weighs the samples. The
+//! second clock fires about four times as often as the usual one, so it is kept only while short
+//! threads matter.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -9,7 +13,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::threads::period_draw::PeriodDraw;
-use crate::threads::young_threads::Generation;
+use crate::threads::young_threads::ClockLifetime;
 use kymo_linux::clock;
 use kymo_linux::perf::{self, ChildClock, Session};
 
@@ -49,10 +53,11 @@ impl Demand {
     }
 }
 
+/// The second clock of one parent thread.
 struct Clock {
     events: ChildClock,
-    generation: Rc<Generation>,
-    /// For each group of CPUs, and the index of the one whose turn is next.
+    lifetime: Rc<ClockLifetime>,
+    /// The source of periods for each group of CPUs, and the index of the group whose turn is next.
     draws: Vec<PeriodDraw>,
     next_draw: usize,
     /// The children that have inherited it, and their number at the last draw.
@@ -60,19 +65,23 @@ struct Clock {
     children_at_draw: u64,
 }
 
+/// The thread that has started another.
+pub struct Parent { pub tid: u32, pub started: u64 }
+
 /// A thread that has ended.
 pub struct EndedThread {
     pub tid: u32,
-    /// The system id and the start time of the thread that started it, if that is still there.
-    pub parent: Option<(u32, u64)>,
-    /// `None` if the usual clock has had a fair chance to see it.
+    /// The thread that started it, if that is still there.
+    pub parent: Option<Parent>,
+    /// Its CPU time, or `None` if the usual clock has had a fair chance to see it.
     pub short_running_ns: Option<u64>,
 }
 
+/// All second clocks, and the demand for new ones.
 pub struct ChildClocks {
     /// From the shortest period that may be drawn, to that of the usual clock.
     periods: Range<u64>,
-    /// Both by the parent's system id.
+    /// These two maps have the parent's thread id as their key.
     demands: FxHashMap<u32, Demand>,
     clocks: FxHashMap<u32, Clock>,
 }
@@ -92,22 +101,23 @@ impl ChildClocks {
     pub fn inherit(
         &mut self,
         parent: u32,
-        parents_own: Option<&Rc<Generation>>,
+        parents_own: Option<&Rc<ClockLifetime>>,
         time: u64,
-    ) -> Option<Rc<Generation>> {
-        let owned = self.clocks.get(&parent).map(|clock| &clock.generation);
-        let generation = owned
+    ) -> Option<Rc<ClockLifetime>> {
+        let owned = self.clocks.get(&parent).map(|clock| &clock.lifetime);
+        let lifetime = owned
             .into_iter()
             .chain(parents_own)
             .find(|known| known.is_open_at(time))?
             .clone();
         for clock in self.clocks.values_mut() {
-            clock.children += u64::from(Rc::ptr_eq(&clock.generation, &generation));
+            clock.children += u64::from(Rc::ptr_eq(&clock.lifetime, &lifetime));
         }
-        Some(generation)
+        Some(lifetime)
     }
 
-    /// `program_ns` is the CPU time of all threads so far.
+    /// Adds a short thread to its parent's demand. `program_ns` is the CPU time of all threads so
+    /// far.
     pub fn end_thread(&mut self, ended: EndedThread, program_ns: u64) {
         self.close(ended.tid);
         // Its parent's clock would have covered its children too.
@@ -118,7 +128,7 @@ impl ChildClocks {
             children += 1;
             missed_ns += running_ns.min(self.periods.end);
         }
-        if let Some((parent, parent_start)) = ended.parent.filter(|_| children > 0) {
+        if let Some(Parent { tid: parent, started: parent_start }) = ended.parent.filter(|_| children > 0) {
             let new = Demand {
                 children: 0,
                 missed_ns: 0,
@@ -134,7 +144,7 @@ impl ChildClocks {
     /// Opens and closes clocks, and draws new periods.
     /// `has_clock` tells whether a thread has inherited one that is still open.
     pub fn update(&mut self, session: &Session, program_ns: u64, has_clock: impl Fn(u32) -> bool) {
-        let is_wasted = |clock: &Clock| clock.generation.wasted_samples.get() > MAX_WASTED_SAMPLES;
+        let is_wasted = |clock: &Clock| clock.lifetime.wasted_samples.get() > MAX_WASTED_SAMPLES;
         let wasteful = self.clocks.iter().filter(|(_, clock)| is_wasted(clock));
         for parent in Vec::from_iter(wasteful.map(|(parent, _)| *parent)) {
             self.close(parent);
@@ -184,7 +194,8 @@ impl ChildClocks {
         }
     }
 
-    /// Says whether that worked. If not, the children's time shows as not sampled.
+    /// Opens a clock on `parent`, and returns whether that worked. If not, the children's time
+    /// shows as not sampled.
     fn open(&mut self, session: &Session, parent: u32) -> bool {
         if self.clocks.len() >= MAX_CLOCKS || self.periods.end < 2 * self.periods.start {
             return false;
@@ -201,7 +212,7 @@ impl ChildClocks {
         let Ok(events) = ChildClock::open(session, parent, first_period) else {
             return false;
         };
-        let generation = Rc::new(Generation {
+        let lifetime = Rc::new(ClockLifetime {
             opened_at: clock::now(),
             closed_at: Cell::new(u64::MAX),
             wasted_samples: Cell::new(0),
@@ -210,7 +221,7 @@ impl ChildClocks {
             parent,
             Clock {
                 events,
-                generation,
+                lifetime,
                 draws,
                 next_draw: 0,
                 children: 0,
@@ -222,7 +233,7 @@ impl ChildClocks {
 
     fn close(&mut self, parent: u32) {
         if let Some(clock) = self.clocks.remove(&parent) {
-            clock.generation.closed_at.set(clock::now());
+            clock.lifetime.closed_at.set(clock::now());
         }
     }
 
@@ -234,7 +245,8 @@ impl ChildClocks {
     }
 }
 
-/// The shortest period also stands for the shorter ones that cannot be used.
+/// The period that is this fraction of the usual one. The shortest usable period also stands for
+/// all shorter ones.
 fn period_at(fraction: f64, periods: &Range<u64>) -> u64 {
     periods.start.max((fraction * periods.end as f64) as u64)
 }

@@ -1,4 +1,5 @@
-//! The CPU's own counters, for one thread.
+//! Counts hardware events, such as cycles and cache misses, for one thread (`--cpu-counters`). Each
+//! reading gives the increase since the last one.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -23,6 +24,7 @@ struct Totals {
     counting_ns: u64,
 }
 
+/// One counted event of one thread.
 struct OpenCounter {
     counter: Arc<Counter>,
     /// One event for each kind of core.
@@ -33,13 +35,14 @@ struct OpenCounter {
     last: Totals,
 }
 
+/// The open perf counters of one thread.
 pub struct ThreadCounters {
     task: Task,
     counters: Vec<OpenCounter>,
 }
 
 impl ThreadCounters {
-    /// `None` if there is nothing to count.
+    /// Starts to count `events`. Returns `None` if there are none.
     pub fn open(events: &[EventParts], task: Task) -> io::Result<Option<Self>> {
         let mut counters = Vec::new();
         for event in events {
@@ -48,11 +51,12 @@ impl ThreadCounters {
         Ok((!counters.is_empty()).then_some(Self { task, counters }))
     }
 
-    pub fn read(&mut self, time: u64, news: &mut Vec<SamplerEvent>) {
+    /// Adds an event for each counter that has counted since the last call.
+    pub fn read(&mut self, time: u64, events: &mut Vec<SamplerEvent>) {
         for open in &mut self.counters {
             let Ok(now) = open.read() else { continue };
             if let Some(value) = increase(&mut open.last, now, open.is_scaled) {
-                news.push(SamplerEvent::Reading {
+                events.push(SamplerEvent::Reading {
                     counter: open.counter.clone(),
                     task: self.task,
                     time,

@@ -1,8 +1,9 @@
 //! Makes the samples add up to the program's CPU time.
 //!
-//! Clocks fire more often than was asked for, so their samples are thinned until each stands for
+//! Two clocks cause samples: the *usual* one, and a faster *second* one that short threads get.
+//! Both fire more often than was asked for, so their samples are thinned until each stands for
 //! exactly one period. Each thread's running time is known too. What its samples do not cover
-//! becomes samples of a marker, so that all shares are of the whole.
+//! becomes samples of a marker such as `[not sampled]`, so that all shares are of the whole.
 
 use kymo_linux::random::{self, EvenSequence};
 
@@ -10,7 +11,7 @@ use kymo_linux::random::{self, EvenSequence};
 /// until the end, so that its swings do not count as time that was missed.
 const RESERVED_PERIODS: i64 = 16;
 
-/// The part of one thread.
+/// How one thread's samples compare with its CPU time.
 pub struct ThreadTime {
     /// The weight of its second clock's samples since the last that was kept, from a random start.
     credit: u64,
@@ -20,11 +21,14 @@ pub struct ThreadTime {
     next_drop: i64,
     /// Its running time, as far as that has been counted.
     counted_ns: u64,
-    /// What of that no sample stands for. It is below zero if the thread has had luck.
+    /// The part of its running time that no sample stands for. It is below zero if the thread has
+    /// had luck.
     unsampled_ns: i64,
 }
 
+/// How the samples of all threads compare with their CPU time.
 pub struct CpuTime {
+    /// The CPU time that each stored sample stands for.
     period: u64,
     phases: EvenSequence,
     /// The sum over all threads. Threads can get each other's samples, as the kernel swaps their

@@ -1,9 +1,11 @@
-//! Notices when samples keep making threads hand their CPUs to other threads of the program.
+//! Notices when sampling itself keeps making threads hand their CPUs to other threads of the
+//! program, which would skew the samples.
 //!
-//! A sample of Python wakes a reader, which pre-empts the thread while its clock is a whole period
-//! from firing. If another thread then gets the CPU and later waits, the kernel swaps the two threads'
-//! clocks. The waiting thread wakes with that full period, so the work that follows waits would get
-//! too few samples. The cure is to stop those swaps, which makes each switch dearer for good.
+//! A sample of Python wakes one of Kymo's threads to read its frames. That pre-empts the sampled
+//! thread while its sampling clock is a whole period from firing. If another thread then gets the
+//! CPU and later waits, the kernel swaps the two threads' clocks. The waiting thread wakes with
+//! that full period, so the work that follows waits would get too few samples. The cure is to stop
+//! those swaps, which makes each switch dearer for good.
 
 use kymo_store::State;
 use rustc_hash::FxHashMap;
@@ -35,6 +37,7 @@ struct Batch {
     first_running_ns: u64,
 }
 
+/// Counts *handovers*: samples after which another thread of the program got the CPU.
 #[derive(Default)]
 pub struct Handovers {
     /// Each CPU's last sample, while that can still lead to a handover.

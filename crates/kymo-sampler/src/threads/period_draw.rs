@@ -1,12 +1,15 @@
-//! Draws the periods of a second clock so that they are spread evenly over the children.
+//! Draws the random periods of the extra sampling clock that short threads inherit from their
+//! parent, so that the periods are spread evenly over those children.
 //!
-//! A period holds for all children that start until the next draw. Their number varies, and is lower
-//! under a short period, which slows them. So each draw goes to a range that has had the fewest.
+//! A period holds for all children that start until the next draw. Their number varies, and is
+//! lower under a short period, which slows them. So each draw goes to a range of periods that has
+//! had the fewest children.
 
 use kymo_linux::random::EvenSequence;
 
 const RANGES: usize = 16;
 
+/// A source of periods, which remembers how many children each range of them has had.
 #[derive(Default)]
 pub struct PeriodDraw {
     sequence: EvenSequence,

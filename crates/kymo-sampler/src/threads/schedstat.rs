@@ -1,13 +1,14 @@
-//! The scheduler's own totals for a thread, which any user may read.
+//! Reads `/proc/PID/schedstat`: the scheduler's own totals for a thread, which any user may read.
 
 use std::fs::File;
 use std::io::Read;
 
 use kymo_linux::proc::Task;
 
+/// A thread's totals since it started.
 #[derive(Clone, Copy, Default)]
 pub struct SchedStat {
-    /// For a thread that is running, it is as of the last tick.
+    /// The time on a CPU. For a thread that is running, this is as of the last tick.
     pub running_ns: u64,
     /// The time on a run queue, after being pre-empted or woken.
     pub queued_ns: u64,
@@ -16,12 +17,12 @@ pub struct SchedStat {
 }
 
 impl SchedStat {
-    /// Whether this kernel keeps them.
+    /// Whether this kernel keeps these totals.
     pub fn are_kept() -> bool {
         Self::read(Task::main(std::process::id())).is_some()
     }
 
-    /// `None` if the thread has ended, or the kernel keeps no such totals.
+    /// Reads a thread's totals. Returns `None` if the thread has ended, or the kernel keeps none.
     pub fn read(task: Task) -> Option<Self> {
         let mut line = [0; 80];
         let length = File::open(task.path("schedstat"))

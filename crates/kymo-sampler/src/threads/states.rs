@@ -1,7 +1,10 @@
-//! One thread's changes of state, as spans, with the stacks that it waited in.
+//! Turns one thread's changes of state into *spans*: times in which it was running, waiting for a
+//! CPU (pre-empted) or blocked. A blocked span carries the stack that the thread waited in.
 //!
 //! The kernel reports when a thread gets a CPU, but not when it was woken. So spans are held until
-//! the scheduler's totals tell how much of the waits was really spent on a run queue.
+//! the scheduler's totals tell how much of the waits was really spent on a run queue. While
+//! switches are not reported at all, spans are made from those totals alone, which is called a
+//! *summary*.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -43,23 +46,31 @@ struct Summary {
     /// The scheduler's totals, as far as they have been turned into spans.
     accounted: SchedStat,
     /// The length of the interval before the last poll, and what the thread did in it.
-    last_interval: (u64, Totals),
+last_interval_ns: u64,
+last_totals: Totals,
     /// The last whole stack in which it was found waiting.
     stack: Option<Stack>,
 }
 
+/// The state that a thread is in, and since when.
+#[derive(Clone, Copy, PartialEq)]
+pub struct PresentState { pub state: State, pub since: u64 }
+
+/// The history of one thread's states, as far as it has not been handed on.
 pub struct States {
     tid: u32,
-    /// The present state and its start, if that is known.
-    present: Option<(State, u64)>,
-    /// How much of it has been put into spans.
+    /// `None` while the state is not known.
+    present: Option<PresentState>,
+    /// The time up to which the present state has been put into spans.
     stored_until: u64,
+    /// The last stack that was read from the thread.
     reading: Option<WaitReading>,
     own_stacks: WaitStacks,
     /// Shared by the threads that one thread has started, as a short one has no time to fill its own.
     sibling_stacks: Rc<RefCell<WaitStacks>>,
+    /// The spans that have not been taken yet.
     held: Vec<Span>,
-    /// Of all spans so far.
+    /// The sums of all spans so far.
     totals: Totals,
     /// The end of the last span in which it ran.
     last_ran: u64,
@@ -99,21 +110,18 @@ impl States {
         }
     }
 
-    pub fn present(&self) -> Option<(State, u64)> {
+    pub fn present(&self) -> Option<PresentState> {
         self.present
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.present, Some((State::Running, _))) && self.summary.is_none()
+        matches!(self.present, Some(PresentState { state: State::Running, .. })) && self.summary.is_none()
     }
 
-    /// Its CPU time up to `now`, and when it last ran.
+    /// The thread's CPU time up to `now`, and when it last ran.
     pub fn running_time(&self, now: u64) -> (u64, u64) {
         let ended_ns = self.totals.running_ns + self.switching_ns;
-        match self.is_running() {
-            true => (ended_ns + now.saturating_sub(self.stored_until), now),
-            false => (ended_ns, self.last_ran),
-        }
+        if self.is_running() { (ended_ns + now.saturating_sub(self.stored_until), now) } else { (ended_ns, self.last_ran) }
     }
 
     /// Ends the present span. `None` stands for a state that will not be known.
@@ -123,7 +131,7 @@ impl States {
         }
         let time = time.max(self.stored_until);
         self.add_span(time, false);
-        (self.present, self.stored_until) = (next.map(|state| (state, time)), time);
+        (self.present, self.stored_until) = (next.map(|state| PresentState { state, since: time }), time);
         self.reading = self.reading.filter(|reading| reading.began >= time);
         if next.is_none() {
             self.end_summary();
@@ -142,6 +150,7 @@ impl States {
         }
     }
 
+    /// Takes in a stack that was read while the thread seemed blocked.
     pub fn add_reading(&mut self, reading: WaitReading) {
         self.reading = Some(reading);
         if let Some(summary) = self.summary.as_mut().filter(|_| reading.is_whole) {
@@ -154,7 +163,7 @@ impl States {
     }
 
     fn add_span(&mut self, end: u64, goes_on: bool) {
-        let (Some((state, since)), start) = (self.present, self.stored_until) else {
+        let (Some(PresentState { state, since }), start) = (self.present, self.stored_until) else {
             return;
         };
         if end <= start {
@@ -183,7 +192,7 @@ impl States {
         });
     }
 
-    /// Also says whether that stack is an estimate.
+    /// The stack of the wait from `since` to `end`, and whether that is an estimate.
     fn stack_of_wait(&mut self, since: u64, end: u64, goes_on: bool) -> (Option<Stack>, bool) {
         let duration = end - since;
         let reading = self.reading.filter(|reading| reading.began >= since);
@@ -272,20 +281,14 @@ impl States {
     pub fn begin_summary(&mut self, scheduler: SchedStat, time: u64) {
         let is_running = self
             .present
-            .is_some_and(|(state, _)| state != State::Blocked);
+            .is_some_and(|present| present.state != State::Blocked);
         // Nothing is known of a new thread until it has been polled.
-        let length = self.present.is_some().into();
-        let last_interval = (
-            length,
-            Totals {
-                running_ns: is_running.into(),
-                queued_ns: 0,
-            },
-        );
+        // Of any other thread, only the ratio counts: it is taken to go on as it is now.
         self.summary = Some(Summary {
             polled_at: time,
             accounted: scheduler,
-            last_interval,
+            last_interval_ns: self.present.is_some().into(),
+            last_totals: Totals { running_ns: is_running.into(), queued_ns: 0 },
             stack: None,
         });
     }
@@ -330,7 +333,7 @@ impl States {
     fn extend_summary(&mut self, time: u64) {
         if let Some(Summary {
             polled_at,
-            last_interval: (length @ 1.., totals),
+            last_interval_ns: length @ 1.., last_totals: totals,
             ..
         }) = self.summary
         {
@@ -347,6 +350,7 @@ impl States {
         }
     }
 
+    /// Makes spans with these totals, from the last poll to `end`.
     fn add_interval(&mut self, totals: Totals, end: u64) {
         let Some(summary) = self
             .summary
@@ -356,11 +360,12 @@ impl States {
             return;
         };
         let start = std::mem::replace(&mut summary.polled_at, end);
-        let (_, before) = std::mem::replace(&mut summary.last_interval, (end - start, totals));
+        let before = std::mem::replace(&mut summary.last_totals, totals);
+summary.last_interval_ns = end - start;
         let was_idle = before.running_ns + before.queued_ns == 0;
         let active_ns = (totals.running_ns + totals.queued_ns).min(end - start);
         if active_ns == 0 {
-            if !matches!(self.present, Some((State::Blocked, _))) {
+            if !matches!(self.present, Some(PresentState { state: State::Blocked, .. })) {
                 self.change(Some(State::Blocked), start);
             }
             return;

@@ -1,7 +1,8 @@
-//! Decides when switches are too frequent to record one by one.
+//! Decides when a program's context switches are too frequent to record one by one.
 //!
 //! Their records cost the program up to a microsecond for each switch. While threads run for only a
-//! few microseconds at a time, the sampler polls the scheduler's totals instead.
+//! few microseconds at a time, the sampler polls the scheduler's totals instead. Those polls are
+//! called *summaries*.
 
 /// Summaries begin when threads run for less than this on average, and end at twice as much.
 const SHORT_SLICE_NS: u64 = 10_000;
@@ -16,11 +17,14 @@ const SUMMARY_WINDOW_NS: u64 = 50_000_000;
 /// What all threads have done so far.
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
+    /// How often a thread has been given a CPU.
     pub slices: u64,
     pub running_ns: u64,
+    /// How many threads have been created.
     pub starts: u64,
 }
 
+/// Measures the rate of switches over short windows of time.
 #[derive(Default)]
 pub struct SwitchRate {
     /// When the present window began, and the totals then.
@@ -32,21 +36,18 @@ impl SwitchRate {
     pub fn wants_summaries(&mut self, is_summarising: bool, totals: Activity, now: u64) -> bool {
         let (start, before) = *self.window.get_or_insert((now, totals));
         let elapsed = now.saturating_sub(start);
-        if elapsed
-            < if is_summarising {
-                SUMMARY_WINDOW_NS
-            } else {
-                RECORDING_WINDOW_NS
-            }
-        {
+        let window_ns = if is_summarising { SUMMARY_WINDOW_NS } else { RECORDING_WINDOW_NS };
+if elapsed < window_ns {
             return is_summarising;
         }
         self.window = Some((now, totals));
-        let slack = if is_summarising { 2 } else { 1 };
-        let slices = totals.slices - before.slices;
-        u128::from(slices * slack) * 1_000_000_000 > u128::from(HIGH_RATE) * u128::from(elapsed)
-            && totals.running_ns - before.running_ns < slices * slack * SHORT_SLICE_NS
-            && (totals.starts - before.starts) * SLICES_PER_START < slices * slack
+        // Counting each slice twice while summarising keeps a borderline program from flapping.
+        let hysteresis = if is_summarising { 2 } else { 1 };
+        let slices = (totals.slices - before.slices) * hysteresis;
+        let is_rate_high = u128::from(slices) * 1_000_000_000 > u128::from(HIGH_RATE) * u128::from(elapsed);
+        let are_slices_short = totals.running_ns - before.running_ns < slices * SHORT_SLICE_NS;
+        let are_starts_rare = (totals.starts - before.starts) * SLICES_PER_START < slices;
+        is_rate_high && are_slices_short && are_starts_rare
     }
 }
 

@@ -1,26 +1,32 @@
-//! The program's threads: their states, and which of their samples are kept.
+//! The table of the profiled program's threads, which ties together all that is tracked for each.
+//!
+//! It takes in each switch and each sample. Switches become *spans*, the times in which a thread
+//! ran or waited. Samples are kept or dropped so that each stands for one period of CPU time, and
+//! time that no sample has seen gets marker samples. When switches come too fast, the scheduler's
+//! totals are polled instead, which is called *summarising*.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use kymo_store::{Nanos, Sample, Stack, State, ThreadId};
+use kymo_store::State;
 use rustc_hash::FxHashMap;
 
 use crate::events::SamplerEvent;
 use crate::plan::Plan;
-use crate::python::StandIns;
+use crate::python::FallbackFrames;
 use crate::stacks::paths::{Marker, Paths};
-use crate::stacks::unwinder::DeepStack;
-use crate::threads::child_clocks::{ChildClocks, EndedThread};
+use crate::stacks::deep_stack::DeepStack;
+use crate::threads::child_clocks::{ChildClocks, EndedThread, Parent};
 use crate::threads::counters::ThreadCounters;
 use crate::threads::cpu_time::{CpuTime, ThreadTime};
+use crate::threads::marker_samples::MarkerSamples;
 use crate::threads::schedstat::SchedStat;
-use crate::threads::states::States;
+use crate::threads::states::{PresentState, States};
 use crate::threads::switch_rate::Activity;
 use crate::threads::wait_stacks::WaitStacks;
 use crate::threads::wake_balance::{Burst, WakeBalance, WakeSample};
-use crate::threads::young_threads::{YOUNG_PERIODS, Youth};
+use crate::threads::young_threads::{YOUNG_PERIODS, YoungThread};
 use kymo_linux::clock;
 use kymo_linux::perf::{self, RawSample, Session};
 use kymo_linux::proc::Task;
@@ -28,28 +34,31 @@ use kymo_linux::proc::Task;
 /// The most threads whose scheduler totals are read in one round, and how often one thread's are.
 const TOTALS_READ_A_ROUND: usize = 24;
 const TOTALS_PERIOD_NS: u64 = 4_000_000;
-const MAX_MARKER_SAMPLES: u64 = 200_000;
 
+
+/// One live thread of the program.
 pub struct Thread {
     pub task: Task,
-    /// Its place in its process, by order of creation.
+    /// The thread's place in its process, by order of creation.
     pub number: u32,
     pub name: String,
     /// Whether its samples and states are stored.
     pub is_chosen: bool,
     pub states: States,
     pub deep_stack: DeepStack,
-    pub stand_ins: StandIns,
+    pub fallback_frames: FallbackFrames,
     pub counters: Option<ThreadCounters>,
     started: u64,
     /// The thread that started it, which may be in another process.
     parent: Option<u32>,
     /// The wait stacks that the threads which it starts share.
     childrens_stacks: Option<Rc<RefCell<WaitStacks>>>,
+    /// How its samples compare with its CPU time, if it is time that is sampled.
     time: Option<ThreadTime>,
     /// Its running time, as far as [`Threads::activity`] has it.
     running_ns: u64,
-    youth: Option<Youth>,
+    /// The state of its second, faster clock, if it has inherited one.
+    young: Option<YoungThread>,
     burst: Burst,
     /// Whether the kernel has been made to stop swapping its clocks with those of other threads.
     has_own_clocks: bool,
@@ -58,6 +67,7 @@ pub struct Thread {
     is_active: bool,
 }
 
+/// What is known of a thread when it is first seen. The fields are as in [`Thread`].
 pub struct NewThread {
     pub task: Task,
     pub number: u32,
@@ -69,22 +79,31 @@ pub struct NewThread {
     pub time: u64,
 }
 
+/// A wait whose stack has not been read yet.
+pub struct UnreadWait {
+    pub tid: u32,
+    pub since: u64,
+}
+
+/// All live threads.
 pub struct Threads {
-    /// By tid.
+    /// The threads, by their ids.
     pub all: FxHashMap<u32, Thread>,
-    /// Those that have run since the last round, or that hold spans, longest served ago first.
+    /// The threads that have run since the last round, or that hold spans. The one that has waited
+    /// longest for its turn is first.
     active: VecDeque<u32>,
-    /// Waits whose stacks have not been read, by thread and start, oldest first.
-    pub unread_waits: VecDeque<(u32, u64)>,
+    /// The oldest wait is first.
+    pub unread_waits: VecDeque<UnreadWait>,
     pub activity: Activity,
     /// Whether the scheduler's totals stand in for records of switches.
     pub is_summarising: bool,
     /// Whether the kernel reports switches at all. If not, states come from `/proc`.
     pub has_exact_states: bool,
-    /// These two are there if perf samples CPU time.
+    /// This and `child_clocks` are there if perf samples CPU time.
     cpu_time: Option<CpuTime>,
     child_clocks: Option<ChildClocks>,
     wake_balance: WakeBalance,
+    /// Whether time in the kernel gives no samples.
     misses_kernel: bool,
     /// The time in waits whose estimated stacks more readings would improve.
     contested_ns: u64,
@@ -109,7 +128,19 @@ impl Threads {
         }
     }
 
-    pub fn add(&mut self, new: NewThread) {
+    /// The ids of all threads.
+pub fn tasks(&self) -> Vec<Task> { self.all.values().map(|thread| thread.task).collect() }
+
+/// Drops the unread waits that are over, as their stacks can no longer be read.
+pub fn forget_ended_waits(&mut self) {
+ self.unread_waits.retain(|wait| {
+   let present = self.all.get(&wait.tid).and_then(|thread| thread.states.present());
+   present == Some(PresentState { state: State::Blocked, since: wait.since })
+ });
+}
+
+/// Starts to follow a thread.
+pub fn add(&mut self, new: NewThread) {
         let NewThread {
             task,
             number,
@@ -119,12 +150,12 @@ impl Threads {
             parent,
             time,
         } = new;
-        let (mut sibling_stacks, mut generation) = (Rc::default(), None);
+        let (mut sibling_stacks, mut lifetime) = (Rc::default(), None);
         if let Some(parent) = parent.and_then(|tid| self.all.get_mut(&tid)) {
             sibling_stacks = parent.childrens_stacks.get_or_insert_default().clone();
-            let own = parent.youth.as_ref().map(|youth| &youth.generation);
+            let own = parent.young.as_ref().map(|young| &young.lifetime);
             let clocks = self.child_clocks.as_mut();
-            generation = clocks.and_then(|clocks| clocks.inherit(parent.task.tid, own, time));
+            lifetime = clocks.and_then(|clocks| clocks.inherit(parent.task.tid, own, time));
         }
         let thread = Thread {
             task,
@@ -133,14 +164,14 @@ impl Threads {
             is_chosen,
             states: States::new(task.tid, parent.is_some(), sibling_stacks),
             deep_stack: DeepStack::default(),
-            stand_ins: StandIns::default(),
+            fallback_frames: FallbackFrames::default(),
             counters,
             started: time,
             parent,
             childrens_stacks: None,
             time: self.cpu_time.as_mut().map(CpuTime::add_thread),
             running_ns: 0,
-            youth: generation.map(Youth::new),
+            young: lifetime.map(YoungThread::new),
             burst: Burst::default(),
             has_own_clocks: false,
             totals_read_at: 0,
@@ -157,25 +188,26 @@ impl Threads {
         }
     }
 
-    /// `None` stands for a state that will not be known. `cpu` is the one that the thread takes.
+    /// Takes in a change of state. `None` stands for a state that will not be known. `cpu` is the
+    /// one that the thread takes.
     pub fn switch(&mut self, tid: u32, state: Option<State>, cpu: Option<u32>, time: u64) {
         let Some(thread) = self.all.get_mut(&tid) else {
             return;
         };
-        if let Some(youth) = &mut thread.youth {
-            youth.switch(cpu, time);
+        if let Some(young) = &mut thread.young {
+            young.switch(cpu, time);
         }
         if self.is_summarising && state.is_some() {
             return;
         }
-        if thread.is_chosen && thread.youth.is_none() {
+        if thread.is_chosen && thread.young.is_none() {
             self.wake_balance.switch(&mut thread.burst, state, time);
         }
         thread.states.change(state, time);
         self.activity.slices += u64::from(state == Some(State::Running));
-        if let Some((State::Blocked, since)) = thread.states.present().filter(|_| thread.is_chosen)
+        if let Some(PresentState { state: State::Blocked, since }) = thread.states.present().filter(|_| thread.is_chosen)
         {
-            self.unread_waits.push_back((tid, since));
+            self.unread_waits.push_back(UnreadWait { tid, since });
         }
         if !std::mem::replace(&mut thread.is_active, true) {
             self.active.push_back(tid);
@@ -201,10 +233,10 @@ impl Threads {
         let usual = cpu_time.period();
         let RawSample { cpu, period, .. } = *sample;
         let is_young = thread
-            .youth
+            .young
             .as_mut()
-            .is_some_and(|youth| youth.is_young(cpu, time, usual));
-        let is_kept = match (perf::is_child_clock(period), &mut thread.youth) {
+            .is_some_and(|young| young.is_young(cpu, time, usual));
+        let is_kept = match (perf::is_child_clock(period), &mut thread.young) {
             (false, _) => {
                 let burst = (!self.is_summarising).then_some(&thread.burst);
                 let sample = WakeSample {
@@ -216,12 +248,12 @@ impl Threads {
                     && cpu_time.keeps_usual(own_time, period)
                     && burst.is_none_or(|burst| self.wake_balance.admits(burst, sample))
             }
-            (true, Some(youth)) if is_young => {
-                cpu_time.keeps_second(own_time, youth.weigh(cpu, time, period, usual))
+            (true, Some(young)) if is_young => {
+                cpu_time.keeps_second(own_time, young.weigh(cpu, time, period, usual))
             }
-            (true, Some(youth)) => {
-                youth
-                    .generation
+            (true, Some(young)) => {
+                young
+                    .lifetime
                     .wasted_samples
                     .update(|count| count.saturating_add(1));
                 false
@@ -246,13 +278,12 @@ impl Threads {
         let is_short = thread.running_ns < YOUNG_PERIODS * period;
         if thread.is_chosen {
             let missing = cpu_time.end_thread(own_time, self.all.is_empty());
-            let is_kernels = self.misses_kernel && (!is_short || thread.youth.is_some());
-            add_marker_samples(thread.task, time, missing, period, is_kernels, paths);
+            // A short thread without a second clock has had no chance of a sample, even outside the kernel.
+let is_kernels = self.misses_kernel && (!is_short || thread.young.is_some());
+MarkerSamples { task: thread.task, time, count: missing, weight: period, marker: marker_of_unseen(is_kernels) }.emit(paths);
         }
         if let Some(clocks) = &mut self.child_clocks {
-            let parent = thread
-                .parent
-                .and_then(|tid| Some((tid, self.all.get(&tid)?.started)));
+            let parent = thread.parent.and_then(|tid| Some(Parent { tid, started: self.all.get(&tid)?.started }));
             let short_running_ns = (is_short && thread.is_chosen).then_some(thread.running_ns);
             clocks.end_thread(
                 EndedThread {
@@ -278,14 +309,7 @@ impl Threads {
         if let Some((cpu_time, own_time)) = self.cpu_time.as_mut().zip(thread.time.as_mut()) {
             cpu_time.count(own_time, running_ns, thread.is_chosen);
             let missing = cpu_time.take_missing(own_time);
-            add_marker_samples(
-                thread.task,
-                last_ran,
-                missing,
-                cpu_time.period(),
-                self.misses_kernel,
-                paths,
-            );
+            MarkerSamples { task: thread.task, time: last_ran, count: missing, weight: cpu_time.period(), marker: marker_of_unseen(self.misses_kernel) }.emit(paths);
         }
     }
 
@@ -322,7 +346,7 @@ impl Threads {
             thread.states.cut_piece(now);
             thread.post_spans(paths);
             if let Some(counters) = &mut thread.counters {
-                counters.read(now, &mut paths.news);
+                counters.read(now, &mut paths.events);
             }
         }
     }
@@ -349,21 +373,20 @@ impl Threads {
     pub fn update_child_clocks(&mut self, session: &Session) {
         let now = clock::now();
         let has_clock = |tid| {
-            let youth = self
+            let young = self
                 .all
                 .get(&tid)
-                .and_then(|thread: &Thread| thread.youth.as_ref());
-            youth.is_some_and(|youth| youth.generation.is_open_at(now))
+                .and_then(|thread: &Thread| thread.young.as_ref());
+            young.is_some_and(|young| young.lifetime.is_open_at(now))
         };
         if let Some(clocks) = self.child_clocks.as_mut().filter(|_| !self.is_summarising) {
             clocks.update(session, self.activity.running_ns, has_clock);
         }
     }
 
+    /// Closes all second clocks, whose samples cannot be weighed without records of switches.
     pub fn close_child_clocks(&mut self) {
-        self.child_clocks
-            .iter_mut()
-            .for_each(ChildClocks::close_all);
+        if let Some(clocks) = &mut self.child_clocks { clocks.close_all(); }
     }
 
     /// The scheduler's totals take the place of records of switches, which have been turned off.
@@ -387,9 +410,8 @@ impl Threads {
             let before = thread.states.present();
             self.activity.slices += thread.states.summarise(totals, clock::now());
             let present = thread.states.present();
-            if let Some((State::Blocked, since)) = present.filter(|_| present != before) {
-                self.unread_waits
-                    .extend(thread.is_chosen.then_some((*tid, since)));
+            if let Some(PresentState { state: State::Blocked, since }) = present.filter(|_| present != before) {
+                if thread.is_chosen { self.unread_waits.push_back(UnreadWait { tid: *tid, since }); }
                 if !std::mem::replace(&mut thread.is_active, true) {
                     self.active.push_back(*tid);
                 }
@@ -397,11 +419,10 @@ impl Threads {
         }
     }
 
+    /// Goes back to records of switches.
     pub fn end_summaries(&mut self) {
         self.is_summarising = false;
-        self.all
-            .values_mut()
-            .for_each(|thread| thread.states.end_summary());
+        for thread in self.all.values_mut() { thread.states.end_summary(); }
     }
 }
 
@@ -409,40 +430,9 @@ impl Thread {
     fn post_spans(&mut self, paths: &mut Paths) {
         let spans = self.states.take_spans().filter(|_| self.is_chosen);
         paths
-            .news
+            .events
             .extend(spans.map(|span| SamplerEvent::Span(self.task.pid, span)));
     }
 }
 
-/// Adds samples for CPU time that has no stack: the kernel's, or any other.
-pub fn add_marker_samples(
-    task: Task,
-    time: u64,
-    count: u64,
-    weight: u64,
-    is_kernels: bool,
-    paths: &mut Paths,
-) {
-    // Hours of a program that cannot be sampled come at once, and must fit into memory.
-    let merged = count.div_ceil(MAX_MARKER_SAMPLES).max(1);
-    let (count, weight) = (count / merged, weight * merged);
-    for _ in 0..count {
-        let leaf = paths.marker(if is_kernels {
-            Marker::Kernel
-        } else {
-            Marker::NotSampled
-        });
-        let stack = Stack {
-            callers: None,
-            leaf,
-        };
-        let sample = Sample {
-            thread: ThreadId(task.tid),
-            time: Nanos(time),
-            stack,
-            weight,
-            is_truncated: false,
-        };
-        paths.news.push(SamplerEvent::Sample(task.pid, sample));
-    }
-}
+fn marker_of_unseen(is_kernels: bool) -> Marker { if is_kernels { Marker::Kernel } else { Marker::NotSampled } }

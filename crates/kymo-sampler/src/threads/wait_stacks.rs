@@ -11,17 +11,20 @@ const CLASSES_PER_DOUBLING: f64 = 4.0;
 /// If its own class has no stack, a wait takes one from a class that is at most this far away.
 const MAX_CLASS_DISTANCE: u32 = 6;
 
+/// The last stack that was read in a wait of each length.
 #[derive(Default)]
 pub struct WaitStacks {
-    /// At most one for each class.
-    known: Vec<Known>,
+    /// The classes in which a stack has been read.
+    known: Vec<LengthClass>,
 }
 
-struct Known {
+/// The waits of about one length.
+struct LengthClass {
     class: u32,
     estimate: Estimate,
 }
 
+/// The likely stack of a wait that was not read.
 #[derive(Clone, Copy)]
 pub struct Estimate {
     pub stack: Stack,
@@ -34,16 +37,17 @@ fn class_of(duration: u64) -> u32 {
 }
 
 impl WaitStacks {
+    /// Takes in the stack that was read in a wait of this length.
     pub fn learn(&mut self, duration: u64, stack: Stack) {
         let class = class_of(duration);
         match self.known.iter_mut().find(|known| known.class == class) {
-            Some(Known { estimate, .. }) => {
+            Some(LengthClass { estimate, .. }) => {
                 *estimate = Estimate {
                     stack,
                     is_contested: estimate.stack != stack,
                 };
             }
-            None => self.known.push(Known {
+            None => self.known.push(LengthClass {
                 class,
                 estimate: Estimate {
                     stack,
@@ -53,6 +57,7 @@ impl WaitStacks {
         }
     }
 
+    /// The likely stack of a wait of this length, if one like it has been read.
     pub fn estimate(&self, duration: u64) -> Option<Estimate> {
         let class = class_of(duration);
         let nearest = self

@@ -32,6 +32,7 @@ impl Burst {
     }
 }
 
+/// A sample that may have been put off by a switch.
 #[derive(Clone, Copy)]
 pub struct WakeSample {
     pub time: u64,
@@ -40,6 +41,7 @@ pub struct WakeSample {
     pub is_in_kernel: bool,
 }
 
+/// What has happened at one distance from a wake-up.
 #[derive(Clone, Copy, Default)]
 struct Step {
     /// The time that all threads have run at this distance from a wake-up.
@@ -47,6 +49,7 @@ struct Step {
     kept_samples: u64,
 }
 
+/// Compares the samples with the running time at each distance from a wake-up, over all threads.
 #[derive(Default)]
 pub struct WakeBalance {
     steps: [Step; STEPS],

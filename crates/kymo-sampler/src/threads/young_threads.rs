@@ -1,9 +1,10 @@
-//! The weights of a thread's samples in its first milliseconds.
+//! Weighs the samples that a thread gets in its first milliseconds.
 //!
-//! The usual clock first fires a whole period into a thread's time on a CPU, so it never sees a
-//! shorter thread. The children of a thread that starts many such get a second clock
+//! The usual sampling clock first fires a whole period into a thread's time on a CPU, so it never
+//! sees a shorter thread. The children of a thread that starts many such inherit a second clock
 //! (`child_clocks`), whose period is drawn evenly from zero to the usual one. Its first sample then
-//! falls anywhere in that first period, with equal chance.
+//! falls anywhere in that first period, with equal chance. The weights here make every moment of a
+//! thread's life count the same.
 
 use std::cell::Cell;
 use std::f64::consts::PI;
@@ -15,23 +16,24 @@ pub const YOUNG_PERIODS: u64 = 8;
 /// The sum of 1/k² over all ticks k but the first.
 const LATER_TICKS_SHARE: f64 = PI * PI / 6.0 - 1.0;
 
-/// What the threads that have inherited one second clock share with its owner.
-pub struct Generation {
+/// When a second clock was open. Its owner shares this with the threads that have inherited the
+/// clock.
+pub struct ClockLifetime {
     pub opened_at: u64,
     pub closed_at: Cell<u64>,
-    /// Its samples in threads that have outgrown it.
+    /// The clock's samples in threads that have outgrown it.
     pub wasted_samples: Cell<u32>,
 }
 
-impl Generation {
+impl ClockLifetime {
     pub fn is_open_at(&self, time: u64) -> bool {
         (self.opened_at..self.closed_at.get()).contains(&time)
     }
 }
 
 /// A thread that has a second clock.
-pub struct Youth {
-    pub generation: Rc<Generation>,
+pub struct YoungThread {
+    pub lifetime: Rc<ClockLifetime>,
     clocks: Vec<CpuClock>,
     /// The CPU that it is on, and since when.
     running: Option<(u32, u64)>,
@@ -46,10 +48,10 @@ struct CpuClock {
     tick: u64,
 }
 
-impl Youth {
-    pub fn new(generation: Rc<Generation>) -> Self {
+impl YoungThread {
+    pub fn new(lifetime: Rc<ClockLifetime>) -> Self {
         Self {
-            generation,
+            lifetime,
             clocks: Vec::new(),
             running: None,
         }
@@ -71,7 +73,7 @@ impl Youth {
         &mut self.clocks[index]
     }
 
-    /// `cpu` is the one that the thread takes, or `None` if it leaves one.
+    /// Takes in a switch. `cpu` is the one that the thread takes, or `None` if it leaves one.
     pub fn switch(&mut self, cpu: Option<u32>, time: u64) {
         if let Some((left, since)) = self.running {
             self.clock(left).ran_ns += time.saturating_sub(since);
@@ -79,6 +81,7 @@ impl Youth {
         self.running = cpu.map(|cpu| (cpu, time));
     }
 
+    /// How long the thread has run on this CPU.
     fn age(&mut self, cpu: u32, time: u64) -> u64 {
         self.clock(cpu).ran_ns
             + self
@@ -88,7 +91,7 @@ impl Youth {
 
     /// Whether the second clock's samples are the ones that count, and not the usual clock's.
     pub fn is_young(&mut self, cpu: u32, time: u64, usual_period: u64) -> bool {
-        self.generation.is_open_at(time) && self.age(cpu, time) < YOUNG_PERIODS * usual_period
+        self.lifetime.is_open_at(time) && self.age(cpu, time) < YOUNG_PERIODS * usual_period
     }
 
     /// The time that a sample of the second clock stands for.
@@ -102,7 +105,8 @@ impl Youth {
     }
 }
 
-/// Over all periods that may be drawn, these give each moment of a thread's life the same weight.
+/// The time that the sample with the number `tick` stands for. Over all periods that may be drawn,
+/// these weights give each moment of a thread's life the same share.
 fn weight(tick: u64, period: u64, usual_period: u64) -> u64 {
     let due = tick * period;
     match (tick, due < usual_period) {

@@ -5,20 +5,21 @@
 
 use std::hash::{Hash, Hasher};
 
-use kymo_store::LocationId;
+
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::interpreter::Role;
+use super::role::Role;
 use super::merging::{NativeFrame, PythonLocations};
 use super::snapshot::innermost_call;
 
 const MAX_CALLS: usize = 256;
 
-/// Of one thread.
+/// One thread's last confirmed Python frames in each native call, by a hash of that call.
 #[derive(Default)]
-pub struct StandIns(FxHashMap<u64, PythonLocations>);
+pub struct FallbackFrames(FxHashMap<u64, PythonLocations>);
 
-impl StandIns {
+impl FallbackFrames {
+    /// Keeps the confirmed Python frames of a sample with these native frames.
     pub fn remember(&mut self, native: &[NativeFrame], python: &PythonLocations) {
         if self.0.len() >= MAX_CALLS {
             self.0.clear();
@@ -26,11 +27,9 @@ impl StandIns {
         self.0.insert(key(native), python.clone());
     }
 
-    pub fn find(&self, native: &[NativeFrame], doubt: LocationId) -> Option<PythonLocations> {
-        Some(PythonLocations {
-            doubt: Some(doubt),
-            ..self.0.get(&key(native))?.clone()
-        })
+    /// The Python frames of the last confirmed sample in the same native call.
+    pub fn find(&self, native: &[NativeFrame]) -> Option<&PythonLocations> {
+        self.0.get(&key(native))
     }
 }
 
@@ -45,7 +44,7 @@ fn key(native: &[NativeFrame]) -> u64 {
     for frame in innermost_call(native).unwrap_or_default() {
         frame
             .return_slot
-            .map(|(_, address)| address)
+            .map(|slot| slot.value)
             .hash(&mut hasher);
     }
     hasher.finish()

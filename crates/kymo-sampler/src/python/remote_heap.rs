@@ -1,4 +1,5 @@
-//! Another process's heap, read in blocks. Its objects may change or go while they are read.
+//! Reads the heap of a running Python process in blocks, with as few system calls as possible. Its
+//! objects may change or go while they are read.
 
 use std::collections::hash_map::Entry;
 
@@ -7,28 +8,30 @@ use rustc_hash::FxHashMap;
 use crate::memory::{is_refusal, read_memory, read_pieces};
 use kymo_linux::clock;
 
-/// Reads each block once, so that neighbours are seen at one instant.
-pub struct Heap {
+/// A cache of the blocks that hold one thread's frames. Each block is read once, so that
+/// neighbouring objects are seen at one instant.
+pub struct RemoteHeap {
     tid: u32,
-    /// A power of two, and at most a page.
+    /// The size of a block: a power of two, and at most a page.
     block_size: usize,
     /// The blocks that have been read, by address.
     blocks: FxHashMap<u64, Block>,
     bytes: Vec<u8>,
     /// The addresses of the blocks that have been asked for since the last refresh, in order.
     used: Vec<u64>,
-    /// When the last system call that read it returned.
+    /// When the last system call that read the heap returned.
     pub read_at: u64,
+    /// Whether a read has failed for lack of permission.
     pub is_refused: bool,
 }
 
 struct Block {
-    /// Where it lies in [`Heap::bytes`].
+    /// Where it lies in [`RemoteHeap::bytes`].
     offset: usize,
     is_used: bool,
 }
 
-impl Heap {
+impl RemoteHeap {
     pub fn new(tid: u32, block_size: usize) -> Self {
         let (blocks, bytes, used) = Default::default();
         Self {
@@ -85,7 +88,7 @@ impl Heap {
         self.bytes.clear();
     }
 
-    /// An aligned word.
+    /// Reads an aligned word, from the cache if its block is there.
     pub fn word(&mut self, address: u64) -> Option<u64> {
         let start = address & !(self.block_size as u64 - 1);
         let block = match self.blocks.entry(start) {
