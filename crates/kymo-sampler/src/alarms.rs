@@ -20,7 +20,10 @@ pub struct Alarms {
 impl Alarms {
     /// Watches `bell`, and all ring buffers of the session.
     pub fn new(bell: Arc<OwnedFd>, session: Option<&Session>) -> io::Result<Self> {
-        let alarms = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, bell };
+        let alarms = Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            bell,
+        };
         alarms.add(alarms.bell.as_fd())?;
         if let Some(session) = session {
             let rings = session.ring_descriptors().map(|(_cpu, ring)| ring);
@@ -34,7 +37,12 @@ impl Alarms {
     fn add(&self, descriptor: BorrowedFd) -> io::Result<()> {
         // Edge-triggered, as the event of a thread that has ended stays ready for ever.
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        Ok(epoll::add(&self.epoll, descriptor, epoll::EventData::new_u64(0), flags)?)
+        Ok(epoll::add(
+            &self.epoll,
+            descriptor,
+            epoll::EventData::new_u64(0),
+            flags,
+        )?)
     }
 
     /// Lets the ring buffers of these CPUs end a pause again.

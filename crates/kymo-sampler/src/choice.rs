@@ -29,7 +29,9 @@ impl FromStr for ThreadChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_numeric = text.bytes().all(|byte| byte.is_ascii_digit() || b",-".contains(&byte));
+        let is_numeric = text
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || b",-".contains(&byte));
         let choice = if is_numeric {
             RangeSyntax::IDS.parse_list(text).ok().map(Self::Numbers)
         } else {
@@ -46,7 +48,9 @@ mod tests {
     #[test]
     fn numbers_choose_by_order_of_creation() {
         let choice: ThreadChoice = "0,2-3".parse().unwrap();
-        let chosen: Vec<u32> = (0..6).filter(|number| choice.includes(*number, "1")).collect();
+        let chosen: Vec<u32> = (0..6)
+            .filter(|number| choice.includes(*number, "1"))
+            .collect();
         assert_eq!(chosen, [0, 2, 3]);
     }
 

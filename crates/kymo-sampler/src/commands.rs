@@ -157,7 +157,15 @@ impl Hints {
             return false;
         }
         let _ticket = self.launch_ticket.clone();
-        self.send(time, || Hint::Launch(Launch { task, key, state, python_frames, _ticket }));
+        self.send(time, || {
+            Hint::Launch(Launch {
+                task,
+                key,
+                state,
+                python_frames,
+                _ticket,
+            })
+        });
         true
     }
 

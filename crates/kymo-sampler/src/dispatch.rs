@@ -50,7 +50,8 @@ impl Dispatcher {
                 };
                 polling.watch(sent.task.pid);
                 if let Some((sample, frames)) = timer_sample(&sent.payload) {
-                    self.observer.sample(sent.task, time, &sample, Some(&frames));
+                    self.observer
+                        .sample(sent.task, time, &sample, Some(&frames));
                 }
             }
             // The main loop acts on these as soon as they come.
@@ -63,8 +64,13 @@ impl Dispatcher {
         let task = Task::main(pid);
         let kind = match forked_from {
             Some(_) if self.observer.knows(task) => return,
-            Some(parent) => RecordKind::Start { parent: Task::main(parent) },
-            None => RecordKind::Name { name: task.name(), is_exec: true },
+            Some(parent) => RecordKind::Start {
+                parent: Task::main(parent),
+            },
+            None => RecordKind::Name {
+                name: task.name(),
+                is_exec: true,
+            },
         };
         self.observer.take(Record { task, time, kind });
     }
@@ -77,6 +83,7 @@ impl Dispatcher {
             stack,
             is_in_kernel: false,
         });
-        self.observer.launch(launch.task.pid, launch.key, snapshot, &launch.python_frames);
+        self.observer
+            .launch(launch.task.pid, launch.key, snapshot, &launch.python_frames);
     }
 }

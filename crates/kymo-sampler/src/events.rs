@@ -18,9 +18,18 @@ pub type SamplerQueue = EventQueue<SamplerEvent>;
 #[expect(missing_docs, reason = "the variants' comments describe their fields")]
 pub enum SamplerEvent {
     /// A process has been forked, or first seen. `parent_pid` is zero if the parent is not known.
-    ProcessStart { pid: u32, parent_pid: u32, time: u64 },
+    ProcessStart {
+        pid: u32,
+        parent_pid: u32,
+        time: u64,
+    },
     /// A process has called `exec`. `arguments` is empty if it was gone before they could be read.
-    Exec { pid: u32, name: String, arguments: Vec<String>, time: u64 },
+    Exec {
+        pid: u32,
+        name: String,
+        arguments: Vec<String>,
+        time: u64,
+    },
     /// The last thread of a process has ended.
     ProcessEnd { pid: u32, time: u64 },
     /// A thread has been created, or first seen.
@@ -42,9 +51,18 @@ pub enum SamplerEvent {
     /// A time in which a thread of the process with this id ran, or waited.
     Span(u32, Span),
     /// The answer to a request to unwind the stack of a GPU launch, with the request's `key`.
-    LaunchStack { pid: u32, key: u64, stack: Option<Stack> },
+    LaunchStack {
+        pid: u32,
+        key: u64,
+        stack: Option<Stack>,
+    },
     /// How much a thread's hardware counter has grown since its last reading.
-    Reading { counter: Arc<Counter>, task: Task, time: u64, value: f64 },
+    Reading {
+        counter: Arc<Counter>,
+        task: Task,
+        time: u64,
+        value: f64,
+    },
     /// This many samples or switches were lost.
     LostSamples(u64),
     /// Data is missing, for a reason that the user should hear.

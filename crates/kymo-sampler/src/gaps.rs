@@ -105,10 +105,16 @@ mod tests {
     fn only_what_fell_short_gives_a_gap() {
         let budget = Budget::new(None);
         assert!(Shortfalls::default().gaps(None, &budget).is_empty());
-        let throttled = Shortfalls { throttles: 3, ..Shortfalls::default() };
+        let throttled = Shortfalls {
+            throttles: 3,
+            ..Shortfalls::default()
+        };
         let [gap] = &throttled.gaps(None, &budget)[..] else {
             panic!("there is not exactly one gap");
         };
-        assert!(gap.to_string().starts_with("The kernel paused sampling 3 times"));
+        assert!(
+            gap.to_string()
+                .starts_with("The kernel paused sampling 3 times")
+        );
     }
 }

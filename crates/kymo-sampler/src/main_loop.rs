@@ -137,7 +137,10 @@ impl MainLoop {
         let observer = &mut self.dispatcher.observer;
         observer.readers.stop();
         observer.shortfalls.is_memory_refused = observer.unwinder.live.is_refused;
-        for gap in observer.shortfalls.gaps(self.session.as_ref(), &observer.readers.budget) {
+        for gap in observer
+            .shortfalls
+            .gaps(self.session.as_ref(), &observer.readers.budget)
+        {
             queue.push(SamplerEvent::Gap(gap));
         }
         self.session = None;
@@ -173,7 +176,9 @@ impl MainLoop {
             for task in joined.drain(..) {
                 self.dispatcher.read_thread(task);
             }
-            self.dispatcher.observer.load_mappings(self.root_pid, clock::now());
+            self.dispatcher
+                .observer
+                .load_mappings(self.root_pid, clock::now());
             self.start_python_readers();
             // A thread shows in `/proc` just before the record that says it inherited our events.
             let listed = proc::tasks(self.root_pid);
@@ -193,7 +198,12 @@ impl MainLoop {
     /// Takes the kernel's records and the pending commands up to `until`, merged in order of time.
     fn drain(&mut self, until: u64) {
         let is_paused = self.is_paused();
-        let Self { session, dispatcher, pending, .. } = self;
+        let Self {
+            session,
+            dispatcher,
+            pending,
+            ..
+        } = self;
         dispatcher.observer.unwinder.paths.outdate_jit_maps();
         let mut apply_commands_until = |time, dispatcher: &mut Dispatcher| {
             while let Some(command) = pending.pop_front_if(|command| command.time <= time) {
@@ -275,7 +285,9 @@ impl MainLoop {
             find_lost_waits(observer);
         }
         observer.read_waits();
-        observer.threads.end_round(now, &mut observer.unwinder.paths);
+        observer
+            .threads
+            .end_round(now, &mut observer.unwinder.paths);
 
         if let Some(session) = &self.session
             && self.next_paused_sweep.is_none()
@@ -318,7 +330,9 @@ impl MainLoop {
         }
         self.last_round = now;
         let activity = observer.threads.activity;
-        let wants_summaries = self.switch_rate.wants_summaries(is_summarising, activity, now);
+        let wants_summaries = self
+            .switch_rate
+            .wants_summaries(is_summarising, activity, now);
         let Some(session) = &self.session else { return };
 
         if wants_summaries && !is_summarising && SchedStat::are_kept() {
@@ -326,7 +340,9 @@ impl MainLoop {
             session.set_switch_records(false);
             self.drain(clock::now());
             let observer = &mut self.dispatcher.observer;
-            observer.threads.begin_summaries(&mut observer.unwinder.paths);
+            observer
+                .threads
+                .begin_summaries(&mut observer.unwinder.paths);
         } else if is_summarising && !wants_summaries {
             tracing::debug!("each switch is recorded again");
             observer.threads.summarise();
@@ -347,7 +363,9 @@ impl MainLoop {
         observer.report_progress(now);
         let contested_ns = observer.threads.take_contested_ns();
         self.has_contested_waits = contested_ns * 100 > PROGRESS_NS * CONTESTED_PERCENT;
-        observer.readers.look_for_spare_cpu(now, symbolizer.cpu_time());
+        observer
+            .readers
+            .look_for_spare_cpu(now, symbolizer.cpu_time());
         if let Some(session) = &self.session
             && !observer.needs_python_readers(now)
         {
@@ -368,7 +386,9 @@ impl MainLoop {
 /// Corrects the threads whose last switch was lost, which would seem to run for as long as they wait.
 fn find_lost_waits(observer: &mut Observer) {
     for task in observer.threads.tasks() {
-        let seems_awake = observer.state_of(task.tid).is_some_and(|state| state != State::Blocked);
+        let seems_awake = observer
+            .state_of(task.tid)
+            .is_some_and(|state| state != State::Blocked);
         if seems_awake && polling::is_in_state(task, State::Blocked) {
             observer.switch(task.tid, Some(State::Blocked), clock::now());
         }

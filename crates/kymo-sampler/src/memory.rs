@@ -90,7 +90,10 @@ impl StackMemory for LiveMemory {
 
 /// Whether `error` means that reading the process is not allowed, rather than that it has ended.
 pub fn is_refusal(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS))
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS)
+    )
 }
 
 #[cfg(test)]
@@ -100,10 +103,17 @@ mod tests {
     #[test]
     fn a_copy_gives_only_words_that_lie_wholly_inside_it() {
         let bytes = [7u64, 9].map(u64::to_le_bytes);
-        let mut copy = StackCopy { start: 0x1000, bytes: bytes.as_flattened(), fell_short: false };
+        let mut copy = StackCopy {
+            start: 0x1000,
+            bytes: bytes.as_flattened(),
+            fell_short: false,
+        };
         assert_eq!([copy.word(0x1000), copy.word(0x1008)], [Some(7), Some(9)]);
         assert!(!copy.fell_short);
-        assert_eq!([copy.word(0xff8), copy.word(0x1009), copy.word(u64::MAX)], [None; 3]);
+        assert_eq!(
+            [copy.word(0xff8), copy.word(0x1009), copy.word(u64::MAX)],
+            [None; 3]
+        );
         assert!(copy.fell_short);
     }
 
@@ -113,7 +123,10 @@ mod tests {
         let mut live = LiveMemory::default();
         live.of(std::process::id());
         for index in (0..words.len()).step_by(300) {
-            assert_eq!(live.word(&raw const words[index] as u64), Some(words[index]));
+            assert_eq!(
+                live.word(&raw const words[index] as u64),
+                Some(words[index])
+            );
         }
         assert_eq!((live.word(8), live.is_refused), (None, false));
     }

@@ -24,7 +24,7 @@ use crate::stacks::deep_stack::DeepStack;
 use crate::stacks::jit::JitRuntime;
 use crate::stacks::modules::Modules;
 use crate::stacks::paths::Marker;
-use crate::stacks::unwinder::{ ThreadSnapshot, Unwinder, Unwound};
+use crate::stacks::unwinder::{ThreadSnapshot, Unwinder, Unwound};
 use crate::threads::counters::ThreadCounters;
 use crate::threads::handovers::Handovers;
 use crate::threads::marker_samples::MarkerSamples;
@@ -62,16 +62,27 @@ pub struct Observer {
 
 impl Observer {
     /// `agent` is the path of Kymo's preloaded library, and `bell` an `eventfd` that wakes the sampler.
-    pub fn new(plan: &Plan, choice: Option<ThreadChoice>, agent: Option<PathBuf>, bell: Arc<OwnedFd>) -> Self {
+    pub fn new(
+        plan: &Plan,
+        choice: Option<ThreadChoice>,
+        agent: Option<PathBuf>,
+        bell: Arc<OwnedFd>,
+    ) -> Self {
         // Python's frames may be read for only some samples, unless the user has chosen the rate.
         let default_period = 1_000_000_000 / u64::from(DEFAULT_FREQUENCY);
         let thinnable_period = plan.clock_period.filter(|period| *period == default_period);
         Self {
-            shortfalls: Shortfalls { is_choice_unmatched: choice.is_some(), ..Shortfalls::default() },
+            shortfalls: Shortfalls {
+                is_choice_unmatched: choice.is_some(),
+                ..Shortfalls::default()
+            },
             choice,
             counted: plan.counted.clone(),
             is_sampling: plan.sampling.is_some(),
-            processes: Processes::new(Modules::new(agent, plan.shows_python), plan.session.is_none()),
+            processes: Processes::new(
+                Modules::new(agent, plan.shows_python),
+                plan.session.is_none(),
+            ),
             threads: Threads::new(plan),
             readers: Readers::new(bell, thinnable_period),
             python_loaded_at: 0,
@@ -111,11 +122,16 @@ impl Observer {
             _ if !is_identified => {}
             RecordKind::Start { parent } => self.start(task, parent, time),
             RecordKind::End => self.end(task.tid, time),
-            RecordKind::Name { name, is_exec: true } => self.exec(task, name, time),
+            RecordKind::Name {
+                name,
+                is_exec: true,
+            } => self.exec(task, name, time),
             RecordKind::Name { name, .. } => self.rename(task, name, time),
             RecordKind::Map(mapped) => {
                 let process = self.processes.live.entry(task.pid).or_default();
-                process.space.map(task.pid, &mapped, &mut self.processes.modules);
+                process
+                    .space
+                    .map(task.pid, &mapped, &mut self.processes.modules);
                 self.share_python(task.pid, time);
             }
             RecordKind::Switch { state, cpu } => {
@@ -156,13 +172,16 @@ impl Observer {
     /// Whether any process may be sampled in Python.
     pub fn needs_python_readers(&self, now: u64) -> bool {
         let mut processes = self.processes.live.values();
-        now < self.python_loaded_at + PYTHON_GRACE_NS || processes.any(|process| process.space.runs_python)
+        now < self.python_loaded_at + PYTHON_GRACE_NS
+            || processes.any(|process| process.space.runs_python)
     }
 
     /// Takes in the code that a process is about to load for tracing its functions.
     pub fn add_trampolines(&mut self, pid: u32, trampolines: Trampolines) {
         let process = self.processes.live.entry(pid).or_default();
-        process.space.add_trampolines(trampolines, &mut self.processes.modules);
+        process
+            .space
+            .add_trampolines(trampolines, &mut self.processes.modules);
     }
 
     /// Reads the mappings of a process that was attached to, before its first sample needs them.
@@ -179,9 +198,16 @@ impl Observer {
             return;
         }
         if let Entry::Vacant(entry) = self.processes.live.entry(task.pid) {
-            entry.insert(Process { reload_at: Some(0), ..Process::default() });
+            entry.insert(Process {
+                reload_at: Some(0),
+                ..Process::default()
+            });
             self.readers.set_process(task.pid, None);
-            self.emit(SamplerEvent::ProcessStart { pid: task.pid, parent_pid: 0, time });
+            self.emit(SamplerEvent::ProcessStart {
+                pid: task.pid,
+                parent_pid: 0,
+                time,
+            });
         }
         self.add_thread(task, task.name(), None, time);
     }
@@ -193,7 +219,9 @@ impl Observer {
             self.fork(task.pid, parent.pid, time);
         }
         let parent_thread = self.threads.all.get(&parent.tid);
-        let name = parent_thread.map(|thread| thread.name.clone()).unwrap_or_default();
+        let name = parent_thread
+            .map(|thread| thread.name.clone())
+            .unwrap_or_default();
         self.add_thread(task, name, Some(parent.tid), time);
         self.switch(task.tid, Some(State::Preempted), time);
     }
@@ -209,7 +237,11 @@ impl Observer {
         }
         self.processes.live.insert(pid, child);
         self.share_python(pid, time);
-        self.emit(SamplerEvent::ProcessStart { pid, parent_pid, time });
+        self.emit(SamplerEvent::ProcessStart {
+            pid,
+            parent_pid,
+            time,
+        });
     }
 
     fn add_thread(&mut self, task: Task, name: String, parent: Option<u32>, time: u64) {
@@ -222,14 +254,29 @@ impl Observer {
             None
         });
         let is_chosen = self.is_chosen(number, &name);
-        self.emit(SamplerEvent::ThreadStart { task, name: name.clone(), time });
-        self.threads.add(NewThread { task, number, name, is_chosen, counters, parent, time });
+        self.emit(SamplerEvent::ThreadStart {
+            task,
+            name: name.clone(),
+            time,
+        });
+        self.threads.add(NewThread {
+            task,
+            number,
+            name,
+            is_chosen,
+            counters,
+            parent,
+            time,
+        });
     }
 
     /// Whether a thread's samples are stored. Those of the thread that Kymo adds to a process never are.
     fn is_chosen(&mut self, number: u32, name: &str) -> bool {
         let is_chosen = name != kymo_store::Thread::OWN
-            && self.choice.as_ref().is_none_or(|choice| choice.includes(number, name));
+            && self
+                .choice
+                .as_ref()
+                .is_none_or(|choice| choice.includes(number, name));
         self.shortfalls.is_choice_unmatched &= !is_chosen;
         is_chosen
     }
@@ -242,7 +289,10 @@ impl Observer {
             _ => return,
         };
         let is_chosen = self.is_chosen(number, &name);
-        self.emit(SamplerEvent::ThreadName { task, name: name.clone() });
+        self.emit(SamplerEvent::ThreadName {
+            task,
+            name: name.clone(),
+        });
         if let Some(thread) = self.threads.all.get_mut(&task.tid) {
             thread.name = name;
             thread.is_chosen = is_chosen;
@@ -259,7 +309,11 @@ impl Observer {
         // `exec` ends all other threads, and its caller takes the main thread's id. A poll may already
         // know threads of the new program, so it finds the ended ones by itself.
         let are_polled = self.processes.are_polled;
-        let has_others = self.processes.live.get(&pid).is_some_and(|process| process.live_threads > 1);
+        let has_others = self
+            .processes
+            .live
+            .get(&pid)
+            .is_some_and(|process| process.live_threads > 1);
         if has_others && !are_polled {
             self.end_threads(time, |other| other.pid == pid && other.tid != tid);
         }
@@ -267,7 +321,12 @@ impl Observer {
         self.readers.set_process(pid, None);
         self.processes.live.entry(pid).or_default().reload_at = are_polled.then_some(0);
         let (name, arguments) = proc::command(pid).unwrap_or((name, Vec::new()));
-        self.emit(SamplerEvent::Exec { pid, name, arguments, time });
+        self.emit(SamplerEvent::Exec {
+            pid,
+            name,
+            arguments,
+            time,
+        });
     }
 
     fn end(&mut self, tid: u32, time: u64) {
@@ -279,7 +338,11 @@ impl Observer {
         if let Some(mut counters) = thread.counters {
             counters.read(time, &mut self.unwinder.paths.events);
         }
-        self.emit(SamplerEvent::ThreadEnd { task, name: thread.name, time });
+        self.emit(SamplerEvent::ThreadEnd {
+            task,
+            name: thread.name,
+            time,
+        });
         let Some(process) = self.processes.live.get_mut(&task.pid) else {
             return;
         };
@@ -291,7 +354,10 @@ impl Observer {
             self.end_image(task.pid, time);
             self.processes.live.remove(&task.pid);
             self.readers.remove_process(task.pid);
-            self.emit(SamplerEvent::ProcessEnd { pid: task.pid, time });
+            self.emit(SamplerEvent::ProcessEnd {
+                pid: task.pid,
+                time,
+            });
         }
     }
 
@@ -320,7 +386,8 @@ impl Observer {
             return;
         };
         // Java's compiled code has no frame pointers unless it is asked for them.
-        let lacks_callers = runtime == JitRuntime::Java && process.truncated_samples > process.samples / 10;
+        let lacks_callers =
+            runtime == JitRuntime::Java && process.truncated_samples > process.samples / 10;
         if (lacks_names || lacks_callers) && !self.shortfalls.jit_runtimes.contains(&runtime) {
             self.shortfalls.jit_runtimes.push(runtime);
         }
@@ -340,13 +407,28 @@ impl Observer {
     }
 
     /// Takes in a sample. `sent_frames` are its Python frames, if the agent's timer took it.
-    pub fn sample(&mut self, task: Task, time: u64, raw: &RawSample, sent_frames: Option<&FrameChain>) {
+    pub fn sample(
+        &mut self,
+        task: Task,
+        time: u64,
+        raw: &RawSample,
+        sent_frames: Option<&FrameChain>,
+    ) {
         self.adopt(task, time);
         // A thread that perf has sampled is running, so the record of its switch must have been lost.
-        if sent_frames.is_none() && self.state_of(task.tid).is_some_and(|state| state != State::Running) {
+        if sent_frames.is_none()
+            && self
+                .state_of(task.tid)
+                .is_some_and(|state| state != State::Running)
+        {
             self.switch(task.tid, Some(State::Running), time);
         }
-        if self.processes.live.get(&task.pid).is_some_and(|process| process.space.runs_python) {
+        if self
+            .processes
+            .live
+            .get(&task.pid)
+            .is_some_and(|process| process.space.runs_python)
+        {
             self.handovers.sample(raw.cpu, task.tid, time);
         }
         // The registers are gone in a thread's last moments.
@@ -356,7 +438,8 @@ impl Observer {
         let Some(weight) = self.threads.weigh(task.tid, raw, time) else {
             return;
         };
-        let Some(Unwound { stack, is_whole }) = self.unwind_sample(task, time, raw, sent_frames) else {
+        let Some(Unwound { stack, is_whole }) = self.unwind_sample(task, time, raw, sent_frames)
+        else {
             return;
         };
         self.share_python(task.pid, time);
@@ -370,7 +453,11 @@ impl Observer {
             is_truncated: !is_whole,
         };
         // A sample in Python also stands for those that were skipped to save the cost of their frames.
-        let copies = if self.unwinder.is_in_python() { self.readers.budget.copies() } else { 1 };
+        let copies = if self.unwinder.is_in_python() {
+            self.readers.budget.copies()
+        } else {
+            1
+        };
         for _ in 0..copies {
             self.emit(SamplerEvent::Sample(task.pid, sample));
         }
@@ -409,14 +496,17 @@ impl Observer {
             stack: raw.stack,
             is_in_kernel: raw.is_in_kernel,
         };
-        let reach = self.unwinder.walk_sample(space, &snapshot, &mut thread.deep_stack);
+        let reach = self
+            .unwinder
+            .walk_sample(space, &snapshot, &mut thread.deep_stack);
         let is_in_python = self.unwinder.is_in_python();
         if is_in_python && were_readers_paused {
             self.readers.budget.skip();
             return None;
         }
         // A whole stack without an evaluator has no Python frames, so any are another thread's.
-        if reach.is_whole && !is_in_python
+        if reach.is_whole
+            && !is_in_python
             && python_frames.take().is_some()
             && let Some(python) = &space.python
         {
@@ -427,14 +517,22 @@ impl Observer {
         }
         self.unwinder.live.is_refused |= self.readers.is_refused();
 
-        let unwound = self.unwinder.intern_sample(&reach, python_frames, &mut thread.fallback_frames);
+        let unwound =
+            self.unwinder
+                .intern_sample(&reach, python_frames, &mut thread.fallback_frames);
         process.samples += 1;
         process.truncated_samples += u64::from(!unwound.is_whole);
         Some(unwound)
     }
 
     /// Unwinds the stack of a GPU launch. It always answers, as the launch's work is held back until then.
-    pub fn launch(&mut self, pid: u32, key: u64, snapshot: Option<ThreadSnapshot>, python_frames: &[Activation]) {
+    pub fn launch(
+        &mut self,
+        pid: u32,
+        key: u64,
+        snapshot: Option<ThreadSnapshot>,
+        python_frames: &[Activation],
+    ) {
         let mut stack = None;
         if let Some(snapshot) = snapshot
             && let Some(space) = self.processes.space_at(pid, snapshot.time)
@@ -443,7 +541,10 @@ impl Observer {
                 Some(thread) => &mut thread.deep_stack,
                 None => &mut DeepStack::default(),
             };
-            stack = Some(self.unwinder.launch(space, &snapshot, python_frames, deep_stack));
+            stack = Some(
+                self.unwinder
+                    .launch(space, &snapshot, python_frames, deep_stack),
+            );
         }
         self.emit(SamplerEvent::LaunchStack { pid, key, stack });
     }
@@ -474,7 +575,13 @@ impl Observer {
                 let located = clock::now();
                 let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, registers);
                 let ended = clock::now();
-                thread.states.add_reading(WaitReading { stack, is_whole, began, located, ended });
+                thread.states.add_reading(WaitReading {
+                    stack,
+                    is_whole,
+                    began,
+                    located,
+                    ended,
+                });
             }
             Ok(None) => {}
             Err(error) => self.unwinder.live.is_refused |= blocked::is_hidden(&error, thread.task),

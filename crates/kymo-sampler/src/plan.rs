@@ -50,7 +50,10 @@ impl Plan {
         if request.trigger.is_none() && request.cpu_counters.is_empty() && !request.launch_stacks {
             return None;
         }
-        let mut plan = Self { shows_python: !request.native_stacks, ..Self::default() };
+        let mut plan = Self {
+            shows_python: !request.native_stacks,
+            ..Self::default()
+        };
         plan.choose_counters(request.cpu_counters);
         let trigger = request.trigger.map(|wanted| plan.choose_trigger(wanted));
         if let Some(trigger) = &trigger {
@@ -95,7 +98,8 @@ impl Plan {
                 Err(cause) => self.refuse_counter(event, &cause),
             }
         }
-        self.gaps.extend(self.counted.iter().filter_map(partial_coverage));
+        self.gaps
+            .extend(self.counted.iter().filter_map(partial_coverage));
     }
 
     fn refuse_counter(&mut self, event: &Event, cause: &str) {
@@ -110,10 +114,16 @@ impl Plan {
             // Opening the session fails too, and then timers take over.
             Err(_) if wanted.event.is_clock() => wanted.clone(),
             Err(cause) => {
-                let text = format!("CPU time is sampled instead of {}: {cause}", wanted.event.name);
+                let text = format!(
+                    "CPU time is sampled instead of {}: {cause}",
+                    wanted.event.name
+                );
                 self.gaps.push(Gap::new("sampled_event_refused", text));
                 let event = Event::clock().allowed().unwrap_or(Event::clock());
-                Trigger { event, ..Trigger::default() }
+                Trigger {
+                    event,
+                    ..Trigger::default()
+                }
             }
         };
         self.gaps.extend(partial_coverage(&trigger.event.parts()));
@@ -123,7 +133,11 @@ impl Plan {
         trigger
     }
 
-    fn open_session(&mut self, trigger: Option<&Trigger>, attached: Option<u32>) -> io::Result<Session> {
+    fn open_session(
+        &mut self,
+        trigger: Option<&Trigger>,
+        attached: Option<u32>,
+    ) -> io::Result<Session> {
         // Counters are opened for each new thread, so the sampler must hear of those at once.
         let has_bell = !self.counted.is_empty();
         let Some(pid) = attached else {
@@ -132,7 +146,9 @@ impl Plan {
         let mut session: Option<Session> = None;
         for task in proc::tasks(pid) {
             let result = match &mut session {
-                None => Session::open(trigger, task.tid, has_bell).map(|opened| session = Some(opened)),
+                None => {
+                    Session::open(trigger, task.tid, has_bell).map(|opened| session = Some(opened))
+                }
                 Some(session) => session.join(task.tid),
             };
             match result {

@@ -29,11 +29,21 @@ struct WaitPlace {
 /// Reads a thread's state. Returns `None` if the thread has ended.
 pub fn look_at(task: Task) -> Option<Seen> {
     if let Ok(Some(registers)) = blocked::position(task) {
-        let place = WaitPlace { pc: registers.pc(), sp: registers.sp() };
-        return Some(Seen { state: State::Blocked, place: Some(place) });
+        let place = WaitPlace {
+            pc: registers.pc(),
+            sp: registers.sp(),
+        };
+        return Some(Seen {
+            state: State::Blocked,
+            place: Some(place),
+        });
     }
     let stat = task.stat().filter(|stat| !proc::has_exited(stat))?;
-    let state = if stat.state == 'R' { State::Running } else { State::Blocked };
+    let state = if stat.state == 'R' {
+        State::Running
+    } else {
+        State::Blocked
+    };
     Some(Seen { state, place: None })
 }
 
@@ -78,7 +88,12 @@ impl Polling {
     }
 }
 
-fn poll_process(pid: u32, before: &PolledThreads, observer: &mut Observer, now: u64) -> PolledThreads {
+fn poll_process(
+    pid: u32,
+    before: &PolledThreads,
+    observer: &mut Observer,
+    now: u64,
+) -> PolledThreads {
     let mut threads = PolledThreads::new();
     for task in proc::tasks(pid) {
         let Some(seen) = look_at(task) else { continue };
@@ -96,6 +111,8 @@ fn poll_process(pid: u32, before: &PolledThreads, observer: &mut Observer, now: 
             threads.insert(tid, None);
         }
     }
-    observer.end_threads(now, |task| task.pid == pid && !threads.contains_key(&task.tid));
+    observer.end_threads(now, |task| {
+        task.pid == pid && !threads.contains_key(&task.tid)
+    });
     threads
 }

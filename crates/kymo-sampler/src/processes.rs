@@ -50,7 +50,12 @@ pub struct Processes {
 
 impl Processes {
     pub fn new(modules: Modules, are_polled: bool) -> Self {
-        Self { live: FxHashMap::default(), retired: VecDeque::new(), modules, are_polled }
+        Self {
+            live: FxHashMap::default(),
+            retired: VecDeque::new(),
+            modules,
+            are_polled,
+        }
     }
 
     pub fn pids(&self) -> Vec<u32> {
@@ -87,7 +92,11 @@ impl Processes {
             process.samples = 0;
             process.truncated_samples = 0;
             let space = std::mem::take(&mut process.space).without_cache();
-            self.retired.push_back(RetiredSpace { pid, until: time, space });
+            self.retired.push_back(RetiredSpace {
+                pid,
+                until: time,
+                space,
+            });
         }
     }
 

@@ -98,7 +98,9 @@ impl Code {
             &objects.bytes(address, Identity::header_bytes(layout) as u64)?,
             layout,
         )?;
-        if !objects.is_type(identity.kind, "code") { return None; }
+        if !objects.is_type(identity.kind, "code") {
+            return None;
+        }
         let (function, file) = (objects.text(identity.name)?, objects.text(identity.file)?);
         let lines = objects.table(identity.lines)?;
         let compared_lines = &lines[..lines.len().min(COMPARED_TABLE_BYTES)];
@@ -306,7 +308,8 @@ impl Objects<'_> {
         }
         let text = self.word(address.wrapping_add(self.layout.in_object(TYPE_NAME)));
         let text = text.and_then(|text| self.bytes(text, name.len() as u64 + 1));
-        let has_that_name = text.is_some_and(|text| text.strip_suffix(&[0]) == Some(name.as_bytes()));
+        let has_that_name =
+            text.is_some_and(|text| text.strip_suffix(&[0]) == Some(name.as_bytes()));
         if has_that_name {
             self.types.push((address, name));
         }
@@ -317,7 +320,9 @@ impl Objects<'_> {
     fn table(&mut self, object: u64) -> Option<Vec<u8>> {
         let (layout, start) = (self.layout, self.layout.in_object(BYTES_START));
         let header = self.bytes(object, start)?;
-        if !self.is_type(word_in(&header, 0, layout.object_type())?, "bytes") { return None; }
+        if !self.is_type(word_in(&header, 0, layout.object_type())?, "bytes") {
+            return None;
+        }
         self.bytes(
             object + start,
             word_in(&header, 0, layout.in_object(SIZE))?.min(MAX_TABLE_BYTES),
@@ -334,7 +339,9 @@ impl Objects<'_> {
         let state = word_in(&header, 0, layout.in_object(TEXT_STATE))? >> layout.text_kind_bit();
         let width = state & KIND;
         let is_text = self.is_type(word_in(&header, 0, layout.object_type())?, "str");
-        if !is_text || state & COMPACT == 0 || ![1, 2, 4].contains(&width) { return None; }
+        if !is_text || state & COMPACT == 0 || ![1, 2, 4].contains(&width) {
+            return None;
+        }
         let is_ascii = state & ASCII != 0;
         let start = if is_ascii {
             self.layout.ascii_text()

@@ -208,8 +208,12 @@ impl Reader {
             Some(delay) => wakes.fastest_ns = wakes.fastest_ns.min(delay),
             None => wakes.late = wakes.late.saturating_add(1),
         }
-        let batch = if self.is_preempting { WAKE_BATCH } else { FOLLOWING_WAKES };
-if wakes.count < batch {
+        let batch = if self.is_preempting {
+            WAKE_BATCH
+        } else {
+            FOLLOWING_WAKES
+        };
+        if wakes.count < batch {
             return;
         }
         // On a busy machine a reader is even later on another CPU, so it keeps trying for longer.

@@ -5,11 +5,10 @@
 
 use std::hash::{Hash, Hasher};
 
-
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::role::Role;
 use super::merging::{NativeFrame, PythonLocations};
+use super::role::Role;
 use super::snapshot::innermost_call;
 
 const MAX_CALLS: usize = 256;
@@ -42,10 +41,7 @@ fn key(native: &[NativeFrame]) -> u64 {
         .count()
         .hash(&mut hasher);
     for frame in innermost_call(native).unwrap_or_default() {
-        frame
-            .return_slot
-            .map(|slot| slot.value)
-            .hash(&mut hasher);
+        frame.return_slot.map(|slot| slot.value).hash(&mut hasher);
     }
     hasher.finish()
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::remote_heap::RemoteHeap;
 use super::recent_samples::LatestSample;
+use super::remote_heap::RemoteHeap;
 use super::shared::Shared;
 use super::snapshot::{Delay, Snapshot};
 use crate::memory::read_memory;

@@ -17,20 +17,33 @@ pub fn line_offset(minor_version: u8, table: &[u8], offset: u32) -> i64 {
         // A pair has the distance to the next change of line, and then that change.
         9 => {
             let lengths = pairs.clone().map(|[bytes, _]| u64::from(*bytes)).chain([0]);
-            let changes = [0].into_iter().chain(pairs.map(|[_, change]| i64::from(*change as i8)));
-            let runs = lengths.zip(changes).map(|(bytes, line_change)| Run { bytes, line_change });
+            let changes = [0]
+                .into_iter()
+                .chain(pairs.map(|[_, change]| i64::from(*change as i8)));
+            let runs = lengths
+                .zip(changes)
+                .map(|(bytes, line_change)| Run { bytes, line_change });
             sum_changes(runs, offset)
         }
         // A pair has a run's length and its change of line, where -128 means "no line".
         10 => {
             let runs = pairs.map(|&[bytes, change]| Run {
                 bytes: bytes.into(),
-                line_change: if change as i8 == i8::MIN { 0 } else { (change as i8).into() },
+                line_change: if change as i8 == i8::MIN {
+                    0
+                } else {
+                    (change as i8).into()
+                },
             });
             sum_changes(runs, offset)
         }
         // Entries differ in length. Only the first byte of each has its top bit set.
-        _ => sum_changes(table.chunk_by(|_, next| next & 0x80 == 0).map(location_entry), offset),
+        _ => sum_changes(
+            table
+                .chunk_by(|_, next| next & 0x80 == 0)
+                .map(location_entry),
+            offset,
+        ),
     }
 }
 
@@ -58,7 +71,10 @@ fn location_entry(entry: &[u8]) -> Run {
         13 | 14 => signed_varint(&entry[1..]),
         _ => 0,
     };
-    Run { bytes: 2 * u64::from(instructions), line_change }
+    Run {
+        bytes: 2 * u64::from(instructions),
+        line_change,
+    }
 }
 
 /// Decodes a number with six bits in each byte, the lowest first. Bit 6 of a byte says that another
@@ -68,7 +84,11 @@ fn signed_varint(bytes: &[u8]) -> i64 {
     for (index, byte) in bytes.iter().take(6).enumerate() {
         number |= i64::from(byte & 0x3f) << (6 * index);
         if byte & 0x40 == 0 {
-            return if number & 1 == 0 { number >> 1 } else { -(number >> 1) };
+            return if number & 1 == 0 {
+                number >> 1
+            } else {
+                -(number >> 1)
+            };
         }
     }
     0

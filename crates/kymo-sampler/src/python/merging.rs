@@ -14,12 +14,15 @@ pub struct NativeFrame {
     pub role: Role,
     pub location: Option<LocationId>,
     /// `None` for a frame that has made no call.
-pub return_slot: Option<ReturnSlot>,
+    pub return_slot: Option<ReturnSlot>,
 }
 
 /// The word on the stack that holds a frame's return address. While it is unchanged, the call goes on.
 #[derive(Clone, Copy)]
-pub struct ReturnSlot { pub address: u64, pub value: u64 }
+pub struct ReturnSlot {
+    pub address: u64,
+    pub value: u64,
+}
 
 /// A thread's Python frames, outermost first.
 #[derive(Clone)]

@@ -138,14 +138,16 @@ impl Process {
     }
 
     /// Reads the stack of a thread that is blocked at this stack pointer.
-pub fn read_stack(&self, tid: u32, stack_pointer: u64) -> Option<PythonStack> {
- let mut heap = self.heap(tid);
- let chain = self.known_chain(&mut heap).or_else(|| self.find_chain(&mut heap, stack_pointer))?;
- let stack = self.resolve(tid, &chain.frames, chain.is_whole);
- stack.is_valid().then_some(stack)
-}
+    pub fn read_stack(&self, tid: u32, stack_pointer: u64) -> Option<PythonStack> {
+        let mut heap = self.heap(tid);
+        let chain = self
+            .known_chain(&mut heap)
+            .or_else(|| self.find_chain(&mut heap, stack_pointer))?;
+        let stack = self.resolve(tid, &chain.frames, chain.is_whole);
+        stack.is_valid().then_some(stack)
+    }
 
-/// The frames of a thread that has been found before. `None` if it has none now.
+    /// The frames of a thread that has been found before. `None` if it has none now.
     pub fn known_chain(&self, heap: &mut RemoteHeap) -> Option<FrameChain> {
         let state = self.states().get(&heap.tid()).copied()?;
         heap.refresh();
@@ -164,7 +166,9 @@ pub fn read_stack(&self, tid: u32, stack_pointer: u64) -> Option<PythonStack> {
     fn chain(&self, heap: &mut RemoteHeap, state: ThreadState) -> Option<FrameChain> {
         let thread = heap.word(state.address.wrapping_add(self.layout.state_thread()))?;
         // A freed state may have gone to another thread.
-if thread != state.thread { return None; }
+        if thread != state.thread {
+            return None;
+        }
         let mut frames = Vec::new();
         let word = &mut |address| heap.word(address);
         let keep = |frame| frames.push(frame);

@@ -3,9 +3,9 @@
 //! The frames are read from the process's heap just after the sample. If the thread has run on
 //! meanwhile, they are trusted only if its native stack shows that it was still in the same call.
 
-use super::role::Role;
 use super::merging::{NativeFrame, ReturnSlot};
 use super::process::PythonStack;
+use super::role::Role;
 use crate::memory::word_in;
 
 /// A thread that has run for longer than this since its sample is likely to be in other code.
@@ -78,8 +78,9 @@ impl Delay {
 
     /// Whether the return addresses of these frames were still in their places.
     fn still_holds(&self, frames: &[NativeFrame]) -> bool {
-        let is_in_place =
-            |slot: ReturnSlot| word_in(&self.stack_bytes, self.stack_start, slot.address) == Some(slot.value);
+        let is_in_place = |slot: ReturnSlot| {
+            word_in(&self.stack_bytes, self.stack_start, slot.address) == Some(slot.value)
+        };
         let mut slots = frames
             .iter()
             .filter_map(|frame| frame.return_slot)
@@ -120,7 +121,10 @@ mod tests {
         let frame = |(index, role): (u64, &Role)| NativeFrame {
             role: *role,
             location: None,
-            return_slot: (index > 0).then_some(ReturnSlot { address: 8 * index, value: index }),
+            return_slot: (index > 0).then_some(ReturnSlot {
+                address: 8 * index,
+                value: index,
+            }),
         };
         (0..).zip(roles).map(frame).collect()
     }

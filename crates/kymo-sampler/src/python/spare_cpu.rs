@@ -33,7 +33,8 @@ impl SpareCpu {
         if self.has_quota || self.cpus.len() < 2 {
             return false;
         }
-        let idle = idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus) + symbolizer_ns;
+        let idle =
+            idle_ns(&proc::text("/proc/stat").unwrap_or_default(), &self.cpus) + symbolizer_ns;
         match self.last.replace((now, idle)) {
             Some((then, before)) => idle.saturating_sub(before) > now.saturating_sub(then) / 2,
             // The caller is one of the runnable threads.

@@ -14,9 +14,9 @@ use rustc_hash::FxHashMap;
 
 use crate::python::{self, Role};
 use crate::stacks::jit::JitRuntime;
-use crate::stacks::range_map::RangeMap;
 use crate::stacks::modules::{Module, ModuleKind, Modules};
 use crate::stacks::paths::{Marker, Paths};
+use crate::stacks::range_map::RangeMap;
 
 /// The cache of sites starts afresh when it has this many.
 const MAX_SITES: usize = 50_000;
@@ -90,7 +90,10 @@ impl AddressSpace {
 
     /// Frees the cache of an address space that has ended, and is kept only for a few late stacks.
     pub fn without_cache(self) -> Self {
-        Self { sites: FxHashMap::default(), ..self }
+        Self {
+            sites: FxHashMap::default(),
+            ..self
+        }
     }
 
     /// Takes in a new mapping of code.
@@ -102,11 +105,20 @@ impl AddressSpace {
                 (module, mapped.addresses.start.wrapping_sub(mapped.offset))
             }
             None => {
-                let add = || modules.add(CodeFile::in_memory("[jit]", Vec::new()), ModuleKind::Jit(pid));
+                let add = || {
+                    modules.add(
+                        CodeFile::in_memory("[jit]", Vec::new()),
+                        ModuleKind::Jit(pid),
+                    )
+                };
                 (self.jit.get_or_insert_with(add).clone(), 0)
             }
         };
-        let mapping = Mapping { origin, inode: mapped.inode, module };
+        let mapping = Mapping {
+            origin,
+            inode: mapped.inode,
+            module,
+        };
         let has_replaced_code = self.mappings.insert(mapped.addresses.clone(), mapping);
         if has_replaced_code {
             self.sites.clear();
@@ -154,7 +166,10 @@ impl AddressSpace {
     fn translate(&self, pc: u64) -> Option<(&Rc<Module>, u64)> {
         let mapping = self.trampolines.get(pc).or_else(|| self.mappings.get(pc))?;
         let offset = pc.wrapping_sub(mapping.origin);
-        Some((&mapping.module, mapping.module.code.address_of(offset).unwrap_or(offset)))
+        Some((
+            &mapping.module,
+            mapping.module.code.address_of(offset).unwrap_or(offset),
+        ))
     }
 
     /// The call instruction that returns to `pc`, and the id of its module. Code that cannot be read
@@ -203,7 +218,14 @@ impl AddressSpace {
             _ => Some(paths.location(&module, address)),
         };
         let role = self.role(&module, address, inside.wrapping_sub(address), paths);
-        Some(CodeSite { module, address, location, function, rule, role })
+        Some(CodeSite {
+            module,
+            address,
+            location,
+            function,
+            rule,
+            role,
+        })
     }
 
     /// What the code at `address` in the module's file is to Python. `bias` is as in [`load_bias`].
@@ -213,7 +235,11 @@ impl AddressSpace {
         }
         let Some(interpreter) = module.interpreter() else {
             let is_greenlet = kymo_store::file_name(&module.name).starts_with("_greenlet.");
-            return if is_greenlet { Role::Greenlet } else { Role::Foreign };
+            return if is_greenlet {
+                Role::Greenlet
+            } else {
+                Role::Foreign
+            };
         };
         if interpreter.layout.is_none() {
             paths.cannot_read_python(&module.name);
@@ -224,7 +250,11 @@ impl AddressSpace {
             self.runs_python = true;
             // Of several mapped interpreters, the first that runs is the one to follow.
             let pc = address.wrapping_add(bias);
-            if !self.python.as_ref().is_some_and(|python| python.evaluates(pc)) {
+            if !self
+                .python
+                .as_ref()
+                .is_some_and(|python| python.evaluates(pc))
+            {
                 self.python = interpreter.loaded_at(bias).map(Arc::new);
             }
         }

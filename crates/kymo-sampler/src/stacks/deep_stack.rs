@@ -49,9 +49,17 @@ impl DeepStack {
     /// Appends this stack's outer frames to `steps`, if the last frames of those are among its own.
     fn splice_onto(&self, steps: &mut Vec<Step>) -> bool {
         // The innermost frame differs from sample to sample, so it counts only if it is the only one.
-        let first = steps.len().saturating_sub(OVERLAP).max(1).min(steps.len() - 1);
+        let first = steps
+            .len()
+            .saturating_sub(OVERLAP)
+            .max(1)
+            .min(steps.len() - 1);
         let overlap = &steps[first..];
-        let Some(start) = self.steps.windows(overlap.len()).position(|own| own == overlap) else {
+        let Some(start) = self
+            .steps
+            .windows(overlap.len())
+            .position(|own| own == overlap)
+        else {
             return false;
         };
         let outer = &self.steps[start + overlap.len()..];
@@ -78,14 +86,22 @@ mod tests {
     }
 
     fn spliced(sampled: &[u64]) -> Option<Vec<u64>> {
-        let earlier = DeepStack { steps: steps(&[1, 2, 3, 4, 5, 6, 7, 8]), read_at: 0 };
+        let earlier = DeepStack {
+            steps: steps(&[1, 2, 3, 4, 5, 6, 7, 8]),
+            read_at: 0,
+        };
         let mut sampled = steps(sampled);
-        earlier.splice_onto(&mut sampled).then(|| sampled.iter().map(|step| step.pc).collect())
+        earlier
+            .splice_onto(&mut sampled)
+            .then(|| sampled.iter().map(|step| step.pc).collect())
     }
 
     #[test]
     fn a_stack_gets_the_outer_frames_of_an_earlier_one_that_it_overlaps() {
-        assert_eq!(spliced(&[90, 91, 3, 4, 5, 6]), Some(vec![90, 91, 3, 4, 5, 6, 7, 8]));
+        assert_eq!(
+            spliced(&[90, 91, 3, 4, 5, 6]),
+            Some(vec![90, 91, 3, 4, 5, 6, 7, 8])
+        );
         assert_eq!(spliced(&[90, 5, 6]), Some(vec![90, 5, 6, 7, 8]));
     }
 

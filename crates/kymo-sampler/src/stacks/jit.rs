@@ -40,7 +40,10 @@ impl JitLocation {
     fn set_name(&mut self, name: Option<&str>, events: &mut Vec<SamplerEvent>) {
         if let Some(name) = name {
             self.name = Some(name.into());
-            let frame = SourceFrame { function: name.into(), ..SourceFrame::default() };
+            let frame = SourceFrame {
+                function: name.into(),
+                ..SourceFrame::default()
+            };
             events.push(SamplerEvent::Frames(self.id, vec![frame]));
         }
     }
@@ -48,7 +51,10 @@ impl JitLocation {
 
 impl GeneratedCode {
     pub fn new(pid: u32) -> Self {
-        Self { pid, ..Self::default() }
+        Self {
+            pid,
+            ..Self::default()
+        }
     }
 
     /// Whether the process has written a map.
@@ -89,13 +95,14 @@ impl GeneratedCode {
             self.map.end_line();
         }
         let fallback = is_last.then_some("[jit]");
-        self.unnamed.retain(|address| match self.locations.get_mut(address) {
-            Some(location) if location.name.is_none() => {
-                location.set_name(self.map.name_at(*address).or(fallback), events);
-                location.name.is_none()
-            }
-            _ => false,
-        });
+        self.unnamed
+            .retain(|address| match self.locations.get_mut(address) {
+                Some(location) if location.name.is_none() => {
+                    location.set_name(self.map.name_at(*address).or(fallback), events);
+                    location.name.is_none()
+                }
+                _ => false,
+            });
     }
 
     /// Reads what has been added to the map. Returns whether there is a map.
@@ -125,7 +132,7 @@ impl JitRuntime {
     }
 
     /// Tells the user which flags give this runtime's code names and callers.
-pub fn advice(self) -> &'static str {
+    pub fn advice(self) -> &'static str {
         match self {
             Self::Java => {
                 "Java's compiled methods lack names or callers. For both, start it with \

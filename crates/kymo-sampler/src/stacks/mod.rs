@@ -7,9 +7,9 @@
 pub mod address_space;
 pub mod deep_stack;
 pub mod jit;
-pub mod range_map;
 pub mod modules;
 pub mod paths;
+pub mod range_map;
 pub mod symbolizer;
 pub mod unwinder;
 pub mod walk;

@@ -108,7 +108,9 @@ impl Modules {
 
     /// Lets the kernel drop the pages that have been read from binaries, to keep memory flat.
     pub fn release_pages(&self) {
-        for module in self.open.values() { module.code.release_pages(); }
+        for module in self.open.values() {
+            module.code.release_pages();
+        }
     }
 
     fn open_file(&mut self, pid: u32, mapped: &Mapped) -> std::io::Result<Rc<Module>> {

@@ -15,7 +15,7 @@ use crate::events::SamplerEvent;
 use crate::python::{PythonLocations, PythonStack};
 use crate::stacks::jit::GeneratedCode;
 use crate::stacks::modules::{Module, ModuleKind};
-use crate::stacks::symbolizer::{Origin, NameRequest};
+use crate::stacks::symbolizer::{NameRequest, Origin};
 
 /// Past these limits, what is new in a stack is folded into `[other]`, which bounds the memory.
 const MAX_PATHS: usize = 900_000;
@@ -115,7 +115,10 @@ impl Paths {
                 return *location;
             }
             _ if self.location_count >= MAX_LOCATIONS => return self.fold(),
-            ModuleKind::Unreadable(cause) => Origin::Unreadable { path: module.name.clone(), cause: cause.clone() },
+            ModuleKind::Unreadable(cause) => Origin::Unreadable {
+                path: module.name.clone(),
+                cause: cause.clone(),
+            },
             _ => Origin::Binary(module.code.clone()),
         };
         let location = self.add_location(module.name.clone(), address);
@@ -129,7 +132,10 @@ impl Paths {
     }
 
     fn jit_location(&mut self, module: &Module, pid: u32, address: u64) -> LocationId {
-        let jit = self.jits.entry(module.id).or_insert_with(|| GeneratedCode::new(pid));
+        let jit = self
+            .jits
+            .entry(module.id)
+            .or_insert_with(|| GeneratedCode::new(pid));
         if let Some(location) = jit.location(address, &mut self.events) {
             return location;
         }
@@ -145,12 +151,16 @@ impl Paths {
 
     /// Has the maps of generated code read again, as the samples that follow are newer.
     pub fn outdate_jit_maps(&mut self) {
-        for jit in self.jits.values_mut() { jit.is_current = false; }
+        for jit in self.jits.values_mut() {
+            jit.is_current = false;
+        }
     }
 
     /// Names generated code that its map has come to list. `is_last` gives up on the rest.
     pub fn name_generated_code(&mut self, is_last: bool) {
-        for jit in self.jits.values_mut() { jit.name_late(is_last, &mut self.events); }
+        for jit in self.jits.values_mut() {
+            jit.name_late(is_last, &mut self.events);
+        }
     }
 
     /// Names the generated code of a process image that has ended. Says whether some had no map.
@@ -195,17 +205,30 @@ impl Paths {
             file: file.into(),
             first_line,
         };
-        if self.python_functions.len() < MAX_LOCATIONS { self.python_functions.insert_full(key).0 as u32 } else { self.python_functions.get_index_of(&key).unwrap_or(MAX_LOCATIONS) as u32
+        if self.python_functions.len() < MAX_LOCATIONS {
+            self.python_functions.insert_full(key).0 as u32
+        } else {
+            self.python_functions
+                .get_index_of(&key)
+                .unwrap_or(MAX_LOCATIONS) as u32
         }
     }
 
     fn python_line(&mut self, function_number: u32, line: u32) -> LocationId {
-        let key = (PYTHON_MODULE, u64::from(function_number) << 32 | u64::from(line));
+        let key = (
+            PYTHON_MODULE,
+            u64::from(function_number) << 32 | u64::from(line),
+        );
         if let Some(id) = self.locations.get(&key) {
             return *id;
         }
         let known = self.python_functions.get_index(function_number as usize);
-        let Some(PythonFunction { function, file, first_line }) = known.cloned() else {
+        let Some(PythonFunction {
+            function,
+            file,
+            first_line,
+        }) = known.cloned()
+        else {
             return self.fold();
         };
         if self.location_count >= MAX_LOCATIONS {
@@ -228,17 +251,23 @@ impl Paths {
     /// Tells the user, once, that this interpreter is of an unknown version.
     pub fn cannot_read_python(&mut self, path: &Arc<str>) {
         if self.unknown_pythons.insert(path.clone()) {
-            let text = format!("Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.15");
-self.events.push(SamplerEvent::Gap(Gap::new("python_version_unknown", text)));
+            let text = format!(
+                "Stacks in {path} show its native frames, and no Python ones. Use CPython 3.9 to 3.15"
+            );
+            self.events
+                .push(SamplerEvent::Gap(Gap::new("python_version_unknown", text)));
         }
     }
 
     /// The location that replaces new ones once a limit has been reached.
     fn fold(&mut self) -> LocationId {
         if !std::mem::replace(&mut self.is_folded, true) {
-            let text = format!("After {MAX_PATHS} distinct call paths or addresses, the new parts of sampled stacks \
-                 are folded into [other]. Lower --frequency, or record a shorter run");
-self.events.push(SamplerEvent::Gap(Gap::new("too_many_stacks", text)));
+            let text = format!(
+                "After {MAX_PATHS} distinct call paths or addresses, the new parts of sampled stacks \
+                 are folded into [other]. Lower --frequency, or record a shorter run"
+            );
+            self.events
+                .push(SamplerEvent::Gap(Gap::new("too_many_stacks", text)));
         }
         self.marker(Marker::Other)
     }
@@ -288,9 +317,11 @@ mod tests {
     #[test]
     fn past_the_cap_a_stack_keeps_its_leaf_and_its_known_callers() {
         let mut paths = Paths::default();
-        for inner in 1..MAX_PATHS as u32 { paths.stack([7, inner].map(LocationId).into_iter(), LocationId(5)); }
-        let folded =
-            [1, 2].map(|new| paths.stack([7, 9, new, 3].map(LocationId).into_iter(), LocationId(5)));
+        for inner in 1..MAX_PATHS as u32 {
+            paths.stack([7, inner].map(LocationId).into_iter(), LocationId(5));
+        }
+        let folded = [1, 2]
+            .map(|new| paths.stack([7, 9, new, 3].map(LocationId).into_iter(), LocationId(5)));
         let other = Stack {
             callers: Some(PathId(9)),
             leaf: paths.marker(Marker::Other),

@@ -17,7 +17,9 @@ struct Entry<T> {
 
 impl<T> Default for RangeMap<T> {
     fn default() -> Self {
-        Self { by_start: BTreeMap::new() }
+        Self {
+            by_start: BTreeMap::new(),
+        }
     }
 }
 
@@ -37,7 +39,13 @@ impl<T: Clone> RangeMap<T> {
     /// Sets the value of a range. Returns whether any of its addresses had one before.
     pub fn insert(&mut self, range: Range<u64>, value: T) -> bool {
         let was_used = self.remove(&range);
-        self.by_start.insert(range.start, Entry { end: range.end, value });
+        self.by_start.insert(
+            range.start,
+            Entry {
+                end: range.end,
+                value,
+            },
+        );
         was_used
     }
 
@@ -53,7 +61,13 @@ impl<T: Clone> RangeMap<T> {
                 self.by_start.insert(range.end, old.clone());
             }
             if start < range.start {
-                self.by_start.insert(start, Entry { end: range.start, ..old });
+                self.by_start.insert(
+                    start,
+                    Entry {
+                        end: range.start,
+                        ..old
+                    },
+                );
             }
             was_used = true;
         }

@@ -60,11 +60,17 @@ impl Symbolizer {
     pub fn start(queue: SamplerQueue) -> io::Result<Self> {
         let (batches, inbox) = mpsc::channel();
         let (working, done) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("kymo-names".into()).spawn(move || {
-            Worker::default().run(&inbox, &queue);
-            drop(working);
-        })?;
-        Ok(Self { batches, done, thread })
+        let thread = std::thread::Builder::new()
+            .name("kymo-names".into())
+            .spawn(move || {
+                Worker::default().run(&inbox, &queue);
+                drop(working);
+            })?;
+        Ok(Self {
+            batches,
+            done,
+            thread,
+        })
     }
 
     /// The CPU time that finding names has taken so far.
@@ -106,11 +112,17 @@ impl OpenBinary {
         // SAFETY: the index maps debug files, which is sound only while the truncation of a mapped file
         // is survived. `kymo_linux::mapping`, through which this binary was opened, has seen to that.
         let open = || unsafe { SourceIndex::open(code.clone()) };
-        Self { code: code.clone(), index: catch_unwind(AssertUnwindSafe(open)).ok(), has_dwarf: false }
+        Self {
+            code: code.clone(),
+            index: catch_unwind(AssertUnwindSafe(open)).ok(),
+            has_dwarf: false,
+        }
     }
 
     fn has_system_debug_file(&self) -> bool {
-        self.index.as_ref().is_some_and(|index| index.debug_path().starts_with(SYSTEM_DEBUG_FOLDER))
+        self.index
+            .as_ref()
+            .is_some_and(|index| index.debug_path().starts_with(SYSTEM_DEBUG_FOLDER))
     }
 
     /// The frames at `address`, and what is wrong with the debug information if anything is.
@@ -165,7 +177,11 @@ impl Worker {
             let Batch { mut requests, sync } = received.unwrap_or_default();
             let must_decide = is_last || sync.is_some() || began.elapsed() >= SYSTEM_DELAY;
             if self.system_debug_info == SystemDebugInfo::PutOff && must_decide {
-                self.system_debug_info = if is_last { SystemDebugInfo::Skip } else { SystemDebugInfo::Read };
+                self.system_debug_info = if is_last {
+                    SystemDebugInfo::Skip
+                } else {
+                    SystemDebugInfo::Read
+                };
                 requests.append(&mut self.put_off);
             }
             for request in requests {
@@ -180,12 +196,17 @@ impl Worker {
         let code = match &request.origin {
             Origin::Unreadable { path, cause } => return self.report_unreadable(path, cause),
             Origin::Binary(code) if code.is_overwritten() => {
-                return self.report_unreadable(&code.path().to_string_lossy(), "it was overwritten");
+                return self
+                    .report_unreadable(&code.path().to_string_lossy(), "it was overwritten");
             }
             Origin::Binary(code) => code,
         };
         let mut binary = self.take_open(code);
-        let policy = if binary.has_system_debug_file() { self.system_debug_info } else { SystemDebugInfo::Read };
+        let policy = if binary.has_system_debug_file() {
+            self.system_debug_info
+        } else {
+            SystemDebugInfo::Read
+        };
         if policy == SystemDebugInfo::PutOff {
             self.put_off.push(request);
         } else {
@@ -193,13 +214,18 @@ impl Worker {
             if let Some(problem) = problem {
                 self.report_damage(&code.path().to_string_lossy(), &problem);
             }
-            self.events.push(SamplerEvent::Frames(request.location, frames));
+            self.events
+                .push(SamplerEvent::Frames(request.location, frames));
         }
         self.open.push(binary);
     }
 
     fn take_open(&mut self, code: &Arc<CodeFile>) -> OpenBinary {
-        if let Some(index) = self.open.iter().rposition(|open| Arc::ptr_eq(&open.code, code)) {
+        if let Some(index) = self
+            .open
+            .iter()
+            .rposition(|open| Arc::ptr_eq(&open.code, code))
+        {
             return self.open.remove(index);
         }
         self.open.drain(..self.open.len().saturating_sub(MAX_OPEN));
@@ -237,8 +263,15 @@ mod tests {
     fn an_unreadable_binary_gives_one_gap_for_all_its_addresses() {
         let mut worker = Worker::default();
         for (number, path) in (0..).zip(["/a.so", "/a.so", "/b.so"]) {
-            let origin = Origin::Unreadable { path: path.into(), cause: "it is gone".into() };
-            worker.answer(NameRequest { location: LocationId(number), origin, address: 16 });
+            let origin = Origin::Unreadable {
+                path: path.into(),
+                cause: "it is gone".into(),
+            };
+            worker.answer(NameRequest {
+                location: LocationId(number),
+                origin,
+                address: 16,
+            });
         }
         let is_gap = |event| matches!(event, &SamplerEvent::Gap(_));
         assert!(worker.events.len() == 2 && worker.events.iter().all(is_gap));

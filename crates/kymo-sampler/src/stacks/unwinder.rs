@@ -50,7 +50,10 @@ pub struct Reach {
 
 impl Reach {
     fn without_late_steps(is_whole: bool) -> Self {
-        Self { is_whole, late_steps: 0..0 }
+        Self {
+            is_whole,
+            late_steps: 0..0,
+        }
     }
 }
 
@@ -67,7 +70,12 @@ pub struct Unwinder {
 
 impl Unwinder {
     /// Finds the native frames of a sample. [`Self::intern_sample`] then makes its stack.
-    pub fn walk_sample(&mut self, space: &mut AddressSpace, snapshot: &ThreadSnapshot, deep: &mut DeepStack) -> Reach {
+    pub fn walk_sample(
+        &mut self,
+        space: &mut AddressSpace,
+        snapshot: &ThreadSnapshot,
+        deep: &mut DeepStack,
+    ) -> Reach {
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, snapshot.registers);
         // During `exec`, the registers point into a program that is gone.
         if snapshot.is_in_kernel && !walk.is_in_code() {
@@ -79,7 +87,12 @@ impl Unwinder {
 
     /// Makes the stack of the sample that was walked last. `snapshot` has its Python frames, if those
     /// were read.
-    pub fn intern_sample(&mut self, reach: &Reach, snapshot: Option<Snapshot>, fallbacks: &mut FallbackFrames) -> Unwound {
+    pub fn intern_sample(
+        &mut self,
+        reach: &Reach,
+        snapshot: Option<Snapshot>,
+        fallbacks: &mut FallbackFrames,
+    ) -> Unwound {
         let python = self.python_of_sample(snapshot, fallbacks);
         self.intern(reach, python)
     }
@@ -91,7 +104,11 @@ impl Unwinder {
 
     /// Chooses the best Python frames that there are for a sample. All but its own, confirmed ones get
     /// the marker `[unconfirmed]`.
-    fn python_of_sample(&mut self, snapshot: Option<Snapshot>, fallbacks: &mut FallbackFrames) -> Option<PythonLocations> {
+    fn python_of_sample(
+        &mut self,
+        snapshot: Option<Snapshot>,
+        fallbacks: &mut FallbackFrames,
+    ) -> Option<PythonLocations> {
         if snapshot.is_none() && (!self.is_in_python() || self.live.is_refused) {
             return None;
         }
@@ -103,9 +120,15 @@ impl Unwinder {
                 fallbacks.remember(&self.frames, &python);
                 return Some(python);
             }
-            (Some((Fit::OuterFrames, stack)), _) | (Some((Fit::Late, stack)), None) => self.paths.python(stack),
+            (Some((Fit::OuterFrames, stack)), _) | (Some((Fit::Late, stack)), None) => {
+                self.paths.python(stack)
+            }
             (_, Some(fallback)) => fallback.clone(),
-            (_, None) => PythonLocations { evaluations: Vec::new(), is_whole: true, doubt: None },
+            (_, None) => PythonLocations {
+                evaluations: Vec::new(),
+                is_whole: true,
+                doubt: None,
+            },
         };
         python.doubt = Some(self.paths.marker(Marker::Unconfirmed));
         Some(python)
@@ -146,7 +169,9 @@ impl Unwinder {
             };
             let name = kymo_store::file_name(&site.module.name);
             site.module.kind == ModuleKind::Agent
-                || DRIVER_LIBRARIES.iter().any(|library| name.starts_with(library))
+                || DRIVER_LIBRARIES
+                    .iter()
+                    .any(|library| name.starts_with(library))
         };
         self.steps.iter().take_while(is_callback).count()
     }
@@ -167,11 +192,12 @@ impl Unwinder {
 
     fn describe_frames(&mut self) {
         self.frames.clear();
-        self.frames.extend(self.steps.iter().map(|step| NativeFrame {
-            role: step.role,
-            location: step.location,
-            return_slot: step.return_slot(),
-        }));
+        self.frames
+            .extend(self.steps.iter().map(|step| NativeFrame {
+                role: step.role,
+                location: step.location,
+                return_slot: step.return_slot(),
+            }));
     }
 
     /// Numbers the stack that was walked last. Kymo's own frames are left out, unless the thread is in
@@ -195,14 +221,20 @@ impl Unwinder {
         let leaf = shown.next().unwrap_or(agent);
         let callers = shown.rev().filter(|location| *location != agent);
         let stack = self.paths.stack(root.into_iter().chain(callers), leaf);
-        Unwound { stack, is_whole: reach.is_whole }
+        Unwound {
+            stack,
+            is_whole: reach.is_whole,
+        }
     }
 
     /// Whether native frames that Python has called were read late. Python's own frames are always
     /// those of the sample, so they are not in doubt.
     fn has_late_frames_in_python(&self, reach: &Reach) -> bool {
         let late = self.steps.get(reach.late_steps.clone()).unwrap_or_default();
-        let mut inside = late.iter().rev().skip_while(|step| step.role != Role::Evaluator);
+        let mut inside = late
+            .iter()
+            .rev()
+            .skip_while(|step| step.role != Role::Evaluator);
         inside.any(|step| step.role == Role::Foreign)
     }
 
@@ -217,18 +249,31 @@ impl Unwinder {
 }
 
 /// Walks through the snapshot's copy of the stack, and then through live memory if the copy ends early.
-fn walk_snapshot(walk: &mut Walk, snapshot: &ThreadSnapshot, live: &mut LiveMemory, deep: &mut DeepStack) -> Reach {
-    let mut copy = StackCopy { start: snapshot.registers.sp(), bytes: snapshot.stack, fell_short: false };
+fn walk_snapshot(
+    walk: &mut Walk,
+    snapshot: &ThreadSnapshot,
+    live: &mut LiveMemory,
+    deep: &mut DeepStack,
+) -> Reach {
+    let mut copy = StackCopy {
+        start: snapshot.registers.sp(),
+        bytes: snapshot.stack,
+        fell_short: false,
+    };
     if walk.run(&mut copy) {
         return Reach::without_late_steps(true);
     }
     let sampled = walk.steps.len();
     if copy.fell_short {
-        live.of(snapshot.task.tid).fill_hole(copy.start + copy.bytes.len() as u64);
+        live.of(snapshot.task.tid)
+            .fill_hole(copy.start + copy.bytes.len() as u64);
         if deep.complete(walk, live, snapshot.time) {
             // `main` and its callers never change.
             let late_steps = sampled..walk.main_step().unwrap_or(walk.steps.len());
-            return Reach { is_whole: true, late_steps };
+            return Reach {
+                is_whole: true,
+                late_steps,
+            };
         }
     }
     Reach::without_late_steps(walk.has_passed_main())
@@ -253,7 +298,13 @@ mod tests {
     /// outermost first, as addresses or markers.
     fn unwind(pc: u64, words: &[u64], is_in_kernel: bool) -> Vec<String> {
         let mut space = AddressSpace::default();
-        let anonymous = Mapped { addresses: CODE, offset: 0, inode: 0, is_code: true, path: Path::new("//anon") };
+        let anonymous = Mapped {
+            addresses: CODE,
+            offset: 0,
+            inode: 0,
+            is_code: true,
+            path: Path::new("//anon"),
+        };
         space.map(GONE, &anonymous, &mut Modules::new(None, true));
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         let snapshot = ThreadSnapshot {
@@ -278,20 +329,30 @@ mod tests {
         }
         let callers_of = |stack: &Stack| stack.callers.map(|path| paths[path.index()]);
         let stacks: Vec<Stack> = std::iter::successors(Some(unwound.stack), callers_of).collect();
-        stacks.iter().rev().map(|stack| names[stack.leaf.index()].clone()).collect()
+        stacks
+            .iter()
+            .rev()
+            .map(|stack| names[stack.leaf.index()].clone())
+            .collect()
     }
 
     #[test]
     fn frame_pointers_are_followed_to_the_zero_that_ends_them() {
         // Each frame has its caller's frame pointer, and then its return address.
         let words = [STACK + 16, 0x1201, 0, 0x1301];
-        assert_eq!(unwind(0x1100, &words, false), ["0x1300", "0x1200", "0x1100"]);
+        assert_eq!(
+            unwind(0x1100, &words, false),
+            ["0x1300", "0x1200", "0x1100"]
+        );
     }
 
     #[test]
     fn a_stack_that_outruns_its_copy_is_marked_as_truncated() {
         let words = [STACK + 4096, 0x1201];
-        assert_eq!(unwind(0x1100, &words, false), ["[truncated]", "0x1200", "0x1100"]);
+        assert_eq!(
+            unwind(0x1100, &words, false),
+            ["[truncated]", "0x1200", "0x1100"]
+        );
     }
 
     #[test]
@@ -303,7 +364,10 @@ mod tests {
     #[test]
     fn a_loop_of_frame_pointers_ends() {
         let words = [STACK, 0x1201];
-        assert_eq!(unwind(0x1100, &words, false), ["[truncated]", "0x1200", "0x1100"]);
+        assert_eq!(
+            unwind(0x1100, &words, false),
+            ["[truncated]", "0x1200", "0x1100"]
+        );
     }
 
     #[test]

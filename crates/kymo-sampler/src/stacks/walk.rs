@@ -9,7 +9,7 @@
 use std::rc::Rc;
 
 use kymo_store::LocationId;
-use kymo_symbols::{CallTarget, StackMemory, Registers, UnwindRule};
+use kymo_symbols::{CallTarget, Registers, StackMemory, UnwindRule};
 
 use crate::python::{ReturnSlot, Role};
 use crate::stacks::address_space::{AddressSpace, CodeSite};
@@ -36,7 +36,10 @@ pub struct Step {
 impl Step {
     /// Where this frame's return address lies, unless the frame has made no call.
     pub fn return_slot(&self) -> Option<ReturnSlot> {
-        self.is_return.then(|| ReturnSlot { address: self.sp.wrapping_sub(8), value: self.pc })
+        self.is_return.then(|| ReturnSlot {
+            address: self.sp.wrapping_sub(8),
+            value: self.pc,
+        })
     }
 }
 
@@ -121,11 +124,11 @@ impl<'a> Walk<'a> {
             let (pc, sp) = (caller.pc(), caller.sp());
             let is_return = !tabled.is_some_and(UnwindRule::is_interruption);
             // A caller's frame lies above its callee's, unless a signal handler has a stack of its own.
- if pc == 0 || is_return && sp < last.sp {
+            if pc == 0 || is_return && sp < last.sp {
                 break pc == 0 && tabled.is_some();
             }
             // In a recursion, the site stays the same.
- if (pc, is_return) != (last.pc, last.is_return) {
+            if (pc, is_return) != (last.pc, last.is_return) {
                 let Some(next) = self.space.site(pc, is_return, self.paths) else {
                     break false;
                 };
@@ -178,7 +181,12 @@ impl<'a> Walk<'a> {
     /// as in a blocked thread. Each word of the stack is tried as the frame pointer, until one
     /// leads to a call of this function.
     #[cold]
-    fn search(&self, site: &CodeSite, rule: &UnwindRule, memory: &mut impl StackMemory) -> Option<Registers> {
+    fn search(
+        &self,
+        site: &CodeSite,
+        rule: &UnwindRule,
+        memory: &mut impl StackMemory,
+    ) -> Option<Registers> {
         let function = site.function.filter(|_| self.registers.fp().is_none())?;
         let prologue = site.module.code.prologue_bytes(function, site.address);
         let lowest = self.registers.sp().checked_add(prologue)?;

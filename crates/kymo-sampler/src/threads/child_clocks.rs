@@ -66,7 +66,10 @@ struct Clock {
 }
 
 /// The thread that has started another.
-pub struct Parent { pub tid: u32, pub started: u64 }
+pub struct Parent {
+    pub tid: u32,
+    pub started: u64,
+}
 
 /// A thread that has ended.
 pub struct EndedThread {
@@ -128,7 +131,11 @@ impl ChildClocks {
             children += 1;
             missed_ns += running_ns.min(self.periods.end);
         }
-        if let Some(Parent { tid: parent, started: parent_start }) = ended.parent.filter(|_| children > 0) {
+        if let Some(Parent {
+            tid: parent,
+            started: parent_start,
+        }) = ended.parent.filter(|_| children > 0)
+        {
             let new = Demand {
                 children: 0,
                 missed_ns: 0,

@@ -31,12 +31,17 @@ impl MarkerSamples {
         let sample = Sample {
             thread: ThreadId(self.task.tid),
             time: Nanos(self.time),
-            stack: Stack { callers: None, leaf: paths.marker(self.marker) },
+            stack: Stack {
+                callers: None,
+                leaf: paths.marker(self.marker),
+            },
             weight: self.weight * merged,
             is_truncated: false,
         };
         for _ in 0..self.count / merged {
-            paths.events.push(SamplerEvent::Sample(self.task.pid, sample));
+            paths
+                .events
+                .push(SamplerEvent::Sample(self.task.pid, sample));
         }
     }
 }
@@ -48,7 +53,13 @@ mod tests {
     #[test]
     fn an_hour_of_unseen_time_keeps_its_sum_in_few_samples() {
         let mut paths = Paths::default();
-        let hour = MarkerSamples { task: Task::main(1), time: 0, count: 3_600_000, weight: 1_000_000, marker: Marker::NotSampled };
+        let hour = MarkerSamples {
+            task: Task::main(1),
+            time: 0,
+            count: 3_600_000,
+            weight: 1_000_000,
+            marker: Marker::NotSampled,
+        };
         hour.emit(&mut paths);
         let mut weights = Vec::new();
         for event in &paths.events {

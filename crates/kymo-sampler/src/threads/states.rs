@@ -46,15 +46,18 @@ struct Summary {
     /// The scheduler's totals, as far as they have been turned into spans.
     accounted: SchedStat,
     /// The length of the interval before the last poll, and what the thread did in it.
-last_interval_ns: u64,
-last_totals: Totals,
+    last_interval_ns: u64,
+    last_totals: Totals,
     /// The last whole stack in which it was found waiting.
     stack: Option<Stack>,
 }
 
 /// The state that a thread is in, and since when.
 #[derive(Clone, Copy, PartialEq)]
-pub struct PresentState { pub state: State, pub since: u64 }
+pub struct PresentState {
+    pub state: State,
+    pub since: u64,
+}
 
 /// The history of one thread's states, as far as it has not been handed on.
 pub struct States {
@@ -115,13 +118,23 @@ impl States {
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.present, Some(PresentState { state: State::Running, .. })) && self.summary.is_none()
+        matches!(
+            self.present,
+            Some(PresentState {
+                state: State::Running,
+                ..
+            })
+        ) && self.summary.is_none()
     }
 
     /// The thread's CPU time up to `now`, and when it last ran.
     pub fn running_time(&self, now: u64) -> (u64, u64) {
         let ended_ns = self.totals.running_ns + self.switching_ns;
-        if self.is_running() { (ended_ns + now.saturating_sub(self.stored_until), now) } else { (ended_ns, self.last_ran) }
+        if self.is_running() {
+            (ended_ns + now.saturating_sub(self.stored_until), now)
+        } else {
+            (ended_ns, self.last_ran)
+        }
     }
 
     /// Ends the present span. `None` stands for a state that will not be known.
@@ -131,7 +144,8 @@ impl States {
         }
         let time = time.max(self.stored_until);
         self.add_span(time, false);
-        (self.present, self.stored_until) = (next.map(|state| PresentState { state, since: time }), time);
+        (self.present, self.stored_until) =
+            (next.map(|state| PresentState { state, since: time }), time);
         self.reading = self.reading.filter(|reading| reading.began >= time);
         if next.is_none() {
             self.end_summary();
@@ -288,7 +302,10 @@ impl States {
             polled_at: time,
             accounted: scheduler,
             last_interval_ns: self.present.is_some().into(),
-            last_totals: Totals { running_ns: is_running.into(), queued_ns: 0 },
+            last_totals: Totals {
+                running_ns: is_running.into(),
+                queued_ns: 0,
+            },
             stack: None,
         });
     }
@@ -333,7 +350,8 @@ impl States {
     fn extend_summary(&mut self, time: u64) {
         if let Some(Summary {
             polled_at,
-            last_interval_ns: length @ 1.., last_totals: totals,
+            last_interval_ns: length @ 1..,
+            last_totals: totals,
             ..
         }) = self.summary
         {
@@ -361,11 +379,17 @@ impl States {
         };
         let start = std::mem::replace(&mut summary.polled_at, end);
         let before = std::mem::replace(&mut summary.last_totals, totals);
-summary.last_interval_ns = end - start;
+        summary.last_interval_ns = end - start;
         let was_idle = before.running_ns + before.queued_ns == 0;
         let active_ns = (totals.running_ns + totals.queued_ns).min(end - start);
         if active_ns == 0 {
-            if !matches!(self.present, Some(PresentState { state: State::Blocked, .. })) {
+            if !matches!(
+                self.present,
+                Some(PresentState {
+                    state: State::Blocked,
+                    ..
+                })
+            ) {
                 self.change(Some(State::Blocked), start);
             }
             return;

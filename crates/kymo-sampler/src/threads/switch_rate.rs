@@ -36,15 +36,20 @@ impl SwitchRate {
     pub fn wants_summaries(&mut self, is_summarising: bool, totals: Activity, now: u64) -> bool {
         let (start, before) = *self.window.get_or_insert((now, totals));
         let elapsed = now.saturating_sub(start);
-        let window_ns = if is_summarising { SUMMARY_WINDOW_NS } else { RECORDING_WINDOW_NS };
-if elapsed < window_ns {
+        let window_ns = if is_summarising {
+            SUMMARY_WINDOW_NS
+        } else {
+            RECORDING_WINDOW_NS
+        };
+        if elapsed < window_ns {
             return is_summarising;
         }
         self.window = Some((now, totals));
         // Counting each slice twice while summarising keeps a borderline program from flapping.
         let hysteresis = if is_summarising { 2 } else { 1 };
         let slices = (totals.slices - before.slices) * hysteresis;
-        let is_rate_high = u128::from(slices) * 1_000_000_000 > u128::from(HIGH_RATE) * u128::from(elapsed);
+        let is_rate_high =
+            u128::from(slices) * 1_000_000_000 > u128::from(HIGH_RATE) * u128::from(elapsed);
         let are_slices_short = totals.running_ns - before.running_ns < slices * SHORT_SLICE_NS;
         let are_starts_rare = (totals.starts - before.starts) * SLICES_PER_START < slices;
         is_rate_high && are_slices_short && are_starts_rare

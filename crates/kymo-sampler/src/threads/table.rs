@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 use crate::events::SamplerEvent;
 use crate::plan::Plan;
 use crate::python::FallbackFrames;
-use crate::stacks::paths::{Marker, Paths};
 use crate::stacks::deep_stack::DeepStack;
+use crate::stacks::paths::{Marker, Paths};
 use crate::threads::child_clocks::{ChildClocks, EndedThread, Parent};
 use crate::threads::counters::ThreadCounters;
 use crate::threads::cpu_time::{CpuTime, ThreadTime};
@@ -34,7 +34,6 @@ use kymo_linux::proc::Task;
 /// The most threads whose scheduler totals are read in one round, and how often one thread's are.
 const TOTALS_READ_A_ROUND: usize = 24;
 const TOTALS_PERIOD_NS: u64 = 4_000_000;
-
 
 /// One live thread of the program.
 pub struct Thread {
@@ -129,18 +128,27 @@ impl Threads {
     }
 
     /// The ids of all threads.
-pub fn tasks(&self) -> Vec<Task> { self.all.values().map(|thread| thread.task).collect() }
+    pub fn tasks(&self) -> Vec<Task> {
+        self.all.values().map(|thread| thread.task).collect()
+    }
 
-/// Drops the unread waits that are over, as their stacks can no longer be read.
-pub fn forget_ended_waits(&mut self) {
- self.unread_waits.retain(|wait| {
-   let present = self.all.get(&wait.tid).and_then(|thread| thread.states.present());
-   present == Some(PresentState { state: State::Blocked, since: wait.since })
- });
-}
+    /// Drops the unread waits that are over, as their stacks can no longer be read.
+    pub fn forget_ended_waits(&mut self) {
+        self.unread_waits.retain(|wait| {
+            let present = self
+                .all
+                .get(&wait.tid)
+                .and_then(|thread| thread.states.present());
+            present
+                == Some(PresentState {
+                    state: State::Blocked,
+                    since: wait.since,
+                })
+        });
+    }
 
-/// Starts to follow a thread.
-pub fn add(&mut self, new: NewThread) {
+    /// Starts to follow a thread.
+    pub fn add(&mut self, new: NewThread) {
         let NewThread {
             task,
             number,
@@ -205,7 +213,10 @@ pub fn add(&mut self, new: NewThread) {
         }
         thread.states.change(state, time);
         self.activity.slices += u64::from(state == Some(State::Running));
-        if let Some(PresentState { state: State::Blocked, since }) = thread.states.present().filter(|_| thread.is_chosen)
+        if let Some(PresentState {
+            state: State::Blocked,
+            since,
+        }) = thread.states.present().filter(|_| thread.is_chosen)
         {
             self.unread_waits.push_back(UnreadWait { tid, since });
         }
@@ -279,11 +290,23 @@ pub fn add(&mut self, new: NewThread) {
         if thread.is_chosen {
             let missing = cpu_time.end_thread(own_time, self.all.is_empty());
             // A short thread without a second clock has had no chance of a sample, even outside the kernel.
-let is_kernels = self.misses_kernel && (!is_short || thread.young.is_some());
-MarkerSamples { task: thread.task, time, count: missing, weight: period, marker: marker_of_unseen(is_kernels) }.emit(paths);
+            let is_kernels = self.misses_kernel && (!is_short || thread.young.is_some());
+            MarkerSamples {
+                task: thread.task,
+                time,
+                count: missing,
+                weight: period,
+                marker: marker_of_unseen(is_kernels),
+            }
+            .emit(paths);
         }
         if let Some(clocks) = &mut self.child_clocks {
-            let parent = thread.parent.and_then(|tid| Some(Parent { tid, started: self.all.get(&tid)?.started }));
+            let parent = thread.parent.and_then(|tid| {
+                Some(Parent {
+                    tid,
+                    started: self.all.get(&tid)?.started,
+                })
+            });
             let short_running_ns = (is_short && thread.is_chosen).then_some(thread.running_ns);
             clocks.end_thread(
                 EndedThread {
@@ -309,7 +332,14 @@ MarkerSamples { task: thread.task, time, count: missing, weight: period, marker:
         if let Some((cpu_time, own_time)) = self.cpu_time.as_mut().zip(thread.time.as_mut()) {
             cpu_time.count(own_time, running_ns, thread.is_chosen);
             let missing = cpu_time.take_missing(own_time);
-            MarkerSamples { task: thread.task, time: last_ran, count: missing, weight: cpu_time.period(), marker: marker_of_unseen(self.misses_kernel) }.emit(paths);
+            MarkerSamples {
+                task: thread.task,
+                time: last_ran,
+                count: missing,
+                weight: cpu_time.period(),
+                marker: marker_of_unseen(self.misses_kernel),
+            }
+            .emit(paths);
         }
     }
 
@@ -386,7 +416,9 @@ MarkerSamples { task: thread.task, time, count: missing, weight: period, marker:
 
     /// Closes all second clocks, whose samples cannot be weighed without records of switches.
     pub fn close_child_clocks(&mut self) {
-        if let Some(clocks) = &mut self.child_clocks { clocks.close_all(); }
+        if let Some(clocks) = &mut self.child_clocks {
+            clocks.close_all();
+        }
     }
 
     /// The scheduler's totals take the place of records of switches, which have been turned off.
@@ -410,8 +442,14 @@ MarkerSamples { task: thread.task, time, count: missing, weight: period, marker:
             let before = thread.states.present();
             self.activity.slices += thread.states.summarise(totals, clock::now());
             let present = thread.states.present();
-            if let Some(PresentState { state: State::Blocked, since }) = present.filter(|_| present != before) {
-                if thread.is_chosen { self.unread_waits.push_back(UnreadWait { tid: *tid, since }); }
+            if let Some(PresentState {
+                state: State::Blocked,
+                since,
+            }) = present.filter(|_| present != before)
+            {
+                if thread.is_chosen {
+                    self.unread_waits.push_back(UnreadWait { tid: *tid, since });
+                }
                 if !std::mem::replace(&mut thread.is_active, true) {
                     self.active.push_back(*tid);
                 }
@@ -422,7 +460,9 @@ MarkerSamples { task: thread.task, time, count: missing, weight: period, marker:
     /// Goes back to records of switches.
     pub fn end_summaries(&mut self) {
         self.is_summarising = false;
-        for thread in self.all.values_mut() { thread.states.end_summary(); }
+        for thread in self.all.values_mut() {
+            thread.states.end_summary();
+        }
     }
 }
 
@@ -435,4 +475,10 @@ impl Thread {
     }
 }
 
-fn marker_of_unseen(is_kernels: bool) -> Marker { if is_kernels { Marker::Kernel } else { Marker::NotSampled } }
+fn marker_of_unseen(is_kernels: bool) -> Marker {
+    if is_kernels {
+        Marker::Kernel
+    } else {
+        Marker::NotSampled
+    }
+}
