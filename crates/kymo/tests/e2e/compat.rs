@@ -11,7 +11,7 @@ mod other_tools;
 mod outputs;
 mod rocprofv3;
 mod sources;
-mod windows;
+mod timing;
 
 use std::collections::BTreeSet;
 use std::process::Command;

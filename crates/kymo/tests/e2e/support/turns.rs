@@ -11,8 +11,16 @@ thread_local! {
     static HOLD: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
 }
 
-/// Waits until no test has the CPUs to itself.
+/// Waits for the calling test's turn. A test in a module named `timing` gets the CPUs to itself, and
+/// any other waits until no test has them so.
 pub(super) fn share_cpus() {
+    // The test harness names each test's thread after the test.
+    let is_timed = std::thread::current()
+        .name()
+        .is_some_and(|name| name.contains("timing::"));
+    if is_timed && HOLD.with_borrow(Option::is_none) {
+        take_all_cpus();
+    }
     HOLD.with_borrow_mut(|hold| {
         hold.get_or_insert_with(|| Box::new(CPUS.read().unwrap_or_else(PoisonError::into_inner)));
     });

@@ -1,13 +1,9 @@
 //! Time windows, and AMD's four tests of them.
 
 use super::{Ran, Site};
-use crate::support::take_all_cpus;
 
 const SELECTION: &str = "-e -v 2 --caller-include inner -i 4096";
 const SETTINGS: &str = "@TRACE=ON @PROFILE=ON @USE_SAMPLING=OFF @USE_PROCESS_SAMPLING=OFF";
-/// The second window ends 0.1 s after `outer_d` is due, so a machine that stalls for longer changes the answer.
-const LATEST_NS: u64 = 90_000_000;
-const ATTEMPTS: usize = 8;
 
 /// How far behind its timetable the program was, at worst, when one of its calls ended.
 fn lag(ran: &Ran) -> u64 {
@@ -37,15 +33,10 @@ fn check(command: &str, root: &str) {
             "0:outer_c*1 0:outer_d*1".into(),
         ),
     ] {
-        let attempt = |count| {
-            if count > 0 {
-                take_all_cpus();
-            }
-            let ran = site.run(&format!("{SETTINGS} @USE_ROCPD=ON {window} {command}"));
-            (ran.rows() == rows || lag(&ran) < LATEST_NS || count + 1 == ATTEMPTS).then_some(ran)
-        };
-        let ran = (0..ATTEMPTS).find_map(attempt).unwrap();
-        assert_eq!((ran.rows(), &*ran.stdout), (rows.clone(), "done\n"));
+        let ran = site.run(&format!("{SETTINGS} @USE_ROCPD=ON {window} {command}"));
+        // The second window ends 0.1 s after `outer_d` is due, so a longer stall changes the answer.
+        assert_eq!(ran.rows(), rows, "the program lagged by {} ns", lag(&ran));
+        assert_eq!(ran.stdout, "done\n");
         let slices =
             "SELECT depth || ':' || name || '*' || COUNT(*) FROM slice WHERE category = 'host'
             GROUP BY name, depth ORDER BY MIN(ts)";

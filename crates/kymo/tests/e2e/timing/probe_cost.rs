@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Folder, Recorded, Synthetic, pythons, succeed, take_all_cpus};
+use crate::support::{Folder, Recorded, Synthetic, pythons, succeed};
 
 fn assert_no_marker_is_blamed(recorded: &Recorded) {
     for finding in recorded.list("findings") {
@@ -91,7 +91,6 @@ fn no_marker_is_a_finding() {
 
 #[test]
 fn the_probes_are_measured_only_when_they_are_used_and_are_never_a_finding() {
-    take_all_cpus();
     let folder = Folder::with("many_calls.c");
     assert_eq!(
         folder.sample(&[], &["./app"]).list("probe_costs"),

@@ -1,46 +1,51 @@
 //! Sampled shares match what programs measure of themselves, and no time goes missing.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::support::{
-    Folder, Recorded, pythons, pythons_with_gevent, repository, script, take_all_cpus, text, tool,
+    Folder, Recorded, pythons, pythons_with_gevent, repository, script, text, tool,
 };
 
 const PERF_EVENT_OPEN: &str = "298";
-/// Among 2,000 samples a share is off by three points now and then. A fault shows every time.
 const MAX_ERROR_POINTS: f64 = 3.0;
-const ATTEMPTS: usize = 3;
+/// Among 2,000 samples, chance alone puts a share three points off now and then. The mean of this many
+/// recordings leaves only a bias.
+const POOLED_RUNS: usize = 3;
 
 fn workload(name: &str) -> String {
     repository(&format!("workloads/accuracy/{name}"))
 }
 
-/// The functions whose shares are not what the program printed. `unscored` ones are passed over.
-fn wrong_shares(recorded: &Recorded, unscored: &[&str]) -> Vec<String> {
+/// By how many points each function's share is above what the program printed.
+fn share_errors(recorded: &Recorded) -> BTreeMap<String, f64> {
     let printed = text(&recorded.output.stdout);
     let truth: Value = serde_json::from_str(printed.split_once("truth ").unwrap().1).unwrap();
-    let mut wrong = Vec::new();
+    let mut errors = BTreeMap::new();
     for (name, true_ns) in truth["functions"].as_object().unwrap() {
-        let expected = 100.0 * true_ns.as_f64().unwrap() / truth["total_ns"].as_f64().unwrap();
-        let found =
-            100.0 * recorded.function(name, "total_weight") / recorded.samples("weight") as f64;
-        if (found - expected).abs() > MAX_ERROR_POINTS && !unscored.contains(&name.as_str()) {
-            wrong.push(format!("{name} has {found:.1}%, and not {expected:.1}%"));
-        }
+        let expected = true_ns.as_f64().unwrap() / truth["total_ns"].as_f64().unwrap();
+        let found = recorded.function(name, "total_weight") / recorded.samples("weight") as f64;
+        errors.insert(name.clone(), 100.0 * (found - expected));
     }
-    wrong
+    errors
 }
 
+/// Checks the shares of all functions but the `unscored` ones, and returns the last recording.
 fn assert_true_shares<'a>(unscored: &[&str], record: impl Fn() -> Recorded<'a>) -> Recorded<'a> {
-    let mut failures = Vec::new();
-    for _ in 0..ATTEMPTS {
-        let recorded = record();
-        match wrong_shares(&recorded, unscored) {
-            wrong if wrong.is_empty() => return recorded,
-            wrong => failures.push(wrong),
-        }
+    let mut recordings: Vec<Recorded> = (0..POOLED_RUNS).map(|_| record()).collect();
+    let runs: Vec<_> = recordings.iter().map(share_errors).collect();
+    for name in runs[0]
+        .keys()
+        .filter(|name| !unscored.contains(&name.as_str()))
+    {
+        let mean = runs.iter().map(|errors| errors[name]).sum::<f64>() / POOLED_RUNS as f64;
+        assert!(
+            mean.abs() <= MAX_ERROR_POINTS,
+            "{name} is {mean:.1} points off: {runs:#?}"
+        );
     }
-    panic!("{failures:#?}");
+    recordings.pop().unwrap()
 }
 
 fn compiled(source: &str) -> Folder {
@@ -65,7 +70,6 @@ fn python_bursts_between_waits_are_not_charged_to_the_wait() {
 
 #[test]
 fn pure_python_keeps_its_share_beside_native_calls() {
-    take_all_cpus();
     let folder = Folder::new();
     for python in pythons() {
         assert_true_shares(&[], || {
@@ -76,7 +80,6 @@ fn pure_python_keeps_its_share_beside_native_calls() {
 
 #[test]
 fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
-    take_all_cpus();
     let folder = Folder::new();
     for program in ["shared_helper.py", "thread_pool.py"] {
         assert_true_shares(&[], || {
@@ -87,7 +90,6 @@ fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
 
 #[test]
 fn python_stacks_are_never_torn() {
-    take_all_cpus();
     let (folder, program) = (Folder::new(), workload("alternating_callers.py"));
     let assert_untorn = |recorded: Recorded| {
         let folded = recorded.folded();
@@ -144,7 +146,6 @@ fn reused_addresses_get_new_names() {
 
 #[test]
 fn a_greenlet_is_sampled_with_its_own_frames_alone() {
-    take_all_cpus();
     let folder = Folder::new();
     for python in pythons_with_gevent() {
         let recorded = assert_true_shares(&[], || {
@@ -182,7 +183,6 @@ fn a_very_deep_python_stack_keeps_its_inner_frames_and_is_marked() {
 
 #[test]
 fn short_threads_and_processes_get_their_share() {
-    take_all_cpus();
     let folder = compiled("short_threads.c");
     assert_true_shares(&[], || folder.sample(&[], &["./app"]));
     let kymo = folder.unprivileged();
@@ -270,7 +270,6 @@ fn time_on_the_run_queue_after_a_wake_up_is_preempted() {
 
 #[test]
 fn a_flood_of_switches_is_summarised_with_exact_totals() {
-    take_all_cpus();
     let folder = Folder::with("hidden_time.c");
     let recorded = folder.sample(&[], &["./app", "flood"]);
     recorded.assert_gap("switched too often");

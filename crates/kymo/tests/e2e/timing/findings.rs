@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use crate::support::{
-    Capture, Folder, Mpi, ON_STAND_INS, Recorded, Synthetic, replay, repository, take_all_cpus,
-    text,
+    Capture, Folder, Mpi, ON_STAND_INS, Recorded, Synthetic, replay, repository, text,
 };
 
 fn find<'a>(recorded: &'a Recorded, kind: &str) -> Option<&'a Value> {
@@ -27,7 +26,6 @@ fn fairly_undisturbed<'a>(folder: &'a Folder, command: &[&str]) -> Recorded<'a> 
 
 #[test]
 fn each_fault_of_threads_is_found_until_it_is_repaired() {
-    take_all_cpus();
     let folder = Folder::new();
     folder.compile(
         "cc -O2 -g -pthread",
@@ -110,7 +108,6 @@ fn share_of(recorded: &Recorded, is_wanted: impl Fn(&Value) -> bool) -> f64 {
 
 #[test]
 fn the_critical_path_leads_through_what_is_waited_for() {
-    take_all_cpus();
     let folder = Folder::new();
     folder.compile("cc -O2 -pthread", &repository("workloads/rounds.c"), "app");
     let recorded = folder.sample(&[], &["sh", "-c", "./app 0.6 400 20 background; true"]);
@@ -146,7 +143,6 @@ fn the_critical_path_leads_through_what_is_waited_for() {
 
 #[test]
 fn threads_that_only_serve_the_main_one_are_blamed_for_nothing() {
-    take_all_cpus();
     let folder = Folder::with_stand_ins(13);
     folder.compile(
         "cc -O1 -pthread -Wl,--no-as-needed libcupti.so.13",
