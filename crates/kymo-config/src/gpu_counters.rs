@@ -11,7 +11,7 @@ use kymo_report::counter_list::{
     CounterList, CounterSet, DerivedCounter, HardwareCounter, HardwareCounters,
 };
 use kymo_report::terminal::{Usage, print, say};
-use kymo_store::text::read_text;
+use kymo_input::text::read_text;
 
 /// The limit on a file of counters. rocprofiler-sdk's whole list is under a megabyte.
 const MAX_YAML_BYTES: u64 = 4 << 20;

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use kymo_store::range_list::RangeSyntax;
+use kymo_input::range_list::RangeSyntax;
 use regex::Regex;
 
 /// The threads of each process whose samples are stored.

@@ -59,7 +59,7 @@ pub fn load(group: &dyn Group, sweep: &Sweep) -> Option<Tuned> {
 }
 
 fn read(path: &Path) -> Result<Crossovers> {
-    Ok(serde_json::from_str(&kymo_store::text::read_text(
+    Ok(serde_json::from_str(&kymo_input::text::read_text(
         path,
         MAX_FILE_BYTES,
     )?)?)

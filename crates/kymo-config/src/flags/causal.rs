@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use kymo_analysis::CausalResults;
 use kymo_patch::{Coverage, NameRules, Pattern, Selection};
 use kymo_store::Run;
-use kymo_store::range_list::RangeSyntax;
+use kymo_input::range_list::RangeSyntax;
 
 use crate::options::experiments::{Experiments, Filter, Scope};
 use crate::options::output::Output;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kymo_store::text::read_text;
+use kymo_input::text::read_text;
 use toml::de::{DeTable, DeValue};
 
 use crate::settings::assignment::Assignment;

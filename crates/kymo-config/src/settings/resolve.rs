@@ -126,7 +126,7 @@ impl ResolvedSettings {
     }
 
     fn no_such_preset(&self, name: &str, choice: &Assignment) -> String {
-        let near = kymo_store::nearest(name, self.presets.keys().map(String::as_str));
+        let near = kymo_input::nearest(name, self.presets.keys().map(String::as_str));
         let cause = format!(
             "there is no preset {name:?}. The nearest is {near}; `kymo list presets` has all"
         );

@@ -59,7 +59,7 @@ impl Setting {
                 "{wanted} is not a setting. Give --{wanted} on the command line"
             ));
         }
-        let near = kymo_store::nearest(&wanted, Self::all().map(Self::name));
+        let near = kymo_input::nearest(&wanted, Self::all().map(Self::name));
         Err(format!(
             "there is no setting {name:?}. The nearest is {near}; `kymo list settings` has all"
         ))

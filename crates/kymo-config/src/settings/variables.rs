@@ -44,7 +44,7 @@ pub fn read(
             continue;
         }
         let name = normalised(name);
-        let nearest_name = kymo_store::nearest(&name, Setting::all().map(Setting::name));
+        let nearest_name = kymo_input::nearest(&name, Setting::all().map(Setting::name));
         let nearest = Setting::named(nearest_name)?;
         if nearest.variable() == variable {
             let Ok(text) = value.into_string() else {
@@ -53,7 +53,7 @@ pub fn read(
                 ));
             };
             assignments.push(Assignment::from_texts(nearest, &[text], &variable)?);
-        } else if kymo_store::likeness(&name, nearest_name) >= MIN_LIKENESS_OF_TYPO {
+        } else if kymo_input::likeness(&name, nearest_name) >= MIN_LIKENESS_OF_TYPO {
             let meant = nearest.variable();
             warnings.push(format!(
                 "{variable} is not a setting. The nearest is {meant}"

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, MAX_COUNTERS, RESOLUTIONS};
 use kymo_gpu::{Definitions, Formulas};
-use kymo_store::near_names;
+use kymo_input::near_names;
 
 use super::catalog::Catalog;
 use super::cupti_query;

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use kymo_patch::Pattern;
-use kymo_store::range_list::RangeSyntax;
+use kymo_input::range_list::RangeSyntax;
 
 /// How many ranges of launches the agent has room for.
 const MAX_RANGES: usize = 16;

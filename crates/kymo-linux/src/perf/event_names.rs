@@ -100,7 +100,7 @@ pub fn find(name: &str) -> Result<(String, EventCode), String> {
     if let Some(code) = code {
         return Ok((name.into(), code));
     }
-    let nearest = kymo_store::near_names(name, generic.iter().map(|(known, _)| known.as_str()));
+    let nearest = kymo_input::near_names(name, generic.iter().map(|(known, _)| known.as_str()));
     Err(format!(
         "no event has this name. The nearest are {}. Raw codes (r01c2), PMU/NAME/ and, \
          for root, tracepoints (GROUP:NAME) work too",

@@ -10,7 +10,7 @@ use std::str::FromStr;
 /// What one kind of list may hold.
 ///
 /// ```
-/// use kymo_store::range_list::RangeSyntax;
+/// use kymo_input::range_list::RangeSyntax;
 ///
 /// let launches = RangeSyntax::between(1, u64::MAX).with_open_end();
 /// assert_eq!(launches.parse_list("1-3,7,10-"), Ok(vec![1..=3, 7..=7, 10..=u64::MAX]));
