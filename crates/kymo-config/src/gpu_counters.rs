@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::bail;
 use kymo_devices::counting::Catalog;
 use kymo_gpu::Definitions;
+use kymo_input::text::read_text;
 use kymo_patch::Pattern;
 use kymo_report::counter_list::{
     CounterList, CounterSet, DerivedCounter, HardwareCounter, HardwareCounters,
 };
 use kymo_report::terminal::{Usage, print, say};
-use kymo_input::text::read_text;
 
 /// The limit on a file of counters. rocprofiler-sdk's whole list is under a megabyte.
 const MAX_YAML_BYTES: u64 = 4 << 20;

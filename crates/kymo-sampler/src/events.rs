@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use kymo_linux::event_queue::EventQueue;
 use kymo_linux::proc::Task;
-use kymo_store::{Counter, Gap, LocationId, Sample, Span, Stack};
+use kymo_store::{Counter, Gap, LocationId, Sample, Stack, StateSpan};
 use kymo_symbols::SourceFrame;
 
 /// The queue into which the sampler puts its events.
@@ -49,7 +49,7 @@ pub enum SamplerEvent {
     /// A sample in the process with this id.
     Sample(u32, Sample),
     /// A time in which a thread of the process with this id ran, or waited.
-    Span(u32, Span),
+    Span(u32, StateSpan),
     /// The answer to a request to unwind the stack of a GPU launch, with the request's `key`.
     LaunchStack {
         pid: u32,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use kymo_linux::perf::{RecordKind, Session};
 use kymo_linux::proc::{self, Task};
 use kymo_linux::{clock, random};
-use kymo_store::State;
+use kymo_store::ThreadState;
 
 use crate::alarms::Alarms;
 use crate::commands::{Hint, TimedCommand};
@@ -351,8 +351,8 @@ impl MainLoop {
             session.set_switch_records(true);
             // A thread that has run all along will have no record until it next waits.
             for task in observer.threads.tasks() {
-                if polling::is_in_state(task, State::Running) {
-                    observer.switch(task.tid, Some(State::Running), ended_at);
+                if polling::is_in_state(task, ThreadState::Running) {
+                    observer.switch(task.tid, Some(ThreadState::Running), ended_at);
                 }
             }
         }
@@ -388,9 +388,9 @@ fn find_lost_waits(observer: &mut Observer) {
     for task in observer.threads.tasks() {
         let seems_awake = observer
             .state_of(task.tid)
-            .is_some_and(|state| state != State::Blocked);
-        if seems_awake && polling::is_in_state(task, State::Blocked) {
-            observer.switch(task.tid, Some(State::Blocked), clock::now());
+            .is_some_and(|state| state != ThreadState::Blocked);
+        if seems_awake && polling::is_in_state(task, ThreadState::Blocked) {
+            observer.switch(task.tid, Some(ThreadState::Blocked), clock::now());
         }
     }
 }

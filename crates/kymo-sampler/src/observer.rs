@@ -10,7 +10,7 @@ use kymo_abi::python::Activation;
 use kymo_linux::clock;
 use kymo_linux::perf::{DEFAULT_FREQUENCY, EventParts, RawSample, Record, RecordKind};
 use kymo_linux::proc::{self, Task};
-use kymo_store::{Nanos, Sample, State, ThreadId};
+use kymo_store::{Nanos, Sample, ThreadId, ThreadState};
 
 use crate::blocked;
 use crate::choice::ThreadChoice;
@@ -104,7 +104,7 @@ impl Observer {
     }
 
     /// The present state of a thread, if that is known.
-    pub fn state_of(&self, tid: u32) -> Option<State> {
+    pub fn state_of(&self, tid: u32) -> Option<ThreadState> {
         Some(self.threads.all.get(&tid)?.states.present()?.state)
     }
 
@@ -136,7 +136,7 @@ impl Observer {
             }
             RecordKind::Switch { state, cpu } => {
                 self.adopt(task, time);
-                let taken_cpu = (state == State::Running).then_some(cpu);
+                let taken_cpu = (state == ThreadState::Running).then_some(cpu);
                 self.threads.switch(task.tid, Some(state), taken_cpu, time);
                 if let Some(sampled_tid) = self.handovers.switch(cpu, task.tid, state, time)
                     && self.handovers.judge(self.threads.activity.running_ns)
@@ -149,7 +149,7 @@ impl Observer {
     }
 
     /// Takes in a change of state that no record of a switch has told. `None` is an unknown state.
-    pub fn switch(&mut self, tid: u32, state: Option<State>, time: u64) {
+    pub fn switch(&mut self, tid: u32, state: Option<ThreadState>, time: u64) {
         if self.is_sampling {
             self.threads.switch(tid, state, None, time);
         }
@@ -223,7 +223,7 @@ impl Observer {
             .map(|thread| thread.name.clone())
             .unwrap_or_default();
         self.add_thread(task, name, Some(parent.tid), time);
-        self.switch(task.tid, Some(State::Preempted), time);
+        self.switch(task.tid, Some(ThreadState::Preempted), time);
     }
 
     fn fork(&mut self, pid: u32, parent_pid: u32, time: u64) {
@@ -303,8 +303,8 @@ impl Observer {
         let Task { pid, tid } = task;
         self.processes.live.entry(pid).or_default();
         self.rename(task, name.clone(), time);
-        if self.state_of(tid) != Some(State::Running) {
-            self.switch(tid, Some(State::Running), time);
+        if self.state_of(tid) != Some(ThreadState::Running) {
+            self.switch(tid, Some(ThreadState::Running), time);
         }
         // `exec` ends all other threads, and its caller takes the main thread's id. A poll may already
         // know threads of the new program, so it finds the ended ones by itself.
@@ -419,9 +419,9 @@ impl Observer {
         if sent_frames.is_none()
             && self
                 .state_of(task.tid)
-                .is_some_and(|state| state != State::Running)
+                .is_some_and(|state| state != ThreadState::Running)
         {
-            self.switch(task.tid, Some(State::Running), time);
+            self.switch(task.tid, Some(ThreadState::Running), time);
         }
         if self
             .processes

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kymo_linux::clock;
 use kymo_linux::proc::{self, Task};
-use kymo_store::State;
+use kymo_store::ThreadState;
 
 use crate::blocked;
 use crate::observer::Observer;
@@ -15,7 +15,7 @@ const PAUSE_FACTOR: u64 = 30;
 /// What `/proc` shows of a thread.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Seen {
-    pub state: State,
+    pub state: ThreadState,
     /// Where a blocked thread waits. A change of place shows that one wait has followed another.
     place: Option<WaitPlace>,
 }
@@ -34,21 +34,21 @@ pub fn look_at(task: Task) -> Option<Seen> {
             sp: registers.sp(),
         };
         return Some(Seen {
-            state: State::Blocked,
+            state: ThreadState::Blocked,
             place: Some(place),
         });
     }
     let stat = task.stat().filter(|stat| !proc::has_exited(stat))?;
     let state = if stat.state == 'R' {
-        State::Running
+        ThreadState::Running
     } else {
-        State::Blocked
+        ThreadState::Blocked
     };
     Some(Seen { state, place: None })
 }
 
 /// Whether `/proc` shows a thread in this state.
-pub fn is_in_state(task: Task, state: State) -> bool {
+pub fn is_in_state(task: Task, state: ThreadState) -> bool {
     look_at(task).is_some_and(|seen| seen.state == state)
 }
 

@@ -14,12 +14,12 @@ pub struct Parameter {
     pub name: String,
     /// As its language writes it.
     pub type_name: String,
-    pub form: Form,
+    pub form: ValueForm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Form {
+pub enum ValueForm {
     Address,
     Signed,
     Unsigned,
@@ -35,7 +35,7 @@ pub enum Form {
     Count,
 }
 
-impl Form {
+impl ValueForm {
     /// How its values are shown.
     pub fn text(self, values: &[u64]) -> String {
         match (self, values) {
@@ -88,7 +88,7 @@ impl<'a> Arguments<'a> {
     /// Each parameter, with the text of its value.
     pub fn texts(self, run: &Run) -> impl Iterator<Item = (&'a Parameter, String)> {
         self.each().map(move |(it, values)| {
-            let name = (it.form == Form::Text)
+            let name = (it.form == ValueForm::Text)
                 .then(|| self.names.get(values[0] as usize))
                 .flatten();
             (
@@ -100,7 +100,7 @@ impl<'a> Arguments<'a> {
 
     /// Each hardware counter's name and value.
     pub fn counts(self) -> impl Iterator<Item = (&'a str, f64)> {
-        let counts = self.each().filter(|(it, _)| it.form == Form::Count);
+        let counts = self.each().filter(|(it, _)| it.form == ValueForm::Count);
         counts.map(|(it, values)| (&*it.name, f64::from_bits(values[0])))
     }
 }
@@ -122,8 +122,8 @@ impl Signatures {
         part: &mut PartWriter,
     ) -> Option<(u32, Vec<u64>)> {
         let describe = |[type_name, name, text]: [&str; 3]| {
-            let (form, value) =
-                Form::number(text).unwrap_or_else(|| (Form::Text, self.text(text, part).into()));
+            let (form, value) = ValueForm::number(text)
+                .unwrap_or_else(|| (ValueForm::Text, self.text(text, part).into()));
             (
                 Parameter {
                     name: name.into(),
@@ -150,7 +150,7 @@ impl Signatures {
         let parameter = |name: &str| Parameter {
             name: name.into(),
             type_name: "double".into(),
-            form: Form::Count,
+            form: ValueForm::Count,
         };
         self.define(
             all.map(|(name, value)| (parameter(name), value.to_bits()))
@@ -161,7 +161,7 @@ impl Signatures {
 
     /// The same for one value on a region.
     pub fn annotation(&mut self, name: &str, text: &str, part: &mut PartWriter) -> Note {
-        let (form, value) = Form::number(text).unzip();
+        let (form, value) = ValueForm::number(text).unzip();
         let value = value.unwrap_or_else(|| self.text(text, part).into());
         Note::Annotation {
             name: self.text(name, part),

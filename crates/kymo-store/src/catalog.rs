@@ -93,12 +93,12 @@ pub enum Entry {
     #[serde(skip)]
     Edge(u64),
     #[serde(skip)]
-    Point(Point),
+    Point(CoveragePoint),
     /// Points, and how often each has run since the last such entry.
     #[serde(skip)]
     Hits(Vec<[u64; 2]>),
     #[serde(skip)]
-    Meeting(Meeting),
+    Meeting(SyncPoint),
     /// Those of the earlier chunks. It starts a chunk, so that ids outlast a damaged one.
     #[serde(skip)]
     Counts(Counts),
@@ -112,7 +112,7 @@ pub enum Entry {
     Process(ProcessId, Process),
     Thread(ThreadId, Thread),
     Device(Device),
-    Module(Module),
+    Module(ModuleTracing),
     Counter(Counter),
     Sampling(Sampling),
     Range(RangePath),
@@ -136,7 +136,7 @@ pub enum Entry {
     Instruction(InstructionId, Instruction),
     /// Those since the last such entry.
     PcLosses(ProcessId, PcLosses),
-    Causal(TrialStep),
+    Causal(CausalEntry),
     RegionMetrics(Vec<Counter>),
     Unpatched(Unpatched),
     ProbeCost(ProbeCost),
@@ -236,7 +236,7 @@ impl Entry {
             }
             PATH => Stack::decode(body).map(Self::Path),
             EDGE => varint::take(body).map(Self::Edge),
-            POINT => Point::decode(body).map(Self::Point),
+            POINT => CoveragePoint::decode(body).map(Self::Point),
             HITS => {
                 let mut hits = Vec::new();
                 while !body.is_empty() {
@@ -244,7 +244,7 @@ impl Entry {
                 }
                 Some(Self::Hits(hits))
             }
-            MEETING => Meeting::decode(body).map(Self::Meeting),
+            MEETING => SyncPoint::decode(body).map(Self::Meeting),
             COUNTS => {
                 let mut counts = Counts::default();
                 for count in counts.fields() {

@@ -76,7 +76,7 @@ impl Experiment {
 /// One addition to a trial.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum TrialStep {
+pub enum CausalEntry {
     /// They are numbered in order.
     Candidate(Candidate),
     /// Candidates, and by how much the samples of each have risen.
@@ -86,31 +86,31 @@ pub enum TrialStep {
 
 /// What one recording has tried.
 #[derive(Clone, Debug, Default)]
-pub struct Trial {
+pub struct CausalLog {
     /// Each with its samples.
     pub candidates: Vec<(Candidate, u64)>,
     pub experiments: Vec<Experiment>,
 }
 
-impl Trial {
+impl CausalLog {
     /// `None` if it refers to something undefined.
-    pub fn add(&mut self, step: TrialStep) -> Option<()> {
+    pub fn add(&mut self, step: CausalEntry) -> Option<()> {
         match step {
-            TrialStep::Candidate(it) => self.candidates.push((it, 0)),
-            TrialStep::Samples(all) => {
+            CausalEntry::Candidate(it) => self.candidates.push((it, 0)),
+            CausalEntry::Samples(all) => {
                 for (index, more) in all {
                     let (_, samples) = self.candidates.get_mut(index as usize)?;
                     *samples = samples.saturating_add(more);
                 }
             }
-            TrialStep::Experiment(it)
+            CausalEntry::Experiment(it)
                 if it
                     .candidate
                     .is_some_and(|it| it as usize >= self.candidates.len()) =>
             {
                 return None;
             }
-            TrialStep::Experiment(it) => self.experiments.push(it),
+            CausalEntry::Experiment(it) => self.experiments.push(it),
         }
         Some(())
     }

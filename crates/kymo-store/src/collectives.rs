@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{Header, Kind};
-use crate::{DeviceId, Ids, Nanos, PartWriter, ProcessId, ThreadId, varint};
+use crate::{DeviceId, IdMap, Nanos, PartWriter, ProcessId, ThreadId, varint};
 
 /// Names one rank of one communicator within a process. It is the key of
 /// [`crate::Process::communicators`].
@@ -255,7 +255,7 @@ impl CollectiveStream {
 }
 
 /// Decodes one event, and turns the part's ids into the run's. `None` for bytes that make no sense.
-pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<CollectiveEvent> {
+pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &IdMap) -> Option<CollectiveEvent> {
     let tag = varint::take(bytes)?;
     last.start = last
         .start

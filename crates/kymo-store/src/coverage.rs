@@ -4,7 +4,7 @@ use crate::{NameId, varint};
 
 /// The entry of a function, or a basic block.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Point {
+pub struct CoveragePoint {
     /// The path of its binary.
     pub module: NameId,
     /// In the file.
@@ -19,7 +19,7 @@ pub struct Point {
     pub count: u64,
 }
 
-impl Point {
+impl CoveragePoint {
     pub(crate) fn numbers(&self) -> impl Iterator<Item = u64> {
         let own = [
             self.module.into(),

@@ -11,13 +11,13 @@ use crate::{Run, directory};
 /// The damage that has been found in one part. Events are checked only as they are read, so it
 /// grows during a replay. Its clones share one list.
 #[derive(Clone, Default)]
-pub struct DamageLog(Arc<Mutex<Stretches>>);
+pub struct DamageLog(Arc<Mutex<TimeRangeSet>>);
 
 /// For each file, the end of each damaged stretch by its start.
-type Stretches = BTreeMap<PathBuf, BTreeMap<u64, u64>>;
+type TimeRangeSet = BTreeMap<PathBuf, BTreeMap<u64, u64>>;
 
 impl DamageLog {
-    fn files(&self) -> MutexGuard<'_, Stretches> {
+    fn files(&self) -> MutexGuard<'_, TimeRangeSet> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

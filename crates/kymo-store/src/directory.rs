@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use crate::chunk::MAGIC;
-use crate::roll::{self, Finish, Roll};
+use crate::roll::{self, FinishOrder, Roll};
 use crate::{Error, RankSet, Result};
 
 const PART_PREFIX: &str = "part-";
@@ -279,7 +279,7 @@ impl Destination {
         (launch, rank): (u64, u32),
         size: u32,
         chosen: Option<&RankSet>,
-    ) -> Finish {
+    ) -> FinishOrder {
         Roll::new(&self.run, launch).finish(rank, size, chosen, &self.part)
     }
 

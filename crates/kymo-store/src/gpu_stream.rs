@@ -186,7 +186,7 @@ impl GpuStream {
 /// Decodes one chunk, and turns the part's ids into the run's.
 pub struct Decoder<'a> {
     pub bytes: &'a [u8],
-    pub ids: &'a Ids,
+    pub ids: &'a IdMap,
     pub last_start: u64,
     /// Those of the last event: an index into the part's signatures, and the values.
     pub arguments: Option<(usize, Vec<u64>)>,

@@ -46,15 +46,15 @@ mod visitor;
 mod within;
 mod writer;
 
-pub use alignment::{Alignment, Basis, Channel, Meeting, Meetings, SeriesId};
-pub use arguments::{Arguments, Form, Parameter, Signatures};
+pub use alignment::{Alignment, Basis, SyncChannel, SyncChannelId, SyncPoint, SyncPointSelector};
+pub use arguments::{Arguments, Parameter, Signatures, ValueForm};
 pub use category::{Category, CustomCategory};
-pub use causal::{Candidate, Experiment, Latency, Progress, Trial, TrialStep};
+pub use causal::{Candidate, CausalEntry, CausalLog, Experiment, Latency, Progress};
 pub use collectives::{
     Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Operation,
     Series, SplitOrder, Stage, is_collective_kernel,
 };
-pub use coverage::Point;
+pub use coverage::CoveragePoint;
 pub use directory::{Destination, control_file, control_files, is_run};
 pub use error::{Error, Result};
 pub use gap::Gap;
@@ -66,23 +66,35 @@ pub use gpu::{
 pub use gpu_code::{CodeObject, GpuCode, Instruction, PcLosses};
 pub use gpu_stream::GpuStream;
 pub use ids::*;
+pub use kymo_input::{likeness, near_names, nearest, range_list, text};
 pub use model::*;
 pub use names::{Declaration, Name, path_tail};
-pub use notes::{Note, Transmission, fingerprint};
-pub use observations::{Observation, ObservationStream, Owner, Reading, Sample, Span, State};
-pub use part::{Ids, Part};
+pub use notes::{Note, PeerMessage, fingerprint};
+pub use observations::{
+    Observation, ObservationStream, Owner, Reading, Sample, StateSpan, ThreadState,
+};
+pub use part::{IdMap, Part};
 pub use pc_samples::{Issue, PcSample, PcStream, Wave};
-pub use pieces::{Content, Piece};
+pub use pieces::{ChunkContent, IndexedChunk};
 pub use ranks::{Launch, RankSet, rank_list};
-pub use regions::{Lap, RegionStream, Step};
-pub use replay::Window;
-pub use roll::Finish;
+pub use regions::{CallEvent, RegionDuration, RegionStream};
+pub use replay::TimeRange;
+pub use roll::FinishOrder;
 pub use run::{Purpose, Run};
 pub use secrets::{mask_argument, mask_command, mask_variable};
 pub use snapshot::snapshot;
 pub use stacks::{Frame, FrameKind, Location, Stack, Stacks};
-pub use kymo_input::{likeness, near_names, nearest, range_list, text};
 pub use time::{Nanos, Ticks};
 pub use visitor::{Observer, Visitor};
-pub use within::{Stretches, Within};
+pub use within::{TimeFilter, TimeRangeSet};
 pub use writer::{PartWriter, Stop};
+
+// Earlier names, until their last uses have gone.
+pub use {
+    CallEvent as Step, CausalEntry as TrialStep, CausalLog as Trial, ChunkContent as Content,
+    CoveragePoint as Point, FinishOrder as Finish, IdMap as Ids, IndexedChunk as Piece,
+    ModuleTracing as Module, PeerMessage as Transmission, RegionDuration as Lap, StateSpan as Span,
+    SyncChannel as Channel, SyncChannelId as SeriesId, SyncPoint as Meeting,
+    SyncPointSelector as Meetings, ThreadState as State, TimeFilter as Within, TimeRange as Window,
+    TimeRangeSet as Stretches, ValueForm as Form,
+};

@@ -232,7 +232,7 @@ impl RangePath {
 
 /// How well the selected functions of one binary were instrumented.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Module {
+pub struct ModuleTracing {
     pub path: String,
     /// The build id in hexadecimal, or else another identity of the file.
     pub identity: String,

@@ -1,14 +1,14 @@
 //! What is known of a region beside its time, and its encoding: a kind, a count, and numbers.
 #![allow(missing_docs)]
 
-use crate::{Form, NameId, Nanos, varint};
+use crate::{NameId, Nanos, ValueForm, varint};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Note {
     /// It has begun to send a message.
-    Send(Transmission),
+    Send(PeerMessage),
     /// It has received one.
-    Receive(Transmission),
+    Receive(PeerMessage),
     /// It has written to a peer's memory, or read from it.
     Access {
         is_write: bool,
@@ -34,14 +34,14 @@ pub enum Note {
     /// A value that the program has given it. A text has no form, and is a name.
     Annotation {
         name: NameId,
-        form: Option<Form>,
+        form: Option<ValueForm>,
         value: u64,
     },
 }
 
 /// One end of a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Transmission {
+pub struct PeerMessage {
     /// The other end's rank in the world.
     pub peer: u32,
     pub tag: u32,
@@ -52,12 +52,12 @@ pub struct Transmission {
     pub number: u64,
 }
 
-const FORMS: [Option<Form>; 5] = [
+const FORMS: [Option<ValueForm>; 5] = [
     None,
-    Some(Form::Address),
-    Some(Form::Signed),
-    Some(Form::Unsigned),
-    Some(Form::Real),
+    Some(ValueForm::Address),
+    Some(ValueForm::Signed),
+    Some(ValueForm::Unsigned),
+    Some(ValueForm::Real),
 ];
 
 /// A number that stands for these. Those in runs rely on it.
@@ -71,8 +71,8 @@ pub fn fingerprint(words: &[u64]) -> u64 {
 impl Note {
     pub fn bytes(self) -> u64 {
         match self {
-            Self::Send(Transmission { bytes, .. })
-            | Self::Receive(Transmission { bytes, .. })
+            Self::Send(PeerMessage { bytes, .. })
+            | Self::Receive(PeerMessage { bytes, .. })
             | Self::Access { bytes, .. }
             | Self::Collective { bytes, .. }
             | Self::Bytes(bytes) => bytes,
@@ -148,7 +148,7 @@ impl Note {
             *number = varint::take(bytes)?;
         }
         let [a, b, c, d, e] = numbers;
-        let message = Transmission {
+        let message = PeerMessage {
             peer: a as u32,
             tag: b as u32,
             communicator: c as u32,

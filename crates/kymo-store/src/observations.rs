@@ -4,7 +4,7 @@
 #![allow(missing_docs)]
 
 use crate::chunk::{Header, Kind};
-use crate::part::Ids;
+use crate::part::IdMap;
 use crate::{CounterId, DeviceId, Nanos, PartWriter, ProcessId, Stack, ThreadId, varint};
 
 // A tag's low two bits. The bits above them hold flags and small choices.
@@ -12,7 +12,11 @@ const SAMPLE: u8 = 0;
 const SPAN: u8 = 1;
 const READING: u8 = 2;
 
-const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
+const STATES: [ThreadState; 3] = [
+    ThreadState::Running,
+    ThreadState::Preempted,
+    ThreadState::Blocked,
+];
 
 /// The stack of a running thread, at an instant.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,14 +32,14 @@ pub struct Sample {
 
 /// The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ThreadState {
     Running = 0,
     /// Able to run, and waiting for a CPU.
     Preempted = 1,
     Blocked = 2,
 }
 
-impl State {
+impl ThreadState {
     /// The word that exports use.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -48,11 +52,11 @@ impl State {
 
 /// A time that a thread spent in one state.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span {
+pub struct StateSpan {
     pub thread: ThreadId,
     pub start: Nanos,
     pub end: Nanos,
-    pub state: State,
+    pub state: ThreadState,
     /// Where it waited, if that is known.
     pub stack: Option<Stack>,
     /// Whether the stack was taken from an earlier short wait, as this one ended too soon.
@@ -85,7 +89,7 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Observation {
     Sample(Sample),
-    Span(Span),
+    Span(StateSpan),
     Reading(Reading),
 }
 
@@ -127,7 +131,7 @@ impl ObservationStream {
                 while let Some(open) = part.gate().first_open(rest.start.0..rest.end.0) {
                     let goes_on = rest.goes_on && open.end == rest.end.0;
                     self.add(
-                        Observation::Span(Span {
+                        Observation::Span(StateSpan {
                             start: Nanos(open.start),
                             end: Nanos(open.end),
                             goes_on,
@@ -217,7 +221,7 @@ impl ObservationStream {
 }
 
 /// Decodes one, and turns the part's ids into the run's. `None` for bytes that make no sense.
-pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observation> {
+pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &IdMap) -> Option<Observation> {
     fn id<T: Copy>(bytes: &mut &[u8], known: &[T]) -> Option<T> {
         known.get(varint::take(bytes)? as usize).copied()
     }
@@ -243,7 +247,7 @@ pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &Ids) -> Option<Observati
                 is_truncated: flag(2),
             })
         }
-        SPAN => Observation::Span(Span {
+        SPAN => Observation::Span(StateSpan {
             thread: id(bytes, &ids.threads)?,
             start: Nanos(time),
             end: Nanos(time.checked_add(varint::take(bytes)?)?),

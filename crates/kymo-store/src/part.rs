@@ -11,7 +11,7 @@ use crate::*;
 /// The run's id for each of a part's.
 #[derive(Default)]
 #[allow(missing_docs)]
-pub struct Ids {
+pub struct IdMap {
     pub names: Vec<NameId>,
     pub processes: Vec<ProcessId>,
     pub threads: Vec<ThreadId>,
@@ -27,7 +27,7 @@ pub struct Ids {
     pub paths: Range<u32>,
 }
 
-impl Ids {
+impl IdMap {
     pub(crate) fn name(&self, id: NameId) -> Option<NameId> {
         self.names.get(id.index()).copied()
     }
@@ -54,7 +54,7 @@ pub struct Part {
     /// Where it is.
     pub folder: PathBuf,
     /// What its definitions are called in the run.
-    pub ids: Ids,
+    pub ids: IdMap,
     /// The files to read, with their sizes. None follows one that is cut short.
     pub(crate) segments: Vec<(PathBuf, u64)>,
     /// The index of the first file and the size of each, if the recorder closed the part.
@@ -70,9 +70,9 @@ pub struct Part {
     /// The one that its recorder was started in.
     pub launch: Option<Launch>,
     /// Those that its recorder chose, on its own clock.
-    pub meetings: Vec<Meeting>,
+    pub meetings: Vec<SyncPoint>,
     /// Its causal experiments.
-    pub trial: Trial,
+    pub trial: CausalLog,
     pub(crate) unpatched: Vec<Unpatched>,
     pub(crate) damage: DamageLog,
 }
@@ -159,10 +159,10 @@ impl Part {
     }
 
     /// The stretches that are recorded and kept, unless that is the whole part.
-    pub(crate) fn windows(&self) -> Option<Vec<Window>> {
+    pub(crate) fn windows(&self) -> Option<Vec<TimeRange>> {
         let start = self.anchor.time.0.max(self.kept_from);
         let edges = [&[0], &self.edges[..], &[u64::MAX]].concat();
-        let all = edges.as_chunks().0.iter().map(|&[from, to]| Window {
+        let all = edges.as_chunks().0.iter().map(|&[from, to]| TimeRange {
             from: Nanos(from.max(start)),
             to: Nanos(to),
         });

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{Header, Kind};
-use crate::part::Ids;
+use crate::part::IdMap;
 use crate::{InstructionId, NameId, Nanos, PartWriter, ProcessId, varint};
 
 const HAS_ISSUE: u64 = 1;
@@ -124,7 +124,7 @@ impl PcStream {
 }
 
 /// Decodes one, and turns the part's ids into the run's. `None` for bytes that make no sense.
-pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &Ids) -> Option<PcSample> {
+pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &IdMap) -> Option<PcSample> {
     let [change, dispatch, correlation, idle_lanes, place] = numbers(bytes)?;
     let [instruction, x, y, z, index_in_block, flags] = numbers(bytes)?;
     let mut issue = None;

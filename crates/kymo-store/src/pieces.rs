@@ -10,7 +10,7 @@ use crate::*;
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
 #[allow(missing_docs)]
-pub enum Content {
+pub enum ChunkContent {
     Regions(ThreadId),
     Gpu(ProcessId),
     /// Those of the part with this index.
@@ -20,8 +20,8 @@ pub enum Content {
 /// Events that can be read without any others. The pieces of a thread's regions leave no time between them.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct Piece {
-    pub content: Content,
+pub struct IndexedChunk {
+    pub content: ChunkContent,
     pub start: Nanos,
     pub end: Nanos,
     pub(crate) part: usize,
@@ -31,7 +31,7 @@ pub struct Piece {
     pub(crate) known_until: Option<u64>,
 }
 
-impl Piece {
+impl IndexedChunk {
     /// Its size on disk.
     pub fn bytes(&self) -> u64 {
         self.chunk.bytes()
@@ -40,7 +40,7 @@ impl Piece {
 
 impl Run {
     /// All of them, in the order in which they are stored.
-    pub fn pieces(&self) -> Result<Vec<Piece>> {
+    pub fn pieces(&self) -> Result<Vec<IndexedChunk>> {
         let mut all = Vec::new();
         for (index, part) in self.parts.iter().enumerate() {
             let (first, mut last_regions, mut known_until) = (all.len(), BTreeMap::new(), 0);
@@ -58,25 +58,25 @@ impl Run {
                             .get(owner)
                             .copied()
                             .filter(|id| *id != ThreadId::MAX)
-                            .map(Content::Regions),
+                            .map(ChunkContent::Regions),
                         Kind::Gpu => part
                             .ids
                             .processes
                             .get(owner)
                             .copied()
                             .filter(|id| *id != ProcessId::MAX)
-                            .map(Content::Gpu),
-                        Kind::Observations => Some(Content::Observations(index)),
+                            .map(ChunkContent::Gpu),
+                        Kind::Observations => Some(ChunkContent::Observations(index)),
                         Kind::Progress => {
                             known_until = end;
                             None
                         }
                         Kind::Catalog | Kind::PcSamples | Kind::Collectives => None,
                     };
-                    if let Some(Content::Regions(thread)) = content {
+                    if let Some(ChunkContent::Regions(thread)) = content {
                         last_regions.insert(thread, all.len());
                     }
-                    all.extend(content.map(|content| Piece {
+                    all.extend(content.map(|content| IndexedChunk {
                         content,
                         start: Nanos(start),
                         end: Nanos(end),
@@ -88,7 +88,7 @@ impl Run {
                 }
             }
             for (thread, last) in last_regions {
-                let it: &mut Piece = &mut all[last];
+                let it: &mut IndexedChunk = &mut all[last];
                 it.known_until = Some(known_until);
                 it.end.0 = if self.threads[thread.index()].end.is_some() {
                     it.end.0
@@ -108,8 +108,8 @@ impl Run {
     /// As [`Self::replay`]. Regions that the piece leaves open end with it, as suspended.
     pub fn replay_piece(
         &self,
-        piece: &Piece,
-        window: Window,
+        piece: &IndexedChunk,
+        window: TimeRange,
         visitor: &mut impl Visitor,
     ) -> Result<()> {
         self.replay_part(

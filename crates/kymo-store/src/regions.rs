@@ -37,7 +37,7 @@ pub struct Open<T> {
 }
 
 /// A call or a return, for [`RegionStream::burst`].
-pub struct Step {
+pub struct CallEvent {
     /// When it happened.
     pub time: Nanos,
     /// The function that is called, or `None` for a return.
@@ -49,15 +49,15 @@ pub struct Step {
 /// A region that has ended.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct Lap {
+pub struct RegionDuration {
     pub name: NameId,
     pub is_call: bool,
     pub duration: Nanos,
 }
 
 impl<T> Open<T> {
-    fn lap(&self, end: u64) -> Lap {
-        Lap {
+    fn lap(&self, end: u64) -> RegionDuration {
+        RegionDuration {
             name: self.name,
             is_call: self.is_call,
             duration: Nanos(end.saturating_sub(self.start)),
@@ -81,7 +81,7 @@ pub struct RegionStream {
     meter: Vec<Option<u64>>,
     meter_at_start: Vec<Option<u64>>,
     /// If this is present, each region that ends is added to it.
-    pub laps: Option<Vec<Lap>>,
+    pub laps: Option<Vec<RegionDuration>>,
 }
 
 impl RegionStream {
@@ -117,7 +117,7 @@ impl RegionStream {
     }
 
     /// The open regions, as if they ended at `time`. The outermost comes first.
-    pub fn open_laps(&self, Nanos(time): Nanos) -> impl Iterator<Item = Lap> {
+    pub fn open_laps(&self, Nanos(time): Nanos) -> impl Iterator<Item = RegionDuration> {
         self.open
             .iter()
             .map(move |open| open.lap(time.max(self.time)))
@@ -161,7 +161,7 @@ impl RegionStream {
     ///
     /// It does what [`Self::enter`] and [`Self::exit`] do, with all state in registers.
     #[inline(always)]
-    pub fn burst(&mut self, steps: impl Iterator<Item = Step>) -> usize {
+    pub fn burst(&mut self, steps: impl Iterator<Item = CallEvent>) -> usize {
         if !self.meter.is_empty() {
             return 0;
         }
@@ -176,8 +176,8 @@ impl RegionStream {
     #[inline(always)]
     fn burst_with(
         &mut self,
-        steps: impl Iterator<Item = Step>,
-        mut on_lap: impl FnMut(Lap),
+        steps: impl Iterator<Item = CallEvent>,
+        mut on_lap: impl FnMut(RegionDuration),
     ) -> usize {
         let (mut depth, mut time, mut taken) = (self.open.len(), self.time, 0);
         let Some(mut top) = self.place() else {

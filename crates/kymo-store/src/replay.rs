@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::chunk::{Chunk, Kind};
-use crate::part::{Ids, Part};
+use crate::part::{IdMap, Part};
 use crate::regions::{self, Extra, Open};
 use crate::shifted::Shifted;
 use crate::within::Clipped;
@@ -13,14 +13,14 @@ use crate::*;
 
 /// The span of time to read. Events that cross its ends are clipped.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
+pub struct TimeRange {
     /// The first instant inside.
     pub from: Nanos,
     /// The first instant after.
     pub to: Nanos,
 }
 
-impl Window {
+impl TimeRange {
     /// All of a run.
     pub const ALL: Self = Self {
         from: Nanos::ZERO,
@@ -32,7 +32,7 @@ impl Run {
     /// As [`Self::replay`], for samples, threads' states and counters only.
     pub fn observe(
         &self,
-        window: Window,
+        window: TimeRange,
         observer: &mut impl Observer,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
@@ -42,7 +42,7 @@ impl Run {
     /// Shows `visitor` every event in `window`. `progress` hears of each chunk's size.
     pub fn replay(
         &self,
-        window: Window,
+        window: TimeRange,
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
@@ -59,8 +59,8 @@ impl Run {
     pub(crate) fn replay_part(
         &self,
         part: &Part,
-        piece: Option<&Piece>,
-        window: Window,
+        piece: Option<&IndexedChunk>,
+        window: TimeRange,
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
@@ -70,7 +70,7 @@ impl Run {
         else {
             return part.replay_some(piece, window, visitor, progress);
         };
-        let window = Window {
+        let window = TimeRange {
             from: Nanos(clock.own_time(window.from.0)),
             to: Nanos(clock.own_time(window.to.0)),
         };
@@ -88,15 +88,15 @@ impl Part {
     /// One piece, or all. Times are on its own clock.
     pub(crate) fn replay_some(
         &self,
-        piece: Option<&Piece>,
-        window: Window,
+        piece: Option<&IndexedChunk>,
+        window: TimeRange,
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
         let (threads, skipped, scratch, lasting) = Default::default();
         let (ids, window) = (
             &self.ids,
-            Window {
+            TimeRange {
                 from: Nanos(window.from.0.max(self.kept_from)),
                 ..window
             },
@@ -122,8 +122,8 @@ impl Part {
 }
 
 struct Replay<'a, V: Visitor> {
-    ids: &'a Ids,
-    window: Window,
+    ids: &'a IdMap,
+    window: TimeRange,
     visitor: &'a mut V,
     threads: BTreeMap<ThreadId, OpenRegions<V>>,
     /// Holds a thread's open regions during a chunk, with room for all that it can open.
@@ -131,7 +131,7 @@ struct Replay<'a, V: Visitor> {
     /// Each thread's last chunk before the window. It says what is open if no other follows.
     skipped: BTreeMap<u32, (&'a Path, Chunk)>,
     /// The pieces so far of spans that go on.
-    lasting: BTreeMap<ThreadId, Span>,
+    lasting: BTreeMap<ThreadId, StateSpan>,
     known_until: u64,
 }
 
@@ -248,7 +248,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }
     }
 
-    fn piece(mut self, part: &Part, piece: &Piece) -> Result<()> {
+    fn piece(mut self, part: &Part, piece: &IndexedChunk) -> Result<()> {
         let ((path, bytes), mut payload) = (&part.segments[piece.segment], Vec::new());
         let Some(mut scanner) = part.scanner(path, *bytes)? else {
             return Ok(());
@@ -287,7 +287,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
     fn is_wanted(&mut self, path: &'a Path, chunk: &Chunk) -> bool {
         let (
             header,
-            Window {
+            TimeRange {
                 from: Nanos(from),
                 to: Nanos(to),
             },
@@ -373,7 +373,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         stack: &mut OpenRegions<V>,
         events: &mut regions::Decoder,
     ) -> Option<()> {
-        let Window {
+        let TimeRange {
             from: Nanos(from),
             to: Nanos(to),
         } = self.window;
@@ -514,7 +514,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn observations(&mut self, mut bytes: &[u8]) -> Option<()> {
         let (
-            Window {
+            TimeRange {
                 from: Nanos(from),
                 to: Nanos(to),
             },
@@ -526,7 +526,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                     thread: ThreadId::MAX,
                     ..
                 })
-                | Observation::Span(Span {
+                | Observation::Span(StateSpan {
                     thread: ThreadId::MAX,
                     ..
                 })
@@ -541,7 +541,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                     self.visitor.reading(&it);
                 }
                 Observation::Span(it) if it.end.0 > from && it.start.0 < to => {
-                    self.span(Span {
+                    self.span(StateSpan {
                         start: Nanos(it.start.0.max(from)),
                         end: Nanos(it.end.0.min(to)),
                         ..it
@@ -553,7 +553,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         Some(())
     }
 
-    fn span(&mut self, mut span: Span) {
+    fn span(&mut self, mut span: StateSpan) {
         match self.lasting.remove(&span.thread) {
             Some(earlier) if (earlier.end.0, earlier.state) == (span.start.0, span.state) => {
                 span.start.0 = earlier.start.0;
@@ -592,7 +592,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     fn gpu(&mut self, process: ProcessId, bytes: &[u8]) -> Option<()> {
-        let Window {
+        let TimeRange {
             from: Nanos(from),
             to: Nanos(to),
         } = self.window;

@@ -19,7 +19,7 @@ const GROUP_SIZE: u64 = 16;
 /// When a rank has ended, among those of its launch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
-pub enum Finish {
+pub enum FinishOrder {
     First,
     Between,
     Last,
@@ -100,7 +100,13 @@ impl Roll {
 
     /// Notes that a rank is done. One rank alone is the last, once all of `size` that are `chosen` are.
     /// `scratch` is a folder of the rank's own in the run.
-    pub fn finish(&self, rank: u32, size: u32, chosen: Option<&RankSet>, scratch: &Path) -> Finish {
+    pub fn finish(
+        &self,
+        rank: u32,
+        size: u32,
+        chosen: Option<&RankSet>,
+        scratch: &Path,
+    ) -> FinishOrder {
         let is_first = make_private(&self.finished).is_ok();
         // Several ranks may find all done, and only one can take the folder.
         let taken = scratch.join("finished");
@@ -108,12 +114,12 @@ impl Roll {
             && fs::rename(&self.finished, &taken).is_ok()
         {
             let _ = fs::remove_dir_all(taken);
-            return Finish::Last;
+            return FinishOrder::Last;
         }
         if is_first {
-            Finish::First
+            FinishOrder::First
         } else {
-            Finish::Between
+            FinishOrder::Between
         }
     }
 
@@ -144,7 +150,7 @@ mod tests {
     use super::*;
 
     /// What each rank is told, when they finish in this order.
-    fn finishes(order: &[u32], size: u32, chosen: Option<&str>) -> Vec<Finish> {
+    fn finishes(order: &[u32], size: u32, chosen: Option<&str>) -> Vec<FinishOrder> {
         let run = tempfile::tempdir().unwrap();
         let (roll, chosen) = (
             Roll::new(run.path(), 7),
@@ -159,8 +165,8 @@ mod tests {
     #[test]
     fn only_the_last_rank_is_told_so_in_any_order() {
         for size in [2, 16, 17, 300] {
-            let mut expected = vec![Finish::Between; size as usize];
-            (expected[0], expected[size as usize - 1]) = (Finish::First, Finish::Last);
+            let mut expected = vec![FinishOrder::Between; size as usize];
+            (expected[0], expected[size as usize - 1]) = (FinishOrder::First, FinishOrder::Last);
             for stride in [1, 7, size - 1] {
                 let order = Vec::from_iter((0..size).map(|index| (index * stride + 5) % size));
                 assert_eq!(finishes(&order, size, None), expected, "{size} by {stride}");
@@ -171,15 +177,21 @@ mod tests {
     #[test]
     fn ranks_that_are_not_recorded_are_not_awaited() {
         let told = finishes(&[999, 3, 4], 1000, Some("3-4,999-2000"));
-        assert_eq!(told, [Finish::First, Finish::Between, Finish::Last]);
+        assert_eq!(
+            told,
+            [FinishOrder::First, FinishOrder::Between, FinishOrder::Last]
+        );
     }
 
     #[test]
     fn a_rank_counts_once_and_an_unknown_size_has_no_last() {
-        assert_eq!(finishes(&[0, 0], 2, None), [Finish::First, Finish::Between]);
+        assert_eq!(
+            finishes(&[0, 0], 2, None),
+            [FinishOrder::First, FinishOrder::Between]
+        );
         assert_eq!(
             finishes(&[0, 1], u32::MAX, None),
-            [Finish::First, Finish::Between]
+            [FinishOrder::First, FinishOrder::Between]
         );
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::catalog::Entry;
 use crate::chunk::Scanner;
-use crate::part::{Ids, Part};
+use crate::part::{IdMap, Part};
 use crate::*;
 
 /// What a run is opened for.
@@ -31,7 +31,7 @@ pub struct Run {
     pub names: Vec<Name>,
     pub devices: Vec<Device>,
     /// One for each identity.
-    pub modules: Vec<Module>,
+    pub modules: Vec<ModuleTracing>,
     pub counters: Vec<Counter>,
     pub stacks: Stacks,
     pub sampling: Sampling,
@@ -46,13 +46,13 @@ pub struct Run {
     /// The names whose counts are partial.
     pub unpatched: Vec<Unpatched>,
     /// What was counted for coverage.
-    pub points: Vec<Point>,
+    pub points: Vec<CoveragePoint>,
     /// What was recorded and kept, if that is not all.
-    pub windows: Option<Vec<Window>>,
+    pub windows: Option<Vec<TimeRange>>,
     /// The same, joined.
-    pub(crate) recorded: Option<Stretches>,
+    pub(crate) recorded: Option<TimeRangeSet>,
     /// If this is set, replays show nothing else.
-    pub within: Option<Within>,
+    pub within: Option<TimeFilter>,
     pub gaps: Vec<Gap>,
     pub totals: Totals,
     /// When the first part began.
@@ -354,7 +354,7 @@ impl Run {
         Ok(())
     }
 
-    fn add_point(&mut self, mut point: Point, ids: &Ids) -> Option<usize> {
+    fn add_point(&mut self, mut point: CoveragePoint, ids: &IdMap) -> Option<usize> {
         let files = point.lines.iter_mut().map(|(file, _)| file);
         for name in files.chain([&mut point.module, &mut point.function]) {
             *name = ids.name(*name)?;

@@ -27,8 +27,8 @@ impl<V: Visitor> Observer for Shifted<'_, V> {
         });
     }
 
-    fn span(&mut self, it: &Span) {
-        self.visitor.span(&Span {
+    fn span(&mut self, it: &StateSpan) {
+        self.visitor.span(&StateSpan {
             start: self.clock.run_time(it.start),
             end: self.clock.run_time(it.end),
             ..*it

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::{
     Arguments, CollectiveEvent, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId, Reading,
-    Region, Sample, Span, ThreadId,
+    Region, Sample, StateSpan, ThreadId,
 };
 
 /// Receives what was seen of a program from outside.
@@ -12,7 +12,7 @@ pub trait Observer {
     /// A sample. Those of one thread come in order.
     fn sample(&mut self, _: &Sample) {}
     /// A thread's state. Those of one thread come in order, and do not overlap.
-    fn span(&mut self, _: &Span) {}
+    fn span(&mut self, _: &StateSpan) {}
     /// A counter's reading. Those of one counter and owner come in order.
     fn reading(&mut self, _: &Reading) {}
     /// Follows each chunk. An error ends the replay.
@@ -77,7 +77,7 @@ impl<O: Observer> Observer for Only<'_, O> {
         self.0.sample(sample);
     }
 
-    fn span(&mut self, span: &Span) {
+    fn span(&mut self, span: &StateSpan) {
         self.0.span(span);
     }
 

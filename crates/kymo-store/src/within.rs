@@ -11,15 +11,15 @@ const LAUNCHES: usize = 1 << 17;
 
 /// Stretches of time, in order and apart.
 #[derive(Clone, Default)]
-pub struct Stretches {
-    all: Vec<Window>,
+pub struct TimeRangeSet {
+    all: Vec<TimeRange>,
     /// The length of those before each.
     before: Vec<u64>,
 }
 
-impl Stretches {
+impl TimeRangeSet {
     /// Those that touch are joined.
-    pub fn new(mut all: Vec<Window>) -> Self {
+    pub fn new(mut all: Vec<TimeRange>) -> Self {
         all.sort_unstable_by_key(|it| it.from.0);
         all.dedup_by(|later, earlier| {
             let touches = later.from.0 <= earlier.to.0;
@@ -55,7 +55,7 @@ impl Stretches {
     }
 
     /// Those that end after `time`.
-    fn after(&self, time: u64) -> &[Window] {
+    fn after(&self, time: u64) -> &[TimeRange] {
         &self.all[self.all.partition_point(|it| it.to.0 <= time)..]
     }
 
@@ -65,26 +65,26 @@ impl Stretches {
 }
 
 /// What is read of each process. One that has no stretch of its own follows all the others.
-pub struct Within {
-    own: FxHashMap<ProcessId, Stretches>,
-    all: Stretches,
+pub struct TimeFilter {
+    own: FxHashMap<ProcessId, TimeRangeSet>,
+    all: TimeRangeSet,
 }
 
-impl Within {
+impl TimeFilter {
     /// From the stretches of each process that has any.
-    pub fn new(own: FxHashMap<ProcessId, Vec<Window>>) -> Self {
-        let all = Stretches::new(own.values().flatten().copied().collect());
+    pub fn new(own: FxHashMap<ProcessId, Vec<TimeRange>>) -> Self {
+        let all = TimeRangeSet::new(own.values().flatten().copied().collect());
         Self {
             own: own
                 .into_iter()
-                .map(|(id, it)| (id, Stretches::new(it)))
+                .map(|(id, it)| (id, TimeRangeSet::new(it)))
                 .collect(),
             all,
         }
     }
 
     /// Those of a process, or of all.
-    pub fn of(&self, process: Option<ProcessId>) -> &Stretches {
+    pub fn of(&self, process: Option<ProcessId>) -> &TimeRangeSet {
         process
             .and_then(|it| self.own.get(&it))
             .unwrap_or(&self.all)
@@ -94,7 +94,7 @@ impl Within {
 pub(crate) struct Clipped<'a, V> {
     visitor: &'a mut V,
     run: &'a Run,
-    within: &'a Within,
+    within: &'a TimeFilter,
     /// Whether each call was inside: the newer ones, and the older.
     launches: [FxHashMap<(ProcessId, u64), bool>; 2],
 }
@@ -102,14 +102,14 @@ pub(crate) struct Clipped<'a, V> {
 pub(crate) struct ClippedThread<'a, V: Visitor> {
     inner: V::Thread,
     /// The current stretch, and those after it.
-    coming: &'a [Window],
+    coming: &'a [TimeRange],
     is_inside: bool,
     /// As they are shown now.
     open: Vec<(V::Frame, Region)>,
 }
 
 impl<'a, V: Visitor> Clipped<'a, V> {
-    pub fn new(visitor: &'a mut V, run: &'a Run, within: &'a Within) -> Self {
+    pub fn new(visitor: &'a mut V, run: &'a Run, within: &'a TimeFilter) -> Self {
         Self {
             visitor,
             run,
@@ -118,7 +118,7 @@ impl<'a, V: Visitor> Clipped<'a, V> {
         }
     }
 
-    fn of_thread(&self, id: ThreadId) -> &'a Stretches {
+    fn of_thread(&self, id: ThreadId) -> &'a TimeRangeSet {
         self.within.of(Some(self.run.threads[id.index()].process))
     }
 
@@ -128,7 +128,7 @@ impl<'a, V: Visitor> Clipped<'a, V> {
             thread.coming = &thread.coming[thread.coming.partition_point(|it| it.to.0 <= time)..];
             thread.is_inside = false;
         }
-        while let Some(Window {
+        while let Some(TimeRange {
             from: Nanos(from),
             to: Nanos(to),
         }) = thread.coming.first().copied()
@@ -179,14 +179,14 @@ impl<V: Visitor> Observer for Clipped<'_, V> {
         }
     }
 
-    fn span(&mut self, it: &Span) {
+    fn span(&mut self, it: &StateSpan) {
         for own in self
             .of_thread(it.thread)
             .after(it.start.0)
             .iter()
             .take_while(|own| own.from.0 < it.end.0)
         {
-            self.visitor.span(&Span {
+            self.visitor.span(&StateSpan {
                 start: it.start.max(own.from),
                 end: it.end.min(own.to),
                 ..*it

@@ -255,7 +255,7 @@ impl PartWriter {
     }
 
     /// Notes something by which clocks can be aligned.
-    pub fn meeting(&mut self, meeting: Meeting) {
+    pub fn meeting(&mut self, meeting: SyncPoint) {
         self.define(Entry::Meeting(meeting));
     }
 
@@ -331,12 +331,12 @@ impl PartWriter {
     }
 
     /// Notes how well a binary was instrumented.
-    pub fn module(&mut self, module: Module) {
+    pub fn module(&mut self, module: ModuleTracing) {
         self.define(Entry::Module(module));
     }
 
     /// Defines points of coverage, and returns the number of the first.
-    pub fn add_points(&mut self, points: Vec<Point>) -> u64 {
+    pub fn add_points(&mut self, points: Vec<CoveragePoint>) -> u64 {
         let first = self.points;
         self.points += points.len() as u64;
         points
@@ -356,7 +356,7 @@ impl PartWriter {
     }
 
     /// Adds to the causal experiments.
-    pub fn trial_step(&mut self, step: TrialStep) {
+    pub fn trial_step(&mut self, step: CausalEntry) {
         self.define(Entry::Causal(step));
     }
 

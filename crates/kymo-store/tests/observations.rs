@@ -12,7 +12,7 @@ impl Observer for Collected {
         self.0.push(Observation::Sample(*it));
     }
 
-    fn span(&mut self, it: &Span) {
+    fn span(&mut self, it: &StateSpan) {
         self.0.push(Observation::Span(*it));
     }
 
@@ -25,11 +25,11 @@ const STACK: Stack = Stack {
     callers: Some(PathId(0)),
     leaf: LocationId(1),
 };
-const WAIT: Span = Span {
+const WAIT: StateSpan = StateSpan {
     thread: ThreadId(0),
     start: Nanos(100),
     end: Nanos(900),
-    state: State::Blocked,
+    state: ThreadState::Blocked,
     stack: Some(STACK),
     is_estimated: false,
     goes_on: false,
@@ -72,7 +72,7 @@ fn write(path: &Path, function: &str, observations: &[Observation]) {
     part.close(Anchor::default()).unwrap();
 }
 
-fn read(run: &Run, window: Window) -> Vec<Observation> {
+fn read(run: &Run, window: TimeRange) -> Vec<Observation> {
     let mut collected = Collected::default();
     run.observe(window, &mut collected, &mut |_| ()).unwrap();
     collected.0
@@ -108,15 +108,15 @@ fn every_field_comes_back() {
         ]
         .map(reading),
     );
-    let running = Span {
-        state: State::Running,
+    let running = StateSpan {
+        state: ThreadState::Running,
         stack: None,
         ..WAIT
     };
     written.extend(
         [
             running,
-            Span {
+            StateSpan {
                 is_estimated: true,
                 ..WAIT
             },
@@ -126,14 +126,14 @@ fn every_field_comes_back() {
     let folder = tempfile::tempdir().unwrap();
     write(folder.path(), "outer", &written);
     assert_eq!(
-        read(&Run::open(&[folder.path()]).unwrap(), Window::ALL),
+        read(&Run::open(&[folder.path()]).unwrap(), TimeRange::ALL),
         written
     );
 }
 
 #[test]
 fn pieces_are_joined_and_clipped_and_a_last_piece_is_kept() {
-    let piece = |start, goes_on| Span {
+    let piece = |start, goes_on| StateSpan {
         start: Nanos(start),
         end: Nanos(start + 200),
         goes_on,
@@ -150,18 +150,18 @@ fn pieces_are_joined_and_clipped_and_a_last_piece_is_kept() {
     write(folder.path(), "outer", &pieces.map(Observation::Span));
     let run = Run::open(&[folder.path()]).unwrap();
     assert_eq!(
-        read(&run, Window::ALL),
+        read(&run, TimeRange::ALL),
         [WAIT, piece(900, true)].map(Observation::Span)
     );
     assert_eq!(
         read(
             &run,
-            Window {
+            TimeRange {
                 from: Nanos(350),
                 to: Nanos(800)
             }
         ),
-        [Observation::Span(Span {
+        [Observation::Span(StateSpan {
             start: Nanos(350),
             end: Nanos(800),
             ..WAIT
@@ -177,7 +177,7 @@ fn each_part_keeps_its_own_stacks_and_code_without_a_name_gets_its_address() {
     write(&paths[1], "second", &[Observation::Span(WAIT)]);
     let run = Run::open(&paths).unwrap();
     let names = |it: Observation| match it {
-        Observation::Span(Span {
+        Observation::Span(StateSpan {
             stack: Some(stack), ..
         }) => run
             .stacks
@@ -186,7 +186,7 @@ fn each_part_keeps_its_own_stacks_and_code_without_a_name_gets_its_address() {
             .collect::<Vec<_>>(),
         other => panic!("{other:?}"),
     };
-    let stacks: Vec<_> = read(&run, Window::ALL).into_iter().map(names).collect();
+    let stacks: Vec<_> = read(&run, TimeRange::ALL).into_iter().map(names).collect();
     assert_eq!(
         stacks,
         [

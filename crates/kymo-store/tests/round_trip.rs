@@ -76,7 +76,7 @@ fn sorted(mut regions: Vec<(ThreadId, Region)>) -> Vec<(ThreadId, Region)> {
     regions
 }
 
-fn read(path: &Path, window: Window) -> Result<(bool, Vec<(ThreadId, Region)>)> {
+fn read(path: &Path, window: TimeRange) -> Result<(bool, Vec<(ThreadId, Region)>)> {
     let (run, mut collected) = (Run::open(&[path])?, Collected::default());
     run.replay(window, &mut collected, &mut |_| ())?;
     Ok((run.is_complete(), sorted(collected.0)))
@@ -158,7 +158,7 @@ fn any_window_is_the_whole_run_clipped() {
         let folder = tempfile::tempdir().unwrap();
         let written = write(folder.path(), ends);
         assert_eq!(
-            read(folder.path(), Window::ALL).unwrap(),
+            read(folder.path(), TimeRange::ALL).unwrap(),
             (true, written.clone())
         );
         let edges = written
@@ -190,7 +190,7 @@ fn any_window_is_the_whole_run_clipped() {
             assert_eq!(
                 read(
                     folder.path(),
-                    Window {
+                    TimeRange {
                         from: Nanos(from),
                         to: Nanos(to)
                     }
@@ -212,7 +212,7 @@ fn a_run_cut_at_any_byte_gives_only_what_was_written() {
         let (whole, mut most) = (fs::read(&file).unwrap(), 0);
         for length in 0..whole.len() {
             fs::write(&file, &whole[..length]).unwrap();
-            let (is_complete, regions) = read(folder.path(), Window::ALL).unwrap();
+            let (is_complete, regions) = read(folder.path(), TimeRange::ALL).unwrap();
             assert!(
                 !is_complete && regions.len() >= most,
                 "{file:?} at {length}"
@@ -224,7 +224,7 @@ fn a_run_cut_at_any_byte_gives_only_what_was_written() {
             );
             most = regions.len();
             let (run, mut open) = (Run::open(&[folder.path()]).unwrap(), Balance(0));
-            run.replay(Window::ALL, &mut open, &mut |_| ()).unwrap();
+            run.replay(TimeRange::ALL, &mut open, &mut |_| ()).unwrap();
             assert_eq!(open.0, 0, "{file:?} at {length}");
         }
         assert_eq!(most, written.len());
@@ -243,7 +243,7 @@ fn a_change_to_any_byte_is_noticed_and_the_rest_is_read() {
             bytes[offset] ^= 0x10;
             fs::write(&file, bytes).unwrap();
             let (run, mut found) = (Run::open(&[folder.path()]).unwrap(), Collected::default());
-            run.replay(Window::ALL, &mut found, &mut |_| ()).unwrap();
+            run.replay(TimeRange::ALL, &mut found, &mut |_| ()).unwrap();
             assert_eq!(run.damage_gaps().len(), 1, "{file:?} at {offset}");
             // Nothing is made up: a region is one that was written, or the start of one.
             for (thread, region) in &found.0 {
@@ -259,8 +259,8 @@ fn a_change_to_any_byte_is_noticed_and_the_rest_is_read() {
             }
             assert!(found.0.len() > written.len() / 2, "{file:?} at {offset}");
             for window in [
-                Window::ALL,
-                Window {
+                TimeRange::ALL,
+                TimeRange {
                     from: Nanos(END / 4),
                     to: Nanos(END / 2),
                 },

@@ -24,7 +24,7 @@ const BYTES_A_BIN: u64 = 1024;
 pub struct Entry {
     pub track: Track,
     /// The pieces that it is drawn from.
-    pub content: Content,
+    pub content: ChunkContent,
     /// By row, in order of time.
     pub lanes: Vec<Vec<Cell>>,
 }
@@ -36,7 +36,7 @@ pub struct Index {
     pub(crate) entries: Vec<Entry>,
     pub(crate) paths: Paths,
     #[serde(skip)]
-    pub(crate) pieces: BTreeMap<Content, Vec<Piece>>,
+    pub(crate) pieces: BTreeMap<ChunkContent, Vec<IndexedChunk>>,
     /// What may be shown.
     #[serde(skip)]
     pub(crate) window: [u64; 2],
@@ -44,7 +44,7 @@ pub struct Index {
 
 impl Index {
     /// That of a large run that is read whole is kept in it, if that can be written.
-    pub fn of(run: &Run, window: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+    pub fn of(run: &Run, window: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let mut pieces = run.pieces()?;
         pieces.retain(|it| it.end.0 >= window.from.0 && it.start.0 < window.to.0);
         let is_whole = (window.from.0, window.to.0) == (0, u64::MAX) && run.within.is_none();
@@ -99,8 +99,8 @@ impl Index {
 
     fn build(
         run: &Run,
-        window: Window,
-        pieces: &[Piece],
+        window: TimeRange,
+        pieces: &[IndexedChunk],
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         let (mut paths, mut entries) = (Paths::default(), BTreeMap::<_, Entry>::new());

@@ -24,15 +24,15 @@ pub enum Event {
     Region(ThreadId, Region, Vec<Note>),
     /// With its arguments.
     Gpu(ProcessId, GpuEvent, Vec<(String, String)>),
-    Span(Span),
+    Span(StateSpan),
     /// One frame of a sample.
     Frame(Frame),
 }
 
-pub fn scan(run: &Run, piece: &Piece, take: &mut dyn FnMut(Item)) -> Result<()> {
+pub fn scan(run: &Run, piece: &IndexedChunk, take: &mut dyn FnMut(Item)) -> Result<()> {
     run.replay_piece(
         piece,
-        Window::ALL,
+        TimeRange::ALL,
         &mut Scan {
             run,
             take,
@@ -71,7 +71,7 @@ impl Observer for Scan<'_> {
         }
     }
 
-    fn span(&mut self, it: &Span) {
+    fn span(&mut self, it: &StateSpan) {
         let (track, name) = (
             Track::Place(SliceTrack::States(it.thread)),
             name_of_state(it.state, self.run),

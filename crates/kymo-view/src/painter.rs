@@ -47,7 +47,7 @@ impl<'a> Painter<'a> {
         }
     }
 
-    pub fn paint(&mut self, piece: &Piece, window: Window, width: u64) -> Result<()> {
+    pub fn paint(&mut self, piece: &IndexedChunk, window: TimeRange, width: u64) -> Result<()> {
         (self.width, self.floor) = (width.max(1), piece.start.0.max(window.from.0));
         self.run.replay_piece(piece, window, self)
     }
@@ -118,7 +118,7 @@ impl Observer for Painter<'_> {
         self.add((Track::Samples(it.thread), 0), cell);
     }
 
-    fn span(&mut self, it: &Span) {
+    fn span(&mut self, it: &StateSpan) {
         let path = self.paths.child(0, name_of_state(it.state, self.run));
         self.add(
             (Track::Place(SliceTrack::States(it.thread)), 0),

@@ -38,23 +38,23 @@ impl Index {
         &mut self,
         run: &'a Run,
         tracks: &[(usize, usize)],
-        range: Window,
+        range: TimeRange,
         columns: u64,
     ) -> Result<Picture<'a>> {
         let width = (range.to.0.saturating_sub(range.from.0) / columns.max(1)).clamp(1, 1 << 56);
-        let range = Window {
+        let range = TimeRange {
             from: Nanos(range.from.0.max(self.window[0])),
             to: Nanos(range.to.0.min(self.window[1])),
         };
         // A sample is drawn before its time, and a counter's level holds from the reading before.
-        let margin = |content: &Content| {
-            if matches!(content, Content::Observations(_)) {
+        let margin = |content: &ChunkContent| {
+            if matches!(content, ChunkContent::Observations(_)) {
                 200_000_000
             } else {
                 0
             }
         };
-        let around = |content: &Content| Window {
+        let around = |content: &ChunkContent| TimeRange {
             from: Nanos(
                 range
                     .from
@@ -78,7 +78,7 @@ impl Index {
         let mut in_sight = Vec::from_iter(contents.into_iter().map(|content| {
             let (
                 all,
-                Window {
+                TimeRange {
                     from: Nanos(from),
                     to: Nanos(to),
                 },

@@ -18,7 +18,7 @@ fn distance([start, end]: [u64; 2], time: u64) -> u64 {
 }
 
 impl Index {
-    fn nearest(&self, is_wanted: impl Fn(Content) -> bool, time: u64) -> Vec<&Piece> {
+    fn nearest(&self, is_wanted: impl Fn(ChunkContent) -> bool, time: u64) -> Vec<&IndexedChunk> {
         let mut all = Vec::from_iter(
             self.pieces
                 .iter()
@@ -92,7 +92,7 @@ impl Index {
         else {
             return Ok(item);
         };
-        let all = &self.pieces[&Content::Regions(thread)];
+        let all = &self.pieces[&ChunkContent::Regions(thread)];
         let mut later = &all[all.partition_point(|it| it.end.0 <= item.end)..];
         while let Some(middle) = later.get(later.len() / 2) {
             let mut same = None;
@@ -117,7 +117,7 @@ impl Index {
         match &item.event {
             Event::Gpu(process, own, _) if own.correlation != 0 => {
                 let is_call = own.work == Work::Call;
-                for piece in self.nearest(|it| it == Content::Gpu(*process), own.start.0) {
+                for piece in self.nearest(|it| it == ChunkContent::Gpu(*process), own.start.0) {
                     scan(run, piece, &mut |it| {
                         if matches!(it.event, Event::Gpu(_, other, _) if other.correlation == own.correlation && (other.work == Work::Call) != is_call)
                         {
@@ -139,7 +139,7 @@ impl Index {
                         continue;
                     };
                     let is_send = matches!(note, Note::Send(_));
-                    let is_peer = |it| matches!(it, Content::Regions(id) if run.process_of(id).rank == Some(message.peer));
+                    let is_peer = |it| matches!(it, ChunkContent::Regions(id) if run.process_of(id).rank == Some(message.peer));
                     for piece in self.nearest(is_peer, time) {
                         scan(run, piece, &mut |it| {
                             if let Event::Region(thread, region, notes) = &it.event
@@ -178,7 +178,7 @@ impl Index {
             has(&|it| it != Category::Symbol),
         ];
         let kinds = self.pieces.iter().filter(|it| {
-            if matches!(it.0, Content::Observations(_)) {
+            if matches!(it.0, ChunkContent::Observations(_)) {
                 has_symbol
             } else {
                 has_other

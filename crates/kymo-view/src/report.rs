@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kymo_analysis::Summary;
 use kymo_report::html;
-use kymo_store::{Nanos, Result, Run, Window};
+use kymo_store::{Nanos, Result, Run, TimeRange};
 use serde_json::{Value, json};
 
 use crate::{Index, page};
@@ -66,7 +66,7 @@ fn overview(run: &Run, index: &mut Index) -> Result<Value> {
         let picture = index.picture(
             run,
             &tracks,
-            Window {
+            TimeRange {
                 from: Nanos(from),
                 to: Nanos(to.saturating_add(1)),
             },

@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use kymo_analysis::Summary;
-use kymo_store::{Nanos, Run, Window};
+use kymo_store::{Nanos, Run, TimeRange};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub struct Server {
 struct Site {
     token: String,
     run: Run,
-    window: Window,
+    window: TimeRange,
     page: String,
     index: Mutex<Index>,
     findings: fn(&Run, &Summary) -> Value,
@@ -76,7 +76,7 @@ impl Server {
             &page::VIEWER,
             &json!({"heading": heading, "outline": index.outline(&run)}),
         );
-        let window = Window {
+        let window = TimeRange {
             from: Nanos(index.window[0]),
             to: Nanos(index.window[1]),
         };
@@ -179,7 +179,7 @@ impl Site {
                 serde_json::to_string(&index().picture(
                     run,
                     &tracks,
-                    Window {
+                    TimeRange {
                         from: Nanos(from),
                         to: Nanos(to),
                     },
@@ -194,7 +194,7 @@ impl Site {
             ),
             "search" => Some(index().search(run, &question.text, from)?.to_string()),
             "range" => {
-                let window = Window {
+                let window = TimeRange {
                     from: Nanos(from.max(self.window.from.0)),
                     to: Nanos(to.min(self.window.to.0)),
                 };

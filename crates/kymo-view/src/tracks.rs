@@ -5,7 +5,11 @@ use kymo_report::html::shortened;
 use kymo_store::*;
 use serde::{Deserialize, Serialize};
 
-const STATES: [State; 3] = [State::Running, State::Preempted, State::Blocked];
+const STATES: [ThreadState; 3] = [
+    ThreadState::Running,
+    ThreadState::Preempted,
+    ThreadState::Blocked,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Track {
@@ -117,7 +121,7 @@ impl Track {
 }
 
 /// States are numbered after the run's names.
-pub fn name_of_state(state: State, run: &Run) -> NameId {
+pub fn name_of_state(state: ThreadState, run: &Run) -> NameId {
     NameId::from_index(run.names.len() + state as usize)
 }
 

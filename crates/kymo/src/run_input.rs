@@ -13,7 +13,7 @@ use kymo_export::{RemoveOnSignal, TemporaryFolder};
 use kymo_import::{Import, ImportOptions};
 use kymo_report::terminal::{Usage, say, warn};
 use kymo_report::{reading, within};
-use kymo_store::{Destination, Nanos, Purpose, RankSet, Run, Window};
+use kymo_store::{Destination, Nanos, Purpose, RankSet, Run, TimeRange};
 
 /// The runs that a command is to read as one.
 #[derive(clap::Args)]
@@ -89,7 +89,7 @@ impl RunInput {
     }
 
     /// Opens the runs with all filters applied, and returns the time range to read.
-    pub fn open(&self, purpose: Purpose) -> Result<(Run, Window)> {
+    pub fn open(&self, purpose: Purpose) -> Result<(Run, TimeRange)> {
         let Filters { from, to, .. } = self.filters;
         if to.is_some_and(|to| to <= from.unwrap_or(0)) {
             let advice = "the window is empty. Give a --to that is later than --from";

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use kymo_analysis::CausalResults;
+use kymo_input::range_list::RangeSyntax;
 use kymo_patch::{Coverage, NameRules, Pattern, Selection};
 use kymo_store::Run;
-use kymo_input::range_list::RangeSyntax;
 
 use crate::options::experiments::{Experiments, Filter, Scope};
 use crate::options::output::Output;

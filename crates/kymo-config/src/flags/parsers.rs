@@ -3,9 +3,9 @@
 
 use std::str::FromStr;
 
+use kymo_input::range_list::RangeSyntax;
 use kymo_linux::host::online_cpus;
 use kymo_linux::perf::{DEFAULT_FREQUENCY, STACK_BYTES, max_frequency};
-use kymo_input::range_list::RangeSyntax;
 
 use crate::values::parse_size;
 

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use kymo_patch::Pattern;
 use kymo_input::range_list::RangeSyntax;
+use kymo_patch::Pattern;
 
 /// How many ranges of launches the agent has room for.
 const MAX_RANGES: usize = 16;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kymo_store::State;
+use kymo_store::ThreadState;
 use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH};
 
 use super::records::{self, Record, RecordKind, SAMPLE_HEAD_BYTES};
@@ -92,7 +92,7 @@ impl Preview {
                 && matches!(
                     record.kind,
                     RecordKind::Switch {
-                        state: State::Blocked,
+                        state: ThreadState::Blocked,
                         ..
                     }
                 )

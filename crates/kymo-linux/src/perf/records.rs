@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use kymo_store::State;
+use kymo_store::ThreadState;
 use kymo_symbols::Registers;
 use perf_event_open_sys::bindings::*;
 
@@ -50,7 +50,7 @@ pub enum RecordKind<'a> {
     /// The thread has taken or left a CPU.
     Switch {
         /// The state that the thread has entered.
-        state: State,
+        state: ThreadState,
         /// The CPU that it has taken or left.
         cpu: u32,
     },
@@ -116,11 +116,11 @@ pub fn parse(bytes: &[u8], cpu: u32, period: Option<u64>) -> Option<Record<'_>> 
     let kind = match kind {
         PERF_RECORD_SWITCH => {
             let state = if flags & PERF_RECORD_MISC_SWITCH_OUT == 0 {
-                State::Running
+                ThreadState::Running
             } else if flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 {
-                State::Preempted
+                ThreadState::Preempted
             } else {
-                State::Blocked
+                ThreadState::Blocked
             };
             RecordKind::Switch { state, cpu }
         }
@@ -255,9 +255,12 @@ mod tests {
     fn a_switch_tells_waiting_from_being_pre_empted() {
         let out = PERF_RECORD_MISC_SWITCH_OUT;
         for (flags, expected) in [
-            (0, State::Running),
-            (out, State::Blocked),
-            (out | PERF_RECORD_MISC_SWITCH_OUT_PREEMPT, State::Preempted),
+            (0, ThreadState::Running),
+            (out, ThreadState::Blocked),
+            (
+                out | PERF_RECORD_MISC_SWITCH_OUT_PREEMPT,
+                ThreadState::Preempted,
+            ),
         ] {
             let bytes = with_trailer(PERF_RECORD_SWITCH, flags, &[]);
             let parsed = parse(&bytes, 3, None).unwrap();

@@ -1,7 +1,7 @@
 //! Follows the samples on one CPU as the kernel writes them, and predicts when the next is due. The
 //! thread that reads Python's frames uses that to be awake in time.
 
-use kymo_store::State;
+use kymo_store::ThreadState;
 
 use kymo_linux::perf::{Preview, RawSample, Record, RecordKind};
 use kymo_linux::proc::Task;
@@ -45,9 +45,9 @@ impl LatestSample {
             .saturating_sub(self.time + self.off_ns)
     }
 
-    fn switch(&mut self, state: State, time: u64) {
-        self.has_blocked |= state == State::Blocked;
-        if state != State::Running {
+    fn switch(&mut self, state: ThreadState, time: u64) {
+        self.has_blocked |= state == ThreadState::Blocked;
+        if state != ThreadState::Running {
             self.off_since = Some(time);
         } else if let Some(since) = self.off_since.take() {
             self.off_ns += time.saturating_sub(since);

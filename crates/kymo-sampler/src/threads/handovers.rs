@@ -7,7 +7,7 @@
 //! that full period, so the work that follows waits would get too few samples. The cure is to stop
 //! those swaps, which makes each switch dearer for good.
 
-use kymo_store::State;
+use kymo_store::ThreadState;
 use rustc_hash::FxHashMap;
 
 /// A pre-emption this soon after a sample is taken to be caused by it.
@@ -61,10 +61,10 @@ impl Handovers {
     }
 
     /// Takes in a switch. If that completes a handover, returns the thread that was sampled.
-    pub fn switch(&mut self, cpu: u32, tid: u32, state: State, time: u64) -> Option<u32> {
-        self.batch.waits += u64::from(state == State::Blocked);
+    pub fn switch(&mut self, cpu: u32, tid: u32, state: ThreadState, time: u64) -> Option<u32> {
+        self.batch.waits += u64::from(state == ThreadState::Blocked);
         let last = self.last.remove(&cpu)?;
-        if state == State::Preempted && time.saturating_sub(last.time) < AFTER_SAMPLE_NS {
+        if state == ThreadState::Preempted && time.saturating_sub(last.time) < AFTER_SAMPLE_NS {
             self.last.insert(
                 cpu,
                 LastSample {
@@ -73,7 +73,7 @@ impl Handovers {
                 },
             );
         }
-        (state == State::Running && last.is_preempted && tid != last.tid).then_some(last.tid)
+        (state == ThreadState::Running && last.is_preempted && tid != last.tid).then_some(last.tid)
     }
 
     /// Counts a handover, and says whether its thread should keep its own clocks from now on.
@@ -101,24 +101,24 @@ mod tests {
     use super::*;
 
     /// Thread 1 is sampled at time 0, and leaves its CPU in `state`. Then `next_tid` takes it.
-    fn handover(state: State, left_at: u64, next_tid: u32) -> Option<u32> {
+    fn handover(state: ThreadState, left_at: u64, next_tid: u32) -> Option<u32> {
         let mut handovers = Handovers::default();
         handovers.sample(0, 1, 0);
         assert_eq!(handovers.switch(0, 1, state, left_at), None);
-        handovers.switch(0, next_tid, State::Running, left_at + 30_000)
+        handovers.switch(0, next_tid, ThreadState::Running, left_at + 30_000)
     }
 
     #[test]
     fn only_losing_the_cpu_to_another_thread_just_after_a_sample_is_a_handover() {
-        assert_eq!(handover(State::Preempted, 20_000, 2), Some(1));
+        assert_eq!(handover(ThreadState::Preempted, 20_000, 2), Some(1));
         assert_eq!(
-            handover(State::Preempted, 20_000, 1),
+            handover(ThreadState::Preempted, 20_000, 1),
             None,
             "the thread itself comes back"
         );
-        assert_eq!(handover(State::Blocked, 20_000, 2), None, "it waits");
+        assert_eq!(handover(ThreadState::Blocked, 20_000, 2), None, "it waits");
         assert_eq!(
-            handover(State::Preempted, 500_000, 2),
+            handover(ThreadState::Preempted, 500_000, 2),
             None,
             "its slice has ended"
         );

@@ -9,7 +9,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use kymo_store::{Nanos, Span, Stack, State, ThreadId};
+use kymo_store::{Nanos, Stack, StateSpan, ThreadId, ThreadState};
 
 use crate::threads::schedstat::SchedStat;
 use crate::threads::wait_stacks::{Estimate, WaitStacks};
@@ -55,7 +55,7 @@ struct Summary {
 /// The state that a thread is in, and since when.
 #[derive(Clone, Copy, PartialEq)]
 pub struct PresentState {
-    pub state: State,
+    pub state: ThreadState,
     pub since: u64,
 }
 
@@ -72,7 +72,7 @@ pub struct States {
     /// Shared by the threads that one thread has started, as a short one has no time to fill its own.
     sibling_stacks: Rc<RefCell<WaitStacks>>,
     /// The spans that have not been taken yet.
-    held: Vec<Span>,
+    held: Vec<StateSpan>,
     /// The sums of all spans so far.
     totals: Totals,
     /// The end of the last span in which it ran.
@@ -121,7 +121,7 @@ impl States {
         matches!(
             self.present,
             Some(PresentState {
-                state: State::Running,
+                state: ThreadState::Running,
                 ..
             })
         ) && self.summary.is_none()
@@ -138,7 +138,7 @@ impl States {
     }
 
     /// Ends the present span. `None` stands for a state that will not be known.
-    pub fn change(&mut self, next: Option<State>, time: u64) {
+    pub fn change(&mut self, next: Option<ThreadState>, time: u64) {
         if next.is_none() {
             self.extend_summary(time);
         }
@@ -172,7 +172,7 @@ impl States {
         }
     }
 
-    pub fn take_spans(&mut self) -> std::vec::Drain<'_, Span> {
+    pub fn take_spans(&mut self) -> std::vec::Drain<'_, StateSpan> {
         self.held.drain(..)
     }
 
@@ -185,17 +185,17 @@ impl States {
         }
         let (mut stack, mut is_estimated) = (None, self.summary.is_some());
         match state {
-            State::Running => {
+            ThreadState::Running => {
                 self.totals.running_ns += end - start;
                 self.last_ran = end;
             }
-            State::Preempted => {
+            ThreadState::Preempted => {
                 self.totals.queued_ns += end - start;
                 self.preemptions += 1;
             }
-            State::Blocked => (stack, is_estimated) = self.stack_of_wait(since, end, goes_on),
+            ThreadState::Blocked => (stack, is_estimated) = self.stack_of_wait(since, end, goes_on),
         }
-        self.held.push(Span {
+        self.held.push(StateSpan {
             thread: ThreadId(self.tid),
             start: Nanos(start),
             end: Nanos(end),
@@ -273,13 +273,13 @@ impl States {
         }
         for (span, delay) in std::mem::take(&mut self.held).into_iter().zip(delays) {
             let woken = span.end.0 - delay;
-            self.held.push(Span {
+            self.held.push(StateSpan {
                 end: Nanos(woken),
                 ..span
             });
             if delay > 0 {
-                let (state, is_estimated) = (State::Preempted, waits.len() > 1);
-                self.held.push(Span {
+                let (state, is_estimated) = (ThreadState::Preempted, waits.len() > 1);
+                self.held.push(StateSpan {
                     start: Nanos(woken),
                     state,
                     stack: None,
@@ -295,7 +295,7 @@ impl States {
     pub fn begin_summary(&mut self, scheduler: SchedStat, time: u64) {
         let is_running = self
             .present
-            .is_some_and(|present| present.state != State::Blocked);
+            .is_some_and(|present| present.state != ThreadState::Blocked);
         // Nothing is known of a new thread until it has been polled.
         // Of any other thread, only the ratio counts: it is taken to go on as it is now.
         self.summary = Some(Summary {
@@ -386,35 +386,35 @@ impl States {
             if !matches!(
                 self.present,
                 Some(PresentState {
-                    state: State::Blocked,
+                    state: ThreadState::Blocked,
                     ..
                 })
             ) {
-                self.change(Some(State::Blocked), start);
+                self.change(Some(ThreadState::Blocked), start);
             }
             return;
         }
         // A long wait goes on for the idle part of the interval. Otherwise that part comes last.
         let active_from = if was_idle { end - active_ns } else { start };
-        self.change(Some(State::Preempted), active_from);
+        self.change(Some(ThreadState::Preempted), active_from);
         self.change(
-            Some(State::Running),
+            Some(ThreadState::Running),
             active_from + totals.queued_ns.min(active_ns),
         );
-        self.change(Some(State::Blocked), active_from + active_ns);
+        self.change(Some(ThreadState::Blocked), active_from + active_ns);
     }
 }
 
-fn is_ended_wait(span: &Span) -> bool {
-    span.state == State::Blocked && !span.goes_on
+fn is_ended_wait(span: &StateSpan) -> bool {
+    span.state == ThreadState::Blocked && !span.goes_on
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use State::{Blocked, Preempted, Running};
+    use ThreadState::{Blocked, Preempted, Running};
 
-    fn spans(states: &mut States) -> Vec<(State, u64, u64)> {
+    fn spans(states: &mut States) -> Vec<(ThreadState, u64, u64)> {
         states
             .take_spans()
             .map(|span| (span.state, span.start.0, span.end.0))

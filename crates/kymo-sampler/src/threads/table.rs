@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use kymo_store::State;
+use kymo_store::ThreadState;
 use rustc_hash::FxHashMap;
 
 use crate::events::SamplerEvent;
@@ -141,7 +141,7 @@ impl Threads {
                 .and_then(|thread| thread.states.present());
             present
                 == Some(PresentState {
-                    state: State::Blocked,
+                    state: ThreadState::Blocked,
                     since: wait.since,
                 })
         });
@@ -198,7 +198,7 @@ impl Threads {
 
     /// Takes in a change of state. `None` stands for a state that will not be known. `cpu` is the
     /// one that the thread takes.
-    pub fn switch(&mut self, tid: u32, state: Option<State>, cpu: Option<u32>, time: u64) {
+    pub fn switch(&mut self, tid: u32, state: Option<ThreadState>, cpu: Option<u32>, time: u64) {
         let Some(thread) = self.all.get_mut(&tid) else {
             return;
         };
@@ -212,9 +212,9 @@ impl Threads {
             self.wake_balance.switch(&mut thread.burst, state, time);
         }
         thread.states.change(state, time);
-        self.activity.slices += u64::from(state == Some(State::Running));
+        self.activity.slices += u64::from(state == Some(ThreadState::Running));
         if let Some(PresentState {
-            state: State::Blocked,
+            state: ThreadState::Blocked,
             since,
         }) = thread.states.present().filter(|_| thread.is_chosen)
         {
@@ -443,7 +443,7 @@ impl Threads {
             self.activity.slices += thread.states.summarise(totals, clock::now());
             let present = thread.states.present();
             if let Some(PresentState {
-                state: State::Blocked,
+                state: ThreadState::Blocked,
                 since,
             }) = present.filter(|_| present != before)
             {

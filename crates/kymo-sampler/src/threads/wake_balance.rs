@@ -6,7 +6,7 @@
 //! its neighbours, but the records of switches give the time that was spent at each distance from a
 //! wake-up. Samples beyond that are dropped, and their time then shows as not sampled.
 
-use kymo_store::State;
+use kymo_store::ThreadState;
 
 /// The time after a wake-up is divided into this many steps of this length.
 const STEPS: usize = 16;
@@ -63,19 +63,19 @@ pub struct WakeBalance {
 
 impl WakeBalance {
     /// Takes in a thread's change of state. `None` stands for a state that will not be known.
-    pub fn switch(&mut self, burst: &mut Burst, state: Option<State>, time: u64) {
+    pub fn switch(&mut self, burst: &mut Burst, state: Option<ThreadState>, time: u64) {
         if let Some((from, to)) = burst.ran_ns.zip(burst.length_at(time)) {
             self.add_running_time(from, to);
             self.burst_ns += to - from;
             burst.ran_ns = Some(to);
         }
-        burst.running_since = (state == Some(State::Running)).then_some(time);
+        burst.running_since = (state == Some(ThreadState::Running)).then_some(time);
         match state {
-            Some(State::Blocked) => {
+            Some(ThreadState::Blocked) => {
                 burst.ran_ns = Some(0);
                 self.waits += 1;
             }
-            Some(State::Running | State::Preempted) => {}
+            Some(ThreadState::Running | ThreadState::Preempted) => {}
             None => burst.ran_ns = None,
         }
     }
@@ -151,7 +151,7 @@ mod tests {
         let mut kept = Vec::new();
         for number in 0..200_000 {
             let start = number * 2 * BURST_NS;
-            balance.switch(&mut burst, Some(State::Running), start);
+            balance.switch(&mut burst, Some(ThreadState::Running), start);
             for moment in sample_at(number) {
                 let sample = WakeSample {
                     time: start + moment,
@@ -160,7 +160,7 @@ mod tests {
                 };
                 kept.extend(balance.admits(&burst, sample).then_some(moment));
             }
-            balance.switch(&mut burst, Some(State::Blocked), start + BURST_NS);
+            balance.switch(&mut burst, Some(ThreadState::Blocked), start + BURST_NS);
         }
         kept
     }
@@ -192,14 +192,14 @@ mod tests {
     fn samples_of_long_bursts_are_kept_even_if_they_fall_at_one_point() {
         let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
         for start in (0..1000).map(|number| number * 10 * PERIOD) {
-            balance.switch(&mut burst, Some(State::Running), start);
+            balance.switch(&mut burst, Some(ThreadState::Running), start);
             let sample = WakeSample {
                 time: start + 60_000,
                 period: PERIOD,
                 is_in_kernel: false,
             };
             assert!(balance.admits(&burst, sample));
-            balance.switch(&mut burst, Some(State::Blocked), start + PERIOD);
+            balance.switch(&mut burst, Some(ThreadState::Blocked), start + PERIOD);
         }
     }
 

@@ -6,15 +6,15 @@ const MAX_DRIFT: f64 = 1e-3;
 const NOISE: f64 = 10_000.0;
 
 /// A time on that clock, and an offset.
-pub type Point = [f64; 2];
+pub type CoveragePoint = [f64; 2];
 
 #[derive(Default)]
 pub struct Evidence {
     /// The offset was at least this, or a message would have arrived before it was sent.
-    pub floors: Vec<Point>,
-    pub ceilings: Vec<Point>,
+    pub floors: Vec<CoveragePoint>,
+    pub ceilings: Vec<CoveragePoint>,
     /// It was about this, as ranks leave a collective together.
-    pub guesses: Vec<Point>,
+    pub guesses: Vec<CoveragePoint>,
 }
 
 pub struct Line {
@@ -44,7 +44,7 @@ fn best_drift(cost: impl Fn(f64) -> f64, is_as_good: impl Fn(f64, f64) -> bool) 
     }
 }
 
-fn levelled(points: &[Point], drift: f64) -> impl Iterator<Item = f64> {
+fn levelled(points: &[CoveragePoint], drift: f64) -> impl Iterator<Item = f64> {
     points
         .iter()
         .map(move |[time, offset]| offset - drift * time)

@@ -8,17 +8,17 @@ const MAX_ENDS: usize = 1 << 20;
 struct Ends<'a> {
     run: &'a Run,
     room: usize,
-    found: Vec<Meeting>,
+    found: Vec<SyncPoint>,
 }
 
 /// The first of each part. Times are on its own clock.
-pub fn of(part: &Part, run: &Run) -> Result<Vec<Meeting>> {
+pub fn of(part: &Part, run: &Run) -> Result<Vec<SyncPoint>> {
     let mut ends = Ends {
         run,
         room: MAX_ENDS / run.parts.len(),
         found: Vec::new(),
     };
-    part.replay_some(None, Window::ALL, &mut ends, &mut |_| ())?;
+    part.replay_some(None, TimeRange::ALL, &mut ends, &mut |_| ())?;
     Ok(ends.found)
 }
 
@@ -51,7 +51,7 @@ impl Visitor for Ends<'_> {
             );
             self.found.extend(
                 rank.and_then(|rank| note.message_id(rank))
-                    .map(|key| Meeting {
+                    .map(|key| SyncPoint {
                         key,
                         arrived: arrived.map(Nanos),
                         left: left.map(Nanos),

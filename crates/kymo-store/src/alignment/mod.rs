@@ -8,13 +8,13 @@ mod selection;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fit::Evidence;
-pub use selection::{Channel, Meetings, SeriesId};
+pub use selection::{SyncChannel, SyncChannelId, SyncPointSelector};
 
 use crate::{Anchor, Nanos, Result, Run, fingerprint, varint};
 
 /// One rank's side of something that no rank left before the others had arrived.
 #[derive(Clone, Copy, Debug)]
-pub struct Meeting {
+pub struct SyncPoint {
     /// The same on every side.
     pub key: u64,
     /// `None` for the receiver of a message.
@@ -23,7 +23,7 @@ pub struct Meeting {
     pub left: Option<Nanos>,
 }
 
-impl Meeting {
+impl SyncPoint {
     pub(crate) fn numbers(self) -> [u64; 3] {
         [
             self.key,
@@ -90,7 +90,7 @@ impl Alignment {
 }
 
 /// By key: each side, with its host.
-type Sides = BTreeMap<u64, Vec<(usize, Meeting)>>;
+type Sides = BTreeMap<u64, Vec<(usize, SyncPoint)>>;
 
 impl Run {
     /// Those in the catalogs, which are a few, and perhaps every message, which takes a pass over the events.
@@ -100,7 +100,7 @@ impl Run {
             let (Some(host), job) = (part.ids.host, part.job()) else {
                 continue;
             };
-            let mut add = |it: Meeting| {
+            let mut add = |it: SyncPoint| {
                 all.entry(fingerprint(&[job, it.key]))
                     .or_default()
                     .push((host, it))
@@ -193,7 +193,7 @@ impl Run {
                     ..*it
                 }));
             if has_windows {
-                let own = part.windows().unwrap_or(vec![crate::Window {
+                let own = part.windows().unwrap_or(vec![crate::TimeRange {
                     from: part.anchor.time,
                     to: Nanos::MAX,
                 }]);
@@ -206,7 +206,7 @@ impl Run {
                 };
                 self.windows
                     .get_or_insert_default()
-                    .extend(own.into_iter().map(|it| crate::Window {
+                    .extend(own.into_iter().map(|it| crate::TimeRange {
                         from: Nanos(moved(it.from.0)),
                         to: Nanos(moved(it.to.0)),
                     }));
@@ -217,12 +217,12 @@ impl Run {
             .min_by_key(|it| it.time.0)
             .unwrap_or_default();
         self.alignments = clocks;
-        self.recorded = self.windows.clone().map(crate::Stretches::new);
+        self.recorded = self.windows.clone().map(crate::TimeRangeSet::new);
     }
 }
 
 /// Aligns host after host with those before it. Returns the worst contradiction.
-fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meeting)>>) -> f64 {
+fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, SyncPoint)>>) -> f64 {
     let mut by_host = vec![Vec::new(); clocks.len()];
     for (index, sides) in meetings.iter().enumerate() {
         sides
@@ -230,7 +230,7 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
             .for_each(|(host, side)| by_host[*host].push((index, *side)));
     }
     // Of each meeting's aligned sides: the last arrival, the first departure, and their error.
-    let mut known: Vec<Option<(Meeting, Option<u64>)>> = vec![None; meetings.len()];
+    let mut known: Vec<Option<(SyncPoint, Option<u64>)>> = vec![None; meetings.len()];
     let (mut left, mut near, mut conflict) = (
         BTreeSet::from_iter(0..clocks.len()),
         BTreeSet::new(),
@@ -296,7 +296,7 @@ fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, Meet
                         .filter(|it| left.contains(it)),
                 );
                 (
-                    Meeting {
+                    SyncPoint {
                         key: 0,
                         arrived: arrived.map(Nanos),
                         left: departed.map(Nanos),

@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Meeting, Nanos, PartWriter, fingerprint};
+use crate::{Nanos, PartWriter, SyncPoint, fingerprint};
 
 /// Each doubling of the count gives two to the power of this.
 const DENSITY: u32 = 3;
@@ -12,7 +12,7 @@ const MAX_CHANNELS: usize = 64;
 
 /// A series that two or more ranks count alike.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Channel {
+pub enum SyncChannel {
     /// MPI's messages, with the sender and the receiver, and whether this is the sender's side.
     Messages([u32; 2], bool),
     /// The collectives of an MPI communicator.
@@ -36,7 +36,7 @@ struct Numbered {
 }
 
 struct Series {
-    channel: Channel,
+    channel: SyncChannel,
     count: u64,
     /// The last ones, by `count` modulo its length.
     last: [Numbered; LAST],
@@ -44,12 +44,12 @@ struct Series {
 
 /// A channel that has been looked up, which spares each message the search.
 #[derive(Clone, Copy)]
-pub struct SeriesId(u32);
+pub struct SyncChannelId(u32);
 
 /// The choice of clock sync points for one process.
 #[derive(Default)]
-pub struct Meetings {
-    ids: FxHashMap<Channel, SeriesId>,
+pub struct SyncPointSelector {
+    ids: FxHashMap<SyncChannel, SyncChannelId>,
     all: Vec<Series>,
 }
 
@@ -58,20 +58,22 @@ fn is_chosen(number: u64) -> bool {
 }
 
 fn meeting(
-    channel: Channel,
+    channel: SyncChannel,
     Numbered {
         number,
         times: [start, end],
     }: Numbered,
-) -> Meeting {
+) -> SyncPoint {
     let (words, is_sender) = match channel {
-        Channel::Messages([from, to], is_sender) => ([0, from.into(), to.into()], Some(is_sender)),
-        Channel::Communicator(id) => ([1, id.into(), 0], None),
-        Channel::GpuCollectives(id) => ([2, id, 0], None),
-        Channel::GpuMessages { route, is_sender } => ([3, route, 0], Some(is_sender)),
+        SyncChannel::Messages([from, to], is_sender) => {
+            ([0, from.into(), to.into()], Some(is_sender))
+        }
+        SyncChannel::Communicator(id) => ([1, id.into(), 0], None),
+        SyncChannel::GpuCollectives(id) => ([2, id, 0], None),
+        SyncChannel::GpuMessages { route, is_sender } => ([3, route, 0], Some(is_sender)),
     };
     let key = fingerprint(&[fingerprint(&words), number]);
-    Meeting {
+    SyncPoint {
         key,
         arrived: (is_sender != Some(false)).then_some(start).map(Nanos),
         left: (is_sender != Some(true)).then_some(end).map(Nanos),
@@ -89,10 +91,10 @@ impl Series {
     }
 }
 
-impl Meetings {
+impl SyncPointSelector {
     /// Looks `channel` up, or starts its series. `None` if there are too many.
-    pub fn series(&mut self, channel: Channel) -> Option<SeriesId> {
-        if self.all.len() >= MAX_CHANNELS && channel != Channel::Communicator(0) {
+    pub fn series(&mut self, channel: SyncChannel) -> Option<SyncChannelId> {
+        if self.all.len() >= MAX_CHANNELS && channel != SyncChannel::Communicator(0) {
             return self.ids.get(&channel).copied();
         }
         Some(*self.ids.entry(channel).or_insert_with(|| {
@@ -101,12 +103,12 @@ impl Meetings {
                 count: 0,
                 last: Default::default(),
             });
-            SeriesId(self.all.len() as u32 - 1)
+            SyncChannelId(self.all.len() as u32 - 1)
         }))
     }
 
     /// Takes the start and the end of the next one of a channel that misses none.
-    pub fn add(&mut self, channel: Channel, times: [u64; 2], part: &mut PartWriter) {
+    pub fn add(&mut self, channel: SyncChannel, times: [u64; 2], part: &mut PartWriter) {
         if let Some(id) = self.series(channel) {
             self.add_to(id, times, part);
         }
@@ -114,7 +116,12 @@ impl Meetings {
 
     /// As [`Self::add`], for a channel that has been looked up.
     #[inline(always)]
-    pub fn add_to(&mut self, SeriesId(id): SeriesId, times: [u64; 2], part: &mut PartWriter) {
+    pub fn add_to(
+        &mut self,
+        SyncChannelId(id): SyncChannelId,
+        times: [u64; 2],
+        part: &mut PartWriter,
+    ) {
         if let Some(series) = self.all.get_mut(id as usize) {
             series.add(
                 Numbered {
@@ -129,12 +136,12 @@ impl Meetings {
     /// As [`Self::add`], where the caller knows the `number`, from 1, so that some may be missed.
     pub fn add_numbered(
         &mut self,
-        channel: Channel,
+        channel: SyncChannel,
         number: u64,
         times: [u64; 2],
         part: &mut PartWriter,
     ) {
-        if let Some(SeriesId(id)) = self.series(channel).filter(|_| number > 0) {
+        if let Some(SyncChannelId(id)) = self.series(channel).filter(|_| number > 0) {
             self.all[id as usize].add(Numbered { number, times }, part);
         }
     }

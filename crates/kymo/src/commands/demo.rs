@@ -11,7 +11,7 @@ use kymo_patch::Selection;
 use kymo_report::reading::progress;
 use kymo_report::terminal::{Usage, print, shell_word};
 use kymo_report::text;
-use kymo_store::{Run, Window};
+use kymo_store::{Run, TimeRange};
 
 /// The functions of the workload that are traced.
 const TRACED: &str = "^kymo::commands::demo_workload::(draw|escape|sharpen)[a-z_]*$";
@@ -49,7 +49,7 @@ pub fn execute(Arguments { output, force }: Arguments) -> anyhow::Result<()> {
         bail!("the workload ended with {status}. Please report this");
     }
     let run = Run::open(&[outcome.destination.run()])?;
-    let summary = Summary::of(&run, Window::ALL, &mut progress(&run, "Reading"))?;
+    let summary = Summary::of(&run, TimeRange::ALL, &mut progress(&run, "Reading"))?;
     print(&text::full(&run, &summary))?;
     print(&next_steps(outcome.destination.run()))
 }

@@ -79,7 +79,7 @@ fn read(run: &Path) -> (Vec<Event>, Vec<String>) {
         run: &run,
         events: Vec::new(),
     };
-    run.replay(Window::ALL, &mut collector, &mut |_| ())
+    run.replay(TimeRange::ALL, &mut collector, &mut |_| ())
         .unwrap();
     collector.events.sort();
     (

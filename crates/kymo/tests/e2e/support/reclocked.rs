@@ -49,7 +49,7 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
         RegionStream::new(part.add_thread(&thread), thread.start)
     }));
     for it in &own.meetings {
-        part.meeting(Meeting {
+        part.meeting(SyncPoint {
             arrived: it.arrived.map(u64::from).map(&clock).map(Nanos),
             left: it.left.map(u64::from).map(&clock).map(Nanos),
             ..*it
@@ -67,7 +67,7 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
         clock,
     };
     source
-        .replay(Window::ALL, &mut copier, &mut |_| ())
+        .replay(TimeRange::ALL, &mut copier, &mut |_| ())
         .unwrap();
     copier
         .streams

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Output;
 
-use kymo_store::{GpuEvent, NameId, Nanos, ProcessId, Region, Run, ThreadId, Visitor, Window};
+use kymo_store::{GpuEvent, NameId, Nanos, ProcessId, Region, Run, ThreadId, TimeRange, Visitor};
 use serde_json::Value;
 
 use super::{Folder, repository, succeed, text, tool};
@@ -151,7 +151,8 @@ impl<'a> Recorded<'a> {
     pub fn nesting(&self) -> Nesting {
         let run = Run::open(&[self.folder.path("run.kymo")]).unwrap();
         let mut nesting = Nesting::default();
-        run.replay(Window::ALL, &mut nesting, &mut |_| ()).unwrap();
+        run.replay(TimeRange::ALL, &mut nesting, &mut |_| ())
+            .unwrap();
         nesting.names = run.names.iter().map(|name| name.plain().into()).collect();
         nesting
     }
