@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kymo_abi::serialiser::{Queues, Serialiser, Turn, Word};
+use kymo_abi::gpu::serialiser::{DeviceQueues, Serialiser, Turn, AtomicWord};
 use loom::sync::atomic::AtomicU32;
 use loom::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 use loom::sync::{Condvar, Mutex};
@@ -16,7 +16,7 @@ struct Checked {
     has_changed: Condvar,
 }
 
-impl Word for Checked {
+impl AtomicWord for Checked {
     fn update(&self, change: impl FnMut(u32) -> Option<u32>) -> Result<u32, u32> {
         self.value
             .fetch_update(AcqRel, Acquire, change)
@@ -52,7 +52,7 @@ struct Launcher<'a> {
     is_patient: bool,
 }
 
-impl Queues for Launcher<'_> {
+impl DeviceQueues for Launcher<'_> {
     fn pause(&mut self) -> bool {
         let word = &self.device.serialiser.0;
         let mut changes = word.changes.lock().unwrap();
@@ -124,7 +124,7 @@ impl Device {
     }
 
     fn collected(&self) -> u32 {
-        self.serialiser.tidy(&mut self.launcher(false));
+        self.serialiser.collect_pending(&mut self.launcher(false));
         self.state.lock().unwrap().collected
     }
 }

@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::path::Path;
 
-use kymo_abi::{cupti, rocprofiler};
+use kymo_abi::gpu::{cupti, rocprofiler};
 
 use crate::disassembly::amd::find_objdump;
 use crate::metrics::offered::{amd_gpus, offered_metrics};

@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use kymo_abi::{cupti, rocprofiler};
+use kymo_abi::gpu::{cupti, rocprofiler};
 use libloading::os::unix::{Library, RTLD_NOW};
 
 /// Where ROCm is installed unless `ROCM_PATH` says otherwise.

@@ -1,134 +1,110 @@
-//! Where every vendor's events go, to be linked with each other and with marked ranges.
+//! The steps that one process's GPU events go through once they are decoded, whichever vendor they
+//! come from.
+//!
+//! API calls and marked ranges are written at once. *Work*, which is what a call makes the GPU do,
+//! first waits for its hardware counters, and then for the call that launched it.
 
-use kymo_store::{GpuEvent, GpuStream, PartWriter, PcStream, ProcessId};
+use kymo_store::{Category, Gap, GpuEvent, GpuStream, NameId, Nanos, PartWriter, PcStream, ProcessId};
 
-use crate::Context;
-use crate::collectives::Collectives;
-use crate::counts::Counts;
-use crate::launches::{Launches, Values};
-use crate::markers::Markers;
+use crate::collectives::tracker::CollectiveTracker;
+use crate::context::Context;
+use crate::counts::collector::CountCollector;
+use crate::event_writer::{AttachedValues, write_event};
+use crate::launches::matcher::{LaunchMatcher, WorkOutput};
+use crate::markers::ranges::MarkedRanges;
 use crate::memory::MemoryInUse;
 
-/// Those of one process.
-pub struct Events {
+/// Where the vendors' decoders put the events of one process.
+pub struct ProcessEvents {
     pub process: ProcessId,
+    /// The encoder of the process's GPU events. It has nothing to do with a GPU's streams.
     pub stream: GpuStream,
-    pub launches: Launches,
-    pub markers: Markers,
-    pub collectives: Collectives,
+    pub launches: LaunchMatcher,
+    pub ranges: MarkedRanges,
+    pub collectives: CollectiveTracker,
     pub memory: MemoryInUse,
-    pub counts: Counts,
-    pub samples: PcStream,
-    /// Work that came without times.
-    pub unfinished: u64,
+    pub counts: CountCollector,
+    pub pc_samples: PcStream,
+    /// Whether kernels are named by their mangled symbols.
+    pub keeps_symbols: bool,
+    /// How many operations were left out, as they came without times.
+    pub unfinished_work: u64,
 }
 
-impl Events {
+impl ProcessEvents {
     pub fn new(process: ProcessId) -> Self {
-        let (launches, markers, memory, counts, unfinished) = Default::default();
-        let (stream, samples) = (GpuStream::new(process), PcStream::new(process));
-        let collectives = Collectives::new(process);
         Self {
             process,
-            stream,
-            launches,
-            markers,
-            collectives,
-            memory,
-            counts,
-            samples,
-            unfinished,
+            stream: GpuStream::new(process),
+            launches: LaunchMatcher::default(),
+            ranges: MarkedRanges::default(),
+            collectives: CollectiveTracker::new(process),
+            memory: MemoryInUse::new(process),
+            counts: CountCollector::default(),
+            pc_samples: PcStream::new(process),
+            keeps_symbols: false,
+            unfinished_work: 0,
         }
     }
 
-    pub fn call(
-        &mut self,
-        mut event: GpuEvent,
-        tid: u32,
-        arguments: Values,
-        context: &mut impl Context,
-    ) {
-        let (thread, part) = (context.thread(tid, event.start.0), context.part());
-        event.origin.thread = Some(thread);
-        self.launches
-            .add_call(&event, self.markers.open_at(thread, event.start.0));
-        if part.gate().admits(event.start) {
-            self.stream.push_with(
-                &event,
-                arguments.as_ref().map(|(id, values)| (*id, &values[..])),
-                part,
-            );
+    /// Defines the name of a kernel, given its symbol and the demangled form of that.
+    pub fn name_kernel(&mut self, category: Category, symbol: &str, demangled: &str, part: &mut PartWriter) -> NameId {
+        let shown = if self.keeps_symbols { symbol } else { demangled };
+        let name = part.name(category, shown);
+        self.collectives.note_kernel_name(name, demangled);
+        name
+    }
+
+    /// Writes an API call that the thread `tid` has made, and remembers it for its work.
+    pub fn add_call(&mut self, mut call: GpuEvent, tid: u32, arguments: Option<AttachedValues>, context: &mut impl Context) {
+        let thread = context.thread(tid, call.start);
+        call.origin.thread = Some(thread);
+        self.launches.add_call(&call, self.ranges.innermost_at(thread, call.start));
+        let part = context.part();
+        if part.gate().admits(call.start) {
+            write_event(&mut self.stream, &call, arguments.as_ref(), part);
         }
     }
 
-    pub fn work(&mut self, event: GpuEvent, part: &mut PartWriter) {
-        self.counts.add(None, event, true, part);
-    }
-
-    /// Links the work that has its counts, or needs none.
-    pub fn advance(&mut self, part: &mut PartWriter) {
-        for (event, counts) in self.counts.ready.drain(..) {
-            self.launches
-                .add(event, counts, &mut self.stream, &mut self.collectives, part);
+    /// Passes the work that has its counters, or needs none, on to wait for its call.
+    pub fn match_counted_work(&mut self, part: &mut PartWriter) {
+        let mut output = WorkOutput { stream: &mut self.stream, collectives: &mut self.collectives, part };
+        for work in self.counts.ready.drain(..) {
+            self.launches.add_work(work.event, work.counts, &mut output);
         }
     }
 
+    /// Writes what is ready, or has waited long enough.
     pub fn flush(&mut self, part: &mut PartWriter) {
-        self.counts.flush(false, part);
-        self.advance(part);
-        self.samples.flush(part);
-        self.launches
-            .flush(false, &mut self.stream, &mut self.collectives, part);
-        self.markers.forget_idle();
+        self.counts.flush(part);
+        self.match_counted_work(part);
+        self.pc_samples.flush(part);
+        self.launches.flush(&mut WorkOutput { stream: &mut self.stream, collectives: &mut self.collectives, part });
+        self.ranges.forget_idle_threads();
         self.stream.flush(part);
         self.collectives.flush(part);
         self.memory.flush(part);
     }
 
-    /// Writes the rest, and the gaps.
-    pub fn finish(mut self, time: u64, part: &mut PartWriter) {
-        self.counts.flush(true, part);
-        self.advance(part);
-        self.launches
-            .flush(true, &mut self.stream, &mut self.collectives, part);
+    /// Writes the rest and the gaps, for a process that has ended at `time`.
+    pub fn finish(mut self, time: Nanos, part: &mut PartWriter) {
+        self.counts.finish(part);
+        self.match_counted_work(part);
+        self.launches.finish(&mut WorkOutput { stream: &mut self.stream, collectives: &mut self.collectives, part });
         self.collectives.finish(part);
-        self.markers.finish(time, &mut self.stream, part);
+        self.ranges.finish(time, &mut self.stream, part);
         self.flush(part);
-        let Launches {
-            unlinked,
-            shifted,
-            largest_shift,
-            ..
-        } = self.launches;
-        let shift = format!(
-            "GPU operations seemed to start before their launch, and were moved later by at most \
-             {largest_shift} ns. Their durations are unchanged"
-        );
-        let gaps = [
-            (
-                self.unfinished,
-                "GPU operations had not finished when their recording ended, so they have no times. Synchronise before exiting",
-            ),
-            (
-                unlinked,
-                "GPU operations have no recorded call that launched them",
-            ),
-            (shifted, &shift),
-            (
-                self.collectives.untied_kernels,
-                "kernels of NCCL or RCCL are tied to no collective, and do not align clocks. That takes the library's own markers, and one communicator at a time in a group or in the background",
-            ),
-            (
-                self.markers.unbalanced,
-                "pop(s) of marked ranges had no push, and are ignored. Check that they balance",
-            ),
-            (
-                self.markers.overflowed,
-                "marked ranges are unnamed or left out: there are too many names, over 256 inside each other, or too many that never end",
-            ),
-        ];
-        for (count, text) in gaps.into_iter().filter(|(count, _)| *count > 0) {
-            part.gap(format!("{count} {text}"));
+
+        let count = self.unfinished_work;
+        if count > 0 {
+            let text = format!(
+                "{count} GPU operations had not finished when their recording ended, so they have \
+                 no times. Synchronise before exiting"
+            );
+            part.add_gap(Gap::counted("gpu_work_unfinished", count, text));
         }
+        self.launches.store_gaps(part);
+        self.collectives.store_gaps(part);
+        self.ranges.store_gaps(part);
     }
 }

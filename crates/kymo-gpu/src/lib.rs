@@ -1,49 +1,46 @@
-//! Vendors' records in, the event model out. It needs no GPU, so captured records replay anywhere.
+//! Decodes what GPU vendors' profiling libraries record, into Kymo's event model.
+//!
+//! The agent (Kymo's library in the profiled process) forwards the records of NVIDIA's CUPTI and of
+//! AMD's rocprofiler-sdk as they are. The recorder gives those messages to one [`Decoder`] for each
+//! process, which writes events to the recording. Nothing here needs a GPU, so a [`capture`] of real
+//! messages replays anywhere.
+//!
+//! ```text
+//!            ┌─► cupti ─┐   ┌─► counts ─► launches ─► collectives
+//! Decoder ───┼─► rocm ──┴───┤   (adds      (finds the   (finds the NCCL call
+//!            └─► markers ───┘   counters)  launching    that a kernel carries)
+//!                                          call)
+//! ```
+//!
+//! The crate also has the language of derived counters ([`Definitions`] and [`Formulas`]), and the
+//! names that AMD's tools use in their files ([`amd_files`]).
 
 pub mod amd_files;
+mod bounded;
 pub mod capture;
 mod collectives;
+mod context;
 mod counts;
 mod cupti;
 mod decoder;
 mod derived;
-mod estimates;
+mod event_writer;
 mod events;
 mod launches;
 mod markers;
 mod memory;
-mod nccl;
-mod projections;
+mod payload;
 mod rocm;
+mod sampled_code;
+#[cfg(test)]
+mod testing;
+mod time_span;
 mod yaml;
 
+pub use context::Context;
 pub use decoder::Decoder;
-pub use derived::{Definition, Definitions, Formulas};
-use kymo_store::{CodeObject, Device, DeviceId, Instruction, InstructionId, PartWriter, ThreadId};
-pub use markers::marker_name;
-pub use yaml::load_yaml;
-
-/// Sampled instructions beyond these stand as one, at address zero.
-const MAX_INSTRUCTIONS: usize = 1 << 20;
-
-/// The instructions of one code object that have samples.
-#[allow(missing_docs)]
-pub struct SampledCode {
-    pub id: u64,
-    pub object: CodeObject,
-    pub instructions: Vec<(InstructionId, Instruction)>,
-    /// In NVIDIA's code an offset lies within a function. These are their symbols, one an instruction.
-    pub symbols: Vec<String>,
-}
-
-/// What a decoder needs from the recorder of one process.
-pub trait Context {
-    /// Where definitions and events go.
-    fn part(&mut self) -> &mut PartWriter;
-    /// The run's time for a reading of the time-stamp counter.
-    fn time(&mut self, ticks: u64) -> u64;
-    /// Hears that the process uses a device.
-    fn uses(&mut self, _: DeviceId, _: &Device) {}
-    /// The thread with this system id, which was running at `time`.
-    fn thread(&mut self, tid: u32, time: u64) -> ThreadId;
-}
+pub use derived::definitions::{Definition, Definitions};
+pub use derived::formulas::Formulas;
+pub use markers::names::marker_name;
+pub use sampled_code::SampledCode;
+pub use yaml::{YamlError, load_yaml};

@@ -1,11 +1,12 @@
-//! Reads `_Py_DebugOffsets`, the table at the start of `_PyRuntime` from CPython 3.13 on.
+//! Reads `_Py_DebugOffsets`, the table in which CPython 3.13 and later tell debuggers where the fields
+//! of their structures lie. It is at the start of `_PyRuntime`.
 //!
 //! The table has a group of offsets for each structure, with no names, and each version has inserted
 //! entries and groups. The order of the groups and of their first entries has stayed. So each group is
 //! found by how its entries relate to each other, which a later version is likely to keep too. If one
 //! is not found, the interpreter counts as unknown.
 
-use super::Layout;
+use super::layout::Layout;
 
 /// How many words are searched. The table of 3.15 has 110.
 pub const DEBUG_OFFSETS_WORDS: usize = 256;
@@ -30,12 +31,14 @@ impl Entries<'_> {
         }
     }
 
+    /// Returns the next `N` entries, whatever they are.
     fn next<const N: usize>(&mut self) -> Option<[u32; N]> {
         self.find(|_| true)
     }
 }
 
 impl Layout {
+    /// Reads the table from its first `words`, unless it lacks a group that Kymo needs.
     pub(super) fn from_debug_offsets(words: &[u64]) -> Option<Self> {
         let [COOKIE, version, free_threaded, ref rest @ ..] = *words else {
             return None;

@@ -1,16 +1,7 @@
-//! The offsets of the fields that Kymo reads in an interpreter, on x86-64.
+//! The offsets of the fields that Kymo reads in a CPython interpreter's structures, on x86-64.
 //!
-//! From 3.13 on the interpreter publishes them. Before, all releases of a minor version share them.
-
-use super::debug_offsets::DEBUG_OFFSETS_WORDS;
-
-/// What a binary says about the interpreter in it.
-pub trait Symbols {
-    /// Whether the binary exports this name.
-    fn exports(&self, name: &str) -> bool;
-    /// The first words of the exported variable `name`.
-    fn words<const N: usize>(&self, name: &str) -> Option<[u64; N]>;
-}
+//! From 3.13 on the interpreter publishes them. Before, all releases of a minor version share them,
+//! and they are listed here.
 
 /// The size of `PyObject` in a build with the GIL.
 const USUAL_HEADER: u64 = 16;
@@ -27,7 +18,8 @@ macro_rules! layout {
         }
 
         impl Layout {
-            fn of_old_version(minor: u8) -> Option<Self> {
+            /// The layout of 3.9 to 3.12.
+            pub(super) fn of_old_version(minor: u8) -> Option<Self> {
                 let index = usize::from(minor).checked_sub(9)?;
                 Some(Self { minor, is_free_threaded: false, $($name: *$values.get(index)?,)* })
             }
@@ -96,23 +88,6 @@ layout! {
 }
 
 impl Layout {
-    /// Finds the layout of an interpreter, if it is one that Kymo can read.
-    pub fn of(symbols: &impl Symbols) -> Option<Self> {
-        let minor = match symbols.words("Py_Version") {
-            Some([number]) if number >> 24 == 3 => (number >> 16) as u8,
-            Some(_) => return None,
-            None if symbols.exports("PyIter_Send") => 10,
-            None => symbols.exports("PyThreadState_GetFrame").then_some(9)?,
-        };
-        if minor < 13 {
-            // Objects have other headers where references are traced, and in forks without the GIL.
-            let is_unusual =
-                symbols.exports("_Py_ForgetReference") || symbols.exports("_Py_DecRefShared");
-            return Self::of_old_version(minor).filter(|_| !is_unusual);
-        }
-        Self::from_debug_offsets(&symbols.words::<DEBUG_OFFSETS_WORDS>("_PyRuntime")?)
-    }
-
     /// The 11 of 3.11.
     #[inline]
     pub fn minor(&self) -> u8 {

@@ -3,7 +3,7 @@
 //! NVIDIA's can be listed through its library CUPTI. AMD's library lists its own only inside a
 //! program that uses the GPU, so for AMD just the chip's name is known here.
 
-use kymo_abi::cupti_profiler::Scope;
+use kymo_abi::gpu::cupti_profiler::Scope;
 
 use super::cupti_query::{self, CounterKind};
 use crate::metrics::offered::amd_gpus;

@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, MAX_COUNTERS, RESOLUTIONS};
+use kymo_abi::gpu::hardware::{MAX_COUNTER_NAME, MAX_COUNTERS};
+use kymo_abi::gpu::rocprofiler::RESOLUTIONS;
 use kymo_gpu::{Definitions, Formulas};
 use kymo_input::near_names;
 

@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, OsStr, c_char};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use kymo_abi::cupti_profiler::{COMPANIONS, Evaluator, Function, Profiler, Scope};
+use kymo_abi::gpu::cupti_profiler::{COMPANIONS, Evaluator, Function, Profiler, Scope};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use kymo_abi::record::Message;
+use kymo_abi::gpu::hardware::{CodeBytes, CuptiCode};
+use kymo_abi::message::{AgentMessage, MessageId};
 use rustc_hash::FxHashMap;
 
 /// Copies of one process's code objects.
@@ -27,17 +28,13 @@ struct Piece {
 
 impl Copies {
     /// Looks at any message of the process, and keeps what it holds of a code object.
-    pub fn take(&mut self, message: Message, payload: &[u8]) {
-        let Some((id, piece)) = payload.split_first_chunk() else {
-            return;
-        };
-        let id = u64::from_le_bytes(*id);
-        match message {
+    pub fn take(&mut self, message: MessageId, payload: &[u8]) {
+        if message == CuptiCode::ID && let Some((code, _)) = CuptiCode::decode(payload) {
             // The pieces that follow are a new copy.
-            Message::CuptiCode => _ = self.pieces.remove(&id),
+            self.pieces.remove(&code.id);
+        } else if message == CodeBytes::ID && let Some((code, piece)) = CodeBytes::decode(payload) {
             // A failure is reported when the code is read.
-            Message::CodeBytes => _ = self.append(id, piece),
-            _ => {}
+            let _ = self.append(code.id, piece);
         }
     }
 

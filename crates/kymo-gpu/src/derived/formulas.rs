@@ -1,233 +1,194 @@
-//! From the counters that a user names to those that the hardware counts, and back.
+//! Resolves the counter names that a user has chosen into a plan: which counters the hardware must
+//! count, and in which order the derived ones are then computed.
 
 use kymo_store::Device;
-use rustc_hash::FxHashMap;
 
-use super::expression::{Expression, MAX_NESTING};
-use super::{Definition, Definitions, Value};
+use super::definitions::Definitions;
+use super::expression::{Expression, ExpressionError, MAX_NESTING};
 
-/// The time in which something was counted.
-const DURATION: &str = "duration_ns";
+/// The name by which a formula uses the time in which its operands were counted.
+pub(super) const DURATION: &str = "duration_ns";
 
-/// The default has no formula, and shows what the hardware counts.
+/// The plan for computing a choice of counters on one chip. The default plan derives nothing, and
+/// shows whatever the hardware counts.
 #[derive(Clone, Default)]
 pub struct Formulas {
-    /// What the hardware must count.
+    /// The counters that the hardware must count.
     pub inputs: Vec<String>,
-    /// Each comes after those that it uses.
-    steps: Vec<(String, Expression)>,
-    outputs: Vec<String>,
+    /// The derived counters, each after those that it uses.
+    pub(super) steps: Vec<DerivationStep>,
+    /// The counters that were asked for, with sets replaced by their members.
+    pub(super) outputs: Vec<String>,
 }
 
-/// By name: a value, and whether those of two spans of time add up.
-pub type Inputs<'a> = Vec<(&'a str, Value, bool)>;
-
-/// What a formula may use beside counters.
-pub struct Circumstances<'a> {
-    pub device: Option<&'a Device>,
-    pub duration: u64,
-    /// If not, each input is the sum over its instances.
-    pub has_instances: bool,
+/// One derived counter and its formula.
+#[derive(Clone)]
+pub(super) struct DerivationStep {
+    pub name: String,
+    pub expression: Expression,
 }
 
-/// How a value changes if time is cut into spans.
-#[derive(Clone, Copy, PartialEq)]
-enum Nature {
-    Constant,
-    Total,
-    Level,
+impl Formulas {
+    /// Plans for `names`, each of which is a set, a derived counter, or else a hardware counter.
+    /// `chip` is the GPU's own name followed by its vendor's.
+    pub fn new(names: &[String], definitions: &Definitions, chip: &[&str]) -> Result<Self, String> {
+        let mut planner = Planner {
+            definitions,
+            chip,
+            path: Vec::new(),
+            formulas: Self::default(),
+        };
+        for name in names {
+            planner.add_choice(name)?;
+        }
+        Ok(planner.formulas)
+    }
+
+    /// The first derived counter that needs single instances of its operands, and not only sums.
+    pub fn first_with_instances(&self) -> Option<&str> {
+        let step = self.steps.iter().find(|step| {
+            let parts = step.expression.subexpressions();
+            parts.into_iter().any(Expression::needs_instances)
+        })?;
+        Some(&step.name)
+    }
 }
 
-fn is_property(name: &str) -> bool {
+/// A depth-first walk through definitions that builds [`Formulas`].
+struct Planner<'a> {
+    definitions: &'a Definitions,
+    chip: &'a [&'a str],
+    /// The derived counters that are being resolved, each used by the one before it.
+    path: Vec<&'a str>,
+    formulas: Formulas,
+}
+
+impl Planner<'_> {
+    /// Adds a counter, or those members of a set that the chip can have.
+    fn add_choice(&mut self, name: &String) -> Result<(), String> {
+        let members = match self.definitions.sets.get(name) {
+            Some(members) => members,
+            None => std::slice::from_ref(name),
+        };
+        let mut has_usable_member = false;
+        for member in members {
+            if !self.definitions.is_for(member, self.chip) {
+                continue;
+            }
+            has_usable_member = true;
+            self.resolve(member)?;
+            if !self.formulas.outputs.contains(member) {
+                self.formulas.outputs.push(member.clone());
+            }
+        }
+        if has_usable_member {
+            return Ok(());
+        }
+        let chips = members.first().map(|first| self.definitions.chips_of(first));
+        let chips = chips.unwrap_or_default().join(", ");
+        let own = self.chip.first().unwrap_or(&"");
+        Err(format!(
+            "{name} is defined for {chips}, and not for {own}. Define it with --extra-counters"
+        ))
+    }
+
+    /// Adds the inputs and the steps that give `name` a value.
+    fn resolve(&mut self, name: &str) -> Result<(), String> {
+        let Some(definition) = self.definitions.find(name, self.chip) else {
+            let inputs = &mut self.formulas.inputs;
+            if !is_known_without_counting(name) && !inputs.iter().any(|input| input == name) {
+                inputs.push(name.into());
+            }
+            return Ok(());
+        };
+        if self.formulas.steps.iter().any(|step| step.name == name) {
+            return Ok(());
+        }
+        self.path.push(&definition.name);
+        for part in definition.expression.subexpressions() {
+            if let Expression::Name { name: used, offset } = part {
+                self.check_descent(used).map_err(|reason| {
+                    let offset = *offset;
+                    definition.explain(ExpressionError { reason, offset })
+                })?;
+                self.resolve(used)?;
+            }
+        }
+        self.path.pop();
+        self.formulas.steps.push(DerivationStep {
+            name: name.into(),
+            expression: definition.expression.clone(),
+        });
+        Ok(())
+    }
+
+    /// Fails if resolving `used` next would never end, or would recurse too deeply.
+    fn check_descent(&self, used: &str) -> Result<(), String> {
+        if let Some(first) = self.path.iter().position(|user| *user == used) {
+            let cycle = self.path[first..].join(" > ");
+            return Err(format!("it is cyclic: {cycle} > {used}"));
+        }
+        if self.path.len() > MAX_NESTING {
+            return Err(format!(
+                "definitions use each other more than {MAX_NESTING} deep"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Whether `name` is the duration or a property of the GPU.
+fn is_known_without_counting(name: &str) -> bool {
     name == DURATION
         || Device::AMD_PROPERTIES.contains(&name)
         || Device::NVIDIA_PROPERTIES.contains(&name)
 }
 
-impl Formulas {
-    /// Each name is that of a set, of a derived counter, or else of one of the hardware's.
-    pub fn new(names: &[String], definitions: &Definitions, chip: &[&str]) -> Result<Self, String> {
-        let mut formulas = Self::default();
-        for name in names {
-            let members = definitions
-                .sets
-                .get(name)
-                .map_or(std::slice::from_ref(name), |it| it);
-            if !members.iter().any(|it| definitions.is_for(it, chip)) {
-                let chips = members
-                    .first()
-                    .map_or(Vec::new(), |it| definitions.chips(it));
-                let (own, chips) = (chip.first().unwrap_or(&""), chips.join(", "));
-                return Err(format!(
-                    "{name} is defined for {chips}, and not for {own}. Define it with --extra-counters"
-                ));
-            }
-            for member in members.iter().filter(|it| definitions.is_for(it, chip)) {
-                formulas.need(
-                    member,
-                    &|name| definitions.find(name, chip),
-                    &mut Vec::new(),
-                )?;
-                formulas
-                    .outputs
-                    .extend((!formulas.outputs.contains(member)).then(|| member.clone()));
-            }
-        }
-        Ok(formulas)
-    }
-
-    /// `users` are the definitions that have led to it.
-    fn need<'a>(
-        &mut self,
-        name: &str,
-        find: &impl Fn(&str) -> Option<&'a Definition>,
-        users: &mut Vec<&'a str>,
-    ) -> Result<(), String> {
-        let Some(definition) = find(name) else {
-            let is_new = !is_property(name) && !self.inputs.iter().any(|it| it == name);
-            self.inputs.extend(is_new.then(|| name.into()));
-            return Ok(());
-        };
-        if self.steps.iter().any(|it| it.0 == name) {
-            return Ok(());
-        }
-        users.push(&definition.name);
-        for part in definition.expression.parts() {
-            let Expression::Name(used, offset) = part else {
-                continue;
-            };
-            let fault = match users.iter().position(|it| it == used) {
-                Some(first) => format!("it is cyclic: {} > {used}", users[first..].join(" > ")),
-                None if users.len() > MAX_NESTING => {
-                    format!("definitions use each other more than {MAX_NESTING} deep")
-                }
-                None => {
-                    self.need(used, find, users)?;
-                    continue;
-                }
-            };
-            return Err(definition.explain((fault, *offset)));
-        }
-        users.pop();
-        self.steps
-            .push((name.into(), definition.expression.clone()));
-        Ok(())
-    }
-
-    /// A counter for which the sums over instances are not enough, if there is one.
-    pub fn first_with_instances(&self) -> Option<&str> {
-        let needs = |it: &Expression| it.parts().into_iter().any(Expression::needs_instances);
-        self.steps.iter().find(|it| needs(&it.1)).map(|it| &*it.0)
-    }
-
-    /// Each counter that was asked for, summed over its instances, and whether it adds up. It has no
-    /// value if something that it needs is missing, or if instances do not match.
-    pub(crate) fn evaluate<'a>(
-        &'a self,
-        inputs: Inputs<'a>,
-        around: &Circumstances,
-    ) -> Vec<(&'a str, Option<(f64, bool)>)> {
-        let results = self.evaluate_instances(inputs, around).into_iter();
-        let sum = |(value, is_total): (Value, bool)| (value.sum(), is_total);
-        results
-            .map(|(name, result)| (name, result.map(sum)))
-            .collect()
-    }
-
-    /// The results of [`Self::evaluate`], before they are summed over their instances.
-    pub(crate) fn evaluate_instances<'a>(
-        &'a self,
-        inputs: Inputs<'a>,
-        around: &Circumstances,
-    ) -> Vec<(&'a str, Option<(Value, bool)>)> {
-        let outputs = match &self.outputs[..] {
-            [] => Vec::from_iter(inputs.iter().map(|it| it.0)),
-            named => named.iter().map(|it| &**it).collect(),
-        };
-        let nature = |is_total| {
-            if is_total {
-                Nature::Total
-            } else {
-                Nature::Level
-            }
-        };
-        let known = inputs
-            .into_iter()
-            .map(|(name, value, is_total)| (name, (value, nature(is_total))));
-        let mut scope = Scope {
-            known: known.collect(),
-            around,
-        };
-        for (name, expression) in &self.steps {
-            let result = scope.evaluate(expression);
-            scope.known.extend(result.map(|it| (&**name, it)));
-        }
-        let result = |name| {
-            scope
-                .look_up(name)
-                .map(|(value, nature)| (value, nature == Nature::Total))
-        };
-        outputs
-            .into_iter()
-            .map(|name| (name, result(name)))
-            .collect()
-    }
-}
-
-struct Scope<'a> {
-    known: FxHashMap<&'a str, (Value, Nature)>,
-    around: &'a Circumstances<'a>,
-}
-
-impl Scope<'_> {
-    fn look_up(&self, name: &str) -> Option<(Value, Nature)> {
-        self.known.get(name).cloned().or_else(|| match name {
-            DURATION => Some((Value::single(self.around.duration as f64), Nature::Total)),
-            _ => Some((
-                Value::single(*self.around.device?.properties.get(name)? as f64),
-                Nature::Constant,
-            )),
-        })
-    }
-
-    fn evaluate(&self, expression: &Expression) -> Option<(Value, Nature)> {
-        use Nature::*;
-
-        use super::expression::Reduction::{Mean, Sum};
-        match expression {
-            _ if expression.needs_instances() && !self.around.has_instances => None,
-            Expression::Number(number) => Some((Value::single(*number), Constant)),
-            Expression::Name(name, _) => self.look_up(name),
-            Expression::Chain(first, rest) => {
-                rest.iter()
-                    .try_fold(self.evaluate(first)?, |left, (sign, right)| {
-                        let right = self.evaluate(right)?;
-                        let nature = match (left.1, sign, right.1) {
-                            (Constant, _, Constant) => Constant,
-                            (Total, b'+' | b'-', Total)
-                            | (Total, b'*' | b'/', Constant)
-                            | (Constant, b'*', Total) => Total,
-                            _ => Level,
-                        };
-                        Some((left.0.combine(*sign, &right.0)?, nature))
-                    })
-            }
-            Expression::Reduce(inner, how, over) => {
-                let (value, nature) = self.evaluate(inner)?;
-                let is_linear = matches!(how, Sum | Mean) || nature == Constant;
-                Some((
-                    value.reduce(*how, *over),
-                    if is_linear { nature } else { Level },
-                ))
-            }
-            Expression::Select(inner, kept) => {
-                let (value, nature) = self.evaluate(inner)?;
-                Some((value.select(kept)?, nature))
-            }
-        }
-    }
-}
-
 #[cfg(test)]
-#[path = "tests.rs"]
-mod tests;
+mod tests {
+    use super::*;
+
+    const YAML: &str = "
+sets: {both: [X, GREEN, C]}
+X: {architectures: {amd: {expression: Y + A + Y / simd_count / duration_ns}}}
+Y: {architectures: {amd: {expression: 'reduce(B, max) + A'}}}
+GREEN: {architectures: {nvidia: {expression: D}}}
+P: {architectures: {amd: {expression: A + Q}}}
+Q: {architectures: {amd: {expression: 2 * P}}}";
+
+    fn plan(names: &[&str]) -> Result<Formulas, String> {
+        let mut definitions = Definitions::default();
+        definitions.add("mine.yaml", YAML)?;
+        let names = Vec::from_iter(names.iter().map(|name| name.to_string()));
+        Formulas::new(&names, &definitions, &["gfx942", "amd"])
+    }
+
+    #[test]
+    fn each_hardware_counter_is_an_input_once_and_no_property_is() {
+        assert_eq!(plan(&["X", "A"]).unwrap().inputs, ["A", "B"]);
+    }
+
+    #[test]
+    fn a_set_gives_the_members_that_the_chip_has() {
+        assert_eq!(plan(&["both", "C"]).unwrap().outputs, ["X", "C"]);
+    }
+
+    #[test]
+    fn the_counter_that_needs_instances_is_named_even_if_it_was_not_chosen() {
+        assert_eq!(plan(&["X"]).unwrap().first_with_instances(), Some("Y"));
+        assert_eq!(plan(&["A"]).unwrap().first_with_instances(), None);
+    }
+
+    #[test]
+    fn a_counter_of_another_vendor_is_refused() {
+        let error = plan(&["GREEN"]).err().unwrap();
+        assert!(error.starts_with("GREEN is defined for nvidia, and not for gfx942."));
+    }
+
+    #[test]
+    fn a_cycle_is_shown_where_it_closes() {
+        let error = plan(&["P"]).err().unwrap();
+        let expected = "mine.yaml: the expression of \"Q\", at column 5: it is cyclic: P > Q > P";
+        assert!(error.starts_with(expected), "{error}");
+    }
+}

@@ -1,71 +1,110 @@
-//! A counter's value, which has a number for each instance of the hardware that counts it.
+//! The value of a GPU counter, and the arithmetic of derived counters on it.
+//!
+//! A GPU has many copies of the hardware that counts an event, such as one in each cache channel.
+//! Each is an *instance* of the counter, and has a number of its own.
 
 use std::collections::BTreeMap;
 
-use kymo_abi::rocprofiler::DIMENSIONS;
+use kymo_abi::gpu::rocprofiler::DIMENSIONS;
 
-use super::expression::Reduction;
+use super::expression::{DimensionFilter, DimensionSet, Operator, Reduction};
 
-/// An instance's index in each dimension.
-pub type Place = [u8; DIMENSIONS.len()];
+/// Where an instance lies in the GPU: its index in each of the [`DIMENSIONS`].
+pub type InstancePosition = [u8; DIMENSIONS.len()];
 
+/// One counter's number for each of its instances. The default has none, and means "not counted".
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Value(pub BTreeMap<Place, f64>);
+pub struct CounterValue {
+    pub instances: BTreeMap<InstancePosition, f64>,
+}
 
-impl Value {
+impl CounterValue {
+    /// A value that is one number: a constant, or a sum over instances.
     pub fn single(number: f64) -> Self {
-        Self([(Place::default(), number)].into())
-    }
-
-    pub fn sum(&self) -> f64 {
-        self.0.values().sum()
-    }
-
-    /// Pairs the instances in order, or one with each of the other's. `None` if neither can be done.
-    pub fn combine(&self, sign: u8, right: &Self) -> Option<Self> {
-        let longer = if self.0.len() >= right.0.len() {
-            self
-        } else {
-            right
-        };
-        let fits = |it: &Self| it.0.len() == 1 || it.0.len() == longer.0.len();
-        let pairs = self.0.values().cycle().zip(right.0.values().cycle());
-        let results = pairs.map(|(left, right)| match sign {
-            b'+' => left + right,
-            b'-' => left - right,
-            b'*' => left * right,
-            _ if *right == 0.0 => 0.0,
-            _ => left / right,
-        });
-        (fits(self) && fits(right)).then(|| Self(longer.0.keys().copied().zip(results).collect()))
-    }
-
-    pub fn reduce(&self, how: Reduction, over: [bool; DIMENSIONS.len()]) -> Self {
-        let mut groups = BTreeMap::<Place, Vec<f64>>::new();
-        for (place, number) in &self.0 {
-            let kept = std::array::from_fn(|it| if over[it] { 0 } else { place[it] });
-            groups.entry(kept).or_default().push(*number);
+        Self {
+            instances: [(InstancePosition::default(), number)].into(),
         }
-        let reduce = |all: Vec<f64>| match how {
-            Reduction::Sum => all.iter().sum(),
-            Reduction::Mean => all.iter().sum::<f64>() / all.len() as f64,
-            Reduction::Least => all.into_iter().fold(f64::INFINITY, f64::min),
-            Reduction::Most => all.into_iter().fold(f64::NEG_INFINITY, f64::max),
-        };
-        Self(
-            groups
-                .into_iter()
-                .map(|(place, all)| (place, reduce(all)))
-                .collect(),
-        )
     }
 
-    /// `None` if no instance has those indexes.
-    pub fn select(mut self, kept: &[(usize, Vec<u8>)]) -> Option<Self> {
-        self.0.retain(|place, _| {
-            kept.iter()
-                .all(|(it, indexes)| indexes.contains(&place[*it]))
+    /// The value for a sum that the agent has sent, where NaN means that the GPU lacks the counter.
+    pub fn from_sum(sum: f64) -> Self {
+        if sum.is_nan() {
+            return Self::default();
+        }
+        Self::single(sum)
+    }
+
+    /// Whether nothing was counted.
+    pub fn is_missing(&self) -> bool {
+        self.instances.is_empty()
+    }
+
+    /// The total over all instances.
+    pub fn sum(&self) -> f64 {
+        self.instances.values().sum()
+    }
+
+    /// Applies `operator` to the instances of both values in order, or to one value's only instance
+    /// and each of the other's. Returns `None` if their numbers of instances allow neither.
+    pub fn combine(&self, operator: Operator, right: &Self) -> Option<Self> {
+        let longer = if self.instances.len() >= right.instances.len() {
+            &self.instances
+        } else {
+            &right.instances
+        };
+        let fits = |value: &Self| [1, longer.len()].contains(&value.instances.len());
+        if !fits(self) || !fits(right) {
+            return None;
+        }
+        let left_numbers = self.instances.values().cycle();
+        let pairs = left_numbers.zip(right.instances.values().cycle());
+        let results = pairs.map(|(left, right)| match operator {
+            Operator::Add => left + right,
+            Operator::Subtract => left - right,
+            Operator::Multiply => left * right,
+            // A ratio of what idle hardware has counted is thus zero, and not NaN.
+            Operator::Divide if *right == 0.0 => 0.0,
+            Operator::Divide => left / right,
         });
-        (!self.0.is_empty()).then_some(self)
+        let instances = longer.keys().copied().zip(results).collect();
+        Some(Self { instances })
+    }
+
+    /// Merges the instances that differ only in `dimensions`.
+    pub fn reduce(&self, reduction: Reduction, dimensions: DimensionSet) -> Self {
+        let mut groups = BTreeMap::<InstancePosition, Vec<f64>>::new();
+        for (position, number) in &self.instances {
+            let group = std::array::from_fn(|axis| if dimensions[axis] { 0 } else { position[axis] });
+            groups.entry(group).or_default().push(*number);
+        }
+        let mut instances = BTreeMap::new();
+        for (position, numbers) in groups {
+            let merged = match reduction {
+                Reduction::Sum => numbers.iter().sum(),
+                Reduction::Mean => numbers.iter().sum::<f64>() / numbers.len() as f64,
+                Reduction::Min => numbers.into_iter().fold(f64::INFINITY, f64::min),
+                Reduction::Max => numbers.into_iter().fold(f64::NEG_INFINITY, f64::max),
+            };
+            instances.insert(position, merged);
+        }
+        Self { instances }
+    }
+
+    /// Keeps the instances that pass all `filters`. Returns `None` if there is no such instance.
+    pub fn select(mut self, filters: &[DimensionFilter]) -> Option<Self> {
+        for filter in filters {
+            self.instances
+                .retain(|position, _| filter.indexes.contains(&position[filter.dimension]));
+        }
+        (!self.is_missing()).then_some(self)
+    }
+
+    /// How much each instance of a running total has grown since `earlier`, and zero if it fell.
+    pub fn increase_since(mut self, earlier: &Self) -> Self {
+        for (position, number) in &mut self.instances {
+            let before = earlier.instances.get(position).unwrap_or(&0.0);
+            *number = (*number - before).max(0.0);
+        }
+        self
     }
 }

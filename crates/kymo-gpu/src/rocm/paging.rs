@@ -1,87 +1,67 @@
-//! What the driver tells of unified memory.
+//! Decodes what AMD's kernel driver reports of unified memory: migrations between the host and GPUs,
+//! page faults, and *evictions*, in which it stops a GPU's queues in order to move their memory.
 
-use kymo_abi::rocprofiler::Item;
-use kymo_store::*;
+use kymo_abi::gpu::rocm_items::ItemKind;
+use kymo_store::{Category, GpuEvent, Origin, Transfer, Work};
 
-use super::{Record, Rocm};
-use crate::Context;
-use crate::events::Events;
+use super::machine::Machine;
+use super::records::{DriverHeader, Migration, PageFault};
+use crate::context::Context;
+use crate::payload::{self, Malformed};
 
-/// The end of an operation's name, and the cause in the words that NVIDIA's migrations have.
-const CAUSES: [(&str, &str); 3] = [
-    ("_PREFETCH", "prefetch"),
-    ("_EVICTION", "eviction"),
-    ("PU", "fault"),
-];
+/// Makes the event for a migration, a page fault or an eviction. `operation` is its name in AMD's SDK.
+pub fn event_of(kind: ItemKind, record: &[u8], operation: &str, machine: &mut Machine, context: &mut impl Context) -> Result<GpuEvent, Malformed> {
+    let (header, rest) = payload::split::<DriverHeader>(record)?;
+    let (name, work) = match kind {
+        ItemKind::Migration => {
+            let copy = transfer(payload::read(rest)?, machine, context)?;
+            let direction = copy.name().trim_start_matches("Memcpy ");
+            (format!("Migration {direction} ({})", migration_cause(operation)), Work::Copy(copy))
+        }
+        ItemKind::PageFault => {
+            let PageFault { agent, address } = payload::read(rest)?;
+            ("GPU page fault".into(), Work::Fault { device: machine.device(agent, context), address })
+        }
+        _ => {
+            let cause = operation.rsplit_once("EVICT_").map_or(operation, |(_, cause)| cause);
+            let device = machine.device(payload::read(rest)?, context);
+            (format!("Queue eviction ({cause})"), Work::Fault { device, address: 0 })
+        }
+    };
+    let start = machine.time(header.start);
+    Ok(GpuEvent {
+        name: context.part().name(Category::RocmPageMigration, &name),
+        start,
+        end: machine.time(header.end).max(start),
+        correlation: 0,
+        origin: Origin::default(),
+        work,
+    })
+}
 
-impl Rocm {
-    pub(super) fn paging(
-        &mut self,
-        item: Item,
-        record: Record,
-        operation: &str,
-        events: &mut Events,
-        context: &mut impl Context,
-    ) -> Option<()> {
-        let [start, end] = record.longs(16)?.map(|it| self.time(it));
-        let (name, work) = match item {
-            Item::Migration => self.migration(record, operation, context)?,
-            Item::PageFault => {
-                let [agent, address] = record.longs(40)?;
-                (
-                    "GPU page fault".into(),
-                    Work::Fault {
-                        device: self.device(agent, context),
-                        address,
-                    },
-                )
-            }
-            _ => {
-                let cause = operation.rsplit_once("EVICT_").map_or(operation, |it| it.1);
-                let device = self.device(record.long(40)?, context);
-                (
-                    format!("Queue eviction ({cause})"),
-                    Work::Fault { device, address: 0 },
-                )
-            }
-        };
-        let name = context.part().name(Category::RocmPageMigration, &name);
-        let (end, origin) = (end.max(start), Origin::default());
-        events.work(
-            GpuEvent {
-                name,
-                start: Nanos(start),
-                end: Nanos(end),
-                correlation: 0,
-                origin,
-                work,
-            },
-            context.part(),
-        );
-        Some(())
-    }
+fn transfer(migration: Migration, machine: &mut Machine, context: &mut impl Context) -> Result<Transfer, Malformed> {
+    let source = machine.device(migration.source, context);
+    let destination = machine.device(migration.destination, context);
+    Ok(Transfer {
+        device: destination.or(source).ok_or(Malformed)?,
+        stream: 0,
+        source,
+        destination,
+        bytes: migration.end_address.saturating_sub(migration.start_address),
+        is_pageable: false,
+    })
+}
 
-    fn migration(
-        &mut self,
-        record: Record,
-        operation: &str,
-        context: &mut impl Context,
-    ) -> Option<(String, Work)> {
-        let [first, past, from, to] = record.longs(40)?;
-        let [source, destination] = [from, to].map(|it| self.device(it, context));
-        let copy = Transfer {
-            device: destination.or(source)?,
-            stream: 0,
-            source,
-            destination,
-            bytes: past.saturating_sub(first),
-            is_pageable: false,
-        };
-        let cause = CAUSES
-            .iter()
-            .find(|it| operation.ends_with(it.0))
-            .map_or(operation, |it| it.1);
-        let direction = copy.name().trim_start_matches("Memcpy ");
-        Some((format!("Migration {direction} ({cause})"), Work::Copy(copy)))
+/// The cause of a migration, in the words that NVIDIA's migrations have.
+fn migration_cause(operation: &str) -> &str {
+    if operation.ends_with("_PREFETCH") {
+        "prefetch"
+    } else if operation.ends_with("_EVICTION") {
+        "eviction"
+    } else if operation.ends_with("PU") {
+        // A fault of the CPU or of a GPU.
+        "fault"
+    } else {
+        operation
     }
 }

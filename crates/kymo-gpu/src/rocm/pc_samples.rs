@@ -1,79 +1,78 @@
-//! The two kinds of PC samples.
+//! Decodes AMD's *PC samples*, each of which says at which instruction one wave of threads was.
+//!
+//! A *host trap* sample is taken by interrupting the wave. A *stochastic* one is taken by the hardware,
+//! and also says whether the wave issued its instruction, and why not.
 
-use kymo_abi::rocprofiler::Item;
-use kymo_store::{Category, Issue, Nanos, PartWriter, PcSample, PcStream, Wave};
+use kymo_abi::gpu::rocm_items::ItemKind;
+use kymo_store::{Category, Issue, NameId, PartWriter, PcSample, Wave};
 
-use super::{Record, Rocm};
-use crate::Context;
+use super::code::{LoadedCode, Location};
+use super::machine::Machine;
+use super::records::{HostTrapSample, StochasticSample};
+use crate::context::Context;
+use crate::events::ProcessEvents;
+use crate::payload::{self, Malformed};
 
-/// By their numbers.
-const KINDS: &str = "NONE VALU MATRIX SCALAR TEX LDS LDS_DIRECT FLAT EXPORT MESSAGE BARRIER \
-    BRANCH_NOT_TAKEN BRANCH_TAKEN JUMP OTHER NO_INST DUAL_VALU";
-const STALLS: &str = "NONE NO_INSTRUCTION_AVAILABLE ALU_DEPENDENCY WAITCNT INTERNAL_INSTRUCTION \
-    BARRIER_WAIT ARBITER_NOT_WIN ARBITER_WIN_EX_STALL OTHER_WAIT SLEEP_WAIT";
+/// The kinds of instruction, by their numbers.
+#[rustfmt::skip]
+const INSTRUCTION_KINDS: &[&str] = &[
+    "NONE", "VALU", "MATRIX", "SCALAR", "TEX", "LDS", "LDS_DIRECT", "FLAT", "EXPORT", "MESSAGE",
+    "BARRIER", "BRANCH_NOT_TAKEN", "BRANCH_TAKEN", "JUMP", "OTHER", "NO_INST", "DUAL_VALU",
+];
+/// The reasons for a stall, by their numbers.
+#[rustfmt::skip]
+const STALL_REASONS: &[&str] = &[
+    "NONE", "NO_INSTRUCTION_AVAILABLE", "ALU_DEPENDENCY", "WAITCNT", "INTERNAL_INSTRUCTION",
+    "BARRIER_WAIT", "ARBITER_NOT_WIN", "ARBITER_WIN_EX_STALL", "OTHER_WAIT", "SLEEP_WAIT",
+];
+/// The bits of [`StochasticSample::snapshot`] that have the reason for a stall.
 const STALL_BITS: u32 = 15;
 
-impl Rocm {
-    pub(super) fn pc_sample(
-        &mut self,
-        item: Item,
-        record: Record,
-        samples: &mut PcStream,
-        context: &mut impl Context,
-    ) -> Option<()> {
-        let is_stochastic = item == Item::StochasticSample;
-        let [at_wave, at_time, at_block, at_index] = if is_stochastic {
-            [16, 64, 48, 9]
-        } else {
-            [8, 40, 72, 84]
-        };
-        let [place, code_object, offset, lanes] = record.longs(at_wave)?;
-        let [time, dispatch, correlation] = record.longs(at_time)?;
-        let wave = Wave {
-            lanes,
-            place,
-            block: record.words(at_block)?,
-            index_in_block: record.number(at_index, 1)? as u32,
-        };
-        let time = self.time(time);
-        if context.part().gate().admits(Nanos(time)) {
-            self.use_code(code_object, context);
-            let part = context.part();
-            let issue = if is_stochastic {
-                Some(issue(record, part)?)
-            } else {
-                None
-            };
-            let instruction = self.code.instruction([code_object, offset], part);
-            samples.push(
-                &PcSample {
-                    time: Nanos(time),
-                    count: 1,
-                    instruction,
-                    dispatch,
-                    correlation,
-                    wave,
-                    issue,
-                },
-                part,
-            );
-        }
-        Some(())
+/// Stores a sample of either kind, if it was taken while the recording was on.
+pub fn add(kind: ItemKind, record: &[u8], code: &mut LoadedCode, machine: &mut Machine, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    let mut stochastic = None;
+    let (wave, dispatch, block, index_in_block) = if kind == ItemKind::StochasticSample {
+        let (sample, _) = *stochastic.insert(payload::split::<StochasticSample>(record)?);
+        (sample.wave, sample.dispatch, sample.block, sample.index_in_block)
+    } else {
+        let sample: HostTrapSample = payload::read(record)?;
+        (sample.wave, sample.dispatch, sample.block, sample.index_in_block)
+    };
+    let time = machine.time(dispatch.time);
+    if !context.part().gate().admits(time) {
+        return Ok(());
+    }
+    code.store_once(wave.code_object, events.process, machine, context);
+    let part = context.part();
+    let sample = PcSample {
+        time,
+        count: 1,
+        issue: stochastic.map(|(sample, rest)| issue(sample, rest, part)),
+        instruction: code.instruction(Location { code_object: wave.code_object, offset: wave.offset }, part),
+        dispatch: dispatch.dispatch,
+        correlation: dispatch.correlation,
+        wave: Wave { lanes: wave.lanes, place: wave.hardware_id, block, index_in_block: index_in_block.into() },
+    };
+    events.pc_samples.push(&sample, part);
+    Ok(())
+}
+
+fn issue(sample: StochasticSample, rest: &[u8], part: &mut PartWriter) -> Issue {
+    let has_memory_counters = sample.flags & 1 == 1;
+    Issue {
+        is_issued: sample.issue & 1 == 1,
+        kind: name_of(INSTRUCTION_KINDS, (sample.issue >> 1 & 31).into(), part),
+        stall: name_of(STALL_REASONS, sample.snapshot & STALL_BITS, part),
+        waves: sample.wave_count,
+        pipelines: sample.snapshot & !STALL_BITS,
+        memory: payload::read(rest).ok().filter(|_| has_memory_counters),
     }
 }
 
-fn issue(record: Record, part: &mut PartWriter) -> Option<Issue> {
-    let (issued, snapshot) = (record.number(10, 1)? as u32, record.word(96)?);
-    let mut name = |names: &str, number: u32| match names.split(' ').nth(number as usize) {
+/// A number that a later SDK has added is its own name.
+fn name_of(names: &[&str], number: u32, part: &mut PartWriter) -> NameId {
+    match names.get(number as usize) {
         Some(name) => part.name(Category::Symbol, name),
         None => part.name(Category::Symbol, &number.to_string()),
-    };
-    Some(Issue {
-        is_issued: issued & 1 == 1,
-        kind: name(KINDS, issued >> 1 & 31),
-        stall: name(STALLS, snapshot & STALL_BITS),
-        waves: record.word(60)?,
-        pipelines: snapshot & !STALL_BITS,
-        memory: record.word(100).filter(|_| record.0[8] & 1 == 1),
-    })
+    }
 }

@@ -270,7 +270,7 @@ impl State {
                 self.is_muted = if is_inherited { !is_on } else { self.is_muted };
             }
             _ => {
-                let message = Message::from_wire(message.to_wire())?;
+                Message::from_wire(message.to_wire())?;
                 self.gpu(sink).message(message, payload, threads, sink)
             }
         }

@@ -11,7 +11,7 @@ const LAST: usize = 8;
 const MAX_CHANNELS: usize = 64;
 
 /// A series that two or more ranks count alike.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SyncChannel {
     /// MPI's messages, with the sender and the receiver, and whether this is the sender's side.
     Messages([u32; 2], bool),

@@ -1,6 +1,7 @@
 //! The agent and the recorder on a stand-in for CUPTI, which is built with CUPTI's real headers.
 
-use kymo_abi::record::Message;
+use kymo_abi::gpu::launch_stack::SameStack;
+use kymo_abi::message::AgentMessage;
 
 use crate::support::{Folder, ON_STAND_INS, Recorded, status, tool};
 
@@ -154,7 +155,7 @@ fn the_agent_itself_follows_each_kind_of_frame_that_compilers_make() {
         ["", "realigned;", "with_array;"].map(|it| format!("{it}forward;scale(float*)|1"))
     );
     let capture = std::fs::read(folder.path(folder.shell("ls capture.*").trim())).unwrap();
-    let linked = kymo_gpu::capture::decode(&capture).filter(|it| it.0 == Message::SameStack);
+    let linked = kymo_gpu::capture::decode(&capture).filter(|it| it.0 == SameStack::ID);
     assert_eq!(linked.count(), 3);
 }
 

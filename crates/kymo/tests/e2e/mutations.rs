@@ -143,7 +143,7 @@ fn rings() {
         "pc-memory",
     ] {
         let bytes = captured(name);
-        let messages = kymo_gpu::capture::decode(&bytes).flat_map(|it| message(it.0.id(), it.1));
+        let messages = kymo_gpu::capture::decode(&bytes).flat_map(|it| message(it.0, it.1));
         seeds.push(start.iter().copied().chain(messages).collect());
     }
     survives("ring", kymo_fuzz::ring, &seeds, 800);

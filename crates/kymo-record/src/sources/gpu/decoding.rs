@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
-use kymo_abi::record::Message;
+use kymo_abi::gpu::{cupti_messages::CuptiStart, hardware::CuptiService, rocm_items::RocmItems};
+use kymo_abi::message::{AgentMessage, MessageId};
+use kymo_store::{Nanos, Ticks};
 use kymo_gpu::{Context, Decoder};
 use kymo_store::{Device, DeviceId, PartWriter, ProcessId, Stack, ThreadId};
 
@@ -96,12 +98,12 @@ impl Gpu {
 
     /// The process ended at `time`.
     pub fn finish(self, time: u64, disassembly: &mut Disassembly, part: &mut PartWriter) {
-        disassembly.add(self.decoder.finish(time, part), self.copies);
+        disassembly.add(self.decoder.finish(Nanos(time), part), self.copies);
     }
 
     pub fn message(
         &mut self,
-        message: Message,
+        message: MessageId,
         payload: &[u8],
         threads: &mut Threads,
         sink: &mut Sink,
@@ -110,8 +112,8 @@ impl Gpu {
             file.write_all(&kymo_gpu::capture::encode(message, payload))
                 .is_err()
         });
-        self.has_started |= matches!(message, Message::CuptiStart | Message::Rocm);
-        sink.losses.is_counting_served |= matches!(message, Message::CuptiService | Message::Rocm);
+        self.has_started |= matches!(message, CuptiStart::ID | RocmItems::ID);
+        sink.losses.is_counting_served |= matches!(message, CuptiService::ID | RocmItems::ID);
         self.copies.take(message, payload);
         self.decoder
             .message(message, payload, &mut Borrowed { threads, sink });
@@ -128,15 +130,14 @@ impl Context for Borrowed<'_> {
         &mut self.sink.part
     }
 
-    fn time(&mut self, ticks: u64) -> u64 {
-        self.sink.clock.time(ticks)
+    fn time(&mut self, ticks: Ticks) -> Nanos { Nanos(self.sink.clock.time(ticks.0))
     }
 
     fn uses(&mut self, id: DeviceId, device: &Device) {
         self.sink.devices.watch(id, device);
     }
 
-    fn thread(&mut self, tid: u32, time: u64) -> ThreadId {
+    fn thread(&mut self, tid: u32, Nanos(time): Nanos) -> ThreadId {
         let tid = self.threads.outer_id(tid);
         self.threads.find(tid, "", time, &mut self.sink.part)
     }

@@ -6,7 +6,7 @@ use std::io::Read;
 
 use kymo_gpu::{Context, Decoder, Definitions, Formulas, capture};
 use kymo_record::{Copies, Disassembly};
-use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Process, Thread, ThreadId};
+use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Process, Thread, ThreadId, Ticks};
 
 use super::{Folder, Recorded, repository, tool};
 
@@ -35,16 +35,15 @@ impl Context for Replay {
         &mut self.part
     }
 
-    fn time(&mut self, ticks: u64) -> u64 {
+    fn time(&mut self, Ticks(ticks): Ticks) -> Nanos {
         let time = (u128::from(ticks) * 1000 / u128::from(self.ticks_per_micro)) as u64;
-        self.latest = self.latest.max(time);
-        time
+        self.latest = self.latest.max(time); Nanos(time)
     }
 
-    fn thread(&mut self, tid: u32, start: u64) -> ThreadId {
+    fn thread(&mut self, tid: u32, start: Nanos) -> ThreadId {
         let thread = Thread {
             tid,
-            start: Nanos(start),
+            start,
             ..Thread::default()
         };
         *self
@@ -138,7 +137,7 @@ impl<'a> Capture<'a> {
             }
         }
         let mut disassembly = Disassembly::default();
-        disassembly.add(decoder.finish(0, &mut replay.part), copies);
+        disassembly.add(decoder.finish(Nanos(0), &mut replay.part), copies);
         disassembly.store(Some(tool("cuda13/bin/nvdisasm").into()), &mut replay.part);
         replay.part.close(Anchor::default()).unwrap();
         folder.recorded()
