@@ -11,10 +11,8 @@ fn main() {
         return;
     }
     let variable = |name| env::var(name).expect("cargo sets it");
-    let (target, folder) = (
-        variable("TARGET"),
-        PathBuf::from(variable("OUT_DIR")).join("agent"),
-    );
+let target = variable("TARGET");
+let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
     let status = Command::new(variable("CARGO"))
         .args([
             "build",

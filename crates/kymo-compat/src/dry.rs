@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, bail};
-use kymo_record::{Options, Outcome};
+use kymo_config::{Options};
+use kymo_record::{Outcome};
 use kymo_store::Run;
 
 use crate::files::Text;

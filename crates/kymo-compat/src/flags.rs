@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kymo_record::Pattern;
+use kymo_patch::Pattern;
 
 use crate::words::{self, boolean, items, nearest, one_of};
 

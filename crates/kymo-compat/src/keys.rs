@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use chrono::{DateTime, Local};
-use kymo_record::Job;
+use kymo_config::Job;
 use kymo_store::file_name;
 use regex::{Captures, Regex};
 
@@ -199,7 +199,7 @@ impl Keys {
             "rank" => rank.unwrap_or("0".into()),
             "size" => self.job.and_then(|it| it.size).unwrap_or(1).to_string(),
             "nid" => rank.unwrap_or(self.pid.to_string()),
-            "hostname" => kymo_record::host_name(),
+            "hostname" => kymo_linux::host::host_name(),
             "cwd" => std::env::current_dir()?.to_string_lossy().into(),
             "launch_time" => formatted(&self.started, &self.time_format)?,
             "launch_date" => formatted(&self.started, "%F")?,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use chrono::{DateTime, Local};
-use kymo_record::Job;
+use kymo_config::Job;
 
 /// Returns the agreed time, or `own` outside a job and where the ranks cannot meet.
 /// `output` is the path of the outputs, with its keys.

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use kymo_devices::counting::Catalog;
+use kymo_devices::counting::CounterCatalog;
 use kymo_gpu::Definitions;
 use kymo_input::text::read_text;
 use kymo_patch::Pattern;
@@ -55,7 +55,7 @@ impl CounterListFlags {
     /// Prints the counters that the flags ask for.
     pub fn print_list(&self) -> anyhow::Result<()> {
         let definitions = counter_definitions(&self.extra_counters)?;
-        let catalog = Catalog::load(self.chip.clone(), self.device);
+        let catalog = CounterCatalog::load(self.chip.clone(), self.device);
         let list = self.matching(&definitions, &catalog);
         if catalog.kinds.is_empty() {
             say(why_hardware_is_unlisted(&catalog));
@@ -76,7 +76,7 @@ impl CounterListFlags {
         })
     }
 
-    fn matching(&self, definitions: &Definitions, catalog: &Catalog) -> CounterList {
+    fn matching(&self, definitions: &Definitions, catalog: &CounterCatalog) -> CounterList {
         let architectures = catalog.architectures();
         let mut list = CounterList {
             chip: catalog.chip.clone(),
@@ -119,7 +119,7 @@ impl CounterListFlags {
     }
 }
 
-fn why_hardware_is_unlisted(catalog: &Catalog) -> &'static str {
+fn why_hardware_is_unlisted(catalog: &CounterCatalog) -> &'static str {
     if catalog.is_amd() {
         "AMD's own counters are known only once a program runs. The rocprofv3 that comes with ROCm \
          lists them with -L"

@@ -11,7 +11,7 @@ use std::path::Path;
 pub use framing::{pack_run, ring_item};
 use kymo_gpu::{Definitions, Formulas};
 use kymo_import::{Import, ImportOptions, validation::Rules};
-use kymo_record::{Coverage, Label, Selection};
+use kymo_patch::{Coverage, Label, Selection};
 use kymo_store::{Anchor, Destination, Host, PartWriter};
 use tempfile::TempDir;
 
@@ -38,7 +38,7 @@ pub fn ring(input: &[u8]) -> bool {
     let folder = folder();
     let destination = Destination::at(folder.path(), false).expect("the folder is empty");
     let part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX);
-    kymo_record::drain_records(part.expect("there is room"), |ticks| {
+    kymo_record::replay_records(part.expect("there is room"), |ticks| {
         framing::records(input, ticks)
     })
     .expect("the part is closed");

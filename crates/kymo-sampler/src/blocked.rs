@@ -10,8 +10,7 @@ use crate::memory::is_refusal;
 
 /// The program counter and the stack pointer of a blocked thread. Returns `None` if the thread is
 /// running, or waits only for a CPU.
-// RENAME: blocked_registers
-pub fn position(task: Task) -> io::Result<Option<Registers>> {
+pub fn blocked_registers(task: Task) -> io::Result<Option<Registers>> {
     let mut line = [0; 256];
     let length = File::open(task.path("syscall"))?.read(&mut line)?;
     Ok(parse(str::from_utf8(&line[..length]).unwrap_or_default()))

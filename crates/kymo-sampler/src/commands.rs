@@ -21,8 +21,7 @@ const MAX_TIMER_SAMPLES: usize = 4096;
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A message to the sampler's thread.
-// RENAME: SamplerCommand
-pub enum Hint {
+pub enum SamplerCommand {
     /// A process has been forked or has called `exec`. This matters where perf does not report that.
     Image {
         /// The process.
@@ -37,8 +36,7 @@ pub enum Hint {
     /// The stack from which GPU work was launched is to be unwound.
     Launch(Launch),
     /// Sampling is to pause, or to resume.
-    // RENAME: Pause
-    Rest(bool),
+    Pause(bool),
     /// All events until now are to be queued, and then `SamplerEvent::Synced` with this number.
     Sync(u64),
     /// The recording ends. This comes last, with the CPU time of the whole command if that is known.
@@ -48,7 +46,7 @@ pub enum Hint {
 /// A command, and the time at which it takes effect among the kernel's records.
 pub struct TimedCommand {
     pub time: u64,
-    pub command: Hint,
+    pub command: SamplerCommand,
 }
 
 /// A sample that the agent has taken.
@@ -90,8 +88,7 @@ struct Channel {
 
 /// Sends commands to the sampler, from any thread. The default handle has no sampler, and drops them.
 #[derive(Clone, Default)]
-// RENAME: SamplerHandle
-pub struct Hints {
+pub struct SamplerHandle {
     channel: Option<Channel>,
     launch_ticket: Ticket,
     timer_ticket: Ticket,
@@ -99,7 +96,7 @@ pub struct Hints {
     is_stuck: bool,
 }
 
-impl Hints {
+impl SamplerHandle {
     pub(crate) fn new(sender: mpsc::Sender<TimedCommand>, bell: Arc<OwnedFd>) -> Self {
         Self {
             channel: Some(Channel { sender, bell }),
@@ -108,13 +105,12 @@ impl Hints {
     }
 
     /// Whether there is a sampler to send to.
-    // RENAME: has_sampler
-    pub fn lead_somewhere(&self) -> bool {
+    pub fn has_sampler(&self) -> bool {
         self.channel.is_some()
     }
 
     /// Sends a command for the sampler's next round. It is built only if there is a sampler.
-    pub fn send(&self, time: u64, command: impl FnOnce() -> Hint) {
+    pub fn send(&self, time: u64, command: impl FnOnce() -> SamplerCommand) {
         if let Some(channel) = &self.channel {
             let command = command();
             let _ = channel.sender.send(TimedCommand { time, command });
@@ -122,10 +118,10 @@ impl Hints {
     }
 
     /// Sends a command and wakes the sampler. Returns whether there is one.
-    pub(crate) fn send_at_once(&self, command: Hint) -> bool {
+    pub(crate) fn send_at_once(&self, command: SamplerCommand) -> bool {
         self.send(clock::now(), || command);
         self.wake();
-        self.lead_somewhere()
+        self.has_sampler()
     }
 
     fn wake(&self) {
@@ -141,9 +137,9 @@ impl Hints {
         time: u64,
         task: Task,
         key: u64,
-        (state, python_frames): (Vec<u8>, Vec<Activation>),
+        state: Vec<u8>, python_frames: Vec<Activation>,
     ) -> bool {
-        if !self.lead_somewhere() {
+        if !self.has_sampler() {
             return false;
         }
         let began = Instant::now();
@@ -158,7 +154,7 @@ impl Hints {
         }
         let _ticket = self.launch_ticket.clone();
         self.send(time, || {
-            Hint::Launch(Launch {
+            SamplerCommand::Launch(Launch {
                 task,
                 key,
                 state,
@@ -175,7 +171,7 @@ impl Hints {
             return false;
         }
         self.send(time, || {
-            Hint::TimerSample(TimerSample {
+            SamplerCommand::TimerSample(TimerSample {
                 task,
                 payload: payload.into(),
                 _ticket: self.timer_ticket.clone(),
@@ -185,14 +181,13 @@ impl Hints {
     }
 
     /// Pauses or resumes sampling, as outside a recording window.
-    // RENAME: set_paused
-    pub fn rest(&self, is_paused: bool) {
-        self.send_at_once(Hint::Rest(is_paused));
+    pub fn set_paused(&self, is_paused: bool) {
+        self.send_at_once(SamplerCommand::Pause(is_paused));
     }
 
     /// Asks for all events until now. Returns whether `SamplerEvent::Synced` will come after them.
     pub fn sync(&self, number: u64) -> bool {
-        self.send_at_once(Hint::Sync(number))
+        self.send_at_once(SamplerCommand::Sync(number))
     }
 }
 
@@ -205,7 +200,7 @@ mod tests {
     #[test]
     fn timer_samples_are_refused_while_too_many_wait() {
         let (sender, receiver) = mpsc::channel();
-        let handle = Hints::new(sender, eventfd(0, EventfdFlags::CLOEXEC).unwrap().into());
+        let handle = SamplerHandle::new(sender, eventfd(0, EventfdFlags::CLOEXEC).unwrap().into());
         let send = || handle.unwind_sample(0, Task::main(1), &[]);
         let accepted = (0..2 * MAX_TIMER_SAMPLES).filter(|_| send()).count();
         assert_eq!(accepted, MAX_TIMER_SAMPLES);
@@ -215,7 +210,7 @@ mod tests {
 
     #[test]
     fn no_answer_is_promised_without_a_sampler() {
-        let mut handle = Hints::default();
+        let mut handle = SamplerHandle::default();
         assert!(!handle.sync(1));
         assert!(!handle.unwind_launch(0, Task::main(1), 7, Default::default()));
     }

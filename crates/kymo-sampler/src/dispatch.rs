@@ -8,7 +8,7 @@ use kymo_linux::perf::{Record, RecordKind};
 use kymo_linux::proc::Task;
 
 use crate::agent_samples::{thread_state, timer_sample};
-use crate::commands::{Hint, Launch, TimedCommand};
+use crate::commands::{SamplerCommand, Launch, TimedCommand};
 use crate::observer::Observer;
 use crate::polling::{self, Polling};
 use crate::stacks::unwinder::ThreadSnapshot;
@@ -34,8 +34,8 @@ impl Dispatcher {
     /// Carries out a command whose time has come.
     pub fn apply(&mut self, TimedCommand { time, command }: TimedCommand) {
         match command {
-            Hint::Trampolines(pid, code) => self.observer.add_trampolines(pid, *code),
-            Hint::Image { pid, forked_from } => {
+            SamplerCommand::Trampolines(pid, code) => self.observer.add_trampolines(pid, *code),
+            SamplerCommand::Image { pid, forked_from } => {
                 if let Some(polling) = &mut self.polling {
                     polling.watch(pid);
                 }
@@ -43,8 +43,8 @@ impl Dispatcher {
                     self.start_image(pid, forked_from, time);
                 }
             }
-            Hint::Launch(launch) => self.unwind_launch(&launch, time),
-            Hint::TimerSample(sent) => {
+            SamplerCommand::Launch(launch) => self.unwind_launch(&launch, time),
+            SamplerCommand::TimerSample(sent) => {
                 let Some(polling) = &mut self.polling else {
                     return;
                 };
@@ -55,7 +55,7 @@ impl Dispatcher {
                 }
             }
             // The main loop acts on these as soon as they come.
-            Hint::Rest(_) | Hint::Sync(_) | Hint::Stop(_) => {}
+            SamplerCommand::Pause(_) | SamplerCommand::Sync(_) | SamplerCommand::Stop(_) => {}
         }
     }
 

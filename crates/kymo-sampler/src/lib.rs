@@ -27,9 +27,9 @@ mod sampler;
 mod stacks;
 mod threads;
 
-pub use blocked::position;
+pub use blocked::blocked_registers;
 pub use choice::ThreadChoice;
-pub use commands::{Hint, Hints};
+pub use commands::{SamplerCommand, SamplerHandle};
 pub use events::{SamplerEvent, SamplerQueue};
 pub use memory::read_memory;
 pub use plan::{Plan, Request};

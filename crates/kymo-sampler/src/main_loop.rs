@@ -14,7 +14,7 @@ use kymo_linux::{clock, random};
 use kymo_store::ThreadState;
 
 use crate::alarms::Alarms;
-use crate::commands::{Hint, TimedCommand};
+use crate::commands::{SamplerCommand, TimedCommand};
 use crate::dispatch::Dispatcher;
 use crate::events::{SamplerEvent, SamplerQueue};
 use crate::observer::Observer;
@@ -151,14 +151,14 @@ impl MainLoop {
         let mut requests = Requests::default();
         while let Ok(timed) = self.commands.try_recv() {
             match timed.command {
-                Hint::Stop(cpu_time) => {
+                SamplerCommand::Stop(cpu_time) => {
                     requests.is_stopping = true;
                     requests.total_cpu_time = cpu_time;
                 }
-                Hint::Sync(number) => requests.sync = Some(number),
-                Hint::Rest(is_paused) => self.set_paused(is_paused),
+                SamplerCommand::Sync(number) => requests.sync = Some(number),
+                SamplerCommand::Pause(is_paused) => self.set_paused(is_paused),
                 // When storage is behind, these would pile up.
-                Hint::TimerSample(_) if queue.is_full() => queue.push(SamplerEvent::LostSamples(1)),
+                SamplerCommand::TimerSample(_) if queue.is_full() => queue.push(SamplerEvent::LostSamples(1)),
                 _ => self.pending.push_back(timed),
             }
         }

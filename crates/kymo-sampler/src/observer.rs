@@ -570,7 +570,7 @@ impl Observer {
         };
         let space = &mut self.processes.current(thread.task.pid, since).space;
         let began = clock::now();
-        match blocked::position(thread.task) {
+        match blocked::blocked_registers(thread.task) {
             Ok(Some(registers)) => {
                 let located = clock::now();
                 let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, registers);

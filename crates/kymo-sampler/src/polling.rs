@@ -28,7 +28,7 @@ struct WaitPlace {
 
 /// Reads a thread's state. Returns `None` if the thread has ended.
 pub fn look_at(task: Task) -> Option<Seen> {
-    if let Ok(Some(registers)) = blocked::position(task) {
+    if let Ok(Some(registers)) = blocked::blocked_registers(task) {
         let place = WaitPlace {
             pc: registers.pc(),
             sp: registers.sp(),

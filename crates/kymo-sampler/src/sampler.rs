@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::alarms::Alarms;
 use crate::choice::ThreadChoice;
-use crate::commands::{Hint, Hints};
+use crate::commands::{SamplerCommand, SamplerHandle};
 use crate::events::{SamplerEvent, SamplerQueue};
 use crate::main_loop::MainLoop;
 use crate::observer::Observer;
@@ -20,8 +20,7 @@ use crate::stacks::symbolizer::Symbolizer;
 /// A running sampler.
 pub struct Sampler {
     /// The handle through which commands reach the sampler.
-    // RENAME: handle
-    pub hints: Hints,
+    pub handle: SamplerHandle,
     thread: JoinHandle<()>,
 }
 
@@ -31,7 +30,7 @@ impl Sampler {
     pub fn start(
         plan: Plan,
         choice: Option<ThreadChoice>,
-        (pid, agent): (u32, Option<PathBuf>),
+        pid: u32, agent: Option<PathBuf>,
         queue: SamplerQueue,
     ) -> io::Result<Self> {
         let (sender, commands) = mpsc::channel();
@@ -44,7 +43,7 @@ impl Sampler {
         };
         let builder = std::thread::Builder::new().name("kymo-sampler".into());
         Ok(Self {
-            hints: Hints::new(sender, bell),
+            handle: SamplerHandle::new(sender, bell),
             thread: builder.spawn(sample)?,
         })
     }
@@ -52,7 +51,7 @@ impl Sampler {
     /// Ends the sampler, and returns once all its events are in `queue`. `cpu_time` is that of the whole
     /// command, with which the samples are made to add up.
     pub fn finish(self, cpu_time: Option<u64>, queue: &SamplerQueue) {
-        self.hints.send_at_once(Hint::Stop(cpu_time));
+        self.handle.send_at_once(SamplerCommand::Stop(cpu_time));
         if self.thread.join().is_err() {
             queue.push(SamplerEvent::Gap(Gap::new(
                 "sampler_failed",

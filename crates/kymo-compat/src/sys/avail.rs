@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
-use kymo_record::{Catalog, CounterDefinitions, Event};
+use kymo_devices::counting::{CounterCatalog};
+use kymo_gpu::{Definitions as CounterDefinitions};
+use kymo_linux::perf::{Event};
 use regex::{Regex, RegexBuilder};
 
 use super::settings::{DEFINITIONS, Definition, PREFIX, Settings};
@@ -239,7 +241,7 @@ fn counter_rows(filter: &Filter) -> Result<Vec<Row>> {
     let mut rows = Vec::from_iter(cpu);
     if filter.categories.take(&["GPU"]) {
         let (catalog, derived) = (
-            Catalog::load(None, false),
+            CounterCatalog::load(None, false),
             CounterDefinitions::shipped().map_err(anyhow::Error::msg)?,
         );
         let (chip, has_gpu) = (catalog.architectures(), !catalog.chip.is_empty());

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kymo_record::{Options, Outcome, Output};
+use kymo_config::{Options, Output};
+use kymo_record::{Outcome};
 use kymo_store::Finish;
 
 use super::folder::Folder;
@@ -141,7 +142,7 @@ impl<'a> Recording<'a> {
 
     /// Those whose frequencies are shown. A script may have been written for a larger machine.
     fn single_cpus(&self) -> Result<Vec<u32>> {
-        let (settings, mut cpus) = (&self.settings, kymo_record::online_cpus());
+        let (settings, mut cpus) = (&self.settings, kymo_linux::host::online_cpus());
         match settings.text("SAMPLING_CPUS") {
             list if list == "none" || !settings.is_on("CPU_FREQ_ENABLED") => cpus.clear(),
             "all" => {}

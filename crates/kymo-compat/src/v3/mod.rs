@@ -8,7 +8,7 @@ mod translation;
 
 use anyhow::Result;
 pub use domains::hsa_part;
-use kymo_record::Output;
+use kymo_config::Output;
 use outputs::Outputs;
 
 use crate::files::Text;

@@ -1,7 +1,7 @@
 //! A job as the flags of `kymo run`.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kymo_record::KernelChoice;
+use kymo_devices::counting::KernelChoice;
 
 use super::{BETA_VARIABLE, domains};
 use crate::flags::Line;

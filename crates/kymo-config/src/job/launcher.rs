@@ -127,8 +127,7 @@ pub fn find_rank(variables: Variables) -> Option<LaunchedRank> {
 
 /// The rank of another process, and the number of ranks if that is known. `variables` are that
 /// process's, each as `NAME=value`.
-// RENAME: rank_and_size
-pub fn place_of(variables: &[String]) -> Option<(u32, Option<u32>)> {
+pub fn rank_and_size(variables: &[String]) -> Option<(u32, Option<u32>)> {
     let value_of = |name: &str| {
         let mut pairs = variables.iter().filter_map(|pair| pair.split_once('='));
         pairs
@@ -145,7 +144,7 @@ mod tests {
     use super::*;
 
     fn place(variables: &str) -> Option<(u32, Option<u32>)> {
-        place_of(&Vec::from_iter(variables.split(' ').map(String::from)))
+        rank_and_size(&Vec::from_iter(variables.split(' ').map(String::from)))
     }
 
     #[test]

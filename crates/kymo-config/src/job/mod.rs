@@ -4,5 +4,5 @@ mod launcher;
 pub(crate) mod place;
 mod torchrun;
 
-pub use launcher::place_of;
+pub use launcher::rank_and_size;
 pub use place::Job;

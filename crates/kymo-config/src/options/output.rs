@@ -48,8 +48,7 @@ impl Output {
 
     /// Creates or joins the run, and creates this recorder's part in it. With `force`, an earlier
     /// run of the same name is replaced.
-    // RENAME: create
-    pub fn make(&self, program: &str, force: bool, job: Option<Job>) -> Result<Destination> {
+    pub fn create(&self, program: &str, force: bool, job: Option<Job>) -> Result<Destination> {
         let mut run = match (self, job) {
             (Self::Named(path), _) => expand(path, job),
             (Self::Existing(run), _) => return Destination::added_to(run),

@@ -13,15 +13,14 @@ const CHIP_VARIABLE: &str = "KYMO_GPU_CHIP";
 
 /// One chip, and the counters that it has.
 #[derive(Default)]
-// RENAME: CounterCatalog
-pub struct Catalog {
+pub struct CounterCatalog {
     /// The chip's name, such as `GH100` or `gfx942`. Empty if it is not known.
     pub chip: String,
     /// The chip's counters. Empty if they cannot be listed.
     pub kinds: Vec<CounterKind>,
 }
 
-impl Catalog {
+impl CounterCatalog {
     /// Describes `chip`, or else the first GPU. The counters are those for whole devices if
     /// `is_of_devices`, and else those for single kernels. This forks, so call it before starting
     /// any thread.

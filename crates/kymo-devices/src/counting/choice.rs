@@ -9,7 +9,7 @@ use kymo_abi::gpu::rocprofiler::RESOLUTIONS;
 use kymo_gpu::{Definitions, Formulas};
 use kymo_input::near_names;
 
-use super::catalog::Catalog;
+use super::catalog::CounterCatalog;
 use super::cupti_query;
 
 const EXAMPLE: &str = "Write a set such as memory, or names from `kymo list counters`";
@@ -37,7 +37,7 @@ impl GpuCounters {
         if names.is_empty() {
             return Err(format!("no GPU counter is named. {EXAMPLE}"));
         }
-        let catalog = Catalog::load(None, is_of_devices);
+        let catalog = CounterCatalog::load(None, is_of_devices);
         let checker = ChoiceChecker {
             catalog: &catalog,
             definitions,
@@ -61,7 +61,7 @@ impl GpuCounters {
 
 /// What a choice of counters is checked against.
 struct ChoiceChecker<'a> {
-    catalog: &'a Catalog,
+    catalog: &'a CounterCatalog,
     definitions: &'a Definitions,
     is_of_devices: bool,
 }
@@ -165,7 +165,7 @@ piled: {architectures: {nvidia/amd: {expression: 'accumulate(waves, HIGH_RES)'}}
 fixed: {architectures: {nvidia/amd: {expression: 2 * duration_ns}}}";
 
     /// A stand-in for what CUPTI lists.
-    fn nvidia() -> Catalog {
+    fn nvidia() -> CounterCatalog {
         let counters = ["dram__bytes", "sm__cycles_active"].map(|name| CounterInfo {
             name: name.into(),
             ..CounterInfo::default()
@@ -174,21 +174,21 @@ fixed: {architectures: {nvidia/amd: {expression: 2 * duration_ns}}}";
             counters: counters.into(),
             suffixes: vec![".avg".into(), ".sum".into()],
         };
-        Catalog {
+        CounterCatalog {
             chip: "GH100".into(),
             kinds: vec![kind],
         }
     }
 
-    fn amd() -> Catalog {
-        Catalog {
+    fn amd() -> CounterCatalog {
+        CounterCatalog {
             chip: "gfx942".into(),
             kinds: Vec::new(),
         }
     }
 
     /// The hardware counters that are needed for the names in `list`.
-    fn inputs(catalog: Catalog, list: &str) -> Result<Vec<String>, String> {
+    fn inputs(catalog: CounterCatalog, list: &str) -> Result<Vec<String>, String> {
         let mut definitions = Definitions::default();
         definitions.add("mine.yaml", YAML)?;
         let checker = ChoiceChecker {

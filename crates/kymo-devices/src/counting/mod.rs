@@ -9,7 +9,7 @@ mod cupti_query;
 mod kernel_choice;
 mod request;
 
-pub use catalog::Catalog;
+pub use catalog::CounterCatalog;
 pub use choice::GpuCounters;
 pub use cupti_query::{CounterInfo, CounterKind};
 pub use kernel_choice::KernelChoice;

@@ -14,7 +14,7 @@ use kymo_gpu::SampledCode;
 use kymo_store::{Gap, Instruction, PartWriter};
 use rustc_hash::FxHashMap;
 
-use super::copies::Copies;
+use super::copies::CodeCopies;
 use super::tool;
 use crate::vendor_libraries::rocm_roots;
 
@@ -55,7 +55,7 @@ pub fn find_objdump() -> Option<PathBuf> {
 }
 
 /// Updates the instructions of all `code_objects` in `part`, and stores a gap for what is lacking.
-pub(super) fn store(code_objects: &[(&SampledCode, &Copies)], part: &mut PartWriter) {
+pub(super) fn store(code_objects: &[(&SampledCode, &CodeCopies)], part: &mut PartWriter) {
     if code_objects.is_empty() {
         return;
     }
@@ -90,7 +90,7 @@ pub(super) fn store(code_objects: &[(&SampledCode, &Copies)], part: &mut PartWri
 /// Updates the instructions of one code object.
 fn describe(
     code: &SampledCode,
-    copies: &Copies,
+    copies: &CodeCopies,
     objdump: &Path,
     listings: &mut FxHashMap<BinaryKey, Listing>,
     part: &mut PartWriter,

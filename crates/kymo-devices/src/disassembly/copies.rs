@@ -11,8 +11,7 @@ use rustc_hash::FxHashMap;
 
 /// Copies of one process's code objects.
 #[derive(Default)]
-// RENAME: CodeCopies
-pub struct Copies {
+pub struct CodeCopies {
     /// Made when the first piece comes.
     file: Option<File>,
     file_bytes: u64,
@@ -26,7 +25,7 @@ struct Piece {
     bytes: usize,
 }
 
-impl Copies {
+impl CodeCopies {
     /// Looks at any message of the process, and keeps what it holds of a code object.
     pub fn take(&mut self, message: MessageId, payload: &[u8]) {
         if message == CuptiCode::ID && let Some((code, _)) = CuptiCode::decode(payload) {
@@ -73,7 +72,7 @@ mod tests {
 
     #[test]
     fn interleaved_pieces_are_joined_by_their_code_object() {
-        let mut copies = Copies::default();
+        let mut copies = CodeCopies::default();
         for (id, piece) in [(1, "ab"), (2, "xyz"), (1, "c")] {
             copies.append(id, piece.as_bytes()).unwrap();
         }

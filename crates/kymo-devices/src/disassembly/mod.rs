@@ -9,5 +9,5 @@ mod nvidia;
 mod pending;
 mod tool;
 
-pub use copies::Copies;
+pub use copies::CodeCopies;
 pub use pending::Disassembly;

@@ -10,7 +10,7 @@ use kymo_store::{Gap, Instruction, PartWriter};
 use kymo_symbols::CubinLines;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::copies::Copies;
+use super::copies::CodeCopies;
 use super::tool;
 use crate::vendor_libraries::cuda_toolkits;
 
@@ -33,7 +33,7 @@ fn find_nvdisasm() -> Option<PathBuf> {
 
 /// Updates the instructions of all `code_objects` in `part`, and stores a gap for what is lacking.
 pub fn store(
-    code_objects: &[(&SampledCode, &Copies)],
+    code_objects: &[(&SampledCode, &CodeCopies)],
     nvdisasm: Option<PathBuf>,
     part: &mut PartWriter,
 ) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use kymo_gpu::SampledCode;
 use kymo_store::PartWriter;
 
-use super::copies::Copies;
+use super::copies::CodeCopies;
 use super::{amd, nvidia};
 
 /// The sampled code of all processes, waiting to be disassembled.
@@ -18,12 +18,12 @@ pub struct Disassembly {
 /// The code objects of one process that have samples, and the copies of those that had no file.
 struct ProcessCode {
     sampled: Vec<SampledCode>,
-    copies: Copies,
+    copies: CodeCopies,
 }
 
 impl Disassembly {
     /// Adds the sampled code of a process that has ended.
-    pub fn add(&mut self, sampled: Vec<SampledCode>, copies: Copies) {
+    pub fn add(&mut self, sampled: Vec<SampledCode>, copies: CodeCopies) {
         if !sampled.is_empty() {
             self.processes.push(ProcessCode { sampled, copies });
         }

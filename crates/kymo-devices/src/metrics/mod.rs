@@ -1,6 +1,6 @@
 //! GPU metrics, such as load, power, clocks and link traffic, which the drivers keep anyway.
 //!
-//! The [`Monitor`] polls NVIDIA's through its library NVML, and AMD's through the files of its
+//! The [`DeviceMonitor`] polls NVIDIA's through its library NVML, and AMD's through the files of its
 //! driver, amdgpu. Both vendors' metrics get the same names.
 
 mod amdgpu;
@@ -14,5 +14,5 @@ mod polling;
 mod readings;
 
 pub use events::{DeviceEvent, DeviceQueue};
-pub use monitor::Monitor;
+pub use monitor::DeviceMonitor;
 pub use offered::offered_metrics;

@@ -19,8 +19,7 @@ use super::polling::{self, CardAddress, WatchRequest};
 const LAST_READING_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Has the metrics of the GPUs that a program uses polled, and posted to a queue.
-// RENAME: DeviceMonitor
-pub struct Monitor {
+pub struct DeviceMonitor {
     queue: DeviceQueue,
     /// The id of the job's launch, within which a GPU is claimed once.
     launch: Option<u64>,
@@ -38,7 +37,7 @@ struct PollingThread {
     done: Receiver<()>,
 }
 
-impl Monitor {
+impl DeviceMonitor {
     /// A monitor that polls nothing yet. `launch` identifies the job that this recorder is part of.
     pub fn new(queue: DeviceQueue, launch: Option<u64>) -> Self {
         Self {

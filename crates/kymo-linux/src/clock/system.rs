@@ -55,8 +55,7 @@ fn read_by_id(id: libc::clockid_t) -> Option<u64> {
 }
 
 /// The CPU time, in user and kernel mode, that a process's resource usage gives.
-// RENAME: cpu_time_in
-pub fn used(usage: &libc::rusage) -> u64 {
+pub fn cpu_time_in(usage: &libc::rusage) -> u64 {
     let nanos =
         |time: libc::timeval| time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_usec as u64 * 1000;
     nanos(usage.ru_utime) + nanos(usage.ru_stime)

@@ -64,14 +64,13 @@ impl Segment {
 }
 
 /// The conversion from ticks to nanoseconds, which grows by a segment whenever it runs out.
-// RENAME: TscClock
-pub struct Clock {
+pub struct TscClock {
     first: Anchor,
     segments: Vec<Segment>,
     steadiness: Steadiness,
 }
 
-impl Clock {
+impl TscClock {
     /// Measures the counter's rate, which takes half a millisecond.
     pub fn start() -> Self {
         let first = anchor();
@@ -189,7 +188,7 @@ mod tests {
     #[test]
     fn a_reading_keeps_its_time_and_lies_among_the_system_clock_readings_around_it() {
         const SLACK_NS: u64 = 50_000;
-        let mut clock = Clock::start();
+        let mut clock = TscClock::start();
         let mut seen = Vec::new();
         for _ in 0..40 {
             std::thread::sleep(Duration::from_millis(2));

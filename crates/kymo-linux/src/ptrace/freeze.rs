@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::interrupted_waits::Waits;
+use super::interrupted_waits::RestartedWaits;
 use super::tracee::Tracee;
 use super::tracer::as_tracer;
 use crate::arch::Context;
@@ -52,12 +52,12 @@ pub fn can_stop(pid: u32) -> io::Result<()> {
 /// one process.
 pub fn with_threads_stopped<T: Send + Serialize + DeserializeOwned>(
     pid: u32,
-    waits: &mut Waits,
+    waits: &mut RestartedWaits,
     work: impl Fn(&mut [Stopped]) -> io::Result<T> + Sync,
 ) -> io::Result<T> {
     let earlier = std::mem::take(waits);
     let (result, restarted) = as_tracer(pid, || {
-        let mut restarted = Waits::default();
+        let mut restarted = RestartedWaits::default();
         let mut threads = stop_all(pid, &earlier, &mut restarted)?;
         Ok((work(&mut threads)?, restarted))
     })?;
@@ -65,7 +65,7 @@ pub fn with_threads_stopped<T: Send + Serialize + DeserializeOwned>(
     Ok(result)
 }
 
-fn stop_all(pid: u32, earlier: &Waits, restarted: &mut Waits) -> io::Result<Vec<Stopped>> {
+fn stop_all(pid: u32, earlier: &RestartedWaits, restarted: &mut RestartedWaits) -> io::Result<Vec<Stopped>> {
     let deadline = Instant::now() + STOP_TIMEOUT;
     let mut seen = FxHashSet::default();
     let mut stopped = Vec::new();

@@ -14,7 +14,7 @@ use kymo_abi::handshake::ATTACH_FUNCTION;
 use kymo_symbols::Binary;
 
 use super::errors::explain;
-use super::interrupted_waits::Waits;
+use super::interrupted_waits::RestartedWaits;
 use super::memory::Memory;
 use super::remote_libc::{RemoteLibc, safe_code};
 use super::tracee::Tracee;
@@ -140,7 +140,7 @@ impl BorrowedThread {
         let Some(mut context) = tracee.wait(Instant::now() + STOP_TIMEOUT)? else {
             return Ok(None);
         };
-        Waits::default().restart(&Waits::default(), &tracee, &mut context)?;
+        RestartedWaits::default().restart(&RestartedWaits::default(), &tracee, &mut context)?;
         let waits_safely = context.is_waiting() && !context.may_hold_lock();
         let runs_safely = safe_code.iter().any(|code| code.contains(&context.pc()));
         if !(waits_safely || runs_safely) || tracee.has_signal() {

@@ -15,8 +15,7 @@ use crate::{clock, proc};
 
 /// The waits with a timeout that one stop of a process has restarted, by thread id.
 #[derive(Default, Serialize, Deserialize)]
-// RENAME: RestartedWaits
-pub struct Waits(FxHashMap<u32, RestartedWait>);
+pub struct RestartedWaits(FxHashMap<u32, RestartedWait>);
 
 #[derive(Serialize, Deserialize)]
 struct RestartedWait {
@@ -26,7 +25,7 @@ struct RestartedWait {
     deadline: u64,
 }
 
-impl Waits {
+impl RestartedWaits {
     /// Restarts the call of a thread that has just stopped, if it would fail. A wait whose deadline
     /// has passed since the `earlier` stop times out instead.
     pub(super) fn restart(

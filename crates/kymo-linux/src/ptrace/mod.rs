@@ -13,5 +13,5 @@ mod tracer;
 pub use errors::explain;
 pub use freeze::{Stopped, can_stop, with_threads_stopped};
 pub use inject::inject;
-pub use interrupted_waits::Waits;
+pub use interrupted_waits::RestartedWaits;
 pub use memory::Memory;

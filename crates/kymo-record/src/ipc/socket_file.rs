@@ -1,7 +1,8 @@
-//! A second address of the recorder's socket, for processes in another network namespace.
+//! A second address at which the recorder (the `kymo` process that stores a recording) listens, for
+//! profiled processes in another network namespace.
 //!
-//! An abstract address exists only in its own namespace. This one is a file beside the agent, where
-//! any process that can load the agent sees it.
+//! The first address is abstract, and so exists only in its own namespace. This one is a file beside the
+//! *agent*, which is the library that Kymo loads into programs. Any process that can load that sees it.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -9,14 +10,15 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 
-/// Removes its file when it is dropped.
+/// A listening socket with a file, which is removed when this is dropped.
 pub struct SocketFile {
     pub listener: UnixListener,
     path: PathBuf,
 }
 
 impl SocketFile {
-    /// Fails if the path is too long for a socket, or its file system has no sockets.
+    /// Listens at `name` in the folder of `agent`. Fails if the path is too long for a socket, or
+    /// its file system has no sockets.
     pub fn bind(agent: &Path, name: &str) -> io::Result<Self> {
         let path = agent.with_file_name(name);
         remove_abandoned(path.parent().unwrap_or(&path))?;
@@ -40,7 +42,7 @@ impl Drop for SocketFile {
 pub fn name_prefix() -> String {
     format!(
         "kymo-{:08x}",
-        crc32fast::hash(crate::host_name().as_bytes())
+        crc32fast::hash(kymo_linux::host::host_name().as_bytes())
     )
 }
 

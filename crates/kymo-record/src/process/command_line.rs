@@ -1,7 +1,7 @@
-//! Completes a long command line, of which the agent sends only the start.
+//! Completes the long command line of a profiled process. The *agent*, which is Kymo's library in that
+//! process, sends only the first [`MAX_ARGUMENT_BYTES`] of it.
 
 use kymo_abi::handshake::MAX_ARGUMENT_BYTES;
-
 use kymo_linux::proc;
 
 /// The last argument of a command whose end could not be read.
@@ -16,12 +16,9 @@ pub fn complete<'a>(
     pid: u32,
     known: impl IntoIterator<Item = &'a Vec<String>>,
 ) -> Vec<String> {
-    if sent
-        .iter()
-        .map(|argument| argument.len() + 1)
-        .sum::<usize>()
-        < MAX_ARGUMENT_BYTES
-    {
+    // Each argument was sent with a zero byte after it.
+    let sent_bytes: usize = sent.iter().map(|argument| argument.len() + 1).sum();
+    if sent_bytes < MAX_ARGUMENT_BYTES {
         return sent;
     }
     let present = proc::command(pid).map(|(_, arguments)| arguments);

@@ -1,286 +1,258 @@
-//! One process image, from its start to its exit or `exec`.
+//! [`Image`]: one profiled process from its start or an `exec` to the next `exec` or its end, with the
+//! ring buffers into which its threads write their events.
 //!
-//! Entries and exits concern only their own thread, and are taken ring by ring. Messages and stack
-//! switches can concern others, as fibers move, so those are taken in order of time across rings.
+//! Entries and exits concern only their own thread, and are taken ring by ring. Messages and switches of
+//! stacks can concern other threads, so those are taken in order of time across the rings.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use kymo_store::{Ending, Lap, NameId, Nanos, ProcessId};
+use kymo_abi::shared::Header;
+use kymo_store::{Ending, Lap, NameId, Nanos, PartWriter};
 use rustc_hash::FxHashSet;
 
-use crate::process::left_out;
-use crate::rings::IdleImage;
-use crate::rings::Shared;
-use crate::rings::Sink;
-use crate::rings::Threads;
-use crate::rings::ordered::State;
-use crate::rings::reader::Reader;
-use crate::rings::reader::must_wait;
+use super::left_out;
+use super::messages::{ImageState, MessageHandler, MpiRank, Sender};
+use super::ordered::{self, MainThread};
+use super::threads::Threads;
+use crate::ipc::process_table::ExitCall;
+use crate::recording::Recording;
+use crate::rings::fibers::Fibers;
+use crate::rings::handler::ImageId;
+use crate::rings::memory::{RingMemory, is_in_future};
+use crate::rings::reader::RingReader;
 use crate::rings::shadow_stack::ShadowStack;
-use crate::rings::trigger_search::Marked;
-use crate::session::schedule::Trigger;
-use crate::sources::functions::Account;
-use crate::sources::gpu::decoding::Gpu;
+use crate::rings::trigger_markers::{Crossing, MarkerSearch};
+use crate::rings::trigger_search::TriggerQuery;
 
+/// A ring that was filled to one part in this many since the last round is likely to have more soon.
+const BUSY_FRACTION: u64 = 16;
+
+/// A running program that has shared its rings with the recorder.
 pub struct Image {
-    shared: Shared,
-    readers: Vec<Reader>,
-    state: State,
-    marked: Marked,
-    pub account: Account,
+    memory: RingMemory,
+    /// A reader for each ring that a thread has claimed.
+    readers: Vec<RingReader>,
+    state: ImageState,
+    main_thread: MainThread,
+    markers: MarkerSearch,
 }
 
 impl Image {
-    pub fn new(
-        shared: Shared,
-        process: ProcessId,
-        pid: u32,
-        is_fork: bool,
-        root: (NameId, u64),
-    ) -> Self {
-        let state = State::new(process, pid, is_fork, root);
-        Self {
-            shared,
-            readers: Vec::new(),
-            state,
-            marked: Marked::default(),
-            account: Account::default(),
-        }
+    /// An image whose rings have not been read yet.
+    pub(super) fn new(id: ImageId, pid: u32, memory: RingMemory, main_thread: MainThread) -> Self {
+        let state = ImageState { id, pid, fibers: Fibers::default(), mutes_new_threads: false, mpi_rank: None };
+        Self { memory, readers: Vec::new(), state, main_thread, markers: MarkerSearch::default() }
     }
 
-    /// The image that an idle one becomes by joining. Its root region goes on.
-    pub fn continuing(
-        mut idle: IdleImage,
-        shared: Shared,
-        process: ProcessId,
-        threads: &mut Threads,
-        sink: &mut Sink,
-    ) -> Self {
-        idle.open_root(threads, sink);
-        let mut image = Self::new(shared, process, idle.pid, idle.is_fork, idle.root);
-        image.state.idle_main_stack = idle.main_stack;
-        image
+    /// The key under which sources keep their state for this image.
+    pub fn id(&self) -> ImageId {
+        self.state.id
     }
 
-    /// Takes what has been written, and says whether any ring had much.
-    pub fn drain(&mut self, threads: &mut Threads, sink: &mut Sink) -> bool {
-        self.shared.header().heartbeat.fetch_add(1, Relaxed);
+    /// Takes what has been written, and returns whether more is likely to be waiting already.
+    pub(super) fn drain(&mut self, threads: &mut Threads, recording: &mut Recording, handler: &mut impl MessageHandler) -> bool {
+        self.memory.header().heartbeat.fetch_add(1, Relaxed);
         // Whatever led to a record from before this instant was committed before the heads are read.
         let horizon = kymo_abi::ticks();
-        self.add_readers();
-        let mut is_busy = false;
+        let is_busy = self.read_heads(recording);
+        self.take_records(horizon, threads, recording, handler);
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            let ring = self.shared.ring(index);
-            reader.head = ring.head();
-            let unread = reader.head.wrapping_sub(reader.tail);
-            if unread > ring.capacity() {
-                reader.discard(ring, sink);
-            }
-            is_busy |= unread >= ring.capacity() / 16;
-        }
-
-        let mut waiting = BinaryHeap::new();
-        for (index, reader) in self.readers.iter_mut().enumerate() {
-            let stop =
-                reader.take_calls(self.shared.ring(index), horizon, &mut self.state.mpi, sink);
-            waiting.extend(stop.map(|ticks| Reverse((ticks, index))));
-        }
-        while let Some(Reverse((ticks, index))) = waiting.pop() {
-            if must_wait(ticks > horizon, ticks) {
-                continue;
-            }
-            let (reader, ring) = (&mut self.readers[index], self.shared.ring(index));
-            self.state
-                .take_ordered(reader, ring, sink.clock.time(ticks), threads, sink);
-            waiting.extend(
-                reader
-                    .take_calls(ring, horizon, &mut self.state.mpi, sink)
-                    .map(|it| Reverse((it, index))),
-            );
-        }
-        for (index, reader) in self.readers.iter_mut().enumerate() {
-            self.shared.ring(index).release(reader.tail);
-            let laps = reader
-                .owner
-                .as_mut()
-                .and_then(|(_, stack)| stack.regions.laps.as_mut());
-            match (laps, &mut sink.budget) {
-                (Some(laps), Some(budget)) => budget.charge(&mut self.account, index, laps),
-                (laps, _) => laps.into_iter().for_each(Vec::clear),
+            self.memory.ring(index).release(reader.tail);
+            if let Some(owner) = &mut reader.owner
+                && let Some(ended) = &mut owner.stack.regions.laps
+            {
+                handler.regions_ended(self.state.id, index, ended);
+                ended.clear();
             }
         }
-        self.state
-            .unwanted
-            .drain(..)
-            .for_each(|it| self.shared.header().switch_off(it));
         is_busy
     }
 
-    /// As [`Reader::find_crossings`], and for markers too. Returns how many regions are then open.
-    pub fn find_crossings(
-        &mut self,
-        (trigger, ids): (&Trigger, &[u32]),
-        horizon: u64,
-        found: &mut Vec<(u64, isize)>,
-    ) -> usize {
+    /// Notes how far each ring has been written, and returns whether any has much to read.
+    fn read_heads(&mut self, recording: &mut Recording) -> bool {
         self.add_readers();
-        let (mut inside, mut messages) = (0, Vec::new());
+        let mut is_busy = false;
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            inside += reader.find_crossings(
-                self.shared.ring(index),
-                (trigger, ids),
-                horizon,
-                found,
-                &mut messages,
-            );
+            let ring = self.memory.ring(index);
+            reader.head = ring.head();
+            let unread = reader.head.wrapping_sub(reader.tail);
+            if unread > ring.capacity() {
+                reader.discard(ring, recording);
+            }
+            is_busy |= unread >= ring.capacity() / BUSY_FRACTION;
         }
-        inside + self.marked.follow(messages, trigger, found)
+        is_busy
     }
 
     fn add_readers(&mut self) {
-        self.readers
-            .resize_with(self.shared.map_claimed_rings(), Reader::default);
+        let count = self.memory.map_claimed_rings();
+        self.readers.resize_with(count, || RingReader::new(self.state.id));
+    }
+
+    /// Reads each ring up to its head, or to its first record after `horizon` that must be ordered.
+    fn take_records(&mut self, horizon: u64, threads: &mut Threads, recording: &mut Recording, handler: &mut impl MessageHandler) {
+        // The ticks of the record at which each ring has stopped, with the ring's index.
+        let mut stopped = BinaryHeap::new();
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            let ring = self.memory.ring(index);
+            if let Some(ticks) = reader.take_own_records(ring, horizon, recording, handler) {
+                stopped.push(Reverse((ticks, index)));
+            }
+        }
+        while let Some(Reverse((ticks, index))) = stopped.pop() {
+            if ticks > horizon && !is_in_future(ticks) {
+                continue;
+            }
+            let (ring, time) = (self.memory.ring(index), recording.clock.time(ticks));
+            let mut sender = Sender {
+                image: &mut self.state,
+                header: self.memory.header(),
+                threads,
+                ring: index,
+                reader: &mut self.readers[index],
+            };
+            ordered::take_record(ring, time, &mut sender, &mut self.main_thread, recording, handler);
+            if let Some(ticks) = sender.reader.take_own_records(ring, horizon, recording, handler) {
+                stopped.push(Reverse((ticks, index)));
+            }
+        }
+    }
+
+    /// Looks ahead for where threads enter or leave the region that opens recording windows. Returns how
+    /// many instances of that are open at the query's horizon.
+    pub fn find_crossings(&mut self, query: &TriggerQuery, crossings: &mut Vec<Crossing>) -> usize {
+        self.add_readers();
+        let mut open_count = 0;
+        let mut markers = Vec::new();
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            let (ring, stack) = (self.memory.ring(index), reader.owner.as_ref().map(|owner| &owner.stack));
+            reader.search.advance(ring, reader.tail, stack, query, crossings, &mut markers);
+            open_count += reader.search.open_count();
+        }
+        self.markers.follow(markers, query.trigger, crossings);
+        open_count + self.markers.open_count()
     }
 
     fn stacks(&self) -> impl Iterator<Item = &ShadowStack> {
-        self.readers
-            .iter()
-            .filter_map(|reader| Some(&reader.owner.as_ref()?.1))
+        self.readers.iter().filter_map(|reader| Some(&reader.owner.as_ref()?.stack))
     }
 
     /// The regions that are running, as if they ended at `time`.
-    pub fn open_laps(&self, time: u64) -> impl Iterator<Item = Lap> {
-        self.stacks()
-            .flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
+    pub fn open_regions(&self, time: u64) -> impl Iterator<Item = Lap> {
+        self.stacks().flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
     }
 
-    /// Those of suspended regions too.
+    /// The names of the open regions, with those on stacks that are not running.
     pub fn open_names(&self) -> FxHashSet<NameId> {
-        self.stacks()
-            .flat_map(ShadowStack::names)
-            .chain(self.state.fibers.names())
-            .collect()
+        self.stacks().flat_map(ShadowStack::open_names).chain(self.state.fibers.open_names()).collect()
     }
 
     /// Ends the open regions of these names, whose exits will not be recorded.
     pub fn give_up(&mut self, names: &[NameId], time: u64) {
-        let stacks = self
-            .readers
-            .iter_mut()
-            .filter_map(|reader| reader.owner.as_mut());
-        stacks.for_each(|(_, stack)| stack.give_up(names, time));
+        for reader in &mut self.readers {
+            if let Some(owner) = &mut reader.owner {
+                owner.stack.give_up(names, time);
+            }
+            reader.named.give_up(names);
+        }
         self.state.fibers.give_up(names);
-        self.readers
-            .iter_mut()
-            .for_each(|reader| reader.runtime.give_up(names));
-        let retired = self
-            .state
-            .python_names
-            .extract_if(|_, name| names.contains(name));
-        retired.for_each(|(number, _)| self.shared.header().switch_off(number));
     }
 
-    /// Its rank and the number of ranks, once MPI has started.
-    pub fn mpi_place(&self) -> Option<[u32; 2]> {
-        self.state.mpi.place
+    /// What MPI has said of the process, once it has started.
+    pub(super) fn mpi_rank(&self) -> Option<MpiRank> {
+        self.state.mpi_rank
     }
 
-    pub fn has_gpu(&self) -> bool {
-        self.state.gpu.as_ref().is_some_and(|it| it.has_started)
+    /// The flags and counts that the program and the recorder exchange.
+    pub fn header(&self) -> &Header {
+        self.memory.header()
     }
 
-    pub fn gpu(&mut self) -> Option<&mut Gpu> {
-        self.state.gpu.as_mut()
+    /// Tells the program whether no recording window is open or near, so that costly tools can pause.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.header().resting.store(is_paused.into(), Relaxed);
     }
 
-    pub fn set_resting(&self, is_resting: bool) {
-        self.shared
-            .header()
-            .resting
-            .store(is_resting.into(), Relaxed);
-    }
-
-    /// Asks writers to ring the doorbell when they have much, or tells them not to.
+    /// Asks the program's threads to wake the recorder when their rings fill, or tells them not to.
     pub fn set_asleep(&self, is_asleep: bool) {
-        self.shared.header().asleep.store(is_asleep.into(), Relaxed);
+        self.header().asleep.store(is_asleep.into(), Relaxed);
     }
 
-    /// Tells writers whether the user has just asked the program to end, so that they stop waiting.
+    /// Tells the program's threads whether the user has just asked it to end, so that they stop waiting.
     pub fn set_interrupted(&self, is_interrupted: bool) {
-        self.shared
-            .header()
-            .interrupted
-            .store(is_interrupted.into(), Relaxed);
+        self.header().interrupted.store(is_interrupted.into(), Relaxed);
     }
 
-    /// Tells writers that nothing more is wanted.
+    /// Tells the program that no more records are wanted.
     pub fn close(&self) {
-        self.shared.header().closed.store(1, Relaxed);
+        self.header().closed.store(1, Relaxed);
     }
 
-    /// As [`Self::finish`], for a process that runs on.
-    pub fn abandon(mut self, time: u64, threads: &mut Threads, sink: &mut Sink) {
-        self.close();
-        self.finish(time, Ending::Unfinished, threads, sink);
-        self.shared.free_rings();
-    }
-
-    /// The status and the time of a call to `exit`.
-    pub fn exit(&self) -> Option<(i32, u64)> {
-        let header = self.shared.header();
-        let ticks = header.exit_ticks.load(Acquire);
-        (ticks != 0).then(|| (header.exit_code.load(Relaxed) as i32, ticks))
+    /// The program's call of `exit`, once it has made that.
+    pub(super) fn exit_call(&self) -> Option<ExitCall> {
+        let ticks = self.header().exit_ticks.load(Acquire);
+        let code = self.header().exit_code.load(Relaxed) as i32;
+        (ticks != 0).then_some(ExitCall { code, ticks })
     }
 
     /// How much of the process's address space the header and the rings take.
-    pub fn shared_bytes(&self) -> u64 {
-        self.shared.bytes_in_process()
+    pub(super) fn shared_bytes(&self) -> u64 {
+        self.memory.bytes_in_process()
     }
 
-    /// The events lost, and the ticks spent waiting.
-    pub fn losses(&self) -> (u64, u64) {
-        (
-            self.shared.lost(),
-            self.shared.header().wait_ticks.load(Relaxed),
-        )
+    /// How many events the program has dropped.
+    pub fn lost_events(&self) -> u64 {
+        self.memory.lost_events()
     }
 
-    pub fn flush(&mut self, sink: &mut Sink) {
-        for (_, stack) in self
-            .readers
-            .iter_mut()
-            .filter_map(|reader| reader.owner.as_mut())
-        {
-            stack.regions.flush(&mut sink.part);
+    /// For how many ticks the program's threads have waited for room in their rings.
+    pub fn wait_ticks(&self) -> u64 {
+        self.header().wait_ticks.load(Relaxed)
+    }
+
+    /// Writes the regions that have been drained.
+    pub(super) fn flush(&mut self, part: &mut PartWriter) {
+        for owner in self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut()) {
+            owner.stack.regions.flush(part);
         }
-        if let Some(stack) = &mut self.state.idle_main_stack {
-            stack.regions.flush(&mut sink.part);
-        }
-        if let Some(gpu) = &mut self.state.gpu {
-            gpu.decoder.flush(&mut sink.part);
+        if let Some(stack) = &mut self.main_thread.idle_stack {
+            stack.regions.flush(part);
         }
     }
 
     /// Takes the last records, and ends the open regions at `time`.
-    pub fn finish(&mut self, time: u64, root: Ending, threads: &mut Threads, sink: &mut Sink) {
-        let settled_until = std::mem::replace(&mut sink.settled_until, u64::MAX);
-        self.drain(threads, sink);
-        sink.settled_until = settled_until;
-        self.readers
-            .iter_mut()
-            .for_each(|reader| reader.disown(time, root, sink));
-        if let Some(mut stack) = self.state.idle_main_stack.take() {
-            stack.finish(time, root);
-            stack.regions.flush(&mut sink.part);
+    pub(super) fn finish(
+        &mut self,
+        time: u64,
+        root_ending: Ending,
+        threads: &mut Threads,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
+        // No record can be left for later, whatever is known of the recording windows.
+        let settled_until = std::mem::replace(&mut recording.settled_until, u64::MAX);
+        self.drain(threads, recording, handler);
+        recording.settled_until = settled_until;
+        for reader in &mut self.readers {
+            reader.disown(time, root_ending, recording);
         }
-        self.state.mpi.meetings.finish(&mut sink.part);
-        sink.ended_gpus
-            .extend(self.state.gpu.take().map(|gpu| (gpu, time)));
-        left_out::store_gaps(self.shared.header().left_out.load(Relaxed), &mut sink.part);
-        let (lost, wait_ticks) = self.losses();
-        sink.losses.lost_events = sink.losses.lost_events.saturating_add(lost);
-        sink.losses.wait_ticks = sink.losses.wait_ticks.saturating_add(wait_ticks);
+        if let Some(mut stack) = self.main_thread.idle_stack.take() {
+            stack.finish(time, root_ending);
+            stack.regions.flush(&mut recording.part);
+        }
+        handler.image_ended(self.state.id, time, recording);
+        left_out::store_gaps(self.header().left_out.load(Relaxed), &mut recording.part);
+        let losses = &mut recording.ring_losses;
+        losses.lost_events = losses.lost_events.saturating_add(self.lost_events());
+        losses.wait_ticks = losses.wait_ticks.saturating_add(self.wait_ticks());
+    }
+
+    /// Stops recording a program that runs on, and gives back the memory of its rings.
+    pub(super) fn abandon(mut self, time: u64, threads: &mut Threads, recording: &mut Recording, handler: &mut impl MessageHandler) {
+        self.close();
+        self.finish(time, Ending::Unfinished, threads, recording, handler);
+        self.memory.free_rings();
     }
 }

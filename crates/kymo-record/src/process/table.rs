@@ -1,479 +1,378 @@
-//! The processes of a recording, as the agent and the observers each report them.
+//! [`Processes`]: all the processes of a recording, by their system ids.
 //!
-//! The two are not in step, so a process that has ended stays until the observers are past its end.
+//! Two observers report them. The *agent*, which is Kymo's library in each process, says hello for each
+//! *image* (each program that the process runs). The kernel reports forks, `exec`s and ends to the
+//! sampler. The two are not in step, so either may be first, and a process that has ended stays until the
+//! sampler is past its end.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+use std::process::ExitStatus;
 
-use kymo_store::{
-    Category, Frame, FrameKind, LocationId, Nanos, Observation, ObservationStream, Owner, Process,
-    Reading, Sample, Span, ThreadId, file_name,
-};
-use kymo_symbols::SourceFrame;
-
-use crate::ipc::listener::Hello;
-use crate::ipc::listener::Memory;
-use crate::news::News;
-use crate::news::Subject;
-use crate::process::tracked::Tracked;
-use crate::rings::Image;
-use crate::rings::Sink;
-use crate::sources::counters::Past;
-use crate::sources::counters::Poller;
-use crate::sources::functions::Modules;
-use crate::sources::mpi::static_search::StaticMpiSearch;
 use kymo_linux::namespaces::{self, InnerIds, Preloaded};
 use kymo_linux::proc::{self, Task};
-use kymo_linux::ptrace;
-use kymo_sampler::Hint;
+use kymo_linux::{mapping, programs};
+use kymo_store::{Gap, Nanos, PartWriter, Process, ThreadId, file_name};
+use kymo_symbols::Binary;
 
-/// How long after its end a process may still be read or polled.
+use super::changes::{ImageStart, ProcessChange};
+use super::command_line;
+use super::image::Image;
+use super::messages::MessageHandler;
+use super::target::is_gone;
+use super::tracked::TrackedProcess;
+use crate::ipc::hello::{Hello, ImageMemory};
+use crate::recording::Recording;
+
+/// How long after its end a process may still get samples and counter readings.
 const LINGER_NS: u64 = 1_000_000_000;
 
+/// The processes that are running, or have just ended.
 pub struct Processes {
-    /// By pid.
-    pub all: BTreeMap<u32, Tracked>,
-    /// The one whose end ends the recording.
+    by_pid: BTreeMap<u32, TrackedProcess>,
+    /// The process whose end ends the recording.
     root: u32,
-    pub count: usize,
-    pub poller: Option<Poller>,
-    observations: ObservationStream,
-    /// How far the sampler has come, if there is one.
-    pub horizon: Option<u64>,
-    /// The last of [`Hints::sync`](kymo_sampler::Hints::sync) that it has answered.
-    pub synced: u64,
+    /// How many processes there have been in all.
+    count: usize,
+    /// The time up to which the sampler has reported, while there is one.
+    pub sampled_until: Option<u64>,
     /// The agent that each new program is told to load, until one turns out to be cut off from it.
     preloaded: Option<Preloaded>,
-    pub static_mpi: StaticMpiSearch,
+    unannounced: Vec<ProcessChange>,
 }
 
 impl Processes {
-    pub fn new(
-        root: Process,
-        past: Past,
-        poller: Option<Poller>,
-        preloaded: Option<Preloaded>,
-        sink: &mut Sink,
-    ) -> Self {
-        let (all, observations, horizon, synced) = Default::default();
+    /// Stores the process that Kymo has launched or attached to.
+    pub fn new(root: Process, preloaded: Option<Preloaded>, part: &mut PartWriter) -> Self {
         let mut processes = Self {
-            all,
+            by_pid: BTreeMap::new(),
             root: root.pid,
             count: 0,
-            poller,
-            observations,
-            horizon,
-            synced,
+            sampled_until: None,
             preloaded,
-            static_mpi: StaticMpiSearch::default(),
+            unannounced: Vec::new(),
         };
-        processes.add(root, past, sink);
+        processes.find_or_add(root, part);
         processes
     }
 
-    /// The process that had this id at its start, which is added if it is new.
-    fn add(&mut self, mut record: Process, past: Past, sink: &mut Sink) -> &mut Tracked {
-        if self
-            .all
-            .get(&record.pid)
-            .is_some_and(|it| it.ended_at.is_some_and(|end| end < record.start.0))
-        {
-            self.all.remove(&record.pid);
+    /// The last process that had this id.
+    pub fn get(&self, pid: u32) -> Option<&TrackedProcess> {
+        self.by_pid.get(&pid)
+    }
+
+    /// The last process that had this id, for changing.
+    pub fn get_mut(&mut self, pid: u32) -> Option<&mut TrackedProcess> {
+        self.by_pid.get_mut(&pid)
+    }
+
+    /// The recording's id for the last thread that had these system ids.
+    pub fn thread(&self, task: Task) -> Option<ThreadId> {
+        self.get(task.pid)?.threads.latest(task.tid)
+    }
+
+    /// The processes that have not been found to have ended.
+    pub fn running(&self) -> impl Iterator<Item = &TrackedProcess> {
+        self.by_pid.values().filter(|process| process.ended_at.is_none())
+    }
+
+    /// The running programs that have ring buffers.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.by_pid.values().filter_map(|process| process.image.as_ref())
+    }
+
+    /// The running programs that have ring buffers, for changing.
+    pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
+        self.by_pid.values_mut().filter_map(|process| process.image.as_mut())
+    }
+
+    /// How many processes there have been in all.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Whether a program with ring buffers runs in a PID namespace below ours. It cannot wake the
+    /// recorder, as our pid means nothing to it.
+    pub fn has_nested(&self) -> bool {
+        self.running().any(|process| process.image.is_some() && process.threads.inner_ids.is_some())
+    }
+
+    /// Takes the changes since the last call, for the sources to hear.
+    pub fn take_changes(&mut self) -> Vec<ProcessChange> {
+        std::mem::take(&mut self.unannounced)
+    }
+
+    /// Returns the process that had the record's id at the record's start, which is added if it is new.
+    fn find_or_add(&mut self, mut record: Process, part: &mut PartWriter) -> &mut TrackedProcess {
+        let pid = record.pid;
+        let last_end = self.get(pid).and_then(|process| process.ended_at);
+        if last_end.is_some_and(|end| end < record.start.0) {
+            self.by_pid.remove(&pid);
         }
-        let inherited = self
-            .all
-            .get(&record.parent_pid)
-            .or(self.all.get(&self.root))
-            .map(|it| (it.record.rank, it.record.ranks));
-        (record.rank, record.ranks) = inherited
-            .filter(|_| record.rank.is_none())
-            .unwrap_or((record.rank, record.ranks));
-        self.all.entry(record.pid).or_insert_with(|| {
+        if record.rank.is_none()
+            && let Some(ancestor) = self.get(record.parent_pid).or(self.get(self.root))
+        {
+            record.rank = ancestor.record.rank;
+            record.ranks = ancestor.record.ranks;
+        }
+        self.by_pid.entry(pid).or_insert_with(|| {
             self.count += 1;
-            self.poller
-                .as_ref()
-                .inspect(|poller| poller.watch(record.pid, past));
-            Tracked::new(record, sink)
+            self.unannounced.push(ProcessChange::Added { pid, is_root: pid == self.root });
+            TrackedProcess::new(record, part)
         })
     }
 
-    pub fn images(&self) -> impl Iterator<Item = &Image> {
-        self.all
-            .values()
-            .filter_map(|process| process.image.as_ref())
-    }
-
-    pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
-        self.all
-            .values_mut()
-            .filter_map(|process| process.image.as_mut())
-    }
-
-    /// Whether a process cannot ring the doorbell, as our pid means nothing to it.
-    pub fn has_nested(&self) -> bool {
-        self.all
-            .values()
-            .any(|it| it.image.is_some() && it.threads.inner.is_some())
-    }
-
-    /// Our ids for the parent and the origin of a process in another PID namespace.
-    fn outer_relatives(&self, hello: &Hello) -> (u32, Option<u32>) {
-        let live = self.all.get(&hello.pid).filter(|it| it.ended_at.is_none());
-        let parent = live.map(|it| it.record.parent_pid);
-        let parent = parent.or_else(|| Some(proc::stat(hello.pid)?.ppid as u32));
-        // Namespaces side by side use the same ids.
-        let outer = |inner: u32| {
-            let has_id =
-                |it: &&Tracked| it.threads.inner.as_ref().is_some_and(|it| it.pid == inner);
-            let all = self.all.values().filter(has_id).map(|it| &it.record);
-            all.max_by_key(|it| (Some(it.pid) == parent, it.start.0))
-                .map(|it| it.pid)
-        };
-        // The first to join there is a copy of a process outside.
-        let origin = hello.forked_from.map(|it| outer(it).unwrap_or(it));
-        (
-            parent
-                .or_else(|| outer(hello.parent_pid))
-                .unwrap_or(self.root),
-            origin,
-        )
-    }
-
-    pub fn join(&mut self, mut hello: Hello, sink: &mut Sink) {
-        let reserved = hello.reserved_bytes;
+    /// Takes an agent's word of a new image, or of the rings that an idle image has now made.
+    pub fn accept(&mut self, mut hello: Hello, recording: &mut Recording, handler: &mut impl MessageHandler) {
+        let pid = hello.pid;
+        let has_rings = matches!(hello.memory, ImageMemory::Rings(_));
+        tracing::debug!(pid, hello.identity.executable, hello.forked_from, has_rings, hello.was_idle, "accepted a process");
         if hello.was_idle
-            && let Some(process) = self.all.get_mut(&hello.pid).filter(|known| known.is_idle())
-            && let Memory::Rings(shared) = hello.memory
+            && let Some(process) = self.get_mut(pid).filter(|process| process.is_idle())
+            && let ImageMemory::Rings(memory) = hello.memory
         {
-            process.continue_image(shared, sink);
+            process.give_rings(memory, recording);
             return;
         }
         if hello.inner_pid.is_some() {
-            (hello.parent_pid, hello.forked_from) = self.outer_relatives(&hello);
+            self.translate_relatives(&mut hello);
         }
-        let Hello {
+        let time = recording.clock.time(hello.ticks);
+        let record = self.describe(&hello, time);
+        let is_rank = record.rank.is_some();
+        let process = self.find_or_add(record.clone(), &mut recording.part);
+        if process.threads.inner_ids.is_none() {
+            process.threads.inner_ids = hello.inner_pid.map(|inner| InnerIds::new(pid, inner));
+        }
+        let replaces_image = process.has_image();
+        process.start_image(record, hello.memory, hello.forked_from, recording, handler);
+        process.table_bytes = hello.table_bytes;
+        let start = ImageStart {
+            process: process.id,
             pid,
-            inner_pid,
-            parent_pid,
-            forked_from,
-            arguments,
-            ..
-        } = hello;
-        let relatives = [Some(pid), forked_from]
-            .into_iter()
-            .filter_map(|pid| self.all.get(&pid?));
-        let known = relatives.map(|process| &process.record.arguments);
-        let arguments = crate::process::command_line::complete(arguments, pid, known);
-        let (name, start) = (
-            file_name(&hello.executable).into(),
-            sink.clock.time(hello.ticks),
-        );
-        let (rank, ranks) = kymo_config::job::place_of(&hello.variables).unzip();
-        self.static_mpi
-            .check(hello.executable.as_ref(), rank.is_some(), &mut sink.part);
-        let record = Process {
-            pid,
-            parent_pid,
-            name,
-            arguments,
+            time,
+            executable: hello.identity.executable.into(),
+            forked_from: hello.forked_from,
+            replaces_image,
+            has_rings,
+            is_rank,
+            shared_bytes: process.shared_bytes(),
+        };
+        self.unannounced.push(ProcessChange::ImageStarted(start));
+    }
+
+    /// The process that `hello` comes from, as it is to be stored.
+    fn describe(&self, hello: &Hello, start: u64) -> Process {
+        let identity = &hello.identity;
+        let relatives = [Some(hello.pid), hello.forked_from].into_iter().flatten();
+        let known_commands = relatives.filter_map(|pid| Some(&self.get(pid)?.record.arguments));
+        let (rank, ranks) = kymo_config::job::rank_and_size(&identity.rank_variables).unzip();
+        Process {
+            pid: hello.pid,
+            parent_pid: hello.parent_pid,
+            name: file_name(&identity.executable).into(),
+            arguments: command_line::complete(identity.arguments.clone(), hello.pid, known_commands),
             start: Nanos(start),
             rank,
             ranks: ranks.flatten(),
             ..Process::default()
+        }
+    }
+
+    /// Replaces the ids that a process in another PID namespace gives for its relatives with ours.
+    fn translate_relatives(&self, hello: &mut Hello) {
+        let parent = match self.get(hello.pid).filter(|process| process.ended_at.is_none()) {
+            Some(process) => Some(process.record.parent_pid),
+            None => proc::stat(hello.pid).map(|stat| stat.ppid as u32),
         };
-        let modules = &sink.functions.modules;
-        self.take_installed(modules);
-        // The parent of an idle image has no patches, and the table's word would not be enough.
-        let inherited = forked_from
-            .filter(|_| matches!(hello.memory, Memory::Rings(_)))
-            .and_then(|pid| Some(self.all.get(&pid)?.code.copy(modules.wanted_version())));
-        sink.hints.send(start, || Hint::Image { pid, forked_from });
-        let process = self.add(record.clone(), Past::Counts, sink);
-        inherited.into_iter().for_each(|code| process.code = code);
-        if process.threads.inner.is_none() {
-            process.threads.inner = inner_pid.map(|inner| InnerIds::new(pid, inner));
-        }
-        process.start_image(record, hello.memory, forked_from.is_some(), sink);
-        process.table_bytes = reserved;
-        let shared_bytes = process.shared_bytes();
-        self.poller
-            .as_ref()
-            .inspect(|poller| poller.reserved(pid, shared_bytes));
-    }
-
-    /// Takes what the agents have written, and says whether more is likely to be waiting already.
-    pub fn drain(&mut self, sink: &mut Sink) -> bool {
-        self.all
-            .values_mut()
-            .fold(false, |is_busy, process| process.drain(sink) | is_busy)
-    }
-
-    pub fn take_installed(&mut self, modules: &Modules) {
-        for (pid, installed) in modules.take_installed() {
-            self.all
-                .get_mut(&pid)
-                .into_iter()
-                .for_each(|process| process.code.add(installed.clone()));
-        }
-    }
-
-    /// Patches and restores functions, as they are wanted now.
-    pub fn update_code(&mut self, sink: &Sink) {
-        let (modules, version) = (
-            &sink.functions.modules,
-            sink.functions.modules.wanted_version(),
-        );
-        self.take_installed(modules);
-        for (pid, Tracked { image, code, .. }) in &mut self.all {
-            image.as_ref().inspect(|image| {
-                code.update(*pid, version, modules, || {
-                    sink.functions.ids_of(&image.open_names())
-                })
-            });
-        }
-    }
-
-    /// Gives up the functions that make a process overspend. All before `now` has been drained.
-    pub fn keep_budget(&mut self, now: u64, sink: &mut Sink) {
-        let Some(budget) = &sink.budget else { return };
-        let check = |(pid, it): (&u32, &mut Tracked)| {
-            Some((
-                *pid,
-                budget.check(&mut it.image.as_mut()?.account, *pid, now)?,
-            ))
+        let outer_pid = |inner_pid: u32| {
+            let has_id = |process: &&TrackedProcess| {
+                process.threads.inner_ids.as_ref().is_some_and(|ids| ids.pid == inner_pid)
+            };
+            let records = self.by_pid.values().filter(has_id).map(|process| &process.record);
+            // Namespaces side by side use the same ids, so the parent is preferred, and then the newest.
+            let best = records.max_by_key(|record| (Some(record.pid) == parent, record.start.0));
+            best.map(|record| record.pid)
         };
-        for (pid, overspent) in self.all.iter_mut().filter_map(check).collect::<Vec<_>>() {
-            if sink.functions.has_patched()
-                && !sink.functions.has_retired()
-                && let Err(error) = ptrace::can_stop(pid)
-            {
-                sink.budget = None;
-                return sink.part.gap(format!(
-                    "--budget is not kept, as no function can be unpatched: {}",
-                    ptrace::explain(&error)
-                ));
-            }
-            let open = self.images().flat_map(|image| image.open_laps(now));
-            let names = budget.retire(overspent, open, now, &mut sink.functions, &mut sink.part);
-            self.images_mut()
-                .for_each(|image| image.give_up(&names, now));
-        }
+        // The first process in a namespace is a copy of one outside, whose id is ours already.
+        hello.forked_from = hello.forked_from.map(|pid| outer_pid(pid).unwrap_or(pid));
+        hello.parent_pid = parent.or_else(|| outer_pid(hello.parent_pid)).unwrap_or(self.root);
     }
 
-    /// Stores the end of a process other than the root.
-    pub fn end(&mut self, pid: u32, now: u64, sink: &mut Sink) {
-        if let Some(process) = self.all.get_mut(&pid).filter(|_| pid != self.root) {
-            process.end(None, now, sink);
-        }
+    /// Takes the kernel's word that a process has been forked. It runs its parent's program for now.
+    pub fn note_fork(&mut self, pid: u32, parent_pid: u32, time: u64, part: &mut PartWriter) {
+        let (name, arguments) = match self.get(parent_pid) {
+            Some(parent) => (parent.record.name.clone(), parent.record.arguments.clone()),
+            None => proc::command(pid).unwrap_or_default(),
+        };
+        let start = Nanos(time);
+        self.find_or_add(Process { pid, parent_pid, name, arguments, start, ..Process::default() }, part);
     }
 
-    pub fn flush(&mut self, now: u64, sink: &mut Sink) {
-        self.all
-            .values_mut()
-            .for_each(|process| process.flush(sink));
-        if let Some(poller) = &self.poller {
-            // Rings grow as they are written.
-            for (pid, process) in self
-                .all
-                .iter()
-                .filter(|(_, process)| process.image.is_some())
-            {
-                poller.reserved(*pid, process.shared_bytes());
-            }
+    /// Takes the kernel's word that a process has called `exec`.
+    pub fn note_exec(&mut self, pid: u32, name: String, arguments: Vec<String>, time: u64, part: &mut PartWriter) {
+        let Some(process) = self.by_pid.get_mut(&pid) else {
+            return;
+        };
+        let has_said_hello = process.has_image_since(time);
+        process.exec(name, arguments, time, part);
+        if has_said_hello {
+            return;
         }
-        let is_sampling = sink.hints.lead_somewhere();
-        for (gpu, end) in sink
-            .ended_gpus
-            .extract_if(.., |(it, _)| it.awaited == 0 || !is_sampling)
+        if let Ok(executable) = std::fs::read_link(format!("/proc/{pid}/exe")) {
+            let is_rank = process.record.rank.is_some();
+            self.unannounced.push(ProcessChange::ProgramWithoutAgent { executable, is_rank });
+        }
+        if let Some(preloaded) = &self.preloaded
+            && let Some(text) = namespaces::container_barrier(&process.record, preloaded)
         {
-            gpu.finish(end, &mut sink.disassembly, &mut sink.part);
+            part.add_gap(Gap::new("process_cut_off", text));
+            self.preloaded = None;
         }
-        self.observations.flush(&mut sink.part);
-        let horizon = self.horizon.unwrap_or(now);
-        self.all
-            .retain(|_, it| it.ended_at.is_none_or(|end| horizon < end + LINGER_NS));
     }
 
-    fn thread(&self, task: Task) -> Option<ThreadId> {
-        self.all.get(&task.pid)?.threads.latest(task.tid)
+    /// Takes what the agents have written, and returns whether more is likely to be waiting already.
+    pub fn drain(&mut self, recording: &mut Recording, handler: &mut impl MessageHandler) -> bool {
+        let mut is_busy = false;
+        for process in self.by_pid.values_mut() {
+            is_busy |= process.drain(recording, handler);
+        }
+        is_busy
     }
 
-    /// `None` if it concerns something that is no longer known.
-    pub fn take(&mut self, news: News, sink: &mut Sink) -> Option<()> {
-        let part = &mut sink.part;
-        match news {
-            News::Sample(pid, it) => {
-                let thread = self.thread(Task {
-                    pid,
-                    tid: it.thread.0,
-                })?;
-                self.observations
-                    .push(Observation::Sample(Sample { thread, ..it }), part);
-            }
-            News::Span(pid, it) => {
-                let thread = self.thread(Task {
-                    pid,
-                    tid: it.thread.0,
-                })?;
-                self.observations
-                    .push(Observation::Span(Span { thread, ..it }), part);
-            }
-            News::Reading {
-                counter,
-                subject,
-                time,
-                value,
-            } => {
-                let owner = match subject {
-                    Subject::Host => Owner::Host(0),
-                    Subject::Device(id) => Owner::Device(id),
-                    Subject::Process(pid) => Owner::Process(self.all.get(&pid)?.id),
-                    Subject::Thread(task) => Owner::Thread(self.thread(task)?),
-                };
-                let reading = Reading {
-                    counter: part.counter(&counter),
-                    owner,
-                    time: Nanos(time),
-                    value,
-                };
-                self.observations.push(Observation::Reading(reading), part);
-            }
-            // Once events have stopped, their definitions must not fill the disk either.
-            News::Location(..)
-            | News::Frames(..)
-            | News::PythonFrame(..)
-            | News::Path(_)
-            | News::Trial(_)
-            | News::ProcessStart { .. }
-            | News::ThreadStart { .. }
-                if part.stop().is_some() => {}
-            News::Location(module, address) => part.add_location(&module, address),
-            News::Frames(location, frames) => describe(location.0, frames, FrameKind::Native, part),
-            News::PythonFrame(location, frame) => {
-                describe(location.0, vec![frame], FrameKind::Python, part)
-            }
-            News::Path(path) => part.add_path(path),
-            News::ProcessStart {
-                pid,
-                parent_pid,
-                time,
-            } => {
-                let parent = self.all.get(&parent_pid).map(|it| &it.record);
-                let (name, arguments) = parent
-                    .map(|it| (it.name.clone(), it.arguments.clone()))
-                    .or_else(|| kymo_linux::proc::command(pid))
-                    .unwrap_or_default();
-                let record = Process {
-                    pid,
-                    parent_pid,
-                    name,
-                    arguments,
-                    start: Nanos(time),
-                    ..Process::default()
-                };
-                self.add(record, Past::Counts, sink);
-            }
-            News::Exec {
-                pid,
-                name,
-                arguments,
-                time,
-            } => {
-                let process = self.all.get_mut(&pid)?;
-                let has_joined = process.has_joined_since(time);
-                // A program that is static as a whole never joins.
-                if !has_joined
-                    && let Ok(executable) = std::fs::read_link(format!("/proc/{pid}/exe"))
-                {
-                    self.static_mpi
-                        .check(&executable, process.record.rank.is_some(), part);
-                }
-                let agent = self.preloaded.as_ref().filter(|_| !has_joined);
-                process.exec(name, arguments, time, part);
-                part.gap(namespaces::cut_off(&process.record, agent?)?);
-                self.preloaded = None;
-            }
-            News::ProcessEnd { pid, time } => self.all.get_mut(&pid)?.last_seen = Some(time),
-            News::ThreadStart { task, name, time } => {
-                self.all
-                    .get_mut(&task.pid)?
-                    .threads
-                    .start(task, &name, time, part);
-            }
-            News::ThreadName { task, name } => self
-                .all
-                .get_mut(&task.pid)?
-                .threads
-                .rename(task.tid, &name, part),
-            News::ThreadEnd { task, name, time } => self
-                .all
-                .get_mut(&task.pid)?
-                .threads
-                .end(task.tid, name, time, part),
-            News::LaunchStack { pid, key, stack } => {
-                // Answers come in order, so those for an image that has ended come first.
-                let ended = sink
-                    .ended_gpus
-                    .iter_mut()
-                    .map(|(gpu, _)| gpu)
-                    .find(|it| it.pid == pid && it.awaited > 0);
-                ended
-                    .or_else(|| self.all.get_mut(&pid)?.image.as_mut()?.gpu())?
-                    .take_stack(key, stack);
-            }
-            News::BetterName {
-                name,
-                category,
-                text,
-            } => {
-                let better = part.name(category, &text);
-                part.alias(name, better);
-            }
-            News::Trial(step) => part.trial_step(step),
-            News::LostSamples(count) => sink.losses.lost_samples += count,
-            News::Gap(message) => part.gap(message),
-            News::Synced(number) => self.synced = number,
-            News::Horizon(time) => self.horizon = Some(time),
+    /// Writes the regions that have been drained, and forgets the processes that ended long ago.
+    pub fn flush(&mut self, now: u64, part: &mut PartWriter) {
+        for process in self.by_pid.values_mut() {
+            process.flush(part);
         }
-        Some(())
+        let reported_until = self.sampled_until.unwrap_or(now);
+        self.by_pid.retain(|_, process| process.ended_at.is_none_or(|end| reported_until < end + LINGER_NS));
+    }
+
+    /// Stores the end of a process, unless it is the root, whose end comes with that of the recording.
+    pub fn end(&mut self, pid: u32, now: u64, recording: &mut Recording, handler: &mut impl MessageHandler) {
+        if pid != self.root
+            && let Some(process) = self.by_pid.get_mut(&pid)
+        {
+            process.end(None, now, recording, handler);
+        }
+    }
+
+    /// Stores the end of the root process, which Kymo has launched to run `program`.
+    pub fn end_launched(
+        &mut self,
+        program: &Path,
+        status: Option<ExitStatus>,
+        now: u64,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
+        let Some(process) = self.by_pid.get_mut(&self.root).filter(|root| root.ended_at.is_none()) else {
+            return;
+        };
+        if !process.has_image() {
+            let executable = programs::locate(program);
+            recording.part.add_gap(agent_not_loaded(program, &executable));
+            let is_rank = process.record.rank.is_some();
+            self.unannounced.push(ProcessChange::ProgramWithoutAgent { executable, is_rank });
+        }
+        process.end(status, now, recording, handler);
+    }
+
+    /// Stops recording all processes that are left, and returns how many of them run on.
+    pub fn end_all(&mut self, now: u64, recording: &mut Recording, handler: &mut impl MessageHandler) -> u64 {
+        let mut outliving = 0;
+        for (pid, process) in &mut self.by_pid {
+            if process.ended_at.is_some() {
+                continue;
+            }
+            if process.exit_call().is_some() || process.last_thread_end.is_some() || is_gone(*pid) {
+                process.end(None, now, recording, handler);
+            } else {
+                outliving += 1;
+                process.abandon(now, recording, handler);
+            }
+        }
+        outliving
     }
 }
 
-/// Stores the frames at a location, which come innermost first. `kind` is that of the outermost.
-fn describe(
-    location: u32,
-    frames: Vec<SourceFrame>,
-    kind: FrameKind,
-    part: &mut kymo_store::PartWriter,
-) {
-    let Some(module) = part.module_of(LocationId(location)) else {
-        return;
+/// The gap that says why the command `program`, which is the file `executable`, never loaded the agent.
+fn agent_not_loaded(program: &Path, executable: &Path) -> Gap {
+    let file = File::open(executable).and_then(|file| mapping::code_file(executable, file));
+    let is_static = file.is_ok_and(|file| Binary::parse(file.bytes()).is_ok_and(|binary| binary.is_static()));
+    let cause = if is_static {
+        "it is statically linked. Link it dynamically"
+    } else {
+        "it is set-uid or 32-bit, or it ended before its libraries were loaded. Run a 64-bit copy \
+         that is not set-uid"
     };
-    let count = frames.len();
-    let mut stored = Vec::with_capacity(count);
-    for (index, frame) in frames.into_iter().enumerate() {
-        let file = frame.file.map(|file| part.name(Category::Symbol, &file));
-        let declared_file = match kind {
-            FrameKind::Python => file,
-            _ => frame
-                .declared_file
-                .map(|file| part.name(Category::Symbol, &file)),
-        };
-        let declaration = kymo_store::Declaration {
-            module,
-            file: declared_file,
-            line: frame.first_line,
-            address: 0,
-        };
-        stored.push(Frame {
-            kind: if index + 1 < count {
-                FrameKind::Inlined
-            } else {
-                kind
-            },
-            function: part.function(Category::Symbol, &frame.function, declaration),
-            file,
-            line: frame.line,
-        });
+    let text = format!(
+        "The functions and GPU work of {} are not recorded, as it did not load Kymo's agent: {cause}",
+        program.display()
+    );
+    Gap::new("agent_not_loaded", text)
+}
+
+#[cfg(test)]
+mod tests {
+    use kymo_linux::namespaces::PID_LIMIT;
+
+    use super::*;
+    use crate::testing::TestRun;
+
+    /// These ids are above those of real processes.
+    const ROOT: u32 = PID_LIMIT + 1;
+    const CHILD: u32 = PID_LIMIT + 2;
+
+    fn with_child(part: &mut PartWriter) -> Processes {
+        let root = Process { pid: ROOT, name: "launcher-of-jobs".into(), rank: Some(3), ..Process::default() };
+        let mut processes = Processes::new(root, None, part);
+        processes.note_fork(CHILD, ROOT, 10, part);
+        processes
     }
-    part.describe_location(LocationId(location), stored);
+
+    #[test]
+    fn a_fork_has_its_parents_name_and_rank_and_is_announced_once() {
+        let (_run, mut part) = TestRun::create();
+        let mut processes = with_child(&mut part);
+        processes.note_fork(CHILD, ROOT, 11, &mut part);
+        let child = &processes.get(CHILD).unwrap().record;
+        assert_eq!((&*child.name, child.rank), ("launcher-of-jobs", Some(3)));
+        assert_eq!((processes.count(), processes.take_changes().len()), (2, 2));
+    }
+
+    #[test]
+    fn an_id_that_is_used_again_is_a_new_process() {
+        let (_run, mut part) = TestRun::create();
+        let mut processes = with_child(&mut part);
+        processes.get_mut(CHILD).unwrap().ended_at = Some(20);
+        processes.note_fork(CHILD, ROOT, 15, &mut part);
+        assert_eq!(processes.count(), 2);
+        processes.note_fork(CHILD, ROOT, 21, &mut part);
+        assert_eq!(processes.count(), 3);
+    }
+
+    #[test]
+    fn an_ended_process_stays_until_the_sampler_is_past_it() {
+        let (_run, mut part) = TestRun::create();
+        let mut processes = with_child(&mut part);
+        processes.get_mut(CHILD).unwrap().ended_at = Some(20);
+        for (sampled_until, is_known) in [(LINGER_NS, true), (2 * LINGER_NS, false)] {
+            processes.sampled_until = Some(sampled_until);
+            processes.flush(9 * LINGER_NS, &mut part);
+            assert_eq!(processes.get(CHILD).is_some(), is_known);
+        }
+    }
+
+    #[test]
+    fn the_kernels_shortened_name_does_not_replace_the_whole_one() {
+        let (_run, mut part) = TestRun::create();
+        let mut processes = with_child(&mut part);
+        processes.note_exec(CHILD, "launcher-of-job".into(), Vec::new(), 11, &mut part);
+        assert_eq!(processes.get(CHILD).unwrap().record.name, "launcher-of-jobs");
+        processes.note_exec(CHILD, "cc".into(), Vec::new(), 12, &mut part);
+        assert_eq!(processes.get(CHILD).unwrap().record.arguments, ["cc"]);
+    }
 }

@@ -1,140 +1,204 @@
-//! The threads of one process, by their system ids.
+//! [`Threads`] maps the system's ids of one process's threads to their ids in the recording.
+//!
+//! Two observers report threads, and they are not in step: the kernel, and the *agent*, which is Kymo's
+//! library in the process. The system also reuses ids, so a report counts for the thread that had the id
+//! at its time.
+//!
+//! In a nested PID namespace the agent sees *inner* ids. A thread that is gone before its inner id has
+//! been translated is kept under a *stand-in*: that id with the bit [`PID_LIMIT`] set.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
-
-use kymo_store::{Nanos, PartWriter, ProcessId, Thread, ThreadId};
-use rustc_hash::FxHashMap;
 
 use kymo_linux::namespaces::{InnerIds, PID_LIMIT};
 use kymo_linux::proc::Task;
+use kymo_store::{Nanos, PartWriter, ProcessId, Thread, ThreadId};
+use rustc_hash::FxHashMap;
 
-/// Ended threads are remembered for a while, as samples and GPU records name them late.
+/// How many ended threads are remembered, as samples and GPU records name them late.
 const MAX_ENDED: usize = 16_384;
 
+struct KnownThread {
+    id: ThreadId,
+    /// What has been stored of the thread.
+    record: Thread,
+}
+
+impl KnownThread {
+    fn has_ended_before(&self, time: u64) -> bool {
+        self.record.end.is_some_and(|end| end.0 < time)
+    }
+}
+
+struct EndedThread {
+    tid: u32,
+    id: ThreadId,
+}
+
+/// An ended thread whose real id is not known. These are ordered by their ends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Unidentified {
+    end: u64,
+    stand_in: u32,
+}
+
+/// The threads of one process.
 pub struct Threads {
     process: ProcessId,
-    known: FxHashMap<u32, (ThreadId, Thread)>,
-    ended: std::collections::VecDeque<(u32, ThreadId)>,
-    /// The end and the stand-in id of each ended thread whose real id is not known.
-    unidentified: BTreeSet<(u64, u32)>,
-    /// Present if the process is in a PID namespace below ours.
-    pub inner: Option<InnerIds>,
+    /// The last thread that had each system id.
+    known: FxHashMap<u32, KnownThread>,
+    /// The threads that can be forgotten, the oldest first.
+    ended: VecDeque<EndedThread>,
+    unidentified: BTreeSet<Unidentified>,
+    /// Translates the ids that the process sees, if it is in a PID namespace below ours.
+    pub inner_ids: Option<InnerIds>,
 }
 
 impl Threads {
+    /// The threads of a process of which none is known yet.
     pub fn new(process: ProcessId) -> Self {
         Self {
             process,
             known: FxHashMap::default(),
-            ended: Default::default(),
+            ended: VecDeque::new(),
             unidentified: BTreeSet::new(),
-            inner: None,
+            inner_ids: None,
         }
     }
 
-    /// Our id for a thread that the process itself has named.
+    /// Our system id, or a stand-in, for a thread that the process itself has named.
     pub fn outer_id(&mut self, tid: u32) -> u32 {
-        self.inner.as_mut().map_or(tid, |ids| ids.translate(tid))
+        self.inner_ids.as_mut().map_or(tid, |ids| ids.translate(tid))
     }
 
     /// Gives our id `tid` to the thread that the agent has reported within the kernel's `life` of it.
     /// Call it for threads in the order of their starts, which is that of their inner ids too.
-    pub fn identify(&mut self, tid: u32, life: Range<u64>) -> Option<()> {
-        let highest = self.inner.as_ref()?.highest_possible(tid);
-        let ended_within = self
-            .unidentified
-            .range((life.start, 0)..(life.end.max(life.start), 0));
-        let candidates = ended_within.filter(|(_, stand_in)| {
-            stand_in & !PID_LIMIT <= highest
-                && self
-                    .known
-                    .get(stand_in)
-                    .is_some_and(|(_, thread)| thread.start.0 >= life.start)
-        });
-        let (end, stand_in) = *candidates.min_by_key(|(_, stand_in)| *stand_in)?;
-        self.unidentified.remove(&(end, stand_in));
-        self.inner.as_mut()?.pair(stand_in & !PID_LIMIT, tid);
-        // The kernel's word of its start and end is still to be taken, and stores this change.
-        let (id, thread) = self.known.remove(&stand_in)?;
-        self.known.insert(tid, (id, Thread { tid, ..thread }));
-        self.ended.push_back((tid, id));
-        Some(())
+    pub fn identify(&mut self, tid: u32, life: Range<u64>) {
+        let Some(inner_ids) = &mut self.inner_ids else {
+            return;
+        };
+        let highest_inner = inner_ids.highest_possible(tid);
+        let first_ending_at = |end| Unidentified { end, stand_in: 0 };
+        let ends = first_ending_at(life.start)..first_ending_at(life.end.max(life.start));
+        let fits = |candidate: &&Unidentified| {
+            let known = self.known.get(&candidate.stand_in);
+            candidate.stand_in & !PID_LIMIT <= highest_inner
+                && known.is_some_and(|thread| thread.record.start.0 >= life.start)
+        };
+        let candidates = self.unidentified.range(ends).filter(fits);
+        let Some(&found) = candidates.min_by_key(|candidate| candidate.stand_in) else {
+            return;
+        };
+        self.unidentified.remove(&found);
+        inner_ids.pair(found.stand_in & !PID_LIMIT, tid);
+        // The kernel's word of the thread's start and end is still to be taken, and stores this change.
+        if let Some(mut thread) = self.known.remove(&found.stand_in) {
+            thread.record.tid = tid;
+            self.ended.push_back(EndedThread { tid, id: thread.id });
+            self.known.insert(tid, thread);
+        }
     }
 
-    /// The thread that had `tid` at `time`, which is defined if it is new.
-    pub fn find(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) -> ThreadId {
-        let is_current = |thread: &Thread| thread.end.map(u64::from).is_none_or(|end| time <= end);
-        if let Some(&(id, _)) = self.known.get(&tid).filter(|(_, it)| is_current(it)) {
+    /// Returns the thread that had `tid` at `time`, which is added if it is new. An empty `name` leaves
+    /// a known thread's as it is.
+    pub fn find_or_add(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) -> ThreadId {
+        if let Some(thread) = self.known.get(&tid)
+            && !thread.has_ended_before(time)
+        {
+            let id = thread.id;
             self.rename(tid, name, part);
             return id;
         }
-        let thread = Thread {
-            process: self.process,
-            tid,
-            name: name.into(),
-            start: Nanos(time),
-            end: None,
-        };
-        let id = part.add_thread(&thread);
-        self.known.insert(tid, (id, thread));
+        let record = Thread { process: self.process, tid, name: name.into(), start: Nanos(time), end: None };
+        let id = part.add_thread(&record);
+        self.known.insert(tid, KnownThread { id, record });
         id
     }
 
-    /// The kernel's word that a thread began, which may come after the agent's.
+    /// Takes the kernel's word that a thread began, which may come after the agent's.
     pub fn start(&mut self, Task { pid, tid }: Task, name: &str, time: u64, part: &mut PartWriter) {
-        let is_new = self
-            .known
-            .get(&tid)
-            .is_none_or(|(_, it)| it.end.map(u64::from).is_some_and(|end| end < time));
-        self.find(tid, if is_new { name } else { "" }, time, part);
+        let is_new = self.known.get(&tid).is_none_or(|thread| thread.has_ended_before(time));
+        self.find_or_add(tid, if is_new { name } else { "" }, time, part);
         // The agent sees a thread only once it has had a CPU. A main thread begins with its process.
-        if let Some((id, thread)) = self
-            .known
-            .get_mut(&tid)
-            .filter(|(_, it)| time < it.start.0 && tid != pid)
+        if let Some(thread) = self.known.get_mut(&tid)
+            && time < thread.record.start.0
+            && tid != pid
         {
-            thread.start.0 = time;
-            part.update_thread(*id, thread);
+            thread.record.start = Nanos(time);
+            part.update_thread(thread.id, &thread.record);
         }
     }
 
     /// The last thread that had `tid`.
     pub fn latest(&self, tid: u32) -> Option<ThreadId> {
-        self.known.get(&tid).map(|(id, _)| *id)
+        self.known.get(&tid).map(|thread| thread.id)
     }
 
+    /// Stores a thread's new name, unless that is empty.
     pub fn rename(&mut self, tid: u32, name: &str, part: &mut PartWriter) {
-        if let Some((id, thread)) = self
-            .known
-            .get_mut(&tid)
-            .filter(|(_, it)| it.name != name && !name.is_empty())
+        if let Some(thread) = self.known.get_mut(&tid)
+            && thread.record.name != name
+            && !name.is_empty()
         {
-            thread.name = name.into();
-            part.update_thread(*id, thread);
+            thread.record.name = name.into();
+            part.update_thread(thread.id, &thread.record);
         }
     }
 
+    /// Stores a thread's end and its last name. Of two reports, the later time counts.
     pub fn end(&mut self, tid: u32, name: String, time: u64, part: &mut PartWriter) {
-        let Some((id, thread)) = self.known.get_mut(&tid) else {
+        let Some(KnownThread { id, record }) = self.known.get_mut(&tid) else {
             return;
         };
-        self.ended
-            .extend(thread.end.is_none().then_some((tid, *id)));
-        (thread.name, thread.end) = (name, thread.end.max(Some(Nanos(time))));
-        part.update_thread(*id, thread);
-        if tid & PID_LIMIT != 0 {
-            self.unidentified.insert((time, tid));
+        if record.end.is_none() {
+            self.ended.push_back(EndedThread { tid, id: *id });
         }
+        record.name = name;
+        record.end = record.end.max(Some(Nanos(time)));
+        part.update_thread(*id, record);
+        if tid & PID_LIMIT != 0 {
+            self.unidentified.insert(Unidentified { end: time, stand_in: tid });
+        }
+        self.forget_oldest();
+    }
+
+    fn forget_oldest(&mut self) {
         if self.unidentified.len() > MAX_ENDED {
             self.unidentified.pop_first();
         }
         while self.ended.len() > MAX_ENDED
-            && let Some((tid, id)) = self.ended.pop_front()
+            && let Some(EndedThread { tid, id }) = self.ended.pop_front()
         {
-            if self.known.get(&tid).is_some_and(|known| known.0 == id) {
+            // A newer thread may have the system id by now.
+            if self.latest(tid) == Some(id) {
                 self.known.remove(&tid);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestRun;
+
+    #[test]
+    fn an_id_that_is_used_again_is_a_new_thread() {
+        let (_run, mut part) = TestRun::create();
+        let mut threads = Threads::new(ProcessId(0));
+        let first = threads.find_or_add(7, "a", 10, &mut part);
+        threads.end(7, "a".into(), 20, &mut part);
+        assert_eq!(threads.find_or_add(7, "", 20, &mut part), first);
+        assert_ne!(threads.find_or_add(7, "b", 21, &mut part), first);
+    }
+
+    #[test]
+    fn the_kernels_late_report_gives_the_start_and_not_the_name() {
+        let (_run, mut part) = TestRun::create();
+        let mut threads = Threads::new(ProcessId(0));
+        threads.find_or_add(7, "worker", 10, &mut part);
+        threads.start(Task { pid: 1, tid: 7 }, "parent", 4, &mut part);
+        let record = &threads.known[&7].record;
+        assert_eq!((&*record.name, record.start), ("worker", Nanos(4)));
     }
 }

@@ -1,5 +1,7 @@
-//! The reading end of a process's rings. The program can write anything there, so nothing that is
-//! read is trusted.
+//! The recorder's view of the memory that a profiled process shares with it: a header, and a ring
+//! buffer for each thread.
+//!
+//! The program can write anything there, so nothing that is read is trusted.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -11,42 +13,33 @@ use kymo_abi::shared::{Header, MAX_RINGS, RingControl, ring_bytes, ring_offset};
 use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 
-pub struct Shared {
-    /// The header, and the rings that have been claimed so far.
+/// The mapping of one process's header and rings.
+pub struct RingMemory {
+    /// The header, and the rings that threads have claimed so far.
     mapping: MmapRaw,
     mapped_rings: usize,
     /// How many rings the file has room for.
     ring_count: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Ring<'a> {
-    control: &'a RingControl,
-    records: &'a [[AtomicU64; 2]],
-}
-
-impl Shared {
+impl RingMemory {
+    /// Maps the header of a file that a process has sent, which is said to hold `ring_count` rings.
     pub fn map(file: &OwnedFd, ring_count: usize) -> io::Result<Self> {
         let ring_count = ring_count.min(MAX_RINGS);
-        let bytes = ring_offset(ring_count);
         // A file that could shrink could crash the recorder.
         if !fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
-            || fstat(file)?.st_size < bytes as i64
+            || fstat(file)?.st_size < ring_offset(ring_count) as i64
         {
             return Err(io::Error::other("its shared memory is not sealed"));
         }
         let mapping = MmapOptions::new().len(ring_offset(0)).map_raw(file)?;
-        Ok(Self {
-            mapping,
-            mapped_rings: 0,
-            ring_count,
-        })
+        Ok(Self { mapping, mapped_rings: 0, ring_count })
     }
 
     /// Maps the rings that have been claimed since the last call, and returns how many are mapped.
     /// If that fails, their writers count what they lose.
     pub fn map_claimed_rings(&mut self) -> usize {
-        let claimed = self.rings_used();
+        let claimed = self.claimed_rings();
         if claimed > self.mapped_rings {
             let may_move = RemapOptions::new().may_move(true);
             // SAFETY: the file is sealed at a size that holds `ring_count` rings.
@@ -59,22 +52,21 @@ impl Shared {
 
     /// How much of the process's address space the header and the rings take.
     pub fn bytes_in_process(&self) -> u64 {
-        self.header()
-            .mapped_ring_bytes
-            .load(Relaxed)
-            .saturating_add(ring_offset(0) as u64)
+        let rings = self.header().mapped_ring_bytes.load(Relaxed);
+        rings.saturating_add(ring_offset(0) as u64)
     }
 
+    /// The flags and counts that the process and the recorder exchange.
     pub fn header(&self) -> &Header {
         // SAFETY: the mapping starts with a header, and any bytes are valid for its atomics.
         unsafe { &*self.mapping.as_ptr().cast() }
     }
 
-    fn rings_used(&self) -> usize {
-        self.ring_count
-            .min(self.header().rings_used.load(Acquire) as usize)
+    fn claimed_rings(&self) -> usize {
+        self.ring_count.min(self.header().rings_used.load(Acquire) as usize)
     }
 
+    /// The ring with this index, which must have been mapped.
     pub fn ring(&self, index: usize) -> Ring<'_> {
         assert!(index < self.mapped_rings);
         // SAFETY: the ring lies inside the mapping, aligned, and any bytes are valid for atomics.
@@ -82,82 +74,82 @@ impl Shared {
             let start = self.mapping.as_ptr().add(ring_offset(index));
             std::slice::from_raw_parts(start.cast(), ring_bytes(index) / RECORD_BYTES)
         };
-        Ring {
-            control: &self.header().rings[index],
-            records,
-        }
+        Ring { control: &self.header().rings[index], records }
     }
 
-    /// Gives back their memory, which a process that runs on would otherwise keep.
+    /// Gives back the rings' memory, which a process that runs on would otherwise keep.
     pub fn free_rings(&self) {
         let (start, end) = (ring_offset(0), ring_offset(self.mapped_rings));
-        // SAFETY: they then read as zeros, and nothing that is read from them is trusted.
-        let _ = unsafe {
-            self.mapping
-                .unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
-        };
+        // SAFETY: the rings then read as zeros, and nothing that is read from them is trusted.
+        let _ = unsafe { self.mapping.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start) };
     }
 
-    pub fn lost(&self) -> u64 {
+    /// How many events the process's threads have dropped, for lack of room or of a ring.
+    pub fn lost_events(&self) -> u64 {
         let header = self.header();
-        let controls = header.rings[..self.rings_used()]
-            .iter()
-            .chain([&header.ringless]);
-        controls.fold(0, |sum: u64, control| {
-            sum.saturating_add(control.lost.load(Relaxed))
-        })
+        let controls = header.rings[..self.claimed_rings()].iter().chain([&header.ringless]);
+        controls.map(|control| control.lost.load(Relaxed)).fold(0, u64::saturating_add)
     }
 }
 
-/// Positions count records, and never wrap.
+/// One thread's ring buffer. A *position* counts the records since its start, and never wraps.
+#[derive(Clone, Copy)]
+pub struct Ring<'a> {
+    control: &'a RingControl,
+    records: &'a [[AtomicU64; 2]],
+}
+
 impl<'a> Ring<'a> {
+    /// How many records the ring holds.
     pub fn capacity(&self) -> u64 {
         self.records.len() as u64
     }
 
+    /// The position up to which the thread has written.
     pub fn head(&self) -> u64 {
         self.control.head.load(Acquire) / RECORD_BYTES as u64
     }
 
-    /// The records from `start` up to `end`, or up to where the ring wraps.
+    /// The records from the position `start` up to `end`, or up to where the ring wraps.
     pub fn records(&self, start: u64, end: u64) -> impl Iterator<Item = RingRecord> + use<'a> {
         let offset = (start % self.capacity()) as usize;
-        let records = self.records[offset..].iter().take((end - start) as usize);
-        records.map(|words| RingRecord([words[0].load(Relaxed), words[1].load(Relaxed)]))
+        self.records[offset..].iter().take((end - start) as usize).map(load)
     }
 
+    /// The record at one position.
     pub fn record(&self, position: u64) -> RingRecord {
-        RingRecord(
-            self.records[(position % self.capacity()) as usize]
-                .each_ref()
-                .map(|it| it.load(Relaxed)),
-        )
+        load(&self.records[(position % self.capacity()) as usize])
     }
 
-    /// The bytes of a message, from its first record on.
+    /// Copies the payload of a message, which begins at the position `start`.
     pub fn payload(&self, start: u64, bytes: usize) -> Vec<u8> {
-        let records = (start..)
-            .take(bytes.div_ceil(RECORD_BYTES))
-            .map(|at| self.record(at).0.map(u64::to_le_bytes));
-        let mut payload = Vec::from_iter(records).into_flattened().into_flattened();
+        let records = bytes.div_ceil(RECORD_BYTES);
+        let mut payload = Vec::with_capacity(records * RECORD_BYTES);
+        for position in (start..).take(records) {
+            let RingRecord(words) = self.record(position);
+            payload.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        }
         payload.truncate(bytes);
         payload
     }
 
     /// Gives the writer everything before `tail`, and wakes it if it may be waiting for room.
     pub fn release(&self, tail: u64) {
-        let before =
-            self.control.tail.swap(tail * RECORD_BYTES as u64, Release) / RECORD_BYTES as u64;
-        if tail != before && self.head().wrapping_sub(before) > self.capacity() / 2 {
+        let old_tail = self.control.tail.swap(tail * RECORD_BYTES as u64, Release) / RECORD_BYTES as u64;
+        if tail != old_tail && self.head().wrapping_sub(old_tail) > self.capacity() / 2 {
             // SAFETY: the futex is the low half of `tail`, which is mapped.
-            unsafe {
-                libc::syscall(
-                    libc::SYS_futex,
-                    self.control.tail.as_ptr(),
-                    libc::FUTEX_WAKE,
-                    1,
-                )
-            };
+            unsafe { libc::syscall(libc::SYS_futex, self.control.tail.as_ptr(), libc::FUTEX_WAKE, 1) };
         }
     }
+}
+
+#[inline(always)]
+fn load([low, high]: &[AtomicU64; 2]) -> RingRecord {
+    RingRecord([low.load(Relaxed), high.load(Relaxed)])
+}
+
+/// Whether a record's date is still to come. Such a record is damaged, and must not be waited for, or it
+/// would block its ring.
+pub fn is_in_future(ticks: u64) -> bool {
+    ticks > kymo_abi::ticks()
 }

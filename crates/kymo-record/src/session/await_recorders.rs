@@ -1,4 +1,5 @@
-//! Lets a reader wait for recorders that are still storing the end of a job.
+//! Lets a reader of a run wait for the *recorders* (the `kymo` processes that store it, one *part* each) that
+//! are still storing the end of a job.
 //!
 //! After `MPI_Abort`, a launcher returns at once, and the next command of a script would find the
 //! run cut. A recorder that can outlive its launcher therefore leaves a notice in its part.
@@ -7,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::process::target::is_gone;
 use kymo_linux::proc;
+
+use crate::process::target::is_gone;
 
 const FILE: &str = "recorder";
 /// A launcher may return just before its kill arrives.
 const KILL_DELAY: Duration = Duration::from_millis(100);
+/// How long a reader waits for the recorders of programs that have ended.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
@@ -20,7 +23,8 @@ const POLL_PERIOD: Duration = Duration::from_millis(5);
 pub struct Notice(PathBuf);
 
 impl Notice {
-    pub fn post(part: &Path, program: u32) -> Self {
+    /// Says in the folder `part` that this process is recording the process `program`.
+pub fn post(part: &Path, program: u32) -> Self {
         let (file, recorder) = (part.join(FILE), std::process::id());
         // Without the file, readers merely do not wait.
         let _ = fs::write(

@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
 use crate::error::Error;
-use crate::process::launch::die_of;
+use crate::process::launch::own_signals::die_of;
 
 /// How a command that runs a program is to end.
 #[derive(Clone, Copy, Debug, PartialEq)]

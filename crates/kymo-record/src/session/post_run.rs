@@ -15,7 +15,7 @@ use kymo_report::terminal::{say, shell_word, warn};
 use kymo_report::{reading, text, units};
 use kymo_store::{Destination, Finish, Purpose, Run, Window};
 
-use crate::Outcome;
+use super::start::Outcome;
 
 /// A run with more events than this is not read back for the summary, so that the job is not kept waiting.
 const MAX_SUMMARISED_BYTES: u64 = 64 << 20;

@@ -1,397 +1,339 @@
-//! The loop that stores a recording, until its target ends.
+//! [`Recorder`]: the loop that stores a recording, until its *target* (the process that Kymo has launched or
+//! attached to) ends.
+//!
+//! Each round accepts new processes, works out which times lie in a recording window, drains the processes'
+//! ring buffers and sleeps. Ten times a second it also collects what other threads have seen, and writes.
 
 use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use kymo_abi::handshake::KernelAnswer;
-use kymo_store::{Nanos, Totals};
+use kymo_linux::clock;
+use kymo_store::{Gap, Nanos, Stop, Totals};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::ClockId;
 
-use crate::gaps;
-use crate::ipc::listener::Arrival;
-use crate::ipc::listener::Door;
-use crate::news::Mailbox;
-use crate::process::launch::Signals;
+use super::controller::{Controller, Recorded};
+use crate::ipc::listener::{Arrival, Listener};
+use crate::process::launch::signals::Signals;
 use crate::process::left_out;
-use crate::process::table::Processes;
-use crate::process::target;
-use crate::process::target::End;
-use crate::process::target::Target;
-use crate::rings::Image;
-use crate::rings::Sink;
-use crate::session::controller::Steering;
-use crate::sources::causal::Experimenter;
-use crate::sources::sampling::short_threads::ShortThreads;
-use kymo_linux::clock;
-use kymo_sampler::Sampler;
+use crate::process::target::{CommandExit, Target, is_gone, tend_command};
+use crate::recording::counted_gap::add_counted_gap;
+use crate::sources::source::Flush;
 
 /// A killed recorder loses at most what came since the last flush.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
-/// For processes that cannot wake the recorder. A large ring holds a few such periods of calls.
-const LOOK_PERIOD: Duration = Duration::from_millis(1);
-/// For how long after Ctrl-C agents give up long waits. A thread may begin one before it sees that
-/// it should end, but a program that runs on must be recorded in full again.
+/// The longest sleep while some process cannot wake the recorder. A large ring buffer holds the calls of a
+/// few such periods.
+const POLL_PERIOD: Duration = Duration::from_millis(1);
+/// For how long after Ctrl-C the program's threads give up long waits for the recorder. A thread may begin
+/// one before it sees that it should end, but a program that runs on must be recorded in full again.
 const INTERRUPT_SPAN: Duration = Duration::from_secs(5);
 
+/// A recording that is under way.
 pub struct Recorder {
-    pub sink: Sink,
-    /// `None` once nothing more may join.
-    pub door: Option<Door>,
-    pub steering: Steering,
-    pub signals: Signals,
-    pub target: Target,
-    pub processes: Processes,
-    pub mailbox: Mailbox,
-    pub sampler: Option<Sampler>,
-    pub experimenter: Option<Experimenter>,
-    /// Whether time in the kernel gives no samples.
-    pub misses_kernel: bool,
-    pub progress: Progress,
-}
-
-pub struct Progress {
+    recorded: Recorded,
+    controller: Controller,
+    /// There is no listener once nothing more may connect.
+    listener: Option<Listener>,
+    signals: Signals,
+    target: Target,
     began: Instant,
-    totals: Totals,
-    has_stopped: bool,
+    /// Whether the run has taken its last event, as it is too large or cannot be written.
+    is_full: bool,
     flushed_until: u64,
-    short_threads: ShortThreads,
+    stored_totals: Totals,
 }
 
-impl Progress {
-    pub fn start() -> Self {
-        Self {
-            began: Instant::now(),
-            totals: Totals::default(),
-            has_stopped: false,
-            flushed_until: 0,
-            short_threads: ShortThreads::default(),
-        }
-    }
+/// How a recording has ended.
+pub struct Finished {
+    /// How the program ended, if Kymo launched it.
+    pub status: Option<ExitStatus>,
+    /// Whether the run could be closed.
+    pub closed: io::Result<()>,
 }
 
 impl Recorder {
-    /// Returns the status of a command that was launched.
-    pub fn run(mut self, warnings: &mut Vec<String>) -> io::Result<Option<ExitStatus>> {
+    /// A recorder whose sources have started, and whose schedule has begun.
+    pub fn new(recorded: Recorded, controller: Controller, listener: Listener, signals: Signals, target: Target) -> Self {
+        Self {
+            recorded,
+            controller,
+            listener: Some(listener),
+            signals,
+            target,
+            began: Instant::now(),
+            is_full: false,
+            flushed_until: 0,
+            stored_totals: Totals::default(),
+        }
+    }
+
+    /// Records until the target ends, or until the recorder leaves one that it has attached to.
+    pub fn run(mut self) -> io::Result<Finished> {
         let mut next_flush = Instant::now() + FLUSH_PERIOD;
         let mut ended = Vec::new();
-        let end = loop {
+        let exit = loop {
             let is_flush_due = Instant::now() >= next_flush;
-            if is_flush_due || self.steering.is_asked() {
-                self.take_news();
+            if is_flush_due || self.controller.has_pending_commands() {
+                self.collect_events();
             }
             if is_flush_due {
-                let all = self.processes.all.iter();
-                let unwatched =
-                    all.filter(|(_, it)| it.descriptor().is_none() && it.ended_at.is_none());
-                ended.extend(
-                    unwatched
-                        .map(|(pid, _)| *pid)
-                        .filter(|pid| target::is_gone(*pid)),
-                );
+                ended.extend(self.ended_without_notice());
             }
-            let (has_ended, has_windows_left) = (
-                ended.contains(&self.target.pid()),
-                !self.steering.windows.is_over(),
-            );
-            if let Some(end) = self
-                .target
-                .check(&mut self.signals, has_ended, has_windows_left)?
-            {
-                break end;
+            if let Target::Attached { pid } = self.target {
+                if ended.contains(&pid) || self.signals.has_any() || self.controller.is_over() {
+                    break None;
+                }
+            } else if let Some(exit) = tend_command(self.target.pid(), &mut self.signals)? {
+                break Some(exit);
             }
-            if let Some(elapsed) = self.signals.since_interrupt() {
-                let is_recent = elapsed < INTERRUPT_SPAN;
-                self.processes
-                    .images()
-                    .for_each(|image| image.set_interrupted(is_recent));
-            }
+            self.pass_interrupt_on();
+
             // All that a process said before it ended is taken first.
-            self.admit();
-            let ripe = self.steering.take_ripe(self.processes.synced);
-            let now = self.settle();
-            ended
-                .drain(..)
-                .for_each(|pid| self.processes.end(pid, now, &mut self.sink));
+            self.accept();
+            let due_commands = self.controller.take_due_commands(&self.recorded);
+            let now = self.controller.settle(&mut self.recorded);
+            let Recorded { recording, processes, sources } = &mut self.recorded;
+            for pid in ended.drain(..) {
+                processes.end(pid, now, recording, sources);
+            }
             let is_busy = self.drain();
-            self.steering.act(&mut self.processes, &mut self.sink);
-            if is_flush_due || !ripe.is_empty() {
-                self.flush(now, !ripe.is_empty());
-                self.steering.answer(ripe, &self.sink);
+            self.controller.act(&mut self.recorded);
+
+            if is_flush_due || !due_commands.is_empty() {
+                self.flush(now, if due_commands.is_empty() { Flush::Periodic } else { Flush::Complete });
+                self.controller.answer(due_commands, &self.recorded);
                 next_flush = Instant::now() + FLUSH_PERIOD;
             }
-            if self.progress.has_stopped && self.target.is_attached() {
-                break End::Left;
+            if self.is_full && self.target.is_attached() {
+                break None;
             }
-            let next_look = self
-                .processes
-                .has_nested()
-                .then(|| Instant::now() + LOOK_PERIOD);
-            let deadlines = [self.signals.deadline(), self.steering.deadline(), next_look]
-                .into_iter()
-                .flatten();
-            ended = self.wait(Some(deadlines.fold(next_flush, Instant::min)).filter(|_| !is_busy));
+            ended = self.wait((!is_busy).then(|| self.next_deadline(next_flush)));
         };
-        Ok(self.finish(end, warnings))
+        Ok(self.finish(exit))
     }
 
-    /// Returns the time.
-    fn settle(&mut self) -> u64 {
-        self.steering.settle(&mut self.processes, &mut self.sink)
+    /// The processes that have ended, among those whose end cannot wake the recorder.
+    fn ended_without_notice(&self) -> impl Iterator<Item = u32> {
+        let unwatched = self.recorded.processes.running().filter(|process| process.pidfd().is_none());
+        unwatched.map(|process| process.record.pid).filter(|pid| is_gone(*pid))
     }
 
-    /// Sleeps until there is work or until `deadline`, if one is given. Returns the ended pids.
+    fn pass_interrupt_on(&self) {
+        if let Some(elapsed) = self.signals.since_interrupt() {
+            for image in self.recorded.processes.images() {
+                image.set_interrupted(elapsed < INTERRUPT_SPAN);
+            }
+        }
+    }
+
+    fn next_deadline(&self, next_flush: Instant) -> Instant {
+        let next_poll = self.recorded.processes.has_nested().then(|| Instant::now() + POLL_PERIOD);
+        let others = [self.signals.deadline(), self.controller.deadline(&self.recorded), next_poll];
+        others.into_iter().flatten().fold(next_flush, Instant::min)
+    }
+
+    /// Sleeps until there is work or until `deadline`, and not at all without one. Returns the system ids of
+    /// the processes that have ended.
     fn wait(&self, deadline: Option<Instant>) -> Vec<u32> {
-        let deadline = deadline.filter(|_| self.door.as_ref().is_none_or(Door::may_sleep));
-        let watched = || {
-            self.processes
-                .all
-                .iter()
-                .filter_map(|(pid, it)| Some((*pid, it.descriptor()?)))
-        };
-        let others = self
-            .door
-            .iter()
-            .flat_map(Door::descriptors)
-            .chain([self.signals.descriptor()]);
-        let all = watched().map(|(_, descriptor)| descriptor).chain(others);
-        let mut polled: Vec<_> = all
-            .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
-            .collect();
-        let timeout = deadline.map_or(Duration::ZERO, |it| {
-            it.saturating_duration_since(Instant::now())
-        });
-        self.processes
-            .images()
-            .for_each(|image| image.set_asleep(deadline.is_some()));
+        let processes = &self.recorded.processes;
+        let deadline = deadline.filter(|_| self.listener.as_ref().is_none_or(Listener::may_sleep));
+        let (mut pids, mut descriptors) = (Vec::new(), Vec::new());
+        for process in processes.running() {
+            if let Some(pidfd) = process.pidfd() {
+                pids.push(process.record.pid);
+                descriptors.push(pidfd);
+            }
+        }
+        descriptors.extend(self.listener.iter().flat_map(Listener::descriptors));
+        descriptors.push(self.signals.descriptor());
+        let mut polled = Vec::from_iter(descriptors.into_iter().map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)));
+
+        let timeout = deadline.map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
+        for image in processes.images() {
+            image.set_asleep(deadline.is_some());
+        }
+        // After an interruption, the next round simply comes sooner.
         let _ = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
-        self.processes
-            .images()
-            .for_each(|image| image.set_asleep(false));
-        watched()
-            .zip(polled)
-            .filter(|(_, it)| !it.revents().is_empty())
-            .map(|(it, _)| it.0)
-            .collect()
+        for image in processes.images() {
+            image.set_asleep(false);
+        }
+        let ready = pids.into_iter().zip(polled).filter(|(_, pidfd)| !pidfd.revents().is_empty());
+        ready.map(|(pid, _)| pid).collect()
     }
 
-    fn admit(&mut self) {
-        for arrival in self.door.iter_mut().flat_map(Door::admit) {
+    /// Takes new processes, their requests, and the commands of `kymo control`.
+    fn accept(&mut self) {
+        for arrival in self.listener.iter_mut().flat_map(Listener::accept) {
+            let Recorded { recording, processes, sources } = &mut self.recorded;
             match arrival {
-                Ok(Arrival::Image(hello)) if self.progress.has_stopped => hello.turn_away(),
-                Ok(Arrival::Image(hello)) => self.processes.join(hello, &mut self.sink),
-                Ok(Arrival::Modules(..)) if self.progress.has_stopped => {}
-                Ok(Arrival::Modules(socket, pid)) => {
-                    self.sink
-                        .functions
-                        .patch(socket, pid, self.sink.hints.clone())
+                Arrival::Image(hello) if self.is_full => hello.turn_away(),
+                Arrival::Image(hello) => {
+                    processes.accept(hello, recording, sources);
+                    sources.announce_changes(processes, recording);
                 }
-                Ok(Arrival::Control(request)) => {
-                    self.steering
-                        .take(request, &mut self.processes, &mut self.sink)
+                Arrival::Request(request) => sources.take_request(request, recording),
+                Arrival::Control(command) => self.controller.take_command(command, &mut self.recorded),
+                Arrival::Refusal(error) => {
+                    recording.part.add_gap(Gap::new("process_refused", format!("A process is not recorded: {error}")));
                 }
-                Ok(Arrival::Kernel(socket, symbol)) => {
-                    let kernels = self.sink.counting.as_ref().and_then(|it| it.kernels());
-                    let answer = KernelAnswer {
-                        is_counted: kernels.is_some_and(|it| it.includes(&symbol)).into(),
-                    };
-                    let _ = crate::ipc::listener::send(&socket, &answer, &[], None);
-                }
-                Err(error) => self
-                    .sink
-                    .part
-                    .gap(format!("A process is not recorded: {error}")),
             }
         }
     }
 
-    fn take_news(&mut self) {
-        let fresh = self.mailbox.collect();
-        self.settle();
-        let drain = |processes: &mut Processes| _ = processes.drain(&mut self.sink);
-        let all = self
-            .progress
-            .short_threads
-            .screen(fresh, &mut self.processes, drain);
-        for news in all {
-            self.processes.take(news, &mut self.sink);
+    /// Stores what the sources' own threads have seen.
+    fn collect_events(&mut self) {
+        for source in self.recorded.sources.all() {
+            source.fetch_events();
         }
+        self.controller.settle(&mut self.recorded);
+        let Recorded { recording, processes, sources } = &mut self.recorded;
+        processes.drain(recording, sources);
+        sources.store_events(processes, recording);
     }
 
-    /// Says whether more is likely to be waiting already.
+    /// Takes what the processes have written, and returns whether more is likely to be waiting already.
     fn drain(&mut self) -> bool {
-        let is_busy = self.processes.drain(&mut self.sink);
-        self.notice_stop();
+        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let is_busy = processes.drain(recording, sources);
+        self.stop_if_full();
         is_busy
     }
 
-    fn notice_stop(&mut self) {
-        if let Some(stop) = self.sink.part.stop().filter(|_| !self.progress.has_stopped) {
-            let gap = gaps::stopped(stop, self.progress.began.elapsed().as_secs_f64());
-            self.sink.part.gap(gap);
-            self.progress.has_stopped = true;
-            self.processes.images().for_each(Image::close);
-            self.stop_observing(None);
+    /// Stops all recording once the run takes no more events. The program runs on.
+    fn stop_if_full(&mut self) {
+        let part = &mut self.recorded.recording.part;
+        let Some(stop) = part.stop().filter(|_| !self.is_full) else {
+            return;
+        };
+        let gap = stopped_early(stop, self.began.elapsed());
+        part.add_gap(gap);
+        self.is_full = true;
+        for image in self.recorded.processes.images() {
+            image.close();
         }
+        self.stop_sources(None);
     }
 
-    fn stop_observing(&mut self, usage: Option<(u32, libc::rusage)>) {
-        self.sink.hints = Default::default();
-        self.experimenter
-            .take()
-            .into_iter()
-            .for_each(|it| it.finish(&self.mailbox));
-        self.sink.devices.finish();
-        if let Some(sampler) = self.sampler.take() {
-            // The total cannot be split between the times that were recorded and the rest.
-            let is_all_kept = self.sink.part.keeps_everything();
-            let cpu_time = usage
-                .filter(|_| is_all_kept)
-                .map(|(_, usage)| clock::used(&usage));
-            sampler.finish(cpu_time, &self.mailbox.sampler);
+    fn stop_sources(&mut self, exit: Option<CommandExit>) {
+        // Sampling stops last, as naming its last samples can take long.
+        for source in self.recorded.sources.all().rev() {
+            source.stop(exit, &mut self.recorded.recording);
         }
-        self.take_news();
-        let usage = usage.filter(|_| self.processes.count == 1);
-        self.processes
-            .poller
-            .take()
-            .into_iter()
-            .for_each(|poller| poller.finish(usage));
-        self.take_news();
-        self.processes.horizon = None;
+        self.collect_events();
     }
 
     /// Writes all that has been drained, which is everything from before `now`.
-    fn flush(&mut self, now: u64, is_urgent: bool) {
-        let since = std::mem::replace(&mut self.progress.flushed_until, now);
-        // A pause is no progress: a flight recorder keeps what came before it.
-        let has_recorded = self.sink.part.gate().first_open(since..now).is_some();
+    fn flush(&mut self, now: u64, flush: Flush) {
+        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let since = std::mem::replace(&mut self.flushed_until, now);
+        // Time between windows does not age the events that `--last` keeps.
+        let has_recorded = recording.part.gate().first_open(since..now).is_some();
         if has_recorded {
-            self.sink.part.forget_old(Nanos(now));
+            recording.part.forget_old(Nanos(now));
         }
-        self.sink.clock.check();
-        self.sink
-            .functions
-            .store_news(is_urgent, &mut self.sink.clock, &mut self.sink.part);
-        self.processes.flush(now, &mut self.sink);
-        let (totals, stored) = (self.current_totals(), self.progress.totals);
-        if (totals.lost_events, totals.lost_samples) != (stored.lost_events, stored.lost_samples) {
-            self.sink.part.totals(totals);
-            self.progress.totals = totals;
+        recording.clock.check();
+        for source in sources.all() {
+            source.flush(flush, processes, recording);
+        }
+        processes.flush(now, &mut recording.part);
+        recording.flush();
+
+        let (totals, stored) = (self.current_totals(), self.stored_totals);
+        let part = &mut self.recorded.recording.part;
+        if totals.lost_events != stored.lost_events || totals.lost_samples != stored.lost_samples {
+            part.totals(totals);
+            self.stored_totals = totals;
         }
         if has_recorded {
-            self.sink.part.progress(Nanos(now));
+            part.progress(Nanos(now));
         }
-        self.sink.part.flush();
-        if self.steering.is_resting() {
-            self.sink.part.close_for_now(totals, clock::anchor());
+        part.flush();
+        if self.controller.is_paused() {
+            part.close_for_now(totals, clock::anchor());
         }
     }
 
     fn current_totals(&mut self) -> Totals {
-        let losses = &self.sink.losses;
-        let finished = (
-            losses.lost_events.saturating_add(losses.dropped_by_cupti),
-            losses.wait_ticks,
-        );
-        let add = |a: (u64, u64), b: (u64, u64)| (a.0.saturating_add(b.0), a.1.saturating_add(b.1));
-        let (lost_events, wait_ticks) = self
-            .processes
-            .images()
-            .map(Image::losses)
-            .fold(finished, add);
+        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let losses = sources.losses();
+        let mut lost_events = losses.events.saturating_add(recording.ring_losses.lost_events);
+        let mut wait_ticks = recording.ring_losses.wait_ticks;
+        for image in processes.images() {
+            lost_events = lost_events.saturating_add(image.lost_events());
+            wait_ticks = wait_ticks.saturating_add(image.wait_ticks());
+        }
         Totals {
             lost_events,
-            lost_samples: losses.lost_samples,
-            wait_ns: Nanos(self.sink.clock.duration(wait_ticks)),
+            lost_samples: losses.samples,
+            wait_ns: Nanos(recording.clock.duration(wait_ticks)),
             recorder_cpu_ns: Nanos(clock::read(ClockId::ProcessCPUTime)),
         }
     }
 
-    fn finish(mut self, end: End, warnings: &mut Vec<String>) -> Option<ExitStatus> {
-        self.admit();
+    fn finish(mut self, exit: Option<CommandExit>) -> Finished {
+        tracing::debug!(status = ?exit.map(|exit| exit.status), "the recording ends");
+        self.accept();
         if self.target.is_attached() {
-            self.door = None;
-            self.steering.leave(&mut self.processes, &mut self.sink);
+            self.listener = None;
+            self.recorded.sources.functions.restore_code(&self.recorded.processes);
         }
-        let (now, root) = (self.settle(), self.target.pid());
+        let now = self.controller.settle(&mut self.recorded);
         self.drain();
-        let (status, usage) = match &end {
-            End::Exited(status, usage) => (Some(*status), Some(**usage)),
-            _ => (None, None),
-        };
-        self.stop_observing(usage.map(|usage| (root, usage)));
-        self.admit();
-        let unsampled = usage
-            .filter(|_| self.misses_kernel)
-            .and_then(gaps::unsampled_kernel);
-        unsampled
-            .into_iter()
-            .for_each(|gap| self.sink.part.gap(gap));
-        for (pid, process) in self
-            .processes
-            .all
-            .iter_mut()
-            .filter(|(_, it)| it.ended_at.is_none())
-        {
-            let has_exited = process.exit().is_some();
-            if let Target::Launched { program, .. } = &self.target
-                && *pid == root
-            {
-                if !process.has_image() {
-                    self.sink.part.gap(gaps::never_joined(program));
-                    let (path, is_rank) = (
-                        crate::process::launch::locate(program),
-                        process.record.rank.is_some(),
-                    );
-                    self.processes
-                        .static_mpi
-                        .check(&path, is_rank, &mut self.sink.part);
-                }
-                process.end(status, now, &mut self.sink);
-            } else if has_exited || process.last_seen.is_some() || target::is_gone(*pid) {
-                process.end(None, now, &mut self.sink);
-            } else {
-                self.sink.losses.outliving_processes += u64::from(status.is_some());
-                process.abandon(now, &mut self.sink);
-            }
+        self.stop_sources(exit);
+        self.accept();
+        let status = exit.map(|exit| exit.status);
+        self.end_processes(status, now);
+        self.flush(now, Flush::Complete);
+
+        let Recorded { recording, sources, .. } = &mut self.recorded;
+        for source in sources.all() {
+            source.finish(recording);
         }
-        left_out::store_gaps(
-            self.door.as_ref().map_or(0, Door::left_out),
-            &mut self.sink.part,
-        );
-        self.sink.names.finish();
-        self.sink.functions.declarations.finish(&mut self.sink.part);
-        self.take_news();
-        self.sink.functions.modules.note_empty_selections();
-        self.flush(now, true);
-        std::mem::take(&mut self.sink.disassembly).store(None, &mut self.sink.part);
-        self.notice_stop();
-        self.steering.finish(&mut self.sink);
-        self.sink
-            .functions
-            .python
-            .gap()
-            .inspect(|it| self.sink.part.gap((*it).into()));
-        self.sink
-            .clock
-            .gap()
-            .into_iter()
-            .for_each(|gap| self.sink.part.gap(gap));
-        self.sink.losses.store(
-            &self.sink.names,
-            self.sink.counting.as_ref(),
-            &mut self.sink.part,
-        );
+        recording.finish();
+        self.stop_if_full();
+        self.controller.finish(&mut self.recorded.recording.part);
         let totals = self.current_totals();
-        self.sink.part.totals(totals);
-        if let Err(error) = self.sink.part.close(clock::anchor()) {
-            warnings.push(format!(
-                "the run could not be closed ({error}), so it ends early. Free some space, or choose another place with -o"
-            ));
-        }
+        let mut part = self.recorded.recording.part;
+        part.totals(totals);
+        let closed = part.close(clock::anchor());
         self.target.release();
-        status
+        Finished { status, closed }
     }
+
+    fn end_processes(&mut self, status: Option<ExitStatus>, now: u64) {
+        let Recorded { recording, processes, sources } = &mut self.recorded;
+        if let Target::Launched { program, .. } = &self.target {
+            processes.end_launched(program, status, now, recording, sources);
+        }
+        let outliving = processes.end_all(now, recording, sources);
+        sources.announce_changes(processes, recording);
+        if status.is_some() {
+            add_counted_gap(
+                &mut recording.part,
+                "outliving_processes",
+                outliving,
+                "process(es) were still running when the command ended, and are recorded only \
+                 until then. Make the command wait for them",
+            );
+        }
+        left_out::store_gaps(self.listener.as_ref().map_or(0, Listener::left_out), &mut recording.part);
+    }
+}
+
+/// The gap for a recording that stopped `elapsed` after its start, while the program ran on.
+fn stopped_early(stop: &Stop, elapsed: Duration) -> Gap {
+    let (code, cause) = match stop {
+        Stop::Limit => ("size_limit_reached", "the run reached --max-size. Raise that, or trace fewer functions".into()),
+        Stop::Failed(error) => (
+            "write_failed",
+            format!(
+                "the run could not be written: {error}. Free some space, or choose another place \
+                 with -o"
+            ),
+        ),
+    };
+    let seconds = elapsed.as_secs_f64();
+    Gap::new(code, format!("Recording stopped after {seconds:.3} s, while the program ran on: {cause}"))
 }

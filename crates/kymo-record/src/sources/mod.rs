@@ -1,8 +1,18 @@
-//! The kinds of data that are recorded.
+//! The *sources*, each of which records one kind of data, and has one folder here.
+//!
+//! [`source::Source`] is what they have in common, and [`list::Sources`] holds one of each. To add a
+//! source, write its folder, and give it a line here and one in `list.rs`.
 
-pub(crate) mod causal;
-pub(crate) mod counters;
-pub(crate) mod functions;
-pub(crate) mod gpu;
-pub(crate) mod mpi;
-pub(crate) mod sampling;
+mod budget;
+mod causal;
+pub mod counters;
+pub mod functions;
+mod gpu;
+pub mod list;
+mod mpi;
+mod probe_costs;
+mod python;
+mod runtimes;
+mod sampling;
+pub mod source;
+mod va_api;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kymo_config::{Output, check_keys};
-use kymo_record::Wish;
+use kymo_record::ControlCommand;
 use kymo_report::terminal::{Usage, print, printable, warn};
 
 #[derive(clap::Args)]
@@ -45,10 +45,10 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
         check_keys(path).map_err(Usage)?;
     }
     let command = match action {
-        Action::Start => Wish::Start,
-        Action::Stop => Wish::Stop,
-        Action::Dump => Wish::Flush,
-        Action::Status => Wish::Status,
+        Action::Start => ControlCommand::Start,
+        Action::Stop => ControlCommand::Stop,
+        Action::Dump => ControlCommand::Flush,
+        Action::Status => ControlCommand::Status,
     };
     let recorders = kymo_record::control(run.as_deref(), command)?;
     if recorders.unreached > 0 {

@@ -120,7 +120,7 @@ fn with_little_lockable_memory() {
 fn a_cpu_that_the_list_of_online_ones_lacks_is_sampled() {
     // A stand-in for LXCFS, which numbers a container's CPUs from zero.
     let folder = Folder::with_deep("-DPAD=64");
-    let last_cpu = kymo_record::online_cpus().pop().unwrap().to_string();
+    let last_cpu = kymo_linux::host::online_cpus().pop().unwrap().to_string();
     folder.shell("echo 0 > online");
     let sandbox = [
         "bwrap",
@@ -140,7 +140,7 @@ fn a_cpu_that_the_list_of_online_ones_lacks_is_sampled() {
 #[test]
 fn a_program_that_leaves_the_cpu_it_was_bound_to_is_still_sampled() {
     let folder = Folder::with_deep("-DPAD=64");
-    let cpus = kymo_record::online_cpus();
+    let cpus = kymo_linux::host::online_cpus();
     let [first, last] = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| cpu.to_string());
     let command = ["taskset", "-c", &last, "./deep", "20", "300"];
     folder

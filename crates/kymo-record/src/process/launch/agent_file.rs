@@ -1,4 +1,5 @@
-//! Puts the embedded agent where the loader can find it.
+//! Writes the *agent*, which is Kymo's library for profiled processes, to where their loader can find it.
+//! The `kymo` binary carries a copy, so that it needs no installation.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
@@ -8,15 +9,17 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-use crate::Error;
+use super::platform_links;
+use crate::error::Error;
 
+/// The contents of the agent's shared library.
 pub static AGENT: &[u8] = include_bytes!(env!("KYMO_AGENT_LIBRARY"));
 
 /// The agent's path, in the first folder that will do.
 pub fn unpack_agent() -> Result<PathBuf, Error> {
     let variable = |name| {
         std::env::var_os(name)
-            .filter(|it| !it.is_empty())
+            .filter(|value| !value.is_empty())
             .map(PathBuf::from)
     };
     let own = format!("kymo-{}", rustix::process::geteuid().as_raw());
@@ -66,12 +69,13 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
         AGENT.len()
     ));
     write_if_different(&path, AGENT)?;
-    crate::process::launch::platform_links::create(&path)?;
+    platform_links::link_native_names(&path)?;
+write_if_different(&platform_links::i386_path(&path), &platform_links::empty_i386_library())?;
     Ok(path)
 }
 
 /// Replaces the file in one step, as other recorders' programs may be loading it.
-pub fn write_if_different(path: &Path, contents: &[u8]) -> io::Result<()> {
+fn write_if_different(path: &Path, contents: &[u8]) -> io::Result<()> {
     if fs::read(path).ok().is_none_or(|found| found != contents) {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(contents)?;

@@ -1,4 +1,5 @@
-//! Makes the files that the agent's path leads to when it has [`ANY_PLATFORM_SUFFIX`].
+//! The files that the path of the *agent* (Kymo's library for profiled processes) leads to when it has
+//! [`ANY_PLATFORM_SUFFIX`], which the loader replaces with the name of the processor.
 //!
 //! A static program passes `LD_PRELOAD` on as it is, and the loader of a 32-bit child would print an
 //! error about the 64-bit agent. With the suffix, that loader finds an empty library instead.
@@ -10,14 +11,15 @@ use std::path::{Path, PathBuf};
 
 use kymo_abi::program_file::ANY_PLATFORM_SUFFIX;
 
-use crate::process::launch::agent_file::write_if_different;
+
 
 /// What glibc makes of the suffix on x86-64. musl leaves it as it is.
 const NATIVE_SUFFIXES: [&str; 4] = [".x86_64", ".haswell", ".xeon_phi", ANY_PLATFORM_SUFFIX];
 /// What glibc makes of the suffix in a 32-bit program, on a processor that can also run Kymo.
 const I386_SUFFIX: &str = ".i686";
 
-pub fn create(agent: &Path) -> io::Result<()> {
+/// Makes the suffix lead to the library at `agent` in all 64-bit programs.
+pub fn link_native_names(agent: &Path) -> io::Result<()> {
     for suffix in NATIVE_SUFFIXES {
         match symlink(
             agent.file_name().unwrap_or_default(),
@@ -27,9 +29,12 @@ pub fn create(agent: &Path) -> io::Result<()> {
             _ => {}
         }
     }
-    write_if_different(&with_suffix(agent, I386_SUFFIX), &empty_i386_library())
-}
+    Ok(()) }
 
+/// Where the suffix leads in a 32-bit program.
+pub fn i386_path(agent: &Path) -> PathBuf { with_suffix(agent, I386_SUFFIX) }
+
+/// The path `agent` with `suffix` appended to its name.
 pub fn with_suffix(agent: &Path, suffix: &str) -> PathBuf {
     let mut path = OsString::from(agent);
     path.push(suffix);
@@ -37,7 +42,7 @@ pub fn with_suffix(agent: &Path, suffix: &str) -> PathBuf {
 }
 
 /// The least ELF file that glibc loads: one segment, and a dynamic section that has no symbols.
-fn empty_i386_library() -> Vec<u8> {
+pub fn empty_i386_library() -> Vec<u8> {
     const HEADER_BYTES: u32 = 52;
     const SEGMENT_BYTES: u32 = 32;
     const DYNAMIC: u32 = HEADER_BYTES + 3 * SEGMENT_BYTES;

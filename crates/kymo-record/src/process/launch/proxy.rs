@@ -1,4 +1,5 @@
-//! A process that stands between the recorder and its parent, and takes what would hurt the recorder.
+//! A process that stands between the *recorder* (the `kymo` process that stores a recording) and its parent,
+//! and takes what would hurt the recorder.
 //!
 //! The process that was started forks, and stays as a proxy that passes signals and the exit status on.
 //!
@@ -16,13 +17,12 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::{env, io};
 
+use kymo_linux::proc;
+use kymo_linux::signals::set_of;
 use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-use crate::process::launch::STOP_SIGNALS;
-use crate::process::launch::Witness;
-use crate::process::launch::die_of;
-use crate::process::launch::set_of;
-use kymo_linux::proc;
+use super::own_signals::{STOP_SIGNALS, die_of};
+use super::witness::Witness;
 
 const RELAYED: [i32; 8] = [
     SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM, SIGCONT,
@@ -147,6 +147,7 @@ fn stop_request() -> i32 {
     libc::SIGRTMIN()
 }
 
+/// Whether this process has a controlling terminal, and so perhaps a shell that watches it.
 pub fn has_terminal() -> bool {
     let terminal = proc::stat(std::process::id()).map(|stat| stat.tty_nr);
     terminal.is_some_and(|device| device != 0)

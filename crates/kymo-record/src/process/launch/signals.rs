@@ -1,41 +1,42 @@
-//! Passes signals on, so that each reaches the program exactly once.
+//! [`Signals`] passes the signals that Kymo gets on to the profiled program, so that each reaches it exactly
+//! once.
+//!
+//! A signal for the whole process group, such as Ctrl-C, has reached the program by itself. One for Kymo alone
+//! has not. The [`Witness`] tells the two apart.
 
-use kymo_linux::signals::set_of;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::time::{Duration, Instant};
 
 use kymo_abi::shared::{DOORBELL_SIGNAL, ENDING_SIGNALS};
-use libc::{
-    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
-};
+use kymo_linux::signals::set_of;
+use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-use crate::process::launch::proxy::Proxy;
-use crate::process::launch::proxy::has_terminal;
-use crate::process::launch::witness::Witness;
+use super::own_signals::{STOP_SIGNALS, allow_interrupts};
+use super::proxy::{Proxy, has_terminal};
+use super::witness::Witness;
 
 const FORWARDED: [i32; 7] = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2, SIGQUIT, SIGALRM];
-/// The signals that stop a process and can be blocked. A terminal sends each to a whole group.
-pub const STOP_SIGNALS: [i32; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
-/// Time for a sender that goes process by process, as `timeout` and batch systems do.
+/// How long a signal is held, for a sender that goes process by process, as `timeout` and batch systems do.
 const GRACE: Duration = Duration::from_millis(20);
 
+/// A signal that will be forwarded, unless the program turns out to have got it too.
+struct HeldSignal {
+    signal: i32,
+    due: Instant,
+}
+
+/// The recorder's signals, which are blocked and read from a queue.
 pub struct Signals {
     /// Readable on any of these signals, on a child's end, and on an agent's doorbell.
     queue: File,
     witness: Witness,
     /// The witness's process group, which the recorder of a rank leaves.
     group: libc::pid_t,
-    held: Vec<(i32, Instant)>,
+    held: Vec<HeldSignal>,
     last_interrupt: Option<Instant>,
     proxy: Option<Proxy>,
-}
-
-/// Ends the storing thread's sleep, from any other thread.
-pub fn wake_recorder() {
-    // SAFETY: it takes only numbers.
-    unsafe { libc::kill(libc::getpid(), DOORBELL_SIGNAL) };
 }
 
 impl Signals {
@@ -82,13 +83,14 @@ impl Signals {
         })
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
+    /// The descriptor that is readable when a signal has come.
+pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.queue.as_fd()
     }
 
     /// When [`Self::forward`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        self.held.first().map(|(_, due)| *due)
+        self.held.first().map(|held| held.due)
     }
 
     /// Whether one of the signals has come that would be forwarded.
@@ -113,12 +115,11 @@ impl Signals {
             }
             if is_job_control(signal) {
                 // As in the kernel, a stop and a continuation cancel each other while pending.
-                self.held.retain(|(held, _)| !is_job_control(*held));
+                self.held.retain(|held| !is_job_control(held.signal));
             }
             let is_for_program = (is_job_control(signal) || FORWARDED.contains(&signal))
                 && info.ssi_pid != self.witness.pid();
-            if is_for_program && self.held.iter().all(|(held, _)| *held != signal) {
-                self.held.push((signal, Instant::now() + GRACE));
+            if is_for_program && self.held.iter().all(|held| held.signal != signal) { self.held.push(HeldSignal { signal, due: Instant::now() + GRACE });
             }
         }
     }
@@ -138,7 +139,7 @@ impl Signals {
     /// Sends `child`, which has not been reaped, the signals that it did not get by itself.
     pub fn forward(&mut self, child: u32) {
         self.collect();
-        for (signal, _) in self.held.extract_if(.., |(_, due)| *due <= Instant::now()) {
+        for HeldSignal { signal, .. } in self.held.extract_if(.., |held| held.due <= Instant::now()) {
             let went_to_group = self.witness.saw(signal);
             // SAFETY: these take only numbers, and an unreaped child keeps its pid.
             unsafe {
@@ -162,20 +163,4 @@ impl Drop for Signals {
     }
 }
 
-/// Lets the user interrupt or stop what follows a recording. Each thread has a mask of its own.
-pub fn allow_interrupts() {
-    let allowed = set_of(&[&STOP_SIGNALS[..], &[SIGINT]].concat());
-    // SAFETY: only the mask changes.
-    unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &allowed, std::ptr::null_mut()) };
-}
 
-/// Kills this process with `signal`. It leaves no core file, which would replace the program's.
-pub fn die_of(signal: i32) {
-    // SAFETY: these take only numbers and a set, and nothing is left to do in this process.
-    unsafe {
-        libc::prctl(libc::PR_SET_DUMPABLE, 0);
-        libc::signal(signal, libc::SIG_DFL);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&[signal]), std::ptr::null_mut());
-        libc::raise(signal);
-    }
-}

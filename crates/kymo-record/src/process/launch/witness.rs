@@ -11,23 +11,22 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use kymo_linux::inherited;
-use kymo_linux::proc;
 use kymo_linux::signals::set_of;
+use kymo_linux::{inherited, proc};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// A question is a signal's number. This byte instead comes before the pid of a program to watch.
 const WATCH: u8 = 0;
 const WATCH_PERIOD: Duration = Duration::from_millis(100);
 
+/// The handle on that child.
 pub struct Witness {
     pid: libc::pid_t,
     socket: UnixStream,
 }
 
 impl Witness {
-    /// Call it with the signals blocked, and before any thread starts.
+    /// Forks the child. Call it with the signals blocked, and before any thread starts.
     pub fn start() -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(Duration::from_secs(1)))?;
@@ -43,7 +42,8 @@ impl Witness {
         }
     }
 
-    pub fn pid(&self) -> u32 {
+    /// The child's system id.
+pub fn pid(&self) -> u32 {
         self.pid as u32
     }
 
@@ -90,15 +90,14 @@ impl Drop for Witness {
     }
 }
 
+/// The life of the child, which answers questions until the recorder hangs up.
 fn answer(mut socket: UnixStream, recorder: libc::pid_t) -> ! {
     // SAFETY: this process uses nothing but `socket` from here on.
     unsafe {
         // `pkill kymo` must not reach it, or that signal would pass for the group's.
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         inherited::retitle(b"signal-witness");
-        (0..3)
-            .filter(|stream| *stream != socket.as_raw_fd())
-            .for_each(|it| _ = libc::close(it));
+        for stream in (0..3).filter(|stream| *stream != socket.as_raw_fd()) { libc::close(stream); }
         let mut asked = [0];
         while socket.read_exact(&mut asked).is_ok() {
             if asked == [WATCH] {

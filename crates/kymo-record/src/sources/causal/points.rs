@@ -1,4 +1,7 @@
-//! Reads the progress points: those that the program visits, and the functions that stand for some.
+//! Reads the *progress points* by which a causal experiment is judged.
+//!
+//! A *throughput* point counts the visits to one place in the program, or the calls of one function. A
+//! *latency* point counts where requests arrive and where they depart.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,85 +9,86 @@ use std::sync::atomic::Ordering::Relaxed;
 use kymo_abi::causal::{ExperimentState, Visit};
 use kymo_store::{Latency, Nanos, Progress};
 
-use crate::sources::functions::Modules;
+use crate::sources::functions::Planner;
 
-/// Counts since the start, by whether it is a latency point, and by name.
-#[derive(Clone, Default)]
-pub struct Points(BTreeMap<(bool, String), Counts>);
+/// The most requests that are taken to be under way. The program can overwrite its counts.
+const MAX_UNDER_WAY: u64 = 1 << 24;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct PointKey {
+    is_latency: bool,
+    name: String,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Counts {
+    /// The visits of a throughput point, or the departures of a latency point.
     visits: u64,
     arrivals: u64,
-    /// By Little's law, this over the departures is the mean latency.
+    /// The time that all requests together have been under way. By Little's law, this over the departures
+    /// is the mean latency.
     waiting_ns: i64,
 }
 
 impl Counts {
     fn under_way(self) -> i64 {
-        self.arrivals.saturating_sub(self.visits).min(1 << 24) as i64
+        self.arrivals.saturating_sub(self.visits).min(MAX_UNDER_WAY) as i64
     }
 }
 
+/// The counts of all progress points since the program's start.
+#[derive(Clone, Default)]
+pub struct Points(BTreeMap<PointKey, Counts>);
+
 impl Points {
-    /// `elapsed` is the virtual time since they were last read.
-    pub fn read(&mut self, lab: &ExperimentState, modules: &Modules, elapsed: i64) {
-        let mut now = BTreeMap::<_, Counts>::new();
-        for (point, (kind, name)) in lab
-            .points
-            .iter()
-            .filter_map(|it| Some((it, it.describe()?)))
-        {
+    /// Reads the counts anew. `elapsed` is the time since the last reading, less the experiment's pauses.
+    pub fn read(&mut self, state: &ExperimentState, planner: &Planner, elapsed: i64) {
+        let mut now = BTreeMap::<PointKey, Counts>::new();
+        for point in &state.points {
+            let Some((kind, name)) = point.describe() else {
+                continue;
+            };
             let name = String::from_utf8_lossy(&Vec::from_iter(name)).into();
-            let counts = now.entry((kind != Visit::Throughput, name)).or_default();
-            *if kind == Visit::Arrival {
-                &mut counts.arrivals
+            let counts = now.entry(PointKey { is_latency: kind != Visit::Throughput, name }).or_default();
+            if kind == Visit::Arrival {
+                counts.arrivals = point.visits.load(Relaxed);
             } else {
-                &mut counts.visits
-            } = point.visits.load(Relaxed);
+                counts.visits = point.visits.load(Relaxed);
+            }
         }
-        for (name, calls) in modules.counted_calls() {
-            now.entry((false, name)).or_default().visits += calls;
+        for counted in planner.counted_calls() {
+            now.entry(PointKey { is_latency: false, name: counted.function }).or_default().visits += counted.calls;
         }
-        for (key, it) in &mut now {
+        for (key, counts) in &mut now {
+            // The number under way is taken to have changed evenly between the two readings.
             let before = self.0.get(key).copied().unwrap_or_default();
-            it.waiting_ns = before
-                .waiting_ns
-                .saturating_add(elapsed.saturating_mul(before.under_way() + it.under_way()) / 2);
+            let waited = elapsed.saturating_mul(before.under_way() + counts.under_way()) / 2;
+            counts.waiting_ns = before.waiting_ns.saturating_add(waited);
         }
         self.0 = now;
     }
 
+    /// Whether the program has a latency point.
     pub fn has_latency(&self) -> bool {
-        self.0.keys().any(|it| it.0)
+        self.0.keys().any(|key| key.is_latency)
     }
 
-    /// Those of all points together.
+    /// The visits of all points together.
     pub fn visits(&self) -> u64 {
-        self.0
-            .values()
-            .fold(0, |sum, it| sum.wrapping_add(it.visits))
+        self.0.values().fold(0, |sum, counts| sum.wrapping_add(counts.visits))
     }
 
-    /// What has happened at each since `before`.
-    pub fn since(&self, before: &Self) -> Vec<Progress> {
-        let change = |(key @ (is_latency, name), now): (&(bool, String), &Counts)| {
-            let before = before.0.get(key).copied().unwrap_or_default();
-            let waiting_ns = now.waiting_ns.saturating_sub(before.waiting_ns).max(0) as u64;
-            let latency = is_latency.then_some(Latency {
+    /// What has happened at each point since the reading `earlier`.
+    pub fn since(&self, earlier: &Self) -> Vec<Progress> {
+        let mut all = Vec::new();
+        for (key, now) in self.0.iter().filter(|(_, counts)| counts.visits > 0) {
+            let before = earlier.0.get(key).copied().unwrap_or_default();
+            let latency = Latency {
                 arrivals: now.arrivals.saturating_sub(before.arrivals),
-                waiting_ns: Nanos(waiting_ns),
-            });
-            Progress {
-                name: name.clone(),
-                visits: now.visits.saturating_sub(before.visits),
-                latency,
-            }
-        };
-        self.0
-            .iter()
-            .filter(|it| it.1.visits > 0)
-            .map(change)
-            .collect()
+                waiting_ns: Nanos(now.waiting_ns.saturating_sub(before.waiting_ns).max(0) as u64),
+            };
+            all.push(Progress { name: key.name.clone(), visits: now.visits.saturating_sub(before.visits), latency: key.is_latency.then_some(latency) });
+        }
+        all
     }
 }

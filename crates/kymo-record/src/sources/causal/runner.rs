@@ -1,398 +1,322 @@
-//! Runs experiments, one after the other. Each begins and ends at a visit to a progress point, so that
-//! it holds whole periods.
+//! [`Runner`] runs the experiments of a causal run, one after the other.
+//!
+//! An *experiment* speeds one *candidate* (a function or a line) up virtually, and measures how often the
+//! program visits its *progress points* meanwhile. Each begins and ends at such a visit, so that it holds
+//! whole periods. All times here are nanoseconds.
 
+use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use kymo_abi::causal::{ExperimentState, MAX_POINTS, MAX_SAMPLES, PERIOD_NS};
-use kymo_store::{Experiment, Nanos, Progress, TrialStep};
-
-use crate::news::Mailbox;
-use crate::news::News;
-use crate::sources::causal::Experiments;
-use crate::sources::causal::address_map::Atlas;
-use crate::sources::causal::planner;
-use crate::sources::causal::points::Points;
-use crate::sources::functions::Modules;
+use kymo_abi::causal::{ExperimentState, MAX_SAMPLES, PERIOD_NS};
+use kymo_config::Experiments;
 use kymo_linux::clock;
+use kymo_linux::event_queue::EventQueue;
+use kymo_store::{Experiment, Gap, Nanos, Progress, TrialStep, fingerprint};
+
+use super::address_map::AddressMap;
+use super::gaps::{self, RunFacts};
+use super::planner::{self, Activity, Choice};
+use super::points::Points;
+use crate::sources::functions::Planner;
 
 const MILLISECOND: u64 = 1_000_000;
-/// After a change of speed, queues take a moment to settle.
+/// After a change of speed, the program's queues get this long to settle.
 const WARM_UP: u64 = 5 * MILLISECOND;
-const LEAST_LENGTH: u64 = 50 * MILLISECOND;
-const LEAST_VISITS: u64 = 3;
-/// Experiments last at least this share of the run so far, so that a long run has few.
+/// The shortest experiment, in time and in visits.
+const MIN_LENGTH: u64 = 50 * MILLISECOND;
+const MIN_VISITS: u64 = 3;
+/// An experiment lasts at least one part in this many of the run so far, so that a long run has few.
 const LENGTHS_IN_RUN: u64 = 1000;
-/// How often it looks: just before a visit is due, while latency is measured, and otherwise.
-const CLOSE_WATCH: u64 = MILLISECOND / 5;
-const LATENCY_WATCH: u64 = MILLISECOND;
-const LOOSE_WATCH: u64 = 10 * MILLISECOND;
-/// The agents stop pausing this long after the recorder was last heard of.
-const PATIENCE: u64 = 1000 * MILLISECOND;
-const END_TO_END: &str = "end-to-end";
+/// The time between two readings just before a visit is due.
+const CLOSE_POLL: u64 = MILLISECOND / 5;
+/// The time between two readings while latency is measured, or the program is starting.
+const FAST_POLL: u64 = MILLISECOND;
+/// The time between two readings otherwise.
+const SLOW_POLL: u64 = 10 * MILLISECOND;
+/// The program stops pausing its threads this long after it last heard of the recorder.
+const HEARTBEAT_TIMEOUT: u64 = 1000 * MILLISECOND;
 /// After `--duration`, the last experiment has this long to see its progress.
-const OVERTIME: u64 = 1_000_000_000;
+const OVERTIME: u64 = 1000 * MILLISECOND;
+/// The name of the one progress point of a run that is timed as a whole.
+const END_TO_END: &str = "end-to-end";
 
-/// The state of things at one time.
+/// Says that the program has ended, which ends any wait.
+struct ProgramEnded;
+
+/// The counts that the program shares, at one time.
 #[derive(Clone, Default)]
-struct Moment {
+struct Reading {
     time: u64,
+    /// The virtual time that speed-ups have saved, which every other thread must pause for.
     delay: u64,
+    /// How long threads have really paused.
     paused: u64,
+    /// How many samples have fallen into the code that is sped up.
     selected: u64,
     points: Points,
 }
 
-pub struct Bench<'a> {
-    lab: &'a ExperimentState,
-    wishes: Experiments,
+/// The candidate that is sped up at present.
+struct Selection {
+    name: String,
+    /// The address map's version when the program was last told where the candidate's code is.
+    published_version: Option<u64>,
+}
+
+/// The state of the thread that runs experiments.
+pub struct Runner<'a> {
+    state: &'a ExperimentState,
+    settings: Experiments,
+    /// When the program was started.
     start: u64,
-    modules: &'a Modules,
-    mailbox: Mailbox,
+    planner: &'a Planner,
+    results: EventQueue<TrialStep>,
+    /// Gets the time of the program's end.
     ended: Receiver<u64>,
-    now: Moment,
-    atlas: Atlas,
-    /// Its name, and the atlas's version when its code was last told to the agents.
-    selection: Option<(String, Option<u64>)>,
-    samples_taken: u64,
-    /// By candidate, since they were last stored, and the time of that.
+    now: Reading,
+    map: AddressMap,
+    selection: Option<Selection>,
+    /// The samples of each candidate since `samples_since`, which are yet to be stored.
     samples: Vec<u64>,
     samples_since: u64,
     stored_candidates: usize,
-    samples_in_scope: u64,
-    experiments: u64,
+    facts: RunFacts,
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(
-        lab: &'a ExperimentState,
-        wishes: Experiments,
-        start: u64,
-        modules: &'a Modules,
-        mailbox: Mailbox,
-        ended: Receiver<u64>,
-    ) -> Self {
-        let (selection, samples_taken, samples, stored_candidates, samples_in_scope, experiments) =
-            Default::default();
-        let (now, atlas) = (
-            Moment {
-                time: start,
-                ..Moment::default()
-            },
-            Atlas::new(wishes.scope.clone()),
-        );
+impl<'a> Runner<'a> {
+    /// A runner for the program that was started at `start`, and that shares `state`.
+    pub fn new(state: &'a ExperimentState, settings: Experiments, start: u64, planner: &'a Planner, results: EventQueue<TrialStep>, ended: Receiver<u64>) -> Self {
         Self {
-            lab,
-            wishes,
+            state,
+            map: AddressMap::new(settings.scope.clone()),
+            settings,
             start,
-            modules,
-            mailbox,
+            planner,
+            results,
             ended,
-            now,
-            atlas,
-            selection,
-            samples_taken,
-            samples,
+            now: Reading { time: start, ..Reading::default() },
+            selection: None,
+            samples: Vec::new(),
             samples_since: start,
-            stored_candidates,
-            samples_in_scope,
-            experiments,
+            stored_candidates: 0,
+            facts: RunFacts::default(),
         }
     }
 
-    pub fn run(mut self) {
-        if self.wishes.is_end_to_end {
+    /// Runs experiments until the program ends. Returns the reasons why there are fewer than asked for.
+    pub fn run(mut self) -> Vec<Gap> {
+        if self.settings.is_end_to_end {
             self.try_whole_run();
         } else {
-            self.try_rounds();
+            let Err(ProgramEnded) = self.try_rounds();
         }
         self.set_speed(None);
         self.store_samples();
-        self.lacks().into_iter().for_each(|it| self.mailbox.gap(it));
+        gaps::of_run(&RunFacts {
+            has_progress: self.settings.is_end_to_end || self.now.points.visits() > 0,
+            has_lost_points: self.state.has_lost_points.load(Relaxed) != 0,
+            lacks_lines: self.map.lacks_lines(),
+            ..self.facts
+        })
     }
 
-    /// Sleeps, and then takes stock. `None` once the program has ended.
-    fn look_after(&mut self, pause: u64) -> Option<()> {
-        self.lab.deadline.store(clock::now() + PATIENCE, Relaxed);
-        let end = self.ended.recv_timeout(Duration::from_nanos(pause));
-        let (time, delay) = (
-            end.unwrap_or_else(|_| clock::now()),
-            self.lab.delay.load(Relaxed),
-        );
-        let elapsed = time
-            .wrapping_sub(self.now.time)
-            .wrapping_sub(delay.wrapping_sub(self.now.delay));
-        self.now.points.read(self.lab, self.modules, elapsed as i64);
-        (self.now.time, self.now.delay) = (time, delay);
-        (self.now.paused, self.now.selected) = (
-            self.lab.paused.load(Relaxed),
-            self.lab.selected.load(Relaxed),
-        );
-        self.take_samples();
-        (end == Err(RecvTimeoutError::Timeout)).then_some(())
-    }
-
-    fn look_until(&mut self, time: u64) -> Option<()> {
-        while self.now.time < time {
-            self.look_after((time - self.now.time).min(self.watch()))?;
+    /// Makes the whole run one experiment.
+    fn try_whole_run(&mut self) {
+        let baseline = || Choice { candidate: String::new(), speedup: 0 };
+        let began = self.now.clone();
+        let choice = planner::next_run(&self.settings.history, &self.settings.speedups).unwrap_or_else(baseline);
+        self.set_speed(Some(&choice));
+        loop {
+            // The code is sped up only once a sample has shown where it is loaded, so the start is watched closely.
+            let is_starting = self.now.time < self.start + MIN_LENGTH;
+            if self.read_after(if is_starting { FAST_POLL } else { self.poll_period() }).is_err() {
+                break;
+            }
         }
-        Some(())
+        let has_run = self.map.find(&choice.candidate).is_some();
+        let whole = Progress { name: END_TO_END.into(), visits: 1, latency: None };
+        self.store_experiment(&began, &if has_run { choice } else { baseline() }, vec![whole]);
+    }
+
+    /// Tries one candidate after another, each with a round of speed-ups.
+    fn try_rounds(&mut self) -> Result<Infallible, ProgramEnded> {
+        self.read_until(self.first_time())?;
+        while self.now.points.visits() == 0 {
+            self.read_after(SLOW_POLL)?;
+        }
+        // What ran before the first progress says nothing of the candidates.
+        self.store_samples();
+        self.read_until(self.now.time + MIN_LENGTH)?;
+
+        let mut round = 0;
+        while self.now.time < self.last_time() {
+            self.map.refresh();
+            let running = self.store_samples();
+            let Some(candidate) = planner::next_candidate(&self.settings.history, running) else {
+                self.read_until(self.now.time + MIN_LENGTH)?;
+                continue;
+            };
+            round += 1;
+            let seed = self.settings.seed.map_or(self.now.time, |seed| fingerprint(&[seed, round]));
+            for speedup in planner::round_of(&self.settings.speedups, seed) {
+                if self.now.time < self.last_time() {
+                    self.try_one(&Choice { candidate: candidate.clone(), speedup })?;
+                }
+            }
+            self.set_speed(None);
+        }
+        Err(self.read_until_end())
+    }
+
+    fn try_one(&mut self, choice: &Choice) -> Result<(), ProgramEnded> {
+        self.set_speed(Some(choice));
+        self.read_until(self.now.time + WARM_UP)?;
+        self.await_visit(0)?;
+        let began = self.now.clone();
+        let length = MIN_LENGTH.max((began.time - self.start) / LENGTHS_IN_RUN);
+        self.read_until(began.time + length)?;
+        self.await_visit(began.points.visits().saturating_add(MIN_VISITS))?;
+        self.store_experiment(&began, choice, self.now.points.since(&began.points));
+        Ok(())
+    }
+
+    /// No experiment begins before this time.
+    fn first_time(&self) -> u64 {
+        self.start.saturating_add(self.settings.delay)
     }
 
     /// No experiment begins after this time.
-    fn last(&self) -> u64 {
-        let first = self.start.saturating_add(self.wishes.delay);
-        self.wishes
-            .duration
-            .map_or(u64::MAX, |it| first.saturating_add(it))
+    fn last_time(&self) -> u64 {
+        self.first_time().saturating_add(self.settings.duration.unwrap_or(u64::MAX))
     }
 
-    fn watch(&self) -> u64 {
-        if self.now.points.has_latency() {
-            LATENCY_WATCH
-        } else {
-            LOOSE_WATCH
+    fn poll_period(&self) -> u64 {
+        if self.now.points.has_latency() { FAST_POLL } else { SLOW_POLL }
+    }
+
+    /// Sleeps for `pause` or until the program ends, and then reads the counts and the samples.
+    fn read_after(&mut self, pause: u64) -> Result<(), ProgramEnded> {
+        self.state.deadline.store(clock::now() + HEARTBEAT_TIMEOUT, Relaxed);
+        let end = self.ended.recv_timeout(Duration::from_nanos(pause));
+        let time = end.unwrap_or_else(|_| clock::now());
+        let delay = self.state.delay.load(Relaxed);
+        let virtual_elapsed = time.wrapping_sub(self.now.time).wrapping_sub(delay.wrapping_sub(self.now.delay));
+        self.now.points.read(self.state, self.planner, virtual_elapsed as i64);
+        self.now.time = time;
+        self.now.delay = delay;
+        self.now.paused = self.state.paused.load(Relaxed);
+        self.now.selected = self.state.selected.load(Relaxed);
+        self.take_samples();
+        if end == Err(RecvTimeoutError::Timeout) { Ok(()) } else { Err(ProgramEnded) }
+    }
+
+    fn read_until(&mut self, time: u64) -> Result<(), ProgramEnded> {
+        while self.now.time < time {
+            self.read_after((time - self.now.time).min(self.poll_period()))?;
         }
+        Ok(())
     }
 
-    /// Returns soon after the next visit, once there have been `least` in all.
-    fn await_visit(&mut self, least: u64) -> Option<()> {
+    fn read_until_end(&mut self) -> ProgramEnded {
+        while self.read_after(self.poll_period()).is_ok() {}
+        ProgramEnded
+    }
+
+    /// Returns soon after the next visit, once there have been at least `min_visits` in all.
+    fn await_visit(&mut self, min_visits: u64) -> Result<(), ProgramEnded> {
         let since = self.now.time;
-        let wanted = least.max(self.now.points.visits().saturating_add(1));
+        let wanted = min_visits.max(self.now.points.visits().saturating_add(1));
         while self.now.points.visits() < wanted {
-            if self.now.time > self.last().saturating_add(OVERTIME) {
+            if self.now.time > self.last_time().saturating_add(OVERTIME) {
                 self.set_speed(None);
-                return self.look_until(u64::MAX);
+                return Err(self.read_until_end());
             }
-            // Being late by a fiftieth of the wait does no harm, and each look disturbs the program.
-            let close = ((self.now.time - since) / 50).clamp(CLOSE_WATCH, self.watch());
-            self.look_after(if self.now.points.visits() + 1 == wanted {
-                close
-            } else {
-                LATENCY_WATCH
-            })?;
+            // Being late by a fiftieth of the wait does no harm, and each reading disturbs the program.
+            let close_poll = ((self.now.time - since) / 50).clamp(CLOSE_POLL, self.poll_period());
+            let is_next_the_last = self.now.points.visits() + 1 == wanted;
+            self.read_after(if is_next_the_last { close_poll } else { FAST_POLL })?;
         }
-        Some(())
+        Ok(())
     }
 
     fn take_samples(&mut self) {
-        let count = self.lab.sample_count.load(Relaxed);
-        for number in self
-            .samples_taken
-            .max(count.saturating_sub(MAX_SAMPLES as u64))..count
-        {
-            if let Some(id) = self
-                .lab
-                .take_sample(number)
-                .and_then(|sample| self.atlas.candidate_at(sample.pid, sample.address))
+        let count = self.state.sample_count.load(Relaxed);
+        let oldest_kept = count.saturating_sub(MAX_SAMPLES as u64);
+        for number in self.facts.samples.max(oldest_kept)..count {
+            if let Some(sample) = self.state.take_sample(number)
+                && let Some(candidate) = self.map.candidate_at(sample.pid, sample.address)
             {
-                self.samples.resize(self.atlas.candidates.len(), 0);
-                self.samples[id as usize] += 1;
-                self.samples_in_scope += 1;
+                self.samples.resize(self.map.candidates.len(), 0);
+                self.samples[candidate as usize] += 1;
+                self.facts.samples_in_scope += 1;
             }
         }
-        self.samples_taken = count;
-        self.tell_selection();
+        self.facts.samples = count;
+        self.publish_selection();
     }
 
-    fn tell_selection(&mut self) {
-        if let Some((name, told)) = &mut self.selection
-            && told.replace(self.atlas.version) != Some(self.atlas.version)
+    /// Tells the program where the selected code is, unless it knows.
+    fn publish_selection(&mut self) {
+        if let Some(selection) = &mut self.selection
+            && selection.published_version.replace(self.map.version) != Some(self.map.version)
         {
-            self.lab.select(
-                self.atlas
-                    .find(name)
-                    .into_iter()
-                    .flat_map(|it| self.atlas.ranges(it))
-                    .map(|[pid, start, end]| kymo_abi::causal::CodeRange {
-                        pid: pid as u32,
-                        start,
-                        end,
-                    }),
-            );
+            let ranges = self.map.find(&selection.name).map(|candidate| self.map.ranges(candidate));
+            self.state.select(ranges.into_iter().flatten());
         }
     }
 
-    fn set_speed(&mut self, wish: Option<(&str, u8)>) {
-        self.lab.percent.store(0, Relaxed);
-        self.lab.waived.store(self.lab.delay.load(Relaxed), Relaxed);
-        self.selection = wish.map(|it| (it.0.into(), None));
-        self.tell_selection();
-        self.lab
-            .percent
-            .store(wish.map_or(0, |it| it.1.into()), Relaxed);
+    /// Begins to speed a candidate up, or ends that. Pauses that threads still owe are waived.
+    fn set_speed(&mut self, choice: Option<&Choice>) {
+        self.state.percent.store(0, Relaxed);
+        self.state.waived.store(self.state.delay.load(Relaxed), Relaxed);
+        self.selection = choice.map(|choice| Selection { name: choice.candidate.clone(), published_version: None });
+        self.publish_selection();
+        self.state.percent.store(choice.map_or(0, |choice| choice.speedup.into()), Relaxed);
     }
 
-    fn post(&mut self, step: TrialStep) {
-        let new = self.atlas.candidates[self.stored_candidates..]
-            .iter()
-            .cloned()
-            .map(TrialStep::Candidate);
-        self.mailbox
-            .post(&mut new.chain([step]).map(News::Trial).collect());
-        self.stored_candidates = self.atlas.candidates.len();
+    /// Queues a result for storing, after the new candidates that it may refer to.
+    fn store(&mut self, step: TrialStep) {
+        for candidate in &self.map.candidates[self.stored_candidates..] {
+            self.results.push(TrialStep::Candidate(candidate.clone()));
+        }
+        self.stored_candidates = self.map.candidates.len();
+        self.results.push(step);
     }
 
-    /// Returns the candidates that have run since the last time, each with the CPUs that it kept busy.
-    fn store_samples(&mut self) -> Vec<(String, f64)> {
-        let counts = Vec::from_iter(
-            (0..)
-                .zip(std::mem::take(&mut self.samples))
-                .filter(|it| it.1 > 0),
-        );
-        let time = self
-            .now
-            .time
-            .saturating_sub(std::mem::replace(&mut self.samples_since, self.now.time))
-            .max(1);
-        let running = counts
-            .iter()
-            .map(|(id, count)| {
-                (
-                    self.atlas.candidates[*id as usize].name(),
-                    (count * PERIOD_NS) as f64 / time as f64,
-                )
-            })
-            .collect();
+    /// Stores the samples since the last call. Returns their candidates, each with the CPUs that it kept busy.
+    fn store_samples(&mut self) -> Vec<Activity> {
+        let elapsed = self.now.time.saturating_sub(self.samples_since).max(1);
+        self.samples_since = self.now.time;
+        let (mut counts, mut running) = (Vec::new(), Vec::new());
+        for (id, count) in std::mem::take(&mut self.samples).into_iter().enumerate() {
+            if count > 0 {
+                counts.push((id as u32, count));
+                running.push(Activity { name: self.map.candidates[id].name(), amount: (count * PERIOD_NS) as f64 / elapsed as f64 });
+            }
+        }
         if !counts.is_empty() {
-            self.post(TrialStep::Samples(counts));
+            self.store(TrialStep::Samples(counts));
         }
         running
     }
 
     /// Stores the experiment that has run since `began`.
-    fn conclude(
-        &mut self,
-        began: &Moment,
-        (selection, speedup): (&str, u8),
-        progress: Vec<Progress>,
-    ) {
-        let Moment {
-            time: end,
-            delay,
-            paused,
-            selected,
-            ..
-        } = self.now;
+    fn store_experiment(&mut self, began: &Reading, choice: &Choice, progress: Vec<Progress>) {
         let experiment = Experiment {
-            candidate: self.atlas.find(selection),
-            speedup,
+            candidate: self.map.find(&choice.candidate),
+            speedup: choice.speedup,
             start: Nanos(began.time),
-            end: Nanos(end),
-            delay_ns: Nanos(delay.saturating_sub(began.delay)),
-            paused_ns: Nanos(paused.saturating_sub(began.paused)),
-            selected: selected.saturating_sub(began.selected),
+            end: Nanos(self.now.time),
+            delay_ns: Nanos(self.now.delay.saturating_sub(began.delay)),
+            paused_ns: Nanos(self.now.paused.saturating_sub(began.paused)),
+            selected: self.now.selected.saturating_sub(began.selected),
             progress,
         };
-        self.wishes.history.add(selection, &experiment);
-        self.experiments += 1;
-        self.post(TrialStep::Experiment(experiment));
-    }
-
-    fn try_whole_run(&mut self) {
-        let (began, (selection, speedup)) = (
-            self.now.clone(),
-            planner::next_run(&self.wishes.history, &self.wishes.speedups).unwrap_or_default(),
-        );
-        self.set_speed(Some((&selection, speedup)));
-        // The code is selected only once a sample has shown where it is loaded.
-        while self
-            .look_after(if self.now.time < self.start + LEAST_LENGTH {
-                LATENCY_WATCH
-            } else {
-                self.watch()
-            })
-            .is_some()
-        {}
-        let is_found = self.atlas.find(&selection).is_some();
-        let whole = Progress {
-            name: END_TO_END.into(),
-            visits: 1,
-            latency: None,
-        };
-        self.conclude(
-            &began,
-            if is_found {
-                (&selection, speedup)
-            } else {
-                ("", 0)
-            },
-            vec![whole],
-        );
-    }
-
-    /// Returns when the program ends.
-    fn try_rounds(&mut self) -> Option<()> {
-        let (first, last) = (self.start.saturating_add(self.wishes.delay), self.last());
-        self.look_until(first)?;
-        while self.now.points.visits() == 0 {
-            self.look_after(LOOSE_WATCH)?;
-        }
-        self.store_samples();
-        self.look_until(self.now.time + LEAST_LENGTH)?;
-        let mut round = 0;
-        while self.now.time < last {
-            self.atlas.refresh();
-            let running = self.store_samples();
-            match planner::next_candidate(&self.wishes.history, running) {
-                Some(selection) => {
-                    round += 1;
-                    let seed = self
-                        .wishes
-                        .seed
-                        .map(|it| kymo_store::fingerprint(&[it, round]));
-                    for speedup in
-                        planner::round_of(&self.wishes.speedups, seed.unwrap_or(self.now.time))
-                    {
-                        if self.now.time < last {
-                            self.try_one(&selection, speedup)?;
-                        }
-                    }
-                    self.set_speed(None);
-                }
-                None => self.look_until(self.now.time + LEAST_LENGTH)?,
-            }
-        }
-        self.look_until(u64::MAX)
-    }
-
-    fn try_one(&mut self, selection: &str, speedup: u8) -> Option<()> {
-        self.set_speed(Some((selection, speedup)));
-        self.look_until(self.now.time + WARM_UP)?;
-        self.await_visit(0)?;
-        let began = self.now.clone();
-        self.look_until(began.time + LEAST_LENGTH.max((began.time - self.start) / LENGTHS_IN_RUN))?;
-        self.await_visit(began.points.visits().saturating_add(LEAST_VISITS))?;
-        self.conclude(
-            &began,
-            (selection, speedup),
-            self.now.points.since(&began.points),
-        );
-        Some(())
-    }
-
-    /// Why there is less than was asked for.
-    fn lacks(&self) -> Vec<String> {
-        let has_progress = self.wishes.is_end_to_end || self.now.points.visits() > 0;
-        let share = 100 * self.samples_in_scope / self.samples_taken.max(1);
-        let scope = match self.samples_in_scope {
-            _ if self.samples_taken == 0 => Some("No thread was sampled: the program used next to no CPU time, or is linked statically. Give it more work, or link it dynamically".into()),
-            0 if self.wishes.scope.by_line && self.atlas.has_met_binary && !self.atlas.has_met_line => {
-                Some("The code that ran has no debug information, which --mode line needs. Build with -g, or pass --mode function".into())
-            }
-            some if some == 0 || share == 0 && self.experiments == 0 => Some("The scope is empty: next to no sample fell into it. Widen --binary-scope, --source-scope and --function-scope; `kymo run` shows what runs".into()),
-            _ => (share < 50).then(|| format!("Only {share}% of the samples fell into the scope, and no other code was tried. For libraries, pass --binary-scope")),
-        };
-        let others = [
-            (!has_progress, "No progress point was reached. Pass --progress FUNCTION or --end-to-end, or call kymo_progress()".into()),
-            (has_progress && self.samples_in_scope > 0 && self.experiments == 0, "The program ended before any experiment did. Give it more work, or pass --end-to-end".into()),
-            (self.lab.has_lost_points.load(Relaxed) != 0, format!("Progress points after the first {MAX_POINTS} are not counted. Use fewer names")),
-        ];
-        others
-            .into_iter()
-            .filter_map(|(applies, it)| applies.then_some(it))
-            .chain(scope)
-            .collect()
+        tracing::debug!(choice.candidate, choice.speedup, "an experiment has ended");
+        self.settings.history.add(&choice.candidate, &experiment);
+        self.facts.experiments += 1;
+        self.store(TrialStep::Experiment(experiment));
     }
 }

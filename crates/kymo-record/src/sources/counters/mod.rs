@@ -1,142 +1,125 @@
-//! Reads counters from time to time. It has a thread of its own, as some files are slow to read.
+//! Records the counters that the kernel keeps anyway, such as each process's CPU time and memory, and the
+//! machine's network traffic. A thread of its own polls them, as some files are slow to read.
 
-pub(crate) mod deltas;
-pub(crate) mod machine;
-pub(crate) mod process;
+pub mod machine;
+mod poller;
+mod process;
+mod readings;
 
-use std::collections::BTreeMap;
-use std::io;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::sources::counters::machine::Machine;
-pub use crate::sources::counters::machine::{cpu_frequency, rdma_ports};
-use crate::sources::counters::process::ProcessCounters;
+use kymo_config::Options;
+use kymo_linux::event_queue::EventQueue;
+use kymo_store::Owner;
 
-use crate::Options;
-use crate::news::Mailbox;
-use kymo_linux::claim::Claim;
+use super::source::{Flush, Source, Start, thread_failed};
+use crate::process::changes::ProcessChange;
+use crate::process::table::Processes;
+use crate::process::target::CommandExit;
+use crate::recording::Recording;
+use poller::{Poller, PollerSettings};
+use readings::{Baseline, CounterReading, Subject};
 
-/// The first pause doubles up to the period, so that short programs get readings too.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const PERIOD: Duration = Duration::from_millis(100);
-/// A pause is at least this many times as long as reading took.
-const PAUSE_FACTOR: u32 = 30;
-
-/// These wait for the next reading. Waking the thread for each would slow a program that forks often.
-enum Order {
-    Watch(u32, Box<ProcessCounters>),
-    Reserved(u32, u64),
-    /// The kernel's last word on a process that had no children.
-    LastUsage(u32, Box<libc::rusage>),
-}
-
-/// Whether what a process did before it was watched belongs to the run.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Past {
-    Counts,
-    IsLeftOut,
-}
-
-pub struct Poller {
-    orders: Sender<Order>,
-    /// Dropping it asks for the last reading.
-    running: Sender<()>,
-    thread: JoinHandle<()>,
-}
-
-impl Poller {
-    /// Of the recorders of one `launch` on a host, one reads the machine's counters.
-    pub fn start(mailbox: Mailbox, launch: Option<u64>, options: &Options) -> io::Result<Self> {
-        let (period, single_cpus) = (options.counter_period, options.single_cpus.clone());
-        let (orders, inbox) = mpsc::channel();
-        let (running, ending) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("kymo-counters".into());
-        Ok(Self {
-            orders,
-            running,
-            thread: thread.spawn(move || {
-                poll(
-                    &inbox,
-                    &ending,
-                    &mailbox,
-                    Claim::of("machine", launch),
-                    period,
-                    single_cpus,
-                )
-            })?,
-        })
-    }
-
-    pub fn watch(&self, pid: u32, past: Past) {
-        let _ = self
-            .orders
-            .send(Order::Watch(pid, Box::new(ProcessCounters::new(pid, past))));
-    }
-
-    /// Says how much of a process's address space is the agent's.
-    pub fn reserved(&self, pid: u32, bytes: u64) {
-        let _ = self.orders.send(Order::Reserved(pid, bytes));
-    }
-
-    /// Returns once the last readings have been posted.
-    pub fn finish(self, usage: Option<(u32, libc::rusage)>) {
-        if let Some((pid, usage)) = usage {
-            let _ = self.orders.send(Order::LastUsage(pid, Box::new(usage)));
-        }
-        drop(self.running);
-        let _ = self.thread.join();
-    }
-}
-
-fn poll(
-    inbox: &Receiver<Order>,
-    ending: &Receiver<()>,
-    mailbox: &Mailbox,
-    claim: Option<Claim>,
+/// The source of the kernel's counters.
+pub struct CounterSource {
+    /// The time between readings, if the user has set it.
     period: Option<Duration>,
+    /// The CPUs whose frequencies are wanted one by one.
     single_cpus: Vec<u32>,
-) {
-    let (mut machine, mut processes) = (
-        claim.as_ref().map(|_| Machine::new(single_cpus)),
-        BTreeMap::new(),
-    );
-    let (mut pause, mut due, mut news) =
-        (period.unwrap_or(FIRST_PAUSE), Instant::now(), Vec::new());
-    loop {
-        let waited = ending.recv_timeout(due.saturating_duration_since(Instant::now()));
-        let is_last = waited != Err(RecvTimeoutError::Timeout);
-        for order in inbox.try_iter() {
-            match order {
-                Order::Watch(pid, counters) => {
-                    machine.iter_mut().for_each(|machine| machine.watch(pid));
-                    processes.insert(pid, counters);
-                }
-                Order::Reserved(pid, bytes) => {
-                    processes
-                        .entry(pid)
-                        .and_modify(|process| process.reserved = Some(bytes));
-                }
-                Order::LastUsage(pid, usage) => {
-                    processes
-                        .entry(pid)
-                        .and_modify(|process| process.last_usage = Some(usage));
-                }
+    /// The id of the parallel job's launch, if this recorder is part of one.
+    launch: Option<u64>,
+    /// The process that Kymo has launched or attached to.
+    root_pid: u32,
+    is_attached: bool,
+    poller: Option<Poller>,
+    queue: EventQueue<CounterReading>,
+    fetched: Vec<CounterReading>,
+    /// Is set when the last readings are due.
+    stop: Option<Stop>,
+}
+
+struct Stop {
+    exit: Option<CommandExit>,
+}
+
+impl CounterSource {
+    /// A source that polls nothing yet.
+    pub fn new(options: &Options) -> Self {
+        Self {
+            period: options.counter_period,
+            single_cpus: options.single_cpus.clone(),
+            launch: options.job.map(|job| job.id),
+            root_pid: 0,
+            is_attached: false,
+            poller: None,
+            queue: EventQueue::default(),
+            fetched: Vec::new(),
+            stop: None,
+        }
+    }
+}
+
+impl Source for CounterSource {
+    fn start(&mut self, start: &Start, recording: &mut Recording) {
+        (self.root_pid, self.is_attached) = (start.pid, start.is_attached);
+        let settings = PollerSettings { period: self.period, single_cpus: self.single_cpus.clone(), launch: self.launch };
+        match Poller::start(settings, self.queue.clone()) {
+            Ok(poller) => self.poller = Some(poller),
+            Err(error) => recording.part.add_gap(thread_failed("Counters", &error)),
+        }
+    }
+
+    fn process_changed(&mut self, change: &ProcessChange, _: &mut Recording) {
+        let Some(poller) = &self.poller else {
+            return;
+        };
+        match *change {
+            ProcessChange::Added { pid, is_root } => {
+                let has_unrecorded_past = is_root && self.is_attached;
+                poller.watch(pid, if has_unrecorded_past { Baseline::FirstReading } else { Baseline::Zero });
+            }
+            ProcessChange::ImageStarted(ref image) => poller.set_shared_bytes(image.pid, image.shared_bytes),
+            ProcessChange::ProgramWithoutAgent { .. } => {}
+        }
+    }
+
+    fn fetch_events(&mut self) {
+        self.fetched = self.queue.take_all();
+    }
+
+    fn store_events(&mut self, processes: &mut Processes, recording: &mut Recording) {
+        // The last readings have waited until now, when the sampler has told of all processes.
+        if let Some(Stop { exit }) = self.stop.take()
+            && let Some(poller) = self.poller.take()
+        {
+            // A command's usage includes its children's, so it is the process's own only if it had none.
+            if let Some(exit) = exit.filter(|_| processes.count() == 1) {
+                poller.set_final_usage(self.root_pid, exit.usage);
+            }
+            poller.finish();
+            self.fetched.extend(self.queue.take_all());
+        }
+        for CounterReading { counter, subject, time, value } in self.fetched.drain(..) {
+            let owner = match subject {
+                Subject::Host => Some(Owner::Host(0)),
+                Subject::Process(pid) => processes.get(pid).map(|process| Owner::Process(process.id)),
+            };
+            if let Some(owner) = owner {
+                recording.add_reading(&counter, owner, time, value);
             }
         }
-        let began = Instant::now();
-        if is_last || !mailbox.is_full() {
-            processes.retain(|_, process| process.read(&mut news).is_some());
-            machine
-                .iter_mut()
-                .for_each(|it| it.read(is_last, &mut news));
-            mailbox.post(&mut news);
+    }
+
+    fn flush(&mut self, _: Flush, processes: &Processes, _: &mut Recording) {
+        // The ring buffers grow as they are written.
+        if let Some(poller) = &self.poller {
+            for process in processes.running().filter(|process| process.image.is_some()) {
+                poller.set_shared_bytes(process.record.pid, process.shared_bytes());
+            }
         }
-        if is_last {
-            return;
-        }
-        due = Instant::now() + pause.max((began.elapsed() * PAUSE_FACTOR).min(PERIOD * 10));
-        pause = period.unwrap_or(PERIOD.min(pause * 2));
+    }
+
+    fn stop(&mut self, exit: Option<CommandExit>, _: &mut Recording) {
+        self.stop = Some(Stop { exit });
     }
 }

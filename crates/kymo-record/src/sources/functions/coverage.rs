@@ -1,145 +1,121 @@
-//! The counters of coverage. The recorder owns them, so they outlast any process that is killed.
+//! Stores coverage: the *points* of each binary, which are the functions or blocks that have a counter,
+//! and from time to time how much those counters have grown.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kymo_patch::{PatchTarget, Plan};
 use kymo_store::{Category, PartWriter, Point};
-use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 
-use crate::sources::functions::module_plan::Planned;
+use super::hit_counters::HitCounters;
+use super::module_plan::ModulePlan;
 
-/// The pause between stores doubles from the first to the last, to keep a long run small.
-const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(60)];
+/// The pause between two stores doubles from the shortest to the longest, to keep a long run small.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
-/// All processes that load one binary count into these.
-pub struct Counters {
-    pub file: OwnedFd,
-    mapping: MmapRaw,
+/// One line of a source file.
+pub struct SourceLine {
+    file: Arc<str>,
+    line: u32,
 }
 
-impl Counters {
-    pub fn create(bytes: usize) -> io::Result<Self> {
-        let file = memfd_create(
-            "kymo-coverage",
-            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-        )?;
-        ftruncate(&file, bytes as u64)?;
-        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok(Self {
-            mapping: MmapRaw::map_raw(&file)?,
-            file,
-        })
-    }
-
-    pub fn all(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is aligned and cannot shrink, and any bytes are valid for atomics.
-        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().cast(), self.mapping.len() / 8) }
-    }
+/// A binary whose coverage is measured.
+pub struct CoveredModule {
+    pub module: Arc<ModulePlan>,
+    /// The source lines of each point of the plan.
+    pub lines: Vec<Vec<SourceLine>>,
 }
 
-/// The files and lines of each point of a plan.
-pub struct Lines(Vec<Vec<(Arc<str>, u32)>>);
-
-impl Lines {
-    pub fn find(plan: &Plan, subject: &PatchTarget) -> Self {
-        let (source, mut last) = (subject.source(), Arc::<str>::from(""));
-        let of_point = |point: &kymo_patch::CoveragePoint| {
-            let mut lines: Vec<_> = match point.code.is_empty() {
-                true => source.file_and_line(point.code.start).into_iter().collect(),
-                false => source.lines(point.code.clone()).collect(),
-            };
-            lines.retain(|(_, line)| *line > 0);
-            lines.dedup();
-            let share = |(file, line): (&str, u32)| {
-                if *last != *file {
-                    last = file.into();
-                }
-                (last.clone(), line)
-            };
-            lines.into_iter().map(share).collect()
+/// Finds the source lines of each point of `plan`.
+pub fn lines_of_points(plan: &Plan, binary: &PatchTarget) -> Vec<Vec<SourceLine>> {
+    let source = binary.source();
+    // Neighbouring lines are mostly in one file, and share its name.
+    let mut last_file = Arc::<str>::from("");
+    let mut all = Vec::with_capacity(plan.points.len());
+    for point in &plan.points {
+        // A function's point has no code of its own, and stands for its first line.
+        let mut found: Vec<_> = if point.code.is_empty() {
+            source.file_and_line(point.code.start).into_iter().collect()
+        } else {
+            source.lines(point.code.clone()).collect()
         };
-        Self(plan.points.iter().map(of_point).collect())
+        found.retain(|(_, line)| *line > 0);
+        found.dedup();
+        let mut lines = Vec::with_capacity(found.len());
+        for (file, line) in found {
+            if *last_file != *file {
+                last_file = file.into();
+            }
+            lines.push(SourceLine { file: last_file.clone(), line });
+        }
+        all.push(lines);
     }
+    all
 }
 
-struct Tally {
-    planned: Arc<Planned>,
+/// A binary whose points have been stored.
+struct StoredModule {
+    module: Arc<ModulePlan>,
+    /// The recording's number for the binary's first point.
     first_point: u64,
-    stored: Vec<u64>,
+    /// How many hits have been stored of each point.
+    stored_hits: Vec<u64>,
 }
 
+/// Writes the coverage of all binaries into a recording.
 #[derive(Default)]
-pub struct Tallies {
-    all: Vec<Tally>,
-    /// When they were last stored, and the pause that follows.
-    last: Option<(Instant, Duration)>,
+pub struct CoverageWriter {
+    modules: Vec<StoredModule>,
+    last_store: Option<Instant>,
+    /// How long after the last store the next is due.
+    pause: Duration,
 }
 
-impl Tallies {
-    pub fn add(&mut self, (planned, lines): (Arc<Planned>, Lines), part: &mut PartWriter) {
-        let (module, mut names) = (
-            part.name(Category::Symbol, &planned.path),
-            FxHashMap::default(),
-        );
+impl CoverageWriter {
+    /// Stores the points of a binary.
+    pub fn add(&mut self, CoveredModule { module, lines }: CoveredModule, part: &mut PartWriter) {
+        let module_name = part.name(Category::Symbol, &module.path);
+        let mut function_names = FxHashMap::default();
         let mut points = Vec::new();
-        for (point, lines) in planned.plan.points.iter().zip(lines.0) {
-            let is_block = !point.code.is_empty();
-            let function = *names.entry(point.function).or_insert_with_key(|index| {
-                part.name(
-                    Category::Symbol,
-                    &planned.plan.functions[*index as usize].plain_name(&planned.path),
-                )
+        for (point, lines) in module.plan.points.iter().zip(lines) {
+            let function = *function_names.entry(point.function).or_insert_with(|| {
+                let function = &module.plan.functions[point.function as usize];
+                part.name(Category::Symbol, &function.plain_name(&module.path))
             });
-            let lines = lines
-                .iter()
-                .map(|(file, line)| (part.name(Category::Symbol, file), *line))
-                .collect();
+            let lines = lines.iter().map(|SourceLine { file, line }| (part.name(Category::Symbol, file), *line));
             points.push(Point {
-                module,
+                module: module_name,
                 address: point.code.start,
                 function,
-                is_block,
-                lines,
+                is_block: !point.code.is_empty(),
+                lines: lines.collect(),
                 count: 0,
             });
         }
-        self.all.push(Tally {
-            stored: vec![0; points.len()],
-            first_point: part.add_points(points),
-            planned,
-        });
+        self.modules.push(StoredModule { stored_hits: vec![0; points.len()], first_point: part.add_points(points), module });
     }
 
-    pub fn store(&mut self, is_urgent: bool, part: &mut PartWriter) {
-        if !is_urgent
-            && self
-                .last
-                .is_some_and(|(time, pause)| time.elapsed() < pause)
-        {
-            return;
-        }
-        self.last = Some((
-            Instant::now(),
-            self.last.map_or(PAUSES[0], |(_, it)| PAUSES[1].min(it * 2)),
-        ));
+    /// Whether it is time to store the hits again.
+    pub fn is_due(&self) -> bool {
+        self.last_store.is_none_or(|time| time.elapsed() >= self.pause)
+    }
+
+    /// Stores how much each counter has grown since the last time.
+    pub fn store_hits(&mut self, part: &mut PartWriter) {
+        self.last_store = Some(Instant::now());
+        self.pause = (self.pause * 2).clamp(MIN_PAUSE, MAX_PAUSE);
         let mut hits = Vec::new();
-        for Tally {
-            planned,
-            first_point,
-            stored,
-        } in &mut self.all
-        {
-            let counters = planned.counters.iter().flat_map(Counters::all);
-            for ((point, stored), counter) in (*first_point..).zip(stored).zip(counters) {
+        for StoredModule { module, first_point, stored_hits } in &mut self.modules {
+            let counters = module.counters.iter().flat_map(HitCounters::all);
+            for (index, (stored, counter)) in stored_hits.iter_mut().zip(counters).enumerate() {
                 let increase = counter.load(Relaxed).saturating_sub(*stored);
-                *stored += increase;
-                hits.extend((increase > 0).then_some([point, increase]));
+                if increase > 0 {
+                    *stored += increase;
+                    hits.push([*first_point + index as u64, increase]);
+                }
             }
         }
         if !hits.is_empty() {

@@ -1,109 +1,107 @@
-//! Each binary's plan, made once and shared by every process that loads it.
+//! [`Planner`] decides how each binary (*module*) is patched, once for all the processes that load it.
+//!
+//! Each process is served by a thread of its own. The planner is what those threads share with each other
+//! and with the thread that stores the recording, so it also keeps their reports until they are stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use anyhow::Context;
 use kymo_abi::handshake::CallCost;
 use kymo_abi::runtime::FIRST_SLOT;
-use kymo_patch::{PLANNER_VERSION, PatchTarget, Pattern, Selection};
-use kymo_store::Module;
+use kymo_config::Options;
+use kymo_linux::{clock, proc};
+use kymo_patch::{PLANNER_VERSION, PatchTarget, Pattern, Plan, Selection};
+use kymo_store::{Gap, Module};
 use kymo_symbols::CodeFile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Options;
-use crate::sources::functions::coverage::Counters;
-use crate::sources::functions::coverage::Lines;
-use crate::sources::functions::installed::Installed;
-use crate::sources::functions::module_plan::Planned;
-use kymo_linux::proc;
+use super::coverage::{CoveredModule, lines_of_points};
+use super::hit_counters::HitCounters;
+use super::installed::InstalledModule;
+use super::module_plan::{ModulePlan, PlannedFunction};
+use super::wanted::Wanted;
 
-/// How many binaries are kept open, to suggest names from.
-const MAX_SEARCHED: usize = 16;
+/// How many binaries are kept open, to suggest names from when a pattern matches nothing.
+const MAX_KEPT_OPEN: usize = 16;
 
-/// Processes that start together wait for one plan instead of making one each.
-type Slot = Arc<OnceLock<Option<Arc<Planned>>>>;
+/// A binary's plan, or the fact that it has none. Processes that start together wait for it, instead of
+/// making one each.
+type PlanCell = Arc<OnceLock<Option<Arc<ModulePlan>>>>;
 
-pub struct Modules {
+/// The plans of a recording.
+pub struct Planner {
     selection: Option<Selection>,
+    /// Whether an instrumented file's own selection counts for more than the user's.
     prefers_carried: bool,
-    /// Whether counted calls are the progress of a causal run, and no coverage.
+    /// Whether counted calls are the progress points of a causal run, and not coverage.
     counts_progress: bool,
+    /// The functions that open recording windows.
     trigger: Option<Pattern>,
-    /// What the agent is to measure in regions.
-    pub metrics: Vec<u8>,
     state: Mutex<State>,
 }
 
-/// What should be patched now.
-#[derive(Clone, Default)]
-pub struct Wanted {
-    /// It rises with each change.
-    pub version: u64,
-    /// Whether no window is open or near.
-    pub is_resting: bool,
-    /// Whether the recorder is about to leave a process that runs on.
-    pub is_leaving: bool,
-    /// The probe ids that a budget has given up.
-    pub retired: FxHashSet<u32>,
+/// What a binary is to the process that has loaded it.
+#[derive(Clone, Copy)]
+pub struct ModuleRole {
+    pub is_executable: bool,
+    /// Whether `kymo instrument` has written the file, which then carries a selection.
+    pub is_instrumented: bool,
 }
 
-impl Wanted {
-    /// For each function of a plan. `open` has the ids of regions whose exits are still to come.
-    pub fn of(&self, planned: &Planned, open: &FxHashSet<u32>) -> Vec<bool> {
-        let is_wanted = |id| {
-            let is_traced = !self.retired.contains(&id) && (!self.is_resting || open.contains(&id));
-            !self.is_leaving && (is_traced || planned.counters.is_some())
-        };
-        planned.plan.with_dependencies(
-            (planned.first_id..)
-                .take(planned.plan.functions.len())
-                .map(is_wanted)
-                .collect(),
-        )
-    }
+/// A binary's patches in one process.
+pub struct Installation {
+    pub pid: u32,
+    pub module: InstalledModule,
 }
 
+/// What has been learned since the recording was last told.
 #[derive(Default)]
-pub struct News {
+pub struct Reports {
+    /// How well each binary is traced.
     pub modules: Vec<Module>,
-    pub gaps: Vec<String>,
+    pub gaps: Vec<Gap>,
     pub probe_costs: Vec<CallCost>,
-    pub covered: Vec<(Arc<Planned>, Lines)>,
+    pub covered: Vec<CoveredModule>,
+}
+
+/// How often a function that has a counter has been called.
+pub struct CountedCalls {
+    pub function: String,
+    pub calls: u64,
 }
 
 #[derive(Default)]
 struct State {
-    /// By device, inode, size and time of change: a stripped copy has the same build id.
-    slots: FxHashMap<proc::FileIdentity, Slot>,
-    /// In order of `first_id`.
-    planned: Vec<Arc<Planned>>,
+    /// The plans by file, and not by build id, as a stripped copy has the same one.
+    by_file: FxHashMap<proc::FileIdentity, PlanCell>,
+    /// The plans, in the order of their probe ids.
+    plans: Vec<Arc<ModulePlan>>,
     next_id: u32,
     trigger_ids: Vec<u32>,
     wanted: Wanted,
-    installed: Vec<(u32, Installed)>,
-    /// The paths of all that were offered, and the last that the selection was tried on.
-    offered: BTreeSet<String>,
-    searched: Vec<Arc<CodeFile>>,
-    told: FxHashSet<String>,
-    news: News,
+    installed: Vec<Installation>,
+    /// The paths of all binaries that processes have loaded.
+    loaded_paths: BTreeSet<String>,
+    /// The last binaries that were planned for.
+    kept_open: VecDeque<Arc<CodeFile>>,
+    reported_gaps: FxHashSet<String>,
+    reports: Reports,
 }
 
-impl Modules {
-    pub fn new(options: &Options, metrics: Vec<u8>) -> Self {
+impl Planner {
+    pub(super) fn new(options: &Options) -> Self {
+        let trigger = options.schedule.trigger.as_ref();
         Self {
             selection: options.selection.clone(),
             prefers_carried: options.prefers_carried,
             counts_progress: options.experiments.is_some(),
-            trigger: options
-                .schedule
-                .trigger
-                .as_ref()
-                .and_then(|it| it.region().cloned()),
-            metrics,
+            trigger: trigger.and_then(|trigger| trigger.region().cloned()),
             state: Mutex::default(),
         }
     }
@@ -112,250 +110,231 @@ impl Modules {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Each is told once.
-    pub fn gap(&self, message: String) {
-        let state = &mut *self.state();
-        state
-            .news
-            .gaps
-            .extend(state.told.insert(message.clone()).then_some(message));
+    /// Reports a gap, unless it has been reported before.
+    pub(super) fn add_gap(&self, gap: Gap) {
+        let mut state = self.state();
+        if state.reported_gaps.insert(gap.text.clone()) {
+            state.reports.gaps.push(gap);
+        }
     }
 
-    pub fn refuse(&self, path: &str, reason: &dyn std::fmt::Display) {
-        self.gap(format!("The functions of {path} are not traced: {reason}"));
+    /// Reports that the binary at `path` is not traced.
+    pub(super) fn refuse(&self, path: &str, reason: &dyn Display) {
+        self.add_gap(Gap::new("module_not_traced", format!("The functions of {path} are not traced: {reason}")));
     }
 
-    /// Notes what a process has measured of its probes.
-    pub fn note_probe_cost(&self, cost: CallCost) {
-        self.state().news.probe_costs.push(cost);
+    /// Reports what a process has measured of its probes.
+    pub(super) fn report_probe_cost(&self, cost: CallCost) {
+        self.state().reports.probe_costs.push(cost);
     }
 
-    pub fn take_news(&self) -> News {
-        std::mem::take(&mut self.state().news)
+    pub(super) fn take_reports(&self) -> Reports {
+        std::mem::take(&mut self.state().reports)
     }
 
-    pub fn wanted(&self) -> Wanted {
+    pub(super) fn wanted(&self) -> Wanted {
         self.state().wanted.clone()
     }
 
-    pub fn wanted_version(&self) -> u64 {
+    pub(super) fn wanted_version(&self) -> u64 {
         self.state().wanted.version
     }
 
-    pub fn want(&self, change: impl FnOnce(&mut Wanted)) {
+    pub(super) fn change_wanted(&self, change: impl FnOnce(&mut Wanted)) {
         let wanted = &mut self.state().wanted;
         change(wanted);
         wanted.version += 1;
     }
 
-    pub fn install(&self, pid: u32, installed: Installed) {
-        self.state().installed.push((pid, installed));
+    pub(super) fn add_installation(&self, installation: Installation) {
+        self.state().installed.push(installation);
     }
 
-    /// With their pids.
-    pub fn take_installed(&self) -> Vec<(u32, Installed)> {
+    pub(super) fn take_installed(&self) -> Vec<Installation> {
         std::mem::take(&mut self.state().installed)
     }
 
-    /// In order.
-    pub fn trigger_ids(&self) -> Vec<u32> {
+    /// The probe ids of the functions that open recording windows, in ascending order.
+    pub(super) fn trigger_ids(&self) -> Vec<u32> {
         self.state().trigger_ids.clone()
     }
 
-    /// The plan for the binary at `path`, if it is selected or instrumented, and can be patched.
-    pub fn plan(
-        &self,
-        path: &Path,
-        [is_executable, is_instrumented]: [bool; 2],
-        open: impl FnOnce() -> io::Result<PatchTarget>,
-    ) -> Option<Arc<Planned>> {
+    /// The plan for the binary at `path`, if that is selected or instrumented, and can be patched.
+    pub(super) fn plan(&self, path: &Path, role: ModuleRole, open: impl FnOnce() -> io::Result<PatchTarget>) -> Option<Arc<ModulePlan>> {
         let path = path.to_string_lossy();
-        self.state().offered.insert(path.to_string());
-        let selection = self
-            .selection
-            .as_ref()
-            .filter(|it| is_executable || it.covers_library(&path));
-        let selection = selection.filter(|_| !(is_instrumented && self.prefers_carried));
-        if selection.is_none() && !is_instrumented {
+        self.state().loaded_paths.insert(path.to_string());
+        let selection = self.selection.as_ref().filter(|selection| {
+            let is_selected = role.is_executable || selection.covers_library(&path);
+            is_selected && !(role.is_instrumented && self.prefers_carried)
+        });
+        if selection.is_none() && !role.is_instrumented {
             return None;
         }
-        let opened = open().and_then(|it| {
-            Ok((
-                proc::file_identity(it.file.file().ok_or(io::ErrorKind::NotFound)?)?,
-                it,
-            ))
-        });
-        let (file, subject) = opened.inspect_err(|error| self.refuse(&path, error)).ok()?;
-        let slot = self.state().slots.entry(file).or_default().clone();
-        let make = || {
-            self.make(selection, &path, &subject, file)
-                .inspect_err(|error| self.refuse(&path, error))
-        };
-        slot.get_or_init(|| make().ok()).clone()
+        let binary = open().inspect_err(|error| self.refuse(&path, error)).ok()?;
+        let file = identity_of(&binary).inspect_err(|error| self.refuse(&path, error)).ok()?;
+        let cell = self.state().by_file.entry(file).or_default().clone();
+        let make = || self.make_plan(selection, &path, &binary, file).inspect_err(|error| self.refuse(&path, error));
+        cell.get_or_init(|| make().ok()).clone()
     }
 
-    /// Without a selection, the plan is the one that the file carries.
-    fn make(
-        &self,
-        selection: Option<&Selection>,
-        path: &str,
-        subject: &PatchTarget,
-        file: proc::FileIdentity,
-    ) -> Result<Arc<Planned>, Box<dyn std::error::Error>> {
-        let plan = selection.map_or_else(|| subject.carried_plan(), |it| subject.plan(it))?;
-        let checksum = || format!("crc32-{:08x}", crc32fast::hash(subject.file.bytes()));
-        let identity = subject.binary()?.build_id().unwrap_or_else(checksum);
-        let is_trigger = |index: &usize| {
-            let function = &plan.functions[*index];
-            !function.is_loop
-                && self
-                    .trigger
-                    .as_ref()
-                    .is_some_and(|it| it.matches_function(&function.plain_name(path)))
+    /// Without a selection, the plan is the one that the instrumented file carries.
+    fn make_plan(&self, selection: Option<&Selection>, path: &str, binary: &PatchTarget, file: proc::FileIdentity) -> anyhow::Result<Arc<ModulePlan>> {
+        let plan = match selection {
+            Some(selection) => binary.plan(selection)?,
+            None => binary.carried_plan()?,
         };
-        let triggers: Vec<_> = (0..plan.functions.len()).filter(is_trigger).collect();
-        let is_covered = !plan.points.is_empty();
-        let counters = is_covered
-            .then(|| Counters::create(plan.counter_bytes()))
-            .transpose()?;
-        let lines = (is_covered && !self.counts_progress).then(|| Lines::find(&plan, subject));
-        subject.file.release_pages();
+        let checksum = || format!("crc32-{:08x}", crc32fast::hash(binary.file.bytes()));
+        let build_id = binary.binary()?.build_id().unwrap_or_else(checksum);
+        let triggers = self.triggers_in(&plan, path);
+        let has_counters = !plan.points.is_empty();
+        let counters = has_counters.then(|| HitCounters::create(plan.counter_bytes())).transpose()?;
+        let lines = (has_counters && !self.counts_progress).then(|| lines_of_points(&plan, binary));
+        binary.file.release_pages();
+        tracing::debug!(path, functions = plan.functions.len(), "a binary is planned");
 
         let mut state = self.state();
         let first_id = state.next_id;
-        let next_id = first_id
-            .checked_add(plan.functions.len() as u32)
-            .filter(|id| *id <= FIRST_SLOT);
-        state.next_id = next_id.ok_or("too many functions are selected. Select fewer")?;
-        state
-            .trigger_ids
-            .extend(triggers.iter().map(|index| first_id + *index as u32));
-        // Counters belong to one recording.
-        let (mut key, owner) = (
-            DefaultHasher::new(),
-            is_covered.then(kymo_linux::clock::now),
-        );
-        (
-            PLANNER_VERSION,
-            file,
-            selection.map(Selection::to_json),
-            first_id,
-            owner,
-        )
-            .hash(&mut key);
-        let (path, key, is_reported) = (path.into(), key.finish(), false.into());
-        let planned = Arc::new(Planned {
+        let next_id = first_id.checked_add(plan.functions.len() as u32).filter(|id| *id <= FIRST_SLOT);
+        state.next_id = next_id.context("too many functions are selected. Select fewer")?;
+        state.trigger_ids.extend(triggers.iter().map(|index| first_id + *index as u32));
+
+        // Counters belong to one recording, so a plan that has them gets a key that no other has.
+        let mut key = DefaultHasher::new();
+        (PLANNER_VERSION, file, selection.map(Selection::to_json), first_id, has_counters.then(clock::now)).hash(&mut key);
+        let module = Arc::new(ModulePlan {
             plan,
             first_id,
-            path,
-            identity,
-            mapped: Arc::downgrade(&subject.file),
+            path: path.into(),
+            build_id,
+            mapped: Arc::downgrade(&binary.file),
             file,
-            key,
+            key: key.finish(),
             triggers,
             counters,
-            is_reported,
+            is_reported: false.into(),
         });
-        state.planned.push(planned.clone());
-        state
-            .news
-            .covered
-            .extend(lines.map(|lines| (planned.clone(), lines)));
-        let excess = (state.searched.len() + 1).saturating_sub(MAX_SEARCHED);
-        state.searched.drain(..excess);
-        state.searched.push(subject.file.clone());
+        state.plans.push(module.clone());
+        if let Some(lines) = lines {
+            state.reports.covered.push(CoveredModule { module: module.clone(), lines });
+        }
+        if state.kept_open.len() == MAX_KEPT_OPEN {
+            state.kept_open.pop_front();
+        }
+        state.kept_open.push_back(binary.file.clone());
         drop(state);
-        if planned.plan.is_empty() {
-            self.note_result(&planned, Ok(()));
+
+        // No process will be given a plan without patches, so its skipped functions are reported now.
+        if module.plan.is_empty() {
+            self.report_result(&module, Ok(()));
         }
-        Ok(planned)
+        Ok(module)
     }
 
-    /// Notes whether a process took the plan.
-    pub fn note_result(&self, planned: &Planned, result: Result<(), String>) {
+    /// The indexes of the functions of `plan` that open recording windows.
+    fn triggers_in(&self, plan: &Plan, path: &str) -> Vec<usize> {
+        let Some(pattern) = &self.trigger else {
+            return Vec::new();
+        };
+        let mut indexes = Vec::new();
+        for (index, function) in plan.functions.iter().enumerate() {
+            if !function.is_loop && pattern.matches_function(&function.plain_name(path)) {
+                indexes.push(index);
+            }
+        }
+        indexes
+    }
+
+    /// Reports whether a process has taken a plan, or why not. The first result describes the binary.
+    pub(super) fn report_result(&self, module: &ModulePlan, result: Result<(), String>) {
         if let Err(reason) = &result {
-            self.refuse(&planned.path, reason);
+            self.refuse(&module.path, reason);
         }
-        if !planned.is_reported.swap(true, Relaxed) && !planned.plan.functions.is_empty() {
-            let (module, gaps) = planned.describe(result.is_ok());
-            let news = &mut self.state().news;
-            news.modules.push(module);
-            news.gaps.extend(gaps);
+        if module.is_reported.swap(true, Relaxed) || module.plan.functions.is_empty() {
+            return;
         }
+        let description = module.describe(result.is_ok());
+        let reports = &mut self.state().reports;
+        reports.modules.push(description);
+        if result.is_ok() {
+            reports.gaps.extend(module.loop_gaps());
+        }
+        reports.gaps.extend(module.block_gap());
     }
 
-    /// The plan that holds a probe id, and the function's index there.
-    pub fn function(&self, id: u32) -> Option<(Arc<Planned>, usize)> {
-        let state = self.state();
-        let planned =
-            state.planned[..state.planned.partition_point(|it| it.first_id <= id)].last()?;
-        let index = (id - planned.first_id) as usize;
-        (index < planned.plan.functions.len()).then(|| (planned.clone(), index))
+    /// The function that has this probe id.
+    pub(super) fn function(&self, probe_id: u32) -> Option<PlannedFunction> {
+        let plans = &self.state().plans;
+        let module = plans[..plans.partition_point(|module| module.first_id <= probe_id)].last()?;
+        let index = (probe_id - module.first_id) as usize;
+        (index < module.plan.functions.len()).then(|| PlannedFunction { module: module.clone(), index })
     }
 
     /// How often each function that has a counter has been called.
-    pub fn counted_calls(&self) -> Vec<(String, u64)> {
+    pub fn counted_calls(&self) -> Vec<CountedCalls> {
         let mut all = Vec::new();
-        for Planned {
-            plan,
-            path,
-            counters,
-            ..
-        } in self.state().planned.iter().map(|it| &**it)
-        {
-            let counts = plan
-                .points
-                .iter()
-                .zip(counters.iter().flat_map(Counters::all));
-            all.extend(counts.map(|(it, count)| {
-                (
-                    plan.functions[it.function as usize].plain_name(path),
-                    count.load(Relaxed),
-                )
-            }));
+        for module in &self.state().plans {
+            let counters = module.counters.iter().flat_map(HitCounters::all);
+            for (point, counter) in module.plan.points.iter().zip(counters) {
+                let function = module.plan.functions[point.function as usize].plain_name(&module.path);
+                all.push(CountedCalls { function, calls: counter.load(Relaxed) });
+            }
         }
         all
     }
 
-    pub fn note_empty_selections(&self) {
+    /// Reports the user's patterns that have matched nothing in any binary.
+    pub(super) fn report_unmatched_patterns(&self) {
         let state = &mut *self.state();
-        let Some(selection) = self
-            .selection
-            .as_ref()
-            .filter(|_| !state.planned.is_empty())
-        else {
+        let Some(selection) = self.selection.as_ref().filter(|_| !state.plans.is_empty()) else {
             return;
         };
-        let names = || {
-            state
-                .searched
-                .iter()
-                .flat_map(|file| kymo_patch::function_names(file))
-        };
-        let complaints =
-            selection.unmatched_patterns(names, &Vec::from_iter(state.offered.iter().cloned()));
-        // A trigger may be a marked range.
+        let names = || state.kept_open.iter().flat_map(|file| kymo_patch::function_names(file));
+        let mut complaints = selection.unmatched_patterns(names, &Vec::from_iter(state.loaded_paths.iter().cloned()));
+        // A trigger may be a marked range, which needs no function.
         if complaints.is_empty() && state.next_id == 0 && self.trigger.is_none() {
-            state
-                .news
-                .gaps
-                .push("No function is selected. --simulate gives the reason for each".into());
+            complaints.push("No function is selected. --simulate gives the reason for each".into());
         }
-        let as_asked = |it: String| match it
-            .strip_prefix("--function-include")
-            .filter(|_| self.counts_progress)
-        {
-            Some(rest) => format!(
-                "--progress{}",
-                rest.replace("--simulate lists all; an", "An")
-                    .replace("--libraries", "--binary-scope")
-            ),
-            None => it,
-        };
-        let is_asked = |it: &String| !(self.counts_progress && it.starts_with("--libraries"));
-        state
-            .news
-            .gaps
-            .extend(complaints.into_iter().filter(is_asked).map(as_asked));
+        if self.counts_progress {
+            complaints = complaints.into_iter().filter_map(in_causal_terms).collect();
+        }
+        state.reports.gaps.extend(complaints.into_iter().map(|text| Gap::new("nothing_selected", text)));
+    }
+}
+
+fn identity_of(binary: &PatchTarget) -> io::Result<proc::FileIdentity> {
+    proc::file_identity(binary.file.file().ok_or(io::ErrorKind::NotFound)?)
+}
+
+/// Rewords a complaint about a selection for `kymo causal`, which has made that from its own flags.
+fn in_causal_terms(complaint: String) -> Option<String> {
+    if complaint.starts_with("--libraries") {
+        return None;
+    }
+    let Some(rest) = complaint.strip_prefix("--function-include") else {
+        return Some(complaint);
+    };
+    let rest = rest.replace("--simulate lists all; an", "An").replace("--libraries", "--binary-scope");
+    Some(format!("--progress{rest}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_causal_run_hears_of_its_own_flags() {
+        let complaint = "--function-include 'f' matches nothing. Add --libraries";
+        assert_eq!(in_causal_terms(complaint.into()).unwrap(), "--progress 'f' matches nothing. Add --binary-scope");
+        assert_eq!(in_causal_terms("--libraries 'm' matches nothing".into()), None);
+    }
+
+    #[test]
+    fn a_gap_is_reported_once() {
+        let planner = Planner::new(&Options::default());
+        planner.refuse("app", &"it is stripped");
+        planner.refuse("app", &"it is stripped");
+        assert_eq!(planner.take_reports().gaps.len(), 1);
+        planner.refuse("app", &"it is stripped");
+        assert!(planner.take_reports().gaps.is_empty());
     }
 }

@@ -1,7 +1,7 @@
-//! Numbers the messages between two ranks, so that both ends of one get the same number.
+//! Numbers the MPI messages between two ranks, so that both ends of one message get the same number.
 //!
-//! MPI keeps the order of messages with one sender, receiver, tag and communicator, and gives them
-//! to receives in the order in which those were posted. A program may complete them in any order.
+//! A *route* is the messages with one sender, receiver, tag and communicator. MPI keeps their order, and
+//! gives them to receives in the order in which those were posted. A program may complete them in any order.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,9 @@ use indexmap::IndexMap;
 use kymo_store::{Channel, Meetings, SeriesId};
 use rustc_hash::FxBuildHasher;
 
-use crate::sources::mpi::MAX_ENTRIES;
+/// The most routes or open requests that are kept for a process. A program may use each tag once, and may
+/// never complete its requests.
+pub const MAX_ENTRIES: usize = 1 << 19;
 
 /// What the messages of a route have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,16 +31,19 @@ pub struct Posting {
     pub request: u64,
 }
 
+/// What is known of the messages on one route.
 #[derive(Default)]
 pub struct Route {
+    /// How many messages have been numbered.
     count: u64,
     partitioned_requests: u64,
     /// The open receives that name this peer and tag, and have no number yet. The oldest is first.
     posted: VecDeque<Posting>,
-    pub series: Option<SeriesId>,
-}
+    /// Where the messages' times are kept, if they are used to align the clocks of two hosts.
+    pub series: Option<SeriesId>, }
 
 impl Route {
+    /// Notes a receive that will take one of the route's messages.
     #[inline]
     pub fn post(&mut self, posting: Posting) {
         if self.posted.len() < MAX_ENTRIES {
@@ -81,6 +86,7 @@ impl Route {
     }
 }
 
+/// The routes of one process.
 #[derive(Default)]
 pub struct Routes {
     all: IndexMap<RouteKey, Route, FxBuildHasher>,
@@ -119,18 +125,8 @@ impl Routes {
             return None;
         }
         let series = series_of(key, rank, meetings);
-        Some(
-            self.all
-                .insert_full(
-                    key,
-                    Route {
-                        series,
-                        ..Route::default()
-                    },
-                )
-                .0,
-        )
-    }
+        let (index, _) = self.all.insert_full(key, Route { series, ..Route::default() });
+Some(index) }
 }
 
 /// The series by which a route's messages align clocks.

@@ -1,5 +1,5 @@
-//! Finds programs and libraries that have an MPI linked into them. Their calls pass no import, and
-//! so no wrapper.
+//! Finds programs and libraries that have an MPI linked into them, and tells the user. Kymo wraps the calls
+//! that a binary imports, so it cannot see those of a built-in MPI.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use kymo_store::{PartWriter, ProcessId};
+use kymo_store::{Gap, PartWriter, ProcessId};
 use kymo_symbols::Binary;
 use memchr::memmem;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -70,10 +70,12 @@ fn search_file(path: &Path, is_rank: bool, part: &mut PartWriter) {
     let file = File::open(path).and_then(|file| kymo_linux::mapping::code_file(path, file));
     let Ok(file) = file else { return };
     if Binary::parse(file.bytes()).is_ok_and(|binary| has_mpi(&binary, is_rank)) {
-        part.gap(format!(
-            "MPI's calls in {} are not recorded, as its MPI is linked statically. Link with the shared library",
+        let text = format!(
+            "MPI's calls in {} are not recorded, as its MPI is linked statically. Link with the \
+             shared library",
             path.display()
-        ));
+        );
+        part.add_gap(Gap::new("static_mpi", text));
     }
 }
 

@@ -1,89 +1,75 @@
 //! Matches the two reports of a thread that lived only for a moment, in a nested PID namespace.
 //!
-//! The agent names such a thread by its inner id, and the kernel by ours. `/proc` ties the two
-//! together only while the thread lives. After that, what is left to match them by is their times
-//! and the order of their ids.
+//! Kymo's library in the process names such a thread by its *inner* id, and the kernel by the id that the
+//! recorder sees. `/proc` ties the two together only while the thread lives. After that, what is left to
+//! match them by is their times and the order of their ids.
 
+use kymo_linux::proc::Task;
+use kymo_sampler::SamplerEvent;
 use rustc_hash::FxHashMap;
 
-use crate::news::News;
 use crate::process::table::Processes;
-use kymo_linux::proc::Task;
 
-/// Sees the sampler's news before it is stored.
+/// Looks through the kernel's events before they are stored.
 #[derive(Default)]
 pub struct ShortThreads {
-    /// The news from the start of a thread that has ended, and whose end had not been reported yet.
-    held_back: Vec<News>,
+    /// The events from the start of a thread that has ended, and whose end had not been reported yet.
+    held_back: Vec<SamplerEvent>,
 }
 
 /// What the kernel has reported of a thread whose inner id is not known.
 struct Life {
     task: Task,
-    /// Where its start is among the news.
+    /// The index of the thread's start among the events.
     position: usize,
     start: u64,
     end: Option<u64>,
 }
 
 impl ShortThreads {
-    /// Matches the threads that start and end in `fresh`, and returns the news that can be stored now.
-    /// `drain` takes all that the agents have written.
-    pub fn screen(
-        &mut self,
-        fresh: Vec<News>,
-        processes: &mut Processes,
-        drain: impl FnOnce(&mut Processes),
-    ) -> Vec<News> {
+    /// Matches the threads that start and end in `fresh`, and returns the events that can be stored now.
+    /// All that the processes themselves wrote before those events must have been taken.
+    pub fn match_threads(&mut self, fresh: Vec<SamplerEvent>, processes: &mut Processes) -> Vec<SamplerEvent> {
         let first_fresh = self.held_back.len();
-        let mut all = std::mem::take(&mut self.held_back);
-        all.extend(fresh);
-        let (mut lives, mut unended) = (Vec::new(), FxHashMap::default());
-        for (position, news) in all.iter().enumerate() {
-            match *news {
-                News::ThreadStart { task, time, .. } if is_unmatched(task, processes) => {
-                    unended.insert(task, lives.len());
-                    lives.push(Life {
-                        task,
-                        position,
-                        start: time,
-                        end: None,
-                    });
-                }
-                News::ThreadEnd { task, time, .. } => {
-                    if let Some(index) = unended.remove(&task) {
-                        lives[index].end = Some(time);
-                    }
-                }
-                _ => {}
-            }
-        }
-        if !lives.is_empty() {
-            drain(processes);
-        }
-        for Life {
-            task,
-            position,
-            start,
-            end,
-        } in lives
-        {
-            if let Some((end, process)) = end.zip(processes.all.get_mut(&task.pid)) {
-                process.threads.identify(task.tid, start..end);
-            } else if position >= first_fresh {
+        let mut events = std::mem::take(&mut self.held_back);
+        events.extend(fresh);
+        for life in unmatched_lives(&events, processes) {
+            if let Some(end) = life.end
+                && let Some(process) = processes.get_mut(life.task.pid)
+            {
+                process.threads.identify(life.task.tid, life.start..end);
+            } else if life.position >= first_fresh {
                 // Nothing is held back twice, as an end may have been lost.
-                self.held_back = all.split_off(position);
+                self.held_back = events.split_off(life.position);
                 break;
             }
         }
-        all
+        events
     }
 }
 
+/// The threads that start in `events` and whose inner ids are not known, in the order of their starts.
+fn unmatched_lives(events: &[SamplerEvent], processes: &mut Processes) -> Vec<Life> {
+    let mut lives = Vec::new();
+    let mut unended = FxHashMap::default();
+    for (position, event) in events.iter().enumerate() {
+        match *event {
+            SamplerEvent::ThreadStart { task, time, .. } if is_unmatched(task, processes) => {
+                unended.insert(task, lives.len());
+                lives.push(Life { task, position, start: time, end: None });
+            }
+            SamplerEvent::ThreadEnd { task, time, .. } => {
+                if let Some(index) = unended.remove(&task) {
+                    lives[index].end = Some(time);
+                }
+            }
+            _ => {}
+        }
+    }
+    lives
+}
+
 fn is_unmatched(task: Task, processes: &mut Processes) -> bool {
-    let ids = processes
-        .all
-        .get_mut(&task.pid)
-        .and_then(|process| process.threads.inner.as_mut());
+    let ids = processes.get_mut(task.pid).and_then(|process| process.threads.inner_ids.as_mut());
     ids.is_some_and(|ids| !ids.knows_outer(task.tid))
 }

@@ -59,7 +59,7 @@ fn each_rank_writes_its_files_and_the_last_one_a_merged_trace() {
 #[test]
 fn each_chosen_cpu_has_its_own_frequency() {
     let site = Site::new();
-    let cpus = kymo_record::online_cpus();
+    let cpus = kymo_linux::host::online_cpus();
     let kilohertz = |cpu: u32| 1000 + cpu;
     for cpu in &cpus {
         let path = format!("sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq");

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 
 use kymo_gpu::{Context, Decoder, Definitions, Formulas, capture};
-use kymo_record::{Copies, Disassembly};
+use kymo_devices::disassembly::{CodeCopies, Disassembly};
 use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Process, Thread, ThreadId, Ticks};
 
 use super::{Folder, Recorded, repository, tool};
@@ -111,7 +111,7 @@ impl<'a> Capture<'a> {
             ..Process::default()
         };
         let (mut decoder, mut copies) =
-            (Decoder::new(part.add_process(&process)), Copies::default());
+            (Decoder::new(part.add_process(&process)), CodeCopies::default());
         if !counters.is_empty() {
             let names = Vec::from_iter(counters.iter().map(|it| it.to_string()));
             let formulas = Formulas::new(

@@ -115,7 +115,7 @@ fn python_stacks_are_never_torn() {
 #[test]
 fn frames_that_are_read_too_late_are_marked() {
     let (folder, program) = (Folder::new(), workload("alternating_callers.py"));
-    let cpus = kymo_record::online_cpus();
+    let cpus = kymo_linux::host::online_cpus();
     let [own, programs] = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| cpu.to_string());
     let command = ["taskset", "-c", &programs, &tool("python"), &program];
     let folded = folder.sample(&["--recorder-cpus", &own], &command).folded();

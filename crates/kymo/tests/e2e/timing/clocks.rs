@@ -194,7 +194,7 @@ fn time_that_runs_backwards_is_a_gap() {
             RingRecord::new(RecordKind::Enter.site(1), 0x7000_0000, early_ticks),
         ]
     };
-    kymo_record::drain_records(part.unwrap(), records).unwrap();
+    kymo_record::replay_records(part.unwrap(), records).unwrap();
     folder
         .recorded()
         .assert_gap("1 events were dated before their thread's last");

@@ -1,0 +1,87 @@
+//! Helpers for unit tests: a recording in a temporary folder, and made-up ring records.
+
+use kymo_abi::message::MessageId;
+use kymo_abi::record::{RECORD_BYTES, RecordKind, RingRecord};
+use kymo_store::{Anchor, Destination, Host, NameId, Nanos, PartWriter, RegionStream, Run, ThreadId};
+use tempfile::TempDir;
+
+/// The temporary folder of a stored recording.
+pub struct TestRun(TempDir);
+
+impl TestRun {
+    /// Creates an empty run, and returns it with the writer of its one part.
+    pub fn create() -> (Self, PartWriter) {
+        let folder = tempfile::tempdir().unwrap();
+        let destination = Destination::at(folder.path(), false).unwrap();
+        let part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX);
+        (Self(folder), part.unwrap())
+    }
+
+    /// Reads the run back. Its part must have been closed.
+    pub fn open(&self) -> Run {
+        Run::open(&[self.0.path()]).unwrap()
+    }
+
+    /// Lists the gaps of the run, each as its code and its count. Its part must have been closed.
+    pub fn gaps(&self) -> Vec<String> {
+        let run = self.open();
+        run.gaps.iter().map(|gap| format!("{} {}", gap.code, gap.count)).collect()
+    }
+
+    /// Closes `part`, and lists the gaps as [`Self::gaps`] does.
+    pub fn gaps_after(&self, part: PartWriter) -> Vec<String> {
+        part.close(Anchor::default()).unwrap();
+        self.gaps()
+    }
+}
+
+/// The name that stands for a letter.
+pub fn name(letter: char) -> NameId {
+    NameId(letter.into())
+}
+
+/// A stream of regions that remembers those which end, for [`describe_regions`].
+pub fn region_stream() -> RegionStream {
+    let mut regions = RegionStream::new(ThreadId(0), Nanos(0));
+    regions.laps = Some(Vec::new());
+    regions
+}
+
+/// Describes regions that are named by letters: the ended ones with their durations, in the order of
+/// their ends, and after a bar the open ones from the outermost in. A `+` marks a later slice.
+pub fn describe_regions(regions: &RegionStream) -> String {
+    let label = |name: NameId, is_call: bool| {
+        let letter = char::from_u32(name.0).unwrap();
+        if is_call { letter.to_string() } else { format!("+{letter}") }
+    };
+    let mut words = Vec::new();
+    for lap in regions.laps.iter().flatten() {
+        words.push(format!("{}:{}", label(lap.name, lap.is_call), lap.duration.0));
+    }
+    words.push("|".into());
+    words.extend(regions.open_laps(Nanos(0)).map(|lap| label(lap.name, lap.is_call)));
+    words.join(" ")
+}
+
+/// An entry record without a time. `value` is a stack pointer, or what stands in for one.
+pub fn entry(id: u32, value: u64) -> RingRecord {
+    RingRecord::new(RecordKind::Enter.site(id), value, 0)
+}
+
+/// An exit record without a time.
+pub fn exit(id: u32, value: u64) -> RingRecord {
+    RingRecord::new(RecordKind::Exit.site(id), value, 0)
+}
+
+/// The records that carry one message.
+pub fn message(id: MessageId, payload: &[u8], ticks: u64) -> Vec<RingRecord> {
+    let site = RecordKind::Message.site(id.to_wire());
+    let mut records = vec![RingRecord::new(site, payload.len() as u64, ticks)];
+    for chunk in payload.chunks(RECORD_BYTES) {
+        let mut bytes = [0; RECORD_BYTES];
+        bytes[..chunk.len()].copy_from_slice(chunk);
+        let both = u128::from_le_bytes(bytes);
+        records.push(RingRecord([both as u64, (both >> 64) as u64]));
+    }
+    records
+}
