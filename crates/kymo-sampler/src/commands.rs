@@ -212,6 +212,6 @@ mod tests {
     fn no_answer_is_promised_without_a_sampler() {
         let mut handle = SamplerHandle::default();
         assert!(!handle.sync(1));
-        assert!(!handle.unwind_launch(0, Task::main(1), 7, Default::default()));
+        assert!(!handle.unwind_launch(0, Task::main(1), 7, Vec::new(), Vec::new()));
     }
 }
