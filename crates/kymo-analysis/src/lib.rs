@@ -1,37 +1,63 @@
-//! Call trees, statistics and findings, in memory that follows distinct names and call paths.
+//! Computes call trees, statistics and findings from a *run*, which is a recording that Kymo has
+//! stored. It prints nothing: `kymo-report` words the results.
+//!
+//! Almost everything starts from a [`Summary`], which [`Summary::of`] makes in one pass over the
+//! events. Its memory follows the number of distinct names and call paths, and not the run's length.
+//!
+//! | Folder | What it answers |
+//! |---|---|
+//! | `aggregate` | The pass, its accumulators and the cache of their results |
+//! | `cpu` | Traced times without the probes' cost, repeated calls, coverage, causal experiments |
+//! | `gpu` | Where kernels stand against the limits of their GPU |
+//! | `ranks` | How the ranks of a parallel job differ, and how their calls match |
+//! | `waits` | The critical path, and what threads lose by waiting for each other |
+//! | `findings` | What is worth fixing, from all of the above |
+//! | `diff` | What has changed between two runs, beyond the noise |
+//! | [`timeline`], [`details`] | What the viewer and the exports show of single events |
 
 mod aggregate;
 mod cpu;
 pub mod details;
 mod diff;
-mod findings;
+pub mod findings;
 mod gpu;
 mod ranks;
+#[cfg(test)]
+mod synthetic;
+#[cfg(test)]
+mod tests;
 pub mod timeline;
 mod waits;
 
+pub use aggregate::accumulators::Summary;
+pub use aggregate::accumulators::calls::{Calls, NameTotals};
+pub use aggregate::accumulators::counters::{CounterTotals, Counters};
+pub use aggregate::accumulators::durations::Instance;
+pub use aggregate::accumulators::gpu_idle::{CopyTotals, IdleCause, IdleTimes};
+pub use aggregate::accumulators::gpu_usage::GpuUsage;
+pub use aggregate::accumulators::kernel_counters::DispatchValues;
+pub use aggregate::accumulators::launch_trees::{LaunchTrees, range_path};
+pub use aggregate::accumulators::lock_waits::{ContendedLock, LockTotals};
+pub use aggregate::accumulators::messages::{Route, Traffic};
+pub use aggregate::accumulators::open_calls::OpenCall;
+pub use aggregate::accumulators::pc_samples::{PcHits, PcSamples};
+pub use aggregate::accumulators::profile::{FunctionSamples, LineSamples, Profile, SampleSum, SourceLine, ThreadTotals};
+pub use aggregate::accumulators::wait_intervals::GpuStreamId;
 pub use aggregate::cache::cache_summary;
-pub use aggregate::call_tree::{CallTree, MAX_PATHS, Node, NodeId};
+pub use aggregate::call_tree::{CallTree, MAX_PATHS, Node, NodeId, OTHER};
 pub use aggregate::stack_tree::{Recursion, StackTree};
 pub use aggregate::statistics::Statistics;
-pub use aggregate::summary::{Summary, Totals};
-pub use cpu::causal::{CausalResults, Curve, Gain, Ranking};
+pub use cpu::causal::{CausalResults, Curve, Ranking};
+pub use cpu::causal_estimate::Gain;
 pub use cpu::compensation::{Compensated, Times};
 pub use cpu::coverage::{Coverage, ModuleCoverage, coverage_by_module, finest_points};
 pub use cpu::instances::{Instances, MAX_INSTANCES};
-pub use cpu::profile::{CounterTotals, Profile, Share, Site, ThreadTotals, WaitTotals};
-pub use cpu::repeats::{Instance, Repeated};
+pub use cpu::repeats::{RepeatedRegion, repeated_regions};
 pub use cpu::thread_paths::{PathNode, PathStatistics, ThreadPaths};
-pub use diff::changes::{Change, Named, Subject, changes};
-pub use findings::ranking::{Fault, Finding, findings};
-pub use gpu::hardware::{Counted, Hardware, Hits};
-pub use gpu::launch_trees::range_path;
-pub use gpu::roofline::{RooflinePoint, roofline};
-pub use gpu::throttling::{REASONS, Throttling};
-pub use gpu::usage::{GpuUse, Idle};
-pub use ranks::communicators::{MatchedCommunicator, Matches, Member, Traffic};
-pub use ranks::comparison::{Ranks, Spread, Straggler};
-pub use ranks::messages::{LockWait, OpenCall, Runtimes};
+pub use diff::changes::{Change, RunName, changes};
+pub use diff::measure::Subject;
+pub use gpu::roofline::{Bound, RooflinePoint, roofline};
+pub use ranks::communicators::{MatchedCommunicator, Matches, Member, communicators, message_matrix};
+pub use ranks::comparison::{RankComparison, RankSpread, RankTimes};
 pub use waits::critical_path::{CriticalPath, Leg};
-pub use waits::intervals::Actor;
-pub use waits::thread_groups::Loss;
+pub use waits::walk::Actor;

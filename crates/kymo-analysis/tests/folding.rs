@@ -1,4 +1,5 @@
-//! A synthetic run with more call paths than the tree holds.
+//! Checks the totals of a hand-written run that has more call paths than the call tree holds, so that
+//! most of them are folded into `[other]`.
 
 use kymo_analysis::{MAX_PATHS, Summary};
 use kymo_store::*;
@@ -62,15 +63,15 @@ fn totals_by_name_stay_exact_when_paths_fold() {
         &mut |_| (),
     )
     .unwrap();
-    assert!(summary.tree.is_folded() && summary.tree.nodes.len() <= 2 * MAX_PATHS);
+    assert!(summary.calls.tree.is_folded() && summary.tree.nodes.len() <= 2 * MAX_PATHS);
     let totals: Vec<_> = summary
-        .totals
+        .calls.by_name
         .iter()
-        .map(|it| [it.calls, it.total_ns, it.self_ns])
+        .map(|totals| [totals.calls, totals.total_ns, totals.self_ns])
         .collect();
     assert_eq!(totals, walk.expected);
     assert_eq!(
-        summary.tree.nodes.iter().map(|node| node.own).sum::<u64>(),
+        summary.calls.tree.nodes.iter().map(|node| node.own).sum::<u64>(),
         walk.time
     );
 }

@@ -1,277 +1,194 @@
-//! Predictions from causal experiments, with their confidence intervals.
+//! Ranks code by how much the program would gain if that code were faster, from causal experiments.
+//!
+//! An experiment makes one *candidate* (a function or a line) seem faster by some percentage, the
+//! *speed-up*, by pausing all other threads whenever it runs. Meanwhile it measures how often the
+//! program passes each *progress point*. An experiment with no speed-up is a *baseline*.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use kymo_store::{Candidate, Experiment, Run};
 
-/// Candidates are ranked by their gain at the speed-up that is nearest to this.
-const RANKING_SPEEDUP: u8 = 50;
-/// In percent. Gains that are surely below this need no order among themselves.
-const NEGLIGIBLE: f64 = 5.0;
-/// Student's t for 95%, from one degree of freedom on.
-const T_VALUES: [f64; 10] = [12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23];
+use super::causal_estimate::{Gain, PeriodSums};
 
-/// By how many percent a period or a latency would fall. The bounds hold with 95% confidence.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Gain {
-    pub predicted: f64,
-    pub low: f64,
-    pub high: f64,
-}
+/// Candidates are ranked by their gain at the speed-up that is nearest to this, in percent.
+const RANKING_SPEEDUP: u8 = 50;
+/// Gains that are surely below this many percent need no order among themselves.
+const NEGLIGIBLE_GAIN: f64 = 5.0;
+/// A candidate is worth trying if it has more than one in this many samples.
+const NOTABLE_ONE_IN: u64 = 20;
+/// The candidate's name under which the baselines stand that serve all candidates.
+const SHARED_BASELINE: &str = "";
 
 /// What speeding up one candidate does to one progress point.
-#[allow(missing_docs)]
 pub struct Curve<'a> {
+    /// The name of the candidate.
     pub selection: &'a str,
-    /// By speed-up. `None` where there are too few experiments.
+    /// The gain at each speed-up that was tried. `None` where there are too few experiments.
     pub gains: BTreeMap<u8, Option<Gain>>,
+    /// How many experiments the candidate has had.
     pub experiments: usize,
 }
 
 impl Curve<'_> {
-    /// The one that it is ranked by.
+    /// The gain by which the candidate is ranked.
     pub fn gain(&self) -> Option<Gain> {
-        *self
-            .gains
-            .iter()
-            .min_by_key(|(speedup, _)| speedup.abs_diff(RANKING_SPEEDUP))?
-            .1
+        let gains = self.gains.iter();
+        let (_, gain) = gains.min_by_key(|(speedup, _)| speedup.abs_diff(RANKING_SPEEDUP))?;
+        *gain
+    }
+
+    /// A wide interval says little, so the order is by the gain that is sure. The prediction only
+    /// breaks ties, as between those whose sure gain is zero.
+    fn score(&self) -> f64 {
+        match self.gain() {
+            Some(gain) => gain.low.max(0.0) + gain.predicted / 1e3,
+            None => f64::NEG_INFINITY,
+        }
     }
 }
 
-/// The curves of one progress point, the best first.
-#[allow(missing_docs)]
+/// The candidates in the order of their effect on one progress point.
 pub struct Ranking<'a> {
+    /// The name of the progress point.
     pub point: &'a str,
+    /// Whether the point measures how long requests take, and not how often it is passed.
     pub is_latency: bool,
+    /// The curve of each candidate that was tried, the best first.
     pub curves: Vec<Curve<'a>>,
-    /// The candidates that have a twentieth of the samples or more, and no curve.
+    /// The candidates that have over a twentieth of the samples, and no curve.
     pub untried: Vec<&'a str>,
 }
 
 impl Ranking<'_> {
     /// Whether more experiments could change the place of the curve at `index`.
     pub fn is_open(&self, index: usize) -> bool {
-        let Some(own) = self.curves[index].gain() else {
-            return true;
-        };
-        let mut others = self
-            .curves
-            .iter()
-            .enumerate()
-            .filter(|it| it.0 != index)
-            .filter_map(|it| it.1.gain());
-        let is_clear = own.low > 0.0 && others.all(|it| it.high < own.low || own.high < it.low);
-        !is_clear && own.high >= NEGLIGIBLE
+        let Some(own) = self.curves[index].gain() else { return true };
+        let curves = self.curves.iter().enumerate();
+        let others = curves.filter(|(other, _)| *other != index);
+        let mut other_gains = others.filter_map(|(_, curve)| curve.gain());
+        let is_clear = own.low > 0.0 && other_gains.all(|other| other.high < own.low || own.high < other.low);
+        !is_clear && own.high >= NEGLIGIBLE_GAIN
     }
 
     /// How many of the first places are settled.
     pub fn settled(&self) -> usize {
-        (0..self.curves.len())
-            .take_while(|it| !self.is_open(*it))
-            .count()
+        let first_open = (0..self.curves.len()).find(|index| self.is_open(*index));
+        first_open.unwrap_or(self.curves.len())
     }
 }
 
-/// The sums that a ratio of nanoseconds to visits, and its error, follow from.
-#[derive(Clone, Copy, Default)]
-struct Periods {
-    count: f64,
-    time: f64,
-    visits: f64,
-    /// Of time and time, time and visits, and visits and visits.
-    products: [f64; 3],
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct ProgressPoint {
+    is_latency: bool,
+    name: String,
 }
 
-impl Periods {
-    fn of(time: f64, visits: f64) -> Self {
-        Self {
-            count: 1.0,
-            time,
-            visits,
-            products: [time * time, time * visits, visits * visits],
-        }
-    }
-
-    fn plus(self, more: Self) -> Self {
-        let products = std::array::from_fn(|it| self.products[it] + more.products[it]);
-        Self {
-            count: self.count + more.count,
-            time: self.time + more.time,
-            visits: self.visits + more.visits,
-            products,
-        }
-    }
-
-    /// With its variance.
-    fn period(self) -> Option<[f64; 2]> {
-        let (period, [times, both, visits]) = (self.time / self.visits, self.products);
-        let residuals = (times - 2.0 * period * both + period * period * visits).max(0.0);
-        (self.count >= 2.0 && self.visits > 0.0).then(|| {
-            [
-                period,
-                residuals * self.count / (self.count - 1.0) / self.visits.powi(2),
-            ]
-        })
-    }
-
-    fn gain_over(self, baseline: Self) -> Option<Gain> {
-        let ([period, variance], [base, base_variance]) =
-            (self.period()?, baseline.period().filter(|it| it[0] > 0.0)?);
-        let (ratio, freedom) = (period / base, self.count.min(baseline.count) - 1.0);
-        let t = T_VALUES
-            .get(freedom as usize - 1)
-            .copied()
-            .unwrap_or(1.96 + 2.6 / freedom);
-        let (predicted, margin) = (
-            100.0 * (1.0 - ratio),
-            100.0 * t * (variance + ratio * ratio * base_variance).sqrt() / base,
-        );
-        Some(Gain {
-            predicted,
-            low: predicted - margin,
-            high: (predicted + margin).min(100.0),
-        })
-    }
-}
-
-/// By candidate, and by speed-up. Baselines that serve all are under the empty name.
-type Table = BTreeMap<String, BTreeMap<u8, Periods>>;
+/// What was measured at one progress point, by the candidate's name and then by the speed-up.
+type Measurements = BTreeMap<String, BTreeMap<u8, PeriodSums>>;
 
 /// The experiments of any number of recordings, added up by the names of their candidates.
 #[derive(Clone, Default)]
 pub struct CausalResults {
-    /// By whether it is a latency point, and by its name.
-    points: BTreeMap<(bool, String), Table>,
-    /// By candidate.
+    points: BTreeMap<ProgressPoint, Measurements>,
+    /// How many samples each candidate has had.
     pub samples: BTreeMap<String, u64>,
-    /// By candidate and speed-up.
+    /// How many experiments there were for each candidate and speed-up.
     tries: BTreeMap<(String, u8), usize>,
 }
 
 impl CausalResults {
-    /// Those of all its parts.
+    /// Adds up the experiments of every recorder in `run`.
     pub fn of(run: &Run) -> Self {
-        let mut all = Self::default();
-        for trial in run.parts.iter().map(|it| &it.trial) {
-            trial
-                .candidates
-                .iter()
-                .for_each(|(it, samples)| *all.samples.entry(it.name()).or_default() += samples);
-            trial.experiments.iter().for_each(|it| {
-                all.add(
-                    &trial
-                        .candidate_of(it)
-                        .map(Candidate::name)
-                        .unwrap_or_default(),
-                    it,
-                )
-            });
+        let mut results = Self::default();
+        for trial in run.parts.iter().map(|part| &part.trial) {
+            for (candidate, samples) in &trial.candidates {
+                *results.samples.entry(candidate.name()).or_default() += samples;
+            }
+            for experiment in &trial.experiments {
+                let selection = trial.candidate_of(experiment).map(Candidate::name);
+                results.add(selection.as_deref().unwrap_or(SHARED_BASELINE), experiment);
+            }
         }
-        all
+        results
     }
 
-    /// `selection` is empty for a baseline that serves all.
+    /// Adds an experiment on the candidate `selection`, which is empty for a baseline that serves all.
     pub fn add(&mut self, selection: &str, experiment: &Experiment) {
-        *self
-            .tries
-            .entry((selection.into(), experiment.speedup))
-            .or_default() += 1;
-        for it in &experiment.progress {
-            let table = self
-                .points
-                .entry((it.latency.is_some(), it.name.clone()))
-                .or_default();
-            let sums = table
-                .entry(selection.into())
-                .or_default()
-                .entry(experiment.speedup)
-                .or_default();
-            *sums = sums.plus(Periods::of(
-                it.latency
-                    .map_or(experiment.duration().0, |it| it.waiting_ns.0) as f64,
-                it.visits as f64,
-            ));
+        *self.tries.entry((selection.into(), experiment.speedup)).or_default() += 1;
+        for progress in &experiment.progress {
+            let point = ProgressPoint { is_latency: progress.latency.is_some(), name: progress.name.clone() };
+            // By Little's law, the mean latency is the time that all requests were under way,
+            // divided by their number. So it is a period like any other.
+            let time = match progress.latency {
+                Some(latency) => latency.waiting_ns,
+                None => experiment.duration(),
+            };
+            let by_candidate = self.points.entry(point).or_default();
+            let by_speedup = by_candidate.entry(selection.into()).or_default();
+            let sums = by_speedup.entry(experiment.speedup).or_default();
+            *sums = sums.plus(PeriodSums::of(time.as_f64(), progress.visits as f64));
         }
     }
 
-    /// How many experiments have had this selection and speed-up.
+    /// How many experiments have had this candidate and this speed-up.
     pub fn tries(&self, selection: &str, speedup: u8) -> usize {
-        self.tries
-            .get(&(selection.into(), speedup))
-            .copied()
-            .unwrap_or(0)
+        self.tries.get(&(selection.into(), speedup)).copied().unwrap_or(0)
     }
 
-    /// How many there are in all.
+    /// How many experiments there are in all.
     pub fn experiments(&self) -> usize {
         self.tries.values().sum()
     }
 
-    fn untried(&self, table: &Table) -> Vec<&str> {
-        let least = self.samples.values().sum::<u64>() / 20;
-        let notable = self
-            .samples
-            .iter()
-            .filter(|(name, it)| **it > least && !table.contains_key(*name));
-        notable.map(|it| &**it.0).collect()
+    /// A ranking for each progress point. Throughput comes before latency, and the most visited first.
+    pub fn rankings(&self) -> Vec<Ranking<'_>> {
+        let mut points = Vec::from_iter(&self.points);
+        points.sort_by_cached_key(|(point, measurements)| {
+            let all = measurements.values().flat_map(BTreeMap::values);
+            let visits: u64 = all.map(|sums| sums.visits()).sum();
+            (point.is_latency, Reverse(visits))
+        });
+        let mut rankings = Vec::new();
+        for (point, measurements) in points {
+            rankings.push(Ranking { point: &point.name, is_latency: point.is_latency, curves: curves(measurements), untried: self.untried(measurements) });
+        }
+        rankings
     }
 
-    /// Throughput comes before latency, and the most visited point first.
-    pub fn rankings(&self) -> Vec<Ranking<'_>> {
-        let visits = |table: &Table| {
-            table
-                .values()
-                .flat_map(BTreeMap::values)
-                .map(|it| it.visits as u64)
-                .sum::<u64>()
-        };
-        let mut points = Vec::from_iter(&self.points);
-        points.sort_by_cached_key(|((is_latency, _), table)| {
-            (*is_latency, std::cmp::Reverse(visits(table)))
-        });
-        points
-            .into_iter()
-            .map(|((is_latency, point), table)| Ranking {
-                point,
-                is_latency: *is_latency,
-                curves: curves(table),
-                untried: self.untried(table),
-            })
-            .collect()
+    fn untried(&self, measurements: &Measurements) -> Vec<&str> {
+        let threshold = self.samples.values().sum::<u64>() / NOTABLE_ONE_IN;
+        let mut untried = Vec::new();
+        for (name, samples) in &self.samples {
+            if *samples > threshold && !measurements.contains_key(name) {
+                untried.push(name.as_str());
+            }
+        }
+        untried
     }
 }
 
-fn curves(table: &Table) -> Vec<Curve<'_>> {
+/// The curve of each candidate, the best first.
+fn curves(measurements: &Measurements) -> Vec<Curve<'_>> {
     let baseline_of = |selection: &str| {
-        table
-            .get(selection)
-            .and_then(|it| it.get(&0))
-            .copied()
-            .unwrap_or_default()
+        let baseline = measurements.get(selection).and_then(|by_speedup| by_speedup.get(&0));
+        baseline.copied().unwrap_or_default()
     };
-    let mut all = Vec::from_iter(table.iter().filter(|it| !it.0.is_empty()).map(
-        |(selection, speedups)| {
-            let baseline = baseline_of(selection).plus(baseline_of(""));
-            let gains = speedups
-                .range(1..)
-                .map(|(speedup, it)| (*speedup, it.gain_over(baseline)))
-                .collect();
-            Curve {
-                selection,
-                gains,
-                experiments: speedups.values().map(|it| it.count as usize).sum(),
-            }
-        },
-    ));
-    // A wide interval says little, so the order is by what is sure.
-    let sure = |it: &Curve| {
-        it.gain()
-            .map_or(f64::NEG_INFINITY, |it| it.low.max(0.0) + it.predicted / 1e3)
-    };
-    all.sort_by(|a, b| sure(b).total_cmp(&sure(a)));
-    all
+    let mut curves = Vec::new();
+    for (selection, by_speedup) in measurements {
+        if selection == SHARED_BASELINE {
+            continue;
+        }
+        let baseline = baseline_of(selection).plus(baseline_of(SHARED_BASELINE));
+        let sped_up = by_speedup.range(1..);
+        curves.push(Curve {
+            selection,
+            gains: sped_up.map(|(speedup, sums)| (*speedup, sums.gain_over(baseline))).collect(),
+            experiments: by_speedup.values().map(|sums| sums.experiments()).sum(),
+        });
+    }
+    curves.sort_by(|a, b| b.score().total_cmp(&a.score()));
+    curves
 }
 
 #[cfg(test)]
@@ -313,7 +230,7 @@ mod tests {
             }
             causal.rankings()[0].curves[0]
                 .gain()
-                .is_some_and(|it| it.low < 30.0 && 30.0 < it.high)
+                .is_some_and(|gain| gain.low < 30.0 && 30.0 < gain.high)
         };
         assert!((930..990).contains(&(0..1000).filter(holds).count()));
     }
@@ -333,7 +250,7 @@ mod tests {
             }
             let ranking = &causal.rankings()[0];
             (
-                ranking.curves[0].gain().map(|it| it.predicted.round()),
+                ranking.curves[0].gain().map(|gain| gain.predicted.round()),
                 ranking.settled(),
                 ranking.is_open(3),
             )

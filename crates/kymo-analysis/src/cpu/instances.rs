@@ -1,70 +1,63 @@
-//! Finds the instances of a region, to read only the time inside them.
+//! Finds the instances of a region, so that `--within` can read only the time inside them.
+//!
+//! A region is a timed interval on a thread: a traced call, or a range that the program has marked.
+//! Each thread numbers its instances from one, and an instance inside another does not count.
 
 use std::ops::RangeInclusive;
 
-use kymo_store::*;
+use kymo_store::{GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, Visitor, Window, Within, Work};
 use rustc_hash::FxHashMap;
 
-/// More would not leave memory flat.
+/// How many instances can be chosen. Each takes memory, which must not grow with a run's length.
 pub const MAX_INSTANCES: usize = 2_000_000;
 
-/// Those that are chosen. Each thread counts its own from one, and one inside another does not count.
+/// The instances of some names that have the wanted numbers.
 pub struct Instances<'a> {
     run: &'a Run,
+    /// A flag for each name.
     is_wanted: Vec<bool>,
     numbers: RangeInclusive<u64>,
-    /// By thread, or for ranges that have none by process.
+    /// How many instances each thread has had. Ranges that have no thread are counted by process.
     counts: FxHashMap<(ProcessId, Option<ThreadId>), u64>,
     found: FxHashMap<ProcessId, Vec<Window>>,
-    /// How many are chosen, even beyond [`MAX_INSTANCES`].
+    /// How many instances have the wanted numbers, even beyond [`MAX_INSTANCES`].
     pub chosen: usize,
 }
 
 impl<'a> Instances<'a> {
-    /// Those of any of `names`.
-    pub fn find(
-        run: &'a Run,
-        names: &[NameId],
-        numbers: RangeInclusive<u64>,
-        progress: &mut dyn FnMut(u64),
-    ) -> Result<Self> {
+    /// Reads `run` for the instances of any of `names`. `progress` is given the size of each chunk.
+    pub fn find(run: &'a Run, names: &[NameId], numbers: RangeInclusive<u64>, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let mut is_wanted = vec![false; run.names.len()];
-        names.iter().for_each(|it| is_wanted[it.index()] = true);
-        let (counts, found, chosen) = Default::default();
-        let mut all = Self {
-            run,
-            is_wanted,
-            numbers,
-            counts,
-            found,
-            chosen,
-        };
-        run.replay(Window::ALL, &mut all, progress)?;
-        Ok(all)
+        for name in names {
+            is_wanted[name.index()] = true;
+        }
+        let mut instances = Self { run, is_wanted, numbers, counts: FxHashMap::default(), found: FxHashMap::default(), chosen: 0 };
+        run.replay(Window::ALL, &mut instances, progress)?;
+        Ok(instances)
     }
 
-    /// The most that any thread has, chosen or not.
-    pub fn most(&self) -> u64 {
+    /// The highest number of instances that any thread has, chosen or not.
+    pub fn max_on_a_thread(&self) -> u64 {
         self.counts.values().copied().max().unwrap_or(0)
     }
 
-    /// For [`Run::within`].
+    /// The times of the chosen instances, for [`Run::within`].
     pub fn into_within(self) -> Within {
         Within::new(self.found)
     }
 
+    /// Notes an instance, or with `new_instances` at zero a further piece of the last one.
     #[cold]
-    fn add(&mut self, owner: (ProcessId, Option<ThreadId>), is_new: bool, [from, to]: [u64; 2]) {
-        let count = self.counts.entry(owner).or_default();
-        *count = (*count + u64::from(is_new)).max(1);
-        if self.numbers.contains(count) {
-            self.chosen += 1;
-            if self.chosen <= MAX_INSTANCES {
-                self.found.entry(owner.0).or_default().push(Window {
-                    from: Nanos(from),
-                    to: Nanos(to.max(from + 1)),
-                });
-            }
+    fn add(&mut self, process: ProcessId, thread: Option<ThreadId>, new_instances: u64, start: Nanos, end: Nanos) {
+        let number = self.counts.entry((process, thread)).or_default();
+        // The first piece may continue a call that began before the recording.
+        *number = (*number + new_instances).max(1);
+        if !self.numbers.contains(number) {
+            return;
+        }
+        self.chosen += 1;
+        if self.chosen <= MAX_INSTANCES {
+            self.found.entry(process).or_default().push(Window { from: start, to: end.max(start + Nanos(1)) });
         }
     }
 }
@@ -73,34 +66,28 @@ impl Observer for Instances<'_> {}
 
 impl Visitor for Instances<'_> {
     type Thread = ThreadId;
-    /// Whether it is an instance, or inside one.
+    /// Whether the region is an instance, or inside one.
     type Frame = bool;
 
     fn thread(&mut self, id: ThreadId) -> ThreadId {
         id
     }
 
-    fn enter(&mut self, _: &mut ThreadId, parent: bool, name: NameId, _: Nanos, _: bool) -> bool {
-        parent || self.is_wanted[name.index()]
+    fn enter(&mut self, _: &mut ThreadId, is_inside: bool, name: NameId, _: Nanos, _: bool) -> bool {
+        is_inside || self.is_wanted[name.index()]
     }
 
-    fn exit(&mut self, id: &mut ThreadId, parent: bool, frame: bool, it: Region) {
-        if frame && !parent {
-            self.add(
-                (self.run.threads[id.index()].process, Some(*id)),
-                it.is_call,
-                [it.start.0, it.end.0],
-            );
+    fn exit(&mut self, thread: &mut ThreadId, parent_is_inside: bool, is_inside: bool, region: Region) {
+        if is_inside && !parent_is_inside {
+            let process = self.run.threads[thread.index()].process;
+            self.add(process, Some(*thread), region.is_call.into(), region.start, region.end);
         }
     }
 
-    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
         let is_wanted = |name: NameId| self.is_wanted[name.index()];
-        if is_wanted(it.name)
-            && matches!(it.work, Work::Range(_) | Work::Call)
-            && !self.run.range_names(it.origin.range).any(is_wanted)
-        {
-            self.add((process, it.origin.thread), true, [it.start.0, it.end.0]);
+        if is_wanted(event.name) && matches!(event.work, Work::Range(_) | Work::Call) && !self.run.range_names(event.origin.range).any(is_wanted) {
+            self.add(process, event.origin.thread, 1, event.start, event.end);
         }
     }
 }

@@ -1,122 +1,45 @@
-//! How the durations of a repeated region are spread.
+//! Lists the regions (traced calls and marked ranges) that a program repeats, such as its steps,
+//! with the median, the 99th percentile and the slowest of their durations.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 
-use kymo_store::{NameId, ThreadId};
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use kymo_store::{NameId, Run};
 
-use crate::Summary;
-use crate::aggregate::cache::Renaming;
+use crate::aggregate::accumulators::Summary;
+use crate::aggregate::accumulators::durations::Instance;
 
-/// Shorter regions are only counted, which keeps the busiest path of a report free.
-pub const NOTABLE_NS: u64 = 10_000;
-const LEAST_CALLS: u64 = 5;
-/// Of a duration as an `f32`. What remains tells durations apart that differ by 0.4%.
-const DROPPED_BITS: u32 = 15;
+/// Fewer calls than this have no distribution worth showing.
+const MIN_CALLS: u64 = 5;
 
-/// One call of a region.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub struct Instance {
-    pub duration: u64,
-    pub start: u64,
-    pub thread: ThreadId,
-    /// Among the notable ones of its thread, from one.
-    pub number: u64,
-}
-
-/// A region that was called several times, mostly for long enough to be told apart.
-#[allow(missing_docs)]
-pub struct Repeated {
+/// A region that was called several times, mostly for long enough to be timed one by one.
+pub struct RepeatedRegion {
+    /// The name of the region.
     pub name: NameId,
+    /// How often it was called.
     pub calls: u64,
+    /// The median of the calls' durations.
     pub median_ns: u64,
+    /// The duration that 99% of the calls do not exceed.
     pub p99_ns: u64,
+    /// The longest call.
     pub slowest: Instance,
-    /// Whether that one's number is the one that `--within` takes.
+    /// Whether the number of the slowest call is the one that `--within` takes. It is not if some
+    /// calls were too short to be numbered, or if the start of the run was not read.
     pub is_numbered: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Repeats {
-    /// The calls by rounded duration, and the slowest.
-    by_name: FxHashMap<NameId, (BTreeMap<u16, u64>, Instance)>,
-    #[serde(skip)]
-    counts: FxHashMap<(ThreadId, NameId), u64>,
-}
-
-impl Repeats {
-    pub fn add(&mut self, thread: ThreadId, name: NameId, start: u64, duration: u64) {
-        let number = self.counts.entry((thread, name)).or_default();
-        *number += 1;
-        let (calls, slowest) = self.by_name.entry(name).or_default();
-        *calls
-            .entry(((duration as f32).to_bits() >> DROPPED_BITS) as u16)
-            .or_default() += 1;
-        *slowest = Instance {
-            duration,
-            start,
-            thread,
-            number: *number,
-        }
-        .max(*slowest);
-    }
-
-    pub fn absorb(&mut self, other: Self, ids: &Renaming) {
-        for (name, (more, it)) in other.by_name {
-            let (calls, slowest) = self.by_name.entry(ids.name(name)).or_default();
-            more.into_iter()
-                .for_each(|(key, more)| *calls.entry(key).or_default() += more);
-            *slowest = Instance {
-                start: ids.time(it.start),
-                thread: ids.thread(it.thread),
-                ..it
-            }
-            .max(*slowest);
+/// The repeated regions of `summary`, the one with the most time first.
+pub fn repeated_regions(run: &Run, summary: &Summary) -> Vec<RepeatedRegion> {
+    let mut regions = Vec::new();
+    for (&name, durations) in &summary.durations {
+        let calls = summary.totals(name).calls;
+        if calls >= MIN_CALLS
+            && let Some(median_ns) = durations.percentile(50, calls)
+            && let Some(p99_ns) = durations.percentile(99, calls)
+        {
+            regions.push(RepeatedRegion { name, calls, median_ns, p99_ns, slowest: durations.slowest, is_numbered: durations.count() == calls && summary.is_from_the_start(run) });
         }
     }
-}
-
-impl Summary {
-    /// The one with the most time first.
-    pub fn repeated(&self) -> Vec<Repeated> {
-        let describe = |(name, (notable, slowest)): (&NameId, &(BTreeMap<u16, u64>, Instance))| {
-            let (calls, counted) = (
-                self.totals[name.index()].calls,
-                notable.values().sum::<u64>(),
-            );
-            let percentile = |percent: u64| {
-                let mut left = (calls * percent)
-                    .div_ceil(100)
-                    .checked_sub(calls.checked_sub(counted)? + 1)?;
-                let (key, _) = notable
-                    .iter()
-                    .find(|(_, it)| left.checked_sub(**it).map(|it| left = it).is_none())?;
-                let middle =
-                    f32::from_bits(u32::from(*key) << DROPPED_BITS | 1 << (DROPPED_BITS - 1));
-                Some((middle as u64).min(slowest.duration))
-            };
-            let (median_ns, p99_ns) = (
-                percentile(50).filter(|_| calls >= LEAST_CALLS)?,
-                percentile(99)?,
-            );
-            Some(Repeated {
-                name: *name,
-                calls,
-                median_ns,
-                p99_ns,
-                slowest: *slowest,
-                is_numbered: counted == calls && self.is_whole,
-            })
-        };
-        let mut all = Vec::from_iter(self.repeats.by_name.iter().filter_map(describe));
-        all.sort_by_key(|it| {
-            (
-                std::cmp::Reverse(self.totals[it.name.index()].total_ns),
-                it.name,
-            )
-        });
-        all
-    }
+    regions.sort_by_key(|region| (Reverse(summary.totals(region.name).total_ns), region.name));
+    regions
 }

@@ -1,8 +1,9 @@
-//! Finds the same function in two runs.
+//! Finds the same function in two runs, which may be of different builds of a program.
 //!
 //! Two builds seldom agree on everything: they lie in different folders, an edit shifts lines, and
-//! the executable may have another name. So a name that is unique decides alone. Among namesakes the
-//! surest evidence is tried first: whole paths, then ever shorter ends of them, and last the lines.
+//! the executable may have another name. So a name that is unique decides alone. Among *namesakes*,
+//! which are different functions of one name, the surest evidence is tried first: whole paths, then
+//! ever shorter ends of them, and last the lines.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +13,23 @@ use rustc_hash::FxHashMap;
 /// How many of a path's last components are compared, in the order in which that is tried.
 const PATH_DEPTHS: [usize; 7] = [usize::MAX, 6, 5, 4, 3, 2, 1];
 
+/// Something of each of two runs, at the indexes [`BEFORE`] and [`AFTER`].
+pub type Both<T> = [T; 2];
+/// The index of the earlier run.
+pub const BEFORE: usize = 0;
+/// The index of the later run.
+pub const AFTER: usize = 1;
+
 /// One function of one run.
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
-    pub id: NameId,
-    pub name: &'a str,
-    /// Empty if the run does not say where its functions are.
-    pub module: &'a str,
-    /// Empty if it is not known.
-    pub file: &'a str,
-    pub line: u32,
+    id: NameId,
+    name: &'a str,
+    /// The path of its binary. Empty if the run does not say where its functions are.
+    module: &'a str,
+    /// The path of its source file. Empty if that is not known.
+    file: &'a str,
+    line: u32,
 }
 
 impl<'a> Candidate<'a> {
@@ -31,47 +39,50 @@ impl<'a> Candidate<'a> {
             id,
             name: run.plain(id),
             module: declaration.map_or("", |place| run.text(place.module)),
-            file: declaration
-                .and_then(|place| place.file)
-                .map_or("", |file| run.text(file)),
+            file: declaration.and_then(|place| place.file).map_or("", |file| run.text(file)),
             line: declaration.map_or(0, |place| place.line),
         }
     }
 }
 
-/// Something of the earlier run and of the later one.
-type Both<T> = [T; 2];
-/// By file name: the lines, before and after, of the functions that are unique by name. In order.
-type Landmarks<'a> = FxHashMap<&'a str, Vec<Both<u32>>>;
+/// How the first line of a function has moved from one run to the other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LineMove {
+    from: u32,
+    to: u32,
+}
 
-/// Groups of names that stand for one function. Every candidate is in exactly one.
+impl LineMove {
+    fn between(old: &Candidate, new: &Candidate) -> Self {
+        Self { from: old.line, to: new.line }
+    }
+
+    fn shift(self) -> i64 {
+        i64::from(self.to) - i64::from(self.from)
+    }
+
+    /// By how many lines this move differs from what the `landmarks` of its file suggest. A function
+    /// has moved as far as the landmark before it or the one after it, unless both edges were edited.
+    fn error(self, landmarks: &[LineMove]) -> u64 {
+        let next = landmarks.partition_point(|landmark| landmark.from < self.from);
+        let neighbours = &landmarks[next.saturating_sub(1)..landmarks.len().min(next + 1)];
+        let errors = neighbours.iter().map(|landmark| landmark.shift().abs_diff(self.shift()));
+        errors.min().unwrap_or(self.shift().unsigned_abs())
+    }
+}
+
+/// For each file's name, the moves of its functions that are unique by name, in order.
+type Landmarks<'a> = FxHashMap<&'a str, Vec<LineMove>>;
+
+/// Makes groups of names that stand for one function. Every candidate is in exactly one.
 pub fn matched(candidates: Both<Vec<Candidate>>) -> Vec<Both<Vec<NameId>>> {
     let by_name = grouped(candidates, |function| function.name);
-    let mut landmarks = Landmarks::default();
-    for [before, after] in by_name.values() {
-        // A Python module always starts at line 1, so that says nothing about an edit.
-        if let ([before], [after]) = (&before[..], &after[..])
-            && before.line > 1
-            && file_name(before.file) == file_name(after.file)
-        {
-            landmarks
-                .entry(file_name(before.file))
-                .or_default()
-                .push([before.line, after.line]);
-        }
-    }
-    landmarks
-        .values_mut()
-        .for_each(|lines| lines.sort_unstable());
-
+    let landmarks = landmarks(&by_name);
     let mut groups = Vec::new();
     for namesakes in by_name.into_values() {
         let is_unique = namesakes.iter().all(|side| side.len() <= 1);
         // A run of format version 1 has added up its namesakes, so the other run's are added up too.
-        let is_undeclared = namesakes
-            .iter()
-            .flatten()
-            .any(|function| function.module.is_empty());
+        let is_undeclared = namesakes.iter().flatten().any(|function| function.module.is_empty());
         if is_unique || is_undeclared {
             groups.push(namesakes.map(|side| side.iter().map(|function| function.id).collect()));
         } else {
@@ -81,10 +92,7 @@ pub fn matched(candidates: Both<Vec<Candidate>>) -> Vec<Both<Vec<NameId>>> {
     groups
 }
 
-fn grouped<'a, K: Ord>(
-    candidates: Both<Vec<Candidate<'a>>>,
-    key: impl Fn(&Candidate<'a>) -> K,
-) -> BTreeMap<K, Both<Vec<Candidate<'a>>>> {
+fn grouped<'a, K: Ord>(candidates: Both<Vec<Candidate<'a>>>, key: impl Fn(&Candidate<'a>) -> K) -> BTreeMap<K, Both<Vec<Candidate<'a>>>> {
     let mut groups = BTreeMap::<K, Both<Vec<_>>>::new();
     for (side, functions) in candidates.into_iter().enumerate() {
         for function in functions {
@@ -94,97 +102,92 @@ fn grouped<'a, K: Ord>(
     groups
 }
 
-fn match_namesakes<'a>(
-    mut unmatched: Both<Vec<Candidate<'a>>>,
-    landmarks: &Landmarks,
-    groups: &mut Vec<Both<Vec<NameId>>>,
-) {
-    let mut try_key = |key: &dyn Fn(&Candidate<'a>) -> [&'a str; 2]| {
-        for (_, mut bucket) in grouped(std::mem::take(&mut unmatched), key) {
-            for pair in match_lines(&mut bucket, landmarks) {
-                groups.push(pair.map(|id| vec![id]));
-            }
-            for (rest, side) in unmatched.iter_mut().zip(bucket) {
-                rest.extend(side);
-            }
+fn landmarks<'a>(by_name: &BTreeMap<&str, Both<Vec<Candidate<'a>>>>) -> Landmarks<'a> {
+    let mut landmarks = Landmarks::default();
+    for [before, after] in by_name.values() {
+        // A Python module always starts at line 1, so that says nothing about an edit.
+        if let ([old], [new]) = (&before[..], &after[..]) && old.line > 1 && file_name(old.file) == file_name(new.file) {
+            landmarks.entry(file_name(old.file)).or_default().push(LineMove::between(old, new));
         }
-    };
-    try_key(&|function| [function.file, function.module]);
-    for depth in PATH_DEPTHS {
-        try_key(&|function| [path_tail(function.file, depth), file_name(function.module)]);
     }
-    for depth in PATH_DEPTHS {
-        try_key(&|function| [path_tail(function.file, depth), ""]);
+    for moves in landmarks.values_mut() {
+        moves.sort_unstable();
     }
-    let [before, after] = unmatched;
-    groups.extend(
-        before
-            .iter()
-            .map(|function| [vec![function.id], Vec::new()]),
-    );
-    groups.extend(after.iter().map(|function| [Vec::new(), vec![function.id]]));
+    landmarks
 }
 
-/// Pairs namesakes of one file, and leaves those without a partner in `bucket`.
-fn match_lines(bucket: &mut Both<Vec<Candidate>>, landmarks: &Landmarks) -> Vec<Both<NameId>> {
-    let [before, after] = bucket;
+/// Pairs functions of one name by ever weaker evidence of their files and binaries.
+fn match_namesakes<'a>(mut unmatched: Both<Vec<Candidate<'a>>>, landmarks: &Landmarks, groups: &mut Vec<Both<Vec<NameId>>>) {
+    let mut pair_by = |key: &dyn Fn(&Candidate<'a>) -> (&'a str, &'a str)| {
+        for [mut before, mut after] in grouped(std::mem::take(&mut unmatched), key).into_values() {
+            for pair in match_lines(&mut before, &mut after, landmarks) {
+                groups.push(pair.map(|id| vec![id]));
+            }
+            unmatched[BEFORE].extend(before);
+            unmatched[AFTER].extend(after);
+        }
+    };
+    pair_by(&|function| (function.file, function.module));
+    for depth in PATH_DEPTHS {
+        pair_by(&|function| (path_tail(function.file, depth), file_name(function.module)));
+    }
+    for depth in PATH_DEPTHS {
+        pair_by(&|function| (path_tail(function.file, depth), ""));
+    }
+    for removed in &unmatched[BEFORE] {
+        groups.push([vec![removed.id], Vec::new()]);
+    }
+    for added in &unmatched[AFTER] {
+        groups.push([Vec::new(), vec![added.id]]);
+    }
+}
+
+/// Pairs namesakes of one file by their lines, and leaves those without a partner in the lists.
+fn match_lines(before: &mut Vec<Candidate>, after: &mut Vec<Candidate>, landmarks: &Landmarks) -> Vec<Both<NameId>> {
     before.sort_by_key(|function| (function.line, function.module));
     after.sort_by_key(|function| (function.line, function.module));
-    let Some(first) = before.first().filter(|_| !after.is_empty()) else {
+    if before.is_empty() || after.is_empty() {
         return Vec::new();
-    };
-    let landmarks = landmarks
-        .get(file_name(first.file))
-        .map_or(&[][..], Vec::as_slice);
-    let shift = |from: u32, to: u32| i64::from(to) - i64::from(from);
-
-    // Without landmarks, namesakes that keep their distances have been shifted together.
-    let common_shift = shift(before[0].line, after[0].line);
-    let have_moved_together = landmarks.is_empty()
-        && before.len() == after.len()
-        && before
-            .iter()
-            .zip(&*after)
-            .all(|(old, new)| shift(old.line, new.line) == common_shift);
-    // A function has moved as far as the landmark before it or the one after it, unless both edges were edited.
-    let distance = |old: &Candidate, new: &Candidate| {
-        let next = landmarks.partition_point(|lines| lines[0] < old.line);
-        let neighbours = &landmarks[next.saturating_sub(1)..landmarks.len().min(next + 1)];
-        let errors = neighbours
-            .iter()
-            .map(|&[from, to]| shift(from, to).abs_diff(shift(old.line, new.line)));
-        errors.min().unwrap_or(old.line.abs_diff(new.line).into())
-    };
+    }
+    let landmarks = landmarks.get(file_name(before[0].file)).map_or(&[][..], Vec::as_slice);
+    let error = |old: &Candidate, new: &Candidate| LineMove::between(old, new).error(landmarks);
 
     let mut pairs = Vec::new();
-    if !have_moved_together {
-        // A function that is seldom sampled may be in one run only, so the order alone can mislead.
+    // A function that is seldom sampled may be in one run only, so the order alone can mislead.
+    // Those that are just where they should be are therefore paired first.
+    if !(landmarks.is_empty() && have_moved_together(before, after)) {
         before.retain(|old| {
-            let exact = after.iter().position(|new| distance(old, new) == 0);
-            pairs.extend(exact.map(|index| [old.id, after.remove(index).id]));
+            let exact = after.iter().position(|new| error(old, new) == 0);
+            if let Some(index) = exact {
+                pairs.push([old.id, after.remove(index).id]);
+            }
             exact.is_none()
         });
     }
     if before.len() == after.len() {
-        pairs.extend(
-            before
-                .drain(..)
-                .zip(after.drain(..))
-                .map(|(old, new)| [old.id, new.id]),
-        );
+        for (old, new) in before.drain(..).zip(after.drain(..)) {
+            pairs.push([old.id, new.id]);
+        }
     }
     // Each one on the side with fewer takes the nearest one of the other side.
     while !before.is_empty() && !after.is_empty() {
         let (old, new) = if before.len() < after.len() {
-            let nearest = (0..after.len()).min_by_key(|new| distance(&before[0], &after[*new]));
+            let nearest = (0..after.len()).min_by_key(|new| error(&before[0], &after[*new]));
             (0, nearest.unwrap_or(0))
         } else {
-            let nearest = (0..before.len()).min_by_key(|old| distance(&before[*old], &after[0]));
+            let nearest = (0..before.len()).min_by_key(|old| error(&before[*old], &after[0]));
             (nearest.unwrap_or(0), 0)
         };
         pairs.push([before.remove(old).id, after.remove(new).id]);
     }
     pairs
+}
+
+/// Whether the namesakes have kept their distances, as they do when lines are added above them all.
+fn have_moved_together(before: &[Candidate], after: &[Candidate]) -> bool {
+    let mut shifts = before.iter().zip(after).map(|(old, new)| LineMove::between(old, new).shift());
+    let first = shifts.next();
+    before.len() == after.len() && shifts.all(|shift| Some(shift) == first)
 }
 
 #[cfg(test)]

@@ -1,7 +1,3 @@
-//! What GPUs ran, and why they were idle or slow.
+//! Analyses of the kernels that GPUs ran. The sums of GPU events are in `aggregate/accumulators`.
 
-pub mod hardware;
-pub mod launch_trees;
 pub mod roofline;
-pub mod throttling;
-pub mod usage;

@@ -1,118 +1,18 @@
-//! Matches the calls of GPU communication libraries between the ranks of each communicator.
+//! Matches the calls of NCCL and RCCL between the ranks of each communicator.
 //!
-//! A summary keeps only which sequence numbers each rank has called, and a checksum of their
-//! arguments. That is enough to count matches and to notice disagreement, in flat memory.
+//! Every rank must call a communicator's collectives in the same order, and every send needs a
+//! receive. A call that some rank lacks, or makes with other arguments, is how such jobs hang.
+//! Calls are compared by their numbers within a *series*: the collectives, or the messages from one
+//! rank to another.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use kymo_store::{
-    Collective, CollectiveEvent, Communicator, CommunicatorHandle, Operation, ProcessId, Run,
-    Series, Stage, fingerprint,
-};
-use serde::{Deserialize, Serialize};
+use kymo_store::{Communicator, Operation, ProcessId, Run, Series};
 
-use crate::Summary;
-
-/// Some calls, and the sum of their messages' sizes.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub struct Traffic {
-    pub calls: u64,
-    pub bytes: u64,
-}
-
-impl Traffic {
-    fn add(&mut self, more: Self) {
-        self.calls += more.calls;
-        self.bytes = self.bytes.saturating_add(more.bytes);
-    }
-}
-
-/// One rank's calls in one series.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Calls {
-    traffic: Traffic,
-    /// Their sequence numbers, in order. There is one range for each recording window.
-    sequences: Vec<Range<u64>>,
-    /// A sum over the calls of what must be equal on all sides.
-    checksum: u64,
-    /// The highest sequence number whose kernel has ended.
-    last_finished: u64,
-}
-
-impl Calls {
-    fn add(&mut self, call: &Collective) {
-        self.traffic.add(Traffic {
-            calls: 1,
-            bytes: call.bytes,
-        });
-        let Collective {
-            sequence,
-            operation,
-            bytes,
-            peer,
-            ..
-        } = *call;
-        if sequence == 0 {
-            return;
-        }
-        let next = sequence.saturating_add(1);
-        match self.sequences.last_mut() {
-            Some(last) if last.end == sequence => last.end = next,
-            Some(last) if last.end > sequence => return,
-            _ => self.sequences.push(sequence..next),
-        }
-        let root = peer.map_or(u64::MAX, u64::from);
-        let shared = match operation {
-            Operation::Send | Operation::Receive => fingerprint(&[sequence, bytes]),
-            Operation::AllToAllV => fingerprint(&[sequence, operation as u64]),
-            _ => fingerprint(&[sequence, operation as u64, bytes, root]),
-        };
-        self.checksum = self.checksum.wrapping_add(shared);
-    }
-}
-
-/// What one rank has done on one communicator.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Usage {
-    series: BTreeMap<Series, Calls>,
-    operations: BTreeMap<Operation, Traffic>,
-    kernels: u64,
-    kernel_ns: u64,
-    /// The calls of a group repeat their kernel, which counts once.
-    last_kernel_start: Option<u64>,
-}
-
-impl Usage {
-    pub(crate) fn add(&mut self, event: &CollectiveEvent) {
-        let call = &event.collective;
-        let calls = self.series.entry(call.series()).or_default();
-        match event.stage {
-            Stage::Called { .. } => {
-                calls.add(call);
-                let traffic = Traffic {
-                    calls: 1,
-                    bytes: call.bytes,
-                };
-                self.operations
-                    .entry(call.operation)
-                    .or_default()
-                    .add(traffic);
-            }
-            Stage::Ran { .. } => {
-                calls.last_finished = calls.last_finished.max(call.sequence);
-                if self.last_kernel_start.replace(event.start.0) != Some(event.start.0) {
-                    self.kernels += 1;
-                    self.kernel_ns = self.kernel_ns.saturating_add(event.end.0 - event.start.0);
-                }
-            }
-        }
-    }
-}
-
-/// The usage of each rank of each communicator.
-pub(crate) type Usages = BTreeMap<(ProcessId, CommunicatorHandle), Usage>;
+use crate::aggregate::accumulators::Summary;
+use crate::aggregate::accumulators::collectives::{RankCalls, SeriesCalls};
+use crate::aggregate::accumulators::messages::{MessageMatrix, Route, Traffic};
 
 /// One recorded rank of a communicator.
 pub struct Member {
@@ -135,40 +35,44 @@ pub struct Member {
 pub struct Matches {
     /// The collectives or messages that any side has called.
     pub total: u64,
-    /// The operations that every side has called.
+    /// The collectives or messages that every side has called.
     pub matched: u64,
     /// Whether the sides have called the same numbers with different operations, sizes or roots.
     pub is_conflicting: bool,
 }
 
 impl Matches {
-    /// Compares the sides of one series. `is_whole` says whether they are all that is needed.
-    fn of(sides: &[&Calls], is_whole: bool) -> Self {
-        // Going through the ranges' ends in order tells how many sides have each number.
+    /// Compares the calls that several ranks have made in one series.
+    fn of(sides: &[&SeriesCalls]) -> Self {
+        // By how much the count of the sides that have a number changes, at each end of a range.
         let mut changes = BTreeMap::<u64, isize>::new();
         for range in sides.iter().flat_map(|side| &side.sequences) {
             *changes.entry(range.start).or_default() += 1;
             *changes.entry(range.end).or_default() -= 1;
         }
-        let (mut matches, mut from, mut present) = (Self::default(), 0, 0);
+        let mut matches = Self::default();
+        let (mut from, mut present) = (0, 0);
         for (number, change) in changes {
-            matches.total += if present > 0 { number - from } else { 0 };
-            matches.matched += if is_whole && present == sides.len() as isize {
-                number - from
-            } else {
-                0
-            };
-            (from, present) = (number, present + change);
+            if present > 0 {
+                matches.total += number - from;
+            }
+            if present == sides.len() as isize {
+                matches.matched += number - from;
+            }
+            from = number;
+            present += change;
         }
         // Calls without numbers count too, and match nothing.
-        matches.total = sides
-            .iter()
-            .map(|side| side.traffic.calls)
-            .fold(matches.total, u64::max);
-        matches.is_conflicting = sides.windows(2).any(|pair| {
-            pair[0].sequences == pair[1].sequences && pair[0].checksum != pair[1].checksum
-        });
+        for side in sides {
+            matches.total = matches.total.max(side.traffic.calls);
+        }
+        matches.is_conflicting = sides.windows(2).any(|pair| pair[0].sequences == pair[1].sequences && pair[0].checksum != pair[1].checksum);
         matches
+    }
+
+    /// Counts the calls of a rank whose partners were not recorded.
+    fn unanswered(calls: &SeriesCalls) -> Self {
+        Self { matched: 0, ..Self::of(&[calls]) }
     }
 
     fn add(&mut self, more: Self) {
@@ -178,13 +82,20 @@ impl Matches {
     }
 }
 
+/// The messages from one member to another.
+struct Sends {
+    sender: ProcessId,
+    receiver: ProcessId,
+    traffic: Traffic,
+}
+
 /// One communicator, over all of its ranks that are in the run.
 pub struct MatchedCommunicator {
     /// The id that its ranks share.
     pub id: u64,
     /// How many ranks it has, if that is known. Fewer may have been recorded.
     pub size: Option<u32>,
-    /// In order of their ranks.
+    /// Its recorded ranks, in order.
     pub members: Vec<Member>,
     /// A collective is matched if all recorded ranks have called it.
     pub collectives: Matches,
@@ -192,15 +103,90 @@ pub struct MatchedCommunicator {
     pub messages: Matches,
     /// The calls of each operation, added up over the ranks.
     pub operations: BTreeMap<Operation, Traffic>,
-    /// What has been sent, by the processes of the sender and the receiver.
-    sent: Vec<([ProcessId; 2], Traffic)>,
+    sends: Vec<Sends>,
 }
 
-/// A member as it is stored.
+/// One process's side of a communicator.
 struct Side<'a> {
     process: ProcessId,
     communicator: Communicator,
-    usage: &'a Usage,
+    calls: &'a RankCalls,
+}
+
+impl Side<'_> {
+    /// The calls in the series that `series` makes of the rank of `peer`.
+    fn calls_with(&self, peer: &Side, series: fn(u32) -> Series) -> Option<&SeriesCalls> {
+        self.calls.series.get(&series(peer.communicator.rank?))
+    }
+}
+
+impl MatchedCommunicator {
+    /// The time in kernels of the member that has the most.
+    pub fn longest_kernel_ns(&self) -> u64 {
+        self.members.iter().map(|member| member.kernel_ns).max().unwrap_or(0)
+    }
+
+    /// Whether its ranks disagree on an operation, a size or a root.
+    pub fn is_conflicting(&self) -> bool {
+        self.collectives.is_conflicting || self.messages.is_conflicting
+    }
+
+    fn of(id: u64, sides: &[Side]) -> Self {
+        let no_calls = SeriesCalls::default();
+        let mut collectives = Vec::new();
+        let mut members = Vec::new();
+        let mut operations = BTreeMap::<_, Traffic>::new();
+        for side in sides {
+            let calls = side.calls.series.get(&Series::Collectives).unwrap_or(&no_calls);
+            collectives.push(calls);
+            members.push(Member {
+                process: side.process,
+                rank: side.communicator.rank,
+                last_called: calls.sequences.last().map_or(0, |range| range.end - 1),
+                last_finished: calls.last_finished,
+                kernels: side.calls.kernels,
+                kernel_ns: side.calls.kernel_ns,
+            });
+            for (operation, traffic) in &side.calls.operations {
+                *operations.entry(*operation).or_default() += *traffic;
+            }
+        }
+        let size = sides.iter().find_map(|side| side.communicator.size);
+        let collectives = match collectives[..] {
+            [alone] if size != Some(1) => Matches::unanswered(alone),
+            _ => Matches::of(&collectives),
+        };
+        let mut communicator = Self { id, size, members, collectives, messages: Matches::default(), operations, sends: Vec::new() };
+        communicator.match_messages(sides);
+        communicator
+    }
+
+    fn match_messages(&mut self, sides: &[Side]) {
+        let no_calls = SeriesCalls::default();
+        let by_rank: BTreeMap<_, _> = sides.iter().filter_map(|side| Some((side.communicator.rank?, side))).collect();
+        for side in sides {
+            // A side that does not know its own rank cannot be paired with any.
+            let side_of = |rank| by_rank.get(&rank).filter(|_| side.communicator.rank.is_some());
+            for (series, calls) in &side.calls.series {
+                match *series {
+                    Series::SendsTo(peer) => {
+                        let receiver = side_of(peer);
+                        let receives = receiver.and_then(|receiver| receiver.calls_with(side, Series::ReceivesFrom));
+                        self.messages.add(Matches::of(&[calls, receives.unwrap_or(&no_calls)]));
+                        self.sends.extend(receiver.map(|receiver| Sends { sender: side.process, receiver: receiver.process, traffic: calls.traffic }));
+                    }
+                    Series::ReceivesFrom(peer) => {
+                        let sends = side_of(peer).and_then(|sender| sender.calls_with(side, Series::SendsTo));
+                        // Receives are counted with their sends, where there are any.
+                        if sends.is_none() {
+                            self.messages.add(Matches::unanswered(calls));
+                        }
+                    }
+                    Series::Collectives => {}
+                }
+            }
+        }
+    }
 }
 
 /// Numbers the ranks of a split communicator as the library does. All of them must be there.
@@ -215,140 +201,56 @@ fn number_split(sides: &mut [Side]) {
     }
 }
 
-impl MatchedCommunicator {
-    fn of(id: u64, sides: &[Side]) -> Self {
-        let no_calls = Calls::default();
-        let calls = |index: usize, series| sides[index].usage.series.get(&series);
-        let size = sides.iter().find_map(|side| side.communicator.size);
-        let all = (0..sides.len()).map(|index| calls(index, Series::Collectives));
-        let all = Vec::from_iter(all.map(|calls| calls.unwrap_or(&no_calls)));
-        let members = sides.iter().zip(&all).map(|(side, calls)| Member {
-            process: side.process,
-            rank: side.communicator.rank,
-            last_called: calls.sequences.last().map_or(0, |range| range.end - 1),
-            last_finished: calls.last_finished,
-            kernels: side.usage.kernels,
-            kernel_ns: side.usage.kernel_ns,
-        });
-        let mut result = Self {
-            id,
-            size,
-            members: members.collect(),
-            collectives: Matches::of(&all, sides.len() > 1 || size == Some(1)),
-            messages: Matches::default(),
-            operations: BTreeMap::new(),
-            sent: Vec::new(),
-        };
-
-        let ranks = sides.iter().enumerate();
-        let index_of_rank = BTreeMap::from_iter(
-            ranks.filter_map(|(index, side)| Some((side.communicator.rank?, index))),
-        );
-        // The other end of a series of messages: the peer's index, and its calls.
-        let other_end = |side: &Side, peer: u32, series: fn(u32) -> Series| {
-            let index = *index_of_rank.get(&peer)?;
-            Some((index, calls(index, series(side.communicator.rank?))))
-        };
-        for side in sides {
-            for (operation, traffic) in &side.usage.operations {
-                result
-                    .operations
-                    .entry(*operation)
-                    .or_default()
-                    .add(*traffic);
-            }
-            for (series, own) in &side.usage.series {
-                match *series {
-                    Series::SendsTo(peer) => {
-                        let end = other_end(side, peer, Series::ReceivesFrom);
-                        let receives = end.and_then(|(_, calls)| calls).unwrap_or(&no_calls);
-                        result.messages.add(Matches::of(&[own, receives], true));
-                        if let Some((index, _)) = end {
-                            result
-                                .sent
-                                .push(([side.process, sides[index].process], own.traffic));
-                        }
-                    }
-                    // Receives are counted with their sends, where there are any.
-                    Series::ReceivesFrom(peer) => {
-                        if !matches!(other_end(side, peer, Series::SendsTo), Some((_, Some(_)))) {
-                            result.messages.add(Matches::of(&[own], false));
-                        }
-                    }
-                    Series::Collectives => {}
-                }
-            }
+/// The GPU communicators that have been used, the one with the most time in kernels first.
+pub fn communicators(run: &Run, summary: &Summary) -> Vec<MatchedCommunicator> {
+    let unused = RankCalls::default();
+    let mut by_job_and_id = BTreeMap::<_, Vec<Side>>::new();
+    for (process, owner) in ProcessId::enumerate(&run.processes) {
+        for (&handle, &communicator) in &owner.communicators {
+            let calls = summary.collectives.by_handle.get(&(process, handle));
+            let sides = by_job_and_id.entry((owner.job, communicator.id)).or_default();
+            sides.push(Side { process, communicator, calls: calls.unwrap_or(&unused) });
         }
-        result
     }
+    let has_all_ranks = run.has_all_ranks();
+    let mut communicators = Vec::new();
+    for ((_, id), mut sides) in by_job_and_id {
+        if sides.iter().all(|side| side.calls.series.is_empty()) {
+            continue;
+        }
+        if has_all_ranks {
+            number_split(&mut sides);
+        }
+        sides.sort_by_key(|side| side.communicator.rank);
+        communicators.push(MatchedCommunicator::of(id, &sides));
+    }
+    communicators.sort_by_key(|communicator| Reverse(communicator.longest_kernel_ns()));
+    communicators
 }
 
-impl Summary {
-    /// The GPU communicators that have been used, those with the most time in kernels first.
-    pub fn communicators(&self, run: &Run) -> Vec<MatchedCommunicator> {
-        let unused = Usage::default();
-        let mut by_id = BTreeMap::<_, Vec<Side>>::new();
-        for (process, owner) in (0..).zip(&run.processes) {
-            for (handle, &communicator) in &owner.communicators {
-                let usage = self
-                    .collectives
-                    .get(&(ProcessId(process), *handle))
-                    .unwrap_or(&unused);
-                let side = Side {
-                    process: ProcessId(process),
-                    communicator,
-                    usage,
-                };
-                by_id
-                    .entry((owner.job, communicator.id))
-                    .or_default()
-                    .push(side);
+/// The messages of every library, by the ranks that their two ends have in the job.
+pub fn message_matrix(run: &Run, summary: &Summary) -> MessageMatrix {
+    let rank_of = |process: ProcessId| run.processes[process.index()].rank;
+    let mut matrix = summary.messages.clone();
+    for communicator in communicators(run, summary) {
+        for sends in communicator.sends {
+            if let (Some(from), Some(to)) = (rank_of(sends.sender), rank_of(sends.receiver)) {
+                *matrix.entry(Route { from, to }).or_default() += sends.traffic;
             }
         }
-        let has_all_ranks = run.has_all_ranks();
-        let mut all = Vec::new();
-        for ((_, id), mut sides) in by_id {
-            if sides.iter().all(|side| side.usage.series.is_empty()) {
-                continue;
-            }
-            if has_all_ranks {
-                number_split(&mut sides);
-            }
-            sides.sort_by_key(|side| side.communicator.rank);
-            all.push(MatchedCommunicator::of(id, &sides));
-        }
-        all.sort_by_key(|communicator| {
-            std::cmp::Reverse(
-                communicator
-                    .members
-                    .iter()
-                    .map(|member| member.kernel_ns)
-                    .max(),
-            )
-        });
-        all
     }
-
-    /// The number and the bytes of messages of any library, by the job's ranks of their two ends.
-    pub fn messages(&self, run: &Run) -> BTreeMap<[u32; 2], [u64; 2]> {
-        let mut all = self.runtimes.messages.clone();
-        for (ends, traffic) in self.communicators(run).into_iter().flat_map(|one| one.sent) {
-            if let [Some(from), Some(to)] = ends.map(|id| run.processes[id.index()].rank) {
-                let sums = all.entry([from, to]).or_default();
-                crate::ranks::messages::add(sums, [traffic.calls, traffic.bytes]);
-            }
-        }
-        all
-    }
+    matrix
 }
 
 #[cfg(test)]
 mod tests {
+    use kymo_store::Collective;
+
     use super::*;
 
     /// AllReduces with these sequence numbers and this size.
-    fn calls(sequences: impl IntoIterator<Item = u64>, bytes: u64) -> Calls {
-        let (mut calls, operation) = (Calls::default(), Operation::AllReduce);
+    fn calls(sequences: impl IntoIterator<Item = u64>, bytes: u64) -> SeriesCalls {
+        let (mut calls, operation) = (SeriesCalls::default(), Operation::AllReduce);
         for sequence in sequences {
             calls.add(&Collective {
                 communicator: 1,
@@ -361,8 +263,8 @@ mod tests {
         calls
     }
 
-    fn compare(sides: [Calls; 2]) -> (u64, u64, bool) {
-        let matches = Matches::of(&sides.each_ref(), true);
+    fn compare(sides: [SeriesCalls; 2]) -> (u64, u64, bool) {
+        let matches = Matches::of(&sides.each_ref());
         (matches.total, matches.matched, matches.is_conflicting)
     }
 
@@ -374,7 +276,7 @@ mod tests {
             compare([calls([2, 3, 7, 8], 8), calls([3, 4, 8], 8)]),
             (5, 2, false)
         );
-        assert_eq!(compare([calls(1..=3, 8), Calls::default()]), (3, 0, false));
+        assert_eq!(compare([calls(1..=3, 8), SeriesCalls::default()]), (3, 0, false));
         assert_eq!(compare([calls([0, 0], 8), calls([0, 0], 8)]), (2, 0, false));
     }
 

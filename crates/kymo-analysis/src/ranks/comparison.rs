@@ -1,144 +1,105 @@
-//! How ranks differ.
+//! Compares the ranks of a parallel job: how long each ran and communicated, and how the time of
+//! each function and kernel is spread over them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::{Category, Name, NameId, Nanos, Run};
+use kymo_store::{Category, Name, NameId, Run, is_collective_kernel};
 use rustc_hash::FxHashMap;
 
-use crate::Summary;
+use crate::aggregate::accumulators::Summary;
 
-/// A rank is named if others wait for at least this long, and for this share of their time.
-const LEAST_WAIT_NS: u64 = 20_000_000;
-const LEAST_SHARE: f64 = 0.1;
+/// MPI's calls that are no communication. The time in which MPI starts only says when each rank
+/// was launched.
+const LOCAL_MPI_CALLS: [&str; 3] = ["MPI_Init", "MPI_Session_init", "MPI_File"];
 
-/// One figure over all ranks. A rank without it counts as zero.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Spread {
-    pub least: u64,
-    pub mean: u64,
-    pub most: u64,
-    /// The ranks that have the least and the most.
-    pub extremes: [u32; 2],
+/// The times of one rank.
+#[derive(Clone, Copy, Default)]
+pub struct RankTimes {
+    /// How long its first process ran.
+    pub elapsed_ns: u64,
+    /// Its time in calls and kernels that communicate, which includes waiting for other ranks.
+    pub communication_ns: u64,
 }
 
-/// The rank that others wait for.
+/// The time of one function or kernel over all ranks. A rank without it counts as zero.
 #[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Straggler {
-    pub rank: u32,
-    /// How much longer the median of the others communicates.
-    pub cost_ns: u64,
-    /// The call in which they lose the most.
-    pub call: NameId,
+pub struct RankSpread {
+    /// The name of the function or kernel.
+    pub name: NameId,
+    /// The time of the rank that has the least.
+    pub min_ns: u64,
+    /// The mean time of a rank.
+    pub mean_ns: u64,
+    /// The time of the rank that has the most.
+    pub max_ns: u64,
+    /// The rank that has the least.
+    pub min_rank: u32,
+    /// The rank that has the most.
+    pub max_rank: u32,
 }
 
-/// The sums of each rank.
-pub struct Ranks {
-    /// By rank: how long its first process ran, and its time in communication.
-    pub all: BTreeMap<u32, [u64; 2]>,
+/// The sums of each rank. It is empty for a run without ranks.
+pub struct RankComparison {
+    /// The times of each rank.
+    pub ranks: BTreeMap<u32, RankTimes>,
+    /// The nanoseconds under each name, for each rank that has any.
     by_name: FxHashMap<NameId, BTreeMap<u32, u64>>,
 }
 
-/// The time in which MPI starts says when each rank was launched, and no more.
-fn communicates(Name { category, text, .. }: &Name) -> bool {
-    match category {
-        Category::Mpi => !["MPI_Init", "MPI_Session_init", "MPI_File"]
-            .iter()
-            .any(|prefix| text.starts_with(prefix)),
-        Category::Shmem => !text.starts_with("shmem_init"),
-        Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
-            kymo_store::is_collective_kernel(text)
-        }
+fn is_communication(name: &Name) -> bool {
+    match name.category {
+        Category::Mpi => !LOCAL_MPI_CALLS.iter().any(|prefix| name.text.starts_with(prefix)),
+        Category::Shmem => !name.text.starts_with("shmem_init"),
+        Category::CudaKernelDispatch | Category::RocmKernelDispatch => is_collective_kernel(&name.text),
         _ => false,
     }
 }
 
-impl Ranks {
-    /// It is empty for a run without ranks.
+impl RankComparison {
+    /// Gathers the sums in `summary` by rank.
     pub fn of(run: &Run, summary: &Summary) -> Self {
-        let (mut all, mut by_name) = (BTreeMap::new(), FxHashMap::<_, BTreeMap<_, _>>::default());
-        let read = summary.extent(run);
-        for (rank, process) in run.processes.iter().filter_map(|it| Some((it.rank?, it))) {
-            let (from, to) = (
-                process.start.0.max(read.from.0),
-                process
-                    .end
-                    .map(u64::from)
-                    .unwrap_or(read.to.0)
-                    .min(read.to.0),
-            );
-            all.entry(rank).or_insert([
-                run.seen_between(None, Nanos(from), Nanos(to.max(from))).0,
-                0,
-            ]);
+        let extent = summary.extent(run);
+        let mut ranks = BTreeMap::new();
+        for process in &run.processes {
+            let Some(rank) = process.rank else { continue };
+            let from = process.start.max(extent.from);
+            let to = process.end.unwrap_or(extent.to).min(extent.to);
+            ranks.entry(rank).or_insert(RankTimes { elapsed_ns: run.seen_between(None, from, to.max(from)).0, communication_ns: 0 });
         }
-        for (&(process, name), [_, time]) in &summary.runtimes.by_process {
-            let Some(rank) = run.processes[process.index()].rank else {
-                continue;
-            };
-            *by_name.entry(name).or_default().entry(rank).or_default() += time;
-            all.entry(rank).or_default()[1] += if communicates(&run.names[name.index()]) {
-                *time
-            } else {
-                0
-            };
+        let mut by_name = FxHashMap::<_, BTreeMap<_, _>>::default();
+        for (&(process, name), time_ns) in &summary.rank_times {
+            let Some(rank) = run.processes[process.index()].rank else { continue };
+            *by_name.entry(name).or_default().entry(rank).or_default() += time_ns;
+            if is_communication(&run.names[name.index()]) {
+                ranks.entry(rank).or_default().communication_ns += time_ns;
+            }
         }
-        Self { all, by_name }
+        Self { ranks, by_name }
     }
 
-    /// The time of each region and kernel, the longest first.
-    pub fn spreads(&self) -> Vec<(NameId, Spread)> {
-        let spread = |times: &BTreeMap<u32, u64>| {
-            let each = || {
-                self.all
-                    .keys()
-                    .map(|rank| (times.get(rank).copied().unwrap_or(0), *rank))
-            };
-            let ((least, low), (most, high)) = each().min().zip(each().max()).unwrap_or_default();
-            Spread {
-                least,
-                mean: times.values().sum::<u64>() / self.all.len() as u64,
-                most,
-                extremes: [low, high],
-            }
-        };
-        let mut spreads = Vec::from_iter(
-            self.by_name
-                .iter()
-                .map(|(name, times)| (*name, spread(times))),
-        );
-        spreads.sort_unstable_by_key(|(name, it)| (Reverse(it.most), *name));
+    /// The spread of each function and kernel, the one with the greatest maximum first.
+    pub fn spreads(&self) -> Vec<RankSpread> {
+        let mut spreads = Vec::new();
+        for (&name, times) in &self.by_name {
+            let by_rank = self.ranks.keys().map(|&rank| (time_of(rank, times), rank));
+            let (min_ns, min_rank) = by_rank.clone().min().unwrap_or_default();
+            let (max_ns, max_rank) = by_rank.max().unwrap_or_default();
+            let mean_ns = times.values().sum::<u64>() / self.ranks.len() as u64;
+            spreads.push(RankSpread { name, min_ns, mean_ns, max_ns, min_rank, max_rank });
+        }
+        spreads.sort_unstable_by_key(|spread| (Reverse(spread.max_ns), spread.name));
         spreads
     }
 
-    /// It is the one that spends the least time in communication, as it finds the others there.
-    pub fn straggler(&self, run: &Run) -> Option<Straggler> {
-        let mut waits = Vec::from_iter(
-            self.all
-                .iter()
-                .map(|(rank, [elapsed, wait])| (*wait, *rank, *elapsed)),
-        );
-        waits.sort_unstable();
-        let (&(least, rank, _), others) = waits.split_first()?;
-        let &(usual, other, elapsed) = others.get(others.len() / 2)?;
-        let cost_ns = Some(usual - least)
-            .filter(|it| *it >= LEAST_WAIT_NS.max((elapsed as f64 * LEAST_SHARE) as u64))?;
-        let excess = |times: &BTreeMap<u32, u64>| {
-            times
-                .get(&other)
-                .unwrap_or(&0)
-                .saturating_sub(*times.get(&rank).unwrap_or(&0))
-        };
-        let calls = self
-            .by_name
-            .iter()
-            .filter(|(name, _)| communicates(&run.names[(**name).index()]));
-        Some(Straggler {
-            rank,
-            cost_ns,
-            call: *calls.max_by_key(|(_, times)| excess(times))?.0,
-        })
+    /// The communicating call or kernel in which `rank` spends the most time beyond that of `other`.
+    pub(crate) fn call_with_most_excess(&self, rank: u32, other: u32, run: &Run) -> Option<NameId> {
+        let calls = self.by_name.iter().filter(|(name, _)| is_communication(&run.names[name.index()]));
+        let (call, _) = calls.max_by_key(|(_, times)| time_of(rank, times).saturating_sub(time_of(other, times)))?;
+        Some(*call)
     }
+}
+
+fn time_of(rank: u32, times: &BTreeMap<u32, u64>) -> u64 {
+    times.get(&rank).copied().unwrap_or(0)
 }

@@ -1,5 +1,4 @@
-//! The ranks of a parallel job, and the messages between them.
+//! Analyses of the ranks of a parallel job: how their times differ, and how their calls match.
 
 pub mod communicators;
 pub mod comparison;
-pub mod messages;

@@ -1,0 +1,32 @@
+//! The finding that a GPU's clock is held down while it works, as by a power limit or by heat.
+
+use kymo_store::DeviceId;
+
+use crate::aggregate::accumulators::Summary;
+
+/// A GPU that runs below its highest clock.
+#[derive(Debug)]
+pub struct GpuThrottled {
+    /// How much sooner its work would end at the highest clock.
+    pub cost_ns: u64,
+    /// The GPU.
+    pub device: DeviceId,
+    /// What held it down for the longest: `power`, `thermal` or `other`.
+    pub reason: &'static str,
+    /// For how long that reason held it down.
+    pub held_ns: u64,
+    /// Its mean clock while it was busy and held down.
+    pub mean_hz: f64,
+    /// The highest clock that was read.
+    pub highest_hz: f64,
+}
+
+impl GpuThrottled {
+    /// Describes the GPU that loses the most.
+    pub(super) fn find(summary: &Summary) -> Option<Self> {
+        let devices = summary.throttling.iter();
+        let (&device, throttling) = devices.max_by_key(|(_, throttling)| throttling.lost_ns())?;
+        let (held_ns, reason) = throttling.longest_hold();
+        Some(Self { cost_ns: throttling.lost_ns(), device, reason, held_ns, mean_hz: throttling.mean_hz(), highest_hz: throttling.highest_hz })
+    }
+}
