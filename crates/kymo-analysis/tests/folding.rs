@@ -63,7 +63,7 @@ fn totals_by_name_stay_exact_when_paths_fold() {
         &mut |_| (),
     )
     .unwrap();
-    assert!(summary.calls.tree.is_folded() && summary.tree.nodes.len() <= 2 * MAX_PATHS);
+    assert!(summary.calls.tree.is_folded() && summary.calls.tree.nodes.len() <= 2 * MAX_PATHS);
     let totals: Vec<_> = summary
         .calls.by_name
         .iter()

@@ -95,11 +95,10 @@ fn truncated_samples(summary: &Summary) -> Option<Gap> {
 
 fn folded_paths(summary: &Summary) -> Option<Gap> {
     let trees = [
-        &summary.tree,
+        &summary.calls.tree,
         &summary.profile.on_cpu,
         &summary.profile.off_cpu,
-        &summary.gpu_by_range,
-        &summary.gpu_by_stack,
+        &summary.launches.by_range, &summary.launches.by_stack,
     ];
     if !trees.iter().any(|tree| tree.is_folded()) {
         return None;

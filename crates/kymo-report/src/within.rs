@@ -29,7 +29,7 @@ pub fn find(value: &str, run: &Run) -> anyhow::Result<Within> {
     };
     let regions = regions_named(name, run);
     let instances = Instances::find(run, &regions, numbers, &mut progress(run, "Searching"))?;
-    let max_on_a_thread = instances.most();
+    let max_on_a_thread = instances.max_on_a_thread();
     if max_on_a_thread == 0 {
         refuse(&no_such_region(name, run))
     } else if instances.chosen == 0 {

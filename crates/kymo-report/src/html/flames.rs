@@ -1,74 +1,67 @@
-//! A summary's call trees, as flame graphs.
+//! The call trees of a run (a stored recording), as data for the flame graphs of the HTML report.
 
 use kymo_analysis::{CallTree, Compensated, Summary};
 use kymo_store::{Category, Run};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::names::shortened;
 
-/// Of each tree, the heaviest are kept.
-const MOST_FRAMES: usize = 3000;
+/// How many of a tree's heaviest frames are kept.
+const MAX_FRAMES: usize = 3000;
 
-/// Those that are not empty.
-pub fn flames(run: &Run, summary: &Summary) -> Value {
-    let is_traced = summary
-        .tree
-        .nodes
-        .iter()
-        .filter_map(|it| it.name)
-        .any(|it| run.names[it.index()].category != Category::Process);
-    let compensated = Compensated::of(run, summary).tree(summary);
-    let regions = if run.probe_costs().is_empty() {
-        "Regions"
-    } else {
-        "Regions, without the probes' cost"
-    };
-    let trees = [
-        Some((
-            "On CPU",
-            if run.sampling.is_clock { "ns" } else { "" },
-            &summary.profile.on_cpu,
-        )),
-        is_traced.then_some((regions, "ns", &compensated)),
-        Some(("Off CPU", "ns", &summary.profile.off_cpu)),
-        Some(("GPU by range", "ns", &summary.gpu_by_range)),
-        Some(("GPU by launch stack", "ns", &summary.gpu_by_stack)),
-        Some(("While the GPU waits", "ns", summary.host_work())),
-    ];
-    let used = trees
-        .into_iter()
-        .flatten()
-        .filter(|it| it.2.nodes.len() > 1);
-    used.map(
-        |(title, unit, tree)| json!({"title": title, "unit": unit, "frames": frames(tree, run)}),
-    )
-    .collect()
+/// One flame graph.
+#[derive(Serialize)]
+pub struct Flame<'a> {
+    title: &'static str,
+    /// The unit of the weights: `ns`, or none for a number of events.
+    unit: &'static str,
+    /// The frames, each caller before its callees.
+    frames: Vec<Frame<'a>>,
 }
 
-/// The depth, the weight and the name of each, a caller before its callees.
-fn frames<'a>(tree: &CallTree, run: &'a Run) -> Vec<(u32, u64, &'a str)> {
-    let mut weights = Vec::from_iter(tree.nodes[1..].iter().map(|it| it.total));
+/// A frame's depth, its weight and its name. The page reads it as an array, which keeps the page small.
+#[derive(Serialize)]
+struct Frame<'a>(u32, u64, &'a str);
+
+/// The flame graphs of the trees that are not empty.
+pub fn flames<'a>(run: &'a Run, summary: &Summary) -> Vec<Flame<'a>> {
+    let mut flames = Vec::new();
+    let mut add = |title, unit, tree: &CallTree| {
+        if tree.nodes.len() > 1 {
+            flames.push(Flame { title, unit, frames: frames(tree, run) });
+        }
+    };
+    add("On CPU", if run.sampling.is_clock { "ns" } else { "" }, &summary.profile.on_cpu);
+    let mut regions = summary.calls.tree.nodes.iter().filter_map(|node| node.name);
+    if regions.any(|name| run.names[name.index()].category != Category::Process) {
+        let title = if run.probe_costs().is_empty() { "Regions" } else { "Regions, without the probes' cost" };
+        add(title, "ns", &Compensated::of(run, summary).tree(summary));
+    }
+    add("Off CPU", "ns", &summary.profile.off_cpu);
+    add("GPU by range", "ns", &summary.launches.by_range);
+    add("GPU by launch stack", "ns", &summary.launches.by_stack);
+    add("While the GPU waits", "ns", &summary.gpu_usage.host_work);
+    flames
+}
+
+fn frames<'a>(tree: &CallTree, run: &'a Run) -> Vec<Frame<'a>> {
+    let mut weights = Vec::from_iter(tree.nodes[1..].iter().map(|node| node.total));
     weights.sort_unstable_by(|a, b| b.cmp(a));
-    let (least, children) = (
-        weights.get(MOST_FRAMES).copied().unwrap_or(0),
-        tree.children(),
-    );
-    let all = children[CallTree::ROOT as usize]
-        .iter()
-        .map(|it| tree.nodes[*it as usize].total)
-        .fold(0, u64::saturating_add);
-    let (mut frames, mut coming) = (Vec::new(), vec![(0, CallTree::ROOT)]);
-    while let Some((depth, id)) = coming.pop() {
-        let node = &tree.nodes[id as usize];
-        frames.push(if depth == 0 {
-            (0, all, "all")
-        } else {
-            (depth, node.total, shortened(node.text(run)))
-        });
-        let heavy = children[id as usize]
-            .iter()
-            .filter(|it| tree.nodes[**it as usize].total > least);
-        coming.extend(heavy.rev().map(|it| (depth + 1, *it)));
+    let heaviest_left_out = weights.get(MAX_FRAMES).copied().unwrap_or(0);
+    let children = tree.children();
+    let outermost = children[CallTree::ROOT as usize].iter();
+    let whole = outermost.map(|id| tree.node(*id).total).fold(0, u64::saturating_add);
+
+    let mut frames = Vec::new();
+    let mut pending = vec![(0, CallTree::ROOT)];
+    while let Some((depth, id)) = pending.pop() {
+        let node = tree.node(id);
+        frames.push(if id == CallTree::ROOT { Frame(0, whole, "all") } else { Frame(depth, node.total, shortened(node.text(run))) });
+        for &child in children[id as usize].iter().rev() {
+            if tree.node(child).total > heaviest_left_out {
+                pending.push((depth + 1, child));
+            }
+        }
     }
     frames
 }

@@ -1,31 +1,37 @@
-//! The matrix of messages between ranks.
+//! The messages between the ranks of a parallel job, as data for the matrix in the HTML report.
 
 use std::collections::BTreeMap;
 
-use kymo_analysis::Summary;
+use kymo_analysis::{Summary, Traffic, message_matrix};
 use kymo_store::Run;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-const MATRIX_SIDE: usize = 64;
+/// The most rows and columns. Where there are more ranks, neighbours share one.
+const MAX_SIDE: usize = 64;
 
-/// Neighbouring ranks share a row where there are many.
-pub fn matrix(run: &Run, summary: &Summary) -> Value {
-    let messages = &summary.messages(run);
-    let ranks = messages
-        .keys()
-        .flatten()
-        .max()
-        .map_or(0, |it| *it as usize + 1);
-    let (step, mut cells) = (
-        ranks.div_ceil(MATRIX_SIDE).max(1),
-        BTreeMap::<_, [u64; 2]>::new(),
-    );
-    for (ends, [count, bytes]) in messages {
-        let sums = cells.entry(ends.map(|it| it as usize / step)).or_default();
-        *sums = [
-            sums[0].saturating_add(*count),
-            sums[1].saturating_add(*bytes),
-        ];
+/// The matrix, with senders as rows and receivers as columns.
+#[derive(Serialize)]
+pub struct Matrix {
+    ranks: usize,
+    /// How many ranks share a row or a column.
+    step: usize,
+    cells: Vec<Cell>,
+}
+
+/// A cell's row, column, messages and bytes. The page reads it as an array, which keeps the page small.
+#[derive(Serialize)]
+struct Cell(usize, usize, u64, u64);
+
+/// The matrix of `run`, which has only the cells with messages.
+pub fn matrix(run: &Run, summary: &Summary) -> Matrix {
+    let messages = message_matrix(run, summary);
+    let highest_rank = messages.keys().map(|route| route.from.max(route.to)).max();
+    let ranks = highest_rank.map_or(0, |rank| rank as usize + 1);
+    let step = ranks.div_ceil(MAX_SIDE).max(1);
+    let mut cells = BTreeMap::<_, Traffic>::new();
+    for (route, traffic) in messages {
+        *cells.entry((route.from as usize / step, route.to as usize / step)).or_default() += traffic;
     }
-    json!({"ranks": ranks, "step": step, "cells": Value::from_iter(cells.into_iter().map(|([from, to], [count, bytes])| json!([from, to, count, bytes])))})
+    let cells = cells.into_iter().map(|((row, column), traffic)| Cell(row, column, traffic.calls, traffic.bytes));
+    Matrix { ranks, step, cells: cells.collect() }
 }

@@ -8,8 +8,6 @@ mod matrix;
 mod names;
 mod source;
 
-pub use flames::flames;
-pub use lists::lists;
-pub use matrix::matrix;
+pub use flames::{Flame, flames}; pub use lists::{List, lists}; pub use matrix::{Matrix, matrix};
 pub use names::shortened;
 pub use source::{SourceFile, source_lines};

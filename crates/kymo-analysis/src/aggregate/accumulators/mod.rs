@@ -1,7 +1,7 @@
 //! Every accumulator, and the [`Summary`] that holds their results.
 //!
 //! An accumulator reads the events of a run (a stored recording) and keeps one kind of sum. To add
-//! one, implement [`Accumulator`] in a file here, and give it a line in the list below. That line
+//! one, implement [`Accumulator`](super::accumulator::Accumulator) in a file here, and give it a line in the list below. That line
 //! makes it a field of the summary, feeds it, caches it and merges it. Then raise `cache::LAYOUT`.
 
 pub mod calls;
@@ -25,7 +25,7 @@ pub mod throttling;
 pub mod time_span;
 pub mod wait_intervals;
 
-use super::accumulator::{Accumulator, accumulator_list};
+use super::accumulator::accumulator_list;
 
 accumulator_list! {
     /// The sums of a run, from which every report is made. Its size follows the number of distinct

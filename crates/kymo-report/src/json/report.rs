@@ -1,0 +1,53 @@
+//! [`Report`]: the outermost object of `kymo report --json`, which sums up a run (a stored recording).
+
+use kymo_analysis::{CriticalPath, Summary};
+use kymo_store::Run;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{causal, communicators, critical_path, findings, gpu, parallel, profile, recording, regions};
+
+/// All that `kymo report --json` says of a run. Times are in nanoseconds.
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
+    #[serde(flatten)]
+    recording: recording::Recording<'a>,
+    /// What is worth fixing, the costliest first.
+    findings: Vec<findings::Finding<'a>>,
+    critical_path: critical_path::CriticalPath<'a>,
+    #[serde(flatten)]
+    profile: profile::Profile<'a>,
+    #[serde(flatten)]
+    regions: regions::Regions<'a>,
+    #[serde(flatten)]
+    gpu: gpu::Gpu<'a>,
+    /// The communicators of NCCL and RCCL.
+    communicators: Vec<communicators::Communicator>,
+    #[serde(flatten)]
+    parallel: parallel::Parallel<'a>,
+    #[serde(flatten)]
+    causal: causal::Causal,
+}
+
+impl<'a> Report<'a> {
+    /// The report of `run`, whose events have been added up to `summary`.
+    pub fn of(run: &'a Run, summary: &'a Summary) -> Self {
+        let path = CriticalPath::of(run, summary);
+        Self {
+            recording: recording::Recording::of(run, summary),
+            findings: findings::findings(run, summary, &path),
+            critical_path: critical_path::CriticalPath::of(run, summary, &path),
+            profile: profile::Profile::of(run, summary),
+            regions: regions::Regions::of(run, summary),
+            gpu: gpu::Gpu::of(run, summary),
+            communicators: communicators::communicators(run, summary),
+            parallel: parallel::Parallel::of(run, summary),
+            causal: causal::Causal::of(run),
+        }
+    }
+
+    /// The report as JSON, with the keys of each object in alphabetical order.
+    pub fn to_value(&self) -> serde_json::Value {
+        serde_json::to_value(self).expect("every map of a report has texts as its keys")
+    }
+}
